@@ -1,0 +1,1 @@
+"""The Lark grammar, the JSON Schemas and the editor syntax."""

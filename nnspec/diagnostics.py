@@ -1,0 +1,72 @@
+"""Spans and problems, as data."""
+
+from collections.abc import Iterable
+from dataclasses import dataclass
+from difflib import get_close_matches
+from typing import Literal
+
+
+@dataclass(frozen=True)
+class Span:
+    """A place in a file. Lines and columns count from 1; 0 means the whole file or line."""
+
+    file: str
+    line: int = 0
+    column: int = 0
+    length: int = 1
+    excerpt: str = ""  # the text of the line
+
+    def __str__(self) -> str:
+        return ":".join(str(part) for part in (self.file, self.line, self.column) if part)
+
+
+@dataclass(frozen=True)
+class Diagnostic:
+    """One cause, in lower case with no final stop and with names in backticks."""
+
+    code: str
+    message: str
+    span: Span | None = None
+    help: str | None = None
+    severity: Literal["error", "warning", "note"] = "error"
+    replacement: str | None = None  # text that an editor may put in place of the span
+
+    def __str__(self) -> str:
+        place = f"{self.span}: " if self.span else ""
+        advice = f"\n  help: {self.help}" if self.help else ""
+        return f"{place}{self.severity}[{self.code}]: {self.message}{advice}"
+
+    def to_json(self) -> dict[str, object]:
+        span = self.span
+        return {
+            "severity": self.severity,
+            "code": self.code,
+            "message": self.message,
+            "file": span.file if span else None,
+            "line": (span.line or None) if span else None,
+            "column": (span.column or None) if span else None,
+            "help": self.help,
+        }
+
+
+class SpecError(ValueError):
+    """A wrong spec, file or call, with everything that was found wrong."""
+
+    def __init__(self, *diagnostics: Diagnostic) -> None:
+        super().__init__(*diagnostics)
+        self.diagnostics = diagnostics
+
+    def __str__(self) -> str:
+        return "\n".join(map(str, self.diagnostics))
+
+
+def error(code: str, message: str, span: Span | None = None, help: str | None = None) -> SpecError:
+    """An exception that holds one error: `raise error(...)`."""
+    return SpecError(Diagnostic(code, message, span, help))
+
+
+def nearest(name: str, candidates: Iterable[str]) -> str | None:
+    """The candidate that `name` most likely misspells."""
+    folded = {candidate.casefold(): candidate for candidate in candidates}
+    matches = get_close_matches(name.casefold(), folded, n=1, cutoff=0.65)
+    return folded[matches[0]] if matches else None

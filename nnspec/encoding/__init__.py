@@ -1,0 +1,1 @@
+"""Fitted encoders, as data that predicting and every exporter interpret."""

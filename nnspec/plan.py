@@ -1,0 +1,184 @@
+"""The checked training plan: a spec with every default taken. It is plain, frozen data."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass, field
+from typing import Any, Literal
+
+Kind = Literal["number", "category"]
+Precision = Literal["single", "double"]
+Matrix = tuple[tuple[float, ...], ...]
+
+
+@dataclass(frozen=True)
+class Call:
+    """A plugin by name, with its arguments as JSON values."""
+
+    name: str
+    arguments: Mapping[str, Any] = field(default_factory=dict)
+
+
+@dataclass(frozen=True)
+class Derived:
+    """A column made from earlier rows, named as it is written: `lag(change(price), 2)`."""
+
+    name: str
+    operation: Literal["change", "lag"]
+    source: str
+    steps: int = 1
+
+
+@dataclass(frozen=True)
+class Data:
+    """Where the rows come from: a reader, rows typed in the spec, or (neither) the caller."""
+
+    reader: Call | None = None  # its argument `path` is as the spec wrote it
+    rows: tuple[tuple[str | None, ...], ...] | None = None  # the header first
+    derived: tuple[Derived, ...] = ()  # each after its source
+
+
+@dataclass(frozen=True)
+class Input:
+    """Columns and their encoders, whose units stand side by side.
+
+    There is one column, unless the encoder takes several together (`decorrelate`).
+    """
+
+    columns: tuple[str, ...]
+    kind: Kind
+    encoders: tuple[Call, ...]
+
+
+@dataclass(frozen=True)
+class Target:
+    """What is predicted, and the function and loss of its output units."""
+
+    name: str
+    columns: tuple[str, ...]  # several for `as winner`, whose classes are these names
+    kind: Kind
+    classes: tuple[str, ...]  # in the order of the units; the same in every fold
+    encoder: Call | None  # None for `as winner`
+    function: Call
+    loss: Call
+
+
+@dataclass(frozen=True)
+class Part:
+    """Held-out rows, given in one of these ways."""
+
+    share: float | None = None
+    count: int | None = None
+    reader: Call | None = None
+    declared: bool = False  # by the data file itself
+    rotating: bool = False  # each of N restarts validates on its own Nth of the rows
+
+
+@dataclass(frozen=True)
+class Split:
+    validation: Part | None = None
+    test: Part | None = None
+    by: Literal["stratified", "random", "sequential", "grouped"] = "stratified"
+    group: str | None = None
+    folds: int | None = None
+    seed: int = 0
+
+
+@dataclass(frozen=True)
+class Source:
+    """What a layer reads: an earlier layer, one input column, or all the inputs."""
+
+    kind: Literal["layer", "column", "input"]
+    name: str = "input"
+
+
+@dataclass(frozen=True)
+class Layer:
+    """The last layer is the output: its size and functions come from the targets."""
+
+    name: str
+    size: int | None  # None is `auto`, and the output
+    function: Call | None  # None for the output
+    sources: tuple[Source, ...]
+    init: Call
+    bias_init: Call | None = None  # None leaves the biases to `init`
+    weights: Matrix | None = None
+    biases: tuple[float, ...] | None = None
+    has_biases: bool = True
+    mask: Matrix | None = None
+    frozen_weights: bool = False
+    frozen_biases: bool = False
+    dropout: float = 0.0
+    pace: float = 1.0
+    bias_pace: float | None = None  # a multiple of the rate that replaces every other pace
+
+
+@dataclass(frozen=True)
+class Train:
+    optimiser: Call | None  # None when nothing is trained
+    batch: int | None = 32  # None is the full batch
+    order: Call = field(default_factory=lambda: Call("shuffled"))
+    restarts: int = 1
+    keep: Literal["best", "vote", "weighted_vote", "average"] = "best"
+    seed: int = 0
+    precision: Precision = "single"
+    restore: Literal["best", "last"] = "best"  # always "last" without validation rows
+    schedule: Call | None = None
+    decay: float = 0.0  # adds decay × weight to the gradient of each weight, not of the biases
+    pace: Call | None = None
+    balance: Call | None = None
+    augment: Call | None = None
+    calibrate: bool = False  # fits a temperature for each softmax on the validation rows
+
+
+@dataclass(frozen=True)
+class Comparison:
+    name: str  # `epoch`, `seconds`, `train.mse`, `mean.test.species.accuracy`...
+    operator: Literal["<", "<=", ">", ">=", "==", "!="]
+    value: float
+    text: str  # as results show it: `test.accuracy >= 85%`
+
+
+@dataclass(frozen=True)
+class Rule:
+    call: Call
+    text: str
+
+
+@dataclass(frozen=True)
+class Junction:
+    operator: Literal["and", "or"]
+    conditions: tuple[Condition, ...]
+
+    @property
+    def text(self) -> str:
+        return f" {self.operator} ".join(
+            f"({part.text})" if isinstance(part, Junction) and part.operator == "or" else part.text
+            for part in self.conditions
+        )
+
+
+Condition = Comparison | Rule | Junction
+
+
+def leaves(condition: Condition) -> Iterator[Comparison | Rule]:
+    """The comparisons and rules of a condition, from left to right."""
+    if isinstance(condition, Junction):
+        for part in condition.conditions:
+            yield from leaves(part)
+    else:
+        yield condition
+
+
+@dataclass(frozen=True)
+class Plan:
+    data: Data
+    inputs: tuple[Input, ...]
+    targets: tuple[Target, ...]
+    split: Split
+    layers: tuple[Layer, ...]
+    train: Train
+    stop: Condition
+    epoch_limit: int | None = None  # the default, where `stop` bounds neither epochs nor seconds
+    expect: tuple[Condition, ...] = ()
+    defaults: tuple[str, ...] = ()  # the settings that the spec left unstated: `train.batch`
