@@ -1,0 +1,87 @@
+"""The options, exit statuses and output that the commands have in common."""
+
+from __future__ import annotations
+
+import json
+import math
+from collections.abc import Iterable, Mapping
+from enum import IntEnum
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+import click
+
+from nnspec.diagnostics import Diagnostic
+
+if TYPE_CHECKING:
+    from rich.console import Console
+
+
+class Status(IntEnum):
+    DONE = 0
+    FAILED = 1  # an `expect` failed, or training diverged
+    WRONG = 2  # a wrong spec, file or call
+    BUG = 70  # EX_SOFTWARE
+    INTERRUPTED = 130
+    CLOSED_PIPE = 141  # as if SIGPIPE had ended the process
+
+
+# Whoever opens a file reports its absence, as a diagnostic like any other.
+FILE = click.Path(path_type=Path, readable=False)
+
+plugin_option = click.option(
+    "--plugin",
+    "plugins",
+    type=click.Path(path_type=Path, exists=True, dir_okay=False),
+    multiple=True,
+    help="Load a Python file of plugins. May be repeated.",
+)
+data_dir_option = click.option(
+    "--data-dir",
+    type=click.Path(path_type=Path, exists=True, file_okay=False),
+    help="Look for the spec's files here, not beside the spec.",
+)
+json_option = click.option("--json", "as_json", is_flag=True, help="Print the result as JSON.")
+seed_option = click.option(
+    "--seed",
+    type=click.IntRange(0, 2**63 - 1),
+    metavar="N",
+    help="Replace the training seed. The split stays the same.",
+)
+engine_option = click.option(
+    "--engine",
+    type=click.Choice(["native", "numpy"], case_sensitive=False),
+    default="native",
+    help="Train in generated machine code (the default), or in NumPy.",
+)
+force_option = click.option("--force", is_flag=True, help="Replace a file that is there.")
+
+
+def console(*, stderr: bool = False) -> Console:
+    """A console on which a string is only text: style it with `rich.text.Text`."""
+    from rich.console import Console
+
+    class Piped(Console):
+        def on_broken_pipe(self) -> None:
+            raise BrokenPipeError  # rich would exit with the status of a failed `expect`
+
+    return Piped(stderr=stderr, markup=False, emoji=False, highlight=False)
+
+
+def show_diagnostics(diagnostics: Iterable[Diagnostic]) -> None:
+    """Print errors, warnings and notes on standard error."""
+    for diagnostic in diagnostics:
+        click.echo(str(diagnostic), err=True)
+
+
+def print_json(value: object) -> None:
+    """Print strict JSON, in which a number that is not finite is `null`."""
+    click.echo(json.dumps(_finite(value), indent=2, allow_nan=False))
+
+
+def _finite(value: object) -> object:
+    if isinstance(value, Mapping):
+        return {key: _finite(item) for key, item in value.items()}
+    if isinstance(value, list | tuple):
+        return [_finite(item) for item in value]
+    return None if isinstance(value, float) and not math.isfinite(value) else value

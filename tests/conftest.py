@@ -1,0 +1,86 @@
+"""Fixtures for every test."""
+
+import json
+import textwrap
+from pathlib import Path
+
+import pytest
+from click.testing import CliRunner
+
+import nnspec
+from nnspec.cli import main
+
+SHARED = Path(__file__).resolve().parents[2] / "shared"
+
+
+@pytest.fixture(scope="session", autouse=True)
+def private_kernel_cache(tmp_path_factory):
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setenv("NNSPEC_CACHE", str(tmp_path_factory.mktemp("kernels")))
+        yield
+
+
+@pytest.fixture(scope="session")
+def shared():
+    """The folder of real data and reference values that lies beside the repository."""
+    if not SHARED.is_dir():
+        pytest.skip("needs the data and reference values in ../shared")
+    return SHARED
+
+
+@pytest.fixture
+def write(tmp_path):
+    """Writes text or bytes to a file in the test's folder, and returns its path."""
+
+    def write(name, content):
+        path = tmp_path / name
+        path.parent.mkdir(parents=True, exist_ok=True)
+        path.write_bytes(textwrap.dedent(content).encode() if isinstance(content, str) else content)
+        return path
+
+    return write
+
+
+@pytest.fixture
+def compile_text(tmp_path):
+    """Compiles a spec's text, with the options of `nnspec.compile`, in the test's folder."""
+
+    def compile_text(text, **options):
+        return nnspec.compile(textwrap.dedent(text), **{"data_dir": tmp_path, **options})
+
+    return compile_text
+
+
+@pytest.fixture
+def run_text(compile_text):
+    """Trains a spec's text, and returns the result."""
+
+    def run_text(text, *, engine="native", jobs=None, **options):
+        return compile_text(text, **options).run(engine=engine, jobs=jobs)
+
+    return run_text
+
+
+@pytest.fixture
+def cli(tmp_path, monkeypatch):
+    """Calls `nnspec` in this process and the test's folder, and checks its exit status.
+
+    The result has `stdout` and `stderr`. With `status=None` any status will do.
+    """
+    monkeypatch.chdir(tmp_path)
+
+    def cli(*arguments, status=0, input=None, env=None):
+        environment = {"COLUMNS": "100", **(env or {})}
+        result = CliRunner().invoke(
+            main, list(map(str, arguments)), input, environment, catch_exceptions=False
+        )
+        assert status in (None, result.exit_code), f"status {result.exit_code}\n{result.output}"
+        return result
+
+    return cli
+
+
+@pytest.fixture
+def cli_json(cli):
+    """Calls `nnspec` with `--json`, and returns what it printed."""
+    return lambda *arguments, **options: json.loads(cli(*arguments, "--json", **options).stdout)
