@@ -1,60 +1,78 @@
-"""Writing files so that nothing of the user's is lost."""
+"""Writing the user's files: destinations are checked first, and written whole or not at all."""
 
 import os
-import secrets
 import shutil
+import tempfile
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from pathlib import Path
-from typing import BinaryIO
 
 from nnspec.diagnostics import SpecError, error
 
 
 def check_destination(path: Path, inputs: Iterable[Path] = (), *, replace: bool = True) -> None:
-    """Refuse, before any work is done, a file that cannot or must not be written."""
-    folder = path.resolve().parent
-    if path.is_dir():
-        raise _refusal(path, "it is a folder", "name a file in it")
-    if not folder.is_dir():
-        raise _refusal(path, f"there is no folder `{path.parent}`", "create the folder first")
-    if any(same_file(path, source) for source in inputs):
-        raise _refusal(path, "this command also uses it", "choose another name")
-    if path.exists() and not path.is_file():
-        raise _refusal(path, "it is not an ordinary file", "choose another name")
-    if path.exists() and not replace:
-        raise _refusal(path, "it is already there", "add `--force` to replace it")
-    if not os.access(folder, os.W_OK) or (path.exists() and not os.access(path, os.W_OK)):
-        raise _refusal(path, "it is read-only", "choose another place")
+    """Refuse a path that cannot be written, is one of `inputs`, or exists without `replace`."""
+    try:
+        if path.is_dir():
+            raise _unwritable(path, "it is a folder", "name a file")
+        if path.exists():
+            _check_existing(path, inputs, replace)
+        if not _is_stream(path):
+            tempfile.TemporaryFile(dir=path.resolve().parent).close()
+    except FileNotFoundError:
+        raise _unwritable(path, f"there is no folder `{path.parent}`") from None
+    except OSError as fault:
+        raise _unwritable(path, _cause(fault)) from None
 
 
-def same_file(one: Path, other: Path) -> bool:
-    if one.exists() and other.exists():
-        return one.samefile(other)
-    return one.resolve() == other.resolve()
-
-
-def _refusal(path: Path, cause: str, advice: str) -> SpecError:
-    return error("destination", f"cannot write `{path}`: {cause}", help=advice)
+def _check_existing(path: Path, inputs: Iterable[Path], replace: bool) -> None:
+    if any(source.exists() and path.samefile(source) for source in inputs):
+        raise _unwritable(path, "this command reads it", "choose another name")
+    if not os.access(path, os.W_OK):
+        raise _unwritable(path, "it is read-only")
+    if not replace and not _is_stream(path):
+        raise _unwritable(path, "it exists", "pass `--force` to replace it")
 
 
 @contextmanager
-def atomic_writer(path: Path) -> Iterator[BinaryIO]:
-    """A file that takes the place of `path` once it is complete, and never before."""
-    path = path.resolve()
-    draft = path.with_name(f".nnspec-{secrets.token_hex(6)}.part")
+def replacing(path: Path) -> Iterator[Path]:
+    """A path to write to, which takes the place of `path` if the block ends without a fault."""
     try:
-        with draft.open("xb") as stream:
-            yield stream
-            stream.flush()
-            os.fsync(stream.fileno())
-        if path.exists():
-            shutil.copymode(path, draft)
-        draft.replace(path)
-    finally:
-        draft.unlink(missing_ok=True)
+        if _is_stream(path):
+            yield path
+            return
+        target = path.resolve()  # writes through a link, rather than replacing it
+        draft = target.with_name(f".nnspec-{os.urandom(6).hex()}.tmp")
+        try:
+            draft.touch(exist_ok=False)
+            if target.exists():
+                shutil.copymode(target, draft)
+            yield draft
+            with draft.open("r+b") as written:
+                os.fsync(written.fileno())
+            draft.replace(target)
+        finally:
+            draft.unlink(missing_ok=True)
+    except BrokenPipeError:
+        raise
+    except OSError as fault:
+        raise _unwritable(path, _cause(fault)) from None
 
 
-def write_atomically(path: Path, content: bytes) -> None:
-    with atomic_writer(path) as stream:
-        stream.write(content)
+def write_file(path: Path, content: bytes | str) -> None:
+    """Write atomically; text becomes UTF-8, with its line ends as they are."""
+    with replacing(path) as draft:
+        draft.write_bytes(content.encode() if isinstance(content, str) else content)
+
+
+def _is_stream(path: Path) -> bool:
+    """A device or a pipe, which must be written to and never replaced."""
+    return path.is_char_device() or path.is_fifo()
+
+
+def _cause(fault: OSError) -> str:
+    return (fault.strerror or str(fault)).lower()
+
+
+def _unwritable(path: Path, cause: str, help: str | None = None) -> SpecError:
+    return error("destination", f"cannot write `{path}`: {cause}", help=help)
