@@ -1,0 +1,87 @@
+"""From Lark's parse tree to ours."""
+
+import math
+from typing import Any
+
+from lark import ParseTree, Token, Tree
+
+from nnspec.diagnostics import Span, error
+from nnspec.language import tree
+from nnspec.language.rows import table_rows
+from nnspec.language.source import Source, between
+
+
+def token_span(source: Source, token: Token) -> Span:
+    return source.span(token.line or 1, token.column or 1, len(token))
+
+
+class Builder:
+    def __init__(self, source: Source) -> None:
+        self.source = source
+
+    def statements(self, parsed: ParseTree) -> tuple[tree.Statement, ...]:
+        return tuple(map(self._node, parsed.children))
+
+    def _node(self, parsed: ParseTree | Token | None) -> Any:
+        if isinstance(parsed, Tree):
+            return _rule(parsed.data, [self._node(child) for child in parsed.children])
+        return None if parsed is None else self._leaf(parsed)
+
+    def _leaf(self, token: Token) -> tree.Node:
+        span = token_span(self.source, token)
+        match token.type:
+            case "TABLE":
+                keyword = tree.Word(self.source.span(span.line, span.column, len("data")), "data")
+                return tree.Statement(keyword.span, keyword, rows=table_rows(self.source, span))
+            case "STRING":
+                return tree.String(span, tree.unquote(token))
+            case "NUMBER":
+                return _number(span, "".join(token.split()).replace("−", "-"))
+        return tree.Word(span, str(token))
+
+
+def _number(span: Span, text: str) -> tree.Number:
+    exponent = text.lower().removesuffix("%").partition("e")[2]
+    if len(exponent) > len("-0308") or math.isinf(float(text.removesuffix("%"))):
+        raise error("too-large", "this number is beyond what a computer holds", span)
+    return tree.Number(span, text)
+
+
+def _rule(name: str, parts: list[Any]) -> Any:
+    if name in ("values", "phrase", "block"):
+        return tuple(parts)
+    span = _extent(parts)
+    match name, parts:
+        case "plain" | "setting", [keyword, values]:
+            return tree.Statement(span, keyword, values)
+        case "predict", [keyword, values, kind]:
+            return tree.Statement(span, keyword, values, kind)
+        case "layer", [keyword, values, alias, sources, block]:
+            span = _extent(parts[:-1])
+            return tree.Statement(span, keyword, values, alias, sources or (), block or ())
+        case "encode", [keyword, *lines]:
+            return tree.Statement(keyword.span, keyword, encodings=tuple(lines))
+        case "network", [keyword, *lines]:
+            return tree.Statement(keyword.span, keyword, block=tuple(lines))
+        case "section", [keyword, block]:
+            return tree.Statement(keyword.span, keyword, block=block)
+        case "guard", [keyword, test]:
+            return tree.Statement(span, keyword, test=test)
+        case "encoding", [columns, encoders]:
+            return tree.EncodeLine(span, columns, encoders)
+        case "any_of" | "all_of", tests:
+            return tree.Join(span, "or" if name == "any_of" else "and", tuple(tests))
+        case "comparison", [left, operator, right]:
+            return tree.Compare(span, left, operator.text, right)
+        case "run", [first, last]:
+            return tree.Run(span, first, last)
+        case "call", [word, *arguments, _]:
+            return tree.Invocation(span, word, tuple(arguments))
+        case "named", [word, value]:
+            return tree.Named(span, word, value)
+    return tree.List(span, tuple(parts[1:-1]))
+
+
+def _extent(parts: list[Any]) -> Span:
+    nodes = [node for part in parts if part for node in (part if type(part) is tuple else [part])]
+    return between(nodes[0].span, nodes[-1].span)

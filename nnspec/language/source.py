@@ -1,0 +1,43 @@
+"""A spec's text, and the spans in it."""
+
+import re
+from dataclasses import replace
+from itertools import takewhile
+
+from nnspec.diagnostics import Span, error
+
+MAX_CHARACTERS = 1_000_000
+
+
+class Source:
+    def __init__(self, text: str, name: str) -> None:
+        if len(text) > MAX_CHARACTERS:
+            raise too_large(name)
+        self.name = name
+        self.text = re.sub(r"\r\n?", "\n", text.removeprefix("\ufeff"))
+        self.lines = self.text.split("\n")
+
+    def span(self, line: int, column: int, length: int = 1) -> Span:
+        excerpt = self.lines[line - 1]
+        return Span(self.name, line, column, max(1, min(length, len(excerpt) - column + 1)), excerpt)
+
+    def end(self) -> Span:
+        """Just after the last thing written."""
+        lines = self.text.rstrip().split("\n")
+        return self.span(len(lines), len(lines[-1]) + 1)
+
+    def opening_comment(self) -> str:
+        lines = (line.strip() for line in self.text.lstrip().split("\n"))
+        comments = takewhile(lambda line: line.startswith("#"), lines)
+        return "\n".join(line.lstrip("#").strip() for line in comments)
+
+
+def too_large(name: str) -> Exception:
+    message = f"the spec is longer than the limit of {MAX_CHARACTERS:,} characters"
+    return error("too-large", message, Span(name), 'keep rows in a file: `data "rows.csv"`')
+
+
+def between(first: Span, last: Span) -> Span:
+    """From the start of `first` to the end of `last`, or of the line if `last` is further down."""
+    end = last.column + last.length if last.line == first.line else len(first.excerpt) + 1
+    return replace(first, length=max(1, end - first.column))

@@ -1,0 +1,165 @@
+"""The syntax tree. Trees are equal when they say the same, wherever their parts stand."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass, field
+from decimal import Decimal
+
+from nnspec.diagnostics import Span
+
+
+@dataclass(frozen=True)
+class Node:
+    span: Span = field(compare=False, repr=False)
+
+
+@dataclass(frozen=True)
+class Word(Node):
+    text: str
+
+    @property
+    def key(self) -> str:
+        """The word as a keyword: letter case is ignored."""
+        return self.text.lower()
+
+    def __str__(self) -> str:
+        return self.text
+
+
+@dataclass(frozen=True)
+class String(Node):
+    text: str
+
+    def __str__(self) -> str:
+        return quote(self.text)
+
+
+@dataclass(frozen=True)
+class Number(Node):
+    text: str
+
+    @property
+    def is_percentage(self) -> bool:
+        return self.text.endswith("%")
+
+    @property
+    def exact(self) -> Decimal:
+        digits = Decimal(self.text.removesuffix("%"))
+        return digits.scaleb(-2) if self.is_percentage else digits
+
+    @property
+    def value(self) -> float:
+        return float(self.exact)
+
+    @property
+    def is_whole(self) -> bool:
+        return not self.is_percentage and self.value.is_integer()
+
+    def __str__(self) -> str:
+        return self.text
+
+
+@dataclass(frozen=True)
+class Run(Node):
+    """The columns from `first` to `last`."""
+
+    first: Word | String
+    last: Word | String
+
+    def __str__(self) -> str:
+        return f"{self.first}..{self.last}"
+
+
+@dataclass(frozen=True)
+class List(Node):
+    items: tuple[Value, ...]
+
+    def __str__(self) -> str:
+        return f"[{', '.join(map(str, self.items))}]"
+
+
+@dataclass(frozen=True)
+class Named(Node):
+    name: Word
+    value: Value
+
+    def __str__(self) -> str:
+        return f"{self.name} = {self.value}"
+
+
+@dataclass(frozen=True)
+class Invocation(Node):
+    name: Word
+    arguments: tuple[Value | Named, ...]
+
+    def __str__(self) -> str:
+        return f"{self.name}({', '.join(map(str, self.arguments))})"
+
+
+Value = Word | String | Number | Run | List | Invocation
+
+
+@dataclass(frozen=True)
+class Compare(Node):
+    left: Value
+    operator: str
+    right: Value
+
+
+@dataclass(frozen=True)
+class Join(Node):
+    operator: str
+    tests: tuple[Test, ...]
+
+
+Test = Compare | Join | Value
+
+
+@dataclass(frozen=True)
+class Row(Node):
+    cells: tuple[Word | String, ...]
+
+
+@dataclass(frozen=True)
+class EncodeLine(Node):
+    columns: tuple[Value, ...]
+    encoders: tuple[Value, ...]
+
+
+@dataclass(frozen=True)
+class Statement(Node):
+    """A statement, a layer or a setting; each fills only the parts that its form has."""
+
+    keyword: Word
+    values: tuple[Value, ...] = ()
+    alias: Word | None = None  # after `as`
+    sources: tuple[Value, ...] = ()  # after `from`
+    block: tuple[Statement, ...] = ()
+    encodings: tuple[EncodeLine, ...] = ()
+    rows: tuple[Row, ...] | None = None
+    test: Test | None = None
+
+
+@dataclass(frozen=True)
+class Spec:
+    name: str = field(compare=False)
+    statements: tuple[Statement, ...]
+    opening_comment: str = field(compare=False)
+
+    def all(self, keyword: str) -> list[Statement]:
+        return [statement for statement in self.statements if statement.keyword.key == keyword]
+
+    def first(self, keyword: str) -> Statement | None:
+        return next(iter(self.all(keyword)), None)
+
+    def block(self, keyword: str) -> tuple[Statement, ...]:
+        statement = self.first(keyword)
+        return statement.block if statement else ()
+
+
+def quote(text: str) -> str:
+    return '"' + text.replace('"', '""') + '"'
+
+
+def unquote(token: str) -> str:
+    return token[1:-1].replace('""', '"')

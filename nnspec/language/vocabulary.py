@@ -1,0 +1,107 @@
+"""The language's own words, each with a line of help."""
+
+STATEMENTS = {
+    "data": 'Where the rows come from: `data "file.csv"`, a named reader, or `data table { ... }`.',
+    "predict": "The target columns: `predict species`, `predict grade as class`.",
+    "inputs": "The columns that feed the network: `inputs a, b..f`.",
+    "ignore": "The columns that do not feed the network: `ignore id, name`.",
+    "encode": "How columns become units: `encode { numbers: standard }`.",
+    "split": "Which rows are held out: `split { validation 20%; test 20% }`.",
+    "network": "The layers: `network { hidden 4 tanh; output sigmoid }`.",
+    "train": "How the weights are found: `train { optimiser adam; batch 32 }`.",
+    "stop": "When training ends: `stop when patience(50) or epoch >= 2000`.",
+    "expect": "What the finished model must reach: `expect test.accuracy >= 85%`.",
+    "search": "How many candidates `choose` and `between` may try: `search { trials 20 }`.",
+}
+
+_INIT = "How the weights start: `init glorot`; `init biases zeros` for the biases alone."
+
+# The settings of each block. `layer` is the block after `hidden` or `output`.
+SETTINGS = {
+    "split": {
+        "validation": "The rows that stop and choose: `validation 20%`, a count, a file, "
+        "`rotating` or `none`.",
+        "test": "The rows that only score: `test 20%`, a count, a file or `none`.",
+        "by": "How rows are dealt: `by stratified`, `random`, `sequential` or `grouped(column)`.",
+        "folds": "Cross-validates the whole procedure: `folds 10`.",
+        "seed": "Fixes the partition: `seed 1`.",
+    },
+    "network": {
+        "hidden": "A hidden layer: `hidden 4 tanh`, then perhaps `as NAME` and `from SOURCES`.",
+        "output": "The output layer: `output softmax`, then perhaps `from SOURCES`.",
+        "init": _INIT,
+    },
+    "layer": {
+        "weights": "Starting weights, a row for each unit: `weights [[0.1, -0.2], [0, 0.2]]`.",
+        "biases": "Starting biases, one for each unit: `biases [0.1, 0.2]`, or `biases none`.",
+        "mask": "Which connections exist, a row for each unit: `mask [[1, 0], [0, 1]]`.",
+        "freeze": "What training leaves alone: `freeze weights` or `freeze biases`.",
+        "init": _INIT,
+        "dropout": "The share of units silenced for each training example: `dropout 10%`.",
+        "pace": "A multiple of the learning rate: `pace 2`; `pace biases 0.1` for the biases.",
+    },
+    "train": {
+        "loss": "What training minimises: `loss mse`.",
+        "optimiser": "The update rule: `optimiser momentum(rate = 0.1, momentum = 0.9)`.",
+        "batch": "The rows in each update: `batch 32`, or `batch full`.",
+        "order": "The order of presentation: `order shuffled`.",
+        "restarts": "How many networks to train from different weights: `restarts 10`.",
+        "keep": "What becomes of the restarts: `keep best`, `vote`, `weighted_vote` or `average`.",
+        "seed": "Fixes the starting weights and the shuffling: `seed 1`.",
+        "precision": "The width of the numbers: `precision single` or `double`.",
+        "restore": "Which epoch's weights are the result: `restore best` or `last`.",
+        "schedule": "How the learning rate changes over training: `schedule cosine`.",
+        "decay": "Pulls the weights towards zero: `decay 1e-4`.",
+        "pace": "A learning rate for each unit: `pace fan_in(0.5)`.",
+        "balance": "Weights the rows: `balance classes` or `balance rows(column)`.",
+        "augment": "Varies the training rows in each epoch: `augment noise(0.1)`.",
+        "calibrate": "Corrects the probabilities on validation rows: `calibrate temperature`.",
+    },
+    "search": {"trials": "The most candidates to train: `trials 20`."},
+}
+
+# The fixed words that may follow a setting.
+CHOICES = {
+    "as": ("class", "number", "winner"),
+    "by": ("stratified", "random", "sequential", "grouped"),
+    "keep": ("best", "vote", "weighted_vote", "average"),
+    "precision": ("single", "double"),
+    "restore": ("best", "last"),
+    "calibrate": ("temperature",),
+    "freeze": ("weights", "biases"),
+}
+
+# The kind of plugin that a statement or setting names.
+PLUGIN_KINDS = {
+    "data": "reader",
+    "validation": "reader",
+    "test": "reader",
+    "hidden": "activation",
+    "output": "activation",
+    "init": "initialiser",
+    "loss": "loss",
+    "optimiser": "optimiser",
+    "order": "order",
+    "schedule": "schedule",
+    "pace": "pace",
+    "balance": "balance",
+    "augment": "augmentation",
+    "stop": "stopping_rule",
+}
+
+SCORES = ("loss", "sse", "mse", "rmse", "mae", "r2", "accuracy", "gradient")
+
+_BRITISH = {"iz": "is", "neighbor": "neighbour", "center": "centre"}
+
+
+def british(name: str) -> str:
+    """A name in the lower case and the spelling that the language uses."""
+    name = name.lower()
+    for american, ours in _BRITISH.items():
+        name = name.replace(american, ours)
+    return name
+
+
+def example(setting: str, block: str) -> str:
+    """The first example in a setting's help."""
+    return SETTINGS[block][setting].rpartition(": `")[2].partition("`")[0]
