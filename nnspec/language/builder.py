@@ -15,6 +15,18 @@ def token_span(source: Source, token: Token) -> Span:
     return source.span(token.line or 1, token.column or 1, len(token))
 
 
+def spelling(token: Token) -> str:
+    """The token as it is best written."""
+    match token.type:
+        case "STRING":
+            return tree.quote(tree.unquote(token))
+        case "NUMBER":
+            return "".join(token.split()).replace("−", "-")
+        case "WORD" | "COMMENT":
+            return token.rstrip()
+    return token.lower()
+
+
 class Builder:
     def __init__(self, source: Source) -> None:
         self.source = source
@@ -36,8 +48,8 @@ class Builder:
             case "STRING":
                 return tree.String(span, tree.unquote(token))
             case "NUMBER":
-                return _number(span, "".join(token.split()).replace("−", "-"))
-        return tree.Word(span, str(token))
+                return _number(span, spelling(token))
+        return tree.Word(span, spelling(token))
 
 
 def _number(span: Span, text: str) -> tree.Number:

@@ -12,6 +12,7 @@ from nnspec.language.builder import Builder, token_span
 from nnspec.language.source import Source
 
 MAX_NESTING = 32
+RUNS_ON = ("COMMA", "_AND", "_OR")  # a line that ends in one of these goes on
 
 
 def parse(text: str, name: str = "<spec>") -> tree.Spec:
@@ -65,7 +66,7 @@ class _Feeder:
 
     def _runs_on(self) -> bool:
         in_brackets = bool(self.open) and self.open[-1] != "{"
-        return in_brackets or (bool(self.fed) and self.fed[-1].type in ("COMMA", "_AND", "_OR"))
+        return in_brackets or (bool(self.fed) and self.fed[-1].type in RUNS_ON)
 
     def _feed(self, token: Token) -> None:
         if token.isalpha() and token.type not in self.parser.choices():
