@@ -7,7 +7,7 @@ from functools import cached_property
 import numpy as np
 
 from nnspec.arrays import Floats
-from nnspec.formula import Formula, Untraced
+from nnspec.formula import Formula, Untraced, softmax
 
 
 @dataclass(frozen=True)
@@ -20,7 +20,7 @@ class Head:
 
     def transfer(self, net: Floats) -> Floats:
         if self.function is None:
-            return np.exp(log_softmax(net))
+            return softmax(net)
         return np.broadcast_to(self.function.evaluate("value", x=net), net.shape).astype(net.dtype)
 
 
@@ -126,9 +126,3 @@ class Network:
 
     def outputs(self, weights: Floats, inputs: Floats) -> Floats:
         return self.forward(weights, inputs)[self.output.name].output
-
-
-def log_softmax(net: Floats) -> Floats:
-    shifted: Floats = net - net.max(axis=1, keepdims=True)
-    logs: Floats = shifted - np.log(np.exp(shifted).sum(axis=1, keepdims=True))
-    return logs

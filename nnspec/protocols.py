@@ -21,6 +21,8 @@ State: TypeAlias = Mapping[str, Value]
 Positive = Annotated[float, {"exclusiveMinimum": 0}]
 NotNegative = Annotated[float, {"minimum": 0}]
 Fraction = Annotated[float, {"minimum": 0, "exclusiveMaximum": 1}]
+Shrinkage = Annotated[float, {"exclusiveMinimum": 0, "exclusiveMaximum": 1}]
+Growth = Annotated[float, {"minimum": 1}]
 Count = Annotated[int, {"minimum": 1}]
 ColumnName = Annotated[str, {"format": "column"}]
 ColumnNames = Annotated[tuple[str, ...], {"format": "columns"}]
@@ -96,7 +98,11 @@ class Loss(Protocol):
 
 @runtime_checkable
 class StoppingRule(Protocol):
-    """`update` sees epoch 0, the starting weights, and then each epoch. It may set `traced`."""
+    """`update` is called after each epoch.
+
+    Optional class attributes: `traced`, and `from_start` (it also sees epoch 0, the starting
+    weights).
+    """
 
     def start(self) -> State: ...
 

@@ -71,6 +71,7 @@ class Node:
     operation: str  # "constant", "variable" or a primitive
     arguments: tuple[Node, ...] = ()
     value: Any = None  # a constant's number, or a variable's name
+    varies: bool = False  # whether any variable lies beneath it
 
     @property
     def is_boolean(self) -> bool:
@@ -86,7 +87,8 @@ _interned: WeakValueDictionary[tuple[object, ...], Node] = WeakValueDictionary()
 def _intern(operation: str, arguments: tuple[Node, ...] = (), value: Any = None) -> Node:
     # repr keeps 0.0 and -0.0 apart, and makes NaN equal to itself.
     key = (operation, arguments, repr(value))
-    return _interned.setdefault(key, Node(operation, arguments, value))
+    varies = operation == "variable" or any(argument.varies for argument in arguments)
+    return _interned.setdefault(key, Node(operation, arguments, value, varies))
 
 
 def constant(number: float) -> Node:
@@ -116,6 +118,8 @@ def apply(operation: str, *arguments: Node) -> Node:
     """A primitive of its arguments, simplified only where that changes no result."""
     truths = len(arguments) if operation in LOGICAL else int(operation == "where")
     arguments = (*map(as_boolean, arguments[:truths]), *map(as_number, arguments[truths:]))
+    if operation == "where" and not arguments[0].varies:
+        return arguments[1] if _constant_value(arguments[0]) else arguments[2]
     if operation not in BOOLEAN and all(node.operation == "constant" for node in arguments):
         with np.errstate(all="ignore"):
             return constant(PRIMITIVES[operation][1](*(node.value for node in arguments)))
@@ -126,6 +130,13 @@ def apply(operation: str, *arguments: Node) -> Node:
     if operation == "where" and arguments[1] is arguments[2]:
         return arguments[1]
     return _intern(operation, arguments)
+
+
+def _constant_value(node: Node) -> Any:
+    def value(part: Node, arguments: list[Any]) -> Any:
+        return PRIMITIVES[part.operation][1](*arguments) if arguments else part.value
+
+    return fold([node], value)[node]
 
 
 def walk(roots: Iterable[Node]) -> list[Node]:

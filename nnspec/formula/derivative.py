@@ -1,0 +1,77 @@
+"""Forward differentiation of formulas.
+
+At a kink the slope is the one on the left, as in ReLU's slope of 0 at zero. Keeping to one side
+also gives the true slope where two kinks cancel, as in max(x, 0) + log1p(exp(-|x|)).
+"""
+
+import math
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+
+from nnspec.formula.node import ZERO, Node, fold
+from nnspec.formula.tracer import Tracer, primitive, sigmoid, traced, where
+
+# The partial derivative by each argument, from the result and the arguments.
+PARTIALS: dict[str, Callable[..., tuple[Any, ...]]] = {
+    "add": lambda y, a, b: (1, 1),
+    "subtract": lambda y, a, b: (1, -1),
+    "multiply": lambda y, a, b: (b, a),
+    "chain": lambda y, a, b: (b, a),
+    "divide": lambda y, a, b: (1 / b, -y / b),
+    "power": lambda y, a, b: (b * a ** (b - 1), primitive("chain")(y, np.log(a))),
+    "negative": lambda y, x: (-1,),
+    "sqrt": lambda y, x: (0.5 / y,),
+    "floor": lambda y, x: (0,),
+    "exp": lambda y, x: (y,),
+    "expm1": lambda y, x: (y + 1,),
+    "log": lambda y, x: (1 / x,),
+    "log1p": lambda y, x: (1 / (1 + x),),
+    "sin": lambda y, x: (np.cos(x),),
+    "cos": lambda y, x: (-np.sin(x),),
+    "tanh": lambda y, x: (1 - y * y,),
+    "erf": lambda y, x: (2 / math.sqrt(math.pi) * np.exp(-x * x),),
+    "sigmoid": lambda y, x: (y * (1 - y),),
+    "softplus": lambda y, x: (sigmoid(x),),
+}
+
+
+def derivative(result: Tracer, by: Tracer) -> Tracer:
+    def slope_of(node: Node, slopes: list[Tracer]) -> Tracer:
+        if node is by.node:
+            return traced(1)
+        if node.is_boolean or all(slope.node is ZERO for slope in slopes):
+            return traced(0)
+        return traced(_slope(node, [Tracer(argument) for argument in node.arguments], slopes))
+
+    return fold([result.node], slope_of)[result.node]
+
+
+def _slope(node: Node, arguments: list[Tracer], slopes: list[Tracer]) -> Any:
+    match node.operation, arguments, slopes:
+        case "where", [condition, _, _], [_, yes, no]:
+            return where(condition, yes, no)
+        case "maximum", [a, b], [da, db]:
+            return _sided(a, b, da, db, np.minimum(da, db))
+        case "minimum", [a, b], [da, db]:
+            return _sided(b, a, da, db, np.maximum(da, db))
+        case "absolute", [x], [dx]:
+            return _sided(x, traced(0), dx, -dx, -abs(dx))
+    partials = PARTIALS[node.operation](Tracer(node), *arguments)
+    terms = [
+        _chain(traced(partial), slope) for partial, slope in zip(partials, slopes, strict=True)
+    ]
+    first, *rest = [term for term in terms if term.node is not ZERO] or [traced(0)]
+    return sum(rest, first)
+
+
+def _sided(a: Tracer, b: Tracer, above: Tracer, below: Tracer, tie: Any) -> Any:
+    return where(a > b, above, where(a < b, below, tie))
+
+
+def _chain(a: Tracer, b: Tracer) -> Tracer:
+    if ZERO in (a.node, b.node):
+        return traced(0)
+    plain = any(x.node.operation == "constant" and math.isfinite(x.node.value) for x in (a, b))
+    return traced(primitive("multiply" if plain else "chain")(a, b))

@@ -1,0 +1,120 @@
+"""Finds code whose result may change between calls, which tracing would freeze into a constant."""
+
+import builtins
+import dis
+import math
+from collections.abc import Iterator
+from dataclasses import fields, is_dataclass
+from functools import cache, partial
+from numbers import Number
+from types import CodeType, FunctionType, ModuleType
+from typing import Any
+
+import numpy as np
+
+from nnspec.formula import tracer
+
+_PURE = {
+    id(function)
+    for module, names in (
+        (builtins, "abs all any bool dict divmod enumerate float int len list max min pow range"),
+        (builtins, "reversed round sorted sum super tuple zip ValueError"),
+        (math, " ".join(name for name in vars(math) if not name.startswith("_"))),
+        (np, " ".join(name for name in tracer.ELEMENTWISE if name in vars(np))),
+        (np, "errstate finfo float64"),
+        (tracer, "erf sigmoid softplus"),
+    )
+    for function in (getattr(module, name) for name in names.split())
+}
+_SIDE_EFFECTS = {
+    "STORE_GLOBAL": "it changes the global `{}`",
+    "STORE_ATTR": "it changes the attribute `{}`",
+    "IMPORT_NAME": "it imports `{}` as it runs",
+}
+
+
+def impurity(plugin: Any, *methods: str) -> str | None:
+    """The first thing that a function, or an object's methods, reach beyond mathematics."""
+    inspection = _Inspection(plugin)
+    roots = [getattr(type(plugin), name) for name in methods] or [plugin]
+    return next((fault for root in roots for fault in inspection.faults(root, "it")), None)
+
+
+class _Inspection:
+    def __init__(self, owner: Any) -> None:
+        self.owner = owner
+        self.settings = {field.name for field in fields(owner)} if is_dataclass(owner) else set()
+        self.seen: set[int] = set()
+
+    def faults(self, value: Any, name: str) -> Iterator[str]:
+        if id(value) in _PURE or isinstance(value, Number | str | np.ufunc | None):
+            return
+        if isinstance(value, tuple | frozenset):
+            for item in value:
+                yield from self.faults(item, name)
+        elif isinstance(value, partial):
+            yield from self.faults(value.func, name)
+        elif isinstance(value, staticmethod | classmethod):
+            yield from self.faults(value.__func__, name)
+        elif isinstance(value, property):
+            yield from self.faults(value.fget, name)
+        elif not isinstance(value, FunctionType) or value.__module__.startswith("numpy"):
+            yield f"it uses `{name}`, which is neither a constant nor element-wise mathematics"
+        elif id(value) not in self.seen:
+            self.seen.add(id(value))
+            defaults = (*(value.__defaults__ or ()), *(value.__kwdefaults__ or {}).values())
+            yield from self.faults(defaults, f"a default of {value.__name__}")
+            yield from self._code_faults(value, value.__code__)
+
+    def _code_faults(self, function: FunctionType, code: CodeType) -> Iterator[str]:
+        cells = dict(zip(function.__code__.co_freevars, function.__closure__ or (), strict=True))
+        steps = _instructions(code)
+        for index, (operation, name) in enumerate(steps):
+            if operation in _SIDE_EFFECTS:
+                yield _SIDE_EFFECTS[operation].format(name)
+            elif operation == "STORE_DEREF" and name in cells:
+                yield f"it changes the outer variable `{name}`"
+            elif operation == "LOAD_GLOBAL" and _is_reassigned(name, function.__globals__):
+                yield f"it reads the global `{name}`, which changes"
+            elif operation == "LOAD_GLOBAL":
+                value = function.__globals__.get(name, vars(builtins).get(name))
+                yield from self.faults(*_through_modules(value, name, steps[index + 1 :]))
+            elif operation == "LOAD_DEREF" and name in cells and name != "__class__":
+                value = cells[name].cell_contents
+                yield from self.faults(*_through_modules(value, name, steps[index + 1 :]))
+            elif operation in ("LOAD_ATTR", "LOAD_METHOD", "LOAD_SUPER_ATTR"):
+                yield from self._attribute_faults(name)
+            elif isinstance(name, CodeType):
+                yield from self._code_faults(function, name)
+
+    def _attribute_faults(self, name: str) -> Iterator[str]:
+        """Any attribute might be the plugin's own, so every one of that name is looked at."""
+        for holder in (self.owner, *type(self.owner).__mro__[:-1]):
+            attributes = getattr(holder, "__dict__", {})
+            if is_dataclass(self.owner) and name in attributes and name not in self.settings:
+                yield from self.faults(attributes[name], name)
+
+
+@cache
+def _instructions(code: CodeType) -> list[tuple[str, Any]]:
+    steps = dis.get_instructions(code)
+    return [(step.opname, step.argval) for step in steps if step.opname != "EXTENDED_ARG"]
+
+
+def _through_modules(value: Any, name: str, following: list[tuple[str, Any]]) -> tuple[Any, str]:
+    """Follows `np.random.normal` to its end."""
+    for operation, attribute in following:
+        if not isinstance(value, ModuleType) or operation not in ("LOAD_ATTR", "LOAD_METHOD"):
+            break
+        value, name = getattr(value, attribute, None), f"{name}.{attribute}"
+    return value, name
+
+
+def _is_reassigned(name: str, module: dict[str, Any]) -> bool:
+    members = list(module.values())
+    members += [item for kind in members if isinstance(kind, type) for item in vars(kind).values()]
+    return any(
+        ("STORE_GLOBAL", name) in _instructions(member.__code__)
+        for member in members
+        if isinstance(member, FunctionType) and name in member.__code__.co_names
+    )

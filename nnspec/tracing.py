@@ -1,0 +1,201 @@
+"""Each kind of plugin as a formula or, failing that, as its own Python with the reason."""
+
+import inspect
+import math
+from collections.abc import Callable, Iterator, Mapping
+from functools import partial
+from typing import Any
+
+import numpy as np
+
+from nnspec.diagnostics import SpecError, error
+from nnspec.formula import Formula, Node, Untraced, sigmoid, softplus
+from nnspec.formula.derivative import derivative
+from nnspec.formula.purity import impurity
+from nnspec.formula.trace import Body, trace, with_settings
+from nnspec.formula.tracer import Tracer, Untraceable, symbol
+from nnspec.protocols import Loss, Optimiser, StoppingRule
+
+STATE = "state:"  # starts the name of each variable and result that is part of a plugin's state
+RATE = "setting:rate"
+
+Read = Callable[[str], Any]
+
+
+def trace_activation(function: partial[Any]) -> Formula | Untraced:
+    """From `x` to `value` and `slope`."""
+    own_slope = getattr(function.func, "derivative", None)
+
+    def body(plugin: partial[Any], read: Read) -> dict[str, Any]:
+        results = {"value": plugin(read("x"))}
+        if own_slope:
+            wanted = inspect.signature(own_slope).parameters
+            settings = {name: value for name, value in plugin.keywords.items() if name in wanted}
+            results["slope"] = own_slope(read("x"), **settings)
+        return results
+
+    formula = _trace(function, body, also=own_slope)
+    if own_slope:
+        return formula
+    if isinstance(formula, Untraced):
+        name = function.func.__name__
+        advice = f"rewrite it, or set `{name}.derivative` to a function that gives its slope"
+        raise error("untraced-formula", formula.reason, help=advice)
+    return _with_slope(formula, "value", by="x")
+
+
+def trace_optimiser(optimiser: Optimiser, paced: bool = False) -> Formula | Untraced:
+    """From `weight`, `gradient`, `loss`, the state and (if paced) the rate to new ones."""
+    start = start_state(optimiser)
+    takes_loss = "loss" in inspect.signature(optimiser.update).parameters
+
+    def body(plugin: Any, read: Read) -> dict[str, Any]:
+        extra = {"loss": read("loss")} if takes_loss else {}
+        weight, state = plugin.update(
+            read("weight"), read("gradient"), _state(start, read), **extra
+        )
+        return {"weight": weight, **_new_state(start, state)}
+
+    return _trace(optimiser, body, "update", varying="rate" if paced else None)
+
+
+def trace_rule(rule: StoppingRule) -> Formula | Untraced:
+    """From the scores and the state to `stop` and the new state."""
+    start = start_state(rule)
+
+    def body(plugin: Any, read: Read) -> dict[str, Any]:
+        stop, state = plugin.update(_Scores(read), _state(start, read))
+        return {"stop": stop, **_new_state(start, state)}
+
+    return _trace(rule, body, "update")
+
+
+def trace_schedule(schedule: partial[Any]) -> Formula | Untraced:
+    """From `progress` and `epoch` to `multiple`."""
+    return _trace(
+        schedule, lambda plugin, read: {"multiple": plugin(read("progress"), read("epoch"))}
+    )
+
+
+def trace_loss(loss: Loss, units: int, read_as: str = "output") -> Formula:
+    """From `x` and `target` to `error` and its `slope` by `x`.
+
+    `x` is what `Loss.error` takes, unless a logarithmic loss meets a unit that is no softmax: then
+    it is that unit's "probability" or, for a sigmoid, its "net" input.
+    """
+
+    def body(plugin: Any, read: Read) -> dict[str, Any]:
+        x, target = read("x"), read("target")
+        if read_as not in ("net", "probability"):
+            return {"error": plugin.error(x, target, units)}
+        yes, no = (-softplus(-x), -softplus(x)) if read_as == "net" else (np.log(x), np.log1p(-x))
+        return {"error": plugin.error(yes, target, 2) + plugin.error(no, 1 - target, 2)}
+
+    formula = _trace(loss, body, "error")
+    if isinstance(formula, Untraced):
+        raise error("untraced-formula", formula.reason, help="a loss must compile, to be derived")
+    return _with_slope(formula, "error", by="x")
+
+
+def is_logistic(function: Formula | Untraced | None) -> bool:
+    return isinstance(function, Formula) and function.outputs["value"] is sigmoid(symbol("x")).node
+
+
+def bounds(function: Formula | Untraced | None) -> tuple[float, float]:
+    """The range of an activation's values; None is softmax."""
+    if function is None:
+        return 0.0, 1.0
+    sizes = np.concatenate([np.linspace(0, 20, 401), [1e3, 1e12]])
+    values = np.asarray(function.evaluate("value", x=np.concatenate([-sizes, sizes])), float)
+    low, high = (round(float(end), 9) for end in (np.nanmin(values), np.nanmax(values)))
+    far = math.log(sizes[-1]) / 2  # even a logarithm gets this far, and further than at 1000
+    near = np.delete(np.broadcast_to(values, 2 * len(sizes)), [len(sizes) - 1, -1])
+    return (
+        -math.inf if low < np.nanmin(near) - far else low,
+        math.inf if high > np.nanmax(near) + far or high == math.inf else high,
+    )
+
+
+def start_state(plugin: Any) -> dict[str, Any]:
+    try:
+        return {STATE + name: value for name, value in (plugin.start() or {}).items()}
+    except Exception as fault:
+        raise plugin_fault(plugin, fault) from fault
+
+
+def plugin_name(plugin: Any) -> str:
+    return str(plugin.func.__name__ if isinstance(plugin, partial) else type(plugin).__name__)
+
+
+def plugin_fault(plugin: Any, fault: Exception) -> SpecError:
+    message = f"the plugin `{plugin_name(plugin)}` failed: {type(fault).__name__}: {fault}"
+    return error("plugin-failed", message, help="`nnspec plugins check` tries a plugin on its own")
+
+
+class _Scores(Mapping[str, Any]):
+    """Measures a score only when a rule asks for it."""
+
+    def __init__(self, read: Read) -> None:
+        self.read = read
+
+    def __getitem__(self, name: str) -> Any:
+        return self.read(name)
+
+    def __iter__(self) -> Iterator[str]:
+        return iter(self._names())
+
+    def __len__(self) -> int:
+        return len(self._names())
+
+    def __contains__(self, name: object) -> bool:
+        return name in self._names()
+
+    def get(self, name: str, default: Any = None) -> Any:
+        return self[name] if name in self else default
+
+    def _names(self) -> Any:
+        if self.read is symbol:
+            raise Untraceable('it asks which scores there are; read them as `scores["train.loss"]`')
+        return self.read("names")
+
+
+def _state(start: Mapping[str, Any], read: Read) -> dict[str, Any]:
+    state = {name.removeprefix(STATE): read(name) for name in start}
+    for name, value in state.items():
+        if isinstance(start[STATE + name], bool) and isinstance(value, Tracer | np.ndarray):
+            state[name] = value != 0
+    return state
+
+
+def _new_state(start: Mapping[str, Any], state: Mapping[str, Any] | None) -> dict[str, Any]:
+    named = {STATE + name: value for name, value in (state or {}).items()}
+    if named.keys() != start.keys():
+        raise ValueError("`update` must return a state with the same names as `start`")
+    return named
+
+
+def _with_slope(formula: Formula, output: str, by: str) -> Formula:
+    slope: Node = derivative(Tracer(formula.outputs[output]), symbol(by)).node
+    return Formula({**formula.outputs, "slope": slope}, formula.settings)
+
+
+def _trace(
+    plugin: Any, body: Body, *methods: str, varying: str | None = None, also: Any = None
+) -> Formula | Untraced:
+    def run(lookup: Read | None = None, **values: Any) -> Mapping[str, Any]:
+        def read(name: str) -> Any:
+            value = values[name] if name in values or lookup is None else lookup(name)
+            return value.copy() if isinstance(value, np.ndarray) else value
+
+        paced = with_settings(plugin, {"rate": values[RATE]}) if RATE in values else plugin
+        try:
+            return body(paced, read)
+        except Exception as fault:
+            raise plugin_fault(plugin, fault) from fault
+
+    try:
+        if also is not None and (fault := impurity(also)):
+            raise Untraceable(f"in its derivative, {fault}")
+        return trace(plugin, body, *methods, varying=varying)
+    except Untraceable as refusal:
+        return Untraced(run, f"`{plugin_name(plugin)}` does not compile: {refusal}")
