@@ -1,0 +1,154 @@
+"""Importing plugin modules, and asking each for its definitions."""
+
+import inspect
+import pkgutil
+import sys
+import traceback
+import zlib
+from collections.abc import Iterator
+from dataclasses import dataclass, is_dataclass
+from importlib import import_module
+from importlib.metadata import entry_points
+from pathlib import Path
+from types import ModuleType
+from typing import Any
+
+import pluggy
+
+from nnspec.diagnostics import Diagnostic, Span, error, nearest
+from nnspec.hookspecs import HOOKS, Hooks
+from nnspec.registry.plugin import Plugin
+
+BUILT_IN = "built-in"
+
+# What a class of each kind must have, in any one of the listed ways.
+_MEMBERS = {
+    "optimiser": [("start", "update"), ("begin", "step")],
+    "stopping_rule": [("start", "update"), ("folds", "limit", "epochs")],
+    "loss": [("reduction", "error")],
+    "initialiser": [("draw",)],
+    "order": [("arrange",)],
+}
+_FUNCTIONS = ("activation", "schedule", "pace")
+
+
+class _Mistake(Exception):
+    """A module that imports, but does not keep to the hooks."""
+
+
+@dataclass(frozen=True)
+class PluginFile:
+    """A `--plugin` file. Its source goes with it, so a worker needs no copy on disk."""
+
+    path: str
+    source: bytes
+
+    @staticmethod
+    def read(path: str | Path) -> "PluginFile":
+        try:
+            return PluginFile(str(path), Path(path).read_bytes())
+        except OSError as fault:
+            message = f"the plugin file `{path}` cannot be read: {str(fault.strerror).lower()}"
+            raise error("missing-plugin", message) from fault
+
+    def plugins(self) -> list[Plugin]:
+        try:
+            return _offered(self._module(), self.path)
+        except (Exception, SystemExit) as fault:
+            message = f"the plugin file cannot be used: {_cause(fault)}"
+            raise error("broken-plugin", message, self._place(fault)) from fault
+
+    def _module(self) -> ModuleType:
+        # Dataclasses and pickle look a module up by name, the same in every process.
+        name = f"nnspec_plugin_{zlib.crc32(self.source):08x}_{len(self.source)}"
+        if name not in sys.modules:
+            module = sys.modules[name] = ModuleType(name)
+            module.__file__ = self.path
+            try:
+                exec(compile(self.source, self.path, "exec"), vars(module))
+            except BaseException:
+                del sys.modules[name]
+                raise
+        return sys.modules[name]
+
+    def _place(self, fault: BaseException) -> Span:
+        if isinstance(fault, SyntaxError) and fault.filename == self.path:
+            text = (fault.text or "").rstrip()
+            return Span(self.path, fault.lineno or 0, fault.offset or 0, excerpt=text)
+        for frame in reversed(traceback.extract_tb(fault.__traceback__)):
+            if frame.filename == self.path:
+                return Span(self.path, frame.lineno or 0, excerpt=frame.line or "")
+        return Span(self.path)
+
+
+def built_in_plugins() -> Iterator[Plugin]:
+    package = import_module("nnspec.plugins")
+    for found in pkgutil.iter_modules(package.__path__, f"{package.__name__}."):
+        module = import_module(found.name)
+        if _hook_names(module):
+            yield from _offered(module, BUILT_IN)
+
+
+def installed_plugins() -> Iterator[Plugin | Diagnostic]:
+    """Entry points load one by one, so that a broken package is named and the rest work."""
+    for point in entry_points(group="nnspec"):
+        origin = point.dist.name if point.dist else point.name
+        try:
+            yield from _offered(point.load(), origin)
+        except (Exception, SystemExit) as fault:
+            message = f"the installed plugin `{origin}` is left out: {_cause(fault)}"
+            yield Diagnostic("broken-plugin", message, None, "mend or uninstall it", "warning")
+
+
+def _cause(fault: BaseException) -> str:
+    if isinstance(fault, _Mistake):
+        return str(fault)
+    return f"{type(fault).__name__}: {fault.msg if isinstance(fault, SyntaxError) else fault}"
+
+
+def _hook_names(module: object) -> list[str]:
+    names = [name for name in dir(module) if name.startswith("nnspec_")]
+    return [name for name in names if inspect.isroutine(getattr(module, name))]
+
+
+def _offered(module: object, origin: str) -> list[Plugin]:
+    hooks = _checked_manager(module).hook
+    plugins = []
+    for kind, hook in HOOKS.items():
+        for definitions in getattr(hooks, hook)():
+            if callable(definitions):
+                raise _Mistake(f"`{hook}` must return a list")
+            plugins += [Plugin(kind, _checked(kind, each), origin) for each in definitions]
+    if not plugins:
+        raise _Mistake("it offers nothing; a hook such as `nnspec_activations` must return a list")
+    return plugins
+
+
+def _checked_manager(module: object) -> pluggy.PluginManager:
+    manager = pluggy.PluginManager("nnspec")
+    manager.add_hookspecs(Hooks)
+    for name in _hook_names(module):
+        options = manager.parse_hookimpl_opts(module, name)
+        if options is None:
+            raise _Mistake(f"`{name}` needs the decorator `@nnspec.hookimpl`")
+        if name not in HOOKS.values() and not (options["specname"] or options["optionalhook"]):
+            raise _Mistake(f"`{name}` is no hook; the nearest is `{nearest(name, HOOKS.values())}`")
+    manager.register(module)
+    manager.check_pending()
+    return manager
+
+
+def _checked(kind: str, definition: Any) -> Any:
+    noun = kind.replace("_", " ")
+    is_function = inspect.isfunction(definition)
+    if not (is_function or inspect.isclass(definition)) or not definition.__name__.isidentifier():
+        raise _Mistake(f"each {noun} must be a named function or class, not `{definition!r}`")
+    named = f"the {noun} `{definition.__name__}`"
+    if kind in _FUNCTIONS and not is_function:
+        raise _Mistake(f"{named} must be a function")
+    if (kind in _MEMBERS or not is_function) and not is_dataclass(definition):
+        raise _Mistake(f"{named} must be a class with `@dataclass(frozen=True)`")
+    members = {*dir(definition), *getattr(definition, "__dataclass_fields__", ())}
+    if kind in _MEMBERS and not any(members.issuperset(way) for way in _MEMBERS[kind]):
+        raise _Mistake(f"{named} needs " + " and ".join(f"`{name}`" for name in _MEMBERS[kind][0]))
+    return definition

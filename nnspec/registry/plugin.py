@@ -1,0 +1,156 @@
+"""One plugin: its name, its settings, and whether some arguments suit them."""
+
+import inspect
+import re
+from collections.abc import Callable, Iterator, Mapping
+from dataclasses import dataclass
+from functools import cached_property, partial
+from typing import Any, get_type_hints
+
+from nnspec.diagnostics import error, nearest
+from nnspec.registry.schema import Schema, as_json, as_python, describe, schema_of, spelt
+
+
+@dataclass(frozen=True)
+class Parameter:
+    """A setting. Its default is a JSON value, and means nothing if it is `required`."""
+
+    name: str
+    schema: Schema
+    default: Any
+    required: bool
+    positional: bool
+
+    @property
+    def expected(self) -> str:
+        """What it takes, in words."""
+        return describe(self.schema)
+
+    def __str__(self) -> str:
+        return self.name if self.required else f"{self.name} = {spelt(self.default)}"
+
+
+@dataclass(frozen=True)
+class Problem:
+    """What is wrong with one argument or, where `argument` is None, with the whole call."""
+
+    argument: str | None
+    message: str
+    help: str | None = None
+
+
+@dataclass(frozen=True)
+class Plugin:
+    kind: str
+    definition: Any  # a function or a dataclass
+    origin: str  # "built-in", a distribution's name or a file's path
+
+    @cached_property
+    def name(self) -> str:
+        word_starts = r"(?<=[a-z0-9])(?=[A-Z])|(?<=[A-Z])(?=[A-Z][a-z])"
+        return re.sub(word_starts, "_", self.definition.__name__).lower()
+
+    @cached_property
+    def description(self) -> str:
+        text = inspect.cleandoc(self.definition.__doc__ or "")
+        # A dataclass with no docstring is given its signature as one.
+        return "" if text.startswith(f"{self.definition.__name__}(") else text
+
+    @property
+    def summary(self) -> str:
+        return " ".join(self.description.partition("\n\n")[0].split())
+
+    @cached_property
+    def parameters(self) -> tuple[Parameter, ...]:
+        try:
+            return tuple(_parameters(self.definition))
+        except (NameError, TypeError, SyntaxError) as fault:
+            message = f"the settings of `{self.name}` in {self.origin} cannot be read: {fault}"
+            raise error("broken-plugin", message) from fault
+
+    @property
+    def signature(self) -> str:
+        """The call with its defaults, as a spec writes it."""
+        settings = ", ".join(map(str, self.parameters))
+        return f"{self.name}({settings})" if settings else self.name
+
+    @property
+    def defaults(self) -> dict[str, Any]:
+        return {each.name: each.default for each in self.parameters if not each.required}
+
+    @cached_property
+    def schema(self) -> Schema:
+        """The JSON Schema of the named arguments."""
+        return {
+            "$schema": "https://json-schema.org/draft/2020-12/schema",
+            "title": self.name,
+            "description": self.description,
+            "type": "object",
+            "properties": {
+                each.name: each.schema | ({} if each.required else {"default": each.default})
+                for each in self.parameters
+            },
+            "required": [each.name for each in self.parameters if each.required],
+            "additionalProperties": False,
+        }
+
+    def problems(self, arguments: Mapping[str, Any]) -> list[Problem]:
+        """Everything wrong with the arguments, by the schema and then by `__post_init__`."""
+        problems = [*self._wrong_names(arguments), *self._wrong_values(arguments)]
+        if not problems:
+            try:
+                self.create(arguments)
+            except ValueError as fault:
+                return [Problem(None, f"in `{self.name}`, {fault}")]
+        return problems
+
+    def create(self, arguments: Mapping[str, Any]) -> Any:
+        """The dataclass's instance, or the function with all its settings bound."""
+        schemas = self.schema["properties"]
+        given = self.defaults | dict(arguments)
+        settings = {name: as_python(value, schemas[name]) for name, value in given.items()}
+        if inspect.isclass(self.definition):
+            return self.definition(**settings)
+        return partial(self.definition, **settings)
+
+    def _wrong_names(self, arguments: Mapping[str, Any]) -> Iterator[Problem]:
+        names = list(self.schema["properties"])
+        guesses = {name: nearest(name, names) for name in arguments if name not in names}
+        listing = ", ".join(f"`{name}`" for name in names)
+        for name, guess in guesses.items():
+            advice = f"its settings are {listing}" if names else "it takes no settings"
+            advice = f"the nearest name is `{guess}`" if guess else advice
+            yield Problem(name, f"`{self.name}` has no setting `{name}`", advice)
+        for each in self.parameters:
+            if each.required and each.name not in (*arguments, *guesses.values()):
+                advice = f"`{each.name}` is {each.expected}"
+                yield Problem(None, f"`{self.name}` needs `{each.name}`", advice)
+
+    def _wrong_values(self, arguments: Mapping[str, Any]) -> Iterator[Problem]:
+        for each in self.parameters:
+            value = as_json(arguments.get(each.name))
+            if each.name in arguments and not _is_valid(value, each.schema):
+                setting = f"`{each.name}` of `{self.name}`"
+                yield Problem(each.name, f"{setting} must be {each.expected}, not `{spelt(value)}`")
+
+
+def _is_valid(value: Any, schema: Schema) -> bool:
+    from jsonschema import Draft202012Validator  # slow to import, and only checking needs it
+
+    return Draft202012Validator(schema).is_valid(value)
+
+
+def _parameters(definition: Callable[..., Any]) -> Iterator[Parameter]:
+    """A dataclass's fields, or those arguments of a function that its caller does not pass."""
+    is_class = inspect.isclass(definition)
+    hints = get_type_hints(definition, include_extras=True)
+    factories = getattr(definition, "__dataclass_fields__", {})
+    for name, each in inspect.signature(definition).parameters.items():
+        named_only, required = each.kind is each.KEYWORD_ONLY, each.default is each.empty
+        if not (is_class or named_only or not required):
+            continue
+        default = None if required else each.default
+        if name in factories and callable(factory := factories[name].default_factory):
+            default = factory()
+        schema = schema_of(hints.get(name, Any if default is None else type(default)))
+        yield Parameter(name, schema, as_json(default), required, not (is_class and named_only))

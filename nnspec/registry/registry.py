@@ -1,0 +1,81 @@
+"""The plugins that a run may use, by kind and name."""
+
+from collections.abc import Iterable, Iterator
+from pathlib import Path
+from typing import Any
+
+from nnspec.diagnostics import Diagnostic, error
+from nnspec.hookspecs import HOOKS
+from nnspec.plan import Call
+from nnspec.registry.loading import PluginFile, built_in_plugins, installed_plugins
+from nnspec.registry.plugin import Plugin
+
+KINDS = tuple(HOOKS)
+
+
+class Registry:
+    """Built-in and installed plugins, and those of named files, which shadow the others."""
+
+    def __init__(self, files: tuple[PluginFile, ...] = ()) -> None:
+        found = [*built_in_plugins(), *installed_plugins()]
+        self.files = files
+        self.diagnostics = [each for each in found if isinstance(each, Diagnostic)]
+        self._claims = _claims(each for each in found if isinstance(each, Plugin))
+        for key, claims in _claims(each for file in files for each in file.plugins()).items():
+            self.diagnostics += [_shadowed(old, claims[0]) for old in self._claims.get(key, [])]
+            self._claims[key] = claims
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return Registry, (self.files,)
+
+    def __iter__(self) -> Iterator[Plugin]:
+        """Every plugin, kind by kind, with those whose names clash."""
+        plugins = [plugin for claims in self._claims.values() for plugin in claims]
+        return iter(sorted(plugins, key=lambda plugin: KINDS.index(plugin.kind)))
+
+    def names(self, kind: str) -> list[str]:
+        return [claims[0].name for key, claims in self._claims.items() if key[0] == kind]
+
+    def find(self, kind: str, name: str) -> Plugin | None:
+        """In any letter case or American spelling. Raises SpecError if two claim the name."""
+        claims = self._claims.get(_key(kind, name), [])
+        if len(claims) > 1:
+            origins = " and ".join(f"`{plugin.origin}`" for plugin in claims)
+            message = f"{origins} each define the {_noun(kind)} `{claims[0].name}`"
+            raise error("plugin-clash", message, help="remove or rename one of them")
+        return claims[0] if claims else None
+
+    def create(self, kind: str, call: Call) -> Any:
+        """The dataclass's instance, or the function with its settings bound."""
+        plugin = self.find(kind, call.name)
+        if plugin is None:
+            message = f"no plugin defines the {_noun(kind)} `{call.name}`"
+            raise error("missing-plugin", message, help="install it, or name it with `--plugin`")
+        return plugin.create(call.arguments)
+
+
+def load_registry(plugin_files: Iterable[str | Path] = ()) -> Registry:
+    """Raises SpecError for a broken file; a broken installed plugin is only a warning."""
+    return Registry(tuple(map(PluginFile.read, plugin_files)))
+
+
+def _key(kind: str, name: str) -> tuple[str, str]:
+    return kind, name.casefold().replace("iz", "is")
+
+
+def _noun(kind: str) -> str:
+    return kind.replace("_", " ")
+
+
+def _claims(plugins: Iterable[Plugin]) -> dict[tuple[str, str], list[Plugin]]:
+    claims: dict[tuple[str, str], list[Plugin]] = {}
+    for plugin in plugins:
+        rivals = claims.setdefault(_key(plugin.kind, plugin.name), [])
+        if all(rival.definition is not plugin.definition for rival in rivals):
+            rivals.append(plugin)
+    return claims
+
+
+def _shadowed(old: Plugin, new: Plugin) -> Diagnostic:
+    message = f"`{new.origin}` replaces the {_noun(old.kind)} `{old.name}` ({old.origin})"
+    return Diagnostic("shadowed-plugin", message, severity="note")

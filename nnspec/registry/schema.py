@@ -1,0 +1,101 @@
+"""JSON Schema from annotations, and the same schemas in words."""
+
+import json
+from collections.abc import Mapping, Sequence
+from types import NoneType, UnionType
+from typing import Annotated, Any, Literal, Union, get_args, get_origin
+
+Schema = dict[str, Any]
+
+_TYPES = {bool: "boolean", int: "integer", float: "number", str: "string", NoneType: "null"}
+_SEQUENCES = (tuple, list, Sequence)
+_NOUNS = {
+    "boolean": ("`true` or `false`", "truth values"),
+    "integer": ("a whole number", "whole numbers"),
+    "number": ("a number", "numbers"),
+    "string": ("text", "texts"),
+    "null": ("`none`", "`none`"),
+    "array": ("a list", "lists"),
+}
+_BOUNDS = {
+    "exclusiveMinimum": "above",
+    "minimum": "at least",
+    "exclusiveMaximum": "below",
+    "maximum": "at most",
+}
+
+
+def schema_of(annotation: Any) -> Schema:
+    """A type that JSON has no word for gives the schema that accepts anything."""
+    origin, parts = get_origin(annotation), get_args(annotation)
+    if origin is Annotated:
+        extras = [extra for extra in parts[1:] if isinstance(extra, Mapping)]
+        return schema_of(parts[0]) | {key: extra[key] for extra in extras for key in extra}
+    if origin is Literal:
+        return {"enum": list(parts)}
+    if origin in (Union, UnionType):
+        return {"anyOf": [schema_of(part) for part in parts]}
+    if (origin or annotation) in _SEQUENCES:
+        return _list_schema(origin, parts)
+    return {"type": _TYPES[annotation]} if annotation in _TYPES else {}
+
+
+def _list_schema(origin: Any, parts: tuple[Any, ...]) -> Schema:
+    if origin is tuple and parts and Ellipsis not in parts:
+        items = [schema_of(part) for part in parts]
+        size = {"minItems": len(parts), "maxItems": len(parts)}
+        if all(item == items[0] for item in items):
+            return {"type": "array", "items": items[0], **size}
+        return {"type": "array", "prefixItems": items, **size}
+    return {"type": "array", "items": schema_of(parts[0]) if parts else {}}
+
+
+def alternatives(schema: Schema) -> list[Schema]:
+    """The branches of a union, or the schema alone."""
+    return list(schema.get("anyOf", [schema]))
+
+
+def describe(schema: Schema, plural: bool = False) -> str:
+    """What the schema accepts: `a number, at least 0 and below 1`."""
+    if "anyOf" in schema:
+        return " or ".join(describe(branch, plural) for branch in schema["anyOf"])
+    if "enum" in schema:
+        *others, last = (f"`{spelt(choice)}`" for choice in schema["enum"])
+        return f"{', '.join(others)} or {last}" if others else last
+    if "type" not in schema:
+        return "values" if plural else "any value"
+    noun = _NOUNS[schema["type"]][plural]
+    if schema["type"] == "array":
+        size = f"{schema['minItems']} " if "minItems" in schema else ""
+        if size and "maxItems" not in schema:
+            size += "or more "
+        return f"{noun} of {size}{describe(schema.get('items', {}), plural=True)}"
+    bounds = " and ".join(
+        f"{words} {schema[key]}" for key, words in _BOUNDS.items() if key in schema
+    )
+    return f"{noun}, {' and '.join(bounds)}" if bounds else noun
+
+
+def spelt(value: Any) -> str:
+    """A JSON value as a spec writes it."""
+    if isinstance(value, list | tuple):
+        return f"[{', '.join(map(spelt, value))}]"
+    if isinstance(value, str):
+        return value if value.isidentifier() else '"' + value.replace('"', '""') + '"'
+    return "none" if value is None else json.dumps(value, default=repr).removesuffix(".0")
+
+
+def as_json(value: Any) -> Any:
+    return [as_json(item) for item in value] if isinstance(value, list | tuple) else value
+
+
+def as_python(value: Any, schema: Schema) -> Any:
+    """Lists become tuples, and a number takes its setting's type: `rate = 2` is a float."""
+    branches = alternatives(schema)
+    if isinstance(value, list | tuple):
+        items = next((branch["items"] for branch in branches if "items" in branch), {})
+        return tuple(as_python(item, items) for item in value)
+    types = {branch.get("type") for branch in branches} & {"number", "integer"}
+    if type(value) in (int, float) and len(types) == 1:
+        return float(value) if "number" in types else int(value)
+    return value

@@ -1,0 +1,84 @@
+"""Losses: the error of one output unit, and how the errors are added up."""
+
+from dataclasses import dataclass
+from typing import ClassVar
+
+import numpy as np
+
+from nnspec.hookspecs import Definitions, hookimpl
+from nnspec.protocols import Fraction, NotNegative, Positive, Value
+
+
+@dataclass(frozen=True)
+class Sse:
+    """Half the squared error, summed over outputs and rows, as in the textbooks.
+
+    Errors within `tolerance` count as zero.
+    """
+
+    tolerance: NotNegative = 0.0
+    reduction: ClassVar = "sum"
+
+    @property
+    def squared(self) -> bool:
+        return self.tolerance == 0
+
+    def error(self, output: Value, target: Value, units: int) -> Value:
+        miss = target - output
+        return np.where(np.abs(miss) <= self.tolerance, 0.0, 0.5 * miss * miss)
+
+
+@dataclass(frozen=True)
+class Mse:
+    """The squared error, averaged over outputs and rows."""
+
+    reduction: ClassVar = "mean"
+    squared: ClassVar = True
+
+    def error(self, output: Value, target: Value, units: int) -> Value:
+        return np.square(target - output)
+
+
+@dataclass(frozen=True)
+class Mae:
+    """The absolute error, averaged over outputs and rows."""
+
+    reduction: ClassVar = "mean"
+
+    def error(self, output: Value, target: Value, units: int) -> Value:
+        return np.abs(target - output)
+
+
+@dataclass(frozen=True)
+class Huber:
+    """Half the squared error up to `delta` and linear beyond, averaged over outputs and rows."""
+
+    delta: Positive = 1.0
+    reduction: ClassVar = "mean"
+
+    def error(self, output: Value, target: Value, units: int) -> Value:
+        miss = np.abs(target - output)
+        return np.where(miss <= self.delta, 0.5 * miss * miss, self.delta * (miss - self.delta / 2))
+
+
+@dataclass(frozen=True)
+class CrossEntropy:
+    """Minus the log probability of the right class, averaged over rows.
+
+    `smoothing` spreads that share of each target evenly over the classes, in training only.
+    """
+
+    smoothing: Fraction = 0.0
+    reduction: ClassVar = "rows"
+    logarithmic: ClassVar = True
+
+    def error(self, output: Value, target: Value, units: int) -> Value:
+        return -((1 - self.smoothing) * target + self.smoothing / units) * output
+
+    def scored(self) -> "CrossEntropy":
+        return CrossEntropy()
+
+
+@hookimpl
+def nnspec_losses() -> Definitions:
+    return [Sse, Mse, Mae, Huber, CrossEntropy]
