@@ -1,0 +1,73 @@
+"""A target's true values: the index of each row's class, or its number."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from typing import TYPE_CHECKING
+
+import numpy as np
+
+from nnspec.arrays import Floats, Indexes
+from nnspec.diagnostics import SpecError, error, nearest
+from nnspec.table import MISSING, UNSEEN, Column, Table, TextColumn, Vocabulary
+from nnspec.table.column import code_cells, strings_of
+from nnspec.table.wording import as_string, listed
+
+if TYPE_CHECKING:
+    from nnspec.encoding.encoding import Output
+
+
+def actual_values(table: Table, target: Output, starts: Indexes | None) -> Floats:
+    if len(target.columns) > 1:
+        return _winners(table, target.columns)
+    column = table[target.columns[0]]
+    if starts is not None:
+        column = characters(column, np.diff(starts))
+    if target.kind == "number":
+        values = column.numbers(target.style)
+    else:
+        indexes = column.lookup(target.classes)
+        if (indexes == UNSEEN).any():
+            raise unknown_labels(column, np.flatnonzero(indexes == UNSEEN), target.classes)
+        values = np.where(indexes == MISSING, np.nan, indexes)
+    if np.isnan(values).any():
+        span = column.span(int(np.isnan(values).argmax()))
+        raise error("no-target", f"this row has no `{column.name}`", span)
+    return values
+
+
+def characters(column: Column, lengths: Indexes | None = None) -> TextColumn:
+    """A column of strings as one row for each character, every one of which is a label."""
+    strings = strings_of(column, lengths)
+    text = "".join(strings)
+    symbols = sorted(set(text))
+    codes, _ = code_cells([*symbols, *text])
+    rows = np.repeat(np.arange(len(strings)), [len(string) for string in strings])
+    words = Vocabulary(tuple(symbols), declared=True, missing=frozenset())
+    places = column.places.take(rows)
+    return TextColumn(column.name, codes[len(symbols) :], places, column.position, words)
+
+
+def unknown_labels(column: Column, rows: Indexes, classes: Sequence[str]) -> SpecError:
+    labels = list(dict.fromkeys(column.take(rows).texts()))
+    pairs = [(label, near) for label in labels[:5] if (near := nearest(label, classes))]
+    swaps = ", ".join(f"[{as_string(label)}, {as_string(near)}]" for label, near in pairs)
+    advice = (
+        f"if they stand for {listed([near for _, near in pairs])}, "
+        f"give the reader `replace = [{swaps}]`"
+        if pairs
+        else f"the classes are {listed(classes, 10)}"
+    )
+    message = f"`{column.name}` has {listed(labels)} here, which training never saw"
+    return error("unknown-label", message, column.span(int(rows[0])), advice)
+
+
+def _winners(table: Table, names: Sequence[str]) -> Floats:
+    codes = np.column_stack([table[name].numbers() for name in names])
+    highest = codes.max(axis=1, keepdims=True)
+    unclear = np.flatnonzero((codes == highest).sum(axis=1) != 1)
+    if len(unclear):
+        message = f"no one column of `{names[0]}..{names[-1]}` is the highest in this row"
+        advice = "`as winner` needs a 1-of-n code; to predict each column by itself, leave it out"
+        raise error("no-winner", message, table.places.span(int(unclear[0])), advice)
+    return np.asarray(codes.argmax(axis=1), np.float64)

@@ -1,0 +1,23 @@
+"""Typed columns, and what their cells mean."""
+
+from nnspec.table.column import MISSING, UNSEEN, Column, Labels, NumberColumn, Places, TextColumn
+from nnspec.table.frames import table_from
+from nnspec.table.meaning import Style, Vocabulary
+from nnspec.table.table import Table, inline_table, join, numbered
+
+__all__ = [
+    "MISSING",
+    "UNSEEN",
+    "Column",
+    "Labels",
+    "NumberColumn",
+    "Places",
+    "Style",
+    "Table",
+    "TextColumn",
+    "Vocabulary",
+    "inline_table",
+    "join",
+    "numbered",
+    "table_from",
+]

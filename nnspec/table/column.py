@@ -1,0 +1,295 @@
+"""Columns. A cell's meaning is settled when it is asked for, so an unused column is no error."""
+
+from __future__ import annotations
+
+from abc import ABC, abstractmethod
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass, replace
+from functools import cached_property
+from typing import Literal, Self
+
+import numpy as np
+
+from nnspec.arrays import Array, Floats, Indexes
+from nnspec.diagnostics import Span, SpecError, error
+from nnspec.table.dates import spell_date
+from nnspec.table.meaning import Reading, Style, Vocabulary
+from nnspec.table.numerals import ABSENT, is_measure, plain_number, spell
+from nnspec.table.wording import as_column, as_string, shown
+
+Rows = Array | slice
+MISSING, UNSEEN = -1, -2  # in place of a category's index
+_TRUTHS = ("true", "false")
+
+
+@dataclass(frozen=True, eq=False)
+class Places:
+    """Where each row was read."""
+
+    files: tuple[str, ...]
+    lines: Indexes
+    file_indexes: Indexes
+
+    @staticmethod
+    def within(file: str, lines: Sequence[int] | Indexes) -> Places:
+        return Places((file,), np.asarray(lines, np.int64), np.zeros(len(lines), np.int8))
+
+    def take(self, rows: Rows) -> Places:
+        return Places(self.files, self.lines[rows], self.file_indexes[rows])
+
+    def span(self, row: int, column: int = 0) -> Span:
+        return Span(self.files[self.file_indexes[row]], int(self.lines[row]), column)
+
+
+@dataclass(frozen=True, eq=False)
+class Labels:
+    """A column's categories, as declared or else sorted, and each row's index or MISSING."""
+
+    names: tuple[str, ...]
+    indexes: Indexes
+
+    @cached_property
+    def counts(self) -> Indexes:
+        return np.bincount(self.indexes[self.indexes >= 0], minlength=len(self.names))
+
+    @property
+    def present(self) -> tuple[str, ...]:
+        return tuple(name for name, count in zip(self.names, self.counts, strict=True) if count)
+
+
+@dataclass(frozen=True, eq=False)
+class Column(ABC):
+    name: str
+    cells: Array
+    places: Places
+    position: int = 0  # in its file, from 1
+
+    def __len__(self) -> int:
+        return len(self.cells)
+
+    def span(self, row: int) -> Span:
+        return self.places.span(row, self.position)
+
+    def take(self, rows: Rows, places: Places | None = None) -> Self:
+        return replace(self, cells=self.cells[rows], places=places or self.places.take(rows))
+
+    @property
+    @abstractmethod
+    def kind(self) -> Literal["number", "category"]:
+        """Numbers with stray text among them are numbers; `numbers` then names the stray."""
+
+    @property
+    @abstractmethod
+    def style(self) -> Style: ...
+
+    @abstractmethod
+    def numbers(self, style: Style | None = None) -> Floats:
+        """Doubles, with NaN for missing values. `style` is that of a model's training rows."""
+
+    @abstractmethod
+    def as_text(self) -> TextColumn: ...
+
+    @property
+    def missing(self) -> Array:
+        return self.labels().indexes == MISSING
+
+    def texts(self) -> list[str]:
+        """Each cell as it was spelt."""
+        text = self.as_text()
+        return list(map(text.vocabulary.spellings.__getitem__, text.cells.tolist()))
+
+    def labels(self) -> Labels:
+        return self.as_text().sorted_labels
+
+    def lookup(self, categories: Sequence[str]) -> Indexes:
+        """Each row's index among a model's categories, or MISSING, or UNSEEN."""
+        text = self.as_text()
+        known: dict[object, int] = {name: index for index, name in enumerate(categories)}
+        numeric = _all_numbers(categories)
+        # 1.0 stands for 1, and TRUE for true, unless the model tells such spellings apart.
+        alike = {_essence(name): index for index, name in enumerate(categories)}
+        if len(alike) < len(categories):
+            alike = {}
+
+        def find(spelling: str) -> int:
+            if spelling in known:
+                return known[spelling]
+            if spelling in text.vocabulary.missing or (numeric and spelling.lower() in ABSENT):
+                return MISSING
+            return alike.get(_essence(spelling), UNSEEN)
+
+        found = np.zeros(len(text.vocabulary.spellings), np.int32)
+        found[text.used] = [find(text.vocabulary.spellings[index]) for index in text.used]
+        return np.asarray(found[text.cells])
+
+
+@dataclass(frozen=True, eq=False)
+class NumberColumn(Column):
+    """Cells that came as numbers, or as dates' numbers."""
+
+    is_date: bool = False
+    decimal: Literal[","] | None = None
+
+    @property
+    def kind(self) -> Literal["number"]:
+        return "number"
+
+    @property
+    def style(self) -> Style:
+        return Style(self.is_date, self.decimal)
+
+    @property
+    def missing(self) -> Array:
+        return np.asarray(np.isnan(self.cells))
+
+    def numbers(self, style: Style | None = None) -> Floats:
+        if style and style.is_date != self.is_date:
+            return self.as_text().numbers(style)
+        values = np.asarray(self.cells, np.float64)
+        if self.cells.dtype.kind == "f" and np.isinf(values).any():
+            message = f"column `{self.name}` holds an infinite value"
+            span = self.span(int(np.isinf(values).argmax()))
+            raise error("not-a-number", message, span, "make it a missing value, or a finite one")
+        return values
+
+    def as_text(self) -> TextColumn:
+        values, cells = np.unique(self.cells, return_inverse=True)
+        # Going by its own text, a single-precision 0.1 is 0.1.
+        numbers = values.astype(str).astype(float) if values.dtype == np.float32 else values
+        spellings = (
+            str(value) if isinstance(value, int) else (spell_date if self.is_date else spell)(value)
+            for value in numbers.tolist()
+        )
+        return TextColumn(self.name, cells, self.places, self.position, Vocabulary((*spellings,)))
+
+
+@dataclass(frozen=True, eq=False)
+class TextColumn(Column):
+    """Cells that came as text; each is an index into the vocabulary."""
+
+    vocabulary: Vocabulary = Vocabulary(())  # noqa: RUF009 (frozen)
+
+    @cached_property
+    def used(self) -> Indexes:
+        """The spellings that these rows have."""
+        return np.flatnonzero(np.bincount(self.cells))
+
+    @cached_property
+    def kind(self) -> Literal["number", "category"]:
+        words = self.vocabulary
+        if words.declared:
+            return "category"
+        counts = np.bincount(self.cells, minlength=len(words.spellings)) * ~words.absent
+        numeric = ~np.isnan(words.reading.values)
+        if (counts[~numeric] > 0).sum() > _FEW and not _mostly_measures(words, counts):
+            return "number" if counts[numeric].sum() > 0.9 * counts.sum() else "category"
+        by_rows = 2 * counts[numeric].sum() > counts.sum()
+        by_spellings = 2 * np.count_nonzero(counts[numeric]) > np.count_nonzero(counts)
+        measures = _mostly_measures(words, counts)
+        return "number" if by_rows or by_spellings or measures or not counts.any() else "category"
+
+    @property
+    def style(self) -> Style:
+        return self.vocabulary.reading.style
+
+    def as_text(self) -> TextColumn:
+        return self
+
+    @cached_property
+    def sorted_labels(self) -> Labels:
+        words = self.vocabulary
+        absent = words.absent if self.kind == "number" else words.blank
+        candidates = np.arange(len(words.spellings)) if words.declared else self.used
+        order = candidates[~absent[candidates]].tolist()
+        if not words.declared:
+            order.sort(key=words.spellings.__getitem__)
+            if not np.isnan(words.reading.values[order]).any():
+                order.sort(key=words.reading.values.__getitem__)
+        indexes = np.full(len(words.spellings), MISSING, np.int32)
+        indexes[order] = np.arange(len(order))
+        return Labels(tuple(words.spellings[index] for index in order), indexes[self.cells])
+
+    def numbers(self, style: Style | None = None) -> Floats:
+        words = self.vocabulary
+        reading = words.read_as(style) if style else words.reading
+        values: Floats = reading.values[self.cells]
+        strays = np.isnan(values) & ~words.absent[self.cells]
+        if strays.any():
+            raise self._stray(int(strays.argmax()), reading)
+        if reading.rival is not None:
+            doubtful = ~np.isnan(values) & (reading.rival[self.cells] != values)
+            if doubtful.any():
+                raise self._ambiguous(int(doubtful.argmax()), reading)
+        return values
+
+    def _stray(self, row: int, reading: Reading) -> SpecError:
+        text = self.vocabulary.spellings[self.cells[row]]
+        noun = "date" if reading.style.is_date else "number"
+        advice = (
+            "write the numbers without their unit"
+            if is_measure(text) and text[0] not in "<>≤≥"
+            else f"correct the cell, or give the reader `missing = [{as_string(text)}]`"
+        )
+        return error(
+            f"not-a-{noun}",
+            f"{shown(text)} in column `{self.name}` is not a {noun} like the rest",
+            self.span(row),
+            f"{advice}; if the column holds categories, write "
+            f"`encode {{ {as_column(self.name)}: onehot }}`",
+        )
+
+    def _ambiguous(self, row: int, reading: Reading) -> SpecError:
+        assert reading.rival is not None
+        index = self.cells[row]
+        if reading.style.is_date:
+            code, write = "ambiguous-date", spell_date
+            options = "`dates = day_first`, `dates = month_first` or `dates = year_first`"
+        else:
+            code, write = "ambiguous-number", spell
+            options = '`decimal = "."` or `decimal = ","`'
+        one, other = write(float(reading.values[index])), write(float(reading.rival[index]))
+        text = shown(self.vocabulary.spellings[index])
+        message = f"{text} in column `{self.name}` could be {one} or {other or 'something else'}"
+        return error(code, message, self.span(row), f"give the reader {options}")
+
+
+_FEW = 20  # more kinds of text than this are not strays, unless numbers outnumber them by far
+
+
+def _mostly_measures(words: Vocabulary, counts: Indexes) -> bool:
+    """Whether the cells are many different quantities, each with its unit."""
+    sample = [words.spellings[index] for index in np.flatnonzero(counts)[:100]]
+    return len(sample) > 5 and 2 * sum(map(is_measure, sample)) > len(sample)
+
+
+def _all_numbers(names: Iterable[str]) -> bool:
+    return not any(np.isnan(plain_number(name)) for name in names)
+
+
+def _essence(spelling: str) -> object:
+    if spelling.lower() in _TRUTHS:
+        return spelling.lower()
+    value = plain_number(spelling.replace(",", "."))
+    # Past 2**53, different codes share a double.
+    return value if abs(value) < 2**53 else spelling
+
+
+def code_cells(cells: Iterable[str]) -> tuple[Indexes, list[str]]:
+    """Each cell's index among the distinct cells, and those in order of appearance."""
+    seen: dict[str, int] = {}
+    codes = [seen.setdefault(cell, len(seen)) for cell in cells]
+    return np.array(codes, np.int32), list(seen)
+
+
+def strings_of(column: Column, lengths: Sequence[int] | Indexes | None = None) -> list[str]:
+    """A column whose cells are read character by character, and must have these lengths."""
+    strings = column.texts()
+    for row, length in enumerate(() if lengths is None else lengths):
+        if len(strings[row]) != length:
+            message = (
+                f"{shown(strings[row])} in column `{column.name}` has length {len(strings[row])}, "
+                f"and the string in the window has length {length}"
+            )
+            advice = "with `window`, each character needs one character of each target"
+            raise error("string-length", message, column.span(row), advice)
+    return strings

@@ -1,0 +1,89 @@
+"""Dates as people write them. A date's number is its days since the start of 1970, in UTC."""
+
+import math
+import re
+from datetime import datetime, timedelta
+from typing import Literal
+
+DateOrder = Literal["day_first", "month_first", "year_first"]
+
+EPOCH = datetime(1970, 1, 1)
+_MONTHS = (
+    *("january", "february", "march", "april", "may", "june", "july"),
+    *("august", "september", "october", "november", "december"),
+)
+_STAMP = re.compile(
+    r"(?:(?:mon|tue|wed|thu|fri|sat|sun)[a-z]*\.?,? )?(?P<date>.+?)"
+    r"(?:(?:t|,? (?:at )?)(?P<hour>\d\d?):(?P<minute>\d\d)(?::(?P<second>\d\d(?:[.,]\d+)?))?"
+    r" ?(?P<half>[ap])?(?:\.?m\.?)? ?(?:z|utc|gmt)?(?P<zone>[+-]\d\d(?::?\d\d)?)?)?",
+    re.ASCII,
+)
+_DAY = r"(?P<day>\d\d?)(?:st|nd|rd|th)?"
+_NAME = r"(?P<month>[a-z]{3,9})\.?"
+_YEAR = r"(?P<year>\d{4}|\d\d)"
+_LONG_YEAR = r"(?P<year>[12]\d{3})"
+_CLEAR = (
+    rf"(?P<year>\d{{4}})([-/.])(?P<month>\d\d?)\2{_DAY}",
+    rf"{_LONG_YEAR}(?P<month>\d\d)(?P<day>\d\d)",
+    rf"{_LONG_YEAR}[-/](?P<month>\d\d)",
+    rf"(?P<month>\d\d?)[-/]{_LONG_YEAR}",
+    rf"{_LONG_YEAR}[-/ ]{_NAME}(?:[-/ ]{_DAY})?",
+    rf"{_DAY}\.?[-/ ]?{_NAME},?[-/ ]?{_YEAR}",
+    rf"{_NAME}[-/ ]{_DAY},?[-/ ]{_YEAR}",
+    rf"{_NAME},?[-/ ]{_LONG_YEAR}",
+)
+_BY_ORDER: dict[DateOrder, str] = {
+    "day_first": rf"(?P<day>\d\d?)([-/.]) ?(?P<month>\d\d?)\2 ?{_YEAR}",
+    "month_first": rf"(?P<month>\d\d?)([-/.]) ?(?P<day>\d\d?)\2 ?{_YEAR}",
+    "year_first": r"(?P<year>\d\d)([-/.])(?P<month>\d\d)\2(?P<day>\d\d)",
+}
+_LONGEST = 64
+
+
+def written_date(text: str, order: DateOrder) -> float:
+    """The date's number, or NaN. `order` settles spellings such as 01/02/2024."""
+    if not 6 <= len(text) <= _LONGEST:
+        return math.nan
+    stamp = _STAMP.fullmatch(" ".join(text.lower().split()))
+    for pattern in (*_CLEAR, _BY_ORDER[order]) if stamp else ():
+        if stamp and (found := re.fullmatch(pattern, stamp["date"], re.ASCII)):
+            try:
+                return (_day(found.groupdict()) + _time(stamp) - EPOCH) / timedelta(days=1)
+            except (ValueError, OverflowError):
+                continue
+    return math.nan
+
+
+def is_date(text: str) -> bool:
+    return not all(math.isnan(written_date(text, order)) for order in _BY_ORDER)
+
+
+def spell_date(days: float) -> str:
+    """A date's number in ISO form, to the second."""
+    try:
+        moment = EPOCH + timedelta(seconds=round(days * 86400))
+    except (ValueError, OverflowError):
+        return ""
+    return moment.isoformat(" ").removesuffix(" 00:00:00")
+
+
+def _day(parts: dict[str, str]) -> datetime:
+    year, month = int(parts["year"]), parts["month"]
+    if len(parts["year"]) == 2:
+        year += 1900 if year >= 69 else 2000  # as POSIX has it
+    number = int(month) if month.isdigit() else [n.startswith(month) for n in _MONTHS].index(True) + 1
+    return datetime(year, number, int(parts.get("day") or 1))
+
+
+def _time(stamp: re.Match[str]) -> timedelta:
+    if not stamp["hour"]:
+        return timedelta()
+    hour, minute = int(stamp["hour"]), int(stamp["minute"])
+    second = float((stamp["second"] or "0").replace(",", "."))
+    if hour > (12 if stamp["half"] else 24) or minute > 59 or second >= 61:
+        raise ValueError("no such time")
+    if stamp["half"]:
+        hour = hour % 12 + 12 * (stamp["half"] == "p")
+    zone = (stamp["zone"] or "+00").replace(":", "")
+    ahead = timedelta(hours=int(zone[:3]), minutes=int(zone[0] + (zone[3:] or "0")))
+    return timedelta(hours=hour, minutes=minute, seconds=second) - ahead

@@ -1,0 +1,67 @@
+"""Numbers as people write them."""
+
+import math
+import re
+from typing import Literal
+
+Mark = Literal[".", ","]
+
+# In a column of numbers these stand for a missing value; among other text they are labels.
+ABSENT = frozenset({"na", "n/a", "#n/a", "n.a.", "nan", "-nan", "null", "none", "<na>", "nat"})
+
+_PLAIN = re.compile(r"[+-]?(?:\d+(?:\.\d*)?|\.\d+)(?:[eE][+-]?\d+)?", re.ASCII)
+_CURRENCY = "[$€£¥₹]"
+_DRESSED = re.compile(
+    rf"(?P<sign>[+-]?)(?P<before>{_CURRENCY}?) ?(?P<inner>-?)"
+    rf"(?P<digits>[\d.,](?:[\d.,' ]*[\d.,])?(?:[eE][+-]?\d+)?) ?(?P<after>{_CURRENCY}|%|)",
+    re.ASCII,
+)
+_GROUPED = re.compile(
+    r"[1-9]\d{0,2}([,' ])\d{3}(?:\1\d{3})*(?:\.\d*)?|[1-9]\d?(?:,\d\d)+,\d{3}(?:\.\d*)?"
+)
+_MEASURE = re.compile(r"[<>~≤≥]? ?[+-]?(?:\d+[.,]\d+ ?|\d+ )[^\W\d][^\s\d]{0,4}[23]?|[<>≤≥] ?\d[\d.,]*")
+_TYPOGRAPHY = str.maketrans("−–’\u00a0\u202f\u2009", "--'   ")
+_SWAP_MARKS = str.maketrans(".,", ",.")
+_UNGROUP = str.maketrans("", "", ",' ")
+
+
+def plain_number(text: str) -> float:
+    """A finite number as programs write it, or NaN."""
+    value = float(text) if _PLAIN.fullmatch(text) else math.nan
+    return value if math.isfinite(value) else math.nan
+
+
+def written_number(text: str, mark: Mark) -> tuple[float, str]:
+    """The value, or NaN, and its currency or percent sign. Digits may be grouped."""
+    text = text.translate(_TYPOGRAPHY)
+    if text.startswith("(") and text.endswith(")"):  # an accountant's negative
+        text = "-" + text[1:-1]
+    found = _DRESSED.fullmatch(text)
+    if not found or (found["sign"] and found["inner"]):
+        return math.nan, ""
+    digits = found["digits"] if mark == "." else found["digits"].translate(_SWAP_MARKS)
+    if _GROUPED.fullmatch(digits):
+        digits = digits.translate(_UNGROUP)
+    exponent = "e-2" if found["after"] == "%" else ""
+    value = plain_number(found["sign"] + found["inner"] + digits + exponent)
+    return value, found["before"] + found["after"]
+
+
+def is_number(text: str) -> bool:
+    return not all(math.isnan(written_number(text, mark)[0]) for mark in (".", ","))
+
+
+def needs_decimal_comma(text: str) -> bool:
+    return "," in text and math.isnan(written_number(text, ".")[0]) and is_number(text)
+
+
+def is_measure(text: str) -> bool:
+    """Whether it is a number with a unit, such as `12.5 kg`, or a bound, such as `<0.1`."""
+    return bool(_MEASURE.fullmatch(text))
+
+
+def spell(value: float) -> str:
+    """The shortest text of a number; nothing for a missing one."""
+    if math.isnan(value):
+        return ""
+    return str(int(value)) if value.is_integer() and abs(value) < 1e16 else repr(value)

@@ -1,0 +1,168 @@
+"""A table: named columns of one length, whose rows know where they were read."""
+
+from __future__ import annotations
+
+from collections import Counter
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass, replace
+from functools import cached_property
+
+import numpy as np
+
+from nnspec.arrays import Indexes
+from nnspec.diagnostics import Diagnostic, Span, error, nearest
+from nnspec.table.column import Column, NumberColumn, Places, Rows, TextColumn, code_cells
+from nnspec.table.limits import MOST_COLUMNS
+from nnspec.table.meaning import Vocabulary
+from nnspec.table.wording import counted, listed
+
+TRAIN, VALIDATION, TEST = range(3)
+
+
+@dataclass(frozen=True, eq=False)
+class Table:
+    columns: tuple[Column, ...]
+    places: Places
+    parts: Indexes | None = None  # TRAIN, VALIDATION or TEST, where the file declares them
+    notes: tuple[Diagnostic, ...] = ()  # on lines that were not rows
+    unnamed: frozenset[str] = frozenset()  # columns whose cell in the header was empty
+    outputs: tuple[str, ...] = ()  # columns that the file marks as its targets
+
+    def __len__(self) -> int:
+        return len(self.places.lines)
+
+    @property
+    def names(self) -> tuple[str, ...]:
+        return tuple(column.name for column in self.columns)
+
+    @property
+    def span(self) -> Span:
+        return Span(self.places.files[0])
+
+    @cached_property
+    def _by_name(self) -> dict[str, Column]:
+        loose = Counter(_loosely(column.name) for column in self.columns)
+        unique = {_loosely(c.name): c for c in self.columns if loose[_loosely(c.name)] == 1}
+        return unique | {column.name: column for column in self.columns}
+
+    def find(self, name: str) -> Column | None:
+        """By its exact name, else ignoring case and outer spaces where that is unique."""
+        found = self._by_name.get(name)
+        if found is None:
+            found = self._by_name.get(_loosely(name))
+            twins = (c for c in self.columns if c is not found and _loosely(c.name) == _loosely(name))
+            return None if found is None or next(twins, None) is not None else found
+        return found
+
+    def __contains__(self, name: str) -> bool:
+        return self.find(name) is not None
+
+    def __getitem__(self, name: str) -> Column:
+        self.require([name])
+        column = self.find(name)
+        assert column is not None
+        return column
+
+    def require(self, names: Iterable[str]) -> None:
+        """Raises an error that names every column that is not here."""
+        if lacking := [name for name in names if name not in self]:
+            near = nearest(lacking[0], self.names)
+            advice = f"the nearest is `{near}`" if near else f"it has {listed(self.names, 8)}"
+            noun = "column" if len(lacking) == 1 else "columns"
+            message = f"the data has no {noun} {listed(lacking)}"
+            raise error("missing-column", message, self.span, advice)
+
+    def select(self, names: Sequence[str]) -> Table:
+        """These columns, under these spellings of their names."""
+        self.require(names)
+        return replace(self, columns=tuple(replace(self[name], name=name) for name in names))
+
+    def take(self, rows: Rows) -> Table:
+        places = self.places.take(rows)
+        columns = tuple(column.take(rows, places) for column in self.columns)
+        parts = None if self.parts is None else self.parts[rows]
+        return replace(self, columns=columns, places=places, parts=parts)
+
+
+def _loosely(name: str) -> str:
+    return name.strip().casefold()
+
+
+def numbered(stem: str, count: int) -> list[str]:
+    return [f"{stem}{number}" for number in range(1, count + 1)]
+
+
+def check_names(names: Sequence[str], span: Span) -> None:
+    """Refuses too many columns, and two of one name."""
+    check_width(len(names), span)
+    if repeated := [name for name, count in Counter(names).items() if count > 1]:
+        message = f"more than one column is named {listed(repeated)}"
+        raise error("repeated-column", message, span, "give each column a name of its own")
+
+
+def check_width(width: int, span: Span) -> None:
+    if width > MOST_COLUMNS:
+        message = f"the data has {width:,} columns, and the limit is {MOST_COLUMNS:,}"
+        raise error("too-many-columns", message, span)
+
+
+def inline_table(
+    rows: Sequence[Sequence[str | None]], file: str = "<spec>", lines: Sequence[int] | None = None
+) -> Table:
+    """Rows typed in a spec, the header first, with None for `?`. `lines` has one for each."""
+    lines = lines or range(1, len(rows) + 1)
+    if len(rows) < 2:
+        span = Span(file, lines[0] if rows else 0)
+        raise error("no-rows", "the table has no rows under its header", span)
+    names = [name or "?" for name in rows[0]]
+    check_names(names, Span(file, lines[0]))
+    for row, line in zip(rows, lines, strict=True):
+        if len(row) != len(names):
+            message = f"this row has {counted(len(row), 'cell')}, and the header has {len(names)}"
+            advice = "write `?` for a missing value, and quote a cell that holds a space or a comma"
+            raise error("ragged-row", message, Span(file, line), advice)
+    places = Places.within(file, lines[1:])
+    columns = []
+    for name, cells in zip(names, zip(*rows[1:], strict=True), strict=True):
+        codes, spellings = code_cells(cell or "" for cell in cells)
+        words = Vocabulary(tuple(spellings), missing=frozenset({""}))
+        columns.append(TextColumn(name, codes, places, vocabulary=words))
+    return Table(tuple(columns), places)
+
+
+def join(tables: Sequence[Table]) -> Table:
+    """One table under another. The columns are those of the first."""
+    first = tables[0]
+    if len(tables) == 1:
+        return first
+    files = tuple(dict.fromkeys(file for table in tables for file in table.places.files))
+    indexes = [
+        np.array([files.index(file) for file in table.places.files], np.int8)[
+            table.places.file_indexes
+        ]
+        for table in tables
+    ]
+    lines = np.concatenate([table.places.lines for table in tables])
+    places = Places(files, lines, np.concatenate(indexes))
+    columns = tuple(_join([table[name] for table in tables], places) for name in first.names)
+    notes = tuple(note for table in tables for note in table.notes)
+    return replace(first, columns=columns, places=places, parts=None, notes=notes)
+
+
+def _join(columns: Sequence[Column], places: Places) -> Column:
+    first = columns[0]
+    typed = [column for column in columns if isinstance(column, NumberColumn)]
+    if typed and first.kind == "number":
+        values = [
+            column.cells if column in typed and column.style == first.style
+            else column.numbers(first.style)
+            for column in columns
+        ]  # fmt: skip
+        cells = np.concatenate(values)
+        return replace(typed[0], name=first.name, cells=cells, places=places)
+    texts = [column.as_text() for column in columns]
+    codes, spellings = code_cells(word for text in texts for word in text.vocabulary.spellings)
+    starts = np.cumsum([0, *(len(text.vocabulary.spellings) for text in texts)])
+    parts = [codes[start + text.cells] for start, text in zip(starts, texts, strict=False)]
+    words = replace(texts[0].vocabulary, spellings=tuple(spellings))
+    return replace(texts[0], cells=np.concatenate(parts), places=places, vocabulary=words)
