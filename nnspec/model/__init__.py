@@ -1,0 +1,7 @@
+"""The trained model: predicting, scoring, saving, loading and exporting."""
+
+from nnspec.model.answers import Answer, Recall
+from nnspec.model.baselines import Baselines, fit_baselines
+from nnspec.model.calibration import calibrate
+from nnspec.model.committee import Committee
+from nnspec.model.scores import Scores, score
