@@ -1,6 +1,6 @@
 """A network's wiring with every size known, and the textbook forward pass."""
 
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 from functools import cached_property
 
@@ -108,9 +108,9 @@ class Network:
         self,
         weights: Floats,
         inputs: Floats,
-        drop: Callable[[str, Floats], Floats] = lambda name, output: output,
+        kept: Mapping[str, Floats] | None = None,
     ) -> dict[str, Activity]:
-        """Each layer's activity, by name. `drop` may thin a layer's outputs."""
+        """Each layer's activity, by name. `kept` multiplies outputs, for dropout."""
         done: dict[str, Activity] = {}
         for layer, (matrix, biases) in zip(self.layers, self.unpack(weights), strict=True):
             parts = [
@@ -121,7 +121,10 @@ class Network:
             ]
             incoming = parts[0] if len(parts) == 1 else np.hstack(parts)
             net = incoming @ matrix.T + biases
-            done[layer.name] = Activity(incoming, net, drop(layer.name, layer.transfer(net)))
+            output = layer.transfer(net)
+            if kept and layer.name in kept:
+                output *= kept[layer.name]
+            done[layer.name] = Activity(incoming, net, output)
         return done
 
     def outputs(self, weights: Floats, inputs: Floats) -> Floats:

@@ -1,0 +1,64 @@
+"""Random numbers that depend on a key and a counter alone.
+
+The arithmetic is on 32-bit unsigned integers, and is written with operators so that the same lines
+serve NumPy's arrays and the native engine's values.
+"""
+
+from enum import IntEnum
+from typing import Any
+
+import numpy as np
+
+from nnspec.arrays import Indexes
+
+
+class Purpose(IntEnum):
+    WEIGHTS = 0
+    ORDER = 1
+    AUGMENT = 2
+    DROPOUT = 3  # plus the layer's number
+
+
+def draw(key: Any, counter: Any) -> Any:
+    """The finaliser of MurmurHash3, on a Weyl sequence that starts at the key."""
+    bits = key + (counter + 1) * 0x9E3779B9
+    bits = (bits ^ (bits >> 16)) * 0x85EBCA6B
+    bits = (bits ^ (bits >> 13)) * 0xC2B2AE35
+    return bits ^ (bits >> 16)
+
+
+def epoch_key(key: Any, epoch: Any, purpose: Any) -> Any:
+    return draw(draw(key, epoch), purpose)
+
+
+def is_kept(key: Any, position: Any, unit: Any, dropout: Any) -> Any:
+    """Whether a unit survives dropout. `dropout` is the probability times 2²⁴."""
+    return draw(draw(key, position), unit) >> 8 >= dropout
+
+
+def dropout_threshold(probability: float) -> int:
+    return round(probability * 2**24)
+
+
+def words(values: Any) -> Indexes:
+    """As an array, since NumPy warns when its scalars wrap round."""
+    return np.atleast_1d(values).astype(np.uint32)
+
+
+def run_key(seed: int, restart: int) -> int:
+    return int(np.random.SeedSequence([seed, restart]).generate_state(1)[0])
+
+
+def generator(seed: int, restart: int, purpose: Purpose, epoch: int = 0) -> np.random.Generator:
+    return np.random.default_rng([seed, restart, purpose, epoch])
+
+
+def shuffle(count: int, key: Indexes) -> Indexes:
+    """Fisher and Yates's shuffle, inside out, as the kernels do it."""
+    places = np.arange(count, dtype=np.uint64)
+    swaps = draw(key, words(places)).astype(np.uint64) * (places + 1) >> 32
+    order = [0] * count
+    for place, swap in enumerate(swaps.tolist()):
+        order[place] = order[swap]
+        order[swap] = place
+    return np.array(order, np.int64)

@@ -1,0 +1,154 @@
+"""The decision after each epoch, as one formula that both engines run.
+
+It maps the ledger (the epoch, the best loss, the rules' states...) and the epoch's measurements to
+the next ledger. The ledger starts at epoch -1, so that the first decision judges the starting
+weights. The measurements are the totals of `scores`, and:
+
+- `running`, the sum of the errors met while training;
+- `ceiling`, a training loss so high that training has diverged;
+- `broken`, which is NaN if any weight is not finite, and 0 otherwise;
+- `seconds`, and `ruleN` for the verdict of each rule that runs in Python.
+"""
+
+import math
+import operator
+from collections.abc import Mapping
+from functools import cached_property, reduce
+from itertools import count
+from typing import Any
+
+import numpy as np
+
+from nnspec.diagnostics import error, nearest
+from nnspec.engines import scores
+from nnspec.engines.task import Task, TracedRule, Update
+from nnspec.formula import Formula, Untraced
+from nnspec.formula.node import substitute, variable
+from nnspec.formula.tracer import Tracer, symbol, traced, where
+from nnspec.plan import Comparison, Condition, Junction, Rule
+
+_COMPARISONS = {
+    "<": operator.lt,
+    "<=": operator.le,
+    ">": operator.gt,
+    ">=": operator.ge,
+    "==": operator.eq,
+    "!=": operator.ne,
+}
+_JUNCTIONS = {"and": np.logical_and, "or": np.logical_or}
+
+
+class Referee:
+    def __init__(self, task: Task, validates: bool, watch: bool) -> None:
+        self.task = task
+        self.parts = scores.PARTS[: 1 + validates]
+        self.restores_best = task.restores_best and validates
+        self.python_rules: dict[str, TracedRule] = {}
+        self.start = {"epoch": -1.0, "best": math.inf, "kept_epoch": 0.0}
+        self._epoch = symbol("epoch") + 1
+        self._outputs: dict[str, Any] = {"epoch": self._epoch}
+        self._settings: dict[str, float] = {}
+        self._numbers = count()
+        self._decide(self._met(task.stop), watch)
+        self.start = dict.fromkeys(self._outputs, 0.0) | self.start
+        nodes = {name: traced(value).node for name, value in self._outputs.items()}
+        self.formula = Formula(nodes, self._settings)
+
+    @cached_property
+    def score_names(self) -> tuple[str, ...]:
+        return ("epoch", "seconds", *scores.score_names(self.task, self.parts))
+
+    def score(self, name: str) -> Any:
+        if name in ("epoch", "seconds"):
+            return self._epoch if name == "epoch" else symbol(name)
+        if name.partition(".")[0] not in self.parts:
+            raise KeyError(name)
+        return scores.score_formula(self.task, name)
+
+    def reason(self, ledger: Mapping[str, Any]) -> str | None:
+        """The text of the first alternative that was met."""
+        numbers = count()
+
+        def met(condition: Condition) -> str | None:
+            if not isinstance(condition, Junction):
+                return condition.text if ledger[f"met{next(numbers)}"] else None
+            texts = [met(part) for part in condition.conditions]
+            if condition.operator == "or":
+                return next(filter(None, texts), None)
+            return " and ".join(filter(None, texts)) if all(texts) else None
+
+        return met(self.task.stop)
+
+    def _setting(self, name: str, value: float) -> Tracer:
+        self._settings[name] = value
+        return symbol(name)
+
+    def _decide(self, met: Any, watch: bool) -> None:
+        running = scores.as_loss(self.task, "train", symbol("running"))
+        fresh = watch or not isinstance(self.task.optimiser, Update)
+        fresh |= any(name.startswith("train:") for name in _variables(met, self._outputs))
+        train = self.score("train.loss") if fresh else running
+        validation = self.score("validation.loss") if len(self.parts) > 1 else math.nan
+        # Written as what must hold, since every comparison with NaN is false.
+        healthy = (symbol("broken") == 0) & (abs(train) <= symbol("ceiling"))
+        limit = self._setting("limit", self.task.epoch_limit or math.inf)
+        stopped = met | (self._epoch >= limit) | ~healthy
+        improved = healthy & (validation < symbol("best"))
+        keep = improved | (self._epoch == 0) if self.restores_best else stopped
+        self._outputs |= {
+            "best": where(improved, validation, symbol("best")),
+            "kept_epoch": where(keep, self._epoch, symbol("kept_epoch")),
+            "keep": keep,
+            "stopped": stopped,
+            "diverged": ~healthy,
+            "train": train if fresh else where(self._epoch == 0, math.nan, train),
+            "validation": validation,
+        }
+
+    def _met(self, condition: Condition) -> Any:
+        if isinstance(condition, Junction):
+            return reduce(_JUNCTIONS[condition.operator], map(self._met, condition.conditions))
+        number = next(self._numbers)
+        if isinstance(condition, Comparison):
+            bound = self._setting(f"bound{number}", condition.value)
+            score = self._known_score(condition.name, condition)
+            met = _COMPARISONS[condition.operator](score, bound)
+        else:
+            met = self._rule(condition, f"rule{number}")
+        self._outputs[f"met{number}"] = met
+        return met
+
+    def _known_score(self, name: str, reader: Comparison | Rule) -> Any:
+        try:
+            return self.score(name)
+        except KeyError:
+            close = nearest(name, self.score_names)
+            advice = f"the nearest score is `{close}`" if close else None
+            if name.startswith("validation.") and len(self.parts) == 1:
+                advice = "hold some rows out: `split { validation 20% }`"
+            message = f"`{reader.text}` reads the score `{name}`, which this spec does not have"
+            raise error("unknown-score", message, help=advice) from None
+
+    def _rule(self, leaf: Rule, label: str) -> Any:
+        rule = next(traced_rule for owner, traced_rule in self.task.rules if owner is leaf)
+        if isinstance(rule.formula, Untraced):
+            self.python_rules[label] = rule
+            return symbol(label) != 0
+        own = {name: symbol(f"{label}:{name}") for name in rule.start}
+        own |= {k: self._setting(f"{label}:{k}", v) for k, v in rule.formula.settings.items()}
+        own |= {name: self._known_score(name, leaf) for name in rule.formula.variables - own.keys()}
+        replacements = {variable(name): traced(value).node for name, value in own.items()}
+        results = {
+            name: Tracer(substitute(node, replacements))
+            for name, node in rule.formula.outputs.items()
+        }
+        called = self._epoch >= (0 if rule.from_start else 1)
+        for name, value in rule.start.items():
+            self.start[f"{label}:{name}"] = float(value)
+            self._outputs[f"{label}:{name}"] = where(called, results[name], own[name])
+        return np.logical_and(called, results["stop"])
+
+
+def _variables(met: Any, outputs: Mapping[str, Any]) -> frozenset[str]:
+    nodes = {name: traced(value).node for name, value in {"met": met, **outputs}.items()}
+    return Formula(nodes).variables

@@ -1,0 +1,191 @@
+"""Training in progress: what is recorded of it, and what comes out."""
+
+import time
+from abc import ABC, abstractmethod
+from collections.abc import Mapping
+from dataclasses import dataclass
+
+import numpy as np
+
+from nnspec.arrays import Array, Floats, Indexes
+from nnspec.encoding.examples import Examples
+from nnspec.engines.machine import Halt
+from nnspec.engines.referee import Referee
+
+SLICE_SECONDS = 0.05  # how long `advance` aims to take
+MOST_POINTS = 1024  # of a learning curve
+PATH_GROWTH = 1.15  # the ratio between the epochs whose weights are watched
+
+Snapshot = dict[str, Array]
+
+
+@dataclass(frozen=True, eq=False)
+class Job:
+    """Which networks a run trains, and on which of the table's rows."""
+
+    seed: int
+    restarts: tuple[int, ...]
+    train: Indexes
+    validation: Indexes | None
+
+    def examples(self, examples: Examples) -> dict[str, Indexes]:
+        parts = {"train": self.train, "validation": self.validation}
+        return {k: examples_of(v, examples.starts) for k, v in parts.items() if v is not None}
+
+
+@dataclass(frozen=True, eq=False)
+class History:
+    """Learning curves. A value that was not measured is NaN."""
+
+    epoch: Indexes
+    train: Floats
+    validation: Floats
+    rate: Floats
+
+
+@dataclass(frozen=True, eq=False)
+class Outcome:
+    weights: Floats
+    epoch: int
+    kept_epoch: int
+    reason: str
+    diverged: bool
+    limited: bool  # whether the default epoch limit ended the run
+    history: History
+    path: tuple[tuple[int, Floats], ...]
+
+
+class Run(ABC):
+    """One or more networks that train together; arrays have a row for each."""
+
+    def __init__(self, referee: Referee, job: Job, watch: bool) -> None:
+        self.referee, self.task, self.job, self.watch = referee, referee.task, job, watch
+        self.seconds = 0.0
+        self.finished = ""  # the optimiser's own reason for stopping
+        self._began = 0.0
+        self._curves = np.empty((0, 4, len(job.restarts)))  # epoch, train, validation, rate
+        self._stride = 1
+        self._path: dict[int, Floats] = {}
+
+    @abstractmethod
+    def _advance(self, halt: Halt, most: int | None) -> None: ...
+
+    @abstractmethod
+    def _arrays(self) -> Snapshot:
+        """`weights`, `kept`, and the state of the optimiser and the rules."""
+
+    @abstractmethod
+    def _restore(self, snapshot: Mapping[str, Array]) -> None: ...
+
+    @property
+    @abstractmethod
+    def ledger(self) -> Mapping[str, Floats]: ...
+
+    @property
+    def done(self) -> bool:
+        return bool(self.ledger["stopped"].all())
+
+    @property
+    def epoch(self) -> int:
+        return max(0, int(self.ledger["epoch"].max()))
+
+    @property
+    def epoch_bound(self) -> int | None:
+        return self.task.epoch_bound
+
+    @property
+    def latest(self) -> dict[str, float]:
+        losses = {f"{part}.loss": float(self.ledger[part].min()) for part in self.referee.parts}
+        return {name: loss for name, loss in losses.items() if np.isfinite(loss)}
+
+    def clock(self) -> float:
+        return self.seconds + time.perf_counter() - self._began
+
+    def advance(self, halt: Halt) -> None:
+        """Trains for a short while, and returns between epochs unless it is halted."""
+        self._began = time.perf_counter()
+        last = max(self._path, default=-1)
+        watched = max(last + 1, int(last * PATH_GROWTH)) if self.watch else None
+        with np.errstate(all="ignore"):
+            self._advance(
+                halt, None if watched is None else watched - int(self.ledger["epoch"].max())
+            )
+        if self.watch and not halt.is_set() and (self.epoch == watched or self.done):
+            self._path[self.epoch] = self._arrays()["weights"]
+        self.seconds = self.clock()
+
+    def _record(self, curves: Floats) -> None:
+        """Adds epochs to the curves, and thins them evenly once they are long."""
+        if not len(curves):
+            return
+        self._stride = 1 << (int(curves[-1, 0].max()) // MOST_POINTS).bit_length()
+        curves = np.concatenate([self._curves, curves])
+        self._curves = curves[curves[:, 0].max(axis=1) % self._stride == 0]
+
+    def snapshot(self) -> Snapshot:
+        """Everything needed to go on exactly, in a form that does not depend on the machine."""
+        return {
+            **self._arrays(),
+            **{f"ledger:{name}": np.array(values) for name, values in self.ledger.items()},
+            **{f"path:{epoch}": weights for epoch, weights in self._path.items()},
+            "curves": self._curves.copy(),
+            "seconds": np.array([self.seconds]),
+            "finished": np.frombuffer(self.finished.encode(), np.uint8).copy(),
+        }
+
+    def restore(self, snapshot: Mapping[str, Array]) -> None:
+        self._restore(snapshot)
+        for name, values in self.ledger.items():
+            values[:] = snapshot[f"ledger:{name}"]
+        self._path = {int(epoch): weights for epoch, weights in under("path:", snapshot).items()}
+        self._curves, self.seconds = snapshot["curves"], float(snapshot["seconds"][0])
+        self.finished = snapshot["finished"].tobytes().decode()
+
+    def outcomes(self) -> list[Outcome]:
+        arrays, ledger = self._arrays(), self.ledger
+        return [
+            self._outcome(index, {name: row[index] for name, row in ledger.items()}, arrays)
+            for index in range(len(self.job.restarts))
+        ]
+
+    def _outcome(self, index: int, ledger: Mapping[str, float], arrays: Snapshot) -> Outcome:
+        epoch, stopped = max(0, int(ledger["epoch"])), bool(ledger["stopped"])
+        reason = "diverged" if ledger["diverged"] else self.finished or self.referee.reason(ledger)
+        limit = f"the default limit of {epoch} epochs"
+        has_kept = stopped or (self.referee.restores_best and ledger["epoch"] >= 0)
+        path = {min(at, epoch): weights[index] for at, weights in sorted(self._path.items())}
+        if stopped and path and not self.referee.restores_best:
+            path[epoch] = arrays["kept"][index]
+        return Outcome(
+            weights=arrays["kept" if has_kept else "weights"][index],
+            epoch=epoch,
+            kept_epoch=int(ledger["kept_epoch"]) if has_kept else epoch,
+            reason=reason or (limit if stopped else "interrupted"),
+            diverged=bool(ledger["diverged"]),
+            limited=stopped and not reason,
+            history=self._history(index, epoch, ledger),
+            path=tuple(path.items()),
+        )
+
+    def _history(self, index: int, last: int, ledger: Mapping[str, float]) -> History:
+        curves = self._curves[:, :, index]
+        rate = curves[-1, 3] if len(curves) else np.nan
+        final = [[last, ledger["train"], ledger["validation"], rate]]
+        epochs, train, validation, rates = np.vstack([curves[curves[:, 0] < last], final]).T
+        stated = getattr(self.task.optimiser, "rate", None)
+        if stated is not None:
+            rates = np.where(np.isnan(rates), stated, rates) * self.task.rate_multiple(epochs)
+        return History(epochs.astype(np.int64), train, validation, rates)
+
+
+def under(prefix: str, snapshot: Mapping[str, Array]) -> dict[str, Array]:
+    return {k.removeprefix(prefix): v for k, v in snapshot.items() if k.startswith(prefix)}
+
+
+def examples_of(rows: Indexes, starts: Indexes | None) -> Indexes:
+    """The examples that the table's rows give, in the same order."""
+    if starts is None:
+        return rows
+    lengths = starts[rows + 1] - starts[rows]
+    examples: Indexes = np.repeat(starts[rows] - (np.cumsum(lengths) - lengths), lengths)
+    return examples + np.arange(len(examples))

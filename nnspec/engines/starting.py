@@ -1,0 +1,53 @@
+"""A network's first weights."""
+
+from functools import partial
+
+import numpy as np
+
+from nnspec.arrays import Floats, Indexes
+from nnspec.engines import backpropagation
+from nnspec.engines.task import Task
+from nnspec.network import Layer
+from nnspec.protocols import LayerShape
+from nnspec.tracing import bounds
+
+
+def first_weights(task: Task, random: np.random.Generator, inputs: Floats, rows: Indexes) -> Floats:
+    network = task.network
+    flat = np.zeros(network.weight_count, task.dtype)
+    for layer, start, (weights, biases) in zip(
+        network.layers, task.starts, network.unpack(flat), strict=True
+    ):
+        source_range = partial(_source_range, task, layer, inputs, rows)
+        function = partial(_first_function, layer)
+        shape = LayerShape(layer.size, network.fan_in(layer), source_range, function)
+        weights[:], biases[:] = start.init.draw(random, shape)
+        if start.bias_init:
+            biases[:] = start.bias_init.draw(random, shape)[1]
+        if start.weights is not None:
+            weights[:] = start.weights
+        if start.biases is not None:
+            biases[:] = start.biases
+        if start.mask is not None:
+            weights[start.mask == 0] = 0
+    return flat
+
+
+def _first_function(layer: Layer, net: Floats) -> Floats:
+    return layer.heads[0].transfer(np.reshape(net, (-1, 1))).reshape(np.shape(net))
+
+
+def _source_range(task: Task, layer: Layer, inputs: Floats, rows: Indexes) -> tuple[Floats, Floats]:
+    """Inputs range as the training rows do, and units as their function does, or over ±1."""
+    blocks = (inputs[block] for block in backpropagation.blocks(rows, inputs.shape[1]))
+    ends = np.vstack([(block.min(axis=0), block.max(axis=0)) for block in blocks])
+    low, high = np.empty((2, task.network.fan_in(layer)))
+    functions = {earlier.name: earlier.heads[0].function for earlier in task.network.layers}
+    for source, columns in task.network.source_spans(layer):
+        if isinstance(source, str):
+            low[columns], high[columns] = np.nan_to_num(
+                bounds(functions[source]), neginf=-1, posinf=1
+            )
+        else:
+            low[columns], high[columns] = ends.min(axis=0)[source], ends.max(axis=0)[source]
+    return low, high

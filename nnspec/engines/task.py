@@ -1,0 +1,147 @@
+"""What an engine is asked to do: a plan with its sizes resolved and its plugins traced."""
+
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any, Literal
+
+import numpy as np
+
+from nnspec.arrays import Array, Floats
+from nnspec.diagnostics import Diagnostic
+from nnspec.encoding.decoders import Decoder
+from nnspec.formula import Formula, Untraced
+from nnspec.network import Head, Network
+from nnspec.plan import Condition, Kind, Rule
+from nnspec.protocols import BatchOptimiser, Initialiser, Order
+
+
+@dataclass(frozen=True)
+class Criterion:
+    """How one target's output units are judged."""
+
+    name: str
+    kind: Kind
+    decoder: Decoder
+    loss: Formula  # from `x` and `target` to `error` and `slope`
+    scored: Formula  # the same, for the score `loss`
+    reads: Literal["output", "net", "log_probability"]  # what `x` is
+    share: float  # multiplies the error
+
+
+@dataclass(frozen=True, eq=False)
+class Start:
+    """Where one layer's first weights come from."""
+
+    init: Initialiser
+    bias_init: Initialiser | None
+    weights: Floats | None
+    biases: Floats | None
+    mask: Floats | None
+
+
+@dataclass(frozen=True, eq=False)
+class Update:
+    """An optimiser for one weight at a time."""
+
+    formula: Formula | Untraced
+    start: Mapping[str, Any]  # each part of the state: a number, or one for each weight
+    rate: float | None
+    paced: bool  # whether the formula takes the rate as a variable
+    ignores_slope: bool
+
+    @property
+    def counts(self) -> bool:
+        """Whole numbers in the state need double precision, or they stall at 2²⁴."""
+        return any(type(value) is int for value in self.start.values())
+
+
+@dataclass(frozen=True)
+class TracedRule:
+    formula: Formula | Untraced
+    start: Mapping[str, Any]
+    from_start: bool
+
+
+@dataclass(frozen=True, eq=False)
+class Task:
+    network: Network
+    dtype: type[np.floating[Any]]
+    criteria: tuple[Criterion, ...]
+    averaged: bool  # whether the loss is a mean over rows, or a sum
+    starts: tuple[Start, ...]
+    dropout: Mapping[str, float]
+    pace: Floats  # each weight's multiple of the rate; 0 fixes the weight
+    decay: float
+    optimiser: Update | BatchOptimiser | None
+    schedule: Formula | Untraced | None
+    batch: int | None
+    order: Literal["shuffled", "fixed"] | Order
+    stop: Condition
+    rules: tuple[tuple[Rule, TracedRule], ...]
+    epoch_limit: int | None
+    epoch_bound: int | None
+    validates: bool
+    restores_best: bool
+    alike_restarts: int  # how many restarts share the same rows
+
+    @cached_property
+    def free(self) -> Array:
+        return np.not_equal(self.pace, 0)
+
+    @cached_property
+    def decays(self) -> Floats:
+        """Each weight's decay; the biases have none."""
+        decays = np.zeros(self.network.weight_count, self.dtype)
+        for weights, _ in self.network.unpack(decays):
+            weights[:] = self.decay
+        return decays
+
+    @property
+    def ignores_slope(self) -> bool:
+        return isinstance(self.optimiser, Update) and self.optimiser.ignores_slope
+
+    def heads(self) -> Iterator[tuple[Criterion, Head, slice]]:
+        for criterion, span in zip(self.criteria, self.network.output.spans(), strict=True):
+            yield criterion, *span
+
+    @cached_property
+    def untraced(self) -> tuple[Untraced, ...]:
+        """The formulas that only the NumPy engine can run."""
+        formulas = [head.function for layer in self.network.layers for head in layer.heads]
+        formulas += [getattr(self.optimiser, "formula", None), self.schedule]
+        return tuple({f.reason: f for f in formulas if isinstance(f, Untraced)}.values())
+
+    @property
+    def notes(self) -> list[Diagnostic]:
+        slow = [(formula, "training runs on the NumPy engine") for formula in self.untraced]
+        slow += [
+            (rule.formula, "it is called in Python after each epoch")
+            for _, rule in self.rules
+            if isinstance(rule.formula, Untraced)
+        ]
+        return [
+            Diagnostic("untraced-formula", f"{formula.reason}; {effect}", severity="note")
+            for formula, effect in slow
+        ]
+
+    def rate_multiple(self, epoch: Any, done: Any = 0.0) -> Any:
+        """The schedule's value after `epoch` epochs and the share `done` of the next."""
+        if self.schedule is None:
+            return 1.0
+        progress = (epoch + done) / (self.epoch_bound or 1)
+        return self.schedule.evaluate("multiple", progress=progress, epoch=epoch)
+
+    def mean_loss(
+        self, outputs: Floats, targets: Floats, importance: Floats | None = None
+    ) -> float:
+        """The score `loss` of a finished model's outputs."""
+        tiny, total = float(np.finfo(np.float64).tiny), 0.0
+        for criterion, _, units in self.heads():
+            x = outputs[:, units].astype(np.float64)
+            if criterion.reads != "output":
+                rest = np.maximum(1 - x, np.finfo(float).epsneg) if criterion.reads == "net" else 1
+                x = np.log(np.maximum(x, tiny) / rest)
+            errors = criterion.scored.evaluate("error", x=x, target=targets[:, units]).sum(axis=1)
+            total += criterion.share * (errors.sum() if importance is None else errors @ importance)
+        return float(total / len(outputs) if self.averaged else total)

@@ -1,0 +1,98 @@
+"""Chooses an engine and a loop for a task, and starts runs on them."""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import replace
+from itertools import islice
+
+import numpy as np
+
+from nnspec.arrays import Floats, Indexes
+from nnspec.diagnostics import Diagnostic
+from nnspec.encoding.examples import Examples
+from nnspec.engines import randomness, scores
+from nnspec.engines.machine import Machine
+from nnspec.engines.randomness import Purpose
+from nnspec.engines.referee import Referee
+from nnspec.engines.reference import ReferenceMachine
+from nnspec.engines.run import Job, Run
+from nnspec.engines.starting import first_weights
+from nnspec.engines.stepped import Augment, Step, SteppedRun
+from nnspec.engines.task import Task
+
+DIVERGED = 1e8  # times the starting loss; Adam's steps are bounded, so its loss never overflows
+SAMPLE = 32  # examples that estimate the starting loss
+
+
+class Trainer:
+    """Compiles once; `start` may then be called from any thread.
+
+    With `watch`, the training loss is measured afresh after each epoch, and weights are recorded
+    along the way. `threads` may share the work of a large batch, and never changes a result.
+    """
+
+    def __init__(
+        self,
+        task: Task,
+        examples: Examples,
+        engine: str = "native",
+        augment: Augment | None = None,
+        watch: bool = False,
+        threads: int = 1,
+    ) -> None:
+        self.task, self.augment, self.watch, self.threads = task, augment, watch, threads
+        self.examples = replace(
+            examples,
+            inputs=np.ascontiguousarray(examples.inputs, task.dtype),
+            targets=np.ascontiguousarray(examples.targets, task.dtype),
+        )
+        self.notes: list[Diagnostic] = task.notes
+        self.engine = "numpy"
+        self.compile_seconds = 0.0
+        self.group_size = 1
+
+    def start(
+        self, seed: int, restarts: Sequence[int], train: Indexes, validation: Indexes | None = None
+    ) -> Run:
+        job = _job(seed, restarts, train, validation)
+        referee = Referee(self.task, job.validation is not None, self.watch)
+        return self._stepped(referee, job)
+
+    def steps(
+        self, count: int, seed: int, train: Indexes, validation: Indexes | None = None
+    ) -> Iterator[Step]:
+        """The first updates of the first restart."""
+        job = _job(seed, [0], train, validation)
+        referee = Referee(self.task, job.validation is not None, self.watch)
+        return islice(self._stepped(referee, job).steps(), count)
+
+    def _stepped(self, referee: Referee, job: Job) -> SteppedRun:
+        weights = self._first_weights(job)
+        machine: Machine = ReferenceMachine(self.task, self.examples, weights[0])
+        known = self._known(job, weights[0])
+        return SteppedRun(referee, job, self.watch, machine, self.examples, known, self.augment)
+
+    def _first_weights(self, job: Job) -> Floats:
+        rows = job.examples(self.examples)["train"]
+        randoms = (randomness.generator(job.seed, n, Purpose.WEIGHTS) for n in job.restarts)
+        inputs = self.examples.inputs
+        return np.array([first_weights(self.task, random, inputs, rows) for random in randoms])
+
+    def _known(self, job: Job, weights: Floats) -> dict[str, float]:
+        """What the referee needs that no epoch changes."""
+        task, examples, parts = self.task, self.examples, job.examples(self.examples)
+        known: dict[str, float] = {}
+        for part, rows in parts.items():
+            known |= scores.fixed_totals(task, examples, part, rows)
+        rows = parts["train"]
+        sample = rows[:: -(-len(rows) // SAMPLE)]
+        with np.errstate(all="ignore"):
+            outputs = task.network.outputs(weights, examples.inputs[sample])
+            loss = abs(task.mean_loss(outputs, examples.targets[sample]))
+        spread = float(np.square(examples.targets[rows], dtype=np.float64).mean(axis=0).sum())
+        rows_summed = 1 if task.averaged else len(rows)
+        return known | {"ceiling": min(DIVERGED * max(1, loss, spread) * rows_summed, 1e300)}
+
+
+def _job(seed: int, restarts: Sequence[int], train: Indexes, validation: Indexes | None) -> Job:
+    held_out = None if validation is None or not len(validation) else np.array(validation, np.int64)
+    return Job(seed, tuple(restarts), np.array(train, np.int64), held_out)

@@ -1,0 +1,6 @@
+"""Resolves a plan against its fitted encoding and its plugins."""
+
+from nnspec.lowering.lower import epoch_bound, lower
+from nnspec.lowering.wiring import build_network
+
+__all__ = ["build_network", "epoch_bound", "lower"]

@@ -1,0 +1,157 @@
+"""From a plan and its fitted encoding to an engine's task."""
+
+import math
+from dataclasses import replace
+from typing import Any, Literal
+
+from nnspec import tracing
+from nnspec.arrays import FLOAT_TYPES, Floats
+from nnspec.diagnostics import error
+from nnspec.encoding import Encoding
+from nnspec.engines.referee import Referee
+from nnspec.engines.task import Criterion, Task, TracedRule, Update
+from nnspec.formula import Formula, Untraced
+from nnspec.formula.node import variables
+from nnspec.formula.trace import with_settings
+from nnspec.lowering.weights import paces, start_of
+from nnspec.lowering.wiring import build_network
+from nnspec.network import Head, Network
+from nnspec.plan import Call, Comparison, Condition, Junction, Plan, Rule, leaves
+from nnspec.protocols import BatchOptimiser, Order
+from nnspec.registry import Registry
+
+
+def lower(plan: Plan, encoding: Encoding, registry: Registry) -> Task:
+    train, network = plan.train, build_network(plan, encoding, registry)
+    pace = paces(plan, network, registry)
+    bound = epoch_bound(plan.stop)
+    bound = plan.epoch_limit if bound is None else bound
+    validation = plan.split.validation
+    task = Task(
+        network=network,
+        dtype=FLOAT_TYPES[train.precision],
+        criteria=_criteria(plan, encoding, network, registry),
+        averaged=registry.create("loss", plan.targets[0].loss).reduction != "sum",
+        starts=tuple(start_of(layer, registry) for layer in plan.layers),
+        dropout={layer.name: layer.dropout for layer in plan.layers if layer.dropout},
+        pace=pace,
+        decay=train.decay,
+        optimiser=_optimiser(plan, pace, registry) if train.optimiser else None,
+        schedule=_schedule(train.schedule, bound, registry) if train.schedule else None,
+        batch=train.batch,
+        order=_order(train.order, train.batch, registry),
+        stop=plan.stop,
+        rules=tuple(
+            (leaf, _rule(leaf, registry)) for leaf in leaves(plan.stop) if isinstance(leaf, Rule)
+        ),
+        epoch_limit=plan.epoch_limit,
+        epoch_bound=bound,
+        validates=validation is not None,
+        restores_best=train.restore == "best",
+        alike_restarts=1 if validation and validation.rotating else train.restarts,
+    )
+    Referee(task, validates=True, watch=False)  # refuses a rule that reads an unknown score
+    return task
+
+
+def epoch_bound(condition: Condition) -> int | None:
+    """An epoch at which the condition is sure to hold, if there is one."""
+    if isinstance(condition, Junction):
+        bounds = [epoch_bound(part) for part in condition.conditions]
+        known = [bound for bound in bounds if bound is not None]
+        if condition.operator == "or":
+            return min(known, default=None)
+        return max(known) if len(known) == len(bounds) else None
+    match condition:
+        case Comparison("epoch", ">=", value):
+            return max(0, math.ceil(value))
+        case Comparison("epoch", ">", value):
+            return max(0, math.floor(value) + 1)
+        case Comparison("epoch", "==", value) if value >= 0 and value == int(value):
+            return int(value)
+    return None
+
+
+def _criteria(
+    plan: Plan, encoding: Encoding, network: Network, registry: Registry
+) -> tuple[Criterion, ...]:
+    heads = network.output.heads
+    pairs = list(zip(plan.targets, heads, strict=True))
+    alike: dict[str, Criterion] = {}
+    criteria = []
+    for (target, head), fitted in zip(pairs, encoding.targets, strict=True):
+        key = repr((target.loss, target.function, head.size))
+        if key not in alike:
+            loss = registry.create("loss", target.loss)
+            units = sum(other.size for owner, other in pairs if owner.loss == target.loss)
+            share = 1 / units if loss.reduction == "mean" else 1.0
+            alike[key] = Criterion("", target.kind, fitted.decoder, *_losses(loss, head), share)
+        criteria.append(
+            replace(alike[key], name=target.name, kind=target.kind, decoder=fitted.decoder)
+        )
+    return tuple(criteria)
+
+
+def _losses(
+    loss: Any, head: Head
+) -> tuple[Formula, Formula, Literal["output", "net", "log_probability"]]:
+    reads: Literal["output", "net", "log_probability"] = "output"
+    read_as = "output"
+    if getattr(loss, "logarithmic", False):
+        if head.function is None:
+            reads = "log_probability"
+        elif tracing.is_logistic(head.function):
+            reads = read_as = "net"
+        else:
+            read_as = "probability"
+    trained = tracing.trace_loss(loss, head.size, read_as)
+    scored = loss.scored() if hasattr(loss, "scored") else loss
+    return (
+        trained,
+        trained if scored == loss else tracing.trace_loss(scored, head.size, read_as),
+        reads,
+    )
+
+
+def _optimiser(plan: Plan, pace: Floats, registry: Registry) -> Update | BatchOptimiser:
+    assert plan.train.optimiser
+    name, optimiser = plan.train.optimiser.name, registry.create("optimiser", plan.train.optimiser)
+    rate = getattr(optimiser, "rate", None)
+    uneven = bool(((pace != 0) & (pace != 1)).any())
+    paced = uneven or plan.train.schedule is not None
+    if paced and rate is None:
+        message = f"`{name}` has no `rate` for a schedule or a pace to scale"
+        raise error("no-effect", message, help="remove the schedule and the paces")
+    if isinstance(optimiser, BatchOptimiser):
+        return optimiser
+    formula, start = tracing.trace_optimiser(optimiser, paced), tracing.start_state(optimiser)
+    if plan.train.schedule and isinstance(formula, Formula):
+        if tracing.RATE not in variables(*formula.outputs.values()):
+            message = f"`{name}` uses its `rate` only to start, so a schedule has no effect"
+            raise error("no-effect", message, help="remove the schedule")
+    if uneven:
+        start = tracing.start_state(with_settings(optimiser, {"rate": rate * pace.astype(float)}))
+    return Update(formula, start, rate, paced, getattr(optimiser, "ignores_slope", False))
+
+
+def _schedule(call: Call, bound: int | None, registry: Registry) -> Formula | Untraced:
+    formula = tracing.trace_schedule(registry.create("schedule", call))
+    if bound is None and isinstance(formula, Formula) and "progress" in formula.variables:
+        message = f"the schedule `{call.name}` needs to know how many epochs there will be"
+        raise error("unbounded-schedule", message, help="add `or epoch >= 1000` to `stop`")
+    return formula
+
+
+def _order(
+    call: Call, batch: int | None, registry: Registry
+) -> Literal["shuffled", "fixed"] | Order:
+    if call.name == "shuffled":
+        return "shuffled" if batch else "fixed"  # the full batch is the same in any order
+    order: Order = registry.create("order", call)
+    return "fixed" if call.name == "fixed" else order
+
+
+def _rule(leaf: Rule, registry: Registry) -> TracedRule:
+    rule = registry.create("stopping_rule", leaf.call)
+    from_start = getattr(rule, "from_start", False)
+    return TracedRule(tracing.trace_rule(rule), tracing.start_state(rule), from_start)
