@@ -70,9 +70,7 @@ def describe(schema: Schema, plural: bool = False) -> str:
         if size and "maxItems" not in schema:
             size += "or more "
         return f"{noun} of {size}{describe(schema.get('items', {}), plural=True)}"
-    bounds = " and ".join(
-        f"{words} {schema[key]}" for key, words in _BOUNDS.items() if key in schema
-    )
+    bounds = [f"{words} {schema[key]}" for key, words in _BOUNDS.items() if key in schema]
     return f"{noun}, {' and '.join(bounds)}" if bounds else noun
 
 

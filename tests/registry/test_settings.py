@@ -1,0 +1,93 @@
+from dataclasses import KW_ONLY, dataclass, field
+from typing import Literal
+
+import pytest
+from jsonschema import Draft202012Validator
+
+from nnspec import SpecError
+from nnspec.protocols import Count, Fraction
+from nnspec.registry import Plugin, load_registry
+
+
+@dataclass(frozen=True)
+class SGDRestart:
+    """A plugin with every
+    sort of setting.
+
+    More about it.
+    """
+
+    size: Count
+    share: Fraction = 0.5
+    _: KW_ONLY
+    mode: Literal["fast", "slow"] = "fast"
+    ends: tuple[float, float] | None = None
+    names: list[str] = field(default_factory=list)
+
+    def __post_init__(self):
+        if self.ends and self.ends[0] > self.ends[1]:
+            raise ValueError("`ends` must rise")
+
+
+PLUGIN = Plugin("optimiser", SGDRestart, "test")
+
+
+def test_a_dataclass_describes_itself():
+    assert PLUGIN.signature == (
+        "sgd_restart(size, share = 0.5, mode = fast, ends = none, names = [])"
+    )
+    assert PLUGIN.summary == "A plugin with every sort of setting."
+    assert [each.name for each in PLUGIN.parameters if each.positional] == ["size", "share"]
+    assert PLUGIN.schema["required"] == ["size"]
+    share = {"type": "number", "minimum": 0, "exclusiveMaximum": 1, "default": 0.5}
+    assert PLUGIN.schema["properties"]["share"] == share
+
+
+def test_a_function_without_annotations_takes_types_from_its_defaults():
+    def ripple(x, height=1.0, *, waves=2):
+        return x
+
+    properties = Plugin("activation", ripple, "test").schema["properties"]
+    assert {name: schema["type"] for name, schema in properties.items()} == {
+        "height": "number",
+        "waves": "integer",
+    }
+
+
+def test_arguments_take_their_settings_types():
+    made = PLUGIN.create({"size": 1e3, "share": 0, "ends": [1, 2]})
+    assert repr((made.size, made.share, made.ends)) == "(1000, 0.0, (1.0, 2.0))"
+
+
+@pytest.mark.parametrize(
+    ("arguments", "words"),
+    [
+        ({}, "`sgd_restart` needs `size`"),
+        ({"szie": 1}, "has no setting `szie`: the nearest name is `size`"),
+        ({"size": 1, "x": 1}, "its settings are `size`, `share`, `mode`"),
+        ({"size": 1.5}, "must be a whole number, at least 1, not `1.5`"),
+        ({"size": True}, "not `true`"),
+        ({"size": 1, "share": 1}, "must be a number, at least 0 and below 1, not `1`"),
+        ({"size": 1, "mode": "idle"}, "must be `fast` or `slow`, not `idle`"),
+        ({"size": 1, "ends": [1]}, "must be a list of 2 numbers or `none`, not `[1]`"),
+        ({"size": 1, "ends": [2, 1]}, "in `sgd_restart`, `ends` must rise"),
+    ],
+)
+def test_each_mistake_is_one_problem(arguments, words):
+    [problem] = PLUGIN.problems(arguments)
+    assert words in f"{problem.message}: {problem.help}"
+
+
+def test_an_annotation_that_cannot_be_resolved_is_named():
+    def broken(x, *, size: "Absent" = 1):  # noqa: F821
+        return x
+
+    with pytest.raises(SpecError, match=r"the settings of `broken` in mine\.py cannot be read"):
+        Plugin("activation", broken, "mine.py").problems({})
+
+
+def test_every_built_in_has_a_summary_and_a_schema_that_accepts_its_defaults():
+    for plugin in load_registry():
+        assert plugin.summary, plugin.name
+        Draft202012Validator.check_schema(plugin.schema)
+        Draft202012Validator({**plugin.schema, "required": []}).validate(plugin.defaults)
