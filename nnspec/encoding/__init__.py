@@ -1,13 +1,14 @@
 """Fitted encoders, as data that predicting and every exporter interpret."""
 
 from nnspec.encoding.decoders import Bands, Codebook, Decoder, Hill, Linear, Threshold, Winner
-from nnspec.encoding.encoder import InputEncoder, Sample, TargetEncoder
+from nnspec.encoding.encoder import InputEncoder, Sample, TargetEncoder, curve
 from nnspec.encoding.encoding import Encoding, Field, Output
 from nnspec.encoding.examples import Examples
-from nnspec.encoding.forms import Affine, Form, Gap, Lookup, OneHot, Window
+from nnspec.encoding.forms import PADDING, Affine, Form, Gap, Lookup, OneHot, Values, Window
 from nnspec.encoding.surprises import Surprises
 
 __all__ = [
+    "PADDING",
     "Affine",
     "Bands",
     "Codebook",
@@ -27,6 +28,8 @@ __all__ = [
     "Surprises",
     "TargetEncoder",
     "Threshold",
+    "Values",
     "Window",
     "Winner",
+    "curve",
 ]

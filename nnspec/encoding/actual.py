@@ -19,7 +19,7 @@ if TYPE_CHECKING:
 
 def actual_values(table: Table, target: Output, starts: Indexes | None) -> Floats:
     if len(target.columns) > 1:
-        return _winners(table, target.columns)
+        return winners(table, target.columns)
     column = table[target.columns[0]]
     if starts is not None:
         column = characters(column, np.diff(starts))
@@ -62,7 +62,7 @@ def unknown_labels(column: Column, rows: Indexes, classes: Sequence[str]) -> Spe
     return error("unknown-label", message, column.span(int(rows[0])), advice)
 
 
-def _winners(table: Table, names: Sequence[str]) -> Floats:
+def winners(table: Table, names: Sequence[str]) -> Floats:
     codes = np.column_stack([table[name].numbers() for name in names])
     highest = codes.max(axis=1, keepdims=True)
     unclear = np.flatnonzero((codes == highest).sum(axis=1) != 1)

@@ -4,15 +4,22 @@ Its class attribute `kind` is "number" or "category", the columns that it takes.
 if it has `encode_input`, and targets if it has `encode_target`. With `together = True` it is given
 all the columns of its line at once. With `by_character = True` each character of its column is an
 example. A method `classes(found)` may settle the order and the list of a target's classes.
+To refuse a column, raise ValueError.
 """
 
-from collections.abc import Sequence
-from dataclasses import dataclass
-from typing import Protocol, runtime_checkable
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, field
+from functools import cache, cached_property, partial
+from typing import Any, Protocol, runtime_checkable
 
-from nnspec.arrays import Floats
+import numpy as np
+
+from nnspec.arrays import Array, Floats
 from nnspec.encoding.decoders import Decoder
 from nnspec.encoding.forms import Form
+from nnspec.formula import Formula
+from nnspec.formula.trace import trace
+from nnspec.formula.tracer import Untraceable
 
 
 @dataclass(frozen=True, eq=False)
@@ -20,15 +27,47 @@ class Sample:
     """All that an encoder may know of a column: its training rows."""
 
     name: str
-    numbers: Floats  # of a number column, without the missing ones
-    categories: tuple[str, ...] = ()  # of a category column, in order; a target's classes
-    has_gaps: bool = False
+    numbers: Floats = field(default_factory=lambda: np.empty(0))  # without the missing ones
+    categories: tuple[str, ...] = ()  # in order; of a target, its classes
+    gaps: Array = field(default_factory=lambda: np.empty(0, bool))  # for each row
+
+    @property
+    def has_gaps(self) -> bool:
+        return bool(self.gaps.any())
+
+    @cached_property
+    def low(self) -> float:
+        return float(self.numbers.min())
+
+    @cached_property
+    def high(self) -> float:
+        return float(self.numbers.max())
+
+    @cached_property
+    def median(self) -> float:
+        return self.quantiles([0.5])[0]
 
     @property
     def is_constant(self) -> bool:
         """Whether the numbers differ by no more than rounding."""
-        low, high = float(self.numbers.min()), float(self.numbers.max())
-        return high - low <= max(4e-16 * max(abs(low), abs(high)), 1e-300)
+        return self.high - self.low <= max(4e-16 * max(-self.low, self.high), 1e-140)
+
+    @property
+    def filled(self) -> Floats:
+        """A number for each row, the median where it is missing."""
+        values = np.full(len(self.gaps), self.median)
+        values[~self.gaps] = self.numbers
+        return values
+
+    @cached_property
+    def _sorted(self) -> Floats:
+        return np.sort(self.numbers)
+
+    def quantiles(self, shares: Sequence[float] | Floats) -> list[float]:
+        """Interpolated, as `np.quantile` gives them, but from one sort for all the encoders."""
+        position = np.asarray(shares) * (len(self.numbers) - 1)
+        below, above = (self._sorted[side(position).astype(int)] for side in (np.floor, np.ceil))
+        return [float(value) for value in below + (above - below) * (position % 1)]
 
 
 @runtime_checkable
@@ -39,3 +78,12 @@ class InputEncoder(Protocol):
 @runtime_checkable
 class TargetEncoder(Protocol):
     def encode_target(self, sample: Sample) -> Decoder: ...
+
+
+@cache
+def curve(function: Callable[[Any], Any]) -> Formula:
+    """A NumPy function of one array, as the curve of an Affine form."""
+    try:
+        return trace(partial(function), lambda bound, read: {"value": bound(read("x"))})
+    except Untraceable as refusal:
+        raise ValueError(f"`{function.__name__}` is no formula: {refusal}") from refusal

@@ -126,16 +126,15 @@ class Encoding:
 
     def encode_targets(self, actual: Floats, dtype: DTypeLike = np.float64) -> Floats:
         codes = [t.decoder.encode(values) for t, values in zip(self.targets, actual.T, strict=True)]
-        return np.hstack([np.clip(code, -LARGEST_UNIT, LARGEST_UNIT).astype(dtype) for code in codes])
+        return np.hstack(
+            [np.clip(code, -LARGEST_UNIT, LARGEST_UNIT).astype(dtype) for code in codes]
+        )
 
     def _blocks(self, table: Table, examples: int) -> Iterator[Table]:
         """Few enough rows at a time for their units to be turned on their side in the cache."""
         cells_per_row = max(1, self.input_size * examples // max(1, len(table)))
         step = min(2**14, max(64, _CELLS_AT_ONCE // cells_per_row))
-        if len(table) <= step:
-            yield table
-        else:
-            yield from (table.take(slice(at, at + step)) for at in range(0, len(table), step))
+        return table.chunks(step)
 
     def _values(self, table: Table) -> Values:
         starts = self.starts(table)

@@ -42,7 +42,9 @@ class Affine:
 
     @property
     def names(self) -> list[str]:
-        stem = self.columns[0] if len(self.columns) == 1 else f"{self.columns[0]}..{self.columns[-1]}"
+        stem = (
+            self.columns[0] if len(self.columns) == 1 else f"{self.columns[0]}..{self.columns[-1]}"
+        )
         if len(self.offsets) == 1 and not self.label:
             return [stem]
         return [f"{stem}:{self.label}{unit + 1}" for unit in range(len(self.offsets))]

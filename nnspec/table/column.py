@@ -6,7 +6,7 @@ from abc import ABC, abstractmethod
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
-from typing import Literal, Self
+from typing import Any, Literal, Self
 
 import numpy as np
 
@@ -87,6 +87,10 @@ class Column(ABC):
         """Doubles, with NaN for missing values. `style` is that of a model's training rows."""
 
     @abstractmethod
+    def loose_numbers(self) -> Floats:
+        """For looking at a column, never for encoding it: whatever is no number is NaN."""
+
+    @abstractmethod
     def as_text(self) -> TextColumn: ...
 
     @property
@@ -152,6 +156,9 @@ class NumberColumn(Column):
             raise error("not-a-number", message, span, "make it a missing value, or a finite one")
         return values
 
+    def loose_numbers(self) -> Floats:
+        return np.where(np.isinf(self.cells), np.nan, self.cells)
+
     def as_text(self) -> TextColumn:
         values, cells = np.unique(self.cells, return_inverse=True)
         # Going by its own text, a single-precision 0.1 is 0.1.
@@ -192,8 +199,14 @@ class TextColumn(Column):
     def style(self) -> Style:
         return self.vocabulary.reading.style
 
+    def loose_numbers(self) -> Floats:
+        return np.asarray(self.vocabulary.reading.values[self.cells])
+
     def as_text(self) -> TextColumn:
         return self
+
+    def with_vocabulary(self, **changes: Any) -> TextColumn:
+        return replace(self, vocabulary=replace(self.vocabulary, **changes))
 
     @cached_property
     def sorted_labels(self) -> Labels:

@@ -71,7 +71,9 @@ def _day(parts: dict[str, str]) -> datetime:
     year, month = int(parts["year"]), parts["month"]
     if len(parts["year"]) == 2:
         year += 1900 if year >= 69 else 2000  # as POSIX has it
-    number = int(month) if month.isdigit() else [n.startswith(month) for n in _MONTHS].index(True) + 1
+    number = (
+        int(month) if month.isdigit() else [n.startswith(month) for n in _MONTHS].index(True) + 1
+    )
     return datetime(year, number, int(parts.get("day") or 1))
 
 

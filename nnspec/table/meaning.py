@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 
 import numpy as np
@@ -40,7 +40,7 @@ class Vocabulary:
     spellings: tuple[str, ...]
     declared: bool = False  # the file says that these are categories, in this order
     missing: frozenset[str] = frozenset({"", "?"})
-    stated: Style = Style()  # noqa: RUF009 (frozen)
+    stated: Style = Style()
     among_decimal_commas: bool = False  # so that 1.255 may be over a thousand
     _readings: dict[Style, Reading] = field(default_factory=dict, init=False, repr=False)
 
@@ -53,6 +53,13 @@ class Vocabulary:
     def absent(self) -> Array:
         """The spellings that are missing in a column of numbers."""
         return self.blank | np.array([text.lower() in ABSENT for text in self.spellings], bool)
+
+    @cached_property
+    def with_blank(self) -> tuple[int, Vocabulary]:
+        """The index of an empty cell, in a vocabulary that has one."""
+        if "" in self.spellings:
+            return self.spellings.index(""), self
+        return len(self.spellings), replace(self, spellings=(*self.spellings, ""))
 
     @cached_property
     def reading(self) -> Reading:

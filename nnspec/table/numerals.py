@@ -19,7 +19,9 @@ _DRESSED = re.compile(
 _GROUPED = re.compile(
     r"[1-9]\d{0,2}([,' ])\d{3}(?:\1\d{3})*(?:\.\d*)?|[1-9]\d?(?:,\d\d)+,\d{3}(?:\.\d*)?"
 )
-_MEASURE = re.compile(r"[<>~≤≥]? ?[+-]?(?:\d+[.,]\d+ ?|\d+ )[^\W\d][^\s\d]{0,4}[23]?|[<>≤≥] ?\d[\d.,]*")
+_MEASURE = re.compile(
+    r"[<>~≤≥]? ?[+-]?(?:\d+[.,]\d+ ?|\d+ )[^\W\d][^\s\d]{0,4}[23]?|[<>≤≥] ?\d[\d.,]*"
+)
 _TYPOGRAPHY = str.maketrans("−–’\u00a0\u202f\u2009", "--'   ")
 _SWAP_MARKS = str.maketrans(".,", ",.")
 _UNGROUP = str.maketrans("", "", ",' ")

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections import Counter
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
 
@@ -50,7 +50,9 @@ class Table:
         found = self._by_name.get(name)
         if found is None:
             found = self._by_name.get(_loosely(name))
-            twins = (c for c in self.columns if c is not found and _loosely(c.name) == _loosely(name))
+            twins = (
+                c for c in self.columns if c is not found and _loosely(c.name) == _loosely(name)
+            )
             return None if found is None or next(twins, None) is not None else found
         return found
 
@@ -82,6 +84,11 @@ class Table:
         columns = tuple(column.take(rows, places) for column in self.columns)
         parts = None if self.parts is None else self.parts[rows]
         return replace(self, columns=columns, places=places, parts=parts)
+
+    def chunks(self, rows: int) -> Iterator[Table]:
+        """This many rows at a time. The notes go with the first."""
+        for start in range(0, len(self), rows):
+            yield replace(self.take(slice(start, start + rows)), notes=() if start else self.notes)
 
 
 def _loosely(name: str) -> str:
@@ -161,8 +168,13 @@ def _join(columns: Sequence[Column], places: Places) -> Column:
         cells = np.concatenate(values)
         return replace(typed[0], name=first.name, cells=cells, places=places)
     texts = [column.as_text() for column in columns]
-    codes, spellings = code_cells(word for text in texts for word in text.vocabulary.spellings)
-    starts = np.cumsum([0, *(len(text.vocabulary.spellings) for text in texts)])
-    parts = [codes[start + text.cells] for start, text in zip(starts, texts, strict=False)]
-    words = replace(texts[0].vocabulary, spellings=tuple(spellings))
+    words = texts[0].vocabulary
+    seen = {word: code for code, word in enumerate(words.spellings if words.declared else ())}
+    parts = []
+    for text in texts:
+        spellings = text.vocabulary.spellings
+        codes = np.zeros(len(spellings), np.int32)
+        codes[text.used] = [seen.setdefault(spellings[code], len(seen)) for code in text.used]
+        parts.append(codes[text.cells])
+    words = replace(words, spellings=tuple(seen))
     return replace(texts[0], cells=np.concatenate(parts), places=places, vocabulary=words)

@@ -1,0 +1,38 @@
+"""From a plan's files to its rows: reading, derived columns, checks, partitions and fitting."""
+
+from nnspec.dataset.checks import check_column, check_inputs
+from nnspec.dataset.dataset import Dataset, load_dataset
+from nnspec.dataset.derived import history, with_derived, with_derived_chunks
+from nnspec.dataset.fitting import fit_encoding
+from nnspec.dataset.partition import Partition, folds, hold_out, partition, rotation
+from nnspec.dataset.reading import Reader, files_of, read, read_chunks, reader_call
+from nnspec.dataset.synthetic import Augmentation, Balance, Material, augmenter, importance
+from nnspec.dataset.targets import target_classes, target_kind
+
+__all__ = [
+    "Augmentation",
+    "Balance",
+    "Dataset",
+    "Material",
+    "Partition",
+    "Reader",
+    "augmenter",
+    "check_column",
+    "check_inputs",
+    "files_of",
+    "fit_encoding",
+    "folds",
+    "history",
+    "hold_out",
+    "importance",
+    "load_dataset",
+    "partition",
+    "read",
+    "read_chunks",
+    "reader_call",
+    "rotation",
+    "target_classes",
+    "target_kind",
+    "with_derived",
+    "with_derived_chunks",
+]

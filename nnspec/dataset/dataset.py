@@ -1,0 +1,89 @@
+"""All the rows of a spec's files, as one table."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from enum import IntEnum
+from pathlib import Path
+
+import numpy as np
+
+from nnspec.arrays import Indexes
+from nnspec.dataset.derived import history, with_derived
+from nnspec.dataset.reading import read
+from nnspec.diagnostics import Diagnostic, error
+from nnspec.plan import Call, Derived
+from nnspec.registry import Registry
+from nnspec.table import Table, join
+from nnspec.table.wording import counted, listed
+
+
+class Origin(IntEnum):
+    """Where a row came from. The first three are the values of `Table.parts`."""
+
+    DATA = 0
+    DECLARED_VALIDATION = 1
+    DECLARED_TEST = 2
+    VALIDATION_FILE = 3
+    TEST_FILE = 4
+
+
+@dataclass(frozen=True, eq=False)
+class Dataset:
+    table: Table
+    origins: Indexes
+    notes: tuple[Diagnostic, ...] = ()
+
+    @property
+    def own_rows(self) -> Indexes:
+        """The rows of the `data` statement, rather than of a validation or test file."""
+        return np.flatnonzero(self.origins < Origin.VALIDATION_FILE)
+
+
+def load_dataset(
+    table: Table,
+    *,
+    columns: Sequence[str],
+    targets: Sequence[str],
+    derived: Sequence[Derived] = (),
+    validation: Call | None = None,
+    test: Call | None = None,
+    registry: Registry,
+    folder: Path,
+) -> Dataset:
+    """`columns` are all that the plan reads besides the targets' columns, derived ones included."""
+    sources = {Origin.DATA: table}
+    for origin, call in ((Origin.VALIDATION_FILE, validation), (Origin.TEST_FILE, test)):
+        if call:
+            sources[origin] = read(call, registry, folder)
+    made = {each.name for each in derived}
+    needed = [*columns, *targets, *(each.source for each in derived)]
+    names = list(dict.fromkeys(name for name in needed if name not in made))
+    # Joined first, the files settle together how their numbers and dates are written.
+    whole = join([source.select(names) for source in sources.values()])
+    origins = np.concatenate([_origins(origin, source) for origin, source in sources.items()])
+    notes = list(whole.notes)
+    whole = with_derived(whole, derived)
+
+    # No file's first rows look back into another file.
+    has_history = np.concatenate([np.arange(len(s)) >= history(derived) for s in sources.values()])
+    has_targets = ~np.any([whole[name].missing for name in targets], axis=0)
+    if derived:
+        message = f"the first {counted(history(derived), 'row')} of a file serve only as history"
+        notes.append(Diagnostic("history-rows", message, table.span, severity="note"))
+    if len(lacking := np.flatnonzero(has_history & ~has_targets)):
+        message = f"left out {counted(len(lacking), 'row')} with no value for {listed(targets)}"
+        span = whole.places.span(int(lacking[0]))
+        notes.append(Diagnostic("no-target", message, span, severity="note"))
+    kept = has_history & has_targets
+    ends = np.cumsum([len(source) for source in sources.values()])
+    for source, end in zip(sources.values(), ends, strict=True):
+        if not kept[end - len(source) : end].any():
+            wanted = f"a value for {listed(targets)}" + " and enough rows before it" * bool(derived)
+            raise error("no-rows", f"no row has {wanted}", source.span)
+    return Dataset(whole if kept.all() else whole.take(kept), origins[kept], tuple(notes))
+
+
+def _origins(origin: Origin, table: Table) -> Indexes:
+    if origin is Origin.DATA and table.parts is not None:
+        return table.parts
+    return np.full(len(table), origin, np.int8)

@@ -1,0 +1,117 @@
+"""Fitting a plan's encoders, on its training rows and no others."""
+
+from contextlib import AbstractContextManager
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from nnspec.arrays import Indexes
+from nnspec.dataset.checks import check_categories
+from nnspec.dataset.reading import create
+from nnspec.dataset.refusal import plugin_refusal
+from nnspec.diagnostics import error
+from nnspec.encoding import (
+    Encoding,
+    Field,
+    Form,
+    Gap,
+    Lookup,
+    OneHot,
+    Output,
+    Sample,
+    Window,
+    Winner,
+)
+from nnspec.encoding.actual import characters
+from nnspec.encoding.encoding import side_by_side
+from nnspec.plan import Call, Input, Plan, Target
+from nnspec.registry import Registry
+from nnspec.table import MISSING, Column, Table
+from nnspec.table.limits import LARGEST_NUMBER, MOST_UNITS
+
+
+def fit_encoding(
+    plan: Plan, table: Table, train_rows: Indexes, registry: Registry, folder: Path
+) -> Encoding:
+    def encoder(call: Call) -> Any:
+        return create("encoder", call, registry, folder)
+
+    fields: list[Field] = []
+    forms: list[Form] = []
+    for source in plan.inputs:
+        columns = [table[name].take(train_rows) for name in source.columns]
+        with encoding_of(source.columns[0]):
+            more_fields, more_forms = _fit_input(
+                source, columns, list(map(encoder, source.encoders))
+            )
+        fields += more_fields
+        forms += more_forms
+    targets = []
+    for target in plan.targets:
+        column = table[target.columns[0]].take(train_rows)
+        with encoding_of(target.name):
+            targets.append(_fit_target(target, column, target.encoder and encoder(target.encoder)))
+    encoding = Encoding(tuple(fields), tuple(forms), side_by_side(targets))
+    if encoding.input_size > MOST_UNITS:
+        message = f"the inputs need {encoding.input_size:,} units, and the limit is {MOST_UNITS:,}"
+        raise error("too-many-units", message, help="`ignore` the columns with most categories")
+    return encoding
+
+
+def encoding_of(name: str) -> AbstractContextManager[None]:
+    return plugin_refusal("unencodable", f"`{name}` cannot be encoded")
+
+
+def _fit_input(
+    source: Input, columns: list[Column], encoders: list[Any]
+) -> tuple[list[Field], list[Form]]:
+    by_character = any(getattr(encoder, "by_character", False) for encoder in encoders)
+    if source.kind == "number":
+        samples = [_numbers(column) for column in columns]
+    else:
+        samples = [_categories(characters(c) if by_character else c) for c in columns]
+    forms: list[Form] = [form for encoder in encoders for form in encoder.encode_input(*samples)]
+    if source.kind == "category":
+        return [_category_field(sample, forms) for sample in samples], forms
+    fields = [
+        Field(s.name, "number", (), s.median, s.low, s.high, column.style)
+        for s, column in zip(samples, columns, strict=True)
+    ]
+    return fields, forms + [Gap(sample.name) for sample in samples if sample.has_gaps]
+
+
+def _category_field(sample: Sample, forms: list[Form]) -> Field:
+    if all(isinstance(form, Window) for form in forms):
+        return Field(sample.name, "string")
+    orders = {form.categories for form in forms if isinstance(form, OneHot | Lookup)}
+    if len(orders) != 1:
+        raise ValueError("its encoders must share one `order`")
+    return Field(sample.name, "category", orders.pop())
+
+
+def _fit_target(target: Target, column: Column, encoder: Any) -> Output:
+    named = (target.name, target.columns, target.kind, target.classes)
+    if encoder is None:
+        return Output(*named, Winner(len(target.columns)))
+    if target.kind == "number":
+        return Output(*named, encoder.encode_target(_numbers(column)), style=column.style)
+    return Output(*named, encoder.encode_target(Sample(target.name, categories=target.classes)))
+
+
+def _numbers(column: Column) -> Sample:
+    values = column.numbers()
+    gaps = np.isnan(values)
+    if gaps.all():  # what training never saw filled is a constant, and so has no say
+        return Sample(column.name, np.zeros(len(values)), gaps=~gaps)
+    sample = Sample(column.name, values[~gaps], gaps=gaps)
+    if max(-sample.low, sample.high) > LARGEST_NUMBER:
+        message = f"`{column.name}` holds a number beyond the limit of ±{LARGEST_NUMBER:g}"
+        raise error("huge-number", message, column.span(int(np.nanargmax(np.abs(values)))))
+    return sample
+
+
+def _categories(column: Column) -> Sample:
+    labels = column.labels()
+    check_categories(column, len(labels.present))
+    return Sample(column.name, categories=labels.present, gaps=labels.indexes == MISSING)

@@ -1,0 +1,174 @@
+"""Dividing rows: into parts, into folds, and in rotation. Row indexes always come sorted."""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from nnspec.arrays import Array, Indexes
+from nnspec.dataset.dataset import Dataset, Origin
+from nnspec.diagnostics import error
+from nnspec.encoding.actual import winners
+from nnspec.plan import Part, Plan
+from nnspec.table.wording import counted
+
+Division = tuple[Indexes, Indexes]  # the rows that train, and those held out
+_NUMBER_STRATA = 10
+
+
+@dataclass(frozen=True, eq=False)
+class Partition:
+    """A part that the plan lacks is empty. Rotating validation rows are among `train`."""
+
+    train: Indexes
+    validation: Indexes
+    test: Indexes
+
+
+def partition(plan: Plan, dataset: Dataset) -> Partition:
+    """Shares are of all the rows that no file has given a part. Test rows are drawn first."""
+    split = plan.split
+    test = _given(split.test, dataset, Origin.DECLARED_TEST, Origin.TEST_FILE)
+    validation = _given(
+        split.validation, dataset, Origin.DECLARED_VALIDATION, Origin.VALIDATION_FILE
+    )
+    free = dataset.origins < Origin.VALIDATION_FILE
+    free[test] = free[validation] = False
+    train = np.flatnonzero(free)
+    total = len(train)
+    if not total:
+        raise error("bad-split", "the split leaves no rows to train on")
+    if split.test and _is_drawn(split.test):
+        train, test = hold_out(plan, dataset, train, _size(split.test, total))
+    if split.validation and _is_drawn(split.validation):
+        train, validation = hold_out(plan, dataset, train, _size(split.validation, total))
+    return Partition(train, validation, test)
+
+
+def hold_out(plan: Plan, dataset: Dataset, rows: Indexes, size: int | Part) -> Division:
+    """Holds out this many of the rows, or this part of them."""
+    count = _size(size, len(rows)) if isinstance(size, Part) else size
+    if count >= len(rows):
+        message = f"holding out {count:,} of {counted(len(rows), 'row')} leaves none to train on"
+        raise error("bad-split", message, help="make `validation` and `test` smaller, or `none`")
+    random = _random(plan, rows)
+    if plan.split.by == "sequential":
+        held = np.arange(len(rows)) >= len(rows) - count
+    elif plan.split.by == "grouped":
+        held = _some_groups(_groups(plan, dataset, rows, 2), count, random)
+    else:
+        held = _some_of_each(_strata(plan, dataset, rows), count, random)
+    return rows[~held], rows[held]
+
+
+def rotation(plan: Plan, dataset: Dataset, rows: Indexes, count: int) -> list[Division]:
+    """Each row is held out exactly once."""
+    _check_folds(rows, count)
+    random = _random(plan, rows)
+    if plan.split.by == "sequential":
+        turns = np.arange(len(rows)) * count // len(rows)
+    elif plan.split.by == "grouped":
+        turns = _deal_groups(_groups(plan, dataset, rows, count), count, random)
+    else:
+        turns = np.empty(len(rows), np.intp)
+        turns[_shuffled_within(_strata(plan, dataset, rows), random)] = np.arange(len(rows)) % count
+    return [(rows[turns != turn], rows[turns == turn]) for turn in range(count)]
+
+
+def folds(plan: Plan, dataset: Dataset, rows: Indexes, count: int) -> list[Division]:
+    """A rotation; but rows in time order are only ever scored by training on earlier ones."""
+    if plan.split.by != "sequential":
+        return rotation(plan, dataset, rows, count)
+    _check_folds(rows[1:], count)
+    blocks = np.array_split(rows, count + 1)
+    return [(np.concatenate(blocks[:turn]), blocks[turn]) for turn in range(1, count + 1)]
+
+
+def _given(part: Part | None, dataset: Dataset, declared: Origin, file: Origin) -> Indexes:
+    if part and (part.declared or part.reader):
+        return np.flatnonzero(dataset.origins == (declared if part.declared else file))
+    return np.empty(0, np.intp)
+
+
+def _is_drawn(part: Part) -> bool:
+    return bool(part.share or part.count) and not part.rotating
+
+
+def _size(part: Part, total: int) -> int:
+    return part.count or max(1, int((part.share or 0) * total + 0.5))
+
+
+def _random(plan: Plan, rows: Indexes) -> np.random.Generator:
+    # Seeded by the rows too, so that a division within a division is independent of it.
+    return np.random.default_rng([plan.split.seed, len(rows), int(rows.sum())])
+
+
+def _check_folds(rows: Indexes, count: int) -> None:
+    if count > len(rows):
+        message = f"{count:,} folds need as many rows to hold out, and there are {len(rows):,}"
+        raise error("bad-split", message, help="use fewer folds")
+
+
+def _strata(plan: Plan, dataset: Dataset, rows: Indexes) -> Indexes:
+    """The first class target's classes, else ranges of the first number target."""
+    target = min(plan.targets, key=lambda target: target.kind != "category")
+    if plan.split.by == "random":
+        return np.zeros(len(rows), np.intp)
+    if len(target.columns) > 1:
+        return winners(dataset.table, target.columns)[rows].astype(np.intp)
+    column = dataset.table[target.columns[0]]
+    if target.kind == "category":
+        # Strings that are scored by character are no classes, and fall in one stratum.
+        strata = np.maximum(column.lookup(target.classes)[rows], -1) + 1
+        return np.asarray(strata, np.intp)
+    values = column.numbers()[rows]
+    count = max(1, min(_NUMBER_STRATA, len(rows) // 10))
+    return np.searchsorted(np.sort(values)[np.arange(1, count) * len(rows) // count], values)
+
+
+def _shuffled_within(strata: Indexes, random: np.random.Generator) -> Indexes:
+    order = random.permutation(len(strata))
+    return order[np.argsort(strata[order], kind="stable")]
+
+
+def _some_of_each(strata: Indexes, count: int, random: np.random.Generator) -> Array:
+    """Each stratum's share, by largest remainder. A stratum's last row is held out last."""
+    order, sizes = _shuffled_within(strata, random), np.bincount(strata)
+    sorted_strata = strata[order]
+    rank = np.arange(len(strata)) - (np.cumsum(sizes) - sizes)[sorted_strata]
+    size = sizes[sorted_strata]
+    owed = np.minimum(size * count / len(strata) - rank, 1) - len(strata) * (rank == size - 1)
+    held = np.zeros(len(strata), bool)
+    held[order[np.lexsort((random.random(len(sizes))[sorted_strata], -owed))[:count]]] = True
+    return held
+
+
+def _groups(plan: Plan, dataset: Dataset, rows: Indexes, needed: int) -> Indexes:
+    assert plan.split.group is not None
+    column = dataset.table[plan.split.group].take(rows)
+    if column.missing.any():
+        span = column.span(int(column.missing.argmax()))
+        raise error("bad-split", f"this row has no `{column.name}` to be grouped by", span)
+    groups = np.unique(column.labels().indexes, return_inverse=True)[1]
+    if (found := int(groups.max()) + 1) < needed:
+        message = (
+            f"`{column.name}` has {counted(found, 'group')} to divide, and {needed} are needed"
+        )
+        raise error("bad-split", message, help="hold out fewer parts, or use fewer folds")
+    return groups
+
+
+def _some_groups(groups: Indexes, count: int, random: np.random.Generator) -> Array:
+    """Whole groups, with about `count` rows between them."""
+    order = random.permutation(int(groups.max()) + 1)
+    totals = np.cumsum(np.bincount(groups)[order])[:-1]
+    return np.isin(groups, order[: np.abs(totals - count).argmin() + 1])
+
+
+def _deal_groups(groups: Indexes, count: int, random: np.random.Generator) -> Indexes:
+    """The largest groups first, each to the turn that has fewest rows."""
+    sizes, loads = np.bincount(groups), np.zeros(count, np.intp)
+    turns = np.empty(len(sizes), np.intp)
+    for group in _shuffled_within(-sizes, random):
+        turns[group] = loads.argmin()
+        loads[turns[group]] += sizes[group]
+    return turns[groups]

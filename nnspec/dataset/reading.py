@@ -1,0 +1,136 @@
+"""Choosing a file's reader, and running it."""
+
+import zlib
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Any, Protocol
+
+from nnspec.diagnostics import Span, SpecError, error, nearest
+from nnspec.plan import Call
+from nnspec.registry import BUILT_IN, Plugin, Registry
+from nnspec.table import Table
+
+CHUNK_ROWS = 8192
+_OF_ONE_FILE = {"path", "labels", "skip"}
+
+
+class Reader(Protocol):
+    """A frozen dataclass whose first field is `path`.
+
+    It is chosen for the file names that end in one of its class attribute `suffixes`, or that its
+    static method `claims(path)` accepts. A method `chunks(rows)` lets `predict` stream.
+    """
+
+    def read(self) -> Table: ...
+
+
+def reader_call(path: str, registry: Registry, folder: Path, like: Call | None = None) -> Call:
+    """The call for a file named alone. It takes those options of `like` that its reader has."""
+    earlier = registry.find("reader", like.name) if like else None
+    file = Path(folder, path)
+    plugins = sorted(
+        (plugin for plugin in registry if plugin.kind == "reader" and _claims(plugin, file)),
+        key=lambda plugin: (plugin is not earlier, plugin.origin == BUILT_IN),
+    )
+    if not plugins and earlier and like and _suffix(file) == _suffix(like.arguments["path"]):
+        plugins = [earlier]
+    plugin = plugins[0] if plugins else registry.find("reader", "csv")
+    assert plugin is not None
+    shared = plugin.defaults.keys() - _OF_ONE_FILE
+    options = {k: v for k, v in like.arguments.items() if k in shared} if like else {}
+    return Call(plugin.name, {"path": path} | plugin.defaults | options)
+
+
+def _suffix(path: Path | str) -> str:
+    return Path(Path(path).name.lower().removesuffix(".gz")).suffix
+
+
+def _claims(plugin: Plugin, file: Path) -> bool:
+    if _suffix(file) in getattr(plugin.definition, "suffixes", ()):
+        return True
+    with _reading(file):
+        return (
+            hasattr(plugin.definition, "claims")
+            and file.is_file()
+            and plugin.definition.claims(file)
+        )
+
+
+def files_of(kind: str, call: Call, registry: Registry, folder: Path) -> dict[str, Path]:
+    """The arguments of a call that name files, and where those files are."""
+    plugin = registry.find(kind, call.name)
+    return {
+        each.name: Path(folder, call.arguments[each.name])
+        for each in (plugin.parameters if plugin else ())
+        if isinstance(call.arguments.get(each.name), str)
+        and (each.name == "path" or each.schema.get("format") == "file")
+    }
+
+
+def create(kind: str, call: Call, registry: Registry, folder: Path) -> Any:
+    """The plugin, with its files found in the folder."""
+    files = files_of(kind, call, registry, folder)
+    for name, file in files.items():
+        _check_file(file, call.arguments[name])
+    located = {name: str(file) for name, file in files.items()}
+    return registry.create(kind, Call(call.name, {**call.arguments, **located}))
+
+
+def _check_file(file: Path, written: str) -> None:
+    if "://" in written:
+        advice = "download it, and name the local file"
+        raise error("missing-file", f"`{written}` is an address, not a file", help=advice)
+    with _reading(file):
+        if file.is_dir():
+            raise error("not-a-table", f"`{file}` is a folder, not a file")
+        if not file.exists():
+            beside = [each.name for each in file.parent.iterdir()] if file.parent.is_dir() else []
+            near = nearest(file.name, beside)
+            advice = f"`{near}` is there" if near else "`--data-dir` names the folder of the data"
+            raise error("missing-file", f"there is no file `{file}`", help=advice)
+
+
+@contextmanager
+def _reading(file: Path) -> Iterator[None]:
+    try:
+        yield
+    except (OSError, EOFError, zlib.error) as fault:
+        cause = str(getattr(fault, "strerror", None) or fault).lower()
+        raise error(
+            "unreadable-file", f"the file cannot be read: {cause}", Span(str(file))
+        ) from fault
+
+
+def read(call: Call, registry: Registry, folder: Path) -> Table:
+    reader: Reader = create("reader", call, registry, folder)
+    with _reading(Path(folder, call.arguments["path"])):
+        return reader.read()
+
+
+def read_chunks(
+    call: Call,
+    registry: Registry,
+    folder: Path,
+    optional: Sequence[str] = (),
+    rows: int = CHUNK_ROWS,
+) -> Iterator[Table]:
+    """The file, some rows at a time. One with no header may lack the `optional` columns."""
+    chunks = _chunks(call, registry, folder, rows)
+    try:
+        yield next(chunks)
+    except SpecError as fault:
+        columns = call.arguments.get("columns") or []
+        needed = [name for name in columns if name not in optional]
+        if fault.diagnostics[0].code != "column-count" or needed == list(columns):
+            raise
+        chunks = _chunks(
+            Call(call.name, {**call.arguments, "columns": needed}), registry, folder, rows
+        )
+    yield from chunks
+
+
+def _chunks(call: Call, registry: Registry, folder: Path, rows: int) -> Iterator[Table]:
+    reader = create("reader", call, registry, folder)
+    with _reading(Path(folder, call.arguments["path"])):
+        yield from reader.chunks(rows) if hasattr(reader, "chunks") else reader.read().chunks(rows)

@@ -1,0 +1,70 @@
+"""What `balance` and `augment` plugins provide, and applying them to a plan's examples."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Protocol
+
+import numpy as np
+
+from nnspec.arrays import Floats, Indexes
+from nnspec.dataset.refusal import plugin_refusal
+from nnspec.encoding import Encoding, Examples
+from nnspec.plan import Plan
+from nnspec.registry import Registry
+from nnspec.table import Table
+
+Augmenter = Callable[[np.random.Generator], tuple[Floats, Floats]]
+
+
+@dataclass(frozen=True, eq=False)
+class Material:
+    """All the rows, before and after encoding. Only `training` may teach a plugin anything."""
+
+    table: Table
+    encoding: Encoding
+    examples: Examples
+    train_rows: Indexes
+
+    @property
+    def rows(self) -> Indexes:
+        """The table's row of each example."""
+        rows, starts = np.arange(len(self.table)), self.examples.starts
+        return rows if starts is None else np.repeat(rows, np.diff(starts))
+
+    @property
+    def training(self) -> Indexes:
+        """The examples of the training rows."""
+        return np.flatnonzero(np.isin(self.rows, self.train_rows))
+
+
+class Balance(Protocol):
+    def weights(self, material: Material) -> Floats:
+        """A weight for each example, on any scale. To refuse the plan, raise ValueError."""
+
+
+class Augmentation(Protocol):
+    def prepare(self, material: Material) -> Augmenter:
+        """A picklable function that gives fresh inputs and targets for all the examples.
+
+        To refuse the plan, raise ValueError.
+        """
+
+
+def importance(plan: Plan, material: Material, registry: Registry) -> Floats | None:
+    """Each example's weight in the loss, with a mean of 1 over the training rows."""
+    if plan.train.balance is None:
+        return None
+    balance: Balance = registry.create("balance", plan.train.balance)
+    with plugin_refusal("bad-balance", f"`balance {plan.train.balance.name}` cannot be used"):
+        weights = balance.weights(material)
+        if not (mean := weights[material.training].mean()) > 0:
+            raise ValueError("every training row has the weight 0")
+    return np.asarray(weights / mean, material.examples.inputs.dtype)
+
+
+def augmenter(plan: Plan, material: Material, registry: Registry) -> Augmenter | None:
+    if plan.train.augment is None:
+        return None
+    augmentation: Augmentation = registry.create("augmentation", plan.train.augment)
+    with plugin_refusal("bad-augment", f"`augment {plan.train.augment.name}` cannot be used"):
+        return augmentation.prepare(material)

@@ -1,0 +1,13 @@
+"""The built-in file formats."""
+
+from nnspec.plugins.readers.arff import Arff
+from nnspec.plugins.readers.delimited import Csv
+from nnspec.plugins.readers.numeric import Fann, Idx, Proben1
+from nnspec.plugins.readers.typed import Excel, Parquet
+
+from nnspec.hookspecs import Definitions, hookimpl
+
+
+@hookimpl
+def nnspec_readers() -> Definitions:
+    return [Csv, Excel, Parquet, Arff, Fann, Proben1, Idx]

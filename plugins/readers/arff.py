@@ -1,0 +1,174 @@
+"""Weka's attribute-relation files."""
+
+import re
+from collections.abc import Iterator
+from dataclasses import dataclass
+from itertools import islice
+from typing import ClassVar
+
+from nnspec.diagnostics import Span, SpecError, error
+from nnspec.table import Column, Places, Style, Table, TextColumn, Vocabulary, join
+from nnspec.table.column import code_cells
+from nnspec.table.dates import DateOrder
+from nnspec.table.options import CellOptions
+from nnspec.table.table import check_names
+from nnspec.table.text import lines_of
+from nnspec.table.wording import counted, listed, shown
+
+Lines = Iterator[tuple[Span, str]]
+_QUOTED = r"""'(?:[^'\\]|\\.)*+'|"(?:[^"\\]|\\.)*+\""""
+_ATTRIBUTE = rf"(?i)@attribute\s+({_QUOTED}|[^\s{{]+)\s*(.*)"
+_TOKEN = rf"""{_QUOTED}|[^\s,{{}}%'"][^\s,{{}}%]*|\S"""
+_ESCAPES = {"n": "\n", "r": "\r", "t": "\t"}
+_ROWS_AT_ONCE = 4096
+
+
+@dataclass(frozen=True)
+class _Attribute:
+    name: str
+    labels: list[str] | None = None
+    dates: DateOrder | None = None
+
+    @property
+    def zero(self) -> str:
+        """What a sparse row leaves out."""
+        return self.labels[0] if self.labels else "0"
+
+
+@dataclass(frozen=True)
+class Arff(CellOptions):
+    """Weka's ARFF, dense or sparse. Nominal attributes keep their declared order."""
+
+    suffixes: ClassVar = (".arff",)
+
+    def read(self) -> Table:
+        return join(list(self.chunks(_ROWS_AT_ONCE)))
+
+    def chunks(self, rows: int) -> Iterator[Table]:
+        lines = _lines(self.path)
+        attributes = _header(lines, self.path)
+        zeros = [attribute.zero for attribute in attributes]
+        batch = list(islice(lines, rows))
+        if not batch:
+            raise error("no-rows", "the file has no rows under `@data`", Span(self.path))
+        while batch:
+            places = Places.within(self.path, [span.line for span, _ in batch])
+            cells = zip(*(_row(text, zeros, span) for span, text in batch), strict=True)
+            pairs = enumerate(zip(attributes, cells, strict=True), 1)
+            yield Table(tuple(self._column(*pair, places, at) for at, pair in pairs), places)
+            batch = list(islice(lines, rows))
+
+    def _column(
+        self, attribute: _Attribute, cells: tuple[str, ...], places: Places, at: int
+    ) -> Column:
+        labels = attribute.labels or []
+        codes, spellings = code_cells([*labels, *cells])
+        stated = Style(dates=attribute.dates)
+        words = Vocabulary(tuple(spellings), bool(labels), frozenset({""}), stated)
+        column = TextColumn(attribute.name, codes[len(labels) :], places, at, words)
+        allowed = {"", *labels, *self.missing, *(old for old, _ in self.replace)}
+        for word in spellings if labels else ():
+            if word not in allowed:
+                message = f"{shown(word)} is not a declared value of `{attribute.name}`"
+                raise error(
+                    "bad-cell",
+                    message,
+                    column.span(cells.index(word)),
+                    f"those are {listed(labels)}",
+                )
+        return self.applied(column)
+
+
+def _lines(path: str) -> Lines:
+    for number, line in enumerate(map(str.strip, lines_of(path)), 1):
+        if line and not line.startswith("%"):
+            yield Span(path, number), line
+
+
+def _malformed(message: str, span: Span) -> SpecError:
+    return error("bad-format", message, span)
+
+
+def _header(lines: Lines, path: str) -> list[_Attribute]:
+    attributes = []
+    for span, line in lines:
+        if found := re.fullmatch(_ATTRIBUTE, line):
+            attributes.append(_attribute(_unquoted(found[1]), found[2], lines, span))
+        elif line.lower().startswith("@data") and attributes:
+            check_names([attribute.name for attribute in attributes], span)
+            return attributes
+        elif not line.lower().startswith("@relation"):
+            raise _malformed("an ARFF header has `@relation`, `@attribute` lines and `@data`", span)
+    raise _malformed("the file has no `@data` line", Span(path))
+
+
+def _attribute(name: str, declaration: str, lines: Lines, span: Span) -> _Attribute:
+    kind, *rest = _tokens(declaration, span) or [""]
+    if kind == "{":
+        while rest[-1:] != ["}"]:
+            _, line = next(lines, (span, "@"))
+            if line.startswith("@"):
+                raise _malformed(f"the values of `{name}` have no closing brace", span)
+            rest += _tokens(line, span)
+        return _Attribute(name, [_unquoted(token) for token in rest[:-1] if token != ","])
+    if kind.lower() == "date":
+        letters = re.sub("[^yMd]", "", "".join(rest))[:1]
+        orders: dict[str, DateOrder] = {"d": "day_first", "M": "month_first"}
+        return _Attribute(name, dates=orders.get(letters, "year_first"))
+    if kind.lower() in ("numeric", "real", "integer", "string"):
+        return _Attribute(name)
+    raise _malformed(
+        f"`{name}` must be numeric, nominal, a string or a date, not {shown(kind)}", span
+    )
+
+
+def _tokens(text: str, span: Span) -> list[str]:
+    tokens: list[str] = []
+    for found in re.finditer(_TOKEN, text):
+        if found[0] == "%":
+            break
+        if found[0] in "'\"":
+            raise _malformed("a quote opens in this line and is never closed", span)
+        tokens.append(found[0])
+    return tokens
+
+
+def _unquoted(token: str) -> str:
+    if token[0] not in "'\"":
+        return token
+    return re.sub(r"\\(.)", lambda found: _ESCAPES.get(found[1], found[1]), token[1:-1]).strip()
+
+
+def _value(token: str) -> str:
+    return "" if token == "?" else _unquoted(token)
+
+
+def _row(text: str, zeros: list[str], span: Span) -> list[str]:
+    tokens = [token for token in _tokens(text, span) if token != ","]
+    if "{" in tokens[1:]:
+        advice = "put the weights in an attribute, and write `balance rows(...)`"
+        raise error("bad-format", "this row carries a weight, which is not read", span, advice)
+    if tokens[:1] == ["{"]:
+        return _sparse_row(tokens[1:], zeros, span)
+    if len(tokens) != len(zeros):
+        message = (
+            f"this row has {counted(len(tokens), 'value')} for {counted(len(zeros), 'attribute')}"
+        )
+        raise error("ragged-row", message, span)
+    return list(map(_value, tokens))
+
+
+def _sparse_row(tokens: list[str], zeros: list[str], span: Span) -> list[str]:
+    positions = [int(t) if re.fullmatch("[0-9]{1,9}", t) else len(zeros) for t in tokens[:-1:2]]
+    is_paired = len(tokens) % 2 == 1 and tokens[-1] == "}"
+    if (
+        not is_paired
+        or max(positions, default=0) >= len(zeros)
+        or len({*positions}) < len(positions)
+    ):
+        message = f"a sparse row holds pairs of a position, from 0 to {len(zeros) - 1}, and a value"
+        raise _malformed(message, span)
+    row = zeros.copy()
+    for position, token in zip(positions, tokens[1::2], strict=True):
+        row[position] = _value(token)
+    return row

@@ -1,0 +1,177 @@
+"""Formats that hold numbers alone: FANN, Proben1 and IDX."""
+
+import math
+import re
+from collections.abc import Iterator, Sequence
+from dataclasses import KW_ONLY, dataclass, replace
+from itertools import islice
+from pathlib import Path
+from typing import Annotated, ClassVar
+
+import numpy as np
+
+from nnspec.arrays import Array
+from nnspec.diagnostics import Span, error
+from nnspec.protocols import FilePath
+from nnspec.table import NumberColumn, Places, Table, numbered
+from nnspec.table.numerals import plain_number
+from nnspec.table.table import check_width
+from nnspec.table.text import lines_of, open_bytes
+from nnspec.table.wording import counted, shown
+
+Words = Iterator[tuple[int, list[str]]]
+_PROBEN_KEYS = (
+    *("bool_in", "real_in", "bool_out", "real_out"),
+    *("training_examples", "validation_examples", "test_examples"),
+)
+_IDX_TYPES = {8: "u1", 9: "i1", 11: ">i2", 12: ">i4", 13: ">f4", 14: ">f8"}
+
+
+@dataclass(frozen=True)
+class Fann:
+    """FANN's training data: a line of counts, then inputs `x1`... and targets `y1`... by turns."""
+
+    suffixes: ClassVar = (".fann",)
+    path: FilePath
+
+    @staticmethod
+    def claims(path: Path) -> bool:
+        """FANN shares its usual endings with delimited text, so the first lines decide."""
+        with open_bytes(path) as file:
+            lines = [line.split() for line in file.read(2**16).splitlines() if line.strip()]
+        if len(lines) < 3 or len(lines[0]) != 3 or not all(word.isdigit() for word in lines[0]):
+            return False
+        return lines[0][1:] == [b"%d" % len(line) for line in lines[1:3]]
+
+    def read(self) -> Table:
+        words = _words(self.path)
+        line, counts = next(words, (0, []))
+        if len(counts) != 3 or not all(re.fullmatch(r"[1-9]\d{0,11}", count) for count in counts):
+            message = "a FANN file starts with its numbers of rows, inputs and outputs"
+            raise error("bad-format", message, Span(self.path, line))
+        return _examples(self.path, words, *map(int, counts))
+
+
+@dataclass(frozen=True)
+class Proben1:
+    """A Proben1 `.dt` file: inputs `x1`..., targets `y1`..., and its own three parts."""
+
+    suffixes: ClassVar = (".dt",)
+    path: FilePath
+
+    def read(self) -> Table:
+        words = _words(self.path)
+        stated = {}
+        for line, parts in islice(words, len(_PROBEN_KEYS)):
+            key, _, value = "".join(parts).partition("=")
+            if key not in _PROBEN_KEYS or not re.fullmatch(r"\d{1,12}", value):
+                raise self._bad_header(line)
+            stated[key] = int(value)
+        if len(stated) < len(_PROBEN_KEYS):
+            raise self._bad_header(0)
+        bool_in, real_in, bool_out, real_out, *sizes = (stated[key] for key in _PROBEN_KEYS)
+        table = _examples(self.path, words, sum(sizes), bool_in + real_in, bool_out + real_out)
+        return replace(table, parts=np.repeat(np.arange(3, dtype=np.int8), sizes))
+
+    def _bad_header(self, line: int) -> Exception:
+        message = (
+            f"a Proben1 file starts with a line `key=count` for each of {', '.join(_PROBEN_KEYS)}"
+        )
+        return error("bad-format", message, Span(self.path, line))
+
+
+def _words(path: str) -> Words:
+    return ((n, words) for n, line in enumerate(lines_of(path), 1) if (words := line.split()))
+
+
+def _examples(path: str, words: Words, rows: int, inputs: int, outputs: int) -> Table:
+    """Rows may run over several lines, but each starts a line."""
+    width = inputs + outputs
+    check_width(width, Span(path))
+    values: list[float] = []
+    lines: list[int] = []
+    for line, texts in words:
+        if len(values) == width * len(lines):
+            lines.append(line)
+        values += _numbers(texts, Span(path, line))
+        if len(values) > width * len(lines):
+            break
+    if len(values) != width * len(lines):
+        message = (
+            f"this row does not have {counted(inputs, 'input')} and {counted(outputs, 'output')}"
+        )
+        raise error("ragged-row", message, Span(path, lines[-1]))
+    if len(lines) != rows or not rows:
+        message = f"the file declares {counted(rows, 'row')} and holds {len(lines):,}"
+        raise error("row-count", message, Span(path))
+    names = [*numbered("x", inputs), *numbered("y", outputs)]
+    table = _table(names, np.reshape(values, (rows, width)), Places.within(path, lines))
+    return replace(table, outputs=tuple(names[inputs:]))
+
+
+def _numbers(texts: list[str], span: Span) -> list[float]:
+    values = list(map(plain_number, texts))
+    if math.isnan(sum(values)):
+        for at in np.flatnonzero(np.isnan(values)):
+            raise error(
+                "not-a-number",
+                f"{shown(texts[at])} is not a number",
+                replace(span, column=int(at) + 1),
+            )
+    return values
+
+
+def _table(names: Sequence[str], values: Array, places: Places) -> Table:
+    columns = zip(names, np.ascontiguousarray(values.T), strict=True)
+    return Table(tuple(NumberColumn(name, cells, places) for name, cells in columns), places)
+
+
+@dataclass(frozen=True)
+class Idx:
+    """MNIST's format: each image gives `x1`... row by row, and the file `labels` gives `label`."""
+
+    suffixes: ClassVar = (".idx",)
+    path: FilePath
+    _: KW_ONLY
+    labels: Annotated[str | None, {"format": "file"}] = None
+
+    @staticmethod
+    def claims(path: Path) -> bool:
+        return bool(re.search(r"idx\d-\w+(\.gz)?$", path.name))
+
+    def read(self) -> Table:
+        images = _idx_array(self.path)
+        places = Places.within(self.path, np.arange(len(images)) + 1)
+        table = _table(numbered("x", images.shape[1]), images, places)
+        if self.labels is None:
+            return table
+        labels = _idx_array(self.labels)
+        if labels.shape != (len(images), 1):
+            message = (
+                f"the file does not hold one label for each of {counted(len(images), 'image')}"
+            )
+            raise error("row-count", message, Span(self.labels))
+        columns = (*table.columns, NumberColumn("label", labels[:, 0], places))
+        return replace(table, columns=columns, outputs=("label",))
+
+
+def _idx_array(path: str) -> Array:
+    """Items × their values."""
+    with open_bytes(path) as file:
+        magic = file.read(4)
+        if len(magic) < 4 or any(magic[:2]) or magic[2] not in _IDX_TYPES or not magic[3]:
+            raise error("bad-format", "the file is not in the IDX format", Span(path))
+        rows, *sides = (int.from_bytes(file.read(4)) for _ in range(magic[3]))
+        width, dtype = math.prod(sides), np.dtype(_IDX_TYPES[magic[2]])
+        check_width(min(width, 10**15), Span(path))
+        content = file.read()
+    if not content or len(content) != rows * width * dtype.itemsize:
+        message = (
+            f"the file declares {rows:,} items of {counted(width, 'value')}, and has another size"
+        )
+        raise error("row-count", message, Span(path))
+    return (
+        np.frombuffer(content, dtype)
+        .astype(dtype.newbyteorder("="), copy=False)
+        .reshape(rows, width)
+    )

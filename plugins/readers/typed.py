@@ -1,0 +1,111 @@
+"""Formats whose cells carry their types: workbooks and Parquet."""
+
+import io
+from collections.abc import Iterator
+from dataclasses import dataclass
+from typing import Annotated, Any, ClassVar
+
+import numpy as np
+
+from nnspec.diagnostics import Span, error
+from nnspec.table import Column, Places, Table, grid, join
+from nnspec.table.frames import column_from, spell_cell
+from nnspec.table.limits import MOST_CELLS
+from nnspec.table.options import CellOptions, GridOptions
+from nnspec.table.table import check_names
+from nnspec.table.text import open_bytes
+from nnspec.table.wording import as_string, listed
+
+
+@dataclass(frozen=True, kw_only=True)
+class Excel(GridOptions):
+    """A sheet of a workbook, by its name or its number from 1; formulas give their saved values.
+
+    The sheet need not be named where only one holds a table. The other options are those of `csv`.
+    """
+
+    suffixes: ClassVar = (".xlsx", ".xlsm", ".xlsb", ".xls", ".ods")
+    sheet: Annotated[str | int | None, {"minimum": 1}] = None
+
+    def read(self) -> Table:
+        records = ((line, [*map(self._spell, row)]) for line, row in enumerate(self._cells(), 1))
+        return grid.refuse_totals(grid.grid_table(*grid.lay_out(records, self), self))
+
+    def _spell(self, cell: Any) -> str:
+        if isinstance(cell, bool):
+            return str(cell).upper()
+        text = spell_cell(cell)
+        if isinstance(cell, float) and text[-4:-3] == "." and "e" not in text:
+            text += "0"  # so that it cannot pass for thousands beside text such as 1,5
+        return text.replace(".", self.decimal or ".") if isinstance(cell, float) else text
+
+    def _cells(self) -> list[list[Any]]:
+        from python_calamine import CalamineError, CalamineWorkbook, SheetVisibleEnum
+
+        with open_bytes(self.path) as file:
+            content = io.BytesIO(file.read())
+        try:
+            book = CalamineWorkbook.from_filelike(content)
+            names = [s.name for s in book.sheets_metadata if s.visible == SheetVisibleEnum.Visible]
+            sheets = map(book.get_sheet_by_name, self._named(book.sheet_names) or names)
+            filled = [sheet for sheet in sheets if sheet.height and sheet.width]
+            tables = [sheet for sheet in filled if sheet.height > 1 and sheet.width > 1] or filled
+            if len(tables) > 1:
+                message = f"several sheets hold data: {listed([sheet.name for sheet in tables])}"
+                advice = f"name one: `excel({as_string(self.path)}, sheet = {as_string(tables[0].name)})`"
+                raise error("several-sheets", message, Span(self.path), advice)
+            return tables[0].to_python(skip_empty_area=False) if tables else []
+        except CalamineError as fault:
+            message = f"the file is not a workbook that can be read: {str(fault).lower()}"
+            raise error("not-a-table", message, Span(self.path)) from fault
+
+    def _named(self, names: list[str]) -> list[str]:
+        if self.sheet is None:
+            return []
+        if isinstance(self.sheet, int):
+            found = names[self.sheet - 1 : self.sheet]
+        else:
+            found = [
+                name for name in names if name.strip().casefold() == self.sheet.strip().casefold()
+            ]
+        if not found:
+            message = f"the workbook has no sheet `{self.sheet}`"
+            raise error("missing-sheet", message, Span(self.path), f"it has {listed(names, 10)}")
+        return found[:1]
+
+
+@dataclass(frozen=True)
+class Parquet(CellOptions):
+    """An Apache Parquet file. A row's number stands for its line."""
+
+    suffixes: ClassVar = (".parquet", ".pq")
+
+    def read(self) -> Table:
+        return join(list(self.chunks(MOST_CELLS - 1)))
+
+    def chunks(self, rows: int) -> Iterator[Table]:
+        import pyarrow as pa
+        from pyarrow.parquet import ParquetFile
+
+        done = 0
+        try:
+            with open_bytes(self.path) as file:
+                stored = ParquetFile(file)
+                check_names(stored.schema_arrow.names, Span(self.path))
+                for batch in stored.iter_batches(min(rows, stored.metadata.num_rows or 1)):
+                    places = Places.within(self.path, np.arange(len(batch)) + done + 1)
+                    named = zip(batch.schema.names, batch.columns, strict=True)
+                    yield Table(tuple(self._column(*pair, places) for pair in named), places)
+                    done += len(batch)
+        except pa.ArrowException as fault:
+            message = "the file is not Parquet, or is damaged"
+            raise error("not-a-table", message, Span(self.path)) from fault
+        if not done:
+            raise error("no-rows", "the file has no rows", Span(self.path))
+
+    def _column(self, name: str, values: Any, places: Places) -> Column:
+        declared = values.dictionary.to_pylist() if getattr(values.type, "ordered", False) else None
+        if hasattr(values, "dictionary"):
+            values = values.dictionary_decode()
+        array = values.to_numpy(zero_copy_only=False)
+        return self.applied(column_from(name.strip(), array, places, declared))
