@@ -1,5 +1,8 @@
 """What output units say about each target."""
 
+from __future__ import annotations
+
+from collections.abc import Sequence
 from dataclasses import dataclass
 
 import numpy as np
@@ -39,6 +42,16 @@ class Answer:
 class Recall:
     outputs: Floats  # examples × output units
     answers: tuple[Answer, ...]  # one for each target
+
+    @staticmethod
+    def join(blocks: Sequence[Recall]) -> Recall:
+        """One block of examples after another."""
+        answers = []
+        for parts in zip(*(block.answers for block in blocks), strict=True):
+            known = [part.strengths for part in parts if part.strengths is not None]
+            values = np.concatenate([part.value for part in parts])
+            answers.append(Answer(values, np.vstack(known) if known else None, parts[0].extremes))
+        return Recall(np.vstack([block.outputs for block in blocks]), tuple(answers))
 
 
 def own_units(target: Output, outputs: Floats) -> Floats:

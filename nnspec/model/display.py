@@ -1,0 +1,51 @@
+"""A model, and small tables in general, as a notebook shows them."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Sequence
+from html import escape
+from typing import TYPE_CHECKING
+
+from nnspec.table.wording import counted
+
+if TYPE_CHECKING:
+    from nnspec.model.model import Model
+
+MOST_NAMES = 12
+
+
+def model_html(model: Model) -> str:
+    return html_table("Model", [], model_facts(model))
+
+
+def model_facts(model: Model) -> list[tuple[str, str]]:
+    network, members = model.network, len(model.committee.members)
+    facts = [("reads", f"{_names(model.columns)} ({counted(network.inputs, 'unit')})")]
+    for layer in network.layers:
+        heads = ", ".join(f"{head.size} {head.name}" for head in layer.heads)
+        facts.append((layer.name, heads))
+    for target in model.encoding.targets:
+        facts.append(("predicts", f"{target.name}: {_names(target.classes) or 'a number'}"))
+    if members > 1:
+        facts.append(
+            ("committee", f"{members}, by {'vote' if model.committee.voting else 'average'}")
+        )
+    return [*facts, ("weights", f"{network.weight_count:,}" + " each" * (members > 1))]
+
+
+def html_table(caption: str, header: Sequence[str], rows: Iterable[Sequence[str]]) -> str:
+    """Every cell is text, and the first of each row is its heading."""
+    head = "".join(f"<th>{escape(cell)}</th>" for cell in header)
+    body = "".join(
+        f"<tr><th>{escape(first)}</th>{''.join(f'<td>{escape(cell)}</td>' for cell in rest)}</tr>"
+        for first, *rest in rows
+    )
+    return (
+        f'<table class="tex2jax_ignore mathjax_ignore"><caption>{escape(caption)}</caption>'
+        f"<thead><tr>{head}</tr></thead><tbody>{body}</tbody></table>"
+    )
+
+
+def _names(names: Sequence[str]) -> str:
+    rest = f" and {len(names) - MOST_NAMES:,} more" if len(names) > MOST_NAMES else ""
+    return ", ".join(names[:MOST_NAMES]) + rest

@@ -1,0 +1,25 @@
+"""A model in another program's terms, from raw values to labels and the user's units."""
+
+from importlib import import_module
+from pathlib import Path
+
+from nnspec.diagnostics import error
+from nnspec.files import write_file
+from nnspec.model.export.names import identifier
+from nnspec.model.model import Model
+
+# Each of these modules has `write(model, name) -> bytes`.
+FORMATS = {".onnx": "onnx", ".c": "c", ".py": "python", ".xlsx": "workbook", ".txt": "equations"}
+
+
+def export(model: Model, path: Path) -> None:
+    """Writes the format that the file's ending names."""
+    if (module := FORMATS.get(path.suffix.lower())) is None:
+        message = f"the ending of `{path.name}` names no format"
+        raise error("export-format", message, help=f"end it in one of {', '.join(FORMATS)}")
+    try:
+        writer = import_module(f"{__name__}.{module}")
+    except ModuleNotFoundError as fault:
+        message = f"writing `{path.suffix}` files needs the package `{fault.name}`"
+        raise error("missing-extra", message, help="install `nnspec[export]`") from None
+    write_file(path, writer.write(model, identifier(path.stem)))

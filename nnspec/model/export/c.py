@@ -1,0 +1,228 @@
+"""C99 that allocates nothing and needs only the standard library."""
+
+import re
+from collections.abc import Iterable, Iterator
+
+import numpy as np
+
+from nnspec.arrays import Floats
+from nnspec.model.export import steps
+from nnspec.model.export.infix import ARITHMETIC, Dialect, wrap
+from nnspec.model.export.names import Names
+from nnspec.model.export.program import program_of
+from nnspec.model.export.steps import Column, Program, Result, Vector
+from nnspec.model.model import Model
+
+# Only those that a program calls are written, because an unused one draws a warning.
+HELPERS = {
+    "sigmoid": """static double sigmoid(double x) {
+    const double small = exp(-fabs(x));
+    return (x >= 0 ? 1 : small) / (1 + small);
+}""",
+    "softplus": """static double softplus(double x) {
+    return fmax(x, 0) + log1p(exp(-fabs(x)));
+}""",
+    "sum_of": """static double sum_of(const double *values, long count) {
+    double sum = 0;
+    for (long i = 0; i < count; i++) sum += values[i];
+    return sum;
+}""",
+    "argmax_of": """static long argmax_of(const double *values, long count) {
+    long best = 0;
+    for (long i = 1; i < count; i++)
+        if (values[i] > values[best]) best = i;
+    return best;
+}""",
+    "max_of": """static double max_of(const double *values, long count) {
+    double highest = values[0];
+    for (long i = 1; i < count; i++) highest = fmax(highest, values[i]);
+    return highest;
+}""",
+    "second_of": """static double second_of(const double *values, long count) {
+    double highest = values[0], next = -INFINITY;
+    for (long i = 1; i < count; i++) {
+        next = fmax(next, fmin(highest, values[i]));
+        highest = fmax(highest, values[i]);
+    }
+    return next;
+}""",
+    "code_of": """/* The label's index; then comes a missing category, and then one never seen. */
+static long code_of(const char *text, const char *const *labels, long count) {
+    if (!text) return count;
+    for (long i = 0; i < count; i++)
+        if (!strcmp(text, labels[i])) return i;
+    return !*text || !strcmp(text, "?") ? count : count + 1;
+}""",
+    "letter_of": """/* The index of a UTF-8 string's letter. Beyond both ends stand spaces. */
+static long letter_of(const char *text, long position, const char *const *letters, long count) {
+    for (; *text && position > 0; position--)
+        do text++; while ((*text & 0xC0) == 0x80);
+    if (position < 0 || !*text) text = " ";
+    for (long i = 0; i < count; i++)
+        if (!strncmp(text, letters[i], strlen(letters[i]))) return i;
+    return count + 1;
+}""",
+}
+_LIBRARY = "exp expm1 log log1p sin cos tanh erf sqrt floor pow fabs fmin fmax isnan memcpy"
+RESERVED = (*HELPERS, *_LIBRARY.split(), "row", "answer", "position", "i", "j")
+
+
+def _literal(number: float) -> str:
+    return repr(number).replace("inf", "INFINITY").replace("nan", "NAN")
+
+
+DIALECT = Dialect(
+    ARITHMETIC
+    | {
+        "absolute": "fabs({0})",
+        "minimum": "fmin({0}, {1})",
+        "maximum": "fmax({0}, {1})",
+        "and": "({0} && {1})",
+        "or": "({0} || {1})",
+        "not": "!({0})",
+        "where": "({0} ? {1} : {2})",
+    },
+    _literal,
+)
+
+
+def write(model: Model, name: str) -> bytes:
+    """`name` begins the names of the function and its two types."""
+    return _Source(program_of(model, RESERVED), name).text().encode()
+
+
+def _string(text: str) -> str:
+    """A literal, which is also safe inside a comment."""
+    escaped = re.sub(rb"[^ !#-)+-.0->@-\[\]-~]", lambda byte: b"\\%03o" % byte[0][0], text.encode())
+    return f'"{escaped.decode()}"'
+
+
+class _Source:
+    def __init__(self, program: Program, name: str) -> None:
+        self.program, self.name = program, name
+        inputs, outputs = Names(), Names()
+        self.fields = {column: inputs.claim(column.name) for column in program.columns}
+        self.answers = {result: outputs.claim(result.name) for result in program.results}
+        self.tables: dict[str, str] = {}  # their names begin in capitals, unlike any step's
+
+    def text(self) -> str:
+        lines = [line for step in self.program.steps for line in self._step(step)]
+        lines += [self._answer(result) for result in self.program.results]
+        body = "\n".join(f"    {line}" for line in lines)
+        helpers = [code for name, code in HELPERS.items() if re.search(rf"\b{name}\(", body)]
+        parts = [
+            "\n".join(self._declarations()),
+            f"#ifndef {self.name.upper()}_DECLARATIONS_ONLY",
+            "#include <math.h>\n#include <string.h>",
+            *self.tables.values(),
+            *helpers,
+            f"{self._signature()} {{\n{body}\n}}",
+            "#endif\n",
+        ]
+        return "\n\n".join(parts)
+
+    def _declarations(self) -> Iterator[str]:
+        yield "/* A neural network exported by nnspec, from raw values to answers. Link with -lm."
+        yield f" * To use this file as its own header, define {self.name.upper()}_DECLARATIONS_ONLY."
+        yield " * A missing number is NAN, and a missing category is NULL. Text is UTF-8."
+        if history := self.program.history:
+            yield f" * `row` points into an array in time order, after at least {history} others."
+        if self.program.strings:
+            yield " * Each call answers for the letter at `position`, counted from 0."
+        yield " */\n\ntypedef struct {"
+        for column, field in self.fields.items():
+            kind = "const char *" if column.kind in ("category", "string") else "double "
+            yield f"    {kind}{field}; /* {_string(column.name)}: {column.description} */"
+        yield f"}} {self.name}_row;\n\ntypedef struct {{"
+        for result, field in self.answers.items():
+            kind = "const char *" if result.labels else "double "
+            size = f"[{result.source.size}]" if result.by_class else ""
+            unit = ": days since 1970-01-01" if result.is_date else ""
+            yield f"    {kind}{field}{size}; /* {', '.join(map(_string, result.titles))}{unit} */"
+        yield f"}} {self.name}_answer;\n\n{self._signature()};"
+
+    def _signature(self) -> str:
+        name, position = self.name, "long position, " if self.program.strings else ""
+        return f"void {name}_predict(const {name}_row *row, {position}{name}_answer *answer)"
+
+    def _step(self, step: Vector) -> Iterator[str]:
+        name, size = step.name, step.size
+        match step:
+            case steps.Constant():
+                yield f"const double *const {name} = {self._numbers(name, 'VALUES', step.values)};"
+            case steps.Slice():
+                yield f"const double *const {name} = {step.source.name} + {step.start};"
+            case steps.Row():
+                table = self._numbers(name, "TABLE", step.table)
+                yield f"const double *const {name} = {table} + (long){step.index.name}[0] * {size};"
+            case steps.Join() | steps.Dense() | steps.Map():
+                yield f"double {name}[{size}];"
+                yield from self._fill(step)
+            case _:
+                yield f"const double {name}[1] = {{{self._scalar(step)}}};"
+
+    def _scalar(self, step: Vector) -> str:
+        if isinstance(step, steps.Reduce):
+            return f"{step.operation}_of({step.source.name}, {step.source.size})"
+        assert isinstance(step, steps.Read | steps.Absent | steps.Letter)
+        field = self.fields[step.column]
+        if isinstance(step, steps.Letter):
+            position = f"position + {step.offset}".replace("+ -", "- ")
+            return f"letter_of(row->{field}, {position}, {self._labels(step.column)})"
+        cell = f"row[-{step.back}].{field}" if step.back else f"row->{field}"
+        if isinstance(step, steps.Absent):
+            return f"isnan({cell}) ? 1 : 0"
+        is_category = step.column.kind == "category"
+        return f"code_of({cell}, {self._labels(step.column)})" if is_category else cell
+
+    def _fill(self, step: steps.Join | steps.Dense | steps.Map) -> Iterator[str]:
+        name, start = step.name, 0
+        if isinstance(step, steps.Join):
+            for each in step.parts:
+                yield f"memcpy({name} + {start}, {each.name}, {each.size} * sizeof(double));"
+                start += each.size
+            return
+        yield f"for (long i = 0; i < {step.size}; i++) {{"
+        if isinstance(step, steps.Dense):
+            source, weights = step.source, self._numbers(name, "WEIGHTS", step.weights, narrow=True)
+            yield f"    {name}[i] = {self._numbers(name, 'BIASES', step.biases, narrow=True)}[i];"
+            yield f"    for (long j = 0; j < {source.size}; j++)"
+            yield f"        {name}[i] += {weights}[i * {source.size} + j] * {source.name}[j];"
+        else:
+            kept: list[str] = []
+            values = {k: f"{v.name}[{'i' if v.size > 1 else 0}]" for k, v in step.operands.items()}
+
+            def keep(expression: str) -> str:
+                kept.append(f"    const double T{len(kept) + 1} = {expression};")
+                return f"T{len(kept)}"
+
+            expression = DIALECT.write(step.formula, values, keep)
+            yield from [*kept, f"    {name}[i] = {expression};"]
+        yield "}"
+
+    def _answer(self, result: Result) -> str:
+        field, source = f"answer->{self.answers[result]}", result.source.name
+        if result.by_class:
+            return f"memcpy({field}, {source}, sizeof {field});"
+        if result.labels:
+            table = self._strings(self.answers[result], "CLASSES", result.labels)
+            return f"{field} = {table}[(long){source}[0]];"
+        return f"{field} = {source}[0];"
+
+    def _labels(self, column: Column) -> str:
+        table = self._strings(self.fields[column], "LABELS", column.labels or [""])
+        return f"{table}, {len(column.labels)}"
+
+    def _strings(self, owner: str, role: str, labels: Iterable[str]) -> str:
+        return self._table("char *const", owner, role, [_string(label) for label in labels])
+
+    def _numbers(self, owner: str, role: str, values: Floats, narrow: bool = False) -> str:
+        """With `narrow`, single-precision weights take half the room, and lose nothing."""
+        if narrow and values.dtype == np.float32:
+            return self._table("float", owner, role, [f"{value!s}f" for value in values.flat])
+        return self._table("double", owner, role, list(map(_literal, values.ravel().tolist())))
+
+    def _table(self, kind: str, owner: str, role: str, items: list[str]) -> str:
+        name = f"{role}_{owner}"
+        self.tables[name] = f"static const {kind} {name}[] = {{\n{wrap(items, '    ')}\n}};"
+        return name

@@ -1,0 +1,220 @@
+"""A program as spreadsheet formulas: one row for each example, and a column for each number."""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from itertools import count, groupby
+
+from xlsxwriter.utility import xl_col_to_name
+
+from nnspec.model.export import steps
+from nnspec.model.export.infix import ARITHMETIC, Dialect
+from nnspec.model.export.steps import Column, Program, Result, Vector
+
+DAYS_TO_1970 = 25569  # from a spreadsheet's day 0
+
+
+def _literal(number: float) -> str:
+    return repr(number).removesuffix(".0").upper().replace("INF", "9E+307").replace("NAN", "NA()")
+
+
+# A spreadsheet has no infinity, so exponentials stop just short of overflowing.
+DIALECT = Dialect(
+    {name: template.upper().replace(" ", "") for name, template in ARITHMETIC.items()}
+    | {name: f"{name.upper()}({{0}})" for name in ("sqrt", "sin", "cos", "tanh", "erf", "not")}
+    | {
+        "equal": "{0}={1}",
+        "power": "POWER({0},{1})",
+        "floor": "INT({0})",
+        "exp": "EXP(MAX(MIN({0},700),-700))",
+        "expm1": "(EXP(MAX(MIN({0},700),-700))-1)",
+        "log": "LN({0})",
+        "log1p": "LN(1+({0}))",
+        "sigmoid": "(1/(1+EXP(-MAX(MIN({0},700),-700))))",
+        "softplus": "(MAX({0},0)+LN(1+EXP(-MIN(ABS({0}),700))))",
+        "and": "AND({0},{1})",
+        "or": "OR({0},{1})",
+        "where": "IF({0},{1},{2})",
+    },
+    _literal,
+)
+REDUCTIONS = {
+    "sum": "SUM({0})",
+    "max": "MAX({0})",
+    "second": "LARGE({0},2)",
+    "argmax": "MATCH(MAX({0}),{0},0)-1",
+}
+
+
+@dataclass(frozen=True)
+class Cell:
+    column: int
+    title: str
+    formula: str
+
+
+class Layout:
+    """Where everything stands: the inputs, the answers, and then the working.
+
+    The sheet `Model` has a row for each list of labels or numbers, with its title first.
+    """
+
+    def __init__(self, program: Program) -> None:
+        self.program = program
+        self.inputs = [column.name for column in program.columns]
+        self.inputs += ["letter number"] * bool(program.strings)
+        self.first_working = len(self.inputs) + sum(len(each.titles) for each in program.results)
+        self.lists: list[tuple[str, Sequence[str] | Sequence[float]]] = []
+        self.first_list: dict[Vector | Column | Result, int] = {}
+        self.places: dict[Vector, list[int]] = {}
+        self._free = count(self.first_working)
+        self._place_steps()
+        self.width = next(self._free)
+        self._place_lists()
+
+    def _place_steps(self) -> None:
+        """The parts of a join stand side by side, so that a layer reads them as one range."""
+        joins = [step for step in self.program.steps if isinstance(step, steps.Join)]
+        worked = {step for step in self.program.steps if is_worked(step)}
+        joined = {each for join in joins for each in join.parts}
+        for step in self.program.steps:
+            ready = step.parts if isinstance(step, steps.Join) else [step] * (step not in joined)
+            for each in ready:
+                if each in worked and each not in self.places:
+                    self.places[each] = [next(self._free) for _ in range(each.size)]
+
+    def columns(self, step: Vector) -> list[int]:
+        match step:
+            case steps.Slice():
+                return self.columns(step.source)[step.start : step.start + step.size]
+            case steps.Join():
+                return [column for each in step.parts for column in self.columns(each)]
+        return self.places[step]
+
+    def _place_lists(self) -> None:
+        for owner in (*self.program.columns, *self.program.results):
+            if owner.labels:
+                self.first_list[owner] = len(self.lists)
+                self.lists.append((owner.name, owner.labels))
+        for step in self.program.steps:
+            self.first_list[step] = len(self.lists)
+            if isinstance(step, steps.Dense):
+                rows = zip(titles(step), step.weights.tolist(), step.biases.tolist(), strict=True)
+                self.lists += [(f"{name}: weights, bias", [*own, bias]) for name, own, bias in rows]
+            elif isinstance(step, steps.Row):
+                self.lists += zip(titles(step), step.table.T.tolist(), strict=True)
+
+    def list_range(
+        self, owner: Vector | Column | Result, index: int = 0, span: range | None = None
+    ) -> str:
+        row = self.first_list[owner] + index
+        span = span or range(len(self.lists[row][1]))
+        ends = dict.fromkeys(f"${xl_col_to_name(n + 1)}${row + 1}" for n in (span[0], span[-1]))
+        return "Model!" + ":".join(ends)
+
+
+def is_worked(step: Vector) -> bool:
+    return not isinstance(step, steps.Constant | steps.Slice | steps.Join)
+
+
+def titles(step: Vector) -> list[str]:
+    return [f"{step.name}[{n + 1}]" for n in range(step.size)] if step.size > 1 else [step.name]
+
+
+class RowOfCells:
+    """The formulas of one row, which is counted from 1."""
+
+    def __init__(self, layout: Layout, row: int) -> None:
+        self.layout, self.row = layout, row
+        self.kept: list[Cell] = []
+
+    def cells(self) -> list[Cell]:
+        working = [
+            Cell(*cell)
+            for step, places in self.layout.places.items()
+            for cell in zip(places, titles(step), self._formulas(step), strict=True)
+        ]
+        return [*self._answers(), *working, *self.kept]
+
+    def _at(self, column: int, back: int = 0) -> str:
+        return f"{xl_col_to_name(column)}{self.row - back}"
+
+    def _range(self, columns: Sequence[int]) -> str:
+        return ":".join(dict.fromkeys([self._at(columns[0]), self._at(columns[-1])]))
+
+    def _answers(self) -> Iterator[Cell]:
+        layout = self.layout
+        places, last = count(len(layout.inputs)), len(layout.inputs) - 1
+        # With history, a row whose own cells are all empty may be the forecast.
+        given = f"{self._at(0, min(layout.program.history, 1))}:{self._at(last)}"
+        for result in layout.program.results:
+            for title, column in zip(result.titles, layout.columns(result.source), strict=True):
+                value = self._at(column) + f"+{DAYS_TO_1970}" * result.is_date
+                if result.labels:
+                    value = f"INDEX({layout.list_range(result)},1,{value}+1)"
+                yield Cell(next(places), title, f'IF(COUNTA({given})=0,"",{value})')
+
+    def _formulas(self, step: Vector) -> Iterator[str]:
+        layout = self.layout
+        match step:
+            case steps.Read() | steps.Absent() | steps.Letter():
+                yield self._read(step)
+            case steps.Reduce():
+                yield REDUCTIONS[step.operation].format(self._range(layout.columns(step.source)))
+            case steps.Row():
+                index = self._at(layout.columns(step.index)[0])
+                for unit in range(step.size):
+                    yield f"INDEX({layout.list_range(step, unit)},1,{index}+1)"
+            case steps.Dense():
+                yield from self._dense(step)
+            case steps.Map():
+                terms = {key: self._terms(each) for key, each in step.operands.items()}
+                for index in range(step.size):
+                    values = {key: own[index % len(own)] for key, own in terms.items()}
+                    yield DIALECT.write(step.formula, values, self._keep)
+
+    def _terms(self, step: Vector) -> list[str]:
+        if isinstance(step, steps.Constant):
+            return [_literal(value) for value in step.values.tolist()]
+        return [self._at(column) for column in self.layout.columns(step)]
+
+    def _keep(self, formula: str) -> str:
+        self.kept.append(Cell(self.layout.width + len(self.kept), "part of a formula", formula))
+        return self._at(self.kept[-1].column)
+
+    def _dense(self, step: steps.Dense) -> Iterator[str]:
+        columns, weights = self.layout.columns(step.source), self.layout.list_range
+        groups = groupby(range(len(columns)), lambda index: columns[index] - index)
+        runs = [range(run[0], run[-1] + 1) for run in (list(group) for _, group in groups)]
+        sources = [self._range(columns[run.start : run.stop]) for run in runs]
+        for unit in range(step.size):
+            total = weights(step, unit, range(len(columns), len(columns) + 1))
+            for run, source in zip(runs, sources, strict=True):
+                total = total if len(total) < 4000 else self._keep(total)
+                total += f"+SUMPRODUCT({source},{weights(step, unit, run)})"
+            yield total
+
+    def _read(self, step: steps.Read | steps.Absent | steps.Letter) -> str:
+        column, inputs = step.column, self.layout.inputs
+        cell = self._at(inputs.index(column.name), getattr(step, "back", 0))
+        if isinstance(step, steps.Letter):
+            place = f"{self._at(len(inputs) - 1)}{step.offset:+}"
+            letter = f'IF(OR({place}<1,{place}>LEN({cell}))," ",MID({cell},{place},1))'
+            return self._code(column, letter, "{0}")
+        gap = f'OR(TRIM({cell})="",TRIM({cell})="?")'
+        if isinstance(step, steps.Absent):
+            return f"IF({gap},1,0)"
+        if column.kind != "category":  # the subtraction makes text an error, never a zero
+            return f"IF({gap},0,{cell}-{DAYS_TO_1970 if column.kind == 'date' else 0})"
+        gap = f'TRIM({cell})=""' if "?" in column.labels else gap
+        # TRIM closes up inner spaces too, so it must not be left to merge two labels.
+        distinct = len({" ".join(label.split()) for label in column.labels}) == len(column.labels)
+        code = self._code(column, cell, "TRIM({0})" if distinct else "{0}")
+        return f"IF({gap},{column.missing},{code})"
+
+    def _code(self, column: Column, text: str, tidy: str) -> str:
+        """EXACT, because MATCH ignores letter case and reads `*` as a wildcard."""
+        if not column.labels:
+            return str(column.unseen)
+        labels = self.layout.list_range(column)
+        same = f"EXACT({tidy.format(text)},{tidy.format(labels)})"
+        return f"MOD(SUMPRODUCT({same}*(COLUMN({labels})-1))-1,{column.unseen + 1})"

@@ -1,0 +1,148 @@
+"""The equations as text, one number to a line, in the order of working."""
+
+import json
+from collections.abc import Iterator, Sequence
+
+import numpy as np
+
+from nnspec.model.export import steps
+from nnspec.model.export.infix import ARITHMETIC, Dialect
+from nnspec.model.export.program import program_of
+from nnspec.model.export.steps import Column, Program, Vector
+from nnspec.model.model import Model
+
+NOTATION = {
+    "if": "if(test, a, b) is a where the test holds, else b",
+    "missing": "missing(x) is 1 where x is missing, else 0",
+    "code": "code(x, a, b...) is 0 for a, 1 for b...; the next is for missing, then for any other",
+    "letter": "letter(x, n) is n letters on from the current one; beyond the ends stand spaces",
+    "pick": "pick(i, a, b...) is a for 0, b for 1...",
+    "argmax": "argmax(a, b...) is 0 if a is the largest, 1 if b is...; ties go to the first",
+    "second": "second(a, b...) is the second largest",
+    "log": "log is the natural logarithm",
+    "expm1": "expm1(x) = exp(x) - 1",
+    "log1p": "log1p(x) = log(1 + x)",
+    "sigmoid": "sigmoid(x) = 1 / (1 + exp(-x))",
+    "softplus": "softplus(x) = log(1 + exp(x))",
+    "back": 'back("name", n) is that column n rows earlier',
+}
+_FUNCTIONS = "column sum abs min max pow sqrt floor exp sin cos tanh erf inf nan"
+RESERVED = (*NOTATION, *_FUNCTIONS.split())
+
+
+def _literal(number: float) -> str:
+    return repr(float(number)).removesuffix(".0")
+
+
+DIALECT = Dialect(
+    ARITHMETIC
+    | {
+        "and": "({0} and {1})",
+        "or": "({0} or {1})",
+        "not": "(not {0})",
+        "where": "if({0}, {1}, {2})",
+    },
+    _literal,
+)
+
+
+def write(model: Model, name: str) -> bytes:
+    program = program_of(model, RESERVED)
+    equations = _Equations(program).text()
+    columns = (f"#   column({_quoted(each.name)}): {each.description}" for each in program.columns)
+    lines = [
+        f"# {name}: a neural network exported by nnspec. Work from the top down.",
+        "# It reads",
+        *columns,
+        "# Notation",
+        *(f"#   {meaning}" for word, meaning in NOTATION.items() if f"{word}(" in equations),
+    ]
+    return "\n".join([*lines, "", equations, ""]).encode()
+
+
+def _quoted(text: str) -> str:
+    return json.dumps(text, ensure_ascii=not text.isprintable())
+
+
+class _Equations:
+    def __init__(self, program: Program) -> None:
+        self.program = program
+        self.lines: list[str] = []
+        self.terms: dict[Vector, list[str]] = {}  # how later lines refer to each element
+        self.kept = 0
+
+    def text(self) -> str:
+        for step in self.program.steps:
+            self.terms[step] = self._terms(step)
+        self.lines += ["", "# Answers"]
+        for result in self.program.results:
+            for title, term in zip(result.titles, self.terms[result.source], strict=True):
+                value = _call("pick", term, *map(_quoted, result.labels)) if result.labels else term
+                unit = "  # days since 1970-01-01" if result.is_date else ""
+                self.lines.append(f"{_quoted(title)} = {value}{unit}")
+        return "\n".join(self.lines)
+
+    def _terms(self, step: Vector) -> list[str]:
+        match step:
+            case steps.Constant():
+                return [_literal(value) for value in step.values.tolist()]
+            case steps.Slice():
+                return self.terms[step.source][step.start : step.start + step.size]
+            case steps.Join():
+                return [term for each in step.parts for term in self.terms[each]]
+            case steps.Absent():
+                return [_call("missing", _cell(step.column, step.back))]
+            case steps.Read() if step.column.kind != "category":
+                return [_cell(step.column, step.back)]
+        names = (
+            [f"{step.name}[{n + 1}]" for n in range(step.size)] if step.size > 1 else [step.name]
+        )
+        self.lines += [""] * isinstance(step, steps.Dense)
+        for name, expression in zip(names, self._expressions(step), strict=True):
+            self.lines.append(f"{name} = {expression}")
+        return names
+
+    def _expressions(self, step: Vector) -> Iterator[str]:
+        match step:
+            case steps.Read():
+                yield _code(_cell(step.column, step.back), step.column)
+            case steps.Letter():
+                yield _code(_call("letter", _cell(step.column, 0), str(step.offset)), step.column)
+            case steps.Reduce():
+                yield _call(step.operation, *self.terms[step.source])
+            case steps.Row():
+                for options in step.table.T.tolist():
+                    yield _call("pick", *self.terms[step.index], *map(_literal, options))
+            case steps.Dense():
+                digits = "{:.10g}".format if step.weights.dtype == np.float32 else _literal
+                for weights, bias in zip(step.weights.tolist(), step.biases.tolist(), strict=True):
+                    terms = zip(weights, self.terms[step.source], strict=True)
+                    products = [f"{digits(weight)} * {term}" for weight, term in terms if weight]
+                    yield _sum([digits(bias), *products])
+            case steps.Map():
+                for index in range(step.size):
+                    values = {k: self.terms[v][index % v.size] for k, v in step.operands.items()}
+                    yield DIALECT.write(step.formula, values, self._keep)
+
+    def _keep(self, expression: str) -> str:
+        self.kept += 1
+        self.lines.append(f"T{self.kept} = {expression}")
+        return f"T{self.kept}"
+
+
+def _call(function: str, *arguments: str) -> str:
+    return f"{function}({', '.join(arguments)})"
+
+
+def _cell(column: Column, back: int) -> str:
+    name = _quoted(column.name)
+    return _call("back", name, str(back)) if back else _call("column", name)
+
+
+def _code(value: str, column: Column) -> str:
+    return _call("code", value, *map(_quoted, column.labels))
+
+
+def _sum(terms: Sequence[str]) -> str:
+    signed = (f" - {term[1:]}" if term.startswith("-") else f" + {term}" for term in terms[1:])
+    return terms[0] + "".join(signed)

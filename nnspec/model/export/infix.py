@@ -1,0 +1,91 @@
+"""A formula as an expression in a language with infix arithmetic."""
+
+from collections import Counter
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass
+
+from nnspec.formula import Node
+from nnspec.formula.node import fold, walk
+
+COMPARISON, SUM, PRODUCT, ATOM = range(4)
+DEEPEST, LONGEST = 16, 1000  # well within what compilers and spreadsheets take
+
+# How tightly an operator binds, and then how tightly each of its arguments must.
+_BINDING = {
+    **dict.fromkeys(("add", "subtract"), (SUM, SUM, PRODUCT)),
+    **dict.fromkeys(("multiply", "chain", "divide"), (PRODUCT, PRODUCT, ATOM)),
+    **dict.fromkeys(("less", "less_equal", "equal"), (COMPARISON, SUM, SUM)),
+    "negative": (SUM, ATOM),
+}
+# A dialect replaces what it spells otherwise. Any other primitive is a call of its own name.
+ARITHMETIC = {
+    "add": "{0} + {1}",
+    "subtract": "{0} - {1}",
+    "multiply": "{0} * {1}",
+    "chain": "{0} * {1}",
+    "divide": "{0} / {1}",
+    "negative": "-{0}",
+    "less": "{0} < {1}",
+    "less_equal": "{0} <= {1}",
+    "equal": "{0} == {1}",
+    "absolute": "abs({0})",
+    "minimum": "min({0}, {1})",
+    "maximum": "max({0}, {1})",
+    "power": "pow({0}, {1})",
+}
+
+
+@dataclass(frozen=True)
+class _Written:
+    text: str
+    binding: int = ATOM
+    depth: int = 0
+
+    def within(self, binding: int) -> str:
+        return self.text if self.binding >= binding else f"({self.text})"
+
+
+@dataclass(frozen=True)
+class Dialect:
+    templates: Mapping[str, str]
+    literal: Callable[[float], str]
+
+    def write(self, formula: Node, values: Mapping[str, str], keep: Callable[[str], str]) -> str:
+        """`keep` stores an expression that is repeated or long, and gives its name."""
+        uses: Counter[Node] = Counter()
+        for node in walk([formula]):
+            for position, argument in enumerate(node.arguments):
+                uses[argument] += self._template(node).count(f"{{{position}}}")
+
+        def visit(node: Node, arguments: list[_Written]) -> _Written:
+            if not arguments:
+                is_variable = node.operation == "variable"
+                text = values[node.value] if is_variable else self.literal(node.value)
+                return _Written(text, SUM if text.startswith("-") else ATOM)
+            written = self._apply(node, arguments)
+            unwieldy = written.depth >= DEEPEST or len(written.text) > LONGEST
+            if node is not formula and (uses[node] > 1 or unwieldy):
+                return _Written(keep(written.text))
+            return written
+
+        return fold([formula], visit)[formula].text
+
+    def _apply(self, node: Node, arguments: list[_Written]) -> _Written:
+        own, *needs = _BINDING.get(node.operation, (ATOM, *[COMPARISON] * len(arguments)))
+        texts = [argument.within(need) for argument, need in zip(arguments, needs, strict=True)]
+        depth = 1 + max(argument.depth for argument in arguments)
+        return _Written(self._template(node).format(*texts), own, depth)
+
+    def _template(self, node: Node) -> str:
+        places = ", ".join(f"{{{position}}}" for position in range(len(node.arguments)))
+        return self.templates.get(node.operation, f"{node.operation}({places})")
+
+
+def wrap(items: list[str], indent: str, width: int = 100) -> str:
+    """Items with a comma after each, on as few indented lines as will hold them."""
+    lines = [indent]
+    for item in items:
+        if len(lines[-1]) + len(item) >= width and lines[-1] != indent:
+            lines.append(indent)
+        lines[-1] += f"{item}, "
+    return "\n".join(line.rstrip() for line in lines)

@@ -1,0 +1,207 @@
+"""An ONNX graph in double precision, with one input for each column."""
+
+import math
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import numpy as np
+from onnx import NodeProto, TensorProto, ValueInfoProto, helper, numpy_helper
+
+from nnspec import __version__
+from nnspec.diagnostics import error
+from nnspec.formula import Node
+from nnspec.formula.node import fold
+from nnspec.model.export import steps
+from nnspec.model.export.program import program_of
+from nnspec.model.export.steps import Column, Program, Result, Vector
+from nnspec.model.model import Model
+
+OPSETS = {"": 17, "ai.onnx.ml": 2}
+IR_VERSION = 8
+MOST_WEIGHTS = 250_000_000  # a protocol buffer holds 2 GiB
+END = np.iinfo(np.int64).max
+
+OPERATORS = {
+    **{name: name.title() for name in ("add", "sqrt", "floor", "exp", "log", "sin", "tanh")},
+    **{name: name.title() for name in ("less", "equal", "and", "or", "not", "where")},
+    "subtract": "Sub",
+    "multiply": "Mul",
+    "chain": "Mul",
+    "divide": "Div",
+    "power": "Pow",
+    "minimum": "Min",
+    "maximum": "Max",
+    "negative": "Neg",
+    "absolute": "Abs",
+    "less_equal": "LessOrEqual",
+}
+# Primitives that ONNX lacks, or that runtimes offer in single precision alone.
+COMPOSITES: dict[str, Callable[[Callable[..., str], str], str]] = {
+    "expm1": lambda op, x: op("Sub", op("Exp", x), 1.0),
+    "log1p": lambda op, x: op("Log", op("Add", x, 1.0)),
+    "cos": lambda op, x: op("Sin", op("Add", x, math.pi / 2)),
+    "sigmoid": lambda op, x: op("Div", 1.0, op("Add", op("Exp", op("Neg", x)), 1.0)),
+    "softplus": lambda op, x: op(
+        "Add", op("Max", x, 0.0), op("Log", op("Add", op("Exp", op("Neg", op("Abs", x))), 1.0))
+    ),
+    "erf": lambda op, x: op(
+        "Cast", op("Erf", op("Cast", x, to=TensorProto.FLOAT)), to=TensorProto.DOUBLE
+    ),
+}
+
+
+def write(model: Model, name: str) -> bytes:
+    if model.committee.members.size > MOST_WEIGHTS:
+        message = f"an ONNX file cannot hold {model.committee.members.size:,} weights"
+        raise error("export-limit", message, help="export it as C")
+    program = program_of(model)
+    graph = _Graph(program)
+    inputs = [
+        _declare(column.name, column.kind in ("category", "string"), ["rows"], column.description)
+        for column in program.columns
+    ]
+    outputs = [graph.output(result) for result in program.results]
+    proto = helper.make_model(
+        helper.make_graph(graph.nodes, name, inputs, outputs, graph.constants),
+        opset_imports=[helper.make_opsetid(*opset) for opset in OPSETS.items()],
+        ir_version=IR_VERSION,
+        producer_name="nnspec",
+        producer_version=__version__,
+        doc_string=" ".join(_usage(program)),
+    )
+    return bytes(proto.SerializeToString())
+
+
+def _usage(program: Program) -> list[str]:
+    lines = ["From raw values to answers. NaN and the empty string are missing values."]
+    if program.history:
+        lines.append(f"Rows are in time order, and the first {program.history} get no answers.")
+    if program.strings:
+        lines.append("The rows are the letters of one string.")
+    return lines
+
+
+def _declare(name: str, is_text: bool, shape: Sequence[str | int], meaning: str) -> ValueInfoProto:
+    kind = TensorProto.STRING if is_text else TensorProto.DOUBLE
+    return helper.make_tensor_value_info(name, kind, shape, doc_string=meaning)
+
+
+class _Graph:
+    """Each step is a tensor of rows × size, or one row if it is constant."""
+
+    def __init__(self, program: Program) -> None:
+        self.program, self.history = program, program.history
+        self.nodes: list[NodeProto] = []
+        self.constants: list[TensorProto] = []
+        self.prefix = "_"
+        while any(column.name.startswith(self.prefix) for column in program.columns):
+            self.prefix += "_"
+        self.tensors: dict[Vector, str] = {}
+        for step in program.steps:
+            self.tensors[step] = self._step(step)
+
+    def op(self, operator: str, *inputs: Any, count: int = 1, **attributes: Any) -> str:
+        """Adds a node, and gives the first of its `count` outputs. Numbers become constants."""
+        names = [each if isinstance(each, str) else self._constant(each) for each in inputs]
+        outputs = [f"{self.prefix}{operator}{len(self.nodes)}.{n}" for n in range(count)]
+        self.nodes.append(helper.make_node(operator, names, outputs, **attributes))
+        return outputs[0]
+
+    def _constant(self, values: Any) -> str:
+        name = f"{self.prefix}constant{len(self.constants)}"
+        self.constants.append(numpy_helper.from_array(np.asarray(values), name))
+        return name
+
+    def output(self, result: Result) -> ValueInfoProto:
+        tensor = self.tensors[result.source]
+        if result.labels:
+            tensor = self.op("Gather", np.array(result.labels, object), self._index(result.source))
+        elif not result.by_class:
+            tensor = self.op("Reshape", tensor, [-1])
+        self.nodes.append(helper.make_node("Identity", [tensor], [result.name]))
+        rows = "answers" if self.history else "rows"
+        shape: list[str | int] = [rows, result.source.size] if result.by_class else [rows]
+        meaning = ", ".join(result.titles) + ": days since 1970-01-01" * result.is_date
+        return _declare(result.name, bool(result.labels), shape, meaning)
+
+    def _step(self, step: Vector) -> str:
+        op, tensors = self.op, self.tensors
+        match step:
+            case steps.Constant():
+                return self._constant(step.values[None, :])
+            case steps.Slice():
+                return op(
+                    "Slice", tensors[step.source], [step.start], [step.start + step.size], [1]
+                )
+            case steps.Join():
+                return op("Concat", *(tensors[each] for each in step.parts), axis=1)
+            case steps.Row():
+                return op("Gather", step.table, self._index(step.index))
+            case steps.Dense():
+                product = op("MatMul", tensors[step.source], step.weights.T.astype(np.float64))
+                return op("Add", product, step.biases.astype(np.float64))
+            case steps.Map():
+                return self._map(step)
+            case steps.Reduce():
+                return self._reduce(step.operation, tensors[step.source])
+        assert isinstance(step, steps.Read | steps.Absent | steps.Letter)
+        return op("Unsqueeze", op("Cast", self._read(step), to=TensorProto.DOUBLE), [1])
+
+    def _read(self, step: steps.Read | steps.Absent | steps.Letter) -> str:
+        values = self._values(step.column)
+        if isinstance(step, steps.Letter):
+            before, after = max(-step.offset, 0), max(step.offset, 0)
+            padded = self.op("Pad", values, [before, after], step.column.codes[" "])
+            return self.op("Slice", padded, [after], [-before or END])
+        values = self._rows(values, step.back)
+        is_absent = isinstance(step, steps.Absent)
+        return self.op("Not", self.op("Equal", values, values)) if is_absent else values
+
+    def _values(self, column: Column) -> str:
+        if column.kind in ("number", "date"):
+            return column.name
+        return self.op(
+            "LabelEncoder",
+            column.name,
+            domain="ai.onnx.ml",
+            keys_strings=list(column.codes),
+            values_int64s=list(column.codes.values()),
+            default_int64=column.unseen,
+        )
+
+    def _rows(self, values: str, back: int) -> str:
+        """The value `back` rows before each row that has its history."""
+        if not self.history:
+            return values
+        return self.op("Slice", values, [self.history - back], [-back or END])
+
+    def _index(self, step: Vector) -> str:
+        return self.op("Reshape", self.op("Cast", self.tensors[step], to=TensorProto.INT64), [-1])
+
+    def _map(self, step: steps.Map) -> str:
+        def visit(node: Node, arguments: list[str]) -> str:
+            if node.operation == "variable":
+                return self.tensors[step.operands[node.value]]
+            if node.operation == "constant":
+                return self._constant(node.value)
+            if node.operation in COMPOSITES:
+                return COMPOSITES[node.operation](self.op, *arguments)
+            return self.op(OPERATORS[node.operation], *arguments)
+
+        tensor = fold([step.formula], visit)[step.formula]
+        parts = step.operands.values()
+        if any(each.size == step.size and not isinstance(each, steps.Constant) for each in parts):
+            return tensor
+        rows = self.op("Shape", self._rows(self.program.columns[0].name, 0))
+        return self.op("Expand", tensor, self.op("Concat", rows, [step.size], axis=0))
+
+    def _reduce(self, operation: steps.Reduction, source: str) -> str:
+        match operation:
+            case "sum":
+                return self.op("ReduceSum", source, [1])
+            case "max":
+                return self.op("ReduceMax", source, axes=[1])
+            case "second":
+                return self.op("Slice", self.op("TopK", source, [2], count=2), [1], [2], [1])
+            case "argmax":
+                return self.op("Cast", self.op("ArgMax", source, axis=1), to=TensorProto.DOUBLE)

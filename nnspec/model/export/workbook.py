@@ -1,0 +1,114 @@
+"""An Excel workbook whose formulas are live."""
+
+from datetime import datetime
+from io import BytesIO
+from typing import Any
+
+from xlsxwriter import Workbook
+
+from nnspec.diagnostics import error
+from nnspec.model.export.cells import Layout, RowOfCells
+from nnspec.model.export.program import program_of
+from nnspec.model.model import Model
+
+MOST_COLUMNS, MOST_ROWS, LONGEST_TEXT = 16_384, 1_048_576, 32_767
+MOST_READY_ROWS, MOST_READY_CELLS = 200, 20_000
+DATE = "yyyy-mm-dd"
+
+
+def write(model: Model, name: str) -> bytes:
+    layout = Layout(program_of(model))
+    _check("columns", layout.width, MOST_COLUMNS)
+    _check("rows", len(layout.lists), MOST_ROWS)
+    _check("columns", 1 + max(len(items) for _, items in layout.lists), MOST_COLUMNS)
+    stream = BytesIO()
+    with Workbook(stream, {"in_memory": True}) as book:
+        # A fixed date, so that the same model gives the same bytes.
+        book.set_properties({"title": name, "created": datetime(2000, 1, 1)})
+        _predict_sheet(book, layout)
+        _model_sheet(book, layout)
+        _help_sheet(book, layout)
+    return stream.getvalue()
+
+
+def _check(what: str, needed: int, most: int) -> None:
+    if needed > most:
+        message = f"a worksheet holds {most:,} {what}, and this model needs {needed:,}"
+        raise error("export-limit", message, help="export it as ONNX, C or Python")
+
+
+def _write_text(sheet: Any, row: int, column: int, text: str, style: Any = None) -> None:
+    _check("characters in a cell", len(text), LONGEST_TEXT)
+    if text.startswith("<r>"):  # XlsxWriter would take it for its own markup
+        sheet.write_rich_string(row, column, text[:1], text[1:2], text[2:], *[style] * bool(style))
+    else:
+        sheet.write_string(row, column, text, style)
+
+
+def _predict_sheet(book: Any, layout: Layout) -> None:
+    sheet, program = book.add_worksheet("Predict"), layout.program
+    heading = book.add_format({"bold": True, "bottom": 1})
+    faint = book.add_format({"font_color": "#808080"})
+    _input_columns(book, sheet, layout)
+    sheet.set_column(len(layout.inputs), layout.first_working - 1, 20)
+    sheet.freeze_panes(1, 0)
+    dates = {result.name for result in program.results if result.is_date}
+    date, first = book.add_format({"num_format": DATE}), 1 + program.history
+    ready = max(1, min(MOST_READY_ROWS, MOST_READY_CELLS // layout.width))
+    for row in range(first, first + ready):
+        cells = RowOfCells(layout, row + 1).cells()
+        _check("columns", len(layout.inputs) + len(cells), MOST_COLUMNS)
+        for cell in cells:
+            is_working = cell.column >= layout.first_working
+            style = faint if is_working else date if cell.title in dates else None
+            # With no stored value, a spreadsheet program has to work the cell out.
+            sheet.write_formula(row, cell.column, cell.formula, style, "")
+    for column, title in [*enumerate(layout.inputs), *((c.column, c.title) for c in cells)]:
+        _write_text(sheet, 0, column, title, heading)
+
+
+def _input_columns(book: Any, sheet: Any, layout: Layout) -> None:
+    kinds = [column.kind for column in layout.program.columns]
+    kinds += ["number"] * bool(layout.program.strings)
+    styles = {
+        kind: book.add_format({"num_format": pattern, "bg_color": "#FFF8DC", "border": 7})
+        for kind, pattern in {
+            "number": "General",
+            "date": DATE,
+            "category": "@",
+            "string": "@",
+        }.items()
+    }
+    for index, kind in enumerate(kinds):
+        sheet.set_column(index, index, 14, styles[kind])
+    for index, column in enumerate(layout.program.columns):
+        if column.kind == "category" and column.labels:
+            choices = {"source": f"={layout.list_range(column)}", "error_type": "warning"}
+            sheet.data_validation(1, index, MOST_ROWS - 1, index, {"validate": "list", **choices})
+
+
+def _model_sheet(book: Any, layout: Layout) -> None:
+    sheet, bold = book.add_worksheet("Model"), book.add_format({"bold": True})
+    sheet.set_column(0, 0, 36)
+    for row, (title, items) in enumerate(layout.lists):
+        _write_text(sheet, row, 0, title, bold)
+        for column, item in enumerate(items, 1):
+            if isinstance(item, str):
+                _write_text(sheet, row, column, item)
+            else:
+                sheet.write_number(row, column, item)
+
+
+def _help_sheet(book: Any, layout: Layout) -> None:
+    lines = [
+        "A neural network exported by nnspec.",
+        "On the sheet Predict, type or paste raw values into the shaded columns, one case to a row.",
+        "An empty cell is a missing value. The answers follow, and then the working, in grey.",
+        "For more rows, copy the last row that has formulas downwards.",
+        "The sheet Model holds the categories and the weights.",
+    ]
+    if history := layout.program.history:
+        lines.append(f"Rows are in time order, and the first {history} get no answers.")
+    if layout.program.strings:
+        lines.append("Each row answers for one letter of the string; the first is number 1.")
+    book.add_worksheet("Help").write_column(0, 0, lines)

@@ -1,0 +1,217 @@
+"""Saving and loading. A file is untrusted: it is checked whole, and nothing in it is ever run."""
+
+import json
+from collections.abc import Iterable, Mapping
+from functools import cache
+from importlib.resources import files
+from os import PathLike
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from nnspec.arrays import Floats
+from nnspec.diagnostics import SpecError, error
+from nnspec.encoding import Encoding
+from nnspec.files import check_destination, write_file
+from nnspec.formula import Formula, Untraced
+from nnspec.model.baselines import Baselines, columns_of, plain_encoding
+from nnspec.model.committee import Committee
+from nnspec.model.container import damaged, pack, unpack
+from nnspec.model.model import Model
+from nnspec.model.source import Source
+from nnspec.network import Head, Layer, Network
+from nnspec.plan import Call, Derived
+
+DEEPEST_DERIVATION = 50
+
+
+def save(model: Model, path: Path) -> None:
+    tensors = _tensors(model)
+    if not all(np.isfinite(tensor).all() for tensor in tensors.values()):
+        raise error("not-finite", "the model has weights that are not finite, so it is not saved")
+    check_destination(path)
+    write_file(path, pack(_record(model), tensors))
+
+
+def _record(model: Model) -> dict[str, Any]:
+    source, reader, baselines = model.source, model.source.reader, model.baselines
+    return {
+        "encoding": model.encoding.to_json(),
+        "layers": [
+            {
+                "name": layer.name,
+                "sources": [s if isinstance(s, str) else [s.start, s.stop] for s in layer.sources],
+                "heads": [
+                    _head_record(head, model.plugins.get((layer.name, index)))
+                    for index, head in enumerate(layer.heads)
+                ],
+            }
+            for layer in model.network.layers
+        ],
+        "voting": model.committee.voting,
+        "baselines": baselines and {"in_time_order": baselines.in_time_order},
+        "reader": reader and {"name": reader.name, "arguments": dict(reader.arguments)},
+        "derived": [
+            {"name": d.name, "operation": d.operation, "source": d.source, "steps": d.steps}
+            for d in source.derived
+        ],
+        "plan": source.plan,
+    }
+
+
+def _head_record(head: Head, plugin: Call | None) -> dict[str, Any]:
+    record = {"name": head.name, "size": head.size}
+    if plugin:
+        return record | {"name": plugin.name, "plugin_arguments": dict(plugin.arguments)}
+    if isinstance(head.function, Formula):
+        return record | {"formula": Formula({"value": head.function.bound("value")}).to_json()}
+    return record | {"softmax": True}
+
+
+def _tensors(model: Model) -> dict[str, Floats]:
+    tensors = {"votes": model.committee.votes}
+    for index, members in enumerate(
+        zip(*map(model.network.unpack, model.committee.members), strict=True)
+    ):
+        weights, biases = map(np.stack, zip(*members, strict=True))
+        tensors |= {f"layers.{index}.weights": weights, f"layers.{index}.biases": biases}
+    if baselines := model.baselines:
+        tensors |= {"baselines.trivial": baselines.trivial, "baselines.linear": baselines.linear}
+    return tensors
+
+
+def load(path: str | PathLike[str], plugins: Iterable[str | Path] = ()) -> Model:
+    """`plugins` are files, which only a model with an untraced activation needs."""
+    record, tensors = unpack(Path(path))
+    try:
+        _check_schema(record)
+        return _model(record, tensors, tuple(plugins))
+    except SpecError:
+        raise
+    except ValueError as fault:
+        raise damaged(Path(path), str(fault)) from None
+    except RecursionError:
+        raise damaged(Path(path), "its record is nested too deeply") from None
+
+
+def _check_schema(record: Any) -> None:
+    if fault := next(_validator().iter_errors(record), None):
+        raise ValueError(f"its record breaks the schema at `{fault.json_path}`")
+
+
+@cache
+def _validator() -> Any:
+    from jsonschema import Draft202012Validator
+
+    return Draft202012Validator(
+        json.loads((files("nnspec.model") / "model.schema.json").read_bytes())
+    )
+
+
+def _require(condition: object, cause: str) -> None:
+    if not condition:
+        raise ValueError(cause)
+
+
+def _model(record: Any, tensors: Mapping[str, Floats], files: tuple[str | Path, ...]) -> Model:
+    encoding = Encoding.from_json(record["encoding"])
+    network = Network(encoding.input_size, tuple(_layer(each, files) for each in record["layers"]))
+    _check_wiring(network, encoding)
+    plain = plain_encoding(encoding) if record["baselines"] else None
+    _check_tensors(tensors, network, plain)
+    parts = [
+        tensors[f"layers.{index}.{part}"].reshape(len(tensors["votes"]), -1)
+        for index in range(len(network.layers))
+        for part in ("weights", "biases")
+    ]
+    committee = Committee(np.hstack(parts), tensors["votes"].astype(np.float64), record["voting"])
+    baselines = plain and Baselines(
+        plain, tensors["baselines.trivial"], tensors["baselines.linear"], **record["baselines"]
+    )
+    plugins = {
+        (layer["name"], index): Call(head["name"], head["plugin_arguments"])
+        for layer in record["layers"]
+        for index, head in enumerate(layer["heads"])
+        if "plugin_arguments" in head
+    }
+    reader = record["reader"] and Call(**record["reader"])
+    source = Source(reader, _derived(record["derived"]), record["plan"])
+    return Model(encoding, network, committee, baselines, source, plugins)
+
+
+def _layer(record: Any, files: tuple[str | Path, ...]) -> Layer:
+    sources = (s if isinstance(s, str) else range(*map(int, s)) for s in record["sources"])
+    heads = (Head(int(h["size"]), h["name"], _function(h, files)) for h in record["heads"])
+    return Layer(record["name"], tuple(sources), tuple(heads))
+
+
+def _function(head: Any, files: tuple[str | Path, ...]) -> Formula | Untraced | None:
+    if "softmax" in head:
+        return None
+    if "plugin_arguments" in head:
+        return _plugin_function(Call(head["name"], head["plugin_arguments"]), files)
+    formula = Formula.from_json(head["formula"])
+    _require(formula.outputs.keys() == {"value"}, "an activation has no value")
+    _require(formula.variables <= {"x"}, "an activation reads more than its net input")
+    return formula
+
+
+def _plugin_function(call: Call, files: tuple[str | Path, ...]) -> Formula | Untraced:
+    """The name only picks among the plugins that the user has installed or named."""
+    from nnspec.registry import load_registry
+    from nnspec.tracing import trace_activation
+
+    registry = load_registry(files)
+    plugin = registry.find("activation", call.name)
+    if plugin is None or plugin.problems(call.arguments):
+        message = f"the model needs the plugin `{call.name}` that it was trained with"
+        advice = "its formula could not be stored; install it, or name its file with `--plugin`"
+        raise error("missing-plugin", message, help=advice)
+    return trace_activation(plugin.create(call.arguments))
+
+
+def _check_wiring(network: Network, encoding: Encoding) -> None:
+    earlier: set[str] = set()
+    for layer in network.layers:
+        for source in layer.sources:
+            if isinstance(source, str):
+                _require(source in earlier, "a layer reads one that does not come before it")
+            else:
+                _require(
+                    source.start <= source.stop <= network.inputs, "a layer reads no such input"
+                )
+        _require(layer.name not in earlier, "two layers have one name")
+        _require(network.fan_in(layer), "a layer reads nothing")
+        earlier.add(layer.name)
+    sizes = [len(target.units) for target in encoding.targets]
+    _require([head.size for head in network.output.heads] == sizes, "its outputs fit no targets")
+
+
+def _check_tensors(tensors: Mapping[str, Floats], network: Network, plain: Encoding | None) -> None:
+    members = tensors["votes"].size if "votes" in tensors else 0
+    shapes: dict[str, tuple[int, ...]] = {"votes": (members,)}
+    for index, layer in enumerate(network.layers):
+        shapes[f"layers.{index}.weights"] = (members, layer.size, network.fan_in(layer))
+        shapes[f"layers.{index}.biases"] = (members, layer.size)
+    if plain:
+        width = columns_of(plain.targets)[-1].stop
+        shapes |= {"baselines.trivial": (width,), "baselines.linear": (plain.input_size + 1, width)}
+    _require(
+        {k: v.shape for k, v in tensors.items()} == shapes, "its tensors do not fit its layers"
+    )
+    _require(all(np.isfinite(each).all() for each in tensors.values()), "a weight is not finite")
+    votes = tensors["votes"]
+    _require(votes.any() and ((votes >= 0) & (votes <= 1)).all(), "its votes are not from 0 to 1")
+
+
+def _derived(records: list[Any]) -> tuple[Derived, ...]:
+    derived = tuple(Derived(**each | {"steps": int(each["steps"])}) for each in records)
+    names = {each.name for each in derived}
+    depths: dict[str, int] = {}
+    for each in derived:
+        is_ready = each.source in depths or each.source not in names
+        _require(is_ready and each.name not in depths, "its derived columns are out of order")
+        depths[each.name] = depths.get(each.source, 0) + 1
+        _require(depths[each.name] <= DEEPEST_DERIVATION, "a derived column is nested too deeply")
+    return derived

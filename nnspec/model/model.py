@@ -1,0 +1,186 @@
+"""A trained model, from raw values to labels and the user's units."""
+
+from __future__ import annotations
+
+import warnings
+from collections.abc import Iterable, Iterator, Mapping
+from dataclasses import dataclass, field
+from os import PathLike
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from nnspec.arrays import Floats, Indexes
+from nnspec.dataset import history, with_derived, with_derived_chunks
+from nnspec.diagnostics import Diagnostic, error
+from nnspec.encoding import Encoding, Examples, Surprises
+from nnspec.formula import Untraced
+from nnspec.model.answers import Recall
+from nnspec.model.baselines import Baselines, actual_of
+from nnspec.model.committee import Committee
+from nnspec.model.predictions import Prediction, as_frame, predictions_of, titles_for
+from nnspec.model.scores import Scores, score
+from nnspec.model.source import Source
+from nnspec.network import Network
+from nnspec.plan import Call, Plan
+from nnspec.table import Table, numbered, table_from
+from nnspec.table.wording import counted
+
+MOST_UNITS_AT_ONCE = 2**22
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class Model:
+    encoding: Encoding
+    network: Network
+    committee: Committee
+    baselines: Baselines | None = None
+    source: Source = field(default_factory=Source)
+    # Untraced activations, by their layer's name and their place among its heads.
+    plugins: Mapping[tuple[str, int], Call] = field(default_factory=dict)
+
+    @staticmethod
+    def trained(
+        plan: Plan,
+        encoding: Encoding,
+        network: Network,
+        committee: Committee,
+        baselines: Baselines | None = None,
+    ) -> Model:
+        functions = [[layer.function] for layer in plan.layers[:-1]]
+        functions.append([target.function for target in plan.targets])
+        plugins = {
+            (layer.name, index): call
+            for layer, calls in zip(network.layers, functions, strict=True)
+            for index, (head, call) in enumerate(zip(layer.heads, calls, strict=True))
+            if call and isinstance(head.function, Untraced)
+        }
+        return Model(encoding, network, committee, baselines, Source.of(plan), plugins)
+
+    @property
+    def columns(self) -> tuple[str, ...]:
+        """The columns that `predict` needs, in the order in which it reads an array's."""
+        names = {self.source.origin(each.name): None for each in self.encoding.fields}
+        unnamed = all(name.startswith("column") and name[6:].isdecimal() for name in names)
+        return tuple(sorted(names, key=lambda name: int(name[6:])) if unnamed else names)
+
+    @property
+    def target_columns(self) -> tuple[str, ...]:
+        names = (name for target in self.encoding.targets for name in target.columns)
+        return tuple(dict.fromkeys(map(self.source.origin, names)))
+
+    def predict(self, data: Any) -> Any:
+        """The columns that `nnspec predict` adds: a frame for a frame, else a structured array."""
+        table, surprises = self._table(data, self.columns), Surprises(self.encoding)
+        [(_, columns)] = self.stream([table], surprises)
+        _warn(surprises.notes())
+        return as_frame(columns, like=data)
+
+    def evaluate(self, data: Any) -> Scores:
+        """The scores on labelled rows, with those of the baselines under `baselines`."""
+        names = tuple(dict.fromkeys([*self.columns, *self.target_columns]))
+        table, rows, notes = self.labelled(self._table(data, names))
+        _warn(notes)
+        return self.scores(table, rows)
+
+    def save(self, path: str | PathLike[str]) -> None:
+        from nnspec.model.file import save
+
+        save(self, Path(path))
+
+    def export(self, path: str | PathLike[str]) -> None:
+        """By the file's ending: `.onnx`, `.c`, `.py`, `.xlsx` or `.txt`."""
+        from nnspec.model.export import export
+
+        export(self, Path(path))
+
+    def recall(self, inputs: Floats) -> Recall:
+        """The answers for encoded inputs."""
+        return self.committee.recall(self.network, self.encoding.targets, inputs)
+
+    def recall_rows(self, table: Table) -> Recall:
+        """The answers for rows that have their derived columns, encoded a block at a time."""
+        step = max(1, MOST_UNITS_AT_ONCE // max(1, self.encoding.input_size))
+        blocks = (table.take(slice(at, at + step)) for at in range(0, len(table), step))
+        return Recall.join([self.recall(self.encoding.encode_inputs(each)) for each in blocks])
+
+    def stream(
+        self, chunks: Iterable[Table], surprises: Surprises
+    ) -> Iterator[tuple[Table, list[Prediction]]]:
+        """Each chunk with its added columns. Rows that lack their history get no answers."""
+        targets = self.encoding.targets
+        derived = self.source.derived_for(each.name for each in self.encoding.fields)
+        early, originals = history(derived), []
+
+        def remembered() -> Iterator[Table]:
+            for chunk in chunks:
+                chunk.require(self.columns)
+                originals.append(chunk)
+                yield chunk.select(self.columns)
+
+        for table in with_derived_chunks(remembered(), derived):
+            chunk, starts = originals.pop(), self.encoding.starts(table)
+            surprises.add(table)
+            answers = self.recall_rows(table).answers
+            columns = [
+                column.blank(early)
+                for each in zip(targets, titles_for(targets, chunk.names), answers, strict=True)
+                for column in predictions_of(*each, starts)
+            ]
+            early -= len(table)
+            yield chunk, columns
+
+    def labelled(self, table: Table) -> tuple[Table, Indexes, list[Diagnostic]]:
+        """The table with its derived columns, the rows that can be scored, and notes on them."""
+        table.require([*self.columns, *self.target_columns])
+        table, early = with_derived(table, self.source.derived), history(self.source.derived)
+        names = [name for target in self.encoding.targets for name in target.columns]
+        lacking = np.any([table[name].missing for name in names], axis=0)[early:]
+        rows = early + np.flatnonzero(~lacking)
+        if not len(rows):
+            cause = f"its targets and {counted(early, 'row')} before it" if early else "its targets"
+            raise error("no-rows", f"no row has {cause}, so none can be scored", table.span)
+        surprises = Surprises(self.encoding)
+        surprises.add(table.take(rows))
+        notes = surprises.notes()
+        if lacking.any():
+            message = f"left out {counted(int(lacking.sum()), 'row')} without a target"
+            span = table.places.span(early + int(lacking.argmax()))
+            notes.append(Diagnostic("no-target", message, span, severity="note"))
+        return table, rows, notes
+
+    def scores(self, table: Table, rows: Indexes) -> Scores:
+        actual = actual_of(self.encoding, table, rows)
+        examples = Examples(actual[:, :0], self.encoding.encode_targets(actual), actual)
+        scores = score(self.encoding.targets, self.recall_rows(table.take(rows)), examples)
+        return scores | {"baselines": self.baselines.scores(table, rows) if self.baselines else {}}
+
+    def _table(self, data: Any, names: tuple[str, ...]) -> Table:
+        """An array with just these columns has them in this order."""
+        if isinstance(data, str | PathLike):
+            from nnspec.model.reading import read_table
+            from nnspec.registry import load_registry
+
+            return read_table(self, Path(data), load_registry())
+        table = table_from(data)
+        is_array = not hasattr(data, "columns") and not isinstance(data, Mapping)
+        if is_array and list(table.names) == numbered("column", len(names)):
+            return table if set(names) == set(table.names) else table_from(data, names)
+        return table
+
+    def __repr__(self) -> str:
+        sizes = "-".join(map(str, [self.network.inputs, *self.network.sizes.values()]))
+        targets = ", ".join(repr(target.name) for target in self.encoding.targets)
+        members = counted(len(self.committee.members), f"{sizes} network")
+        return f"<Model of {targets} from {counted(len(self.columns), 'column')}: {members}>"
+
+    def _repr_html_(self) -> str:
+        from nnspec.model.display import model_html
+
+        return model_html(self)
+
+
+def _warn(notes: Iterable[Diagnostic]) -> None:
+    for note in notes:
+        warnings.warn(note.message, stacklevel=3)
