@@ -4,8 +4,7 @@ from nnspec.model.answers import Answer, Recall
 from nnspec.model.baselines import Baselines, fit_baselines
 from nnspec.model.calibration import calibrate
 from nnspec.model.committee import Committee
-from nnspec.model.file import load
-from nnspec.model.model import Model
+from nnspec.model.model import Model, load
 from nnspec.model.scores import Scores, score
 
 __all__ = [

@@ -5,8 +5,8 @@ from collections.abc import Sequence
 import numpy as np
 
 from nnspec.arrays import Floats
-from nnspec.model.committee import outputs_of
 from nnspec.formula.softmax import log_softmax
+from nnspec.model.committee import outputs_of
 from nnspec.network import Network
 
 TEMPERATURES = (0.05, 20.0)

@@ -2,8 +2,9 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 
@@ -34,21 +35,21 @@ class Committee:
 
     def recall(self, network: Network, targets: Sequence[Output], inputs: Floats) -> Recall:
         """The answers for encoded inputs, worked out in double precision."""
-        total = np.zeros((len(inputs), network.output.size))
-        tallies = {
-            target: np.zeros((len(inputs), len(target.classes)))
-            for target in targets
-            if self.voting and target.kind == "category"
-        }
-        for weights, vote in zip(self.members, self.votes, strict=True):
-            outputs = outputs_of(network, weights, inputs)
+        return self.combine(targets, (outputs_of(network, each, inputs) for each in self.members))
+
+    def combine(self, targets: Sequence[Output], members: Iterable[Floats]) -> Recall:
+        """The answers, given each member's outputs."""
+        total: Any = 0.0
+        voted = [target for target in targets if self.voting and target.kind == "category"]
+        tallies: dict[str, Any] = {target.name: 0.0 for target in voted}
+        for outputs, vote in zip(members, self.votes, strict=True):
             total += vote * outputs
-            for target, tally in tallies.items():
-                choices = answer(target, outputs).value
-                tally += vote * (choices[:, None] == np.arange(tally.shape[1]))
+            for target in voted:
+                choices = answer(target, outputs).value[:, None]
+                tallies[target.name] += vote * (choices == np.arange(len(target.classes)))
         mean = total / self.votes.sum()
         answers = [
-            self._count(tallies[target]) if target in tallies else answer(target, mean)
+            self._count(tallies[target.name]) if target.name in tallies else answer(target, mean)
             for target in targets
         ]
         return Recall(mean, tuple(answers))

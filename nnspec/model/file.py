@@ -1,10 +1,9 @@
 """Saving and loading. A file is untrusted: it is checked whole, and nothing in it is ever run."""
 
 import json
-from collections.abc import Iterable, Mapping
+from collections.abc import Mapping
 from functools import cache
 from importlib.resources import files
-from os import PathLike
 from pathlib import Path
 from typing import Any
 
@@ -81,18 +80,17 @@ def _tensors(model: Model) -> dict[str, Floats]:
     return tensors
 
 
-def load(path: str | PathLike[str], plugins: Iterable[str | Path] = ()) -> Model:
-    """`plugins` are files, which only a model with an untraced activation needs."""
-    record, tensors = unpack(Path(path))
+def read(path: Path, plugins: tuple[str | Path, ...]) -> Model:
+    record, tensors = unpack(path)
     try:
         _check_schema(record)
-        return _model(record, tensors, tuple(plugins))
+        return _model(record, tensors, plugins)
     except SpecError:
         raise
     except ValueError as fault:
-        raise damaged(Path(path), str(fault)) from None
+        raise damaged(path, str(fault)) from None
     except RecursionError:
-        raise damaged(Path(path), "its record is nested too deeply") from None
+        raise damaged(path, "its record is nested too deeply") from None
 
 
 def _check_schema(record: Any) -> None:

@@ -11,9 +11,9 @@ from typing import Any
 
 import numpy as np
 
-from nnspec.arrays import Floats, Indexes
-from nnspec.dataset import history, with_derived, with_derived_chunks
-from nnspec.diagnostics import Diagnostic, error
+from nnspec.arrays import Floats
+from nnspec.dataset import history, load_dataset, with_derived_chunks
+from nnspec.diagnostics import Diagnostic
 from nnspec.encoding import Encoding, Examples, Surprises
 from nnspec.formula import Untraced
 from nnspec.model.answers import Recall
@@ -24,6 +24,7 @@ from nnspec.model.scores import Scores, score
 from nnspec.model.source import Source
 from nnspec.network import Network
 from nnspec.plan import Call, Plan
+from nnspec.registry import Registry
 from nnspec.table import Table, numbered, table_from
 from nnspec.table.wording import counted
 
@@ -80,9 +81,9 @@ class Model:
     def evaluate(self, data: Any) -> Scores:
         """The scores on labelled rows, with those of the baselines under `baselines`."""
         names = tuple(dict.fromkeys([*self.columns, *self.target_columns]))
-        table, rows, notes = self.labelled(self._table(data, names))
-        _warn(notes)
-        return self.scores(table, rows)
+        table, notes = self.labelled(self._table(data, names))
+        _warn(note for note in notes if note.code != "history-rows")
+        return self.scores(table)
 
     def save(self, path: str | PathLike[str]) -> None:
         from nnspec.model.file import save
@@ -131,38 +132,33 @@ class Model:
             early -= len(table)
             yield chunk, columns
 
-    def labelled(self, table: Table) -> tuple[Table, Indexes, list[Diagnostic]]:
-        """The table with its derived columns, the rows that can be scored, and notes on them."""
-        table.require([*self.columns, *self.target_columns])
-        table, early = with_derived(table, self.source.derived), history(self.source.derived)
-        names = [name for target in self.encoding.targets for name in target.columns]
-        lacking = np.any([table[name].missing for name in names], axis=0)[early:]
-        rows = early + np.flatnonzero(~lacking)
-        if not len(rows):
-            cause = f"its targets and {counted(early, 'row')} before it" if early else "its targets"
-            raise error("no-rows", f"no row has {cause}, so none can be scored", table.span)
+    def labelled(self, table: Table) -> tuple[Table, list[Diagnostic]]:
+        """The rows that can be scored, with their derived columns, and notes on them."""
+        dataset = load_dataset(
+            table,
+            columns=[each.name for each in self.encoding.fields],
+            targets=[name for target in self.encoding.targets for name in target.columns],
+            derived=self.source.derived,
+            registry=Registry(),
+            folder=Path(),
+        )
         surprises = Surprises(self.encoding)
-        surprises.add(table.take(rows))
-        notes = surprises.notes()
-        if lacking.any():
-            message = f"left out {counted(int(lacking.sum()), 'row')} without a target"
-            span = table.places.span(early + int(lacking.argmax()))
-            notes.append(Diagnostic("no-target", message, span, severity="note"))
-        return table, rows, notes
+        surprises.add(dataset.table)
+        return dataset.table, [*dataset.notes, *surprises.notes()]
 
-    def scores(self, table: Table, rows: Indexes) -> Scores:
-        actual = actual_of(self.encoding, table, rows)
+    def scores(self, table: Table) -> Scores:
+        """The scores on rows that `labelled` gave."""
+        actual = actual_of(self.encoding, table, np.arange(len(table)))
         examples = Examples(actual[:, :0], self.encoding.encode_targets(actual), actual)
-        scores = score(self.encoding.targets, self.recall_rows(table.take(rows)), examples)
-        return scores | {"baselines": self.baselines.scores(table, rows) if self.baselines else {}}
+        scores = score(self.encoding.targets, self.recall_rows(table), examples)
+        return scores | {"baselines": self.baselines.scores(table) if self.baselines else {}}
 
     def _table(self, data: Any, names: tuple[str, ...]) -> Table:
         """An array with just these columns has them in this order."""
         if isinstance(data, str | PathLike):
             from nnspec.model.reading import read_table
-            from nnspec.registry import load_registry
 
-            return read_table(self, Path(data), load_registry())
+            return read_table(self, Path(data), Registry())
         table = table_from(data)
         is_array = not hasattr(data, "columns") and not isinstance(data, Mapping)
         if is_array and list(table.names) == numbered("column", len(names)):
@@ -179,6 +175,13 @@ class Model:
         from nnspec.model.display import model_html
 
         return model_html(self)
+
+
+def load(path: str | PathLike[str], plugins: Iterable[str | Path] = ()) -> Model:
+    """A saved model. `plugins` are files, which only an untraced activation needs."""
+    from nnspec.model.file import read
+
+    return read(Path(path), tuple(plugins))
 
 
 def _warn(notes: Iterable[Diagnostic]) -> None:

@@ -123,7 +123,7 @@ class _Source:
 
     def _declarations(self) -> Iterator[str]:
         yield "/* A neural network exported by nnspec, from raw values to answers. Link with -lm."
-        yield f" * To use this file as its own header, define {self.name.upper()}_DECLARATIONS_ONLY."
+        yield f" * To include it as a header, define {self.name.upper()}_DECLARATIONS_ONLY."
         yield " * A missing number is NAN, and a missing category is NULL. Text is UTF-8."
         if history := self.program.history:
             yield f" * `row` points into an array in time order, after at least {history} others."

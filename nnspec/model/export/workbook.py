@@ -102,7 +102,7 @@ def _model_sheet(book: Any, layout: Layout) -> None:
 def _help_sheet(book: Any, layout: Layout) -> None:
     lines = [
         "A neural network exported by nnspec.",
-        "On the sheet Predict, type or paste raw values into the shaded columns, one case to a row.",
+        "On the sheet Predict, put raw values in the shaded columns, one case to a row.",
         "An empty cell is a missing value. The answers follow, and then the working, in grey.",
         "For more rows, copy the last row that has formulas downwards.",
         "The sheet Model holds the categories and the weights.",
