@@ -109,7 +109,9 @@ def unknown_setting(name: str, span: Span, block: str | None) -> Diagnostic:
 
 
 def _translation(name: str, known: Collection[str]) -> str | None:
-    return next((ours for ours in known if name.lower() in _OTHER_NAMES.get(ours, "").split()), None)
+    return next(
+        (ours for ours in known if name.lower() in _OTHER_NAMES.get(ours, "").split()), None
+    )
 
 
 def _home(name: str, block: str | None) -> str | None:

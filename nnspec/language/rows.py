@@ -38,7 +38,9 @@ def table_lines(source: Source, opening: Span) -> Iterator[TableLine]:
                 line.comment = text.rstrip()
             elif text == ",":
                 if expects_cell:
-                    raise error("syntax", "this cell is empty", span, "write `?` for a missing value")
+                    raise error(
+                        "syntax", "this cell is empty", span, "write `?` for a missing value"
+                    )
                 expects_cell = True
             elif piece.lastgroup == "mark":
                 yield line

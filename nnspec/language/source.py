@@ -19,7 +19,9 @@ class Source:
 
     def span(self, line: int, column: int, length: int = 1) -> Span:
         excerpt = self.lines[line - 1]
-        return Span(self.name, line, column, max(1, min(length, len(excerpt) - column + 1)), excerpt)
+        return Span(
+            self.name, line, column, max(1, min(length, len(excerpt) - column + 1)), excerpt
+        )
 
     def end(self) -> Span:
         """Just after the last thing written."""

@@ -14,13 +14,13 @@ def render(diagnostic: Diagnostic) -> Text:
     span, colour = diagnostic.span, _COLOURS[diagnostic.severity]
     gutter = " " * len(str(span.line if span else 0))
     heading = f"{diagnostic.severity}[{diagnostic.code}]"
-    lines = [Text.assemble((heading, colour), (f": {_visible(diagnostic.message)}", "bold"))]
+    lines = [Text.assemble((heading, colour), (f": {visible(diagnostic.message)}", "bold"))]
     if span:
-        lines.append(Text.assemble((f"{gutter}--> ", _MARGIN), _visible(str(span))))
+        lines.append(Text.assemble((f"{gutter}--> ", _MARGIN), visible(str(span))))
     if span and span.excerpt:
         lines += _excerpt(span, gutter, colour)
     if diagnostic.help:
-        advice = f"\n{gutter}         ".join(map(_visible, diagnostic.help.split("\n")))
+        advice = f"\n{gutter}         ".join(map(visible, diagnostic.help.split("\n")))
         lines.append(Text.assemble((f"{gutter} = ", _MARGIN), ("help: ", "bold"), advice))
     return Text("\n").join(lines)
 
@@ -29,20 +29,20 @@ def _excerpt(span: Span, gutter: str, colour: str) -> list[Text]:
     start = max(span.column - 1, 0)
     first = 0 if start < _EXCERPT_WIDTH - 20 else start - _EXCERPT_WIDTH // 2
     last = first + _EXCERPT_WIDTH
-    before = ("..." if first else "") + _visible(span.excerpt[first:start])
-    after = _visible(span.excerpt[start:last]) + ("..." if len(span.excerpt) > last else "")
+    before = ("..." if first else "") + visible(span.excerpt[first:start])
+    after = visible(span.excerpt[start:last]) + ("..." if len(span.excerpt) > last else "")
     lines = [
         Text(f"{gutter} |", _MARGIN),
         Text.assemble((f"{span.line} | ", _MARGIN), (before + after).rstrip()),
     ]
     if span.column:
-        marked = _visible(span.excerpt[start : min(start + span.length, last)])
+        marked = visible(span.excerpt[start : min(start + span.length, last)])
         carets = " " * cell_len(before) + "^" * max(1, cell_len(marked))
         lines.append(Text.assemble((f"{gutter} | ", _MARGIN), (carets, colour)))
     return lines
 
 
-def _visible(text: str) -> str:
+def visible(text: str) -> str:
     """Control characters would act on the terminal, so they are spelt out."""
     return "".join(
         character if character.isprintable() else ascii(character)[1:-1]

@@ -1,0 +1,97 @@
+"""The settings of one block: each known, stated once, and read by name."""
+
+from collections.abc import Callable, Iterable
+from dataclasses import replace
+from typing import TypeVar
+
+from nnspec.compiler import values
+from nnspec.compiler.calls import plugin_call
+from nnspec.compiler.context import Context, is_stated
+from nnspec.diagnostics import Diagnostic, error
+from nnspec.language.advice import unknown_setting
+from nnspec.language.tree import Node, Statement, Value
+from nnspec.language.vocabulary import CHOICES, PLUGIN_KINDS, SETTINGS, british, example
+from nnspec.plan import Call
+
+T = TypeVar("T")
+
+
+def setting_name(line: Statement) -> str:
+    """`init biases` and `freeze weights` are settings of their own."""
+    name = british(line.keyword.text)
+    if name in ("init", "pace") and line.values and values.is_word(line.values[0], "biases"):
+        return f"{name} biases"
+    return name
+
+
+def repeated(what: str, again: Node, first: Node, help: str = "keep one of them") -> Diagnostic:
+    where = "" if again.span.line == first.span.line else f", first on line {first.span.line}"
+    return Diagnostic("repeated", f"`{what}` is stated twice{where}", again.span, help)
+
+
+class Block:
+    def __init__(self, context: Context, kind: str, lines: Iterable[Statement]) -> None:
+        self.context, self.kind = context, kind
+        self.lines: dict[str, Statement] = {}
+        self.wrong: set[str] = set()  # the settings whose errors are already reported
+        for line in lines:
+            context.attempt(self._add, line)
+
+    def _add(self, line: Statement) -> None:
+        name, keyword = setting_name(line), line.keyword
+        if british(keyword.text) not in SETTINGS[self.kind]:
+            self.context.report(unknown_setting(keyword.text, keyword.span, self.kind))
+        elif name == "freeze" and line.values:
+            for part in line.values:
+                self._keep(f"freeze {values.word(part, '`freeze`', CHOICES[name])}", line)
+        else:
+            self._keep(name, replace(line, values=line.values[name.endswith(" biases") :]))
+
+    def _keep(self, name: str, line: Statement) -> None:
+        if not line.values:
+            advice = f"for example, `{example(name.split()[0], self.kind)}`"
+            raise error("missing-value", f"`{name}` needs a value", line.span, advice)
+        if name in self.lines:
+            self.context.report(repeated(name, line, self.lines[name]))
+        self.lines.setdefault(name, line)
+
+    def __contains__(self, name: str) -> bool:
+        return name in self.lines
+
+    def __getitem__(self, name: str) -> Statement:
+        return self.lines[name]
+
+    def read(self, name: str, convert: Callable[[Value, str], T], default: T) -> T:
+        """The setting's one value. The default stands in if it is unstated, or wrong."""
+        if name not in self or not is_stated(self[name]):
+            self.context.default(f"{self.kind}.{name}", None)
+        if name not in self:
+            return default
+        found = self.context.attempt(lambda: [convert(only_value(self[name]), f"`{name}`")])
+        if found is None:
+            self.wrong.add(name)
+        return found[0] if found else default
+
+    def whole(self, name: str, default: int, least: int = 1, most: int = values.MAX_WHOLE) -> int:
+        return self.read(name, lambda value, what: values.whole(value, what, least, most), default)
+
+    def word(self, name: str, default: str) -> str:
+        return self.read(name, lambda value, what: values.word(value, what, CHOICES[name]), default)
+
+    def call(self, name: str) -> Call | None:
+        kind = PLUGIN_KINDS[name.split()[0]]
+        return self.read(name, lambda value, _: plugin_call(self.context, kind, value), None)
+
+    def idle(self, name: str, reason: str, help: str = "remove it") -> None:
+        """Refuse the setting, if it is there, as one that would change nothing."""
+        if name in self and name not in self.wrong:
+            self.context.idle(self[name], name, reason, help)
+
+
+def only_value(line: Statement) -> Value:
+    first, *others = line.values
+    if others:
+        message = f"`{line.keyword}` takes one value, but `{values.brief(others[0])}` follows it"
+        advice = "put arguments in brackets, and end each setting with a line end or `;`"
+        raise error("extra-value", message, others[0].span, advice)
+    return first

@@ -1,0 +1,132 @@
+"""The columns that a spec names: the data's own, runs of them, and those made from earlier rows."""
+
+from dataclasses import dataclass, field
+
+from nnspec.compiler import values
+from nnspec.diagnostics import Diagnostic, SpecError, error, nearest
+from nnspec.language.advice import listing, unknown
+from nnspec.language.tree import Invocation, Named, Number, Run, String, Value, Word
+from nnspec.plan import Derived, Kind
+from nnspec.table import Table
+from nnspec.table.limits import MOST_COLUMNS
+from nnspec.table.wording import as_column
+
+GROUPS: dict[str, tuple[Kind, ...]] = {
+    "numbers": ("number",),
+    "categories": ("category",),
+    "all": ("number", "category"),
+    "input": ("number", "category"),
+}
+MAX_LAGS = 1_000
+_DERIVATIONS = {"change": "change(price)", "lags": "lags(price, 5)", "lag": "lag(price, 12)"}
+
+
+def group_of(value: Value) -> tuple[Kind, ...]:
+    """The kinds of column that a bare `numbers`, `categories` or `all` stands for."""
+    return GROUPS.get(value.key, ()) if isinstance(value, Word) else ()
+
+
+@dataclass
+class Columns:
+    table: Table
+    derived: dict[str, Derived] = field(default_factory=dict)
+    extra: list[str] = field(default_factory=list)
+
+    def kind(self, name: str) -> Kind:
+        return self.table[self.origin(name)].kind
+
+    def origin(self, name: str) -> str:
+        """The data's column that this one is made from, or is."""
+        return self.origin(self.derived[name].source) if name in self.derived else name
+
+    def is_past(self, name: str) -> bool:
+        """Whether earlier rows alone fix its value."""
+        step = self.derived.get(name)
+        return step is not None and (step.operation == "lag" or self.is_past(step.source))
+
+    def select(self, value: Value) -> list[str]:
+        match value:
+            case Run(first=first, last=last):
+                return self._run(value, self._own(first), self._own(last))
+            case Invocation():
+                return self._derive(value)
+        return [self._own(value)]
+
+    def select_extra(self, value: Value) -> list[str]:
+        """Columns that a setting names, which must be loaded even if they are not inputs."""
+        names = self.select(value)
+        self.extra += names
+        return names
+
+    def one_extra(self, value: Value) -> str:
+        names = self.select_extra(value)
+        if len(names) > 1:
+            raise values.wrong(value, "this", "one column")
+        return names[0]
+
+    def _own(self, value: Value) -> str:
+        if not isinstance(value, Word | String):
+            advice = f'quote a name that is a number: `"{value}"`'
+            raise values.wrong(value, "this", "a column", advice if type(value) is Number else None)
+        column = self.table.find(value.text)
+        if group_of(value):
+            advice = f'quote it to name the column: `"{value}"`' if column else "name the columns"
+            raise error(
+                "wrong-value", f"the keyword `{value}` cannot stand here", value.span, advice
+            )
+        if column is None:
+            raise SpecError(self._unknown(value))
+        return column.name
+
+    def _unknown(self, value: Word | String) -> Diagnostic:
+        names, loose = self.table.names, value.text.strip().casefold()
+        if twins := [name for name in names if name.strip().casefold() == loose]:
+            message = f"`{value.text}` could be {listing(twins, 'or')}"
+            return Diagnostic("ambiguous-column", message, value.span, "spell it exactly")
+        near = nearest(value.text, names)
+        fix = None if near is None else as_column(near)
+        advice = f"the nearest is `{fix}`" if fix else f"it has {listing(names, most=12)}"
+        message = f"the data has no column `{values.brief(value.text, 60)}`"
+        return Diagnostic("unknown-column", message, value.span, advice, replacement=fix)
+
+    def _run(self, run: Run, first: str, last: str) -> list[str]:
+        names = self.table.names
+        start, end = names.index(first), names.index(last)
+        if start > end:
+            fix, message = f"{run.last}..{run.first}", f"`{first}` comes after `{last}` in the data"
+            raise SpecError(
+                Diagnostic("wrong-value", message, run.span, f"write `{fix}`", "error", fix)
+            )
+        return list(names[start : end + 1])
+
+    def _derive(self, call: Invocation) -> list[str]:
+        operation = call.name.key
+        if operation not in _DERIVATIONS:
+            raise SpecError(unknown("function", call.name.text, call.name.span, _DERIVATIONS))
+        arguments = [item for item in call.arguments if not isinstance(item, Named)]
+        if not len(arguments) == len(call.arguments) == (1 if operation == "change" else 2):
+            wanted = "a column" if operation == "change" else "a column and a number of rows"
+            advice = f"for example, `{_DERIVATIONS[operation]}`"
+            raise error("wrong-argument", f"`{operation}` takes {wanted}", call.span, advice)
+        sources = self.select(arguments[0])
+        if operation == "change":
+            if text := [name for name in sources if self.kind(name) != "number"]:
+                message = f"`change` takes numbers, but `{text[0]}` holds categories"
+                raise error("wrong-kind", message, arguments[0].span)
+            return [self._add(call, Derived(f"change({name})", "change", name)) for name in sources]
+        steps = values.whole(arguments[1], "the number of rows", most=MAX_LAGS)
+        return [
+            self._add(call, Derived(f"lag({name}, {step})", "lag", name, step))
+            for name in sources
+            for step in range(1 if operation == "lags" else steps, steps + 1)
+        ]
+
+    def _add(self, call: Invocation, step: Derived) -> str:
+        if step.name in self.table:
+            message = f"the data already has a column named `{step.name}`"
+            raise error("ambiguous-column", message, call.span, "rename that column")
+        if len(self.derived) >= MOST_COLUMNS:
+            message = f"this makes more columns than the limit of {MOST_COLUMNS:,}"
+            raise error("too-large", message, call.span)
+        self.derived.setdefault(step.name, step)
+        return step.name

@@ -1,0 +1,178 @@
+"""One spec's text to its checked plan, and to its search if it has one."""
+
+import math
+import re
+from collections.abc import Iterable
+from dataclasses import dataclass, replace
+from pathlib import Path
+
+from nnspec.compiler import search
+from nnspec.compiler.block import Block
+from nnspec.compiler.context import MAX_ERRORS, NO_EFFECT, Context
+from nnspec.compiler.fitting import Fitted, fit
+from nnspec.compiler.memo import Memo
+from nnspec.compiler.planner import Planner
+from nnspec.compiler.search import Choice, Dimension, Search
+from nnspec.compiler.statements import check_statements
+from nnspec.compiler.values import NOT_WHOLE
+from nnspec.compiler.writer import plan_to_spec
+from nnspec.dataset import Dataset
+from nnspec.diagnostics import Diagnostic, SpecError
+from nnspec.language.parser import parse
+from nnspec.language.tree import Spec
+from nnspec.plan import Plan
+from nnspec.registry import Registry
+from nnspec.table import Table, table_from
+
+MAX_TRIALS = 100_000
+
+
+@dataclass(frozen=True, eq=False)
+class Compiled:
+    plan: Plan  # with a search, its first candidate
+    dataset: Dataset
+    fitted: Fitted
+    search: Search | None
+    diagnostics: tuple[Diagnostic, ...]  # warnings and notes
+    text: str
+    name: str
+    folder: Path
+    registry: Registry
+    files: tuple[Path, ...]  # that the spec reads
+    columns: tuple[str, ...]  # all those of its data
+
+    def to_spec(self, plan: Plan | None = None) -> str:
+        """This plan, or a candidate's, with every default written out."""
+        return plan_to_spec(plan or self.plan, self.columns)
+
+
+def compile_spec(
+    text: str,
+    name: str,
+    folder: Path,
+    registry: Registry,
+    data: object = None,
+    seed: int | None = None,
+    memo: Memo | None = None,
+) -> Compiled:
+    """Raises SpecError with every error. A `memo` saves reading unchanged files again."""
+    table = data if data is None or isinstance(data, Table) else table_from(data)
+    spec = parse(text, name)
+    compiler = _Compiler(spec, Path(folder), registry, table, seed, memo or Memo())
+    top = compiler.context(spec)
+    check_statements(top)
+    found = tuple(search.find_dimensions(spec))
+    dimensions = tuple(compiler.settle(found, index) for index in range(len(found)))
+    trials = _trials(top, dimensions)
+    attempts = [compiler.attempt(dimensions, choice) for choice in search.probes(dimensions)]
+    diagnostics = _in_order(spec, [*top.diagnostics, *_findings(attempts)])
+    first = next((attempt for attempt in attempts if attempt.outcome), attempts[0])
+    if first.outcome is None or any(each.severity == "error" for each in diagnostics):
+        raise SpecError(*diagnostics)
+    space = Search(dimensions, trials, lambda choice: compiler.build(dimensions, choice))
+    files = dict.fromkeys(file for attempt in attempts for file in attempt.context.files)
+    columns = first.context.columns.table.names if first.context.columns else ()
+    return Compiled(
+        *first.outcome,
+        space if dimensions else None,
+        (*registry.diagnostics, *diagnostics),
+        *(text, name, Path(folder), registry, tuple(files), columns),
+    )
+
+
+@dataclass(frozen=True)
+class _Attempt:
+    context: Context
+    outcome: tuple[Plan, Dataset, Fitted] | None
+
+
+@dataclass(frozen=True)
+class _Compiler:
+    spec: Spec
+    folder: Path
+    registry: Registry
+    table: Table | None
+    seed: int | None
+    memo: Memo
+
+    def context(self, spec: Spec) -> Context:
+        return Context(spec, self.registry, self.folder, self.memo)
+
+    def attempt(self, dimensions: tuple[Dimension, ...], choice: Choice) -> _Attempt:
+        spec = search.choose(self.spec, dimensions, choice) if dimensions else self.spec
+        planner = Planner(self.context(spec), self.table, searches=bool(dimensions))
+        plan, fitted = planner.run(), planner.context.attempt(fit, planner)
+        if plan is None or fitted is None or planner.context.errors:
+            return _Attempt(planner.context, None)
+        if self.seed is not None:
+            defaults = tuple(name for name in plan.defaults if name != "train.seed")
+            plan = replace(plan, train=replace(plan.train, seed=self.seed), defaults=defaults)
+        return _Attempt(planner.context, (plan, planner.dataset, fitted))
+
+    def build(self, dimensions: tuple[Dimension, ...], choice: Choice) -> Plan:
+        attempt = self.attempt(dimensions, choice)
+        if attempt.outcome is None:
+            raise SpecError(*(d for d in attempt.context.diagnostics if d.severity == "error"))
+        return attempt.outcome[0]
+
+    def settle(self, dimensions: tuple[Dimension, ...], index: int) -> Dimension:
+        """`between(0, 1)` draws whole numbers only if its place takes no others."""
+        dimension = dimensions[index]
+        if not dimension.whole:
+            return dimension
+        loose = (*dimensions[:index], replace(dimension, whole=False), *dimensions[index + 1 :])
+        found = self.attempt(loose, search.reaching(loose, index, dimension.low + 0.5)).context
+        whole = any((d.code, d.span) == (NOT_WHOLE, dimension.span) for d in found.diagnostics)
+        return replace(dimension, whole=whole)
+
+
+def _trials(context: Context, dimensions: tuple[Dimension, ...]) -> int | None:
+    block = Block(context, "search", context.spec.block("search"))
+    trials = block.whole("trials", 0, most=MAX_TRIALS) or None
+    if (statement := context.spec.first("search")) and not dimensions:
+        context.idle(statement, "search", "without a `choose` or a `between`")
+    if "trials" in block:
+        return trials
+    advice = "add `search { trials 20 }`"
+    if ranges := [dimension for dimension in dimensions if not dimension.options]:
+        context.error("missing-value", "`between` needs a number of trials", ranges[0].span, advice)
+    elif math.prod(len(dimension.options) for dimension in dimensions) > MAX_TRIALS:
+        message = f"the choices have more combinations than the limit of {MAX_TRIALS:,}"
+        context.error("too-large", message, dimensions[-1].span, advice)
+    return None
+
+
+def _findings(attempts: list[_Attempt]) -> Iterable[Diagnostic]:
+    """A setting that has an effect on any candidate of a search is not idle."""
+    idle = [{d.span for d in each.context.diagnostics if d.code == NO_EFFECT} for each in attempts]
+    always_idle = set.intersection(*idle)
+    seen: set[object] = set()
+    for attempt in attempts:
+        found = [d for d in attempt.context.diagnostics if (d.code, d.span) not in seen]
+        yield from (d for d in found if d.code != NO_EFFECT or d.span in always_idle)
+        seen.update((d.code, d.span) for d in found)
+
+
+def _in_order(spec: Spec, diagnostics: Iterable[Diagnostic]) -> list[Diagnostic]:
+    """The data's findings first, and then the spec's from top to bottom."""
+
+    def place(diagnostic: Diagnostic) -> tuple[int, int]:
+        span = diagnostic.span
+        return (span.line, span.column) if span and span.file == spec.name else (0, 0)
+
+    ordered = sorted(dict.fromkeys(diagnostics), key=place)
+    if sum(each.severity == "error" for each in ordered) >= MAX_ERRORS:
+        ordered = [each for each in ordered if each.severity == "error"][:MAX_ERRORS]
+        ordered.append(
+            Diagnostic("too-many-errors", f"stopped after {MAX_ERRORS} errors", severity="note")
+        )
+    return [_with_source(each, spec.opening_comment) for each in ordered]
+
+
+def _with_source(diagnostic: Diagnostic, comment: str) -> Diagnostic:
+    """A missing file's error repeats what the spec's opening comment says of where it comes from."""
+    if diagnostic.code != "missing-file" or not comment:
+        return diagnostic
+    source = re.search(r"^Source:.*", comment, re.MULTILINE | re.DOTALL)
+    quoted = source[0] if source else f"the spec says: {comment}"
+    return replace(diagnostic, help="\n".join(filter(None, [diagnostic.help, quoted])))

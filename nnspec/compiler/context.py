@@ -1,0 +1,122 @@
+"""What every part of the compiler shares: the spec, the plugins and the findings so far."""
+
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass, field, replace
+from pathlib import Path
+from typing import Any, ParamSpec, TypeVar
+
+from nnspec.compiler.columns import Columns
+from nnspec.compiler.memo import Memo
+from nnspec.diagnostics import Diagnostic, Span, SpecError
+from nnspec.language.tree import Node, Spec
+from nnspec.plan import Call
+from nnspec.registry import Registry
+
+P = ParamSpec("P")
+T = TypeVar("T")
+
+RECIPE = "<recipe>"  # the file that the tuned recipe's statements come from
+NO_EFFECT = "no-effect"
+MAX_ERRORS = 50
+
+
+class Skip(Exception):
+    """Ends a check whose ground is missing because of an error that is already reported."""
+
+
+@dataclass
+class Context:
+    spec: Spec
+    registry: Registry
+    folder: Path
+    memo: Memo
+    columns: Columns | None = None  # None if the data could not be read
+    diagnostics: list[Diagnostic] = field(default_factory=list)
+    defaults: list[str] = field(default_factory=list)
+    files: list[Path] = field(default_factory=list)
+    errors: int = 0
+    failures: int = 0  # errors and skips, by which a step learns of those within it
+
+    def attempt(self, step: Callable[P, T], *args: P.args, **kwargs: P.kwargs) -> T | None:
+        """The step's result, or None if it met an error. Compiling goes on either way."""
+        before = self.failures
+        try:
+            if self.errors >= MAX_ERRORS:
+                raise Skip
+            result = step(*args, **kwargs)
+        except SpecError as fault:
+            self.report(*fault.diagnostics)
+        except Skip:
+            self.failures += 1
+        else:
+            return result if self.failures == before else None
+        return None
+
+    def each(self, step: Callable[[Any], T], items: Iterable[Any]) -> list[T]:
+        """The step's result for every item, once all of them have had their errors reported."""
+        results = [self.attempt(step, item) for item in items]
+        return [need(result) for result in results]
+
+    def report(self, *diagnostics: Diagnostic) -> None:
+        for diagnostic in diagnostics:
+            self.errors += diagnostic.severity == "error"
+            self.failures += diagnostic.severity == "error"
+            if diagnostic.span and diagnostic.span.file == RECIPE:
+                diagnostic = replace(diagnostic, span=Span(self.spec.name))
+            self.diagnostics.append(diagnostic)
+
+    def error(self, code: str, message: str, span: Span | None, help: str | None = None) -> None:
+        self.report(Diagnostic(code, message, span, help))
+
+    def warn(self, code: str, message: str, span: Span | None, help: str | None = None) -> None:
+        self.report(Diagnostic(code, message, span, help, "warning"))
+
+    def idle(self, node: Node, what: str, reason: str, help: str = "remove it") -> None:
+        """Refuse a setting that would change nothing. The rest of the plan is still built."""
+        if is_stated(node):
+            message = f"`{what}` has no effect {reason}"
+            self.diagnostics.append(Diagnostic(NO_EFFECT, message, node.span, help))
+
+    @property
+    def has_idle_settings(self) -> bool:
+        return any(diagnostic.code == NO_EFFECT for diagnostic in self.diagnostics)
+
+    def default(self, setting: str, value: T) -> T:
+        if setting not in self.defaults:
+            self.defaults.append(setting)
+        return value
+
+    def call(self, kind: str, name: str, **arguments: Any) -> Call:
+        """A plugin that the compiler itself chooses, with all its arguments."""
+        return Call(name, need(self.registry.find(kind, name)).defaults | arguments)
+
+    def create(self, kind: str, call: Call) -> Any:
+        return self.registry.create(kind, call)
+
+    def place(self, *keywords: str) -> Span:
+        """The first of these statements that the spec has, or else the whole spec."""
+        found = (self.spec.first(keyword) for keyword in keywords)
+        spans = (each.span for each in found if each and is_stated(each))
+        return next(spans, Span(self.spec.name))
+
+
+def need(value: T | None) -> T:
+    if value is None:
+        raise Skip
+    return value
+
+
+def is_stated(node: Node) -> bool:
+    """Whether the user wrote it, rather than the recipe."""
+    return node.span.file != RECIPE
+
+
+@contextmanager
+def blaming(span: Span) -> Iterator[None]:
+    """Gives a place in the spec to the errors that come without one."""
+    try:
+        yield
+    except SpecError as fault:
+        placed = (replace(each, span=each.span or span) for each in fault.diagnostics)
+        raise SpecError(*placed) from None

@@ -1,0 +1,190 @@
+"""`choose` and `between`: the places where a spec varies, and the spec for each choice."""
+
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass, fields, replace
+from typing import Any
+
+from nnspec.compiler import values
+from nnspec.diagnostics import Span, error
+from nnspec.language.tree import EncodeLine, Invocation, Named, Node, Number, Spec, Statement, Value
+from nnspec.plan import Plan
+
+Choice = Sequence[float]  # for each dimension, an option's index or a number
+
+MAX_DIMENSIONS = 50
+_SEARCHABLE = ("encode", "network", "train", "stop")
+
+
+@dataclass(frozen=True)
+class Dimension:
+    """A `choose`, with its options as they are written, or a `between`."""
+
+    label: str
+    span: Span
+    options: tuple[str, ...] = ()
+    low: float = 0.0
+    high: float = 0.0
+    log: bool = False
+    whole: bool = False
+    within: tuple[int, int] | None = None  # the dimension and the option that it is part of
+
+
+@dataclass(frozen=True)
+class Search:
+    dimensions: tuple[Dimension, ...]
+    trials: int | None
+    build: Callable[[Choice], Plan]  # raises SpecError if the choices do not go together
+
+    def active(self, choice: Choice, index: int) -> bool:
+        """Whether a dimension counts, given the choices before it."""
+        within = self.dimensions[index].within
+        return within is None or (choice[within[0]] == within[1] and self.active(choice, within[0]))
+
+    def grid(self, start: tuple[int, ...] = ()) -> Iterator[tuple[int, ...]]:
+        """Every distinct combination of `choose`."""
+        index = len(start)
+        if index == len(self.dimensions):
+            yield start
+            return
+        count = len(self.dimensions[index].options) if self.active(start, index) else 1
+        for option in range(count):
+            yield from self.grid((*start, option))
+
+
+def find_dimensions(spec: Spec) -> list[Dimension]:
+    found: list[Dimension] = []
+    for statement in spec.statements:
+        count = len(found)
+        _collect(statement, "", None, found)
+        if found[count:] and statement.keyword.key not in _SEARCHABLE:
+            message = f"a search cannot vary `{statement.keyword}`"
+            advice = "candidates share their rows: vary `encode`, `network`, `train` or `stop`"
+            raise error("unsearchable", message, found[count].span, advice)
+    return found
+
+
+def choose(spec: Spec, dimensions: Sequence[Dimension], choice: Choice) -> Spec:
+    """The spec with each `choose` and `between` replaced by what was chosen."""
+    chosen = {each.span: (each, value) for each, value in zip(dimensions, choice, strict=True)}
+
+    def rebuild(part: Any) -> Any:
+        if isinstance(part, tuple):
+            return tuple(map(rebuild, part))
+        if isinstance(part, Invocation) and part.span in chosen:
+            dimension, value = chosen[part.span]
+            if dimension.options:
+                return rebuild(part.arguments[int(value)])
+            return Number(part.span, repr(round(value) if dimension.whole else float(value)))
+        if isinstance(part, Node):
+            return replace(part, **{name: rebuild(child) for name, child in _children(part)})
+        return part
+
+    return replace(spec, statements=rebuild(spec.statements))
+
+
+def probes(dimensions: Sequence[Dimension]) -> Iterator[list[float]]:
+    """Choices that between them reach each option and both ends of each range."""
+    yield lowest(dimensions)
+    for index, dimension in enumerate(dimensions):
+        for value in range(1, len(dimension.options)) if dimension.options else [dimension.high]:
+            yield reaching(dimensions, index, value)
+
+
+def lowest(dimensions: Sequence[Dimension]) -> list[float]:
+    return [dimension.low for dimension in dimensions]
+
+
+def reaching(dimensions: Sequence[Dimension], index: int, value: float) -> list[float]:
+    """The first choice in which this dimension counts and has this value."""
+    within = dimensions[index].within
+    choice = reaching(dimensions, *within) if within else lowest(dimensions)
+    choice[index] = value
+    return choice
+
+
+def _children(node: Node) -> Iterator[tuple[str, Any]]:
+    skipped = ("span", "rows")
+    return ((f.name, getattr(node, f.name)) for f in fields(node) if f.name not in skipped)
+
+
+def _collect(part: Any, label: str, within: tuple[int, int] | None, found: list[Dimension]) -> None:
+    if isinstance(part, Invocation) and part.name.key in ("choose", "between"):
+        index = len(found)
+        if index == MAX_DIMENSIONS:
+            message = f"the search has more than the limit of {MAX_DIMENSIONS} dimensions"
+            raise error("too-large", message, part.span)
+        read = _options if part.name.key == "choose" else _range
+        found.append(replace(read(part, _fresh(label, found)), within=within))
+        for option, value in enumerate(part.arguments):
+            _collect(value, label, (index, option), found)
+    elif isinstance(part, Node):
+        for child, child_label in _labelled(part, label):
+            _collect(child, child_label, within, found)
+
+
+def _labelled(node: Node, label: str) -> Iterator[tuple[Any, str]]:
+    """A node's children, each with the name that a table of candidates would give it."""
+    match node:
+        case Statement():
+            own = label or node.keyword.key
+            is_layer = node.keyword.key == "hidden" and len(node.values) == 2
+            names = [f"{own} size", f"{own} function"] if is_layer else [own] * len(node.values)
+            yield from zip(node.values, names, strict=True)
+            yield from ((child, own) for child in (*node.sources, *node.encodings, node.test))
+            yield from _labelled_lines(node.block, f"{own} " if label else "")
+        case EncodeLine():
+            own = ", ".join(map(str, node.columns))
+            yield from ((child, own) for child in (*node.columns, *node.encoders))
+        case Named():
+            yield node.value, f"{label}.{node.name}"
+        case Invocation():
+            yield from ((argument, node.name.key) for argument in node.arguments)
+        case _:
+            for _, child in _children(node):
+                yield from ((item, label) for item in (child if type(child) is tuple else [child]))
+
+
+def _labelled_lines(lines: Sequence[Statement], prefix: str) -> Iterator[tuple[Statement, str]]:
+    hidden = 0
+    for line in lines:
+        hidden += line.keyword.key == "hidden"
+        name = f"hidden{hidden}" if line.keyword.key == "hidden" else line.keyword.key
+        yield line, prefix + str(line.alias or name)
+
+
+def _fresh(label: str, found: Sequence[Dimension]) -> str:
+    taken = {dimension.label for dimension in found}
+    names = (label, *(f"{label} {number}" for number in range(2, len(found) + 2)))
+    return next(name for name in names if name not in taken)
+
+
+def _options(call: Invocation, label: str) -> Dimension:
+    options = tuple(map(str, call.arguments))
+    if len(options) < 2 or any(isinstance(argument, Named) for argument in call.arguments):
+        message = "`choose` takes two or more options, without names"
+        raise error("wrong-argument", message, call.span, "for example, `choose(4, 8, 16)`")
+    if len(set(options)) < len(options):
+        raise error("repeated", "`choose` has the same option twice", call.span, "keep one of them")
+    return Dimension(label, call.span, options)
+
+
+def _range(call: Invocation, label: str) -> Dimension:
+    match call.arguments:
+        case (Number() as low, Number() as high):
+            log = False
+        case (Number() as low, Number() as high, Named(name=name) as scale) if name.key == "log":
+            log = _truth(scale.value)
+        case _:
+            message = "`between` takes two numbers, and perhaps `log`"
+            advice = "for example, `between(0.001, 0.1, log = true)`"
+            raise error("wrong-argument", message, call.span, advice)
+    if not low.value < high.value:
+        raise values.wrong(high, "the upper end", f"above {low}")
+    if log and low.value <= 0:
+        raise values.wrong(low, "the lower end of a logarithmic range", "above 0")
+    whole = low.is_whole and high.is_whole
+    return Dimension(label, call.span, (), low.value, high.value, log, whole)
+
+
+def _truth(value: Value) -> bool:
+    return values.word(value, "`log`", ("true", "false")) == "true"

@@ -1,0 +1,116 @@
+"""When training ends, and whether the scores that `stop` and `expect` name will exist."""
+
+from collections.abc import Iterator, Mapping, Sequence
+
+from nnspec.compiler.conditions import (
+    CLOCKS,
+    Guard,
+    Score,
+    at_epoch,
+    holds_at_once,
+    is_certain,
+    is_deadline,
+    read_guard,
+)
+from nnspec.compiler.context import Context, need
+from nnspec.diagnostics import Span
+from nnspec.formula import Formula
+from nnspec.lowering import epoch_bound
+from nnspec.plan import Comparison, Condition, Kind, Rule, Split, leaves
+from nnspec.protocols import FoldRule
+from nnspec.tracing import STATE, trace_rule
+
+PATIENCE = 50
+
+
+def read_stop(context: Context, targets: Sequence[str] | None) -> Guard:
+    statement = need(context.spec.first("stop"))
+    guard = read_guard(context, "stop", need(statement.test), targets)
+    if is_certain(guard.condition, holds_at_once) and epoch_bound(guard.condition) != 0:
+        span = next(span for leaf, span in guard.places if holds_at_once(leaf))
+        advice = "`stop when` says when to end, not how long to go on: compare with `>=`"
+        context.error("wrong-condition", "this already holds before the first epoch", span, advice)
+    for leaf, span in guard.places:
+        if isinstance(leaf, Comparison) and (leaf.name, leaf.operator) == ("seconds", "=="):
+            context.error(
+                "wrong-condition", "the clock may never show exactly this", span, "use `>=`"
+            )
+    for _, span in [place for place in guard.places if _fold_rule(context, place[0])][1:]:
+        context.error("repeated", "only one rule can fix the number of epochs", span)
+    return guard
+
+
+def default_stop(context: Context, validates: bool, limit: int) -> Condition:
+    patience = Rule(context.call("stopping_rule", "patience", n=PATIENCE), f"patience({PATIENCE})")
+    return context.default("stop", patience if validates else at_epoch(limit))
+
+
+def default_limit(rows: int, in_whole_steps: bool) -> int:
+    """Small tables give few updates in an epoch, so they get more epochs."""
+    return 10_000 if rows <= 1_000 and not in_whole_steps else 1_000
+
+
+def is_bounded(context: Context, stop: Condition) -> bool:
+    return is_certain(
+        stop,
+        lambda leaf: (
+            is_deadline(leaf) or epoch_bound(leaf) is not None or bool(_fold_rule(context, leaf))
+        ),
+    )
+
+
+def fold_rule(context: Context, stop: Condition) -> FoldRule | None:
+    return next(filter(None, (_fold_rule(context, leaf) for leaf in leaves(stop))), None)
+
+
+def reads_validation(context: Context, guard: Guard) -> bool:
+    return any(score.part == "validation" for _, score, _ in _scores(context, guard))
+
+
+def check_parts(context: Context, guard: Guard, split: Split, restarts: int) -> None:
+    present = {"validation": split.validation, "test": split.test, "folds": split.folds}
+    for subject, score, span in _scores(context, guard):
+        if not present.get(score.part, True):
+            wanted = "folds 10" if score.part == "folds" else f"{score.part} 20%"
+            rows = "folds" if score.part == "folds" else f"{score.part} rows"
+            message = f"`{subject}` needs {rows}, and there are none"
+            context.error("missing-part", message, span, f"add `split {{ {wanted} }}`")
+        elif score.mean and score.part == "folds":
+            advice = f"`folds.{score.score}` already is a mean"
+            context.error("wrong-condition", "`mean` is over restarts, not folds", span, advice)
+        elif score.mean and restarts == 1:
+            advice = "add `train { restarts 10 }`, or remove `mean.`"
+            context.error(
+                "missing-part", "`mean` needs restarts, and there is one run", span, advice
+            )
+
+
+def check_kinds(context: Context, guard: Guard, targets: Mapping[str, Kind]) -> None:
+    for subject, score, span in _scores(context, guard):
+        kinds = {kind for name, kind in targets.items() if score.target in (None, name)}
+        if score.score in ("accuracy", "auc", "log_loss") and "category" not in kinds:
+            advice = "score a number with `rmse`, `mae` or `r2`, or predict it `as class`"
+            context.error("wrong-kind", f"`{subject}` needs a class to predict", span, advice)
+
+
+def _fold_rule(context: Context, leaf: Comparison | Rule) -> FoldRule | None:
+    rule = context.create("stopping_rule", leaf.call) if isinstance(leaf, Rule) else None
+    return rule if isinstance(rule, FoldRule) else None
+
+
+def _scores(context: Context, guard: Guard) -> Iterator[tuple[str, Score, Span]]:
+    """Each score that is read, with the name that the spec uses for it and its place."""
+    for leaf, span in guard.places:
+        if isinstance(leaf, Comparison):
+            subject, names = leaf.name, [leaf.name]
+        else:
+            subject, names = leaf.call.name, _read_by(context, leaf)
+        yield from ((subject, Score.named(name), span) for name in names if name not in CLOCKS)
+
+
+def _read_by(context: Context, rule: Rule) -> list[str]:
+    if _fold_rule(context, rule):
+        return []
+    formula = trace_rule(context.create("stopping_rule", rule.call))
+    names = formula.variables if isinstance(formula, Formula) else ()
+    return sorted(name for name in names if not name.startswith(STATE))

@@ -1,0 +1,169 @@
+"""The `train` block."""
+
+from dataclasses import dataclass, replace
+from typing import Any
+
+from nnspec.compiler import values
+from nnspec.compiler.block import Block
+from nnspec.compiler.context import Context, is_stated
+from nnspec.compiler.layers import Declared, draws_biases, draws_weights
+from nnspec.language.tree import Value, Word
+from nnspec.plan import Call, Split, Target, Train
+from nnspec.protocols import BatchOptimiser
+
+MAX_RESTARTS = 100_000
+_TRAINING_ONLY = ("batch", "order", "schedule", "decay", "pace", "augment", "restore")
+
+
+@dataclass(frozen=True)
+class Optimiser:
+    """An optimiser, and what it says about itself."""
+
+    name: str
+    plugin: Any
+
+    def __getattr__(self, trait: str) -> Any:
+        return getattr(self.plugin, trait, None)
+
+    @property
+    def takes_whole_steps(self) -> bool:
+        return isinstance(self.plugin, BatchOptimiser)
+
+    @property
+    def needs_full_batch(self) -> bool:
+        return self.takes_whole_steps or bool(self.full_batch)
+
+
+def optimiser_of(context: Context, call: Call | None) -> Optimiser:
+    return Optimiser(call.name, context.create("optimiser", call)) if call else Optimiser("", None)
+
+
+def read_train(context: Context, block: Block, trains: bool) -> Train:
+    """The settings as far as the block alone fixes them."""
+    call = block.call("optimiser")
+    if call and not trains:
+        message = "`stop` ends training before the first epoch, so the optimiser never runs"
+        context.warn("untrained", message, block["optimiser"].span)
+    if "optimiser" not in block and trains:
+        call = context.call("optimiser", "adam")
+    optimiser = optimiser_of(context, call)
+    batch = None if optimiser.needs_full_batch else 1 if optimiser.ignores_slope else 32
+    settings: dict[str, Any] = {
+        "batch": block.read("batch", _batch, batch),
+        "order": block.call("order") or context.call("order", "shuffled"),
+        "restarts": block.whole("restarts", 1, most=MAX_RESTARTS),
+        "keep": block.word("keep", "best"),
+        "seed": block.whole("seed", 0, least=0),
+        "precision": block.word("precision", "double" if optimiser.second_order else "single"),
+        "restore": block.word("restore", optimiser.restore or "best"),
+        "decay": block.read("decay", values.not_negative, 0.0),
+        "calibrate": bool(block.word("calibrate", "")),
+    }
+    plugins = {name: block.call(name) for name in ("schedule", "pace", "balance", "augment")}
+    train = Train(call, **settings, **plugins)
+    if "optimiser" not in block.wrong:
+        _check_optimiser(context, block, train, optimiser)
+    if train.restarts == 1 and "restarts" not in block.wrong:
+        block.idle("keep", "without restarts", "add `restarts 10`, or remove it")
+        train = replace(train, keep="best")
+    return train
+
+
+def _batch(value: Value, what: str) -> int | None:
+    if isinstance(value, Word):
+        values.word(value, what, ["full"])
+        return None
+    return values.whole(value, what)
+
+
+def _check_optimiser(context: Context, block: Block, train: Train, optimiser: Optimiser) -> None:
+    if train.optimiser is None:
+        for name in _TRAINING_ONLY:
+            block.idle(name, "where nothing is trained")
+        return
+    if optimiser.needs_full_batch and train.batch is not None:
+        message = f"`{optimiser.name}` needs the full batch"
+        context.error(
+            "conflict", message, block["batch"].span, "write `batch full`, or remove this"
+        )
+    if optimiser.takes_whole_steps:
+        block.idle("order", f"on `{optimiser.name}`, which takes all the rows at once")
+        if train.augment:
+            message = f"`{optimiser.name}` compares errors on the same rows, so they cannot vary"
+            context.error(
+                "conflict", message, block["augment"].span, "remove `augment`, or use `adam`"
+            )
+    elif train.batch is None and train.order.name in ("shuffled", "fixed", "alternating"):
+        block.idle("order", "on the full batch", "remove it, or write `batch 1`")
+    if optimiser.rate is None:
+        for name in ("schedule", "pace"):
+            block.idle(name, f"on `{optimiser.name}`, which has no `rate`")
+    if optimiser.least_squares and train.decay:
+        message = f"`{optimiser.name}` minimises the squared error alone, and takes no `decay`"
+        context.error("conflict", message, block["decay"].span, "`bayesian` finds its own decay")
+
+
+def fit_to_split(block: Block, train: Train, split: Split, by_folds: bool) -> Train:
+    if split.validation is None:
+        advice = "add `split { validation 20% }`, or remove it"
+        block.idle("restore", "without validation rows", advice)
+        block.idle("calibrate", "without validation rows", advice)
+        return replace(train, restore="last", calibrate=False)
+    return replace(train, restore="last") if by_folds and "restore" not in block else train
+
+
+def fit_to_targets(context: Context, block: Block, train: Train, targets: list[Target]) -> Train:
+    if all(target.kind == "number" for target in targets):
+        by_class = {"keep": train.keep.endswith("vote"), "order": train.order.name == "alternating"}
+        by_class["balance"] = train.balance is not None and train.balance.name == "classes"
+        for name in (name for name, needs_classes in by_class.items() if needs_classes):
+            message = f"`{name} {block[name].values[0]}` needs a class to predict"
+            advice = "`keep average` combines numbers" if name == "keep" else "remove it"
+            context.error("wrong-kind", message, block[name].span, advice)
+    if all(target.function.name != "softmax" for target in targets):
+        block.idle("calibrate", "without a softmax output")
+        return replace(train, calibrate=False)
+    return train
+
+
+def fit_to_layers(context: Context, block: Block, train: Train, layers: list[Declared]) -> Train:
+    optimiser = optimiser_of(context, train.optimiser)
+    for each in layers:
+        _check_layer(context, each, optimiser, is_output=each is layers[-1])
+    if train.restarts > 1 and not _varies(train, layers) and is_stated(block["restarts"]):
+        block.idle("restarts", "where every weight is set by hand and nothing is random")
+    if "precision" not in block and any(each.layer.weights for each in layers):
+        return replace(train, precision="double")
+    return train
+
+
+def _varies(train: Train, layers: list[Declared]) -> bool:
+    shuffles = train.order.name != "fixed" and (train.batch or train.order.name != "shuffled")
+    drawn = (draws_weights(x.layer) or draws_biases(x.layer) or x.layer.dropout for x in layers)
+    return bool(shuffles or train.augment or any(drawn))
+
+
+def _check_layer(
+    context: Context, declared: Declared, optimiser: Optimiser, is_output: bool
+) -> None:
+    layer, block = declared.layer, declared.block
+    learns_biases = layer.has_biases and not layer.frozen_biases
+    if layer.dropout and is_output:
+        message = "dropout on the output layer would silence the predictions"
+        context.error("conflict", message, block["dropout"].span, "move it to a hidden layer")
+    elif layer.dropout and optimiser.takes_whole_steps:
+        message = f"`{optimiser.name}` compares errors of one network, so it takes no dropout"
+        context.error("conflict", message, block["dropout"].span, "remove it, or use `adam`")
+    if not layer.has_biases:
+        block.idle("freeze biases", "with `biases none`")
+    if optimiser.plugin is None:
+        for name in ("dropout", "pace", "pace biases"):
+            block.idle(name, "where nothing is trained")
+    elif optimiser.rate is None:
+        for name in ("pace", "pace biases"):
+            block.idle(name, f"on `{optimiser.name}`, which has no `rate`")
+    else:
+        if layer.frozen_weights and (not learns_biases or layer.bias_pace is not None):
+            block.idle("pace", "on a frozen layer")
+        if not learns_biases:
+            block.idle("pace biases", "where the biases are frozen or absent")

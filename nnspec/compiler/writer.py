@@ -1,0 +1,245 @@
+"""A plan as a spec that states everything, and compiles to the same plan."""
+
+from collections.abc import Iterable, Iterator, Sequence
+from decimal import Decimal
+from itertools import groupby
+from typing import Any
+
+from nnspec.compiler.conditions import at_epoch, join
+from nnspec.compiler.layers import uses_init
+from nnspec.compiler.split import deals_rows, default_method
+from nnspec.language.formatter import format_spec
+from nnspec.language.tree import quote
+from nnspec.plan import Call, Input, Layer, Matrix, Part, Plan, Source, Target
+from nnspec.table.wording import as_column
+
+_WIDTH = 88
+
+
+def plan_to_spec(plan: Plan, names: Sequence[str] = ()) -> str:
+    """With `names`, the data's columns in order, neighbours are written as runs: `a..f`."""
+    writer = Writer(plan, names)
+    stop = plan.stop
+    if plan.epoch_limit is not None:
+        stop = join("or", [stop, at_epoch(plan.epoch_limit)])
+    paragraphs = [
+        [*writer.data(), *map(writer.predict, plan.targets), f"inputs {writer.inputs()}"],
+        _block("encode", writer.encodings()),
+        _block("split", writer.split()),
+        _block("network", map(writer.layer, range(len(plan.layers)))),
+        _block("train", writer.train()),
+        [f"stop when {stop.text}", *(f"expect {condition.text}" for condition in plan.expect)],
+    ]
+    return format_spec("\n\n".join("\n".join(lines) for lines in paragraphs))
+
+
+class Writer:
+    """Each public method gives the text of one statement, or the lines of one block."""
+
+    def __init__(self, plan: Plan, names: Sequence[str] = ()) -> None:
+        self.plan = plan
+        self.positions = {name: position for position, name in enumerate(names)}
+        self.derived = {step.name: step for step in plan.data.derived}
+
+    def data(self) -> list[str]:
+        data = self.plan.data
+        if data.rows:
+            return _block("data table", (" ".join(map(_cell, row)) for row in data.rows))
+        return [f"data {self.call(data.reader)}"] if data.reader else []
+
+    def predict(self, target: Target) -> str:
+        kind = (
+            {"category": "class", "number": "number"}[target.kind] if target.encoder else "winner"
+        )
+        return f"predict {self.columns(target.columns)} as {kind}"
+
+    def inputs(self) -> str:
+        return self.columns([name for each in self.plan.inputs for name in each.columns])
+
+    def encodings(self) -> Iterator[str]:
+        lines: dict[tuple[str, Input | None], list[str]] = {}
+        for each in self.plan.inputs:
+            together = Input(each.columns, each.kind, ()) if each.columns[1:] else None
+            encoders = ", ".join(map(self.call, each.encoders))
+            lines.setdefault((encoders, together), []).extend(each.columns)
+        yield from (f"{self.columns(names)}: {key[0]}" for key, names in lines.items())
+        for target in self.plan.targets:
+            if target.encoder:
+                yield f"{self.column(target.name)}: {self.call(target.encoder)}"
+
+    def split(self) -> Iterator[str]:
+        split = self.plan.split
+        yield f"validation {self.part(split.validation)}"
+        yield f"test {self.part(split.test)}"
+        if split.folds:
+            yield f"folds {split.folds}"
+        if deals_rows(split) or split.by != default_method(self.plan.data):
+            yield f"by grouped({self.column(split.group)})" if split.group else f"by {split.by}"
+        if split.seed or (deals_rows(split) and split.by != "sequential"):
+            yield f"seed {split.seed}"
+
+    def part(self, part: Part | None) -> str:
+        if part is None:
+            return "none"
+        if part.reader:
+            return self.call(part.reader)
+        if part.share is not None:
+            return _percentage(part.share)
+        return "declared" if part.declared else "rotating" if part.rotating else str(part.count)
+
+    def layer(self, index: int) -> str:
+        layer, line = self.plan.layers[index], self.layer_line(index)
+        settings = list(self.layer_settings(layer))
+        if any("\n" in setting for setting in settings) or len("; ".join(settings)) > _WIDTH / 2:
+            return "\n".join(_block(line, settings))
+        return f"{line} {{ {'; '.join(settings)} }}" if settings else line
+
+    def layer_line(self, index: int) -> str:
+        layer = self.plan.layers[index]
+        if layer.function:
+            line = f"hidden {layer.size or 'auto'} {self.call(layer.function)}"
+            line += f" as {layer.name}" * (layer.name != f"hidden{index + 1}")
+        else:
+            line = f"output {self._for_each_target(t.function for t in self.plan.targets)}"
+        previous = Source("layer", self.plan.layers[index - 1].name) if index else Source("input")
+        return line if layer.sources == (previous,) else f"{line} from {self.sources(layer)}"
+
+    def sources(self, layer: Layer) -> str:
+        return ", ".join(
+            self.columns([source.name for source in run])
+            if is_column
+            else ", ".join(s.name for s in run)
+            for is_column, run in groupby(layer.sources, lambda source: source.kind == "column")
+        )
+
+    def layer_settings(self, layer: Layer) -> Iterator[str]:
+        biases = _value(layer.biases) if layer.biases else None
+        yield from _settings(
+            {
+                "init": uses_init(layer) and self.call(layer.init),
+                "init biases": layer.bias_init and self.call(layer.bias_init),
+                "weights": layer.weights and _matrix(layer.weights),
+                "biases": biases if layer.has_biases else "none",
+                "mask": layer.mask and _matrix(layer.mask),
+                "freeze": ", ".join(
+                    ["weights"] * layer.frozen_weights + ["biases"] * layer.frozen_biases
+                ),
+                "dropout": layer.dropout and _percentage(layer.dropout),
+                "pace": layer.pace != 1 and _value(layer.pace),
+                "pace biases": layer.bias_pace and _value(layer.bias_pace),
+            }
+        )
+
+    def train(self) -> Iterator[str]:
+        train = self.plan.train
+        is_ordered = train.batch is not None or train.order.name != "shuffled"
+        plugins = ("schedule", "pace", "balance", "augment")
+        yield from _settings(
+            {
+                "loss": self._for_each_target(target.loss for target in self.plan.targets),
+                "optimiser": train.optimiser and self.call(train.optimiser),
+                "batch": train.optimiser and (train.batch or "full"),
+                "order": train.optimiser and is_ordered and self.call(train.order),
+                **{name: self.call(call) for name in plugins if (call := getattr(train, name))},
+                "decay": train.decay and _value(train.decay),
+                "restarts": train.restarts,
+                "keep": train.restarts > 1 and train.keep,
+                "restore": train.optimiser and self.plan.split.validation and train.restore,
+                "calibrate": train.calibrate and "temperature",
+                "precision": train.precision,
+                "seed": str(train.seed),
+            }
+        )
+
+    def call(self, call: Call) -> str:
+        arguments = ", ".join(
+            quote(value) if name == "path" and not index else f"{name} = {self._argument(value)}"
+            for index, (name, value) in enumerate(call.arguments.items())
+        )
+        return f"{call.name}({arguments})" if arguments else call.name
+
+    def column(self, name: str) -> str:
+        if step := self.derived.get(name):
+            steps = f", {step.steps}" * (step.operation == "lag")
+            return f"{step.operation}({self.column(step.source)}{steps})"
+        is_layer = any(name.lower() == layer.name.lower() for layer in self.plan.layers)
+        return quote(name) if is_layer else as_column(name)
+
+    def columns(self, names: Sequence[str]) -> str:
+        runs: list[list[str]] = []
+        for name in names:
+            if runs and self._follows(runs[-1], name):
+                runs[-1].append(name)
+            else:
+                runs.append([name])
+        return _wrapped(text for run in runs for text in self._run(run))
+
+    def _follows(self, run: list[str], name: str) -> bool:
+        step, first = self.derived.get(name), self.derived.get(run[0])
+        if step and first:
+            starts_lags = (first.operation, first.source, first.steps) == ("lag", step.source, 1)
+            return starts_lags and step.steps == len(run) + 1
+        return self.positions.get(run[-1], -2) + 1 == self.positions.get(name)
+
+    def _run(self, run: list[str]) -> list[str]:
+        if run[1:] and run[0] in self.derived:
+            return [f"lags({self.column(self.derived[run[0]].source)}, {len(run)})"]
+        shown = list(map(self.column, run))
+        return [f"{shown[0]}..{shown[-1]}"] if len(run) > 3 else shown
+
+    def _argument(self, value: Any) -> str:
+        if isinstance(value, list):
+            return f"[{_wrapped(map(self._argument, value))}]"
+        return (
+            self.column(value)
+            if isinstance(value, str) and value in self.derived
+            else _value(value)
+        )
+
+    def _for_each_target(self, calls: Iterable[Call]) -> str:
+        texts = list(map(self.call, calls))
+        return texts[0] if len(set(texts)) == 1 else ", ".join(texts)
+
+
+def _block(opening: str, lines: Iterable[str]) -> list[str]:
+    return [f"{opening} {{", *lines, "}"]
+
+
+def _settings(settings: dict[str, object]) -> Iterator[str]:
+    return (f"{name} {value}" for name, value in settings.items() if value)
+
+
+def _wrapped(items: Iterable[str]) -> str:
+    lines = [""]
+    for item in items:
+        if lines[-1] and len(lines[-1]) + len(item) > _WIDTH:
+            lines.append("")
+        lines[-1] += f"{item}, "
+    return "\n".join(lines).removesuffix(", ")
+
+
+def _value(value: Any) -> str:
+    match value:
+        case None | bool():
+            return str(value).lower()
+        case str():
+            return quote(value) if value.lower() in ("none", "true", "false") else as_column(value)
+        case tuple():
+            return f"[{_wrapped(map(_value, value))}]"
+    return repr(value).removesuffix(".0")
+
+
+def _matrix(rows: Matrix) -> str:
+    text = f"[{', '.join(map(_value, rows))}]"
+    return text if len(text) <= _WIDTH else "[\n" + ",\n".join(map(_value, rows)) + "\n]"
+
+
+def _percentage(share: float) -> str:
+    return f"{Decimal(repr(share)).scaleb(2):f}%"
+
+
+def _cell(cell: str | None) -> str:
+    if cell is None:
+        return "?"
+    is_plain = cell not in ("", "?") and not any(c.isspace() or c in ',;#}"“”„' for c in cell)
+    return cell if is_plain else quote(cell)
