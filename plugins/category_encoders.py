@@ -136,7 +136,7 @@ class Codebook:
         codes = np.column_stack([column.numbers() for column in units])
         for row in np.flatnonzero(np.isnan(codes).any(axis=1) | ~codes.any(axis=1)):
             message = f"the code of {shown(names[row])} needs every unit, and one that is not 0"
-            raise error("bad-codebook", message, table.places.span(row))
+            raise error("bad-codebook", message, table.places.span(int(row)))
         return dict(zip(names, map(tuple, codes.tolist()), strict=True))
 
     def classes(self, found: Sequence[str]) -> tuple[str, ...]:

@@ -1,6 +1,5 @@
 """Encoders of numbers. A column that is constant in training gets units that never vary."""
 
-import math
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from typing import Annotated, ClassVar, Literal
@@ -152,7 +151,7 @@ class Hill:
     units: Annotated[int, {"minimum": 2, "maximum": 1000}] = 30
     low: float | None = None
     high: float | None = None
-    deviation: Positive = math.sqrt(5)
+    deviation: Positive = 5**0.5
     decode: Literal["fit", "neighbours"] = "fit"
 
     def encode_target(self, sample: Sample) -> encoding.Hill:

@@ -48,7 +48,7 @@ class Rows:
         weights = column.numbers()
         for row in np.flatnonzero(~(weights >= 0)):
             message = f"`{self.column}` weights the rows, so it must be a number of at least 0"
-            raise error("bad-balance", message, column.span(row))
+            raise error("bad-balance", message, column.span(int(row)))
         return weights[material.rows]
 
 

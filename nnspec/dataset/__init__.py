@@ -1,5 +1,6 @@
 """From a plan's files to its rows: reading, derived columns, checks, partitions and fitting."""
 
+from nnspec.dataset.advice import with_data_line
 from nnspec.dataset.checks import check_column, check_inputs
 from nnspec.dataset.dataset import Dataset, load_dataset
 from nnspec.dataset.derived import history, with_derived, with_derived_chunks
@@ -33,6 +34,7 @@ __all__ = [
     "rotation",
     "target_classes",
     "target_kind",
+    "with_data_line",
     "with_derived",
     "with_derived_chunks",
 ]

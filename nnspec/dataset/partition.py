@@ -33,7 +33,7 @@ def partition(plan: Plan, dataset: Dataset) -> Partition:
     )
     free = dataset.origins < Origin.VALIDATION_FILE
     free[test] = free[validation] = False
-    train = np.flatnonzero(free)
+    train: Indexes = np.flatnonzero(free)
     total = len(train)
     if not total:
         raise error("bad-split", "the split leaves no rows to train on")
@@ -65,7 +65,7 @@ def rotation(plan: Plan, dataset: Dataset, rows: Indexes, count: int) -> list[Di
     _check_folds(rows, count)
     random = _random(plan, rows)
     if plan.split.by == "sequential":
-        turns = np.arange(len(rows)) * count // len(rows)
+        turns: Indexes = np.arange(len(rows)) * count // len(rows)
     elif plan.split.by == "grouped":
         turns = _deal_groups(_groups(plan, dataset, rows, count), count, random)
     else:

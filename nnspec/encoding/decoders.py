@@ -126,7 +126,7 @@ class Hill:
 
     @cached_property
     def candidates(self) -> Floats:
-        """Centres from one step before the first unit to one after the last; those two never win."""
+        """From a step before the first unit to a step after the last; those two never win."""
         return np.arange(-1, round((self.units - 1) / self.STEP) + 2) * self.STEP
 
     @cached_property

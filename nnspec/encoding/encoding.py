@@ -161,7 +161,7 @@ class Encoding:
     def to_json(self) -> dict[str, Any]:
         from nnspec.encoding.stored import store
 
-        return store(self)
+        return dict(store(self))
 
     @staticmethod
     def from_json(stored: Any) -> Encoding:

@@ -51,13 +51,9 @@ def _restore(value: Any, annotation: Any) -> Any:
         return float(value)
     if annotation in (str, int, bool) and type(value) is annotation:
         return value
-    if (
-        is_dataclass(annotation)
-        and isinstance(value, dict)
-        and value.get("type") == _name(annotation)
-    ):
+    if isinstance(value, dict) and hasattr(annotation, "__dataclass_fields__"):
         hints = _hints(annotation)
-        if value.keys() == {"type", *hints}:
+        if value.keys() == {"type", *hints} and value["type"] == _name(annotation):
             return annotation(**{name: _restore(value[name], hints[name]) for name in hints})
     raise ValueError(f"the encoding has a malformed {_name(annotation)}")
 

@@ -95,7 +95,7 @@ class Column(ABC):
 
     @property
     def missing(self) -> Array:
-        return self.labels().indexes == MISSING
+        return np.asarray(self.labels().indexes == MISSING)
 
     def texts(self) -> list[str]:
         """Each cell as it was spelt."""
@@ -254,16 +254,22 @@ class TextColumn(Column):
     def _ambiguous(self, row: int, reading: Reading) -> SpecError:
         assert reading.rival is not None
         index = self.cells[row]
+        values = (float(reading.values[index]), float(reading.rival[index]))
         if reading.style.is_date:
-            code, write = "ambiguous-date", spell_date
-            options = "`dates = day_first`, `dates = month_first` or `dates = year_first`"
+            code, (one, other) = "ambiguous-date", map(spell_date, values)
+            advice = (
+                f"for {one}, give the reader `dates = {reading.style.dates}`; "
+                "the orders are `day_first`, `month_first` and `year_first`"
+            )
         else:
-            code, write = "ambiguous-number", spell
-            options = '`decimal = "."` or `decimal = ","`'
-        one, other = write(float(reading.values[index])), write(float(reading.rival[index]))
+            code, (one, other) = "ambiguous-number", map(spell, values)
+            advice = (
+                f'for {one}, give the reader `decimal = "."`; '
+                f'for {other}, give the reader `decimal = ","`'
+            )
         text = shown(self.vocabulary.spellings[index])
         message = f"{text} in column `{self.name}` could be {one} or {other or 'something else'}"
-        return error(code, message, self.span(row), f"give the reader {options}")
+        return error(code, message, self.span(row), advice)
 
 
 _FEW = 20  # more kinds of text than this are not strays, unless numbers outnumber them by far

@@ -52,7 +52,8 @@ class Vocabulary:
     @cached_property
     def absent(self) -> Array:
         """The spellings that are missing in a column of numbers."""
-        return self.blank | np.array([text.lower() in ABSENT for text in self.spellings], bool)
+        pairs = zip(self.spellings, self.blank, strict=True)
+        return np.array([blank or text.lower() in ABSENT for text, blank in pairs], bool)
 
     @cached_property
     def with_blank(self) -> tuple[int, Vocabulary]:

@@ -1,11 +1,10 @@
 """The built-in file formats."""
 
+from nnspec.hookspecs import Definitions, hookimpl
 from nnspec.plugins.readers.arff import Arff
 from nnspec.plugins.readers.delimited import Csv
 from nnspec.plugins.readers.numeric import Fann, Idx, Proben1
 from nnspec.plugins.readers.typed import Excel, Parquet
-
-from nnspec.hookspecs import Definitions, hookimpl
 
 
 @hookimpl

@@ -5,6 +5,7 @@ import csv
 import re
 from collections import Counter
 from collections.abc import Iterable, Iterator
+from contextlib import suppress
 from dataclasses import dataclass
 from itertools import chain, islice
 from pathlib import Path
@@ -118,10 +119,9 @@ def _find_separator(sample: list[str]) -> str:
 
 def _trial(sample: list[str], separator: str) -> list[list[str]]:
     rows: list[list[str]] = []
-    try:
+    # The sample may end inside a cell; a real fault is reported when the file is read.
+    with suppress(SpecError):
         rows.extend(cells for _, cells in _records(sample, separator, "") if not is_blank(cells))
-    except SpecError:
-        pass  # the sample may end inside a cell; a real fault is reported when the file is read
     return rows
 
 

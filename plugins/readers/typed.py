@@ -40,24 +40,41 @@ class Excel(GridOptions):
         return text.replace(".", self.decimal or ".") if isinstance(cell, float) else text
 
     def _cells(self) -> list[list[Any]]:
-        from python_calamine import CalamineError, CalamineWorkbook, SheetVisibleEnum
+        from xml.etree.ElementTree import ParseError
+        from zipfile import BadZipFile
+
+        from python_calamine import CalamineError, CalamineWorkbook
+
+        from nnspec.plugins.readers.workbook_errors import failed_cells
 
         with open_bytes(self.path) as file:
-            content = io.BytesIO(file.read())
+            content = file.read()
         try:
-            book = CalamineWorkbook.from_filelike(content)
-            names = [s.name for s in book.sheets_metadata if s.visible == SheetVisibleEnum.Visible]
-            sheets = map(book.get_sheet_by_name, self._named(book.sheet_names) or names)
-            filled = [sheet for sheet in sheets if sheet.height and sheet.width]
-            tables = [sheet for sheet in filled if sheet.height > 1 and sheet.width > 1] or filled
-            if len(tables) > 1:
-                message = f"several sheets hold data: {listed([sheet.name for sheet in tables])}"
-                advice = f"name one: `excel({as_string(self.path)}, sheet = {as_string(tables[0].name)})`"
-                raise error("several-sheets", message, Span(self.path), advice)
-            return tables[0].to_python(skip_empty_area=False) if tables else []
-        except CalamineError as fault:
+            book = CalamineWorkbook.from_filelike(io.BytesIO(content), load_merged_cells=False)
+            sheet = self._sheet(book)
+            rows: list[list[Any]] = sheet.to_python(skip_empty_area=False)
+            for row, column, text in failed_cells(io.BytesIO(content), sheet.name):
+                if row < len(rows) and column < len(rows[row]):
+                    rows[row][column] = text
+        except (CalamineError, BadZipFile, ParseError, KeyError) as fault:
             message = f"the file is not a workbook that can be read: {str(fault).lower()}"
             raise error("not-a-table", message, Span(self.path)) from fault
+        return rows
+
+    def _sheet(self, book: Any) -> Any:
+        from python_calamine import SheetVisibleEnum
+
+        names = [s.name for s in book.sheets_metadata if s.visible == SheetVisibleEnum.Visible]
+        sheets = map(book.get_sheet_by_name, self._named(book.sheet_names) or names)
+        filled = [sheet for sheet in sheets if sheet.height and sheet.width]
+        first, *others = [s for s in filled if s.height > 1 and s.width > 1] or filled or [None]
+        if first is None:
+            raise error("no-rows", "the sheet is empty", Span(self.path))
+        if others:
+            message = f"several sheets hold data: {listed([s.name for s in (first, *others)])}"
+            advice = f"to read the first, give the reader `sheet = {as_string(first.name)}`"
+            raise error("several-sheets", message, Span(self.path), advice)
+        return first
 
     def _named(self, names: list[str]) -> list[str]:
         if self.sheet is None:
