@@ -10,7 +10,7 @@ import click
 
 from nnspec import __version__
 from nnspec.cli.shared import Status, show_diagnostics
-from nnspec.diagnostics import Diagnostic, SpecError, Span
+from nnspec.diagnostics import Diagnostic, Span, SpecError
 
 COMMANDS = (
     *("run", "check", "plan", "trace"),

@@ -71,7 +71,9 @@ def console(*, stderr: bool = False) -> Console:
 def show_diagnostics(diagnostics: Iterable[Diagnostic]) -> None:
     """Print errors, warnings and notes on standard error."""
     for diagnostic in diagnostics:
-        click.echo(str(diagnostic), err=True)
+        from nnspec.report.diagnostics import render
+
+        console(stderr=True).print(render(diagnostic), end="\n\n", soft_wrap=True)
 
 
 def print_json(value: object) -> None:

@@ -1,0 +1,195 @@
+"""nnspec from Python: `run`, `compile` and `load`."""
+
+import time
+from collections.abc import Iterable
+from dataclasses import dataclass, replace
+from os import PathLike
+from pathlib import Path
+from typing import Any
+
+from nnspec import examples
+from nnspec.compiler import Compiled, compile_spec
+from nnspec.diagnostics import Diagnostic, SpecError, error, nearest
+from nnspec.files import check_destination
+from nnspec.language.source import MAX_CHARACTERS
+from nnspec.model import load
+from nnspec.plan import Plan
+from nnspec.registry import Registry, load_registry
+from nnspec.table.text import lines_of
+from nnspec.training import Observer, Result, Workspace, train
+
+__all__ = ["Interrupted", "Program", "compile", "compile_file", "load", "read_spec", "run"]
+
+ENGINES = ("native", "numpy")
+MOST_SEED = 2**63 - 1
+
+File = str | PathLike[str]
+
+
+class Interrupted(KeyboardInterrupt):
+    """Ctrl-C ended training early. `result` has the best weights so far."""
+
+    def __init__(self, result: Result) -> None:
+        super().__init__("training was interrupted; `.result` has the best weights so far")
+        self.result = result
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class Program:
+    """A spec that has been checked against its data, ready to train."""
+
+    compiled: Compiled
+    diagnostics: tuple[Diagnostic, ...]  # warnings and notes
+    files: tuple[Path, ...]  # the spec, its data and its plugins
+    seconds: float  # that reading and checking took
+
+    @property
+    def plan(self) -> Plan:
+        return self.compiled.plan
+
+    @property
+    def registry(self) -> Registry:
+        return self.compiled.registry
+
+    def run(
+        self,
+        *,
+        engine: str = "native",
+        jobs: int | None = None,
+        cluster: str | None = None,
+        checkpoint: File | None = None,
+        watch: bool = False,
+        observer: Observer | None = None,
+    ) -> Result:
+        """Trains, with the options of `nnspec run`.
+
+        `watch` records weights along the way, for a report. `observer` is called with the progress
+        ten times a second. Divergence and a failed `expect` show in `Result.passed`.
+        """
+        _check_options(engine, jobs)
+        compiled, began = self.compiled, time.perf_counter()
+        path = None if checkpoint is None else Path(checkpoint)
+        if path:
+            check_destination(path, self.files)
+        workspace = Workspace(compiled.dataset, compiled.registry, compiled.folder, engine, watch)
+        result = train(
+            *(workspace, compiled.plan, compiled.search),
+            jobs=jobs,
+            cluster=cluster,
+            checkpoint=path,
+            observer=observer,
+        )
+        result = self._labelled(result, time.perf_counter() - began)
+        if result.interrupted:
+            raise Interrupted(result)
+        return result
+
+    def _labelled(self, result: Result, seconds: float) -> Result:
+        """Adds what only the spec's compilation knows."""
+        known = {each.message for each in self.diagnostics}
+        news = (each for each in result.diagnostics if each.message not in known)
+        return replace(
+            result,
+            name=self.compiled.name,
+            text=self.compiled.text,
+            files=self.files,
+            search=result.search
+            and replace(result.search, spec=self.compiled.to_spec(result.plan)),
+            diagnostics=(*self.diagnostics, *news),
+            seconds={"read": self.seconds, **result.seconds, "total": self.seconds + seconds},
+        )
+
+    def __repr__(self) -> str:
+        return f"<Program {self.compiled.name!r} on {len(self.compiled.dataset.table):,} rows>"
+
+
+def run(
+    spec: File,
+    *,
+    data: object = None,
+    data_dir: File | None = None,
+    plugins: Iterable[File] = (),
+    seed: int | None = None,
+    **options: Any,
+) -> Result:
+    """Compiles a spec's file and trains it. The other options are those of `Program.run`."""
+    return compile_file(spec, data=data, data_dir=data_dir, plugins=plugins, seed=seed).run(
+        **options
+    )
+
+
+def compile(
+    text: str,
+    *,
+    data: object = None,
+    data_dir: File | None = None,
+    plugins: Iterable[File] = (),
+    seed: int | None = None,
+    name: str = "<spec>",
+) -> Program:
+    """Checks a spec's text, and raises SpecError with all that is wrong.
+
+    `data`, a frame, an array or a dict of columns, takes the place of the `data` statement. Files
+    are looked for in `data_dir`, which is the current folder by default.
+    """
+    if not isinstance(text, str) or (text.endswith(".nn") and len(text.split()) == 1):
+        advice = "pass a file to `nnspec.run` or `nnspec.api.compile_file`"
+        raise error("wrong-call", "`compile` takes the text of a spec", help=advice)
+    began = time.perf_counter()
+    files = [Path(plugins)] if isinstance(plugins, str | PathLike) else list(map(Path, plugins))
+    folder, seed = Path(data_dir or ""), _whole("seed", seed, 0, MOST_SEED)
+    compiled = compile_spec(text, name, folder, load_registry(files), data, seed)
+    seconds = time.perf_counter() - began
+    return Program(compiled, compiled.diagnostics, (*compiled.files, *files), seconds)
+
+
+def compile_file(spec: File, *, data_dir: File | None = None, **options: Any) -> Program:
+    """`compile` for a file, or for a bundled example if the name is not a file here."""
+    path, notes = Path(spec), []
+    if "\n" in str(spec):
+        advice = "pass a spec's text to `nnspec.compile`"
+        raise error("wrong-call", "this takes the name of a spec's file", help=advice)
+    if not path.exists() and (example := examples.bundled().get(str(spec))):
+        message = f"there is no `{spec}` here, so this is the bundled example"
+        advice = f"`nnspec examples {spec}` copies it here"
+        path, notes = example, [Diagnostic("example", message, help=advice, severity="note")]
+    text = read_spec(path)
+    try:
+        program = compile(text, data_dir=data_dir or path.parent, name=str(spec), **options)
+    except SpecError as fault:
+        raise SpecError(*notes, *fault.diagnostics) from None
+    return replace(
+        program, diagnostics=(*notes, *program.diagnostics), files=(path, *program.files)
+    )
+
+
+def read_spec(path: Path) -> str:
+    """The text, cut off just past the limit on its length."""
+    if not path.exists():
+        near = nearest(
+            path.name, [*(each.name for each in path.parent.glob("*.nn")), *examples.bundled()]
+        )
+        advice = f"the nearest name is `{near}`" if near else "`nnspec examples` lists some specs"
+        raise error("missing-file", f"there is no spec `{path}`", help=advice)
+    if not path.is_file():
+        raise error("not-a-spec", f"`{path}` is {'a folder' if path.is_dir() else 'not a file'}")
+    lines, size = [], 0
+    for line in lines_of(str(path)):
+        lines.append(line)
+        if (size := size + len(line)) > MAX_CHARACTERS:
+            break
+    return "".join(lines)
+
+
+def _check_options(engine: str, jobs: int | None) -> None:
+    if engine not in ENGINES:
+        raise error("wrong-call", f"`engine` must be `native` or `numpy`, not `{engine}`")
+    _whole("jobs", jobs, 1, 4096)
+
+
+def _whole(name: str, value: Any, least: int, most: int) -> int | None:
+    if value is None:
+        return None
+    if not hasattr(value, "__index__") or not least <= value <= most:
+        raise error("wrong-call", f"`{name}` must be a whole number from {least} to {most:,}")
+    return int(value)

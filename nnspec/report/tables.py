@@ -1,0 +1,164 @@
+"""Scores as tables for the terminal."""
+
+import math
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from typing import Any
+
+from rich.cells import cell_len
+from rich.console import Console, RenderableType
+from rich.table import Table
+from rich.text import Text
+
+from nnspec.model import Scores
+from nnspec.model.baselines import TITLES
+from nnspec.report.diagnostics import visible
+
+HEADINGS = {"auc": "AUC", "log_loss": "log loss", "rmse": "RMSE", "mae": "MAE", "r2": "R²"}
+CLASS_SCORES = ("accuracy", "auc", "log_loss")
+NUMBER_SCORES = ("rmse", "mae", "r2")
+MOST_ROWS = 12  # of targets, or of classes without their confusion matrix
+LONGEST_LABEL = 28
+
+
+def figure(score: str, value: float | None) -> str:
+    if value is None or math.isnan(value):
+        return "" if value is None else "-"
+    if score in ("accuracy", "precision", "recall"):
+        # Rounding must not make a model with errors look perfect.
+        return f"{value if value == 1 else min(value, 0.999):.1%}"
+    if score in ("rows", "epoch") or 1000 <= abs(value) < 1e12:
+        return f"{value:,.0f}"
+    if score in ("auc", "r2", "log_loss") and abs(value) < 10:
+        return f"{value:z.3f}"
+    return f"{value:z#.4g}" if value else "0"
+
+
+def label(text: str) -> str:
+    """A user's name or label, made safe and short."""
+    text = visible(text)
+    return text if len(text) <= LONGEST_LABEL else text[: LONGEST_LABEL - 3] + "..."
+
+
+def show(section: RenderableType, console: Console) -> None:
+    """Prints it indented, after an empty line and with no spaces at the ends of its lines."""
+    lines = [Text()]
+    for line in console.render_lines(section, console.options.update_width(console.width - 2)):
+        lines.append(Text.assemble("  ", *((piece.text, piece.style or "") for piece in line)))
+        lines[-1].rstrip()
+    console.print(Text("\n").join(lines), soft_wrap=True)
+
+
+def grid(headings: Sequence[str], rows: Iterable[Sequence[str | Text]], left: int = 1) -> Table:
+    """The first `left` columns are aligned left, and the others right."""
+    table = Table(box=None, header_style="dim", pad_edge=False, padding=(0, 1))
+    for index, heading in enumerate(headings):
+        table.add_column(
+            Text(heading), justify="left" if index < left else "right", overflow="fold"
+        )
+    for row in rows:
+        table.add_row(*(cell if isinstance(cell, Text) else Text(cell) for cell in row))
+    return table
+
+
+def part_scores(
+    parts: Mapping[str, Scores], baselines: Mapping[str, Mapping[str, Scores]]
+) -> Table:
+    """A row for each part. Those that `baselines` has stand out, with their rivals beneath."""
+    first = next(iter(parts.values()))
+    names = [name for name in ("rows", *_shown(first), "loss") if name in first]
+    rows = []
+    for part, scores in parts.items():
+        rows.append(_row(label(part), scores, names, "bold" if part in baselines else ""))
+        rivals = baselines.get(part, {})
+        rows += [
+            _row(f"  {title}", {**rivals[name], "rows": None}, names, "dim")
+            for name, title in TITLES.items()
+            if name in rivals
+        ]
+    return grid(["", *(HEADINGS.get(name, name) for name in names)], rows)
+
+
+def headline(scores: Scores) -> str:
+    """The one score to quote."""
+    return _shown(scores)[0]
+
+
+def target_scores(part: str, scores: Scores) -> Table | None:
+    """A row for each target, where there are several."""
+    targets = scores["targets"]
+    if len(targets) == 1:
+        return None
+    shown = {
+        name: {k: own.get(k) for k in _shown({"targets": {name: own}})}
+        for name, own in targets.items()
+    }
+    names = [n for n in (*CLASS_SCORES, *NUMBER_SCORES) if any(n in own for own in shown.values())]
+    rows = [_row(label(name), own, names, "") for name, own in shown.items()]
+    return grid([part, *(HEADINGS.get(name, name) for name in names)], _first(rows, "targets"))
+
+
+def class_scores(part: str, scores: Scores, width: int) -> Iterator[Table]:
+    """Each class target's confusion matrix or, where that is too wide, its weakest classes."""
+    targets = {name: own for name, own in scores["targets"].items() if "confusion" in own}
+    for name, own in list(targets.items())[:3]:
+        title = part if len(scores["targets"]) == 1 else f"{part}: {label(name)}"
+        classes = list(map(label, own["classes"]))
+        digits = len(f"{max(own['support']):,}")
+        needed = sum(max(cell_len(each), digits, 6) + 2 for each in classes)
+        fits = needed + max(20, *map(cell_len, classes)) + 12 + 11 * bool(own["ambiguous"]) <= width
+        yield (_confusion if fits else _weakest)(title, classes, own)
+
+
+def _shown(scores: Scores) -> list[str]:
+    """With several targets, means of errors in different units would say nothing."""
+    targets = scores["targets"].values()
+    names = [name for name in CLASS_SCORES if any(name in own for own in targets)]
+    numbers = [own for own in targets if "accuracy" not in own]
+    if len(targets) == 1:
+        return names or list(NUMBER_SCORES)
+    return names + ["r2"] * bool(numbers)
+
+
+def _row(title: str, scores: Mapping[str, Any], names: Sequence[str], style: str) -> list[Text]:
+    return [Text(cell, style) for cell in (title, *(figure(n, scores.get(n)) for n in names))]
+
+
+def _first(rows: list[list[Text]], noun: str) -> list[list[Text]]:
+    if len(rows) <= MOST_ROWS + 1:
+        return rows
+    return [*rows[:MOST_ROWS], [Text(f"and {len(rows) - MOST_ROWS:,} more {noun}", "dim")]]
+
+
+def _confusion(title: str, classes: Sequence[str], own: Scores) -> Table:
+    def cell(count: int, right: bool) -> Text:
+        return Text(f"{count:,}", "green" if right else "red") if count else Text("·", "dim")
+
+    rows = []
+    for actual, (name, counts) in enumerate(zip(classes, own["confusion"], strict=True)):
+        cells = [cell(count, said == actual) for said, count in enumerate(counts)]
+        cells += [cell(own["support"][actual] - sum(counts), False)] * bool(own["ambiguous"])
+        rows.append([Text(name), *cells, Text(figure("recall", own["recall"][actual]), "dim")])
+    shares = [figure("precision", value) for value in own["precision"]]
+    rows.append([Text(each, "dim") for each in ("precision", *shares)])
+    table = grid(
+        ["actual ↓ predicted →", *classes, *["ambiguous"] * bool(own["ambiguous"]), "recall"], rows
+    )
+    table.title, table.title_justify = Text(f"Confusion ({title})", "bold"), "left"
+    return table
+
+
+def _weakest(title: str, classes: Sequence[str], own: Scores) -> Table:
+    def row(index: int) -> list[Text]:
+        mistakes = [0 if said == index else n for said, n in enumerate(own["confusion"][index])]
+        most = max(mistakes)
+        shares = [figure(name, own[name][index]) for name in ("precision", "recall")]
+        taken_for = f"{classes[mistakes.index(most)]} ({most:,})" if most else ""
+        return list(map(Text, [classes[index], f"{own['support'][index]:,}", *shares, taken_for]))
+
+    present = [index for index, count in enumerate(own["support"]) if count]
+    rows = _first(
+        [row(index) for index in sorted(present, key=own["recall"].__getitem__)], "classes"
+    )
+    table = grid(["class", "rows", "precision", "recall", "most often taken for"], rows)
+    table.title, table.title_justify = Text(f"Weakest classes ({title})", "bold"), "left"
+    return table

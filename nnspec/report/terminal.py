@@ -1,0 +1,201 @@
+"""A training result as the terminal shows it."""
+
+from collections.abc import Iterator
+
+from rich.console import Console, RenderableType
+from rich.table import Table
+from rich.text import Text
+
+from nnspec.model import Answer
+from nnspec.report import tables
+from nnspec.report.curve import learning_curve
+from nnspec.report.diagnostics import visible
+from nnspec.report.tables import HEADINGS, figure, grid, label
+from nnspec.table.wording import counted
+from nnspec.training import Result
+from nnspec.training.result import Expectation, Ranking
+
+TINY_ROWS, TINY_COLUMNS = 16, 8  # a table this small is shown whole
+MOST_CANDIDATES = 20
+
+_COMMITTEES = {"average": "the average", "vote": "a vote", "weighted_vote": "a weighted vote"}
+
+
+def show_result(result: Result, console: Console, weights: bool = False) -> None:
+    console.print(_heading(result), soft_wrap=True)
+    for section in filter(
+        None, [*_sections(result, console), *(_weights(result) if weights else ())]
+    ):
+        tables.show(section, console)
+    if result.search and result.model:
+        console.print(Text("\n# The winning spec", "bold"))
+        for line in result.search.spec.strip().splitlines():
+            console.print(Text(visible(line)), soft_wrap=True)
+
+
+def _sections(result: Result, console: Console) -> Iterator[RenderableType | None]:
+    yield _candidates(result.search, len(result.restarts) > 1) if result.search else None
+    yield Text("\n").join(_story(result))
+    if result.model is None:
+        return
+    if not console.options.ascii_only:
+        yield learning_curve(result.kept.history, result.stopped.kept_epoch, console.width)
+    # The parts that say most about new rows.
+    judged = [part for part in result.scores if part in ("test", "folds")] or [*result.scores][-1:]
+    rivals = {
+        part: {name: own[part] for name, own in result.baselines.items() if part in own}
+        for part in judged
+    }
+    yield tables.part_scores(result.scores, rivals)
+    yield Text("\n").join(_footnotes(result, judged[0]))
+    yield tables.target_scores(judged[0], result.scores[judged[0]])
+    yield from tables.class_scores(judged[0], result.scores[judged[0]], console.width)
+    yield _every_row(result)
+    yield Text("\n").join(map(_verdict, result.expectations))
+
+
+def _heading(result: Result) -> Text:
+    network, free = result.task.network, result.task.free
+    facts = [
+        "-".join(map(str, [network.inputs, *network.sizes.values()])) + " network",
+        counted(int(free.sum()), "weight" if free.all() else "free weight"),
+        f"{_duration(result.seconds['train'])} on the {result.engine} engine",
+    ]
+    return Text.assemble((visible(result.name), "bold"), (f"  {', '.join(facts)}", "dim"))
+
+
+def _duration(seconds: float) -> str:
+    if seconds < 1:
+        return f"{seconds * 1000:.{int(seconds < 0.01)}f} ms"
+    return f"{seconds:.1f} s" if seconds < 120 else f"{seconds / 60:,.0f} min"
+
+
+def _story(result: Result) -> Iterator[Text]:
+    """Why training stopped, and which weights were kept."""
+    if result.model is None:
+        yield Text(f"Diverged at epoch {result.stopped.epoch:,}.", "bold red")
+        return
+    how, count = result.plan.train.keep, len(result.restarts)
+    stops = [run.stopped for run in result.restarts if run.kept]
+    if result.interrupted:
+        yield Text("Interrupted: these are the best weights so far.", "bold yellow")
+    if count > 1 and how == "best":
+        judge = "validation" if "validation" in result.scores else "training"
+        yield Text(f"Kept restart {result.kept.restart}, the best of {count:,} by {judge} loss.")
+    elif len(stops) > 1:
+        yield Text(f"The model is {_COMMITTEES[how]} of {len(stops):,} networks.")
+    reasons = "; ".join(dict.fromkeys(stop.reason for stop in stops))
+    style = "yellow" if any(stop.limited for stop in stops) else "cyan"
+    epochs = _epochs([stop.epoch for stop in stops])
+    yield Text.assemble(f"Stopped at {epochs}: ", (visible(reasons), style))
+    if any(stop.kept_epoch != stop.epoch for stop in stops):
+        kept = _epochs([stop.kept_epoch for stop in stops])
+        yield Text(f"The weights are those of {kept}, where the validation loss was lowest.")
+
+
+def _epochs(epochs: list[int]) -> str:
+    low, high = min(epochs), max(epochs)
+    return f"epoch {low:,}" if low == high else f"epochs {low:,} to {high:,}"
+
+
+def _footnotes(result: Result, part: str) -> Iterator[Text]:
+    score = tables.headline(result.scores[part])
+
+    def spread(subject: str, part: str, mean: float) -> Text:
+        deviation = figure(score, result.deviation[part][score])
+        return Text(f"{subject} {HEADINGS.get(score, score)}: {figure(score, mean)} ± {deviation}")
+
+    if part != "folds" and part in result.mean:
+        count = len(result.restarts) - result.diverged
+        yield spread(f"Over {counted(count, 'restart')}, {part}", part, result.mean[part][score])
+    if "folds" in result.scores:
+        count = sum(bool(run.scores) for run in result.folds)
+        yield spread(f"Over {counted(count, 'fold')},", "folds", result.scores["folds"][score])
+    if part == "train":
+        yield Text("No rows were held out, so these are training scores.", "dim")
+    elif part == "validation" and result.search:
+        yield Text("The validation rows chose the winner, so their scores flatter it.", "dim")
+
+
+def _every_row(result: Result) -> Table | None:
+    model, table = result.model, result.table
+    assert model is not None
+    inputs = [field.name for field in model.encoding.fields]
+    targets = model.encoding.targets
+    if (
+        len(table) > TINY_ROWS
+        or len(inputs) + len(targets) > TINY_COLUMNS
+        or model.encoding.windows
+    ):
+        return None
+    examples = model.encoding.examples(table)
+    recall = model.recall(examples.inputs)
+    columns: list[tuple[str, list[Text]]] = [
+        (label(name), [Text(label(cell or "?")) for cell in table[name].texts()]) for name in inputs
+    ]
+    for target, answer, actual in zip(targets, recall.answers, examples.actual.T, strict=True):
+        wanted, said = _spelt(Answer(actual), target.classes), _spelt(answer, target.classes)
+        if len(target.columns) == 1:
+            wanted = [label(cell) for cell in table[target.columns[0]].texts()]
+        styles = [
+            ("green" if right else "red") * bool(target.classes) for right in answer.value == actual
+        ]
+        columns += [
+            (label(target.name), list(map(Text, wanted))),
+            ("predicted", list(map(Text, said, styles))),
+        ]
+        if target.classes and len(target.units) <= 4:
+            outputs = recall.outputs[:, target.units]
+            cells = [Text(" ".join(f"{unit:z.4f}" for unit in row), "dim") for row in outputs]
+            columns.append(("output" if len(target.units) == 1 else "outputs", cells))
+    return grid(
+        [name for name, _ in columns], zip(*(cells for _, cells in columns), strict=True), 0
+    )
+
+
+def _spelt(answer: Answer, classes: tuple[str, ...]) -> list[str]:
+    if not classes:
+        return [figure("value", value) for value in answer.value]
+    return [label(classes[int(index)]) if index >= 0 else "ambiguous" for index in answer.value]
+
+
+def _weights(result: Result) -> Iterator[Text]:
+    """As a layer's block would state them."""
+    network = result.task.network
+    members = result.model.committee.members if result.model else ()
+    for number, flat in enumerate(members):
+        for layer, (matrix, biases) in zip(network.layers, network.unpack(flat), strict=True):
+            *rows, last = (f"[{', '.join(f'{w:.6g}' for w in row)}]" for row in [*matrix, biases])
+            title = visible(layer.name) + f" of member {number}" * (len(members) > 1)
+            rows_text = ",\n         ".join(rows)
+            yield Text.assemble((title, "bold"), f"\nweights [{rows_text}]\nbiases {last}")
+
+
+def _candidates(ranking: Ranking, restarted: bool) -> Table:
+    labels = list(dict.fromkeys(name for each in ranking.candidates for name in each.choice))
+    score = "accuracy" if ranking.score == "accuracy" else "r2"
+    rows = []
+    for rank, each in enumerate(ranking.candidates[:MOST_CANDIDATES], 1):
+        cells = [str(rank), *(visible(each.choice.get(name, "")) for name in labels)]
+        cells.append("diverged" if each.stopped.diverged else figure(score, each.score))
+        if restarted and not each.stopped.diverged:
+            cells.append(f"{figure(score, each.mean)} ± {figure(score, each.deviation)}")
+        rows.append([Text(cell, "bold" if rank == 1 else "") for cell in cells])
+    scores = [
+        f"validation {ranking.score.replace('r2', HEADINGS['r2'])}",
+        *["restarts"] * restarted,
+    ]
+    table = grid(["", *map(label, labels), *scores], rows, left=1 + len(labels))
+    if (rest := len(ranking.candidates) - len(rows)) > 0:
+        table.caption, table.caption_justify = Text(f"and {rest:,} more, in --json", "dim"), "left"
+    return table
+
+
+def _verdict(expectation: Expectation) -> Text:
+    mark = ("passed", "bold green") if expectation.passed else ("FAILED", "bold red")
+    found = ", ".join(
+        f"{name} " * (len(expectation.found) > 1) + figure(name.rpartition(".")[2], value)
+        for name, value in expectation.found.items()
+    )
+    text = visible(expectation.text)
+    return Text.assemble(mark, f"  expect {text}", (f"  (found {visible(found)})", "dim"))

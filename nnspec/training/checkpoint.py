@@ -1,0 +1,169 @@
+"""Progress on disk. The format is described in docs/searching.md.
+
+A checkpoint holds the state of every run that has begun. Resuming goes through the whole
+procedure again, which is deterministic, and each run takes up where it stood.
+"""
+
+import hashlib
+import json
+import time
+from collections.abc import Iterable, Iterator, Mapping
+from dataclasses import replace
+from pathlib import Path
+from threading import Lock
+from typing import Any, Self
+
+import numpy as np
+from safetensors import SafetensorError, safe_open
+from safetensors.numpy import save
+
+from nnspec import plan_json
+from nnspec.arrays import Array
+from nnspec.dataset import Dataset, files_of
+from nnspec.diagnostics import Span, SpecError, error
+from nnspec.engines import Run
+from nnspec.files import check_destination, write_file
+from nnspec.plan import Plan
+from nnspec.table import TextColumn
+from nnspec.training.prepare import Workspace
+from nnspec.training.sampling import Space
+
+VERSION = 1
+KEY = "nnspec-checkpoint"
+PERIOD_SECONDS = 2.0
+PATIENCE = 20  # a large checkpoint waits this many times as long as it took to write
+
+_DIFFERENCES = {
+    "search": "another search",
+    "plugins": "other plugin files",
+    "engine": "another engine",
+}
+
+
+class Checkpoint:
+    def __init__(self, path: Path, workspace: Workspace, plan: Plan, space: Space | None) -> None:
+        check_destination(path)
+        self.path = path
+        self._plan = _trained_part(plan)
+        self._identity = {
+            "data": _digest(_contents(workspace.dataset), _encoder_files(workspace, plan)),
+            "search": space and [space.trials, *map(_dimension, space.dimensions)],
+            "plugins": _digest(file.source for file in workspace.registry.files),
+            "engine": workspace.engine,
+        }
+        self._runs: dict[str, dict[str, Array]] = {}
+        if path.is_file() and path.stat().st_size:
+            self._read()
+        self.resumed = bool(self._runs)
+        self._changed = False
+        self._due = time.monotonic() + PERIOD_SECONDS
+        self._lock = Lock()
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *failure: object) -> None:
+        self._write()
+
+    def resume(self, name: str, run: Run) -> None:
+        if name in self._runs:
+            try:
+                run.restore({key: array.copy() for key, array in self._runs[name].items()})
+            except (KeyError, ValueError, IndexError):
+                raise self._refusal("does not fit the network of this spec") from None
+
+    def record(self, name: str, run: Run) -> None:
+        snapshot = {key: np.array(array, order="C") for key, array in run.snapshot().items()}
+        with self._lock:
+            self._runs[name], self._changed = snapshot, True
+
+    def write_when_due(self) -> None:
+        if (began := time.monotonic()) >= self._due:
+            self._write()
+            self._due = began + max(PERIOD_SECONDS, PATIENCE * (time.monotonic() - began))
+
+    def _write(self) -> None:
+        with self._lock:
+            runs, changed, self._changed = dict(self._runs), self._changed, False
+        if not changed:
+            return
+        arrays = {f"{run}|{key}": array for run, own in runs.items() for key, array in own.items()}
+        header = {"version": VERSION, "plan": plan_json.to_json(self._plan), **self._identity}
+        header["checksum"] = _checksum(arrays)
+        try:
+            write_file(self.path, save(arrays, {KEY: json.dumps(header, sort_keys=True)}))
+        except KeyboardInterrupt:
+            self._changed = True
+            raise
+
+    def _read(self) -> None:
+        try:
+            with safe_open(self.path, "numpy") as file:
+                header = json.loads((file.metadata() or {})[KEY])
+                self._check(header)
+                arrays = {name: file.get_tensor(name) for name in file.keys()}  # noqa: SIM118
+            if header["checksum"] != _checksum(arrays):
+                raise self._refusal("is damaged")
+        except SpecError:
+            raise
+        except (SafetensorError, KeyError, TypeError, ValueError, RecursionError):
+            raise self._refusal("is not a checkpoint, or is damaged") from None
+        for name, array in arrays.items():
+            run, _, key = name.partition("|")
+            self._runs.setdefault(run, {})[key] = array
+
+    def _check(self, header: Mapping[str, Any]) -> None:
+        if header["version"] > VERSION:
+            raise self._refusal("was written by a newer nnspec")
+        if header["data"] != self._identity["data"]:
+            raise self._refusal("is a checkpoint of other data, or of other columns")
+        if plan_json.from_json(header["plan"]) != plan_json.from_json(
+            plan_json.to_json(self._plan)
+        ):
+            raise self._refusal("is a checkpoint of another spec or seed")
+        for name, difference in _DIFFERENCES.items():
+            if header[name] != self._identity[name]:
+                raise self._refusal(f"is a checkpoint of a run with {difference}")
+
+    def _refusal(self, cause: str) -> SpecError:
+        advice = "name another file, or delete this one to start afresh"
+        return error("checkpoint", f"`{self.path}` {cause}", Span(str(self.path)), advice)
+
+
+def _trained_part(plan: Plan) -> Plan:
+    return replace(plan, expect=(), defaults=())
+
+
+def _dimension(each: Any) -> list[object]:
+    return [each.label, list(each.options), each.low, each.high, each.log, each.whole]
+
+
+def _contents(dataset: Dataset) -> Iterator[Any]:
+    yield dataset.origins.astype(np.int8)
+    for column in dataset.table.columns:
+        yield column.name
+        if isinstance(column, TextColumn):
+            yield json.dumps(column.vocabulary.spellings)
+        yield column.cells.astype("<f8")
+
+
+def _encoder_files(workspace: Workspace, plan: Plan) -> Iterator[bytes]:
+    calls = [target.encoder for target in plan.targets if target.encoder]
+    calls += [encoder for each in plan.inputs for encoder in each.encoders]
+    for call in calls:
+        for path in files_of("encoder", call, workspace.registry, workspace.folder).values():
+            yield path.read_bytes()
+
+
+def _checksum(arrays: Mapping[str, Array]) -> str:
+    named = sorted(arrays.items())
+    return _digest((f"{name} {a.dtype} {a.shape}" for name, a in named), (a for _, a in named))
+
+
+def _digest(*sources: Iterable[Any]) -> str:
+    """Of strings, bytes and contiguous arrays."""
+    digest = hashlib.sha256()
+    for source in sources:
+        for piece in source:
+            digest.update(hashlib.sha256(piece.encode() if type(piece) is str else piece).digest())
+    return digest.hexdigest()

@@ -1,0 +1,108 @@
+"""Advancing runs on the workers of a dask.distributed cluster.
+
+A worker takes a run's snapshot, trains for a few seconds and returns the next snapshot. So a lost
+worker costs only those seconds, and progress, Ctrl-C and checkpoints work as they do locally.
+"""
+
+import logging
+import uuid
+from collections.abc import Iterator
+from contextlib import ExitStack, contextmanager, suppress
+from importlib import metadata
+from threading import Event
+from typing import Any, Self
+
+import distributed
+
+from nnspec import __version__
+from nnspec.diagnostics import error
+from nnspec.engines import Halt, Run
+from nnspec.training.prepare import Setup, Workspace
+from nnspec.training.worker import Order, Store, advance, mismatch
+
+CONNECT_SECONDS = 3
+WORKER_SECONDS = 10  # to wait for a first worker
+POLL_SECONDS = 0.1
+
+
+class Cluster:
+    def __init__(self, address: str, workspace: Workspace) -> None:
+        self.address, self._name = address, f"nnspec-{uuid.uuid4().hex}"
+        with ExitStack() as stack:
+            stack.enter_context(_quiet())
+            self._client = stack.enter_context(self._connect())
+            self._check_workers()
+            # The scheduler hands a plugin to each worker once, and to any that joins later.
+            self._client.register_plugin(Store(workspace), name=self._name)
+            stack.callback(self._withdraw)
+            self.threads: int = sum(self._client.nthreads().values())
+            self._stack = stack.pop_all()
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *failure: object) -> None:
+        self._stack.close()
+
+    def advance(self, name: str, setup: Setup, run: Run, halt: Halt) -> None:
+        order = Order(name, setup.plan, setup.rows, setup.encoding.to_json(), run.job)
+        snapshot = run.snapshot() if run.seconds else None
+        answered = Event()
+        try:
+            future = self._client.submit(advance, self._name, order, snapshot, pure=False)
+            future.add_done_callback(lambda _: answered.set())
+            while not answered.wait(POLL_SECONDS):
+                if halt.is_set():
+                    return
+            run.restore(future.result())
+        except distributed.KilledWorker:
+            advice = "see the workers' logs; they may have too little memory"
+            raise error("cluster", "several workers died on the same run", help=advice) from None
+        except (OSError, distributed.CancelledError, distributed.client.ClosedClientError):
+            advice = "with `--checkpoint`, the same command resumes"
+            raise error("cluster", f"lost the scheduler at `{self.address}`", help=advice) from None
+
+    def _connect(self) -> Any:
+        try:
+            return distributed.Client(self.address, timeout=CONNECT_SECONDS, set_as_default=False)
+        except (OSError, ValueError, RuntimeError):
+            advice = "start `dask scheduler`, and give the address that it prints"
+            raise error(
+                "cluster", f"no scheduler answers at `{self.address}`", help=advice
+            ) from None
+
+    def _check_workers(self) -> None:
+        try:
+            self._client.wait_for_workers(1, timeout=WORKER_SECONDS)
+        except TimeoutError:
+            message = f"the scheduler at `{self.address}` has no workers"
+            raise error("cluster", message, help=f"start `dask worker {self.address}`") from None
+        for package in ("nnspec", "numpy", "distributed"):
+            ours = __version__ if package == "nnspec" else metadata.version(package)
+            found = self._client.run(metadata.version, package, on_error="return")
+            found["the scheduler"] = self._on_scheduler(package)
+            for place, theirs in found.items():
+                if theirs != ours:
+                    raise mismatch(place, package, ours, theirs if type(theirs) is str else None)
+
+    def _on_scheduler(self, package: str) -> str | None:
+        with suppress(metadata.PackageNotFoundError):
+            return str(self._client.run_on_scheduler(metadata.version, package))
+        return None
+
+    def _withdraw(self) -> None:
+        if self._client.status == "running":
+            with suppress(OSError):
+                self._client.unregister_worker_plugin(self._name)
+
+
+@contextmanager
+def _quiet() -> Iterator[None]:
+    """Dask logs a traceback for each fault that it also raises."""
+    logger = logging.getLogger("distributed")
+    level = logger.level
+    logger.setLevel(logging.CRITICAL + 1)
+    try:
+        yield
+    finally:
+        logger.setLevel(level)

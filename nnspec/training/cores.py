@@ -1,0 +1,67 @@
+"""Sharing the processor's cores among nested loops: folds of trials of restarts."""
+
+import os
+from collections import deque
+from collections.abc import Callable, Sequence
+from threading import Lock, Thread
+from typing import TypeVar
+
+Item = TypeVar("Item")
+Answer = TypeVar("Answer")
+
+
+def available_cores() -> int:
+    if hasattr(os, "sched_getaffinity"):
+        return len(os.sched_getaffinity(0))
+    return os.cpu_count() or 1
+
+
+class Cores:
+    """Each thread at work holds one core, and starts another thread whenever a core is spare.
+
+    So loops may nest freely, and no more folds or trials are in memory than there are cores.
+    """
+
+    def __init__(self, count: int, on_failure: Callable[[], None]) -> None:
+        self.spare = count - 1  # the first caller holds one
+        self._on_failure = on_failure
+        self._lock = Lock()
+
+    def map(self, work: Callable[[Item], Answer], items: Sequence[Item]) -> list[Answer]:
+        """`work` for each item. The items start in order, and the answers keep it."""
+        waiting = deque(enumerate(items))
+        answers: dict[int, Answer] = {}
+        failures: list[BaseException] = []
+        threads: list[Thread] = []
+
+        def serve() -> None:
+            while not failures:
+                with self._lock:
+                    if not waiting:
+                        break
+                    index, item = waiting.popleft()
+                    if waiting and self.spare > 0:
+                        self.spare -= 1
+                        threads.append(_started(serve))
+                try:
+                    answers[index] = work(item)
+                except BaseException as failure:
+                    failures.append(failure)
+                    self._on_failure()
+            with self._lock:
+                self.spare += 1
+
+        serve()
+        for thread in threads:  # the list may still grow
+            thread.join()
+        with self._lock:
+            self.spare -= 1
+        if failures:
+            raise failures[0]
+        return [answers[index] for index in range(len(items))]
+
+
+def _started(target: Callable[[], None]) -> Thread:
+    thread = Thread(target=target, daemon=True)
+    thread.start()
+    return thread

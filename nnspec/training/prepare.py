@@ -1,0 +1,64 @@
+"""From a plan and its training rows to a compiled trainer."""
+
+import time
+from dataclasses import dataclass, replace
+from pathlib import Path
+
+from nnspec.arrays import FLOAT_TYPES, Indexes
+from nnspec.dataset import Dataset, Material, augmenter, fit_encoding, importance
+from nnspec.encoding import Encoding, Examples
+from nnspec.engines import Task, Trainer
+from nnspec.lowering import lower
+from nnspec.plan import Plan
+from nnspec.registry import Registry
+
+
+@dataclass(frozen=True, eq=False)
+class Workspace:
+    """What every fold, trial and restart shares. A cluster's workers each get one copy."""
+
+    dataset: Dataset
+    registry: Registry
+    folder: Path
+    engine: str = "native"
+    watch: bool = False
+
+
+@dataclass(frozen=True, eq=False)
+class Setup:
+    """A plan with its encoders fitted to some rows, ready to train on them."""
+
+    plan: Plan
+    rows: Indexes
+    encoding: Encoding
+    trainer: Trainer
+    compile_seconds: float
+
+    @property
+    def task(self) -> Task:
+        return self.trainer.task
+
+    @property
+    def examples(self) -> Examples:
+        """Of every row of the table."""
+        return self.trainer.examples
+
+
+def prepare(
+    workspace: Workspace,
+    plan: Plan,
+    rows: Indexes,
+    threads: int = 1,
+    encoding: Encoding | None = None,
+) -> Setup:
+    """Only `rows` teach the encoders anything. `encoding` may already be fitted to them."""
+    table, registry = workspace.dataset.table, workspace.registry
+    encoding = encoding or fit_encoding(plan, table, rows, registry, workspace.folder)
+    examples = encoding.examples(table, FLOAT_TYPES[plan.train.precision])
+    material = Material(table, encoding, examples, rows)
+    examples = replace(examples, importance=importance(plan, material, registry))
+    augment = augmenter(plan, material, registry)
+    began = time.perf_counter()
+    task = lower(plan, encoding, registry)
+    trainer = Trainer(task, examples, workspace.engine, augment, workspace.watch, threads)
+    return Setup(plan, rows, encoding, trainer, time.perf_counter() - began)
