@@ -21,13 +21,14 @@ import numpy as np
 
 from nnspec.diagnostics import error, nearest
 from nnspec.engines import scores
-from nnspec.engines.task import Task, TracedRule, Update
+from nnspec.engines.task import Task, TracedRule
+from nnspec.engines.update_rule import Update
 from nnspec.formula import Formula, Untraced
 from nnspec.formula.node import substitute, variable
 from nnspec.formula.tracer import Tracer, symbol, traced, where
 from nnspec.plan import Comparison, Condition, Junction, Rule
 
-_COMPARISONS = {
+COMPARISONS = {
     "<": operator.lt,
     "<=": operator.le,
     ">": operator.gt,
@@ -57,6 +58,14 @@ class Referee:
     @cached_property
     def score_names(self) -> tuple[str, ...]:
         return ("epoch", "seconds", *scores.score_names(self.task, self.parts))
+
+    @cached_property
+    def measured(self) -> list[str]:
+        """The totals that need a fresh pass."""
+        named = (name.split(":") for name in sorted(self.formula.variables))
+        return [
+            ":".join(x) for x in named if x[0] in self.parts and x[1] not in ("count", "spread")
+        ]
 
     def score(self, name: str) -> Any:
         if name in ("epoch", "seconds"):
@@ -112,7 +121,7 @@ class Referee:
         if isinstance(condition, Comparison):
             bound = self._setting(f"bound{number}", condition.value)
             score = self._known_score(condition.name, condition)
-            met = _COMPARISONS[condition.operator](score, bound)
+            met = COMPARISONS[condition.operator](score, bound)
         else:
             met = self._rule(condition, f"rule{number}")
         self._outputs[f"met{number}"] = met

@@ -11,26 +11,23 @@ from nnspec.encoding.examples import Examples
 from nnspec.engines import backpropagation, randomness
 from nnspec.engines.machine import Halt, Presentation, Signals
 from nnspec.engines.randomness import Purpose, words
-from nnspec.engines.task import Task, Update
+from nnspec.engines.task import Task
+from nnspec.engines.update_rule import Update
 from nnspec.tracing import RATE
 
 
 class ReferenceMachine:
-    def __init__(self, task: Task, examples: Examples, weights: Floats) -> None:
-        self.task = task
+    def __init__(
+        self, task: Task, examples: Examples, weights: Floats, observed: bool = False
+    ) -> None:
+        self.task, self.observed = task, observed
         self.inputs, self.targets = examples.inputs, examples.targets
         self.importance = examples.importance
         self.weights = weights
         self.state: Mapping[str, Floats] = {}
         self._signals: dict[str, Signals] = {}
         if isinstance(task.optimiser, Update):
-            dtype = np.float64 if task.optimiser.counts else task.dtype
-            self.state = {
-                name: np.full(len(weights), value, dtype)
-                if np.ndim(value)
-                else np.array(value, float)
-                for name, value in task.optimiser.start.items()
-            }
+            self.state = {name: np.array(x, float) for name, x in task.optimiser.start.items()}
 
     def feed(self, inputs: Floats, targets: Floats) -> None:
         self.inputs, self.targets = inputs, targets
@@ -55,7 +52,8 @@ class ReferenceMachine:
     ) -> tuple[float, Floats]:
         task, network = self.task, self.task.network
         loss, gradient = 0.0, np.zeros_like(self.weights)
-        for rows in backpropagation.blocks(batch, backpropagation.row_width(network)):
+        width = backpropagation.row_width(network)
+        for rows in [batch] if self.observed else backpropagation.blocks(batch, width):
             halt.check()
             kept = self._dropout(epoch, position + np.arange(len(rows))) if epoch else {}
             activities = network.forward(self.weights, self.inputs[rows], kept)
@@ -94,8 +92,13 @@ class ReferenceMachine:
         assert isinstance(update, Update)
         if task.decay:
             gradient = gradient + task.decays * self.weights
+        precision = np.float64 if update.counts else task.dtype
+        gradient = gradient.astype(precision, copy=False)
         values: dict[str, Any] = {"weight": self.weights, "gradient": gradient, "loss": loss}
-        values |= {name: part if part.ndim else part.item() for name, part in self.state.items()}
+        values |= {
+            name: part.astype(precision, copy=False) if part.ndim else part.item()
+            for name, part in self.state.items()
+        }
         if update.paced and update.rate is not None:
             values[RATE] = task.pace * (update.rate * float(multiple))
         results = dict(update.formula(**values))

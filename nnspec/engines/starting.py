@@ -34,7 +34,7 @@ def first_weights(task: Task, random: np.random.Generator, inputs: Floats, rows:
 
 
 def _first_function(layer: Layer, net: Floats) -> Floats:
-    return layer.heads[0].transfer(np.reshape(net, (-1, 1))).reshape(np.shape(net))
+    return layer.heads[0].transfer(np.atleast_2d(net)).reshape(np.shape(net))
 
 
 def _source_range(task: Task, layer: Layer, inputs: Floats, rows: Indexes) -> tuple[Floats, Floats]:

@@ -19,6 +19,7 @@ from nnspec.engines.machine import Halt, Halted, Machine, Presentation, Signals
 from nnspec.engines.objective import TrainingObjective
 from nnspec.engines.randomness import Purpose, words
 from nnspec.engines.referee import Referee
+from nnspec.engines.reference import ReferenceMachine
 from nnspec.engines.run import SLICE_SECONDS, Job, Run, Snapshot, examples_of, under
 from nnspec.formula import Formula
 from nnspec.protocols import BatchOptimiser, Finished, State
@@ -207,7 +208,8 @@ class SteppedRun(Run):
         for name in sorted(formula.variables):
             part, _, what = name.partition(":")
             if name not in values and what == "gradient":
-                gradient = self.machine.loss_and_gradient(self.rows[part], halt)[1]
+                plain = ReferenceMachine(self.task, self.examples, weights)
+                gradient = plain.loss_and_gradient(self.rows[part], halt)[1]
                 values[name] = float(np.linalg.norm(gradient[self.task.free]))
             elif name not in values:
                 values |= scores.measure(

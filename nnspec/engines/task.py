@@ -10,6 +10,7 @@ import numpy as np
 from nnspec.arrays import Array, Floats
 from nnspec.diagnostics import Diagnostic
 from nnspec.encoding.decoders import Decoder
+from nnspec.engines.update_rule import Update
 from nnspec.formula import Formula, Untraced
 from nnspec.network import Head, Network
 from nnspec.plan import Condition, Kind, Rule
@@ -40,22 +41,6 @@ class Start:
     mask: Floats | None
 
 
-@dataclass(frozen=True, eq=False)
-class Update:
-    """An optimiser for one weight at a time."""
-
-    formula: Formula | Untraced
-    start: Mapping[str, Any]  # each part of the state: a number, or one for each weight
-    rate: float | None
-    paced: bool  # whether the formula takes the rate as a variable
-    ignores_slope: bool
-
-    @property
-    def counts(self) -> bool:
-        """Whole numbers in the state need double precision, or they stall at 2²⁴."""
-        return any(type(value) is int for value in self.start.values())
-
-
 @dataclass(frozen=True)
 class TracedRule:
     formula: Formula | Untraced
@@ -67,6 +52,7 @@ class TracedRule:
 class Task:
     network: Network
     dtype: type[np.floating[Any]]
+    one_hot: tuple[range, ...]  # runs of input units of which at most one is not zero
     criteria: tuple[Criterion, ...]
     averaged: bool  # whether the loss is a mean over rows, or a sum
     starts: tuple[Start, ...]

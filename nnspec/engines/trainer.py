@@ -2,12 +2,14 @@
 
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
+from functools import cache, partial
 from itertools import islice
+from typing import TYPE_CHECKING, Literal
 
 import numpy as np
 
 from nnspec.arrays import Floats, Indexes
-from nnspec.diagnostics import Diagnostic
+from nnspec.diagnostics import Diagnostic, error
 from nnspec.encoding.examples import Examples
 from nnspec.engines import randomness, scores
 from nnspec.engines.machine import Machine
@@ -18,6 +20,9 @@ from nnspec.engines.run import Job, Run
 from nnspec.engines.starting import first_weights
 from nnspec.engines.stepped import Augment, Step, SteppedRun
 from nnspec.engines.task import Task
+
+if TYPE_CHECKING:
+    from nnspec.engines.native.engine import NativeEngine
 
 DIVERGED = 1e8  # times the starting loss; Adam's steps are bounded, so its loss never overflows
 SAMPLE = 32  # examples that estimate the starting loss
@@ -39,36 +44,72 @@ class Trainer:
         watch: bool = False,
         threads: int = 1,
     ) -> None:
-        self.task, self.augment, self.watch, self.threads = task, augment, watch, threads
+        self.task, self.augment, self.watch = task, augment, watch
         self.examples = replace(
             examples,
             inputs=np.ascontiguousarray(examples.inputs, task.dtype),
             targets=np.ascontiguousarray(examples.targets, task.dtype),
         )
         self.notes: list[Diagnostic] = task.notes
-        self.engine = "numpy"
-        self.compile_seconds = 0.0
+        self._referee = cache(partial(Referee, task, watch=watch))
+        self._native = (
+            self._native_engine(threads) if engine == "native" and not task.untraced else None
+        )
+        self.engine = "native" if self._native else "numpy"
         self.group_size = 1
+        if self._native:
+            entry = self._native.entry(self._referee(task.validates))
+            self._native.kernel(entry)
+            self.group_size = self._native.group_size(entry)
+
+    @property
+    def compile_seconds(self) -> float:
+        return self._native.compile_seconds if self._native else 0.0
 
     def start(
         self, seed: int, restarts: Sequence[int], train: Indexes, validation: Indexes | None = None
     ) -> Run:
+        """At most `group_size` restarts."""
         job = _job(seed, restarts, train, validation)
-        referee = Referee(self.task, job.validation is not None, self.watch)
-        return self._stepped(referee, job)
+        referee = self._referee(job.validation is not None)
+        if self._native and self._native.entry(referee) is referee:
+            weights = self._first_weights(job)
+            return self._native.run(referee, job, self.watch, weights, self._known(job, weights[0]))
+        return self._stepped(job, observed=False)
 
     def steps(
         self, count: int, seed: int, train: Indexes, validation: Indexes | None = None
     ) -> Iterator[Step]:
         """The first updates of the first restart."""
-        job = _job(seed, [0], train, validation)
-        referee = Referee(self.task, job.validation is not None, self.watch)
-        return islice(self._stepped(referee, job).steps(), count)
+        return islice(
+            self._stepped(_job(seed, [0], train, validation), observed=True).steps(), count
+        )
 
-    def _stepped(self, referee: Referee, job: Job) -> SteppedRun:
-        weights = self._first_weights(job)
-        machine: Machine = ReferenceMachine(self.task, self.examples, weights[0])
-        known = self._known(job, weights[0])
+    def listing(self, form: Literal["ir", "assembly"]) -> str:
+        if self._native is None:
+            causes = "; ".join(note.message for note in self.notes)
+            raise error("no-kernel", "this spec runs on the NumPy engine", help=causes or None)
+        return self._native.listing(self._native.entry(self._referee(self.task.validates)), form)
+
+    def _native_engine(self, threads: int) -> "NativeEngine | None":
+        try:
+            from nnspec.engines.native.engine import NativeEngine
+
+            return NativeEngine(self.task, self.examples, self.augment is not None, threads)
+        except (ImportError, OSError) as fault:
+            message = f"machine code cannot run here ({fault}), so the NumPy engine trains"
+            self.notes.append(Diagnostic("no-native-engine", message, severity="note"))
+            return None
+
+    def _stepped(self, job: Job, observed: bool) -> SteppedRun:
+        (weights,) = self._first_weights(job)
+        machine: Machine
+        if self._native:
+            machine = self._native.stepping_machine(observed)
+            machine.weights = weights
+        else:
+            machine = ReferenceMachine(self.task, self.examples, weights, observed)
+        referee, known = self._referee(job.validation is not None), self._known(job, weights)
         return SteppedRun(referee, job, self.watch, machine, self.examples, known, self.augment)
 
     def _first_weights(self, job: Job) -> Floats:

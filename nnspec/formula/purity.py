@@ -104,7 +104,10 @@ def _instructions(code: CodeType) -> list[tuple[str, Any]]:
 def _through_modules(value: Any, name: str, following: list[tuple[str, Any]]) -> tuple[Any, str]:
     """Follows `np.random.normal` to its end."""
     for operation, attribute in following:
-        if not isinstance(value, ModuleType) or operation not in ("LOAD_ATTR", "LOAD_METHOD"):
+        if not isinstance(value, ModuleType | type) or operation not in (
+            "LOAD_ATTR",
+            "LOAD_METHOD",
+        ):
             break
         value, name = getattr(value, attribute, None), f"{name}.{attribute}"
     return value, name

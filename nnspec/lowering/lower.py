@@ -1,6 +1,7 @@
 """From a plan and its fitted encoding to an engine's task."""
 
 import math
+from collections.abc import Iterator
 from dataclasses import replace
 from typing import Any, Literal
 
@@ -8,8 +9,10 @@ from nnspec import tracing
 from nnspec.arrays import FLOAT_TYPES, Floats
 from nnspec.diagnostics import error
 from nnspec.encoding import Encoding
+from nnspec.encoding.forms import OneHot, Window
 from nnspec.engines.referee import Referee
-from nnspec.engines.task import Criterion, Task, TracedRule, Update
+from nnspec.engines.task import Criterion, Task, TracedRule
+from nnspec.engines.update_rule import Update
 from nnspec.formula import Formula, Untraced
 from nnspec.formula.node import variables
 from nnspec.formula.trace import with_settings
@@ -30,6 +33,7 @@ def lower(plan: Plan, encoding: Encoding, registry: Registry) -> Task:
     task = Task(
         network=network,
         dtype=FLOAT_TYPES[train.precision],
+        one_hot=tuple(_one_hot_codes(encoding)),
         criteria=_criteria(plan, encoding, network, registry),
         averaged=registry.create("loss", plan.targets[0].loss).reduction != "sum",
         starts=tuple(start_of(layer, registry) for layer in plan.layers),
@@ -70,6 +74,16 @@ def epoch_bound(condition: Condition) -> int | None:
         case Comparison("epoch", "==", value) if value >= 0 and value == int(value):
             return int(value)
     return None
+
+
+def _one_hot_codes(encoding: Encoding) -> Iterator[range]:
+    for form, units in zip(encoding.forms, encoding.form_units, strict=True):
+        if isinstance(form, OneHot) and form.off == 0:
+            yield units
+        elif isinstance(form, Window):
+            yield from (
+                range(first, first + len(form.alphabet)) for first in units[:: len(form.alphabet)]
+            )
 
 
 def _criteria(
@@ -131,7 +145,7 @@ def _optimiser(plan: Plan, pace: Floats, registry: Registry) -> Update | BatchOp
             raise error("no-effect", message, help="remove the schedule")
     if uneven:
         start = tracing.start_state(with_settings(optimiser, {"rate": rate * pace.astype(float)}))
-    return Update(formula, start, rate, paced, getattr(optimiser, "ignores_slope", False))
+    return Update(formula, start, rate, paced, uneven, getattr(optimiser, "ignores_slope", False))
 
 
 def _schedule(call: Call, bound: int | None, registry: Registry) -> Formula | Untraced:

@@ -1,0 +1,1 @@
+"""The native engine: emits LLVM IR for a task, and runs it."""

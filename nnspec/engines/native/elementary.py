@@ -1,0 +1,172 @@
+"""exp, log and their kin as branch-free polynomials.
+
+LLVM's own would become one library call for each lane. All of them keep NaN and infinity, so that
+divergence is seen. Results too small for a normal number are zero.
+"""
+
+import math
+from collections.abc import Sequence
+from functools import cache
+from typing import NamedTuple
+
+import numpy as np
+
+from nnspec.engines.native.ir import Operand, Value
+
+
+class _Format(NamedTuple):
+    integer: str
+    fraction_bits: int
+    bias: int
+    exp_terms: int
+    log_terms: int
+    sin_terms: int
+    erf_terms: int
+
+    @property
+    def rounder(self) -> float:
+        """Adding this leaves no room for a fraction, and the whole number in the low bits."""
+        return 1.5 * 2.0**self.fraction_bits
+
+
+_FORMATS = {
+    "float": _Format("i32", 23, 127, exp_terms=8, log_terms=5, sin_terms=7, erf_terms=8),
+    "double": _Format("i64", 52, 1023, exp_terms=14, log_terms=11, sin_terms=12, erf_terms=18),
+}
+# Constants in pieces that are short enough for their whole multiples to be exact.
+_LOG_2 = {"float": (0.693359375, -2.1219444005469057e-4)}
+_LOG_2["double"] = (0.6931471803691238, 1.9082149292705877e-10)
+_PI = (3.1415926218032837, 3.1786509424591713e-08, 1.2246467991473532e-16)
+
+
+def fma(a: Value, b: Operand, c: Operand) -> Value:
+    return a.code.intrinsic("fmuladd", a, b, c)
+
+
+def _polynomial(x: Value, coefficients: Sequence[float]) -> Value:
+    """Estrin's scheme, whose depth grows with the logarithm of the degree."""
+    terms: list[Operand] = list(coefficients)
+    while len(terms) > 1:
+        pairs = [fma(x, high, low) for low, high in zip(terms[::2], terms[1::2], strict=False)]
+        terms, x = [*pairs, *terms[2 * len(pairs) :]], x * x
+    assert isinstance(terms[0], Value)
+    return terms[0]
+
+
+def _reduce(x: Value, lowest: float, highest: float) -> tuple[Value, Value]:
+    """x, clamped to powers of two, as n log 2 + r. Gives r and 2ⁿ / 2, which overflows last."""
+    form, (high, low) = _FORMATS[x.type.kind], _LOG_2[x.type.kind]
+    x = x.at_least(lowest * math.log(2)).at_most(highest * math.log(2))
+    shifted = fma(x, 1 / math.log(2), form.rounder + form.bias - 1)
+    n = shifted - (form.rounder + form.bias - 1)
+    half_power = (shifted.bits_as(form.integer) << form.fraction_bits).bits_as(x.type.kind)
+    return fma(n, -low, fma(n, -high, x)), half_power
+
+
+def _exp_factors(x: Value) -> tuple[Value, Value]:
+    form = _FORMATS[x.type.kind]
+    r, half_power = _reduce(x, 1 - form.bias, form.bias + 2)
+    return _polynomial(r, [2 / math.factorial(k) for k in range(form.exp_terms)]), half_power
+
+
+def exp(x: Value) -> Value:
+    series, half_power = _exp_factors(x)
+    return series * half_power
+
+
+def sigmoid(x: Value) -> Value:
+    return 1 / fma(*_exp_factors(-x), 1.0)
+
+
+def _expm1(x: Value, highest: float) -> Value:
+    form = _FORMATS[x.type.kind]
+    r, half_power = _reduce(x, -form.fraction_bits - 4, highest)
+    series = _polynomial(r, [1 / math.factorial(k) for k in range(2, form.exp_terms)])
+    return 2 * fma(half_power, fma(r * r, series, r), half_power - 0.5)
+
+
+def expm1(x: Value) -> Value:
+    return _expm1(x, _FORMATS[x.type.kind].bias + 1.25)
+
+
+def tanh(x: Value) -> Value:
+    grown = _expm1(2 * x, _FORMATS[x.type.kind].fraction_bits + 4)
+    return grown / (grown + 2)
+
+
+def log(x: Value) -> Value:
+    """x is m 2ⁿ with m near 1, and log m is the series of 2 artanh((m - 1) / (m + 1))."""
+    code, kind = x.code, x.type.kind
+    form, (high, low) = _FORMATS[kind], _LOG_2[kind]
+    one, root = (code.constant(v, x.type).bits_as(form.integer) for v in (1.0, math.sqrt(0.5)))
+    bits = x.bits_as(form.integer) + (one - root)
+    n = (bits >> form.fraction_bits).to("i32").to(kind) - form.bias
+    m = ((bits & (1 << form.fraction_bits) - 1) + root).bits_as(kind)
+    s = (m - 1) / (m + 1)
+    series = _polynomial(s * s, [2 / (2 * k + 1) for k in range(1, form.log_terms)])
+    result = fma(n, high, fma(s, 2.0, fma(s * (s * s), series, n * low)))
+    special = x.equals(0).choose(-math.inf, (x < 0).choose(math.nan, x))
+    return ((x > 0) & (x < math.inf)).choose(result, special)
+
+
+def log1p(x: Value) -> Value:
+    rounded = 1 + x
+    lost = (x - (rounded - 1)) / rounded
+    return log(rounded) + (abs(lost) < 1).choose(lost, 0.0)
+
+
+def softplus(x: Value) -> Value:
+    return x.at_least(0.0) + log1p(exp(-abs(x)))
+
+
+def _sine(x: Value, half_turns: float) -> Value:
+    """sin(x + half_turns π), reduced in double precision to within a quarter turn of zero."""
+    kind, wide, rounder = x.type.kind, x.to("double"), _FORMATS["double"].rounder
+    shifted = fma(wide, 1 / math.pi, half_turns) + rounder
+    n = shifted - rounder - half_turns
+    for piece in _PI:
+        wide = fma(n, -piece, wide)
+    odd = shifted.bits_as("i64") << 63
+    r = (wide.bits_as("i64") ^ odd).bits_as("double").to(kind).at_least(-1.6).at_most(1.6)
+    terms = [(-1) ** k / math.factorial(2 * k + 1) for k in range(1, _FORMATS[kind].sin_terms)]
+    return fma(r * (r * r), _polynomial(r * r, terms), r)
+
+
+def sin(x: Value) -> Value:
+    return _sine(x, 0.0)
+
+
+def cos(x: Value) -> Value:
+    return _sine(x, 0.5)
+
+
+@cache
+def _erf_tail(terms: int) -> list[float]:
+    """erfc(x) exp(x²) as a polynomial in 9.6 / (x + 2) - 2.2, which maps 1..6 onto 1..-1."""
+    nodes = np.cos(np.pi * (np.arange(terms) + 0.5) / terms)
+    values = [math.erfc(x) * math.exp(x * x) for x in 9.6 / (nodes + 2.2) - 2]
+    return [float(c) for c in np.linalg.solve(np.vander(nodes, increasing=True), values)]
+
+
+def erf(x: Value) -> Value:
+    terms, size = _FORMATS[x.type.kind].erf_terms, abs(x).at_most(6.0)
+    series = [(-1) ** k / math.factorial(k) / (2 * k + 1) for k in range(terms + 2)]
+    near = x * _polynomial(x * x, [term * 2 / math.sqrt(math.pi) for term in series])
+    far = 1 - exp(-size * size) * _polynomial(9.6 / (size + 2) - 2.2, _erf_tail(terms))
+    return (size < 1).choose(near, x.code.intrinsic("copysign", far, x))
+
+
+def floor(x: Value) -> Value:
+    """Without LLVM's own, which is a library call before SSE4."""
+    whole = 2.0 ** _FORMATS[x.type.kind].fraction_bits
+    nearest = x.code.intrinsic("copysign", abs(x) + whole - whole, x)
+    return (abs(x) < whole).choose((nearest > x).choose(nearest - 1, nearest), x)
+
+
+def power(base: Value, exponent: Value) -> Value:
+    kind, x, y = base.type.kind, base.to("double"), exponent.to("double")
+    size = (y.equals(0) | abs(x).equals(1)).choose(1.0, exp(y * log(abs(x))))
+    odd = ~floor(y * 0.5).equals(y * 0.5)
+    fractional = x.equals(-math.inf).choose(size, math.nan)
+    negative = floor(y).equals(y).choose(odd.choose(-size, size), fractional)
+    return (x < 0).choose(negative, size).to(kind)

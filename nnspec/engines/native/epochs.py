@@ -1,0 +1,225 @@
+"""A kernel's entry points: the gradient, one epoch, or whole epochs with their stopping."""
+
+from collections.abc import Iterator
+from dataclasses import replace
+
+from nnspec.engines import randomness
+from nnspec.engines.native.heads import TOTALS, Heads
+from nnspec.engines.native.ir import DOUBLE, WORD, Cell, Index, Type, Value
+from nnspec.engines.native.layout import Layout
+from nnspec.engines.native.memory import Memory
+from nnspec.engines.native.passes import Block, Passes
+from nnspec.engines.native.products import Sums
+from nnspec.engines.native.team import Team
+from nnspec.engines.native.update import SHARED_WORK, Updates
+from nnspec.engines.referee import Referee
+from nnspec.formula import Formula
+
+CURVES = ("epoch", "train", "validation")
+
+
+class Epochs:
+    """`rows` holds the training examples and then the validation ones; `order` is an epoch's."""
+
+    def __init__(self, layout: Layout, memory: Memory, weighted: bool) -> None:
+        self.layout, self.memory, self.weighted = layout, memory, weighted
+        self.task, self.code, self.batching = layout.task, memory.code, layout.batching
+        self.team, self.passes = Team(memory), Passes(layout, memory)
+        self.heads, self.updates = Heads(self.passes), Updates(self.passes, self.team)
+        self.networks = layout.lanes.networks
+        own_orders = self.networks if self.task.order == "shuffled" else 1
+        self.order = memory.plain("order", "i32", copies=own_orders)
+        self.is_shared = self.task.network.weight_count * self.batching.chunk >= SHARED_WORK
+
+    def gradient(self) -> None:
+        """Adds the gradient of the examples in `order` to memory, and leaves their `running` loss."""
+        self.memory["running"] = self._in_chunks(0, self.memory.count("count"), None)
+
+    def present(self) -> None:
+        """Trains on the `batches` that `bounds` marks out in `order`."""
+        if not self.task.optimiser:
+            return
+        bounds, total = self.memory.plain("bounds", "i64"), Cell(self._zero())
+        for number in self._until_halted(0, self.memory.count("batches"), 1):
+            start = bounds.each(number)
+            count = 1 if self.batching.is_single else bounds.each(number + 1) - start
+            total.value += self._step(start, count, self.memory.argument("epoch"), self._key())
+        self.memory["running"] = total.value
+
+    def run(self, referee: Referee) -> None:
+        """Trains for up to `budget` epochs, notes each in `curves`, and counts those `done`."""
+        code, memory = self.code, self.memory
+        done = Cell(code.index(0))
+        curves = memory.plain("curves", "double", len(CURVES), self.networks)
+
+        def going_on() -> Value:
+            active = self._any(memory["stopped"].equals(0))
+            return active & (done.value < memory.count("budget")) & ~memory.halted()
+
+        with code.repeat(going_on):
+            memory["running"] = self._zero()
+            epoch = self._latest()
+            if self.task.optimiser:
+                with code.when(epoch >= 0):
+                    memory["running"] = self._train(epoch)
+            self._measure(referee)
+            with code.when(~memory.halted()):
+                self._judge(referee)
+                for place, name in enumerate(CURVES):
+                    curves.row(done.value).put(place, memory[name])
+                done.value += 1
+        memory["done"] = done.value
+
+    def _latest(self) -> Value:
+        """The epoch of the networks that are still training."""
+        return replace(self.layout.lanes, networks=1).across(self.memory["epoch"], Value.at_least)
+
+    def _zero(self) -> Value:
+        return self.code.constant(0, Type("double", self.networks))
+
+    def _any(self, truths: Value) -> Value:
+        return replace(self.layout.lanes, networks=1).across(truths, Value.__or__)
+
+    def _until_halted(self, start: Index, stop: Index, step: Index) -> Iterator[Value]:
+        counter = Cell(self.code.index(start))
+        with self.code.repeat(lambda: (counter.value < stop) & ~self.memory.halted()):
+            current = counter.value
+            yield current
+            counter.value = current + step
+
+    def _key(self, epoch: Value | None = None) -> Value:
+        """Each network's key for the epoch."""
+        epoch = self.memory.argument("epoch") if epoch is None else epoch
+        key: Value = randomness.draw(self.memory["key"].to("i64").to("i32"), epoch.to("i32"))
+        return key
+
+    def _train(self, epoch: Value) -> Value:
+        count, key, total = self.memory.count("train:count"), self._key(epoch), Cell(self._zero())
+        if self.task.order == "shuffled":
+            self._shuffle(
+                count, randomness.draw(key, self.code.constant(randomness.Purpose.ORDER, WORD))
+            )
+        batch = self.task.batch or count
+        for start in self._until_halted(0, count, batch):
+            size = 1 if self.batching.is_single else self.code.smaller(batch, count - start)
+            total.value += self._step(start, size, epoch, key)
+        return total.value
+
+    def _shuffle(self, count: Value, key: Value) -> None:
+        rows, order = self.memory.plain("rows", "i32"), replace(self.order, copies=1)
+        for place in map(self.code.index, self.code.range(0, count)):
+            swaps = randomness.draw(key, place.to("i32")).to("i64") * (place + 1) >> 32
+            for lane in range(self.networks):
+                swap = swaps.lane(lane) * self.networks + lane
+                order.put(place * self.networks + lane, order.each(swap))
+                order.put(swap, rows.each(place))
+
+    def _step(self, start: Value, count: Index, epoch: Value, key: Value) -> Value:
+        """One batch and its update. Gives the sum of its examples' losses."""
+        chunk = Block(self.order, start, count) if self.batching.fits else None
+        total = self._chunk(chunk, count, key) if chunk else self._in_chunks(start, count, key)
+        loss = total / self.code.index(count).to("double") if self.task.averaged else total
+        multiple = self.code.constant(1, DOUBLE)
+        if isinstance(self.task.schedule, Formula):
+            share = start.to("double") / self.memory.argument("train:count")
+            bound = self.memory.argument("epoch_bound", self.task.epoch_bound or 1)
+            values = {"progress": (epoch + share) / bound, "epoch": epoch}
+            scope = self.memory.scope(self.task.schedule).given("double", values)
+            multiple = scope.result("multiple", "double")
+        if chunk:
+            self.updates.apply(chunk, loss, multiple)
+        else:
+            with self.code.when(~self.memory.halted()):
+                self.updates.apply(None, loss, multiple)
+        return total
+
+    def _in_chunks(self, start: Index, count: Index, key: Value | None) -> Value:
+        total, size = Cell(self._zero()), self.batching.chunk
+        for done in self._until_halted(0, count, size):
+            chunk = Block(self.order, start + done, self.code.smaller(size, count - done))
+            total.value += self._chunk(chunk, count, key)
+            self.updates.accumulate(chunk)
+        return total.value
+
+    def _chunk(self, chunk: Block, batch: Index, key: Value | None) -> Value:
+        """Forwards and backwards, block by block. Gives the sum of the losses."""
+        code, size, kind = self.code, self.batching.block, self.layout.lanes.kind
+        losses = self.memory.plain("losses", "double", copies=self.networks)
+
+        def work(item: Index, position: Index, count: Index, batch: Index, key: Value) -> None:
+            slot = item * size
+            block = Block(self.order, position + slot, code.smaller(size, count - slot), slot)
+            scale = code.constant(1, Type(kind))
+            if self.task.averaged and not self.batching.is_single:
+                scale = 1 / code.index(batch).to(kind)
+            self.passes.forward(block, key)
+            losses.put(item, self.heads.losses(block, self.weighted, scale))
+            self.passes.backward(block)
+
+        blocks = 1 if self.batching.chunk == size else (chunk.count + size - 1) // size
+        values = (
+            chunk.position,
+            chunk.count,
+            batch,
+            code.constant(0, WORD) if key is None else key,
+        )
+        self.team.each(blocks, work, *values, shared=self.is_shared and self.batching.chunk > size)
+        total = Cell(losses.each(0))
+        for item in code.range(1, blocks):
+            total.value += losses.each(item)
+        return total.value
+
+    def _measure(self, referee: Referee) -> None:
+        """A fresh pass over each part whose totals the referee reads."""
+        code, memory, size = self.code, self.memory, self.batching.block
+        needed = [name.split(":") for name in referee.measured]
+        parts = [part for part in referee.parts if any(name[0] == part for name in needed)]
+        if not parts:
+            return
+        per_target = [f"{what}:{n}" for n in range(len(self.task.criteria)) for what in TOTALS]
+        wanted = {name[1] for name in needed} & set(TOTALS)
+        names = ["first", "rows", "loss", *per_target * bool(wanted)]
+        table = memory.registers(*(f"{part}:{name}" for part in parts for name in names))
+        for part in code.range(0, len(parts)):
+            own = replace(table, stride=len(names)).row(part)
+            first, count = (own.load(place, 1).to("i64") for place in (0, 1))
+            for place in code.range(2, len(names)):
+                own.put(place, self._zero())
+            for done in self._until_halted(0, count, size):
+                rows = 1 if size == 1 else code.smaller(size, count - done)
+                block = Block(memory.plain("rows", "i32"), first + done, rows)
+                self.passes.forward(block, None)
+                own.put(2, own.each(2) + self.heads.losses(block, self.weighted, None))
+                if wanted:
+                    self.heads.tally(
+                        block, wanted, replace(own, start=own.start + 3, stride=len(TOTALS))
+                    )
+
+    def _judge(self, referee: Referee) -> None:
+        code, memory, lanes = self.code, self.memory, self.layout.lanes
+        memory["broken"] = self._broken()
+        if "seconds" in referee.formula.variables:
+            memory["seconds"] = code.call(DOUBLE, memory.pointer("clock").name)
+        values = {name: memory[name] for name in sorted(referee.formula.variables)}
+        scope = memory.scope(referee.formula).given("double", values)
+        active = memory["stopped"].equals(0)
+        for name in referee.formula.outputs:
+            memory[name] = active.choose(scope.result(name, "double"), memory[name])
+        keep, weights, kept = (
+            active & (memory["keep"] > 0),
+            self.passes.weights,
+            memory.units("kept"),
+        )
+        with code.when(self._any(keep)):
+            for unit in code.range(0, self.layout.weight_space, lanes.units):
+                kept.put(unit, keep.choose(weights.vector(unit), kept.vector(unit)))
+
+    def _broken(self) -> Value:
+        """Zero times every weight, added up."""
+        lanes = self.layout.lanes
+        zero, vectors = self.code.constant(0, lanes.type), self.layout.weight_space // lanes.units
+        sums = Sums([zero], vectors)
+        for first, steps in self.code.tiles(vectors, len(sums.parts)):
+            for step in range(steps):
+                sums.add([(self.passes.weights.vector((first + step) * lanes.units), zero)])
+        return lanes.across(sums.totals()[0])

@@ -1,0 +1,315 @@
+"""Writes LLVM IR as text, through Python's operators, `for` and `with`."""
+
+from __future__ import annotations
+
+import ctypes
+import struct
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass, field
+from itertools import count
+from typing import Any, NamedTuple, TypeAlias
+
+BITS = {"i1": 1, "i32": 32, "i64": 64, "float": 32, "double": 64, "ptr": 64}
+
+
+class Type(NamedTuple):
+    kind: str
+    width: int = 1
+
+    def __str__(self) -> str:
+        return self.kind if self.width == 1 else f"<{self.width} x {self.kind}>"
+
+    @property
+    def is_float(self) -> bool:
+        return self.kind in ("float", "double")
+
+    @property
+    def suffix(self) -> str:
+        """As the names of intrinsics spell it."""
+        element = f"{'f' if self.is_float else 'i'}{BITS[self.kind]}"
+        return element if self.width == 1 else f"v{self.width}{element}"
+
+
+BOOL, WORD, INDEX, DOUBLE, POINTER = map(Type, ("i1", "i32", "i64", "double", "ptr"))
+VOID = Type("void")
+
+Index: TypeAlias = "int | Value"
+Operand: TypeAlias = "float | Value"
+
+
+def _arithmetic(
+    whole: str, real: str = "", swap: bool = False
+) -> Callable[[Value, Operand], Value]:
+    def method(self: Value, other: Operand) -> Value:
+        a, b = self.code.match(other, self) if swap else self.code.match(self, other)
+        if (whole, b.number) == ("mul", 1) or (whole, b.number, a.type) == ("add", 0, INDEX):
+            return a
+        return self.code.emit(a.type, f"{real if a.type.is_float else whole} {a}, {b.name}")
+
+    return method
+
+
+def _comparison(whole: str, real: str) -> Callable[[Value, Operand], Value]:
+    def method(self: Value, other: Operand) -> Value:
+        a, b = self.code.match(self, other)
+        test = f"fcmp {real}" if a.type.is_float else f"icmp {whole}"
+        return self.code.emit(Type("i1", a.type.width), f"{test} {a}, {b.name}")
+
+    return method
+
+
+@dataclass(frozen=True, eq=False)
+class Value:
+    """A scalar or a vector. In arithmetic, scalars and Python's numbers spread to fit."""
+
+    code: Code
+    name: str
+    type: Type
+    number: float | None = None  # a constant's value
+
+    def __str__(self) -> str:
+        return f"{self.type} {self.name}"
+
+    __add__ = __radd__ = _arithmetic("add", "fadd contract")
+    __mul__ = __rmul__ = _arithmetic("mul", "fmul contract")
+    __sub__ = _arithmetic("sub", "fsub contract")
+    __rsub__ = _arithmetic("sub", "fsub contract", swap=True)
+    __truediv__, __rtruediv__ = _arithmetic("", "fdiv"), _arithmetic("", "fdiv", swap=True)
+    __floordiv__ = _arithmetic("udiv")
+    __and__, __or__, __xor__ = _arithmetic("and"), _arithmetic("or"), _arithmetic("xor")
+    __lshift__, __rshift__ = _arithmetic("shl"), _arithmetic("lshr")
+    __lt__, __le__ = _comparison("slt", "olt"), _comparison("sle", "ole")
+    __gt__, __ge__ = _comparison("sgt", "ogt"), _comparison("sge", "oge")
+    equals = _comparison("eq", "oeq")
+
+    def __neg__(self) -> Value:
+        return self.code.emit(self.type, f"fneg {self}")
+
+    def __abs__(self) -> Value:
+        return self.code.intrinsic("fabs", self)
+
+    def __invert__(self) -> Value:
+        return self ^ 1
+
+    def __bool__(self) -> bool:
+        raise TypeError("a value is known only when the kernel runs")
+
+    def choose(self, yes: Operand, no: Operand) -> Value:
+        a, b = self.code.match(yes, no, width=self.type.width)
+        return self.code.emit(a.type, f"select {self.spread(a.type.width)}, {a}, {b}")
+
+    def at_most(self, limit: Operand) -> Value:
+        """NaN stays NaN."""
+        return (self > limit).choose(limit, self)
+
+    def at_least(self, limit: Operand) -> Value:
+        return (self < limit).choose(limit, self)
+
+    def to(self, kind: str) -> Value:
+        old, new = self.type, Type(kind, self.type.width)
+        if old == new or self.number is not None:
+            return self if self.number is None else self.code.constant(self.number, new)
+        wider = BITS[kind] > BITS[old.kind]
+        conversion = {
+            (True, True): "fpext" if wider else "fptrunc",
+            (True, False): "fptosi",
+            (False, True): "uitofp" if old.kind == "i1" else "sitofp",
+            (False, False): "zext" if wider else "trunc",
+        }[old.is_float, new.is_float]
+        return self.code.emit(new, f"{conversion} {self} to {new}")
+
+    def bits_as(self, kind: str) -> Value:
+        new = Type(kind, self.type.width)
+        return self.code.emit(new, f"bitcast {self} to {new}")
+
+    def spread(self, width: int) -> Value:
+        if self.type.width == width:
+            return self
+        if self.number is not None:
+            return self.code.constant(self.number, Type(self.type.kind, width))
+        return self.code.vector([self], width).shuffle([0] * width)
+
+    def lane(self, number: int) -> Value:
+        if self.type.width == 1:
+            return self
+        return self.code.emit(Type(self.type.kind), f"extractelement {self}, i32 {number}")
+
+    def shuffle(self, lanes: Sequence[int], other: Value | None = None) -> Value:
+        """Lanes past this vector's width are the other's."""
+        if len(lanes) == 1:
+            return self.lane(lanes[0])
+        second = f"{self.type} poison" if other is None else other
+        mask = self.code.literal(lanes, "i32")
+        return self.code.emit(
+            Type(self.type.kind, len(lanes)), f"shufflevector {self}, {second}, {mask}"
+        )
+
+
+class Cell:
+    """A variable that loops may change. LLVM keeps it in a register."""
+
+    def __init__(self, first: Value) -> None:
+        self._type, self._place = first.type, first.code.stack(first.type)
+        self.value = first
+
+    @property
+    def value(self) -> Value:
+        return self._place.code.emit(self._type, f"load {self._type}, {self._place}")
+
+    @value.setter
+    def value(self, new: Value) -> None:
+        self._place.code.do(f"store {new.spread(self._type.width)}, {self._place}")
+
+
+@dataclass
+class _Function:
+    opening: list[str] = field(default_factory=list)
+    lines: list[str] = field(default_factory=list)
+    remembered: dict[object, Any] = field(default_factory=dict)
+
+
+class Code:
+    """A module being written. Instructions go to the innermost open function."""
+
+    def __init__(self) -> None:
+        self._texts: dict[str, None] = {}
+        self._open: list[_Function] = []
+        self._numbers = count()
+
+    def __str__(self) -> str:
+        return "\n".join(self._texts)
+
+    @contextmanager
+    def function(self, signature: str) -> Iterator[None]:
+        self._open.append(_Function())
+        yield
+        done = self._open.pop()
+        body = "\n".join([*done.opening, *done.lines, "  ret void"])
+        self._texts[f"define {signature} nounwind {{\n{body}\n}}\n"] = None
+
+    def fresh(self, stem: str) -> str:
+        return f"{stem}{next(self._numbers)}"
+
+    def do(self, instruction: str) -> None:
+        self._open[-1].lines.append(f"  {instruction}")
+
+    def emit(self, type: Type, instruction: str) -> Value:
+        name = self.fresh("%v")
+        self.do(f"{name} = {instruction}")
+        return Value(self, name, type)
+
+    def once(self, key: object, make: Callable[[], Any]) -> Any:
+        """Emits something at the start of the function, the first time it is asked for."""
+        function = self._open[-1]
+        if key not in function.remembered:
+            lines, function.lines = function.lines, function.opening
+            function.remembered[key] = make()
+            function.lines = lines
+        return function.remembered[key]
+
+    def stack(self, type: Type, length: int = 1) -> Value:
+        place: Value = self.once(
+            object(), lambda: self.emit(POINTER, f"alloca {type}, i32 {length}, align 64")
+        )
+        return place
+
+    def constant(self, number: float, type: Type) -> Value:
+        text = _spelt(number, type.kind)
+        return Value(self, text if type.width == 1 else f"splat ({type.kind} {text})", type, number)
+
+    def literal(self, numbers: Sequence[float], kind: str) -> Value:
+        if len(numbers) == 1:
+            return self.constant(numbers[0], Type(kind))
+        elements = ", ".join(f"{kind} {_spelt(number, kind)}" for number in numbers)
+        return Value(self, f"<{elements}>", Type(kind, len(numbers)))
+
+    def index(self, number: Index) -> Value:
+        return number if isinstance(number, Value) else self.constant(number, INDEX)
+
+    def vector(self, scalars: Sequence[Value], width: int) -> Value:
+        if width == 1:
+            return scalars[0]
+        result = Value(self, "poison", Type(scalars[0].type.kind, width))
+        for lane, scalar in enumerate(scalars):
+            result = self.emit(result.type, f"insertelement {result}, {scalar}, i32 {lane}")
+        return result
+
+    def match(self, *operands: Operand, width: int = 1) -> list[Value]:
+        types = [operand.type for operand in operands if isinstance(operand, Value)]
+        common = Type(types[0].kind, max(width, *(type.width for type in types)))
+        return [
+            x.spread(common.width) if isinstance(x, Value) else self.constant(x, common)
+            for x in operands
+        ]
+
+    def call(self, result: Type, name: str, *arguments: Value | str) -> Value:
+        """An intrinsic is declared as it is used."""
+        if name.startswith("@llvm."):
+            types = ", ".join(str(x.type) for x in arguments if isinstance(x, Value))
+            self._texts[f"declare {result} {name}({types})"] = None
+        instruction = f"call {result} {name}({', '.join(map(str, arguments))})"
+        if result != VOID:
+            return self.emit(result, instruction)
+        self.do(instruction)
+        return Value(self, "", VOID)
+
+    def intrinsic(self, name: str, *operands: Operand) -> Value:
+        values = self.match(*operands)
+        return self.call(values[0].type, f"@llvm.{name}.{values[0].type.suffix}", *values)
+
+    def _label(self, name: str) -> None:
+        self._open[-1].lines.append(f"{name}:")
+
+    @contextmanager
+    def when(self, condition: Value) -> Iterator[None]:
+        then, after = self.fresh("then"), self.fresh("after")
+        self.do(f"br {condition}, label %{then}, label %{after}")
+        self._label(then)
+        yield
+        self.do(f"br label %{after}")
+        self._label(after)
+
+    @contextmanager
+    def repeat(self, condition: Callable[[], Value]) -> Iterator[None]:
+        """A `while` loop."""
+        test = self.fresh("test")
+        self.do(f"br label %{test}")
+        self._label(test)
+        with self.when(condition()):
+            yield
+            self.do(f"br label %{test}")
+            self._label(self.fresh("unreached"))
+
+    def range(self, start: Index, stop: Index, step: int = 1, unroll: int = 1) -> Iterator[Index]:
+        """A loop, or up to `unroll` copies of its body where the bounds are known."""
+        if isinstance(start, int) and isinstance(stop, int) and stop - start <= step * unroll:
+            yield from range(start, stop, step)
+            return
+        counter = Cell(self.index(start))
+        with self.repeat(lambda: counter.value < stop):
+            current = counter.value
+            yield current
+            counter.value = current + step
+
+    def tiles(self, total: int, size: int, unroll: int = 1) -> Iterator[tuple[Index, int]]:
+        """The start and the size of each tile: a loop over the whole ones, then the rest."""
+        whole = total - total % size
+        for start in self.range(0, whole, size, unroll):
+            yield start, size
+        if whole < total:
+            yield whole, total - whole
+
+    def smaller(self, a: Index, b: Index) -> Index:
+        if isinstance(a, int) and isinstance(b, int):
+            return min(a, b)
+        return self.index(a).at_most(b)
+
+
+def _spelt(number: float, kind: str) -> str:
+    if not Type(kind).is_float:
+        half = 1 << BITS[kind] - 1
+        return str((int(number) + half) % (2 * half) - half)
+    if kind == "float":  # LLVM wants the double that equals the rounded value
+        number = ctypes.c_float(number).value
+    return f"0x{struct.pack('>d', number).hex().upper()}"

@@ -1,0 +1,100 @@
+"""From IR to machine code in this process. The only module that knows llvmlite."""
+
+import ctypes
+from dataclasses import dataclass
+from functools import cache, lru_cache
+from threading import RLock
+from typing import Any
+
+import llvmlite.binding as llvm
+
+from nnspec.engines.native import cache as disk
+
+# The emitter has done the vectorising and the unrolling, so a few cheap passes are enough.
+PASSES = (
+    "sroa",
+    "simplify_cfg",
+    "loop_rotate",
+    "instruction_combine",
+    "new_gvn",
+    "dead_code_elimination",
+    "simplify_cfg",
+)
+
+_lock = RLock()  # LLVM's objects share one context, which is not safe for threads
+
+
+@dataclass(frozen=True)
+class Processor:
+    triple: str
+    name: str
+    features: str = ""
+
+    @property
+    def vector_bits(self) -> int:
+        features = self.features.split(",")
+        return 512 if "+avx512f" in features else 256 if "+avx2" in features else 128
+
+    def target_machine(self) -> Any:
+        """Always a new one: an execution engine takes ownership of its own."""
+        _initialise()
+        target = llvm.Target.from_triple(self.triple)
+        return target.create_target_machine(self.name, self.features, opt=2, jit=True)
+
+
+@cache
+def _initialise() -> None:
+    llvm.initialize_all_targets()
+    llvm.initialize_all_asmprinters()
+
+
+@cache
+def host() -> Processor:
+    """Raises OSError where a process may not run code that it has written."""
+    llvm.check_jit_execution()
+    features = llvm.get_host_cpu_features().flatten()
+    return Processor(llvm.get_process_triple(), llvm.get_host_cpu_name(), features)
+
+
+def _optimised(ir: str, processor: Processor, machine: Any) -> Any:
+    module = llvm.parse_assembly(ir)
+    module.triple, module.data_layout = processor.triple, str(machine.target_data)
+    module.verify()
+    builder = llvm.create_pass_builder(machine, llvm.create_pipeline_tuning_options(speed_level=2))
+    manager = llvm.create_new_module_pass_manager()
+    for name in PASSES:
+        getattr(manager, f"add_{name}_pass")()
+    manager.run(module, builder)
+    return module
+
+
+def assembly(ir: str, processor: Processor) -> str:
+    with _lock:
+        machine = processor.target_machine()
+        return str(machine.emit_assembly(_optimised(ir, processor, machine)))
+
+
+class Library:
+    """Loaded machine code. Its functions live as long as it does."""
+
+    def __init__(self, ir: str, processor: Processor) -> None:
+        machine = processor.target_machine()
+        key = repr((ir, processor, PASSES, llvm.llvm_version_info))
+        code = disk.fetch(key, lambda: machine.emit_object(_optimised(ir, processor, machine)))
+        self._engine = llvm.create_mcjit_compiler(llvm.parse_assembly(""), machine)
+        self._engine.add_object_file(llvm.ObjectFileRef.from_data(code))
+        self._engine.finalize_object()
+
+    def function(self, name: str) -> Any:
+        """A function of one pointer. Python's other threads run while it does."""
+        with _lock:
+            address = self._engine.get_function_address(name)
+        return ctypes.CFUNCTYPE(None, ctypes.c_void_p)(address)
+
+
+def load(ir: str, processor: Processor) -> Library:
+    with _lock:
+        return _load(ir, processor)
+
+
+_load = lru_cache(maxsize=64)(Library)

@@ -1,0 +1,170 @@
+"""The arrays that a kernel reads and writes, and the vectors in which it sees them."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass, replace
+
+from nnspec.engines.native.ir import BITS, INDEX, POINTER, VOID, Code, Index, Type, Value
+from nnspec.engines.native.scope import Scope
+from nnspec.formula import Formula
+
+
+@dataclass(frozen=True)
+class Lanes:
+    """A vector holds several units of one network, or the same unit of several networks."""
+
+    kind: str
+    units: int
+    networks: int = 1
+
+    @property
+    def type(self) -> Type:
+        return Type(self.kind, self.units * self.networks)
+
+    def padded(self, count: int) -> int:
+        return -(-count // self.units) * self.units
+
+    def only(self, valid: int, vector: Value, rest: float = 0.0) -> Value:
+        """Replaces the units past the first `valid`."""
+        vector = vector.spread(self.type.width)
+        if valid == self.units:
+            return vector
+        mask = vector.code.literal([unit < valid for unit in range(self.units)], "i1")
+        return mask.choose(vector, rest)
+
+    def across(
+        self, vector: Value, combine: Callable[[Value, Value], Value] = Value.__add__
+    ) -> Value:
+        """Combines the units of a vector into one value for each network."""
+        while vector.type.width > self.networks:
+            half = vector.type.width // 2
+            vector = combine(vector.shuffle(range(half)), vector.shuffle(range(half, 2 * half)))
+        return vector
+
+    def numbers(self, code: Code, first: Index) -> Value:
+        """The number of each unit in the vector that starts at `first`."""
+        return code.literal(range(self.units), "i32") + code.index(first).to("i32")
+
+
+@dataclass(frozen=True)
+class Buffer:
+    """Rows of values behind a pointer. Each value is repeated `copies` times, once per network."""
+
+    pointer: Value
+    kind: str
+    copies: int = 1
+    lanes: int = 1  # the width of `vector`
+    start: Index = 0
+    stride: int = 0
+
+    def row(self, number: Index) -> Buffer:
+        return replace(self, start=self.start + number * self.stride) if self.stride else self
+
+    def address(self, index: Index) -> Value:
+        code = self.pointer.code
+        offset = code.index((self.start + index) * self.copies)
+        return code.emit(POINTER, f"getelementptr inbounds {self.kind}, {self.pointer}, {offset}")
+
+    def load(self, index: Index, width: int) -> Value:
+        type, size = Type(self.kind, width), BITS[self.kind] // 8
+        return self.pointer.code.emit(type, f"load {type}, {self.address(index)}, align {size}")
+
+    def each(self, index: Index) -> Value:
+        """One value for each network."""
+        return self.load(index, self.copies)
+
+    def vector(self, index: Index) -> Value:
+        return self.load(index, self.lanes)
+
+    def put(self, index: Index, value: Value) -> None:
+        value = value.to(self.kind).spread(max(value.type.width, self.copies))
+        self.pointer.code.do(f"store {value}, {self.address(index)}, align {BITS[self.kind] // 8}")
+
+
+class Memory:
+    """Names a kernel's arrays and registers as the emitters ask for them.
+
+    A register is a double for each network, which Python reads and writes by name. Every function
+    takes a table of the arrays' addresses.
+    """
+
+    def __init__(self, code: Code, lanes: Lanes, arrays: Sequence[str]) -> None:
+        self.code, self.lanes, self.arrays = code, lanes, tuple(arrays)
+        self.slots: dict[str, int] = {}
+        self.settings: dict[str, float] = {}
+        self.table = Value(code, "%table", POINTER)
+        self._prefixes: dict[int, tuple[str, Formula]] = {}
+
+    @contextmanager
+    def function(self, name: str, *numbers: str, shared: bool = False) -> Iterator[list[Value]]:
+        """A function of the table and some integers.
+
+        Its body takes the arrays as arguments, which is how LLVM learns that they do not overlap.
+        That promise is withheld if other threads write to them meanwhile.
+        """
+        code, values = self.code, [Value(self.code, f"%{number}", INDEX) for number in numbers]
+        own = ", ".join(map(str, [self.table, *values]))
+        with code.function(f"void @{name}({own})"):
+            table = Buffer(self.table, "ptr")
+            pointers = [table.each(index) for index in range(len(self.arrays))]
+            code.call(VOID, f"@{name}.body", self.table, *values, *pointers)
+        promise = "" if shared else "noalias "
+        arrays = ", ".join(f'ptr {promise * (array != "halt")}%"{array}"' for array in self.arrays)
+        with code.function(f"internal void @{name}.body({own}, {arrays}) noinline"):
+            yield values
+
+    def pointer(self, array: str) -> Value:
+        return Value(self.code, f'%"{array}"', POINTER)
+
+    def plain(self, array: str, kind: str, stride: int = 0, copies: int = 1) -> Buffer:
+        return Buffer(self.pointer(array), kind, copies, stride=stride)
+
+    def units(self, array: str, start: int = 0, stride: int = 0, kind: str = "") -> Buffer:
+        """An array that is read in vectors."""
+        lanes = self.lanes
+        pointer = self.pointer(array)
+        return Buffer(pointer, kind or lanes.kind, lanes.networks, lanes.type.width, start, stride)
+
+    def registers(self, *names: str) -> Buffer:
+        """Registers that are named together are neighbours."""
+        for name in names:
+            self.slots.setdefault(name, len(self.slots))
+        buffer = self.plain("registers", "double", copies=self.lanes.networks)
+        return replace(buffer, start=self.slots[names[0]])
+
+    def __getitem__(self, name: str) -> Value:
+        return self.registers(name).each(0)
+
+    def __setitem__(self, name: str, value: Value) -> None:
+        self.registers(name).put(0, value)
+
+    def argument(self, name: str, value: float | None = None) -> Value:
+        """A register that is the same for every network, and constant while a function runs."""
+        if value is not None:
+            self.settings[name] = value
+        loaded: Value = self.code.once(name, lambda: self.registers(name).load(0, 1))
+        return loaded
+
+    def count(self, name: str) -> Value:
+        return self.argument(name).to("i64")
+
+    def scope(self, formula: Formula, *outputs: str, without: str = "") -> Scope:
+        """Some outputs of a formula, with its settings read from registers."""
+        prefix, _ = self._prefixes.setdefault(id(formula), (f"f{len(self._prefixes)}", formula))
+        wanted = Formula({name: formula.outputs[name] for name in outputs or formula.outputs})
+
+        def settle() -> Scope:
+            settings = {
+                name: self.argument(f"{prefix}:{name}", value)
+                for name, value in formula.settings.items()
+                if name != without
+            }
+            return Scope(self.code, wanted).given("double", settings)
+
+        scope: Scope = self.code.once((prefix, outputs), settle)
+        return scope
+
+    def halted(self) -> Value:
+        return self.code.emit(Type("i32"), f"load volatile i32, {self.pointer('halt')}") > 0

@@ -1,0 +1,212 @@
+"""The loop forms of matrix products. Each keeps a tile of its result in registers.
+
+`combine` multiplies by a matrix and `dots` by its transpose, so each serves the forward pass of
+one layout and the backward pass of the other. `outer` and `accumulated_outer` give gradients.
+"""
+
+from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import replace
+from typing import NamedTuple
+
+from nnspec.engines.native.elementary import fma
+from nnspec.engines.native.ir import Cell, Index, Value
+from nnspec.engines.native.layout import Matrix, Panel
+from nnspec.engines.native.memory import Buffer
+
+ACCUMULATORS = 12  # of the 16 vector registers that every machine has
+CHAINS = 8  # independent multiply-adds that keep a processor busy
+SMALL = 16  # vectors in a loop that is worth unrolling
+
+
+class Gradient(NamedTuple):
+    address: Index
+    vector: Value
+    valid: int
+
+
+class Sums:
+    """A tile of sums of products. A small tile keeps several parts of each, to hide latency."""
+
+    def __init__(self, first: Sequence[Value], terms: Index) -> None:
+        wanted = CHAINS // len(first)
+        ways = max(1, min(wanted, terms // 2)) if isinstance(terms, int) else 1
+        zeros = [value.code.constant(0, value.type) for value in first]
+        self.parts = [[Cell(value) for value in part] for part in [first, *[zeros] * (ways - 1)]]
+
+    def add(self, pairs: Iterable[tuple[Value, Value]]) -> None:
+        for cell, (a, b) in zip(self.parts[0], pairs, strict=True):
+            cell.value = fma(a, b, cell.value)
+        self.parts.append(self.parts.pop(0))
+
+    def totals(self) -> list[Value]:
+        return [_tree([cell.value for cell in cells]) for cells in zip(*self.parts, strict=True)]
+
+
+def _tree(terms: Sequence[Value]) -> Value:
+    half = len(terms) // 2
+    return _tree(terms[:half]) + _tree(terms[half:]) if half else terms[0]
+
+
+def _pairs(scalars: Iterable[Value], vectors: Sequence[Value]) -> Iterator[tuple[Value, Value]]:
+    for scalar in scalars:
+        spread = scalar.spread(vectors[0].type.width)
+        yield from ((spread, vector) for vector in vectors)
+
+
+def _zero(matrix: Matrix, near: Buffer) -> Value:
+    return near.pointer.code.constant(0, matrix.lanes.type)
+
+
+class Product(NamedTuple):
+    """For `count` rows: result = start + left × the matrix, or its transpose."""
+
+    matrix: Matrix
+    weights: Buffer
+    count: int
+    start: Buffer | None
+    result: Buffer
+
+    def _starts(self, rows: Sequence[Index], panel: Panel) -> list[Value]:
+        zero = _zero(self.matrix, self.result)
+        return [
+            self.start.row(row).vector(panel.start + offset) if self.start else zero
+            for row in rows
+            for offset, _ in panel.vectors
+        ]
+
+    def _finish(self, rows: Sequence[Index], panel: Panel, sums: Sums) -> None:
+        totals = iter(sums.totals())
+        for row in rows:
+            for offset, _ in panel.vectors:
+                self.result.row(row).put(panel.start + offset, next(totals))
+
+    def _row(self, panel: Panel, row: Index) -> list[Value]:
+        return [self.weights.vector(panel.at(row, offset)) for offset, _ in panel.vectors]
+
+    def combine(self, left: Buffer) -> None:
+        """Adds up the matrix's rows, each times one value of `left`."""
+        code, depth = left.pointer.code, self.matrix.rows
+        for panel in self.matrix.panels(code):
+            for first, height in code.tiles(self.count, ACCUMULATORS // len(panel.vectors)):
+                rows = [first + row for row in range(height)]
+                lefts = [left.row(row) for row in rows]
+                sums = Sums(self._starts(rows, panel), depth)
+                unroll = SMALL // (len(panel.vectors) * height * len(sums.parts))
+                for start, steps in code.tiles(depth, len(sums.parts), max(1, unroll)):
+                    for k in (start + step for step in range(steps)):
+                        sums.add(_pairs((row.each(k) for row in lefts), self._row(panel, k)))
+                self._finish(rows, panel, sums)
+
+    def look_up(self, row: Index, indexes: Buffer, values: Buffer) -> None:
+        """`combine` for one row of one-hot codes, which picks one row of the matrix for each."""
+        code, depth = values.pointer.code, values.stride
+        for panel in self.matrix.panels(code):
+            sums = Sums(self._starts([row], panel), depth)
+            for start, steps in code.tiles(depth, len(sums.parts)):
+                for k in (start + step for step in range(steps)):
+                    sums.add(_pairs([values.each(k)], self._row(panel, indexes.each(k).to("i64"))))
+            self._finish([row], panel, sums)
+
+    def dots(self, left: Buffer) -> None:
+        """The dot product of each row of `left` with each row of the matrix."""
+        code, matrix = left.pointer.code, self.matrix
+        units = matrix.lanes.units
+        group = min(units, CHAINS if self.count == 1 else 4)
+        for first_unit, size in code.tiles(matrix.rows, group):
+            for first, height in code.tiles(self.count, ACCUMULATORS // group):
+                lefts = [left.row(first + row) for row in range(height)]
+                sums = Sums([_zero(matrix, left)] * height * size, -(-matrix.columns // units))
+                for panel in matrix.panels(code):
+                    for offset, _ in panel.vectors:
+                        values = [row.vector(panel.start + offset) for row in lefts]
+                        places = (panel.at(first_unit + unit, offset) for unit in range(size))
+                        sums.add(_pairs(map(self.weights.vector, places), values))
+                totals = sums.totals()
+                for row in range(height):
+                    vectors = totals[row::height] + [_zero(matrix, left)] * (group - size)
+                    self._finish_dots(first + row, first_unit, vectors)
+
+    def _finish_dots(self, row: Index, first_unit: Index, vectors: list[Value]) -> None:
+        result = _lane_sums(vectors) if self.matrix.lanes.units > 1 else vectors[0]
+        if self.start:
+            result = result + self.start.row(row).load(first_unit, result.type.width)
+        self.result.row(row).put(first_unit, result)
+
+
+def _lane_sums(vectors: list[Value]) -> Value:
+    """A vector whose lane i is the sum of the lanes of vector i, by merging them in pairs."""
+    count, width, distance = len(vectors), vectors[0].type.width, 1
+    while len(vectors) > 1:
+        stay = [lane + width * bool(lane & distance) for lane in range(width)]
+        cross = [lane ^ distance for lane in stay]
+        pairs = zip(vectors[::2], vectors[1::2], strict=True)
+        vectors = [a.shuffle(stay, b) + a.shuffle(cross, b) for a, b in pairs]
+        distance *= 2
+    (merged,) = vectors
+    while (half := merged.type.width // 2) >= count:
+        merged = merged.shuffle(range(half)) + merged.shuffle(range(half, 2 * half))
+    return merged
+
+
+def outer(matrix: Matrix, left: Buffer | None, right: Buffer) -> Iterator[Gradient]:
+    """The gradient for one example. Biases have no `left`: their input is 1."""
+    code = right.pointer.code
+    for panel in matrix.panels(code):
+        vectors = [right.vector(panel.start + offset) for offset, _ in panel.vectors]
+        for row in code.range(0, matrix.rows, unroll=max(1, SMALL // 2 // len(vectors))):
+            yield from _scaled(panel, row, left.each(row) if left else 1, vectors)
+
+
+def one_hot_outer(
+    matrix: Matrix, indexes: Buffer, values: Buffer, right: Buffer
+) -> Iterator[Gradient]:
+    """The gradient for one example, in the rows that its one-hot codes pick."""
+    code = right.pointer.code
+    for panel in matrix.panels(code):
+        vectors = [right.vector(panel.start + offset) for offset, _ in panel.vectors]
+        for k in code.range(0, values.stride):
+            yield from _scaled(panel, indexes.each(k).to("i64"), values.each(k), vectors)
+
+
+def _scaled(panel: Panel, row: Index, factor: Index, vectors: list[Value]) -> Iterator[Gradient]:
+    for (offset, valid), vector in zip(panel.vectors, vectors, strict=True):
+        yield Gradient(panel.at(row, offset), vector * factor, valid)
+
+
+def accumulated_outer(
+    matrix: Matrix, left: Buffer | None, right: Buffer, examples: Index, first: Index, last: Index
+) -> Iterator[Gradient]:
+    """The gradient of some rows of the matrix, summed over the examples.
+
+    The last tile may reach past the rows; its extra sums are dropped. A tile goes through the
+    stack, so that the code which uses it is not repeated for each of its rows.
+    """
+    code, lanes = right.pointer.code, matrix.lanes
+    one = code.constant(1, lanes.type)
+    for panel in matrix.panels(code):
+        height = min(matrix.rows, ACCUMULATORS // len(panel.vectors))
+        space = code.stack(lanes.type, ACCUMULATORS)
+        tile = replace(right, pointer=space, start=0, stride=panel.width)
+        for top in code.range(first, last, height):
+            sums = Sums([_zero(matrix, right)] * height * len(panel.vectors), code.index(examples))
+            for example in code.range(0, examples):
+                own, other = right.row(example), left.row(example) if left else None
+                vectors = [own.vector(panel.start + offset) for offset, _ in panel.vectors]
+                scalars = (other.each(top + row) if other else one for row in range(height))
+                sums.add(_pairs(scalars, vectors))
+            for number, total in enumerate(sums.totals()):
+                tile.put(number * lanes.units, total)
+            for row in code.range(0, code.smaller(height, last - top)):
+                for offset, valid in panel.vectors:
+                    yield Gradient(panel.at(top + row, offset), tile.row(row).vector(offset), valid)
+
+
+def stored(matrix: Matrix, gradients: Buffer, first: Index, last: Index) -> Iterator[Gradient]:
+    """The gradient that has been added up in memory, which is left at zero."""
+    code = gradients.pointer.code
+    for panel in matrix.panels(code):
+        for row in code.range(first, last):
+            for offset, valid in panel.vectors:
+                address = panel.at(row, offset)
+                yield Gradient(address, gradients.vector(address), valid)
+                gradients.put(address, _zero(matrix, gradients))

@@ -1,0 +1,80 @@
+"""Emits a formula in stages, so that what does not change within a loop is computed before it."""
+
+from __future__ import annotations
+
+import operator
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, field
+
+from nnspec.engines.native import elementary
+from nnspec.engines.native.ir import DOUBLE, Code, Value
+from nnspec.formula import Formula, Node
+from nnspec.formula.node import variable, walk
+
+
+def _is_nan(x: Value) -> Value:
+    return ~x.equals(x)
+
+
+def _chain(a: Value, b: Value) -> Value:
+    product = a * b
+    return (_is_nan(product) & a.equals(a) & b.equals(b)).choose(0.0, product)
+
+
+def _extreme(limited: Callable[[Value, Value], Value]) -> Callable[[Value, Value], Value]:
+    """NaN on either side gives NaN, as in NumPy."""
+
+    def extreme(a: Value, b: Value) -> Value:
+        return limited(a, b) if b.number is not None else _is_nan(b).choose(b, limited(a, b))
+
+    return extreme
+
+
+EMITTERS: dict[str, Callable[..., Value]] = {
+    "add": operator.add,
+    "subtract": operator.sub,
+    "multiply": operator.mul,
+    "divide": operator.truediv,
+    "chain": _chain,
+    "minimum": _extreme(Value.at_most),
+    "maximum": _extreme(Value.at_least),
+    "negative": operator.neg,
+    "absolute": abs,
+    "sqrt": lambda x: x.code.intrinsic("sqrt", x),
+    "less": operator.lt,
+    "less_equal": operator.le,
+    "equal": Value.equals,
+    "and": operator.and_,
+    "or": operator.or_,
+    "not": operator.invert,
+    "where": Value.choose,
+    **{
+        name: getattr(elementary, name)
+        for name in "power floor exp expm1 log log1p sin cos tanh erf sigmoid softplus".split()
+    },
+}
+
+
+@dataclass(frozen=True)
+class Scope:
+    """The part of a formula that the variables given so far decide."""
+
+    code: Code
+    formula: Formula
+    known: Mapping[Node, Value] = field(default_factory=dict)
+
+    def given(self, kind: str, values: Mapping[str, Value]) -> Scope:
+        """Emits, in the precision `kind`, every operation that these values make possible."""
+        known = {**self.known, **{variable(name): value for name, value in values.items()}}
+        for node in walk(self.formula.outputs.values()):
+            if node.operation == "constant":
+                known[node] = self.code.constant(node.value, DOUBLE)
+            elif node.arguments and node not in known and known.keys() >= set(node.arguments):
+                arguments = [
+                    known[x] if x.is_boolean else known[x].to(kind) for x in node.arguments
+                ]
+                known[node] = EMITTERS[node.operation](*arguments)
+        return Scope(self.code, self.formula, known)
+
+    def result(self, name: str, kind: str) -> Value:
+        return self.known[self.formula.outputs[name]].to(kind)

@@ -1,0 +1,80 @@
+"""Shares the items of a loop among threads.
+
+The leader posts a task and works on it too; an assistant takes whichever item is next. Nobody
+waits for a thread that has not begun an item, so a busy machine costs little. Each item writes its
+own results, so they do not depend on who did it.
+"""
+
+from collections.abc import Callable
+from dataclasses import replace
+
+from nnspec.engines.native.ir import BOOL, INDEX, POINTER, VOID, Cell, Index, Type, Value
+from nnspec.engines.native.memory import Memory
+
+# Places in the array `team`. The counters of items only ever grow, and have a cache line each.
+POSTED, CLAIMED, FINISHED, DISMISSED, YIELD, TASK, FIRST, ARGUMENTS = 0, 8, 16, 24, 25, 32, 33, 40
+SIZE = 256
+PATIENCE = 4000  # polls before an idle thread offers its core to others
+
+
+class Team:
+    def __init__(self, memory: Memory) -> None:
+        self.memory, self.code = memory, memory.code
+        self.board = memory.plain("team", "i64")
+        self.is_used = False
+
+    def each(self, count: Index, task: Callable[..., None], *values: Index, shared: bool) -> None:
+        """Calls `task(item, *values)` for each item: in place, or as a function for the team."""
+        code = self.code
+        if not shared:
+            for item in code.range(0, count):
+                task(item, *values)
+            return
+        self.is_used = True
+        name = code.fresh("task")
+        with self.memory.function(name, "item") as (item,):
+            task(item, *(self._argument(number, value) for number, value in enumerate(values)))
+        for number, value in enumerate(values):
+            if isinstance(value, Value):
+                replace(self.board, kind=value.type.kind).put(self._slot(number, value), value)
+        replace(self.board, kind="ptr").put(TASK, Value(code, f"@{name}", POINTER))
+        posted = self.board.each(POSTED)
+        self.board.put(FIRST, posted)
+        code.do(f"store atomic {posted + count}, {self.board.address(POSTED)} release, align 8")
+        self._serve(lambda: self._read(FINISHED) < posted + count)
+
+    def emit_assistant(self) -> None:
+        self._serve(lambda: self._read(DISMISSED).equals(0))
+
+    def _slot(self, number: int, value: Value) -> int:
+        return (ARGUMENTS + number) * (2 if value.type.kind in ("i32", "float") else 1)
+
+    def _argument(self, number: int, value: Index) -> Index:
+        if isinstance(value, int):
+            return value
+        return replace(self.board, kind=value.type.kind).each(self._slot(number, value))
+
+    def _read(self, place: int) -> Value:
+        return self.code.emit(
+            INDEX, f"load atomic i64, {self.board.address(place)} acquire, align 8"
+        )
+
+    def _serve(self, going_on: Callable[[], Value]) -> None:
+        code, pointers = self.code, replace(self.board, kind="ptr")
+        idle = Cell(code.index(0))
+        with code.repeat(going_on):
+            idle.value += 1
+            item = self._read(CLAIMED)
+            with code.when(item < self._read(POSTED)), code.when(self._claim(item)):
+                own = item - self.board.each(FIRST)
+                code.call(VOID, pointers.each(TASK).name, self.memory.table, own)
+                code.emit(INDEX, f"atomicrmw add {self.board.address(FINISHED)}, i64 1 release")
+                idle.value = code.index(0)
+            with code.when(idle.value > PATIENCE):
+                code.call(Type("i32"), pointers.each(YIELD).name)
+
+    def _claim(self, item: Value) -> Value:
+        exchange = f"cmpxchg {self.board.address(CLAIMED)}, {item}, {item + 1} acq_rel monotonic"
+        return self.code.emit(
+            BOOL, f"extractvalue {self.code.emit(Type('{i64, i1}'), exchange)}, 1"
+        )

@@ -1,0 +1,160 @@
+"""Gradients, and the optimiser's formula applied to them."""
+
+from collections.abc import Iterator
+from functools import partial
+
+from nnspec.engines.native import products
+from nnspec.engines.native.ir import Index, Value
+from nnspec.engines.native.layout import Edge, Feed
+from nnspec.engines.native.passes import Block, Passes
+from nnspec.engines.native.products import Gradient
+from nnspec.engines.native.scope import Scope
+from nnspec.engines.native.team import Team
+from nnspec.engines.update_rule import Update
+from nnspec.formula import Formula
+from nnspec.tracing import RATE
+
+BAND_ROWS = 24  # rows of a matrix in one item of work
+SHARED_WORK = 1 << 20  # multiply-adds from which threads repay their meeting
+
+
+class Updates:
+    def __init__(self, passes: Passes, team: Team) -> None:
+        self.passes, self.team, self.memory = passes, team, passes.memory
+        self.layout, self.task, self.code = passes.layout, passes.task, passes.code
+        self.edges = [edge for edge in self.layout.edges if edge.pace != 0]
+        self.gradients = self.memory.units("gradients")
+
+    def accumulate(self, chunk: Block) -> None:
+        """Adds the chunk's gradient to the one in memory."""
+        for edge in self.edges:
+            self._accumulate(edge, chunk)
+
+    def apply(self, chunk: Block | None, loss: Value, multiple: Value) -> None:
+        """Updates the weights from the gradient of a whole batch's chunk, or the one in memory."""
+        rule = self._rule
+        step = {"loss": loss, **{name: self.memory[name] for name in rule.shared}}
+        if rule.paced and rule.rate is not None:
+            step["rate"] = self.memory.argument("rate", rule.rate) * multiple
+        scope = self._step_scope(step)
+        for edge in self.edges:
+            if chunk and self.layout.batching.is_single:
+                self._update(edge, scope, step, self._single(edge, chunk))
+                continue
+            count = chunk.count if chunk else 0
+            if chunk and edge.is_one_hot:
+                self._accumulate(edge, chunk)
+            task = partial(self._update_band, edge, bool(chunk), scope, tuple(step))
+            self._each_band(edge, task, count, *step.values())
+        for name in rule.shared:
+            self.memory[name] = scope.result(name, "double")
+
+    @property
+    def _rule(self) -> Update:
+        assert isinstance(self.task.optimiser, Update)
+        return self.task.optimiser
+
+    def _step_scope(self, step: dict[str, Value]) -> Scope:
+        """All that is the same for every weight, in double precision."""
+        rule = self._rule
+        assert isinstance(rule.formula, Formula)
+        outputs = ("weight", *rule.own, *rule.shared)
+        scope = self.memory.scope(rule.formula, *outputs, without=RATE * rule.paced)
+        even = {RATE: step["rate"]} if "rate" in step and not rule.uneven else {}
+        return scope.given("double", step | even)
+
+    def _is_shared(self, edge: Edge) -> bool:
+        batching = self.layout.batching
+        return edge.weights.size * batching.chunk >= SHARED_WORK and edge.matrix.rows > BAND_ROWS
+
+    def _each_band(self, edge: Edge, task: partial[None], *values: Index) -> None:
+        def band(item: Index, *values: Index) -> None:
+            first = item * BAND_ROWS
+            task(first, self.code.smaller(first + BAND_ROWS, edge.matrix.rows), *values)
+
+        bands = -(-edge.matrix.rows // BAND_ROWS)
+        self.team.each(bands, band, *values, shared=self._is_shared(edge))
+
+    def _batched(self, edge: Edge, first: Index, last: Index, count: Index) -> Iterator[Gradient]:
+        source = self.passes.source(edge)
+        sensitivity = self.passes.view(self.layout.areas[edge.layer].sensitivity)
+        left, right = (sensitivity, source) if edge.along_inputs else (source, sensitivity)
+        assert right
+        return products.accumulated_outer(edge.matrix, left, right, count, first, last)
+
+    def _single(self, edge: Edge, example: Block) -> Iterator[Gradient]:
+        source = self.passes.source(edge)
+        sensitivity = self.passes.view(self.layout.areas[edge.layer].sensitivity)
+        if isinstance(edge.source, Feed) and edge.is_one_hot:
+            indexes, values = self.passes.codes(edge.source, example, 0)
+            if self._rule.rests and not self.task.decay:
+                return products.one_hot_outer(edge.matrix, indexes, values, sensitivity)
+            assert source
+            for unit in self.code.range(0, edge.matrix.rows, self.layout.lanes.units):
+                source.put(unit, self.code.constant(0, self.layout.lanes.type))
+            for k in self.code.range(0, values.stride):
+                source.put(indexes.each(k).to("i64"), values.each(k))
+        left, right = (sensitivity, source) if edge.along_inputs else (source, sensitivity)
+        assert right
+        return products.outer(edge.matrix, left, right)
+
+    def _accumulate(self, edge: Edge, chunk: Block) -> None:
+        if not (isinstance(edge.source, Feed) and edge.is_one_hot):
+            self._each_band(edge, partial(self._accumulate_band, edge), chunk.count)
+            return
+        for row in chunk.rows():
+            sensitivity = self.passes.view(self.layout.areas[edge.layer].sensitivity, row)
+            codes = self.passes.codes(edge.source, chunk, row)
+            self._add(products.one_hot_outer(edge.matrix, *codes, sensitivity))
+
+    def _accumulate_band(self, edge: Edge, first: Index, last: Index, count: Index) -> None:
+        self._add(self._batched(edge, first, last, count))
+
+    def _add(self, gradients: Iterator[Gradient]) -> None:
+        for address, gradient, _ in gradients:
+            self.gradients.put(address, self.gradients.vector(address) + gradient)
+
+    def _update_band(
+        self,
+        edge: Edge,
+        direct: bool,
+        scope: Scope,
+        names: tuple[str, ...],
+        first: Index,
+        last: Index,
+        count: Index,
+        *values: Value,
+    ) -> None:
+        step = dict(zip(names, values, strict=True))
+        if self._is_shared(edge):  # a function of its own, which cannot see the leader's values
+            scope = self._step_scope(step)
+        if direct and not edge.is_one_hot:
+            gradients = self._batched(edge, first, last, count)
+        else:
+            gradients = products.stored(edge.matrix, self.gradients, first, last)
+        self._update(edge, scope, step, gradients)
+
+    def _update(
+        self, edge: Edge, scope: Scope, step: dict[str, Value], gradients: Iterator[Gradient]
+    ) -> None:
+        rule, memory, lanes = self._rule, self.memory, self.layout.lanes
+        kind = "double" if rule.counts else lanes.kind
+        weights, paces = self.passes.weights, memory.units("paces")
+        states = {name: memory.units(f"state{n}", kind=kind) for n, name in enumerate(rule.own)}
+        if rule.uneven and edge.pace is not None:
+            pace = memory.argument(f"pace{self.edges.index(edge)}", edge.pace)
+            scope = scope.given("double", {RATE: step["rate"] * pace})
+        for address, gradient, valid in gradients:
+            weight = weights.vector(address)
+            if self.task.decay and edge.source is not None:
+                gradient += weight * memory.argument("decay", self.task.decay).to(lanes.kind)
+            values = {name: state.vector(address) for name, state in states.items()}
+            if rule.uneven and edge.pace is None:
+                values[RATE] = paces.vector(address) * step["rate"].to(lanes.kind)
+            new = scope.given(kind, {"weight": weight, "gradient": gradient, **values})
+            moved = new.result("weight", lanes.kind)
+            if edge.pace is None:
+                moved = paces.vector(address).equals(0).choose(weight, moved)
+            weights.put(address, lanes.only(valid, moved))
+            for name, state in states.items():
+                state.put(address, new.result(name, kind).spread(lanes.type.width))

@@ -1,0 +1,71 @@
+"""An optimiser for one weight at a time, and what its formula reveals."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any
+
+from nnspec.formula import Formula, Node, Untraced
+from nnspec.formula.node import ZERO, apply, fold, variable, variables
+from nnspec.tracing import RATE
+
+
+@dataclass(frozen=True, eq=False)
+class Update:
+    formula: Formula | Untraced
+    start: Mapping[str, Any]  # each part of the state: a number, or one for each weight
+    rate: float | None
+    paced: bool  # whether the rate is a variable of the formula, or one of its settings
+    uneven: bool  # whether the rate differs between weights
+    ignores_slope: bool
+
+    @cached_property
+    def _reads(self) -> dict[str, set[str]]:
+        """All that each result depends on, through the states of earlier steps too."""
+        assert isinstance(self.formula, Formula)
+        reads = {name: set(variables(node)) for name, node in self.formula.outputs.items()}
+        for middle in self.start:
+            for names in reads.values():
+                if middle in names:
+                    names |= reads[middle]
+        return reads
+
+    @cached_property
+    def shared(self) -> tuple[str, ...]:
+        """The state that is the same for every weight, such as Adam's count of steps."""
+        particular = {"weight", "gradient", *[RATE] * self.uneven}
+        particular |= {name for name, value in self.start.items() if hasattr(value, "__len__")}
+        return tuple(name for name in self._used if not particular & {name, *self._reads[name]})
+
+    @cached_property
+    def own(self) -> tuple[str, ...]:
+        """The state that each weight has for itself."""
+        return tuple(name for name in self._used if name not in self.shared)
+
+    @property
+    def _used(self) -> list[str]:
+        return [name for name in self.start if name in self._reads["weight"]]
+
+    @cached_property
+    def counts(self) -> bool:
+        """Whether each weight keeps a whole number, which single precision would stall at 2²⁴."""
+        names = self.own if isinstance(self.formula, Formula) else self.start
+        return any(type(self.start[name]) is int for name in names)
+
+    @cached_property
+    def rests(self) -> bool:
+        """Whether a zero gradient provably leaves a weight and its state as they were."""
+        assert isinstance(self.formula, Formula)
+        outputs = {name: self.formula.outputs[name] for name in ("weight", *self.own)}
+        resting = fold(outputs.values(), _without_gradient)
+        return all(resting[node] is variable(name) for name, node in outputs.items())
+
+
+def _without_gradient(node: Node, arguments: list[Node]) -> Node:
+    if not arguments:
+        return ZERO if node is variable("gradient") else node
+    if node.operation in ("multiply", "negative") and ZERO in arguments:
+        return ZERO
+    if node.operation in ("add", "subtract") and arguments[1] is ZERO:
+        return arguments[0]
+    return apply(node.operation, *arguments)

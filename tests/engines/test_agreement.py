@@ -1,0 +1,214 @@
+"""The native engine against the NumPy one, on seeded random specs and at every vector width."""
+
+import platform
+import random
+
+import numpy as np
+import pytest
+
+from nnspec.engines import Halt
+from nnspec.engines.native import jit
+from nnspec.engines.native.compiled import CompiledRun
+
+SIZES = [1, 2, 3, 4, 5, 7, 8, 9, 15, 16, 17, 25, 33, 90]
+FUNCTIONS = "sigmoid tanh lecun_tanh elliott relu leaky_relu elu selu gelu silu mish softplus"
+OPTIMISERS = [
+    "plain(rate = 0.01)",
+    "momentum(rate = 0.005, momentum = 0.7)",
+    "nesterov(rate = 0.005)",
+    "adam(rate = 0.01)",
+    "adamw(rate = 0.01)",
+    "rmsprop(rate = 0.002)",
+]
+# What is predicted, the output layer's function, the loss, and a score that it has.
+HEADS = [
+    ("predict kind", "softmax", "loss cross_entropy(smoothing = 0.1)", "accuracy"),
+    ("predict kind", "softmax", "loss sse", "mse"),
+    ("predict kind", "sigmoid", "loss cross_entropy", "accuracy"),
+    ("predict kind, flag", "softmax", "balance classes", "flag.accuracy"),
+    ("predict flag", "1 sigmoid", "loss sse(tolerance = 0.1)", "accuracy"),
+    ("predict kind", "tanh", "loss mse", "mae"),
+    ("predict y0, y1", "linear", "loss huber", "r2"),
+    ("predict y0", "linear", "loss mse", "rmse"),
+    ("predict kind; predict y0, y1", None, "", "sse"),
+]
+
+
+def random_spec(seed, precision="double"):
+    choose = random.Random(seed)
+    numbers, rows = choose.choice(SIZES), choose.choice([40, 41, 75, 400])
+    predict, function, loss, score = choose.choice(HEADS)
+    if "balance" in loss:
+        predict, score = "predict kind", "kind.accuracy"
+    inputs = f"x0..x{numbers - 1}" + choose.choice(["", ", colour", ", colour, town"])
+    layers = []
+    for depth in range(choose.randrange(4)):
+        size = choose.choice(SIZES)
+        transfer = (
+            "softmax" if size > 1 and choose.random() < 0.1 else choose.choice(FUNCTIONS.split())
+        )
+        source = choose.choice(["", "", "from all"]) if depth else ""
+        block = choose.choice(
+            ["", "", "", "dropout 30%", "pace 0.5", "biases none", "freeze weights"]
+        )
+        layers.append(f"hidden {size} {transfer} {source} " + (block and f"{{ {block} }}"))
+    if function:
+        shortcuts = ["from all", f"from hidden{len(layers)}, x0"] if layers else []
+        layers.append(f"output {function} {choose.choice(['', *shortcuts])}")
+    batch = (
+        choose.choice([1, 1, 1, 2, 7, 32, 50, 280, "full"])
+        if rows > 280
+        else choose.choice([1, 1, 2, 7, 25, "full"])
+    )
+    extra = choose.choice(["", "", "decay 0.01", "schedule cosine", "pace fan_in(-0.5)"])
+    text = f"""
+        {predict}
+        inputs {inputs}
+        split {{ validation 25% }}
+        network {{ {"; ".join([*layers, "init uniform(-0.3, 0.3)"])} }}
+        train {{
+          {loss}
+          optimiser {choose.choice(OPTIMISERS)}
+          batch {batch}; precision {precision}; restore {choose.choice(["best", "last"])}
+          {extra}
+        }}
+        stop when epoch >= 2 or validation.{score} < -1000 {choose.choice(["", "or train.loss < 0"])}
+    """
+    return text, {
+        "rows": rows,
+        "numbers": numbers,
+        "classes": choose.choice([3, 4, 9]),
+        "seed": seed,
+    }
+
+
+def assert_alike(native, reference, tolerance):
+    for ours, theirs in zip(native, reference, strict=True):
+        assert (ours.epoch, ours.kept_epoch, ours.reason) == (
+            theirs.epoch,
+            theirs.kept_epoch,
+            theirs.reason,
+        )
+        np.testing.assert_allclose(ours.weights, theirs.weights, rtol=0, atol=tolerance)
+        for curve in ("epoch", "train", "validation", "rate"):
+            ours_curve, theirs_curve = getattr(ours.history, curve), getattr(theirs.history, curve)
+            np.testing.assert_allclose(ours_curve, theirs_curve, rtol=tolerance)
+
+
+def check(finish, table, seed, precision, tolerance):
+    text, shape = random_spec(seed, precision)
+    native, reference = (finish(text, table(**shape), engine) for engine in ("native", "numpy"))
+    assert isinstance(native, CompiledRun), native.trainer.notes
+    assert_alike(native.outcomes(), reference.outcomes(), tolerance)
+
+
+@pytest.mark.parametrize("seed", range(30))
+def test_random_specs_in_double_precision(finish, table, seed):
+    check(finish, table, seed, "double", 1e-8)
+
+
+@pytest.mark.parametrize("seed", range(100, 112))
+def test_random_specs_in_single_precision(finish, table, seed):
+    check(finish, table, seed, "single", 1e-3)
+
+
+@pytest.mark.skipif(platform.machine() not in ("x86_64", "AMD64"), reason="runs x86 code")
+@pytest.mark.parametrize("seed", range(200, 204))
+@pytest.mark.parametrize("features", ["+sse2", "+avx2,+fma", "+avx512f as +avx2"])
+def test_other_vector_widths_run(finish, table, monkeypatch, seed, features):
+    """LLVM splits vectors that are too wide for a processor, so the 512-bit layout runs here too."""
+    layout, _, real = features.partition(" as ")
+    if (real or layout).split(",")[0] not in jit.host().features.split(","):
+        pytest.skip(f"needs {real or layout}")
+    processor = jit.Processor(jit.host().triple, "x86-64", real or layout)
+    bits = jit.Processor("", "", layout).vector_bits
+    monkeypatch.setattr(jit, "host", lambda: processor)
+    monkeypatch.setattr(jit.Processor, "vector_bits", bits)
+    check(finish, table, seed, *[("double", 1e-8), ("single", 1e-3)][seed % 2])
+
+
+@pytest.mark.parametrize(
+    ("processor", "instruction"),
+    [
+        (jit.Processor("x86_64-unknown-linux-gnu", "skylake-avx512", "+avx512f"), "%zmm"),
+        (jit.Processor("aarch64-unknown-linux-gnu", "generic", "+neon"), "fmla\tv"),
+        (jit.Processor("arm64-apple-darwin", "apple-m1", "+neon"), "fmla.4s"),
+    ],
+)
+def test_other_processors_compile(start, table, monkeypatch, processor, instruction):
+    text = "predict kind; network { hidden 300 gelu; hidden 200 tanh }; train { batch 64 }; stop when epoch >= 1"
+    native = start(text, table(rows=80)).trainer._native
+    monkeypatch.setattr(native, "processor", processor)
+    source = native._emit(native.entry(start(text, table(rows=80)).referee), observed=False)
+    listing = jit.assembly(source.ir, processor)
+    assert instruction in listing
+    assert not any(name in listing for name in ("expf", "floorf", "memset", "memcpy"))
+
+
+@pytest.mark.parametrize(
+    "score", ["accuracy", "mse", "mae", "r2", "sse", "y0.rmse", "flag.accuracy"]
+)
+def test_scores_stop_both_engines_at_the_same_value(finish, table, score):
+    """The NumPy engine's own score, a hair higher and lower, brackets the kernel's."""
+    text = """
+        predict kind, flag; predict y0, y1
+        network { hidden 5 tanh }; train { batch 7; precision double }
+        stop when epoch >= 3 or epoch == 2 and train.%s > %.12f and train.%s < %.12f
+    """
+    from nnspec.engines import scores
+    from nnspec.formula import Formula
+
+    run = finish(text.replace("epoch >= 3", "epoch >= 2") % (score, 0, score, 1), table(), "numpy")
+    rows, task = run.job.train, run.task
+    totals = scores.measure(task, run.machine.weights, run.examples, "train", rows, Halt())
+    value = Formula({"v": run.referee.score(f"train.{score}").node})(**totals, **run.known)["v"]
+    assert finish(text % (score, value - 1e-9, score, value + 1e-9), table()).epoch == 2
+
+
+@pytest.mark.parametrize(
+    "train",
+    ["", "optimiser momentum(rate = 0.1); order fixed", "restore last; schedule cosine"],
+)
+def test_networks_that_share_vectors_train_as_they_would_alone(finish, table, train):
+    text = f"""
+        predict kind; predict y0; inputs x0..x2, town
+        split {{ validation 25% }}
+        network {{ hidden 3 tanh {{ dropout 20% }} }}
+        train {{ batch 1; restarts 16; precision double; {train} }}
+        stop when patience(2) or validation.accuracy > 60% or epoch >= 12
+    """
+    together = finish(text, table(), restarts=(3, 4))
+    assert together.trainer.group_size > 1
+    alone = [finish(text, table(), "numpy", restarts=(n,)).outcomes()[0] for n in (3, 4)]
+    assert_alike(together.outcomes(), alone, 1e-8)
+
+
+@pytest.mark.parametrize("batch", [100, 300, "full"])
+def test_threads_change_no_bit(finish, table, batch):
+    text = f"""
+        predict kind; network {{ hidden 150 relu {{ dropout 10% }}; hidden 120 tanh }}
+        train {{ batch {batch}; schedule cosine; pace fan_in(-0.1) }}; stop when epoch >= 2
+    """
+    one, three = (finish(text, table(rows=450), threads=count) for count in (1, 3))
+    assert three.machine.source.has_assistant
+    np.testing.assert_array_equal(one.outcomes()[0].weights, three.outcomes()[0].weights)
+    assert_alike(one.outcomes(), finish(text, table(rows=450), "numpy").outcomes(), 2e-3)
+
+
+@pytest.mark.parametrize(
+    "train",
+    [
+        "order alternating; batch 4",
+        "order emphasis(0.5); batch 1",
+        "augment noise(0.1); batch 5",
+        "optimiser adaptive; decay 0.01",
+        'optimiser rprop(variant = "irprop+")',
+        "optimiser lbfgs",
+        "optimiser quickprop",
+    ],
+)
+def test_methods_that_act_on_whole_epochs(finish, table, train):
+    text = f"predict kind; network {{ hidden 5 tanh }}; train {{ precision double; {train} }}; stop when epoch >= 6"
+    assert_alike(
+        *(finish(text, table(), engine).outcomes() for engine in ("native", "numpy")), 1e-8
+    )
