@@ -30,8 +30,10 @@ def repeated(what: str, again: Node, first: Node, help: str = "keep one of them"
 
 
 class Block:
-    def __init__(self, context: Context, kind: str, lines: Iterable[Statement]) -> None:
-        self.context, self.kind = context, kind
+    def __init__(
+        self, context: Context, kind: str, lines: Iterable[Statement], owner: str = ""
+    ) -> None:
+        self.context, self.kind, self.owner = context, kind, owner or kind
         self.lines: dict[str, Statement] = {}
         self.wrong: set[str] = set()  # the settings whose errors are already reported
         for line in lines:
@@ -61,10 +63,14 @@ class Block:
     def __getitem__(self, name: str) -> Statement:
         return self.lines[name]
 
+    def states(self, name: str) -> bool:
+        """Whether the user wrote this setting."""
+        return name in self and is_stated(self[name])
+
     def read(self, name: str, convert: Callable[[Value, str], T], default: T) -> T:
         """The setting's one value. The default stands in if it is unstated, or wrong."""
-        if name not in self or not is_stated(self[name]):
-            self.context.default(f"{self.kind}.{name}", None)
+        if not self.states(name) and (name in self or self.kind != "layer"):
+            self.context.default(f"{self.owner}.{name}", None)
         if name not in self:
             return default
         found = self.context.attempt(lambda: [convert(only_value(self[name]), f"`{name}`")])

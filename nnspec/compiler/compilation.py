@@ -9,6 +9,7 @@ from pathlib import Path
 from nnspec.compiler import search
 from nnspec.compiler.block import Block
 from nnspec.compiler.context import MAX_ERRORS, NO_EFFECT, Context
+from nnspec.compiler.data import read_data
 from nnspec.compiler.fitting import Fitted, fit
 from nnspec.compiler.memo import Memo
 from nnspec.compiler.planner import Planner
@@ -18,6 +19,7 @@ from nnspec.compiler.values import NOT_WHOLE
 from nnspec.compiler.writer import plan_to_spec
 from nnspec.dataset import Dataset
 from nnspec.diagnostics import Diagnostic, SpecError
+from nnspec.language.formatter import format_spec
 from nnspec.language.parser import parse
 from nnspec.language.tree import Spec
 from nnspec.plan import Plan
@@ -42,7 +44,9 @@ class Compiled:
     columns: tuple[str, ...]  # all those of its data
 
     def to_spec(self, plan: Plan | None = None) -> str:
-        """This plan, or a candidate's, with every default written out."""
+        """The plan, or a candidate's, with every default written out. A search stays as it is."""
+        if plan is None and self.search:
+            return format_spec(self.text, self.name)
         return plan_to_spec(plan or self.plan, self.columns)
 
 
@@ -78,6 +82,13 @@ def compile_spec(
         (*registry.diagnostics, *diagnostics),
         *(text, name, Path(folder), registry, tuple(files), columns),
     )
+
+
+def data_table(spec: Spec, folder: Path, registry: Registry, memo: Memo) -> Table | None:
+    """The table of a spec's `data` statement, if it can be read."""
+    context = Context(spec, registry, folder, memo)
+    found = context.attempt(read_data, context, None)
+    return found[1] if found else None
 
 
 @dataclass(frozen=True)
@@ -170,7 +181,7 @@ def _in_order(spec: Spec, diagnostics: Iterable[Diagnostic]) -> list[Diagnostic]
 
 
 def _with_source(diagnostic: Diagnostic, comment: str) -> Diagnostic:
-    """A missing file's error repeats what the spec's opening comment says of where it comes from."""
+    """A missing file's error repeats the spec's opening comment, which says where to get it."""
     if diagnostic.code != "missing-file" or not comment:
         return diagnostic
     source = re.search(r"^Source:.*", comment, re.MULTILINE | re.DOTALL)

@@ -14,8 +14,7 @@ from nnspec.language.vocabulary import SCORES
 from nnspec.plan import Comparison, Condition, Junction, Rule
 
 CLOCKS = ("epoch", "seconds")
-FINAL_SCORES = (*(score for score in SCORES if score != "gradient"), "auc", "log_loss")
-_PARTS = {"stop": ("train", "validation"), "expect": ("train", "validation", "test", "folds")}
+PARTS = {"stop": ("train", "validation"), "expect": ("train", "validation", "test", "folds")}
 _SHARES = ("accuracy", "auc", "r2")  # the scores that cannot pass 1
 _MIRRORED = {"<": ">", "<=": ">=", ">": "<", ">=": "<=", "==": "==", "!=": "!="}
 
@@ -46,6 +45,12 @@ class Guard:
 
     condition: Condition
     places: list[tuple[Comparison | Rule, Span]]
+
+
+def scores_of(keyword: str) -> tuple[str, ...]:
+    """A finished model has no gradient, and has scores that are too slow for every epoch."""
+    final = (*(score for score in SCORES if score != "gradient"), "auc", "log_loss")
+    return SCORES if keyword == "stop" else final
 
 
 def read_guard(context: Context, keyword: str, test: Test, targets: Sequence[str] | None) -> Guard:
@@ -144,8 +149,8 @@ def _check_level(score: Score, level: Number) -> None:
 
 
 def _score(keyword: str, name: Word | String, targets: Sequence[str] | None) -> Score:
-    score, parts = Score.named(name.text), _PARTS[keyword]
-    scores = SCORES if keyword == "stop" else FINAL_SCORES
+    score, parts = Score.named(name.text), PARTS[keyword]
+    scores = scores_of(keyword)
     if keyword == "stop" and (score.mean or score.part in ("test", "folds")):
         advice = (
             "held-out rows only score the finished model: stop on `validation`, or use `expect`"

@@ -33,7 +33,7 @@ class Context:
     memo: Memo
     columns: Columns | None = None  # None if the data could not be read
     diagnostics: list[Diagnostic] = field(default_factory=list)
-    defaults: list[str] = field(default_factory=list)
+    defaults: dict[str, None] = field(default_factory=dict)  # an ordered set
     files: list[Path] = field(default_factory=list)
     errors: int = 0
     failures: int = 0  # errors and skips, by which a step learns of those within it
@@ -83,8 +83,7 @@ class Context:
         return any(diagnostic.code == NO_EFFECT for diagnostic in self.diagnostics)
 
     def default(self, setting: str, value: T) -> T:
-        if setting not in self.defaults:
-            self.defaults.append(setting)
+        self.defaults[setting] = None
         return value
 
     def call(self, kind: str, name: str, **arguments: Any) -> Call:

@@ -5,7 +5,7 @@ from typing import Any
 
 from nnspec.compiler.calls import plugin_call
 from nnspec.compiler.columns import group_of
-from nnspec.compiler.context import Context, need
+from nnspec.compiler.context import Context, is_stated, need
 from nnspec.compiler.selection import Selection
 from nnspec.diagnostics import error
 from nnspec.language.tree import EncodeLine, Value
@@ -99,17 +99,19 @@ def encode_inputs(
 ) -> tuple[Input, ...]:
     """`by_hand` is whether the spec sets any weights, which must then meet the raw numbers."""
     columns = need(context.columns)
-    defaults = {"number": "raw" if by_hand else "standard", "category": "onehot"}
+    defaults = {
+        "number": context.call("encoder", "raw" if by_hand else "standard"),
+        "category": context.call("encoder", "onehot"),
+    }
     inputs: dict[object, Input] = {}
     used: dict[Coding, list[str]] = {}
     for name in selection.inputs:
         kind = columns.kind(name)
         coding = codings.named.get(name) or codings.groups.get(kind, [None])[0]
+        if coding is None or not is_stated(coding.line):
+            context.default(f"encode.{name}", None)
         if coding is None:
-            call = context.default(
-                f"encode.{_NOUNS[kind]}", context.call("encoder", defaults[kind])
-            )
-            inputs[name] = Input((name,), kind, (call,))
+            inputs[name] = Input((name,), kind, (defaults[kind],))
             continue
         used.setdefault(coding, []).append(name)
         if coding.has("together"):

@@ -5,7 +5,7 @@ from dataclasses import dataclass, replace
 from nnspec.compiler import values
 from nnspec.compiler.block import Block, repeated
 from nnspec.compiler.calls import plugin_call
-from nnspec.compiler.context import Context, need
+from nnspec.compiler.context import Context, is_stated, need
 from nnspec.diagnostics import Diagnostic, SpecError, error, nearest
 from nnspec.language.advice import listing
 from nnspec.language.tree import Number, Statement, String, Value, Word
@@ -71,9 +71,10 @@ def read_layers(
     names = _names(context, lines)
 
     def read(index: int) -> Declared:
-        line, block = lines[index], Block(context, "layer", lines[index].block)
+        line, block = lines[index], Block(context, "layer", lines[index].block, names[index])
         layer = _with_settings(replace(blank, name=names[index]), block)
         sources = context.attempt(_sources, context, line, names, index, inputs)
+        _note_defaults(context, line, block, shared)
         if line.keyword.key == "hidden":
             layer = _with_shape(context, layer, line)
         return Declared(replace(layer, sources=need(sources)), line, block)
@@ -82,6 +83,14 @@ def read_layers(
     _refuse_idle_inits(shared, declared)
     _refuse_unread(context, declared)
     return [replace(each, layer=_without_idle_inits(context, each.layer)) for each in declared]
+
+
+def _note_defaults(context: Context, line: Statement, own: Block, shared: Block) -> None:
+    if not is_stated(line):
+        context.default(f"network.{line.keyword}", None)
+    for name in ("init", "init biases"):
+        if not (own.states(name) or shared.states(name)):
+            context.default(f"{own.owner}.{name}", None)
 
 
 def _is_layer(line: Statement) -> bool:

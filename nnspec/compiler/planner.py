@@ -277,8 +277,10 @@ class Planner:
     @Step
     def plan(self) -> Plan:
         stop, limit = self._stop_and_limit()
+        if self.recipe:
+            self.context.default("stop", None)
         layers = tuple(each.layer for each in self.layers)
         expect = tuple(guard.condition for guard in self.expectations)
-        defaults = tuple(name for name in self.context.defaults if not name.startswith("layer."))
+        defaults = tuple(self.context.defaults)
         parts = self._data(), self.inputs, tuple(self.targets), self.split, layers, self.train
         return Plan(*parts, stop, limit, expect, defaults)

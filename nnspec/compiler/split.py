@@ -5,7 +5,7 @@ from typing import Any
 
 from nnspec.compiler import values
 from nnspec.compiler.block import Block
-from nnspec.compiler.context import Context, is_stated, need
+from nnspec.compiler.context import Context, need
 from nnspec.compiler.data import file_reader
 from nnspec.compiler.recipe import FEW_ROWS
 from nnspec.diagnostics import error
@@ -65,7 +65,7 @@ def declares(context: Context, name: str) -> bool:
 
 
 def _part(context: Context, block: Block, name: str, data: Data, by_default: bool) -> Part | None:
-    if declares(context, name) and not (name in block and is_stated(block[name])):
+    if declares(context, name) and not block.states(name):
         return context.default(f"split.{name}", Part(declared=True))
     default = Part(share=DEFAULT_SHARE) if by_default else None
     return block.read(name, lambda value, _: _stated_part(context, name, value, data), default)

@@ -28,6 +28,17 @@ def tokens(source: Source) -> list[Token]:
     return feeder.seen
 
 
+def loose_tokens(text: str) -> Iterator[Token]:
+    """The tokens of text that may be unfinished. A stray character hides the rest of its line."""
+    start = 0
+    while start < len(text):
+        try:
+            yield from _grammar().lex(text[start:])
+            return
+        except UnexpectedCharacters as fault:
+            start = text.find("\n", start + (fault.pos_in_stream or 0)) % (len(text) + 1)
+
+
 @cache
 def _grammar() -> Lark:
     text = (files("nnspec.grammar") / "nnspec.lark").read_text("utf-8")

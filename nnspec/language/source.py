@@ -12,7 +12,8 @@ MAX_CHARACTERS = 1_000_000
 class Source:
     def __init__(self, text: str, name: str) -> None:
         if len(text) > MAX_CHARACTERS:
-            raise too_large(name)
+            message = f"the spec is longer than the limit of {MAX_CHARACTERS:,} characters"
+            raise error("too-large", message, Span(name), 'keep rows in a file: `data "rows.csv"`')
         self.name = name
         self.text = re.sub(r"\r\n?", "\n", text.removeprefix("\ufeff"))
         self.lines = self.text.split("\n")
@@ -32,11 +33,6 @@ class Source:
         lines = (line.strip() for line in self.text.lstrip().split("\n"))
         comments = takewhile(lambda line: line.startswith("#"), lines)
         return "\n".join(line.lstrip("#").strip() for line in comments)
-
-
-def too_large(name: str) -> Exception:
-    message = f"the spec is longer than the limit of {MAX_CHARACTERS:,} characters"
-    return error("too-large", message, Span(name), 'keep rows in a file: `data "rows.csv"`')
 
 
 def between(first: Span, last: Span) -> Span:

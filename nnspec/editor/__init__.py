@@ -1,0 +1,1 @@
+"""Help for people who are typing a spec: the language server and a Pygments lexer."""

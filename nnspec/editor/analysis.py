@@ -1,0 +1,74 @@
+"""The compiler's own checks, for a text that changes with every key."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from itertools import dropwhile, takewhile
+from pathlib import Path
+
+from nnspec.compiler import Memo, compile_spec, data_table
+from nnspec.diagnostics import Diagnostic, SpecError
+from nnspec.language.parser import loose_tokens, parse
+from nnspec.registry import Registry
+from nnspec.table import Table
+
+Columns = Mapping[str, str]  # each column's name, and what it holds
+
+
+@dataclass
+class Analyser:
+    """Its registry holds only installed plugins, and files that the server was started with."""
+
+    registry: Registry
+    data_dir: Path | None = None
+    memo: Memo = field(default_factory=Memo)
+
+    def syntax_errors(self, text: str, path: Path) -> list[Diagnostic]:
+        """Quick, because it reads no data."""
+        try:
+            parse(text, str(path))
+        except SpecError as fault:
+            return list(fault.diagnostics)
+        return []
+
+    def diagnostics(self, text: str, path: Path) -> list[Diagnostic]:
+        folder = self.data_dir or path.parent
+        try:
+            compiled = compile_spec(text, str(path), folder, self.registry, memo=self.memo)
+        except SpecError as fault:
+            return list(fault.diagnostics)
+        return list(compiled.diagnostics)
+
+    def columns(self, text: str, path: Path) -> Columns:
+        """Those of the spec's data, even while its other statements are unfinished."""
+        try:
+            spec = parse(_data_statement(text), str(path))
+        except SpecError:
+            return {}
+        table = data_table(spec, self.data_dir or path.parent, self.registry, self.memo)
+        return (
+            {} if table is None else self.memo.recall("columns", table, lambda: _described(table))
+        )
+
+
+def _data_statement(text: str) -> str:
+    depth = 0
+
+    def goes_on(token: str) -> bool:
+        nonlocal depth
+        depth += (token == "(") - (token == ")")
+        return depth > 0 or token not in ("\n", ";")
+
+    tokens = list(loose_tokens(text))
+    starts = zip(["\n", *tokens], tokens, strict=False)
+    rest = dropwhile(
+        lambda pair: pair[0] not in "\n;" or pair[1].type not in ("DATA", "TABLE"), starts
+    )
+    return " ".join(takewhile(goes_on, (token for _, token in rest)))
+
+
+def _described(table: Table) -> Columns:
+    nouns = {"number": "numbers", "category": "categories"}
+    return {
+        column.name: f"{nouns[column.kind]}; {int(column.missing.sum()):,} of {len(table):,} missing"
+        for column in table.columns
+    }

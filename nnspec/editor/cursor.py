@@ -1,0 +1,90 @@
+"""Where in the language a place in unfinished text is."""
+
+import re
+from dataclasses import dataclass, field
+
+from lark import Token
+
+from nnspec.language.parser import RUNS_ON, loose_tokens
+from nnspec.language.vocabulary import british
+
+# A comment, a finished string, or the start of the name or string that is being typed.
+_ENDING = re.compile(
+    r'(?P<comment>#.*)|"[^"]*"|(?P<typed>"[^"]*$|(?<![\w.])[^\W\d](?:[-.]?\w)*+[-.]?$)'
+)
+
+
+@dataclass
+class Bracket:
+    """An open `(` or `[`."""
+
+    call: str | None  # the name before it
+    argument: str | None = None  # the name before the latest `=`
+
+
+@dataclass
+class Cursor:
+    typed: str  # the part of a name that stands before the cursor
+    blocks: list[str] = field(default_factory=list)  # the keywords of the open blocks
+    words: list[str] = field(default_factory=list)  # of the statement, outside its brackets
+    brackets: list[Bracket] = field(default_factory=list)
+    previous: str = ""  # the last token
+    layers: list[str] = field(default_factory=list)  # the names of those declared so far
+
+    @property
+    def block(self) -> str | None:
+        innermost = self.blocks[-1] if self.blocks else None
+        return "layer" if innermost in ("hidden", "output") else innermost
+
+    @property
+    def keyword(self) -> str:
+        return british(self.words[0]) if self.words else ""
+
+    @property
+    def call(self) -> Bracket | None:
+        """The innermost call whose arguments these are; `choose` stands for one of its own."""
+        calls = (each for each in reversed(self.brackets) if each.call not in (None, "choose"))
+        return next(calls, None)
+
+    def advance(self, token: Token, runs_on: bool) -> None:
+        if token in ("(", "["):
+            is_call = token == "(" and self.previous.isidentifier() and self.previous not in _LINKS
+            self.brackets.append(Bracket(self.previous.lower() if is_call else None))
+        elif token in (")", "]"):
+            self.brackets = self.brackets[:-1]
+        elif token in ("{", "}"):
+            self.blocks = [*self.blocks, self.keyword] if token == "{" else self.blocks[:-1]
+            self.words, self.brackets = [], []
+        elif self.brackets:
+            if token in ("=", ","):
+                self.brackets[-1].argument = self.previous if token == "=" else None
+        elif token not in ("\n", ";"):
+            self._add_word(token)
+        elif not runs_on:
+            self.words = []
+
+    def _add_word(self, token: Token) -> None:
+        if self.block == "network" and not self.words and token.lower() == "hidden":
+            self.layers.append(f"hidden{len(self.layers) + 1}")
+        elif self.keyword == "hidden" and self.previous.lower() == "as" and self.layers:
+            self.layers[-1] = str(token)
+        self.words.append(str(token))
+
+
+_LINKS = ("when", "expect", "and", "or")
+
+
+def cursor_after(text: str) -> Cursor | None:
+    """At the end of this text. None in a comment, or among the rows of a table."""
+    pieces = list(_ENDING.finditer(text.rpartition("\n")[2]))
+    if pieces and pieces[-1]["comment"]:
+        return None
+    cursor = Cursor(pieces[-1]["typed"] or "" if pieces else "")
+    runs_on = False
+    for token in loose_tokens(text.removesuffix(cursor.typed)):
+        if token.type == "TABLE" and not token.endswith("}"):
+            return None
+        cursor.advance(token, runs_on)
+        if token != "\n":
+            cursor.previous, runs_on = str(token), token.type in RUNS_ON
+    return cursor

@@ -1,0 +1,174 @@
+"""The names that may stand at a cursor, each with its help. Completion and hover both use them."""
+
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass
+from typing import Literal
+
+from nnspec.compiler.conditions import CLOCKS, PARTS, scores_of
+from nnspec.editor.analysis import Columns
+from nnspec.editor.cursor import Bracket, Cursor
+from nnspec.language.vocabulary import CHOICES, PLUGIN_KINDS, SETTINGS, STATEMENTS, british
+from nnspec.registry import Plugin, Registry
+from nnspec.registry.schema import alternatives, spelt
+from nnspec.table.wording import as_column
+
+_GROUPS = ("numbers", "categories", "all")
+_DERIVED = {
+    "change": "The difference from the previous row: `change(price)`.",
+    "lags": "The previous values, never the current one: `lags(price, 5)`.",
+    "lag": "The value some rows back: `lag(price, 12)`.",
+}
+_SEARCH = {
+    "choose": "Searches among these options: `choose(4, 8, 16)`.",
+    "between": "Searches this range: `between(0.001, 0.1, log = true)`.",
+}
+_OTHER_WORDS = {
+    "data": ("table",),
+    "validation": ("none", "rotating", "declared"),
+    "test": ("none", "declared"),
+    "batch": ("full",),
+    "biases": ("none",),
+    "init": ("biases",),
+}
+
+
+@dataclass(frozen=True)
+class Offer:
+    name: str
+    kind: Literal["keyword", "plugin", "argument", "column", "value"]
+    detail: str = ""  # a short line, such as a signature
+    help: str = ""
+
+    @property
+    def spelling(self) -> str:
+        """What is put into the spec."""
+        if self.kind == "column":
+            return as_column(self.name)
+        return f"{self.name} = " if self.kind == "argument" else self.name
+
+
+@dataclass(frozen=True)
+class Offers:
+    cursor: Cursor
+    registry: Registry
+    columns: Columns
+
+    def __iter__(self) -> Iterator[Offer]:
+        cursor = self.cursor
+        if cursor.call:
+            yield from self._in_call(cursor.call)
+        elif cursor.block == "encode":
+            yield from self._plugins("encoder") if ":" in cursor.words else self._selectors()
+        elif not cursor.words:
+            lines = SETTINGS.get(cursor.block, {}) if cursor.block else STATEMENTS
+            yield from (Offer(name, "keyword", help=text) for name, text in lines.items())
+        else:
+            yield from self._after_keyword()
+
+    def find(self, name: str) -> Offer | None:
+        every = list(self)
+        same = (offer for offer in every if british(offer.name) == british(name))
+        return next((offer for offer in every if offer.name == name), next(same, None))
+
+    def _after_keyword(self) -> Iterator[Offer]:
+        keyword, previous = self.cursor.keyword, self.cursor.previous.lower()
+        if keyword in ("predict", "inputs", "ignore"):
+            if previous == "as" and len(self.cursor.words) > 2:
+                yield from _values(CHOICES["as"])
+            elif previous in (keyword, ",", ".."):
+                yield from self._selectors()
+            elif keyword == "predict":
+                yield Offer("as", "keyword", help="States the kind: `as class` or `as number`.")
+        elif keyword in PARTS:
+            yield from self._in_condition(keyword)
+        elif keyword in ("hidden", "output"):
+            yield from self._in_layer()
+        else:
+            yield from _values(CHOICES.get(keyword, ()) + _OTHER_WORDS.get(keyword, ()))
+            if (keyword, self.cursor.block) == ("pace", "layer"):
+                yield from _values(["biases"])
+            else:
+                yield from self._plugins(PLUGIN_KINDS.get(keyword))
+            yield from self._searches()
+
+    def _in_condition(self, keyword: str) -> Iterator[Offer]:
+        previous = self.cursor.previous.lower()
+        if previous == "stop":
+            yield Offer("when", "keyword", help=STATEMENTS["stop"])
+        elif previous in ("when", "expect", "and", "or", "(", ","):
+            yield from _values(CLOCKS)
+            for part in PARTS[keyword]:
+                for score in scores_of(keyword):
+                    yield Offer(
+                        f"{part}.{score}", "value", help=f"The `{score}` of the part `{part}`."
+                    )
+            yield from self._plugins(PLUGIN_KINDS.get(keyword))
+        else:
+            yield from (Offer(word, "keyword") for word in ("and", "or"))
+
+    def _in_layer(self) -> Iterator[Offer]:
+        cursor = self.cursor
+        words = [word.lower() for word in cursor.words]
+        if "from" in words:
+            earlier = cursor.layers[:-1] if cursor.keyword == "hidden" else cursor.layers
+            yield from _values(["input", "all", *earlier])
+            yield from self._columns()
+        elif words == ["hidden"]:
+            yield Offer("auto", "value", help="Half the sum of the inputs and the outputs.")
+            yield from self._searches()
+        elif words[-1] != "as":
+            yield from self._plugins("activation")
+            yield from (Offer(word, "keyword") for word in ("as", "from"))
+            yield from self._searches()
+
+    def _in_call(self, call: Bracket) -> Iterator[Offer]:
+        if call.call in (*_DERIVED, "grouped"):
+            yield from self._columns()
+            yield from _functions(_DERIVED)
+        elif call.call == "between":
+            yield from _values(["true", "false"]) if call.argument else [Offer("log", "argument")]
+        elif plugin := self._plugin(call):
+            yield from self._arguments(plugin, call)
+
+    def _arguments(self, plugin: Plugin, call: Bracket) -> Iterator[Offer]:
+        named = [each for each in plugin.parameters if each.name == call.argument]
+        if not call.argument:
+            for each in plugin.parameters:
+                yield Offer(each.name, "argument", str(each), f"It takes {each.expected}.")
+        for branch in (
+            b for each in named or plugin.parameters[:1] for b in alternatives(each.schema)
+        ):
+            yield from _values(map(spelt, branch.get("enum", ())))
+            yield from _values(["true", "false"] if branch.get("type") == "boolean" else ())
+            yield from self._columns() if branch.get("format") in ("column", "columns") else ()
+        yield from self._searches()
+
+    def _plugin(self, call: Bracket) -> Plugin | None:
+        kind = "encoder" if self.cursor.block == "encode" else PLUGIN_KINDS.get(self.cursor.keyword)
+        name = british(call.call or "")
+        return next((p for p in self.registry if (p.kind, british(p.name)) == (kind, name)), None)
+
+    def _plugins(self, kind: str | None) -> Iterator[Offer]:
+        for plugin in self.registry:
+            if plugin.kind == kind:
+                yield Offer(plugin.name, "plugin", plugin.signature, plugin.description)
+
+    def _columns(self) -> Iterator[Offer]:
+        return (Offer(name, "column", holds) for name, holds in self.columns.items())
+
+    def _selectors(self) -> Iterator[Offer]:
+        yield from self._columns()
+        yield from _values(_GROUPS if self.cursor.keyword != "predict" else ())
+        yield from _functions(_DERIVED)
+
+    def _searches(self) -> Iterable[Offer]:
+        is_searchable = self.cursor.block in ("encode", "network", "layer", "train")
+        return _functions(_SEARCH) if is_searchable else ()
+
+
+def _values(names: Iterable[str]) -> Iterator[Offer]:
+    return (Offer(name, "value") for name in names)
+
+
+def _functions(helps: dict[str, str]) -> Iterator[Offer]:
+    return (Offer(name, "keyword", help=text) for name, text in helps.items())

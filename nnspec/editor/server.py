@@ -1,0 +1,204 @@
+"""The language server. Data is read in a thread, so that no request ever waits for a table."""
+
+import asyncio
+import re
+from collections.abc import Iterable
+from pathlib import Path
+
+from lsprotocol import types
+from pygls.lsp.server import LanguageServer
+from pygls.workspace import TextDocument
+
+from nnspec import __version__
+from nnspec.diagnostics import Diagnostic, SpecError
+from nnspec.editor.analysis import Analyser, Columns
+from nnspec.editor.cursor import cursor_after
+from nnspec.editor.offers import Offer, Offers
+from nnspec.language.formatter import format_spec
+from nnspec.language.tree import quote
+
+PAUSE = 0.15  # seconds without a key before the data is consulted
+
+_SEVERITIES = {
+    "error": types.DiagnosticSeverity.Error,
+    "warning": types.DiagnosticSeverity.Warning,
+    "note": types.DiagnosticSeverity.Information,
+}
+_KINDS = {
+    "keyword": types.CompletionItemKind.Keyword,
+    "plugin": types.CompletionItemKind.Function,
+    "argument": types.CompletionItemKind.Property,
+    "column": types.CompletionItemKind.Field,
+    "value": types.CompletionItemKind.EnumMember,
+}
+
+
+class Server(LanguageServer):
+    def __init__(self, analyser: Analyser) -> None:
+        super().__init__("nnspec", __version__)
+        self.analyser = analyser
+        self.columns: dict[str, Columns] = {}  # of each open document, as last read
+        self.busy = asyncio.Lock()
+
+    def document(self, identifier: types.TextDocumentIdentifier) -> TextDocument:
+        return self.workspace.get_text_document(identifier.uri)
+
+    def publish(self, document: TextDocument, diagnostics: Iterable[Diagnostic]) -> None:
+        items = [_diagnostic(document, each) for each in diagnostics]
+        report = types.PublishDiagnosticsParams(document.uri, items, document.version)
+        self.text_document_publish_diagnostics(report)
+
+    def offers(self, document: TextDocument, offset: int) -> Offers | None:
+        cursor = cursor_after(re.sub(r"\r\n?", "\n", document.source[:offset]))
+        columns = self.columns.get(document.uri, {})
+        return cursor and Offers(cursor, self.analyser.registry, columns)
+
+
+def create_server(analyser: Analyser) -> Server:
+    server = Server(analyser)
+    server.feature(types.TEXT_DOCUMENT_DID_OPEN)(check)
+    server.feature(types.TEXT_DOCUMENT_DID_CHANGE)(check)
+    server.feature(types.TEXT_DOCUMENT_DID_SAVE)(check)
+    server.feature(types.TEXT_DOCUMENT_DID_CLOSE)(forget)
+    triggers = types.CompletionOptions(trigger_characters=["(", ",", ".", '"', ":"])
+    server.feature(types.TEXT_DOCUMENT_COMPLETION, triggers)(complete)
+    server.feature(types.TEXT_DOCUMENT_HOVER)(hover)
+    fixes = types.CodeActionOptions(code_action_kinds=[types.CodeActionKind.QuickFix])
+    server.feature(types.TEXT_DOCUMENT_CODE_ACTION, fixes)(fix)
+    server.feature(types.TEXT_DOCUMENT_FORMATTING)(tidy)
+    return server
+
+
+async def check(ls: Server, params: types.DidSaveTextDocumentParams) -> None:
+    document = ls.document(params.text_document)
+    text, path, uri = document.source, Path(document.path), document.uri
+
+    def is_current() -> bool:
+        return ls.workspace.text_documents.get(uri) is document and document.source == text
+
+    await asyncio.sleep(PAUSE)
+    if not is_current():
+        return
+    if faults := ls.analyser.syntax_errors(text, path):
+        ls.publish(document, faults)
+    async with ls.busy:
+        if is_current():
+            ls.columns[uri] = await asyncio.to_thread(ls.analyser.columns, text, path)
+        if is_current() and not faults:
+            found = await asyncio.to_thread(ls.analyser.diagnostics, text, path)
+            if is_current():
+                ls.publish(document, found)
+
+
+def forget(ls: Server, params: types.DidCloseTextDocumentParams) -> None:
+    uri = params.text_document.uri
+    ls.columns.pop(uri, None)
+    ls.text_document_publish_diagnostics(types.PublishDiagnosticsParams(uri, []))
+
+
+def complete(ls: Server, params: types.CompletionParams) -> list[types.CompletionItem]:
+    document = ls.document(params.text_document)
+    offset = _offset(document, params.position)
+    offers = ls.offers(document, offset)
+    if offers is None:
+        return []
+    typed = offers.cursor.typed
+    is_quoted = typed.startswith('"')
+    closes = is_quoted and document.source[offset : offset + 1] == '"'  # editors add the pair
+    start = params.position.character - document.position_codec.client_num_units(typed)
+    line, end = params.position.line, params.position.character + closes
+    place = types.Range(types.Position(line, start), types.Position(line, end))
+    return [
+        types.CompletionItem(
+            offer.name,
+            kind=_KINDS[offer.kind],
+            detail=offer.detail or None,
+            documentation=_markdown(offer.help) if offer.help else None,
+            filter_text=quote(offer.name) if is_quoted else offer.name,
+            text_edit=types.TextEdit(place, quote(offer.name) if is_quoted else offer.spelling),
+        )
+        for offer in offers
+        if offer.kind == "column" or not is_quoted
+    ]
+
+
+def hover(ls: Server, params: types.HoverParams) -> types.Hover | None:
+    document = ls.document(params.text_document)
+    offset = _offset(document, params.position)
+    offers = ls.offers(document, offset)
+    if offers is None:
+        return None
+    word = re.compile(r'"([^"\n]*)"|([^\W\d](?:[-.]?\w)*)')
+    found = word.match(document.source, offset - len(offers.cursor.typed))
+    offer = offers.find(found[1] or found[2] or "") if found else None
+    return types.Hover(_help(offer)) if offer and (offer.help or offer.detail) else None
+
+
+def fix(ls: Server, params: types.CodeActionParams) -> list[types.CodeAction]:
+    return [
+        types.CodeAction(
+            f"Replace with {each.data}",
+            types.CodeActionKind.QuickFix,
+            diagnostics=[each],
+            is_preferred=True,
+            edit=types.WorkspaceEdit(
+                {params.text_document.uri: [types.TextEdit(each.range, each.data)]}
+            ),
+        )
+        for each in params.context.diagnostics
+        if each.source == "nnspec" and isinstance(each.data, str)
+    ]
+
+
+def tidy(ls: Server, params: types.DocumentFormattingParams) -> list[types.TextEdit]:
+    document = ls.document(params.text_document)
+    try:
+        text = format_spec(document.source)
+    except SpecError:
+        return []  # the syntax error is already on show
+    whole = types.Range(types.Position(0, 0), types.Position(len(document.lines), 0))
+    return [] if text == document.source else [types.TextEdit(whole, text)]
+
+
+def _offset(document: TextDocument, position: types.Position) -> int:
+    if position.line >= len(document.lines):
+        return len(document.source)
+    return document.offset_at_position(position)
+
+
+def _markdown(text: str) -> types.MarkupContent:
+    return types.MarkupContent(types.MarkupKind.Markdown, text)
+
+
+def _help(offer: Offer) -> types.MarkupContent:
+    """A column's name is the user's own text, so it never enters Markdown."""
+    heading = offer.detail if offer.kind == "column" or not offer.detail else f"`{offer.detail}`"
+    return _markdown("\n\n".join(filter(None, [heading, offer.help])))
+
+
+def _diagnostic(document: TextDocument, diagnostic: Diagnostic) -> types.Diagnostic:
+    span, message = diagnostic.span, diagnostic.message
+    if span and span.file != str(Path(document.path)):
+        message = f"{span}: {message}"
+    return types.Diagnostic(
+        _range(document, diagnostic),
+        f"{message}\nhelp: {diagnostic.help}" if diagnostic.help else message,
+        _SEVERITIES[diagnostic.severity],
+        diagnostic.code,
+        source="nnspec",
+        data=diagnostic.replacement,
+    )
+
+
+def _range(document: TextDocument, diagnostic: Diagnostic) -> types.Range:
+    """What is wrong in a data file is marked on the `data` statement."""
+    span, lines = diagnostic.span, [line.rstrip("\r\n") for line in document.lines] or [""]
+    if span and span.line and span.file == str(Path(document.path)):
+        row = min(span.line, len(lines)) - 1
+        start = max(span.column - 1, 0)
+        end = start + span.length if span.column else len(lines[row])
+    else:
+        row = next((i for i, line in enumerate(lines) if re.match(r"(?i)\s*data\b", line)), 0)
+        start, end = 0, len(lines[row])
+    start, end = (document.position_codec.client_num_units(lines[row][:at]) for at in (start, end))
+    return types.Range(types.Position(row, start), types.Position(row, end))

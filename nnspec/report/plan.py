@@ -1,0 +1,116 @@
+"""A plan for the terminal, with its sizes worked out and its defaults marked."""
+
+from collections.abc import Iterator
+
+from rich.console import Console
+from rich.table import Table
+from rich.text import Text
+
+from nnspec.compiler import Compiled, Dimension
+from nnspec.compiler.writer import Writer
+from nnspec.language.advice import listing
+from nnspec.plan import Input
+from nnspec.report.diagnostics import visible
+from nnspec.table.wording import counted
+
+Line = tuple[str, str | None]  # its text, and its name among the plan's defaults
+
+
+def show_plan(compiled: Compiled, console: Console) -> None:
+    view, defaults = _View(compiled), compiled.plan.defaults
+    table = Table.grid(padding=(0, 2))
+    for style in ("bold", "", "dim"):
+        table.add_column(style=style, overflow="fold", no_wrap=bool(style))
+    for title, lines in view.sections().items():
+        for index, (text, setting) in enumerate(lines):
+            mark = "default" if setting in defaults else ""
+            table.add_row("" if index else title, Text(visible(" ".join(text.split("\n")))), mark)
+    if "recipe" in defaults:
+        console.print("The spec names no layer, optimiser or stop, so it gets the tuned recipe.\n")
+    console.print(table)
+
+
+class _View:
+    def __init__(self, compiled: Compiled) -> None:
+        self.compiled, self.plan, self.fitted = compiled, compiled.plan, compiled.fitted
+        self.writer = Writer(compiled.plan, compiled.columns)
+
+    def sections(self) -> dict[str, Iterator[Line]]:
+        search = self.compiled.search
+        return {
+            "data": self.data(),
+            "inputs": self.inputs(),
+            "predict": self.targets(),
+            "split": self.split(),
+            "network": self.network(),
+            "train": ((line, f"train.{line.split()[0]}") for line in self.writer.train()),
+            "stop": self.stop(),
+            "expect": ((condition.text, None) for condition in self.plan.expect),
+            "search": ((_dimension(each), None) for each in (search.dimensions if search else ())),
+        }
+
+    def data(self) -> Iterator[Line]:
+        reader, rows = self.plan.data.reader, counted(len(self.compiled.dataset.own_rows), "row")
+        source = f"{reader.arguments['path']} ({reader.name})" if reader else "typed in the spec"
+        yield f"{rows}, {source}", None
+
+    def inputs(self) -> Iterator[Line]:
+        groups: dict[tuple[str, bool], list[Input]] = {}
+        defaults = set(self.plan.defaults)
+        for each in self.plan.inputs:
+            encoders = ", ".join(map(self.writer.call, each.encoders))
+            groups.setdefault((encoders, f"encode.{each.columns[0]}" in defaults), []).append(each)
+        for (encoders, _), members in groups.items():
+            names = self.writer.columns([name for each in members for name in each.columns])
+            units = sum(len(self.fitted.encoding.input_units[each.columns[0]]) for each in members)
+            yield (
+                f"{names}: {encoders}; {counted(units, 'unit')}",
+                f"encode.{members[0].columns[0]}",
+            )
+
+    def targets(self) -> Iterator[Line]:
+        for target, fitted in zip(self.plan.targets, self.fitted.encoding.targets, strict=True):
+            kind = listing(target.classes, "or", most=8) if target.classes else "a number"
+            yield f"{target.name} is {kind}", "predict.as"
+            code = self.writer.call(target.encoder) if target.encoder else "winner"
+            yield (
+                f"{target.name}: {code}; {counted(len(fitted.units), 'unit')}",
+                f"encode.{target.name}",
+            )
+
+    def split(self) -> Iterator[Line]:
+        rows = self.fitted.rows
+        sizes = {"validation": len(rows.validation), "test": len(rows.test)}
+        yield f"train {counted(len(rows.train), 'row')}", None
+        for line in self.writer.split():
+            name = line.split()[0]
+            yield (
+                line + f"; {counted(sizes.get(name, 0), 'row')}" * bool(sizes.get(name)),
+                f"split.{name}",
+            )
+
+    def network(self) -> Iterator[Line]:
+        network = self.fitted.network
+        sizes = "-".join(map(str, [network.inputs, *network.sizes.values()]))
+        yield f"{sizes}; {counted(network.weight_count, 'weight')} and biases", None
+        for index, layer in enumerate(self.plan.layers):
+            yield (
+                self.writer.layer_line(index),
+                f"network.{'hidden' if layer.function else 'output'}",
+            )
+            for setting in self.writer.layer_settings(layer):
+                name = "init biases" if setting.startswith("init biases") else setting.split()[0]
+                is_long = len(setting) > 80
+                yield f"  {name + ' as stated' if is_long else setting}", f"{layer.name}.{name}"
+
+    def stop(self) -> Iterator[Line]:
+        yield f"when {self.plan.stop.text}", "stop"
+        if self.plan.epoch_limit is not None:
+            yield f"at epoch {self.plan.epoch_limit} at the latest", "epoch_limit"
+
+
+def _dimension(dimension: Dimension) -> str:
+    if dimension.options:
+        return f"{dimension.label}: {', '.join(dimension.options)}"
+    scale = ", on a log scale" * dimension.log + ", whole numbers" * dimension.whole
+    return f"{dimension.label}: {dimension.low:g} to {dimension.high:g}{scale}"
