@@ -23,9 +23,9 @@ from nnspec.model.predictions import Prediction, as_frame, predictions_of, title
 from nnspec.model.scores import Scores, score
 from nnspec.model.source import Source
 from nnspec.network import Network
-from nnspec.plan import Call, Plan
+from nnspec.plan import Call, Derived, Plan
 from nnspec.registry import Registry
-from nnspec.table import Table, numbered, table_from
+from nnspec.table import Table, join, numbered, table_from
 from nnspec.table.wording import counted
 
 MOST_UNITS_AT_ONCE = 2**22
@@ -111,8 +111,7 @@ class Model:
     ) -> Iterator[tuple[Table, list[Prediction]]]:
         """Each chunk with its added columns. Rows that lack their history get no answers."""
         targets = self.encoding.targets
-        derived = self.source.derived_for(each.name for each in self.encoding.fields)
-        early, originals = history(derived), []
+        early, originals = history(self._derived_inputs), []
 
         def remembered() -> Iterator[Table]:
             for chunk in chunks:
@@ -120,7 +119,7 @@ class Model:
                 originals.append(chunk)
                 yield chunk.select(self.columns)
 
-        for table in with_derived_chunks(remembered(), derived):
+        for table in with_derived_chunks(remembered(), self._derived_inputs):
             chunk, starts = originals.pop(), self.encoding.starts(table)
             surprises.add(table)
             answers = self.recall_rows(table).answers
@@ -131,6 +130,12 @@ class Model:
             ]
             early -= len(table)
             yield chunk, columns
+
+    def history_notes(self) -> list[Diagnostic]:
+        if not (rows := history(self._derived_inputs)):
+            return []
+        message = f"no prediction for the first {counted(rows, 'row')}, which serve as history"
+        return [Diagnostic("history-rows", message, severity="note")]
 
     def labelled(self, table: Table) -> tuple[Table, list[Diagnostic]]:
         """The rows that can be scored, with their derived columns, and notes on them."""
@@ -153,12 +158,16 @@ class Model:
         scores = score(self.encoding.targets, self.recall_rows(table), examples)
         return scores | {"baselines": self.baselines.scores(table) if self.baselines else {}}
 
+    @property
+    def _derived_inputs(self) -> tuple[Derived, ...]:
+        return self.source.derived_for(each.name for each in self.encoding.fields)
+
     def _table(self, data: Any, names: tuple[str, ...]) -> Table:
         """An array with just these columns has them in this order."""
         if isinstance(data, str | PathLike):
-            from nnspec.model.reading import read_table
+            from nnspec.model.reading import chunks_of
 
-            return read_table(self, Path(data), Registry())
+            return join(list(chunks_of(self, Path(data), Registry(), Path(), {})))
         table = table_from(data)
         is_array = not hasattr(data, "columns") and not isinstance(data, Mapping)
         if is_array and list(table.names) == numbered("column", len(names)):

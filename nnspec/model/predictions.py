@@ -71,6 +71,11 @@ class Prediction:
         spell = spell_date if self.is_date else f"{{:.{DIGITS}g}}".format
         return [spell(value) if value == value else "" for value in self.values.tolist()]
 
+    def to_json(self) -> list[str | float | None]:
+        is_number = self.labels is None and not self.is_date
+        pairs = zip(self.texts(), np.isfinite(self.values), strict=True)
+        return [(float(text) if is_number else text) if known else None for text, known in pairs]
+
     def typed(self) -> Array:
         """Labels that are all whole numbers, or all truth values, become so."""
         if self.is_date:

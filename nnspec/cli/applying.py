@@ -1,0 +1,105 @@
+"""What the commands that apply a saved model to a file have in common."""
+
+from __future__ import annotations
+
+import json
+import os
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass
+from functools import wraps
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+import click
+
+from nnspec.cli import shared
+from nnspec.cli.shared import FILE, show_diagnostics
+
+if TYPE_CHECKING:
+    from nnspec.model import Model
+    from nnspec.table import Table
+
+
+@dataclass(frozen=True)
+class Job:
+    model_file: Path
+    data_file: Path
+    options: dict[str, Any]  # for the reader
+    plugins: tuple[Path, ...]
+    folder: Path  # in which the reader finds its files
+
+    @property
+    def data_files(self) -> list[Path]:
+        named = [self.folder / each for each in self.options.values() if isinstance(each, str)]
+        return [self.folder / self.data_file, *filter(os.path.isfile, named)]
+
+    @property
+    def files(self) -> list[Path]:
+        return [self.model_file, *self.data_files, *self.plugins]
+
+    def model(self) -> Model:
+        from nnspec.model import load
+
+        return load(self.model_file, self.plugins)
+
+    def chunks(self, model: Model) -> Iterator[Table]:
+        from nnspec.model.reading import chunks_of
+        from nnspec.registry import load_registry
+
+        registry = load_registry(self.plugins)
+        return chunks_of(model, self.data_file, registry, self.folder, self.options)
+
+    def labelled(self, model: Model) -> Table:
+        """The rows that can be scored. Notes on them go to standard error."""
+        from nnspec.table import join
+
+        table, notes = model.labelled(join(list(self.chunks(model))))
+        show_diagnostics(notes)
+        return table
+
+
+def _reader_options(_: object, __: object, settings: tuple[str, ...]) -> dict[str, Any]:
+    options = {}
+    for setting in settings:
+        name, equals, text = setting.partition("=")
+        if not equals:
+            raise click.BadParameter(f"{setting!r} is not of the form NAME=VALUE")
+        try:
+            options[name.strip()] = json.loads(text)
+        except (ValueError, RecursionError):
+            options[name.strip()] = text.strip() or text
+    return options
+
+
+def with_job(command: Callable[..., None]) -> Callable[..., None]:
+    """Adds MODEL, DATA and their options, and passes them on as one `Job`."""
+
+    @click.argument("model", type=FILE)
+    @click.argument("data", type=FILE)
+    @click.option(
+        "--read",
+        "options",
+        metavar="NAME=VALUE",
+        multiple=True,
+        callback=_reader_options,
+        help="Give the reader an option, such as skip=2. May be repeated.",
+    )
+    @shared.plugin_option
+    @click.option(
+        "--data-dir",
+        type=click.Path(path_type=Path, exists=True, file_okay=False),
+        default=".",
+        help="Look for DATA here.",
+    )
+    @wraps(command)
+    def wrapped(
+        model: Path,
+        data: Path,
+        options: dict[str, Any],
+        plugins: tuple[Path, ...],
+        data_dir: Path,
+        **others: Any,
+    ) -> None:
+        command(Job(model, data, options, plugins, data_dir), **others)
+
+    return wrapped

@@ -1,0 +1,36 @@
+"""`nnspec evaluate`."""
+
+import io
+import sys
+
+import click
+
+from nnspec.cli import shared
+from nnspec.cli.applying import Job, with_job
+from nnspec.cli.shared import console, print_json
+
+
+@click.command()
+@with_job
+@shared.json_option
+def command(job: Job, as_json: bool) -> None:
+    """Score a saved model on labelled rows, beside its baselines."""
+    model = job.model()
+    scores = model.scores(job.labelled(model))
+    if as_json:
+        print_json(scores)
+        return
+    from nnspec.report import tables
+
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        sys.stdout.reconfigure(errors="replace")  # not every encoding has arrows
+    terminal, part = console(), job.data_file.name
+    terminal.print(tables.part_scores({part: scores}, {part: scores["baselines"]}))
+    name = tables.label(part)
+    details = [
+        tables.target_scores(name, scores),
+        *tables.class_scores(name, scores, terminal.width),
+    ]
+    for table in filter(None, details):
+        terminal.print()
+        terminal.print(table)

@@ -1,0 +1,25 @@
+"""`nnspec report`."""
+
+from pathlib import Path
+
+import click
+
+from nnspec.cli.applying import Job, with_job
+from nnspec.cli.shared import FILE
+
+
+@click.command()
+@with_job
+@click.option(
+    "-o", "--output", type=FILE, required=True, metavar="FILE.html", help="The page to write."
+)
+def command(job: Job, output: Path) -> None:
+    """Write a page of plots and scores for a saved model on labelled rows."""
+    from nnspec.files import check_destination
+    from nnspec.report.html import check_available, write_model_report
+
+    check_destination(output, job.files)
+    check_available()
+    model = job.model()
+    write_model_report(model, job.model_file.name, job.labelled(model), job.data_files, output)
+    click.echo(f"wrote the report to {click.format_filename(output)}", err=True)

@@ -1,0 +1,166 @@
+"""How training went: its curves, and every restart, fold and candidate."""
+
+from collections.abc import Iterator, Sequence
+
+import numpy as np
+from matplotlib.axes import Axes
+from matplotlib.collections import LineCollection
+from matplotlib.ticker import FuncFormatter, LogLocator, MaxNLocator, NullFormatter
+
+from nnspec.arrays import Floats
+from nnspec.engines import History
+from nnspec.report.html.canvas import (
+    BLUE,
+    GREY,
+    INK,
+    ORANGE,
+    PALETTE,
+    Piece,
+    Plot,
+    Sheet,
+    legend,
+    new_axes,
+)
+from nnspec.report.tables import HEADINGS, figure, headline
+from nnspec.training import Result
+from nnspec.training.result import Ranking, RunResult
+
+MOST_POINTS = 600
+MOST_OPEN_ROWS = 12
+
+
+def training(result: Result) -> Iterator[Piece]:
+    history = result.kept.history
+    if len(history.epoch) > 1:
+        yield _learning_curve(result)
+        if np.isfinite(history.rate).any():
+            yield _rate(history)
+    if len(result.restarts) > 1:
+        yield from _restarts(result.restarts)
+        yield _runs("Restarts", "restart", result.restarts)
+    if result.folds:
+        yield _runs("Folds", "fold", result.folds)
+    if result.search:
+        yield from _search(result.search)
+
+
+def _points(history: History, values: Floats) -> Floats:
+    """Thinned evenly, but with the lowest point kept."""
+    points = np.column_stack([history.epoch, values])[np.isfinite(values)]
+    if len(points) <= MOST_POINTS:
+        return points
+    even = np.linspace(0, len(points) - 1, MOST_POINTS).astype(int)
+    return points[np.union1d(even, points[:, 1].argmin())]
+
+
+def _scale(axes: Axes, curves: Sequence[Floats]) -> None:
+    """Logarithmic where that shows more. A run that blows up does not flatten the others."""
+    axes.xaxis.set_major_locator(MaxNLocator("auto", integer=True))
+    axes.grid(axis="y")
+    values = np.concatenate([[], *(curve[:, 1] for curve in curves)])
+    if not len(values) or values.min() <= 0 or values.max() < 8 * values.min():
+        return
+    top = min(values.max(), 100 * max(curve[0, 1] for curve in curves if len(curve)))
+    axes.set_yscale("log")
+    axes.set_ylim(values.min() / 1.3, top * 1.3)
+    if top < 300 * values.min():
+        axes.yaxis.set_major_locator(LogLocator(subs=(1, 2, 5)))
+    axes.yaxis.set_major_formatter(FuncFormatter(lambda value, _: f"{value:g}"))
+    axes.yaxis.set_minor_formatter(NullFormatter())
+
+
+def _learning_curve(result: Result) -> Plot:
+    history, kept = result.kept.history, result.stopped.kept_epoch
+    canvas, axes = new_axes("epoch", "loss")
+    curves = {"training": _points(history, history.train)}
+    if np.isfinite(history.validation).any():
+        curves["validation"] = _points(history, history.validation)
+    lines = [axes.plot(*curve.T)[0] for curve in curves.values()]
+    mark = axes.axvline(kept, color=INK, linewidth=1, linestyle=":")
+    _scale(axes, list(curves.values()))
+    legend(canvas, [*lines, mark], [*curves, f"kept: {kept:,}"])
+    whose = f" of restart {result.kept.restart}" if len(result.restarts) > 1 else ""
+    caption = f"The loss{whose} after each epoch. It stopped on {result.stopped.reason}."
+    return Plot("Learning curve", caption, canvas)
+
+
+def _rate(history: History) -> Plot:
+    canvas, axes = new_axes("epoch", "rate")
+    curve = _points(history, history.rate)
+    axes.plot(*curve.T)
+    axes.xaxis.set_major_locator(MaxNLocator("auto", integer=True))
+    axes.set_ylim(0, 1.1 * curve[:, 1].max() or 1)
+    axes.grid(axis="y")
+    return Plot("Learning rate", "The optimiser's rate, with any schedule.", canvas)
+
+
+def _judged(histories: Sequence[History]) -> tuple[str, list[Floats]]:
+    if any(np.isfinite(each.validation).any() for each in histories):
+        return "validation loss", [_points(each, each.validation) for each in histories]
+    return "training loss", [_points(each, each.train) for each in histories]
+
+
+def _bundle(axes: Axes, curves: Sequence[Floats], colour: str, width: float) -> LineCollection:
+    many = len(curves) > 20
+    lines = LineCollection(curves, color=colour, linewidth=width, alpha=0.4 if many else 0.9)
+    lines.set_rasterized(many)
+    axes.add_collection(lines)
+    axes.autoscale_view()
+    return lines
+
+
+def _restarts(runs: Sequence[RunResult]) -> Iterator[Plot]:
+    name, curves = _judged([run.history for run in runs])
+    if max(map(len, curves)) < 2:
+        return
+    canvas, axes = new_axes("epoch", name)
+    groups: dict[tuple[str, str, float], list[Floats]] = {}
+    for run, curve in sorted(zip(runs, curves, strict=True), key=lambda pair: pair[0].kept):
+        left_out = ("diverged", ORANGE, 0.9) if run.stopped.diverged else ("others", GREY, 0.9)
+        groups.setdefault(("kept", BLUE, 1.4) if run.kept else left_out, []).append(curve)
+    lines = [_bundle(axes, own, colour, width) for (_, colour, width), own in groups.items()]
+    _scale(axes, curves)
+    legend(canvas, lines, [title for title, _, _ in groups])
+    yield Plot("Every restart", f"{len(runs):,} networks from different starting weights.", canvas)
+
+
+def _runs(title: str, number: str, runs: Sequence[RunResult]) -> Sheet:
+    scored = next((run.scores for run in runs if run.scores), {})
+    columns = [(part, headline(scores)) for part, scores in scored.items()]
+    rows = [
+        [
+            f"{getattr(run, number)}{' (kept)' * run.kept}",
+            *(figure(name, run.scores.get(part, {}).get(name)) for part, name in columns),
+            *(f"{epoch:,}" for epoch in (run.stopped.kept_epoch, run.stopped.epoch)),
+            run.stopped.reason,
+        ]
+        for run in runs
+    ]
+    scores = [f"{part} {HEADINGS.get(name, name)}" for part, name in columns]
+    header = [number, *scores, "kept epoch", "last epoch", "stopped on"]
+    return Sheet(title, header, rows, folded=len(rows) > MOST_OPEN_ROWS, wide=True)
+
+
+def _search(ranking: Ranking) -> Iterator[Piece]:
+    name, curves = _judged([each.history for each in ranking.candidates])
+    canvas, axes = new_axes("epoch", name)
+    best = curves[: len(PALETTE) - 3]
+    others = [_bundle(axes, curves[len(best) :], GREY, 0.8)] if len(best) < len(curves) else []
+    lines = [axes.plot(*curve.T, zorder=9 - rank)[0] for rank, curve in enumerate(best)]
+    _scale(axes, curves)
+    ranks = [f"rank {rank + 1}" for rank in range(len(best))]
+    legend(canvas, [*lines, *others], [*ranks, *["others"] * len(others)])
+    yield Plot("Every candidate", "The ranks are those of the table.", canvas)
+    settings = list({key: None for each in ranking.candidates for key in each.choice})
+    score = ranking.score.rpartition(".")[2]
+    rows = [
+        [
+            str(rank),
+            *(each.choice.get(key, "") for key in settings),
+            *(figure(score, value) for value in (each.score, each.mean, each.deviation)),
+        ]
+        for rank, each in enumerate(ranking.candidates, 1)
+    ]
+    header = ["rank", *settings, ranking.score, "mean", "deviation"]
+    caption = "The mean and deviation are over each candidate's restarts."
+    yield Sheet("Candidates", header, rows, caption, bold=[0], wide=True)

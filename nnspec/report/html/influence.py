@@ -1,0 +1,170 @@
+"""Which inputs matter, and how: permutation importance and response curves."""
+
+from collections.abc import Iterator
+from dataclasses import replace
+
+import numpy as np
+
+from nnspec.arrays import Floats
+from nnspec.encoding import Encoding, Field, Output, Window
+from nnspec.model import Answer, Model
+from nnspec.model.scores import score_answer
+from nnspec.report.html.canvas import (
+    BLUE,
+    INK,
+    PALETTE,
+    Piece,
+    Plot,
+    colour,
+    legend,
+    mark_axis,
+    new_axes,
+)
+from nnspec.report.html.subject import Subject, column_at
+from nnspec.report.html.wiring import image_width
+from nnspec.report.tables import label
+
+WORK = 1e10  # multiplications that the shuffles may take, unless the rows would be too few
+FEWEST_ROWS, MOST_ROWS, SHUFFLES = 100, 2000, 5
+MOST_BARS, MOST_CURVES, CURVE_POINTS, CURVE_ROWS = 15, 6, 25, 200
+
+
+def influence(subject: Subject) -> Iterator[Piece]:
+    if len(subject.rows[subject.part]) < 2:
+        return
+    falls = importance(subject)
+    ranked = sorted(falls, key=lambda name: -falls[name].mean())
+    yield _bars(subject, {name: falls[name] for name in ranked[:MOST_BARS]}, len(falls))
+    fields = {each.name: each for each in subject.model.encoding.fields}
+    if len(falls) == len(fields) and (width := image_width(subject)):
+        yield _pixels(np.array([each.mean() for each in falls.values()]).reshape(-1, width))
+    if subject.model.encoding.windows:
+        return
+    varied = [fields[column] for name in ranked for column in name if _varies(fields[column])]
+    for field in varied[: max(2, MOST_CURVES // len(subject.targets))]:
+        yield from _responses(subject, field)
+
+
+def _varies(field: Field) -> bool:
+    return len(field.categories) > 1 or field.low < field.high
+
+
+def _groups(encoding: Encoding) -> dict[tuple[str, ...], range]:
+    """Each column's units; those of columns encoded together; or those of a window's letter."""
+    together: dict[range, tuple[str, ...]] = {}
+    for name, units in encoding.input_units.items():
+        if all(window.column != name for window in encoding.windows):
+            together[units] = (*together.get(units, ()), name)
+    groups = {names: units for units, names in together.items()}
+    for form, units in zip(encoding.forms, encoding.form_units, strict=True):
+        if isinstance(form, Window):
+            for place, start in enumerate(units[:: len(form.alphabet)]):
+                name = f"{form.column}[{place - form.width // 2:+}]"
+                groups[name,] = range(start, start + len(form.alphabet))
+    return groups
+
+
+def importance(subject: Subject) -> dict[tuple[str, ...], Floats]:
+    """How far the score falls each time that an input's values are shuffled among the rows."""
+    model, groups = subject.model, _groups(subject.model.encoding)
+    affordable = int(WORK / (len(groups) * model.committee.members.size))
+    rows = subject.sample(int(np.clip(affordable, FEWEST_ROWS, MOST_ROWS)))
+    inputs, actual = model.encoding.encode_inputs(subject.table.take(rows)), subject.actual(rows)
+    shuffles = int(np.clip(affordable // len(inputs), 1, SHUFFLES))
+    random, intact = np.random.default_rng(0), _score(model, inputs, actual)
+    falls = {}
+    for name, units in groups.items():
+        own, scores = inputs[:, units].copy(), []
+        for _ in range(shuffles):
+            inputs[:, units] = random.permutation(own)
+            scores.append(_score(model, inputs, actual))
+        inputs[:, units] = own
+        falls[name] = intact - np.array(scores)
+    return falls
+
+
+def _score(model: Model, inputs: Floats, actual: Floats) -> float:
+    each = zip(model.encoding.targets, model.recall(inputs).answers, actual.T, strict=True)
+    scores = [score_answer(*own, brief=True) for own in each]
+    return float(np.mean([own["accuracy"] if "accuracy" in own else own["r2"] for own in scores]))
+
+
+def _bars(subject: Subject, falls: dict[tuple[str, ...], Floats], count: int) -> Plot:
+    kinds = {"accuracy" if each.classes else "R²": None for each in subject.model.encoding.targets}
+    canvas, axes = new_axes(f"fall in {' and '.join(kinds)}")
+    places, values = range(len(falls)), np.array(list(falls.values()))
+    spread = values.std(axis=1) if values.shape[1] > 1 else None
+    whiskers = {"ecolor": INK, "linewidth": 0.8}
+    axes.barh(places, values.mean(axis=1), 0.65, xerr=spread, color=BLUE, error_kw=whiskers)
+    axes.set_yticks(places, [label(", ".join(names)) for names in falls])
+    axes.set_ylim(max(len(falls), 4) - 0.4, -0.6)
+    axes.grid(axis="x")
+    caption = f"What is lost on {subject.where} when one input is shuffled."
+    if count > len(falls):
+        caption += f" These are the top {len(falls)} of {count:,}."
+    return Plot("Permutation importance", caption, canvas)
+
+
+def _pixels(falls: Floats) -> Plot:
+    canvas, axes = new_axes()
+    image = axes.imshow(
+        falls, cmap="Blues", vmin=0, vmax=max(falls.max(), 1e-9), interpolation="none"
+    )
+    canvas.colorbar(image, shrink=0.8)
+    axes.set_axis_off()
+    return Plot("Importance of each pixel", "The same falls, laid out as the image.", canvas)
+
+
+def responses(subject: Subject, field: Field) -> tuple[Floats, list[Floats]]:
+    """Places on the field's axis, and each target's mean answer with every row moved there."""
+    rows = subject.sample(CURVE_ROWS)
+    places = np.linspace(field.low, field.high, CURVE_POINTS)
+    if field.kind == "category":
+        places = np.arange(min(len(field.categories), 2 * CURVE_POINTS), dtype=np.float64)
+    table = subject.table.select([each.name for each in subject.model.encoding.fields])
+    table = table.take(np.tile(rows, len(places)))
+    moved = column_at(field, np.repeat(places, len(rows)), table.places)
+    columns = tuple(moved if each.name == field.name else each for each in table.columns)
+    answers = subject.model.recall_rows(replace(table, columns=columns)).answers
+    return places, [
+        levels(each).reshape(len(places), len(rows), -1).mean(axis=1) for each in answers
+    ]
+
+
+def levels(answer: Answer) -> Floats:
+    """What a curve plots: the number, or each class's probability or strength."""
+    options = (answer.probabilities, answer.strengths, answer.value[:, None])
+    return next(each for each in options if each is not None)
+
+
+def level_name(target: Output, answer: Answer) -> str:
+    if not target.classes:
+        return label(target.name)
+    return "probability" if answer.extremes else "strength"
+
+
+def _responses(subject: Subject, field: Field) -> Iterator[Plot]:
+    places, means = responses(subject, field)
+    rows, _, recall = subject.judged
+    for index, target in subject.targets:
+        canvas, axes = new_axes(up=level_name(target, recall.answers[index]))
+        liveliest = np.sort(np.argsort(-np.ptp(means[index], axis=0))[: len(PALETTE)])
+        shown = [1] if len(target.classes) == 2 else liveliest.tolist()
+        pattern = "o" if field.kind == "category" else "-"
+        tints = shown if len(target.classes) <= len(PALETTE) else range(len(shown))
+        lines = [
+            axes.plot(places, means[index][:, each], pattern, color=colour(tint))[0]
+            for each, tint in zip(shown, tints, strict=True)
+        ]
+        if target.classes:
+            legend(canvas, lines, [label(target.classes[each]) for each in shown])
+        caption = "The mean answer as this input moves and the others stay."
+        if field.kind == "number":
+            seen = subject.places(field, rows[:: -(-len(rows) // CURVE_ROWS)])
+            edge = axes.get_xaxis_transform()
+            axes.plot(seen, np.zeros(len(seen)), "|", color=INK, alpha=0.35, transform=edge)
+            caption += " Ticks mark the rows."
+        mark_axis(axes.xaxis, field)
+        axes.grid()
+        of = f" of {label(target.name)}" if len(subject.targets) > 1 else ""
+        yield Plot(f"Response{of} to {label(field.name)}", caption, canvas)

@@ -1,0 +1,162 @@
+"""How good the answers are, target by target, beside the baselines."""
+
+from collections.abc import Iterator, Mapping
+
+import numpy as np
+from matplotlib.axes import Axes
+from matplotlib.colors import PowerNorm
+
+from nnspec.arrays import Floats
+from nnspec.encoding import Output
+from nnspec.model import Answer, Scores
+from nnspec.model.baselines import TITLES
+from nnspec.model.scores import roc_curve
+from nnspec.report.html.canvas import (
+    BLUE,
+    GREY,
+    INK,
+    MOST_VECTOR_POINTS,
+    ORANGE,
+    Piece,
+    Plot,
+    Sheet,
+    legend,
+    new_axes,
+)
+from nnspec.report.html.subject import Subject
+from nnspec.report.tables import figure, label
+
+MOST_TABULATED_CLASSES = 12
+MOST_SCATTERED = 5000
+RATES = np.union1d(np.linspace(0, 1, 201), np.geomspace(1e-4, 0.05, 40))
+
+
+def quality(subject: Subject) -> Iterator[Piece]:
+    rows, actual, recall = subject.judged
+    baselines = subject.model.baselines
+    rivals = baselines.answers(subject.table, rows) if baselines else {}
+    for index, target in subject.targets:
+        answers = {"network": recall.answers[index], **{k: v[index] for k, v in rivals.items()}}
+        parts = {"network": subject.scores[subject.part], **subject.baselines}
+        scores = {name: part["targets"][target.name] for name, part in parts.items()}
+        of = f": {label(target.name)}" if len(subject.targets) > 1 else ""
+        if target.kind == "number":
+            yield from _errors(of, subject.where, target, actual[:, index], answers, scores)
+        else:
+            yield from _classes(of, subject.where, scores["network"])
+            if len(np.unique(actual[:, index])) > 1:
+                yield _roc(of, subject.where, target, actual[:, index], answers, scores)
+
+
+def _named(name: str, score: str, scores: Mapping[str, Scores]) -> str:
+    value = figure(score, scores.get(name, {}).get(score))
+    return f"{TITLES.get(name, name)} {value}".strip()
+
+
+def _classes(of: str, where: str, own: Scores) -> Iterator[Piece]:
+    names, counts = list(map(label, own["classes"])), np.array(own["confusion"])
+    recalls = [figure("recall", value) for value in own["recall"]]
+    precisions = [figure("precision", value) for value in own["precision"]]
+    shares = counts / np.maximum(own["support"], 1)[:, None]
+    title, caption = f"Confusion matrix{of}", f"On {where}."
+    if own["ambiguous"]:
+        caption += f" Another {own['ambiguous']:,} were ambiguous, which counts as wrong."
+    if len(names) <= MOST_TABULATED_CLASSES:
+        rows = [
+            [name, *(f"{count:,}" if count else "·" for count in row), recall]
+            for name, row, recall in zip(names, counts.tolist(), recalls, strict=True)
+        ]
+        shades = np.sqrt(shares) * (2 * np.eye(len(names)) - 1)
+        header = ["actual ↓ predicted →", *names, "recall"]
+        rows.append(["precision", *precisions, ""])
+        wide = sum(max(len(name), 5) + 3 for name in names) > 45
+        yield Sheet(title, header, rows, caption, shades=shades.tolist(), wide=wide)
+        return
+    canvas, axes = new_axes("predicted", "actual", (4.3, 3.8))
+    image = axes.imshow(shares, cmap="Blues", norm=PowerNorm(0.5, 0, 1), interpolation="nearest")
+    canvas.colorbar(image, shrink=0.7, label="share of the actual class")
+    if len(names) <= 60:
+        size = min(8, 190 / len(names))
+        axes.set_xticks(
+            range(len(names)), names, size=size, rotation=90 * (max(map(len, names)) > 1)
+        )
+        axes.set_yticks(range(len(names)), names, size=size)
+    yield Plot(title, caption, canvas)
+    support = [f"{count:,}" for count in own["support"]]
+    table = list(zip(names, support, precisions, recalls, strict=True))
+    yield Sheet(
+        f"Each class{of}", ["class", "rows", "precision", "recall"], table, folded=True, wide=True
+    )
+
+
+def _roc(
+    of: str,
+    where: str,
+    target: Output,
+    actual: Floats,
+    answers: Mapping[str, Answer],
+    scores: Mapping[str, Scores],
+) -> Plot:
+    canvas, axes = new_axes("false positive rate", "true positive rate")
+    judged = [1] if len(target.classes) == 2 else np.unique(actual).astype(int).tolist()
+    lines, names = [], []
+    for name, tint, order in (("network", BLUE, 3), ("linear", ORANGE, 2)):
+        if name in answers and (strengths := answers[name].strengths) is not None:
+            curves = [roc_curve(strengths[:, each], actual == each) for each in judged]
+            mean = np.mean([np.interp(RATES, *curve) for curve in curves], axis=0)
+            lines += axes.plot(np.append(0, RATES), np.append(0, mean), color=tint, zorder=order)
+            names.append(_named(name, "auc", scores))
+    lines += axes.plot([0, 1], [0, 1], color=GREY, linestyle="--", linewidth=1)
+    axes.legend(lines, [*names, "trivial 0.500"], title="AUC", loc="lower right", alignment="left")
+    axes.grid()
+    positive = label(target.classes[1])
+    meaning = (
+        f"{positive} is the positive class"
+        if judged == [1]
+        else "the mean of each class against the rest"
+    )
+    return Plot(f"ROC{of}", f"On {where}; {meaning}.", canvas)
+
+
+def _errors(
+    of: str,
+    where: str,
+    target: Output,
+    actual: Floats,
+    answers: Mapping[str, Answer],
+    scores: Mapping[str, Scores],
+) -> Iterator[Plot]:
+    name, predicted = label(target.name), answers["network"].value
+    tints = {"last_row": GREY, "linear": ORANGE, "network": BLUE}
+    shown = {key: tint for key, tint in tints.items() if key in answers}
+    canvas, axes = new_axes(f"actual {name}", "predicted")
+    dots = [_dots(axes, actual, answers[key].value, key, tint) for key, tint in shown.items()]
+    axes.axline((actual[0], actual[0]), slope=1, color=INK, linewidth=0.8)
+    # A rival's wild guesses must not shrink the rest.
+    low, high = np.nanmin([actual, predicted]), np.nanmax([actual, predicted])
+    margin = 0.06 * (high - low) or 1
+    axes.set(xlim=(low - margin, high + margin), ylim=(low - margin, high + margin))
+    legend(canvas, dots[::-1], [_named(key, "rmse", scores) for key in reversed(shown)])
+    caption = f"On {where}, with each one's RMSE."
+    if "trivial" in scores:
+        caption += f" Always giving the mean scores {figure('rmse', scores['trivial']['rmse'])}."
+    yield Plot(f"Predicted against actual{of}", caption, canvas)
+    canvas, axes = new_axes(f"predicted {name}", "actual less predicted")
+    _dots(axes, predicted, actual - predicted, "network", BLUE)
+    axes.axhline(0, color=INK, linewidth=0.8)
+    yield Plot(f"Residuals{of}", "A pattern here is something that the network missed.", canvas)
+
+
+def _dots(axes: Axes, x: Floats, y: Floats, name: str, tint: str) -> object:
+    every = -(-len(x) // MOST_SCATTERED)
+    crowded = len(x) > 300
+    axes.grid(True)
+    return axes.scatter(
+        x[::every],
+        y[::every],
+        s=7 if crowded else 16,
+        color=tint,
+        alpha=(0.8 if name == "network" else 0.45) * (0.7 if crowded else 1),
+        linewidths=0,
+        rasterized=len(x) > MOST_VECTOR_POINTS / 3,
+    )

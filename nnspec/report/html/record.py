@@ -1,0 +1,56 @@
+"""The scores at the top of the page, and what a reader needs to repeat the run at its foot."""
+
+import hashlib
+import json
+from collections.abc import Iterator
+
+from nnspec.compiler import plan_to_spec
+from nnspec.model.display import model_facts
+from nnspec.report.diagnostics import visible
+from nnspec.report.html.canvas import Listing, Piece, Sheet
+from nnspec.report.html.subject import Subject
+from nnspec.report.summary import expectation_rows, score_rows, target_rows
+
+LONGEST_OPEN_LISTING = 60  # lines
+
+
+def scores(subject: Subject) -> Iterator[Piece]:
+    header, rows = score_rows(subject.scores, {subject.part: subject.baselines})
+    caption = "The baselines were fitted to the same training rows." * bool(subject.baselines)
+    if list(subject.scores) == ["train"]:
+        caption = "No rows were held out, so these are training scores."
+    bold = [index for index, row in enumerate(rows) if row[0] == subject.part]
+    yield Sheet("Scores", header, rows, caption, bold, wide=len(header) > 6)
+    yield Sheet("Model", [], [list(map(visible, fact)) for fact in model_facts(subject.model)])
+    if len(subject.model.encoding.targets) > 1:
+        header, rows = target_rows(subject.scores[subject.part])
+        yield Sheet("Each target", header, rows, f"On {subject.where}.")
+    if subject.result and subject.result.expectations:
+        yield Sheet("Expectations", [], expectation_rows(subject.result))
+
+
+def record(subject: Subject) -> Iterator[Piece]:
+    result = subject.result
+    yield Sheet("Data", ["", "SHA-256"], list(_checksums(subject)), wide=True)
+    if result is None:
+        plan = json.dumps(subject.model.source.plan, indent=2, ensure_ascii=False)
+        yield _listing("Resolved plan", plan)
+        return
+    yield _listing("Spec", result.text)
+    yield _listing("Resolved plan", plan_to_spec(result.plan, result.table.names))
+
+
+def _listing(title: str, text: str) -> Listing:
+    lines = [visible(line.expandtabs(4)) for line in text.strip("\n").splitlines()]
+    return Listing(title, "\n".join(lines), folded=len(lines) > LONGEST_OPEN_LISTING)
+
+
+def _checksums(subject: Subject) -> Iterator[tuple[str, str]]:
+    for path in filter(lambda each: each.is_file(), subject.files):
+        with path.open("rb") as stream:
+            yield visible(path.name), hashlib.file_digest(stream, "sha256").hexdigest()
+    if subject.result and subject.result.plan.data.reader is None:
+        digest = hashlib.sha256()
+        for column in subject.table.columns:
+            digest.update(json.dumps([column.name, *column.texts()]).encode())
+        yield "the rows", digest.hexdigest()

@@ -1,0 +1,226 @@
+"""A model of one or two inputs, drawn whole, with a slider over the epochs."""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+from contourpy import contour_generator
+from matplotlib.axes import Axes
+from matplotlib.collections import LineCollection
+from matplotlib.colors import Normalize, to_rgb
+from matplotlib.lines import Line2D
+
+from nnspec.arrays import Floats, Indexes
+from nnspec.encoding import Field, Output
+from nnspec.model import Answer, Committee
+from nnspec.report.html.canvas import (
+    BLUE,
+    GREY,
+    INK,
+    MOST_VECTOR_POINTS,
+    ORANGE,
+    PALETTE,
+    Plot,
+    colour,
+    frame,
+    legend,
+    mark_axis,
+    new_axes,
+)
+from nnspec.report.html.influence import level_name, levels
+from nnspec.report.html.subject import Subject, table_at
+from nnspec.report.tables import label
+
+GRID, LINE = 96, 300  # points along each axis
+MOST_FRAMES, MOST_BOUNDARIES = 40, 64
+WORK = 2e10  # multiplications that the frames may take
+
+
+@dataclass(frozen=True, eq=False)
+class Stage:
+    """The model at one epoch, over the whole grid."""
+
+    answers: Sequence[Answer]
+    nets: Floats  # of the first hidden layer
+
+
+def regions(subject: Subject) -> Iterator[Plot]:
+    encoding = subject.model.encoding
+    fields = encoding.fields
+    if (
+        len(fields) > 2
+        or encoding.windows
+        or any(f.kind == "category" and not f.categories for f in fields)
+    ):
+        return
+    parts = {part: subject.sample(MOST_VECTOR_POINTS, part) for part in subject.rows}
+    rows = np.concatenate(list(parts.values()))
+    axes = [_axis(subject, each, rows, GRID if len(fields) == 2 else LINE) for each in fields]
+    inputs = encoding.encode_inputs(table_at(fields, np.meshgrid(*axes)))
+    epochs, committees = _history(subject, len(inputs))
+    stages = [_stage(subject, committee, inputs) for committee in committees]
+    for index, target in subject.targets[:3]:
+        scene = _Scene(subject, index, target, axes, stages, parts)
+        title, caption = scene.plane() if len(fields) == 2 else scene.line()
+        if len(subject.model.committee.members) > 1 and epochs:
+            caption += " The slider follows one member, and its last step is the committee."
+        of = f": {label(target.name)}" if len(subject.targets) > 1 else ""
+        yield Plot(title + of, caption, scene.canvas, epochs=epochs)
+
+
+def _axis(subject: Subject, field: Field, rows: Indexes, count: int) -> Floats:
+    if field.kind == "category":
+        return np.linspace(-0.49, len(field.categories) - 0.51, count)
+    places = np.append(subject.places(field, rows), [field.low, field.high])
+    low, high = np.nanmin(places), np.nanmax(places)
+    margin = (high - low) * (0.25 if len(rows) <= 16 else 0.06) or abs(low) or 1
+    return np.linspace(low - margin, high + margin, count)
+
+
+def _history(subject: Subject, points: int) -> tuple[list[int], list[Committee]]:
+    """The epochs before the kept one, and then the finished model."""
+    final, result = subject.model.committee, subject.result
+    kept = result.stopped.kept_epoch if result else 0
+    path = [step for step in result.kept.path if step[0] < kept] if result else []
+    if not path:
+        return [], [final]
+    count = int(np.clip(WORK / (points * final.members.shape[1]), 4, MOST_FRAMES))
+    chosen = [
+        path[at] for at in np.unique(np.linspace(0, len(path) - 1, count).round().astype(int))
+    ]
+    earlier = [Committee.of([weights]) for _, weights in chosen]
+    return [*(epoch for epoch, _ in chosen), kept], [*earlier, final]
+
+
+def _stage(subject: Subject, committee: Committee, inputs: Floats) -> Stage:
+    network, targets = subject.model.network, subject.model.encoding.targets
+    nets = inputs[:, :0]
+    if len(network.layers) > 1 and len(subject.model.committee.members) == 1:
+        first = type(network)(network.inputs, network.layers[:1])
+        nets = first.forward(committee.members[0], inputs)[first.output.name].net
+    return Stage(committee.recall(network, targets, inputs).answers, nets[:, :MOST_BOUNDARIES])
+
+
+class _Scene:
+    def __init__(
+        self,
+        subject: Subject,
+        index: int,
+        target: Output,
+        places: Sequence[Floats],
+        stages: Sequence[Stage],
+        parts: dict[str, Indexes],
+    ) -> None:
+        self.subject, self.index, self.target = subject, index, target
+        self.places, self.stages, self.parts = places, stages, parts
+        self.fields = subject.model.encoding.fields
+        self.canvas, self.axes = new_axes(size=(4.3, 3.9 if len(places) == 2 else 3.2))
+        mark_axis(self.axes.xaxis, self.fields[0])
+
+    def _rows(self) -> Iterator[tuple[str, list[Floats], Floats]]:
+        for part, rows in self.parts.items():
+            places = [self.subject.places(field, rows) for field in self.fields]
+            yield part, places, self.subject.actual(rows)[:, self.index]
+
+    def _key(self, classes: Sequence[int]) -> None:
+        if len(classes) <= len(PALETTE):
+            dots = [Line2D([], [], marker="o", linestyle="", color=colour(n)) for n in classes]
+            legend(self.canvas, dots, [label(self.target.classes[n]) for n in classes])
+
+    def line(self) -> tuple[str, str]:
+        axes, classes, last = self.axes, self.target.classes, self.stages[-1].answers[self.index]
+        shown = [1] if len(classes) == 2 else list(range(len(classes) or 1))
+        dots = []
+        for part, (x,), actual in self._rows():
+            tint: Any = GREY if part == "train" else ORANGE
+            if classes:  # a row of the second of two classes stands at 1, as do all of more
+                tint = [colour(int(each)) for each in actual]
+                actual = actual if len(classes) == 2 else np.full(len(x), -0.06)
+            dots.append(axes.scatter(x, actual, s=14, c=tint, alpha=0.8, linewidths=0))
+        for number, stage in reversed(list(enumerate(self.stages))):
+            curves = levels(stage.answers[self.index])
+            for each in shown:
+                (line,) = axes.plot(self.places[0], curves[:, each], color=colour(each))
+                frame(line, number)
+            axes.set_ylim(axes.get_ylim())  # the finished curve sets the scale
+        axes.set_ylabel(level_name(self.target, last))
+        axes.grid()
+        if classes:
+            self._key(range(len(classes)))
+        else:
+            names = ["network", *map(label, self.parts)]
+            legend(self.canvas, [Line2D([], [], color=BLUE), *dots], names)
+        return "Fitted curve", "The network's answer for every value of its input."
+
+    def plane(self) -> tuple[str, str]:
+        axes, (x, y), classes = self.axes, self.places, self.target.classes
+        last = self.stages[-1].answers[self.index].value
+        scale = Normalize(last.min(), last.max())
+        for number, stage in enumerate(self.stages):
+            image = self._paint(axes, stage.answers[self.index], scale)
+            frame(axes.add_collection(self._boundaries(stage.nets), autolim=False), number)
+            for artist in image:
+                frame(artist, number)
+        for part, places, actual in self._rows():
+            tints = [colour(int(each)) for each in actual] if classes else actual
+            shading: dict[str, Any] = {} if classes else {"norm": scale}
+            size = np.clip(1500 / len(self.subject.table), 9, 90)
+            shape = "o" if part == "train" or len(self.parts) == 1 else "^"
+            edge = {"edgecolors": "white", "linewidths": size / 90 + 0.3, "zorder": 4}
+            dots = axes.scatter(
+                *places, s=size * (1 + (shape == "^") / 2), c=tints, marker=shape, **edge, **shading
+            )
+        mark_axis(axes.yaxis, self.fields[1])
+        axes.set(xlim=(x[0], x[-1]), ylim=(y[0], y[-1]))
+        if classes:
+            self._key(range(len(classes)))
+        else:
+            self.canvas.colorbar(dots, shrink=0.8, label=label(self.target.name))
+        caption = "Dots are the rows" + ", and triangles are held out." * (len(self.parts) > 1)
+        caption = caption.removesuffix(".") + "."
+        if self.stages[-1].nets.size:
+            caption += " On each dashed line, a first hidden unit's net input is zero."
+        return "Decision regions" if classes else "Fitted surface", caption
+
+    def _paint(self, axes: Axes, answer: Answer, scale: Normalize) -> list[Any]:
+        """A class's colour deepens with the confidence, and a line runs round its region."""
+        x, y = self.places
+        place: dict[str, Any] = {"extent": (x[0], x[-1], y[0], y[-1]), "origin": "lower"}
+        # Without interpolation the browser gets the small image, which it enlarges smoothly.
+        place |= {"aspect": "auto", "interpolation": "none"}
+        if answer.strengths is None:
+            return [axes.imshow(answer.value.reshape(GRID, GRID), norm=scale, alpha=0.8, **place)]
+        tints = np.array([*map(to_rgb, map(colour, range(len(self.target.classes)))), (1, 1, 1)])
+        depth = 0.1 + 0.3 * np.clip(answer.confidence, 0, 1)[:, None]
+        pixels = 1 - depth * (1 - tints[answer.value.astype(int)])
+        winners = np.unique(answer.value[answer.value >= 0]).astype(int)
+        leads = [
+            answer.strengths[:, each] - np.delete(answer.strengths, each, 1).max(axis=1)
+            for each in winners[1:]
+        ]
+        borders = LineCollection(self._zeros(leads), color=INK, linewidth=1.2, zorder=3)
+        image = axes.imshow(np.nan_to_num(pixels).reshape(GRID, GRID, 3), **place)
+        return [image, axes.add_collection(borders, autolim=False)]
+
+    def _boundaries(self, nets: Floats) -> LineCollection:
+        strength = 0.75 if nets.shape[1] <= 8 else 0.25
+        return LineCollection(
+            self._zeros(nets.T), color=INK, linewidth=0.7, linestyle="--", alpha=strength
+        )
+
+    def _zeros(self, fields: Any) -> list[Any]:
+        """The lines along which each field over the grid is zero."""
+        contours = (contour_generator(*self.places, each.reshape(GRID, GRID)) for each in fields)
+        return [_straightened(line) for contour in contours for line in contour.lines(0)]
+
+
+def _straightened(line: Any) -> Any:
+    """A straight line needs only its ends."""
+    steps = np.diff(line, axis=0)
+    across, along = (
+        steps[:, 0] * (line[-1, 1] - line[0, 1]),
+        steps[:, 1] * (line[-1, 0] - line[0, 0]),
+    )
+    is_straight = np.any(line[0] != line[-1]) and np.allclose(across, along, rtol=1e-4, atol=0)
+    return line[[0, -1]] if is_straight else line

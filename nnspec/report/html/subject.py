@@ -1,0 +1,98 @@
+"""What a report is about: a model and its rows, and perhaps the training that made it."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from functools import cached_property
+from pathlib import Path
+
+import numpy as np
+
+from nnspec.arrays import Floats, Indexes
+from nnspec.diagnostics import error
+from nnspec.encoding import Field, Output
+from nnspec.model import Model, Recall, Scores
+from nnspec.model.baselines import actual_of
+from nnspec.table import Column, NumberColumn, Places, Table, TextColumn, Vocabulary
+from nnspec.training import Result
+
+MOST_ROWS = 20_000  # that a plot is made from; the scores use them all
+MOST_TARGETS = 8
+
+
+@dataclass(frozen=True, eq=False)
+class Subject:
+    name: str
+    model: Model
+    table: Table
+    rows: Mapping[str, Indexes]  # by part
+    scores: Mapping[str, Scores]  # by part
+    baselines: Mapping[str, Scores]  # on the rows of `part`, by name
+    part: str  # the one that the plots judge
+    files: Sequence[Path]
+    result: Result | None = None
+
+    @staticmethod
+    def of_result(result: Result) -> Subject:
+        if result.model is None:
+            raise error("no-model", "training diverged, so there is no model to report on")
+        part = next(name for name in ("test", "validation", "train") if name in result.rows)
+        rivals = {name: parts[part] for name, parts in result.baselines.items() if part in parts}
+        known = (result.table, result.rows, result.scores, rivals, part, result.files)
+        return Subject(result.name, result.model, *known, result)
+
+    @staticmethod
+    def of_model(model: Model, name: str, table: Table, files: Sequence[Path]) -> Subject:
+        scores, part = model.scores(table), files[0].name
+        rows = {part: np.arange(len(table))}
+        return Subject(name, model, table, rows, {part: scores}, scores["baselines"], part, files)
+
+    @property
+    def where(self) -> str:
+        """The judged rows, in words."""
+        if self.result is None:
+            return f"the rows of {self.part}"
+        return "the training rows" if self.part == "train" else f"the {self.part} rows"
+
+    @property
+    def targets(self) -> list[tuple[int, Output]]:
+        """Those that get plots of their own."""
+        return list(enumerate(self.model.encoding.targets))[:MOST_TARGETS]
+
+    def sample(self, most: int, part: str | None = None) -> Indexes:
+        rows = self.rows[part or self.part]
+        if len(rows) <= most:
+            return rows
+        return np.sort(np.random.default_rng(0).choice(rows, most, replace=False))
+
+    def actual(self, rows: Indexes) -> Floats:
+        return actual_of(self.model.encoding, self.table, rows)
+
+    @cached_property
+    def judged(self) -> tuple[Indexes, Floats, Recall]:
+        """Rows of the judged part, their actual values, and the model's answers."""
+        rows = self.sample(MOST_ROWS)
+        return rows, self.actual(rows), self.model.recall_rows(self.table.take(rows))
+
+    def places(self, field: Field, rows: Indexes) -> Floats:
+        """Where the rows lie on a field's axis: a number, a category's index, or NaN."""
+        column = self.table[field.name].take(rows)
+        if field.kind == "number":
+            return column.numbers(field.style)
+        indexes = column.lookup(field.categories)
+        return np.where(indexes < 0, np.nan, indexes)
+
+
+def column_at(field: Field, places: Floats, where: Places) -> Column:
+    """A column whose rows lie at these places on the field's axis."""
+    if field.kind == "number":
+        return NumberColumn(field.name, places, where, is_date=field.style.is_date)
+    indexes = np.clip(np.rint(places), 0, len(field.categories) - 1).astype(np.int32)
+    return TextColumn(field.name, indexes, where, vocabulary=Vocabulary(field.categories))
+
+
+def table_at(fields: Sequence[Field], places: Sequence[Floats]) -> Table:
+    where = Places.within("", np.arange(places[0].size))
+    pairs = zip(fields, places, strict=True)
+    return Table(tuple(column_at(field, own.ravel(), where) for field, own in pairs), where)

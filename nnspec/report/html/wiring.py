@@ -1,0 +1,230 @@
+"""The network: a diagram if it is small, maps of its weights if not, and pictures for images."""
+
+import math
+from collections.abc import Iterator, Sequence
+from typing import Any
+
+import numpy as np
+from matplotlib.axes import Axes
+from matplotlib.collections import LineCollection
+from matplotlib.figure import Figure
+from matplotlib.ticker import MaxNLocator
+
+from nnspec.arrays import Floats
+from nnspec.model import Model
+from nnspec.network import Layer, Network
+from nnspec.report.html.canvas import BLUE, INK, SIGNED, WIDE, Piece, Plot, Sheet, new_axes
+from nnspec.report.html.subject import Subject
+from nnspec.report.tables import label
+
+RED = "#c8372d"
+MOST_DRAWN_UNITS, MOST_DRAWN_WEIGHTS, MOST_WRITTEN_WEIGHTS = 16, 400, 12
+MOST_MAPS, MOST_PICTURES, MOST_NAMED = 9, 64, 24
+FEWEST_PIXELS = 36
+
+Unit = tuple[str | None, int]  # its layer's name, which is None for the inputs, and its index
+
+
+def network(subject: Subject) -> Iterator[Piece]:
+    model = subject.model
+    net, members = model.network, model.committee.members
+    layers = list(zip(net.layers, net.unpack(members[0]), strict=True))
+    whose = f" This is the first of the committee's {len(members):,}." * (len(members) > 1)
+    widest = max(net.inputs, *net.sizes.values())
+    if widest <= MOST_DRAWN_UNITS and net.weight_count <= MOST_DRAWN_WEIGHTS and len(layers) <= 8:
+        caption = "Blue weights are positive and red negative; a unit shows its bias."
+        yield Plot("Diagram", caption + whose, _diagram(model), wide=len(layers) > 2)
+        yield from (_weights_sheet(model, layer, *values) for layer, values in layers)
+        return
+    if width := image_width(subject):
+        yield from _pictures(model, width, whose)
+    for layer, (weights, _) in layers[:MOST_MAPS]:
+        caption = f"{layer.size:,} units by {weights.shape[1]:,} sources.{whose}"
+        yield Plot(f"Weights of {label(layer.name)}", caption, _weight_map(model, layer, weights))
+
+
+def sources_of(net: Network, layer: Layer) -> list[Unit]:
+    return [
+        unit
+        for source in layer.sources
+        for unit in (
+            [(source, index) for index in range(net.sizes[source])]
+            if isinstance(source, str)
+            else [(None, index) for index in source]
+        )
+    ]
+
+
+def unit_name(model: Model, unit: Unit) -> str:
+    layer, index = unit
+    if layer is None:
+        return label(model.encoding.unit_names[index])
+    if layer != model.network.output.name:
+        return f"{label(layer)} {index + 1}"
+    target = next(each for each in model.encoding.targets if index in each.units)
+    own, count = index - target.start, len(target.units)
+    if count == len(target.classes):
+        return label(target.classes[own])
+    return label(target.name) + f" {own + 1}" * (count > 1)
+
+
+def _diagram(model: Model) -> Figure:
+    net = model.network
+    sizes: dict[str | None, int] = {None: net.inputs, **net.sizes}
+    tallest = max(sizes.values())
+    size = (WIDE[0] if len(sizes) > 3 else 4.3, max(2.8, 0.9 + 0.36 * tallest))
+    canvas, axes = new_axes(size=size)
+    places = {
+        (name, index): np.array([column, -(index + 0.5) / count])
+        for column, (name, count) in enumerate(sizes.items())
+        for index in range(count)
+    }
+    _draw_weights(axes, model, places)
+    axes.scatter(*np.array(list(places.values())).T, s=520, c="white", edgecolors=INK, zorder=3)
+    for layer, (_, biases) in zip(net.layers, net.unpack(model.committee.members[0]), strict=True):
+        for index, bias in enumerate(biases):
+            axes.text(*places[layer.name, index], _short(bias), size=6.5, ha="center", va="center")
+    for unit, place in places.items():
+        if unit[0] in (None, net.output.name):
+            shift, side = (-15, "right") if unit[0] is None else (15, "left")
+            text = {"textcoords": "offset points", "ha": side, "va": "center", "size": 8}
+            axes.annotate(unit_name(model, unit), tuple(place), (shift, 0), **text)
+    functions = [", ".join(dict.fromkeys(h.name for h in layer.heads)) for layer in net.layers]
+    titles = [
+        f"{label(one.name)}\n{label(f)}" for one, f in zip(net.layers, functions, strict=True)
+    ]
+    axes.set_xticks(range(len(sizes)), ["inputs", *titles], size=8)
+    axes.set(yticks=[], xlim=(-0.25, len(sizes) - 0.75), ylim=(-1.03, 0.03), frame_on=False)
+    axes.tick_params(length=0)
+    return canvas
+
+
+def _draw_weights(axes: Axes, model: Model, places: dict[Unit, Floats]) -> None:
+    net = model.network
+    edges = [
+        (_edge(places[source], places[layer.name, unit]), float(weight))
+        for layer, (weights, _) in zip(
+            net.layers, net.unpack(model.committee.members[0]), strict=True
+        )
+        for unit, row in enumerate(weights)
+        for source, weight in zip(sources_of(net, layer), row, strict=True)
+        if weight
+    ]
+    largest = max((abs(weight) for _, weight in edges), default=1)
+    shares = [abs(weight) / largest for _, weight in edges]
+    tints = [
+        (BLUE if w > 0 else RED, 0.3 + 0.6 * s) for (_, w), s in zip(edges, shares, strict=True)
+    ]
+    widths = [0.4 + 2.8 * share for share in shares]
+    axes.add_collection(
+        LineCollection([line for line, _ in edges], colors=tints, linewidths=widths)
+    )
+    box = {"facecolor": "white", "edgecolor": "none", "pad": 1}
+    for line, weight in edges if len(edges) <= MOST_WRITTEN_WEIGHTS else ():
+        x, y = line[0] + 0.7 * (line[1] - line[0]) if len(line) == 2 else line[len(line) // 2]
+        axes.text(x, y, f"{weight:.3g}", size=7, ha="center", va="center", bbox=box)
+
+
+def _edge(start: Floats, end: Floats) -> Floats:
+    """A shortcut bows, so as not to run through the units that it skips."""
+    if end[0] - start[0] < 1.5:
+        return np.array([start, end])
+    along = np.linspace(0, 1, 21)[:, None]
+    bow = 0.6 if start[1] + end[1] >= -1 else -0.6
+    return np.asarray(start + along * (end - start) + along * (1 - along) * [0, bow])
+
+
+def _short(value: float) -> str:
+    return (
+        f"{value:z.2f}" if abs(value) < 1 else f"{value:.2g}" if abs(value) < 10 else f"{value:.0f}"
+    )
+
+
+def _weights_sheet(model: Model, layer: Layer, weights: Floats, biases: Floats) -> Sheet:
+    sources = [unit_name(model, unit) for unit in sources_of(model.network, layer)]
+    rows = [
+        [unit_name(model, (layer.name, index)), *(f"{value:.4g}" for value in (*row, bias))]
+        for index, (row, bias) in enumerate(zip(weights, biases, strict=True))
+    ]
+    title = f"Weights of {label(layer.name)}"
+    return Sheet(title, ["unit", *sources, "bias"], rows, folded=True, wide=True)
+
+
+def _signed(axes: Axes, values: Floats, **options: Any) -> Any:
+    reach = float(np.quantile(np.abs(values), 0.995)) or 1.0
+    return axes.imshow(values, cmap=SIGNED, vmin=-reach, vmax=reach, **options)
+
+
+def _weight_map(model: Model, layer: Layer, weights: Floats) -> Figure:
+    canvas, axes = new_axes("source", "unit")
+    rows, columns = weights.shape
+    extent = (0.5, columns + 0.5, rows + 0.5, 0.5)
+    image = _signed(axes, weights, aspect="auto", extent=extent, interpolation="nearest")
+    canvas.colorbar(image, shrink=0.8).outline.set_visible(False)
+    for axis in (axes.xaxis, axes.yaxis):
+        axis.set_major_locator(MaxNLocator("auto", integer=True))
+    sources = sources_of(model.network, layer)
+    if columns <= MOST_NAMED and sources[0][0] is None:
+        names = [unit_name(model, unit) for unit in sources]
+        axes.set_xticks(range(1, columns + 1), names, rotation=90, size=7)
+    if layer is model.network.output and rows <= 16:
+        names = [unit_name(model, (layer.name, index)) for index in range(rows)]
+        axes.set_yticks(range(1, rows + 1), names)
+    return canvas
+
+
+def image_width(subject: Subject) -> int | None:
+    """The inputs are an image if values that far apart are alike again, as rows of pixels are."""
+    model = subject.model
+    fields, count = model.encoding.fields, len(model.encoding.fields)
+    if count < FEWEST_PIXELS or any(each.kind != "number" for each in fields):
+        return None
+    rows = subject.sample(300)
+    fills = [each.fill for each in fields]
+    pixels = np.column_stack([subject.places(each, rows) for each in fields])
+    pixels = np.where(np.isnan(pixels), fills, pixels)
+
+    def unlike(apart: int) -> float:
+        return float(np.abs(pixels[:, apart:] - pixels[:, :-apart]).mean())
+
+    side = math.sqrt(count)
+    widths = [w for w in range(max(4, int(side / 2)), int(side * 2) + 1) if count % w == 0]
+    width = min(widths, key=unlike, default=None)
+    return width if width and unlike(width) < 0.85 * unlike(width // 2) else None
+
+
+def _pictures(model: Model, width: int, whose: str) -> Iterator[Plot]:
+    net = model.network
+    layer, (weights, _) = net.layers[0], net.unpack(model.committee.members[0])[0]
+    column = {unit: index for index, unit in enumerate(sources_of(net, layer))}
+    # A pixel with several units is shown by its first, and one that is not read stays white.
+    firsts = [
+        column.get((None, u[0]), -1) if u else -1 for u in model.encoding.input_units.values()
+    ]
+    pictures = np.pad(weights[:MOST_PICTURES], ((0, 0), (0, 1)))[:, firsts]
+    names = [unit_name(model, (layer.name, index)) for index in range(len(pictures))]
+    some = f"the first {MOST_PICTURES} units" if layer.size > MOST_PICTURES else "each unit"
+    caption = (
+        f"The weights from the image to {some} of {label(layer.name)}: blue excites, red inhibits."
+    )
+    canvas = picture_grid(pictures.reshape(len(pictures), -1, width), names)
+    yield Plot("What the units look for", caption + whose, canvas, wide=True)
+
+
+def picture_grid(pictures: Floats, names: Sequence[str]) -> Figure:
+    """One image of them all, each on its own scale."""
+    count, height, width = pictures.shape
+    across = count if count <= 6 else min(16, max(5, math.ceil(2 * math.sqrt(count))))
+    down, named = -(-count // across), count <= 12
+    gap = np.array([(height // 5 + 1) if named else (height // 14 + 1), width // 14 + 1])
+    sheet = np.zeros((gap + (height, width)) * (down, across))
+    inches = min(WIDE[0], 2.2 * across)
+    canvas, axes = new_axes(size=(inches, inches * sheet.shape[0] / sheet.shape[1] + 0.1))
+    for index, picture in enumerate(pictures):
+        top, left = (gap + (height, width)) * divmod(index, across) + (gap[0], 0)
+        sheet[top : top + height, left : left + width] = picture / (np.abs(picture).max() or 1)
+        if named:
+            axes.text(left + width / 2, top - 1, names[index], ha="center", va="bottom")
+    axes.imshow(sheet, cmap=SIGNED, vmin=-1, vmax=1, interpolation="none")
+    axes.set_axis_off()
+    return canvas
