@@ -72,7 +72,7 @@ def random_spec(seed, precision="double"):
           batch {batch}; precision {precision}; restore {choose.choice(["best", "last"])}
           {extra}
         }}
-        stop when epoch >= 2 or validation.{score} < -1000 {choose.choice(["", "or train.loss < 0"])}
+        stop when epoch >= 2 or validation.{score} == 0.123 {choose.choice(["", "or train.loss == 0.123"])}
     """
     return text, {
         "rows": rows,

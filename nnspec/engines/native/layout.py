@@ -33,7 +33,7 @@ class Panel(NamedTuple):
 
 @dataclass(frozen=True)
 class Matrix:
-    """Weights, in vectors along the columns. A spare row of zeros lies under the last."""
+    """Weights, in vectors along the columns. A single row, as of biases, is contiguous."""
 
     offset: int
     rows: int
@@ -44,8 +44,8 @@ class Matrix:
     @property
     def height(self) -> int:
         """Panels must not lie a power of two apart, or they compete for the same cache lines."""
-        spare = self.rows + 1
-        return spare if self.columns <= self.panel_width else spare + (4 - spare) % 8
+        is_simple = self.columns <= self.panel_width or self.rows < 8
+        return self.rows if is_simple else self.rows + (4 - self.rows) % 8
 
     @property
     def size(self) -> int:
