@@ -5,10 +5,10 @@ from dataclasses import dataclass
 from typing import Annotated, ClassVar, Literal
 
 import numpy as np
-from nnspec.plugins.line_search import Point, search
 
 from nnspec.arrays import Floats
 from nnspec.hookspecs import Definitions, hookimpl
+from nnspec.plugins.line_search import Point, search
 from nnspec.protocols import Count, Finished, Objective, Positive, State
 
 STUCK = "no step lowers the loss"

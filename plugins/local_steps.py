@@ -4,9 +4,9 @@ from dataclasses import KW_ONLY, dataclass
 from typing import ClassVar, Literal
 
 import numpy as np
-from nnspec.plugins.scaled_descent import running_mean
 
 from nnspec.hookspecs import Definitions, hookimpl
+from nnspec.plugins.scaled_descent import running_mean
 from nnspec.protocols import (
     Fraction,
     Growth,

@@ -4,7 +4,7 @@ from collections.abc import Iterable, Iterator
 from pathlib import Path
 from typing import Any
 
-from nnspec.diagnostics import Diagnostic, error
+from nnspec.diagnostics import Diagnostic, error, nearest
 from nnspec.hookspecs import HOOKS
 from nnspec.plan import Call
 from nnspec.registry.loading import PluginFile, built_in_plugins, installed_plugins
@@ -44,6 +44,15 @@ class Registry:
             message = f"{origins} each define the {_noun(kind)} `{claims[0].name}`"
             raise error("plugin-clash", message, help="remove or rename one of them")
         return claims[0] if claims else None
+
+    def named(self, name: str, kind: str | None = None) -> list[Plugin]:
+        """One or more, of any kind: `linear` is an activation and a schedule."""
+        kinds = [kind] if kind else KINDS
+        if found := [plugin for each in kinds if (plugin := self.find(each, name))]:
+            return found
+        guess = nearest(name, (other for each in kinds for other in self.names(each)))
+        advice = f"the nearest name is `{guess}`" if guess else "install it, or name its file"
+        raise error("missing-plugin", f"no plugin is named `{name}`", help=advice)
 
     def create(self, kind: str, call: Call) -> Any:
         """The dataclass's instance, or the function with its settings bound."""

@@ -83,6 +83,11 @@ def spelt(value: Any) -> str:
     return "none" if value is None else json.dumps(value, default=repr).removesuffix(".0")
 
 
+def spelt_call(name: str, arguments: Mapping[str, Any]) -> str:
+    settings = ", ".join(f"{key} = {spelt(value)}" for key, value in arguments.items())
+    return f"{name}({settings})" if settings else name
+
+
 def as_json(value: Any) -> Any:
     return [as_json(item) for item in value] if isinstance(value, list | tuple) else value
 

@@ -4,11 +4,11 @@ from contextlib import suppress
 
 import numpy as np
 import pytest
-from nnspec.plugins.directions import inverse_hessian_times
-from nnspec.plugins.line_search import Point, search
 from scipy.optimize import LbfgsInvHessProduct
 from sklearn.linear_model import BayesianRidge
 
+from nnspec.plugins.directions import inverse_hessian_times
+from nnspec.plugins.line_search import Point, search
 from nnspec.protocols import Finished
 
 DESCENDING = [

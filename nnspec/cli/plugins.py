@@ -1,0 +1,137 @@
+"""`nnspec plugins`: list, check and scaffold."""
+
+from __future__ import annotations
+
+import shlex
+from dataclasses import asdict
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+import click
+
+from nnspec.cli.shared import (
+    Status,
+    console,
+    json_option,
+    plugin_option,
+    print_json,
+    show_diagnostics,
+)
+from nnspec.diagnostics import error
+
+if TYPE_CHECKING:
+    from nnspec.registry import Plugin, Registry
+
+Files = tuple[Path, ...]
+
+
+@click.group(invoke_without_command=True)
+@plugin_option
+@json_option
+@click.pass_context
+def command(context: click.Context, plugins: Files, as_json: bool) -> None:
+    """List the plugins, check them, or start a new one."""
+    if context.invoked_subcommand is None:
+        context.invoke(list_plugins, names=(), plugins=(), as_json=False)
+
+
+@command.command("list")
+@click.argument("names", nargs=-1)
+@plugin_option
+@json_option
+def list_plugins(names: tuple[str, ...], plugins: Files, as_json: bool) -> None:
+    """List every plugin, or describe those with these NAMES or of these kinds."""
+    from nnspec.report.plugins import catalogue, manual, plugin_json
+
+    registry = _registry(plugins)
+    chosen = _chosen(registry, names) or list(registry)
+    if as_json or _outer()["as_json"]:
+        print_json([plugin_json(plugin) for plugin in chosen])
+    else:
+        console().print(manual(chosen) if names else catalogue(chosen))
+
+
+@command.command()
+@click.argument("names", nargs=-1)
+@plugin_option
+@json_option
+def check(names: tuple[str, ...], plugins: Files, as_json: bool) -> None:
+    """Check that plugins compile, have the right slopes and train.
+
+    NAMES are plugins, kinds or Python files. Without them, it checks the plugins of the named
+    files, else the installed ones, else the built-ins.
+    """
+    from nnspec.registry import BUILT_IN
+    from nnspec.report.plugins import verdict
+    from nnspec.testing import check_plugin
+
+    registry = _registry(plugins + tuple(Path(name) for name in names if name.endswith(".py")))
+    chosen = (
+        _chosen(registry, tuple(name for name in names if not name.endswith(".py")))
+        or [plugin for plugin in registry if plugin.origin in [f.path for f in registry.files]]
+        or [plugin for plugin in registry if plugin.origin != BUILT_IN]
+        or list(registry)
+    )
+    as_json, rows = as_json or _outer()["as_json"], []
+    failed = not names and any(each.severity == "warning" for each in registry.diagnostics)
+    for plugin in chosen:
+        findings = check_plugin(registry, plugin)
+        failed |= any(finding.status == "failed" for finding in findings)
+        rows.append({"kind": plugin.kind, "name": plugin.name, "checks": [*map(asdict, findings)]})
+        if not as_json:
+            console().print(verdict(plugin, findings))
+    if as_json:
+        print_json(rows)
+    if failed:
+        raise click.exceptions.Exit(Status.FAILED)
+
+
+@command.command()
+@click.argument("folder", metavar="NAME", type=click.Path(path_type=Path))
+@click.option(
+    "--kind",
+    type=click.Choice(["activation", "optimiser", "stopping_rule"], case_sensitive=False),
+    default="activation",
+    show_default=True,
+    help="What the plugin is.",
+)
+def new(folder: Path, kind: str) -> None:
+    """Write an installable package with one plugin and its test, in the folder NAME."""
+    from nnspec.files import write_file
+    from nnspec.scaffold import package_files, plugin_name
+
+    name = plugin_name(folder.name, kind, _registry(()))
+    files = {folder / file: text for file, text in package_files(name, kind).items()}
+    if folder.exists() and any(folder.iterdir()):
+        raise error("destination", f"the folder `{folder}` is not empty", help="use another name")
+    folder.mkdir(exist_ok=True)
+    for path, text in files.items():
+        write_file(path, text)
+        click.echo(f"wrote {path}")
+    place = shlex.quote(str(folder.absolute()))
+    click.echo(
+        f"\nNext:\n  pytest {place}\n  pip install -e {place}\n  nnspec plugins check {name}"
+    )
+
+
+def _outer() -> dict[str, Any]:
+    """The options that came before the subcommand."""
+    parent = click.get_current_context().parent
+    assert parent
+    return parent.params
+
+
+def _registry(files: Files) -> Registry:
+    from nnspec.registry import load_registry
+
+    registry = load_registry(_outer()["plugins"] + files)
+    show_diagnostics(registry.diagnostics)
+    return registry
+
+
+def _chosen(registry: Registry, names: tuple[str, ...]) -> list[Plugin]:
+    return [
+        plugin
+        for name in names
+        for plugin in [each for each in registry if each.kind == name] or registry.named(name)
+    ]

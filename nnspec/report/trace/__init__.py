@@ -1,0 +1,1 @@
+"""The first updates of a run, worked out as a textbook would."""

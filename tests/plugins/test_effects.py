@@ -1,0 +1,107 @@
+"""Every setting of every built-in training plugin changes the result of a real spec."""
+
+from functools import cache
+
+import numpy as np
+import pytest
+
+import nnspec
+from nnspec.registry import load_registry
+from nnspec.registry.schema import spelt_call
+
+_X = np.linspace(-2, 2, 20)
+_NOISE = np.random.default_rng(0).normal(0, 1, 20)
+DATA = {"a": _X, "b": np.cos(5 * _X), "side": np.where(_X > _NOISE, "above", "below")}
+
+USUAL = {
+    "activation": "tanh",
+    "initialiser": "uniform(-1, 1)",
+    "loss": "mse",
+    "optimiser": "plain(rate = 0.5)",
+    "other": "",
+    "stop": "epoch >= 12",
+}
+PLACES = {
+    "activation": {"activation": "{}"},
+    "initialiser": {"initialiser": "{}"},
+    "loss": {"loss": "{}"},
+    "optimiser": {"optimiser": "{}"},
+    "schedule": {"other": "schedule {}"},
+    "pace": {"other": "pace {}"},
+    "order": {"other": "batch 4; order {}"},
+    "stopping_rule": {"stop": "{} or epoch >= 150", "optimiser": "adam(rate = 0.2)"},
+}
+# Values for the settings that halving, or the next choice, would not put to the test.
+VALUES = {
+    "adaptive.shrink": ({"rate": 500}, 0.1),
+    "adaptive.max_rise": ({"rate": 500}, 100),
+    "rprop.variant": ({}, "rprop+"),
+    "rprop.min_step": ({}, 0.09),
+    "rprop.max_step": ({}, 0.1),
+    "levenberg_marquardt.max_mu": ({"mu": 1e-9}, 1e-9),
+    "bayesian.max_mu": ({"mu": 1e-9}, 1e-9),
+    "step.every": ({}, 2),
+    "step.factor": ({"every": 2}, 0.1),
+    "huber.delta": ({}, 0.1),
+    "progress.threshold": ({}, 100),
+    "progress.strip": ({"threshold": 100}, 7),
+    "generalisation_loss.percent": ({}, 1e4),
+    "progress_quotient.threshold": ({}, 0.001),
+    "cross_validated.folds": ({"limit": 30}, 2),
+    "cross_validated.limit": ({"folds": 2, "limit": 30}, 1),
+}
+PLUGINS = [plugin for plugin in load_registry() if plugin.kind in PLACES]
+
+
+def another(parameter):
+    if "enum" in parameter.schema:
+        return next(choice for choice in parameter.schema["enum"] if choice != parameter.default)
+    if parameter.schema["type"] == "integer":
+        return parameter.default // 2
+    if parameter.schema.get("minimum", 0) >= 1:
+        return parameter.default * 2
+    return parameter.default / 2 or 0.3
+
+
+@cache
+def outcome(kind, call):
+    parts = USUAL | {key: text.format(call) for key, text in PLACES[kind].items()}
+    validates = kind == "stopping_rule" and not call.startswith("cross_validated")
+    network = f"hidden 4 {parts['activation']}; output sigmoid"
+    spec = f"""
+        predict side
+        split {{ validation {"30%" if validates else "none"} }}
+        network {{
+          {"output 1 hardlim" if call.startswith("perceptron") else network}
+          init {parts["initialiser"]}
+        }}
+        train {{
+          loss {parts["loss"]}; optimiser {parts["optimiser"]}; precision double
+          {"restore last" if validates else parts["other"]}
+        }}
+        stop when {parts["stop"]}
+    """
+    return nnspec.compile(spec, data=DATA).run(engine="numpy", jobs=1).model.committee.members[0]
+
+
+@pytest.mark.parametrize(
+    ("plugin", "parameter"),
+    [
+        pytest.param(plugin, parameter, id=f"{plugin.name}.{parameter.name}")
+        for plugin in PLUGINS
+        for parameter in plugin.parameters
+    ],
+)
+def test_a_setting_changes_the_weights(plugin, parameter):
+    context, value = VALUES.get(f"{plugin.name}.{parameter.name}", ({}, another(parameter)))
+
+    def trained(settings):
+        return outcome(plugin.kind, spelt_call(plugin.name, settings))
+
+    assert np.abs(trained(context) - trained(context | {parameter.name: value})).max() > 1e-13
+
+
+@pytest.mark.parametrize("kind", ["optimiser", "initialiser", "loss", "schedule", "order"])
+def test_no_two_plugins_are_the_same(kind):
+    names = [plugin.name for plugin in PLUGINS if plugin.kind == kind]
+    assert len({outcome(kind, name).tobytes() for name in names}) == len(names)
