@@ -42,7 +42,9 @@ class Block:
     def _add(self, line: Statement) -> None:
         name, keyword = setting_name(line), line.keyword
         if british(keyword.text) not in SETTINGS[self.kind]:
-            self.context.report(unknown_setting(keyword.text, keyword.span, self.kind))
+            fault = unknown_setting(keyword.text, keyword.span, self.kind)
+            self.wrong.add(fault.replacement or name)
+            self.context.report(fault)
         elif name == "freeze" and line.values:
             for part in line.values:
                 self._keep(f"freeze {values.word(part, '`freeze`', CHOICES[name])}", line)
@@ -51,6 +53,7 @@ class Block:
 
     def _keep(self, name: str, line: Statement) -> None:
         if not line.values:
+            self.wrong.add(name)
             advice = f"for example, `{example(name.split()[0], self.kind)}`"
             raise error("missing-value", f"`{name}` needs a value", line.span, advice)
         if name in self.lines:

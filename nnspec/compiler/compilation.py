@@ -47,7 +47,7 @@ class Compiled:
         """The plan, or a candidate's, with every default written out. A search stays as it is."""
         if plan is None and self.search:
             return format_spec(self.text, self.name)
-        return plan_to_spec(plan or self.plan, self.columns)
+        return plan_to_spec(plan or self.plan, self.columns, self.registry)
 
 
 def compile_spec(
@@ -172,11 +172,11 @@ def _in_order(spec: Spec, diagnostics: Iterable[Diagnostic]) -> list[Diagnostic]
         return (span.line, span.column) if span and span.file == spec.name else (0, 0)
 
     ordered = sorted(dict.fromkeys(diagnostics), key=place)
-    if sum(each.severity == "error" for each in ordered) >= MAX_ERRORS:
-        ordered = [each for each in ordered if each.severity == "error"][:MAX_ERRORS]
-        ordered.append(
-            Diagnostic("too-many-errors", f"stopped after {MAX_ERRORS} errors", severity="note")
-        )
+    errors = [each for each in ordered if each.severity == "error"]
+    ordered = errors[:MAX_ERRORS] or ordered  # advice can wait until the spec is right
+    if len(errors) >= MAX_ERRORS:
+        message = f"stopped after {MAX_ERRORS} errors"
+        ordered.append(Diagnostic("too-many-errors", message, severity="note"))
     return [_with_source(each, spec.opening_comment) for each in ordered]
 
 

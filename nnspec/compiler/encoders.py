@@ -84,7 +84,7 @@ def _assign(
     if group_of(value):
         return
     names = need(context.columns).select(value)
-    used = {*need(selection).inputs, *need(selection).target_columns}
+    used = {*selection.inputs, *selection.target_columns} if selection else set(names)
     if used.isdisjoint(names):
         context.idle(value, str(value), "here, because it is neither an input nor a target")
     for name in filter(used.__contains__, names):

@@ -6,7 +6,7 @@ import numpy as np
 
 from nnspec.compiler import network_checks
 from nnspec.compiler.conditions import at_epoch
-from nnspec.compiler.context import Context, blaming
+from nnspec.compiler.context import Context, blaming, need
 from nnspec.compiler.planner import Planner
 from nnspec.compiler.stopping import fold_rule
 from nnspec.dataset import (
@@ -21,9 +21,10 @@ from nnspec.dataset import (
 )
 from nnspec.diagnostics import error
 from nnspec.encoding import Encoding
+from nnspec.encoding.actual import actual_values
 from nnspec.lowering import build_network, lower
 from nnspec.network import Network
-from nnspec.plan import Plan, Train
+from nnspec.plan import Plan, Split, Train
 from nnspec.table.wording import counted
 
 
@@ -37,44 +38,53 @@ class Fitted:
 
 
 def fit(planner: Planner) -> Fitted:
-    """The shapes are checked even where `train`, `stop` or `expect` holds an error."""
+    """Sizes are checked as far as they are known, whatever else holds an error."""
     context, dataset = planner.context, planner.dataset
-    plan = planner.optional(lambda: planner.plan) or _shapes_only(planner)
-    key = (
-        dataset,
-        repr((plan.split, plan.inputs, [replace(t, loss=t.function) for t in plan.targets])),
-    )
-    planner.values_are_sound  # noqa: B018 (skips if a cell is wrong)
+    if planner.maybe("inputs"):
+        need(planner.maybe("values_are_sound"))
+    plan = planner.optional(lambda: planner.plan) or _outline(planner)
+    codes = [(target.columns, target.kind, target.encoder) for target in plan.targets]
+    key = dataset, repr((plan.split, plan.inputs, codes))
     rows, encoding = context.memo.recall("fit", key, lambda: _encode(context, plan, dataset))
-    network = build_network(plan, encoding, context.registry)
-    declared = planner.layers, planner.output, planner.block
+    network_checks.check_output_size(planner.output, encoding)
+    plan = replace(plan, inputs=planner.inputs, layers=tuple(x.layer for x in planner.layers))
+    fitted = Fitted(rows, encoding, build_network(plan, encoding, context.registry))
     sized = network_checks.Sized(
-        context, plan, dataset.table, rows.train, encoding, network, *declared
+        context,
+        plan,
+        dataset.table,
+        rows.train,
+        encoding,
+        fitted.network,
+        planner.layers,
+        planner.block,
     )
     network_checks.check_sizes(sized)
     network_checks.check_outputs(sized)
+    _check_divisions(planner, plan, rows)
     if plan.train.optimiser and not context.errors:
         network_checks.check_learning(sized)
-    _check_divisions(planner, plan, rows)
-    fitted = Fitted(rows, encoding, network)
     if not context.errors and not context.has_idle_settings:
         with blaming(context.place("train", "stop", "network")):
             _try_plugins(context, planner.plan, dataset, fitted)
     return fitted
 
 
-def _shapes_only(planner: Planner) -> Plan:
-    layers, targets = tuple(each.layer for each in planner.layers), tuple(planner.targets)
-    return Plan(
-        planner.data, planner.inputs, targets, planner.split, layers, Train(None), at_epoch(0)
-    )
+def _outline(planner: Planner) -> Plan:
+    inputs = planner.optional(lambda: planner.inputs) or ()
+    split = planner.optional(lambda: planner.split) or Split()
+    return Plan(planner.data, inputs, tuple(planner.targets), split, (), Train(None), at_epoch(0))
 
 
 def _encode(context: Context, plan: Plan, dataset: Dataset) -> tuple[Partition, Encoding]:
+    table = dataset.table
     with blaming(context.place("split", "data")):
         rows = partition(plan, dataset)
     with blaming(context.place("encode", "data")):
-        return rows, fit_encoding(plan, dataset.table, rows.train, context.registry, context.folder)
+        encoding = fit_encoding(plan, table, rows.train, context.registry, context.folder)
+        for target in encoding.targets if plan.inputs else ():
+            actual_values(table, target, encoding.starts(table))
+    return rows, encoding
 
 
 def _check_divisions(planner: Planner, plan: Plan, rows: Partition) -> None:

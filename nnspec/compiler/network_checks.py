@@ -37,7 +37,6 @@ class Sized:
     encoding: Encoding
     network: Network
     layers: list[Declared]
-    output: OutputLine
     train: Block
 
     @property
@@ -48,15 +47,17 @@ class Sized:
         return self.train[setting].span if setting in self.train else self.layers[-1].line.span
 
 
-def check_sizes(sized: Sized) -> None:
-    network, stated = sized.network, sized.output.size
-    if stated and stated.value != network.output.size:
-        needs = [_needs(target) for target in sized.encoding.targets]
-        message = (
-            f"the output has {counted(int(stated.value), 'unit')}, but needs {network.output.size}"
-        )
+def check_output_size(output: OutputLine, encoding: Encoding) -> None:
+    stated, needed = output.size, encoding.output_size
+    if stated and stated.value != needed:
+        needs = [_needs(target) for target in encoding.targets]
+        message = f"the output has {counted(int(stated.value), 'unit')}, but needs {needed}"
         advice = f"{', and '.join(needs[:3])}; leave the size out to take it from the data"
         raise error("wrong-size", message, stated.span, advice)
+
+
+def check_sizes(sized: Sized) -> None:
+    network = sized.network
     largest = max(sized.pairs, key=lambda pair: pair[1].size * network.fan_in(pair[1]))[0]
     if network.weight_count > MAX_WEIGHTS:
         message = (
@@ -96,10 +97,9 @@ def _check_hand_set(context: Context, declared: Declared, units: int, fan_in: in
         context.error(
             "wrong-size", message, block["biases"].values[0].span, "give one for each unit"
         )
-    if layer.weights and layer.mask and not wrong:
-        if np.where(layer.mask, 0, layer.weights).any():
-            message = "the mask removes connections whose weights are set, so those stay 0"
-            context.warn("masked-weight", message, block["mask"].span)
+    if layer.weights and layer.mask and not wrong and np.where(layer.mask, 0, layer.weights).any():
+        message = "the mask removes connections whose weights are set, so those stay 0"
+        context.warn("masked-weight", message, block["mask"].span)
 
 
 def _shape(rows: Matrix) -> tuple[int, int]:

@@ -87,7 +87,8 @@ class Planner:
 
     @Step
     def own_codings(self) -> Codings:
-        return read_codings(self.context, self.optional(lambda: self.selection))
+        selection = self.optional(lambda: self.selection)
+        return read_codings(self.context, selection)
 
     @Step
     def kinds(self) -> list[Kind]:
@@ -148,12 +149,9 @@ class Planner:
 
     @Step
     def block(self) -> Block:
-        return self._block("train")
-
-    def _block(self, name: str) -> Block:
-        """A block's sound settings are of use even where others are wrong."""
+        """Its sound settings are of use even where others are wrong."""
         failures = self.context.failures
-        block = Block(self.context, name, self.context.spec.block(name))
+        block = Block(self.context, "train", self.context.spec.block("train"))
         self.context.failures = failures
         return block
 
@@ -167,13 +165,13 @@ class Planner:
         trains = stop is None or epoch_bound(stop.condition) != 0
         return training.read_train(self.context, self.block, trains)
 
-    def _is_perceptron(self) -> bool:
+    def _optimiser(self) -> training.Optimiser:
         call = self.optional(lambda: self.settings.optimiser)
-        return bool(training.optimiser_of(self.context, call).ignores_slope)
+        return training.optimiser_of(self.context, call)
 
     @Step
     def lines(self) -> list[Statement]:
-        return network_lines(self.context, single_layer=self._is_perceptron())
+        return network_lines(self.context, single_layer=bool(self._optimiser().ignores_slope))
 
     @Step
     def output(self) -> OutputLine:
@@ -193,25 +191,27 @@ class Planner:
     @Step
     def split(self) -> Split:
         context, stop = self.context, self.optional(lambda: self.stop)
+        block = Block(context, "split", context.spec.block("split"))
         needs = Needs(
             rows=self.optional(lambda: self.rows) or 1000,
             validation=self.searches or bool(stop and stopping.reads_validation(context, stop)),
             folds=bool(stop and stopping.fold_rule(context, stop.condition)),
         )
-        split = read_split(
-            context, self._block("split"), self.optional(self._data) or Data(), needs
-        )
+        split = read_split(context, block, self.optional(self._data) or Data(), needs)
         need(self.maybe("rows"))  # the defaults rest on it
         return split
 
     @Step
     def used(self) -> Selection:
         settings = self.optional(lambda: self.settings) or Train(None)
-        return data_checks.without_bookkeeping(self.context, self.selection, self.split, settings)
+        split = self.optional(lambda: self.split) or Split()
+        return data_checks.without_bookkeeping(self.context, self.selection, split, settings)
 
     @Step
     def dataset(self) -> Dataset:
-        return gather(self.context, self.used, self.split)
+        """The targets alone are enough to check the output."""
+        used = self.optional(lambda: self.used) or Selection(self.goals, [], set(), [])
+        return gather(self.context, used, self.optional(lambda: self.split) or Split())
 
     @Step
     def inputs_are_fair(self) -> None:
@@ -225,9 +225,8 @@ class Planner:
 
     @Step
     def targets(self) -> list[Target]:
-        by_hand, by_threshold = self._is_by_hand(), self._is_perceptron()
         losses = self.optional(lambda: self.losses) or ()
-        stated = self.codings, self.output, losses, by_hand, by_threshold
+        stated = self.own_codings, self.output, losses, self._is_by_hand(), self._optimiser()
         return TargetMaker(self.context, self.dataset, *stated).make(self.goals, self.kinds)
 
     @Step
@@ -264,7 +263,7 @@ class Planner:
         return training.fit_to_layers(context, block, settings, self.layers)
 
     def _stop_and_limit(self) -> tuple[Condition, int | None]:
-        context, optimiser = self.context, training.optimiser_of(self.context, self.train.optimiser)
+        context, optimiser = self.context, self._optimiser()
         limit = stopping.default_limit(self.rows, optimiser.takes_whole_steps)
         validates = self.split.validation is not None
         stop = (

@@ -2,6 +2,7 @@
 
 from dataclasses import dataclass
 from functools import cached_property
+from itertools import filterfalse
 
 from nnspec.compiler import values
 from nnspec.compiler.columns import Columns, group_of
@@ -83,9 +84,7 @@ def read_inputs(context: Context, goals: list[Goal] | None) -> Selection:
             context.error("conflict", message, value.span, "remove it from one of them")
     _refuse_idle_ignores(context, dropped, offered)
     ignored = [name for name, _ in dropped]
-    inputs = sorted(
-        offered.keys() - ignored, key={name: i for i, name in enumerate(offered)}.__getitem__
-    )
+    inputs = list(filterfalse(set(ignored).__contains__, offered))
     if not inputs:
         advice = "to predict a series from its own past, write `inputs lags(COLUMN, 5)`"
         span = context.place("ignore", "inputs", "predict")
@@ -107,7 +106,8 @@ def _offered(
             offered |= {} if target else {name: offered.get(name)}
         elif target:
             what = "is a target" if name == target else f"gives away the target `{target}`"
-            advice = f"remove it, or use its earlier values: `lags({as_column(columns.origin(name))}, 5)`"
+            source = as_column(columns.origin(name))
+            advice = f"remove it, or use its earlier values: `lags({source}, 5)`"
             raise error(
                 "target-as-input", f"`{name}` {what}, so it cannot be an input", value.span, advice
             )

@@ -12,6 +12,7 @@ from nnspec.compiler.encoders import Coding, Codings, check_kind
 from nnspec.compiler.functions import Function, function_of
 from nnspec.compiler.layers import OutputLine
 from nnspec.compiler.selection import Goal
+from nnspec.compiler.train import Optimiser
 from nnspec.dataset import Dataset, target_classes, target_kind, with_derived
 from nnspec.diagnostics import error
 from nnspec.language.tree import Value
@@ -68,7 +69,7 @@ class TargetMaker:
     output: OutputLine
     losses: tuple[Stated, ...]
     by_hand: bool  # some weights are set in the spec
-    by_threshold: bool  # the optimiser is the perceptron's rule
+    optimiser: Optimiser
 
     def make(self, goals: list[Goal], kinds: list[Kind]) -> list[Target]:
         functions = _for_each_goal(self.output.functions, goals, "function")
@@ -149,7 +150,7 @@ class TargetMaker:
         if encoder and encoder.name in _CHOOSERS:
             is_chance = 0 <= encoder.arguments["off"] < encoder.arguments["on"] <= 1
             name = name if is_chance else "linear"
-        name = "hardlim" if self.by_threshold and name != "linear" else name
+        name = "hardlim" if self.optimiser.ignores_slope and name != "linear" else name
         return self.context.default("network.output", self.context.call("activation", name))
 
     def _loss(self, stated: Stated | None, kind: Kind, function: Function) -> Call:
@@ -159,8 +160,10 @@ class TargetMaker:
         self.context.default("train.loss", None)
         if stated and (is_choice or not self._is_logarithmic(stated[0])):
             return stated[0]
-        name = "sse" if self.by_threshold else "cross_entropy" if is_choice else "mse"
-        return self.context.call("loss", name)
+        if self.optimiser.ignores_slope:
+            return self.context.call("loss", "sse")  # which makes the step Rosenblatt's
+        is_choice = is_choice and not self.optimiser.least_squares
+        return self.context.call("loss", "cross_entropy" if is_choice else "mse")
 
     def _is_logarithmic(self, loss: Call) -> bool:
         return bool(getattr(self.context.create("loss", loss), "logarithmic", False))

@@ -5,7 +5,7 @@ from typing import Any
 
 from nnspec.compiler import values
 from nnspec.compiler.block import Block
-from nnspec.compiler.context import Context, is_stated
+from nnspec.compiler.context import Context, Skip, is_stated
 from nnspec.compiler.layers import Declared, draws_biases, draws_weights
 from nnspec.language.tree import Value, Word
 from nnspec.plan import Call, Split, Target, Train
@@ -66,6 +66,8 @@ def read_train(context: Context, block: Block, trains: bool) -> Train:
     if train.restarts == 1 and "restarts" not in block.wrong:
         block.idle("keep", "without restarts", "add `restarts 10`, or remove it")
         train = replace(train, keep="best")
+    if block.wrong:
+        raise Skip
     return train
 
 

@@ -11,14 +11,18 @@ from nnspec.compiler.split import deals_rows, default_method
 from nnspec.language.formatter import format_spec
 from nnspec.language.tree import quote
 from nnspec.plan import Call, Input, Layer, Matrix, Part, Plan, Source, Target
+from nnspec.registry import Plugin
 from nnspec.table.wording import as_column
 
 _WIDTH = 88
 
 
-def plan_to_spec(plan: Plan, names: Sequence[str] = ()) -> str:
-    """With `names`, the data's columns in order, neighbours are written as runs: `a..f`."""
-    writer = Writer(plan, names)
+def plan_to_spec(plan: Plan, names: Sequence[str] = (), plugins: Iterable[Plugin] = ()) -> str:
+    """With `names`, the data's columns in order, neighbours are written as runs: `a..f`.
+
+    With `plugins`, arguments that are empty and have an empty default are left out.
+    """
+    writer = Writer(plan, names, plugins)
     stop = plan.stop
     if plan.epoch_limit is not None:
         stop = join("or", [stop, at_epoch(plan.epoch_limit)])
@@ -36,8 +40,10 @@ def plan_to_spec(plan: Plan, names: Sequence[str] = ()) -> str:
 class Writer:
     """Each public method gives the text of one statement, or the lines of one block."""
 
-    def __init__(self, plan: Plan, names: Sequence[str] = ()) -> None:
-        self.plan = plan
+    def __init__(
+        self, plan: Plan, names: Sequence[str] = (), plugins: Iterable[Plugin] = ()
+    ) -> None:
+        self.plan, self.plugins = plan, list(plugins)
         self.positions = {name: position for position, name in enumerate(names)}
         self.derived = {step.name: step for step in plan.data.derived}
 
@@ -155,6 +161,7 @@ class Writer:
         arguments = ", ".join(
             quote(value) if name == "path" and not index else f"{name} = {self._argument(value)}"
             for index, (name, value) in enumerate(call.arguments.items())
+            if not self._is_unset(call.name, name, value)
         )
         return f"{call.name}({arguments})" if arguments else call.name
 
@@ -173,6 +180,12 @@ class Writer:
             else:
                 runs.append([name])
         return _wrapped(text for run in runs for text in self._run(run))
+
+    def _is_unset(self, plugin: str, argument: str, value: Any) -> bool:
+        if value not in (None, []):
+            return False
+        defaults = [each.defaults for each in self.plugins if each.name == plugin]
+        return bool(defaults) and all(each.get(argument, ...) == value for each in defaults)
 
     def _follows(self, run: list[str], name: str) -> bool:
         step, first = self.derived.get(name), self.derived.get(run[0])

@@ -9,7 +9,7 @@ from nnspec.compiler import Memo, compile_spec, data_table
 from nnspec.diagnostics import Diagnostic, SpecError
 from nnspec.language.parser import loose_tokens, parse
 from nnspec.registry import Registry
-from nnspec.table import Table
+from nnspec.table import Column, Table
 
 Columns = Mapping[str, str]  # each column's name, and what it holds
 
@@ -67,8 +67,8 @@ def _data_statement(text: str) -> str:
 
 
 def _described(table: Table) -> Columns:
-    nouns = {"number": "numbers", "category": "categories"}
-    return {
-        column.name: f"{nouns[column.kind]}; {int(column.missing.sum()):,} of {len(table):,} missing"
-        for column in table.columns
-    }
+    def holds(column: Column) -> str:
+        noun = "numbers" if column.kind == "number" else "categories"
+        return f"{noun}; {int(column.missing.sum()):,} of {len(table):,} missing"
+
+    return {column.name: holds(column) for column in table.columns}

@@ -91,6 +91,9 @@ def unknown(what: str, name: str, span: Span, known: Collection[str]) -> Diagnos
         return Diagnostic(code, message, span, f"here it is called `{ours}`", replacement=ours)
     if near := nearest(name, known):
         return Diagnostic(code, message, span, f"the nearest name is `{near}`", replacement=near)
+    theirs = [other for ours in known for other in _OTHER_NAMES.get(ours, "").split()]
+    if ours := _translation(nearest(name, theirs) or "", known):
+        return Diagnostic(code, message, span, f"the nearest name is `{ours}`", replacement=ours)
     return Diagnostic(code, message, span, f"use {listing(known, 'or')}" if known else None)
 
 

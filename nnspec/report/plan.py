@@ -3,7 +3,6 @@
 from collections.abc import Iterator
 
 from rich.console import Console
-from rich.table import Table
 from rich.text import Text
 
 from nnspec.compiler import Compiled, Dimension
@@ -18,22 +17,20 @@ Line = tuple[str, str | None]  # its text, and its name among the plan's default
 
 def show_plan(compiled: Compiled, console: Console) -> None:
     view, defaults = _View(compiled), compiled.plan.defaults
-    table = Table.grid(padding=(0, 2))
-    for style in ("bold", "", "dim"):
-        table.add_column(style=style, overflow="fold", no_wrap=bool(style))
-    for title, lines in view.sections().items():
-        for index, (text, setting) in enumerate(lines):
-            mark = "default" if setting in defaults else ""
-            table.add_row("" if index else title, Text(visible(" ".join(text.split("\n")))), mark)
     if "recipe" in defaults:
         console.print("The spec names no layer, optimiser or stop, so it gets the tuned recipe.\n")
-    console.print(table)
+    for title, lines in view.sections().items():
+        for index, (text, setting) in enumerate(lines):
+            heading = ("" if index else title).ljust(len("network  "))
+            mark = "  (default)" if setting in defaults else ""
+            line = visible(text.replace("\n", ""))
+            console.print(Text.assemble((heading, "bold"), line, (mark, "dim")), soft_wrap=True)
 
 
 class _View:
     def __init__(self, compiled: Compiled) -> None:
         self.compiled, self.plan, self.fitted = compiled, compiled.plan, compiled.fitted
-        self.writer = Writer(compiled.plan, compiled.columns)
+        self.writer = Writer(compiled.plan, compiled.columns, compiled.registry)
 
     def sections(self) -> dict[str, Iterator[Line]]:
         search = self.compiled.search
@@ -99,7 +96,7 @@ class _View:
                 f"network.{'hidden' if layer.function else 'output'}",
             )
             for setting in self.writer.layer_settings(layer):
-                name = "init biases" if setting.startswith("init biases") else setting.split()[0]
+                name = " ".join(setting.split()[: 1 + (setting.split()[1] == "biases")])
                 is_long = len(setting) > 80
                 yield f"  {name + ' as stated' if is_long else setting}", f"{layer.name}.{name}"
 
