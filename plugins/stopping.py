@@ -76,7 +76,7 @@ class GeneralisationLoss:
         return {"best": math.inf}
 
     def update(self, scores: State, state: State) -> tuple[Value, State]:
-        excess, best = generalisation_loss(scores, state)
+        excess, best = generalisation_loss(scores, state, self.strip)
         return strip_ends(scores, self.strip) & (excess > self.percent), best
 
 
@@ -108,7 +108,7 @@ class ProgressQuotient:
         return {"best": math.inf, "total": 0.0, "least": math.inf}
 
     def update(self, scores: State, state: State) -> tuple[Value, State]:
-        excess, best = generalisation_loss(scores, state)
+        excess, best = generalisation_loss(scores, state, self.strip)
         due, progress, sums = strip_progress(scores, state, self.strip)
         stalled = progress < 1e-9  # none, but for rounding
         return due & (stalled | (excess > self.threshold * progress)), {**best, **sums}
@@ -133,10 +133,11 @@ def excess_over(least: Value, loss: Value) -> Value:
     return (loss - least) / np.maximum(least, TINY)
 
 
-def generalisation_loss(scores: State, state: State) -> tuple[Value, State]:
-    """The percentage by which the validation loss exceeds its best, and the new state."""
-    best = np.minimum(state["best"], scores["validation.loss"])
-    return 100 * excess_over(best, scores["validation.loss"]), {"best": best}
+def generalisation_loss(scores: State, state: State, strip: int) -> tuple[Value, State]:
+    """How far the validation loss is above its best at a strip's end, and the new state."""
+    loss = scores["validation.loss"]
+    best = np.where(strip_ends(scores, strip), np.minimum(state["best"], loss), state["best"])
+    return 100 * excess_over(best, loss), {"best": best}
 
 
 def strip_progress(scores: State, state: State, strip: int) -> tuple[Value, Value, State]:

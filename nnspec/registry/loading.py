@@ -5,8 +5,9 @@ import pkgutil
 import sys
 import traceback
 import zlib
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, is_dataclass
+from functools import cache
 from importlib import import_module
 from importlib.metadata import entry_points
 from pathlib import Path
@@ -22,7 +23,7 @@ from nnspec.registry.plugin import Plugin
 BUILT_IN = "built-in"
 
 # What a class of each kind must have, in any one of the listed ways.
-_MEMBERS = {
+_MEMBERS: dict[str, list[tuple[str, ...]]] = {
     "optimiser": [("start", "update"), ("begin", "step")],
     "stopping_rule": [("start", "update"), ("folds", "limit", "epochs")],
     "loss": [("reduction", "error")],
@@ -53,7 +54,7 @@ class PluginFile:
 
     def plugins(self) -> list[Plugin]:
         try:
-            return _offered(self._module(), self.path)
+            return _offered(self.path, self._module())
         except (Exception, SystemExit) as fault:
             message = f"the plugin file cannot be used: {_cause(fault)}"
             raise error("broken-plugin", message, self._place(fault)) from fault
@@ -81,12 +82,11 @@ class PluginFile:
         return Span(self.path)
 
 
-def built_in_plugins() -> Iterator[Plugin]:
+@cache
+def built_in_plugins() -> Sequence[Plugin]:
     package = import_module("nnspec.plugins")
-    for found in pkgutil.iter_modules(package.__path__, f"{package.__name__}."):
-        module = import_module(found.name)
-        if _hook_names(module):
-            yield from _offered(module, BUILT_IN)
+    found = pkgutil.iter_modules(package.__path__, f"{package.__name__}.")
+    return _offered(BUILT_IN, *(import_module(module.name) for module in found))
 
 
 def installed_plugins() -> Iterator[Plugin | Diagnostic]:
@@ -94,7 +94,7 @@ def installed_plugins() -> Iterator[Plugin | Diagnostic]:
     for point in entry_points(group="nnspec"):
         origin = point.dist.name if point.dist else point.name
         try:
-            yield from _offered(point.load(), origin)
+            yield from _offered(origin, point.load())
         except (Exception, SystemExit) as fault:
             message = f"the installed plugin `{origin}` is left out: {_cause(fault)}"
             yield Diagnostic("broken-plugin", message, None, "mend or uninstall it", "warning")
@@ -106,16 +106,16 @@ def _cause(fault: BaseException) -> str:
     return f"{type(fault).__name__}: {fault.msg if isinstance(fault, SyntaxError) else fault}"
 
 
-def _hook_names(module: object) -> list[str]:
-    names = [name for name in dir(module) if name.startswith("nnspec_")]
-    return [name for name in names if inspect.isroutine(getattr(module, name))]
-
-
-def _offered(module: object, origin: str) -> list[Plugin]:
-    hooks = _checked_manager(module).hook
+def _offered(origin: str, *modules: object) -> list[Plugin]:
+    manager = pluggy.PluginManager("nnspec")
+    manager.add_hookspecs(Hooks)
+    for module in reversed(modules):  # pluggy calls the last registered first
+        _check_hook_names(manager, module)
+        manager.register(module)
+    manager.check_pending()
     plugins = []
     for kind, hook in HOOKS.items():
-        for definitions in getattr(hooks, hook)():
+        for definitions in getattr(manager.hook, hook)():
             if callable(definitions):
                 raise _Mistake(f"`{hook}` must return a list")
             plugins += [Plugin(kind, _checked(kind, each), origin) for each in definitions]
@@ -124,18 +124,18 @@ def _offered(module: object, origin: str) -> list[Plugin]:
     return plugins
 
 
-def _checked_manager(module: object) -> pluggy.PluginManager:
-    manager = pluggy.PluginManager("nnspec")
-    manager.add_hookspecs(Hooks)
-    for name in _hook_names(module):
+def _check_hook_names(manager: pluggy.PluginManager, module: object) -> None:
+    for name in dir(module):
+        if not (name.startswith("nnspec_") and inspect.isroutine(getattr(module, name))):
+            continue
         options = manager.parse_hookimpl_opts(module, name)
         if options is None:
             raise _Mistake(f"`{name}` needs the decorator `@nnspec.hookimpl`")
         if name not in HOOKS.values() and not (options["specname"] or options["optionalhook"]):
-            raise _Mistake(f"`{name}` is no hook; the nearest is `{nearest(name, HOOKS.values())}`")
-    manager.register(module)
-    manager.check_pending()
-    return manager
+            guess = nearest(name, HOOKS.values())
+            raise _Mistake(
+                f"`{name}` is no hook" + (f"; the nearest is `{guess}`" if guess else "")
+            )
 
 
 def _checked(kind: str, definition: Any) -> Any:

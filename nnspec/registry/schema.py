@@ -96,7 +96,7 @@ def as_python(value: Any, schema: Schema) -> Any:
     """Lists become tuples, and a number takes its setting's type: `rate = 2` is a float."""
     branches = alternatives(schema)
     if isinstance(value, list | tuple):
-        items = next((branch["items"] for branch in branches if "items" in branch), {})
+        items: Schema = next((branch["items"] for branch in branches if "items" in branch), {})
         return tuple(as_python(item, items) for item in value)
     types = {branch.get("type") for branch in branches} & {"number", "integer"}
     if type(value) in (int, float) and len(types) == 1:

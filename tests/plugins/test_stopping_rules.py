@@ -43,11 +43,11 @@ def test_rising_compares_each_strip_with_the_one_before(stops_at):
     assert stops_at("rising", losses, n=3, strip=2) == 10
 
 
-def test_generalisation_loss_remembers_a_best_inside_a_strip(stops_at):
-    losses = [2, 1, 1.04, 3, 1.06, 1, 1.2]
+def test_generalisation_loss_sees_only_the_ends_of_strips(stops_at):
+    losses = [2, 0.9, 1, 3, 1.06, 1, 1.2]
     assert stops_at("generalisation_loss", losses, percent=5, strip=2) == 4
     assert stops_at("generalisation_loss", losses, percent=7, strip=2) == 6
-    assert stops_at("generalisation_loss", losses, percent=5, strip=1) == 3
+    assert stops_at("generalisation_loss", losses, percent=5, strip=1) == 2
 
 
 def test_progress_is_per_thousand_over_whole_strips(stops_at):

@@ -7,7 +7,7 @@ import numpy as np
 
 from nnspec.arrays import Floats
 from nnspec.engines import Step
-from nnspec.engines.task import Update
+from nnspec.engines.update_rule import Update
 from nnspec.formula import Formula, Node
 from nnspec.formula.node import apply, variable
 from nnspec.report.trace.document import Block, Givens, Line, Prose, Table
