@@ -1,0 +1,1 @@
+"""Training speed beside other libraries. Run `python -m benchmarks.speed --help`."""
