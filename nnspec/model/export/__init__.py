@@ -4,12 +4,14 @@ from importlib import import_module
 from pathlib import Path
 
 from nnspec.diagnostics import error
-from nnspec.files import write_file
+from nnspec.extras import require
+from nnspec.files import check_destination, write_file
 from nnspec.model.export.names import identifier
 from nnspec.model.model import Model
 
 # Each of these modules has `write(model, name) -> bytes`.
 FORMATS = {".onnx": "onnx", ".c": "c", ".py": "python", ".xlsx": "workbook", ".txt": "equations"}
+LIBRARIES = {"onnx": "onnx", "workbook": "xlsxwriter"}
 
 
 def export(model: Model, path: Path) -> None:
@@ -17,9 +19,8 @@ def export(model: Model, path: Path) -> None:
     if (module := FORMATS.get(path.suffix.lower())) is None:
         message = f"the ending of `{path.name}` names no format"
         raise error("export-format", message, help=f"end it in one of {', '.join(FORMATS)}")
-    try:
-        writer = import_module(f"{__name__}.{module}")
-    except ModuleNotFoundError as fault:
-        message = f"writing `{path.suffix}` files needs the package `{fault.name}`"
-        raise error("missing-extra", message, help="install `nnspec[export]`") from None
+    if module in LIBRARIES:
+        require(LIBRARIES[module], "export", f"writing a `{path.suffix}` file")
+    check_destination(path)
+    writer = import_module(f"{__name__}.{module}")
     write_file(path, writer.write(model, identifier(path.stem)))

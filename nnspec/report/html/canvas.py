@@ -119,6 +119,8 @@ def mark_axis(axis: Any, field: Field) -> None:
     elif field.style.is_date:  # matplotlib too counts days from 1970
         axis.set_major_locator(locator := AutoDateLocator(minticks=2, maxticks=6))
         axis.set_major_formatter(ConciseDateFormatter(locator))
+    else:
+        axis.get_major_locator().set_params(nbins=6)
 
 
 def frame(artist: Any, index: int) -> None:

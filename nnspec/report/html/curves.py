@@ -61,8 +61,9 @@ def _scale(axes: Axes, curves: Sequence[Floats]) -> None:
     if not len(values) or values.min() <= 0 or values.max() < 8 * values.min():
         return
     top = min(values.max(), 100 * max(curve[0, 1] for curve in curves if len(curve)))
+    room = (top / values.min()) ** 0.05
     axes.set_yscale("log")
-    axes.set_ylim(values.min() / 1.3, top * 1.3)
+    axes.set_ylim(values.min() / room, top * room)
     if top < 300 * values.min():
         axes.yaxis.set_major_locator(LogLocator(subs=(1, 2, 5)))
     axes.yaxis.set_major_formatter(FuncFormatter(lambda value, _: f"{value:g}"))
@@ -161,6 +162,6 @@ def _search(ranking: Ranking) -> Iterator[Piece]:
         ]
         for rank, each in enumerate(ranking.candidates, 1)
     ]
-    header = ["rank", *settings, ranking.score, "mean", "deviation"]
+    header = ["rank", *settings, HEADINGS.get(score, score), "mean", "deviation"]
     caption = "The mean and deviation are over each candidate's restarts."
-    yield Sheet("Candidates", header, rows, caption, bold=[0], wide=True)
+    yield Sheet("Candidates", header, rows, caption, bold=[0])

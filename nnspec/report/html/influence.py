@@ -26,7 +26,7 @@ from nnspec.report.tables import label
 
 WORK = 1e10  # multiplications that the shuffles may take, unless the rows would be too few
 FEWEST_ROWS, MOST_ROWS, SHUFFLES = 100, 2000, 5
-MOST_BARS, MOST_CURVES, CURVE_POINTS, CURVE_ROWS = 15, 6, 25, 200
+MOST_BARS, MOST_CURVES, CURVE_POINTS, CURVE_ROWS = 15, 5, 25, 200
 
 
 def influence(subject: Subject) -> Iterator[Piece]:
@@ -36,13 +36,19 @@ def influence(subject: Subject) -> Iterator[Piece]:
     ranked = sorted(falls, key=lambda name: -falls[name].mean())
     yield _bars(subject, {name: falls[name] for name in ranked[:MOST_BARS]}, len(falls))
     fields = {each.name: each for each in subject.model.encoding.fields}
-    if len(falls) == len(fields) and (width := image_width(subject)):
+    width = len(falls) == len(fields) and image_width(subject)
+    if width:
         yield _pixels(np.array([each.mean() for each in falls.values()]).reshape(-1, width))
     if subject.model.encoding.windows:
         return
     varied = [fields[column] for name in ranked for column in name if _varies(fields[column])]
-    for field in varied[: max(2, MOST_CURVES // len(subject.targets))]:
-        yield from _responses(subject, field)
+    shown = varied[: 1 if width else max(2, MOST_CURVES // len(subject.targets))]
+    curves = {field: responses(subject, field) for field in shown}
+    for index, _ in subject.targets:
+        # One scale for all of a target's curves, so that a slight effect looks slight.
+        heights = np.concatenate([[], *(means[index].ravel() for _, means in curves.values())])
+        for field, (places, means) in curves.items():
+            yield _response(subject, field, index, places, means[index], heights)
 
 
 def _varies(field: Field) -> bool:
@@ -97,7 +103,8 @@ def _bars(subject: Subject, falls: dict[tuple[str, ...], Floats], count: int) ->
     whiskers = {"ecolor": INK, "linewidth": 0.8}
     axes.barh(places, values.mean(axis=1), 0.65, xerr=spread, color=BLUE, error_kw=whiskers)
     axes.set_yticks(places, [label(", ".join(names)) for names in falls])
-    axes.set_ylim(max(len(falls), 4) - 0.4, -0.6)
+    spare = max(5 - len(falls), 0) / 2 + 0.6
+    axes.set_ylim(len(falls) - 1 + spare, -spare)
     axes.grid(axis="x")
     caption = f"What is lost on {subject.where} when one input is shuffled."
     if count > len(falls):
@@ -140,31 +147,35 @@ def levels(answer: Answer) -> Floats:
 def level_name(target: Output, answer: Answer) -> str:
     if not target.classes:
         return label(target.name)
-    return "probability" if answer.extremes else "strength"
+    whose = f" of {label(target.classes[1])}" if len(target.classes) == 2 else ""
+    return ("probability" if answer.extremes else "strength") + whose
 
 
-def _responses(subject: Subject, field: Field) -> Iterator[Plot]:
-    places, means = responses(subject, field)
+def _response(
+    subject: Subject, field: Field, index: int, places: Floats, means: Floats, heights: Floats
+) -> Plot:
     rows, _, recall = subject.judged
-    for index, target in subject.targets:
-        canvas, axes = new_axes(up=level_name(target, recall.answers[index]))
-        liveliest = np.sort(np.argsort(-np.ptp(means[index], axis=0))[: len(PALETTE)])
-        shown = [1] if len(target.classes) == 2 else liveliest.tolist()
-        pattern = "o" if field.kind == "category" else "-"
-        tints = shown if len(target.classes) <= len(PALETTE) else range(len(shown))
-        lines = [
-            axes.plot(places, means[index][:, each], pattern, color=colour(tint))[0]
-            for each, tint in zip(shown, tints, strict=True)
-        ]
-        if target.classes:
-            legend(canvas, lines, [label(target.classes[each]) for each in shown])
-        caption = "The mean answer as this input moves and the others stay."
-        if field.kind == "number":
-            seen = subject.places(field, rows[:: -(-len(rows) // CURVE_ROWS)])
-            edge = axes.get_xaxis_transform()
-            axes.plot(seen, np.zeros(len(seen)), "|", color=INK, alpha=0.35, transform=edge)
-            caption += " Ticks mark the rows."
-        mark_axis(axes.xaxis, field)
-        axes.grid()
-        of = f" of {label(target.name)}" if len(subject.targets) > 1 else ""
-        yield Plot(f"Response{of} to {label(field.name)}", caption, canvas)
+    target = subject.model.encoding.targets[index]
+    canvas, axes = new_axes(up=level_name(target, recall.answers[index]))
+    liveliest = np.sort(np.argsort(-np.ptp(means, axis=0))[: len(PALETTE)])
+    shown = [1] if len(target.classes) == 2 else liveliest.tolist()
+    pattern = "o" if field.kind == "category" else "-"
+    tints = shown if len(target.classes) <= len(PALETTE) else range(len(shown))
+    lines = [
+        axes.plot(places, means[:, each], pattern, color=colour(tint))[0]
+        for each, tint in zip(shown, tints, strict=True)
+    ]
+    if len(target.classes) > 2:
+        legend(canvas, lines, [label(target.classes[each]) for each in shown])
+    ends = (0, 1) if recall.answers[index].extremes else (heights.min(), heights.max())
+    axes.update_datalim([(places[0], end) for end in ends])
+    caption = "The mean answer as this input moves and the others stay."
+    if field.kind == "number":
+        seen = subject.places(field, rows[:: -(-len(rows) // CURVE_ROWS)])
+        edge = axes.get_xaxis_transform()
+        axes.plot(seen, np.full(len(seen), 0.015), "|", color=INK, alpha=0.35, transform=edge)
+        caption += " Ticks mark the rows."
+    mark_axis(axes.xaxis, field)
+    axes.grid()
+    of = f" of {label(target.name)}" if len(subject.targets) > 1 else ""
+    return Plot(f"Response{of} to {label(field.name)}", caption, canvas)

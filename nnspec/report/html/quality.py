@@ -69,8 +69,7 @@ def _classes(of: str, where: str, own: Scores) -> Iterator[Piece]:
         shades = np.sqrt(shares) * (2 * np.eye(len(names)) - 1)
         header = ["actual ↓ predicted →", *names, "recall"]
         rows.append(["precision", *precisions, ""])
-        wide = sum(max(len(name), 5) + 3 for name in names) > 45
-        yield Sheet(title, header, rows, caption, shades=shades.tolist(), wide=wide)
+        yield Sheet(title, header, rows, caption, shades=shades.tolist())
         return
     canvas, axes = new_axes("predicted", "actual", (4.3, 3.8))
     image = axes.imshow(shares, cmap="Blues", norm=PowerNorm(0.5, 0, 1), interpolation="nearest")

@@ -20,7 +20,7 @@ def scores(subject: Subject) -> Iterator[Piece]:
     if list(subject.scores) == ["train"]:
         caption = "No rows were held out, so these are training scores."
     bold = [index for index, row in enumerate(rows) if row[0] == subject.part]
-    yield Sheet("Scores", header, rows, caption, bold, wide=len(header) > 6)
+    yield Sheet("Scores", header, rows, caption, bold)
     yield Sheet("Model", [], [list(map(visible, fact)) for fact in model_facts(subject.model)])
     if len(subject.model.encoding.targets) > 1:
         header, rows = target_rows(subject.scores[subject.part])

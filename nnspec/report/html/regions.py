@@ -14,6 +14,7 @@ from matplotlib.lines import Line2D
 from nnspec.arrays import Floats, Indexes
 from nnspec.encoding import Field, Output
 from nnspec.model import Answer, Committee
+from nnspec.network import Network
 from nnspec.report.html.canvas import (
     BLUE,
     GREY,
@@ -32,6 +33,7 @@ from nnspec.report.html.influence import level_name, levels
 from nnspec.report.html.subject import Subject, table_at
 from nnspec.report.tables import label
 
+PURPLE = "#6a3fc0"
 GRID, LINE = 96, 300  # points along each axis
 MOST_FRAMES, MOST_BOUNDARIES = 40, 64
 WORK = 2e10  # multiplications that the frames may take
@@ -97,7 +99,7 @@ def _stage(subject: Subject, committee: Committee, inputs: Floats) -> Stage:
     network, targets = subject.model.network, subject.model.encoding.targets
     nets = inputs[:, :0]
     if len(network.layers) > 1 and len(subject.model.committee.members) == 1:
-        first = type(network)(network.inputs, network.layers[:1])
+        first = Network(network.inputs, network.layers[:1])
         nets = first.forward(committee.members[0], inputs)[first.output.name].net
     return Stage(committee.recall(network, targets, inputs).answers, nets[:, :MOST_BOUNDARIES])
 
@@ -177,10 +179,9 @@ class _Scene:
             self._key(range(len(classes)))
         else:
             self.canvas.colorbar(dots, shrink=0.8, label=label(self.target.name))
-        caption = "Dots are the rows" + ", and triangles are held out." * (len(self.parts) > 1)
-        caption = caption.removesuffix(".") + "."
+        caption = f"Dots are the rows{'; triangles were held out' * (len(self.parts) > 1)}."
         if self.stages[-1].nets.size:
-            caption += " On each dashed line, a first hidden unit's net input is zero."
+            caption += " Each dashed line is the boundary of a unit in the first hidden layer."
         return "Decision regions" if classes else "Fitted surface", caption
 
     def _paint(self, axes: Axes, answer: Answer, scale: Normalize) -> list[Any]:
@@ -204,10 +205,10 @@ class _Scene:
         return [image, axes.add_collection(borders, autolim=False)]
 
     def _boundaries(self, nets: Floats) -> LineCollection:
-        strength = 0.75 if nets.shape[1] <= 8 else 0.25
-        return LineCollection(
-            self._zeros(nets.T), color=INK, linewidth=0.7, linestyle="--", alpha=strength
+        look: dict[str, Any] = (
+            {"linewidth": 1.3} if nets.shape[1] <= 8 else {"linewidth": 0.6, "alpha": 0.5}
         )
+        return LineCollection(self._zeros(nets.T), color=PURPLE, linestyle="--", zorder=3.5, **look)
 
     def _zeros(self, fields: Any) -> list[Any]:
         """The lines along which each field over the grid is zero."""

@@ -16,6 +16,7 @@ from nnspec.network import Layer, Network
 from nnspec.report.html.canvas import BLUE, INK, SIGNED, WIDE, Piece, Plot, Sheet, new_axes
 from nnspec.report.html.subject import Subject
 from nnspec.report.tables import label
+from nnspec.table.wording import counted
 
 RED = "#c8372d"
 MOST_DRAWN_UNITS, MOST_DRAWN_WEIGHTS, MOST_WRITTEN_WEIGHTS = 16, 400, 12
@@ -39,7 +40,7 @@ def network(subject: Subject) -> Iterator[Piece]:
     if width := image_width(subject):
         yield from _pictures(model, width, whose)
     for layer, (weights, _) in layers[:MOST_MAPS]:
-        caption = f"{layer.size:,} units by {weights.shape[1]:,} sources.{whose}"
+        caption = f"{counted(layer.size, 'unit')} by {counted(weights.shape[1], 'source')}.{whose}"
         yield Plot(f"Weights of {label(layer.name)}", caption, _weight_map(model, layer, weights))
 
 
@@ -60,19 +61,19 @@ def unit_name(model: Model, unit: Unit) -> str:
     if layer is None:
         return label(model.encoding.unit_names[index])
     if layer != model.network.output.name:
-        return f"{label(layer)} {index + 1}"
+        return label(layer) + f"[{index + 1}]" * (model.network.sizes[layer] > 1)
     target = next(each for each in model.encoding.targets if index in each.units)
     own, count = index - target.start, len(target.units)
     if count == len(target.classes):
         return label(target.classes[own])
-    return label(target.name) + f" {own + 1}" * (count > 1)
+    return label(target.name) + f"[{own + 1}]" * (count > 1)
 
 
 def _diagram(model: Model) -> Figure:
     net = model.network
     sizes: dict[str | None, int] = {None: net.inputs, **net.sizes}
     tallest = max(sizes.values())
-    size = (WIDE[0] if len(sizes) > 3 else 4.3, max(2.8, 0.9 + 0.36 * tallest))
+    size = (WIDE[0] if len(sizes) > 3 else 4.3, max(2.2, 0.9 + 0.38 * tallest))
     canvas, axes = new_axes(size=size)
     places = {
         (name, index): np.array([column, -(index + 0.5) / count])
@@ -147,7 +148,7 @@ def _weights_sheet(model: Model, layer: Layer, weights: Floats, biases: Floats) 
         for index, (row, bias) in enumerate(zip(weights, biases, strict=True))
     ]
     title = f"Weights of {label(layer.name)}"
-    return Sheet(title, ["unit", *sources, "bias"], rows, folded=True, wide=True)
+    return Sheet(title, ["unit", *sources, "bias"], rows, folded=len(sources) > 8)
 
 
 def _signed(axes: Axes, values: Floats, **options: Any) -> Any:
@@ -217,11 +218,12 @@ def picture_grid(pictures: Floats, names: Sequence[str]) -> Figure:
     across = count if count <= 6 else min(16, max(5, math.ceil(2 * math.sqrt(count))))
     down, named = -(-count // across), count <= 12
     gap = np.array([(height // 5 + 1) if named else (height // 14 + 1), width // 14 + 1])
-    sheet = np.zeros((gap + (height, width)) * (down, across))
+    cell = np.add(gap, (height, width))
+    sheet = np.full(cell * (down, across), np.nan)
     inches = min(WIDE[0], 2.2 * across)
     canvas, axes = new_axes(size=(inches, inches * sheet.shape[0] / sheet.shape[1] + 0.1))
     for index, picture in enumerate(pictures):
-        top, left = (gap + (height, width)) * divmod(index, across) + (gap[0], 0)
+        top, left = cell * divmod(index, across) + gap * (1, 0)
         sheet[top : top + height, left : left + width] = picture / (np.abs(picture).max() or 1)
         if named:
             axes.text(left + width / 2, top - 1, names[index], ha="center", va="bottom")

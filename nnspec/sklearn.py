@@ -1,0 +1,174 @@
+"""Specs as scikit-learn estimators."""
+
+from __future__ import annotations
+
+import warnings
+from collections.abc import Iterable, Mapping
+from typing import Any, Self
+
+import numpy as np
+from sklearn.base import BaseEstimator, ClassifierMixin, RegressorMixin
+from sklearn.utils import check_array, check_consistent_length, check_random_state
+from sklearn.utils.multiclass import check_classification_targets
+from sklearn.utils.validation import check_is_fitted, column_or_1d, validate_data
+
+from nnspec import api
+from nnspec.arrays import Array, Floats
+from nnspec.diagnostics import Diagnostic, SpecError, error
+from nnspec.encoding import Surprises
+from nnspec.language.parser import parse
+from nnspec.model import Answer
+from nnspec.table import numbered, table_from
+from nnspec.table.frames import spell_cell
+from nnspec.table.wording import as_string
+
+__all__ = ["SpecClassifier", "SpecRegressor"]
+
+
+class _SpecEstimator(BaseEstimator):  # type: ignore[misc]
+    def __init__(
+        self,
+        spec: str = "",
+        *,
+        random_state: Any = None,
+        engine: str = "native",
+        n_jobs: int | None = None,
+        plugins: Iterable[api.File] = (),
+    ) -> None:
+        self.spec = spec
+        self.random_state = random_state
+        self.engine = engine
+        self.n_jobs = n_jobs
+        self.plugins = plugins
+
+    def __sklearn_tags__(self) -> Any:
+        tags = super().__sklearn_tags__()
+        tags.input_tags.allow_nan = True
+        return tags
+
+    def _columns(self, X: Any, *, reset: bool) -> dict[str, Any]:
+        """A frame keeps its text, categories and dates. An array holds numbers."""
+        if hasattr(X, "columns"):
+            validate_data(self, X, reset=reset, skip_check_array=True)
+            series = [X[name] for name in X.columns]
+        else:
+            options = {"dtype": np.float64, "ensure_all_finite": "allow-nan"}
+            series = list(validate_data(self, X, reset=reset, **options).T)
+        names = getattr(self, "feature_names_in_", numbered("x", self.n_features_in_))
+        return dict(zip(map(str.strip, names), series, strict=True))
+
+    def _train(self, inputs: Mapping[str, Any], targets: list[Array], kind: str) -> None:
+        check_consistent_length(*inputs.values(), *targets)
+        text, names = _completed(self.spec, list(inputs), len(targets), kind)
+        data = {**inputs, **dict(zip(names, targets, strict=True))}
+        program = api.compile(text, data=data, plugins=self.plugins, seed=self._seed())
+        jobs = None if self.n_jobs is None or self.n_jobs < 0 else self.n_jobs
+        result = program.run(engine=self.engine, jobs=jobs)
+        if result.model is None:
+            raise SpecError(*(each for each in result.diagnostics if each.severity == "error"))
+        self.model_, self.scores_ = result.model, result.scores
+
+    def _seed(self) -> int | None:
+        """None leaves it to the spec."""
+        if self.random_state is None or isinstance(self.random_state, int | np.integer):
+            return None if self.random_state is None else int(self.random_state)
+        return int(check_random_state(self.random_state).randint(2**31 - 1))
+
+    def _answers(self, X: Any) -> tuple[Answer, ...]:
+        check_is_fitted(self, "model_")
+        table = table_from(self._columns(X, reset=False))
+        surprises = Surprises(self.model_.encoding)
+        surprises.add(table)
+        _warn(surprises.notes())
+        return self.model_.recall_rows(table).answers
+
+
+class SpecClassifier(ClassifierMixin, _SpecEstimator):  # type: ignore[misc]
+    """A network that learns classes. `spec` is a spec's text, and by default the tuned recipe.
+
+    X and y take the place of its `data`. An array's columns are `x1`, `x2`..., and the target is
+    `y` unless the spec has a `predict`. After `fit`, `model_` can be saved and exported, and
+    `scores_` has the scores of the run.
+    """
+
+    def fit(self, X: Any, y: Any) -> Self:
+        inputs, y = self._columns(X, reset=True), column_or_1d(_given(y), warn=True)
+        check_classification_targets(check_array(y, ensure_2d=False, dtype=None, input_name="y"))
+        self.classes_, indexes = np.unique(y, return_inverse=True)
+        if len(self.classes_) < 2:
+            raise ValueError("y has only one class, so there is nothing to learn")
+        self._labels = _labels(self.classes_)
+        self._train(inputs, [np.array(self._labels, object)[indexes]], "class")
+        return self
+
+    def predict_proba(self, X: Any) -> Floats:
+        """An encoding that gives no probabilities, such as `ordinal`, gives 1 to its choice."""
+        [answer] = self._answers(X)
+        assert answer.strengths is not None
+        chances = answer.probabilities
+        if chances is None:
+            chances = np.eye(answer.strengths.shape[1])[answer.strengths.argmax(axis=1)]
+        known = self.model_.encoding.targets[0].classes
+        return chances[:, [known.index(label) for label in self._labels]]
+
+    def predict(self, X: Any) -> Array:
+        best = self.predict_proba(X).argmax(axis=1)
+        return np.asarray(self.classes_[best])
+
+
+class SpecRegressor(RegressorMixin, _SpecEstimator):  # type: ignore[misc]
+    """A network that learns numbers; see `SpecClassifier`. Several targets are `y1`, `y2`..."""
+
+    def __sklearn_tags__(self) -> Any:
+        tags = super().__sklearn_tags__()
+        tags.target_tags.multi_output = True
+        return tags
+
+    def fit(self, X: Any, y: Any) -> Self:
+        inputs = self._columns(X, reset=True)
+        y = check_array(_given(y), ensure_2d=False, dtype=np.float64, input_name="y")
+        self._flat = y.ndim == 1
+        self._train(inputs, list(y.reshape(len(y), -1).T), "number")
+        return self
+
+    def predict(self, X: Any) -> Floats:
+        values = np.column_stack([answer.value for answer in self._answers(X)])
+        return values[:, 0] if self._flat else values
+
+
+def _given(y: Any) -> Any:
+    if y is None:
+        raise ValueError("this estimator requires y to be passed, but the target y is None")
+    return y
+
+
+def _labels(classes: Array) -> list[str]:
+    """As they are spelt, unless that would merge two or make one a missing value."""
+    spelt = [spell_cell(each) for each in classes.tolist()]
+    distinct = len(set(spelt) - {"", "?"}) == len(spelt)
+    return spelt if distinct else numbered("class", len(spelt))
+
+
+def _completed(spec: str, inputs: list[str], targets: int, kind: str) -> tuple[str, list[str]]:
+    """The spec with what `fit` implies added at its end, and the names of the targets."""
+    tree, lines = parse(spec), [spec]
+    stated = [value for each in tree.all("predict") for value in each.values]
+    names = [getattr(value, "text", "") for value in stated]
+    if not stated:
+        names = ["y"] if targets == 1 else numbered("y", targets)
+        while {*names} & {name.lower() for name in inputs}:
+            names = [f"{name}_" for name in names]
+        lines.append(f"predict {', '.join(names)} as {kind}")
+    if len(names) != targets or "" in names or {*names} & {*inputs}:
+        message = "`predict` must name each column of y, and none of X"
+        raise error("wrong-call", message, help="leave `predict` out of the spec")
+    if not tree.first("inputs") and not tree.first("ignore"):  # the caller chose these columns
+        lines.append(f"inputs {', '.join(map(as_string, inputs))}")
+    if not tree.first("split"):  # scikit-learn holds out its own test rows
+        lines.append("split { test none }")
+    return "\n".join(lines), names
+
+
+def _warn(notes: Iterable[Diagnostic]) -> None:
+    for note in notes:
+        warnings.warn(note.message, stacklevel=4)

@@ -1,0 +1,182 @@
+"""Small models that between them use every encoder, decoder, committee and formula primitive."""
+
+import csv
+import io
+from datetime import date, timedelta
+from functools import cache
+from pathlib import Path
+from tempfile import TemporaryDirectory
+
+import numpy as np
+
+import nnspec
+
+HOSTILE = ["=1+1", "<script>", "*/", 'a"b\\', "??/", "<r>é</r>", "%s{0}", "A*", "a*"]
+PLUGIN = """
+import numpy as np
+from nnspec import hookimpl
+from nnspec.formula import erf, sigmoid, softplus
+
+def everything(x, *, bend=0.7):
+    inside = (x > -1) & ~(x >= 2) | (x == 5)
+    smooth = np.sin(x) + np.cos(x) / 3 + erf(x) - sigmoid(-x) + np.expm1(-abs(x)) + softplus(x)
+    rough = np.floor(4 * np.tanh(x)) / 9 + np.minimum(x, bend) * np.exp(-x * x)
+    partial = np.where(x > 0, np.log(x) + np.sqrt(x) + x**1.5 / (1 + x * x), np.log1p(-x))
+    return np.tanh(np.where(inside, smooth, rough) + np.maximum(partial, -1) / 4)
+
+@hookimpl
+def nnspec_activations():
+    return [everything]
+"""
+BRIEFLY = "\nstop when epoch >= 3\n"
+ACTIVATIONS = (
+    "sigmoid tanh lecun_tanh linear elliott relu leaky_relu elu selu gelu silu mish softplus"
+)
+
+SPECS = {
+    "encoders": """
+        predict grade, yes
+        predict size
+        inputs a, b, c, d, e, "int", when, colour, "*/ =x", flag, rank
+        encode {
+          a: robust, bins(4)
+          b: minmax(-1, 1)
+          c, d: decorrelate
+          e: raw
+          colour: onehot(-1, 1)
+          flag: binary
+          rank: ordinal(order = [low, mid, high])
+          yes: binary
+        }
+        network {
+          hidden 4 tanh as first
+          hidden 2 relu from a, colour
+          output softmax, sigmoid, linear from all
+        }
+        train { restarts 2; keep average }
+    """,
+    "activations": """
+        predict size
+        inputs a, b
+        network {
+    """
+    + "".join(f"hidden 2 {name} from input\n" for name in [*ACTIVATIONS.split(), "softmax"])
+    + """
+          hidden 6 everything(bend = 0.4) from input
+          output linear from all
+          init normal(1.5)
+        }
+    """,
+    "perceptron": """
+        predict yes
+        inputs a, b
+        network { output 1 hardlim }
+        train { optimiser perceptron }
+    """,
+    "vote": """
+        predict grade, rank
+        predict size
+        inputs a, b, colour
+        encode { rank: local(margin = 0.06) }
+        network { hidden 3 tanh; output softmax, sigmoid, linear; init normal(1.5) }
+        train { restarts 4; keep vote }
+    """,
+    "weighted_vote": """
+        predict grade
+        inputs a, b
+        encode { grade: onehot(0.1, 0.9) }
+        network { hidden 3 tanh; output sigmoid; init normal(1.5) }
+        train { restarts 3; keep weighted_vote; precision double }
+    """,
+    "decoders": """
+        predict grade, rank, flag
+        predict size, e, when as number
+        inputs a, b
+        encode {
+          grade: codebook("codes.csv")
+          rank: ordinal(order = [low, mid, high])
+          flag: local(margin = 0.05)
+          size: hill(units = 6, deviation = 1)
+          e: hill(units = 5, deviation = 1, decode = neighbours)
+        }
+        network { hidden 4 tanh; init normal(1) }
+    """,
+    "winner": """
+        predict b..d as winner
+        inputs a, count
+        encode { count: onehot }
+        network { hidden 2 tanh }
+    """,
+    "lags": """
+        predict change(size)
+        inputs lags(change(size), 2), lags(colour, 2), lags(a, 1), b, lags(count, 1), change(count)
+        encode { change(count): onehot }
+        network { hidden 3 tanh }
+    """,
+    "window": """
+        predict sounds
+        inputs word, a
+        encode { word: window(5) }
+        network { hidden 4 tanh; init normal(1) }
+    """,
+}
+
+
+def rows_of(count, seed):
+    random = np.random.default_rng(seed)
+    rows = []
+    for index in range(count):
+        a, b, c, d, e = np.round(random.normal(size=5), 4).tolist()
+        word = "".join(random.choice(list("abé*ß"), random.integers(1, 6)))
+        row = {
+            "a": "" if index % 7 == 3 else 100 + 20 * a,
+            "b": b, "c": c, "d": round(c + d / 3 + 1e-5, 5), "e": e, "int": round(a * b, 3),
+            "when": date(2020, 1, 1) + timedelta(int(random.integers(900))),
+            "colour": "" if index % 9 == 4 else random.choice(["red", "dark  green", "Red x"]),
+            "*/ =x": HOSTILE[index % len(HOSTILE)],
+            "flag": random.choice(["up", "down"]),
+            "rank": ["low", "mid", "high"][np.digitize(b, [-0.5, 0.5])],
+            "count": random.integers(1, 4),
+            "grade": HOSTILE[np.digitize(a + b, [-1, -0.3, 0.3, 1, 1.5])],
+            "yes": "y" if a > b else "n",
+            "size": round(5e5 + 1e5 * (a + b * b), 2),
+            "word": word,
+            "sounds": word.translate(str.maketrans("abé*ß", "xy-y€")),
+        }
+        rows.append({name: str(value) for name, value in row.items()})
+    return rows
+
+
+def csv_text(rows):
+    stream = io.StringIO()
+    csv.writer(stream).writerows(
+        [rows[0], *(row.values() for row in rows)] if isinstance(rows[0], dict) else rows
+    )
+    return stream.getvalue()
+
+
+def new_rows():
+    """With a category and a letter never seen, gaps where training had none, and a far value."""
+    rows = rows_of(14, seed=1)
+    rows[5] |= {"colour": "violet", "flag": "sideways", "count": "9", "word": "azb"}
+    rows[6] |= {"b": "", "c": "?", "rank": "", "flag": "?", "when": "", "count": ""}
+    rows[8] |= {"a": "90000", "e": "-400"}
+    return rows
+
+
+@cache
+def trained(name):
+    codes = [
+        [label, *np.eye(4)[index % 5 % 4] + 0.2 * (index % 5 > 3)]
+        for index, label in enumerate(HOSTILE[:6])
+    ]
+    with TemporaryDirectory() as folder:
+        for file, text in {
+            "rows.csv": csv_text(rows_of(60, 0)),
+            "codes.csv": csv_text(codes),
+            "mine.py": PLUGIN,
+        }.items():
+            Path(folder, file).write_text(text, "utf-8")
+        text = f'data "rows.csv"\n{SPECS[name]}{BRIEFLY}'
+        program = nnspec.compile(text, data_dir=folder, plugins=[Path(folder, "mine.py")])
+        return program.run(engine="numpy").model

@@ -1,0 +1,153 @@
+import re
+import shutil
+import zipfile
+
+import numpy as np
+import pytest
+
+from nnspec.dataset import history, with_derived
+from nnspec.diagnostics import SpecError
+from nnspec.encoding import Decoder, Form
+from nnspec.formula.node import PRIMITIVES, walk
+from nnspec.model.export import workbook
+from nnspec.model.export.names import Names
+from nnspec.model.export.program import program_of
+from nnspec.model.export.steps import Map
+from nnspec.table import table_from
+from tests.model import consumers
+from tests.model.cases import SPECS, new_rows, trained
+
+needs_gcc = pytest.mark.skipif(not shutil.which("gcc"), reason="needs gcc")
+
+
+@pytest.fixture(autouse=True)
+def short_worksheets(monkeypatch):
+    monkeypatch.setattr(workbook, "MOST_READY_ROWS", 2)
+
+
+def expected(model):
+    """What `predict` works out for each example."""
+    derived = model.source.derived_for(field.name for field in model.encoding.fields)
+    table = with_derived(table_from(new_rows()), derived).take(slice(history(derived), None))
+    columns = []
+    for target, answer in zip(
+        model.encoding.targets, model.recall_rows(table).answers, strict=True
+    ):
+        if target.kind == "number":
+            columns.append(answer.value)
+        else:
+            labels = np.array([*target.classes, "ambiguous"], object)[answer.value.astype(int)]
+            columns += [labels, answer.confidence, *answer.strengths.T]
+    return [list(row) for row in zip(*columns, strict=True)]
+
+
+def assert_agree(found, wanted):
+    for row, right in zip(found, wanted, strict=True):
+        for value, truth in zip(row, right, strict=True):
+            if isinstance(truth, str):
+                assert value == truth
+            else:
+                assert float(value) == pytest.approx(truth, rel=1e-6, abs=1e-6)
+
+
+@pytest.mark.parametrize("name", SPECS)
+@pytest.mark.parametrize(
+    "consumer", ["onnx", pytest.param("c", marks=needs_gcc), "python", "equations"]
+)
+def test_the_consumer_agrees_with_predict(consumer, name, tmp_path):
+    model = trained(name)
+    assert_agree(getattr(consumers, consumer)(model, new_rows(), tmp_path), expected(model))
+
+
+@pytest.fixture(scope="module")
+def recalculated(tmp_path_factory):
+    if not shutil.which("soffice"):
+        pytest.skip("needs LibreOffice")
+    typed, done = tmp_path_factory.mktemp("typed"), tmp_path_factory.mktemp("done")
+    with pytest.MonkeyPatch.context() as patch:
+        for name in SPECS:
+            patch.setattr(workbook, "MOST_READY_ROWS", 50 if name == "window" else 14)
+            consumers.fill_workbook(trained(name), new_rows(), typed / f"{name}.xlsx")
+        trained("weighted_vote").export(typed / "untouched.xlsx")
+    consumers.recalculate(list(typed.iterdir()), done)
+    return done
+
+
+@pytest.mark.parametrize("name", SPECS)
+def test_libreoffice_agrees_with_predict(name, recalculated):
+    model = trained(name)
+    assert_agree(consumers.read_workbook(model, recalculated / f"{name}.xlsx"), expected(model))
+
+
+def test_a_fresh_workbook_has_no_stale_cells_and_no_answers(recalculated):
+    import openpyxl
+
+    sheet = openpyxl.load_workbook(recalculated / "untouched.xlsx", data_only=True)["Predict"]
+    cells = {title.value: cell.value for title, cell in zip(sheet[1], sheet[2], strict=True)}
+    assert cells["a_filled"] == pytest.approx(trained("weighted_vote").encoding.fields[0].fill)
+    assert not cells["predicted_grade"]
+
+
+def test_the_cases_leave_nothing_out():
+    models = [trained(name) for name in SPECS]
+    assert {type(form) for m in models for form in m.encoding.forms} == set(Form.__args__)
+    assert {type(t.decoder) for m in models for t in m.encoding.targets} == set(Decoder.__args__)
+    steps = program_of(trained("activations")).steps
+    used = {node.operation for node in walk(s.formula for s in steps if isinstance(s, Map))}
+    assert PRIMITIVES.keys() - used == {"chain"}  # which only slopes hold
+    for name in ("vote", "decoders"):
+        assert any("ambiguous" in row for row in expected(trained(name)))
+
+
+def test_labels_are_text_in_the_workbook(tmp_path):
+    import openpyxl
+
+    trained("weighted_vote").export(tmp_path / "net.xlsx")
+    book = openpyxl.load_workbook(tmp_path / "net.xlsx")
+    labels = [cell for cell in book["Model"][1][1:] if cell.value is not None]
+    assert [cell.value for cell in labels] == list(
+        trained("weighted_vote").encoding.targets[0].classes
+    )
+    assert {cell.data_type for cell in (*labels, *book["Predict"][1])} == {"s"}
+    with zipfile.ZipFile(tmp_path / "net.xlsx") as archive:
+        assert b"<script>" not in archive.read("xl/sharedStrings.xml")
+
+
+def test_c_allocates_nothing_and_includes_only_standard_headers(tmp_path):
+    trained("encoders").export(tmp_path / "net.c")
+    source = (tmp_path / "net.c").read_text("ascii")
+    assert re.findall("#include <(.*)>", source) == ["math.h", "string.h"]
+    assert "alloc" not in source
+
+
+@pytest.mark.parametrize("ending", [".onnx", ".c", ".py", ".xlsx", ".txt"])
+def test_exporting_twice_gives_the_same_bytes(ending, tmp_path):
+    path = tmp_path / f"net{ending}"
+    trained("perceptron").export(path)
+    first = path.read_bytes()
+    trained("perceptron").export(path)
+    assert path.read_bytes() == first
+
+
+def test_a_model_too_wide_for_a_worksheet_is_refused(run_text, tmp_path):
+    spec = "data table { x y; 0 0.5; 1 1.5 }\npredict y\nnetwork { hidden 9000 tanh }\nstop when epoch >= 0"
+    with pytest.raises(SpecError, match="a worksheet holds 16,384 columns"):
+        run_text(spec, engine="numpy").model.export(tmp_path / "net.xlsx")
+    assert not list(tmp_path.iterdir())
+
+
+def test_the_command_needs_force_and_never_replaces_its_model(cli, tmp_path):
+    trained("perceptron").save(tmp_path / "model.txt")
+    cli("export", "model.txt", "-o", "net.PY")
+    assert "--force" in cli("export", "model.txt", "-o", "net.PY", status=2).stderr
+    cli("export", "model.txt", "-o", "net.PY", "--force")
+    assert "reads it" in cli("export", "model.txt", "-o", "model.txt", "--force", status=2).stderr
+    assert ".onnx, .c" in cli("export", "model.txt", "-o", "net.js", status=2).stderr
+
+
+def test_identifiers_are_distinct_and_never_keywords():
+    names = Names(["exp"])
+    wishes = ["a b", "A-B", "a_b_2", "int", "lambda", "exp", "2x", "日本", "語", "größe"]
+    assert [names.claim(wish) for wish in wishes] == [
+        *("a_b", "a_b_2", "a_b_2_2", "int_2", "lambda_2", "exp_2", "x2x", "x", "x_2", "gro_e")
+    ]

@@ -1,0 +1,160 @@
+import hashlib
+import shutil
+from html import escape
+
+import numpy as np
+import pytest
+
+import nnspec
+from nnspec.report.html import influence, surface, wiring, write_report
+from nnspec.report.html.page import sections
+from nnspec.report.html.subject import Subject
+from tests.model.cases import csv_text, rows_of, trained
+
+NAME, LABELS = (
+    "<script>x=1</script>",
+    ["<img src=x onerror=x=1>", "$\\nope$ 日本", "_</svg>{{7*7}}"],
+)
+SQUARE = "train { optimiser adam(0.1); batch full; restarts 2 }\nstop when epoch >= 5\n"
+
+
+def watched(text, data=None):
+    return nnspec.compile(text, data=data).run(engine="numpy", watch=True)
+
+
+@pytest.fixture(scope="module")
+def hostile():
+    x = np.random.default_rng(0).normal(size=(2, 40))
+    data = {
+        NAME: x[0],
+        "=1+1": x[1],
+        "*/": np.array(LABELS)[np.digitize(x.sum(axis=0), [-0.5, 0.5])],
+    }
+    return watched(
+        '# </pre><script>x=1</script>\npredict "*/"\nsplit { validation 25% }\n' + SQUARE, data
+    )
+
+
+@pytest.fixture(scope="module")
+def page(hostile, tmp_path_factory):
+    """The report in a browser, with `.complaints`: errors and requests for anything else."""
+    sync_api = pytest.importorskip("playwright.sync_api")
+    if not (chromium := shutil.which("chromium")):
+        pytest.skip("needs Chromium")
+    write_report(hostile, path := tmp_path_factory.mktemp("report") / "report.html")
+    with sync_api.sync_playwright() as playwright:
+        page = playwright.chromium.launch(executable_path=chromium).new_page(offline=True)
+        page.complaints = []
+        page.on("console", lambda message: page.complaints.append(message.text))
+        page.on("pageerror", lambda fault: page.complaints.append(fault))
+        page.on(
+            "request",
+            lambda r: r.url.startswith(("data:", path.as_uri())) or page.complaints.append(r),
+        )
+        page.goto(path.as_uri())
+        yield page
+
+
+def titles(subject):
+    return {piece.title for pieces in sections(subject).values() for piece in pieces}
+
+
+def test_the_page_loads_alone_and_without_errors(page):
+    assert {*page.locator("h3").all_inner_texts()} >= {
+        *("Scores", "Decision regions", "Confusion matrix", "ROC", "Learning curve", "Diagram"),
+        *("Learning rate", "Every restart", "Permutation importance", "Spec", "Resolved plan"),
+    }
+    assert page.complaints == []
+
+
+def test_hostile_labels_stay_text(page):
+    assert (page.locator("script").count(), page.locator("img").count()) == (1, 0)
+    assert page.evaluate("window.x") is None
+    assert {NAME, *LABELS} <= {*page.locator("svg text").all_text_contents()}
+    assert {*LABELS} <= {*page.locator("th").all_text_contents()}
+    assert "# </pre><script>" in page.locator("pre").first.inner_text()
+
+
+def test_the_slider_shows_each_epoch(page):
+    figure = page.locator("figure:has(input)")
+    shown = "[data-frame]:not(.off)"
+    last = figure.locator("svg").screenshot()
+    figure.locator("input").fill("0")
+    assert figure.locator("output").inner_text() == "0"
+    assert set(figure.locator(shown).evaluate_all("all => all.map(x => x.dataset.frame)")) == {"0"}
+    assert figure.locator(f"image{shown}, {shown} image").count() == 1
+    assert figure.locator("svg").screenshot() != last
+    assert page.complaints == []
+
+
+@pytest.mark.parametrize(("media", "width"), [("screen", 360), ("print", 720)])
+def test_it_fits_a_phone_and_paper(page, media, width):
+    page.emulate_media(media=media)
+    page.set_viewport_size({"width": width, "height": 700})
+    assert page.evaluate("document.documentElement.scrollWidth") <= width
+
+
+@pytest.mark.filterwarnings("ignore:Glyph")
+def test_two_free_weights_have_a_surface_and_a_path_for_each_optimiser():
+    result = watched("""
+        data table { x y; 0 1; 1 3; 2 5.5; 3 7 }
+        predict y
+        split { validation 1; by sequential }
+        network { output linear { weights [[0]]; biases [0] } }
+        train { loss sse; batch full; optimiser choose(plain(0.1), momentum(0.1, 0.5)) }
+        stop when epoch >= 9
+    """)
+    subject = Subject.of_result(result)
+    losses = surface.losses_over(subject, result, np.array([0.0, 2]), np.array([1.0]))
+    assert losses.tolist() == [[(4 + 4.5**2) / 2, 0.5**2 / 2]]
+    [plot] = surface.surface(subject)
+    names = {text.get_text() for text in plot.figure.legends[0].texts}
+    assert names == {"plain(0.1)", "momentum(0.1, 0.5)"}
+    assert titles(subject) >= {"Fitted curve", "Residuals", "Every candidate", "Candidates"}
+
+
+def test_importance_and_responses_are_those_of_a_known_function():
+    x = np.random.default_rng(0).normal(size=(3, 4000))
+    spec = "predict y\nsplit { test 50% }\nnetwork { output linear { weights [[3, 1, 0]]; biases [0] } }"
+    data = {"a": x[0], "b": x[1], "c": x[2], "y": 3 * x[0] + x[1]}
+    subject = Subject.of_result(watched(spec + "\nstop when epoch >= 0", data))
+    falls = [each.mean() for each in influence.importance(subject).values()]
+    assert falls == pytest.approx([2 * 9 / 10, 2 / 10, 0], rel=0.1)
+    places, [means] = influence.responses(subject, subject.model.encoding.fields[0])
+    assert np.diff(means[:, 0]) == pytest.approx(3 * np.diff(places))
+
+
+@pytest.mark.parametrize(("axes", "width"), [((1, 2), 12), ((2,), None)])
+def test_images_are_told_from_other_wide_tables(axes, width):
+    pixels = np.random.default_rng(0).normal(size=(30, 8, 12))
+    for axis in axes * 3:
+        pixels += np.roll(pixels, 1, axis)
+    data = {f"p{n}": own for n, own in enumerate(pixels.reshape(30, -1).T)} | {
+        "y": np.arange(30) / 7
+    }
+    subject = Subject.of_result(
+        watched("predict y\nnetwork { hidden 2 tanh }\nstop when epoch >= 0", data)
+    )
+    assert wiring.image_width(subject) == width
+    assert ("What the units look for" in {each.title for each in wiring.network(subject)}) == bool(
+        width
+    )
+
+
+def test_a_saved_model_gets_what_can_be_drawn(cli, write, tmp_path):
+    trained("window").save(tmp_path / "model")
+    data = write("rows.csv", csv_text(rows_of(30, 1)).encode())
+    cli("report", "model", "rows.csv", "-o", "page.html")
+    text = (tmp_path / "page.html").read_text("utf-8")
+    assert hashlib.sha256(data.read_bytes()).hexdigest() in text
+    assert all(words in text for words in ("Confusion matrix", "word[-1]", "linear model"))
+    assert "Learning curve" not in text
+    assert str(tmp_path) not in text
+    cli("report", "model", "rows.csv", "-o", "rows.csv", status=2)
+
+
+def test_a_notebook_shows_scores_and_labels_as_text(hostile):
+    shown, model = hostile._repr_html_(), hostile.model._repr_html_()
+    assert all(words in shown for words in ("validation", "linear model", "Confusion", model))
+    assert escape(NAME) in model
+    assert "<script" not in shown and "<img" not in shown
