@@ -10,7 +10,7 @@ import click
 
 from nnspec import __version__
 from nnspec.cli.shared import Status, show_diagnostics
-from nnspec.diagnostics import Diagnostic, Span, SpecError
+from nnspec.diagnostics import Diagnostic, Span, SpecError, nearest
 
 COMMANDS = (
     *("run", "check", "plan", "trace"),
@@ -31,6 +31,12 @@ class Commands(click.Group):
         command: click.Command = import_module(f"{__name__}.{cmd_name}").command
         command.name = cmd_name
         return command
+
+    def resolve_command(self, ctx: click.Context, args: list[str]) -> Any:
+        meant = "run " + args[0] if args[0].endswith(".nn") else nearest(args[0], COMMANDS)
+        if meant and args[0] not in COMMANDS and not ctx.resilient_parsing:
+            ctx.fail(f"No such command {args[0]!r}. Did you mean {meant!r}?")
+        return super().resolve_command(ctx, args)
 
     def invoke(self, ctx: click.Context) -> Any:
         try:

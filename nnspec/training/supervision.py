@@ -8,6 +8,7 @@ from threading import Thread
 
 from threadpoolctl import threadpool_limits
 
+from nnspec.diagnostics import Diagnostic
 from nnspec.extras import require
 from nnspec.plan import Plan
 from nnspec.training.cores import available_cores
@@ -48,6 +49,10 @@ def train(
         jobs = jobs or (remote.threads if remote else available_cores())
         networks = total_networks(plan, space, workspace.registry)
         runner = Runner(workspace, jobs, networks, saved, remote)
+        if saved and saved.resumed:
+            runner.notes.append(
+                Diagnostic("resumed", f"resumed from `{checkpoint}`", severity="note")
+            )
         stack.enter_context(threadpool_limits(1, "blas"))
         return _supervise(runner, lambda: carry_out(runner, plan, space), observer)
 

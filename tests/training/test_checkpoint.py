@@ -1,0 +1,164 @@
+import os
+import shutil
+import signal
+import time
+from pathlib import Path
+
+import numpy as np
+import pytest
+from safetensors.numpy import load_file
+
+import nnspec
+from nnspec.api import Interrupted
+from nnspec.engines import Run
+
+FIXTURES = Path(__file__).parent / "fixtures"
+
+
+def comparable(result):
+    return repr(result.to_json(weights=True) | {"seconds": None, "diagnostics": None})
+
+
+@pytest.fixture
+def halting(monkeypatch):
+    """Counts the calls of `advance`, and halts at the call `halting.after`."""
+    advance = Run.advance
+
+    def counted(self, halt):
+        counted.calls += 1
+        if counted.calls == counted.after:
+            halt.set()
+        advance(self, halt)
+
+    counted.calls, counted.after = 0, None
+    monkeypatch.setattr(Run, "advance", counted)
+    return counted
+
+
+@pytest.mark.parametrize("engine", ["native", "numpy"])
+def test_a_search_resumes_again_and_again_to_the_same_result(
+    compile_text, blobs, blob_spec, tmp_path, halting, engine
+):
+    spec = blob_spec(
+        "restarts 2",
+        "validation 20%; folds 2",
+        "epoch >= 3",
+        "search { trials 2 }",
+        "between(0.01, 1)",
+    )
+    program = compile_text(spec, data=blobs)
+    options = {"engine": engine, "jobs": 1, "watch": True}  # a watched run returns after each epoch
+    whole, needed, interruptions = program.run(**options), halting.calls, 0
+    while True:
+        halting.calls, halting.after = 0, needed // 4 + 2
+        try:
+            resumed = program.run(checkpoint=tmp_path / "saved", **options)
+            break
+        except Interrupted as interruption:
+            assert interruption.result.model is not None
+            interruptions += 1
+    assert interruptions == 3
+    assert comparable(resumed) == comparable(whole)
+
+
+def test_after_a_kill_the_same_command_gives_the_same_model(
+    start, cli, write, blobs_file, blob_spec, tmp_path
+):
+    # The rule holds the first process mid-run, whatever the machine's speed.
+    write(
+        "slow.py",
+        '''
+        import os, time
+        from dataclasses import dataclass
+        from nnspec import hookimpl
+
+        @dataclass(frozen=True)
+        class Dawdle:
+            """Never stops."""
+            traced = False
+            def start(self): return {}
+            def update(self, scores, state):
+                time.sleep(float(os.environ.get("DAWDLE", 0)))
+                return False, state
+
+        @hookimpl
+        def nnspec_stopping_rules(): return [Dawdle]
+    ''',
+    )
+    spec = write(
+        "long.nn",
+        blob_spec(
+            "restarts 3; keep average", stop="dawdle or epoch >= 200", more='data "blobs.csv"'
+        ),
+    )
+    command = ["run", spec, "--plugin", "slow.py", "--jobs", "2"]
+    saved = tmp_path / "saved"
+    process = start("nnspec", *command, "--checkpoint", saved, env=os.environ | {"DAWDLE": "0.05"})
+    while not saved.exists():
+        assert process.poll() is None, process.communicate()
+        time.sleep(0.02)
+    process.kill()
+    assert process.wait() == -signal.SIGKILL
+    assert 0 < load_file(saved)["final/restarts0-0|ledger:epoch"][0] < 200
+    resumed = cli(*command, "--checkpoint", saved, "--save", "resumed")
+    cli(*command, "--save", "whole")
+    assert "resumed from" in resumed.stderr
+    assert (tmp_path / "resumed").read_bytes() == (tmp_path / "whole").read_bytes()
+
+
+@pytest.fixture
+def saved(compile_text, blobs, blob_spec, tmp_path):
+    compile_text(blob_spec(), data=blobs).run(checkpoint=tmp_path / "saved")
+    return tmp_path / "saved"
+
+
+def test_a_finished_checkpoint_trains_nothing_more(compile_text, blobs, blob_spec, saved, halting):
+    result = compile_text(blob_spec(more="# A remark.\nexpect epoch == 20"), data=blobs).run(
+        checkpoint=saved
+    )
+    assert result.passed and halting.calls == 0
+
+
+@pytest.mark.parametrize(
+    ("change", "cause"),
+    [
+        ("rate", "another spec"),
+        ("seed", "another spec"),
+        ("cell", "other data"),
+        ("engine", "another engine"),
+    ],
+)
+def test_a_checkpoint_of_something_else_is_refused(
+    compile_text, blobs, blob_spec, saved, change, cause
+):
+    data, before = blobs | {"x": blobs["x"].copy()}, saved.read_bytes()
+    data["x"][7] += 1e-9 * (change == "cell")
+    spec = blob_spec(rate=0.2 if change == "rate" else 0.1)
+    program = compile_text(spec, data=data, seed=int(change == "seed"))
+    with pytest.raises(nnspec.SpecError, match=cause):
+        program.run(checkpoint=saved, engine="numpy" if change == "engine" else "native")
+    assert saved.read_bytes() == before
+
+
+@pytest.mark.parametrize("harm", ["truncated", "altered", "foreign", "newer"])
+def test_a_file_that_is_no_sound_checkpoint_is_refused_and_kept(
+    compile_text, blobs, blob_spec, saved, harm
+):
+    content = saved.read_bytes()
+    harmed = {
+        "truncated": content[:-9],
+        "altered": content[:-1] + bytes([content[-1] ^ 1]),
+        "foreign": b"my only copy of the thesis",
+        "newer": content.replace(b'\\"version\\": 1', b'\\"version\\": 2'),
+    }[harm]
+    saved.write_bytes(harmed)
+    with pytest.raises(nnspec.SpecError, match="newer" if harm == "newer" else "damaged"):
+        compile_text(blob_spec(), data=blobs).run(checkpoint=saved)
+    assert saved.read_bytes() == harmed
+
+
+def test_a_version_1_checkpoint_still_resumes(tmp_path):
+    spec, saved = FIXTURES / "resumable.nn", shutil.copy(FIXTURES / "version1.checkpoint", tmp_path)
+    resumed, whole = nnspec.run(spec, checkpoint=saved), nnspec.run(spec)
+    assert "resumed from" in resumed.diagnostics[-1].message
+    np.testing.assert_allclose(resumed.model.committee.members, whole.model.committee.members, 1e-9)

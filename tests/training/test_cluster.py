@@ -1,0 +1,130 @@
+"""A real scheduler and two worker processes, on loopback."""
+
+import json
+import os
+import socket
+import subprocess
+import sys
+import time
+
+import pytest
+
+import nnspec
+from nnspec.training import cluster as cluster_module
+
+distributed = pytest.importorskip("distributed")
+
+# Logs each arrival of the data. On the worker that is doomed, it kills the process mid-run.
+PLUGIN = '''
+    import os, signal
+    from dataclasses import dataclass
+    from nnspec import hookimpl
+
+    if "WORKER" in os.environ:
+        with open(os.environ["LOG"], "a") as log:
+            print(os.environ["WORKER"], file=log)
+
+    @dataclass(frozen=True)
+    class Doom:
+        """Never stops."""
+        traced = False
+        def start(self): return {}
+        def update(self, scores, state):
+            if os.environ.get("WORKER") == "doomed" and scores["epoch"] == 5:
+                os.kill(os.getpid(), signal.SIGKILL)
+            return False, state
+
+    @hookimpl
+    def nnspec_stopping_rules(): return [Doom]
+'''
+
+
+class Grid:
+    def __init__(self, folder):
+        self.folder, self.processes = folder, {}
+        file = folder / "scheduler.json"
+        self._start(
+            "scheduler",
+            "scheduler",
+            "--port",
+            "0",
+            "--scheduler-file",
+            file,
+            "--dashboard-address",
+            "127.0.0.1:0",
+        )
+        while not file.exists() or not file.read_text().rstrip().endswith("}"):
+            assert self.processes["scheduler"].poll() is None
+            time.sleep(0.05)
+        self.address = json.loads(file.read_text())["address"]
+        self.client = distributed.Client(self.address, set_as_default=False)
+
+    def _start(self, name, *arguments, **environment):
+        self.processes[name] = subprocess.Popen(
+            [sys.executable, "-m", "dask", *arguments, "--host", "127.0.0.1", "--no-dashboard"],
+            cwd=self.folder,
+            env=os.environ | environment,
+            stderr=subprocess.DEVNULL,
+        )
+
+    def add_workers(self, *names):
+        for name in names:
+            options = ["--no-nanny", "--nthreads", "1", "--dashboard-address", "127.0.0.1:0"]
+            self._start(
+                name, "worker", self.address, *options, WORKER=name, LOG=str(self.folder / "log")
+            )
+        self.client.wait_for_workers(len(names), timeout=120)
+
+    def close(self):
+        self.client.close()
+        for process in self.processes.values():
+            process.kill()
+            process.wait()
+
+
+@pytest.fixture
+def grid(tmp_path):
+    grid = Grid(tmp_path)
+    yield grid
+    grid.close()
+
+
+def test_a_cluster(grid, compile_text, blobs, blob_spec, write, monkeypatch):
+    spec = blob_spec(
+        "restarts 2; keep average",
+        "validation 20%; folds 2",
+        "doom or epoch >= 10",
+        rate="choose(0.05, 0.2)",
+    )
+    program = compile_text(spec, data=blobs, plugins=[write("doom.py", PLUGIN)])
+
+    with monkeypatch.context() as patch, pytest.raises(nnspec.SpecError, match="has no workers"):
+        patch.setattr(cluster_module, "WORKER_SECONDS", 0.1)
+        program.run(cluster=grid.address)
+
+    grid.add_workers("sound", "doomed")
+    with (
+        monkeypatch.context() as patch,
+        pytest.raises(nnspec.SpecError, match=r"machine has nnspec 9\.9"),
+    ):
+        patch.setattr(cluster_module, "__version__", "9.9")
+        program.run(cluster=grid.address)
+
+    remote, local = program.run(cluster=grid.address), program.run()
+    assert grid.processes["doomed"].poll() is not None
+    assert repr(remote.to_json(weights=True) | {"seconds": 0}) == repr(
+        local.to_json(weights=True) | {"seconds": 0}
+    )
+    assert sorted((grid.folder / "log").read_text().split()) == ["doomed", "sound"]
+    [plugins] = grid.client.run(lambda dask_worker: list(dask_worker.plugins)).values()
+    assert not any(name.startswith("nnspec") for name in plugins)
+
+
+def test_an_unreachable_scheduler_is_a_clear_error(cli, monkeypatch):
+    monkeypatch.setattr(cluster_module, "CONNECT_SECONDS", 0.2)
+    with socket.socket() as deaf:
+        deaf.bind(("127.0.0.1", 0))
+        address = f"tcp://127.0.0.1:{deaf.getsockname()[1]}"
+        result = cli("run", "xor.nn", "--cluster", address, status=2)
+    assert f"no scheduler answers at `{address}`" in result.stderr
+    assert "Traceback" not in result.stderr
