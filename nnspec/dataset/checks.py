@@ -89,8 +89,8 @@ def check_column(dataset: Dataset, name: str, kind: str) -> list[Diagnostic]:
     column = dataset.table[name]
     if kind == "number":
         values = column.numbers()
-        values = values[~np.isnan(values)]
-        distinct = 0 if not len(values) else 1 if values.min() == values.max() else 2
+        low, high = np.fmin.reduce(values), np.fmax.reduce(values)
+        distinct = 0 if np.isnan(low) else len({low, high})
         strays = []
     else:
         distinct = len(column.labels().present)

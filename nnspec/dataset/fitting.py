@@ -104,7 +104,7 @@ def _numbers(column: Column) -> Sample:
     gaps = np.isnan(values)
     if gaps.all():  # what training never saw filled is a constant, and so has no say
         return Sample(column.name, np.zeros(len(values)), gaps=~gaps)
-    sample = Sample(column.name, values[~gaps], gaps=gaps)
+    sample = Sample(column.name, values[~gaps] if gaps.any() else values, gaps=gaps)
     if max(-sample.low, sample.high) > LARGEST_NUMBER:
         message = f"`{column.name}` holds a number beyond the limit of ±{LARGEST_NUMBER:g}"
         raise error("huge-number", message, column.span(int(np.nanargmax(np.abs(values)))))

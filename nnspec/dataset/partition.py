@@ -127,18 +127,22 @@ def _strata(plan: Plan, dataset: Dataset, rows: Indexes) -> Indexes:
 
 def _shuffled_within(strata: Indexes, random: np.random.Generator) -> Indexes:
     order = random.permutation(len(strata))
-    return order[np.argsort(strata[order], kind="stable")]
+    narrow = strata.astype(np.min_scalar_type(strata.max()))  # these sort in linear time
+    return order[np.argsort(narrow[order], kind="stable")]
 
 
 def _some_of_each(strata: Indexes, count: int, random: np.random.Generator) -> Array:
     """Each stratum's share, by largest remainder. A stratum's last row is held out last."""
-    order, sizes = _shuffled_within(strata, random), np.bincount(strata)
-    sorted_strata = strata[order]
-    rank = np.arange(len(strata)) - (np.cumsum(sizes) - sizes)[sorted_strata]
-    size = sizes[sorted_strata]
-    owed = np.minimum(size * count / len(strata) - rank, 1) - len(strata) * (rank == size - 1)
+    sizes = np.bincount(strata)
+    shares, lots = sizes * count / len(strata), random.random(len(sizes))
+    quotas = shares.astype(np.intp)
+    while short := count - quotas.sum():
+        spare = sizes - quotas
+        able = np.flatnonzero(spare > (spare.max() > 1))
+        quotas[able[np.lexsort((lots[able], (quotas - shares)[able]))[:short]]] += 1
     held = np.zeros(len(strata), bool)
-    held[order[np.lexsort((random.random(len(sizes))[sorted_strata], -owed))[:count]]] = True
+    is_early = np.arange(len(strata)) < np.repeat(np.cumsum(sizes) - sizes + quotas, sizes)
+    held[_shuffled_within(strata, random)[is_early]] = True
     return held
 
 
@@ -168,7 +172,7 @@ def _deal_groups(groups: Indexes, count: int, random: np.random.Generator) -> In
     """The largest groups first, each to the turn that has fewest rows."""
     sizes, loads = np.bincount(groups), np.zeros(count, np.intp)
     turns = np.empty(len(sizes), np.intp)
-    for group in _shuffled_within(-sizes, random):
+    for group in _shuffled_within(sizes.max() - sizes, random):
         turns[group] = loads.argmin()
         loads[turns[group]] += sizes[group]
     return turns[groups]

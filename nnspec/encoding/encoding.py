@@ -22,6 +22,7 @@ from nnspec.table.column import strings_of
 
 LARGEST_UNIT = 1e15  # leaves a single-precision network room to answer
 _CELLS_AT_ONCE = 2**23
+_LEAST_ROWS, _MOST_ROWS = 60, 8000  # a power of two would make the units collide in the cache
 
 
 @dataclass(frozen=True)
@@ -133,7 +134,7 @@ class Encoding:
     def _blocks(self, table: Table, examples: int) -> Iterator[Table]:
         """Few enough rows at a time for their units to be turned on their side in the cache."""
         cells_per_row = max(1, self.input_size * examples // max(1, len(table)))
-        step = min(2**14, max(64, _CELLS_AT_ONCE // cells_per_row))
+        step = min(_MOST_ROWS, max(_LEAST_ROWS, _CELLS_AT_ONCE // cells_per_row))
         return table.chunks(step)
 
     def _values(self, table: Table) -> Values:

@@ -157,7 +157,8 @@ class NumberColumn(Column):
         return values
 
     def loose_numbers(self) -> Floats:
-        return np.where(np.isinf(self.cells), np.nan, self.cells)
+        infinite = np.isinf(self.cells)
+        return np.where(infinite, np.nan, self.cells) if infinite.any() else self.cells
 
     def as_text(self) -> TextColumn:
         values, cells = np.unique(self.cells, return_inverse=True)

@@ -2,6 +2,8 @@
 
 import math
 import re
+from collections.abc import Sequence
+from contextlib import suppress
 from datetime import datetime, timedelta
 from typing import Literal
 
@@ -37,25 +39,35 @@ _BY_ORDER: dict[DateOrder, str] = {
     "month_first": rf"(?P<month>\d\d?)([-/.]) ?(?P<day>\d\d?)\2 ?{_YEAR}",
     "year_first": r"(?P<year>\d\d)([-/.])(?P<month>\d\d)\2(?P<day>\d\d)",
 }
+_ISO = re.compile(r"\d{4}-\d\d-\d\d(?:[T ]\d\d:\d\d(?::\d\d(?:\.\d+)?)?)?", re.ASCII)
+_ONE_DAY = timedelta(days=1)
 _LONGEST = 64
+ORDERS = tuple(_BY_ORDER)
 
 
-def written_date(text: str, order: DateOrder) -> float:
-    """The date's number, or NaN. `order` settles spellings such as 01/02/2024."""
-    if not 6 <= len(text) <= _LONGEST:
-        return math.nan
-    stamp = _STAMP.fullmatch(" ".join(text.lower().split()))
-    for pattern in (*_CLEAR, _BY_ORDER[order]) if stamp else ():
-        if stamp and (found := re.fullmatch(pattern, stamp["date"], re.ASCII)):
-            try:
-                return (_day(found.groupdict()) + _time(stamp) - EPOCH) / timedelta(days=1)
-            except (ValueError, OverflowError):
-                continue
+def written_date(text: str, orders: Sequence[DateOrder] = ORDERS) -> list[float]:
+    """The date's number, or NaN, under each order. They differ for the likes of 01/02/2024."""
+    if _ISO.fullmatch(text):  # the commonest form, at a tenth of the cost
+        with suppress(ValueError):
+            return [(datetime.fromisoformat(text) - EPOCH) / _ONE_DAY] * len(orders)
+    stamp = _STAMP.fullmatch(" ".join(text.lower().split())) if 6 <= len(text) <= _LONGEST else None
+    if stamp is None:
+        return [math.nan] * len(orders)
+    for pattern in _CLEAR:
+        if not math.isnan(days := _days(stamp, pattern)):
+            return [days] * len(orders)
+    return [_days(stamp, _BY_ORDER[order]) for order in orders]
+
+
+def _days(stamp: re.Match[str], pattern: str) -> float:
+    if found := re.fullmatch(pattern, stamp["date"], re.ASCII):
+        with suppress(ValueError, OverflowError):
+            return (_day(found.groupdict()) + _time(stamp) - EPOCH) / _ONE_DAY
     return math.nan
 
 
 def is_date(text: str) -> bool:
-    return not all(math.isnan(written_date(text, order)) for order in _BY_ORDER)
+    return not all(map(math.isnan, written_date(text)))
 
 
 def spell_date(days: float) -> str:

@@ -12,6 +12,7 @@ from nnspec.table.column import Column, NumberColumn, Places, TextColumn, code_c
 from nnspec.table.meaning import Vocabulary
 from nnspec.table.numerals import spell
 from nnspec.table.table import Table, check_names, numbered
+from nnspec.table.wording import tidy
 
 _SOURCE = "<data>"
 _NOTHING = {"NoneType", "NAType", "NaTType"}
@@ -22,7 +23,7 @@ def table_from(data: Any, names: Sequence[str] | None = None, first_row: int = 1
     if isinstance(data, Table):
         return data
     labels, series = _columns(data, names)
-    labels = [str(label).strip() for label in labels]
+    labels = [tidy(str(label)) for label in labels]
     check_names(labels, Span(_SOURCE))
     arrays = [_array(values) for values in series]
     if not arrays or any(array.ndim != 1 or len(array) != len(arrays[0]) for array in arrays):
@@ -90,7 +91,7 @@ def column_from(name: str, array: Any, places: Places, declared: list[Any] | Non
 def spell_cell(cell: Any) -> str:
     """A typed value as text that reads back as the same value."""
     if isinstance(cell, str):
-        return cell.strip()
+        return tidy(cell)
     if type(cell).__name__ in _NOTHING:
         return ""
     if isinstance(cell, float | np.floating):

@@ -11,7 +11,6 @@ from nnspec.arrays import Array
 from nnspec.diagnostics import Diagnostic, error
 from nnspec.table.column import Column, Places, TextColumn
 from nnspec.table.layout import Layout, Record, find_layout, is_blank
-from nnspec.table.numerals import needs_decimal_comma
 from nnspec.table.options import GridOptions
 from nnspec.table.table import Table
 from nnspec.table.wording import counted, shown
@@ -54,8 +53,11 @@ def grid_table(layout: Layout, rows: Iterator[Record], options: GridOptions) -> 
 def grid_chunks(
     layout: Layout, rows: Iterator[Record], options: GridOptions, size: int
 ) -> Iterator[Table]:
+    seen_commas = False
     while batch := list(islice(rows, size)):
-        yield grid_table(layout, iter(batch), options)
+        table = grid_table(layout, iter(batch), options)
+        seen_commas = seen_commas or has_decimal_commas(table)
+        yield with_doubts(table, seen_commas)
         layout = replace(layout, notes=())
 
 
@@ -83,28 +85,30 @@ def rows_spelt(columns: Sequence[Column], cells: Sequence[str]) -> Array:
     matches = np.ones(len(columns[0]), bool)
     for column, cell in zip(columns, cells, strict=True):
         if not isinstance(column, TextColumn):
-            matches &= column.missing & (not cell)
+            matches &= False if cell else column.missing
         elif cell in column.vocabulary.spellings:
             matches &= column.cells == column.vocabulary.spellings.index(cell)
         else:
-            return np.zeros(len(matches), bool)
+            matches[:] = False
+        if not matches.any():
+            break
     return matches
 
 
 def has_decimal_commas(table: Table) -> bool:
+    def has_commas(column: Column) -> bool:
+        return not isinstance(column, TextColumn) or "," in "".join(column.vocabulary.spellings)
+
     return any(
-        column.style.decimal == ","
-        and column.kind == "number"
-        and (
-            not isinstance(column, TextColumn)
-            or any(map(needs_decimal_comma, column.vocabulary.spellings))
-        )
+        has_commas(column) and column.style.decimal == "," and column.kind == "number"
         for column in table.columns
     )
 
 
-def among_decimal_commas(table: Table) -> Table:
+def with_doubts(table: Table, seen_commas: bool = False) -> Table:
     """Where one column has decimal commas, a point in another may be grouping thousands."""
+    if not (seen_commas or has_decimal_commas(table)):
+        return table
     columns = (
         column.with_vocabulary(among_decimal_commas=True)
         if isinstance(column, TextColumn)

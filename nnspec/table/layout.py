@@ -10,7 +10,7 @@ from nnspec.table.dates import is_date
 from nnspec.table.numerals import ABSENT, is_number
 from nnspec.table.options import GridOptions
 from nnspec.table.table import check_names, check_width
-from nnspec.table.wording import counted, listed
+from nnspec.table.wording import counted, listed, tidy
 
 Record = tuple[int, list[str]]  # the line on which it starts, and its cells
 _MOST_TITLE_ROWS = 30
@@ -47,7 +47,7 @@ def find_layout(head: Sequence[Record], options: GridOptions) -> Layout:
     if not head:
         raise error("no-rows", "the file is empty", Span(file))
     check_width(max(len(cells) for _, cells in head), Span(file))
-    rows = [[cell.strip() for cell in cells] for _, cells in head]
+    rows = [[tidy(cell) for cell in cells] for _, cells in head]
     start = _table_start(rows, options)
     has_header = _has_header(rows[start], rows[start + 1 :], options)
     header, body = rows[start] if has_header else None, rows[start + has_header :]

@@ -9,8 +9,8 @@ from functools import cached_property
 import numpy as np
 
 from nnspec.arrays import Array, Floats
-from nnspec.table.dates import DateOrder, is_date, written_date
-from nnspec.table.numerals import ABSENT, Mark, plain_number, written_number
+from nnspec.table.dates import ORDERS, DateOrder, is_date, written_date
+from nnspec.table.numerals import ABSENT, Mark, may_group_by_points, plain_number, written_number
 
 _DATE_PROBES = 50
 
@@ -81,13 +81,13 @@ class Vocabulary:
 
     def _numbers(self, known: Style) -> Reading:
         plain = np.fromiter(map(plain_number, self.spellings), np.float64, len(self.spellings))
-        doubt = self.among_decimal_commas or "," in (known.decimal, self.stated.decimal)
-        if not doubt and (self.absent | ~np.isnan(plain)).all():
+        doubt = self.among_decimal_commas or may_group_by_points(self.spellings)
+        if not doubt and self.stated.decimal != "," and (self.absent | ~np.isnan(plain)).all():
             return Reading(plain, Style())
         has_commas = any("," in text for text in self.spellings)
         if self.stated.decimal:
             marks: Sequence[Mark] = [self.stated.decimal]
-        elif has_commas or self.among_decimal_commas:
+        elif has_commas or doubt:
             marks = [".", ","]
         else:
             marks = ["."]
@@ -107,16 +107,12 @@ class Vocabulary:
         return values
 
     def _dates(self, known: Style) -> Reading:
-        orders: Sequence[DateOrder] = ["day_first", "month_first", "year_first"]
+        orders = [self.stated.dates] if self.stated.dates else ORDERS
+        values = np.array([written_date(text, orders) for text in self.spellings], np.float64)
         readings = [
-            Reading(
-                np.array([written_date(text, order) for text in self.spellings], np.float64),
-                Style(is_date=True, dates=order),
-            )
-            for order in ([self.stated.dates] if self.stated.dates else orders)
+            Reading(values.reshape(-1, len(orders))[:, at], Style(is_date=True, dates=order))
+            for at, order in enumerate(orders)
         ]
-        if len(readings) > 1 and all(_same(readings[0].values, r.values) for r in readings[1:]):
-            return Reading(readings[0].values, Style(is_date=True))
         return _settle(readings, known)
 
 
@@ -126,7 +122,7 @@ def _settle(readings: Sequence[Reading], known: Style) -> Reading:
     first, *others = best = [reading for reading in readings if _known(reading.values) == most]
     rivals = [other.values for other in others if not _same(first.values, other.values)]
     if not rivals:
-        return Reading(first.values, Style(is_date=known.is_date)) if others else first
+        return Reading(first.values, Style(is_date=first.style.is_date)) if others else first
     return next(
         (reading for reading in best if reading.style == known),
         Reading(first.values, first.style, rivals[0]),

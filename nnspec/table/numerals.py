@@ -2,6 +2,7 @@
 
 import math
 import re
+from collections.abc import Sequence
 from typing import Literal
 
 Mark = Literal[".", ","]
@@ -9,6 +10,7 @@ Mark = Literal[".", ","]
 # In a column of numbers these stand for a missing value; among other text they are labels.
 ABSENT = frozenset({"na", "n/a", "#n/a", "n.a.", "nan", "-nan", "null", "none", "<na>", "nat"})
 
+_PROBES = 200
 _PLAIN = re.compile(r"[+-]?(?:\d+(?:\.\d*)?|\.\d+)(?:[eE][+-]?\d+)?", re.ASCII)
 _CURRENCY = "[$€£¥₹]"
 _DRESSED = re.compile(
@@ -53,8 +55,12 @@ def is_number(text: str) -> bool:
     return not all(math.isnan(written_number(text, mark)[0]) for mark in (".", ","))
 
 
-def needs_decimal_comma(text: str) -> bool:
-    return "," in text and math.isnan(written_number(text, ".")[0]) and is_number(text)
+def may_group_by_points(texts: Sequence[str]) -> bool:
+    """Whether they run like 258, 1.090 and 37: whole below a thousand, and otherwise x.yyy."""
+    pointed = [text for text in texts[:_PROBES] if "." in text]
+    whole = [text for text in texts[:_PROBES] if text.isdigit()]
+    is_mixed = len(pointed) > 2 and len(whole) > 2 and max(map(len, whole)) == 3
+    return is_mixed and all(re.fullmatch(r"-?[1-9]\d{0,2}\.\d{3}", text) for text in pointed)
 
 
 def is_measure(text: str) -> bool:

@@ -13,6 +13,7 @@ from nnspec.table.column import Column, NumberColumn, Places, TextColumn, code_c
 from nnspec.table.dates import DateOrder
 from nnspec.table.meaning import Style, Vocabulary
 from nnspec.table.numerals import Mark, plain_number
+from nnspec.table.wording import tidy
 
 Labels = tuple[str, ...]
 
@@ -34,9 +35,9 @@ class CellOptions:
         self, name: str, codes: Indexes, spellings: Sequence[str], places: Places, position: int = 0
     ) -> TextColumn:
         """Trims the spellings and swaps them, so that some of them may merge."""
-        swaps = {old.strip(): new.strip() for old, new in self.replace}
-        merged, words = code_cells(swaps.get(word, word) for word in map(str.strip, spellings))
-        missing = {"", "?", *map(str.strip, self.missing)}
+        swaps = {tidy(old): tidy(new) for old, new in self.replace}
+        merged, words = code_cells(swaps.get(word, word) for word in map(tidy, spellings))
+        missing = {"", "?", *map(tidy, self.missing)}
         if numbers := self._missing_numbers:
             missing.update(word for word in words if plain_number(word) in numbers)
         vocabulary = Vocabulary(tuple(words), missing=frozenset(missing), stated=self.style)

@@ -14,7 +14,7 @@ from nnspec.diagnostics import Diagnostic, Span, error, nearest
 from nnspec.table.column import Column, NumberColumn, Places, Rows, TextColumn, code_cells
 from nnspec.table.limits import MOST_COLUMNS
 from nnspec.table.meaning import Vocabulary
-from nnspec.table.wording import counted, listed
+from nnspec.table.wording import counted, listed, tidy
 
 TRAIN, VALIDATION, TEST = range(3)
 
@@ -92,7 +92,7 @@ class Table:
 
 
 def _loosely(name: str) -> str:
-    return name.strip().casefold()
+    return tidy(name).casefold()
 
 
 def numbered(stem: str, count: int) -> list[str]:
@@ -131,7 +131,7 @@ def inline_table(
     places = Places.within(file, lines[1:])
     columns = []
     for name, cells in zip(names, zip(*rows[1:], strict=True), strict=True):
-        codes, spellings = code_cells(cell or "" for cell in cells)
+        codes, spellings = code_cells(tidy(cell or "") for cell in cells)
         words = Vocabulary(tuple(spellings), missing=frozenset({""}))
         columns.append(TextColumn(name, codes, places, vocabulary=words))
     return Table(tuple(columns), places)

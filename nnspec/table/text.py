@@ -12,10 +12,13 @@ _SAMPLE = 2**22  # bytes that settle the encoding
 _OTHER_READERS = {b"PK\x03\x04": "excel", b"\xd0\xcf\x11\xe0": "excel", b"PAR1": "parquet"}
 
 
-def open_bytes(path: str | Path) -> IO[bytes]:
+def is_zipped(path: str | Path) -> bool:
     with Path(path).open("rb") as file:
-        is_zipped = file.read(2) == b"\x1f\x8b"
-    if is_zipped:
+        return file.read(2) == b"\x1f\x8b"
+
+
+def open_bytes(path: str | Path) -> IO[bytes]:
+    if is_zipped(path):
         import gzip
 
         return cast(IO[bytes], gzip.open(path))

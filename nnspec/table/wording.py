@@ -1,10 +1,19 @@
 """Users' names and values, as messages and suggested lines quote them."""
 
 import re
+import unicodedata
 from collections.abc import Sequence
 
 _BARE = re.compile(r"[^\W\d]\w*(?:[-.]\w+)*")
+_INVISIBLE = str.maketrans("\u00a0", " ", "\u200b\ufeff")
 _KEYWORDS = {"numbers", "categories", "input", "all", "as", "from", "and", "or"}
+
+
+def tidy(text: str) -> str:
+    """Without the differences that nobody can see: outer spaces, and how an accent is stored."""
+    if not text.isascii():
+        text = unicodedata.normalize("NFC", text).translate(_INVISIBLE)
+    return text.strip()
 
 
 def as_string(text: str) -> str:

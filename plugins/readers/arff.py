@@ -13,7 +13,7 @@ from nnspec.table.dates import DateOrder
 from nnspec.table.options import CellOptions
 from nnspec.table.table import check_names
 from nnspec.table.text import lines_of
-from nnspec.table.wording import counted, listed, shown
+from nnspec.table.wording import counted, listed, shown, tidy
 
 Lines = Iterator[tuple[Span, str]]
 _QUOTED = r"""'(?:[^'\\]|\\.)*+'|"(?:[^"\\]|\\.)*+\""""
@@ -135,8 +135,8 @@ def _tokens(text: str, span: Span) -> list[str]:
 
 def _unquoted(token: str) -> str:
     if token[0] not in "'\"":
-        return token
-    return re.sub(r"\\(.)", lambda found: _ESCAPES.get(found[1], found[1]), token[1:-1]).strip()
+        return tidy(token)
+    return tidy(re.sub(r"\\(.)", lambda found: _ESCAPES.get(found[1], found[1]), token[1:-1]))
 
 
 def _value(token: str) -> str:

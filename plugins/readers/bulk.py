@@ -1,45 +1,85 @@
 """Large delimited files, through Arrow's parser. It yields to the plain one at any irregularity."""
 
-from concurrent.futures import ThreadPoolExecutor
+import re
+from collections.abc import Sequence
 
 import numpy as np
 import pyarrow as pa
-import pyarrow.compute as pc
 from pyarrow import csv
 
 from nnspec.arrays import Array
 from nnspec.table import Column, NumberColumn, Places, Table, TextColumn, grid
 from nnspec.table.layout import Layout
-from nnspec.table.limits import MOST_CATEGORIES
-from nnspec.table.numerals import ABSENT, needs_decimal_comma
+from nnspec.table.numerals import ABSENT
 from nnspec.table.options import GridOptions
-from nnspec.table.text import open_bytes
+from nnspec.table.text import is_zipped
+
+_TEXT = pa.dictionary(pa.int32(), pa.string())
+_PLAIN = re.compile(r"\s*-?(?:0|[1-9]\d{0,14})(?:[.,]\d+)?(?:[eE][+-]?\d+)?\s*")
 
 
-def bulk_table(options: GridOptions, layout: Layout, separator: str, encoding: str) -> Table | None:
+def bulk_table(
+    options: GridOptions, layout: Layout, head: Table, separator: str, encoding: str
+) -> Table | None:
+    """`head` is the file's first rows, as the plain parser read them."""
+    mark = options.decimal or ("," if grid.has_decimal_commas(head) else ".")
+    amounts = {column.position - 1 for column in head.columns if _is_amount(column, mark)}
+    absent = [spelt for word in ABSENT for spelt in (word, word.upper(), word.title())]
+    absent += ["", "?", "NaN", *options.missing]
     keys = [str(at) for at in range(len(layout.names))]
-    try:
-        with open_bytes(options.path) as file:
-            cells = csv.read_csv(
-                file,
-                csv.ReadOptions(
-                    column_names=keys, skip_rows=layout.first_line - 1, encoding=encoding
-                ),
-                csv.ParseOptions(delimiter=separator, ignore_empty_lines=False),
-                csv.ConvertOptions(column_types=dict.fromkeys(keys, pa.string())),
-            ).columns
-    except (ValueError, pa.ArrowException):
-        return None
+    reading = csv.ReadOptions(column_names=keys, skip_rows=layout.first_line - 1, encoding=encoding)
+    parsing = csv.ParseOptions(delimiter=separator, ignore_empty_lines=False)
+    while True:
+        converting = csv.ConvertOptions(
+            column_types={k: pa.float64() if int(k) in amounts else _TEXT for k in keys},
+            null_values=[*absent, *(f" {word}" for word in absent)],
+            decimal_point=mark,
+        )
+        try:
+            with pa.input_stream(options.path, "gzip" if is_zipped(options.path) else None) as file:
+                cells = csv.read_csv(file, reading, parsing, converting).columns
+            return _table(options, layout, cells, mark)
+        except (pa.ArrowException, UnicodeError) as fault:
+            # A column with a stray cell is read again as text, whose errors name the line.
+            stray = re.match(r"In CSV column #(\d+)", str(fault))
+            if not stray or int(stray[1]) not in amounts:
+                return None
+            amounts.remove(int(stray[1]))
+
+
+def _is_amount(column: Column, mark: str) -> bool:
+    """Whether it holds plain numbers, too varied to be labels, so its spellings need no keeping."""
+    assert isinstance(column, TextColumn)
+    words = column.vocabulary
+    spellings = [
+        word for word, absent in zip(words.spellings, words.absent, strict=True) if not absent
+    ]
+    other_mark = ",."[mark == ","]
+    is_plain = all(_PLAIN.fullmatch(word) and other_mark not in word for word in spellings)
+    is_varied = len(spellings) > (len(column) / 2 if mark not in "".join(spellings) else 20)
+    return is_plain and is_varied and words.reading.rival is None
+
+
+def _table(
+    options: GridOptions, layout: Layout, cells: list[pa.ChunkedArray], mark: str
+) -> Table | None:
     places = Places.within(options.path, np.arange(len(cells[0])) + layout.first_line)
-
-    def column(at: int) -> Column:
-        texts, cells[at] = cells[at], None  # frees each column's text as soon as it is read
-        return _column(options, layout.names[at] or "", texts, places, at + 1)
-
-    with ThreadPoolExecutor(pa.cpu_count()) as threads:
-        columns = list(threads.map(column, range(len(keys))))
-    if any(map(_has_odd_quoting, columns)) or _mixes_marks(columns):
-        return None
+    columns: list[Column] = []
+    for at, name in enumerate(layout.names, 1):
+        values = cells.pop(0)  # so that Arrow's copy is freed column by column
+        if values.type == _TEXT:
+            coded = values.combine_chunks()
+            spellings = coded.dictionary.to_pylist()
+            if any(map(_is_oddly_quoted, spellings)):
+                return None
+            codes = _array(coded.indices, np.int32)
+            columns.append(options.text_column(name or "", codes, spellings, places, at))
+        else:
+            numbers = _doubles(values.chunks)
+            column = NumberColumn(
+                name or "", numbers, places, at, decimal="," if mark == "," else None
+            )
+            columns.append(options.applied(column))
     blank = grid.rows_spelt(columns, [""] * len(columns))
     if blank.any():
         places = places.take(~blank)
@@ -47,70 +87,22 @@ def bulk_table(options: GridOptions, layout: Layout, separator: str, encoding: s
     return grid.finished(layout, columns, places)
 
 
-def _column(
-    options: GridOptions, name: str, texts: pa.ChunkedArray, places: Places, at: int
-) -> Column:
-    """A column with too many values to be categories need not keep its spellings."""
-    if len(pc.unique(texts[: 2 * MOST_CATEGORIES])) > MOST_CATEGORIES and (
-        numbers := _numbers(options, name, texts, places, at)
-    ):
-        return numbers
-    coded = pc.dictionary_encode(texts).combine_chunks()
-    codes = _array(coded.indices, np.int32)
-    if len(coded.dictionary) > MOST_CATEGORIES and (
-        numbers := _numbers(options, name, pa.chunked_array([coded.dictionary]), places, at)
-    ):
-        return numbers.take(codes, places)
-    return options.text_column(name, codes, coded.dictionary.to_pylist(), places, at)
-
-
-def _numbers(
-    options: GridOptions, name: str, texts: pa.ChunkedArray, places: Places, at: int
-) -> Column | None:
-    """None unless every cell is missing, or a finite number with the one decimal mark."""
-    sample = texts[:1000].to_pylist()
-    has_commas = options.decimal == "," or (
-        not options.decimal and any(map(needs_decimal_comma, sample))
-    )
-    if has_commas:
-        if pc.any(pc.match_substring(texts, ".")).as_py():
-            return None
-        texts = pc.replace_substring(texts, ",", ".")
-    values = _cast(texts)
-    if values is None:
-        texts = pc.ascii_trim_whitespace(texts)
-        absent = pc.or_(
-            pc.is_in(pc.ascii_lower(texts), pa.array([*ABSENT, "", "?"])),
-            pc.is_in(texts, pa.array(options.missing, pa.string())),
-        )
-        values = _cast(pc.if_else(absent, "nan", texts))
-    if values is None or np.isinf(values).any():
-        return None
-    return options.applied(
-        NumberColumn(name, values, places, at, decimal="," if has_commas else None)
-    )
-
-
-def _cast(texts: pa.ChunkedArray) -> Array | None:
-    try:
-        return np.concatenate([_array(c.cast(pa.float64()), np.float64) for c in texts.chunks])
-    except pa.ArrowInvalid:
-        return None
+def _doubles(chunks: Sequence[pa.Array]) -> Array:
+    values = np.concatenate([_array(chunk, np.float64) for chunk in chunks if len(chunk)])
+    start = 0
+    for chunk in chunks:
+        if chunk.null_count:
+            bits = np.unpackbits(np.frombuffer(chunk.buffers()[0], np.uint8), bitorder="little")
+            values[start + np.flatnonzero(bits[chunk.offset :][: len(chunk)] == 0)] = np.nan
+        start += len(chunk)
+    return values
 
 
 def _array(values: pa.Array, dtype: type) -> Array:
-    """Arrow's own `to_numpy` imports pandas, which takes longer than reading the file."""
-    return np.frombuffer(values.buffers()[1], dtype)[values.offset : values.offset + len(values)]
+    """Arrow's own `to_numpy` imports pandas, which takes as long as reading the file."""
+    return np.frombuffer(values.buffers()[1], dtype, values.offset + len(values))[values.offset :]
 
 
-def _has_odd_quoting(column: Column) -> bool:
+def _is_oddly_quoted(cell: str) -> bool:
     """A cell over several lines upsets the line numbers; Arrow keeps quotes that follow a space."""
-    words = column.vocabulary.spellings if isinstance(column, TextColumn) else ()
-    return any("\n" in word or "\r" in word or word.startswith('"') for word in words)
-
-
-def _mixes_marks(columns: list[Column]) -> bool:
-    """Beside decimal commas, a point may group thousands, and only the spellings can tell."""
-    pointed = [c for c in columns if isinstance(c, NumberColumn) and not c.decimal]
-    has_commas = any(column.style.decimal == "," for column in columns)
-    return has_commas and any(np.nansum(column.cells % 1) for column in pointed)
+    return "\n" in cell or "\r" in cell or cell.startswith(' "')

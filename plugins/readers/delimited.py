@@ -21,6 +21,7 @@ from nnspec.table.text import encoding_of, lines_of
 _NAMED = {"tab": "\t", "\\t": "\t", "spaces": " "}
 _SEPARATORS = "\t;|, "  # where two fit equally, the first is likelier: a comma may be decimal
 _SAMPLE_LINES = 200
+_HEAD_ROWS = 500
 _BULK_BYTES = 2**21  # from here Arrow's parser repays the time that importing it takes
 
 
@@ -53,13 +54,15 @@ class Csv(GridOptions):
         if separator != " " and Path(self.path).stat().st_size >= _BULK_BYTES:
             from nnspec.plugins.readers.bulk import bulk_table
 
-            table = bulk_table(self, layout, separator, codecs.lookup(encoding).name)
+            first = list(islice(rows, _HEAD_ROWS))
+            head, rows = grid.grid_table(layout, iter(first), self), chain(first, rows)
+            table = bulk_table(self, layout, head, separator, codecs.lookup(encoding).name)
         table = table or grid.grid_table(layout, rows, self)
-        return grid.refuse_totals(next(_with_doubts([table])))
+        return grid.refuse_totals(grid.with_doubts(table))
 
     def chunks(self, rows: int) -> Iterator[Table]:
         _, layout, records = self._open(self.encoding)
-        return _with_doubts(grid.grid_chunks(layout, records, self, rows))
+        return grid.grid_chunks(layout, records, self, rows)
 
     def _open(self, encoding: str | None) -> tuple[str, Layout, Iterator[Record]]:
         lines = lines_of(self.path, encoding)
@@ -71,13 +74,6 @@ class Csv(GridOptions):
         separator = separator or _find_separator(sample)
         records = _records(chain(sample, lines), separator, self.path, skipped)
         return separator, *grid.lay_out(records, self)
-
-
-def _with_doubts(tables: Iterable[Table]) -> Iterator[Table]:
-    seen = False
-    for table in tables:
-        seen = seen or grid.has_decimal_commas(table)
-        yield grid.among_decimal_commas(table) if seen else table
 
 
 def _records(lines: Iterable[str], separator: str, file: str, before: int = 0) -> Iterator[Record]:
@@ -134,22 +130,20 @@ def _agreement(rows: list[list[str]]) -> float:
 
 
 def _spaced_table(rows: list[list[str]]) -> bool:
-    """Rather than one column of phrases or dates."""
-    return _agreement(rows) > 0.5 and len(rows[-1]) in {len(row) for row in rows[:5]}
+    """Rather than one column of phrases or dates under a heading."""
+    return _agreement(rows) > 0.5 and (len(rows[0]) > 1 or all(map(is_number, rows[-1][:2])))
 
 
 def _spaced_numbers(rows: list[list[str]]) -> bool:
     """Whether what passed for one cell is several numbers, lined up with spaces."""
-    return (
-        any(
-            len(cell.split()) > 1 and all(map(is_number, cell.split())) and not is_number(cell)
-            for cell in rows[-1]
-        )
-        and len(rows[-1]) < len(" ".join(rows[-1]).split()) / 2
+    return any(
+        (len(cell.split()) > 3 or "  " in cell.strip()) and all(map(is_number, cell.split()))
+        for cell in rows[-1]
     )
 
 
 def _one_column_of_decimal_commas(rows: list[list[str]]) -> bool:
     """A heading with no comma, over cells such as 1,5."""
-    is_heading = len(rows) > 1 and len(rows[0]) == 1 and " " not in rows[0][0].strip()
-    return is_heading and all(len(row) < 3 and is_number(",".join(row)) for row in rows[1:])
+    if len(rows) < 2 or len(rows[0]) > 1 or is_number(rows[0][0]):
+        return False
+    return all(len(row) < 3 and is_number(",".join(row)) for row in rows[1:])

@@ -29,7 +29,8 @@ class Excel(GridOptions):
 
     def read(self) -> Table:
         records = ((line, [*map(self._spell, row)]) for line, row in enumerate(self._cells(), 1))
-        return grid.refuse_totals(grid.grid_table(*grid.lay_out(records, self), self))
+        table = grid.grid_table(*grid.lay_out(records, self), self)
+        return grid.refuse_totals(grid.with_doubts(table))
 
     def _spell(self, cell: Any) -> str:
         if isinstance(cell, bool):
@@ -50,7 +51,7 @@ class Excel(GridOptions):
         with open_bytes(self.path) as file:
             content = file.read()
         try:
-            book = CalamineWorkbook.from_filelike(io.BytesIO(content), load_merged_cells=False)
+            book = CalamineWorkbook.from_filelike(io.BytesIO(content))
             sheet = self._sheet(book)
             rows: list[list[Any]] = sheet.to_python(skip_empty_area=False)
             for row, column, text in failed_cells(io.BytesIO(content), sheet.name):
@@ -65,7 +66,8 @@ class Excel(GridOptions):
         from python_calamine import SheetVisibleEnum
 
         names = [s.name for s in book.sheets_metadata if s.visible == SheetVisibleEnum.Visible]
-        sheets = map(book.get_sheet_by_name, self._named(book.sheet_names) or names)
+        names = self._named(book.sheet_names) or names
+        sheets = (book.get_sheet_by_name(name, load_merged_cells=False) for name in names)
         filled = [sheet for sheet in sheets if sheet.height and sheet.width]
         first, *others = [s for s in filled if s.height > 1 and s.width > 1] or filled or [None]
         if first is None:

@@ -1,0 +1,67 @@
+"""Fixtures for reading files and encoding their columns."""
+
+import pytest
+
+from nnspec.dataset import read, reader_call
+from nnspec.diagnostics import SpecError
+from nnspec.plan import Call
+from nnspec.registry import load_registry
+
+
+@pytest.fixture(scope="session")
+def registry():
+    return load_registry()
+
+
+@pytest.fixture
+def call_for(registry, tmp_path):
+    """Writes text or bytes exactly as given, and returns the call of the file's reader."""
+
+    def call_for(content, name="data.csv", **options):
+        if content is not None:
+            (tmp_path / name).write_bytes(content.encode() if isinstance(content, str) else content)
+        call = reader_call(name, registry, tmp_path)
+        return Call(call.name, {**call.arguments, **options})
+
+    return call_for
+
+
+@pytest.fixture
+def load(call_for, registry, tmp_path):
+    return lambda *file, **options: read(call_for(*file, **options), registry, tmp_path)
+
+
+@pytest.fixture
+def meaning():
+    """A table as plain lists by column: numbers or labels, and None where one is missing."""
+
+    def values(column):
+        if column.kind == "number":
+            return [None if value != value else value for value in column.numbers().tolist()]
+        labels = column.labels()
+        return [None if index < 0 else labels.names[index] for index in labels.indexes]
+
+    return lambda table: {column.name: values(column) for column in table.columns}
+
+
+@pytest.fixture
+def refusal():
+    """Calls a function that must refuse, and returns its first diagnostic."""
+
+    def refusal(function, *arguments, **options):
+        with pytest.raises(SpecError) as caught:
+            function(*arguments, **options)
+        return caught.value.diagnostics[0]
+
+    return refusal
+
+
+@pytest.fixture
+def prepared(compile_text):
+    """Compiles a spec for a dictionary of columns, all of whose rows train unless it says more."""
+
+    def prepared(data, text="", predict="y"):
+        spec = f"predict {predict}\n{text}\nstop when epoch >= 1"
+        return compile_text(spec, data=data).compiled
+
+    return prepared

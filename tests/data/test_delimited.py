@@ -1,0 +1,184 @@
+import gzip
+
+import pytest
+
+from nnspec.dataset import read_chunks
+from nnspec.plugins.readers import delimited
+from nnspec.table import NumberColumn, join
+
+CLEAN = "size,city,label\n1.5,São Paulo,yes\n-2.25,Köln,no\n1255.5,Köln,yes\n4,,no\n"
+MEANING = {
+    "size": [1.5, -2.25, 1255.5, 4],
+    "city": ["São Paulo", "Köln", "Köln", None],
+    "label": ["yes", "no", "yes", "no"],
+}
+HEADER, BODY = CLEAN.split("\n", 1)
+SEMICOLONS = CLEAN.replace(",", ";")
+VARIANTS = {
+    "clean": CLEAN,
+    "no final newline": CLEAN.rstrip(),
+    "crlf": CLEAN.replace("\n", "\r\n"),
+    "cr": CLEAN.replace("\n", "\r"),
+    "byte-order mark": CLEAN.encode("utf-8-sig"),
+    "utf-16": CLEAN.encode("utf-16"),
+    "windows-1252": CLEAN.encode("cp1252"),
+    "decomposed accents": CLEAN.replace("ö", "o\u0308", 1),
+    "no-break space": CLEAN.replace("o P", "o\u00a0P"),
+    "gzip": gzip.compress(CLEAN.encode()),
+    "semicolons": SEMICOLONS,
+    "tabs": CLEAN.replace(",", "\t"),
+    "bars": CLEAN.replace(",", "|"),
+    "stated separator": "sep=;\n" + SEMICOLONS,
+    "decimal commas": SEMICOLONS.replace(".", ","),
+    "points that group": SEMICOLONS.replace(".", ",").replace("1255", "1.255"),
+    "spaces that group": SEMICOLONS.replace(".", ",").replace("1255", "1\u202f255"),
+    "commas that group": CLEAN.replace("1255.5", '"1,255.5"'),
+    "typographic minus": CLEAN.replace("-", "−"),
+    "accountant's minus": CLEAN.replace("-2.25", "(2.25)"),
+    "spaces round values": CLEAN.replace(",", " , "),
+    "spaces round quotes": CLEAN.replace("Köln", ' "Köln" '),
+    "title": "Sales\n\n" + CLEAN,
+    "title with a comma": "Sales, 2024\n" + CLEAN,
+    "padded title": "Sales,,\nSaved,2024-01-05,\n,,\n" + CLEAN,
+    "comments": "# saved by hand, twice\n" + CLEAN,
+    "blank rows": CLEAN.replace("\n", "\n\n"),
+    "separator-only rows": CLEAN.replace("\n", "\n,,\n"),
+    "trailing separators": CLEAN.replace("\n", ",\n"),
+    "trailing separators in rows": HEADER + "\n" + BODY.replace("\n", ",\n"),
+    "blank margin": "".join(f",{line}\n" for line in CLEAN.splitlines()),
+    "repeated header": CLEAN.replace("1255", HEADER + "\n1255"),
+    "question mark": CLEAN.replace(",,", ",?,"),
+}
+
+
+@pytest.fixture(params=["plain", "bulk"])
+def either_parser(request, monkeypatch):
+    if request.param == "bulk":
+        monkeypatch.setattr(delimited, "_BULK_BYTES", 0)
+
+
+@pytest.mark.parametrize("variant", VARIANTS)
+def test_a_file_as_people_save_it_means_the_same(variant, load, meaning, either_parser):
+    assert meaning(load(VARIANTS[variant])) == MEANING
+
+
+@pytest.mark.parametrize(
+    ("text", "expected"),
+    [
+        ("5.1,3.5,setosa\n4.9,3,setosa\n", [[5.1, 4.9], [3.5, 3], ["setosa"] * 2]),
+        ("1,5;2,5\n3,5;4,5\n", [[1.5, 3.5], [2.5, 4.5]]),
+        ("?,1\n2,3\n4,5\n", [[None, 2, 4], [1, 3, 5]]),
+        ("y,n,a\ny,y,b\nn,n,a\n", [["y", "y", "n"], ["n", "y", "n"], ["a", "b", "a"]]),
+        ('1.0   8  70\t"a b"\n2.0   4  71\t"c"\n', [[1, 2], [8, 4], [70, 71], ["a b", "c"]]),
+        ("0 1 2\n1 0 2\n0 1 1\n", [[0, 1, 0], [1, 0, 1], [2, 2, 1]]),
+        ("|junk line\n25, a\n38, b\n", [[25, 38], ["a", "b"]]),
+    ],
+)
+def test_no_row_is_lost_to_a_header_that_is_not_there(text, expected, load, meaning):
+    assert meaning(load(text)) == {f"column{n}": cells for n, cells in enumerate(expected, 1)}
+
+
+@pytest.mark.parametrize(
+    ("text", "names"),
+    [
+        ("sky,play\nsun,no\nrain,yes\n", ("sky", "play")),
+        ("0,1,2,label\n.5,.6,.7,a\n.1,.2,.3,b\n", ("0", "1", "2", "label")),
+        ("land,2019,2020,2021\nx,5,6,7\ny,8,9,1\n", ("land", "2019", "2020", "2021")),
+        (",a,b\n0,5,6\n1,7,8\n", ("column1", "a", "b")),
+        ('"a" "b"\n"1" 5 6\n"2" 7 8\n', ("column1", "a", "b")),
+        ("price\n1,5\n2,25\n", ("price",)),
+        ("city\nNew York\nSan Jose\nLos Angeles\n", ("city",)),
+    ],
+)
+def test_headers(text, names, load):
+    assert load(text).names == names
+
+
+def test_options_state_what_would_be_guessed(load, meaning):
+    assert meaning(load("7,9\n1,2\n", header=True)) == {"7": [1], "9": [2]}
+    assert len(load("a,b\nc,d\n", header=False)) == 2
+    assert meaning(load("1,2\n3,4\n", columns=["a", "b"])) == {"a": [1, 3], "b": [2, 4]}
+    assert meaning(load("b,a\n3,4\n", columns=["a", "b"])) == {"b": [3], "a": [4]}
+    assert load("x,y\n3,4\n", columns=["a", "b"], header=True).names == ("a", "b")
+    assert meaning(load("0,0\na,b\n1,2\n", skip=1)) == {"a": [1], "b": [2]}
+    assert meaning(load("a:b\n1:2\n", separator=":")) == {"a": [1], "b": [2]}
+    assert load("a,b c\n1,5 2\n", separator="spaces").names == ("a,b", "c")
+    assert load("a;b\tc\nx;y\t2\n", separator="tab").names == ("a;b", "c")
+    assert meaning(load("a,b\n1,да\n".encode("cp1251"), encoding="cp1251"))["b"] == ["да"]
+    table = load("a,b\n-,x.\n-99.0,y\n3,x\n", missing=["-", "-99"], replace=[["x.", "x"]])
+    assert meaning(table) == {"a": [None, None, 3], "b": ["x", "y", "x"]}
+
+
+@pytest.mark.parametrize(
+    ("content", "code", "line"),
+    [
+        ("", "no-rows", 0),
+        ("\n , \n", "no-rows", 0),
+        ("a,b\n", "no-rows", 1),
+        (b"\x89PNG\r\n\x1a\n\0\0\0\rIHDR\0\0\0\x01", "not-a-table", 0),
+        (gzip.compress(CLEAN.encode())[:-12], "unreadable-file", 0),
+        ("a,b,c\n1,2,3\n\n4,5\n6,7,8\n", "ragged-row", 4),
+        ("a,b\n1,2\n3,4\n5,6,7\n", "ragged-row", 4),
+        ("a,b\n1,2,3\n4,5,6\n", "ragged-row", 2),
+        ("1,2\n3,4,5\n6,7,8\n9,1,2\n", "ragged-row", 1),
+        ("7\n3,4\n6,7\n9,1\n", "ragged-row", 1),
+        ('a,b\n1,"two\nlines"\n3\n', "ragged-row", 4),
+        ('a,b\n1,"open\n2,x\n3,y\n', "bad-cell", 2),
+        ('a,b\n1,"open\n2,"x"\n3,y\n', "bad-cell", 2),
+        ("a,b,a\n1,2,3\n", "repeated-column", 1),
+        ("name,n\nx,1\ny,2\nTotal,3\n", "total-row", 4),
+        ("a," * 20_001 + "\n", "too-many-columns", 0),
+        ("a,b\n" + "1" * 2**20, "long-line", 2),
+    ],
+    ids=lambda value: repr(value)[:24],
+)
+def test_a_bad_file_is_one_clear_error(content, code, line, load, refusal, either_parser):
+    found = refusal(load, content)
+    assert (found.code, found.span.line) == (code, line)
+    assert found.span.file.endswith("data.csv")
+
+
+def test_what_is_no_file_is_named(load, refusal, tmp_path):
+    (tmp_path / "folder.csv").mkdir()
+    assert "is a folder" in refusal(load, None, "folder.csv").message
+    load(CLEAN, "sales.csv")
+    assert refusal(load, None, "sale.csv").help == "`sales.csv` is there"
+    assert refusal(load, "1,2\n", columns=["a"]).code == "column-count"
+    assert refusal(load, "x,y\n1,2\n", columns=["a", "b"]).code == "has-header"
+
+
+def amounts(mark=".", separator=","):
+    rows = [[f"{n}{mark}5", str(7 * n), f"0{n % 3}", "ab"[n % 2]] for n in range(900)]
+    rows[600][0], rows[700][1] = "NA", ""
+    lines = ["Title", "", "x y code label", *(" ".join(row) for row in rows)]
+    lines.insert(650, "")
+    return "\n".join(lines).replace(" ", separator)
+
+
+@pytest.mark.parametrize("text", [amounts(), amounts(",", ";"), amounts(".", ", ")], ids=[*"abc"])
+def test_the_bulk_parser_agrees_with_the_plain_one(text, load, meaning, monkeypatch):
+    plain = load(text)
+    monkeypatch.setattr(delimited, "_BULK_BYTES", 0)
+    bulk = load(text)
+    assert isinstance(bulk["x"], NumberColumn)
+    assert meaning(bulk) == meaning(plain)
+    assert bulk.places.lines.tolist() == plain.places.lines.tolist()
+    assert bulk["code"].labels().names == ("00", "01", "02")
+
+
+def test_a_late_stray_keeps_its_place(load, refusal, either_parser):
+    found = refusal(load(amounts().replace("\n800.5,", "\n<1.0,"))["x"].numbers)
+    assert (found.span.line, found.span.column) == (805, 1)
+
+
+def test_chunks_are_the_whole_file(call_for, load, meaning, registry, tmp_path):
+    chunks = list(read_chunks(call_for(amounts()), registry, tmp_path, rows=256))
+    assert [len(chunk) for chunk in chunks] == [256, 256, 256, 132]
+    assert [len(chunk.notes) for chunk in chunks] == [1, 0, 0, 0]
+    assert meaning(join(chunks)) == meaning(load(amounts()))
+
+
+def test_a_file_with_no_header_may_lack_the_target(call_for, registry, tmp_path):
+    call = call_for("1,2\n3,4\n", columns=["y", "a", "b"])
+    [chunk] = read_chunks(call, registry, tmp_path, optional=["y"])
+    assert chunk.names == ("a", "b")
