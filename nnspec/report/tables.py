@@ -18,12 +18,14 @@ CLASS_SCORES = ("accuracy", "auc", "log_loss")
 NUMBER_SCORES = ("rmse", "mae", "r2")
 MOST_ROWS = 12  # of targets, or of classes without their confusion matrix
 LONGEST_LABEL = 28
+CORNER = "actual ↓ predicted →"
+_SHARES = ("precision", "recall")
 
 
 def figure(score: str, value: float | None) -> str:
     if value is None or math.isnan(value):
         return "" if value is None else "-"
-    if score in ("accuracy", "precision", "recall"):
+    if score in ("accuracy", *_SHARES):
         # Rounding must not make a model with errors look perfect.
         return f"{value if value == 1 else min(value, 0.999):.1%}"
     if score in ("rows", "epoch") or 1000 <= abs(value) < 1e12:
@@ -104,8 +106,8 @@ def class_scores(part: str, scores: Scores, width: int) -> Iterator[Table]:
         title = part if len(scores["targets"]) == 1 else f"{part}: {label(name)}"
         classes = list(map(label, own["classes"]))
         digits = len(f"{max(own['support']):,}")
-        needed = sum(max(cell_len(each), digits, 6) + 2 for each in classes)
-        fits = needed + max(20, *map(cell_len, classes)) + 12 + 11 * bool(own["ambiguous"]) <= width
+        headings = [max([CORNER, *classes], key=cell_len), *_confusion_headings(classes, own)]
+        fits = sum(max(cell_len(each), digits) + 2 for each in headings) <= width
         yield (_confusion if fits else _weakest)(title, classes, own)
 
 
@@ -129,6 +131,10 @@ def _first(rows: list[list[Text]], noun: str) -> list[list[Text]]:
     return [*rows[:MOST_ROWS], [Text(f"and {len(rows) - MOST_ROWS:,} more {noun}", "dim")]]
 
 
+def _confusion_headings(classes: Sequence[str], own: Scores) -> list[str]:
+    return [*classes, *["ambiguous"] * bool(own["ambiguous"]), *_SHARES]
+
+
 def _confusion(title: str, classes: Sequence[str], own: Scores) -> Table:
     def cell(count: int, right: bool) -> Text:
         return Text(f"{count:,}", "green" if right else "red") if count else Text("·", "dim")
@@ -137,12 +143,9 @@ def _confusion(title: str, classes: Sequence[str], own: Scores) -> Table:
     for actual, (name, counts) in enumerate(zip(classes, own["confusion"], strict=True)):
         cells = [cell(count, said == actual) for said, count in enumerate(counts)]
         cells += [cell(own["support"][actual] - sum(counts), False)] * bool(own["ambiguous"])
-        rows.append([Text(name), *cells, Text(figure("recall", own["recall"][actual]), "dim")])
-    shares = [figure("precision", value) for value in own["precision"]]
-    rows.append([Text(each, "dim") for each in ("precision", *shares)])
-    table = grid(
-        ["actual ↓ predicted →", *classes, *["ambiguous"] * bool(own["ambiguous"]), "recall"], rows
-    )
+        shares = [Text(figure(share, own[share][actual]), "dim") for share in _SHARES]
+        rows.append([Text(name), *cells, *shares])
+    table = grid([CORNER, *_confusion_headings(classes, own)], rows)
     table.title, table.title_justify = Text(f"Confusion ({title})", "bold"), "left"
     return table
 
@@ -151,7 +154,7 @@ def _weakest(title: str, classes: Sequence[str], own: Scores) -> Table:
     def row(index: int) -> list[Text]:
         mistakes = [0 if said == index else n for said, n in enumerate(own["confusion"][index])]
         most = max(mistakes)
-        shares = [figure(name, own[name][index]) for name in ("precision", "recall")]
+        shares = [figure(name, own[name][index]) for name in _SHARES]
         taken_for = f"{classes[mistakes.index(most)]} ({most:,})" if most else ""
         return list(map(Text, [classes[index], f"{own['support'][index]:,}", *shares, taken_for]))
 
@@ -159,6 +162,6 @@ def _weakest(title: str, classes: Sequence[str], own: Scores) -> Table:
     rows = _first(
         [row(index) for index in sorted(present, key=own["recall"].__getitem__)], "classes"
     )
-    table = grid(["class", "rows", "precision", "recall", "most often taken for"], rows)
+    table = grid(["class", "rows", *_SHARES, "most often taken for"], rows)
     table.title, table.title_justify = Text(f"Weakest classes ({title})", "bold"), "left"
     return table

@@ -194,7 +194,8 @@ def _candidates(ranking: Ranking, restarted: bool) -> Table:
 def _verdict(expectation: Expectation) -> Text:
     mark = ("passed", "bold green") if expectation.passed else ("FAILED", "bold red")
     found = ", ".join(
-        f"{name} " * (len(expectation.found) > 1) + figure(name.rpartition(".")[2], value)
+        f"{name} " * (len(expectation.found) > 1)
+        + (f"{100 * value:.4g}%" if name.endswith("accuracy") else f"{value:.6g}")
         for name, value in expectation.found.items()
     )
     text = visible(expectation.text)

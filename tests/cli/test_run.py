@@ -76,7 +76,7 @@ def test_the_result_has_a_curve_baselines_and_a_confusion_matrix(cli):
     printed = cli("run", "iris.nn").stdout
     lines = [line.split() for line in printed.splitlines()]
     assert ["trivial", "33.3%", "0.500", "1.099"] in lines
-    assert ["setosa", "10", "·", "·", "100.0%"] in lines
+    assert ["setosa", "10", "·", "·", "100.0%", "100.0%"] in lines
     assert "loss by epoch" in printed and "kept" in printed and "linear model" in printed
 
 
@@ -102,7 +102,7 @@ def test_a_search_prints_its_table_and_the_winning_spec(cli, write):
 def test_a_failed_expectation_is_status_1_and_the_model_is_saved(cli, write, tmp_path):
     spec = write("tiny.nn", TINY + "    expect train.accuracy > 50%")
     printed = cli("run", spec, "--save", "model", status=1).stdout
-    assert "FAILED  expect train.accuracy > 50%  (found 0.0%)" in printed
+    assert "FAILED  expect train.accuracy > 50%  (found 0%)" in printed
     assert nnspec.load(tmp_path / "model").columns == ("x",)
 
 
