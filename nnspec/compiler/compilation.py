@@ -14,7 +14,7 @@ from nnspec.compiler.fitting import Fitted, fit
 from nnspec.compiler.memo import Memo
 from nnspec.compiler.planner import Planner
 from nnspec.compiler.search import Choice, Dimension, Search
-from nnspec.compiler.statements import check_statements
+from nnspec.compiler.statements import check_statements, without_settings
 from nnspec.compiler.values import NOT_WHOLE
 from nnspec.compiler.writer import plan_to_spec
 from nnspec.dataset import Dataset
@@ -27,6 +27,7 @@ from nnspec.registry import Registry
 from nnspec.table import Table, table_from
 
 MAX_TRIALS = 100_000
+_OF_COMBINATIONS = ("conflict", "no-slope", "out-of-range")
 
 
 @dataclass(frozen=True, eq=False)
@@ -69,10 +70,12 @@ def compile_spec(
     dimensions = tuple(compiler.settle(found, index) for index in range(len(found)))
     trials = _trials(top, dimensions)
     attempts = [compiler.attempt(dimensions, choice) for choice in search.probes(dimensions)]
-    diagnostics = _in_order(spec, [*top.diagnostics, *_findings(attempts)])
+    diagnostics = _in_order(spec, [*top.diagnostics, *_findings(attempts, len(dimensions))])
     first = next((attempt for attempt in attempts if attempt.outcome), attempts[0])
-    if first.outcome is None or any(each.severity == "error" for each in diagnostics):
+    if any(each.severity == "error" for each in diagnostics):
         raise SpecError(*diagnostics)
+    if first.outcome is None:  # each candidate that was tried fails in a way of its own
+        raise SpecError(*_in_order(spec, first.context.diagnostics))
     space = Search(dimensions, trials, lambda choice: compiler.build(dimensions, choice))
     files = dict.fromkeys(file for attempt in attempts for file in attempt.context.files)
     columns = first.context.columns.table.names if first.context.columns else ()
@@ -110,8 +113,18 @@ class _Compiler:
         return Context(spec, self.registry, self.folder, self.memo)
 
     def attempt(self, dimensions: tuple[Dimension, ...], choice: Choice) -> _Attempt:
-        spec = search.choose(self.spec, dimensions, choice) if dimensions else self.spec
-        planner = Planner(self.context(spec), self.table, searches=bool(dimensions))
+        if not dimensions:
+            return self._plan(self.spec, searches=False)
+        spec = search.choose(self.spec, dimensions, choice)
+        attempt = self._plan(spec, searches=True)
+        if idle := attempt.context.idle_places:  # these settings are meant for other candidates
+            pruned = self._plan(without_settings(spec, idle), searches=True)
+            attempt.context.diagnostics += pruned.context.diagnostics
+            return replace(attempt, outcome=pruned.outcome)
+        return attempt
+
+    def _plan(self, spec: Spec, searches: bool) -> _Attempt:
+        planner = Planner(self.context(spec), self.table, searches)
         plan, fitted = planner.run(), planner.context.attempt(fit, planner)
         if plan is None or fitted is None or planner.context.errors:
             return _Attempt(planner.context, None)
@@ -153,15 +166,21 @@ def _trials(context: Context, dimensions: tuple[Dimension, ...]) -> int | None:
     return None
 
 
-def _findings(attempts: list[_Attempt]) -> Iterable[Diagnostic]:
-    """A setting that has an effect on any candidate of a search is not idle."""
-    idle = [{d.span for d in each.context.diagnostics if d.code == NO_EFFECT} for each in attempts]
-    always_idle = set.intersection(*idle)
+def _findings(attempts: list[_Attempt], dimensions: int) -> Iterable[Diagnostic]:
+    """A search may hold settings that suit only some candidates, and choices that clash."""
+    always_idle = set.intersection(*(attempt.context.idle_places for attempt in attempts))
+    may_clash = dimensions > 1 and any(attempt.outcome for attempt in attempts)
+
+    def stands(diagnostic: Diagnostic) -> bool:
+        if diagnostic.code == NO_EFFECT:
+            return diagnostic.span in always_idle
+        return not (may_clash and diagnostic.code in _OF_COMBINATIONS)
+
     seen: set[object] = set()
     for attempt in attempts:
-        found = [d for d in attempt.context.diagnostics if (d.code, d.span) not in seen]
-        yield from (d for d in found if d.code != NO_EFFECT or d.span in always_idle)
-        seen.update((d.code, d.span) for d in found)
+        news = [each for each in attempt.context.diagnostics if (each.code, each.span) not in seen]
+        yield from filter(stands, news)
+        seen.update((each.code, each.span) for each in news)
 
 
 def _in_order(spec: Spec, diagnostics: Iterable[Diagnostic]) -> list[Diagnostic]:

@@ -79,8 +79,8 @@ class Context:
             self.diagnostics.append(Diagnostic(NO_EFFECT, message, node.span, help))
 
     @property
-    def has_idle_settings(self) -> bool:
-        return any(diagnostic.code == NO_EFFECT for diagnostic in self.diagnostics)
+    def idle_places(self) -> set[Span]:
+        return {each.span for each in self.diagnostics if each.code == NO_EFFECT and each.span}
 
     def default(self, setting: str, value: T) -> T:
         self.defaults[setting] = None

@@ -64,7 +64,7 @@ def fit(planner: Planner) -> Fitted:
     _check_divisions(planner, plan, rows)
     if plan.train.optimiser and not context.errors:
         network_checks.check_learning(sized)
-    if not context.errors and not context.has_idle_settings:
+    if not context.errors and not context.idle_places:
         with blaming(context.place("train", "stop", "network")):
             _try_plugins(context, planner.plan, dataset, fitted)
     return fitted

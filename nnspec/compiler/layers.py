@@ -68,7 +68,7 @@ def read_layers(
     )
     init = shared.call("init") or context.call("initialiser", "glorot")
     blank = Layer("", None, None, (), init, shared.call("init biases"))
-    names = _names(context, lines)
+    names = _names(context, lines, inputs or [])
 
     def read(index: int) -> Declared:
         line, block = lines[index], Block(context, "layer", lines[index].block, names[index])
@@ -101,7 +101,7 @@ def _is_size(value: Value) -> bool:
     return isinstance(value, Number) or values.is_word(value, "auto")
 
 
-def _names(context: Context, lines: list[Statement]) -> list[str]:
+def _names(context: Context, lines: list[Statement], inputs: list[str]) -> list[str]:
     names = [str(line.alias or f"hidden{number}") for number, line in enumerate(lines[:-1], 1)]
     folded = [name.lower() for name in names]
     for index, line in enumerate(lines):
@@ -113,6 +113,9 @@ def _names(context: Context, lines: list[Statement]) -> list[str]:
             context.error(
                 "wrong-name", f"`{alias}` is a keyword", alias.span, "choose another name"
             )
+        elif alias and alias.text in inputs and any(each.sources for each in lines):
+            message = f"`{alias}` is an input column too, so `from` would be ambiguous"
+            context.error("ambiguous-column", message, alias.span, "choose another name")
         elif alias and alias.key in others and not _is_renamed_later(alias, lines[index + 1 :]):
             message = f"two layers are named `{alias}`"
             context.error("repeated", message, alias.span, "choose another name")
@@ -190,10 +193,6 @@ def _source(
         return [Source("input"), *(Source("layer", name) for name in earlier)]
     named = [name for name in names if values.is_word(value, name.lower())]
     if named and named[0] in names[:index]:
-        if str(value) in (inputs or ()):
-            advice = "rename the layer with `as`"
-            message = f"`{value}` is both a layer and an input column"
-            raise error("ambiguous-column", message, value.span, advice)
         return [Source("layer", named[0])]
     columns = need(context.columns)
     if isinstance(value, Word | String) and value.text not in columns.table:

@@ -1,9 +1,11 @@
 """The spec's statements as a whole: which may repeat, and how the recipe fills the gaps."""
 
+from collections.abc import Collection
 from dataclasses import replace
 
 from nnspec.compiler.block import repeated, setting_name
 from nnspec.compiler.context import RECIPE, Context
+from nnspec.diagnostics import Span
 from nnspec.language.parser import parse
 from nnspec.language.tree import EncodeLine, Spec, Statement
 
@@ -22,6 +24,18 @@ def check_statements(context: Context) -> None:
         if first is not statement and keyword not in _REPEATABLE:
             advice = _MERGING_ADVICE.get(keyword, "merge the two")
             context.report(repeated(keyword, statement.keyword, first, advice))
+
+
+def without_settings(spec: Spec, spans: Collection[Span]) -> Spec:
+    """The spec without the settings at these places. Layers and what they freeze stay."""
+
+    def is_kept(line: Statement) -> bool:
+        return line.span not in spans or line.keyword.key in ("hidden", "freeze")
+
+    def pruned(statement: Statement) -> Statement:
+        return replace(statement, block=tuple(map(pruned, filter(is_kept, statement.block))))
+
+    return replace(spec, statements=tuple(map(pruned, spec.statements)))
 
 
 def stated(spec: Spec, block: str, setting: str) -> Statement | None:

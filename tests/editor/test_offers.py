@@ -1,0 +1,67 @@
+import pytest
+
+from nnspec.editor.analysis import Analyser
+from nnspec.editor.cursor import cursor_after
+from nnspec.editor.offers import Offers
+from nnspec.registry import load_registry
+
+REGISTRY = load_registry()
+
+
+@pytest.mark.parametrize(
+    ("text", "offered", "not_offered"),
+    [
+        ("", "predict", "batch"),
+        ("train { batch 1 }\nne", "network", "batch"),
+        ("train {\n  batch 1\n  op", "optimiser", "predict"),
+        ("train { optimiser ", "rprop", "tanh"),
+        ("train { optimiser choose(adam, ", "rprop", "rate"),
+        ("train { optimiser adam(rate = 0.1,\n", "beta1", "adam"),
+        ("train { optimiser rprop(variant = ", '"rprop+"', "step"),
+        ("train { keep ", "vote", "single"),
+        ("train { balance rows(", "size", "adam"),
+        ("network { hidden ", "auto", "tanh"),
+        ("network { hidden 4 ", "tanh", "auto"),
+        ("network { hidden 4 tanh { ", "dropout", "hidden"),
+        ("network { hidden 4 tanh as a; hidden 2 tanh from ", "a", "hidden2"),
+        ("predict ", "size", "numbers"),
+        ("predict size as ", "winner", "size"),
+        ("inputs a,\n  ", "size", "predict"),
+        ("inputs a..", "size", "predict"),
+        ("inputs lags(change(", "size", "numbers"),
+        ("encode { ", "numbers", "standard"),
+        ("encode { size: ", "standard", "size"),
+        ("split { by grouped(", "size", "random"),
+        ("stop when train.", "train.mse", "test.mse"),
+        ("stop when epoch > 1 or (", "patience", "adam"),
+        ("stop when patience(", "n", "epoch"),
+        ("expect ", "test.auc", "patience"),
+        ("data csv(", "separator", "size"),
+        ("data 'slip\ntrain { ", "batch", "predict"),
+    ],
+)
+def test_what_is_offered(text, offered, not_offered):
+    names = {offer.name for offer in Offers(cursor_after(text), REGISTRY, {"size": "numbers"})}
+    assert offered in names
+    assert not_offered not in names
+
+
+@pytest.mark.parametrize("text", ["predict a  # tra", "data table {\n  a b\n  1 "])
+def test_nothing_is_offered_in_a_comment_or_a_table(text):
+    assert cursor_after(text) is None
+
+
+@pytest.mark.parametrize("data", ['data csv(\n"a.csv")', "data table { x y; 1 a; 2 ? }"])
+def test_columns_are_found_in_an_unfinished_spec(data, write, tmp_path):
+    write("a.csv", "x,y\n1,a\n2,\n")
+    columns = Analyser(REGISTRY).columns(f"predict data\n{data}\ntrain {{ (", tmp_path / "a.nn")
+    assert columns == {"x": "numbers; 0 of 2 missing", "y": "categories; 1 of 2 missing"}
+
+
+def test_a_table_is_read_once_however_the_spec_changes(write, tmp_path, monkeypatch):
+    write("a.csv", "x,y\n1,a\n2,b\n")
+    analyser = Analyser(REGISTRY)
+    assert analyser.diagnostics('data "a.csv"; predict y', tmp_path / "a.nn") == []
+    monkeypatch.setattr("nnspec.compiler.data.read", None)
+    (fault,) = analyser.diagnostics('data "a.csv"; predict z', tmp_path / "a.nn")
+    assert fault.code == "unknown-column"

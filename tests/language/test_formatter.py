@@ -1,0 +1,91 @@
+import re
+from pathlib import Path
+
+import pytest
+
+from nnspec.language.formatter import format_spec
+
+SPECS = sorted((Path(__file__).parents[2] / "specs").rglob("*.nn"))
+
+UNTIDY = """
+
+#Fruit.
+DATA table{   # two rows
+ length,kind;10.5 “a b”  # first
+
+# between rows
+ 2 c}
+predict   kind  AS class
+
+
+network{
+
+hidden 2 elu( alpha=1 ){weights [
+[1], # one
+[ 2 ]
+]}
+      output softmax from input,hidden1
+
+}
+encode{length:raw;kind : onehot}
+inputs a .. b,
+c
+stop WHEN (epoch>=1)or
+all_correct"""
+
+TIDY = """\
+#Fruit.
+data table {  # two rows
+  length  kind
+  10.5    "a b"  # first
+
+  # between rows
+  2       c
+}
+predict kind as class
+
+network {
+  hidden 2 elu(alpha = 1) { weights [
+    [1],  # one
+    [2]
+  ] }
+  output softmax from input, hidden1
+}
+encode { length: raw; kind: onehot }
+inputs a..b,
+  c
+stop when (epoch >= 1) or
+  all_correct
+"""
+
+
+def test_layout():
+    assert format_spec(UNTIDY) == TIDY
+    assert format_spec(TIDY) == TIDY
+
+
+def test_wide_characters_are_aligned_as_a_terminal_shows_them():
+    assert format_spec("data table { 温度 y; 1 2 }") == "data table {\n  温度  y\n  1     2\n}\n"
+
+
+@pytest.mark.parametrize("path", SPECS, ids=lambda path: path.name)
+def test_a_spec_without_its_layout_gets_it_back(path):
+    tidy = format_spec(path.read_text("utf-8"))
+    cramped = re.sub(r"(?m)^[^#\n\"]*", lambda code: re.sub(" +", "\t", code[0].lstrip()), tidy)
+    assert format_spec(cramped) == tidy
+
+
+def test_fmt_rewrites_a_file_and_check_does_not(cli, write):
+    path = write("a.nn", UNTIDY.replace("\n", "\r\n").encode("utf-16"))
+    before = path.read_bytes()
+    assert cli("fmt", "--check", "a.nn", status=1).stdout == "would format a.nn\n"
+    assert path.read_bytes() == before
+    assert cli("fmt", "a.nn").stdout == "formatted a.nn\n"
+    assert path.read_text("utf-8") == TIDY
+    assert cli("fmt", "--check", "a.nn").stdout == ""
+
+
+def test_fmt_leaves_a_wrong_spec_alone_and_goes_on(cli, write):
+    wrong, sound = write("a.nn", "train   {"), write("b.nn", "predict   y")
+    assert "never closed" in cli("fmt", "a.nn", "b.nn", status=2).stderr
+    assert (wrong.read_text(), sound.read_text()) == ("train   {", "predict y\n")
