@@ -8,6 +8,7 @@ from typing import Any, ParamSpec, TypeVar
 
 from nnspec.compiler.columns import Columns
 from nnspec.compiler.memo import Memo
+from nnspec.dataset import with_data_line
 from nnspec.diagnostics import Diagnostic, Span, SpecError
 from nnspec.language.tree import Node, Spec
 from nnspec.plan import Call
@@ -32,6 +33,7 @@ class Context:
     folder: Path
     memo: Memo
     columns: Columns | None = None  # None if the data could not be read
+    reader: Call | None = None  # of the `data` statement
     diagnostics: list[Diagnostic] = field(default_factory=list)
     defaults: dict[str, None] = field(default_factory=dict)  # an ordered set
     files: list[Path] = field(default_factory=list)
@@ -64,6 +66,8 @@ class Context:
             self.failures += diagnostic.severity == "error"
             if diagnostic.span and diagnostic.span.file == RECIPE:
                 diagnostic = replace(diagnostic, span=Span(self.spec.name))
+            if self.reader:
+                diagnostic = with_data_line(diagnostic, self.reader, self.registry)
             self.diagnostics.append(diagnostic)
 
     def error(self, code: str, message: str, span: Span | None, help: str | None = None) -> None:

@@ -26,7 +26,7 @@ def read_data(context: Context, given: Table | None) -> tuple[Data, Table]:
         raise error("missing-statement", "the spec has no `data`", Span(context.spec.name), advice)
     if statement.rows is not None:
         return _typed(context, statement.rows, statement.span)
-    call = file_reader(context, only_value(statement), like=None)
+    call = context.reader = file_reader(context, only_value(statement), like=None)
     key = repr(call), stamps(files_of("reader", call, context.registry, context.folder).values())
     with blaming(statement.values[0].span):
         table = context.memo.recall(

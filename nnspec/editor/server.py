@@ -74,7 +74,7 @@ async def check(ls: Server, params: types.DidSaveTextDocumentParams) -> None:
     text, path, uri = document.source, Path(document.path), document.uri
 
     def is_current() -> bool:
-        return ls.workspace.text_documents.get(uri) is document and document.source == text
+        return ls.document(params.text_document) is document and document.source == text
 
     await asyncio.sleep(PAUSE)
     if not is_current():
