@@ -48,7 +48,8 @@ from nnspec.testing import assert_plugin
 
 
 def test_{name}():
-    assert_plugin("{name}", kind="{kind}", files=[Path(__file__).with_name("{module}.py")])
+    source = Path(__file__).with_name("{module}.py")
+    assert_plugin("{name}", kind="{kind}", files=[source])
 """
 
 DEFINITIONS = {

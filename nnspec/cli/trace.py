@@ -47,8 +47,7 @@ from nnspec.cli.shared import (
 @click.option(
     "--limit",
     type=click.IntRange(1, 10**6),
-    default=10,
-    show_default=True,
+    show_default="10, or 3 for a larger network",
     metavar="N",
     help="The most rows of a batch, units of a layer and terms of a sum to show.",
 )
@@ -63,7 +62,7 @@ def command(
     form: str,
     worksheet: bool,
     digits: int,
-    limit: int,
+    limit: int | None,
     as_json: bool,
     seed: int | None,
     engine: str,
@@ -74,7 +73,6 @@ def command(
     from nnspec.api import compile_file
     from nnspec.report.trace import formats
     from nnspec.report.trace.document import blanked
-    from nnspec.report.trace.notation import Notation
     from nnspec.report.trace.walkthrough import trace_json, walkthrough
     from nnspec.training.recording import Recording
 
@@ -83,7 +81,7 @@ def command(
     program = compile_file(spec, plugins=plugins, data_dir=data_dir, seed=seed)
     show_diagnostics(program.diagnostics)
     recording = Recording(program.compiled, steps, engine)
-    blocks = walkthrough(recording, Notation(digits, limit))
+    blocks = walkthrough(recording, digits, limit)
     blocks = map(blanked, blocks) if worksheet else blocks
     if as_json or form == "json":
         print_json(trace_json(recording))

@@ -12,8 +12,11 @@ from nnspec.report.trace.numbering import Numbering
 from nnspec.report.trace.passes import Passes
 from nnspec.training.recording import Recording
 
+WHOLE, SAMPLE = 10, 3  # a network up to this wide is shown whole, and a wider one this much
 
-def walkthrough(recording: Recording, write: Notation) -> Iterator[Block]:
+
+def walkthrough(recording: Recording, digits: int, limit: int | None) -> Iterator[Block]:
+    write = Notation(digits, limit or (WHOLE if _width(recording) <= WHOLE else SAMPLE))
     numbering = Numbering(recording.plan, recording.task)
     yield Heading(1, f"Trace of {recording.name}")
     for number, step in enumerate(recording.steps(), 1):
@@ -39,7 +42,7 @@ def walkthrough(recording: Recording, write: Notation) -> Iterator[Block]:
 def _network(
     recording: Recording, numbering: Numbering, write: Notation, first: Step
 ) -> Iterator[Block]:
-    network, names = recording.task.network, recording.encoding.unit_names[: write.limit]
+    names = recording.encoding.unit_names[: write.limit]
     inputs = ", ".join(f"{number} is {name}" for number, name in enumerate(names, 1))
     outputs = numbering.layers[-1].units
     targets = ", ".join(
@@ -51,8 +54,7 @@ def _network(
         "A weight's subscripts are the unit it leaves and the unit it feeds. A bias is a weight "
         "whose input is 1. A delta is minus the slope of the loss E by a unit's net input."
     )
-    widths = [size for layer in network.layers for size in (layer.size, network.fan_in(layer))]
-    if max(widths) > write.limit:
+    if _width(recording) > write.limit:
         yield Prose(f"Only the first {write.limit} units and terms are shown; --limit sets that.")
     if call := recording.plan.train.optimiser:
         yield Prose(f"Optimiser: {spelt_call(call.name, call.arguments)}.")
@@ -62,6 +64,11 @@ def _network(
             for weight in numbering.weights(layer, write.limit)
         ]
         yield Givens(f"Starting weights of {layer.name} ({_span(layer.units)})", equations)
+
+
+def _width(recording: Recording) -> int:
+    network = recording.task.network
+    return max(max(layer.size, network.fan_in(layer)) for layer in network.layers)
 
 
 def _span(units: range) -> str:
