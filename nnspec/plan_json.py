@@ -75,7 +75,9 @@ def _build(hint: Any, data: Any) -> Any:
 
 def _fits(hint: Any, data: Any) -> bool:
     """The records of a union differ in the names of their fields."""
-    return data.keys() <= _hints(hint).keys() if is_dataclass(hint) else hint is not NoneType
+    if isinstance(hint, type) and is_dataclass(hint):
+        return bool(data.keys() <= _hints(hint).keys())
+    return hint is not NoneType
 
 
 def _is_union(hint: Any) -> bool:

@@ -127,7 +127,7 @@ def _json(context: Context, value: Value, schema: Schema) -> Any:
         return need(context.columns).one_extra(value)
     match value:
         case List():
-            inner = next((branch["items"] for branch in branches if "items" in branch), {})
+            inner: Schema = next((branch["items"] for branch in branches if "items" in branch), {})
             return [_json(context, item, inner) for item in value.items]
         case Number() if types & {"string", "number", "integer"} == {"string"}:
             return value.text

@@ -1,14 +1,12 @@
 """One spec's text to its checked plan, and to its search if it has one."""
 
 import math
-import re
-from collections.abc import Iterable
 from dataclasses import dataclass, replace
 from pathlib import Path
 
-from nnspec.compiler import search
+from nnspec.compiler import findings, search
 from nnspec.compiler.block import Block
-from nnspec.compiler.context import MAX_ERRORS, NO_EFFECT, Context
+from nnspec.compiler.context import Context, need
 from nnspec.compiler.data import read_data
 from nnspec.compiler.fitting import Fitted, fit
 from nnspec.compiler.memo import Memo
@@ -27,7 +25,6 @@ from nnspec.registry import Registry
 from nnspec.table import Table, table_from
 
 MAX_TRIALS = 100_000
-_OF_COMBINATIONS = ("conflict", "no-slope", "out-of-range")
 
 
 @dataclass(frozen=True, eq=False)
@@ -70,20 +67,18 @@ def compile_spec(
     dimensions = tuple(compiler.settle(found, index) for index in range(len(found)))
     trials = _trials(top, dimensions)
     attempts = [compiler.attempt(dimensions, choice) for choice in search.probes(dimensions)]
-    diagnostics = _in_order(spec, [*top.diagnostics, *_findings(attempts, len(dimensions))])
-    first = next((attempt for attempt in attempts if attempt.outcome), attempts[0])
-    if any(each.severity == "error" for each in diagnostics):
-        raise SpecError(*diagnostics)
-    if first.outcome is None:  # each candidate that was tried fails in a way of its own
-        raise SpecError(*_in_order(spec, first.context.diagnostics))
+    first, diagnostics = _first_sound(attempts, top.diagnostics, len(dimensions))
     space = Search(dimensions, trials, lambda choice: compiler.build(dimensions, choice))
-    files = dict.fromkeys(file for attempt in attempts for file in attempt.context.files)
-    columns = first.context.columns.table.names if first.context.columns else ()
     return Compiled(
-        *first.outcome,
-        space if dimensions else None,
-        (*registry.diagnostics, *diagnostics),
-        *(text, name, Path(folder), registry, tuple(files), columns),
+        *need(first.outcome),
+        search=space if dimensions else None,
+        diagnostics=(*registry.diagnostics, *diagnostics),
+        text=text,
+        name=name,
+        folder=Path(folder),
+        registry=registry,
+        files=tuple(dict.fromkeys(file for each in attempts for file in each.context.files)),
+        columns=need(first.context.columns).table.names,
     )
 
 
@@ -125,7 +120,8 @@ class _Compiler:
 
     def _plan(self, spec: Spec, searches: bool) -> _Attempt:
         planner = Planner(self.context(spec), self.table, searches)
-        plan, fitted = planner.run(), planner.context.attempt(fit, planner)
+        planner.run()
+        plan, fitted = planner.optional(lambda: planner.plan), planner.context.attempt(fit, planner)
         if plan is None or fitted is None or planner.context.errors:
             return _Attempt(planner.context, None)
         if self.seed is not None:
@@ -150,6 +146,21 @@ class _Compiler:
         return replace(dimension, whole=whole)
 
 
+def _first_sound(
+    attempts: list[_Attempt], others: list[Diagnostic], dimensions: int
+) -> tuple[_Attempt, list[Diagnostic]]:
+    """The first candidate with a plan, and the spec's warnings. Raises the spec's errors."""
+    first = next((attempt for attempt in attempts if attempt.outcome), attempts[0])
+    may_clash = dimensions > 1 and first.outcome is not None
+    found = findings.of_candidates([attempt.context for attempt in attempts], may_clash)
+    diagnostics = findings.in_order(first.context.spec, [*others, *found])
+    if any(each.severity == "error" for each in diagnostics):
+        raise SpecError(*diagnostics)
+    if first.outcome is None:  # each candidate that was tried fails in a way of its own
+        raise SpecError(*findings.in_order(first.context.spec, first.context.diagnostics))
+    return first, diagnostics
+
+
 def _trials(context: Context, dimensions: tuple[Dimension, ...]) -> int | None:
     block = Block(context, "search", context.spec.block("search"))
     trials = block.whole("trials", 0, most=MAX_TRIALS) or None
@@ -164,45 +175,3 @@ def _trials(context: Context, dimensions: tuple[Dimension, ...]) -> int | None:
         message = f"the choices have more combinations than the limit of {MAX_TRIALS:,}"
         context.error("too-large", message, dimensions[-1].span, advice)
     return None
-
-
-def _findings(attempts: list[_Attempt], dimensions: int) -> Iterable[Diagnostic]:
-    """A search may hold settings that suit only some candidates, and choices that clash."""
-    always_idle = set.intersection(*(attempt.context.idle_places for attempt in attempts))
-    may_clash = dimensions > 1 and any(attempt.outcome for attempt in attempts)
-
-    def stands(diagnostic: Diagnostic) -> bool:
-        if diagnostic.code == NO_EFFECT:
-            return diagnostic.span in always_idle
-        return not (may_clash and diagnostic.code in _OF_COMBINATIONS)
-
-    seen: set[object] = set()
-    for attempt in attempts:
-        news = [each for each in attempt.context.diagnostics if (each.code, each.span) not in seen]
-        yield from filter(stands, news)
-        seen.update((each.code, each.span) for each in news)
-
-
-def _in_order(spec: Spec, diagnostics: Iterable[Diagnostic]) -> list[Diagnostic]:
-    """The data's findings first, and then the spec's from top to bottom."""
-
-    def place(diagnostic: Diagnostic) -> tuple[int, int]:
-        span = diagnostic.span
-        return (span.line, span.column) if span and span.file == spec.name else (0, 0)
-
-    ordered = sorted(dict.fromkeys(diagnostics), key=place)
-    errors = [each for each in ordered if each.severity == "error"]
-    ordered = errors[:MAX_ERRORS] or ordered  # advice can wait until the spec is right
-    if len(errors) >= MAX_ERRORS:
-        message = f"stopped after {MAX_ERRORS} errors"
-        ordered.append(Diagnostic("too-many-errors", message, severity="note"))
-    return [_with_source(each, spec.opening_comment) for each in ordered]
-
-
-def _with_source(diagnostic: Diagnostic, comment: str) -> Diagnostic:
-    """A missing file's error repeats the spec's opening comment, which says where to get it."""
-    if diagnostic.code != "missing-file" or not comment:
-        return diagnostic
-    source = re.search(r"^Source:.*", comment, re.MULTILINE | re.DOTALL)
-    quoted = source[0] if source else f"the spec says: {comment}"
-    return replace(diagnostic, help="\n".join(filter(None, [diagnostic.help, quoted])))

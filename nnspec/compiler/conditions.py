@@ -59,9 +59,10 @@ def read_guard(context: Context, keyword: str, test: Test, targets: Sequence[str
     def read(test: Test) -> Condition:
         if isinstance(test, Join):
             return join(test.operator, context.each(read, test.tests))
-        is_comparison = isinstance(test, Compare)
         leaf = (
-            _comparison(keyword, test, targets) if is_comparison else _rule(context, keyword, test)
+            _comparison(keyword, test, targets)
+            if isinstance(test, Compare)
+            else _rule(context, keyword, test)
         )
         places.append((leaf, test.span))
         return leaf
@@ -86,9 +87,9 @@ def is_certain(condition: Condition, holds: Callable[[Comparison | Rule], bool])
     return holds(condition)
 
 
-def is_deadline(leaf: Comparison | Rule, clocks: Sequence[str] = CLOCKS) -> bool:
+def is_deadline(leaf: Comparison | Rule) -> bool:
     """Whether time alone makes it true, and keeps it so."""
-    return isinstance(leaf, Comparison) and leaf.name in clocks and leaf.operator in (">", ">=")
+    return isinstance(leaf, Comparison) and leaf.name in CLOCKS and leaf.operator in (">", ">=")
 
 
 def holds_at_once(leaf: Comparison | Rule) -> bool:

@@ -60,6 +60,13 @@ class Context:
         results = [self.attempt(step, item) for item in items]
         return [need(result) for result in results]
 
+    @contextmanager
+    def forgiving(self) -> Iterator[None]:
+        """Errors in here are reported, but do not fail the step around them."""
+        failures = self.failures
+        yield
+        self.failures = failures
+
     def report(self, *diagnostics: Diagnostic) -> None:
         for diagnostic in diagnostics:
             self.errors += diagnostic.severity == "error"

@@ -58,7 +58,7 @@ def gather(context: Context, selection: Selection, split: Split) -> Dataset:
     columns = need(context.columns)
     names = (*selection.inputs, *columns.extra)
     derived = tuple(columns.derived.values())
-    validation, test = (part and part.reader for part in (split.validation, split.test))
+    validation, test = (part.reader if part else None for part in (split.validation, split.test))
 
     def load() -> Dataset:
         return load_dataset(

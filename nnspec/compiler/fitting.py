@@ -6,7 +6,7 @@ import numpy as np
 
 from nnspec.compiler import network_checks
 from nnspec.compiler.conditions import at_epoch
-from nnspec.compiler.context import Context, blaming, need
+from nnspec.compiler.context import Context, blaming
 from nnspec.compiler.planner import Planner
 from nnspec.compiler.stopping import fold_rule
 from nnspec.dataset import (
@@ -40,8 +40,6 @@ class Fitted:
 def fit(planner: Planner) -> Fitted:
     """Sizes are checked as far as they are known, whatever else holds an error."""
     context, dataset = planner.context, planner.dataset
-    if planner.maybe("inputs"):
-        need(planner.maybe("values_are_sound"))
     plan = planner.optional(lambda: planner.plan) or _outline(planner)
     codes = [(target.columns, target.kind, target.encoder) for target in plan.targets]
     key = dataset, repr((plan.split, plan.inputs, codes))
@@ -89,15 +87,11 @@ def _encode(context: Context, plan: Plan, dataset: Dataset) -> tuple[Partition, 
 
 def _check_divisions(planner: Planner, plan: Plan, rows: Partition) -> None:
     context, split, training = planner.context, plan.split, len(rows.train)
-    if split.folds:
-        drawn = split.validation and not (split.validation.reader or split.validation.declared)
+    drawn = split.validation and not (split.validation.reader or split.validation.declared)
+    rest = np.union1d(rows.train, rows.validation) if drawn and split.folds else rows.train
+    if split.folds and (split.group or split.folds >= len(rest)):
         with blaming(context.place("split")):
-            folds(
-                plan,
-                planner.dataset,
-                np.union1d(rows.train, rows.validation) if drawn else rows.train,
-                split.folds,
-            )
+            folds(plan, planner.dataset, rest, split.folds)
     if (rule := fold_rule(context, plan.stop)) and rule.folds > training:
         message = f"{rule.folds:,} folds are more than the {counted(training, 'training row')}"
         raise error("bad-split", message, context.place("stop"), "use fewer folds")

@@ -10,7 +10,7 @@ from nnspec.compiler.block import Block
 from nnspec.compiler.context import Context, is_stated
 from nnspec.compiler.functions import Function
 from nnspec.compiler.layers import Declared, OutputLine
-from nnspec.compiler.train import optimiser_of
+from nnspec.compiler.optimiser import optimiser_of
 from nnspec.diagnostics import Span, error
 from nnspec.encoding import Encoding, Output
 from nnspec.language.advice import listing

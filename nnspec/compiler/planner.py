@@ -1,12 +1,6 @@
-"""From a spec without choices to its plan.
+"""From a spec without choices to its plan, step by step."""
 
-Each step is a property that is worked out once. A step whose ground holds an error is skipped,
-and the others go on, so one pass reports every cause, and each cause once.
-"""
-
-from collections.abc import Callable
-from dataclasses import dataclass, field, replace
-from typing import Any, Generic, TypeVar
+from dataclasses import replace
 
 import numpy as np
 
@@ -19,57 +13,25 @@ from nnspec.compiler.context import Context, need
 from nnspec.compiler.data import gather, read_data
 from nnspec.compiler.encoders import Codings, encode_inputs, read_codings
 from nnspec.compiler.layers import Declared, OutputLine, network_lines, read_layers, read_output
+from nnspec.compiler.optimiser import Optimiser, optimiser_of
 from nnspec.compiler.recipe import Facts, recipe
 from nnspec.compiler.selection import Goal, Selection, read_goals, read_inputs
 from nnspec.compiler.split import Needs, declares, read_split
 from nnspec.compiler.statements import stated, wants_recipe, with_recipe
+from nnspec.compiler.steps import Step, Steps
 from nnspec.compiler.targets import Stated, TargetMaker, kind_of, read_losses
 from nnspec.dataset import Dataset, history
 from nnspec.language.tree import Number, Statement
 from nnspec.lowering import epoch_bound
-from nnspec.plan import Condition, Data, Input, Kind, Plan, Split, Target, Train
+from nnspec.plan import Data, Input, Kind, Plan, Split, Target, Train
 from nnspec.table import Table
 
-T = TypeVar("T")
 
-
-class Step(Generic[T]):
-    """Like `cached_property`; but once it has failed, reading it skips the reader."""
-
-    def __init__(self, work: Callable[["Planner"], T]) -> None:
-        self.work = work
-
-    def __get__(self, planner: "Planner", owner: type) -> T:
-        return need(planner.maybe(self.work.__name__))[0]
-
-
-@dataclass
-class Planner:
-    context: Context
-    given: Table | None  # the caller's table
-    searches: bool
-    done: dict[str, Any] = field(default_factory=dict)
-
-    def run(self) -> Plan | None:
-        for name, member in vars(Planner).items():
-            if isinstance(member, Step):
-                self.maybe(name)
-        return self.optional(lambda: self.plan)
-
-    def maybe(self, name: str) -> tuple[Any] | None:
-        if name not in self.done:
-            self.done[name] = self.context.attempt(lambda: (vars(Planner)[name].work(self),))
-        result: tuple[Any] | None = self.done[name]
-        return result
-
-    def optional(self, read: Callable[[], T]) -> T | None:
-        """What a step can do without."""
-        failures = self.context.failures
-        result = self.context.attempt(read)
-        self.context.failures = failures
-        return result
-
-    # The steps run in this order, so none is first worked out inside another.
+class Planner(Steps):
+    def __init__(self, context: Context, given: Table | None, searches: bool) -> None:
+        """`given` is the caller's table; `searches` is whether this is one candidate of many."""
+        super().__init__(context)
+        self.given, self.searches = given, searches
 
     @Step
     def data(self) -> Data:
@@ -87,8 +49,7 @@ class Planner:
 
     @Step
     def own_codings(self) -> Codings:
-        selection = self.optional(lambda: self.selection)
-        return read_codings(self.context, selection)
+        return read_codings(self.context, self.optional(lambda: self.selection))
 
     @Step
     def kinds(self) -> list[Kind]:
@@ -150,10 +111,8 @@ class Planner:
     @Step
     def block(self) -> Block:
         """Its sound settings are of use even where others are wrong."""
-        failures = self.context.failures
-        block = Block(self.context, "train", self.context.spec.block("train"))
-        self.context.failures = failures
-        return block
+        with self.context.forgiving():
+            return Block(self.context, "train", self.context.spec.block("train"))
 
     @Step
     def losses(self) -> tuple[Stated, ...]:
@@ -165,13 +124,13 @@ class Planner:
         trains = stop is None or epoch_bound(stop.condition) != 0
         return training.read_train(self.context, self.block, trains)
 
-    def _optimiser(self) -> training.Optimiser:
+    def _optimiser(self) -> Optimiser:
         call = self.optional(lambda: self.settings.optimiser)
-        return training.optimiser_of(self.context, call)
+        return optimiser_of(self.context, call)
 
     @Step
     def lines(self) -> list[Statement]:
-        return network_lines(self.context, single_layer=bool(self._optimiser().ignores_slope))
+        return network_lines(self.context, single_layer=self._optimiser().ignores_slope)
 
     @Step
     def output(self) -> OutputLine:
@@ -192,13 +151,14 @@ class Planner:
     def split(self) -> Split:
         context, stop = self.context, self.optional(lambda: self.stop)
         block = Block(context, "split", context.spec.block("split"))
+        rows = self.optional(lambda: self.rows)
         needs = Needs(
-            rows=self.optional(lambda: self.rows) or 1000,
+            rows=rows or 0,
             validation=self.searches or bool(stop and stopping.reads_validation(context, stop)),
             folds=bool(stop and stopping.fold_rule(context, stop.condition)),
         )
         split = read_split(context, block, self.optional(self._data) or Data(), needs)
-        need(self.maybe("rows"))  # the defaults rest on it
+        need(rows)  # its settings are checked without them, but its defaults are unknown
         return split
 
     @Step
@@ -221,18 +181,21 @@ class Planner:
 
     @Step
     def inputs(self) -> tuple[Input, ...]:
-        return encode_inputs(self.context, self.used, self.codings, self._is_by_hand())
+        inputs = encode_inputs(self.context, self.used, self.codings, self._is_by_hand())
+        data_checks.check_values(
+            self.context, self.data, self.dataset, inputs, self._target_kinds()
+        )
+        return inputs
+
+    def _target_kinds(self) -> dict[str, Kind]:
+        pairs = self.optional(lambda: zip(self.goals, self.kinds, strict=True))
+        return {goal.name: kind for goal, kind in pairs or ()}
 
     @Step
     def targets(self) -> list[Target]:
         losses = self.optional(lambda: self.losses) or ()
         stated = self.own_codings, self.output, losses, self._is_by_hand(), self._optimiser()
         return TargetMaker(self.context, self.dataset, *stated).make(self.goals, self.kinds)
-
-    @Step
-    def values_are_sound(self) -> None:
-        kinds = {goal.name: kind for goal, kind in zip(self.goals, self.kinds, strict=True)}
-        data_checks.check_values(self.context, self.data, self.dataset, self.inputs, kinds)
 
     def _guards(self) -> list[Guard]:
         stop = self.optional(lambda: self.stop)
@@ -250,9 +213,9 @@ class Planner:
 
     @Step
     def scores_exist(self) -> None:
-        kinds = {goal.name: kind for goal, kind in zip(self.goals, self.kinds, strict=True)}
-        for guard in self._guards():
-            stopping.check_kinds(self.context, guard, kinds)
+        if kinds := self._target_kinds():
+            for guard in self._guards():
+                stopping.check_kinds(self.context, guard, kinds)
 
     @Step
     def train(self) -> Train:
@@ -262,24 +225,12 @@ class Planner:
         settings = training.fit_to_targets(context, block, settings, self.targets)
         return training.fit_to_layers(context, block, settings, self.layers)
 
-    def _stop_and_limit(self) -> tuple[Condition, int | None]:
-        context, optimiser = self.context, self._optimiser()
-        limit = stopping.default_limit(self.rows, optimiser.takes_whole_steps)
-        validates = self.split.validation is not None
-        stop = (
-            self.stop.condition if self.stop else stopping.default_stop(context, validates, limit)
-        )
-        return stop, None if stopping.is_bounded(context, stop) else context.default(
-            "epoch_limit", limit
-        )
-
     @Step
     def plan(self) -> Plan:
-        stop, limit = self._stop_and_limit()
-        if self.recipe:
-            self.context.default("stop", None)
+        limit = stopping.default_limit(self.rows, self._optimiser().takes_whole_steps)
+        stop, bound = stopping.with_defaults(self.context, self.stop, self.split, limit)
         layers = tuple(each.layer for each in self.layers)
         expect = tuple(guard.condition for guard in self.expectations)
         defaults = tuple(self.context.defaults)
         parts = self._data(), self.inputs, tuple(self.targets), self.split, layers, self.train
-        return Plan(*parts, stop, limit, expect, defaults)
+        return Plan(*parts, stop, bound, expect, defaults)

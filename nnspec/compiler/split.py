@@ -32,10 +32,8 @@ def read_split(context: Context, block: Block, data: Data, needs: Needs) -> Spli
     folds = block.whole("folds", 0, least=2, most=MAX_FOLDS) or None
     holds_out = not context.spec.first("stop") and needs.rows >= FEW_ROWS
     carves = holds_out or (bool(folds) and needs.validation)
-    by: Any
-    by, group = block.read(
-        "by", lambda value, _: _method(context, value), (default_method(data), None)
-    )
+    unstated: tuple[Any, str | None] = default_method(data), None
+    by, group = block.read("by", lambda value, _: _method(context, value), unstated)
     split = Split(
         validation=_part(context, block, "validation", data, carves),
         test=_part(context, block, "test", data, holds_out),
@@ -87,7 +85,7 @@ def _stated_part(context: Context, name: str, value: Value, data: Data) -> Part 
     )
 
 
-def _method(context: Context, value: Value) -> tuple[str, str | None]:
+def _method(context: Context, value: Value) -> tuple[Any, str | None]:
     name = value.name if isinstance(value, Invocation) else value
     method = values.word(name, "`by`", CHOICES["by"])
     arguments = value.arguments if isinstance(value, Invocation) else ()

@@ -4,10 +4,12 @@ from collections.abc import Collection
 from dataclasses import replace
 
 from nnspec.compiler.block import repeated, setting_name
+from nnspec.compiler.columns import group_of
 from nnspec.compiler.context import RECIPE, Context
 from nnspec.diagnostics import Span
 from nnspec.language.parser import parse
 from nnspec.language.tree import EncodeLine, Spec, Statement
+from nnspec.plan import Kind
 
 _REPEATABLE = ("predict", "expect")
 _MERGING_ADVICE = {
@@ -67,11 +69,11 @@ def _merged(own: Statement, suggested: Statement) -> Statement:
         kept = (line for line in lines if setting_name(line) not in taken)
         return tuple(replace(line, block=others(line.block)) for line in kept)
 
-    encoded = {column for line in own.encodings for column in _columns(line)}
-    encodings = (line for line in suggested.encodings if not _columns(line) & encoded)
+    encoded = {kind for line in own.encodings for kind in _groups(line)}
+    encodings = (line for line in suggested.encodings if not _groups(line) & encoded)
     block = (*own.block, *others(suggested.block))
     return replace(own, block=block, encodings=(*own.encodings, *encodings))
 
 
-def _columns(line: EncodeLine) -> set[str]:
-    return {str(column).lower() for column in line.columns}
+def _groups(line: EncodeLine) -> set[Kind]:
+    return {kind for column in line.columns for kind in group_of(column)}

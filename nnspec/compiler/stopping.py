@@ -10,9 +10,10 @@ from nnspec.compiler.conditions import (
     holds_at_once,
     is_certain,
     is_deadline,
+    join,
     read_guard,
 )
-from nnspec.compiler.context import Context, need
+from nnspec.compiler.context import Context, is_stated, need
 from nnspec.diagnostics import Span
 from nnspec.formula import Formula
 from nnspec.lowering import epoch_bound
@@ -40,9 +41,15 @@ def read_stop(context: Context, targets: Sequence[str] | None) -> Guard:
     return guard
 
 
-def default_stop(context: Context, validates: bool, limit: int) -> Condition:
+def with_defaults(
+    context: Context, guard: Guard | None, split: Split, limit: int
+) -> tuple[Condition, int | None]:
+    """The condition, and the epoch limit if it might otherwise never hold."""
+    if guard is None or not is_stated(need(context.spec.first("stop"))):
+        context.default("stop", None)
     patience = Rule(context.call("stopping_rule", "patience", n=PATIENCE), f"patience({PATIENCE})")
-    return context.default("stop", patience if validates else at_epoch(limit))
+    stop = guard.condition if guard else patience if split.validation else at_epoch(limit)
+    return stop, None if _is_bounded(context, stop) else context.default("epoch_limit", limit)
 
 
 def default_limit(rows: int, in_whole_steps: bool) -> int:
@@ -50,13 +57,17 @@ def default_limit(rows: int, in_whole_steps: bool) -> int:
     return 10_000 if rows <= 1_000 and not in_whole_steps else 1_000
 
 
-def is_bounded(context: Context, stop: Condition) -> bool:
-    return is_certain(
-        stop,
-        lambda leaf: (
-            is_deadline(leaf) or epoch_bound(leaf) is not None or bool(_fold_rule(context, leaf))
-        ),
-    )
+def _is_bounded(context: Context, stop: Condition) -> bool:
+    def comes_in_time(leaf: Comparison | Rule) -> bool:
+        return is_deadline(leaf) or _fold_rule(context, leaf) is not None
+
+    # `epoch == 5` holds only for a moment, so it bounds nothing when joined by `and`.
+    alternatives = join("or", [stop]).conditions
+    return is_certain(stop, comes_in_time) or any(map(_is_one_epoch, alternatives))
+
+
+def _is_one_epoch(condition: Condition) -> bool:
+    return isinstance(condition, Comparison) and epoch_bound(condition) is not None
 
 
 def fold_rule(context: Context, stop: Condition) -> FoldRule | None:

@@ -3,7 +3,6 @@
 import math
 from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import TypeVar
 
 from nnspec.compiler.block import Block
 from nnspec.compiler.calls import plugin_call
@@ -11,15 +10,14 @@ from nnspec.compiler.context import Context, blaming, is_stated, need
 from nnspec.compiler.encoders import Coding, Codings, check_kind
 from nnspec.compiler.functions import Function, function_of
 from nnspec.compiler.layers import OutputLine
+from nnspec.compiler.optimiser import Optimiser
 from nnspec.compiler.selection import Goal
-from nnspec.compiler.train import Optimiser
 from nnspec.dataset import Dataset, target_classes, target_kind, with_derived
 from nnspec.diagnostics import error
 from nnspec.language.tree import Value
 from nnspec.plan import Call, Kind, Target
 from nnspec.table.wording import counted
 
-T = TypeVar("T")
 Stated = tuple[Call, Value]
 
 _CHOOSERS = {"onehot": "softmax", "binary": "sigmoid"}  # the output that suits each code
@@ -100,7 +98,7 @@ class TargetMaker:
             return goal.columns
         if kind == "number":
             return ()
-        arguments = self.dataset, goal.name, coding and coding.calls[0]
+        arguments = self.dataset, goal.name, coding.calls[0] if coding else None
         with blaming(coding.line.span if coding else goal.value.span):
             return target_classes(
                 *arguments, context.registry, context.folder, self.codings.by_character

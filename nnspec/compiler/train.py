@@ -1,41 +1,18 @@
 """The `train` block."""
 
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from typing import Any
 
 from nnspec.compiler import values
 from nnspec.compiler.block import Block
 from nnspec.compiler.context import Context, Skip, is_stated
 from nnspec.compiler.layers import Declared, draws_biases, draws_weights
+from nnspec.compiler.optimiser import Optimiser, optimiser_of
 from nnspec.language.tree import Value, Word
-from nnspec.plan import Call, Split, Target, Train
-from nnspec.protocols import BatchOptimiser
+from nnspec.plan import Split, Target, Train
 
 MAX_RESTARTS = 100_000
 _TRAINING_ONLY = ("batch", "order", "schedule", "decay", "pace", "augment", "restore")
-
-
-@dataclass(frozen=True)
-class Optimiser:
-    """An optimiser, and what it says about itself."""
-
-    name: str
-    plugin: Any
-
-    def __getattr__(self, trait: str) -> Any:
-        return getattr(self.plugin, trait, None)
-
-    @property
-    def takes_whole_steps(self) -> bool:
-        return isinstance(self.plugin, BatchOptimiser)
-
-    @property
-    def needs_full_batch(self) -> bool:
-        return self.takes_whole_steps or bool(self.full_batch)
-
-
-def optimiser_of(context: Context, call: Call | None) -> Optimiser:
-    return Optimiser(call.name, context.create("optimiser", call)) if call else Optimiser("", None)
 
 
 def read_train(context: Context, block: Block, trains: bool) -> Train:
@@ -55,12 +32,12 @@ def read_train(context: Context, block: Block, trains: bool) -> Train:
         "keep": block.word("keep", "best"),
         "seed": block.whole("seed", 0, least=0),
         "precision": block.word("precision", "double" if optimiser.second_order else "single"),
-        "restore": block.word("restore", optimiser.restore or "best"),
+        "restore": block.word("restore", optimiser.restore),
         "decay": block.read("decay", values.not_negative, 0.0),
         "calibrate": bool(block.word("calibrate", "")),
+        **{name: block.call(name) for name in ("schedule", "pace", "balance", "augment")},
     }
-    plugins = {name: block.call(name) for name in ("schedule", "pace", "balance", "augment")}
-    train = Train(call, **settings, **plugins)
+    train = Train(call, **settings)
     if "optimiser" not in block.wrong:
         _check_optimiser(context, block, train, optimiser)
     if train.restarts == 1 and "restarts" not in block.wrong:
@@ -97,7 +74,7 @@ def _check_optimiser(context: Context, block: Block, train: Train, optimiser: Op
             )
     elif train.batch is None and train.order.name in ("shuffled", "fixed", "alternating"):
         block.idle("order", "on the full batch", "remove it, or write `batch 1`")
-    if optimiser.rate is None:
+    if not optimiser.has_rate:
         for name in ("schedule", "pace"):
             block.idle(name, f"on `{optimiser.name}`, which has no `rate`")
     if optimiser.least_squares and train.decay:
@@ -158,10 +135,10 @@ def _check_layer(
         context.error("conflict", message, block["dropout"].span, "remove it, or use `adam`")
     if not layer.has_biases:
         block.idle("freeze biases", "with `biases none`")
-    if optimiser.plugin is None:
+    if not optimiser.name:
         for name in ("dropout", "pace", "pace biases"):
             block.idle(name, "where nothing is trained")
-    elif optimiser.rate is None:
+    elif not optimiser.has_rate:
         for name in ("pace", "pace biases"):
             block.idle(name, f"on `{optimiser.name}`, which has no `rate`")
     else:

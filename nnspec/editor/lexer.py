@@ -1,5 +1,8 @@
 """A Pygments lexer for specs."""
 
+# Pygments' `bygroups` has no annotations.
+# mypy: allow-untyped-calls
+
 import re
 from typing import ClassVar
 

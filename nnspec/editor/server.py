@@ -51,7 +51,7 @@ class Server(LanguageServer):
     def offers(self, document: TextDocument, offset: int) -> Offers | None:
         cursor = cursor_after(re.sub(r"\r\n?", "\n", document.source[:offset]))
         columns = self.columns.get(document.uri, {})
-        return cursor and Offers(cursor, self.analyser.registry, columns)
+        return Offers(cursor, self.analyser.registry, columns) if cursor else None
 
 
 def create_server(analyser: Analyser) -> Server:

@@ -3,6 +3,7 @@
 from collections.abc import Iterator
 from functools import cache
 from importlib.resources import files
+from typing import Any
 
 from lark import Lark, ParseTree, Token, UnexpectedCharacters, UnexpectedToken
 
@@ -50,7 +51,7 @@ class _Feeder:
 
     def __init__(self, source: Source) -> None:
         self.source = source
-        self.parser = _grammar().parse_interactive()
+        self.parser: Any = _grammar().parse_interactive()
         self.seen: list[Token] = []
         self.fed: list[Token] = []
         self.open: list[Token] = []

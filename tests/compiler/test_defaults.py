@@ -108,6 +108,8 @@ def test_folds_carve_validation_rows_only_for_a_stop_that_reads_them(plan_of):
         ("train.mse < 0.1 or 5 <= epoch", True),
         ("seconds > 1 and epoch >= 5", True),
         ("cross_validated(3, 20)", True),
+        ("epoch == 5 or all_correct", True),
+        ("epoch == 5 and seconds >= 9", False),
     ],
 )
 def test_only_an_unbounded_stop_gets_a_limit(plan_of, condition, is_bounded):
@@ -211,6 +213,7 @@ def test_the_seed_option_replaces_only_the_training_seed(plan_of):
     [
         ("", True),
         ("train { restarts 2; seed 1 }; encode { numbers: raw }; split { test 10 }", True),
+        ("encode { all: onehot }", True),
         ("network { output softmax }", False),
         ("train { optimizer adam }", False),
         ("stop when epoch >= 5", False),
