@@ -63,8 +63,9 @@ class Cluster:
             raise error("cluster", f"lost the scheduler at `{self.address}`", help=advice) from None
 
     def _connect(self) -> Any:
+        client: Any = distributed.Client
         try:
-            return distributed.Client(self.address, timeout=CONNECT_SECONDS, set_as_default=False)
+            return client(self.address, timeout=CONNECT_SECONDS, set_as_default=False)
         except (OSError, ValueError, RuntimeError):
             advice = "start `dask scheduler`, and give the address that it prints"
             raise error(

@@ -1,24 +1,25 @@
 """Scoring the restarts, and keeping the best of them or a committee."""
 
 import math
-from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, replace
-from typing import Any
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass
+from functools import cache
 
 import numpy as np
 
 from nnspec.arrays import Floats, Indexes
-from nnspec.encoding import Examples
 from nnspec.engines.run import examples_of
-from nnspec.model import Committee, Recall, calibrate, score
-from nnspec.model.answers import answer
+from nnspec.model import Committee, calibrate
 from nnspec.model.committee import outputs_of
+from nnspec.training.cores import Cores
+from nnspec.training.marking import Marker
 from nnspec.training.prepare import Setup
 from nnspec.training.restarts import Restarts, rotates
 from nnspec.training.result import RunResult, Scores, Stopped
-from nnspec.training.runner import Trained
+from nnspec.training.runner import Group, Trained
 
 CALIBRATING_ROWS = 20_000  # from each member; plenty for one temperature
+WORTH_A_THREAD = 10**7  # examples × weights; smaller passes would only fight over the interpreter
 
 
 @dataclass(frozen=True, eq=False)
@@ -33,42 +34,82 @@ class Kept:
         return next((run for run in self.runs if run.kept), self.runs[0])
 
 
-def keep(restarts: Restarts, held_out: Mapping[str, Indexes]) -> Kept:
+@dataclass(frozen=True, eq=False)
+class Entrant:
+    """A restart that did not diverge."""
+
+    trained: Trained
+    weights: Floats  # after calibration
+    outputs: Floats  # for every example
+    markers: Mapping[str, Marker]
+    scores: Scores
+
+
+def keep(restarts: Restarts, held_out: Mapping[str, Indexes], cores: Cores) -> Kept:
     """`held_out` parts are scored, and have no say in what is kept."""
     setup, how = restarts.setup, restarts.plan.train.keep
-    healthy = [each for each in restarts.networks if not each.outcome.diverged]
-    weights = dict(zip(healthy, _calibrated(setup, healthy), strict=True))
-    marker = Marker(setup)
     scores: dict[Trained, Scores] = {}
-    outputs: dict[Trained, Floats] = {}
-    for each in healthy:
-        outputs[each] = outputs_of(setup.task.network, weights[each], setup.examples.inputs)
-        parts = _parts(each) | dict(held_out)
-        scores[each] = {part: marker.lone(outputs[each], rows) for part, rows in parts.items()}
+    members: list[Entrant] = []
+    for entrant in _entrants(restarts, held_out, cores):
+        scores[entrant.trained] = entrant.scores
+        members.append(entrant)
         if how == "best":
-            best = min(outputs, key=lambda rival: _merit(scores[rival], "loss", math.inf))
-            outputs = {best: outputs[best]}
+            members = [min(members, key=lambda each: _merit(each.scores, "loss", math.inf))]
     # An interrupted committee is better off without the members that had barely begun.
-    members = [each for each in outputs if each.outcome.reason != "interrupted"] or list(outputs)
-    runs = tuple(_run(each, scores.get(each, {}), each in members) for each in restarts.networks)
+    members = [each for each in members if each.trained.outcome.reason != "interrupted"] or members
+    chosen = {each.trained for each in members}
+    runs = tuple(_run(each, scores.get(each, {}), each in chosen) for each in restarts.networks)
     if not members:
         return Kept(None, {"train": setup.rows, **held_out}, {}, runs)
-
-    accuracies = [_merit(scores[each], "accuracy", 0.0) for each in members]
-    committee = Committee.of([weights[each] for each in members], how, accuracies)
-    pooled = rotates(restarts.plan) and len(members) > 1
-    parts = ({"train": setup.rows} if pooled else _parts(members[0])) | dict(held_out)
-    own = [outputs[each] for each in members]
-    final = {part: marker.together(committee, own, rows) for part, rows in parts.items()}
-    if pooled:
-        validation = marker.in_turn(own, [each.group.validation for each in members])
-        final = {"train": final["train"], "validation": validation} | final
-    return Kept(committee, parts, final, runs)
+    accuracies = [_merit(each.scores, "accuracy", 0.0) for each in members]
+    committee = Committee.of([each.weights for each in members], how, accuracies)
+    if rotates(restarts.plan) and len(members) > 1:
+        final = _rotating_scores(setup, committee, members)
+        return Kept(committee, {"train": setup.rows, **held_out}, final, runs)
+    final = _scores(committee, members, members[0].markers)
+    return Kept(committee, _parts(members[0].trained.group, held_out), final, runs)
 
 
-def _parts(trained: Trained) -> dict[str, Indexes]:
-    parts = {"train": trained.group.train, "validation": trained.group.validation}
+def _entrants(
+    restarts: Restarts, held_out: Mapping[str, Indexes], cores: Cores
+) -> Iterator[Entrant]:
+    """A few at a time, so that the outputs of those that lose need not stay in memory."""
+    setup, network = restarts.setup, restarts.setup.task.network
+    healthy = [each for each in restarts.networks if not each.outcome.diverged]
+
+    @cache
+    def markers(group: Group) -> dict[str, Marker]:
+        return {part: Marker(setup, rows) for part, rows in _parts(group, held_out).items()}
+
+    def enter(pair: tuple[Trained, Floats]) -> Entrant:
+        trained, weights = pair
+        outputs, own = outputs_of(network, weights, setup.examples.inputs), markers(trained.group)
+        scores = {part: marker.restart(outputs) for part, marker in own.items()}
+        return Entrant(trained, weights, outputs, own, scores)
+
+    pairs = list(zip(healthy, _calibrated(setup, healthy), strict=True))
+    is_heavy = len(setup.examples.inputs) * network.weight_count > WORTH_A_THREAD
+    step = 1 + max(0, cores.spare) * is_heavy
+    for start in range(0, len(pairs), step):
+        yield from cores.map(enter, pairs[start : start + step])
+
+
+def _parts(group: Group, held_out: Mapping[str, Indexes]) -> dict[str, Indexes]:
+    parts = {"train": group.train, "validation": group.validation, **held_out}
     return {part: rows for part, rows in parts.items() if len(rows)}
+
+
+def _scores(committee: Committee, members: list[Entrant], markers: Mapping[str, Marker]) -> Scores:
+    outputs = [each.outputs for each in members]
+    return {part: marker.committee(committee, outputs) for part, marker in markers.items()}
+
+
+def _rotating_scores(setup: Setup, committee: Committee, members: list[Entrant]) -> Scores:
+    """Every row trained some members, so each is validated by the one that it did not train."""
+    scores = _scores(committee, members, {**members[0].markers, "train": Marker(setup, setup.rows)})
+    pooled = Marker(setup, np.concatenate([each.trained.group.validation for each in members]))
+    turns = [each.markers["validation"] for each in members]
+    return scores | {"validation": pooled.in_turn([each.outputs for each in members], turns)}
 
 
 def _merit(scores: Scores, name: str, worst: float) -> float:
@@ -101,51 +142,3 @@ def _calibrated(setup: Setup, networks: Sequence[Trained]) -> list[Floats]:
         held_out = [sample(each.group.validation) for each in team]
         calibrated += calibrate(setup.task.network, [e.outcome.weights for e in team], held_out)
     return calibrated
-
-
-@dataclass(frozen=True)
-class Marker:
-    """Scores some of the table's rows, given a network's outputs for all of them."""
-
-    setup: Setup
-
-    def lone(self, outputs: Floats, rows: Indexes) -> dict[str, Any]:
-        """Only the scores that are quick to find, unless an `expect` needs more of each restart."""
-        chosen = self._examples(rows)
-        return self._score(self._recall(outputs[chosen]), chosen, brief=self._is_brief)
-
-    def together(
-        self, committee: Committee, outputs: Sequence[Floats], rows: Indexes
-    ) -> dict[str, Any]:
-        chosen = self._examples(rows)
-        recall = committee.combine(self.setup.encoding.targets, (each[chosen] for each in outputs))
-        return self._score(recall, chosen)
-
-    def in_turn(self, outputs: Sequence[Floats], rows: Sequence[Indexes]) -> dict[str, Any]:
-        """Each member answers for the rows that it did not train on."""
-        chosen = [self._examples(each) for each in rows]
-        pooled = np.vstack([own[at] for own, at in zip(outputs, chosen, strict=True)])
-        return self._score(self._recall(pooled), np.concatenate(chosen))
-
-    @property
-    def _is_brief(self) -> bool:
-        texts = (condition.text for condition in self.setup.plan.expect)
-        return not any(".auc" in text or ".log_loss" in text for text in texts)
-
-    def _examples(self, rows: Indexes) -> Indexes:
-        return examples_of(rows, self.setup.examples.starts)
-
-    def _recall(self, outputs: Floats) -> Recall:
-        targets = self.setup.encoding.targets
-        return Recall(outputs, tuple(answer(target, outputs) for target in targets))
-
-    def _score(self, recall: Recall, chosen: Indexes, brief: bool = False) -> dict[str, Any]:
-        every = self.setup.examples
-        wanted: Examples = replace(
-            every, targets=every.targets[chosen], actual=every.actual[chosen]
-        )
-        importance = None if every.importance is None else every.importance[chosen]
-        with np.errstate(all="ignore"):
-            loss = self.setup.task.mean_loss(recall.outputs, wanted.targets, importance)
-        scores = score(self.setup.encoding.targets, recall, wanted, brief=brief)
-        return {"rows": scores["rows"], "loss": loss} | scores

@@ -1,5 +1,6 @@
 """The whole of training: the final model, and the same procedure once more on each fold."""
 
+from collections.abc import Callable
 from dataclasses import dataclass, replace
 from functools import partial
 from typing import Any
@@ -48,10 +49,11 @@ def total_networks(plan: Plan, space: Space | None, registry: Registry) -> int:
 def carry_out(runner: Runner, plan: Plan, space: Space | None) -> Result:
     dataset = runner.workspace.dataset
     rows = partition(plan, dataset)
-    steps = [partial(_final, runner, plan, space, rows)]
-    held_out = enumerate(_fold_partitions(plan, dataset, rows))
-    trials = [partial(_fold, runner, plan, space, *fold) for fold in held_out]
-    final, *others = runner.cores.map(lambda step: step(), [*steps, *trials])
+    # The final model starts first, so that Ctrl-C leaves some weights.
+    steps: list[Callable[[], Result | Fold | None]] = [partial(_final, runner, plan, space, rows)]
+    for fold in enumerate(_fold_partitions(plan, dataset, rows)):
+        steps.append(partial(_fold, runner, plan, space, *fold))
+    final, *others = runner.cores.map(lambda step: step(), steps)
     assert isinstance(final, Result)
     result = _with_folds(final, [fold for fold in others if isinstance(fold, Fold)])
     seconds = {"compile": sum(runner.compile_seconds), "train": runner.progress.seconds}
@@ -71,7 +73,7 @@ def _fit(
         restarts, candidates = found.winner, found.candidates
     else:
         restarts, candidates = train_restarts(runner, name, plan, rows), ()
-    kept = keep(restarts, {part: rows.test} if len(rows.test) else {})
+    kept = keep(restarts, {part: rows.test} if len(rows.test) else {}, runner.cores)
     if kept.committee is None or runner.halt.is_set():
         return Fit(restarts, kept, candidates, None)
     table, in_time_order = runner.workspace.dataset.table, bool(plan.data.derived)

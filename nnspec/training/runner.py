@@ -67,22 +67,24 @@ class Runner:
         """After a halt no more runs start, but for the first, so that there are some weights."""
         size = setup.trainer.group_size
         batches = [
-            Group(group.restarts[at : at + size], group.train, group.validation)
+            (group, group.restarts[at : at + size])
             for group in groups
             for at in range(0, len(group.restarts), size)
         ]
 
-        def train_batch(batch: Group) -> list[Trained]:
+        def train_batch(batch: tuple[Group, Sequence[int]]) -> list[Trained]:
             if self.halt.is_set() and batch is not batches[0]:
                 return []
-            outcomes = zip(batch.restarts, self._finish(name, setup, batch), strict=True)
-            return [Trained(restart, batch, outcome) for restart, outcome in outcomes]
+            group, restarts = batch
+            outcomes = zip(restarts, self._finish(name, setup, *batch), strict=True)
+            return [Trained(restart, group, outcome) for restart, outcome in outcomes]
 
         return [each for trained in self.cores.map(train_batch, batches) for each in trained]
 
-    def _finish(self, name: str, setup: Setup, group: Group) -> list[Outcome]:
-        seed, restarts = setup.plan.train.seed, group.restarts
-        run = setup.trainer.start(seed, restarts, group.train, group.validation)
+    def _finish(
+        self, name: str, setup: Setup, group: Group, restarts: Sequence[int]
+    ) -> list[Outcome]:
+        run = setup.trainer.start(setup.plan.train.seed, restarts, group.train, group.validation)
         key = f"{name}/restarts{restarts[0]}-{restarts[-1]}"
         with self.progress.following(run):
             if self.checkpoint:

@@ -111,7 +111,7 @@ class Contest:
                 raise
             self.refusals[trial] = refusal
             return math.nan
-        kept = keep(restarts, {})
+        kept = keep(restarts, {}, self.runner.cores)
         candidate = _candidate(trial, described(self.space, choice), kept)
         with self._lock:
             standing = _standing(candidate, kept)

@@ -20,7 +20,8 @@ def deviation(scores: Sequence[Tree]) -> Tree:
 
 def over_folds(scores: Sequence[Tree]) -> Tree:
     """The means; but the rows, and the counts for each class, are those of all the folds."""
-    total = mean(scores) | {"rows": sum(each["rows"] for each in scores)}
+    total = mean(scores)
+    total["rows"] = sum(each["rows"] for each in scores)
     for name, target in total["targets"].items():
         own = [each["targets"][name] for each in scores]
         if "confusion" in own[0]:
