@@ -151,12 +151,12 @@ class _Scores(Mapping[str, Any]):
         return name in self._names()
 
     def get(self, name: str, default: Any = None) -> Any:
-        return self[name] if name in self else default
+        return self[name] if name in self._names() else default
 
-    def _names(self) -> Any:
+    def _names(self) -> tuple[str, ...]:
         if self.read is symbol:
             raise Untraceable('it asks which scores there are; read them as `scores["train.loss"]`')
-        return self.read("names")
+        return tuple(self.read("names"))
 
 
 def _state(start: Mapping[str, Any], read: Read) -> dict[str, Any]:

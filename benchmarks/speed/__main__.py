@@ -2,15 +2,28 @@ import argparse
 import os
 from tempfile import TemporaryDirectory
 
-from benchmarks.speed import peers
+from benchmarks.speed import habits, peers, sweep
+
+PARTS = {
+    "peers": lambda: peers.compare(options.only, options.peers, options.rounds),
+    "start-up": lambda: habits.start_up(options.rounds),
+    "copies": lambda: habits.copies(options.rounds),
+    "late": lambda: habits.late(options.rounds),
+    "growth": lambda: habits.growth(options.rounds),
+    "sweep": lambda: sweep.sweep(options.shapes),
+    "cliffs": sweep.cliffs,
+}
 
 parser = argparse.ArgumentParser(prog="python -m benchmarks.speed")
-parser.add_argument("part", nargs="?", default="peers", choices=["peers"])
+parser.add_argument("--parts", nargs="+", default=list(PARTS), choices=PARTS)
 parser.add_argument("--only", nargs="+", metavar="WORKLOAD", help="default: all")
 parser.add_argument("--peers", nargs="*", default=list(peers.CONTENDERS)[1:], metavar="PEER")
-parser.add_argument("--rounds", type=int, default=5)
-arguments = parser.parse_args()
+parser.add_argument("--rounds", type=int, default=5, help="timings of each contender")
+parser.add_argument("--shapes", type=int, default=80, help="random networks in the sweep")
+options = parser.parse_args()
 
 with TemporaryDirectory() as empty:
     os.environ["NNSPEC_CACHE"] = empty  # so that compile times are real
-    peers.compare(arguments.only, arguments.peers, arguments.rounds)
+    for part in options.parts:
+        print(f"\n## {part}\n", flush=True)
+        PARTS[part]()

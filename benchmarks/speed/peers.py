@@ -6,7 +6,13 @@ from statistics import median
 
 from benchmarks.speed.workloads import WORKLOADS
 
-CONTENDERS = {"nnspec": "Nnspec", "fann": "Fann", "jax": "Jax", "torch": "Torch", "sklearn": "Sklearn"}
+CONTENDERS = {
+    "nnspec": "Nnspec",
+    "fann": "Fann",
+    "jax": "Jax",
+    "torch": "Torch",
+    "sklearn": "Sklearn",
+}
 SECONDS = 0.6  # of training in one timing
 LEARNT = 0.9  # the most squared error allowed, as a share of the best constant answer's
 
@@ -26,11 +32,14 @@ def epochs_for(contender, workload):
     seconds = contender.train(epochs)
     error = workload.unexplained(contender.outputs())
     if not error <= LEARNT:
-        sys.exit(f"{contender.name} did not learn {workload.name}: {error:.2f} of the error is left")
-    while seconds < SECONDS / 2:
+        sys.exit(
+            f"{contender.name} did not learn {workload.name}: {error:.2f} of the error is left"
+        )
+    wanted = SECONDS * (4 if workload.networks > 1 else 1)  # restarts take time to set up
+    while seconds < wanted / 2:
         epochs *= 4
         seconds = contender.train(epochs)
-    return max(1, round(epochs * SECONDS / seconds))
+    return max(1, round(epochs * wanted / seconds))
 
 
 def nanoseconds(workload, field, rounds):
@@ -64,4 +73,9 @@ def compare(only, names, rounds):
         multiple = f"{min(theirs) / ours:.1f}" if theirs else ""
         first, *others = (f"{c.compile_seconds:.2f}" for c in field if c.compile_seconds)
         compiling = first + "".join(f" ({seconds})" for seconds in others)
-        print("|", " | ".join([workload.name, *cells, multiple, f"{workload.target:g}", compiling]), "|", flush=True)
+        print(
+            "|",
+            " | ".join([workload.name, *cells, multiple, f"{workload.target:g}", compiling]),
+            "|",
+            flush=True,
+        )

@@ -34,7 +34,9 @@ class Fann:
 
     def _read(self, inputs, targets):
         lines = [f"{len(inputs)} {inputs.shape[1]} {targets.shape[1]}"]
-        lines += [" ".join(map(str, row)) for pair in zip(inputs, targets, strict=True) for row in pair]
+        lines += [
+            " ".join(map(str, row)) for pair in zip(inputs, targets, strict=True) for row in pair
+        ]
         with TemporaryDirectory() as folder:
             path = Path(folder, "rows")
             path.write_text("\n".join(lines) + "\n")
@@ -42,7 +44,9 @@ class Fann:
 
     def _network(self):
         fann, sizes = self.library, self.workload.sizes
-        network = c_void_p(fann.fann_create_standard_array(len(sizes), (c_uint * len(sizes))(*sizes)))
+        network = c_void_p(
+            fann.fann_create_standard_array(len(sizes), (c_uint * len(sizes))(*sizes))
+        )
         fann.fann_set_activation_function_hidden(network, SIGMOID)
         fann.fann_set_activation_function_output(network, SIGMOID)
         fann.fann_set_training_algorithm(network, INCREMENTAL)

@@ -58,7 +58,11 @@ class Jax:
     def __init__(self, workload):
         self.workload, self.networks = workload, workload.networks
         starts = [workload.first_weights(seed) for seed in range(self.networks)]
-        self.first = jax.tree.map(lambda *parts: jnp.stack(parts), *starts) if self.networks > 1 else starts[0]
+        self.first = (
+            jax.tree.map(lambda *parts: jnp.stack(parts), *starts)
+            if self.networks > 1
+            else starts[0]
+        )
         inputs, _, indexes = workload.data
         forms = product([inputs] if indexes is None else [inputs, np.int32(indexes)], [1, 4])
         epochs = max(1, 40_000 // (workload.rows * self.networks))
@@ -76,7 +80,9 @@ class Jax:
 
         def train(layers, data, epochs):
             def epoch(_, state):
-                return jax.lax.scan(lambda s, x: (_step(workload, s, x), None), state, data, unroll=unroll)[0]
+                return jax.lax.scan(
+                    lambda s, x: (_step(workload, s, x), None), state, data, unroll=unroll
+                )[0]
 
             zeros = jax.tree.map(jnp.zeros_like, layers)
             return jax.lax.fori_loop(0, epochs, epoch, (layers, zeros, zeros, 0.0))[0]
@@ -95,4 +101,6 @@ class Jax:
     def outputs(self):
         layers = jax.tree.map(lambda x: x[0], self.layers) if self.networks > 1 else self.layers
         nets = _nets(self.workload, layers, self.workload.data[0])
-        return np.asarray(jax.nn.sigmoid(nets) if self.workload.is_classic else jax.nn.softmax(nets))
+        return np.asarray(
+            jax.nn.sigmoid(nets) if self.workload.is_classic else jax.nn.softmax(nets)
+        )

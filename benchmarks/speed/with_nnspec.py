@@ -47,4 +47,6 @@ class Nnspec:
 
     def outputs(self):
         model = self.result.model
-        return model.committee.recall(model.network, model.encoding.targets, self.workload.data[0]).outputs
+        return model.committee.recall(
+            model.network, model.encoding.targets, self.workload.data[0]
+        ).outputs

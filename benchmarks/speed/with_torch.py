@@ -33,7 +33,9 @@ class Torch:
         w = self.workload
         torch.set_num_threads(self.threads)
         torch.set_flush_denormal(True)
-        self.layers = [[torch.tensor(x, requires_grad=True) for x in pair] for pair in w.first_weights()]
+        self.layers = [
+            [torch.tensor(x, requires_grad=True) for x in pair] for pair in w.first_weights()
+        ]
         weights = [x for pair in self.layers for x in pair]
         if w.is_classic:
             optimiser = torch.optim.SGD(weights, w.rate, w.momentum, fused=True)

@@ -28,12 +28,18 @@ class Workload:
     def data(self):
         """Inputs, targets, and the index of each one-hot code. Each class has its own prototype."""
         if self.name == "xor":
-            return np.float32([[0, 0], [0, 1], [1, 0], [1, 1]]), np.float32([[0], [1], [1], [0]]), None
+            return (
+                np.float32([[0, 0], [0, 1], [1, 0], [1, 1]]),
+                np.float32([[0], [1], [1], [0]]),
+                None,
+            )
         random, (inputs, *_, outputs) = np.random.default_rng(0), self.sizes
         classes = random.permutation(np.arange(self.rows) % outputs)
         targets = np.eye(outputs, dtype=np.float32)[classes]
         if not self.codes:
-            x = random.normal(size=(outputs, inputs))[classes] + random.normal(size=(self.rows, inputs))
+            x = random.normal(size=(outputs, inputs))[classes] + random.normal(
+                size=(self.rows, inputs)
+            )
             return np.float32(x / max(1, np.sqrt(inputs) / 4)), targets, None
         width = inputs // self.codes
         symbols = random.integers(width, size=(self.rows, self.codes))

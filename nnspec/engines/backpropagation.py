@@ -67,7 +67,7 @@ def backward(
     kept: Mapping[str, Floats],
 ) -> dict[str, Floats]:
     """Every layer's deltas. `kept` holds the multipliers of the layers with dropout."""
-    errors: dict[str, Any] = {name: 0.0 for name in network.sizes}
+    errors: dict[str, Any] = dict.fromkeys(network.sizes, 0.0)
     deltas = {network.output.name: output_delta}
     for layer, (matrix, _) in zip(network.layers[::-1], network.unpack(weights)[::-1], strict=True):
         if layer is not network.output:

@@ -66,7 +66,7 @@ def _target_score(task: Task, part: str, score: str, number: int) -> Any:
         "mae": lambda: total("absolute") / values,
         "r2": lambda: 1 - total("squared") / total("spread"),
         "accuracy": lambda: total("correct") / count,
-    }[score]()  # type: ignore[no-untyped-call]
+    }[score]()
 
 
 def _wanted(

@@ -112,7 +112,8 @@ class SteppedRun(Run):
         )  # fmt: skip
 
     def _advance(self, halt: Halt, most: int | None) -> None:
-        until, curves = self.clock() + SLICE_SECONDS, []
+        until = self.clock() + SLICE_SECONDS
+        curves: list[list[float]] = []
         with suppress(Halted):
             while not self.done and len(curves) != most and self.clock() < until:
                 halt.check()

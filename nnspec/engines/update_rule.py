@@ -6,7 +6,7 @@ from functools import cached_property
 from typing import Any
 
 from nnspec.formula import Formula, Node, Untraced
-from nnspec.formula.node import ZERO, apply, fold, variable, variables
+from nnspec.formula.node import ONE, ZERO, apply, fold, variable, variables
 from nnspec.tracing import RATE
 
 
@@ -51,6 +51,23 @@ class Update:
         """Whether each weight keeps a whole number, which single precision would stall at 2²⁴."""
         names = self.own if isinstance(self.formula, Formula) else self.start
         return any(type(self.start[name]) is int for name in names)
+
+    @cached_property
+    def quickened(self) -> Formula:
+        """The formula, with a division by shared state done once for all the weights."""
+        assert isinstance(self.formula, Formula)
+        steady = {*self.shared, *self.formula.settings} - {RATE}
+
+        def rewrite(node: Node, arguments: list[Node]) -> Node:
+            if node.operation == "divide" and "gradient" in variables(arguments[0]):
+                names = variables(arguments[1])
+                if names <= steady and names & set(self.shared) and not self.counts:
+                    return apply("multiply", arguments[0], apply("divide", ONE, arguments[1]))
+            return apply(node.operation, *arguments) if arguments else node
+
+        nodes = fold(self.formula.outputs.values(), rewrite)
+        outputs = {name: nodes[node] for name, node in self.formula.outputs.items()}
+        return Formula(outputs, self.formula.settings)
 
     @cached_property
     def rests(self) -> bool:

@@ -5,12 +5,12 @@ also gives the true slope where two kinks cancel, as in max(x, 0) + log1p(exp(-|
 """
 
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from typing import Any
 
 import numpy as np
 
-from nnspec.formula.node import ZERO, Node, fold
+from nnspec.formula.node import ONE, ZERO, Node, apply, fold
 from nnspec.formula.tracer import Tracer, primitive, sigmoid, traced, where
 
 # The partial derivative by each argument, from the result and the arguments.
@@ -59,19 +59,30 @@ def _slope(node: Node, arguments: list[Tracer], slopes: list[Tracer]) -> Any:
         case "absolute", [x], [dx]:
             return _sided(x, traced(0), dx, -dx, -abs(dx))
     partials = PARTIALS[node.operation](Tracer(node), *arguments)
-    terms = [
-        _chain(traced(partial), slope) for partial, slope in zip(partials, slopes, strict=True)
-    ]
-    first, *rest = [term for term in terms if term.node is not ZERO] or [traced(0)]
+    return _gathered(zip(map(traced, partials), slopes, strict=True))
+
+
+def _gathered(products: Iterable[tuple[Tracer, Tracer]]) -> Any:
+    """A sum of products, with its like terms gathered."""
+    terms: dict[Node, float] = {}
+    for partial, slope in products:
+        if ZERO not in (partial.node, slope.node):
+            (a, left), (b, right) = _factored(partial.node), _factored(slope.node)
+            product = apply("chain", left, right)
+            terms[product] = terms.get(product, 0) + a * b
+    first, *rest = [factor * Tracer(term) for term, factor in terms.items()] or [traced(0)]
     return sum(rest, first)
+
+
+def _factored(node: Node) -> tuple[float, Node]:
+    """A node as a plain number times the rest."""
+    if node.operation == "constant" and math.isfinite(node.value):
+        return node.value, ONE
+    if node.operation == "multiply" and node.arguments[0].operation == "constant":
+        factor, rest = _factored(node.arguments[0])
+        return (factor, node.arguments[1]) if rest is ONE else (1.0, node)
+    return 1.0, node
 
 
 def _sided(a: Tracer, b: Tracer, above: Tracer, below: Tracer, tie: Any) -> Any:
     return where(a > b, above, where(a < b, below, tie))
-
-
-def _chain(a: Tracer, b: Tracer) -> Tracer:
-    if ZERO in (a.node, b.node):
-        return traced(0)
-    plain = any(x.node.operation == "constant" and math.isfinite(x.node.value) for x in (a, b))
-    return traced(primitive("multiply" if plain else "chain")(a, b))

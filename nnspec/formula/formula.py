@@ -29,8 +29,9 @@ class Formula:
 
     @cached_property
     def _orders(self) -> dict[str | None, list[Node]]:
-        orders = {name: walk([node]) for name, node in self.outputs.items()}
-        return {None: walk(self.outputs.values()), **orders}
+        orders: dict[str | None, list[Node]] = {None: walk(self.outputs.values())}
+        orders.update((name, walk([node])) for name, node in self.outputs.items())
+        return orders
 
     def __call__(self, **values: Any) -> dict[str, Any]:
         results = self._run(self._orders[None], values)
@@ -68,7 +69,9 @@ class Formula:
         """Each node is its operation and then its arguments' positions, its name or its number."""
         position = {node: index for index, node in enumerate(self._orders[None])}
         nodes = [
-            [node.operation, *([position[part] for part in node.arguments] or [str(node.value)])]
+            [node.operation, *(position[part] for part in node.arguments)]
+            if node.arguments
+            else [node.operation, str(node.value)]
             for node in position
         ]
         outputs = {name: position[node] for name, node in self.outputs.items()}

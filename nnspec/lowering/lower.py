@@ -139,13 +139,16 @@ def _optimiser(plan: Plan, pace: Floats, registry: Registry) -> Update | BatchOp
     if isinstance(optimiser, BatchOptimiser):
         return optimiser
     formula, start = tracing.trace_optimiser(optimiser, paced), tracing.start_state(optimiser)
-    if plan.train.schedule and isinstance(formula, Formula):
-        if tracing.RATE not in variables(*formula.outputs.values()):
-            message = f"`{name}` uses its `rate` only to start, so a schedule has no effect"
-            raise error("no-effect", message, help="remove the schedule")
+    if plan.train.schedule and isinstance(formula, Formula) and not _reads_rate(formula):
+        message = f"`{name}` uses its `rate` only to start, so a schedule has no effect"
+        raise error("no-effect", message, help="remove the schedule")
     if uneven:
         start = tracing.start_state(with_settings(optimiser, {"rate": rate * pace.astype(float)}))
     return Update(formula, start, rate, paced, uneven, getattr(optimiser, "ignores_slope", False))
+
+
+def _reads_rate(formula: Formula) -> bool:
+    return tracing.RATE in variables(*formula.outputs.values())
 
 
 def _schedule(call: Call, bound: int | None, registry: Registry) -> Formula | Untraced:

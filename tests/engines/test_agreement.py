@@ -6,9 +6,10 @@ import random
 import numpy as np
 import pytest
 
-from nnspec.engines import Halt
+from nnspec.engines import Halt, scores
 from nnspec.engines.native import jit
 from nnspec.engines.native.compiled import CompiledRun
+from nnspec.formula import Formula
 
 SIZES = [1, 2, 3, 4, 5, 7, 8, 9, 15, 16, 17, 25, 33, 90]
 FUNCTIONS = "sigmoid tanh lecun_tanh elliott relu leaky_relu elu selu gelu silu mish softplus"
@@ -61,6 +62,7 @@ def random_spec(seed, precision="double"):
         else choose.choice([1, 1, 2, 7, 25, "full"])
     )
     extra = choose.choice(["", "", "decay 0.01", "schedule cosine", "pace fan_in(-0.5)"])
+    also = choose.choice(["", "or train.loss == 0.123"])
     text = f"""
         {predict}
         inputs {inputs}
@@ -72,7 +74,7 @@ def random_spec(seed, precision="double"):
           batch {batch}; precision {precision}; restore {choose.choice(["best", "last"])}
           {extra}
         }}
-        stop when epoch >= 2 or validation.{score} == 0.123 {choose.choice(["", "or train.loss == 0.123"])}
+        stop when epoch >= 2 or validation.{score} == 0.123 {also}
     """
     return text, {
         "rows": rows,
@@ -116,7 +118,7 @@ def test_random_specs_in_single_precision(finish, table, seed):
 @pytest.mark.parametrize("seed", range(200, 204))
 @pytest.mark.parametrize("features", ["+sse2", "+avx2,+fma", "+avx512f as +avx2"])
 def test_other_vector_widths_run(finish, table, monkeypatch, seed, features):
-    """LLVM splits vectors that are too wide for a processor, so the 512-bit layout runs here too."""
+    """LLVM splits vectors that are too wide, so the 512-bit layout runs on AVX2 too."""
     layout, _, real = features.partition(" as ")
     if (real or layout).split(",")[0] not in jit.host().features.split(","):
         pytest.skip(f"needs {real or layout}")
@@ -136,7 +138,7 @@ def test_other_vector_widths_run(finish, table, monkeypatch, seed, features):
     ],
 )
 def test_other_processors_compile(start, table, monkeypatch, processor, instruction):
-    text = "predict kind; network { hidden 300 gelu; hidden 200 tanh }; train { batch 64 }; stop when epoch >= 1"
+    text = "predict kind; network { hidden 300 gelu; hidden 200 tanh }; train { batch 64 }"
     native = start(text, table(rows=80)).trainer._native
     monkeypatch.setattr(native, "processor", processor)
     source = native._emit(native.entry(start(text, table(rows=80)).referee), observed=False)
@@ -155,9 +157,6 @@ def test_scores_stop_both_engines_at_the_same_value(finish, table, score):
         network { hidden 5 tanh }; train { batch 7; precision double }
         stop when epoch >= 3 or epoch == 2 and train.%s > %.12f and train.%s < %.12f
     """
-    from nnspec.engines import scores
-    from nnspec.formula import Formula
-
     run = finish(text.replace("epoch >= 3", "epoch >= 2") % (score, 0, score, 1), table(), "numpy")
     rows, task = run.job.train, run.task
     totals = scores.measure(task, run.machine.weights, run.examples, "train", rows, Halt())
@@ -208,7 +207,10 @@ def test_threads_change_no_bit(finish, table, batch):
     ],
 )
 def test_methods_that_act_on_whole_epochs(finish, table, train):
-    text = f"predict kind; network {{ hidden 5 tanh }}; train {{ precision double; {train} }}; stop when epoch >= 6"
+    text = f"""
+        predict kind; network {{ hidden 5 tanh }}
+        train {{ precision double; {train} }}; stop when epoch >= 6
+    """
     assert_alike(
         *(finish(text, table(), engine).outcomes() for engine in ("native", "numpy")), 1e-8
     )

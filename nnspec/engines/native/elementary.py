@@ -34,8 +34,10 @@ _FORMATS = {
     "double": _Format("i64", 52, 1023, exp_terms=14, log_terms=11, sin_terms=12, erf_terms=18),
 }
 # Constants in pieces that are short enough for their whole multiples to be exact.
-_LOG_2 = {"float": (0.693359375, -2.1219444005469057e-4)}
-_LOG_2["double"] = (0.6931471803691238, 1.9082149292705877e-10)
+_LOG_2 = {
+    "float": (0.693145751953125, 1.4286068203094173e-06),
+    "double": (0.6931471805598903, 5.497923018708371e-14),
+}
 _PI = (3.1415926218032837, 3.1786509424591713e-08, 1.2246467991473532e-16)
 
 
@@ -53,34 +55,41 @@ def _polynomial(x: Value, coefficients: Sequence[float]) -> Value:
     return terms[0]
 
 
-def _reduce(x: Value, lowest: float, highest: float) -> tuple[Value, Value]:
-    """x, clamped to powers of two, as n log 2 + r. Gives r and 2ⁿ / 2, which overflows last."""
+def _reduce(x: Value, lowest: float, highest: float, sign: int = 1) -> tuple[Value, Value, Value]:
+    """sign × x, clamped to powers of two, as n log 2 + r + a tiny rest.
+
+    Gives r, the rest, and 2ⁿ / 2, which is finite for as long as the result is.
+    """
     form, (high, low) = _FORMATS[x.type.kind], _LOG_2[x.type.kind]
-    x = x.at_least(lowest * math.log(2)).at_most(highest * math.log(2))
-    shifted = fma(x, 1 / math.log(2), form.rounder + form.bias - 1)
+    least, most = sorted(sign * power * math.log(2) for power in (lowest, highest))
+    x = x.at_least(least).at_most(most)
+    shifted = fma(x, sign / math.log(2), form.rounder + form.bias - 1)
     n = shifted - (form.rounder + form.bias - 1)
     half_power = (shifted.bits_as(form.integer) << form.fraction_bits).bits_as(x.type.kind)
-    return fma(n, -low, fma(n, -high, x)), half_power
-
-
-def _exp_factors(x: Value) -> tuple[Value, Value]:
-    form = _FORMATS[x.type.kind]
-    r, half_power = _reduce(x, 1 - form.bias, form.bias + 2)
-    return _polynomial(r, [2 / math.factorial(k) for k in range(form.exp_terms)]), half_power
+    return fma(n, -high, x if sign > 0 else -x), n * -low, half_power
 
 
 def exp(x: Value) -> Value:
-    series, half_power = _exp_factors(x)
-    return series * half_power
+    form = _FORMATS[x.type.kind]
+    r, rest, half_power = _reduce(x, 1 - form.bias, form.bias + 2)
+    series = [2 / math.factorial(k) for k in range(form.exp_terms)]
+    return _polynomial(r + rest, series) * half_power
 
 
 def sigmoid(x: Value) -> Value:
-    return 1 / fma(*_exp_factors(-x), 1.0)
+    """With Padé's exp(r) = P(r) / P(-r), whose division is the one that the sigmoid has anyway."""
+    form = _FORMATS[x.type.kind]
+    r, rest, half_power = _reduce(x, 1 - form.bias, form.bias + 2, sign=-1)
+    degree = form.exp_terms // 2 - 1
+    terms = [math.comb(degree, k) / math.perm(2 * degree, k) for k in range(degree + 1)]
+    below = _polynomial(r, [term * (-1) ** k for k, term in enumerate(terms)])
+    return below / fma(_polynomial(r, terms), half_power * fma(rest, 2.0, 2.0), below)
 
 
 def _expm1(x: Value, highest: float) -> Value:
     form = _FORMATS[x.type.kind]
-    r, half_power = _reduce(x, -form.fraction_bits - 4, highest)
+    r, rest, half_power = _reduce(x, -form.fraction_bits - 4, highest)
+    r += rest
     series = _polynomial(r, [1 / math.factorial(k) for k in range(2, form.exp_terms)])
     return 2 * fma(half_power, fma(r * r, series, r), half_power - 0.5)
 

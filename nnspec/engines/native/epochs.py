@@ -1,11 +1,12 @@
 """A kernel's entry points: the gradient, one epoch, or whole epochs with their stopping."""
 
+import operator
 from collections.abc import Iterator
 from dataclasses import replace
 
 from nnspec.engines import randomness
 from nnspec.engines.native.heads import TOTALS, Heads
-from nnspec.engines.native.ir import DOUBLE, WORD, Cell, Index, Type, Value
+from nnspec.engines.native.ir import BOOL, DOUBLE, WORD, Cell, Index, Type, Value
 from nnspec.engines.native.layout import Layout
 from nnspec.engines.native.memory import Memory
 from nnspec.engines.native.passes import Block, Passes
@@ -32,7 +33,7 @@ class Epochs:
         self.is_shared = self.task.network.weight_count * self.batching.chunk >= SHARED_WORK
 
     def gradient(self) -> None:
-        """Adds the gradient of the examples in `order` to memory, and leaves their `running` loss."""
+        """Adds up the gradient of the examples in `order`, and their `running` loss."""
         self.memory["running"] = self._in_chunks(0, self.memory.count("count"), None)
 
     def present(self) -> None:
@@ -78,7 +79,7 @@ class Epochs:
         return self.code.constant(0, Type("double", self.networks))
 
     def _any(self, truths: Value) -> Value:
-        return replace(self.layout.lanes, networks=1).across(truths, Value.__or__)
+        return replace(self.layout.lanes, networks=1).across(truths, operator.or_)
 
     def _until_halted(self, start: Index, stop: Index, step: Index) -> Iterator[Value]:
         counter = Cell(self.code.index(start))
@@ -202,7 +203,7 @@ class Epochs:
             memory["seconds"] = code.call(DOUBLE, memory.pointer("clock").name)
         values = {name: memory[name] for name in sorted(referee.formula.variables)}
         scope = memory.scope(referee.formula).given("double", values)
-        active = memory["stopped"].equals(0)
+        active = memory["stopped"].equals(0) if self.networks > 1 else code.constant(1, BOOL)
         for name in referee.formula.outputs:
             memory[name] = active.choose(scope.result(name, "double"), memory[name])
         keep, weights, kept = (

@@ -1,6 +1,6 @@
 """The output layer: its functions, the loss and its slope, and the totals behind the scores."""
 
-from collections.abc import Callable, Collection, Hashable, Iterator
+from collections.abc import Callable, Collection, Iterator
 from dataclasses import replace
 from itertools import groupby
 from typing import NamedTuple
@@ -68,7 +68,7 @@ class Heads:
                         own.put(place, own.each(place) + found[name])
 
     def _spans(
-        self, key: Callable[[Criterion, Head], Hashable], merge: bool = False
+        self, key: Callable[[Criterion, Head], object], merge: bool = False
     ) -> Iterator[_Span]:
         """Alike neighbours share a loop or, if they work unit by unit, may merge into one span."""
         numbered = enumerate(self.task.heads())
@@ -91,7 +91,7 @@ class Heads:
 
     def _loss(self, span: _Span, training: bool, x: Value, target: Value) -> tuple[Value, Value]:
         kind, criterion = self.lanes.kind, span.criterion
-        settled = self.memory.scope(criterion.loss if training else criterion.scored)
+        settled = self.memory.vector_scope(criterion.loss if training else criterion.scored)
         scope = settled.given(kind, {"x": x, "target": target})
         return scope.result("error", kind), scope.result("slope", kind)
 
@@ -104,7 +104,7 @@ class Heads:
         total = Cell(self.code.constant(0, lanes.type))
         for unit, valid in self.passes.vectors(span.size):
             x = net.vector(unit)
-            function = self.memory.scope(span.head.function).given(lanes.kind, {"x": x})
+            function = self.memory.vector_scope(span.head.function).given(lanes.kind, {"x": x})
             value = function.result("value", lanes.kind)
             output.put(unit, lanes.only(valid, value))
             target = self.passes.fetch(self.targets, examples, span.start + unit, valid)
@@ -175,6 +175,6 @@ class Heads:
         return lanes.across(first.value, Value.at_most).to("double")
 
 
-def _same_loss(criterion: Criterion, head: Head) -> Hashable:
+def _same_loss(criterion: Criterion, head: Head) -> object:
     """Lowering gives alike heads the very same formulas."""
     return id(criterion.loss), id(head.function), criterion.share

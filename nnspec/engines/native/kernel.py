@@ -18,9 +18,11 @@ from nnspec.engines.task import Task
 from nnspec.engines.update_rule import Update
 
 ARRAYS = (
-    "registers halt team clock rows order bounds curves losses workspace "
-    "weights kept gradients paces targets actual decoders importance"
-).split()
+    *("registers", "halt", "team", "clock"),
+    *("rows", "order", "bounds", "curves", "losses", "workspace"),
+    *("weights", "kept", "gradients", "paces"),
+    *("targets", "actual", "decoders", "importance"),
+)
 # Networks that share vectors waste no lanes and hide each other's latency, but need more cache.
 MOST_SHARING_WEIGHTS = 400
 

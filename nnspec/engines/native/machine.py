@@ -24,7 +24,7 @@ STAGGER = 448  # arrays that are read side by side must not start at the same pl
 
 def pack_inputs(layout: Layout, inputs: Floats) -> dict[str, Array]:
     """The inputs as the layout's feeds, with no copy where one feed is all of them."""
-    arrays = {}
+    arrays: dict[str, Array] = {}
     for feed in layout.feeds.values():
         if feed.codes:
             arrays[f"{feed.name}.indexes"], arrays[feed.name] = _codes(inputs, feed.codes)

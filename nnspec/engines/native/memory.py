@@ -73,6 +73,10 @@ class Buffer:
 
     def each(self, index: Index) -> Value:
         """One value for each network."""
+        if self.copies == 1 < self.lanes <= 4 and isinstance(place := self.start + index, int):
+            # LLVM sees through the store of a whole vector, and a short shuffle beats a load.
+            lane = place % self.lanes
+            return self.vector(index - lane).lane(lane)
         return self.load(index, self.copies)
 
     def vector(self, index: Index) -> Value:
@@ -165,6 +169,12 @@ class Memory:
 
         scope: Scope = self.code.once((prefix, outputs), settle)
         return scope
+
+    def vector_scope(self, formula: Formula, *outputs: str) -> Scope:
+        """The same, ready to be given vectors."""
+        scope = self.scope(formula, *outputs)
+        narrowed: Scope = self.code.once(id(scope), lambda: scope.narrowed(self.lanes.type))
+        return narrowed
 
     def halted(self) -> Value:
         return self.code.emit(Type("i32"), f"load volatile i32, {self.pointer('halt')}") > 0

@@ -128,7 +128,9 @@ class Passes:
                 output.put(unit, self.lanes.only(valid, share))
                 slope.put(unit, self.lanes.only(valid, share))
             return
-        settled = self.memory.scope(function, *(["value", "slope"] if training else ["value"]))
+        settled = self.memory.vector_scope(
+            function, *(["value", "slope"] if training else ["value"])
+        )
         for unit, valid in self.vectors(layer.size):
             scope = settled.given(kind, {"x": net.vector(unit)})
             output.put(unit, self.lanes.only(valid, scope.result("value", kind)))

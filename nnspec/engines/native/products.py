@@ -30,7 +30,7 @@ class Sums:
     def __init__(self, first: Sequence[Value], terms: Index) -> None:
         wanted = CHAINS // len(first)
         ways = max(1, min(wanted, terms // 2)) if isinstance(terms, int) else 1
-        zeros = [value.code.constant(0, value.type) for value in first]
+        zeros = [value.code.constant(-0.0, value.type) for value in first]
         self.parts = [[Cell(value) for value in part] for part in [first, *[zeros] * (ways - 1)]]
 
     def add(self, pairs: Iterable[tuple[Value, Value]]) -> None:
@@ -54,15 +54,16 @@ def _pairs(scalars: Iterable[Value], vectors: Sequence[Value]) -> Iterator[tuple
 
 
 def _zero(matrix: Matrix, near: Buffer) -> Value:
-    return near.pointer.code.constant(0, matrix.lanes.type)
+    """Negative, because LLVM may then drop its addition: 0 + x differs from x when x is -0."""
+    return near.pointer.code.constant(-0.0, matrix.lanes.type)
 
 
 class Product(NamedTuple):
-    """For `count` rows: result = start + left × the matrix, or its transpose."""
+    """For each example: result = start + left × the matrix, or its transpose."""
 
     matrix: Matrix
     weights: Buffer
-    count: int
+    examples: int
     start: Buffer | None
     result: Buffer
 
@@ -87,7 +88,7 @@ class Product(NamedTuple):
         """Adds up the matrix's rows, each times one value of `left`."""
         code, depth = left.pointer.code, self.matrix.rows
         for panel in self.matrix.panels(code):
-            for first, height in code.tiles(self.count, ACCUMULATORS // len(panel.vectors)):
+            for first, height in code.tiles(self.examples, ACCUMULATORS // len(panel.vectors)):
                 rows = [first + row for row in range(height)]
                 lefts = [left.row(row) for row in rows]
                 sums = Sums(self._starts(rows, panel), depth)
@@ -111,9 +112,9 @@ class Product(NamedTuple):
         """The dot product of each row of `left` with each row of the matrix."""
         code, matrix = left.pointer.code, self.matrix
         units = matrix.lanes.units
-        group = min(units, CHAINS if self.count == 1 else 4)
+        group = min(units, CHAINS if self.examples == 1 else 4)
         for first_unit, size in code.tiles(matrix.rows, group):
-            for first, height in code.tiles(self.count, ACCUMULATORS // group):
+            for first, height in code.tiles(self.examples, ACCUMULATORS // group):
                 lefts = [left.row(first + row) for row in range(height)]
                 sums = Sums([_zero(matrix, left)] * height * size, -(-matrix.columns // units))
                 for panel in matrix.panels(code):

@@ -7,7 +7,7 @@ from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
 
 from nnspec.engines.native import elementary
-from nnspec.engines.native.ir import DOUBLE, Code, Value
+from nnspec.engines.native.ir import DOUBLE, Code, Type, Value
 from nnspec.formula import Formula, Node
 from nnspec.formula.node import variable, walk
 
@@ -48,10 +48,18 @@ EMITTERS: dict[str, Callable[..., Value]] = {
     "or": operator.or_,
     "not": operator.invert,
     "where": Value.choose,
-    **{
-        name: getattr(elementary, name)
-        for name in "power floor exp expm1 log log1p sin cos tanh erf sigmoid softplus".split()
-    },
+    "power": elementary.power,
+    "floor": elementary.floor,
+    "exp": elementary.exp,
+    "expm1": elementary.expm1,
+    "log": elementary.log,
+    "log1p": elementary.log1p,
+    "sin": elementary.sin,
+    "cos": elementary.cos,
+    "tanh": elementary.tanh,
+    "erf": elementary.erf,
+    "sigmoid": elementary.sigmoid,
+    "softplus": elementary.softplus,
 }
 
 
@@ -74,6 +82,14 @@ class Scope:
                     known[x] if x.is_boolean else known[x].to(kind) for x in node.arguments
                 ]
                 known[node] = EMITTERS[node.operation](*arguments)
+        return Scope(self.code, self.formula, known)
+
+    def narrowed(self, type: Type) -> Scope:
+        """Converts what is known to the type of the loop that follows, once and before it."""
+        known = {
+            node: value if node.is_boolean else value.to(type.kind).spread(type.width)
+            for node, value in self.known.items()
+        }
         return Scope(self.code, self.formula, known)
 
     def result(self, name: str, kind: str) -> Value:

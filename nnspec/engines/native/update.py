@@ -11,7 +11,6 @@ from nnspec.engines.native.products import Gradient
 from nnspec.engines.native.scope import Scope
 from nnspec.engines.native.team import Team
 from nnspec.engines.update_rule import Update
-from nnspec.formula import Formula
 from nnspec.tracing import RATE
 
 BAND_ROWS = 24  # rows of a matrix in one item of work
@@ -57,9 +56,8 @@ class Updates:
     def _step_scope(self, step: dict[str, Value]) -> Scope:
         """All that is the same for every weight, in double precision."""
         rule = self._rule
-        assert isinstance(rule.formula, Formula)
         outputs = ("weight", *rule.own, *rule.shared)
-        scope = self.memory.scope(rule.formula, *outputs, without=RATE * rule.paced)
+        scope = self.memory.scope(rule.quickened, *outputs, without=RATE * rule.paced)
         even = {RATE: step["rate"]} if "rate" in step and not rule.uneven else {}
         return scope.given("double", step | even)
 
@@ -144,10 +142,12 @@ class Updates:
         if rule.uneven and edge.pace is not None:
             pace = memory.argument(f"pace{self.edges.index(edge)}", edge.pace)
             scope = scope.given("double", {RATE: step["rate"] * pace})
+        scope = scope.narrowed(lanes.type._replace(kind=kind))
+        decay = memory.argument("decay", self.task.decay).to(lanes.kind)
         for address, gradient, valid in gradients:
             weight = weights.vector(address)
             if self.task.decay and edge.source is not None:
-                gradient += weight * memory.argument("decay", self.task.decay).to(lanes.kind)
+                gradient += weight * decay
             values = {name: state.vector(address) for name, state in states.items()}
             if rule.uneven and edge.pace is None:
                 values[RATE] = paces.vector(address) * step["rate"].to(lanes.kind)

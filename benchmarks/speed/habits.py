@@ -1,0 +1,113 @@
+"""Start-up, copied plugins, late training, and growth with rows and epochs."""
+
+import os
+import subprocess
+import sys
+import time
+import tracemalloc
+from pathlib import Path
+from statistics import median
+from tempfile import TemporaryDirectory
+
+import numpy as np
+
+import nnspec
+from benchmarks.speed.with_nnspec import spec, table
+from benchmarks.speed.workloads import WORKLOADS, Workload
+
+NAMED = {workload.name: workload for workload in WORKLOADS}
+SKLEARN_XOR = """
+from sklearn.neural_network import MLPClassifier
+x, y = [[0, 0], [0, 1], [1, 0], [1, 1]], [0, 1, 1, 0]
+print(MLPClassifier([2], "tanh", solver="lbfgs", random_state=0).fit(x, y).predict(x))
+"""
+
+
+def in_turns(rounds, **measures):
+    times = {name: [] for name in measures}
+    for _ in range(rounds):
+        for name, measure in measures.items():
+            times[name].append(measure())
+    return {name: median(values) for name, values in times.items()}
+
+
+def process_seconds(*arguments):
+    with TemporaryDirectory() as empty:
+        environment, began = {**os.environ, "NNSPEC_CACHE": empty}, time.perf_counter()
+        subprocess.run(arguments, cwd=empty, env=environment, check=True, capture_output=True)
+        return time.perf_counter() - began
+
+
+def start_up(rounds):
+    command = Path(sys.executable).with_name("nnspec")
+    seconds = in_turns(
+        2 * rounds,
+        sklearn=lambda: process_seconds(sys.executable, "-c", SKLEARN_XOR),
+        run=lambda: process_seconds(command, "run", "xor.nn"),
+        help=lambda: process_seconds(command, "--help"),
+    )
+    for name, value in seconds.items():
+        print(f"{name}: {value:.2f} s, {value / seconds['sklearn']:.2f} of scikit-learn's")
+
+
+def training_seconds(text, data, **options):
+    return nnspec.compile(text, data=data, **options).run(jobs=1).seconds["train"]
+
+
+def copies(rounds):
+    plugin = Path(__file__).with_name("copied_plugins.py")
+    for name, epochs in (("iris", 30_000), ("sonar", 15_000), ("table", 30)):
+        text, data = spec(NAMED[name], epochs), table(NAMED[name])
+        copied = text
+        for word in ("sigmoid", "relu", "momentum", "adam"):
+            copied = copied.replace(f" {word}", f" my_{word}")
+        seconds = in_turns(
+            2 * rounds,
+            ours=lambda: training_seconds(text, data),  # noqa: B023
+            copy=lambda: training_seconds(copied, data, plugins=[plugin]),  # noqa: B023
+        )
+        print(f"{name}: a user's copies take {seconds['copy'] / seconds['ours']:.3f} of the time")
+
+
+def late(rounds):
+    """Where an input is nearly always zero, its weights' momentum decays into denormals."""
+    workload = NAMED["nettalk"]
+    data = table(workload)
+    for column in data:
+        if column != "answer":
+            data[column][29:] = "s999"
+    seconds = in_turns(
+        rounds,
+        early=lambda: training_seconds(spec(workload, 30), data),
+        whole=lambda: training_seconds(spec(workload, 300), data),
+    )
+    ratio = (seconds["whole"] - seconds["early"]) / 9 / seconds["early"]
+    print(f"late epochs take {ratio:.2f} of the time of early ones")
+
+
+def growth(rounds):
+    usual, tall = (
+        Workload("", (16, 64, 64, 26), rows, 0, 0, 0.001, batch=32) for rows in (50_000, 500_000)
+    )
+    small, large = table(usual), table(tall)
+
+    def shuffled(workload, epochs):
+        return spec(workload, epochs).replace("order fixed", "order shuffled")
+
+    seconds = in_turns(
+        rounds,
+        usual=lambda: training_seconds(shuffled(usual, 5), small),
+        rows=lambda: training_seconds(shuffled(tall, 5), large),
+        epochs=lambda: training_seconds(shuffled(usual, 50), small),
+    )
+    for name in ("rows", "epochs"):
+        print(f"ten times the {name} take {seconds[name] / seconds['usual']:.1f} times as long")
+    program = nnspec.compile(shuffled(tall, 1), data=large)
+    tracemalloc.start()
+    program.run()
+    peak, encoded = (
+        tracemalloc.get_traced_memory()[1],
+        sum(np.asarray(x).nbytes for x in tall.data[:2]),
+    )
+    tracemalloc.stop()
+    print(f"peak memory is {peak / 1e6:.0f} MB, for an encoded table of {encoded / 1e6:.0f} MB")
