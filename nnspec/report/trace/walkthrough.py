@@ -5,11 +5,12 @@ from typing import Any
 
 from nnspec.engines import Step
 from nnspec.registry.schema import spelt_call
+from nnspec.report.trace.backward import Backward
 from nnspec.report.trace.changes import Changes
 from nnspec.report.trace.document import Block, Givens, Heading, Prose, Table
+from nnspec.report.trace.forward import Forward
 from nnspec.report.trace.notation import Notation
 from nnspec.report.trace.numbering import Numbering
-from nnspec.report.trace.passes import Passes
 from nnspec.training.recording import Recording
 
 WHOLE, SAMPLE = 10, 3  # a network up to this wide is shown whole, and a wider one this much
@@ -26,10 +27,8 @@ def walkthrough(recording: Recording, digits: int, limit: int | None) -> Iterato
         yield Heading(2, f"Step {number}, in epoch {step.epoch}" if trains else "No training")
         for row, example in enumerate(step.rows[: write.limit]):
             yield Heading(3, recording.describe(example))
-            passes = Passes(recording, numbering, write, step, row)
-            yield from passes.forward()
-            if trains:
-                yield from passes.backward()
+            for direction in (Forward, Backward) if trains else (Forward,):
+                yield from direction(recording, numbering, write, step, row).blocks()
         if (hidden := len(step.rows) - write.limit) > 0:
             yield Prose(f"The batch has {hidden:,} more; a higher --limit shows them.")
         if trains:
