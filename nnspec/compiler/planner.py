@@ -69,21 +69,25 @@ class Planner(Steps):
         """Whether the recipe applies. If the data is wrong, any recipe serves to check the rest."""
         context = self.context
         if wants_recipe(context.spec):
-            facts = self.optional(self._facts) or Facts(1000, 1, 1, True, False, None)
+            facts = self.optional(self._facts) or Facts()
             context.spec = with_recipe(context.spec, context.default("recipe", recipe(facts)))
         return "recipe" in context.defaults
 
     def _facts(self) -> Facts:
         context, spec = self.context, self.context.spec
-        kinds = [need(context.columns).kind(name) for name in self.selection.inputs]
+        columns = need(context.columns)
+        inputs = [columns.table[columns.origin(name)] for name in self.selection.inputs]
+        validation = stated(spec, "split", "validation")
         restarts = stated(spec, "train", "restarts")
         count = restarts.values[0] if restarts and restarts.values else None
         held_out = stated(spec, "split", "test") or stated(spec, "split", "folds")
         return Facts(
             rows=self.rows,
-            numbers=kinds.count("number"),
-            categories=kinds.count("category"),
+            numbers=sum(column.kind == "number" for column in inputs),
+            categories=sum(len(c.labels().present) for c in inputs if c.kind == "category"),
             has_classes="category" in self.kinds,
+            is_typed=self.data.rows is not None,
+            validates=_is_part(validation) if validation else None,
             states_held_out_rows=bool(held_out) or declares(context, "test"),
             restarts=int(count.value) if isinstance(count, Number) else None,
         )
@@ -234,3 +238,7 @@ class Planner(Steps):
         defaults = tuple(self.context.defaults)
         parts = self._data(), self.inputs, tuple(self.targets), self.split, layers, self.train
         return Plan(*parts, stop, bound, expect, defaults)
+
+
+def _is_part(line: Statement) -> bool:
+    return not any(str(value).lower() in ("none", "0", "0%") for value in line.values)

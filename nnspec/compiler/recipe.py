@@ -7,30 +7,41 @@ RealMLP-TD-S (Holzmüller et al., 2024) with narrower layers, binned inputs and 
 import math
 from dataclasses import dataclass
 
-FEW_ROWS = 50  # a smaller table has no rows to spare
+FEW_ROWS = 50  # a smaller table has no test rows to spare
+FEWEST_TO_VALIDATE = 20
+MANY_ROWS = 100_000  # from here on, longer training gains more than a larger committee
+
+WIDTH = 64
+MOST_NUMBER_UNITS = 600
+MOST_CELLS = 150_000_000  # of the encoded table, at four bytes each
+MOST_WORK = 5e11  # weights × rows × epochs × members, which takes about a minute on one core
 
 
 @dataclass(frozen=True)
 class Facts:
     """What the recipe adapts to."""
 
-    rows: int  # with a target, in the spec's `data`
-    numbers: int  # input columns of each kind
-    categories: int
-    has_classes: bool
-    states_held_out_rows: bool  # `test` or `folds`, or a file that declares its parts
-    restarts: int | None  # where the spec states them
+    rows: int = 1000  # with a target, in the spec's `data`
+    numbers: int = 1  # input columns
+    categories: int = 0  # of all the other input columns together
+    has_classes: bool = True
+    is_typed: bool = False  # in the spec, as a truth table is
+    states_held_out_rows: bool = False  # `test` or `folds`, or a file that declares its parts
+    validates: bool | None = None  # where the spec states `validation`
+    restarts: int | None = None  # where it states them
 
 
 def recipe(facts: Facts) -> str:
-    restarts = facts.restarts or 5
+    members, bins = facts.restarts or _members(facts), _bins(facts)
+    validation = _validation(facts, members)
     test = "20%" if facts.rows >= FEW_ROWS and not facts.states_held_out_rows else "none"
-    validation = "none" if facts.rows < FEW_ROWS else "rotating" if 4 <= restarts <= 10 else "20%"
+    # Smoothing biases the probabilities, and only validation rows can calibrate that away.
+    smoothing = 0.1 if validation != "none" else 0
     batch = min(max(facts.rows // 8, 16), 256)
-    function, rate = ("selu", 0.04) if facts.has_classes else ("silu", 0.07)
-    layer = f"hidden 64 {function} {{ pace biases 0.1 }}"
+    function, rate = ("silu", 0.1) if facts.has_classes else ("selu", 0.15)
+    layer = f"hidden {WIDTH} {function} {{ pace biases 0.1 }}"
     return f"""
-        encode {{ numbers: robust, bins({16 if facts.rows >= 4000 else 8}) }}
+        encode {{ numbers: robust{f", bins({bins})" if bins else ""} }}
         split {{ validation {validation}; test {test} }}
         network {{
           {layer}
@@ -40,20 +51,43 @@ def recipe(facts: Facts) -> str:
           init biases normal(1)
         }}
         train {{
-          loss cross_entropy(smoothing = 0.1)
+          loss cross_entropy(smoothing = {smoothing})
           optimiser adam(rate = {rate}, beta2 = 0.95)
           pace fan_in(-0.5)
           schedule cosine_cycles
           batch {batch}
-          restarts {restarts}
+          restarts {members}
           keep average
           calibrate temperature
         }}
-        stop when epoch >= {_epochs(facts.rows, batch)}
+        stop when epoch >= {_epochs(facts, batch)}
     """
 
 
-def _epochs(rows: int, batch: int) -> int:
-    """64, but small tables need enough steps, and large ones learn in fewer passes."""
-    steps = math.ceil(rows / batch)
-    return max(min(max(64, 512 // steps), 20_000 // steps), 4)
+def _members(facts: Facts) -> int:
+    return 5 if facts.rows < MANY_ROWS else 2
+
+
+def _validation(facts: Facts, members: int) -> str:
+    """Each row of a tiny table may be the only one of its kind, so none is left out."""
+    is_tiny = facts.rows < (FEW_ROWS if facts.is_typed else FEWEST_TO_VALIDATE)
+    if not (facts.validates or (facts.validates is None and not is_tiny)):
+        return "none"
+    if facts.rows >= MANY_ROWS:
+        return "5%"
+    return "rotating" if 4 <= members <= 10 else "20%"
+
+
+def _bins(facts: Facts) -> int:
+    """More rows can tell finer bins apart. A wide or long table gets as many as fit."""
+    units = min(MOST_NUMBER_UNITS, MOST_CELLS // facts.rows - facts.categories)
+    bins = min(16 if facts.rows >= 4000 else 8, units // max(facts.numbers, 1) - 1)
+    return bins if bins >= 2 else 0
+
+
+def _epochs(facts: Facts, batch: int) -> int:
+    """64; but a small table needs enough steps, and a large one learns in fewer passes."""
+    inputs = facts.numbers * (1 + _bins(facts)) + facts.categories
+    affordable = MOST_WORK / ((inputs + WIDTH) * WIDTH * facts.rows * _members(facts))
+    wanted = max(64, 512 // math.ceil(facts.rows / batch))
+    return max(4, min(wanted, int(affordable)))
