@@ -2,9 +2,10 @@
 
 import hashlib
 import json
+import math
 from collections.abc import Mapping
 from pathlib import Path
-from typing import Any, NoReturn
+from typing import Any
 
 import numpy as np
 from safetensors import SafetensorError, safe_open
@@ -35,7 +36,7 @@ def unpack(path: Path) -> tuple[Any, dict[str, Floats]]:
         cause = (fault.strerror or str(fault)).lower()
         raise error("model-file", f"cannot read the model: {cause}", Span(str(path))) from None
     try:
-        with safe_open(path, "numpy") as file:  # type: ignore[no-untyped-call]
+        with safe_open(path, "numpy") as file:
             record = _record(path, (file.metadata() or {}).get(KEY))
             _verify(path, record["checksum"])
             names = file.keys()
@@ -52,7 +53,7 @@ def _record(path: Path, text: str | None) -> dict[str, Any]:
     if text is None:
         raise _foreign(path)
     try:
-        record = json.loads(text, parse_constant=_not_finite)
+        record = json.loads(text, parse_constant=_finite, parse_float=_finite)
     except (ValueError, RecursionError):
         raise damaged(path, "its record is not JSON") from None
     version = record.get("version") if isinstance(record, dict) else None
@@ -64,8 +65,10 @@ def _record(path: Path, text: str | None) -> dict[str, Any]:
     return dict(record)
 
 
-def _not_finite(spelling: str) -> NoReturn:
-    raise ValueError(spelling)
+def _finite(spelling: str) -> float:
+    if not math.isfinite(number := float(spelling)):
+        raise ValueError(spelling)
+    return number
 
 
 def _verify(path: Path, checksum: Any) -> None:

@@ -84,9 +84,14 @@ def read(path: Path, plugins: tuple[str | Path, ...]) -> Model:
     record, tensors = unpack(path)
     try:
         _check_schema(record)
+        json.dumps(
+            [record[key] for key in ("encoding", "layers", "derived")], ensure_ascii=False
+        ).encode()
         return _model(record, tensors, plugins)
     except SpecError:
         raise
+    except UnicodeError:
+        raise damaged(path, "a name in it is not Unicode text") from None
     except ValueError as fault:
         raise damaged(path, str(fault)) from None
     except RecursionError:
@@ -124,9 +129,10 @@ def _model(record: Any, tensors: Mapping[str, Floats], files: tuple[str | Path, 
         for part in ("weights", "biases")
     ]
     committee = Committee(np.hstack(parts), tensors["votes"].astype(np.float64), record["voting"])
-    baselines = plain and Baselines(
-        plain, tensors["baselines.trivial"], tensors["baselines.linear"], **record["baselines"]
-    )
+    baselines = None
+    if plain:
+        fitted = tensors["baselines.trivial"], tensors["baselines.linear"]
+        baselines = Baselines(plain, *fitted, **record["baselines"])
     plugins = {
         (layer["name"], index): Call(head["name"], head["plugin_arguments"])
         for layer in record["layers"]

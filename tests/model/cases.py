@@ -78,7 +78,7 @@ SPECS = {
         predict size
         inputs a, b, colour
         encode { rank: local(margin = 0.06) }
-        network { hidden 3 tanh; output softmax, sigmoid, linear; init normal(1.5) }
+        network { hidden 3 tanh; output softmax, sigmoid, linear; init normal(0.7) }
         train { restarts 4; keep vote }
     """,
     "weighted_vote": """
@@ -130,7 +130,11 @@ def rows_of(count, seed):
         word = "".join(random.choice(list("abé*ß"), random.integers(1, 6)))
         row = {
             "a": "" if index % 7 == 3 else 100 + 20 * a,
-            "b": b, "c": c, "d": round(c + d / 3 + 1e-5, 5), "e": e, "int": round(a * b, 3),
+            "b": b,
+            "c": c,
+            "d": round(c + d / 3 + 1e-5, 5),
+            "e": e,
+            "int": round(a * b, 3),
             "when": date(2020, 1, 1) + timedelta(int(random.integers(900))),
             "colour": "" if index % 9 == 4 else random.choice(["red", "dark  green", "Red x"]),
             "*/ =x": HOSTILE[index % len(HOSTILE)],

@@ -130,7 +130,8 @@ def test_exporting_twice_gives_the_same_bytes(ending, tmp_path):
 
 
 def test_a_model_too_wide_for_a_worksheet_is_refused(run_text, tmp_path):
-    spec = "data table { x y; 0 0.5; 1 1.5 }\npredict y\nnetwork { hidden 9000 tanh }\nstop when epoch >= 0"
+    spec = "data table { x y; 0 0.5; 1 1.5 }\npredict y\n"
+    spec += "network { hidden 9000 tanh }\nstop when epoch >= 0"
     with pytest.raises(SpecError, match="a worksheet holds 16,384 columns"):
         run_text(spec, engine="numpy").model.export(tmp_path / "net.xlsx")
     assert not list(tmp_path.iterdir())

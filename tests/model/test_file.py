@@ -70,7 +70,8 @@ def test_the_same_run_in_another_folder_gives_the_same_bytes(run_text, write, tm
 
 
 def test_typed_rows_stay_out_of_the_file(run_text, tmp_path):
-    spec = "data table { who x y; secret 1 0.5; private 2 1.5 }\npredict y\nignore who\nstop when epoch >= 0"
+    spec = "data table { who x y; secret 1 0.5; private 2 1.5 }\npredict y\n"
+    spec += "ignore who\nstop when epoch >= 0"
     run_text(spec, engine="numpy").model.save(tmp_path / "model")
     assert b"secret" not in (tmp_path / "model").read_bytes()
 

@@ -155,9 +155,11 @@ class _Source:
             case steps.Row():
                 table = self._numbers(name, "TABLE", step.table)
                 yield f"const double *const {name} = {table} + (long){step.index.name}[0] * {size};"
-            case steps.Join() | steps.Dense() | steps.Map():
+            case steps.Map():
+                yield from self._map(step)
+            case steps.Join() | steps.Dense():
                 yield f"double {name}[{size}];"
-                yield from self._fill(step)
+                yield from self._join(step) if isinstance(step, steps.Join) else self._dense(step)
             case _:
                 yield f"const double {name}[1] = {{{self._scalar(step)}}};"
 
@@ -175,30 +177,32 @@ class _Source:
         is_category = step.column.kind == "category"
         return f"code_of({cell}, {self._labels(step.column)})" if is_category else cell
 
-    def _fill(self, step: steps.Join | steps.Dense | steps.Map) -> Iterator[str]:
-        name, start = step.name, 0
-        if isinstance(step, steps.Join):
-            for each in step.parts:
-                yield f"memcpy({name} + {start}, {each.name}, {each.size} * sizeof(double));"
-                start += each.size
-            return
+    def _join(self, step: steps.Join) -> Iterator[str]:
+        start = 0
+        for each in step.parts:
+            yield f"memcpy({step.name} + {start}, {each.name}, {each.size} * sizeof(double));"
+            start += each.size
+
+    def _dense(self, step: steps.Dense) -> Iterator[str]:
+        name, source = step.name, step.source
+        weights = self._numbers(name, "WEIGHTS", step.weights)
         yield f"for (long i = 0; i < {step.size}; i++) {{"
-        if isinstance(step, steps.Dense):
-            source, weights = step.source, self._numbers(name, "WEIGHTS", step.weights, narrow=True)
-            yield f"    {name}[i] = {self._numbers(name, 'BIASES', step.biases, narrow=True)}[i];"
-            yield f"    for (long j = 0; j < {source.size}; j++)"
-            yield f"        {name}[i] += {weights}[i * {source.size} + j] * {source.name}[j];"
-        else:
-            kept: list[str] = []
-            values = {k: f"{v.name}[{'i' if v.size > 1 else 0}]" for k, v in step.operands.items()}
-
-            def keep(expression: str) -> str:
-                kept.append(f"    const double T{len(kept) + 1} = {expression};")
-                return f"T{len(kept)}"
-
-            expression = DIALECT.write(step.formula, values, keep)
-            yield from [*kept, f"    {name}[i] = {expression};"]
+        yield f"    {name}[i] = {self._numbers(name, 'BIASES', step.biases)}[i];"
+        yield f"    for (long j = 0; j < {source.size}; j++)"
+        yield f"        {name}[i] += {weights}[i * {source.size} + j] * {source.name}[j];"
         yield "}"
+
+    def _map(self, step: steps.Map) -> list[str]:
+        kept, expression = DIALECT.in_loop(step)
+        if step.size == 1 and not kept:
+            return [f"const double {step.name}[1] = {{{expression}}};"]
+        return [
+            f"double {step.name}[{step.size}];",
+            f"for (long i = 0; i < {step.size}; i++) {{",
+            *(f"    const double {assignment};" for assignment in kept),
+            f"    {step.name}[i] = {expression};",
+            "}",
+        ]
 
     def _answer(self, result: Result) -> str:
         field, source = f"answer->{self.answers[result]}", result.source.name
@@ -216,9 +220,9 @@ class _Source:
     def _strings(self, owner: str, role: str, labels: Iterable[str]) -> str:
         return self._table("char *const", owner, role, [_string(label) for label in labels])
 
-    def _numbers(self, owner: str, role: str, values: Floats, narrow: bool = False) -> str:
-        """With `narrow`, single-precision weights take half the room, and lose nothing."""
-        if narrow and values.dtype == np.float32:
+    def _numbers(self, owner: str, role: str, values: Floats) -> str:
+        """Single-precision weights take half the room, and lose nothing."""
+        if values.dtype == np.float32:
             return self._table("float", owner, role, [f"{value!s}f" for value in values.flat])
         return self._table("double", owner, role, list(map(_literal, values.ravel().tolist())))
 

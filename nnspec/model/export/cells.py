@@ -91,17 +91,18 @@ class Layout:
         return self.places[step]
 
     def _place_lists(self) -> None:
-        for owner in (*self.program.columns, *self.program.results):
+        owners: list[Column | Result] = [*self.program.columns, *self.program.results]
+        for owner in owners:
             if owner.labels:
                 self.first_list[owner] = len(self.lists)
                 self.lists.append((owner.name, owner.labels))
         for step in self.program.steps:
             self.first_list[step] = len(self.lists)
             if isinstance(step, steps.Dense):
-                rows = zip(titles(step), step.weights.tolist(), step.biases.tolist(), strict=True)
+                rows = zip(step.titles, step.weights.tolist(), step.biases.tolist(), strict=True)
                 self.lists += [(f"{name}: weights, bias", [*own, bias]) for name, own, bias in rows]
             elif isinstance(step, steps.Row):
-                self.lists += zip(titles(step), step.table.T.tolist(), strict=True)
+                self.lists += zip(step.titles, step.table.T.tolist(), strict=True)
 
     def list_range(
         self, owner: Vector | Column | Result, index: int = 0, span: range | None = None
@@ -116,10 +117,6 @@ def is_worked(step: Vector) -> bool:
     return not isinstance(step, steps.Constant | steps.Slice | steps.Join)
 
 
-def titles(step: Vector) -> list[str]:
-    return [f"{step.name}[{n + 1}]" for n in range(step.size)] if step.size > 1 else [step.name]
-
-
 class RowOfCells:
     """The formulas of one row, which is counted from 1."""
 
@@ -131,7 +128,7 @@ class RowOfCells:
         working = [
             Cell(*cell)
             for step, places in self.layout.places.items()
-            for cell in zip(places, titles(step), self._formulas(step), strict=True)
+            for cell in zip(places, step.titles, self._formulas(step), strict=True)
         ]
         return [*self._answers(), *working, *self.kept]
 
@@ -168,8 +165,8 @@ class RowOfCells:
                 yield from self._dense(step)
             case steps.Map():
                 terms = {key: self._terms(each) for key, each in step.operands.items()}
-                for index in range(step.size):
-                    values = {key: own[index % len(own)] for key, own in terms.items()}
+                for unit in range(step.size):
+                    values = {key: own[unit % len(own)] for key, own in terms.items()}
                     yield DIALECT.write(step.formula, values, self._keep)
 
     def _terms(self, step: Vector) -> list[str]:

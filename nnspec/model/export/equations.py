@@ -94,13 +94,10 @@ class _Equations:
                 return [_call("missing", _cell(step.column, step.back))]
             case steps.Read() if step.column.kind != "category":
                 return [_cell(step.column, step.back)]
-        names = (
-            [f"{step.name}[{n + 1}]" for n in range(step.size)] if step.size > 1 else [step.name]
-        )
         self.lines += [""] * isinstance(step, steps.Dense)
-        for name, expression in zip(names, self._expressions(step), strict=True):
+        for name, expression in zip(step.titles, self._expressions(step), strict=True):
             self.lines.append(f"{name} = {expression}")
-        return names
+        return step.titles
 
     def _expressions(self, step: Vector) -> Iterator[str]:
         match step:

@@ -6,6 +6,7 @@ from dataclasses import dataclass
 
 from nnspec.formula import Node
 from nnspec.formula.node import fold, walk
+from nnspec.model.export.steps import Map
 
 COMPARISON, SUM, PRODUCT, ATOM = range(4)
 DEEPEST, LONGEST = 16, 1000  # well within what compilers and spreadsheets take
@@ -69,6 +70,17 @@ class Dialect:
             return written
 
         return fold([formula], visit)[formula].text
+
+    def in_loop(self, step: Map) -> tuple[list[str], str]:
+        """The assignments that element `i` needs first, and its expression."""
+        kept: list[str] = []
+        values = {k: f"{v.name}[{'i' if v.size > 1 else 0}]" for k, v in step.operands.items()}
+
+        def keep(expression: str) -> str:
+            kept.append(f"T{len(kept) + 1} = {expression}")
+            return f"T{len(kept)}"
+
+        return kept, self.write(step.formula, values, keep)
 
     def _apply(self, node: Node, arguments: list[_Written]) -> _Written:
         own, *needs = _BINDING.get(node.operation, (ATOM, *[COMPARISON] * len(arguments)))

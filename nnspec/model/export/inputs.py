@@ -1,6 +1,6 @@
 """The steps from raw values to the network's input units."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from functools import cache
 from typing import Any
 
@@ -24,7 +24,8 @@ class Inputs:
         for field in encoding.fields:
             groups.setdefault(self._lineage(field.name)[-1], []).append(field)
         self.columns = {name: self._column(name, fields) for name, fields in groups.items()}
-        self._raw, self._filled, self._code = map(cache, (self._read, self._fill, self._classify))
+        self._raw: Callable[[str, int], tuple[Vector, Vector]] = cache(self._read)
+        self._filled, self._code = cache(self._fill), cache(self._classify)
 
     def units(self) -> Vector:
         return join("input", [each for form in self.encoding.forms for each in self._form(form)])

@@ -23,15 +23,9 @@ def decode(name: str, decoder: Decoder, units: Vector) -> tuple[Vector, Vector |
         case Winner():
             return reduce(f"{name}_class", "argmax", units), units
         case Threshold(off, on):
-            return (
-                elementwise(f"{name}_class", lambda x: x >= decoder.halfway, units),
-                elementwise(
-                    f"{name}_strength",
-                    lambda x, own: np.where(own == 1, x, off + on - x),
-                    units,
-                    [0, 1],
-                ),
-            )
+            mirror = np.array([[-1.0], [1.0]]), np.array([off + on, 0.0])
+            choice = elementwise(f"{name}_class", lambda x: x >= decoder.halfway, units)
+            return choice, dense(f"{name}_strength", *mirror, units)
         case Bands():
             return _nearest_level(name, decoder, units)
         case Codebook():

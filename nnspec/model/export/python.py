@@ -129,16 +129,10 @@ class _Module:
         if not isinstance(step, steps.Map):
             yield f"{step.name} = {self._list(step)}"
             return
-        kept: list[str] = []
-        values = {k: f"{v.name}[{'i' if v.size > 1 else 0}]" for k, v in step.operands.items()}
-
-        def keep(expression: str) -> str:
-            kept.append(f"    T{len(kept) + 1} = {expression}")
-            return f"T{len(kept)}"
-
-        expression = DIALECT.write(step.formula, values, keep)
+        kept, expression = DIALECT.in_loop(step)
         if kept:
-            yield from [f"{step.name} = []", f"for i in range({step.size}):", *kept]
+            yield from [f"{step.name} = []", f"for i in range({step.size}):"]
+            yield from (f"    {assignment}" for assignment in kept)
             yield f"    {step.name}.append({expression})"
         else:
             loop = f" for i in range({step.size})" if step.size > 1 else ""

@@ -54,6 +54,11 @@ class Vector:
     name: str  # an identifier, unique in the program
     size: int
 
+    @property
+    def titles(self) -> list[str]:
+        """The name of each element."""
+        return [f"{self.name}[{n + 1}]" for n in range(self.size)] if self.size > 1 else [self.name]
+
 
 @dataclass(frozen=True, eq=False)
 class Read(Vector):

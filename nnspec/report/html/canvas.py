@@ -9,8 +9,8 @@ from io import StringIO
 from typing import Any
 
 import matplotlib
+from cycler import cycler
 from matplotlib.axes import Axes
-from matplotlib.dates import AutoDateLocator, ConciseDateFormatter
 from matplotlib.figure import Figure
 
 from nnspec.encoding import Field
@@ -32,7 +32,7 @@ _STYLE: dict[Any, Any] = {
     "axes.spines.top": False,
     "axes.spines.right": False,
     "axes.axisbelow": True,
-    "axes.prop_cycle": matplotlib.rcsetup.cycler(color=PALETTE),
+    "axes.prop_cycle": cycler(color=PALETTE),
     "axes.formatter.useoffset": False,
     "grid.color": "#e8ebef",
     "xtick.color": "#5c6670",
@@ -103,7 +103,7 @@ def legend(figure: Figure, artists: Sequence[Any], names: Sequence[str]) -> None
     """Above the plot, where it hides nothing."""
     longest = max(map(len, names), default=1)
     columns = max(1, int(figure.get_figwidth() * 15 // (longest + 6)))
-    place = "outside upper left"
+    place: Any = "outside upper left"
     figure.legend(artists, names, loc=place, ncols=columns, handlelength=1.5, columnspacing=1.2)
 
 
@@ -117,8 +117,8 @@ def mark_axis(axis: Any, field: Field) -> None:
         slant = {"rotation": 40, "ha": "right", "rotation_mode": "anchor"} if crowded else {}
         axis.set_ticks(range(0, len(names), every), names[::every], **slant)
     elif field.style.is_date:  # matplotlib too counts days from 1970
-        axis.set_major_locator(locator := AutoDateLocator(minticks=2, maxticks=6))
-        axis.set_major_formatter(ConciseDateFormatter(locator))
+        axis.axis_date()
+        axis.axes.tick_params(axis.axis_name, labelsize=7, labelrotation=30)
     else:
         axis.get_major_locator().set_params(nbins=6)
 

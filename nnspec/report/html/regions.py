@@ -164,14 +164,20 @@ class _Scene:
             frame(axes.add_collection(self._boundaries(stage.nets), autolim=False), number)
             for artist in image:
                 frame(artist, number)
-        for part, places, actual in self._rows():
+        for part, (across, up), actual in self._rows():
             tints = [colour(int(each)) for each in actual] if classes else actual
             shading: dict[str, Any] = {} if classes else {"norm": scale}
             size = np.clip(1500 / len(self.subject.table), 9, 90)
             shape = "o" if part == "train" or len(self.parts) == 1 else "^"
             edge = {"edgecolors": "white", "linewidths": size / 90 + 0.3, "zorder": 4}
             dots = axes.scatter(
-                *places, s=size * (1 + (shape == "^") / 2), c=tints, marker=shape, **edge, **shading
+                across,
+                up,
+                s=size * (1 + (shape == "^") / 2),
+                c=tints,
+                marker=shape,
+                **edge,
+                **shading,
             )
         mark_axis(axes.yaxis, self.fields[1])
         axes.set(xlim=(x[0], x[-1]), ylim=(y[0], y[-1]))
@@ -212,7 +218,8 @@ class _Scene:
 
     def _zeros(self, fields: Any) -> list[Any]:
         """The lines along which each field over the grid is zero."""
-        contours = (contour_generator(*self.places, each.reshape(GRID, GRID)) for each in fields)
+        x, y = self.places
+        contours = (contour_generator(x, y, each.reshape(GRID, GRID)) for each in fields)
         return [_straightened(line) for contour in contours for line in contour.lines(0)]
 
 

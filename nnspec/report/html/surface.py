@@ -27,7 +27,8 @@ def surface(subject: Subject) -> Iterator[Plot]:
     x, y = np.linspace(seen.min(axis=0) - margin, seen.max(axis=0) + margin, GRID).T
     losses = losses_over(subject, result, x, y)
     height = 3.6 + 0.17 * len(paths)
-    canvas, axes = new_axes(*(_weight_name(subject.model, each) for each in free), (4.3, height))
+    across, up = (_weight_name(subject.model, each) for each in free.tolist())
+    canvas, axes = new_axes(across, up, (4.3, height))
     # Levels at quantiles show a narrow valley as clearly as a plateau.
     levels = np.unique(np.nanquantile(losses, np.linspace(0, 1, LEVELS) ** 1.5))
     if len(levels) > 1:
@@ -88,6 +89,6 @@ def _weight_name(model: Model, flat: int) -> str:
         for unit, source in np.argwhere(weights == flat):
             ends = sources_of(net, layer)[source], (layer.name, unit)
             return " → ".join(unit_name(model, end) for end in ends)
-        for unit in np.flatnonzero(biases == flat):
+        for unit in np.flatnonzero(biases == flat).tolist():
             return f"bias of {unit_name(model, (layer.name, unit))}"
     raise IndexError(flat)

@@ -71,7 +71,8 @@ def unit_name(model: Model, unit: Unit) -> str:
 
 def _diagram(model: Model) -> Figure:
     net = model.network
-    sizes: dict[str | None, int] = {None: net.inputs, **net.sizes}
+    sizes: dict[str | None, int] = {None: net.inputs}
+    sizes.update(net.sizes.items())
     tallest = max(sizes.values())
     size = (WIDE[0] if len(sizes) > 3 else 4.3, max(2.2, 0.9 + 0.38 * tallest))
     canvas, axes = new_axes(size=size)
@@ -81,14 +82,21 @@ def _diagram(model: Model) -> Figure:
         for index in range(count)
     }
     _draw_weights(axes, model, places)
-    axes.scatter(*np.array(list(places.values())).T, s=520, c="white", edgecolors=INK, zorder=3)
+    x, y = np.array(list(places.values())).T
+    axes.scatter(x, y, s=520, c="white", edgecolors=INK, zorder=3)
     for layer, (_, biases) in zip(net.layers, net.unpack(model.committee.members[0]), strict=True):
         for index, bias in enumerate(biases):
-            axes.text(*places[layer.name, index], _short(bias), size=6.5, ha="center", va="center")
+            x, y = places[layer.name, index]
+            axes.text(x, y, _short(bias), size=6.5, ha="center", va="center")
     for unit, place in places.items():
         if unit[0] in (None, net.output.name):
             shift, side = (-15, "right") if unit[0] is None else (15, "left")
-            text = {"textcoords": "offset points", "ha": side, "va": "center", "size": 8}
+            text: dict[str, Any] = {
+                "textcoords": "offset points",
+                "ha": side,
+                "va": "center",
+                "size": 8,
+            }
             axes.annotate(unit_name(model, unit), tuple(place), (shift, 0), **text)
     functions = [", ".join(dict.fromkeys(h.name for h in layer.heads)) for layer in net.layers]
     titles = [
