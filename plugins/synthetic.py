@@ -2,13 +2,14 @@
 
 from dataclasses import dataclass
 from functools import partial
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, NamedTuple
 
 import numpy as np
 
 from nnspec.arrays import Array, Floats, Indexes
 from nnspec.diagnostics import error
-from nnspec.encoding import Affine, Encoding, Examples, Hill, Values
+from nnspec.encoding import Affine, Encoding, Examples, Hill
+from nnspec.formula import Formula
 from nnspec.hookspecs import Definitions, hookimpl
 from nnspec.protocols import ColumnName, ColumnNames, Count, Positive
 from nnspec.table.wording import listed
@@ -107,22 +108,25 @@ class Shift:
         for pixel, name in zip(image, self.columns, strict=True):
             values = material.table[name].numbers()
             pixel[:] = np.where(np.isnan(values), fields[name].fill, values)
-        return _Shifter(
-            self,
-            image,
-            self._forms(material),
-            material.encoding,
-            material.examples,
-            self._limits(material),
-        )
+        units, limits = self._units(material.encoding), self._limits(material)
+        return _Shifter(self, image, units, material.encoding, material.examples, limits)
 
-    def _forms(self, material: "Material") -> list[tuple[Affine, range]]:
-        pixels = set(self.columns)
-        placed = zip(material.encoding.forms, material.encoding.form_units, strict=True)
-        forms = [(f, at) for f, at in placed if isinstance(f, Affine) and pixels & set(f.columns)]
-        if not all(pixels.issuperset(form.columns) for form, _ in forms):
-            raise ValueError("the image is encoded together with other columns")
-        return forms
+    def _units(self, encoding: Encoding) -> list["_Units"]:
+        """The image's units, gathered by their curve so that they are encoded all at once."""
+        pixels = {name: index for index, name in enumerate(self.columns)}
+        groups: dict[int, tuple[Formula | None, list[tuple[float, ...]]]] = {}
+        for form, units in zip(encoding.forms, encoding.form_units, strict=True):
+            if not isinstance(form, Affine) or pixels.keys().isdisjoint(form.columns):
+                continue
+            if len(form.columns) > 1:
+                raise ValueError("each pixel must be encoded by itself")
+            _, rows = groups.setdefault(id(form.curve), (form.curve, []))
+            for unit, (weight,), offset in zip(units, form.weights, form.offsets, strict=True):
+                rows.append((unit, pixels[form.columns[0]], form.centres[0], weight, offset))
+        return [
+            _Units(curve, *map(np.array, zip(*rows, strict=True)))
+            for curve, rows in groups.values()
+        ]
 
     def _limits(self, material: "Material") -> tuple[int, float, float] | None:
         """Which target is corrected, and the range that it must stay in."""
@@ -138,11 +142,24 @@ class Shift:
         return numbers[0], known[:, numbers[0]].min(), known[:, numbers[0]].max()
 
 
+class _Units(NamedTuple):
+    curve: Formula | None
+    places: Indexes
+    pixels: Indexes
+    centres: Floats
+    weights: Floats
+    offsets: Floats
+
+    def of(self, images: Floats) -> Floats:
+        units = (images[:, self.pixels] - self.centres) * self.weights + self.offsets
+        return np.asarray(self.curve.evaluate("value", x=units) if self.curve else units)
+
+
 @dataclass(frozen=True, eq=False)
 class _Shifter:
     shift: Shift
     image: Floats  # pixels × rows, before encoding
-    forms: list[tuple[Affine, range]]
+    units: list[_Units]
     encoding: Encoding
     examples: Examples
     limits: tuple[int, float, float] | None
@@ -157,18 +174,18 @@ class _Shifter:
             actual[:, target] += moves * self.shift.target_change
         for start in range(0, len(inputs), _ROWS_AT_ONCE):
             rows = slice(start, start + _ROWS_AT_ONCE)
-            moved = dict(zip(self.shift.columns, self._moved(rows, moves[rows]), strict=True))
-            for form, units in self.forms:
-                inputs[rows, units.start : units.stop] = form.apply(Values(moved, {}, {}, {})).T
+            moved = self._moved(self.image[:, rows].T, moves[rows])
+            for units in self.units:
+                inputs[rows, units.places] = units.of(moved)
         return inputs, self.encoding.encode_targets(actual, inputs.dtype)
 
-    def _moved(self, rows: slice, moves: Indexes) -> Array:
+    def _moved(self, images: Floats, moves: Indexes) -> Array:
         width = self.shift.width
-        sources = np.clip(np.arange(width)[:, None] - moves, 0, width - 1)
-        lines = self.image[:, rows].reshape(-1, width, len(moves))
-        return (
-            np.take_along_axis(lines, sources[None], axis=1).reshape(-1, len(moves)).astype(float)
-        )
+        moved = images.reshape(len(images), -1, width).copy()
+        for move in np.unique(moves[moves != 0]):
+            sources = np.clip(np.arange(width) - move, 0, width - 1)
+            moved[moves == move] = moved[moves == move][:, :, sources]
+        return moved.reshape(len(images), -1)
 
 
 @hookimpl

@@ -36,8 +36,8 @@ SONAR = {
     24: (89.2, 1.4),
 }
 
-# Pixels and target_change were chosen on a validation fifth of the training images.
-SHIFT = "augment shift(pixel1..pixel960, width = 32, pixels = 2, target_change = 1)"
+# The best of six settings on 30% of the training images, held out for validation.
+SHIFT = "augment shift(pixel1..pixel960, width = 32, pixels = 1, target_change = 1)"
 
 
 @dataclass(frozen=True)

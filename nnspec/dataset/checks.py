@@ -40,7 +40,8 @@ def objection(table: Table, name: str, targets: Sequence[str]) -> tuple[str, str
     """Why a column should not be an input, as a code and the end of a sentence."""
     column = table[name]
     for target in targets:
-        if _is_copy(column, table[target]):
+        # A file that marks its outputs has named its inputs too.
+        if not table.outputs and _is_copy(column, table[target]):
             return "copy-of-target", f"is a copy of the target `{target}`"
     if column.kind == "number":
         if _is_index(column, name in table.unnamed):

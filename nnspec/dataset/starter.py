@@ -94,7 +94,8 @@ def _likely_targets(table: Table, unfit: dict[str, str]) -> list[str]:
     if not fit:
         advice = "name one with `--predict COLUMN`"
         raise error("no-target", "no column looks like a target", table.span, advice)
-    for pattern in _TARGET_NAMES:
+    # Among hundreds of columns, such as the words of a text, one is bound to have a likely name.
+    for pattern in _TARGET_NAMES[: 1 if len(fit) > 100 else None]:
         if named := [c.name for c in fit if re.fullmatch(pattern, c.name, re.IGNORECASE)]:
             return named[-1:]
     labels = [column for column in fit if column.kind == "category"]
@@ -135,8 +136,9 @@ def _summary(column: Column) -> str:
     missing = f"; {gaps:,} missing" if gaps else ""
     if column.kind == "category":
         names = column.labels().present
-        first = ", ".join(name[:24] for name in names[:4]) + ", ..." * (len(names) > 4)
-        return f"category, one of {len(names):,}: {first}{missing}"
+        first = [name[:24] + "..." * (len(name) > 24) for name in names[:4]]
+        first += ["..."] * (len(names) > len(first))
+        return f"category, one of {len(names):,}: {', '.join(first)}{missing}"
     values = column.numbers()
     low, high = np.fmin.reduce(values), np.fmax.reduce(values)
     if column.style.is_date:

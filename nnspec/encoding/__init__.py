@@ -4,7 +4,7 @@ from nnspec.encoding.decoders import Bands, Codebook, Decoder, Hill, Linear, Thr
 from nnspec.encoding.encoder import InputEncoder, Sample, TargetEncoder, curve
 from nnspec.encoding.encoding import Encoding, Field, Output
 from nnspec.encoding.examples import Examples
-from nnspec.encoding.forms import PADDING, Affine, Form, Gap, Lookup, OneHot, Values, Window
+from nnspec.encoding.forms import PADDING, Affine, Form, Gap, Lookup, OneHot, Window
 from nnspec.encoding.surprises import Surprises
 
 __all__ = [
@@ -28,7 +28,6 @@ __all__ = [
     "Surprises",
     "TargetEncoder",
     "Threshold",
-    "Values",
     "Window",
     "Winner",
     "curve",

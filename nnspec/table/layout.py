@@ -38,7 +38,7 @@ class Layout:
 
 
 def is_blank(cells: Sequence[str]) -> bool:
-    return not any(map(str.strip, cells))
+    return not any(map(tidy, cells))
 
 
 def find_layout(head: Sequence[Record], options: GridOptions) -> Layout:
@@ -91,18 +91,21 @@ def _table_start(rows: list[list[str]], options: GridOptions) -> int:
                 return index
             break
     start = 0
-    while start + 1 < len(rows) and _is_title(rows[start], rows[start + 1 :], width):
+    while start < min(len(rows) - 1, _MOST_TITLE_ROWS) and _is_title(rows[start], rows[-1], width):
         start += 1
-    return start
+    # Padded to the table's width, a lone cell is a title only if a header follows it.
+    padded = [index for index in range(start) if len(rows[index]) == len(rows[start])]
+    return (
+        padded[0] if padded and not _has_header(rows[start], rows[start + 1 :], options) else start
+    )
 
 
-def _is_title(row: list[str], below: list[list[str]], width: int) -> bool:
-    text = next(filter(None, row))
-    if text.startswith(("#", "//")) and len(row) != len(below[-1]):
+def _is_title(row: list[str], last: list[str], width: int) -> bool:
+    text = next(filter(None, row), "")
+    if text.startswith(("#", "//")) and len(row) != len(last):
         return True
-    lone = _filled(row) == 1 and width > 1 and not _is_value(text)
-    # Padded to the table's width, a lone cell may be a header or a row with gaps.
-    return lone and (len(row) < width or (bool(row[0]) and all(text not in r for r in below)))
+    is_lone = _filled(row) <= 1 < width and not _is_value(text)
+    return is_lone and (len(row) < width or bool(row[0]) or width > 2)
 
 
 def _value_columns(below: Sequence[Sequence[str]], width: int) -> list[int]:
@@ -143,13 +146,16 @@ def _has_header(row: list[str], below: list[list[str]], options: GridOptions) ->
     others = [other for other in below if other != row and len(other) == len(row)]
     recurs = [any(other[at] == cell for other in others) for at, cell in enumerate(row)]
     if not (values := [cell for cell in row if _is_value(cell)]):
-        return 2 * sum(recurs) <= len(row)
-    # pandas numbers its columns from 0, and others head them with years.
-    counts_up = len(values) > 2 and all(cell.isdigit() for cell in values)
-    counts_up = counts_up and list(map(int, values)) == [
-        *range(int(values[0]), int(values[-1]) + 1)
-    ]
-    return counts_up and 2 * sum(recurs) < len(values) and int(values[0]) in (0, *range(1900, 2100))
+        gaps = sum(_is_absent(row[at]) for at in _value_columns(below, len(row)))
+        return "?" not in row and 2 * gaps <= len(row) and 2 * sum(recurs) <= len(row)
+    return _is_numbering(values) and 2 * sum(recurs) < len(values)
+
+
+def _is_numbering(cells: list[str]) -> bool:
+    """pandas heads its columns 0, 1, 2..., and people head them with years."""
+    if len(cells) < 3 or not re.fullmatch(r"0|(?:19|20)[0-9]{2}", cells[0]):
+        return False
+    return all(cell == str(number) for number, cell in enumerate(cells, int(cells[0])))
 
 
 def _aligned(header: list[str], body: list[list[str]]) -> list[str]:

@@ -10,7 +10,7 @@ import numpy as np
 
 from nnspec.arrays import Array, Floats
 from nnspec.table.dates import ORDERS, DateOrder, is_date, written_date
-from nnspec.table.numerals import ABSENT, Mark, may_group_by_points, plain_number, written_number
+from nnspec.table.numerals import ABSENT, Mark, may_group_by_points, plain_numbers, written_number
 
 _DATE_PROBES = 50
 
@@ -47,13 +47,18 @@ class Vocabulary:
     @cached_property
     def blank(self) -> Array:
         """The spellings that are missing in any column."""
-        return np.array([text in self.missing for text in self.spellings], bool)
+        return np.fromiter(map(self.missing.__contains__, self.spellings), bool)
 
     @cached_property
     def absent(self) -> Array:
         """The spellings that are missing in a column of numbers."""
-        pairs = zip(self.spellings, self.blank, strict=True)
-        return np.array([blank or text.lower() in ABSENT for text, blank in pairs], bool)
+        absent, words = self.blank.copy(), np.flatnonzero(np.isnan(self._plain))
+        absent[words] |= np.array([self.spellings[at].lower() in ABSENT for at in words], bool)
+        return absent
+
+    @cached_property
+    def _plain(self) -> Floats:
+        return plain_numbers(self.spellings)
 
     @cached_property
     def with_blank(self) -> tuple[int, Vocabulary]:
@@ -80,10 +85,13 @@ class Vocabulary:
         return self._readings[style]
 
     def _numbers(self, known: Style) -> Reading:
-        plain = np.fromiter(map(plain_number, self.spellings), np.float64, len(self.spellings))
         doubt = self.among_decimal_commas or may_group_by_points(self.spellings)
-        if not doubt and self.stated.decimal != "," and (self.absent | ~np.isnan(plain)).all():
-            return Reading(plain, Style())
+        if (
+            not doubt
+            and self.stated.decimal != ","
+            and (self.absent | ~np.isnan(self._plain)).all()
+        ):
+            return Reading(self._plain.copy(), Style())
         has_commas = any("," in text for text in self.spellings)
         if self.stated.decimal:
             marks: Sequence[Mark] = [self.stated.decimal]

@@ -3,7 +3,12 @@
 import math
 import re
 from collections.abc import Sequence
+from contextlib import suppress
 from typing import Literal
+
+import numpy as np
+
+from nnspec.arrays import Floats
 
 Mark = Literal[".", ","]
 
@@ -33,6 +38,15 @@ def plain_number(text: str) -> float:
     """A finite number as programs write it, or NaN."""
     value = float(text) if _PLAIN.fullmatch(text) else math.nan
     return value if math.isfinite(value) else math.nan
+
+
+def plain_numbers(texts: Sequence[str]) -> Floats:
+    """`plain_number` of each, and quickly where they are all numbers or empty."""
+    with suppress(ValueError):
+        if not "".join(texts).encode("ascii").translate(None, b"0123456789.eE+-"):
+            values = np.array([float(text or "nan") for text in texts])
+            return np.where(np.isinf(values), np.nan, values)
+    return np.array([plain_number(text) for text in texts])
 
 
 def written_number(text: str, mark: Mark) -> tuple[float, str]:

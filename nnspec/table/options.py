@@ -3,6 +3,7 @@
 import dataclasses
 from collections.abc import Sequence
 from dataclasses import KW_ONLY, dataclass
+from itertools import compress
 from typing import Annotated
 
 import numpy as np
@@ -12,7 +13,7 @@ from nnspec.protocols import FilePath
 from nnspec.table.column import Column, NumberColumn, Places, TextColumn, code_cells
 from nnspec.table.dates import DateOrder
 from nnspec.table.meaning import Style, Vocabulary
-from nnspec.table.numerals import Mark, plain_number
+from nnspec.table.numerals import Mark, plain_number, plain_numbers
 from nnspec.table.wording import tidy
 
 Labels = tuple[str, ...]
@@ -36,12 +37,15 @@ class CellOptions:
     ) -> TextColumn:
         """Trims the spellings and swaps them, so that some of them may merge."""
         swaps = {tidy(old): tidy(new) for old, new in self.replace}
-        merged, words = code_cells(swaps.get(word, word) for word in map(tidy, spellings))
+        words = list(map(str.strip if "".join(spellings).isascii() else tidy, spellings))
+        if swaps or words != list(spellings):
+            merged, words = code_cells(swaps.get(word, word) for word in words)
+            codes = merged[codes]
         missing = {"", "?", *map(tidy, self.missing)}
         if numbers := self._missing_numbers:
-            missing.update(word for word in words if plain_number(word) in numbers)
+            missing.update(compress(words, np.isin(plain_numbers(words), list(numbers))))
         vocabulary = Vocabulary(tuple(words), missing=frozenset(missing), stated=self.style)
-        return TextColumn(name, merged[codes], places, position, vocabulary)
+        return TextColumn(name, codes, places, position, vocabulary)
 
     def applied(self, column: Column) -> Column:
         """A column that its file has typed already, with these options applied."""

@@ -1,7 +1,7 @@
 """Opening a user's file: unzipping it, and turning its bytes into lines."""
 
 import io
-from collections.abc import Iterator
+from collections.abc import Generator, Iterator
 from pathlib import Path
 from typing import IO, cast
 
@@ -42,18 +42,23 @@ def encoding_of(path: str) -> str:
     return found.encoding
 
 
-def lines_of(path: str, encoding: str | None = None) -> Iterator[str]:
+def lines_of(path: str, encoding: str | None = None) -> Generator[str, None, None]:
     """Each line, ending in a line feed whatever ended it in the file."""
-    with io.TextIOWrapper(open_bytes(path), encoding or encoding_of(path)) as file:
-        number = 0
-        try:
-            while line := file.readline(LONGEST_LINE):
-                number += 1
-                if len(line) == LONGEST_LINE:
-                    message = f"this line is longer than the limit of {LONGEST_LINE:,} characters"
-                    raise error("long-line", message, Span(path, number))
-                yield line.lstrip("\ufeff") if number == 1 else line
-        except UnicodeError as fault:
-            message = f"after line {number:,} the file is not {file.encoding} text"
-            advice = 'save it as UTF-8, or give the reader its encoding: `encoding = "cp1252"`'
-            raise error("bad-encoding", message, Span(path), advice) from fault
+    encoding = encoding or encoding_of(path)
+    with io.TextIOWrapper(open_bytes(path), encoding) as file:
+        yield from _lines(file, path)
+
+
+def _lines(file: io.TextIOWrapper, path: str) -> Iterator[str]:
+    number = 0
+    try:
+        while line := file.readline(LONGEST_LINE):
+            number += 1
+            if len(line) == LONGEST_LINE:
+                message = f"this line is longer than the limit of {LONGEST_LINE:,} characters"
+                raise error("long-line", message, Span(path, number))
+            yield line.lstrip("\ufeff") if number == 1 else line
+    except UnicodeError as fault:
+        message = f"after line {number:,} the file is not {file.encoding} text"
+        advice = 'save it as UTF-8, or give the reader `encoding = "cp1252"` or whichever it is'
+        raise error("bad-encoding", message, Span(path), advice) from fault

@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Iterator
+from contextlib import closing
 from dataclasses import dataclass
 from itertools import islice
 from typing import ClassVar
@@ -45,7 +46,10 @@ class Arff(CellOptions):
         return join(list(self.chunks(_ROWS_AT_ONCE)))
 
     def chunks(self, rows: int) -> Iterator[Table]:
-        lines = _lines(self.path)
+        with closing(lines_of(self.path)) as lines:
+            yield from self._tables(_without_comments(lines, self.path), rows)
+
+    def _tables(self, lines: Lines, rows: int) -> Iterator[Table]:
         attributes = _header(lines, self.path)
         zeros = [attribute.zero for attribute in attributes]
         batch = list(islice(lines, rows))
@@ -79,8 +83,8 @@ class Arff(CellOptions):
         return self.applied(column)
 
 
-def _lines(path: str) -> Lines:
-    for number, line in enumerate(map(str.strip, lines_of(path)), 1):
+def _without_comments(lines: Iterator[str], path: str) -> Lines:
+    for number, line in enumerate(map(str.strip, lines), 1):
         if line and not line.startswith("%"):
             yield Span(path, number), line
 

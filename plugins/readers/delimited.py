@@ -5,7 +5,7 @@ import csv
 import re
 from collections import Counter
 from collections.abc import Iterable, Iterator
-from contextlib import suppress
+from contextlib import closing, suppress
 from dataclasses import dataclass
 from itertools import chain, islice
 from pathlib import Path
@@ -49,23 +49,24 @@ class Csv(GridOptions):
 
     def read(self) -> Table:
         encoding = self.encoding or encoding_of(self.path)
-        separator, layout, rows = self._open(encoding)
-        table = None
-        if separator != " " and Path(self.path).stat().st_size >= _BULK_BYTES:
-            from nnspec.plugins.readers.bulk import bulk_table
+        with closing(lines_of(self.path, encoding)) as lines:
+            separator, layout, rows = self._lay_out(lines)
+            table = None
+            if separator != " " and Path(self.path).stat().st_size >= _BULK_BYTES:
+                from nnspec.plugins.readers.bulk import bulk_table
 
-            first = list(islice(rows, _HEAD_ROWS))
-            head, rows = grid.grid_table(layout, iter(first), self), chain(first, rows)
-            table = bulk_table(self, layout, head, separator, codecs.lookup(encoding).name)
-        table = table or grid.grid_table(layout, rows, self)
+                first = list(islice(rows, _HEAD_ROWS))
+                head, rows = grid.grid_table(layout, iter(first), self), chain(first, rows)
+                table = bulk_table(self, layout, head, separator, codecs.lookup(encoding).name)
+            table = table or grid.grid_table(layout, rows, self)
         return grid.refuse_totals(grid.with_doubts(table))
 
     def chunks(self, rows: int) -> Iterator[Table]:
-        _, layout, records = self._open(self.encoding)
-        return grid.grid_chunks(layout, records, self, rows)
+        with closing(lines_of(self.path, self.encoding)) as lines:
+            _, layout, records = self._lay_out(lines)
+            yield from grid.grid_chunks(layout, records, self, rows)
 
-    def _open(self, encoding: str | None) -> tuple[str, Layout, Iterator[Record]]:
-        lines = lines_of(self.path, encoding)
+    def _lay_out(self, lines: Iterator[str]) -> tuple[str, Layout, Iterator[Record]]:
         skipped = sum(1 for _ in islice(lines, self.skip))
         sample = list(islice(lines, _SAMPLE_LINES))
         separator = _NAMED.get(self.separator or "", self.separator)

@@ -81,7 +81,8 @@ class Proben1:
 
 
 def _words(path: str) -> Words:
-    return ((n, words) for n, line in enumerate(lines_of(path), 1) if (words := line.split()))
+    filled = [(number, line) for number, line in enumerate(lines_of(path), 1) if line.strip()]
+    return ((number, line.split()) for number, line in filled)
 
 
 def _examples(path: str, words: Words, rows: int, inputs: int, outputs: int) -> Table:

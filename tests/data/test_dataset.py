@@ -70,6 +70,11 @@ def test_an_unnamed_index_is_refused_but_a_rising_measurement_is_not(check, refu
     assert check(year=range(24), paid=range(24), **PLAIN).plan
 
 
+def test_a_file_that_marks_its_outputs_may_have_an_input_like_one(compile_text, write):
+    write("a.fann", "3 1 1\n0\n0\n1\n1\n0\n0\n")
+    assert compile_text('data "a.fann"\npredict y1').plan.inputs[0].columns == ("x1",)
+
+
 def test_a_table_typed_in_the_spec_skips_those_checks(compile_text):
     program = compile_text("data table { id k copy y; 1 5 a a; 2 5 b b; 3 5 a a }\npredict y")
     assert not [each for each in program.diagnostics if each.code == "constant-column"]

@@ -71,6 +71,8 @@ def test_a_file_as_people_save_it_means_the_same(variant, load, meaning, either_
         ("y,n,a\ny,y,b\nn,n,a\n", [["y", "y", "n"], ["n", "y", "n"], ["a", "b", "a"]]),
         ('1.0   8  70\t"a b"\n2.0   4  71\t"c"\n', [[1, 2], [8, 4], [70, 71], ["a b", "c"]]),
         ("0 1 2\n1 0 2\n0 1 1\n", [[0, 1, 0], [1, 0, 1], [2, 2, 1]]),
+        ("bob,,\nann,3,4\ncy,5,6\n", [["bob", "ann", "cy"], [None, 3, 5], [None, 4, 6]]),
+        ("1,2,999999999999\n", [[1], [2], [999999999999]]),
         ("|junk line\n25, a\n38, b\n", [[25, 38], ["a", "b"]]),
     ],
 )
