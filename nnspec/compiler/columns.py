@@ -1,5 +1,6 @@
 """The columns that a spec names: the data's own, runs of them, and those made from earlier rows."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass, field
 
 from nnspec.compiler import values
@@ -18,6 +19,7 @@ GROUPS: dict[str, tuple[Kind, ...]] = {
     "input": ("number", "category"),
 }
 MAX_LAGS = 1_000
+MAX_MENTIONS = 1_000_000  # of columns, by all the runs and groups of a spec
 _DERIVATIONS = {"change": "change(price)", "lags": "lags(price, 5)", "lag": "lag(price, 12)"}
 
 
@@ -31,6 +33,7 @@ class Columns:
     table: Table
     derived: dict[str, Derived] = field(default_factory=dict)
     extra: list[str] = field(default_factory=list)
+    mentions: int = 0
 
     def kind(self, name: str) -> Kind:
         return self.table[self.origin(name)].kind
@@ -97,7 +100,18 @@ class Columns:
             raise SpecError(
                 Diagnostic("wrong-value", message, run.span, f"write `{fix}`", "error", fix)
             )
-        return list(names[start : end + 1])
+        return self._counted(run, names[start : end + 1])
+
+    def group(self, value: Value) -> list[str]:
+        names = self._counted(value, self.table.names)
+        return [name for name in names if self.kind(name) in group_of(value)]
+
+    def _counted(self, value: Value, names: Sequence[str]) -> list[str]:
+        self.mentions += len(names)
+        if self.mentions > MAX_MENTIONS:
+            message = f"the spec names columns more often than the limit of {MAX_MENTIONS:,} times"
+            raise error("too-large", message, value.span)
+        return list(names)
 
     def _derive(self, call: Invocation) -> list[str]:
         operation = call.name.key
@@ -115,6 +129,7 @@ class Columns:
                 raise error("wrong-kind", message, arguments[0].span)
             return [self._add(call, Derived(f"change({name})", "change", name)) for name in sources]
         steps = values.whole(arguments[1], "the number of rows", most=MAX_LAGS)
+        self._counted(call, sources * (steps if operation == "lags" else 1))
         return [
             self._add(call, Derived(f"lag({name}, {step})", "lag", name, step))
             for name in sources

@@ -13,6 +13,7 @@ from nnspec.language.tree import Compare, Invocation, Join, Number, String, Test
 from nnspec.language.vocabulary import SCORES
 from nnspec.plan import Comparison, Condition, Junction, Rule
 
+MAX_TESTS = 100
 CLOCKS = ("epoch", "seconds")
 PARTS = {"stop": ("train", "validation"), "expect": ("train", "validation", "test", "folds")}
 _SHARES = ("accuracy", "auc", "r2")  # the scores that cannot pass 1
@@ -67,7 +68,14 @@ def read_guard(context: Context, keyword: str, test: Test, targets: Sequence[str
         places.append((leaf, test.span))
         return leaf
 
+    if _size(test) > MAX_TESTS:
+        message = f"the condition has more parts than the limit of {MAX_TESTS}"
+        raise error("too-large", message, test.span)
     return Guard(read(test), places)
+
+
+def _size(test: Test) -> int:
+    return sum(map(_size, test.tests)) if isinstance(test, Join) else 1
 
 
 def join(operator: Any, conditions: Sequence[Condition]) -> Junction:

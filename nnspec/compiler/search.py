@@ -12,6 +12,7 @@ from nnspec.plan import Plan
 Choice = Sequence[float]  # for each dimension, an option's index or a number
 
 MAX_DIMENSIONS = 50
+MAX_OPTIONS = 500  # in all; each is checked before any is trained
 _SEARCHABLE = ("encode", "network", "train", "stop")
 
 
@@ -110,8 +111,9 @@ def _children(node: Node) -> Iterator[tuple[str, Any]]:
 def _collect(part: Any, label: str, within: tuple[int, int] | None, found: list[Dimension]) -> None:
     if isinstance(part, Invocation) and part.name.key in ("choose", "between"):
         index = len(found)
-        if index == MAX_DIMENSIONS:
-            message = f"the search has more than the limit of {MAX_DIMENSIONS} dimensions"
+        options = len(part.arguments) + sum(len(each.options) for each in found)
+        if index == MAX_DIMENSIONS or options > MAX_OPTIONS:
+            message = f"a search has at most {MAX_DIMENSIONS} dimensions and {MAX_OPTIONS} options"
             raise error("too-large", message, part.span)
         read = _options if part.name.key == "choose" else _range
         found.append(replace(read(part, _fresh(label, found)), within=within))

@@ -136,7 +136,7 @@ def _each_column(
     def select(value: Value) -> list[tuple[str, Value]]:
         if not (groups and group_of(value)):
             return [(name, value) for name in columns.select(value)]
-        names = [name for name in columns.table.names if columns.kind(name) in group_of(value)]
+        names = columns.group(value)
         if not names:
             context.idle(value, str(value), "where the data has no such columns")
         return [(name, value) for name in names]
