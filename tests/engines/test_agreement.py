@@ -142,7 +142,7 @@ def test_other_processors_compile(start, table, monkeypatch, processor, instruct
     native = start(text, table(rows=80)).trainer._native
     monkeypatch.setattr(native, "processor", processor)
     source = native._emit(native.entry(start(text, table(rows=80)).referee), observed=False)
-    listing = jit.assembly(source.ir, processor)
+    listing = jit.assembly(source.module, processor)
     assert instruction in listing
     assert not any(name in listing for name in ("expf", "floorf", "memset", "memcpy"))
 

@@ -37,7 +37,7 @@ def natively(name, *arguments):
             values = [memory.units(array).vector(index) for array in memory.arrays[1:]]
             memory.units("result").put(index, EMITTERS[name](*values))
     table = np.array([array.ctypes.data for array in arrays], np.uintp)
-    jit.load(str(memory.code), jit.host()).function("map")(table.ctypes.data)
+    jit.load(jit.Module(str(memory.code)), jit.host()).function("map")(table.ctypes.data)
     return arrays[0][: len(arguments[0])]
 
 

@@ -50,7 +50,7 @@ class NativeEngine:
             if (entry, observed) not in self._kernels:
                 began = time.perf_counter()
                 source = self._emit(entry, observed)
-                library = jit.load(source.ir, self.processor)
+                library = jit.load(source.module, self.processor)
                 self.compile_seconds += time.perf_counter() - began
                 self._kernels[entry, observed] = source, library, pack(source.layout, self.examples)
             return self._kernels[entry, observed]
@@ -65,8 +65,8 @@ class NativeEngine:
         return CompiledRun(referee, job, watch, machine, weights, known)
 
     def listing(self, entry: Entry, form: str) -> str:
-        ir = self.kernel(entry)[0].ir
-        return ir if form == "ir" else jit.assembly(ir, self.processor)
+        module = self.kernel(entry)[0].module
+        return module.ir if form == "ir" else jit.assembly(module, self.processor)
 
     def _emit(self, entry: Entry, observed: bool) -> Source:
         task, examples, processor = self.task, self.examples, self.processor

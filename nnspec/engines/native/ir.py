@@ -11,6 +11,7 @@ from itertools import count
 from typing import Any, NamedTuple, TypeAlias
 
 BITS = {"i1": 1, "i32": 32, "i64": 64, "float": 32, "double": 64, "ptr": 64}
+ATTRIBUTES = 'nounwind "no-builtins" "no-stack-arg-probe"'  # a kernel calls no library
 
 
 class Type(NamedTuple):
@@ -186,7 +187,7 @@ class Code:
         yield
         done = self._open.pop()
         body = "\n".join([*done.opening, *done.lines, "  ret void"])
-        self._texts[f"define {signature} nounwind {{\n{body}\n}}\n"] = None
+        self._texts[f"define {signature} {ATTRIBUTES} {{\n{body}\n}}\n"] = None
 
     def fresh(self, stem: str) -> str:
         return f"{stem}{next(self._numbers)}"

@@ -8,18 +8,8 @@ from typing import Any
 
 import llvmlite.binding as llvm
 
+from nnspec import __version__
 from nnspec.engines.native import cache as disk
-
-# The emitter has done the vectorising and the unrolling, so a few cheap passes are enough.
-PASSES = (
-    "sroa",
-    "simplify_cfg",
-    "loop_rotate",
-    "instruction_combine",
-    "new_gvn",
-    "dead_code_elimination",
-    "simplify_cfg",
-)
 
 _lock = RLock()  # LLVM's objects share one context, which is not safe for threads
 
@@ -56,31 +46,49 @@ def host() -> Processor:
     return Processor(llvm.get_process_triple(), llvm.get_host_cpu_name(), features)
 
 
-def _optimised(ir: str, processor: Processor, machine: Any) -> Any:
-    module = llvm.parse_assembly(ir)
-    module.triple, module.data_layout = processor.triple, str(machine.target_data)
-    module.verify()
-    builder = llvm.create_pass_builder(machine, llvm.create_pipeline_tuning_options(speed_level=2))
-    manager = llvm.create_new_module_pass_manager()
-    for name in PASSES:
-        getattr(manager, f"add_{name}_pass")()
-    manager.run(module, builder)
-    return module
+@dataclass(frozen=True)
+class Module:
+    """IR, and whether it is worth LLVM's whole pipeline.
+
+    The emitter has done the vectorising and the unrolling. The pipeline still shortens a tiny
+    network's chain of dependent instructions; for a larger one it only adds to the wait.
+    """
+
+    ir: str
+    thorough: bool = False
+
+    def optimised(self, processor: Processor, machine: Any) -> Any:
+        module = llvm.parse_assembly(self.ir)
+        module.triple, module.data_layout = processor.triple, str(machine.target_data)
+        module.verify()
+        options = llvm.create_pipeline_tuning_options(speed_level=2)
+        options.loop_unrolling = options.loop_vectorization = options.slp_vectorization = False
+        builder = llvm.create_pass_builder(machine, options)
+        if self.thorough:
+            manager = builder.getModulePassManager()
+        else:
+            manager = llvm.create_new_module_pass_manager()
+            manager.add_sroa_pass()
+            manager.add_aggressive_dce_pass()
+            manager.add_simplify_cfg_pass()
+            manager.add_loop_rotate_pass()
+        manager.run(module, builder)
+        return module
 
 
-def assembly(ir: str, processor: Processor) -> str:
+def assembly(module: Module, processor: Processor) -> str:
     with _lock:
         machine = processor.target_machine()
-        return str(machine.emit_assembly(_optimised(ir, processor, machine)))
+        return str(machine.emit_assembly(module.optimised(processor, machine)))
 
 
 class Library:
     """Loaded machine code. Its functions live as long as it does."""
 
-    def __init__(self, ir: str, processor: Processor) -> None:
+    def __init__(self, module: Module, processor: Processor) -> None:
         machine = processor.target_machine()
-        key = repr((ir, processor, PASSES, llvm.llvm_version_info))
-        code = disk.fetch(key, lambda: machine.emit_object(_optimised(ir, processor, machine)))
+        key = repr((module, processor, __version__, llvm.llvm_version_info))
+        code = disk.fetch(key, lambda: machine.emit_object(module.optimised(processor, machine)))
         self._engine = llvm.create_mcjit_compiler(llvm.parse_assembly(""), machine)
         self._engine.add_object_file(llvm.ObjectFileRef.from_data(code))
         self._engine.finalize_object()
@@ -92,9 +100,9 @@ class Library:
         return ctypes.CFUNCTYPE(None, ctypes.c_void_p)(address)
 
 
-def load(ir: str, processor: Processor) -> Library:
+def load(module: Module, processor: Processor) -> Library:
     with _lock:
-        return _load(ir, processor)
+        return _load(module, processor)
 
 
 _load = lru_cache(maxsize=64)(Library)

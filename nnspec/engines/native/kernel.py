@@ -10,7 +10,7 @@ import numpy as np
 from nnspec.encoding.examples import Examples
 from nnspec.engines.native.epochs import Epochs
 from nnspec.engines.native.ir import BITS, INDEX, VOID, WORD, Code
-from nnspec.engines.native.jit import Processor
+from nnspec.engines.native.jit import Module, Processor
 from nnspec.engines.native.layout import Batching, Layout
 from nnspec.engines.native.memory import Buffer, Lanes, Memory
 from nnspec.engines.referee import Referee
@@ -23,8 +23,7 @@ ARRAYS = (
     *("weights", "kept", "gradients", "paces"),
     *("targets", "actual", "decoders", "importance"),
 )
-# Networks that share vectors waste no lanes and hide each other's latency, but need more cache.
-MOST_SHARING_WEIGHTS = 400
+TINY_WEIGHTS = 400
 
 Entry = Referee | Literal["present", "gradient"]
 
@@ -33,7 +32,7 @@ Entry = Referee | Literal["present", "gradient"]
 class Source:
     """A kernel's IR, with what Python must know to call it."""
 
-    ir: str
+    module: Module
     layout: Layout
     arrays: tuple[str, ...]
     slots: dict[str, int]
@@ -41,10 +40,15 @@ class Source:
     has_assistant: bool
 
 
+def _is_tiny(task: Task) -> bool:
+    """Whether a step waits on its own results, more than it works."""
+    return task.batch == 1 and task.network.weight_count <= TINY_WEIGHTS
+
+
 def networks_per_vector(task: Task, processor: Processor) -> int:
+    """Networks that share vectors waste no lanes, and hide each other's latency."""
     width = processor.vector_bits // (8 * np.dtype(task.dtype).itemsize)
-    is_small = task.batch == 1 and task.network.weight_count <= MOST_SHARING_WEIGHTS
-    return width if is_small and task.alike_restarts >= width else 1
+    return width if _is_tiny(task) and task.alike_restarts >= width else 1
 
 
 def lay_out(
@@ -90,8 +94,8 @@ def emit(layout: Layout, entry: Entry, weighted: bool, processor: Processor) -> 
     if epochs.team.is_used:
         with memory.function("assist", shared=True), _flushing(memory.code, processor):
             epochs.team.emit_assistant()
-    ir = str(memory.code)
-    return Source(ir, layout, memory.arrays, memory.slots, memory.settings, epochs.team.is_used)
+    module = Module(str(memory.code), thorough=_is_tiny(layout.task))
+    return Source(module, layout, memory.arrays, memory.slots, memory.settings, epochs.team.is_used)
 
 
 @contextmanager
