@@ -46,7 +46,8 @@ class Mae:
     reduction: ClassVar = "mean"
 
     def error(self, output: Value, target: Value, units: int) -> Value:
-        return np.abs(target - output)
+        miss = target - output
+        return miss * np.sign(miss)  # unlike that of `abs`, its slope at zero is zero
 
 
 @dataclass(frozen=True)

@@ -14,8 +14,12 @@ RULES = ("plain(0.0001)", "momentum(0.0001, 0.9)", "adam(0.0001)")
 SECONDS = 0.1
 
 
-def regression(rows, inputs, outputs):
-    values = np.random.default_rng(0).normal(size=(inputs + outputs, rows))
+def random_table(rows, inputs, outputs):
+    """The outputs are one number, or a 1-of-n code."""
+    generator = np.random.default_rng(0)
+    code = np.arange(outputs)[:, None] == np.arange(rows) % outputs
+    targets = generator.normal(size=(1, rows)) if outputs == 1 else code
+    values = np.vstack([generator.normal(size=(inputs, rows)), targets])
     names = [f"x{n}" for n in range(inputs)] + [f"y{n}" for n in range(outputs)]
     return dict(zip(names, values, strict=True))
 
@@ -23,7 +27,7 @@ def regression(rows, inputs, outputs):
 def program(sizes, batch, rule, data, stop):
     hidden = "".join(f"hidden {size} tanh; " for size in sizes[1:-1])
     text = f"""
-        predict y0..y{sizes[-1] - 1} as number
+        predict y0..y{sizes[-1] - 1} as {"number" if sizes[-1] == 1 else "winner"}
         network {{ {hidden} output linear }}
         train {{ optimiser {rule}; batch {batch} }}
         stop when {stop}
@@ -60,7 +64,7 @@ def sweep(count):
     print("|---" * 7 + "|")
     multiples, slowest_compile = [], 0.0
     for sizes, batch, rule in shapes(count):
-        data = regression(max(16, 2 * batch), sizes[0], sizes[-1])
+        data = random_table(max(16, 2 * batch), sizes[0], sizes[-1])
         ours, compiling = nanoseconds(sizes, batch, rule, data, "native")
         theirs, _ = nanoseconds(sizes, batch, rule, data, "numpy")
         multiples.append(theirs / ours)
@@ -77,7 +81,7 @@ def sweep(count):
 def cliffs():
     """The largest jump in time per weight between neighbouring sizes or batches."""
     neighbours = [(n, n + 1) for n in (1, 4, 8, 16, 32, 64, 80, 128, 255, 256, 511, 512, 1023)]
-    data = regression(2048, 64, 10)
+    data = random_table(2048, 64, 10)
     cases = {
         "hidden size, batch 1": lambda n: ((64, n, n, 10), 1),
         "hidden size, batch 64": lambda n: ((64, n, n, 10), 64),

@@ -13,8 +13,9 @@ from nnspec.engines.machine import Halt
 from nnspec.engines.referee import Referee
 
 SLICE_SECONDS = 0.05  # how long `advance` aims to take
-MOST_POINTS = 1024  # of a learning curve
+UNTHINNED_EPOCHS = 512  # of a learning curve; each doubling of the epochs adds half as many points
 PATH_GROWTH = 1.15  # the ratio between the epochs whose weights are watched
+PLANE_PATH_GROWTH = 1.005
 
 Snapshot = dict[str, Array]
 
@@ -64,7 +65,6 @@ class Run(ABC):
         self.finished = ""  # the optimiser's own reason for stopping
         self._began = 0.0
         self._curves = np.empty((0, 4, len(job.restarts)))  # epoch, train, validation, rate
-        self._stride = 1
         self._path: dict[int, Floats] = {}
 
     @abstractmethod
@@ -104,8 +104,7 @@ class Run(ABC):
     def advance(self, halt: Halt) -> None:
         """Trains for a short while, and returns between epochs unless it is halted."""
         self._began = time.perf_counter()
-        last = max(self._path, default=-1)
-        watched = max(last + 1, int(last * PATH_GROWTH)) if self.watch else None
+        watched = self._next_watched() if self.watch else None
         with np.errstate(all="ignore"):
             self._advance(
                 halt, None if watched is None else watched - int(self.ledger["epoch"].max())
@@ -114,13 +113,17 @@ class Run(ABC):
             self._path[self.epoch] = self._arrays()["weights"]
         self.seconds = self.clock()
 
+    def _next_watched(self) -> int:
+        """Two free weights trace a path that can be drawn, so they are watched more closely."""
+        last = max(self._path, default=-1)
+        growth = PLANE_PATH_GROWTH if self.task.free.sum() == 2 else PATH_GROWTH
+        return max(last + 1, int(last * growth))
+
     def _record(self, curves: Floats) -> None:
-        """Adds epochs to the curves, and thins them evenly once they are long."""
-        if not len(curves):
-            return
-        self._stride = 1 << (int(curves[-1, 0].max()) // MOST_POINTS).bit_length()
-        curves = np.concatenate([self._curves, curves])
-        self._curves = curves[curves[:, 0].max(axis=1) % self._stride == 0]
+        """Adds epochs to the curves, more thinly as training goes on."""
+        epochs = curves[:, 0].max(axis=1)
+        strides = np.exp2(np.frexp(epochs // UNTHINNED_EPOCHS)[1])
+        self._curves = np.concatenate([self._curves, curves[epochs % strides == 0]])
 
     def snapshot(self) -> Snapshot:
         """Everything needed to go on exactly, in a form that does not depend on the machine."""

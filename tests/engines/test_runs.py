@@ -135,7 +135,12 @@ def test_a_rule_is_called_after_each_epoch(finish, table, plugins, rule, notes):
 def test_seconds_end_a_run(finish, table):
     (outcome,) = finish(SPEC.format(train="batch 4", stop="seconds > 0.02"), table()).outcomes()
     assert outcome.reason == "seconds > 0.02"
-    assert len(outcome.history.epoch) <= 1025
+
+
+def test_a_long_curve_is_thinned_but_keeps_its_start(finish, table):
+    (outcome,) = finish(SPEC.format(train="batch 4", stop="epoch >= 4001"), table()).outcomes()
+    epochs = outcome.history.epoch.tolist()
+    assert (epochs[:512], epochs[-3:]) == (list(range(512)), [3992, 4000, 4001])
 
 
 def test_a_kernel_leaves_the_callers_denormals_alone(finish, table):
