@@ -10,6 +10,8 @@ Kind = Literal["number", "category"]
 Precision = Literal["single", "double"]
 Matrix = tuple[tuple[float, ...], ...]
 
+LONE_TURNS = 5  # a single network with `validation rotating` validates on a fifth
+
 
 @dataclass(frozen=True)
 class Call:

@@ -24,7 +24,7 @@ from nnspec.encoding import Encoding
 from nnspec.encoding.actual import actual_values
 from nnspec.lowering import build_network, lower
 from nnspec.network import Network
-from nnspec.plan import Plan, Split, Train
+from nnspec.plan import LONE_TURNS, Plan, Split, Train
 from nnspec.table.wording import counted
 
 
@@ -86,20 +86,26 @@ def _encode(context: Context, plan: Plan, dataset: Dataset) -> tuple[Partition, 
 
 
 def _check_divisions(planner: Planner, plan: Plan, rows: Partition) -> None:
-    context, split, training = planner.context, plan.split, len(rows.train)
+    """Folds and rotations need enough rows, or groups, in the smallest set that they divide."""
+    context, split, smallest = planner.context, plan.split, rows.train
     drawn = split.validation and not (split.validation.reader or split.validation.declared)
     rest = np.union1d(rows.train, rows.validation) if drawn and split.folds else rows.train
     if split.folds and (split.group or split.folds >= len(rest)):
         with blaming(context.place("split")):
-            folds(plan, planner.dataset, rest, split.folds)
-    if (rule := fold_rule(context, plan.stop)) and rule.folds > training:
-        message = f"{rule.folds:,} folds are more than the {counted(training, 'training row')}"
+            divisions = folds(plan, planner.dataset, rest, split.folds)
+        smallest = min((train for train, _ in divisions), key=len)
+    count = len(smallest)
+    if split.group:
+        count = len(planner.dataset.table[split.group].take(smallest).labels().present)
+    pieces = counted(count, "training group" if split.group else "training row")
+    if (rule := fold_rule(context, plan.stop)) and rule.folds > count:
+        message = f"{rule.folds:,} folds are more than the {pieces}"
         raise error("bad-split", message, context.place("stop"), "use fewer folds")
-    if split.validation and split.validation.rotating and max(plan.train.restarts, 5) > training:
-        message = (
-            f"{counted(training, 'training row')} are too few for each restart to have its own"
-        )
-        raise error("bad-split", message, context.place("split"), "write `validation 20%`")
+    turns = plan.train.restarts if plan.train.restarts > 1 else LONE_TURNS
+    if split.validation and split.validation.rotating and turns > count:
+        message = f"validation cannot rotate in {turns:,} turns over {pieces}"
+        advice = "write `split { validation 20% }`"
+        raise error("bad-split", message, context.place("split"), advice)
 
 
 def _try_plugins(context: Context, plan: Plan, dataset: Dataset, fitted: Fitted) -> None:

@@ -173,8 +173,9 @@ class Planner(Steps):
 
     @Step
     def dataset(self) -> Dataset:
-        """The targets alone are enough to check the output."""
-        used = self.optional(lambda: self.used) or Selection(self.goals, [], set(), [])
+        """Where the inputs are wrong, the targets alone are enough to check the output."""
+        used = self.used if self._data().derived else self.optional(lambda: self.used)
+        used = used or Selection(self.goals, [], set(), [])
         return gather(self.context, used, self.optional(lambda: self.split) or Split())
 
     @Step

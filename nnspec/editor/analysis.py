@@ -2,7 +2,6 @@
 
 from collections.abc import Mapping
 from dataclasses import dataclass, field
-from itertools import dropwhile, takewhile
 from pathlib import Path
 
 from nnspec.compiler import Memo, compile_spec, data_table
@@ -51,19 +50,17 @@ class Analyser:
 
 
 def _data_statement(text: str) -> str:
-    depth = 0
-
-    def goes_on(token: str) -> bool:
-        nonlocal depth
-        depth += (token == "(") - (token == ")")
-        return depth > 0 or token not in ("\n", ";")
-
-    tokens = list(loose_tokens(text))
-    starts = zip(["\n", *tokens], tokens, strict=False)
-    rest = dropwhile(
-        lambda pair: pair[0] not in "\n;" or pair[1].type not in ("DATA", "TABLE"), starts
-    )
-    return " ".join(takewhile(goes_on, (token for _, token in rest)))
+    words: list[str] = []
+    depth, starts_statement = 0, True
+    for kind, token in loose_tokens(text):
+        ends_statement = token in ("\n", ";") and not depth
+        if words and ends_statement:
+            break
+        if words or (starts_statement and kind in ("DATA", "TABLE")):
+            words.append(token)
+            depth += (token == "(") - (token == ")")
+        starts_statement = ends_statement
+    return " ".join(words)
 
 
 def _described(table: Table) -> Columns:

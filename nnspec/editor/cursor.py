@@ -3,8 +3,6 @@
 import re
 from dataclasses import dataclass, field
 
-from lark import Token
-
 from nnspec.language.parser import RUNS_ON, loose_tokens
 from nnspec.language.vocabulary import british
 
@@ -46,7 +44,7 @@ class Cursor:
         calls = (each for each in reversed(self.brackets) if each.call not in (None, "choose"))
         return next(calls, None)
 
-    def advance(self, token: Token, runs_on: bool) -> None:
+    def advance(self, token: str, runs_on: bool) -> None:
         if token in ("(", "["):
             is_call = token == "(" and self.previous.isidentifier() and self.previous not in _LINKS
             self.brackets.append(Bracket(self.previous.lower() if is_call else None))
@@ -63,12 +61,12 @@ class Cursor:
         elif not runs_on:
             self.words = []
 
-    def _add_word(self, token: Token) -> None:
+    def _add_word(self, token: str) -> None:
         if self.block == "network" and not self.words and token.lower() == "hidden":
             self.layers.append(f"hidden{len(self.layers) + 1}")
         elif self.keyword == "hidden" and self.previous.lower() == "as" and self.layers:
-            self.layers[-1] = str(token)
-        self.words.append(str(token))
+            self.layers[-1] = token
+        self.words.append(token)
 
 
 _LINKS = ("when", "expect", "and", "or")
@@ -81,10 +79,10 @@ def cursor_after(text: str) -> Cursor | None:
         return None
     cursor = Cursor(pieces[-1]["typed"] or "" if pieces else "")
     runs_on = False
-    for token in loose_tokens(text.removesuffix(cursor.typed)):
-        if token.type == "TABLE" and not token.endswith("}"):
+    for kind, token in loose_tokens(text.removesuffix(cursor.typed)):
+        if kind == "TABLE" and not token.endswith("}"):
             return None
         cursor.advance(token, runs_on)
         if token != "\n":
-            cursor.previous, runs_on = str(token), token.type in RUNS_ON
+            cursor.previous, runs_on = token, kind in RUNS_ON
     return cursor

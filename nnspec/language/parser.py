@@ -29,12 +29,12 @@ def tokens(source: Source) -> list[Token]:
     return feeder.seen
 
 
-def loose_tokens(text: str) -> Iterator[Token]:
-    """The tokens of text that may be unfinished. A stray character hides the rest of its line."""
+def loose_tokens(text: str) -> Iterator[tuple[str, str]]:
+    """The kind and text of an unfinished spec's tokens. A stray character ends its line."""
     start = 0
     while start < len(text):
         try:
-            yield from _grammar().lex(text[start:])
+            yield from ((token.type, str(token)) for token in _grammar().lex(text[start:]))
             return
         except UnexpectedCharacters as fault:
             start = text.find("\n", start + (fault.pos_in_stream or 0)) % (len(text) + 1)

@@ -20,7 +20,7 @@ SPECS = [
     'predict species; encode { species: codebook("codes.csv"); colour: binary(-1, 1) }',
     "predict price; encode { price: hill(9, decode = neighbours) }",
     "predict price; encode { numbers: minmax(range = [0, 9]) }",
-    "predict species; ignore grade; split { by grouped(grade); folds 3; test 12.5%; seed 4 }",
+    "predict species; ignore grade; split { by grouped(grade); folds 3; validation 12.5% }",
     'predict species; split { test "fruit.csv" }; stop when cross_validated(3, 10)',
     "predict species; split { by random; seed 2 }; stop when cross_validated(3, 10)",
     'predict ripe; train { optimiser rprop(variant = "rprop+"); order emphasis }',
@@ -75,6 +75,7 @@ def test_a_written_recipe_gives_the_same_result(run_text, compiled, data_folder)
 
 
 def test_the_published_schema_is_current():
+    """After a change to the plan, write `derive_schema()` to `grammar/plan.schema.json`."""
     assert plan_json.published_schema() == plan_json.derive_schema()
 
 
