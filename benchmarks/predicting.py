@@ -10,7 +10,6 @@ import os
 import subprocess
 import sys
 import tempfile
-import time
 from pathlib import Path
 
 NNSPEC = [sys.executable, "-m", "nnspec"]
@@ -25,15 +24,16 @@ def write_rows(path: Path, rows: int) -> None:
 
 
 def measure(folder: Path) -> tuple[float, float]:
-    """The seconds and the megabytes of one whole process."""
-    began = time.perf_counter()
+    """The CPU seconds and the megabytes of one whole process."""
     process = subprocess.Popen(
         [*NNSPEC, "predict", "model", "rows.csv", "-o", "out.csv"], cwd=folder
     )
     _, status, usage = os.wait4(process.pid, 0)
     if status:
         sys.exit("predict failed")
-    return time.perf_counter() - began, usage.ru_maxrss / (1e6 if sys.platform == "darwin" else 1e3)
+    return usage.ru_utime + usage.ru_stime, usage.ru_maxrss / (
+        1e6 if sys.platform == "darwin" else 1e3
+    )
 
 
 def main() -> None:
@@ -46,7 +46,7 @@ def main() -> None:
         (folder / "spec.nn").write_text('data "rows.csv"\npredict target\n')
         training = [*NNSPEC, "run", "spec.nn", "--save", "model"]
         subprocess.run(training, cwd=folder, check=True, capture_output=True)
-        print("| Rows | File, MB | Seconds | Peak memory, MB |\n|--:|--:|--:|--:|")
+        print("| Rows | File, MB | CPU seconds | Peak memory, MB |\n|--:|--:|--:|--:|")
         for rows in (most // 10, most):
             write_rows(folder / "rows.csv", rows)
             seconds, peak = measure(folder)

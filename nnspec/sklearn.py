@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import warnings
 from collections.abc import Iterable, Mapping
 from typing import Any, Self
 
@@ -14,10 +13,11 @@ from sklearn.utils.validation import check_is_fitted, column_or_1d, validate_dat
 
 from nnspec import api
 from nnspec.arrays import Array, Floats
-from nnspec.diagnostics import Diagnostic, SpecError, error
+from nnspec.diagnostics import SpecError, error
 from nnspec.encoding import Surprises
 from nnspec.language.parser import parse
 from nnspec.model import Answer
+from nnspec.model.model import warn_of
 from nnspec.table import numbered, table_from
 from nnspec.table.frames import spell_cell
 from nnspec.table.wording import as_string
@@ -79,7 +79,7 @@ class _SpecEstimator(BaseEstimator):  # type: ignore[misc]
         table = table_from(self._columns(X, reset=False))
         surprises = Surprises(self.model_.encoding)
         surprises.add(table)
-        _warn(surprises.notes())
+        warn_of(surprises.notes())
         return self.model_.recall_rows(table).answers
 
 
@@ -167,8 +167,3 @@ def _completed(spec: str, inputs: list[str], targets: int, kind: str) -> tuple[s
     if not tree.first("split"):  # scikit-learn holds out its own test rows
         lines.append("split { test none }")
     return "\n".join(lines), names
-
-
-def _warn(notes: Iterable[Diagnostic]) -> None:
-    for note in notes:
-        warnings.warn(note.message, stacklevel=4)

@@ -17,6 +17,8 @@ from nnspec.cli.shared import FILE, show_diagnostics
 
 if TYPE_CHECKING:
     from nnspec.model import Model
+    from nnspec.plan import Call
+    from nnspec.registry import Registry
     from nnspec.table import Table
 
 
@@ -43,19 +45,26 @@ class Job:
         return load(self.model_file, self.plugins)
 
     def chunks(self, model: Model) -> Iterator[Table]:
-        from nnspec.model.reading import chunks_of
-        from nnspec.registry import load_registry
+        from nnspec.dataset import read_chunks
 
-        registry = load_registry(self.plugins)
-        return chunks_of(model, self.data_file, registry, self.folder, self.options)
+        optional = [name for name in model.target_columns if name not in model.columns]
+        return read_chunks(*self._reader(model), self.folder, optional)
 
     def labelled(self, model: Model) -> Table:
         """The rows that can be scored. Notes on them go to standard error."""
-        from nnspec.table import join
+        from nnspec.dataset import read
 
-        table, notes = model.labelled(join(list(self.chunks(model))))
+        table, notes = model.labelled(read(*self._reader(model), self.folder))
         show_diagnostics(notes)
         return table
+
+    def _reader(self, model: Model) -> tuple[Call, Registry]:
+        from nnspec.registry import load_registry
+
+        registry = load_registry(self.plugins)
+        return model.source.reader_for(
+            self.data_file, registry, self.folder, self.options
+        ), registry
 
 
 def _reader_options(_: object, __: object, settings: tuple[str, ...]) -> dict[str, Any]:

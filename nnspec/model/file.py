@@ -80,7 +80,7 @@ def _tensors(model: Model) -> dict[str, Floats]:
     return tensors
 
 
-def read(path: Path, plugins: tuple[str | Path, ...]) -> Model:
+def restore(path: Path, plugins: tuple[str | Path, ...]) -> Model:
     record, tensors = unpack(path)
     try:
         _check_schema(record)

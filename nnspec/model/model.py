@@ -12,7 +12,7 @@ from typing import Any
 import numpy as np
 
 from nnspec.arrays import Floats
-from nnspec.dataset import history, load_dataset, with_derived_chunks
+from nnspec.dataset import history, load_dataset, read, with_derived_chunks
 from nnspec.diagnostics import Diagnostic
 from nnspec.encoding import Encoding, Examples, Surprises
 from nnspec.formula import Untraced
@@ -25,7 +25,7 @@ from nnspec.model.source import Source
 from nnspec.network import Network
 from nnspec.plan import Call, Derived, Plan
 from nnspec.registry import Registry
-from nnspec.table import Table, join, numbered, table_from
+from nnspec.table import Table, numbered, table_from
 from nnspec.table.wording import counted
 
 MOST_UNITS_AT_ONCE = 2**22
@@ -75,14 +75,14 @@ class Model:
         """The columns that `nnspec predict` adds: a frame for a frame, else a structured array."""
         table, surprises = self._table(data, self.columns), Surprises(self.encoding)
         [(_, columns)] = self.stream([table], surprises)
-        _warn(surprises.notes())
+        warn_of(surprises.notes())
         return as_frame(columns, like=data)
 
     def evaluate(self, data: Any) -> Scores:
         """The scores on labelled rows, with those of the baselines under `baselines`."""
         names = tuple(dict.fromkeys([*self.columns, *self.target_columns]))
         table, notes = self.labelled(self._table(data, names))
-        _warn(note for note in notes if note.code != "history-rows")
+        warn_of(note for note in notes if note.code != "history-rows")
         return self.scores(table)
 
     def save(self, path: str | PathLike[str]) -> None:
@@ -165,9 +165,8 @@ class Model:
     def _table(self, data: Any, names: tuple[str, ...]) -> Table:
         """An array with just these columns has them in this order."""
         if isinstance(data, str | PathLike):
-            from nnspec.model.reading import chunks_of
-
-            return join(list(chunks_of(self, Path(data), Registry(), Path(), {})))
+            registry = Registry()
+            return read(self.source.reader_for(Path(data), registry, Path(), {}), registry, Path())
         table = table_from(data)
         is_array = not hasattr(data, "columns") and not isinstance(data, Mapping)
         if is_array and list(table.names) == numbered("column", len(names)):
@@ -188,11 +187,11 @@ class Model:
 
 def load(path: str | PathLike[str], plugins: Iterable[str | Path] = ()) -> Model:
     """A saved model. `plugins` are files, which only an untraced activation needs."""
-    from nnspec.model.file import read
+    from nnspec.model.file import restore
 
-    return read(Path(path), tuple(plugins))
+    return restore(Path(path), tuple(plugins))
 
 
-def _warn(notes: Iterable[Diagnostic]) -> None:
+def warn_of(notes: Iterable[Diagnostic]) -> None:
     for note in notes:
         warnings.warn(note.message, stacklevel=3)

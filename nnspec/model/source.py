@@ -4,11 +4,14 @@ from __future__ import annotations
 
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field, replace
-from pathlib import PureWindowsPath
+from pathlib import Path, PureWindowsPath
 from typing import Any
 
 from nnspec import plan_json
+from nnspec.dataset import reader_call
+from nnspec.diagnostics import Diagnostic, SpecError
 from nnspec.plan import Call, Derived, Plan
+from nnspec.registry import Registry
 
 _FILE_ARGUMENTS = ("path", "file", "labels")
 
@@ -27,6 +30,20 @@ class Source:
         )
         reader = record["data"]["reader"]
         return Source(Call(**reader) if reader else None, plan.data.derived, record)
+
+    def reader_for(
+        self, path: Path, registry: Registry, folder: Path, options: Mapping[str, Any]
+    ) -> Call:
+        """`options` are the reader's, and replace those of the training data."""
+        call = reader_call(str(path), registry, folder, like=self.reader)
+        call = Call(call.name, {**call.arguments, **options})
+        plugin = registry.find("reader", call.name)
+        assert plugin is not None
+        if problems := plugin.problems(call.arguments):
+            raise SpecError(
+                *(Diagnostic("reader-option", p.message, help=p.help) for p in problems)
+            )
+        return call
 
     def derived_for(self, names: Iterable[str]) -> tuple[Derived, ...]:
         """The derived columns that these columns are, or are made from."""

@@ -4,7 +4,7 @@ from html import escape
 
 from nnspec.model.display import html_table, model_html
 from nnspec.report import tables
-from nnspec.report.summary import cells, expectation_rows, score_rows, target_rows
+from nnspec.report.summary import cells, expectation_rows, judged_part, score_rows, target_rows
 from nnspec.training import Result
 
 WIDTH = 160  # characters, within which a confusion matrix is shown whole
@@ -15,9 +15,8 @@ def result_html(result: Result) -> str:
     ending = f"Stopped at epoch {stopped.epoch:,}: {stopped.reason}."
     if result.model is None:
         return f"<p>Diverged at epoch {stopped.epoch:,}, so there is no model.</p>"
-    part = next(name for name in ("test", "folds", "validation", "train") if name in result.scores)
+    part, rivals = judged_part(result)
     scores = result.scores[part]
-    rivals = {name: parts[part] for name, parts in result.baselines.items() if part in parts}
     if list(result.scores) == ["train"]:
         ending += " No rows were held out, so these are training scores."
     blocks = [html_table("Scores", *score_rows(result.scores, {part: rivals}))]

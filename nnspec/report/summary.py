@@ -25,6 +25,12 @@ def cells(table: Table) -> Cells:
     )
 
 
+def judged_part(result: Result) -> tuple[str, dict[str, Scores]]:
+    """The part whose scores are the most honest, and the baselines' scores on it."""
+    part = next(name for name in ("test", "folds", "validation", "train") if name in result.scores)
+    return part, {name: parts[part] for name, parts in result.baselines.items() if part in parts}
+
+
 def score_rows(parts: Mapping[str, Scores], baselines: Mapping[str, Mapping[str, Scores]]) -> Cells:
     """A baseline's row begins with two spaces."""
     return cells(tables.part_scores(parts, baselines))

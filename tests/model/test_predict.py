@@ -9,7 +9,6 @@ import pytest
 
 import nnspec
 from nnspec.dataset import read_chunks
-from nnspec.model import reading
 from tests.model.cases import HOSTILE, csv_text, new_rows, rows_of, trained
 
 pytestmark = pytest.mark.filterwarnings("ignore::UserWarning")
@@ -121,7 +120,7 @@ def test_an_added_column_never_replaces_one(predict):
 @pytest.mark.parametrize("name", ["lags", "window", "decoders"])
 def test_the_size_of_a_chunk_changes_nothing(predict, name, monkeypatch):
     whole = predict(name, new_rows())
-    monkeypatch.setattr(reading, "read_chunks", partial(read_chunks, rows=2))
+    monkeypatch.setattr("nnspec.dataset.read_chunks", partial(read_chunks, rows=2))
     assert predict(name, new_rows()) == whole
 
 

@@ -17,7 +17,18 @@ from nnspec.encoding import Field
 from nnspec.report.tables import label
 
 BLUE, ORANGE, GREEN, GREY, INK = "#0b6fb4", "#e0701a", "#17966b", "#98a0aa", "#1f2630"
-PALETTE = (BLUE, ORANGE, GREEN, "#c2457f", "#7a5bc0", "#b79400", "#3fb1d6", "#8a5a3c", "#5c6670")
+PALETTE = (
+    BLUE,
+    ORANGE,
+    GREEN,
+    "#c2457f",
+    "#7a5bc0",
+    "#b79400",
+    "#3fb1d6",
+    "#8a5a3c",
+    "#5c6670",
+    "#86b82a",
+)
 SIGNED = "RdBu"  # red below zero and blue above
 SIZE, WIDE = (4.3, 3.2), (8.8, 3.2)  # inches
 MOST_VECTOR_POINTS = 1500
@@ -92,6 +103,7 @@ def new_axes(
 ) -> tuple[Figure, Axes]:
     figure = Figure(size, layout="constrained")
     axes = figure.add_subplot(xlabel=across, ylabel=up)
+    axes.locator_params("x", nbins=5)  # or long numbers run into each other
     return figure, axes
 
 
@@ -118,9 +130,9 @@ def mark_axis(axis: Any, field: Field) -> None:
         axis.set_ticks(range(0, len(names), every), names[::every], **slant)
     elif field.style.is_date:  # matplotlib too counts days from 1970
         axis.axis_date()
-        axis.axes.tick_params(axis.axis_name, labelsize=7, labelrotation=30)
-    else:
-        axis.get_major_locator().set_params(nbins=6)
+        axis.axes.tick_params(
+            axis.axis_name, labelsize=7, labelrotation=30 * (axis.axis_name == "x")
+        )
 
 
 def frame(artist: Any, index: int) -> None:

@@ -14,7 +14,6 @@ from nnspec.report.html.canvas import (
     GREY,
     INK,
     ORANGE,
-    PALETTE,
     Piece,
     Plot,
     Sheet,
@@ -27,6 +26,7 @@ from nnspec.training.result import Ranking, RunResult
 
 MOST_POINTS = 600
 MOST_OPEN_ROWS = 12
+MOST_COLOURED = 6  # of a search's candidates
 
 
 def training(result: Result) -> Iterator[Piece]:
@@ -145,7 +145,7 @@ def _runs(title: str, number: str, runs: Sequence[RunResult]) -> Sheet:
 def _search(ranking: Ranking) -> Iterator[Piece]:
     name, curves = _judged([each.history for each in ranking.candidates])
     canvas, axes = new_axes("epoch", name)
-    best = curves[: len(PALETTE) - 3]
+    best = curves[:MOST_COLOURED]
     others = [_bundle(axes, curves[len(best) :], GREY, 0.8)] if len(best) < len(curves) else []
     lines = [axes.plot(*curve.T, zorder=9 - rank)[0] for rank, curve in enumerate(best)]
     _scale(axes, curves)

@@ -9,17 +9,21 @@ from nnspec.model.display import model_facts
 from nnspec.report.diagnostics import visible
 from nnspec.report.html.canvas import Listing, Piece, Sheet
 from nnspec.report.html.subject import Subject
-from nnspec.report.summary import expectation_rows, score_rows, target_rows
+from nnspec.report.summary import expectation_rows, judged_part, score_rows, target_rows
+from nnspec.report.tables import label
 
 LONGEST_OPEN_LISTING = 60  # lines
 
 
 def scores(subject: Subject) -> Iterator[Piece]:
-    header, rows = score_rows(subject.scores, {subject.part: subject.baselines})
-    caption = "The baselines were fitted to the same training rows." * bool(subject.baselines)
+    part, rivals = subject.part, subject.baselines
+    if subject.result:
+        part, rivals = judged_part(subject.result)
+    header, rows = score_rows(subject.scores, {part: rivals})
+    caption = "The baselines were fitted to the same training rows." * bool(rivals)
     if list(subject.scores) == ["train"]:
         caption = "No rows were held out, so these are training scores."
-    bold = [index for index, row in enumerate(rows) if row[0] == subject.part]
+    bold = [index for index, row in enumerate(rows) if row[0] == label(part)]
     yield Sheet("Scores", header, rows, caption, bold)
     yield Sheet("Model", [], [list(map(visible, fact)) for fact in model_facts(subject.model)])
     if len(subject.model.encoding.targets) > 1:

@@ -167,7 +167,7 @@ class _Scene:
         for part, (across, up), actual in self._rows():
             tints = [colour(int(each)) for each in actual] if classes else actual
             shading: dict[str, Any] = {} if classes else {"norm": scale}
-            size = np.clip(1500 / len(self.subject.table), 9, 90)
+            size = np.clip(3500 / len(self.subject.table), 9, 90)
             shape = "o" if part == "train" or len(self.parts) == 1 else "^"
             edge = {"edgecolors": "white", "linewidths": size / 90 + 0.3, "zorder": 4}
             dots = axes.scatter(

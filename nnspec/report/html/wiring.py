@@ -111,7 +111,7 @@ def _diagram(model: Model) -> Figure:
 def _draw_weights(axes: Axes, model: Model, places: dict[Unit, Floats]) -> None:
     net = model.network
     edges = [
-        (_edge(places[source], places[layer.name, unit]), float(weight))
+        (_edge(net, places[source], places[layer.name, unit]), float(weight))
         for layer, (weights, _) in zip(
             net.layers, net.unpack(model.committee.members[0]), strict=True
         )
@@ -119,8 +119,9 @@ def _draw_weights(axes: Axes, model: Model, places: dict[Unit, Floats]) -> None:
         for source, weight in zip(sources_of(net, layer), row, strict=True)
         if weight
     ]
-    largest = max((abs(weight) for _, weight in edges), default=1)
-    shares = [abs(weight) / largest for _, weight in edges]
+    # One huge weight must not fade all the others.
+    large = np.quantile([abs(weight) for _, weight in edges] or [1], 0.95)
+    shares = [min(abs(weight) / large, 1) for _, weight in edges]
     tints = [
         (BLUE if w > 0 else RED, 0.3 + 0.6 * s) for (_, w), s in zip(edges, shares, strict=True)
     ]
@@ -134,13 +135,14 @@ def _draw_weights(axes: Axes, model: Model, places: dict[Unit, Floats]) -> None:
         axes.text(x, y, f"{weight:.3g}", size=7, ha="center", va="center", bbox=box)
 
 
-def _edge(start: Floats, end: Floats) -> Floats:
-    """A shortcut bows, so as not to run through the units that it skips."""
+def _edge(net: Network, start: Floats, end: Floats) -> Floats:
+    """A shortcut bows, to pass between the units of the layer halfway along."""
     if end[0] - start[0] < 1.5:
         return np.array([start, end])
-    along = np.linspace(0, 1, 21)[:, None]
-    bow = 0.6 if start[1] + end[1] >= -1 else -0.6
-    return np.asarray(start + along * (end - start) + along * (1 - along) * [0, bow])
+    column, height = (start + end) / 2
+    units, along = net.layers[int(column) - 1].size, np.linspace(0, 1, 21)[:, None]
+    bow = np.clip(math.floor(height * units + 0.501) / units - height, -0.25, 0.25)
+    return np.asarray(start + along * (end - start) + 4 * along * (1 - along) * [0, bow])
 
 
 def _short(value: float) -> str:
