@@ -111,7 +111,7 @@ class Layer:
     frozen_weights: bool = False
     frozen_biases: bool = False
     dropout: float = 0.0
-    pace: float = 1.0
+    pace: float | tuple[float, ...] = 1.0  # of the layer, or of each unit
     bias_pace: float | None = None  # a multiple of the rate that replaces every other pace
 
 

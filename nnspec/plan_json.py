@@ -77,7 +77,7 @@ def _fits(hint: Any, data: Any) -> bool:
     """The records of a union differ in the names of their fields."""
     if isinstance(hint, type) and is_dataclass(hint):
         return bool(data.keys() <= _hints(hint).keys())
-    return hint is not NoneType
+    return hint is not NoneType and (get_origin(hint) is tuple) == isinstance(data, list)
 
 
 def _is_union(hint: Any) -> bool:

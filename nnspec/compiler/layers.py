@@ -8,7 +8,7 @@ from nnspec.compiler.calls import plugin_call
 from nnspec.compiler.context import Context, is_stated, need
 from nnspec.diagnostics import Diagnostic, SpecError, error, nearest
 from nnspec.language.advice import listing
-from nnspec.language.tree import Number, Statement, String, Value, Word
+from nnspec.language.tree import List, Number, Statement, String, Value, Word
 from nnspec.plan import Call, Layer, Matrix, Source
 
 MAX_LAYERS = 100
@@ -150,13 +150,19 @@ def _with_settings(layer: Layer, block: Block) -> Layer:
         frozen_weights="freeze weights" in block,
         frozen_biases="freeze biases" in block,
         dropout=block.read("dropout", values.share, 0.0),
-        pace=block.read("pace", values.positive, 1.0),
+        pace=block.read("pace", _pace, 1.0),
         bias_pace=block.read("pace biases", values.positive, None),
     )
 
 
 def _biases(value: Value, what: str) -> tuple[float, ...] | None:
     return None if values.is_word(value, "none") else values.vector(value, what)
+
+
+def _pace(value: Value, what: str) -> float | tuple[float, ...]:
+    if isinstance(value, List):
+        return tuple(values.positive(item, f"each item of {what}") for item in value.items)
+    return values.positive(value, what)
 
 
 def _mask(value: Value, what: str) -> Matrix:

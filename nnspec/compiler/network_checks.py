@@ -91,12 +91,12 @@ def _check_hand_set(context: Context, declared: Declared, units: int, fan_in: in
         advice = "give each unit a row, with a number for each source in the order of `from`"
         message = f"`{name}` has {has}, but `{layer.name}` has {needs}"
         context.error("wrong-size", message, block[name].values[0].span, advice)
-    if layer.biases is not None and len(layer.biases) != units:
-        has, needs = counted(len(layer.biases), "number"), counted(units, "unit")
-        message = f"`biases` has {has}, but `{layer.name}` has {needs}"
-        context.error(
-            "wrong-size", message, block["biases"].values[0].span, "give one for each unit"
-        )
+    for name, numbers in (("biases", layer.biases), ("pace", layer.pace)):
+        if isinstance(numbers, tuple) and len(numbers) != units:
+            has, needs = counted(len(numbers), "number"), counted(units, "unit")
+            message = f"`{name}` has {has}, but `{layer.name}` has {needs}"
+            advice = "give one for each unit"
+            context.error("wrong-size", message, block[name].values[0].span, advice)
     if layer.weights and layer.mask and not wrong and np.where(layer.mask, 0, layer.weights).any():
         message = "the mask removes connections whose weights are set, so those stay 0"
         context.warn("masked-weight", message, block["mask"].span)

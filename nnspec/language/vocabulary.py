@@ -38,7 +38,7 @@ SETTINGS = {
         "freeze": "What training leaves alone: `freeze weights` or `freeze biases`.",
         "init": _INIT,
         "dropout": "The share of units silenced for each training example: `dropout 10%`.",
-        "pace": "A multiple of the learning rate: `pace 2`; `pace biases 0.1` for the biases.",
+        "pace": "A multiple of the rate: `pace 2`, `pace [1, 2]` by unit, or `pace biases 0.1`.",
     },
     "train": {
         "loss": "What training minimises: `loss mse`.",

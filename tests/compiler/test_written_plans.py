@@ -32,6 +32,7 @@ SPECS = [
     network {
       hidden 2 elu(alpha = 2) as first from width, length { mask [[1, 0], [1, 1]]; freeze biases }
       hidden auto relu from input, first { dropout 7%; pace 2; pace biases 0.5; init he }
+      hidden 2 tanh { pace [1, 0.5] }
       output sigmoid from all { biases none }
       init biases zeros
     }""",

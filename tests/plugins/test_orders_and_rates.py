@@ -56,3 +56,18 @@ def test_schedules_pass_through_their_landmarks(make, name, settings, progress, 
 def test_pace_by_fan_in_and_depth(make):
     assert make("pace", "fan_in")(16, 2) == 4
     assert make("pace", "fan_in", power=-0.5, lower=3)(16, 2) == 9 / 4
+
+
+@pytest.mark.parametrize("engine", ["native", "numpy"])
+def test_each_unit_can_have_its_own_pace(run_text, engine):
+    """From zero weights, a linear unit's first change is rate × pace × target × input."""
+    text = """
+        data table { x y z; 2 3 5 }
+        predict y, z as number
+        network { output linear { weights [[0], [0]]; biases [0, 0]; pace [1, 0.5] } }
+        train { loss sse; optimiser plain(0.1) }
+        stop when epoch >= 1
+    """
+    (layer,) = run_text(text, engine=engine).to_json(weights=True)["layers"]
+    np.testing.assert_allclose(layer["weights"], [[0.6], [0.5]])
+    np.testing.assert_allclose(layer["biases"], [0.3, 0.25])
