@@ -6,7 +6,7 @@ from functools import cached_property
 
 import numpy as np
 
-from nnspec.arrays import Floats
+from nnspec.arrays import Array, Floats
 from nnspec.formula import Formula, Untraced, softmax
 
 
@@ -94,7 +94,7 @@ class Network:
     def weight_count(self) -> int:
         return sum(layer.size * (self.fan_in(layer) + 1) for layer in self.layers)
 
-    def unpack(self, flat: Floats) -> list[tuple[Floats, Floats]]:
+    def unpack(self, flat: Array) -> list[tuple[Array, Array]]:
         """Views of each layer's weights (units × fan-in) and biases."""
         views, start = [], 0
         for layer in self.layers:

@@ -105,15 +105,12 @@ def bounds(function: Formula | Untraced | None) -> tuple[float, float]:
     """The range of an activation's values; None is softmax."""
     if function is None:
         return 0.0, 1.0
-    sizes = np.concatenate([np.linspace(0, 20, 401), [1e3, 1e12]])
-    values = np.asarray(function.evaluate("value", x=np.concatenate([-sizes, sizes])), float)
+    x = np.append(np.linspace(-20, 20, 801), [-1e6, 1e6, -1e12, 1e12])
+    values = np.broadcast_to(function.evaluate("value", x=x), x.shape)
     low, high = (round(float(end), 9) for end in (np.nanmin(values), np.nanmax(values)))
-    far = math.log(sizes[-1]) / 2  # even a logarithm gets this far, and further than at 1000
-    near = np.delete(np.broadcast_to(values, 2 * len(sizes)), [len(sizes) - 1, -1])
-    return (
-        -math.inf if low < np.nanmin(near) - far else low,
-        math.inf if high > np.nanmax(near) + far or high == math.inf else high,
-    )
+    # Even a logarithm moves by more than 1 between a million and the last two.
+    falls, rises = low < np.nanmin(values[:-2]) - 1, high > np.nanmax(values[:-2]) + 1
+    return -math.inf if falls else low, math.inf if rises else high
 
 
 def start_state(plugin: Any) -> dict[str, Any]:

@@ -6,7 +6,7 @@ from functools import cached_property
 from typing import Any
 
 from nnspec.formula import Formula, Node, Untraced
-from nnspec.formula.node import ONE, ZERO, apply, fold, variable, variables
+from nnspec.formula.node import ONE, ZERO, apply, fold, variable, variables, walk
 from nnspec.tracing import RATE
 
 
@@ -53,20 +53,33 @@ class Update:
         return any(type(self.start[name]) is int for name in names)
 
     @cached_property
-    def quickened(self) -> Formula:
-        """The formula, with a division by shared state done once for all the weights."""
+    def regrouped(self) -> Formula:
+        """The formula with less to do for each weight, which changes only its rounding.
+
+        The gradient becomes `vector` × `factor`, so that a rate can multiply the factor of a whole
+        row. A division by what all weights share becomes a multiplication.
+        """
         assert isinstance(self.formula, Formula)
-        steady = {*self.shared, *self.formula.settings} - {RATE}
+        steady = {*self.shared, *self.formula.settings}
+        vector, factor = variable("vector"), variable("factor")
+        gradient = apply("multiply", vector, factor)
+
+        def is_steady(node: Node) -> bool:
+            return node.varies and variables(node) <= steady
 
         def rewrite(node: Node, arguments: list[Node]) -> Node:
-            if node.operation == "divide" and "gradient" in variables(arguments[0]):
-                names = variables(arguments[1])
-                if names <= steady and names & set(self.shared) and not self.counts:
-                    return apply("multiply", arguments[0], apply("divide", ONE, arguments[1]))
-            return apply(node.operation, *arguments) if arguments else node
+            match node.operation, arguments:
+                case "multiply", [a, b] if b is gradient and is_steady(a):
+                    return apply("multiply", apply("multiply", a, factor), vector)
+                case "divide", [a, b] if is_steady(b) and vector in walk([a]) and not self.counts:
+                    return apply("multiply", a, apply("divide", ONE, b))
+                case _, []:
+                    return gradient if node is variable("gradient") else node
+            return apply(node.operation, *arguments)
 
-        nodes = fold(self.formula.outputs.values(), rewrite)
-        outputs = {name: nodes[node] for name, node in self.formula.outputs.items()}
+        nodes = fold([self.formula.outputs[name] for name in ("weight", *self.own)], rewrite)
+        outputs = {name: nodes[self.formula.outputs[name]] for name in ("weight", *self.own)}
+        outputs |= {name: self.formula.outputs[name] for name in self.shared}
         return Formula(outputs, self.formula.settings)
 
     @cached_property

@@ -33,7 +33,6 @@ class Heads:
     def __init__(self, passes: Passes) -> None:
         self.passes, self.memory, self.task = passes, passes.memory, passes.task
         self.code, self.lanes = passes.code, passes.lanes
-        self.areas = passes.layout.areas[self.task.network.output.name]
         self.targets = self.memory.plain("targets", self.lanes.kind, self.task.network.output.size)
 
     def losses(self, block: Block, weighted: bool, scale: Value | None) -> Value:
@@ -86,7 +85,7 @@ class Heads:
                 )
 
     def _views(self, span: _Span, slot: Index) -> list[Buffer]:
-        views = (self.passes.view(area, slot) for area in self.areas)
+        views = self.passes.views(self.task.network.output, slot)
         return [replace(view, start=view.start + span.start) for view in views]
 
     def _loss(self, span: _Span, training: bool, x: Value, target: Value) -> tuple[Value, Value]:

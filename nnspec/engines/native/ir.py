@@ -8,7 +8,7 @@ from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, field
 from itertools import count
-from typing import Any, NamedTuple, TypeAlias
+from typing import Any, NamedTuple, TypeAlias, TypeVar, cast
 
 BITS = {"i1": 1, "i32": 32, "i64": 64, "float": 32, "double": 64, "ptr": 64}
 ATTRIBUTES = 'nounwind "no-builtins" "no-stack-arg-probe"'  # a kernel calls no library
@@ -35,6 +35,7 @@ class Type(NamedTuple):
 BOOL, WORD, INDEX, DOUBLE, POINTER = map(Type, ("i1", "i32", "i64", "double", "ptr"))
 VOID = Type("void")
 
+T = TypeVar("T")
 Index: TypeAlias = "int | Value"
 Operand: TypeAlias = "float | Value"
 
@@ -200,20 +201,18 @@ class Code:
         self.do(f"{name} = {instruction}")
         return Value(self, name, type)
 
-    def once(self, key: object, make: Callable[[], Any]) -> Any:
+    def once(self, key: object, make: Callable[[], T]) -> T:
         """Emits something at the start of the function, the first time it is asked for."""
         function = self._open[-1]
         if key not in function.remembered:
             lines, function.lines = function.lines, function.opening
             function.remembered[key] = make()
             function.lines = lines
-        return function.remembered[key]
+        return cast(T, function.remembered[key])
 
     def stack(self, type: Type, length: int = 1) -> Value:
-        place: Value = self.once(
-            object(), lambda: self.emit(POINTER, f"alloca {type}, i32 {length}, align 64")
-        )
-        return place
+        allocation = f"alloca {type}, i32 {length}, align 64"
+        return self.once(object(), lambda: self.emit(POINTER, allocation))
 
     def constant(self, number: float, type: Type) -> Value:
         text = _spelt(number, type.kind)

@@ -8,7 +8,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from nnspec.arrays import Floats, Indexes
+from nnspec.arrays import Indexes
 from nnspec.engines.native.ir import BITS, Code, Index
 from nnspec.engines.native.memory import Lanes
 from nnspec.engines.task import Task
@@ -95,8 +95,8 @@ class Edge:
     pace: float | None  # None where it differs from weight to weight
 
     @property
-    def is_one_hot(self) -> bool:
-        return isinstance(self.source, Feed) and bool(self.source.codes)
+    def one_hot(self) -> Feed | None:
+        return self.source if isinstance(self.source, Feed) and self.source.codes else None
 
 
 class Areas(NamedTuple):
@@ -144,7 +144,7 @@ class Layout:
         self.feeds: dict[bytes, Feed] = {}
         self._codes = [code for code in task.one_hot if one_hot and len(code) >= LEAST_ONE_HOT]
         network = task.network
-        places = network.unpack(np.arange(network.weight_count))  # type: ignore[arg-type]
+        places = network.unpack(np.arange(network.weight_count))
         self.edges = [
             edge
             for layer, (weights, biases) in zip(network.layers, places, strict=True)
@@ -166,7 +166,7 @@ class Layout:
         self.workspace += stride * self.batching.chunk
         return Area(self.workspace - stride * self.batching.chunk, stride)
 
-    def _edges(self, layer: Layer, weights: Floats, biases: Floats) -> Iterator[Edge]:
+    def _edges(self, layer: Layer, weights: Indexes, biases: Indexes) -> Iterator[Edge]:
         yield self._edge(layer, None, biases[:, None])
         units: list[int] = []
         columns: list[int] = []
@@ -195,8 +195,7 @@ class Layout:
             self.feeds[key] = Feed(name, np.array(units), tuple(codes), self._area(len(units)))
         return self.feeds[key]
 
-    def _edge(self, layer: Layer, source: str | Feed | None, weights: Floats) -> Edge:
-        indexes = weights.astype(np.int64, copy=False)
+    def _edge(self, layer: Layer, source: str | Feed | None, indexes: Indexes) -> Edge:
         units, inputs = indexes.shape
         fixed_form = source is None or (isinstance(source, Feed) and bool(source.codes))
         along_inputs = not fixed_form and self._prefers_inputs(

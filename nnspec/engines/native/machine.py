@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 
 from nnspec.arrays import Array, Floats, Indexes
-from nnspec.encoding.decoders import Linear, Threshold
+from nnspec.encoding.decoders import Decoder, Linear, Threshold
 from nnspec.encoding.examples import Examples
 from nnspec.engines.machine import Halt, Presentation, Signals
 from nnspec.engines.native import team
@@ -49,14 +49,7 @@ def _codes(inputs: Floats, codes: tuple[range, ...]) -> tuple[Indexes, Floats]:
 def pack(layout: Layout, examples: Examples) -> dict[str, Array]:
     """What kernels only read, and so all runs share."""
     task = layout.task
-    decoders = [
-        (d.scale, d.offset)
-        if isinstance(d, Linear)
-        else (d.halfway, 0)
-        if isinstance(d, Threshold)
-        else (0, 0)
-        for d in (criterion.decoder for criterion in task.criteria)
-    ]
+    decoders = [_recall(criterion.decoder) for criterion in task.criteria]
     arrays = {
         **pack_inputs(layout, examples.inputs),
         "targets": examples.targets,
@@ -66,6 +59,12 @@ def pack(layout: Layout, examples: Examples) -> dict[str, Array]:
     if examples.importance is not None:
         arrays["importance"] = np.ascontiguousarray(examples.importance, task.dtype)
     return arrays
+
+
+def _recall(decoder: Decoder) -> tuple[float, float]:
+    if isinstance(decoder, Linear):
+        return decoder.scale, decoder.offset
+    return decoder.halfway if isinstance(decoder, Threshold) else 0, 0
 
 
 class NativeMachine:

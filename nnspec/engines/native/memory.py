@@ -148,16 +148,15 @@ class Memory:
         """A register that is the same for every network, and constant while a function runs."""
         if value is not None:
             self.settings[name] = value
-        loaded: Value = self.code.once(name, lambda: self.registers(name).load(0, 1))
-        return loaded
+        return self.code.once(name, lambda: self.registers(name).load(0, 1))
 
     def count(self, name: str) -> Value:
         return self.argument(name).to("i64")
 
-    def scope(self, formula: Formula, *outputs: str, without: str = "") -> Scope:
-        """Some outputs of a formula, with its settings read from registers."""
+    def scope(self, formula: Formula, without: str = "") -> Scope:
+        """A formula whose settings, but for one that varies, are read from registers."""
+        # The formula is kept, so that its identity cannot pass to another.
         prefix, _ = self._prefixes.setdefault(id(formula), (f"f{len(self._prefixes)}", formula))
-        wanted = Formula({name: formula.outputs[name] for name in outputs or formula.outputs})
 
         def settle() -> Scope:
             settings = {
@@ -165,16 +164,14 @@ class Memory:
                 for name, value in formula.settings.items()
                 if name != without
             }
-            return Scope(self.code, wanted).given("double", settings)
+            return Scope(self.code, formula).given("double", settings)
 
-        scope: Scope = self.code.once((prefix, outputs), settle)
-        return scope
+        return self.code.once(prefix, settle)
 
-    def vector_scope(self, formula: Formula, *outputs: str) -> Scope:
+    def vector_scope(self, formula: Formula) -> Scope:
         """The same, ready to be given vectors."""
-        scope = self.scope(formula, *outputs)
-        narrowed: Scope = self.code.once(id(scope), lambda: scope.narrowed(self.lanes.type))
-        return narrowed
+        scope = self.scope(formula)
+        return self.code.once(id(scope), lambda: scope.narrowed(self.lanes.type))
 
     def halted(self) -> Value:
         return self.code.emit(Type("i32"), f"load volatile i32, {self.pointer('halt')}") > 0

@@ -5,10 +5,11 @@ from dataclasses import dataclass, replace
 
 from nnspec.engines import randomness
 from nnspec.engines.native import softmax
-from nnspec.engines.native.ir import Cell, Index, Type, Value
+from nnspec.engines.native.ir import WORD, Cell, Index, Value
 from nnspec.engines.native.layout import Area, Edge, Feed, Layout
 from nnspec.engines.native.memory import Buffer, Memory
 from nnspec.engines.native.products import Product
+from nnspec.engines.randomness import Purpose
 from nnspec.formula import Formula
 from nnspec.network import Layer
 
@@ -38,6 +39,13 @@ class Passes:
 
     def view(self, area: Area, slot: Index = 0) -> Buffer:
         return self.memory.units("workspace", *area).row(slot)
+
+    def views(self, layer: Layer, slot: Index) -> list[Buffer]:
+        """One example's net inputs, outputs, slopes and sensitivities."""
+        return [self.view(area, slot) for area in self.layout.areas[layer.name]]
+
+    def sensitivities(self, layer: str, slot: Index = 0) -> Buffer:
+        return self.view(self.layout.areas[layer].sensitivity, slot)
 
     def source(self, edge: Edge, slot: Index = 0) -> Buffer | None:
         if isinstance(edge.source, str):
@@ -79,19 +87,15 @@ class Passes:
                 for row in block.rows():
                     self._transfer(layer, block.slot + row, training=key is not None)
                     if key is not None and layer.name in self.task.dropout:
-                        own = randomness.draw(
-                            key,
-                            self.code.constant(randomness.Purpose.DROPOUT + number, Type("i32")),
-                        )
-                        self._drop(layer, block, row, own)
+                        self._drop(number, block, row, key)
 
     def backward(self, block: Block) -> None:
         """From the output layer's sensitivities to every other layer's."""
         for layer in reversed(self.task.network.layers[:-1]):
-            own = self.view(self.layout.areas[layer.name].sensitivity, block.slot)
+            own = self.sensitivities(layer.name, block.slot)
             readers = [edge for edge in self.layout.edges if edge.source == layer.name]
             for edge in readers:
-                later = self.view(self.layout.areas[edge.layer].sensitivity, block.slot)
+                later = self.sensitivities(edge.layer, block.slot)
                 product = self._product(edge, None if edge is readers[0] else own, own)
                 (product.combine if edge.along_inputs else product.dots)(later)
             for row in block.rows():
@@ -113,42 +117,37 @@ class Passes:
         start = replace(self.weights, start=biases.matrix.offset)
         for edge in edges:
             product, source = self._product(edge, start, net), self.source(edge, block.slot)
-            if isinstance(edge.source, Feed) and edge.is_one_hot:
+            if edge.one_hot:
                 for row in block.rows():
-                    product.look_up(row, *self.codes(edge.source, block, row))
+                    product.look_up(row, *self.codes(edge.one_hot, block, row))
             elif source:
                 (product.dots if edge.along_inputs else product.combine)(source)
             start = net
 
     def _transfer(self, layer: Layer, slot: Index, training: bool) -> None:
-        net, output, slope, _ = (self.view(area, slot) for area in self.layout.areas[layer.name])
+        net, output, slope, _ = self.views(layer, slot)
         function, kind = layer.heads[0].function, self.lanes.kind
         if not isinstance(function, Formula):
             for unit, valid, share, _ in softmax.shares(self.lanes, net, output, layer.size):
                 output.put(unit, self.lanes.only(valid, share))
                 slope.put(unit, self.lanes.only(valid, share))
             return
-        settled = self.memory.vector_scope(
-            function, *(["value", "slope"] if training else ["value"])
-        )
+        settled = self.memory.vector_scope(function)
         for unit, valid in self.vectors(layer.size):
             scope = settled.given(kind, {"x": net.vector(unit)})
             output.put(unit, self.lanes.only(valid, scope.result("value", kind)))
             if training:
                 slope.put(unit, self.lanes.only(valid, scope.result("slope", kind)))
 
-    def _drop(self, layer: Layer, block: Block, row: Index, key: Value) -> None:
+    def _drop(self, number: int, block: Block, row: Index, epoch_key: Value) -> None:
         """A softmax needs only its outputs thinned: `_through` reads them."""
-        _, output, slope, _ = (
-            self.view(a, block.slot + row) for a in self.layout.areas[layer.name]
-        )
+        layer, memory = self.task.network.layers[number], self.memory
+        _, output, slope, _ = self.views(layer, block.slot + row)
         probability = self.task.dropout[layer.name]
-        name, threshold = (
-            f"dropout{self.layout.edges.index(self.layout.into(layer.name)[0])}",
-            randomness.dropout_threshold(probability),
-        )
-        limit = self.memory.argument(f"{name}:threshold", threshold).to("i32")
-        gain = self.memory.argument(f"{name}:gain", 1 / (1 - probability)).to(self.lanes.kind)
+        threshold = randomness.dropout_threshold(probability)
+        limit = memory.argument(f"threshold{number}", threshold).to("i32")
+        gain = memory.argument(f"gain{number}", 1 / (1 - probability)).to(self.lanes.kind)
+        key = randomness.draw(epoch_key, self.code.constant(Purpose.DROPOUT + number, WORD))
         position = self.code.index(block.position + row).to("i32")
         for unit, _ in self.vectors(self.lanes.padded(layer.size)):
             kept = randomness.is_kept(key, position, self.lanes.numbers(self.code, unit), limit)
@@ -157,7 +156,7 @@ class Passes:
 
     def _through(self, layer: Layer, slot: Index) -> None:
         """Turns d loss / d output into d loss / d net."""
-        _, output, slope, error = (self.view(area, slot) for area in self.layout.areas[layer.name])
+        _, output, slope, error = self.views(layer, slot)
         is_softmax = layer.heads[0].function is None
         total = Cell(self.code.constant(0, self.lanes.type))
         for unit, _ in self.vectors(self.lanes.padded(layer.size)):

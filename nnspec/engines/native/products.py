@@ -9,7 +9,7 @@ from dataclasses import replace
 from typing import NamedTuple
 
 from nnspec.engines.native.elementary import fma
-from nnspec.engines.native.ir import Cell, Index, Value
+from nnspec.engines.native.ir import Cell, Index, Operand, Value
 from nnspec.engines.native.layout import Matrix, Panel
 from nnspec.engines.native.memory import Buffer
 
@@ -19,9 +19,12 @@ SMALL = 16  # vectors in a loop that is worth unrolling
 
 
 class Gradient(NamedTuple):
+    """The gradient of a vector of weights is `vector` × `factor`."""
+
     address: Index
     vector: Value
     valid: int
+    factor: Operand = 1
 
 
 class Sums:
@@ -169,9 +172,9 @@ def one_hot_outer(
             yield from _scaled(panel, indexes.each(k).to("i64"), values.each(k), vectors)
 
 
-def _scaled(panel: Panel, row: Index, factor: Index, vectors: list[Value]) -> Iterator[Gradient]:
+def _scaled(panel: Panel, row: Index, factor: Operand, vectors: list[Value]) -> Iterator[Gradient]:
     for (offset, valid), vector in zip(panel.vectors, vectors, strict=True):
-        yield Gradient(panel.at(row, offset), vector * factor, valid)
+        yield Gradient(panel.at(row, offset), vector, valid, factor)
 
 
 def accumulated_outer(

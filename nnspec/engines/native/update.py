@@ -5,7 +5,8 @@ from functools import partial
 
 from nnspec.engines.native import products
 from nnspec.engines.native.ir import Index, Value
-from nnspec.engines.native.layout import Edge, Feed
+from nnspec.engines.native.layout import Edge
+from nnspec.engines.native.memory import Buffer
 from nnspec.engines.native.passes import Block, Passes
 from nnspec.engines.native.products import Gradient
 from nnspec.engines.native.scope import Scope
@@ -41,7 +42,7 @@ class Updates:
                 self._update(edge, scope, step, self._single(edge, chunk))
                 continue
             count = chunk.count if chunk else 0
-            if chunk and edge.is_one_hot:
+            if chunk and edge.one_hot:
                 self._accumulate(edge, chunk)
             task = partial(self._update_band, edge, bool(chunk), scope, tuple(step))
             self._each_band(edge, task, count, *step.values())
@@ -56,8 +57,7 @@ class Updates:
     def _step_scope(self, step: dict[str, Value]) -> Scope:
         """All that is the same for every weight, in double precision."""
         rule = self._rule
-        outputs = ("weight", *rule.own, *rule.shared)
-        scope = self.memory.scope(rule.quickened, *outputs, without=RATE * rule.paced)
+        scope = self.memory.scope(rule.regrouped, without=RATE * rule.paced)
         even = {RATE: step["rate"]} if "rate" in step and not rule.uneven else {}
         return scope.given("double", step | even)
 
@@ -73,44 +73,42 @@ class Updates:
         bands = -(-edge.matrix.rows // BAND_ROWS)
         self.team.each(bands, band, *values, shared=self._is_shared(edge))
 
+    def _sides(self, edge: Edge) -> tuple[Buffer | None, Buffer]:
+        """What goes with the matrix's rows, and what with its columns."""
+        source, sensitivities = self.passes.source(edge), self.passes.sensitivities(edge.layer)
+        return (sensitivities, source) if source and edge.along_inputs else (source, sensitivities)
+
     def _batched(self, edge: Edge, first: Index, last: Index, count: Index) -> Iterator[Gradient]:
-        source = self.passes.source(edge)
-        sensitivity = self.passes.view(self.layout.areas[edge.layer].sensitivity)
-        left, right = (sensitivity, source) if edge.along_inputs else (source, sensitivity)
-        assert right
-        return products.accumulated_outer(edge.matrix, left, right, count, first, last)
+        return products.accumulated_outer(edge.matrix, *self._sides(edge), count, first, last)
 
     def _single(self, edge: Edge, example: Block) -> Iterator[Gradient]:
-        source = self.passes.source(edge)
-        sensitivity = self.passes.view(self.layout.areas[edge.layer].sensitivity)
-        if isinstance(edge.source, Feed) and edge.is_one_hot:
-            indexes, values = self.passes.codes(edge.source, example, 0)
+        left, right = self._sides(edge)
+        if edge.one_hot and left:
+            indexes, values = self.passes.codes(edge.one_hot, example, 0)
             if self._rule.rests and not self.task.decay:
-                return products.one_hot_outer(edge.matrix, indexes, values, sensitivity)
-            assert source
+                return products.one_hot_outer(edge.matrix, indexes, values, right)
+            # Every weight moves, so the codes are written out in full.
             for unit in self.code.range(0, edge.matrix.rows, self.layout.lanes.units):
-                source.put(unit, self.code.constant(0, self.layout.lanes.type))
+                left.put(unit, self.code.constant(0, self.layout.lanes.type))
             for k in self.code.range(0, values.stride):
-                source.put(indexes.each(k).to("i64"), values.each(k))
-        left, right = (sensitivity, source) if edge.along_inputs else (source, sensitivity)
-        assert right
+                left.put(indexes.each(k).to("i64"), values.each(k))
         return products.outer(edge.matrix, left, right)
 
     def _accumulate(self, edge: Edge, chunk: Block) -> None:
-        if not (isinstance(edge.source, Feed) and edge.is_one_hot):
+        if not edge.one_hot:
             self._each_band(edge, partial(self._accumulate_band, edge), chunk.count)
             return
         for row in chunk.rows():
-            sensitivity = self.passes.view(self.layout.areas[edge.layer].sensitivity, row)
-            codes = self.passes.codes(edge.source, chunk, row)
-            self._add(products.one_hot_outer(edge.matrix, *codes, sensitivity))
+            codes = self.passes.codes(edge.one_hot, chunk, row)
+            sensitivities = self.passes.sensitivities(edge.layer, row)
+            self._add(products.one_hot_outer(edge.matrix, *codes, sensitivities))
 
     def _accumulate_band(self, edge: Edge, first: Index, last: Index, count: Index) -> None:
         self._add(self._batched(edge, first, last, count))
 
     def _add(self, gradients: Iterator[Gradient]) -> None:
-        for address, gradient, _ in gradients:
-            self.gradients.put(address, self.gradients.vector(address) + gradient)
+        for address, vector, _, factor in gradients:
+            self.gradients.put(address, self.gradients.vector(address) + vector * factor)
 
     def _update_band(
         self,
@@ -126,7 +124,7 @@ class Updates:
         step = dict(zip(names, values, strict=True))
         if self._is_shared(edge):  # a function of its own, which cannot see the leader's values
             scope = self._step_scope(step)
-        if direct and not edge.is_one_hot:
+        if direct and not edge.one_hot:
             gradients = self._batched(edge, first, last, count)
         else:
             gradients = products.stored(edge.matrix, self.gradients, first, last)
@@ -144,14 +142,15 @@ class Updates:
             scope = scope.given("double", {RATE: step["rate"] * pace})
         scope = scope.narrowed(lanes.type._replace(kind=kind))
         decay = memory.argument("decay", self.task.decay).to(lanes.kind)
-        for address, gradient, valid in gradients:
+        for address, vector, valid, factor in gradients:
             weight = weights.vector(address)
             if self.task.decay and edge.source is not None:
-                gradient += weight * decay
+                vector, factor = vector * factor + weight * decay, 1
             values = {name: state.vector(address) for name, state in states.items()}
             if rule.uneven and edge.pace is None:
                 values[RATE] = paces.vector(address) * step["rate"].to(lanes.kind)
-            new = scope.given(kind, {"weight": weight, "gradient": gradient, **values})
+            vector, factor = self.code.match(vector, factor)
+            new = scope.given(kind, values | {"weight": weight, "vector": vector, "factor": factor})
             moved = new.result("weight", lanes.kind)
             if edge.pace is None:
                 moved = paces.vector(address).equals(0).choose(weight, moved)
