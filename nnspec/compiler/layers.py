@@ -150,7 +150,7 @@ def _with_settings(layer: Layer, block: Block) -> Layer:
         frozen_weights="freeze weights" in block,
         frozen_biases="freeze biases" in block,
         dropout=block.read("dropout", values.share, 0.0),
-        pace=block.read("pace", _pace, 1.0),
+        pace=block.read("pace", _pace, None) or 1.0,
         bias_pace=block.read("pace biases", values.positive, None),
     )
 

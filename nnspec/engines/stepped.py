@@ -123,7 +123,7 @@ class SteppedRun(Run):
                 self._judge(running, halt)
                 rate = (self._state or {}).get("rate", np.nan)
                 names = ("epoch", "train", "validation")
-                curves.append([*(self._ledger[name][0] for name in names), np.mean(rate)])
+                curves.append([*(self._ledger[name][0] for name in names), float(np.mean(rate))])
         self._record(np.reshape(curves, (-1, 4, 1)))
 
     def _train(self, epoch: int, halt: Halt) -> float:

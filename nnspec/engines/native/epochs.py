@@ -158,12 +158,8 @@ class Epochs:
             self.passes.backward(block)
 
         blocks = 1 if self.batching.chunk == size else (chunk.count + size - 1) // size
-        values = (
-            chunk.position,
-            chunk.count,
-            batch,
-            code.constant(0, WORD) if key is None else key,
-        )
+        key = code.constant(0, WORD) if key is None else key
+        values = (chunk.position, chunk.count, batch, key)
         self.team.each(blocks, work, *values, shared=self.is_shared and self.batching.chunk > size)
         total = Cell(losses.each(0))
         for item in code.range(1, blocks):
@@ -206,11 +202,8 @@ class Epochs:
         active = memory["stopped"].equals(0) if self.networks > 1 else code.constant(1, BOOL)
         for name in referee.formula.outputs:
             memory[name] = active.choose(scope.result(name, "double"), memory[name])
-        keep, weights, kept = (
-            active & (memory["keep"] > 0),
-            self.passes.weights,
-            memory.units("kept"),
-        )
+        keep = active & (memory["keep"] > 0)
+        weights, kept = self.passes.weights, memory.units("kept")
         with code.when(self._any(keep)):
             for unit in code.range(0, self.layout.weight_space, lanes.units):
                 kept.put(unit, keep.choose(weights.vector(unit), kept.vector(unit)))
