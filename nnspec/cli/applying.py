@@ -5,7 +5,7 @@ from __future__ import annotations
 import json
 import os
 from collections.abc import Callable, Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import wraps
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
@@ -14,6 +14,7 @@ import click
 
 from nnspec.cli import shared
 from nnspec.cli.shared import FILE, show_diagnostics
+from nnspec.diagnostics import Diagnostic, SpecError
 
 if TYPE_CHECKING:
     from nnspec.model import Model
@@ -80,6 +81,14 @@ def _reader_options(_: object, __: object, settings: tuple[str, ...]) -> dict[st
     return options
 
 
+def _advised_here(diagnostic: Diagnostic) -> Diagnostic:
+    """A reader's advice is written for a spec, and these commands have none."""
+    if "give the reader" not in (advice := diagnostic.help or ""):
+        return diagnostic
+    advice = advice.partition("; if the column holds categories")[0]
+    return replace(diagnostic, help=f"{advice}, as `--read 'NAME=VALUE'`")
+
+
 def with_job(command: Callable[..., None]) -> Callable[..., None]:
     """Adds MODEL, DATA and their options, and passes them on as one `Job`."""
 
@@ -109,6 +118,9 @@ def with_job(command: Callable[..., None]) -> Callable[..., None]:
         data_dir: Path,
         **others: Any,
     ) -> None:
-        command(Job(model, data, options, plugins, data_dir), **others)
+        try:
+            command(Job(model, data, options, plugins, data_dir), **others)
+        except SpecError as fault:
+            raise SpecError(*map(_advised_here, fault.diagnostics)) from None
 
     return wrapped

@@ -102,6 +102,7 @@ def test_text_in_a_number_column_is_an_error_that_leaves_the_old_output(predict,
     old = write("out.csv", "precious")
     _, errors = predict("perceptron", "a,b\n1,2\n3,oops\n", "-o", "out.csv", status=2)
     assert "new.csv:3" in errors
+    assert "--read" in errors and "encode {" not in errors
     assert old.read_text() == "precious"
     assert sorted(path.name for path in old.parent.iterdir()) == ["model", "new.csv", "out.csv"]
 
