@@ -1,0 +1,60 @@
+"""Every spec, command and Python example in the manual runs, and every link leads somewhere.
+
+A page's blocks run in order, in a folder that starts with the irises. A block that follows the
+words "as `NAME`:" is saved under that name.
+"""
+
+import re
+import runpy
+import shlex
+import shutil
+import sys
+from pathlib import Path
+
+import pytest
+
+ROOT = Path(__file__).parents[1]
+PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
+BLOCK = re.compile(r"(?ms)(?:as\s`([\w.]+)`:\n\n)?^```(nn|sh|python)\n(.*?)^```")
+SUFFIXES = {"nn": "nn", "sh": "sh", "python": "py"}
+
+
+def by_name(pages):
+    return pytest.mark.parametrize("page", pages, ids=lambda page: page.name)
+
+
+@by_name([page for page in PAGES if BLOCK.search(page.read_text("utf-8"))])
+def test_examples_run(page, cli, tmp_path, monkeypatch):
+    monkeypatch.syspath_prepend(tmp_path)
+    monkeypatch.setattr(sys, "dont_write_bytecode", True)
+    if "nnspec examples iris.nn" not in page.read_text("utf-8"):
+        shutil.copy(ROOT / "specs/iris.csv", tmp_path)
+    for number, (name, kind, text) in enumerate(BLOCK.findall(page.read_text("utf-8"))):
+        path = tmp_path / (name or f"block{number}.{SUFFIXES[kind]}")
+        path.write_text(text, "utf-8")
+        if kind == "nn":
+            cli("run", path)
+        elif kind == "python":
+            runpy.run_path(path)
+            if "@hookimpl" in text:
+                cli("plugins", "check", path)
+        else:
+            for line in text.splitlines():
+                program, *arguments = shlex.split(line.partition(" > ")[0], comments=True)
+                assert program == "nnspec"
+                cli(*arguments)
+
+
+@by_name(PAGES)
+def test_links_lead_somewhere(page):
+    for file, heading in re.findall(r"\]\((?!http)([^)#]*)#?([^)]*)\)", page.read_text("utf-8")):
+        target = page.parent / file if file else page
+        assert target.exists(), file
+        if heading:
+            titles = re.findall(r"(?m)^#+ (.*)", target.read_text("utf-8"))
+            assert heading in [re.sub(r"[^\w-]", "", t.lower().replace(" ", "-")) for t in titles]
+
+
+def test_ci_runs_the_test_command_of_the_readme():
+    command = re.search(r"&& (pytest.*)", (ROOT / "README.md").read_text("utf-8"))[1]
+    assert command in (ROOT / ".ci/run").read_text("utf-8").splitlines()
