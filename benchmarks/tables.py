@@ -10,13 +10,17 @@ geometric mean of error + 0.01. Everything runs on one core.
 import argparse
 import json
 import logging
+import os
+import tempfile
 import time
 import warnings
 from dataclasses import dataclass
+from importlib import import_module
 from pathlib import Path
 
 import numpy as np
 import pandas as pd
+from sklearn.ensemble import HistGradientBoostingClassifier, HistGradientBoostingRegressor
 from threadpoolctl import threadpool_limits
 
 import nnspec
@@ -42,20 +46,22 @@ def two_line_spec(train, inputs, classes, seed):
 
 
 def boosted_trees(train, inputs, classes, seed):
-    from sklearn.ensemble import HistGradientBoostingClassifier, HistGradientBoostingRegressor
-
     kind = HistGradientBoostingClassifier if classes else HistGradientBoostingRegressor
     return fit_and_predict(kind(random_state=seed), train, inputs, classes)
 
 
 def realmlp(train, inputs, classes, seed):
     """It takes no missing numbers, so they get the training median."""
-    from pytabkit import RealMLP_TD_Classifier, RealMLP_TD_Regressor
-
     medians = train.drop(columns="target").median(numeric_only=True)
-    kind = RealMLP_TD_Classifier if classes else RealMLP_TD_Regressor
+    kind = pytabkit().RealMLP_TD_Classifier if classes else pytabkit().RealMLP_TD_Regressor
     estimator = kind(device="cpu", n_threads=1, random_state=seed, verbosity=0)
     return fit_and_predict(estimator, train.fillna(medians), inputs.fillna(medians), classes)
+
+
+def pytabkit():
+    """It imports `torch.jit.script`, which PyTorch has dropped, for functions that it never calls."""
+    vars(import_module("torch.jit")).setdefault("script", lambda function: function)
+    return import_module("pytabkit")
 
 
 def fit_and_predict(estimator, train, inputs, classes):
@@ -71,16 +77,17 @@ def read(folder, table):
 
 
 def measure(learner, frame, table, seeds):
-    """The means over the folds and seeds; the time is that of all the folds, for one seed."""
+    """The means over the folds and seeds; the time is the first seed's, compiling included."""
     classes = sorted(frame["target"].unique()) if table["task"] == "class" else []
-    found, began = [], time.process_time()
+    found, ends, began = [], [], time.process_time()
     for seed in seeds:
         for fold in range(table["folds"]):
             held_out = np.arange(len(frame)) % FOLDS == fold
             test = frame[held_out]
             answers = learner(frame[~held_out], test.drop(columns="target"), classes, seed)
             found.append(errors(answers, test["target"].to_numpy(), classes))
-    return Figures(*np.mean(found, axis=0), (time.process_time() - began) / len(seeds))
+        ends.append(time.process_time())
+    return Figures(*np.mean(found, axis=0), ends[0] - began)
 
 
 def errors(answers, actual, classes):
@@ -130,6 +137,7 @@ def main():
     learners = {"nnspec": two_line_spec, "trees": boosted_trees}
     if not options.without_realmlp:
         learners["RealMLP"] = realmlp
+        pytabkit()  # importing it is not part of its time
     tables = json.loads((options.folder / "peers.json").read_text())
     headings = [*learners, "MLP (recorded)"]
     headings += [f"{name} {what}" for what in ("log loss", "CPU s") for name in learners]
@@ -152,4 +160,5 @@ def main():
 
 
 if __name__ == "__main__":
-    raise SystemExit(main())
+    with tempfile.TemporaryDirectory() as os.environ["NNSPEC_CACHE"]:
+        raise SystemExit(main())

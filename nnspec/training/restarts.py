@@ -7,13 +7,11 @@ import numpy as np
 from nnspec.arrays import Indexes
 from nnspec.dataset import Dataset, Partition, folds, rotation
 from nnspec.diagnostics import Diagnostic
-from nnspec.plan import Comparison, Condition, Junction, Part, Plan, Rule, leaves
+from nnspec.plan import LONE_TURNS, Comparison, Condition, Junction, Part, Plan, Rule, leaves
 from nnspec.protocols import FoldRule
 from nnspec.registry import Registry
 from nnspec.training.prepare import Setup
 from nnspec.training.runner import Group, Runner, Trained
-
-LONE_TURNS = 5  # a single network with `validation rotating` validates on a fifth
 
 
 @dataclass(frozen=True, eq=False)
