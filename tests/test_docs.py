@@ -1,6 +1,6 @@
 """Every spec, command and Python example in the manual runs, and every link leads somewhere.
 
-A page's blocks run in order, in a folder that starts with the irises. A block that follows the
+A page's blocks run in order, in a folder that starts with two bundled tables. A block that follows the
 words "as `NAME`:" is saved under that name.
 """
 
@@ -28,7 +28,8 @@ def test_examples_run(page, cli, tmp_path, monkeypatch):
     monkeypatch.syspath_prepend(tmp_path)
     monkeypatch.setattr(sys, "dont_write_bytecode", True)
     if "nnspec examples iris.nn" not in page.read_text("utf-8"):
-        shutil.copy(ROOT / "specs/iris.csv", tmp_path)
+        for table in ("iris.csv", "curve.csv"):
+            shutil.copy(ROOT / "specs" / table, tmp_path)
     for number, (name, kind, text) in enumerate(BLOCK.findall(page.read_text("utf-8"))):
         path = tmp_path / (name or f"block{number}.{SUFFIXES[kind]}")
         path.write_text(text, "utf-8")

@@ -154,7 +154,7 @@ class Run(ABC):
     def _outcome(self, index: int, ledger: Mapping[str, float], arrays: Snapshot) -> Outcome:
         epoch, stopped = max(0, int(ledger["epoch"])), bool(ledger["stopped"])
         reason = "diverged" if ledger["diverged"] else self.finished or self.referee.reason(ledger)
-        limit = f"the default limit of {epoch} epochs"
+        limit = f"the default limit of {epoch:,} epochs"
         has_kept = stopped or (self.referee.restores_best and ledger["epoch"] >= 0)
         path = {min(at, epoch): weights[index] for at, weights in sorted(self._path.items())}
         if stopped and path and not self.referee.restores_best:

@@ -214,3 +214,15 @@ def test_methods_that_act_on_whole_epochs(finish, table, train):
     assert_alike(
         *(finish(text, table(), engine).outcomes() for engine in ("native", "numpy")), 1e-8
     )
+
+
+@pytest.mark.parametrize("train", ["batch 1", "batch 1; restarts 16", "batch 35"])
+def test_a_cascade_of_many_layers(finish, table, train):
+    layers = "; ".join(f"hidden {size} tanh from all" for size in (1, 3, 1, 5, 2, 1))
+    text = f"""
+        predict kind; inputs x0..x2; network {{ {layers}; output softmax from all }}
+        train {{ precision double; {train} }}; stop when epoch >= 3
+    """
+    native, reference = (finish(text, table(), engine) for engine in ("native", "numpy"))
+    assert native.machine.layout.joined
+    assert_alike(native.outcomes(), reference.outcomes(), 1e-8)

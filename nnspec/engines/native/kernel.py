@@ -19,7 +19,7 @@ from nnspec.engines.update_rule import Update
 
 ARRAYS = (
     *("registers", "halt", "team", "clock"),
-    *("rows", "order", "bounds", "curves", "losses", "workspace"),
+    *("rows", "order", "bounds", "curves", "losses", "workspace", "joined"),
     *("weights", "kept", "gradients", "paces"),
     *("targets", "actual", "decoders", "importance"),
 )

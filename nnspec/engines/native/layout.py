@@ -16,6 +16,7 @@ from nnspec.network import Layer
 
 BLOCK_ROWS = 32  # examples that go through the layers together
 CHUNK_ROWS = 256  # examples whose activity is held at once
+MOST_PRODUCTS = 3  # from other layers into one; more would make the code grow with their square
 LEAST_ONE_HOT = 6  # a narrower code is cheaper to multiply than to look up
 
 
@@ -84,11 +85,24 @@ class Feed:
 
 
 @dataclass(frozen=True, eq=False)
+class Join:
+    """Many layers' outputs, copied side by side so that one product serves them all."""
+
+    layers: tuple[str, ...]
+    first: int  # its first row in `Layout.joined`
+    area: Area
+    errors: Area
+
+
+Source = str | Feed | Join | None
+
+
+@dataclass(frozen=True, eq=False)
 class Edge:
     """The weights from one source into a layer."""
 
     layer: str
-    source: str | Feed | None  # None for the biases
+    source: Source  # None for the biases
     matrix: Matrix
     along_inputs: bool  # whether the matrix has a row for each unit, or for each input
     weights: Indexes  # units × inputs: where each lies in the flat weights
@@ -141,6 +155,7 @@ class Layout:
             name: Areas(*(self._area(size) for _ in Areas._fields))
             for name, size in task.network.sizes.items()
         }
+        self.joined: list[tuple[int, int, int, int]] = []  # outputs, errors, stride and size
         self.feeds: dict[bytes, Feed] = {}
         self._codes = [code for code in task.one_hot if one_hot and len(code) >= LEAST_ONE_HOT]
         network = task.network
@@ -168,15 +183,27 @@ class Layout:
 
     def _edges(self, layer: Layer, weights: Indexes, biases: Indexes) -> Iterator[Edge]:
         yield self._edge(layer, None, biases[:, None])
-        units: list[int] = []
-        columns: list[int] = []
-        for source, span in self.task.network.source_spans(layer):
-            if isinstance(source, str):
-                yield self._edge(layer, source, weights[:, span])
-            else:
-                units += source
-                columns += range(span.start, span.stop)
-        column_of = dict(zip(units, columns, strict=True))
+        spans = list(self.task.network.source_spans(layer))
+        layers = {source: weights[:, span] for source, span in spans if isinstance(source, str)}
+        if len(layers) > MOST_PRODUCTS:
+            yield self._edge(layer, self._join(tuple(layers)), np.hstack(list(layers.values())))
+        else:
+            yield from (self._edge(layer, name, indexes) for name, indexes in layers.items())
+        runs = [(source, weights[:, span]) for source, span in spans if isinstance(source, range)]
+        if runs:
+            units = [unit for run, _ in runs for unit in run]
+            yield from self._input_edges(layer, units, np.hstack([part for _, part in runs]))
+
+    def _join(self, layers: tuple[str, ...]) -> Join:
+        first, sizes = len(self.joined), self.task.network.sizes
+        for name in layers:
+            _, output, _, errors = self.areas[name]
+            self.joined.append((output.start, errors.start, output.stride, sizes[name]))
+        size = sum(sizes[name] for name in layers)
+        return Join(layers, first, self._area(size), self._area(size))
+
+    def _input_edges(self, layer: Layer, units: list[int], weights: Indexes) -> Iterator[Edge]:
+        column_of = {unit: column for column, unit in enumerate(units)}
         repeats = len(column_of) < len(units)
         codes = [code for code in self._codes if not repeats and code[0] in column_of]
         hot = [unit for code in codes for unit in code]
@@ -186,7 +213,7 @@ class Layout:
         dense = np.flatnonzero(~np.isin(units, hot))
         if len(dense):
             feed = self._feed([units[index] for index in dense], [])
-            yield self._edge(layer, feed, weights[:, np.array(columns)[dense]])
+            yield self._edge(layer, feed, weights[:, dense])
 
     def _feed(self, units: list[int], codes: list[range]) -> Feed:
         key = np.array([len(codes), *units]).tobytes()
@@ -195,11 +222,11 @@ class Layout:
             self.feeds[key] = Feed(name, np.array(units), tuple(codes), self._area(len(units)))
         return self.feeds[key]
 
-    def _edge(self, layer: Layer, source: str | Feed | None, indexes: Indexes) -> Edge:
+    def _edge(self, layer: Layer, source: Source, indexes: Indexes) -> Edge:
         units, inputs = indexes.shape
         fixed_form = source is None or (isinstance(source, Feed) and bool(source.codes))
         along_inputs = not fixed_form and self._prefers_inputs(
-            units, inputs, isinstance(source, str)
+            units, inputs, isinstance(source, str | Join)
         )
         rows, columns = (units, inputs) if along_inputs else (inputs, units)
         matrix = Matrix(self.weight_space, rows, columns, self.lanes, self._panel_width(columns))

@@ -54,6 +54,7 @@ def pack(layout: Layout, examples: Examples) -> dict[str, Array]:
         **pack_inputs(layout, examples.inputs),
         "targets": examples.targets,
         "actual": np.ascontiguousarray(examples.actual, np.float64),
+        "joined": np.array(layout.joined, np.int64),
         "decoders": np.array(decoders, np.float64),
     }
     if examples.importance is not None:

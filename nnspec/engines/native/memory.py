@@ -125,7 +125,7 @@ class Memory:
     def plain(self, array: str, kind: str, stride: int = 0, copies: int = 1) -> Buffer:
         return Buffer(self.pointer(array), kind, copies, stride=stride)
 
-    def units(self, array: str, start: int = 0, stride: int = 0, kind: str = "") -> Buffer:
+    def units(self, array: str, start: Index = 0, stride: int = 0, kind: str = "") -> Buffer:
         """An array that is read in vectors."""
         lanes = self.lanes
         pointer = self.pointer(array)

@@ -6,7 +6,7 @@ from dataclasses import dataclass, replace
 from nnspec.engines import randomness
 from nnspec.engines.native import softmax
 from nnspec.engines.native.ir import WORD, Cell, Index, Value
-from nnspec.engines.native.layout import Area, Edge, Feed, Layout
+from nnspec.engines.native.layout import Area, Edge, Feed, Join, Layout
 from nnspec.engines.native.memory import Buffer, Memory
 from nnspec.engines.native.products import Product
 from nnspec.engines.randomness import Purpose
@@ -91,15 +91,46 @@ class Passes:
 
     def backward(self, block: Block) -> None:
         """From the output layer's sensitivities to every other layer's."""
-        for layer in reversed(self.task.network.layers[:-1]):
-            own = self.sensitivities(layer.name, block.slot)
-            readers = [edge for edge in self.layout.edges if edge.source == layer.name]
-            for edge in readers:
-                later = self.sensitivities(edge.layer, block.slot)
-                product = self._product(edge, None if edge is readers[0] else own, own)
-                (product.combine if edge.along_inputs else product.dots)(later)
+        begun: set[str] = set()  # the layers whose errors have their first term
+        for layer in reversed(self.task.network.layers):
+            if layer is not self.task.network.output:
+                for row in block.rows():
+                    self._through(layer, block.slot + row)
+            for edge in self.layout.into(layer.name):
+                if isinstance(edge.source, str):
+                    errors = self.sensitivities(edge.source, block.slot)
+                    self._pass_back(edge, block, errors if edge.source in begun else None, errors)
+                    begun.add(edge.source)
+                elif isinstance(edge.source, Join):
+                    self._pass_back(edge, block, None, self.view(edge.source.errors, block.slot))
+                    self._share_out(edge.source, block, begun)
+
+    def _pass_back(self, edge: Edge, block: Block, start: Buffer | None, errors: Buffer) -> None:
+        product = self._product(edge, start, errors)
+        later = self.sensitivities(edge.layer, block.slot)
+        (product.combine if edge.along_inputs else product.dots)(later)
+
+    def _joined(self, join: Join, block: Block) -> Iterator[tuple[Index, Index, Buffer, Buffer]]:
+        """For each example and joined unit: its slot, its place, and its own output and error."""
+        table, place = self.memory.plain("joined", "i64", stride=4), Cell(self.code.index(0))
+        for number in self.code.range(join.first, join.first + len(join.layers)):
+            outputs, errors, stride, size = map(table.row(number).each, range(4))
             for row in block.rows():
-                self._through(layer, block.slot + row)
+                for unit in self.code.range(0, size):
+                    offset = stride * (block.slot + row) + unit
+                    own = (self.memory.units("workspace", at + offset) for at in (outputs, errors))
+                    yield block.slot + row, place.value + unit, next(own), next(own)
+            place.value += size
+
+    def _share_out(self, join: Join, block: Block, begun: set[str]) -> None:
+        zero = self.code.constant(0, self.lanes.type)
+        for name in [name for name in join.layers if name not in begun]:
+            begun.add(name)
+            for row in block.rows():
+                for unit, _ in self.vectors(self.lanes.padded(self.task.network.sizes[name])):
+                    self.sensitivities(name, block.slot + row).put(unit, zero)
+        for slot, place, _, error in self._joined(join, block):
+            error.put(0, error.each(0) + self.view(join.errors, slot).each(place))
 
     def _product(self, edge: Edge, start: Buffer | None, result: Buffer) -> Product:
         return Product(edge.matrix, self.weights, self.layout.batching.block, start, result)
@@ -117,6 +148,9 @@ class Passes:
         start = replace(self.weights, start=biases.matrix.offset)
         for edge in edges:
             product, source = self._product(edge, start, net), self.source(edge, block.slot)
+            if isinstance(edge.source, Join):
+                for slot, place, output, _ in self._joined(edge.source, block):
+                    self.view(edge.source.area, slot).put(place, output.each(0))
             if edge.one_hot:
                 for row in block.rows():
                     product.look_up(row, *self.codes(edge.one_hot, block, row))
