@@ -271,15 +271,15 @@ class Code:
         self._label(after)
 
     @contextmanager
-    def repeat(self, condition: Callable[[], Value]) -> Iterator[None]:
-        """A `while` loop."""
-        test = self.fresh("test")
-        self.do(f"br label %{test}")
-        self._label(test)
-        with self.when(condition()):
-            yield
-            self.do(f"br label %{test}")
-            self._label(self.fresh("unreached"))
+    def repeat(self, condition: Callable[[], Value], holds: bool = False) -> Iterator[None]:
+        """A `while` loop, with its test at the bottom. It may be known that it `holds` at first."""
+        top, end = self.fresh("top"), self.fresh("end")
+        first = self.constant(1, BOOL) if holds else condition()
+        self.do(f"br {first}, label %{top}, label %{end}")
+        self._label(top)
+        yield
+        self.do(f"br {condition()}, label %{top}, label %{end}")
+        self._label(end)
 
     def range(self, start: Index, stop: Index, step: int = 1, unroll: int = 1) -> Iterator[Index]:
         """A loop, or up to `unroll` copies of its body where the bounds are known."""
@@ -287,7 +287,7 @@ class Code:
             yield from range(start, stop, step)
             return
         counter = Cell(self.index(start))
-        with self.repeat(lambda: counter.value < stop):
+        with self.repeat(lambda: counter.value < stop, isinstance(stop - start, int)):
             current = counter.value
             yield current
             counter.value = current + step

@@ -71,7 +71,6 @@ class Module:
             manager.add_sroa_pass()
             manager.add_aggressive_dce_pass()
             manager.add_simplify_cfg_pass()
-            manager.add_loop_rotate_pass()
         manager.run(module, builder)
         return module
 
