@@ -59,7 +59,7 @@ def realmlp(train, inputs, classes, seed):
 
 
 def pytabkit():
-    """It imports `torch.jit.script`, which PyTorch has dropped, for functions that it never calls."""
+    """It imports `torch.jit.script`, which PyTorch has dropped, for code that it never calls."""
     vars(import_module("torch.jit")).setdefault("script", lambda function: function)
     return import_module("pytabkit")
 

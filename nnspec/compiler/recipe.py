@@ -9,9 +9,12 @@ from dataclasses import dataclass
 
 FEW_ROWS = 50  # a smaller table has no test rows to spare
 FEWEST_TO_VALIDATE = 20
+SOME_ROWS = 10_000
 MANY_ROWS = 100_000  # from here on, longer training gains more than a larger committee
 
 WIDTH = 64
+STEPS = 600  # that even the smallest table gets
+ROWS_PER_BIN_UNIT = 8
 MOST_NUMBER_UNITS = 600
 MOST_CELLS = 150_000_000  # of the encoded table, at four bytes each
 MOST_WORK = 5e11  # weights × rows × epochs × members, which takes about a minute on one core
@@ -36,25 +39,24 @@ def recipe(facts: Facts) -> str:
     validation = _validation(facts, members)
     test = "20%" if facts.rows >= FEW_ROWS and not facts.states_held_out_rows else "none"
     # Smoothing biases the probabilities, and only validation rows can calibrate that away.
-    smoothing = 0.1 if validation != "none" else 0
-    batch = min(max(facts.rows // 8, 16), 256)
-    function, rate = ("silu", 0.1) if facts.has_classes else ("selu", 0.15)
-    layer = f"hidden {WIDTH} {function} {{ pace biases 0.1 }}"
+    smoothing = 0.05 if validation != "none" else 0
+    batch = min(max(facts.rows // 8, 16), 128 if facts.rows < MANY_ROWS else 256)
+    layer = f"hidden {WIDTH} mish {{ pace biases 0.1 }}"
     return f"""
         encode {{ numbers: robust{f", bins({bins})" if bins else ""} }}
         split {{ validation {validation}; test {test} }}
         network {{
           {layer}
           {layer}
-          output {{ init zeros; pace biases 0.1 }}
+          output {{ init zeros; pace 0.5; pace biases 0.1 }}
           init lecun(distribution = normal)
           init biases normal(1)
         }}
         train {{
           loss cross_entropy(smoothing = {smoothing})
-          optimiser adam(rate = {rate}, beta2 = 0.95)
+          optimiser adam(rate = {0.15 if facts.has_classes else 0.2}, beta2 = 0.95)
           pace fan_in(-0.5)
-          schedule cosine_cycles
+          schedule cosine_cycles(cycles = 3)
           batch {batch}
           restarts {members}
           keep average
@@ -65,7 +67,8 @@ def recipe(facts: Facts) -> str:
 
 
 def _members(facts: Facts) -> int:
-    return 5 if facts.rows < MANY_ROWS else 2
+    """The fewer the rows, the more networks differ, and the more their average gains."""
+    return 10 if facts.rows < SOME_ROWS else 5 if facts.rows < MANY_ROWS else 2
 
 
 def _validation(facts: Facts, members: int) -> str:
@@ -81,13 +84,14 @@ def _validation(facts: Facts, members: int) -> str:
 def _bins(facts: Facts) -> int:
     """More rows can tell finer bins apart. A wide or long table gets as many as fit."""
     units = min(MOST_NUMBER_UNITS, MOST_CELLS // facts.rows - facts.categories)
-    bins = min(16 if facts.rows >= 4000 else 8, units // max(facts.numbers, 1) - 1)
+    columns = max(facts.numbers, 1)
+    bins = min(max(4, facts.rows // (ROWS_PER_BIN_UNIT * columns)), 32, units // columns - 1)
     return bins if bins >= 2 else 0
 
 
 def _epochs(facts: Facts, batch: int) -> int:
-    """64; but a small table needs enough steps, and a large one learns in fewer passes."""
+    """A small table needs enough steps, and a large one learns in fewer passes."""
     inputs = facts.numbers * (1 + _bins(facts)) + facts.categories
     affordable = MOST_WORK / ((inputs + WIDTH) * WIDTH * facts.rows * _members(facts))
-    wanted = max(64, 512 // math.ceil(facts.rows / batch))
+    wanted = max(40, STEPS // math.ceil(facts.rows / batch))
     return max(4, min(wanted, int(affordable)))

@@ -63,6 +63,8 @@ class Cluster:
             raise error("cluster", f"lost the scheduler at `{self.address}`", help=advice) from None
 
     def _connect(self) -> Any:
+        if not self.address.strip():
+            raise error("cluster", "the scheduler's address is empty")
         client: Any = distributed.Client
         try:
             return client(self.address, timeout=CONNECT_SECONDS, set_as_default=False)
@@ -100,10 +102,8 @@ class Cluster:
 @contextmanager
 def _quiet() -> Iterator[None]:
     """Dask logs a traceback for each fault that it also raises."""
-    logger = logging.getLogger("distributed")
-    level = logger.level
-    logger.setLevel(logging.CRITICAL + 1)
-    try:
+    with ExitStack() as stack:
+        for logger in map(logging.getLogger, ("distributed", "tornado", "asyncio")):
+            stack.callback(logger.setLevel, logger.level)
+            logger.setLevel(logging.CRITICAL + 1)
         yield
-    finally:
-        logger.setLevel(level)

@@ -41,7 +41,7 @@ def train(
             from nnspec.training.checkpoint import Checkpoint
 
             saved = stack.enter_context(Checkpoint(checkpoint, workspace, plan, space))
-        if cluster:
+        if cluster is not None:
             require("distributed", "cluster", "training on a cluster")
             from nnspec.training.cluster import Cluster
 
