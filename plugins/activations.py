@@ -79,7 +79,10 @@ def softplus(x: Value) -> Value:
 
 def mish(x: Value) -> Value:
     """x tanh(softplus(x))."""
-    return x * np.tanh(softplus(x))
+    # The same with one exponential in place of two and a logarithm. From 20 on, the factor is 1.
+    growth = np.exp(np.minimum(x, 20))
+    excess = growth * (growth + 2)
+    return x * (excess / (excess + 2))
 
 
 @hookimpl
