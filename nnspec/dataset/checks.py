@@ -74,6 +74,9 @@ def _is_copy(column: Column, target: Column) -> bool:
         return False
     if column.kind == "number":
         return np.array_equal(column.loose_numbers(), target.loose_numbers())
+    firsts = (each.take(slice(1)).texts()[0].casefold() for each in (column, target))
+    if len(set(firsts)) > 1:  # which settles it for nearly every column
+        return False
     ours, theirs = column.labels(), target.labels()
     names = [name.casefold() for name in theirs.names]
     if sorted(map(str.casefold, ours.present)) != sorted(map(str.casefold, theirs.present)):

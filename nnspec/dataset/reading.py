@@ -84,6 +84,9 @@ def _check_file(file: Path, written: str) -> None:
     with _reading(file):
         if file.is_dir():
             raise error("not-a-table", f"`{file}` is a folder, not a file")
+        if file.exists() and not file.is_file():
+            message = f"`{file}` is a pipe or a device, and the data is read more than once"
+            raise error("not-a-table", message, help="save the rows in a file")
         if not file.exists():
             beside = [each.name for each in file.parent.iterdir()] if file.parent.is_dir() else []
             near = nearest(file.name, beside)

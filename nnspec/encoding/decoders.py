@@ -19,7 +19,7 @@ class Winner:
     on: float = 1.0
 
     def encode(self, actual: Floats) -> Floats:
-        return np.where(actual[:, None] == np.arange(self.units), self.on, self.off)
+        return np.where(np.arange(self.units)[:, None] == actual, self.on, self.off).T
 
     def decode(self, outputs: Floats) -> Floats:
         return np.asarray(outputs.argmax(axis=1), np.float64)

@@ -11,7 +11,7 @@ from typing import Any, Literal
 import numpy as np
 from numpy.typing import DTypeLike
 
-from nnspec.arrays import Floats, Indexes
+from nnspec.arrays import Array, Floats, Indexes
 from nnspec.diagnostics import error
 from nnspec.encoding.actual import actual_values
 from nnspec.encoding.decoders import Decoder
@@ -127,9 +127,8 @@ class Encoding:
 
     def encode_targets(self, actual: Floats, dtype: DTypeLike = np.float64) -> Floats:
         codes = [t.decoder.encode(values) for t, values in zip(self.targets, actual.T, strict=True)]
-        return np.hstack(
-            [np.clip(code, -LARGEST_UNIT, LARGEST_UNIT).astype(dtype) for code in codes]
-        )
+        bounded = [np.clip(code, -LARGEST_UNIT, LARGEST_UNIT) for code in codes]
+        return np.ascontiguousarray(np.hstack(bounded), dtype)
 
     def _blocks(self, table: Table, examples: int) -> Iterator[Table]:
         """Few enough rows at a time for their units to be turned on their side in the cache."""
@@ -145,13 +144,15 @@ class Encoding:
             if field.kind == "number":
                 values = column.numbers(field.style)[rows]
                 gaps[field.name] = np.isnan(values)
-                numbers[field.name] = np.where(gaps[field.name], field.fill, values)
+                numbers[field.name] = _filled(values, gaps[field.name], field.fill)
             elif field.kind == "category":
                 indexes[field.name] = column.lookup(field.categories)[rows]
         windows = {w.column: w.symbols(strings_of(table[w.column])) for w in self.windows}
         return Values(numbers, gaps, indexes, windows)
 
     def _bounded(self, units: Floats, table: Table) -> Floats:
+        if not units.size or -LARGEST_UNIT <= units.min() <= units.max() <= LARGEST_UNIT:
+            return units
         if np.isnan(units).any():
             unit, row = np.argwhere(np.isnan(units))[0]
             span = table.span if self.windows else table.places.span(row)
@@ -170,6 +171,10 @@ class Encoding:
         from nnspec.encoding.stored import restore
 
         return restore(stored)
+
+
+def _filled(values: Floats, gaps: Array, fill: float) -> Floats:
+    return np.where(gaps, fill, values) if gaps.any() else values
 
 
 def side_by_side(targets: list[Output]) -> tuple[Output, ...]:

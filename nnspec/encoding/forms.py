@@ -87,8 +87,11 @@ class OneHot:
         return [f"{self.column}={name}" for name in self.categories + ("?",) * self.missing_unit]
 
     def apply(self, values: Values) -> Floats:
-        wanted = np.array([*range(len(self.categories)), *[MISSING] * self.missing_unit])
-        return np.where(values.indexes[self.column] == wanted[:, None], self.on, self.off)
+        wanted = np.array([*range(len(self.categories)), *[MISSING] * self.missing_unit], np.int32)
+        is_on = values.indexes[self.column] == wanted[:, None]
+        if (self.off, self.on) == (0, 1):  # several times quicker than choosing
+            return np.asarray(is_on, np.float32)
+        return np.where(is_on, self.on, self.off)
 
 
 @dataclass(frozen=True)

@@ -1,7 +1,7 @@
 """Counts of what a model meets in new rows and never met in training."""
 
 from collections import Counter
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 
 import numpy as np
 
@@ -60,7 +60,19 @@ class Surprises:
             )
             for name, count in (+self.far).items()
         ]
-        return unseen + far
+        return [
+            *_abridged(unseen, +self.unseen, "that training never saw"),
+            *_abridged(far, +self.far, "far outside their training ranges"),
+        ]
+
+
+def _abridged(notes: list[Diagnostic], counts: Counter[str], what: str) -> list[Diagnostic]:
+    """A note for each of the first few columns, and one for all the rest."""
+    if len(notes) <= _EXAMPLES + 1:
+        return notes
+    rest = list(counts.values())[_EXAMPLES:]
+    message = f"{len(rest):,} more columns have {sum(rest):,} values {what}"
+    return [*notes[:_EXAMPLES], replace(notes[_EXAMPLES], message=message)]
 
 
 def _far(known: Field, column: Column) -> int:

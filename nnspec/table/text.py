@@ -9,6 +9,7 @@ from nnspec.diagnostics import Span, error
 from nnspec.table.limits import LONGEST_LINE
 
 _SAMPLE = 2**22  # bytes that settle the encoding
+_ENCODINGS = ["utf_8", "utf_16", "cp1252"]
 _OTHER_READERS = {b"PK\x03\x04": "excel", b"\xd0\xcf\x11\xe0": "excel", b"PAR1": "parquet"}
 
 
@@ -32,9 +33,9 @@ def encoding_of(path: str) -> str:
         sample = file.read(_SAMPLE)
     if len(sample) == _SAMPLE:  # end on a whole character
         sample = sample[: sample.rfind(b"\n") - sample.startswith(b"\xfe\xff")]
-    found = from_bytes(
-        sample, cp_isolation=["utf_8", "utf_16", "cp1252"], threshold=1, preemptive_behaviour=False
-    ).best()
+    matches = from_bytes(sample, cp_isolation=_ENCODINGS, threshold=1, preemptive_behaviour=False)
+    # Windows-1252 comes last whatever its score, since bytes are not valid Unicode by chance.
+    found = min(matches, key=lambda match: match.encoding == "cp1252", default=None)
     if found is None or "\0" in str(found):
         reader = _OTHER_READERS.get(sample[:4])
         advice = f"if it is in that format, name the reader: `{reader}(...)`" if reader else None

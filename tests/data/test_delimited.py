@@ -1,4 +1,5 @@
 import gzip
+import os
 
 import pytest
 
@@ -96,6 +97,12 @@ def test_headers(text, names, load):
     assert load(text).names == names
 
 
+@pytest.mark.parametrize("character", "−×→€°µ½™ßž✓\u2009")
+def test_one_odd_character_leaves_a_file_utf_8(character, load):
+    for cell in (f"0{character}1", f"x{character}0.1321"):
+        assert load("a,b\n" + "0.25,1.5\n" * 30 + f"1,{cell}\n")["b"].texts()[-1] == cell
+
+
 def test_options_state_what_would_be_guessed(load, meaning):
     assert meaning(load("7,9\n1,2\n", header=True)) == {"7": [1], "9": [2]}
     assert len(load("a,b\nc,d\n", header=False)) == 2
@@ -143,6 +150,7 @@ def test_a_bad_file_is_one_clear_error(content, code, line, load, refusal, eithe
 def test_what_is_no_file_is_named(load, refusal, tmp_path):
     (tmp_path / "folder.csv").mkdir()
     assert "is a folder" in refusal(load, None, "folder.csv").message
+    assert "a pipe or a device" in refusal(load, None, os.devnull).message
     load(CLEAN, "sales.csv")
     assert refusal(load, None, "sale.csv").help == "`sales.csv` is there"
     assert refusal(load, "1,2\n", columns=["a"]).code == "column-count"

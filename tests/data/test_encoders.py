@@ -221,6 +221,15 @@ def test_surprises_are_counted_across_chunks(varied):
     ]
 
 
+def test_surprises_in_many_columns_are_summed(prepared):
+    data = {f"x{n}": X for n in range(9)}
+    surprises = Surprises(prepared({**data, "y": Y}).fitted.encoding)
+    surprises.add(table_from(dict.fromkeys(data, (999, -999))))
+    *first, rest = surprises.notes()
+    assert len(first) == 3
+    assert rest.message == "6 more columns have 12 values far outside their training ranges"
+
+
 def test_an_encoding_survives_json_and_a_damaged_one_is_refused_or_usable(varied):
     encoding, table = varied
     text = json.dumps(encoding.to_json())
