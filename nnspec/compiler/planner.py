@@ -77,6 +77,7 @@ class Planner(Steps):
         context, spec = self.context, self.context.spec
         columns = need(context.columns)
         inputs = [columns.table[columns.origin(name)] for name in self.selection.inputs]
+        classed = [g for g, kind in zip(self.goals, self.kinds, strict=True) if kind == "category"]
         validation = stated(spec, "split", "validation")
         restarts = stated(spec, "train", "restarts")
         count = restarts.values[0] if restarts and restarts.values else None
@@ -85,7 +86,7 @@ class Planner(Steps):
             rows=self.rows,
             numbers=sum(column.kind == "number" for column in inputs),
             categories=sum(len(c.labels().present) for c in inputs if c.kind == "category"),
-            has_classes="category" in self.kinds,
+            evenness=min((_evenness(columns, goal) for goal in classed), default=1.0),
             is_typed=self.data.rows is not None,
             validates=_is_part(validation) if validation else None,
             states_held_out_rows=bool(held_out) or declares(context, "test"),
@@ -239,6 +240,15 @@ class Planner(Steps):
         defaults = tuple(self.context.defaults)
         parts = self._data(), self.inputs, tuple(self.targets), self.split, layers, self.train
         return Plan(*parts, stop, bound, expect, defaults)
+
+
+def _evenness(columns: Columns, goal: Goal) -> float:
+    own = [columns.table[columns.origin(name)] for name in goal.columns]
+    if len(own) == 1:
+        counts = own[0].labels().counts
+    else:
+        counts = np.bincount(np.argmax([column.numbers() for column in own], axis=0))
+    return float(counts[counts > 0].min() / counts[counts > 0].mean()) if counts.any() else 1.0
 
 
 def _is_part(line: Statement) -> bool:

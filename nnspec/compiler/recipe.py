@@ -27,7 +27,7 @@ class Facts:
     rows: int = 1000  # with a target, in the spec's `data`
     numbers: int = 1  # input columns
     categories: int = 0  # of all the other input columns together
-    has_classes: bool = True
+    evenness: float = 1.0  # the rarest class's rows over the mean class's
     is_typed: bool = False  # in the spec, as a truth table is
     states_held_out_rows: bool = False  # `test` or `folds`, or a file that declares its parts
     validates: bool | None = None  # where the spec states `validation`
@@ -38,8 +38,8 @@ def recipe(facts: Facts) -> str:
     members, bins = facts.restarts or _members(facts), _bins(facts)
     validation = _validation(facts, members)
     test = "20%" if facts.rows >= FEW_ROWS and not facts.states_held_out_rows else "none"
-    # Smoothing biases the probabilities, and only validation rows can calibrate that away.
-    smoothing = 0.05 if validation != "none" else 0
+    # Smoothing biases the probabilities. Calibration undoes that, but not for a rare class.
+    smoothing = round(min(0.05, facts.evenness / 10), 3) if validation != "none" else 0
     batch = min(max(facts.rows // 8, 16), 128 if facts.rows < MANY_ROWS else 256)
     layer = f"hidden {WIDTH} mish {{ pace biases 0.1 }}"
     return f"""
@@ -48,15 +48,15 @@ def recipe(facts: Facts) -> str:
         network {{
           {layer}
           {layer}
-          output {{ init zeros; pace 0.5; pace biases 0.1 }}
-          init lecun(distribution = normal)
+          output from all {{ init zeros; pace 0.5; pace biases 0.1 }}
+          init he
           init biases normal(1)
         }}
         train {{
           loss cross_entropy(smoothing = {smoothing})
-          optimiser adam(rate = {0.15 if facts.has_classes else 0.2}, beta2 = 0.95)
+          optimiser adam(rate = 0.2, beta2 = 0.95)
           pace fan_in(-0.5)
-          schedule cosine_cycles(cycles = 3)
+          schedule cosine_cycles
           batch {batch}
           restarts {members}
           keep average

@@ -103,7 +103,9 @@ class Cluster:
 def _quiet() -> Iterator[None]:
     """Dask logs a traceback for each fault that it also raises."""
     with ExitStack() as stack:
-        for logger in map(logging.getLogger, ("distributed", "tornado", "asyncio")):
+        for logger in map(
+            logging.getLogger, ("distributed", "distributed.client", "tornado", "asyncio")
+        ):
             stack.callback(logger.setLevel, logger.level)
             logger.setLevel(logging.CRITICAL + 1)
         yield

@@ -42,6 +42,16 @@ def test_probabilities_are_those_that_drew_the_labels(run_text):
     assert said[chances < 0.02].mean() < 0.025
 
 
+def test_a_rare_class_keeps_its_high_probabilities(run_text):
+    random = np.random.default_rng(0)
+    x = random.normal(size=4000)
+    chances = 1 / (1 + np.exp(5 - 1.5 * x))
+    data = {"x": x, "y": np.where(random.random(len(x)) < chances, "yes", "no")}
+    said = run_text("predict y; train { restarts 4 }", data=data).model.predict(data)["y=yes"]
+    assert said[chances > 0.1].mean() == pytest.approx(chances[chances > 0.1].mean(), abs=0.05)
+    assert said[chances < 0.005].mean() < 0.006
+
+
 def test_a_category_of_many_values(run_text):
     random = np.random.default_rng(0)
     shops = random.integers(100, size=1000)
@@ -51,11 +61,12 @@ def test_a_category_of_many_values(run_text):
 
 
 def test_long_and_wide_tables_get_fewer_bins_and_epochs():
-    assert "bins(16)" in recipe(Facts(rows=20_000, numbers=20))
+    assert "bins(4)" in recipe(Facts(rows=200, numbers=10))
+    assert "bins(32)" in recipe(Facts(rows=20_000, numbers=10))
     assert "bins(6)" in recipe(Facts(rows=1_000_000, numbers=20))
     assert "bins" not in recipe(Facts(rows=20_000, numbers=784))
-    assert "epoch >= 64" in recipe(Facts(rows=50_000, categories=10))
-    assert "epoch >= 64" not in recipe(Facts(rows=50_000, categories=1000))
+    assert "epoch >= 40" in recipe(Facts(rows=50_000, categories=10))
+    assert "epoch >= 40" not in recipe(Facts(rows=50_000, categories=1000))
 
 
 def test_smoothing_needs_rows_to_calibrate_it_away(compile_text, blobs):
