@@ -5,6 +5,7 @@ import pytest
 
 import nnspec
 from nnspec.api import Interrupted
+from nnspec.training import hurry
 
 SPEC = "predict column2; network { output linear }; stop when epoch >= 5"
 COLUMNS = {"column1": np.arange(10.0), "column2": np.arange(10.0) * 1.5 + 1}
@@ -32,16 +33,31 @@ def test_frames_arrays_and_dicts_train_alike():
     assert scores == [scores[0]] * 4
 
 
-def test_ctrl_c_is_raised_with_the_result_so_far():
-    def impatient(status):
-        if status.epoch and not status.halting:
-            raise KeyboardInterrupt
+def impatient(status):
+    if status.epoch and not status.halting:
+        raise KeyboardInterrupt
 
+
+def test_ctrl_c_is_raised_with_the_result_so_far():
     program = nnspec.compile(SPEC.replace("epoch >= 5", "seconds >= 1000"), data=COLUMNS)
     with pytest.raises(Interrupted) as caught:
         program.run(observer=impatient, engine="numpy")
     assert caught.value.result.stopped.epoch > 0
     assert caught.value.result.model is not None
+
+
+def test_after_ctrl_c_a_large_table_is_scored_on_a_sample(monkeypatch):
+    monkeypatch.setattr(hurry, "MOST_WORK", 1)
+    data = {"x": np.linspace(0, 1, 2000), "y": np.linspace(1, 3, 2000)}
+    spec = """
+        predict y; split { validation rotating; test 20% }; network { output linear }
+        train { optimiser plain; restarts 2; keep average }; stop when seconds >= 1000
+    """
+    with pytest.raises(Interrupted) as caught:
+        nnspec.compile(spec, data=data).run(observer=impatient, engine="numpy", jobs=2)
+    scores = caught.value.result.scores
+    assert (scores["train"]["rows"], scores["test"]["rows"]) == (100, 100)
+    assert all(part["r2"] > 0.9 for part in scores.values())
 
 
 @pytest.mark.parametrize(

@@ -12,16 +12,17 @@ from nnspec.compiler.conditions import Guard, read_guard
 from nnspec.compiler.context import Context, need
 from nnspec.compiler.data import gather, read_data
 from nnspec.compiler.encoders import Codings, encode_inputs, read_codings
+from nnspec.compiler.facts import find_facts
 from nnspec.compiler.layers import Declared, OutputLine, network_lines, read_layers, read_output
 from nnspec.compiler.optimiser import Optimiser, optimiser_of
 from nnspec.compiler.recipe import Facts, recipe
 from nnspec.compiler.selection import Goal, Selection, read_goals, read_inputs
-from nnspec.compiler.split import Needs, declares, read_split
-from nnspec.compiler.statements import stated, wants_recipe, with_recipe
+from nnspec.compiler.split import Needs, read_split
+from nnspec.compiler.statements import wants_recipe, with_recipe
 from nnspec.compiler.steps import Step, Steps
 from nnspec.compiler.targets import Stated, TargetMaker, kind_of, read_losses
 from nnspec.dataset import Dataset, history
-from nnspec.language.tree import Number, Statement
+from nnspec.language.tree import Statement
 from nnspec.lowering import epoch_bound
 from nnspec.plan import Data, Input, Kind, Plan, Split, Target, Train
 from nnspec.table import Table
@@ -74,24 +75,9 @@ class Planner(Steps):
         return "recipe" in context.defaults
 
     def _facts(self) -> Facts:
-        context, spec = self.context, self.context.spec
-        columns = need(context.columns)
-        inputs = [columns.table[columns.origin(name)] for name in self.selection.inputs]
         classed = [g for g, kind in zip(self.goals, self.kinds, strict=True) if kind == "category"]
-        validation = stated(spec, "split", "validation")
-        restarts = stated(spec, "train", "restarts")
-        count = restarts.values[0] if restarts and restarts.values else None
-        held_out = stated(spec, "split", "test") or stated(spec, "split", "folds")
-        return Facts(
-            rows=self.rows,
-            numbers=sum(column.kind == "number" for column in inputs),
-            categories=sum(len(c.labels().present) for c in inputs if c.kind == "category"),
-            evenness=min((_evenness(columns, goal) for goal in classed), default=1.0),
-            is_typed=self.data.rows is not None,
-            validates=_is_part(validation) if validation else None,
-            states_held_out_rows=bool(held_out) or declares(context, "test"),
-            restarts=int(count.value) if isinstance(count, Number) else None,
-        )
+        is_typed = self.data.rows is not None
+        return find_facts(self.context, self.rows, self.selection.inputs, classed, is_typed)
 
     @Step
     def codings(self) -> Codings:
@@ -240,16 +226,3 @@ class Planner(Steps):
         defaults = tuple(self.context.defaults)
         parts = self._data(), self.inputs, tuple(self.targets), self.split, layers, self.train
         return Plan(*parts, stop, bound, expect, defaults)
-
-
-def _evenness(columns: Columns, goal: Goal) -> float:
-    own = [columns.table[columns.origin(name)] for name in goal.columns]
-    if len(own) == 1:
-        counts = own[0].labels().counts
-    else:
-        counts = np.bincount(np.argmax([column.numbers() for column in own], axis=0))
-    return float(counts[counts > 0].min() / counts[counts > 0].mean()) if counts.any() else 1.0
-
-
-def _is_part(line: Statement) -> bool:
-    return not any(str(value).lower() in ("none", "0", "0%") for value in line.values)

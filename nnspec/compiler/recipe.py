@@ -31,6 +31,7 @@ class Facts:
     is_typed: bool = False  # in the spec, as a truth table is
     states_held_out_rows: bool = False  # `test` or `folds`, or a file that declares its parts
     validates: bool | None = None  # where the spec states `validation`
+    groups: int | None = None  # where it splits by them
     restarts: int | None = None  # where it states them
 
 
@@ -39,7 +40,7 @@ def recipe(facts: Facts) -> str:
     validation = _validation(facts, members)
     test = "20%" if facts.rows >= FEW_ROWS and not facts.states_held_out_rows else "none"
     # Smoothing biases the probabilities. Calibration undoes that, but not for a rare class.
-    smoothing = round(min(0.05, facts.evenness / 10), 3) if validation != "none" else 0
+    smoothing = round(min(0.05, facts.evenness / 10), 2) if validation != "none" else 0
     batch = min(max(facts.rows // 8, 16), 128 if facts.rows < MANY_ROWS else 256)
     layer = f"hidden {WIDTH} mish {{ pace biases 0.1 }}"
     return f"""
@@ -78,7 +79,8 @@ def _validation(facts: Facts, members: int) -> str:
         return "none"
     if facts.rows >= MANY_ROWS:
         return "5%"
-    return "rotating" if 4 <= members <= 10 else "20%"
+    has_turns = facts.groups is None or facts.groups >= 2 * members
+    return "rotating" if 4 <= members <= 10 and has_turns else "20%"
 
 
 def _bins(facts: Facts) -> int:

@@ -6,16 +6,15 @@ from rich.console import Console, RenderableType
 from rich.table import Table
 from rich.text import Text
 
-from nnspec.model import Answer
 from nnspec.report import tables
 from nnspec.report.curve import learning_curve
 from nnspec.report.diagnostics import visible
+from nnspec.report.rows import every_row
 from nnspec.report.tables import HEADINGS, figure, grid, label
 from nnspec.table.wording import counted
 from nnspec.training import Result
 from nnspec.training.result import Expectation, Ranking
 
-TINY_ROWS, TINY_COLUMNS = 16, 8  # a table this small is shown whole
 MOST_CANDIDATES = 20
 
 _COMMITTEES = {"average": "the average", "vote": "a vote", "weighted_vote": "a weighted vote"}
@@ -50,7 +49,7 @@ def _sections(result: Result, console: Console) -> Iterator[RenderableType | Non
     yield Text("\n").join(_footnotes(result, judged[0]))
     yield tables.target_scores(judged[0], result.scores[judged[0]])
     yield from tables.class_scores(judged[0], result.scores[judged[0]], console.width)
-    yield _every_row(result)
+    yield every_row(result.model, result.table)
     yield Text("\n").join(map(_verdict, result.expectations))
 
 
@@ -111,52 +110,12 @@ def _footnotes(result: Result, part: str) -> Iterator[Text]:
     if "folds" in result.scores:
         count = sum(bool(run.scores) for run in result.folds)
         yield spread(f"Over {counted(count, 'fold')},", "folds", result.scores["folds"][score])
+    if result.interrupted and sum(map(len, result.rows.values())) < len(result.table) / 2:
+        yield Text("To stop quickly, only a sample of the rows was scored.", "dim")
     if part == "train":
         yield Text("No rows were held out, so these are training scores.", "dim")
     elif part == "validation" and result.search:
         yield Text("The validation rows chose the winner, so their scores flatter it.", "dim")
-
-
-def _every_row(result: Result) -> Table | None:
-    model, table = result.model, result.table
-    assert model is not None
-    inputs = [field.name for field in model.encoding.fields]
-    targets = model.encoding.targets
-    if (
-        len(table) > TINY_ROWS
-        or len(inputs) + len(targets) > TINY_COLUMNS
-        or model.encoding.windows
-    ):
-        return None
-    examples = model.encoding.examples(table)
-    recall = model.recall(examples.inputs)
-    columns: list[tuple[str, list[Text]]] = [
-        (label(name), [Text(label(cell or "?")) for cell in table[name].texts()]) for name in inputs
-    ]
-    for target, answer, actual in zip(targets, recall.answers, examples.actual.T, strict=True):
-        wanted, said = _spelt(Answer(actual), target.classes), _spelt(answer, target.classes)
-        if len(target.columns) == 1:
-            wanted = [label(cell) for cell in table[target.columns[0]].texts()]
-        styles = [
-            ("green" if right else "red") * bool(target.classes) for right in answer.value == actual
-        ]
-        columns += [
-            (label(target.name), list(map(Text, wanted))),
-            ("predicted", list(map(Text, said, styles))),
-        ]
-        if target.classes and len(target.units) <= 4:
-            outputs = recall.outputs[:, target.units]
-            cells = [Text(" ".join(f"{unit:z.4f}" for unit in row), "dim") for row in outputs]
-            columns.append(("output" if len(target.units) == 1 else "outputs", cells))
-    return grid(
-        [name for name, _ in columns], zip(*(cells for _, cells in columns), strict=True), 0
-    )
-
-
-def _spelt(answer: Answer, classes: tuple[str, ...]) -> list[str]:
-    if not classes:
-        return [figure("value", value) for value in answer.value]
-    return [label(classes[int(index)]) if index >= 0 else "ambiguous" for index in answer.value]
 
 
 def _weights(result: Result) -> Iterator[Text]:

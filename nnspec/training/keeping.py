@@ -12,11 +12,12 @@ from nnspec.engines.run import examples_of
 from nnspec.model import Committee, calibrate
 from nnspec.model.committee import outputs_of
 from nnspec.training.cores import Cores
+from nnspec.training.hurry import sampled
 from nnspec.training.marking import Marker
 from nnspec.training.prepare import Setup
 from nnspec.training.restarts import Restarts, rotates
 from nnspec.training.result import RunResult, Scores, Stopped
-from nnspec.training.runner import Group, Trained
+from nnspec.training.runner import Group, Runner, Trained
 
 CALIBRATING_ROWS = 20_000  # from each member; plenty for one temperature
 WORTH_A_THREAD = 10**7  # examples × weights; smaller passes would only fight over the interpreter
@@ -40,17 +41,19 @@ class Entrant:
 
     trained: Trained
     weights: Floats  # after calibration
-    outputs: Floats  # for every example
+    outputs: Floats  # by example; only those that are scored are filled in
     markers: Mapping[str, Marker]
     scores: Scores
 
 
-def keep(restarts: Restarts, held_out: Mapping[str, Indexes], cores: Cores) -> Kept:
+def keep(runner: Runner, restarts: Restarts, held_out: Mapping[str, Indexes]) -> Kept:
     """`held_out` parts are scored, and have no say in what is kept."""
+    if runner.halt.is_set():
+        restarts, held_out = sampled(restarts, held_out)
     setup, how = restarts.setup, restarts.plan.train.keep
     scores: dict[Trained, Scores] = {}
     members: list[Entrant] = []
-    for entrant in _entrants(restarts, held_out, cores):
+    for entrant in _entrants(restarts, held_out, runner.cores):
         scores[entrant.trained] = entrant.scores
         members.append(entrant)
         if how == "best":
@@ -77,21 +80,34 @@ def _entrants(
     setup, network = restarts.setup, restarts.setup.task.network
     healthy = [each for each in restarts.networks if not each.outcome.diverged]
 
+    needed = _needed(restarts, held_out)
+    inputs = setup.examples.inputs[needed]
+
     @cache
     def markers(group: Group) -> dict[str, Marker]:
         return {part: Marker(setup, rows) for part, rows in _parts(group, held_out).items()}
 
     def enter(pair: tuple[Trained, Floats]) -> Entrant:
         trained, weights = pair
-        outputs, own = outputs_of(network, weights, setup.examples.inputs), markers(trained.group)
+        outputs, own = np.zeros(setup.examples.targets.shape), markers(trained.group)
+        outputs[needed] = outputs_of(network, weights, inputs)
         scores = {part: marker.restart(outputs) for part, marker in own.items()}
         return Entrant(trained, weights, outputs, own, scores)
 
     pairs = list(zip(healthy, _calibrated(setup, healthy), strict=True))
-    is_heavy = len(setup.examples.inputs) * network.weight_count > WORTH_A_THREAD
+    is_heavy = len(inputs) * network.weight_count > WORTH_A_THREAD
     step = 1 + max(0, cores.spare) * is_heavy
     for start in range(0, len(pairs), step):
         yield from cores.map(enter, pairs[start : start + step])
+
+
+def _needed(restarts: Restarts, held_out: Mapping[str, Indexes]) -> Indexes | slice:
+    """The examples to be scored; or all of them, where that saves copying most of the inputs."""
+    examples, wanted = restarts.setup.examples, np.zeros(len(restarts.setup.examples.inputs), bool)
+    for group in {each.group for each in restarts.networks}:
+        for rows in (restarts.setup.rows, *_parts(group, held_out).values()):
+            wanted[examples_of(rows, examples.starts)] = True
+    return slice(None) if wanted.mean() > 0.5 else np.flatnonzero(wanted)
 
 
 def _parts(group: Group, held_out: Mapping[str, Indexes]) -> dict[str, Indexes]:

@@ -13,6 +13,7 @@ from nnspec.diagnostics import Diagnostic
 from nnspec.model import Baselines, Model, fit_baselines
 from nnspec.plan import Plan
 from nnspec.registry import Registry
+from nnspec.table import Table
 from nnspec.training import spread
 from nnspec.training.expectations import judge
 from nnspec.training.keeping import Kept, keep
@@ -73,7 +74,7 @@ def _fit(
         restarts, candidates = found.winner, found.candidates
     else:
         restarts, candidates = train_restarts(runner, name, plan, rows), ()
-    kept = keep(restarts, {part: rows.test} if len(rows.test) else {}, runner.cores)
+    kept = keep(runner, restarts, {part: rows.test} if len(rows.test) else {})
     if kept.committee is None or runner.halt.is_set():
         return Fit(restarts, kept, candidates, None)
     table, in_time_order = runner.workspace.dataset.table, bool(plan.data.derived)
@@ -88,11 +89,6 @@ def _final(runner: Runner, plan: Plan, space: Space | None, rows: Partition) -> 
     if kept.committee:
         network = setup.task.network
         model = Model.trained(plan, setup.encoding, network, kept.committee, fit.baselines)
-    baselines: dict[str, Scores] = {}
-    for part, indexes in kept.rows.items() if fit.baselines else ():
-        assert fit.baselines is not None
-        for name, scores in fit.baselines.scores(table, indexes).items():
-            baselines.setdefault(name, {})[part] = scores
     each = [run.scores for run in kept.runs if run.scores] if len(kept.runs) > 1 else []
     return Result(
         plan=plan,
@@ -105,9 +101,16 @@ def _final(runner: Runner, plan: Plan, space: Space | None, rows: Partition) -> 
         runs=kept.runs,
         mean=spread.mean(each) if each else {},
         deviation=spread.deviation(each) if each else {},
-        baselines=baselines,
+        baselines=_baseline_scores(fit.baselines, table, kept.rows) if fit.baselines else {},
         search=Ranking(ranking_score(plan), fit.candidates) if space else None,
     )
+
+
+def _baseline_scores(
+    baselines: Baselines, table: Table, parts: dict[str, Indexes]
+) -> dict[str, Scores]:
+    by_part = {part: baselines.scores(table, rows) for part, rows in parts.items()}
+    return {name: {part: own[name] for part, own in by_part.items()} for name in by_part["train"]}
 
 
 def _fold_partitions(plan: Plan, dataset: Dataset, rows: Partition) -> list[Partition]:

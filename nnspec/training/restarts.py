@@ -61,11 +61,11 @@ def groups(dataset: Dataset, plan: Plan, rows: Partition) -> list[Group]:
     count = plan.train.restarts
     if not rotates(plan):
         return [Group(range(count), rows.train, rows.validation)]
-    turns = min(LONE_TURNS if count == 1 else count, len(rows.train))
+    turns = LONE_TURNS if count == 1 else count
     divisions = rotation(plan, dataset, rows.train, turns)
     if count == 1:  # the last turn, so that rows in time order are validated on the latest
         return [Group([0], *divisions[-1])]
-    return [Group([restart], *divisions[restart % turns]) for restart in range(count)]
+    return [Group([restart], *division) for restart, division in enumerate(divisions)]
 
 
 def _choose_epochs(runner: Runner, name: str, plan: Plan, rule: FoldRule, rows: Indexes) -> int:

@@ -55,17 +55,18 @@ class Sampler:
     def ask(self, count: int) -> list[Choice]:
         """Choices that are new. There are fewer than `count` once the space is used up."""
         choices: list[Choice] = []
-        for _ in range(count + MOST_REDRAWS):
+        repeats = 0
+        while len(choices) < count and repeats < MOST_REDRAWS:
             trial = self._study.ask()
             if (choice := self._draw(trial)) in self._drawn:
                 # Pruned trials count against their region, which steers the next draw away.
                 self._study.tell(trial, state=self._optuna.trial.TrialState.PRUNED)
+                repeats += 1
                 continue
+            repeats = 0
             self._drawn.add(choice)
             self._waiting.append(trial)
             choices.append(choice)
-            if len(choices) == count:
-                break
         return choices
 
     def tell(self, scores: Sequence[float]) -> None:

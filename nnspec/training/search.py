@@ -79,6 +79,7 @@ class Contest:
         self.standings: dict[Candidate, tuple[float, ...]] = {}
         self.refusals: dict[int, SpecError] = {}
         self.winner: Restarts | None = None
+        self._best: tuple[float, ...] = ()
         self._trials = 0
         self._lock = Lock()
 
@@ -111,12 +112,12 @@ class Contest:
                 raise
             self.refusals[trial] = refusal
             return math.nan
-        kept = keep(restarts, {}, self.runner.cores)
+        kept = keep(self.runner, restarts, {})
         candidate = _candidate(trial, described(self.space, choice), kept)
         with self._lock:
             standing = _standing(candidate, kept)
-            if all(standing < other for other in self.standings.values()):
-                self.winner = restarts
+            if self.winner is None or standing < self._best:
+                self.winner, self._best = restarts, standing
             self.standings[candidate] = standing
         return candidate.score
 
