@@ -20,6 +20,7 @@ import numpy as np
 
 COLUMNS = 20
 SPEC = 'data "{name}"\npredict target\nnetwork {{ hidden 8 tanh }}\n'
+TINY_SPEC = "data table { x y; 1 a; 2 b }\npredict y\nnetwork { hidden 8 tanh }"
 MODEL = "model.safetensors"
 MOST_RATIO, MOST_GROWTH, MOST_BYTES = 3, 12, 1.5e9
 
@@ -50,11 +51,14 @@ def with_pandas(path: Path) -> Callable[[], object]:
 
 
 def with_nnspec(path: Path) -> Callable[[], object]:
+    import charset_normalizer  # noqa: F401
+
     import nnspec.plugins.readers.bulk  # noqa: F401
     from nnspec.compiler import compile_spec
     from nnspec.registry import load_registry
 
     registry = load_registry()
+    compile_spec(TINY_SPEC, "tiny.nn", path.parent, registry)  # does the compiler's lazy imports
 
     def read_and_encode() -> object:
         compiled = compile_spec(SPEC.format(name=path.name), "large.nn", path.parent, registry)

@@ -45,7 +45,9 @@ class Sample:
 
     @cached_property
     def median(self) -> float:
-        return self.quantiles([0.5])[0]
+        half = len(self.numbers) // 2
+        parted = np.partition(self.numbers, half)  # np.median asks for two places, and is slower
+        return float(parted[half] + (parted[half] if len(parted) % 2 else parted[:half].max())) / 2
 
     @property
     def is_constant(self) -> bool:

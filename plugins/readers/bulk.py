@@ -2,6 +2,8 @@
 
 import re
 from collections.abc import Sequence
+from concurrent.futures import ThreadPoolExecutor
+from typing import Literal
 
 import numpy as np
 import pyarrow as pa
@@ -64,26 +66,28 @@ def _table(
     options: GridOptions, layout: Layout, cells: list[pa.ChunkedArray], mark: str
 ) -> Table | None:
     places = Places.within(options.path, np.arange(len(cells[0])) + layout.first_line)
-    columns: list[Column] = []
-    for at, name in enumerate(layout.names, 1):
-        values = cells.pop(0)  # so that Arrow's copy is freed column by column
-        if values.type == _TEXT:
-            coded = values.combine_chunks()
-            spellings = coded.dictionary.to_pylist()
-            if any(map(_is_oddly_quoted, spellings)):
-                return None
-            codes = _array(coded.indices, np.int32)
-            columns.append(options.text_column(name or "", codes, spellings, places, at))
-        else:
+
+    def column(at: int) -> Column | None:
+        values, cells[at] = cells[at], None  # so that Arrow's copy is freed column by column
+        name = layout.names[at] or ""
+        if values.type != _TEXT:
             numbers = _doubles(values.chunks)
-            column = NumberColumn(
-                name or "", numbers, places, at, decimal="," if mark == "," else None
-            )
-            columns.append(options.applied(column))
+            decimal: Literal[","] | None = "," if mark == "," else None
+            return options.applied(NumberColumn(name, numbers, places, at + 1, decimal=decimal))
+        coded = values.combine_chunks()
+        spellings = coded.dictionary.to_pylist()
+        if any(map(_is_oddly_quoted, spellings)):
+            return None
+        return options.text_column(name, _array(coded.indices, np.int32), spellings, places, at + 1)
+
+    with ThreadPoolExecutor(pa.cpu_count()) as threads:
+        columns = [each for each in threads.map(column, range(len(cells))) if each is not None]
+    if len(columns) < len(cells):
+        return None
     blank = grid.rows_spelt(columns, [""] * len(columns))
     if blank.any():
         places = places.take(~blank)
-        columns = [column.take(~blank, places) for column in columns]
+        columns = [each.take(~blank, places) for each in columns]
     return grid.finished(layout, columns, places)
 
 
