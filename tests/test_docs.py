@@ -1,7 +1,7 @@
 """Every spec, command and Python example in the manual runs, and every link leads somewhere.
 
-A page's blocks run in order, in a folder that starts with two bundled tables. A block that follows the
-words "as `NAME`:" is saved under that name.
+A page's blocks run in order, in a folder that starts with two bundled tables. A block that
+follows the words "as `NAME`:" is saved under that name.
 """
 
 import re
