@@ -120,10 +120,16 @@ class Run(ABC):
         return max(last + 1, int(last * growth))
 
     def _record(self, curves: Floats) -> None:
-        """Adds epochs to the curves, more thinly as training goes on."""
-        epochs = curves[:, 0].max(axis=1)
-        strides = np.exp2(np.frexp(epochs // UNTHINNED_EPOCHS)[1])
-        self._curves = np.concatenate([self._curves, curves[epochs % strides == 0]])
+        """Adds successive epochs to the curves, more thinly as training goes on."""
+        if not len(curves):
+            return
+        first = int(curves[0, 0].max())
+        stride = 1 << (first // UNTHINNED_EPOCHS).bit_length()
+        few = curves[-first % stride :: stride]  # so that the exact choice has little to look at
+        epochs = few[:, 0].max(axis=1)
+        few = few[epochs % np.exp2(np.frexp(epochs // UNTHINNED_EPOCHS)[1]) == 0]
+        rates = np.full_like(few[:, : 4 - few.shape[1]], np.nan)  # where they were not given
+        self._curves = np.concatenate([self._curves, np.hstack([few, rates])])
 
     def snapshot(self) -> Snapshot:
         """Everything needed to go on exactly, in a form that does not depend on the machine."""

@@ -16,7 +16,7 @@ from nnspec.engines.referee import Referee
 from nnspec.engines.run import SLICE_SECONDS, Job, Run, Snapshot
 from nnspec.protocols import BatchOptimiser
 
-MOST_EPOCHS = 1 << 14  # in one call
+MOST_EPOCHS = 1 << 16  # in one call
 
 
 def can_compile(referee: Referee) -> bool:
@@ -77,7 +77,7 @@ class CompiledRun(Run):
         done = int(self.machine.register("done")[0])
         pace = done / (time.perf_counter() - began)
         self._budget = int(max(1, min(MOST_EPOCHS, 8 * self._budget, pace * SLICE_SECONDS)))
-        self._record(np.insert(curves[:done, :, : self._count], len(CURVES), np.nan, axis=1))
+        self._record(curves[:done, :, : self._count])
 
     def _arrays(self) -> Snapshot:
         arrays = {name: self.machine.read(name) for name in ("weights", "kept")}

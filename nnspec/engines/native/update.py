@@ -14,7 +14,7 @@ from nnspec.engines.native.team import Team
 from nnspec.engines.update_rule import Update
 from nnspec.tracing import RATE
 
-BAND_ROWS = 24  # rows of a matrix in one item of work
+BAND_ROWS = 48  # rows of a matrix in one item of work
 SHARED_WORK = 1 << 20  # multiply-adds from which threads repay their meeting
 
 
