@@ -155,7 +155,8 @@ class Epochs:
                 scale = 1 / code.index(batch).to(kind)
             self.passes.forward(block, key)
             losses.put(item, self.heads.losses(block, self.weighted, scale))
-            self.passes.backward(block)
+            if not self.batching.is_single:  # or else it is part of the update
+                self.passes.backward(block)
 
         blocks = 1 if self.batching.chunk == size else (chunk.count + size - 1) // size
         key = code.constant(0, WORD) if key is None else key

@@ -70,7 +70,7 @@ def lay_out(
 def _batching(task: Task, examples: Examples, observed: bool) -> Batching:
     count = len(examples.inputs)
     if task.batch is None:
-        return Batching(count, count if observed else None, observed)
+        return Batching(count, max(2, count) if observed else None, observed)
     lengths = np.ones(1) if examples.starts is None else np.diff(examples.starts)
     usual, most = (
         min(count, int(task.batch * x)) for x in (np.ceil(lengths.mean()), lengths.max())

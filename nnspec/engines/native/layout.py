@@ -229,7 +229,8 @@ class Layout:
             units, inputs, isinstance(source, str | Join)
         )
         rows, columns = (units, inputs) if along_inputs else (inputs, units)
-        matrix = Matrix(self.weight_space, rows, columns, self.lanes, self._panel_width(columns))
+        width = self._panel_width(columns, along_inputs and isinstance(source, str | Join))
+        matrix = Matrix(self.weight_space, rows, columns, self.lanes, width)
         self.weight_space += matrix.size
         paces = self.task.pace[indexes]
         pace = float(paces.flat[0]) if (paces == paces.flat[0]).all() else None
@@ -242,9 +243,10 @@ class Layout:
         by_inputs = units * (lanes.padded(inputs) / lanes.units + 0.75)
         return lanes.units > 1 and by_inputs * (1 if self.batching.is_single else 1.1) < by_units
 
-    def _panel_width(self, columns: int) -> int:
+    def _panel_width(self, columns: int, sums_as_it_learns: bool) -> int:
         """As many vectors as the registers can accumulate beside the tile's other rows."""
         if not self.batching.is_single:
             return 2 * self.lanes.units
         vectors = self.lanes.padded(columns) // self.lanes.units
-        return (vectors if vectors <= 10 else 8) * self.lanes.units
+        panels = -(-vectors // (5 if sums_as_it_learns else 10))
+        return -(-vectors // panels) * self.lanes.units

@@ -1,7 +1,8 @@
 """The forward and backward passes over a block of examples."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass, replace
+from functools import partial
 
 from nnspec.engines import randomness
 from nnspec.engines.native import softmax
@@ -12,6 +13,8 @@ from nnspec.engines.native.products import Product
 from nnspec.engines.randomness import Purpose
 from nnspec.formula import Formula
 from nnspec.network import Layer
+
+PassBack = Callable[[Edge, Product], None]
 
 
 @dataclass(frozen=True)
@@ -89,8 +92,9 @@ class Passes:
                     if key is not None and layer.name in self.task.dropout:
                         self._drop(number, block, row, key)
 
-    def backward(self, block: Block) -> None:
+    def backward(self, block: Block, pass_back: PassBack | None = None) -> None:
         """From the output layer's sensitivities to every other layer's."""
+        send = pass_back or partial(self.pass_back, block)
         begun: set[str] = set()  # the layers whose errors have their first term
         for layer in reversed(self.task.network.layers):
             if layer is not self.task.network.output:
@@ -99,14 +103,15 @@ class Passes:
             for edge in self.layout.into(layer.name):
                 if isinstance(edge.source, str):
                     errors = self.sensitivities(edge.source, block.slot)
-                    self._pass_back(edge, block, errors if edge.source in begun else None, errors)
+                    send(
+                        edge, self._product(edge, errors if edge.source in begun else None, errors)
+                    )
                     begun.add(edge.source)
                 elif isinstance(edge.source, Join):
-                    self._pass_back(edge, block, None, self.view(edge.source.errors, block.slot))
+                    send(edge, self._product(edge, None, self.view(edge.source.errors, block.slot)))
                     self._share_out(edge.source, block, begun)
 
-    def _pass_back(self, edge: Edge, block: Block, start: Buffer | None, errors: Buffer) -> None:
-        product = self._product(edge, start, errors)
+    def pass_back(self, block: Block, edge: Edge, product: Product) -> None:
         later = self.sensitivities(edge.layer, block.slot)
         (product.combine if edge.along_inputs else product.dots)(later)
 

@@ -101,6 +101,16 @@ class Product(NamedTuple):
                         sums.add(_pairs((row.each(k) for row in lefts), self._row(panel, k)))
                 self._finish(rows, panel, sums)
 
+    def combine_beside_outer(self, left: Buffer, right: Buffer) -> Iterator[Gradient]:
+        """`combine` and `outer` for one example, in one pass that reads a row before it changes."""
+        for panel in self.matrix.panels(left.pointer.code):
+            sums = Sums(self._starts([0], panel), terms=1)
+            for row, vectors in _outer_rows(self.matrix, panel, right):
+                factor = left.each(row)
+                sums.add(_pairs([factor], self._row(panel, row)))
+                yield from _scaled(panel, row, factor, vectors)
+            self._finish([0], panel, sums)
+
     def look_up(self, row: Index, indexes: Buffer, values: Buffer) -> None:
         """`combine` for one row of one-hot codes, which picks one row of the matrix for each."""
         code, depth = values.pointer.code, values.stride
@@ -154,11 +164,15 @@ def _lane_sums(vectors: list[Value]) -> Value:
 
 def outer(matrix: Matrix, left: Buffer | None, right: Buffer) -> Iterator[Gradient]:
     """The gradient for one example. Biases have no `left`: their input is 1."""
-    code = right.pointer.code
-    for panel in matrix.panels(code):
-        vectors = [right.vector(panel.start + offset) for offset, _ in panel.vectors]
-        for row in code.range(0, matrix.rows, unroll=max(1, SMALL // 2 // len(vectors))):
+    for panel in matrix.panels(right.pointer.code):
+        for row, vectors in _outer_rows(matrix, panel, right):
             yield from _scaled(panel, row, left.each(row) if left else 1, vectors)
+
+
+def _outer_rows(matrix: Matrix, panel: Panel, right: Buffer) -> Iterator[tuple[Index, list[Value]]]:
+    vectors = [right.vector(panel.start + offset) for offset, _ in panel.vectors]
+    unroll = max(1, SMALL // 2 // len(vectors))
+    return ((row, vectors) for row in right.pointer.code.range(0, matrix.rows, unroll=unroll))
 
 
 def one_hot_outer(

@@ -8,7 +8,7 @@ from nnspec.engines.native.ir import Index, Value
 from nnspec.engines.native.layout import Edge
 from nnspec.engines.native.memory import Buffer
 from nnspec.engines.native.passes import Block, Passes
-from nnspec.engines.native.products import Gradient
+from nnspec.engines.native.products import Gradient, Product
 from nnspec.engines.native.scope import Scope
 from nnspec.engines.native.team import Team
 from nnspec.engines.update_rule import Update
@@ -37,17 +37,32 @@ class Updates:
         if rule.paced and rule.rate is not None:
             step["rate"] = self.memory.argument("rate", rule.rate) * multiple
         scope = self._step_scope(step)
-        for edge in self.edges:
-            if chunk and self.layout.batching.is_single:
-                self._update(edge, scope, step, self._single(edge, chunk))
-                continue
-            count = chunk.count if chunk else 0
-            if chunk and edge.one_hot:
-                self._accumulate(edge, chunk)
-            task = partial(self._update_band, edge, bool(chunk), scope, tuple(step))
-            self._each_band(edge, task, count, *step.values())
+        if chunk and self.layout.batching.is_single:
+            self._learn_one(chunk, scope, step)
+        else:
+            for edge in self.edges:
+                if chunk and edge.one_hot:
+                    self._accumulate(edge, chunk)
+                task = partial(self._update_band, edge, bool(chunk), scope, tuple(step))
+                self._each_band(edge, task, chunk.count if chunk else 0, *step.values())
         for name in rule.shared:
             self.memory[name] = scope.result(name, "double")
+
+    def _learn_one(self, example: Block, scope: Scope, step: dict[str, Value]) -> None:
+        """The backward pass too, since it can share a loop with some of the updates."""
+        waiting = list(self.edges)
+
+        def pass_back(edge: Edge, product: Product) -> None:
+            left, right = self._sides(edge)
+            if left and edge.along_inputs and edge in waiting:
+                waiting.remove(edge)
+                self._update(edge, scope, step, product.combine_beside_outer(left, right))
+            else:
+                self.passes.pass_back(example, edge, product)
+
+        self.passes.backward(example, pass_back)
+        for edge in waiting:
+            self._update(edge, scope, step, self._single(edge, example))
 
     @property
     def _rule(self) -> Update:
