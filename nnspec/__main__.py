@@ -1,3 +1,17 @@
+"""The `nnspec` process."""
+
+import atexit
+import gc
+
 from nnspec.cli import main
 
-main(prog_name="nnspec")
+
+def start() -> None:
+    # Imports make many lasting objects, and collecting among them would be a tenth of a short run.
+    gc.set_threshold(50_000)
+    atexit.register(gc.freeze)
+    main(prog_name="nnspec")
+
+
+if __name__ == "__main__":
+    start()

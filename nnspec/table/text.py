@@ -46,7 +46,7 @@ def encoding_of(path: str) -> str:
 def lines_of(path: str, encoding: str | None = None) -> Generator[str, None, None]:
     """Each line, ending in a line feed whatever ended it in the file."""
     encoding = encoding or encoding_of(path)
-    with io.TextIOWrapper(open_bytes(path), encoding) as file:
+    with open_bytes(path) as stream, io.TextIOWrapper(stream, encoding) as file:
         yield from _lines(file, path)
 
 

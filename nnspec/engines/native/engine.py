@@ -38,7 +38,7 @@ class NativeEngine:
 
     def group_size(self, entry: Entry) -> int:
         return (
-            kernel.networks_per_vector(self.task, self.processor)
+            kernel.networks_per_vector(self.task, self.examples, self.processor)
             if isinstance(entry, Referee)
             else 1
         )

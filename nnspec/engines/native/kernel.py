@@ -24,6 +24,7 @@ ARRAYS = (
     *("targets", "actual", "decoders", "importance"),
 )
 TINY_WEIGHTS = 400
+LEAST_SHARED_STEPS = 500  # in an epoch of all the restarts; fewer seldom repay a longer compile
 
 Entry = Referee | Literal["present", "gradient"]
 
@@ -45,10 +46,11 @@ def _is_tiny(task: Task) -> bool:
     return task.batch == 1 and task.network.weight_count <= TINY_WEIGHTS
 
 
-def networks_per_vector(task: Task, processor: Processor) -> int:
+def networks_per_vector(task: Task, examples: Examples, processor: Processor) -> int:
     """Networks that share vectors waste no lanes, and hide each other's latency."""
     width = processor.vector_bits // (8 * np.dtype(task.dtype).itemsize)
-    return width if _is_tiny(task) and task.alike_restarts >= width else 1
+    enough = max(width, LEAST_SHARED_STEPS / len(examples.inputs))
+    return width if _is_tiny(task) and task.alike_restarts >= enough else 1
 
 
 def lay_out(
