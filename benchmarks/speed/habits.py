@@ -16,10 +16,13 @@ from benchmarks.speed.with_nnspec import spec, table
 from benchmarks.speed.workloads import WORKLOADS, Workload
 
 NAMED = {workload.name: workload for workload in WORKLOADS}
+# One network from a seed that solves it, where xor.nn trains sixteen.
 SKLEARN_XOR = """
 from sklearn.neural_network import MLPClassifier
 x, y = [[0, 0], [0, 1], [1, 0], [1, 1]], [0, 1, 1, 0]
-print(MLPClassifier([2], "tanh", solver="lbfgs", random_state=0).fit(x, y).predict(x))
+assert MLPClassifier(
+    [2], "tanh", solver="sgd", batch_size=1, learning_rate_init=0.1, random_state=4
+).fit(x, y).score(x, y) == 1
 """
 
 
