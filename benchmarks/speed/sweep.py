@@ -5,13 +5,16 @@ from itertools import pairwise
 from statistics import median
 
 import numpy as np
+from threadpoolctl import threadpool_limits
 
 import nnspec
+from nnspec.engines import Halt
+from nnspec.training.prepare import Workspace, prepare
 
 SIZES = (1, 2, 3, 7, 8, 9, 17, 31, 64, 100, 129, 255, 512, 777, 1023, 1024)
 BATCHES = (1, 2, 3, 8, 13, 32, 33, 100, 256, 257, 1024)
 RULES = ("plain(0.0001)", "momentum(0.0001, 0.9)", "adam(0.0001)")
-SECONDS = 0.1
+SLICES = 5  # of training, each a twentieth of a second or one epoch
 
 
 def random_table(rows, inputs, outputs):
@@ -24,28 +27,29 @@ def random_table(rows, inputs, outputs):
     return dict(zip(names, values, strict=True))
 
 
-def program(sizes, batch, rule, data, stop):
+def nanoseconds(sizes, batch, rule, data, engine):
+    """The best time for one example, and the time to compile.
+
+    It drives the trainer itself, since a run would also fit baselines with a thousand classes.
+    """
     hidden = "".join(f"hidden {size} tanh; " for size in sizes[1:-1])
     text = f"""
         predict y0..y{sizes[-1] - 1} as {"number" if sizes[-1] == 1 else "winner"}
         network {{ {hidden} output linear }}
         train {{ optimiser {rule}; batch {batch} }}
-        stop when {stop}
+        stop when epoch >= 1e9
     """
-    return nnspec.compile(text, data=data)
-
-
-def nanoseconds(sizes, batch, rule, data, engine):
-    """For one example, at best of two; and the time to compile."""
-    rows, best, compiling = len(data["x0"]), np.inf, 0.0
-    for _ in range(2):
-        result = program(sizes, batch, rule, data, f"seconds >= {SECONDS}").run(
-            engine=engine, jobs=1
-        )
-        assert not result.diverged
-        best = min(best, result.seconds["train"] / result.stopped.epoch / rows * 1e9)
-        compiling = max(compiling, result.seconds["compile"])
-    return best, compiling
+    spec, rows = nnspec.compile(text, data=data).compiled, np.arange(len(data["x0"]))
+    setup = prepare(Workspace(spec.dataset, spec.registry, spec.folder, engine), spec.plan, rows)
+    run, best = setup.trainer.start(0, [0], rows), np.inf
+    with threadpool_limits(1):
+        for _ in range(SLICES):
+            epoch, seconds = run.epoch, run.seconds
+            run.advance(Halt())
+            if run.epoch > epoch:
+                best = min(best, (run.seconds - seconds) / (run.epoch - epoch) / len(rows) * 1e9)
+    assert not run.done, "it diverged"
+    return best, setup.compile_seconds
 
 
 def shapes(count):

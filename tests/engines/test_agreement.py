@@ -188,10 +188,10 @@ def test_threads_change_no_bit(finish, table, batch):
         predict kind; network {{ hidden 150 relu {{ dropout 10% }}; hidden 120 tanh }}
         train {{ batch {batch}; schedule cosine; pace fan_in(-0.1) }}; stop when epoch >= 2
     """
-    one, three = (finish(text, table(rows=450), threads=count) for count in (1, 3))
+    one, three = (finish(text, table(rows=550), threads=count) for count in (1, 3))
     assert three.machine.source.has_assistant
     np.testing.assert_array_equal(one.outcomes()[0].weights, three.outcomes()[0].weights)
-    assert_alike(one.outcomes(), finish(text, table(rows=450), "numpy").outcomes(), 2e-3)
+    assert_alike(one.outcomes(), finish(text, table(rows=550), "numpy").outcomes(), 2e-3)
 
 
 @pytest.mark.parametrize(

@@ -138,6 +138,8 @@ class Batching:
 
     @property
     def block(self) -> int:
+        if self.usual >= 2 * CHUNK_ROWS:
+            return 2 * BLOCK_ROWS  # reads the weights less often, and a short last one matters less
         usual = min(self.usual, CHUNK_ROWS)
         return -(-usual // -(-usual // BLOCK_ROWS))
 
