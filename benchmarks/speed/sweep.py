@@ -14,6 +14,7 @@ from nnspec.training.prepare import Workspace, prepare
 SIZES = (1, 2, 3, 7, 8, 9, 17, 31, 64, 100, 129, 255, 512, 777, 1023, 1024)
 BATCHES = (1, 2, 3, 8, 13, 32, 33, 100, 256, 257, 1024)
 RULES = ("plain(0.0001)", "momentum(0.0001, 0.9)", "adam(0.0001)")
+REMATCHES = 2
 SLICES = 5  # of training, each a twentieth of a second or one epoch
 
 
@@ -71,6 +72,9 @@ def sweep(count):
         data = random_table(max(16, 2 * batch), sizes[0], sizes[-1])
         ours, compiling = nanoseconds(sizes, batch, rule, data, "native")
         theirs, _ = nanoseconds(sizes, batch, rule, data, "numpy")
+        for _ in range(REMATCHES * (theirs < 1.3 * ours)):  # a busy host could decide a close one
+            ours = min(ours, nanoseconds(sizes, batch, rule, data, "native")[0])
+            theirs = min(theirs, nanoseconds(sizes, batch, rule, data, "numpy")[0])
         multiples.append(theirs / ours)
         slowest_compile = max(slowest_compile, compiling)
         cells = ["-".join(map(str, sizes)), batch, rule.partition("(")[0], f"{ours:,.0f}"]
