@@ -107,7 +107,7 @@ def growth(rounds):
         print(f"ten times the {name} take {seconds[name] / seconds['usual']:.1f} times as long")
     program = nnspec.compile(shuffled(tall, 1), data=large)
     tracemalloc.start()
-    program.run()
+    program.run(jobs=1)
     peak, encoded = (
         tracemalloc.get_traced_memory()[1],
         sum(np.asarray(x).nbytes for x in tall.data[:2]),

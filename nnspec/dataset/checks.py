@@ -27,7 +27,11 @@ def check_inputs(
     """For the inputs that a spec left unnamed: an error for each that it must name or ignore."""
     table = dataset.table
     table = table if len(dataset.own_rows) == len(table) else table.take(dataset.own_rows)
-    reasons = {name: found for name in names if (found := objection(table, name, targets))}
+    alike = defaultdict(list)  # so that many inputs and many targets need not meet in every pair
+    for target in targets:
+        alike[_likeness(table[target])].append(target)
+    objections = {name: objection(table, name, alike[_likeness(table[name])]) for name in names}
+    reasons = {name: found for name, found in objections.items() if found}
     line = "ignore " + ", ".join(map(as_column, [*ignored, *reasons]))
     advice = f"write `{line}`; to use it anyway, name it in `inputs` or `encode`"
     return [
@@ -69,13 +73,20 @@ def _is_index(column: Column, unnamed: bool) -> bool:
     return bool((np.diff(values) > 0).all())
 
 
+def _likeness(column: Column) -> object:
+    """The same for a column and its copies, and for few others."""
+    start = column.take(slice(100))
+    if column.kind == "number":
+        return tuple(np.nan_to_num(start.loose_numbers()).tolist())
+    return tuple(text.casefold() for text in start.take(slice(1)).texts())
+
+
 def _is_copy(column: Column, target: Column) -> bool:
     if column.kind != target.kind:
         return False
     if column.kind == "number":
         return np.array_equal(column.loose_numbers(), target.loose_numbers())
-    firsts = (each.take(slice(1)).texts()[0].casefold() for each in (column, target))
-    if len(set(firsts)) > 1:  # which settles it for nearly every column
+    if _likeness(column) != _likeness(target):  # which settles it for nearly every column
         return False
     ours, theirs = column.labels(), target.labels()
     names = [name.casefold() for name in theirs.names]

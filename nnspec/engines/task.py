@@ -3,11 +3,12 @@
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 from functools import cached_property
+from itertools import product
 from typing import Any, Literal
 
 import numpy as np
 
-from nnspec.arrays import Array, Floats
+from nnspec.arrays import Array, Floats, row_blocks
 from nnspec.diagnostics import Diagnostic
 from nnspec.encoding.decoders import Decoder
 from nnspec.engines.update_rule import Update
@@ -28,6 +29,15 @@ class Criterion:
     scored: Formula  # the same, for the score `loss`
     reads: Literal["output", "net", "log_probability"]  # what `x` is
     share: float  # multiplies the error
+
+    def argument(self, outputs: Floats) -> Floats:
+        """The loss's `x`, worked back from the outputs."""
+        if self.reads == "output":
+            return outputs
+        limits = np.finfo(np.float64)
+        rest = np.maximum(1 - outputs, limits.epsneg) if self.reads == "net" else 1
+        logs: Floats = np.log(np.maximum(outputs, limits.tiny) / rest)
+        return logs
 
 
 @dataclass(frozen=True, eq=False)
@@ -122,12 +132,12 @@ class Task:
         self, outputs: Floats, targets: Floats, importance: Floats | None = None
     ) -> float:
         """The score `loss` of a finished model's outputs."""
-        tiny, total = float(np.finfo(np.float64).tiny), 0.0
-        for criterion, _, units in self.heads():
-            x = outputs[:, units].astype(np.float64)
-            if criterion.reads != "output":
-                rest = np.maximum(1 - x, np.finfo(float).epsneg) if criterion.reads == "net" else 1
-                x = np.log(np.maximum(x, tiny) / rest)
-            errors = criterion.scored.evaluate("error", x=x, target=targets[:, units]).sum(axis=1)
-            total += criterion.share * (errors.sum() if importance is None else errors @ importance)
+        total = 0.0
+        for rows, (criterion, _, units) in product(row_blocks(outputs), self.heads()):
+            x = criterion.argument(outputs[rows, units].astype(np.float64))
+            errors = criterion.scored.evaluate("error", x=x, target=targets[rows, units]).sum(
+                axis=1
+            )
+            weighted = errors.sum() if importance is None else errors @ importance[rows]
+            total += criterion.share * weighted
         return float(total / len(outputs) if self.averaged else total)

@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from nnspec.arrays import Array, Floats, Indexes
+from nnspec.arrays import Array, Floats, Indexes, row_blocks
 from nnspec.encoding import Examples, Output
 from nnspec.model.answers import Answer, Recall, own_units
 
@@ -53,17 +53,20 @@ def score_answer(target: Output, answer: Answer, actual: Floats, *, brief: bool)
 
 def error_scores(predicted: Floats, actual: Floats) -> Scores:
     """The errors over all rows and units; `sse` is halved, like the loss."""
-    actual = actual.astype(np.float64, copy=False)
+    squares = spread = distances = 0.0
     with np.errstate(all="ignore"):
-        errors = predicted - actual
-        squares = float(np.square(errors).sum())
-        spread = float(np.square(actual - actual.mean(axis=0)).sum())
+        centre = actual.mean(axis=0, dtype=np.float64)
+        for rows in row_blocks(actual):
+            errors = predicted[rows] - actual[rows].astype(np.float64)
+            squares += float(np.square(errors).sum())
+            distances += float(np.abs(errors).sum())
+            spread += float(np.square(actual[rows] - centre).sum())
     varies = spread > 0 and (actual != actual[0]).any()
     return {
         "sse": squares / 2,
-        "mse": squares / errors.size,
-        "rmse": math.sqrt(squares / errors.size),
-        "mae": float(np.abs(errors).mean()),
+        "mse": squares / actual.size,
+        "rmse": math.sqrt(squares / actual.size),
+        "mae": distances / actual.size,
         "r2": 1 - squares / spread if varies else float(squares == 0),
     }
 

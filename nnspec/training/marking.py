@@ -19,7 +19,9 @@ class Marker:
 
     def __init__(self, setup: Setup, rows: Indexes) -> None:
         every, self._task, self._targets = setup.examples, setup.task, setup.encoding.targets
-        self.chosen = at = examples_of(rows, every.starts)
+        chosen = examples_of(rows, every.starts)
+        is_every = np.array_equal(chosen, np.arange(len(every.inputs)))
+        self.chosen = at = slice(None) if is_every else chosen  # a slice makes no copies
         importance = None if every.importance is None else every.importance[at]
         inputs = every.inputs[at, :0]
         self._wanted = Examples(inputs, every.targets[at], every.actual[at], importance=importance)

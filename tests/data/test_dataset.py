@@ -226,3 +226,10 @@ def test_shift_moves_the_image_and_its_target_the_same_way(prepared, registry):
     inner = (positions > 0) & (positions < 4)
     assert (inputs[inner] == np.tile(np.eye(5)[moved[inner]], 2)).all()
     assert inputs[(positions == 0) & (moved == 2)][0].tolist() == [1, 1, 1, 0, 0] * 2
+
+
+def test_a_copy_is_found_among_many_targets(compile_text):
+    columns = {f"y{n}": [0.0] * 100 + [n + 0.5, 1.5] for n in range(30)}
+    data = {"x": [n / 7 for n in range(102)], "leak": columns["y17"], **columns}
+    with pytest.raises(SpecError, match="`leak` is a copy of the target `y17`"):
+        compile_text("predict y0..y29 as number", data=data)
