@@ -4,6 +4,7 @@ import numpy as np
 import pytest
 from numpy.testing import assert_allclose
 
+from nnspec import SpecError
 from nnspec.dataset import (
     Material,
     augmenter,
