@@ -46,7 +46,7 @@ class Excel(GridOptions):
 
         from python_calamine import CalamineError, CalamineWorkbook
 
-        from nnspec.plugins.readers.workbook_errors import failed_cells
+        from nnspec.plugins.readers.workbook_errors import Unreadable, failed_cells
 
         with open_bytes(self.path) as file:
             content = file.read()
@@ -57,7 +57,7 @@ class Excel(GridOptions):
             for row, column, text in failed_cells(io.BytesIO(content), sheet.name):
                 if row < len(rows) and column < len(rows[row]):
                     rows[row][column] = text
-        except (CalamineError, BadZipFile, ParseError, KeyError) as fault:
+        except (CalamineError, BadZipFile, ParseError, KeyError, Unreadable) as fault:
             message = f"the file is not a workbook that can be read: {str(fault).lower()}"
             raise error("not-a-table", message, Span(self.path)) from fault
         return rows

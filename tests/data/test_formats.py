@@ -5,6 +5,7 @@ from contextlib import suppress
 from datetime import date
 
 import pytest
+import xlwt
 
 from nnspec.dataset import reader_call
 from nnspec.diagnostics import SpecError
@@ -178,3 +179,17 @@ def test_a_damaged_file_gives_a_table_or_a_diagnostic(name, load, meaning):
             assert {len(cells) for cells in meaning(table).values()} == {len(table)}
             refused -= 1
     assert refused > 0
+
+
+def test_an_error_cell_of_a_legacy_workbook_is_not_a_missing_value(cli, write, tmp_path):
+    book = xlwt.Workbook()
+    sheet = book.add_sheet("rows")
+    for row, cells in enumerate([("x", "y"), *((n / 3, n * n / 7) for n in range(12))]):
+        for column, cell in enumerate(cells):
+            if (row, column) != (5, 0):
+                sheet.write(row, column, cell)
+    sheet.row(5).set_cell_error(0, "#DIV/0!")
+    book.save(str(tmp_path / "old.xls"))
+    printed = cli("check", write("a.nn", 'data "old.xls"; predict y'), status=2).output
+    assert "`#DIV/0!`" in printed
+    assert "old.xls:6" in printed
