@@ -62,10 +62,6 @@ class Trainer:
             self._native.kernel(entry)
             self.group_size = self._native.group_size(entry)
 
-    @property
-    def compile_seconds(self) -> float:
-        return self._native.compile_seconds if self._native else 0.0
-
     def start(
         self, seed: int, restarts: Sequence[int], train: Indexes, validation: Indexes | None = None
     ) -> Run:

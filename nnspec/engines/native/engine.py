@@ -1,6 +1,5 @@
 """The native engine for one task and its examples: kernels, compiled as they are needed."""
 
-import time
 from collections.abc import Hashable, Mapping
 from threading import Lock
 
@@ -23,7 +22,6 @@ class NativeEngine:
     def __init__(self, task: Task, examples: Examples, augments: bool, threads: int) -> None:
         self.task, self.examples, self.augments, self.threads = task, examples, augments, threads
         self.processor = jit.host()
-        self.compile_seconds = 0.0
         self._kernels: dict[Hashable, tuple[Source, Library, dict[str, Array]]] = {}
         self._lock = Lock()
 
@@ -48,10 +46,8 @@ class NativeEngine:
     ) -> tuple[Source, Library, dict[str, Array]]:
         with self._lock:
             if (entry, observed) not in self._kernels:
-                began = time.perf_counter()
                 source = self._emit(entry, observed)
                 library = jit.load(source.module, self.processor)
-                self.compile_seconds += time.perf_counter() - began
                 self._kernels[entry, observed] = source, library, pack(source.layout, self.examples)
             return self._kernels[entry, observed]
 
