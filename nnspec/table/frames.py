@@ -1,8 +1,9 @@
-"""Tables from Python objects: pandas and polars frames, arrays, and dictionaries of columns."""
+"""Tables from Python objects: pandas, polars and Arrow frames, arrays, and dictionaries."""
 
 import math
 from collections.abc import Mapping, Sequence
-from datetime import date
+from datetime import date, timedelta
+from decimal import Decimal
 from typing import Any
 
 import numpy as np
@@ -15,7 +16,9 @@ from nnspec.table.table import Table, check_names, numbered
 from nnspec.table.wording import tidy
 
 _SOURCE = "<data>"
-_NOTHING = {"NoneType", "NAType", "NaTType"}
+_NOTHING = {"NoneType", "NAType", "NaTType", "MaskedConstant"}
+_NUMBERS = (int, float, np.integer, np.floating, Decimal)
+_EXACT = 2**53  # past this, different whole numbers share a double
 
 
 def table_from(data: Any, names: Sequence[str] | None = None, first_row: int = 1) -> Table:
@@ -32,7 +35,7 @@ def table_from(data: Any, names: Sequence[str] | None = None, first_row: int = 1
         raise error("no-rows", "the data has no rows")
     places = Places.within(_SOURCE, np.arange(len(arrays[0])) + first_row)
     columns = (
-        column_from(label, array, places, _declared(values))
+        _column(label, array, places, _declared(values))
         for label, array, values in zip(labels, arrays, series, strict=True)
     )
     return Table(tuple(columns), places)
@@ -41,6 +44,10 @@ def table_from(data: Any, names: Sequence[str] | None = None, first_row: int = 1
 def _columns(data: Any, names: Sequence[str] | None) -> tuple[list[Any], list[Any]]:
     if isinstance(data, Mapping):
         return list(data), list(data.values())
+    if type(data).__name__ == "LazyFrame":
+        data = data.collect()
+    if _is_arrow(data) and hasattr(data, "column_names"):
+        return data.column_names, data.columns
     if hasattr(data, "columns"):
         return list(data.columns), [data[name] for name in data.columns]
     if isinstance(data, list) and data and all(isinstance(row, Mapping) for row in data):
@@ -59,14 +66,66 @@ def _columns(data: Any, names: Sequence[str] | None) -> tuple[list[Any], list[An
     return list(names or numbered("column", array.shape[1])), list(array.T)
 
 
+def _is_arrow(values: Any) -> bool:
+    return type(values).__module__.startswith("pyarrow")
+
+
 def _array(values: Any) -> Any:
+    """The values in NumPy, where a gap is NaN, NaT or None."""
+    dtype = getattr(values, "dtype", None)
+    if _is_arrow(values) or hasattr(dtype, "pyarrow_dtype"):
+        return _from_arrow(values)
+    if isinstance(values, np.ma.MaskedArray):
+        return _unmasked(values)
+    if hasattr(dtype, "is_nested") and (values.dtype.is_nested() or str(dtype) == "Time"):
+        return _from_arrow(values.to_arrow())
     if hasattr(values, "to_numpy"):
-        return values.to_numpy()
+        array = values.to_numpy()
+        return np.array(values.to_list(), object) if _may_be_rounded(array) else array
     return np.asarray(values, None if hasattr(values, "__array__") else object)
+
+
+def _may_be_rounded(array: Any) -> bool:
+    """Whether these may be long whole numbers, which a library made doubles to hold their gaps."""
+    is_doubles = array.ndim == 1 and array.dtype.kind == "f"
+    return bool(is_doubles and np.isnan(array).any() and (abs(array) >= np.float64(_EXACT)).any())
+
+
+def _unmasked(values: Any) -> Any:
+    if values.ndim != 1 or values.dtype.names:
+        return values  # its columns come here one by one
+    gap = {"f": "nan", "M": "NaT", "m": "NaT"}.get(values.dtype.kind)
+    return values.filled(np.array(gap, values.dtype)) if gap else np.array(values.tolist(), object)
+
+
+def _from_arrow(values: Any) -> Any:
+    import pyarrow as pa
+
+    values = values if _is_arrow(values) else pa.array(values)
+    if pa.types.is_dictionary(values.type):
+        values = values.cast(values.type.value_type)
+    if pa.types.is_time(values.type):
+        values = values.cast(pa.time64("ns")).cast(pa.int64()).cast(pa.duration("ns"))
+    if pa.types.is_nested(values.type):
+        return np.fromiter(map(_nested_text, values), object, len(values))
+    array = values.to_numpy(zero_copy_only=False)
+    return np.array(values.to_pylist(), object) if _may_be_rounded(array) else array
+
+
+def _nested_text(cell: Any) -> str:
+    try:
+        return str(cell.as_py()) if cell.is_valid else ""
+    except (ValueError, OverflowError):  # it holds a time that Python cannot
+        return f"<{cell.type}>"
 
 
 def _declared(values: Any) -> list[Any] | None:
     """The categories of a categorical series, in their order."""
+    if _is_arrow(values):
+        if not getattr(values.type, "ordered", False):
+            return None
+        whole = values.combine_chunks() if hasattr(values, "chunks") else values
+        return list(whole.dictionary.to_pylist())
     dtype = getattr(values, "dtype", None)
     if str(dtype).startswith("Categorical"):  # polars keeps no order of its own for these
         return sorted(values.drop_nulls().unique().to_list())
@@ -74,7 +133,14 @@ def _declared(values: Any) -> list[Any] | None:
     return None if categories is None else list(categories)
 
 
-def column_from(name: str, array: Any, places: Places, declared: list[Any] | None = None) -> Column:
+def column_from(name: str, values: Any, places: Places) -> Column:
+    """A column of the values of a series, an array or a list."""
+    return _column(name, _array(values), places, _declared(values))
+
+
+def _column(name: str, array: Any, places: Places, declared: list[Any] | None) -> Column:
+    if declared is None and array.dtype.kind == "O":
+        array = _as_numbers(array)
     if declared is None and array.dtype.kind in "iuf":
         return NumberColumn(name, array, places)
     if declared is None and array.dtype.kind == "M":
@@ -83,9 +149,31 @@ def column_from(name: str, array: Any, places: Places, declared: list[Any] | Non
     if array.dtype.kind == "m":
         return NumberColumn(name, array / np.timedelta64(1, "D"), places)
     categories = declared or []
-    codes, spellings = code_cells(map(spell_cell, [*categories, *array.tolist()]))
+    cells = array if array.dtype.kind == "M" else array.tolist()  # which makes some dates integers
+    codes, spellings = code_cells(map(spell_cell, [*categories, *cells]))
     words = Vocabulary(tuple(spellings), declared=declared is not None)
     return TextColumn(name, codes[len(categories) :], places, vocabulary=words)
+
+
+def _as_numbers(objects: Any) -> Any:
+    """Objects that are all numbers or gaps, as doubles, so that no spelling comes into it."""
+    cells = objects.tolist()
+    kinds = {kind for kind in set(map(type, cells)) if kind.__name__ not in _NOTHING}
+    if (
+        not kinds
+        or kinds & {bool, np.timedelta64}
+        or not all(issubclass(k, _NUMBERS) for k in kinds)
+    ):
+        return objects
+    if any(_is_long(cell) for cell in cells if type(cell) in kinds):
+        return objects
+    return np.array([float(cell) if type(cell) in kinds else np.nan for cell in cells])
+
+
+def _is_long(number: Any) -> bool:
+    return (
+        not isinstance(number, float | np.floating) and number == number and abs(number) >= _EXACT
+    )
 
 
 def spell_cell(cell: Any) -> str:
@@ -96,6 +184,19 @@ def spell_cell(cell: Any) -> str:
         return ""
     if isinstance(cell, float | np.floating):
         return spell(float(cell)) if not math.isinf(cell) else str(cell)
+    if isinstance(cell, np.datetime64 | np.timedelta64):
+        return spell_cell(cell.astype(f"{cell.dtype.kind}8[us]").item())
+    if isinstance(cell, timedelta):
+        return _spell_duration(cell)
     if isinstance(cell, date):
         return cell.isoformat().removesuffix("T00:00:00")
     return str(cell)
+
+
+def _spell_duration(duration: timedelta) -> str:
+    """H:MM:SS, with as many hours as it takes."""
+    hours, rest = divmod(abs(duration), timedelta(hours=1))
+    sign = "-" if duration < timedelta() else ""
+    return f"{sign}{hours}:{rest.seconds // 60:02}:{rest.seconds % 60:02}" + (
+        f".{rest.microseconds:06}" if rest.microseconds else ""
+    )

@@ -2,19 +2,21 @@
 
 import re
 from collections.abc import Iterator
-from contextlib import closing
-from dataclasses import dataclass
+from contextlib import closing, suppress
+from dataclasses import dataclass, replace
+from datetime import datetime
 from itertools import islice
 from typing import ClassVar
 
 from nnspec.diagnostics import Span, SpecError, error
 from nnspec.table import Column, Places, Style, Table, TextColumn, Vocabulary, join
 from nnspec.table.column import code_cells
-from nnspec.table.dates import DateOrder
+from nnspec.table.dates import DateOrder, is_date
+from nnspec.table.numerals import ABSENT
 from nnspec.table.options import CellOptions
 from nnspec.table.table import check_names
 from nnspec.table.text import lines_of
-from nnspec.table.wording import counted, listed, shown, tidy
+from nnspec.table.wording import as_string, counted, listed, shown, tidy
 
 Lines = Iterator[tuple[Span, str]]
 _QUOTED = r"""'(?:[^'\\]|\\.)*+'|"(?:[^"\\]|\\.)*+\""""
@@ -22,6 +24,27 @@ _ATTRIBUTE = rf"(?i)@attribute\s+({_QUOTED}|[^\s{{]+)\s*(.*)"
 _TOKEN = rf"""{_QUOTED}|[^\s,{{}}%'"][^\s,{{}}%]*|\S"""
 _ESCAPES = {"n": "\n", "r": "\r", "t": "\t"}
 _ROWS_AT_ONCE = 4096
+# Java's date patterns in Python's terms. A run of letters that is not here goes by its first.
+_DIRECTIVES = {
+    "y": "%Y",
+    "yy": "%y",
+    "M": "%m",
+    "MMM": "%b",
+    "MMMM": "%B",
+    "d": "%d",
+    "D": "%j",
+    "E": "%a",
+    "EEEE": "%A",
+    "H": "%H",
+    "h": "%I",
+    "a": "%p",
+    "m": "%M",
+    "s": "%S",
+    "S": "%f",
+    "X": "%z",
+    "Z": "%z",
+    "z": "%z",
+}
 
 
 @dataclass(frozen=True)
@@ -29,6 +52,8 @@ class _Attribute:
     name: str
     labels: list[str] | None = None
     dates: DateOrder | None = None
+    pattern: str = ""  # of a date, as Java writes it
+    is_string: bool = False
 
     @property
     def zero(self) -> str:
@@ -65,7 +90,7 @@ class Arff(CellOptions):
     def _column(
         self, attribute: _Attribute, cells: tuple[str, ...], places: Places, at: int
     ) -> Column:
-        labels = attribute.labels or []
+        labels = sorted(set(cells)) if attribute.is_string else attribute.labels or []
         codes, spellings = code_cells([*labels, *cells])
         stated = Style(dates=attribute.dates)
         words = Vocabulary(tuple(spellings), bool(labels), frozenset({""}), stated)
@@ -80,7 +105,41 @@ class Arff(CellOptions):
                     column.span(cells.index(word)),
                     f"those are {listed(labels)}",
                 )
-        return self.applied(column)
+        column = self.applied(column).as_text()
+        return _in_iso(column, attribute.pattern) if attribute.pattern else column
+
+
+def _in_iso(column: TextColumn, pattern: str) -> TextColumn:
+    """Dates in a declared pattern, spelt so that they can be read only one way."""
+    directives, words = _directives(pattern), column.vocabulary
+
+    def respell(code: int, text: str) -> str:
+        if text in words.missing or text.lower() in ABSENT:
+            return text
+        with suppress(ValueError, re.error):
+            if re.search("%[Yy]", directives):
+                return datetime.strptime(text, directives).isoformat(" ").removesuffix(" 00:00:00")
+            moment = datetime.strptime(f"1970 {text}", f"%Y {directives}")
+            return str(moment if re.search("%[mbBdj]", directives) else moment.time())
+        if is_date(text) and not text.isdigit():
+            return text
+        message = f"{shown(text)} in column `{column.name}` is not a date like {shown(pattern)}"
+        advice = f"correct the cell, or give the reader `missing = [{as_string(text)}]`"
+        raise error(
+            "not-a-date", message, column.span(int((column.cells == code).argmax())), advice
+        )
+
+    codes, spellings = code_cells(respell(*each) for each in enumerate(words.spellings))
+    return replace(column, cells=codes[column.cells]).with_vocabulary(spellings=tuple(spellings))
+
+
+def _directives(pattern: str) -> str:
+    def translate(found: re.Match[str]) -> str:
+        if found[2]:
+            return _DIRECTIVES.get(found[0]) or _DIRECTIVES.get(found[2], "%?")
+        return found[1] or "'"
+
+    return re.sub(r"'([^']*)'|([A-Za-z])\2*", translate, pattern.replace("%", "%%"))
 
 
 def _without_comments(lines: Iterator[str], path: str) -> Lines:
@@ -116,11 +175,12 @@ def _attribute(name: str, declaration: str, lines: Lines, span: Span) -> _Attrib
             rest += _tokens(line, span)
         return _Attribute(name, [_unquoted(token) for token in rest[:-1] if token != ","])
     if kind.lower() == "date":
-        letters = re.sub("[^yMd]", "", "".join(rest))[:1]
+        pattern = " ".join(map(_unquoted, rest))
+        letters = re.sub("[^yMd]", "", pattern)[:1]
         orders: dict[str, DateOrder] = {"d": "day_first", "M": "month_first"}
-        return _Attribute(name, dates=orders.get(letters, "year_first"))
+        return _Attribute(name, dates=orders.get(letters, "year_first"), pattern=pattern)
     if kind.lower() in ("numeric", "real", "integer", "string"):
-        return _Attribute(name)
+        return _Attribute(name, is_string=kind.lower() == "string")
     raise _malformed(
         f"`{name}` must be numeric, nominal, a string or a date, not {shown(kind)}", span
     )

@@ -1,20 +1,25 @@
 """Formats whose cells carry their types: workbooks and Parquet."""
 
-import io
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from itertools import pairwise
 from typing import Annotated, Any, ClassVar
 
 import numpy as np
 
-from nnspec.diagnostics import Span, error
+from nnspec.diagnostics import Diagnostic, Span, SpecError, error
 from nnspec.table import Column, Places, Table, grid, join
 from nnspec.table.frames import column_from, spell_cell
 from nnspec.table.limits import MOST_CELLS
+from nnspec.table.merges import spread_merges
 from nnspec.table.options import CellOptions, GridOptions
+from nnspec.table.sheets import Sheet, Unreadable, read_sheets
 from nnspec.table.table import check_names
 from nnspec.table.text import open_bytes
 from nnspec.table.wording import as_string, listed
+
+_LONGEST_GAP = 16
+_MOST_ROOM_PER_CELL = 1000
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -28,9 +33,19 @@ class Excel(GridOptions):
     sheet: Annotated[str | int | None, {"minimum": 1}] = None
 
     def read(self) -> Table:
-        records = ((line, [*map(self._spell, row)]) for line, row in enumerate(self._cells(), 1))
-        table = grid.grid_table(*grid.lay_out(records, self), self)
-        return grid.refuse_totals(grid.with_doubts(table))
+        sheet = self._sheet()
+        columns = self._columns(sheet)
+        spread_merges(sheet, self.skip, self.header)
+        records = (
+            (row + 1, [self._spell(cells.get(column, "")) for column in columns])
+            for row, cells in sorted(sheet.rows.items())
+        )
+        try:
+            table = grid.grid_table(*grid.lay_out(records, self), self)
+        except SpecError as fault:
+            raise SpecError(*(_moved(each, columns) for each in fault.diagnostics)) from None
+        placed = (replace(each, position=columns[each.position - 1] + 1) for each in table.columns)
+        return grid.refuse_totals(grid.with_doubts(replace(table, columns=tuple(placed))))
 
     def _spell(self, cell: Any) -> str:
         if isinstance(cell, bool):
@@ -40,38 +55,33 @@ class Excel(GridOptions):
             text += "0"  # so that it cannot pass for thousands beside text such as 1,5
         return text.replace(".", self.decimal or ".") if isinstance(cell, float) else text
 
-    def _cells(self) -> list[list[Any]]:
-        from xml.etree.ElementTree import ParseError
-        from zipfile import BadZipFile
+    def _columns(self, sheet: Sheet) -> list[int]:
+        """Those that hold something, and short runs of empty ones before them."""
+        columns = [
+            column
+            for before, filled in pairwise([-1, *sheet.columns])
+            for column in range(
+                before + 1 if filled - before <= _LONGEST_GAP else filled, filled + 1
+            )
+        ]
+        cells = sum(map(len, sheet.rows.values()))
+        if len(sheet.rows) * len(columns) > _MOST_ROOM_PER_CELL * cells:
+            message = f"the sheet's {cells:,} cells are too scattered to be a table"
+            raise error("not-a-table", message, Span(self.path), "copy the table to a new sheet")
+        return columns
 
-        from python_calamine import CalamineError, CalamineWorkbook
-
-        from nnspec.plugins.readers.workbook_errors import Unreadable, failed_cells
-
+    def _sheet(self) -> Sheet:
         with open_bytes(self.path) as file:
             content = file.read()
         try:
-            book = CalamineWorkbook.from_filelike(io.BytesIO(content))
-            sheet = self._sheet(book)
-            rows: list[list[Any]] = sheet.to_python(skip_empty_area=False)
-            for row, column, text in failed_cells(io.BytesIO(content), sheet.name):
-                if row < len(rows) and column < len(rows[row]):
-                    rows[row][column] = text
-        except (CalamineError, BadZipFile, ParseError, KeyError, Unreadable) as fault:
-            message = f"the file is not a workbook that can be read: {str(fault).lower()}"
+            filled = [sheet for sheet in read_sheets(content, self._named) if sheet.rows]
+        except Unreadable as fault:
+            message = f"the file is not a workbook that can be read: {fault}"
             raise error("not-a-table", message, Span(self.path)) from fault
-        return rows
-
-    def _sheet(self, book: Any) -> Any:
-        from python_calamine import SheetVisibleEnum
-
-        names = [s.name for s in book.sheets_metadata if s.visible == SheetVisibleEnum.Visible]
-        names = self._named(book.sheet_names) or names
-        sheets = (book.get_sheet_by_name(name, load_merged_cells=False) for name in names)
-        filled = [sheet for sheet in sheets if sheet.height and sheet.width]
-        first, *others = [s for s in filled if s.height > 1 and s.width > 1] or filled or [None]
-        if first is None:
+        tables = [sheet for sheet in filled if len(sheet.rows) > 1 and len(sheet.columns) > 1]
+        if not filled:
             raise error("no-rows", "the sheet is empty", Span(self.path))
+        first, *others = tables or filled
         if others:
             message = f"several sheets hold data: {listed([s.name for s in (first, *others)])}"
             advice = f"to read the first, give the reader `sheet = {as_string(first.name)}`"
@@ -93,6 +103,14 @@ class Excel(GridOptions):
         return found[:1]
 
 
+def _moved(problem: Diagnostic, columns: list[int]) -> Diagnostic:
+    """The diagnostic at the sheet's own column."""
+    span = problem.span
+    if span is None or not span.column:
+        return problem
+    return replace(problem, span=replace(span, column=columns[span.column - 1] + 1))
+
+
 @dataclass(frozen=True)
 class Parquet(CellOptions):
     """An Apache Parquet file. A row's number stands for its line."""
@@ -109,7 +127,8 @@ class Parquet(CellOptions):
         done = 0
         try:
             with open_bytes(self.path) as file:
-                stored = ParquetFile(file)
+                # In nanoseconds, the default, a year after 2262 would wrap round.
+                stored = ParquetFile(file, coerce_int96_timestamp_unit="us")
                 check_names(stored.schema_arrow.names, Span(self.path))
                 for batch in stored.iter_batches(min(rows, stored.metadata.num_rows or 1)):
                     places = Places.within(self.path, np.arange(len(batch)) + done + 1)
@@ -123,8 +142,4 @@ class Parquet(CellOptions):
             raise error("no-rows", "the file has no rows", Span(self.path))
 
     def _column(self, name: str, values: Any, places: Places) -> Column:
-        declared = values.dictionary.to_pylist() if getattr(values.type, "ordered", False) else None
-        if hasattr(values, "dictionary"):
-            values = values.dictionary_decode()
-        array = values.to_numpy(zero_copy_only=False)
-        return self.applied(column_from(name.strip(), array, places, declared))
+        return self.applied(column_from(name.strip(), values, places))

@@ -1,14 +1,20 @@
 import gzip
 import io
 import random
+import re
+import zipfile
 from contextlib import suppress
-from datetime import date
+from datetime import UTC, date, datetime, time, timedelta
+from decimal import Decimal
 
+import numpy as np
+import pyarrow as pa
 import pytest
 import xlwt
 
 from nnspec.dataset import reader_call
 from nnspec.diagnostics import SpecError
+from nnspec.table import NumberColumn, grid, table_from
 
 ARFF = """% a comment
 @RELATION test
@@ -41,11 +47,24 @@ def workbook(**sheets):
     return content.getvalue()
 
 
-def parquet(**columns):
-    import pyarrow
-    import pyarrow.parquet
+def sheet_of(rows, merges=(), **far):
+    book = pytest.importorskip("openpyxl").Workbook()
+    for row in rows:
+        book.active.append(row)
+    for cells in merges:
+        book.active.merge_cells(cells)
+    for cell, value in far.items():
+        book.active[cell] = value
+        book.active[cell].number_format = "0.00"
+    book.save(content := io.BytesIO())
+    return content.getvalue()
 
-    pyarrow.parquet.write_table(pyarrow.table(columns), content := io.BytesIO())
+
+def parquet(int96=False, **columns):
+    from pyarrow.parquet import write_table
+
+    content = io.BytesIO()
+    write_table(pa.table(columns), content, use_deprecated_int96_timestamps=int96)
     return content.getvalue()
 
 
@@ -193,3 +212,206 @@ def test_an_error_cell_of_a_legacy_workbook_is_not_a_missing_value(cli, write, t
     printed = cli("check", write("a.nn", 'data "old.xls"; predict y'), status=2).output
     assert "`#DIV/0!`" in printed
     assert "old.xls:6" in printed
+
+
+def test_a_workbook_spells_times_and_durations_as_clocks(load):
+    rows = [[time(7, 50), timedelta(hours=30, seconds=1.5)], [time(0), timedelta(minutes=-90)]]
+    table = load(sheet_of([["at", "took", "n"], *([*row, 1] for row in rows)]), "a.xlsx")
+    assert table["at"].texts() == ["07:50:00", "00:00:00"]
+    assert table["took"].texts() == ["30:00:01.500000", "-1:30:00"]
+
+
+def test_a_legacy_workbook_has_the_same_types_and_merges(load):
+    book = xlwt.Workbook()
+    sheet = book.add_sheet("rows")
+    formats = {"at": "h:mm", "took": "[h]:mm:ss", "day": "yyyy-mm-dd", "ok": "General"}
+    for column, (name, cell) in enumerate(zip(formats, [0.25, 1.25, 25571, True], strict=True)):
+        sheet.write(0, column, name)
+        sheet.write_merge(1, 2, column, column, cell, xlwt.easyxf(num_format_str=formats[name]))
+    for row, cell in enumerate(["n", 1, 2.5]):
+        sheet.write(row, 4, cell)
+    sheet.write(65535, 255, " ")
+    book.save(content := io.BytesIO())
+    table = load(content.getvalue(), "a.xls")
+    assert [column.texts()[1] for column in table.columns] == [
+        *("06:00:00", "30:00:00", "1970-01-03", "TRUE", "2.5")
+    ]
+
+
+def test_merged_cells_give_their_value_and_a_merged_title_stays_a_title(load, meaning):
+    rows = [["Survey"], ["site", "a", "b"], ["north", 1, 2], [None, 3], ["south", 4, 5]]
+    table = load(sheet_of(rows, ["A1:C1", "A3:A4", "B4:C4"]), "a.xlsx")
+    assert meaning(table) == {"site": ["north", "north", "south"], "a": [1, 3, 4], "b": [2, 3, 5]}
+    assert [note.code for note in table.notes] == ["title-lines"]
+    table = load(sheet_of(rows[2:], ["A1:A2"]), "b.xlsx")
+    assert meaning(table)["column1"] == ["north", "north", "south"]
+
+
+@pytest.mark.parametrize(
+    ("heading", "merges", "names"),
+    [
+        ([["id", "size", None, "y", "z"]], ["B1:C1"], "id,size,column3,y,z"),
+        ([["in", None, None, "out"], [*"abcyz"]], ["A1:C1", "D1:E1"], "a,b,c,y,z"),
+        (
+            [["id", "old", None, "new"], [None, "w", "h", "w", "d"]],
+            ["A1:A2", "B1:C1", "D1:E1"],
+            "id,old w,h,new w,d",
+        ),
+        (
+            [["id", "sales", None, "y", "z"], [None, 2020, 2021]],
+            ["A1:A2", "B1:C1", "D1:D2", "E1:E2"],
+            "id,2020,2021,y,z",
+        ),
+        ([["Report", *[None] * 3, date(2020, 1, 1)], [*"abcyz"]], ["A1:D1"], "a,b,c,y,z"),
+    ],
+)
+def test_a_merged_header_names_every_column(heading, merges, names, load, meaning):
+    body = [[row + column / 8 for column in range(5)] for row in range(6)]
+    found = meaning(load(sheet_of([*heading, *body], merges), "a.xlsx"))
+    assert found == dict(zip(names.split(","), np.transpose(body).tolist(), strict=True))
+
+
+@pytest.mark.parametrize("cell", ["Z1048576", "XFD1", "XFD1048576"])
+@pytest.mark.parametrize("value", [" ", None])
+def test_a_far_blank_cell_costs_nothing(cell, value, load, meaning, monkeypatch):
+    lay_out, seen = grid.lay_out, []
+    monkeypatch.setattr(
+        grid, "lay_out", lambda rows, *rest: seen.extend(rows) or lay_out(seen, *rest)
+    )
+    table = load(sheet_of([["a", "b"], [1, 2], [3, 4]], **{cell: value}), "a.xlsx")
+    assert meaning(table) == {"a": [1, 3], "b": [2, 4]}
+    assert [len(cells) for _, cells in seen] == [2, 2, 2]
+
+
+def test_far_cells_keep_their_places(load, refusal):
+    rows = [["a", "b"], *([n, 2] for n in range(600))]
+    span = refusal(load, sheet_of(rows, XFD1048576="x"), "a.xlsx").span
+    assert (span.line, span.column) == (1048576, 16384)
+    assert load(sheet_of(rows, XFD1="c", XFD2=1), "a.xlsx")["c"].position == 16384
+    diagonal = ({number: 1} for number in range(1, 1100))
+    assert "scattered" in refusal(load, sheet_of(diagonal), "a.xlsx").message
+
+
+def test_cells_with_no_reference_follow_one_another(load, meaning):
+    original = zipfile.ZipFile(io.BytesIO(sheet_of([["a", "b"], [1, 2], [3, 4]])))
+    with zipfile.ZipFile(content := io.BytesIO(), "w") as bare:
+        for name in original.namelist():
+            bare.writestr(name, re.sub(rb' r="\w+"', b"", original.read(name)))
+    assert meaning(load(content.getvalue(), "a.xlsx")) == {"a": [1, 3], "b": [2, 4]}
+
+
+def arff(declaration, *cells):
+    return "\n".join([f"@attribute x {declaration}", "@data", *cells])
+
+
+@pytest.mark.parametrize(
+    ("pattern", "cell", "moment"),
+    [
+        ("yyyyMMdd", "20010403", datetime(2001, 4, 3)),
+        ("ddMMyyyy", "10112012", datetime(2012, 11, 10)),
+        ("yyMMddHHmm", "0104031230", datetime(2001, 4, 3, 12, 30)),
+        ("yyyy", "1999", datetime(1999, 1, 1)),
+        ("yyyy-dd-MM", "2001-04-03", datetime(2001, 3, 4)),
+        ("yyyy.DDD", "2001.032", datetime(2001, 2, 1)),
+        ("MM-dd", "02-01", datetime(1970, 2, 1)),
+        (
+            "EEE, d MMMM yyyy 'at' h a Z",
+            "Tue, 3 April 2001 at 6 PM +0200",
+            datetime(2001, 4, 3, 16),
+        ),
+        (
+            "yyyy-MM-dd'T'HH:mm:ss.SSS",
+            "2001-04-03T00:00:01.500",
+            datetime(2001, 4, 3, 0, 0, 1, 500000),
+        ),
+    ],
+)
+def test_an_arff_date_is_read_by_its_pattern(pattern, cell, moment, load, meaning):
+    table = load(arff(f'date "{pattern}"', f'"{cell}"', "?"), "a.arff")
+    days = (moment - datetime(1970, 1, 1)) / timedelta(1)
+    assert meaning(table)["x"] == [pytest.approx(days, abs=1e-9), None]
+    assert table["x"].style.is_date
+
+
+def test_an_arff_date_must_fit_its_pattern(load, meaning, refusal):
+    content = arff("date yyyyMMdd", "19700102", "99999999")
+    problem = refusal(load, content, "a.arff")
+    assert (problem.span.line, 'missing = ["99999999"]' in problem.help) == (4, True)
+    assert meaning(load(content, "a.arff", missing=["99999999"])) == {"x": [1, None]}
+    assert load(arff("date HHmm", "0750"), "a.arff")["x"].texts() == ["07:50:00"]
+
+
+def test_an_arff_string_is_text(load, meaning):
+    table = load(arff("string", "7", "007", "?", "12"), "a.arff")
+    assert meaning(table) == {"x": ["7", "007", None, "12"]}
+
+
+def test_parquet_stamps_of_96_bits_reach_the_year_9999(load, meaning):
+    content = parquet(int96=True, until=[datetime(9999, 12, 31), None])
+    days = (date(9999, 12, 31) - date(1970, 1, 1)).days
+    assert meaning(load(content, "a.parquet")) == {"until": [days, None]}
+
+
+TYPED = {
+    "time": (pa.array([6 * 3600 * 10**9 + 1, None], pa.time64("ns")), 0.25),
+    "seconds": (pa.array([time(18), None], pa.time32("ms")), 0.75),
+    "took": (pa.array([timedelta(hours=-36), None]), -1.5),
+    "price": (pa.array([Decimal("2.400"), None]), 2.4),
+    "zoned": (pa.array([datetime(1970, 1, 2, tzinfo=UTC), None], pa.timestamp("ns", "+09:00")), 1),
+    "day": (pa.array([date(1970, 1, 3), None]), 2),
+    "count": (pa.array([3, None], pa.int16()), 3),
+    "flag": (pa.array([True, None]), "True"),
+    "kind": (pa.array(["a", None]).dictionary_encode(), "a"),
+}
+NESTED = {
+    "list": pa.array([[1.0, 2.0], [3.0, 4.0]]),
+    "pair": pa.array([{"a": 1, "b": 2}, None]),
+    "times": pa.array([[1], [2]], pa.list_(pa.time64("ns"))),
+    "far": pa.array([[2**60], [2]], pa.list_(pa.timestamp("us"))),
+}
+
+
+@pytest.mark.parametrize("holder", ["parquet", "arrow", "pandas", "polars", "lazy"])
+def test_typed_columns_mean_the_same_in_every_holder(holder, load, meaning):
+    pandas, polars = pytest.importorskip("pandas"), pytest.importorskip("polars")
+    columns = {name: values for name, (values, _) in TYPED.items()}
+    columns |= NESTED | {"code": pa.array([2**53 + 1, None])}
+    arrow = pa.table(columns)
+    table = {
+        "parquet": lambda: load(parquet(**columns), "a.parquet"),
+        "arrow": lambda: table_from(arrow),
+        "pandas": lambda: table_from(arrow.to_pandas(types_mapper=pandas.ArrowDtype)),
+        "polars": lambda: table_from(polars.from_arrow(arrow)),
+        "lazy": lambda: table_from(polars.from_arrow(arrow).lazy()),
+    }[holder]()
+    assert table["code"].texts() == [str(2**53 + 1), ""]
+    assert meaning(table.select(list(TYPED))) == {
+        name: [pytest.approx(value), None] for name, (_, value) in TYPED.items()
+    }
+
+
+def test_nullable_pandas_types(meaning):
+    pandas = pytest.importorskip("pandas")
+    frame = pandas.DataFrame(
+        {"n": [1, None], "x": [0.5, None], "ok": [True, None], "s": ["a", None]}
+    )
+    frame = frame.convert_dtypes()
+    frame["day"] = pandas.Categorical(np.array(["1970-01-02", "NaT"], "M8[ns]"))
+    firsts = {"n": 1, "x": 0.5, "ok": "True", "s": "a", "day": "1970-01-02"}
+    assert meaning(table_from(frame)) == {name: [first, None] for name, first in firsts.items()}
+
+
+def test_a_mask_makes_gaps(meaning):
+    grid = np.ma.masked_equal([[1, -9], [-9, 4]], -9)
+    assert meaning(table_from(grid)) == {"column1": [1, None], "column2": [None, 4]}
+    columns = {"x": [0.5, 1.5], "s": ["a", "b"], "day": np.array([1, 2], "M8[D]")}
+    masked = {name: np.ma.array(values, mask=[False, True]) for name, values in columns.items()}
+    assert meaning(table_from(masked)) == {"x": [0.5, None], "s": ["a", None], "day": [1, None]}
+    records = np.ma.array([(1, 2.5), (3, 4.5)], "i8,f8", mask=[(0, 1), (1, 0)])
+    assert meaning(table_from(records)) == {"f0": [1, None], "f1": [None, 4.5]}
+
+
+def test_numbers_in_a_list_have_no_spelling_to_misread():
+    column = table_from({"x": [2.125, None, 3, Decimal("1.250")]})["x"]
+    assert isinstance(column, NumberColumn)
+    assert column.texts() == ["2.125", "", "3", "1.25"]
