@@ -1,9 +1,11 @@
 """Spans and problems, as data."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from difflib import get_close_matches
 from typing import Literal
+
+MAX_ERRORS = 50
 
 
 @dataclass(frozen=True)
@@ -15,6 +17,10 @@ class Span:
     column: int = 0
     length: int = 1
     excerpt: str = ""  # the text of the line
+
+    @property
+    def text(self) -> str:
+        return self.excerpt[self.column - 1 : self.column - 1 + self.length]
 
     def __str__(self) -> str:
         return ":".join(str(part) for part in (self.file, self.line, self.column) if part)
@@ -65,8 +71,16 @@ def error(code: str, message: str, span: Span | None = None, help: str | None = 
     return SpecError(Diagnostic(code, message, span, help))
 
 
-def nearest(name: str, candidates: Iterable[str]) -> str | None:
+def capped(errors: Sequence[Diagnostic]) -> list[Diagnostic]:
+    """As many errors as are shown at once, with a note if there may be more."""
+    if len(errors) < MAX_ERRORS:
+        return list(errors)
+    note = Diagnostic("too-many-errors", f"stopped after {MAX_ERRORS} errors", severity="note")
+    return [*errors[:MAX_ERRORS], note]
+
+
+def nearest(name: str, candidates: Iterable[str], likeness: float = 0.65) -> str | None:
     """The candidate that `name` most likely misspells."""
     folded = {candidate.casefold(): candidate for candidate in candidates}
-    matches = get_close_matches(name.casefold(), folded, n=1, cutoff=0.65)
+    matches = get_close_matches(name.casefold(), folded, n=1, cutoff=likeness)
     return folded[matches[0]] if matches else None

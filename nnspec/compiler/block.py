@@ -8,9 +8,9 @@ from nnspec.compiler import values
 from nnspec.compiler.calls import plugin_call
 from nnspec.compiler.context import Context, is_stated
 from nnspec.diagnostics import Diagnostic, error
-from nnspec.language.advice import unknown_setting
-from nnspec.language.tree import Node, Statement, Value
-from nnspec.language.vocabulary import CHOICES, PLUGIN_KINDS, SETTINGS, british, example
+from nnspec.language.strangers import unknown_setting
+from nnspec.language.tree import Node, Statement, Value, Word
+from nnspec.language.vocabulary import CHOICES, PLUGIN_KINDS, SETTINGS, british, example, homes
 from nnspec.plan import Call
 
 T = TypeVar("T")
@@ -42,7 +42,8 @@ class Block:
     def _add(self, line: Statement) -> None:
         name, keyword = setting_name(line), line.keyword
         if british(keyword.text) not in SETTINGS[self.kind]:
-            fault = unknown_setting(keyword.text, keyword.span, self.kind)
+            written = line.span.text
+            fault = unknown_setting(keyword, written.removeprefix(keyword.text), self.kind)
             self.wrong.add(fault.replacement or name)
             self.context.report(fault)
         elif name == "freeze" and line.values:
@@ -101,6 +102,15 @@ def only_value(line: Statement) -> Value:
     first, *others = line.values
     if others:
         message = f"`{line.keyword}` takes one value, but `{values.brief(others[0])}` follows it"
-        advice = "put arguments in brackets, and end each setting with a line end or `;`"
-        raise error("extra-value", message, others[0].span, advice)
+        raise error("extra-value", message, others[0].span, _one_value(line))
     return first
+
+
+def _one_value(line: Statement) -> str:
+    name, (first, second, *_) = british(line.keyword.text), line.values
+    if isinstance(second, Word) and homes(british(second.text)):
+        return f"end the setting with a line end or `;` before `{second}`"
+    if isinstance(first, Word) and name in PLUGIN_KINDS:
+        named = f"{second} = " if isinstance(second, Word) and line.values[2:] else ""
+        return f"arguments stand in brackets: `{first}({named}{values.brief(line.values[-1])})`"
+    return f"for example, `{example(name, homes(name)[0])}`"

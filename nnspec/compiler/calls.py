@@ -75,7 +75,8 @@ def _arguments(plugin: Plugin, call: Invocation) -> Arguments:
             given[name] = argument.name.span, argument.value
         elif index and isinstance(call.arguments[index - 1], Named):
             message = "an argument with no name follows a named one"
-            raise error("wrong-argument", message, argument.span, f"as in `{plugin.signature}`")
+            advice = f"as in `{plugin.signature}`; the decimal mark is a point"
+            raise error("wrong-argument", message, argument.span, advice)
         elif index >= len(positional):
             raise _too_many(plugin, positional, argument)
         else:

@@ -70,6 +70,9 @@ class Columns:
     def _own(self, value: Value) -> str:
         if not isinstance(value, Word | String):
             advice = f'quote a name that is a number: `"{value}"`'
+            if self.table.find(str(value)) is None:
+                names = listing(self.table.names, most=12)
+                advice = f"use names, not a count or a position; the data has {names}"
             raise values.wrong(value, "this", "a column", advice if type(value) is Number else None)
         column = self.table.find(value.text)
         if group_of(value):

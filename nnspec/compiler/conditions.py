@@ -8,7 +8,7 @@ from nnspec.compiler import values
 from nnspec.compiler.calls import plugin_call
 from nnspec.compiler.context import Context, need
 from nnspec.diagnostics import Diagnostic, Span, SpecError, error, nearest
-from nnspec.language.advice import listing, unknown
+from nnspec.language.advice import listing, translation, unknown
 from nnspec.language.tree import Compare, Invocation, Join, Number, String, Test, Value, Word
 from nnspec.language.vocabulary import SCORES
 from nnspec.plan import Comparison, Condition, Junction, Rule
@@ -187,12 +187,16 @@ def _unknown_score(
     def mended(word: str, known: Sequence[str]) -> str | None:
         return word if word in known else unknown("name", word, name.span, known).replacement
 
+    if not score.score:  # Keras writes `val_loss`
+        part, _, rest = score.part.partition("_")
+        if rest and (part in parts or translation(part, parts)):
+            score = Score(part, rest)
     fix = None
     if not score.score:
         bare = mended(score.part, (*CLOCKS, *scores))
-        fix = f"train.{bare}" if bare in scores else bare
-    elif (part := mended(score.part, parts)) and (measure := mended(score.score, scores)):
-        fix = str(Score(part, measure, score.target, score.mean))
+        fix = f"{'test' if 'test' in parts else 'train'}.{bare}" if bare in scores else bare
+    elif (rows := mended(score.part, parts)) and (measure := mended(score.score, scores)):
+        fix = str(Score(rows, measure, score.target, score.mean))
     advice = f"write a part ({listing(parts, 'or')}), a dot and a score ({listing(scores, 'or')})"
     message = f"unknown name `{name.text}`"
     advice = f"the nearest name is `{fix}`" if fix else advice

@@ -9,7 +9,7 @@ from typing import Any, ParamSpec, TypeVar
 from nnspec.compiler.columns import Columns
 from nnspec.compiler.memo import Memo
 from nnspec.dataset import with_data_line
-from nnspec.diagnostics import Diagnostic, Span, SpecError
+from nnspec.diagnostics import MAX_ERRORS, Diagnostic, Span, SpecError
 from nnspec.language.tree import Node, Spec
 from nnspec.plan import Call
 from nnspec.registry import Registry
@@ -19,7 +19,6 @@ T = TypeVar("T")
 
 RECIPE = "<recipe>"  # the file that the tuned recipe's statements come from
 NO_EFFECT = "no-effect"
-MAX_ERRORS = 50
 
 
 class Skip(Exception):

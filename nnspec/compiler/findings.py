@@ -4,8 +4,8 @@ import re
 from collections.abc import Iterable
 from dataclasses import replace
 
-from nnspec.compiler.context import MAX_ERRORS, NO_EFFECT, Context
-from nnspec.diagnostics import Diagnostic
+from nnspec.compiler.context import NO_EFFECT, Context
+from nnspec.diagnostics import Diagnostic, capped
 from nnspec.language.tree import Spec
 
 _OF_COMBINATIONS = ("conflict", "no-slope", "out-of-range")
@@ -36,10 +36,7 @@ def in_order(spec: Spec, diagnostics: Iterable[Diagnostic]) -> list[Diagnostic]:
 
     ordered = sorted(dict.fromkeys(diagnostics), key=place)
     errors = [each for each in ordered if each.severity == "error"]
-    ordered = errors[:MAX_ERRORS] or ordered  # advice can wait until the spec is right
-    if len(errors) >= MAX_ERRORS:
-        message = f"stopped after {MAX_ERRORS} errors"
-        ordered.append(Diagnostic("too-many-errors", message, severity="note"))
+    ordered = capped(errors) or ordered  # advice can wait until the spec is right
     return [_with_source(each, spec.opening_comment) for each in ordered]
 
 

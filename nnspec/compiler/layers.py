@@ -8,7 +8,9 @@ from nnspec.compiler.calls import plugin_call
 from nnspec.compiler.context import Context, is_stated, need
 from nnspec.diagnostics import Diagnostic, SpecError, error, nearest
 from nnspec.language.advice import listing
+from nnspec.language.strangers import hidden_lines
 from nnspec.language.tree import List, Number, Statement, String, Value, Word
+from nnspec.language.vocabulary import LAYERS
 from nnspec.plan import Call, Layer, Matrix, Source
 
 MAX_LAYERS = 100
@@ -94,7 +96,7 @@ def _note_defaults(context: Context, line: Statement, own: Block, shared: Block)
 
 
 def _is_layer(line: Statement) -> bool:
-    return line.keyword.key in ("hidden", "output")
+    return line.keyword.key in LAYERS
 
 
 def _is_size(value: Value) -> bool:
@@ -128,7 +130,8 @@ def _is_renamed_later(alias: Word, later: list[Statement]) -> bool:
 
 def _with_shape(context: Context, layer: Layer, line: Statement) -> Layer:
     if len(line.values) != 2 or not _is_size(line.values[0]):
-        advice = "write `hidden 4 tanh` or `hidden auto tanh`, on a line for each layer"
+        written = " ".join(map(str, line.values))
+        advice = f"write `{hidden_lines(written, context.registry.names('activation'))}`"
         raise error("wrong-value", "`hidden` takes a size and then a function", line.span, advice)
     size, function = line.values
     if isinstance(size, Number):

@@ -3,7 +3,7 @@
 from collections.abc import Collection, Iterable
 
 from nnspec.diagnostics import Diagnostic, Span, nearest
-from nnspec.language.vocabulary import SETTINGS, STATEMENTS, example
+from nnspec.language.vocabulary import british
 
 # Our name, and its names in MATLAB, FANN, Weka, R, scikit-learn, PyTorch and Keras.
 _OTHER_NAMES = {
@@ -27,7 +27,7 @@ _OTHER_NAMES = {
     "bayesian": "trainbr",
     "cross_entropy": "crossentropy log_loss logloss ce bce nll categorical_crossentropy "
     "binary_crossentropy sparse_categorical_crossentropy",
-    "mse": "mean_squared_error squared_error l2",
+    "mse": "mean_squared_error squared_error l2 error",
     "mae": "mean_absolute_error absolute_error l1",
     "glorot": "xavier xavier_uniform glorot_uniform",
     "he": "kaiming kaiming_normal he_normal",
@@ -49,30 +49,20 @@ _OTHER_NAMES = {
     "skip": "skiprows",
     "missing": "na_values",
     "accuracy": "acc",
-    "validation": "val valid dev",
+    "validation": "val valid dev validation_split validation_fraction valratio",
+    "test": "testing test_size test_split testratio holdout",
+    "train": "training fit compile",
     "epoch": "epochs iterations iteration",
     "seconds": "time",
-    "predict": "target label",
-    "inputs": "features",
+    "predict": "target targets label labels class classify y",
+    "inputs": "input features x",
     "ignore": "drop exclude",
-    "data": "dataset load",
-    "network": "model layers",
-    "hidden": "dense layer",
+    "data": "dataset load file read",
+    "network": "model net architecture sequential",
+    "loss": "cost criterion loss_function performfcn",
 }
 
-# Settings of other tools that are said in another way here.
-_ELSEWHERE = {
-    "the rate belongs to the optimiser: `optimiser adam(rate = 0.01)`": (
-        "rate lr learning_rate learning_rate_init eta"
-    ),
-    "momentum belongs to the optimiser: `optimiser momentum(rate = 0.1, momentum = 0.9)`": (
-        "momentum mc"
-    ),
-    "write `stop when epoch >= 100`, outside any block": "epochs epoch max_iter max_epochs",
-    "write `stop when patience(10)`, outside any block": "patience max_fail early_stopping",
-    "write `stop when train.mse < 0.001`, outside any block": "goal desired_error",
-    "the function follows the layer's size: `hidden 4 tanh`": "activation transfer",
-}
+STRICT = 0.8  # other tools have so many names that a loose likeness to one means nothing
 
 
 def listing(names: Iterable[str], conjunction: str = "and", most: int = 24) -> str:
@@ -87,41 +77,18 @@ def listing(names: Iterable[str], conjunction: str = "and", most: int = 24) -> s
 def unknown(what: str, name: str, span: Span, known: Collection[str]) -> Diagnostic:
     """The error for a word of the language or a plugin's name, with ours for another tool's."""
     code, message = f"unknown-{what.replace(' ', '-')}", f"unknown {what} `{name}`"
-    if ours := _translation(name, known):
+    if ours := translation(name, known):
         return Diagnostic(code, message, span, f"here it is called `{ours}`", replacement=ours)
-    if near := nearest(name, known):
+    if near := nearest(name, known) or translation(name, known, misspelt=True):
         return Diagnostic(code, message, span, f"the nearest name is `{near}`", replacement=near)
-    theirs = [other for ours in known for other in _OTHER_NAMES.get(ours, "").split()]
-    if ours := _translation(nearest(name, theirs) or "", known):
-        return Diagnostic(code, message, span, f"the nearest name is `{ours}`", replacement=ours)
     return Diagnostic(code, message, span, f"use {listing(known, 'or')}" if known else None)
 
 
-def unknown_setting(name: str, span: Span, block: str | None) -> Diagnostic:
-    """The error for a line's first word, in a block or (None) outside any."""
-    what, known = ("setting", SETTINGS[block]) if block else ("statement", STATEMENTS)
-    if home := _home(name.lower(), block):
-        place = "in this block" if block else "outside a block"
-        return Diagnostic("misplaced", f"`{name}` cannot stand {place}", span, home)
-    plain = unknown(what, name, span, known)
-    habits = {word: advice for advice, words in _ELSEWHERE.items() for word in words.split()}
-    habit = nearest(name, [*known, *habits])
-    if habit in habits and not _translation(name, known):
-        return Diagnostic(plain.code, plain.message, span, habits[habit])
-    return plain
-
-
-def _translation(name: str, known: Collection[str]) -> str | None:
-    return next(
-        (ours for ours in known if name.lower() in _OTHER_NAMES.get(ours, "").split()), None
-    )
-
-
-def _home(name: str, block: str | None) -> str | None:
-    if block and name in STATEMENTS:
-        return "it is a statement of its own: close the block before it"
-    for home, settings in SETTINGS.items():
-        if name in settings:
-            opening = "hidden 4 tanh" if home == "layer" else home
-            return f"write `{opening} {{ {example(name, home)} }}`"
-    return None
+def translation(name: str, known: Collection[str], misspelt: bool = False) -> str | None:
+    """The known name that another tool calls `name`."""
+    ours = {
+        british(other): each
+        for each in reversed(list(known))
+        for other in _OTHER_NAMES.get(each, "").split()
+    }
+    return ours.get(nearest(name, ours, STRICT) or "" if misspelt else british(name))

@@ -30,6 +30,7 @@ def spelling(token: Token) -> str:
 class Builder:
     def __init__(self, source: Source) -> None:
         self.source = source
+        self.leaves: dict[int | None, tree.Node] = {}  # by their tokens' offsets
 
     def statements(self, parsed: ParseTree) -> tuple[tree.Statement, ...]:
         return tuple(map(self._node, parsed.children))
@@ -37,14 +38,22 @@ class Builder:
     def _node(self, parsed: ParseTree | Token | None) -> Any:
         if isinstance(parsed, Tree):
             return _rule(parsed.data, [self._node(child) for child in parsed.children])
-        return None if parsed is None else self._leaf(parsed)
+        return None if parsed is None else self.leaf(parsed)
+
+    def leaf(self, token: Token) -> tree.Node:
+        """The token's node, built once. A table or a number may be wrong within itself."""
+        if token.start_pos not in self.leaves:
+            self.leaves[token.start_pos] = self._leaf(token)
+        return self.leaves[token.start_pos]
 
     def _leaf(self, token: Token) -> tree.Node:
         span = token_span(self.source, token)
         match token.type:
             case "TABLE":
                 keyword = tree.Word(self.source.span(span.line, span.column, len("data")), "data")
-                return tree.Statement(keyword.span, keyword, rows=table_rows(self.source, span))
+                return tree.Statement(
+                    keyword.span, keyword, rows=table_rows(self.source, span, token)
+                )
             case "STRING":
                 return tree.String(span, tree.unquote(token))
             case "NUMBER":

@@ -61,7 +61,7 @@ class _Layout:
         return depth + 1 + runs_on
 
     def _table(self, token: Token) -> str:
-        lines = list(table_lines(self.source, token_span(self.source, token)))
+        lines = list(table_lines(self.source, token_span(self.source, token), token))
         opening = "data table {"
         if not lines[0].cells and lines[0].comment:
             opening += "  " + lines.pop(0).comment

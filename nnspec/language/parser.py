@@ -1,43 +1,42 @@
 """Text to syntax tree."""
 
 from collections.abc import Iterator
+from dataclasses import dataclass
 from functools import cache
 from importlib.resources import files
+from itertools import islice
 from typing import Any
 
-from lark import Lark, ParseTree, Token, UnexpectedCharacters, UnexpectedToken
+from lark import Lark, ParseTree, Token, UnexpectedToken
 
-from nnspec.diagnostics import error
+from nnspec.diagnostics import MAX_ERRORS, Diagnostic, SpecError, capped, error
 from nnspec.language import syntax_errors, tree
 from nnspec.language.builder import Builder, token_span
 from nnspec.language.source import Source
+from nnspec.language.strangers import belongs, meant, unknown_setting
+from nnspec.language.vocabulary import BLOCKS, LAYERS, STATEMENTS, british, homes
 
 MAX_NESTING = 32
 RUNS_ON = ("COMMA", "_AND", "_OR")  # a line that ends in one of these goes on
+_ENDS = ("\n", ";", "{", "}", "")  # of a line; the last is the end of the text
 
 
 def parse(text: str, name: str = "<spec>") -> tree.Spec:
+    """The spec's tree. Raises SpecError with every syntax error."""
     source = Source(text, name)
-    statements = Builder(source).statements(_Feeder(source).parse())
-    return tree.Spec(name, statements, source.opening_comment())
+    return tree.Spec(name, _Reader(source).statements(), source.opening_comment())
 
 
 def tokens(source: Source) -> list[Token]:
     """The tokens of a valid spec, with its comments and every line end, but no spaces."""
-    feeder = _Feeder(source)
-    feeder.parse()
-    return feeder.seen
+    reader = _Reader(source)
+    reader.statements()
+    return reader.every
 
 
 def loose_tokens(text: str) -> Iterator[tuple[str, str]]:
-    """The kind and text of an unfinished spec's tokens. A stray character ends its line."""
-    start = 0
-    while start < len(text):
-        try:
-            yield from ((token.type, str(token)) for token in _grammar().lex(text[start:]))
-            return
-        except UnexpectedCharacters as fault:
-            start = text.find("\n", start + (fault.pos_in_stream or 0)) % (len(text) + 1)
+    """The kind and text of an unfinished spec's tokens, without those that no spec holds."""
+    return ((token.type, str(token)) for token in _grammar().lex(text))
 
 
 @cache
@@ -46,62 +45,267 @@ def _grammar() -> Lark:
     return Lark(text, parser="lalr", lexer="basic")
 
 
-class _Feeder:
-    """Passes tokens to the parser, by the two rules at the top of the grammar."""
+@dataclass(frozen=True)
+class _Block:
+    keyword: str
+    brace: Token
+
+    @property
+    def kind(self) -> str:
+        return "layer" if self.keyword in LAYERS else self.keyword
+
+
+class _Reader:
+    """Passes tokens to the parser a line at a time, by the two rules at the top of the grammar.
+
+    A line is a statement or a setting, up to its `{` if it has one. A wrong line gets one report
+    and is passed over, and a new parser takes up the next line in the same block.
+    """
 
     def __init__(self, source: Source) -> None:
-        self.source = source
+        self.source, self.builder = source, Builder(source)
+        lexed = _grammar().lex(source.text, dont_ignore=True)
+        self.every = [token for token in lexed if token.type != "SPACE"]
+        self.tokens = [token for token in self.every if not token.type.endswith("COMMENT")]
+        self.tokens.append(Token("$END", "", len(source.text)))
+        self.types = [token.type for token in self.tokens]  # as lexed, for a second reading
+        self.closers = _closers(self.tokens)
+        self.at = 0
         self.parser: Any = _grammar().parse_interactive()
-        self.seen: list[Token] = []
-        self.fed: list[Token] = []
-        self.open: list[Token] = []
+        self.blocks: list[_Block] = []
+        self.unclosed = 0  # how many of the open blocks lack their `}`
+        self.braceless: str | None = None  # a block whose missing brace is already reported
+        self.faults: list[Diagnostic] = []
+        self.strangers: list[tuple[int, int, str]] = []  # the compiler's to report, if it runs
 
-    def parse(self) -> ParseTree:
+    def statements(self) -> tuple[tree.Statement, ...]:
+        while self.tokens[self.at] and len(self.faults) < MAX_ERRORS:
+            self._line()
+        if self.blocks and not self.tokens[self.at]:
+            self.faults.append(syntax_errors.left_open(self._word(self.blocks[-1].brace)))
+        comments = (token for token in self.every if token.type == "FOREIGN_COMMENT")
+        words = map(self._word, islice(comments, MAX_ERRORS))
+        self.faults += map(syntax_errors.foreign_comment, words)
+        if self.faults:
+            self.faults += (self._stranger(*line) for line in self.strangers[:MAX_ERRORS])
+            raise SpecError(*capped(sorted(self.faults, key=_place)))
+        parsed: ParseTree = self.parser.feed_eof()
+        return self.builder.statements(parsed)
+
+    @property
+    def _block(self) -> str | None:
+        return self.blocks[-1].kind if self.blocks else None
+
+    def _line(self) -> None:
+        start, first = self.at, self.tokens[self.at]
+        if self.unclosed and self._starts_line(start):
+            self._close_blocks_before(first)
+        if first.type == "TABLE" or first.lower() in STATEMENTS:
+            self.braceless = None
+        block, brackets = self._block, list[Token]()
         try:
-            for token in self._significant():
-                self._feed(token)
-            parsed: ParseTree = self.parser.feed_eof()
-        except UnexpectedCharacters as fault:
-            place = self.source.span(fault.line, fault.column)
-            raise syntax_errors.stray_character(place) from None
-        except UnexpectedToken as fault:
-            raise syntax_errors.unexpected(self._situation(fault.token)) from None
-        return parsed
+            self._feed_line(brackets)
+        except UnexpectedToken:
+            self._recover(start, brackets)
+        except SpecError as fault:
+            self.faults += fault.diagnostics
+            self._pass(self._line_end(brackets), "")
+        else:
+            end = self.at - (self.tokens[self.at - 1] in _ENDS)
+            if block and start < end and not belongs(first, block):
+                self.strangers.append((start, end, block))
+            elif end - start == 2 and self._text(start, end).lower().split() == ["data", "table"]:
+                self.faults.append(syntax_errors.braceless_table(self._word(self.tokens[end - 1])))
+                self.braceless = "table"
 
-    def _significant(self) -> Iterator[Token]:
-        for token in _grammar().lex(self.source.text, dont_ignore=True):
-            if token.type == "SPACE":
-                continue
-            self.seen.append(token)
-            if token.type != "COMMENT" and not (token == "\n" and self._runs_on()):
-                yield token
+    def _feed_line(self, brackets: list[Token]) -> None:
+        start, runs_on = self.at, False
+        while True:
+            token = self.tokens[self.at]
+            if token != "\n" or not (brackets or runs_on):
+                self._feed(token, brackets)
+                if token in _ENDS:
+                    break
+                runs_on = token.type in RUNS_ON
+            self.at += 1
+        if token == "{":
+            self._open(self.tokens[start].lower())
+        elif token == "}":
+            self.blocks.pop()
+        self.at += bool(token)
 
-    def _runs_on(self) -> bool:
-        in_brackets = bool(self.open) and self.open[-1] != "{"
-        return in_brackets or (bool(self.fed) and self.fed[-1].type in RUNS_ON)
-
-    def _feed(self, token: Token) -> None:
-        if token.isalpha() and token.type not in self.parser.choices():
-            token.type = "WORD"
-        self.parser.feed_token(token)
-        self.fed.append(token)
-        if token in ("(", "[", "{"):
-            self.open.append(token)
-        elif token in (")", "]", "}"):
-            self.open.pop()
-        if len(self.open) > MAX_NESTING:
+    def _feed(self, token: Token, brackets: list[Token]) -> None:
+        if token.isalpha():
+            keyword = self.types[self.at]
+            token.type = keyword if keyword in self.parser.choices() else "WORD"
+        self.parser.feed_token(token if token else Token("SEMICOLON", ";"))
+        if token.type in ("TABLE", "NUMBER"):
+            self.builder.leaf(token)
+        if token in ("(", "["):
+            brackets.append(token)
+        elif token in (")", "]"):
+            brackets.pop()
+        if len(brackets) + len(self.blocks) > MAX_NESTING:
             message = f"brackets are nested deeper than the limit of {MAX_NESTING}"
             raise error("too-deep", message, token_span(self.source, token))
 
-    def _situation(self, token: Token) -> syntax_errors.Situation:
-        def word(token: Token) -> tree.Word:
-            return tree.Word(token_span(self.source, token), str(token))
+    def _open(self, keyword: str) -> None:
+        brace = self.tokens[self.at]
+        self.blocks.append(_Block(keyword, brace))
+        self.unclosed += brace.start_pos not in self.closers
 
-        at_end = token.type == "$END"
-        breaks = (i for i, fed in enumerate(self.fed, 1) if fed in ("\n", ";", "{"))
-        return syntax_errors.Situation(
-            found=tree.Word(self.source.end(), "") if at_end else word(token),
-            before=[word(fed) for fed in self.fed[max(breaks, default=0) :]],
-            bracket=word(self.open[-1]) if self.open else None,
-            accepted=self.parser.accepts(),
+    def _close_blocks_before(self, first: Token) -> None:
+        """A line that belongs further out shows where a missing `}` should stand."""
+        kinds = [None, *(block.kind for block in self.blocks)]
+        places = homes("data" if first.type == "TABLE" else british(first))
+        depth = max((i for i, kind in enumerate(kinds) if kind in places), default=len(kinds))
+        if 0 < len(self.blocks) - depth <= self.unclosed:
+            self._close_blocks(len(self.blocks) - depth, first)
+
+    def _close_blocks(self, count: int, token: Token) -> None:
+        brace = self._word(self.blocks[-1].brace)
+        self.faults.append(syntax_errors.left_open(brace, token.split(maxsplit=1)[0]))
+        self.unclosed -= count
+        del self.blocks[-count:]
+        self._restart()
+
+    def _recover(self, start: int, brackets: list[Token]) -> None:
+        """Reports the line that the parser refused, and moves past it."""
+        first, block = self.tokens[start], self._block
+        if not block and self.braceless and _could_be_in(first, self.braceless):
+            self._pass(self._line_end([]), self.braceless if first == "{" else first.lower())
+            return
+        overrun = self._overrun(start, brackets)
+        end = overrun or self._line_end(brackets)
+        if first[:1].isalpha() and not belongs(first, block):
+            self.faults.append(self._stranger(start, end, block))
+        elif overrun:
+            self.faults.append(self._unfinished(overrun, brackets))
+        elif self.tokens[self.at] in (")", "]") and self.unclosed and not brackets:
+            self._close_blocks(1, self.tokens[self.at])
+        else:
+            self.faults.append(self._unexpected(start, end, brackets))
+        keyword = meant(first, block)
+        if block:
+            self.braceless = block if self.tokens[end] == "}" else None  # it may be a slip too
+        else:
+            self.braceless = _home(keyword, self.tokens[start:end])
+        self._pass(end, keyword)
+
+    def _overrun(self, start: int, brackets: list[Token]) -> int | None:
+        """The line end that an open bracket or a last comma hid, if a new line starts after it."""
+        if brackets and all(each.start_pos in self.closers for each in brackets):
+            return None
+        ends = [at for at in range(start, self.at) if self.tokens[at] == "\n"]
+        is_new_line = brackets and self.at - 1 in ends and self.tokens[self.at][:1].isalpha()
+        starts = (at for at in ends if self._starts_line(at + 1))
+        return next(starts, self.at - 1 if is_new_line else None)
+
+    def _unfinished(self, end: int, brackets: list[Token]) -> Diagnostic:
+        offset = self.tokens[end].start_pos or 0
+        if earlier := [each for each in brackets if (each.start_pos or 0) < offset]:
+            return syntax_errors.left_open(self._word(earlier[-1]))
+        last = next(self.tokens[at] for at in range(end, -1, -1) if self.tokens[at] != "\n")
+        return syntax_errors.dangling(self._word(last))
+
+    def _pass(self, end: int, keyword: str) -> None:
+        """Goes on from a wrong line's end. Its block is read only if its kind is clear."""
+        self.at, last = end, self.tokens[end]
+        if last == "{" and keyword in {None: BLOCKS, "network": LAYERS}.get(self._block, ()):
+            self._open(keyword)
+            self.braceless = None
+        elif last == "{" and last.start_pos in self.closers:
+            self.at, self.braceless = self.closers[last.start_pos], None
+        elif last == "{":
+            self.braceless = "table"
+        elif last == "}" and self.blocks:
+            self.blocks.pop()
+        self.at += bool(last)
+        self._restart()
+
+    def _restart(self) -> None:
+        self.parser = _grammar().parse_interactive()
+        for block in self.blocks:
+            self.parser.feed_token(Token(block.keyword.upper(), block.keyword))
+            self.parser.feed_token(block.brace)
+
+    def _line_end(self, brackets: list[Token]) -> int:
+        """Where a wrong line ends, though some of its open brackets may never close."""
+        closed = [
+            self.closers[each.start_pos] for each in brackets if each.start_pos in self.closers
+        ]
+        at, depth, runs_on = (
+            max(closed, default=self.at - 1) + 1,
+            len(brackets) - len(closed),
+            False,
         )
+        while (token := self.tokens[at]) not in ("{", "}", ""):
+            if token not in ("\n", ";"):
+                depth += (token in ("(", "[")) - (token in (")", "]"))
+                runs_on = token.type in RUNS_ON
+            elif (depth <= 0 and not runs_on) or self._starts_line(at + 1):
+                break
+            at += 1
+        return at
+
+    def _starts_line(self, at: int) -> bool:
+        """Whether the token is a statement's or a setting's name, and no column or argument."""
+        token = self.tokens[at]
+        is_name = token.type == "TABLE" or bool(homes(british(token)))
+        return is_name and self.tokens[at + 1] not in ("=", ":", ",", "..", ")", "]")
+
+    def _stranger(self, start: int, end: int, block: str | None) -> Diagnostic:
+        first = self.tokens[start]
+        return unknown_setting(self._word(first), self._text(start + 1, end), block)
+
+    def _unexpected(self, start: int, end: int, brackets: list[Token]) -> Diagnostic:
+        fed = (token for token in self.tokens[start : self.at] if token != "\n")
+        return syntax_errors.unexpected(
+            syntax_errors.Situation(
+                found=self._word(self.tokens[self.at]),
+                is_stray=self.tokens[self.at].type == "STRAY",
+                before=list(map(self._word, fed)),
+                after=self._text(self.at + 1, end),
+                bracket=self._word(brackets[-1]) if brackets else None,
+                block=self._block,
+                accepted=self.parser.accepts(),
+            )
+        )
+
+    def _text(self, start: int, end: int) -> str:
+        """The text of these tokens."""
+        kept = self.tokens[start:end]
+        return self.source.text[kept[0].start_pos : kept[-1].end_pos] if kept else ""
+
+    def _word(self, token: Token) -> tree.Word:
+        return tree.Word(token_span(self.source, token) if token else self.source.end(), str(token))
+
+
+def _closers(tokens: list[Token]) -> dict[int | None, int]:
+    """The index of each bracket's partner, by the offset of the one that opens."""
+    braces, brackets, closers = list[Token](), list[Token](), {}
+    for at, token in enumerate(tokens):
+        opened = braces if token in ("{", "}") else brackets
+        if opened is braces:
+            brackets.clear()  # none reaches past a brace
+        if token in ("{", "(", "["):
+            opened.append(token)
+        elif token in ("}", ")", "]") and opened:
+            closers[opened.pop().start_pos] = at
+    return closers
+
+
+def _home(keyword: str, line: list[Token]) -> str | None:
+    """The block that a wrong line outside any block was meant to open, or to stand in."""
+    is_bare = not any(token.type in ("STRING", "STRAY", "WORD") for token in line[1:])
+    if keyword == "table" or (is_bare and (keyword == "data" or keyword[:1].isdigit())):
+        return "table"
+    return keyword if keyword in BLOCKS else next(iter(homes(keyword)), None)
+
+
+def _could_be_in(first: Token, block: str) -> bool:
+    return first.lower() in ("{", "}", ")", "]", "end") or block == "table" or belongs(first, block)
+
+
+def _place(fault: Diagnostic) -> tuple[int, int]:
+    return (fault.span.line, fault.span.column) if fault.span else (0, 0)

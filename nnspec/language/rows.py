@@ -4,8 +4,9 @@ import re
 from collections.abc import Iterator
 from dataclasses import dataclass, field
 
-from nnspec.diagnostics import Span, error
+from nnspec.diagnostics import Diagnostic, Span, SpecError
 from nnspec.language.source import Source, between
+from nnspec.language.syntax_errors import QUOTES, open_string
 from nnspec.language.tree import Row, String, Word, unquote
 
 _PIECE = re.compile(
@@ -22,15 +23,16 @@ class TableLine:
     comment: str = ""
 
 
-def table_rows(source: Source, opening: Span) -> tuple[Row, ...]:
-    rows = (line.cells for line in table_lines(source, opening) if line.cells)
+def table_rows(source: Source, opening: Span, table: str) -> tuple[Row, ...]:
+    rows = (line.cells for line in table_lines(source, opening, table) if line.cells)
     return tuple(Row(between(cells[0].span, cells[-1].span), tuple(cells)) for cells in rows)
 
 
-def table_lines(source: Source, opening: Span) -> Iterator[TableLine]:
-    """The lines of the table whose `data` keyword is at `opening`."""
+def table_lines(source: Source, opening: Span, table: str) -> Iterator[TableLine]:
+    """The lines of the `table` token whose `data` keyword is at `opening`."""
     start = opening.excerpt.index("{", opening.column) + 1
-    for number in range(opening.line, len(source.lines) + 1):
+    faults: list[Diagnostic] = []
+    for number in range(opening.line, opening.line + table.count("\n") + 1):
         line, expects_cell = TableLine(), True
         for piece in _PIECE.finditer(source.lines[number - 1], start):
             text, span = piece[0], source.span(number, piece.start() + 1, len(piece[0]))
@@ -38,26 +40,23 @@ def table_lines(source: Source, opening: Span) -> Iterator[TableLine]:
                 line.comment = text.rstrip()
             elif text == ",":
                 if expects_cell:
-                    raise error(
-                        "syntax", "this cell is empty", span, "write `?` for a missing value"
-                    )
+                    advice = "write `?` for a missing value"
+                    faults.append(Diagnostic("syntax", "this cell is empty", span, advice))
                 expects_cell = True
             elif piece.lastgroup == "mark":
                 yield line
+                if text == "}" and faults:
+                    raise SpecError(*faults)
                 if text == "}":
                     return
                 line, expects_cell = TableLine(), True
             else:
-                line.cells.append(_cell(piece, span))
+                is_string = piece.lastgroup == "string"
+                if text[0] in QUOTES and not is_string:
+                    faults.append(open_string(span))
+                line.cells.append(String(span, unquote(text)) if is_string else Word(span, text))
                 expects_cell = False
         yield line
         start = 0
-    raise error("syntax", "this table is never closed", opening, "add `}` after its last row")
-
-
-def _cell(piece: re.Match[str], span: Span) -> Word | String:
-    if piece.lastgroup == "string":
-        return String(span, unquote(piece[0]))
-    if piece[0][0] in '"“”„':
-        raise error("syntax", "this string is never closed", span, 'add `"` before the line ends')
-    return Word(span, piece[0])
+    advice = "add `}` after its last row"
+    raise SpecError(Diagnostic("syntax", "this table is never closed", opening, advice))

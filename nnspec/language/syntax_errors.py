@@ -1,14 +1,16 @@
 """Syntax errors in the words of someone who knows the usual slips."""
 
-from dataclasses import dataclass
+import re
+from dataclasses import dataclass, replace
 
-from nnspec.diagnostics import Diagnostic, Span, SpecError, error, nearest
-from nnspec.language.advice import unknown_setting
+from nnspec.diagnostics import Diagnostic, Span
+from nnspec.language.strangers import as_values, hidden_lines
 from nnspec.language.tree import Word
-from nnspec.language.vocabulary import SETTINGS, STATEMENTS
+from nnspec.language.vocabulary import BLOCKS, LAYERS, STATEMENTS, british, example, homes
 
+QUOTES = '"“”„'
 _CLOSERS = {"(": ")", "[": "]", "{": "}"}
-_BLOCKS = ("encode", "split", "network", "train", "search")
+_OPEN_A_TABLE = "a table opens with `data table {` on one line"
 _QUOTE_IT = 'put a path, or a column that is not one plain word, in quotes: `"my data/a.csv"`'
 
 _STRAY_ADVICE = {
@@ -42,95 +44,152 @@ _TOKEN_NAMES = {
 @dataclass(frozen=True)
 class Situation:
     found: Word  # empty at the end of the text
-    before: list[Word]  # the statement so far
-    bracket: Word | None  # the innermost that is open
+    is_stray: bool  # no spec holds what was found
+    before: list[Word]  # the line so far
+    after: str  # the rest of the line
+    bracket: Word | None  # the innermost round or square one that is open
+    block: str | None
     accepted: set[str]  # the tokens that the grammar would take
 
     @property
     def keyword(self) -> str:
-        return self.before[0].key if self.before else ""
+        """Empty in `encode`, whose lines start with columns."""
+        return british(self.before[0].text) if self.before and self.block != "encode" else ""
 
     @property
     def previous(self) -> str:
         return self.before[-1].text if self.before else ""
 
 
-def stray_character(span: Span) -> SpecError:
-    rest = span.excerpt[span.column - 1 :]
-    if rest[0] in '"“”„':
-        return error("syntax", "this string is never closed", span, 'add `"` before the line ends')
-    advice = next((text for marks, text in _STRAY_ADVICE.items() if rest[0] in marks), None)
-    if rest.startswith(("//", "/*", "%")):
-        advice = "a comment starts with `#`"
-    shown = f"`{rest[0]}`" if rest[0].isprintable() else f"U+{ord(rest[0]):04X}"
-    return error("syntax", f"unexpected character {shown}", span, advice)
+def open_string(span: Span) -> Diagnostic:
+    return Diagnostic("syntax", "this string is never closed", span, 'add `"` before the line ends')
 
 
-def unexpected(situation: Situation) -> SpecError:
+def foreign_comment(comment: Word) -> Diagnostic:
+    message = f"unexpected character `{comment.text[0]}`"
+    return Diagnostic("syntax", message, _first_character(comment), "a comment starts with `#`")
+
+
+def left_open(bracket: Word, before: str = "") -> Diagnostic:
+    place = f", not `{before}`" if before in (")", "]") else f" before `{before}`" if before else ""
+    advice = f"close it with `{_CLOSERS[bracket.text]}`{place}"
+    return Diagnostic("syntax", f"this `{bracket}` is never closed", bracket.span, advice)
+
+
+def braceless_table(word: Word) -> Diagnostic:
+    return Diagnostic("syntax", "expected `{` after `table`", word.span, _OPEN_A_TABLE)
+
+
+def dangling(last: Word) -> Diagnostic:
+    message = f"this `{last}` joins the next line to its own"
+    return Diagnostic("syntax", message, last.span, "remove it, or finish the line")
+
+
+def unexpected(situation: Situation) -> Diagnostic:
     found, bracket = situation.found, situation.bracket
-    if bracket and _is_left_open(situation, bracket):
-        advice = f"close it with `{_CLOSERS[bracket.text]}`"
-        return error("syntax", f"this `{bracket}` is never closed", bracket.span, advice)
-    if found.text in _CLOSERS.values() and not bracket:
-        return error("syntax", f"this `{found}` closes nothing", found.span, "remove it")
-    if not situation.before and not bracket and found.text[:1].isalpha():
-        return SpecError(unknown_setting(found.text, found.span, None))
-    if found.text == "{" and bracket and situation.keyword not in ("", "hidden", "output"):
-        return SpecError(_block_in_block(situation.before[0], bracket))
-    shown = {"": "the end of the spec", "\n": "the end of the line"}.get(found.text)
-    shown = shown or f"`{found.text.splitlines()[0][:40]}`"
+    if situation.is_stray:
+        return _stray(found)
+    if bracket and found.text in ("", "}", ";", "{") and not _is_matlab_matrix(situation):
+        return left_open(bracket)
+    if found.text in ((")", "]") if situation.block else _CLOSERS.values()) and not bracket:
+        return Diagnostic("syntax", f"this `{found}` closes nothing", found.span, "remove it")
+    if found.text == "{" and situation.block and situation.keyword not in ("", *LAYERS):
+        keyword, advice = situation.before[0], "only `hidden` and `output` do"
+        return Diagnostic("syntax", f"`{keyword}` takes no block", keyword.span, advice)
+    if not situation.before and found.text[:1].isalpha():
+        message = f"`{found.text.split(maxsplit=1)[0]}` follows a `}}` on its line"
+        return Diagnostic("syntax", message, found.span, "start a new line, or put `;` before it")
+    beginning = found.text[:40].partition("\n")[0]
+    ends = {"": "the end of the spec", "\n": "the end of the line"}
+    shown = ends.get(found.text, f"`{beginning}`")
     message = f"expected {_expected(situation)}, found {shown}"
-    return error("syntax", message, found.span, _advice(situation))
+    within = _in_brackets(situation) if bracket else None
+    return Diagnostic("syntax", message, found.span, within or _advice(situation))
 
 
-def _is_left_open(situation: Situation, bracket: Word) -> bool:
-    found = situation.found
-    if bracket.text == "{":
-        return not found.text
-    on_a_later_line = found.span.line > bracket.span.line and found.text[:1].isalpha()
-    return found.text in ("", "}", ";", "{") or (on_a_later_line and _starts_a_line(found.key))
+def _stray(found: Word) -> Diagnostic:
+    mark, span = found.text[0], _first_character(found)
+    if mark in QUOTES:
+        return open_string(span)
+    advice = next((text for marks, text in _STRAY_ADVICE.items() if mark in marks), None)
+    shown = f"`{mark}`" if mark.isprintable() else f"U+{ord(mark):04X}"
+    return Diagnostic("syntax", f"unexpected character {shown}", span, advice)
 
 
-def _starts_a_line(word: str) -> bool:
-    return word in STATEMENTS or any(word in settings for settings in SETTINGS.values())
+def _first_character(word: Word) -> Span:
+    return replace(word.span, length=1)
 
 
-def _block_in_block(keyword: Word, bracket: Word) -> Diagnostic:
-    if keyword.key in STATEMENTS:
-        advice = f"close it with `}}` before `{keyword}`"
-        return Diagnostic("syntax", "this `{` is never closed", bracket.span, advice)
-    near = nearest(keyword.text, ("hidden", "output"))
-    advice = f"the nearest name is `{near}`" if near else "only `hidden` and `output` do"
-    return Diagnostic("syntax", f"`{keyword}` takes no block", keyword.span, advice, "error", near)
+def _is_matlab_matrix(situation: Situation) -> bool:
+    return ";" in situation.found.text + situation.after and situation.after.endswith("]")
 
 
 def _expected(situation: Situation) -> str:
     if not situation.before:
-        return "a setting or `}`" if situation.bracket else "a statement"
+        return "a setting or `}`" if situation.block else "a statement"
     names = [name for token, name in _TOKEN_NAMES.items() if token in situation.accepted]
     return " or ".join(filter(None, [", ".join(names[:-1]), names[-1]]))
 
 
+def _in_brackets(situation: Situation) -> str | None:
+    found = situation.found.text
+    if _is_matlab_matrix(situation):
+        return "each row is a list of its own: `[[1, 2], [3, 4]]`"
+    if "EQUAL" in situation.accepted and (found == ":" or _starts_value(found)):
+        return "name an argument with `=`: `rate = 0.1`"
+    if "COMMA" in situation.accepted and _starts_value(found):
+        return "separate the items with `,`"
+    if found in (")", "]") and "COMMA" in situation.accepted and situation.bracket:
+        return f"`{situation.bracket}` closes with `{_CLOSERS[situation.bracket.text]}`"
+    return None
+
+
 def _advice(situation: Situation) -> str | None:
     found, keyword, accepted = situation.found.text, situation.keyword, situation.accepted
-    in_brackets = situation.bracket is not None and situation.bracket.text != "{"
-    if "_WHEN" in accepted:
-        return "write `stop when epoch >= 100`"
-    if (keyword in _BLOCKS and "LBRACE" in accepted) or (found == "{" and not keyword):
+    if keyword in ("stop", "expect"):
+        return _in_condition(situation)
+    if found == "{" and not situation.before:
         return "a block opens with `{` on its statement's line"
-    if keyword == "data" and situation.previous.lower() == "table":
-        return "a table opens with `data table {` on one line"
-    if found == "=" and "OPERATOR" in accepted:
-        return "compare with `==`, `>=` or `<=`"
-    if found in ("=", ":") and len(situation.before) == 1:
-        return f"no `{found}` stands between `{situation.previous}` and its value"
-    if found == ":" and in_brackets:
-        return "name an argument with `=`: `rate = 0.1`"
-    if found == "," and "_AND" in accepted:
-        return "join conditions with `and` or `or`; the decimal mark is a point"
+    if found[:1].isdigit() and not (situation.before or situation.block):
+        return "rows of data stand inside `data table { ... }`"
+    if keyword in BLOCKS:
+        return f"a block opens with `{{` on its statement's line: `{example(keyword, None)}`"
     if "COLON" in accepted:
         return "each line of `encode` is `columns: encoder`"
-    if "COMMA" in accepted and (found[:1].isalnum() or found[:1] in ('"', "[", "-")):
-        quoting = "" if in_brackets else ', and quote a name that holds a space: `"unit price"`'
-        return f"separate the items with `,`{quoting}"
+    if found in ("=", ":") and len(situation.before) == 1:
+        return f"no `{found}` stands between `{situation.previous}` and its value"
+    if situation.before[1:] and not situation.block and found.lower() in STATEMENTS:
+        return f"start `{found}` on a line of its own"
+    if keyword == "data":
+        is_table = found == "{" or situation.previous.lower() == "table"
+        return _OPEN_A_TABLE if is_table else _QUOTE_IT
+    if keyword == "predict" and found.lower() in ("from", "using", "with"):
+        return f"the inputs have a line of their own: `inputs {as_values(situation.after)}`"
+    if not situation.block and "COMMA" in accepted and _starts_value(found):
+        return 'separate the items with `,`, and quote a name that holds a space: `"unit price"`'
+    if keyword == "hidden" and not any(word.key in ("as", "from") for word in situation.before):
+        words = " ".join(word.text for word in situation.before[1:])
+        return f"write `{hidden_lines(f'{words} {as_values(situation.after)}')}`"
+    if situation.block in homes(keyword):
+        return f"for example, `{example(keyword, situation.block)}`"
     return None
+
+
+def _in_condition(situation: Situation) -> str:
+    found, accepted = situation.found.text, situation.accepted
+    if "_WHEN" in accepted:
+        count = re.search(r"\b\d+(?= *epochs?)|^\d+$", f"{found} {situation.after[:80]}".strip())
+        return f"write `stop when epoch >= {count[0] if count else 100}`"
+    if found == "=" and "OPERATOR" in accepted:
+        return "compare with `==`, `>=` or `<=`"
+    if found == "," and situation.previous[-1].isdigit() and situation.after[:1].isdigit():
+        return "a number holds no comma: write `1000` or `0.01`"
+    if found == ",":
+        return "join conditions with `and` or `or`"
+    if situation.keyword == "expect":
+        return f"for example, `{example('expect', None)}`"
+    return "a condition looks like `epoch >= 100`, `train.mse < 0.01` or `patience(10)`"
+
+
+def _starts_value(text: str) -> bool:
+    return text[:1].isalnum() or text.startswith(('"', "[", "-", "."))

@@ -14,6 +14,9 @@ STATEMENTS = {
     "search": "How many candidates `choose` and `between` may try: `search { trials 20 }`.",
 }
 
+BLOCKS = ("encode", "split", "network", "train", "search")
+LAYERS = ("hidden", "output")
+
 _INIT = "How the weights start: `init glorot`; `init biases zeros` for the biases alone."
 
 # The settings of each block. `layer` is the block after `hidden` or `output`.
@@ -102,6 +105,14 @@ def british(name: str) -> str:
     return name
 
 
-def example(setting: str, block: str) -> str:
-    """The first example in a setting's help."""
-    return SETTINGS[block][setting].rpartition(": `")[2].partition("`")[0]
+def homes(name: str) -> list[str | None]:
+    """The blocks that have this setting, the likeliest first. None stands for a statement."""
+    blocks = ("train", "network", "split", "layer", "search")
+    found: list[str | None] = [block for block in blocks if name in SETTINGS[block]]
+    return [None] if name in STATEMENTS else found
+
+
+def example(name: str, block: str | None) -> str:
+    """The first example in the help of a block's setting, or of a statement."""
+    text = SETTINGS[block][name] if block else STATEMENTS[name]
+    return text.partition(": `")[2].partition("`")[0]
