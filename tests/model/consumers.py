@@ -8,6 +8,7 @@ import math
 import re
 import subprocess
 import sys
+from contextlib import closing
 from datetime import date, datetime
 
 import numpy as np
@@ -194,5 +195,6 @@ def read_workbook(model, path):
     program = program_of(model)
     first = len(program.columns) + bool(program.strings)
     count = sum(len(result.titles) for result in program.results)
-    lines = list(openpyxl.load_workbook(path, read_only=True, data_only=True)["Predict"].values)
+    with closing(openpyxl.load_workbook(path, read_only=True, data_only=True)) as book:
+        lines = list(book["Predict"].values)
     return [list(map(value, line[first : first + count])) for line in lines[1 + program.history :]]

@@ -116,7 +116,7 @@ def test_labels_are_text_in_the_workbook(tmp_path):
 def test_c_allocates_nothing_and_includes_only_standard_headers(tmp_path):
     trained("encoders").export(tmp_path / "net.c")
     source = (tmp_path / "net.c").read_text("ascii")
-    assert re.findall("#include <(.*)>", source) == ["math.h", "string.h"]
+    assert re.findall("#include <(.*)>", source) == ["math.h", "stdlib.h", "string.h"]
     assert "alloc" not in source
 
 

@@ -46,12 +46,22 @@ HELPERS = {
     }
     return next;
 }""",
-    "code_of": """/* The label's index; then comes a missing category, and then one never seen. */
-static long code_of(const char *text, const char *const *labels, long count) {
-    if (!text) return count;
+    "code_of": """/* A category's code. A label that is a number also matches by its value.
+ * `codes` has one for each spelling, and then one for each value. */
+static long code_of(const char *text, const long *codes, const char *const *spellings, long count,
+                    const double *values, long value_count, long unseen) {
+    const char *const spaces = " \\t\\n\\v\\f\\r";
+    text = text ? text + strspn(text, spaces) : "";
+    size_t length = strlen(text);
+    while (length && strchr(spaces, text[length - 1])) length--;
     for (long i = 0; i < count; i++)
-        if (!strcmp(text, labels[i])) return i;
-    return !*text || !strcmp(text, "?") ? count : count + 1;
+        if (!strncmp(text, spellings[i], length) && !spellings[i][length]) return codes[i];
+    if (!length || strspn(text, "0123456789+-.eE") < length) return unseen;
+    char *end;
+    const double value = strtod(text, &end);
+    for (long i = 0; i < value_count && end == text + length; i++)
+        if (value == values[i]) return codes[count + i];
+    return unseen;
 }""",
     "letter_of": """/* The index of a UTF-8 string's letter. Beyond both ends stand spaces. */
 static long letter_of(const char *text, long position, const char *const *letters, long count) {
@@ -64,6 +74,11 @@ static long letter_of(const char *text, long position, const char *const *letter
 }""",
 }
 _LIBRARY = "exp expm1 log log1p sin cos tanh erf sqrt floor pow fabs fmin fmax isnan memcpy"
+_HELPER_CALL = re.compile(rf"\b({'|'.join(HELPERS)})\(")
+_NO_FAST_MATH = """#if defined(__FAST_MATH__) || defined(_M_FP_FAST) || \\
+    (defined(__FINITE_MATH_ONLY__) && __FINITE_MATH_ONLY__)
+#error "Fast math loses NAN, a missing number. Compile this file without -Ofast or -ffast-math."
+#endif"""
 RESERVED = (*HELPERS, *_LIBRARY.split(), "row", "answer", "position", "i", "j")
 
 
@@ -87,7 +102,7 @@ DIALECT = Dialect(
 
 
 def write(model: Model, name: str) -> bytes:
-    """`name` begins the names of the function and its two types."""
+    """`name` begins every name at the top level, so that models can share a file."""
     return _Source(program_of(model, RESERVED), name).text().encode()
 
 
@@ -103,23 +118,28 @@ class _Source:
         inputs, outputs = Names(), Names()
         self.fields = {column: inputs.claim(column.name) for column in program.columns}
         self.answers = {result: outputs.claim(result.name) for result in program.results}
-        self.tables: dict[str, str] = {}  # their names begin in capitals, unlike any step's
+        self.tables: dict[str, str] = {}  # their names have capitals, unlike any step's
 
     def text(self) -> str:
         lines = [line for step in self.program.steps for line in self._step(step)]
         lines += [self._answer(result) for result in self.program.results]
         body = "\n".join(f"    {line}" for line in lines)
-        helpers = [code for name, code in HELPERS.items() if re.search(rf"\b{name}\(", body)]
+        calls = set(_HELPER_CALL.findall(body))
+        helpers = [self._prefixed(code) for name, code in HELPERS.items() if name in calls]
         parts = [
             "\n".join(self._declarations()),
             f"#ifndef {self.name.upper()}_DECLARATIONS_ONLY",
-            "#include <math.h>\n#include <string.h>",
+            _NO_FAST_MATH,
+            "#include <math.h>\n#include <stdlib.h>\n#include <string.h>",
             *self.tables.values(),
             *helpers,
-            f"{self._signature()} {{\n{body}\n}}",
+            f"{self._signature()} {{\n{self._prefixed(body)}\n}}",
             "#endif\n",
         ]
         return "\n\n".join(parts)
+
+    def _prefixed(self, code: str) -> str:
+        return _HELPER_CALL.sub(lambda call: f"{self.name}_{call[0].upper()}", code)
 
     def _declarations(self) -> Iterator[str]:
         yield "/* A neural network exported by nnspec, from raw values to answers. Link with -lm."
@@ -175,7 +195,7 @@ class _Source:
         if isinstance(step, steps.Absent):
             return f"isnan({cell}) ? 1 : 0"
         is_category = step.column.kind == "category"
-        return f"code_of({cell}, {self._labels(step.column)})" if is_category else cell
+        return f"code_of({cell}, {self._codes(step.column)})" if is_category else cell
 
     def _join(self, step: steps.Join) -> Iterator[str]:
         start = 0
@@ -217,6 +237,17 @@ class _Source:
         table = self._strings(self.fields[column], "LABELS", column.labels or [""])
         return f"{table}, {len(column.labels)}"
 
+    def _codes(self, column: Column) -> str:
+        """The arguments that `code_of` takes after the text."""
+        owner, codes = self.fields[column], column.usual_codes
+        values = {key: code for key, code in column.alike.items() if not isinstance(key, str)}
+        spellings = self._strings(owner, "SPELLINGS", codes)
+        table = self._table(
+            "long", owner, "CODES", [*map(str, [*codes.values(), *values.values()])]
+        )
+        numbers = self._numbers(owner, "NUMERALS", np.array([*values])) if values else "NULL"
+        return f"{table}, {spellings}, {len(codes)}, {numbers}, {len(values)}, {column.unseen}"
+
     def _strings(self, owner: str, role: str, labels: Iterable[str]) -> str:
         return self._table("char *const", owner, role, [_string(label) for label in labels])
 
@@ -227,6 +258,6 @@ class _Source:
         return self._table("double", owner, role, list(map(_literal, values.ravel().tolist())))
 
     def _table(self, kind: str, owner: str, role: str, items: list[str]) -> str:
-        name = f"{role}_{owner}"
+        name = f"{self.name}_{role}_{owner}"
         self.tables[name] = f"static const {kind} {name}[] = {{\n{wrap(items, '    ')}\n}};"
         return name

@@ -1,5 +1,6 @@
 """A program as spreadsheet formulas: one row for each example, and a column for each number."""
 
+import math
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from itertools import count, groupby
@@ -11,6 +12,7 @@ from nnspec.model.export.infix import ARITHMETIC, Dialect
 from nnspec.model.export.steps import Column, Program, Result, Vector
 
 DAYS_TO_1970 = 25569  # from a spreadsheet's day 0
+LAST_DAY = 2958465  # of the year 9999
 
 
 def _literal(number: float) -> str:
@@ -96,6 +98,10 @@ class Layout:
             if owner.labels:
                 self.first_list[owner] = len(self.lists)
                 self.lists.append((owner.name, owner.labels))
+                if isinstance(owner, Column):
+                    codes = {text: code for text, code in owner.usual_codes.items() if text}
+                    self.lists.append((f"{owner.name}: spellings", list(codes)))
+                    self.lists.append((f"{owner.name}: their codes", list(codes.values())))
         for step in self.program.steps:
             self.first_list[step] = len(self.lists)
             if isinstance(step, steps.Dense):
@@ -196,22 +202,26 @@ class RowOfCells:
         if isinstance(step, steps.Letter):
             place = f"{self._at(len(inputs) - 1)}{step.offset:+}"
             letter = f'IF(OR({place}<1,{place}>LEN({cell}))," ",MID({cell},{place},1))'
-            return self._code(column, letter, "{0}")
-        gap = f'OR(TRIM({cell})="",TRIM({cell})="?")'
+            return self._code(column, letter, "EXACT({0},{1})")
+        if column.kind == "category":
+            # TRIM closes up inner spaces too, so FIND checks those.
+            same = "EXACT(TRIM({0}),TRIM({1}))*ISNUMBER(FIND({1},{0}))"
+            text = f'SUBSTITUTE({cell},"\u00a0"," ")'
+            return f'IF(TRIM({text})="",{column.codes[""]},{self._code(column, text, same)})'
+        gap = f'TRIM({cell})=""'
+        if math.isnan(column.spellings[""]) and math.isnan(column.spellings["?"]):
+            gap = f'OR({gap},TRIM({cell})="?")'
         if isinstance(step, steps.Absent):
             return f"IF({gap},1,0)"
-        if column.kind != "category":  # the subtraction makes text an error, never a zero
-            return f"IF({gap},0,{cell}-{DAYS_TO_1970 if column.kind == 'date' else 0})"
-        gap = f'TRIM({cell})=""' if "?" in column.labels else gap
-        # TRIM closes up inner spaces too, so it must not be left to merge two labels.
-        distinct = len({" ".join(label.split()) for label in column.labels}) == len(column.labels)
-        code = self._code(column, cell, "TRIM({0})" if distinct else "{0}")
-        return f"IF({gap},{column.missing},{code})"
+        # Text is an error, since the number that it stands for would depend on the user's locale.
+        if column.kind == "date":
+            is_date = f"AND(ISNUMBER({cell}),{cell}>=0,{cell}<{LAST_DAY + 1})"
+            return f"IF({gap},0,IF({is_date},{cell}-{DAYS_TO_1970},NA()))"
+        return f"IF({gap},0,IF(ISNUMBER({cell}),{cell},NA()))"
 
-    def _code(self, column: Column, text: str, tidy: str) -> str:
-        """EXACT, because MATCH ignores letter case and reads `*` as a wildcard."""
+    def _code(self, column: Column, text: str, same: str) -> str:
+        """`same` has EXACT, because MATCH ignores letter case and reads `*` as a wildcard."""
         if not column.labels:
             return str(column.unseen)
-        labels = self.layout.list_range(column)
-        same = f"EXACT({tidy.format(text)},{tidy.format(labels)})"
-        return f"MOD(SUMPRODUCT({same}*(COLUMN({labels})-1))-1,{column.unseen + 1})"
+        spellings, codes = (self.layout.list_range(column, index) for index in (1, 2))
+        return f"MOD(SUMPRODUCT({same.format(text, spellings)}*({codes}+1))-1,{column.unseen + 1})"

@@ -10,6 +10,7 @@ from nnspec.model.export.infix import ARITHMETIC, Dialect
 from nnspec.model.export.program import program_of
 from nnspec.model.export.steps import Column, Program, Vector
 from nnspec.model.model import Model
+from nnspec.table.numerals import plain_number
 
 NOTATION = {
     "if": "if(test, a, b) is a where the test holds, else b",
@@ -49,7 +50,7 @@ DIALECT = Dialect(
 def write(model: Model, name: str) -> bytes:
     program = program_of(model, RESERVED)
     equations = _Equations(program).text()
-    columns = (f"#   column({_quoted(each.name)}): {each.description}" for each in program.columns)
+    columns = (line for each in program.columns for line in _described(each))
     lines = [
         f"# {name}: a neural network exported by nnspec. Work from the top down.",
         "# It reads",
@@ -58,6 +59,19 @@ def write(model: Model, name: str) -> bytes:
         *(f"#   {meaning}" for word, meaning in NOTATION.items() if f"{word}(" in equations),
     ]
     return "\n".join([*lines, "", equations, ""]).encode()
+
+
+def _described(column: Column) -> Iterator[str]:
+    yield f"#   column({_quoted(column.name)}): {column.description}"
+    meanings = [*map(_quoted, column.labels), "a missing value", "any other"]
+    for text, meant in column.spellings.items():
+        if column.kind == "category":
+            meaning = meanings[int(meant)]
+        else:
+            meaning = "a missing value" if np.isnan(meant) else _literal(meant)
+        is_plain = text in ("", "?") and meaning == "a missing value"
+        if not (is_plain or np.isinf(meant) or plain_number(text) in column.swaps):
+            yield f"#     {_quoted(text)} stands for {meaning}"
 
 
 def _quoted(text: str) -> str:

@@ -1,6 +1,7 @@
 """The steps from raw values to the network's input units."""
 
-from collections.abc import Callable, Sequence
+import math
+from collections.abc import Callable
 from functools import cache
 from typing import Any
 
@@ -8,18 +9,20 @@ import numpy as np
 
 from nnspec.encoding import Affine, Encoding, Field, Form, Gap, Lookup, OneHot, Window
 from nnspec.model.export.builder import curve, dense, elementwise, indicate, join, plus, reduce, row
+from nnspec.model.export.spellings import Spellings
 from nnspec.model.export.steps import Absent, Column, Letter, Read, Vector
-from nnspec.plan import Derived
+from nnspec.model.source import Source
 from nnspec.table.numerals import plain_number
 
 
 class Inputs:
     """Its methods are cached, so that each value is one step however many forms read it."""
 
-    def __init__(self, encoding: Encoding, derived: Sequence[Derived]) -> None:
-        self.encoding = encoding
+    def __init__(self, encoding: Encoding, source: Source, swaps: bool) -> None:
+        self.encoding, self.swaps = encoding, swaps
+        self.spellings = Spellings(source.reader)
         self.fields = {field.name: field for field in encoding.fields}
-        self.derived = {column.name: column for column in derived}
+        self.derived = {column.name: column for column in source.derived}
         groups: dict[str, list[Field]] = {}
         for field in encoding.fields:
             groups.setdefault(self._lineage(field.name)[-1], []).append(field)
@@ -41,17 +44,25 @@ class Inputs:
         for window in self.encoding.windows:
             if window.column == name:
                 return Column(name, "string", tuple(window.alphabet))
-        made = [self.derived[each] for field in fields for each in self._lineage(field.name)[:-1]]
-        if any(f.kind == "number" for f in fields) or any(m.operation == "change" for m in made):
-            return Column(name, "date" if any(f.style.is_date for f in fields) else "number")
+        if any(field.kind == "number" or self._is_change(field) for field in fields):
+            # A change keeps no style of its own, so the column's comes from another field.
+            own = min(fields, key=lambda field: (field.kind != "number", self._is_change(field)))
+            return self.spellings.number(name, own.style)
         labels = dict.fromkeys(label for field in fields for label in field.categories)
-        return Column(name, "category", tuple(labels))
+        return self.spellings.category(name, tuple(labels))
+
+    def _is_change(self, field: Field) -> bool:
+        made = (self.derived[each] for each in self._lineage(field.name)[:-1])
+        return any(each.operation == "change" for each in made)
 
     def _read(self, name: str, back: int) -> tuple[Vector, Vector]:
         """A value some rows back, and whether it is missing."""
         if name not in self.derived:
             column, stem = self.columns[name], f"{name}_back{back}" if back else name
-            return Read(f"{stem}_raw", 1, column, back), Absent(f"{stem}_missing", 1, column, back)
+            read = Read(f"{stem}_raw", 1, column, back), Absent(f"{stem}_missing", 1, column, back)
+            return (
+                _swapped(stem, column, *read) if self.swaps and column.kind != "category" else read
+            )
         made = self.derived[name]
         earlier, no_earlier = self._raw(made.source, back + made.steps)
         if made.operation == "lag":
@@ -129,3 +140,22 @@ class Inputs:
         centred = elementwise(f"{name}_centred", np.subtract, join(name, values), form.centres)
         mixed = dense(f"{name}_mixed", np.array(form.weights), np.array(form.offsets), centred)
         return elementwise(name, bent, mixed)
+
+
+def _swapped(name: str, column: Column, raw: Vector, absent: Vector) -> tuple[Vector, Vector]:
+    """A number and whether it is missing, after the reader's `missing` and `replace`."""
+    value, gone = raw, absent
+    if math.isfinite(blank := column.spellings[""]):
+        value = elementwise(f"{name}_read", lambda x, no: np.where(no == 1, blank, x), raw, absent)
+        gone = elementwise(f"{name}_gone", lambda no: no < 0, absent)
+    for old, new in column.swaps.items():
+        hit = elementwise(
+            f"{name}_named", lambda x, no, own: (no == 0) & (x == own), raw, absent, old
+        )
+        if math.isnan(new):
+            gone = elementwise(f"{name}_gone", np.maximum, gone, hit)
+        else:
+            value = elementwise(
+                f"{name}_read", lambda x, yes, own: np.where(yes == 1, own, x), value, hit, new
+            )
+    return value, gone

@@ -164,8 +164,8 @@ class _Graph:
             "LabelEncoder",
             column.name,
             domain="ai.onnx.ml",
-            keys_strings=list(column.codes),
-            values_int64s=list(column.codes.values()),
+            keys_strings=list(column.usual_codes),
+            values_int64s=list(column.usual_codes.values()),
             default_int64=column.unseen,
         )
 

@@ -24,9 +24,9 @@ from nnspec.model.predictions import AMBIGUOUS_LABEL, Titles, titles_for
 from nnspec.network import Head, Network
 
 
-def program_of(model: Model, reserved: Iterable[str] = ()) -> Program:
-    """No step takes a `reserved` name."""
-    inputs = Inputs(model.encoding, model.source.derived)
+def program_of(model: Model, reserved: Iterable[str] = (), swaps: bool = True) -> Program:
+    """No step takes a `reserved` name. Without `swaps`, the format applies each column's itself."""
+    inputs = Inputs(model.encoding, model.source, swaps)
     units, members = inputs.units(), model.committee.members
     outputs = [
         _forward(model.network, weights, units, f"member{index + 1}_" if len(members) > 1 else "")

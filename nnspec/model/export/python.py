@@ -1,7 +1,8 @@
 """A Python module that needs only the standard library."""
 
 import re
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
+from typing import Any
 
 from nnspec.arrays import Floats
 from nnspec.model.export import steps
@@ -11,29 +12,77 @@ from nnspec.model.export.steps import Program, Result, Vector
 from nnspec.model.model import Model
 from nnspec.table.numerals import ABSENT
 
-# Only those that a program calls are written. Like NumPy, they never raise for a number.
+# Only those that a program needs are written. Those for cells raise for one that the model might
+# read in another way; the rest, like NumPy, never raise for a number.
 HELPERS = {
-    "number": f'''def number(value):
-    """A float, which is NaN for a missing value."""
-    if value is None or str(value).strip().lower() in {("", "?", *sorted(ABSENT))}:
-        return math.nan
-    return float(value)''',
-    "days": '''def days(value):
+    "plain": '''def plain(cell):
+    """A cell of NumPy, pandas or Arrow as one of Python's own, or None for a missing one."""
+    kind = type(cell).__name__
+    if kind in ("datetime64", "timedelta64"):
+        cell = cell.astype(kind + "[us]").item()
+    elif hasattr(cell, "as_py"):
+        cell = cell.as_py()
+    return None if kind in ("NAType", "MaskedConstant") or cell != cell else cell''',
+    "spelt": r'''def spelt(cell):
+    """A cell as text, without outer spaces. It is empty for a missing one."""
+    cell = plain(cell)
+    if isinstance(cell, datetime.date):
+        return re.sub("T00:00:00$", "", cell.isoformat())
+    text = unicodedata.normalize("NFC", "" if cell is None else str(cell))
+    if isinstance(cell, numbers.Number):
+        return re.sub(r"\.0+$", "", text)
+    return re.sub("[\u200b\ufeff]", "", text).replace("\xa0", " ").strip()''',
+    "numeral": r'''def numeral(text):
+    """A finite number as programs write it, or else None."""
+    is_plain = re.fullmatch(r"[+-]?(\d+(\.\d*)?|\.\d+)([eE][+-]?\d+)?", text, re.ASCII)
+    return float(text) if is_plain and math.isfinite(float(text)) else None''',
+    "number": f'''def number(name, row, read, special):
+    """A column's value, or NaN for a missing one. `special` has what the reader was told."""
+    cell, text = plain(row[name]), spelt(row[name])
+    if text in special:
+        value = special[text]
+    elif text.lower() in {tuple(sorted(ABSENT))}:
+        value = math.nan
+    else:
+        value = read(cell, text)
+        if value in special and (math.isnan(special[value]) or not isinstance(cell, str)):
+            value = special[value]
+    if value is None or math.isinf(value):
+        raise ValueError(f"{{cell!r}} cannot be read as {{name!r}}, which is {{COLUMNS[name]}}")
+    return value''',
+    "amount": '''def amount(cell, text):
+    """A number, or the days in a duration or a time of day."""
+    if isinstance(cell, datetime.time):
+        cell = datetime.datetime.combine(datetime.date.min, cell) - datetime.datetime.min
+    if isinstance(cell, datetime.timedelta):
+        return cell / datetime.timedelta(days=1)
+    is_number = isinstance(cell, numbers.Number) and numeral(text) is not None
+    return float(cell) if is_number else numeral(text)''',
+    "clear_amount": r'''def clear_amount(cell, text):
+    """An amount, unless it is text whose point may stand between thousands."""
+    is_doubtful = isinstance(cell, str) and re.fullmatch(r"[+-]?[1-9]\d{0,2}\.\d{3}", text)
+    return None if is_doubtful else amount(cell, text)''',
+    "days": r'''def days(cell, text):
     """Days since 1970, from a date, its ISO spelling, or that very number."""
-    try:
-        return number(value)
-    except (TypeError, ValueError):
-        moment = datetime.datetime.fromisoformat(str(value).strip())
-        return moment.replace(tzinfo=moment.tzinfo or datetime.timezone.utc).timestamp() / 86400''',
+    text = re.sub(r"^([12]\d{3})(\d\d)(\d\d)$", r"\1-\2-\3", text)
+    if not re.fullmatch(r"\d{4}-\d\d-\d\d([T ]\d\d:\d\d.*)?", text):
+        value = numeral(text) if isinstance(cell, numbers.Number) else None
+        return value if value is not None and -719162 <= value < 2932897 else None
+    stamp = datetime.datetime.fromisoformat(text)
+    return stamp.replace(tzinfo=stamp.tzinfo or datetime.timezone.utc).timestamp() / 86400''',
     "moment": """def moment(days):
     return datetime.datetime(1970, 1, 1) + datetime.timedelta(seconds=round(days * 86400))""",
-    "code": '''def code(value, codes, unseen):
-    """A category's index. 1.0 also stands for 1, and True for true."""
-    text = "" if value is None or value != value else str(value).strip()
-    truths = [text.lower(), text.title(), text.upper()] * (text.lower() in ("true", "false"))
-    whole = text[:-2] if text.endswith(".0") else text + ".0"
-    return next((codes[each] for each in [text, whole, *truths] if each in codes), unseen)''',
-    "letter": """def letter(text, position):
+    "code": '''def code(cell, codes, alike, unseen):
+    """A category's index. 1.0 may also stand for 1, and True for true."""
+    text = spelt(cell)
+    value = numeral(text.replace(",", "."))
+    found = codes.get(text, alike.get(text.lower() if value is None else value, unseen))
+    times = (datetime.date, datetime.time, datetime.timedelta)
+    if found == unseen and isinstance(plain(cell), times):
+        raise ValueError(f"give the category {cell!r} as text, spelt as it was in training")
+    return found''',
+    "letter": """def letter(cell, position):
+    text = spelt(cell)
     return text[position] if 0 <= position < len(text) else " \"""",
     "dense": """def dense(weights, biases, source):
     return [sum(w * x for w, x in zip(row, source)) + b for row, b in zip(weights, biases)]""",
@@ -54,7 +103,8 @@ HELPERS = {
     "softplus": """def softplus(x):
     return max(x, 0) + math.log1p(math.exp(-abs(x)))""",
 }
-RESERVED = (*HELPERS, "math", "row", "earlier", "position", "i", "abs", "min", "max", "sum")
+_MODULES = ("datetime", "math", "numbers", "re", "unicodedata")
+RESERVED = (*HELPERS, *_MODULES, "row", "earlier", "position", "i", "abs", "min", "max", "sum")
 RESERVED += ("sorted", "range", "float", "len")
 REDUCTIONS = {
     "sum": "sum({0})",
@@ -89,27 +139,33 @@ DIALECT = Dialect(
 
 
 def write(model: Model, name: str) -> bytes:
-    return _Module(program_of(model, RESERVED), name).text().encode()
+    return _Module(program_of(model, RESERVED, swaps=False), name).text().encode()
+
+
+def _names_in(code: str) -> set[str]:
+    return set(re.findall(r"\w+", code))
 
 
 class _Module:
     def __init__(self, program: Program, name: str) -> None:
         self.program, self.name = program, name
         self.tables: dict[str, str] = {}  # their names begin in capitals, unlike any step's
+        self.numbers = {column: number for number, column in enumerate(program.columns, 1)}
 
     def text(self) -> str:
         lines = [line for step in self.program.steps for line in self._step(step)]
         answers = [f"    {entry}," for each in self.program.results for entry in self._answer(each)]
         body = "\n".join(f"    {line}" for line in [*lines, "return {", *answers, "}"])
-        calls = set(re.findall(r"(\w+)\(", body))
-        calls |= {"number"} if "days" in calls else set()
+        used = _names_in(body)
+        for name in reversed(HELPERS):  # each uses only those before it
+            used |= _names_in(HELPERS[name]) if name in used else set()
         columns = (f"    {each.name!r}: {each.description!r}," for each in self.program.columns)
         parts = [
             f'"""{self.name}: a neural network exported by nnspec, from raw values to answers."""',
-            "import datetime\nimport math" if calls & {"days", "moment"} else "import math",
+            "\n".join(f"import {module}" for module in _MODULES if module in {*used, "math"}),
             "\n".join(["COLUMNS = {", *columns, "}"]),
             f"\n{self._heading()}\n{body}\n",
-            *(f"{code}\n" for name, code in HELPERS.items() if name in calls),
+            *(f"{code}\n" for name, code in HELPERS.items() if name in used),
             *self.tables.values(),
         ]
         return "\n\n".join(parts) + "\n"
@@ -161,17 +217,26 @@ class _Module:
     def _read(self, step: steps.Read | steps.Absent | steps.Letter) -> str:
         column = step.column
         back = 0 if isinstance(step, steps.Letter) else step.back
-        cell = f"{f'earlier[-{back}]' if back else 'row'}[{column.name!r}]"
-        if column.kind in ("number", "date"):
-            value = f"{'days' if column.kind == 'date' else 'number'}({cell})"
+        row = f"earlier[-{back}]" if back else "row"
+        if column.kind not in ("category", "string"):
+            special = self._mapping("SPECIAL", column, {**column.spellings, **column.swaps})
+            read = "clear_amount" if column.doubts_points else "amount"
+            read = "days" if column.kind == "date" else read
+            value = f"number({column.name!r}, {row}, {read}, {special})"
             return f"float(math.isnan({value}))" if isinstance(step, steps.Absent) else value
-        items = [f"{label!r}: {code}" for label, code in column.codes.items()]
-        codes = f"CODES_{self.program.columns.index(column) + 1}"
-        self.tables[codes] = f"{codes} = {{\n{wrap(items, '    ')}\n}}"
+        cell, codes = f"{row}[{column.name!r}]", self._mapping("CODES", column, column.codes)
         if isinstance(step, steps.Letter):
             position = f"position + {step.offset}".replace("+ -", "- ")
             return f"{codes}.get(letter({cell}, {position}), {column.unseen})"
-        return f"code({cell}, {codes}, {column.unseen})"
+        alike = self._mapping("ALIKE", column, column.alike)
+        return f"code({cell}, {codes}, {alike}, {column.unseen})"
+
+    def _mapping(self, role: str, column: steps.Column, entries: Mapping[Any, float]) -> str:
+        name = f"{role}_{self.numbers[column]}"
+        if name not in self.tables:
+            items = wrap([f"{key!r}: {_literal(value)}" for key, value in entries.items()], "    ")
+            self.tables[name] = f"{name} = {{\n{items}\n}}" if entries else f"{name} = {{}}"
+        return name
 
     def _answer(self, result: Result) -> Iterator[str]:
         for index, title in enumerate(result.titles):

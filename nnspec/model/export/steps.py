@@ -7,22 +7,34 @@ some way from the current one.
 from __future__ import annotations
 
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, field
+from functools import cached_property
 from typing import Literal
 
 from nnspec.arrays import Floats
 from nnspec.formula import Node
+from nnspec.table.numerals import spell
 
 Reduction = Literal["sum", "max", "second", "argmax"]
+_CASES = {"nan": "NaN", "nat": "NaT"}
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False)
 class Column:
     """A raw value that the caller supplies."""
 
     name: str
     kind: Literal["number", "date", "category", "string"]
     labels: tuple[str, ...] = ()  # the categories, or a string's alphabet
+    # The code or the number of each blank, and of each cell that the reader's options name.
+    # A missing number is NaN, and a cell that the model refuses is infinite.
+    spellings: Mapping[str, float] = field(default_factory=dict)
+    swaps: Mapping[float, float] = field(
+        default_factory=dict
+    )  # the same, for cells given as numbers
+    # The code of a number however it is spelt, or of a word in any letter case.
+    alike: Mapping[float | str, int] = field(default_factory=dict)
+    doubts_points: bool = False  # the text 2.400 need not be 2.4
 
     @property
     def missing(self) -> int:
@@ -33,11 +45,24 @@ class Column:
     def unseen(self) -> int:
         return len(self.labels) + 1
 
-    @property
+    @cached_property
     def codes(self) -> dict[str, int]:
-        """The code of every spelling that has one."""
-        gaps = dict.fromkeys(("", "?") if self.kind == "category" else (), self.missing)
-        return gaps | {label: index for index, label in enumerate(self.labels)}
+        """The code of each label, and of each of the `spellings`."""
+        labels = {label: index for index, label in enumerate(self.labels)}
+        return labels | {text: int(code) for text, code in self.spellings.items()}
+
+    @cached_property
+    def usual_codes(self) -> dict[str, int]:
+        """`codes`, and the usual spellings of what is `alike`, for formats that only match text."""
+        found = dict(self.codes)
+        for key, code in self.alike.items():
+            if isinstance(key, str):
+                texts = [key, key.upper(), key.title(), _CASES.get(key, key)]
+            else:
+                texts = [spell(key), repr(key), spell(key).replace(".", ",")]
+            for text in texts:
+                found.setdefault(text, code)
+        return found
 
     @property
     def description(self) -> str:

@@ -103,6 +103,7 @@ def _help_sheet(book: Any, layout: Layout) -> None:
     lines = [
         "A neural network exported by nnspec.",
         "On the sheet Predict, put raw values in the shaded columns, one case to a row.",
+        "Text in a column of numbers or dates gives #N/A.",
         "An empty cell is a missing value. The answers follow, and then the working, in grey.",
         "For more rows, copy the last row that has formulas downwards.",
         "The sheet Model holds the categories and the weights.",

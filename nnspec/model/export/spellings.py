@@ -1,0 +1,85 @@
+"""What cells mean to a model, found by putting them through its own reader and columns."""
+
+import math
+from collections.abc import Sequence
+
+import numpy as np
+
+from nnspec.diagnostics import SpecError
+from nnspec.model.export.steps import Column
+from nnspec.plan import Call
+from nnspec.registry import Registry
+from nnspec.table import MISSING, UNSEEN, Places, Style, TextColumn
+from nnspec.table.numerals import ABSENT, plain_number
+from nnspec.table.options import GridOptions
+from nnspec.table.wording import tidy
+
+_OPTIONS = ("missing", "replace", "decimal", "dates")
+_CASELESS = ("true", "false", *sorted(ABSENT))
+
+
+class Spellings:
+    """Describes raw columns, with the reader's `missing` and `replace` worked into them."""
+
+    def __init__(self, reader: Call | None) -> None:
+        csv = Registry().find("reader", "csv")
+        assert csv is not None
+        # A plugin's reader may have settings of the same names that take other values.
+        given = {
+            name: value
+            for name, value in (reader.arguments.items() if reader else ())
+            if name in _OPTIONS and not csv.problems({"path": "-", name: value})
+        }
+        self.options: GridOptions = csv.create({"path": "-", **given})
+        self.missing = [tidy(text) for text in self.options.missing]
+        self.named = ["", "?", *self.missing, *(tidy(old) for old, _ in self.options.replace)]
+
+    def number(self, name: str, style: Style) -> Column:
+        texts: dict[str, float] = {}
+        values: dict[float, float] = {}
+        for text in self.named:
+            texts[text] = meant = _read(text, style, self.options)
+            written = _read(text, style, GridOptions("", decimal=self.options.decimal))
+            value = written if math.isfinite(written) else plain_number(text)
+            if math.isfinite(value) and value != meant and not math.isinf(meant):
+                values[value] = meant
+        return Column(
+            name,
+            "date" if style.is_date else "number",
+            spellings=texts,
+            swaps=values,
+            doubts_points=style.decimal == "," or _read("2.400", style, self.options) != 2.4,
+        )
+
+    def category(self, name: str, labels: tuple[str, ...]) -> Column:
+        blank = Column(name, "category", labels)
+
+        def codes(texts: Sequence[str]) -> list[int]:
+            special = {MISSING: blank.missing, UNSEEN: blank.unseen}
+            found = _column(texts, self.options).lookup(labels).tolist()
+            return [special.get(index, index) for index in found]
+
+        numbers = [plain_number(text.replace(",", ".")) for text in (*labels, *self.missing)]
+        probes: dict[float | str, str] = {x: f"{x:.17e}" for x in numbers if not math.isnan(x)}
+        probes |= {word: word.title().swapcase() for word in _CASELESS}
+        alike = zip(probes, codes([*probes.values()]), strict=True)
+        return Column(
+            name,
+            "category",
+            labels,
+            dict(zip(self.named, codes(self.named), strict=True)),
+            alike={key: code for key, code in alike if code != blank.unseen},
+        )
+
+
+def _column(texts: Sequence[str], options: GridOptions) -> TextColumn:
+    rows = np.arange(len(texts))
+    return options.text_column("", rows, texts, Places.within("", rows))
+
+
+def _read(text: str, style: Style, options: GridOptions) -> float:
+    """The cell's number; NaN if it is missing, and infinity if it is refused."""
+    try:
+        return float(_column([text], options).numbers(style)[0])
+    except SpecError:
+        return math.inf
