@@ -5,6 +5,7 @@ from __future__ import annotations
 import math
 from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass
+from threading import Lock
 from typing import Any, TypeVar
 from weakref import WeakValueDictionary
 
@@ -82,13 +83,15 @@ class Node:
 
 
 _interned: WeakValueDictionary[tuple[object, ...], Node] = WeakValueDictionary()
+_interning = Lock()  # a weak dictionary's `setdefault` is not atomic
 
 
 def _intern(operation: str, arguments: tuple[Node, ...] = (), value: Any = None) -> Node:
     # repr keeps 0.0 and -0.0 apart, and makes NaN equal to itself.
     key = (operation, arguments, repr(value))
     varies = operation == "variable" or any(argument.varies for argument in arguments)
-    return _interned.setdefault(key, Node(operation, arguments, value, varies))
+    with _interning:
+        return _interned.setdefault(key, Node(operation, arguments, value, varies))
 
 
 def constant(number: float) -> Node:

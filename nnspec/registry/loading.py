@@ -11,6 +11,7 @@ from functools import cache
 from importlib import import_module
 from importlib.metadata import entry_points
 from pathlib import Path
+from threading import RLock
 from types import ModuleType
 from typing import Any
 
@@ -31,6 +32,7 @@ _MEMBERS: dict[str, list[tuple[str, ...]]] = {
     "order": [("arrange",)],
 }
 _FUNCTIONS = ("activation", "schedule", "pace")
+_loading = RLock()  # so that no thread finds a module that another is still running
 
 
 class _Mistake(Exception):
@@ -54,7 +56,8 @@ class PluginFile:
 
     def plugins(self) -> list[Plugin]:
         try:
-            return _offered(self.path, self._module())
+            with _loading:
+                return _offered(self.path, self._module())
         except (Exception, SystemExit) as fault:
             message = f"the plugin file cannot be used: {_cause(fault)}"
             raise error("broken-plugin", message, self._place(fault)) from fault
