@@ -11,7 +11,7 @@ from itertools import count
 from typing import Any, NamedTuple, TypeAlias, TypeVar, cast
 
 BITS = {"i1": 1, "i32": 32, "i64": 64, "float": 32, "double": 64, "ptr": 64}
-ATTRIBUTES = 'nounwind "no-builtins" "no-stack-arg-probe"'  # a kernel calls no library
+ATTRIBUTES = 'nounwind "no-builtins"'  # a kernel calls no library
 
 
 class Type(NamedTuple):

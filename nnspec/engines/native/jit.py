@@ -1,6 +1,7 @@
 """From IR to machine code in this process. The only module that knows llvmlite."""
 
 import ctypes
+import sys
 from dataclasses import dataclass
 from functools import cache, lru_cache
 from threading import RLock
@@ -36,6 +37,10 @@ class Processor:
 def _initialise() -> None:
     llvm.initialize_all_targets()
     llvm.initialize_all_asmprinters()
+    if sys.platform == "win32":
+        # Windows grows a stack page by page, so LLVM has a larger frame call this probe first.
+        probe = ctypes.cast(ctypes.windll.ntdll["__chkstk"], ctypes.c_void_p)
+        llvm.add_symbol("__chkstk", probe.value)
 
 
 @cache
