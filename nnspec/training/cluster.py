@@ -4,32 +4,40 @@ A worker takes a run's snapshot, trains for a few seconds and returns the next s
 worker costs only those seconds, and progress, Ctrl-C and checkpoints work as they do locally.
 """
 
-import logging
+import time
 import uuid
-from collections.abc import Iterator
-from contextlib import ExitStack, contextmanager, suppress
+from collections.abc import Callable
+from concurrent.futures import wait
+from contextlib import ExitStack, suppress
 from importlib import metadata
-from threading import Event
 from typing import Any, Self
 
 import distributed
 
 from nnspec import __version__
-from nnspec.diagnostics import error
+from nnspec.diagnostics import Diagnostic, error
 from nnspec.engines import Halt, Run
+from nnspec.training.cores import in_background
 from nnspec.training.prepare import Setup, Workspace
+from nnspec.training.silence import Silence
 from nnspec.training.worker import Order, Store, advance, mismatch
 
 CONNECT_SECONDS = 3
 WORKER_SECONDS = 10  # to wait for a first worker
+RETURN_SECONDS = 30  # to wait for another, once the last has left
+CENSUS_SECONDS = 1.0  # between asking whether any are left
 POLL_SECONDS = 0.1
+
+_RESUMING = "with `--checkpoint`, the same command resumes"
+# Dask logs a traceback for each fault that it also raises.
+_quiet = Silence("distributed", "distributed.client", "tornado", "asyncio")
 
 
 class Cluster:
     def __init__(self, address: str, workspace: Workspace) -> None:
         self.address, self._name = address, f"nnspec-{uuid.uuid4().hex}"
         with ExitStack() as stack:
-            stack.enter_context(_quiet())
+            stack.enter_context(_quiet)
             self._client = stack.enter_context(self._connect())
             self._check_workers()
             # The scheduler hands a plugin to each worker once, and to any that joins later.
@@ -44,23 +52,39 @@ class Cluster:
     def __exit__(self, *failure: object) -> None:
         self._stack.close()
 
-    def advance(self, name: str, setup: Setup, run: Run, halt: Halt) -> None:
+    def advance(
+        self, name: str, setup: Setup, run: Run, halt: Halt, tell: Callable[[Diagnostic], None]
+    ) -> None:
         order = Order(name, setup.plan, setup.rows, setup.encoding.to_json(), run.job)
         snapshot = run.snapshot() if run.seconds else None
-        answered = Event()
         try:
             future = self._client.submit(advance, self._name, order, snapshot, pure=False)
-            future.add_done_callback(lambda _: answered.set())
-            while not answered.wait(POLL_SECONDS):
+            # Fetching the answer may wait too, if the worker that holds it has just left.
+            answer, checked = in_background(future.result), time.monotonic()
+            while not wait([answer], POLL_SECONDS).done:
                 if halt.is_set():
                     return
-            run.restore(future.result())
+                if time.monotonic() - checked >= CENSUS_SECONDS:
+                    self._await_worker(halt, tell)
+                    checked = time.monotonic()
+            run.restore(answer.result())
         except distributed.KilledWorker:
             advice = "see the workers' logs; they may have too little memory"
             raise error("cluster", "several workers died on the same run", help=advice) from None
         except (OSError, distributed.CancelledError, distributed.client.ClosedClientError):
-            advice = "with `--checkpoint`, the same command resumes"
-            raise error("cluster", f"lost the scheduler at `{self.address}`", help=advice) from None
+            message = f"lost the scheduler at `{self.address}`"
+            raise error("cluster", message, help=_RESUMING) from None
+
+    def _await_worker(self, halt: Halt, tell: Callable[[Diagnostic], None]) -> None:
+        deadline = time.monotonic() + RETURN_SECONDS
+        while not self._client.nthreads() and not halt.is_set():
+            advice = f"start `dask worker {self.address}`"
+            if time.monotonic() > deadline:
+                message = f"the scheduler at `{self.address}` has no workers left"
+                raise error("cluster", message, help=f"{advice}; {_RESUMING}")
+            message = f"the last worker left; training waits {RETURN_SECONDS} seconds for another"
+            tell(Diagnostic("cluster", message, help=advice, severity="warning"))
+            time.sleep(CENSUS_SECONDS)
 
     def _connect(self) -> Any:
         if not self.address.strip():
@@ -97,15 +121,3 @@ class Cluster:
         if self._client.status == "running":
             with suppress(OSError):
                 self._client.unregister_worker_plugin(self._name)
-
-
-@contextmanager
-def _quiet() -> Iterator[None]:
-    """Dask logs a traceback for each fault that it also raises."""
-    with ExitStack() as stack:
-        for logger in map(
-            logging.getLogger, ("distributed", "distributed.client", "tornado", "asyncio")
-        ):
-            stack.callback(logger.setLevel, logger.level)
-            logger.setLevel(logging.CRITICAL + 1)
-        yield

@@ -3,6 +3,7 @@
 import os
 from collections import deque
 from collections.abc import Callable, Sequence
+from concurrent.futures import Future
 from threading import Lock, Thread
 from typing import TypeVar
 
@@ -59,6 +60,20 @@ class Cores:
         if failures:
             raise failures[0]
         return [answers[index] for index in range(len(items))]
+
+
+def in_background(work: Callable[[], Answer]) -> Future[Answer]:
+    """Starts `work` on a thread that, unlike an executor's, does not keep the process alive."""
+    future: Future[Answer] = Future()
+
+    def deliver() -> None:
+        try:
+            future.set_result(work())
+        except BaseException as failure:
+            future.set_exception(failure)
+
+    _started(deliver)
+    return future
 
 
 def _started(target: Callable[[], None]) -> Thread:

@@ -1,11 +1,12 @@
 """How far training has come. The training threads write it, and the main thread reads it."""
 
 import time
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import dataclass
 from threading import Lock
 
+from nnspec.diagnostics import Diagnostic
 from nnspec.engines import Run
 
 
@@ -17,6 +18,7 @@ class Status:
     epoch: int | None  # of the oldest run that is still going
     scores: Mapping[str, float]  # likewise
     halting: bool
+    diagnostics: tuple[Diagnostic, ...]  # the warnings and notes of training so far
 
 
 class Progress:
@@ -43,10 +45,10 @@ class Progress:
                 if not self._runs:
                     self.seconds += time.perf_counter() - self._since
 
-    def status(self, halting: bool) -> Status:
+    def status(self, halting: bool, diagnostics: Iterable[Diagnostic]) -> Status:
         with self._lock:
             runs, finished = list(self._runs), self.finished
         begun = [len(r.job.restarts) * r.epoch / r.epoch_bound for r in runs if r.epoch_bound]
         share = min(1.0, (finished + sum(begun)) / self.networks) if begun or finished else None
         epoch, scores = (runs[0].epoch, runs[0].latest) if runs else (None, {})
-        return Status(self.networks, finished, share, epoch, scores, halting)
+        return Status(self.networks, finished, share, epoch, scores, halting, tuple(diagnostics))

@@ -55,6 +55,10 @@ class Runner:
         self.notes: list[Diagnostic] = []
         self.compile_seconds: list[float] = []
 
+    def note(self, diagnostic: Diagnostic) -> None:
+        if diagnostic not in self.notes:
+            self.notes.append(diagnostic)
+
     def prepare(self, plan: Plan, rows: Indexes) -> Setup:
         """The trainer may use the cores that its restarts, and all other work, leave idle."""
         threads = 1 if self.cluster else max(1, (1 + self.cores.spare) // plan.train.restarts)
@@ -98,6 +102,6 @@ class Runner:
 
     def _advance(self, name: str, setup: Setup, run: Run) -> None:
         if self.cluster:
-            self.cluster.advance(name, setup, run, self.halt)
+            self.cluster.advance(name, setup, run, self.halt, self.note)
         else:
             run.advance(self.halt)

@@ -6,11 +6,14 @@ from typing import Any, Protocol
 
 from nnspec.extras import require
 from nnspec.plan import Plan
+from nnspec.training.silence import Silence
 
 Choice = Sequence[float]  # for each dimension, an option's index or a number
 
 SIGNIFICANT_DIGITS = 3  # so that the table of candidates shows exactly what was trained
 MOST_REDRAWS = 50
+
+_quiet = Silence("optuna")  # it announces each new study
 
 
 class Space(Protocol):
@@ -45,10 +48,10 @@ class Sampler:
     def __init__(self, space: Space, seed: int) -> None:
         self.space = space
         self._optuna = optuna = require("optuna", "search", "a search that is not a full grid")
-        optuna.logging.set_verbosity(optuna.logging.WARNING)
         at_random = max(4, min(10, (space.trials or 0) // 3))
         sampler = optuna.samplers.TPESampler(seed=seed % 2**32, n_startup_trials=at_random)
-        self._study = optuna.create_study(direction="maximize", sampler=sampler)
+        with _quiet:
+            self._study = optuna.create_study(direction="maximize", sampler=sampler)
         self._waiting: list[Any] = []
         self._drawn: set[Choice] = set()
 

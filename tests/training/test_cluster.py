@@ -1,6 +1,7 @@
 """A real scheduler and two worker processes, on loopback."""
 
 import json
+import logging
 import os
 import socket
 import subprocess
@@ -10,13 +11,14 @@ import time
 import pytest
 
 import nnspec
+from nnspec.training import Workspace
 from nnspec.training import cluster as cluster_module
 
 distributed = pytest.importorskip("distributed")
 
 # Logs each arrival of the data. On the worker that is doomed, it kills the process mid-run.
 PLUGIN = '''
-    import os, signal
+    import os
     from dataclasses import dataclass
     from nnspec import hookimpl
 
@@ -31,7 +33,7 @@ PLUGIN = '''
         def start(self): return {}
         def update(self, scores, state):
             if os.environ.get("WORKER") == "doomed" and scores["epoch"] == 5:
-                os.kill(os.getpid(), signal.SIGKILL)
+                os._exit(1)
             return False, state
 
     @hookimpl
@@ -118,6 +120,38 @@ def test_a_cluster(grid, compile_text, blobs, blob_spec, write, monkeypatch):
     assert sorted((grid.folder / "log").read_text().split()) == ["doomed", "sound"]
     [plugins] = grid.client.run(lambda dask_worker: list(dask_worker.plugins)).values()
     assert not any(name.startswith("nnspec") for name in plugins)
+
+
+def test_when_the_last_worker_leaves(grid, cli, write, blobs_file, blob_spec, monkeypatch):
+    """The one worker finishes the first restart, and is then killed."""
+    advance = cluster_module.Cluster.advance
+
+    def advance_and_kill(*arguments):
+        advance(*arguments)
+        grid.processes["sound"].kill()
+        grid.processes["sound"].wait()
+
+    grid.add_workers("sound")
+    monkeypatch.setattr(cluster_module.Cluster, "advance", advance_and_kill)
+    monkeypatch.setattr(cluster_module, "RETURN_SECONDS", 0.5)
+    monkeypatch.setattr(cluster_module, "CENSUS_SECONDS", 0.2)
+    spec = write("a.nn", blob_spec("restarts 2", more='data "blobs.csv"'))
+    command = ["run", spec, "--engine", "numpy", "--checkpoint", "saved"]
+    printed = cli(*command, "--cluster", grid.address, status=2).stderr
+    assert printed.index("the last worker left") < printed.index("has no workers left")
+    assert "resumed from" in cli(*command).stderr
+
+
+def test_overlapping_clusters_leave_the_logging_as_it_was(grid, compile_text, blobs, blob_spec):
+    grid.add_workers("sound")
+    compiled = compile_text(blob_spec(), data=blobs).compiled
+    workspace = Workspace(compiled.dataset, compiled.registry, compiled.folder)
+    before = logging.getLogger("distributed").level
+    with cluster_module.Cluster(grid.address, workspace):
+        later = cluster_module.Cluster(grid.address, workspace)
+    with later:
+        assert logging.getLogger("distributed").level > logging.CRITICAL
+    assert logging.getLogger("distributed").level == before
 
 
 def test_an_unreachable_scheduler_is_a_clear_error(cli, monkeypatch):
