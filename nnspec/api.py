@@ -10,7 +10,7 @@ from typing import Any
 from nnspec import examples
 from nnspec.compiler import Compiled, compile_spec
 from nnspec.diagnostics import Diagnostic, SpecError, error, nearest
-from nnspec.files import check_destination
+from nnspec.files import check_destination, check_safetensors_name
 from nnspec.language.source import MAX_CHARACTERS
 from nnspec.model import load
 from nnspec.plan import Plan
@@ -71,6 +71,7 @@ class Program:
         path = None if checkpoint is None else Path(checkpoint)
         if path:
             check_destination(path, self.files)
+            check_safetensors_name(path, "a checkpoint")
         workspace = Workspace(compiled.dataset, compiled.registry, compiled.folder, engine, watch)
         result = train(
             *(workspace, compiled.plan, compiled.search),

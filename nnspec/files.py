@@ -1,13 +1,21 @@
 """Writing the user's files: destinations are checked first, and written whole or not at all."""
 
 import os
+import re
 import shutil
-import tempfile
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from pathlib import Path
 
 from nnspec.diagnostics import SpecError, error
+
+# Endings from which people and programs expect some other format than safetensors.
+_FOREIGN_ENDINGS = re.compile(
+    r"\.(onnx|pth?|pkl|pickle|joblib|h5|hdf5|keras|pb|tflite|np[yz]|mat|c|h|cpp|py|js|nn"
+    r"|txt|md|tex|jsonl?|ya?ml|xml|html?|pdf|docx|png|jpe?g|gif|svg"
+    r"|[ct]sv|arff|xlsx?|ods|parquet|gz|zip|tar)",
+    re.IGNORECASE,
+)
 
 
 def check_destination(path: Path, inputs: Iterable[Path] = (), *, replace: bool = True) -> None:
@@ -18,7 +26,7 @@ def check_destination(path: Path, inputs: Iterable[Path] = (), *, replace: bool 
         if path.exists():
             _check_existing(path, inputs, replace)
         if not _is_stream(path):
-            tempfile.TemporaryFile(dir=path.resolve().parent).close()
+            _new_draft(path.resolve()).unlink()
     except FileNotFoundError:
         raise _unwritable(path, f"there is no folder `{path.parent}`") from None
     except OSError as fault:
@@ -34,6 +42,13 @@ def _check_existing(path: Path, inputs: Iterable[Path], replace: bool) -> None:
         raise _unwritable(path, "it exists", "pass `--force` to replace it")
 
 
+def check_safetensors_name(path: Path, content: str, otherwise: str = "") -> None:
+    """Refuse to write `content`, which is a safetensors file, under another format's ending."""
+    if _FOREIGN_ENDINGS.fullmatch(path.suffix):
+        cause = f"{content} is a safetensors file, not `{path.suffix}`"
+        raise _unwritable(path, cause, f"name it `{path.stem}.safetensors`{otherwise}")
+
+
 @contextmanager
 def replacing(path: Path) -> Iterator[Path]:
     """A path to write to, which takes the place of `path` if the block ends without a fault."""
@@ -42,9 +57,8 @@ def replacing(path: Path) -> Iterator[Path]:
             yield path
             return
         target = path.resolve()  # writes through a link, rather than replacing it
-        draft = target.with_name(f".nnspec-{os.urandom(6).hex()}.tmp")
+        draft = _new_draft(target)
         try:
-            draft.touch(exist_ok=False)
             if target.exists():
                 shutil.copymode(target, draft)
             yield draft
@@ -63,6 +77,13 @@ def write_file(path: Path, content: bytes | str) -> None:
     """Write atomically; text becomes UTF-8, with its line ends as they are."""
     with replacing(path) as draft:
         draft.write_bytes(content.encode() if isinstance(content, str) else content)
+
+
+def _new_draft(target: Path) -> Path:
+    """Not `tempfile`, which on Windows keeps trying names in a folder that refuses them all."""
+    draft = target.with_name(f".nnspec-{os.urandom(6).hex()}.tmp")
+    draft.touch(exist_ok=False)
+    return draft
 
 
 def _is_stream(path: Path) -> bool:

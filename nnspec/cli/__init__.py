@@ -1,15 +1,18 @@
 """The `nnspec` command. Each subcommand is a module here that defines `command`."""
 
 import os
-import sys
 import traceback
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager, suppress
 from importlib import import_module
+from itertools import pairwise, takewhile
 from typing import Any
 
 import click
 
 from nnspec import __version__
-from nnspec.cli.shared import Status, show_diagnostics
+from nnspec.cli import streams
+from nnspec.cli.shared import OWES_JSON, Status, print_json, say, show_diagnostics
 from nnspec.diagnostics import Diagnostic, Span, SpecError, nearest
 
 COMMANDS = (
@@ -38,42 +41,78 @@ class Commands(click.Group):
             ctx.fail(f"No such command {args[0]!r}. Did you mean {meant!r}?")
         return super().resolve_command(ctx, args)
 
+    def main(self, *args: Any, **options: Any) -> Any:
+        with streams.prepared():
+            return super().main(*args, **options)
+
+    def parse_args(self, ctx: click.Context, args: list[str]) -> list[str]:
+        ctx.meta[OWES_JSON] = _asks_for_json(args)
+        with _explaining(ctx):
+            return super().parse_args(ctx, args)
+
     def invoke(self, ctx: click.Context) -> Any:
+        with _explaining(ctx):
+            return super().invoke(ctx)
+
+
+def _asks_for_json(args: list[str]) -> bool:
+    """From the words themselves, since a wrong call is never parsed to its end."""
+    words = [word.lower() for word in takewhile(lambda word: word != "--", args)]
+    return "--json" in words or "--format=json" in words or ("--format", "json") in pairwise(words)
+
+
+@contextmanager
+def _explaining(ctx: click.Context) -> Iterator[None]:
+    try:
         try:
-            try:
-                return super().invoke(ctx)
-            finally:
-                sys.stdout.flush()  # so that a closed pipe or a full disk is met here
-        except (click.ClickException, click.exceptions.Exit):
-            raise
-        except (Exception, KeyboardInterrupt) as failure:
-            ctx.exit(_explain(failure))
+            yield
+        finally:
+            streams.flush_output()
+    except (click.exceptions.Exit, click.exceptions.NoArgsIsHelpError):
+        raise
+    except click.UsageError as failure:
+        from nnspec.report.diagnostics import visible
+
+        _answer(ctx, [Diagnostic("wrong-call", failure.format_message())])
+        raise click.UsageError(visible(failure.format_message()), failure.ctx) from None
+    except (Exception, KeyboardInterrupt) as failure:
+        status, diagnostics = _explain(failure)
+        show_diagnostics(diagnostics)
+        _answer(ctx, diagnostics)
+        ctx.exit(status)
 
 
-def _explain(failure: BaseException) -> Status:
+def _answer(ctx: click.Context, diagnostics: Sequence[Diagnostic]) -> None:
+    """Prints what went wrong as JSON, if a program is waiting for some."""
+    if ctx.meta[OWES_JSON]:
+        found = [each.to_json() for each in diagnostics]
+        with suppress(OSError):
+            print_json(found if ctx.invoked_subcommand == "check" else {"diagnostics": found})
+        with suppress(OSError):
+            streams.flush_output()
+
+
+def _explain(failure: BaseException) -> tuple[Status, Sequence[Diagnostic]]:
     match failure:
         case KeyboardInterrupt() | click.Abort():
-            click.echo("interrupted", err=True)
-            return Status.INTERRUPTED
-        case BrokenPipeError():
-            # Python flushes standard output once more as it exits.
-            os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
-            return Status.CLOSED_PIPE
+            return Status.INTERRUPTED, [Diagnostic("interrupted", "Ctrl-C ended the command")]
+        case OSError() if streams.is_closed_pipe(failure):
+            return Status.CLOSED_PIPE, []
         case SpecError():
-            show_diagnostics(failure.diagnostics)
+            return Status.WRONG, failure.diagnostics
         case OSError():
             span = Span(str(failure.filename)) if failure.filename else None
-            show_diagnostics([Diagnostic("file", (failure.strerror or str(failure)).lower(), span)])
+            cause = (failure.strerror or str(failure)).lower()
+            return Status.WRONG, [Diagnostic("file", cause, span)]
         case MemoryError():
             advice = "use a smaller network, fewer restarts or a lower `--jobs`"
-            show_diagnostics([Diagnostic("memory", "there is not enough memory", help=advice)])
+            return Status.WRONG, [Diagnostic("memory", "there is not enough memory", help=advice)]
         case _:
-            traceback.print_exception(failure)
+            for line in "".join(traceback.format_exception(failure)).splitlines():
+                say(line, stderr=True)
             message = f"nnspec {__version__}, or a plugin named above, has a bug"
             advice = "report it with the lines above, the command and the spec"
-            show_diagnostics([Diagnostic("internal", message, help=advice)])
-            return Status.BUG
-    return Status.WRONG
+            return Status.BUG, [Diagnostic("internal", message, help=advice)]
 
 
 @click.group(

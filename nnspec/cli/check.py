@@ -5,7 +5,7 @@ from pathlib import Path
 import click
 
 from nnspec.cli import shared
-from nnspec.cli.shared import FILE, Status, print_json, show_diagnostics
+from nnspec.cli.shared import FILE, Status, print_json, say, show_diagnostics
 from nnspec.diagnostics import Diagnostic, SpecError
 
 
@@ -24,7 +24,7 @@ def command(
         every += found
         if not as_json:
             show_diagnostics(found)
-            click.echo(f"{click.format_filename(spec)}: {_verdict(found)}")
+            say(f"{spec}: {_verdict(found)}")
     if as_json:
         print_json([diagnostic.to_json() for diagnostic in every])
     if any(diagnostic.severity == "error" for diagnostic in every):

@@ -1,8 +1,5 @@
 """`nnspec evaluate`."""
 
-import io
-import sys
-
 import click
 
 from nnspec.cli import shared
@@ -22,8 +19,6 @@ def command(job: Job, as_json: bool) -> None:
         return
     from nnspec.report import tables
 
-    if isinstance(sys.stdout, io.TextIOWrapper):
-        sys.stdout.reconfigure(errors="replace")  # not every encoding has arrows
     terminal, part = console(), job.data_file.name
     terminal.print(tables.part_scores({part: scores}, {part: scores["baselines"]}))
     name = tables.label(part)

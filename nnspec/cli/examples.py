@@ -6,7 +6,7 @@ from pathlib import Path
 import click
 
 from nnspec import examples
-from nnspec.cli.shared import console, force_option, json_option, print_json
+from nnspec.cli.shared import console, force_option, json_option, print_json, say
 from nnspec.diagnostics import error, nearest
 
 
@@ -32,7 +32,8 @@ def command(
         if as_json:
             print_json(list(map(str, copies)))
         else:
-            click.echo("\n".join(map(click.format_filename, copies)))
+            for copy in copies:
+                say(str(copy))
     elif as_json:
         print_json([{"name": k, "summary": _summary(v)} for k, v in examples.bundled().items()])
     else:

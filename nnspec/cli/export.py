@@ -5,7 +5,7 @@ from pathlib import Path
 import click
 
 from nnspec.cli import shared
-from nnspec.cli.shared import FILE
+from nnspec.cli.shared import FILE, say
 
 
 @click.command()
@@ -23,4 +23,4 @@ def command(model: Path, output: Path, force: bool, plugins: tuple[Path, ...]) -
 
     check_destination(output, [model, *plugins], replace=force)
     load(model, plugins).export(output)
-    click.echo(f"wrote {click.format_filename(output)}", err=True)
+    say(f"wrote {output}", stderr=True)

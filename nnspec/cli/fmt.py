@@ -4,7 +4,7 @@ from pathlib import Path
 
 import click
 
-from nnspec.cli.shared import FILE, Status, show_diagnostics
+from nnspec.cli.shared import FILE, Status, say, show_diagnostics
 from nnspec.diagnostics import SpecError
 
 
@@ -35,5 +35,5 @@ def _format(spec: Path, check: bool) -> Status:
     if not check:
         check_destination(spec)
         write_file(spec, tidy)
-    click.echo(f"{'would format' if check else 'formatted'} {click.format_filename(spec)}")
+    say(f"{'would format' if check else 'formatted'} {spec}")
     return Status.FAILED if check else Status.DONE

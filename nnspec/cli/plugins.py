@@ -3,6 +3,8 @@
 from __future__ import annotations
 
 import shlex
+import subprocess
+import sys
 from dataclasses import asdict
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
@@ -15,6 +17,7 @@ from nnspec.cli.shared import (
     json_option,
     plugin_option,
     print_json,
+    say,
     show_diagnostics,
 )
 from nnspec.diagnostics import error
@@ -107,11 +110,12 @@ def new(folder: Path, kind: str) -> None:
     folder.mkdir(exist_ok=True)
     for path, text in files.items():
         write_file(path, text)
-        click.echo(f"wrote {path}")
-    place = shlex.quote(str(folder.absolute()))
-    click.echo(
-        f"\nNext:\n  pytest {place}\n  pip install -e {place}\n  nnspec plugins check {name}"
-    )
+        say(f"wrote {path}")
+    join = subprocess.list2cmdline if sys.platform == "win32" else shlex.join
+    place = join([str(folder.absolute())])
+    click.echo("\nNext:")
+    for step in (f"pytest {place}", f"pip install -e {place}", f"nnspec plugins check {name}"):
+        say(f"  {step}")
 
 
 def _outer() -> dict[str, Any]:

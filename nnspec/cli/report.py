@@ -5,7 +5,7 @@ from pathlib import Path
 import click
 
 from nnspec.cli.applying import Job, with_job
-from nnspec.cli.shared import FILE
+from nnspec.cli.shared import FILE, say
 
 
 @click.command()
@@ -16,10 +16,10 @@ from nnspec.cli.shared import FILE
 def command(job: Job, output: Path) -> None:
     """Write a page of plots and scores for a saved model on labelled rows."""
     from nnspec.files import check_destination
-    from nnspec.report.html import check_available, write_model_report
+    from nnspec.report.html import check_report, write_model_report
 
     check_destination(output, job.files)
-    check_available()
+    check_report(output)
     model = job.model()
     write_model_report(model, job.model_file.name, job.labelled(model), job.data_files, output)
-    click.echo(f"wrote the report to {click.format_filename(output)}", err=True)
+    say(f"wrote the report to {output}", stderr=True)

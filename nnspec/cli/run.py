@@ -2,21 +2,27 @@
 
 from __future__ import annotations
 
-import io
 import sys
-from contextlib import nullcontext
+import tempfile
+from collections.abc import Iterable
+from contextlib import nullcontext, suppress
+from dataclasses import replace
+from functools import cached_property
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 import click
 
 from nnspec.cli import shared
-from nnspec.cli.shared import FILE, Status, console, print_json, show_diagnostics
-from nnspec.diagnostics import error
+from nnspec.cli.shared import FILE, Status, console, print_json, say, show_diagnostics
+from nnspec.diagnostics import Diagnostic, SpecError, error
 
 if TYPE_CHECKING:
+    from rich.console import Console
+
     from nnspec.api import Program
     from nnspec.training import Result
+    from nnspec.training import Status as Progress
 
 
 @click.command()
@@ -50,67 +56,113 @@ def command(
     from nnspec.api import compile_file
 
     program = compile_file(spec, plugins=plugins, data_dir=data_dir, seed=seed)
-    show_diagnostics(program.diagnostics)
-    _check_destinations(program, [save, report, training["checkpoint"]])
-    if report:
-        from nnspec.report.html import check_available
+    teller = _Teller()
+    teller.tell(program.diagnostics)
+    _check_destinations(program, save, report, training["checkpoint"])
+    result = _train(program, teller, watch=report is not None, **training)
+    # The model goes first, and no failure keeps the steps after it from being tried.
+    faults = _save(result, save)
+    try:
+        if not as_json:
+            from nnspec.report.terminal import show_result
 
-        check_available()
-    result = _train(program, watch=report is not None, **training)
-    try:  # the files are written even if nobody reads standard output
-        _show(result, as_json, weights)
+            show_result(result, console(), weights=weights)
     finally:
-        show_diagnostics(result.diagnostics[len(program.diagnostics) :])
-        _write(result, save, report)
+        teller.tell([*result.diagnostics, *faults])
+        if result.model and save and not faults:
+            say(f"saved the model as {save}", stderr=True)
+        try:
+            faults += _write_report(result, report)
+        finally:
+            teller.tell(faults)
+            if as_json:  # last, so that it holds the faults
+                whole = replace(result, diagnostics=(*result.diagnostics, *faults))
+                print_json(whole.to_json(weights=weights))
+    if faults:
+        raise click.exceptions.Exit(Status.WRONG)
     if result.interrupted or not result.passed:
         raise click.exceptions.Exit(Status.INTERRUPTED if result.interrupted else Status.FAILED)
 
 
-def _check_destinations(program: Program, paths: list[Path | None]) -> None:
-    from nnspec.files import check_destination
+class _Teller:
+    """Prints each diagnostic once, as soon as it is known, above any progress bar."""
 
-    named = [path for path in paths if path]
+    def __init__(self) -> None:
+        self._told: set[str] = set()
+
+    @cached_property
+    def screen(self) -> Console:
+        return console(stderr=True)
+
+    def tell(self, diagnostics: Iterable[Diagnostic]) -> None:
+        if news := [each for each in dict.fromkeys(diagnostics) if each.message not in self._told]:
+            self._told.update(each.message for each in news)
+            show_diagnostics(news, self.screen)
+
+
+def _check_destinations(
+    program: Program, save: Path | None, report: Path | None, checkpoint: Path | None
+) -> None:
+    from nnspec.files import check_destination, check_safetensors_name
+
+    named = [path for path in (save, report, checkpoint) if path]
     for index, path in enumerate(named):
         check_destination(path, program.files)
         if path.resolve() in (other.resolve() for other in named[:index]):
             message = f"two options would write `{path}`"
             raise error("destination", message, help="give each a file of its own")
+    if save:
+        check_safetensors_name(save, "a saved model", "; `nnspec export` makes other formats of it")
+    if report:
+        from nnspec.report.html import check_report
+
+        check_report(report)
 
 
-def _train(program: Program, **options: Any) -> Result:
+def _train(program: Program, teller: _Teller, **options: Any) -> Result:
     from nnspec.api import Interrupted
 
     bar: Any = nullcontext()
     if sys.stderr.isatty():
         from nnspec.report.progress import progress_bar
 
-        bar = progress_bar(console(stderr=True))
-    with bar as observer:
+        bar = progress_bar(teller.screen)
+    with bar as draw:
+
+        def observe(progress: Progress) -> None:
+            teller.tell(progress.diagnostics)
+            if draw:
+                draw(progress)
+
         try:
-            return program.run(observer=observer, **options)
+            return program.run(observer=observe, **options)
         except Interrupted as interruption:
             return interruption.result
 
 
-def _show(result: Result, as_json: bool, weights: bool) -> None:
-    if as_json:
-        print_json(result.to_json(weights=weights))
-        return
-    from nnspec.report.terminal import show_result
+def _save(result: Result, path: Path | None) -> tuple[Diagnostic, ...]:
+    """What went wrong, if anything. The model then goes to a temporary folder, if it can."""
+    if not (result.model and path):
+        return ()
+    try:
+        result.model.save(path)
+    except SpecError as fault:
+        with suppress(SpecError, OSError):
+            spare = Path(tempfile.mkdtemp(prefix="nnspec-"), path.name)
+            result.model.save(spare)
+            return (replace(fault.diagnostics[0], help=f"the model is in `{spare}` instead"),)
+        return fault.diagnostics
+    return ()
 
-    if isinstance(sys.stdout, io.TextIOWrapper):
-        sys.stdout.reconfigure(errors="replace")  # not every encoding has arrows
-    show_result(result, console(), weights=weights)
 
-
-def _write(result: Result, save: Path | None, report: Path | None) -> None:
-    if result.model is None:
-        return
-    if save:
-        result.model.save(save)
-        click.echo(f"saved the model as {click.format_filename(save)}", err=True)
-    if report:
+def _write_report(result: Result, path: Path | None) -> tuple[Diagnostic, ...]:
+    """What went wrong, if anything."""
+    if result.model and path:
         from nnspec.report.html import write_report
 
-        write_report(result, report)
-        click.echo(f"wrote the report to {click.format_filename(report)}", err=True)
+        try:
+            write_report(result, path)
+        except SpecError as fault:
+            return fault.diagnostics
+        say(f"wrote the report to {path}", stderr=True)
+    return ()

@@ -26,6 +26,8 @@ class Status(IntEnum):
     CLOSED_PIPE = 141  # as if SIGPIPE had ended the process
 
 
+OWES_JSON = "nnspec.owes_json"  # in `Context.meta`: JSON was asked for, and is not yet printed
+
 # Whoever opens a file reports its absence, as a diagnostic like any other.
 FILE = click.Path(path_type=Path, readable=False)
 
@@ -68,17 +70,26 @@ def console(*, stderr: bool = False) -> Console:
     return Piped(stderr=stderr, markup=False, emoji=False, highlight=False)
 
 
-def show_diagnostics(diagnostics: Iterable[Diagnostic]) -> None:
+def say(line: str, *, stderr: bool = False) -> None:
+    """Print a line that holds a user's text, such as a file's name."""
+    from nnspec.report.diagnostics import visible
+
+    click.echo(visible(line), err=stderr)
+
+
+def show_diagnostics(diagnostics: Iterable[Diagnostic], screen: Console | None = None) -> None:
     """Print errors, warnings and notes on standard error."""
     for diagnostic in diagnostics:
         from nnspec.report.diagnostics import render
 
-        console(stderr=True).print(render(diagnostic), end="\n\n", soft_wrap=True)
+        (screen or console(stderr=True)).print(render(diagnostic), end="\n\n", soft_wrap=True)
 
 
 def print_json(value: object) -> None:
     """Print strict JSON, in which a number that is not finite is `null`."""
-    click.echo(json.dumps(_finite(value), indent=2, allow_nan=False))
+    text = json.dumps(_finite(value), indent=2, allow_nan=False)
+    click.get_current_context().meta[OWES_JSON] = False
+    click.echo(text)
 
 
 def _finite(value: object) -> object:

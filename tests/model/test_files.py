@@ -5,6 +5,8 @@ import pytest
 from nnspec.diagnostics import SpecError
 from nnspec.files import check_destination, replacing, write_file
 
+posix = pytest.mark.skipif(os.name != "posix", reason="needs POSIX links, modes and pipes")
+
 
 def test_a_write_that_fails_leaves_the_old_file_and_no_draft(write):
     path = write("out", "old")
@@ -14,6 +16,7 @@ def test_a_write_that_fails_leaves_the_old_file_and_no_draft(write):
     assert [each.read_text() for each in path.parent.iterdir()] == ["old"]
 
 
+@posix
 def test_a_link_and_a_mode_survive(write, tmp_path):
     (path := write("out", "old")).chmod(0o600)
     (link := tmp_path / "link").symlink_to(path)
@@ -25,6 +28,7 @@ def test_a_link_and_a_mode_survive(write, tmp_path):
     )
 
 
+@posix
 def test_a_pipe_is_written_to_and_not_replaced(tmp_path):
     os.mkfifo(pipe := tmp_path / "pipe")
     reader = os.open(pipe, os.O_RDONLY | os.O_NONBLOCK)
@@ -41,7 +45,7 @@ def test_a_pipe_is_written_to_and_not_replaced(tmp_path):
         ("no/out", "no folder"),
         ("twin", "reads it"),
         ("other", "it exists"),
-        ("x" * 999, "too long"),
+        pytest.param("x" * 999, "too long", marks=posix),
     ],
     ids=["folder", "no folder", "input", "exists", "long"],
 )

@@ -6,6 +6,7 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING
 
+from nnspec.diagnostics import error
 from nnspec.extras import require
 from nnspec.files import write_file
 
@@ -15,14 +16,19 @@ if TYPE_CHECKING:
     from nnspec.training import Result
 
 
-def check_available() -> None:
+def check_report(path: Path) -> None:
+    """Refuse a name that promises another format, and a report whose libraries are missing."""
+    if path.suffix.lower() not in ("", ".html", ".htm"):
+        message = f"cannot write `{path}`: the report is a web page, not `{path.suffix}`"
+        advice = f"name it `{path.stem}.html`; a browser can print it as PDF"
+        raise error("destination", message, help=advice)
     for module in ("matplotlib", "jinja2"):
         require(module, "report", "the report")
 
 
 def write_report(result: Result, path: Path) -> None:
     """Training with `watch` gives it the path of the weights, and a true training curve."""
-    check_available()
+    check_report(path)
     from nnspec.report.html.page import page
     from nnspec.report.html.subject import Subject
 
@@ -33,7 +39,7 @@ def write_model_report(
     model: Model, name: str, table: Table, files: Sequence[Path], path: Path
 ) -> None:
     """What can be drawn of a saved model. `table` is what `Model.labelled` made of the files."""
-    check_available()
+    check_report(path)
     from nnspec.report.html.page import page
     from nnspec.report.html.subject import Subject
 
