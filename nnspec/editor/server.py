@@ -1,12 +1,16 @@
 """The language server. Data is read in a thread, so that no request ever waits for a table."""
 
 import asyncio
+import io
 import re
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator, Sequence
 from pathlib import Path
+from typing import Any
+from urllib.parse import unquote
 
 from lsprotocol import types
 from pygls.lsp.server import LanguageServer
+from pygls.protocol import LanguageServerProtocol, lsp_method
 from pygls.workspace import TextDocument
 
 from nnspec import __version__
@@ -33,9 +37,27 @@ _KINDS = {
 }
 
 
+class Document(TextDocument):
+    @property
+    def lines(self) -> Sequence[str]:
+        """Only CR and LF end a line in the protocol. pygls also breaks at U+2028 and its kin."""
+        return io.StringIO(self.source, newline="").readlines()
+
+
+class Protocol(LanguageServerProtocol):
+    @lsp_method(types.TEXT_DOCUMENT_DID_OPEN)
+    def lsp_text_document__did_open(self, params: types.DidOpenTextDocumentParams) -> Iterator[Any]:
+        """Puts our kind of document in the workspace, before any edit can reach it."""
+        item, workspace = params.text_document, self.workspace
+        workspace.text_documents[unquote(item.uri)] = Document(
+            item.uri, item.text, item.version, position_codec=workspace.position_codec
+        )
+        yield self.fm.features[types.TEXT_DOCUMENT_DID_OPEN], (params,), None
+
+
 class Server(LanguageServer):
     def __init__(self, analyser: Analyser) -> None:
-        super().__init__("nnspec", __version__)
+        super().__init__("nnspec", __version__, protocol_cls=Protocol)
         self.analyser = analyser
         self.columns: dict[str, Columns] = {}  # of each open document, as last read
         self.busy = asyncio.Lock()

@@ -153,3 +153,23 @@ def test_a_project_s_code_is_never_run(editor):
     editor.open(START + "network { hidden 2 snake }")
     assert [each.code for each in editor.diagnostics()] == ["unknown-activation"]
     assert not (editor.folder / "ran").exists()
+
+
+@pytest.mark.parametrize("mark", ["\u2028", "\u2029", "\x0c", "\x85", "\x1c", "😀"], ids=ascii)
+def test_only_cr_and_lf_end_a_line(editor, mark):
+    editor.open(f'# a{mark}b\r\n{START}inputs "{mark}", sise  # {mark}\n')
+    width = len(mark.encode("utf-16-le")) // 2
+    ranges = [each.range for each in editor.diagnostics()]
+    assert ranges == [place(3, 7, 9 + width), place(3, 11 + width, 15 + width)]
+    editor.edit(place(3, 7, 15 + width), "size")
+    assert editor.diagnostics() == []
+    assert editor.hover(3, 8) == "numbers; 0 of 9 missing"
+    params = types.DocumentFormattingParams(editor.id, types.FormattingOptions(2, True))
+    (edit,) = editor.ask("text_document_formatting", params)
+    assert edit.range.end == types.Position(4, 0)
+    assert edit.new_text.startswith(f"# a{mark}b\n{START}inputs size  #")
+
+
+def test_several_syntax_errors_are_marked(editor):
+    editor.open(START + "train { batch = 1 }\nstop when epoch = 5\n")
+    assert [each.range for each in editor.diagnostics()] == [place(2, 14, 15), place(3, 16, 17)]

@@ -2,6 +2,7 @@ import re
 from pathlib import Path
 
 import pytest
+from rich.cells import cell_len
 
 from nnspec.language.formatter import format_spec
 
@@ -89,3 +90,16 @@ def test_fmt_leaves_a_wrong_spec_alone_and_goes_on(cli, write):
     wrong, sound = write("a.nn", "train   {"), write("b.nn", "predict   y")
     assert "never closed" in cli("fmt", "a.nn", "b.nn", status=2).stderr
     assert (wrong.read_text(), sound.read_text()) == ("train   {", "predict y\n")
+
+
+@pytest.mark.parametrize("mark", ["\u2028", "\x0c", "\x85", "😀"], ids=ascii)
+def test_only_cr_and_lf_end_a_line(cli, write, mark):
+    tidy = f'# a{mark}b\ndata table {{\n  "c{mark}d"  # e{mark}f\n}}\npredict "c{mark}d"\n'
+    assert format_spec(tidy) == tidy
+    write("a.nn", f'{tidy}inputs "{mark}" "g{mark}h"\n'.encode())
+    lines = cli("fmt", "a.nn", status=2).stderr.splitlines()
+    shown = mark if mark.isprintable() else ascii(mark)[1:-1]
+    assert lines[0].endswith(f'found `"g{shown}h"`')
+    assert lines[1] == " --> a.nn:6:12"
+    assert lines[3] == f'6 | inputs "{shown}" "g{shown}h"'
+    assert lines[4].index("^") == cell_len(f'6 | inputs "{shown}" ')
