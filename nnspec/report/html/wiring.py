@@ -20,6 +20,7 @@ from nnspec.table.wording import counted
 
 RED = "#c8372d"
 MOST_DRAWN_UNITS, MOST_DRAWN_WEIGHTS, MOST_WRITTEN_WEIGHTS = 16, 400, 12
+MOST_DRAWN_LAYERS = 24
 MOST_MAPS, MOST_PICTURES, MOST_NAMED = 9, 64, 24
 FEWEST_PIXELS = 36
 
@@ -32,7 +33,8 @@ def network(subject: Subject) -> Iterator[Piece]:
     layers = list(zip(net.layers, net.unpack(members[0]), strict=True))
     whose = f" This is the first of the committee's {len(members):,}." * (len(members) > 1)
     widest = max(net.inputs, *net.sizes.values())
-    if widest <= MOST_DRAWN_UNITS and net.weight_count <= MOST_DRAWN_WEIGHTS and len(layers) <= 8:
+    is_small = net.weight_count <= MOST_DRAWN_WEIGHTS and len(layers) <= MOST_DRAWN_LAYERS
+    if is_small and widest <= MOST_DRAWN_UNITS:
         caption = "Blue weights are positive and red negative; a unit shows its bias."
         yield Plot("Diagram", caption + whose, _diagram(model), wide=len(layers) > 2)
         yield from (_weights_sheet(model, layer, *values) for layer, values in layers)
@@ -74,7 +76,8 @@ def _diagram(model: Model) -> Figure:
     sizes: dict[str | None, int] = {None: net.inputs}
     sizes.update(net.sizes.items())
     tallest = max(sizes.values())
-    size = (WIDE[0] if len(sizes) > 3 else 4.3, max(2.2, 0.9 + 0.38 * tallest))
+    width = max(WIDE[0], 0.7 * len(sizes)) if len(sizes) > 3 else 4.3
+    size = (width, max(2.2, 0.9 + 0.38 * tallest))
     canvas, axes = new_axes(size=size)
     places = {
         (name, index): np.array([column, -(index + 0.5) / count])
