@@ -93,9 +93,12 @@ class Block:
         return self.read(name, lambda value, _: plugin_call(self.context, kind, value), None)
 
     def idle(self, name: str, reason: str, help: str = "remove it") -> None:
-        """Refuse the setting, if it is there, as one that would change nothing."""
-        if name in self and name not in self.wrong:
+        """Warns that the setting, if it is stated, changes nothing, and has it left out."""
+        is_new = self.states(name) and self[name].span not in self.context.idle_places
+        if is_new and name not in self.wrong:
             self.context.idle(self[name], name, reason, help)
+            if not name.startswith("freeze"):  # its line may freeze something else too
+                self.context.idle_places.add(self[name].span)
 
 
 def only_value(line: Statement) -> Value:

@@ -108,15 +108,13 @@ class _Compiler:
         return Context(spec, self.registry, self.folder, self.memo)
 
     def attempt(self, dimensions: tuple[Dimension, ...], choice: Choice) -> _Attempt:
-        if not dimensions:
-            return self._plan(self.spec, searches=False)
-        spec = search.choose(self.spec, dimensions, choice)
-        attempt = self._plan(spec, searches=True)
-        if idle := attempt.context.idle_places:  # these settings are meant for other candidates
-            pruned = self._plan(without_settings(spec, idle), searches=True)
-            attempt.context.diagnostics += pruned.context.diagnostics
-            return replace(attempt, outcome=pruned.outcome)
-        return attempt
+        spec = search.choose(self.spec, dimensions, choice) if dimensions else self.spec
+        first = last = self._plan(spec, searches=bool(dimensions))
+        while last.context.idle_places:  # leaving one setting out may make another idle
+            spec = without_settings(spec, last.context.idle_places)
+            last = self._plan(spec, searches=bool(dimensions))
+            first.context.diagnostics += last.context.diagnostics
+        return replace(first, outcome=last.outcome)
 
     def _plan(self, spec: Spec, searches: bool) -> _Attempt:
         planner = Planner(self.context(spec), self.table, searches)

@@ -17,6 +17,7 @@ MAX_TESTS = 100
 CLOCKS = ("epoch", "seconds")
 PARTS = {"stop": ("train", "validation"), "expect": ("train", "validation", "test", "folds")}
 _SHARES = ("accuracy", "auc", "r2")  # the scores that cannot pass 1
+_OPPOSITE = {"<": ">=", "<=": ">=", ">": "<=", ">=": "<=", "!=": "=="}
 _MIRRORED = {"<": ">", "<=": ">=", ">": "<", ">=": "<=", "==": "==", "!=": "!="}
 
 
@@ -105,6 +106,27 @@ def holds_at_once(leaf: Comparison | Rule) -> bool:
         return False
     sign = "<" if leaf.value > 0 else "="
     return leaf.value > 0 if leaf.operator == "!=" else sign in leaf.operator
+
+
+def is_reversed(leaf: Comparison | Rule) -> bool:
+    """Whether it asks for a bad score, as an untrained network has."""
+    if not isinstance(leaf, Comparison) or leaf.name in CLOCKS:
+        return False
+    return leaf.operator[0] in ("<!" if Score.named(leaf.name).score in _SHARES else ">!")
+
+
+def turned(comparison: Comparison) -> str:
+    """The text of the opposite comparison."""
+    name, _, level = comparison.text.rpartition(f" {comparison.operator} ")
+    return f"{name} {_OPPOSITE[comparison.operator]} {level}"
+
+
+def is_impossible(leaf: Comparison | Rule) -> bool:
+    """Whether it asks for better than a perfect score."""
+    if not isinstance(leaf, Comparison) or leaf.name in CLOCKS:
+        return False
+    is_share = Score.named(leaf.name).score in _SHARES
+    return (leaf.operator, leaf.value) == ((">", 1) if is_share else ("<", 0))
 
 
 def at_epoch(epoch: int) -> Comparison:

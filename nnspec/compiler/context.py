@@ -36,6 +36,7 @@ class Context:
     diagnostics: list[Diagnostic] = field(default_factory=list)
     defaults: dict[str, None] = field(default_factory=dict)  # an ordered set
     files: list[Path] = field(default_factory=list)
+    idle_places: set[Span] = field(default_factory=set)  # of settings to plan again without
     errors: int = 0
     failures: int = 0  # errors and skips, by which a step learns of those within it
 
@@ -83,14 +84,9 @@ class Context:
         self.report(Diagnostic(code, message, span, help, "warning"))
 
     def idle(self, node: Node, what: str, reason: str, help: str = "remove it") -> None:
-        """Refuse a setting that would change nothing. The rest of the plan is still built."""
+        """Warns of what changes nothing, so that a spec can be altered a line at a time."""
         if is_stated(node):
-            message = f"`{what}` has no effect {reason}"
-            self.diagnostics.append(Diagnostic(NO_EFFECT, message, node.span, help))
-
-    @property
-    def idle_places(self) -> set[Span]:
-        return {each.span for each in self.diagnostics if each.code == NO_EFFECT and each.span}
+            self.warn(NO_EFFECT, f"`{what}` has no effect {reason}", node.span, help)
 
     def default(self, setting: str, value: T) -> T:
         self.defaults[setting] = None

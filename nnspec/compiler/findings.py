@@ -13,7 +13,8 @@ _OF_COMBINATIONS = ("conflict", "no-slope", "out-of-range")
 
 def of_candidates(contexts: list[Context], may_clash: bool) -> Iterable[Diagnostic]:
     """A search may hold settings that suit only some candidates, and choices that clash."""
-    always_idle = set.intersection(*(context.idle_places for context in contexts))
+    idle = ({each.span for each in x.diagnostics if each.code == NO_EFFECT} for x in contexts)
+    always_idle = set.intersection(*idle)
 
     def stands(diagnostic: Diagnostic) -> bool:
         if diagnostic.code == NO_EFFECT:

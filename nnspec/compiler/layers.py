@@ -82,8 +82,8 @@ def read_layers(
         return Declared(replace(layer, sources=need(sources)), line, block)
 
     declared = context.each(read, range(len(lines)))
-    _refuse_idle_inits(shared, declared)
-    _refuse_unread(context, declared)
+    _warn_of_idle_inits(shared, declared)
+    _warn_of_unread(context, declared)
     return [replace(each, layer=_without_idle_inits(context, each.layer)) for each in declared]
 
 
@@ -238,7 +238,7 @@ def uses_init(layer: Layer) -> bool:
     return draws_weights(layer) or (draws_biases(layer) and layer.bias_init is None)
 
 
-def _refuse_idle_inits(shared: Block, declared: list[Declared]) -> None:
+def _warn_of_idle_inits(shared: Block, declared: list[Declared]) -> None:
     for each in declared:
         if not uses_init(each.layer):
             each.block.idle("init", "where the weights are set by hand")
@@ -256,7 +256,7 @@ def _without_idle_inits(context: Context, layer: Layer) -> Layer:
     return replace(layer, init=init, bias_init=layer.bias_init if draws_biases(layer) else None)
 
 
-def _refuse_unread(context: Context, declared: list[Declared]) -> None:
+def _warn_of_unread(context: Context, declared: list[Declared]) -> None:
     read = {source for each in declared for source in each.layer.sources}
     for each in declared[:-1]:
         if Source("layer", each.layer.name) not in read:

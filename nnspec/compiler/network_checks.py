@@ -7,18 +7,22 @@ import numpy as np
 
 from nnspec.arrays import Indexes
 from nnspec.compiler.block import Block
-from nnspec.compiler.context import Context, is_stated
+from nnspec.compiler.context import Context, blaming, is_stated, need
 from nnspec.compiler.functions import Function
 from nnspec.compiler.layers import Declared, OutputLine
 from nnspec.compiler.optimiser import optimiser_of
+from nnspec.compiler.recipe import FEW_ROWS
 from nnspec.diagnostics import Span, error
 from nnspec.encoding import Encoding, Output
+from nnspec.formula import Formula
+from nnspec.formula.node import variables
 from nnspec.language.advice import listing
 from nnspec.network import Layer as SizedLayer
 from nnspec.network import Network
-from nnspec.plan import Layer, Matrix, Plan, Source, Target
+from nnspec.plan import Call, Layer, Matrix, Plan, Source, Target
 from nnspec.table import Table
 from nnspec.table.wording import as_column, counted
+from nnspec.tracing import RATE, trace_optimiser
 
 MAX_WEIGHTS = 50_000_000
 MAX_WEIGHTS_OF_ALL_RESTARTS = 500_000_000
@@ -163,7 +167,17 @@ def check_learning(sized: Sized) -> None:
         raise error("conflict", message, hidden[0].line.span, "remove or freeze it, or use `plain`")
     if optimiser.least_squares:
         _check_least_squares(sized, sum(free.values()), optimiser.name)
+    if sized.plan.train.schedule and not optimiser.takes_whole_steps:
+        with blaming(sized.place("optimiser")):
+            _check_schedule(sized, need(sized.plan.train.optimiser))
     _warn_of_shape(sized, sum(free.values()))
+
+
+def _check_schedule(sized: Sized, optimiser: Call) -> None:
+    plugin = sized.context.create("optimiser", optimiser)
+    update = trace_optimiser(plugin, True) if hasattr(plugin, "rate") else None
+    if isinstance(update, Formula) and RATE not in variables(*update.outputs.values()):
+        sized.train.idle("schedule", f"on `{optimiser.name}`, which uses its `rate` only to start")
 
 
 def _free_weights(layer: Layer, units: int, fan_in: int) -> int:
@@ -221,17 +235,18 @@ def _warn_of_shape(sized: Sized, weights: int) -> None:
     starts = sized.encoding.starts(sized.table)
     rows = len(sized.train_rows) if starts is None else int(np.diff(starts)[sized.train_rows].sum())
     is_by_hand = all(layer.weights for layer in sized.plan.layers)
-    if is_declared and weights > rows and not is_by_hand and not _is_truth_table(sized):
+    if is_declared and weights > rows and not is_by_hand and not _is_toy(sized):
         message = f"the network has {weights:,} weights and only {counted(rows, 'training row')}"
         advice = "it can learn them by heart, so judge it on held-out rows"
         context.warn("few-rows", message, context.place("network"), advice)
 
 
-def _is_truth_table(sized: Sized) -> bool:
-    """Whether the spec types every combination of its inputs' values."""
-    if sized.plan.data.rows is None:
+def _is_toy(sized: Sized) -> bool:
+    """Whether the rows are there to be learnt by heart: typed, a handful, or a truth table."""
+    rows, names = len(sized.table), sized.encoding.input_units
+    if sized.plan.data.rows is not None or rows < FEW_ROWS:
+        return True
+    if not 1 < len(names) <= math.log2(rows):
         return False
-    cells = [sized.table[name].texts() for name in sized.encoding.input_units]
-    counts = [len(set(column)) for column in cells]
-    is_discrete = len(cells) > 1 or counts[0] <= 2
-    return is_discrete and len(set(zip(*cells, strict=True))) == math.prod(counts)
+    cells = [sized.table[name].texts() for name in names]
+    return len(set(zip(*cells, strict=True))) == math.prod(len(set(each)) for each in cells)

@@ -29,13 +29,11 @@ def check_statements(context: Context) -> None:
 
 
 def without_settings(spec: Spec, spans: Collection[Span]) -> Spec:
-    """The spec without the settings at these places. Layers and what they freeze stay."""
-
-    def is_kept(line: Statement) -> bool:
-        return line.span not in spans or line.keyword.key in ("hidden", "freeze")
+    """The spec without the settings at these places."""
 
     def pruned(statement: Statement) -> Statement:
-        return replace(statement, block=tuple(map(pruned, filter(is_kept, statement.block))))
+        kept = (line for line in statement.block if line.span not in spans)
+        return replace(statement, block=tuple(map(pruned, kept)))
 
     return replace(spec, statements=tuple(map(pruned, spec.statements)))
 

@@ -10,14 +10,17 @@ from nnspec.compiler.conditions import (
     holds_at_once,
     is_certain,
     is_deadline,
+    is_impossible,
+    is_reversed,
     join,
     read_guard,
+    turned,
 )
 from nnspec.compiler.context import Context, is_stated, need
 from nnspec.diagnostics import Span
 from nnspec.formula import Formula
 from nnspec.lowering import epoch_bound
-from nnspec.plan import Comparison, Condition, Kind, Rule, Split, leaves
+from nnspec.plan import Comparison, Condition, Junction, Kind, Rule, Split, leaves
 from nnspec.protocols import FoldRule
 from nnspec.tracing import STATE, trace_rule
 
@@ -36,9 +39,36 @@ def read_stop(context: Context, targets: Sequence[str] | None) -> Guard:
             context.error(
                 "wrong-condition", "the clock may never show exactly this", span, "use `>=`"
             )
+    _warn_of_scores(context, guard)
     for _, span in [place for place in guard.places if _fold_rule(context, place[0])][1:]:
         context.error("repeated", "only one rule can fix the number of epochs", span)
     return guard
+
+
+def _warn_of_scores(context: Context, guard: Guard) -> None:
+    at_once = list(_tested_at_once(guard.condition))
+    for leaf, span in guard.places:
+        if isinstance(leaf, Comparison) and leaf in at_once and is_reversed(leaf):
+            message = "this asks for a bad score, so it may hold before any training"
+            advice = (
+                f"`stop when` says when to end, not how long to go on: write `{turned(leaf)}`\n"
+                "to give up on a run that goes badly, add `and epoch >= 1`"
+            )
+            context.warn("reversed-condition", message, span, advice)
+        elif isinstance(leaf, Comparison) and is_impossible(leaf):
+            message = "this asks for better than a perfect score, so it never holds"
+            context.warn("impossible-condition", message, span, f"use `{leaf.operator}=`")
+
+
+def _tested_at_once(condition: Condition) -> Iterator[Comparison | Rule]:
+    """The leaves that do not wait for a deadline."""
+    if not isinstance(condition, Junction):
+        yield condition
+    elif condition.operator == "or" or not any(
+        is_certain(part, is_deadline) for part in condition.conditions
+    ):
+        for part in condition.conditions:
+            yield from _tested_at_once(part)
 
 
 def with_defaults(

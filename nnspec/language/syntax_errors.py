@@ -15,6 +15,7 @@ _QUOTE_IT = 'put a path, or a column that is not one plain word, in quotes: `"my
 
 _STRAY_ADVICE = {
     "'‘’`": 'strings take double quotes: `"text"`',
+    "–—": "a minus is `-`",
     "&": "join conditions with `and`",
     "|": "join conditions with `or`",
     "≥≤≠!": "compare with `<`, `<=`, `>`, `>=`, `==` or `!=`",
@@ -112,8 +113,10 @@ def _stray(found: Word) -> Diagnostic:
     if mark in QUOTES:
         return open_string(span)
     advice = next((text for marks, text in _STRAY_ADVICE.items() if mark in marks), None)
-    shown = f"`{mark}`" if mark.isprintable() else f"U+{ord(mark):04X}"
-    return Diagnostic("syntax", f"unexpected character {shown}", span, advice)
+    if not mark.isprintable():
+        message = f"unexpected character U+{ord(mark):04X}"
+        return Diagnostic("syntax", message, span, "remove it; an editor may not show it")
+    return Diagnostic("syntax", f"unexpected character `{mark}`", span, advice)
 
 
 def _first_character(word: Word) -> Span:

@@ -136,6 +136,8 @@ def test_the_help_gives_a_line_that_works(compiled, slip, line):
         ("input 4", "the input layer takes its size from the data"),
         ("network { inputs 4 }", "the input layer takes its size from the data"),
         ("inputs 4", "use names, not a count"),
+        ("inputs \u200blength", "an editor may not show it"),
+        ("train { decay –1 }", "a minus is `-`"),
         ("output price", "`predict price`"),
         ("network { hidden elu 5 }", "`hidden 5 elu`"),
         ("train { shuffle true }", "`order shuffled`"),
