@@ -231,14 +231,10 @@ class _Reader:
 
     def _line_end(self, brackets: list[Token]) -> int:
         """Where a wrong line ends, though some of its open brackets may never close."""
-        closed = [
-            self.closers[each.start_pos] for each in brackets if each.start_pos in self.closers
-        ]
-        at, depth, runs_on = (
-            max(closed, default=self.at - 1) + 1,
-            len(brackets) - len(closed),
-            False,
-        )
+        partners = (self.closers.get(each.start_pos) for each in brackets)
+        closed = list(filter(None, partners))
+        at = max(closed) + 1 if closed else self.at
+        depth, runs_on = len(brackets) - len(closed), False
         while (token := self.tokens[at]) not in ("{", "}", ""):
             if token not in ("\n", ";"):
                 depth += (token in ("(", "[")) - (token in (")", "]"))

@@ -31,6 +31,7 @@ SYNTAX_SLIPS = [
     "train { decay 1e999 }",
     "train { stop when epoch >= 10 }",
     'split { test "more.csv }',
+    "split { test 20%% }",
     "data csv('a;b#c.csv')",
     "data table\n{\n  a b\n  0 1\n}",
     "data table {\n  a b\n  0 1\nnetwork {\n  hidden 4 tanh { dropout 5% }\n  output linear\n}",
