@@ -70,7 +70,8 @@ class BatchOptimiser(Protocol):
 
     Its state holds numbers and arrays only, so that a checkpoint can store it. Optional class
     attributes: `second_order` (double precision by default), `least_squares` (takes only a plain
-    squared error, and memory for a few square matrices) and `restore` ("last").
+    squared error, and memory for a few square matrices; it runs on the NumPy engine) and
+    `restore` ("last").
     """
 
     def begin(self, objective: Objective, weights: Floats) -> State: ...
@@ -138,9 +139,26 @@ class Initialiser(Protocol):
 
 
 class Order(Protocol):
-    """An order of presentation. The engines themselves do `shuffled` and `fixed`."""
+    """An order of presentation.
+
+    Optional class attributes: `needs_classes` (some target must be a class), and `permutes` (each
+    row comes once, so the full batch is unchanged). Where `arrange` is `shuffle_rows` or
+    `keep_rows`, the engines do the same themselves, with no return to Python.
+    """
 
     def arrange(
         self, random: np.random.Generator, classes: Indexes, errors: Callable[[], Floats]
     ) -> Indexes:
         """As many indexes as there are training rows. `errors()` measures each row's loss."""
+
+
+def shuffle_rows(
+    random: np.random.Generator, classes: Indexes, errors: Callable[[], Floats]
+) -> Indexes:
+    return random.permutation(len(classes))
+
+
+def keep_rows(
+    random: np.random.Generator, classes: Indexes, errors: Callable[[], Floats]
+) -> Indexes:
+    return np.arange(len(classes))

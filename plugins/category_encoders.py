@@ -48,6 +48,11 @@ class Onehot(_Ordered):
         if self.off >= self.on:
             raise ValueError("`off` must be below `on`")
 
+    @property
+    def activation(self) -> str:
+        """The output function that suits a target's codes."""
+        return "softmax" if self.off >= 0 and self.on <= 1 else "linear"
+
     def encode_input(self, sample: Sample) -> Sequence[encoding.Form]:
         categories = self.classes(sample.categories)
         return [OneHot(sample.name, categories, self.off, self.on, sample.has_gaps)]
@@ -59,6 +64,10 @@ class Onehot(_Ordered):
 @dataclass(frozen=True)
 class Binary(Onehot):
     """One unit for two categories; the second is on. A missing or unseen input is halfway."""
+
+    @property
+    def activation(self) -> str:
+        return "linear" if super().activation == "linear" else "sigmoid"
 
     def classes(self, found: Sequence[str]) -> tuple[str, ...]:
         categories = super().classes(found)

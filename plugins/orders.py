@@ -4,13 +4,13 @@ from __future__ import annotations
 
 from collections.abc import Callable
 from dataclasses import dataclass
-from typing import Annotated
+from typing import Annotated, ClassVar
 
 import numpy as np
 
 from nnspec.arrays import Floats, Indexes
 from nnspec.hookspecs import Definitions, hookimpl
-from nnspec.protocols import Positive
+from nnspec.protocols import Positive, keep_rows, shuffle_rows
 
 Errors = Callable[[], Floats]
 
@@ -19,21 +19,22 @@ Errors = Callable[[], Floats]
 class Shuffled:
     """A new random order in each epoch."""
 
-    def arrange(self, random: np.random.Generator, classes: Indexes, errors: Errors) -> Indexes:
-        return random.permutation(len(classes))
+    arrange = staticmethod(shuffle_rows)
 
 
 @dataclass(frozen=True)
 class Fixed:
     """The order of the data."""
 
-    def arrange(self, random: np.random.Generator, classes: Indexes, errors: Errors) -> Indexes:
-        return np.arange(len(classes))
+    arrange = staticmethod(keep_rows)
 
 
 @dataclass(frozen=True)
 class Alternating:
     """Shuffled so that the classes take turns, each spread evenly over the epoch."""
+
+    needs_classes: ClassVar = True
+    permutes: ClassVar = True
 
     def arrange(self, random: np.random.Generator, classes: Indexes, errors: Errors) -> Indexes:
         shuffled = random.permutation(len(classes))

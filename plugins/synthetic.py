@@ -2,12 +2,11 @@
 
 from dataclasses import dataclass
 from functools import partial
-from typing import TYPE_CHECKING, NamedTuple
+from typing import TYPE_CHECKING, ClassVar, NamedTuple
 
 import numpy as np
 
 from nnspec.arrays import Array, Floats, Indexes
-from nnspec.diagnostics import error
 from nnspec.encoding import Affine, Encoding, Examples, Hill
 from nnspec.formula import Formula
 from nnspec.hookspecs import Definitions, hookimpl
@@ -22,7 +21,9 @@ _ROWS_AT_ONCE = 2048
 
 @dataclass(frozen=True)
 class Classes:
-    """Gives every class the same total weight in training."""
+    """Gives every class the same total weight in the loss."""
+
+    needs_classes: ClassVar = True
 
     def weights(self, material: "Material") -> Floats:
         balanced = []
@@ -40,17 +41,18 @@ class Classes:
 
 @dataclass(frozen=True)
 class Rows:
-    """Weights each row by its number in a column."""
+    """Weights each row by its number in a column, in the loss and in every score."""
 
     column: ColumnName
 
+    @property
+    def weight_column(self) -> str:
+        return self.column
+
     def weights(self, material: "Material") -> Floats:
-        column = material.table[self.column]
-        weights = column.numbers()
-        for row in np.flatnonzero(~(weights >= 0)):
-            message = f"`{self.column}` weights the rows, so it must be a number of at least 0"
-            raise error("bad-balance", message, column.span(int(row)))
-        return weights[material.rows]
+        from nnspec.dataset.synthetic import column_weights
+
+        return column_weights(material.table[self.column])[material.rows]
 
 
 @dataclass(frozen=True)

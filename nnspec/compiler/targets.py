@@ -20,8 +20,6 @@ from nnspec.table.wording import counted
 
 Stated = tuple[Call, Value]
 
-_CHOOSERS = {"onehot": "softmax", "binary": "sigmoid"}  # the output that suits each code
-
 
 def kind_of(context: Context, goal: Goal, codings: Codings) -> Kind:
     columns, coding = need(context.columns), codings.named.get(goal.name)
@@ -144,10 +142,9 @@ class TargetMaker:
         return self.context.call("encoder", "minmax", **_inner_range(*function.bounds))
 
     def _function(self, encoder: Call | None) -> Call:
-        name = _CHOOSERS.get(encoder.name, "linear") if encoder else "softmax"
-        if encoder and encoder.name in _CHOOSERS:
-            is_chance = 0 <= encoder.arguments["off"] < encoder.arguments["on"] <= 1
-            name = name if is_chance else "linear"
+        name = "softmax"
+        if encoder:
+            name = getattr(self.context.create("encoder", encoder), "activation", "linear")
         name = "hardlim" if self.optimiser.ignores_slope and name != "linear" else name
         return self.context.default("network.output", self.context.call("activation", name))
 

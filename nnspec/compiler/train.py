@@ -6,10 +6,12 @@ from typing import Any
 from nnspec.compiler import values
 from nnspec.compiler.block import Block
 from nnspec.compiler.context import Context, Skip, is_stated
+from nnspec.compiler.functions import function_of
 from nnspec.compiler.layers import Declared, draws_biases, draws_weights
 from nnspec.compiler.optimiser import Optimiser, optimiser_of
 from nnspec.language.tree import Value, Word
 from nnspec.plan import Split, Target, Train
+from nnspec.protocols import Order, keep_rows, shuffle_rows
 
 MAX_RESTARTS = 100_000
 _TRAINING_ONLY = ("batch", "order", "schedule", "decay", "pace", "augment", "restore")
@@ -72,7 +74,7 @@ def _check_optimiser(context: Context, block: Block, train: Train, optimiser: Op
             context.error(
                 "conflict", message, block["augment"].span, "remove `augment`, or use `adam`"
             )
-    elif train.batch is None and train.order.name in ("shuffled", "fixed", "alternating"):
+    elif train.batch is None and _permutes(context.create("order", train.order)):
         block.idle("order", "on the full batch", "remove it, or write `batch 1`")
     if not optimiser.has_rate:
         for name in ("schedule", "pace"):
@@ -80,6 +82,10 @@ def _check_optimiser(context: Context, block: Block, train: Train, optimiser: Op
     if optimiser.least_squares and train.decay:
         message = f"`{optimiser.name}` minimises the squared error alone, and takes no `decay`"
         context.error("conflict", message, block["decay"].span, "`bayesian` finds its own decay")
+
+
+def _permutes(order: Order) -> bool:
+    return order.arrange in (shuffle_rows, keep_rows) or getattr(order, "permutes", False)
 
 
 def fit_to_split(block: Block, train: Train, split: Split, by_folds: bool) -> Train:
@@ -93,13 +99,15 @@ def fit_to_split(block: Block, train: Train, split: Split, by_folds: bool) -> Tr
 
 def fit_to_targets(context: Context, block: Block, train: Train, targets: list[Target]) -> Train:
     if all(target.kind == "number" for target in targets):
-        by_class = {"keep": train.keep.endswith("vote"), "order": train.order.name == "alternating"}
-        by_class["balance"] = train.balance is not None and train.balance.name == "classes"
+        by_class = {"keep": train.keep.endswith("vote")}
+        for kind, call in (("order", train.order), ("balance", train.balance)):
+            plugin = context.create(kind, call) if call else None
+            by_class[kind] = kind in block and getattr(plugin, "needs_classes", False)
         for name in (name for name, needs_classes in by_class.items() if needs_classes):
             message = f"`{name} {block[name].values[0]}` needs a class to predict"
             advice = "`keep average` combines numbers" if name == "keep" else "remove it"
             context.error("wrong-kind", message, block[name].span, advice)
-    if all(target.function.name != "softmax" for target in targets):
+    if all(function_of(context, target.function).formula is not None for target in targets):
         block.idle("calibrate", "without a softmax output")
         return replace(train, calibrate=False)
     return train
@@ -109,15 +117,16 @@ def fit_to_layers(context: Context, block: Block, train: Train, layers: list[Dec
     optimiser = optimiser_of(context, train.optimiser)
     for each in layers:
         _check_layer(context, each, optimiser, is_output=each is layers[-1])
-    if train.restarts > 1 and not _varies(train, layers) and is_stated(block["restarts"]):
+    if train.restarts > 1 and not _varies(context, train, layers) and is_stated(block["restarts"]):
         block.idle("restarts", "where every weight is set by hand and nothing is random")
     if "precision" not in block and any(each.layer.weights for each in layers):
         return replace(train, precision="double")
     return train
 
 
-def _varies(train: Train, layers: list[Declared]) -> bool:
-    shuffles = train.order.name != "fixed" and (train.batch or train.order.name != "shuffled")
+def _varies(context: Context, train: Train, layers: list[Declared]) -> bool:
+    order = context.create("order", train.order)
+    shuffles = order.arrange is not keep_rows and (train.batch or not _permutes(order))
     drawn = (draws_weights(x.layer) or draws_biases(x.layer) or x.layer.dropout for x in layers)
     return bool(shuffles or train.augment or any(drawn))
 

@@ -8,10 +8,11 @@ import numpy as np
 
 from nnspec.arrays import Floats, Indexes
 from nnspec.dataset.refusal import plugin_refusal
+from nnspec.diagnostics import error
 from nnspec.encoding import Encoding, Examples
 from nnspec.plan import Plan
 from nnspec.registry import Registry
-from nnspec.table import Table
+from nnspec.table import Column, Table
 
 Augmenter = Callable[[np.random.Generator], tuple[Floats, Floats]]
 
@@ -38,6 +39,12 @@ class Material:
 
 
 class Balance(Protocol):
+    """Weights the loss.
+
+    Optional attributes: `needs_classes` (some target must be a class), and `weight_column` (the
+    weights are that column's numbers, and weight every score and the baselines too).
+    """
+
     def weights(self, material: Material) -> Floats:
         """A weight for each example, on any scale. To refuse the plan, raise ValueError."""
 
@@ -48,6 +55,15 @@ class Augmentation(Protocol):
 
         To refuse the plan, raise ValueError.
         """
+
+
+def column_weights(column: Column) -> Floats:
+    """A column's numbers as the weights of its rows."""
+    weights = column.numbers()
+    for row in np.flatnonzero(~(weights >= 0)):
+        message = f"`{column.name}` weights the rows, so it must be a number of at least 0"
+        raise error("bad-balance", message, column.span(int(row)))
+    return weights
 
 
 def importance(plan: Plan, material: Material, registry: Registry) -> Floats | None:

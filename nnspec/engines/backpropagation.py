@@ -6,8 +6,7 @@ from typing import Any
 import numpy as np
 
 from nnspec.arrays import Floats, Indexes
-from nnspec.engines.task import Criterion, Task
-from nnspec.formula.softmax import log_softmax
+from nnspec.engines.task import Task
 from nnspec.network import Activity, Head, Network
 
 Activities = Mapping[str, Activity]
@@ -36,18 +35,12 @@ def _through_softmax(output: Floats, by_logs: Floats) -> Floats:
     return delta
 
 
-def loss_argument(criterion: Criterion, net: Floats, output: Floats) -> Floats:
-    if criterion.reads == "log_probability":
-        return log_softmax(net)
-    return net if criterion.reads == "net" else output
-
-
 def output_deltas(task: Task, last: Activity, targets: Floats) -> tuple[Floats, Floats]:
     """Each example's loss, and the deltas of the output layer."""
     losses, deltas = np.zeros(len(targets)), np.empty_like(last.net)
     for criterion, head, units in task.heads():
         net, output = last.net[:, units], last.output[:, units]
-        loss = criterion.loss(x=loss_argument(criterion, net, output), target=targets[:, units])
+        loss = criterion.loss(x=criterion.argument(net, output), target=targets[:, units])
         error = -criterion.share * np.broadcast_to(loss["slope"], net.shape)
         losses += criterion.share * loss["error"].sum(axis=1)
         if criterion.reads == "log_probability":

@@ -2,7 +2,7 @@
 
 It maps the ledger (the epoch, the best loss, the rules' states...) and the epoch's measurements to
 the next ledger. The ledger starts at epoch -1, so that the first decision judges the starting
-weights. The measurements are the totals of `scores`, and:
+weights. The measurements are those of `totals`, and:
 
 - `running`, the sum of the errors met while training;
 - `ceiling`, a training loss so high that training has diverged;
@@ -20,7 +20,7 @@ from typing import Any
 import numpy as np
 
 from nnspec.diagnostics import error, nearest
-from nnspec.engines import scores
+from nnspec.engines import totals
 from nnspec.engines.task import Task, TracedRule
 from nnspec.engines.update_rule import Update
 from nnspec.formula import Formula, Untraced
@@ -42,7 +42,7 @@ _JUNCTIONS = {"and": np.logical_and, "or": np.logical_or}
 class Referee:
     def __init__(self, task: Task, validates: bool, watch: bool) -> None:
         self.task = task
-        self.parts = scores.PARTS[: 1 + validates]
+        self.parts = totals.PARTS[: 1 + validates]
         self.restores_best = task.restores_best and validates
         self.python_rules: dict[str, TracedRule] = {}
         self.start = {"epoch": -1.0, "best": math.inf, "kept_epoch": 0.0}
@@ -50,29 +50,32 @@ class Referee:
         self._outputs: dict[str, Any] = {"epoch": self._epoch}
         self._settings: dict[str, float] = {}
         self._numbers = count()
-        self._decide(self._met(task.stop), watch)
+        met = self._met(task.stop)
+        # A fresh pass over the training rows costs time, so by default the running loss stands in.
+        read = _variables(met, self._outputs)
+        self.fresh = watch or not isinstance(task.optimiser, Update)
+        self.fresh |= any(name.startswith("train:") for name in read)
+        self._decide(met)
         self.start = dict.fromkeys(self._outputs, 0.0) | self.start
         nodes = {name: traced(value).node for name, value in self._outputs.items()}
         self.formula = Formula(nodes, self._settings)
 
     @cached_property
     def score_names(self) -> tuple[str, ...]:
-        return ("epoch", "seconds", *scores.score_names(self.task, self.parts))
+        return ("epoch", "seconds", *totals.score_names(self.task, self.parts))
 
     @cached_property
     def measured(self) -> list[str]:
         """The totals that need a fresh pass."""
         named = (name.split(":") for name in sorted(self.formula.variables))
-        return [
-            ":".join(x) for x in named if x[0] in self.parts and x[1] not in ("count", "spread")
-        ]
+        return [":".join(x) for x in named if x[0] in self.parts and x[1] not in totals.FIXED]
 
     def score(self, name: str) -> Any:
         if name in ("epoch", "seconds"):
             return self._epoch if name == "epoch" else symbol(name)
         if name.partition(".")[0] not in self.parts:
             raise KeyError(name)
-        return scores.score_formula(self.task, name)
+        return totals.score_formula(self.task, name)
 
     def reason(self, ledger: Mapping[str, Any]) -> str | None:
         """The text of the first alternative that was met."""
@@ -92,11 +95,9 @@ class Referee:
         self._settings[name] = value
         return symbol(name)
 
-    def _decide(self, met: Any, watch: bool) -> None:
-        running = scores.as_loss(self.task, "train", symbol("running"))
-        fresh = watch or not isinstance(self.task.optimiser, Update)
-        fresh |= any(name.startswith("train:") for name in _variables(met, self._outputs))
-        train = self.score("train.loss") if fresh else running
+    def _decide(self, met: Any) -> None:
+        running = totals.as_loss(self.task, "train", symbol("running"))
+        train = self.score("train.loss") if self.fresh else running
         validation = self.score("validation.loss") if len(self.parts) > 1 else math.nan
         # Written as what must hold, since every comparison with NaN is false.
         healthy = (symbol("broken") == 0) & (abs(train) <= symbol("ceiling"))
@@ -110,7 +111,7 @@ class Referee:
             "keep": keep,
             "stopped": stopped,
             "diverged": ~healthy,
-            "train": train if fresh else where(self._epoch == 0, math.nan, train),
+            "train": train if self.fresh else where(self._epoch == 0, math.nan, train),
             "validation": validation,
         }
 

@@ -42,6 +42,22 @@ class History:
     train: Floats
     validation: Floats
     rate: Floats
+    running: Array  # where `train` is the running loss: that of each batch before its update
+    per_row: bool  # whether a summed loss has been divided by its rows, so that the parts compare
+
+    @property
+    def losses(self) -> dict[str, Floats]:
+        """The curves that were measured, by their names."""
+        curves = {
+            "train": np.where(self.running, np.nan, self.train),
+            "running": np.where(self.running, self.train, np.nan),
+            "validation": self.validation,
+        }
+        return {name: values for name, values in curves.items() if np.isfinite(values).any()}
+
+    @property
+    def measure(self) -> str:
+        return "loss per row" if self.per_row else "loss"
 
 
 @dataclass(frozen=True, eq=False)
@@ -59,12 +75,15 @@ class Outcome:
 class Run(ABC):
     """One or more networks that train together; arrays have a row for each."""
 
-    def __init__(self, referee: Referee, job: Job, watch: bool) -> None:
+    def __init__(self, referee: Referee, job: Job, watch: bool, known: Mapping[str, float]) -> None:
         self.referee, self.task, self.job, self.watch = referee, referee.task, job, watch
+        self.known = dict(known)  # the referee's measurements that no epoch changes
         self.seconds = 0.0
         self.finished = ""  # the optimiser's own reason for stopping
         self._began = 0.0
         self._curves = np.empty((0, 4, len(job.restarts)))  # epoch, train, validation, rate
+        # For each point of the curves, since a run may be resumed with or without `watch`.
+        self._running = np.empty(0, bool)
         self._path: dict[int, Floats] = {}
 
     @abstractmethod
@@ -95,7 +114,9 @@ class Run(ABC):
 
     @property
     def latest(self) -> dict[str, float]:
-        losses = {f"{part}.loss": float(self.ledger[part].min()) for part in self.referee.parts}
+        names = {"train": "train.loss" if self.referee.fresh else "running train.loss"}
+        names["validation"] = "validation.loss"
+        losses = {name: float(self.ledger[part].min()) for part, name in names.items()}
         return {name: loss for name, loss in losses.items() if np.isfinite(loss)}
 
     def clock(self) -> float:
@@ -117,7 +138,8 @@ class Run(ABC):
         """Two free weights trace a path that can be drawn, so they are watched more closely."""
         last = max(self._path, default=-1)
         growth = PLANE_PATH_GROWTH if self.task.free.sum() == 2 else PATH_GROWTH
-        return max(last + 1, int(last * growth))
+        # A run that was not watched at first is resumed beyond its path's end.
+        return max(int(self.ledger["epoch"].max()) + 1, last + 1, int(last * growth))
 
     def _record(self, curves: Floats) -> None:
         """Adds successive epochs to the curves, more thinly as training goes on."""
@@ -130,6 +152,7 @@ class Run(ABC):
         few = few[epochs % np.exp2(np.frexp(epochs // UNTHINNED_EPOCHS)[1]) == 0]
         rates = np.full_like(few[:, : 4 - few.shape[1]], np.nan)  # where they were not given
         self._curves = np.concatenate([self._curves, np.hstack([few, rates])])
+        self._running = np.append(self._running, np.full(len(few), not self.referee.fresh))
 
     def snapshot(self) -> Snapshot:
         """Everything needed to go on exactly, in a form that does not depend on the machine."""
@@ -138,17 +161,32 @@ class Run(ABC):
             **{f"ledger:{name}": np.array(values) for name, values in self.ledger.items()},
             **{f"path:{epoch}": weights for epoch, weights in self._path.items()},
             "curves": self._curves.copy(),
+            "running": self._running.astype(np.uint8),
+            "importance": np.array([self.known[name] for name in self._importances]),
             "seconds": np.array([self.seconds]),
             "finished": np.frombuffer(self.finished.encode(), np.uint8).copy(),
         }
 
     def restore(self, snapshot: Mapping[str, Array]) -> None:
+        snapshot = {**self._lacking_in_version_1(snapshot["curves"]), **snapshot}
+        self.known |= zip(self._importances, snapshot["importance"].tolist(), strict=True)
+        self._running = snapshot["running"].astype(bool)
         self._restore(snapshot)
         for name, values in self.ledger.items():
             values[:] = snapshot[f"ledger:{name}"]
         self._path = {int(epoch): weights for epoch, weights in under("path:", snapshot).items()}
         self._curves, self.seconds = snapshot["curves"], float(snapshot["seconds"][0])
         self.finished = snapshot["finished"].tobytes().decode()
+
+    @property
+    def _importances(self) -> list[str]:
+        """What divides each part's loss, and must last for the best so far to compare."""
+        return [f"{part}:importance" for part in self.referee.parts]
+
+    def _lacking_in_version_1(self, curves: Array) -> Snapshot:
+        """It divided a loss by its rows alone; and only a running loss has no value at epoch 0."""
+        running = np.full(len(curves), np.isnan(curves[:1, 1]).any())
+        return {"importance": np.ones(len(self._importances)), "running": running}
 
     def outcomes(self) -> list[Outcome]:
         arrays, ledger = self._arrays(), self.ledger
@@ -180,11 +218,18 @@ class Run(ABC):
         curves = self._curves[:, :, index]
         rate = curves[-1, 3] if len(curves) else np.nan
         final = [[last, ledger["train"], ledger["validation"], rate]]
-        epochs, train, validation, rates = np.vstack([curves[curves[:, 0] < last], final]).T
+        earlier = curves[:, 0] < last
+        epochs, train, validation, rates = np.vstack([curves[earlier], final]).T
+        ends_running = self._running[-1] if len(curves) else not self.referee.fresh
+        running = np.append(self._running[earlier], ends_running)
+        per_row = not self.task.averaged and self.job.validation is not None
+        if per_row:
+            train = train / self.known["train:count"]
+            validation = validation / self.known["validation:count"]
         stated = getattr(self.task.optimiser, "rate", None)
         if stated is not None:
             rates = np.where(np.isnan(rates), stated, rates) * self.task.rate_multiple(epochs)
-        return History(epochs.astype(np.int64), train, validation, rates)
+        return History(epochs.astype(np.int64), train, validation, rates, running, per_row)
 
 
 def under(prefix: str, snapshot: Mapping[str, Array]) -> dict[str, Array]:

@@ -14,7 +14,7 @@ import numpy as np
 
 from nnspec.arrays import Array, Floats, Indexes
 from nnspec.encoding.examples import Examples
-from nnspec.engines import backpropagation, randomness, scores
+from nnspec.engines import backpropagation, randomness, totals
 from nnspec.engines.machine import Halt, Halted, Machine, Presentation, Signals
 from nnspec.engines.objective import TrainingObjective
 from nnspec.engines.randomness import Purpose, words
@@ -55,8 +55,8 @@ class SteppedRun(Run):
         known: Mapping[str, float],
         augment: Augment | None,
     ) -> None:
-        super().__init__(referee, job, watch)
-        self.machine, self.examples, self.known, self.augment = machine, examples, known, augment
+        super().__init__(referee, job, watch, known)
+        self.machine, self.examples, self.augment = machine, examples, augment
         self.rows = job.examples(examples)
         self.kept = machine.weights.copy()
         self.fed = examples.inputs, examples.targets
@@ -191,7 +191,7 @@ class SteppedRun(Run):
 
     def _judge(self, running: float, halt: Halt) -> None:
         weights, referee = self.machine.weights, self.referee
-        values = {name: float(value[0]) for name, value in self._ledger.items()} | dict(self.known)
+        values = {name: float(value[0]) for name, value in self._ledger.items()} | self.known
         values |= {"running": running, "broken": float(weights @ np.zeros_like(weights))}
         values["seconds"] = self.clock()
         evaluate = partial(self._evaluate, values, weights, halt)
@@ -213,7 +213,7 @@ class SteppedRun(Run):
                 gradient = plain.loss_and_gradient(self.rows[part], halt)[1]
                 values[name] = float(np.linalg.norm(gradient[self.task.free]))
             elif name not in values:
-                values |= scores.measure(
+                values |= totals.measure(
                     self.task, weights, self.examples, part, self.rows[part], halt
                 )
         return formula(**values)

@@ -1,6 +1,6 @@
 """What an engine is asked to do: a plan with its sizes resolved and its plugins traced."""
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from itertools import product
@@ -8,11 +8,13 @@ from typing import Any, Literal
 
 import numpy as np
 
+from nnspec import scores
 from nnspec.arrays import Array, Floats, row_blocks
 from nnspec.diagnostics import Diagnostic
 from nnspec.encoding.decoders import Decoder
 from nnspec.engines.update_rule import Update
 from nnspec.formula import Formula, Untraced
+from nnspec.formula.softmax import log_softmax
 from nnspec.network import Head, Network
 from nnspec.plan import Condition, Kind, Rule
 from nnspec.protocols import BatchOptimiser, Initialiser, Order
@@ -30,14 +32,30 @@ class Criterion:
     reads: Literal["output", "net", "log_probability"]  # what `x` is
     share: float  # multiplies the error
 
-    def argument(self, outputs: Floats) -> Floats:
-        """The loss's `x`, worked back from the outputs."""
+    def argument(self, net: Floats, output: Floats) -> Floats:
+        """The loss's `x`."""
+        if self.reads == "log_probability":
+            return log_softmax(net)
+        return net if self.reads == "net" else output
+
+    def pooled(self, head: Head, nets: Sequence[Floats], votes: Floats) -> Floats:
+        """The loss's `x` for the mean of several networks' outputs.
+
+        Probabilities are added as logarithms, since a saturated output rounds to 0 or 1.
+        """
         if self.reads == "output":
-            return outputs
-        limits = np.finfo(np.float64)
-        rest = np.maximum(1 - outputs, limits.epsneg) if self.reads == "net" else 1
-        logs: Floats = np.log(np.maximum(outputs, limits.tiny) / rest)
-        return logs
+            return np.asarray(np.average([head.transfer(net) for net in nets], 0, votes))
+        with np.errstate(divide="ignore"):  # a member may have no say
+            shares = np.log(votes / votes.sum())[:, None, None]
+        stacked = np.array(nets)
+        if self.reads == "log_probability":
+            return np.asarray(np.logaddexp.reduce(shares + log_softmax(stacked)))
+        yes, no = (np.logaddexp.reduce(shares - np.logaddexp(0, x)) for x in (-stacked, stacked))
+        return np.asarray(yes - no)
+
+    def total_loss(self, x: Floats, targets: Floats, importance: Floats | None) -> float:
+        errors = self.scored.evaluate("error", x=x, target=targets)
+        return self.share * scores.weighted_sum(errors, importance)
 
 
 @dataclass(frozen=True, eq=False)
@@ -65,6 +83,7 @@ class Task:
     one_hot: tuple[range, ...]  # runs of input units of which at most one is not zero
     criteria: tuple[Criterion, ...]
     averaged: bool  # whether the loss is a mean over rows, or a sum
+    weight_column: str | None  # with it, the examples' importance weights every score
     starts: tuple[Start, ...]
     dropout: Mapping[str, float]
     pace: Floats  # each weight's multiple of the rate; 0 fixes the weight
@@ -97,6 +116,10 @@ class Task:
     def ignores_slope(self) -> bool:
         return isinstance(self.optimiser, Update) and self.optimiser.ignores_slope
 
+    @property
+    def least_squares(self) -> bool:
+        return bool(getattr(self.optimiser, "least_squares", False))
+
     def heads(self) -> Iterator[tuple[Criterion, Head, slice]]:
         for criterion, span in zip(self.criteria, self.network.output.spans(), strict=True):
             yield criterion, *span
@@ -128,16 +151,25 @@ class Task:
         progress = (epoch + done) / (self.epoch_bound or 1)
         return self.schedule.evaluate("multiple", progress=progress, epoch=epoch)
 
-    def mean_loss(
-        self, outputs: Floats, targets: Floats, importance: Floats | None = None
+    def loss(
+        self,
+        nets: Sequence[Floats],
+        targets: Floats,
+        importance: Floats | None = None,
+        votes: Floats | None = None,
     ) -> float:
-        """The score `loss` of a finished model's outputs."""
-        total = 0.0
-        for rows, (criterion, _, units) in product(row_blocks(outputs), self.heads()):
-            x = criterion.argument(outputs[rows, units].astype(np.float64))
-            errors = criterion.scored.evaluate("error", x=x, target=targets[rows, units]).sum(
-                axis=1
-            )
-            weighted = errors.sum() if importance is None else errors @ importance[rows]
-            total += criterion.share * weighted
-        return float(total / len(outputs) if self.averaged else total)
+        """The score `loss` of a model, from the net inputs of each member's output layer."""
+        importance, total = scores.scaled(importance), 0.0
+        votes = np.ones(len(nets)) if votes is None else votes
+        for rows, (criterion, head, units) in product(row_blocks(targets), self.heads()):
+            x = criterion.pooled(head, [net[rows, units] for net in nets], votes)
+            own = None if importance is None else importance[rows]
+            total += criterion.total_loss(x, targets[rows, units], own)
+        return float(scores.loss(total, len(targets), self.averaged))
+
+    def loss_at(
+        self, weights: Floats, inputs: Floats, targets: Floats, importance: Floats | None = None
+    ) -> float:
+        """The score `loss` of one network on a few rows."""
+        last = self.network.forward(weights, inputs)[self.network.output.name]
+        return self.loss([last.net], targets, importance)

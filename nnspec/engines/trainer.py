@@ -11,7 +11,7 @@ import numpy as np
 from nnspec.arrays import Floats, Indexes
 from nnspec.diagnostics import Diagnostic, error
 from nnspec.encoding.examples import Examples
-from nnspec.engines import randomness, scores
+from nnspec.engines import randomness, totals
 from nnspec.engines.machine import Machine
 from nnspec.engines.randomness import Purpose
 from nnspec.engines.referee import Referee
@@ -52,9 +52,9 @@ class Trainer:
         )
         self.notes: list[Diagnostic] = task.notes
         self._referee = cache(partial(Referee, task, watch=watch))
-        self._native = (
-            self._native_engine(threads) if engine == "native" and not task.untraced else None
-        )
+        # A least-squares method needs Jacobians, which only NumPy works out.
+        compiles = engine == "native" and not task.untraced and not task.least_squares
+        self._native = self._native_engine(threads) if compiles else None
         self.engine = "native" if self._native else "numpy"
         self.group_size = 1
         if self._native:
@@ -84,6 +84,8 @@ class Trainer:
     def listing(self, form: Literal["ir", "assembly"]) -> str:
         if self._native is None:
             causes = "; ".join(note.message for note in self.notes)
+            if self.task.least_squares:
+                causes = "a least-squares optimiser spends its time in NumPy's matrix products"
             raise error("no-kernel", "this spec runs on the NumPy engine", help=causes or None)
         return self._native.listing(self._native.entry(self._referee(self.task.validates)), form)
 
@@ -119,12 +121,11 @@ class Trainer:
         task, examples, parts = self.task, self.examples, job.examples(self.examples)
         known: dict[str, float] = {}
         for part, rows in parts.items():
-            known |= scores.fixed_totals(task, examples, part, rows)
+            known |= totals.fixed_totals(task, examples, part, rows)
         rows = parts["train"]
         sample = rows[:: -(-len(rows) // SAMPLE)]
         with np.errstate(all="ignore"):
-            outputs = task.network.outputs(weights, examples.inputs[sample])
-            loss = abs(task.mean_loss(outputs, examples.targets[sample]))
+            loss = abs(task.loss_at(weights, examples.inputs[sample], examples.targets[sample]))
         spread = float(np.square(examples.targets[rows], dtype=np.float64).mean(axis=0).sum())
         rows_summed = 1 if task.averaged else len(rows)
         return known | {"ceiling": min(DIVERGED * max(1, loss, spread) * rows_summed, 1e300)}

@@ -20,7 +20,7 @@ from nnspec.lowering.weights import paces, start_of
 from nnspec.lowering.wiring import build_network
 from nnspec.network import Head, Network
 from nnspec.plan import Call, Comparison, Condition, Junction, Plan, Rule, leaves
-from nnspec.protocols import BatchOptimiser, Order
+from nnspec.protocols import BatchOptimiser, Order, keep_rows, shuffle_rows
 from nnspec.registry import Registry
 
 
@@ -30,12 +30,14 @@ def lower(plan: Plan, encoding: Encoding, registry: Registry) -> Task:
     bound = epoch_bound(plan.stop)
     bound = plan.epoch_limit if bound is None else bound
     validation = plan.split.validation
+    balance = registry.create("balance", train.balance) if train.balance else None
     task = Task(
         network=network,
         dtype=FLOAT_TYPES[train.precision],
         one_hot=tuple(_one_hot_codes(encoding)),
         criteria=_criteria(plan, encoding, network, registry),
         averaged=registry.create("loss", plan.targets[0].loss).reduction != "sum",
+        weight_column=getattr(balance, "weight_column", None),
         starts=tuple(start_of(layer, registry) for layer in plan.layers),
         dropout={layer.name: layer.dropout for layer in plan.layers if layer.dropout},
         pace=pace,
@@ -162,10 +164,10 @@ def _schedule(call: Call, bound: int | None, registry: Registry) -> Formula | Un
 def _order(
     call: Call, batch: int | None, registry: Registry
 ) -> Literal["shuffled", "fixed"] | Order:
-    if call.name == "shuffled":
-        return "shuffled" if batch else "fixed"  # the full batch is the same in any order
     order: Order = registry.create("order", call)
-    return "fixed" if call.name == "fixed" else order
+    if order.arrange is shuffle_rows:
+        return "shuffled" if batch else "fixed"  # the full batch is the same in any order
+    return "fixed" if order.arrange is keep_rows else order
 
 
 def _rule(leaf: Rule, registry: Registry) -> TracedRule:

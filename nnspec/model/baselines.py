@@ -8,6 +8,7 @@ from itertools import accumulate, pairwise
 import numpy as np
 
 from nnspec.arrays import Floats, Indexes
+from nnspec.dataset.synthetic import column_weights
 from nnspec.encoding import Affine, Encoding, Form, Gap, OneHot, Output, Window
 from nnspec.encoding.actual import actual_values
 from nnspec.formula import softmax
@@ -33,14 +34,19 @@ class Baselines:
     linear: Floats  # a row for each input unit, then the biases
     in_time_order: bool = False  # so that "same as the last row" is a rival too
 
-    def scores(self, table: Table, rows: Indexes | None = None) -> dict[str, Scores]:
-        """Each baseline's scores on these rows of the table, or on all of them."""
+    def scores(
+        self, table: Table, rows: Indexes | None = None, weights: Floats | None = None
+    ) -> dict[str, Scores]:
+        """Each baseline's scores on these rows of the table, or on all of them.
+
+        `weights` has one for each of those rows' examples, as `weights_of` gives them.
+        """
         rows = np.arange(len(table)) if rows is None else rows
         actual = actual_of(self.encoding, table, rows)
         return {
             name: summarise(
                 {
-                    target.name: score_answer(target, answer, values, brief=False)
+                    target.name: score_answer(target, answer, values, weights, brief=False)
                     for target, answer, values in zip(self.targets, answers, actual.T, strict=True)
                 },
                 len(actual),
@@ -74,22 +80,30 @@ class Baselines:
 
 
 def fit_baselines(
-    encoding: Encoding, table: Table, rows: Indexes, in_time_order: bool = False
+    encoding: Encoding,
+    table: Table,
+    rows: Indexes,
+    in_time_order: bool = False,
+    weight_column: str | None = None,
 ) -> Baselines:
     """Fits the baselines to the training `rows`, on which `encoding` was fitted."""
     plain = plain_encoding(encoding)
-    actual = actual_of(plain, table, rows)
+    if weight_column:
+        rows = rows[column_weights(table[weight_column].take(rows)) > 0]
+    actual, weights = actual_of(plain, table, rows), weights_of(plain, table, rows, weight_column)
     sample = _sample(rows, len(actual), plain.input_size)
-    axes = Axes(plain.encode_inputs(table.take(sample)))
+    inputs = plain.encode_inputs(table.take(sample))
+    axes = Axes(inputs, weights_of(plain, table, sample, weight_column))
     sampled = actual if sample is rows else actual_of(plain, table, sample)
     trivial, linear = [], []
     for target, every, some in zip(plain.targets, actual.T, sampled.T, strict=True):
         if target.kind == "number":
-            trivial.append(every.mean(keepdims=True))
+            trivial.append(np.average(every, weights=weights, keepdims=True))
             linear.append(axes.ridge(some))
         else:
             count = len(target.classes)
-            trivial.append(np.bincount(every.astype(np.intp), minlength=count) / len(every))
+            shares = np.bincount(every.astype(np.intp), weights, count)
+            trivial.append(shares / shares.sum())
             linear.append(axes.logistic(some.astype(np.intp), count))
     by_row = in_time_order and not encoding.windows
     return Baselines(plain, np.concatenate(trivial), np.hstack(linear), by_row)
@@ -121,6 +135,17 @@ def actual_of(encoding: Encoding, table: Table, rows: Indexes) -> Floats:
     part = table.select([*names, *(window.column for window in encoding.windows)]).take(rows)
     starts = encoding.starts(part)
     return np.column_stack([actual_values(part, target, starts) for target in encoding.targets])
+
+
+def weights_of(
+    encoding: Encoding, table: Table, rows: Indexes, column: str | None
+) -> Floats | None:
+    """Each example's weight in the scores, where a column gives the rows weights."""
+    if column is None:
+        return None
+    part = table.select([column, *(window.column for window in encoding.windows)]).take(rows)
+    weights, starts = column_weights(part[column]), encoding.starts(part)
+    return weights if starts is None else np.repeat(weights, np.diff(starts))
 
 
 def _sample(rows: Indexes, examples: int, units: int) -> Indexes:

@@ -18,19 +18,31 @@ TOLERANCE = 1e-7  # a step that lowers the loss by a smaller share of it is the 
 
 
 class Axes:
-    """Standardised inputs along their principal axes. Indicators keep their scale."""
+    """Standardised inputs along their principal axes. Indicators keep their scale.
 
-    def __init__(self, inputs: Floats) -> None:
-        self.centre = inputs.mean(axis=0)
+    The rows' `importance` must be above 0, and counts as if its mean were 1.
+    """
+
+    def __init__(self, inputs: Floats, importance: Floats | None = None) -> None:
+        importance = np.ones(len(inputs)) if importance is None else importance
+        self.importance = importance / importance.mean()
+        self.centre = self._mean(inputs)
         as_it_is = ((inputs == 0) | (inputs == 1)).all(axis=0) | (inputs == inputs[0]).all(axis=0)
-        self.scale = np.where(as_it_is, 1.0, inputs.std(axis=0))
-        standard = (inputs - self.centre) / self.scale
+        standard = inputs - self.centre
+        self.scale = np.where(as_it_is, 1.0, np.sqrt(self._mean(np.square(standard))))
+        roots = np.sqrt(self.importance)[:, None]
+        standard /= self.scale
+        standard *= roots
         tall = len(standard) >= standard.shape[1]
         squares, vectors = np.linalg.eigh(standard.T @ standard if tall else standard @ standard.T)
         real = squares > 1e-12 * squares.max(initial=1.0)
         self.squares, vectors = squares[real], vectors[:, real]
         self.directions = vectors if tall else standard.T @ vectors / np.sqrt(self.squares)
         self.coordinates = standard @ self.directions
+        self.coordinates /= roots
+
+    def _mean(self, values: Floats) -> Floats:
+        return np.asarray(self.importance @ values / len(values))
 
     def weights(self, along_axes: Floats, biases: Floats) -> Floats:
         slopes = self.directions @ along_axes / self.scale[:, None]
@@ -38,15 +50,16 @@ class Axes:
 
     def ridge(self, values: Floats) -> Floats:
         """Least squares, with the penalty that generalised cross-validation prefers."""
-        deviations = values - values.mean()
-        products = self.coordinates.T @ deviations
+        mean = self._mean(values[:, None])
+        deviations = values - mean
+        products = self.coordinates.T @ (self.importance * deviations)
         shrunk = self.squares[:, None] + PENALTIES
         slopes = products[:, None] / shrunk
-        errors = np.square(deviations[:, None] - self.coordinates @ slopes).sum(axis=0)
+        errors = self.importance @ np.square(deviations[:, None] - self.coordinates @ slopes)
         # A whole degree of freedom is held back, or a wide table would always be interpolated.
         freedom = len(values) - 2 - (self.squares[:, None] / shrunk).sum(axis=0)
         best = np.argmin(errors / np.maximum(freedom, 1e-9) ** 2)
-        return self.weights(slopes[:, [best]], values.mean(keepdims=True))
+        return self.weights(slopes[:, [best]], mean)
 
     def logistic(self, classes: Indexes, count: int) -> Floats:
         """A softmax, minimising the summed log loss plus half the squared slopes."""
@@ -59,8 +72,9 @@ class Axes:
             logs = log_softmax(self.coordinates @ slopes + weights[-1])
             errors = np.exp(logs)
             errors[rows, classes] -= 1
+            errors *= self.importance[:, None]
             gradient = np.vstack([(errors.T @ self.coordinates).T + slopes, errors.sum(axis=0)])
-            loss = np.square(slopes).sum() / 2 - logs[rows, classes].sum()
+            loss = np.square(slopes).sum() / 2 - self.importance @ logs[rows, classes]
             return float(loss), (gradient * stride).ravel()
 
         found = _minimise(loss_and_gradient, np.zeros(len(stride) * count))

@@ -1,113 +1,127 @@
 """How well answers match the actual values. A score that is undefined is NaN."""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 import numpy as np
 
-from nnspec.arrays import Array, Floats, Indexes, row_blocks
+from nnspec.arrays import Array, Floats, Indexes
 from nnspec.encoding import Examples, Output
 from nnspec.model.answers import Answer, Recall, own_units
+from nnspec.scores import OF_A_TARGET, Errors, accuracy, error_sums, scaled, spread, weighted_sum
 
 Scores = dict[str, Any]
 
-MEANS = ("sse", "mse", "rmse", "mae", "r2", "accuracy", "auc", "log_loss")
+COUNTS = ("confusion", "support", "ambiguous", "weighted_confusion", "weighted_support")
 
 
 def score(
-    targets: Sequence[Output], recall: Recall, examples: Examples, *, brief: bool = False
+    targets: Sequence[Output],
+    recall: Recall,
+    examples: Examples,
+    weights: Floats | None = None,
+    *,
+    brief: bool = False,
 ) -> Scores:
     """Each score's mean over the targets that have it, and each target's own under `targets`.
 
-    `brief` leaves out AUC, log loss and the figures for each class.
+    `weights` has one for each example, on any scale. `brief` leaves out AUC, log loss and
+    the figures for each class.
     """
     each: dict[str, Scores] = {}
     for target, answer, actual in zip(targets, recall.answers, examples.actual.T, strict=True):
-        each[target.name] = score_answer(target, answer, actual, brief=brief)
+        each[target.name] = score_answer(target, answer, actual, weights, brief=brief)
         if target.kind == "category":
             codes = own_units(target, examples.targets)
-            each[target.name] |= error_scores(own_units(target, recall.outputs), codes)
+            each[target.name] |= error_scores(own_units(target, recall.outputs), codes, weights)
     return summarise(each, len(examples.actual))
 
 
 def summarise(each: dict[str, Scores], rows: int) -> Scores:
-    found = {name: [own[name] for own in each.values() if name in own] for name in MEANS}
+    found = {name: [own[name] for own in each.values() if name in own] for name in OF_A_TARGET}
     means = {name: sum(values) / len(values) for name, values in found.items() if values}
     return {"rows": rows, **means, "targets": each}
 
 
-def score_answer(target: Output, answer: Answer, actual: Floats, *, brief: bool) -> Scores:
+def score_answer(
+    target: Output, answer: Answer, actual: Floats, weights: Floats | None = None, *, brief: bool
+) -> Scores:
     if target.kind == "number":
-        return error_scores(answer.value[:, None], actual[:, None])
-    scores: Scores = {"accuracy": float(np.mean(answer.value == actual))}
+        return error_scores(answer.value[:, None], actual[:, None], weights)
+    weights = scaled(weights)
+    wrong = weighted_sum(answer.value != actual, weights)
+    scores: Scores = {"accuracy": float(accuracy(wrong, len(actual)))}
     if brief:
         return scores
     classes = actual.astype(np.intp)
     if answer.strengths is not None:
-        scores["auc"] = auc(answer.strengths, classes)
+        scores["auc"] = auc(answer.strengths, classes, weights)
     if (chances := answer.probabilities) is not None:
-        scores["log_loss"] = log_loss(chances, classes)
-    return scores | class_scores(answer.value.astype(np.intp), classes, target.classes)
+        scores["log_loss"] = log_loss(chances, classes, weights)
+    return scores | class_scores(answer.value.astype(np.intp), classes, target.classes, weights)
 
 
-def error_scores(predicted: Floats, actual: Floats) -> Scores:
-    """The errors over all rows and units; `sse` is halved, like the loss."""
-    squares = spread = distances = 0.0
+def error_scores(predicted: Floats, actual: Floats, weights: Floats | None) -> Scores:
+    """The errors over all rows and units."""
+    weights = scaled(weights)
     with np.errstate(all="ignore"):
-        centre = actual.mean(axis=0, dtype=np.float64)
-        for rows in row_blocks(actual):
-            errors = predicted[rows] - actual[rows].astype(np.float64)
-            squares += float(np.square(errors).sum())
-            distances += float(np.abs(errors).sum())
-            spread += float(np.square(actual[rows] - centre).sum())
-    varies = spread > 0 and (actual != actual[0]).any()
-    return {
-        "sse": squares / 2,
-        "mse": squares / actual.size,
-        "rmse": math.sqrt(squares / actual.size),
-        "mae": distances / actual.size,
-        "r2": 1 - squares / spread if varies else float(squares == 0),
-    }
+        squared, absolute = error_sums(predicted, actual, weights)
+        errors = Errors(actual.size, squared, absolute, spread(actual, weights))
+        return {name: float(value) for name, value in errors.scores().items()}
 
 
-def class_scores(predicted: Indexes, actual: Indexes, classes: Sequence[str]) -> Scores:
-    """`confusion` has a row for each actual class. `ambiguous` rows are in none of its cells."""
-    count, decided = len(classes), predicted >= 0
-    cells = actual[decided] * count + predicted[decided]
-    confusion = np.bincount(cells, minlength=count * count).reshape(count, count)
-    support = np.bincount(actual, minlength=count)
+def class_scores(
+    predicted: Indexes, actual: Indexes, classes: Sequence[str], weights: Floats | None
+) -> Scores:
+    """`confusion` has a row for each actual class. `ambiguous` rows are in none of its cells.
+
+    It counts rows. With weights, `weighted_confusion` and `weighted_support` add those up too.
+    """
+    count = len(classes)
+
+    def tally(amounts: Floats | None) -> Array:
+        """The first column is for the ambiguous answers."""
+        cells = actual * (count + 1) + predicted + 1
+        return np.bincount(cells, amounts, count * (count + 1)).reshape(count, -1)
+
+    rows = tally(None)
+    counts = {"confusion": rows[:, 1:], "support": rows.sum(axis=1), "ambiguous": rows[:, 0].sum()}
+    if weights is not None:
+        sums = tally(weights)
+        counts |= {"weighted_confusion": sums[:, 1:], "weighted_support": sums.sum(axis=1)}
+    return {"classes": list(classes)} | with_shares(counts)
+
+
+def with_shares(counts: Mapping[str, Array]) -> Scores:
+    """The counts as lists, with each class's precision and recall."""
+    confusion = counts.get("weighted_confusion", counts["confusion"])
     with np.errstate(invalid="ignore"):
-        precision, recall = (confusion.diagonal() / n for n in (confusion.sum(axis=0), support))
-    return {
-        "classes": list(classes),
-        "confusion": confusion.tolist(),
-        "support": support.tolist(),
-        "precision": precision.tolist(),
-        "recall": recall.tolist(),
-        "ambiguous": int(np.sum(~decided)),
-    }
+        precision = confusion.diagonal() / confusion.sum(axis=0)
+        recall = confusion.diagonal() / counts.get("weighted_support", counts["support"])
+    found = {**counts, "precision": precision, "recall": recall}
+    return {name: values.tolist() for name, values in found.items()}
 
 
-def log_loss(probabilities: Floats, actual: Indexes) -> float:
+def log_loss(probabilities: Floats, actual: Indexes, weights: Floats | None) -> float:
     given = probabilities[np.arange(len(actual)), actual]
-    return float(-np.log(given).mean()) + 0.0
+    return weighted_sum(-np.log(given), weights) / len(actual) + 0.0
 
 
-def auc(strengths: Floats, actual: Indexes) -> float:
+def auc(strengths: Floats, actual: Indexes, weights: Floats | None) -> float:
     """The area under the ROC curve; for more classes, the mean of each one against the rest."""
-    present = np.flatnonzero(np.bincount(actual))
+    present = np.flatnonzero(np.bincount(actual, weights))
     if len(present) < 2:
         return math.nan
     judged = present[1:] if strengths.shape[1] == 2 else present
-    curves = (roc_curve(strengths[:, index], actual == index) for index in judged)
+    curves = (roc_curve(strengths[:, index], actual == index, weights) for index in judged)
     return float(np.mean([np.trapezoid(true, false) for false, true in curves]))
 
 
-def roc_curve(strength: Floats, positive: Array) -> tuple[Floats, Floats]:
+def roc_curve(strength: Floats, positive: Array, weights: Floats | None) -> tuple[Floats, Floats]:
     """The false and true positive rates, as the threshold falls past each distinct strength."""
     order = np.argsort(-strength)
     ends = np.append(np.flatnonzero(np.diff(strength[order])), len(order) - 1)
-    true = np.append(0, np.cumsum(positive[order])[ends])
-    false = np.append(0, ends + 1) - true
+    ranked, amounts = positive[order], 1 if weights is None else weights[order]
+    false, true = (np.append(0, np.cumsum(side * amounts)[ends]) for side in (~ranked, ranked))
     return false / false[-1], true / true[-1]

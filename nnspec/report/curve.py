@@ -9,7 +9,7 @@ from nnspec.arrays import Array, Floats
 from nnspec.engines import History
 
 WIDTH, HEIGHT = 52, 7  # in characters, each of 2 × 4 dots
-STYLES = {"train": "blue", "validation": "yellow"}
+STYLES = {"train": "blue", "running": "cyan", "validation": "yellow"}
 _DOTS = np.array([[0x01, 0x08], [0x02, 0x10], [0x04, 0x20], [0x40, 0x80]])
 _BLANK = 0x2800
 _MARGIN = 8
@@ -18,7 +18,7 @@ _MARGIN = 8
 def learning_curve(history: History, kept_epoch: int, room: int) -> Text | None:
     """The loss, on a logarithmic scale. None where there is too little to draw."""
     width = min(WIDTH, room - _MARGIN - 16)
-    curves = {part: _drawable(history.epoch, getattr(history, part)) for part in STYLES}
+    curves = {part: _drawable(history.epoch, losses) for part, losses in history.losses.items()}
     curves = {part: curve for part, curve in curves.items() if len(curve[0]) >= 3}
     if not curves or width < 20:
         return None
@@ -34,7 +34,7 @@ def learning_curve(history: History, kept_epoch: int, room: int) -> Text | None:
     lines = [_line(row, labels.get(row), cells) for row in range(HEIGHT)]
     for line, part in zip(lines, cells, strict=False):
         line.append(f" {part}", STYLES[part])
-    return Text("\n").join([*lines, *_axis(width, last, kept_epoch)])
+    return Text("\n").join([*lines, *_axis(width, last, kept_epoch, history.measure)])
 
 
 def _drawable(epochs: Array, losses: Array) -> tuple[Floats, Floats]:
@@ -65,7 +65,7 @@ def _line(row: int, label: str | None, cells: Mapping[str, Array]) -> Text:
     return line
 
 
-def _axis(width: int, last: int, kept: int) -> list[Text]:
+def _axis(width: int, last: int, kept: int, measure: str) -> list[Text]:
     rule = Text(" " * _MARGIN + " └", "dim")
     if kept == last:
         rule.append("─" * width)
@@ -74,5 +74,5 @@ def _axis(width: int, last: int, kept: int) -> list[Text]:
         rule.append("─" * before).append("▲", "not dim green").append("─" * (width - before - 1))
         rule.append(" kept", "not dim green")
     end = f"{last:,}"
-    caption = "loss by epoch".center(width - 2 * len(end))
+    caption = f"{measure} by epoch".center(width - 2 * len(end))
     return [rule, Text(f"{'':{_MARGIN + 2}}{0:<{len(end)}}{caption}{end}", "dim")]

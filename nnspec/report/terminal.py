@@ -110,6 +110,8 @@ def _footnotes(result: Result, part: str) -> Iterator[Text]:
     if "folds" in result.scores:
         count = sum(bool(run.scores) for run in result.folds)
         yield spread(f"Over {counted(count, 'fold')},", "folds", result.scores["folds"][score])
+    if column := result.task.weight_column:
+        yield Text(f"The scores are weighted by `{visible(column)}`; the counts are not.", "dim")
     if result.interrupted and sum(map(len, result.rows.values())) < len(result.table) / 2:
         yield Text("To stop quickly, only a sample of the rows was scored.", "dim")
     if part == "train":

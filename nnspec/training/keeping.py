@@ -41,7 +41,7 @@ class Entrant:
 
     trained: Trained
     weights: Floats  # after calibration
-    outputs: Floats  # by example; only those that are scored are filled in
+    nets: Floats  # of the output layer, by example; only those that are scored are filled in
     markers: Mapping[str, Marker]
     scores: Scores
 
@@ -89,10 +89,10 @@ def _entrants(
 
     def enter(pair: tuple[Trained, Floats]) -> Entrant:
         trained, weights = pair
-        outputs, own = np.zeros(setup.examples.targets.shape), markers(trained.group)
-        outputs[needed] = outputs_of(network, weights, inputs)
-        scores = {part: marker.restart(outputs) for part, marker in own.items()}
-        return Entrant(trained, weights, outputs, own, scores)
+        nets, own = np.zeros(setup.examples.targets.shape), markers(trained.group)
+        nets[needed] = outputs_of(network, weights, inputs, net=True)
+        scores = {part: marker.restart(nets) for part, marker in own.items()}
+        return Entrant(trained, weights, nets, own, scores)
 
     pairs = list(zip(healthy, _calibrated(setup, healthy), strict=True))
     is_heavy = len(inputs) * network.weight_count > WORTH_A_THREAD
@@ -116,8 +116,8 @@ def _parts(group: Group, held_out: Mapping[str, Indexes]) -> dict[str, Indexes]:
 
 
 def _scores(committee: Committee, members: list[Entrant], markers: Mapping[str, Marker]) -> Scores:
-    outputs = [each.outputs for each in members]
-    return {part: marker.committee(committee, outputs) for part, marker in markers.items()}
+    nets = [each.nets for each in members]
+    return {part: marker.committee(committee, nets) for part, marker in markers.items()}
 
 
 def _rotating_scores(setup: Setup, committee: Committee, members: list[Entrant]) -> Scores:
@@ -125,7 +125,7 @@ def _rotating_scores(setup: Setup, committee: Committee, members: list[Entrant])
     scores = _scores(committee, members, {**members[0].markers, "train": Marker(setup, setup.rows)})
     pooled = Marker(setup, np.concatenate([each.trained.group.validation for each in members]))
     turns = [each.markers["validation"] for each in members]
-    return scores | {"validation": pooled.in_turn([each.outputs for each in members], turns)}
+    return scores | {"validation": pooled.in_turn([each.nets for each in members], turns)}
 
 
 def _merit(scores: Scores, name: str, worst: float) -> float:
@@ -148,13 +148,16 @@ def _calibrated(setup: Setup, networks: Sequence[Trained]) -> list[Floats]:
     if not train.calibrate or not networks:
         return [each.outcome.weights for each in networks]
 
-    def sample(rows: Indexes) -> tuple[Floats, Floats]:
+    def sample(rows: Indexes) -> Indexes:
         chosen = examples_of(rows, examples.starts)
-        chosen = chosen[:: math.ceil(len(chosen) / CALIBRATING_ROWS)]
-        return examples.inputs[chosen], examples.actual[chosen]
+        return chosen[:: math.ceil(len(chosen) / CALIBRATING_ROWS)]
 
+    importance = examples.importance if setup.task.weight_column else None
     calibrated: list[Floats] = []
     for team in [[each] for each in networks] if train.keep == "best" else [list(networks)]:
-        held_out = [sample(each.group.validation) for each in team]
-        calibrated += calibrate(setup.task.network, [e.outcome.weights for e in team], held_out)
+        samples = [sample(each.group.validation) for each in team]
+        held_out = [(examples.inputs[chosen], examples.actual[chosen]) for chosen in samples]
+        row_weights = None if importance is None else importance[np.concatenate(samples)]
+        members = [each.outcome.weights for each in team]
+        calibrated += calibrate(setup.task.network, members, held_out, row_weights)
     return calibrated

@@ -1,4 +1,4 @@
-"""Scoring some of the table's rows, given networks' outputs for all of them."""
+"""Scoring some of the table's rows, given the output layer's net inputs for all of them."""
 
 from collections.abc import Sequence
 from typing import Any
@@ -8,10 +8,11 @@ import numpy as np
 from nnspec.arrays import Floats, Indexes
 from nnspec.encoding import Examples
 from nnspec.engines.run import examples_of
-from nnspec.model import Committee, Recall, score
-from nnspec.model.answers import answer
+from nnspec.model import Committee, score
 from nnspec.plan import Comparison, leaves
 from nnspec.training.prepare import Setup
+
+_ALONE = Committee.of([np.empty(0)])
 
 
 class Marker:
@@ -25,6 +26,7 @@ class Marker:
         importance = None if every.importance is None else every.importance[at]
         inputs = every.inputs[at, :0]
         self._wanted = Examples(inputs, every.targets[at], every.actual[at], importance=importance)
+        self._weights = importance if self._task.weight_column else None
         expected = (leaf for condition in setup.plan.expect for leaf in leaves(condition))
         self._needs_all = any(
             leaf.name.startswith("mean.") and leaf.name.endswith((".auc", ".log_loss"))
@@ -32,24 +34,24 @@ class Marker:
             if isinstance(leaf, Comparison)
         )
 
-    def restart(self, outputs: Floats) -> dict[str, Any]:
+    def restart(self, nets: Floats) -> dict[str, Any]:
         """Only the scores that are quick to find, unless an `expect` needs the others."""
-        return self._score(self._recall(outputs[self.chosen]), brief=not self._needs_all)
+        return self._score(_ALONE, [nets[self.chosen]], brief=not self._needs_all)
 
-    def committee(self, committee: Committee, outputs: Sequence[Floats]) -> dict[str, Any]:
-        return self._score(committee.combine(self._targets, (own[self.chosen] for own in outputs)))
+    def committee(self, committee: Committee, nets: Sequence[Floats]) -> dict[str, Any]:
+        return self._score(committee, [own[self.chosen] for own in nets])
 
-    def in_turn(self, outputs: Sequence[Floats], turns: Sequence["Marker"]) -> dict[str, Any]:
+    def in_turn(self, nets: Sequence[Floats], turns: Sequence["Marker"]) -> dict[str, Any]:
         """For rows that are those of the `turns`, each answered by its own network."""
-        pooled = np.vstack([own[turn.chosen] for own, turn in zip(outputs, turns, strict=True)])
-        return self._score(self._recall(pooled))
+        pooled = np.vstack([own[turn.chosen] for own, turn in zip(nets, turns, strict=True)])
+        return self._score(_ALONE, [pooled])
 
-    def _recall(self, outputs: Floats) -> Recall:
-        return Recall(outputs, tuple(answer(target, outputs) for target in self._targets))
-
-    def _score(self, recall: Recall, brief: bool = False) -> dict[str, Any]:
-        wanted = self._wanted
+    def _score(
+        self, committee: Committee, nets: Sequence[Floats], brief: bool = False
+    ) -> dict[str, Any]:
+        wanted, task = self._wanted, self._task
         with np.errstate(all="ignore"):
-            loss = self._task.mean_loss(recall.outputs, wanted.targets, wanted.importance)
-        scores = score(self._targets, recall, wanted, brief=brief)
+            loss = task.loss(nets, wanted.targets, wanted.importance, committee.votes)
+            recall = committee.combine(self._targets, map(task.network.output.transfer, nets))
+        scores = score(self._targets, recall, wanted, self._weights, brief=brief)
         return {"rows": scores["rows"], "loss": loss} | scores

@@ -70,7 +70,9 @@ class Recording:
             name: Signals(each.net, each.output, np.zeros_like(each.net))
             for name, each in network.forward(weights, inputs).items()
         }
-        loss = self.task.mean_loss(layers[network.output.name].output, targets)
+        importance = self._examples.importance
+        own = None if importance is None else importance[rows]
+        loss = self.task.loss([layers[network.output.name].net], targets, own)
         return Step(0, rows, inputs, targets, layers, loss, 0.0, weights, weights, {}, {})
 
     def _note(self, message: str) -> None:

@@ -105,6 +105,7 @@ class Result:
     name: str = ""  # of the spec
     text: str = ""
     files: tuple[Path, ...] = ()  # that the spec reads
+    digests: Mapping[Path, str | None] = field(default_factory=dict)  # of the files, as read
 
     @property
     def restarts(self) -> tuple[RunResult, ...]:

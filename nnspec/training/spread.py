@@ -6,6 +6,8 @@ from typing import Any
 
 import numpy as np
 
+from nnspec.model.scores import COUNTS, with_shares
+
 Tree = dict[str, Any]
 
 
@@ -30,13 +32,9 @@ def over_folds(scores: Sequence[Tree]) -> Tree:
 
 
 def _class_totals(folds: Sequence[Tree]) -> Tree:
-    names = ("confusion", "support", "ambiguous")
+    names = [name for name in COUNTS if name in folds[0]]
     totals = {name: np.sum([fold[name] for fold in folds], axis=0) for name in names}
-    right = totals["confusion"].diagonal()
-    with np.errstate(invalid="ignore"):
-        totals["precision"] = right / totals["confusion"].sum(axis=0)
-        totals["recall"] = right / totals["support"]
-    return {"classes": folds[0]["classes"]} | {k: value.tolist() for k, value in totals.items()}
+    return {"classes": folds[0]["classes"]} | with_shares(totals)
 
 
 def _reduce(trees: Sequence[Tree], summary: Callable[[list[float]], float]) -> Tree:

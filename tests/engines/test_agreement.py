@@ -5,11 +5,10 @@ import random
 
 import numpy as np
 import pytest
+from sklearn import metrics
 
-from nnspec.engines import Halt, scores
 from nnspec.engines.native import jit
 from nnspec.engines.native.compiled import CompiledRun
-from nnspec.formula import Formula
 
 SIZES = [1, 2, 3, 4, 5, 7, 8, 9, 15, 16, 17, 25, 33, 90]
 FUNCTIONS = "sigmoid tanh lecun_tanh elliott relu leaky_relu elu selu gelu silu mish softplus"
@@ -147,21 +146,45 @@ def test_other_processors_compile(start, table, monkeypatch, processor, instruct
     assert not any(name in listing for name in ("expf", "floorf", "memset", "memcpy"))
 
 
+def outside_scores(run, data):
+    """scikit-learn's scores for the outputs of a run's weights."""
+    outputs = run.task.network.outputs(run.outcomes()[0].weights, run.trainer.examples.inputs)
+    weighted = {"sample_weight": data["w"] if run.task.weight_column else None}
+    pairs, right = [], []
+    for name, units in (("kind", slice(0, 3)), ("flag", slice(3, 5))):
+        classes = np.unique(data[name], return_inverse=True)[1]
+        pairs.append((np.eye(classes.max() + 1)[classes], outputs[:, units]))
+        right.append(metrics.accuracy_score(classes, outputs[:, units].argmax(axis=1), **weighted))
+    for name, output in zip(("y0", "y1"), outputs[:, 5:].T, strict=True):
+        pairs.append((data[name], output * data[name].std() + data[name].mean()))
+    mse = np.array([metrics.mean_squared_error(*pair, **weighted) for pair in pairs])
+    pooled = {"multioutput": "variance_weighted", **weighted}
+    return {
+        "accuracy": np.mean(right),
+        "flag.accuracy": right[1],
+        "mse": mse.mean(),
+        "sse": np.mean(mse * [actual.size / 2 for actual, _ in pairs]),
+        "y0.rmse": np.sqrt(mse[2]),
+        "mae": np.mean([metrics.mean_absolute_error(*pair, **weighted) for pair in pairs]),
+        "r2": np.mean([metrics.r2_score(*pair, **pooled) for pair in pairs]),
+    }
+
+
 @pytest.mark.parametrize(
-    "score", ["accuracy", "mse", "mae", "r2", "sse", "y0.rmse", "flag.accuracy"]
+    "train", ["batch 7", "batch 7; balance rows(w)", "batch 1; restarts 16; balance rows(w)"]
 )
-def test_scores_stop_both_engines_at_the_same_value(finish, table, score):
-    """The NumPy engine's own score, a hair higher and lower, brackets the kernel's."""
-    text = """
-        predict kind, flag; predict y0, y1
-        network { hidden 5 tanh }; train { batch 7; precision double }
-        stop when epoch >= 3 or epoch == 2 and train.%s > %.12f and train.%s < %.12f
-    """
-    run = finish(text.replace("epoch >= 3", "epoch >= 2") % (score, 0, score, 1), table(), "numpy")
-    rows, task = run.job.train, run.task
-    totals = scores.measure(task, run.machine.weights, run.examples, "train", rows, Halt())
-    value = Formula({"v": run.referee.score(f"train.{score}").node})(**totals, **run.known)["v"]
-    assert finish(text % (score, value - 1e-9, score, value + 1e-9), table()).epoch == 2
+@pytest.mark.parametrize("engine", ["native", "numpy"])
+def test_scores_stop_both_engines_at_scikit_learns_values(finish, table, engine, train):
+    data = table() | {"w": np.arange(40) % 5}
+    text = f"""
+        predict kind, flag; predict y0, y1; inputs x0..x2
+        network {{ hidden 2 tanh }}; train {{ {train}; precision double }}
+        stop when epoch >= """
+    brackets = " and ".join(
+        f"train.{name} > {value - 1e-8:.12f} and train.{name} < {value + 1e-8:.12f}"
+        for name, value in outside_scores(finish(text + "2", data, "numpy"), data).items()
+    )
+    assert finish(f"{text}3 or {brackets}", data, engine).epoch == 2
 
 
 @pytest.mark.parametrize(

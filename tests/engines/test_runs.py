@@ -102,9 +102,8 @@ def test_a_halted_run_gives_its_best_weights_so_far(start, table, engine):
         run.advance(halt)
     (outcome,) = run.outcomes()
     rows, examples = run.job.validation, run.trainer.examples
-    outputs = run.task.network.outputs(outcome.weights, examples.inputs[rows])
     assert outcome.reason == "interrupted"
-    loss = run.task.mean_loss(outputs, examples.targets[rows])
+    loss = run.task.loss_at(outcome.weights, examples.inputs[rows], examples.targets[rows])
     assert loss == pytest.approx(run.ledger["best"][0], rel=1e-4)
 
 

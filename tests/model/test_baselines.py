@@ -72,8 +72,41 @@ def test_lagged_rows_are_scored_beside_the_last_row(run_text):
 def test_a_long_table_is_sampled_for_the_linear_model_alone(run_text, monkeypatch):
     monkeypatch.setattr(baselines, "MOST_EXAMPLES", 50)
     seen = []
-    monkeypatch.setattr(baselines, "Axes", lambda inputs: seen.append(len(inputs)) or Axes(inputs))
+    monkeypatch.setattr(baselines, "Axes", lambda x, _: seen.append(len(x)) or Axes(x))
     x = np.sin(np.arange(400))
     model = run_text("predict y" + UNTRAINED, data={"x": x, "y": 2 * x + 1}, engine="numpy").model
     assert seen == [50]
     assert model.baselines.trivial == pytest.approx([(2 * x[:300] + 1).mean()])
+
+
+@pytest.mark.parametrize("shape", [(300, 6), (20, 50)])
+def test_weighted_logistic_regression_matches_scikit_learn(shape):
+    random = np.random.default_rng(0)
+    inputs, weights = random.normal(size=shape) * 100 + 7, random.exponential(size=shape[0])
+    classes = (inputs[:, :3] + random.normal(size=(len(inputs), 3)) * 100).argmax(axis=1)
+    standard = StandardScaler().fit_transform(inputs, sample_weight=weights)
+    theirs = LogisticRegression(tol=1e-10, max_iter=1000)
+    theirs.fit(standard, classes, sample_weight=weights / weights.mean())
+    ours = softmax(applied(Axes(inputs, weights).logistic(classes, 3), inputs))
+    assert ours == pytest.approx(theirs.predict_proba(standard), abs=2e-3)
+
+
+def test_a_weight_column_weights_the_fit_and_the_scores(run_text):
+    random = np.random.default_rng(0)
+    x, w = random.normal(size=400), random.choice([0, 1, 30], 400)
+    y = np.where(w == 30, 3 * x + 2, -x) + 0.1 * random.normal(size=400)
+    data = {"x": x, "w": w, "y": y, "kind": np.where(w == 30, "a", "b")}
+    result = run_text(
+        "predict y, kind; inputs x; train { balance rows(w) }" + UNTRAINED,
+        data=data,
+        engine="numpy",
+    )
+    encoding, table, rows = result.model.encoding, result.table, np.arange(300, 400)
+    fitted = baselines.fit_baselines(encoding, table, np.arange(300), weight_column="w")
+    share = np.average(w[:300] == 30, weights=w[:300])
+    mean = np.average(y[:300], weights=w[:300])
+    assert fitted.trivial == pytest.approx([mean, share, 1 - share])
+    scores = fitted.scores(table, rows, baselines.weights_of(encoding, table, rows, "w"))
+    theirs = LinearRegression().fit(x[:300, None], y[:300], w[:300])
+    r2 = theirs.score(x[300:, None], y[300:], w[300:])
+    assert scores["linear"]["targets"]["y"]["r2"] == pytest.approx(r2, abs=1e-3)

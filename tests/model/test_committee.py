@@ -67,3 +67,11 @@ def test_calibration_recovers_the_true_probabilities(temperature):
 def test_a_few_right_rows_do_not_make_a_model_certain():
     nets = np.array([[1.0, -1]] * 8)
     assert softmax(nets / fit_temperature(nets, np.zeros(8)))[0, 0] == pytest.approx(0.9, abs=1e-4)
+
+
+def test_a_temperature_counts_a_row_by_its_weight():
+    random = np.random.default_rng(0)
+    nets, times = 4 * random.normal(size=(3000, 3)), random.choice([0, 1, 5], 3000)
+    classes = np.where(times == 5, nets.argmax(axis=1), random.integers(3, size=3000))
+    repeated = fit_temperature(np.repeat(nets, times, axis=0), np.repeat(classes, times))
+    assert fit_temperature(nets, classes, times * 1.0) == pytest.approx(repeated, rel=0.01)

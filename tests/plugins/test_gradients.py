@@ -44,7 +44,7 @@ def test_the_gradient_matches_finite_differences(compile_text, function, loss, o
     task, [step] = recording.task, recording.steps()
 
     def loss_at(weights):
-        return task.mean_loss(task.network.outputs(weights, step.inputs), step.targets)
+        return task.loss_at(weights, step.inputs, step.targets)
 
     gradient = step.before - step.after
     for direction in random.normal(size=(4, len(gradient))):

@@ -1,10 +1,37 @@
 from pathlib import Path
 
 import pytest
+from pytest import approx
 
 from nnspec.api import compile_file
 
 SPECS = Path(__file__).parents[2] / "specs"
+
+
+def near(loss):
+    return approx(loss, rel=1e-3)
+
+
+# From version 1. Between processors these differ in the sixth digit. Where rounding can change
+# the course of training, as in a long run or at the limit of precision, at most a bound is kept.
+RECORDED = {
+    "banana": {"epoch": 1, "train.loss": near(0.51365), "train.accuracy": 0.5},
+    "curve_fit": {"train.loss": near(0.0015026), "test.rmse": approx(0.0276, rel=0.02)},
+    "delta_rule": {"epoch": 325, "train.loss": near(0.0535), "train.rmse": near(0.14629)},
+    "digits": {"epoch": 57, "validation.loss": near(0.090455), "test.accuracy": 355 / 359},
+    "hagan_sine": {"epoch": 1, "train.loss": near(0.44916)},
+    "han_kamber": {"epoch": 1, "train.loss": near(0.11749)},
+    "iris": {"epoch": 82, "validation.loss": near(0.085284), "test.accuracy": 29 / 30},
+    "mazur": {"epoch": 10000, "train.loss": near(3.5102e-05)},
+    "perceptron_and": {"epoch": 5, "train.loss": 0},
+    "perceptron_xor": {"epoch": 100, "train.loss": 1, "train.accuracy": 0.5},
+    "roads": {"epoch": 71, "validation.loss": near(0.78427), "test.rmse": near(0.25281)},
+    "spirals": {},
+    "valley": {"epoch": 300, "validation.rmse": approx(0, abs=1e-4)},
+    "weather": {"epoch": 36, "train.loss": near(0.13415)},
+    "xor": {"epoch": 82, "train.loss": near(0.0019785)},
+    "xor_by_hand": {"epoch": 0, "train.loss": 0},
+}
 
 
 @pytest.mark.parametrize("path", sorted(SPECS.glob("*.nn")), ids=lambda path: path.name)
@@ -12,7 +39,10 @@ def test_an_example_meets_its_expectations(path):
     result = compile_file(path).run()
     assert result.expectations, "an example needs an `expect`"
     assert result.passed, result.expectations
-    assert result.engine == "native"
+    assert result.engine == ("numpy" if path.stem == "curve_fit" else "native")
+    for name, recorded in RECORDED[path.stem].items():
+        part, _, score = name.partition(".")
+        assert (result.scores[part][score] if score else result.stopped.epoch) == recorded, name
 
 
 def test_momentum_and_an_adaptive_rate_get_further_along_the_valley():

@@ -10,10 +10,10 @@ from nnspec.encoding.decoders import Linear, Threshold, Winner
 from nnspec.engines import randomness
 from nnspec.engines.machine import Halt
 from nnspec.engines.native.epochs import CURVES
-from nnspec.engines.native.heads import TOTALS
 from nnspec.engines.native.machine import NativeMachine
 from nnspec.engines.referee import Referee
 from nnspec.engines.run import SLICE_SECONDS, Job, Run, Snapshot
+from nnspec.engines.totals import TALLIED
 from nnspec.protocols import BatchOptimiser
 
 MOST_EPOCHS = 1 << 16  # in one call
@@ -28,7 +28,7 @@ def can_compile(referee: Referee) -> bool:
         isinstance(task.order, str)
         and not isinstance(task.optimiser, BatchOptimiser)
         and not referee.python_rules
-        and all(total == ["loss"] or (simple and total[0] in TOTALS) for total in totals)
+        and all(total == ["loss"] or (simple and total[0] in TALLIED) for total in totals)
     )
 
 
@@ -42,7 +42,7 @@ class CompiledRun(Run):
         weights: Floats,
         known: Mapping[str, float],
     ) -> None:
-        super().__init__(referee, job, watch)
+        super().__init__(referee, job, watch, known)
         self.machine, self._count = machine, len(job.restarts)
         networks = machine.layout.lanes.networks
         machine.write("weights", weights)
@@ -87,3 +87,5 @@ class CompiledRun(Run):
         self.machine.write("weights", snapshot["weights"])
         self.machine.write("kept", snapshot["kept"])
         self.machine.write_state(snapshot)
+        for name, value in self.known.items():
+            self.machine.register(name)[:] = value

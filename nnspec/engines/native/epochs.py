@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from dataclasses import replace
 
 from nnspec.engines import randomness
-from nnspec.engines.native.heads import TOTALS, Heads
+from nnspec.engines.native.heads import Heads
 from nnspec.engines.native.ir import BOOL, DOUBLE, WORD, Cell, Index, Type, Value
 from nnspec.engines.native.layout import Layout
 from nnspec.engines.native.memory import Memory
@@ -14,6 +14,7 @@ from nnspec.engines.native.products import Sums
 from nnspec.engines.native.team import Team
 from nnspec.engines.native.update import SHARED_WORK, Updates
 from nnspec.engines.referee import Referee
+from nnspec.engines.totals import TALLIED
 from nnspec.formula import Formula
 
 CURVES = ("epoch", "train", "validation")
@@ -174,8 +175,8 @@ class Epochs:
         parts = [part for part in referee.parts if any(name[0] == part for name in needed)]
         if not parts:
             return
-        per_target = [f"{what}:{n}" for n in range(len(self.task.criteria)) for what in TOTALS]
-        wanted = {name[1] for name in needed} & set(TOTALS)
+        per_target = [f"{what}:{n}" for n in range(len(self.task.criteria)) for what in TALLIED]
+        wanted = {name[1] for name in needed} & set(TALLIED)
         names = ["first", "rows", "loss", *per_target * bool(wanted)]
         table = memory.registers(*(f"{part}:{name}" for part in parts for name in names))
         for part in code.range(0, len(parts)):
@@ -190,7 +191,7 @@ class Epochs:
                 own.put(2, own.each(2) + self.heads.losses(block, self.weighted, None))
                 if wanted:
                     self.heads.tally(
-                        block, wanted, replace(own, start=own.start + 3, stride=len(TOTALS))
+                        block, wanted, replace(own, start=own.start + 3, stride=len(TALLIED))
                     )
 
     def _judge(self, referee: Referee) -> None:

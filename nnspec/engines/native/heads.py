@@ -11,10 +11,9 @@ from nnspec.engines.native.ir import Cell, Index, Type, Value
 from nnspec.engines.native.memory import Buffer
 from nnspec.engines.native.passes import Block, Passes
 from nnspec.engines.task import Criterion
+from nnspec.engines.totals import TALLIED
 from nnspec.formula import Formula
 from nnspec.network import Head
-
-TOTALS = ("squared", "absolute", "correct")
 
 
 class _Span(NamedTuple):
@@ -40,10 +39,7 @@ class Heads:
         total = Cell(self.code.constant(0, self.lanes.type))
         for row in block.rows():
             examples = block.examples(row)
-            importance = self.code.constant(1, Type(self.lanes.kind))
-            if weighted:
-                table = self.memory.plain("importance", self.lanes.kind, 1)
-                importance = self.passes.fetch(table, examples, 0)
+            importance = self._importance(examples, weighted)
             for span in self._spans(_same_loss, merge=True):
                 emit = self._units if span.head.function else self._softmax
                 weight = importance * span.criterion.share
@@ -55,16 +51,22 @@ class Heads:
         actual = self.memory.plain("actual", "double", len(self.task.criteria))
         for row in block.rows():
             examples = block.examples(row)
+            weight = self._importance(examples, bool(self.task.weight_column)).to("double")
             for span in self._spans(lambda criterion, head: (type(criterion.decoder), head.size)):
                 output = self._views(span, row)[1]
                 truth = self.passes.fetch(actual, examples, span.target)
                 found = self._errors(span, output, examples, truth)
                 if span.criterion.kind == "category":
-                    found["correct"] = self._answer(span, output).equals(truth).to("double")
+                    found["wrong"] = (~self._answer(span, output).equals(truth)).to("double")
                 own = totals.row(span.target)
-                for place, name in enumerate(TOTALS):
+                for place, name in enumerate(TALLIED):
                     if name in wanted and name in found:
-                        own.put(place, own.each(place) + found[name])
+                        own.put(place, own.each(place) + found[name] * weight)
+
+    def _importance(self, examples: list[Value], weighted: bool) -> Value:
+        if not weighted:
+            return self.code.constant(1, Type(self.lanes.kind))
+        return self.passes.fetch(self.memory.plain("importance", self.lanes.kind, 1), examples, 0)
 
     def _spans(
         self, key: Callable[[Criterion, Head], object], merge: bool = False

@@ -27,6 +27,7 @@ from nnspec.training.result import Ranking, RunResult
 MOST_POINTS = 600
 MOST_OPEN_ROWS = 12
 MOST_COLOURED = 6  # of a search's candidates
+_CURVES = {"train": "training", "running": "running", "validation": "validation"}
 
 
 def training(result: Result) -> Iterator[Piece]:
@@ -72,16 +73,18 @@ def _scale(axes: Axes, curves: Sequence[Floats]) -> None:
 
 def _learning_curve(result: Result) -> Plot:
     history, kept = result.kept.history, result.stopped.kept_epoch
-    canvas, axes = new_axes("epoch", "loss")
-    curves = {"training": _points(history, history.train)}
-    if np.isfinite(history.validation).any():
-        curves["validation"] = _points(history, history.validation)
+    canvas, axes = new_axes("epoch", history.measure)
+    curves = {_CURVES[name]: _points(history, values) for name, values in history.losses.items()}
     lines = [axes.plot(*curve.T)[0] for curve in curves.values()]
     mark = axes.axvline(kept, color=INK, linewidth=1, linestyle=":")
     _scale(axes, list(curves.values()))
     legend(canvas, [*lines, mark], [*curves, f"kept: {kept:,}"])
     whose = f" of restart {result.kept.restart}" if len(result.restarts) > 1 else ""
-    caption = f"The loss{whose} after each epoch. It stopped on {result.stopped.reason}."
+    caption = (
+        f"The {history.measure}{whose} after each epoch. It stopped on {result.stopped.reason}."
+    )
+    if "running" in history.losses:
+        caption += " The running loss is that of the epoch's batches, each before its update."
     return Plot("Learning curve", caption, canvas)
 
 
@@ -96,9 +99,11 @@ def _rate(history: History) -> Plot:
 
 
 def _judged(histories: Sequence[History]) -> tuple[str, list[Floats]]:
-    if any(np.isfinite(each.validation).any() for each in histories):
-        return "validation loss", [_points(each, each.validation) for each in histories]
-    return "training loss", [_points(each, each.train) for each in histories]
+    if any("validation" in each.losses for each in histories):
+        measure = " or ".join(sorted({each.measure for each in histories}))
+        return f"validation {measure}", [_points(each, each.validation) for each in histories]
+    names = {_CURVES[name] for each in histories for name in each.losses}
+    return f"{' or '.join(sorted(names))} loss", [_points(each, each.train) for each in histories]
 
 
 def _bundle(axes: Axes, curves: Sequence[Floats], colour: str, width: float) -> LineCollection:

@@ -6,10 +6,10 @@ import numpy as np
 from matplotlib.axes import Axes
 from matplotlib.colors import PowerNorm
 
-from nnspec.arrays import Floats
+from nnspec.arrays import Floats, Indexes
 from nnspec.encoding import Output
 from nnspec.model import Answer, Scores
-from nnspec.model.baselines import TITLES
+from nnspec.model.baselines import TITLES, weights_of
 from nnspec.model.scores import roc_curve
 from nnspec.report.html.canvas import (
     BLUE,
@@ -35,6 +35,8 @@ def quality(subject: Subject) -> Iterator[Piece]:
     rows, actual, recall = subject.judged
     baselines = subject.model.baselines
     rivals = baselines.answers(subject.table, rows) if baselines else {}
+    column = subject.result.task.weight_column if subject.result else None
+    weights = weights_of(subject.model.encoding, subject.table, rows, column)
     for index, target in subject.targets:
         answers = {"network": recall.answers[index], **{k: v[index] for k, v in rivals.items()}}
         parts = {"network": subject.scores[subject.part], **subject.baselines}
@@ -44,8 +46,9 @@ def quality(subject: Subject) -> Iterator[Piece]:
             yield from _errors(of, subject.where, target, actual[:, index], answers, scores)
         else:
             yield from _classes(of, subject.where, scores["network"])
-            if len(np.unique(actual[:, index])) > 1:
-                yield _roc(of, subject.where, target, actual[:, index], answers, scores)
+            classes = actual[:, index].astype(int)
+            if np.count_nonzero(np.bincount(classes, weights)) > 1:
+                yield _roc(of, subject.where, target, classes, weights, answers, scores)
 
 
 def _named(name: str, score: str, scores: Mapping[str, Scores]) -> str:
@@ -92,16 +95,18 @@ def _roc(
     of: str,
     where: str,
     target: Output,
-    actual: Floats,
+    actual: Indexes,
+    weights: Floats | None,
     answers: Mapping[str, Answer],
     scores: Mapping[str, Scores],
 ) -> Plot:
     canvas, axes = new_axes("false positive rate", "true positive rate")
-    judged = [1] if len(target.classes) == 2 else np.unique(actual).astype(int).tolist()
+    present = np.flatnonzero(np.bincount(actual, weights)).tolist()
+    judged = [1] if len(target.classes) == 2 else present
     lines, names = [], []
     for name, tint, order in (("network", BLUE, 3), ("linear", ORANGE, 2)):
         if name in answers and (strengths := answers[name].strengths) is not None:
-            curves = [roc_curve(strengths[:, each], actual == each) for each in judged]
+            curves = [roc_curve(strengths[:, each], actual == each, weights) for each in judged]
             mean = np.mean([np.interp(RATES, *curve) for curve in curves], axis=0)
             lines += axes.plot(np.append(0, RATES), np.append(0, mean), color=tint, zorder=order)
             names.append(_named(name, "auc", scores))

@@ -6,6 +6,7 @@ import numpy as np
 
 from nnspec.arrays import Floats, Indexes
 from nnspec.model import Model
+from nnspec.model.baselines import weights_of
 from nnspec.report.html.canvas import INK, PALETTE, Plot, colour, legend, new_axes
 from nnspec.report.html.subject import Subject
 from nnspec.report.html.wiring import sources_of, unit_name
@@ -69,11 +70,12 @@ def losses_over(subject: Subject, result: Result, x: Floats, y: Floats) -> Float
     """y × x: the loss on the training rows, with the two free weights at each pair of values."""
     task, rows = result.task, subject.sample(MOST_ROWS, "train")
     examples = subject.model.encoding.examples(subject.table.take(rows))
+    importance = weights_of(subject.model.encoding, subject.table, rows, task.weight_column)
     weights = subject.model.committee.members[0].astype(np.float64)
 
     def loss(*pair: float) -> float:
         weights[task.free] = pair
-        return task.mean_loss(task.network.outputs(weights, examples.inputs), examples.targets)
+        return task.loss_at(weights, examples.inputs, examples.targets, importance)
 
     with np.errstate(all="ignore"):
         losses = np.array([[loss(across, up) for across in x] for up in y])

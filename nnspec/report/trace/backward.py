@@ -8,7 +8,6 @@ from operator import mul
 import numpy as np
 
 from nnspec.arrays import Floats
-from nnspec.engines.backpropagation import loss_argument
 from nnspec.network import Head
 from nnspec.report.trace.document import Block, Table
 from nnspec.report.trace.forward import Pass
@@ -59,7 +58,7 @@ class Backward(Pass):
         first = self.numbering.layers[-1].units.start
         targets = self.step.targets[self.row, units.start - first : units.stop - first]
         net, outputs = self.net[None, units], self.output[units]
-        x = loss_argument(criterion, net, outputs[None])[0]
+        x = criterion.argument(net, outputs[None])[0]
         slopes = np.broadcast_to(criterion.loss.evaluate("slope", x=x, target=targets), x.shape)
         scale = criterion.share * self.recording.row_weight(self.step, self.row)
         errors, misses = -scale * slopes, targets - outputs
