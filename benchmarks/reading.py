@@ -51,9 +51,9 @@ def with_pandas(path: Path) -> Callable[[], object]:
 
 
 def with_nnspec(path: Path) -> Callable[[], object]:
-    import charset_normalizer  # noqa: F401
+    import pyarrow.csv  # noqa: F401
 
-    import nnspec.plugins.readers.bulk  # noqa: F401
+    import nnspec.plugins.readers.strings  # noqa: F401
     from nnspec.compiler import compile_spec
     from nnspec.registry import load_registry
 

@@ -1,9 +1,10 @@
 """Spans and problems, as data."""
 
+import json
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from difflib import get_close_matches
-from typing import Literal
+from typing import Any, Literal
 
 MAX_ERRORS = 50
 
@@ -27,6 +28,21 @@ class Span:
 
 
 @dataclass(frozen=True)
+class ReaderOption:
+    """A reader's setting that would mend a problem.
+
+    Advice quotes it with `str`. Whoever knows where it goes, in a spec or on a command line, puts
+    the whole line to paste in place of those words.
+    """
+
+    name: str
+    value: Any  # as in JSON
+
+    def __str__(self) -> str:
+        return f"give the reader `{self.name} = {spelt(self.value, quoted=True)}`"
+
+
+@dataclass(frozen=True)
 class Diagnostic:
     """One cause, in lower case with no final stop and with names in backticks."""
 
@@ -36,6 +52,8 @@ class Diagnostic:
     help: str | None = None
     severity: Literal["error", "warning", "note"] = "error"
     replacement: str | None = None  # text that an editor may put in place of the span
+    options: tuple[ReaderOption, ...] = ()  # that the help quotes
+    spec_help: str | None = None  # more help, for when there is a spec to change
 
     def __str__(self) -> str:
         place = f"{self.span}: " if self.span else ""
@@ -66,9 +84,26 @@ class SpecError(ValueError):
         return "\n".join(map(str, self.diagnostics))
 
 
-def error(code: str, message: str, span: Span | None = None, help: str | None = None) -> SpecError:
+def error(
+    code: str,
+    message: str,
+    span: Span | None = None,
+    help: str | None = None,
+    *options: ReaderOption,
+) -> SpecError:
     """An exception that holds one error: `raise error(...)`."""
-    return SpecError(Diagnostic(code, message, span, help))
+    return SpecError(Diagnostic(code, message, span, help, options=options))
+
+
+def spelt(value: Any, *, quoted: bool = False) -> str:
+    """A JSON value as a spec writes it. Users' text needs `quoted`, since it may be `none`."""
+    if isinstance(value, list | tuple):
+        return f"[{', '.join(spelt(item, quoted=quoted) for item in value)}]"
+    if isinstance(value, str):
+        return (
+            value if value.isidentifier() and not quoted else '"' + value.replace('"', '""') + '"'
+        )
+    return "none" if value is None else json.dumps(value, default=repr).removesuffix(".0")
 
 
 def capped(errors: Sequence[Diagnostic]) -> list[Diagnostic]:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Iterable, Mapping
+from dataclasses import replace
 from typing import Any, Self
 
 import numpy as np
@@ -18,7 +19,7 @@ from nnspec.encoding import Surprises
 from nnspec.language.parser import parse
 from nnspec.model import Answer
 from nnspec.model.model import warn_of
-from nnspec.table import numbered, table_from
+from nnspec.table import TextColumn, Vocabulary, numbered, table_from
 from nnspec.table.frames import spell_cell
 from nnspec.table.wording import as_string
 
@@ -57,10 +58,17 @@ class _SpecEstimator(BaseEstimator):  # type: ignore[misc]
         names = getattr(self, "feature_names_in_", numbered("x", self.n_features_in_))
         return dict(zip(map(str.strip, names), series, strict=True))
 
-    def _train(self, inputs: Mapping[str, Any], targets: list[Array], kind: str) -> None:
+    def _train(
+        self, inputs: Mapping[str, Any], targets: list[Array], classes: Vocabulary | None = None
+    ) -> None:
+        """With `classes`, the one target holds indexes into them."""
         check_consistent_length(*inputs.values(), *targets)
+        kind = "class" if classes else "number"
         text, names = _completed(self.spec, list(inputs), len(targets), kind)
-        data = {**inputs, **dict(zip(names, targets, strict=True))}
+        data = table_from({**inputs, **dict(zip(names, targets, strict=True))})
+        if classes:
+            labels = TextColumn(names[0], targets[0], data.places, vocabulary=classes)
+            data = replace(data, columns=(*data.columns[:-1], labels))
         program = api.compile(text, data=data, plugins=self.plugins, seed=self._seed())
         jobs = None if self.n_jobs is None or self.n_jobs < 0 else self.n_jobs
         result = program.run(engine=self.engine, jobs=jobs)
@@ -76,7 +84,7 @@ class _SpecEstimator(BaseEstimator):  # type: ignore[misc]
 
     def _answers(self, X: Any) -> tuple[Answer, ...]:
         check_is_fitted(self, "model_")
-        table = table_from(self._columns(X, reset=False))
+        table = self.model_.as_trained(table_from(self._columns(X, reset=False)))
         surprises = Surprises(self.model_.encoding)
         surprises.add(table)
         warn_of(surprises.notes())
@@ -98,7 +106,10 @@ class SpecClassifier(ClassifierMixin, _SpecEstimator):  # type: ignore[misc]
         if len(self.classes_) < 2:
             raise ValueError("y has only one class, so there is nothing to learn")
         self._labels = _labels(self.classes_)
-        self._train(inputs, [np.array(self._labels, object)[indexes]], "class")
+        are_strings = isinstance(self.classes_[0], str)
+        # Declared, so that a class such as `NA` is never taken for a missing number.
+        classes = Vocabulary(tuple(self._labels), declared=True, are_strings=are_strings)
+        self._train(inputs, [indexes], classes)
         return self
 
     def predict_proba(self, X: Any) -> Floats:
@@ -128,7 +139,7 @@ class SpecRegressor(RegressorMixin, _SpecEstimator):  # type: ignore[misc]
         inputs = self._columns(X, reset=True)
         y = check_array(_given(y), ensure_2d=False, dtype=np.float64, input_name="y")
         self._flat = y.ndim == 1
-        self._train(inputs, list(y.reshape(len(y), -1).T), "number")
+        self._train(inputs, list(y.reshape(len(y), -1).T))
         return self
 
     def predict(self, X: Any) -> Floats:

@@ -4,9 +4,10 @@ from __future__ import annotations
 
 import json
 import os
+import shlex
 from collections.abc import Callable, Iterator
-from dataclasses import dataclass, replace
-from functools import wraps
+from dataclasses import dataclass
+from functools import cached_property, wraps
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -40,32 +41,41 @@ class Job:
     def files(self) -> list[Path]:
         return [self.model_file, *self.data_files, *self.plugins]
 
+    @cached_property
     def model(self) -> Model:
         from nnspec.model import load
 
         return load(self.model_file, self.plugins)
 
-    def chunks(self, model: Model) -> Iterator[Table]:
-        from nnspec.dataset import read_chunks
+    def chunks(self) -> Iterator[Table]:
+        return self.model.file_chunks(*self._reader(), self.folder)
 
-        optional = [name for name in model.target_columns if name not in model.columns]
-        return read_chunks(*self._reader(model), self.folder, optional)
-
-    def labelled(self, model: Model) -> Table:
+    def labelled(self) -> Table:
         """The rows that can be scored. Notes on them go to standard error."""
         from nnspec.dataset import read
 
-        table, notes = model.labelled(read(*self._reader(model), self.folder))
-        show_diagnostics(notes)
+        table, notes = self.model.labelled(read(*self._reader(), self.folder))
+        show_diagnostics(map(self.advised, notes))
         return table
 
-    def _reader(self, model: Model) -> tuple[Call, Registry]:
-        from nnspec.registry import load_registry
+    def advised(self, diagnostic: Diagnostic) -> Diagnostic:
+        """Words advice on the reader's options for the command line."""
+        from nnspec.dataset.advice import with_lines
 
-        registry = load_registry(self.plugins)
-        return model.source.reader_for(
-            self.data_file, registry, self.folder, self.options
-        ), registry
+        def option(name: str, value: Any) -> str:
+            text = value if isinstance(value, str) else json.dumps(value, ensure_ascii=False)
+            return f"pass `--read {shlex.quote(f'{name}={text}')}`"
+
+        if not diagnostic.options:
+            return diagnostic
+        return with_lines(diagnostic, self._reader()[0].arguments, option)
+
+    def _reader(self) -> tuple[Call, Registry]:
+        from nnspec.registry import Registry
+
+        registry = self.model.registry or Registry()
+        call = self.model.source.reader_for(self.data_file, registry, self.folder, self.options)
+        return call, registry
 
 
 def _reader_options(_: object, __: object, settings: tuple[str, ...]) -> dict[str, Any]:
@@ -79,14 +89,6 @@ def _reader_options(_: object, __: object, settings: tuple[str, ...]) -> dict[st
         except (ValueError, RecursionError):
             options[name.strip()] = text.strip() or text
     return options
-
-
-def _advised_here(diagnostic: Diagnostic) -> Diagnostic:
-    """A reader's advice is written for a spec, and these commands have none."""
-    if "give the reader" not in (advice := diagnostic.help or ""):
-        return diagnostic
-    advice = advice.partition("; if the column holds categories")[0]
-    return replace(diagnostic, help=f"{advice}, as `--read 'NAME=VALUE'`")
 
 
 def with_job(command: Callable[..., None]) -> Callable[..., None]:
@@ -118,9 +120,10 @@ def with_job(command: Callable[..., None]) -> Callable[..., None]:
         data_dir: Path,
         **others: Any,
     ) -> None:
+        job = Job(model, data, options, plugins, data_dir)
         try:
-            command(Job(model, data, options, plugins, data_dir), **others)
+            command(job, **others)
         except SpecError as fault:
-            raise SpecError(*map(_advised_here, fault.diagnostics)) from None
+            raise SpecError(*map(job.advised, fault.diagnostics)) from None
 
     return wrapped

@@ -12,8 +12,7 @@ from nnspec.cli.shared import console, print_json
 @shared.json_option
 def command(job: Job, as_json: bool) -> None:
     """Score a saved model on labelled rows, beside its baselines."""
-    model = job.model()
-    scores = model.scores(job.labelled(model))
+    scores = job.model.scores(job.labelled())
     if as_json:
         print_json(scores)
         return

@@ -6,8 +6,9 @@ import csv
 import io
 import json
 import sys
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
+from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING, TextIO
 
@@ -22,7 +23,11 @@ if TYPE_CHECKING:
     from nnspec.model.predictions import Prediction
     from nnspec.table import Table
 
-_NOT_TEXT = (".xlsx", ".xls", ".parquet", ".gz", ".arff")
+Blocks = Iterable[tuple["Table", "list[Prediction]"]]
+
+# Endings that promise another format, besides those that `mimetypes` knows.
+_OTHER_FORMATS = (".xlsx", ".xlsm", ".ods", ".parquet", ".pq", ".feather", ".arff", ".npy", ".pkl")
+_MOST_NOTES = 10  # on lines that are not rows
 
 
 @click.command()
@@ -30,26 +35,45 @@ _NOT_TEXT = (".xlsx", ".xls", ".parquet", ".gz", ".arff")
 @click.option("-o", "--output", type=FILE, metavar="FILE", help="Write here, not to the terminal.")
 @shared.json_option
 def command(job: Job, output: Path | None, as_json: bool) -> None:
-    """Add a saved model's predictions to each row of a file, as CSV."""
+    """Add a saved model's predictions to each row of a file.
+
+    The rows come out as CSV, or as the ending of FILE says: .tsv, .json or .jsonl.
+    """
     from nnspec.encoding import Surprises
     from nnspec.files import check_destination
 
+    write = _writer(output, as_json)
     if output:
         check_destination(output, job.files)
-        if output.suffix.lower() in _NOT_TEXT:
-            message = f"predictions are CSV, so `{output.name}` would be misnamed"
-            raise error("destination", message, help="end the name in `.csv`")
-    model = job.model()
-    surprises, notes = Surprises(model.encoding), dict[Diagnostic, None]()
+    model = job.model
+    surprises, notes = Surprises(model.encoding), list[Diagnostic]()
 
-    def chunks() -> Iterator[Table]:
-        for chunk in job.chunks(model):
-            notes.update(dict.fromkeys(chunk.notes))
-            yield chunk
+    def blocks() -> Blocks:
+        for chunk, added in model.stream(job.chunks, surprises):
+            notes.extend(note for note in chunk.notes if len(notes) < _MOST_NOTES)
+            yield chunk, added
 
     with _opened(output) as stream:
-        (_write_json if as_json else _write_csv)(model.stream(chunks(), surprises), stream)
-    show_diagnostics([*notes, *model.history_notes(), *surprises.notes()])
+        write(blocks(), stream)
+    show_diagnostics(map(job.advised, [*notes, *model.history_notes(), *surprises.notes()]))
+
+
+def _writer(output: Path | None, as_json: bool) -> Callable[[Blocks, TextIO], None]:
+    """Chooses the format, and refuses a name that promises another."""
+    from mimetypes import MimeTypes
+
+    ending = output.suffix.lower() if output else ""
+    if ending in (".jsonl", ".ndjson"):
+        return _write_json_lines
+    if ending == ".json":
+        return _write_json
+    is_other = any(MimeTypes().guess_type(f"name{ending}")) or ending in _OTHER_FORMATS
+    if ending == ".txt" or not is_other:
+        return _write_json if as_json else _write_csv
+    if ending in (".csv", ".tsv") and not as_json:
+        return partial(_write_csv, separator="," if ending == ".csv" else "\t")
+    message = f"predictions cannot be written as `{ending}`" + (" with `--json`" if as_json else "")
+    raise error("destination", message, help="end the name in `.csv`, `.tsv`, `.json` or `.jsonl`")
 
 
 @contextmanager
@@ -65,8 +89,8 @@ def _opened(output: Path | None) -> Iterator[TextIO]:
     yield sys.stdout
 
 
-def _write_csv(blocks: Iterable[tuple[Table, list[Prediction]]], stream: TextIO) -> None:
-    writer = csv.writer(stream, lineterminator="\n")
+def _write_csv(blocks: Blocks, stream: TextIO, separator: str = ",") -> None:
+    writer = csv.writer(stream, delimiter=separator, lineterminator="\n")
     for number, (chunk, added) in enumerate(blocks):
         if number == 0:
             writer.writerow([*chunk.names, *(column.title for column in added)])
@@ -74,13 +98,22 @@ def _write_csv(blocks: Iterable[tuple[Table, list[Prediction]]], stream: TextIO)
         writer.writerows(zip(*cells, strict=True))
 
 
-def _write_json(blocks: Iterable[tuple[Table, list[Prediction]]], stream: TextIO) -> None:
-    """A list with an object for each row. The file's own cells stay as they were spelt."""
+def _write_json(blocks: Blocks, stream: TextIO) -> None:
     opening = "[\n"
+    for row in _objects(blocks):
+        stream.write(opening + row)
+        opening = ",\n"
+    stream.write("\n]\n")
+
+
+def _write_json_lines(blocks: Blocks, stream: TextIO) -> None:
+    stream.writelines(row + "\n" for row in _objects(blocks))
+
+
+def _objects(blocks: Blocks) -> Iterator[str]:
+    """Each row as a JSON object. The file's own cells stay as they were spelt."""
     for chunk, added in blocks:
         names = [*chunk.names, *(column.title for column in added)]
         cells = [column.texts() for column in chunk.columns]
         for row in zip(*cells, *(column.to_json() for column in added), strict=True):
-            stream.write(opening + json.dumps(dict(zip(names, row, strict=True))))
-            opening = ",\n"
-    stream.write("\n]\n")
+            yield json.dumps(dict(zip(names, row, strict=True)))

@@ -20,6 +20,5 @@ def command(job: Job, output: Path) -> None:
 
     check_destination(output, job.files)
     check_report(output)
-    model = job.model()
-    write_model_report(model, job.model_file.name, job.labelled(model), job.data_files, output)
+    write_model_report(job.model, job.model_file.name, job.labelled(), job.data_files, output)
     say(f"wrote the report to {output}", stderr=True)

@@ -1,38 +1,50 @@
-"""Turning "give the reader an option" into the whole line to paste."""
+"""Turning advice on a reader's option into the whole line to paste."""
 
-import re
+from collections.abc import Callable, Mapping
 from dataclasses import replace
+from typing import Any
 
-from nnspec.diagnostics import Diagnostic
+from nnspec.diagnostics import Diagnostic, spelt
 from nnspec.plan import Call
 from nnspec.registry import Registry
-from nnspec.registry.schema import spelt
 from nnspec.table.wording import as_string
 
-_OPTION = re.compile(r"give the reader `(\w+) = ([^`]*)`")
 
-
-def data_line(call: Call, registry: Registry, added: dict[str, str] | None = None) -> str:
-    """The shortest `data` statement for the call. `added` holds options as a spec writes them."""
+def data_line(call: Call, registry: Registry) -> str:
+    """The shortest `data` statement for the call."""
     plugin = registry.find("reader", call.name)
     defaults = plugin.defaults if plugin else {}
-    options = {
-        name: spelt(value)
+    options = [
+        f"{name} = {spelt(value, quoted=True)}"
         for name, value in call.arguments.items()
         if name != "path" and value != defaults.get(name)
-    }
-    for name, text in (added or {}).items():
-        extends = name in options and text.startswith("[")
-        options[name] = f"{options[name][:-1]}, {text[1:]}" if extends else text
-    path = as_string(call.arguments["path"])
-    arguments = ", ".join([path, *(f"{name} = {text}" for name, text in options.items())])
-    return f"data {call.name}({arguments})"
+    ]
+    return f"data {call.name}({', '.join([as_string(call.arguments['path']), *options])})"
 
 
 def with_data_line(diagnostic: Diagnostic, call: Call, registry: Registry) -> Diagnostic:
     """`call` is the spec's `data` reader, whose options its other files reuse."""
 
-    def line(found: re.Match[str]) -> str:
-        return f"write `{data_line(call, registry, {found[1]: found[2]})}`"
+    def line(name: str, value: Any) -> str:
+        return f"write `{data_line(Call(call.name, {**call.arguments, name: value}), registry)}`"
 
-    return replace(diagnostic, help=diagnostic.help and _OPTION.sub(line, diagnostic.help))
+    advice = with_lines(diagnostic, call.arguments, line).help
+    return replace(
+        diagnostic,
+        help="; ".join(filter(None, [advice, diagnostic.spec_help])) or None,
+        options=(),
+        spec_help=None,
+    )
+
+
+def with_lines(
+    diagnostic: Diagnostic, stated: Mapping[str, Any], line: Callable[[str, Any], str]
+) -> Diagnostic:
+    """Words each option of the help with `line`. A list keeps what is `stated` already."""
+    advice = diagnostic.help or ""
+    for option in diagnostic.options:
+        value = option.value
+        if isinstance(value, list):
+            value = [*(stated.get(option.name) or ()), *value]
+        advice = advice.replace(str(option), line(option.name, value))
+    return replace(diagnostic, help=advice or None, options=())

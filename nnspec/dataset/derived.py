@@ -5,9 +5,9 @@ from dataclasses import replace
 
 import numpy as np
 
-from nnspec.arrays import Array
+from nnspec.arrays import Indexes
 from nnspec.plan import Derived
-from nnspec.table import Column, NumberColumn, Table, TextColumn, join
+from nnspec.table import Column, NumberColumn, Table, join
 
 
 def history(derived: Sequence[Derived]) -> int:
@@ -23,7 +23,10 @@ def with_derived(table: Table, derived: Sequence[Derived]) -> Table:
     made: dict[str, Column] = {}
     for each in derived:
         source = made[each.source] if each.source in made else table[each.source]
-        made[each.name] = _derive(each, source)
+        earlier = replace(source.moved(_rows_before(table, each.steps)), name=each.name)
+        if each.operation == "change":
+            earlier = NumberColumn(each.name, source.numbers() - earlier.numbers(), source.places)
+        made[each.name] = earlier
     kept = [column for column in table.columns if column.name not in made]
     return replace(table, columns=(*kept, *made.values()))
 
@@ -35,24 +38,11 @@ def with_derived_chunks(chunks: Iterable[Table], derived: Sequence[Derived]) -> 
     for chunk in chunks:
         rows = join([*tail, chunk])
         yield with_derived(rows, derived).take(slice(len(rows) - len(chunk), None))
-        tail = [rows.take(slice(-depth, None))] if depth else []
+        tail = [rows.take(rows.filled_rows[-depth:])] if depth else []
 
 
-def _derive(derived: Derived, source: Column) -> Column:
-    if derived.operation == "change":
-        values = source.numbers()
-        changes = values - _earlier(values, derived.steps, np.nan)
-        return NumberColumn(derived.name, changes, source.places)
-    if isinstance(source, TextColumn):
-        blank, words = source.vocabulary.with_blank
-        cells = _earlier(source.cells, derived.steps, blank)
-        return replace(source, name=derived.name, cells=cells, vocabulary=words)
-    return replace(
-        source, name=derived.name, cells=_earlier(source.numbers(), derived.steps, np.nan)
-    )
-
-
-def _earlier(values: Array, steps: int, nothing: float) -> Array:
-    moved = np.full_like(values, nothing)
-    moved[steps:] = values[:-steps]
-    return moved
+def _rows_before(table: Table, steps: int) -> Indexes:
+    """For each row, the one that many steps back, or -1. Rows of empty cells are no step."""
+    filled = table.filled_rows
+    ranks = np.searchsorted(filled, np.arange(len(table))) - steps
+    return np.append(filled, -1)[np.maximum(ranks, -1)]

@@ -27,8 +27,9 @@ from nnspec.encoding.actual import characters
 from nnspec.encoding.encoding import side_by_side
 from nnspec.plan import Call, Input, Plan, Target
 from nnspec.registry import Registry
-from nnspec.table import MISSING, Column, Table
+from nnspec.table import MISSING, Column, Table, TextColumn
 from nnspec.table.limits import LARGEST_NUMBER, MOST_UNITS
+from nnspec.table.spelling import learnt_style
 
 
 def fit_encoding(
@@ -75,7 +76,7 @@ def _fit_input(
     if source.kind == "category":
         return [_category_field(sample, forms) for sample in samples], forms
     fields = [
-        Field(s.name, "number", (), s.median, s.low, s.high, column.style)
+        Field(s.name, "number", (), s.median, s.low, s.high, learnt_style(column), s.has_gaps)
         for s, column in zip(samples, columns, strict=True)
     ]
     return fields, forms + [Gap(sample.name) for sample in samples if sample.has_gaps]
@@ -87,7 +88,7 @@ def _category_field(sample: Sample, forms: list[Form]) -> Field:
     orders = {form.categories for form in forms if isinstance(form, OneHot | Lookup)}
     if len(orders) != 1:
         raise ValueError("its encoders must share one `order`")
-    return Field(sample.name, "category", orders.pop())
+    return Field(sample.name, "category", orders.pop(), has_gaps=sample.has_gaps)
 
 
 def _fit_target(target: Target, column: Column, encoder: Any) -> Output:
@@ -95,8 +96,10 @@ def _fit_target(target: Target, column: Column, encoder: Any) -> Output:
     if encoder is None:
         return Output(*named, Winner(len(target.columns)))
     if target.kind == "number":
-        return Output(*named, encoder.encode_target(_numbers(column)), style=column.style)
-    return Output(*named, encoder.encode_target(Sample(target.name, categories=target.classes)))
+        return Output(*named, encoder.encode_target(_numbers(column)), style=learnt_style(column))
+    decoder = encoder.encode_target(Sample(target.name, categories=target.classes))
+    are_strings = isinstance(column, TextColumn) and column.vocabulary.are_strings
+    return Output(*named, decoder, string_labels=are_strings)
 
 
 def _numbers(column: Column) -> Sample:

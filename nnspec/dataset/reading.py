@@ -12,7 +12,7 @@ from nnspec.registry import BUILT_IN, Plugin, Registry
 from nnspec.table import Table
 
 CHUNK_ROWS = 8192
-_OF_ONE_FILE = {"path", "labels", "skip"}
+_OF_ONE_FILE = {"path", "labels", "skip", "subheaders"}
 
 
 class Reader(Protocol):

@@ -8,10 +8,10 @@ from typing import TYPE_CHECKING
 import numpy as np
 
 from nnspec.arrays import Floats, Indexes
-from nnspec.diagnostics import SpecError, error, nearest
+from nnspec.diagnostics import ReaderOption, SpecError, error, nearest
 from nnspec.table import MISSING, UNSEEN, Column, Table, TextColumn, Vocabulary
 from nnspec.table.column import code_cells, strings_of
-from nnspec.table.wording import as_string, listed
+from nnspec.table.wording import listed
 
 if TYPE_CHECKING:
     from nnspec.encoding.encoding import Output
@@ -51,15 +51,14 @@ def characters(column: Column, lengths: Indexes | None = None) -> TextColumn:
 def unknown_labels(column: Column, rows: Indexes, classes: Sequence[str]) -> SpecError:
     labels = list(dict.fromkeys(column.take(rows).texts()))
     pairs = [(label, near) for label in labels[:5] if (near := nearest(label, classes))]
-    swaps = ", ".join(f"[{as_string(label)}, {as_string(near)}]" for label, near in pairs)
+    option = ReaderOption("replace", [list(pair) for pair in pairs])
     advice = (
-        f"if they stand for {listed([near for _, near in pairs])}, "
-        f"give the reader `replace = [{swaps}]`"
+        f"if they stand for {listed([near for _, near in pairs])}, {option}"
         if pairs
         else f"the classes are {listed(classes, 10)}"
     )
     message = f"`{column.name}` has {listed(labels)} here, which training never saw"
-    return error("unknown-label", message, column.span(int(rows[0])), advice)
+    return error("unknown-label", message, column.span(int(rows[0])), advice, option)
 
 
 def winners(table: Table, names: Sequence[str]) -> Floats:

@@ -36,6 +36,7 @@ class Field:
     low: float = 0.0
     high: float = 0.0
     style: Style = Style()  # noqa: RUF009 (frozen)
+    has_gaps: bool = False
 
 
 @dataclass(frozen=True)
@@ -49,6 +50,7 @@ class Output:
     decoder: Decoder
     start: int = 0  # its first output unit
     style: Style = Style()  # noqa: RUF009 (frozen)
+    string_labels: bool = False  # the classes were given as strings, even if they look like numbers
 
     @property
     def units(self) -> range:

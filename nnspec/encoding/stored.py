@@ -28,21 +28,22 @@ def store(value: Any) -> Any:
 
 
 def restore(stored: Any) -> Encoding:
-    encoding: Encoding = _restore(stored, Encoding)
+    encoding: Encoding = restore_value(stored, Encoding)
     if not all(_soundness(encoding)):
         raise ValueError("the parts of the encoding do not fit together")
     return encoding
 
 
-def _restore(value: Any, annotation: Any) -> Any:
+def restore_value(value: Any, annotation: Any) -> Any:
+    """Rebuilds what `store` made of a value of this type, or raises ValueError."""
     origin, parts = get_origin(annotation), get_args(annotation)
     if origin in (Union, UnionType):
         if value is None and NoneType in parts:
             return None
         named = [p for p in parts if isinstance(value, dict) and _name(p) == value.get("type")]
-        return _restore(value, (named or parts)[0])
+        return restore_value(value, (named or parts)[0])
     if origin is tuple and isinstance(value, list):
-        return tuple(_restore(item, parts[0]) for item in value)
+        return tuple(restore_value(item, parts[0]) for item in value)
     if origin is Literal and value in parts:
         return value
     if annotation is Formula:
@@ -54,7 +55,7 @@ def _restore(value: Any, annotation: Any) -> Any:
     if isinstance(value, dict) and hasattr(annotation, "__dataclass_fields__"):
         hints = _hints(annotation)
         if value.keys() == {"type", *hints} and value["type"] == _name(annotation):
-            return annotation(**{name: _restore(value[name], hints[name]) for name in hints})
+            return annotation(**{name: restore_value(value[name], hints[name]) for name in hints})
     raise ValueError(f"the encoding has a malformed {_name(annotation)}")
 
 

@@ -5,12 +5,14 @@ from dataclasses import dataclass, field, replace
 
 import numpy as np
 
+from nnspec.arrays import Array
 from nnspec.diagnostics import Diagnostic
 from nnspec.encoding.encoding import Encoding, Field
-from nnspec.table import UNSEEN, Column, Table
+from nnspec.table import MISSING, UNSEEN, Table
 from nnspec.table.wording import counted, listed
 
 _EXAMPLES = 3
+_NEAR = 0.1  # a value is counted if it lies outside the training range by this share of it
 
 
 @dataclass
@@ -20,19 +22,29 @@ class Surprises:
     encoding: Encoding
     unseen: Counter[str] = field(default_factory=Counter)
     far: Counter[str] = field(default_factory=Counter)
+    gaps: Counter[str] = field(default_factory=Counter)
     examples: dict[str, list[str]] = field(default_factory=dict)
 
     def add(self, table: Table) -> None:
         for known in self.encoding.fields:
             column = table[known.name]
             if known.kind == "number":
-                self.far[known.name] += _far(known, column)
+                values = column.numbers(known.style)
+                margin = _NEAR * (known.high - known.low)
+                is_far = (values < known.low - margin) | (values > known.high + margin)
+                self.far[known.name] += int(np.count_nonzero(is_far))
+                self._miss(known, np.isnan(values))
             elif known.kind == "category":
-                rows = np.flatnonzero(column.lookup(known.categories) == UNSEEN)
-                self._meet(known.name, column.take(rows).texts())
+                indexes = column.lookup(known.categories)
+                self._meet(known.name, column.take(np.flatnonzero(indexes == UNSEEN)).texts())
+                self._miss(known, indexes == MISSING)
         for window in self.encoding.windows:
             text = "".join(table[window.column].texts())
             self._meet(window.column, [symbol for symbol in text if symbol not in window.alphabet])
+
+    def _miss(self, known: Field, missing: Array) -> None:
+        if not known.has_gaps:
+            self.gaps[known.name] += int(np.count_nonzero(missing))
 
     def _meet(self, name: str, labels: list[str]) -> None:
         self.unseen[name] += len(labels)
@@ -54,13 +66,23 @@ class Surprises:
             Diagnostic(
                 "far-value",
                 f"`{name}` has {counted(count, 'value')} far outside its training range, "
-                f"{fields[name].low:g} to {fields[name].high:g}",
+                f"{_range(fields[name])}",
                 help="check the column's units; such predictions are extrapolations",
                 severity="warning",
             )
             for name, count in (+self.far).items()
         ]
+        gaps = [
+            Diagnostic(
+                "unseen-gap",
+                f"`{name}` has {counted(count, 'missing value')}, and training had none",
+                help="a number was given the training median, and a category a neutral code",
+                severity="warning",
+            )
+            for name, count in (+self.gaps).items()
+        ]
         return [
+            *_abridged(gaps, +self.gaps, "missing, where training had none"),
             *_abridged(unseen, +self.unseen, "that training never saw"),
             *_abridged(far, +self.far, "far outside their training ranges"),
         ]
@@ -75,7 +97,6 @@ def _abridged(notes: list[Diagnostic], counts: Counter[str], what: str) -> list[
     return [*notes[:_EXAMPLES], replace(notes[_EXAMPLES], message=message)]
 
 
-def _far(known: Field, column: Column) -> int:
-    """How many values lie further outside the training range than that range is wide."""
-    values, width = column.numbers(known.style), known.high - known.low
-    return int(np.count_nonzero((values < known.low - width) | (values > known.high + width)))
+def _range(known: Field) -> str:
+    spell = "{:g}".format if known.style.noun == "number" else known.style.spell
+    return f"{spell(known.low)} to {spell(known.high)}"

@@ -15,7 +15,7 @@ from nnspec.arrays import Floats
 from nnspec.diagnostics import Span, SpecError, error
 
 KEY = "nnspec"
-VERSION = 1
+VERSION = 2
 UNSEALED = "0" * 64  # stands in the checksum's place while the checksum is taken
 
 
@@ -27,8 +27,8 @@ def pack(model: Mapping[str, Any], tensors: Mapping[str, Floats]) -> bytes:
     return content.replace(UNSEALED.encode(), hashlib.sha256(content).hexdigest().encode(), 1)
 
 
-def unpack(path: Path) -> tuple[Any, dict[str, Floats]]:
-    """The model's record and tensors, once the version and the checksum are right."""
+def unpack(path: Path) -> tuple[int, Any, dict[str, Floats]]:
+    """The format's version, the model's record and its tensors, once the checksum is right."""
     try:
         with path.open("rb") as stream:
             looks_ours = f'"{KEY}"'.encode() in stream.read(64)
@@ -42,7 +42,8 @@ def unpack(path: Path) -> tuple[Any, dict[str, Floats]]:
             names = file.keys()
             if any(file.get_slice(name).get_dtype() not in ("F32", "F64") for name in names):
                 raise damaged(path, "a tensor is not of single or double precision")
-            return record["model"], {name: file.get_tensor(name) for name in names}
+            tensors = {name: file.get_tensor(name) for name in names}
+            return record["version"], record["model"], tensors
     except (SafetensorError, OSError):
         if looks_ours:
             raise damaged(path, "it is cut short, or its header has been altered") from None
@@ -60,7 +61,7 @@ def _record(path: Path, text: str | None) -> dict[str, Any]:
     if type(version) is int and version > VERSION:
         message = f"the model has format version {version}, and this nnspec reads up to {VERSION}"
         raise error("newer-model", message, Span(str(path)), "upgrade nnspec")
-    if version != VERSION or record.keys() != {"checksum", "model", "version"}:
+    if version not in range(1, VERSION + 1) or record.keys() != {"checksum", "model", "version"}:
         raise damaged(path, "its record lacks a version, a checksum or a model")
     return dict(record)
 

@@ -12,6 +12,7 @@ import numpy as np
 from nnspec.arrays import Floats
 from nnspec.diagnostics import SpecError, error
 from nnspec.encoding import Encoding
+from nnspec.encoding.stored import restore_value, store
 from nnspec.files import check_destination, write_file
 from nnspec.formula import Formula, Untraced
 from nnspec.model.baselines import Baselines, columns_of, plain_encoding
@@ -21,6 +22,8 @@ from nnspec.model.model import Model
 from nnspec.model.source import Source
 from nnspec.network import Head, Layer, Network
 from nnspec.plan import Call, Derived
+from nnspec.registry import load_registry
+from nnspec.table import Style
 
 DEEPEST_DERIVATION = 50
 
@@ -56,6 +59,8 @@ def _record(model: Model) -> dict[str, Any]:
             for d in source.derived
         ],
         "plan": source.plan,
+        "styles": {name: store(style) for name, style in source.styles.items()},
+        "subheaders": list(source.subheaders),
     }
 
 
@@ -81,11 +86,12 @@ def _tensors(model: Model) -> dict[str, Floats]:
 
 
 def restore(path: Path, plugins: tuple[str | Path, ...]) -> Model:
-    record, tensors = unpack(path)
+    version, record, tensors = unpack(path)
     try:
+        record = _from_version_1(record) if version == 1 else record
         _check_schema(record)
         json.dumps(
-            [record[key] for key in ("encoding", "layers", "derived")], ensure_ascii=False
+            [record[key] for key in ("encoding", "layers", "derived", "styles")], ensure_ascii=False
         ).encode()
         return _model(record, tensors, plugins)
     except SpecError:
@@ -96,6 +102,25 @@ def restore(path: Path, plugins: tuple[str | Path, ...]) -> Model:
         raise damaged(path, str(fault)) from None
     except RecursionError:
         raise damaged(path, "its record is nested too deeply") from None
+
+
+def _from_version_1(record: Any) -> Any:
+    """Adds what version 2 keeps of the data's spelling and gaps, as far as it can be told."""
+    unknown = {"is_time": False, "sign": None, "whole": False}
+    try:
+        encoding = record["encoding"]
+        with_gaps = {
+            form["column"]
+            for form in encoding["forms"]
+            if form["type"] in ("gap", "lookup") or form.get("missing_unit")
+        }
+        for each in encoding["fields"]:
+            each |= {"style": each["style"] | unknown, "has_gaps": each["name"] in with_gaps}
+        for each in encoding["targets"]:
+            each |= {"style": each["style"] | unknown, "string_labels": False}
+    except (KeyError, TypeError):
+        raise ValueError("its encoding is malformed") from None
+    return record | {"styles": {}, "subheaders": []}
 
 
 def _check_schema(record: Any) -> None:
@@ -140,8 +165,11 @@ def _model(record: Any, tensors: Mapping[str, Floats], files: tuple[str | Path, 
         if "plugin_arguments" in head
     }
     reader = record["reader"] and Call(**record["reader"])
-    source = Source(reader, _derived(record["derived"]), record["plan"])
-    return Model(encoding, network, committee, baselines, source, plugins)
+    styles = {name: restore_value(each, Style) for name, each in record["styles"].items()}
+    derived, subheaders = _derived(record["derived"]), tuple(record["subheaders"])
+    source = Source(reader, derived, record["plan"], styles, subheaders)
+    registry = load_registry(files) if files else None
+    return Model(encoding, network, committee, baselines, source, plugins, registry)
 
 
 def _layer(record: Any, files: tuple[str | Path, ...]) -> Layer:
@@ -163,7 +191,6 @@ def _function(head: Any, files: tuple[str | Path, ...]) -> Formula | Untraced | 
 
 def _plugin_function(call: Call, files: tuple[str | Path, ...]) -> Formula | Untraced:
     """The name only picks among the plugins that the user has installed or named."""
-    from nnspec.registry import load_registry
     from nnspec.tracing import trace_activation
 
     registry = load_registry(files)

@@ -3,8 +3,9 @@
 from __future__ import annotations
 
 import warnings
-from collections.abc import Iterable, Iterator, Mapping
-from dataclasses import dataclass, field
+from collections.abc import Callable, Iterable, Iterator, Mapping
+from dataclasses import dataclass, field, replace
+from functools import cached_property, partial
 from os import PathLike
 from pathlib import Path
 from typing import Any
@@ -12,20 +13,21 @@ from typing import Any
 import numpy as np
 
 from nnspec.arrays import Floats
-from nnspec.dataset import history, load_dataset, read, with_derived_chunks
+from nnspec.dataset import history, load_dataset, read, read_chunks, with_derived_chunks
 from nnspec.diagnostics import Diagnostic
 from nnspec.encoding import Encoding, Examples, Surprises
 from nnspec.formula import Untraced
 from nnspec.model.answers import Recall
 from nnspec.model.baselines import Baselines, actual_of
 from nnspec.model.committee import Committee
-from nnspec.model.predictions import Prediction, as_frame, predictions_of, titles_for
+from nnspec.model.predictions import Prediction, as_frame, joined, predictions_of, titles_for
 from nnspec.model.scores import Scores, score
 from nnspec.model.source import Source
 from nnspec.network import Network
 from nnspec.plan import Call, Derived, Plan
 from nnspec.registry import Registry
-from nnspec.table import Table, numbered, table_from
+from nnspec.table import Style, Table, numbered, table_from
+from nnspec.table.spelling import as_trained, settled
 from nnspec.table.wording import counted
 
 MOST_UNITS_AT_ONCE = 2**22
@@ -40,14 +42,17 @@ class Model:
     source: Source = field(default_factory=Source)
     # Untraced activations, by their layer's name and their place among its heads.
     plugins: Mapping[tuple[str, int], Call] = field(default_factory=dict)
+    registry: Registry | None = None  # with the plugin files, which may hold its data's reader
 
     @staticmethod
     def trained(
         plan: Plan,
+        table: Table,
         encoding: Encoding,
         network: Network,
         committee: Committee,
         baselines: Baselines | None = None,
+        registry: Registry | None = None,
     ) -> Model:
         functions = [[layer.function] for layer in plan.layers[:-1]]
         functions.append([target.function for target in plan.targets])
@@ -57,7 +62,9 @@ class Model:
             for index, (head, call) in enumerate(zip(layer.heads, calls, strict=True))
             if call and isinstance(head.function, Untraced)
         }
-        return Model(encoding, network, committee, baselines, Source.of(plan), plugins)
+        return Model(
+            encoding, network, committee, baselines, Source.of(plan, table), plugins, registry
+        )
 
     @property
     def columns(self) -> tuple[str, ...]:
@@ -73,15 +80,18 @@ class Model:
 
     def predict(self, data: Any) -> Any:
         """The columns that `nnspec predict` adds: a frame for a frame, else a structured array."""
-        table, surprises = self._table(data, self.columns), Surprises(self.encoding)
-        [(_, columns)] = self.stream([table], surprises)
-        warn_of(surprises.notes())
-        return as_frame(columns, like=data)
+        surprises = Surprises(self.encoding)
+        blocks = list(self.stream(self._chunks(data, self.columns), surprises))
+        warn_of([*(note for chunk, _ in blocks for note in chunk.notes), *surprises.notes()])
+        return as_frame(joined([columns for _, columns in blocks]), like=data)
 
     def evaluate(self, data: Any) -> Scores:
         """The scores on labelled rows, with those of the baselines under `baselines`."""
-        names = tuple(dict.fromkeys([*self.columns, *self.target_columns]))
-        table, notes = self.labelled(self._table(data, names))
+        if isinstance(data, str | PathLike):
+            whole = read(*self._reader(data), Path())
+        else:
+            whole = self._table(data, tuple(dict.fromkeys([*self.columns, *self.target_columns])))
+        table, notes = self.labelled(whole)
         warn_of(note for note in notes if note.code != "history-rows")
         return self.scores(table)
 
@@ -107,29 +117,46 @@ class Model:
         return Recall.join([self.recall(self.encoding.encode_inputs(each)) for each in blocks])
 
     def stream(
-        self, chunks: Iterable[Table], surprises: Surprises
+        self, read: Callable[[], Iterable[Table]], surprises: Surprises
     ) -> Iterator[tuple[Table, list[Prediction]]]:
-        """Each chunk with its added columns. Rows that lack their history get no answers."""
-        targets = self.encoding.targets
-        early, originals = history(self._derived_inputs), []
+        """Each chunk that `read` gives, with its added columns. It may be called twice.
 
-        def remembered() -> Iterator[Table]:
-            for chunk in chunks:
-                chunk.require(self.columns)
+        Rows that lack their history get no answers.
+        """
+        targets, columns = self.encoding.targets, self.columns
+        styles = {name: style for name, (style, _) in self._spellings.items() if name in columns}
+        lacking, originals = history(self._derived_inputs), []
+
+        def rows() -> Iterator[Table]:
+            return filter(len, map(self.source.without_subheaders, read()))
+
+        def inputs() -> Iterator[Table]:
+            for chunk in settled(rows, styles):
                 originals.append(chunk)
-                yield chunk.select(self.columns)
+                yield self.as_trained(chunk.select(columns))
 
-        for table in with_derived_chunks(remembered(), self._derived_inputs):
+        for table in with_derived_chunks(inputs(), self._derived_inputs):
             chunk, starts = originals.pop(), self.encoding.starts(table)
-            surprises.add(table)
+            filled = table.filled_rows
+            early = lacking and (filled[lacking - 1] + 1 if lacking <= len(filled) else len(table))
+            lacking = max(0, lacking - len(filled))
+            surprises.add(table.take(slice(early, None)))
             answers = self.recall_rows(table).answers
-            columns = [
+            added = [
                 column.blank(early)
                 for each in zip(targets, titles_for(targets, chunk.names), answers, strict=True)
                 for column in predictions_of(*each, starts)
             ]
-            early -= len(table)
-            yield chunk, columns
+            yield chunk, added
+
+    def as_trained(self, table: Table) -> Table:
+        """The table with the model's columns of numbers read as its training rows were."""
+        known = {table[name].name: each for name, each in self._spellings.items() if name in table}
+        columns = (
+            as_trained(column, *known[column.name]) if column.name in known else column
+            for column in table.columns
+        )
+        return replace(table, columns=tuple(columns))
 
     def history_notes(self) -> list[Diagnostic]:
         if not (rows := history(self._derived_inputs)):
@@ -140,7 +167,7 @@ class Model:
     def labelled(self, table: Table) -> tuple[Table, list[Diagnostic]]:
         """The rows that can be scored, with their derived columns, and notes on them."""
         dataset = load_dataset(
-            table,
+            self.as_trained(self.source.without_subheaders(table)),
             columns=[each.name for each in self.encoding.fields],
             targets=[name for target in self.encoding.targets for name in target.columns],
             derived=self.source.derived,
@@ -162,11 +189,39 @@ class Model:
     def _derived_inputs(self) -> tuple[Derived, ...]:
         return self.source.derived_for(each.name for each in self.encoding.fields)
 
+    @cached_property
+    def _spellings(self) -> dict[str, tuple[Style, float]]:
+        """For each column of the data that holds numbers: its style and its largest magnitude."""
+        source, fields = self.source, self.encoding.fields
+        changes = {each.name for each in source.derived if source.is_change(each.name)}
+        found = {name: (style, 1.0) for name, style in source.styles.items()}
+        for target in self.encoding.targets:
+            if target.kind == "number" and target.name not in changes:
+                found[source.origin(target.columns[0])] = target.style, 1.0
+        for each in fields:
+            if each.kind == "number" and each.name not in changes:
+                found[source.origin(each.name)] = each.style, max(-each.low, each.high)
+        # A column that is also read as labels keeps its spellings.
+        labels = {source.origin(each.name) for each in fields if each.kind != "number"}
+        return {name: each for name, each in found.items() if name not in labels}
+
+    def _chunks(self, data: Any, names: tuple[str, ...]) -> Callable[[], Iterable[Table]]:
+        if isinstance(data, str | PathLike):
+            return partial(self.file_chunks, *self._reader(data), Path())
+        table = self._table(data, names)
+        return lambda: [table]
+
+    def file_chunks(self, reader: Call, registry: Registry, folder: Path) -> Iterator[Table]:
+        """A file's rows, some at a time. One with no header need not have the targets."""
+        optional = [name for name in self.target_columns if name not in self.columns]
+        return read_chunks(reader, registry, folder, optional)
+
+    def _reader(self, path: str | PathLike[str]) -> tuple[Call, Registry]:
+        registry = self.registry or Registry()
+        return self.source.reader_for(Path(path), registry, Path(), {}), registry
+
     def _table(self, data: Any, names: tuple[str, ...]) -> Table:
         """An array with just these columns has them in this order."""
-        if isinstance(data, str | PathLike):
-            registry = Registry()
-            return read(self.source.reader_for(Path(data), registry, Path(), {}), registry, Path())
         table = table_from(data)
         is_array = not hasattr(data, "columns") and not isinstance(data, Mapping)
         if is_array and list(table.names) == numbered("column", len(names)):
@@ -186,7 +241,7 @@ class Model:
 
 
 def load(path: str | PathLike[str], plugins: Iterable[str | Path] = ()) -> Model:
-    """A saved model. `plugins` are files, which only an untraced activation needs."""
+    """A saved model. `plugins` are files, which only a reader or an untraced activation needs."""
     from nnspec.model.file import restore
 
     return restore(Path(path), tuple(plugins))

@@ -13,7 +13,7 @@ import numpy as np
 from nnspec.arrays import Array, Floats, Indexes
 from nnspec.encoding import Output
 from nnspec.model.answers import Answer
-from nnspec.table.dates import spell_date
+from nnspec.table import Style
 
 AMBIGUOUS_LABEL = "ambiguous"
 DIGITS = 12  # enough for any weight, and few enough to hide how a batch was summed
@@ -57,7 +57,8 @@ class Prediction:
     title: str
     values: Floats  # numbers, or indexes into `labels`
     labels: tuple[str, ...] | None = None
-    is_date: bool = False
+    style: Style = Style()  # noqa: RUF009 (frozen)
+    are_strings: bool = False  # the labels stay text, whatever they look like
 
     def blank(self, rows: int) -> Prediction:
         """Without answers for the first rows."""
@@ -68,21 +69,24 @@ class Prediction:
     def texts(self) -> list[str]:
         if self.labels is not None:
             return list(self._pick(self.labels, "").tolist())
-        spell = spell_date if self.is_date else f"{{:.{DIGITS}g}}".format
+        spell = f"{{:.{DIGITS}g}}".format if self.style.noun == "number" else self.style.spell
         return [spell(value) if value == value else "" for value in self.values.tolist()]
 
     def to_json(self) -> list[str | float | None]:
-        is_number = self.labels is None and not self.is_date
+        is_number = self.labels is None and self.style.noun == "number"
         pairs = zip(self.texts(), np.isfinite(self.values), strict=True)
         return [(float(text) if is_number else text) if known else None for text, known in pairs]
 
     def typed(self) -> Array:
-        """Labels that are all whole numbers, or all truth values, become so."""
-        if self.is_date:
+        """Labels that are all whole numbers or truth values become so, unless given as text."""
+        if self.style.is_date:
             return np.array(self.texts(), "datetime64[s]")
+        if self.style.is_time:
+            with np.errstate(invalid="ignore"):
+                return np.rint(self.values * 86400).astype("timedelta64[s]")
         if self.labels is None:
             return self.values
-        labels = _typed_labels(self.labels)
+        labels = self.labels if self.are_strings else _typed_labels(self.labels)
         picked = self._pick(labels, None)
         is_plain = isinstance(labels[0], int) and not np.isnan(self.values).any()
         return picked.astype(type(labels[0])) if is_plain else picked
@@ -96,13 +100,18 @@ def predictions_of(
     target: Output, titles: Titles, answer: Answer, starts: Indexes | None
 ) -> list[Prediction]:
     if target.kind == "number":
-        columns = [Prediction(titles.predicted, answer.value, is_date=target.style.is_date)]
+        columns = [Prediction(titles.predicted, answer.value, style=target.style)]
     else:
         assert answer.strengths is not None
         unsure = AMBIGUOUS_LABEL if starts is None else "?"
         labels = target.classes + (unsure,) * bool((answer.value < 0).any())
         columns = [
-            Prediction(titles.predicted, answer.value % len(labels), labels),
+            Prediction(
+                titles.predicted,
+                answer.value % len(labels),
+                labels,
+                are_strings=target.string_labels,
+            ),
             Prediction(titles.confidence, answer.confidence),
             *map(Prediction, titles.classes, answer.strengths.T),
         ]
@@ -134,17 +143,24 @@ def _typed_labels(labels: Sequence[str]) -> Sequence[Any]:
     return labels
 
 
-def as_frame(columns: Sequence[Prediction], like: Any) -> Any:
+def joined(blocks: Sequence[Sequence[Prediction]]) -> dict[str, Array]:
+    """Each added column's typed values, over all the chunks."""
+    by_column = zip(*blocks, strict=True)
+    return {own[0].title: np.concatenate([each.typed() for each in own]) for own in by_column}
+
+
+def as_frame(arrays: dict[str, Array], like: Any) -> Any:
     """A frame of the same library as `like`, or else a structured array."""
-    arrays = {column.title: column.typed() for column in columns}
     library = {kind.__module__.partition(".")[0] for kind in type(like).__mro__}
     if "pandas" in library:
         import pandas
 
         return pandas.DataFrame(arrays, index=like.index)
     if "polars" in library:
-        return type(like)({k: v.tolist() if v.dtype.kind in "OM" else v for k, v in arrays.items()})
-    table = np.empty(len(columns[0].values), [(k, v.dtype) for k, v in arrays.items()])
+        return type(like)(
+            {k: v.tolist() if v.dtype.kind in "OMm" else v for k, v in arrays.items()}
+        )
+    table = np.empty(len(next(iter(arrays.values()))), [(k, v.dtype) for k, v in arrays.items()])
     for title, values in arrays.items():
         table[title] = values
     return table

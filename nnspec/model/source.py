@@ -12,6 +12,9 @@ from nnspec.dataset import reader_call
 from nnspec.diagnostics import Diagnostic, SpecError
 from nnspec.plan import Call, Derived, Plan
 from nnspec.registry import Registry
+from nnspec.table import Style, Table
+from nnspec.table.grid import rows_spelt
+from nnspec.table.spelling import learnt_style
 
 _FILE_ARGUMENTS = ("path", "file", "labels")
 
@@ -21,15 +24,33 @@ class Source:
     reader: Call | None = None  # whose options other files take too
     derived: tuple[Derived, ...] = ()
     plan: Mapping[str, Any] = field(default_factory=dict)  # for people; nothing depends on it
+    styles: Mapping[str, Style] = field(default_factory=dict)  # of columns that `change` reads
+    subheaders: tuple[Mapping[str, str], ...] = ()  # that stood under the training file's header
 
     @staticmethod
-    def of(plan: Plan) -> Source:
+    def of(plan: Plan, table: Table) -> Source:
         """Without the rows typed in the spec, and with files by their names alone."""
         record = _without_folders(
             plan_json.to_json(replace(plan, data=replace(plan.data, rows=None)))
         )
         reader = record["data"]["reader"]
-        return Source(Call(**reader) if reader else None, plan.data.derived, record)
+        source = Source(Call(**reader) if reader else None, plan.data.derived, record)
+        changed = [source.origin(d.source) for d in source.derived if d.operation == "change"]
+        styles = {name: learnt_style(table[name]) for name in changed}
+        return replace(source, styles=styles, subheaders=table.subheaders)
+
+    def without_subheaders(self, table: Table) -> Table:
+        """Passes over training's units or second header, where too few rows gave them away."""
+        for cells in self.subheaders:
+            shared = [(table[name], cell) for name, cell in cells.items() if name in table]
+            if any(cell for _, cell in shared):
+                found = rows_spelt(*zip(*shared, strict=True))
+                if found.any():
+                    message = "skipped a line of units or headings, as in training"
+                    span = table.places.span(int(found.argmax()))
+                    note = Diagnostic("subheader", message, span, severity="note")
+                    table = replace(table.take(~found), notes=(*table.notes, note))
+        return table
 
     def reader_for(
         self, path: Path, registry: Registry, folder: Path, options: Mapping[str, Any]
@@ -52,6 +73,10 @@ class Source:
             if each.name in wanted:
                 wanted.add(each.source)
         return tuple(each for each in self.derived if each.name in wanted)
+
+    def is_change(self, name: str) -> bool:
+        """Whether the column holds differences, rather than values of its origin."""
+        return any(each.operation == "change" for each in self.derived_for([name]))
 
     def origin(self, name: str) -> str:
         """The column of the data from which a column comes."""

@@ -7,8 +7,8 @@ from dataclasses import dataclass
 from functools import cached_property, partial
 from typing import Any, get_type_hints
 
-from nnspec.diagnostics import error, nearest
-from nnspec.registry.schema import Schema, as_json, as_python, describe, schema_of, spelt
+from nnspec.diagnostics import error, nearest, spelt
+from nnspec.registry.schema import Schema, as_json, as_python, describe, schema_of
 
 
 @dataclass(frozen=True)

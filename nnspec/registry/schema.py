@@ -1,9 +1,10 @@
 """JSON Schema from annotations, and the same schemas in words."""
 
-import json
 from collections.abc import Mapping, Sequence
 from types import NoneType, UnionType
 from typing import Annotated, Any, Literal, Union, get_args, get_origin
+
+from nnspec.diagnostics import spelt
 
 Schema = dict[str, Any]
 
@@ -72,15 +73,6 @@ def describe(schema: Schema, plural: bool = False) -> str:
         return f"{noun} of {size}{describe(schema.get('items', {}), plural=True)}"
     bounds = [f"{words} {schema[key]}" for key, words in _BOUNDS.items() if key in schema]
     return f"{noun}, {' and '.join(bounds)}" if bounds else noun
-
-
-def spelt(value: Any) -> str:
-    """A JSON value as a spec writes it."""
-    if isinstance(value, list | tuple):
-        return f"[{', '.join(map(spelt, value))}]"
-    if isinstance(value, str):
-        return value if value.isidentifier() else '"' + value.replace('"', '""') + '"'
-    return "none" if value is None else json.dumps(value, default=repr).removesuffix(".0")
 
 
 def spelt_call(name: str, arguments: Mapping[str, Any]) -> str:

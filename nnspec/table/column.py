@@ -2,24 +2,29 @@
 
 from __future__ import annotations
 
+import re
 from abc import ABC, abstractmethod
-from collections.abc import Iterable, Sequence
-from dataclasses import dataclass, replace
-from functools import cached_property
+from collections.abc import Callable, Iterable, Sequence
+from dataclasses import dataclass, field, replace
+from functools import cached_property, partial
 from typing import Any, Literal, Self
 
 import numpy as np
 
 from nnspec.arrays import Array, Floats, Indexes
-from nnspec.diagnostics import Span, SpecError, error
-from nnspec.table.dates import spell_date
+from nnspec.diagnostics import Diagnostic, ReaderOption, Span, SpecError, error
 from nnspec.table.meaning import Reading, Style, Vocabulary
-from nnspec.table.numerals import ABSENT, is_measure, plain_number, spell
-from nnspec.table.wording import as_column, as_string, shown
+from nnspec.table.numerals import ABSENT, Mark, is_measure, is_number, plain_number
+from nnspec.table.wording import as_column, shown
 
 Rows = Array | slice
 MISSING, UNSEEN = -1, -2  # in place of a category's index
 _TRUTHS = ("true", "false")
+_FEW = 20  # more kinds of text than this are not strays, unless numbers outnumber them by far
+_MOST_LEVELS = 30
+_FEWEST_CODES = 5
+_CODE = re.compile(r"[^\W\d]+[-_ ]?\d[\w.-]*")
+_FAILED = re.compile(r"[#=].*|[+-]?inf(?:inity)?", re.IGNORECASE)  # a calculation that went wrong
 
 
 @dataclass(frozen=True, eq=False)
@@ -93,6 +98,18 @@ class Column(ABC):
     @abstractmethod
     def as_text(self) -> TextColumn: ...
 
+    @abstractmethod
+    def moved(self, origins: Indexes) -> Self:
+        """The same rows, each with the cell of the row that `origins` names, or none for -1."""
+
+    def stating(self, style: Style) -> Column:
+        """The column with its decimal mark or its date order settled."""
+        return self
+
+    def among_decimal_commas(self) -> Column:
+        """The column, in a file where another has decimal commas."""
+        return self
+
     @property
     def missing(self) -> Array:
         return np.asarray(self.labels().indexes == MISSING)
@@ -129,10 +146,11 @@ class Column(ABC):
 
 @dataclass(frozen=True, eq=False)
 class NumberColumn(Column):
-    """Cells that came as numbers, or as dates' numbers."""
+    """Cells that came as numbers, or as the numbers of dates or times."""
 
     is_date: bool = False
-    decimal: Literal[","] | None = None
+    decimal: Mark | None = None
+    is_time: bool = False
 
     @property
     def kind(self) -> Literal["number"]:
@@ -140,14 +158,14 @@ class NumberColumn(Column):
 
     @property
     def style(self) -> Style:
-        return Style(self.is_date, self.decimal)
+        return Style(self.is_date, self.decimal, is_time=self.is_time)
 
     @property
     def missing(self) -> Array:
         return np.asarray(np.isnan(self.cells))
 
     def numbers(self, style: Style | None = None) -> Floats:
-        if style and style.is_date != self.is_date:
+        if style and (style.is_date != self.is_date or (style.is_time and not self.is_time)):
             return self.as_text().numbers(style)
         values = np.asarray(self.cells, np.float64)
         if self.cells.dtype.kind == "f" and np.isinf(values).any():
@@ -164,11 +182,51 @@ class NumberColumn(Column):
         values, cells = np.unique(self.cells, return_inverse=True)
         # Going by its own text, a single-precision 0.1 is 0.1.
         numbers = values.astype(str).astype(float) if values.dtype == np.float32 else values
+        spell = self.style.spell
         spellings = (
-            str(value) if isinstance(value, int) else (spell_date if self.is_date else spell)(value)
-            for value in numbers.tolist()
+            str(each) if isinstance(each, int) else spell(each) for each in numbers.tolist()
         )
         return TextColumn(self.name, cells, self.places, self.position, Vocabulary((*spellings,)))
+
+    def moved(self, origins: Indexes) -> Self:
+        return replace(self, cells=np.where(origins < 0, np.nan, self.cells[origins]))
+
+
+@dataclass(frozen=True, eq=False)
+class NumeralColumn(NumberColumn):
+    """Text that is all plain numbers, and means just what a TextColumn of it would.
+
+    Listing many different spellings is slow, so that waits until something needs them.
+    """
+
+    mark: Mark | None = None  # the decimal mark that the cells show
+    spell: Callable[[], TextColumn] = field(kw_only=True)
+
+    @cached_property
+    def _text(self) -> TextColumn:
+        return self.spell()
+
+    def as_text(self) -> TextColumn:
+        return replace(self._text, name=self.name)
+
+    def take(self, rows: Rows, places: Places | None = None) -> Self:
+        return replace(super().take(rows, places), spell=partial(self._spell_some, rows))
+
+    def moved(self, origins: Indexes) -> Self:
+        return replace(super().moved(origins), spell=partial(self._spell_moved, origins))
+
+    def stating(self, style: Style) -> Column:
+        agrees = None in (self.mark, style.decimal) or self.mark == style.decimal
+        return self if agrees and not style.is_date else self.as_text().stating(style)
+
+    def among_decimal_commas(self) -> Column:
+        return self if self.mark else replace(self, decimal=",")
+
+    def _spell_some(self, rows: Rows) -> TextColumn:
+        return self._text.take(rows)
+
+    def _spell_moved(self, origins: Indexes) -> TextColumn:
+        return self._text.moved(origins)
 
 
 @dataclass(frozen=True, eq=False)
@@ -184,17 +242,46 @@ class TextColumn(Column):
 
     @cached_property
     def kind(self) -> Literal["number", "category"]:
+        is_number = self._looks_like_numbers and not self.text_among_numbers
+        return "number" if is_number else "category"
+
+    @cached_property
+    def text_among_numbers(self) -> str | None:
+        """The commonest text that makes categories of what would pass for numbers, if any does.
+
+        Those are a few recurring levels such as 1, 2, 3 and `>20`, or codes such as 250 and `V56`.
+        """
+        words, counts = self.vocabulary, self._counts
+        if not self._looks_like_numbers or words.reading.style.noun != "number":
+            return None
+        numbers = counts[(counts > 0) & ~np.isnan(words.reading.values)]
+        strays = np.flatnonzero((counts > 0) & np.isnan(words.reading.values))
+        texts = [words.spellings[index] for index in strays]
+        if not texts or any(is_number(text) or _FAILED.fullmatch(text) for text in texts):
+            return None
+        are_few = 0 < len(numbers) <= _MOST_LEVELS and numbers.sum() >= 2 * len(numbers)
+        are_levels = are_few and counts[strays].max() > 1
+        are_codes = len(texts) >= _FEWEST_CODES and all(map(_CODE.fullmatch, texts))
+        return texts[counts[strays].argmax()] if are_levels or are_codes else None
+
+    @cached_property
+    def _counts(self) -> Indexes:
+        """How many rows have each spelling, unless it is missing among numbers."""
+        words = self.vocabulary
+        return np.bincount(self.cells, minlength=len(words.spellings)) * ~words.absent
+
+    @cached_property
+    def _looks_like_numbers(self) -> bool:
         words = self.vocabulary
         if words.declared:
-            return "category"
-        counts = np.bincount(self.cells, minlength=len(words.spellings)) * ~words.absent
-        numeric = ~np.isnan(words.reading.values)
-        if (counts[~numeric] > 0).sum() > _FEW and not _mostly_measures(words, counts):
-            return "number" if counts[numeric].sum() > 0.9 * counts.sum() else "category"
+            return False
+        counts, numeric = self._counts, ~np.isnan(words.reading.values)
+        if _mostly_measures(words, counts) or not counts.any():
+            return True
+        if np.count_nonzero(counts[~numeric]) > _FEW:
+            return bool(counts[numeric].sum() > 0.9 * counts.sum())
         by_rows = 2 * counts[numeric].sum() > counts.sum()
-        by_spellings = 2 * np.count_nonzero(counts[numeric]) > np.count_nonzero(counts)
-        measures = _mostly_measures(words, counts)
-        return "number" if by_rows or by_spellings or measures or not counts.any() else "category"
+        return bool(by_rows or 2 * np.count_nonzero(counts[numeric]) > np.count_nonzero(counts))
 
     @property
     def style(self) -> Style:
@@ -205,6 +292,17 @@ class TextColumn(Column):
 
     def as_text(self) -> TextColumn:
         return self
+
+    def moved(self, origins: Indexes) -> Self:
+        blank, words = self.vocabulary.with_blank
+        cells = np.where(origins < 0, blank, self.cells[origins]).astype(self.cells.dtype)
+        return replace(self, cells=cells, vocabulary=words)
+
+    def stating(self, style: Style) -> TextColumn:
+        return self.with_vocabulary(stated=style)
+
+    def among_decimal_commas(self) -> TextColumn:
+        return self.with_vocabulary(among_decimal_commas=True)
 
     def with_vocabulary(self, **changes: Any) -> TextColumn:
         return replace(self, vocabulary=replace(self.vocabulary, **changes))
@@ -229,51 +327,51 @@ class TextColumn(Column):
         values: Floats = reading.values[self.cells]
         strays = np.isnan(values) & ~words.absent[self.cells]
         if strays.any():
-            raise self._stray(int(strays.argmax()), reading)
+            raise self._stray(int(strays.argmax()), reading, style)
         if reading.rival is not None:
             doubtful = ~np.isnan(values) & (reading.rival[self.cells] != values)
             if doubtful.any():
                 raise self._ambiguous(int(doubtful.argmax()), reading)
         return values
 
-    def _stray(self, row: int, reading: Reading) -> SpecError:
-        text = self.vocabulary.spellings[self.cells[row]]
-        noun = "date" if reading.style.is_date else "number"
-        advice = (
-            "write the numbers without their unit"
-            if is_measure(text) and text[0] not in "<>≤≥"
-            else f"correct the cell, or give the reader `missing = [{as_string(text)}]`"
+    def _stray(self, row: int, reading: Reading, known: Style | None) -> SpecError:
+        index, noun = self.cells[row], reading.style.noun
+        text = self.vocabulary.spellings[index]
+        message = f"{shown(text)} in column `{self.name}` is not a {noun} like the rest"
+        option = ReaderOption("missing", [text])
+        advice = f"correct the cell, or {option}"
+        if is_measure(text) and text[0] not in "<>≤≥":
+            advice = "write the numbers without their unit"
+        if known and known.dates and not self.vocabulary.stated.dates:
+            for other in self.vocabulary.best_readings(known):
+                if not np.isnan(other.values[index]):
+                    order = known.dates.replace("_", " ")
+                    message = (
+                        f"{shown(text)} in column `{self.name}` is not {order}, as in training"
+                    )
+                    option = ReaderOption("dates", other.style.dates)
+                    advice = f"correct the cell or, if all its dates are written so, {option}"
+                    break
+        encode = (
+            f"if the column holds categories, write `encode {{ {as_column(self.name)}: onehot }}`"
         )
-        return error(
-            f"not-a-{noun}",
-            f"{shown(text)} in column `{self.name}` is not a {noun} like the rest",
-            self.span(row),
-            f"{advice}; if the column holds categories, write "
-            f"`encode {{ {as_column(self.name)}: onehot }}`",
-        )
+        problem = Diagnostic(f"not-a-{noun}", message, self.span(row), advice)
+        return SpecError(replace(problem, options=(option,), spec_help=encode))
 
     def _ambiguous(self, row: int, reading: Reading) -> SpecError:
         assert reading.rival is not None
-        index = self.cells[row]
-        values = (float(reading.values[index]), float(reading.rival[index]))
-        if reading.style.is_date:
-            code, (one, other) = "ambiguous-date", map(spell_date, values)
-            advice = (
-                f"for {one}, give the reader `dates = {reading.style.dates}`; "
-                "the orders are `day_first`, `month_first` and `year_first`"
-            )
+        index, style = self.cells[row], reading.style
+        one, other = (style.spell(float(each[index])) for each in (reading.values, reading.rival))
+        if style.is_date:
+            options = [ReaderOption("dates", style.dates)]
+            orders = "`day_first`, `month_first` and `year_first`"
+            advice = f"for {one}, {options[0]}; the orders are {orders}"
         else:
-            code, (one, other) = "ambiguous-number", map(spell, values)
-            advice = (
-                f'for {one}, give the reader `decimal = "."`; '
-                f'for {other}, give the reader `decimal = ","`'
-            )
+            options = [ReaderOption("decimal", "."), ReaderOption("decimal", ",")]
+            advice = f"for {one}, {options[0]}; for {other}, {options[1]}"
         text = shown(self.vocabulary.spellings[index])
         message = f"{text} in column `{self.name}` could be {one} or {other or 'something else'}"
-        return error(code, message, self.span(row), advice)
-
-
-_FEW = 20  # more kinds of text than this are not strays, unless numbers outnumber them by far
+        return error(f"ambiguous-{style.noun}", message, self.span(row), advice, *options)
 
 
 def _mostly_measures(words: Vocabulary, counts: Indexes) -> bool:

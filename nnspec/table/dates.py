@@ -1,4 +1,8 @@
-"""Dates as people write them. A date's number is its days since the start of 1970, in UTC."""
+"""Dates and times as people write them.
+
+A date's number is its days since the start of 1970, in UTC. A time of day or a duration is a
+number of days too.
+"""
 
 import math
 import re
@@ -40,6 +44,11 @@ _BY_ORDER: dict[DateOrder, str] = {
     "year_first": r"(?P<year>\d\d)([-/.])(?P<month>\d\d)\2(?P<day>\d\d)",
 }
 _ISO = re.compile(r"\d{4}-\d\d-\d\d(?:[T ]\d\d:\d\d(?::\d\d(?:\.\d+)?)?)?", re.ASCII)
+_CLOCK = re.compile(
+    r"(?P<minus>-?)(?P<hour>\d{1,6}):(?P<minute>[0-5]\d)(?::(?P<second>[0-5]\d(?:[.,]\d+)?))?"
+    r"(?: ?(?P<half>[ap])\.?m\.?)?",
+    re.ASCII,
+)
 _ONE_DAY = timedelta(days=1)
 _LONGEST = 64
 ORDERS = tuple(_BY_ORDER)
@@ -70,6 +79,22 @@ def is_date(text: str) -> bool:
     return not all(map(math.isnan, written_date(text)))
 
 
+def written_time(text: str) -> float:
+    """The days in a time of day or a duration, such as 07:50 or 26:10:30; else NaN."""
+    if clock := _CLOCK.fullmatch(text.lower()):
+        with suppress(ValueError):
+            return _since_midnight(clock) / _ONE_DAY * (-1 if clock["minus"] else 1)
+    return math.nan
+
+
+def spell_time(days: float) -> str:
+    """A time's number as hours, minutes and seconds."""
+    if not math.isfinite(days * 86400):
+        return ""
+    minutes, second = divmod(round(abs(days) * 86400), 60)
+    return f"{'-' if days < 0 else ''}{minutes // 60:02}:{minutes % 60:02}:{second:02}"
+
+
 def spell_date(days: float) -> str:
     """A date's number in ISO form, to the second."""
     try:
@@ -90,14 +115,21 @@ def _day(parts: dict[str, str]) -> datetime:
 
 
 def _time(stamp: re.Match[str]) -> timedelta:
+    """From the start of the stamp's day in UTC."""
     if not stamp["hour"]:
         return timedelta()
-    hour, minute = int(stamp["hour"]), int(stamp["minute"])
-    second = float((stamp["second"] or "0").replace(",", "."))
-    if hour > (12 if stamp["half"] else 24) or minute > 59 or second >= 61:
+    if int(stamp["hour"]) > 24:
         raise ValueError("no such time")
-    if stamp["half"]:
-        hour = hour % 12 + 12 * (stamp["half"] == "p")
     zone = (stamp["zone"] or "+00").replace(":", "")
     ahead = timedelta(hours=int(zone[:3]), minutes=int(zone[0] + (zone[3:] or "0")))
-    return timedelta(hours=hour, minutes=minute, seconds=second) - ahead
+    return _since_midnight(stamp) - ahead
+
+
+def _since_midnight(clock: re.Match[str]) -> timedelta:
+    hour, minute = int(clock["hour"]), int(clock["minute"])
+    second = float((clock["second"] or "0").replace(",", "."))
+    if (clock["half"] and hour > 12) or minute > 59 or second >= 61:
+        raise ValueError("no such time")
+    if clock["half"]:
+        hour = hour % 12 + 12 * (clock["half"] == "p")
+    return timedelta(hours=hour, minutes=minute, seconds=second)

@@ -147,11 +147,12 @@ def _column(name: str, array: Any, places: Places, declared: list[Any] | None) -
         days = (array - np.datetime64(0, "s")) / np.timedelta64(1, "D")
         return NumberColumn(name, days, places, is_date=True)
     if array.dtype.kind == "m":
-        return NumberColumn(name, array / np.timedelta64(1, "D"), places)
+        return NumberColumn(name, array / np.timedelta64(1, "D"), places, is_time=True)
     categories = declared or []
     cells = array if array.dtype.kind == "M" else array.tolist()  # which makes some dates integers
     codes, spellings = code_cells(map(spell_cell, [*categories, *cells]))
-    words = Vocabulary(tuple(spellings), declared=declared is not None)
+    are_strings = any(isinstance(cell, str) for cell in cells)
+    words = Vocabulary(tuple(spellings), declared is not None, are_strings=are_strings)
     return TextColumn(name, codes[len(categories) :], places, vocabulary=words)
 
 

@@ -1,17 +1,19 @@
 """From the records of a text file or a sheet to a table, with every line accounted for."""
 
 import re
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import replace
-from itertools import chain, islice
+from itertools import islice, tee
 
 import numpy as np
 
 from nnspec.arrays import Array
 from nnspec.diagnostics import Diagnostic, error
-from nnspec.table.column import Column, Places, TextColumn
+from nnspec.table.column import Column, NumberColumn, Places, TextColumn
 from nnspec.table.layout import Layout, Record, find_layout, is_blank
+from nnspec.table.numerals import ABSENT, is_number, plain_number
 from nnspec.table.options import GridOptions
+from nnspec.table.spelling import among_decimal_commas, has_decimal_commas
 from nnspec.table.table import Table
 from nnspec.table.wording import counted, shown
 
@@ -20,15 +22,18 @@ _BATCH_ROWS = 4096
 _TOTAL = re.compile(r"(?:grand |sub)?totals?:?|sum|summe|gesamt|average|mean", re.IGNORECASE)
 
 
-def lay_out(records: Iterable[Record], options: GridOptions) -> tuple[Layout, Iterator[Record]]:
-    """The table's layout, and its rows."""
+def head_of(records: Iterable[Record], options: GridOptions) -> list[Record]:
+    """The first records that are not blank, from which the layout is found."""
     filled = (each for each in records if each[0] > options.skip and not is_blank(each[1]))
-    head = list(islice(filled, _HEAD_ROWS))
-    layout = find_layout(head, options)
-    return layout, chain((each for each in head if each[0] >= layout.first_line), filled)
+    return list(islice(filled, _HEAD_ROWS))
 
 
-def grid_table(layout: Layout, rows: Iterator[Record], options: GridOptions) -> Table:
+def grid_table(records: Iterable[Record], options: GridOptions) -> Table:
+    """The table among a sheet's records, which all have the same number of cells."""
+    probed, every = tee(records)
+    layout = find_layout(head_of(probed, options), options)
+    del probed  # or it would hold on to every record
+    rows = (each for each in every if each[0] >= layout.first_line)
     vocabularies: list[dict[str, int]] = [{} for _ in layout.names]
     codes: list[list[Array]] = [[] for _ in layout.names]
     lines: list[int] = []
@@ -47,85 +52,71 @@ def grid_table(layout: Layout, rows: Iterator[Record], options: GridOptions) -> 
             zip(layout.names, codes, vocabularies, strict=True), 1
         )
     ]
-    return finished(layout, columns, places)
+    return finished(layout, columns, places, rows_spelt(columns, [""] * len(columns)))
 
 
-def grid_chunks(
-    layout: Layout, rows: Iterator[Record], options: GridOptions, size: int
-) -> Iterator[Table]:
-    seen_commas = False
-    while batch := list(islice(rows, size)):
-        table = grid_table(layout, iter(batch), options)
-        seen_commas = seen_commas or has_decimal_commas(table)
-        yield with_doubts(table, seen_commas)
-        layout = replace(layout, notes=())
-
-
-def finished(layout: Layout, columns: Sequence[Column], places: Places) -> Table:
-    """The table without its blank margins, and without repeats of its header."""
+def finished(layout: Layout, columns: Sequence[Column], places: Places, empty: Array) -> Table:
+    """The table without its blank margins or repeats of its header. `empty` marks rows."""
+    repeats = np.zeros(len(places.lines), bool)
+    for cells in layout.header_rows:
+        repeats |= rows_spelt(columns, cells)
     for column in columns:
-        if not column.name and not column.missing.all():
-            span = column.span(int(column.missing.argmin()))
+        if not column.name and (outside := ~column.missing & ~repeats).any():
+            span = column.span(int(outside.argmax()))
             raise error("ragged-row", "this cell lies outside the table's columns", span)
-    table = Table(tuple(c for c in columns if c.name), places, None, layout.notes, layout.unnamed)
-    repeats = rows_spelt(columns, layout.header) if layout.header else np.zeros(len(table), bool)
-    if repeats.all():
-        raise error("no-rows", "the file has no rows under its header", table.span)
-    if repeats.any():
-        message = f"skipped {counted(int(repeats.sum()), 'repeat')} of the header"
-        note = Diagnostic(
-            "repeated-header", message, places.span(int(repeats.argmax())), severity="note"
-        )
-        table = replace(table.take(~repeats), notes=(*table.notes, note))
-    return table
+    table = Table(
+        tuple(column for column in columns if column.name),
+        places,
+        notes=layout.notes,
+        unnamed=layout.unnamed,
+        empty=empty if empty.any() else None,
+        subheaders=layout.subheaders,
+    )
+    if not repeats.any():
+        return table
+    message = f"skipped {counted(int(repeats.sum()), 'repeat')} of the header"
+    span = places.span(int(repeats.argmax()))
+    note = Diagnostic("repeated-header", message, span, severity="note")
+    return replace(table.take(~repeats), notes=(*table.notes, note))
 
 
 def rows_spelt(columns: Sequence[Column], cells: Sequence[str]) -> Array:
     """Which rows hold exactly these cells."""
     matches = np.ones(len(columns[0]), bool)
-    for column, cell in zip(columns, cells, strict=True):
-        if not isinstance(column, TextColumn):
-            matches &= False if cell else column.missing
-        elif cell in column.vocabulary.spellings:
-            matches &= column.cells == column.vocabulary.spellings.index(cell)
-        else:
-            matches[:] = False
+    pairs = list(zip(columns, cells, strict=True))
+    for column, cell in pairs:  # the numbers nearly always settle it, without their spellings
+        if isinstance(column, NumberColumn):
+            value = plain_number(cell.replace(",", "."))
+            matches &= column.missing if np.isnan(value) else column.cells == value
+            matches &= is_number(cell) or cell in ("", "?") or cell.lower() in ABSENT
+        if not matches.any():
+            return matches
+    for column, cell in pairs:
+        text = column.as_text()
+        spellings = text.vocabulary.spellings
+        matches &= text.cells == (spellings.index(cell) if cell in spellings else -1)
         if not matches.any():
             break
     return matches
 
 
-def has_decimal_commas(table: Table) -> bool:
-    def has_commas(column: Column) -> bool:
-        return not isinstance(column, TextColumn) or "," in "".join(column.vocabulary.spellings)
-
-    return any(
-        has_commas(column) and column.style.decimal == "," and column.kind == "number"
-        for column in table.columns
-    )
-
-
-def with_doubts(table: Table, seen_commas: bool = False) -> Table:
-    """Where one column has decimal commas, a point in another may be grouping thousands."""
-    if not (seen_commas or has_decimal_commas(table)):
-        return table
-    columns = (
-        column.with_vocabulary(among_decimal_commas=True)
-        if isinstance(column, TextColumn)
-        else column
-        for column in table.columns
-    )
-    return replace(table, columns=tuple(columns))
+def for_training(table: Table) -> Table:
+    """A whole file's rows, without the empty ones. A last row of totals is refused."""
+    table = table.without_empty_rows()
+    if not len(table):
+        raise error("no-rows", "the file has no rows under its header", table.span)
+    _refuse_totals(table)
+    return among_decimal_commas(table) if has_decimal_commas(table) else table
 
 
-def refuse_totals(table: Table) -> Table:
-    """A last row of totals would pass for an example, and outweigh all the others."""
+def _refuse_totals(table: Table) -> None:
+    """Such a row would pass for an example, and outweigh all the others."""
     last = table.take(slice(-1, None))
-    label = next((column for column in last.columns if column.texts()[0]), last.columns[0])
-    text = label.texts()[0]
-    if len(table) > 2 and _TOTAL.fullmatch(text) and table[label.name].texts().count(text) == 1:
+    label = next((column for column in last.columns if not column.missing[0]), None)
+    if len(table) < 3 or not isinstance(label, TextColumn):
+        return
+    [text] = label.texts()
+    if _TOTAL.fullmatch(text) and table[label.name].texts().count(text) == 1:
         message = f"the last row, {shown(text)}, looks like a summary of the others"
-        raise error(
-            "total-row", message, label.span(0), "remove it; if it is a real row, move it up"
-        )
-    return table
+        advice = "remove it; if it is a real row, move it up"
+        raise error("total-row", message, label.span(0), advice)

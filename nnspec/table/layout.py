@@ -2,10 +2,10 @@
 
 import re
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 
-from nnspec.diagnostics import Diagnostic, Span, SpecError, error
+from nnspec.diagnostics import Diagnostic, ReaderOption, Span, SpecError, error
 from nnspec.table.dates import is_date
 from nnspec.table.numerals import ABSENT, is_number
 from nnspec.table.options import GridOptions
@@ -14,20 +14,27 @@ from nnspec.table.wording import counted, listed, tidy
 
 Record = tuple[int, list[str]]  # the line on which it starts, and its cells
 _MOST_TITLE_ROWS = 30
+_MOST_SUBHEADERS = 4
 _EVIDENCE_ROWS = 40
 
 
 @dataclass(frozen=True)
 class Layout:
     names: tuple[str | None, ...]  # for each cell of a row; None where the column is a blank margin
-    header: tuple[str, ...] | None
-    first_line: int  # of the rows
+    header_rows: tuple[tuple[str, ...], ...]  # the header, if there is one, and any subheaders
+    first_line: int  # that may hold a row
     unnamed: frozenset[str]
     notes: tuple[Diagnostic, ...]
 
+    @property
+    def subheaders(self) -> tuple[dict[str, str], ...]:
+        """The cells of each row of units or second header, by column."""
+        rows = (zip(self.names, row, strict=True) for row in self.header_rows[1:])
+        return tuple({name: cell for name, cell in row if name} for row in rows)
+
     def ragged(self, file: str, record: Record) -> SpecError:
         line, cells = record
-        other = "the header has" if self.header else "the other rows have"
+        other = "the header has" if self.header_rows else "the other rows have"
         message = f"this row has {counted(len(cells), 'cell')}, and {other} {len(self.names)}"
         advice = (
             "put quotes round a cell that holds the separator"
@@ -51,22 +58,84 @@ def find_layout(head: Sequence[Record], options: GridOptions) -> Layout:
     start = _table_start(rows, options)
     has_header = _has_header(rows[start], rows[start + 1 :], options)
     header, body = rows[start] if has_header else None, rows[start + has_header :]
-    if not body:
-        raise error("no-rows", "the file has no rows under its header", Span(file, head[start][0]))
+    subheaders = body[: _subheader_count(body, options)] if header else []
+    body = body[len(subheaders) :]
     span = Span(file, head[start][0])
+    if not body:
+        raise error("no-rows", "the file has no rows under its header", span)
     written = _aligned(header, body) if header else [""] * _usual_length(body)
-    names = _names(written, body, options, span)
+    subheaders = [(row + [""] * len(written))[: len(written)] for row in subheaders]
+    names = _names(_with_lower_names(written, subheaders), body, options, span)
     check_names([name for name in names if name is not None], span)
     unnamed = {
         n for n, text in zip(names, written, strict=True) if n and not (text or options.columns)
     }
-    notes = []
-    if start:
-        message = f"skipped {counted(start, 'line')} of text above the table"
-        notes.append(Diagnostic("title-lines", message, Span(file, head[0][0]), severity="note"))
-    first_line = head[start + has_header][0]
-    header_cells = tuple(written) if header else None
-    return Layout(tuple(names), header_cells, first_line, frozenset(unnamed), tuple(notes))
+    header_rows = tuple(map(tuple, [written, *subheaders])) if header else ()
+    first_line = head[start + len(subheaders)][0] + 1 if header else head[start][0]
+    notes = tuple(_notes(head, start, len(subheaders), options))
+    return Layout(tuple(names), header_rows, first_line, frozenset(unnamed), notes)
+
+
+def _notes(
+    head: Sequence[Record], titles: int, subheaders: int, options: GridOptions
+) -> Iterator[Diagnostic]:
+    if titles:
+        message = f"skipped {counted(titles, 'line')} of text above the table"
+        yield Diagnostic("title-lines", message, Span(options.path, head[0][0]), severity="note")
+    if subheaders and options.subheaders is None:
+        message = f"skipped {counted(subheaders, 'line')} of units or headings under the header"
+        option = ReaderOption("subheaders", 0)
+        span, advice = Span(options.path, head[titles + 1][0]), f"if that is data, {option}"
+        yield Diagnostic("subheader", message, span, advice, "note", options=(option,))
+
+
+def _with_lower_names(header: list[str], subheaders: list[list[str]]) -> list[str]:
+    """A column that the header leaves blank takes its name from the row below, if that is new."""
+    below = Counter([*header, *subheaders[0]]) if subheaders else Counter()
+    pairs = zip(header, subheaders[0] if subheaders else header, strict=True)
+    return [name or (lower if below[lower] == 1 else "") for name, lower in pairs]
+
+
+def _subheader_count(body: list[list[str]], options: GridOptions) -> int:
+    """How many rows under the header are units or further headings."""
+    if options.subheaders is not None:
+        return options.subheaders
+    wordy = _wordy_rows(body)
+    data = body[wordy or 1 :]
+    count = 0
+    while data and count < (wordy or 1) and _is_subheader(body[count], data, options):
+        count += 1
+    return count
+
+
+def _wordy_rows(rows: Sequence[Sequence[str]]) -> int:
+    """How many rows come before the first that has a number or a date, if it comes soon."""
+    firsts = enumerate(rows[: _MOST_SUBHEADERS + 1])
+    return next((index for index, row in firsts if any(map(_is_value, row))), 0)
+
+
+def _is_subheader(row: list[str], data: list[list[str]], options: GridOptions) -> bool:
+    """Whether the row is unlike the data in a way that a few gaps or slips would not explain."""
+    width = _usual_length(data)
+    stated = {*options.missing, *(old for old, _ in options.replace)}
+    cells = {at: cell for at, cell in enumerate(row) if not _is_absent(cell) and cell not in stated}
+    if any(row[width:]) or any(_is_value(cell) or cell[0] in "#<>≤≥" for cell in cells.values()):
+        return False
+    below = {at: Counter(other[at] for other in data if len(other) == width) for at in cells}
+    if any(cell in below[at] for at, cell in cells.items() if re.search(r"\w", cell)):
+        return False
+    numeric = set(_value_columns(data, width))
+    units = {cell for at, cell in cells.items() if at in numeric}
+    # Where a column's labels recur, one that never does is no label.
+    headings = [
+        cell for at, cell in cells.items() if at not in numeric and 3 * len(below[at]) <= len(data)
+    ]
+    if not any(re.search(r"[^\W\d]|[%°$€£]", unit) for unit in units):
+        return len(headings) > len(set(headings)) or len(headings) >= 4
+    if len(units) > 1:
+        return True
+    names_a_row = len(cells) > len(headings) + len(numeric & cells.keys())
+    return not names_a_row and (width > 1 or row[0][0] in "[(")
 
 
 def _filled(row: Sequence[str]) -> int:
@@ -83,6 +152,8 @@ def _is_value(cell: str) -> bool:
 
 def _table_start(rows: list[list[str]], options: GridOptions) -> int:
     """A row is passed over only if it is plainly narrower than the table and holds no data."""
+    if len(rows) > 2 and _is_banner(rows[0], rows[1], rows[2:]):
+        return 1
     counts = [_filled(row) for row in rows[: _MOST_TITLE_ROWS + _EVIDENCE_ROWS]]
     width = sorted(counts)[len(counts) * 3 // 4]
     for index, row in enumerate(rows[:_MOST_TITLE_ROWS]):
@@ -100,6 +171,12 @@ def _table_start(rows: list[list[str]], options: GridOptions) -> int:
     )
 
 
+def _is_banner(row: list[str], header: list[str], below: list[list[str]]) -> bool:
+    """Whether the row is a logger's description of itself, which may be wider than the table."""
+    is_wider = _filled(row) > len(header) == _usual_length(below) == _filled(header)
+    return (row[0] == "TOA5" or is_wider) and _text_over_values(header, below)
+
+
 def _is_title(row: list[str], last: list[str], width: int) -> bool:
     text = next(filter(None, row), "")
     if text.startswith(("#", "//")) and len(row) != len(last):
@@ -110,6 +187,7 @@ def _is_title(row: list[str], last: list[str], width: int) -> bool:
 
 def _value_columns(below: Sequence[Sequence[str]], width: int) -> list[int]:
     """The positions at which most cells are numbers or dates."""
+    below = below[_wordy_rows(below) :]
     sample = [
         row for row in below[: max(5, min(_EVIDENCE_ROWS, 4000 // width))] if len(row) >= width
     ]

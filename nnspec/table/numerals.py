@@ -11,6 +11,7 @@ import numpy as np
 from nnspec.arrays import Floats
 
 Mark = Literal[".", ","]
+MARKS: tuple[Mark, ...] = (".", ",")
 
 # In a column of numbers these stand for a missing value; among other text they are labels.
 ABSENT = frozenset({"na", "n/a", "#n/a", "n.a.", "nan", "-nan", "null", "none", "<na>", "nat"})
@@ -26,6 +27,7 @@ _DRESSED = re.compile(
 _GROUPED = re.compile(
     r"[1-9]\d{0,2}([,' ])\d{3}(?:\1\d{3})*(?:\.\d*)?|[1-9]\d?(?:,\d\d)+,\d{3}(?:\.\d*)?"
 )
+_THOUSANDS = re.compile(r"[+-]?[1-9]\d{0,2}\.\d{3}")
 _MEASURE = re.compile(
     r"[<>~≤≥]? ?[+-]?(?:\d+[.,]\d+ ?|\d+ )[^\W\d][^\s\d]{0,4}[23]?|[<>≤≥] ?\d[\d.,]*"
 )
@@ -66,7 +68,14 @@ def written_number(text: str, mark: Mark) -> tuple[float, str]:
 
 
 def is_number(text: str) -> bool:
-    return not all(math.isnan(written_number(text, mark)[0]) for mark in (".", ","))
+    return not all(math.isnan(written_number(text, mark)[0]) for mark in MARKS)
+
+
+def points_may_group(texts: Sequence[str]) -> bool:
+    """Whether every point in these plain numbers could stand between thousands."""
+    return all(
+        _THOUSANDS.fullmatch(text) or text.lower() in ABSENT for text in texts if "." in text
+    )
 
 
 def may_group_by_points(texts: Sequence[str]) -> bool:
@@ -74,7 +83,7 @@ def may_group_by_points(texts: Sequence[str]) -> bool:
     pointed = [text for text in texts[:_PROBES] if "." in text]
     whole = [text for text in texts[:_PROBES] if text.isdigit()]
     is_mixed = len(pointed) > 2 and len(whole) > 2 and max(map(len, whole)) == 3
-    return is_mixed and all(re.fullmatch(r"-?[1-9]\d{0,2}\.\d{3}", text) for text in pointed)
+    return is_mixed and points_may_group(pointed)
 
 
 def is_measure(text: str) -> bool:

@@ -8,7 +8,7 @@ from typing import Annotated
 
 import numpy as np
 
-from nnspec.arrays import Indexes
+from nnspec.arrays import Array, Indexes
 from nnspec.protocols import FilePath
 from nnspec.table.column import Column, NumberColumn, Places, TextColumn, code_cells
 from nnspec.table.dates import DateOrder
@@ -41,11 +41,21 @@ class CellOptions:
         if swaps or words != list(spellings):
             merged, words = code_cells(swaps.get(word, word) for word in words)
             codes = merged[codes]
-        missing = {"", "?", *map(tidy, self.missing)}
-        if numbers := self._missing_numbers:
-            missing.update(compress(words, np.isin(plain_numbers(words), list(numbers))))
-        vocabulary = Vocabulary(tuple(words), missing=frozenset(missing), stated=self.style)
-        return TextColumn(name, codes, places, position, vocabulary)
+        return TextColumn(name, codes, places, position, self.vocabulary(words))
+
+    def vocabulary(self, spellings: Sequence[str]) -> Vocabulary:
+        """A number among the `missing` is missing however it is spelt: -200, -200.0 or -200,0."""
+        missing = frozenset({"", "?", *map(tidy, self.missing)})
+        words = Vocabulary(tuple(spellings), missing=missing, stated=self.style)
+        if not self._codes:
+            return words
+        values = words.read_as(Style()).values
+        are_codes = np.isin(values, self._codes) | np.isin(plain_numbers(spellings), self._codes)
+        return dataclasses.replace(words, missing=missing.union(compress(spellings, are_codes)))
+
+    def without_codes(self, values: Array) -> Array:
+        """The numbers, with NaN for those among the `missing`."""
+        return np.where(np.isin(values, self._codes), np.nan, values) if self._codes else values
 
     def applied(self, column: Column) -> Column:
         """A column that its file has typed already, with these options applied."""
@@ -53,16 +63,17 @@ class CellOptions:
             return column
         swaps_numbers = any(not np.isnan(plain_number(old)) for old, _ in self.replace)
         if isinstance(column, NumberColumn) and not swaps_numbers:
-            gone = np.isin(column.cells, list(self._missing_numbers))
-            return dataclasses.replace(column, cells=np.where(gone, np.nan, column.cells))
+            return dataclasses.replace(column, cells=self.without_codes(column.cells))
         text = column.as_text()
         words = text.vocabulary
         fresh = self.text_column(text.name, text.cells, words.spellings, text.places, text.position)
-        return fresh.with_vocabulary(declared=words.declared, stated=words.stated)
+        return fresh.with_vocabulary(
+            declared=words.declared, stated=words.stated, are_strings=words.are_strings
+        )
 
     @property
-    def _missing_numbers(self) -> set[float]:
-        return {value for value in map(plain_number, self.missing) if not np.isnan(value)}
+    def _codes(self) -> list[float]:
+        return [value for value in map(plain_number, self.missing) if not np.isnan(value)]
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -72,6 +83,7 @@ class GridOptions(CellOptions):
     columns: Labels | None = None
     header: bool | None = None
     skip: Annotated[int, {"minimum": 0}] = 0
+    subheaders: Annotated[int | None, {"minimum": 0}] = None
     decimal: Mark | None = None
     dates: DateOrder | None = None
 

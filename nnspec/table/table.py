@@ -3,17 +3,26 @@
 from __future__ import annotations
 
 from collections import Counter
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from contextlib import suppress
 from dataclasses import dataclass, replace
-from functools import cached_property
+from functools import cached_property, partial
 
 import numpy as np
 
-from nnspec.arrays import Indexes
-from nnspec.diagnostics import Diagnostic, Span, error, nearest
-from nnspec.table.column import Column, NumberColumn, Places, Rows, TextColumn, code_cells
+from nnspec.arrays import Array, Indexes
+from nnspec.diagnostics import Diagnostic, Span, SpecError, error, nearest
+from nnspec.table.column import (
+    Column,
+    NumberColumn,
+    NumeralColumn,
+    Places,
+    Rows,
+    TextColumn,
+    code_cells,
+)
 from nnspec.table.limits import MOST_COLUMNS
-from nnspec.table.meaning import Vocabulary
+from nnspec.table.meaning import Style, Vocabulary
 from nnspec.table.wording import counted, listed, tidy
 
 TRAIN, VALIDATION, TEST = range(3)
@@ -27,6 +36,8 @@ class Table:
     notes: tuple[Diagnostic, ...] = ()  # on lines that were not rows
     unnamed: frozenset[str] = frozenset()  # columns whose cell in the header was empty
     outputs: tuple[str, ...] = ()  # columns that the file marks as its targets
+    empty: Array | None = None  # marks rows of empty cells, which get answers but teach nothing
+    subheaders: tuple[Mapping[str, str], ...] = ()  # rows under the header, such as units
 
     def __len__(self) -> int:
         return len(self.places.lines)
@@ -83,7 +94,15 @@ class Table:
         places = self.places.take(rows)
         columns = tuple(column.take(rows, places) for column in self.columns)
         parts = None if self.parts is None else self.parts[rows]
-        return replace(self, columns=columns, places=places, parts=parts)
+        empty = None if self.empty is None else self.empty[rows]
+        return replace(self, columns=columns, places=places, parts=parts, empty=empty)
+
+    @property
+    def filled_rows(self) -> Indexes:
+        return np.arange(len(self)) if self.empty is None else np.flatnonzero(~self.empty)
+
+    def without_empty_rows(self) -> Table:
+        return self if self.empty is None else replace(self.take(~self.empty), empty=None)
 
     def chunks(self, rows: int) -> Iterator[Table]:
         """This many rows at a time. The notes go with the first."""
@@ -153,12 +172,20 @@ def join(tables: Sequence[Table]) -> Table:
     places = Places(files, lines, np.concatenate(indexes))
     columns = tuple(_join([table[name] for table in tables], places) for name in first.names)
     notes = tuple(note for table in tables for note in table.notes)
-    return replace(first, columns=columns, places=places, parts=None, notes=notes)
+    empty = np.concatenate([np.zeros(len(t), bool) if t.empty is None else t.empty for t in tables])
+    return replace(
+        first,
+        columns=columns,
+        places=places,
+        parts=None,
+        notes=notes,
+        empty=empty if empty.any() else None,
+    )
 
 
 def _join(columns: Sequence[Column], places: Places) -> Column:
     first = columns[0]
-    typed = [column for column in columns if isinstance(column, NumberColumn)]
+    typed = [column for column in columns if type(column) is NumberColumn]
     if typed and first.kind == "number":
         values = [
             column.cells if column in typed and column.style == first.style
@@ -167,6 +194,18 @@ def _join(columns: Sequence[Column], places: Places) -> Column:
         ]  # fmt: skip
         cells = np.concatenate(values)
         return replace(typed[0], name=first.name, cells=cells, places=places)
+    numerals = [column for column in columns if isinstance(column, NumeralColumn)]
+    if numerals and (numerals[0].mark or len(numerals) == len(columns)):
+        marked = max(numerals, key=lambda column: column.mark is not None)
+        with suppress(SpecError):  # then they are joined as text, which decides what they are
+            stated = Style(decimal=marked.mark)
+            cells = np.concatenate([column.stating(stated).numbers(stated) for column in columns])
+            spell = partial(_join_text, columns, places)
+            return replace(marked, name=first.name, cells=cells, places=places, spell=spell)
+    return _join_text(columns, places)
+
+
+def _join_text(columns: Sequence[Column], places: Places) -> TextColumn:
     texts = [column.as_text() for column in columns]
     words = texts[0].vocabulary
     seen = {word: code for code, word in enumerate(words.spellings if words.declared else ())}

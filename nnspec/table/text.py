@@ -1,25 +1,24 @@
-"""Opening a user's file: unzipping it, and turning its bytes into lines."""
+"""Opening a user's file: unzipping it, and turning its bytes into text."""
 
 import io
 from collections.abc import Generator, Iterator
+from contextlib import closing
 from pathlib import Path
 from typing import IO, cast
 
-from nnspec.diagnostics import Span, error
+from nnspec.diagnostics import ReaderOption, Span, SpecError, error
 from nnspec.table.limits import LONGEST_LINE
 
-_SAMPLE = 2**22  # bytes that settle the encoding
-_ENCODINGS = ["utf_8", "utf_16", "cp1252"]
+BLOCK_SIZE = 2**20  # characters that are read at a time; no more than LONGEST_LINE
+_SAMPLE_SIZE = 2**20
 _OTHER_READERS = {b"PK\x03\x04": "excel", b"\xd0\xcf\x11\xe0": "excel", b"PAR1": "parquet"}
 
 
-def is_zipped(path: str | Path) -> bool:
-    with Path(path).open("rb") as file:
-        return file.read(2) == b"\x1f\x8b"
-
-
 def open_bytes(path: str | Path) -> IO[bytes]:
-    if is_zipped(path):
+    """Opens a file, through gzip if it is zipped."""
+    with Path(path).open("rb") as file:
+        is_zipped = file.read(2) == b"\x1f\x8b"
+    if is_zipped:
         import gzip
 
         return cast(IO[bytes], gzip.open(path))
@@ -27,39 +26,77 @@ def open_bytes(path: str | Path) -> IO[bytes]:
 
 
 def encoding_of(path: str) -> str:
-    from charset_normalizer import from_bytes
-
+    """The encoding that a byte-order mark names; else UTF-8 if it is valid; else Windows-1252."""
     with open_bytes(path) as file:
-        sample = file.read(_SAMPLE)
-    if len(sample) == _SAMPLE:  # end on a whole character
-        sample = sample[: sample.rfind(b"\n") - sample.startswith(b"\xfe\xff")]
-    matches = from_bytes(sample, cp_isolation=_ENCODINGS, threshold=1, preemptive_behaviour=False)
-    # Windows-1252 comes last whatever its score, since bytes are not valid Unicode by chance.
-    found = min(matches, key=lambda match: match.encoding == "cp1252", default=None)
-    if found is None or "\0" in str(found):
-        reader = _OTHER_READERS.get(sample[:4])
-        advice = f"if it is in that format, name the reader: `{reader}(...)`" if reader else None
-        raise error("not-a-table", "the file does not hold text", Span(path), advice)
-    return found.encoding
+        sample = _beyond_ascii(file)
+    if not sample:
+        return "utf-8"
+    from bs4.dammit import UnicodeDammit
+
+    # Any bytes are Latin-1, so the library never gets as far as guessing.
+    found = UnicodeDammit(sample, user_encodings=["utf-8", "cp1252", "latin-1"]).original_encoding
+    if found in (None, "latin-1"):
+        raise _undecodable(path, "the file is not UTF-8, UTF-16 or Windows-1252 text")
+    return str(found)
+
+
+def blocks_of(
+    path: str, encoding: str | None = None, longest: int | None = LONGEST_LINE
+) -> Generator[str, None, None]:
+    """The text, in runs of whole lines. Each line ends in a line feed, whatever ended it."""
+    encoding = encoding or encoding_of(path)
+    lines = 0
+    with open_bytes(path) as stream, io.TextIOWrapper(stream, encoding) as file:
+        try:
+            while block := file.read(BLOCK_SIZE):
+                block += file.readline(longest or -1)
+                if "\0" in block:
+                    raise _undecodable(path, "the file does not hold text")
+                block = block.removeprefix("\ufeff") if not lines else block
+                block += "" if block.endswith("\n") else "\n"
+                lines += block.count("\n")
+                # Only the line that was read on to its end can be longer than a block.
+                if longest and len(block) - block.rfind("\n", 0, -1) > longest:
+                    message = f"this line is longer than the limit of {longest:,} characters"
+                    raise error("long-line", message, Span(path, lines))
+                yield block
+        except UnicodeError as fault:
+            raise _undecodable(path, f"the file is not {encoding} text throughout") from fault
 
 
 def lines_of(path: str, encoding: str | None = None) -> Generator[str, None, None]:
-    """Each line, ending in a line feed whatever ended it in the file."""
-    encoding = encoding or encoding_of(path)
-    with open_bytes(path) as stream, io.TextIOWrapper(stream, encoding) as file:
-        yield from _lines(file, path)
+    """Each line, with its line feed."""
+    with closing(blocks_of(path, encoding)) as blocks:
+        for block in blocks:
+            yield from split_lines(block)
 
 
-def _lines(file: io.TextIOWrapper, path: str) -> Iterator[str]:
-    number = 0
-    try:
-        while line := file.readline(LONGEST_LINE):
-            number += 1
-            if len(line) == LONGEST_LINE:
-                message = f"this line is longer than the limit of {LONGEST_LINE:,} characters"
-                raise error("long-line", message, Span(path, number))
-            yield line.lstrip("\ufeff") if number == 1 else line
-    except UnicodeError as fault:
-        message = f"after line {number:,} the file is not {file.encoding} text"
-        advice = 'save it as UTF-8, or give the reader `encoding = "cp1252"` or whichever it is'
-        raise error("bad-encoding", message, Span(path), advice) from fault
+def split_lines(text: str) -> Iterator[str]:
+    """Splits at line feeds alone, and keeps them."""
+    return io.StringIO(text)
+
+
+def _beyond_ascii(file: IO[bytes]) -> bytes:
+    """The first stretch of the file that is not plain ASCII, cut between two characters."""
+    while sample := bytearray(file.read(_SAMPLE_SIZE)):
+        while (sample[-1] > 127 or len(sample) % 2) and len(sample) < 2 * _SAMPLE_SIZE:
+            if not (byte := file.read(1)):
+                break
+            sample += byte
+        if not sample.isascii():
+            break
+    return bytes(sample)
+
+
+def _undecodable(path: str, message: str) -> SpecError:
+    with open_bytes(path) as file:
+        start = file.read(_SAMPLE_SIZE)
+    if reader := _OTHER_READERS.get(start[:4]):
+        advice = f"if it is in that format, name the reader: `{reader}(...)`"
+        return error("not-a-table", "the file does not hold text", Span(path), advice)
+    is_binary = b"\0" in start
+    option = ReaderOption("encoding", "utf-16-le" if is_binary else "cp1250")
+    advice = f"if it is text, save it as UTF-8, or {option} with its own encoding"
+    return error(
+        "not-a-table" if is_binary else "bad-encoding", message, Span(path), advice, option
+    )

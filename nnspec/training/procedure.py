@@ -88,7 +88,15 @@ def _final(runner: Runner, plan: Plan, space: Space | None, rows: Partition) -> 
     table, model = runner.workspace.dataset.table, None
     if kept.committee:
         network = setup.task.network
-        model = Model.trained(plan, setup.encoding, network, kept.committee, fit.baselines)
+        model = Model.trained(
+            plan,
+            table,
+            setup.encoding,
+            network,
+            kept.committee,
+            fit.baselines,
+            runner.workspace.registry,
+        )
     each = [run.scores for run in kept.runs if run.scores] if len(kept.runs) > 1 else []
     return Result(
         plan=plan,

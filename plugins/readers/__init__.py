@@ -3,10 +3,11 @@
 from nnspec.hookspecs import Definitions, hookimpl
 from nnspec.plugins.readers.arff import Arff
 from nnspec.plugins.readers.delimited import Csv
+from nnspec.plugins.readers.json_records import Json
 from nnspec.plugins.readers.numeric import Fann, Idx, Proben1
 from nnspec.plugins.readers.typed import Excel, Parquet
 
 
 @hookimpl
 def nnspec_readers() -> Definitions:
-    return [Csv, Excel, Parquet, Arff, Fann, Proben1, Idx]
+    return [Csv, Excel, Parquet, Json, Arff, Fann, Proben1, Idx]

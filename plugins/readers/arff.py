@@ -8,7 +8,7 @@ from datetime import datetime
 from itertools import islice
 from typing import ClassVar
 
-from nnspec.diagnostics import Span, SpecError, error
+from nnspec.diagnostics import ReaderOption, Span, SpecError, error
 from nnspec.table import Column, Places, Style, Table, TextColumn, Vocabulary, join
 from nnspec.table.column import code_cells
 from nnspec.table.dates import DateOrder, is_date
@@ -16,7 +16,7 @@ from nnspec.table.numerals import ABSENT
 from nnspec.table.options import CellOptions
 from nnspec.table.table import check_names
 from nnspec.table.text import lines_of
-from nnspec.table.wording import as_string, counted, listed, shown, tidy
+from nnspec.table.wording import counted, listed, shown, tidy
 
 Lines = Iterator[tuple[Span, str]]
 _QUOTED = r"""'(?:[^'\\]|\\.)*+'|"(?:[^"\\]|\\.)*+\""""
@@ -124,10 +124,11 @@ def _in_iso(column: TextColumn, pattern: str) -> TextColumn:
         if is_date(text) and not text.isdigit():
             return text
         message = f"{shown(text)} in column `{column.name}` is not a date like {shown(pattern)}"
-        advice = f"correct the cell, or give the reader `missing = [{as_string(text)}]`"
-        raise error(
-            "not-a-date", message, column.span(int((column.cells == code).argmax())), advice
+        option, span = (
+            ReaderOption("missing", [text]),
+            column.span(int((column.cells == code).argmax())),
         )
+        raise error("not-a-date", message, span, f"correct the cell, or {option}", option)
 
     codes, spellings = code_cells(respell(*each) for each in enumerate(words.spellings))
     return replace(column, cells=codes[column.cells]).with_vocabulary(spellings=tuple(spellings))
@@ -178,7 +179,7 @@ def _attribute(name: str, declaration: str, lines: Lines, span: Span) -> _Attrib
         pattern = " ".join(map(_unquoted, rest))
         letters = re.sub("[^yMd]", "", pattern)[:1]
         orders: dict[str, DateOrder] = {"d": "day_first", "M": "month_first"}
-        return _Attribute(name, dates=orders.get(letters, "year_first"), pattern=pattern)
+        return _Attribute(name, dates=orders.get(letters), pattern=pattern)
     if kind.lower() in ("numeric", "real", "integer", "string"):
         return _Attribute(name, is_string=kind.lower() == "string")
     raise _malformed(

@@ -1,28 +1,31 @@
 """Delimited text, as people and their spreadsheets save it."""
 
-import codecs
-import csv
 import re
 from collections import Counter
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import closing, suppress
-from dataclasses import dataclass
-from itertools import chain, islice
-from pathlib import Path
-from typing import ClassVar
+from dataclasses import dataclass, replace
+from functools import partial
+from itertools import chain, islice, tee
+from typing import Any, ClassVar
 
-from nnspec.diagnostics import Span, SpecError, error
-from nnspec.table import Table, grid
-from nnspec.table.layout import Layout, Record, is_blank
+import numpy as np
+
+from nnspec.arrays import Indexes
+from nnspec.diagnostics import SpecError
+from nnspec.plugins.readers.records import SPACES, Block, blocks
+from nnspec.table import Column, Places, Table, grid
+from nnspec.table.layout import Layout, find_layout, is_blank
 from nnspec.table.numerals import is_number
 from nnspec.table.options import GridOptions
-from nnspec.table.text import encoding_of, lines_of
+from nnspec.table.text import blocks_of, split_lines
+from nnspec.threads import overlapped
 
-_NAMED = {"tab": "\t", "\\t": "\t", "spaces": " "}
+_NAMED = {"tab": "\t", "\\t": "\t", "spaces": SPACES}
 _SEPARATORS = "\t;|, "  # where two fit equally, the first is likelier: a comma may be decimal
 _SAMPLE_LINES = 200
-_HEAD_ROWS = 500
-_BULK_BYTES = 2**21  # from here Arrow's parser repays the time that importing it takes
+
+Rows = tuple[Any, Indexes]  # an Arrow table of strings, and each row's line
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -30,8 +33,9 @@ class Csv(GridOptions):
     """Delimited text. The separator, encoding, header and any title are found unless stated.
 
     `separator` is one character, `tab` or `spaces`. `columns` names the columns of a file with no
-    header, `skip` passes over lines, `missing` lists more spellings of a missing value, and
-    `replace` swaps whole cells. `decimal` and `dates` settle 1,255 and 01/02/2024.
+    header. `skip` passes over lines above the header, and `subheaders` over rows under it.
+    `missing` lists more spellings of a missing value, and `replace` swaps whole cells. `decimal`
+    and `dates` settle 1,255 and 01/02/2024.
     """
 
     suffixes: ClassVar = (".csv", ".tsv", ".tab")
@@ -48,56 +52,64 @@ class Csv(GridOptions):
             raise ValueError(f"`{self.encoding}` is not a text encoding") from None
 
     def read(self) -> Table:
-        encoding = self.encoding or encoding_of(self.path)
-        with closing(lines_of(self.path, encoding)) as lines:
-            separator, layout, rows = self._lay_out(lines)
-            table = None
-            if separator != " " and Path(self.path).stat().st_size >= _BULK_BYTES:
-                from nnspec.plugins.readers.bulk import bulk_table
-
-                first = list(islice(rows, _HEAD_ROWS))
-                head, rows = grid.grid_table(layout, iter(first), self), chain(first, rows)
-                table = bulk_table(self, layout, head, separator, codecs.lookup(encoding).name)
-            table = table or grid.grid_table(layout, rows, self)
-        return grid.refuse_totals(grid.with_doubts(table))
+        with closing(blocks_of(self.path, self.encoding)) as texts:
+            layout, records = self._lay_out(texts)
+            rows = list(overlapped(partial(self._rows, layout), records))
+        return grid.for_training(self._table(layout, rows))
 
     def chunks(self, rows: int) -> Iterator[Table]:
-        with closing(lines_of(self.path, self.encoding)) as lines:
-            _, layout, records = self._lay_out(lines)
-            yield from grid.grid_chunks(layout, records, self, rows)
+        with closing(blocks_of(self.path, self.encoding)) as texts:
+            layout, records = self._lay_out(texts)
+            for block in records:
+                table = self._table(layout, [self._rows(layout, block)])
+                yield from table.chunks(rows)
+                layout = replace(layout, notes=()) if len(table) else layout
 
-    def _lay_out(self, lines: Iterator[str]) -> tuple[str, Layout, Iterator[Record]]:
-        skipped = sum(1 for _ in islice(lines, self.skip))
-        sample = list(islice(lines, _SAMPLE_LINES))
+    def _lay_out(self, texts: Iterator[str]) -> tuple[Layout, Iterator[Block]]:
+        """Finds the table in the text, and gives the blocks of its rows."""
+        lines: list[str] = []
+        for text in texts:
+            lines += islice(rest := split_lines(text), self.skip + _SAMPLE_LINES - len(lines))
+            if len(lines) == self.skip + _SAMPLE_LINES:
+                texts = chain(["".join(rest)], texts)
+                break
+        sample = lines[self.skip :]
         separator = _NAMED.get(self.separator or "", self.separator)
         if sample and (hint := re.fullmatch(r'"?sep=([^"\n])"?\n', sample[0], re.IGNORECASE)):
             separator, sample[0] = separator or hint[1], "\n"  # Excel's own way to state it
         separator = separator or _find_separator(sample)
-        records = _records(chain(sample, lines), separator, self.path, skipped)
-        return separator, *grid.lay_out(records, self)
+        texts = filter(None, chain(["".join(sample)], texts))
+        probed, every = tee(blocks(texts, separator, self.path, self.skip + 1))
+        head = grid.head_of(chain.from_iterable(each.records() for each in probed), self)
+        layout = find_layout(head, self)
+        under = (each for each in every if each.lines[-1] >= layout.first_line)
+        return layout, (each.from_line(layout.first_line) for each in under)
 
+    def _rows(self, layout: Layout, block: Block) -> Rows:
+        """The block's records that are rows. An empty line is one only if there is one column."""
+        from nnspec.plugins.readers.strings import rows_where
 
-def _records(lines: Iterable[str], separator: str, file: str, before: int = 0) -> Iterator[Record]:
-    raw: list[str] = []
+        cells, ragged = block.parse(len(layout.names))
+        for record in map(block.record, ragged):
+            if not is_blank(record[1]):
+                raise layout.ragged(self.path, record)
+        is_row = np.delete((np.diff(block.starts) > 1) | (len(layout.names) == 1), ragged)
+        return rows_where(cells, is_row), np.delete(block.lines, ragged)[is_row]
 
-    def remembered() -> Iterator[str]:
-        for line in lines:
-            raw.append(line.replace("\t", " ").strip() + "\n" if separator == " " else line)
-            yield raw[-1]
+    def _table(self, layout: Layout, parts: Sequence[Rows]) -> Table:
+        import pyarrow as pa
 
-    line = before + 1
-    try:
-        for cells in csv.reader(remembered(), delimiter=separator, skipinitialspace=True):
-            if len(raw) > 1:  # a cell with line breaks, or a quote that swallows the rows after it
-                next(csv.reader(raw, delimiter=separator, skipinitialspace=True, strict=True))
-            yield line, cells
-            line += len(raw)
-            raw.clear()
-    except csv.Error as fault:
-        message = "a quote opens in this row and is never properly closed"
-        if "limit" in str(fault) and len(raw) == 1:
-            message = f"a cell is longer than the limit of {csv.field_size_limit():,} characters"
-        raise error("bad-cell", message, Span(file, line)) from fault
+        from nnspec.plugins.readers.strings import column_of, empty_rows
+
+        cells = pa.concat_tables([each for each, _ in parts])
+        places = Places.within(self.path, np.concatenate([lines for _, lines in parts]))
+
+        def column(at: int) -> Column:
+            return column_of(cells.column(at), layout.names[at] or "", places, at + 1, self)
+
+        positions = range(len(layout.names))
+        columns = overlapped(column, positions) if len(parts) > 2 else map(column, positions)
+        return grid.finished(layout, list(columns), places, empty_rows(cells))
 
 
 def _find_separator(sample: list[str]) -> str:
@@ -118,7 +130,8 @@ def _trial(sample: list[str], separator: str) -> list[list[str]]:
     rows: list[list[str]] = []
     # The sample may end inside a cell; a real fault is reported when the file is read.
     with suppress(SpecError):
-        rows.extend(cells for _, cells in _records(sample, separator, "") if not is_blank(cells))
+        for block in blocks(filter(None, ["".join(sample)]), separator, ""):
+            rows += [cells for _, cells in block.records() if not is_blank(cells)]
     return rows
 
 

@@ -7,7 +7,7 @@ from typing import Annotated, Any, ClassVar
 
 import numpy as np
 
-from nnspec.diagnostics import Diagnostic, Span, SpecError, error
+from nnspec.diagnostics import Diagnostic, ReaderOption, Span, SpecError, error
 from nnspec.table import Column, Places, Table, grid, join
 from nnspec.table.frames import column_from, spell_cell
 from nnspec.table.limits import MOST_CELLS
@@ -16,9 +16,9 @@ from nnspec.table.options import CellOptions, GridOptions
 from nnspec.table.sheets import Sheet, Unreadable, read_sheets
 from nnspec.table.table import check_names
 from nnspec.table.text import open_bytes
-from nnspec.table.wording import as_string, listed
+from nnspec.table.wording import listed
 
-_LONGEST_GAP = 16
+_LONGEST_GAP = 100
 _MOST_ROOM_PER_CELL = 1000
 
 
@@ -33,19 +33,25 @@ class Excel(GridOptions):
     sheet: Annotated[str | int | None, {"minimum": 1}] = None
 
     def read(self) -> Table:
+        return grid.for_training(self._table())
+
+    def chunks(self, rows: int) -> Iterator[Table]:
+        return self._table().chunks(rows)
+
+    def _table(self) -> Table:
         sheet = self._sheet()
         columns = self._columns(sheet)
         spread_merges(sheet, self.skip, self.header)
         records = (
-            (row + 1, [self._spell(cells.get(column, "")) for column in columns])
-            for row, cells in sorted(sheet.rows.items())
+            (row + 1, [self._spell(sheet.rows.get(row, {}).get(column, "")) for column in columns])
+            for row in _with_short_gaps(sorted(sheet.rows))
         )
         try:
-            table = grid.grid_table(*grid.lay_out(records, self), self)
+            table = grid.grid_table(records, self)
         except SpecError as fault:
             raise SpecError(*(_moved(each, columns) for each in fault.diagnostics)) from None
         placed = (replace(each, position=columns[each.position - 1] + 1) for each in table.columns)
-        return grid.refuse_totals(grid.with_doubts(replace(table, columns=tuple(placed))))
+        return replace(table, columns=tuple(placed))
 
     def _spell(self, cell: Any) -> str:
         if isinstance(cell, bool):
@@ -57,13 +63,7 @@ class Excel(GridOptions):
 
     def _columns(self, sheet: Sheet) -> list[int]:
         """Those that hold something, and short runs of empty ones before them."""
-        columns = [
-            column
-            for before, filled in pairwise([-1, *sheet.columns])
-            for column in range(
-                before + 1 if filled - before <= _LONGEST_GAP else filled, filled + 1
-            )
-        ]
+        columns = _with_short_gaps(sheet.columns)
         cells = sum(map(len, sheet.rows.values()))
         if len(sheet.rows) * len(columns) > _MOST_ROOM_PER_CELL * cells:
             message = f"the sheet's {cells:,} cells are too scattered to be a table"
@@ -84,8 +84,9 @@ class Excel(GridOptions):
         first, *others = tables or filled
         if others:
             message = f"several sheets hold data: {listed([s.name for s in (first, *others)])}"
-            advice = f"to read the first, give the reader `sheet = {as_string(first.name)}`"
-            raise error("several-sheets", message, Span(self.path), advice)
+            option = ReaderOption("sheet", first.name)
+            advice = f"to read the first, {option}"
+            raise error("several-sheets", message, Span(self.path), advice, option)
         return first
 
     def _named(self, names: list[str]) -> list[str]:
@@ -101,6 +102,15 @@ class Excel(GridOptions):
             message = f"the workbook has no sheet `{self.sheet}`"
             raise error("missing-sheet", message, Span(self.path), f"it has {listed(names, 10)}")
         return found[:1]
+
+
+def _with_short_gaps(filled: list[int]) -> list[int]:
+    """These rows or columns, and the short runs of empty ones before them."""
+    return [
+        each
+        for before, index in pairwise([-1, *filled])
+        for each in range(before + 1 if index - before <= _LONGEST_GAP else index, index + 1)
+    ]
 
 
 def _moved(problem: Diagnostic, columns: list[int]) -> Diagnostic:

@@ -1,11 +1,14 @@
+import csv
 import gzip
+import io
 import os
+from random import Random
 
 import pytest
 
 from nnspec.dataset import read_chunks
-from nnspec.plugins.readers import delimited
-from nnspec.table import NumberColumn, join
+from nnspec.plugins.readers import delimited, strings
+from nnspec.table import NumberColumn, join, text
 
 CLEAN = "size,city,label\n1.5,São Paulo,yes\n-2.25,Köln,no\n1255.5,Köln,yes\n4,,no\n"
 MEANING = {
@@ -48,18 +51,27 @@ VARIANTS = {
     "trailing separators in rows": HEADER + "\n" + BODY.replace("\n", ",\n"),
     "blank margin": "".join(f",{line}\n" for line in CLEAN.splitlines()),
     "repeated header": CLEAN.replace("1255", HEADER + "\n1255"),
+    "units": HEADER + "\nm²,,\n" + BODY,
+    "two rows of units": HEADER + "\n[m],,\nmean,,\n" + BODY,
+    "a logger's banner": '"TOA5","Roof","CR300"\n' + CLEAN,
+    "a wide banner": "Logger,Roof,CR300,7,v2\n" + CLEAN,
+    "padded gzip": gzip.compress(CLEAN.encode()) + bytes(512),
+    "utf-16, high byte first": ("\ufeff" + CLEAN).encode("utf-16-be"),
     "question mark": CLEAN.replace(",,", ",?,"),
 }
 
 
-@pytest.fixture(params=["plain", "bulk"])
-def either_parser(request, monkeypatch):
-    if request.param == "bulk":
-        monkeypatch.setattr(delimited, "_BULK_BYTES", 0)
+@pytest.fixture(params=["whole", "in pieces"])
+def any_size(request, monkeypatch):
+    """Makes a small file take the paths of a large one."""
+    if request.param == "in pieces":
+        monkeypatch.setattr(text, "BLOCK_SIZE", 7)
+        monkeypatch.setattr(delimited, "_SAMPLE_LINES", 9)
+        monkeypatch.setattr(strings, "PROBE_ROWS", 2)
 
 
 @pytest.mark.parametrize("variant", VARIANTS)
-def test_a_file_as_people_save_it_means_the_same(variant, load, meaning, either_parser):
+def test_a_file_as_people_save_it_means_the_same(variant, load, meaning, any_size):
     assert meaning(load(VARIANTS[variant])) == MEANING
 
 
@@ -141,7 +153,7 @@ def test_options_state_what_would_be_guessed(load, meaning):
     ],
     ids=lambda value: repr(value)[:24],
 )
-def test_a_bad_file_is_one_clear_error(content, code, line, load, refusal, either_parser):
+def test_a_bad_file_is_one_clear_error(content, code, line, load, refusal, any_size):
     found = refusal(load, content)
     assert (found.code, found.span.line) == (code, line)
     assert found.span.file.endswith("data.csv")
@@ -165,26 +177,33 @@ def amounts(mark=".", separator=","):
     return "\n".join(lines).replace(" ", separator)
 
 
-@pytest.mark.parametrize("text", [amounts(), amounts(",", ";"), amounts(".", ", ")], ids=[*"abc"])
-def test_the_bulk_parser_agrees_with_the_plain_one(text, load, meaning, monkeypatch):
-    plain = load(text)
-    monkeypatch.setattr(delimited, "_BULK_BYTES", 0)
-    bulk = load(text)
-    assert isinstance(bulk["x"], NumberColumn)
-    assert meaning(bulk) == meaning(plain)
-    assert bulk.places.lines.tolist() == plain.places.lines.tolist()
-    assert bulk["code"].labels().names == ("00", "01", "02")
+@pytest.mark.parametrize("form", [".,", ",;", ".\t", [".", " , "], ".§"], ids=[*"abcde"])
+def test_many_numbers_mean_what_a_few_would_and_keep_their_spellings(
+    form, load, meaning, monkeypatch
+):
+    content = amounts(*form)
+    options = {"separator": "§"} if "§" in form else {}
+    few = load(content, replace=[["NA", "0"]], **options), load(content, **options)
+    monkeypatch.setattr(strings, "PROBE_ROWS", 50)
+    many = load(content, replace=[["NA", "0"]], **options), load(content, **options)
+    assert isinstance(many[1]["x"], NumberColumn)
+    assert [each["x"].numbers()[600] for each in (few[0], many[0])] == [0, 0]
+    for ours, theirs in zip(many, few, strict=True):
+        assert meaning(ours) == meaning(theirs)
+        assert ours.places.lines.tolist() == theirs.places.lines.tolist()
+        assert [c.texts() for c in ours.columns] == [c.texts() for c in theirs.columns]
+        assert [c.style for c in ours.columns] == [c.style for c in theirs.columns]
 
 
-def test_a_late_stray_keeps_its_place(load, refusal, either_parser):
+def test_a_late_stray_keeps_its_place(load, refusal, any_size):
     found = refusal(load(amounts().replace("\n800.5,", "\n<1.0,"))["x"].numbers)
     assert (found.span.line, found.span.column) == (805, 1)
 
 
 def test_chunks_are_the_whole_file(call_for, load, meaning, registry, tmp_path):
     chunks = list(read_chunks(call_for(amounts()), registry, tmp_path, rows=256))
-    assert [len(chunk) for chunk in chunks] == [256, 256, 256, 132]
-    assert [len(chunk.notes) for chunk in chunks] == [1, 0, 0, 0]
+    assert max(map(len, chunks)) == 256
+    assert [len(chunk.notes) for chunk in chunks] == [1] + [0] * (len(chunks) - 1)
     assert meaning(join(chunks)) == meaning(load(amounts()))
 
 
@@ -192,3 +211,82 @@ def test_a_file_with_no_header_may_lack_the_target(call_for, registry, tmp_path)
     call = call_for("1,2\n3,4\n", columns=["y", "a", "b"])
     [chunk] = read_chunks(call, registry, tmp_path, optional=["y"])
     assert chunk.names == ("a", "b")
+
+
+@pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16"])
+def test_unicode_is_never_taken_for_anything_else(encoding, load):
+    random = Random(0)
+    for _ in range(40):
+        cells = random.choices("✓✗éÃ©日😀", k=random.randint(1, 30))
+        content = "n,mark\n" + "".join(f"{n},{cell}\n" for n, cell in enumerate(cells))
+        assert load(content.encode(encoding))["mark"].texts() == cells
+
+
+@pytest.mark.parametrize("encoding", ["utf-8", "cp1252"])
+@pytest.mark.parametrize("rows", range(1, 9))
+def test_an_accent_is_read_wherever_it_first_comes(encoding, rows, load, monkeypatch):
+    monkeypatch.setattr(text, "_SAMPLE_SIZE", 8)
+    content = "n,job\n" + "1,ab\n" * rows + "2,Töö\n"
+    assert load(content.encode(encoding))["job"].texts()[-1] == "Töö"
+
+
+def test_text_that_cannot_be_decoded_names_the_option(load, refusal):
+    content = "a,b\n1,Ťažký\n".encode("cp1250")
+    assert "`encoding = " in refusal(load, content).help
+    assert load(content, encoding="cp1250")["b"].texts() == ["Ťažký"]
+
+
+def test_cells_are_split_as_pythons_csv_module_splits_them(load, any_size):
+    random = Random(1)
+    pieces = ["x", "y z", '5" nail', ' "a,b"', '"say ""hi"""', '"two\nlines"', '"q"r', '""', "é"]
+    for _ in range(30):
+        content = "".join(",".join(["7", *random.choices(pieces, k=2)]) + "\n" for _ in range(12))
+        reader = csv.reader(io.StringIO(content), skipinitialspace=True)
+        rows, ends = zip(*((row, reader.line_num) for row in reader), strict=True)
+        table = load(content, separator=",", header=False)
+        assert list(zip(*(c.texts() for c in table.columns), strict=True)) == [*map(tuple, rows)]
+        assert table.places.lines.tolist() == [1, *(end + 1 for end in ends[:-1])]
+
+
+def test_a_row_of_missing_values_is_a_row(load, any_size):
+    table = load("a,b\n" + "".join(f"{n}.5,{n}.25\n" for n in range(5)) + "NA,NA\n,\n6.5,7.25\n")
+    assert table.places.lines.tolist() == [2, 3, 4, 5, 6, 7, 9]
+
+
+def test_a_code_for_missing_is_missing_however_it_is_spelt(load, meaning, any_size):
+    table = load("a;b\n1,5;1\n2,5;2\n-200;3\n-200,0;-200\n", missing=["-200"])
+    assert meaning(table) == {"a": [1.5, 2.5, None, None], "b": [1, 2, 3, None]}
+
+
+SURVEY = "".join(f"{900 - n},{'ab'[n % 2]},{'xyz'[n % 3]}\n" for n in range(12))
+
+
+@pytest.mark.parametrize(
+    ("second", "passed_over"),
+    [
+        (",Response,Response", True),
+        ("number,Answer,Answer", True),
+        (",a,x", False),
+        ("NA,b,rare", False),
+        ("<1,a,x", False),
+        ("oops,a,x", False),
+        ("#DIV/0!,,", False),
+    ],
+)
+def test_a_second_header_is_told_from_a_row_with_gaps_or_slips(second, passed_over, load):
+    table = load(f"who,q1,q2\n{second}\n{SURVEY}")
+    assert len(table) == 13 - passed_over
+    assert [(note.code, note.span.line) for note in table.notes] == [("subheader", 2)] * passed_over
+
+
+def test_subheaders_can_be_stated(load):
+    assert len(load("a,b\nm,s\n1,2\n3,4\n", subheaders=0)) == 3
+    assert len(load("a,b\n1,1\n1,2\n3,4\n", subheaders=1)) == 2
+
+
+def test_a_lower_heading_names_a_column_that_the_header_leaves_blank(load):
+    assert load(",X1,Y\nID,LIMIT,default\n1,50,0\n2,70,1\n").names == ("ID", "X1", "Y")
+
+
+def test_a_header_of_numbers_is_not_taken_for_its_rows(load, any_size):
+    assert len(load("0,1,2\n5.5,6.5,7.5\n8.5,9.5,1.5\n0.0,1.0,2.0\n3.5,1,2\n", header=True)) == 4

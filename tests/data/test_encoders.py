@@ -214,8 +214,9 @@ def test_surprises_are_counted_across_chunks(varied):
     surprises.add(varied[1])
     assert surprises.notes() == []
     for _ in range(2):
-        surprises.add(table_from({"x": [9, 500], "c": ["new", None], "d": [*"pq"]}))
+        surprises.add(table_from({"x": [8.5, 9.4], "c": ["new", None], "d": [*"pq"]}))
     assert [note.message for note in surprises.notes()] == [
+        "`c` has 2 missing values, and training had none",
         "`c` has 2 values that training never saw, such as `new`",
         "`x` has 2 values far outside its training range, 1 to 8",
     ]

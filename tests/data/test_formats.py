@@ -274,9 +274,9 @@ def test_a_merged_header_names_every_column(heading, merges, names, load, meanin
 @pytest.mark.parametrize("cell", ["Z1048576", "XFD1", "XFD1048576"])
 @pytest.mark.parametrize("value", [" ", None])
 def test_a_far_blank_cell_costs_nothing(cell, value, load, meaning, monkeypatch):
-    lay_out, seen = grid.lay_out, []
+    tabulate, seen = grid.grid_table, []
     monkeypatch.setattr(
-        grid, "lay_out", lambda rows, *rest: seen.extend(rows) or lay_out(seen, *rest)
+        grid, "grid_table", lambda rows, *rest: seen.extend(rows) or tabulate(seen, *rest)
     )
     table = load(sheet_of([["a", "b"], [1, 2], [3, 4]], **{cell: value}), "a.xlsx")
     assert meaning(table) == {"a": [1, 3], "b": [2, 4]}

@@ -163,3 +163,30 @@ def test_joined_rows_remember_their_files(load, refusal):
     assert table["b"].texts() == ["x", "y", "y", "z"]
     span = refusal(table["a"].numbers).span
     assert (span.file[-7:], span.line) == ("two.csv", 3)
+
+
+@pytest.mark.parametrize(
+    ("cells", "kind"),
+    [
+        (["1", "2", "3", ">20"] * 3, "category"),
+        (["21", "26", "50plus"] * 4, "category"),
+        (["not_applicable"] * 50 + ["2", "3"] * 3, "category"),
+        ([*map(str, range(250, 500)), "V56", "V45", "E885", "V58.1", "E878"], "category"),
+        (["1", "2", "3"] * 9 + ["oops"], "number"),
+        (["1", "2", "3", "#DIV/0!"] * 3, "number"),
+        ([f"{n}.5" for n in range(60)] * 3 + ["<1.0"] * 4, "number"),
+    ],
+)
+def test_recurring_levels_and_codes_are_categories_and_slips_are_not(cells, kind):
+    assert column(*cells).kind == kind
+
+
+def test_times_are_numbers_of_days(refusal):
+    assert column("06:00", "7:30 pm", "", "36:00").numbers()[[0, 1, 3]].tolist() == [
+        0.25,
+        0.8125,
+        1.5,
+    ]
+    assert column("-0:00:27", "12:00:00").numbers().tolist() == [-27 / 86400, 0.5]
+    assert refusal(column("59:30", "1:02:10", "1:05:00").numbers).code == "not-a-time"
+    assert refusal(column(7.5).numbers, column("07:30").style).code == "not-a-time"

@@ -96,7 +96,7 @@ def test_the_checksum_is_as_the_manual_says(path):
 
 
 def test_loading_does_not_depend_on_the_plan(path):
-    record, tensors = container.unpack(path)
+    _, record, tensors = container.unpack(path)
     path.write_bytes(container.pack(record | {"plan": {"of another release": 1}}, tensors))
     assert (
         nnspec.load(path).predict(new_rows()).tolist()
@@ -105,7 +105,7 @@ def test_loading_does_not_depend_on_the_plan(path):
 
 
 def test_a_newer_file_says_so(path):
-    path.write_bytes(path.read_bytes().replace(b'\\"version\\":1', b'\\"version\\":2'))
+    path.write_bytes(path.read_bytes().replace(b'\\"version\\":2', b'\\"version\\":3'))
     assert refusal(path).code == "newer-model"
 
 
@@ -143,7 +143,7 @@ def places(value):
 def test_a_mutated_record_with_a_right_checksum_gives_only_diagnostics(name, tmp_path):
     path, chance, refused = tmp_path / "model", random.Random(0), 0
     trained(name).save(path)
-    (original, tensors), rows = container.unpack(path), table_from(new_rows())
+    (_, original, tensors), rows = container.unpack(path), table_from(new_rows())
     odd = [
         None,
         True,
@@ -194,13 +194,13 @@ def test_a_mutated_record_with_a_right_checksum_gives_only_diagnostics(name, tmp
     ],
 )
 def test_tensors_that_do_not_fit_are_refused(path, change):
-    record, tensors = container.unpack(path)
+    _, record, tensors = container.unpack(path)
     path.write_bytes(container.pack(record, tensors | change))
     assert refusal(path).code == "damaged-model"
 
 
 def test_a_huge_layer_is_refused_before_it_is_allocated(path):
-    record, tensors = container.unpack(path)
+    _, record, tensors = container.unpack(path)
     record["layers"][0]["heads"][0]["size"] = 10**9
     path.write_bytes(container.pack(record, tensors))
     assert "do not fit" in refusal(path).message

@@ -121,7 +121,7 @@ def test_an_added_column_never_replaces_one(predict):
 @pytest.mark.parametrize("name", ["lags", "window", "decoders"])
 def test_the_size_of_a_chunk_changes_nothing(predict, name, monkeypatch):
     whole = predict(name, new_rows())
-    monkeypatch.setattr("nnspec.dataset.read_chunks", partial(read_chunks, rows=2))
+    monkeypatch.setattr("nnspec.model.model.read_chunks", partial(read_chunks, rows=2))
     assert predict(name, new_rows()) == whole
 
 
@@ -171,7 +171,9 @@ def test_frames_arrays_and_files_give_the_same_answers(predict, tmp_path):
     assert isinstance(model.predict(pl.DataFrame({"a": [1], "b": [2]})), pl.DataFrame)
 
 
-@pytest.mark.parametrize("labels", [[3, -1], [True, False], ["01", "1"]])
+@pytest.mark.parametrize(
+    "labels", [[3, -1], [True, False], ["01", "1"], ["0", "1"], ["true", "false"]]
+)
 def test_python_gets_labels_of_the_type_that_it_gave(run_text, labels):
     data = {"x": [0.0, 1.0], "y": labels}
     spec = "predict y as class\ninputs x\ntrain { optimiser adam(0.1) }\nstop when epoch >= 30"

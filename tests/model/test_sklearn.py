@@ -57,3 +57,11 @@ def test_divergence_is_an_error():
     spec = "network { output linear }\ntrain { optimiser plain(1e6) }\nstop when epoch >= 99"
     with pytest.raises(SpecError, match=r"(?i)diverged"):
         SpecRegressor(spec, engine="numpy").fit([[1], [2], [4]], [1, 2, 3])
+
+
+@pytest.mark.parametrize("labels", [["None", "NA"], ["1", "2", "None"], ["0", "1"]])
+def test_any_text_is_a_class(labels):
+    X, y = np.eye(len(labels)).repeat(4, axis=0), np.repeat(labels, 4)
+    spec = "train { optimiser adam(0.1) }\nstop when epoch >= 60"
+    fitted = SpecClassifier(spec, engine="numpy").fit(X, y)
+    assert fitted.predict(X).tolist() == fitted.model_.predict(X)["predicted_y"].tolist() == [*y]

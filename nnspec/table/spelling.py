@@ -1,0 +1,126 @@
+"""Reading a whole file one way, and new rows as a model read its training rows."""
+
+from collections.abc import Callable, Iterable, Iterator, Mapping
+from dataclasses import replace
+
+import numpy as np
+
+from nnspec.arrays import Array, Floats
+from nnspec.diagnostics import SpecError, error
+from nnspec.table.column import Column, NumberColumn, NumeralColumn, TextColumn
+from nnspec.table.meaning import Style
+from nnspec.table.table import Table
+from nnspec.table.wording import shown
+
+
+def has_decimal_commas(table: Table) -> bool:
+    def has_commas(column: Column) -> bool:
+        return not isinstance(column, TextColumn) or "," in "".join(column.vocabulary.spellings)
+
+    return any(
+        has_commas(column)
+        and column.style.decimal == ","
+        and not np.isnan(column.loose_numbers()).all()
+        and column.kind == "number"
+        for column in table.columns
+    )
+
+
+def among_decimal_commas(table: Table) -> Table:
+    """Where one column has decimal commas, a point in another may be grouping thousands."""
+    return replace(table, columns=tuple(each.among_decimal_commas() for each in table.columns))
+
+
+def learnt_style(column: Column) -> Style:
+    """What a model keeps of how a column of numbers was written."""
+    values = column.numbers()
+    return replace(column.style, whole=np.array_equal(values, np.rint(values), equal_nan=True))
+
+
+def settled(read: Callable[[], Iterable[Table]], known: Mapping[str, Style]) -> Iterator[Table]:
+    """A file's chunks, with one decimal mark or date order for each of the `known` columns.
+
+    The whole file decides, so the size of a chunk changes nothing. It is read a second time only
+    if a chunk leaves open what one of its cells means.
+    """
+    evidence, is_complete = _Evidence(known), False
+    for chunk in read():
+        if not is_complete and evidence.add(chunk):
+            for other in read():
+                evidence.add(other)
+            is_complete = True
+        yield evidence.applied(chunk)
+
+
+class _Evidence:
+    """The ways of reading each column that suit all the cells seen so far."""
+
+    def __init__(self, known: Mapping[str, Style]) -> None:
+        self._known = {name: style for name, style in known.items() if not style.is_time}
+        self._possible: dict[str, list[Style]] = {}
+        self._has_commas = False
+
+    def add(self, chunk: Table) -> bool:
+        """Takes in the chunk, and tells whether it can still be read in two ways."""
+        self._has_commas = self._has_commas or has_decimal_commas(chunk)
+        is_open = False
+        for name, known in self._known.items():
+            if known.dates or len(self._possible.get(name, ())) == 1:
+                continue
+            suited, differ = _ways(chunk.find(name), known)
+            if suited:
+                earlier = self._possible.get(name, suited)
+                # A contradiction leaves the earlier way, under which the cell is then reported.
+                self._possible[name] = [each for each in earlier if each in suited] or earlier[:1]
+                is_open |= differ and len(self._possible[name]) > 1
+        return is_open
+
+    def applied(self, chunk: Table) -> Table:
+        chunk = among_decimal_commas(chunk) if self._has_commas else chunk
+        ways = {
+            chunk[name].name: styles[0]
+            for name, styles in self._possible.items()
+            if len(styles) == 1
+        }
+        columns = (c.stating(ways[c.name]) if c.name in ways else c for c in chunk.columns)
+        return replace(chunk, columns=tuple(columns))
+
+
+def _ways(column: Column | None, known: Style) -> tuple[list[Style], bool]:
+    """The styles that explain the column best, and whether they give it different values."""
+    if isinstance(column, NumeralColumn) and column.mark and not known.is_date:
+        return [Style(decimal=column.mark)], False
+    if not isinstance(column, TextColumn):
+        return [], False
+    first, *others = best = column.vocabulary.best_readings(known)
+    differ = any(not np.array_equal(each.values, first.values, equal_nan=True) for each in others)
+    return [replace(each.style, sign="") for each in best], differ
+
+
+def as_trained(column: Column, known: Style, largest: float = 1.0) -> NumberColumn:
+    """The column's numbers, read in the style of training, whose largest magnitude is given."""
+    values = column.numbers(known)
+    if known.sign is not None and known.noun == "number":
+        _check_signs(column, values, known, largest)
+    place = column.places, column.position
+    return NumberColumn(column.name, values, *place, is_date=known.is_date, is_time=known.is_time)
+
+
+def _check_signs(column: Column, values: Floats, known: Style, largest: float) -> None:
+    """Refuses another currency, and a percentage that may be a hundred times off."""
+    found = column.vocabulary.read_as(known).signs if isinstance(column, TextColumn) else None
+    if found is None and known.sign != "%":
+        return
+    signs: Array = np.full(len(column), "") if found is None else found[column.cells]
+    is_share = (largest <= 1) & (np.abs(values) <= min(1, 2 * largest))
+    scales_differ = ((signs == "%") != (known.sign == "%")) & ~is_share
+    currencies_differ = (signs != known.sign) & (signs != "") & (known.sign != "")
+    if (wrong := (scales_differ | currencies_differ) & (np.abs(values) > 0)).any():
+        raise _other_unit(column, int(wrong.argmax()), known.sign)
+
+
+def _other_unit(column: Column, row: int, sign: str | None) -> SpecError:
+    [text] = column.take(slice(row, row + 1)).texts()
+    usual = f"with `{sign}`" if sign else "without a sign"
+    message = f"{shown(text)} in column `{column.name}` may be in another unit than training's"
+    return error("other-unit", message, column.span(row), f"write the column {usual}, as it was")

@@ -1,0 +1,154 @@
+"""Splitting delimited text into records and cells.
+
+A cell is quoted if it starts with a quote, after any spaces. Inside it `""` is a quote, and
+separators and line ends are text. Any other quote is an ordinary character. Text that strays from
+RFC 4180 in these ways is first rewritten to keep to it, so one parser serves every file.
+"""
+
+import re
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass, replace
+from typing import Any
+
+import numpy as np
+
+from nnspec.arrays import Array, Indexes
+from nnspec.diagnostics import Span, SpecError, error
+from nnspec.table.layout import Record
+from nnspec.table.limits import LONGEST_LINE
+
+SPACES = " "  # as a separator, it stands for any run of spaces and tabs
+_STAND_IN = "\x1f"  # for the separators that Arrow cannot take
+_QUOTE, _LINE_FEED = b'"\n'
+
+
+@dataclass(frozen=True, eq=False)
+class Block:
+    """Whole records, as UTF-8 that keeps to RFC 4180."""
+
+    content: bytes
+    delimiter: str
+    starts: Indexes  # where each record starts in the content, and then its length
+    lines: Indexes  # the line on which each starts
+
+    def record(self, index: int) -> Record:
+        """One record, however many cells it has. This is for looking at a few."""
+        text = self.content[self.starts[index] : self.starts[index + 1] - 1].decode()
+        end = re.escape(self.delimiter)
+        cells = re.findall(f'"((?:[^"]|"")*+)"{end}|([^{end}]*){end}', text + self.delimiter)
+        return int(self.lines[index]), [quoted.replace('""', '"') + bare for quoted, bare in cells]
+
+    def records(self) -> Iterator[Record]:
+        return map(self.record, range(len(self.lines)))
+
+    def from_line(self, line: int) -> "Block":
+        first = int(np.searchsorted(self.lines, line))
+        return replace(self, starts=self.starts[first:], lines=self.lines[first:])
+
+    def parse(self, width: int) -> tuple[Any, list[int]]:
+        """An Arrow table of the records that have this many cells, and the others' indexes.
+
+        An empty line counts as a record of empty cells.
+        """
+        import pyarrow as pa
+        from pyarrow import csv
+
+        ragged: list[int] = []
+
+        def set_aside(row: Any) -> str:
+            ragged.append(row.number - 2)
+            return "skip"
+
+        # Arrow drops a byte-order mark that starts its input, so an empty line goes first.
+        content = b"\n" + self.content[self.starts[0] :]
+        names = list(map(str, range(width)))
+        cells = csv.read_csv(
+            pa.py_buffer(content),
+            csv.ReadOptions(column_names=names, use_threads=False, block_size=len(content) + 1),
+            csv.ParseOptions(
+                delimiter=self.delimiter,
+                newlines_in_values=True,
+                ignore_empty_lines=False,
+                invalid_row_handler=set_aside,
+            ),
+            csv.ConvertOptions(column_types=dict.fromkeys(names, pa.string()), check_utf8=False),
+        )
+        return cells.slice(1), ragged
+
+
+def blocks(texts: Iterable[str], separator: str, file: str, line: int = 1) -> Iterator[Block]:
+    """Regroups runs of whole lines as blocks of whole records. Final empty lines are left out."""
+    delimiter = separator if separator.isascii() and separator != SPACES else _STAND_IN
+    rest = ""
+    for more in texts:
+        text = rest + more
+        content = text.encode()
+        if delimiter != separator or not _is_strict(content, delimiter):
+            content = _strict(text, separator, delimiter, Span(file, line)).encode()
+        feeds = _places(content, _LINE_FEED)
+        ends = np.flatnonzero(np.searchsorted(_places(content, _QUOTE), feeds) % 2 == 0)
+        starts = np.append(0, feeds[ends] + 1)
+        filled = np.flatnonzero(np.diff(starts) > 1)
+        count = filled[-1] + 1 if len(filled) else 0
+        lines = np.append(0, ends + 1)
+        if count:
+            yield Block(
+                content[: starts[count]], delimiter, starts[: count + 1], lines[:count] + line
+            )
+        # What is held back is empty lines, and perhaps a record whose quote is still open.
+        left = len(feeds) - int(lines[count])
+        rest = "\n".join(text.rsplit("\n", left + 1)[-left - 1 :]) if left else ""
+        line += int(lines[count])
+        if len(rest.lstrip()) > LONGEST_LINE:
+            break
+    if rest.strip():
+        raise _unclosed(Span(file, line + rest.count("\n") - rest.lstrip().count("\n")))
+
+
+def _places(content: bytes, byte: int) -> Array:
+    if byte not in content:
+        return np.empty(0, np.intp)
+    return np.flatnonzero(np.frombuffer(content, np.uint8) == byte)
+
+
+def _is_strict(content: bytes, delimiter: str) -> bool:
+    """Whether every quote is at the edge of a cell, or doubled."""
+    quotes, data = _places(content, _QUOTE), np.frombuffer(content, np.uint8)
+    # The content ends in a line feed, which also serves as the byte before its start.
+    outside = np.concatenate([data[quotes[0::2] - 1], data[quotes[1::2] + 1]])
+    return bool(np.isin(outside, [ord(delimiter), _QUOTE, _LINE_FEED]).all())
+
+
+def _strict(text: str, separator: str, delimiter: str, start: Span) -> str:
+    """Rewrites the text so that it keeps to RFC 4180, line for line."""
+    ends = r" \t\n" if separator == SPACES else re.escape(separator) + r"\n"
+    spaces = "" if separator == SPACES else " *+"
+    with_quote = re.compile(
+        rf'(?<![^{ends}])(?:{spaces}"((?:[^"]|"")*+)(?:"([^{ends}]*)|\Z)|[^{ends}"]*+"[^{ends}]*)'
+    )
+    pieces, done = [], 0
+    for cell in with_quote.finditer(text):
+        inside, after = cell.groups()
+        if inside is None:
+            quoted = '"' + cell[0].replace('"', '""') + '"'
+        elif after is None:
+            quoted = '"' + inside
+        elif "\n" in inside and after.strip():  # a stray quote has swallowed the rows after it
+            raise _unclosed(replace(start, line=start.line + text.count("\n", 0, cell.start())))
+        else:
+            quoted = '"' + inside + after.replace('"', '""') + '"'
+        pieces += [_delimited(text[done : cell.start()], separator, delimiter), quoted]
+        done = cell.end()
+    pieces.append(_delimited(text[done:], separator, delimiter))
+    return "".join(pieces).removeprefix(delimiter if separator == SPACES else "")
+
+
+def _delimited(unquoted: str, separator: str, delimiter: str) -> str:
+    if separator != SPACES:
+        return unquoted.replace(separator, delimiter)
+    joined = re.sub(r"[ \t]+", delimiter, unquoted)
+    return joined.replace(delimiter + "\n", "\n").replace("\n" + delimiter, "\n")
+
+
+def _unclosed(span: Span) -> SpecError:
+    return error("bad-cell", "a quote opens in this row and is never properly closed", span)
