@@ -2,7 +2,7 @@
 
 import json
 from collections.abc import Iterable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from difflib import get_close_matches
 from typing import Any, Literal
 
@@ -36,7 +36,7 @@ class ReaderOption:
     """
 
     name: str
-    value: Any  # as in JSON
+    value: Any = field(hash=False)  # as in JSON
 
     def __str__(self) -> str:
         return f"give the reader `{self.name} = {spelt(self.value, quoted=True)}`"

@@ -3,12 +3,12 @@
 from __future__ import annotations
 
 import csv
-import io
 import json
 import sys
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
 from functools import partial
+from itertools import chain
 from pathlib import Path
 from typing import TYPE_CHECKING, TextIO
 
@@ -51,6 +51,8 @@ def command(job: Job, output: Path | None, as_json: bool) -> None:
     def blocks() -> Blocks:
         for chunk, added in model.stream(job.chunks, surprises):
             notes.extend(note for note in chunk.notes if len(notes) < _MOST_NOTES)
+            if not output:  # from here on, a failure cannot be told as JSON of its own
+                click.get_current_context().meta[shared.OWES_JSON] = False
             yield chunk, added
 
     with _opened(output) as stream:
@@ -84,18 +86,19 @@ def _opened(output: Path | None) -> Iterator[TextIO]:
         with replacing(output) as draft, draft.open("w", encoding="utf-8", newline="") as stream:
             yield stream
         return
-    if isinstance(sys.stdout, io.TextIOWrapper):
-        sys.stdout.reconfigure(encoding="utf-8")
     yield sys.stdout
 
 
 def _write_csv(blocks: Blocks, stream: TextIO, separator: str = ",") -> None:
+    from nnspec.report.diagnostics import visible
+
     writer = csv.writer(stream, delimiter=separator, lineterminator="\n")
     for number, (chunk, added) in enumerate(blocks):
-        if number == 0:
-            writer.writerow([*chunk.names, *(column.title for column in added)])
         cells = [column.texts() for column in chunk.columns] + [each.texts() for each in added]
-        writer.writerows(zip(*cells, strict=True))
+        rows: Iterable[Iterable[str]] = zip(*cells, strict=True)
+        if number == 0:
+            rows = chain([[*chunk.names, *(column.title for column in added)]], rows)
+        writer.writerows((map(visible, row) for row in rows) if stream.isatty() else rows)
 
 
 def _write_json(blocks: Blocks, stream: TextIO) -> None:

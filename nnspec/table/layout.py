@@ -270,10 +270,9 @@ def _names(
             raise error("column-count", message, span)
         if any(written) and options.header is None:
             message = f"`columns` is for a file with no header, and this has one: {listed(names)}"
-            advice = (
-                "give the reader `header = true` to rename them, or `header = false` if it is a row"
-            )
-            raise error("has-header", message, span, advice)
+            yes, no = ReaderOption("header", True), ReaderOption("header", False)
+            advice = f"to rename them, {yes}; if it is a row, {no}"
+            raise error("has-header", message, span, advice, yes, no)
         names = list(given)
     placed = dict(zip(used, names, strict=True))
     return [placed.get(at) for at in range(len(written))]

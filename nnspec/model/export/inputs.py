@@ -12,6 +12,7 @@ from nnspec.model.export.builder import curve, dense, elementwise, indicate, joi
 from nnspec.model.export.spellings import Spellings
 from nnspec.model.export.steps import Absent, Column, Letter, Read, Vector
 from nnspec.model.source import Source
+from nnspec.table import Style
 from nnspec.table.numerals import plain_number
 
 
@@ -19,7 +20,7 @@ class Inputs:
     """Its methods are cached, so that each value is one step however many forms read it."""
 
     def __init__(self, encoding: Encoding, source: Source, swaps: bool) -> None:
-        self.encoding, self.swaps = encoding, swaps
+        self.encoding, self.source, self.swaps = encoding, source, swaps
         self.spellings = Spellings(source.reader)
         self.fields = {field.name: field for field in encoding.fields}
         self.derived = {column.name: column for column in source.derived}
@@ -44,16 +45,13 @@ class Inputs:
         for window in self.encoding.windows:
             if window.column == name:
                 return Column(name, "string", tuple(window.alphabet))
-        if any(field.kind == "number" or self._is_change(field) for field in fields):
-            # A change keeps no style of its own, so the column's comes from another field.
-            own = min(fields, key=lambda field: (field.kind != "number", self._is_change(field)))
-            return self.spellings.number(name, own.style)
+        if any(field.kind == "number" or self.source.is_change(field.name) for field in fields):
+            styles = [
+                f.style for f in fields if f.kind == "number" and not self.source.is_change(f.name)
+            ]
+            return self.spellings.number(name, self.source.styles.get(name, [*styles, Style()][0]))
         labels = dict.fromkeys(label for field in fields for label in field.categories)
         return self.spellings.category(name, tuple(labels))
-
-    def _is_change(self, field: Field) -> bool:
-        made = (self.derived[each] for each in self._lineage(field.name)[:-1])
-        return any(each.operation == "change" for each in made)
 
     def _read(self, name: str, back: int) -> tuple[Vector, Vector]:
         """A value some rows back, and whether it is missing."""
