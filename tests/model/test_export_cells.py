@@ -172,6 +172,25 @@ def test_python_refuses_a_point_that_may_group_thousands(model, tmp_path):
     assert predict(USUAL | {"x": "2.500"}) == predict(USUAL)
 
 
+def test_times_percentages_and_changes_of_dates(tmp_path):
+    lines = [f"{n}:{10 + n},{3 * n}%,2023-03-{n + 1:02},0:{n % 6}5:00" for n in range(24)]
+    spec = 'data "rows.csv"\npredict took\ninputs at, rate, change(day)\nstop when epoch >= 1'
+    model = train(tmp_path, spec, "\n".join(["at,rate,day,took", *lines]))
+    rows = [{"at": "7:30", "rate": "12%", "day": day} for day in ("2023-04-01", "2023-04-02")]
+    predict, wanted = exported(model, tmp_path), model.predict(rows)["predicted_took"][1].item()
+    for change in [{}, {"at": time(7, 30)}, {"at": pd.Timedelta("450min")}, {"rate": 0.12}]:
+        assert predict(rows[1] | change, rows[:1]) == {"predicted_took": wanted}
+    for change in [{"at": 730}, {"at": "7:30 pm"}, {"rate": 12}, {"rate": "1,5%"}]:
+        with pytest.raises(ValueError, match="cannot be read as"):
+            predict(rows[1] | change, rows[:1])
+    for ending in (".c", ".txt", ".onnx"):
+        model.export(tmp_path / f"net{ending}")
+        assert b"a time or a duration, in days" in (tmp_path / f"net{ending}").read_bytes()
+    model.export(tmp_path / "net.xlsx")
+    sheet = pytest.importorskip("openpyxl").load_workbook(tmp_path / "net.xlsx")["Predict"]
+    assert sheet["D3"].number_format == sheet.column_dimensions["A"].number_format == "[h]:mm:ss"
+
+
 def test_a_blank_that_the_reader_replaces_is_no_gap(tmp_path):
     spec = 'data csv("rows.csv", replace = [["", 3]])\npredict y\nstop when epoch >= 1'
     model = train(tmp_path, spec, "x,y\n" + "".join(f"{n / 2},{n % 3}.5\n" for n in range(30)))

@@ -157,7 +157,7 @@ class _Source:
         for result, field in self.answers.items():
             kind = "const char *" if result.labels else "double "
             size = f"[{result.source.size}]" if result.by_class else ""
-            unit = ": days since 1970-01-01" if result.is_date else ""
+            unit = f": {result.unit}" if result.unit else ""
             yield f"    {kind}{field}{size}; /* {', '.join(map(_string, result.titles))}{unit} */"
         yield f"}} {self.name}_answer;\n\n{self._signature()};"
 

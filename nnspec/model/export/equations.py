@@ -92,7 +92,7 @@ class _Equations:
         for result in self.program.results:
             for title, term in zip(result.titles, self.terms[result.source], strict=True):
                 value = _call("pick", term, *map(_quoted, result.labels)) if result.labels else term
-                unit = "  # days since 1970-01-01" if result.is_date else ""
+                unit = f"  # {result.unit}" if result.unit else ""
                 self.lines.append(f"{_quoted(title)} = {value}{unit}")
         return "\n".join(self.lines)
 

@@ -121,7 +121,7 @@ class _Graph:
         self.nodes.append(helper.make_node("Identity", [tensor], [result.name]))
         rows = "answers" if self.history else "rows"
         shape: list[str | int] = [rows, result.source.size] if result.by_class else [rows]
-        meaning = ", ".join(result.titles) + ": days since 1970-01-01" * result.is_date
+        meaning = ", ".join(result.titles) + (f": {result.unit}" if result.unit else "")
         return _declare(result.name, bool(result.labels), shape, meaning)
 
     def _step(self, step: Vector) -> str:
@@ -158,7 +158,7 @@ class _Graph:
         return self.op("Not", self.op("Equal", values, values)) if is_absent else values
 
     def _values(self, column: Column) -> str:
-        if column.kind in ("number", "date"):
+        if column.kind not in ("category", "string"):
             return column.name
         return self.op(
             "LabelEncoder",

@@ -110,7 +110,8 @@ def _results(
     if _may_be_ambiguous(target):
         last, labels = len(labels), (*labels, AMBIGUOUS_LABEL)
         value = elementwise(f"{name}_label", lambda x: np.where(x < 0, last, x), value)
-    yield Result(titles.predicted, (titles.predicted,), value, labels, target.style.is_date)
+    title, style = titles.predicted, target.style
+    yield Result(title, (title,), value, labels, style.is_date, is_time=style.is_time)
     if strengths is not None:
         top = reduce(f"{name}_top", "max", strengths)
         second = reduce(f"{name}_next", "second", strengths) if strengths.size > 1 else top

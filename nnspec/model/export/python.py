@@ -62,6 +62,21 @@ HELPERS = {
     """An amount, unless it is text whose point may stand between thousands."""
     is_doubtful = isinstance(cell, str) and re.fullmatch(r"[+-]?[1-9]\d{0,2}\.\d{3}", text)
     return None if is_doubtful else amount(cell, text)''',
+    "share": """def share(cell, text):
+    # Without its sign, 12 may be meant as 12%.
+    if text.endswith("%"):
+        return clear_amount(cell, text[:-1]) and numeral(text[:-1] + "e-2")
+    value = amount(cell, text)
+    return value if value is not None and abs(value) <= 1 else None""",
+    "clock": r'''def clock(cell, text):
+    """The days in a time of day or a duration, or in text such as 07:50 or 26:10:30."""
+    if isinstance(cell, (datetime.time, datetime.timedelta)):
+        return amount(cell, text)
+    found = re.fullmatch(r"(-?)(\d{1,6}):([0-5]\d)(?::([0-5]\d(?:\.\d+)?))?", text, re.ASCII)
+    seconds = found and int(found[2]) * 3600 + int(found[3]) * 60 + float(found[4] or 0)
+    return found and (-seconds if found[1] else seconds) / 86400''',
+    "duration": """def duration(days):
+    return datetime.timedelta(seconds=round(days * 86400))""",
     "days": r'''def days(cell, text):
     """Days since 1970, from a date, its ISO spelling, or that very number."""
     text = re.sub(r"^([12]\d{3})(\d\d)(\d\d)$", r"\1-\2-\3", text)
@@ -221,7 +236,7 @@ class _Module:
         if column.kind not in ("category", "string"):
             special = self._mapping("SPECIAL", column, {**column.spellings, **column.swaps})
             read = "clear_amount" if column.doubts_points else "amount"
-            read = "days" if column.kind == "date" else read
+            read = {"date": "days", "time": "clock", "share": "share"}.get(column.kind, read)
             value = f"number({column.name!r}, {row}, {read}, {special})"
             return f"float(math.isnan({value}))" if isinstance(step, steps.Absent) else value
         cell, codes = f"{row}[{column.name!r}]", self._mapping("CODES", column, column.codes)
@@ -245,7 +260,9 @@ class _Module:
                 labels = f"CLASSES_{self.program.results.index(result) + 1}"
                 self.tables[labels] = f"{labels} = {list(result.labels)!r}"
                 value = f"{labels}[int({value})]"
-            yield f"{title!r}: {f'moment({value})' if result.is_date else value}"
+            elif result.unit:
+                value = f"{'moment' if result.is_date else 'duration'}({value})"
+            yield f"{title!r}: {value}"
 
     def _numbers(self, name: str, values: Floats) -> str:
         if values.ndim == 1:

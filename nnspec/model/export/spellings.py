@@ -6,7 +6,7 @@ from collections.abc import Sequence
 import numpy as np
 
 from nnspec.diagnostics import SpecError
-from nnspec.model.export.steps import Column
+from nnspec.model.export.steps import Column, Kind
 from nnspec.plan import Call
 from nnspec.registry import Registry
 from nnspec.table import MISSING, UNSEEN, Places, Style, TextColumn
@@ -45,10 +45,10 @@ class Spellings:
                 values[value] = meant
         return Column(
             name,
-            "date" if style.is_date else "number",
+            _kind(style),
             spellings=texts,
             swaps=values,
-            doubts_points=style.decimal == "," or _read("2.400", style, self.options) != 2.4,
+            doubts_points=_read("2.400", style, self.options) != 2.4,
         )
 
     def category(self, name: str, labels: tuple[str, ...]) -> Column:
@@ -70,6 +70,12 @@ class Spellings:
             dict(zip(self.named, codes(self.named), strict=True)),
             alike={key: code for key, code in alike if code != blank.unseen},
         )
+
+
+def _kind(style: Style) -> Kind:
+    if style.is_date or style.is_time:
+        return "date" if style.is_date else "time"
+    return "share" if style.sign == "%" else "number"
 
 
 def _column(texts: Sequence[str], options: GridOptions) -> TextColumn:

@@ -15,6 +15,7 @@ from nnspec.arrays import Floats
 from nnspec.formula import Node
 from nnspec.table.numerals import spell
 
+Kind = Literal["number", "share", "date", "time", "category", "string"]
 Reduction = Literal["sum", "max", "second", "argmax"]
 _CASES = {"nan": "NaN", "nat": "NaT"}
 
@@ -24,7 +25,7 @@ class Column:
     """A raw value that the caller supplies."""
 
     name: str
-    kind: Literal["number", "date", "category", "string"]
+    kind: Kind
     labels: tuple[str, ...] = ()  # the categories, or a string's alphabet
     # The code or the number of each blank, and of each cell that the reader's options name.
     # A missing number is NaN, and a cell that the model refuses is infinite.
@@ -68,6 +69,8 @@ class Column:
     def description(self) -> str:
         return {
             "number": "a number",
+            "share": "a share, as 0.12 for 12%",
+            "time": "a time or a duration, in days",
             "date": "a date, as days since 1970-01-01",
             "category": "a category",
             "string": "a string, read letter by letter",
@@ -168,6 +171,11 @@ class Result:
     labels: tuple[str, ...] = ()  # with these, `source` is an index and the result is text
     is_date: bool = False
     by_class: bool = False  # one element for each class
+    is_time: bool = False
+
+    @property
+    def unit(self) -> str:
+        return "days since 1970-01-01" if self.is_date else "days" if self.is_time else ""
 
 
 @dataclass(frozen=True)

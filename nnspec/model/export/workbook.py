@@ -13,7 +13,7 @@ from nnspec.model.model import Model
 
 MOST_COLUMNS, MOST_ROWS, LONGEST_TEXT = 16_384, 1_048_576, 32_767
 MOST_READY_ROWS, MOST_READY_CELLS = 200, 20_000
-DATE = "yyyy-mm-dd"
+DATE, TIME = "yyyy-mm-dd", "[h]:mm:ss"
 
 
 def write(model: Model, name: str) -> bytes:
@@ -52,15 +52,19 @@ def _predict_sheet(book: Any, layout: Layout) -> None:
     _input_columns(book, sheet, layout)
     sheet.set_column(len(layout.inputs), layout.first_working - 1, 20)
     sheet.freeze_panes(1, 0)
-    dates = {result.name for result in program.results if result.is_date}
-    date, first = book.add_format({"num_format": DATE}), 1 + program.history
+    formats = {
+        result.name: book.add_format({"num_format": DATE if result.is_date else TIME})
+        for result in program.results
+        if result.unit
+    }
+    first = 1 + program.history
     ready = max(1, min(MOST_READY_ROWS, MOST_READY_CELLS // layout.width))
     for row in range(first, first + ready):
         cells = RowOfCells(layout, row + 1).cells()
         _check("columns", len(layout.inputs) + len(cells), MOST_COLUMNS)
         for cell in cells:
             is_working = cell.column >= layout.first_working
-            style = faint if is_working else date if cell.title in dates else None
+            style = faint if is_working else formats.get(cell.title)
             # With no stored value, a spreadsheet program has to work the cell out.
             sheet.write_formula(row, cell.column, cell.formula, style, "")
     for column, title in [*enumerate(layout.inputs), *((c.column, c.title) for c in cells)]:
@@ -74,7 +78,9 @@ def _input_columns(book: Any, sheet: Any, layout: Layout) -> None:
         kind: book.add_format({"num_format": pattern, "bg_color": "#FFF8DC", "border": 7})
         for kind, pattern in {
             "number": "General",
+            "share": "0.00%",
             "date": DATE,
+            "time": TIME,
             "category": "@",
             "string": "@",
         }.items()
