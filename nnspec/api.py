@@ -1,7 +1,7 @@
 """nnspec from Python: `run`, `compile` and `load`."""
 
 import time
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, replace
 from os import PathLike
 from pathlib import Path
@@ -10,7 +10,7 @@ from typing import Any
 from nnspec import examples
 from nnspec.compiler import Compiled, compile_spec
 from nnspec.diagnostics import Diagnostic, SpecError, error, nearest
-from nnspec.files import check_destination, check_safetensors_name
+from nnspec.files import check_destination, check_safetensors_name, digests
 from nnspec.language.source import MAX_CHARACTERS
 from nnspec.model import load
 from nnspec.plan import Plan
@@ -41,6 +41,7 @@ class Program:
     compiled: Compiled
     diagnostics: tuple[Diagnostic, ...]  # warnings and notes
     files: tuple[Path, ...]  # the spec, its data and its plugins
+    digests: Mapping[Path, str | None]  # of the files, as they were read
     seconds: float  # that reading and checking took
 
     @property
@@ -94,6 +95,7 @@ class Program:
             name=self.compiled.name,
             text=self.compiled.text,
             files=self.files,
+            digests=self.digests,
             search=result.search
             and replace(result.search, spec=self.compiled.to_spec(result.plan)),
             diagnostics=(*self.diagnostics, *news),
@@ -136,12 +138,13 @@ def compile(
     if not isinstance(text, str) or (text.endswith(".nn") and len(text.split()) == 1):
         advice = "pass a file to `nnspec.run` or `nnspec.api.compile_file`"
         raise error("wrong-call", "`compile` takes the text of a spec", help=advice)
-    began = time.perf_counter()
+    began, moment = time.perf_counter(), time.time()
     files = [Path(plugins)] if isinstance(plugins, str | PathLike) else list(map(Path, plugins))
     folder, seed = Path(data_dir or ""), _whole("seed", seed, 0, MOST_SEED)
     compiled = compile_spec(text, name, folder, load_registry(files), data, seed)
-    seconds = time.perf_counter() - began
-    return Program(compiled, compiled.diagnostics, (*compiled.files, *files), seconds)
+    read = (*compiled.files, *files)
+    found = digests(read, moment)
+    return Program(compiled, compiled.diagnostics, read, found, time.perf_counter() - began)
 
 
 def compile_file(spec: File, *, data_dir: File | None = None, **options: Any) -> Program:
@@ -154,13 +157,17 @@ def compile_file(spec: File, *, data_dir: File | None = None, **options: Any) ->
         message = f"there is no `{spec}` here, so this is the bundled example"
         advice = f"`nnspec examples {spec}` copies it here"
         path, notes = example, [Diagnostic("example", message, help=advice, severity="note")]
-    text = read_spec(path)
+    moment = time.time()
+    text, digest = read_spec(path), digests([path], moment)
     try:
         program = compile(text, data_dir=data_dir or path.parent, name=str(spec), **options)
     except SpecError as fault:
         raise SpecError(*notes, *fault.diagnostics) from None
     return replace(
-        program, diagnostics=(*notes, *program.diagnostics), files=(path, *program.files)
+        program,
+        diagnostics=(*notes, *program.diagnostics),
+        files=(path, *program.files),
+        digests={**digest, **program.digests},
     )
 
 

@@ -1,8 +1,10 @@
-"""Writing the user's files: destinations are checked first, and written whole or not at all."""
+"""The user's files: destinations are checked first, and written whole or not at all."""
 
+import hashlib
 import os
 import re
 import shutil
+import time
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from pathlib import Path
@@ -77,6 +79,20 @@ def write_file(path: Path, content: bytes | str) -> None:
     """Write atomically; text becomes UTF-8, with its line ends as they are."""
     with replacing(path) as draft:
         draft.write_bytes(content.encode() if isinstance(content, str) else content)
+
+
+def digests(paths: Iterable[Path], began: float) -> dict[Path, str | None]:
+    """The SHA-256 of files just read, or None for any that has changed since the time `began`."""
+    return {path: _digest(path, began) for path in paths if path.is_file()}
+
+
+def _digest(path: Path, began: float) -> str | None:
+    with path.open("rb") as stream:
+        digest = hashlib.file_digest(stream, "sha256").hexdigest()
+    status, now = path.stat(), time.time()
+    # A file moved into place keeps its `mtime`, and one from another machine may be dated ahead.
+    changed = any(began < moment <= now for moment in (status.st_mtime, status.st_ctime))
+    return None if changed else digest
 
 
 def _new_draft(target: Path) -> Path:

@@ -1,5 +1,6 @@
 """`nnspec report`."""
 
+import time
 from pathlib import Path
 
 import click
@@ -15,10 +16,12 @@ from nnspec.cli.shared import FILE, say
 )
 def command(job: Job, output: Path) -> None:
     """Write a page of plots and scores for a saved model on labelled rows."""
-    from nnspec.files import check_destination
+    from nnspec.files import check_destination, digests
     from nnspec.report.html import check_report, write_model_report
 
     check_destination(output, job.files)
     check_report(output)
-    write_model_report(job.model, job.model_file.name, job.labelled(), job.data_files, output)
+    model, began = job.model, time.time()
+    table = job.labelled()
+    write_model_report(model, job.model_file.name, table, digests(job.data_files, began), output)
     say(f"wrote the report to {output}", stderr=True)

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Mapping
 from pathlib import Path
 from typing import TYPE_CHECKING
 
@@ -36,11 +36,11 @@ def write_report(result: Result, path: Path) -> None:
 
 
 def write_model_report(
-    model: Model, name: str, table: Table, files: Sequence[Path], path: Path
+    model: Model, name: str, table: Table, digests: Mapping[Path, str | None], path: Path
 ) -> None:
     """What can be drawn of a saved model. `table` is what `Model.labelled` made of the files."""
     check_report(path)
     from nnspec.report.html.page import page
     from nnspec.report.html.subject import Subject
 
-    write_file(path, page(Subject.of_model(model, name, table, files)))
+    write_file(path, page(Subject.of_model(model, name, table, digests)))

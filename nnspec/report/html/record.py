@@ -50,9 +50,8 @@ def _listing(title: str, text: str) -> Listing:
 
 
 def _checksums(subject: Subject) -> Iterator[tuple[str, str]]:
-    for path in filter(lambda each: each.is_file(), subject.files):
-        with path.open("rb") as stream:
-            yield visible(path.name), hashlib.file_digest(stream, "sha256").hexdigest()
+    for path, checksum in subject.digests.items():
+        yield visible(path.name), checksum or "unknown: the file changed while it was being read"
     if subject.result and subject.result.plan.data.reader is None:
         digest = hashlib.sha256()
         for column in subject.table.columns:

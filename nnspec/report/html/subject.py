@@ -30,7 +30,7 @@ class Subject:
     scores: Mapping[str, Scores]  # by part
     baselines: Mapping[str, Scores]  # on the rows of `part`, by name
     part: str  # the one that the plots judge
-    files: Sequence[Path]
+    digests: Mapping[Path, str | None]  # of the files, as they were read
     result: Result | None = None
 
     @staticmethod
@@ -39,14 +39,16 @@ class Subject:
             raise error("no-model", "training diverged, so there is no model to report on")
         part = next(name for name in ("test", "validation", "train") if name in result.rows)
         rivals = {name: parts[part] for name, parts in result.baselines.items() if part in parts}
-        known = (result.table, result.rows, result.scores, rivals, part, result.files)
+        known = (result.table, result.rows, result.scores, rivals, part, result.digests)
         return Subject(result.name, result.model, *known, result)
 
     @staticmethod
-    def of_model(model: Model, name: str, table: Table, files: Sequence[Path]) -> Subject:
-        scores, part = model.scores(table), files[0].name
+    def of_model(
+        model: Model, name: str, table: Table, digests: Mapping[Path, str | None]
+    ) -> Subject:
+        scores, part = model.scores(table), Path(table.span.file).name
         rows = {part: np.arange(len(table))}
-        return Subject(name, model, table, rows, {part: scores}, scores["baselines"], part, files)
+        return Subject(name, model, table, rows, {part: scores}, scores["baselines"], part, digests)
 
     @property
     def where(self) -> str:
