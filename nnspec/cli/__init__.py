@@ -93,6 +93,8 @@ def _answer(ctx: click.Context, diagnostics: Sequence[Diagnostic]) -> None:
 
 
 def _explain(failure: BaseException) -> tuple[Status, Sequence[Diagnostic]]:
+    from nnspec.resources import has_spare_memory
+
     match failure:
         case KeyboardInterrupt() | click.Abort():
             return Status.INTERRUPTED, [Diagnostic("interrupted", "Ctrl-C ended the command")]
@@ -104,8 +106,9 @@ def _explain(failure: BaseException) -> tuple[Status, Sequence[Diagnostic]]:
             span = Span(str(failure.filename)) if failure.filename else None
             cause = (failure.strerror or str(failure)).lower()
             return Status.WRONG, [Diagnostic("file", cause, span)]
-        case MemoryError():
-            advice = "use a smaller network, fewer restarts or a lower `--jobs`"
+        # Short of memory, a library may fail to load or a thread to start, with any error.
+        case _ if isinstance(failure, MemoryError) or not has_spare_memory():
+            advice = "allow more, or use fewer rows, a smaller network or a lower `--jobs`"
             return Status.WRONG, [Diagnostic("memory", "there is not enough memory", help=advice)]
         case _:
             for line in "".join(traceback.format_exception(failure)).splitlines():
@@ -126,3 +129,5 @@ def main() -> None:
     """A compiler for feed-forward neural networks."""
     # Cores go to whole runs, so BLAS need not start threads of its own when NumPy loads.
     os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
+    # Arrow's own pool reserves a gigabyte of addresses at a time, which a limit may not allow.
+    os.environ.setdefault("ARROW_DEFAULT_MEMORY_POOL", "system")

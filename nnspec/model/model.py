@@ -223,10 +223,11 @@ class Model:
     def _table(self, data: Any, names: tuple[str, ...]) -> Table:
         """An array with just these columns has them in this order."""
         table = table_from(data)
-        is_array = not hasattr(data, "columns") and not isinstance(data, Mapping)
-        if is_array and list(table.names) == numbered("column", len(names)):
-            return table if set(names) == set(table.names) else table_from(data, names)
-        return table
+        is_array = not hasattr(type(data), "columns") and not isinstance(data, Mapping)
+        is_numbered = list(table.names) == numbered("column", len(names))
+        if is_array and is_numbered and set(names) != set(table.names):
+            table = table_from(data, names)
+        return replace(table, columns=tuple(map(self.source.options.applied, table.columns)))
 
     def __repr__(self) -> str:
         sizes = "-".join(map(str, [self.network.inputs, *self.network.sizes.values()]))

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field, replace
+from functools import cached_property
 from pathlib import Path, PureWindowsPath
 from typing import Any
 
@@ -14,9 +15,11 @@ from nnspec.plan import Call, Derived, Plan
 from nnspec.registry import Registry
 from nnspec.table import Style, Table
 from nnspec.table.grid import rows_spelt
+from nnspec.table.options import GridOptions
 from nnspec.table.spelling import learnt_style
 
 _FILE_ARGUMENTS = ("path", "file", "labels")
+_CELL_OPTIONS = ("missing", "replace", "decimal", "dates")
 
 
 @dataclass(frozen=True)
@@ -38,6 +41,22 @@ class Source:
         changed = [source.origin(d.source) for d in source.derived if d.operation == "change"]
         styles = {name: learnt_style(table[name]) for name in changed}
         return replace(source, styles=styles, subheaders=table.subheaders)
+
+    @cached_property
+    def options(self) -> GridOptions:
+        """What the reader was told about cells, which holds for frames and exports too."""
+        if self.reader is None:
+            return GridOptions("")
+        csv = Registry().find("reader", "csv")
+        assert csv is not None
+        # A plugin's reader may have settings of the same names that take other values.
+        given = {
+            name: value
+            for name, value in self.reader.arguments.items()
+            if name in _CELL_OPTIONS and not csv.problems({"path": "-", name: value})
+        }
+        options: GridOptions = csv.create({"path": "-", **given})
+        return options
 
     def without_subheaders(self, table: Table) -> Table:
         """Passes over training's units or second header, where too few rows gave them away."""

@@ -130,7 +130,7 @@ def _is_subheader(row: list[str], data: list[list[str]], options: GridOptions) -
     headings = [
         cell for at, cell in cells.items() if at not in numeric and 3 * len(below[at]) <= len(data)
     ]
-    if not any(re.search(r"[^\W\d]|[%°$€£]", unit) for unit in units):
+    if not any(re.search(r"[^\W\d]|[-%°$€£]", unit) for unit in units):
         return len(headings) > len(set(headings)) or len(headings) >= 4
     if len(units) > 1:
         return True

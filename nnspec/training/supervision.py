@@ -12,7 +12,7 @@ from threadpoolctl import threadpool_limits
 from nnspec.diagnostics import Diagnostic, SpecError
 from nnspec.extras import require
 from nnspec.plan import Plan
-from nnspec.threads import available_cores
+from nnspec.resources import available_cores
 from nnspec.training.cores import in_background
 from nnspec.training.prepare import Workspace
 from nnspec.training.procedure import carry_out, total_networks

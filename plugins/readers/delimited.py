@@ -14,12 +14,12 @@ import numpy as np
 from nnspec.arrays import Indexes
 from nnspec.diagnostics import SpecError
 from nnspec.plugins.readers.records import SPACES, Block, blocks
+from nnspec.resources import overlapped, require_spare_memory
 from nnspec.table import Column, Places, Table, grid
 from nnspec.table.layout import Layout, find_layout, is_blank
 from nnspec.table.numerals import is_number
 from nnspec.table.options import GridOptions
 from nnspec.table.text import blocks_of, split_lines
-from nnspec.threads import overlapped
 
 _NAMED = {"tab": "\t", "\\t": "\t", "spaces": SPACES}
 _SEPARATORS = "\t;|, "  # where two fit equally, the first is likelier: a comma may be decimal
@@ -87,6 +87,7 @@ class Csv(GridOptions):
 
     def _rows(self, layout: Layout, block: Block) -> Rows:
         """The block's records that are rows. An empty line is one only if there is one column."""
+        require_spare_memory()
         from nnspec.plugins.readers.strings import rows_where
 
         cells, ragged = block.parse(len(layout.names))
@@ -105,6 +106,7 @@ class Csv(GridOptions):
         places = Places.within(self.path, np.concatenate([lines for _, lines in parts]))
 
         def column(at: int) -> Column:
+            require_spare_memory()
             return column_of(cells.column(at), layout.names[at] or "", places, at + 1, self)
 
         positions = range(len(layout.names))

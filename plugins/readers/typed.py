@@ -8,6 +8,7 @@ from typing import Annotated, Any, ClassVar
 import numpy as np
 
 from nnspec.diagnostics import Diagnostic, ReaderOption, Span, SpecError, error
+from nnspec.resources import require_spare_memory
 from nnspec.table import Column, Places, Table, grid, join
 from nnspec.table.frames import column_from, spell_cell
 from nnspec.table.limits import MOST_CELLS
@@ -131,6 +132,7 @@ class Parquet(CellOptions):
         return join(list(self.chunks(MOST_CELLS - 1)))
 
     def chunks(self, rows: int) -> Iterator[Table]:
+        require_spare_memory()
         import pyarrow as pa
         from pyarrow.parquet import ParquetFile
 
@@ -145,6 +147,8 @@ class Parquet(CellOptions):
                     named = zip(batch.schema.names, batch.columns, strict=True)
                     yield Table(tuple(self._column(*pair, places) for pair in named), places)
                     done += len(batch)
+        except MemoryError:
+            raise
         except pa.ArrowException as fault:
             message = "the file is not Parquet, or is damaged"
             raise error("not-a-table", message, Span(self.path)) from fault

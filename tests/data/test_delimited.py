@@ -266,6 +266,7 @@ SURVEY = "".join(f"{900 - n},{'ab'[n % 2]},{'xyz'[n % 3]}\n" for n in range(12))
     [
         (",Response,Response", True),
         ("number,Answer,Answer", True),
+        ("-,,", True),
         (",a,x", False),
         ("NA,b,rare", False),
         ("<1,a,x", False),

@@ -166,6 +166,14 @@ def test_gaps_that_training_never_had_are_counted_everywhere(model_of, cli, writ
             method(path)
 
 
+def test_a_frame_has_the_codes_and_swaps_of_the_training_file(run_text, write):
+    write("old.csv", "a,b,y\n1,u,1\n-200,v.,2.5\n3,v,2\n")
+    spec = 'data csv("old.csv", missing = [-200], replace = [["v.", "v"]])\npredict y'
+    model = run_text(spec + UNTRAINED, engine="numpy").model
+    found = model.predict(pd.DataFrame({"a": [-200], "b": ["v."]}))["predicted_y"].tolist()
+    assert found == wanted(model, a=[None], b=["v"])
+
+
 def test_times_come_back_as_times(model_of, cli, write):
     model = model_of("x,y\n06:00,01:00\n18:00,03:30\n")
     [answer] = model.predict(pd.DataFrame({"x": pd.to_timedelta(["7h"])}))["predicted_y"]

@@ -11,6 +11,7 @@ import llvmlite.binding as llvm
 
 from nnspec import __version__
 from nnspec.engines.native import cache as disk
+from nnspec.resources import require_spare_memory
 
 _lock = RLock()  # LLVM's objects share one context, which is not safe for threads
 
@@ -90,6 +91,7 @@ class Library:
     """Loaded machine code. Its functions live as long as it does."""
 
     def __init__(self, module: Module, processor: Processor) -> None:
+        require_spare_memory()
         machine = processor.target_machine()
         key = repr((module, processor, __version__, llvm.llvm_version_info))
         code = disk.fetch(key, lambda: machine.emit_object(module.optimised(processor, machine)))

@@ -21,7 +21,7 @@ class Inputs:
 
     def __init__(self, encoding: Encoding, source: Source, swaps: bool) -> None:
         self.encoding, self.source, self.swaps = encoding, source, swaps
-        self.spellings = Spellings(source.reader)
+        self.spellings = Spellings(source.options)
         self.fields = {field.name: field for field in encoding.fields}
         self.derived = {column.name: column for column in source.derived}
         groups: dict[str, list[Field]] = {}

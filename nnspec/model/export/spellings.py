@@ -7,30 +7,19 @@ import numpy as np
 
 from nnspec.diagnostics import SpecError
 from nnspec.model.export.steps import Column, Kind
-from nnspec.plan import Call
-from nnspec.registry import Registry
 from nnspec.table import MISSING, UNSEEN, Places, Style, TextColumn
 from nnspec.table.numerals import ABSENT, plain_number
 from nnspec.table.options import GridOptions
 from nnspec.table.wording import tidy
 
-_OPTIONS = ("missing", "replace", "decimal", "dates")
 _CASELESS = ("true", "false", *sorted(ABSENT))
 
 
 class Spellings:
     """Describes raw columns, with the reader's `missing` and `replace` worked into them."""
 
-    def __init__(self, reader: Call | None) -> None:
-        csv = Registry().find("reader", "csv")
-        assert csv is not None
-        # A plugin's reader may have settings of the same names that take other values.
-        given = {
-            name: value
-            for name, value in (reader.arguments.items() if reader else ())
-            if name in _OPTIONS and not csv.problems({"path": "-", name: value})
-        }
-        self.options: GridOptions = csv.create({"path": "-", **given})
+    def __init__(self, options: GridOptions) -> None:
+        self.options = options
         self.missing = [tidy(text) for text in self.options.missing]
         self.named = ["", "?", *self.missing, *(tidy(old) for old, _ in self.options.replace)]
 

@@ -1,5 +1,6 @@
-"""Spreading work that releases the interpreter over the processor's cores."""
+"""The machine's cores and memory."""
 
+import mmap
 import os
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator
@@ -8,6 +9,24 @@ from typing import TypeVar
 
 Item = TypeVar("Item")
 Answer = TypeVar("Answer")
+
+
+SPARE_BYTES = 2**27
+
+
+def has_spare_memory() -> bool:
+    """Whether the process may still grow, which `ulimit -v` and its kin can forbid."""
+    try:
+        mmap.mmap(-1, SPARE_BYTES).close()  # it is never touched, so it costs nothing
+    except (OSError, MemoryError):
+        return False
+    return True
+
+
+def require_spare_memory() -> None:
+    """Call this before Arrow or LLVM, which abort or hang where Python would raise MemoryError."""
+    if not has_spare_memory():
+        raise MemoryError
 
 
 def available_cores() -> int:
