@@ -8,6 +8,7 @@ from typing import Any, Literal
 
 Kind = Literal["number", "category"]
 Precision = Literal["single", "double"]
+Repeats = Literal["together", "independent"]
 Matrix = tuple[tuple[float, ...], ...]
 
 LONE_TURNS = 5  # a single network with `validation rotating` validates on a fifth
@@ -84,6 +85,7 @@ class Split:
     group: str | None = None
     folds: int | None = None
     seed: int = 0
+    repeats: Repeats = "independent"  # how `stratified` and `random` deal rows that are equal
 
 
 @dataclass(frozen=True)

@@ -41,7 +41,8 @@ def command(
 
 
 def _seen_from(folder: Path, data: Path) -> str:
-    """A spec's paths are relative to the spec."""
+    """A spec's paths are relative to the spec, with the slashes that every system takes."""
     if data.is_absolute() or data.resolve().anchor != folder.resolve().anchor:
-        return str(data.absolute())
-    return os.path.relpath(data.parent.resolve() / data.name, folder.resolve())
+        return data.absolute().as_posix()
+    path = os.path.relpath(data.parent.resolve() / data.name, folder.resolve())
+    return path.replace(os.sep, "/")

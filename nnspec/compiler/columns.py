@@ -4,11 +4,12 @@ from collections.abc import Sequence
 from dataclasses import dataclass, field
 
 from nnspec.compiler import values
+from nnspec.dataset import escaped
 from nnspec.diagnostics import Diagnostic, SpecError, error, nearest
 from nnspec.language.advice import listing, unknown
 from nnspec.language.tree import Invocation, Named, Number, Run, String, Value, Word
 from nnspec.plan import Derived, Kind
-from nnspec.table import Table
+from nnspec.table import Column, Table
 from nnspec.table.limits import MOST_COLUMNS
 from nnspec.table.wording import as_column
 
@@ -67,6 +68,13 @@ class Columns:
             raise values.wrong(value, "this", "one column")
         return names[0]
 
+    def find(self, name: str) -> Column | None:
+        """A name with control characters may have them spelt out, as messages show them."""
+        found = self.table.find(name)
+        if found is None and "\\" in name:
+            return next((each for each in self.table.columns if escaped(each.name) == name), None)
+        return found
+
     def _own(self, value: Value) -> str:
         if not isinstance(value, Word | String):
             advice = f'quote a name that is a number: `"{value}"`'
@@ -74,7 +82,7 @@ class Columns:
                 names = listing(self.table.names, most=12)
                 advice = f"use names, not a count or a position; the data has {names}"
             raise values.wrong(value, "this", "a column", advice if type(value) is Number else None)
-        column = self.table.find(value.text)
+        column = self.find(value.text)
         if group_of(value):
             advice = f'quote it to name the column: `"{value}"`' if column else "name the columns"
             raise error(
@@ -90,7 +98,7 @@ class Columns:
             message = f"`{value.text}` could be {listing(twins, 'or')}"
             return Diagnostic("ambiguous-column", message, value.span, "spell it exactly")
         near = nearest(value.text, names)
-        fix = None if near is None else as_column(near)
+        fix = None if near is None else as_column(escaped(near))
         advice = f"the nearest is `{fix}`" if fix else f"it has {listing(names, most=12)}"
         message = f"the data has no column `{values.brief(value.text, 60)}`"
         return Diagnostic("unknown-column", message, value.span, advice, replacement=fix)

@@ -5,7 +5,7 @@ from dataclasses import replace
 from nnspec.compiler.context import Context, blaming, need
 from nnspec.compiler.encoders import Codings
 from nnspec.compiler.selection import Selection
-from nnspec.dataset import Dataset, check_column, check_inputs
+from nnspec.dataset import Dataset, check_column, check_inputs, check_target
 from nnspec.diagnostics import Diagnostic, SpecError
 from nnspec.language.advice import listing
 from nnspec.plan import Data, Input, Kind, Split, Train
@@ -13,7 +13,12 @@ from nnspec.table.wording import as_column
 
 
 def check_unasked_inputs(
-    context: Context, data: Data, dataset: Dataset, selection: Selection, codings: Codings
+    context: Context,
+    data: Data,
+    dataset: Dataset,
+    selection: Selection,
+    codings: Codings,
+    split: Split,
 ) -> None:
     """Refuses the inputs that would mislead, unless the spec asks for them by name."""
     columns = need(context.columns)
@@ -27,8 +32,38 @@ def check_unasked_inputs(
         advice = f"predict them too, or write `ignore {line}`"
         context.error("copy-of-target", message, context.place("predict"), advice)
     elif data.rows is None:
-        key = dataset, names, selection.target_columns, tuple(selection.ignored)
+        inputs, ignored = tuple(selection.inputs), tuple(selection.ignored)
+        key = (
+            dataset,
+            inputs,
+            names,
+            selection.target_columns,
+            ignored,
+            Split(by=split.by, group=split.group),
+        )
         context.report(*context.memo.recall("inputs", key, lambda: check_inputs(*key)))
+
+
+def check_targets(
+    context: Context, dataset: Dataset, kinds: dict[str, Kind], codings: Codings
+) -> None:
+    """Refuses a code for "missing" in a number target, unless `encode` names that target."""
+    columns = need(context.columns)
+    has_option = context.reader is not None and "missing" in context.reader.arguments
+    key = tuple(
+        (columns.origin(name), name, name in codings.named)
+        for name, kind in kinds.items()
+        if kind == "number"
+    )
+
+    def check() -> list[Diagnostic]:
+        return [
+            finding
+            for origin, name, is_asked in key
+            for finding in check_target(dataset.table, origin, name, has_option, is_asked)
+        ]
+
+    context.report(*context.memo.recall("codes", (dataset, key), check))
 
 
 def without_bookkeeping(

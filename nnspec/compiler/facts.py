@@ -4,6 +4,7 @@ from collections.abc import Sequence
 
 import numpy as np
 
+from nnspec.compiler import values
 from nnspec.compiler.columns import Columns
 from nnspec.compiler.context import Context, need
 from nnspec.compiler.recipe import Facts
@@ -33,10 +34,22 @@ def find_facts(
         evenness=min((_evenness(columns, goal) for goal in classed), default=1.0),
         is_typed=is_typed,
         states_held_out_rows=bool(held_out),
-        validates=str(validation).lower() not in ("none", "0", "0%") if validation else None,
+        validates=not _is_nothing(validation) if validation else None,
         groups=_groups(columns, value("split", "by")),
         restarts=int(restarts.value) if isinstance(restarts, Number) else None,
+        batch=_batch(value("train", "batch"), rows),
     )
+
+
+def _is_nothing(part: Value) -> bool:
+    return part.value == 0 if isinstance(part, Number) else values.is_word(part, "none")
+
+
+def _batch(value: Value | None, rows: int) -> int | None:
+    """A wrong `batch` is reported with the rest of `train`."""
+    if isinstance(value, Number):
+        return int(min(max(value.value, 1), rows))
+    return rows if value else None
 
 
 def _evenness(columns: Columns, goal: Goal) -> float:
@@ -53,5 +66,5 @@ def _groups(columns: Columns, method: Value | None) -> int | None:
     """A wrong `by` is reported with the rest of the split."""
     if not isinstance(method, Invocation) or not method.arguments:
         return None
-    column = columns.table.find(getattr(method.arguments[0], "text", ""))
+    column = columns.find(getattr(method.arguments[0], "text", ""))
     return None if column is None else len(column.labels().present)

@@ -14,10 +14,12 @@ from nnspec.dataset import (
     Material,
     Partition,
     augmenter,
+    check_held_out,
     fit_encoding,
     folds,
     importance,
     partition,
+    pieces,
 )
 from nnspec.diagnostics import error
 from nnspec.encoding import Encoding
@@ -60,6 +62,10 @@ def fit(planner: Planner) -> Fitted:
     network_checks.check_sizes(sized)
     network_checks.check_outputs(sized)
     _check_divisions(planner, plan, rows)
+    if plan.inputs and plan.data.rows is None:
+        context.report(
+            *context.memo.recall("held", key, lambda: [*check_held_out(plan, dataset, rows)])
+        )
     if plan.train.optimiser and not context.errors:
         network_checks.check_learning(sized)
     if not context.errors and not context.idle_places:
@@ -70,7 +76,7 @@ def fit(planner: Planner) -> Fitted:
 
 def _outline(planner: Planner) -> Plan:
     inputs = planner.optional(lambda: planner.inputs) or ()
-    split = planner.optional(lambda: planner.split) or Split()
+    split = planner.optional(lambda: planner.dealing) or Split()
     return Plan(planner.data, inputs, tuple(planner.targets), split, (), Train(None), at_epoch(0))
 
 
@@ -90,20 +96,20 @@ def _check_divisions(planner: Planner, plan: Plan, rows: Partition) -> None:
     context, split, smallest = planner.context, plan.split, rows.train
     drawn = split.validation and not (split.validation.reader or split.validation.declared)
     rest = np.union1d(rows.train, rows.validation) if drawn and split.folds else rows.train
-    if split.folds and (split.group or split.folds >= len(rest)):
+    if split.folds and (split.group or split.folds >= pieces(plan, planner.dataset, rest)):
         with blaming(context.place("split")):
             divisions = folds(plan, planner.dataset, rest, split.folds)
         smallest = min((train for train, _ in divisions), key=len)
-    count = len(smallest)
-    if split.group:
-        count = len(planner.dataset.table[split.group].take(smallest).labels().present)
-    pieces = counted(count, "training group" if split.group else "training row")
+    count = pieces(plan, planner.dataset, smallest)
+    has_repeats = count < len(smallest) and not split.group
+    noun = "group" if split.group else "row"
+    found = counted(count, f"distinct training {noun}" if has_repeats else f"training {noun}")
     if (rule := fold_rule(context, plan.stop)) and rule.folds > count:
-        message = f"{rule.folds:,} folds are more than the {pieces}"
+        message = f"{rule.folds:,} folds are more than the {found}"
         raise error("bad-split", message, context.place("stop"), "use fewer folds")
     turns = plan.train.restarts if plan.train.restarts > 1 else LONE_TURNS
-    if split.validation and split.validation.rotating and turns > count:
-        message = f"validation cannot rotate in {turns:,} turns over {pieces}"
+    if split.validation and split.validation.rotating and (2 if has_repeats else turns) > count:
+        message = f"validation cannot rotate in {turns:,} turns over {found}"
         advice = "write `split { validation 20% }`"
         raise error("bad-split", message, context.place("split"), advice)
 

@@ -17,7 +17,7 @@ from nnspec.compiler.layers import Declared, OutputLine, network_lines, read_lay
 from nnspec.compiler.optimiser import Optimiser, optimiser_of
 from nnspec.compiler.recipe import Facts, recipe
 from nnspec.compiler.selection import Goal, Selection, read_goals, read_inputs
-from nnspec.compiler.split import Needs, read_split
+from nnspec.compiler.split import Needs, deals_rows, read_split, with_repeats
 from nnspec.compiler.statements import wants_recipe, with_recipe
 from nnspec.compiler.steps import Step, Steps
 from nnspec.compiler.targets import Stated, TargetMaker, kind_of, read_losses
@@ -146,7 +146,7 @@ class Planner(Steps):
         needs = Needs(
             rows=rows or 0,
             validation=self.searches or bool(stop and stopping.reads_validation(context, stop)),
-            folds=bool(stop and stopping.fold_rule(context, stop.condition)),
+            folds=self._stops_by_folds(),
         )
         split = read_split(context, block, self.optional(self._data) or Data(), needs)
         need(rows)  # its settings are checked without them, but its defaults are unknown
@@ -166,10 +166,28 @@ class Planner(Steps):
         return gather(self.context, used, self.optional(lambda: self.split) or Split())
 
     @Step
+    def dealing(self) -> Split:
+        """The split, once the rows have shown whether they repeat."""
+        if self.data.rows is None and (deals_rows(self.split) or self._stops_by_folds()):
+            return with_repeats(self.context, self.split, self.dataset, self.used.inputs)
+        return self.split
+
+    def _stops_by_folds(self) -> bool:
+        stop = self.optional(lambda: self.stop)
+        return bool(stop and stopping.fold_rule(self.context, stop.condition))
+
+    @Step
     def inputs_are_fair(self) -> None:
+        split = self.optional(lambda: self.split) or Split()
         data_checks.check_unasked_inputs(
-            self.context, self.data, self.dataset, self.used, self.codings
+            self.context, self.data, self.dataset, self.used, self.codings, split
         )
+
+    @Step
+    def targets_are_measured(self) -> None:
+        if self.data.rows is None:
+            kinds = self._target_kinds()
+            data_checks.check_targets(self.context, self.dataset, kinds, self.own_codings)
 
     @Step
     def inputs(self) -> tuple[Input, ...]:
@@ -212,7 +230,7 @@ class Planner(Steps):
     @Step
     def train(self) -> Train:
         context, block = self.context, self.block
-        by_folds = bool(self.stop and stopping.fold_rule(context, self.stop.condition))
+        by_folds = bool(self.stop) and self._stops_by_folds()
         settings = training.fit_to_split(block, self.settings, self.split, by_folds)
         settings = training.fit_to_targets(context, block, settings, self.targets)
         return training.fit_to_layers(context, block, settings, self.layers)
@@ -224,5 +242,5 @@ class Planner(Steps):
         layers = tuple(each.layer for each in self.layers)
         expect = tuple(guard.condition for guard in self.expectations)
         defaults = tuple(self.context.defaults)
-        parts = self._data(), self.inputs, tuple(self.targets), self.split, layers, self.train
+        parts = self._data(), self.inputs, tuple(self.targets), self.dealing, layers, self.train
         return Plan(*parts, stop, bound, expect, defaults)

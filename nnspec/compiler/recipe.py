@@ -33,6 +33,7 @@ class Facts:
     validates: bool | None = None  # where the spec states `validation`
     groups: int | None = None  # where it splits by them
     restarts: int | None = None  # where it states them
+    batch: int | None = None  # likewise; `full` is all the rows
 
 
 def recipe(facts: Facts) -> str:
@@ -41,7 +42,7 @@ def recipe(facts: Facts) -> str:
     test = "20%" if facts.rows >= FEW_ROWS and not facts.states_held_out_rows else "none"
     # Smoothing biases the probabilities. Calibration undoes that, but not for a rare class.
     smoothing = round(min(0.05, facts.evenness / 10), 2) if validation != "none" else 0
-    batch = min(max(facts.rows // 8, 16), 128 if facts.rows < MANY_ROWS else 256)
+    batch = facts.batch or min(max(facts.rows // 8, 16), 128 if facts.rows < MANY_ROWS else 256)
     layer = f"hidden {WIDTH} mish {{ pace biases 0.1 }}"
     return f"""
         encode {{ numbers: robust{f", bins({bins})" if bins else ""} }}

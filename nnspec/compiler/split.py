@@ -1,18 +1,20 @@
 """The `split` block."""
 
-from dataclasses import dataclass
-from typing import Any
+from dataclasses import dataclass, replace
+from typing import Any, get_args
 
 from nnspec.compiler import values
 from nnspec.compiler.block import Block
 from nnspec.compiler.context import Context, need
 from nnspec.compiler.data import file_reader
 from nnspec.compiler.recipe import FEW_ROWS
-from nnspec.diagnostics import error
+from nnspec.dataset import Dataset, repeats_are_natural
+from nnspec.diagnostics import Diagnostic, error
 from nnspec.language.tree import Invocation, Named, Number, Value, Word
 from nnspec.language.vocabulary import CHOICES
-from nnspec.plan import Data, Part, Split
+from nnspec.plan import Data, Part, Repeats, Split
 from nnspec.table.table import TEST, VALIDATION
+from nnspec.table.wording import counted
 
 MAX_FOLDS = 10_000
 DEFAULT_SHARE = 0.15
@@ -32,19 +34,40 @@ def read_split(context: Context, block: Block, data: Data, needs: Needs) -> Spli
     folds = block.whole("folds", 0, least=2, most=MAX_FOLDS) or None
     holds_out = not context.spec.first("stop") and needs.rows >= FEW_ROWS
     carves = holds_out or (bool(folds) and needs.validation)
-    unstated: tuple[Any, str | None] = default_method(data), None
-    by, group = block.read("by", lambda value, _: _method(context, value), unstated)
+    unstated: dict[str, Any] = {"by": default_method(data)}
+    method = block.read("by", lambda value, _: _method(context, value), unstated)
+    if "repeats" not in method:
+        context.default("split.repeats", None)
     split = Split(
         validation=_part(context, block, "validation", data, carves),
         test=_part(context, block, "test", data, holds_out),
-        by=by,
-        group=group,
         folds=folds,
         seed=block.whole("seed", 0, least=0),
+        **method,
     )
     if not block.wrong:
         _check(context, block, split, data, needs)
     return split
+
+
+def with_repeats(context: Context, split: Split, dataset: Dataset, inputs: list[str]) -> Split:
+    """Keeps equal rows together, unless the spec says how to deal them or they are natural."""
+    if split.by not in ("stratified", "random") or "split.repeats" not in context.defaults:
+        return split
+    own = dataset.own_rows
+    repeated = own[dataset.first_occurrences[own] != own]
+    if len(repeated) and repeats_are_natural(dataset.table[name] for name in inputs):
+        return split
+    if len(repeated):
+        message = (
+            f"the data has {counted(len(repeated), 'repeat')} of earlier rows, "
+            "and equal rows stay on one side of every split"
+        )
+        line = f"split {{ by {split.by}(repeats = independent) }}"
+        advice = f"if new rows will repeat old ones as often, write `{line}`"
+        span = dataset.table.places.span(int(repeated[0]))
+        context.report(Diagnostic("repeated-rows", message, span, advice, "note"))
+    return replace(split, repeats="together")
 
 
 def default_method(data: Data) -> str:
@@ -85,18 +108,24 @@ def _stated_part(context: Context, name: str, value: Value, data: Data) -> Part 
     )
 
 
-def _method(context: Context, value: Value) -> tuple[Any, str | None]:
+def _method(context: Context, value: Value) -> dict[str, Any]:
+    """The fields of the split that `by` states."""
     name = value.name if isinstance(value, Invocation) else value
     method = values.word(name, "`by`", CHOICES["by"])
-    arguments = value.arguments if isinstance(value, Invocation) else ()
-    if method != "grouped":
-        if arguments:
-            raise error("wrong-argument", f"`{method}` takes no arguments", arguments[0].span)
-        return method, None
-    if len(arguments) != 1 or isinstance(arguments[0], Named):
-        advice = "for example, `by grouped(patient)`"
-        raise error("wrong-argument", "`grouped` takes one column", value.span, advice)
-    return method, need(context.columns).one_extra(arguments[0])
+    match method, value.arguments if isinstance(value, Invocation) else ():
+        case "grouped", [column] if not isinstance(column, Named):
+            return {"by": method, "group": need(context.columns).one_extra(column)}
+        case "grouped", _:
+            advice = "for example, `by grouped(patient)`"
+            raise error("wrong-argument", "`grouped` takes one column", value.span, advice)
+        case "sequential", [first, *_]:
+            raise error("wrong-argument", f"`{method}` takes no arguments", first.span)
+        case _, [Named(name=Word(key="repeats"), value=word)]:
+            return {"by": method, "repeats": values.word(word, "`repeats`", get_args(Repeats))}
+        case _, [*_, last]:
+            advice = f"for example, `by {method}(repeats = independent)`"
+            raise error("wrong-argument", f"`{method}` takes only `repeats`", last.span, advice)
+    return {"by": method}
 
 
 def _check(context: Context, block: Block, split: Split, data: Data, needs: Needs) -> None:

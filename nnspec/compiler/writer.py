@@ -8,6 +8,7 @@ from typing import Any
 from nnspec.compiler.conditions import at_epoch, join
 from nnspec.compiler.layers import uses_init
 from nnspec.compiler.split import deals_rows, default_method
+from nnspec.dataset import escaped
 from nnspec.language.formatter import format_spec
 from nnspec.language.tree import quote
 from nnspec.plan import Call, Input, Layer, Matrix, Part, Plan, Source, Target
@@ -79,10 +80,17 @@ class Writer:
         yield f"test {self.part(split.test)}"
         if split.folds:
             yield f"folds {split.folds}"
-        if deals_rows(split) or split.by != default_method(self.plan.data):
-            yield f"by grouped({self.column(split.group)})" if split.group else f"by {split.by}"
+        is_stated = "split.repeats" not in self.plan.defaults
+        if deals_rows(split) or is_stated or split.by != default_method(self.plan.data):
+            yield f"by {self.method()}"
         if split.seed or (deals_rows(split) and split.by != "sequential"):
             yield f"seed {split.seed}"
+
+    def method(self) -> str:
+        split = self.plan.split
+        if split.group:
+            return f"grouped({self.column(split.group)})"
+        return split.by if split.by == "sequential" else f"{split.by}(repeats = {split.repeats})"
 
     def part(self, part: Part | None) -> str:
         if part is None:
@@ -170,7 +178,7 @@ class Writer:
             steps = f", {step.steps}" * (step.operation == "lag")
             return f"{step.operation}({self.column(step.source)}{steps})"
         is_layer = any(name.lower() == layer.name.lower() for layer in self.plan.layers)
-        return quote(name) if is_layer else as_column(name)
+        return quote(name) if is_layer else as_column(escaped(name))
 
     def columns(self, names: Sequence[str]) -> str:
         runs: list[list[str]] = []
@@ -203,10 +211,10 @@ class Writer:
     def _argument(self, value: Any) -> str:
         if isinstance(value, list):
             return f"[{_wrapped(map(self._argument, value))}]"
-        return (
-            self.column(value)
-            if isinstance(value, str) and value in self.derived
-            else _value(value)
+        if isinstance(value, str) and value in self.derived:
+            return self.column(value)
+        return _value(
+            escaped(value) if isinstance(value, str) and value in self.positions else value
         )
 
     def _for_each_target(self, calls: Iterable[Call]) -> str:

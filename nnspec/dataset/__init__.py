@@ -1,12 +1,13 @@
 """From a plan's files to its rows: reading, derived columns, checks, partitions and fitting."""
 
 from nnspec.dataset.advice import with_data_line
-from nnspec.dataset.checks import check_column, check_inputs
+from nnspec.dataset.checks import check_column, check_held_out, check_inputs, check_target, escaped
 from nnspec.dataset.dataset import Dataset, load_dataset
 from nnspec.dataset.derived import history, with_derived, with_derived_chunks
 from nnspec.dataset.fitting import fit_encoding
-from nnspec.dataset.partition import Partition, folds, hold_out, partition, rotation
+from nnspec.dataset.partition import Partition, folds, hold_out, partition, pieces, rotation
 from nnspec.dataset.reading import Reader, files_of, read, read_chunks, reader_call
+from nnspec.dataset.repeats import repeats_are_natural
 from nnspec.dataset.synthetic import Augmentation, Balance, Material, augmenter, importance
 from nnspec.dataset.targets import target_classes, target_kind
 
@@ -19,7 +20,10 @@ __all__ = [
     "Reader",
     "augmenter",
     "check_column",
+    "check_held_out",
     "check_inputs",
+    "check_target",
+    "escaped",
     "files_of",
     "fit_encoding",
     "folds",
@@ -28,9 +32,11 @@ __all__ = [
     "importance",
     "load_dataset",
     "partition",
+    "pieces",
     "read",
     "read_chunks",
     "reader_call",
+    "repeats_are_natural",
     "rotation",
     "target_classes",
     "target_kind",

@@ -1,99 +1,134 @@
-"""Columns that would make a model look better than it is, or that hold slips of the keyboard."""
+"""Findings on a spec's data: what would flatter a model or ruin it, and slips of the keyboard."""
 
-import re
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
 
 import numpy as np
 
 from nnspec.dataset.dataset import Dataset
+from nnspec.dataset.leaks import objections, summands
+from nnspec.dataset.missing_codes import missing_codes, spellings
+from nnspec.dataset.partition import Partition
+from nnspec.dataset.repeats import repeats_are_natural
 from nnspec.diagnostics import Diagnostic, error
+from nnspec.plan import Plan, Split
+from nnspec.registry.schema import spelt
 from nnspec.table import Column, Table
 from nnspec.table.limits import MOST_CATEGORIES
-from nnspec.table.wording import as_column, as_string, counted, shown
+from nnspec.table.numerals import spell
+from nnspec.table.wording import as_column, as_string, counted, listed, shown
 
-_IDENTIFIER = re.compile(r"(?i:(?:.*[\W_])?id)|.*[a-z](?:Id|ID)")
-_INDEX = re.compile(
-    r"(?:.*[\W_])?(?:index|idx|no\.?|nr\.?|key)|#|row[\W_]?(?:names?|id|num(?:ber)?)?"
-    r"|(?:(?:case|line|obs|record|sample|serial)[\W_]?)?num(?:ber)?|obs|serial|unnamed.*|__index.*",
-    re.IGNORECASE,
-)
-_ENOUGH_ROWS = 20  # to tell a pattern from chance
+_MOST_SUMS = 20  # targets that are tried as sums of the inputs
+
+
+def escaped(name: str) -> str:
+    """Spells out the characters that would act on a terminal. A spec may name a column so."""
+    return "".join(each if each.isprintable() else ascii(each)[1:-1] for each in name)
+
+
+def ignore_line(names: Sequence[str]) -> str:
+    return "ignore " + ", ".join(as_column(escaped(name)) for name in names)
+
+
+def grouping_line(name: str) -> str:
+    return f"split {{ by grouped({as_column(escaped(name))}) }}"
 
 
 def check_inputs(
-    dataset: Dataset, names: Sequence[str], targets: Sequence[str], ignored: Sequence[str] = ()
+    dataset: Dataset,
+    inputs: Sequence[str],
+    unasked: Sequence[str],
+    targets: Sequence[str],
+    ignored: Sequence[str],
+    split: Split,
 ) -> list[Diagnostic]:
-    """For the inputs that a spec left unnamed: an error for each that it must name or ignore."""
+    """An error for each unasked input that a spec must name or ignore; else any exact sums."""
     table = dataset.table
     table = table if len(dataset.own_rows) == len(table) else table.take(dataset.own_rows)
-    alike = defaultdict(list)  # so that many inputs and many targets need not meet in every pair
-    for target in targets:
-        alike[_likeness(table[target])].append(target)
-    objections = {name: objection(table, name, alike[_likeness(table[name])]) for name in names}
-    reasons = {name: found for name, found in objections.items() if found}
-    line = "ignore " + ", ".join(map(as_column, [*ignored, *reasons]))
-    advice = f"write `{line}`; to use it anyway, name it in `inputs` or `encode`"
-    return [
-        Diagnostic(code, f"`{name}` {reason}", table.span, advice)
-        for name, (code, reason) in reasons.items()
-    ]
+    found = {
+        name: objection
+        for name, objection in objections(table, unasked, targets, len(inputs) == 1).items()
+        # A series may be told its own name, and a split by groups leaves nothing to memorise.
+        if objection.code != "group-column" or (split.by != "sequential" and split.group != name)
+    }
+    findings = []
+    for name, objection in found.items():
+        lines = f"`{ignore_line([*ignored, *found])}`"
+        if objection.groups and not split.group:
+            lines += f" and `{grouping_line(name)}`"
+        advice = f"write {lines}; to use it anyway, name it in `inputs` or `encode`"
+        message = f"`{name}` {objection.reason}"
+        findings.append(Diagnostic(objection.code, message, table.span, advice))
+    for target in () if found else targets[:_MOST_SUMS]:
+        if len(inputs) > 1 and (terms := list(summands(table, inputs, target))):
+            message = f"the target `{target}` is an exact linear function of {listed(terms, 10)}"
+            doubt = "if they are not known before the target is,"
+            if len(terms) < len(inputs) and set(terms) <= set(unasked):
+                advice = f"{doubt} write `{ignore_line([*ignored, *terms])}`"
+                findings.append(Diagnostic("sum-of-inputs", message, table.span, advice, "warning"))
+            else:
+                advice = f"{doubt} the scores mean nothing"
+                findings.append(Diagnostic("sum-of-inputs", message, table.span, advice, "note"))
+    return findings
 
 
-def objection(table: Table, name: str, targets: Sequence[str]) -> tuple[str, str] | None:
-    """Why a column should not be an input, as a code and the end of a sentence."""
+def check_target(
+    table: Table, name: str, target: str, has_option: bool, is_asked: bool
+) -> list[Diagnostic]:
+    """Finds codes for "missing" in the column that a target is, or is made from.
+
+    `has_option` is whether the reader takes `missing`.
+    """
     column = table[name]
-    for target in targets:
-        # A file that marks its outputs has named its inputs too.
-        if not table.outputs and _is_copy(column, table[target]):
-            return "copy-of-target", f"is a copy of the target `{target}`"
-    if column.kind == "number":
-        if _is_index(column, name in table.unnamed):
-            return "index-column", "looks like an index, which says nothing about new rows"
-    elif distinct_share(column) >= 0.9:
-        return "free-text", "is text that differs in nearly every row, so it has no categories"
-    return None
-
-
-def distinct_share(column: Column) -> float:
-    """Distinct labels for each filled cell; 0 where there are too few to tell."""
-    counts = column.labels().counts
-    return np.count_nonzero(counts) / int(counts.sum()) if counts.sum() >= 8 else 0.0
-
-
-def _is_index(column: Column, unnamed: bool) -> bool:
-    identifies = _IDENTIFIER.fullmatch(column.name)
-    if not (unnamed or identifies or _INDEX.fullmatch(column.name)) or column.style.is_date:
-        return False
+    if not (codes := missing_codes(column)):
+        return []
     values = column.loose_numbers()
-    if len(values) < 3 or (values % 1).any():
-        return False
-    if identifies and len(values) >= _ENOUGH_ROWS:
-        return len(np.unique(values)) == len(values)
-    return bool((np.diff(values) > 0).all())
+    is_code = np.isin(values, codes)
+    low, high = np.nanmin(values[~is_code]), np.nanmax(values[~is_code])
+    message = (
+        f"`{name}` is {' or '.join(map(spell, codes))} in {counted(int(is_code.sum()), 'row')}, "
+        f"and from {low:g} to {high:g} in the others"
+    )
+    option = f"give the reader `missing = {spelt(spellings(codes, table.columns))}`"
+    advice = f"if that stands for a missing value, {option if has_option else 'leave its rows out'}"
+    if not is_asked:
+        written = as_column(escaped(name)).join(target.rsplit(name, 1))
+        line = f"encode {{ {written}: standard }}"
+        advice += f"; if it is a slip, correct it; if it is real, write `{line}`"
+    span = column.span(int(is_code.argmax()))
+    return [Diagnostic("missing-code", message, span, advice, "note" if is_asked else "error")]
 
 
-def _likeness(column: Column) -> object:
-    """The same for a column and its copies, and for few others."""
-    start = column.take(slice(100))
-    if column.kind == "number":
-        return tuple(np.nan_to_num(start.loose_numbers()).tolist())
-    return tuple(text.casefold() for text in start.take(slice(1)).texts())
-
-
-def _is_copy(column: Column, target: Column) -> bool:
-    if column.kind != target.kind:
-        return False
-    if column.kind == "number":
-        return np.array_equal(column.loose_numbers(), target.loose_numbers())
-    if _likeness(column) != _likeness(target):  # which settles it for nearly every column
-        return False
-    ours, theirs = column.labels(), target.labels()
-    names = [name.casefold() for name in theirs.names]
-    if sorted(map(str.casefold, ours.present)) != sorted(map(str.casefold, theirs.present)):
-        return False
-    same = np.array([*map(str.casefold, ours.names), ""])[ours.indexes]
-    return np.array_equal(same, np.array([*names, ""])[theirs.indexes])
+def check_held_out(plan: Plan, dataset: Dataset, rows: Partition) -> Iterator[Diagnostic]:
+    """Finds held-out rows that repeat training rows, where the split could not prevent it."""
+    split, firsts, table = plan.split, dataset.first_occurrences, dataset.table
+    if np.array_equal(firsts, np.arange(len(table))):
+        return
+    is_natural = repeats_are_natural(table[name] for each in plan.inputs for name in each.columns)
+    own = np.sort(firsts[dataset.own_rows])
+    parts = ("validation", split.validation, rows.validation), ("test", split.test, rows.test)
+    for name, part, held in parts:
+        if part is None or not len(held):
+            continue
+        seen = np.isin(firsts[held], firsts[rows.train])
+        span = table.places.span(int(held[seen.argmax()]))
+        is_copy = np.array_equal(np.sort(firsts[held]), own)
+        is_dealt = split.by in ("stratified", "random") and not (part.reader or part.declared)
+        if part.reader and (is_copy or (not is_natural and np.isin(firsts[held], own).all())):
+            message = f"every row of the {name} file is a row of the training file"
+            advice = f"name a file of other rows, or write `{name} 20%` in its place"
+            yield Diagnostic("not-held-out", message, span, advice)
+        elif not (is_natural or is_dealt) and seen.mean() >= 0.01:
+            message = f"training rows recur as {seen.sum():,} of the {len(held):,} {name} rows"
+            advice = "they flatter its scores, unless new rows will repeat old ones as often"
+            yield Diagnostic(
+                "seen-rows", message, span, advice, "warning" if seen.mean() > 0.1 else "note"
+            )
+    has_file = split.test is not None and split.test.reader is not None
+    if has_file and np.array_equal(np.sort(firsts[rows.test]), np.sort(firsts[rows.validation])):
+        message = "the test rows are the validation rows, which help to choose the model"
+        span = table.places.span(int(rows.test[0]))
+        yield Diagnostic("seen-rows", message, span, "write `validation 20%`", "warning")
 
 
 def check_column(dataset: Dataset, name: str, kind: str) -> list[Diagnostic]:

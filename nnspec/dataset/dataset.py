@@ -3,6 +3,7 @@
 from collections.abc import Sequence
 from dataclasses import dataclass
 from enum import IntEnum
+from functools import cached_property
 from pathlib import Path
 
 import numpy as np
@@ -10,6 +11,7 @@ import numpy as np
 from nnspec.arrays import Indexes
 from nnspec.dataset.derived import history, with_derived
 from nnspec.dataset.reading import read
+from nnspec.dataset.repeats import first_occurrences
 from nnspec.diagnostics import Diagnostic, error
 from nnspec.plan import Call, Derived
 from nnspec.registry import Registry
@@ -37,6 +39,11 @@ class Dataset:
     def own_rows(self) -> Indexes:
         """The rows of the `data` statement, rather than of a validation or test file."""
         return np.flatnonzero(self.origins < Origin.VALIDATION_FILE)
+
+    @cached_property
+    def first_occurrences(self) -> Indexes:
+        """For each row, the first that equals it in every column that the spec uses."""
+        return first_occurrences(self.table)
 
 
 def load_dataset(

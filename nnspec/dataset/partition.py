@@ -1,5 +1,6 @@
 """Dividing rows: into parts, into folds, and in rotation. Row indexes always come sorted."""
 
+import heapq
 from dataclasses import dataclass
 
 import numpy as np
@@ -55,6 +56,8 @@ def hold_out(plan: Plan, dataset: Dataset, rows: Indexes, size: int | Part) -> D
         held = np.arange(len(rows)) >= len(rows) - count
     elif plan.split.by == "grouped":
         held = _some_groups(_groups(plan, dataset, rows, 2), count, random)
+    elif (repeats := _repeats(plan, dataset, rows, 2)) is not None:
+        held = _some_groups_of_each(repeats, _strata(plan, dataset, rows), count, random)
     else:
         held = _some_of_each(_strata(plan, dataset, rows), count, random)
     return rows[~held], rows[held]
@@ -67,7 +70,10 @@ def rotation(plan: Plan, dataset: Dataset, rows: Indexes, count: int) -> list[Di
     if plan.split.by == "sequential":
         turns: Indexes = np.arange(len(rows)) * count // len(rows)
     elif plan.split.by == "grouped":
-        turns = _deal_groups(_groups(plan, dataset, rows, count), count, random)
+        groups = _groups(plan, dataset, rows, count)
+        turns = _deal_groups(groups, np.zeros_like(groups), count, random)
+    elif (repeats := _repeats(plan, dataset, rows, count)) is not None:
+        turns = _deal_groups(repeats, _strata(plan, dataset, rows), count, random)
     else:
         turns = np.empty(len(rows), np.intp)
         turns[_shuffled_within(_strata(plan, dataset, rows), random)] = np.arange(len(rows)) % count
@@ -81,6 +87,14 @@ def folds(plan: Plan, dataset: Dataset, rows: Indexes, count: int) -> list[Divis
     _check_folds(rows[1:], count)
     blocks = np.array_split(rows, count + 1)
     return [(np.concatenate(blocks[:turn]), blocks[turn]) for turn in range(1, count + 1)]
+
+
+def pieces(plan: Plan, dataset: Dataset, rows: Indexes) -> int:
+    """Into how many parts these rows can be divided at most."""
+    if plan.split.group:
+        return len(dataset.table[plan.split.group].take(rows).labels().present)
+    repeats = _repeats(plan, dataset, rows, 1)
+    return len(rows) if repeats is None else int(repeats.max()) + 1
 
 
 def _given(part: Part | None, dataset: Dataset, declared: Origin, file: Origin) -> Indexes:
@@ -132,6 +146,14 @@ def _shuffled_within(strata: Indexes, random: np.random.Generator) -> Indexes:
 
 
 def _some_of_each(strata: Indexes, count: int, random: np.random.Generator) -> Array:
+    sizes, quotas = np.bincount(strata), _quotas(strata, count, random)
+    held = np.zeros(len(strata), bool)
+    is_early = np.arange(len(strata)) < np.repeat(np.cumsum(sizes) - sizes + quotas, sizes)
+    held[_shuffled_within(strata, random)[is_early]] = True
+    return held
+
+
+def _quotas(strata: Indexes, count: int, random: np.random.Generator) -> Indexes:
     """Each stratum's share, by largest remainder. A stratum's last row is held out last."""
     sizes = np.bincount(strata)
     shares, lots = sizes * count / len(strata), random.random(len(sizes))
@@ -140,10 +162,58 @@ def _some_of_each(strata: Indexes, count: int, random: np.random.Generator) -> A
         spare = sizes - quotas
         able = np.flatnonzero(spare > (spare.max() > 1))
         quotas[able[np.lexsort((lots[able], (quotas - shares)[able]))[:short]]] += 1
-    held = np.zeros(len(strata), bool)
-    is_early = np.arange(len(strata)) < np.repeat(np.cumsum(sizes) - sizes + quotas, sizes)
-    held[_shuffled_within(strata, random)[is_early]] = True
-    return held
+    return quotas
+
+
+def _repeats(plan: Plan, dataset: Dataset, rows: Indexes, needed: int) -> Indexes | None:
+    """A group for each distinct row, or None if each row may be dealt by itself."""
+    if plan.split.repeats != "together":
+        return None
+    is_first = np.zeros(len(dataset.table), bool)
+    is_first[firsts := dataset.first_occurrences[rows]] = True
+    if (found := int(is_first.sum())) == len(rows):
+        return None
+    if found < needed:
+        message = f"there are {counted(found, 'distinct row')} to divide, and {needed} are needed"
+        advice = f"hold out fewer parts, or write `by {plan.split.by}(repeats = independent)`"
+        raise error("bad-split", message, help=advice)
+    return np.asarray(np.cumsum(is_first)[firsts] - 1)
+
+
+def _of_groups(groups: Indexes, strata: Indexes) -> tuple[Indexes, Indexes]:
+    """Each group's size, and the stratum that its rows share."""
+    sizes = np.bincount(groups)
+    own = np.empty(len(sizes), np.intp)
+    own[groups] = strata
+    return sizes, own
+
+
+def _some_groups_of_each(
+    groups: Indexes, strata: Indexes, count: int, random: np.random.Generator
+) -> Array:
+    """Whole groups, near to each stratum's quota. A stratum keeps at least one for training."""
+    sizes, own = _of_groups(groups, strata)
+    queues = np.split(_shuffled_within(own, random), np.cumsum(np.bincount(own))[:-1])
+    held, owed = np.zeros(len(sizes), bool), 0
+    for queue, quota in zip(queues, _quotas(strata, count, random), strict=True):
+        owed += quota  # what one stratum cannot make up passes to the next
+        taken = queue[_filling(sizes[queue], owed)][: len(queue) - 1]
+        held[taken] = True
+        owed -= sizes[taken].sum()
+    if not held.any():
+        held[np.lexsort((sizes, np.bincount(own)[own] == 1))[0]] = True
+    return np.asarray(held[groups])
+
+
+def _filling(sizes: Indexes, room: int) -> Array:
+    """Takes each size in turn that still fits, and then one more if that comes nearer."""
+    taken = np.zeros(len(sizes), bool)
+    while len(fitting := np.flatnonzero(~taken & (sizes <= room))):
+        fitting = fitting[np.cumsum(sizes[fitting]) <= room]
+        taken[fitting] = True
+        room -= sizes[fitting].sum()
+    taken[np.flatnonzero(~taken & (sizes < 2 * room))[:1]] = True
+    return taken
 
 
 def _groups(plan: Plan, dataset: Dataset, rows: Indexes, needed: int) -> Indexes:
@@ -168,11 +238,15 @@ def _some_groups(groups: Indexes, count: int, random: np.random.Generator) -> Ar
     return np.isin(groups, order[: np.abs(totals - count).argmin() + 1])
 
 
-def _deal_groups(groups: Indexes, count: int, random: np.random.Generator) -> Indexes:
-    """The largest groups first, each to the turn that has fewest rows."""
-    sizes, loads = np.bincount(groups), np.zeros(count, np.intp)
-    turns = np.empty(len(sizes), np.intp)
-    for group in _shuffled_within(sizes.max() - sizes, random):
-        turns[group] = loads.argmin()
-        loads[turns[group]] += sizes[group]
+def _deal_groups(
+    groups: Indexes, strata: Indexes, count: int, random: np.random.Generator
+) -> Indexes:
+    """Stratum by stratum, the largest groups first, each to the turn that has fewest rows."""
+    sizes, own = _of_groups(groups, strata)
+    order = _shuffled_within(own * sizes.max() + sizes.max() - sizes, random)
+    loads, turns = [(0, turn) for turn in range(count)], np.empty(len(sizes), np.intp)
+    for group, size in zip(order.tolist(), sizes[order].tolist(), strict=True):
+        load, turn = loads[0]
+        heapq.heapreplace(loads, (load + size, turn))
+        turns[group] = turn
     return turns[groups]

@@ -1,35 +1,41 @@
 """A first spec for a file, with comments on what was guessed."""
 
 import re
+import unicodedata
 from collections.abc import Iterator, Sequence
 from pathlib import Path
 
 import numpy as np
 
 from nnspec.dataset.advice import data_line
-from nnspec.dataset.checks import distinct_share, objection
+from nnspec.dataset.checks import escaped, grouping_line, ignore_line
+from nnspec.dataset.leaks import distinct_share, objection, objections, summands
+from nnspec.dataset.missing_codes import is_customary, missing_codes, spellings
 from nnspec.dataset.reading import read, reader_call
 from nnspec.dataset.targets import target_kind
 from nnspec.diagnostics import SpecError, error
 from nnspec.plan import Call
 from nnspec.registry import Registry
+from nnspec.registry.schema import spelt
 from nnspec.table import Column, Table
 from nnspec.table.dates import spell_date
 from nnspec.table.limits import MOST_CATEGORIES
-from nnspec.table.wording import as_column, as_string, counted
+from nnspec.table.numerals import spell
+from nnspec.table.wording import as_column, as_string, counted, listed
 
-_TARGET_NAMES = (
-    r"target|class|label|y",
-    r"outcome|response|result|species|survived|diagnosis|churn|deny|quality|(?:sale_?)?price",
-)
+_TARGET_NAMES = ("target|class|label|y", "outcome|response|result")
 _MOST_DESCRIBED = 40
+_MOST_CAUSES = 5
 _FEW_CLASSES = 10
 
 
 def starter_for(path: str, folder: Path, registry: Registry, target: str | None = None) -> str:
     """The spec, for the folder that `path` starts from."""
+    if any(unicodedata.category(each) == "Cc" for each in path):
+        raise error("missing-file", f"`{path}` holds a control character", help="rename the file")
     call = reader_call(path, registry, folder)
     data = f"data {as_string(path)}"
+    remarks = []
     try:
         table = read(call, registry, folder)
     except SpecError as fault:
@@ -37,25 +43,30 @@ def starter_for(path: str, folder: Path, registry: Registry, target: str | None 
             raise
         call = Call(call.name, {**call.arguments, "sheet": 1})
         table = read(call, registry, folder)
-        data = f"{data_line(call, registry)}  # other sheets hold data too"
-    return _starter(table, data, target)
-
-
-def _starter(table: Table, data: str, target: str | None) -> str:
-    unfit = {c.name: reason for c in table.columns if (reason := _why_unfit(table, c))}
-    targets = [table[target].name] if target else _likely_targets(table, unfit)
-    others = [name for name in table.names if name not in targets]
-    ignored = {name: unfit[name] for name in others if name in unfit}
-    ignored |= {n: found[1] for n in others if (found := objection(table, n, targets[:1]))}
-    inputs = [table[name] for name in others if name not in ignored]
-    if not inputs:
-        raise error("no-inputs", "no column is left to predict from", table.span)
+        data = data_line(call, registry)
+        remarks.append("# Other sheets hold data too.")
+    targets = [table[target].name] if target else _likely_targets(table)
+    if "missing" in call.arguments and (codes := _codes(table, targets)):
+        names = dict.fromkeys(name for own in codes.values() for name in own)
+        remarks.append(
+            f"# In {listed([*names])}, {' or '.join(map(spell, codes))} seems to mean a gap."
+        )
+        missing = spellings(list(codes), table.columns)
+        line = data_line(call, registry, {"missing": spelt(missing)})
+        if set(names) & set(targets) or not _is_ordinary_elsewhere(table, codes):
+            remarks.append("# If it is a real value, remove `missing`.")
+            call = Call(call.name, {**call.arguments, "missing": list(map(str, missing))})
+            data, table = line, read(call, registry, folder)
+        else:
+            remarks += [
+                "# Other columns have it as a real value, but this reads it as a gap in all:"
+            ]
+            remarks += [f"#   {line}"]
+    size = f"# {counted(len(table), 'row')} of {counted(len(table.names), 'column')}."
     paragraphs = [
-        [f"# {counted(len(table), 'row')} of {counted(len(table.names), 'column')}.", data],
+        [size, *remarks, data],
         list(_predict(table, targets, is_guess=not (target or table.outputs))),
-        ["# The inputs:", *_described(inputs)],
-        [f"# {name} {reason}." for name, reason in ignored.items()]
-        + [f"ignore {', '.join(map(as_column, ignored))}"] * bool(ignored),
+        *_inputs(table, targets),
         [
             "# Everything else is left to the defaults, which `nnspec plan` shows.",
             "# To choose for yourself, start from these:",
@@ -68,12 +79,64 @@ def _starter(table: Table, data: str, target: str | None) -> str:
 
 def _one_line(line: str) -> str:
     """A line break or a control character in a name must not end its comment."""
-    return "".join(c if c.isprintable() else " " for c in line) if line.startswith("#") else line
+    return escaped(line) if line.startswith("#") else line
+
+
+def _codes(table: Table, targets: Sequence[str]) -> dict[float, list[str]]:
+    """Each code for "missing", and its columns. An input's outlier is left to its encoder."""
+    found: dict[float, list[str]] = {}
+    for column in table.columns:
+        for code in missing_codes(column):
+            if column.name in targets or is_customary(code):
+                found.setdefault(code, []).append(column.name)
+    return found
+
+
+def _is_ordinary_elsewhere(table: Table, codes: dict[float, list[str]]) -> bool:
+    """Whether a column that could be an input has one of the codes amid its other values."""
+    for column in table.columns:
+        if column.kind == "number" and not objection(table, column):
+            values = column.loose_numbers()
+            for code in (code for code, names in codes.items() if column.name not in names):
+                if (values == code).any() and (values < code).any() and (values > code).any():
+                    return True
+    return False
+
+
+def _inputs(table: Table, targets: Sequence[str]) -> list[list[str]]:
+    """The paragraphs on the inputs, and on the columns that are ignored."""
+    others = [name for name in table.names if name not in targets]
+    ignored = {name: reason for name in others if (reason := _why_unfit(table, table[name]))}
+    fit = [name for name in others if name not in ignored]
+    found = objections(table, fit, targets, is_only_input=len(fit) == 1)
+    ignored |= {name: each.reason for name, each in found.items()}
+    inputs = [name for name in others if name not in ignored]
+    terms = summands(table, inputs, targets[0])
+    if len(terms) < len(inputs) and np.allclose(np.abs(list(terms.values())), 1, rtol=0.01):
+        ignored |= dict.fromkeys(terms, f"is a term of a sum that gives `{targets[0]}` exactly")
+        inputs = [name for name in inputs if name not in terms]
+    if not inputs:
+        cause = _causes(ignored) or f"the file has only {listed(targets)}"
+        advice = "a network learns from columns of numbers, dates or categories"
+        raise error("no-inputs", f"no column is left to predict from: {cause}", table.span, advice)
+    reasons = [f"# {name} {ignored[name]}." for name in others if name in ignored]
+    groups = [name for name, each in found.items() if each.groups]
+    return [
+        ["# The inputs:", *_described([table[name] for name in inputs])],
+        [*reasons, ignore_line([name for name in others if name in ignored])] if ignored else [],
+        [grouping_line(name) for name in groups[:1]],
+    ]
+
+
+def _causes(reasons: dict[str, str]) -> str:
+    causes = [f"`{name}` {reason}" for name, reason in reasons.items()]
+    rest = [f"and {len(causes) - _MOST_CAUSES:,} more"] if len(causes) > _MOST_CAUSES else []
+    return "; ".join([*causes[:_MOST_CAUSES], *rest])
 
 
 def _why_unfit(table: Table, column: Column) -> str | None:
-    if found := objection(table, column.name, ()):
-        return found[1]
+    if found := objection(table, column):
+        return found.reason
     if column.kind == "category":
         if distinct_share(column) > 0.5 or len(column.labels().present) > MOST_CATEGORIES:
             return "has too many different values to learn from"
@@ -86,14 +149,19 @@ def _why_unfit(table: Table, column: Column) -> str | None:
     return "has one value only" if len(np.unique(values[~np.isnan(values)])) < 2 else None
 
 
-def _likely_targets(table: Table, unfit: dict[str, str]) -> list[str]:
+def _likely_targets(table: Table) -> list[str]:
     """Those that the file marks; else a column named like one; else the last, or a lone label."""
     if table.outputs:
         return list(table.outputs)
-    fit = [c for c in table.columns if c.name not in unfit and not c.style.is_date]
+    unfit = {
+        column.name: reason
+        for column in table.columns
+        if (reason := _why_unfit(table, column) or ("is a date" if column.style.is_date else None))
+    }
+    fit = [column for column in table.columns if column.name not in unfit]
     if not fit:
-        advice = "name one with `--predict COLUMN`"
-        raise error("no-target", "no column looks like a target", table.span, advice)
+        message = f"no column looks like a target: {_causes(unfit)}"
+        raise error("no-target", message, table.span, "name one with `--predict COLUMN`")
     # Among hundreds of columns, such as the words of a text, one is bound to have a likely name.
     for pattern in _TARGET_NAMES[: 1 if len(fit) > 100 else None]:
         if named := [c.name for c in fit if re.fullmatch(pattern, c.name, re.IGNORECASE)]:
@@ -109,7 +177,7 @@ def _predict(table: Table, targets: Sequence[str], is_guess: bool) -> Iterator[s
     if len(targets) > 1:
         codes = np.column_stack([table[name].numbers() for name in targets])
         is_code = ((codes == codes.max()).sum(axis=1) == 1).all() and len(np.unique(codes)) == 2
-        run = f"{as_column(targets[0])}..{as_column(targets[-1])}"
+        run = f"{as_column(escaped(targets[0]))}..{as_column(escaped(targets[-1]))}"
         yield f"predict {run} as {'winner' if is_code else 'number'}"
         return
     column = table[targets[0]]
@@ -119,7 +187,7 @@ def _predict(table: Table, targets: Sequence[str], is_guess: bool) -> Iterator[s
         kind = "category" if len(column.labels().present) <= _FEW_CLASSES else "number"
     word = "class" if kind == "category" else "number"
     yield f"# {column.name}: {_summary(column)}"
-    yield f"predict {as_column(column.name)} as {word}"
+    yield f"predict {as_column(escaped(column.name))} as {word}"
 
 
 def _described(columns: Sequence[Column]) -> Iterator[str]:

@@ -20,7 +20,7 @@ from safetensors.numpy import save
 from nnspec import plan_json
 from nnspec.arrays import Array
 from nnspec.dataset import Dataset, files_of
-from nnspec.diagnostics import Span, SpecError, error
+from nnspec.diagnostics import Diagnostic, Span, SpecError, error
 from nnspec.engines import Run
 from nnspec.files import check_destination, write_file
 from nnspec.plan import Plan
@@ -28,7 +28,7 @@ from nnspec.table import TextColumn
 from nnspec.training.prepare import Workspace
 from nnspec.training.sampling import Space
 
-VERSION = 1
+VERSION = 2
 KEY = "nnspec-checkpoint"
 PERIOD_SECONDS = 2.0
 PATIENCE = 20  # a large checkpoint waits this many times as long as it took to write
@@ -44,7 +44,9 @@ class Checkpoint:
     def __init__(self, path: Path, workspace: Workspace, plan: Plan, space: Space | None) -> None:
         check_destination(path)
         self.path = path
-        self._plan = _trained_part(plan)
+        self.plan, self.space = plan, space  # to train by; those of the release that began it
+        self.notes: list[Diagnostic] = []
+        self._begun = VERSION
         self._identity = {
             "data": _digest(_contents(workspace.dataset), _encoder_files(workspace, plan)),
             "search": space and [space.trials, *map(_dimension, space.dimensions)],
@@ -88,7 +90,8 @@ class Checkpoint:
         if not changed:
             return
         arrays = {f"{run}|{key}": array for run, own in runs.items() for key, array in own.items()}
-        header = {"version": VERSION, "plan": plan_json.to_json(self._plan), **self._identity}
+        plan = plan_json.to_json(_trained_part(self.plan))
+        header = {"version": VERSION, "begun": self._begun, "plan": plan, **self._identity}
         header["checksum"] = _checksum(arrays)
         try:
             write_file(self.path, save(arrays, {KEY: json.dumps(header, sort_keys=True)}))
@@ -117,17 +120,44 @@ class Checkpoint:
             raise self._refusal("was written by a newer nnspec")
         if header["data"] != self._identity["data"]:
             raise self._refusal("is a checkpoint of other data, or of other columns")
-        if plan_json.from_json(header["plan"]) != plan_json.from_json(
-            plan_json.to_json(self._plan)
-        ):
+        held, self._begun = plan_json.from_json(header["plan"]), header.get("begun", 1)
+        if self._begun == 1:
+            self._migrate(held)
+        if held != plan_json.from_json(plan_json.to_json(_trained_part(self.plan))):
             raise self._refusal("is a checkpoint of another spec or seed")
         for name, difference in _DIFFERENCES.items():
             if header[name] != self._identity[name]:
                 raise self._refusal(f"is a checkpoint of a run with {difference}")
 
+    def _migrate(self, held: Plan) -> None:
+        """Goes on with the defaults of version 1, in the plan and in every candidate's."""
+        plan, self.plan = self.plan, _with_first_defaults(self.plan, held)
+        if self.space:
+            space: Any = self.space  # a dataclass, which its protocol cannot say
+            self.space = replace(
+                space, build=lambda at: _with_first_defaults(space.build(at), held)
+            )
+        if self.plan != plan:
+            message = "an earlier nnspec began this checkpoint, so the run keeps its defaults"
+            advice = "they let repeated rows fall on both sides of a split; a fresh run does not"
+            self.notes.append(Diagnostic("old-checkpoint", message, help=advice, severity="note"))
+
     def _refusal(self, cause: str) -> SpecError:
         advice = "name another file, or delete this one to start afresh"
         return error("checkpoint", f"`{self.path}` {cause}", Span(str(self.path)), advice)
+
+
+def _with_first_defaults(plan: Plan, held: Plan) -> Plan:
+    """Takes from a plan of version 1 what the spec leaves to a default that has since changed."""
+    if "split.repeats" in plan.defaults:
+        plan = replace(plan, split=replace(plan.split, repeats="independent"))
+    if "recipe" in plan.defaults and "train.batch" not in plan.defaults:
+        plan = replace(plan, stop=held.stop)  # the epochs took no account of a stated batch
+    if "recipe" in plan.defaults and "train.loss" in plan.defaults and not plan.split.validation:
+        losses = {target.name: target.loss for target in held.targets}  # `validation 0.0` smoothed
+        targets = (replace(each, loss=losses.get(each.name, each.loss)) for each in plan.targets)
+        plan = replace(plan, targets=tuple(targets))
+    return plan
 
 
 def _trained_part(plan: Plan) -> Plan:

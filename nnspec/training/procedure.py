@@ -49,6 +49,9 @@ def total_networks(plan: Plan, space: Space | None, registry: Registry) -> int:
 
 def carry_out(runner: Runner, plan: Plan, space: Space | None) -> Result:
     dataset = runner.workspace.dataset
+    if saved := runner.checkpoint:
+        plan, space = saved.plan, saved.space
+        runner.notes += saved.notes
     rows = partition(plan, dataset)
     # The final model starts first, so that Ctrl-C leaves some weights.
     steps: list[Callable[[], Result | Fold | None]] = [partial(_final, runner, plan, space, rows)]

@@ -5,7 +5,7 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from nnspec.arrays import Indexes
-from nnspec.dataset import Dataset, Partition, folds, rotation
+from nnspec.dataset import Dataset, Partition, folds, pieces, rotation
 from nnspec.diagnostics import Diagnostic
 from nnspec.plan import LONE_TURNS, Comparison, Condition, Junction, Part, Plan, Rule, leaves
 from nnspec.protocols import FoldRule
@@ -62,10 +62,12 @@ def groups(dataset: Dataset, plan: Plan, rows: Partition) -> list[Group]:
     if not rotates(plan):
         return [Group(range(count), rows.train, rows.validation)]
     turns = LONE_TURNS if count == 1 else count
+    if plan.split.repeats == "together":  # with too few distinct rows, restarts share their turns
+        turns = max(2, min(turns, pieces(plan, dataset, rows.train)))
     divisions = rotation(plan, dataset, rows.train, turns)
     if count == 1:  # the last turn, so that rows in time order are validated on the latest
         return [Group([0], *divisions[-1])]
-    return [Group([restart], *division) for restart, division in enumerate(divisions)]
+    return [Group([restart], *divisions[restart % turns]) for restart in range(count)]
 
 
 def _choose_epochs(runner: Runner, name: str, plan: Plan, rule: FoldRule, rows: Indexes) -> int:
@@ -75,7 +77,7 @@ def _choose_epochs(runner: Runner, name: str, plan: Plan, rule: FoldRule, rows: 
         split=replace(plan.split, validation=Part(share=1 / rule.folds)),
         train=replace(plan.train, restarts=1, restore="best"),
     )
-    most = len(rows) - (plan.split.by == "sequential")
+    most = pieces(plan, runner.workspace.dataset, rows) - (plan.split.by == "sequential")
     divisions = folds(plan, runner.workspace.dataset, rows, max(2, min(rule.folds, most)))
 
     def best_epoch(fold: int) -> int | None:

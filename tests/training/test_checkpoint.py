@@ -149,7 +149,7 @@ def test_a_file_that_is_no_sound_checkpoint_is_refused_and_kept(
         "truncated": content[:-9],
         "altered": content[:-1] + bytes([content[-1] ^ 1]),
         "foreign": b"my only copy of the thesis",
-        "newer": content.replace(b'\\"version\\": 1', b'\\"version\\": 2'),
+        "newer": content.replace(b'\\"version\\": 2', b'\\"version\\": 3'),
     }[harm]
     saved.write_bytes(harmed)
     with pytest.raises(nnspec.SpecError, match="newer" if harm == "newer" else "damaged"):
@@ -162,3 +162,34 @@ def test_a_version_1_checkpoint_still_resumes(tmp_path):
     resumed, whole = nnspec.run(spec, checkpoint=saved), nnspec.run(spec)
     assert "resumed from" in resumed.diagnostics[-1].message
     np.testing.assert_allclose(resumed.model.committee.members, whole.model.committee.members, 1e-9)
+
+
+def test_a_version_1_checkpoint_keeps_its_split_of_repeated_rows(tmp_path, halting):
+    spec, saved = FIXTURES / "repeats.nn", shutil.copy(FIXTURES / "repeats.checkpoint", tmp_path)
+    halting.after = 3
+    with pytest.raises(Interrupted):  # which writes it anew, in today's version
+        nnspec.run(spec, checkpoint=saved, jobs=1, watch=True)
+    resumed = nnspec.run(spec, checkpoint=saved)
+    # As version 1 finished without a pause.
+    assert resumed.rows["test"].tolist() == [0, 1, 3, 12, 21, 23]
+    assert resumed.scores["test"]["log_loss"] == pytest.approx(0.7219346964, rel=1e-6)
+    assert "old-checkpoint" in [each.code for each in resumed.diagnostics]
+    assert len(set(nnspec.run(spec).rows["test"] % 15)) == 3
+    stated = spec.read_text().replace("test 20%", "test 20%; by stratified(repeats = together)")
+    with pytest.raises(nnspec.SpecError, match="another spec"):
+        nnspec.compile(stated, data_dir=FIXTURES).run(checkpoint=saved)
+
+
+def test_only_version_1_keeps_the_recipe_that_it_began_with(compile_text, blobs, tmp_path):
+    saved = tmp_path / "saved"
+    spec = "predict y as class; split { validation 0.0 }; train { batch full; restarts 1 }"
+    program = compile_text(spec, data={"x": blobs["x"], "y": blobs["x"] > 0})
+    earlier = program.compiled.to_spec().replace("epoch >= 600", "epoch >= 7")
+    earlier = earlier.replace("smoothing = 0", "smoothing = 0.05")
+    earlier = earlier.replace("together", "independent")
+    began = compile_text(earlier, data=program.compiled.dataset.table).run(checkpoint=saved)
+    with pytest.raises(nnspec.SpecError, match="another spec"):
+        program.run(checkpoint=saved)
+    saved.write_bytes(saved.read_bytes().replace(b'\\"begun\\": 2', b'\\"begun\\": 1'))
+    resumed = program.run(checkpoint=saved)
+    assert (resumed.stopped.epoch, resumed.scores) == (7, began.scores)

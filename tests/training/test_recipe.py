@@ -90,3 +90,20 @@ def test_smoothing_needs_rows_to_calibrate_it_away(compile_text, blobs):
 def test_the_mortgage_example_beats_the_linear_model(shared, cli_json):
     result = cli_json("run", shared / "examples" / "mortgage.nn")
     assert result["scores"]["test"]["auc"] > result["baselines"]["linear"]["test"]["auc"] + 0.02
+
+
+def table(rows):
+    random = np.random.default_rng(0)
+    return {"x": random.random(rows), "y": random.choice(["no", "yes"], rows)}
+
+
+@pytest.mark.parametrize("nothing", ["0", "0.0", "0.0%", "0e0", "NONE"])
+def test_no_validation_rows_means_no_smoothing_however_it_is_spelt(compile_text, nothing):
+    plan = compile_text(f"predict y; split {{ validation {nothing} }}", data=table(150)).plan
+    assert (plan.targets[0].loss.arguments["smoothing"], plan.train.calibrate) == (0, False)
+
+
+@pytest.mark.parametrize(("batch", "epochs"), [("full", 600), (999, 600), (50, 200), (1, 40)])
+def test_the_epochs_give_600_steps_of_a_stated_batch(compile_text, batch, epochs):
+    plan = compile_text(f"predict y; train {{ batch {batch} }}", data=table(150)).plan
+    assert plan.stop.text == f"epoch >= {epochs}"

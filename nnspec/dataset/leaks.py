@@ -1,0 +1,266 @@
+"""Inputs that would make a model look better than it is."""
+
+import re
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+
+import numpy as np
+
+from nnspec.arrays import Array, Floats, Indexes
+from nnspec.dataset.repeats import comparable
+from nnspec.table import Column, Table
+
+_IDENTIFIER = re.compile(r"(?i:(?:.*[\W_])?id)|.*[a-z](?:Id|ID)")
+_SUBJECT = re.compile(
+    r"(?:account|client|customer|participant|patient|person|subject|user)"
+    r"(?:[\W_]?(?:id|code|key|name|nbr|no|nr|num(?:ber)?))?",
+    re.IGNORECASE,
+)
+_STORED_INDEX = re.compile(
+    r"index|idx|level_\d|row[\W_]?(?:names?|id|num(?:ber)?)|unnamed.*|__index.*", re.IGNORECASE
+)
+_COUNTER = re.compile(
+    r"(?:.*[\W_])?(?:index|idx|no\.?|nr\.?|key)|#|row|obs|serial"
+    r"|(?:(?:case|line|obs|record|sample|serial)[\W_]?)?num(?:ber)?",
+    re.IGNORECASE,
+)
+_ENOUGH_ROWS = 20  # to tell a pattern from chance
+_ENOUGH_GROUPS = 10
+_FEW_LEVELS = 20
+_SAMPLE_ROWS = 256
+_MOST_TERMS = 200  # inputs among which a sum is looked for
+
+
+@dataclass(frozen=True)
+class Objection:
+    code: str
+    reason: str  # the end of a sentence about the column
+    groups: bool = False  # the rows should be split by this column
+
+
+def objections(
+    table: Table, names: Sequence[str], targets: Sequence[str], is_only_input: bool = False
+) -> dict[str, Objection]:
+    """Why these columns should not be inputs. An only input is meant to fix the target."""
+    found = {name: own for name in names if (own := objection(table, table[name]))}
+    if not table.outputs:  # a file that marks its outputs has named its inputs too
+        for name, target in _likely_copies(table, names, targets):
+            if _is_copy(table[name], table[target]):
+                found[name] = Objection("copy-of-target", f"is a copy of the target `{target}`")
+            elif not is_only_input and (reason := _gives_away(table[name], table[target])):
+                found.setdefault(name, reason)
+    for name in names:
+        if name not in found and (reason := _names_groups(table, table[name], targets)):
+            found[name] = reason
+    return {name: found[name] for name in names if name in found}
+
+
+def objection(table: Table, column: Column) -> Objection | None:
+    """Why a column should not be an input, whatever the target."""
+    if column.kind == "number" and _is_index(table, column):
+        return Objection("index-column", "looks like an index, which says nothing about new rows")
+    if column.kind == "category" and distinct_share(column) >= 0.9:
+        reason = "is text that differs in nearly every row, so it has no categories"
+        return Objection("free-text", reason)
+    return None
+
+
+def distinct_share(column: Column) -> float:
+    """Distinct labels for each filled cell; 0 where there are too few to tell."""
+    counts = column.labels().counts
+    return np.count_nonzero(counts) / int(counts.sum()) if counts.sum() >= 8 else 0.0
+
+
+def summands(table: Table, names: Sequence[str], target: str) -> dict[str, float]:
+    """The number inputs of which the target is an exact weighted sum, with their weights."""
+    names = [name for name in names if table[name].kind == "number"]
+    if table[target].kind != "number" or not 0 < len(names) <= _MOST_TERMS:
+        return {}
+    rows = _sample(np.flatnonzero(~table[target].missing), 10 * _MOST_TERMS)
+    cells = {name: table[name].take(rows).loose_numbers() for name in [*names, target]}
+    # A column with many gaps would leave no whole rows in which to find the others.
+    names = [name for name in names if np.isnan(cells[name]).sum() < len(rows) / 10]
+    matrix = np.column_stack([cells[name] for name in [*names, target]]).astype(np.float64)
+    matrix = matrix[(np.abs(matrix) < 1e100).all(axis=1)]
+    if len(matrix) < _ENOUGH_ROWS or len(np.unique(matrix[:, -1])) <= 2:
+        return {}
+    matrix -= matrix.mean(axis=0)
+    weights = _exact_weights(matrix[:, :-1], matrix[:, -1])
+    return {names[index]: weights[index] for index in sorted(weights)}
+
+
+def _exact_weights(inputs: Floats, target: Floats) -> dict[int, float]:
+    """Adds one centred input at a time to a least-squares fit, until nothing is left over."""
+    tolerance, sizes = _spread(target) / 1000, np.linalg.norm(inputs, axis=0)
+    sizes[sizes == 0] = 1
+    inputs = inputs / sizes
+    if np.abs(target - inputs @ np.linalg.lstsq(inputs, target)[0]).max() > tolerance:
+        return {}
+    unused, rest = inputs.copy(), target.copy()
+    chosen: list[int] = []
+    while np.abs(rest).max() > tolerance:
+        lengths = np.linalg.norm(unused, axis=0)
+        fresh = np.flatnonzero(lengths > 1e-6)
+        if not len(fresh) or 2 * len(chosen) >= len(target):  # enough columns fit anything
+            return {}
+        chosen.append(int(fresh[np.abs((rest @ unused)[fresh] / lengths[fresh]).argmax()]))
+        axis = unused[:, chosen[-1]] / lengths[chosen[-1]]
+        unused -= np.outer(axis, axis @ unused)
+        rest -= axis * (axis @ rest)
+    weights = np.linalg.lstsq(inputs[:, chosen], target)[0]
+    return {
+        index: float(weight / sizes[index])
+        for index, weight in zip(chosen, weights, strict=True)
+        if np.abs(weight * inputs[:, index]).max() > tolerance
+    }
+
+
+def _sample(rows: Indexes, most: int) -> Indexes:
+    return np.random.default_rng(0).choice(rows, min(most, len(rows)), replace=False)
+
+
+def _is_index(table: Table, column: Column) -> bool:
+    name, is_unnamed = column.name, column.name in table.unnamed
+    has_header = len(table.unnamed) < len(table.columns)
+    is_stored = (is_unnamed and has_header) or _STORED_INDEX.fullmatch(name)
+    is_identifier = _IDENTIFIER.fullmatch(name)
+    if not (is_stored or is_identifier or is_unnamed or _COUNTER.fullmatch(name)):
+        return False
+    values = column.loose_numbers()
+    if len(values) < 3 or column.style.is_date or (values % 1).any():
+        return False
+    if len(values) < _ENOUGH_ROWS:
+        return bool((np.diff(values) > 0).all())
+    distinct = len(np.unique(values))
+    if is_stored:  # tables that were stacked repeat their indexes
+        return distinct >= max(_ENOUGH_ROWS, len(values) / 5)
+    if is_identifier:
+        return distinct >= 0.9 * len(values)
+    is_dense = distinct == len(values) and np.ptp(values) < 2 * len(values)
+    return bool(is_dense or (np.diff(values) > 0).all())
+
+
+def _likely_copies(
+    table: Table, names: Sequence[str], targets: Sequence[str]
+) -> Iterator[tuple[str, str]]:
+    """Inputs and targets that go together in a sample, so that few pairs are compared in full."""
+    rows = _sample(np.arange(len(table)), _SAMPLE_ROWS)
+    inputs = np.array([comparable(table[name])[rows] for name in names]).reshape(-1, len(rows))
+    varies = np.fmin.reduce(inputs, axis=1) < np.fmax.reduce(inputs, axis=1)
+    orders = inputs.argsort(axis=1)
+    for target in targets:
+        values = comparable(table[target])[rows]
+        known = np.flatnonzero(~np.isnan(values))
+        _, firsts, levels = np.unique(values[known], return_index=True, return_inverse=True)
+        cells = inputs[:, known]
+        if len(firsts) > _FEW_LEVELS and table[target].kind == "number":
+            alike = _is_monotonic(cells[:, firsts])
+        else:
+            is_fixed_by_it = ~(np.abs(cells - cells[:, firsts[levels]]) > 0).any(axis=1)
+            alike = is_fixed_by_it | _in_blocks(values[orders], len(firsts))
+        alike &= varies == (len(firsts) > 1)
+        yield from ((names[index], target) for index in np.flatnonzero(alike).tolist())
+
+
+def _is_monotonic(cells: Floats) -> Array:
+    steps = np.diff(cells)
+    return np.asarray(~(steps < 0).any(axis=1) | ~(steps > 0).any(axis=1))
+
+
+def _in_blocks(classes: Floats, count: int) -> Array:
+    """Whether each of `count` classes lies in one piece along the last axis."""
+    return np.asarray((np.abs(np.diff(classes)) > 0).sum(axis=-1) < count)
+
+
+def _is_copy(column: Column, target: Column) -> bool:
+    if column.kind != target.kind:
+        return False
+    if column.kind == "number":
+        return np.array_equal(column.loose_numbers(), target.loose_numbers(), equal_nan=True)
+    ours, theirs = (
+        np.array([*map(str.casefold, labels.names), ""], object)[labels.indexes]
+        for labels in (column.labels(), target.labels())
+    )
+    return np.array_equal(ours, theirs)
+
+
+def _gives_away(column: Column, target: Column) -> Objection | None:
+    ours, theirs = _both_known(column, target)
+    if len(ours) < max(_ENOUGH_ROWS, len(column) / 2):
+        return None
+    levels, classes, counts = np.unique(theirs, return_inverse=True, return_counts=True)
+    if len(ours) - counts.max() < 5:  # so rare a class may match a column by chance
+        return None
+    has_classes = len(levels) <= (len(ours) / 2 if target.kind == "category" else _FEW_LEVELS)
+    if has_classes and _is_one_to_one(ours, classes, len(levels)):
+        return Objection("copy-of-target", f"is the target `{target.name}` in another code")
+    if column.kind == target.kind == "number" and _is_rescaled(ours, theirs):
+        return Objection("copy-of-target", f"is the target `{target.name}` on another scale")
+    counts_rows = ours.min() in (0, 1) and (np.diff(np.sort(ours)) == 1).all()
+    is_shuffled = (np.diff(ours) < 0).any()
+    if (
+        has_classes
+        and counts_rows
+        and is_shuffled
+        and _in_blocks(theirs[ours.argsort()], len(levels))
+    ):
+        return Objection("index-column", f"numbers the rows in the order of `{target.name}`")
+    return None
+
+
+def _both_known(column: Column, target: Column) -> tuple[Floats, Floats]:
+    ours, theirs = comparable(column), comparable(target)
+    known = ~np.isnan(ours) & ~np.isnan(theirs)
+    return ours[known], theirs[known]
+
+
+def _is_one_to_one(values: Floats, classes: Array, count: int) -> bool:
+    codes = np.empty(count)
+    codes[classes] = values
+    return len(np.unique(codes)) == count and np.array_equal(codes[classes], values)
+
+
+def _is_rescaled(ours: Floats, theirs: Floats) -> bool:
+    """Whether one is a straight line in the other, or in its logarithm, but for rounding."""
+    pairs = [(ours, theirs)]
+    with np.errstate(all="ignore"):  # a pair with a value that is not finite does not fit
+        for log in (np.log, np.log1p):
+            pairs += [(ours, log(theirs)), (log(ours), theirs)]
+        for x, y in pairs:
+            x, y = x - x.mean(), y - y.mean()
+            if np.abs(y - x * (x @ y) / (x @ x)).max() < _spread(y) / 100:
+                return True
+    return False
+
+
+def _spread(values: Floats) -> float:
+    """The interquartile range of the distinct values, which neither outliers nor zeros rule."""
+    return float(np.ptp(np.quantile(np.unique(values), [0.25, 0.75])))
+
+
+def _names_groups(table: Table, column: Column, targets: Sequence[str]) -> Objection | None:
+    if not (_IDENTIFIER.fullmatch(column.name) or _SUBJECT.fullmatch(column.name)):
+        return None
+    for target in targets:
+        ours, theirs = _both_known(column, table[target])
+        _, groups, sizes = np.unique(ours, return_inverse=True, return_counts=True)
+        if min(len(sizes), len(ours) - len(sizes)) < _ENOUGH_GROUPS:
+            continue
+        is_class = table[target].kind == "category"
+        within = _variance_within(groups, theirs, is_class)
+        if 2 * within < _variance_within(np.zeros_like(groups), theirs, is_class):
+            reason = f"names groups of rows that share their `{target}`, which a model can memorise"
+            return Objection("group-column", reason, groups=not column.missing.any())
+    return None
+
+
+def _variance_within(groups: Array, values: Floats, is_class: bool) -> float:
+    """The pooled variance about each group's mean; for classes, that of their one-hot code."""
+    sizes = np.bincount(groups)
+    if is_class:
+        width = int(values.max()) + 1
+        pairs, counts = np.unique(groups * width + values.astype(np.intp), return_counts=True)
+        squares = len(values) - (counts**2 / sizes[pairs // width]).sum()
+    else:
+        squares = np.square(values - (np.bincount(groups, values) / sizes)[groups]).sum()
+    return float(squares / (len(values) - len(sizes)))

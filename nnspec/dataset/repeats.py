@@ -1,0 +1,57 @@
+"""Rows that occur more than once in a table."""
+
+from collections.abc import Iterable
+
+import numpy as np
+
+from nnspec.arrays import Floats, Indexes
+from nnspec.table import Column, Table
+
+_MIXER = np.uint64(0x9E3779B97F4A7C15)  # odd, so that multiplying by it loses nothing
+_FEW_LEVELS = 20
+
+
+def comparable(column: Column) -> Floats:
+    """A number for each cell, equal where the cells mean the same, and NaN for a gap."""
+    if column.kind == "number":
+        return np.asarray(column.loose_numbers(), np.float64)
+    indexes = column.labels().indexes
+    return np.where(indexes < 0, np.nan, indexes)
+
+
+def first_occurrences(table: Table) -> Indexes:
+    """For each row, the first row that equals it, going by a 64-bit hash."""
+    hashes = np.zeros(len(table), np.uint64)
+    for column in table.columns:
+        values = comparable(column) + 0.0  # a copy, in which -0.0 has become 0.0
+        values[np.isnan(values)] = np.nan  # NaN has many bit patterns
+        hashes ^= values.view(np.uint64)
+        hashes *= _MIXER
+        hashes ^= hashes >> np.uint64(32)
+    if np.diff(np.sort(hashes)).all():  # the usual case, and much quicker to find
+        return np.arange(len(table))
+    _, firsts, inverse = np.unique(hashes, return_index=True, return_inverse=True)
+    return firsts[inverse]
+
+
+def repeats_are_natural(inputs: Iterable[Column]) -> bool:
+    """Whether the inputs have no more likely combinations than there are rows.
+
+    New rows will then repeat the training rows too, so a score on repeats is a fair one.
+    """
+    combinations = 1.0
+    for column in inputs:
+        combinations *= _likely_values(column)
+        if combinations > len(column) + 0.5:
+            return False
+    return True
+
+
+def _likely_values(column: Column) -> float:
+    """The perplexity of a column's values; for a measurement, the steps in its range."""
+    values, counts = np.unique(comparable(column), return_counts=True)
+    values = values[~np.isnan(values)]
+    if len(values) > _FEW_LEVELS and (values % 1).any():
+        return float(np.ptp(values)) / float(np.diff(values).min()) + 1
+    shares = counts / len(column)
+    return float(np.exp(-shares @ np.log(shares)))

@@ -1,0 +1,107 @@
+"""Numbers that stand for a missing value, and real values that lie far out."""
+
+import numpy as np
+import pytest
+
+import nnspec
+from nnspec.dataset.missing_codes import missing_codes
+from nnspec.table import table_from
+
+RANDOM = np.random.default_rng(0)
+X = RANDOM.uniform(-2, 2, 200).round(2)
+Y = (X**2 * np.sign(X)).round(2)
+
+
+def codes(values):
+    return missing_codes(table_from({"y": values})["y"])
+
+
+def csv(separator=",", **columns):
+    lines = [columns, *zip(*columns.values(), strict=True)]
+    return "".join(separator.join(map(str, line)) + "\n" for line in lines)
+
+
+@pytest.mark.parametrize(
+    ("values", "added"),
+    [
+        (Y, [999999]),
+        (Y, [-9999]),
+        (Y, [123456]),
+        (Y, [-200] * 30),
+        (Y, [-999.9] * 500),
+        (Y, [-9999, -9999, -8888, 9999]),
+        (100 * Y, [-9999] * 3),
+        (400 * (Y + 4), [-200] * 9),
+        (np.arange(200) % 5 + 1, [99] * 4),
+        (np.arange(18, 90), [999]),
+    ],
+)
+def test_codes_are_found(values, added):
+    assert codes(np.append(values, added)) == sorted(set(added))
+
+
+@pytest.mark.parametrize(
+    "draw",
+    [
+        lambda random, n: random.lognormal(0, 3, n),
+        lambda random, n: random.pareto(1, n).round(),
+        lambda random, n: random.standard_cauchy(n),
+        lambda random, n: random.lognormal(8, 1.5, n).round() * (random.random(n) < 0.05),
+        lambda random, n: random.normal(5000, 10, n) * (random.random(n) < 0.5),
+        lambda random, n: random.poisson(3, n) - 1,
+        lambda random, n: np.minimum(random.lognormal(5, 1, n).round(), 999),
+        lambda random, n: 100 * random.integers(-5, 6, n),
+    ],
+)
+def test_heavy_tails_zeros_and_caps_are_real(draw):
+    for seed in range(30):
+        assert codes(draw(np.random.default_rng(seed), 1000)) == []
+
+
+def test_a_target_with_a_code_is_refused_and_each_remedy_works(compile_text, write, refusal):
+    write("a.csv", csv(x=X, y=np.where(np.arange(200) == 7, 999999, Y)))
+    problem = refusal(compile_text, 'data "a.csv"\npredict y')
+    assert (problem.code, problem.span.line) == ("missing-code", 9)
+    data, real = problem.help.split("`")[1::2]
+    assert data == 'data csv("a.csv", missing = [999999])'
+    assert len(compile_text(f"{data}\npredict y").compiled.dataset.table) == 199
+    kept = compile_text(f'data "a.csv"\npredict y\n{real}').compiled
+    assert (
+        len(kept.dataset.table) == len(compile_text(kept.to_spec()).compiled.dataset.table) == 200
+    )
+
+
+def test_a_series_and_a_test_file_are_checked_too(compile_text, write, refusal):
+    write("a.csv", csv(x=X, y=Y))
+    write("b.csv", csv(x=X + 0.001, y=np.where(X > 1.9, -9999, Y)))
+    problem = refusal(compile_text, 'data "a.csv"; predict y; split { test "b.csv" }')
+    assert problem.span.file.endswith("b.csv")
+    text = 'data "b.csv"; predict change(y); inputs lags(y, 2)\n'
+    assert compile_text(text + refusal(compile_text, text).help.split("`")[-2]).plan
+
+
+def test_a_frame_is_offered_no_reader_option(prepared, refusal):
+    problem = refusal(prepared, {"x": X, "y": np.where(X > 1.9, -9999, Y)})
+    assert "leave its rows out" in problem.help
+
+
+def test_classes_and_typed_tables_have_no_codes(prepared, compile_text):
+    assert prepared({"x": X, "y": [1, 2, 3, 4, 5, 99, 99, 1] * 25}, predict="y as class").plan
+    assert compile_text("data table { x y; 1 .1; 2 .3; 3 .2; 4 .5; 5 .4; 6 -999 }; predict y").plan
+
+
+def test_the_starter_reads_codes_as_gaps_and_learns(cli, write):
+    x, y = np.where(np.arange(200) % 20, X, -200), np.where(np.arange(200) % 10, Y, -200)
+    write("a.csv", csv(";", x=x, y=y).replace(".", ","))
+    cli("init", "a.csv")
+    result = nnspec.run("a.nn")
+    assert len(result.table) == 180
+    assert result.scores["test"]["rmse"] < 0.2
+
+
+def test_the_starter_only_offers_a_code_that_another_column_needs(cli, write):
+    age = np.where(np.arange(200) % 10, 30 + 5 * X, 999)
+    write("a.csv", csv(age=age, y=Y))
+    assert '\ndata csv("a.csv", missing = [999])' in cli("init", "a.csv").stdout
+    write("b.csv", csv(age=age, rent=900 + np.arange(200) % 120, y=Y))
+    assert '\n#   data csv("b.csv", missing = [999])\ndata "b.csv"' in cli("init", "b.csv").stdout
