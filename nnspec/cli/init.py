@@ -35,9 +35,8 @@ def command(
         write_file(output, text)
     click.echo(text, nl=False)
     if writes:
-        shared.console(stderr=True).print(
-            f"\nWrote {output}. Next: nnspec run {output}", soft_wrap=True
-        )
+        click.echo(err=True)
+        shared.say(f"Wrote {output}. Next: nnspec run {output}", stderr=True)
 
 
 def _seen_from(folder: Path, data: Path) -> str:

@@ -5,7 +5,7 @@ from dataclasses import replace
 from nnspec.compiler.context import Context, blaming, need
 from nnspec.compiler.encoders import Codings
 from nnspec.compiler.selection import Selection
-from nnspec.dataset import Dataset, check_column, check_inputs, check_target
+from nnspec.dataset import Dataset, check_column, check_inputs, check_mixture, check_target
 from nnspec.diagnostics import Diagnostic, SpecError
 from nnspec.language.advice import listing
 from nnspec.plan import Data, Input, Kind, Split, Train
@@ -60,7 +60,7 @@ def check_targets(
         return [
             finding
             for origin, name, is_asked in key
-            for finding in check_target(dataset.table, origin, name, has_option, is_asked)
+            for finding in check_target(dataset.table[origin], name, has_option, is_asked)
         ]
 
     context.report(*context.memo.recall("codes", (dataset, key), check))
@@ -90,6 +90,7 @@ def check_values(
     dataset: Dataset,
     inputs: tuple[Input, ...],
     targets: dict[str, Kind],
+    codings: Codings,
 ) -> None:
     """Every cell must be of its column's kind."""
     windows = {
@@ -101,6 +102,8 @@ def check_values(
     key = tuple((kinds if windows else kinds | targets).items())
     found = context.memo.recall("values", (dataset, key), lambda: _findings(dataset, key))
     context.report(*(x for x in found if data.rows is None or x.code != "constant-column"))
+    for name in (name for name, _ in key if name not in codings.named):
+        context.report(*check_mixture(dataset.table[name]))
 
 
 def _findings(dataset: Dataset, kinds: tuple[tuple[str, Kind], ...]) -> list[Diagnostic]:

@@ -193,7 +193,7 @@ class Planner(Steps):
     def inputs(self) -> tuple[Input, ...]:
         inputs = encode_inputs(self.context, self.used, self.codings, self._is_by_hand())
         data_checks.check_values(
-            self.context, self.data, self.dataset, inputs, self._target_kinds()
+            self.context, self.data, self.dataset, inputs, self._target_kinds(), self.codings
         )
         return inputs
 

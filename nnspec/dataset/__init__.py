@@ -1,7 +1,14 @@
 """From a plan's files to its rows: reading, derived columns, checks, partitions and fitting."""
 
 from nnspec.dataset.advice import with_data_line
-from nnspec.dataset.checks import check_column, check_held_out, check_inputs, check_target, escaped
+from nnspec.dataset.checks import (
+    check_column,
+    check_held_out,
+    check_inputs,
+    check_mixture,
+    check_target,
+    escaped,
+)
 from nnspec.dataset.dataset import Dataset, load_dataset
 from nnspec.dataset.derived import history, with_derived, with_derived_chunks
 from nnspec.dataset.fitting import fit_encoding
@@ -22,6 +29,7 @@ __all__ = [
     "check_column",
     "check_held_out",
     "check_inputs",
+    "check_mixture",
     "check_target",
     "escaped",
     "files_of",

@@ -2,21 +2,21 @@
 
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
+from typing import Literal
 
 import numpy as np
 
 from nnspec.dataset.dataset import Dataset
 from nnspec.dataset.leaks import objections, summands
-from nnspec.dataset.missing_codes import missing_codes, spellings
+from nnspec.dataset.missing_codes import missing_codes
 from nnspec.dataset.partition import Partition
 from nnspec.dataset.repeats import repeats_are_natural
-from nnspec.diagnostics import Diagnostic, error
+from nnspec.diagnostics import Diagnostic, ReaderOption, error
 from nnspec.plan import Plan, Split
-from nnspec.registry.schema import spelt
-from nnspec.table import Column, Table
+from nnspec.table import Column
 from nnspec.table.limits import MOST_CATEGORIES
 from nnspec.table.numerals import spell
-from nnspec.table.wording import as_column, as_string, counted, listed, shown
+from nnspec.table.wording import as_column, counted, listed, shown
 
 _MOST_SUMS = 20  # targets that are tried as sums of the inputs
 
@@ -72,14 +72,12 @@ def check_inputs(
     return findings
 
 
-def check_target(
-    table: Table, name: str, target: str, has_option: bool, is_asked: bool
-) -> list[Diagnostic]:
+def check_target(column: Column, target: str, has_option: bool, is_asked: bool) -> list[Diagnostic]:
     """Finds codes for "missing" in the column that a target is, or is made from.
 
     `has_option` is whether the reader takes `missing`.
     """
-    column = table[name]
+    name = column.name
     if not (codes := missing_codes(column)):
         return []
     values = column.loose_numbers()
@@ -89,14 +87,15 @@ def check_target(
         f"`{name}` is {' or '.join(map(spell, codes))} in {counted(int(is_code.sum()), 'row')}, "
         f"and from {low:g} to {high:g} in the others"
     )
-    option = f"give the reader `missing = {spelt(spellings(codes, table.columns))}`"
+    option = ReaderOption("missing", codes)
     advice = f"if that stands for a missing value, {option if has_option else 'leave its rows out'}"
     if not is_asked:
         written = as_column(escaped(name)).join(target.rsplit(name, 1))
         line = f"encode {{ {written}: standard }}"
         advice += f"; if it is a slip, correct it; if it is real, write `{line}`"
     span = column.span(int(is_code.argmax()))
-    return [Diagnostic("missing-code", message, span, advice, "note" if is_asked else "error")]
+    severity: Literal["note", "error"] = "note" if is_asked else "error"
+    return [Diagnostic("missing-code", message, span, advice, severity, options=(option,))]
 
 
 def check_held_out(plan: Plan, dataset: Dataset, rows: Partition) -> Iterator[Diagnostic]:
@@ -152,6 +151,19 @@ def check_column(dataset: Dataset, name: str, kind: str) -> list[Diagnostic]:
     return [Diagnostic("constant-column", message, dataset.table.span, severity="warning")]
 
 
+def check_mixture(column: Column) -> Iterator[Diagnostic]:
+    """A note where some text has made categories of a column that is mostly numbers."""
+    if text := getattr(column, "text_among_numbers", None):
+        option = ReaderOption("missing", [text])
+        message = (
+            f"`{column.name}` holds text such as {shown(text)} among its numbers, "
+            "so it is read as categories"
+        )
+        advice = f"if that stands for a missing value, {option}"
+        span = column.span(int((column.lookup([text]) == 0).argmax()))
+        yield Diagnostic("text-among-numbers", message, span, advice, "note", options=(option,))
+
+
 def check_categories(column: Column, count: int) -> None:
     if count > MOST_CATEGORIES:
         message = f"`{column.name}` has {count:,} categories, and the limit is {MOST_CATEGORIES:,}"
@@ -170,12 +182,13 @@ def _stray_labels(column: Column) -> Iterator[Diagnostic]:
         for index in family:
             if 0 < 4 * labels.counts[index] <= labels.counts[common]:
                 rare, usual = labels.names[index], labels.names[common]
+                option = ReaderOption("replace", [[rare, usual]])
                 yield Diagnostic(
                     "stray-label",
                     f"`{column.name}` is {shown(rare)} in {counted(labels.counts[index], 'row')} "
                     f"and {shown(usual)} in {labels.counts[common]:,}, which are kept apart",
                     column.span(int((labels.indexes == index).argmax())),
-                    "if they are one, give the reader "
-                    f"`replace = [[{as_string(rare)}, {as_string(usual)}]]`",
+                    f"if they are one, {option}",
                     "warning",
+                    options=(option,),
                 )

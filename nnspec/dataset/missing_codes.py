@@ -1,14 +1,13 @@
 """Numbers such as -9999 that stand for a missing value."""
 
 import re
-from collections.abc import Iterable, Sequence
 from itertools import product
 
 import numpy as np
 
 from nnspec.arrays import Floats
 from nnspec.table import Column
-from nnspec.table.numerals import plain_number, spell
+from nnspec.table.numerals import spell
 
 # Nines, eights and sevens, a round negative number, and the ends of the integer types.
 _CUSTOMARY = re.compile(
@@ -21,7 +20,7 @@ _FEWEST_OTHERS = 5  # distinct values, to tell what is usual
 
 def missing_codes(column: Column) -> list[float]:
     """The values at the ends of a column's range that lie too far out to be measurements."""
-    if column.kind != "number" or column.style.is_date:
+    if column.kind != "number" or column.style.noun != "number":
         return []
     numbers = column.loose_numbers()
     values, counts = np.unique(numbers[~np.isnan(numbers)], return_counts=True)
@@ -38,17 +37,6 @@ def missing_codes(column: Column) -> list[float]:
 
 def is_customary(code: float) -> bool:
     return bool(_CUSTOMARY.fullmatch(spell(code)))
-
-
-def spellings(codes: Sequence[float], columns: Iterable[Column]) -> list[float | str]:
-    """What a reader's `missing` must list. A number there does not match `-200,0` or `$999`."""
-    texts = {
-        text
-        for column in columns
-        for text in column.take(np.isin(column.loose_numbers(), codes)).labels().present
-    }
-    whole = [int(code) if code.is_integer() and abs(code) < 1e15 else code for code in codes]
-    return [*whole, *sorted(text for text in texts if plain_number(text) not in codes)]
 
 
 def _is_code(value: float, is_repeated: bool, others: Floats) -> bool:

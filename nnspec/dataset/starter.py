@@ -10,15 +10,13 @@ import numpy as np
 from nnspec.dataset.advice import data_line
 from nnspec.dataset.checks import escaped, grouping_line, ignore_line
 from nnspec.dataset.leaks import distinct_share, objection, objections, summands
-from nnspec.dataset.missing_codes import is_customary, missing_codes, spellings
+from nnspec.dataset.missing_codes import is_customary, missing_codes
 from nnspec.dataset.reading import read, reader_call
 from nnspec.dataset.targets import target_kind
 from nnspec.diagnostics import SpecError, error
 from nnspec.plan import Call
 from nnspec.registry import Registry
-from nnspec.registry.schema import spelt
 from nnspec.table import Column, Table
-from nnspec.table.dates import spell_date
 from nnspec.table.limits import MOST_CATEGORIES
 from nnspec.table.numerals import spell
 from nnspec.table.wording import as_column, as_string, counted, listed
@@ -51,17 +49,15 @@ def starter_for(path: str, folder: Path, registry: Registry, target: str | None 
         remarks.append(
             f"# In {listed([*names])}, {' or '.join(map(spell, codes))} seems to mean a gap."
         )
-        missing = spellings(list(codes), table.columns)
-        line = data_line(call, registry, {"missing": spelt(missing)})
+        call = Call(call.name, {**call.arguments, "missing": list(codes)})
         if set(names) & set(targets) or not _is_ordinary_elsewhere(table, codes):
             remarks.append("# If it is a real value, remove `missing`.")
-            call = Call(call.name, {**call.arguments, "missing": list(map(str, missing))})
-            data, table = line, read(call, registry, folder)
+            data = data_line(call, registry)
+            call = Call(call.name, {**call.arguments, "missing": list(map(spell, codes))})
+            table = read(call, registry, folder)
         else:
-            remarks += [
-                "# Other columns have it as a real value, but this reads it as a gap in all:"
-            ]
-            remarks += [f"#   {line}"]
+            remarks.append("# This line reads it so, but in the columns where it is real too:")
+            remarks.append(f"#   {data_line(call, registry)}")
     size = f"# {counted(len(table), 'row')} of {counted(len(table.names), 'column')}."
     paragraphs = [
         [size, *remarks, data],
@@ -209,6 +205,6 @@ def _summary(column: Column) -> str:
         return f"category, one of {len(names):,}: {', '.join(first)}{missing}"
     values = column.numbers()
     low, high = np.fmin.reduce(values), np.fmax.reduce(values)
-    if column.style.is_date:
-        return f"date, {spell_date(low)} to {spell_date(high)}{missing}"
+    if (style := column.style).noun != "number":
+        return f"{style.noun}, {style.spell(low)} to {style.spell(high)}{missing}"
     return f"number, {low:g} to {high:g}{missing}"

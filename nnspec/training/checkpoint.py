@@ -23,7 +23,8 @@ from nnspec.dataset import Dataset, files_of
 from nnspec.diagnostics import Diagnostic, Span, SpecError, error
 from nnspec.engines import Run
 from nnspec.files import check_destination, write_file
-from nnspec.plan import Plan
+from nnspec.plan import Call, Part, Plan
+from nnspec.registry import Registry
 from nnspec.table import TextColumn
 from nnspec.training.prepare import Workspace
 from nnspec.training.sampling import Space
@@ -46,7 +47,7 @@ class Checkpoint:
         self.path = path
         self.plan, self.space = plan, space  # to train by; those of the release that began it
         self.notes: list[Diagnostic] = []
-        self._begun = VERSION
+        self._begun, self._registry = VERSION, workspace.registry
         self._identity = {
             "data": _digest(_contents(workspace.dataset), _encoder_files(workspace, plan)),
             "search": space and [space.trials, *map(_dimension, space.dimensions)],
@@ -122,6 +123,7 @@ class Checkpoint:
             raise self._refusal("is a checkpoint of other data, or of other columns")
         held, self._begun = plan_json.from_json(header["plan"]), header.get("begun", 1)
         if self._begun == 1:
+            held = _with_new_options(held, self._registry)
             self._migrate(held)
         if held != plan_json.from_json(plan_json.to_json(_trained_part(self.plan))):
             raise self._refusal("is a checkpoint of another spec or seed")
@@ -145,6 +147,21 @@ class Checkpoint:
     def _refusal(self, cause: str) -> SpecError:
         advice = "name another file, or delete this one to start afresh"
         return error("checkpoint", f"`{self.path}` {cause}", Span(str(self.path)), advice)
+
+
+def _with_new_options(held: Plan, registry: Registry) -> Plan:
+    """Gives the readers in a plan of version 1 the options that they have gained since."""
+
+    def reader(call: Call | None) -> Call | None:
+        plugin = registry.find("reader", call.name) if call else None
+        return Call(call.name, {**plugin.defaults, **call.arguments}) if call and plugin else call
+
+    def part(own: Part | None) -> Part | None:
+        return own and replace(own, reader=reader(own.reader))
+
+    split = replace(held.split, validation=part(held.split.validation), test=part(held.split.test))
+    filled = replace(held, data=replace(held.data, reader=reader(held.data.reader)), split=split)
+    return plan_json.from_json(plan_json.to_json(filled))  # in which tuples are lists
 
 
 def _with_first_defaults(plan: Plan, held: Plan) -> Plan:

@@ -21,7 +21,7 @@ SPECS = [
     "predict price; encode { price: hill(9, decode = neighbours) }",
     "predict price; encode { numbers: minmax(range = [0, 9]) }",
     "predict species; ignore grade; split { by grouped(grade); folds 3; validation 12.5% }",
-    'predict species; split { test "more.csv" }; stop when cross_validated(3, 10)',
+    'predict species; split { test "held.csv" }; stop when cross_validated(3, 10)',
     "predict species; split { by stratified(repeats = independent) }; stop when cross_validated",
     "predict species; split { by random; seed 2 }; stop when cross_validated(3, 10)",
     'predict ripe; train { optimiser rprop(variant = "rprop+"); order emphasis }',

@@ -88,6 +88,15 @@ def test_a_stray_label_is_reported_with_its_line(check):
     assert compiled.plan.targets[0].classes == ("Yes", "no", "yes")
 
 
+def test_text_that_makes_categories_of_numbers_gets_a_note(check, compile_text):
+    columns = {"age": [21, 26, 31, "50plus"] * 6, **PLAIN}
+    [note] = check(**columns).diagnostics
+    assert (note.code, note.span.line) == ("text-among-numbers", 5)
+    plan = compile_text(f"{note.help.split('`')[1]}\npredict y").plan
+    assert plan.inputs[0].kind == "number"
+    assert not check("encode { age: onehot }", **columns).diagnostics
+
+
 def test_unknown_test_labels_come_with_the_line_to_paste(check, write, refusal, compile_text):
     write("test.csv", "x,y\n0.5,yes.\n0.6,no.\n")
     problem = refusal(check, 'split { test "test.csv" }', **PLAIN)
