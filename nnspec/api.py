@@ -94,7 +94,6 @@ class Program:
             result,
             name=self.compiled.name,
             text=self.compiled.text,
-            files=self.files,
             digests=self.digests,
             search=result.search
             and replace(result.search, spec=self.compiled.to_spec(result.plan)),
@@ -182,10 +181,14 @@ def read_spec(path: Path) -> str:
     if not path.is_file():
         raise error("not-a-spec", f"`{path}` is {'a folder' if path.is_dir() else 'not a file'}")
     lines, size = [], 0
-    for line in lines_of(str(path)):
-        lines.append(line)
-        if (size := size + len(line)) > MAX_CHARACTERS:
-            break
+    try:
+        for line in lines_of(str(path)):
+            lines.append(line)
+            if (size := size + len(line)) > MAX_CHARACTERS:
+                break
+    except SpecError as fault:  # its advice is on the options of a reader
+        unreadable, advice = fault.diagnostics[0], "a spec is plain text; save it as UTF-8"
+        raise error("not-a-spec", unreadable.message, unreadable.span, advice) from None
     return "".join(lines)
 
 

@@ -11,7 +11,7 @@ Item = TypeVar("Item")
 Answer = TypeVar("Answer")
 
 
-SPARE_BYTES = 2**27
+SPARE_BYTES = 2**28  # loading Arrow takes half of it
 
 
 def has_spare_memory() -> bool:

@@ -119,7 +119,7 @@ def encode_inputs(
         else:
             inputs[name] = Input((name,), coding.kind, coding.calls)
     context.each(lambda coding: _check_inputs(context, coding, used[coding]), used)
-    _refuse_idle_groups(context, selection, codings)
+    _warn_of_idle_groups(context, selection, codings)
     return tuple(inputs.values())
 
 
@@ -141,7 +141,7 @@ def _check_inputs(context: Context, coding: Coding, names: list[str]) -> Coding:
     return coding
 
 
-def _refuse_idle_groups(context: Context, selection: Selection, codings: Codings) -> None:
+def _warn_of_idle_groups(context: Context, selection: Selection, codings: Codings) -> None:
     left = {need(context.columns).kind(n) for n in selection.inputs if n not in codings.named}
     for _, value in codings.groups.values():
         if left.isdisjoint(group_of(value)):

@@ -82,7 +82,7 @@ def read_inputs(context: Context, goals: list[Goal] | None) -> Selection:
         if name in offered and not isinstance(offered[name], Run | None):
             message = f"`{name}` is named in both `inputs` and `ignore`"
             context.error("conflict", message, value.span, "remove it from one of them")
-    _refuse_idle_ignores(context, dropped, offered)
+    _warn_of_idle_ignores(context, dropped, offered)
     ignored = [name for name, _ in dropped]
     inputs = list(filterfalse(set(ignored).__contains__, offered))
     if not inputs:
@@ -118,7 +118,7 @@ def _offered(
     return offered
 
 
-def _refuse_idle_ignores(
+def _warn_of_idle_ignores(
     context: Context, dropped: list[tuple[str, Value]], offered: dict[str, Value | None]
 ) -> None:
     effective = {value.span for name, value in dropped if name in offered}

@@ -58,7 +58,7 @@ def with_repeats(context: Context, split: Split, dataset: Dataset, inputs: list[
     repeated = own[dataset.first_occurrences[own] != own]
     if len(repeated) and repeats_are_natural(dataset.table[name] for name in inputs):
         return split
-    if len(repeated):
+    if len(repeated) >= len(own) / 100:  # fewer are not worth a reader's attention
         message = (
             f"the data has {counted(len(repeated), 'repeat')} of earlier rows, "
             "and equal rows stay on one side of every split"

@@ -14,7 +14,6 @@ from nnspec.engines.referee import Referee
 from nnspec.engines.task import Criterion, Task, TracedRule
 from nnspec.engines.update_rule import Update
 from nnspec.formula import Formula, Untraced
-from nnspec.formula.node import variables
 from nnspec.formula.trace import with_settings
 from nnspec.lowering.weights import paces, start_of
 from nnspec.lowering.wiring import build_network
@@ -131,26 +130,16 @@ def _losses(
 
 def _optimiser(plan: Plan, pace: Floats, registry: Registry) -> Update | BatchOptimiser:
     assert plan.train.optimiser
-    name, optimiser = plan.train.optimiser.name, registry.create("optimiser", plan.train.optimiser)
-    rate = getattr(optimiser, "rate", None)
+    optimiser = registry.create("optimiser", plan.train.optimiser)
+    rate: Any = getattr(optimiser, "rate", None)
     uneven = bool(((pace != 0) & (pace != 1)).any())
     paced = uneven or plan.train.schedule is not None
-    if paced and rate is None:
-        message = f"`{name}` has no `rate` for a schedule or a pace to scale"
-        raise error("no-effect", message, help="remove the schedule and the paces")
     if isinstance(optimiser, BatchOptimiser):
         return optimiser
     formula, start = tracing.trace_optimiser(optimiser, paced), tracing.start_state(optimiser)
-    if plan.train.schedule and isinstance(formula, Formula) and not _reads_rate(formula):
-        message = f"`{name}` uses its `rate` only to start, so a schedule has no effect"
-        raise error("no-effect", message, help="remove the schedule")
     if uneven:
         start = tracing.start_state(with_settings(optimiser, {"rate": rate * pace.astype(float)}))
     return Update(formula, start, rate, paced, uneven, getattr(optimiser, "ignores_slope", False))
-
-
-def _reads_rate(formula: Formula) -> bool:
-    return tracing.RATE in variables(*formula.outputs.values())
 
 
 def _schedule(call: Call, bound: int | None, registry: Registry) -> Formula | Untraced:

@@ -35,14 +35,12 @@ class Baselines:
     in_time_order: bool = False  # so that "same as the last row" is a rival too
 
     def scores(
-        self, table: Table, rows: Indexes | None = None, weights: Floats | None = None
+        self, table: Table, rows: Indexes | None = None, weight_column: str | None = None
     ) -> dict[str, Scores]:
-        """Each baseline's scores on these rows of the table, or on all of them.
-
-        `weights` has one for each of those rows' examples, as `weights_of` gives them.
-        """
+        """Each baseline's scores on these rows of the table, or on all of them."""
         rows = np.arange(len(table)) if rows is None else rows
         actual = actual_of(self.encoding, table, rows)
+        weights = weights_of(self.encoding, table, rows, weight_column)
         return {
             name: summarise(
                 {

@@ -61,6 +61,7 @@ def _record(model: Model) -> dict[str, Any]:
         "plan": source.plan,
         "styles": {name: store(style) for name, style in source.styles.items()},
         "subheaders": list(source.subheaders),
+        "weight_column": source.weight_column,
     }
 
 
@@ -120,7 +121,7 @@ def _from_version_1(record: Any) -> Any:
             each |= {"style": each["style"] | unknown, "string_labels": False}
     except (KeyError, TypeError):
         raise ValueError("its encoding is malformed") from None
-    return record | {"styles": {}, "subheaders": []}
+    return record | {"styles": {}, "subheaders": [], "weight_column": None}
 
 
 def _check_schema(record: Any) -> None:
@@ -167,7 +168,7 @@ def _model(record: Any, tensors: Mapping[str, Floats], files: tuple[str | Path, 
     reader = record["reader"] and Call(**record["reader"])
     styles = {name: restore_value(each, Style) for name, each in record["styles"].items()}
     derived, subheaders = _derived(record["derived"]), tuple(record["subheaders"])
-    source = Source(reader, derived, record["plan"], styles, subheaders)
+    source = Source(reader, derived, record["plan"], styles, subheaders, record["weight_column"])
     registry = load_registry(files) if files else None
     return Model(encoding, network, committee, baselines, source, plugins, registry)
 

@@ -18,7 +18,7 @@ from nnspec.diagnostics import Diagnostic
 from nnspec.encoding import Encoding, Examples, Surprises
 from nnspec.formula import Untraced
 from nnspec.model.answers import Recall
-from nnspec.model.baselines import Baselines, actual_of
+from nnspec.model.baselines import Baselines, actual_of, weights_of
 from nnspec.model.committee import Committee
 from nnspec.model.predictions import Prediction, as_frame, joined, predictions_of, titles_for
 from nnspec.model.scores import Scores, score
@@ -53,6 +53,7 @@ class Model:
         committee: Committee,
         baselines: Baselines | None = None,
         registry: Registry | None = None,
+        weight_column: str | None = None,
     ) -> Model:
         functions = [[layer.function] for layer in plan.layers[:-1]]
         functions.append([target.function for target in plan.targets])
@@ -62,9 +63,8 @@ class Model:
             for index, (head, call) in enumerate(zip(layer.heads, calls, strict=True))
             if call and isinstance(head.function, Untraced)
         }
-        return Model(
-            encoding, network, committee, baselines, Source.of(plan, table), plugins, registry
-        )
+        source = Source.of(plan, table, weight_column)
+        return Model(encoding, network, committee, baselines, source, plugins, registry)
 
     @property
     def columns(self) -> tuple[str, ...]:
@@ -166,9 +166,13 @@ class Model:
 
     def labelled(self, table: Table) -> tuple[Table, list[Diagnostic]]:
         """The rows that can be scored, with their derived columns, and notes on them."""
+        weights, notes = self.weight_column(table), []
+        if self.source.weight_column and not weights:
+            message = f"there is no column `{self.source.weight_column}`, so no row is weighted"
+            notes.append(Diagnostic("no-weights", message, table.span, severity="note"))
         dataset = load_dataset(
             self.as_trained(self.source.without_subheaders(table)),
-            columns=[each.name for each in self.encoding.fields],
+            columns=[*(each.name for each in self.encoding.fields), *filter(None, [weights])],
             targets=[name for target in self.encoding.targets for name in target.columns],
             derived=self.source.derived,
             registry=Registry(),
@@ -176,14 +180,22 @@ class Model:
         )
         surprises = Surprises(self.encoding)
         surprises.add(dataset.table)
-        return dataset.table, [*dataset.notes, *surprises.notes()]
+        return dataset.table, [*notes, *dataset.notes, *surprises.notes()]
 
     def scores(self, table: Table) -> Scores:
         """The scores on rows that `labelled` gave."""
-        actual = actual_of(self.encoding, table, np.arange(len(table)))
+        rows, column = np.arange(len(table)), self.weight_column(table)
+        actual = actual_of(self.encoding, table, rows)
         examples = Examples(actual[:, :0], self.encoding.encode_targets(actual), actual)
-        scores = score(self.encoding.targets, self.recall_rows(table), examples)
-        return scores | {"baselines": self.baselines.scores(table) if self.baselines else {}}
+        weights = weights_of(self.encoding, table, rows, column)
+        scores = score(self.encoding.targets, self.recall_rows(table), examples, weights)
+        rivals = self.baselines.scores(table, rows, column) if self.baselines else {}
+        return scores | {"baselines": rivals}
+
+    def weight_column(self, table: Table) -> str | None:
+        """The column that weighted the rows in training, if this table has it too."""
+        name = self.source.weight_column
+        return name if name and self.source.origin(name) in table else None
 
     @property
     def _derived_inputs(self) -> tuple[Derived, ...]:

@@ -29,9 +29,10 @@ class Source:
     plan: Mapping[str, Any] = field(default_factory=dict)  # for people; nothing depends on it
     styles: Mapping[str, Style] = field(default_factory=dict)  # of columns that `change` reads
     subheaders: tuple[Mapping[str, str], ...] = ()  # that stood under the training file's header
+    weight_column: str | None = None  # that weights the rows in the scores
 
     @staticmethod
-    def of(plan: Plan, table: Table) -> Source:
+    def of(plan: Plan, table: Table, weight_column: str | None) -> Source:
         """Without the rows typed in the spec, and with files by their names alone."""
         record = _without_folders(
             plan_json.to_json(replace(plan, data=replace(plan.data, rows=None)))
@@ -40,7 +41,9 @@ class Source:
         source = Source(Call(**reader) if reader else None, plan.data.derived, record)
         changed = [source.origin(d.source) for d in source.derived if d.operation == "change"]
         styles = {name: learnt_style(table[name]) for name in changed}
-        return replace(source, styles=styles, subheaders=table.subheaders)
+        return replace(
+            source, styles=styles, subheaders=table.subheaders, weight_column=weight_column
+        )
 
     @cached_property
     def options(self) -> GridOptions:

@@ -6,6 +6,7 @@ procedure again, which is deterministic, and each run takes up where it stood.
 
 import hashlib
 import json
+import re
 import time
 from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import replace
@@ -20,12 +21,14 @@ from safetensors.numpy import save
 from nnspec import plan_json
 from nnspec.arrays import Array
 from nnspec.dataset import Dataset, files_of
+from nnspec.dataset.repeats import comparable
 from nnspec.diagnostics import Diagnostic, Span, SpecError, error
 from nnspec.engines import Run
 from nnspec.files import check_destination, write_file
 from nnspec.plan import Call, Part, Plan
 from nnspec.registry import Registry
-from nnspec.table import TextColumn
+from nnspec.table import Column, TextColumn
+from nnspec.table.column import NumeralColumn
 from nnspec.training.prepare import Workspace
 from nnspec.training.sampling import Space
 
@@ -47,7 +50,7 @@ class Checkpoint:
         self.path = path
         self.plan, self.space = plan, space  # to train by; those of the release that began it
         self.notes: list[Diagnostic] = []
-        self._begun, self._registry = VERSION, workspace.registry
+        self._begun, self._workspace = VERSION, workspace
         self._identity = {
             "data": _digest(_contents(workspace.dataset), _encoder_files(workspace, plan)),
             "search": space and [space.trials, *map(_dimension, space.dimensions)],
@@ -119,11 +122,12 @@ class Checkpoint:
     def _check(self, header: Mapping[str, Any]) -> None:
         if header["version"] > VERSION:
             raise self._refusal("was written by a newer nnspec")
-        if header["data"] != self._identity["data"]:
+        digests = _first_digests(self._workspace, self.plan) if header["version"] == 1 else []
+        if header["data"] != self._identity["data"] and header["data"] not in digests:
             raise self._refusal("is a checkpoint of other data, or of other columns")
         held, self._begun = plan_json.from_json(header["plan"]), header.get("begun", 1)
         if self._begun == 1:
-            held = _with_new_options(held, self._registry)
+            held = _with_new_options(held, self._workspace.registry)
             self._migrate(held)
         if held != plan_json.from_json(plan_json.to_json(_trained_part(self.plan))):
             raise self._refusal("is a checkpoint of another spec or seed")
@@ -186,12 +190,42 @@ def _dimension(each: Any) -> list[object]:
 
 
 def _contents(dataset: Dataset) -> Iterator[Any]:
+    """What the cells mean, however the reader holds them."""
     yield dataset.origins.astype(np.int8)
     for column in dataset.table.columns:
         yield column.name
-        if isinstance(column, TextColumn):
-            yield json.dumps(column.vocabulary.spellings)
-        yield column.cells.astype("<f8")
+        if column.kind == "category":
+            yield json.dumps(column.labels().names)
+        yield comparable(column).astype("<f8")
+
+
+def _first_digests(workspace: Workspace, plan: Plan) -> Iterator[str]:
+    """The digests that version 1 may have taken of this data, which followed its readers' storage.
+
+    They kept spellings, except for the varied numbers of a delimited file of 2 MB or more.
+    """
+
+    def contents(is_large: bool) -> Iterator[Any]:
+        yield workspace.dataset.origins.astype(np.int8)
+        for column in workspace.dataset.table.columns:
+            yield column.name
+            is_text = isinstance(column, TextColumn | NumeralColumn)
+            if is_text and not (is_large and _is_varied(column)):
+                yield json.dumps(column.as_text().vocabulary.spellings)
+                yield column.as_text().cells.astype("<f8")
+            else:
+                yield column.loose_numbers().astype("<f8")
+
+    return (_digest(contents(each), _encoder_files(workspace, plan)) for each in (True, False))
+
+
+def _is_varied(column: Column) -> bool:
+    first = column.take(slice(500))
+    spellings = set(first.take(~first.missing).texts())
+    is_whole = all(each.lstrip("-").isdecimal() for each in spellings)
+    is_plain = all(re.fullmatch(r"-?(0|[1-9]\d{0,14})([.,]\d+)?([eE].+)?", s) for s in spellings)
+    has_strays = (np.isnan(column.loose_numbers()) & ~column.missing).any()
+    return is_plain and not has_strays and len(spellings) > (len(first) / 2 if is_whole else 20)
 
 
 def _encoder_files(workspace: Workspace, plan: Plan) -> Iterator[bytes]:

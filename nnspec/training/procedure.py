@@ -81,7 +81,8 @@ def _fit(
     if kept.committee is None or runner.halt.is_set():
         return Fit(restarts, kept, candidates, None)
     table, in_time_order = runner.workspace.dataset.table, bool(plan.data.derived)
-    baselines = fit_baselines(restarts.setup.encoding, table, kept.rows["train"], in_time_order)
+    encoding, weight_column = restarts.setup.encoding, restarts.setup.task.weight_column
+    baselines = fit_baselines(encoding, table, kept.rows["train"], in_time_order, weight_column)
     return Fit(restarts, kept, candidates, baselines)
 
 
@@ -99,6 +100,7 @@ def _final(runner: Runner, plan: Plan, space: Space | None, rows: Partition) -> 
             kept.committee,
             fit.baselines,
             runner.workspace.registry,
+            setup.task.weight_column,
         )
     each = [run.scores for run in kept.runs if run.scores] if len(kept.runs) > 1 else []
     return Result(
@@ -112,15 +114,18 @@ def _final(runner: Runner, plan: Plan, space: Space | None, rows: Partition) -> 
         runs=kept.runs,
         mean=spread.mean(each) if each else {},
         deviation=spread.deviation(each) if each else {},
-        baselines=_baseline_scores(fit.baselines, table, kept.rows) if fit.baselines else {},
+        baselines=_baseline_scores(fit, table),
         search=Ranking(ranking_score(plan), fit.candidates) if space else None,
     )
 
 
-def _baseline_scores(
-    baselines: Baselines, table: Table, parts: dict[str, Indexes]
-) -> dict[str, Scores]:
-    by_part = {part: baselines.scores(table, rows) for part, rows in parts.items()}
+def _baseline_scores(fit: Fit, table: Table) -> dict[str, Scores]:
+    if fit.baselines is None:
+        return {}
+    column = fit.restarts.setup.task.weight_column
+    by_part = {
+        part: fit.baselines.scores(table, own, column) for part, own in fit.kept.rows.items()
+    }
     return {name: {part: own[name] for part, own in by_part.items()} for name in by_part["train"]}
 
 
@@ -151,7 +156,9 @@ def _fold(
     run = replace(fit.kept.first, fold=number, scores=fit.kept.scores, kept=False, path=())
     table = runner.workspace.dataset.table
     restarts = [each.scores["folds"] for each in fit.kept.runs if each.scores]
-    return Fold(run, restarts, fit.baselines.scores(table, rows.test) if fit.baselines else {})
+    column = fit.restarts.setup.task.weight_column
+    baselines = fit.baselines.scores(table, rows.test, column) if fit.baselines else {}
+    return Fold(run, restarts, baselines)
 
 
 def _with_folds(result: Result, done: list[Fold]) -> Result:

@@ -104,8 +104,7 @@ class Result:
     interrupted: bool = False
     name: str = ""  # of the spec
     text: str = ""
-    files: tuple[Path, ...] = ()  # that the spec reads
-    digests: Mapping[Path, str | None] = field(default_factory=dict)  # of the files, as read
+    digests: Mapping[Path, str | None] = field(default_factory=dict)  # of its files, as read
 
     @property
     def restarts(self) -> tuple[RunResult, ...]:

@@ -4,6 +4,7 @@ from sklearn import metrics
 from sklearn.linear_model import LinearRegression, LogisticRegression
 from sklearn.preprocessing import StandardScaler
 
+import nnspec
 from nnspec.formula import softmax
 from nnspec.model import baselines
 from nnspec.model.linear import Axes
@@ -106,7 +107,23 @@ def test_a_weight_column_weights_the_fit_and_the_scores(run_text):
     share = np.average(w[:300] == 30, weights=w[:300])
     mean = np.average(y[:300], weights=w[:300])
     assert fitted.trivial == pytest.approx([mean, share, 1 - share])
-    scores = fitted.scores(table, rows, baselines.weights_of(encoding, table, rows, "w"))
+    scores = fitted.scores(table, rows, "w")
     theirs = LinearRegression().fit(x[:300, None], y[:300], w[:300])
     r2 = theirs.score(x[300:, None], y[300:], w[300:])
     assert scores["linear"]["targets"]["y"]["r2"] == pytest.approx(r2, abs=1e-3)
+
+
+def test_a_run_and_its_saved_model_weight_the_baselines_alike(run_text, tmp_path):
+    random = np.random.default_rng(0)
+    x, w = random.normal(size=200), random.choice([1, 30], 200)
+    data = {"x": x, "w": w, "y": np.where(w == 30, 3 * x + 2, -x) + random.normal(size=200)}
+    result = run_text("predict y; train { balance rows(w) }; stop when epoch >= 0", data=data)
+    result.model.save(tmp_path / "model")
+    model, y = nnspec.load(tmp_path / "model"), data["y"]
+    linear = LinearRegression().fit(x[:, None], y, w).score(x[:, None], y, w)
+    scores, answers = model.evaluate(data), model.predict(data)["predicted_y"]
+    assert result.baselines["linear"]["train"]["r2"] == pytest.approx(linear, abs=1e-3)
+    assert scores["baselines"]["linear"]["r2"] == pytest.approx(linear, abs=1e-3)
+    assert scores["mse"] == pytest.approx(np.average((answers - y) ** 2, weights=w))
+    with pytest.warns(UserWarning, match="no column `w`"):
+        assert model.evaluate({"x": x, "y": y})["mse"] == pytest.approx(np.mean((answers - y) ** 2))

@@ -62,7 +62,8 @@ def test_the_same_run_in_another_folder_gives_the_same_bytes(run_text, write, tm
     contents = set()
     for folder in ("here", "there"):
         data = write(f"{folder}/rows.csv", "x,y\n1,0.5\n2,1.5\n4,0.25\n")
-        spec = f'data "{data}"\npredict y\nsplit {{ test "{data}" }}\nstop when epoch >= 2'
+        held = write(f"{folder}/held.csv", "x,y\n3,1.0\n")
+        spec = f'data "{data}"\npredict y\nsplit {{ test "{held}" }}\nstop when epoch >= 2'
         run_text(spec, engine="numpy").model.save(tmp_path / "model")
         contents.add((tmp_path / "model").read_bytes())
     [content] = contents

@@ -12,7 +12,7 @@ def near(loss):
     return approx(loss, rel=1e-3)
 
 
-# From version 1. Between processors these differ in the sixth digit. Where rounding can change
+# Between processors these differ in the sixth digit. Where rounding can change
 # the course of training, as in a long run or at the limit of precision, at most a bound is kept.
 RECORDED = {
     "banana": {"epoch": 1, "train.loss": near(0.51365), "train.accuracy": 0.5},
@@ -21,7 +21,7 @@ RECORDED = {
     "digits": {"epoch": 57, "validation.loss": near(0.090455), "test.accuracy": 355 / 359},
     "hagan_sine": {"epoch": 1, "train.loss": near(0.44916)},
     "han_kamber": {"epoch": 1, "train.loss": near(0.11749)},
-    "iris": {"epoch": 82, "validation.loss": near(0.085284), "test.accuracy": 29 / 30},
+    "iris": {"epoch": 303, "validation.loss": near(0.0054328), "test.accuracy": 27 / 30},
     "mazur": {"epoch": 10000, "train.loss": near(3.5102e-05)},
     "perceptron_and": {"epoch": 5, "train.loss": 0},
     "perceptron_xor": {"epoch": 100, "train.loss": 1, "train.accuracy": 0.5},

@@ -164,6 +164,22 @@ def test_a_version_1_checkpoint_still_resumes(tmp_path):
     np.testing.assert_allclose(resumed.model.committee.members, whole.model.committee.members, 1e-9)
 
 
+@pytest.mark.parametrize("rows", [2000, 80000])  # its readers held a file of 2 MB in another way
+def test_a_version_1_checkpoint_knows_its_data_whatever_the_size(rows, write, tmp_path):
+    lines = [
+        f"{n * 37 % 1009 / 7},{n * 13 % 997},{n % 45 / 4},{'' if n % 11 else n / 8},"
+        + "ab"[n % 7 < 3]
+        for n in range(rows)
+    ]
+    saved = shutil.copy(FIXTURES / f"measurements{rows}.checkpoint", tmp_path)
+    write("measurements.csv", "\n".join(["x,count,level,rare,kind", *lines[::-1]]))
+    with pytest.raises(nnspec.SpecError, match="other data"):
+        nnspec.run(FIXTURES / "measurements.nn", data_dir=tmp_path, checkpoint=saved)
+    write("measurements.csv", "\n".join(["x,count,level,rare,kind", *lines]))
+    resumed = nnspec.run(FIXTURES / "measurements.nn", data_dir=tmp_path, checkpoint=saved)
+    assert "resumed from" in resumed.diagnostics[-1].message
+
+
 def test_a_version_1_checkpoint_keeps_its_split_of_repeated_rows(tmp_path, halting):
     spec, saved = FIXTURES / "repeats.nn", shutil.copy(FIXTURES / "repeats.checkpoint", tmp_path)
     halting.after = 3

@@ -35,7 +35,7 @@ def quality(subject: Subject) -> Iterator[Piece]:
     rows, actual, recall = subject.judged
     baselines = subject.model.baselines
     rivals = baselines.answers(subject.table, rows) if baselines else {}
-    column = subject.result.task.weight_column if subject.result else None
+    column = subject.model.weight_column(subject.table)
     weights = weights_of(subject.model.encoding, subject.table, rows, column)
     for index, target in subject.targets:
         answers = {"network": recall.answers[index], **{k: v[index] for k, v in rivals.items()}}
