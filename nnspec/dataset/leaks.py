@@ -7,7 +7,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from nnspec.arrays import Array, Floats, Indexes
-from nnspec.dataset.repeats import comparable
+from nnspec.dataset.repeats import comparable, first_occurrences
 from nnspec.table import Column, Table
 
 _IDENTIFIER = re.compile(r"(?i:(?:.*[\W_])?id)|.*[a-z](?:Id|ID)")
@@ -47,7 +47,7 @@ def objections(
         for name, target in _likely_copies(table, names, targets):
             if _is_copy(table[name], table[target]):
                 found[name] = Objection("copy-of-target", f"is a copy of the target `{target}`")
-            elif not is_only_input and (reason := _gives_away(table[name], table[target])):
+            elif not is_only_input and (reason := _gives_away(table, name, target)):
                 found.setdefault(name, reason)
     for name in names:
         if name not in found and (reason := _names_groups(table, table[name], targets)):
@@ -184,17 +184,22 @@ def _is_copy(column: Column, target: Column) -> bool:
     return np.array_equal(ours, theirs)
 
 
-def _gives_away(column: Column, target: Column) -> Objection | None:
+def _gives_away(table: Table, input_name: str, target_name: str) -> Objection | None:
+    column, target = table[input_name], table[target_name]
     ours, theirs = _both_known(column, target)
     if len(ours) < max(_ENOUGH_ROWS, len(column) / 2):
         return None
     levels, classes, counts = np.unique(theirs, return_inverse=True, return_counts=True)
     if len(ours) - counts.max() < 5:  # so rare a class may match a column by chance
         return None
-    has_classes = len(levels) <= (len(ours) / 2 if target.kind == "category" else _FEW_LEVELS)
-    if has_classes and _is_one_to_one(ours, classes, len(levels)):
+    most = len(ours) / 2 if target.kind == "category" else min(len(ours) / 2, _FEW_LEVELS)
+    has_classes = len(levels) <= most
+    is_recoded = has_classes and _is_one_to_one(ours, classes, len(levels))
+    # Where each amount is one row many times over, every input matches it.
+    if is_recoded and (target.kind == "category" or _distinct_rows(table) > len(levels)):
         return Objection("copy-of-target", f"is the target `{target.name}` in another code")
-    if column.kind == target.kind == "number" and _is_rescaled(ours, theirs):
+    are_alike = column.kind == target.kind == "number" and column.style.noun == target.style.noun
+    if are_alike and _is_rescaled(ours, theirs):  # an amount that grows with time is no copy of it
         return Objection("copy-of-target", f"is the target `{target.name}` on another scale")
     counts_rows = ours.min() in (0, 1) and (np.diff(np.sort(ours)) == 1).all()
     is_shuffled = (np.diff(ours) < 0).any()
@@ -206,6 +211,10 @@ def _gives_away(column: Column, target: Column) -> Objection | None:
     ):
         return Objection("index-column", f"numbers the rows in the order of `{target.name}`")
     return None
+
+
+def _distinct_rows(table: Table) -> int:
+    return len(np.unique(first_occurrences(table)))
 
 
 def _both_known(column: Column, target: Column) -> tuple[Floats, Floats]:

@@ -106,3 +106,14 @@ def test_as_many_inputs_as_rows_add_up_to_nothing(prepared):
     cells = np.random.default_rng(1).normal(size=(60, 30))
     compiled = prepared({f"x{n}": each for n, each in enumerate(cells)}, predict="x0")
     assert "sum-of-inputs" not in [each.code for each in compiled.diagnostics]
+
+
+@pytest.mark.parametrize("copies", [1, 3])
+def test_a_few_distinct_amounts_are_no_code_for_each_other(prepared, copies):
+    x, y = np.tile(RANDOM.normal(size=(2, 20)), copies)
+    assert len(prepared({"x": x, "z": x**2, "y": y}).plan.inputs) == 2
+
+
+def test_an_amount_that_grows_with_time_is_no_copy_of_it(prepared):
+    times = [f"{minutes // 60:02}:{minutes % 60:02}" for minutes in 4 * INDEX]
+    assert len(prepared({"time": times, "x": NOISE, "y": INDEX / 7}).plan.inputs) == 2
