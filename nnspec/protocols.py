@@ -1,14 +1,15 @@
-"""What each kind of training plugin provides, and the types of its settings.
+"""What each kind of plugin provides, the traits that it may declare, and the types of its settings.
 
-An activation is a function `f(x, *, settings)`. It may set `derivative` (a function like
-itself) and `traced = False`. A schedule is `f(progress, epoch, *, settings)` and a pace is
-`f(fan_in, layers_above, *, settings)`; both give a multiple of the rate. The other kinds are
-frozen dataclasses whose fields are their settings.
+An activation is a function `f(x, *, settings)`. A schedule is `f(progress, epoch, *, settings)` and
+a pace is `f(fan_in, layers_above, *, settings)`; both give a multiple of the rate. The other kinds
+are frozen dataclasses whose fields are their settings.
 """
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
-from typing import Annotated, Any, ClassVar, Literal, Protocol, TypeAlias, runtime_checkable
+from functools import partial
+from pathlib import Path
+from typing import Annotated, Any, ClassVar, Literal, Protocol, Self, TypeAlias, runtime_checkable
 
 import numpy as np
 
@@ -29,13 +30,79 @@ ColumnNames = Annotated[tuple[str, ...], {"format": "columns"}]
 FilePath = Annotated[str, {"format": "file"}]
 
 
+@dataclass(frozen=True)
+class Traits:
+    """What a plugin may declare about itself, as attributes of its class or function."""
+
+    traced: bool = True  # False has its formula run as Python
+
+    @classmethod
+    def of(cls, plugin: object) -> Self:
+        """Reads the plugin's traits. Each one that it leaves out has its default."""
+        owner = plugin.func if isinstance(plugin, partial) else plugin
+        defaults = vars(cls())
+        return cls(**{name: getattr(owner, name, default) for name, default in defaults.items()})
+
+
+@dataclass(frozen=True)
+class ActivationTraits(Traits):
+    derivative: Callable[..., Value] | None = None  # replaces the slope that would be derived
+    normalises: bool = False  # it works across its units, whose outputs sum to 1
+
+
+@dataclass(frozen=True)
+class OptimiserTraits(Traits):
+    rate: float | None = None  # the setting that schedules and paces scale
+    full_batch: bool = False  # it takes no smaller batch
+    ignores_slope: bool = False  # its deltas are those of linear units, so it trains one layer
+    second_order: bool = False  # the default precision is double
+    least_squares: bool = False  # it takes only a plain squared error, and the NumPy engine
+    restore: Literal["best", "last"] = "best"  # the default of `restore`
+
+
+@dataclass(frozen=True)
+class LossTraits(Traits):
+    logarithmic: bool = False  # `output` is a log probability; a sigmoid unit is two classes
+    squared: bool = False  # least-squares optimisers minimise it
+    scored: Callable[[], "Loss"] | None = None  # gives another loss for the score `loss`
+
+
+@dataclass(frozen=True)
+class RuleTraits(Traits):
+    from_start: bool = False  # it also sees epoch 0, the starting weights
+
+
+@dataclass(frozen=True)
+class OrderTraits(Traits):
+    needs_classes: bool = False  # some target must be a class
+    permutes: bool = False  # each row comes once, so the full batch is unchanged
+
+
+@dataclass(frozen=True)
+class BalanceTraits(Traits):
+    needs_classes: bool = False
+    weight_column: str | None = None  # its numbers are the weights, and weight every score too
+
+
+@dataclass(frozen=True)
+class EncoderTraits(Traits):
+    together: bool = False  # it is given all the columns of its line at once
+    by_character: bool = False  # each character of its column is an example
+    unscaled: bool = False  # numbers reach the network at their own size
+    activation: str = "linear"  # the default output function for a target with this code
+    classes: Callable[[Sequence[str]], Sequence[str]] | None = None  # settles a target's classes
+
+
+@dataclass(frozen=True)
+class ReaderTraits(Traits):
+    suffixes: Sequence[str] = ()  # of the files that it is chosen for
+    claims: Callable[[Path], bool] | None = None  # accepts a file whatever its suffix
+    chunks: Callable[[int], Iterator[Any]] | None = None  # tables of so many rows, for streaming
+
+
 @runtime_checkable
 class Optimiser(Protocol):
-    """A rule for one weight. `update` may take a fourth argument, `loss`, the batch's loss.
-
-    Optional class attributes: `full_batch`, `traced`, and `ignores_slope` (deltas are taken as
-    if the transfer function were linear, which suits a single layer only).
-    """
+    """A rule for one weight. `update` may take a fourth argument, `loss`, the batch's loss."""
 
     def start(self) -> State: ...
 
@@ -68,10 +135,7 @@ class Objective(Protocol):
 class BatchOptimiser(Protocol):
     """A rule for all the free weights at once; one `step` is an epoch.
 
-    Its state holds numbers and arrays only, so that a checkpoint can store it. Optional class
-    attributes: `second_order` (double precision by default), `least_squares` (takes only a plain
-    squared error, and memory for a few square matrices; it runs on the NumPy engine) and
-    `restore` ("last").
+    Its state holds numbers and arrays only, so that a checkpoint can store it.
     """
 
     def begin(self, objective: Objective, weights: Floats) -> State: ...
@@ -86,10 +150,7 @@ class Finished(Exception):
 class Loss(Protocol):
     """The error of one output unit.
 
-    `reduction` is "sum", "mean" (over outputs and rows) or "rows" (the mean over rows). With the
-    class attribute `logarithmic`, `output` is a log probability, and a sigmoid unit is a choice
-    between two classes. A method `scored()` may give another loss for the score `loss`.
-    `squared = True` marks a loss that least-squares optimisers minimise.
+    `reduction` is "sum", "mean" (over outputs and rows) or "rows" (the mean over rows).
     """
 
     reduction: ClassVar[Literal["sum", "mean", "rows"]]
@@ -99,11 +160,7 @@ class Loss(Protocol):
 
 @runtime_checkable
 class StoppingRule(Protocol):
-    """`update` is called after each epoch.
-
-    Optional class attributes: `traced`, and `from_start` (it also sees epoch 0, the starting
-    weights).
-    """
+    """`update` is called after each epoch."""
 
     def start(self) -> State: ...
 
@@ -141,9 +198,8 @@ class Initialiser(Protocol):
 class Order(Protocol):
     """An order of presentation.
 
-    Optional class attributes: `needs_classes` (some target must be a class), and `permutes` (each
-    row comes once, so the full batch is unchanged). Where `arrange` is `shuffle_rows` or
-    `keep_rows`, the engines do the same themselves, with no return to Python.
+    Where `arrange` is `shuffle_rows` or `keep_rows`, the engines do the same themselves, with no
+    return to Python.
     """
 
     def arrange(

@@ -9,12 +9,12 @@ from typing import Any
 import numpy as np
 
 from nnspec.diagnostics import SpecError, error
-from nnspec.formula import Formula, Node, Untraced, sigmoid, softplus
+from nnspec.formula import Formula, Node, Untraced, sigmoid, softmax, softplus
 from nnspec.formula.derivative import derivative
 from nnspec.formula.purity import impurity
-from nnspec.formula.trace import Body, trace, with_settings
+from nnspec.formula.trace import PROBES, Body, trace, with_settings
 from nnspec.formula.tracer import Tracer, Untraceable, symbol
-from nnspec.protocols import Loss, Optimiser, StoppingRule
+from nnspec.protocols import ActivationTraits, Loss, Optimiser, StoppingRule
 
 STATE = "state:"  # starts the name of each variable and result that is part of a plugin's state
 RATE = "setting:rate"
@@ -22,9 +22,25 @@ RATE = "setting:rate"
 Read = Callable[[str], Any]
 
 
+def activation_formula(function: partial[Any]) -> Formula | Untraced | None:
+    """The formula of one unit, or None for a function that normalises its units."""
+    if not ActivationTraits.of(function).normalises:
+        return trace_activation(function)
+    nets = np.reshape(PROBES[:10], (2, 5))
+    try:
+        is_softmax = np.allclose(function(nets.copy()), softmax(nets))
+    except Exception as fault:
+        raise plugin_fault(function, fault) from fault
+    if not is_softmax:
+        message = f"`{plugin_name(function)}` normalises its units, but not as a softmax does"
+        advice = "no other function across units can be derived; write one of a single unit"
+        raise error("untraced-formula", message, help=advice)
+    return None
+
+
 def trace_activation(function: partial[Any]) -> Formula | Untraced:
     """From `x` to `value` and `slope`."""
-    own_slope = getattr(function.func, "derivative", None)
+    own_slope = ActivationTraits.of(function).derivative
 
     def body(plugin: partial[Any], read: Read) -> dict[str, Any]:
         results = {"value": plugin(read("x"))}

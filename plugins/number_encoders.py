@@ -34,6 +34,8 @@ class _Scaling:
 class Raw(_Scaling):
     """The number as it is."""
 
+    unscaled: ClassVar = True
+
     def scaling(self, sample: Sample) -> tuple[float, float, float]:
         return 0.0, 1.0, 0.0
 

@@ -31,7 +31,7 @@ MAX_TRIALS = 100_000
 class Compiled:
     plan: Plan  # with a search, its first candidate
     dataset: Dataset
-    fitted: Fitted
+    fitted: Fitted  # of that plan
     search: Search | None
     diagnostics: tuple[Diagnostic, ...]  # warnings and notes
     text: str

@@ -32,7 +32,11 @@ from nnspec.table.wording import counted
 
 @dataclass(frozen=True)
 class Fitted:
-    """The sizes of a plan on its own partition. Each fold resolves them afresh."""
+    """A plan's partition, the encoding fitted to its training rows, and the network that suits it.
+
+    Training starts from these. A search's candidates share the rows, but each candidate and each
+    fold fits an encoding of its own.
+    """
 
     rows: Partition
     encoding: Encoding

@@ -7,9 +7,9 @@ import numpy as np
 
 from nnspec.arrays import Floats
 from nnspec.compiler.context import Context
-from nnspec.formula import Formula, Untraced, softmax
+from nnspec.formula import Formula, Untraced
 from nnspec.plan import Call
-from nnspec.tracing import bounds, is_logistic, trace_activation
+from nnspec.tracing import activation_formula, bounds, is_logistic
 
 
 @dataclass(frozen=True)
@@ -45,5 +45,4 @@ class Function:
 
 
 def function_of(context: Context, call: Call) -> Function:
-    function = context.create("activation", call)
-    return Function(None if function.func is softmax else trace_activation(function))
+    return Function(activation_formula(context.create("activation", call)))

@@ -26,6 +26,7 @@ from nnspec.encoding import (
 from nnspec.encoding.actual import characters
 from nnspec.encoding.encoding import side_by_side
 from nnspec.plan import Call, Input, Plan, Target
+from nnspec.protocols import EncoderTraits
 from nnspec.registry import Registry
 from nnspec.table import MISSING, Column, Table, TextColumn
 from nnspec.table.limits import LARGEST_NUMBER, MOST_UNITS
@@ -67,7 +68,7 @@ def encoding_of(name: str) -> AbstractContextManager[None]:
 def _fit_input(
     source: Input, columns: list[Column], encoders: list[Any]
 ) -> tuple[list[Field], list[Form]]:
-    by_character = any(getattr(encoder, "by_character", False) for encoder in encoders)
+    by_character = any(EncoderTraits.of(encoder).by_character for encoder in encoders)
     if source.kind == "number":
         samples = [_numbers(column) for column in columns]
     else:

@@ -8,6 +8,7 @@ from typing import Any, Protocol
 
 from nnspec.diagnostics import Span, SpecError, error, nearest
 from nnspec.plan import Call
+from nnspec.protocols import ReaderTraits
 from nnspec.registry import BUILT_IN, Plugin, Registry
 from nnspec.table import Table
 
@@ -16,11 +17,7 @@ _OF_ONE_FILE = {"path", "labels", "skip", "subheaders"}
 
 
 class Reader(Protocol):
-    """A frozen dataclass whose first field is `path`.
-
-    It is chosen for the file names that end in one of its class attribute `suffixes`, or that its
-    static method `claims(path)` accepts. A method `chunks(rows)` lets `predict` stream.
-    """
+    """A frozen dataclass whose first field is `path`. It may declare `ReaderTraits`."""
 
     def read(self) -> Table: ...
 
@@ -47,14 +44,11 @@ def _suffix(path: Path | str) -> str:
 
 
 def _claims(plugin: Plugin, file: Path) -> bool:
-    if _suffix(file) in getattr(plugin.definition, "suffixes", ()):
+    traits = ReaderTraits.of(plugin.definition)
+    if _suffix(file) in traits.suffixes:
         return True
     with _reading(file):
-        return (
-            hasattr(plugin.definition, "claims")
-            and file.is_file()
-            and plugin.definition.claims(file)
-        )
+        return traits.claims is not None and file.is_file() and traits.claims(file)
 
 
 def files_of(kind: str, call: Call, registry: Registry, folder: Path) -> dict[str, Path]:
@@ -135,5 +129,6 @@ def read_chunks(
 
 def _chunks(call: Call, registry: Registry, folder: Path, rows: int) -> Iterator[Table]:
     reader = create("reader", call, registry, folder)
+    stream = ReaderTraits.of(reader).chunks
     with _reading(Path(folder, call.arguments["path"])):
-        yield from reader.chunks(rows) if hasattr(reader, "chunks") else reader.read().chunks(rows)
+        yield from stream(rows) if stream else reader.read().chunks(rows)

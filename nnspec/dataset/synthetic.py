@@ -39,11 +39,7 @@ class Material:
 
 
 class Balance(Protocol):
-    """Weights the loss.
-
-    Optional attributes: `needs_classes` (some target must be a class), and `weight_column` (the
-    weights are that column's numbers, and weight every score and the baselines too).
-    """
+    """Weights the loss. It may declare `BalanceTraits`."""
 
     def weights(self, material: Material) -> Floats:
         """A weight for each example, on any scale. To refuse the plan, raise ValueError."""

@@ -11,6 +11,7 @@ from nnspec.dataset.reading import create
 from nnspec.diagnostics import error
 from nnspec.encoding.actual import characters, unknown_labels
 from nnspec.plan import Call, Kind
+from nnspec.protocols import EncoderTraits
 from nnspec.registry import Registry
 from nnspec.table import UNSEEN, Column
 from nnspec.table.wording import listed
@@ -44,9 +45,9 @@ def target_classes(
     classes = own.labels().present
     check_categories(own, len(classes))
     plugin = create("encoder", encoder, registry, folder) if encoder else None
-    if plugin is not None and hasattr(plugin, "classes"):
+    if settle := EncoderTraits.of(plugin).classes:
         with encoding_of(name):
-            classes = tuple(plugin.classes(classes))
+            classes = tuple(settle(classes))
     if len(classes) < 2:
         message = f"`{name}` is always {listed(classes)}, so there is nothing to learn"
         raise error("one-class", message, dataset.table.span)

@@ -14,3 +14,6 @@ def log_softmax(x: Floats) -> Floats:
 def softmax(x: Floats) -> Floats:
     """Probabilities that add up to 1: exp(x) over the sum of exp(x) across the units."""
     return np.exp(log_softmax(x))
+
+
+softmax.normalises = True  # type: ignore[attr-defined]

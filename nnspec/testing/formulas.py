@@ -7,8 +7,8 @@ import numpy as np
 
 from nnspec import tracing
 from nnspec.arrays import FLOAT_TYPES, Floats
-from nnspec.formula import Formula, Untraced, softmax
-from nnspec.protocols import BatchOptimiser, FoldRule
+from nnspec.formula import Formula, Untraced
+from nnspec.protocols import BatchOptimiser, FoldRule, LossTraits, Traits
 from nnspec.testing.subject import Failed, Skipped, Subject
 
 # Irregular, so that no probe lands on a kink.
@@ -18,7 +18,7 @@ EXTREMES = np.array([0, 1e-30, -1e-30, 1, -1, 100, -100, 1e4, -1e4])
 
 def formula_of(subject: Subject) -> Formula | Untraced:
     plugin = subject.create()
-    if subject.plugin.definition is softmax:
+    if subject.plugin.kind == "activation" and tracing.activation_formula(plugin) is None:
         raise Skipped("it works on a whole layer")
     if isinstance(plugin, BatchOptimiser | FoldRule):
         raise Skipped("it is called between epochs")
@@ -36,7 +36,7 @@ def formula_of(subject: Subject) -> Formula | Untraced:
 
 def traces(subject: Subject) -> None:
     formula = formula_of(subject)
-    if not getattr(subject.plugin.definition, "traced", True):
+    if not Traits.of(subject.create()).traced:
         raise Skipped("it sets `traced = False`")
     if isinstance(formula, Untraced):
         raise Failed(f"{formula.reason}; or set `traced = False` to run it in Python")
@@ -86,5 +86,5 @@ def _arguments(subject: Subject, probes: Floats) -> dict[str, Floats]:
         return {"x": probes}
     if subject.plugin.kind == "schedule":
         return {"progress": np.linspace(0, 1, 11), "epoch": np.linspace(0, 1e5, 11)}
-    outputs = -np.abs(probes) if getattr(subject.create(), "logarithmic", False) else probes
+    outputs = -np.abs(probes) if LossTraits.of(subject.create()).logarithmic else probes
     return {"x": np.tile(outputs, 2), "target": np.repeat([0, 1], len(probes)).astype(probes.dtype)}

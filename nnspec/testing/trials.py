@@ -6,7 +6,7 @@ import numpy as np
 
 from nnspec import api
 from nnspec.arrays import Floats
-from nnspec.protocols import FoldRule
+from nnspec.protocols import FoldRule, OptimiserTraits
 from nnspec.testing.subject import Failed, Skipped, Subject
 from nnspec.training.result import Result
 
@@ -66,7 +66,7 @@ def _in_place(subject: Subject, epochs: int) -> dict[str, str]:
     kind, call, plugin = subject.plugin.kind, subject.call, subject.create()
     if isinstance(plugin, FoldRule):
         raise Skipped("it only counts epochs")
-    if getattr(plugin, "ignores_slope", False):
+    if OptimiserTraits.of(plugin).ignores_slope:
         return {"optimiser": call, "hidden": "", "output": "1 hardlim", "loss": "sse"}
     if kind == "activation" and _is_flat(plugin):
         raise Skipped("it has no slope to train through")

@@ -1,9 +1,13 @@
 """The core goes by what a plugin declares and does, never by its name."""
 
+from dataclasses import fields
+from pathlib import Path
+
 import numpy as np
 import pytest
 
 from nnspec import SpecError
+from nnspec.protocols import Traits
 
 PLUGINS = """
     from dataclasses import dataclass
@@ -55,6 +59,15 @@ PLUGINS = """
     @dataclass(frozen=True)
     class Switch(category_encoders.Binary):
         pass
+
+    def squares(x):
+        return x * x / (x * x).sum(axis=-1, keepdims=True)
+
+    squares.normalises = True
+
+    @hookimpl
+    def nnspec_activations():
+        return [squares]
 
     @hookimpl
     def nnspec_orders():
@@ -125,3 +138,15 @@ def test_a_plugin_says_whether_it_needs_classes(compile_text, plugins):
 def test_the_result_names_the_engine_that_ran(run_text, optimiser, engine):
     text = f"predict y; inputs x; train {{ optimiser {optimiser} }}; stop when epoch >= 2"
     assert run_text(text, data=DATA).engine == engine
+
+
+def test_another_way_to_normalise_is_refused_not_taken_for_softmax(compile_text, plugins):
+    with pytest.raises(SpecError, match="`squares` normalises its units, but not as a softmax"):
+        compile_text("predict kind; network { output squares }", data=DATA, plugins=plugins)
+
+
+def test_the_manual_gives_every_trait_with_its_default():
+    manual = (Path(__file__).parents[2] / "docs" / "plugins.md").read_text("utf-8")
+    for kind in Traits.__subclasses__():
+        for trait in fields(kind):
+            assert f"| `{trait.name}` | `{trait.default!r}` |".replace("'", '"') in manual
