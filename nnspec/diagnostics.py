@@ -4,7 +4,7 @@ import json
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field
 from difflib import get_close_matches
-from typing import Any, Literal
+from typing import Any, Literal, Self
 
 MAX_ERRORS = 50
 
@@ -29,17 +29,28 @@ class Span:
 
 @dataclass(frozen=True)
 class ReaderOption:
-    """A reader's setting that would mend a problem.
-
-    Advice quotes it with `str`. Whoever knows where it goes, in a spec or on a command line, puts
-    the whole line to paste in place of those words.
-    """
+    """A reader's setting that would mend a problem."""
 
     name: str
     value: Any = field(hash=False)  # as in JSON
 
     def __str__(self) -> str:
         return f"give the reader `{self.name} = {spelt(self.value, quoted=True)}`"
+
+
+class Advice(str):
+    """Help that proposes reader options: `Advice("correct the cell, or ", option)`.
+
+    It reads as it stands. Whoever knows where an option goes, in a spec or on a command line,
+    builds it again from its parts, with the whole line to paste.
+    """
+
+    parts: tuple[str | ReaderOption, ...]
+
+    def __new__(cls, *parts: str | ReaderOption) -> Self:
+        advice = super().__new__(cls, "".join(map(str, parts)))
+        advice.parts = parts
+        return advice
 
 
 @dataclass(frozen=True)
@@ -52,7 +63,6 @@ class Diagnostic:
     help: str | None = None
     severity: Literal["error", "warning", "note"] = "error"
     replacement: str | None = None  # text that an editor may put in place of the span
-    options: tuple[ReaderOption, ...] = ()  # that the help quotes
     spec_help: str | None = None  # more help, for when there is a spec to change
 
     def __str__(self) -> str:
@@ -84,15 +94,9 @@ class SpecError(ValueError):
         return "\n".join(map(str, self.diagnostics))
 
 
-def error(
-    code: str,
-    message: str,
-    span: Span | None = None,
-    help: str | None = None,
-    *options: ReaderOption,
-) -> SpecError:
+def error(code: str, message: str, span: Span | None = None, help: str | None = None) -> SpecError:
     """An exception that holds one error: `raise error(...)`."""
-    return SpecError(Diagnostic(code, message, span, help, options=options))
+    return SpecError(Diagnostic(code, message, span, help))
 
 
 def spelt(value: Any, *, quoted: bool = False) -> str:

@@ -89,7 +89,7 @@ class Split:
 
 
 @dataclass(frozen=True)
-class Source:
+class LayerSource:
     """What a layer reads: an earlier layer, one input column, or all the inputs."""
 
     kind: Literal["layer", "column", "input"]
@@ -103,7 +103,7 @@ class Layer:
     name: str
     size: int | None  # None is `auto`, and the output
     function: Call | None  # None for the output
-    sources: tuple[Source, ...]
+    sources: tuple[LayerSource, ...]
     init: Call
     bias_init: Call | None = None  # None leaves the biases to `init`
     weights: Matrix | None = None

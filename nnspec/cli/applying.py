@@ -15,7 +15,7 @@ import click
 
 from nnspec.cli import shared
 from nnspec.cli.shared import FILE, show_diagnostics
-from nnspec.diagnostics import Diagnostic, SpecError
+from nnspec.diagnostics import Advice, Diagnostic, SpecError
 
 if TYPE_CHECKING:
     from nnspec.model import Model
@@ -66,7 +66,7 @@ class Job:
             text = value if isinstance(value, str) else json.dumps(value, ensure_ascii=False)
             return f"pass `--read {shlex.quote(f'{name}={text}')}`"
 
-        if not diagnostic.options:
+        if not isinstance(diagnostic.help, Advice):  # the reader may be what failed
             return diagnostic
         return with_lines(diagnostic, self._reader()[0].arguments, option)
 

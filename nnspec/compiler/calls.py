@@ -13,7 +13,8 @@ from nnspec.language.vocabulary import british
 from nnspec.plan import Call
 from nnspec.registry import Plugin
 from nnspec.registry.plugin import Problem
-from nnspec.registry.schema import Schema, alternatives, as_json, as_python
+from nnspec.registry.schema import alternatives, as_json, as_python
+from nnspec.serialise import Schema
 
 Arguments = dict[str, tuple[Span, Value]]  # each with the place of its name
 _CONSTANTS = {"true": ("boolean", True), "false": ("boolean", False), "none": ("null", None)}

@@ -11,7 +11,7 @@ from nnspec.language.advice import listing
 from nnspec.language.strangers import hidden_lines
 from nnspec.language.tree import List, Number, Statement, String, Value, Word
 from nnspec.language.vocabulary import LAYERS
-from nnspec.plan import Call, Layer, Matrix, Source
+from nnspec.plan import Call, Layer, LayerSource, Matrix
 
 MAX_LAYERS = 100
 MAX_UNITS = 1_000_000
@@ -178,14 +178,14 @@ def _mask(value: Value, what: str) -> Matrix:
 
 def _sources(
     context: Context, line: Statement, names: list[str], index: int, inputs: list[str] | None
-) -> tuple[Source, ...]:
+) -> tuple[LayerSource, ...]:
     if not line.sources:
-        return (Source("layer", names[index - 1]) if index else Source("input"),)
-    found: dict[Source, None] = {}
+        return (LayerSource("layer", names[index - 1]) if index else LayerSource("input"),)
+    found: dict[LayerSource, None] = {}
     each = context.each(lambda value: _source(context, value, names, index, inputs), line.sources)
     for value, sources in zip(line.sources, each, strict=True):
         for source in sources:
-            overlaps = source.kind == "column" and Source("input") in found
+            overlaps = source.kind == "column" and LayerSource("input") in found
             overlaps |= source.kind == "input" and any(other.kind == "column" for other in found)
             if source in found or overlaps:
                 message = f"this layer already reads `{source.name}`, or a part of it"
@@ -196,20 +196,20 @@ def _sources(
 
 def _source(
     context: Context, value: Value, names: list[str], index: int, inputs: list[str] | None
-) -> list[Source]:
+) -> list[LayerSource]:
     if values.is_word(value, "input", "all"):
         earlier = names[:index] if values.is_word(value, "all") else []
-        return [Source("input"), *(Source("layer", name) for name in earlier)]
+        return [LayerSource("input"), *(LayerSource("layer", name) for name in earlier)]
     named = [name for name in names if values.is_word(value, name.lower())]
     if named and named[0] in names[:index]:
-        return [Source("layer", named[0])]
+        return [LayerSource("layer", named[0])]
     columns = need(context.columns)
     if isinstance(value, Word | String) and value.text not in columns.table:
         raise SpecError(_unknown_source(value, bool(named), [*names[:index], *need(inputs)]))
     chosen = columns.select(value)
     if outside := sorted(set(chosen) - set(need(inputs))):
         raise error("not-an-input", f"`{outside[0]}` is not an input", value.span)
-    return [Source("column", name) for name in chosen]
+    return [LayerSource("column", name) for name in chosen]
 
 
 def _unknown_source(value: Word | String, is_later: bool, known: list[str]) -> Diagnostic:
@@ -259,6 +259,6 @@ def _without_idle_inits(context: Context, layer: Layer) -> Layer:
 def _warn_of_unread(context: Context, declared: list[Declared]) -> None:
     read = {source for each in declared for source in each.layer.sources}
     for each in declared[:-1]:
-        if Source("layer", each.layer.name) not in read:
+        if LayerSource("layer", each.layer.name) not in read:
             advice = "name it after a later layer's `from`, or remove it"
             context.idle(each.line, each.layer.name, "where no layer reads it", advice)

@@ -19,7 +19,7 @@ from nnspec.formula.node import variables
 from nnspec.language.advice import listing
 from nnspec.network import Layer as SizedLayer
 from nnspec.network import Network
-from nnspec.plan import Call, Layer, Matrix, Plan, Source, Target
+from nnspec.plan import Call, Layer, LayerSource, Matrix, Plan, Target
 from nnspec.table import Table
 from nnspec.table.wording import as_column, counted
 from nnspec.tracing import RATE, trace_optimiser
@@ -224,8 +224,10 @@ def _warn_of_shape(sized: Sized, weights: int) -> None:
         message = "every hidden layer is linear, so the network can do no more than a single layer"
         context.warn("linear-layers", message, sized.layers[0].line.span, "use `tanh` or `relu`")
     sources = {source for layer in sized.plan.layers for source in layer.sources}
-    unread = [name for name in sized.encoding.input_units if Source("column", name) not in sources]
-    if unread and Source("input") not in sources:
+    unread = [
+        name for name in sized.encoding.input_units if LayerSource("column", name) not in sources
+    ]
+    if unread and LayerSource("input") not in sources:
         message = f"no layer reads {listing(unread, 'or', most=5)}"
         context.warn(
             "unread-input", message, context.place("network"), "leave it out with `ignore`"

@@ -11,7 +11,7 @@ from nnspec.compiler.split import deals_rows, default_method
 from nnspec.dataset import escaped
 from nnspec.language.formatter import format_spec
 from nnspec.language.tree import quote
-from nnspec.plan import Call, Input, Layer, Matrix, Part, Plan, Source, Target
+from nnspec.plan import Call, Input, Layer, LayerSource, Matrix, Part, Plan, Target
 from nnspec.registry import Plugin
 from nnspec.table.wording import as_column
 
@@ -115,7 +115,11 @@ class Writer:
             line += f" as {layer.name}" * (layer.name != f"hidden{index + 1}")
         else:
             line = f"output {self._for_each_target(t.function for t in self.plan.targets)}"
-        previous = Source("layer", self.plan.layers[index - 1].name) if index else Source("input")
+        previous = (
+            LayerSource("layer", self.plan.layers[index - 1].name)
+            if index
+            else LayerSource("input")
+        )
         return line if layer.sources == (previous,) else f"{line} from {self.sources(layer)}"
 
     def sources(self, layer: Layer) -> str:

@@ -4,7 +4,7 @@ from collections.abc import Callable, Mapping
 from dataclasses import replace
 from typing import Any
 
-from nnspec.diagnostics import Diagnostic, spelt
+from nnspec.diagnostics import Advice, Diagnostic, ReaderOption, spelt
 from nnspec.plan import Call
 from nnspec.registry import Registry
 from nnspec.table.wording import as_string
@@ -29,22 +29,21 @@ def with_data_line(diagnostic: Diagnostic, call: Call, registry: Registry) -> Di
         return f"write `{data_line(Call(call.name, {**call.arguments, name: value}), registry)}`"
 
     advice = with_lines(diagnostic, call.arguments, line).help
-    return replace(
-        diagnostic,
-        help="; ".join(filter(None, [advice, diagnostic.spec_help])) or None,
-        options=(),
-        spec_help=None,
-    )
+    advice = "; ".join(filter(None, [advice, diagnostic.spec_help]))
+    return replace(diagnostic, help=advice or None, spec_help=None)
 
 
 def with_lines(
     diagnostic: Diagnostic, stated: Mapping[str, Any], line: Callable[[str, Any], str]
 ) -> Diagnostic:
     """Words each option of the help with `line`. A list keeps what is `stated` already."""
-    advice = diagnostic.help or ""
-    for option in diagnostic.options:
-        value = option.value
-        if isinstance(value, list):
-            value = [*(stated.get(option.name) or ()), *value]
-        advice = advice.replace(str(option), line(option.name, value))
-    return replace(diagnostic, help=advice or None, options=())
+
+    def worded(option: ReaderOption) -> str:
+        if isinstance(option.value, list):
+            return line(option.name, [*(stated.get(option.name) or ()), *option.value])
+        return line(option.name, option.value)
+
+    if not isinstance(diagnostic.help, Advice):
+        return diagnostic
+    parts = (part if isinstance(part, str) else worded(part) for part in diagnostic.help.parts)
+    return replace(diagnostic, help="".join(parts))

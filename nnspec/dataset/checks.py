@@ -11,7 +11,7 @@ from nnspec.dataset.leaks import objections, summands
 from nnspec.dataset.missing_codes import missing_codes
 from nnspec.dataset.partition import Partition
 from nnspec.dataset.repeats import repeats_are_natural
-from nnspec.diagnostics import Diagnostic, ReaderOption, error
+from nnspec.diagnostics import Advice, Diagnostic, ReaderOption, error
 from nnspec.plan import Plan, Split
 from nnspec.table import Column
 from nnspec.table.limits import MOST_CATEGORIES
@@ -87,15 +87,16 @@ def check_target(column: Column, target: str, has_option: bool, is_asked: bool) 
         f"`{name}` is {' or '.join(map(spell, codes))} in {counted(int(is_code.sum()), 'row')}, "
         f"and from {low:g} to {high:g} in the others"
     )
-    option = ReaderOption("missing", codes)
-    advice = f"if that stands for a missing value, {option if has_option else 'leave its rows out'}"
+    remedy = ReaderOption("missing", codes) if has_option else "leave its rows out"
+    otherwise = ""
     if not is_asked:
         written = as_column(escaped(name)).join(target.rsplit(name, 1))
         line = f"encode {{ {written}: standard }}"
-        advice += f"; if it is a slip, correct it; if it is real, write `{line}`"
+        otherwise = f"; if it is a slip, correct it; if it is real, write `{line}`"
+    advice = Advice("if that stands for a missing value, ", remedy, otherwise)
     span = column.span(int(is_code.argmax()))
     severity: Literal["note", "error"] = "note" if is_asked else "error"
-    return [Diagnostic("missing-code", message, span, advice, severity, options=(option,))]
+    return [Diagnostic("missing-code", message, span, advice, severity)]
 
 
 def check_held_out(plan: Plan, dataset: Dataset, rows: Partition) -> Iterator[Diagnostic]:
@@ -154,14 +155,13 @@ def check_column(dataset: Dataset, name: str, kind: str) -> list[Diagnostic]:
 def check_mixture(column: Column) -> Iterator[Diagnostic]:
     """A note where some text has made categories of a column that is mostly numbers."""
     if text := getattr(column, "text_among_numbers", None):
-        option = ReaderOption("missing", [text])
         message = (
             f"`{column.name}` holds text such as {shown(text)} among its numbers, "
             "so it is read as categories"
         )
-        advice = f"if that stands for a missing value, {option}"
+        advice = Advice("if that stands for a missing value, ", ReaderOption("missing", [text]))
         span = column.span(int((column.lookup([text]) == 0).argmax()))
-        yield Diagnostic("text-among-numbers", message, span, advice, "note", options=(option,))
+        yield Diagnostic("text-among-numbers", message, span, advice, "note")
 
 
 def check_categories(column: Column, count: int) -> None:
@@ -188,7 +188,6 @@ def _stray_labels(column: Column) -> Iterator[Diagnostic]:
                     f"`{column.name}` is {shown(rare)} in {counted(labels.counts[index], 'row')} "
                     f"and {shown(usual)} in {labels.counts[common]:,}, which are kept apart",
                     column.span(int((labels.indexes == index).argmax())),
-                    f"if they are one, {option}",
+                    Advice("if they are one, ", option),
                     "warning",
-                    options=(option,),
                 )

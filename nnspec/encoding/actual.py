@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING
 import numpy as np
 
 from nnspec.arrays import Floats, Indexes
-from nnspec.diagnostics import ReaderOption, SpecError, error, nearest
+from nnspec.diagnostics import Advice, ReaderOption, SpecError, error, nearest
 from nnspec.table import MISSING, UNSEEN, Column, Table, TextColumn, Vocabulary
 from nnspec.table.column import code_cells, strings_of
 from nnspec.table.wording import listed
@@ -53,12 +53,12 @@ def unknown_labels(column: Column, rows: Indexes, classes: Sequence[str]) -> Spe
     pairs = [(label, near) for label in labels[:5] if (near := nearest(label, classes))]
     option = ReaderOption("replace", [list(pair) for pair in pairs])
     advice = (
-        f"if they stand for {listed([near for _, near in pairs])}, {option}"
+        Advice(f"if they stand for {listed([near for _, near in pairs])}, ", option)
         if pairs
         else f"the classes are {listed(classes, 10)}"
     )
     message = f"`{column.name}` has {listed(labels)} here, which training never saw"
-    return error("unknown-label", message, column.span(int(rows[0])), advice, option)
+    return error("unknown-label", message, column.span(int(rows[0])), advice)
 
 
 def winners(table: Table, names: Sequence[str]) -> Floats:

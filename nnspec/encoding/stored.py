@@ -2,29 +2,40 @@
 
 import math
 from collections.abc import Iterator
-from dataclasses import fields, is_dataclass
-from functools import cache
-from types import NoneType, UnionType
-from typing import Any, Literal, Union, get_args, get_origin, get_type_hints
+from typing import Any
 
 from nnspec.encoding.decoders import Bands, Codebook, Hill, Linear, Threshold, Winner
-from nnspec.encoding.encoding import Encoding, Output, side_by_side
+from nnspec.encoding.encoding import Encoding, Field, Output, side_by_side
 from nnspec.encoding.forms import PADDING, Affine, Form, Gap, Lookup, OneHot, Window
 from nnspec.formula import Formula
+from nnspec.serialise import Codec
 from nnspec.table.limits import MOST_UNITS
+from nnspec.table.meaning import Style
 
 _MOST_HILL_UNITS = 1000
-_hints = cache(get_type_hints)
 
-
-def store(value: Any) -> Any:
-    """A dataclass is its fields and its `type`, so a class's name is part of the model format."""
-    if isinstance(value, Formula):
-        return value.to_json()
-    if is_dataclass(value):
-        stored = {each.name: store(getattr(value, each.name)) for each in fields(value)}
-        return {"type": type(value).__name__.lower(), **stored}
-    return [store(item) for item in value] if isinstance(value, tuple) else value
+# The tags, like the names of the records' fields, are part of the model format.
+_CODEC = Codec(
+    tags={
+        Encoding: "encoding",
+        Field: "field",
+        Output: "output",
+        Style: "style",
+        Affine: "affine",
+        Gap: "gap",
+        OneHot: "onehot",
+        Lookup: "lookup",
+        Window: "window",
+        Winner: "winner",
+        Threshold: "threshold",
+        Linear: "linear",
+        Bands: "bands",
+        Codebook: "codebook",
+        Hill: "hill",
+    },
+    opaque=(Formula,),
+)
+store, restore_value = _CODEC.dump, _CODEC.load
 
 
 def restore(stored: Any) -> Encoding:
@@ -32,35 +43,6 @@ def restore(stored: Any) -> Encoding:
     if not all(_soundness(encoding)):
         raise ValueError("the parts of the encoding do not fit together")
     return encoding
-
-
-def restore_value(value: Any, annotation: Any) -> Any:
-    """Rebuilds what `store` made of a value of this type, or raises ValueError."""
-    origin, parts = get_origin(annotation), get_args(annotation)
-    if origin in (Union, UnionType):
-        if value is None and NoneType in parts:
-            return None
-        named = [p for p in parts if isinstance(value, dict) and _name(p) == value.get("type")]
-        return restore_value(value, (named or parts)[0])
-    if origin is tuple and isinstance(value, list):
-        return tuple(restore_value(item, parts[0]) for item in value)
-    if origin is Literal and value in parts:
-        return value
-    if annotation is Formula:
-        return Formula.from_json(value)
-    if annotation is float and type(value) in (int, float) and abs(value) < 1e308:
-        return float(value)
-    if annotation in (str, int, bool) and type(value) is annotation:
-        return value
-    if isinstance(value, dict) and hasattr(annotation, "__dataclass_fields__"):
-        hints = _hints(annotation)
-        if value.keys() == {"type", *hints} and value["type"] == _name(annotation):
-            return annotation(**{name: restore_value(value[name], hints[name]) for name in hints})
-    raise ValueError(f"the encoding has a malformed {_name(annotation)}")
-
-
-def _name(annotation: Any) -> str:
-    return str(getattr(annotation, "__name__", "value")).lower()
 
 
 def _soundness(encoding: Encoding) -> Iterator[bool]:

@@ -37,7 +37,7 @@ def build_network(plan: Plan, encoding: Encoding, registry: Registry) -> Network
 
 
 def _sources(
-    sources: Iterable[planned.Source], inputs: int, units: Mapping[str, range]
+    sources: Iterable[planned.LayerSource], inputs: int, units: Mapping[str, range]
 ) -> tuple[Source, ...]:
     """Neighbouring columns become one run of input units."""
     runs: list[Source] = []

@@ -8,7 +8,8 @@ from functools import cached_property, partial
 from typing import Any, get_type_hints
 
 from nnspec.diagnostics import error, nearest, spelt
-from nnspec.registry.schema import Schema, as_json, as_python, describe, schema_of
+from nnspec.registry.schema import as_json, as_python, describe
+from nnspec.serialise import Schema, schema_of
 
 
 @dataclass(frozen=True)

@@ -1,15 +1,11 @@
-"""JSON Schema from annotations, and the same schemas in words."""
+"""A setting's JSON Schema in words, and its values as Python and JSON hold them."""
 
-from collections.abc import Mapping, Sequence
-from types import NoneType, UnionType
-from typing import Annotated, Any, Literal, Union, get_args, get_origin
+from collections.abc import Mapping
+from typing import Any
 
 from nnspec.diagnostics import spelt
+from nnspec.serialise import Schema
 
-Schema = dict[str, Any]
-
-_TYPES = {bool: "boolean", int: "integer", float: "number", str: "string", NoneType: "null"}
-_SEQUENCES = (tuple, list, Sequence)
 _NOUNS = {
     "boolean": ("`true` or `false`", "truth values"),
     "integer": ("a whole number", "whole numbers"),
@@ -24,31 +20,6 @@ _BOUNDS = {
     "exclusiveMaximum": "below",
     "maximum": "at most",
 }
-
-
-def schema_of(annotation: Any) -> Schema:
-    """A type that JSON has no word for gives the schema that accepts anything."""
-    origin, parts = get_origin(annotation), get_args(annotation)
-    if origin is Annotated:
-        extras = [extra for extra in parts[1:] if isinstance(extra, Mapping)]
-        return schema_of(parts[0]) | {key: extra[key] for extra in extras for key in extra}
-    if origin is Literal:
-        return {"enum": list(parts)}
-    if origin in (Union, UnionType):
-        return {"anyOf": [schema_of(part) for part in parts]}
-    if (origin or annotation) in _SEQUENCES:
-        return _list_schema(origin, parts)
-    return {"type": _TYPES[annotation]} if annotation in _TYPES else {}
-
-
-def _list_schema(origin: Any, parts: tuple[Any, ...]) -> Schema:
-    if origin is tuple and parts and Ellipsis not in parts:
-        items = [schema_of(part) for part in parts]
-        size = {"minItems": len(parts), "maxItems": len(parts)}
-        if all(item == items[0] for item in items):
-            return {"type": "array", "items": items[0], **size}
-        return {"type": "array", "prefixItems": items, **size}
-    return {"type": "array", "items": schema_of(parts[0]) if parts else {}}
 
 
 def alternatives(schema: Schema) -> list[Schema]:

@@ -12,7 +12,7 @@ from typing import Any, Literal, Self
 import numpy as np
 
 from nnspec.arrays import Array, Floats, Indexes
-from nnspec.diagnostics import Diagnostic, ReaderOption, Span, SpecError, error
+from nnspec.diagnostics import Advice, Diagnostic, ReaderOption, Span, SpecError, error
 from nnspec.table.meaning import Reading, Style, Vocabulary
 from nnspec.table.numerals import ABSENT, Mark, is_measure, is_number, plain_number
 from nnspec.table.wording import as_column, shown
@@ -338,8 +338,7 @@ class TextColumn(Column):
         index, noun = self.cells[row], reading.style.noun
         text = self.vocabulary.spellings[index]
         message = f"{shown(text)} in column `{self.name}` is not a {noun} like the rest"
-        option = ReaderOption("missing", [text])
-        advice = f"correct the cell, or {option}"
+        advice: str = Advice("correct the cell, or ", ReaderOption("missing", [text]))
         if is_measure(text) and text[0] not in "<>≤≥":
             advice = "write the numbers without their unit"
         if known and known.dates and not self.vocabulary.stated.dates:
@@ -350,28 +349,30 @@ class TextColumn(Column):
                         f"{shown(text)} in column `{self.name}` is not {order}, as in training"
                     )
                     option = ReaderOption("dates", other.style.dates)
-                    advice = f"correct the cell or, if all its dates are written so, {option}"
+                    advice = Advice(
+                        "correct the cell or, if all its dates are written so, ", option
+                    )
                     break
         encode = (
             f"if the column holds categories, write `encode {{ {as_column(self.name)}: onehot }}`"
         )
         problem = Diagnostic(f"not-a-{noun}", message, self.span(row), advice)
-        return SpecError(replace(problem, options=(option,), spec_help=encode))
+        return SpecError(replace(problem, spec_help=encode))
 
     def _ambiguous(self, row: int, reading: Reading) -> SpecError:
         assert reading.rival is not None
         index, style = self.cells[row], reading.style
         one, other = (style.spell(float(each[index])) for each in (reading.values, reading.rival))
         if style.is_date:
-            options = [ReaderOption("dates", style.dates)]
+            option = ReaderOption("dates", style.dates)
             orders = "`day_first`, `month_first` and `year_first`"
-            advice = f"for {one}, {options[0]}; the orders are {orders}"
+            advice = Advice(f"for {one}, ", option, f"; the orders are {orders}")
         else:
-            options = [ReaderOption("decimal", "."), ReaderOption("decimal", ",")]
-            advice = f"for {one}, {options[0]}; for {other}, {options[1]}"
+            point, comma = ReaderOption("decimal", "."), ReaderOption("decimal", ",")
+            advice = Advice(f"for {one}, ", point, f"; for {other}, ", comma)
         text = shown(self.vocabulary.spellings[index])
         message = f"{text} in column `{self.name}` could be {one} or {other or 'something else'}"
-        return error(f"ambiguous-{style.noun}", message, self.span(row), advice, *options)
+        return error(f"ambiguous-{style.noun}", message, self.span(row), advice)
 
 
 def _mostly_measures(words: Vocabulary, counts: Indexes) -> bool:

@@ -5,7 +5,7 @@ from collections import Counter
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 
-from nnspec.diagnostics import Diagnostic, ReaderOption, Span, SpecError, error
+from nnspec.diagnostics import Advice, Diagnostic, ReaderOption, Span, SpecError, error
 from nnspec.table.dates import is_date
 from nnspec.table.numerals import ABSENT, is_number
 from nnspec.table.options import GridOptions
@@ -84,9 +84,9 @@ def _notes(
         yield Diagnostic("title-lines", message, Span(options.path, head[0][0]), severity="note")
     if subheaders and options.subheaders is None:
         message = f"skipped {counted(subheaders, 'line')} of units or headings under the header"
-        option = ReaderOption("subheaders", 0)
-        span, advice = Span(options.path, head[titles + 1][0]), f"if that is data, {option}"
-        yield Diagnostic("subheader", message, span, advice, "note", options=(option,))
+        span = Span(options.path, head[titles + 1][0])
+        advice = Advice("if that is data, ", ReaderOption("subheaders", 0))
+        yield Diagnostic("subheader", message, span, advice, "note")
 
 
 def _with_lower_names(header: list[str], subheaders: list[list[str]]) -> list[str]:
@@ -271,8 +271,8 @@ def _names(
         if any(written) and options.header is None:
             message = f"`columns` is for a file with no header, and this has one: {listed(names)}"
             yes, no = ReaderOption("header", True), ReaderOption("header", False)
-            advice = f"to rename them, {yes}; if it is a row, {no}"
-            raise error("has-header", message, span, advice, yes, no)
+            advice = Advice("to rename them, ", yes, "; if it is a row, ", no)
+            raise error("has-header", message, span, advice)
         names = list(given)
     placed = dict(zip(used, names, strict=True))
     return [placed.get(at) for at in range(len(written))]

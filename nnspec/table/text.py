@@ -6,7 +6,7 @@ from contextlib import closing
 from pathlib import Path
 from typing import IO, cast
 
-from nnspec.diagnostics import ReaderOption, Span, SpecError, error
+from nnspec.diagnostics import Advice, ReaderOption, Span, SpecError, error
 from nnspec.table.limits import LONGEST_LINE
 
 BLOCK_SIZE = 2**20  # characters that are read at a time; no more than LONGEST_LINE
@@ -96,7 +96,5 @@ def _undecodable(path: str, message: str) -> SpecError:
         return error("not-a-table", "the file does not hold text", Span(path), advice)
     is_binary = b"\0" in start
     option = ReaderOption("encoding", "utf-16-le" if is_binary else "cp1250")
-    advice = f"if it is text, save it as UTF-8, or {option} with its own encoding"
-    return error(
-        "not-a-table" if is_binary else "bad-encoding", message, Span(path), advice, option
-    )
+    advice = Advice("if it is text, save it as UTF-8, or ", option, " with its own encoding")
+    return error("not-a-table" if is_binary else "bad-encoding", message, Span(path), advice)

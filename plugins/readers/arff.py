@@ -8,7 +8,7 @@ from datetime import datetime
 from itertools import islice
 from typing import ClassVar
 
-from nnspec.diagnostics import ReaderOption, Span, SpecError, error
+from nnspec.diagnostics import Advice, ReaderOption, Span, SpecError, error
 from nnspec.table import Column, Places, Style, Table, TextColumn, Vocabulary, join
 from nnspec.table.column import code_cells
 from nnspec.table.dates import DateOrder, is_date
@@ -124,11 +124,9 @@ def _in_iso(column: TextColumn, pattern: str) -> TextColumn:
         if is_date(text) and not text.isdigit():
             return text
         message = f"{shown(text)} in column `{column.name}` is not a date like {shown(pattern)}"
-        option, span = (
-            ReaderOption("missing", [text]),
-            column.span(int((column.cells == code).argmax())),
-        )
-        raise error("not-a-date", message, span, f"correct the cell, or {option}", option)
+        span = column.span(int((column.cells == code).argmax()))
+        advice = Advice("correct the cell, or ", ReaderOption("missing", [text]))
+        raise error("not-a-date", message, span, advice)
 
     codes, spellings = code_cells(respell(*each) for each in enumerate(words.spellings))
     return replace(column, cells=codes[column.cells]).with_vocabulary(spellings=tuple(spellings))

@@ -7,7 +7,7 @@ from typing import Annotated, Any, ClassVar
 
 import numpy as np
 
-from nnspec.diagnostics import Diagnostic, ReaderOption, Span, SpecError, error
+from nnspec.diagnostics import Advice, Diagnostic, ReaderOption, Span, SpecError, error
 from nnspec.resources import require_spare_memory
 from nnspec.table import Column, Places, Table, grid, join
 from nnspec.table.frames import column_from, spell_cell
@@ -85,9 +85,8 @@ class Excel(GridOptions):
         first, *others = tables or filled
         if others:
             message = f"several sheets hold data: {listed([s.name for s in (first, *others)])}"
-            option = ReaderOption("sheet", first.name)
-            advice = f"to read the first, {option}"
-            raise error("several-sheets", message, Span(self.path), advice, option)
+            advice = Advice("to read the first, ", ReaderOption("sheet", first.name))
+            raise error("several-sheets", message, Span(self.path), advice)
         return first
 
     def _named(self, names: list[str]) -> list[str]:

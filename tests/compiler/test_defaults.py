@@ -3,7 +3,7 @@
 import pytest
 
 from nnspec.diagnostics import SpecError
-from nnspec.plan import Part, Source
+from nnspec.plan import LayerSource, Part
 
 PLAIN = "; train { optimiser adam }"
 XOR = "data table { a b y; 0 0 0; 0 1 1; 1 0 1; 1 1 0 }; predict y"
@@ -123,8 +123,8 @@ def test_evaluating_needs_no_optimiser(plan_of):
 def test_sources(plan_of):
     layers = "hidden 2 tanh as a from length..width; hidden 2 tanh; output softmax from all"
     first, second, output = plan_of(f"predict species; network {{ {layers} }}").layers
-    assert first.sources == (Source("column", "length"), Source("column", "width"))
-    assert second.sources == (Source("layer", "a"),)
+    assert first.sources == (LayerSource("column", "length"), LayerSource("column", "width"))
+    assert second.sources == (LayerSource("layer", "a"),)
     assert [source.name for source in output.sources] == ["input", "a", "hidden2"]
 
 
