@@ -14,7 +14,8 @@ COLUMNS = {"column1": np.arange(10.0), "column2": np.arange(10.0) * 1.5 + 1}
 def test_run_save_load_predict(tmp_path):
     result = nnspec.run("iris.nn")
     result.model.save(tmp_path / "iris.safetensors")
-    frame = pd.read_csv(result.files[1]).iloc[result.rows["test"]]
+    [table] = (path for path in result.digests if path.suffix == ".csv")
+    frame = pd.read_csv(table).iloc[result.rows["test"]]
     answers = nnspec.load(tmp_path / "iris.safetensors").predict(frame)
     right = answers["predicted_species"] == frame["species"]
     assert right.mean() == result.scores["test"]["accuracy"]
