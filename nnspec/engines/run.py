@@ -122,14 +122,18 @@ class Run(ABC):
     def clock(self) -> float:
         return self.seconds + time.perf_counter() - self._began
 
-    def advance(self, halt: Halt) -> None:
-        """Trains for a short while, and returns between epochs unless it is halted."""
+    def advance(self, halt: Halt, until: int | None = None) -> None:
+        """Trains for a short while, but not beyond the epoch `until`.
+
+        It returns between epochs unless it is halted.
+        """
         self._began = time.perf_counter()
         watched = self._next_watched() if self.watch else None
-        with np.errstate(all="ignore"):
-            self._advance(
-                halt, None if watched is None else watched - int(self.ledger["epoch"].max())
-            )
+        reached = int(self.ledger["epoch"].max())
+        most = min((end - reached for end in (watched, until) if end is not None), default=None)
+        if most is None or most > 0:
+            with np.errstate(all="ignore"):
+                self._advance(halt, most)
         if self.watch and not halt.is_set() and (self.epoch == watched or self.done):
             self._path[self.epoch] = self._arrays()["weights"]
         self.seconds = self.clock()

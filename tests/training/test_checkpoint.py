@@ -24,11 +24,11 @@ def halting(monkeypatch):
     """Counts the calls of `advance`, and halts at the call `halting.after`."""
     advance = Run.advance
 
-    def counted(self, halt):
+    def counted(self, halt, until=None):
         counted.calls += 1
         if counted.calls == counted.after:
             halt.set()
-        advance(self, halt)
+        advance(self, halt, until)
 
     counted.calls, counted.after = 0, None
     monkeypatch.setattr(Run, "advance", counted)
