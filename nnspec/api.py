@@ -16,7 +16,7 @@ from nnspec.model import load
 from nnspec.plan import Plan
 from nnspec.registry import Registry, load_registry
 from nnspec.table.text import lines_of
-from nnspec.training import Observer, Result, Workspace, train
+from nnspec.training import Interrupted, Observer, Result, Training, Workspace
 
 __all__ = ["Interrupted", "Program", "compile", "compile_file", "load", "read_spec", "run"]
 
@@ -24,14 +24,6 @@ ENGINES = ("native", "numpy")
 MOST_SEED = 2**63 - 1
 
 File = str | PathLike[str]
-
-
-class Interrupted(KeyboardInterrupt):
-    """Ctrl-C ended training early. `result` has the best weights so far."""
-
-    def __init__(self, result: Result) -> None:
-        super().__init__("training was interrupted; `.result` has the best weights so far")
-        self.result = result
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -67,36 +59,63 @@ class Program:
         `watch` records weights along the way, for a report. `observer` is called with the progress
         ten times a second. Divergence and a failed `expect` show in `Result.passed`.
         """
+        with self._start(engine, jobs, cluster, checkpoint, watch) as training:
+            result = training.result(observer)
+        if result.interrupted:
+            raise Interrupted(result)
+        return result
+
+    def start(
+        self,
+        *,
+        engine: str = "native",
+        jobs: int | None = None,
+        cluster: str | None = None,
+        checkpoint: File | None = None,
+        watch: bool = False,
+        paused: bool = False,
+    ) -> Training:
+        """Starts what `run` does in the background, and gives a handle to step, read or cancel it.
+
+        With `paused`, it returns once the first network stands at its starting weights.
+        """
+        return self._start(engine, jobs, cluster, checkpoint, watch, paused=paused, readable=True)
+
+    def _start(
+        self,
+        engine: str,
+        jobs: int | None,
+        cluster: str | None,
+        checkpoint: File | None,
+        watch: bool,
+        *,
+        paused: bool = False,
+        readable: bool = False,
+    ) -> Training:
         _check_options(engine, jobs)
         compiled, began = self.compiled, time.perf_counter()
         path = None if checkpoint is None else Path(checkpoint)
         if path:
             check_destination(path, self.files)
             check_safetensors_name(path, "a checkpoint")
-        workspace = Workspace(compiled.dataset, compiled.registry, compiled.folder, engine, watch)
-        result = train(
-            *(workspace, compiled.plan, compiled.search),
+        return Training(
+            compiled,
+            Workspace(compiled.dataset, compiled.registry, compiled.folder, engine, watch),
+            lambda result: self._labelled(result, time.perf_counter() - began),
             jobs=jobs,
             cluster=cluster,
             checkpoint=path,
-            observer=observer,
+            paused=paused,
+            readable=readable,
         )
-        result = self._labelled(result, time.perf_counter() - began)
-        if result.interrupted:
-            raise Interrupted(result)
-        return result
 
     def _labelled(self, result: Result, seconds: float) -> Result:
-        """Adds what only the spec's compilation knows."""
+        """Adds what is known from reading and checking the spec."""
         known = {each.message for each in self.diagnostics}
         news = (each for each in result.diagnostics if each.message not in known)
         return replace(
             result,
-            name=self.compiled.name,
-            text=self.compiled.text,
             digests=self.digests,
-            search=result.search
-            and replace(result.search, spec=self.compiled.to_spec(result.plan)),
             diagnostics=(*self.diagnostics, *news),
             seconds={"read": self.seconds, **result.seconds, "total": self.seconds + seconds},
         )

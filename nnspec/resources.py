@@ -4,8 +4,9 @@ import mmap
 import os
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator
-from concurrent.futures import Future, ThreadPoolExecutor
-from typing import TypeVar
+from concurrent.futures import Future, ThreadPoolExecutor, wait
+from threading import Thread
+from typing import Generic, TypeVar
 
 Item = TypeVar("Item")
 Answer = TypeVar("Answer")
@@ -46,3 +47,33 @@ def overlapped(work: Callable[[Item], Answer], items: Iterable[Item]) -> Iterato
                 yield begun.popleft().result()
         while begun:
             yield begun.popleft().result()
+
+
+class Background(Generic[Answer]):
+    """Runs `work` on a thread that, unlike an executor's, does not keep the process alive."""
+
+    def __init__(self, work: Callable[[], Answer]) -> None:
+        self._future: Future[Answer] = Future()
+        self._thread = Thread(target=self._deliver, args=[work], daemon=True)
+        self._thread.start()
+
+    def wait(self, seconds: float | None = None) -> bool:
+        """Waits for the thread to end, and says whether it has."""
+        # Ctrl-C in the middle of `join` can leave a live thread marked as ended.
+        if is_done := bool(wait([self._future], seconds).done):
+            self._thread.join()
+        return is_done
+
+    def result(self) -> Answer:
+        self.wait()
+        return self._future.result()
+
+    def failure(self) -> BaseException | None:
+        self.wait()
+        return self._future.exception()
+
+    def _deliver(self, work: Callable[[], Answer]) -> None:
+        try:
+            self._future.set_result(work())
+        except BaseException as failure:
+            self._future.set_exception(failure)

@@ -5,7 +5,7 @@ import pytest
 
 import nnspec
 from nnspec.api import Interrupted
-from nnspec.training import hurry
+from nnspec.training import selection
 
 SPEC = "predict column2; network { output linear }; stop when epoch >= 5"
 COLUMNS = {"column1": np.arange(10.0), "column2": np.arange(10.0) * 1.5 + 1}
@@ -35,7 +35,7 @@ def test_frames_arrays_and_dicts_train_alike():
 
 
 def impatient(status):
-    if status.epoch and not status.halting:
+    if status.epoch and status.state == "running":
         raise KeyboardInterrupt
 
 
@@ -48,7 +48,7 @@ def test_ctrl_c_is_raised_with_the_result_so_far():
 
 
 def test_after_ctrl_c_a_large_table_is_scored_on_a_sample(monkeypatch):
-    monkeypatch.setattr(hurry, "MOST_WORK", 1)
+    monkeypatch.setattr(selection, "MOST_WORK", 1)
     data = {"x": np.linspace(0, 1, 2000), "y": np.linspace(1, 3, 2000)}
     spec = """
         predict y; split { validation rotating; test 20% }; network { output linear }

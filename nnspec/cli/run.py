@@ -21,8 +21,7 @@ if TYPE_CHECKING:
     from rich.console import Console
 
     from nnspec.api import Program
-    from nnspec.training import Result
-    from nnspec.training import Status as Progress
+    from nnspec.training import Result, TrainingStatus
 
 
 @click.command()
@@ -129,10 +128,10 @@ def _train(program: Program, teller: _Teller, **options: Any) -> Result:
         bar = progress_bar(teller.screen)
     with bar as draw:
 
-        def observe(progress: Progress) -> None:
-            teller.tell(progress.diagnostics)
+        def observe(status: TrainingStatus) -> None:
+            teller.tell(status.diagnostics)
             if draw:
-                draw(progress)
+                draw(status)
 
         try:
             return program.run(observer=observe, **options)

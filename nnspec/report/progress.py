@@ -11,7 +11,7 @@ from rich.table import Table
 from rich.text import Text
 
 from nnspec.report.tables import figure
-from nnspec.training import Observer, Status
+from nnspec.training import Observer, TrainingStatus
 
 QUIET_SECONDS = 0.4  # a run that ends sooner shows no bar
 
@@ -22,7 +22,7 @@ def progress_bar(console: Console) -> Iterator[Observer]:
     live = Live(console=console, auto_refresh=False, transient=True, redirect_stdout=False)
     with ExitStack() as stack:
 
-        def show(status: Status) -> None:
+        def show(status: TrainingStatus) -> None:
             if (seconds := time.monotonic() - began) >= QUIET_SECONDS:
                 if not live.is_started:
                     stack.enter_context(live)
@@ -31,11 +31,11 @@ def progress_bar(console: Console) -> Iterator[Observer]:
         yield show
 
 
-def _line(status: Status, seconds: float) -> Table:
+def _line(status: TrainingStatus, seconds: float) -> Table:
     facts = [f"{int(seconds) // 60}:{int(seconds) % 60:02}"]
     if status.networks > 1:
         facts.append(f"{status.finished:,}/{status.networks:,} networks")
-    if status.halting:
+    if status.state == "cancelling":
         facts.append("stopping; Ctrl-C again discards the result")
     elif status.epoch is not None:
         facts.append(f"epoch {status.epoch:,}")

@@ -6,31 +6,27 @@ procedure again, which is deterministic, and each run takes up where it stood.
 
 import hashlib
 import json
-import re
 import time
 from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import replace
 from pathlib import Path
 from threading import Lock
-from typing import Any, Self
+from typing import Any
 
 import numpy as np
-from safetensors import SafetensorError, safe_open
-from safetensors.numpy import save
 
 from nnspec import plan_json
 from nnspec.arrays import Array
+from nnspec.compiler import Dimension, Search
 from nnspec.dataset import Dataset, files_of
 from nnspec.dataset.repeats import comparable
 from nnspec.diagnostics import Diagnostic, Span, SpecError, error
 from nnspec.engines import Run
-from nnspec.files import check_destination, write_file
-from nnspec.plan import Call, Part, Plan
-from nnspec.registry import Registry
-from nnspec.table import Column, TextColumn
-from nnspec.table.column import NumeralColumn
+from nnspec.files import write_file
+from nnspec.plan import Plan
+from nnspec.sealed import DamagedFile, ForeignFile, NewerFile, seal, unseal
+from nnspec.training import checkpoint_version1 as version1
 from nnspec.training.prepare import Workspace
-from nnspec.training.sampling import Space
 
 VERSION = 2
 KEY = "nnspec-checkpoint"
@@ -45,8 +41,9 @@ _DIFFERENCES = {
 
 
 class Checkpoint:
-    def __init__(self, path: Path, workspace: Workspace, plan: Plan, space: Space | None) -> None:
-        check_destination(path)
+    """Reads the file if there is one, and refuses one that belongs to other training."""
+
+    def __init__(self, path: Path, workspace: Workspace, plan: Plan, space: Search | None) -> None:
         self.path = path
         self.plan, self.space = plan, space  # to train by; those of the release that began it
         self.notes: list[Diagnostic] = []
@@ -60,16 +57,11 @@ class Checkpoint:
         self._runs: dict[str, dict[str, Array]] = {}
         if path.is_file() and path.stat().st_size:
             self._read()
-        self.resumed = bool(self._runs)
+        if self._runs:
+            self.notes.append(Diagnostic("resumed", f"resumed from `{path}`", severity="note"))
         self._changed = False
         self._due = time.monotonic() + PERIOD_SECONDS
         self._lock = Lock()
-
-    def __enter__(self) -> Self:
-        return self
-
-    def __exit__(self, *failure: object) -> None:
-        self._write()
 
     def resume(self, name: str, run: Run) -> None:
         if name in self._runs:
@@ -85,107 +77,72 @@ class Checkpoint:
 
     def write_when_due(self) -> None:
         if (began := time.monotonic()) >= self._due:
-            self._write()
+            self.write()
             self._due = began + max(PERIOD_SECONDS, PATIENCE * (time.monotonic() - began))
 
-    def _write(self) -> None:
+    def write(self) -> None:
         with self._lock:
             runs, changed, self._changed = dict(self._runs), self._changed, False
         if not changed:
             return
         arrays = {f"{run}|{key}": array for run, own in runs.items() for key, array in own.items()}
         plan = plan_json.to_json(_trained_part(self.plan))
-        header = {"version": VERSION, "begun": self._begun, "plan": plan, **self._identity}
-        header["checksum"] = _checksum(arrays)
-        try:
-            write_file(self.path, save(arrays, {KEY: json.dumps(header, sort_keys=True)}))
-        except KeyboardInterrupt:
-            self._changed = True
-            raise
+        record = {"version": VERSION, "begun": self._begun, "plan": plan, **self._identity}
+        write_file(self.path, seal(KEY, record, arrays))
 
     def _read(self) -> None:
         try:
-            with safe_open(self.path, "numpy") as file:
-                header = json.loads((file.metadata() or {})[KEY])
-                self._check(header)
-                arrays = {name: file.get_tensor(name) for name in file.keys()}  # noqa: SIM118
-            if header["checksum"] != _checksum(arrays):
-                raise self._refusal("is damaged")
+            record, arrays = unseal(self.path, KEY, VERSION, sealed_since=2)
+            is_first = record["version"] == 1
+            if is_first and record["checksum"] != _digest(version1.checksummed(arrays)):
+                raise DamagedFile
+            self._check_data(record["data"], is_first)
+            self._check_plan(record)
         except SpecError:
             raise
-        except (SafetensorError, KeyError, TypeError, ValueError, RecursionError):
+        except OSError as fault:
+            raise self._refusal(f"cannot be read: {fault.strerror or fault}".lower()) from None
+        except NewerFile:
+            raise self._refusal("was written by a newer nnspec") from None
+        except (ForeignFile, DamagedFile, KeyError, TypeError, ValueError, RecursionError):
             raise self._refusal("is not a checkpoint, or is damaged") from None
         for name, array in arrays.items():
             run, _, key = name.partition("|")
             self._runs.setdefault(run, {})[key] = array
 
-    def _check(self, header: Mapping[str, Any]) -> None:
-        if header["version"] > VERSION:
-            raise self._refusal("was written by a newer nnspec")
-        digests = _first_digests(self._workspace, self.plan) if header["version"] == 1 else []
-        if header["data"] != self._identity["data"] and header["data"] not in digests:
+    def _check_data(self, digest: str, is_version_1: bool) -> None:
+        known = [self._identity["data"]]
+        if is_version_1:
+            files = list(_encoder_files(self._workspace, self.plan))
+            for is_large in (True, False):
+                known.append(_digest(version1.contents(self._workspace.dataset, is_large), files))
+        if digest not in known:
             raise self._refusal("is a checkpoint of other data, or of other columns")
-        held, self._begun = plan_json.from_json(header["plan"]), header.get("begun", 1)
+
+    def _check_plan(self, record: Mapping[str, Any]) -> None:
+        held, self._begun = plan_json.from_json(record["plan"]), record.get("begun", 1)
         if self._begun == 1:
-            held = _with_new_options(held, self._workspace.registry)
-            self._migrate(held)
+            held = version1.with_new_options(held, self._workspace.registry)
+            plan, self.plan = self.plan, version1.with_first_defaults(self.plan, held)
+            self.space = self.space and version1.search_with_first_defaults(self.space, held)
+            if self.plan != plan:
+                self.notes.append(version1.KEEPS_DEFAULTS)
         if held != plan_json.from_json(plan_json.to_json(_trained_part(self.plan))):
             raise self._refusal("is a checkpoint of another spec or seed")
         for name, difference in _DIFFERENCES.items():
-            if header[name] != self._identity[name]:
+            if record[name] != self._identity[name]:
                 raise self._refusal(f"is a checkpoint of a run with {difference}")
-
-    def _migrate(self, held: Plan) -> None:
-        """Goes on with the defaults of version 1, in the plan and in every candidate's."""
-        plan, self.plan = self.plan, _with_first_defaults(self.plan, held)
-        if self.space:
-            space: Any = self.space  # a dataclass, which its protocol cannot say
-            self.space = replace(
-                space, build=lambda at: _with_first_defaults(space.build(at), held)
-            )
-        if self.plan != plan:
-            message = "an earlier nnspec began this checkpoint, so the run keeps its defaults"
-            advice = "they let repeated rows fall on both sides of a split; a fresh run does not"
-            self.notes.append(Diagnostic("old-checkpoint", message, help=advice, severity="note"))
 
     def _refusal(self, cause: str) -> SpecError:
         advice = "name another file, or delete this one to start afresh"
         return error("checkpoint", f"`{self.path}` {cause}", Span(str(self.path)), advice)
 
 
-def _with_new_options(held: Plan, registry: Registry) -> Plan:
-    """Gives the readers in a plan of version 1 the options that they have gained since."""
-
-    def reader(call: Call | None) -> Call | None:
-        plugin = registry.find("reader", call.name) if call else None
-        return Call(call.name, {**plugin.defaults, **call.arguments}) if call and plugin else call
-
-    def part(own: Part | None) -> Part | None:
-        return own and replace(own, reader=reader(own.reader))
-
-    split = replace(held.split, validation=part(held.split.validation), test=part(held.split.test))
-    filled = replace(held, data=replace(held.data, reader=reader(held.data.reader)), split=split)
-    return plan_json.from_json(plan_json.to_json(filled))  # in which tuples are lists
-
-
-def _with_first_defaults(plan: Plan, held: Plan) -> Plan:
-    """Takes from a plan of version 1 what the spec leaves to a default that has since changed."""
-    if "split.repeats" in plan.defaults:
-        plan = replace(plan, split=replace(plan.split, repeats="independent"))
-    if "recipe" in plan.defaults and "train.batch" not in plan.defaults:
-        plan = replace(plan, stop=held.stop)  # the epochs took no account of a stated batch
-    if "recipe" in plan.defaults and "train.loss" in plan.defaults and not plan.split.validation:
-        losses = {target.name: target.loss for target in held.targets}  # `validation 0.0` smoothed
-        targets = (replace(each, loss=losses.get(each.name, each.loss)) for each in plan.targets)
-        plan = replace(plan, targets=tuple(targets))
-    return plan
-
-
 def _trained_part(plan: Plan) -> Plan:
     return replace(plan, expect=(), defaults=())
 
 
-def _dimension(each: Any) -> list[object]:
+def _dimension(each: Dimension) -> list[object]:
     return [each.label, list(each.options), each.low, each.high, each.log, each.whole]
 
 
@@ -199,35 +156,6 @@ def _contents(dataset: Dataset) -> Iterator[Any]:
         yield comparable(column).astype("<f8")
 
 
-def _first_digests(workspace: Workspace, plan: Plan) -> Iterator[str]:
-    """The digests that version 1 may have taken of this data, which followed its readers' storage.
-
-    They kept spellings, except for the varied numbers of a delimited file of 2 MB or more.
-    """
-
-    def contents(is_large: bool) -> Iterator[Any]:
-        yield workspace.dataset.origins.astype(np.int8)
-        for column in workspace.dataset.table.columns:
-            yield column.name
-            is_text = isinstance(column, TextColumn | NumeralColumn)
-            if is_text and not (is_large and _is_varied(column)):
-                yield json.dumps(column.as_text().vocabulary.spellings)
-                yield column.as_text().cells.astype("<f8")
-            else:
-                yield column.loose_numbers().astype("<f8")
-
-    return (_digest(contents(each), _encoder_files(workspace, plan)) for each in (True, False))
-
-
-def _is_varied(column: Column) -> bool:
-    first = column.take(slice(500))
-    spellings = set(first.take(~first.missing).texts())
-    is_whole = all(each.lstrip("-").isdecimal() for each in spellings)
-    is_plain = all(re.fullmatch(r"-?(0|[1-9]\d{0,14})([.,]\d+)?([eE].+)?", s) for s in spellings)
-    has_strays = (np.isnan(column.loose_numbers()) & ~column.missing).any()
-    return is_plain and not has_strays and len(spellings) > (len(first) / 2 if is_whole else 20)
-
-
 def _encoder_files(workspace: Workspace, plan: Plan) -> Iterator[bytes]:
     calls = [target.encoder for target in plan.targets if target.encoder]
     calls += [encoder for each in plan.inputs for encoder in each.encoders]
@@ -236,13 +164,8 @@ def _encoder_files(workspace: Workspace, plan: Plan) -> Iterator[bytes]:
             yield path.read_bytes()
 
 
-def _checksum(arrays: Mapping[str, Array]) -> str:
-    named = sorted(arrays.items())
-    return _digest((f"{name} {a.dtype} {a.shape}" for name, a in named), (a for _, a in named))
-
-
 def _digest(*sources: Iterable[Any]) -> str:
-    """Of strings, bytes and contiguous arrays."""
+    """Takes the SHA-256 of strings, bytes and contiguous arrays."""
     digest = hashlib.sha256()
     for source in sources:
         for piece in source:

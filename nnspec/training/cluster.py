@@ -7,21 +7,26 @@ worker costs only those seconds, and progress, Ctrl-C and checkpoints work as th
 import time
 import uuid
 from collections.abc import Callable
-from concurrent.futures import wait
 from contextlib import ExitStack, suppress
+from dataclasses import dataclass
 from importlib import metadata
+from threading import Lock
 from typing import Any, Self
 
 import distributed
 
 from nnspec import __version__
-from nnspec.diagnostics import Diagnostic, error
-from nnspec.engines import Halt, Run
-from nnspec.training.cores import in_background
-from nnspec.training.prepare import Setup, Workspace
-from nnspec.training.silence import Silence
-from nnspec.training.worker import Order, Store, advance, mismatch
+from nnspec.arrays import Indexes
+from nnspec.diagnostics import Diagnostic, SpecError, error
+from nnspec.encoding import Encoding
+from nnspec.engines import Halt, Run, Trainer
+from nnspec.engines.run import Job, Snapshot
+from nnspec.extras import Silence
+from nnspec.plan import Plan
+from nnspec.resources import Background
+from nnspec.training.prepare import Setup, Workspace, prepare
 
+SLICE_SECONDS = 2.0  # of training for each round trip
 CONNECT_SECONDS = 3
 WORKER_SECONDS = 10  # to wait for a first worker
 RETURN_SECONDS = 30  # to wait for another, once the last has left
@@ -34,14 +39,17 @@ _quiet = Silence("distributed", "distributed.client", "tornado", "asyncio")
 
 
 class Cluster:
+    """A connection to a Dask scheduler, whose workers each hold a copy of the workspace."""
+
     def __init__(self, address: str, workspace: Workspace) -> None:
         self.address, self._name = address, f"nnspec-{uuid.uuid4().hex}"
         with ExitStack() as stack:
             stack.enter_context(_quiet)
-            self._client = stack.enter_context(self._connect())
+            self._client = self._connect()
+            stack.callback(self._client.close)  # which, unlike `with`, any thread may call
             self._check_workers()
             # The scheduler hands a plugin to each worker once, and to any that joins later.
-            self._client.register_plugin(Store(workspace), name=self._name)
+            self._client.register_plugin(WorkerStore(workspace), name=self._name)
             stack.callback(self._withdraw)
             self.threads: int = sum(self._client.nthreads().values())
             self._stack = stack.pop_all()
@@ -53,15 +61,22 @@ class Cluster:
         self._stack.close()
 
     def advance(
-        self, name: str, setup: Setup, run: Run, halt: Halt, tell: Callable[[Diagnostic], None]
+        self,
+        name: str,
+        setup: Setup,
+        run: Run,
+        until: int | None,
+        halt: Halt,
+        tell: Callable[[Diagnostic], None],
     ) -> None:
-        order = Order(name, setup.plan, setup.rows, setup.encoding.to_json(), run.job)
+        """Does what `run.advance` does, on a worker."""
+        order = WorkOrder(name, setup.plan, setup.rows, setup.encoding.to_json(), run.job)
         snapshot = run.snapshot() if run.seconds else None
         try:
-            future = self._client.submit(advance, self._name, order, snapshot, pure=False)
+            future = self._client.submit(_advance, self._name, order, snapshot, until, pure=False)
             # Fetching the answer may wait too, if the worker that holds it has just left.
-            answer, checked = in_background(future.result), time.monotonic()
-            while not wait([answer], POLL_SECONDS).done:
+            answer, checked = Background(future.result), time.monotonic()
+            while not answer.wait(POLL_SECONDS):
                 if halt.is_set():
                     return
                 if time.monotonic() - checked >= CENSUS_SECONDS:
@@ -110,7 +125,7 @@ class Cluster:
             found["the scheduler"] = self._on_scheduler(package)
             for place, theirs in found.items():
                 if theirs != ours:
-                    raise mismatch(place, package, ours, theirs if type(theirs) is str else None)
+                    raise _mismatch(place, package, ours, theirs if type(theirs) is str else None)
 
     def _on_scheduler(self, package: str) -> str | None:
         with suppress(metadata.PackageNotFoundError):
@@ -121,3 +136,65 @@ class Cluster:
         if self._client.status == "running":
             with suppress(OSError):
                 self._client.unregister_worker_plugin(self._name)
+
+
+# What follows runs on the workers.
+
+
+@dataclass(frozen=True, eq=False)
+class WorkOrder:
+    """Which run to advance. Orders of one name share their plan, rows and encoding."""
+
+    name: str
+    plan: Plan
+    rows: Indexes
+    encoding: dict[str, Any]
+    job: Job
+
+
+class WorkerStore(distributed.WorkerPlugin):
+    """A worker's copy of the table and the plugins, and the trainers that it used last."""
+
+    def __init__(self, workspace: Workspace) -> None:
+        self.workspace, self.version = workspace, __version__
+
+    def setup(self, worker: Any) -> None:
+        self._address, self._most = worker.address, worker.state.nthreads + 1
+        self._trainers: dict[str, Trainer] = {}
+        self._lock = Lock()
+
+    def trainer(self, order: WorkOrder) -> Trainer:
+        if self.version != __version__:  # this worker joined after the others were checked
+            raise _mismatch(self._address, "nnspec", self.version, __version__)
+        with self._lock:
+            trainer = self._trainers.pop(order.name, None) or self._prepare(order)
+            self._trainers[order.name] = trainer
+            if len(self._trainers) > self._most:
+                del self._trainers[next(iter(self._trainers))]
+            return trainer
+
+    def _prepare(self, order: WorkOrder) -> Trainer:
+        encoding = Encoding.from_json(order.encoding)
+        return prepare(self.workspace, order.plan, order.rows, encoding=encoding).trainer
+
+
+def _advance(
+    store: str, order: WorkOrder, snapshot: Snapshot | None, until: int | None
+) -> Snapshot:
+    plugin, job = distributed.get_worker().plugins[store], order.job
+    assert isinstance(plugin, WorkerStore)
+    run = plugin.trainer(order).start(job.seed, job.restarts, job.train, job.validation)
+    if snapshot:
+        run.restore({name: array.copy() for name, array in snapshot.items()})
+    deadline = run.seconds + SLICE_SECONDS
+    while not run.done and run.seconds < deadline:
+        run.advance(Halt(), until)
+        if run.epoch == until:
+            break
+    return run.snapshot()
+
+
+def _mismatch(place: str, package: str, ours: str, theirs: str | None) -> SpecError:
+    has = f"{package} {theirs}" if theirs else f"no {package}"
+    message = f"{place} has {has}, and this machine has {package} {ours}"
+    return error("cluster", message, help=f'pip install "{package}=={ours}" there, and restart it')

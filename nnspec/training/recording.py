@@ -5,13 +5,12 @@ from collections.abc import Iterator
 import numpy as np
 
 from nnspec.compiler import Compiled
-from nnspec.dataset import partition
 from nnspec.diagnostics import Diagnostic
-from nnspec.engines import Signals, Step
-from nnspec.engines.run import examples_of
+from nnspec.engines import Step
 from nnspec.registry import BUILT_IN
 from nnspec.training.prepare import Workspace, prepare
-from nnspec.training.restarts import at_limits, groups
+from nnspec.training.restarts import at_limits, restart_rows
+from nnspec.training.scoring import forward_step
 
 
 class Recording:
@@ -21,9 +20,9 @@ class Recording:
         self.name, self.count, self._registry = compiled.name, count, compiled.registry
         self.plan = plan = at_limits(compiled.plan, compiled.registry)
         workspace = Workspace(compiled.dataset, compiled.registry, compiled.folder, engine)
-        rows = partition(plan, compiled.dataset)
-        self._group = groups(compiled.dataset, plan, rows)[0]
-        setup = prepare(workspace, plan, rows.train)
+        rows, encoding = compiled.fitted.rows, compiled.fitted.encoding
+        self._rows = restart_rows(compiled.dataset, plan, rows)[0]
+        self._setup = setup = prepare(workspace, plan, rows.train, encoding=encoding)
         self._trainer, self._examples = setup.trainer, setup.examples
         self.task, self.encoding, self.engine = setup.task, setup.encoding, setup.trainer.engine
         self.notes = list(setup.trainer.notes)
@@ -34,9 +33,9 @@ class Recording:
 
     def steps(self) -> Iterator[Step]:
         """If nothing is trained, there is one forward pass, as a step of epoch 0."""
-        done, group = 0, self._group
+        done, rows = 0, self._rows
         for step in self._trainer.steps(
-            self.count, self.plan.train.seed, group.train, group.validation
+            self.count, self.plan.train.seed, rows.train, rows.validation
         ):
             done += 1
             yield step
@@ -62,18 +61,9 @@ class Recording:
         return plugin is not None and plugin.origin == BUILT_IN
 
     def _forward_pass(self) -> Step:
-        group, network = self._group, self.task.network
-        run = self._trainer.start(self.plan.train.seed, [0], group.train, group.validation)
-        weights, rows = run.outcomes()[0].weights, examples_of(group.train, self._examples.starts)
-        inputs, targets = self._examples.inputs[rows], self._examples.targets[rows]
-        layers = {
-            name: Signals(each.net, each.output, np.zeros_like(each.net))
-            for name, each in network.forward(weights, inputs).items()
-        }
-        importance = self._examples.importance
-        own = None if importance is None else importance[rows]
-        loss = self.task.loss([layers[network.output.name].net], targets, own)
-        return Step(0, rows, inputs, targets, layers, loss, 0.0, weights, weights, {}, {})
+        rows = self._rows
+        run = self._trainer.start(self.plan.train.seed, [0], rows.train, rows.validation)
+        return forward_step(self._setup, rows.train, run.outcomes()[0].weights)
 
     def _note(self, message: str) -> None:
         self.notes.append(Diagnostic("trace", message, severity="note"))

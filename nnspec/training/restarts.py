@@ -1,36 +1,28 @@
-"""Training a plan's restarts on some rows."""
+"""Training a plan's restarts on one partition of the rows, once their epochs are settled."""
 
-from dataclasses import dataclass, replace
+from dataclasses import replace
 
 import numpy as np
 
-from nnspec.arrays import Indexes
 from nnspec.dataset import Dataset, Partition, folds, pieces, rotation
 from nnspec.diagnostics import Diagnostic
 from nnspec.plan import LONE_TURNS, Comparison, Condition, Junction, Part, Plan, Rule, leaves
 from nnspec.protocols import FoldRule
 from nnspec.registry import Registry
-from nnspec.training.prepare import Setup
-from nnspec.training.runner import Group, Runner, Trained
+from nnspec.training.result import Fit
+from nnspec.training.scheduler import Scheduler
 
 
-@dataclass(frozen=True, eq=False)
-class Restarts:
-    plan: Plan  # as it was asked for; the setup's has a number of epochs for `cross_validated`
-    setup: Setup
-    networks: list[Trained]
-
-
-def train_restarts(runner: Runner, name: str, plan: Plan, rows: Partition) -> Restarts:
+def train_restarts(scheduler: Scheduler, name: str, plan: Plan, rows: Partition) -> Fit:
+    """Has any rule like `cross_validated` choose its epochs, and then trains every restart."""
     settled = plan
-    for number, (leaf, rule) in enumerate(fold_rules(plan, runner.workspace.registry)):
-        epochs = _choose_epochs(runner, f"{name}/rule{number}", plan, rule, rows.train)
+    for number, (leaf, rule) in enumerate(fold_rules(plan, scheduler.workspace.registry)):
+        epochs = _choose_epochs(scheduler, f"{name}/rule{number}", plan, rule, rows)
         text = f"{leaf.text} chose {epochs} epochs"
         settled = replace(settled, stop=_with_deadline(settled.stop, leaf, epochs, text))
-    setup = runner.prepare(settled, rows.train)
-    return Restarts(
-        plan, setup, runner.train(name, setup, groups(runner.workspace.dataset, plan, rows))
-    )
+    setup = scheduler.prepare(settled, rows.train)
+    networks = scheduler.train(name, setup, restart_rows(scheduler.workspace.dataset, plan, rows))
+    return Fit(plan, setup, tuple(networks))
 
 
 def rotates(plan: Plan) -> bool:
@@ -56,44 +48,49 @@ def at_limits(plan: Plan, registry: Registry) -> Plan:
     return replace(plan, stop=stop)
 
 
-def groups(dataset: Dataset, plan: Plan, rows: Partition) -> list[Group]:
-    """The restarts, with the rows on which they train and validate."""
+def restart_rows(dataset: Dataset, plan: Plan, rows: Partition) -> dict[int, Partition]:
+    """Gives each restart its rows, which differ only where validation rotates."""
     count = plan.train.restarts
     if not rotates(plan):
-        return [Group(range(count), rows.train, rows.validation)]
+        return dict.fromkeys(range(count), rows)
     turns = LONE_TURNS if count == 1 else count
     if plan.split.repeats == "together":  # with too few distinct rows, restarts share their turns
         turns = max(2, min(turns, pieces(plan, dataset, rows.train)))
     divisions = rotation(plan, dataset, rows.train, turns)
+    turned = [Partition(train, validation, rows.test) for train, validation in divisions]
     if count == 1:  # the last turn, so that rows in time order are validated on the latest
-        return [Group([0], *divisions[-1])]
-    return [Group([restart], *divisions[restart % turns]) for restart in range(count)]
+        return {0: turned[-1]}
+    return {restart: turned[restart % turns] for restart in range(count)}
 
 
-def _choose_epochs(runner: Runner, name: str, plan: Plan, rule: FoldRule, rows: Indexes) -> int:
+def _choose_epochs(
+    scheduler: Scheduler, name: str, plan: Plan, rule: FoldRule, rows: Partition
+) -> int:
     """Trains a fresh network, with fresh encoders, on each fold, and notes its best epoch."""
     trial = replace(
-        at_limits(plan, runner.workspace.registry),
+        at_limits(plan, scheduler.workspace.registry),
         split=replace(plan.split, validation=Part(share=1 / rule.folds)),
         train=replace(plan.train, restarts=1, restore="best"),
     )
-    most = pieces(plan, runner.workspace.dataset, rows) - (plan.split.by == "sequential")
-    divisions = folds(plan, runner.workspace.dataset, rows, max(2, min(rule.folds, most)))
+    dataset = scheduler.workspace.dataset
+    most = pieces(plan, dataset, rows.train) - (plan.split.by == "sequential")
+    divisions = folds(plan, dataset, rows.train, max(2, min(rule.folds, most)))
 
     def best_epoch(fold: int) -> int | None:
-        if runner.halt.is_set():
+        if scheduler.halt.is_set():
             return None
-        setup = runner.prepare(trial, divisions[fold][0])
-        [trained] = runner.train(f"{name}/fold{fold}", setup, [Group([fold], *divisions[fold])])
-        return None if trained.outcome.diverged else max(1, trained.outcome.kept_epoch)
+        train, validation = divisions[fold]
+        setup, own = scheduler.prepare(trial, train), Partition(train, validation, rows.test)
+        [network] = scheduler.train(f"{name}/fold{fold}", setup, {fold: own})
+        return None if network.stopped.diverged else max(1, network.stopped.kept_epoch)
 
-    best = [epoch for epoch in runner.cores.map(best_epoch, range(len(divisions))) if epoch]
+    best = [epoch for epoch in scheduler.cores.map(best_epoch, range(len(divisions))) if epoch]
     if cut_short := np.count_nonzero(np.equal(best, rule.limit)):
         message = (
             f"{cut_short} of {len(divisions)} folds were still improving at epoch {rule.limit}"
         )
         advice = "raise the rule's `limit`"
-        runner.notes.append(Diagnostic("limit-too-low", message, help=advice, severity="warning"))
+        scheduler.note(Diagnostic("limit-too-low", message, help=advice, severity="warning"))
     return rule.epochs(best) if best else rule.limit
 
 

@@ -1,18 +1,29 @@
-"""What training found, as data."""
+"""What training found: each network, the model's scores, its expectations and its warnings."""
 
 from __future__ import annotations
 
-from collections.abc import Mapping
-from dataclasses import asdict, dataclass, field
+import math
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from dataclasses import asdict, dataclass, field, replace
 from pathlib import Path
 from typing import Any
 
 from nnspec.arrays import Floats, Indexes
+from nnspec.dataset import Partition
 from nnspec.diagnostics import Diagnostic
-from nnspec.engines import History, Task
-from nnspec.model import Model
-from nnspec.plan import Plan
+from nnspec.encoding import Encoding
+from nnspec.encoding.actual import actual_values
+from nnspec.engines import History, Outcome, Task
+from nnspec.engines.referee import COMPARISONS
+from nnspec.lowering import epoch_bound
+from nnspec.model import Baselines, Committee, Model
+from nnspec.network import Network
+from nnspec.plan import Comparison, Condition, Junction, Plan, leaves
+from nnspec.protocols import EncoderTraits
+from nnspec.registry import Registry
 from nnspec.table import Table
+from nnspec.table.wording import listed
+from nnspec.training.prepare import Setup
 
 # By part (`train`, `validation`, `test`, `folds`), then by score.
 Scores = dict[str, dict[str, Any]]
@@ -28,16 +39,25 @@ class Stopped:
 
 
 @dataclass(frozen=True, eq=False)
-class RunResult:
-    """One restart of the final model, or the whole procedure on one fold."""
+class TrainedNetwork:
+    """One restart. In a result, a fold is represented by the restart that it kept."""
 
     restart: int
-    fold: int | None
+    rows: Partition
+    weights: Floats
     stopped: Stopped
-    scores: Scores  # empty if it diverged
     history: History
+    path: tuple[tuple[int, Floats], ...]  # with `watch`: epochs and their weights
+    scores: Scores = field(default_factory=dict)  # empty if it diverged
     kept: bool = False  # it is the final model, or a member of it
-    path: tuple[tuple[int, Floats], ...] = ()  # with `watch`: epochs and their weights
+    fold: int | None = None
+
+    @classmethod
+    def of(cls, restart: int, rows: Partition, outcome: Outcome) -> TrainedNetwork:
+        stopped = Stopped(
+            outcome.epoch, outcome.kept_epoch, outcome.reason, outcome.diverged, outcome.limited
+        )
+        return cls(restart, rows, outcome.weights, stopped, outcome.history, outcome.path)
 
     def to_json(self) -> dict[str, Any]:
         return {
@@ -84,8 +104,28 @@ class Ranking:
         return {"score": self.score, "candidates": rows, "spec": self.spec}
 
 
+@dataclass(frozen=True, eq=False)
+class Fit:
+    """The restarts of one plan on one partition of the rows, and then what is made of them."""
+
+    plan: Plan  # as it was asked for; the setup's has a number of epochs for `cross_validated`
+    setup: Setup
+    networks: tuple[TrainedNetwork, ...]
+    ranking: Ranking | None = None  # of the search that it won
+    committee: Committee | None = None  # None until selection, or if every restart diverged
+    rows: Mapping[str, Indexes] = field(default_factory=dict)  # but for rotating validation rows
+    scores: Scores = field(default_factory=dict)  # of the committee, on those rows
+    baselines: Baselines | None = None
+
+    @property
+    def kept(self) -> TrainedNetwork:
+        return _first_kept(self.networks)
+
+
 @dataclass(frozen=True, eq=False, repr=False)
 class Result:
+    name: str  # of the spec
+    text: str
     plan: Plan  # the winner's, after a search
     task: Task
     table: Table  # every row of the spec's files
@@ -93,7 +133,7 @@ class Result:
     model: Model | None  # None if every run diverged
     engine: str
     scores: Scores
-    runs: tuple[RunResult, ...]  # the restarts, then the folds
+    runs: tuple[TrainedNetwork, ...]  # the restarts, then the folds
     seconds: Mapping[str, float] = field(default_factory=dict)
     mean: Scores = field(default_factory=dict)  # over the restarts that did not diverge
     deviation: Scores = field(default_factory=dict)  # likewise; for `folds`, over the folds
@@ -102,22 +142,20 @@ class Result:
     search: Ranking | None = None
     diagnostics: tuple[Diagnostic, ...] = ()
     interrupted: bool = False
-    name: str = ""  # of the spec
-    text: str = ""
     digests: Mapping[Path, str | None] = field(default_factory=dict)  # of its files, as read
 
     @property
-    def restarts(self) -> tuple[RunResult, ...]:
+    def restarts(self) -> tuple[TrainedNetwork, ...]:
         return tuple(run for run in self.runs if run.fold is None)
 
     @property
-    def folds(self) -> tuple[RunResult, ...]:
+    def folds(self) -> tuple[TrainedNetwork, ...]:
         return tuple(run for run in self.runs if run.fold is not None)
 
     @property
-    def kept(self) -> RunResult:
+    def kept(self) -> TrainedNetwork:
         """The run that became the model, or the first member of a committee."""
-        return next((run for run in self.restarts if run.kept), self.runs[0])
+        return _first_kept(self.runs)
 
     @property
     def stopped(self) -> Stopped:
@@ -168,15 +206,111 @@ class Result:
 
     def _weights(self) -> dict[str, Any]:
         """`layers` are those of a committee's first member, and `members` has everyone's."""
-        network = self.task.network
         members = [
             [
-                {"name": layer.name, "weights": matrix.tolist(), "biases": biases.tolist()}
-                for layer, (matrix, biases) in zip(
-                    network.layers, network.unpack(flat), strict=True
-                )
+                {"name": name, **{kind: array.tolist() for kind, array in layer.items()}}
+                for name, layer in weights_by_layer(self.task.network, flat).items()
             ]
             for flat in (self.model.committee.members if self.model else ())
         ]
         first = {"layers": members[0] if members else []}
         return first | {"members": members} if len(members) > 1 else first
+
+
+def _first_kept(networks: Sequence[TrainedNetwork]) -> TrainedNetwork:
+    return next((each for each in networks if each.kept), networks[0])
+
+
+def weights_by_layer(network: Network, flat: Floats) -> dict[str, dict[str, Floats]]:
+    """Copies each layer's `weights` and `biases` out of the flat array."""
+    layers = zip(network.layers, network.unpack(flat.copy()), strict=True)
+    return {layer.name: {"weights": matrix, "biases": biases} for layer, (matrix, biases) in layers}
+
+
+def concluded(result: Result, notes: Iterable[Diagnostic], registry: Registry) -> Result:
+    """Judges the `expect` conditions, and adds the notes and warnings on how training went."""
+    judged = result.plan.expect if result.model and not result.interrupted else ()
+    return replace(
+        result,
+        expectations=tuple(_judge(condition, result) for condition in judged),
+        diagnostics=(*sorted(set(notes), key=str), *_warnings(result, registry)),
+    )
+
+
+def _judge(condition: Condition, result: Result) -> Expectation:
+    names = [leaf.name for leaf in leaves(condition) if isinstance(leaf, Comparison)]
+    found = {name: _value(name, result) for name in names}
+
+    def holds(part: Condition) -> bool:
+        if isinstance(part, Junction):
+            return (all if part.operator == "and" else any)(map(holds, part.conditions))
+        assert isinstance(part, Comparison)
+        value = found[part.name]
+        # A mean of shares may miss its exact value, such as 90%, by a rounding error.
+        value = part.value if math.isclose(value, part.value, rel_tol=1e-14) else value
+        return not math.isnan(value) and bool(COMPARISONS[part.operator](value, part.value))
+
+    return Expectation(condition.text, holds(condition), found)
+
+
+def _value(name: str, result: Result) -> float:
+    """NaN, which meets no expectation, where the result has no such score."""
+    if name == "epoch":
+        return result.stopped.epoch
+    if name == "seconds":
+        return result.seconds["train"]
+    part, _, rest = name.removeprefix("mean.").partition(".")
+    target, _, score = rest.rpartition(".")
+    over_restarts = name.startswith("mean.") and part in result.mean
+    scores = (result.mean if over_restarts else result.scores).get(part, {})
+    if target:
+        scores = scores.get("targets", {}).get(target, {})
+    return float(scores.get(score, math.nan))
+
+
+def _warnings(result: Result, registry: Registry) -> Iterator[Diagnostic]:
+    advice = _cure_for_divergence(result, registry)
+    if result.model is None:
+        who = "every restart" if len(result.restarts) > 1 else "training"
+        who = "every candidate" if result.search else who
+        when = f"at epoch {result.stopped.epoch}"
+        when = f" {when}" if who == "training" else f", the first {when}"
+        yield Diagnostic("diverged", f"{who} diverged{when}, so there is no model", help=advice)
+        return
+    if result.stopped.epoch == 0 and not result.interrupted and epoch_bound(result.plan.stop) != 0:
+        message = f"`{result.stopped.reason}` held before the first epoch, so nothing was trained"
+        hint = "`stop when` says when to end, not how long to go on"
+        yield Diagnostic("untrained", message, help=hint, severity="warning")
+    for noun, runs in (("restarts", result.restarts), ("folds", result.folds)):
+        if count := sum(run.stopped.diverged for run in runs):
+            message = f"left out {count} of {len(runs)} {noun} that diverged"
+            yield Diagnostic("diverged", message, help=advice, severity="warning")
+    yield from _untested_classes(result, result.model.encoding)
+
+
+def _untested_classes(result: Result, encoding: Encoding) -> Iterator[Diagnostic]:
+    if "test" not in result.rows:
+        return
+    table = result.table.take(result.rows["test"])
+    for target in (each for each in encoding.targets if each.kind == "category"):
+        tested = set(actual_values(table, target, encoding.starts(table)).tolist())
+        if untested := [name for index, name in enumerate(target.classes) if index not in tested]:
+            which = "that class was" if len(untested) == 1 else "those classes were"
+            message = f"no test row has `{target.name}` {listed(untested)}, so {which} not tested"
+            advice = "hold out more rows, or score every row with `split { folds 5 }`"
+            yield Diagnostic("untested-class", message, help=advice, severity="warning")
+
+
+def _cure_for_divergence(result: Result, registry: Registry) -> str:
+    plan, optimiser = result.plan, result.plan.train.optimiser
+    rate = optimiser.arguments.get("rate") if optimiser else None
+    cures = ["start from smaller weights, or try another optimiser"]
+    if optimiser and rate:
+        lower = min(rate / 10, 0.01) if rate > 1 else rate / 10
+        cures = [f"lower the rate, as in `optimiser {optimiser.name}(rate = {lower:.3g})`"]
+    encoders = [registry.find("encoder", call.name) for own in plan.inputs for call in own.encoders]
+    if any(plugin and EncoderTraits.of(plugin.definition).unscaled for plugin in encoders):
+        cures.append("scale the inputs with `encode { numbers: standard }`")
+    if plan.train.batch != 1 and not result.task.averaged:
+        cures.append("use `loss mse`, which does not grow with the batch")
+    return "; or ".join(cures)

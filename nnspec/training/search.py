@@ -1,45 +1,47 @@
-"""Ranking the candidates of `choose` and `between`, on validation rows alone."""
+"""Searching the candidates of `choose` and `between`, which validation rows alone rank."""
 
 import math
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import replace
 from itertools import islice
 from threading import Lock
 from typing import Any
 
+from nnspec.compiler import Search
+from nnspec.compiler.search import Choice
 from nnspec.dataset import Partition
 from nnspec.diagnostics import Diagnostic, SpecError
+from nnspec.extras import Silence, require
 from nnspec.plan import Plan
 from nnspec.table.wording import counted
-from nnspec.training import spread
-from nnspec.training.keeping import Kept, keep
-from nnspec.training.restarts import Restarts, train_restarts
-from nnspec.training.result import Candidate
-from nnspec.training.runner import Runner
-from nnspec.training.sampling import Choice, Sampler, Space, described
+from nnspec.training import scoring
+from nnspec.training.restarts import train_restarts
+from nnspec.training.result import Candidate, Fit, Ranking
+from nnspec.training.scheduler import Scheduler
+from nnspec.training.selection import select
+
+SIGNIFICANT_DIGITS = 3  # so that the table of candidates shows exactly what was trained
+MOST_REDRAWS = 50
+
+_quiet = Silence("optuna")  # it announces each new study
 
 
-@dataclass(frozen=True, eq=False)
-class Found:
-    winner: Restarts
-    candidates: tuple[Candidate, ...]  # the best first
-
-
-def search(runner: Runner, name: str, space: Space, rows: Partition, seed: int) -> Found:
-    contest = Contest(runner, name, space, rows)
-    if grid := full_grid(space):
+def search(scheduler: Scheduler, name: str, space: Search, rows: Partition, seed: int) -> Fit:
+    """Trains the candidates, and gives the winner's restarts with the ranking of them all."""
+    contest = Contest(scheduler, name, space, rows)
+    if grid := _full_grid(space):
         contest.hold(grid)
     else:
         assert space.trials is not None
         sampler = Sampler(space, seed)
         for size in _waves(space.trials):
             sampler.tell(contest.hold(sampler.ask(size)))
-            if runner.halt.is_set():
+            if scheduler.halt.is_set():
                 break
     return contest.outcome()
 
 
-def full_grid(space: Space) -> list[Choice] | None:
+def _full_grid(space: Search) -> list[Choice] | None:
     """Every combination, if the search allows that many."""
     if not all(dimension.options for dimension in space.dimensions):
         return None
@@ -47,11 +49,11 @@ def full_grid(space: Space) -> list[Choice] | None:
     return grid if space.trials is None or len(grid) <= space.trials else None
 
 
-def trial_count(space: Space) -> int:
-    return len(full_grid(space) or ()) or space.trials or 0
+def trial_count(space: Search) -> int:
+    return len(_full_grid(space) or ()) or space.trials or 0
 
 
-def ranking_score(plan: Plan) -> str:
+def _ranking_score(plan: Plan) -> str:
     """The name of the score that ranks candidates. It is the same whatever their losses."""
     names = {"accuracy" if target.kind == "category" else "r2" for target in plan.targets}
     return " and ".join(sorted(names))
@@ -74,22 +76,22 @@ def _merit(scores: dict[str, Any]) -> float:
 class Contest:
     """Trains candidates, and keeps the weights of only the best so far."""
 
-    def __init__(self, runner: Runner, name: str, space: Space, rows: Partition) -> None:
-        self.runner, self.name, self.space, self.rows = runner, name, space, rows
+    def __init__(self, scheduler: Scheduler, name: str, space: Search, rows: Partition) -> None:
+        self.scheduler, self.name, self.space, self.rows = scheduler, name, space, rows
         self.standings: dict[Candidate, tuple[float, ...]] = {}
         self.refusals: dict[int, SpecError] = {}
-        self.winner: Restarts | None = None
+        self.winner: Fit | None = None
         self._best: tuple[float, ...] = ()
         self._trials = 0
         self._lock = Lock()
 
     def hold(self, choices: Sequence[Choice]) -> list[float]:
-        """Each choice's score, or NaN if it has none."""
-        trials = list(enumerate(choices, self._trials))
+        """Trains the choices side by side, and gives each one's score, or NaN if it has none."""
+        trials = dict(enumerate(choices, self._trials))
         self._trials += len(choices)
-        return self.runner.cores.map(lambda trial: self._try(*trial), trials)
+        return self.scheduler.cores.map(lambda trial: self._try(trial, trials[trial]), list(trials))
 
-    def outcome(self) -> Found:
+    def outcome(self) -> Fit:
         if self.refusals:
             first = self.refusals[min(self.refusals)]
             if self.winner is None:
@@ -97,41 +99,109 @@ class Contest:
             count = counted(len(self.refusals), "candidate")
             message = f"left out {count} whose choices do not go together"
             advice = f"in the first, {first.diagnostics[0].message}"
-            self.runner.notes.append(Diagnostic("bad-candidate", message, None, advice, "warning"))
+            self.scheduler.note(Diagnostic("bad-candidate", message, None, advice, "warning"))
         assert self.winner is not None
-        return Found(self.winner, tuple(sorted(self.standings, key=self.standings.__getitem__)))
+        ranked = tuple(sorted(self.standings, key=self.standings.__getitem__))
+        return replace(self.winner, ranking=Ranking(_ranking_score(self.winner.plan), ranked))
 
     def _try(self, trial: int, choice: Choice) -> float:
-        if self.runner.halt.is_set() and self.winner is not None:
+        if self.scheduler.halt.is_set() and self.winner is not None:
             return math.nan
         name = f"{self.name}/trial{trial}{list(choice)}"
         try:
-            restarts = train_restarts(self.runner, name, self.space.build(choice), self.rows)
+            restarts = train_restarts(self.scheduler, name, self.space.build(choice), self.rows)
         except SpecError as refusal:
-            if self.runner.halt.is_set():  # it came from a run, and has ended all the others
+            if self.scheduler.halt.is_set():  # it came from a run, and has ended all the others
                 raise
             self.refusals[trial] = refusal
             return math.nan
-        kept = keep(self.runner, restarts, {})
-        candidate = _candidate(trial, described(self.space, choice), kept)
+        selected = select(self.scheduler, restarts)
+        candidate = _candidate(trial, _described(self.space, choice), selected)
         with self._lock:
-            standing = _standing(candidate, kept)
+            standing = _standing(candidate, selected)
             if self.winner is None or standing < self._best:
                 self.winner, self._best = restarts, standing
             self.standings[candidate] = standing
         return candidate.score
 
 
-def _candidate(trial: int, choice: dict[str, str], kept: Kept) -> Candidate:
-    merits = [{"merit": _merit(run.scores)} for run in kept.runs]
-    mean, deviation = spread.mean(merits)["merit"], spread.deviation(merits)["merit"]
-    run = kept.first
-    score = _merit(kept.scores)
+def _candidate(trial: int, choice: dict[str, str], selected: Fit) -> Candidate:
+    merits = [{"merit": _merit(run.scores)} for run in selected.networks]
+    mean, deviation = scoring.mean(merits)["merit"], scoring.deviation(merits)["merit"]
+    run = selected.kept
+    score = _merit(selected.scores)
     return Candidate(trial, choice, score, mean, deviation, run.stopped, run.history, run.path)
 
 
-def _standing(candidate: Candidate, kept: Kept) -> tuple[float, ...]:
+def _standing(candidate: Candidate, selected: Fit) -> tuple[float, ...]:
     """Lower is better. Accuracies often tie, and then the AUC and the restarts' mean decide."""
-    auc = kept.scores.get("validation", {}).get("auc", 0.0)
+    auc = selected.scores.get("validation", {}).get("auc", 0.0)
     merits = (candidate.score, auc, candidate.mean)
     return (*(math.inf if math.isnan(merit) else -merit for merit in merits), candidate.trial)
+
+
+def _described(space: Search, choice: Choice) -> dict[str, str]:
+    """The value of each dimension that counts, as a spec writes it."""
+    return {
+        dimension.label: dimension.options[int(value)] if dimension.options else f"{value:.15g}"
+        for index, (dimension, value) in enumerate(zip(space.dimensions, choice, strict=True))
+        if space.active(choice, index)
+    }
+
+
+class Sampler:
+    """Draws choices with Optuna's TPE. The same seed and scores give the same choices."""
+
+    def __init__(self, space: Search, seed: int) -> None:
+        self.space = space
+        self._optuna = optuna = require("optuna", "search", "a search that is not a full grid")
+        at_random = max(4, min(10, (space.trials or 0) // 3))
+        sampler = optuna.samplers.TPESampler(seed=seed % 2**32, n_startup_trials=at_random)
+        with _quiet:
+            self._study = optuna.create_study(direction="maximize", sampler=sampler)
+        self._waiting: list[Any] = []
+        self._drawn: set[Choice] = set()
+
+    def ask(self, count: int) -> list[Choice]:
+        """Choices that are new. There are fewer than `count` once the space is used up."""
+        choices: list[Choice] = []
+        repeats = 0
+        while len(choices) < count and repeats < MOST_REDRAWS:
+            trial = self._study.ask()
+            if (choice := self._draw(trial)) in self._drawn:
+                # Pruned trials count against their region, which steers the next draw away.
+                self._study.tell(trial, state=self._optuna.trial.TrialState.PRUNED)
+                repeats += 1
+                continue
+            repeats = 0
+            self._drawn.add(choice)
+            self._waiting.append(trial)
+            choices.append(choice)
+        return choices
+
+    def tell(self, scores: Sequence[float]) -> None:
+        for trial, score in zip(self._waiting, scores, strict=True):
+            self._study.tell(trial, -math.inf if math.isnan(score) else score)
+        self._waiting = []
+
+    def _draw(self, trial: Any) -> Choice:
+        choice: list[float] = []
+        for index, each in enumerate(self.space.dimensions):
+            if not self.space.active(choice, index):
+                choice.append(each.low)
+            elif each.options:
+                choice.append(trial.suggest_categorical(each.label, range(len(each.options))))
+            elif each.whole:
+                low, high = int(each.low), int(each.high)
+                choice.append(trial.suggest_int(each.label, low, high, log=each.log))
+            else:
+                drawn = trial.suggest_float(each.label, each.low, each.high, log=each.log)
+                choice.append(_rounded(drawn, each.low, each.high))
+        return tuple(choice)
+
+
+def _rounded(value: float, low: float, high: float) -> float:
+    """To a few digits of the value, or of the range where that is narrower."""
+    scale = min(abs(value), high - low) or high - low
+    digits = SIGNIFICANT_DIGITS - 1 - math.floor(math.log10(scale))
+    return min(max(round(value, digits), low), high)

@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 from nnspec.dataset import folds, partition, rotation
-from nnspec.training.runner import Runner
+from nnspec.training.scheduler import Scheduler
 
 
 def tosses(rows, copies=1, seed=0):
@@ -64,13 +64,13 @@ def test_sizes_and_classes_stay_as_asked(prepared, by, seed):
 )
 def test_no_network_is_validated_on_rows_that_it_learnt(run_text, monkeypatch, text):
     data, source = tosses(40, 3)
-    groups, train = [], Runner.train
+    groups, train = [], Scheduler.train
 
     def spy(self, name, setup, own):
-        groups.extend(group for group in own if len(group.validation))
+        groups.extend(rows for rows in own.values() if len(rows.validation))
         return train(self, name, setup, own)
 
-    monkeypatch.setattr(Runner, "train", spy)
+    monkeypatch.setattr(Scheduler, "train", spy)
     run_text(f"predict y; {text}", data=data, engine="numpy")
     assert len(groups) >= 3
     assert not any(set(source[each.train]) & set(source[each.validation]) for each in groups)

@@ -11,6 +11,8 @@ from safetensors.numpy import load_file
 import nnspec
 from nnspec.api import Interrupted
 from nnspec.engines import Run
+from nnspec.sealed import seal, unseal
+from nnspec.training.checkpoint import KEY, VERSION
 
 FIXTURES = Path(__file__).parent / "fixtures"
 
@@ -149,7 +151,7 @@ def test_a_file_that_is_no_sound_checkpoint_is_refused_and_kept(
         "truncated": content[:-9],
         "altered": content[:-1] + bytes([content[-1] ^ 1]),
         "foreign": b"my only copy of the thesis",
-        "newer": content.replace(b'\\"version\\": 2', b'\\"version\\": 3'),
+        "newer": content.replace(b'\\"version\\":2', b'\\"version\\":3'),
     }[harm]
     saved.write_bytes(harmed)
     with pytest.raises(nnspec.SpecError, match="newer" if harm == "newer" else "damaged"):
@@ -206,6 +208,8 @@ def test_only_version_1_keeps_the_recipe_that_it_began_with(compile_text, blobs,
     began = compile_text(earlier, data=program.compiled.dataset.table).run(checkpoint=saved)
     with pytest.raises(nnspec.SpecError, match="another spec"):
         program.run(checkpoint=saved)
-    saved.write_bytes(saved.read_bytes().replace(b'\\"begun\\": 2', b'\\"begun\\": 1'))
+    record, arrays = unseal(saved, KEY, VERSION)
+    del record["checksum"]
+    saved.write_bytes(seal(KEY, record | {"begun": 1}, arrays))
     resumed = program.run(checkpoint=saved)
     assert (resumed.stopped.epoch, resumed.scores) == (7, began.scores)

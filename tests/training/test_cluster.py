@@ -122,6 +122,17 @@ def test_a_cluster(grid, compile_text, blobs, blob_spec, write, monkeypatch):
     assert not any(name.startswith("nnspec") for name in plugins)
 
 
+def test_stepping_on_a_cluster(grid, compile_text, blobs, blob_spec):
+    grid.add_workers("sound")
+    program, seen = compile_text(blob_spec(), data=blobs), []
+    for cluster in (grid.address, None):
+        with program.start(cluster=cluster, engine="numpy", paused=True) as training:
+            assert training.status.epoch == 0
+            training.step(3)
+            seen.append((training.status.epoch, training.scores(), training.result().scores))
+    assert seen[0] == seen[1]
+
+
 def test_when_the_last_worker_leaves(grid, cli, write, blobs_file, blob_spec, monkeypatch):
     """The one worker finishes the first restart, and is then killed."""
     advance = cluster_module.Cluster.advance

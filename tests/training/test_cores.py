@@ -2,7 +2,7 @@ import threading
 
 import pytest
 
-from nnspec.training.cores import Cores
+from nnspec.training.scheduler import Cores
 
 
 def test_nested_loops_use_every_core_and_no_more():

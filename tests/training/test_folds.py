@@ -5,19 +5,19 @@ import pytest
 from sklearn.linear_model import LinearRegression
 from sklearn.model_selection import LeaveOneOut, cross_val_score
 
-from nnspec.training import runner
+from nnspec.training.scheduler import Scheduler
 
 
 @pytest.fixture
 def trainings(monkeypatch):
     """The name, setup and trained networks of everything that trains."""
-    seen, train = {}, runner.Runner.train
+    seen, train = {}, Scheduler.train
 
-    def recorded(self, name, setup, groups):
-        seen[name] = setup, train(self, name, setup, groups)
+    def recorded(self, name, setup, rows):
+        seen[name] = setup, train(self, name, setup, rows)
         return seen[name][1]
 
-    monkeypatch.setattr(runner.Runner, "train", recorded)
+    monkeypatch.setattr(Scheduler, "train", recorded)
     return seen
 
 
@@ -43,7 +43,7 @@ def test_a_fold_learns_from_its_own_training_rows_alone(run_text, blobs, blob_sp
     held_out = []
     for fold in range(4):
         setup, [trained] = trainings[f"fold{fold}"]
-        train, validation = trained.group.train, trained.group.validation
+        train, validation = trained.rows.train, trained.rows.validation
         assert (len(train), len(validation)) == (68, 22)
         assert setup.examples.inputs[train].mean(axis=0) == pytest.approx([0, 0], abs=1e-6)
         held_out += pool - {*train, *validation}
@@ -56,7 +56,7 @@ def test_a_fold_learns_from_its_own_training_rows_alone(run_text, blobs, blob_sp
 def test_cross_validated_trains_for_the_mean_best_epoch(run_text, blobs, blob_spec, trainings):
     spec = blob_spec(split="", stop="cross_validated(folds = 5, limit = 60)", rate=0.5)
     result = run_text(spec, data=blobs)
-    curves = [trainings[f"final/rule0/fold{fold}"][1][0].outcome.history for fold in range(5)]
+    curves = [trainings[f"final/rule0/fold{fold}"][1][0].history for fold in range(5)]
     best = [curve.epoch[1 + np.argmin(curve.validation[1:])] for curve in curves]
     assert len(set(best)) > 1
     assert result.stopped.epoch == result.stopped.kept_epoch == int(np.mean(best) + 0.5)

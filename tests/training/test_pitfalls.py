@@ -8,7 +8,6 @@ import pytest
 
 import nnspec
 from nnspec.api import compile_file
-from nnspec.training import Workspace, train
 
 LINE = {"x": np.linspace(0, 1, 50), "y": 500_000 + 100_000 * np.linspace(0, 1, 50)}
 
@@ -16,9 +15,9 @@ LINE = {"x": np.linspace(0, 1, 50), "y": 500_000 + 100_000 * np.linspace(0, 1, 5
 def test_xor_with_two_hidden_units_is_solved_on_every_seed():
     program = compile_file("xor.nn")
     plan, compiled = program.plan, program.compiled
-    workspace = Workspace(compiled.dataset, compiled.registry, compiled.folder)
     for seed in range(100):
-        result = train(workspace, replace(plan, train=replace(plan.train, seed=seed)), jobs=1)
+        seeded = replace(compiled, plan=replace(plan, train=replace(plan.train, seed=seed)))
+        result = replace(program, compiled=seeded).run(jobs=1)
         assert result.scores["train"]["accuracy"] == 1, seed
 
 

@@ -9,21 +9,22 @@ import pytest
 from threadpoolctl import threadpool_info
 
 import nnspec
-from nnspec.training import checkpoint, supervision
+from nnspec.training import checkpoint
+from nnspec.training import run as handle
 
 
 @pytest.fixture
 def around_training(monkeypatch):
-    """Has training call `step(runner)` once the networks are trained, but before it returns."""
-    carry_out = supervision.carry_out
+    """Has training call `step(scheduler)` once the networks are trained, but before it returns."""
+    train_with_folds = handle.train_with_folds
 
     def around_training(step):
-        def stepping(runner, *others):
-            result = carry_out(runner, *others)
-            step(runner)
+        def stepping(scheduler, *others):
+            result = train_with_folds(scheduler, *others)
+            step(scheduler)
             return result
 
-        monkeypatch.setattr(supervision, "carry_out", stepping)
+        monkeypatch.setattr(handle, "train_with_folds", stepping)
 
     return around_training
 
@@ -64,9 +65,9 @@ def test_overlapping_runs_give_blas_its_threads_back(around_training):
         pytest.skip("needs a BLAS with several threads")
     inside, released = [Event(), Event()], [Event(), Event()]
 
-    def pause(runner):
-        inside[runner.cores.spare].set()
-        released[runner.cores.spare].wait(60)
+    def pause(scheduler):
+        inside[scheduler.cores.spare].set()
+        released[scheduler.cores.spare].wait(60)
 
     around_training(pause)
     before, runs = blas_threads(), []

@@ -22,7 +22,7 @@ from nnspec.report.html.canvas import (
 )
 from nnspec.report.tables import HEADINGS, figure, headline
 from nnspec.training import Result
-from nnspec.training.result import Ranking, RunResult
+from nnspec.training.result import Ranking, TrainedNetwork
 
 MOST_POINTS = 600
 MOST_OPEN_ROWS = 12
@@ -115,7 +115,7 @@ def _bundle(axes: Axes, curves: Sequence[Floats], colour: str, width: float) -> 
     return lines
 
 
-def _restarts(runs: Sequence[RunResult]) -> Iterator[Plot]:
+def _restarts(runs: Sequence[TrainedNetwork]) -> Iterator[Plot]:
     name, curves = _judged([run.history for run in runs])
     if max(map(len, curves)) < 2:
         return
@@ -130,7 +130,7 @@ def _restarts(runs: Sequence[RunResult]) -> Iterator[Plot]:
     yield Plot("Every restart", f"{len(runs):,} networks from different starting weights.", canvas)
 
 
-def _runs(title: str, number: str, runs: Sequence[RunResult]) -> Sheet:
+def _runs(title: str, number: str, runs: Sequence[TrainedNetwork]) -> Sheet:
     scored = next((run.scores for run in runs if run.scores), {})
     columns = [(part, headline(scores)) for part, scores in scored.items()]
     rows = [

@@ -1,0 +1,154 @@
+"""The whole procedure: training the final model, and doing the same once more on each fold."""
+
+from collections.abc import Callable
+from dataclasses import dataclass, replace
+from functools import partial
+from typing import Any
+
+import numpy as np
+
+from nnspec.arrays import Indexes
+from nnspec.compiler import Search
+from nnspec.dataset import Dataset, Partition, folds, hold_out, partition
+from nnspec.model import Model
+from nnspec.plan import Plan
+from nnspec.registry import Registry
+from nnspec.training import scoring
+from nnspec.training.restarts import network_count, train_restarts
+from nnspec.training.result import Fit, Result, Scores, TrainedNetwork
+from nnspec.training.scheduler import Scheduler
+from nnspec.training.search import search, trial_count
+from nnspec.training.selection import select
+
+
+@dataclass(frozen=True, eq=False)
+class FoldScores:
+    """What remains of a fold once its examples and its model are freed."""
+
+    network: TrainedNetwork  # the one that it kept, with the scores of its whole model
+    restarts: list[dict[str, Any]]  # each one's scores on the held-out rows
+    baselines: Scores  # on the held-out rows, by the baseline's name
+
+
+def total_networks(plan: Plan, space: Search | None, registry: Registry) -> int:
+    trials = trial_count(space) if space else 1
+    return network_count(plan, registry) * trials * (1 + (plan.split.folds or 0))
+
+
+def train_with_folds(scheduler: Scheduler) -> Result:
+    """Trains the final model and the folds. The final one starts first, for the sake of Ctrl-C."""
+    compiled, saved = scheduler.compiled, scheduler.checkpoint
+    plan, space = (saved.plan, saved.space) if saved else (compiled.plan, compiled.search)
+    is_dealt = plan.split == compiled.plan.split  # a checkpoint of version 1 may deal otherwise
+    rows = compiled.fitted.rows if is_dealt else partition(plan, compiled.dataset)
+    steps: list[Callable[[], Result | FoldScores | None]]
+    steps = [partial(_train_final, scheduler, plan, space, rows)]
+    for number, own in enumerate(_fold_partitions(plan, compiled.dataset, rows)):
+        steps.append(partial(_train_fold, scheduler, plan, space, own, number))
+    final, *others = scheduler.cores.map(lambda step: step(), steps)
+    assert isinstance(final, Result)
+    result = _with_folds(final, [each for each in others if isinstance(each, FoldScores)])
+    return replace(result, interrupted=scheduler.halt.is_set())
+
+
+def _fit(
+    scheduler: Scheduler, name: str, plan: Plan, space: Search | None, rows: Partition, part: str
+) -> Fit:
+    """Trains and selects on one partition, and only then scores its test rows, as `part`."""
+    if space:
+        fit = search(scheduler, name, space, rows, plan.train.seed)
+    else:
+        fit = train_restarts(scheduler, name, plan, rows)
+    fit = select(scheduler, fit, part)
+    if fit.committee is None or scheduler.halt.is_set():
+        return fit
+    return replace(fit, baselines=scoring.baselines_of(fit, scheduler.workspace.dataset.table))
+
+
+def _train_final(scheduler: Scheduler, plan: Plan, space: Search | None, rows: Partition) -> Result:
+    fit = _fit(scheduler, "final", plan, space, rows, "test")
+    compiled, setup, model = scheduler.compiled, fit.setup, None
+    table = compiled.dataset.table
+    if fit.committee:
+        model = Model.trained(
+            fit.plan,
+            table,
+            setup.encoding,
+            setup.task.network,
+            fit.committee,
+            fit.baselines,
+            compiled.registry,
+            setup.task.weight_column,
+        )
+    each = [own.scores for own in fit.networks if own.scores] if len(fit.networks) > 1 else []
+    return Result(
+        name=compiled.name,
+        text=compiled.text,
+        plan=fit.plan,
+        task=setup.task,
+        table=table,
+        rows=fit.rows,
+        model=model,
+        engine=setup.trainer.engine,
+        scores=fit.scores,
+        runs=fit.networks,
+        mean=scoring.mean(each) if each else {},
+        deviation=scoring.deviation(each) if each else {},
+        baselines=scoring.score_baselines(fit, table, list(fit.rows)),
+        search=fit.ranking and replace(fit.ranking, spec=compiled.to_spec(fit.plan)),
+    )
+
+
+def _fold_partitions(plan: Plan, dataset: Dataset, rows: Partition) -> list[Partition]:
+    """Deals the folds. Each takes the usual share of validation rows from its own training rows."""
+    if not plan.split.folds:
+        return []
+    pool = np.union1d(rows.train, rows.validation)
+
+    def carved(train: Indexes, held_out: Indexes) -> Partition:
+        if not len(rows.validation):
+            return Partition(train, rows.validation, held_out)
+        count = max(1, round(len(train) * len(rows.validation) / len(pool)))
+        train, validation = hold_out(plan, dataset, train, count)
+        return Partition(train, validation, held_out)
+
+    divisions = folds(plan, dataset, pool, plan.split.folds)
+    return [carved(train, held_out) for train, held_out in divisions]
+
+
+def _train_fold(
+    scheduler: Scheduler, plan: Plan, space: Search | None, rows: Partition, number: int
+) -> FoldScores | None:
+    """Gives None if it is interrupted."""
+    if scheduler.halt.is_set():
+        return None
+    fit = _fit(scheduler, f"fold{number}", plan, space, rows, "folds")
+    if scheduler.halt.is_set():
+        return None
+    baselines = scoring.score_baselines(fit, scheduler.workspace.dataset.table, ["folds"])
+    return FoldScores(
+        replace(fit.kept, fold=number, scores=fit.scores, kept=False, path=()),
+        [each.scores["folds"] for each in fit.networks if each.scores],
+        {name: own["folds"] for name, own in baselines.items()},
+    )
+
+
+def _with_folds(result: Result, done: list[FoldScores]) -> Result:
+    result = replace(result, runs=(*result.runs, *(fold.network for fold in done)))
+    scored = [fold for fold in done if fold.network.scores]
+    if not scored or result.model is None:
+        return result
+    held_out = [fold.network.scores["folds"] for fold in scored]
+    restarts = [each for fold in scored for each in fold.restarts]
+    baselines = {
+        name: result.baselines.get(name, {})
+        | {"folds": scoring.over_folds([fold.baselines[name] for fold in scored])}
+        for name in scored[0].baselines
+    }
+    return replace(
+        result,
+        scores=result.scores | {"folds": scoring.over_folds(held_out)},
+        mean=result.mean and result.mean | {"folds": scoring.mean(restarts)},
+        deviation=result.deviation | {"folds": scoring.deviation(held_out)},
+        baselines=baselines,
+    )

@@ -1,0 +1,232 @@
+"""The handle on training, through which it is started, stepped, read and cancelled.
+
+The procedure runs on threads of its own. One more thread supervises them: it writes the
+checkpoint, holds BLAS to one thread, and gives everything back at the end.
+"""
+
+from collections.abc import Callable
+from contextlib import ExitStack
+from dataclasses import replace
+from pathlib import Path
+from threading import Lock
+from typing import Self
+
+from threadpoolctl import threadpool_limits
+
+from nnspec.arrays import Floats
+from nnspec.compiler import Compiled
+from nnspec.diagnostics import Diagnostic, SpecError, error
+from nnspec.extras import require
+from nnspec.resources import Background, available_cores
+from nnspec.training.checkpoint import Checkpoint
+from nnspec.training.folds import total_networks, train_with_folds
+from nnspec.training.prepare import Workspace
+from nnspec.training.result import Result, Scores, concluded, weights_by_layer
+from nnspec.training.scheduler import Glimpse, Scheduler, TrainingStatus
+from nnspec.training.scoring import score_weights
+
+TICK_SECONDS = 0.1
+
+Observer = Callable[[TrainingStatus], None]
+
+_limiting_blas = Lock()
+
+
+class Interrupted(KeyboardInterrupt):
+    """Ctrl-C ended training early. `result` has the best weights so far."""
+
+    def __init__(self, result: Result) -> None:
+        super().__init__("training was interrupted; `.result` has the best weights so far")
+        self.result = result
+
+
+class Training:
+    """Training in progress, as `Program.start` gives it. Any thread may use it.
+
+    Leaving a `with` block cancels it, and waits for its threads to end.
+    """
+
+    def __init__(
+        self,
+        compiled: Compiled,
+        workspace: Workspace,
+        label: Callable[[Result], Result],
+        *,
+        jobs: int | None,
+        cluster: str | None,
+        checkpoint: Path | None,
+        paused: bool,
+        readable: bool,
+    ) -> None:
+        """Starts training. `label` completes its result; `weights` needs it to be `readable`."""
+        plan, space = compiled.plan, compiled.search
+        saved = Checkpoint(checkpoint, workspace, plan, space) if checkpoint else None
+        networks = total_networks(plan, space, compiled.registry)
+        self._held, remote = ExitStack(), None
+        if cluster is not None:
+            require("distributed", "cluster", "training on a cluster")
+            from nnspec.training.cluster import Cluster
+
+            remote = self._held.enter_context(Cluster(cluster, workspace))
+        self._scheduler = Scheduler(
+            compiled,
+            workspace,
+            jobs=jobs or (remote.threads if remote else available_cores()),
+            networks=networks,
+            checkpoint=saved,
+            cluster=remote,
+            paused=paused,
+            readable=readable,
+        )
+        self._pacer, self._abandoned = self._scheduler.pacer, False
+        self._supervisor = Background(lambda: label(self._supervise()))
+        if paused:
+            with ExitStack() as on_failure:
+                on_failure.push(self)
+                self.pause()
+                on_failure.pop_all()
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *failure: object) -> None:
+        self._pacer.cancel()
+        try:
+            self._supervisor.wait()
+        finally:
+            self._abandon()
+
+    def pause(self) -> None:
+        """Holds every network at the end of an epoch, and returns once they all stand."""
+        self._pacer.pause()
+        self._raise_failure()
+
+    def step(self, epochs: int = 1) -> None:
+        """Trains the network in view for so many epochs, or until it stops, and then pauses."""
+        if not hasattr(epochs, "__index__") or epochs < 1:
+            raise error("wrong-call", "`epochs` must be a whole number, and at least 1")
+        self._pacer.step(int(epochs))
+        self._raise_failure()
+
+    def resume(self) -> None:
+        """Lets training go on, and returns at once."""
+        self._pacer.resume()
+
+    def cancel(self) -> None:
+        """Ends training early, and returns at once. `result` then has the best weights so far."""
+        self._pacer.cancel()
+
+    def result(self, observer: Observer | None = None) -> Result:
+        """Lets training go on to its end, and waits. `observer` gets the status meanwhile.
+
+        Ctrl-C cancels training and raises Interrupted. A second one abandons the result.
+        """
+        try:
+            try:
+                self.resume()
+                return self._await_result(observer)
+            except KeyboardInterrupt:
+                self.cancel()
+                if (result := self._await_result(observer)).interrupted:
+                    raise Interrupted(result) from None
+                return result
+        finally:
+            self._abandon()
+
+    @property
+    def status(self) -> TrainingStatus:
+        status = self._pacer.status(self._scheduler.notes)
+        if not self._pacer.has_ended:
+            return status
+        if self._supervisor.failure():
+            return replace(status, state="failed")
+        result = self._supervisor.result()
+        if result.interrupted:
+            return replace(status, state="cancelled", epoch=result.stopped.epoch)
+        return replace(status, state="finished", epoch=result.stopped.epoch, share=1.0)
+
+    @property
+    def weights(self) -> dict[str, dict[str, Floats]]:
+        """Copies of each layer's `weights` and `biases`: of the network in view, then the model."""
+        shown = self._shown()
+        if isinstance(shown, Glimpse):
+            return weights_by_layer(shown.setup.task.network, shown.weights)
+        assert shown.model
+        return weights_by_layer(shown.task.network, shown.model.committee.members[0])
+
+    def scores(self) -> Scores:
+        """Scores the network in view, then the model, on its training and validation rows."""
+        shown = self._shown()
+        if isinstance(shown, Glimpse):
+            return score_weights(shown.setup, shown.rows, shown.weights)
+        return {part: own for part, own in shown.scores.items() if part in ("train", "validation")}
+
+    def __repr__(self) -> str:
+        status = self.status
+        done = f"{status.finished:,} of {status.networks:,} networks done"
+        return f"<Training of {self._scheduler.compiled.name!r}: {status.state}, {done}>"
+
+    def _shown(self) -> Glimpse | Result:
+        """The result once it has a model, and otherwise the last weights that were in view."""
+        glimpse = self._pacer.glimpse()
+        if self._pacer.has_ended and (result := self._supervisor.result()).model:
+            return result
+        assert glimpse
+        return glimpse
+
+    def _raise_failure(self) -> None:
+        if self._pacer.has_ended:
+            self._supervisor.result()
+
+    def _await_result(self, observer: Observer | None) -> Result:
+        while not self._supervisor.wait(TICK_SECONDS):
+            if observer:
+                observer(self.status)
+        return self._supervisor.result()
+
+    def _abandon(self) -> None:
+        """Has the supervisor write the checkpoint and end, whatever the other threads still do."""
+        self._abandoned = True
+        self._pacer.cancel()
+        self._supervisor.wait()
+
+    def _supervise(self) -> Result:
+        scheduler, checkpoint = self._scheduler, self._scheduler.checkpoint
+        with ExitStack() as stack:
+            stack.callback(self._pacer.cancel)
+            stack.callback(self._pacer.end)
+            stack.enter_context(self._held)
+            if checkpoint:
+                stack.callback(self._try_to_write, checkpoint.write)
+            _limit_blas(stack)
+            procedure = Background(lambda: train_with_folds(scheduler))
+            while not procedure.wait(TICK_SECONDS):
+                if self._abandoned:
+                    raise error("abandoned", "training was abandoned, so it has no result")
+                _limit_blas(stack)
+                if checkpoint:
+                    self._try_to_write(checkpoint.write_when_due)
+        seconds = {"compile": sum(scheduler.compile_seconds), "train": self._pacer.seconds}
+        result = replace(procedure.result(), seconds=seconds)
+        return concluded(result, scheduler.notes, scheduler.workspace.registry)
+
+    def _try_to_write(self, write: Callable[[], None]) -> None:
+        """A checkpoint is there to keep the work, so failing to write one must not lose it."""
+        try:
+            write()
+        except (SpecError, OSError, MemoryError) as fault:
+            cause = fault.diagnostics[0].message if isinstance(fault, SpecError) else repr(fault)
+            message = f"the checkpoint was not brought up to date: {cause}"
+            advice = "training is not affected, but resuming would repeat some of it"
+            self._scheduler.note(Diagnostic("checkpoint", message, help=advice, severity="warning"))
+
+
+def _limit_blas(stack: ExitStack) -> None:
+    """Keeps BLAS to one thread until `stack` closes, since the cores go to whole runs.
+
+    The limit is the whole process's, and only the thread that set it can lift it. So of runs that
+    overlap one holds it, and another takes over when that one ends.
+    """
+    if _limiting_blas.acquire(blocking=False):
+        stack.callback(_limiting_blas.release)
+        stack.enter_context(threadpool_limits(1, "blas"))

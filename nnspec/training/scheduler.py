@@ -1,0 +1,368 @@
+"""Deciding when and where each network trains: on which core or worker, or not yet.
+
+Folds, trials and restarts are nested loops, and any number of their items may be at work at once.
+One run is always in front: the one that a single core would be training. Stepping moves that one.
+"""
+
+from __future__ import annotations
+
+import math
+import threading
+import time
+from collections import deque
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass
+from itertools import groupby
+from typing import TYPE_CHECKING, Literal, TypeVar
+
+from nnspec.arrays import Floats, Indexes
+from nnspec.compiler import Compiled
+from nnspec.dataset import Partition
+from nnspec.diagnostics import Diagnostic
+from nnspec.engines import Halt, Run
+from nnspec.plan import Plan
+from nnspec.training.checkpoint import Checkpoint
+from nnspec.training.prepare import Setup, Workspace, prepare
+from nnspec.training.result import TrainedNetwork
+
+if TYPE_CHECKING:
+    from nnspec.training.cluster import Cluster
+
+FRAME_SECONDS = 1 / 60  # between copies of the weights, where they can be read
+
+Item = TypeVar("Item")
+Answer = TypeVar("Answer")
+Position = tuple[int, ...]  # an item's index in each of the loops around it
+Phase = Literal["running", "paused", "cancelling", "cancelled", "finished", "failed"]
+
+
+class Cores:
+    """Shares the processor's cores among nested loops.
+
+    Each thread at work holds one core, and starts another thread whenever a core is spare. So no
+    more folds or trials are in memory than there are cores.
+    """
+
+    def __init__(self, count: int, on_failure: Callable[[], None]) -> None:
+        self.spare = count - 1  # the first caller holds one
+        self.changed = threading.Condition()
+        self._on_failure = on_failure
+        self._at_work: set[Position] = set()
+        self._thread = threading.local()
+
+    @property
+    def position(self) -> Position:
+        """That of the item on which the calling thread works."""
+        return getattr(self._thread, "position", ())
+
+    @property
+    def front(self) -> Position:
+        """The innermost of the earliest items at work."""
+        return min(self._at_work, key=lambda position: (*position, math.inf), default=())
+
+    def map(self, work: Callable[[Item], Answer], items: Sequence[Item]) -> list[Answer]:
+        """Calls `work` on each item. The items start in order, and the answers keep it."""
+        outer = self.position
+        waiting = deque((*outer, index) for index in range(len(items)))
+        answers: dict[int, Answer] = {}
+        failures: list[BaseException] = []
+        threads: list[threading.Thread] = []
+
+        def take_next(finished: Position | None) -> Position | None:
+            # One step under the lock, so that `front` never skips an item that is about to start.
+            with self.changed:
+                self._at_work -= {finished}
+                self.changed.notify_all()
+                if failures or not waiting:
+                    self.spare += 1
+                    return None
+                position = waiting.popleft()
+                self._at_work.add(position)
+                if waiting and self.spare > 0:
+                    self.spare -= 1
+                    threads.append(threading.Thread(target=serve, daemon=True))
+                    threads[-1].start()
+                return position
+
+        def serve() -> None:
+            position = None
+            while position := take_next(position):
+                self._thread.position = position
+                try:
+                    answers[position[-1]] = work(items[position[-1]])
+                except BaseException as failure:
+                    failures.append(failure)
+                    self._on_failure()
+
+        serve()
+        for thread in threads:  # the list may still grow
+            thread.join()
+        self._thread.position = outer
+        with self.changed:
+            self.spare -= 1
+        if failures:
+            raise failures[0]
+        return [answers[index] for index in range(len(items))]
+
+
+@dataclass(frozen=True)
+class TrainingStatus:
+    """How far training has come. `network`, `epoch` and `scores` are those of the run in front."""
+
+    state: Phase
+    networks: int  # that there are to train, over all restarts, folds and trials
+    finished: int
+    share: float | None  # of the work, if no run stops early; None if nothing bounds it
+    diagnostics: tuple[Diagnostic, ...]  # the warnings and notes of training so far
+    network: str | None
+    epoch: int | None
+    scores: Mapping[str, float]  # the latest losses
+
+
+@dataclass(frozen=True, eq=False)
+class Glimpse:
+    """A network's weights at the end of an epoch, with what is needed to score them."""
+
+    setup: Setup
+    rows: Partition
+    weights: Floats
+
+
+@dataclass(eq=False)
+class ActiveRun:
+    name: str
+    run: Run
+    glimpse: Glimpse | None
+    allowed: int = 0  # the epoch up to which it may train during a pause
+    is_waiting: bool = False
+
+    @property
+    def label(self) -> str:
+        return f"{self.name}/restart{self.run.job.restarts[_leader(self.run)]}"
+
+    @property
+    def is_held(self) -> bool:
+        """Whether a pause holds it. None does until its starting weights have been judged."""
+        return self.run.seconds > 0 and self.run.epoch >= self.allowed
+
+
+class Pacer:
+    """Follows the runs in progress, and holds them between epochs during a pause."""
+
+    def __init__(self, cores: Cores, halt: Halt, networks: int, paused: bool) -> None:
+        self.seconds = 0.0  # in which anything was training
+        self._cores, self._changed, self._halt = cores, cores.changed, halt
+        self._networks, self._finished = networks, 0
+        self._paused, self.has_ended = paused, False
+        self._runs: dict[Position, ActiveRun] = {}
+        self._last_glimpse: Glimpse | None = None
+        self._since = 0.0
+
+    # For the threads that train.
+
+    @contextmanager
+    def following(self, active: ActiveRun) -> Iterator[None]:
+        with self._changing():
+            self._runs[self._cores.position] = active
+        try:
+            yield
+        finally:
+            with self._changing():
+                del self._runs[self._cores.position]
+                self._finished += len(active.run.job.restarts)
+                self._last_glimpse = active.glimpse
+
+    def await_turn(self, active: ActiveRun) -> int | None:
+        """Waits until the run may go on, and gives the epoch at which it must wait again."""
+        with self._changed:
+            if self._is_pausing and active.is_held:
+                with self._changing():
+                    active.is_waiting = True
+                self._changed.wait_for(lambda: not (self._is_pausing and active.is_held))
+                with self._changing():
+                    active.is_waiting = False
+            return active.allowed if self._paused else None
+
+    def end(self) -> None:
+        with self._changing():
+            self.has_ended = True
+
+    # For the handle.
+
+    def pause(self) -> None:
+        with self._changing():
+            self._paused = True
+            for active in self._runs.values():
+                active.allowed = 0
+        self.step(0)
+
+    def resume(self) -> None:
+        with self._changing():
+            self._paused = False
+
+    def cancel(self) -> None:
+        with self._changing():
+            self._halt.set()
+
+    def step(self, epochs: int) -> None:
+        """Pauses, lets the run in front train so many epochs, and waits until all stand still."""
+        with self._changed:
+            self._paused = True
+            self._await_rest()
+            if self._is_still:
+                front = self._runs[self._cores.front]
+                front.allowed = front.run.epoch + epochs
+                self._changed.notify_all()
+                try:
+                    self._await_rest()
+                except KeyboardInterrupt:
+                    front.allowed = 0
+                    raise
+
+    def glimpse(self) -> Glimpse | None:
+        """The latest of the run in front, or between runs of the last. It waits for the first."""
+        with self._changed:
+            self._changed.wait_for(lambda: self._runs or self._finished or self.has_ended)
+            return self._runs[min(self._runs)].glimpse if self._runs else self._last_glimpse
+
+    def status(self, notes: Sequence[Diagnostic]) -> TrainingStatus:
+        with self._changed:
+            front = self._runs[min(self._runs)] if self._runs else None
+            runs, finished = [each.run for each in self._runs.values()], self._finished
+            state: Phase = "paused" if self._is_still else "running"
+        begun = [len(r.job.restarts) * r.epoch / r.epoch_bound for r in runs if r.epoch_bound]
+        share = min(1.0, (finished + sum(begun)) / self._networks) if begun or finished else None
+        return TrainingStatus(
+            state="cancelling" if self._halt.is_set() else state,
+            networks=self._networks,
+            finished=finished,
+            share=share,
+            diagnostics=tuple(notes),
+            network=front.label if front else None,
+            epoch=front.run.epoch if front else None,
+            scores=front.run.latest if front else {},
+        )
+
+    @property
+    def _is_pausing(self) -> bool:
+        return self._paused and not self._halt.is_set()
+
+    @property
+    def _is_still(self) -> bool:
+        """Whether a pause holds every run, and no run is yet to begin ahead of them."""
+        all_held = all(each.is_waiting and each.is_held for each in self._runs.values())
+        return self._is_pausing and all_held and self._cores.front in self._runs
+
+    def _await_rest(self) -> None:
+        self._changed.wait_for(lambda: self._is_still or self.has_ended or not self._paused)
+
+    @contextmanager
+    def _changing(self) -> Iterator[None]:
+        """Holds the lock, brings `seconds` up to date, and afterwards wakes those who wait."""
+        with self._changed:
+            now = time.perf_counter()
+            if not all(each.is_waiting for each in self._runs.values()):
+                self.seconds += now - self._since
+            self._since = now
+            yield
+            self._changed.notify_all()
+
+
+class Scheduler:
+    """Trains networks to their end: on threads or a cluster, and from a checkpoint.
+
+    A `name` says where in the whole procedure a piece of work is: `fold2/trial5`.
+    """
+
+    def __init__(
+        self,
+        compiled: Compiled,
+        workspace: Workspace,
+        *,
+        jobs: int,
+        networks: int,
+        checkpoint: Checkpoint | None,
+        cluster: Cluster | None,
+        paused: bool,
+        readable: bool,
+    ) -> None:
+        self.compiled, self.workspace = compiled, workspace
+        self.checkpoint, self._cluster, self._readable = checkpoint, cluster, readable
+        self.halt = Halt()
+        self.cores = Cores(jobs, on_failure=lambda: self.pacer.cancel())
+        self.pacer: Pacer = Pacer(self.cores, self.halt, networks, paused)
+        self.notes: list[Diagnostic] = list(checkpoint.notes) if checkpoint else []
+        self.compile_seconds: list[float] = []
+
+    def note(self, diagnostic: Diagnostic) -> None:
+        if diagnostic not in self.notes:
+            self.notes.append(diagnostic)
+
+    def prepare(self, plan: Plan, rows: Indexes) -> Setup:
+        """Fits the encoders to `rows`, unless the compiler has, and compiles the plan."""
+        first, fitted = self.compiled.plan, self.compiled.fitted
+        encodes_alike = (plan.inputs, plan.targets) == (first.inputs, first.targets)
+        encoding = fitted.encoding if encodes_alike and rows is fitted.rows.train else None
+        # A large batch may use the cores that the restarts, and all other work, leave idle.
+        threads = 1 if self._cluster else max(1, (1 + self.cores.spare) // plan.train.restarts)
+        setup = prepare(self.workspace, plan, rows, threads, encoding)
+        for note in setup.trainer.notes:
+            self.note(note)
+        self.compile_seconds.append(setup.compile_seconds)
+        return setup
+
+    def train(self, name: str, setup: Setup, rows: Mapping[int, Partition]) -> list[TrainedNetwork]:
+        """Trains each restart on its rows. Those with the same rows may share one run."""
+        size = setup.trainer.group_size
+        alike = [list(restarts) for _, restarts in groupby(rows, rows.get)]
+        groups = [own[at : at + size] for own in alike for at in range(0, len(own), size)]
+
+        def train_group(restarts: list[int]) -> list[TrainedNetwork]:
+            # The first starts even after a halt, so that there are some weights.
+            if self.halt.is_set() and restarts is not groups[0]:
+                return []
+            return self._train_together(name, setup, restarts, rows[restarts[0]])
+
+        return [each for trained in self.cores.map(train_group, groups) for each in trained]
+
+    def _train_together(
+        self, name: str, setup: Setup, restarts: list[int], rows: Partition
+    ) -> list[TrainedNetwork]:
+        run = setup.trainer.start(setup.plan.train.seed, restarts, rows.train, rows.validation)
+        key = f"{name}/restarts{restarts[0]}-{restarts[-1]}"
+        if self.checkpoint:
+            self.checkpoint.resume(key, run)
+        active = ActiveRun(name, run, self._glimpse(setup, rows, run))
+        with self.pacer.following(active):
+            while not run.done:
+                until = self.pacer.await_turn(active)
+                if not self.halt.is_set():
+                    self._advance(name, setup, run, until)
+                # A halt may cut an epoch short, and only whole epochs can be resumed exactly.
+                if self.halt.is_set():
+                    break
+                active.glimpse = self._glimpse(setup, rows, run)
+                if self.checkpoint:
+                    self.checkpoint.record(key, run)
+            outcomes = zip(restarts, run.outcomes(), strict=True)
+            return [TrainedNetwork.of(restart, rows, outcome) for restart, outcome in outcomes]
+
+    def _advance(self, name: str, setup: Setup, run: Run, until: int | None) -> None:
+        if self._cluster:
+            self._cluster.advance(name, setup, run, until, self.halt, self.note)
+            return
+        if self._readable and run.seconds:
+            frame_end = run.epoch + max(1, int(FRAME_SECONDS * run.epoch / run.seconds))
+            until = frame_end if until is None else min(until, frame_end)
+        run.advance(self.halt, until)
+
+    def _glimpse(self, setup: Setup, rows: Partition, run: Run) -> Glimpse | None:
+        if not self._readable:
+            return None
+        return Glimpse(setup, rows, run.snapshot()["weights"][_leader(run)])
+
+
+def _leader(run: Run) -> int:
+    """Of restarts that train together, the first of those that have come furthest."""
+    return int(run.ledger["epoch"].argmax())

@@ -1,0 +1,20 @@
+def test_a_stop_that_holds_at_once_is_reported_unless_it_asks_for_no_epochs(run_text, blobs):
+    def codes(stop):
+        result = run_text(f"predict x; stop when {stop}", data=blobs, engine="numpy")
+        return [each.code for each in result.diagnostics]
+
+    assert codes("train.mse < 1e9") == ["untrained"]
+    assert codes("epoch >= 0") == codes("epoch >= 1") == []
+
+
+def test_the_advice_on_divergence_suits_the_encoders_and_the_loss(run_text, blobs):
+    def advice(encoder, loss):
+        text = f"""
+            predict x; encode {{ y: {encoder} }}; network {{ output linear }}
+            train {{ loss {loss}; optimiser plain(1e9); batch 8; restarts 1 }}
+        """
+        return run_text(text, data=blobs, engine="numpy").diagnostics[-1].help
+
+    assert "scale the inputs" in advice("raw", "mse")
+    assert "use `loss mse`" in advice("standard", "sse")
+    assert advice("standard", "mse") == "lower the rate, as in `optimiser plain(rate = 0.01)`"
