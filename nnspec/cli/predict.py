@@ -2,13 +2,11 @@
 
 from __future__ import annotations
 
-import csv
 import json
 import sys
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
 from functools import partial
-from itertools import chain
 from pathlib import Path
 from typing import TYPE_CHECKING, TextIO
 
@@ -18,12 +16,14 @@ from nnspec.cli import shared
 from nnspec.cli.applying import Job, with_job
 from nnspec.cli.shared import FILE, show_diagnostics
 from nnspec.diagnostics import Diagnostic, error
+from nnspec.resources import overlapped, require_spare_memory
 
 if TYPE_CHECKING:
     from nnspec.model.predictions import Prediction
     from nnspec.table import Table
 
-Blocks = Iterable[tuple["Table", "list[Prediction]"]]
+Block = tuple["Table", "list[Prediction]"]
+Blocks = Iterable[Block]
 
 # Endings that promise another format, besides those that `mimetypes` knows.
 _OTHER_FORMATS = (".xlsx", ".xlsm", ".ods", ".parquet", ".pq", ".feather", ".arff", ".npy", ".pkl")
@@ -90,15 +90,21 @@ def _opened(output: Path | None) -> Iterator[TextIO]:
 
 
 def _write_csv(blocks: Blocks, stream: TextIO, separator: str = ",") -> None:
-    from nnspec.report.diagnostics import visible
+    require_spare_memory()
+    from nnspec.cli.csv_text import Dialect
 
-    writer = csv.writer(stream, delimiter=separator, lineterminator="\n")
-    for number, (chunk, added) in enumerate(blocks):
-        cells = [column.texts() for column in chunk.columns] + [each.texts() for each in added]
-        rows: Iterable[Iterable[str]] = zip(*cells, strict=True)
-        if number == 0:
-            rows = chain([[*chunk.names, *(column.title for column in added)]], rows)
-        writer.writerows((map(visible, row) for row in rows) if stream.isatty() else rows)
+    dialect = Dialect(separator, is_terminal=stream.isatty())
+
+    def text(numbered: tuple[int, Block]) -> str:
+        number, (chunk, added) = numbered
+        rows = dialect.rows(chunk, added)
+        return rows if number else dialect.header(_names(chunk, added)) + rows
+
+    stream.writelines(overlapped(text, enumerate(blocks)))
+
+
+def _names(chunk: Table, added: list[Prediction]) -> list[str]:
+    return [*chunk.names, *(column.title for column in added)]
 
 
 def _write_json(blocks: Blocks, stream: TextIO) -> None:
@@ -116,7 +122,7 @@ def _write_json_lines(blocks: Blocks, stream: TextIO) -> None:
 def _objects(blocks: Blocks) -> Iterator[str]:
     """Each row as a JSON object. The file's own cells stay as they were spelt."""
     for chunk, added in blocks:
-        names = [*chunk.names, *(column.title for column in added)]
+        names = _names(chunk, added)
         cells = [column.texts() for column in chunk.columns]
         for row in zip(*cells, *(column.to_json() for column in added), strict=True):
             yield json.dumps(dict(zip(names, row, strict=True)))

@@ -31,6 +31,7 @@ from nnspec.table.spelling import as_trained, settled
 from nnspec.table.wording import counted
 
 MOST_UNITS_AT_ONCE = 2**22
+CHUNK_CELLS = 2**20  # of a file's rows and their answers together
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -137,7 +138,7 @@ class Model:
 
         for table in with_derived_chunks(inputs(), self._derived_inputs):
             chunk, starts = originals.pop(), self.encoding.starts(table)
-            filled = table.filled_rows
+            filled = table.filled_rows if lacking else ()
             early = lacking and (filled[lacking - 1] + 1 if lacking <= len(filled) else len(table))
             lacking = max(0, lacking - len(filled))
             surprises.add(table.take(slice(early, None)))
@@ -226,7 +227,8 @@ class Model:
     def file_chunks(self, reader: Call, registry: Registry, folder: Path) -> Iterator[Table]:
         """A file's rows, some at a time. One with no header need not have the targets."""
         optional = [name for name in self.target_columns if name not in self.columns]
-        return read_chunks(reader, registry, folder, optional)
+        width = len(self.columns) + sum(2 + len(each.classes) for each in self.encoding.targets)
+        return read_chunks(reader, registry, folder, optional, max(1, CHUNK_CELLS // width))
 
     def _reader(self, path: str | PathLike[str]) -> tuple[Call, Registry]:
         registry = self.registry or Registry()

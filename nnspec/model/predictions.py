@@ -2,21 +2,23 @@
 
 from __future__ import annotations
 
+import math
 import re
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, replace
 from itertools import count, pairwise
 from typing import Any
 
 import numpy as np
 
-from nnspec.arrays import Array, Floats, Indexes
+from nnspec.arrays import Array, Indexes
 from nnspec.encoding import Output
 from nnspec.model.answers import Answer
 from nnspec.table import Style
 
 AMBIGUOUS_LABEL = "ambiguous"
-DIGITS = 12  # enough for any weight, and few enough to hide how a batch was summed
+_DIGITS = 12  # of a double: enough for any weight, and few enough to hide how a batch was summed
+_EXACT_POWERS = np.array([float(10**power) for power in range(23)])
 
 
 @dataclass(frozen=True)
@@ -52,48 +54,75 @@ def titles_for(targets: Sequence[Output], taken: Iterable[str]) -> list[Titles]:
 
 @dataclass(frozen=True, eq=False)
 class Prediction:
-    """One added column, which is NaN where a row has no answer."""
+    """One added column."""
 
     title: str
-    values: Floats  # numbers, or indexes into `labels`
+    values: Array  # numbers, or indexes into `labels`; no answer is NaN, or the index -1
     labels: tuple[str, ...] | None = None
     style: Style = Style()  # noqa: RUF009 (frozen)
     are_strings: bool = False  # the labels stay text, whatever they look like
+    no_label: str | None = None  # what Python gets where there is no answer
+
+    @property
+    def is_number(self) -> bool:
+        return self.labels is None and self.style.noun == "number"
 
     def blank(self, rows: int) -> Prediction:
         """Without answers for the first rows."""
-        return replace(
-            self, values=np.where(np.arange(len(self.values)) < rows, np.nan, self.values)
-        )
+        if not rows:
+            return self
+        values = self.values.copy()
+        values[:rows] = np.nan if self.labels is None else -1
+        return replace(self, values=values)
 
     def texts(self) -> list[str]:
         if self.labels is not None:
-            return list(self._pick(self.labels, "").tolist())
-        spell = f"{{:.{DIGITS}g}}".format if self.style.noun == "number" else self.style.spell
-        return [spell(value) if value == value else "" for value in self.values.tolist()]
+            return list(np.array([*self.labels, ""], object)[self.values].tolist())
+        return list(map(self.style.spell, self._doubles()))
 
     def to_json(self) -> list[str | float | None]:
-        is_number = self.labels is None and self.style.noun == "number"
-        pairs = zip(self.texts(), np.isfinite(self.values), strict=True)
-        return [(float(text) if is_number else text) if known else None for text, known in pairs]
+        if self.is_number:
+            return [value if math.isfinite(value) else None for value in self._doubles()]
+        known = np.isfinite(self.values) if self.labels is None else self.values >= 0
+        return [text if has else None for text, has in zip(self.texts(), known, strict=True)]
 
-    def typed(self) -> Array:
-        """Labels that are all whole numbers or truth values become so, unless given as text."""
+    def typed(self, series: Callable[[Array], Any]) -> Any:
+        """The column as the array or series that `series` makes of an array.
+
+        Labels that are all whole numbers or truth values become so, unless given as text.
+        """
         if self.style.is_date:
-            return np.array(self.texts(), "datetime64[s]")
+            return series(np.array(self.texts(), "datetime64[s]"))
         if self.style.is_time:
             with np.errstate(invalid="ignore"):
-                return np.rint(self.values * 86400).astype("timedelta64[s]")
+                seconds = np.rint(self.values.astype(np.float64) * 86400)
+                return series(seconds.astype("timedelta64[s]"))
         if self.labels is None:
-            return self.values
+            return series(self.values)
         labels = self.labels if self.are_strings else _typed_labels(self.labels)
-        picked = self._pick(labels, None)
-        is_plain = isinstance(labels[0], int) and not np.isnan(self.values).any()
-        return picked.astype(type(labels[0])) if is_plain else picked
+        if self.values.min() < 0:
+            return series(np.array([*labels, self.no_label], object))[self.values]
+        return series(np.array(labels, object if isinstance(labels[0], str) else None))[self.values]
 
-    def _pick(self, labels: Sequence[Any], nothing: Any) -> Array:
-        indexes = np.nan_to_num(self.values, nan=len(labels)).astype(np.intp)
-        return np.array([*labels, nothing], object)[indexes]
+    def _doubles(self) -> list[float]:
+        """The numbers as their own text has them, so that a single-precision 0.1 is 0.1."""
+        values = rounded(self.values) if self.is_number else self.values
+        by_text = self.is_number and values.dtype == np.float32
+        return list((values.astype(str).astype(float) if by_text else values).tolist())
+
+
+def rounded(values: Array) -> Array:
+    """The numbers to be printed: single precision as it is, and doubles without their noise."""
+    if values.dtype != np.float64:
+        return values
+    with np.errstate(all="ignore"):
+        places = _DIGITS - 1 - np.floor(np.log10(np.abs(values)))
+        is_near = (places >= 0) & (places < len(_EXACT_POWERS))
+        scales = _EXACT_POWERS[np.where(is_near, places, 0).astype(np.intp)]
+        found: Array = np.rint(values * scales) / scales
+    is_far = ~is_near & np.isfinite(places)
+    found[is_far] = [float(f"{value:.{_DIGITS}g}") for value in values[is_far].tolist()]
+    return found
 
 
 def predictions_of(
@@ -103,15 +132,14 @@ def predictions_of(
         columns = [Prediction(titles.predicted, answer.value, style=target.style)]
     else:
         assert answer.strengths is not None
-        unsure = AMBIGUOUS_LABEL if starts is None else "?"
-        labels = target.classes + (unsure,) * bool((answer.value < 0).any())
+        labels, values = target.classes, answer.value
+        if not values.min(initial=0) >= 0:  # some are ambiguous, or NaN
+            if (values < 0).any():
+                labels += (AMBIGUOUS_LABEL if starts is None else "?",)
+            values = np.nan_to_num(values % len(labels), nan=-1)
+        indexes = values.astype(np.intp, copy=False)
         columns = [
-            Prediction(
-                titles.predicted,
-                answer.value % len(labels),
-                labels,
-                are_strings=target.string_labels,
-            ),
+            Prediction(titles.predicted, indexes, labels, are_strings=target.string_labels),
             Prediction(titles.confidence, answer.confidence),
             *map(Prediction, titles.classes, answer.strengths.T),
         ]
@@ -123,44 +151,60 @@ def _by_string(columns: list[Prediction], spans: list[tuple[int, int]]) -> list[
     predicted, letters = columns[0], columns[0].texts()
     between = " " if predicted.labels is None else ""
     strings = tuple(between.join(letters[start:stop]) for start, stop in spans)
-    found: list[Prediction] = [_Strings(predicted.title, np.arange(len(spans)) * 1.0, strings)]
+    rows = np.arange(len(spans))
+    found = [Prediction(predicted.title, rows, strings, are_strings=True, no_label="")]
     for confidence in columns[1:2]:
         least = [min(confidence.values[start:stop], default=np.nan) for start, stop in spans]
-        found.append(Prediction(confidence.title, np.array(least)))
+        found.append(Prediction(confidence.title, np.array(least, confidence.values.dtype)))
     return found
-
-
-class _Strings(Prediction):
-    def typed(self) -> Array:
-        return np.array(self.texts(), object)
 
 
 def _typed_labels(labels: Sequence[str]) -> Sequence[Any]:
     if all(re.fullmatch("0|-?[1-9][0-9]{0,17}", label) for label in labels):
         return [int(label) for label in labels]
-    if sorted(label.lower() for label in labels) == ["false", "true"]:
+    if sorted(label.lower() for label in set(labels)) == ["false", "true"]:
         return [label.lower() == "true" for label in labels]
     return labels
 
 
-def joined(blocks: Sequence[Sequence[Prediction]]) -> dict[str, Array]:
-    """Each added column's typed values, over all the chunks."""
-    by_column = zip(*blocks, strict=True)
-    return {own[0].title: np.concatenate([each.typed() for each in own]) for own in by_column}
+def joined(blocks: Sequence[Sequence[Prediction]]) -> list[Prediction]:
+    """Each added column, over all the chunks."""
+    if len(blocks) == 1:
+        return list(blocks[0])
+    return [_join(parts) for parts in zip(*blocks, strict=True)]
 
 
-def as_frame(arrays: dict[str, Array], like: Any) -> Any:
+def _join(parts: Sequence[Prediction]) -> Prediction:
+    if parts[0].labels is None:
+        return replace(parts[0], values=np.concatenate([part.values for part in parts]))
+    labels: list[str] = []
+    indexes = []
+    for part in parts:  # each chunk may have labels of its own
+        indexes.append(np.where(part.values < 0, -1, part.values + len(labels)))
+        labels += part.labels or ()
+    return replace(parts[0], values=np.concatenate(indexes), labels=tuple(labels))
+
+
+def as_frame(columns: Sequence[Prediction], like: Any) -> Any:
     """A frame of the same library as `like`, or else a structured array."""
     library = {kind.__module__.partition(".")[0] for kind in type(like).__mro__}
     if "pandas" in library:
         import pandas
 
-        return pandas.DataFrame(arrays, index=like.index)
+        def for_pandas(values: Array) -> Any:
+            return pandas.Series(values).array if values.dtype == object else values
+
+        arrays = {each.title: each.typed(for_pandas) for each in columns}
+        return pandas.DataFrame(arrays, index=like.index, copy=False)
     if "polars" in library:
-        return type(like)(
-            {k: v.tolist() if v.dtype.kind in "OMm" else v for k, v in arrays.items()}
-        )
-    table = np.empty(len(next(iter(arrays.values()))), [(k, v.dtype) for k, v in arrays.items()])
+        import polars
+
+        def for_polars(values: Array) -> Any:
+            return polars.Series(values.tolist() if values.dtype.kind in "OMm" else values)
+
+        return type(like)({each.title: each.typed(for_polars) for each in columns})
+    arrays = {each.title: each.typed(np.asarray) for each in columns}
+    table = np.empty(len(columns[0].values), [(k, v.dtype) for k, v in arrays.items()])
     for title, values in arrays.items():
         table[title] = values
     return table

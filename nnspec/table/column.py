@@ -32,15 +32,21 @@ class Places:
     """Where each row was read."""
 
     files: tuple[str, ...]
-    lines: Indexes
+    lines: Indexes | range
     file_indexes: Indexes
 
     @staticmethod
     def within(file: str, lines: Sequence[int] | Indexes) -> Places:
-        return Places((file,), np.asarray(lines, np.int64), np.zeros(len(lines), np.int8))
+        numbers = lines if isinstance(lines, range) else np.asarray(lines, np.int64)
+        return Places((file,), numbers, np.broadcast_to(np.int8(0), len(lines)))
 
     def take(self, rows: Rows) -> Places:
-        return Places(self.files, self.lines[rows], self.file_indexes[rows])
+        lines = self.lines
+        if isinstance(rows, slice):
+            return Places(self.files, lines[rows], self.file_indexes[rows])
+        if isinstance(lines, range):
+            lines = np.arange(lines.start, lines.stop, lines.step)
+        return Places(self.files, lines[rows], self.file_indexes[rows])
 
     def span(self, row: int, column: int = 0) -> Span:
         return Span(self.files[self.file_indexes[row]], int(self.lines[row]), column)
@@ -201,6 +207,7 @@ class NumeralColumn(NumberColumn):
 
     mark: Mark | None = None  # the decimal mark that the cells show
     spell: Callable[[], TextColumn] = field(kw_only=True)
+    strings: Any = None  # the cells as an Arrow array, where they are at hand to be copied out
 
     @cached_property
     def _text(self) -> TextColumn:
@@ -210,10 +217,13 @@ class NumeralColumn(NumberColumn):
         return replace(self._text, name=self.name)
 
     def take(self, rows: Rows, places: Places | None = None) -> Self:
-        return replace(super().take(rows, places), spell=partial(self._spell_some, rows))
+        strings = self.strings[rows] if self.strings and isinstance(rows, slice) else None
+        spell = partial(self._spell_some, rows)
+        return replace(super().take(rows, places), spell=spell, strings=strings)
 
     def moved(self, origins: Indexes) -> Self:
-        return replace(super().moved(origins), spell=partial(self._spell_moved, origins))
+        spell = partial(self._spell_moved, origins)
+        return replace(super().moved(origins), spell=spell, strings=None)
 
     def stating(self, style: Style) -> Column:
         agrees = None in (self.mark, style.decimal) or self.mark == style.decimal

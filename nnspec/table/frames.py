@@ -18,6 +18,7 @@ from nnspec.table.wording import tidy
 _SOURCE = "<data>"
 _NOTHING = {"NoneType", "NAType", "NaTType", "MaskedConstant"}
 _NUMBERS = (int, float, np.integer, np.floating, Decimal)
+_FLOAT_TYPES = ("float", "double")  # how the libraries' names for them begin
 _EXACT = 2**53  # past this, different whole numbers share a double
 
 
@@ -33,7 +34,7 @@ def table_from(data: Any, names: Sequence[str] | None = None, first_row: int = 1
         raise error("not-a-table", "the data needs columns, each a list of the same length")
     if not len(arrays[0]):
         raise error("no-rows", "the data has no rows")
-    places = Places.within(_SOURCE, np.arange(len(arrays[0])) + first_row)
+    places = Places.within(_SOURCE, range(first_row, first_row + len(arrays[0])))
     columns = (
         _column(label, array, places, _declared(values))
         for label, array, values in zip(labels, arrays, series, strict=True)
@@ -81,14 +82,15 @@ def _array(values: Any) -> Any:
         return _from_arrow(values.to_arrow())
     if hasattr(values, "to_numpy"):
         array = values.to_numpy()
-        return np.array(values.to_list(), object) if _may_be_rounded(array) else array
+        return np.array(values.to_list(), object) if _may_be_rounded(array, dtype) else array
     return np.asarray(values, None if hasattr(values, "__array__") else object)
 
 
-def _may_be_rounded(array: Any) -> bool:
+def _may_be_rounded(array: Any, dtype: Any) -> bool:
     """Whether these may be long whole numbers, which a library made doubles to hold their gaps."""
-    is_doubles = array.ndim == 1 and array.dtype.kind == "f"
-    return bool(is_doubles and np.isnan(array).any() and (abs(array) >= np.float64(_EXACT)).any())
+    if array.ndim != 1 or array.dtype.kind != "f" or str(dtype).lower().startswith(_FLOAT_TYPES):
+        return False
+    return bool(np.isnan(array).any() and (abs(array) >= np.float64(_EXACT)).any())
 
 
 def _unmasked(values: Any) -> Any:
@@ -109,7 +111,7 @@ def _from_arrow(values: Any) -> Any:
     if pa.types.is_nested(values.type):
         return np.fromiter(map(_nested_text, values), object, len(values))
     array = values.to_numpy(zero_copy_only=False)
-    return np.array(values.to_pylist(), object) if _may_be_rounded(array) else array
+    return np.array(values.to_pylist(), object) if _may_be_rounded(array, values.type) else array
 
 
 def _nested_text(cell: Any) -> str:

@@ -99,7 +99,9 @@ def _ways(column: Column | None, known: Style) -> tuple[list[Style], bool]:
 
 def as_trained(column: Column, known: Style, largest: float = 1.0) -> NumberColumn:
     """The column's numbers, read in the style of training, whose largest magnitude is given."""
-    values = column.numbers(known)
+    is_typed = isinstance(column, NumberColumn) and column.style.noun == known.noun
+    # Typed cells pass as they are. Whatever encodes them finds any that are infinite.
+    values = column.cells if is_typed else column.numbers(known)
     if known.sign is not None and known.noun == "number":
         _check_signs(column, values, known, largest)
     place = column.places, column.position

@@ -71,8 +71,8 @@ class Table:
         return self.find(name) is not None
 
     def __getitem__(self, name: str) -> Column:
-        self.require([name])
-        column = self.find(name)
+        if (column := self.find(name)) is None:
+            self.require([name])
         assert column is not None
         return column
 
@@ -106,6 +106,9 @@ class Table:
 
     def chunks(self, rows: int) -> Iterator[Table]:
         """This many rows at a time. The notes go with the first."""
+        if 0 < len(self) <= rows:
+            yield self
+            return
         for start in range(0, len(self), rows):
             yield replace(self.take(slice(start, start + rows)), notes=() if start else self.notes)
 
@@ -201,7 +204,9 @@ def _join(columns: Sequence[Column], places: Places) -> Column:
             stated = Style(decimal=marked.mark)
             cells = np.concatenate([column.stating(stated).numbers(stated) for column in columns])
             spell = partial(_join_text, columns, places)
-            return replace(marked, name=first.name, cells=cells, places=places, spell=spell)
+            return replace(
+                marked, name=first.name, cells=cells, places=places, spell=spell, strings=None
+            )
     return _join_text(columns, places)
 
 

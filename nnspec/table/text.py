@@ -1,7 +1,7 @@
 """Opening a user's file: unzipping it, and turning its bytes into text."""
 
 import io
-from collections.abc import Generator, Iterator
+from collections.abc import Generator
 from contextlib import closing
 from pathlib import Path
 from typing import IO, cast
@@ -9,7 +9,7 @@ from typing import IO, cast
 from nnspec.diagnostics import Advice, ReaderOption, Span, SpecError, error
 from nnspec.table.limits import LONGEST_LINE
 
-BLOCK_SIZE = 2**20  # characters that are read at a time; no more than LONGEST_LINE
+BLOCK_SIZE = 2**21  # characters that are read at a time
 _SAMPLE_SIZE = 2**20
 _OTHER_READERS = {b"PK\x03\x04": "excel", b"\xd0\xcf\x11\xe0": "excel", b"PAR1": "parquet"}
 
@@ -45,23 +45,38 @@ def blocks_of(
 ) -> Generator[str, None, None]:
     """The text, in runs of whole lines. Each line ends in a line feed, whatever ended it."""
     encoding = encoding or encoding_of(path)
-    lines = 0
+    done = 0  # characters
     with open_bytes(path) as stream, io.TextIOWrapper(stream, encoding) as file:
         try:
             while block := file.read(BLOCK_SIZE):
                 block += file.readline(longest or -1)
                 if "\0" in block:
                     raise _undecodable(path, "the file does not hold text")
-                block = block.removeprefix("\ufeff") if not lines else block
-                block += "" if block.endswith("\n") else "\n"
-                lines += block.count("\n")
-                # Only the line that was read on to its end can be longer than a block.
-                if longest and len(block) - block.rfind("\n", 0, -1) > longest:
+                if longest and (start := _long_line(block, longest)) is not None:
                     message = f"this line is longer than the limit of {longest:,} characters"
-                    raise error("long-line", message, Span(path, lines))
-                yield block
+                    raise error("long-line", message, Span(path, _line_at(file, done + start)))
+                text = block if done else block.removeprefix("\ufeff")
+                done += len(block)
+                yield text if text.endswith("\n") else text + "\n"
         except UnicodeError as fault:
             raise _undecodable(path, f"the file is not {encoding} text throughout") from fault
+
+
+def _long_line(text: str, longest: int) -> int | None:
+    """Where the first line of this many characters or more starts."""
+    start = 0
+    while len(text) - start >= longest:
+        if (end := text.rfind("\n", start, start + longest)) < 0:
+            return start
+        start = end + 1
+    return None
+
+
+def _line_at(file: IO[str], place: int) -> int:
+    """The line of a character. Counting lines all along would slow every file for this error."""
+    file.seek(0)
+    sizes = (min(BLOCK_SIZE, place - start) for start in range(0, place, BLOCK_SIZE))
+    return 1 + sum(file.read(size).count("\n") for size in sizes)
 
 
 def lines_of(path: str, encoding: str | None = None) -> Generator[str, None, None]:
@@ -71,21 +86,21 @@ def lines_of(path: str, encoding: str | None = None) -> Generator[str, None, Non
             yield from split_lines(block)
 
 
-def split_lines(text: str) -> Iterator[str]:
+def split_lines(text: str) -> IO[str]:
     """Splits at line feeds alone, and keeps them."""
     return io.StringIO(text)
 
 
 def _beyond_ascii(file: IO[bytes]) -> bytes:
     """The first stretch of the file that is not plain ASCII, cut between two characters."""
-    while sample := bytearray(file.read(_SAMPLE_SIZE)):
-        while (sample[-1] > 127 or len(sample) % 2) and len(sample) < 2 * _SAMPLE_SIZE:
-            if not (byte := file.read(1)):
-                break
-            sample += byte
-        if not sample.isascii():
+    while (sample := file.read(_SAMPLE_SIZE)) and sample.isascii():
+        pass
+    stretch = bytearray(sample)
+    while stretch and (stretch[-1] > 127 or len(stretch) % 2) and len(stretch) < 2 * _SAMPLE_SIZE:
+        if not (byte := file.read(1)):
             break
-    return bytes(sample)
+        stretch += byte
+    return bytes(stretch)
 
 
 def _undecodable(path: str, message: str) -> SpecError:

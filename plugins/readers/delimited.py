@@ -2,28 +2,33 @@
 
 import re
 from collections import Counter
-from collections.abc import Iterator, Sequence
-from contextlib import closing, suppress
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import closing, contextmanager, suppress
 from dataclasses import dataclass, replace
-from functools import partial
+from functools import cached_property
 from itertools import chain, islice, tee
-from typing import Any, ClassVar
+from pathlib import Path
+from typing import TYPE_CHECKING, Any, ClassVar
 
 import numpy as np
 
 from nnspec.arrays import Indexes
-from nnspec.diagnostics import SpecError
+from nnspec.diagnostics import Span, SpecError, error
 from nnspec.plugins.readers.records import SPACES, Block, blocks
 from nnspec.resources import overlapped, require_spare_memory
-from nnspec.table import Column, Places, Table, grid
+from nnspec.table import Places, Table, grid
 from nnspec.table.layout import Layout, find_layout, is_blank
 from nnspec.table.numerals import is_number
 from nnspec.table.options import GridOptions
 from nnspec.table.text import blocks_of, split_lines
 
+if TYPE_CHECKING:
+    from nnspec.plugins.readers.strings import Batch
+
 _NAMED = {"tab": "\t", "\\t": "\t", "spaces": SPACES}
 _SEPARATORS = "\t;|, "  # where two fit equally, the first is likelier: a comma may be decimal
 _SAMPLE_LINES = 200
+_MOST_KEPT = 2**25  # bytes of a file whose spellings stay in memory
 
 Rows = tuple[Any, Indexes]  # an Arrow table of strings, and each row's line
 
@@ -52,33 +57,51 @@ class Csv(GridOptions):
             raise ValueError(f"`{self.encoding}` is not a text encoding") from None
 
     def read(self) -> Table:
-        with closing(blocks_of(self.path, self.encoding)) as texts:
-            layout, records = self._lay_out(texts)
-            rows = list(overlapped(partial(self._rows, layout), records))
-        return grid.for_training(self._table(layout, rows))
+        size, _ = stamp = _stamp(self.path)
+        with self._batches(keep=size <= _MOST_KEPT) as (layout, batches):
+            again = _SecondReading(replace(self, path=str(Path(self.path).absolute())), stamp)
+            return grid.for_training(self._table(layout, list(batches), again.strings))
 
     def chunks(self, rows: int) -> Iterator[Table]:
-        with closing(blocks_of(self.path, self.encoding)) as texts:
-            layout, records = self._lay_out(texts)
-            for block in records:
-                table = self._table(layout, [self._rows(layout, block)])
+        with self._batches() as (layout, batches):
+            for batch in batches:
+                table = self._table(layout, [batch])
                 yield from table.chunks(rows)
                 layout = replace(layout, notes=()) if len(table) else layout
+
+    @contextmanager
+    def _batches(
+        self, convert: bool = True, keep: bool = True
+    ) -> "Iterator[tuple[Layout, Iterator[Batch]]]":
+        """Opens the file, and parses its blocks on all the cores."""
+        with closing(blocks_of(self.path, self.encoding)) as texts:
+            layout, records = self._lay_out(texts)
+            require_spare_memory()
+            from nnspec.plugins.readers.strings import batch_of, varied_columns
+
+            first = self._rows(layout, next(records))
+            varied = varied_columns(first[0]) if convert else set()
+
+            def batch(block: Block) -> "Batch":
+                return batch_of(*self._rows(layout, block), varied, self, keep)
+
+            yield layout, chain([batch_of(*first, varied, self, keep)], overlapped(batch, records))
 
     def _lay_out(self, texts: Iterator[str]) -> tuple[Layout, Iterator[Block]]:
         """Finds the table in the text, and gives the blocks of its rows."""
         lines: list[str] = []
+        rest = ""
         for text in texts:
-            lines += islice(rest := split_lines(text), self.skip + _SAMPLE_LINES - len(lines))
+            lines += islice(unread := split_lines(text), self.skip + _SAMPLE_LINES - len(lines))
             if len(lines) == self.skip + _SAMPLE_LINES:
-                texts = chain(["".join(rest)], texts)
+                rest = unread.read()
                 break
         sample = lines[self.skip :]
         separator = _NAMED.get(self.separator or "", self.separator)
         if sample and (hint := re.fullmatch(r'"?sep=([^"\n])"?\n', sample[0], re.IGNORECASE)):
             separator, sample[0] = separator or hint[1], "\n"  # Excel's own way to state it
         separator = separator or _find_separator(sample)
-        texts = filter(None, chain(["".join(sample)], texts))
+        texts = filter(None, chain(["".join(sample) + rest], texts))
         probed, every = tee(blocks(texts, separator, self.path, self.skip + 1))
         head = grid.head_of(chain.from_iterable(each.records() for each in probed), self)
         layout = find_layout(head, self)
@@ -88,30 +111,54 @@ class Csv(GridOptions):
     def _rows(self, layout: Layout, block: Block) -> Rows:
         """The block's records that are rows. An empty line is one only if there is one column."""
         require_spare_memory()
-        from nnspec.plugins.readers.strings import rows_where
+        from nnspec.table.arrow import from_numpy
 
         cells, ragged = block.parse(len(layout.names))
         for record in map(block.record, ragged):
             if not is_blank(record[1]):
                 raise layout.ragged(self.path, record)
         is_row = np.delete((np.diff(block.starts) > 1) | (len(layout.names) == 1), ragged)
-        return rows_where(cells, is_row), np.delete(block.lines, ragged)[is_row]
+        cells = cells if is_row.all() else cells.filter(from_numpy(is_row))
+        return cells, np.delete(block.lines, ragged)[is_row]
 
-    def _table(self, layout: Layout, parts: Sequence[Rows]) -> Table:
-        import pyarrow as pa
+    def _table(
+        self, layout: Layout, batches: Sequence["Batch"], reread: Callable[[int], Any] | None = None
+    ) -> Table:
+        from nnspec.plugins.readers.strings import column_of
 
-        from nnspec.plugins.readers.strings import column_of, empty_rows
+        places = Places.within(self.path, np.concatenate([each.lines for each in batches]))
+        require_spare_memory()
+        columns = [
+            column_of(batches, at, name or "", places, self, reread)
+            for at, name in enumerate(layout.names)
+        ]
+        empty = np.concatenate([each.empty for each in batches])
+        return grid.finished(layout, columns, places, empty)
 
-        cells = pa.concat_tables([each for each, _ in parts])
-        places = Places.within(self.path, np.concatenate([lines for _, lines in parts]))
 
-        def column(at: int) -> Column:
-            require_spare_memory()
-            return column_of(cells.column(at), layout.names[at] or "", places, at + 1, self)
+@dataclass(frozen=True)
+class _SecondReading:
+    """A large file's spellings take more memory than its numbers, so they wait until needed."""
 
-        positions = range(len(layout.names))
-        columns = overlapped(column, positions) if len(parts) > 2 else map(column, positions)
-        return grid.finished(layout, list(columns), places, empty_rows(cells))
+    reader: Csv
+    stamp: tuple[int, int]
+
+    def strings(self, at: int) -> list[Any]:
+        return [batch.strings[at] for batch in self._batches]
+
+    @cached_property
+    def _batches(self) -> "list[Batch]":
+        path = self.reader.path
+        if not Path(path).is_file() or _stamp(path) != self.stamp:
+            message = "the file has changed or gone since it was read"
+            raise error("unreadable-file", message, Span(path), "load the spec again")
+        with self.reader._batches(convert=False) as (_, batches):
+            return list(batches)
+
+
+def _stamp(path: str) -> tuple[int, int]:
+    status = Path(path).stat()
+    return status.st_size, status.st_mtime_ns
 
 
 def _find_separator(sample: list[str]) -> str:

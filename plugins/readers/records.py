@@ -60,14 +60,14 @@ class Block:
             return "skip"
 
         # Arrow drops a byte-order mark that starts its input, so an empty line goes first.
-        content = b"\n" + self.content[self.starts[0] :]
+        content = b"\n" + memoryview(self.content)[self.starts[0] :]
         names = list(map(str, range(width)))
         cells = csv.read_csv(
             pa.py_buffer(content),
             csv.ReadOptions(column_names=names, use_threads=False, block_size=len(content) + 1),
             csv.ParseOptions(
                 delimiter=self.delimiter,
-                newlines_in_values=True,
+                newlines_in_values=_QUOTE in content,
                 ignore_empty_lines=False,
                 invalid_row_handler=set_aside,
             ),

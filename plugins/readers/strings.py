@@ -1,110 +1,172 @@
 """Columns from Arrow's strings, without a Python object for each cell.
 
-Arrow's own bridges to Python and NumPy import pandas, which takes as long as reading a large
-file. So this module works on the buffers.
+Columns of many different numbers are converted a block at a time, while the block is in the cache.
+That is only a short cut: wherever it is in doubt, the column is read as text, with the same result.
 """
 
+import re
+from collections.abc import Callable, Collection, Sequence
+from dataclasses import dataclass
 from functools import partial
 
 import numpy as np
 import pyarrow as pa
 from pyarrow import compute
 
-from nnspec.arrays import Array, Floats
-from nnspec.table import Column, Places, Style, TextColumn
+from nnspec.arrays import Array, Floats, Indexes
+from nnspec.table import Column, Places, TextColumn, arrow
 from nnspec.table.column import NumeralColumn
-from nnspec.table.numerals import Mark
+from nnspec.table.numerals import MARKS, Mark
 from nnspec.table.options import GridOptions
 
 PROBE_ROWS = 1000
+_SHORT_ROW = 50  # cells; a table of longer rows is worth the short cut with fewer of them
+_FIRST_CELLS = 30
+
+
+@dataclass(frozen=True, eq=False)
+class Numerals:
+    """The values of cells that are all plain numbers or missing."""
+
+    values: Floats
+    mark: Mark | None  # the decimal mark that is stated, or that the cells have
+    is_proven: bool  # the mark cannot be one that groups thousands
+
+
+@dataclass(frozen=True, eq=False)
+class Batch:
+    """The rows of one block, by the position of each column."""
+
+    lines: Indexes
+    empty: Array  # marks the rows that have nothing but spaces in their cells
+    numerals: dict[int, Numerals]
+    strings: dict[int, pa.Array]  # may lack the columns that have numerals
+
+
+def varied_columns(cells: pa.Table) -> set[int]:
+    """The positions of the columns whose spellings are too many to list quickly."""
+    if len(cells) * max(cells.num_columns, _SHORT_ROW) <= PROBE_ROWS * _SHORT_ROW:
+        return set()
+    probes = enumerate(cells.slice(0, PROBE_ROWS).columns)
+    return {at for at, probe in probes if 10 * len(probe.unique()) > len(probe)}
+
+
+def batch_of(
+    cells: pa.Table, lines: Indexes, varied: Collection[int], options: GridOptions, keep: bool
+) -> Batch:
+    """Converts those of the `varied` columns that it can. With `keep`, their strings stay too."""
+    columns = [each.chunk(0) if each.num_chunks == 1 else each.combine_chunks() for each in cells]
+    numerals, strings = {}, {}
+    for at, column in enumerate(columns):
+        if at in varied and len(column):
+            column, found = _numerals(column, options)
+            if found:
+                numerals[at] = found
+        if keep or at not in numerals:
+            strings[at] = column
+    return Batch(lines, _empty_rows(columns), numerals, strings)
 
 
 def column_of(
-    strings: pa.ChunkedArray, name: str, places: Places, position: int, options: GridOptions
+    batches: Sequence[Batch],
+    at: int,
+    name: str,
+    places: Places,
+    options: GridOptions,
+    reread: Callable[[int], list[pa.Array]] | None,
 ) -> Column:
-    """The column. If it holds many different plain numbers, its spellings wait until needed."""
-    text = partial(_text_column, strings, name, places, position, options)
-    if len(strings) <= PROBE_ROWS:
-        return text()
-    probe = _text_column(strings[:PROBE_ROWS], name, places, position, options)
-    readings = probe.vocabulary.best_readings(Style())
-    is_varied = 10 * len(probe.vocabulary.spellings) > PROBE_ROWS
-    if not is_varied or np.isnan(readings[0].values[~probe.vocabulary.absent]).any():
-        return text()
-    mark = readings[0].style.decimal if len(readings) == 1 else None
-    values, start = np.empty(len(strings)), 0
-    for chunk in filter(len, strings.chunks):
-        if (numbers := _plain_numbers(chunk, mark, options)) is None:
-            return text()
-        values[start : start + len(chunk)] = numbers
-        start += len(chunk)
-    decimal: Mark | None = "," if mark == "," else None
-    return NumeralColumn(name, values, places, position, decimal=decimal, mark=mark, spell=text)
-
-
-def rows_where(cells: pa.Table, kept: Array) -> pa.Table:
-    return cells if kept.all() else cells.filter(_booleans(kept))
-
-
-def empty_rows(cells: pa.Table) -> Array:
-    """Which rows have nothing but spaces in their cells."""
-    empty = np.ones(len(cells), bool)
-    for strings in cells.columns:
-        if not empty.any():
-            break
-        lengths = compute.binary_length(compute.utf8_trim_whitespace(strings))
-        empty &= _values(lengths.combine_chunks(), np.int32) == 0
-    return empty
+    """One column of the batches, which give up its numerals. `reread` gives dropped strings."""
+    found = [batch.numerals.pop(at) for batch in batches if at in batch.numerals]
+    kept = [batch.strings[at] for batch in batches if at in batch.strings]
+    strings = partial(reread, at) if reread and len(kept) < len(batches) else kept.copy
+    spell = partial(_text_column, strings, name, places, at + 1, options)
+    marks = {each.mark for each in found if each.mark}
+    is_settled = not marks or (len(marks) == 1 and any(each.is_proven for each in found))
+    if len(found) < sum(len(batch.lines) > 0 for batch in batches) or not (found and is_settled):
+        return spell()
+    mark = marks.pop() if marks else None
+    return NumeralColumn(
+        name,
+        np.concatenate([each.values for each in found]),
+        places,
+        at + 1,
+        decimal="," if mark == "," else None,
+        mark=mark,
+        spell=spell,
+        strings=kept[0] if len(kept) == len(batches) == 1 else None,
+    )
 
 
 def _text_column(
-    strings: pa.ChunkedArray, name: str, places: Places, position: int, options: GridOptions
+    strings: Callable[[], list[pa.Array]],
+    name: str,
+    places: Places,
+    position: int,
+    options: GridOptions,
 ) -> TextColumn:
-    coded = strings.dictionary_encode().combine_chunks()
-    codes = _values(coded.indices, np.int32)
+    coded = pa.chunked_array(strings()).dictionary_encode().combine_chunks()
+    codes = arrow.to_numpy(coded.indices, np.int32)
     return options.text_column(name, codes, coded.dictionary.to_pylist(), places, position)
 
 
-def _plain_numbers(strings: pa.Array, mark: Mark | None, options: GridOptions) -> Floats | None:
-    """Each cell's number, or None unless all are missing or plain numbers with this mark."""
-    _, content = _characters(strings)
+def _empty_rows(columns: Sequence[pa.Array]) -> Array:
+    empty = np.ones(len(columns[0]), bool)
+    for strings in columns:
+        if not empty.any():
+            break
+        empty &= np.diff(arrow.offsets_of(compute.utf8_trim_whitespace(strings))) == 0
+    return empty
+
+
+def _numerals(strings: pa.Array, options: GridOptions) -> tuple[pa.Array, Numerals | None]:
+    """The strings without their outer spaces, and their values if they are all plain."""
+    content = arrow.bytes_of(strings)
     if b" " in content:
         strings = compute.ascii_trim_whitespace(strings)
-    offsets, content = _characters(strings)
-    special = [old for old, _ in options.replace] + [
-        each for each in options.missing if "," in each
-    ]
-    if any(each.strip().encode() in content for each in special):
-        return None
-    if mark != "." and b"." in content:
-        return None
-    last = np.frombuffer(b"?" + content, np.uint8)[offsets[1:]]
-    is_number = (last >= ord("0")) & (last <= ord("9")) & (np.diff(offsets) > 0)
-    if not is_number.all():
-        others = strings.filter(_booleans(~is_number)).unique().to_pylist()
-        if not options.vocabulary(others).absent.all():
+        content = arrow.bytes_of(strings)
+    special = [old for old, _ in options.replace] + [m for m in options.missing if "," in m]
+    marks = {mark for mark in MARKS if mark.encode() in content or mark == options.decimal}
+    if len(marks) > 1 or any(each.strip().encode() in content for each in special):
+        return strings, None
+    mark = marks.pop() if marks else None
+    if (values := _values(strings, content, mark, options)) is None:
+        return strings, None
+    is_proven = bool(mark and (options.decimal or _proves(strings, values, mark)))
+    return strings, Numerals(values, mark, is_proven)
+
+
+def _values(
+    strings: pa.Array, content: bytes, mark: Mark | None, options: GridOptions
+) -> Floats | None:
+    """Each cell's number, or None unless all are missing or plain numbers with this mark."""
+    offsets = arrow.offsets_of(strings)
+    is_filled = offsets[1:] > offsets[:-1]
+    last = np.frombuffer(content or b"?", np.uint8).take(offsets[1:] - (offsets[0] + 1))
+    is_number = (last >= ord("0")) & (last <= ord("9")) & is_filled
+    if (is_word := is_filled & ~is_number).any():
+        words = strings.filter(arrow.from_numpy(is_word)).unique().to_pylist()
+        if not options.vocabulary(words).absent.all():
             return None
-        strings = strings.filter(_booleans(is_number))
     if mark == ",":
         strings = compute.replace_substring(strings, ",", ".")
-    values = np.full(len(is_number), np.nan)
+    if has_gaps := not is_number.all():
+        valid = arrow.bitmap(np.append(np.zeros(strings.offset, bool), is_number))
+        buffers = [valid, *strings.buffers()[1:]]
+        strings = pa.Array.from_buffers(strings.type, len(strings), buffers, offset=strings.offset)
     try:
-        values[is_number] = _values(strings.cast(pa.float64()), np.float64)
+        values = arrow.to_numpy(strings.cast(pa.float64()), np.float64)
     except pa.ArrowInvalid:
         return None
+    values = np.where(is_number, values, np.nan) if has_gaps else values
     return None if np.isinf(values).any() else options.without_codes(values)
 
 
-def _characters(strings: pa.Array) -> tuple[Array, bytes]:
-    """Where each string starts and the last one ends, and their bytes."""
-    offsets = np.frombuffer(strings.buffers()[1], np.int32)[strings.offset :][: len(strings) + 1]
-    return offsets - offsets[0], bytes(memoryview(strings.buffers()[2])[offsets[0] : offsets[-1]])
-
-
-def _values(array: pa.Array, dtype: type) -> Array:
-    return np.frombuffer(array.buffers()[1], dtype, array.offset + len(array))[array.offset :]
-
-
-def _booleans(values: Array) -> pa.Array:
-    bits = pa.py_buffer(np.packbits(values, bitorder="little"))
-    return pa.Array.from_buffers(pa.bool_(), len(values), [None, bits])
+def _proves(strings: pa.Array, values: Floats, mark: Mark) -> bool:
+    """Whether some number is neither whole, nor like 1.255, whose mark may group thousands."""
+    doubtful = rf"^[+-]?(\d+([eE].*)?|[1-9]\d?\d?[{mark}]\d\d\d)$"
+    is_number = ~np.isnan(values)
+    first = zip(strings[:_FIRST_CELLS].to_pylist(), is_number, strict=False)
+    if any(known and not re.match(doubtful, cell) for cell, known in first):
+        return True  # as is usual, and far quicker to find
+    numbers = strings.filter(arrow.from_numpy(is_number))
+    return bool(compute.match_substring_regex(numbers, doubtful).false_count)

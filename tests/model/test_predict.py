@@ -1,6 +1,5 @@
 import csv
 import io
-from functools import partial
 
 import numpy as np
 import pandas as pd
@@ -8,7 +7,6 @@ import polars as pl
 import pytest
 
 import nnspec
-from nnspec.dataset import read_chunks
 from tests.model.cases import HOSTILE, csv_text, new_rows, rows_of, trained
 
 pytestmark = pytest.mark.filterwarnings("ignore::UserWarning")
@@ -121,7 +119,7 @@ def test_an_added_column_never_replaces_one(predict):
 @pytest.mark.parametrize("name", ["lags", "window", "decoders"])
 def test_the_size_of_a_chunk_changes_nothing(predict, name, monkeypatch):
     whole = predict(name, new_rows())
-    monkeypatch.setattr("nnspec.model.model.read_chunks", partial(read_chunks, rows=2))
+    monkeypatch.setattr("nnspec.model.model.CHUNK_CELLS", 20)
     assert predict(name, new_rows()) == whole
 
 

@@ -1,0 +1,87 @@
+"""Rows and their predictions as delimited text, without a Python object for each cell."""
+
+from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import dataclass
+from itertools import groupby
+
+import numpy as np
+import pyarrow as pa
+from pyarrow import compute
+
+from nnspec.arrays import Array
+from nnspec.model.predictions import Prediction, rounded
+from nnspec.resources import require_spare_memory
+from nnspec.table import Column, Table, arrow
+from nnspec.table.column import NumeralColumn
+
+_NOTHING, _QUOTE, _LINE_FEED = arrow.from_texts(["", '"', "\n"])
+
+
+@dataclass(frozen=True)
+class Dialect:
+    """RFC 4180 with line feeds. A cell is quoted only where it must be."""
+
+    separator: str
+    is_terminal: bool  # then control characters are spelt out
+
+    def header(self, names: Iterable[str]) -> str:
+        return self.separator.join(self._texts(names).to_pylist()) + "\n"
+
+    def rows(self, table: Table, added: Sequence[Prediction]) -> str:
+        require_spare_memory()
+        cells = [*map(self._echo, table.columns), *self._answers(added)]
+        cells[-1] = compute.binary_join_element_wise(cells[-1], _LINE_FEED, _NOTHING)
+        return arrow.bytes_of(compute.binary_join_element_wise(*cells, self._separator)).decode()
+
+    @property
+    def _separator(self) -> pa.Scalar:
+        return arrow.from_texts([self.separator])[0]
+
+    def _echo(self, column: Column) -> pa.Array:
+        """The cells as they were spelt."""
+        if isinstance(column, NumeralColumn) and column.strings and not self.is_terminal:
+            return self._quoted(column.strings)
+        text = column.as_text()
+        used = self._texts(text.vocabulary.spellings[index] for index in text.used.tolist())
+        ranks = np.zeros(len(text.vocabulary.spellings), np.int32)
+        ranks[text.used] = np.arange(len(used))
+        return used.take(arrow.from_numpy(ranks[text.cells]))
+
+    def _answers(self, added: Sequence[Prediction]) -> Iterator[pa.Array]:
+        for dtype, run in groupby(added, lambda each: each.is_number and each.values.dtype.name):
+            if dtype:
+                yield self._numbers(np.stack([each.values for each in run], axis=1))
+            else:
+                yield from map(self._words, run)
+
+    def _words(self, column: Prediction) -> pa.Array:
+        if column.labels is None:
+            return self._texts(column.texts())
+        return self._texts(["", *column.labels]).take(arrow.from_numpy(column.values + 1))
+
+    def _numbers(self, matrix: Array) -> pa.Array:
+        """A string for each row, with the fewest digits that give each number back."""
+        values = rounded(matrix.ravel())
+        texts = arrow.from_numpy(values, valid=~np.isnan(values)).cast(pa.string())
+        if texts.null_count:
+            texts = compute.coalesce(texts, _NOTHING)
+        starts = np.arange(0, len(values) + 1, matrix.shape[1], dtype=np.int32)
+        rows = pa.ListArray.from_arrays(arrow.from_numpy(starts), texts)
+        return compute.binary_join(rows, self._separator)
+
+    def _texts(self, texts: Iterable[str]) -> pa.Array:
+        if self.is_terminal:
+            from nnspec.report.diagnostics import visible
+
+            texts = map(visible, texts)
+        return self._quoted(arrow.from_texts(texts))
+
+    def _quoted(self, strings: pa.Array) -> pa.Array:
+        special, content = self.separator + '"\r\n', arrow.bytes_of(strings)
+        if not any(byte in content for byte in special.encode()):
+            return strings
+        doubled = compute.replace_substring(strings, '"', '""')
+        quoted = compute.binary_join_element_wise(_QUOTE, doubled, _QUOTE, _NOTHING)
+        return compute.if_else(
+            compute.match_substring_regex(strings, f"[{special}]"), quoted, strings
+        )

@@ -1,0 +1,45 @@
+"""Passing arrays between NumPy and Arrow by their buffers.
+
+Arrow's own bridges import pandas, which takes as long as reading a large file.
+"""
+
+from collections.abc import Iterable
+
+import numpy as np
+import pyarrow as pa
+
+from nnspec.arrays import Array
+
+
+def to_numpy(array: pa.Array, dtype: type) -> Array:
+    """A view of the numbers. What stands in the place of a null is arbitrary."""
+    return np.frombuffer(array.buffers()[1], dtype, array.offset + len(array))[array.offset :]
+
+
+def from_numpy(values: Array, valid: Array | None = None) -> pa.Array:
+    """The numbers or truth values, with nulls where `valid` is false."""
+    content = bitmap(values) if values.dtype == bool else pa.py_buffer(np.ascontiguousarray(values))
+    buffers = [None if valid is None else bitmap(valid), content]
+    return pa.Array.from_buffers(pa.from_numpy_dtype(values.dtype), len(values), buffers)
+
+
+def from_texts(texts: Iterable[str]) -> pa.Array:
+    encoded = [text.encode(errors="backslashreplace") for text in texts]
+    offsets = np.cumsum([0, *map(len, encoded)], dtype=np.int32)
+    buffers = pa.py_buffer(offsets), pa.py_buffer(b"".join(encoded))
+    return pa.StringArray.from_buffers(len(encoded), *buffers)
+
+
+def bitmap(truths: Array) -> pa.Buffer:
+    return pa.py_buffer(np.packbits(truths, bitorder="little"))
+
+
+def offsets_of(strings: pa.Array) -> Array:
+    """Where each string starts in the array's buffer, and where the last one ends."""
+    return np.frombuffer(strings.buffers()[1], np.int32)[strings.offset :][: len(strings) + 1]
+
+
+def bytes_of(strings: pa.Array) -> bytes:
+    """The strings, end to end."""
+    offsets = offsets_of(strings)
+    return bytes(memoryview(strings.buffers()[2])[offsets[0] : offsets[-1]])
