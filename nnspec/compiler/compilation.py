@@ -1,34 +1,40 @@
-"""One spec's text to its checked plan, and to its search if it has one."""
+"""One spec's text to its checked plan, its search if it has one, and its diagnostics."""
 
-import math
+import re
+from collections.abc import Collection, Iterable
 from dataclasses import dataclass, replace
 from pathlib import Path
 
-from nnspec.compiler import findings, search
-from nnspec.compiler.block import Block
-from nnspec.compiler.context import Context, need
+from nnspec.compiler import search
+from nnspec.compiler.context import NO_EFFECT, Context, Memo, need
 from nnspec.compiler.data import read_data
-from nnspec.compiler.fitting import Fitted, fit
-from nnspec.compiler.memo import Memo
-from nnspec.compiler.planner import Planner
+from nnspec.compiler.dry_run import Fitted, dry_run
+from nnspec.compiler.planner import Draft
 from nnspec.compiler.search import Choice, Dimension, Search
-from nnspec.compiler.statements import check_statements, without_settings
+from nnspec.compiler.settings import repeated
 from nnspec.compiler.values import NOT_WHOLE
 from nnspec.compiler.writer import plan_to_spec
 from nnspec.dataset import Dataset
-from nnspec.diagnostics import Diagnostic, SpecError
+from nnspec.diagnostics import Diagnostic, Span, SpecError, capped
 from nnspec.language.formatter import format_spec
 from nnspec.language.parser import parse
-from nnspec.language.tree import Spec
+from nnspec.language.tree import Spec, Statement
 from nnspec.plan import Plan
 from nnspec.registry import Registry
 from nnspec.table import Table, table_from
 
-MAX_TRIALS = 100_000
+_OF_COMBINATIONS = ("conflict", "no-slope", "out-of-range")
+_REPEATABLE = ("predict", "expect")
+_MERGING_ADVICE = {
+    "data": 'name a test file in `split { test "file" }`',
+    "stop": "join the conditions with `or`",
+}
 
 
 @dataclass(frozen=True, eq=False)
 class Compiled:
+    """A spec that has passed every check, with all that training starts from."""
+
     plan: Plan  # with a search, its first candidate
     dataset: Dataset
     fitted: Fitted  # of that plan
@@ -57,20 +63,23 @@ def compile_spec(
     seed: int | None = None,
     memo: Memo | None = None,
 ) -> Compiled:
-    """Raises SpecError with every error. A `memo` saves reading unchanged files again."""
+    """Compiles a spec, or raises SpecError with every error. A `memo` saves reading files again."""
     table = data if data is None or isinstance(data, Table) else table_from(data)
     spec = parse(text, name)
     compiler = _Compiler(spec, Path(folder), registry, table, seed, memo or Memo())
     top = compiler.context(spec)
-    check_statements(top)
+    _check_statements(top)
     found = tuple(search.find_dimensions(spec))
     dimensions = tuple(compiler.settle(found, index) for index in range(len(found)))
-    trials = _trials(top, dimensions)
+    trials = search.read_trials(top, dimensions)
     attempts = [compiler.attempt(dimensions, choice) for choice in search.probes(dimensions)]
     first, diagnostics = _first_sound(attempts, top.diagnostics, len(dimensions))
     space = Search(dimensions, trials, lambda choice: compiler.build(dimensions, choice))
+    plan, dataset, fitted = need(first.outcome)
     return Compiled(
-        *need(first.outcome),
+        plan=plan,
+        dataset=dataset,
+        fitted=fitted,
         search=space if dimensions else None,
         diagnostics=(*registry.diagnostics, *diagnostics),
         text=text,
@@ -111,21 +120,21 @@ class _Compiler:
         spec = search.choose(self.spec, dimensions, choice) if dimensions else self.spec
         first = last = self._plan(spec, searches=bool(dimensions))
         while last.context.idle_places:  # leaving one setting out may make another idle
-            spec = without_settings(spec, last.context.idle_places)
+            spec = _without_settings(spec, last.context.idle_places)
             last = self._plan(spec, searches=bool(dimensions))
             first.context.diagnostics += last.context.diagnostics
         return replace(first, outcome=last.outcome)
 
     def _plan(self, spec: Spec, searches: bool) -> _Attempt:
-        planner = Planner(self.context(spec), self.table, searches)
-        planner.run()
-        plan, fitted = planner.optional(lambda: planner.plan), planner.context.attempt(fit, planner)
-        if plan is None or fitted is None or planner.context.errors:
-            return _Attempt(planner.context, None)
+        context = self.context(spec)
+        draft = Draft(context, self.table, searches)
+        plan, fitted = draft.plan, context.attempt(dry_run, draft)
+        if plan is None or fitted is None or context.errors:
+            return _Attempt(context, None)
         if self.seed is not None:
             defaults = tuple(name for name in plan.defaults if name != "train.seed")
             plan = replace(plan, train=replace(plan.train, seed=self.seed), defaults=defaults)
-        return _Attempt(planner.context, (plan, planner.dataset, fitted))
+        return _Attempt(context, (plan, need(draft.dataset), fitted))
 
     def build(self, dimensions: tuple[Dimension, ...], choice: Choice) -> Plan:
         attempt = self.attempt(dimensions, choice)
@@ -150,26 +159,69 @@ def _first_sound(
     """The first candidate with a plan, and the spec's warnings. Raises the spec's errors."""
     first = next((attempt for attempt in attempts if attempt.outcome), attempts[0])
     may_clash = dimensions > 1 and first.outcome is not None
-    found = findings.of_candidates([attempt.context for attempt in attempts], may_clash)
-    diagnostics = findings.in_order(first.context.spec, [*others, *found])
+    found = _of_candidates([attempt.context for attempt in attempts], may_clash)
+    diagnostics = _in_order(first.context.spec, [*others, *found])
     if any(each.severity == "error" for each in diagnostics):
         raise SpecError(*diagnostics)
     if first.outcome is None:  # each candidate that was tried fails in a way of its own
-        raise SpecError(*findings.in_order(first.context.spec, first.context.diagnostics))
+        raise SpecError(*_in_order(first.context.spec, first.context.diagnostics))
     return first, diagnostics
 
 
-def _trials(context: Context, dimensions: tuple[Dimension, ...]) -> int | None:
-    block = Block(context, "search", context.spec.block("search"))
-    trials = block.whole("trials", 0, most=MAX_TRIALS) or None
-    if (statement := context.spec.first("search")) and not dimensions:
-        context.idle(statement, "search", "without a `choose` or a `between`")
-    if "trials" in block:
-        return trials
-    advice = "add `search { trials 20 }`"
-    if ranges := [dimension for dimension in dimensions if not dimension.options]:
-        context.error("missing-value", "`between` needs a number of trials", ranges[0].span, advice)
-    elif math.prod(len(dimension.options) for dimension in dimensions) > MAX_TRIALS:
-        message = f"the choices have more combinations than the limit of {MAX_TRIALS:,}"
-        context.error("too-large", message, dimensions[-1].span, advice)
-    return None
+def _of_candidates(contexts: list[Context], may_clash: bool) -> Iterable[Diagnostic]:
+    """Merges a search's diagnostics. A setting may suit only some candidates, and choices clash."""
+    idle = ({each.span for each in x.diagnostics if each.code == NO_EFFECT} for x in contexts)
+    always_idle = set.intersection(*idle)
+
+    def stands(diagnostic: Diagnostic) -> bool:
+        if diagnostic.code == NO_EFFECT:
+            return diagnostic.span in always_idle
+        return not (may_clash and diagnostic.code in _OF_COMBINATIONS)
+
+    seen: set[object] = set()
+    for context in contexts:
+        news = [each for each in context.diagnostics if (each.code, each.span) not in seen]
+        yield from filter(stands, news)
+        seen.update((each.code, each.span) for each in news)
+
+
+def _in_order(spec: Spec, diagnostics: Iterable[Diagnostic]) -> list[Diagnostic]:
+    """The data's findings first, and then the spec's from top to bottom."""
+
+    def place(diagnostic: Diagnostic) -> tuple[int, int]:
+        span = diagnostic.span
+        return (span.line, span.column) if span and span.file == spec.name else (0, 0)
+
+    ordered = sorted(dict.fromkeys(diagnostics), key=place)
+    errors = [each for each in ordered if each.severity == "error"]
+    ordered = capped(errors) or ordered  # advice can wait until the spec is right
+    return [_with_source(each, spec.opening_comment) for each in ordered]
+
+
+def _with_source(diagnostic: Diagnostic, comment: str) -> Diagnostic:
+    """A missing file's error repeats the spec's opening comment, which says where to get it."""
+    if diagnostic.code != "missing-file" or not comment:
+        return diagnostic
+    source = re.search(r"^Source:.*", comment, re.MULTILINE | re.DOTALL)
+    quoted = source[0] if source else f"the spec says: {comment}"
+    return replace(diagnostic, help="\n".join(filter(None, [diagnostic.help, quoted])))
+
+
+def _check_statements(context: Context) -> None:
+    firsts: dict[str, Statement] = {}
+    for statement in context.spec.statements:
+        keyword = statement.keyword.key
+        first = firsts.setdefault(keyword, statement)
+        if first is not statement and keyword not in _REPEATABLE:
+            advice = _MERGING_ADVICE.get(keyword, "merge the two")
+            context.report(repeated(keyword, statement.keyword, first, advice))
+
+
+def _without_settings(spec: Spec, spans: Collection[Span]) -> Spec:
+    """The spec without the settings at these places."""
+
+    def pruned(statement: Statement) -> Statement:
+        kept = (line for line in statement.block if line.span not in spans)
+        return replace(statement, block=tuple(map(pruned, kept)))
+
+    return replace(spec, statements=tuple(map(pruned, spec.statements)))

@@ -1,28 +1,36 @@
-"""The conditions of `stop` and `expect`."""
+"""The conditions of `stop` and `expect`, and whether the scores that they name will exist."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
 from nnspec.compiler import values
-from nnspec.compiler.calls import plugin_call
-from nnspec.compiler.context import Context, need
+from nnspec.compiler.context import Context, is_stated, need
+from nnspec.compiler.settings import plugin_call
 from nnspec.diagnostics import Diagnostic, Span, SpecError, error, nearest
+from nnspec.formula import Formula
 from nnspec.language.advice import listing, translation, unknown
 from nnspec.language.tree import Compare, Invocation, Join, Number, String, Test, Value, Word
-from nnspec.language.vocabulary import SCORES
-from nnspec.plan import Comparison, Condition, Junction, Rule
+from nnspec.lowering import epoch_bound
+from nnspec.plan import Comparison, Condition, Junction, Kind, Rule, Split, leaves
+from nnspec.protocols import FoldRule
+from nnspec.scores import EACH_EPOCH, FINAL
+from nnspec.tracing import STATE, trace_rule
+
+Leaf = Comparison | Rule
 
 MAX_TESTS = 100
 CLOCKS = ("epoch", "seconds")
 PARTS = {"stop": ("train", "validation"), "expect": ("train", "validation", "test", "folds")}
+SCORES = {"stop": EACH_EPOCH, "expect": FINAL}
 _SHARES = ("accuracy", "auc", "r2")  # the scores that cannot pass 1
 _OPPOSITE = {"<": ">=", "<=": ">=", ">": "<=", ">=": "<=", "!=": "=="}
 _MIRRORED = {"<": ">", "<=": ">=", ">": "<", ">=": "<=", "==": "==", "!=": "!="}
+PATIENCE = 50
 
 
 @dataclass(frozen=True)
-class Score:
+class ScoreName:
     """`mean.test.species.accuracy`, in its pieces."""
 
     part: str
@@ -31,32 +39,29 @@ class Score:
     mean: bool = False
 
     @staticmethod
-    def named(name: str) -> "Score":
+    def named(name: str) -> "ScoreName":
         mean = name.lower().startswith("mean.")
-        part, _, rest = name[len("mean.") * mean :].partition(".")
+        part, _, rest = (name[len("mean.") :] if mean else name).partition(".")
         target, _, score = rest.rpartition(".")
-        return Score(part.lower(), score.lower(), target or None, mean)
+        return ScoreName(part.lower(), score.lower(), target or None, mean)
 
     def __str__(self) -> str:
-        return ".".join(filter(None, ["mean" * self.mean, self.part, self.target, self.score]))
+        name = ".".join(filter(None, [self.part, self.target, self.score]))
+        return f"mean.{name}" if self.mean else name
 
 
 @dataclass(frozen=True)
-class Guard:
+class StatedCondition:
     """A condition, and where each of its comparisons and rules stands."""
 
     condition: Condition
-    places: list[tuple[Comparison | Rule, Span]]
+    places: list[tuple[Leaf, Span]]
 
 
-def scores_of(keyword: str) -> tuple[str, ...]:
-    """A finished model has no gradient, and has scores that are too slow for every epoch."""
-    final = (*(score for score in SCORES if score != "gradient"), "auc", "log_loss")
-    return SCORES if keyword == "stop" else final
-
-
-def read_guard(context: Context, keyword: str, test: Test, targets: Sequence[str] | None) -> Guard:
-    places: list[tuple[Comparison | Rule, Span]] = []
+def _read_condition(
+    context: Context, keyword: str, test: Test, targets: Sequence[str] | None
+) -> StatedCondition:
+    places: list[tuple[Leaf, Span]] = []
 
     def read(test: Test) -> Condition:
         if isinstance(test, Join):
@@ -72,7 +77,7 @@ def read_guard(context: Context, keyword: str, test: Test, targets: Sequence[str
     if _size(test) > MAX_TESTS:
         message = f"the condition has more parts than the limit of {MAX_TESTS}"
         raise error("too-large", message, test.span)
-    return Guard(read(test), places)
+    return StatedCondition(read(test), places)
 
 
 def _size(test: Test) -> int:
@@ -88,45 +93,24 @@ def join(operator: Any, conditions: Sequence[Condition]) -> Junction:
     return Junction(operator, tuple(condition for part in parts for condition in part))
 
 
-def is_certain(condition: Condition, holds: Callable[[Comparison | Rule], bool]) -> bool:
+def _is_certain(condition: Condition, holds: Callable[[Leaf], bool]) -> bool:
     """Whether the condition must hold, given which of its leaves must."""
     if isinstance(condition, Junction):
         together = any if condition.operator == "or" else all
-        return together(is_certain(part, holds) for part in condition.conditions)
+        return together(_is_certain(part, holds) for part in condition.conditions)
     return holds(condition)
 
 
-def is_deadline(leaf: Comparison | Rule) -> bool:
+def _is_deadline(leaf: Leaf) -> bool:
     """Whether time alone makes it true, and keeps it so."""
     return isinstance(leaf, Comparison) and leaf.name in CLOCKS and leaf.operator in (">", ">=")
 
 
-def holds_at_once(leaf: Comparison | Rule) -> bool:
+def _holds_at_once(leaf: Leaf) -> bool:
     if not isinstance(leaf, Comparison) or leaf.name not in CLOCKS:
         return False
     sign = "<" if leaf.value > 0 else "="
     return leaf.value > 0 if leaf.operator == "!=" else sign in leaf.operator
-
-
-def is_reversed(leaf: Comparison | Rule) -> bool:
-    """Whether it asks for a bad score, as an untrained network has."""
-    if not isinstance(leaf, Comparison) or leaf.name in CLOCKS:
-        return False
-    return leaf.operator[0] in ("<!" if Score.named(leaf.name).score in _SHARES else ">!")
-
-
-def turned(comparison: Comparison) -> str:
-    """The text of the opposite comparison."""
-    name, _, level = comparison.text.rpartition(f" {comparison.operator} ")
-    return f"{name} {_OPPOSITE[comparison.operator]} {level}"
-
-
-def is_impossible(leaf: Comparison | Rule) -> bool:
-    """Whether it asks for better than a perfect score."""
-    if not isinstance(leaf, Comparison) or leaf.name in CLOCKS:
-        return False
-    is_share = Score.named(leaf.name).score in _SHARES
-    return (leaf.operator, leaf.value) == ((">", 1) if is_share else ("<", 0))
 
 
 def at_epoch(epoch: int) -> Comparison:
@@ -134,7 +118,7 @@ def at_epoch(epoch: int) -> Comparison:
 
 
 def _rule(context: Context, keyword: str, value: Value) -> Rule:
-    is_name = isinstance(value, Word) and (value.key in (*CLOCKS, *SCORES) or "." in value.text)
+    is_name = isinstance(value, Word) and (value.key in (*CLOCKS, *EACH_EPOCH) or "." in value.text)
     if is_name or keyword == "expect" or not isinstance(value, Word | Invocation):
         sample = "epoch >= 100" if keyword == "stop" else "test.accuracy >= 90%"
         message = f"`{values.brief(value)}` is not a comparison"
@@ -172,16 +156,15 @@ def _check_time(name: str, limit: Number) -> None:
         raise values.wrong(limit, "a time", "a number of seconds")
 
 
-def _check_level(score: Score, level: Number) -> None:
+def _check_level(score: ScoreName, level: Number) -> None:
     if score.score in _SHARES and level.value > 1:
         raise values.wrong(level, f"`{score.score}`", "at most 1", values.percent_advice(level))
     if score.score != "r2":
         values.not_negative(level, f"`{score.score}`")
 
 
-def _score(keyword: str, name: Word | String, targets: Sequence[str] | None) -> Score:
-    score, parts = Score.named(name.text), PARTS[keyword]
-    scores = scores_of(keyword)
+def _score(keyword: str, name: Word | String, targets: Sequence[str] | None) -> ScoreName:
+    score, parts, scores = ScoreName.named(name.text), PARTS[keyword], SCORES[keyword]
     if keyword == "stop" and (score.mean or score.part in ("test", "folds")):
         advice = (
             "held-out rows only score the finished model: stop on `validation`, or use `expect`"
@@ -200,11 +183,11 @@ def _score(keyword: str, name: Word | String, targets: Sequence[str] | None) -> 
     if len(same) != 1:
         advice = f"the nearest is `{nearest(score.target, known) or known[0]}`"
         raise error("unknown-target", f"`{score.target}` is not a target", name.span, advice)
-    return Score(score.part, score.score, same[0], score.mean)
+    return ScoreName(score.part, score.score, same[0], score.mean)
 
 
 def _unknown_score(
-    name: Word | String, score: Score, parts: Sequence[str], scores: Sequence[str]
+    name: Word | String, score: ScoreName, parts: Sequence[str], scores: Sequence[str]
 ) -> Diagnostic:
     def mended(word: str, known: Sequence[str]) -> str | None:
         return word if word in known else unknown("name", word, name.span, known).replacement
@@ -212,14 +195,152 @@ def _unknown_score(
     if not score.score:  # Keras writes `val_loss`
         part, _, rest = score.part.partition("_")
         if rest and (part in parts or translation(part, parts)):
-            score = Score(part, rest)
+            score = ScoreName(part, rest)
     fix = None
     if not score.score:
         bare = mended(score.part, (*CLOCKS, *scores))
         fix = f"{'test' if 'test' in parts else 'train'}.{bare}" if bare in scores else bare
     elif (rows := mended(score.part, parts)) and (measure := mended(score.score, scores)):
-        fix = str(Score(rows, measure, score.target, score.mean))
+        fix = str(ScoreName(rows, measure, score.target, score.mean))
     advice = f"write a part ({listing(parts, 'or')}), a dot and a score ({listing(scores, 'or')})"
     message = f"unknown name `{name.text}`"
     advice = f"the nearest name is `{fix}`" if fix else advice
     return Diagnostic("unknown-score", message, name.span, advice, replacement=fix)
+
+
+def read_expectations(context: Context, targets: Sequence[str] | None) -> list[StatedCondition]:
+    tests = [need(statement.test) for statement in context.spec.all("expect")]
+    return context.each(lambda test: _read_condition(context, "expect", test, targets), tests)
+
+
+def read_stop(context: Context, targets: Sequence[str] | None) -> StatedCondition:
+    statement = need(context.spec.first("stop"))
+    stated = _read_condition(context, "stop", need(statement.test), targets)
+    if _is_certain(stated.condition, _holds_at_once) and epoch_bound(stated.condition) != 0:
+        span = next(span for leaf, span in stated.places if _holds_at_once(leaf))
+        advice = "`stop when` says when to end, not how long to go on: compare with `>=`"
+        context.error("wrong-condition", "this already holds before the first epoch", span, advice)
+    at_once = list(_tested_at_once(stated.condition))
+    for leaf, span in stated.places:
+        if isinstance(leaf, Comparison) and leaf.name not in CLOCKS:
+            _warn_of_score(context, leaf, span, leaf in at_once)
+        elif isinstance(leaf, Comparison) and (leaf.name, leaf.operator) == ("seconds", "=="):
+            message = "the clock may never show exactly this"
+            context.error("wrong-condition", message, span, "use `>=`")
+    for _, span in [place for place in stated.places if _fold_rule(context, place[0])][1:]:
+        context.error("repeated", "only one rule can fix the number of epochs", span)
+    return stated
+
+
+def _warn_of_score(context: Context, leaf: Comparison, span: Span, is_tested_at_once: bool) -> None:
+    """Warns of asking for a bad score, as an untrained network has, or a better than perfect."""
+    is_share = ScoreName.named(leaf.name).score in _SHARES
+    if is_tested_at_once and leaf.operator[0] in ("<!" if is_share else ">!"):
+        name, _, level = leaf.text.rpartition(f" {leaf.operator} ")
+        opposite = f"{name} {_OPPOSITE[leaf.operator]} {level}"
+        message = "this asks for a bad score, so it may hold before any training"
+        advice = (
+            f"`stop when` says when to end, not how long to go on: write `{opposite}`\n"
+            "to give up on a run that goes badly, add `and epoch >= 1`"
+        )
+        context.warn("reversed-condition", message, span, advice)
+    elif (leaf.operator, leaf.value) == ((">", 1) if is_share else ("<", 0)):
+        message = "this asks for better than a perfect score, so it never holds"
+        context.warn("impossible-condition", message, span, f"use `{leaf.operator}=`")
+
+
+def _tested_at_once(condition: Condition) -> Iterator[Leaf]:
+    """The leaves that do not wait for a deadline."""
+    if not isinstance(condition, Junction):
+        yield condition
+    elif condition.operator == "or" or not any(
+        _is_certain(part, _is_deadline) for part in condition.conditions
+    ):
+        for part in condition.conditions:
+            yield from _tested_at_once(part)
+
+
+def with_defaults(
+    context: Context, stated: StatedCondition | None, split: Split, limit: int
+) -> tuple[Condition, int | None]:
+    """The condition, and the epoch limit if it might otherwise never hold."""
+    if stated is None or not is_stated(need(context.spec.first("stop"))):
+        context.default("stop", None)
+    patience = Rule(context.call("stopping_rule", "patience", n=PATIENCE), f"patience({PATIENCE})")
+    stop = stated.condition if stated else patience if split.validation else at_epoch(limit)
+    return stop, None if _is_bounded(context, stop) else context.default("epoch_limit", limit)
+
+
+def default_limit(rows: int, in_whole_steps: bool) -> int:
+    """Small tables give few updates in an epoch, so they get more epochs."""
+    return 10_000 if rows <= 1_000 and not in_whole_steps else 1_000
+
+
+def _is_bounded(context: Context, stop: Condition) -> bool:
+    def comes_in_time(leaf: Leaf) -> bool:
+        return _is_deadline(leaf) or _fold_rule(context, leaf) is not None
+
+    # `epoch == 5` holds only for a moment, so it bounds nothing when joined by `and`.
+    alternatives = join("or", [stop]).conditions
+    return _is_certain(stop, comes_in_time) or any(map(_is_one_epoch, alternatives))
+
+
+def _is_one_epoch(condition: Condition) -> bool:
+    return isinstance(condition, Comparison) and epoch_bound(condition) is not None
+
+
+def fold_rule(context: Context, stop: Condition) -> FoldRule | None:
+    return next(filter(None, (_fold_rule(context, leaf) for leaf in leaves(stop))), None)
+
+
+def reads_validation(context: Context, stated: StatedCondition) -> bool:
+    return any(score.part == "validation" for _, score, _ in _scores(context, stated))
+
+
+def check_parts(context: Context, stated: StatedCondition, split: Split, restarts: int) -> None:
+    present = {"validation": split.validation, "test": split.test, "folds": split.folds}
+    for subject, score, span in _scores(context, stated):
+        if not present.get(score.part, True):
+            wanted = "folds 10" if score.part == "folds" else f"{score.part} 20%"
+            rows = "folds" if score.part == "folds" else f"{score.part} rows"
+            message = f"`{subject}` needs {rows}, and there are none"
+            context.error("missing-part", message, span, f"add `split {{ {wanted} }}`")
+        elif score.mean and score.part == "folds":
+            advice = f"`folds.{score.score}` already is a mean"
+            context.error("wrong-condition", "`mean` is over restarts, not folds", span, advice)
+        elif score.mean and restarts == 1:
+            advice = "add `train { restarts 10 }`, or remove `mean.`"
+            context.error(
+                "missing-part", "`mean` needs restarts, and there is one run", span, advice
+            )
+
+
+def check_kinds(context: Context, stated: StatedCondition, targets: Mapping[str, Kind]) -> None:
+    for subject, score, span in _scores(context, stated):
+        kinds = {kind for name, kind in targets.items() if score.target in (None, name)}
+        if score.score in ("accuracy", "auc", "log_loss") and "category" not in kinds:
+            advice = "score a number with `rmse`, `mae` or `r2`, or predict it `as class`"
+            context.error("wrong-kind", f"`{subject}` needs a class to predict", span, advice)
+
+
+def _fold_rule(context: Context, leaf: Leaf) -> FoldRule | None:
+    rule = context.create("stopping_rule", leaf.call) if isinstance(leaf, Rule) else None
+    return rule if isinstance(rule, FoldRule) else None
+
+
+def _scores(context: Context, stated: StatedCondition) -> Iterator[tuple[str, ScoreName, Span]]:
+    """Each score that is read, with the name that the spec uses for it and its place."""
+    for leaf, span in stated.places:
+        if isinstance(leaf, Comparison):
+            subject, names = leaf.name, [leaf.name]
+        else:
+            subject, names = leaf.call.name, _read_by(context, leaf)
+        yield from ((subject, ScoreName.named(name), span) for name in names if name not in CLOCKS)
+
+
+def _read_by(context: Context, rule: Rule) -> list[str]:
+    if _fold_rule(context, rule):
+        return []
+    formula = trace_rule(context.create("stopping_rule", rule.call))
+    names = formula.variables if isinstance(formula, Formula) else ()
+    return sorted(name for name in names if not name.startswith(STATE))

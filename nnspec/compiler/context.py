@@ -1,13 +1,17 @@
-"""What every part of the compiler shares: the spec, the plugins and the findings so far."""
+"""What every part of the compiler shares: the spec, the plugins and the findings so far.
 
-from collections.abc import Callable, Iterable, Iterator
+Compiling goes on past an error. `Context.attempt` reports it and gives None, and a check that
+cannot do without that result calls `need`, so each cause is reported once.
+"""
+
+from collections.abc import Callable, Hashable, Iterable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass, field, replace
 from pathlib import Path
+from threading import RLock
 from typing import Any, ParamSpec, TypeVar
 
-from nnspec.compiler.columns import Columns
-from nnspec.compiler.memo import Memo
+from nnspec.compiler.values import Columns
 from nnspec.dataset import with_data_line
 from nnspec.diagnostics import MAX_ERRORS, Diagnostic, Span, SpecError
 from nnspec.language.tree import Node, Spec
@@ -19,6 +23,43 @@ T = TypeVar("T")
 
 RECIPE = "<recipe>"  # the file that the tuned recipe's statements come from
 NO_EFFECT = "no-effect"
+_KEPT = 3  # results of each kind, by a memo
+
+
+class Memo:
+    """Remembers the slow work on data, for a search's candidates and an editor's keystrokes."""
+
+    def __init__(self) -> None:
+        self._results: dict[str, dict[Hashable, Any]] = {}
+        self._lock = RLock()
+
+    def cached(self, kind: str, key: Hashable, compute: Callable[[], T]) -> T:
+        """What `compute` returned or raised the last time that the key was the same."""
+        with self._lock:
+            results = self._results.setdefault(kind, {})
+            try:
+                result = results.pop(key) if key in results else compute()
+            except SpecError as fault:
+                result = fault
+            results[key] = result
+            if len(results) > _KEPT:
+                del results[next(iter(results))]
+        if isinstance(result, SpecError):
+            raise SpecError(*result.diagnostics)
+        return result
+
+
+def stamps(files: Iterable[Path]) -> Hashable:
+    """A key that changes when one of the files does."""
+    return tuple(map(_stamp, files))
+
+
+def _stamp(file: Path) -> Hashable:
+    try:
+        status = file.stat()
+    except (OSError, ValueError):
+        return file
+    return file, status.st_mtime_ns, status.st_size
 
 
 class Skip(Exception):
@@ -27,6 +68,8 @@ class Skip(Exception):
 
 @dataclass
 class Context:
+    """One pass of the compiler over one spec."""
+
     spec: Spec
     registry: Registry
     folder: Path
@@ -60,13 +103,6 @@ class Context:
         results = [self.attempt(step, item) for item in items]
         return [need(result) for result in results]
 
-    @contextmanager
-    def forgiving(self) -> Iterator[None]:
-        """Errors in here are reported, but do not fail the step around them."""
-        failures = self.failures
-        yield
-        self.failures = failures
-
     def report(self, *diagnostics: Diagnostic) -> None:
         for diagnostic in diagnostics:
             self.errors += diagnostic.severity == "error"
@@ -83,12 +119,16 @@ class Context:
     def warn(self, code: str, message: str, span: Span | None, help: str | None = None) -> None:
         self.report(Diagnostic(code, message, span, help, "warning"))
 
+    def note(self, code: str, message: str, span: Span | None, help: str | None = None) -> None:
+        self.report(Diagnostic(code, message, span, help, "note"))
+
     def idle(self, node: Node, what: str, reason: str, help: str = "remove it") -> None:
         """Warns of what changes nothing, so that a spec can be altered a line at a time."""
         if is_stated(node):
             self.warn(NO_EFFECT, f"`{what}` has no effect {reason}", node.span, help)
 
     def default(self, setting: str, value: T) -> T:
+        """Records that the spec leaves this setting unstated, and passes its value on."""
         self.defaults[setting] = None
         return value
 

@@ -1,41 +1,50 @@
-"""The `data` statement, and the files of `split`."""
+"""`data` and `split`: where the rows come from, and which of them are held out."""
+
+from dataclasses import dataclass, replace
+from typing import Any, get_args
 
 from nnspec.compiler import values
-from nnspec.compiler.block import only_value
-from nnspec.compiler.calls import plugin_call
-from nnspec.compiler.context import Context, blaming, need
-from nnspec.compiler.memo import stamps
-from nnspec.compiler.selection import Selection
-from nnspec.dataset import Dataset, files_of, load_dataset, read, reader_call
+from nnspec.compiler.context import Context, blaming, need, stamps
+from nnspec.compiler.inputs import ColumnRoles
+from nnspec.compiler.settings import Settings, only_value, plugin_call
+from nnspec.dataset import Dataset, files_of, load_dataset, read, reader_call, repeats_are_natural
 from nnspec.diagnostics import Diagnostic, Span, SpecError, error
-from nnspec.language.tree import Invocation, Row, String, Value, Word
-from nnspec.plan import Call, Data, Split
+from nnspec.language.tree import Invocation, Named, Number, Row, String, Value, Word
+from nnspec.language.vocabulary import CHOICES
+from nnspec.plan import Call, Data, Part, Repeats, Split
 from nnspec.table import Table, inline_table
+from nnspec.table.table import TEST, VALIDATION
+from nnspec.table.wording import counted
+
+FEW_ROWS = 50  # a smaller table has no test rows to spare
+MAX_FOLDS = 10_000
+DEFAULT_SHARE = 0.15
+_DECLARED = {"validation": VALIDATION, "test": TEST}
 
 
 def read_data(context: Context, given: Table | None) -> tuple[Data, Table]:
-    """`given` is the caller's table, which takes the place of the spec's own."""
+    """Reads the spec's table, unless the caller has `given` one in its place."""
     statement = context.spec.first("data")
     if given is not None:
         if statement:
             message = "the table that was passed in takes the place of this `data`"
-            context.report(Diagnostic("data-replaced", message, statement.span, severity="note"))
+            context.note("data-replaced", message, statement.span)
         return Data(), given
     if statement is None:
         advice = 'add `data "file.csv"`, or type the rows in `data table { ... }`'
         raise error("missing-statement", "the spec has no `data`", Span(context.spec.name), advice)
     if statement.rows is not None:
         return _typed(context, statement.rows, statement.span)
-    call = context.reader = file_reader(context, only_value(statement), like=None)
+    call = context.reader = _file_reader(context, only_value(statement), like=None)
     key = repr(call), stamps(files_of("reader", call, context.registry, context.folder).values())
     with blaming(statement.values[0].span):
-        table = context.memo.recall(
+        table = context.memo.cached(
             "table", key, lambda: read(call, context.registry, context.folder)
         )
     return Data(reader=call), table
 
 
-def file_reader(context: Context, value: Value, like: Call | None) -> Call:
+def _file_reader(context: Context, value: Value, like: Call | None) -> Call:
     """A file's name or a reader's call. It takes the options of `like` that it does not state."""
     if isinstance(value, String):
         _check_path(value.text, value.span)
@@ -53,10 +62,10 @@ def file_reader(context: Context, value: Value, like: Call | None) -> Call:
     return plugin_call(context, "reader", value, shared.arguments)
 
 
-def gather(context: Context, selection: Selection, split: Split) -> Dataset:
+def gather(context: Context, roles: ColumnRoles, split: Split) -> Dataset:
     """The rows of all the spec's files, with the columns that it uses."""
     columns = need(context.columns)
-    names = (*selection.inputs, *columns.extra)
+    names = (*roles.inputs, *columns.extra)
     derived = tuple(columns.derived.values())
     validation, test = (part.reader if part else None for part in (split.validation, split.test))
 
@@ -64,7 +73,7 @@ def gather(context: Context, selection: Selection, split: Split) -> Dataset:
         return load_dataset(
             columns.table,
             columns=names,
-            targets=selection.target_columns,
+            targets=roles.target_columns,
             derived=derived,
             validation=validation,
             test=test,
@@ -72,9 +81,9 @@ def gather(context: Context, selection: Selection, split: Split) -> Dataset:
             folder=context.folder,
         )
 
-    key = columns.table, names, selection.target_columns, derived, repr((validation, test))
+    key = columns.table, names, roles.target_columns, derived, repr((validation, test))
     with blaming(context.place("split", "data")):
-        dataset = context.memo.recall("dataset", (key, stamps(context.files)), load)
+        dataset = context.memo.cached("dataset", (key, stamps(context.files)), load)
     context.report(*dataset.notes)
     return dataset
 
@@ -88,7 +97,7 @@ def _typed(context: Context, rows: tuple[Row, ...], span: Span) -> tuple[Data, T
     )
     lines = tuple(row.span.line for row in rows)
     key = context.spec.name, cells, lines
-    table = context.memo.recall("table", key, lambda: inline_table(cells, context.spec.name, lines))
+    table = context.memo.cached("table", key, lambda: inline_table(cells, context.spec.name, lines))
     return Data(rows=cells), table
 
 
@@ -102,3 +111,130 @@ def _unquoted(value: Value) -> SpecError:
     fix = f'"{value}"' if isinstance(value, Word) and "." in value.text else None
     advice = f"write `{fix}`" if fix else 'write `"file.csv"` or `csv("file.csv", skip = 1)`'
     return SpecError(Diagnostic("wrong-value", message, value.span, advice, replacement=fix))
+
+
+@dataclass(frozen=True)
+class SplitNeeds:
+    """What the rest of the spec asks of the split."""
+
+    rows: int
+    validation: bool  # `stop` or a search reads validation scores
+    folds: bool  # `stop` divides the training rows into folds of its own
+
+
+def read_split(context: Context, block: Settings, data: Data, needs: SplitNeeds) -> Split:
+    """The `split` block, with its defaults."""
+    folds = block.whole("folds", 0, least=2, most=MAX_FOLDS) or None
+    holds_out = not context.spec.first("stop") and needs.rows >= FEW_ROWS
+    carves = holds_out or (bool(folds) and needs.validation)
+    unstated: dict[str, Any] = {"by": default_method(data)}
+    method = block.read("by", lambda value, _: _method(context, value), unstated)
+    if "repeats" not in method:
+        context.default("split.repeats", None)
+    split = Split(
+        validation=_part(context, block, "validation", data, carves),
+        test=_part(context, block, "test", data, holds_out),
+        folds=folds,
+        seed=block.whole("seed", 0, least=0),
+        **method,
+    )
+    if not block.wrong:
+        _check_split(context, block, split, data, needs)
+    return split
+
+
+def with_repeats(context: Context, split: Split, dataset: Dataset, inputs: list[str]) -> Split:
+    """Keeps equal rows together, unless the spec says how to deal them or they are natural."""
+    if split.by not in ("stratified", "random") or "split.repeats" not in context.defaults:
+        return split
+    own = dataset.own_rows
+    repeated = own[dataset.first_occurrences[own] != own]
+    if len(repeated) and repeats_are_natural(dataset.table[name] for name in inputs):
+        return split
+    if len(repeated) >= len(own) / 100:  # fewer are not worth a reader's attention
+        message = (
+            f"the data has {counted(len(repeated), 'repeat')} of earlier rows, "
+            "and equal rows stay on one side of every split"
+        )
+        line = f"split {{ by {split.by}(repeats = independent) }}"
+        advice = f"if new rows will repeat old ones as often, write `{line}`"
+        span = dataset.table.places.span(int(repeated[0]))
+        context.note("repeated-rows", message, span, advice)
+    return replace(split, repeats="together")
+
+
+def default_method(data: Data) -> str:
+    return "sequential" if data.derived else "stratified"
+
+
+def deals_rows(split: Split) -> bool:
+    """Whether any rows are divided here, rather than by the files."""
+    parts = filter(None, (split.validation, split.test))
+    return bool(split.folds) or any(not (part.reader or part.declared) for part in parts)
+
+
+def declares(context: Context, name: str) -> bool:
+    parts = context.columns.table.parts if context.columns else None
+    return parts is not None and bool((parts == _DECLARED[name]).any())
+
+
+def _part(
+    context: Context, block: Settings, name: str, data: Data, by_default: bool
+) -> Part | None:
+    if declares(context, name) and not block.states(name):
+        return context.default(f"split.{name}", Part(declared=True))
+    default = Part(share=DEFAULT_SHARE) if by_default else None
+    return block.read(name, lambda value, _: _stated_part(context, name, value, data), default)
+
+
+def _stated_part(context: Context, name: str, value: Value, data: Data) -> Part | None:
+    if isinstance(value, Number):
+        if value.is_whole:
+            return Part(count=values.whole(value, "a row count")) if value.value else None
+        return Part(share=value.value) if values.share(value, f"`{name}`") else None
+    if not isinstance(value, Word) or "." in value.text:
+        return Part(reader=_file_reader(context, value, like=data.reader))
+    words = ["none", "declared", "rotating"] if name == "validation" else ["none", "declared"]
+    word = values.word(value, f"`{name}`", words)
+    if word == "declared" and need(context.columns) and not declares(context, name):
+        raise error("missing-part", f"the data declares no {name} rows", value.span, "give a share")
+    return {"declared": Part(declared=True), "rotating": Part(rotating=True)}.get(word)
+
+
+def _method(context: Context, value: Value) -> dict[str, Any]:
+    """The fields of the split that `by` states."""
+    name = value.name if isinstance(value, Invocation) else value
+    method = values.word(name, "`by`", CHOICES["by"])
+    match method, value.arguments if isinstance(value, Invocation) else ():
+        case "grouped", [column] if not isinstance(column, Named):
+            return {"by": method, "group": need(context.columns).one_extra(column)}
+        case "grouped", _:
+            advice = "for example, `by grouped(patient)`"
+            raise error("wrong-argument", "`grouped` takes one column", value.span, advice)
+        case "sequential", [first, *_]:
+            raise error("wrong-argument", f"`{method}` takes no arguments", first.span)
+        case _, [Named(name=Word(key="repeats"), value=word)]:
+            return {"by": method, "repeats": values.word(word, "`repeats`", get_args(Repeats))}
+        case _, [*_, last]:
+            advice = f"for example, `by {method}(repeats = independent)`"
+            raise error("wrong-argument", f"`{method}` takes only `repeats`", last.span, advice)
+    return {"by": method}
+
+
+def _check_split(
+    context: Context, block: Settings, split: Split, data: Data, needs: SplitNeeds
+) -> None:
+    shares = [part.share for part in (split.validation, split.test) if part and part.share]
+    if sum(shares) >= 1:
+        message = (
+            f"the held-out parts add up to {sum(shares):.0%}, which leaves no rows to train on"
+        )
+        context.error("bad-split", message, context.place("split"), "make them smaller")
+    if not (deals_rows(split) or needs.folds):
+        for name in ("by", "seed"):
+            block.idle(name, "where no rows are drawn for a part", "add `test 20%`, or remove it")
+    elif split.by == "sequential":
+        block.idle("seed", "on a sequential split")
+    elif data.derived:
+        message = "rows made from earlier rows overlap, so a shuffled split flatters the scores"
+        context.warn("leak", message, block["by"].span, "write `by sequential`")

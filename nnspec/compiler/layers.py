@@ -1,17 +1,22 @@
 """The `network` block, as the plan's layers."""
 
 from dataclasses import dataclass, replace
+from functools import cached_property
 
+import numpy as np
+
+from nnspec.arrays import Floats
 from nnspec.compiler import values
-from nnspec.compiler.block import Block, repeated
-from nnspec.compiler.calls import plugin_call
 from nnspec.compiler.context import Context, is_stated, need
+from nnspec.compiler.settings import Settings, StatedCall, plugin_call, plugin_calls, repeated
 from nnspec.diagnostics import Diagnostic, SpecError, error, nearest
+from nnspec.formula import Formula, Untraced
 from nnspec.language.advice import listing
 from nnspec.language.strangers import hidden_lines
 from nnspec.language.tree import List, Number, Statement, String, Value, Word
 from nnspec.language.vocabulary import LAYERS
 from nnspec.plan import Call, Layer, LayerSource, Matrix
+from nnspec.tracing import activation_formula, bounds, is_logistic
 
 MAX_LAYERS = 100
 MAX_UNITS = 1_000_000
@@ -19,18 +24,20 @@ _RESERVED = ("input", "all", "output", "numbers", "categories")
 
 
 @dataclass(frozen=True)
-class Declared:
+class StatedLayer:
     """A layer, with the line and the block that a message about it can point at."""
 
     layer: Layer
     line: Statement
-    block: Block
+    block: Settings
 
 
 @dataclass(frozen=True)
-class OutputLine:
-    size: Number | None = None
-    functions: tuple[tuple[Call, Value], ...] = ()  # one for all the targets, or one for each
+class StatedOutput:
+    """The `output` line, whose gaps the targets fill."""
+
+    size: Number | None
+    functions: list[StatedCall]  # one for all the targets, or one for each
 
 
 def network_lines(context: Context, single_layer: bool) -> list[Statement]:
@@ -52,34 +59,32 @@ def network_lines(context: Context, single_layer: bool) -> list[Statement]:
     return lines if outputs else [*lines, Statement(span, Word(span, "output"))]
 
 
-def read_output(context: Context, line: Statement) -> OutputLine:
+def read_output(context: Context, line: Statement) -> StatedOutput:
     size = line.values[0] if line.values and _is_size(line.values[0]) else None
     if isinstance(size, Number):
         context.attempt(values.whole, size, "a layer's size", most=MAX_UNITS)
-    written = line.values[size is not None :]
-    functions = context.each(lambda value: plugin_call(context, "activation", value), written)
-    pairs = tuple(zip(functions, written, strict=True))
-    return OutputLine(size if isinstance(size, Number) else None, pairs)
+    functions = plugin_calls(context, "activation", line.values[1:] if size else line.values)
+    return StatedOutput(size if isinstance(size, Number) else None, functions)
 
 
 def read_layers(
     context: Context, lines: list[Statement], inputs: list[str] | None
-) -> list[Declared]:
-    shared = Block(
+) -> list[StatedLayer]:
+    shared = Settings(
         context, "network", [x for x in context.spec.block("network") if not _is_layer(x)]
     )
     init = shared.call("init") or context.call("initialiser", "glorot")
     blank = Layer("", None, None, (), init, shared.call("init biases"))
     names = _names(context, lines, inputs or [])
 
-    def read(index: int) -> Declared:
-        line, block = lines[index], Block(context, "layer", lines[index].block, names[index])
+    def read(index: int) -> StatedLayer:
+        line, block = lines[index], Settings(context, "layer", lines[index].block, names[index])
         layer = _with_settings(replace(blank, name=names[index]), block)
         sources = context.attempt(_sources, context, line, names, index, inputs)
         _note_defaults(context, line, block, shared)
         if line.keyword.key == "hidden":
             layer = _with_shape(context, layer, line)
-        return Declared(replace(layer, sources=need(sources)), line, block)
+        return StatedLayer(replace(layer, sources=need(sources)), line, block)
 
     declared = context.each(read, range(len(lines)))
     _warn_of_idle_inits(shared, declared)
@@ -87,7 +92,7 @@ def read_layers(
     return [replace(each, layer=_without_idle_inits(context, each.layer)) for each in declared]
 
 
-def _note_defaults(context: Context, line: Statement, own: Block, shared: Block) -> None:
+def _note_defaults(context: Context, line: Statement, own: Settings, shared: Settings) -> None:
     if not is_stated(line):
         context.default(f"network.{line.keyword}", None)
     for name in ("init", "init biases"):
@@ -140,7 +145,7 @@ def _with_shape(context: Context, layer: Layer, line: Statement) -> Layer:
     return replace(layer, function=plugin_call(context, "activation", function))
 
 
-def _with_settings(layer: Layer, block: Block) -> Layer:
+def _with_settings(layer: Layer, block: Settings) -> Layer:
     biases = block.read("biases", _biases, None)
     return replace(
         layer,
@@ -238,7 +243,7 @@ def uses_init(layer: Layer) -> bool:
     return draws_weights(layer) or (draws_biases(layer) and layer.bias_init is None)
 
 
-def _warn_of_idle_inits(shared: Block, declared: list[Declared]) -> None:
+def _warn_of_idle_inits(shared: Settings, declared: list[StatedLayer]) -> None:
     for each in declared:
         if not uses_init(each.layer):
             each.block.idle("init", "where the weights are set by hand")
@@ -256,9 +261,51 @@ def _without_idle_inits(context: Context, layer: Layer) -> Layer:
     return replace(layer, init=init, bias_init=layer.bias_init if draws_biases(layer) else None)
 
 
-def _warn_of_unread(context: Context, declared: list[Declared]) -> None:
+def _warn_of_unread(context: Context, declared: list[StatedLayer]) -> None:
     read = {source for each in declared for source in each.layer.sources}
     for each in declared[:-1]:
         if LayerSource("layer", each.layer.name) not in read:
             advice = "name it after a later layer's `from`, or remove it"
             context.idle(each.line, each.layer.name, "where no layer reads it", advice)
+
+
+@dataclass(frozen=True)
+class ActivationShape:
+    """What the compiler needs to know of an activation, found by trying it."""
+
+    formula: Formula | Untraced | None  # of one unit
+
+    @property
+    def normalises(self) -> bool:
+        return self.formula is None
+
+    @cached_property
+    def bounds(self) -> tuple[float, float]:
+        return bounds(self.formula)
+
+    @property
+    def gives_probabilities(self) -> bool:
+        return self.normalises or is_logistic(self.formula)
+
+    @property
+    def is_like_tanh(self) -> bool:
+        low, high = self.bounds
+        return -np.inf < low <= -1 and 1 <= high < np.inf
+
+    @property
+    def is_flat(self) -> bool:
+        return not self.normalises and not self._slopes.any()
+
+    @property
+    def is_linear(self) -> bool:
+        return not self.normalises and not self.is_flat and np.ptp(self._slopes) == 0
+
+    @cached_property
+    def _slopes(self) -> Floats:
+        assert self.formula is not None
+        sizes = np.geomspace(1e-3, 1e3, 41)
+        return np.atleast_1d(self.formula.evaluate("slope", x=np.concatenate([-sizes, sizes])))
+
+
+def shape_of(context: Context, call: Call) -> ActivationShape:
+    return ActivationShape(activation_formula(context.create("activation", call)))

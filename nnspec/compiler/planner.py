@@ -1,246 +1,215 @@
-"""From a spec without choices to its plan, step by step."""
+"""From a spec without choices to its plan, one part after another."""
 
 from dataclasses import replace
 
 import numpy as np
 
-from nnspec.compiler import data_checks, stopping
-from nnspec.compiler import train as training
-from nnspec.compiler.block import Block
-from nnspec.compiler.columns import Columns
-from nnspec.compiler.conditions import Guard, read_guard
+from nnspec.compiler import conditions, data, inputs, layers, recipe, targets, train
+from nnspec.compiler.conditions import StatedCondition
 from nnspec.compiler.context import Context, need
-from nnspec.compiler.data import gather, read_data
-from nnspec.compiler.encoders import Codings, encode_inputs, read_codings
-from nnspec.compiler.facts import find_facts
-from nnspec.compiler.layers import Declared, OutputLine, network_lines, read_layers, read_output
-from nnspec.compiler.optimiser import Optimiser, optimiser_of
-from nnspec.compiler.recipe import Facts, recipe
-from nnspec.compiler.selection import Goal, Selection, read_goals, read_inputs
-from nnspec.compiler.split import Needs, deals_rows, read_split, with_repeats
-from nnspec.compiler.statements import wants_recipe, with_recipe
-from nnspec.compiler.steps import Step, Steps
-from nnspec.compiler.targets import Stated, TargetMaker, kind_of, read_losses
+from nnspec.compiler.settings import Settings, plugin_calls
+from nnspec.compiler.values import Columns
 from nnspec.dataset import Dataset, history
-from nnspec.language.tree import Statement
 from nnspec.lowering import epoch_bound
 from nnspec.plan import Data, Input, Kind, Plan, Split, Target, Train
 from nnspec.table import Table
 
 
-class Planner(Steps):
+class Draft:
+    """The parts of a plan. A part is None if it holds an error, or needs one that does."""
+
     def __init__(self, context: Context, given: Table | None, searches: bool) -> None:
-        """`given` is the caller's table; `searches` is whether this is one candidate of many."""
-        super().__init__(context)
-        self.given, self.searches = given, searches
+        """Reads the spec. `given` is the caller's table; one that `searches` is one of many."""
+        self.context, self.searches = context, searches
+        step = context.attempt
 
-    @Step
-    def data(self) -> Data:
-        data, table = read_data(self.context, self.given)
+        # The columns come first, because the recipe adapts to them.
+        self.data: Data | None = step(self._read_data, given)
+        self.predicted = step(inputs.read_targets, context)
+        self.roles = step(inputs.read_roles, context, self.predicted)
+        self.encode = step(inputs.read_encode, context, self.roles)
+        self.kinds: dict[str, Kind] | None = step(self._find_kinds)
+        self.rows: int | None = step(self._count_rows)
+        if recipe.wants_recipe(context.spec):
+            facts = step(self._find_facts) or recipe.RecipeFacts()  # any will do to check the rest
+            text = context.default("recipe", recipe.recipe(facts))
+            context.spec = recipe.with_recipe(context.spec, text)
+            self.encode = self.encode and step(inputs.read_encode, context, self.roles)
+
+        # The other statements, as far as each can be read without the rows.
+        names = [target.name for target in self.predicted] if self.predicted else None
+        self.has_stop = context.spec.first("stop") is not None
+        self.stop = step(conditions.read_stop, context, names) if self.has_stop else None
+        self.by_folds = bool(self.stop and conditions.fold_rule(context, self.stop.condition))
+        self.expectations = step(conditions.read_expectations, context, names)
+        self.train_block = block = Settings(context, "train", context.spec.block("train"))
+        losses = block["loss"].values if "loss" in block else ()
+        self.losses = step(plugin_calls, context, "loss", losses)
+        trains = self.stop is None or epoch_bound(self.stop.condition) != 0
+        self.stated_train = step(train.read_train, context, block, trains)
+        call = self.stated_train.optimiser if self.stated_train else None
+        self.optimiser = train.optimiser_of(context, call)
+        self.lines = step(layers.network_lines, context, self.optimiser.traits.ignores_slope)
+        self.output = step(lambda: layers.read_output(context, need(self.lines)[-1]))
+        columns = self.roles.inputs if self.roles else None
+        self.layers = step(lambda: layers.read_layers(context, need(self.lines), columns))
+        self.stated_split: Split | None = step(self._read_split)
+
+        # The rows, and what their values settle.
+        self.roles = step(self._without_bookkeeping)
+        self.dataset: Dataset | None = step(self._gather)
+        self.split: Split | None = step(self._settle_split)
+        step(self._check_unasked_inputs)
+        step(self._check_target_codes)
+        self.inputs: tuple[Input, ...] | None = step(self._settle_inputs)
+        self.targets: list[Target] | None = step(self._settle_targets)
+
+        # The parts against one another.
+        step(self._check_parts)
+        step(self._check_scores)
+        self.train: Train | None = step(self._settle_train)
+        self.plan: Plan | None = step(self._assemble)
+
+    def outline(self) -> Plan:
+        """As much of a plan as the targets alone give, which is enough to check the output."""
+        return Plan(
+            data=need(self.data),
+            inputs=self.inputs or (),
+            targets=tuple(need(self.targets)),
+            split=self.split or Split(),
+            layers=(),
+            train=Train(None),
+            stop=conditions.at_epoch(0),
+        )
+
+    def _read_data(self, given: Table | None) -> Data:
+        origin, table = data.read_data(self.context, given)
         self.context.columns = Columns(table)
-        return data
+        return origin
 
-    @Step
-    def goals(self) -> list[Goal]:
-        return read_goals(self.context)
+    def _with_derived(self) -> Data:
+        """The data, with the columns that the spec has made from earlier rows so far."""
+        return replace(need(self.data), derived=tuple(need(self.context.columns).derived.values()))
 
-    @Step
-    def selection(self) -> Selection:
-        return read_inputs(self.context, self.optional(lambda: self.goals))
+    def _find_kinds(self) -> dict[str, Kind]:
+        context, encode, predicted = self.context, need(self.encode), need(self.predicted)
+        kinds = context.each(lambda target: targets.kind_of(context, target, encode), predicted)
+        return {target.name: kind for target, kind in zip(predicted, kinds, strict=True)}
 
-    @Step
-    def own_codings(self) -> Codings:
-        return read_codings(self.context, self.optional(lambda: self.selection))
-
-    @Step
-    def kinds(self) -> list[Kind]:
-        codings = self.own_codings
-        return self.context.each(lambda goal: kind_of(self.context, goal, codings), self.goals)
-
-    @Step
-    def rows(self) -> int:
+    def _count_rows(self) -> int:
         """How many rows of the spec's `data` have their targets."""
         columns = need(self.context.columns)
-        origins = {columns.origin(name) for goal in self.goals for name in goal.columns}
-        lacking = np.any([columns.table[name].missing for name in origins], axis=0)
+        own = [columns[name] for target in need(self.predicted) for name in target.columns]
+        lacking = np.any([column.missing for column in own], axis=0)
         return max(1, int(np.sum(~lacking)) - history(list(columns.derived.values())))
 
-    @Step
-    def recipe(self) -> bool:
-        """Whether the recipe applies. If the data is wrong, any recipe serves to check the rest."""
-        context = self.context
-        if wants_recipe(context.spec):
-            facts = self.optional(self._facts) or Facts()
-            context.spec = with_recipe(context.spec, context.default("recipe", recipe(facts)))
-        return "recipe" in context.defaults
-
-    def _facts(self) -> Facts:
-        classed = [g for g, kind in zip(self.goals, self.kinds, strict=True) if kind == "category"]
-        is_typed = self.data.rows is not None
-        return find_facts(self.context, self.rows, self.selection.inputs, classed, is_typed)
-
-    @Step
-    def codings(self) -> Codings:
-        own = self.own_codings
-        return read_codings(self.context, self.selection) if self.recipe else own
-
-    @Step
-    def stop(self) -> Guard | None:
-        if not self.context.spec.first("stop"):
-            return None
-        return stopping.read_stop(self.context, self._target_names())
-
-    @Step
-    def expectations(self) -> list[Guard]:
-        context, names = self.context, self._target_names()
-        tests = [need(statement.test) for statement in context.spec.all("expect")]
-        return context.each(lambda test: read_guard(context, "expect", test, names), tests)
-
-    def _target_names(self) -> list[str] | None:
-        return self.optional(lambda: [goal.name for goal in self.goals])
-
-    @Step
-    def block(self) -> Block:
-        """Its sound settings are of use even where others are wrong."""
-        with self.context.forgiving():
-            return Block(self.context, "train", self.context.spec.block("train"))
-
-    @Step
-    def losses(self) -> tuple[Stated, ...]:
-        return read_losses(self.context, self.block)
-
-    @Step
-    def settings(self) -> Train:
-        stop = self.optional(lambda: self.stop)
-        trains = stop is None or epoch_bound(stop.condition) != 0
-        return training.read_train(self.context, self.block, trains)
-
-    def _optimiser(self) -> Optimiser:
-        call = self.optional(lambda: self.settings.optimiser)
-        return optimiser_of(self.context, call)
-
-    @Step
-    def lines(self) -> list[Statement]:
-        return network_lines(self.context, single_layer=self._optimiser().ignores_slope)
-
-    @Step
-    def output(self) -> OutputLine:
-        return read_output(self.context, self.lines[-1])
-
-    @Step
-    def layers(self) -> list[Declared]:
-        return read_layers(self.context, self.lines, self.optional(lambda: self.selection.inputs))
-
-    def _is_by_hand(self) -> bool:
-        return any(line.keyword.key == "weights" for layer in self.lines for line in layer.block)
-
-    def _data(self) -> Data:
-        derived = need(self.context.columns).derived
-        return replace(self.data, derived=tuple(derived.values()))
-
-    @Step
-    def split(self) -> Split:
-        context, stop = self.context, self.optional(lambda: self.stop)
-        block = Block(context, "split", context.spec.block("split"))
-        rows = self.optional(lambda: self.rows)
-        needs = Needs(
-            rows=rows or 0,
-            validation=self.searches or bool(stop and stopping.reads_validation(context, stop)),
-            folds=self._stops_by_folds(),
+    def _find_facts(self) -> recipe.RecipeFacts:
+        kinds, roles = need(self.kinds), need(self.roles)
+        classed = [target for target in roles.targets if kinds[target.name] == "category"]
+        return recipe.find_facts(
+            self.context, need(self.data), need(self.rows), roles.inputs, classed
         )
-        split = read_split(context, block, self.optional(self._data) or Data(), needs)
-        need(rows)  # its settings are checked without them, but its defaults are unknown
+
+    def _read_split(self) -> Split:
+        context = self.context
+        block = Settings(context, "split", context.spec.block("split"))
+        validates = self.searches or (self.stop and conditions.reads_validation(context, self.stop))
+        needs = data.SplitNeeds(self.rows or 0, bool(validates), self.by_folds)
+        split = data.read_split(
+            context, block, self._with_derived() if self.data else Data(), needs
+        )
+        need(self.rows)  # its settings are checked without them, but its defaults are unknown
         return split
 
-    @Step
-    def used(self) -> Selection:
-        settings = self.optional(lambda: self.settings) or Train(None)
-        split = self.optional(lambda: self.split) or Split()
-        return data_checks.without_bookkeeping(self.context, self.selection, split, settings)
+    def _without_bookkeeping(self) -> inputs.ColumnRoles:
+        split, settings = self.stated_split or Split(), self.stated_train or Train(None)
+        return inputs.without_bookkeeping(self.context, need(self.roles), split, settings)
 
-    @Step
-    def dataset(self) -> Dataset:
-        """Where the inputs are wrong, the targets alone are enough to check the output."""
-        used = self.used if self._data().derived else self.optional(lambda: self.used)
-        used = used or Selection(self.goals, [], set(), [])
-        return gather(self.context, used, self.optional(lambda: self.split) or Split())
+    def _gather(self) -> Dataset:
+        """Loads the rows. Where the inputs are wrong, the targets alone can check the output."""
+        roles = need(self.roles) if self._with_derived().derived else self.roles
+        roles = roles or inputs.ColumnRoles(need(self.predicted), [], set(), [])
+        return data.gather(self.context, roles, self.stated_split or Split())
 
-    @Step
-    def dealing(self) -> Split:
+    def _settle_split(self) -> Split:
         """The split, once the rows have shown whether they repeat."""
-        if self.data.rows is None and (deals_rows(self.split) or self._stops_by_folds()):
-            return with_repeats(self.context, self.split, self.dataset, self.used.inputs)
-        return self.split
+        split = need(self.stated_split)
+        if need(self.data).rows is None and (data.deals_rows(split) or self.by_folds):
+            columns = need(self.roles).inputs
+            return data.with_repeats(self.context, split, need(self.dataset), columns)
+        return split
 
-    def _stops_by_folds(self) -> bool:
-        stop = self.optional(lambda: self.stop)
-        return bool(stop and stopping.fold_rule(self.context, stop.condition))
+    def _check_unasked_inputs(self) -> None:
+        dataset, roles, encode = need(self.dataset), need(self.roles), need(self.encode)
+        split = self.stated_split or Split()
+        inputs.check_unasked_inputs(self.context, need(self.data), dataset, roles, encode, split)
 
-    @Step
-    def inputs_are_fair(self) -> None:
-        split = self.optional(lambda: self.split) or Split()
-        data_checks.check_unasked_inputs(
-            self.context, self.data, self.dataset, self.used, self.codings, split
+    def _check_target_codes(self) -> None:
+        if need(self.data).rows is None:
+            kinds = self.kinds or {}
+            inputs.check_targets(self.context, need(self.dataset), kinds, need(self.encode))
+
+    def _is_by_hand(self) -> bool:
+        """Whether the spec sets any weights."""
+        return any(
+            line.keyword.key == "weights" for each in need(self.lines) for line in each.block
         )
 
-    @Step
-    def targets_are_measured(self) -> None:
-        if self.data.rows is None:
-            kinds = self._target_kinds()
-            data_checks.check_targets(self.context, self.dataset, kinds, self.own_codings)
+    def _settle_inputs(self) -> tuple[Input, ...]:
+        context, encode, kinds = self.context, need(self.encode), self.kinds or {}
+        encoded = inputs.encode_inputs(context, need(self.roles), encode, self._is_by_hand())
+        inputs.check_values(context, need(self.data), need(self.dataset), encoded, kinds, encode)
+        return encoded
 
-    @Step
-    def inputs(self) -> tuple[Input, ...]:
-        inputs = encode_inputs(self.context, self.used, self.codings, self._is_by_hand())
-        data_checks.check_values(
-            self.context, self.data, self.dataset, inputs, self._target_kinds(), self.codings
-        )
-        return inputs
+    def _settle_targets(self) -> list[Target]:
+        return targets.TargetSettler(
+            context=self.context,
+            dataset=need(self.dataset),
+            encode=need(self.encode),
+            output=need(self.output),
+            losses=self.losses or (),
+            by_hand=self._is_by_hand(),
+            optimiser=self.optimiser.traits,
+        ).settle(need(self.predicted), need(self.kinds))
 
-    def _target_kinds(self) -> dict[str, Kind]:
-        pairs = self.optional(lambda: zip(self.goals, self.kinds, strict=True))
-        return {goal.name: kind for goal, kind in pairs or ()}
+    def _conditions(self) -> list[StatedCondition]:
+        return [*filter(None, [self.stop]), *(self.expectations or ())]
 
-    @Step
-    def targets(self) -> list[Target]:
-        losses = self.optional(lambda: self.losses) or ()
-        stated = self.own_codings, self.output, losses, self._is_by_hand(), self._optimiser()
-        return TargetMaker(self.context, self.dataset, *stated).make(self.goals, self.kinds)
-
-    def _guards(self) -> list[Guard]:
-        stop = self.optional(lambda: self.stop)
-        return [*filter(None, [stop]), *(self.optional(lambda: self.expectations) or ())]
-
-    @Step
-    def parts_exist(self) -> None:
-        restarts = self.optional(lambda: self.settings.restarts) or 2
-        for guard in self._guards():
-            stopping.check_parts(self.context, guard, self.split, restarts)
-        if self.searches and self.split.validation is None:
+    def _check_parts(self) -> None:
+        split = need(self.stated_split)
+        restarts = self.stated_train.restarts if self.stated_train else 2
+        for stated in self._conditions():
+            conditions.check_parts(self.context, stated, split, restarts)
+        if self.searches and split.validation is None:
             message = "a search ranks its candidates on validation rows, and there are none"
             span = self.context.place("search", "split", "stop")
             self.context.error("missing-part", message, span, "add `split { validation 20% }`")
 
-    @Step
-    def scores_exist(self) -> None:
-        if kinds := self._target_kinds():
-            for guard in self._guards():
-                stopping.check_kinds(self.context, guard, kinds)
+    def _check_scores(self) -> None:
+        for stated in self._conditions():
+            conditions.check_kinds(self.context, stated, need(self.kinds))
 
-    @Step
-    def train(self) -> Train:
-        context, block = self.context, self.block
-        by_folds = bool(self.stop) and self._stops_by_folds()
-        settings = training.fit_to_split(block, self.settings, self.split, by_folds)
-        settings = training.fit_to_targets(context, block, settings, self.targets)
-        return training.fit_to_layers(context, block, settings, self.layers)
+    def _settle_train(self) -> Train:
+        context, block, settings = self.context, self.train_block, need(self.stated_train)
+        if self.has_stop:
+            need(self.stop)  # the default of `restore` depends on it
+        settings = train.fit_to_split(block, settings, need(self.stated_split), self.by_folds)
+        settings = train.fit_to_targets(context, block, settings, need(self.targets))
+        return train.fit_to_layers(context, block, settings, need(self.layers))
 
-    @Step
-    def plan(self) -> Plan:
-        limit = stopping.default_limit(self.rows, self._optimiser().takes_whole_steps)
-        stop, bound = stopping.with_defaults(self.context, self.stop, self.split, limit)
-        layers = tuple(each.layer for each in self.layers)
-        expect = tuple(guard.condition for guard in self.expectations)
-        defaults = tuple(self.context.defaults)
-        parts = self._data(), self.inputs, tuple(self.targets), self.dealing, layers, self.train
-        return Plan(*parts, stop, bound, expect, defaults)
+    def _assemble(self) -> Plan:
+        split = need(self.split)
+        limit = conditions.default_limit(need(self.rows), self.optimiser.takes_whole_steps)
+        stop, epoch_limit = conditions.with_defaults(self.context, self.stop, split, limit)
+        return Plan(
+            data=self._with_derived(),
+            inputs=need(self.inputs),
+            targets=tuple(need(self.targets)),
+            split=split,
+            layers=tuple(each.layer for each in need(self.layers)),
+            train=need(self.train),
+            stop=stop,
+            epoch_limit=epoch_limit,
+            expect=tuple(each.condition for each in need(self.expectations)),
+            defaults=tuple(self.context.defaults),
+        )

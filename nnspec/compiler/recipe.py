@@ -5,9 +5,22 @@ RealMLP-TD-S (Holzmüller et al., 2024) with narrower layers, binned inputs and 
 """
 
 import math
-from dataclasses import dataclass
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
 
-FEW_ROWS = 50  # a smaller table has no test rows to spare
+import numpy as np
+
+from nnspec.compiler.context import RECIPE, Context, need
+from nnspec.compiler.data import FEW_ROWS, SplitNeeds, declares, read_split
+from nnspec.compiler.inputs import StatedTarget
+from nnspec.compiler.settings import Settings, setting_name
+from nnspec.compiler.train import MAX_RESTARTS, read_batch
+from nnspec.compiler.values import Columns, group_of
+from nnspec.language.parser import parse
+from nnspec.language.tree import EncodeLine, Spec, Statement
+from nnspec.language.vocabulary import LAYERS
+from nnspec.plan import Data, Kind
+
 FEWEST_TO_VALIDATE = 20
 SOME_ROWS = 10_000
 MANY_ROWS = 100_000  # from here on, longer training gains more than a larger committee
@@ -21,7 +34,7 @@ MOST_WORK = 5e11  # weights × rows × epochs × members, which takes about a mi
 
 
 @dataclass(frozen=True)
-class Facts:
+class RecipeFacts:
     """What the recipe adapts to."""
 
     rows: int = 1000  # with a target, in the spec's `data`
@@ -36,7 +49,7 @@ class Facts:
     batch: int | None = None  # likewise; `full` is all the rows
 
 
-def recipe(facts: Facts) -> str:
+def recipe(facts: RecipeFacts) -> str:
     members, bins = facts.restarts or _members(facts), _bins(facts)
     validation = _validation(facts, members)
     test = "20%" if facts.rows >= FEW_ROWS and not facts.states_held_out_rows else "none"
@@ -68,12 +81,12 @@ def recipe(facts: Facts) -> str:
     """
 
 
-def _members(facts: Facts) -> int:
+def _members(facts: RecipeFacts) -> int:
     """The fewer the rows, the more networks differ, and the more their average gains."""
     return 10 if facts.rows < SOME_ROWS else 5 if facts.rows < MANY_ROWS else 2
 
 
-def _validation(facts: Facts, members: int) -> str:
+def _validation(facts: RecipeFacts, members: int) -> str:
     """Each row of a tiny table may be the only one of its kind, so none is left out."""
     is_tiny = facts.rows < (FEW_ROWS if facts.is_typed else FEWEST_TO_VALIDATE)
     if not (facts.validates or (facts.validates is None and not is_tiny)):
@@ -84,7 +97,7 @@ def _validation(facts: Facts, members: int) -> str:
     return "rotating" if 4 <= members <= 10 and has_turns else "20%"
 
 
-def _bins(facts: Facts) -> int:
+def _bins(facts: RecipeFacts) -> int:
     """More rows can tell finer bins apart. A wide or long table gets as many as fit."""
     units = min(MOST_NUMBER_UNITS, MOST_CELLS // facts.rows - facts.categories)
     columns = max(facts.numbers, 1)
@@ -92,9 +105,85 @@ def _bins(facts: Facts) -> int:
     return bins if bins >= 2 else 0
 
 
-def _epochs(facts: Facts, batch: int) -> int:
+def _epochs(facts: RecipeFacts, batch: int) -> int:
     """A small table needs enough steps, and a large one learns in fewer passes."""
     inputs = facts.numbers * (1 + _bins(facts)) + facts.categories
     affordable = MOST_WORK / ((inputs + WIDTH) * WIDTH * facts.rows * _members(facts))
     wanted = max(40, STEPS // math.ceil(facts.rows / batch))
     return max(4, min(wanted, int(affordable)))
+
+
+def find_facts(
+    context: Context, data: Data, rows: int, inputs: Sequence[str], classed: Sequence[StatedTarget]
+) -> RecipeFacts:
+    """Gathers the facts from the spec and its table. `classed` are the targets that are classes."""
+    columns = need(context.columns)
+    own = [columns[name] for name in inputs]
+    # The blocks are read again once the recipe has filled them in, and are checked then.
+    scratch = Context(context.spec, context.registry, context.folder, context.memo)
+    scratch.columns = Columns(columns.table)
+    split_block, train_block = (
+        Settings(scratch, name, context.spec.block(name)) for name in ("split", "train")
+    )
+    split = read_split(scratch, split_block, data, SplitNeeds(rows, validation=False, folds=False))
+    batch = train_block.read("batch", read_batch, None) or rows
+    return RecipeFacts(
+        rows=rows,
+        numbers=sum(column.kind == "number" for column in own),
+        categories=sum(len(c.labels().present) for c in own if c.kind == "category"),
+        evenness=min((_evenness(columns, target) for target in classed), default=1.0),
+        is_typed=data.rows is not None,
+        states_held_out_rows=bool(
+            "test" in split_block or split.folds or declares(context, "test")
+        ),
+        validates=split.validation is not None if "validation" in split_block else None,
+        groups=len(scratch.columns[split.group].labels().present) if split.group else None,
+        restarts=train_block.whole("restarts", 0, most=MAX_RESTARTS) or None,
+        batch=min(batch, rows) if "batch" in train_block else None,
+    )
+
+
+def _evenness(columns: Columns, target: StatedTarget) -> float:
+    own = [columns[name] for name in target.columns]
+    if len(own) == 1:
+        counts = own[0].labels().counts
+    else:
+        counts = np.bincount(np.argmax([column.numbers() for column in own], axis=0))
+    present = counts[counts > 0]
+    return float(present.min() / present.mean()) if len(present) else 1.0
+
+
+def wants_recipe(spec: Spec) -> bool:
+    has_layer = any(setting_name(line) in LAYERS for line in spec.block("network"))
+    has_optimiser = "optimiser" in map(setting_name, spec.block("train"))
+    return not (has_layer or has_optimiser or spec.first("stop"))
+
+
+def with_recipe(spec: Spec, recipe: str) -> Spec:
+    """The spec, and each line of the recipe that it does not replace."""
+    statements = list(spec.statements)
+    for suggested in parse(recipe, RECIPE).statements:
+        if own := spec.first(suggested.keyword.key):
+            statements[statements.index(own)] = _merged(own, suggested)
+        else:
+            statements.append(suggested)
+    return replace(spec, statements=tuple(statements))
+
+
+def _merged(own: Statement, suggested: Statement) -> Statement:
+    taken = set(map(setting_name, own.block))
+    if "init" in taken:
+        taken.add("init biases")
+
+    def others(lines: tuple[Statement, ...]) -> tuple[Statement, ...]:
+        kept = (line for line in lines if setting_name(line) not in taken)
+        return tuple(replace(line, block=others(line.block)) for line in kept)
+
+    encoded = {kind for line in own.encodings for kind in _groups(line)}
+    encodings = (line for line in suggested.encodings if not _groups(line) & encoded)
+    block = (*own.block, *others(suggested.block))
+    return replace(own, block=block, encodings=(*own.encodings, *encodings))
+
+
+def _groups(line: EncodeLine) -> set[Kind]:
+    return {kind for column in line.columns for kind in group_of(column)}

@@ -1,16 +1,20 @@
 """`choose` and `between`: the places where a spec varies, and the spec for each choice."""
 
+import math
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, fields, replace
 from typing import Any
 
 from nnspec.compiler import values
+from nnspec.compiler.context import Context
+from nnspec.compiler.settings import Settings
 from nnspec.diagnostics import Span, error
 from nnspec.language.tree import EncodeLine, Invocation, Named, Node, Number, Spec, Statement, Value
 from nnspec.plan import Plan
 
 Choice = Sequence[float]  # for each dimension, an option's index or a number
 
+MAX_TRIALS = 100_000
 MAX_DIMENSIONS = 50
 MAX_OPTIONS = 500  # in all; each is checked before any is trained
 _SEARCHABLE = ("encode", "network", "train", "stop")
@@ -190,3 +194,20 @@ def _range(call: Invocation, label: str) -> Dimension:
 
 def _truth(value: Value) -> bool:
     return values.word(value, "`log`", ("true", "false")) == "true"
+
+
+def read_trials(context: Context, dimensions: tuple[Dimension, ...]) -> int | None:
+    """The most candidates to train. None is every combination."""
+    block = Settings(context, "search", context.spec.block("search"))
+    trials = block.whole("trials", 0, most=MAX_TRIALS) or None
+    if (statement := context.spec.first("search")) and not dimensions:
+        context.idle(statement, "search", "without a `choose` or a `between`")
+    if "trials" in block:
+        return trials
+    advice = "add `search { trials 20 }`"
+    if ranges := [dimension for dimension in dimensions if not dimension.options]:
+        context.error("missing-value", "`between` needs a number of trials", ranges[0].span, advice)
+    elif math.prod(len(dimension.options) for dimension in dimensions) > MAX_TRIALS:
+        message = f"the choices have more combinations than the limit of {MAX_TRIALS:,}"
+        context.error("too-large", message, dimensions[-1].span, advice)
+    return None

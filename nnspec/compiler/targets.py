@@ -1,138 +1,128 @@
 """Each target's kind, code, output function and loss."""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 
-from nnspec.compiler.block import Block
-from nnspec.compiler.calls import plugin_call
 from nnspec.compiler.context import Context, blaming, is_stated, need
-from nnspec.compiler.encoders import Coding, Codings, check_kind
-from nnspec.compiler.functions import Function, function_of
-from nnspec.compiler.layers import OutputLine
-from nnspec.compiler.optimiser import Optimiser
-from nnspec.compiler.selection import Goal
+from nnspec.compiler.inputs import EncodeBlock, EncoderLine, StatedTarget
+from nnspec.compiler.layers import ActivationShape, StatedOutput, shape_of
+from nnspec.compiler.settings import StatedCall, plugin_call
 from nnspec.dataset import Dataset, target_classes, target_kind, with_derived
 from nnspec.diagnostics import error
-from nnspec.language.tree import Value
+from nnspec.encoding.encoder import TargetEncoder
 from nnspec.plan import Call, Kind, Target
+from nnspec.protocols import EncoderTraits, LossTraits, OptimiserTraits
 from nnspec.table.wording import counted
 
-Stated = tuple[Call, Value]
 
-
-def kind_of(context: Context, goal: Goal, codings: Codings) -> Kind:
-    columns, coding = need(context.columns), codings.named.get(goal.name)
-    if goal.stated in ("number", "winner"):
-        for name in (name for name in goal.columns if columns.kind(name) != "number"):
-            message = f"`as {goal.stated}` takes numbers, but `{name}` holds categories"
-            raise error("wrong-kind", message, goal.value.span, "write `as class`")
-    if goal.stated:
-        return "number" if goal.stated == "number" else "category"
-    if coding or codings.by_character:
-        return coding.kind if coding else "category"
+def kind_of(context: Context, target: StatedTarget, encode: EncodeBlock) -> Kind:
+    columns, encoders = need(context.columns), encode.named.get(target.name)
+    if target.alias in ("number", "winner"):
+        for name in (name for name in target.columns if columns[name].kind != "number"):
+            message = f"`as {target.alias}` takes numbers, but `{name}` holds categories"
+            raise error("wrong-kind", message, target.value.span, "write `as class`")
+    if target.alias:
+        return "number" if target.alias == "number" else "category"
+    if encoders or encode.by_character:
+        return encoders.kind if encoders else "category"
     table = (
         with_derived(columns.table, list(columns.derived.values()))
-        if goal.name in columns.derived
+        if target.name in columns.derived
         else columns.table
     )
-    kind = context.memo.recall(
-        "kind", (columns.table, goal.name), lambda: target_kind(table[goal.name])
+    kind = context.memo.cached(
+        "kind", (columns.table, target.name), lambda: target_kind(table[target.name])
     )
     if kind is None:
-        count = len(table[goal.name].labels().present)
+        count = len(table[target.name].labels().present)
         message = (
-            f"`{goal.name}` holds {count} different whole numbers, which may be classes or amounts"
+            f"`{target.name}` holds {count} different whole numbers, "
+            "which may be classes or amounts"
         )
-        advice = f"write `predict {goal.value} as class` or `predict {goal.value} as number`"
-        raise error("ambiguous-target", message, goal.value.span, advice)
+        advice = f"write `predict {target.value} as class` or `predict {target.value} as number`"
+        raise error("ambiguous-target", message, target.value.span, advice)
     return context.default("predict.as", kind)
 
 
-def read_losses(context: Context, block: Block) -> tuple[Stated, ...]:
-    written = block["loss"].values if "loss" in block else ()
-    calls = context.each(lambda value: plugin_call(context, "loss", value), written)
-    return tuple(zip(calls, written, strict=True))
-
-
 @dataclass(frozen=True)
-class TargetMaker:
+class TargetSettler:
     """Settles the targets from what the spec states; each default depends on the other choices."""
 
     context: Context
     dataset: Dataset
-    codings: Codings
-    output: OutputLine
-    losses: tuple[Stated, ...]
+    encode: EncodeBlock
+    output: StatedOutput
+    losses: Sequence[StatedCall]
     by_hand: bool  # some weights are set in the spec
-    optimiser: Optimiser
+    optimiser: OptimiserTraits
 
-    def make(self, goals: list[Goal], kinds: list[Kind]) -> list[Target]:
-        functions = _for_each_goal(self.output.functions, goals, "function")
-        losses = _for_each_goal(self.losses, goals, "loss")
-        classes = self.context.each(lambda i: self._classes(goals[i], kinds[i]), range(len(goals)))
-        size = self.output.size
-        is_narrow = size is not None and size.value < sum(len(each) or 1 for each in classes)
+    def settle(self, targets: list[StatedTarget], kinds: Mapping[str, Kind]) -> list[Target]:
+        context, size = self.context, self.output.size
+        functions = _by_target(self.output.functions, targets, "function")
+        losses = _by_target(self.losses, targets, "loss")
+        found = context.each(lambda target: self._classes(target, kinds[target.name]), targets)
+        classes = {target.name: own for target, own in zip(targets, found, strict=True)}
+        is_narrow = size is not None and size.value < sum(len(own) or 1 for own in found)
 
-        def target(index: int) -> Target:
-            goal, stated = goals[index], functions[index]
-            function = function_of(self.context, stated[0]) if stated else None
-            encoder = self._encoder(
-                goal, kinds[index], function, is_narrow and len(classes[index]) == 2
-            )
-            call = stated[0] if stated else self._function(encoder)
-            loss = self._loss(losses[index], kinds[index], function_of(self.context, call))
-            return Target(
-                goal.name, goal.columns, kinds[index], classes[index], encoder, call, loss
-            )
+        def settled(target: StatedTarget) -> Target:
+            name, kind, stated = target.name, kinds[target.name], functions.get(target.name)
+            shape = shape_of(context, stated.call) if stated else None
+            encoder = self._encoder(target, kind, shape, is_narrow and len(classes[name]) == 2)
+            function = stated.call if stated else self._function(encoder)
+            loss = self._loss(losses.get(name), kind, shape_of(context, function))
+            return Target(name, target.columns, kind, classes[name], encoder, function, loss)
 
-        targets = self.context.each(target, range(len(goals)))
-        self._check_reductions(targets)
-        return targets
+        planned = context.each(settled, targets)
+        if len({context.create("loss", each.loss).reduction == "sum" for each in planned}) > 1:
+            message = "a loss that is summed over rows cannot be added to one that is averaged"
+            advice = "use `mse` in place of `sse`"
+            raise error("conflict", message, self.losses[0].value.span, advice)
+        return planned
 
-    def _classes(self, goal: Goal, kind: Kind) -> tuple[str, ...]:
-        context, coding = self.context, self._coding(goal, kind)
-        if goal.stated == "winner":
-            return goal.columns
+    def _classes(self, target: StatedTarget, kind: Kind) -> tuple[str, ...]:
+        context, encoders = self.context, self._line(target, kind)
+        if target.alias == "winner":
+            return target.columns
         if kind == "number":
             return ()
-        arguments = self.dataset, goal.name, coding.calls[0] if coding else None
-        with blaming(coding.line.span if coding else goal.value.span):
+        encoder, by_character = encoders.calls[0] if encoders else None, self.encode.by_character
+        with blaming(encoders.line.span if encoders else target.value.span):
             return target_classes(
-                *arguments, context.registry, context.folder, self.codings.by_character
+                self.dataset, target.name, encoder, context.registry, context.folder, by_character
             )
 
-    def _coding(self, goal: Goal, kind: Kind) -> Coding | None:
-        coding = next(filter(None, map(self.codings.named.get, goal.columns)), None)
-        if self.codings.by_character and (kind == "number" or goal.stated == "winner"):
+    def _line(self, target: StatedTarget, kind: Kind) -> EncoderLine | None:
+        encoders = next(filter(None, map(self.encode.named.get, target.columns)), None)
+        if self.encode.by_character and (kind == "number" or target.alias == "winner"):
             message = "with `window`, each target is a string with a class for each character"
-            raise error("wrong-kind", message, goal.value.span, "write `as class`")
-        if coding is None:
+            raise error("wrong-kind", message, target.value.span, "write `as class`")
+        if encoders is None:
             return None
-        name, (first, *others) = coding.calls[0].name, coding.line.encoders
-        if goal.stated == "winner":
+        name, (first, *others) = encoders.calls[0].name, encoders.line.encoders
+        if target.alias == "winner":
             message = "the columns of `as winner` already are a code, and take no encoder"
             raise error("conflict", message, first.span, "remove this line")
         if others:
-            raise error("conflict", f"the target `{goal.name}` takes one encoder", others[0].span)
-        if not hasattr(coding.plugins[0], "encode_target"):
-            message = f"`{name}` encodes only inputs, and `{goal.name}` is a target"
+            raise error("conflict", f"the target `{target.name}` takes one encoder", others[0].span)
+        if not isinstance(encoders.plugins[0], TargetEncoder):
+            message = f"`{name}` encodes only inputs, and `{target.name}` is a target"
             raise error("wrong-kind", message, first.span)
-        check_kind(coding, goal.name, need(self.context.columns).kind(goal.name))
-        if coding.kind != kind:
-            message = f"`{name}` cannot encode a target that is predicted `as {goal.stated}`"
+        encoders.check_kind(target.name, need(self.context.columns)[target.name].kind)
+        if encoders.kind != kind:
+            message = f"`{name}` cannot encode a target that is predicted `as {target.alias}`"
             raise error("wrong-kind", message, first.span, "change the encoder, or the kind")
-        return coding
+        return encoders
 
     def _encoder(
-        self, goal: Goal, kind: Kind, function: Function | None, one_unit: bool
+        self, target: StatedTarget, kind: Kind, function: ActivationShape | None, one_unit: bool
     ) -> Call | None:
-        if goal.stated == "winner":
+        if target.alias == "winner":
             return None
         codes = {"off": -1.0, "on": 1.0} if function and function.is_like_tanh else {}
-        if coding := self.codings.named.get(goal.name):
-            return plugin_call(self.context, "encoder", coding.line.encoders[0], codes)
-        self.context.default(f"encode.{goal.name}", None)
+        if encoders := self.encode.named.get(target.name):
+            return plugin_call(self.context, "encoder", encoders.line.encoders[0], codes)
+        self.context.default(f"encode.{target.name}", None)
         if kind == "category":
             return self.context.call("encoder", "binary" if one_unit else "onehot", **codes)
         if self.by_hand:
@@ -142,45 +132,41 @@ class TargetMaker:
         return self.context.call("encoder", "minmax", **_inner_range(*function.bounds))
 
     def _function(self, encoder: Call | None) -> Call:
-        name = "softmax"
+        context, name = self.context, "softmax"
         if encoder:
-            name = getattr(self.context.create("encoder", encoder), "activation", "linear")
-        name = "hardlim" if self.optimiser.ignores_slope and name != "linear" else name
-        return self.context.default("network.output", self.context.call("activation", name))
+            name = EncoderTraits.of(context.create("encoder", encoder)).activation
+        function = context.call("activation", name)
+        if self.optimiser.ignores_slope and not shape_of(context, function).is_linear:
+            function = context.call("activation", "hardlim")
+        return context.default("network.output", function)
 
-    def _loss(self, stated: Stated | None, kind: Kind, function: Function) -> Call:
+    def _loss(self, stated: StatedCall | None, kind: Kind, function: ActivationShape) -> Call:
         is_choice = kind == "category" and function.gives_probabilities
-        if stated and is_stated(stated[1]):
-            return stated[0]
+        if stated and is_stated(stated.value):
+            return stated.call
         self.context.default("train.loss", None)
-        if stated and (is_choice or not self._is_logarithmic(stated[0])):
-            return stated[0]
+        if stated:  # by the recipe
+            traits = LossTraits.of(self.context.create("loss", stated.call))
+            if is_choice or not traits.logarithmic:
+                return stated.call
         if self.optimiser.ignores_slope:
             return self.context.call("loss", "sse")  # which makes the step Rosenblatt's
         is_choice = is_choice and not self.optimiser.least_squares
         return self.context.call("loss", "cross_entropy" if is_choice else "mse")
 
-    def _is_logarithmic(self, loss: Call) -> bool:
-        return bool(getattr(self.context.create("loss", loss), "logarithmic", False))
 
-    def _check_reductions(self, targets: list[Target]) -> None:
-        sums = {self.context.create("loss", each.loss).reduction == "sum" for each in targets}
-        if len(sums) > 1:
-            message = "a loss that is summed over rows cannot be added to one that is averaged"
-            raise error("conflict", message, self.losses[0][1].span, "use `mse` in place of `sse`")
-
-
-def _for_each_goal(
-    stated: Sequence[Stated], goals: list[Goal], noun: str
-) -> Sequence[Stated | None]:
+def _by_target(
+    stated: Sequence[StatedCall], targets: list[StatedTarget], noun: str
+) -> dict[str, StatedCall]:
+    """Each target's call, from one for them all or one for each. Empty if none is stated."""
     if len(stated) <= 1:
-        return [stated[0] if stated else None] * len(goals)
-    if len(stated) != len(goals):
+        return {target.name: each for target in targets for each in stated}
+    if len(stated) != len(targets):
         given = f"{len(stated)} {noun}{'es' if noun == 'loss' else 's'}"
-        message = f"there are {given} for {counted(len(goals), 'target')}"
+        message = f"there are {given} for {counted(len(targets), 'target')}"
         advice = "give one for all the targets, or one for each in the order of `predict`"
-        raise error("wrong-size", message, stated[1][1].span, advice)
-    return stated
+        raise error("wrong-size", message, stated[1].value.span, advice)
+    return {target.name: each for target, each in zip(targets, stated, strict=True)}
 
 
 def _inner_range(low: float, high: float) -> dict[str, float]:

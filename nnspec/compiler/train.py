@@ -1,23 +1,55 @@
-"""The `train` block."""
+"""The `train` block, and whether it suits the split, the targets and the layers."""
 
-from dataclasses import replace
+from dataclasses import dataclass, replace
 from typing import Any
 
 from nnspec.compiler import values
-from nnspec.compiler.block import Block
 from nnspec.compiler.context import Context, Skip, is_stated
-from nnspec.compiler.functions import function_of
-from nnspec.compiler.layers import Declared, draws_biases, draws_weights
-from nnspec.compiler.optimiser import Optimiser, optimiser_of
+from nnspec.compiler.layers import StatedLayer, draws_biases, draws_weights, shape_of
+from nnspec.compiler.settings import Settings
 from nnspec.language.tree import Value, Word
-from nnspec.plan import Split, Target, Train
-from nnspec.protocols import Order, keep_rows, shuffle_rows
+from nnspec.plan import Call, Split, Target, Train
+from nnspec.protocols import (
+    BalanceTraits,
+    BatchOptimiser,
+    OptimiserTraits,
+    Order,
+    OrderTraits,
+    keep_rows,
+    shuffle_rows,
+)
 
 MAX_RESTARTS = 100_000
 _TRAINING_ONLY = ("batch", "order", "schedule", "decay", "pace", "augment", "restore")
 
 
-def read_train(context: Context, block: Block, trains: bool) -> Train:
+@dataclass(frozen=True)
+class ChosenOptimiser:
+    """The plan's optimiser. It has no name where nothing is trained."""
+
+    name: str
+    takes_whole_steps: bool
+    traits: OptimiserTraits
+
+    @property
+    def needs_full_batch(self) -> bool:
+        return self.takes_whole_steps or self.traits.full_batch
+
+    @property
+    def unpaced(self) -> str | None:
+        """Why a schedule or a pace has no effect, if it has none."""
+        if not self.name:
+            return "where nothing is trained"
+        return f"on `{self.name}`, which has no `rate`" if self.traits.rate is None else None
+
+
+def optimiser_of(context: Context, call: Call | None) -> ChosenOptimiser:
+    plugin = context.create("optimiser", call) if call else None
+    name = call.name if call else ""
+    return ChosenOptimiser(name, isinstance(plugin, BatchOptimiser), OptimiserTraits.of(plugin))
+
+
+def read_train(context: Context, block: Settings, trains: bool) -> Train:
     """The settings as far as the block alone fixes them."""
     call = block.call("optimiser")
     if call and not trains:
@@ -26,15 +58,17 @@ def read_train(context: Context, block: Block, trains: bool) -> Train:
     if "optimiser" not in block and trains:
         call = context.call("optimiser", "adam")
     optimiser = optimiser_of(context, call)
-    batch = None if optimiser.needs_full_batch else 1 if optimiser.ignores_slope else 32
+    batch = None if optimiser.needs_full_batch else 1 if optimiser.traits.ignores_slope else 32
     settings: dict[str, Any] = {
-        "batch": block.read("batch", _batch, batch),
+        "batch": block.read("batch", read_batch, batch),
         "order": block.call("order") or context.call("order", "shuffled"),
         "restarts": block.whole("restarts", 1, most=MAX_RESTARTS),
         "keep": block.word("keep", "best"),
         "seed": block.whole("seed", 0, least=0),
-        "precision": block.word("precision", "double" if optimiser.second_order else "single"),
-        "restore": block.word("restore", optimiser.restore),
+        "precision": block.word(
+            "precision", "double" if optimiser.traits.second_order else "single"
+        ),
+        "restore": block.word("restore", optimiser.traits.restore),
         "decay": block.read("decay", values.not_negative, 0.0),
         "calibrate": bool(block.word("calibrate", "")),
         **{name: block.call(name) for name in ("schedule", "pace", "balance", "augment")},
@@ -50,45 +84,43 @@ def read_train(context: Context, block: Block, trains: bool) -> Train:
     return train
 
 
-def _batch(value: Value, what: str) -> int | None:
+def read_batch(value: Value, what: str) -> int | None:
     if isinstance(value, Word):
         values.word(value, what, ["full"])
         return None
     return values.whole(value, what)
 
 
-def _check_optimiser(context: Context, block: Block, train: Train, optimiser: Optimiser) -> None:
+def _check_optimiser(
+    context: Context, block: Settings, train: Train, optimiser: ChosenOptimiser
+) -> None:
     if train.optimiser is None:
         for name in _TRAINING_ONLY:
             block.idle(name, "where nothing is trained")
         return
     if optimiser.needs_full_batch and train.batch is not None:
         message = f"`{optimiser.name}` needs the full batch"
-        context.error(
-            "conflict", message, block["batch"].span, "write `batch full`, or remove this"
-        )
+        block.refuse("batch", message, "write `batch full`, or remove this")
     if optimiser.takes_whole_steps:
         block.idle("order", f"on `{optimiser.name}`, which takes all the rows at once")
         if train.augment:
             message = f"`{optimiser.name}` compares errors on the same rows, so they cannot vary"
-            context.error(
-                "conflict", message, block["augment"].span, "remove `augment`, or use `adam`"
-            )
+            block.refuse("augment", message, "remove `augment`, or use `adam`")
     elif train.batch is None and _permutes(context.create("order", train.order)):
         block.idle("order", "on the full batch", "remove it, or write `batch 1`")
-    if not optimiser.has_rate:
-        for name in ("schedule", "pace"):
-            block.idle(name, f"on `{optimiser.name}`, which has no `rate`")
-    if optimiser.least_squares and train.decay:
+    if optimiser.unpaced:
+        block.idle("schedule", optimiser.unpaced)
+        block.idle("pace", optimiser.unpaced)
+    if optimiser.traits.least_squares and train.decay:
         message = f"`{optimiser.name}` minimises the squared error alone, and takes no `decay`"
-        context.error("conflict", message, block["decay"].span, "`bayesian` finds its own decay")
+        block.refuse("decay", message, "`bayesian` finds its own decay")
 
 
 def _permutes(order: Order) -> bool:
-    return order.arrange in (shuffle_rows, keep_rows) or getattr(order, "permutes", False)
+    return order.arrange in (shuffle_rows, keep_rows) or OrderTraits.of(order).permutes
 
 
-def fit_to_split(block: Block, train: Train, split: Split, by_folds: bool) -> Train:
+def fit_to_split(block: Settings, train: Train, split: Split, by_folds: bool) -> Train:
     if split.validation is None:
         advice = "add `split { validation 20% }`, or remove it"
         block.idle("restore", "without validation rows", advice)
@@ -97,26 +129,30 @@ def fit_to_split(block: Block, train: Train, split: Split, by_folds: bool) -> Tr
     return replace(train, restore="last") if by_folds and "restore" not in block else train
 
 
-def fit_to_targets(context: Context, block: Block, train: Train, targets: list[Target]) -> Train:
+def fit_to_targets(context: Context, block: Settings, train: Train, targets: list[Target]) -> Train:
     if all(target.kind == "number" for target in targets):
-        by_class = {"keep": train.keep.endswith("vote")}
-        for kind, call in (("order", train.order), ("balance", train.balance)):
-            plugin = context.create(kind, call) if call else None
-            by_class[kind] = kind in block and getattr(plugin, "needs_classes", False)
-        for name in (name for name, needs_classes in by_class.items() if needs_classes):
+        balance = context.create("balance", train.balance) if train.balance else None
+        needs_classes = {
+            "keep": train.keep.endswith("vote"),
+            "order": OrderTraits.of(context.create("order", train.order)).needs_classes,
+            "balance": BalanceTraits.of(balance).needs_classes,
+        }
+        for name in (name for name, needs in needs_classes.items() if needs and name in block):
             message = f"`{name} {block[name].values[0]}` needs a class to predict"
             advice = "`keep average` combines numbers" if name == "keep" else "remove it"
-            context.error("wrong-kind", message, block[name].span, advice)
-    if all(function_of(context, target.function).formula is not None for target in targets):
+            block.refuse(name, message, advice, "wrong-kind")
+    if not any(shape_of(context, target.function).normalises for target in targets):
         block.idle("calibrate", "without a softmax output")
         return replace(train, calibrate=False)
     return train
 
 
-def fit_to_layers(context: Context, block: Block, train: Train, layers: list[Declared]) -> Train:
+def fit_to_layers(
+    context: Context, block: Settings, train: Train, layers: list[StatedLayer]
+) -> Train:
     optimiser = optimiser_of(context, train.optimiser)
     for each in layers:
-        _check_layer(context, each, optimiser, is_output=each is layers[-1])
+        _check_layer(each, optimiser, is_output=each is layers[-1])
     if train.restarts > 1 and not _varies(context, train, layers) and is_stated(block["restarts"]):
         block.idle("restarts", "where every weight is set by hand and nothing is random")
     if "precision" not in block and any(each.layer.weights for each in layers):
@@ -124,32 +160,29 @@ def fit_to_layers(context: Context, block: Block, train: Train, layers: list[Dec
     return train
 
 
-def _varies(context: Context, train: Train, layers: list[Declared]) -> bool:
+def _varies(context: Context, train: Train, layers: list[StatedLayer]) -> bool:
     order = context.create("order", train.order)
     shuffles = order.arrange is not keep_rows and (train.batch or not _permutes(order))
     drawn = (draws_weights(x.layer) or draws_biases(x.layer) or x.layer.dropout for x in layers)
     return bool(shuffles or train.augment or any(drawn))
 
 
-def _check_layer(
-    context: Context, declared: Declared, optimiser: Optimiser, is_output: bool
-) -> None:
+def _check_layer(declared: StatedLayer, optimiser: ChosenOptimiser, is_output: bool) -> None:
     layer, block = declared.layer, declared.block
     learns_biases = layer.has_biases and not layer.frozen_biases
     if layer.dropout and is_output:
         message = "dropout on the output layer would silence the predictions"
-        context.error("conflict", message, block["dropout"].span, "move it to a hidden layer")
+        block.refuse("dropout", message, "move it to a hidden layer")
     elif layer.dropout and optimiser.takes_whole_steps:
         message = f"`{optimiser.name}` compares errors of one network, so it takes no dropout"
-        context.error("conflict", message, block["dropout"].span, "remove it, or use `adam`")
+        block.refuse("dropout", message, "remove it, or use `adam`")
     if not layer.has_biases:
         block.idle("freeze biases", "with `biases none`")
     if not optimiser.name:
-        for name in ("dropout", "pace", "pace biases"):
-            block.idle(name, "where nothing is trained")
-    elif not optimiser.has_rate:
-        for name in ("pace", "pace biases"):
-            block.idle(name, f"on `{optimiser.name}`, which has no `rate`")
+        block.idle("dropout", "where nothing is trained")
+    if optimiser.unpaced:
+        block.idle("pace", optimiser.unpaced)
+        block.idle("pace biases", optimiser.unpaced)
     else:
         if layer.frozen_weights and (not learns_biases or layer.bias_pace is not None):
             block.idle("pace", "on a frozen layer")

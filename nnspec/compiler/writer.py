@@ -6,12 +6,12 @@ from itertools import groupby
 from typing import Any
 
 from nnspec.compiler.conditions import at_epoch, join
+from nnspec.compiler.data import deals_rows, default_method
 from nnspec.compiler.layers import uses_init
-from nnspec.compiler.split import deals_rows, default_method
 from nnspec.dataset import escaped
 from nnspec.language.formatter import format_spec
 from nnspec.language.tree import quote
-from nnspec.plan import Call, Input, Layer, LayerSource, Matrix, Part, Plan, Target
+from nnspec.plan import Call, Input, Layer, LayerSource, Matrix, Part, Plan, Target, Train
 from nnspec.registry import Plugin
 from nnspec.table.wording import as_column
 
@@ -23,23 +23,23 @@ def plan_to_spec(plan: Plan, names: Sequence[str] = (), plugins: Iterable[Plugin
 
     With `plugins`, arguments that are empty and have an empty default are left out.
     """
-    writer = Writer(plan, names, plugins)
+    writer = SpecWriter(plan, names, plugins)
     stop = plan.stop
     if plan.epoch_limit is not None:
         stop = join("or", [stop, at_epoch(plan.epoch_limit)])
     paragraphs = [
         [*writer.data(), *map(writer.predict, plan.targets), f"inputs {writer.inputs()}"],
         _block("encode", writer.encodings()),
-        _block("split", writer.split()),
+        _block("split", _lines(writer.split())),
         _block("network", map(writer.layer, range(len(plan.layers)))),
-        _block("train", writer.train()),
+        _block("train", _lines(writer.train())),
         [f"stop when {stop.text}", *(f"expect {condition.text}" for condition in plan.expect)],
     ]
     return format_spec("\n\n".join("\n".join(lines) for lines in paragraphs))
 
 
-class Writer:
-    """Each public method gives the text of one statement, or the lines of one block."""
+class SpecWriter:
+    """Each public method gives the text of one statement, or the settings of one block."""
 
     def __init__(
         self, plan: Plan, names: Sequence[str] = (), plugins: Iterable[Plugin] = ()
@@ -74,17 +74,20 @@ class Writer:
             if target.encoder:
                 yield f"{self.column(target.name)}: {self.call(target.encoder)}"
 
-    def split(self) -> Iterator[str]:
-        split = self.plan.split
-        yield f"validation {self.part(split.validation)}"
-        yield f"test {self.part(split.test)}"
-        if split.folds:
-            yield f"folds {split.folds}"
+    def split(self) -> dict[str, str]:
+        split, is_dealt = self.plan.split, deals_rows(self.plan.split)
         is_stated = "split.repeats" not in self.plan.defaults
-        if deals_rows(split) or is_stated or split.by != default_method(self.plan.data):
-            yield f"by {self.method()}"
-        if split.seed or (deals_rows(split) and split.by != "sequential"):
-            yield f"seed {split.seed}"
+        has_method = is_dealt or is_stated or split.by != default_method(self.plan.data)
+        has_seed = split.seed or (is_dealt and split.by != "sequential")
+        return _settings(
+            {
+                "validation": self.part(split.validation),
+                "test": self.part(split.test),
+                "folds": split.folds,
+                "by": has_method and self.method(),
+                "seed": has_seed and str(split.seed),
+            }
+        )
 
     def method(self) -> str:
         split = self.plan.split
@@ -103,7 +106,7 @@ class Writer:
 
     def layer(self, index: int) -> str:
         layer, line = self.plan.layers[index], self.layer_line(index)
-        settings = list(self.layer_settings(layer))
+        settings = _lines(self.layer_settings(layer))
         if any("\n" in setting for setting in settings) or len("; ".join(settings)) > _WIDTH / 2:
             return "\n".join(_block(line, settings))
         return f"{line} {{ {'; '.join(settings)} }}" if settings else line
@@ -112,7 +115,8 @@ class Writer:
         layer = self.plan.layers[index]
         if layer.function:
             line = f"hidden {layer.size or 'auto'} {self.call(layer.function)}"
-            line += f" as {layer.name}" * (layer.name != f"hidden{index + 1}")
+            if layer.name != f"hidden{index + 1}":
+                line += f" as {layer.name}"
         else:
             line = f"output {self._for_each_target(t.function for t in self.plan.targets)}"
         previous = (
@@ -130,35 +134,36 @@ class Writer:
             for is_column, run in groupby(layer.sources, lambda source: source.kind == "column")
         )
 
-    def layer_settings(self, layer: Layer) -> Iterator[str]:
+    def layer_settings(self, layer: Layer) -> dict[str, str]:
         biases = _value(layer.biases) if layer.biases else None
-        yield from _settings(
+        frozen = {"weights": layer.frozen_weights, "biases": layer.frozen_biases}
+        return _settings(
             {
                 "init": uses_init(layer) and self.call(layer.init),
                 "init biases": layer.bias_init and self.call(layer.bias_init),
                 "weights": layer.weights and _matrix(layer.weights),
                 "biases": biases if layer.has_biases else "none",
                 "mask": layer.mask and _matrix(layer.mask),
-                "freeze": ", ".join(
-                    ["weights"] * layer.frozen_weights + ["biases"] * layer.frozen_biases
-                ),
+                "freeze": ", ".join(part for part, is_frozen in frozen.items() if is_frozen),
                 "dropout": layer.dropout and _percentage(layer.dropout),
                 "pace": layer.pace != 1 and _value(layer.pace),
                 "pace biases": layer.bias_pace and _value(layer.bias_pace),
             }
         )
 
-    def train(self) -> Iterator[str]:
+    def train(self) -> dict[str, str]:
         train = self.plan.train
-        is_ordered = train.batch is not None or train.order.name != "shuffled"
-        plugins = ("schedule", "pace", "balance", "augment")
-        yield from _settings(
+        is_ordered = train.batch is not None or train.order != Train(None).order
+        return _settings(
             {
                 "loss": self._for_each_target(target.loss for target in self.plan.targets),
                 "optimiser": train.optimiser and self.call(train.optimiser),
                 "batch": train.optimiser and (train.batch or "full"),
                 "order": train.optimiser and is_ordered and self.call(train.order),
-                **{name: self.call(call) for name in plugins if (call := getattr(train, name))},
+                "schedule": train.schedule and self.call(train.schedule),
+                "pace": train.pace and self.call(train.pace),
+                "balance": train.balance and self.call(train.balance),
+                "augment": train.augment and self.call(train.augment),
                 "decay": train.decay and _value(train.decay),
                 "restarts": train.restarts,
                 "keep": train.restarts > 1 and train.keep,
@@ -179,7 +184,7 @@ class Writer:
 
     def column(self, name: str) -> str:
         if step := self.derived.get(name):
-            steps = f", {step.steps}" * (step.operation == "lag")
+            steps = f", {step.steps}" if step.operation == "lag" else ""
             return f"{step.operation}({self.column(step.source)}{steps})"
         is_layer = any(name.lower() == layer.name.lower() for layer in self.plan.layers)
         return quote(name) if is_layer else as_column(escaped(name))
@@ -230,8 +235,13 @@ def _block(opening: str, lines: Iterable[str]) -> list[str]:
     return [f"{opening} {{", *lines, "}"]
 
 
-def _settings(settings: dict[str, object]) -> Iterator[str]:
-    return (f"{name} {value}" for name, value in settings.items() if value)
+def _settings(settings: dict[str, object]) -> dict[str, str]:
+    """The settings that have a value."""
+    return {name: str(value) for name, value in settings.items() if value}
+
+
+def _lines(settings: dict[str, str]) -> list[str]:
+    return [f"{name} {value}" for name, value in settings.items()]
 
 
 def _wrapped(items: Iterable[str]) -> str:

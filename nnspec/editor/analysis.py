@@ -45,7 +45,7 @@ class Analyser:
             return {}
         table = data_table(spec, self.data_dir or path.parent, self.registry, self.memo)
         return (
-            {} if table is None else self.memo.recall("columns", table, lambda: _described(table))
+            {} if table is None else self.memo.cached("columns", table, lambda: _described(table))
         )
 
 

@@ -4,7 +4,7 @@ from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 from typing import Literal
 
-from nnspec.compiler.conditions import CLOCKS, PARTS, scores_of
+from nnspec.compiler.conditions import CLOCKS, PARTS, SCORES
 from nnspec.diagnostics import spelt
 from nnspec.editor.analysis import Columns
 from nnspec.editor.cursor import Bracket, Cursor
@@ -99,7 +99,7 @@ class Offers:
         elif previous in ("when", "expect", "and", "or", "(", ","):
             yield from _values(CLOCKS)
             for part in PARTS[keyword]:
-                for score in scores_of(keyword):
+                for score in SCORES[keyword]:
                     yield Offer(
                         f"{part}.{score}", "value", help=f"The `{score}` of the part `{part}`."
                     )

@@ -92,8 +92,6 @@ PLUGIN_KINDS = {
     "stop": "stopping_rule",
 }
 
-SCORES = ("loss", "sse", "mse", "rmse", "mae", "r2", "accuracy", "gradient")
-
 _BRITISH = {"iz": "is", "neighbor": "neighbour", "center": "centre"}
 
 

@@ -6,7 +6,7 @@ from rich.console import Console
 from rich.text import Text
 
 from nnspec.compiler import Compiled, Dimension
-from nnspec.compiler.writer import Writer
+from nnspec.compiler.writer import SpecWriter
 from nnspec.language.advice import listing
 from nnspec.plan import Input
 from nnspec.report.diagnostics import visible
@@ -30,7 +30,7 @@ def show_plan(compiled: Compiled, console: Console) -> None:
 class _View:
     def __init__(self, compiled: Compiled) -> None:
         self.compiled, self.plan, self.fitted = compiled, compiled.plan, compiled.fitted
-        self.writer = Writer(compiled.plan, compiled.columns, compiled.registry)
+        self.writer = SpecWriter(compiled.plan, compiled.columns, compiled.registry)
 
     def sections(self) -> dict[str, Iterator[Line]]:
         search = self.compiled.search
@@ -40,7 +40,7 @@ class _View:
             "predict": self.targets(),
             "split": self.split(),
             "network": self.network(),
-            "train": ((line, f"train.{line.split()[0]}") for line in self.writer.train()),
+            "train": self.train(),
             "stop": self.stop(),
             "expect": ((condition.text, None) for condition in self.plan.expect),
             "search": ((_dimension(each), None) for each in (search.dimensions if search else ())),
@@ -79,26 +79,24 @@ class _View:
         rows = self.fitted.rows
         sizes = {"validation": len(rows.validation), "test": len(rows.test)}
         yield f"train {counted(len(rows.train), 'row')}", None
-        for line in self.writer.split():
-            name = line.split()[0]
-            yield (
-                line + f"; {counted(sizes.get(name, 0), 'row')}" * bool(sizes.get(name)),
-                f"split.{name}",
-            )
+        for name, value in self.writer.split().items():
+            size = f"; {counted(sizes[name], 'row')}" if sizes.get(name) else ""
+            yield f"{name} {value}{size}", f"split.{name}"
 
     def network(self) -> Iterator[Line]:
         network = self.fitted.network
         sizes = "-".join(map(str, [network.inputs, *network.sizes.values()]))
         yield f"{sizes}; {counted(network.weight_count, 'weight')} and biases", None
         for index, layer in enumerate(self.plan.layers):
-            yield (
-                self.writer.layer_line(index),
-                f"network.{'hidden' if layer.function else 'output'}",
-            )
-            for setting in self.writer.layer_settings(layer):
-                name = " ".join(setting.split()[: 1 + (setting.split()[1] == "biases")])
-                is_long = len(setting) > 80
-                yield f"  {name + ' as stated' if is_long else setting}", f"{layer.name}.{name}"
+            keyword = "hidden" if layer.function else "output"
+            yield self.writer.layer_line(index), f"network.{keyword}"
+            for name, value in self.writer.layer_settings(layer).items():
+                shown = "as stated" if len(f"{name} {value}") > 80 else value
+                yield f"  {name} {shown}", f"{layer.name}.{name}"
+
+    def train(self) -> Iterator[Line]:
+        for name, value in self.writer.train().items():
+            yield f"{name} {value}", f"train.{name}"
 
     def stop(self) -> Iterator[Line]:
         yield f"when {self.plan.stop.text}", "stop"
@@ -109,5 +107,6 @@ class _View:
 def _dimension(dimension: Dimension) -> str:
     if dimension.options:
         return f"{dimension.label}: {', '.join(dimension.options)}"
-    scale = ", on a log scale" * dimension.log + ", whole numbers" * dimension.whole
-    return f"{dimension.label}: {dimension.low:g} to {dimension.high:g}{scale}"
+    scale = ", on a log scale" if dimension.log else ""
+    whole = ", whole numbers" if dimension.whole else ""
+    return f"{dimension.label}: {dimension.low:g} to {dimension.high:g}{scale}{whole}"

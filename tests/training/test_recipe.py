@@ -3,7 +3,7 @@
 import numpy as np
 import pytest
 
-from nnspec.compiler.recipe import Facts, recipe
+from nnspec.compiler.recipe import RecipeFacts, recipe
 from nnspec.examples import folder
 
 XOR = "data table { a b y; 0 0 0; 0 1 1; 1 0 1; 1 1 0 }\npredict y"
@@ -68,12 +68,12 @@ def test_validation_rotates_only_over_enough_groups(compile_text, blobs, sites, 
 
 
 def test_long_and_wide_tables_get_fewer_bins_and_epochs():
-    assert "bins(4)" in recipe(Facts(rows=200, numbers=10))
-    assert "bins(32)" in recipe(Facts(rows=20_000, numbers=10))
-    assert "bins(6)" in recipe(Facts(rows=1_000_000, numbers=20))
-    assert "bins" not in recipe(Facts(rows=20_000, numbers=784))
-    assert "epoch >= 40" in recipe(Facts(rows=50_000, categories=10))
-    assert "epoch >= 40" not in recipe(Facts(rows=50_000, categories=1000))
+    assert "bins(4)" in recipe(RecipeFacts(rows=200, numbers=10))
+    assert "bins(32)" in recipe(RecipeFacts(rows=20_000, numbers=10))
+    assert "bins(6)" in recipe(RecipeFacts(rows=1_000_000, numbers=20))
+    assert "bins" not in recipe(RecipeFacts(rows=20_000, numbers=784))
+    assert "epoch >= 40" in recipe(RecipeFacts(rows=50_000, categories=10))
+    assert "epoch >= 40" not in recipe(RecipeFacts(rows=50_000, categories=1000))
 
 
 def test_smoothing_needs_rows_to_calibrate_it_away(compile_text, blobs):

@@ -1,0 +1,362 @@
+"""Tries a plan on its rows as far as can be done without training: split, encode, wire, lower.
+
+The checks that need every size are made on the way.
+"""
+
+import math
+from dataclasses import dataclass, replace
+
+import numpy as np
+
+from nnspec.compiler.conditions import at_epoch, fold_rule
+from nnspec.compiler.context import Context, blaming, is_stated, need
+from nnspec.compiler.data import FEW_ROWS
+from nnspec.compiler.layers import ActivationShape, StatedLayer, StatedOutput
+from nnspec.compiler.planner import Draft
+from nnspec.compiler.settings import Settings
+from nnspec.compiler.train import optimiser_of
+from nnspec.dataset import (
+    Dataset,
+    Material,
+    Partition,
+    augmenter,
+    check_held_out,
+    fit_encoding,
+    folds,
+    importance,
+    partition,
+    pieces,
+)
+from nnspec.diagnostics import Span, error
+from nnspec.encoding import Encoding, Output
+from nnspec.encoding.actual import actual_values
+from nnspec.formula import Formula
+from nnspec.formula.node import variables
+from nnspec.language.advice import listing
+from nnspec.lowering import build_network, lower
+from nnspec.network import Layer as SizedLayer
+from nnspec.network import Network
+from nnspec.plan import LONE_TURNS, Call, Layer, LayerSource, Matrix, Plan, Target
+from nnspec.protocols import LossTraits
+from nnspec.table.wording import as_column, counted
+from nnspec.tracing import RATE, trace_optimiser
+
+MAX_WEIGHTS = 50_000_000
+MAX_WEIGHTS_OF_ALL_RESTARTS = 500_000_000
+MAX_MATRIX_BYTES = 2 * 10**9
+_SQUARE_MATRICES = 4  # that a least-squares step holds at once
+
+
+@dataclass(frozen=True)
+class Fitted:
+    """A plan's partition, the encoding fitted to its training rows, and the network that suits it.
+
+    Training starts from these. A search's candidates share the rows, but each candidate and each
+    fold fits an encoding of its own.
+    """
+
+    rows: Partition
+    encoding: Encoding
+    network: Network
+
+
+@dataclass(frozen=True)
+class DryRun:
+    """A plan with every size known, and the parts of the spec that its messages point at."""
+
+    context: Context
+    plan: Plan
+    dataset: Dataset
+    fitted: Fitted
+    layers: list[StatedLayer]
+    train: Settings
+
+    @property
+    def pairs(self) -> list[tuple[StatedLayer, SizedLayer]]:
+        return list(zip(self.layers, self.fitted.network.layers, strict=True))
+
+    def place(self, setting: str) -> Span:
+        return self.train[setting].span if setting in self.train else self.layers[-1].line.span
+
+
+def dry_run(draft: Draft) -> Fitted:
+    """Checks the sizes as far as they are known, whatever else in the draft holds an error."""
+    context, dataset, plan = draft.context, need(draft.dataset), draft.plan or draft.outline()
+    codes = [(target.columns, target.kind, target.encoder) for target in plan.targets]
+    key = dataset, repr((plan.split, plan.inputs, codes))
+    rows, encoding = context.memo.cached("fit", key, lambda: _encode(context, plan, dataset))
+    _check_output_size(need(draft.output), encoding)
+    layers = need(draft.layers)
+    plan = replace(plan, inputs=need(draft.inputs), layers=tuple(each.layer for each in layers))
+    fitted = Fitted(rows, encoding, build_network(plan, encoding, context.registry))
+    run = DryRun(context, plan, dataset, fitted, layers, draft.train_block)
+    _check_sizes(run)
+    heads = fitted.network.output.heads
+    for target, coded, head in zip(plan.targets, encoding.targets, heads, strict=True):
+        context.attempt(_check_output, run, target, coded, ActivationShape(head.function))
+    _check_divisions(run)
+    if plan.data.rows is None:
+        context.report(
+            *context.memo.cached("held", key, lambda: [*check_held_out(plan, dataset, rows)])
+        )
+    if plan.train.optimiser and not context.errors:
+        _check_learning(run)
+    if not context.errors and not context.idle_places:
+        with blaming(context.place("train", "stop", "network")):
+            _try_plugins(run)
+    return fitted
+
+
+def _encode(context: Context, plan: Plan, dataset: Dataset) -> tuple[Partition, Encoding]:
+    table = dataset.table
+    with blaming(context.place("split", "data")):
+        rows = partition(plan, dataset)
+    with blaming(context.place("encode", "data")):
+        encoding = fit_encoding(plan, table, rows.train, context.registry, context.folder)
+        for target in encoding.targets if plan.inputs else ():
+            actual_values(table, target, encoding.starts(table))
+    return rows, encoding
+
+
+def _check_divisions(run: DryRun) -> None:
+    """Folds and rotations need enough rows, or groups, in the smallest set that they divide."""
+    context, plan, rows = run.context, run.plan, run.fitted.rows
+    split, smallest = plan.split, rows.train
+    drawn = split.validation and not (split.validation.reader or split.validation.declared)
+    rest = np.union1d(rows.train, rows.validation) if drawn and split.folds else rows.train
+    if split.folds and (split.group or split.folds >= pieces(plan, run.dataset, rest)):
+        with blaming(context.place("split")):
+            divisions = folds(plan, run.dataset, rest, split.folds)
+        smallest = min((train for train, _ in divisions), key=len)
+    count = pieces(plan, run.dataset, smallest)
+    has_repeats = count < len(smallest) and not split.group
+    noun = "group" if split.group else "row"
+    found = counted(count, f"distinct training {noun}" if has_repeats else f"training {noun}")
+    if (rule := fold_rule(context, plan.stop)) and rule.folds > count:
+        message = f"{rule.folds:,} folds are more than the {found}"
+        raise error("bad-split", message, context.place("stop"), "use fewer folds")
+    turns = plan.train.restarts if plan.train.restarts > 1 else LONE_TURNS
+    if split.validation and split.validation.rotating and (2 if has_repeats else turns) > count:
+        message = f"validation cannot rotate in {turns:,} turns over {found}"
+        advice = "write `split { validation 20% }`"
+        raise error("bad-split", message, context.place("split"), advice)
+
+
+def _try_plugins(run: DryRun) -> None:
+    context, plan, fitted = run.context, run.plan, run.fitted
+    if rule := fold_rule(context, plan.stop):
+        plan = replace(plan, stop=at_epoch(rule.limit))
+    context.report(*lower(plan, fitted.encoding, context.registry).notes)
+    if plan.train.balance or plan.train.augment:
+        key = fitted.rows, repr((plan.train.balance, plan.train.augment))
+        context.memo.cached("synthetic", key, lambda: _try_rows(run))
+
+
+def _try_rows(run: DryRun) -> None:
+    table, encoding = run.dataset.table, run.fitted.encoding
+    material = Material(
+        table, encoding, encoding.examples(table, np.float32), run.fitted.rows.train
+    )
+    importance(run.plan, material, run.context.registry)
+    augmenter(run.plan, material, run.context.registry)
+
+
+def _check_output_size(output: StatedOutput, encoding: Encoding) -> None:
+    stated, needed = output.size, encoding.output_size
+    if stated and stated.value != needed:
+        needs = [_needs(target) for target in encoding.targets]
+        message = f"the output has {counted(int(stated.value), 'unit')}, but needs {needed}"
+        advice = f"{', and '.join(needs[:3])}; leave the size out to take it from the data"
+        raise error("wrong-size", message, stated.span, advice)
+
+
+def _check_sizes(run: DryRun) -> None:
+    network = run.fitted.network
+    largest = max(run.pairs, key=lambda pair: pair[1].size * network.fan_in(pair[1]))[0]
+    if network.weight_count > MAX_WEIGHTS:
+        message = (
+            f"the network has {network.weight_count:,} weights, and the limit is {MAX_WEIGHTS:,}"
+        )
+        raise error("too-large", message, largest.line.span, "use smaller layers")
+    total = network.weight_count * run.plan.train.restarts
+    if total > MAX_WEIGHTS_OF_ALL_RESTARTS:
+        message = (
+            f"the restarts have {total:,} weights, and the limit is {MAX_WEIGHTS_OF_ALL_RESTARTS:,}"
+        )
+        raise error("too-large", message, run.place("restarts"), "use fewer, or smaller layers")
+    for declared, layer in run.pairs:
+        _check_hand_set(run.context, declared, layer.size, network.fan_in(layer))
+
+
+def _needs(target: Output) -> str:
+    what = f"has {len(target.classes)} classes and " if target.classes else ""
+    return f"`{target.name}` {what}takes {counted(len(target.units), 'unit')}"
+
+
+def _check_hand_set(context: Context, declared: StatedLayer, units: int, fan_in: int) -> None:
+    layer, block = declared.layer, declared.block
+    matrices = {"weights": layer.weights, "mask": layer.mask}
+    wrong = {
+        name: rows for name, rows in matrices.items() if rows and _shape(rows) != (units, fan_in)
+    }
+    for name, rows in wrong.items():
+        has = f"{counted(len(rows), 'row')} of {len(rows[0])}"
+        needs = f"{counted(units, 'unit')} with {counted(fan_in, 'source')} each"
+        advice = "give each unit a row, with a number for each source in the order of `from`"
+        message = f"`{name}` has {has}, but `{layer.name}` has {needs}"
+        context.error("wrong-size", message, block[name].values[0].span, advice)
+    for name, numbers in (("biases", layer.biases), ("pace", layer.pace)):
+        if isinstance(numbers, tuple) and len(numbers) != units:
+            has, needs = counted(len(numbers), "number"), counted(units, "unit")
+            message = f"`{name}` has {has}, but `{layer.name}` has {needs}"
+            advice = "give one for each unit"
+            context.error("wrong-size", message, block[name].values[0].span, advice)
+    if layer.weights and layer.mask and not wrong and np.where(layer.mask, 0, layer.weights).any():
+        message = "the mask removes connections whose weights are set, so those stay 0"
+        context.warn("masked-weight", message, block["mask"].span)
+
+
+def _shape(rows: Matrix) -> tuple[int, int]:
+    return len(rows), len(rows[0])
+
+
+def _check_output(run: DryRun, target: Target, fitted: Output, function: ActivationShape) -> None:
+    name, span = target.function.name, run.layers[-1].line.span
+    if function.normalises and len(fitted.units) == 1:
+        advice = (
+            "use `linear`" if target.kind == "number" else "use `sigmoid`, or a unit for each class"
+        )
+        raise error("conflict", f"`{name}` over one unit always gives 1", span, advice)
+    codes = fitted.decoder.encode(_extremes(run, target))
+    least, most = float(codes.min()), float(codes.max())
+    low, high = function.bounds
+    if least < low - 1e-9 or most > high + 1e-9:
+        message = (
+            f"`{name}` gives values from {low:g} to {high:g}, "
+            f"but `{target.name}` is coded from {least:g} to {most:g}"
+        )
+        encoder = "minmax" if target.kind == "number" else "onehot"
+        advice = f"use `output linear`, or `encode {{ {as_column(target.name)}: {encoder} }}`"
+        raise error("out-of-range", message, span, advice)
+    is_logarithmic = LossTraits.of(run.context.create("loss", target.loss)).logarithmic
+    if is_logarithmic and (low < 0 or high > 1 or function.is_flat):
+        message = f"`{target.loss.name}` needs probabilities, which a `{name}` output does not give"
+        advice = "use `loss mse`" + (", or `output softmax`" if target.kind == "category" else "")
+        raise error("conflict", message, run.place("loss"), advice)
+
+
+def _extremes(run: DryRun, target: Target) -> np.ndarray:
+    if target.kind == "category":
+        return np.arange(len(target.classes), dtype=float)
+    numbers = run.dataset.table[target.name].numbers()[run.fitted.rows.train]
+    return np.array([numbers.min(), numbers.max()])
+
+
+def _check_learning(run: DryRun) -> None:
+    """Checks that the optimiser can reach every weight that is free to change."""
+    context, optimiser = run.context, optimiser_of(run.context, run.plan.train.optimiser)
+    free = {
+        layer.name: _free_weights(stated.layer, layer.size, run.fitted.network.fan_in(layer))
+        for stated, layer in run.pairs
+    }
+    if not any(free.values()):
+        advice = "to evaluate the weights as they are, write `stop when epoch >= 0`"
+        raise error("conflict", "every weight is frozen", context.place("network"), advice)
+    if not optimiser.traits.ignores_slope:
+        _check_slopes(run, free, optimiser.name)
+    elif hidden := [each for each in run.layers[:-1] if free[each.layer.name]]:
+        message = (
+            f"`{optimiser.name}` trains a single layer, and cannot train `{hidden[0].layer.name}`"
+        )
+        raise error("conflict", message, hidden[0].line.span, "remove or freeze it, or use `plain`")
+    if optimiser.traits.least_squares:
+        _check_least_squares(run, sum(free.values()), optimiser.name)
+    if run.plan.train.schedule and not (optimiser.takes_whole_steps or optimiser.unpaced):
+        with blaming(run.place("optimiser")):
+            _check_schedule(run, need(run.plan.train.optimiser))
+    _warn_of_shape(run, sum(free.values()))
+
+
+def _check_schedule(run: DryRun, optimiser: Call) -> None:
+    update = trace_optimiser(run.context.create("optimiser", optimiser), paced=True)
+    if isinstance(update, Formula) and RATE not in variables(*update.outputs.values()):
+        run.train.idle("schedule", f"on `{optimiser.name}`, which uses its `rate` only to start")
+
+
+def _free_weights(layer: Layer, units: int, fan_in: int) -> int:
+    weights = int(np.sum(layer.mask)) if layer.mask else units * fan_in
+    biases = units if layer.has_biases and not layer.frozen_biases else 0
+    return biases if layer.frozen_weights else weights + biases
+
+
+def _check_slopes(run: DryRun, free: dict[str, int], optimiser: str) -> None:
+    reached, blocker = {run.fitted.network.output.name}, None
+    for declared, layer in reversed(run.pairs):
+        flat = [head.name for head in layer.heads if ActivationShape(head.function).is_flat]
+        blocker = (flat[0], declared.line.span) if flat else blocker
+        if layer.name in reached and not flat:
+            reached.update(source for source in layer.sources if isinstance(source, str))
+        elif free[layer.name] and blocker:
+            message = f"`{blocker[0]}` has no slope, so `{optimiser}` cannot train `{layer.name}`"
+            advice = "use `sigmoid` or, for a single layer, `optimiser perceptron`"
+            raise error("no-slope", message, blocker[1], advice)
+
+
+def _check_least_squares(run: DryRun, weights: int, optimiser: str) -> None:
+    for target in run.plan.targets:
+        if not LossTraits.of(run.context.create("loss", target.loss)).squared:
+            message = (
+                f"`{optimiser}` minimises only a plain squared error, not this `{target.loss.name}`"
+            )
+            advice = "write `loss mse`, or use `lbfgs`"
+            raise error("conflict", message, run.place("loss"), advice)
+    needed = _SQUARE_MATRICES * 8 * weights**2
+    if needed > MAX_MATRIX_BYTES:
+        message = (
+            f"`{optimiser}` would need {needed / 1e9:,.1f} GB of memory for {weights:,} weights, "
+            f"and the limit is {MAX_MATRIX_BYTES / 1e9:g} GB"
+        )
+        advice = "use `scaled_conjugate_gradient` or `lbfgs`, or a smaller network"
+        raise error("too-large", message, run.place("optimiser"), advice)
+
+
+def _warn_of_shape(run: DryRun, weights: int) -> None:
+    context, hidden = run.context, run.fitted.network.layers[:-1]
+    if hidden and all(ActivationShape(layer.heads[0].function).is_linear for layer in hidden):
+        message = "every hidden layer is linear, so the network can do no more than a single layer"
+        context.warn("linear-layers", message, run.layers[0].line.span, "use `tanh` or `relu`")
+    sources = {source for layer in run.plan.layers for source in layer.sources}
+    unread = [
+        name
+        for name in run.fitted.encoding.input_units
+        if LayerSource("column", name) not in sources
+    ]
+    if unread and LayerSource("input") not in sources:
+        message = f"no layer reads {listing(unread, 'or', most=5)}"
+        context.warn(
+            "unread-input", message, context.place("network"), "leave it out with `ignore`"
+        )
+    network = context.spec.first("network")
+    is_declared = network is not None and is_stated(run.layers[0].line)
+    starts = run.fitted.encoding.starts(run.dataset.table)
+    rows = (
+        len(run.fitted.rows.train)
+        if starts is None
+        else int(np.diff(starts)[run.fitted.rows.train].sum())
+    )
+    is_by_hand = all(layer.weights for layer in run.plan.layers)
+    if is_declared and weights > rows and not is_by_hand and not _is_toy(run):
+        message = f"the network has {weights:,} weights and only {counted(rows, 'training row')}"
+        advice = "it can learn them by heart, so judge it on held-out rows"
+        context.warn("few-rows", message, context.place("network"), advice)
+
+
+def _is_toy(run: DryRun) -> bool:
+    """Whether the rows are there to be learnt by heart: typed, a handful, or a truth table."""
+    rows, names = len(run.dataset.table), run.fitted.encoding.input_units
+    if run.plan.data.rows is not None or rows < FEW_ROWS:
+        return True
+    if not 1 < len(names) <= math.log2(rows):
+        return False
+    cells = [run.dataset.table[name].texts() for name in names]
+    return len(set(zip(*cells, strict=True))) == math.prod(len(set(each)) for each in cells)
