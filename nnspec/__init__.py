@@ -1,15 +1,12 @@
 """nnspec: a compiler for feed-forward neural networks."""
 
+import sys
 from importlib import import_module
+from importlib.machinery import ModuleSpec, PathFinder
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-__version__ = "0.1.0"
-
-# A wheel holds grammar/, plugins/ and specs/ inside this package; a checkout holds them beside it.
-_package = Path(__file__).parent
-if not (_package / "grammar").is_dir():
-    __path__.append(str(_package.parent))
+from nnspec.version import __version__ as __version__
 
 if TYPE_CHECKING:
     from nnspec.api import compile as compile
@@ -32,3 +29,16 @@ def __getattr__(name: str) -> object:
     if name not in _HOMES:
         raise AttributeError(f"module 'nnspec' has no attribute {name!r}")
     return getattr(import_module(f"nnspec.{_HOMES[name]}"), name)
+
+
+class _CheckoutFinder:
+    """Finds the three folders that a wheel holds inside this package, and a checkout beside it."""
+
+    def find_spec(self, name: str, path: object, target: object = None) -> ModuleSpec | None:
+        if name not in ("nnspec.grammar", "nnspec.plugins", "nnspec.specs"):
+            return None
+        return PathFinder.find_spec(name, [str(Path(__file__).parents[1])])
+
+
+if not Path(__file__).with_name("grammar").is_dir():
+    sys.meta_path.append(_CheckoutFinder())

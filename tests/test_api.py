@@ -1,3 +1,5 @@
+from importlib import import_module
+
 import numpy as np
 import pandas as pd
 import polars as pl
@@ -74,3 +76,9 @@ def test_after_ctrl_c_a_large_table_is_scored_on_a_sample(monkeypatch):
 def test_a_wrong_call_says_what_is_right(call, cause):
     with pytest.raises(nnspec.SpecError, match=cause):
         call()
+
+
+@pytest.mark.parametrize("name", ["tests", "benchmarks", "docs", "nnspec"])
+def test_a_checkouts_other_folders_are_not_part_of_the_package(name):
+    with pytest.raises(ModuleNotFoundError):
+        import_module(f"nnspec.{name}")

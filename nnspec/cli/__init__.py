@@ -10,10 +10,10 @@ from typing import Any
 
 import click
 
-from nnspec import __version__
 from nnspec.cli import streams
 from nnspec.cli.shared import OWES_JSON, Status, print_json, say, show_diagnostics
 from nnspec.diagnostics import Diagnostic, Span, SpecError, nearest
+from nnspec.version import __version__
 
 COMMANDS = (
     *("run", "check", "plan", "trace"),

@@ -25,7 +25,9 @@ if TYPE_CHECKING:
 
 
 @dataclass(frozen=True)
-class Job:
+class ModelOnFile:
+    """A saved model, and the file that a command applies it to."""
+
     model_file: Path
     data_file: Path
     options: dict[str, Any]  # for the reader
@@ -91,8 +93,8 @@ def _reader_options(_: object, __: object, settings: tuple[str, ...]) -> dict[st
     return options
 
 
-def with_job(command: Callable[..., None]) -> Callable[..., None]:
-    """Adds MODEL, DATA and their options, and passes them on as one `Job`."""
+def with_model_on_file(command: Callable[..., None]) -> Callable[..., None]:
+    """Adds MODEL, DATA and their options, and passes them on as one `ModelOnFile`."""
 
     @click.argument("model", type=FILE)
     @click.argument("data", type=FILE)
@@ -120,7 +122,7 @@ def with_job(command: Callable[..., None]) -> Callable[..., None]:
         data_dir: Path,
         **others: Any,
     ) -> None:
-        job = Job(model, data, options, plugins, data_dir)
+        job = ModelOnFile(model, data, options, plugins, data_dir)
         try:
             command(job, **others)
         except SpecError as fault:

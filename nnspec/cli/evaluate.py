@@ -3,14 +3,14 @@
 import click
 
 from nnspec.cli import shared
-from nnspec.cli.applying import Job, with_job
+from nnspec.cli.applying import ModelOnFile, with_model_on_file
 from nnspec.cli.shared import console, print_json
 
 
 @click.command()
-@with_job
+@with_model_on_file
 @shared.json_option
-def command(job: Job, as_json: bool) -> None:
+def command(job: ModelOnFile, as_json: bool) -> None:
     """Score a saved model on labelled rows, beside its baselines."""
     scores = job.model.scores(job.labelled())
     if as_json:

@@ -13,7 +13,7 @@ from typing import TYPE_CHECKING, TextIO
 import click
 
 from nnspec.cli import shared
-from nnspec.cli.applying import Job, with_job
+from nnspec.cli.applying import ModelOnFile, with_model_on_file
 from nnspec.cli.shared import FILE, show_diagnostics
 from nnspec.diagnostics import Diagnostic, error
 from nnspec.resources import overlapped, require_spare_memory
@@ -31,10 +31,10 @@ _MOST_NOTES = 10  # on lines that are not rows
 
 
 @click.command()
-@with_job
+@with_model_on_file
 @click.option("-o", "--output", type=FILE, metavar="FILE", help="Write here, not to the terminal.")
 @shared.json_option
-def command(job: Job, output: Path | None, as_json: bool) -> None:
+def command(job: ModelOnFile, output: Path | None, as_json: bool) -> None:
     """Add a saved model's predictions to each row of a file.
 
     The rows come out as CSV, or as the ending of FILE says: .tsv, .json or .jsonl.

@@ -5,16 +5,16 @@ from pathlib import Path
 
 import click
 
-from nnspec.cli.applying import Job, with_job
+from nnspec.cli.applying import ModelOnFile, with_model_on_file
 from nnspec.cli.shared import FILE, say
 
 
 @click.command()
-@with_job
+@with_model_on_file
 @click.option(
     "-o", "--output", type=FILE, required=True, metavar="FILE.html", help="The page to write."
 )
-def command(job: Job, output: Path) -> None:
+def command(job: ModelOnFile, output: Path) -> None:
     """Write a page of plots and scores for a saved model on labelled rows."""
     from nnspec.files import check_destination, digests
     from nnspec.report.html import check_report, write_model_report

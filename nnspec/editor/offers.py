@@ -62,7 +62,7 @@ class Offers:
             yield from self._plugins("encoder") if ":" in cursor.words else self._selectors()
         elif not cursor.words:
             lines = SETTINGS.get(cursor.block, {}) if cursor.block else STATEMENTS
-            yield from (Offer(name, "keyword", help=text) for name, text in lines.items())
+            yield from (Offer(name, "keyword", help=str(term)) for name, term in lines.items())
         else:
             yield from self._after_keyword()
 
@@ -95,7 +95,7 @@ class Offers:
     def _in_condition(self, keyword: str) -> Iterator[Offer]:
         previous = self.cursor.previous.lower()
         if previous == "stop":
-            yield Offer("when", "keyword", help=STATEMENTS["stop"])
+            yield Offer("when", "keyword", help=str(STATEMENTS["stop"]))
         elif previous in ("when", "expect", "and", "or", "(", ","):
             yield from _values(CLOCKS)
             for part in PARTS[keyword]:

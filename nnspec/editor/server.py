@@ -13,13 +13,13 @@ from pygls.lsp.server import LanguageServer
 from pygls.protocol import LanguageServerProtocol, lsp_method
 from pygls.workspace import TextDocument
 
-from nnspec import __version__
 from nnspec.diagnostics import Diagnostic, SpecError
 from nnspec.editor.analysis import Analyser, Columns
 from nnspec.editor.cursor import cursor_after
 from nnspec.editor.offers import Offer, Offers
 from nnspec.language.formatter import format_spec
 from nnspec.language.tree import quote
+from nnspec.version import __version__
 
 PAUSE = 0.15  # seconds without a key before the data is consulted
 

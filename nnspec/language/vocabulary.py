@@ -1,66 +1,96 @@
 """The language's own words, each with a line of help."""
 
+from dataclasses import dataclass
+
+
+@dataclass(frozen=True)
+class Term:
+    """What a statement or setting is for, an example of it, and its other forms."""
+
+    meaning: str
+    example: str
+    others: str = ""
+
+    def __str__(self) -> str:
+        return f"{self.meaning}: `{self.example}`{self.others}."
+
+
 STATEMENTS = {
-    "data": 'Where the rows come from: `data "file.csv"`, a named reader, or `data table { ... }`.',
-    "predict": "The target columns: `predict species`, `predict grade as class`.",
-    "inputs": "The columns that feed the network: `inputs a, b..f`.",
-    "ignore": "The columns that do not feed the network: `ignore id, name`.",
-    "encode": "How columns become units: `encode { numbers: standard }`.",
-    "split": "Which rows are held out: `split { validation 20%; test 20% }`.",
-    "network": "The layers: `network { hidden 4 tanh; output sigmoid }`.",
-    "train": "How the weights are found: `train { optimiser adam; batch 32 }`.",
-    "stop": "When training ends: `stop when patience(50) or epoch >= 2000`.",
-    "expect": "What the finished model must reach: `expect test.accuracy >= 85%`.",
-    "search": "How many candidates `choose` and `between` may try: `search { trials 20 }`.",
+    "data": Term(
+        "Where the rows come from", 'data "file.csv"', ", a named reader, or `data table { ... }`"
+    ),
+    "predict": Term("The target columns", "predict species", ", `predict grade as class`"),
+    "inputs": Term("The columns that feed the network", "inputs a, b..f"),
+    "ignore": Term("The columns that do not feed the network", "ignore id, name"),
+    "encode": Term("How columns become units", "encode { numbers: standard }"),
+    "split": Term("Which rows are held out", "split { validation 20%; test 20% }"),
+    "network": Term("The layers", "network { hidden 4 tanh; output sigmoid }"),
+    "train": Term("How the weights are found", "train { optimiser adam; batch 32 }"),
+    "stop": Term("When training ends", "stop when patience(50) or epoch >= 2000"),
+    "expect": Term("What the finished model must reach", "expect test.accuracy >= 85%"),
+    "search": Term("How many candidates `choose` and `between` may try", "search { trials 20 }"),
 }
 
 BLOCKS = ("encode", "split", "network", "train", "search")
 LAYERS = ("hidden", "output")
 
-_INIT = "How the weights start: `init glorot`; `init biases zeros` for the biases alone."
+_INIT = Term("How the weights start", "init glorot", "; `init biases zeros` for the biases alone")
 
 # The settings of each block. `layer` is the block after `hidden` or `output`.
 SETTINGS = {
     "split": {
-        "validation": "The rows that stop and choose: `validation 20%`, a count, a file, "
-        "`rotating` or `none`.",
-        "test": "The rows that only score: `test 20%`, a count, a file or `none`.",
-        "by": "How rows are dealt: `by stratified`, `random`, `sequential` or `grouped(column)`.",
-        "folds": "Cross-validates the whole procedure: `folds 10`.",
-        "seed": "Fixes the partition: `seed 1`.",
+        "validation": Term(
+            "The rows that stop and choose",
+            "validation 20%",
+            ", a count, a file, `rotating` or `none`",
+        ),
+        "test": Term("The rows that only score", "test 20%", ", a count, a file or `none`"),
+        "by": Term(
+            "How rows are dealt", "by stratified", ", `random`, `sequential` or `grouped(column)`"
+        ),
+        "folds": Term("Cross-validates the whole procedure", "folds 10"),
+        "seed": Term("Fixes the partition", "seed 1"),
     },
     "network": {
-        "hidden": "A hidden layer: `hidden 4 tanh`, then perhaps `as NAME` and `from SOURCES`.",
-        "output": "The output layer: `output softmax`, then perhaps `from SOURCES`.",
+        "hidden": Term(
+            "A hidden layer", "hidden 4 tanh", ", then perhaps `as NAME` and `from SOURCES`"
+        ),
+        "output": Term("The output layer", "output softmax", ", then perhaps `from SOURCES`"),
         "init": _INIT,
     },
     "layer": {
-        "weights": "Starting weights, a row for each unit: `weights [[0.1, -0.2], [0, 0.2]]`.",
-        "biases": "Starting biases, one for each unit: `biases [0.1, 0.2]`, or `biases none`.",
-        "mask": "Which connections exist, a row for each unit: `mask [[1, 0], [0, 1]]`.",
-        "freeze": "What training leaves alone: `freeze weights` or `freeze biases`.",
+        "weights": Term("Starting weights, a row for each unit", "weights [[0.1, -0.2], [0, 0.2]]"),
+        "biases": Term(
+            "Starting biases, one for each unit", "biases [0.1, 0.2]", ", or `biases none`"
+        ),
+        "mask": Term("Which connections exist, a row for each unit", "mask [[1, 0], [0, 1]]"),
+        "freeze": Term("What training leaves alone", "freeze weights", " or `freeze biases`"),
         "init": _INIT,
-        "dropout": "The share of units silenced for each training example: `dropout 10%`.",
-        "pace": "A multiple of the rate: `pace 2`, `pace [1, 2]` by unit, or `pace biases 0.1`.",
+        "dropout": Term("The share of units silenced for each training example", "dropout 10%"),
+        "pace": Term(
+            "A multiple of the rate", "pace 2", ", `pace [1, 2]` by unit, or `pace biases 0.1`"
+        ),
     },
     "train": {
-        "loss": "What training minimises: `loss mse`.",
-        "optimiser": "The update rule: `optimiser momentum(rate = 0.1, momentum = 0.9)`.",
-        "batch": "The rows in each update: `batch 32`, or `batch full`.",
-        "order": "The order of presentation: `order shuffled`.",
-        "restarts": "How many networks to train from different weights: `restarts 10`.",
-        "keep": "What becomes of the restarts: `keep best`, `vote`, `weighted_vote` or `average`.",
-        "seed": "Fixes the starting weights and the shuffling: `seed 1`.",
-        "precision": "The width of the numbers: `precision single` or `double`.",
-        "restore": "Which epoch's weights are the result: `restore best` or `last`.",
-        "schedule": "How the learning rate changes over training: `schedule cosine`.",
-        "decay": "Pulls the weights towards zero: `decay 1e-4`.",
-        "pace": "A learning rate for each unit: `pace fan_in(0.5)`.",
-        "balance": "Weights the rows: `balance classes` or `balance rows(column)`.",
-        "augment": "Varies the training rows in each epoch: `augment noise(0.1)`.",
-        "calibrate": "Corrects the probabilities on validation rows: `calibrate temperature`.",
+        "loss": Term("What training minimises", "loss mse"),
+        "optimiser": Term("The update rule", "optimiser momentum(rate = 0.1, momentum = 0.9)"),
+        "batch": Term("The rows in each update", "batch 32", ", or `batch full`"),
+        "order": Term("The order of presentation", "order shuffled"),
+        "restarts": Term("How many networks to train from different weights", "restarts 10"),
+        "keep": Term(
+            "What becomes of the restarts", "keep best", ", `vote`, `weighted_vote` or `average`"
+        ),
+        "seed": Term("Fixes the starting weights and the shuffling", "seed 1"),
+        "precision": Term("The width of the numbers", "precision single", " or `double`"),
+        "restore": Term("Which epoch's weights are the result", "restore best", " or `last`"),
+        "schedule": Term("How the learning rate changes over training", "schedule cosine"),
+        "decay": Term("Pulls the weights towards zero", "decay 1e-4"),
+        "pace": Term("A learning rate for each unit", "pace fan_in(0.5)"),
+        "balance": Term("Weights the rows", "balance classes", " or `balance rows(column)`"),
+        "augment": Term("Varies the training rows in each epoch", "augment noise(0.1)"),
+        "calibrate": Term("Corrects the probabilities on validation rows", "calibrate temperature"),
     },
-    "search": {"trials": "The most candidates to train: `trials 20`."},
+    "search": {"trials": Term("The most candidates to train", "trials 20")},
 }
 
 # The fixed words that may follow a setting.
@@ -111,6 +141,5 @@ def homes(name: str) -> list[str | None]:
 
 
 def example(name: str, block: str | None) -> str:
-    """The first example in the help of a block's setting, or of a statement."""
-    text = SETTINGS[block][name] if block else STATEMENTS[name]
-    return text.partition(": `")[2].partition("`")[0]
+    """An example of a block's setting, or of a statement."""
+    return (SETTINGS[block] if block else STATEMENTS)[name].example

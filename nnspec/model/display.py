@@ -30,7 +30,7 @@ def model_facts(model: Model) -> list[tuple[str, str]]:
         facts.append(
             ("committee", f"{members}, by {'vote' if model.committee.voting else 'average'}")
         )
-    return [*facts, ("weights", f"{network.weight_count:,}" + " each" * (members > 1))]
+    return [*facts, ("weights", f"{network.weight_count:,}" + (" each" if members > 1 else ""))]
 
 
 def html_table(caption: str, header: Sequence[str], rows: Iterable[Sequence[str]]) -> str:

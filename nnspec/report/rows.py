@@ -2,21 +2,18 @@
 
 from collections.abc import Iterator
 
-from rich.table import Table as Grid
-from rich.text import Text
-
 from nnspec.arrays import Floats
 from nnspec.encoding import Output
 from nnspec.model import Answer, Model
-from nnspec.report.tables import figure, grid, label
+from nnspec.report.tables import Styled, TextTable, figure, label
 from nnspec.table import Table
 
 MOST_ROWS, MOST_COLUMNS, MOST_OUTPUTS = 16, 8, 4
 
-Column = tuple[str, list[Text]]
+HeadedCells = tuple[str, list[Styled]]
 
 
-def every_row(model: Model, table: Table) -> Grid | None:
+def every_row(model: Model, table: Table) -> TextTable | None:
     """None unless the table is tiny."""
     encoding = model.encoding
     width = len(encoding.fields) + len(encoding.targets)
@@ -28,31 +25,31 @@ def every_row(model: Model, table: Table) -> Grid | None:
     for each in zip(encoding.targets, recall.answers, examples.actual.T, strict=True):
         columns += _target_columns(table, recall.outputs, *each)
     headings, cells = zip(*columns, strict=True)
-    return grid(headings, zip(*cells, strict=True), left=0)
+    return TextTable(headings, list(zip(*cells, strict=True)), left=0)
 
 
-def _as_written(table: Table, name: str) -> Column:
-    return label(name), [Text(label(cell or "?")) for cell in table[name].texts()]
+def _as_written(table: Table, name: str) -> HeadedCells:
+    return label(name), [Styled(label(cell or "?")) for cell in table[name].texts()]
 
 
 def _target_columns(
     table: Table, outputs: Floats, target: Output, answer: Answer, actual: Floats
-) -> Iterator[Column]:
+) -> Iterator[HeadedCells]:
     def named(index: float) -> str:
         return label(target.classes[int(index)]) if index >= 0 else "ambiguous"
 
     if len(target.columns) == 1:
         yield _as_written(table, target.columns[0])
     else:
-        yield label(target.name), [Text(named(index)) for index in actual]
+        yield label(target.name), [Styled(named(index)) for index in actual]
     if target.kind == "number":
-        yield "predicted", [Text(figure("value", value)) for value in answer.value]
+        yield "predicted", [Styled(figure("value", value)) for value in answer.value]
         return
     pairs = zip(answer.value, actual, strict=True)
     yield (
         "predicted",
-        [Text(named(said), "green" if said == true else "red") for said, true in pairs],
+        [Styled(named(said), "green" if said == true else "red") for said, true in pairs],
     )
     if len(target.units) <= MOST_OUTPUTS:
         rows = (" ".join(f"{unit:z.4f}" for unit in row) for row in outputs[:, target.units])
-        yield "outputs" if len(target.units) > 1 else "output", [Text(row, "dim") for row in rows]
+        yield "outputs" if len(target.units) > 1 else "output", [Styled(row, "dim") for row in rows]

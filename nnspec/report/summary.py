@@ -1,44 +1,24 @@
-"""A result's tables as plain text cells, for the page and the notebook."""
+"""A result in brief: what the terminal and the page share, and all that a notebook shows."""
 
-from __future__ import annotations
-
-from collections.abc import Mapping
-from typing import TYPE_CHECKING
+from html import escape
 
 from nnspec.model import Scores
+from nnspec.model.display import html_table, model_html
 from nnspec.report import tables
 from nnspec.report.diagnostics import visible
+from nnspec.training import Result
 
-if TYPE_CHECKING:
-    from rich.table import Table
-
-    from nnspec.training import Result
-
-Cells = tuple[list[str], list[list[str]]]  # the header, and the rows
+NONE_HELD_OUT = "No rows were held out, so these are training scores."
+NOTEBOOK_WIDTH = 160  # characters, within which a confusion matrix is shown whole
 
 
-def cells(table: Table) -> Cells:
-    """What the terminal would show, so that the two always agree."""
-    columns = [[str(cell) for cell in column.cells] for column in table.columns]
-    return [str(column.header) for column in table.columns], list(
-        map(list, zip(*columns, strict=True))
-    )
+def judged_part(result: Result) -> str:
+    """The part whose scores say most about new rows."""
+    return next(name for name in ("test", "folds", "validation", "train") if name in result.scores)
 
 
-def judged_part(result: Result) -> tuple[str, dict[str, Scores]]:
-    """The part whose scores are the most honest, and the baselines' scores on it."""
-    part = next(name for name in ("test", "folds", "validation", "train") if name in result.scores)
-    return part, {name: parts[part] for name, parts in result.baselines.items() if part in parts}
-
-
-def score_rows(parts: Mapping[str, Scores], baselines: Mapping[str, Mapping[str, Scores]]) -> Cells:
-    """A baseline's row begins with two spaces."""
-    return cells(tables.part_scores(parts, baselines))
-
-
-def target_rows(scores: Scores) -> Cells:
-    table = tables.target_scores("target", scores)
-    return cells(table) if table else ([], [])
+def baselines_on(result: Result, part: str) -> dict[str, Scores]:
+    return {name: parts[part] for name, parts in result.baselines.items() if part in parts}
 
 
 def expectation_rows(result: Result) -> list[list[str]]:
@@ -50,3 +30,26 @@ def expectation_rows(result: Result) -> list[list[str]]:
         ]
         for each in result.expectations
     ]
+
+
+def result_html(result: Result) -> str:
+    """The result as a notebook shows it."""
+    stopped = result.stopped
+    if result.model is None:
+        return f"<p>Diverged at epoch {stopped.epoch:,}, so there is no model.</p>"
+    ending = f"Stopped at epoch {stopped.epoch:,}: {stopped.reason}."
+    if list(result.scores) == ["train"]:
+        ending += f" {NONE_HELD_OUT}"
+    part = judged_part(result)
+    scores = result.scores[part]
+    titled = [
+        ("Scores", tables.part_scores(result.scores, {part: baselines_on(result, part)})),
+        (f"Each target ({part})", tables.target_scores("target", scores)),
+        *((table.title, table) for table in tables.class_scores(part, scores, NOTEBOOK_WIDTH)),
+    ]
+    blocks = [html_table(title, table.headings, table.texts) for title, table in titled if table]
+    if result.expectations:
+        blocks.append(html_table("Expectations", [], expectation_rows(result)))
+    body = "".join([*blocks, model_html(result.model)])
+    layout = "display:flex;flex-wrap:wrap;gap:1em 2em;align-items:flex-start"
+    return f'<p>{escape(ending)}</p><div style="{layout}">{body}</div>'

@@ -1,8 +1,9 @@
-"""Scores as tables for the terminal."""
+"""Scores as tables of text, which the terminal, the page and the notebook each render."""
 
 import math
-from collections.abc import Iterable, Iterator, Mapping, Sequence
-from typing import Any
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any, NamedTuple
 
 from rich.cells import cell_len
 from rich.console import Console, RenderableType
@@ -20,6 +21,42 @@ MOST_ROWS = 12  # of targets, or of classes without their confusion matrix
 LONGEST_LABEL = 28
 CORNER = "actual ↓ predicted →"
 _SHARES = ("precision", "recall")
+
+
+class Styled(NamedTuple):
+    """A cell's text, and how it stands out: "bold", "dim", "green" or "red"."""
+
+    text: str
+    style: str = ""
+
+
+@dataclass(frozen=True)
+class TextTable:
+    """Headings, and rows that may stop short of the last of them."""
+
+    headings: Sequence[str]
+    rows: Sequence[Sequence[Styled]]
+    title: str = ""
+    caption: str = ""
+    left: int = 1  # so many columns are aligned left, and the others right
+
+    @property
+    def texts(self) -> list[list[str]]:
+        """The rows without their styles, each with a cell under every heading."""
+        width = len(self.headings)
+        return [[cell.text for cell in row] + [""] * (width - len(row)) for row in self.rows]
+
+    def __rich__(self) -> Table:
+        table = Table(box=None, header_style="dim", pad_edge=False, padding=(0, 1))
+        table.title, table.title_justify = Text(self.title, "bold"), "left"
+        table.caption, table.caption_justify = Text(self.caption, "dim"), "left"
+        for index, heading in enumerate(self.headings):
+            table.add_column(
+                Text(heading), justify="left" if index < self.left else "right", overflow="fold"
+            )
+        for row in self.rows:
+            table.add_row(*(Text(cell.text, cell.style) for cell in row))
+        return table
 
 
 def figure(score: str, value: float | None) -> str:
@@ -50,21 +87,9 @@ def show(section: RenderableType, console: Console) -> None:
     console.print(Text("\n").join(lines), soft_wrap=True)
 
 
-def grid(headings: Sequence[str], rows: Iterable[Sequence[str | Text]], left: int = 1) -> Table:
-    """The first `left` columns are aligned left, and the others right."""
-    table = Table(box=None, header_style="dim", pad_edge=False, padding=(0, 1))
-    for index, heading in enumerate(headings):
-        table.add_column(
-            Text(heading), justify="left" if index < left else "right", overflow="fold"
-        )
-    for row in rows:
-        table.add_row(*(cell if isinstance(cell, Text) else Text(cell) for cell in row))
-    return table
-
-
 def part_scores(
     parts: Mapping[str, Scores], baselines: Mapping[str, Mapping[str, Scores]]
-) -> Table:
+) -> TextTable:
     """A row for each part. Those that `baselines` has stand out, with their rivals beneath."""
     first = next(iter(parts.values()))
     names = [name for name in ("rows", *_shown(first), "loss") if name in first]
@@ -77,7 +102,7 @@ def part_scores(
             for name, title in TITLES.items()
             if name in rivals
         ]
-    return grid(["", *(HEADINGS.get(name, name) for name in names)], rows)
+    return TextTable(["", *(HEADINGS.get(name, name) for name in names)], rows)
 
 
 def headline(scores: Scores) -> str:
@@ -85,7 +110,7 @@ def headline(scores: Scores) -> str:
     return _shown(scores)[0]
 
 
-def target_scores(part: str, scores: Scores) -> Table | None:
+def target_scores(part: str, scores: Scores) -> TextTable | None:
     """A row for each target, where there are several."""
     targets = scores["targets"]
     if len(targets) == 1:
@@ -96,10 +121,10 @@ def target_scores(part: str, scores: Scores) -> Table | None:
     }
     names = [n for n in (*CLASS_SCORES, *NUMBER_SCORES) if any(n in own for own in shown.values())]
     rows = [_row(label(name), own, names, "") for name, own in shown.items()]
-    return grid([part, *(HEADINGS.get(name, name) for name in names)], _first(rows, "targets"))
+    return TextTable([part, *(HEADINGS.get(name, name) for name in names)], _first(rows, "targets"))
 
 
-def class_scores(part: str, scores: Scores, width: int) -> Iterator[Table]:
+def class_scores(part: str, scores: Scores, width: int) -> Iterator[TextTable]:
     """Each class target's confusion matrix or, where that is too wide, its weakest classes."""
     targets = {name: own for name, own in scores["targets"].items() if "confusion" in own}
     for name, own in list(targets.items())[:3]:
@@ -118,50 +143,48 @@ def _shown(scores: Scores) -> list[str]:
     numbers = [own for own in targets if "accuracy" not in own]
     if len(targets) == 1:
         return names or list(NUMBER_SCORES)
-    return names + ["r2"] * bool(numbers)
+    return [*names, "r2"] if numbers else names
 
 
-def _row(title: str, scores: Mapping[str, Any], names: Sequence[str], style: str) -> list[Text]:
-    return [Text(cell, style) for cell in (title, *(figure(n, scores.get(n)) for n in names))]
+def _row(title: str, scores: Mapping[str, Any], names: Sequence[str], style: str) -> list[Styled]:
+    return [Styled(cell, style) for cell in (title, *(figure(n, scores.get(n)) for n in names))]
 
 
-def _first(rows: list[list[Text]], noun: str) -> list[list[Text]]:
+def _first(rows: list[list[Styled]], noun: str) -> list[list[Styled]]:
     if len(rows) <= MOST_ROWS + 1:
         return rows
-    return [*rows[:MOST_ROWS], [Text(f"and {len(rows) - MOST_ROWS:,} more {noun}", "dim")]]
+    return [*rows[:MOST_ROWS], [Styled(f"and {len(rows) - MOST_ROWS:,} more {noun}", "dim")]]
 
 
 def _confusion_headings(classes: Sequence[str], own: Scores) -> list[str]:
-    return [*classes, *["ambiguous"] * bool(own["ambiguous"]), *_SHARES]
+    return [*classes, "ambiguous", *_SHARES] if own["ambiguous"] else [*classes, *_SHARES]
 
 
-def _confusion(title: str, classes: Sequence[str], own: Scores) -> Table:
-    def cell(count: int, right: bool) -> Text:
-        return Text(f"{count:,}", "green" if right else "red") if count else Text("·", "dim")
+def _confusion(title: str, classes: Sequence[str], own: Scores) -> TextTable:
+    def cell(count: int, right: bool) -> Styled:
+        return Styled(f"{count:,}", "green" if right else "red") if count else Styled("·", "dim")
 
     rows = []
     for actual, (name, counts) in enumerate(zip(classes, own["confusion"], strict=True)):
         cells = [cell(count, said == actual) for said, count in enumerate(counts)]
-        cells += [cell(own["support"][actual] - sum(counts), False)] * bool(own["ambiguous"])
-        shares = [Text(figure(share, own[share][actual]), "dim") for share in _SHARES]
-        rows.append([Text(name), *cells, *shares])
-    table = grid([CORNER, *_confusion_headings(classes, own)], rows)
-    table.title, table.title_justify = Text(f"Confusion ({title})", "bold"), "left"
-    return table
+        if own["ambiguous"]:
+            cells.append(cell(own["support"][actual] - sum(counts), False))
+        shares = [Styled(figure(share, own[share][actual]), "dim") for share in _SHARES]
+        rows.append([Styled(name), *cells, *shares])
+    return TextTable([CORNER, *_confusion_headings(classes, own)], rows, f"Confusion ({title})")
 
 
-def _weakest(title: str, classes: Sequence[str], own: Scores) -> Table:
-    def row(index: int) -> list[Text]:
+def _weakest(title: str, classes: Sequence[str], own: Scores) -> TextTable:
+    def row(index: int) -> list[Styled]:
         mistakes = [0 if said == index else n for said, n in enumerate(own["confusion"][index])]
         most = max(mistakes)
         shares = [figure(name, own[name][index]) for name in _SHARES]
         taken_for = f"{classes[mistakes.index(most)]} ({most:,})" if most else ""
-        return list(map(Text, [classes[index], f"{own['support'][index]:,}", *shares, taken_for]))
+        return list(map(Styled, [classes[index], f"{own['support'][index]:,}", *shares, taken_for]))
 
     present = [index for index, count in enumerate(own["support"]) if count]
     rows = _first(
         [row(index) for index in sorted(present, key=own["recall"].__getitem__)], "classes"
     )
-    table = grid(["class", "rows", *_SHARES, "most often taken for"], rows)
-    table.title, table.title_justify = Text(f"Weakest classes ({title})", "bold"), "left"
-    return table
+    headings = ["class", "rows", *_SHARES, "most often taken for"]
+    return TextTable(headings, rows, f"Weakest classes ({title})")

@@ -3,14 +3,14 @@
 from collections.abc import Iterator
 
 from rich.console import Console, RenderableType
-from rich.table import Table
 from rich.text import Text
 
 from nnspec.report import tables
 from nnspec.report.curve import learning_curve
 from nnspec.report.diagnostics import visible
 from nnspec.report.rows import every_row
-from nnspec.report.tables import HEADINGS, figure, grid, label
+from nnspec.report.summary import NONE_HELD_OUT, baselines_on
+from nnspec.report.tables import HEADINGS, Styled, TextTable, figure, label
 from nnspec.table.wording import counted
 from nnspec.training import Result
 from nnspec.training.result import Expectation, Ranking
@@ -22,9 +22,8 @@ _COMMITTEES = {"average": "the average", "vote": "a vote", "weighted_vote": "a w
 
 def show_result(result: Result, console: Console, weights: bool = False) -> None:
     console.print(_heading(result), soft_wrap=True)
-    for section in filter(
-        None, [*_sections(result, console), *(_weights(result) if weights else ())]
-    ):
+    sections = [*_sections(result, console), *(_weights(result) if weights else ())]
+    for section in filter(None, sections):
         tables.show(section, console)
     if result.search and result.model:
         console.print(Text("\n# The winning spec", "bold"))
@@ -41,11 +40,7 @@ def _sections(result: Result, console: Console) -> Iterator[RenderableType | Non
         yield learning_curve(result.kept.history, result.stopped.kept_epoch, console.width)
     # The parts that say most about new rows.
     judged = [part for part in result.scores if part in ("test", "folds")] or [*result.scores][-1:]
-    rivals = {
-        part: {name: own[part] for name, own in result.baselines.items() if part in own}
-        for part in judged
-    }
-    yield tables.part_scores(result.scores, rivals)
+    yield tables.part_scores(result.scores, {part: baselines_on(result, part) for part in judged})
     yield Text("\n").join(_footnotes(result, judged[0]))
     yield tables.target_scores(judged[0], result.scores[judged[0]])
     yield from tables.class_scores(judged[0], result.scores[judged[0]], console.width)
@@ -115,7 +110,7 @@ def _footnotes(result: Result, part: str) -> Iterator[Text]:
     if result.interrupted and sum(map(len, result.rows.values())) < len(result.table) / 2:
         yield Text("To stop quickly, only a sample of the rows was scored.", "dim")
     if part == "train":
-        yield Text("No rows were held out, so these are training scores.", "dim")
+        yield Text(NONE_HELD_OUT, "dim")
     elif part == "validation" and result.search:
         yield Text("The validation rows chose the winner, so their scores flatter it.", "dim")
 
@@ -127,12 +122,12 @@ def _weights(result: Result) -> Iterator[Text]:
     for number, flat in enumerate(members):
         for layer, (matrix, biases) in zip(network.layers, network.unpack(flat), strict=True):
             *rows, last = (f"[{', '.join(f'{w:.6g}' for w in row)}]" for row in [*matrix, biases])
-            title = visible(layer.name) + f" of member {number}" * (len(members) > 1)
+            title = visible(layer.name) + (f" of member {number}" if len(members) > 1 else "")
             rows_text = ",\n         ".join(rows)
             yield Text.assemble((title, "bold"), f"\nweights [{rows_text}]\nbiases {last}")
 
 
-def _candidates(ranking: Ranking, restarted: bool) -> Table:
+def _candidates(ranking: Ranking, restarted: bool) -> TextTable:
     labels = list(dict.fromkeys(name for each in ranking.candidates for name in each.choice))
     score = "accuracy" if ranking.score == "accuracy" else "r2"
     rows = []
@@ -141,21 +136,23 @@ def _candidates(ranking: Ranking, restarted: bool) -> Table:
         cells.append("diverged" if each.stopped.diverged else figure(score, each.score))
         if restarted and not each.stopped.diverged:
             cells.append(f"{figure(score, each.mean)} ± {figure(score, each.deviation)}")
-        rows.append([Text(cell, "bold" if rank == 1 else "") for cell in cells])
-    scores = [
+        rows.append([Styled(cell, "bold" if rank == 1 else "") for cell in cells])
+    headings = [
+        "",
+        *map(label, labels),
         f"validation {ranking.score.replace('r2', HEADINGS['r2'])}",
-        *["restarts"] * restarted,
     ]
-    table = grid(["", *map(label, labels), *scores], rows, left=1 + len(labels))
-    if (rest := len(ranking.candidates) - len(rows)) > 0:
-        table.caption, table.caption_justify = Text(f"and {rest:,} more, in --json", "dim"), "left"
-    return table
+    if restarted:
+        headings.append("restarts")
+    rest = len(ranking.candidates) - len(rows)
+    caption = f"and {rest:,} more, in --json" if rest else ""
+    return TextTable(headings, rows, caption=caption, left=1 + len(labels))
 
 
 def _verdict(expectation: Expectation) -> Text:
     mark = ("passed", "bold green") if expectation.passed else ("FAILED", "bold red")
     found = ", ".join(
-        f"{name} " * (len(expectation.found) > 1)
+        (f"{name} " if len(expectation.found) > 1 else "")
         + (f"{100 * value:.4g}%" if name.endswith("accuracy") else f"{value:.6g}")
         for name, value in expectation.found.items()
     )

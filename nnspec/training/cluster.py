@@ -15,7 +15,6 @@ from typing import Any, Self
 
 import distributed
 
-from nnspec import __version__
 from nnspec.arrays import Indexes
 from nnspec.diagnostics import Diagnostic, SpecError, error
 from nnspec.encoding import Encoding
@@ -25,6 +24,7 @@ from nnspec.extras import Silence
 from nnspec.plan import Plan
 from nnspec.resources import Background
 from nnspec.training.prepare import Setup, Workspace, prepare
+from nnspec.version import __version__
 
 SLICE_SECONDS = 2.0  # of training for each round trip
 CONNECT_SECONDS = 3

@@ -200,7 +200,7 @@ class Result:
         return f"<Result of {self.name!r}: {scores}>"
 
     def _repr_html_(self) -> str:
-        from nnspec.report.notebook import result_html
+        from nnspec.report.summary import result_html
 
         return result_html(self)
 

@@ -7,7 +7,6 @@ from typing import Any
 import numpy as np
 from onnx import NodeProto, TensorProto, ValueInfoProto, helper, numpy_helper
 
-from nnspec import __version__
 from nnspec.diagnostics import error
 from nnspec.formula import Node
 from nnspec.formula.node import fold
@@ -15,6 +14,7 @@ from nnspec.model.export import steps
 from nnspec.model.export.program import program_of
 from nnspec.model.export.steps import Column, Program, Result, Vector
 from nnspec.model.model import Model
+from nnspec.version import __version__
 
 OPSETS = {"": 17, "ai.onnx.ml": 2}
 IR_VERSION = 8

@@ -73,6 +73,7 @@ class Sheet:
     rows: Sequence[Sequence[str]]
     caption: str = ""
     bold: Sequence[int] = ()  # rows
+    faint: Sequence[int] = ()  # likewise
     shades: Sequence[Sequence[float]] = ()  # of the first cells: up to 1 if right, -1 if wrong
     folded: bool = False
     wide: bool = False

@@ -9,8 +9,8 @@ from nnspec.model.display import model_facts
 from nnspec.report.diagnostics import visible
 from nnspec.report.html.canvas import Listing, Piece, Sheet
 from nnspec.report.html.subject import Subject
-from nnspec.report.summary import expectation_rows, judged_part, score_rows, target_rows
-from nnspec.report.tables import label
+from nnspec.report.summary import NONE_HELD_OUT, baselines_on, expectation_rows, judged_part
+from nnspec.report.tables import TextTable, part_scores, target_scores
 
 LONGEST_OPEN_LISTING = 60  # lines
 
@@ -18,17 +18,15 @@ LONGEST_OPEN_LISTING = 60  # lines
 def scores(subject: Subject) -> Iterator[Piece]:
     part, rivals = subject.part, subject.baselines
     if subject.result:
-        part, rivals = judged_part(subject.result)
-    header, rows = score_rows(subject.scores, {part: rivals})
-    caption = "The baselines were fitted to the same training rows." * bool(rivals)
+        part = judged_part(subject.result)
+        rivals = baselines_on(subject.result, part)
+    caption = "The baselines were fitted to the same training rows." if rivals else ""
     if list(subject.scores) == ["train"]:
-        caption = "No rows were held out, so these are training scores."
-    bold = [index for index, row in enumerate(rows) if row[0] == label(part)]
-    yield Sheet("Scores", header, rows, caption, bold)
+        caption = NONE_HELD_OUT
+    yield _sheet("Scores", part_scores(subject.scores, {part: rivals}), caption)
     yield Sheet("Model", [], [list(map(visible, fact)) for fact in model_facts(subject.model)])
-    if len(subject.model.encoding.targets) > 1:
-        header, rows = target_rows(subject.scores[subject.part])
-        yield Sheet("Each target", header, rows, f"On {subject.where}.")
+    if targets := target_scores("target", subject.scores[subject.part]):
+        yield _sheet("Each target", targets, f"On {subject.where}.")
     if subject.result and subject.result.expectations:
         yield Sheet("Expectations", [], expectation_rows(subject.result))
 
@@ -42,6 +40,13 @@ def record(subject: Subject) -> Iterator[Piece]:
         return
     yield _listing("Spec", result.text)
     yield _listing("Resolved plan", plan_to_spec(result.plan, result.table.names))
+
+
+def _sheet(title: str, table: TextTable, caption: str) -> Sheet:
+    def rows(style: str) -> list[int]:
+        return [index for index, row in enumerate(table.rows) if row[0].style == style]
+
+    return Sheet(title, table.headings, table.texts, caption, bold=rows("bold"), faint=rows("dim"))
 
 
 def _listing(title: str, text: str) -> Listing:
