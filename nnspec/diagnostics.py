@@ -1,7 +1,8 @@
 """Spans and problems, as data."""
 
 import json
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Iterator, Sequence
+from contextlib import contextmanager
 from dataclasses import dataclass, field
 from difflib import get_close_matches
 from typing import Any, Literal, Self
@@ -97,6 +98,17 @@ class SpecError(ValueError):
 def error(code: str, message: str, span: Span | None = None, help: str | None = None) -> SpecError:
     """An exception that holds one error: `raise error(...)`."""
     return SpecError(Diagnostic(code, message, span, help))
+
+
+@contextmanager
+def plugin_refusal(code: str, opening: str) -> Iterator[None]:
+    """Turns the ValueError by which a plugin refuses its data into an error."""
+    try:
+        yield
+    except SpecError:
+        raise
+    except ValueError as fault:
+        raise error(code, f"{opening}: {fault}") from fault
 
 
 def spelt(value: Any, *, quoted: bool = False) -> str:

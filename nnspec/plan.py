@@ -97,7 +97,7 @@ class LayerSource:
 
 
 @dataclass(frozen=True)
-class Layer:
+class PlannedLayer:
     """The last layer is the output: its size and functions come from the targets."""
 
     name: str
@@ -180,7 +180,7 @@ class Plan:
     inputs: tuple[Input, ...]
     targets: tuple[Target, ...]
     split: Split
-    layers: tuple[Layer, ...]
+    layers: tuple[PlannedLayer, ...]
     train: Train
     stop: Condition
     epoch_limit: int | None = None  # the default, where `stop` bounds neither epochs nor seconds

@@ -20,7 +20,7 @@ _RECORDS: dict[type, str] = {
     planned.Target: "Target",
     planned.Split: "Split",
     planned.Part: "Part",
-    planned.Layer: "Layer",
+    planned.PlannedLayer: "Layer",
     planned.LayerSource: "Source",
     planned.Train: "Train",
     planned.Comparison: "Comparison",

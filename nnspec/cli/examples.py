@@ -58,9 +58,9 @@ def _list() -> None:
 
 def _summary(path: Path) -> str:
     """The first sentence of the opening comment."""
-    from nnspec.language.source import Source
+    from nnspec.language.source import SpecText
 
-    comment = Source(path.read_text("utf-8"), path.name).opening_comment().replace("\n", " ")
+    comment = SpecText(path.read_text("utf-8"), path.name).opening_comment().replace("\n", " ")
     return re.split(r"(?<=[^A-Z]\.) ", comment)[0]
 
 

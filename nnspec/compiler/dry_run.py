@@ -34,9 +34,8 @@ from nnspec.formula import Formula
 from nnspec.formula.node import variables
 from nnspec.language.advice import listing
 from nnspec.lowering import build_network, lower
-from nnspec.network import Layer as SizedLayer
-from nnspec.network import Network
-from nnspec.plan import LONE_TURNS, Call, Layer, LayerSource, Matrix, Plan, Target
+from nnspec.network import Layer, Network
+from nnspec.plan import LONE_TURNS, Call, LayerSource, Matrix, Plan, PlannedLayer, Target
 from nnspec.protocols import LossTraits
 from nnspec.table.wording import as_column, counted
 from nnspec.tracing import RATE, trace_optimiser
@@ -72,7 +71,7 @@ class DryRun:
     train: Settings
 
     @property
-    def pairs(self) -> list[tuple[StatedLayer, SizedLayer]]:
+    def pairs(self) -> list[tuple[StatedLayer, Layer]]:
         return list(zip(self.layers, self.fitted.network.layers, strict=True))
 
     def place(self, setting: str) -> Span:
@@ -283,7 +282,7 @@ def _check_schedule(run: DryRun, optimiser: Call) -> None:
         run.train.idle("schedule", f"on `{optimiser.name}`, which uses its `rate` only to start")
 
 
-def _free_weights(layer: Layer, units: int, fan_in: int) -> int:
+def _free_weights(layer: PlannedLayer, units: int, fan_in: int) -> int:
     weights = int(np.sum(layer.mask)) if layer.mask else units * fan_in
     biases = units if layer.has_biases and not layer.frozen_biases else 0
     return biases if layer.frozen_weights else weights + biases

@@ -15,7 +15,7 @@ from nnspec.language.advice import listing
 from nnspec.language.strangers import hidden_lines
 from nnspec.language.tree import List, Number, Statement, String, Value, Word
 from nnspec.language.vocabulary import LAYERS
-from nnspec.plan import Call, Layer, LayerSource, Matrix
+from nnspec.plan import Call, LayerSource, Matrix, PlannedLayer
 from nnspec.tracing import activation_formula, bounds, is_logistic
 
 MAX_LAYERS = 100
@@ -27,7 +27,7 @@ _RESERVED = ("input", "all", "output", "numbers", "categories")
 class StatedLayer:
     """A layer, with the line and the block that a message about it can point at."""
 
-    layer: Layer
+    layer: PlannedLayer
     line: Statement
     block: Settings
 
@@ -74,7 +74,7 @@ def read_layers(
         context, "network", [x for x in context.spec.block("network") if not _is_layer(x)]
     )
     init = shared.call("init") or context.call("initialiser", "glorot")
-    blank = Layer("", None, None, (), init, shared.call("init biases"))
+    blank = PlannedLayer("", None, None, (), init, shared.call("init biases"))
     names = _names(context, lines, inputs or [])
 
     def read(index: int) -> StatedLayer:
@@ -133,7 +133,7 @@ def _is_renamed_later(alias: Word, later: list[Statement]) -> bool:
     return any(line.alias and line.alias.key == alias.key for line in later)
 
 
-def _with_shape(context: Context, layer: Layer, line: Statement) -> Layer:
+def _with_shape(context: Context, layer: PlannedLayer, line: Statement) -> PlannedLayer:
     if len(line.values) != 2 or not _is_size(line.values[0]):
         written = " ".join(map(str, line.values))
         advice = f"write `{hidden_lines(written, context.registry.names('activation'))}`"
@@ -145,7 +145,7 @@ def _with_shape(context: Context, layer: Layer, line: Statement) -> Layer:
     return replace(layer, function=plugin_call(context, "activation", function))
 
 
-def _with_settings(layer: Layer, block: Settings) -> Layer:
+def _with_settings(layer: PlannedLayer, block: Settings) -> PlannedLayer:
     biases = block.read("biases", _biases, None)
     return replace(
         layer,
@@ -231,15 +231,15 @@ def _unknown_source(value: Word | String, is_later: bool, known: list[str]) -> D
     return Diagnostic("unknown-source", message, value.span, advice, replacement=fix)
 
 
-def draws_weights(layer: Layer) -> bool:
+def draws_weights(layer: PlannedLayer) -> bool:
     return layer.weights is None
 
 
-def draws_biases(layer: Layer) -> bool:
+def draws_biases(layer: PlannedLayer) -> bool:
     return layer.has_biases and layer.biases is None
 
 
-def uses_init(layer: Layer) -> bool:
+def uses_init(layer: PlannedLayer) -> bool:
     return draws_weights(layer) or (draws_biases(layer) and layer.bias_init is None)
 
 
@@ -256,7 +256,7 @@ def _warn_of_idle_inits(shared: Settings, declared: list[StatedLayer]) -> None:
         shared.idle("init biases", "where every layer has its own biases or `init`")
 
 
-def _without_idle_inits(context: Context, layer: Layer) -> Layer:
+def _without_idle_inits(context: Context, layer: PlannedLayer) -> PlannedLayer:
     init = layer.init if uses_init(layer) else context.call("initialiser", "glorot")
     return replace(layer, init=init, bias_init=layer.bias_init if draws_biases(layer) else None)
 

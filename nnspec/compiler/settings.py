@@ -25,8 +25,7 @@ from nnspec.language.tree import (
 from nnspec.language.vocabulary import CHOICES, PLUGIN_KINDS, SETTINGS, british, example, homes
 from nnspec.plan import Call
 from nnspec.registry import Plugin
-from nnspec.registry.plugin import Problem
-from nnspec.registry.schema import alternatives, as_json, as_python
+from nnspec.registry.plugin import Problem, alternatives, as_json, as_python
 from nnspec.serialise import Schema
 
 T = TypeVar("T")

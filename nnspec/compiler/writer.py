@@ -11,7 +11,7 @@ from nnspec.compiler.layers import uses_init
 from nnspec.dataset import escaped
 from nnspec.language.formatter import format_spec
 from nnspec.language.tree import quote
-from nnspec.plan import Call, Input, Layer, LayerSource, Matrix, Part, Plan, Target, Train
+from nnspec.plan import Call, Input, LayerSource, Matrix, Part, Plan, PlannedLayer, Target, Train
 from nnspec.registry import Plugin
 from nnspec.table.wording import as_column
 
@@ -126,7 +126,7 @@ class SpecWriter:
         )
         return line if layer.sources == (previous,) else f"{line} from {self.sources(layer)}"
 
-    def sources(self, layer: Layer) -> str:
+    def sources(self, layer: PlannedLayer) -> str:
         return ", ".join(
             self.columns([source.name for source in run])
             if is_column
@@ -134,7 +134,7 @@ class SpecWriter:
             for is_column, run in groupby(layer.sources, lambda source: source.kind == "column")
         )
 
-    def layer_settings(self, layer: Layer) -> dict[str, str]:
+    def layer_settings(self, layer: PlannedLayer) -> dict[str, str]:
         biases = _value(layer.biases) if layer.biases else None
         frozen = {"weights": layer.frozen_weights, "biases": layer.frozen_biases}
         return _settings(

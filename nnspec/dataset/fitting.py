@@ -1,4 +1,4 @@
-"""Fitting a plan's encoders, on its training rows and no others."""
+"""What the rows settle: each target's kind and classes, and the fitted encoders."""
 
 from contextlib import AbstractContextManager
 from pathlib import Path
@@ -8,9 +8,9 @@ import numpy as np
 
 from nnspec.arrays import Indexes
 from nnspec.dataset.checks import check_categories
+from nnspec.dataset.dataset import Dataset
 from nnspec.dataset.reading import create
-from nnspec.dataset.refusal import plugin_refusal
-from nnspec.diagnostics import error
+from nnspec.diagnostics import error, plugin_refusal
 from nnspec.encoding import (
     Encoding,
     Field,
@@ -23,19 +23,61 @@ from nnspec.encoding import (
     Window,
     Winner,
 )
-from nnspec.encoding.actual import characters
+from nnspec.encoding.actual import characters, unknown_labels
 from nnspec.encoding.encoding import side_by_side
-from nnspec.plan import Call, Input, Plan, Target
+from nnspec.plan import Call, Input, Kind, Plan, Target
 from nnspec.protocols import EncoderTraits
 from nnspec.registry import Registry
-from nnspec.table import MISSING, Column, Table, TextColumn
+from nnspec.table import MISSING, UNSEEN, Column, Table, TextColumn
 from nnspec.table.limits import LARGEST_NUMBER, MOST_UNITS
 from nnspec.table.spelling import learnt_style
+from nnspec.table.wording import listed
+
+MOST_AMBIGUOUS = 20  # distinct whole numbers that may as well be classes
+
+
+def target_kind(column: Column) -> Kind | None:
+    """Whether a target is a class or a number. A few whole numbers may be either, and give None."""
+    if column.kind == "category":
+        return "category"
+    values = column.numbers()
+    distinct = np.unique(values[~np.isnan(values)])
+    if column.style.is_date or (distinct % 1).any() or not 2 <= len(distinct) <= MOST_AMBIGUOUS:
+        return "number"
+    return "category" if len(distinct) == 2 else None
+
+
+def target_classes(
+    dataset: Dataset,
+    name: str,
+    encoder: Call | None,
+    registry: Registry,
+    folder: Path,
+    by_character: bool = False,
+) -> tuple[str, ...]:
+    """A target's classes, in the order of their units. A validation or test file may add none."""
+    column, own = dataset.table[name], dataset.table[name].take(dataset.own_rows)
+    if by_character:
+        column, own = characters(column), characters(own)
+    classes = own.labels().present
+    check_categories(own, len(classes))
+    plugin = create("encoder", encoder, registry, folder) if encoder else None
+    if settle := EncoderTraits.of(plugin).classes:
+        with _encoding_of(name):
+            classes = tuple(settle(classes))
+    if len(classes) < 2:
+        message = f"`{name}` is always {listed(classes)}, so there is nothing to learn"
+        raise error("one-class", message, dataset.table.span)
+    if len(unknown := np.flatnonzero(column.lookup(classes) == UNSEEN)):
+        raise unknown_labels(column, unknown, classes)
+    return classes
 
 
 def fit_encoding(
     plan: Plan, table: Table, train_rows: Indexes, registry: Registry, folder: Path
 ) -> Encoding:
+    """Fits the plan's encoders to its training rows and no others."""
+
     def encoder(call: Call) -> Any:
         return create("encoder", call, registry, folder)
 
@@ -43,7 +85,7 @@ def fit_encoding(
     forms: list[Form] = []
     for source in plan.inputs:
         columns = [table[name].take(train_rows) for name in source.columns]
-        with encoding_of(source.columns[0]):
+        with _encoding_of(source.columns[0]):
             more_fields, more_forms = _fit_input(
                 source, columns, list(map(encoder, source.encoders))
             )
@@ -52,7 +94,7 @@ def fit_encoding(
     targets = []
     for target in plan.targets:
         column = table[target.columns[0]].take(train_rows)
-        with encoding_of(target.name):
+        with _encoding_of(target.name):
             targets.append(_fit_target(target, column, target.encoder and encoder(target.encoder)))
     encoding = Encoding(tuple(fields), tuple(forms), side_by_side(targets))
     if encoding.input_size > MOST_UNITS:
@@ -61,7 +103,7 @@ def fit_encoding(
     return encoding
 
 
-def encoding_of(name: str) -> AbstractContextManager[None]:
+def _encoding_of(name: str) -> AbstractContextManager[None]:
     return plugin_refusal("unencodable", f"`{name}` cannot be encoded")
 
 

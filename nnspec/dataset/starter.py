@@ -9,10 +9,10 @@ import numpy as np
 
 from nnspec.dataset.advice import data_line
 from nnspec.dataset.checks import escaped, grouping_line, ignore_line
+from nnspec.dataset.fitting import target_kind
 from nnspec.dataset.leaks import distinct_share, objection, objections, summands
 from nnspec.dataset.missing_codes import is_customary, missing_codes
 from nnspec.dataset.reading import read, reader_call
-from nnspec.dataset.targets import target_kind
 from nnspec.diagnostics import SpecError, error
 from nnspec.plan import Call
 from nnspec.registry import Registry

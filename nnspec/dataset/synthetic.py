@@ -7,8 +7,7 @@ from typing import Protocol
 import numpy as np
 
 from nnspec.arrays import Floats, Indexes
-from nnspec.dataset.refusal import plugin_refusal
-from nnspec.diagnostics import error
+from nnspec.diagnostics import error, plugin_refusal
 from nnspec.encoding import Encoding, Examples
 from nnspec.plan import Plan
 from nnspec.registry import Registry

@@ -10,7 +10,7 @@ from nnspec.editor.analysis import Columns
 from nnspec.editor.cursor import Bracket, Cursor
 from nnspec.language.vocabulary import CHOICES, PLUGIN_KINDS, SETTINGS, STATEMENTS, british
 from nnspec.registry import Plugin, Registry
-from nnspec.registry.schema import alternatives
+from nnspec.registry.plugin import alternatives
 from nnspec.table.wording import as_column
 
 _GROUPS = ("numbers", "categories", "all")

@@ -8,10 +8,10 @@ from lark import ParseTree, Token, Tree
 from nnspec.diagnostics import Span, error
 from nnspec.language import tree
 from nnspec.language.rows import table_rows
-from nnspec.language.source import Source, between
+from nnspec.language.source import SpecText, between
 
 
-def token_span(source: Source, token: Token) -> Span:
+def token_span(source: SpecText, token: Token) -> Span:
     return source.span(token.line or 1, token.column or 1, len(token))
 
 
@@ -28,7 +28,7 @@ def spelling(token: Token) -> str:
 
 
 class Builder:
-    def __init__(self, source: Source) -> None:
+    def __init__(self, source: SpecText) -> None:
         self.source = source
         self.leaves: dict[int | None, tree.Node] = {}  # by their tokens' offsets
 

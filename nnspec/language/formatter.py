@@ -9,7 +9,7 @@ from rich.cells import cell_len
 from nnspec.language.builder import spelling, token_span
 from nnspec.language.parser import RUNS_ON, parse, tokens
 from nnspec.language.rows import TableLine, table_lines
-from nnspec.language.source import Source
+from nnspec.language.source import SpecText
 
 _INDENT = "  "
 _WIDEST_COLUMN = 40  # a longer cell juts out, so that it does not pad every other row
@@ -17,7 +17,7 @@ _WIDEST_COLUMN = 40  # a longer cell juts out, so that it does not pad every oth
 
 def format_spec(text: str, name: str = "<spec>") -> str:
     original = parse(text, name)
-    layout = _Layout(Source(text, name))
+    layout = _Layout(SpecText(text, name))
     for token in tokens(layout.source):
         layout.add(token)
     tidy = _without_spare_lines([*layout.lines, layout.line])
@@ -27,7 +27,7 @@ def format_spec(text: str, name: str = "<spec>") -> str:
 
 
 class _Layout:
-    def __init__(self, source: Source) -> None:
+    def __init__(self, source: SpecText) -> None:
         self.source = source
         self.lines: list[str] = []
         self.line = ""

@@ -12,7 +12,7 @@ from lark import Lark, ParseTree, Token, UnexpectedToken
 from nnspec.diagnostics import MAX_ERRORS, Diagnostic, SpecError, capped, error
 from nnspec.language import syntax_errors, tree
 from nnspec.language.builder import Builder, token_span
-from nnspec.language.source import Source
+from nnspec.language.source import SpecText
 from nnspec.language.strangers import belongs, meant, unknown_setting
 from nnspec.language.vocabulary import BLOCKS, LAYERS, STATEMENTS, british, homes
 
@@ -23,11 +23,11 @@ _ENDS = ("\n", ";", "{", "}", "")  # of a line; the last is the end of the text
 
 def parse(text: str, name: str = "<spec>") -> tree.Spec:
     """The spec's tree. Raises SpecError with every syntax error."""
-    source = Source(text, name)
+    source = SpecText(text, name)
     return tree.Spec(name, _Reader(source).statements(), source.opening_comment())
 
 
-def tokens(source: Source) -> list[Token]:
+def tokens(source: SpecText) -> list[Token]:
     """The tokens of a valid spec, with its comments and every line end, but no spaces."""
     reader = _Reader(source)
     reader.statements()
@@ -62,7 +62,7 @@ class _Reader:
     and is passed over, and a new parser takes up the next line in the same block.
     """
 
-    def __init__(self, source: Source) -> None:
+    def __init__(self, source: SpecText) -> None:
         self.source, self.builder = source, Builder(source)
         lexed = _grammar().lex(source.text, dont_ignore=True)
         self.every = [token for token in lexed if token.type != "SPACE"]

@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from dataclasses import dataclass, field
 
 from nnspec.diagnostics import Diagnostic, Span, SpecError
-from nnspec.language.source import Source, between
+from nnspec.language.source import SpecText, between
 from nnspec.language.syntax_errors import QUOTES, open_string
 from nnspec.language.tree import Row, String, Word, unquote
 
@@ -23,12 +23,12 @@ class TableLine:
     comment: str = ""
 
 
-def table_rows(source: Source, opening: Span, table: str) -> tuple[Row, ...]:
+def table_rows(source: SpecText, opening: Span, table: str) -> tuple[Row, ...]:
     rows = (line.cells for line in table_lines(source, opening, table) if line.cells)
     return tuple(Row(between(cells[0].span, cells[-1].span), tuple(cells)) for cells in rows)
 
 
-def table_lines(source: Source, opening: Span, table: str) -> Iterator[TableLine]:
+def table_lines(source: SpecText, opening: Span, table: str) -> Iterator[TableLine]:
     """The lines of the `table` token whose `data` keyword is at `opening`."""
     start = opening.excerpt.index("{", opening.column) + 1
     faults: list[Diagnostic] = []

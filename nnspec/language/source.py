@@ -9,7 +9,7 @@ from nnspec.diagnostics import Span, error
 MAX_CHARACTERS = 1_000_000
 
 
-class Source:
+class SpecText:
     def __init__(self, text: str, name: str) -> None:
         if len(text) > MAX_CHARACTERS:
             message = f"the spec is longer than the limit of {MAX_CHARACTERS:,} characters"

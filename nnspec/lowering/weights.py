@@ -5,11 +5,11 @@ import numpy as np
 from nnspec.arrays import FLOAT_TYPES, Floats
 from nnspec.engines.task import Start
 from nnspec.network import Network
-from nnspec.plan import Layer, Matrix, Plan
+from nnspec.plan import Matrix, Plan, PlannedLayer
 from nnspec.registry import Registry
 
 
-def start_of(layer: Layer, registry: Registry) -> Start:
+def start_of(layer: PlannedLayer, registry: Registry) -> Start:
     return Start(
         init=registry.create("initialiser", layer.init),
         bias_init=registry.create("initialiser", layer.bias_init) if layer.bias_init else None,

@@ -10,10 +10,10 @@ import numpy as np
 from nnspec.diagnostics import SpecError
 from nnspec.registry import Plugin, Registry, load_registry
 from nnspec.testing.formulas import slope_matches, stays_finite, traces
-from nnspec.testing.subject import Failed, Skipped, Subject
+from nnspec.testing.subject import Failed, PluginUnderTest, Skipped
 from nnspec.testing.trials import descends, engines_agree
 
-Check = Callable[[Subject], None]
+Check = Callable[[PluginUnderTest], None]
 
 _CHECKS: Mapping[str, tuple[Check, ...]] = {
     "activation": (traces, slope_matches, stays_finite, engines_agree),
@@ -56,19 +56,19 @@ def check_plugin(
     """What each check finds. Settings that are not given take their defaults."""
     if settings is None and (needed := [each for each in plugin.parameters if each.required]):
         return [Finding("settings fit", "skipped", f"`{needed[0].name}` has no default to try")]
-    subject = Subject(registry, plugin, settings or {})
+    subject = PluginUnderTest(registry, plugin, settings or {})
     first = _run(settings_fit, subject)
     rest = _CHECKS.get(plugin.kind, ()) if first.status == "passed" else ()
     return [first, *(_run(check, subject) for check in rest)]
 
 
-def settings_fit(subject: Subject) -> None:
+def settings_fit(subject: PluginUnderTest) -> None:
     plugin = subject.plugin
     if problems := plugin.problems({**plugin.defaults, **subject.settings}):
         raise Failed("; ".join(problem.message for problem in problems))
 
 
-def _run(check: Check, subject: Subject) -> Finding:
+def _run(check: Check, subject: PluginUnderTest) -> Finding:
     name = check.__name__.replace("_", " ")
     try:
         with np.errstate(all="ignore"):

@@ -9,14 +9,14 @@ from nnspec import tracing
 from nnspec.arrays import FLOAT_TYPES, Floats
 from nnspec.formula import Formula, Untraced
 from nnspec.protocols import BatchOptimiser, FoldRule, LossTraits, Traits
-from nnspec.testing.subject import Failed, Skipped, Subject
+from nnspec.testing.subject import Failed, PluginUnderTest, Skipped
 
 # Irregular, so that no probe lands on a kink.
 ORDINARY = np.linspace(-6.01, 6.02, 48)
 EXTREMES = np.array([0, 1e-30, -1e-30, 1, -1, 100, -100, 1e4, -1e4])
 
 
-def formula_of(subject: Subject) -> Formula | Untraced:
+def formula_of(subject: PluginUnderTest) -> Formula | Untraced:
     plugin = subject.create()
     if subject.plugin.kind == "activation" and tracing.activation_formula(plugin) is None:
         raise Skipped("it works on a whole layer")
@@ -34,7 +34,7 @@ def formula_of(subject: Subject) -> Formula | Untraced:
     return tracing.trace_loss(plugin, units=2)
 
 
-def traces(subject: Subject) -> None:
+def traces(subject: PluginUnderTest) -> None:
     formula = formula_of(subject)
     if not Traits.of(subject.create()).traced:
         raise Skipped("it sets `traced = False`")
@@ -42,7 +42,7 @@ def traces(subject: Subject) -> None:
         raise Failed(f"{formula.reason}; or set `traced = False` to run it in Python")
 
 
-def slope_matches(subject: Subject) -> None:
+def slope_matches(subject: PluginUnderTest) -> None:
     formula, nudge = formula_of(subject), 1e-6
     value = "value" if subject.plugin.kind == "activation" else "error"
     inputs = _arguments(subject, ORDINARY)
@@ -56,7 +56,7 @@ def slope_matches(subject: Subject) -> None:
         raise Failed(f"at x = {x[at]:.6g} the slope is {found}")
 
 
-def stays_finite(subject: Subject) -> None:
+def stays_finite(subject: PluginUnderTest) -> None:
     for precision, dtype in FLOAT_TYPES.items():
         for inputs, results in _at_extremes(subject, EXTREMES.astype(dtype)):
             for name, values in results.items():
@@ -67,7 +67,7 @@ def stays_finite(subject: Subject) -> None:
 
 
 def _at_extremes(
-    subject: Subject, probes: Floats
+    subject: PluginUnderTest, probes: Floats
 ) -> Iterator[tuple[Mapping[str, Floats], Mapping[str, Any]]]:
     formula = formula_of(subject)
     if subject.plugin.kind != "optimiser":
@@ -81,7 +81,7 @@ def _at_extremes(
         yield {"gradient": gradient}, {"weight": weight}
 
 
-def _arguments(subject: Subject, probes: Floats) -> dict[str, Floats]:
+def _arguments(subject: PluginUnderTest, probes: Floats) -> dict[str, Floats]:
     if subject.plugin.kind == "activation":
         return {"x": probes}
     if subject.plugin.kind == "schedule":

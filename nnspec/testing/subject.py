@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from nnspec.registry import Plugin, Registry
-from nnspec.registry.schema import spelt_call
+from nnspec.registry.plugin import spelt_call
 
 
 class Failed(Exception):
@@ -17,7 +17,7 @@ class Skipped(Exception):
 
 
 @dataclass(frozen=True)
-class Subject:
+class PluginUnderTest:
     registry: Registry
     plugin: Plugin
     settings: Mapping[str, Any]

@@ -7,7 +7,7 @@ import numpy as np
 from nnspec import api
 from nnspec.arrays import Floats
 from nnspec.protocols import FoldRule, OptimiserTraits
-from nnspec.testing.subject import Failed, Skipped, Subject
+from nnspec.testing.subject import Failed, PluginUnderTest, Skipped
 from nnspec.training.result import Result
 
 _X = np.linspace(-2, 2, 24)
@@ -29,7 +29,7 @@ _USUAL = {
 }
 
 
-def engines_agree(subject: Subject) -> None:
+def engines_agree(subject: PluginUnderTest) -> None:
     # Training is chaotic, so rounding grows; but a rule needs time to fire.
     epochs = 30 if subject.plugin.kind == "stopping_rule" else 3
     native, reference = (_train(subject, epochs, engine) for engine in ("native", "numpy"))
@@ -42,7 +42,7 @@ def engines_agree(subject: Subject) -> None:
         raise Failed(f"the loss is {_loss(native)} natively, but {_loss(reference)} in NumPy")
 
 
-def descends(subject: Subject) -> None:
+def descends(subject: PluginUnderTest) -> None:
     before, after = (_loss(_train(subject, epochs, "numpy")) for epochs in (1, 60))
     if not (after < before or after == 0):
         raise Failed(f"the loss goes from {before:.6g} to {after:.6g} between epochs 1 and 60")
@@ -52,7 +52,7 @@ def _loss(result: Result) -> float:
     return float(result.scores["train"]["loss"])
 
 
-def _train(subject: Subject, epochs: int, engine: str) -> Result:
+def _train(subject: PluginUnderTest, epochs: int, engine: str) -> Result:
     text = _SPEC.format_map(_USUAL | {"stop": f"epoch >= {epochs}"} | _in_place(subject, epochs))
     files = [file.path for file in subject.registry.files]
     result = api.compile(text, data=_DATA, plugins=files).run(engine=engine, jobs=1)
@@ -61,7 +61,7 @@ def _train(subject: Subject, epochs: int, engine: str) -> Result:
     return result
 
 
-def _in_place(subject: Subject, epochs: int) -> dict[str, str]:
+def _in_place(subject: PluginUnderTest, epochs: int) -> dict[str, str]:
     """The parts of the spec that put the plugin to work."""
     kind, call, plugin = subject.plugin.kind, subject.call, subject.create()
     if isinstance(plugin, FoldRule):

@@ -142,3 +142,32 @@ def test_a_column_name_stays_text(cli, write, form, shown):
 
 def test_json_is_no_worksheet(cli):
     assert "no worksheet" in cli("trace", "xor.nn", "--json", "--worksheet", status=2).stderr
+
+
+OWN_OPTIMISERS = """
+    from dataclasses import dataclass
+    from nnspec import hookimpl
+    from nnspec.plugins import descent
+
+    @dataclass(frozen=True)
+    class Heavy(descent.Momentum):
+        pass
+
+    @dataclass(frozen=True)
+    class Plain(descent.Nesterov):
+        pass
+
+    @hookimpl
+    def nnspec_optimisers():
+        return [Heavy, Plain]
+"""
+
+
+@pytest.mark.parametrize(
+    ("optimiser", "rule"),
+    [("perceptron", "= η"), ("momentum", "+ μ"), ("heavy", "+ μ"), ("plain", "change'")],
+)
+def test_a_rule_is_written_by_its_formula_not_its_name(cli, write, optimiser, rule):
+    text = spec("output sigmoid", f"optimiser {optimiser}")
+    plugins = write("own.py", OWN_OPTIMISERS)
+    assert rule in cli("trace", write("spec.nn", text), "--plugin", plugins).stdout

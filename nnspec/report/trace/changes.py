@@ -10,14 +10,23 @@ from nnspec.engines import Step
 from nnspec.engines.update_rule import Update
 from nnspec.formula import Formula, Node
 from nnspec.formula.node import apply, variable
+from nnspec.formula.tracer import symbol
+from nnspec.protocols import OptimiserTraits
 from nnspec.report.trace.document import Block, Givens, Line, Prose, Table
 from nnspec.report.trace.notation import Notation, bracketed
 from nnspec.report.trace.numbering import Numbering, Placed, Weight
 from nnspec.tracing import RATE, STATE
 from nnspec.training.recording import Recording
 
-# The optimisers that textbooks write with deltas. Any other is shown by its own traced formula.
-_DELTA_RULES = ("plain", "perceptron", "momentum")
+# The new weights that textbooks write with deltas. Any other is shown by its own traced formula.
+_DESCENT = symbol(RATE) * symbol("gradient")
+_LAST_CHANGE, _MOMENTUM = f"{STATE}change", "setting:momentum"
+_CHANGE_WITH_MOMENTUM = symbol(_MOMENTUM) * symbol(_LAST_CHANGE) - _DESCENT
+_DELTA_RULE = {"weight": (symbol("weight") - _DESCENT).node}
+_MOMENTUM_RULE = {
+    "weight": (symbol("weight") + _CHANGE_WITH_MOMENTUM).node,
+    _LAST_CHANGE: _CHANGE_WITH_MOMENTUM.node,
+}
 
 
 class Changes:
@@ -28,10 +37,10 @@ class Changes:
         self.task, self.optimiser = recording.task, recording.task.optimiser
         assert recording.plan.train.optimiser
         self.call = recording.plan.train.optimiser
-        self.is_delta_rule = self.call.name in _DELTA_RULES and recording.is_built_in(
-            "optimiser", self.call.name
-        )
-        formula = getattr(self.optimiser, "formula", None)
+        formula = self.optimiser.formula if isinstance(self.optimiser, Update) else None
+        outputs = formula.outputs if isinstance(formula, Formula) else {}
+        self.has_momentum = outputs == _MOMENTUM_RULE
+        self.is_delta_rule = self.has_momentum or outputs == _DELTA_RULE
         self.formula = _with_change(formula) if isinstance(formula, Formula) else None
         # Only the state that the formula reads again matters.
         self.state = [
@@ -68,7 +77,7 @@ class Changes:
         total = "Σ " if len(self.step.rows) > 1 else ""
         pull = f"{total}δ_{{q}} o_{{p}}" + (" − decay × w_{pq}" if self.task.decay else "")
         if self.is_delta_rule:
-            carried = " + μ Δw_{pq}(t − 1)" if self.call.name == "momentum" else ""
+            carried = " + μ Δw_{pq}(t − 1)" if self.has_momentum else ""
             return [f"Δw_{{pq}} = η {bracketed(pull)}{carried}"]
         own = [name for name in self.state if np.ndim(self.step.state_after[name])]
         return [f"g(w_{{pq}}) = −{bracketed(pull)}", *self._equations([*own, "change"])]
@@ -105,14 +114,14 @@ class Changes:
         return self.step.inputs[:, number - 1]
 
     def _rate(self, place: int) -> float:
-        rate = getattr(self.optimiser, "rate", None) or 0
+        rate = OptimiserTraits.of(self.optimiser).rate or 0
         return rate * float(self.task.pace[place]) * self.step.rate_multiple
 
     def _by_deltas(self, layer: Placed, weight: Weight) -> Iterator[Line]:
         write, pull = self.write, self._pull(layer, weight)[0]
         working = f"{write.factor(self._rate(weight.place))} × {bracketed(pull)}"
-        if self.call.name == "momentum":
-            last = _at(self.step.state_before[f"{STATE}change"], weight.place)
+        if self.has_momentum:
+            last = _at(self.step.state_before[_LAST_CHANGE], weight.place)
             working += f" + {write.product(self.call.arguments['momentum'], last)}"
         yield write.line(f"Δ{weight.symbol}", working, self._change(weight))
 
@@ -130,8 +139,8 @@ class Changes:
 
     def _state_line(self, name: str, owner: str, place: int, values: dict[str, Any]) -> Line:
         after = _at(self.step.state_after[name], place)
-        symbol = f"{name.removeprefix(STATE)}'{owner}"
-        return self.write.line(symbol, self._filled(name, place, values), after)
+        primed = f"{name.removeprefix(STATE)}'{owner}"
+        return self.write.line(primed, self._filled(name, place, values), after)
 
     def _filled(self, output: str, place: int, values: dict[str, Any]) -> str:
         assert self.formula

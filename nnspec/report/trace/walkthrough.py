@@ -4,7 +4,7 @@ from collections.abc import Iterator
 from typing import Any
 
 from nnspec.engines import Step
-from nnspec.registry.schema import spelt_call
+from nnspec.registry.plugin import spelt_call
 from nnspec.report.trace.backward import Backward
 from nnspec.report.trace.changes import Changes
 from nnspec.report.trace.document import Block, Givens, Heading, Prose, Table
