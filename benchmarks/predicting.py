@@ -1,61 +1,131 @@
-"""The time and peak memory of `nnspec predict`, as the file grows tenfold.
+"""`nnspec predict` on a CSV file, beside a script that only reads and writes it with pyarrow.
 
-    python benchmarks/predicting.py [--rows 1000000]
+    python benchmarks/predicting.py [--rows 400000]
 
-The model is the tuned recipe's committee, on 20 columns of numbers, gaps and categories.
+Times are of whole processes by the clock, the best of a few turns each. With 1,000 classes nearly
+all the work is printing their probabilities, so there the script reads and writes predict's output,
+and the file has a twentieth of the rows.
 """
 
 import argparse
-import os
 import subprocess
 import sys
 import tempfile
+import time
+from dataclasses import dataclass
 from pathlib import Path
 
+import numpy as np
+import pyarrow as pa
+from pyarrow import csv
+
+ROWS, COLUMNS, CLASSES, TRAINING_ROWS = 400_000, 24, 1000, 5000
+MOST_RATIO = 2
+MORE_ROWS, MOST_GROWTH = 4, 1.2  # so many times the rows may take so many times the memory
+
+SPEC = """data "training.csv"
+predict y
+network { hidden 96 relu; hidden 48 relu }
+stop when epoch >= 1
+"""
 NNSPEC = [sys.executable, "-m", "nnspec"]
-TRAINING_ROWS = 2000
-MOST_GROWTH = 1.1  # of memory, for ten times the rows
+PYARROW = (
+    "import sys; from pyarrow import csv; csv.write_csv(csv.read_csv(sys.argv[1]), 'copy.csv')"
+)
+# A child's peak memory starts from its parent's, so a small process stands in between.
+PEAK = (
+    "import resource, subprocess, sys; subprocess.run(sys.argv[1:], check=True); "
+    "print(resource.getrusage(resource.RUSAGE_CHILDREN).ru_maxrss)"
+)
 
 
-def write_rows(path: Path, rows: int) -> None:
-    """In a process of its own, because a child's peak memory starts from its parent's."""
-    script = f"import reading, sys; reading.write_table(sys.argv[1], {rows}, 'mixed')"
-    subprocess.run([sys.executable, "-c", script, path], cwd=Path(__file__).parent, check=True)
+@dataclass(frozen=True)
+class Figures:
+    rows: int
+    seconds: float
+    pyarrow_seconds: float
+    peak: float  # bytes
+    longer_peak: float  # for MORE_ROWS times the rows
+
+    @property
+    def ratio(self) -> float:
+        return self.seconds / self.pyarrow_seconds
+
+    @property
+    def growth(self) -> float:
+        return self.longer_peak / self.peak
+
+    @property
+    def met(self) -> bool:
+        return self.ratio <= MOST_RATIO and self.growth <= MOST_GROWTH
 
 
-def measure(folder: Path) -> tuple[float, float]:
-    """The CPU seconds and the megabytes of one whole process."""
-    process = subprocess.Popen(
-        [*NNSPEC, "predict", "model", "rows.csv", "-o", "out.csv"], cwd=folder
-    )
-    _, status, usage = os.wait4(process.pid, 0)
-    if status:
-        sys.exit("predict failed")
-    return usage.ru_utime + usage.ru_stime, usage.ru_maxrss / (
-        1e6 if sys.platform == "darwin" else 1e3
-    )
-
-
-def main() -> None:
-    parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--rows", type=int, default=1_000_000)
-    most, peaks = parser.parse_args().rows, []
+def measure(classes: int = 0, rows: int = ROWS, turns: int = 3) -> Figures:
+    """For a model of this many classes, or of a number if there are none."""
     with tempfile.TemporaryDirectory() as name:
         folder = Path(name)
-        write_rows(folder / "rows.csv", TRAINING_ROWS)
-        (folder / "spec.nn").write_text('data "rows.csv"\npredict target\n')
-        training = [*NNSPEC, "run", "spec.nn", "--save", "model"]
-        subprocess.run(training, cwd=folder, check=True, capture_output=True)
-        print("| Rows | File, MB | CPU seconds | Peak memory, MB |\n|--:|--:|--:|--:|")
-        for rows in (most // 10, most):
-            write_rows(folder / "rows.csv", rows)
-            seconds, peak = measure(folder)
-            peaks.append(peak)
-            size = (folder / "rows.csv").stat().st_size / 1e6
-            print(f"| {rows:,} | {size:.0f} | {seconds:.1f} | {peak:.0f} |", flush=True)
-    if peaks[1] > MOST_GROWTH * peaks[0]:
-        sys.exit("memory grew with the rows")
+        train(folder, classes)
+        csv.write_csv(inputs(rows), folder / "rows.csv")
+        ours = [*NNSPEC, "predict", "model", "rows.csv", "-o", "out.csv"]
+        theirs = [sys.executable, "-c", PYARROW, "out.csv" if classes else "rows.csv"]
+        peak = peak_bytes(ours, folder)
+        times = [(seconds(ours, folder), seconds(theirs, folder)) for _ in range(turns)]
+        csv.write_csv(inputs(MORE_ROWS * rows), folder / "rows.csv")
+        least, least_of_theirs = np.min(times, axis=0)
+        return Figures(rows, least, least_of_theirs, peak, peak_bytes(ours, folder))
+
+
+def inputs(rows: int) -> pa.Table:
+    random = np.random.default_rng(rows)
+    return pa.table({f"x{n}": random.normal(size=rows).round(5) for n in range(COLUMNS)})
+
+
+def train(folder: Path, classes: int) -> None:
+    table = inputs(TRAINING_ROWS)
+    if classes:
+        target = pa.array(f"class{row % classes}" for row in range(TRAINING_ROWS))
+    else:
+        target = pa.array(np.sin(table.columns).sum(axis=0))
+    csv.write_csv(table.append_column("y", target), folder / "training.csv")
+    (folder / "spec.nn").write_text(SPEC)
+    run([*NNSPEC, "run", "spec.nn", "--save", "model"], folder)
+
+
+def run(command: list[str], folder: Path) -> str:
+    done = subprocess.run(command, cwd=folder, capture_output=True, text=True)
+    if done.returncode:
+        raise RuntimeError(done.stderr)
+    return done.stdout
+
+
+def seconds(command: list[str], folder: Path) -> float:
+    started = time.perf_counter()
+    run(command, folder)
+    return time.perf_counter() - started
+
+
+def peak_bytes(command: list[str], folder: Path) -> float:
+    unit = 1 if sys.platform == "darwin" else 1024
+    return unit * int(run([sys.executable, "-c", PEAK, *command], folder))
+
+
+def main() -> int:
+    parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
+    parser.add_argument("--rows", type=int, default=ROWS)
+    rows, met = parser.parse_args().rows, True
+    print(f"| Target | Rows | nnspec, s | pyarrow, s | Ratio | Peak, MB | At {MORE_ROWS} × rows |")
+    print("|---|--:|--:|--:|--:|--:|--:|")
+    cases = {"A number": (0, rows), f"{CLASSES:,} classes": (CLASSES, rows // 20)}
+    for target, (classes, count) in cases.items():
+        found = measure(classes, count)
+        print(
+            f"| {target} | {count:,} | {found.seconds:.2f} | {found.pyarrow_seconds:.2f} "
+            f"| {found.ratio:.2f} | {found.peak / 1e6:.0f} | {found.longer_peak / 1e6:.0f} |",
+            flush=True,
+        )
+        met &= found.met
+    return 0 if met else 1
 
 
 if __name__ == "__main__":
-    main()
+    sys.exit(main())

@@ -21,7 +21,6 @@ import numpy as np
 COLUMNS = 20
 SPEC = 'data "{name}"\npredict target\nnetwork {{ hidden 8 tanh }}\n'
 TINY_SPEC = "data table { x y; 1 a; 2 b }\npredict y\nnetwork { hidden 8 tanh }"
-MODEL = "model.safetensors"
 MOST_RATIO, MOST_GROWTH, MOST_BYTES = 3, 12, 1.5e9
 
 
@@ -67,15 +66,8 @@ def with_nnspec(path: Path) -> Callable[[], object]:
     return read_and_encode
 
 
-def predicting(path: Path) -> Callable[[], object]:
-    from nnspec.cli import main as nnspec
-
-    arguments = ["predict", str(path.parent / MODEL), str(path), "-o", str(path.parent / "out.csv")]
-    return lambda: nnspec(arguments, standalone_mode=False)
-
-
 def measure_here(tool: str, path: Path) -> None:
-    work = {"pandas": with_pandas, "nnspec": with_nnspec, "predict": predicting}[tool](path)
+    work = {"pandas": with_pandas, "nnspec": with_nnspec}[tool](path)
     started = time.perf_counter()
     work()
     seconds = time.perf_counter() - started
@@ -111,23 +103,6 @@ def compare(kind: str, rows: int, folder: Path) -> bool:
     return ours <= MOST_RATIO * theirs and peak <= MOST_BYTES and growth <= MOST_GROWTH
 
 
-def streams(folder: Path) -> bool:
-    """Whether `predict` takes about the same memory for ten times the rows."""
-    import nnspec
-
-    spec = SPEC.format(name="small.csv") + "stop when epoch >= 1"
-    model = nnspec.compile(spec, data_dir=folder).run().model
-    assert model is not None
-    model.save(folder / MODEL)
-    (_, least), (seconds, peak) = (
-        measure("predict", folder / f"{n}.csv", 1) for n in ("small", "large")
-    )
-    print(
-        f"predict  {seconds:.1f} s  peak {peak / 1e6:.0f} MB, and {least / 1e6:.0f} MB for a tenth"
-    )
-    return peak <= 1.2 * least
-
-
 def main() -> int:
     parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
     parser.add_argument("--rows", type=int, default=1_000_000)
@@ -138,7 +113,6 @@ def main() -> int:
         return 0
     with tempfile.TemporaryDirectory() as folder:
         met = [compare(kind, options.rows, Path(folder)) for kind in ("numbers", "mixed")]
-        met.append(streams(Path(folder)))
     return 0 if all(met) else 1
 
 

@@ -9,6 +9,7 @@ from nnspec.table import Column, Table
 
 _MIXER = np.uint64(0x9E3779B97F4A7C15)  # odd, so that multiplying by it loses nothing
 _FEW_LEVELS = 20
+_FEW_COLUMNS = 4
 
 
 def comparable(column: Column) -> Floats:
@@ -22,14 +23,15 @@ def comparable(column: Column) -> Floats:
 def first_occurrences(table: Table) -> Indexes:
     """For each row, the first row that equals it, going by a 64-bit hash."""
     hashes = np.zeros(len(table), np.uint64)
-    for column in table.columns:
+    for count, column in enumerate(table.columns, 1):
         values = comparable(column) + 0.0  # a copy, in which -0.0 has become 0.0
         values[np.isnan(values)] = np.nan  # NaN has many bit patterns
         hashes ^= values.view(np.uint64)
         hashes *= _MIXER
         hashes ^= hashes >> np.uint64(32)
-    if np.diff(np.sort(hashes)).all():  # the usual case, and much quicker to find
-        return np.arange(len(table))
+        # Usually all rows differ, which is much quicker to find, and a few columns often show it.
+        if count in (_FEW_COLUMNS, len(table.columns)) and np.diff(np.sort(hashes)).all():
+            return np.arange(len(table))
     _, firsts, inverse = np.unique(hashes, return_index=True, return_inverse=True)
     return firsts[inverse]
 

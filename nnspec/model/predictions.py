@@ -204,7 +204,7 @@ def as_frame(columns: Sequence[Prediction], like: Any) -> Any:
 
         return type(like)({each.title: each.typed(for_polars) for each in columns})
     arrays = {each.title: each.typed(np.asarray) for each in columns}
-    table = np.empty(len(columns[0].values), [(k, v.dtype) for k, v in arrays.items()])
+    table = np.zeros(len(columns[0].values), [(k, v.dtype) for k, v in arrays.items()])
     for title, values in arrays.items():
         table[title] = values
     return table

@@ -7,7 +7,7 @@ from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property, partial
-from typing import Any, Literal, Self
+from typing import Any, Literal, Self, cast
 
 import numpy as np
 
@@ -42,11 +42,12 @@ class Places:
 
     def take(self, rows: Rows) -> Places:
         lines = self.lines
-        if isinstance(rows, slice):
-            return Places(self.files, lines[rows], self.file_indexes[rows])
-        if isinstance(lines, range):
+        if isinstance(lines, range) and not isinstance(rows, slice):
             lines = np.arange(lines.start, lines.stop, lines.step)
-        return Places(self.files, lines[rows], self.file_indexes[rows])
+        taken = lines[cast(Any, rows)]
+        if len(self.files) == 1:
+            return Places.within(self.files[0], taken)
+        return Places(self.files, taken, self.file_indexes[rows])
 
     def span(self, row: int, column: int = 0) -> Span:
         return Span(self.files[self.file_indexes[row]], int(self.lines[row]), column)
@@ -217,9 +218,13 @@ class NumeralColumn(NumberColumn):
         return replace(self._text, name=self.name)
 
     def take(self, rows: Rows, places: Places | None = None) -> Self:
-        strings = self.strings[rows] if self.strings and isinstance(rows, slice) else None
-        spell = partial(self._spell_some, rows)
-        return replace(super().take(rows, places), spell=spell, strings=strings)
+        return replace(
+            self,
+            cells=self.cells[rows],
+            places=places or self.places.take(rows),
+            spell=partial(self._spell_some, rows),
+            strings=self.strings[rows] if self.strings and isinstance(rows, slice) else None,
+        )
 
     def moved(self, origins: Indexes) -> Self:
         spell = partial(self._spell_moved, origins)

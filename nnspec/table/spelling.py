@@ -34,7 +34,9 @@ def among_decimal_commas(table: Table) -> Table:
 def learnt_style(column: Column) -> Style:
     """What a model keeps of how a column of numbers was written."""
     values = column.numbers()
-    return replace(column.style, whole=np.array_equal(values, np.rint(values), equal_nan=True))
+    # The first few rows usually settle it.
+    has_fractions = any((abs(part - np.rint(part)) > 0).any() for part in (values[:100], values))
+    return replace(column.style, whole=not has_fractions)
 
 
 def settled(read: Callable[[], Iterable[Table]], known: Mapping[str, Style]) -> Iterator[Table]:

@@ -1,15 +1,18 @@
 """Opening a user's file: unzipping it, and turning its bytes into text."""
 
+import codecs
 import io
 from collections.abc import Generator
 from contextlib import closing
+from functools import partial
+from itertools import chain, islice
 from pathlib import Path
 from typing import IO, cast
 
 from nnspec.diagnostics import Advice, ReaderOption, Span, SpecError, error
 from nnspec.table.limits import LONGEST_LINE
 
-BLOCK_SIZE = 2**21  # characters that are read at a time
+BLOCK_SIZE = 2**21  # bytes that are read at a time
 _SAMPLE_SIZE = 2**20
 _OTHER_READERS = {b"PK\x03\x04": "excel", b"\xd0\xcf\x11\xe0": "excel", b"PAR1": "parquet"}
 
@@ -42,53 +45,81 @@ def encoding_of(path: str) -> str:
 
 def blocks_of(
     path: str, encoding: str | None = None, longest: int | None = LONGEST_LINE
-) -> Generator[str, None, None]:
-    """The text, in runs of whole lines. Each line ends in a line feed, whatever ended it."""
-    encoding = encoding or encoding_of(path)
-    done = 0  # characters
-    with open_bytes(path) as stream, io.TextIOWrapper(stream, encoding) as file:
+) -> Generator[bytes, None, None]:
+    """The text as UTF-8, in runs of whole lines. Each ends in a line feed, whatever ended it."""
+    with closing(_whole_lines(path, encoding, longest)) as blocks:
+        for number, block in enumerate(blocks):
+            if b"\0" in block:
+                raise _undecodable(path, "the file does not hold text")
+            if longest and (start := _long_line(block, longest)) is not None:
+                # Counting lines all along would slow every file for the sake of this error.
+                with closing(_whole_lines(path, encoding, longest)) as again:
+                    above = sum(each.count(b"\n") for each in islice(again, number))
+                span = Span(path, above + block.count(b"\n", 0, start) + 1)
+                message = f"this line is longer than the limit of {longest:,} characters"
+                raise error("long-line", message, span)
+            yield block if number else block.removeprefix(codecs.BOM_UTF8)
+
+
+def _whole_lines(
+    path: str, encoding: str | None, longest: int | None
+) -> Generator[bytes, None, None]:
+    """Regroups the file's pieces at line ends, and cuts a line that is sure to be too long."""
+    held = bytearray()
+    with closing(_utf8_pieces(path, encoding)) as pieces:
+        for piece in pieces:
+            # A final carriage return waits, since a line feed may follow it.
+            end = piece.rfind(b"\n") + 1
+            if end := piece.rfind(b"\r", end, -1) + 1 or end:
+                yield _with_line_feeds(b"".join([held, memoryview(piece)[:end]]))
+                held.clear()
+            held += piece[end:]
+            if longest and len(held) > 4 * longest:  # a character has up to four bytes
+                break
+    if held:
+        yield _with_line_feeds(bytes(held)).removesuffix(b"\n") + b"\n"
+
+
+def _utf8_pieces(path: str, encoding: str | None) -> Generator[bytes, None, None]:
+    """The text, in pieces. While it is ASCII, there is no need to find an encoding or apply it."""
+    with open_bytes(path) as file:
+        piece = file.read(BLOCK_SIZE)
+        while piece and not encoding and piece.isascii():
+            yield piece
+            piece = file.read(BLOCK_SIZE)
+        if not piece:
+            return
+        encoding = encoding or encoding_of(path)
+        rest = chain([piece], iter(partial(file.read, BLOCK_SIZE), b""))
         try:
-            while block := file.read(BLOCK_SIZE):
-                block += file.readline(longest or -1)
-                if "\0" in block:
-                    raise _undecodable(path, "the file does not hold text")
-                if longest and (start := _long_line(block, longest)) is not None:
-                    message = f"this line is longer than the limit of {longest:,} characters"
-                    raise error("long-line", message, Span(path, _line_at(file, done + start)))
-                text = block if done else block.removeprefix("\ufeff")
-                done += len(block)
-                yield text if text.endswith("\n") else text + "\n"
+            yield from map(str.encode, codecs.iterdecode(rest, encoding))
         except UnicodeError as fault:
             raise _undecodable(path, f"the file is not {encoding} text throughout") from fault
 
 
-def _long_line(text: str, longest: int) -> int | None:
+def _with_line_feeds(text: bytes) -> bytes:
+    if b"\r" not in text:
+        return text
+    return text.replace(b"\r\n", b"\n").replace(b"\r", b"\n")
+
+
+def _long_line(block: bytes, longest: int) -> int | None:
     """Where the first line of this many characters or more starts."""
     start = 0
-    while len(text) - start >= longest:
-        if (end := text.rfind("\n", start, start + longest)) < 0:
-            return start
+    while len(block) - start > longest:
+        if (end := block.rfind(b"\n", start, start + longest)) < 0:
+            end = block.index(b"\n", start)
+            if len(block[start:end].decode()) >= longest:
+                return start
         start = end + 1
     return None
-
-
-def _line_at(file: IO[str], place: int) -> int:
-    """The line of a character. Counting lines all along would slow every file for this error."""
-    file.seek(0)
-    sizes = (min(BLOCK_SIZE, place - start) for start in range(0, place, BLOCK_SIZE))
-    return 1 + sum(file.read(size).count("\n") for size in sizes)
 
 
 def lines_of(path: str, encoding: str | None = None) -> Generator[str, None, None]:
     """Each line, with its line feed."""
     with closing(blocks_of(path, encoding)) as blocks:
         for block in blocks:
-            yield from split_lines(block)
-
-
-def split_lines(text: str) -> IO[str]:
-    """Splits at line feeds alone, and keeps them."""
-    return io.StringIO(text)
+            yield from io.StringIO(block.decode())  # which splits at line feeds alone
 
 
 def _beyond_ascii(file: IO[bytes]) -> bytes:

@@ -1,12 +1,13 @@
 """Delimited text, as people and their spreadsheets save it."""
 
+import io
 import re
 from collections import Counter
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Collection, Iterator, Sequence
 from contextlib import closing, contextmanager, suppress
 from dataclasses import dataclass, replace
 from functools import cached_property
-from itertools import chain, islice, tee
+from itertools import chain, islice
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, ClassVar
 
@@ -16,11 +17,11 @@ from nnspec.arrays import Indexes
 from nnspec.diagnostics import Span, SpecError, error
 from nnspec.plugins.readers.records import SPACES, Block, blocks
 from nnspec.resources import overlapped, require_spare_memory
-from nnspec.table import Places, Table, grid
-from nnspec.table.layout import Layout, find_layout, is_blank
-from nnspec.table.numerals import is_number
+from nnspec.table import Column, Places, Table, grid
+from nnspec.table.layout import Layout, Record, find_layout, is_blank
+from nnspec.table.numerals import Mark, is_number
 from nnspec.table.options import GridOptions
-from nnspec.table.text import blocks_of, split_lines
+from nnspec.table.text import blocks_of
 
 if TYPE_CHECKING:
     from nnspec.plugins.readers.strings import Batch
@@ -60,7 +61,11 @@ class Csv(GridOptions):
         size, _ = stamp = _stamp(self.path)
         with self._batches(keep=size <= _MOST_KEPT) as (layout, batches):
             again = _SecondReading(replace(self, path=str(Path(self.path).absolute())), stamp)
-            return grid.for_training(self._table(layout, list(batches), again.strings))
+            table = self._table(layout, list(batches), again.strings)
+        import pyarrow as pa
+
+        pa.default_memory_pool().release_unused()
+        return grid.for_training(table)
 
     def chunks(self, rows: int) -> Iterator[Table]:
         with self._batches() as (layout, batches):
@@ -70,29 +75,37 @@ class Csv(GridOptions):
                 layout = replace(layout, notes=()) if len(table) else layout
 
     @contextmanager
-    def _batches(
-        self, convert: bool = True, keep: bool = True
-    ) -> "Iterator[tuple[Layout, Iterator[Batch]]]":
+    def _batches(self, keep: bool = True) -> "Iterator[tuple[Layout, Iterator[Batch]]]":
         """Opens the file, and parses its blocks on all the cores."""
         with closing(blocks_of(self.path, self.encoding)) as texts:
             layout, records = self._lay_out(texts)
             require_spare_memory()
-            from nnspec.plugins.readers.strings import batch_of, varied_columns
+            from nnspec.plugins.readers import strings
 
-            first = self._rows(layout, next(records))
-            varied = varied_columns(first[0]) if convert else set()
+            cells, lines = self._rows(layout, next(records))
+            varied = strings.varied_columns(cells)
+            first = strings.batch_of(cells, lines, varied, self, keep)
+            mark: Mark = "," if first.proven(",") else "."
+            numbers = (
+                () if keep or self.replace or "," in "".join(self.missing) else first.proven(mark)
+            )
 
             def batch(block: Block) -> "Batch":
-                return batch_of(*self._rows(layout, block), varied, self, keep)
+                if numbers:  # then Arrow can convert them as it parses
+                    with suppress(ValueError):
+                        rows = self._rows(layout, block, numbers, mark)
+                        return strings.batch_of(*rows, varied, self, keep)
+                return strings.batch_of(*self._rows(layout, block), varied, self, keep)
 
-            yield layout, chain([batch_of(*first, varied, self, keep)], overlapped(batch, records))
+            yield layout, chain([first], overlapped(batch, records))
 
-    def _lay_out(self, texts: Iterator[str]) -> tuple[Layout, Iterator[Block]]:
+    def _lay_out(self, texts: Iterator[bytes]) -> tuple[Layout, Iterator[Block]]:
         """Finds the table in the text, and gives the blocks of its rows."""
         lines: list[str] = []
-        rest = ""
+        rest = b""
         for text in texts:
-            lines += islice(unread := split_lines(text), self.skip + _SAMPLE_LINES - len(lines))
+            unread = io.BytesIO(text)
+            lines += map(bytes.decode, islice(unread, self.skip + _SAMPLE_LINES - len(lines)))
             if len(lines) == self.skip + _SAMPLE_LINES:
                 rest = unread.read()
                 break
@@ -101,19 +114,26 @@ class Csv(GridOptions):
         if sample and (hint := re.fullmatch(r'"?sep=([^"\n])"?\n', sample[0], re.IGNORECASE)):
             separator, sample[0] = separator or hint[1], "\n"  # Excel's own way to state it
         separator = separator or _find_separator(sample)
-        texts = filter(None, chain(["".join(sample) + rest], texts))
-        probed, every = tee(blocks(texts, separator, self.path, self.skip + 1))
-        head = grid.head_of(chain.from_iterable(each.records() for each in probed), self)
-        layout = find_layout(head, self)
-        under = (each for each in every if each.lines[-1] >= layout.first_line)
+        texts = filter(None, chain(["".join(sample).encode() + rest], texts))
+        unseen, seen = blocks(texts, separator, self.path, self.skip + 1), list[Block]()
+
+        def probed() -> Iterator[Record]:  # `tee` would hold dozens of blocks at a time
+            for block in unseen:
+                seen.append(block)
+                yield from block.records()
+
+        layout = find_layout(grid.head_of(probed(), self), self)
+        under = (each for each in chain(seen, unseen) if each.lines[-1] >= layout.first_line)
         return layout, (each.from_line(layout.first_line) for each in under)
 
-    def _rows(self, layout: Layout, block: Block) -> Rows:
+    def _rows(
+        self, layout: Layout, block: Block, numbers: Collection[int] = (), mark: str = "."
+    ) -> Rows:
         """The block's records that are rows. An empty line is one only if there is one column."""
         require_spare_memory()
         from nnspec.table.arrow import from_numpy
 
-        cells, ragged = block.parse(len(layout.names))
+        cells, ragged = block.parse(len(layout.names), numbers, mark)
         for record in map(block.record, ragged):
             if not is_blank(record[1]):
                 raise layout.ragged(self.path, record)
@@ -127,11 +147,13 @@ class Csv(GridOptions):
         from nnspec.plugins.readers.strings import column_of
 
         places = Places.within(self.path, np.concatenate([each.lines for each in batches]))
-        require_spare_memory()
-        columns = [
-            column_of(batches, at, name or "", places, self, reread)
-            for at, name in enumerate(layout.names)
-        ]
+
+        def column(at: int) -> Column:
+            require_spare_memory()
+            return column_of(batches, at, layout.names[at] or "", places, self, reread)
+
+        positions = range(len(layout.names))
+        columns = list(overlapped(column, positions) if batches[1:] else map(column, positions))
         empty = np.concatenate([each.empty for each in batches])
         return grid.finished(layout, columns, places, empty)
 
@@ -152,7 +174,7 @@ class _SecondReading:
         if not Path(path).is_file() or _stamp(path) != self.stamp:
             message = "the file has changed or gone since it was read"
             raise error("unreadable-file", message, Span(path), "load the spec again")
-        with self.reader._batches(convert=False) as (_, batches):
+        with self.reader._batches() as (_, batches):
             return list(batches)
 
 
@@ -179,7 +201,7 @@ def _trial(sample: list[str], separator: str) -> list[list[str]]:
     rows: list[list[str]] = []
     # The sample may end inside a cell; a real fault is reported when the file is read.
     with suppress(SpecError):
-        for block in blocks(filter(None, ["".join(sample)]), separator, ""):
+        for block in blocks(filter(None, ["".join(sample).encode()]), separator, ""):
             rows += [cells for _, cells in block.records() if not is_blank(cells)]
     return rows
 

@@ -79,7 +79,7 @@ class Json(CellOptions):
     def _values(self) -> Iterator[tuple[int, Any]]:
         """Each value at the top of the file, or of its array, with its line. Objects are pairs."""
         with closing(blocks_of(self.path, longest=None)) as blocks:
-            text = "".join(blocks).rstrip()
+            text = b"".join(blocks).decode().rstrip()
         decoder = json.JSONDecoder(
             object_pairs_hook=tuple, parse_float=_Number, parse_int=_Number, parse_constant=_Number
         )

@@ -6,7 +6,8 @@ RFC 4180 in these ways is first rewritten to keep to it, so one parser serves ev
 """
 
 import re
-from collections.abc import Iterable, Iterator
+from codecs import BOM_UTF8
+from collections.abc import Collection, Iterable, Iterator
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -19,6 +20,7 @@ from nnspec.table.limits import LONGEST_LINE
 
 SPACES = " "  # as a separator, it stands for any run of spaces and tabs
 _STAND_IN = "\x1f"  # for the separators that Arrow cannot take
+_GAPS = ["", "?", "NA", "NaN", "nan", "null"]  # the usual ones; any others are found as strings
 _QUOTE, _LINE_FEED = b'"\n'
 
 
@@ -45,10 +47,13 @@ class Block:
         first = int(np.searchsorted(self.lines, line))
         return replace(self, starts=self.starts[first:], lines=self.lines[first:])
 
-    def parse(self, width: int) -> tuple[Any, list[int]]:
+    def parse(
+        self, width: int, numbers: Collection[int] = (), mark: str = "."
+    ) -> tuple[Any, list[int]]:
         """An Arrow table of the records that have this many cells, and the others' indexes.
 
-        An empty line counts as a record of empty cells.
+        An empty line counts as a record of empty cells. The columns are strings, but for those at
+        the positions `numbers`, where any cell that is no number or gap raises ValueError.
         """
         import pyarrow as pa
         from pyarrow import csv
@@ -56,37 +61,43 @@ class Block:
         ragged: list[int] = []
 
         def set_aside(row: Any) -> str:
-            ragged.append(row.number - 2)
+            ragged.append(row.number - 1)
             return "skip"
 
-        # Arrow drops a byte-order mark that starts its input, so an empty line goes first.
-        content = b"\n" + memoryview(self.content)[self.starts[0] :]
-        names = list(map(str, range(width)))
+        content = self.content[self.starts[0] :]
+        if content.startswith(BOM_UTF8):  # Arrow drops one, though it belongs to the first cell
+            content = BOM_UTF8 + content
+        types = {str(at): pa.float64() if at in numbers else pa.string() for at in range(width)}
         cells = csv.read_csv(
             pa.py_buffer(content),
-            csv.ReadOptions(column_names=names, use_threads=False, block_size=len(content) + 1),
+            csv.ReadOptions(
+                column_names=list(types), use_threads=False, block_size=len(content) + 1
+            ),
             csv.ParseOptions(
                 delimiter=self.delimiter,
                 newlines_in_values=_QUOTE in content,
                 ignore_empty_lines=False,
                 invalid_row_handler=set_aside,
             ),
-            csv.ConvertOptions(column_types=dict.fromkeys(names, pa.string()), check_utf8=False),
+            csv.ConvertOptions(
+                column_types=types, null_values=_GAPS, decimal_point=mark, check_utf8=False
+            ),
         )
-        return cells.slice(1), ragged
+        return cells, ragged
 
 
-def blocks(texts: Iterable[str], separator: str, file: str, line: int = 1) -> Iterator[Block]:
+def blocks(texts: Iterable[bytes], separator: str, file: str, line: int = 1) -> Iterator[Block]:
     """Regroups runs of whole lines as blocks of whole records. Final empty lines are left out."""
     delimiter = separator if separator.isascii() and separator != SPACES else _STAND_IN
-    rest = ""
+    rest = b""
     for more in texts:
-        text = rest + more
-        content = text.encode()
-        if delimiter != separator or not _is_strict(content, delimiter):
-            content = _strict(text, separator, delimiter, Span(file, line)).encode()
+        content = text = rest + more
+        quotes = _places(content, _QUOTE)
+        if delimiter != separator or not _is_strict(content, quotes, delimiter):
+            content = _strict(text.decode(), separator, delimiter, Span(file, line)).encode()
+            quotes = _places(content, _QUOTE)
         feeds = _places(content, _LINE_FEED)
-        ends = np.flatnonzero(np.searchsorted(_places(content, _QUOTE), feeds) % 2 == 0)
+        ends = np.flatnonzero(np.searchsorted(quotes, feeds) % 2 == 0)
         starts = np.append(0, feeds[ends] + 1)
         filled = np.flatnonzero(np.diff(starts) > 1)
         count = filled[-1] + 1 if len(filled) else 0
@@ -97,12 +108,12 @@ def blocks(texts: Iterable[str], separator: str, file: str, line: int = 1) -> It
             )
         # What is held back is empty lines, and perhaps a record whose quote is still open.
         left = len(feeds) - int(lines[count])
-        rest = "\n".join(text.rsplit("\n", left + 1)[-left - 1 :]) if left else ""
+        rest = b"\n".join(text.rsplit(b"\n", left + 1)[-left - 1 :]) if left else b""
         line += int(lines[count])
-        if len(rest.lstrip()) > LONGEST_LINE:
+        if len(rest.decode().lstrip()) > LONGEST_LINE:
             break
     if rest.strip():
-        raise _unclosed(Span(file, line + rest.count("\n") - rest.lstrip().count("\n")))
+        raise _unclosed(Span(file, line + rest.count(b"\n") - rest.lstrip().count(b"\n")))
 
 
 def _places(content: bytes, byte: int) -> Array:
@@ -111,12 +122,12 @@ def _places(content: bytes, byte: int) -> Array:
     return np.flatnonzero(np.frombuffer(content, np.uint8) == byte)
 
 
-def _is_strict(content: bytes, delimiter: str) -> bool:
+def _is_strict(content: bytes, quotes: Array, delimiter: str) -> bool:
     """Whether every quote is at the edge of a cell, or doubled."""
-    quotes, data = _places(content, _QUOTE), np.frombuffer(content, np.uint8)
+    data = np.frombuffer(content, np.uint8)
     # The content ends in a line feed, which also serves as the byte before its start.
     outside = np.concatenate([data[quotes[0::2] - 1], data[quotes[1::2] + 1]])
-    return bool(np.isin(outside, [ord(delimiter), _QUOTE, _LINE_FEED]).all())
+    return not outside.tobytes().translate(None, bytes([ord(delimiter), _QUOTE, _LINE_FEED]))
 
 
 def _strict(text: str, separator: str, delimiter: str, start: Span) -> str:

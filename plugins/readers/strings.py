@@ -16,12 +16,12 @@ from pyarrow import compute
 from nnspec.arrays import Array, Floats, Indexes
 from nnspec.table import Column, Places, TextColumn, arrow
 from nnspec.table.column import NumeralColumn
-from nnspec.table.numerals import MARKS, Mark
+from nnspec.table.numerals import MARKS, Mark, is_number
 from nnspec.table.options import GridOptions
 
 PROBE_ROWS = 1000
 _SHORT_ROW = 50  # cells; a table of longer rows is worth the short cut with fewer of them
-_FIRST_CELLS = 30
+_FIRST_CELLS = 100
 
 
 @dataclass(frozen=True, eq=False)
@@ -29,7 +29,7 @@ class Numerals:
     """The values of cells that are all plain numbers or missing."""
 
     values: Floats
-    mark: Mark | None  # the decimal mark that is stated, or that the cells have
+    mark: Mark | None  # the decimal mark that is stated, or that the cells were seen to have
     is_proven: bool  # the mark cannot be one that groups thousands
 
 
@@ -40,31 +40,55 @@ class Batch:
     lines: Indexes
     empty: Array  # marks the rows that have nothing but spaces in their cells
     numerals: dict[int, Numerals]
-    strings: dict[int, pa.Array]  # may lack the columns that have numerals
+    strings: dict[int, pa.Array]  # with a dictionary; or beside numerals, plain or dropped
+
+    def proven(self, mark: Mark) -> set[int]:
+        """The columns that are sure to have this decimal mark."""
+        return {at for at, each in self.numerals.items() if each.is_proven and each.mark == mark}
 
 
 def varied_columns(cells: pa.Table) -> set[int]:
-    """The positions of the columns whose spellings are too many to list quickly."""
+    """The positions of the columns of numbers whose spellings are too many to list quickly."""
     if len(cells) * max(cells.num_columns, _SHORT_ROW) <= PROBE_ROWS * _SHORT_ROW:
         return set()
     probes = enumerate(cells.slice(0, PROBE_ROWS).columns)
-    return {at for at, probe in probes if 10 * len(probe.unique()) > len(probe)}
+    varied = {at: probe for at, probe in probes if 10 * len(probe.unique()) > len(probe)}
+    return {
+        at for at, probe in varied.items() if any(map(is_number, probe[:_FIRST_CELLS].to_pylist()))
+    }
 
 
 def batch_of(
     cells: pa.Table, lines: Indexes, varied: Collection[int], options: GridOptions, keep: bool
 ) -> Batch:
-    """Converts those of the `varied` columns that it can. With `keep`, their strings stay too."""
+    """Converts those of the `varied` columns that it can. With `keep`, their strings stay too.
+
+    Raises ValueError if a column came as numbers, and only its strings can tell what it means.
+    """
     columns = [each.chunk(0) if each.num_chunks == 1 else each.combine_chunks() for each in cells]
     numerals, strings = {}, {}
+    empty = np.ones(len(lines), bool)
     for at, column in enumerate(columns):
+        if column.type == pa.float64():
+            values = _with_gaps(column)
+            if np.count_nonzero(np.isfinite(values)) + column.null_count < len(values):
+                raise ValueError("a word has passed for a number")
+            numerals[at] = Numerals(options.without_codes(values), None, is_proven=False)
+            empty &= np.isnan(values)
+            continue
+        if empty.any():
+            empty &= np.diff(arrow.offsets_of(compute.utf8_trim_whitespace(column))) == 0
         if at in varied and len(column):
             column, found = _numerals(column, options)
             if found:
                 numerals[at] = found
-        if keep or at not in numerals:
+        if at not in numerals:
+            strings[at] = column.dictionary_encode()
+        elif keep:
             strings[at] = column
-    return Batch(lines, _empty_rows(columns), numerals, strings)
+    if empty.any() and pa.float64() in cells.schema.types:
+        raise ValueError("a row of gaps may not be an empty row")
+    return Batch(lines, empty, numerals, strings)
 
 
 def column_of(
@@ -82,7 +106,8 @@ def column_of(
     spell = partial(_text_column, strings, name, places, at + 1, options)
     marks = {each.mark for each in found if each.mark}
     is_settled = not marks or (len(marks) == 1 and any(each.is_proven for each in found))
-    if len(found) < sum(len(batch.lines) > 0 for batch in batches) or not (found and is_settled):
+    is_complete = sum(len(each.values) for each in found) == len(places.lines)
+    if not (found and is_complete and is_settled):
         return spell()
     mark = marks.pop() if marks else None
     return NumeralColumn(
@@ -104,18 +129,17 @@ def _text_column(
     position: int,
     options: GridOptions,
 ) -> TextColumn:
-    coded = pa.chunked_array(strings()).dictionary_encode().combine_chunks()
+    coded = pa.chunked_array([each.dictionary_encode() for each in strings()]).combine_chunks()
     codes = arrow.to_numpy(coded.indices, np.int32)
     return options.text_column(name, codes, coded.dictionary.to_pylist(), places, position)
 
 
-def _empty_rows(columns: Sequence[pa.Array]) -> Array:
-    empty = np.ones(len(columns[0]), bool)
-    for strings in columns:
-        if not empty.any():
-            break
-        empty &= np.diff(arrow.offsets_of(compute.utf8_trim_whitespace(strings))) == 0
-    return empty
+def _with_gaps(numbers: pa.Array) -> Floats:
+    """The doubles, with NaN written over their nulls."""
+    values = arrow.to_numpy(numbers, np.float64)
+    if numbers.null_count:
+        values[arrow.to_numpy(numbers.is_null().cast(pa.uint8()), np.bool_)] = np.nan
+    return values
 
 
 def _numerals(strings: pa.Array, options: GridOptions) -> tuple[pa.Array, Numerals | None]:
@@ -139,34 +163,34 @@ def _values(
     strings: pa.Array, content: bytes, mark: Mark | None, options: GridOptions
 ) -> Floats | None:
     """Each cell's number, or None unless all are missing or plain numbers with this mark."""
-    offsets = arrow.offsets_of(strings)
-    is_filled = offsets[1:] > offsets[:-1]
-    last = np.frombuffer(content or b"?", np.uint8).take(offsets[1:] - (offsets[0] + 1))
-    is_number = (last >= ord("0")) & (last <= ord("9")) & is_filled
-    if (is_word := is_filled & ~is_number).any():
-        words = strings.filter(arrow.from_numpy(is_word)).unique().to_pylist()
-        if not options.vocabulary(words).absent.all():
-            return None
+    offsets, data = arrow.offsets_of(strings), np.frombuffer(content, np.uint8)
+    has_value = offsets[1:] > offsets[:-1]
+    if content and (options.missing or data.max() > ord("9")):
+        last = data.take(offsets[1:] - (offsets[0] + 1))
+        if (is_word := has_value & ((last < ord("0")) | (last > ord("9")))).any():
+            words = strings.filter(arrow.from_numpy(is_word)).unique().to_pylist()
+            if not options.vocabulary(words).absent.all():
+                return None
+            has_value &= ~is_word
     if mark == ",":
         strings = compute.replace_substring(strings, ",", ".")
-    if has_gaps := not is_number.all():
-        valid = arrow.bitmap(np.append(np.zeros(strings.offset, bool), is_number))
+    if not has_value.all():
+        valid = arrow.bitmap(np.append(np.zeros(strings.offset, bool), has_value))
         buffers = [valid, *strings.buffers()[1:]]
         strings = pa.Array.from_buffers(strings.type, len(strings), buffers, offset=strings.offset)
     try:
-        values = arrow.to_numpy(strings.cast(pa.float64()), np.float64)
+        values = _with_gaps(strings.cast(pa.float64()))
     except pa.ArrowInvalid:
         return None
-    values = np.where(is_number, values, np.nan) if has_gaps else values
     return None if np.isinf(values).any() else options.without_codes(values)
 
 
 def _proves(strings: pa.Array, values: Floats, mark: Mark) -> bool:
     """Whether some number is neither whole, nor like 1.255, whose mark may group thousands."""
     doubtful = rf"^[+-]?(\d+([eE].*)?|[1-9]\d?\d?[{mark}]\d\d\d)$"
-    is_number = ~np.isnan(values)
-    first = zip(strings[:_FIRST_CELLS].to_pylist(), is_number, strict=False)
-    if any(known and not re.match(doubtful, cell) for cell, known in first):
+    has_value = ~np.isnan(values)
+    first = zip(strings[:_FIRST_CELLS], has_value, strict=False)
+    if any(known and not re.match(doubtful, cell.as_py()) for cell, known in first):
         return True  # as is usual, and far quicker to find
-    numbers = strings.filter(arrow.from_numpy(is_number))
+    numbers = strings.filter(arrow.from_numpy(has_value))
     return bool(compute.match_substring_regex(numbers, doubtful).false_count)

@@ -2,11 +2,13 @@ import csv
 import gzip
 import io
 import os
+import pickle
 from random import Random
 
 import pytest
 
 from nnspec.dataset import read_chunks
+from nnspec.diagnostics import SpecError
 from nnspec.plugins.readers import delimited, strings
 from nnspec.table import NumberColumn, join, text
 
@@ -291,3 +293,66 @@ def test_a_lower_heading_names_a_column_that_the_header_leaves_blank(load):
 
 def test_a_header_of_numbers_is_not_taken_for_its_rows(load, any_size):
     assert len(load("0,1,2\n5.5,6.5,7.5\n8.5,9.5,1.5\n0.0,1.0,2.0\n3.5,1,2\n", header=True)) == 4
+
+
+@pytest.fixture
+def as_large(monkeypatch):
+    """Makes a small file drop its numbers' spellings, as a large one does."""
+
+    def as_large():
+        monkeypatch.setattr(text, "BLOCK_SIZE", 300)
+        monkeypatch.setattr(delimited, "_SAMPLE_LINES", 20)
+        monkeypatch.setattr(delimited, "_MOST_KEPT", 0)
+        monkeypatch.setattr(strings, "PROBE_ROWS", 5)
+
+    return as_large
+
+
+def outcome(table):
+    def of(column):
+        try:
+            return [repr(value) for value in column.numbers().tolist()]
+        except SpecError as fault:
+            return fault.diagnostics
+
+    found = [(c.kind, c.style, of(c), c.texts()) for c in table.columns]
+    return found, table.places.lines.tolist()
+
+
+LATE_ROWS = ["1#5;7", " 1#50 ;+7", "NA;", ";", "NA;NA", "?;N/A", "inf;1", "1e999;1", "+nan;1"]
+LATE_ROWS += ["nan(1);1", "1#255;1", "1.5;1,5", "1,5;1.5", "5#;#5", "-99;-99#0", "x;y", "-;#"]
+LATE_ROWS += ['"2#5";"-0"', "\t1#5;1", "0x1;1", "1_0;1", "\ufeff1#5;1", "1.234,5;1", " ; ", ""]
+
+
+@pytest.mark.parametrize("mark", ".,")
+@pytest.mark.parametrize(
+    "options", [{}, {"missing": ["-99", "-"]}, {"replace": [["-99", "0"]]}, {"decimal": ","}]
+)
+def test_a_late_cell_of_a_large_file_means_what_it_would_in_a_small_one(
+    mark, options, load, as_large
+):
+    def read(row):
+        rows = [f"{n}#25;{n}#5" for n in range(120)]
+        content = "\n".join(["x;y", *rows[:90], row, *rows[90:]])
+        return outcome(load(content.replace("#", mark), **options))
+
+    small = list(map(read, LATE_ROWS))
+    as_large()
+    assert list(map(read, LATE_ROWS)) == small
+
+
+def test_spellings_are_never_taken_from_a_file_that_has_changed(load, refusal, as_large):
+    as_large()
+    table = load(amounts())
+    assert pickle.loads(pickle.dumps(table))["x"].texts()[3] == "3.5"
+    load(amounts().replace("3.5", "3.75"))
+    assert table["x"].numbers()[3] == 3.5
+    assert "has changed" in refusal(table["x"].texts).message
+
+
+def test_a_long_line_is_measured_in_characters_and_placed(tmp_path, refusal, monkeypatch):
+    monkeypatch.setattr(text, "BLOCK_SIZE", 5)
+    path = tmp_path / "lines"
+    path.write_bytes(("ab\r\n" * 9 + "é" * 9 + "\r" + "x" * 99).encode())
+    assert b"".join(text.blocks_of(path)).decode().split() == [*["ab"] * 9, "é" * 9, "x" * 99]
+    assert refusal(list, text.blocks_of(path, longest=10)).span.line == 11

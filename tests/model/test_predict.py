@@ -7,6 +7,9 @@ import polars as pl
 import pytest
 
 import nnspec
+from nnspec.cli.csv_text import Dialect
+from nnspec.model.predictions import Prediction, as_frame, joined
+from nnspec.table import table_from
 from tests.model.cases import HOSTILE, csv_text, new_rows, rows_of, trained
 
 pytestmark = pytest.mark.filterwarnings("ignore::UserWarning")
@@ -204,3 +207,56 @@ def test_evaluate_names_labels_that_training_never_saw(cli, write, tmp_path):
     trained("perceptron").save(tmp_path / "model")
     write("new.csv", "a,b,yes\n1,2,y.\n3,4,n.\n")
     assert "`y.`, `n.`" in cli("evaluate", "model", "new.csv", status=2).stderr
+
+
+@pytest.mark.parametrize("name", ["out.csv", "out.tsv"])
+def test_many_rows_come_out_as_they_were_spelt(predict, name, tmp_path):
+    notes = ['say "hi"', "a,b", "two\nlines", "tab\there", "é", "", "=1+1"]
+    rows = [[f"{n},50", f"+{n}e-3" if n % 9 else "NA", notes[n % 7]] for n in range(1500)]
+    content = io.StringIO()
+    csv.writer(content, delimiter=";").writerows([["a", "b", "note"], *rows])
+    predict("activations", content.getvalue(), "-o", name)
+    with (tmp_path / name).open(encoding="utf-8", newline="") as file:
+        _, *found = csv.reader(file, delimiter="," if name == "out.csv" else "\t")
+    assert [row[:3] for row in found] == rows
+    wanted = trained("activations").predict(tmp_path / "new.csv")["predicted_size"]
+    assert [float(row[3]) for row in found] == pytest.approx(wanted, rel=1e-6)
+
+
+@pytest.mark.parametrize(
+    ("dtype", "spelt"),
+    [
+        (np.float32, ["0.1", "0.33333334", "", "2", "3.3333333e-31"]),
+        (np.float64, ["0.1", "0.333333333333", "", "2", "3.33333333333e-31"]),
+    ],
+)
+def test_an_answer_has_the_digits_of_its_precision(dtype, spelt):
+    answers = Prediction("y", np.array([0.1, 1 / 3, np.nan, 2, 1e-30 / 3], dtype))
+    printed = Dialect(",", is_terminal=False).rows(table_from({"x": [7] * 5}), [answers])
+    assert printed.splitlines() == [f"7,{each}" for each in spelt]
+    assert answers.to_json() == [float(each) if each else None for each in spelt]
+
+
+def test_a_terminal_gets_no_control_characters():
+    label = Prediction("y", np.array([0]), ("\a",))
+    assert Dialect(",", True).rows(table_from({"x": ["\x1b[2J"]}), [label]) == "\\x1b[2J,\\x07\n"
+
+
+@pytest.mark.parametrize("frame_of", [pd.DataFrame, pl.DataFrame])
+def test_a_frames_numbers_reach_the_model_without_a_copy(frame_of):
+    frame = frame_of({"a": np.ones(9, np.float32), "b": np.ones(9)})
+    table = trained("activations").as_trained(table_from(frame))
+    assert all(np.shares_memory(table[name].cells, frame[name].to_numpy()) for name in "ab")
+
+
+@pytest.mark.parametrize("frame_of", [pd.DataFrame, pl.DataFrame, dict])
+def test_labels_keep_their_meaning_across_chunks_and_gaps(frame_of):
+    first = Prediction("y", np.array([1, 0]), ("a", "b")).blank(1)
+    second = Prediction("y", np.array([2, 1]), ("a", "b", "ambiguous"))
+    found = as_frame(joined([[first], [second]]), like=frame_of({"x": [0] * 4}))["y"]
+    assert [None if pd.isna(each) else each for each in found] == [None, "a", "ambiguous", "b"]
+
+
+def test_an_infinite_cell_of_a_frame_is_an_error():
+    with pytest.raises(nnspec.SpecError, match="infinite"):
+        trained("activations").predict(pd.DataFrame({"a": [1, np.inf], "b": [0.5, 1]}))
