@@ -12,6 +12,7 @@ Item = TypeVar("Item")
 Answer = TypeVar("Answer")
 
 
+_MOST_AHEAD = 8  # items; more would only wait in memory for the one thread that takes them
 SPARE_BYTES = 2**28  # loading Arrow takes half of it
 
 
@@ -38,7 +39,7 @@ def available_cores() -> int:
 
 def overlapped(work: Callable[[Item], Answer], items: Iterable[Item]) -> Iterator[Answer]:
     """`map` on threads. It draws only a few items ahead, so a stream stays a stream."""
-    cores = available_cores()
+    cores = min(available_cores(), _MOST_AHEAD)
     begun: deque[Future[Answer]] = deque()
     with ThreadPoolExecutor(cores) as threads:
         for item in items:

@@ -76,7 +76,7 @@ class Csv(GridOptions):
 
     @contextmanager
     def _batches(self, keep: bool = True) -> "Iterator[tuple[Layout, Iterator[Batch]]]":
-        """Opens the file, and parses its blocks on all the cores."""
+        """Parses the file's blocks on all the cores. `keep` keeps numbers' strings."""
         with closing(blocks_of(self.path, self.encoding)) as texts:
             layout, records = self._lay_out(texts)
             require_spare_memory()
@@ -86,13 +86,12 @@ class Csv(GridOptions):
             varied = strings.varied_columns(cells)
             first = strings.batch_of(cells, lines, varied, self, keep)
             mark: Mark = "," if first.proven(",") else "."
-            numbers = (
-                () if keep or self.replace or "," in "".join(self.missing) else first.proven(mark)
-            )
+            needs_strings = keep or self.replace or "," in "".join(self.missing)
+            numbers = () if needs_strings else first.proven(mark)
 
             def batch(block: Block) -> "Batch":
                 if numbers:  # then Arrow can convert them as it parses
-                    with suppress(ValueError):
+                    with suppress(ValueError):  # unless the block has something unusual
                         rows = self._rows(layout, block, numbers, mark)
                         return strings.batch_of(*rows, varied, self, keep)
                 return strings.batch_of(*self._rows(layout, block), varied, self, keep)
