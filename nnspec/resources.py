@@ -9,7 +9,7 @@ from threading import Thread
 from typing import Generic, TypeVar
 
 Item = TypeVar("Item")
-Answer = TypeVar("Answer")
+Returned = TypeVar("Returned")
 
 
 _MOST_AHEAD = 8  # items; more would only wait in memory for the one thread that takes them
@@ -37,10 +37,10 @@ def available_cores() -> int:
     return os.cpu_count() or 1
 
 
-def overlapped(work: Callable[[Item], Answer], items: Iterable[Item]) -> Iterator[Answer]:
+def overlapped(work: Callable[[Item], Returned], items: Iterable[Item]) -> Iterator[Returned]:
     """`map` on threads. It draws only a few items ahead, so a stream stays a stream."""
     cores = min(available_cores(), _MOST_AHEAD)
-    begun: deque[Future[Answer]] = deque()
+    begun: deque[Future[Returned]] = deque()
     with ThreadPoolExecutor(cores) as threads:
         for item in items:
             begun.append(threads.submit(work, item))
@@ -50,11 +50,11 @@ def overlapped(work: Callable[[Item], Answer], items: Iterable[Item]) -> Iterato
             yield begun.popleft().result()
 
 
-class Background(Generic[Answer]):
+class Background(Generic[Returned]):
     """Runs `work` on a thread that, unlike an executor's, does not keep the process alive."""
 
-    def __init__(self, work: Callable[[], Answer]) -> None:
-        self._future: Future[Answer] = Future()
+    def __init__(self, work: Callable[[], Returned]) -> None:
+        self._future: Future[Returned] = Future()
         self._thread = Thread(target=self._deliver, args=[work], daemon=True)
         self._thread.start()
 
@@ -65,7 +65,7 @@ class Background(Generic[Answer]):
             self._thread.join()
         return is_done
 
-    def result(self) -> Answer:
+    def result(self) -> Returned:
         self.wait()
         return self._future.result()
 
@@ -73,7 +73,7 @@ class Background(Generic[Answer]):
         self.wait()
         return self._future.exception()
 
-    def _deliver(self, work: Callable[[], Answer]) -> None:
+    def _deliver(self, work: Callable[[], Returned]) -> None:
         try:
             self._future.set_result(work())
         except BaseException as failure:

@@ -43,8 +43,10 @@ class Cluster:
 
     def __init__(self, address: str, workspace: Workspace) -> None:
         self.address, self._name = address, f"nnspec-{uuid.uuid4().hex}"
+        self._awaited: set[Background[Snapshot]] = set()
         with ExitStack() as stack:
             stack.enter_context(_quiet)
+            stack.callback(self._await_threads)
             self._client = self._connect()
             stack.callback(self._client.close)  # which, unlike `with`, any thread may call
             self._check_workers()
@@ -76,12 +78,14 @@ class Cluster:
             future = self._client.submit(_advance, self._name, order, snapshot, until, pure=False)
             # Fetching the answer may wait too, if the worker that holds it has just left.
             answer, checked = Background(future.result), time.monotonic()
+            self._awaited.add(answer)
             while not answer.wait(POLL_SECONDS):
                 if halt.is_set():
                     return
                 if time.monotonic() - checked >= CENSUS_SECONDS:
                     self._await_worker(halt, tell)
                     checked = time.monotonic()
+            self._awaited.remove(answer)
             run.restore(answer.result())
         except distributed.KilledWorker:
             advice = "see the workers' logs; they may have too little memory"
@@ -131,6 +135,11 @@ class Cluster:
         with suppress(metadata.PackageNotFoundError):
             return str(self._client.run_on_scheduler(metadata.version, package))
         return None
+
+    def _await_threads(self) -> None:
+        """Those that still wait for a worker's answer end once the client has closed."""
+        for answer in list(self._awaited):
+            answer.wait(CONNECT_SECONDS)
 
     def _withdraw(self) -> None:
         if self._client.status == "running":

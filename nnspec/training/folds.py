@@ -15,7 +15,7 @@ from nnspec.plan import Plan
 from nnspec.registry import Registry
 from nnspec.training import scoring
 from nnspec.training.restarts import network_count, train_restarts
-from nnspec.training.result import Fit, Result, Scores, TrainedNetwork
+from nnspec.training.result import Fit, Result, TrainedNetwork
 from nnspec.training.scheduler import Scheduler
 from nnspec.training.search import search, trial_count
 from nnspec.training.selection import select
@@ -27,7 +27,7 @@ class FoldScores:
 
     network: TrainedNetwork  # the one that it kept, with the scores of its whole model
     restarts: list[dict[str, Any]]  # each one's scores on the held-out rows
-    baselines: Scores  # on the held-out rows, by the baseline's name
+    baselines: dict[str, dict[str, Any]]  # on the held-out rows, by the baseline's name
 
 
 def total_networks(plan: Plan, space: Search | None, registry: Registry) -> int:

@@ -26,7 +26,7 @@ from nnspec.table.wording import listed
 from nnspec.training.prepare import Setup
 
 # By part (`train`, `validation`, `test`, `folds`), then by score.
-Scores = dict[str, dict[str, Any]]
+ScoresByPart = dict[str, dict[str, Any]]
 
 
 @dataclass(frozen=True)
@@ -48,7 +48,7 @@ class TrainedNetwork:
     stopped: Stopped
     history: History
     path: tuple[tuple[int, Floats], ...]  # with `watch`: epochs and their weights
-    scores: Scores = field(default_factory=dict)  # empty if it diverged
+    scores: ScoresByPart = field(default_factory=dict)  # empty if it diverged
     kept: bool = False  # it is the final model, or a member of it
     fold: int | None = None
 
@@ -114,7 +114,7 @@ class Fit:
     ranking: Ranking | None = None  # of the search that it won
     committee: Committee | None = None  # None until selection, or if every restart diverged
     rows: Mapping[str, Indexes] = field(default_factory=dict)  # but for rotating validation rows
-    scores: Scores = field(default_factory=dict)  # of the committee, on those rows
+    scores: ScoresByPart = field(default_factory=dict)  # of the committee, on those rows
     baselines: Baselines | None = None
 
     @property
@@ -132,12 +132,12 @@ class Result:
     rows: Mapping[str, Indexes]  # the rows of `train`, and of `validation` and `test` if any
     model: Model | None  # None if every run diverged
     engine: str
-    scores: Scores
+    scores: ScoresByPart
     runs: tuple[TrainedNetwork, ...]  # the restarts, then the folds
     seconds: Mapping[str, float] = field(default_factory=dict)
-    mean: Scores = field(default_factory=dict)  # over the restarts that did not diverge
-    deviation: Scores = field(default_factory=dict)  # likewise; for `folds`, over the folds
-    baselines: Mapping[str, Scores] = field(default_factory=dict)  # by the baseline's name
+    mean: ScoresByPart = field(default_factory=dict)  # over the restarts that did not diverge
+    deviation: ScoresByPart = field(default_factory=dict)  # likewise; for `folds`, over the folds
+    baselines: Mapping[str, ScoresByPart] = field(default_factory=dict)  # by the baseline's name
     expectations: tuple[Expectation, ...] = ()
     search: Ranking | None = None
     diagnostics: tuple[Diagnostic, ...] = ()

@@ -21,7 +21,7 @@ from nnspec.resources import Background, available_cores
 from nnspec.training.checkpoint import Checkpoint
 from nnspec.training.folds import total_networks, train_with_folds
 from nnspec.training.prepare import Workspace
-from nnspec.training.result import Result, Scores, concluded, weights_by_layer
+from nnspec.training.result import Result, ScoresByPart, concluded, weights_by_layer
 from nnspec.training.scheduler import Glimpse, Scheduler, TrainingStatus
 from nnspec.training.scoring import score_weights
 
@@ -154,7 +154,7 @@ class Training:
         assert shown.model
         return weights_by_layer(shown.task.network, shown.model.committee.members[0])
 
-    def scores(self) -> Scores:
+    def scores(self) -> ScoresByPart:
         """Scores the network in view, then the model, on its training and validation rows."""
         shown = self._shown()
         if isinstance(shown, Glimpse):

@@ -14,7 +14,7 @@ from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
 from itertools import groupby
-from typing import TYPE_CHECKING, Literal, TypeVar
+from typing import TYPE_CHECKING, Literal
 
 from nnspec.arrays import Floats, Indexes
 from nnspec.compiler import Compiled
@@ -22,6 +22,7 @@ from nnspec.dataset import Partition
 from nnspec.diagnostics import Diagnostic
 from nnspec.engines import Halt, Run
 from nnspec.plan import Plan
+from nnspec.resources import Item, Returned
 from nnspec.training.checkpoint import Checkpoint
 from nnspec.training.prepare import Setup, Workspace, prepare
 from nnspec.training.result import TrainedNetwork
@@ -31,8 +32,6 @@ if TYPE_CHECKING:
 
 FRAME_SECONDS = 1 / 60  # between copies of the weights, where they can be read
 
-Item = TypeVar("Item")
-Answer = TypeVar("Answer")
 Position = tuple[int, ...]  # an item's index in each of the loops around it
 Phase = Literal["running", "paused", "cancelling", "cancelled", "finished", "failed"]
 
@@ -61,11 +60,11 @@ class Cores:
         """The innermost of the earliest items at work."""
         return min(self._at_work, key=lambda position: (*position, math.inf), default=())
 
-    def map(self, work: Callable[[Item], Answer], items: Sequence[Item]) -> list[Answer]:
+    def map(self, work: Callable[[Item], Returned], items: Sequence[Item]) -> list[Returned]:
         """Calls `work` on each item. The items start in order, and the answers keep it."""
         outer = self.position
         waiting = deque((*outer, index) for index in range(len(items)))
-        answers: dict[int, Answer] = {}
+        answers: dict[int, Returned] = {}
         failures: list[BaseException] = []
         threads: list[threading.Thread] = []
 

@@ -17,7 +17,7 @@ from nnspec.model.scores import COUNTS, with_shares
 from nnspec.plan import Comparison, leaves
 from nnspec.table import Table
 from nnspec.training.prepare import Setup
-from nnspec.training.result import Fit, Scores
+from nnspec.training.result import Fit, ScoresByPart
 
 Tree = dict[str, Any]  # of scores
 
@@ -92,7 +92,7 @@ class Scorer:
         return {"rows": scores["rows"], "loss": loss} | scores
 
 
-def score_weights(setup: Setup, rows: Partition, weights: Floats) -> Scores:
+def score_weights(setup: Setup, rows: Partition, weights: Floats) -> ScoresByPart:
     """Scores one network on its training and validation rows."""
     parts = named_parts(rows, None)
     scorers = {part: Scorer(setup, own) for part, own in parts.items()}
@@ -122,7 +122,7 @@ def baselines_of(fit: Fit, table: Table) -> Baselines:
     return fit_baselines(setup.encoding, table, rows, in_time_order, setup.task.weight_column)
 
 
-def score_baselines(fit: Fit, table: Table, parts: Sequence[str]) -> dict[str, Scores]:
+def score_baselines(fit: Fit, table: Table, parts: Sequence[str]) -> dict[str, ScoresByPart]:
     """Scores the baselines, by their names and then by part."""
     if fit.baselines is None:
         return {}

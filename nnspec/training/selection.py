@@ -13,7 +13,7 @@ from nnspec.engines.run import examples_of
 from nnspec.model import Committee, calibrate
 from nnspec.training.prepare import Setup
 from nnspec.training.restarts import rotates
-from nnspec.training.result import Fit, Scores, TrainedNetwork
+from nnspec.training.result import Fit, ScoresByPart, TrainedNetwork
 from nnspec.training.scheduler import Cores, Scheduler
 from nnspec.training.scoring import OutputPass, Scorer, named_parts
 
@@ -98,7 +98,7 @@ def _pooled_validation(setup: Setup, members: dict[TrainedNetwork, Floats]) -> d
     return Scorer(setup, np.concatenate(turns)).network(np.vstack(nets))
 
 
-def _merit(scores: Scores, name: str, worst: float) -> float:
+def _merit(scores: ScoresByPart, name: str, worst: float) -> float:
     """A score on the validation rows, else on the training rows."""
     value = float(scores.get("validation", scores["train"]).get(name, worst))
     return worst if math.isnan(value) else value

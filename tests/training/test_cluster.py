@@ -6,6 +6,7 @@ import os
 import socket
 import subprocess
 import sys
+import threading
 import time
 
 import pytest
@@ -131,6 +132,14 @@ def test_stepping_on_a_cluster(grid, compile_text, blobs, blob_spec):
             training.step(3)
             seen.append((training.status.epoch, training.scores(), training.result().scores))
     assert seen[0] == seen[1]
+
+    endless = compile_text(blob_spec(stop="seconds >= 1000"), data=blobs)
+    with endless.start(cluster=grid.address, engine="numpy", paused=True) as training:
+        training.resume()
+        while not any(grid.client.processing().values()):
+            assert training.status.state == "running"
+    assert training.result().interrupted
+    assert not [each for each in threading.enumerate() if "_deliver" in each.name]
 
 
 def test_when_the_last_worker_leaves(grid, cli, write, blobs_file, blob_spec, monkeypatch):

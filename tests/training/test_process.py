@@ -55,6 +55,21 @@ def test_a_checkpoint_that_fails_in_mid_run_is_told_at_once(around_training, mon
     assert result.scores == whole.scores and not list(tmp_path.iterdir())
 
 
+def test_a_second_ctrl_c_abandons_the_result_but_not_the_checkpoint(around_training, tmp_path):
+    def press(_):
+        if trained.is_set():
+            raise KeyboardInterrupt
+
+    trained, released, before = Event(), Event(), blas_threads()
+    around_training(lambda _: (trained.set(), released.wait(60)))
+    with pytest.raises(KeyboardInterrupt) as caught:
+        nnspec.run("xor.nn", checkpoint=tmp_path / "saved", observer=press)
+    released.set()
+    assert not hasattr(caught.value, "result") and blas_threads() == before
+    resumed = nnspec.run("xor.nn", checkpoint=tmp_path / "saved")
+    assert "resumed" in [each.code for each in resumed.diagnostics]
+
+
 def blas_threads():
     return {each["num_threads"] for each in threadpool_info() if each["user_api"] == "blas"}
 
