@@ -48,13 +48,13 @@ def test_a_file_that_changes_while_it_is_read_has_no_digest(write):
 def test_a_report_may_be_added_or_dropped_on_resuming(
     cli, write, monkeypatch, tmp_path, engine, reported
 ):
-    def four_epochs_then_halt(self, halt):
+    def four_epochs_then_halt(self, halt, until=None):
         if self.epoch >= 4:
             halt.set()
         elif self.watch:
             advance(self, halt)
         else:
-            self._advance(halt, 5)
+            advance(self, halt, until=4)
 
     write("rows.csv", ROWS)
     command, advance = ["run", write("a.nn", SPEC), "--engine", engine], Run.advance
