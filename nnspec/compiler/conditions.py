@@ -58,6 +58,93 @@ class StatedCondition:
     places: list[tuple[Leaf, Span]]
 
 
+def read_stop(context: Context, targets: Sequence[str] | None) -> StatedCondition:
+    statement = need(context.spec.first("stop"))
+    stated = _read_condition(context, "stop", need(statement.test), targets)
+    if _is_certain(stated.condition, _holds_at_once) and epoch_bound(stated.condition) != 0:
+        span = next(span for leaf, span in stated.places if _holds_at_once(leaf))
+        advice = "`stop when` says when to end, not how long to go on: compare with `>=`"
+        context.error("wrong-condition", "this already holds before the first epoch", span, advice)
+    at_once = list(_tested_at_once(stated.condition))
+    for leaf, span in stated.places:
+        if isinstance(leaf, Comparison) and leaf.name not in CLOCKS:
+            _warn_of_score(context, leaf, span, leaf in at_once)
+        elif isinstance(leaf, Comparison) and (leaf.name, leaf.operator) == ("seconds", "=="):
+            message = "the clock may never show exactly this"
+            context.error("wrong-condition", message, span, "use `>=`")
+    for _, span in [place for place in stated.places if _fold_rule(context, place[0])][1:]:
+        context.error("repeated", "only one rule can fix the number of epochs", span)
+    return stated
+
+
+def read_expectations(context: Context, targets: Sequence[str] | None) -> list[StatedCondition]:
+    tests = [need(statement.test) for statement in context.spec.all("expect")]
+    return context.each(lambda test: _read_condition(context, "expect", test, targets), tests)
+
+
+def with_defaults(
+    context: Context, stated: StatedCondition | None, split: Split, limit: int
+) -> tuple[Condition, int | None]:
+    """The condition, and the epoch limit if it might otherwise never hold."""
+    if stated is None or not is_stated(need(context.spec.first("stop"))):
+        context.default("stop", None)
+    patience = Rule(context.call("stopping_rule", "patience", n=PATIENCE), f"patience({PATIENCE})")
+    stop = stated.condition if stated else patience if split.validation else at_epoch(limit)
+    return stop, None if _is_bounded(context, stop) else context.default("epoch_limit", limit)
+
+
+def default_limit(rows: int, in_whole_steps: bool) -> int:
+    """Small tables give few updates in an epoch, so they get more epochs."""
+    return 10_000 if rows <= 1_000 and not in_whole_steps else 1_000
+
+
+def check_parts(context: Context, stated: StatedCondition, split: Split, restarts: int) -> None:
+    present = {"validation": split.validation, "test": split.test, "folds": split.folds}
+    for subject, score, span in _scores(context, stated):
+        if not present.get(score.part, True):
+            wanted = "folds 10" if score.part == "folds" else f"{score.part} 20%"
+            rows = "folds" if score.part == "folds" else f"{score.part} rows"
+            message = f"`{subject}` needs {rows}, and there are none"
+            context.error("missing-part", message, span, f"add `split {{ {wanted} }}`")
+        elif score.mean and score.part == "folds":
+            advice = f"`folds.{score.score}` already is a mean"
+            context.error("wrong-condition", "`mean` is over restarts, not folds", span, advice)
+        elif score.mean and restarts == 1:
+            advice = "add `train { restarts 10 }`, or remove `mean.`"
+            context.error(
+                "missing-part", "`mean` needs restarts, and there is one run", span, advice
+            )
+
+
+def check_kinds(context: Context, stated: StatedCondition, targets: Mapping[str, Kind]) -> None:
+    for subject, score, span in _scores(context, stated):
+        kinds = {kind for name, kind in targets.items() if score.target in (None, name)}
+        if score.score in ("accuracy", "auc", "log_loss") and "category" not in kinds:
+            advice = "score a number with `rmse`, `mae` or `r2`, or predict it `as class`"
+            context.error("wrong-kind", f"`{subject}` needs a class to predict", span, advice)
+
+
+def reads_validation(context: Context, stated: StatedCondition) -> bool:
+    return any(score.part == "validation" for _, score, _ in _scores(context, stated))
+
+
+def fold_rule(context: Context, stop: Condition) -> FoldRule | None:
+    return next(filter(None, (_fold_rule(context, leaf) for leaf in leaves(stop))), None)
+
+
+def join(operator: Any, conditions: Sequence[Condition]) -> Junction:
+    """One level for `a or (b or c)`."""
+    parts = (
+        each.conditions if isinstance(each, Junction) and each.operator == operator else (each,)
+        for each in conditions
+    )
+    return Junction(operator, tuple(condition for part in parts for condition in part))
+
+
+def at_epoch(epoch: int) -> Comparison:
+    return Comparison("epoch", ">=", epoch, f"epoch >= {epoch}")
+
+
 def _read_condition(
     context: Context, keyword: str, test: Test, targets: Sequence[str] | None
 ) -> StatedCondition:
@@ -82,39 +169,6 @@ def _read_condition(
 
 def _size(test: Test) -> int:
     return sum(map(_size, test.tests)) if isinstance(test, Join) else 1
-
-
-def join(operator: Any, conditions: Sequence[Condition]) -> Junction:
-    """One level for `a or (b or c)`."""
-    parts = (
-        each.conditions if isinstance(each, Junction) and each.operator == operator else (each,)
-        for each in conditions
-    )
-    return Junction(operator, tuple(condition for part in parts for condition in part))
-
-
-def _is_certain(condition: Condition, holds: Callable[[Leaf], bool]) -> bool:
-    """Whether the condition must hold, given which of its leaves must."""
-    if isinstance(condition, Junction):
-        together = any if condition.operator == "or" else all
-        return together(_is_certain(part, holds) for part in condition.conditions)
-    return holds(condition)
-
-
-def _is_deadline(leaf: Leaf) -> bool:
-    """Whether time alone makes it true, and keeps it so."""
-    return isinstance(leaf, Comparison) and leaf.name in CLOCKS and leaf.operator in (">", ">=")
-
-
-def _holds_at_once(leaf: Leaf) -> bool:
-    if not isinstance(leaf, Comparison) or leaf.name not in CLOCKS:
-        return False
-    sign = "<" if leaf.value > 0 else "="
-    return leaf.value > 0 if leaf.operator == "!=" else sign in leaf.operator
-
-
-def at_epoch(epoch: int) -> Comparison:
-    return Comparison("epoch", ">=", epoch, f"epoch >= {epoch}")
 
 
 def _rule(context: Context, keyword: str, value: Value) -> Rule:
@@ -208,30 +262,6 @@ def _unknown_score(
     return Diagnostic("unknown-score", message, name.span, advice, replacement=fix)
 
 
-def read_expectations(context: Context, targets: Sequence[str] | None) -> list[StatedCondition]:
-    tests = [need(statement.test) for statement in context.spec.all("expect")]
-    return context.each(lambda test: _read_condition(context, "expect", test, targets), tests)
-
-
-def read_stop(context: Context, targets: Sequence[str] | None) -> StatedCondition:
-    statement = need(context.spec.first("stop"))
-    stated = _read_condition(context, "stop", need(statement.test), targets)
-    if _is_certain(stated.condition, _holds_at_once) and epoch_bound(stated.condition) != 0:
-        span = next(span for leaf, span in stated.places if _holds_at_once(leaf))
-        advice = "`stop when` says when to end, not how long to go on: compare with `>=`"
-        context.error("wrong-condition", "this already holds before the first epoch", span, advice)
-    at_once = list(_tested_at_once(stated.condition))
-    for leaf, span in stated.places:
-        if isinstance(leaf, Comparison) and leaf.name not in CLOCKS:
-            _warn_of_score(context, leaf, span, leaf in at_once)
-        elif isinstance(leaf, Comparison) and (leaf.name, leaf.operator) == ("seconds", "=="):
-            message = "the clock may never show exactly this"
-            context.error("wrong-condition", message, span, "use `>=`")
-    for _, span in [place for place in stated.places if _fold_rule(context, place[0])][1:]:
-        context.error("repeated", "only one rule can fix the number of epochs", span)
-    return stated
-
-
 def _warn_of_score(context: Context, leaf: Comparison, span: Span, is_tested_at_once: bool) -> None:
     """Warns of asking for a bad score, as an untrained network has, or a better than perfect."""
     is_share = ScoreName.named(leaf.name).score in _SHARES
@@ -260,20 +290,24 @@ def _tested_at_once(condition: Condition) -> Iterator[Leaf]:
             yield from _tested_at_once(part)
 
 
-def with_defaults(
-    context: Context, stated: StatedCondition | None, split: Split, limit: int
-) -> tuple[Condition, int | None]:
-    """The condition, and the epoch limit if it might otherwise never hold."""
-    if stated is None or not is_stated(need(context.spec.first("stop"))):
-        context.default("stop", None)
-    patience = Rule(context.call("stopping_rule", "patience", n=PATIENCE), f"patience({PATIENCE})")
-    stop = stated.condition if stated else patience if split.validation else at_epoch(limit)
-    return stop, None if _is_bounded(context, stop) else context.default("epoch_limit", limit)
+def _is_certain(condition: Condition, holds: Callable[[Leaf], bool]) -> bool:
+    """Whether the condition must hold, given which of its leaves must."""
+    if isinstance(condition, Junction):
+        together = any if condition.operator == "or" else all
+        return together(_is_certain(part, holds) for part in condition.conditions)
+    return holds(condition)
 
 
-def default_limit(rows: int, in_whole_steps: bool) -> int:
-    """Small tables give few updates in an epoch, so they get more epochs."""
-    return 10_000 if rows <= 1_000 and not in_whole_steps else 1_000
+def _is_deadline(leaf: Leaf) -> bool:
+    """Whether time alone makes it true, and keeps it so."""
+    return isinstance(leaf, Comparison) and leaf.name in CLOCKS and leaf.operator in (">", ">=")
+
+
+def _holds_at_once(leaf: Leaf) -> bool:
+    if not isinstance(leaf, Comparison) or leaf.name not in CLOCKS:
+        return False
+    sign = "<" if leaf.value > 0 else "="
+    return leaf.value > 0 if leaf.operator == "!=" else sign in leaf.operator
 
 
 def _is_bounded(context: Context, stop: Condition) -> bool:
@@ -287,40 +321,6 @@ def _is_bounded(context: Context, stop: Condition) -> bool:
 
 def _is_one_epoch(condition: Condition) -> bool:
     return isinstance(condition, Comparison) and epoch_bound(condition) is not None
-
-
-def fold_rule(context: Context, stop: Condition) -> FoldRule | None:
-    return next(filter(None, (_fold_rule(context, leaf) for leaf in leaves(stop))), None)
-
-
-def reads_validation(context: Context, stated: StatedCondition) -> bool:
-    return any(score.part == "validation" for _, score, _ in _scores(context, stated))
-
-
-def check_parts(context: Context, stated: StatedCondition, split: Split, restarts: int) -> None:
-    present = {"validation": split.validation, "test": split.test, "folds": split.folds}
-    for subject, score, span in _scores(context, stated):
-        if not present.get(score.part, True):
-            wanted = "folds 10" if score.part == "folds" else f"{score.part} 20%"
-            rows = "folds" if score.part == "folds" else f"{score.part} rows"
-            message = f"`{subject}` needs {rows}, and there are none"
-            context.error("missing-part", message, span, f"add `split {{ {wanted} }}`")
-        elif score.mean and score.part == "folds":
-            advice = f"`folds.{score.score}` already is a mean"
-            context.error("wrong-condition", "`mean` is over restarts, not folds", span, advice)
-        elif score.mean and restarts == 1:
-            advice = "add `train { restarts 10 }`, or remove `mean.`"
-            context.error(
-                "missing-part", "`mean` needs restarts, and there is one run", span, advice
-            )
-
-
-def check_kinds(context: Context, stated: StatedCondition, targets: Mapping[str, Kind]) -> None:
-    for subject, score, span in _scores(context, stated):
-        kinds = {kind for name, kind in targets.items() if score.target in (None, name)}
-        if score.score in ("accuracy", "auc", "log_loss") and "category" not in kinds:
-            advice = "score a number with `rmse`, `mae` or `r2`, or predict it `as class`"
-            context.error("wrong-kind", f"`{subject}` needs a class to predict", span, advice)
 
 
 def _fold_rule(context: Context, leaf: Leaf) -> FoldRule | None:
