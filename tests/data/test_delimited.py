@@ -139,7 +139,7 @@ def test_options_state_what_would_be_guessed(load, meaning):
         ("\n , \n", "no-rows", 0),
         ("a,b\n", "no-rows", 1),
         (b"\x89PNG\r\n\x1a\n\0\0\0\rIHDR\0\0\0\x01", "not-a-table", 0),
-        (gzip.compress(CLEAN.encode())[:-12], "unreadable-file", 0),
+        (gzip.compress(CLEAN.encode(), mtime=0)[:-12], "unreadable-file", 0),
         ("a,b,c\n1,2,3\n\n4,5\n6,7,8\n", "ragged-row", 4),
         ("a,b\n1,2\n3,4\n5,6,7\n", "ragged-row", 4),
         ("a,b\n1,2,3\n4,5,6\n", "ragged-row", 2),
