@@ -42,7 +42,7 @@ class Data:
 
 
 @dataclass(frozen=True)
-class Input:
+class PlannedInput:
     """Columns and their encoders, whose units stand side by side.
 
     There is one column, unless the encoder takes several together (`decorrelate`).
@@ -177,7 +177,7 @@ def leaves(condition: Condition) -> Iterator[Comparison | Rule]:
 @dataclass(frozen=True)
 class Plan:
     data: Data
-    inputs: tuple[Input, ...]
+    inputs: tuple[PlannedInput, ...]
     targets: tuple[Target, ...]
     split: Split
     layers: tuple[PlannedLayer, ...]

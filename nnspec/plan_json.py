@@ -16,7 +16,7 @@ _RECORDS: dict[type, str] = {
     planned.Data: "Data",
     planned.Call: "Call",
     planned.Derived: "Derived",
-    planned.Input: "Input",
+    planned.PlannedInput: "Input",
     planned.Target: "Target",
     planned.Split: "Split",
     planned.Part: "Part",

@@ -37,9 +37,11 @@ def available_cores() -> int:
     return os.cpu_count() or 1
 
 
-def overlapped(work: Callable[[Item], Returned], items: Iterable[Item]) -> Iterator[Returned]:
+def overlapped(
+    work: Callable[[Item], Returned], items: Iterable[Item], cores: int | None = None
+) -> Iterator[Returned]:
     """`map` on threads. It draws only a few items ahead, so a stream stays a stream."""
-    cores = min(available_cores(), _MOST_AHEAD)
+    cores = cores or min(available_cores(), _MOST_AHEAD)
     begun: deque[Future[Returned]] = deque()
     with ThreadPoolExecutor(cores) as threads:
         for item in items:

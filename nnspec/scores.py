@@ -1,24 +1,84 @@
 """The names of the scores, and the one definition of those that are made from totals.
 
-A stop condition traces these formulas, over totals that either engine measures. A finished model
-and its baselines evaluate them on numbers. Every mean and sum is weighted where the rows have
-weights, which are first scaled to a mean of 1 over the rows that are scored.
+Each example adds its terms to the totals. A stop condition traces the formulas over totals that
+either engine measures, and a finished model and its baselines evaluate them on numbers. Every mean
+and sum is weighted where the rows have weights, as if those had a mean of 1 over the rows scored.
 """
 
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
-from nnspec.arrays import Array, Floats, row_blocks
+from nnspec.arrays import Array, Floats
+from nnspec.encoding import Decoded, Output
 from nnspec.formula.tracer import where
+from nnspec.graph import Operation, computed
+from nnspec.graph.builder import elementwise, indicate, reduce
 
 ERRORS = ("sse", "mse", "rmse", "mae", "r2")
 EACH_EPOCH = ("loss", *ERRORS, "accuracy", "gradient")  # that `stop` can read
 OF_A_TARGET = (*ERRORS, "accuracy", "auc", "log_loss")
 FINAL = ("loss", *OF_A_TARGET)  # that `expect` can read
+LEAST_PROBABILITY = 1e-15
 
-Number = Any  # a float, or the tracer that stands for one
+Number = Any  # a float, an array of them, or the tracer that stands for one
+
+
+class ScoreName(NamedTuple):
+    """`mean.test.species.accuracy`, in its pieces."""
+
+    part: str
+    score: str
+    target: str | None = None
+    mean: bool = False
+
+    @staticmethod
+    def named(name: str) -> "ScoreName":
+        mean = name.lower().startswith("mean.")
+        part, _, rest = (name[len("mean.") :] if mean else name).partition(".")
+        target, _, score = rest.rpartition(".")
+        return ScoreName(part.lower(), score.lower(), target or None, mean)
+
+    def __str__(self) -> str:
+        name = ".".join(filter(None, [self.part, self.target, self.score]))
+        return f"mean.{name}" if self.mean else name
+
+
+def terms(
+    target: Output, units: Operation | None, decoded: Decoded, actual: Operation
+) -> dict[str, Operation]:
+    """What one example adds to a target's totals.
+
+    A number's errors are in its own units. A class's are those of its output `units`, if any.
+    """
+    found = {}
+    got, wanted = decoded.value, actual
+    if target.kind == "category":
+        found["wrong"] = elementwise("wrong", np.not_equal, decoded.value, actual)
+        if units is None:
+            return found
+        got, wanted = units, target.decoder.encode(actual)
+    error = elementwise("error", np.subtract, got, wanted)
+    for name, size in (("squared", np.square), ("absolute", np.abs)):
+        found[name] = reduce(name, "sum", elementwise(name, size, error))
+    return found
+
+
+def probabilities(extremes: tuple[float, float], strengths: Operation) -> Operation:
+    """The classes' strengths as shares of one. A softmax's are already so."""
+    never, surely = extremes
+    chances = elementwise(
+        "chances",
+        lambda x: np.clip((x - never) / (surely - never), LEAST_PROBABILITY, 1),
+        strengths,
+    )
+    return elementwise("probabilities", np.divide, chances, reduce("total", "sum", chances))
+
+
+def of_class(values: Operation, actual: Operation) -> Operation:
+    """The one of the values that belongs to the example's own class."""
+    return reduce("own", "sum", indicate("own", actual, range(values.size), on=values))
 
 
 @dataclass(frozen=True)
@@ -51,26 +111,21 @@ def loss(total: Number, rows: Number, averaged: bool) -> Number:
     return total / rows if averaged else total
 
 
-def error_sums(predicted: Floats, actual: Floats, weights: Floats | None) -> Floats:
-    """The sums of the squared and of the absolute errors. Both arrays are rows × units."""
-    sums = np.zeros(2)
-    for rows in row_blocks(actual):
-        errors = predicted[rows] - actual[rows].astype(np.float64)
-        own = None if weights is None else weights[rows]
-        sums += weighted_sum(np.square(errors), own), weighted_sum(np.abs(errors), own)
-    return sums
-
-
-def spread(actual: Floats, weights: Floats | None) -> float:
+def spread(target: Output, actual: Floats, weights: Floats | None) -> float:
     """The sum of squares about each unit's mean; exactly 0 for a constant, whose mean may round."""
-    counted = actual if weights is None else actual[weights != 0]
-    if (counted == counted[:1]).all():
+    values, amounts = actual[:, None], np.ones(len(actual)) if weights is None else weights
+    if target.kind == "category":
+        values = class_codes(target)
+        amounts = np.bincount(actual.astype(np.intp), amounts, len(values)).astype(float)
+    values, amounts = values[amounts != 0], amounts[amounts != 0]
+    if (values == values[:1]).all():
         return 0.0
-    if weights is None:
-        centre = actual.mean(axis=0, dtype=np.float64)
-    else:
-        centre = weights @ actual / weights.sum()
-    return float(error_sums(np.broadcast_to(centre, actual.shape), actual, weights)[0])
+    return weighted_sum(np.square(values - amounts @ values / amounts.sum()), amounts)
+
+
+def class_codes(target: Output) -> Floats:
+    """Classes × units."""
+    return computed(target.decoder.encode, np.arange(len(target.classes), dtype=float)[:, None])
 
 
 def weighted_sum(values: Array, weights: Floats | None) -> float:

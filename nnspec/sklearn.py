@@ -82,13 +82,13 @@ class _SpecEstimator(BaseEstimator):  # type: ignore[misc]
             return None if self.random_state is None else int(self.random_state)
         return int(check_random_state(self.random_state).randint(2**31 - 1))
 
-    def _answers(self, X: Any) -> tuple[Answer, ...]:
+    def _answers(self, X: Any) -> list[Answer]:
         check_is_fitted(self, "model_")
         table = self.model_.as_trained(table_from(self._columns(X, reset=False)))
         surprises = Surprises(self.model_.encoding)
-        surprises.add(table)
+        answers = self.model_.answers(table, surprises)
         warn_of(surprises.notes())
-        return self.model_.recall_rows(table).answers
+        return answers
 
 
 class SpecClassifier(ClassifierMixin, _SpecEstimator):  # type: ignore[misc]

@@ -87,9 +87,9 @@ def trace_rule(rule: StoppingRule) -> Formula | Untraced:
 
 
 def trace_schedule(schedule: partial[Any]) -> Formula | Untraced:
-    """From `progress` and `epoch` to `multiple`."""
+    """From `progress` and `epoch` to `factor`."""
     return _trace(
-        schedule, lambda plugin, read: {"multiple": plugin(read("progress"), read("epoch"))}
+        schedule, lambda plugin, read: {"factor": plugin(read("progress"), read("epoch"))}
     )
 
 

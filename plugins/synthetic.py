@@ -64,7 +64,7 @@ class Noise:
     def prepare(self, material: "Material") -> "Augmenter":
         encoding = material.encoding
         placed = zip(encoding.forms, encoding.form_units, strict=True)
-        deviations = np.zeros(encoding.input_size, material.examples.inputs.dtype)
+        deviations = np.zeros(encoding.input_size, material.examples.dtype)
         for form, units in placed:
             deviations[units.start : units.stop] = self.deviation * isinstance(form, Affine)
         if not deviations.any():
@@ -106,7 +106,7 @@ class Shift:
             raise ValueError(f"the image must be number inputs, unlike {listed(strangers)}")
         if material.encoding.windows:
             raise ValueError("the examples of a `window` are not images")
-        image = np.empty((len(self.columns), len(material.table)), material.examples.inputs.dtype)
+        image = np.empty((len(self.columns), len(material.table)), material.examples.dtype)
         for pixel, name in zip(image, self.columns, strict=True):
             values = material.table[name].numbers()
             pixel[:] = np.where(np.isnan(values), fields[name].fill, values)

@@ -42,7 +42,7 @@ def nanoseconds(sizes, batch, rule, data, engine):
     """
     spec, rows = nnspec.compile(text, data=data).compiled, np.arange(len(data["x0"]))
     setup = prepare(Workspace(spec.dataset, spec.registry, spec.folder, engine), spec.plan, rows)
-    run, best = setup.trainer.start(0, [0], rows), np.inf
+    run, best = setup.compiled_task.start(0, [0], rows), np.inf
     with threadpool_limits(1):
         for _ in range(SLICES):
             epoch, seconds = run.epoch, run.seconds

@@ -46,7 +46,5 @@ class Nnspec:
         return self.result.seconds["train"]
 
     def outputs(self):
-        model = self.result.model
-        return model.committee.recall(
-            model.network, model.encoding.targets, self.workload.data[0]
-        ).outputs
+        [answer] = self.result.model.answers(self.result.table)
+        return answer.strengths[:, -self.workload.sizes[-1] :]

@@ -18,7 +18,7 @@ _NOTHING, _QUOTE, _LINE_FEED = arrow.from_texts(["", '"', "\n"])
 
 
 @dataclass(frozen=True)
-class Dialect:
+class CsvDialect:
     """RFC 4180 with line feeds. A cell is quoted only where it must be."""
 
     separator: str

@@ -69,6 +69,6 @@ def _listing(compiled: Compiled, form: Literal["ir", "assembly"]) -> str:
 
     workspace = Workspace(compiled.dataset, compiled.registry, compiled.folder)
     plan, fitted = at_limits(compiled.plan, compiled.registry), compiled.fitted
-    return prepare(workspace, plan, fitted.rows.train, encoding=fitted.encoding).trainer.listing(
-        form
-    )
+    return prepare(
+        workspace, plan, fitted.rows.train, encoding=fitted.encoding
+    ).compiled_task.listing(form)

@@ -91,9 +91,9 @@ def _opened(output: Path | None) -> Iterator[TextIO]:
 
 def _write_csv(blocks: Blocks, stream: TextIO, separator: str = ",") -> None:
     require_spare_memory()
-    from nnspec.cli.csv_text import Dialect
+    from nnspec.cli.csv_text import CsvDialect
 
-    dialect = Dialect(separator, is_terminal=stream.isatty())
+    dialect = CsvDialect(separator, is_terminal=stream.isatty())
 
     def text(numbered: tuple[int, Block]) -> str:
         number, (chunk, added) = numbered

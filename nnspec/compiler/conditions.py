@@ -14,7 +14,7 @@ from nnspec.language.tree import Compare, Invocation, Join, Number, String, Test
 from nnspec.lowering import epoch_bound
 from nnspec.plan import Comparison, Condition, Junction, Kind, Rule, Split, leaves
 from nnspec.protocols import FoldRule
-from nnspec.scores import EACH_EPOCH, FINAL
+from nnspec.scores import EACH_EPOCH, FINAL, ScoreName
 from nnspec.tracing import STATE, trace_rule
 
 Leaf = Comparison | Rule
@@ -27,27 +27,6 @@ _SHARES = ("accuracy", "auc", "r2")  # the scores that cannot pass 1
 _OPPOSITE = {"<": ">=", "<=": ">=", ">": "<=", ">=": "<=", "!=": "=="}
 _MIRRORED = {"<": ">", "<=": ">=", ">": "<", ">=": "<=", "==": "==", "!=": "!="}
 PATIENCE = 50
-
-
-@dataclass(frozen=True)
-class ScoreName:
-    """`mean.test.species.accuracy`, in its pieces."""
-
-    part: str
-    score: str
-    target: str | None = None
-    mean: bool = False
-
-    @staticmethod
-    def named(name: str) -> "ScoreName":
-        mean = name.lower().startswith("mean.")
-        part, _, rest = (name[len("mean.") :] if mean else name).partition(".")
-        target, _, score = rest.rpartition(".")
-        return ScoreName(part.lower(), score.lower(), target or None, mean)
-
-    def __str__(self) -> str:
-        name = ".".join(filter(None, [self.part, self.target, self.score]))
-        return f"mean.{name}" if self.mean else name
 
 
 @dataclass(frozen=True)

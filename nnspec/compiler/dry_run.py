@@ -29,9 +29,10 @@ from nnspec.dataset import (
 )
 from nnspec.diagnostics import Span, error
 from nnspec.encoding import Encoding, Output
-from nnspec.encoding.actual import actual_values
+from nnspec.encoding.targets import actual_values
 from nnspec.formula import Formula
 from nnspec.formula.node import variables
+from nnspec.graph import computed
 from nnspec.language.advice import listing
 from nnspec.lowering import build_network, lower
 from nnspec.network import Layer, Network
@@ -226,7 +227,7 @@ def _check_output(run: DryRun, target: Target, fitted: Output, function: Activat
             "use `linear`" if target.kind == "number" else "use `sigmoid`, or a unit for each class"
         )
         raise error("conflict", f"`{name}` over one unit always gives 1", span, advice)
-    codes = fitted.decoder.encode(_extremes(run, target))
+    codes = computed(fitted.decoder.encode, _extremes(run, target)[:, None])
     least, most = float(codes.min()), float(codes.max())
     low, high = function.bounds
     if least < low - 1e-9 or most > high + 1e-9:

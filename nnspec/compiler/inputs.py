@@ -15,7 +15,7 @@ from nnspec.encoding.encoder import InputEncoder
 from nnspec.language.advice import listing
 from nnspec.language.tree import EncodeLine, Run, Statement, Value
 from nnspec.language.vocabulary import CHOICES
-from nnspec.plan import Call, Data, Input, Kind, Split, Train
+from nnspec.plan import Call, Data, Kind, PlannedInput, Split, Train
 from nnspec.protocols import EncoderTraits
 from nnspec.table.wording import as_column
 
@@ -246,14 +246,14 @@ def _assign(
 
 def encode_inputs(
     context: Context, roles: ColumnRoles, encode: EncodeBlock, by_hand: bool
-) -> tuple[Input, ...]:
+) -> tuple[PlannedInput, ...]:
     """Gives each input its encoders. Weights that are set `by_hand` must meet the raw numbers."""
     columns = need(context.columns)
     defaults = {
         "number": context.call("encoder", "raw" if by_hand else "standard"),
         "category": context.call("encoder", "onehot"),
     }
-    inputs: dict[object, Input] = {}
+    inputs: dict[object, PlannedInput] = {}
     used: dict[EncoderLine, list[str]] = {}
     for name in roles.inputs:
         kind = columns[name].kind
@@ -261,13 +261,13 @@ def encode_inputs(
         if encoders is None or not is_stated(encoders.line):
             context.default(f"encode.{name}", None)
         if encoders is None:
-            inputs[name] = Input((name,), kind, (defaults[kind],))
+            inputs[name] = PlannedInput((name,), kind, (defaults[kind],))
             continue
         used.setdefault(encoders, []).append(name)
         if encoders.traits.together:
-            inputs[encoders] = Input(tuple(used[encoders]), encoders.kind, encoders.calls)
+            inputs[encoders] = PlannedInput(tuple(used[encoders]), encoders.kind, encoders.calls)
         else:
-            inputs[name] = Input((name,), encoders.kind, encoders.calls)
+            inputs[name] = PlannedInput((name,), encoders.kind, encoders.calls)
     context.each(lambda encoders: _check_inputs(context, encoders, used[encoders]), used)
     _warn_of_idle_groups(context, roles, encode)
     return tuple(inputs.values())
@@ -363,7 +363,7 @@ def check_values(
     context: Context,
     data: Data,
     dataset: Dataset,
-    inputs: tuple[Input, ...],
+    inputs: tuple[PlannedInput, ...],
     targets: dict[str, Kind],
     encode: EncodeBlock,
 ) -> None:

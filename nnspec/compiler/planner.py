@@ -11,7 +11,7 @@ from nnspec.compiler.settings import Settings, plugin_calls
 from nnspec.compiler.values import Columns
 from nnspec.dataset import Dataset, history
 from nnspec.lowering import epoch_bound
-from nnspec.plan import Data, Input, Kind, Plan, Split, Target, Train
+from nnspec.plan import Data, Kind, Plan, PlannedInput, Split, Target, Train
 from nnspec.table import Table
 
 
@@ -61,7 +61,7 @@ class Draft:
         self.split: Split | None = step(self._settle_split)
         step(self._check_unasked_inputs)
         step(self._check_target_codes)
-        self.inputs: tuple[Input, ...] | None = step(self._settle_inputs)
+        self.inputs: tuple[PlannedInput, ...] | None = step(self._settle_inputs)
         self.targets: list[Target] | None = step(self._settle_targets)
 
         # The parts against one another.
@@ -155,7 +155,7 @@ class Draft:
             line.keyword.key == "weights" for each in need(self.lines) for line in each.block
         )
 
-    def _settle_inputs(self) -> tuple[Input, ...]:
+    def _settle_inputs(self) -> tuple[PlannedInput, ...]:
         context, encode, kinds = self.context, need(self.encode), self.kinds or {}
         encoded = inputs.encode_inputs(context, need(self.roles), encode, self._is_by_hand())
         inputs.check_values(context, need(self.data), need(self.dataset), encoded, kinds, encode)

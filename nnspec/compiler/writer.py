@@ -11,7 +11,17 @@ from nnspec.compiler.layers import uses_init
 from nnspec.dataset import escaped
 from nnspec.language.formatter import format_spec
 from nnspec.language.tree import quote
-from nnspec.plan import Call, Input, LayerSource, Matrix, Part, Plan, PlannedLayer, Target, Train
+from nnspec.plan import (
+    Call,
+    LayerSource,
+    Matrix,
+    Part,
+    Plan,
+    PlannedInput,
+    PlannedLayer,
+    Target,
+    Train,
+)
 from nnspec.registry import Plugin
 from nnspec.table.wording import as_column
 
@@ -64,9 +74,9 @@ class SpecWriter:
         return self.columns([name for each in self.plan.inputs for name in each.columns])
 
     def encodings(self) -> Iterator[str]:
-        lines: dict[tuple[str, Input | None], list[str]] = {}
+        lines: dict[tuple[str, PlannedInput | None], list[str]] = {}
         for each in self.plan.inputs:
-            together = Input(each.columns, each.kind, ()) if each.columns[1:] else None
+            together = PlannedInput(each.columns, each.kind, ()) if each.columns[1:] else None
             encoders = ", ".join(map(self.call, each.encoders))
             lines.setdefault((encoders, together), []).extend(each.columns)
         yield from (f"{self.columns(names)}: {key[0]}" for key, names in lines.items())

@@ -23,9 +23,8 @@ from nnspec.encoding import (
     Window,
     Winner,
 )
-from nnspec.encoding.actual import characters, unknown_labels
-from nnspec.encoding.encoding import side_by_side
-from nnspec.plan import Call, Input, Kind, Plan, Target
+from nnspec.encoding.targets import characters, side_by_side, unknown_labels
+from nnspec.plan import Call, Kind, Plan, PlannedInput, Target
 from nnspec.protocols import EncoderTraits
 from nnspec.registry import Registry
 from nnspec.table import MISSING, UNSEEN, Column, Table, TextColumn
@@ -108,7 +107,7 @@ def _encoding_of(name: str) -> AbstractContextManager[None]:
 
 
 def _fit_input(
-    source: Input, columns: list[Column], encoders: list[Any]
+    source: PlannedInput, columns: list[Column], encoders: list[Any]
 ) -> tuple[list[Field], list[Form]]:
     by_character = any(EncoderTraits.of(encoder).by_character for encoder in encoders)
     if source.kind == "number":

@@ -8,7 +8,7 @@ import numpy as np
 from nnspec.arrays import Array, Indexes
 from nnspec.dataset.dataset import Dataset, Origin
 from nnspec.diagnostics import error
-from nnspec.encoding.actual import winners
+from nnspec.encoding.targets import winners
 from nnspec.plan import Part, Plan
 from nnspec.table.wording import counted
 

@@ -70,7 +70,7 @@ def importance(plan: Plan, material: Material, registry: Registry) -> Floats | N
         weights = balance.weights(material)
         if not (mean := weights[material.training].mean()) > 0:
             raise ValueError("every training row has the weight 0")
-    return np.asarray(weights / mean, material.examples.inputs.dtype)
+    return np.asarray(weights / mean, material.examples.dtype)
 
 
 def augmenter(plan: Plan, material: Material, registry: Registry) -> Augmenter | None:

@@ -1,18 +1,30 @@
-"""Fitted encoders, as data that predicting and every exporter interpret."""
+"""Fitted encoders, as data from which the operations of a graph are built."""
 
-from nnspec.encoding.decoders import Bands, Codebook, Decoder, Hill, Linear, Threshold, Winner
+from nnspec.encoding.decoders import (
+    Bands,
+    Codebook,
+    Decoded,
+    Decoder,
+    Hill,
+    Linear,
+    Threshold,
+    Winner,
+)
 from nnspec.encoding.encoder import InputEncoder, Sample, TargetEncoder, curve
-from nnspec.encoding.encoding import Encoding, Field, Output
-from nnspec.encoding.examples import Examples
-from nnspec.encoding.forms import PADDING, Affine, Form, Gap, Lookup, OneHot, Window
+from nnspec.encoding.encoding import Encoding
+from nnspec.encoding.examples import Encoded, Examples, Units
+from nnspec.encoding.forms import PADDING, Affine, Field, Form, Gap, Lookup, OneHot, Window
 from nnspec.encoding.surprises import Surprises
+from nnspec.encoding.targets import Output
 
 __all__ = [
     "PADDING",
     "Affine",
     "Bands",
     "Codebook",
+    "Decoded",
     "Decoder",
+    "Encoded",
     "Encoding",
     "Examples",
     "Field",
@@ -28,6 +40,7 @@ __all__ = [
     "Surprises",
     "TargetEncoder",
     "Threshold",
+    "Units",
     "Window",
     "Winner",
     "curve",

@@ -1,13 +1,27 @@
-"""Between a target's output units and its class's index or its number, in a few closed forms."""
+"""Between a target's output units and its class's index or its number, in a few closed forms.
+
+`encode` and `decode` each add their operations to a graph.
+"""
 
 from dataclasses import dataclass
 from functools import cached_property
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from nnspec.arrays import Floats
+from nnspec.graph import Operation
+from nnspec.graph.builder import dense, elementwise, indicate, part, reduce, row
 
 AMBIGUOUS = -1.0
+
+
+class Decoded(NamedTuple):
+    """What a target's output units say."""
+
+    value: Operation  # a number, or a class's index, or AMBIGUOUS
+    strengths: Operation | None = None  # one for each class; the higher, the likelier
+    extremes: tuple[float, float] | None = None  # the strengths of "never" and "surely", if any
 
 
 @dataclass(frozen=True)
@@ -18,11 +32,11 @@ class Winner:
     off: float = 0.0
     on: float = 1.0
 
-    def encode(self, actual: Floats) -> Floats:
-        return np.where(np.arange(self.units)[:, None] == actual, self.on, self.off).T
+    def encode(self, actual: Operation) -> Operation:
+        return indicate("target", actual, range(self.units), self.off, self.on)
 
-    def decode(self, outputs: Floats) -> Floats:
-        return np.asarray(outputs.argmax(axis=1), np.float64)
+    def decode(self, name: str, units: Operation) -> Decoded:
+        return Decoded(reduce(f"{name}_class", "argmax", units), units, _extremes(self))
 
 
 @dataclass(frozen=True)
@@ -33,15 +47,15 @@ class Threshold:
     on: float = 1.0
     units = 1
 
-    @property
-    def halfway(self) -> float:
-        return (self.off + self.on) / 2
+    def encode(self, actual: Operation) -> Operation:
+        return indicate("target", actual, 1, self.off, self.on)
 
-    def encode(self, actual: Floats) -> Floats:
-        return np.where(actual[:, None] == 1, self.on, self.off)
-
-    def decode(self, outputs: Floats) -> Floats:
-        return (outputs[:, 0] >= self.halfway).astype(np.float64)
+    def decode(self, name: str, units: Operation) -> Decoded:
+        both = self.off + self.on
+        choice = elementwise(f"{name}_class", np.greater_equal, units, both / 2, double=True)
+        # The first class has the mirror image of the one unit.
+        strengths = elementwise(f"{name}_strength", _scaled, units, [-1, 1], [both, 0])
+        return Decoded(choice, strengths, _extremes(self))
 
 
 @dataclass(frozen=True)
@@ -52,11 +66,13 @@ class Linear:
     offset: float = 0.0
     units = 1
 
-    def encode(self, actual: Floats) -> Floats:
-        return (actual[:, None] - self.offset) / (self.scale or 1.0)
+    def encode(self, actual: Operation) -> Operation:
+        return elementwise("target", _unscaled, actual, self.scale or 1.0, self.offset)
 
-    def decode(self, outputs: Floats) -> Floats:
-        return outputs[:, 0].astype(np.float64) * self.scale + self.offset
+    def decode(self, name: str, units: Operation) -> Decoded:
+        # In single precision, a large offset would swallow the last digits.
+        value = elementwise(f"{name}_value", _scaled, units, self.scale, self.offset, double=True)
+        return Decoded(value)
 
 
 @dataclass(frozen=True)
@@ -71,16 +87,29 @@ class Bands:
     margin: float | None = None
     units = 1
 
-    def encode(self, actual: Floats) -> Floats:
-        return np.array(self.levels)[actual.astype(np.intp), None]
+    def encode(self, actual: Operation) -> Operation:
+        return row("target", self.levels, actual)
 
-    def decode(self, outputs: Floats) -> Floats:
-        within = np.clip(outputs.astype(np.float64), min(self.levels), max(self.levels))
-        distances = np.abs(within - self.levels)
-        nearest = np.asarray(distances.argmin(axis=1), np.float64)
-        if self.margin is None:
-            return nearest
-        return np.where(distances.min(axis=1) > self.margin, AMBIGUOUS, nearest)
+    def decode(self, name: str, units: Operation) -> Decoded:
+        """A class's strength is 1 at its own level, and 0 a whole range away."""
+        low, high, margin = min(self.levels), max(self.levels), self.margin
+        nearness = elementwise(
+            f"{name}_nearness",
+            lambda x, level: -abs(np.clip(x, low, high) - level),
+            units,
+            self.levels,
+            double=True,
+        )
+        choice = reduce(f"{name}_class", "argmax", nearness)
+        if margin is not None:
+            choice = elementwise(
+                f"{name}_clear_class",
+                lambda index, nearest: np.where(-nearest > margin, AMBIGUOUS, index),
+                choice,
+                reduce(f"{name}_nearest", "max", nearness),
+            )
+        strengths = elementwise(f"{name}_strength", lambda x: 1 + x / (high - low), nearness)
+        return Decoded(choice, strengths)
 
 
 @dataclass(frozen=True)
@@ -93,19 +122,24 @@ class Codebook:
     def units(self) -> int:
         return len(self.codes[0])
 
-    @cached_property
-    def directions(self) -> Floats:
-        """Classes × units: the codes at length 1."""
-        codes = np.array(self.codes)
-        return np.asarray(codes / np.linalg.norm(codes, axis=1, keepdims=True))
+    def encode(self, actual: Operation) -> Operation:
+        return row("target", self.codes, actual)
 
-    def encode(self, actual: Floats) -> Floats:
-        return np.array(self.codes)[actual.astype(np.intp)]
-
-    def decode(self, outputs: Floats) -> Floats:
-        # Equal codes are scored once, because a matrix product may round them differently.
-        first = np.sort(np.unique(self.directions, axis=0, return_index=True)[1])
-        return np.asarray(first[(outputs @ self.directions[first].T).argmax(axis=1)], np.float64)
+    def decode(self, name: str, units: Operation) -> Decoded:
+        """A class's strength is the cosine of the angle to its code."""
+        directions = np.array(self.codes) / np.linalg.norm(self.codes, axis=1, keepdims=True)
+        first = np.sort(np.unique(directions, axis=0, return_index=True)[1])
+        products = dense(f"{name}_product", directions, np.zeros(len(directions)), units)
+        if len(first) == len(directions):
+            choice = reduce(f"{name}_class", "argmax", products)
+        else:  # equal codes are scored once, because their products may be rounded differently
+            distinct = dense(f"{name}_distinct", directions[first], np.zeros(len(first)), units)
+            choice = row(f"{name}_class", first, reduce(f"{name}_code", "argmax", distinct))
+        square = reduce(f"{name}_norm", "sum", elementwise(f"{name}_square", np.square, units))
+        cosines = elementwise(
+            f"{name}_strength", lambda x, s: x / np.where(s > 0, np.sqrt(s), 1), products, square
+        )
+        return Decoded(choice, cosines)
 
 
 @dataclass(frozen=True)
@@ -125,44 +159,76 @@ class Hill:
     STEP = 0.125  # between candidates, in units
 
     @cached_property
-    def candidates(self) -> Floats:
-        """From a step before the first unit to a step after the last; those two never win."""
-        return np.arange(-1, round((self.units - 1) / self.STEP) + 2) * self.STEP
-
-    @cached_property
     def profiles(self) -> Floats:
-        """Candidates × units."""
-        return self._bumps(self.candidates)
+        """Candidates × units, from a step before the first unit to a step after the last."""
+        centres = np.arange(-1, round((self.units - 1) / self.STEP) + 2) * self.STEP
+        return np.asarray(self._bump(np.arange(self.units), centres[:, None]))
 
     @property
     def scale(self) -> float:
         """The user's units from one output unit to the next."""
         return (self.high - self.low) / (self.units - 1)
 
-    def _bumps(self, centres: Floats) -> Floats:
-        distances = (np.arange(self.units) - centres[:, None]) / self.deviation
-        return np.asarray(np.exp(-0.5 * distances**2))
+    def encode(self, actual: Operation) -> Operation:
+        low, high, scale = self.low, self.high, self.scale
+        centre = elementwise("centre", lambda x: (np.clip(x, low, high) - low) / scale, actual)
+        return elementwise("target", self._bump, range(self.units), centre)
 
-    def encode(self, actual: Floats) -> Floats:
-        return self._bumps((np.clip(actual, self.low, self.high) - self.low) / self.scale)
+    def decode(self, name: str, units: Operation) -> Decoded:
+        centre = (self._fitted_centre if self.fit else self._centre_of_mass)(name, units)
+        within = elementwise(f"{name}_place", np.clip, centre, 0, self.units - 1)
+        return Linear(self.scale, self.low).decode(name, within)
 
-    def decode(self, outputs: Floats) -> Floats:
-        centres = (self._fitted if self.fit else self._centre_of_mass)(outputs.astype(np.float64))
-        return np.asarray(self.low + np.clip(centres, 0, self.units - 1) * self.scale)
+    def _bump(self, unit: Any, centre: Any) -> Any:
+        return np.exp(-0.5 * ((unit - centre) / self.deviation) ** 2)
 
-    def _fitted(self, outputs: Floats) -> Floats:
-        errors = (self.profiles**2).sum(axis=1) - 2 * outputs @ self.profiles.T
-        best = errors[:, 1:-1].argmin(axis=1) + 1
-        before, at, after = (errors[np.arange(len(best)), best + side] for side in (-1, 0, 1))
-        bend = before - 2 * at + after
-        shift = np.divide(before - after, 2 * bend, out=np.zeros(len(best)), where=bend > 0)
-        return np.asarray(self.candidates[best] + np.clip(shift, -0.5, 0.5) * self.STEP)
+    def _fitted_centre(self, name: str, units: Operation) -> Operation:
+        count = len(self.profiles) - 2  # the first and the last never win
+        fit = dense(f"{name}_fit", 2 * self.profiles, -(self.profiles**2).sum(axis=1), units)
+        before, inner, after = (part(fit, range(side, side + count)) for side in range(3))
+        best = reduce(f"{name}_best", "argmax", inner)
 
-    def _centre_of_mass(self, outputs: Floats) -> Floats:
-        units, winner = np.arange(self.units), outputs.argmax(axis=1)
-        mass = np.maximum(outputs, 0) * (np.abs(units - winner[:, None]) <= 1)
-        total = mass.sum(axis=1)
-        return np.asarray(np.divide(mass @ units, total, out=winner * 1.0, where=total > 0))
+        def at_best(side: str, fits: Operation) -> Operation:
+            chosen = indicate(f"{name}_{side}", best, range(count), on=fits)
+            return reduce(f"{name}_fit_{side}", "sum", chosen)
+
+        def vertex(best: Any, a: Any, b: Any, c: Any) -> Any:
+            shift = np.where(2 * b - a - c > 0, (c - a) / (2 * (2 * b - a - c)), 0)
+            return (best + np.clip(shift, -0.5, 0.5)) * self.STEP
+
+        top = reduce(f"{name}_best_fit", "max", inner)
+        left, right = at_best("before", before), at_best("after", after)
+        return elementwise(f"{name}_centre", vertex, best, left, top, right)
+
+    def _centre_of_mass(self, name: str, units: Operation) -> Operation:
+        places = np.arange(self.units, dtype=np.float64)
+        winner = reduce(f"{name}_winner", "argmax", units)
+        mass = elementwise(
+            f"{name}_mass",
+            lambda x, top, own: np.where(abs(own - top) <= 1, np.maximum(x, 0), 0),
+            units,
+            winner,
+            places,
+        )
+        return elementwise(
+            f"{name}_centre",
+            lambda moment, total, top: np.where(total > 0, moment / total, top),
+            dense(f"{name}_moment", places[None, :], np.zeros(1), mass),
+            reduce(f"{name}_total", "sum", mass),
+            winner,
+        )
+
+
+def _scaled(x: Any, scale: Any, offset: Any) -> Any:
+    return x * scale + offset
+
+
+def _unscaled(x: Any, scale: Any, offset: Any) -> Any:
+    return (x - offset) / scale
+
+
+def _extremes(code: Winner | Threshold) -> tuple[float, float]:
+    return min(code.off, 0.0), max(code.on, 1.0)
 
 
 Decoder = Winner | Threshold | Linear | Bands | Codebook | Hill

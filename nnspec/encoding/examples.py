@@ -1,16 +1,173 @@
-"""A table as the numbers that a network trains on."""
+"""A table as the numbers that a network trains on, with one-hot codes kept as indexes."""
 
-from dataclasses import dataclass
+from __future__ import annotations
 
-from nnspec.arrays import Floats, Indexes
+from collections.abc import Mapping
+from dataclasses import dataclass, replace
+from functools import cached_property
+
+import numpy as np
+from numpy.typing import DTypeLike
+
+from nnspec.arrays import Array, Floats, Indexes
+from nnspec.graph import Graph, Operation
+from nnspec.graph.builder import elementwise, indicate, join, take
+from nnspec.graph.evaluation import Columns, example_count, one_hot
+from nnspec.graph.operations import Input
+
+
+@dataclass(frozen=True, eq=False)
+class Units:
+    """A layer of units in a graph, of which some runs are one-hot `codes`.
+
+    `numbers` has the other units in their order. `indexes` has an element for each code: the place
+    of its unit that is 1, among the units of all the codes, or -1 if none is.
+    """
+
+    numbers: Operation
+    indexes: Operation
+    codes: tuple[range, ...] = ()
+
+    @staticmethod
+    def of(numbers: Operation) -> Units:
+        return Units(numbers, join("indexes", []))
+
+    @cached_property
+    def coded(self) -> Indexes:
+        """The units that belong to codes."""
+        return np.array([unit for code in self.codes for unit in code], np.intp)
+
+    @cached_property
+    def plain(self) -> Indexes:
+        """The units that `numbers` holds."""
+        return np.delete(np.arange(self.numbers.size + len(self.coded)), self.coded)
+
+    def numbers_of(self, units: Indexes) -> Operation:
+        return take(self.numbers, np.searchsorted(self.plain, units))
+
+    def indexes_of(self, units: Indexes) -> Operation:
+        """For the units of some whole codes: indexes that count among those units alone."""
+        starts = [code.start for code in self.codes]
+        firsts = np.flatnonzero(np.isin(units, starts))
+        indexes = take(self.indexes, np.searchsorted(starts, units[firsts]))
+        shifts = firsts - np.searchsorted(self.coded, units[firsts])
+        if not shifts.any():
+            return indexes
+        return elementwise("indexes", lambda x, by: np.where(x < 0, x, x + by), indexes, shifts)
+
+    def written_out(self, span: range) -> Operation:
+        """The values of a run of units that are all numbers, or all in codes of one size."""
+        units = np.arange(span.start, span.stop)
+        if span.start in self.plain:
+            return self.numbers_of(units)
+        indexes = self.indexes_of(units)
+        if indexes.size > 1:
+            indexes = take(indexes, np.arange(len(span)) // (len(span) // indexes.size))
+        return indicate("units", indexes, range(len(span)))
+
+    def encode(self, inputs: Mapping[str, Columns], dtype: DTypeLike) -> Encoded:
+        """The values for every example, worked out in double precision."""
+        count = example_count(inputs)
+        arrays = {
+            "numbers": np.empty((count, self.numbers.size), dtype),
+            "indexes": np.empty((count, self.indexes.size), np.int32),
+        }
+        wanted = {"numbers": self.numbers, "indexes": self.indexes}
+        for block, found in Graph({k: v for k, v in wanted.items() if v.size}).blocks(inputs):
+            for name, values in found.items():
+                arrays[name][block] = values.T
+        return Encoded(arrays["numbers"], arrays["indexes"], self.codes)
+
+
+@dataclass(frozen=True, eq=False)
+class Encoded:
+    """The values of some Units, with a row for each example."""
+
+    numbers: Floats
+    indexes: Indexes
+    codes: tuple[range, ...] = ()
+
+    @staticmethod
+    def of(numbers: Floats) -> Encoded:
+        return Encoded(numbers, np.empty((len(numbers), 0), np.int32))
+
+    def __getitem__(self, examples: Indexes | slice) -> Encoded:
+        return Encoded(self.numbers[examples], self.indexes[examples], self.codes)
+
+    def units(self, name: str) -> Units:
+        """The inputs of a graph that `arrays` supplies."""
+        indexes = Input(f"{name}.indexes", len(self.codes), whole=True)
+        return Units(Input(f"{name}.numbers", self.numbers.shape[1]), indexes, self.codes)
+
+    def arrays(self, name: str) -> dict[str, Array]:
+        return {f"{name}.numbers": self.numbers, f"{name}.indexes": self.indexes}
+
+    def expanded(self) -> Encoded:
+        """The same units with the codes written out, which can take far more memory."""
+        if not self.codes:
+            return self
+        units = self.units("")
+        whole = np.empty(
+            (len(self.numbers), len(units.plain) + len(units.coded)), self.numbers.dtype
+        )
+        whole[:, units.plain] = self.numbers
+        whole[:, units.coded] = one_hot(self.indexes.T, len(units.coded)).T
+        return Encoded.of(whole)
 
 
 @dataclass(frozen=True, eq=False)
 class Examples:
     """One example for each row of a table or, with `window`, for each character."""
 
-    inputs: Floats  # examples × input units
-    targets: Floats  # examples × output units
+    encoded_inputs: Encoded
+    encoded_targets: Encoded
     actual: Floats  # examples × targets, in double: a class's index, or a number in its own units
     starts: Indexes | None = None  # with `window`: where each row's examples begin, then the end
     importance: Floats | None = None  # with `balance`: each example's weight in the loss
+
+    def __len__(self) -> int:
+        return len(self.actual)
+
+    @property
+    def dtype(self) -> np.dtype[np.floating]:
+        return self.encoded_inputs.numbers.dtype
+
+    @cached_property
+    def inputs(self) -> Floats:
+        """Examples × input units, written out for a plugin that changes them."""
+        return self.encoded_inputs.expanded().numbers
+
+    @cached_property
+    def targets(self) -> Floats:
+        """Examples × output units, likewise."""
+        return self.encoded_targets.expanded().numbers
+
+    @cached_property
+    def arrays(self) -> dict[str, Array]:
+        """The values of a graph's inputs by name, with a row for each example."""
+        arrays = self.encoded_inputs.arrays("inputs") | self.encoded_targets.arrays("targets")
+        if self.importance is not None:
+            arrays["importance"] = self.importance[:, None]
+        return arrays | {"actual": self.actual}
+
+    @property
+    def columns(self) -> dict[str, Array]:
+        return {name: array.T for name, array in self.arrays.items()}
+
+    def fed(self, inputs: Floats, targets: Floats) -> Examples:
+        """The examples with these units, written out, in place of their own."""
+        inputs, targets = (np.ascontiguousarray(each, self.dtype) for each in (inputs, targets))
+        return replace(self, encoded_inputs=Encoded.of(inputs), encoded_targets=Encoded.of(targets))
+
+    def written_out(self, examples: Indexes) -> tuple[Floats, Floats]:
+        """The input units and the target units of a few examples."""
+        inputs, targets = self.encoded_inputs[examples], self.encoded_targets[examples]
+        return inputs.expanded().numbers, targets.expanded().numbers
+
+    def of_rows(self, rows: Indexes) -> Indexes:
+        """The examples that the table's rows give, in the same order."""
+        if self.starts is None:
+            return rows
+        lengths = self.starts[rows + 1] - self.starts[rows]
+        examples: Indexes = np.repeat(self.starts[rows] - (np.cumsum(lengths) - lengths), lengths)
+        return examples + np.arange(len(examples))

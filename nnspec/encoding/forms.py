@@ -1,28 +1,68 @@
-"""The closed forms of input units. Predicting and every exporter interpret these five."""
+"""The closed forms of input units, and the operations that work them out from raw values."""
 
 from __future__ import annotations
 
-from collections.abc import Mapping
+from collections.abc import Callable, Hashable, Sequence
 from dataclasses import dataclass
+from typing import Any, Literal, NamedTuple, Protocol
 
 import numpy as np
 
-from nnspec.arrays import Array, Floats
+from nnspec.arrays import Array
 from nnspec.formula import Formula
-from nnspec.table import MISSING, UNSEEN
+from nnspec.graph import Operation
+from nnspec.graph.builder import dense, elementwise, indicate, inlined, row
+from nnspec.table import Style
 
 Matrix = tuple[tuple[float, ...], ...]
 PADDING = " "
+NEAR = 0.1  # of the training range
+
+
+# A category's column, or a window's column and the distance of one letter from the current one.
+CodeKey = str | tuple[str, int]
 
 
 @dataclass(frozen=True)
-class Values:
-    """What the forms read, with one entry for each example."""
+class Field:
+    """How an input column is read, and what its training rows held."""
 
-    numbers: Mapping[str, Floats]  # a missing one is filled in
-    gaps: Mapping[str, Array]  # where it was missing
-    indexes: Mapping[str, Array]  # a category's index, MISSING or UNSEEN
-    windows: Mapping[str, Array]  # width × examples: an index into the alphabet, or UNSEEN
+    name: str
+    kind: Literal["number", "category", "string"]  # a string is read through a window
+    categories: tuple[str, ...] = ()
+    fill: float = 0.0  # the training median, which stands for a missing number
+    low: float = 0.0
+    high: float = 0.0
+    style: Style = Style()  # noqa: RUF009 (frozen)
+    has_gaps: bool = False
+
+    @property
+    def usual_range(self) -> tuple[float, float]:
+        """A number beyond these is far outside the training range."""
+        margin = NEAR * (self.high - self.low)
+        return self.low - margin, self.high + margin
+
+
+class RawValues(Protocol):
+    """Where a graph finds the columns. Each method gives one element for each name."""
+
+    def numbers(self, names: Sequence[str]) -> Operation:
+        """Numbers, of which the missing ones are filled in."""
+
+    def gaps(self, names: Sequence[str]) -> Operation:
+        """1 where a number is missing, else 0."""
+
+    def codes(self, keys: Sequence[CodeKey]) -> Operation:
+        """Each label's index. The two after the last are for a missing label and an unseen one."""
+
+
+class Indicators(NamedTuple):
+    """A unit for each of the first `size` codes of a label, of which at most one is on."""
+
+    key: CodeKey
+    size: int
+    off: float = 0.0
+    on: float = 1.0
 
 
 @dataclass(frozen=True)
@@ -49,13 +89,9 @@ class Affine:
             return [stem]
         return [f"{stem}:{self.label}{unit + 1}" for unit in range(len(self.offsets))]
 
-    def apply(self, values: Values) -> Floats:
-        centred = np.array([values.numbers[name] for name in self.columns])
-        centred -= np.array(self.centres)[:, None]
-        weights = np.array(self.weights)
-        units = weights * centred if len(self.columns) == 1 else weights @ centred
-        units += np.array(self.offsets)[:, None]
-        return np.asarray(self.curve.evaluate("value", x=units) if self.curve else units)
+    @property
+    def size(self) -> int:
+        return len(self.offsets)
 
 
 @dataclass(frozen=True)
@@ -68,8 +104,7 @@ class Gap:
     def names(self) -> list[str]:
         return [f"{self.column}=?"]
 
-    def apply(self, values: Values) -> Floats:
-        return values.gaps[self.column][None, :].astype(np.float64)
+    size = 1
 
 
 @dataclass(frozen=True)
@@ -84,14 +119,11 @@ class OneHot:
 
     @property
     def names(self) -> list[str]:
-        return [f"{self.column}={name}" for name in self.categories + ("?",) * self.missing_unit]
+        return [f"{self.column}={name}" for name in (*self.categories, "?")[: self.size]]
 
-    def apply(self, values: Values) -> Floats:
-        wanted = np.array([*range(len(self.categories)), *[MISSING] * self.missing_unit], np.int32)
-        is_on = values.indexes[self.column] == wanted[:, None]
-        if (self.off, self.on) == (0, 1):  # several times quicker than choosing
-            return np.asarray(is_on, np.float32)
-        return np.where(is_on, self.on, self.off)
+    @property
+    def size(self) -> int:
+        return len(self.categories) + self.missing_unit
 
 
 @dataclass(frozen=True)
@@ -108,9 +140,9 @@ class Lookup:
         units = range(1, len(self.neutral) + 1)
         return [f"{self.column}:{unit}" for unit in units] if len(units) > 1 else [self.column]
 
-    def apply(self, values: Values) -> Floats:
-        codes = np.array([*self.codes, self.neutral, self.neutral])  # UNSEEN and MISSING count back
-        return np.asarray(codes[values.indexes[self.column]].T)
+    @property
+    def size(self) -> int:
+        return len(self.neutral)
 
 
 @dataclass(frozen=True)
@@ -126,27 +158,86 @@ class Window:
     alphabet: str
 
     @property
+    def offsets(self) -> range:
+        return range(-(self.width // 2), self.width // 2 + 1)
+
+    @property
     def names(self) -> list[str]:
-        offsets = range(-(self.width // 2), self.width // 2 + 1)
-        return [f"{self.column}[{at:+}]={symbol}" for at in offsets for symbol in self.alphabet]
+        return [f"{self.column}[{at:+}]={each}" for at in self.offsets for each in self.alphabet]
+
+    @property
+    def size(self) -> int:
+        return self.width * len(self.alphabet)
 
     def symbols(self, strings: list[str]) -> Array:
-        """Width × characters: what each position of the window sees."""
+        """Width × characters: the code that each position of the window sees."""
         margin = PADDING * (self.width // 2)
         index = {symbol: position for position, symbol in enumerate(self.alphabet)}
         text = margin + margin.join(strings) + margin
-        symbols = np.array([index.get(character, UNSEEN) for character in text], np.int32)
+        symbols = np.array([index.get(each, len(index) + 1) for each in text], np.int32)
         rows = np.repeat(np.arange(len(strings)), [len(string) for string in strings])
         first = np.arange(len(rows)) + rows * len(margin)
         return np.asarray(symbols[first + np.arange(self.width)[:, None]])
 
-    def apply(self, values: Values) -> Floats:
-        on = values.windows[self.column][:, None, :] == np.arange(len(self.alphabet))[:, None]
-        return np.asarray(on.reshape(self.width * len(self.alphabet), -1), np.float32)
-
 
 Form = Affine | Gap | OneHot | Lookup | Window
+Piece = Affine | Gap | Indicators | Lookup
 
 
 def columns_of(form: Form) -> tuple[str, ...]:
     return form.columns if isinstance(form, Affine) else (form.column,)
+
+
+def pieces_of(form: Form) -> Sequence[Piece]:
+    """The form's units in runs. A one-hot code and a window's letters are all indicators."""
+    if isinstance(form, OneHot):
+        return [Indicators(form.column, form.size, form.off, form.on)]
+    if isinstance(form, Window):
+        return [Indicators((form.column, at), len(form.alphabet)) for at in form.offsets]
+    return [form]
+
+
+def likeness(piece: Piece) -> Hashable:
+    """Equal for pieces that one operation can work out together."""
+    if isinstance(piece, Affine) and len(piece.columns) == 1:
+        return piece.curve and piece.curve.bound("value")
+    return type(piece).__name__ if isinstance(piece, Gap | Indicators) else id(piece)
+
+
+def units_of(pieces: Sequence[Any], raw: RawValues) -> Operation:
+    """The units of some alike pieces, side by side."""
+
+    def for_each_unit(own: Callable[[Any], Any]) -> list[Any]:
+        return [own(piece) for piece in pieces for _ in range(piece.size)]
+
+    def keys(own: Callable[[Any], Any]) -> list[Any]:
+        return for_each_unit(own) if len(pieces) > 1 else [own(pieces[0])]
+
+    match first := pieces[0]:
+        case Gap():
+            return raw.gaps([piece.column for piece in pieces])
+        case Lookup(name, _, codes, neutral):
+            return row(f"{name}_units", [*codes, neutral, neutral], raw.codes([name]))
+        case Indicators():
+            code = raw.codes(keys(lambda piece: piece.key))
+            places = np.concatenate([np.arange(piece.size) for piece in pieces])
+            off, on = for_each_unit(lambda piece: piece.off), for_each_unit(lambda piece: piece.on)
+            return indicate(f"{code.name}_is", code, places, off, on)
+
+    def curved(x: Any) -> Any:
+        return inlined(first.curve, x) if first.curve else x
+
+    name = f"{first.columns[0]}_{first.label or 'scaled'}"
+    if len(first.columns) > 1:
+        numbers = raw.numbers(first.columns)
+        centred = elementwise(f"{name}_centred", np.subtract, numbers, first.centres)
+        mixed = dense(f"{name}_mixed", np.array(first.weights), np.array(first.offsets), centred)
+        return elementwise(name, curved, mixed)
+    return elementwise(
+        name,
+        lambda x, centre, weight, offset: curved((x - centre) * weight + offset),
+        raw.numbers(keys(lambda piece: piece.columns[0])),
+        for_each_unit(lambda piece: piece.centres[0]),
+        np.concatenate([np.ravel(piece.weights) for piece in pieces]),
+        np.concatenate([piece.offsets for piece in pieces]),
+    )

@@ -5,8 +5,9 @@ from collections.abc import Iterator
 from typing import Any
 
 from nnspec.encoding.decoders import Bands, Codebook, Hill, Linear, Threshold, Winner
-from nnspec.encoding.encoding import Encoding, Field, Output, side_by_side
-from nnspec.encoding.forms import PADDING, Affine, Form, Gap, Lookup, OneHot, Window
+from nnspec.encoding.encoding import Encoding
+from nnspec.encoding.forms import PADDING, Affine, Field, Form, Gap, Lookup, OneHot, Window
+from nnspec.encoding.targets import Output, side_by_side
 from nnspec.formula import Formula
 from nnspec.serialise import Codec
 from nnspec.table.limits import MOST_UNITS
@@ -38,7 +39,8 @@ _CODEC = Codec(
 store, restore_value = _CODEC.dump, _CODEC.load
 
 
-def restore(stored: Any) -> Encoding:
+def restore_encoding(stored: Any) -> Encoding:
+    """Raises ValueError for anything that `store` could not have written."""
     encoding: Encoding = restore_value(stored, Encoding)
     if not all(_soundness(encoding)):
         raise ValueError("the parts of the encoding do not fit together")

@@ -7,12 +7,12 @@ import numpy as np
 
 from nnspec.arrays import Array
 from nnspec.diagnostics import Diagnostic
-from nnspec.encoding.encoding import Encoding, Field
+from nnspec.encoding.encoding import Encoding
+from nnspec.encoding.forms import Field
 from nnspec.table import MISSING, UNSEEN, Table
 from nnspec.table.wording import counted, listed
 
 _EXAMPLES = 3
-_NEAR = 0.1  # a value is counted if it lies outside the training range by this share of it
 
 
 @dataclass
@@ -30,9 +30,8 @@ class Surprises:
             column = table[known.name]
             if known.kind == "number":
                 values = column.numbers(known.style)
-                margin = _NEAR * (known.high - known.low)
-                is_far = (values < known.low - margin) | (values > known.high + margin)
-                self.far[known.name] += int(np.count_nonzero(is_far))
+                low, high = known.usual_range
+                self.far[known.name] += int(np.count_nonzero((values < low) | (values > high)))
                 self._miss(known, np.isnan(values))
             elif known.kind == "category":
                 indexes = column.lookup(known.categories)

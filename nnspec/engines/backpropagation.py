@@ -1,100 +1,99 @@
-"""Backpropagation in NumPy, as the textbooks write it. A delta is -d loss / d net."""
+"""A task as graphs: each example's loss, and the gradients of that loss, which both engines run."""
 
-from collections.abc import Iterator, Mapping
-from typing import Any
+from collections.abc import Mapping
+from itertools import groupby
 
 import numpy as np
 
-from nnspec.arrays import Floats, Indexes
+from nnspec.committee import ALONE, Committee
+from nnspec.encoding import Examples, Units
 from nnspec.engines.task import Task
-from nnspec.network import Activity, Head, Network
+from nnspec.formula import Formula
+from nnspec.formula.node import ONE, variable
+from nnspec.graph import Graph, Operation
+from nnspec.graph.builder import apply, constant, detached, elementwise, part, reduce
+from nnspec.graph.gradients import gradients
+from nnspec.graph.operations import Input
+from nnspec.network import Activity
 
-Activities = Mapping[str, Activity]
-BLOCK_VALUES = 1 << 21  # bounds the memory of a pass, and the wait for Ctrl-C
+IMPORTANCE = Input("importance", 1)
+SCALE = Input("scale", 1)  # of each example's gradient: 1 over the batch's size, for a mean loss
 
-
-def blocks(examples: Indexes, width: int) -> Iterator[Indexes]:
-    size = max(16, min(BLOCK_VALUES // width, 1 << 14))
-    return (examples[start : start + size] for start in range(0, len(examples), size))
-
-
-def row_width(network: Network) -> int:
-    return network.inputs + sum(network.sizes.values())
-
-
-def through(head: Head, net: Floats, output: Floats, error: Floats) -> Floats:
-    """delta = f'(net) × error; under softmax, each unit's net input moves every output."""
-    if head.function is None:
-        return _through_softmax(output, output * error)
-    delta: Floats = head.function.evaluate("slope", x=net) * error
-    return delta
+# The perceptron's rule takes the error of an output for that of its net input.
+_WITHOUT_SLOPE = Formula({"value": variable("y"), "slope": ONE})
 
 
-def _through_softmax(output: Floats, by_logs: Floats) -> Floats:
-    delta: Floats = by_logs - output * by_logs.sum(axis=1, keepdims=True)
-    return delta
+class TrainingGraph:
+    """The forward pass with its dropout, the loss, and d loss / d net for each layer."""
+
+    def __init__(self, task: Task, examples: Examples) -> None:
+        inputs = examples.encoded_inputs.units("inputs")
+        self.layers = task.network.forward(inputs, task.dropout)
+        net = self.layers[task.network.output.name].net
+        self.loss = weighted(total(losses(task, examples, net, training=True)), examples)
+        self.gradients = layer_gradients(self.layers, self.loss, SCALE)
+
+    def graph(self, observed: bool = False) -> Graph:
+        """What an update needs. To be `observed`, the layers' own values are outputs too."""
+        outputs = {"loss": self.loss}
+        for name, (net, output) in self.layers.items():
+            outputs |= {f"{name}.gradient": self.gradients[name], f"{name}.net": net}
+            if observed:
+                outputs[f"{name}.output"] = output
+        return Graph(outputs)
 
 
-def output_deltas(task: Task, last: Activity, targets: Floats) -> tuple[Floats, Floats]:
-    """Each example's loss, and the deltas of the output layer."""
-    losses, deltas = np.zeros(len(targets)), np.empty_like(last.net)
-    for criterion, head, units in task.heads():
-        net, output = last.net[:, units], last.output[:, units]
-        loss = criterion.loss(x=criterion.argument(net, output), target=targets[:, units])
-        error = -criterion.share * np.broadcast_to(loss["slope"], net.shape)
-        losses += criterion.share * loss["error"].sum(axis=1)
-        if criterion.reads == "log_probability":
-            deltas[:, units] = _through_softmax(output, error)
-        elif criterion.reads == "net" or task.ignores_slope:
-            deltas[:, units] = error
-        else:
-            deltas[:, units] = through(head, net, output, error)
-    return losses, deltas
+def layer_gradients(
+    layers: Mapping[str, Activity], output: Operation, seed: Operation
+) -> dict[str, Operation]:
+    """The gradient of each layer's net inputs. It is 0 for a layer that nothing reads."""
+    found = gradients(output, seed)
+    return {
+        name: found.get(net) or constant("zeros", np.zeros(net.size))
+        for name, (net, _) in layers.items()
+    }
 
 
-def backward(
-    network: Network,
-    weights: Floats,
-    activities: Activities,
-    output_delta: Floats,
-    kept: Mapping[str, Floats],
-) -> dict[str, Floats]:
-    """Every layer's deltas. `kept` holds the multipliers of the layers with dropout."""
-    errors: dict[str, Any] = dict.fromkeys(network.sizes, 0.0)
-    deltas = {network.output.name: output_delta}
-    for layer, (matrix, _) in zip(network.layers[::-1], network.unpack(weights)[::-1], strict=True):
-        if layer is not network.output:
-            net, output = activities[layer.name].net, activities[layer.name].output
-            error = errors[layer.name]
-            if layer.name in kept:
-                output, error = layer.transfer(net), error * kept[layer.name]
-            deltas[layer.name] = through(layer.heads[0], net, output, error + np.zeros_like(net))
-        for source, columns in network.source_spans(layer):
-            if isinstance(source, str):
-                errors[source] = errors[source] + deltas[layer.name] @ matrix[:, columns]
-    return deltas
+def losses(
+    task: Task,
+    examples: Examples,
+    net: Operation,
+    *,
+    training: bool = False,
+    apart: bool = False,
+    committee: Committee = ALONE,
+) -> list[Operation]:
+    """An example's loss on each run of alike targets, or on each target `apart`.
+
+    `net` has the net inputs of the output layer. Unless it is for `training`, this is the score.
+    """
+    targets: Units = examples.encoded_targets.units("targets")
+    coded = {code.start for code in targets.codes}
+
+    def likeness(number: int) -> object:
+        """Lowering gives alike targets the very same formulas."""
+        criterion = task.criteria[number]
+        return number if apart else (id(criterion.loss), criterion.target.start in coded)
+
+    found = []
+    for _, group in groupby(range(len(task.criteria)), likeness):
+        numbers = list(group)
+        first, last, head = task.criteria[numbers[0]], task.criteria[numbers[-1]], numbers[0]
+        units = range(first.target.units.start, last.target.units.stop)
+        x = first.argument(task.network.output.heads[head], part(net, units), committee)
+        if training and task.ignores_slope and first.reads == "output":
+            x = apply("output", _WITHOUT_SLOPE, {"x": part(net, units), "y": detached(x)})
+        formula = first.loss if training else first.scored
+        errors = apply("error", formula, {"x": x, "target": targets.written_out(units)}, "error")
+        found.append(elementwise("loss", np.multiply, reduce("loss", "sum", errors), first.share))
+    return found
 
 
-def gradient(network: Network, activities: Activities, deltas: Mapping[str, Floats]) -> Floats:
-    """d loss / d weight = -delta × the input that the weight carries, summed over the examples."""
-    flat = np.empty(network.weight_count, deltas[network.output.name].dtype)
-    for name, (weights, biases) in zip(network.sizes, network.unpack(flat), strict=True):
-        np.matmul(-deltas[name].T, activities[name].incoming, out=weights)
-        biases[:] = -deltas[name].sum(axis=0)
-    return flat
+def total(terms: list[Operation]) -> Operation:
+    return elementwise("loss", lambda first, *rest: sum(rest, first), *terms)
 
 
-def jacobians(task: Task, weights: Floats, activities: Activities) -> Iterator[Floats]:
-    """For each output unit in turn, d output / d weight with a row for each example."""
-    network, last = task.network, activities[task.network.output.name]
-    for head, units in network.output.spans():
-        for unit in range(head.size):
-            seed, error = np.zeros_like(last.net), np.zeros_like(last.net[:, units])
-            error[:, unit] = 1
-            seed[:, units] = through(head, last.net[:, units], last.output[:, units], error)
-            deltas = backward(network, weights, activities, seed, {})
-            columns = []
-            for name in network.sizes:
-                products = deltas[name][:, :, None] * activities[name].incoming[:, None, :]
-                columns += [products.reshape(len(seed), -1), deltas[name]]
-            yield np.hstack(columns)
+def weighted(term: Operation, examples: Examples) -> Operation:
+    if examples.importance is None:
+        return term
+    return elementwise(term.name, np.multiply, term, IMPORTANCE)

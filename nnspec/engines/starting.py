@@ -1,18 +1,22 @@
 """A network's first weights."""
 
+from dataclasses import replace
 from functools import partial
 
 import numpy as np
 
-from nnspec.arrays import Floats, Indexes
-from nnspec.engines import backpropagation
+from nnspec.arrays import Floats, Indexes, batches
+from nnspec.encoding import Encoded
 from nnspec.engines.task import Task
+from nnspec.graph import computed
 from nnspec.network import Layer
 from nnspec.protocols import LayerShape
 from nnspec.tracing import bounds
 
 
-def first_weights(task: Task, random: np.random.Generator, inputs: Floats, rows: Indexes) -> Floats:
+def first_weights(
+    task: Task, random: np.random.Generator, inputs: Encoded, rows: Indexes
+) -> Floats:
     network = task.network
     flat = np.zeros(network.weight_count, task.dtype)
     for layer, start, (weights, biases) in zip(
@@ -34,12 +38,17 @@ def first_weights(task: Task, random: np.random.Generator, inputs: Floats, rows:
 
 
 def _first_function(layer: Layer, net: Floats) -> Floats:
-    return layer.heads[0].transfer(np.atleast_2d(net)).reshape(np.shape(net))
+    nets = np.atleast_2d(net)
+    head = replace(layer.heads[0], size=nets.shape[1])
+    return computed(partial(head.transfer, layer.name), nets).reshape(np.shape(net))
 
 
-def _source_range(task: Task, layer: Layer, inputs: Floats, rows: Indexes) -> tuple[Floats, Floats]:
+def _source_range(
+    task: Task, layer: Layer, inputs: Encoded, rows: Indexes
+) -> tuple[Floats, Floats]:
     """Inputs range as the training rows do, and units as their function does, or over ±1."""
-    blocks = (inputs[block] for block in backpropagation.blocks(rows, inputs.shape[1]))
+    size = max(16, 2**21 // task.network.inputs)
+    blocks = (inputs[block].expanded().numbers for block in batches(rows, size))
     ends = np.vstack([(block.min(axis=0), block.max(axis=0)) for block in blocks])
     low, high = np.empty((2, task.network.fan_in(layer)))
     functions = {earlier.name: earlier.heads[0].function for earlier in task.network.layers}

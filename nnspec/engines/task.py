@@ -1,61 +1,46 @@
 """What an engine is asked to do: a plan with its sizes resolved and its plugins traced."""
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Mapping
 from dataclasses import dataclass
 from functools import cached_property
-from itertools import product
 from typing import Any, Literal
 
 import numpy as np
 
-from nnspec import scores
-from nnspec.arrays import Array, Floats, row_blocks
+from nnspec.arrays import Array, Floats
+from nnspec.committee import ALONE, Committee
 from nnspec.diagnostics import Diagnostic
-from nnspec.encoding.decoders import Decoder
+from nnspec.encoding import Output
 from nnspec.engines.update_rule import Update
-from nnspec.formula import Formula, Untraced
-from nnspec.formula.softmax import log_softmax
+from nnspec.formula import Formula, Untraced, softplus
+from nnspec.graph import Operation
+from nnspec.graph.builder import elementwise, softmax
 from nnspec.network import Head, Network
-from nnspec.plan import Condition, Kind, Rule
-from nnspec.protocols import BatchOptimiser, Initialiser, Order
+from nnspec.plan import Condition, Rule
+from nnspec.protocols import BatchOptimiser, Initialiser, OptimiserTraits, Order
 
 
 @dataclass(frozen=True)
 class Criterion:
     """How one target's output units are judged."""
 
-    name: str
-    kind: Kind
-    decoder: Decoder
+    target: Output
     loss: Formula  # from `x` and `target` to `error` and `slope`
     scored: Formula  # the same, for the score `loss`
     reads: Literal["output", "net", "log_probability"]  # what `x` is
     share: float  # multiplies the error
 
-    def argument(self, net: Floats, output: Floats) -> Floats:
-        """The loss's `x`."""
-        if self.reads == "log_probability":
-            return log_softmax(net)
-        return net if self.reads == "net" else output
-
-    def pooled(self, head: Head, nets: Sequence[Floats], votes: Floats) -> Floats:
-        """The loss's `x` for the mean of several networks' outputs.
-
-        Probabilities are added as logarithms, since a saturated output rounds to 0 or 1.
-        """
+    def argument(self, head: Head, net: Operation, committee: Committee = ALONE) -> Operation:
+        """The loss's `x` for the members' mean output, from the net inputs of alike heads."""
         if self.reads == "output":
-            return np.asarray(np.average([head.transfer(net) for net in nets], 0, votes))
-        with np.errstate(divide="ignore"):  # a member may have no say
-            shares = np.log(votes / votes.sum())[:, None, None]
-        stacked = np.array(nets)
+            return committee.mean("output", head.transfer("output", net))
         if self.reads == "log_probability":
-            return np.asarray(np.logaddexp.reduce(shares + log_softmax(stacked)))
-        yes, no = (np.logaddexp.reduce(shares - np.logaddexp(0, x)) for x in (-stacked, stacked))
-        return np.asarray(yes - no)
-
-    def total_loss(self, x: Floats, targets: Floats, importance: Floats | None) -> float:
-        errors = self.scored.evaluate("error", x=x, target=targets)
-        return self.share * scores.weighted_sum(errors, importance)
+            return committee.log_mean(softmax("output", net, net.size // head.size)[1])
+        if len(committee.members) == 1:
+            return net
+        yes = committee.log_mean(elementwise("yes", lambda x: -softplus(-x), net))
+        no = committee.log_mean(elementwise("no", lambda x: -softplus(x), net))
+        return elementwise("net", np.subtract, yes, no)
 
 
 @dataclass(frozen=True, eq=False)
@@ -80,7 +65,6 @@ class TracedRule:
 class Task:
     network: Network
     dtype: type[np.floating[Any]]
-    one_hot: tuple[range, ...]  # runs of input units of which at most one is not zero
     criteria: tuple[Criterion, ...]
     averaged: bool  # whether the loss is a mean over rows, or a sum
     weight_column: str | None  # with it, the examples' importance weights every score
@@ -118,17 +102,16 @@ class Task:
 
     @property
     def least_squares(self) -> bool:
-        return bool(getattr(self.optimiser, "least_squares", False))
-
-    def heads(self) -> Iterator[tuple[Criterion, Head, slice]]:
-        for criterion, span in zip(self.criteria, self.network.output.spans(), strict=True):
-            yield criterion, *span
+        return OptimiserTraits.of(self.optimiser).least_squares
 
     @cached_property
     def untraced(self) -> tuple[Untraced, ...]:
         """The formulas that only the NumPy engine can run."""
         formulas = [head.function for layer in self.network.layers for head in layer.heads]
-        formulas += [getattr(self.optimiser, "formula", None), self.schedule]
+        formulas += [
+            self.optimiser.formula if isinstance(self.optimiser, Update) else None,
+            self.schedule,
+        ]
         return tuple({f.reason: f for f in formulas if isinstance(f, Untraced)}.values())
 
     @property
@@ -144,32 +127,9 @@ class Task:
             for formula, effect in slow
         ]
 
-    def rate_multiple(self, epoch: Any, done: Any = 0.0) -> Any:
+    def rate_factor(self, epoch: Any, done: Any = 0.0) -> Any:
         """The schedule's value after `epoch` epochs and the share `done` of the next."""
         if self.schedule is None:
             return 1.0
         progress = (epoch + done) / (self.epoch_bound or 1)
-        return self.schedule.evaluate("multiple", progress=progress, epoch=epoch)
-
-    def loss(
-        self,
-        nets: Sequence[Floats],
-        targets: Floats,
-        importance: Floats | None = None,
-        votes: Floats | None = None,
-    ) -> float:
-        """The score `loss` of a model, from the net inputs of each member's output layer."""
-        importance, total = scores.scaled(importance), 0.0
-        votes = np.ones(len(nets)) if votes is None else votes
-        for rows, (criterion, head, units) in product(row_blocks(targets), self.heads()):
-            x = criterion.pooled(head, [net[rows, units] for net in nets], votes)
-            own = None if importance is None else importance[rows]
-            total += criterion.total_loss(x, targets[rows, units], own)
-        return float(scores.loss(total, len(targets), self.averaged))
-
-    def loss_at(
-        self, weights: Floats, inputs: Floats, targets: Floats, importance: Floats | None = None
-    ) -> float:
-        """The score `loss` of one network on a few rows."""
-        last = self.network.forward(weights, inputs)[self.network.output.name]
-        return self.loss([last.net], targets, importance)
+        return self.schedule.evaluate("factor", progress=progress, epoch=epoch)

@@ -5,36 +5,39 @@ examples' importance as it stands, so the formulas divide by its mean over the p
 for the loss, and `weight` for the other scores, which is 1 where they are not weighted.
 """
 
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
+from functools import cache
 from typing import Any
 
-import numpy as np
-
 from nnspec import scores
-from nnspec.arrays import Floats, Indexes
+from nnspec.arrays import Indexes
 from nnspec.diagnostics import error
-from nnspec.encoding.examples import Examples
-from nnspec.engines import backpropagation
-from nnspec.engines.machine import Halt
-from nnspec.engines.task import Criterion, Task
+from nnspec.encoding import Examples
+from nnspec.engines.backpropagation import losses, total, weighted
+from nnspec.engines.task import Task
+from nnspec.formula import Formula
 from nnspec.formula.tracer import symbol
+from nnspec.graph import Operation
+from nnspec.graph.builder import part as part_of
+from nnspec.graph.operations import Input
+from nnspec.scores import ScoreName
 
 PARTS = ("train", "validation")
 FIXED = ("count", "importance", "weight", "spread")  # whatever the network's weights
-TALLIED = ("squared", "absolute", "wrong")
 
 
 def score_formula(task: Task, name: str) -> Any:
     """Raises KeyError for a score that this task does not have."""
-    part, _, rest = name.partition(".")
-    target, _, score = rest.rpartition(".")
+    part, score, target, is_mean = ScoreName.named(name)
+    if is_mean:  # over the restarts, which no one network can know
+        raise KeyError(name)
     if part in PARTS and not target and score in ("loss", "gradient"):
         total = symbol(f"{part}:{score}")
         return as_loss(task, part, total) if score == "loss" else total
     each = [
         _target_scores(task, part, number)
         for number, criterion in enumerate(task.criteria)
-        if part in PARTS and target in ("", criterion.name)
+        if part in PARTS and target in (None, criterion.target.name)
     ]
     terms = [own[score] for own in each if score in own]
     if not terms:
@@ -43,11 +46,13 @@ def score_formula(task: Task, name: str) -> Any:
 
 
 def score_names(task: Task, parts: tuple[str, ...]) -> Iterator[str]:
-    has_classes = any(criterion.kind == "category" for criterion in task.criteria)
+    has_classes = any(criterion.target.kind == "category" for criterion in task.criteria)
     for part in parts:
         yield from (f"{part}.{x}" for x in scores.EACH_EPOCH if has_classes or x != "accuracy")
         for number, criterion in enumerate(task.criteria):
-            yield from (f"{part}.{criterion.name}.{x}" for x in _target_scores(task, part, number))
+            yield from (
+                f"{part}.{criterion.target.name}.{x}" for x in _target_scores(task, part, number)
+            )
 
 
 def as_loss(task: Task, part: str, total: Any) -> Any:
@@ -59,68 +64,63 @@ def _target_scores(task: Task, part: str, number: int) -> dict[str, Any]:
         return symbol(f"{part}:{what}:{number}") / symbol(f"{part}:weight")
 
     criterion, rows = task.criteria[number], symbol(f"{part}:count")
-    is_class = criterion.kind == "category"
-    count = rows * (criterion.decoder.units if is_class else 1)
+    is_class = criterion.target.kind == "category"
+    count = rows * (criterion.target.decoder.units if is_class else 1)
     errors = scores.Errors(count, total("squared"), total("absolute"), total("spread"))
     found = {"loss": as_loss(task, part, symbol(f"{part}:loss:{number}")), **errors.scores()}
     return found | {"accuracy": scores.accuracy(total("wrong"), rows)} if is_class else found
 
 
-def _wanted(
-    criterion: Criterion, examples: Examples, rows: Indexes, units: slice, n: int
-) -> Floats:
-    """What errors are measured from: a class's code, or a number in its own units."""
-    if criterion.kind == "category":
-        return examples.targets[rows, units].astype(np.float64)
-    return examples.actual[rows, n, None]
+def measured(formula: Formula, part: str) -> tuple[str, ...]:
+    """The totals of a part that the formula reads and that need a fresh pass, without the part."""
+    names = (
+        name.removeprefix(f"{part}:") for name in formula.variables if name.startswith(f"{part}:")
+    )
+    return tuple(sorted(name for name in names if name.partition(":")[0] not in FIXED))
 
 
-def _weighting(task: Task, examples: Examples, rows: Indexes) -> tuple[Floats | None, ...]:
-    """The rows' weights in the loss, and in the other scores."""
-    if examples.importance is None:
-        return None, None
-    importance = examples.importance[rows].astype(np.float64)
-    return importance, importance if task.weight_column else None
-
-
-def fixed_totals(task: Task, examples: Examples, part: str, rows: Indexes) -> dict[str, float]:
-    importance, row_weights = _weighting(task, examples, rows)
+def fixed_totals(
+    task: Task, examples: Examples, part: str, rows: Indexes, wanted: frozenset[str] | None
+) -> dict[str, float]:
+    """The totals that no epoch changes. Spreads take time, so `wanted` may name some alone."""
+    importance = None if examples.importance is None else examples.importance[rows].astype(float)
     if importance is not None and not importance.any():
         message = f"`balance` gives every {part} row of one of the networks the weight 0"
         raise error("bad-balance", message, help="leave the rows of weight 0 out of the data")
+    row_weights = importance if task.weight_column else None
     totals = {f"{part}:count": float(len(rows))}
     for name, values in (("importance", importance), ("weight", row_weights)):
         totals[f"{part}:{name}"] = 1.0 if values is None else float(values.mean())
-    for number, (criterion, _, units) in enumerate(task.heads()):
-        wanted = _wanted(criterion, examples, rows, units, number)
-        totals[f"{part}:spread:{number}"] = scores.spread(wanted, row_weights)
+    for number, criterion in enumerate(task.criteria):
+        name = f"{part}:spread:{number}"
+        if wanted is None or name in wanted:
+            totals[name] = scores.spread(
+                criterion.target, examples.actual[rows, number], row_weights
+            )
     return totals
 
 
-def measure(
-    task: Task, weights: Floats, examples: Examples, part: str, rows: Indexes, halt: Halt
-) -> dict[str, float]:
-    """The totals of a fresh pass."""
-    names = ("loss", *TALLIED)
-    sums = np.zeros((len(task.criteria), len(names)))
-    for block in backpropagation.blocks(rows, backpropagation.row_width(task.network)):
-        halt.check()
-        last = task.network.forward(weights, examples.inputs[block])[task.network.output.name]
-        importance, row_weights = _weighting(task, examples, block)
-        for number, (criterion, _, units) in enumerate(task.heads()):
-            output = last.output[:, units]
-            x = criterion.argument(last.net[:, units], output)
-            answers = criterion.decoder.decode(output)
-            got = output if criterion.kind == "category" else answers[:, None]
-            wanted = _wanted(criterion, examples, block, units, number)
-            sums[number] += (
-                criterion.total_loss(x, examples.targets[block, units], importance),
-                *scores.error_sums(got, wanted, row_weights),
-                scores.weighted_sum(answers != examples.actual[block, number], row_weights),
-            )
-    totals = {
-        f"{part}:{what}:{number}": total
-        for number, row in enumerate(sums.tolist())
-        for what, total in zip(names, row, strict=True)
-    }
-    return {f"{part}:loss": float(sums[:, 0].sum()), **totals}
+def terms(task: Task, examples: Examples, names: Iterable[str]) -> dict[str, Operation]:
+    """What one example adds to each of these totals, which are named without their part."""
+    network = task.network
+    net, output = network.forward(examples.encoded_inputs.units("inputs"))[network.output.name]
+    actual = Input("actual", len(task.criteria), double=True)
+    apart = cache(lambda: losses(task, examples, net, apart=True))
+
+    @cache
+    def of_target(number: int) -> dict[str, Operation]:
+        target = task.criteria[number].target
+        units, own = part_of(output, target.units), part_of(actual, range(number, number + 1))
+        found = scores.terms(target, units, target.decoder.decode(target.name, units), own)
+        return {k: weighted(v, examples) if task.weight_column else v for k, v in found.items()}
+
+    def term(name: str) -> Operation:
+        what, _, number = name.partition(":")
+        if what == "error":  # what training makes of an example, whatever its importance
+            return total(losses(task, examples, net, training=True))
+        if what != "loss":
+            return of_target(int(number))[what]
+        loss = apart()[int(number)] if number else total(losses(task, examples, net))
+        return weighted(loss, examples)
+
+    return {name: term(name) for name in names}

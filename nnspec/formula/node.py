@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from threading import Lock
 from typing import Any, TypeVar
@@ -78,6 +78,9 @@ class Node:
     def is_boolean(self) -> bool:
         return self.operation in BOOLEAN
 
+    def __reduce__(self) -> tuple[Any, ...]:
+        return _intern, (self.operation, self.arguments, self.value)
+
     def equals(self, number: float) -> bool:
         return self.operation == "constant" and bool(self.value == number)
 
@@ -144,15 +147,20 @@ def _constant_value(node: Node) -> Any:
 
 def walk(roots: Iterable[Node]) -> list[Node]:
     """Every node under the roots once, each after its arguments."""
-    order: dict[Node, None] = {}
+    return post_order(roots, lambda node: node.arguments)
+
+
+def post_order(roots: Iterable[T], children: Callable[[T], Sequence[T]]) -> list[T]:
+    """Everything under the roots once, each after its children, however deep they lie."""
+    order: dict[T, None] = {}
     stack = [(root, False) for root in reversed(list(roots))]
     while stack:
-        node, expanded = stack.pop()
+        item, expanded = stack.pop()
         if expanded:
-            order[node] = None
-        elif node not in order:
-            stack.append((node, True))
-            stack.extend((argument, False) for argument in reversed(node.arguments))
+            order[item] = None
+        elif item not in order:
+            stack.append((item, True))
+            stack.extend((child, False) for child in reversed(children(item)))
     return list(order)
 
 

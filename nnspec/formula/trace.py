@@ -12,6 +12,7 @@ from nnspec.formula.formula import MOST_NODES, Formula
 from nnspec.formula.node import variables, walk
 from nnspec.formula.purity import impurity
 from nnspec.formula.tracer import Tracer, Untraceable, symbol, traced
+from nnspec.protocols import Traits
 
 # Takes the plugin and a source of named values; gives named results.
 Body = Callable[[Any, Callable[[str], Any]], Mapping[str, Any]]
@@ -24,7 +25,7 @@ def trace(plugin: Any, body: Body, *methods: str, varying: str | None = None) ->
 
     The setting named by `varying` changes during training, so it must stay a variable.
     """
-    if not getattr(getattr(plugin, "func", plugin), "traced", True):
+    if not Traits.of(plugin).traced:
         raise Untraceable("it sets `traced = False`")
     if fault := impurity(plugin, *methods):
         raise Untraceable(f"{fault}; keep to NumPy's element-wise functions and constants")

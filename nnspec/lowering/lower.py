@@ -1,7 +1,6 @@
 """From a plan and its fitted encoding to an engine's task."""
 
 import math
-from collections.abc import Iterator
 from dataclasses import replace
 from typing import Any, Literal
 
@@ -9,8 +8,7 @@ from nnspec import tracing
 from nnspec.arrays import FLOAT_TYPES, Floats
 from nnspec.diagnostics import error
 from nnspec.encoding import Encoding
-from nnspec.encoding.forms import OneHot, Window
-from nnspec.engines.referee import Referee
+from nnspec.engines.stopping import Stopping
 from nnspec.engines.task import Criterion, Task, TracedRule
 from nnspec.engines.update_rule import Update
 from nnspec.formula import Formula, Untraced
@@ -19,7 +17,16 @@ from nnspec.lowering.weights import paces, start_of
 from nnspec.lowering.wiring import build_network
 from nnspec.network import Head, Network
 from nnspec.plan import Call, Comparison, Condition, Junction, Plan, Rule, leaves
-from nnspec.protocols import BatchOptimiser, Order, keep_rows, shuffle_rows
+from nnspec.protocols import (
+    BalanceTraits,
+    BatchOptimiser,
+    LossTraits,
+    OptimiserTraits,
+    Order,
+    RuleTraits,
+    keep_rows,
+    shuffle_rows,
+)
 from nnspec.registry import Registry
 
 
@@ -33,10 +40,9 @@ def lower(plan: Plan, encoding: Encoding, registry: Registry) -> Task:
     task = Task(
         network=network,
         dtype=FLOAT_TYPES[train.precision],
-        one_hot=tuple(_one_hot_codes(encoding)),
         criteria=_criteria(plan, encoding, network, registry),
         averaged=registry.create("loss", plan.targets[0].loss).reduction != "sum",
-        weight_column=getattr(balance, "weight_column", None),
+        weight_column=BalanceTraits.of(balance).weight_column,
         starts=tuple(start_of(layer, registry) for layer in plan.layers),
         dropout={layer.name: layer.dropout for layer in plan.layers if layer.dropout},
         pace=pace,
@@ -55,7 +61,7 @@ def lower(plan: Plan, encoding: Encoding, registry: Registry) -> Task:
         restores_best=train.restore == "best",
         alike_restarts=1 if validation and validation.rotating else train.restarts,
     )
-    Referee(task, validates=True, watch=False)  # refuses a rule that reads an unknown score
+    Stopping(task, validates=True, watch=False)  # refuses a rule that reads an unknown score
     return task
 
 
@@ -77,16 +83,6 @@ def epoch_bound(condition: Condition) -> int | None:
     return None
 
 
-def _one_hot_codes(encoding: Encoding) -> Iterator[range]:
-    for form, units in zip(encoding.forms, encoding.form_units, strict=True):
-        if isinstance(form, OneHot) and form.off == 0:
-            yield units
-        elif isinstance(form, Window):
-            yield from (
-                range(first, first + len(form.alphabet)) for first in units[:: len(form.alphabet)]
-            )
-
-
 def _criteria(
     plan: Plan, encoding: Encoding, network: Network, registry: Registry
 ) -> tuple[Criterion, ...]:
@@ -100,10 +96,8 @@ def _criteria(
             loss = registry.create("loss", target.loss)
             units = sum(other.size for owner, other in pairs if owner.loss == target.loss)
             share = 1 / units if loss.reduction == "mean" else 1.0
-            alike[key] = Criterion("", target.kind, fitted.decoder, *_losses(loss, head), share)
-        criteria.append(
-            replace(alike[key], name=target.name, kind=target.kind, decoder=fitted.decoder)
-        )
+            alike[key] = Criterion(fitted, *_losses(loss, head), share)
+        criteria.append(replace(alike[key], target=fitted))
     return tuple(criteria)
 
 
@@ -112,7 +106,8 @@ def _losses(
 ) -> tuple[Formula, Formula, Literal["output", "net", "log_probability"]]:
     reads: Literal["output", "net", "log_probability"] = "output"
     read_as = "output"
-    if getattr(loss, "logarithmic", False):
+    traits = LossTraits.of(loss)
+    if traits.logarithmic:
         if head.function is None:
             reads = "log_probability"
         elif tracing.is_logistic(head.function):
@@ -120,7 +115,7 @@ def _losses(
         else:
             read_as = "probability"
     trained = tracing.trace_loss(loss, head.size, read_as)
-    scored = loss.scored() if hasattr(loss, "scored") else loss
+    scored = traits.scored() if traits.scored else loss
     return (
         trained,
         trained if scored == loss else tracing.trace_loss(scored, head.size, read_as),
@@ -131,7 +126,8 @@ def _losses(
 def _optimiser(plan: Plan, pace: Floats, registry: Registry) -> Update | BatchOptimiser:
     assert plan.train.optimiser
     optimiser = registry.create("optimiser", plan.train.optimiser)
-    rate: Any = getattr(optimiser, "rate", None)
+    traits = OptimiserTraits.of(optimiser)
+    rate: Any = traits.rate
     uneven = bool(((pace != 0) & (pace != 1)).any())
     paced = uneven or plan.train.schedule is not None
     if isinstance(optimiser, BatchOptimiser):
@@ -139,7 +135,7 @@ def _optimiser(plan: Plan, pace: Floats, registry: Registry) -> Update | BatchOp
     formula, start = tracing.trace_optimiser(optimiser, paced), tracing.start_state(optimiser)
     if uneven:
         start = tracing.start_state(with_settings(optimiser, {"rate": rate * pace.astype(float)}))
-    return Update(formula, start, rate, paced, uneven, getattr(optimiser, "ignores_slope", False))
+    return Update(formula, start, rate, paced, uneven, traits.ignores_slope)
 
 
 def _schedule(call: Call, bound: int | None, registry: Registry) -> Formula | Untraced:
@@ -161,5 +157,5 @@ def _order(
 
 def _rule(leaf: Rule, registry: Registry) -> TracedRule:
     rule = registry.create("stopping_rule", leaf.call)
-    from_start = getattr(rule, "from_start", False)
+    from_start = RuleTraits.of(rule).from_start
     return TracedRule(tracing.trace_rule(rule), tracing.start_state(rule), from_start)

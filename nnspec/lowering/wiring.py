@@ -4,11 +4,11 @@ from collections.abc import Iterable, Mapping
 
 from nnspec import plan as planned
 from nnspec.encoding import Encoding
-from nnspec.formula import Formula, Untraced, softmax
-from nnspec.network import Head, Layer, Network, Source
+from nnspec.formula import Formula, Untraced
+from nnspec.network import Head, Layer, LayerSource, Network
 from nnspec.plan import Call, Plan
 from nnspec.registry import Registry
-from nnspec.tracing import trace_activation
+from nnspec.tracing import activation_formula
 
 
 def build_network(plan: Plan, encoding: Encoding, registry: Registry) -> Network:
@@ -16,8 +16,7 @@ def build_network(plan: Plan, encoding: Encoding, registry: Registry) -> Network
 
     def head(size: int, call: Call) -> Head:
         if repr(call) not in functions:
-            function = registry.create("activation", call)
-            functions[repr(call)] = None if function.func is softmax else trace_activation(function)
+            functions[repr(call)] = activation_formula(registry.create("activation", call))
         return Head(size, call.name, functions[repr(call)])
 
     outputs = tuple(
@@ -38,9 +37,9 @@ def build_network(plan: Plan, encoding: Encoding, registry: Registry) -> Network
 
 def _sources(
     sources: Iterable[planned.LayerSource], inputs: int, units: Mapping[str, range]
-) -> tuple[Source, ...]:
+) -> tuple[LayerSource, ...]:
     """Neighbouring columns become one run of input units."""
-    runs: list[Source] = []
+    runs: list[LayerSource] = []
     for source in sources:
         if source.kind == "layer":
             runs.append(source.name)

@@ -1,21 +1,20 @@
 """The trained model: predicting, scoring, saving, loading and exporting."""
 
-from nnspec.model.answers import Answer, Recall
+from nnspec.committee import Committee
+from nnspec.model.answers import Answer
 from nnspec.model.baselines import Baselines, fit_baselines
 from nnspec.model.calibration import calibrate
-from nnspec.model.committee import Committee
 from nnspec.model.model import Model, load
-from nnspec.model.scores import Scores, score
+from nnspec.model.scores import Scorer, Scores
 
 __all__ = [
     "Answer",
     "Baselines",
     "Committee",
     "Model",
-    "Recall",
+    "Scorer",
     "Scores",
     "calibrate",
     "fit_baselines",
     "load",
-    "score",
 ]

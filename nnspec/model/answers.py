@@ -1,16 +1,24 @@
-"""What output units say about each target."""
+"""The graph from a model's input units to its answers, and running it on a table's raw columns."""
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
+from functools import partial
 
 import numpy as np
 
-from nnspec.arrays import Floats
-from nnspec.encoding import Bands, Codebook, Decoder, Output, Threshold, Winner
+from nnspec.arrays import Array, Floats, Indexes
+from nnspec.committee import Committee
+from nnspec.encoding import Decoded, Encoding, Output, Units
+from nnspec.engines.evaluator import Evaluator, Forward
+from nnspec.graph import Operation, computed
+from nnspec.graph.builder import elementwise, part, reduce, widened
+from nnspec.network import Network
+from nnspec.scores import probabilities
+from nnspec.table import Table
 
-LEAST_PROBABILITY = 1e-15
+SERVING_CALLS = 20  # after which a model is taken to be in use for many more
 
 
 @dataclass(frozen=True, eq=False)
@@ -19,65 +27,97 @@ class Answer:
 
     value: Floats  # a number, or a class's index, which is -1 where it is ambiguous
     strengths: Floats | None = None  # examples × classes; the higher, the likelier
+    confidence: Floats | None = None  # the highest strength less the next
     extremes: tuple[float, float] | None = None  # the strengths of "never" and "surely", if any
 
     @property
-    def confidence(self) -> Floats:
-        """The highest strength less the next."""
-        assert self.strengths is not None
-        top = np.sort(self.strengths, axis=1)[:, -2:]
-        return np.asarray(top[:, -1] - top[:, 0])
-
-    @property
     def probabilities(self) -> Floats | None:
-        """The strengths as shares of one. A softmax's are already so."""
         if self.strengths is None or self.extremes is None:
             return None
-        never, surely = self.extremes
-        chances = np.clip((self.strengths - never) / (surely - never), LEAST_PROBABILITY, 1)
-        return np.asarray(chances / chances.sum(axis=1, keepdims=True))
+        return computed(partial(probabilities, self.extremes), self.strengths)
 
 
-@dataclass(frozen=True, eq=False)
-class Recall:
-    outputs: Floats  # examples × output units
-    answers: tuple[Answer, ...]  # one for each target
+class AnswerGraph:
+    """The layers, the committee and the decoders.
 
-    @staticmethod
-    def join(blocks: Sequence[Recall]) -> Recall:
-        """One block of examples after another."""
-        answers = []
-        for parts in zip(*(block.answers for block in blocks), strict=True):
-            known = [part.strengths for part in parts if part.strengths is not None]
-            values = np.concatenate([part.value for part in parts])
-            answers.append(Answer(values, np.vstack(known) if known else None, parts[0].extremes))
-        return Recall(np.vstack([block.outputs for block in blocks]), tuple(answers))
+    From the output layer's net inputs on it is in double precision, since single precision would
+    round every confident probability to 1.
+    """
 
-
-def own_units(target: Output, outputs: Floats) -> Floats:
-    return outputs[:, target.units.start : target.units.stop]
-
-
-def answer(target: Output, outputs: Floats) -> Answer:
-    """Reads one target from all the output units."""
-    decoder, own = target.decoder, own_units(target, outputs)
-    with np.errstate(all="ignore"):
-        value, strengths = decoder.decode(own), _strengths(decoder, own)
-    if isinstance(decoder, Winner | Threshold):
-        return Answer(value, strengths, (min(decoder.off, 0.0), max(decoder.on, 1.0)))
-    return Answer(value, strengths)
+    def __init__(
+        self, network: Network, committee: Committee, targets: Sequence[Output], inputs: Units
+    ) -> None:
+        self.targets, layer = targets, network.output
+        self.net = widened(network.forward(inputs)[layer.name].net)
+        decisions = [
+            committee.decide(target, head.transfer(layer.name, part(self.net, units)))
+            for target, (head, units) in zip(targets, layer.spans(), strict=True)
+        ]
+        self.units = [units for units, _ in decisions]
+        self.decoded = [decoded for _, decoded in decisions]
 
 
-def _strengths(decoder: Decoder, outputs: Floats) -> Floats | None:
-    match decoder:
-        case Winner():
-            return outputs
-        case Threshold():  # the first class has the mirror image of the one unit
-            return np.hstack([decoder.off + decoder.on - outputs, outputs])
-        case Bands(levels):  # 1 at a class's own level, and 0 a whole range away
-            distances = np.abs(np.clip(outputs, min(levels), max(levels)) - levels)
-            return np.asarray(1 - distances / (max(levels) - min(levels)))
-        case Codebook():  # the cosine of the angle to each code
-            lengths = np.linalg.norm(outputs, axis=1, keepdims=True)
-            return np.asarray(outputs @ decoder.directions.T / np.where(lengths > 0, lengths, 1))
-    return None
+def confidence(name: str, strengths: Operation) -> Operation:
+    top = reduce(f"{name}_top", "max", strengths)
+    second = reduce(f"{name}_next", "second", strengths) if strengths.size > 1 else top
+    return elementwise(f"{name}_confidence", np.subtract, top, second)
+
+
+def answer_outputs(decoded: Sequence[Decoded]) -> dict[str, Operation]:
+    """What `answers_from` reads, in the order of the columns that `predict` adds."""
+    outputs = {}
+    for number, (value, strengths, _) in enumerate(decoded):
+        outputs[f"value{number}"] = value
+        if strengths:
+            outputs[f"confidence{number}"] = confidence("target", strengths)
+            outputs[f"strengths{number}"] = strengths
+    return outputs
+
+
+def answers_from(found: Mapping[str, Array], decoded: Sequence[Decoded]) -> list[Answer]:
+    def answer(number: int) -> Answer:
+        value, strengths = found[f"value{number}"][0], found.get(f"strengths{number}")
+        if strengths is None:
+            return Answer(value)
+        return Answer(value, strengths.T, found[f"confidence{number}"][0], decoded[number].extremes)
+
+    return list(map(answer, range(len(decoded))))
+
+
+class Predictor:
+    """Answers in NumPy until the examples so far would have repaid compiling, and then compiles."""
+
+    def __init__(self, encoding: Encoding, network: Network, committee: Committee) -> None:
+        self.encoding, self.committee, units = encoding, committee, encoding.units
+        self.decoded = AnswerGraph(network, committee, encoding.targets, units).decoded
+        outputs = {**answer_outputs(self.decoded), "unusual": encoding.raw.unusual(units)}
+        self.evaluator = Evaluator(outputs, committee.members.dtype)
+        self._calls = self._examples = 0
+        self._forwards: dict[bool, Forward] = {}
+
+    def forward(self, examples: int) -> Forward:
+        """The function for a job of about this many examples. One job keeps to one function."""
+        if True in self._forwards:
+            return self._forwards[True]
+        committee = self.committee
+        self._calls, self._examples = self._calls + 1, self._examples + examples
+        repays = self.evaluator.repays(self._examples, len(committee.members))
+        compiled = repays or self._calls > SERVING_CALLS
+        if compiled not in self._forwards:
+            made = self.evaluator.forward(committee.weights, committee.votes, compiled)
+            self._forwards[compiled] = made
+        return self._forwards[compiled]
+
+    def __call__(
+        self, table: Table, forward: Forward | None = None
+    ) -> tuple[list[Answer], Indexes]:
+        """The answers for rows that have their derived columns, and which rows are unusual."""
+        encoding, starts = self.encoding, self.encoding.starts(table)
+        forward = forward or self.forward(len(table) if starts is None else int(starts[-1]))
+        found = forward(encoding.raw.read(table, starts, checked=False), None)
+        rows = np.flatnonzero(found["unusual"][0] > 0)
+        if starts is not None:
+            rows = np.unique(np.searchsorted(starts, rows, side="right") - 1)
+        if len(rows):  # only these can hold an infinity, or a value that has no code
+            encoding.inputs(table.take(rows), self.committee.members.dtype)
+        return answers_from(found, self.decoded), rows

@@ -2,20 +2,41 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, fields, replace
+from functools import cached_property
 from itertools import accumulate, pairwise
+from typing import Any
 
 import numpy as np
 
 from nnspec.arrays import Floats, Indexes
+from nnspec.committee import Committee
 from nnspec.dataset.synthetic import column_weights
-from nnspec.encoding import Affine, Encoding, Form, Gap, OneHot, Output, Window
-from nnspec.encoding.actual import actual_values
-from nnspec.formula import softmax
-from nnspec.model.answers import Answer
+from nnspec.encoding import (
+    Affine,
+    Decoded,
+    Encoding,
+    Form,
+    Gap,
+    Linear,
+    OneHot,
+    Output,
+    Window,
+    Winner,
+)
+from nnspec.formula import Formula
+from nnspec.formula.node import variable
+from nnspec.graph import Graph
+from nnspec.graph.builder import constant, part
+from nnspec.graph.evaluation import Columns
+from nnspec.graph.operations import Input
+from nnspec.model.answers import Answer, AnswerGraph, answer_outputs, answers_from
 from nnspec.model.linear import Axes
-from nnspec.model.scores import Scores, score_answer, summarise
+from nnspec.model.scores import Scorer, Scores
+from nnspec.network import Head, Layer, Network
 from nnspec.table import Table
+
+_IDENTITY = Formula({"value": variable("x")})
 
 # The linear model learns from a sample of the rows where they would exceed these.
 MOST_EXAMPLES = 100_000
@@ -39,38 +60,71 @@ class Baselines:
     ) -> dict[str, Scores]:
         """Each baseline's scores on these rows of the table, or on all of them."""
         rows = np.arange(len(table)) if rows is None else rows
-        actual = actual_of(self.encoding, table, rows)
-        weights = weights_of(self.encoding, table, rows, weight_column)
-        return {
-            name: summarise(
-                {
-                    target.name: score_answer(target, answer, values, weights, brief=False)
-                    for target, answer, values in zip(self.targets, answers, actual.T, strict=True)
-                },
-                len(actual),
-            )
-            for name, answers in self.answers(table, rows).items()
-        }
+        inputs, weights = (
+            self._inputs(table, rows),
+            weights_of(self.encoding, table, rows, weight_column),
+        )
+        examples, found = np.arange(len(inputs["actual"][0])), {}
+        for name, scorer in self._scorers.items():
+            turn = scorer.forward(self._committee, len(examples)), examples
+            found[name] = scorer(inputs, [turn], weights)
+        return found
 
     def answers(self, table: Table, rows: Indexes) -> dict[str, list[Answer]]:
-        step = max(1, MOST_CELLS // (8 * len(self.linear)))
-        blocks = (table.take(rows[at : at + step]) for at in range(0, len(rows), step))
-        nets = np.vstack([self.encoding.encode_inputs(each) @ self.linear[:-1] for each in blocks])
-        nets += self.linear[-1]
-        constant = np.broadcast_to(self.trivial, nets.shape)
-        found: dict[str, list[Answer]] = {"trivial": [], "linear": []}
-        for target, own in zip(self.targets, columns_of(self.targets), strict=True):
-            fitted = nets[:, own] if target.kind == "number" else softmax(nets[:, own])
-            found["trivial"].append(_answer(target, constant[:, own]))
-            found["linear"].append(_answer(target, fitted))
+        inputs, weights = self._inputs(table, rows), self._committee.weights
+        return {
+            name: answers_from(Graph(answer_outputs(each))(inputs, None, weights), each)
+            for name, each in self._decoded.items()
+        }
+
+    def __getstate__(self) -> dict[str, Any]:
+        """Without what is cached, since machine code cannot be pickled."""
+        return {each.name: getattr(self, each.name) for each in fields(self)}
+
+    @cached_property
+    def _committee(self) -> Committee:
+        return Committee.of([np.append(self.linear[:-1].T, self.linear[-1])])
+
+    @cached_property
+    def _decoded(self) -> dict[str, list[Decoded]]:
+        """Each baseline's answers. The linear model is a network with no hidden layer."""
+        heads, plain = [], []
+        for target in self.targets:
+            count = len(target.classes)
+            heads.append(Head(count, "softmax", None) if count else Head(1, "linear", _IDENTITY))
+            plain.append(replace(target, decoder=Winner(count) if count else Linear()))
+        size = self.encoding.input_size
+        network = Network(size, (Layer("output", (range(size),), tuple(heads)),))
+        found = {
+            "trivial": [
+                target.decoder.decode(
+                    target.name, constant("trivial", self.trivial[own], double=True)
+                )
+                for target, own in zip(plain, columns_of(self.targets), strict=True)
+            ],
+            "linear": AnswerGraph(network, self._committee, plain, self.encoding.units).decoded,
+        }
         if self.in_time_order:
-            earlier = actual_of(self.encoding, table, np.maximum(rows - 1, 0))
-            # The first row has none before it.
-            found["last_row"] = [
-                Answer(np.where(rows > 0, values, trivial.value))
-                for values, trivial in zip(earlier.T, found["trivial"], strict=True)
-            ]
+            earlier = Input("earlier", len(plain), double=True)
+            found["last_row"] = [Decoded(part(earlier, range(n, n + 1))) for n in range(len(plain))]
         return found
+
+    @cached_property
+    def _scorers(self) -> dict[str, Scorer]:
+        return {
+            name: Scorer(self.targets, each, np.float64) for name, each in self._decoded.items()
+        }
+
+    def _inputs(self, table: Table, rows: Indexes) -> dict[str, Columns]:
+        inputs = labelled_inputs(self.encoding, table.take(rows))
+        if self.in_time_order:
+            inputs["earlier"] = earlier = actual_of(self.encoding, table, np.maximum(rows - 1, 0)).T
+            for values, target, own in zip(
+                earlier, self.targets, columns_of(self.targets), strict=True
+            ):
+                trivial = self.trivial[own]  # for the first row, which has none before it
+                values[rows == 0] = trivial.argmax() if target.classes else trivial[0]
+        return inputs
 
     @property
     def targets(self) -> tuple[Output, ...]:
@@ -90,7 +144,7 @@ def fit_baselines(
         rows = rows[column_weights(table[weight_column].take(rows)) > 0]
     actual, weights = actual_of(plain, table, rows), weights_of(plain, table, rows, weight_column)
     sample = _sample(rows, len(actual), plain.input_size)
-    inputs = plain.encode_inputs(table.take(sample))
+    inputs = plain.inputs(table.take(sample)).expanded().numbers
     axes = Axes(inputs, weights_of(plain, table, sample, weight_column))
     sampled = actual if sample is rows else actual_of(plain, table, sample)
     trivial, linear = [], []
@@ -131,8 +185,15 @@ def actual_of(encoding: Encoding, table: Table, rows: Indexes) -> Floats:
     """Examples × targets, without encoding any input."""
     names = [name for target in encoding.targets for name in target.columns]
     part = table.select([*names, *(window.column for window in encoding.windows)]).take(rows)
-    starts = encoding.starts(part)
-    return np.column_stack([actual_values(part, target, starts) for target in encoding.targets])
+    return encoding.actual_values(part)
+
+
+def labelled_inputs(encoding: Encoding, table: Table) -> dict[str, Any]:
+    """What a graph reads to score a table: its raw columns, and its targets' actual values."""
+    return {
+        **encoding.raw.read(table, encoding.starts(table)),
+        "actual": encoding.actual_values(table).T,
+    }
 
 
 def weights_of(
@@ -152,9 +213,3 @@ def _sample(rows: Indexes, examples: int, units: int) -> Indexes:
         return rows
     count = max(1, len(rows) * most // examples)
     return np.sort(np.random.default_rng(0).choice(rows, count, replace=False))
-
-
-def _answer(target: Output, values: Floats) -> Answer:
-    if target.kind == "number":
-        return Answer(values[:, 0])
-    return Answer(values.argmax(axis=1).astype(np.float64), values, extremes=(0.0, 1.0))

@@ -4,9 +4,10 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from nnspec.arrays import Floats
+from nnspec.arrays import Floats, Indexes
+from nnspec.encoding import Examples
 from nnspec.formula.softmax import log_softmax
-from nnspec.model.committee import outputs_of
+from nnspec.graph import Graph
 from nnspec.network import Network
 from nnspec.scores import scaled, weighted_sum
 
@@ -17,17 +18,23 @@ HALVINGS = 20
 def calibrate(
     network: Network,
     members: Sequence[Floats],
-    held_out: Sequence[tuple[Floats, Floats]],
-    row_weights: Floats | None = None,
+    examples: Examples,
+    held_out: Sequence[Indexes],
+    weighted: bool = False,
 ) -> list[Floats]:
     """The members, with each softmax's net inputs divided by a fitted temperature.
 
-    `held_out` has each member's validation inputs and their `actual` values. The members share
-    each temperature, so that it rests on all those rows, which `row_weights` takes in turn.
+    `held_out` has each member's validation examples, which may be `weighted` by their importance.
+    The members share each temperature, so that it rests on all those examples.
     """
-    pairs = zip(members, held_out, strict=True)
-    nets = np.vstack([outputs_of(network, each, inputs, net=True) for each, (inputs, _) in pairs])
-    actual = np.vstack([classes for _, classes in held_out])
+    inputs, every = examples.encoded_inputs.units("inputs"), np.concatenate(held_out)
+    graph = Graph({"net": network.forward(inputs)[network.output.name].net})
+    pairs = zip(held_out, members, strict=True)
+    nets = np.vstack([graph(examples.columns, own, weights)["net"].T for own, weights in pairs])
+    actual = examples.actual[every]
+    row_weights = (
+        examples.importance[every] if weighted and examples.importance is not None else None
+    )
     calibrated = [weights.copy() for weights in members]
     for target, (head, units) in enumerate(network.output.spans()):
         if head.function is None:

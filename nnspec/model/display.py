@@ -4,21 +4,18 @@ from __future__ import annotations
 
 from collections.abc import Iterable, Sequence
 from html import escape
-from typing import TYPE_CHECKING
 
+from nnspec.model.parts import ModelParts
 from nnspec.table.wording import counted
-
-if TYPE_CHECKING:
-    from nnspec.model.model import Model
 
 MOST_NAMES = 12
 
 
-def model_html(model: Model) -> str:
+def model_html(model: ModelParts) -> str:
     return html_table("Model", [], model_facts(model))
 
 
-def model_facts(model: Model) -> list[tuple[str, str]]:
+def model_facts(model: ModelParts) -> list[tuple[str, str]]:
     network, members = model.network, len(model.committee.members)
     facts = [("reads", f"{_names(model.columns)} ({counted(network.inputs, 'unit')})")]
     for layer in network.layers:

@@ -10,15 +10,15 @@ from typing import Any
 import numpy as np
 
 from nnspec.arrays import Floats
+from nnspec.committee import Committee
 from nnspec.diagnostics import SpecError, error
 from nnspec.encoding import Encoding
-from nnspec.encoding.stored import restore_value, store
+from nnspec.encoding.stored import restore_encoding, restore_value, store
 from nnspec.files import check_destination, write_file
 from nnspec.formula import Formula, Untraced
 from nnspec.model.baselines import Baselines, columns_of, plain_encoding
-from nnspec.model.committee import Committee
 from nnspec.model.container import damaged, pack, unpack
-from nnspec.model.model import Model
+from nnspec.model.parts import ModelParts
 from nnspec.model.source import Source
 from nnspec.network import Head, Layer, Network
 from nnspec.plan import Call, Derived
@@ -28,7 +28,7 @@ from nnspec.table import Style
 DEEPEST_DERIVATION = 50
 
 
-def save(model: Model, path: Path) -> None:
+def save(model: ModelParts, path: Path) -> None:
     tensors = _tensors(model)
     if not all(np.isfinite(tensor).all() for tensor in tensors.values()):
         raise error("not-finite", "the model has weights that are not finite, so it is not saved")
@@ -36,10 +36,10 @@ def save(model: Model, path: Path) -> None:
     write_file(path, pack(_record(model), tensors))
 
 
-def _record(model: Model) -> dict[str, Any]:
+def _record(model: ModelParts) -> dict[str, Any]:
     source, reader, baselines = model.source, model.source.reader, model.baselines
     return {
-        "encoding": model.encoding.to_json(),
+        "encoding": store(model.encoding),
         "layers": [
             {
                 "name": layer.name,
@@ -74,7 +74,7 @@ def _head_record(head: Head, plugin: Call | None) -> dict[str, Any]:
     return record | {"softmax": True}
 
 
-def _tensors(model: Model) -> dict[str, Floats]:
+def _tensors(model: ModelParts) -> dict[str, Floats]:
     tensors = {"votes": model.committee.votes}
     for index, members in enumerate(
         zip(*map(model.network.unpack, model.committee.members), strict=True)
@@ -86,7 +86,7 @@ def _tensors(model: Model) -> dict[str, Floats]:
     return tensors
 
 
-def restore(path: Path, plugins: tuple[str | Path, ...]) -> Model:
+def restore(path: Path, plugins: tuple[str | Path, ...]) -> ModelParts:
     version, record, tensors = unpack(path)
     try:
         record = _from_version_1(record) if version == 1 else record
@@ -143,8 +143,8 @@ def _require(condition: object, cause: str) -> None:
         raise ValueError(cause)
 
 
-def _model(record: Any, tensors: Mapping[str, Floats], files: tuple[str | Path, ...]) -> Model:
-    encoding = Encoding.from_json(record["encoding"])
+def _model(record: Any, tensors: Mapping[str, Floats], files: tuple[str | Path, ...]) -> ModelParts:
+    encoding = restore_encoding(record["encoding"])
     network = Network(encoding.input_size, tuple(_layer(each, files) for each in record["layers"]))
     _check_wiring(network, encoding)
     plain = plain_encoding(encoding) if record["baselines"] else None
@@ -170,7 +170,7 @@ def _model(record: Any, tensors: Mapping[str, Floats], files: tuple[str | Path, 
     derived, subheaders = _derived(record["derived"]), tuple(record["subheaders"])
     source = Source(reader, derived, record["plan"], styles, subheaders, record["weight_column"])
     registry = load_registry(files) if files else None
-    return Model(encoding, network, committee, baselines, source, plugins, registry)
+    return ModelParts(encoding, network, committee, baselines, source, plugins, registry)
 
 
 def _layer(record: Any, files: tuple[str | Path, ...]) -> Layer:
@@ -205,6 +205,7 @@ def _plugin_function(call: Call, files: tuple[str | Path, ...]) -> Formula | Unt
 
 def _check_wiring(network: Network, encoding: Encoding) -> None:
     earlier: set[str] = set()
+    inside_codes = {unit for code in encoding.units.codes for unit in code[1:]}
     for layer in network.layers:
         for source in layer.sources:
             if isinstance(source, str):
@@ -213,6 +214,7 @@ def _check_wiring(network: Network, encoding: Encoding) -> None:
                 _require(
                     source.start <= source.stop <= network.inputs, "a layer reads no such input"
                 )
+                _require(inside_codes.isdisjoint({source.start, source.stop}), "a code is cut")
         _require(layer.name not in earlier, "two layers have one name")
         _require(network.fan_in(layer), "a layer reads nothing")
         earlier.add(layer.name)

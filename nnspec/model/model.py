@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import warnings
 from collections.abc import Callable, Iterable, Iterator, Mapping
-from dataclasses import dataclass, field, replace
+from dataclasses import fields, replace
 from functools import cached_property, partial
 from os import PathLike
 from pathlib import Path
@@ -12,16 +12,19 @@ from typing import Any
 
 import numpy as np
 
-from nnspec.arrays import Floats
+from nnspec.committee import Committee
 from nnspec.dataset import history, load_dataset, read, read_chunks, with_derived_chunks
 from nnspec.diagnostics import Diagnostic
-from nnspec.encoding import Encoding, Examples, Surprises
+from nnspec.encoding import Encoding, Surprises, Units
 from nnspec.formula import Untraced
-from nnspec.model.answers import Recall
-from nnspec.model.baselines import Baselines, actual_of, weights_of
-from nnspec.model.committee import Committee
+from nnspec.model.answers import Answer, AnswerGraph, Predictor
+from nnspec.model.baselines import Baselines, labelled_inputs, weights_of
+from nnspec.model.display import model_html
+from nnspec.model.file import restore, save
+from nnspec.model.parts import ModelParts
+from nnspec.model.plain_rows import PlainRows
 from nnspec.model.predictions import Prediction, as_frame, joined, predictions_of, titles_for
-from nnspec.model.scores import Scores, score
+from nnspec.model.scores import Scorer, Scores
 from nnspec.model.source import Source
 from nnspec.network import Network
 from nnspec.plan import Call, Derived, Plan
@@ -30,21 +33,11 @@ from nnspec.table import Style, Table, numbered, table_from
 from nnspec.table.spelling import as_trained, settled
 from nnspec.table.wording import counted
 
-MOST_UNITS_AT_ONCE = 2**22
+USUAL_CELL_BYTES = 6
 CHUNK_CELLS = 2**20  # of a file's rows and their answers together
 
 
-@dataclass(frozen=True, eq=False, repr=False)
-class Model:
-    encoding: Encoding
-    network: Network
-    committee: Committee
-    baselines: Baselines | None = None
-    source: Source = field(default_factory=Source)
-    # Untraced activations, by their layer's name and their place among its heads.
-    plugins: Mapping[tuple[str, int], Call] = field(default_factory=dict)
-    registry: Registry | None = None  # with the plugin files, which may hold its data's reader
-
+class Model(ModelParts):
     @staticmethod
     def trained(
         plan: Plan,
@@ -67,22 +60,13 @@ class Model:
         source = Source.of(plan, table, weight_column)
         return Model(encoding, network, committee, baselines, source, plugins, registry)
 
-    @property
-    def columns(self) -> tuple[str, ...]:
-        """The columns that `predict` needs, in the order in which it reads an array's."""
-        names = {self.source.origin(each.name): None for each in self.encoding.fields}
-        unnamed = all(name.startswith("column") and name[6:].isdecimal() for name in names)
-        return tuple(sorted(names, key=lambda name: int(name[6:])) if unnamed else names)
-
-    @property
-    def target_columns(self) -> tuple[str, ...]:
-        names = (name for target in self.encoding.targets for name in target.columns)
-        return tuple(dict.fromkeys(map(self.source.origin, names)))
-
     def predict(self, data: Any) -> Any:
         """The columns that `nnspec predict` adds: a frame for a frame, else a structured array."""
-        surprises = Surprises(self.encoding)
-        blocks = list(self.stream(self._chunks(data, self.columns), surprises))
+        if self._plain_rows and (answers := self._plain_rows.predict(data)) is not None:
+            return answers
+        surprises, is_file = Surprises(self.encoding), isinstance(data, str | PathLike)
+        size = Path(data).stat().st_size if is_file and Path(data).is_file() else 0
+        blocks = list(self.stream(self._chunks(data, self.columns), surprises, size))
         warn_of([*(note for chunk, _ in blocks for note in chunk.notes), *surprises.notes()])
         return as_frame(joined([columns for _, columns in blocks]), like=data)
 
@@ -97,8 +81,6 @@ class Model:
         return self.scores(table)
 
     def save(self, path: str | PathLike[str]) -> None:
-        from nnspec.model.file import save
-
         save(self, Path(path))
 
     def export(self, path: str | PathLike[str]) -> None:
@@ -107,22 +89,19 @@ class Model:
 
         export(self, Path(path))
 
-    def recall(self, inputs: Floats) -> Recall:
-        """The answers for encoded inputs."""
-        return self.committee.recall(self.network, self.encoding.targets, inputs)
-
-    def recall_rows(self, table: Table) -> Recall:
-        """The answers for rows that have their derived columns, encoded a block at a time."""
-        step = max(1, MOST_UNITS_AT_ONCE // max(1, self.encoding.input_size))
-        blocks = (table.take(slice(at, at + step)) for at in range(0, len(table), step))
-        return Recall.join([self.recall(self.encoding.encode_inputs(each)) for each in blocks])
+    def answers(self, table: Table, surprises: Surprises | None = None) -> list[Answer]:
+        """Each target's answers for rows that have their derived columns."""
+        answers, unusual = self._predictor(table)
+        if surprises:
+            surprises.add(table.take(unusual))
+        return answers
 
     def stream(
-        self, read: Callable[[], Iterable[Table]], surprises: Surprises
+        self, read: Callable[[], Iterable[Table]], surprises: Surprises, file_bytes: int = 0
     ) -> Iterator[tuple[Table, list[Prediction]]]:
         """Each chunk that `read` gives, with its added columns. It may be called twice.
 
-        Rows that lack their history get no answers.
+        Rows that lack their history get no answers. `file_bytes` tells how many rows to expect.
         """
         targets, columns = self.encoding.targets, self.columns
         styles = {name: style for name, (style, _) in self._spellings.items() if name in columns}
@@ -136,13 +115,17 @@ class Model:
                 originals.append(chunk)
                 yield self.as_trained(chunk.select(columns))
 
+        forward = None
         for table in with_derived_chunks(inputs(), self._derived_inputs):
             chunk, starts = originals.pop(), self.encoding.starts(table)
             filled = table.filled_rows if lacking else ()
             early = lacking and (filled[lacking - 1] + 1 if lacking <= len(filled) else len(table))
             lacking = max(0, lacking - len(filled))
-            surprises.add(table.take(slice(early, None)))
-            answers = self.recall_rows(table).answers
+            expected = max(len(table), file_bytes // (USUAL_CELL_BYTES * len(chunk.names)))
+            forward = forward or self._predictor.forward(expected)
+            answers, unusual = self._predictor(table, forward)
+            if len(unusual):
+                surprises.add(table.take(unusual[unusual >= early]))
             added = [
                 column.blank(early)
                 for each in zip(targets, titles_for(targets, chunk.names), answers, strict=True)
@@ -185,18 +168,35 @@ class Model:
 
     def scores(self, table: Table) -> Scores:
         """The scores on rows that `labelled` gave."""
-        rows, column = np.arange(len(table)), self.weight_column(table)
-        actual = actual_of(self.encoding, table, rows)
-        examples = Examples(actual[:, :0], self.encoding.encode_targets(actual), actual)
-        weights = weights_of(self.encoding, table, rows, column)
-        scores = score(self.encoding.targets, self.recall_rows(table), examples, weights)
+        encoding, rows, column = self.encoding, np.arange(len(table)), self.weight_column(table)
+        inputs, scorer = labelled_inputs(encoding, table), self.scorer(encoding.units)
+        examples = np.arange(inputs["actual"].shape[1])
+        turn = scorer.forward(self.committee, len(examples)), examples
+        scores = scorer(inputs, [turn], weights_of(encoding, table, rows, column))
         rivals = self.baselines.scores(table, rows, column) if self.baselines else {}
         return scores | {"baselines": rivals}
+
+    def scorer(self, inputs: Units, brief: bool = False) -> Scorer:
+        targets, dtype = self.encoding.targets, self.committee.members.dtype
+        graph = AnswerGraph(self.network, self.committee, targets, inputs)
+        return Scorer(targets, graph.decoded, dtype, graph.units, brief=brief)
 
     def weight_column(self, table: Table) -> str | None:
         """The column that weighted the rows in training, if this table has it too."""
         name = self.source.weight_column
         return name if name and self.source.origin(name) in table else None
+
+    @cached_property
+    def _predictor(self) -> Predictor:
+        return Predictor(self.encoding, self.network, self.committee)
+
+    @cached_property
+    def _plain_rows(self) -> PlainRows | None:
+        return PlainRows.of(self._predictor, self.source, self.columns)
+
+    def __getstate__(self) -> dict[str, Any]:
+        """Without what is cached, since machine code cannot be pickled."""
+        return {each.name: getattr(self, each.name) for each in fields(self)}
 
     @property
     def _derived_inputs(self) -> tuple[Derived, ...]:
@@ -205,17 +205,17 @@ class Model:
     @cached_property
     def _spellings(self) -> dict[str, tuple[Style, float]]:
         """For each column of the data that holds numbers: its style and its largest magnitude."""
-        source, fields = self.source, self.encoding.fields
+        source, inputs = self.source, self.encoding.fields
         changes = {each.name for each in source.derived if source.is_change(each.name)}
         found = {name: (style, 1.0) for name, style in source.styles.items()}
         for target in self.encoding.targets:
             if target.kind == "number" and target.name not in changes:
                 found[source.origin(target.columns[0])] = target.style, 1.0
-        for each in fields:
+        for each in inputs:
             if each.kind == "number" and each.name not in changes:
                 found[source.origin(each.name)] = each.style, max(-each.low, each.high)
         # A column that is also read as labels keeps its spellings.
-        labels = {source.origin(each.name) for each in fields if each.kind != "number"}
+        labels = {source.origin(each.name) for each in inputs if each.kind != "number"}
         return {name: each for name, each in found.items() if name not in labels}
 
     def _chunks(self, data: Any, names: tuple[str, ...]) -> Callable[[], Iterable[Table]]:
@@ -250,16 +250,12 @@ class Model:
         return f"<Model of {targets} from {counted(len(self.columns), 'column')}: {members}>"
 
     def _repr_html_(self) -> str:
-        from nnspec.model.display import model_html
-
         return model_html(self)
 
 
 def load(path: str | PathLike[str], plugins: Iterable[str | Path] = ()) -> Model:
     """A saved model. `plugins` are files, which only a reader or an untraced activation needs."""
-    from nnspec.model.file import restore
-
-    return restore(Path(path), tuple(plugins))
+    return Model(**vars(restore(Path(path), tuple(plugins))))
 
 
 def warn_of(notes: Iterable[Diagnostic]) -> None:

@@ -131,7 +131,7 @@ def predictions_of(
     if target.kind == "number":
         columns = [Prediction(titles.predicted, answer.value, style=target.style)]
     else:
-        assert answer.strengths is not None
+        assert answer.strengths is not None and answer.confidence is not None
         labels, values = target.classes, answer.value
         if not values.min(initial=0) >= 0:  # some are ambiguous, or NaN
             if (values < 0).any():

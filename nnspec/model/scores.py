@@ -1,96 +1,263 @@
 """How well answers match the actual values. A score that is undefined is NaN."""
 
 import math
-from collections.abc import Mapping, Sequence
+from collections import defaultdict
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from typing import Any
 
 import numpy as np
+from numpy.typing import DTypeLike
 
+from nnspec import scores
 from nnspec.arrays import Array, Floats, Indexes
-from nnspec.encoding import Examples, Output
-from nnspec.model.answers import Answer, Recall, own_units
-from nnspec.scores import OF_A_TARGET, Errors, accuracy, error_sums, scaled, spread, weighted_sum
+from nnspec.committee import Committee
+from nnspec.encoding import Decoded, Output
+from nnspec.engines.evaluator import Evaluator, Forward
+from nnspec.graph import Operation
+from nnspec.graph.builder import elementwise, part
+from nnspec.graph.evaluation import Columns
+from nnspec.graph.operations import Constant, Input
 
 Scores = dict[str, Any]
+Turn = tuple[Forward, Indexes]  # a model, and the examples that it answers
+Found = tuple[Indexes, dict[str, Array]]  # a block of examples, and the graph's outputs for them
 
 COUNTS = ("confusion", "support", "ambiguous", "weighted_confusion", "weighted_support")
+KEPT_CELLS = 2**22  # of the classes' strengths; more are worked out again when AUC needs them
+MEMBERS_AT_ONCE = 256
 
 
-def score(
-    targets: Sequence[Output],
-    recall: Recall,
-    examples: Examples,
-    weights: Floats | None = None,
-    *,
-    brief: bool = False,
-) -> Scores:
-    """Each score's mean over the targets that have it, and each target's own under `targets`.
+class Scorer:
+    """Scores the answers of a graph, whose input `actual` has a row for each target.
 
-    `weights` has one for each example, on any scale. `brief` leaves out AUC, log loss and
-    the figures for each class.
+    `units` are each target's output units, and `loss` is an example's loss times its `importance`.
+    `brief` leaves out AUC, log loss and the figures for each class.
     """
-    each: dict[str, Scores] = {}
-    for target, answer, actual in zip(targets, recall.answers, examples.actual.T, strict=True):
-        each[target.name] = score_answer(target, answer, actual, weights, brief=brief)
-        if target.kind == "category":
-            codes = own_units(target, examples.targets)
-            each[target.name] |= error_scores(own_units(target, recall.outputs), codes, weights)
-    return summarise(each, len(examples.actual))
+
+    def __init__(
+        self,
+        targets: Sequence[Output],
+        decoded: Sequence[Decoded],
+        dtype: DTypeLike,
+        units: Sequence[Operation] = (),
+        loss: Operation | None = None,
+        averaged: bool = True,
+        brief: bool = False,
+    ) -> None:
+        self.targets, self.averaged, self.brief = targets, averaged, brief
+        actual = Input("actual", len(targets), double=True)
+        self._terms: dict[str, Operation] = {}
+        outputs = {"loss": loss} if loss else {}
+        self._is_constant = [isinstance(each.strengths, Constant) for each in decoded]
+        for number, (target, answer) in enumerate(zip(targets, decoded, strict=True)):
+            own = part(actual, range(number, number + 1))
+            terms = scores.terms(target, units[number] if units else None, answer, own)
+            if target.kind == "category" and not brief:
+                outputs[f"value{number}"] = answer.value
+                if answer.strengths and not self._is_constant[number]:
+                    outputs[f"strengths{number}"] = answer.strengths
+                if answer.strengths and answer.extremes:
+                    chances = scores.probabilities(answer.extremes, answer.strengths)
+                    given = scores.of_class(chances, own)
+                    terms["log_loss"] = elementwise("log_loss", lambda p: -np.log(p), given)
+            self._terms |= {f"{name}{number}": term for name, term in terms.items()}
+        self.evaluator = Evaluator(outputs | self._terms, dtype)
+
+    def forward(
+        self, committee: Committee, examples: int, native: bool = True, threads: int | None = None
+    ) -> Forward:
+        """The committee's function, for scoring this many examples in all."""
+        compiled = native and self.evaluator.repays(examples, len(committee.members))
+        return self.evaluator.forward(committee.weights, committee.votes, compiled, threads)
+
+    def __call__(
+        self, inputs: Mapping[str, Columns], turns: Sequence[Turn], weights: Floats | None = None
+    ) -> Scores:
+        """Each score's mean over the targets that have it, and each target's own under `targets`.
+
+        `weights` has one for each of the inputs' examples, on any scale.
+        """
+        examples = np.concatenate([own for _, own in turns])
+        if weights is not None:
+            with np.errstate(all="ignore"):
+                weights = weights / weights[examples].mean(dtype=np.float64)
+        sums: defaultdict[str, Any] = defaultdict(float)
+        classed = [n for n, each in enumerate(self.targets) if each.classes and not self.brief]
+        counters = {
+            n: _ClassCounter(self.targets[n], inputs["actual"][n], weights) for n in classed
+        }
+        width = sum(len(self.targets[number].classes) for number in classed)
+        kept = list(self._run(inputs, turns)) if len(examples) * width <= KEPT_CELLS else None
+        for block, found in kept or self._run(inputs, turns):
+            for name in found.keys() & {"loss", *self._terms}:
+                values = found[name][..., 0, :]
+                if weights is None or name == "loss":
+                    sums[name] += values.sum(axis=-1)
+                else:
+                    sums[name] += values @ weights[block]
+            for number, counter in counters.items():
+                counter.count(block, found[f"value{number}"][0], found.get(f"strengths{number}"))
+        ranked = {n: each for n, each in counters.items() if each.own_strengths}
+        for block, found in (kept or self._run(inputs, turns)) if ranked else ():
+            for number, counter in ranked.items():
+                counter.rank(block, found[f"strengths{number}"])
+        with np.errstate(all="ignore"):
+            return self._summary(inputs, examples, weights, sums, counters)
+
+    def each(
+        self,
+        inputs: Mapping[str, Columns],
+        members: Floats,
+        examples: Indexes,
+        weights: Floats | None = None,
+        native: bool = True,
+        threads: int | None = None,
+    ) -> list[Scores]:
+        """The scores of each of some networks by itself. Small ones go through NumPy together."""
+        compiled = native and self.evaluator.repays(len(examples), len(members))
+        if compiled or not self.brief:
+            forwards = (self.evaluator.forward(x, None, compiled, threads) for x in members)
+            return [self(inputs, [(forward, examples)], weights) for forward in forwards]
+        found = []
+        step = max(1, min(MEMBERS_AT_ONCE, KEPT_CELLS // max(members.shape[1], len(examples))))
+        for group in np.split(members, range(step, len(members), step)):
+            forward = self.evaluator.forward(group, None, compiled=False)
+            found += _apart(self(inputs, [(forward, examples)], weights), len(group))
+        return found
+
+    def _run(self, inputs: Mapping[str, Columns], turns: Sequence[Turn]) -> Iterator[Found]:
+        for forward, examples in turns:
+            yield from (
+                (block, forward(inputs, block)) for block in self.evaluator.blocks(examples)
+            )
+
+    def _summary(
+        self,
+        inputs: Mapping[str, Columns],
+        examples: Indexes,
+        weights: Floats | None,
+        sums: Mapping[str, Any],
+        counters: Mapping[int, "_ClassCounter"],
+    ) -> Scores:
+        each: dict[str, Scores] = {}
+        rows, own_weights = len(examples), None if weights is None else weights[examples]
+        for number, target in enumerate(self.targets):
+            total = {name.removesuffix(str(number)): sums[name] for name in _names(sums, number)}
+            own = {"accuracy": scores.accuracy(total["wrong"], rows)} if target.classes else {}
+            if number in counters and (counters[number].own_strengths or self._is_constant[number]):
+                own["auc"] = counters[number].auc()
+            if "log_loss" in total:
+                own["log_loss"] = total["log_loss"] / rows + 0.0
+            own |= counters[number].scores() if number in counters else {}
+            if "squared" in total:
+                spread = scores.spread(target, inputs["actual"][number][examples], own_weights)
+                count = rows * (target.decoder.units if target.classes else 1)
+                own |= scores.Errors(count, total["squared"], total["absolute"], spread).scores()
+            each[target.name] = own
+        found: Scores = {"rows": rows}
+        if "loss" in sums:
+            importance = inputs["importance"][0][examples] if "importance" in inputs else 1
+            loss = sums["loss"] / np.mean(importance, dtype=np.float64)
+            found["loss"] = scores.loss(loss, rows, self.averaged)
+        for name in scores.OF_A_TARGET:
+            if values := [own[name] for own in each.values() if name in own]:
+                found[name] = sum(values) / len(values)
+        return dict(_plain(found | {"targets": each}))
 
 
-def summarise(each: dict[str, Scores], rows: int) -> Scores:
-    found = {name: [own[name] for own in each.values() if name in own] for name in OF_A_TARGET}
-    means = {name: sum(values) / len(values) for name, values in found.items() if values}
-    return {"rows": rows, **means, "targets": each}
+def _names(sums: Mapping[str, Any], number: int) -> Iterable[str]:
+    names = (f"{name}{number}" for name in ("wrong", "squared", "absolute", "log_loss"))
+    return filter(sums.__contains__, names)
 
 
-def score_answer(
-    target: Output, answer: Answer, actual: Floats, weights: Floats | None = None, *, brief: bool
-) -> Scores:
-    if target.kind == "number":
-        return error_scores(answer.value[:, None], actual[:, None], weights)
-    weights = scaled(weights)
-    wrong = weighted_sum(answer.value != actual, weights)
-    scores: Scores = {"accuracy": float(accuracy(wrong, len(actual)))}
-    if brief:
-        return scores
-    classes = actual.astype(np.intp)
-    if answer.strengths is not None:
-        scores["auc"] = auc(answer.strengths, classes, weights)
-    if (chances := answer.probabilities) is not None:
-        scores["log_loss"] = log_loss(chances, classes, weights)
-    return scores | class_scores(answer.value.astype(np.intp), classes, target.classes, weights)
+def _plain(tree: Any) -> Any:
+    """With Python's numbers and lists in place of NumPy's."""
+    if isinstance(tree, dict):
+        return {name: _plain(value) for name, value in tree.items()}
+    return tree.tolist() if isinstance(tree, np.ndarray | np.generic) else tree
 
 
-def error_scores(predicted: Floats, actual: Floats, weights: Floats | None) -> Scores:
-    """The errors over all rows and units."""
-    weights = scaled(weights)
-    with np.errstate(all="ignore"):
-        squared, absolute = error_sums(predicted, actual, weights)
-        errors = Errors(actual.size, squared, absolute, spread(actual, weights))
-        return {name: float(value) for name, value in errors.scores().items()}
+def _apart(tree: Any, count: int) -> list[Any]:
+    """A tree whose scores are lists, as one tree for each of their places."""
+    if not isinstance(tree, dict):
+        return tree if isinstance(tree, list) else [tree] * count
+    columns = [_apart(value, count) for value in tree.values()]
+    return [dict(zip(tree, values, strict=True)) for values in zip(*columns, strict=True)]
 
 
-def class_scores(
-    predicted: Indexes, actual: Indexes, classes: Sequence[str], weights: Floats | None
-) -> Scores:
-    """`confusion` has a row for each actual class. `ambiguous` rows are in none of its cells.
+class _ClassCounter:
+    """One class target's confusion matrix and AUC, without holding every strength.
 
-    It counts rows. With weights, `weighted_confusion` and `weighted_support` add those up too.
+    `count` sees every block of examples, and then `rank` does.
     """
-    count = len(classes)
 
-    def tally(amounts: Floats | None) -> Array:
-        """The first column is for the ambiguous answers."""
-        cells = actual * (count + 1) + predicted + 1
-        return np.bincount(cells, amounts, count * (count + 1)).reshape(count, -1)
+    def __init__(self, target: Output, actual: Floats, weights: Floats | None) -> None:
+        self.classes, self.actual, self.weights = target.classes, actual, weights
+        count = len(self.classes)
+        # A row for each actual class. The first column is for the ambiguous answers.
+        self.rows = np.zeros((count, count + 1), np.int64)
+        self.sums = None if weights is None else np.zeros(self.rows.shape)
+        self.own_strengths: list[tuple[Indexes, Floats]] = []
+        self._positives: list[tuple[Floats, Floats]] = []
+        self._wins = np.zeros(count)
 
-    rows = tally(None)
-    counts = {"confusion": rows[:, 1:], "support": rows.sum(axis=1), "ambiguous": rows[:, 0].sum()}
-    if weights is not None:
-        sums = tally(weights)
-        counts |= {"weighted_confusion": sums[:, 1:], "weighted_support": sums.sum(axis=1)}
-    return {"classes": list(classes)} | with_shares(counts)
+    def count(self, block: Indexes, predicted: Floats, strengths: Floats | None) -> None:
+        actual = self.actual[block].astype(np.intp)
+        cells = actual * self.rows.shape[1] + predicted.astype(np.intp) + 1
+        np.add.at(self.rows.ravel(), cells, 1)
+        if self.sums is not None and self.weights is not None:
+            np.add.at(self.sums.ravel(), cells, self.weights[block])
+        if strengths is not None:
+            self.own_strengths.append((block, strengths[actual, np.arange(len(block))]))
+
+    def rank(self, block: Indexes, strengths: Floats) -> None:
+        """Adds how many of these each example outranks in its own class. A tie counts a half."""
+        self._positives = self._positives or self._by_class()
+        for index in self._judged():
+            own, amounts = self._positives[index]
+            if self.weights is None:
+                ranked, below = np.sort(strengths[index]), np.arange(len(block) + 1.0)
+            else:
+                order = np.argsort(strengths[index])
+                ranked = strengths[index][order]
+                below = np.append(0, np.cumsum(self.weights[block][order]))
+            places = (np.searchsorted(ranked, own, side) for side in ("left", "right"))
+            self._wins[index] += sum(below[each] @ amounts for each in places) / 2
+
+    def auc(self) -> float:
+        """The area under the ROC curve; for more classes, the mean of each one against the rest."""
+        support, judged = self._support(), self._judged()
+        if np.count_nonzero(support) < 2:
+            return math.nan
+        if not self.own_strengths:  # they are the same for every example
+            return 0.5
+        positive = support[judged]
+        wins = self._wins[judged] - positive**2 / 2  # without those within the class
+        return float(np.mean(np.clip(wins / (positive * (support.sum() - positive)), 0, 1)))
+
+    def scores(self) -> Scores:
+        """`confusion` has a row for each actual class, and leaves out the `ambiguous` rows."""
+        rows, sums = self.rows, self.sums
+        counts = {"confusion": rows[:, 1:], "support": rows.sum(1), "ambiguous": rows[:, 0].sum()}
+        if sums is not None:
+            counts |= {"weighted_confusion": sums[:, 1:], "weighted_support": sums.sum(axis=1)}
+        return {"classes": list(self.classes)} | with_shares(counts)
+
+    def _support(self) -> Array:
+        return np.asarray((self.rows if self.sums is None else self.sums).sum(axis=1), float)
+
+    def _judged(self) -> Indexes:
+        present = np.flatnonzero(self._support())
+        return present[1:] if len(self.classes) == 2 else present
+
+    def _by_class(self) -> list[tuple[Floats, Floats]]:
+        """The strengths that each class's examples give it, in order, and their weights."""
+        examples, own = map(np.concatenate, zip(*self.own_strengths, strict=True))
+        order = np.argsort(own)
+        order = order[np.argsort(self.actual[examples[order]].astype(np.int16), kind="stable")]
+        amounts = np.ones(len(order)) if self.weights is None else self.weights[examples[order]]
+        ends = np.cumsum(self.rows.sum(axis=1))[:-1]
+        return list(zip(np.split(own[order], ends), np.split(amounts, ends), strict=True))
 
 
 def with_shares(counts: Mapping[str, Array]) -> Scores:
@@ -101,27 +268,3 @@ def with_shares(counts: Mapping[str, Array]) -> Scores:
         recall = confusion.diagonal() / counts.get("weighted_support", counts["support"])
     found = {**counts, "precision": precision, "recall": recall}
     return {name: values.tolist() for name, values in found.items()}
-
-
-def log_loss(probabilities: Floats, actual: Indexes, weights: Floats | None) -> float:
-    given = probabilities[np.arange(len(actual)), actual]
-    return weighted_sum(-np.log(given), weights) / len(actual) + 0.0
-
-
-def auc(strengths: Floats, actual: Indexes, weights: Floats | None) -> float:
-    """The area under the ROC curve; for more classes, the mean of each one against the rest."""
-    present = np.flatnonzero(np.bincount(actual, weights))
-    if len(present) < 2:
-        return math.nan
-    judged = present[1:] if strengths.shape[1] == 2 else present
-    curves = (roc_curve(strengths[:, index], actual == index, weights) for index in judged)
-    return float(np.mean([np.trapezoid(true, false) for false, true in curves]))
-
-
-def roc_curve(strength: Floats, positive: Array, weights: Floats | None) -> tuple[Floats, Floats]:
-    """The false and true positive rates, as the threshold falls past each distinct strength."""
-    order = np.argsort(-strength)
-    ends = np.append(np.flatnonzero(np.diff(strength[order])), len(order) - 1)
-    ranked, amounts = positive[order], 1 if weights is None else weights[order]
-    false, true = (np.append(0, np.cumsum(side * amounts)[ends]) for side in (~ranked, ranked))
-    return false / false[-1], true / true[-1]

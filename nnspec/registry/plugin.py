@@ -27,7 +27,7 @@ _BOUNDS = {
 
 
 @dataclass(frozen=True)
-class Parameter:
+class PluginSetting:
     """A setting. Its default is a JSON value, and means nothing if it is `required`."""
 
     name: str
@@ -76,7 +76,7 @@ class Plugin:
         return " ".join(self.description.partition("\n\n")[0].split())
 
     @cached_property
-    def parameters(self) -> tuple[Parameter, ...]:
+    def parameters(self) -> tuple[PluginSetting, ...]:
         try:
             return tuple(_parameters(self.definition))
         except (NameError, TypeError, SyntaxError) as fault:
@@ -155,7 +155,7 @@ def _is_valid(value: Any, schema: Schema) -> bool:
     return Draft202012Validator(schema).is_valid(value)
 
 
-def _parameters(definition: Callable[..., Any]) -> Iterator[Parameter]:
+def _parameters(definition: Callable[..., Any]) -> Iterator[PluginSetting]:
     """A dataclass's fields, or those arguments of a function that its caller does not pass."""
     is_class = inspect.isclass(definition)
     hints = get_type_hints(definition, include_extras=True)
@@ -168,7 +168,7 @@ def _parameters(definition: Callable[..., Any]) -> Iterator[Parameter]:
         if name in factories and callable(factory := factories[name].default_factory):
             default = factory()
         schema = schema_of(hints.get(name, Any if default is None else type(default)))
-        yield Parameter(name, schema, as_json(default), required, not (is_class and named_only))
+        yield PluginSetting(name, schema, as_json(default), required, not (is_class and named_only))
 
 
 def alternatives(schema: Schema) -> list[Schema]:

@@ -8,7 +8,7 @@ from rich.text import Text
 from nnspec.compiler import Compiled, Dimension
 from nnspec.compiler.writer import SpecWriter
 from nnspec.language.advice import listing
-from nnspec.plan import Input
+from nnspec.plan import PlannedInput
 from nnspec.report.diagnostics import visible
 from nnspec.table.wording import counted
 
@@ -52,7 +52,7 @@ class _View:
         yield f"{rows}, {source}", None
 
     def inputs(self) -> Iterator[Line]:
-        groups: dict[tuple[str, bool], list[Input]] = {}
+        groups: dict[tuple[str, bool], list[PlannedInput]] = {}
         defaults = set(self.plan.defaults)
         for each in self.plan.inputs:
             encoders = ", ".join(map(self.writer.call, each.encoders))

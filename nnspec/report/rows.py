@@ -4,7 +4,10 @@ from collections.abc import Iterator
 
 from nnspec.arrays import Floats
 from nnspec.encoding import Output
+from nnspec.graph import Graph
+from nnspec.graph.builder import join
 from nnspec.model import Answer, Model
+from nnspec.model.answers import AnswerGraph
 from nnspec.report.tables import Styled, TextTable, figure, label
 from nnspec.table import Table
 
@@ -19,11 +22,15 @@ def every_row(model: Model, table: Table) -> TextTable | None:
     width = len(encoding.fields) + len(encoding.targets)
     if len(table) > MOST_ROWS or width > MOST_COLUMNS or encoding.windows:
         return None
-    examples = encoding.examples(table)
-    recall = model.recall(examples.inputs)
+    graph = AnswerGraph(model.network, model.committee, encoding.targets, encoding.units)
+    raw, committee = encoding.raw.read(table, None), model.committee
+    outputs = Graph({"units": join("units", graph.units)})(
+        raw, None, committee.weights, committee.votes
+    )
     columns = [_as_written(table, field.name) for field in encoding.fields]
-    for each in zip(encoding.targets, recall.answers, examples.actual.T, strict=True):
-        columns += _target_columns(table, recall.outputs, *each)
+    actual = encoding.actual_values(table).T
+    for each in zip(encoding.targets, model.answers(table), actual, strict=True):
+        columns += _target_columns(table, outputs["units"].T, *each)
     headings, cells = zip(*columns, strict=True)
     return TextTable(headings, list(zip(*cells, strict=True)), left=0)
 

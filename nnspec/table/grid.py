@@ -10,7 +10,7 @@ import numpy as np
 from nnspec.arrays import Array
 from nnspec.diagnostics import Diagnostic, error
 from nnspec.table.column import Column, NumberColumn, Places, TextColumn
-from nnspec.table.layout import Layout, Record, find_layout, is_blank
+from nnspec.table.layout import Record, TableLayout, find_layout, is_blank
 from nnspec.table.numerals import ABSENT, is_number, plain_number
 from nnspec.table.options import GridOptions
 from nnspec.table.spelling import among_decimal_commas, has_decimal_commas
@@ -55,7 +55,7 @@ def grid_table(records: Iterable[Record], options: GridOptions) -> Table:
     return finished(layout, columns, places, rows_spelt(columns, [""] * len(columns)))
 
 
-def finished(layout: Layout, columns: Sequence[Column], places: Places, empty: Array) -> Table:
+def finished(layout: TableLayout, columns: Sequence[Column], places: Places, empty: Array) -> Table:
     """The table without its blank margins or repeats of its header. `empty` marks rows."""
     repeats = np.zeros(len(places.lines), bool)
     for cells in layout.header_rows:

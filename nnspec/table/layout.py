@@ -19,7 +19,7 @@ _EVIDENCE_ROWS = 40
 
 
 @dataclass(frozen=True)
-class Layout:
+class TableLayout:
     names: tuple[str | None, ...]  # for each cell of a row; None where the column is a blank margin
     header_rows: tuple[tuple[str, ...], ...]  # the header, if there is one, and any subheaders
     first_line: int  # that may hold a row
@@ -48,7 +48,7 @@ def is_blank(cells: Sequence[str]) -> bool:
     return not any(map(tidy, cells))
 
 
-def find_layout(head: Sequence[Record], options: GridOptions) -> Layout:
+def find_layout(head: Sequence[Record], options: GridOptions) -> TableLayout:
     """`head` is the file's first records, without the blank ones."""
     file = options.path
     if not head:
@@ -73,7 +73,7 @@ def find_layout(head: Sequence[Record], options: GridOptions) -> Layout:
     header_rows = tuple(map(tuple, [written, *subheaders])) if header else ()
     first_line = head[start + len(subheaders)][0] + 1 if header else head[start][0]
     notes = tuple(_notes(head, start, len(subheaders), options))
-    return Layout(tuple(names), header_rows, first_line, frozenset(unnamed), notes)
+    return TableLayout(tuple(names), header_rows, first_line, frozenset(unnamed), notes)
 
 
 def _notes(

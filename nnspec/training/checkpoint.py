@@ -21,7 +21,7 @@ from nnspec.compiler import Dimension, Search
 from nnspec.dataset import Dataset, files_of
 from nnspec.dataset.repeats import comparable
 from nnspec.diagnostics import Diagnostic, Span, SpecError, error
-from nnspec.engines import Run
+from nnspec.engines import EpochLoop
 from nnspec.files import write_file
 from nnspec.plan import Plan
 from nnspec.sealed import DamagedFile, ForeignFile, NewerFile, seal, unseal
@@ -63,14 +63,14 @@ class Checkpoint:
         self._due = time.monotonic() + PERIOD_SECONDS
         self._lock = Lock()
 
-    def resume(self, name: str, run: Run) -> None:
+    def resume(self, name: str, run: EpochLoop) -> None:
         if name in self._runs:
             try:
                 run.restore({key: array.copy() for key, array in self._runs[name].items()})
             except (KeyError, ValueError, IndexError):
                 raise self._refusal("does not fit the network of this spec") from None
 
-    def record(self, name: str, run: Run) -> None:
+    def record(self, name: str, run: EpochLoop) -> None:
         snapshot = {key: np.array(array, order="C") for key, array in run.snapshot().items()}
         with self._lock:
             self._runs[name], self._changed = snapshot, True
@@ -109,6 +109,8 @@ class Checkpoint:
         for name, array in arrays.items():
             run, _, key = name.partition("|")
             self._runs.setdefault(run, {})[key] = array
+        if is_first:
+            self._runs = {run: version1.completed(own) for run, own in self._runs.items()}
 
     def _check_data(self, digest: str, is_version_1: bool) -> None:
         known = [self._identity["data"]]

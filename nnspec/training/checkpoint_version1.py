@@ -17,6 +17,7 @@ from nnspec.arrays import Array
 from nnspec.compiler import Search
 from nnspec.dataset import Dataset
 from nnspec.diagnostics import Diagnostic
+from nnspec.engines.totals import PARTS
 from nnspec.plan import Call, Part, Plan
 from nnspec.registry import Registry
 from nnspec.table import Column, TextColumn
@@ -91,3 +92,13 @@ def with_first_defaults(plan: Plan, held: Plan) -> Plan:
 
 def search_with_first_defaults(space: Search, held: Plan) -> Search:
     return replace(space, build=lambda choice: with_first_defaults(space.build(choice), held))
+
+
+def completed(snapshot: dict[str, Array]) -> dict[str, Array]:
+    """Adds what its runs lack.
+
+    It divided each part's loss by the rows alone, and only a running loss has no value at epoch 0.
+    """
+    curves = snapshot.get("curves", np.empty((0, 4)))
+    running = np.full(len(curves), np.isnan(curves[:1, 1]).any())
+    return {"importance": np.ones(len(PARTS)), "running": running, **snapshot}

@@ -17,9 +17,9 @@ import distributed
 
 from nnspec.arrays import Indexes
 from nnspec.diagnostics import Diagnostic, SpecError, error
-from nnspec.encoding import Encoding
-from nnspec.engines import Halt, Run, Trainer
-from nnspec.engines.run import Job, Snapshot
+from nnspec.encoding.stored import restore_encoding, store
+from nnspec.engines import CompiledTask, EpochLoop, Halt
+from nnspec.engines.epoch_loop import Job, Snapshot
 from nnspec.extras import Silence
 from nnspec.plan import Plan
 from nnspec.resources import Background
@@ -66,13 +66,13 @@ class Cluster:
         self,
         name: str,
         setup: Setup,
-        run: Run,
+        run: EpochLoop,
         until: int | None,
         halt: Halt,
         tell: Callable[[Diagnostic], None],
     ) -> None:
         """Does what `run.advance` does, on a worker."""
-        order = WorkOrder(name, setup.plan, setup.rows, setup.encoding.to_json(), run.job)
+        order = WorkOrder(name, setup.plan, setup.rows, store(setup.encoding), run.job)
         snapshot = run.snapshot() if run.seconds else None
         try:
             future = self._client.submit(_advance, self._name, order, snapshot, until, pure=False)
@@ -169,22 +169,22 @@ class WorkerStore(distributed.WorkerPlugin):
 
     def setup(self, worker: Any) -> None:
         self._address, self._most = worker.address, worker.state.nthreads + 1
-        self._trainers: dict[str, Trainer] = {}
+        self._trainers: dict[str, CompiledTask] = {}
         self._lock = Lock()
 
-    def trainer(self, order: WorkOrder) -> Trainer:
+    def compiled_task(self, order: WorkOrder) -> CompiledTask:
         if self.version != __version__:  # this worker joined after the others were checked
             raise _mismatch(self._address, "nnspec", self.version, __version__)
         with self._lock:
-            trainer = self._trainers.pop(order.name, None) or self._prepare(order)
-            self._trainers[order.name] = trainer
+            compiled_task = self._trainers.pop(order.name, None) or self._prepare(order)
+            self._trainers[order.name] = compiled_task
             if len(self._trainers) > self._most:
                 del self._trainers[next(iter(self._trainers))]
-            return trainer
+            return compiled_task
 
-    def _prepare(self, order: WorkOrder) -> Trainer:
-        encoding = Encoding.from_json(order.encoding)
-        return prepare(self.workspace, order.plan, order.rows, encoding=encoding).trainer
+    def _prepare(self, order: WorkOrder) -> CompiledTask:
+        encoding = restore_encoding(order.encoding)
+        return prepare(self.workspace, order.plan, order.rows, encoding=encoding).compiled_task
 
 
 def _advance(
@@ -192,7 +192,7 @@ def _advance(
 ) -> Snapshot:
     plugin, job = distributed.get_worker().plugins[store], order.job
     assert isinstance(plugin, WorkerStore)
-    run = plugin.trainer(order).start(job.seed, job.restarts, job.train, job.validation)
+    run = plugin.compiled_task(order).start(job.seed, job.restarts, job.train, job.validation)
     if snapshot:
         run.restore({name: array.copy() for name, array in snapshot.items()})
     deadline = run.seconds + SLICE_SECONDS

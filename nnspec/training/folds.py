@@ -89,7 +89,7 @@ def _train_final(scheduler: Scheduler, plan: Plan, space: Search | None, rows: P
         table=table,
         rows=fit.rows,
         model=model,
-        engine=setup.trainer.engine,
+        engine=setup.compiled_task.engine,
         scores=fit.scores,
         runs=fit.networks,
         mean=scoring.mean(each) if each else {},

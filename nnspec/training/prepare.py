@@ -7,7 +7,7 @@ from pathlib import Path
 from nnspec.arrays import FLOAT_TYPES, Indexes
 from nnspec.dataset import Dataset, Material, augmenter, fit_encoding, importance
 from nnspec.encoding import Encoding, Examples
-from nnspec.engines import Task, Trainer
+from nnspec.engines import CompiledTask, Task
 from nnspec.lowering import lower
 from nnspec.plan import Plan
 from nnspec.registry import Registry
@@ -31,17 +31,17 @@ class Setup:
     plan: Plan
     rows: Indexes
     encoding: Encoding
-    trainer: Trainer
+    compiled_task: CompiledTask
     compile_seconds: float
 
     @property
     def task(self) -> Task:
-        return self.trainer.task
+        return self.compiled_task.task
 
     @property
     def examples(self) -> Examples:
         """Of every row of the table."""
-        return self.trainer.examples
+        return self.compiled_task.examples
 
 
 def prepare(
@@ -60,5 +60,7 @@ def prepare(
     augment = augmenter(plan, material, registry)
     began = time.perf_counter()
     task = lower(plan, encoding, registry)
-    trainer = Trainer(task, examples, workspace.engine, augment, workspace.watch, threads)
-    return Setup(plan, rows, encoding, trainer, time.perf_counter() - began)
+    compiled_task = CompiledTask(
+        task, examples, workspace.engine, augment, workspace.watch, threads
+    )
+    return Setup(plan, rows, encoding, compiled_task, time.perf_counter() - began)

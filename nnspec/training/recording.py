@@ -7,7 +7,6 @@ import numpy as np
 from nnspec.compiler import Compiled
 from nnspec.diagnostics import Diagnostic
 from nnspec.engines import Step
-from nnspec.registry import BUILT_IN
 from nnspec.training.prepare import Workspace, prepare
 from nnspec.training.restarts import at_limits, restart_rows
 from nnspec.training.scoring import forward_step
@@ -17,15 +16,19 @@ class Recording:
     """Follows the first restart; of a search, the first candidate. `notes` grow as it goes."""
 
     def __init__(self, compiled: Compiled, count: int, engine: str) -> None:
-        self.name, self.count, self._registry = compiled.name, count, compiled.registry
+        self.name, self.count = compiled.name, count
         self.plan = plan = at_limits(compiled.plan, compiled.registry)
         workspace = Workspace(compiled.dataset, compiled.registry, compiled.folder, engine)
         rows, encoding = compiled.fitted.rows, compiled.fitted.encoding
         self._rows = restart_rows(compiled.dataset, plan, rows)[0]
         self._setup = setup = prepare(workspace, plan, rows.train, encoding=encoding)
-        self._trainer, self._examples = setup.trainer, setup.examples
-        self.task, self.encoding, self.engine = setup.task, setup.encoding, setup.trainer.engine
-        self.notes = list(setup.trainer.notes)
+        self._compiled_task, self._examples = setup.compiled_task, setup.examples
+        self.task, self.encoding, self.engine = (
+            setup.task,
+            setup.encoding,
+            setup.compiled_task.engine,
+        )
+        self.notes = list(setup.compiled_task.notes)
         if compiled.search:
             self._note("this is one candidate of the search")
         if plan.train.restarts > 1:
@@ -34,7 +37,7 @@ class Recording:
     def steps(self) -> Iterator[Step]:
         """If nothing is trained, there is one forward pass, as a step of epoch 0."""
         done, rows = 0, self._rows
-        for step in self._trainer.steps(
+        for step in self._compiled_task.steps(
             self.count, self.plan.train.seed, rows.train, rows.validation
         ):
             done += 1
@@ -56,13 +59,9 @@ class Recording:
         weight = 1.0 if importance is None else float(importance[step.rows[row]])
         return weight / len(step.rows) if self.task.averaged else weight
 
-    def is_built_in(self, kind: str, name: str) -> bool:
-        plugin = self._registry.find(kind, name)
-        return plugin is not None and plugin.origin == BUILT_IN
-
     def _forward_pass(self) -> Step:
         rows = self._rows
-        run = self._trainer.start(self.plan.train.seed, [0], rows.train, rows.validation)
+        run = self._compiled_task.start(self.plan.train.seed, [0], rows.train, rows.validation)
         return forward_step(self._setup, rows.train, run.outcomes()[0].weights)
 
     def _note(self, message: str) -> None:

@@ -12,15 +12,16 @@ from nnspec.arrays import Floats, Indexes
 from nnspec.dataset import Partition
 from nnspec.diagnostics import Diagnostic
 from nnspec.encoding import Encoding
-from nnspec.encoding.actual import actual_values
+from nnspec.encoding.targets import actual_values
 from nnspec.engines import History, Outcome, Task
-from nnspec.engines.referee import COMPARISONS
+from nnspec.engines.stopping import COMPARISONS
 from nnspec.lowering import epoch_bound
 from nnspec.model import Baselines, Committee, Model
 from nnspec.network import Network
 from nnspec.plan import Comparison, Condition, Junction, Plan, leaves
 from nnspec.protocols import EncoderTraits
 from nnspec.registry import Registry
+from nnspec.scores import ScoreName
 from nnspec.table import Table
 from nnspec.table.wording import listed
 from nnspec.training.prepare import Setup
@@ -259,9 +260,8 @@ def _value(name: str, result: Result) -> float:
         return result.stopped.epoch
     if name == "seconds":
         return result.seconds["train"]
-    part, _, rest = name.removeprefix("mean.").partition(".")
-    target, _, score = rest.rpartition(".")
-    over_restarts = name.startswith("mean.") and part in result.mean
+    part, score, target, is_mean = ScoreName.named(name)
+    over_restarts = is_mean and part in result.mean
     scores = (result.mean if over_restarts else result.scores).get(part, {})
     if target:
         scores = scores.get("targets", {}).get(target, {})

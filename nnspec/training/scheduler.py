@@ -20,7 +20,7 @@ from nnspec.arrays import Floats, Indexes
 from nnspec.compiler import Compiled
 from nnspec.dataset import Partition
 from nnspec.diagnostics import Diagnostic
-from nnspec.engines import Halt, Run
+from nnspec.engines import EpochLoop, Halt
 from nnspec.plan import Plan
 from nnspec.resources import Item, Returned
 from nnspec.training.checkpoint import Checkpoint
@@ -131,7 +131,7 @@ class Glimpse:
 @dataclass(eq=False)
 class ActiveRun:
     name: str
-    run: Run
+    run: EpochLoop
     glimpse: Glimpse | None
     allowed: int = 0  # the epoch up to which it may train during a pause
     is_waiting: bool = False
@@ -306,14 +306,14 @@ class Scheduler:
         # A large batch may use the cores that the restarts, and all other work, leave idle.
         threads = 1 if self._cluster else max(1, (1 + self.cores.spare) // plan.train.restarts)
         setup = prepare(self.workspace, plan, rows, threads, encoding)
-        for note in setup.trainer.notes:
+        for note in setup.compiled_task.notes:
             self.note(note)
         self.compile_seconds.append(setup.compile_seconds)
         return setup
 
     def train(self, name: str, setup: Setup, rows: Mapping[int, Partition]) -> list[TrainedNetwork]:
         """Trains each restart on its rows. Those with the same rows may share one run."""
-        size = setup.trainer.group_size
+        size = setup.compiled_task.group_size
         alike = [list(restarts) for _, restarts in groupby(rows, rows.get)]
         groups = [own[at : at + size] for own in alike for at in range(0, len(own), size)]
 
@@ -328,7 +328,9 @@ class Scheduler:
     def _train_together(
         self, name: str, setup: Setup, restarts: list[int], rows: Partition
     ) -> list[TrainedNetwork]:
-        run = setup.trainer.start(setup.plan.train.seed, restarts, rows.train, rows.validation)
+        run = setup.compiled_task.start(
+            setup.plan.train.seed, restarts, rows.train, rows.validation
+        )
         key = f"{name}/restarts{restarts[0]}-{restarts[-1]}"
         if self.checkpoint:
             self.checkpoint.resume(key, run)
@@ -347,7 +349,7 @@ class Scheduler:
             outcomes = zip(restarts, run.outcomes(), strict=True)
             return [TrainedNetwork.of(restart, rows, outcome) for restart, outcome in outcomes]
 
-    def _advance(self, name: str, setup: Setup, run: Run, until: int | None) -> None:
+    def _advance(self, name: str, setup: Setup, run: EpochLoop, until: int | None) -> None:
         if self._cluster:
             self._cluster.advance(name, setup, run, until, self.halt, self.note)
             return
@@ -356,12 +358,12 @@ class Scheduler:
             until = frame_end if until is None else min(until, frame_end)
         run.advance(self.halt, until)
 
-    def _glimpse(self, setup: Setup, rows: Partition, run: Run) -> Glimpse | None:
+    def _glimpse(self, setup: Setup, rows: Partition, run: EpochLoop) -> Glimpse | None:
         if not self._readable:
             return None
         return Glimpse(setup, rows, run.snapshot()["weights"][_leader(run)])
 
 
-def _leader(run: Run) -> int:
+def _leader(run: EpochLoop) -> int:
     """Of restarts that train together, the first of those that have come furthest."""
-    return int(run.ledger["epoch"].argmax())
+    return int(run.stop_state["epoch"].argmax())

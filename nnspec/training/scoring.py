@@ -1,18 +1,19 @@
 """Scoring networks and baselines on the table's rows, and summing up the scores of several."""
 
 import math
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
 import numpy as np
 
 from nnspec.arrays import Floats, Indexes
+from nnspec.committee import ALONE, Committee
 from nnspec.dataset import Partition
-from nnspec.encoding import Examples
-from nnspec.engines import Signals, Step
-from nnspec.engines.run import examples_of
-from nnspec.model import Baselines, Committee, fit_baselines, score
-from nnspec.model.committee import outputs_of
+from nnspec.engines import Halt, Step
+from nnspec.engines.backpropagation import losses, total, weighted
+from nnspec.engines.numpy_engine import NumpyEngine
+from nnspec.model import Baselines, Scorer, fit_baselines
+from nnspec.model.answers import AnswerGraph
 from nnspec.model.scores import COUNTS, with_shares
 from nnspec.plan import Comparison, leaves
 from nnspec.table import Table
@@ -21,8 +22,6 @@ from nnspec.training.result import Fit, ScoresByPart
 
 Tree = dict[str, Any]  # of scores
 
-_ALONE = Committee.of([np.empty(0)])
-
 
 def named_parts(rows: Partition, test_part: str | None) -> dict[str, Indexes]:
     """The parts that have rows. The test rows are among them only if `test_part` names them."""
@@ -30,88 +29,78 @@ def named_parts(rows: Partition, test_part: str | None) -> dict[str, Indexes]:
     return {part: own for part, own in parts.items() if part and len(own)}
 
 
-class OutputPass:
-    """Runs networks forwards over the examples of some rows."""
+def score_restarts(
+    setup: Setup, members: Sequence[Floats], parts: Mapping[str, Indexes]
+) -> list[ScoresByPart]:
+    """Scores each network by itself. Only the quick scores, unless an `expect` needs the others."""
+    expected = (leaf for condition in setup.plan.expect for leaf in leaves(condition))
+    needs_all = any(
+        leaf.name.startswith("mean.") and leaf.name.endswith((".auc", ".log_loss"))
+        for leaf in expected
+        if isinstance(leaf, Comparison)
+    )
+    scorer, examples, stacked = (
+        _scorer(setup, ALONE, not needs_all),
+        setup.examples,
+        np.stack(members),
+    )
+    by_part = [
+        scorer.each(examples.columns, stacked, examples.of_rows(rows), *_options(setup))
+        for rows in parts.values()
+    ]
+    return [dict(zip(parts, each, strict=True)) for each in zip(*by_part, strict=True)]
 
-    def __init__(self, setup: Setup, parts: Iterable[Indexes]) -> None:
-        self._network, examples = setup.task.network, setup.examples
-        wanted = np.zeros(len(examples.inputs), bool)
-        for rows in parts:
-            wanted[examples_of(rows, examples.starts)] = True
-        # Running over them all saves copying most of the inputs.
-        self._chosen = slice(None) if wanted.mean() > 0.5 else np.flatnonzero(wanted)
-        self._inputs, self._shape = examples.inputs[self._chosen], examples.targets.shape
-        self.work = len(self._inputs) * self._network.weight_count
 
-    def nets(self, weights: Floats) -> Floats:
-        """The output layer's net inputs, with a row for every example of the table."""
-        nets = np.zeros(self._shape)
-        nets[self._chosen] = outputs_of(self._network, weights, self._inputs, net=True)
-        return nets
+def score_committee(
+    setup: Setup, committee: Committee, parts: Mapping[str, Indexes]
+) -> ScoresByPart:
+    scorer, examples, (weights, *options) = (
+        _scorer(setup, committee),
+        setup.examples,
+        _options(setup),
+    )
+    chosen = {part: examples.of_rows(rows) for part, rows in parts.items()}
+    forward = scorer.forward(committee, sum(map(len, chosen.values())), *options)
+    return {
+        part: scorer(examples.columns, [(forward, own)], weights) for part, own in chosen.items()
+    }
 
 
-class Scorer:
-    """Scores one part's rows, given the output layer's net inputs."""
-
-    def __init__(self, setup: Setup, rows: Indexes) -> None:
-        every, self._task, self._targets = setup.examples, setup.task, setup.encoding.targets
-        chosen = examples_of(rows, every.starts)
-        is_every = np.array_equal(chosen, np.arange(len(every.inputs)))
-        self._chosen = at = slice(None) if is_every else chosen  # a slice makes no copies
-        importance = None if every.importance is None else every.importance[at]
-        inputs = every.inputs[at, :0]
-        self._wanted = Examples(inputs, every.targets[at], every.actual[at], importance=importance)
-        self._weights = importance if self._task.weight_column else None
-        expected = (leaf for condition in setup.plan.expect for leaf in leaves(condition))
-        self._needs_all = any(
-            leaf.name.startswith("mean.") and leaf.name.endswith((".auc", ".log_loss"))
-            for leaf in expected
-            if isinstance(leaf, Comparison)
-        )
-
-    def own(self, nets: Floats) -> Floats:
-        """Picks this part's net inputs from those of the whole table."""
-        return nets[self._chosen]
-
-    def network(self, own_nets: Floats) -> Tree:
-        return self._score(_ALONE, [own_nets])
-
-    def restart(self, nets: Floats) -> Tree:
-        """Finds only the scores that are quick, unless an `expect` needs the others."""
-        return self._score(_ALONE, [self.own(nets)], brief=not self._needs_all)
-
-    def committee(self, committee: Committee, nets: Sequence[Floats]) -> Tree:
-        return self._score(committee, [self.own(each) for each in nets])
-
-    def _score(self, committee: Committee, nets: Sequence[Floats], brief: bool = False) -> Tree:
-        wanted, task = self._wanted, self._task
-        with np.errstate(all="ignore"):
-            loss = task.loss(nets, wanted.targets, wanted.importance, committee.votes)
-            recall = committee.combine(self._targets, map(task.network.output.transfer, nets))
-        scores = score(self._targets, recall, wanted, self._weights, brief=brief)
-        return {"rows": scores["rows"], "loss": loss} | scores
+def score_in_turn(setup: Setup, turns: Sequence[tuple[Floats, Indexes]]) -> Tree:
+    """Scores as one part the rows of several networks, each of which answers for its own."""
+    scorer, examples, (weights, *options) = _scorer(setup, ALONE), setup.examples, _options(setup)
+    count = sum(len(rows) for _, rows in turns)
+    forwards = [
+        (scorer.forward(Committee.of([own]), count, *options), examples.of_rows(rows))
+        for own, rows in turns
+    ]
+    return scorer(examples.columns, forwards, weights)
 
 
 def score_weights(setup: Setup, rows: Partition, weights: Floats) -> ScoresByPart:
     """Scores one network on its training and validation rows."""
-    parts = named_parts(rows, None)
-    scorers = {part: Scorer(setup, own) for part, own in parts.items()}
-    with np.errstate(all="ignore"):  # it may be diverging
-        nets = OutputPass(setup, parts.values()).nets(weights)
-        return {part: scorer.network(scorer.own(nets)) for part, scorer in scorers.items()}
+    return score_committee(setup, Committee.of([weights]), named_parts(rows, None))
+
+
+def _scorer(setup: Setup, committee: Committee, brief: bool = False) -> Scorer:
+    task, examples, targets = setup.task, setup.examples, setup.encoding.targets
+    graph = AnswerGraph(task.network, committee, targets, examples.encoded_inputs.units("inputs"))
+    loss = weighted(total(losses(task, examples, graph.net, committee=committee)), examples)
+    return Scorer(targets, graph.decoded, task.dtype, graph.units, loss, task.averaged, brief)
+
+
+def _options(setup: Setup) -> tuple[Any, ...]:
+    weights = setup.examples.importance if setup.task.weight_column else None
+    return weights, setup.compiled_task.compiles, setup.compiled_task.measurer.threads
 
 
 def forward_step(setup: Setup, rows: Indexes, weights: Floats) -> Step:
     """Makes one forward pass, and records it as a step of epoch 0 that changes nothing."""
-    examples, network = setup.examples, setup.task.network
-    chosen = examples_of(rows, examples.starts)
-    inputs, targets = examples.inputs[chosen], examples.targets[chosen]
-    layers = {
-        name: Signals(each.net, each.output, np.zeros_like(each.net))
-        for name, each in network.forward(weights, inputs).items()
-    }
-    importance = None if examples.importance is None else examples.importance[chosen]
-    loss = setup.task.loss([layers[network.output.name].net], targets, importance)
+    examples, chosen = setup.examples, setup.examples.of_rows(rows)
+    engine = NumpyEngine(setup.task, examples, weights, observed=True)
+    engine.loss_and_gradient(chosen, Halt())
+    layers, (inputs, targets) = engine.signals(len(chosen)), examples.written_out(chosen)
+    loss = score_committee(setup, Committee.of([weights]), {"train": rows})["train"]["loss"]
     return Step(0, chosen, inputs, targets, layers, loss, 0.0, weights, weights, {}, {})
 
 

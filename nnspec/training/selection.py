@@ -1,7 +1,8 @@
 """Calibrating and scoring the restarts, and keeping the best of them or a committee."""
 
 import math
-from collections.abc import Iterator, Sequence
+from collections import defaultdict
+from collections.abc import Sequence
 from dataclasses import replace
 from functools import cache
 
@@ -9,16 +10,14 @@ import numpy as np
 
 from nnspec.arrays import Floats, Indexes
 from nnspec.dataset import Partition
-from nnspec.engines.run import examples_of
 from nnspec.model import Committee, calibrate
 from nnspec.training.prepare import Setup
 from nnspec.training.restarts import rotates
 from nnspec.training.result import Fit, ScoresByPart, TrainedNetwork
-from nnspec.training.scheduler import Cores, Scheduler
-from nnspec.training.scoring import OutputPass, Scorer, named_parts
+from nnspec.training.scheduler import Scheduler
+from nnspec.training.scoring import named_parts, score_committee, score_in_turn, score_restarts
 
 CALIBRATING_ROWS = 20_000  # from each member; plenty for one temperature
-WORTH_A_THREAD = 10**7  # examples × weights; smaller passes would only fight over the interpreter
 
 # The size of the sample that is scored after Ctrl-C.
 MOST_WORK = 5e8  # examples × weights × networks
@@ -35,16 +34,14 @@ def select(scheduler: Scheduler, fit: Fit, test_part: str | None = None) -> Fit:
         fit = _sampled(fit)
     setup, how = fit.setup, fit.plan.train.keep
     networks = {each.restart: each for each in fit.networks}
-    members: dict[TrainedNetwork, Floats] = {}  # with the net inputs of their output layers
-    for network, nets in _scored(fit, test_part, scheduler.cores):
-        networks[network.restart], members[network] = network, nets
-        if how == "best":
-            best = min(members, key=lambda each: _merit(each.scores, "loss", math.inf))
-            members = {best: members[best]}
+    members = _scored(fit, test_part)
+    networks |= {each.restart: each for each in members}
+    if how == "best" and members:
+        members = [min(members, key=lambda each: _merit(each.scores, "loss", math.inf))]
     # An interrupted committee is better off without the members that had barely begun.
-    whole = {each: nets for each, nets in members.items() if each.stopped.reason != "interrupted"}
-    members = whole or members
-    marked = tuple(replace(each, kept=each in members) for each in networks.values())
+    members = [each for each in members if each.stopped.reason != "interrupted"] or members
+    chosen = set(members)
+    marked = tuple(replace(each, kept=each in chosen) for each in networks.values())
     fit = replace(fit, networks=marked)
 
     rows = named_parts(fit.kept.rows, test_part)
@@ -56,46 +53,29 @@ def select(scheduler: Scheduler, fit: Fit, test_part: str | None = None) -> Fit:
         return replace(fit, rows=rows)
     accuracies = [_merit(each.scores, "accuracy", 0.0) for each in members]
     committee = Committee.of([each.weights for each in members], how, accuracies)
-    all_nets = list(members.values())
-    scores = {part: Scorer(setup, own).committee(committee, all_nets) for part, own in rows.items()}
+    is_scored = len(networks) == 1
+    scores = members[0].scores if is_scored else score_committee(setup, committee, rows)
     if pools_validation:
-        validation = _pooled_validation(setup, members)
+        validation = score_in_turn(setup, [(x.weights, x.rows.validation) for x in members])
         scores = {"train": scores["train"], "validation": validation} | scores
     return replace(fit, committee=committee, rows=rows, scores=scores)
 
 
-def _scored(
-    fit: Fit, test_part: str | None, cores: Cores
-) -> Iterator[tuple[TrainedNetwork, Floats]]:
-    """Calibrates and scores each restart that did not diverge, and gives its net inputs too.
-
-    It does a few at a time, so that the net inputs of those that lose need not stay in memory.
-    """
+def _scored(fit: Fit, test_part: str | None) -> list[TrainedNetwork]:
+    """Calibrates and scores each restart that did not diverge. A lone one gets all its scores."""
     setup = fit.setup
-    partitions = {each.rows for each in fit.networks}
-    wanted = [own for rows in partitions for own in named_parts(rows, test_part).values()]
-    outputs = OutputPass(setup, [setup.rows, *wanted])
-
-    @cache
-    def scorers(rows: Partition) -> dict[str, Scorer]:
-        return {part: Scorer(setup, own) for part, own in named_parts(rows, test_part).items()}
-
-    def score(network: TrainedNetwork) -> tuple[TrainedNetwork, Floats]:
-        nets = outputs.nets(network.weights)
-        scores = {part: scorer.restart(nets) for part, scorer in scorers(network.rows).items()}
-        return replace(network, scores=scores), nets
-
     networks = _calibrated(setup, [each for each in fit.networks if not each.stopped.diverged])
-    at_once = 1 + max(0, cores.spare) if outputs.work > WORTH_A_THREAD else 1
-    for start in range(0, len(networks), at_once):
-        yield from cores.map(score, networks[start : start + at_once])
-
-
-def _pooled_validation(setup: Setup, members: dict[TrainedNetwork, Floats]) -> dict[str, object]:
-    """Scores each row by the one member that it did not train, where validation rotates."""
-    turns = [each.rows.validation for each in members]
-    nets = [Scorer(setup, each.rows.validation).own(nets) for each, nets in members.items()]
-    return Scorer(setup, np.concatenate(turns)).network(np.vstack(nets))
+    teams: defaultdict[Partition, list[TrainedNetwork]] = defaultdict(list)
+    for each in networks:
+        teams[each.rows].append(each)
+    scores: dict[TrainedNetwork, ScoresByPart] = {}
+    for rows, team in teams.items():
+        members, parts = [each.weights for each in team], named_parts(rows, test_part)
+        if len(fit.networks) == 1:
+            scores[team[0]] = score_committee(setup, Committee.of(members), parts)
+        else:
+            scores |= zip(team, score_restarts(setup, members, parts), strict=True)
+    return [replace(each, scores=scores[each]) for each in networks]
 
 
 def _merit(scores: ScoresByPart, name: str, worst: float) -> float:
@@ -111,17 +91,15 @@ def _calibrated(setup: Setup, networks: Sequence[TrainedNetwork]) -> Sequence[Tr
         return networks
 
     def sample(rows: Indexes) -> Indexes:
-        chosen = examples_of(rows, examples.starts)
+        chosen = examples.of_rows(rows)
         return chosen[:: math.ceil(len(chosen) / CALIBRATING_ROWS)]
 
-    importance = examples.importance if setup.task.weight_column else None
+    weighted = bool(setup.task.weight_column)
     calibrated: list[Floats] = []
     for team in [[each] for each in networks] if train.keep == "best" else [list(networks)]:
         samples = [sample(each.rows.validation) for each in team]
-        held_out = [(examples.inputs[chosen], examples.actual[chosen]) for chosen in samples]
-        row_weights = None if importance is None else importance[np.concatenate(samples)]
         members = [each.weights for each in team]
-        calibrated += calibrate(setup.task.network, members, held_out, row_weights)
+        calibrated += calibrate(setup.task.network, members, examples, samples, weighted)
     return [replace(each, weights=own) for each, own in zip(networks, calibrated, strict=True)]
 
 
@@ -129,11 +107,11 @@ def _sampled(fit: Fit) -> Fit:
     """Thins the rows of a large table, so that the result comes at once after Ctrl-C."""
     setup, network = fit.setup, fit.setup.task.network
     each_example = network.weight_count + UNIT_WORK * sum(network.sizes.values())
-    share = MOST_WORK / (len(setup.examples.inputs) * each_example * len(fit.networks))
+    share = MOST_WORK / (len(setup.examples) * each_example * len(fit.networks))
     if share > 0.25:
         return fit
     # One order of preference for all the parts, so that their samples overlap where they do.
-    luck = np.random.default_rng(0).random(len(setup.examples.inputs))
+    luck = np.random.default_rng(0).random(len(setup.examples))
 
     def sample(rows: Indexes) -> Indexes:
         count = max(FEWEST_ROWS, math.ceil(share * len(rows)))

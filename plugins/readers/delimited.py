@@ -15,10 +15,10 @@ import numpy as np
 
 from nnspec.arrays import Indexes
 from nnspec.diagnostics import Span, SpecError, error
-from nnspec.plugins.readers.records import SPACES, Block, blocks
+from nnspec.plugins.readers.records import SPACES, RecordBlock, blocks
 from nnspec.resources import overlapped, require_spare_memory
 from nnspec.table import Column, Places, Table, grid
-from nnspec.table.layout import Layout, Record, find_layout, is_blank
+from nnspec.table.layout import Record, TableLayout, find_layout, is_blank
 from nnspec.table.numerals import Mark, is_number
 from nnspec.table.options import GridOptions
 from nnspec.table.text import blocks_of
@@ -75,7 +75,7 @@ class Csv(GridOptions):
                 layout = replace(layout, notes=()) if len(table) else layout
 
     @contextmanager
-    def _batches(self, keep: bool = True) -> "Iterator[tuple[Layout, Iterator[Batch]]]":
+    def _batches(self, keep: bool = True) -> "Iterator[tuple[TableLayout, Iterator[Batch]]]":
         """Parses the file's blocks on all the cores. `keep` keeps numbers' strings."""
         with closing(blocks_of(self.path, self.encoding)) as texts:
             layout, records = self._lay_out(texts)
@@ -89,7 +89,7 @@ class Csv(GridOptions):
             needs_strings = keep or self.replace or "," in "".join(self.missing)
             numbers = () if needs_strings else first.proven(mark)
 
-            def batch(block: Block) -> "Batch":
+            def batch(block: RecordBlock) -> "Batch":
                 if numbers:  # then Arrow can convert them as it parses
                     with suppress(ValueError):  # unless the block has something unusual
                         rows = self._rows(layout, block, numbers, mark)
@@ -98,7 +98,7 @@ class Csv(GridOptions):
 
             yield layout, chain([first], overlapped(batch, records))
 
-    def _lay_out(self, texts: Iterator[bytes]) -> tuple[Layout, Iterator[Block]]:
+    def _lay_out(self, texts: Iterator[bytes]) -> tuple[TableLayout, Iterator[RecordBlock]]:
         """Finds the table in the text, and gives the blocks of its rows."""
         lines: list[str] = []
         rest = b""
@@ -114,7 +114,7 @@ class Csv(GridOptions):
             separator, sample[0] = separator or hint[1], "\n"  # Excel's own way to state it
         separator = separator or _find_separator(sample)
         texts = filter(None, chain(["".join(sample).encode() + rest], texts))
-        unseen, seen = blocks(texts, separator, self.path, self.skip + 1), list[Block]()
+        unseen, seen = blocks(texts, separator, self.path, self.skip + 1), list[RecordBlock]()
 
         def probed() -> Iterator[Record]:  # `tee` would hold dozens of blocks at a time
             for block in unseen:
@@ -126,7 +126,11 @@ class Csv(GridOptions):
         return layout, (each.from_line(layout.first_line) for each in under)
 
     def _rows(
-        self, layout: Layout, block: Block, numbers: Collection[int] = (), mark: str = "."
+        self,
+        layout: TableLayout,
+        block: RecordBlock,
+        numbers: Collection[int] = (),
+        mark: str = ".",
     ) -> Rows:
         """The block's records that are rows. An empty line is one only if there is one column."""
         require_spare_memory()
@@ -141,7 +145,10 @@ class Csv(GridOptions):
         return cells, np.delete(block.lines, ragged)[is_row]
 
     def _table(
-        self, layout: Layout, batches: Sequence["Batch"], reread: Callable[[int], Any] | None = None
+        self,
+        layout: TableLayout,
+        batches: Sequence["Batch"],
+        reread: Callable[[int], Any] | None = None,
     ) -> Table:
         from nnspec.plugins.readers.strings import column_of
 

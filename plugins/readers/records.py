@@ -25,7 +25,7 @@ _QUOTE, _LINE_FEED = b'"\n'
 
 
 @dataclass(frozen=True, eq=False)
-class Block:
+class RecordBlock:
     """Whole records, as UTF-8 that keeps to RFC 4180."""
 
     content: bytes
@@ -43,7 +43,7 @@ class Block:
     def records(self) -> Iterator[Record]:
         return map(self.record, range(len(self.lines)))
 
-    def from_line(self, line: int) -> "Block":
+    def from_line(self, line: int) -> "RecordBlock":
         first = int(np.searchsorted(self.lines, line))
         return replace(self, starts=self.starts[first:], lines=self.lines[first:])
 
@@ -86,7 +86,9 @@ class Block:
         return cells, ragged
 
 
-def blocks(texts: Iterable[bytes], separator: str, file: str, line: int = 1) -> Iterator[Block]:
+def blocks(
+    texts: Iterable[bytes], separator: str, file: str, line: int = 1
+) -> Iterator[RecordBlock]:
     """Regroups runs of whole lines as blocks of whole records. Final empty lines are left out."""
     delimiter = separator if separator.isascii() and separator != SPACES else _STAND_IN
     rest = b""
@@ -103,7 +105,7 @@ def blocks(texts: Iterable[bytes], separator: str, file: str, line: int = 1) -> 
         count = filled[-1] + 1 if len(filled) else 0
         lines = np.append(0, ends + 1)
         if count:
-            yield Block(
+            yield RecordBlock(
                 content[: starts[count]], delimiter, starts[: count + 1], lines[:count] + line
             )
         # What is held back is empty lines, and perhaps a record whose quote is still open.

@@ -8,7 +8,7 @@ import pytest
 
 import nnspec
 from nnspec.api import Interrupted, compile_file
-from nnspec.engines import Run
+from nnspec.engines import EpochLoop
 from nnspec.files import digests
 from nnspec.report.html import write_report
 
@@ -57,9 +57,9 @@ def test_a_report_may_be_added_or_dropped_on_resuming(
             advance(self, halt, until=4)
 
     write("rows.csv", ROWS)
-    command, advance = ["run", write("a.nn", SPEC), "--engine", engine], Run.advance
+    command, advance = ["run", write("a.nn", SPEC), "--engine", engine], EpochLoop.advance
     with monkeypatch.context() as patch, pytest.raises(Interrupted):
-        patch.setattr(Run, "advance", four_epochs_then_halt)
+        patch.setattr(EpochLoop, "advance", four_epochs_then_halt)
         nnspec.run("a.nn", engine=engine, checkpoint="saved", watch=reported == "before")
     report = ["--report", "page.html"] if reported == "after" else []
     assert "resumed" in cli(*command, *report, "--checkpoint", "saved", "--save", "resumed").stderr

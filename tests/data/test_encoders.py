@@ -7,8 +7,10 @@ import numpy as np
 import pytest
 from numpy.testing import assert_allclose
 
-from nnspec.encoding import Affine, Bands, Codebook, Encoding, Hill, Surprises, curve
+from nnspec.encoding import Affine, Bands, Codebook, Hill, Surprises, curve
+from nnspec.encoding.stored import restore_encoding, store
 from nnspec.table import table_from
+from tests.by_hand import decoded, encoded, input_units
 
 X = [1.0, 2.0, 4.0, 8.0, 100.0]
 Y = [0.5, 0.1, 0.7, 0.2, 0.9]
@@ -22,7 +24,7 @@ def encoder(prepared):
     def encoder(cells, call):
         data = {"x": cells, "y": np.arange(len(cells)) + 0.5}
         encoding = prepared(data, f"encode {{ x: {call} }}").fitted.encoding
-        return lambda new=cells: encoding.encode_inputs(table_from({"x": new}))
+        return lambda new=cells: input_units(encoding, table_from({"x": new}))
 
     return encoder
 
@@ -66,7 +68,7 @@ def test_decorrelate_whitens_even_a_repeated_column(prepared):
     data = {"a": a, "b": 1000 * (a + b), "c": 2 * a, "y": b**2}
     for columns, variances in (("a, b", [1, 1]), ("a, b, c", [0, 1, 1])):
         compiled = prepared(data, f"inputs {columns}\nencode {{ {columns}: decorrelate }}")
-        units = compiled.fitted.encoding.encode_inputs(compiled.dataset.table)
+        units = input_units(compiled.fitted.encoding, compiled.dataset.table)
         assert_allclose(np.linalg.eigvalsh(units.T @ units / 40), variances, atol=1e-9)
 
 
@@ -115,7 +117,7 @@ def test_an_encoder_that_does_not_fit_its_column_says_why(call, cause, prepared,
 @pytest.mark.parametrize("call", ["raw", "standard", "minmax(0.1, 0.9)", "robust", "hill(20)"])
 def test_a_number_target_decodes_to_itself(call, target):
     output, examples = target([10.5, 12, 17, 11], call)
-    assert_allclose(output.decoder.decode(examples.targets), [10.5, 12, 17, 11], atol=1e-3)
+    assert_allclose(decoded(output.decoder, examples.targets), [10.5, 12, 17, 11], atol=1e-3)
 
 
 @pytest.mark.parametrize(
@@ -132,18 +134,18 @@ def test_a_class_target_decodes_to_itself(cells, call, codes, target, write):
     write("codes.csv", "#,0,1\nb,1,1\nspare,1,0\n")
     output, examples = target([*cells], call)
     assert examples.targets.tolist() == codes
-    assert [output.classes[int(at)] for at in output.decoder.decode(examples.targets)] == [*cells]
+    assert [output.classes[int(at)] for at in decoded(output.decoder, examples.targets)] == [*cells]
 
 
 def test_local_is_ambiguous_between_its_bands(target):
     outputs = np.array([[-0.5], [0.19], [0.21], [0.79], [0.81], [1.5]])
-    assert target([*"ab"], "local")[0].decoder.decode(outputs).tolist() == [0, 0, -1, -1, 1, 1]
+    assert decoded(target([*"ab"], "local")[0].decoder, outputs).tolist() == [0, 0, -1, -1, 1, 1]
     assert target([*"ab"], "local(margin = 0.3)")[0].decoder == Bands((0, 1), 0.3)
 
 
 def test_a_codebook_goes_by_angle_and_ties_go_to_the_first(target, write, refusal):
     decoder = Codebook(((1, 0, 0), (1, 1, 0), (1, 1, 0)))
-    assert decoder.decode(np.array([[0.2, 0.19, 0], [0.9, 0.1, 0], [0, 0, 0]])).tolist() == [
+    assert decoded(decoder, np.array([[0.2, 0.19, 0], [0.9, 0.1, 0], [0, 0, 0]])).tolist() == [
         1,
         0,
         0,
@@ -154,11 +156,11 @@ def test_a_codebook_goes_by_angle_and_ties_go_to_the_first(target, write, refusa
 
 def test_only_the_fit_inverts_a_hill(target, refusal):
     hill = Hill(30, 0, 29, math.sqrt(5))
-    outputs = hill.encode(np.array([14.4, 0]))
+    outputs = encoded(hill, np.array([14.4, 0]))
     assert_allclose(outputs[0], np.exp(-((np.arange(30) - 14.4) ** 2) / 10))
-    assert_allclose(hill.decode(outputs), [14.4, 0], atol=2e-3)
+    assert_allclose(decoded(hill, outputs), [14.4, 0], atol=2e-3)
     rough = target([1.5, 2], "hill(30, 0, 29, decode = neighbours)")[0].decoder
-    assert_allclose(rough.decode(outputs), [14.05, 0.48], atol=6e-3)
+    assert_allclose(decoded(rough, outputs), [14.05, 0.48], atol=6e-3)
     assert "only from 0 to 1" in refusal(target, [0.5, 2], "hill(5, 0, 1)").message
 
 
@@ -202,10 +204,10 @@ def varied(prepared):
 
 def test_columns_match_by_name_and_one_row_equals_the_batch(varied):
     encoding, table = varied
-    whole = encoding.encode_inputs(table)
+    whole = input_units(encoding, table)
     many = table.select(["d", "c", "x"]).take(np.arange(9000) % 5)
-    assert (encoding.encode_inputs(many)[-5:] == whole).all()
-    assert (encoding.encode_inputs(table.take(slice(4, 5))) == whole[4:]).all()
+    assert (input_units(encoding, many)[-5:] == whole).all()
+    assert (input_units(encoding, table.take(slice(4, 5))) == whole[4:]).all()
     assert encoding.input_units == {"x": range(4), "c": range(4, 7), "d": range(7, 8)}
 
 
@@ -233,8 +235,8 @@ def test_surprises_in_many_columns_are_summed(prepared):
 
 def test_an_encoding_survives_json_and_a_damaged_one_is_refused_or_usable(varied):
     encoding, table = varied
-    text = json.dumps(encoding.to_json())
-    assert Encoding.from_json(json.loads(text)) == encoding
+    text = json.dumps(store(encoding))
+    assert restore_encoding(json.loads(text)) == encoding
     chance, refused = random.Random(0), 400
     for _ in range(400):
         stored = holder = json.loads(text)
@@ -245,7 +247,7 @@ def test_an_encoding_survives_json_and_a_damaged_one_is_refused_or_usable(varied
             holder = holder[key]
         holder[key] = chance.choice([None, -1, 10**400, math.nan, "gap", [], {}, [[]], True])
         with suppress(ValueError):
-            damaged = Encoding.from_json(stored)
-            assert len(damaged.encode_inputs(table)) == 5
+            damaged = restore_encoding(stored)
+            assert len(input_units(damaged, table)) == 5
             refused -= 1
     assert refused > 300

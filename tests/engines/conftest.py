@@ -41,9 +41,9 @@ def start(compile_text):
         rows = np.arange(len(compiled.dataset.table))
         cut = len(rows) * 3 // 4 if compiled.plan.split.validation else len(rows)
         workspace = Workspace(compiled.dataset, compiled.registry, compiled.folder, engine, watch)
-        trainer = prepare(workspace, compiled.plan, rows[:cut], threads).trainer
-        run = trainer.start(0, restarts, rows[:cut], rows[cut:])
-        run.trainer = trainer
+        compiled_task = prepare(workspace, compiled.plan, rows[:cut], threads).compiled_task
+        run = compiled_task.start(0, restarts, rows[:cut], rows[cut:])
+        run.compiled_task = compiled_task
         return run
 
     return start

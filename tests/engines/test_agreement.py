@@ -8,7 +8,8 @@ import pytest
 from sklearn import metrics
 
 from nnspec.engines.native import jit
-from nnspec.engines.native.compiled import CompiledRun
+from nnspec.engines.native.kernel_loop import KernelLoop
+from tests.by_hand import outputs_of
 
 SIZES = [1, 2, 3, 4, 5, 7, 8, 9, 15, 16, 17, 25, 33, 90]
 FUNCTIONS = "sigmoid tanh lecun_tanh elliott relu leaky_relu elu selu gelu silu mish softplus"
@@ -99,7 +100,7 @@ def assert_alike(native, reference, tolerance):
 def check(finish, table, seed, precision, tolerance):
     text, shape = random_spec(seed, precision)
     native, reference = (finish(text, table(**shape), engine) for engine in ("native", "numpy"))
-    assert isinstance(native, CompiledRun), native.trainer.notes
+    assert isinstance(native, KernelLoop), native.compiled_task.notes
     assert_alike(native.outcomes(), reference.outcomes(), tolerance)
 
 
@@ -138,9 +139,9 @@ def test_other_vector_widths_run(finish, table, monkeypatch, seed, features):
 )
 def test_other_processors_compile(start, table, monkeypatch, processor, instruction):
     text = "predict kind; network { hidden 300 gelu; hidden 200 tanh }; train { batch 64 }"
-    native = start(text, table(rows=80)).trainer._native
+    native = start(text, table(rows=80)).compiled_task._native
     monkeypatch.setattr(native, "processor", processor)
-    source = native._emit(native.entry(start(text, table(rows=80)).referee), observed=False)
+    source, _ = native.emit(native.entry(start(text, table(rows=80)).stopping))
     listing = jit.assembly(source.module, processor)
     assert instruction in listing
     assert not any(name in listing for name in ("expf", "floorf", "memset", "memcpy"))
@@ -148,7 +149,9 @@ def test_other_processors_compile(start, table, monkeypatch, processor, instruct
 
 def outside_scores(run, data):
     """scikit-learn's scores for the outputs of a run's weights."""
-    outputs = run.task.network.outputs(run.outcomes()[0].weights, run.trainer.examples.inputs)
+    outputs = outputs_of(
+        run.task.network, run.outcomes()[0].weights, run.compiled_task.examples.inputs
+    )
     weighted = {"sample_weight": data["w"] if run.task.weight_column else None}
     pairs, right = [], []
     for name, units in (("kind", slice(0, 3)), ("flag", slice(3, 5))):
@@ -200,7 +203,7 @@ def test_networks_that_share_vectors_train_as_they_would_alone(finish, table, tr
         stop when patience(2) or validation.accuracy > 60% or epoch >= 12
     """
     together = finish(text, table(), restarts=(3, 4))
-    assert together.trainer.group_size > 1
+    assert together.compiled_task.group_size > 1
     alone = [finish(text, table(), "numpy", restarts=(n,)).outcomes()[0] for n in (3, 4)]
     assert_alike(together.outcomes(), alone, 1e-8)
 
@@ -212,7 +215,7 @@ def test_threads_change_no_bit(finish, table, batch):
         train {{ batch {batch}; schedule cosine; pace fan_in(-0.1) }}; stop when epoch >= 2
     """
     one, three = (finish(text, table(rows=550), threads=count) for count in (1, 3))
-    assert three.machine.source.has_assistant
+    assert three.engine.epochs.team.is_used
     np.testing.assert_array_equal(one.outcomes()[0].weights, three.outcomes()[0].weights)
     assert_alike(one.outcomes(), finish(text, table(rows=550), "numpy").outcomes(), 2e-3)
 
@@ -247,5 +250,4 @@ def test_a_cascade_of_many_layers(finish, table, train):
         train {{ precision double; {train} }}; stop when epoch >= 3
     """
     native, reference = (finish(text, table(), engine) for engine in ("native", "numpy"))
-    assert native.machine.layout.joined
     assert_alike(native.outcomes(), reference.outcomes(), 1e-8)

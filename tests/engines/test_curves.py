@@ -7,6 +7,8 @@ import numpy as np
 import pytest
 
 from nnspec.engines import Halt
+from nnspec.training.checkpoint_version1 import completed
+from tests.by_hand import outputs_of
 
 ENGINES = pytest.mark.parametrize("engine", ["native", "numpy"])
 SPEC = """
@@ -41,8 +43,8 @@ def test_the_terminal_names_the_training_curve(cli, write, options, name, other)
 @ENGINES
 def test_a_summed_loss_is_drawn_for_one_row(finish, table, engine):
     run = finish(SPEC.format(train="loss sse"), table(), engine, watch=True)
-    [outcome], examples = run.outcomes(), run.trainer.examples
-    misses = run.task.network.outputs(outcome.weights, examples.inputs) - examples.targets
+    [outcome], examples = run.outcomes(), run.compiled_task.examples
+    misses = outputs_of(run.task.network, outcome.weights, examples.inputs) - examples.targets
     halves = np.square(misses) / 2
     assert outcome.history.train[-1] == pytest.approx(halves[:30].mean())
     assert outcome.history.validation[-1] == pytest.approx(halves[30:].mean())
@@ -67,7 +69,7 @@ def test_each_point_keeps_its_name_when_a_run_is_resumed_otherwise(
     first, second = (start(text, table(), engine, watch=x) for x in (watched, not watched))
     while first.epoch < 3:
         first._advance(Halt(), 1)
-    second.restore(first.snapshot())
+    second.restore(completed(first.snapshot()))
     losses = finished(second).history.losses
     assert np.flatnonzero(np.isfinite(losses["train"])).tolist() == fresh
     assert np.flatnonzero(np.isfinite(losses["running"])).tolist() == running
@@ -79,8 +81,8 @@ def test_a_snapshot_of_version_1_ends_as_it_did_then(start, table, engine):
     record = json.loads((Path(__file__).parent / "snapshot_1.json").read_text())
     data = table() | {"w": np.arange(40.0)}
     first, second = (start(record["spec"], data, engine) for _ in range(2))
-    first.restore({k: np.array(*typed) for k, typed in record["snapshot"].items()})
-    second.restore(first.snapshot())
+    first.restore(completed({k: np.array(*typed) for k, typed in record["snapshot"].items()}))
+    second.restore(completed(first.snapshot()))
     outcome = finished(second)
     assert (outcome.epoch, outcome.kept_epoch) == (record["epoch"], record["kept_epoch"])
     assert outcome.weights == pytest.approx(record["weights"])

@@ -6,6 +6,7 @@ import numpy as np
 import pytest
 
 from nnspec.engines.objective import TrainingObjective
+from tests.by_hand import outputs_of
 
 
 def acyclic(choose, hidden, output):
@@ -36,10 +37,10 @@ def test_the_normal_equations_are_those_of_the_measured_jacobian(start, table, o
         train {{ loss sse; optimiser levenberg_marquardt }}; stop when epoch >= 1
     """
     run = start(text, table(rows=9), "numpy")
-    weights, examples, network = run.machine.weights, run.examples, run.task.network
-    jacobian = differences(lambda w: network.outputs(w, examples.inputs).ravel(), weights).T
-    errors = (examples.targets - network.outputs(weights, examples.inputs)).ravel()
-    objective = TrainingObjective(run.task, run.machine, examples, run.job.train)
+    weights, examples, network = run.engine.weights, run.examples, run.task.network
+    jacobian = differences(lambda w: outputs_of(network, w, examples.inputs).ravel(), weights).T
+    errors = (examples.targets - outputs_of(network, weights, examples.inputs)).ravel()
+    objective = TrainingObjective(run.task, run.engine, examples, run.job.train)
     curvature, pull = objective.normal_equations(weights)
     np.testing.assert_allclose(curvature, jacobian.T @ jacobian, atol=1e-7)
     np.testing.assert_allclose(pull, jacobian.T @ errors, atol=1e-7)

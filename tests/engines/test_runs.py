@@ -7,6 +7,7 @@ import pytest
 
 from nnspec.engines import Halt, randomness
 from nnspec.engines.native import cache, jit
+from tests.by_hand import loss_at
 
 SPEC = """
     predict kind; split {{ validation 25% }}
@@ -66,12 +67,12 @@ def plugins(write):
 def test_rates_limits_and_row_counts_are_arguments_of_one_kernel(start, table):
     first = start(SPEC.format(train="optimiser adam(0.01); batch 8", stop="epoch >= 3"), table(40))
     other = start(SPEC.format(train="optimiser adam(0.2); batch 8", stop="epoch >= 9"), table(90))
-    assert first.trainer.listing("ir") == other.trainer.listing("ir")
+    assert first.compiled_task.listing("ir") == other.compiled_task.listing("ir")
 
 
 def test_code_does_not_grow_with_the_layers(start, table):
     text = "predict kind; network { hidden %d tanh; hidden %d tanh }; stop when epoch >= 1"
-    small, large = (start(text % (n, n), table()).trainer.listing("ir") for n in (320, 1280))
+    small, large = (start(text % (n, n), table()).compiled_task.listing("ir") for n in (320, 1280))
     assert len(large.splitlines()) < 1.2 * len(small.splitlines())
 
 
@@ -101,10 +102,10 @@ def test_a_halted_run_gives_its_best_weights_so_far(start, table, engine):
     while not halt.is_set():
         run.advance(halt)
     (outcome,) = run.outcomes()
-    rows, examples = run.job.validation, run.trainer.examples
+    rows, examples = run.job.validation, run.compiled_task.examples
     assert outcome.reason == "interrupted"
-    loss = run.task.loss_at(outcome.weights, examples.inputs[rows], examples.targets[rows])
-    assert loss == pytest.approx(run.ledger["best"][0], rel=1e-4)
+    loss = loss_at(run.task, outcome.weights, examples.inputs[rows], examples.targets[rows])
+    assert loss == pytest.approx(run.stop_state["best"][0], rel=1e-4)
 
 
 @pytest.mark.parametrize("engine", ["native", "numpy"])
@@ -128,7 +129,11 @@ def test_spare_lanes_never_spoil_real_ones(finish, table, plugins):
 @pytest.mark.parametrize(("rule", "notes"), [("calls", 0), ("clocked", 1)])
 def test_a_rule_is_called_after_each_epoch(finish, table, plugins, rule, notes):
     run = finish(SPEC.format(train="batch 4", stop=rule), table(), plugins=plugins)
-    assert (run.epoch, run.trainer.engine, len(run.trainer.notes)) == (5, "native", notes)
+    assert (run.epoch, run.compiled_task.engine, len(run.compiled_task.notes)) == (
+        5,
+        "native",
+        notes,
+    )
 
 
 def test_seconds_end_a_run(finish, table):
@@ -152,8 +157,8 @@ def test_the_numpy_engine_serves_where_code_cannot_run(finish, table, monkeypatc
         raise OSError("no executable memory")
 
     monkeypatch.setattr(jit, "host", refuse)
-    trainer = finish(SPEC.format(train="batch 4", stop="epoch >= 1"), table()).trainer
-    assert (trainer.engine, trainer.notes[0].code) == ("numpy", "no-native-engine")
+    compiled_task = finish(SPEC.format(train="batch 4", stop="epoch >= 1"), table()).compiled_task
+    assert (compiled_task.engine, compiled_task.notes[0].code) == ("numpy", "no-native-engine")
 
 
 def test_shuffles_are_even():

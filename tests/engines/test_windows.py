@@ -20,9 +20,12 @@ LARGE_FRAMES = f"""
 def assembly(start, table, monkeypatch):
     def assembly(triple):
         run = start(LARGE_FRAMES, table(rows=80))
-        native, processor = run.trainer._native, jit.Processor(triple, "haswell", "+avx2,+fma")
+        native, processor = (
+            run.compiled_task._native,
+            jit.Processor(triple, "haswell", "+avx2,+fma"),
+        )
         monkeypatch.setattr(native, "processor", processor)
-        source = native._emit(native.entry(run.referee), observed=False)
+        source, _ = native.emit(native.entry(run.stopping))
         return jit.assembly(source.module, processor)
 
     return assembly
@@ -41,7 +44,7 @@ def test_large_frames_are_probed_on_windows_alone(assembly):
 def test_large_frames_run(finish, table):
     data = table(rows=80)
     native, reference = (finish(LARGE_FRAMES, data, engine) for engine in ("native", "numpy"))
-    assert native.trainer.engine == "native"
+    assert native.compiled_task.engine == "native"
     np.testing.assert_allclose(
         native.outcomes()[0].weights, reference.outcomes()[0].weights, atol=1e-6
     )

@@ -1,11 +1,16 @@
 import numpy as np
 import pytest
 
-from nnspec.encoding import Bands, Linear, Output, Winner
-from nnspec.formula import softmax
+from nnspec.encoding import Bands, Encoded, Examples, Linear, Output, Units, Winner
+from nnspec.formula import Formula, softmax
+from nnspec.formula.node import variable
+from nnspec.graph import Graph
+from nnspec.graph.operations import Input
 from nnspec.model import Committee, calibrate
+from nnspec.model.answers import AnswerGraph, answer_outputs, answers_from
 from nnspec.model.calibration import fit_temperature
 from nnspec.network import Head, Layer, Network
+from tests.by_hand import outputs_of
 
 KIND = Output("kind", ("kind",), "category", ("a", "b", "c"), Winner(3))
 # Two members lean to `c`, and one is sure of `b`.
@@ -13,8 +18,15 @@ OUTPUTS = [np.array([row]) for row in ([0.2, 0.35, 0.45], [0.2, 0.35, 0.45], [0.
 
 
 def together(keep, outputs, accuracies=None, target=KIND):
-    committee = Committee.of([np.zeros(1)] * len(outputs), keep, accuracies)
-    return committee.combine([target], outputs).answers[0]
+    """Each example is a one-hot input, so a member's weights are its outputs."""
+    count, units = outputs[0].shape
+    members = [np.append(each.T, np.zeros(units)) for each in outputs]
+    committee, linear = Committee.of(members, keep, accuracies), Formula({"value": variable("x")})
+    network = Network(count, (Layer("output", (range(count),), (Head(units, "", linear),)),))
+    decoded = AnswerGraph(network, committee, [target], Units.of(Input("x", count))).decoded
+    graph = Graph(answer_outputs(decoded))
+    found = graph({"x": np.eye(count)}, None, committee.weights, committee.votes)
+    return answers_from(found, decoded)[0]
 
 
 @pytest.mark.parametrize(
@@ -59,8 +71,9 @@ def test_calibration_recovers_the_true_probabilities(temperature):
     actual = (inputs + random.gumbel(size=inputs.shape)).argmax(axis=1)[:, None] * 1.0
     network = Network(3, (Layer("output", (range(3),), (Head(3, "softmax", None),)),))
     weights = np.append(np.eye(3) * temperature, np.zeros(3))
-    [scaled] = calibrate(network, [weights], [(inputs, actual)])
-    assert network.outputs(scaled, inputs) == pytest.approx(softmax(inputs), abs=0.015)
+    examples = Examples(Encoded.of(inputs), Encoded.of(actual), actual)
+    [scaled] = calibrate(network, [weights], examples, [np.arange(len(inputs))])
+    assert outputs_of(network, scaled, inputs) == pytest.approx(softmax(inputs), abs=0.015)
     assert weights[0] == temperature
 
 

@@ -9,10 +9,10 @@ from nnspec.dataset import history, with_derived
 from nnspec.diagnostics import SpecError
 from nnspec.encoding import Decoder, Form
 from nnspec.formula.node import PRIMITIVES, walk
+from nnspec.graph.operations import Map
 from nnspec.model.export import workbook
 from nnspec.model.export.names import Names
 from nnspec.model.export.program import program_of
-from nnspec.model.export.steps import Map
 from nnspec.table import table_from
 from tests.model import consumers
 from tests.model.cases import SPECS, new_rows, trained
@@ -30,9 +30,7 @@ def expected(model):
     derived = model.source.derived_for(field.name for field in model.encoding.fields)
     table = with_derived(table_from(new_rows()), derived).take(slice(history(derived), None))
     columns = []
-    for target, answer in zip(
-        model.encoding.targets, model.recall_rows(table).answers, strict=True
-    ):
+    for target, answer in zip(model.encoding.targets, model.answers(table), strict=True):
         if target.kind == "number":
             columns.append(answer.value)
         else:
@@ -93,7 +91,7 @@ def test_the_cases_leave_nothing_out():
     assert {type(form) for m in models for form in m.encoding.forms} == set(Form.__args__)
     assert {type(t.decoder) for m in models for t in m.encoding.targets} == set(Decoder.__args__)
     steps = program_of(trained("activations")).steps
-    used = {node.operation for node in walk(s.formula for s in steps if isinstance(s, Map))}
+    used = {node.operation for node in walk(s.node for s in steps if isinstance(s, Map))}
     assert PRIMITIVES.keys() - used == {"chain"}  # which only slopes hold
     for name in ("vote", "decoders"):
         assert any("ambiguous" in row for row in expected(trained(name)))

@@ -4,17 +4,23 @@ import numpy as np
 import pytest
 from sklearn import metrics
 
-from nnspec.encoding import Bands, Examples, Linear, Output, Threshold, Winner
+from nnspec.committee import ALONE
+from nnspec.encoding import Bands, Linear, Output, Threshold, Winner
 from nnspec.formula import softmax
-from nnspec.model import Committee, score
+from nnspec.graph.builder import part
+from nnspec.graph.operations import Input
+from nnspec.model import Scorer, scores
 
 LABELS = ("a", "b", "c", "d")
 
 
-def scored(targets, outputs, actual, **options):
-    codes = np.hstack([t.decoder.encode(own) for t, own in zip(targets, actual.T, strict=True)])
-    recall = Committee.of([np.zeros(1)]).combine(targets, [outputs])
-    return score(targets, recall, Examples(actual[:, :0], codes, actual), **options)
+def scored(targets, outputs, actual, weights=None, **options):
+    every = Input("outputs", outputs.shape[1], double=True)
+    units = [part(every, target.units) for target in targets]
+    decoded = [each.decoder.decode("y", own) for each, own in zip(targets, units, strict=True)]
+    scorer = Scorer(targets, decoded, np.float64, units, **options)
+    turn = scorer.forward(ALONE, 0), np.arange(len(actual))
+    return scorer({"outputs": outputs.T, "actual": actual.T}, [turn], weights)
 
 
 def classes(count, decoder=None, start=0):
@@ -82,3 +88,16 @@ def test_an_ambiguous_answer_is_wrong_and_in_no_cell():
     assert own["kind"]["accuracy"] == pytest.approx(2 / 3)
     assert (own["kind"]["confusion"], own["kind"]["ambiguous"]) == ([[1, 0], [0, 1]], 1)
     assert own["kind"]["recall"] == [1, 0.5]
+
+
+@pytest.mark.parametrize("weighted", [False, True])
+def test_auc_is_the_same_when_the_strengths_come_in_blocks(monkeypatch, weighted):
+    monkeypatch.setattr(scores, "KEPT_CELLS", 0)
+    monkeypatch.setattr("nnspec.engines.evaluator._BLOCK_CELLS", 0)
+    random = np.random.default_rng(0)
+    actual, weights = random.integers(4, size=900), random.integers(4, size=900) * 1.0
+    weights = weights if weighted else None
+    chances = softmax(np.round(random.normal(size=(900, 4))) + np.eye(4)[actual])
+    theirs = metrics.roc_auc_score(actual, chances, multi_class="ovr", sample_weight=weights)
+    found = scored([classes(4)], chances, actual[:, None] * 1.0, weights)
+    assert found["auc"] == pytest.approx(theirs, rel=1e-12)

@@ -5,6 +5,7 @@ import pytest
 
 from nnspec.registry import load_registry
 from nnspec.training.recording import Recording
+from tests.by_hand import loss_at
 
 FUNCTIONS = [name for name in load_registry().names("activation") if name != "hardlim"]
 ENDINGS = [
@@ -43,10 +44,10 @@ def test_the_gradient_matches_finite_differences(compile_text, function, loss, o
     recording = Recording(compile_text(spec, data=data).compiled, 1, engine)
     task, [step] = recording.task, recording.steps()
 
-    def loss_at(weights):
-        return task.loss_at(weights, step.inputs, step.targets)
+    def loss(weights):
+        return loss_at(task, weights, step.inputs, step.targets)
 
     gradient = step.before - step.after
     for direction in random.normal(size=(4, len(gradient))):
-        rise = loss_at(step.before + 1e-6 * direction) - loss_at(step.before - 1e-6 * direction)
+        rise = loss(step.before + 1e-6 * direction) - loss(step.before - 1e-6 * direction)
         assert gradient @ direction == pytest.approx(rise / 2e-6, rel=1e-6, abs=1e-7)

@@ -10,7 +10,7 @@ from safetensors.numpy import load_file
 
 import nnspec
 from nnspec.api import Interrupted
-from nnspec.engines import Run
+from nnspec.engines import EpochLoop
 from nnspec.sealed import seal, unseal
 from nnspec.training.checkpoint import KEY, VERSION
 
@@ -24,7 +24,7 @@ def comparable(result):
 @pytest.fixture
 def halting(monkeypatch):
     """Counts the calls of `advance`, and halts at the call `halting.after`."""
-    advance = Run.advance
+    advance = EpochLoop.advance
 
     def counted(self, halt, until=None):
         counted.calls += 1
@@ -33,7 +33,7 @@ def halting(monkeypatch):
         advance(self, halt, until)
 
     counted.calls, counted.after = 0, None
-    monkeypatch.setattr(Run, "advance", counted)
+    monkeypatch.setattr(EpochLoop, "advance", counted)
     return counted
 
 

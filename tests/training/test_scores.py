@@ -7,6 +7,10 @@ import pytest
 from sklearn import metrics
 from sklearn.utils.class_weight import compute_sample_weight
 
+from nnspec.committee import Committee
+from nnspec.encoding import Encoded, Examples
+from nnspec.engines.backpropagation import losses
+from nnspec.graph import Graph
 from nnspec.model.baselines import actual_of
 from nnspec.scores import EACH_EPOCH
 
@@ -90,12 +94,20 @@ def test_the_loss_of_saturated_outputs(run_text, engine, output, loss):
 @pytest.mark.parametrize("output", ["1 sigmoid", "softmax"])
 def test_a_committees_loss_is_that_of_its_mean_probability(run_text, output):
     task = run_text(SATURATED.format(output=output, train="", stop=""), data=OPPOSITE).task
-    second = np.array([[0.0, 1.0]])[:, -task.network.output.size :]
-    votes = np.array([1.0, 3.0, 0.0])
-    mild = task.loss([second * net for net in (0, math.log(4), 7)], second, votes=votes)
-    assert mild == pytest.approx(-math.log((0.5 + 3 * 0.8) / 4))
-    saturated = task.loss([second * net for net in (-900, -2000, 7)], second, votes=votes)
-    assert saturated == pytest.approx(900 + math.log(4))
+    network = task.network
+    second = np.array([[0.0, 1.0]])[:, -network.output.size :]
+    examples = Examples(Encoded.of(np.zeros((1, network.inputs))), Encoded.of(second), second)
+    net = network.forward(examples.encoded_inputs.units("inputs"))[network.output.name].net
+
+    def loss(*nets):
+        members = np.zeros((3, network.weight_count))
+        members[:, -1] = nets  # the last bias
+        committee = Committee(members, np.array([1.0, 3.0, 0.0]))
+        [total] = losses(task, examples, net, committee=committee)
+        return Graph({"loss": total})(examples.columns, None, members, committee.votes)["loss"]
+
+    assert loss(0, math.log(4), 7) == pytest.approx(-math.log((0.5 + 3 * 0.8) / 4))
+    assert loss(-900, -2000, 7) == pytest.approx(900 + math.log(4))
 
 
 @ENGINES
@@ -136,7 +148,7 @@ def answered(run_text, target, balance, split=""):
     text = BALANCED.format(target=target, balance=balance, split=split)
     result = run_text(text, data=data, engine="numpy")
     rows, model = result.rows["test"], result.model
-    [answer] = model.recall_rows(result.table.take(rows)).answers
+    [answer] = model.answers(result.table.take(rows))
     return result, actual_of(model.encoding, result.table, rows)[:, 0], answer, data["w"][rows]
 
 

@@ -4,13 +4,13 @@ import numpy as np
 import pytest
 from sklearn.metrics import log_loss
 
-from nnspec.model.committee import outputs_of
+from tests.by_hand import input_units, outputs_of
 
 
 def member_outputs(result):
     """Members × rows × classes."""
     model = result.model
-    inputs = model.encoding.encode_inputs(result.table)
+    inputs = input_units(model.encoding, result.table)
     return np.array([outputs_of(model.network, each, inputs) for each in model.committee.members])
 
 

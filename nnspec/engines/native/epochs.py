@@ -4,18 +4,21 @@ import operator
 from collections.abc import Iterator
 from dataclasses import replace
 
-from nnspec.engines import randomness
-from nnspec.engines.native.heads import Heads
+from nnspec.encoding import Examples
+from nnspec.engines import randomness, totals
+from nnspec.engines.backpropagation import SCALE, TrainingGraph
 from nnspec.engines.native.ir import BOOL, DOUBLE, WORD, Cell, Index, Type, Value
 from nnspec.engines.native.layout import Layout
 from nnspec.engines.native.memory import Memory
-from nnspec.engines.native.passes import Block, Passes
+from nnspec.engines.native.passes import Block, Pass
 from nnspec.engines.native.products import Sums
+from nnspec.engines.native.schedule import lowered
 from nnspec.engines.native.team import Team
 from nnspec.engines.native.update import SHARED_WORK, Updates
-from nnspec.engines.referee import Referee
-from nnspec.engines.totals import TALLIED
+from nnspec.engines.stopping import Stopping
+from nnspec.engines.task import Task
 from nnspec.formula import Formula
+from nnspec.graph.operations import rewritten, walk
 
 CURVES = ("epoch", "train", "validation")
 
@@ -23,12 +26,17 @@ CURVES = ("epoch", "train", "validation")
 class Epochs:
     """`rows` holds the training examples and then the validation ones; `order` is an epoch's."""
 
-    def __init__(self, layout: Layout, memory: Memory, weighted: bool) -> None:
-        self.layout, self.memory, self.weighted = layout, memory, weighted
-        self.task, self.code, self.batching = layout.task, memory.code, layout.batching
-        self.team, self.passes = Team(memory), Passes(layout, memory)
-        self.heads, self.updates = Heads(self.passes), Updates(self.passes, self.team)
-        self.networks = layout.lanes.networks
+    def __init__(self, task: Task, examples: Examples, layout: Layout, memory: Memory) -> None:
+        self.task, self.examples, self.layout, self.memory = task, examples, layout, memory
+        self.code, self.batching, self.networks = memory.code, layout.batching, layout.lanes.copies
+        self.graph, self.team = TrainingGraph(task, examples), Team(memory)
+        kept = list(self.graph.gradients.values())
+        read = set(walk([self.graph.loss]))
+        for net, output in self.graph.layers.values():
+            if self.batching.observed or net not in read:  # an unread layer's weights still decay
+                kept += net, output
+        self.training = Pass(layout, memory, kept, summed=[self.graph.loss])
+        self.updates = Updates(task, self.graph, self.training, self.team)
         own_orders = self.networks if self.task.order == "shuffled" else 1
         self.order = memory.plain("order", "i32", copies=own_orders)
         self.is_shared = self.task.network.weight_count * self.batching.chunk >= SHARED_WORK
@@ -48,7 +56,7 @@ class Epochs:
             total.value += self._step(start, count, self.memory.argument("epoch"), self._key())
         self.memory["running"] = total.value
 
-    def run(self, referee: Referee) -> None:
+    def run(self, stopping: Stopping) -> None:
         """Trains for up to `budget` epochs, notes each in `curves`, and counts those `done`."""
         code, memory = self.code, self.memory
         done = Cell(code.index(0))
@@ -64,9 +72,9 @@ class Epochs:
             if self.task.optimiser:
                 with code.when(epoch >= 0):
                     memory["running"] = self._train(epoch)
-            self._measure(referee)
+            self._measure(stopping)
             with code.when(~memory.halted()):
-                self._judge(referee)
+                self._judge(stopping)
                 for place, name in enumerate(CURVES):
                     curves.row(done.value).put(place, memory[name])
                 done.value += 1
@@ -74,13 +82,13 @@ class Epochs:
 
     def _latest(self) -> Value:
         """The epoch of the networks that are still training."""
-        return replace(self.layout.lanes, networks=1).across(self.memory["epoch"], Value.at_least)
+        return replace(self.layout.lanes, copies=1).across(self.memory["epoch"], Value.at_least)
 
     def _zero(self) -> Value:
         return self.code.constant(0, Type("double", self.networks))
 
     def _any(self, truths: Value) -> Value:
-        return replace(self.layout.lanes, networks=1).across(truths, operator.or_)
+        return replace(self.layout.lanes, copies=1).across(truths, operator.or_)
 
     def _until_halted(self, start: Index, stop: Index, step: Index) -> Iterator[Value]:
         counter = Cell(self.code.index(start))
@@ -118,21 +126,22 @@ class Epochs:
 
     def _step(self, start: Value, count: Index, epoch: Value, key: Value) -> Value:
         """One batch and its update. Gives the sum of its examples' losses."""
-        chunk = Block(self.order, start, count) if self.batching.fits else None
+        scalars = {SCALE.name: self.code.constant(1, Type(self.layout.lanes.kind)), "key": key}
+        chunk = Block(self.order, start, count, 0, scalars) if self.batching.fits else None
         total = self._chunk(chunk, count, key) if chunk else self._in_chunks(start, count, key)
         loss = total / self.code.index(count).to("double") if self.task.averaged else total
-        multiple = self.code.constant(1, DOUBLE)
+        factor = self.code.constant(1, DOUBLE)
         if isinstance(self.task.schedule, Formula):
             share = start.to("double") / self.memory.argument("train:count")
             bound = self.memory.argument("epoch_bound", self.task.epoch_bound or 1)
             values = {"progress": (epoch + share) / bound, "epoch": epoch}
             scope = self.memory.scope(self.task.schedule).given("double", values)
-            multiple = scope.result("multiple", "double")
+            factor = scope.result("factor", "double")
         if chunk:
-            self.updates.apply(chunk, loss, multiple)
+            self.updates.apply(chunk, loss, factor)
         else:
             with self.code.when(~self.memory.halted()):
-                self.updates.apply(None, loss, multiple)
+                self.updates.apply(None, loss, factor)
         return total
 
     def _in_chunks(self, start: Index, count: Index, key: Value | None) -> Value:
@@ -149,15 +158,14 @@ class Epochs:
         losses = self.memory.plain("losses", "double", copies=self.networks)
 
         def work(item: Index, position: Index, count: Index, batch: Index, key: Value) -> None:
-            slot = item * size
-            block = Block(self.order, position + slot, code.smaller(size, count - slot), slot)
-            scale = code.constant(1, Type(kind))
+            slot, scale = item * size, code.constant(1, Type(kind))
             if self.task.averaged and not self.batching.is_single:
                 scale = 1 / code.index(batch).to(kind)
-            self.passes.forward(block, key)
-            losses.put(item, self.heads.losses(block, self.weighted, scale))
-            if not self.batching.is_single:  # or else it is part of the update
-                self.passes.backward(block)
+            rows, scalars = code.smaller(size, count - slot), {SCALE.name: scale, "key": key}
+            block = Block(self.order, position + slot, rows, slot, scalars)
+            # For a batch of one, the backward pass is part of the update.
+            end = self.updates.last_forward_stage + 1 if self.batching.is_single else None
+            losses.put(item, self.training.emit(block, slice(end))[self.graph.loss])
 
         blocks = 1 if self.batching.chunk == size else (chunk.count + size - 1) // size
         key = code.constant(0, WORD) if key is None else key
@@ -168,54 +176,54 @@ class Epochs:
             total.value += losses.each(item)
         return total.value
 
-    def _measure(self, referee: Referee) -> None:
-        """A fresh pass over each part whose totals the referee reads."""
+    def _measure(self, stopping: Stopping) -> None:
+        """A fresh pass over each part whose totals the stop condition reads."""
         code, memory, size = self.code, self.memory, self.batching.block
-        needed = [name.split(":") for name in referee.measured]
-        parts = [part for part in referee.parts if any(name[0] == part for name in needed)]
+        parts = [part for part in stopping.parts if stopping.measured(part)]
         if not parts:
             return
-        per_target = [f"{what}:{n}" for n in range(len(self.task.criteria)) for what in TALLIED]
-        wanted = {name[1] for name in needed} & set(TALLIED)
-        names = ["first", "rows", "loss", *per_target * bool(wanted)]
-        table = memory.registers(*(f"{part}:{name}" for part in parts for name in names))
+        names = sorted({name for part in parts for name in stopping.measured(part)})
+        terms = totals.terms(self.task, self.examples, names).values()
+        done = rewritten(terms, lowered)
+        summed = [done[each] for each in terms]
+        measuring = Pass(self.layout, memory, [], summed)
+        columns = ["first", "rows", *names]
+        table = memory.registers(*(f"{part}:{name}" for part in parts for name in columns))
         for part in code.range(0, len(parts)):
-            own = replace(table, stride=len(names)).row(part)
+            own = replace(table, stride=len(columns)).row(part)
             first, count = (own.load(place, 1).to("i64") for place in (0, 1))
-            for place in code.range(2, len(names)):
+            for place in code.range(2, len(columns)):
                 own.put(place, self._zero())
-            for done in self._until_halted(0, count, size):
-                rows = 1 if size == 1 else code.smaller(size, count - done)
-                block = Block(memory.plain("rows", "i32"), first + done, rows)
-                self.passes.forward(block, None)
-                own.put(2, own.each(2) + self.heads.losses(block, self.weighted, None))
-                if wanted:
-                    self.heads.tally(
-                        block, wanted, replace(own, start=own.start + 3, stride=len(TALLIED))
-                    )
+            for start in self._until_halted(0, count, size):
+                rows = 1 if size == 1 else code.smaller(size, count - start)
+                found = measuring.emit(Block(memory.plain("rows", "i32"), first + start, rows))
+                for place, each in enumerate(summed, 2):
+                    own.put(place, own.each(place) + found[each])
 
-    def _judge(self, referee: Referee) -> None:
+    def _judge(self, stopping: Stopping) -> None:
         code, memory, lanes = self.code, self.memory, self.layout.lanes
         memory["broken"] = self._broken()
-        if "seconds" in referee.formula.variables:
-            memory["seconds"] = code.call(DOUBLE, memory.pointer("clock").name)
-        values = {name: memory[name] for name in sorted(referee.formula.variables)}
-        scope = memory.scope(referee.formula).given("double", values)
+        if "seconds" in stopping.formula.variables:
+            memory["seconds"] = code.call(DOUBLE, memory.plain("clock", "ptr").each(0).name)
+        values = {name: memory[name] for name in sorted(stopping.formula.variables)}
+        scope = memory.scope(stopping.formula).given("double", values)
         active = memory["stopped"].equals(0) if self.networks > 1 else code.constant(1, BOOL)
-        for name in referee.formula.outputs:
+        for name in stopping.formula.outputs:
             memory[name] = active.choose(scope.result(name, "double"), memory[name])
         keep = active & (memory["keep"] > 0)
-        weights, kept = self.passes.weights, memory.units("kept")
+        weights, kept = memory.units("weights"), memory.units("kept")
         with code.when(self._any(keep)):
             for unit in code.range(0, self.layout.weight_space, lanes.units):
                 kept.put(unit, keep.choose(weights.vector(unit), kept.vector(unit)))
 
     def _broken(self) -> Value:
-        """Zero times every weight, added up."""
+        """NaN if any weight is not finite, and else 0: the sum of zero times each."""
         lanes = self.layout.lanes
         zero, vectors = self.code.constant(0, lanes.type), self.layout.weight_space // lanes.units
         sums = Sums([zero], vectors)
         for first, steps in self.code.tiles(vectors, len(sums.parts)):
             for step in range(steps):
-                sums.add([(self.passes.weights.vector((first + step) * lanes.units), zero)])
+                sums.add(
+                    [(self.memory.units("weights").vector((first + step) * lanes.units), zero)]
+                )
         return lanes.across(sums.totals()[0])

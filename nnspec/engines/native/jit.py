@@ -27,6 +27,11 @@ class Processor:
         features = self.features.split(",")
         return 512 if "+avx512f" in features else 256 if "+avx2" in features else 128
 
+    @property
+    def accumulators(self) -> int:
+        """Three quarters of its vector registers."""
+        return 24 if "+avx512f" in self.features.split(",") else 12
+
     def target_machine(self) -> Any:
         """Always a new one: an execution engine takes ownership of its own."""
         _initialise()
@@ -88,7 +93,7 @@ def assembly(module: Module, processor: Processor) -> str:
 
 
 class Library:
-    """Loaded machine code. Its functions live as long as it does."""
+    """Loaded machine code, which stays for as long as any of its functions is held."""
 
     def __init__(self, module: Module, processor: Processor) -> None:
         require_spare_memory()
@@ -103,7 +108,9 @@ class Library:
         """A function of one pointer. Python's other threads run while it does."""
         with _lock:
             address = self._engine.get_function_address(name)
-        return ctypes.CFUNCTYPE(None, ctypes.c_void_p)(address)
+        function: Any = ctypes.CFUNCTYPE(None, ctypes.c_void_p)(address)
+        function.library = self
+        return function
 
 
 def load(module: Module, processor: Processor) -> Library:

@@ -1,23 +1,32 @@
-"""Decides how a task lies in vectors and in memory. No instruction is emitted here."""
+"""Decides how a graph lies in vectors and in memory. No instruction is emitted here.
+
+A kernel has three kinds of array, in each of which a vector is one load:
+
+    weights    │ biases │ panel 0: row 0, row 1, ... │ panel 1: ... │ biases │ ...
+    workspace  │ area of one operation: example 0, example 1, ... │ area of the next │ ...
+    constants  │ the values of a Constant │ a Take's places │ a fixed matrix │ ...
+
+A panel is as many columns of a matrix as a product keeps in registers. Rows and panels are padded
+to whole vectors. The weights' padding is always 0, so an area's padding adds nothing.
+"""
 
 from __future__ import annotations
 
-from collections.abc import Iterator
-from dataclasses import dataclass
+from collections import Counter, defaultdict
+from collections.abc import Hashable, Iterator
+from dataclasses import dataclass, replace
 from typing import NamedTuple
 
 import numpy as np
 
-from nnspec.arrays import Indexes
+from nnspec.arrays import Array, Floats, Indexes
 from nnspec.engines.native.ir import BITS, Code, Index
 from nnspec.engines.native.memory import Lanes
-from nnspec.engines.task import Task
-from nnspec.network import Layer
+from nnspec.graph.operations import Connection, Dense, Operation, Parameter
 
 BLOCK_ROWS = 32  # examples that go through the layers together
 CHUNK_ROWS = 256  # examples whose activity is held at once
-MOST_PRODUCTS = 3  # from other layers into one; more would make the code grow with their square
-LEAST_ONE_HOT = 6  # a narrower code is cheaper to multiply than to look up
+DTYPES = {"float": np.float32, "double": np.float64, "i32": np.int32}
 
 
 class Panel(NamedTuple):
@@ -68,56 +77,25 @@ class Matrix:
 
 
 class Area(NamedTuple):
-    """A row of the workspace for each example of a chunk."""
+    """A row of a workspace for each example of a chunk."""
 
+    kind: str
     start: int
     stride: int
 
 
 @dataclass(frozen=True, eq=False)
-class Feed:
-    """Input units that are stored together: as values or, if one-hot, as an index per code."""
-
-    name: str
-    units: Indexes
-    codes: tuple[range, ...]
-    area: Area
-
-
-@dataclass(frozen=True, eq=False)
-class Join:
-    """Many layers' outputs, copied side by side so that one product serves them all."""
-
-    layers: tuple[str, ...]
-    first: int  # its first row in `Layout.joined`
-    area: Area
-    errors: Area
-
-
-Source = str | Feed | Join | None
-
-
-@dataclass(frozen=True, eq=False)
 class Edge:
-    """The weights from one source into a layer."""
+    """The weights of one connection, or a layer's biases."""
 
-    layer: str
-    source: Source  # None for the biases
     matrix: Matrix
     along_inputs: bool  # whether the matrix has a row for each unit, or for each input
-    weights: Indexes  # units × inputs: where each lies in the flat weights
-    pace: float | None  # None where it differs from weight to weight
+    flat: Indexes | None  # units × inputs: where each lies in the flat weights; None for constants
 
     @property
-    def one_hot(self) -> Feed | None:
-        return self.source if isinstance(self.source, Feed) and self.source.codes else None
-
-
-class Areas(NamedTuple):
-    net: Area
-    output: Area
-    slope: Area
-    sensitivity: Area  # d loss / d net; before that, d loss / d output
+    def addresses(self) -> Indexes:
+        """Units × inputs: where each weight lies in the kernel's array."""
+        return self.matrix.addresses() if self.along_inputs else self.matrix.addresses().T
 
 
 @dataclass(frozen=True)
@@ -150,93 +128,82 @@ class Batching:
 
 
 class Layout:
-    def __init__(self, task: Task, lanes: Lanes, batching: Batching, one_hot: bool) -> None:
-        self.task, self.lanes, self.batching = task, lanes, batching
-        self.workspace = self.weight_space = 0
-        self.areas = {
-            name: Areas(*(self._area(size) for _ in Areas._fields))
-            for name, size in task.network.sizes.items()
-        }
-        self.joined: list[tuple[int, int, int, int]] = []  # outputs, errors, stride and size
-        self.feeds: dict[bytes, Feed] = {}
-        self._codes = [code for code in task.one_hot if one_hot and len(code) >= LEAST_ONE_HOT]
-        network = task.network
-        places = network.unpack(np.arange(network.weight_count))
-        self.edges = [
-            edge
-            for layer, (weights, biases) in zip(network.layers, places, strict=True)
-            for edge in self._edges(layer, weights, biases)
-        ]
-        self.places = np.empty(network.weight_count, np.int64)  # of each flat weight
-        for edge in self.edges:
-            addresses = edge.matrix.addresses()
-            self.places[edge.weights] = addresses if edge.along_inputs else addresses.T
+    """Gives out places as the emitters ask for them. All the graphs of a kernel share its weights.
 
-    def into(self, layer: str) -> list[Edge]:
-        """The biases come first."""
-        return [edge for edge in self.edges if edge.layer == layer]
+    With `many_examples`, the copies in a vector are examples that share one network's weights.
+    """
 
-    def _area(self, size: int) -> Area:
-        # A spare vector lets a head start anywhere; an odd number of cache lines spreads the rows.
-        line = 512 // BITS[self.lanes.kind]
+    def __init__(self, lanes: Lanes, batching: Batching, many_examples: bool = False) -> None:
+        self.lanes, self.batching, self.many_examples = lanes, batching, many_examples
+        self.workspace: Counter[str] = Counter()  # its length, by the kind of number
+        self.weight_space = 0
+        self._edges: dict[Hashable, Edge] = {}
+        self._constants: defaultdict[str, list[Array]] = defaultdict(list)
+        self._constant_space: Counter[str] = Counter()
+
+    def kind(self, operation: Operation) -> str:
+        return "double" if operation.double else self.lanes.kind
+
+    def area(self, size: int, kind: str) -> Area:
+        # A spare vector lets a part start anywhere; an odd number of cache lines spreads the rows.
+        line = max(1, 512 // BITS[kind] // self.lanes.copies)
         stride = (-(-(size + self.lanes.units) // line) | 1) * line
-        self.workspace += stride * self.batching.chunk
-        return Area(self.workspace - stride * self.batching.chunk, stride)
+        area = Area(kind, self.workspace[kind], stride)
+        self.workspace[kind] += stride * self.batching.chunk
+        return area
 
-    def _edges(self, layer: Layer, weights: Indexes, biases: Indexes) -> Iterator[Edge]:
-        yield self._edge(layer, None, biases[:, None])
-        spans = list(self.task.network.source_spans(layer))
-        layers = {source: weights[:, span] for source, span in spans if isinstance(source, str)}
-        if len(layers) > MOST_PRODUCTS:
-            yield self._edge(layer, self._join(tuple(layers)), np.hstack(list(layers.values())))
-        else:
-            yield from (self._edge(layer, name, indexes) for name, indexes in layers.items())
-        runs = [(source, weights[:, span]) for source, span in spans if isinstance(source, range)]
-        if runs:
-            units = [unit for run, _ in runs for unit in run]
-            yield from self._input_edges(layer, units, np.hstack([part for _, part in runs]))
+    def constant(self, values: Array, kind: str) -> int:
+        """Where these values start among the constants of their kind."""
+        padded = np.zeros(self.lanes.padded(values.size) + self.lanes.units, DTYPES[kind])
+        padded[: values.size] = values.ravel()
+        self._constants[kind].append(padded)
+        self._constant_space[kind] += len(padded)
+        return self._constant_space[kind] - len(padded)
 
-    def _join(self, layers: tuple[str, ...]) -> Join:
-        first, sizes = len(self.joined), self.task.network.sizes
-        for name in layers:
-            _, output, _, errors = self.areas[name]
-            self.joined.append((output.start, errors.start, output.stride, sizes[name]))
-        size = sum(sizes[name] for name in layers)
-        return Join(layers, first, self._area(size), self._area(size))
+    def constants(self) -> dict[str, Array]:
+        return {f"constants.{kind}": np.concatenate(own) for kind, own in self._constants.items()}
 
-    def _input_edges(self, layer: Layer, units: list[int], weights: Indexes) -> Iterator[Edge]:
-        column_of = {unit: column for column, unit in enumerate(units)}
-        repeats = len(column_of) < len(units)
-        codes = [code for code in self._codes if not repeats and code[0] in column_of]
-        hot = [unit for code in codes for unit in code]
-        if hot:
-            picked = [column_of[unit] for unit in hot]
-            yield self._edge(layer, self._feed(hot, codes), weights[:, picked])
-        dense = np.flatnonzero(~np.isin(units, hot))
-        if len(dense):
-            feed = self._feed([units[index] for index in dense], [])
-            yield self._edge(layer, feed, weights[:, dense])
+    def biases(self, dense: Dense) -> Edge:
+        """As the weights of one input that is always 1."""
+        if isinstance(dense.biases, Parameter):
+            return self.edge(dense, _bias_connection(replace(dense.biases, shape=(dense.size, 1))))
+        return self._new_edge(dense, _bias_connection(dense.biases[:, None]), False)
 
-    def _feed(self, units: list[int], codes: list[range]) -> Feed:
-        key = np.array([len(codes), *units]).tobytes()
-        if key not in self.feeds:
-            name = f"inputs{len(self.feeds)}"
-            self.feeds[key] = Feed(name, np.array(units), tuple(codes), self._area(len(units)))
-        return self.feeds[key]
+    def edge(self, dense: Dense, connection: Connection, passes_back: bool = False) -> Edge:
+        """A `one_hot` connection has a row for each input, since it picks rows."""
+        if connection.key not in self._edges:
+            self._edges[connection.key] = self._new_edge(dense, connection, passes_back)
+        return self._edges[connection.key]
 
-    def _edge(self, layer: Layer, source: Source, indexes: Indexes) -> Edge:
-        units, inputs = indexes.shape
-        fixed_form = source is None or (isinstance(source, Feed) and bool(source.codes))
-        along_inputs = not fixed_form and self._prefers_inputs(
-            units, inputs, isinstance(source, str | Join)
+    def placed(self, connection: Connection) -> Edge:
+        return self._edges[connection.key]
+
+    def places(self) -> tuple[Indexes, Indexes]:
+        """The flat weights that the kernel holds, in order, and the address of each."""
+        none = np.empty(0, np.intp)
+        learned = [(x.flat, x.addresses) for x in self._edges.values() if x.flat is not None]
+        flat, addresses = (
+            np.concatenate(each, None) for each in zip((none, none), *learned, strict=True)
         )
+        order = np.argsort(flat, kind="stable")
+        return flat[order], addresses[order]
+
+    def _new_edge(self, dense: Dense, connection: Connection, passes_back: bool) -> Edge:
+        units, inputs, values = dense.size, len(connection.columns), connection.matrix
+        along_inputs = not connection.one_hot and self._prefers_inputs(units, inputs, passes_back)
         rows, columns = (units, inputs) if along_inputs else (inputs, units)
-        width = self._panel_width(columns, along_inputs and isinstance(source, str | Join))
-        matrix = Matrix(self.weight_space, rows, columns, self.lanes, width)
-        self.weight_space += matrix.size
-        paces = self.task.pace[indexes]
-        pace = float(paces.flat[0]) if (paces == paces.flat[0]).all() else None
-        return Edge(layer.name, source, matrix, along_inputs, indexes, pace)
+        width = self._panel_width(columns, along_inputs and passes_back)
+        if connection.one_hot and self.many_examples:
+            width = columns
+        lanes = replace(self.lanes, kind=self.kind(dense))
+        matrix = Matrix(0, rows, columns, lanes, width)
+        if isinstance(values, Parameter):
+            flat = values.start + np.arange(units)[:, None] * values.shape[1] + connection.columns
+            self.weight_space += matrix.size
+            return Edge(replace(matrix, offset=self.weight_space - matrix.size), along_inputs, flat)
+        packed = np.zeros(matrix.size)
+        packed[Edge(matrix, along_inputs, None).addresses] = values[:, connection.columns]
+        return Edge(replace(matrix, offset=self.constant(packed, lanes.kind)), along_inputs, None)
 
     def _prefers_inputs(self, units: int, inputs: int, passes_back: bool) -> bool:
         """Counts vectors. A product along the vectors also has to add up each vector's lanes."""
@@ -248,7 +215,11 @@ class Layout:
     def _panel_width(self, columns: int, sums_as_it_learns: bool) -> int:
         """As many vectors as the registers can accumulate beside the tile's other rows."""
         if not self.batching.is_single:
-            return 2 * self.lanes.units
+            return self.lanes.accumulators // (4 if self.many_examples else 6) * self.lanes.units
         vectors = self.lanes.padded(columns) // self.lanes.units
         panels = -(-vectors // (5 if sums_as_it_learns else 10))
         return -(-vectors // panels) * self.lanes.units
+
+
+def _bias_connection(matrix: Parameter | Floats) -> Connection:
+    return Connection(matrix, np.arange(1), one_hot=True)

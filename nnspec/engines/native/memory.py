@@ -6,22 +6,26 @@ from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, replace
 
-from nnspec.engines.native.ir import BITS, INDEX, POINTER, VOID, Code, Index, Type, Value
+from nnspec.engines.native.ir import BITS, INDEX, POINTER, VOID, WORD, Code, Index, Type, Value
 from nnspec.engines.native.scope import Scope
 from nnspec.formula import Formula
 
 
 @dataclass(frozen=True)
 class Lanes:
-    """A vector holds several units of one network, or the same unit of several networks."""
+    """A vector holds several `units` of one example, or the same unit of several `copies`.
+
+    The copies are the networks of some restarts in training, and examples in prediction.
+    """
 
     kind: str
     units: int
-    networks: int = 1
+    copies: int = 1
+    accumulators: int = 12  # vector registers that a product may fill with sums
 
     @property
     def type(self) -> Type:
-        return Type(self.kind, self.units * self.networks)
+        return Type(self.kind, self.units * self.copies)
 
     def padded(self, count: int) -> int:
         return -(-count // self.units) * self.units
@@ -37,8 +41,8 @@ class Lanes:
     def across(
         self, vector: Value, combine: Callable[[Value, Value], Value] = Value.__add__
     ) -> Value:
-        """Combines the units of a vector into one value for each network."""
-        while vector.type.width > self.networks:
+        """Combines the units of a vector into one value for each copy."""
+        while vector.type.width > self.copies:
             half = vector.type.width // 2
             vector = combine(vector.shuffle(range(half)), vector.shuffle(range(half, 2 * half)))
         return vector
@@ -50,7 +54,7 @@ class Lanes:
 
 @dataclass(frozen=True)
 class Buffer:
-    """Rows of values behind a pointer. Each value is repeated `copies` times, once per network."""
+    """Rows of values behind a pointer. Each value has a place for each of `copies`."""
 
     pointer: Value
     kind: str
@@ -62,6 +66,9 @@ class Buffer:
     def row(self, number: Index) -> Buffer:
         return replace(self, start=self.start + number * self.stride) if self.stride else self
 
+    def moved(self, distance: Index) -> Buffer:
+        return replace(self, start=self.start + distance)
+
     def address(self, index: Index) -> Value:
         code = self.pointer.code
         offset = code.index((self.start + index) * self.copies)
@@ -72,7 +79,7 @@ class Buffer:
         return self.pointer.code.emit(type, f"load {type}, {self.address(index)}, align {size}")
 
     def each(self, index: Index) -> Value:
-        """One value for each network."""
+        """One value for each copy."""
         if self.copies == 1 < self.lanes <= 4 and isinstance(place := self.start + index, int):
             # LLVM sees through the store of a whole vector, and a short shuffle beats a load.
             lane = place % self.lanes
@@ -81,6 +88,11 @@ class Buffer:
 
     def vector(self, index: Index) -> Value:
         return self.load(index, self.lanes)
+
+    def gather(self, indexes: Value) -> Value:
+        """The value at each lane's own index."""
+        lanes = [self.load(indexes.lane(lane).to("i64"), 1) for lane in range(indexes.type.width)]
+        return self.pointer.code.vector(lanes, len(lanes))
 
     def put(self, index: Index, value: Value) -> None:
         value = value.to(self.kind).spread(max(value.type.width, self.copies))
@@ -129,13 +141,17 @@ class Memory:
         """An array that is read in vectors."""
         lanes = self.lanes
         pointer = self.pointer(array)
-        return Buffer(pointer, kind or lanes.kind, lanes.networks, lanes.type.width, start, stride)
+        return Buffer(pointer, kind or lanes.kind, lanes.copies, lanes.type.width, start, stride)
+
+    def shared(self, array: str, kind: str, start: Index = 0) -> Buffer:
+        """An array that is read in vectors of units, and that all the copies share."""
+        return Buffer(self.pointer(array), kind, 1, self.lanes.units, start)
 
     def registers(self, *names: str) -> Buffer:
         """Registers that are named together are neighbours."""
         for name in names:
             self.slots.setdefault(name, len(self.slots))
-        buffer = self.plain("registers", "double", copies=self.lanes.networks)
+        buffer = self.plain("registers", "double", copies=self.lanes.copies)
         return replace(buffer, start=self.slots[names[0]])
 
     def __getitem__(self, name: str) -> Value:
@@ -168,10 +184,31 @@ class Memory:
 
         return self.code.once(prefix, settle)
 
-    def vector_scope(self, formula: Formula) -> Scope:
-        """The same, ready to be given vectors."""
+    def narrowed_scope(self, formula: Formula, kind: str) -> Scope:
+        """The same, with its settings in the precision of the values that it will be given."""
         scope = self.scope(formula)
-        return self.code.once(id(scope), lambda: scope.narrowed(self.lanes.type))
+        return self.code.once((id(scope), kind), lambda: scope.narrowed(Type(kind)))
 
     def halted(self) -> Value:
         return self.code.emit(Type("i32"), f"load volatile i32, {self.pointer('halt')}") > 0
+
+
+@contextmanager
+def flushing(code: Code, triple: str) -> Iterator[None]:
+    """Treats denormals as zero: momentum decays into them, and they can be very slow."""
+    if triple.startswith("x86_64"):
+        place = Buffer(code.stack(WORD), "i32")
+        code.call(VOID, "@llvm.x86.sse.stmxcsr", place.pointer)
+        saved = place.each(0)
+        place.put(0, saved | 0x8040)
+        code.call(VOID, "@llvm.x86.sse.ldmxcsr", place.pointer)
+        yield
+        place.put(0, saved)
+        code.call(VOID, "@llvm.x86.sse.ldmxcsr", place.pointer)
+    elif triple.startswith(("aarch64", "arm64")):
+        saved = code.call(INDEX, "@llvm.aarch64.get.fpcr")
+        code.call(VOID, "@llvm.aarch64.set.fpcr", saved | 1 << 24)
+        yield
+        code.call(VOID, "@llvm.aarch64.set.fpcr", saved)
+    else:
+        yield

@@ -1,20 +1,28 @@
-"""The forward and backward passes over a block of examples."""
+"""Emits a graph over a block of examples, operation by operation, as its Schedule orders them."""
 
-from collections.abc import Callable, Iterator
-from dataclasses import dataclass, replace
-from functools import partial
+from __future__ import annotations
 
+import math
+from collections.abc import Callable, Collection, Iterable, Iterator, Mapping
+from dataclasses import dataclass, field, replace
+
+from nnspec.arrays import Array
 from nnspec.engines import randomness
-from nnspec.engines.native import softmax
-from nnspec.engines.native.ir import WORD, Cell, Index, Value
-from nnspec.engines.native.layout import Area, Edge, Feed, Join, Layout
+from nnspec.engines.native.ir import WORD, Cell, Index, Type, Value
+from nnspec.engines.native.layout import Area, Edge, Layout
 from nnspec.engines.native.memory import Buffer, Memory
-from nnspec.engines.native.products import Product
-from nnspec.engines.randomness import Purpose
+from nnspec.engines.native.products import Codes, Product
+from nnspec.engines.native.schedule import Loop, Schedule
+from nnspec.engines.native.scope import Scope
 from nnspec.formula import Formula
-from nnspec.network import Layer
+from nnspec.graph import operations as op
+from nnspec.graph.operations import Operation
 
-PassBack = Callable[[Edge, Product], None]
+# Each reduction's start, and its step.
+_REDUCTIONS: dict[str, tuple[float, Callable[[Value, Value], Value]]] = {
+    "sum": (-0.0, Value.__add__),
+    "max": (-math.inf, Value.at_least),
+}
 
 
 @dataclass(frozen=True)
@@ -25,6 +33,8 @@ class Block:
     position: Index  # of the first one in `order`
     count: Index
     slot: Index = 0  # of the first one in the workspace
+    scalars: Mapping[str, Value] = field(default_factory=dict)  # `scale`, dropout's `key`, `vote`
+    member: Index = 0  # where its network's weights start
 
     def rows(self) -> Iterator[Index]:
         return self.order.pointer.code.range(0, self.count)
@@ -34,173 +44,290 @@ class Block:
         return [order.each(place + lane).to("i64") for lane in range(self.order.copies)]
 
 
-class Passes:
-    def __init__(self, layout: Layout, memory: Memory) -> None:
-        self.layout, self.memory, self.task = layout, memory, layout.task
-        self.code, self.lanes = memory.code, layout.lanes
-        self.weights = memory.units("weights")
+class Pass:
+    """One graph in a kernel. The arguments are a Schedule's, with the areas of what is `given`."""
 
-    def view(self, area: Area, slot: Index = 0) -> Buffer:
-        return self.memory.units("workspace", *area).row(slot)
+    def __init__(
+        self,
+        layout: Layout,
+        memory: Memory,
+        kept: Iterable[Operation],
+        summed: Collection[Operation] = (),
+        given: Mapping[Operation, Area] = {},
+    ) -> None:
+        self.layout, self.memory, self.code, self.lanes = layout, memory, memory.code, layout.lanes
+        self.schedule, self.summed = Schedule(kept, summed, given), summed
+        self.areas = dict(given)
+        self._constants: dict[tuple[Operation, str], int] = {}
+        order = self.schedule.order
+        sent_back = {each.connection.key for each in order if isinstance(each, op.Transposed)}
+        taken = set()
+        for each in self.schedule.times:
+            if isinstance(each, op.Dense):
+                layout.biases(each)
+                for connection in each.connections:
+                    layout.edge(each, connection, connection.key in sent_back)
+            if not self.schedule.is_stored(each):
+                continue
+            if (spent := self.schedule.spent_source(each)) and spent not in taken:
+                taken.add(spent)
+                self.areas[each] = self.areas[spent]
+            else:
+                self.areas[each] = layout.area(each.size, layout.kind(each))
 
-    def views(self, layer: Layer, slot: Index) -> list[Buffer]:
-        """One example's net inputs, outputs, slopes and sensitivities."""
-        return [self.view(area, slot) for area in self.layout.areas[layer.name]]
+    def emit(
+        self,
+        block: Block,
+        stages: slice = slice(None),
+        transposed: Callable[[op.Transposed, Block], None] | None = None,
+    ) -> dict[Operation, Value]:
+        """Gives the total of each `summed` operation over the block, in double precision."""
+        zero = self.code.constant(-0.0, Type("double", self.lanes.copies))
+        totals = {each: Cell(zero) for each in self.summed}
+        for products, steps in self.schedule.stages[stages]:
+            for each in products:
+                if isinstance(each, op.Dense):
+                    self._dense(each, block)
+                elif isinstance(each, op.Transposed):
+                    (transposed or self.transposed)(each, block)
+            for row in block.rows() if steps else ():
+                example = _Example(self, block, row)
+                for step in steps:
+                    example.run(step)
+                    for each in filter(totals.__contains__, step.operations):
+                        totals[each].value += example.scalar(each).to("double")
+        return {each: total.value for each, total in totals.items()}
 
-    def sensitivities(self, layer: str, slot: Index = 0) -> Buffer:
-        return self.view(self.layout.areas[layer].sensitivity, slot)
+    def view(self, operation: Operation, slot: Index = 0) -> Buffer:
+        return self.buffer(self.areas[operation]).row(slot)
 
-    def source(self, edge: Edge, slot: Index = 0) -> Buffer | None:
-        if isinstance(edge.source, str):
-            return self.view(self.layout.areas[edge.source].output, slot)
-        return self.view(edge.source.area, slot) if edge.source else None
+    def buffer(self, area: Area) -> Buffer:
+        return self.memory.units(f"workspace.{area.kind}", area.start, area.stride, area.kind)
 
-    def vectors(self, size: int) -> Iterator[tuple[Index, int]]:
-        """The start of each vector of units, and how many of them are real."""
-        return self.code.tiles(size, self.lanes.units)
+    def table(self, source: op.Input) -> Buffer:
+        """An input's values, with a row for each example."""
+        kind = "i32" if source.whole else self.layout.kind(source)
+        return self.memory.plain(source.name, kind, source.size)
 
-    def fetch(self, table: Buffer, examples: list[Value], column: Index, valid: int = 0) -> Value:
-        """A vector of a table's values, with zeros past `valid`; or else one for each network."""
-        if self.lanes.units == 1 or not valid:
-            values = [table.row(example).each(column) for example in examples]
-            return self.code.vector(values, len(values)).spread(self.lanes.networks)
-        row, type = table.row(examples[0]), self.lanes.type
-        if valid == self.lanes.units:
-            return row.load(column, valid)
-        mask = self.code.literal([unit < valid for unit in range(type.width)], "i1")
-        load = f"@llvm.masked.load.{type.suffix}.p0"
-        return self.code.call(type, load, row.address(column), mask, self.code.constant(0, type))
+    def constant(self, owner: Operation, values: Array, kind: str) -> Buffer:
+        if (owner, kind) not in self._constants:
+            self._constants[owner, kind] = self.layout.constant(values, kind)
+        return self.memory.shared(f"constants.{kind}", kind, self._constants[owner, kind])
 
-    def codes(self, feed: Feed, block: Block, row: Index) -> tuple[Buffer, Buffer]:
-        """One example's one-hot codes: the unit of each that is on, and its value."""
-        (example,), count = block.examples(row), len(feed.codes)
-        indexes = self.memory.plain(f"{feed.name}.indexes", "i32", count)
-        return indexes.row(example), self.memory.plain(feed.name, self.lanes.kind, count).row(
-            example
-        )
+    def codes(self, source: Operation, block: Block, row: Index) -> Codes:
+        if isinstance(source, op.Input) and source not in self.areas:
+            return Codes(self.table(source).row(block.examples(row)[0]), source.size)
+        return Codes(self.view(source, block.slot + row), source.size)
 
-    def forward(self, block: Block, key: Value | None) -> None:
-        """Up to the net inputs of the output layer. `key` is the epoch's, while training."""
-        for feed in self.layout.feeds.values():
-            if not feed.codes:
-                self._gather(feed, block)
-        for number, layer in enumerate(self.task.network.layers):
-            self._net(layer, block)
-            if layer is not self.task.network.output:
+    def product(self, edge: Edge, block: Block, start: Buffer | None, result: Operation) -> Product:
+        weights, examples = self._weights(edge, block), self.layout.batching.block
+        return Product(edge.matrix, weights, examples, start, self.view(result, block.slot))
+
+    def transposed(self, each: op.Transposed, block: Block) -> None:
+        edge = self.layout.placed(each.connection)
+        product = self.product(edge, block, None, each)
+        (product.combine if edge.along_inputs else product.dots)(self.view(each.source, block.slot))
+
+    def _weights(self, edge: Edge, block: Block) -> Buffer:
+        kind = edge.matrix.lanes.kind
+        if edge.flat is None:
+            return self.memory.shared(f"constants.{kind}", kind)
+        if self.layout.many_examples:
+            return self.memory.shared("weights", kind, block.member)
+        return self.memory.units("weights")
+
+    def _dense(self, dense: op.Dense, block: Block) -> None:
+        biases = self.layout.biases(dense)
+        start = self._weights(biases, block).moved(biases.matrix.offset)
+        for source, connection in zip(dense.sources, dense.connections, strict=True):
+            edge = self.layout.placed(connection)
+            product = self.product(edge, block, start, dense)
+            if connection.one_hot:
+                look_up = product.look_up_apart if self.layout.many_examples else product.look_up
                 for row in block.rows():
-                    self._transfer(layer, block.slot + row, training=key is not None)
-                    if key is not None and layer.name in self.task.dropout:
-                        self._drop(number, block, row, key)
+                    look_up(row, self.codes(source, block, row))
+            else:
+                multiply = product.dots if edge.along_inputs else product.combine
+                multiply(self.view(source, block.slot))
+            start = product.result
 
-    def backward(self, block: Block, pass_back: PassBack | None = None) -> None:
-        """From the output layer's sensitivities to every other layer's."""
-        send = pass_back or partial(self.pass_back, block)
-        begun: set[str] = set()  # the layers whose errors have their first term
-        for layer in reversed(self.task.network.layers):
-            if layer is not self.task.network.output:
-                for row in block.rows():
-                    self._through(layer, block.slot + row)
-            for edge in self.layout.into(layer.name):
-                if isinstance(edge.source, str):
-                    errors = self.sensitivities(edge.source, block.slot)
-                    send(
-                        edge, self._product(edge, errors if edge.source in begun else None, errors)
-                    )
-                    begun.add(edge.source)
-                elif isinstance(edge.source, Join):
-                    send(edge, self._product(edge, None, self.view(edge.source.errors, block.slot)))
-                    self._share_out(edge.source, block, begun)
 
-    def pass_back(self, block: Block, edge: Edge, product: Product) -> None:
-        later = self.sensitivities(edge.layer, block.slot)
-        (product.combine if edge.along_inputs else product.dots)(later)
+@dataclass
+class _Place:
+    """A vector that starts at `unit` and has `valid` real units; or that one unit, if that is 0."""
 
-    def _joined(self, join: Join, block: Block) -> Iterator[tuple[Index, Index, Buffer, Buffer]]:
-        """For each example and joined unit: its slot, its place, and its own output and error."""
-        table, place = self.memory.plain("joined", "i64", stride=4), Cell(self.code.index(0))
-        for number in self.code.range(join.first, join.first + len(join.layers)):
-            outputs, errors, stride, size = map(table.row(number).each, range(4))
-            for row in block.rows():
-                for unit in self.code.range(0, size):
-                    offset = stride * (block.slot + row) + unit
-                    own = (self.memory.units("workspace", at + offset) for at in (outputs, errors))
-                    yield block.slot + row, place.value + unit, next(own), next(own)
-            place.value += size
+    unit: Index
+    valid: int = 0
+    values: dict[Operation, Value] = field(default_factory=dict)
+    scopes: dict[object, Scope] = field(default_factory=dict)
 
-    def _share_out(self, join: Join, block: Block, begun: set[str]) -> None:
-        zero = self.code.constant(0, self.lanes.type)
-        for name in [name for name in join.layers if name not in begun]:
-            begun.add(name)
-            for row in block.rows():
-                for unit, _ in self.vectors(self.lanes.padded(self.task.network.sizes[name])):
-                    self.sensitivities(name, block.slot + row).put(unit, zero)
-        for slot, place, _, error in self._joined(join, block):
-            error.put(0, error.each(0) + self.view(join.errors, slot).each(place))
 
-    def _product(self, edge: Edge, start: Buffer | None, result: Buffer) -> Product:
-        return Product(edge.matrix, self.weights, self.layout.batching.block, start, result)
+class _Example:
+    """The steps of a stage for one example. Its scalars stay in registers throughout."""
 
-    def _gather(self, feed: Feed, block: Block) -> None:
-        table = self.memory.plain(feed.name, self.lanes.kind, len(feed.units))
-        for row in block.rows():
-            examples, copy = block.examples(row), self.view(feed.area, block.slot + row)
-            for unit, valid in self.code.tiles(len(feed.units), self.lanes.units, unroll=8):
-                copy.put(unit, self.fetch(table, examples, unit, valid))
+    def __init__(self, owner: Pass, block: Block, row: Index) -> None:
+        self.owner, self.block, self.row = owner, block, row
+        self.code, self.lanes, self.inline = owner.code, owner.lanes, owner.schedule.inline
+        self.scalars = _Place(0)
+        self._prepared: dict[Operation, Scope] = {}
 
-    def _net(self, layer: Layer, block: Block) -> None:
-        biases, *edges = self.layout.into(layer.name)
-        net = self.view(self.layout.areas[layer.name].net, block.slot)
-        start = replace(self.weights, start=biases.matrix.offset)
-        for edge in edges:
-            product, source = self._product(edge, start, net), self.source(edge, block.slot)
-            if isinstance(edge.source, Join):
-                for slot, place, output, _ in self._joined(edge.source, block):
-                    self.view(edge.source.area, slot).put(place, output.each(0))
-            if edge.one_hot:
-                for row in block.rows():
-                    product.look_up(row, *self.codes(edge.one_hot, block, row))
-            elif source:
-                (product.dots if edge.along_inputs else product.combine)(source)
-            start = net
+    def scalar(self, each: Operation) -> Value:
+        return self.value(each, self.scalars)
 
-    def _transfer(self, layer: Layer, slot: Index, training: bool) -> None:
-        net, output, slope, _ = self.views(layer, slot)
-        function, kind = layer.heads[0].function, self.lanes.kind
-        if not isinstance(function, Formula):
-            for unit, valid, share, _ in softmax.shares(self.lanes, net, output, layer.size):
-                output.put(unit, self.lanes.only(valid, share))
-                slope.put(unit, self.lanes.only(valid, share))
-            return
-        settled = self.memory.vector_scope(function)
-        for unit, valid in self.vectors(layer.size):
-            scope = settled.given(kind, {"x": net.vector(unit)})
-            output.put(unit, self.lanes.only(valid, scope.result("value", kind)))
-            if training:
-                slope.put(unit, self.lanes.only(valid, scope.result("slope", kind)))
+    def value(self, each: Operation, at: _Place, kind: str = "") -> Value:
+        """An element or a vector of it. A constant takes the `kind` of its reader."""
+        at = self.scalars if each.size == 1 else at
+        if each not in at.values:
+            is_inline = each in self.inline
+            at.values[each] = self._compute(each, at, kind) if is_inline else self._load(each, at)
+        return at.values[each]
 
-    def _drop(self, number: int, block: Block, row: Index, epoch_key: Value) -> None:
-        """A softmax needs only its outputs thinned: `_through` reads them."""
-        layer, memory = self.task.network.layers[number], self.memory
-        _, output, slope, _ = self.views(layer, block.slot + row)
-        probability = self.task.dropout[layer.name]
-        threshold = randomness.dropout_threshold(probability)
-        limit = memory.argument(f"threshold{number}", threshold).to("i32")
-        gain = memory.argument(f"gain{number}", 1 / (1 - probability)).to(self.lanes.kind)
-        key = randomness.draw(epoch_key, self.code.constant(Purpose.DROPOUT + number, WORD))
-        position = self.code.index(block.position + row).to("i32")
-        for unit, _ in self.vectors(self.lanes.padded(layer.size)):
-            kept = randomness.is_kept(key, position, self.lanes.numbers(self.code, unit), limit)
-            for buffer in (output, slope) if layer.heads[0].function else (output,):
-                buffer.put(unit, buffer.vector(unit) * kept.choose(gain, 0.0))
+    def run(self, step: Loop) -> None:
+        for each in step.operations:
+            if step.length != 0:
+                self._prepare(each)
+                continue
+            self.scalars.values[each] = self._compute(each, self.scalars)
+            self._store(each, self.scalars)
+        if step.length is None:
+            self._alone(step.operations[0])
+        elif step.length:
+            self._loop(step.length, step.operations)
 
-    def _through(self, layer: Layer, slot: Index) -> None:
-        """Turns d loss / d output into d loss / d net."""
-        _, output, slope, error = self.views(layer, slot)
-        is_softmax = layer.heads[0].function is None
-        total = Cell(self.code.constant(0, self.lanes.type))
-        for unit, _ in self.vectors(self.lanes.padded(layer.size)):
-            product = error.vector(unit) * (output if is_softmax else slope).vector(unit)
-            error.put(unit, product)
-            total.value += product
-        if is_softmax:
-            softmax.pass_back(self.lanes, slope, error, layer.size, total.value)
+    def _prepare(self, each: Operation) -> None:
+        """Works out before a loop whatever is the same for all of its elements."""
+        for source in each.sources:
+            if source.size == 1:
+                self.scalar(source)
+            elif source in self.inline:
+                self._prepare(source)
+        if isinstance(each, op.Map):
+            self._prepared[each] = self._given(each, self.scalars, scalars=True)
+
+    def _loop(self, length: int, operations: list[Operation]) -> None:
+        sums = {each: self._start(each) for each in operations if isinstance(each, op.Reduce)}
+        vectors = [each for each in operations if each not in sums]
+        for at in self._places(length):
+            for each in vectors:
+                at.values[each] = self._compute(each, at)
+            for each, total in sums.items():
+                self._add(each, total, at)
+            for each in vectors:  # only now, since one may overwrite what another reads
+                self._store(each, at)
+        for each, total in sums.items():
+            self.scalars.values[each] = self._finish(each, total)
+            self._store(each, self.scalars)
+
+    def _alone(self, each: Operation) -> None:
+        """The operations that move elements about."""
+        code, result = self.code, self._view(each)
+        match each:
+            case op.Join():
+                for part in each.sources:  # in order, since each one's padding covers the next
+                    for at in self._places(part.size):
+                        value = self.value(part, at, result.kind).to(result.kind)
+                        result.put(at.unit, self.lanes.only(at.valid, value))
+                    result = result.moved(part.size)
+            case op.Take():
+                places = self.owner.constant(each, each.places, "i32")
+                for unit in code.range(0, each.size):
+                    at = _Place(places.load(unit, 1).to("i64"))
+                    result.put(unit, self.value(each.source, at, result.kind))
+            case op.Row():
+                table = self.owner.constant(each, each.table, result.kind)
+                first = self.scalar(each.source).to("i64") * each.size
+                for unit in code.range(0, each.size):
+                    result.put(unit, table.gather(first + unit))
+            case op.Reduce():
+                length = each.source.size // each.size
+                for piece in code.range(0, each.size):
+                    total = self._start(each)
+                    for at in self._places(length, piece * length):
+                        self._add(each, total, at)
+                    result.put(piece, self._finish(each, total))
+
+    def _places(self, length: int, first: Index = 0) -> Iterator[_Place]:
+        tiles = self.code.tiles(length, self.lanes.units)
+        return (_Place(first + unit, valid) for unit, valid in tiles)
+
+    def _start(self, each: op.Reduce) -> Cell:
+        type = Type(self.owner.layout.kind(each), self.lanes.type.width)
+        return Cell(self.code.constant(_REDUCTIONS[each.reduction][0], type))
+
+    def _add(self, each: op.Reduce, total: Cell, at: _Place) -> None:
+        nothing, combine = _REDUCTIONS[each.reduction]
+        value = self.value(each.source, at).to(self.owner.layout.kind(each))
+        total.value = combine(self.lanes.only(at.valid, value, nothing), total.value)
+
+    def _finish(self, each: op.Reduce, total: Cell) -> Value:
+        return self.lanes.across(total.value, _REDUCTIONS[each.reduction][1])
+
+    def _view(self, each: Operation) -> Buffer:
+        return self.owner.view(each, self.block.slot + self.row)
+
+    def _load(self, each: Operation, at: _Place) -> Value:
+        return self._view(each).vector(at.unit) if at.valid else self._view(each).each(at.unit)
+
+    def _store(self, each: Operation, at: _Place) -> None:
+        if each in self.owner.areas:
+            self._view(each).put(at.unit, self.lanes.only(at.valid or 1, at.values[each]))
+
+    def _compute(self, each: Operation, at: _Place, kind: str = "") -> Value:
+        own = self.owner.layout.kind(each)
+        match each:
+            case op.Input() if each.name in self.block.scalars:
+                return self.block.scalars[each.name]
+            case op.Input():
+                return self._fetch(self.owner.table(each), at).to(own)
+            case op.Constant():
+                values = self.owner.constant(each, each.values, kind or own)
+                return values.vector(at.unit) if at.valid else values.load(at.unit, 1)
+            case op.Dropout():
+                return self._kept(each, at)
+            case op.Slice():
+                return self.value(each.source, _Place(at.unit + each.start, at.valid), kind)
+            case op.Pool():
+                x = self.value(each.source, at)
+                given = {"total": self._load(each, at), "x": x, "vote": self.block.scalars["vote"]}
+                return self.owner.memory.scope(each.formula).given(own, given).result("value", own)
+        assert isinstance(each, op.Map)
+        key = id(each.formula), each.sources  # a function and its slope share their work
+        if key not in at.scopes:
+            at.scopes[key] = self._given(each, at, scalars=False)
+        return at.scopes[key].result(each.output, own)
+
+    def _given(self, each: op.Map, at: _Place, scalars: bool) -> Scope:
+        """The formula with the values of its sources, or only of those of size 1."""
+        assert isinstance(each.formula, Formula)
+        kind = "double" if any(x.double for x in (each, *each.sources)) else self.lanes.kind
+        values = {
+            name: self.value(source, at, kind)
+            for name, source in each.operands.items()
+            if source.size == 1 or not scalars
+        }
+        scope = self._prepared.get(each) or self.owner.memory.narrowed_scope(each.formula, kind)
+        return scope.given(kind, values)
+
+    def _fetch(self, table: Buffer, at: _Place) -> Value:
+        """Reads no further than the real units, since the table may end there."""
+        rows = [table.row(example) for example in self.block.examples(self.row)]
+        if self.lanes.units == 1 or not at.valid:
+            return self.code.vector([row.each(at.unit) for row in rows], len(rows))
+        if at.valid == self.lanes.units:
+            return rows[0].load(at.unit, at.valid)
+        type = Type(table.kind, self.lanes.units)
+        mask = self.code.literal([unit < at.valid for unit in range(type.width)], "i1")
+        load, address = f"@llvm.masked.load.{type.suffix}.p0", rows[0].address(at.unit)
+        return self.code.call(type, load, address, mask, self.code.constant(0, type))
+
+    def _kept(self, dropout: op.Dropout, at: _Place) -> Value:
+        code, memory, layer = self.code, self.owner.memory, dropout.layer
+        threshold = randomness.dropout_threshold(dropout.probability)
+        limit = memory.argument(f"threshold{layer}", threshold).to("i32")
+        gain = memory.argument(f"gain{layer}", 1 / (1 - dropout.probability)).to(self.lanes.kind)
+        purpose = code.constant(randomness.Purpose.DROPOUT + layer, WORD)
+        key = randomness.draw(self.block.scalars["key"], purpose)
+        position = code.index(self.block.position + self.row).to("i32")
+        units = self.lanes.numbers(code, at.unit) if at.valid else code.constant(0, WORD)
+        kept: Value = randomness.is_kept(key, position, units, limit)
+        return kept.choose(gain, 0.0)

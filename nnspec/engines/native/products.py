@@ -13,7 +13,6 @@ from nnspec.engines.native.ir import Cell, Index, Operand, Value
 from nnspec.engines.native.layout import Matrix, Panel
 from nnspec.engines.native.memory import Buffer
 
-ACCUMULATORS = 12  # of the 16 vector registers that every machine has
 CHAINS = 8  # independent multiply-adds that keep a processor busy
 SMALL = 16  # vectors in a loop that is worth unrolling
 
@@ -61,6 +60,23 @@ def _zero(matrix: Matrix, near: Buffer) -> Value:
     return near.pointer.code.constant(-0.0, matrix.lanes.type)
 
 
+def _height(matrix: Matrix, panel: Panel) -> int:
+    """The rows of a tile that is as wide as the panel."""
+    return max(1, matrix.lanes.accumulators // len(panel.vectors))
+
+
+class Codes(NamedTuple):
+    """One example's one-hot codes: for each, the row of the matrix that it picks, or -1."""
+
+    indexes: Buffer
+    size: int
+
+    def pick(self, number: Index, kind: str) -> tuple[Value, Value]:
+        """A row that is safe to read, and 1 if the code picks it or else 0."""
+        index = self.indexes.each(number)
+        return index.at_least(0).to("i64"), (index >= 0).to(kind)
+
+
 class Product(NamedTuple):
     """For each example: result = start + left × the matrix, or its transpose."""
 
@@ -73,7 +89,9 @@ class Product(NamedTuple):
     def _starts(self, rows: Sequence[Index], panel: Panel) -> list[Value]:
         zero = _zero(self.matrix, self.result)
         return [
-            self.start.row(row).vector(panel.start + offset) if self.start else zero
+            self.start.row(row).vector(panel.start + offset).spread(zero.type.width)
+            if self.start
+            else zero
             for row in rows
             for offset, _ in panel.vectors
         ]
@@ -85,13 +103,14 @@ class Product(NamedTuple):
                 self.result.row(row).put(panel.start + offset, next(totals))
 
     def _row(self, panel: Panel, row: Index) -> list[Value]:
-        return [self.weights.vector(panel.at(row, offset)) for offset, _ in panel.vectors]
+        places = (panel.at(row, offset) for offset, _ in panel.vectors)
+        return [self.weights.vector(place).spread(self.matrix.lanes.type.width) for place in places]
 
     def combine(self, left: Buffer) -> None:
         """Adds up the matrix's rows, each times one value of `left`."""
         code, depth = left.pointer.code, self.matrix.rows
         for panel in self.matrix.panels(code):
-            for first, height in code.tiles(self.examples, ACCUMULATORS // len(panel.vectors)):
+            for first, height in code.tiles(self.examples, _height(self.matrix, panel)):
                 rows = [first + row for row in range(height)]
                 lefts = [left.row(row) for row in rows]
                 sums = Sums(self._starts(rows, panel), depth)
@@ -111,15 +130,28 @@ class Product(NamedTuple):
                 yield from _scaled(panel, row, factor, vectors)
             self._finish([0], panel, sums)
 
-    def look_up(self, row: Index, indexes: Buffer, values: Buffer) -> None:
-        """`combine` for one row of one-hot codes, which picks one row of the matrix for each."""
-        code, depth = values.pointer.code, values.stride
+    def look_up(self, row: Index, codes: Codes) -> None:
+        """`combine` for one example of one-hot codes."""
+        code = self.result.pointer.code
         for panel in self.matrix.panels(code):
-            sums = Sums(self._starts([row], panel), depth)
-            for start, steps in code.tiles(depth, len(sums.parts)):
+            sums = Sums(self._starts([row], panel), codes.size)
+            for start, steps in code.tiles(codes.size, len(sums.parts)):
                 for k in (start + step for step in range(steps)):
-                    sums.add(_pairs([values.each(k)], self._row(panel, indexes.each(k).to("i64"))))
+                    picked, factor = codes.pick(k, self.matrix.lanes.kind)
+                    sums.add(_pairs([factor], self._row(panel, picked)))
             self._finish([row], panel, sums)
+
+    def look_up_apart(self, row: Index, codes: Codes) -> None:
+        """The same where each lane is an example, which picks a row for itself."""
+        assert self.start
+        code, matrix, result = self.result.pointer.code, self.matrix, self.result.row(row)
+        for unit in code.range(0, matrix.columns):
+            result.put(unit, self.start.row(row).vector(unit))
+        for k in code.range(0, codes.size):
+            picked, factor = codes.pick(k, matrix.lanes.kind)
+            for unit in code.range(0, matrix.columns):
+                found = self.weights.gather(picked * matrix.columns + (matrix.offset + unit))
+                result.put(unit, fma(found, factor, result.vector(unit)))
 
     def dots(self, left: Buffer) -> None:
         """The dot product of each row of `left` with each row of the matrix."""
@@ -127,7 +159,7 @@ class Product(NamedTuple):
         units = matrix.lanes.units
         group = min(units, CHAINS if self.examples == 1 else 4)
         for first_unit, size in code.tiles(matrix.rows, group):
-            for first, height in code.tiles(self.examples, ACCUMULATORS // group):
+            for first, height in code.tiles(self.examples, matrix.lanes.accumulators // group):
                 lefts = [left.row(first + row) for row in range(height)]
                 sums = Sums([_zero(matrix, left)] * height * size, -(-matrix.columns // units))
                 for panel in matrix.panels(code):
@@ -175,15 +207,13 @@ def _outer_rows(matrix: Matrix, panel: Panel, right: Buffer) -> Iterator[tuple[I
     return ((row, vectors) for row in right.pointer.code.range(0, matrix.rows, unroll=unroll))
 
 
-def one_hot_outer(
-    matrix: Matrix, indexes: Buffer, values: Buffer, right: Buffer
-) -> Iterator[Gradient]:
+def one_hot_outer(matrix: Matrix, codes: Codes, right: Buffer) -> Iterator[Gradient]:
     """The gradient for one example, in the rows that its one-hot codes pick."""
     code = right.pointer.code
     for panel in matrix.panels(code):
         vectors = [right.vector(panel.start + offset) for offset, _ in panel.vectors]
-        for k in code.range(0, values.stride):
-            yield from _scaled(panel, indexes.each(k).to("i64"), values.each(k), vectors)
+        for k in code.range(0, codes.size):
+            yield from _scaled(panel, *codes.pick(k, matrix.lanes.kind), vectors)
 
 
 def _scaled(panel: Panel, row: Index, factor: Operand, vectors: list[Value]) -> Iterator[Gradient]:
@@ -202,8 +232,8 @@ def accumulated_outer(
     code, lanes = right.pointer.code, matrix.lanes
     one = code.constant(1, lanes.type)
     for panel in matrix.panels(code):
-        height = min(matrix.rows, ACCUMULATORS // len(panel.vectors))
-        space = code.stack(lanes.type, ACCUMULATORS)
+        height = min(matrix.rows, _height(matrix, panel))
+        space = code.stack(lanes.type, lanes.accumulators)
         tile = replace(right, pointer=space, start=0, stride=panel.width)
         for top in code.range(first, last, height):
             sums = Sums([_zero(matrix, right)] * height * len(panel.vectors), code.index(examples))
@@ -219,12 +249,18 @@ def accumulated_outer(
                     yield Gradient(panel.at(top + row, offset), tile.row(row).vector(offset), valid)
 
 
-def stored(matrix: Matrix, gradients: Buffer, first: Index, last: Index) -> Iterator[Gradient]:
-    """The gradient that has been added up in memory, which is left at zero."""
-    code = gradients.pointer.code
+def stored(gradients: Buffer, places: Iterable[Gradient]) -> Iterator[Gradient]:
+    """The gradient that has been added up in these places of memory, which are left at zero."""
+    for address, _, valid, _ in places:
+        vector = gradients.vector(address)
+        yield Gradient(address, vector, valid)
+        gradients.put(address, vector.code.constant(-0.0, vector.type))
+
+
+def band(matrix: Matrix, near: Buffer, first: Index, last: Index) -> Iterator[Gradient]:
+    """The places of some rows of the matrix."""
+    code = near.pointer.code
     for panel in matrix.panels(code):
         for row in code.range(first, last):
             for offset, valid in panel.vectors:
-                address = panel.at(row, offset)
-                yield Gradient(address, gradients.vector(address), valid)
-                gradients.put(address, _zero(matrix, gradients))
+                yield Gradient(panel.at(row, offset), _zero(matrix, near), valid)

@@ -7,14 +7,14 @@ from nnspec.diagnostics import error
 from nnspec.extras import require
 from nnspec.files import check_destination, write_file
 from nnspec.model.export.names import identifier
-from nnspec.model.model import Model
+from nnspec.model.parts import ModelParts
 
 # Each of these modules has `write(model, name) -> bytes`.
 FORMATS = {".onnx": "onnx", ".c": "c", ".py": "python", ".xlsx": "workbook", ".txt": "equations"}
 LIBRARIES = {"onnx": "onnx", "workbook": "xlsxwriter"}
 
 
-def export(model: Model, path: Path) -> None:
+def export(model: ModelParts, path: Path) -> None:
     """Writes the format that the file's ending names."""
     if (module := FORMATS.get(path.suffix.lower())) is None:
         message = f"the ending of `{path.name}` names no format"

@@ -6,12 +6,14 @@ from collections.abc import Iterable, Iterator
 import numpy as np
 
 from nnspec.arrays import Floats
+from nnspec.graph import Operation
+from nnspec.graph import operations as op
 from nnspec.model.export import steps
 from nnspec.model.export.infix import ARITHMETIC, Dialect, wrap
 from nnspec.model.export.names import Names
 from nnspec.model.export.program import program_of
-from nnspec.model.export.steps import Column, Program, Result, Vector
-from nnspec.model.model import Model
+from nnspec.model.export.steps import ExportProgram, ProgramColumn, ProgramResult
+from nnspec.model.parts import ModelParts
 
 # Only those that a program calls are written, because an unused one draws a warning.
 HELPERS = {
@@ -101,7 +103,7 @@ DIALECT = Dialect(
 )
 
 
-def write(model: Model, name: str) -> bytes:
+def write(model: ModelParts, name: str) -> bytes:
     """`name` begins every name at the top level, so that models can share a file."""
     return _Source(program_of(model, RESERVED), name).text().encode()
 
@@ -113,7 +115,7 @@ def _string(text: str) -> str:
 
 
 class _Source:
-    def __init__(self, program: Program, name: str) -> None:
+    def __init__(self, program: ExportProgram, name: str) -> None:
         self.program, self.name = program, name
         inputs, outputs = Names(), Names()
         self.fields = {column: inputs.claim(column.name) for column in program.columns}
@@ -165,27 +167,27 @@ class _Source:
         name, position = self.name, "long position, " if self.program.strings else ""
         return f"void {name}_predict(const {name}_row *row, {position}{name}_answer *answer)"
 
-    def _step(self, step: Vector) -> Iterator[str]:
+    def _step(self, step: Operation) -> Iterator[str]:
         name, size = step.name, step.size
         match step:
-            case steps.Constant():
+            case op.Constant():
                 yield f"const double *const {name} = {self._numbers(name, 'VALUES', step.values)};"
-            case steps.Slice():
+            case op.Slice():
                 yield f"const double *const {name} = {step.source.name} + {step.start};"
-            case steps.Row():
-                table = self._numbers(name, "TABLE", step.table)
-                yield f"const double *const {name} = {table} + (long){step.index.name}[0] * {size};"
-            case steps.Map():
+            case op.Row():
+                table, index = self._numbers(name, "TABLE", step.table), step.source.name
+                yield f"const double *const {name} = {table} + (long){index}[0] * {size};"
+            case op.Map():
                 yield from self._map(step)
-            case steps.Join() | steps.Dense():
+            case op.Join() | steps.FixedDense():
                 yield f"double {name}[{size}];"
-                yield from self._join(step) if isinstance(step, steps.Join) else self._dense(step)
+                yield from self._join(step) if isinstance(step, op.Join) else self._dense(step)
             case _:
                 yield f"const double {name}[1] = {{{self._scalar(step)}}};"
 
-    def _scalar(self, step: Vector) -> str:
-        if isinstance(step, steps.Reduce):
-            return f"{step.operation}_of({step.source.name}, {step.source.size})"
+    def _scalar(self, step: Operation) -> str:
+        if isinstance(step, op.Reduce):
+            return f"{step.reduction}_of({step.source.name}, {step.source.size})"
         assert isinstance(step, steps.Read | steps.Absent | steps.Letter)
         field = self.fields[step.column]
         if isinstance(step, steps.Letter):
@@ -197,13 +199,13 @@ class _Source:
         is_category = step.column.kind == "category"
         return f"code_of({cell}, {self._codes(step.column)})" if is_category else cell
 
-    def _join(self, step: steps.Join) -> Iterator[str]:
+    def _join(self, step: op.Join) -> Iterator[str]:
         start = 0
-        for each in step.parts:
+        for each in step.sources:
             yield f"memcpy({step.name} + {start}, {each.name}, {each.size} * sizeof(double));"
             start += each.size
 
-    def _dense(self, step: steps.Dense) -> Iterator[str]:
+    def _dense(self, step: steps.FixedDense) -> Iterator[str]:
         name, source = step.name, step.source
         weights = self._numbers(name, "WEIGHTS", step.weights)
         yield f"for (long i = 0; i < {step.size}; i++) {{"
@@ -212,7 +214,7 @@ class _Source:
         yield f"        {name}[i] += {weights}[i * {source.size} + j] * {source.name}[j];"
         yield "}"
 
-    def _map(self, step: steps.Map) -> list[str]:
+    def _map(self, step: op.Map) -> list[str]:
         kept, expression = DIALECT.in_loop(step)
         if step.size == 1 and not kept:
             return [f"const double {step.name}[1] = {{{expression}}};"]
@@ -224,7 +226,7 @@ class _Source:
             "}",
         ]
 
-    def _answer(self, result: Result) -> str:
+    def _answer(self, result: ProgramResult) -> str:
         field, source = f"answer->{self.answers[result]}", result.source.name
         if result.by_class:
             return f"memcpy({field}, {source}, sizeof {field});"
@@ -233,11 +235,11 @@ class _Source:
             return f"{field} = {table}[(long){source}[0]];"
         return f"{field} = {source}[0];"
 
-    def _labels(self, column: Column) -> str:
+    def _labels(self, column: ProgramColumn) -> str:
         table = self._strings(self.fields[column], "LABELS", column.labels or [""])
         return f"{table}, {len(column.labels)}"
 
-    def _codes(self, column: Column) -> str:
+    def _codes(self, column: ProgramColumn) -> str:
         """The arguments that `code_of` takes after the text."""
         owner, codes = self.fields[column], column.usual_codes
         values = {key: code for key, code in column.alike.items() if not isinstance(key, str)}

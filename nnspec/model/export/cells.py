@@ -7,9 +7,11 @@ from itertools import count, groupby
 
 from xlsxwriter.utility import xl_col_to_name
 
+from nnspec.graph import Operation
+from nnspec.graph import operations as op
 from nnspec.model.export import steps
 from nnspec.model.export.infix import ARITHMETIC, Dialect
-from nnspec.model.export.steps import Column, Program, Result, Vector
+from nnspec.model.export.steps import ExportProgram, ProgramColumn, ProgramResult
 
 DAYS_TO_1970 = 25569  # from a spreadsheet's day 0
 LAST_DAY = 2958465  # of the year 9999
@@ -48,26 +50,26 @@ REDUCTIONS = {
 
 
 @dataclass(frozen=True)
-class Cell:
+class FormulaCell:
     column: int
     title: str
     formula: str
 
 
-class Layout:
+class SheetLayout:
     """Where everything stands: the inputs, the answers, and then the working.
 
     The sheet `Model` has a row for each list of labels or numbers, with its title first.
     """
 
-    def __init__(self, program: Program) -> None:
+    def __init__(self, program: ExportProgram) -> None:
         self.program = program
         self.inputs = [column.name for column in program.columns]
         self.inputs += ["letter number"] * bool(program.strings)
         self.first_working = len(self.inputs) + sum(len(each.titles) for each in program.results)
         self.lists: list[tuple[str, Sequence[str] | Sequence[float]]] = []
-        self.first_list: dict[Vector | Column | Result, int] = {}
-        self.places: dict[Vector, list[int]] = {}
+        self.first_list: dict[Operation | ProgramColumn | ProgramResult, int] = {}
+        self.places: dict[Operation, list[int]] = {}
         self._free = count(self.first_working)
         self._place_steps()
         self.width = next(self._free)
@@ -75,43 +77,48 @@ class Layout:
 
     def _place_steps(self) -> None:
         """The parts of a join stand side by side, so that a layer reads them as one range."""
-        joins = [step for step in self.program.steps if isinstance(step, steps.Join)]
+        joins = [step for step in self.program.steps if isinstance(step, op.Join)]
         worked = {step for step in self.program.steps if is_worked(step)}
-        joined = {each for join in joins for each in join.parts}
+        joined = {each for join in joins for each in join.sources}
         for step in self.program.steps:
-            ready = step.parts if isinstance(step, steps.Join) else [step] * (step not in joined)
+            ready = step.sources if isinstance(step, op.Join) else [step] * (step not in joined)
             for each in ready:
                 if each in worked and each not in self.places:
                     self.places[each] = [next(self._free) for _ in range(each.size)]
 
-    def columns(self, step: Vector) -> list[int]:
+    def columns(self, step: Operation) -> list[int]:
         match step:
-            case steps.Slice():
+            case op.Slice():
                 return self.columns(step.source)[step.start : step.start + step.size]
-            case steps.Join():
-                return [column for each in step.parts for column in self.columns(each)]
+            case op.Join():
+                return [column for each in step.sources for column in self.columns(each)]
         return self.places[step]
 
     def _place_lists(self) -> None:
-        owners: list[Column | Result] = [*self.program.columns, *self.program.results]
+        owners: list[ProgramColumn | ProgramResult] = [*self.program.columns, *self.program.results]
         for owner in owners:
             if owner.labels:
                 self.first_list[owner] = len(self.lists)
                 self.lists.append((owner.name, owner.labels))
-                if isinstance(owner, Column):
+                if isinstance(owner, ProgramColumn):
                     codes = {text: code for text, code in owner.usual_codes.items() if text}
                     self.lists.append((f"{owner.name}: spellings", list(codes)))
                     self.lists.append((f"{owner.name}: their codes", list(codes.values())))
         for step in self.program.steps:
             self.first_list[step] = len(self.lists)
-            if isinstance(step, steps.Dense):
-                rows = zip(step.titles, step.weights.tolist(), step.biases.tolist(), strict=True)
+            if isinstance(step, steps.FixedDense):
+                rows = zip(
+                    steps.titles(step), step.weights.tolist(), step.biases.tolist(), strict=True
+                )
                 self.lists += [(f"{name}: weights, bias", [*own, bias]) for name, own, bias in rows]
-            elif isinstance(step, steps.Row):
-                self.lists += zip(step.titles, step.table.T.tolist(), strict=True)
+            elif isinstance(step, op.Row):
+                self.lists += zip(steps.titles(step), step.table.T.tolist(), strict=True)
 
     def list_range(
-        self, owner: Vector | Column | Result, index: int = 0, span: range | None = None
+        self,
+        owner: Operation | ProgramColumn | ProgramResult,
+        index: int = 0,
+        span: range | None = None,
     ) -> str:
         row = self.first_list[owner] + index
         span = span or range(len(self.lists[row][1]))
@@ -119,22 +126,22 @@ class Layout:
         return "Model!" + ":".join(ends)
 
 
-def is_worked(step: Vector) -> bool:
-    return not isinstance(step, steps.Constant | steps.Slice | steps.Join)
+def is_worked(step: Operation) -> bool:
+    return not isinstance(step, op.Constant | op.Slice | op.Join)
 
 
 class RowOfCells:
     """The formulas of one row, which is counted from 1."""
 
-    def __init__(self, layout: Layout, row: int) -> None:
+    def __init__(self, layout: SheetLayout, row: int) -> None:
         self.layout, self.row = layout, row
-        self.kept: list[Cell] = []
+        self.kept: list[FormulaCell] = []
 
-    def cells(self) -> list[Cell]:
+    def cells(self) -> list[FormulaCell]:
         working = [
-            Cell(*cell)
+            FormulaCell(*cell)
             for step, places in self.layout.places.items()
-            for cell in zip(places, step.titles, self._formulas(step), strict=True)
+            for cell in zip(places, steps.titles(step), self._formulas(step), strict=True)
         ]
         return [*self._answers(), *working, *self.kept]
 
@@ -144,7 +151,7 @@ class RowOfCells:
     def _range(self, columns: Sequence[int]) -> str:
         return ":".join(dict.fromkeys([self._at(columns[0]), self._at(columns[-1])]))
 
-    def _answers(self) -> Iterator[Cell]:
+    def _answers(self) -> Iterator[FormulaCell]:
         layout = self.layout
         places, last = count(len(layout.inputs)), len(layout.inputs) - 1
         # With history, a row whose own cells are all empty may be the forecast.
@@ -154,37 +161,39 @@ class RowOfCells:
                 value = self._at(column) + f"+{DAYS_TO_1970}" * result.is_date
                 if result.labels:
                     value = f"INDEX({layout.list_range(result)},1,{value}+1)"
-                yield Cell(next(places), title, f'IF(COUNTA({given})=0,"",{value})')
+                yield FormulaCell(next(places), title, f'IF(COUNTA({given})=0,"",{value})')
 
-    def _formulas(self, step: Vector) -> Iterator[str]:
+    def _formulas(self, step: Operation) -> Iterator[str]:
         layout = self.layout
         match step:
             case steps.Read() | steps.Absent() | steps.Letter():
                 yield self._read(step)
-            case steps.Reduce():
-                yield REDUCTIONS[step.operation].format(self._range(layout.columns(step.source)))
-            case steps.Row():
-                index = self._at(layout.columns(step.index)[0])
+            case op.Reduce():
+                yield REDUCTIONS[step.reduction].format(self._range(layout.columns(step.source)))
+            case op.Row():
+                index = self._at(layout.columns(step.source)[0])
                 for unit in range(step.size):
                     yield f"INDEX({layout.list_range(step, unit)},1,{index}+1)"
-            case steps.Dense():
+            case steps.FixedDense():
                 yield from self._dense(step)
-            case steps.Map():
+            case op.Map():
                 terms = {key: self._terms(each) for key, each in step.operands.items()}
                 for unit in range(step.size):
                     values = {key: own[unit % len(own)] for key, own in terms.items()}
-                    yield DIALECT.write(step.formula, values, self._keep)
+                    yield DIALECT.write(step.node, values, self._keep)
 
-    def _terms(self, step: Vector) -> list[str]:
-        if isinstance(step, steps.Constant):
+    def _terms(self, step: Operation) -> list[str]:
+        if isinstance(step, op.Constant):
             return [_literal(value) for value in step.values.tolist()]
         return [self._at(column) for column in self.layout.columns(step)]
 
     def _keep(self, formula: str) -> str:
-        self.kept.append(Cell(self.layout.width + len(self.kept), "part of a formula", formula))
+        self.kept.append(
+            FormulaCell(self.layout.width + len(self.kept), "part of a formula", formula)
+        )
         return self._at(self.kept[-1].column)
 
-    def _dense(self, step: steps.Dense) -> Iterator[str]:
+    def _dense(self, step: steps.FixedDense) -> Iterator[str]:
         columns, weights = self.layout.columns(step.source), self.layout.list_range
         groups = groupby(range(len(columns)), lambda index: columns[index] - index)
         runs = [range(run[0], run[-1] + 1) for run in (list(group) for _, group in groups)]
@@ -219,7 +228,7 @@ class RowOfCells:
             return f"IF({gap},0,IF({is_date},{cell}-{DAYS_TO_1970},NA()))"
         return f"IF({gap},0,IF(ISNUMBER({cell}),{cell},NA()))"
 
-    def _code(self, column: Column, text: str, same: str) -> str:
+    def _code(self, column: ProgramColumn, text: str, same: str) -> str:
         """`same` has EXACT, because MATCH ignores letter case and reads `*` as a wildcard."""
         if not column.labels:
             return str(column.unseen)

@@ -5,11 +5,13 @@ from collections.abc import Iterator, Sequence
 
 import numpy as np
 
+from nnspec.graph import Operation
+from nnspec.graph import operations as op
 from nnspec.model.export import steps
 from nnspec.model.export.infix import ARITHMETIC, Dialect
 from nnspec.model.export.program import program_of
-from nnspec.model.export.steps import Column, Program, Vector
-from nnspec.model.model import Model
+from nnspec.model.export.steps import ExportProgram, ProgramColumn
+from nnspec.model.parts import ModelParts
 from nnspec.table.numerals import plain_number
 
 NOTATION = {
@@ -47,7 +49,7 @@ DIALECT = Dialect(
 )
 
 
-def write(model: Model, name: str) -> bytes:
+def write(model: ModelParts, name: str) -> bytes:
     program = program_of(model, RESERVED)
     equations = _Equations(program).text()
     columns = (line for each in program.columns for line in _described(each))
@@ -61,7 +63,7 @@ def write(model: Model, name: str) -> bytes:
     return "\n".join([*lines, "", equations, ""]).encode()
 
 
-def _described(column: Column) -> Iterator[str]:
+def _described(column: ProgramColumn) -> Iterator[str]:
     yield f"#   column({_quoted(column.name)}): {column.description}"
     meanings = [*map(_quoted, column.labels), "a missing value", "any other"]
     for text, meant in column.spellings.items():
@@ -79,10 +81,10 @@ def _quoted(text: str) -> str:
 
 
 class _Equations:
-    def __init__(self, program: Program) -> None:
+    def __init__(self, program: ExportProgram) -> None:
         self.program = program
         self.lines: list[str] = []
-        self.terms: dict[Vector, list[str]] = {}  # how later lines refer to each element
+        self.terms: dict[Operation, list[str]] = {}  # how later lines refer to each element
         self.kept = 0
 
     def text(self) -> str:
@@ -96,44 +98,44 @@ class _Equations:
                 self.lines.append(f"{_quoted(title)} = {value}{unit}")
         return "\n".join(self.lines)
 
-    def _terms(self, step: Vector) -> list[str]:
+    def _terms(self, step: Operation) -> list[str]:
         match step:
-            case steps.Constant():
+            case op.Constant():
                 return [_literal(value) for value in step.values.tolist()]
-            case steps.Slice():
+            case op.Slice():
                 return self.terms[step.source][step.start : step.start + step.size]
-            case steps.Join():
-                return [term for each in step.parts for term in self.terms[each]]
+            case op.Join():
+                return [term for each in step.sources for term in self.terms[each]]
             case steps.Absent():
                 return [_call("missing", _cell(step.column, step.back))]
             case steps.Read() if step.column.kind != "category":
                 return [_cell(step.column, step.back)]
-        self.lines += [""] * isinstance(step, steps.Dense)
-        for name, expression in zip(step.titles, self._expressions(step), strict=True):
+        self.lines += [""] * isinstance(step, steps.FixedDense)
+        for name, expression in zip(steps.titles(step), self._expressions(step), strict=True):
             self.lines.append(f"{name} = {expression}")
-        return step.titles
+        return steps.titles(step)
 
-    def _expressions(self, step: Vector) -> Iterator[str]:
+    def _expressions(self, step: Operation) -> Iterator[str]:
         match step:
             case steps.Read():
                 yield _code(_cell(step.column, step.back), step.column)
             case steps.Letter():
                 yield _code(_call("letter", _cell(step.column, 0), str(step.offset)), step.column)
-            case steps.Reduce():
-                yield _call(step.operation, *self.terms[step.source])
-            case steps.Row():
+            case op.Reduce():
+                yield _call(step.reduction, *self.terms[step.source])
+            case op.Row():
                 for options in step.table.T.tolist():
-                    yield _call("pick", *self.terms[step.index], *map(_literal, options))
-            case steps.Dense():
+                    yield _call("pick", *self.terms[step.source], *map(_literal, options))
+            case steps.FixedDense():
                 digits = "{:.10g}".format if step.weights.dtype == np.float32 else _literal
                 for weights, bias in zip(step.weights.tolist(), step.biases.tolist(), strict=True):
                     terms = zip(weights, self.terms[step.source], strict=True)
                     products = [f"{digits(weight)} * {term}" for weight, term in terms if weight]
                     yield _sum([digits(bias), *products])
-            case steps.Map():
+            case op.Map():
                 for index in range(step.size):
                     values = {k: self.terms[v][index % v.size] for k, v in step.operands.items()}
-                    yield DIALECT.write(step.formula, values, self._keep)
+                    yield DIALECT.write(step.node, values, self._keep)
 
     def _keep(self, expression: str) -> str:
         self.kept += 1
@@ -145,12 +147,12 @@ def _call(function: str, *arguments: str) -> str:
     return f"{function}({', '.join(arguments)})"
 
 
-def _cell(column: Column, back: int) -> str:
+def _cell(column: ProgramColumn, back: int) -> str:
     name = _quoted(column.name)
     return _call("back", name, str(back)) if back else _call("column", name)
 
 
-def _code(value: str, column: Column) -> str:
+def _code(value: str, column: ProgramColumn) -> str:
     return _call("code", value, *map(_quoted, column.labels))
 
 

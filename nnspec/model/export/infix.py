@@ -6,7 +6,7 @@ from dataclasses import dataclass
 
 from nnspec.formula import Node
 from nnspec.formula.node import fold, walk
-from nnspec.model.export.steps import Map
+from nnspec.graph.operations import Map
 
 COMPARISON, SUM, PRODUCT, ATOM = range(4)
 DEEPEST, LONGEST = 16, 1000  # well within what compilers and spreadsheets take
@@ -80,7 +80,7 @@ class Dialect:
             kept.append(f"T{len(kept) + 1} = {expression}")
             return f"T{len(kept)}"
 
-        return kept, self.write(step.formula, values, keep)
+        return kept, self.write(step.node, values, keep)
 
     def _apply(self, node: Node, arguments: list[_Written]) -> _Written:
         own, *needs = _BINDING.get(node.operation, (ATOM, *[COMPARISON] * len(arguments)))

@@ -1,16 +1,18 @@
-"""The steps from raw values to the network's input units."""
+"""The leaves of an export's graph, which read one row's cells as the model reads a table's."""
 
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from functools import cache
-from typing import Any
 
 import numpy as np
 
-from nnspec.encoding import Affine, Encoding, Field, Form, Gap, Lookup, OneHot, Window
-from nnspec.model.export.builder import curve, dense, elementwise, indicate, join, plus, reduce, row
+from nnspec.encoding import Encoding, Field
+from nnspec.encoding.forms import CodeKey, pieces_of, units_of
+from nnspec.encoding.raw import filled
+from nnspec.graph import Operation
+from nnspec.graph.builder import elementwise, join, reduce, row
 from nnspec.model.export.spellings import Spellings
-from nnspec.model.export.steps import Absent, Column, Letter, Read, Vector
+from nnspec.model.export.steps import Absent, Letter, ProgramColumn, Read
 from nnspec.model.source import Source
 from nnspec.table import Style
 from nnspec.table.numerals import plain_number
@@ -28,11 +30,21 @@ class Inputs:
         for field in encoding.fields:
             groups.setdefault(self._lineage(field.name)[-1], []).append(field)
         self.columns = {name: self._column(name, fields) for name, fields in groups.items()}
-        self._raw: Callable[[str, int], tuple[Vector, Vector]] = cache(self._read)
+        self._raw: Callable[[str, int], tuple[Operation, Operation]] = cache(self._read)
         self._filled, self._code = cache(self._fill), cache(self._classify)
 
-    def units(self) -> Vector:
-        return join("input", [each for form in self.encoding.forms for each in self._form(form)])
+    def units(self) -> Operation:
+        pieces = [piece for form in self.encoding.forms for piece in pieces_of(form)]
+        return join("input", [units_of([piece], self) for piece in pieces])
+
+    def numbers(self, names: Sequence[str]) -> Operation:
+        return join(names[0], list(map(self._filled, names)))
+
+    def gaps(self, names: Sequence[str]) -> Operation:
+        return join(names[0], [self._raw(name, 0)[1] for name in names])
+
+    def codes(self, keys: Sequence[CodeKey]) -> Operation:
+        return join("codes", list(map(self._code, keys)))
 
     def _lineage(self, name: str) -> list[str]:
         """A column, what it is derived from, and so on to a column of the data."""
@@ -41,10 +53,10 @@ class Inputs:
             names.append(self.derived[names[-1]].source)
         return names
 
-    def _column(self, name: str, fields: list[Field]) -> Column:
+    def _column(self, name: str, fields: list[Field]) -> ProgramColumn:
         for window in self.encoding.windows:
             if window.column == name:
-                return Column(name, "string", tuple(window.alphabet))
+                return ProgramColumn(name, "string", tuple(window.alphabet))
         if any(field.kind == "number" or self.source.is_change(field.name) for field in fields):
             styles = [
                 f.style for f in fields if f.kind == "number" and not self.source.is_change(f.name)
@@ -53,11 +65,14 @@ class Inputs:
         labels = dict.fromkeys(label for field in fields for label in field.categories)
         return self.spellings.category(name, tuple(labels))
 
-    def _read(self, name: str, back: int) -> tuple[Vector, Vector]:
+    def _read(self, name: str, back: int) -> tuple[Operation, Operation]:
         """A value some rows back, and whether it is missing."""
         if name not in self.derived:
             column, stem = self.columns[name], f"{name}_back{back}" if back else name
-            read = Read(f"{stem}_raw", 1, column, back), Absent(f"{stem}_missing", 1, column, back)
+            read = (
+                Read(f"{stem}_raw", 1, column=column, back=back),
+                Absent(f"{stem}_missing", 1, column=column, back=back),
+            )
             return (
                 _swapped(stem, column, *read) if self.swaps and column.kind != "category" else read
             )
@@ -71,15 +86,18 @@ class Inputs:
             elementwise(f"{name}_missing", np.maximum, no_later, no_earlier),
         )
 
-    def _fill(self, name: str) -> Vector:
-        fill = self.fields[name].fill
-        return elementwise(
-            f"{name}_filled", lambda x, absent: np.where(absent == 1, fill, x), *self._raw(name, 0)
-        )
+    def _fill(self, name: str) -> Operation:
+        return filled(f"{name}_filled", *self._raw(name, 0), [self.fields[name].fill])
 
-    def _classify(self, name: str) -> Vector:
+    def _classify(self, name: CodeKey) -> Operation:
         """The code among the field's own categories, which may be fewer than its column's."""
-        own = Column(name, "category", self.fields[name].categories)
+        if not isinstance(name, str):
+            string, offset = name
+            stem = f"{string}_{'before' if offset < 0 else 'after' if offset else 'letter'}"
+            return Letter(
+                f"{stem}{abs(offset) or ''}", 1, column=self.columns[string], offset=offset
+            )
+        own = ProgramColumn(name, "category", self.fields[name].categories)
         column, (value, absent) = self.columns[self._lineage(name)[-1]], self._raw(name, 0)
         if column.kind != "category":
             numbers = [plain_number(label) for label in own.labels]
@@ -103,44 +121,10 @@ class Inputs:
         ]
         return row(f"{name}_code", table, value)
 
-    def _form(self, form: Form) -> list[Vector]:
-        match form:
-            case Affine():
-                return [self._affine(form)]
-            case Gap(name):
-                return [self._raw(name, 0)[1]]
-            case OneHot(name, _, off, on):
-                return [indicate(f"{name}_is", self._code(name), len(form.names), off, on)]
-            case Lookup(name, _, codes, neutral):
-                return [row(f"{name}_units", [*codes, neutral, neutral], self._code(name))]
-            case Window(name, width, alphabet):
-                column, reach = self.columns[name], width // 2
-                letters = (
-                    Letter(f"{name}_letter{place + 1}", 1, column, place - reach)
-                    for place in range(width)
-                )
-                return [indicate(f"{each.name}_is", each, len(alphabet)) for each in letters]
 
-    def _affine(self, form: Affine) -> Vector:
-        def bent(x: Any) -> Any:
-            return curve(form.curve, x) if form.curve else x
-
-        name = f"{form.columns[0]}_{form.label or 'scaled'}"
-        values = [self._filled(column) for column in form.columns]
-        if len(values) == 1:
-            return elementwise(
-                name,
-                lambda x, weight, offset: bent(plus(plus(x, -form.centres[0]) * weight, offset)),
-                values[0],
-                form.weights,
-                form.offsets,
-            )
-        centred = elementwise(f"{name}_centred", np.subtract, join(name, values), form.centres)
-        mixed = dense(f"{name}_mixed", np.array(form.weights), np.array(form.offsets), centred)
-        return elementwise(name, bent, mixed)
-
-
-def _swapped(name: str, column: Column, raw: Vector, absent: Vector) -> tuple[Vector, Vector]:
+def _swapped(
+    name: str, column: ProgramColumn, raw: Operation, absent: Operation
+) -> tuple[Operation, Operation]:
     """A number and whether it is missing, after the reader's `missing` and `replace`."""
     value, gone = raw, absent
     if math.isfinite(blank := column.spellings[""]):

@@ -10,10 +10,11 @@ from onnx import NodeProto, TensorProto, ValueInfoProto, helper, numpy_helper
 from nnspec.diagnostics import error
 from nnspec.formula import Node
 from nnspec.formula.node import fold
+from nnspec.graph import Operation, operations
 from nnspec.model.export import steps
 from nnspec.model.export.program import program_of
-from nnspec.model.export.steps import Column, Program, Result, Vector
-from nnspec.model.model import Model
+from nnspec.model.export.steps import ExportProgram, ProgramColumn, ProgramResult
+from nnspec.model.parts import ModelParts
 from nnspec.version import __version__
 
 OPSETS = {"": 17, "ai.onnx.ml": 2}
@@ -50,7 +51,7 @@ COMPOSITES: dict[str, Callable[[Callable[..., str], str], str]] = {
 }
 
 
-def write(model: Model, name: str) -> bytes:
+def write(model: ModelParts, name: str) -> bytes:
     if model.committee.members.size > MOST_WEIGHTS:
         message = f"an ONNX file cannot hold {model.committee.members.size:,} weights"
         raise error("export-limit", message, help="export it as C")
@@ -72,7 +73,7 @@ def write(model: Model, name: str) -> bytes:
     return bytes(proto.SerializeToString())
 
 
-def _usage(program: Program) -> list[str]:
+def _usage(program: ExportProgram) -> list[str]:
     lines = ["From raw values to answers. NaN and the empty string are missing values."]
     if program.history:
         lines.append(f"Rows are in time order, and the first {program.history} get no answers.")
@@ -89,14 +90,14 @@ def _declare(name: str, is_text: bool, shape: Sequence[str | int], meaning: str)
 class _Graph:
     """Each step is a tensor of rows × size, or one row if it is constant."""
 
-    def __init__(self, program: Program) -> None:
+    def __init__(self, program: ExportProgram) -> None:
         self.program, self.history = program, program.history
         self.nodes: list[NodeProto] = []
         self.constants: list[TensorProto] = []
         self.prefix = "_"
         while any(column.name.startswith(self.prefix) for column in program.columns):
             self.prefix += "_"
-        self.tensors: dict[Vector, str] = {}
+        self.tensors: dict[Operation, str] = {}
         for step in program.steps:
             self.tensors[step] = self._step(step)
 
@@ -112,7 +113,7 @@ class _Graph:
         self.constants.append(numpy_helper.from_array(np.asarray(values), name))
         return name
 
-    def output(self, result: Result) -> ValueInfoProto:
+    def output(self, result: ProgramResult) -> ValueInfoProto:
         tensor = self.tensors[result.source]
         if result.labels:
             tensor = self.op("Gather", np.array(result.labels, object), self._index(result.source))
@@ -124,26 +125,26 @@ class _Graph:
         meaning = ", ".join(result.titles) + (f": {result.unit}" if result.unit else "")
         return _declare(result.name, bool(result.labels), shape, meaning)
 
-    def _step(self, step: Vector) -> str:
+    def _step(self, step: Operation) -> str:
         op, tensors = self.op, self.tensors
         match step:
-            case steps.Constant():
+            case operations.Constant():
                 return self._constant(step.values[None, :])
-            case steps.Slice():
+            case operations.Slice():
                 return op(
                     "Slice", tensors[step.source], [step.start], [step.start + step.size], [1]
                 )
-            case steps.Join():
-                return op("Concat", *(tensors[each] for each in step.parts), axis=1)
-            case steps.Row():
-                return op("Gather", step.table, self._index(step.index))
-            case steps.Dense():
+            case operations.Join():
+                return op("Concat", *(tensors[each] for each in step.sources), axis=1)
+            case operations.Row():
+                return op("Gather", step.table, self._index(step.source))
+            case steps.FixedDense():
                 product = op("MatMul", tensors[step.source], step.weights.T.astype(np.float64))
                 return op("Add", product, step.biases.astype(np.float64))
-            case steps.Map():
+            case operations.Map():
                 return self._map(step)
-            case steps.Reduce():
-                return self._reduce(step.operation, tensors[step.source])
+            case operations.Reduce():
+                return self._reduce(step.reduction, tensors[step.source])
         assert isinstance(step, steps.Read | steps.Absent | steps.Letter)
         return op("Unsqueeze", op("Cast", self._read(step), to=TensorProto.DOUBLE), [1])
 
@@ -157,7 +158,7 @@ class _Graph:
         is_absent = isinstance(step, steps.Absent)
         return self.op("Not", self.op("Equal", values, values)) if is_absent else values
 
-    def _values(self, column: Column) -> str:
+    def _values(self, column: ProgramColumn) -> str:
         if column.kind not in ("category", "string"):
             return column.name
         return self.op(
@@ -175,10 +176,10 @@ class _Graph:
             return values
         return self.op("Slice", values, [self.history - back], [-back or END])
 
-    def _index(self, step: Vector) -> str:
+    def _index(self, step: Operation) -> str:
         return self.op("Reshape", self.op("Cast", self.tensors[step], to=TensorProto.INT64), [-1])
 
-    def _map(self, step: steps.Map) -> str:
+    def _map(self, step: operations.Map) -> str:
         def visit(node: Node, arguments: list[str]) -> str:
             if node.operation == "variable":
                 return self.tensors[step.operands[node.value]]
@@ -188,14 +189,16 @@ class _Graph:
                 return COMPOSITES[node.operation](self.op, *arguments)
             return self.op(OPERATORS[node.operation], *arguments)
 
-        tensor = fold([step.formula], visit)[step.formula]
+        tensor = fold([step.node], visit)[step.node]
         parts = step.operands.values()
-        if any(each.size == step.size and not isinstance(each, steps.Constant) for each in parts):
+        if any(
+            each.size == step.size and not isinstance(each, operations.Constant) for each in parts
+        ):
             return tensor
         rows = self.op("Shape", self._rows(self.program.columns[0].name, 0))
         return self.op("Expand", tensor, self.op("Concat", rows, [step.size], axis=0))
 
-    def _reduce(self, operation: steps.Reduction, source: str) -> str:
+    def _reduce(self, operation: operations.Reduction, source: str) -> str:
         match operation:
             case "sum":
                 return self.op("ReduceSum", source, [1])

@@ -1,120 +1,123 @@
-"""A whole model as one program: inputs, each member's layers, the committee, and the answers."""
+"""A whole model as one program: its graph, with each member's weights written into its own copy."""
 
-import functools
-import operator
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import replace
-from typing import Any
 
 import numpy as np
 
-from nnspec.arrays import Floats
+from nnspec.committee import Committee
 from nnspec.diagnostics import error
-from nnspec.encoding import Bands, Output
-from nnspec.encoding.decoders import AMBIGUOUS
-from nnspec.formula import Untraced
-from nnspec.model.committee import Committee
-from nnspec.model.export.builder import curve, dense, elementwise, finish, join, part, reduce
+from nnspec.encoding import Decoded, Output, Units
+from nnspec.formula import Formula, Node, Untraced
+from nnspec.formula.node import ZERO, apply, constant, fold, substitute, variable
+from nnspec.graph import Operation, Parameter, builder
+from nnspec.graph import operations as op
+from nnspec.model.answers import AnswerGraph, confidence
 from nnspec.model.export.inputs import Inputs
 from nnspec.model.export.names import Names
-from nnspec.model.export.outputs import decode
-from nnspec.model.export.steps import Program, Result, Vector
-from nnspec.model.model import Model
+from nnspec.model.export.steps import ExportProgram, FixedDense, ProgramResult
+from nnspec.model.parts import ModelParts
 from nnspec.model.predictions import AMBIGUOUS_LABEL, Titles, titles_for
-from nnspec.network import Head, Network
 
 
-def program_of(model: Model, reserved: Iterable[str] = (), swaps: bool = True) -> Program:
+def program_of(
+    model: ModelParts, reserved: Iterable[str] = (), swaps: bool = True
+) -> ExportProgram:
     """No step takes a `reserved` name. Without `swaps`, the format applies each column's itself."""
-    inputs = Inputs(model.encoding, model.source, swaps)
-    units, members = inputs.units(), model.committee.members
-    outputs = [
-        _forward(model.network, weights, units, f"member{index + 1}_" if len(members) > 1 else "")
-        for index, weights in enumerate(members)
-    ]
-    targets = model.encoding.targets
-    results = [
-        result
-        for target, titles, own in zip(
-            targets, titles_for(targets, inputs.columns), zip(*outputs, strict=True), strict=True
-        )
-        for result in _results(target, titles, *_answer(target, model.committee, own))
-    ]
-    steps = finish([units, *(result.source for result in results)], Names(reserved))
-    return Program(
+    for head in (head for layer in model.network.layers for head in layer.heads):
+        if isinstance(head.function, Untraced):
+            message = (
+                f"the activation `{head.name}` is not a traced formula, so it cannot be exported"
+            )
+            raise error("untraced-export", message, help=head.function.reason)
+    inputs, targets = Inputs(model.encoding, model.source, swaps), model.encoding.targets
+    units = inputs.units()
+    graph = AnswerGraph(model.network, model.committee, targets, Units.of(units))
+    titled = zip(targets, titles_for(targets, inputs.columns), graph.decoded, strict=True)
+    results = [result for each in titled for result in _results(*each)]
+    roots = _written_out([units, *(result.source for result in results)], model.committee)
+    names = Names(reserved)
+    steps = op.rewritten(roots, lambda each: replace(each, name=names.claim(each.name)))
+    return ExportProgram(
         tuple(inputs.columns.values()),
         tuple(steps.values()),
-        tuple(replace(result, source=steps[result.source]) for result in results),
+        tuple(replace(x, source=steps[root]) for x, root in zip(results, roots[1:], strict=True)),
     )
 
 
-def _forward(network: Network, weights: Floats, units: Vector, prefix: str) -> list[Vector]:
-    """One network's output units, target by target."""
-    done: dict[str, Vector] = {}
-    for layer, (matrix, biases) in zip(network.layers, network.unpack(weights), strict=True):
-        name = prefix + layer.name
-        sources = [done[s] if isinstance(s, str) else part(units, s) for s in layer.sources]
-        net = dense(f"{name}_net", matrix, biases, join(f"{name}_sources", sources))
-        heads = [_transfer(name, head, part(net, span)) for head, span in layer.spans()]
-        done[layer.name] = join(name, heads)
-    return heads
+def _written_out(outputs: Sequence[Operation], committee: Committee) -> list[Operation]:
+    """The outputs, with a copy for each member of whatever its weights decide."""
+    order, members = op.walk(outputs), committee.members
+    own = op.learned(order)
+    copies: dict[Operation, list[Operation]] = {}
+    for each in order:
+        if isinstance(each, op.Pool):
+            copies[each] = [_pooled(each, copies[each.source], committee.votes.tolist())]
+            continue
+        copies[each] = []
+        for number, weights in enumerate(members if each in own else members[:1]):
+            sources = tuple(copies[x][number if x in own else 0] for x in each.sources)
+            prefix = f"member{number + 1}_" if each in own and len(members) > 1 else ""
+            copy = replace(each, name=prefix + each.name, sources=sources)
+            copies[each].append(_simplest(copy, weights))
+    return [copies[each][0] for each in outputs]
 
 
-def _transfer(name: str, head: Head, net: Vector) -> Vector:
-    function = head.function
-    if isinstance(function, Untraced):
-        message = f"the activation `{head.name}` is not a traced formula, so it cannot be exported"
-        raise error("untraced-export", message, help=function.reason)
-    if function is not None:
-        return elementwise(name, functools.partial(curve, function), net)
-    highest = reduce(f"{name}_highest", "max", net)
-    powers = elementwise(f"{name}_exp", lambda x, top: np.exp(x - top), net, highest)
-    return elementwise(name, np.divide, powers, reduce(f"{name}_total", "sum", powers))
-
-
-def _answer(
-    target: Output, committee: Committee, outputs: Sequence[Vector]
-) -> tuple[Vector, Vector | None]:
-    def weighted(terms: Iterable[Any]) -> Any:
-        pairs = zip(committee.votes.tolist(), terms, strict=True)
-        return functools.reduce(operator.add, (vote * term for vote, term in pairs))
-
-    name, total = target.name, float(committee.votes.sum())
-    if not committee.voting or target.kind == "number":
-        mean = elementwise(f"{name}_mean", lambda *each: weighted(each) / total, *outputs)
-        return decode(name, target.decoder, mean)
-    choices = [decode(name, target.decoder, units)[0] for units in outputs]
-    tally = elementwise(
-        f"{name}_votes",
-        lambda own, *each: weighted(choice == own for choice in each),
-        range(len(target.classes)),
-        *choices,
-    )
-    winner = reduce(f"{name}_winner", "argmax", tally)
-    if _may_be_ambiguous(target):
-        most = reduce(f"{name}_most", "max", tally)
-        winner = elementwise(
-            f"{name}_class", lambda x, votes: np.where(votes > 0, x, AMBIGUOUS), winner, most
+def _pooled(pool: op.Pool, sources: Sequence[Operation], votes: Sequence[float]) -> Operation:
+    total, operands = constant(pool.start), {f"x{n}": each for n, each in enumerate(sources)}
+    for name, vote in zip(operands, votes, strict=True):
+        given = {"total": total, "x": variable(name), "vote": constant(vote)}
+        total = substitute(
+            pool.formula.outputs["value"], {variable(k): v for k, v in given.items()}
         )
-    return winner, elementwise(f"{name}_share", lambda x: x / total, tally)
+    formula = Formula({"value": fold([total], _tidied)[total]})
+    return builder.apply(pool.name, formula, operands)
 
 
-def _may_be_ambiguous(target: Output) -> bool:
-    return isinstance(target.decoder, Bands) and target.decoder.margin is not None
+def _simplest(each: Operation, flat: np.ndarray) -> Operation:
+    """The operation in the few forms that the formats write."""
+
+    def filled(values: Parameter | np.ndarray) -> np.ndarray:
+        return values.view(flat) if isinstance(values, Parameter) else values
+
+    match each:
+        case op.Dense(connections=connections):
+            weights = np.hstack([filled(own.matrix)[:, own.selection] for own in connections])
+            source = builder.join(f"{each.name.removesuffix('_net')}_sources", each.sources)
+            return FixedDense(
+                each.name, each.size, (source,), weights=weights, biases=filled(each.biases)
+            )
+        case op.Take(places=places):
+            runs = np.split(places, np.flatnonzero(np.diff(places) != 1) + 1)
+            return builder.join(each.name, [builder.take(each.source, run) for run in runs])
+        case op.Map():
+            node = fold([each.node], _tidied)[each.node]
+            same = each.operands[node.value] if node.operation == "variable" else None
+            if same and same.size == each.size:
+                return same
+            return replace(each, formula=Formula({"value": node}), output="value")
+    return each
 
 
-def _results(
-    target: Output, titles: Titles, value: Vector, strengths: Vector | None
-) -> Iterator[Result]:
-    name, labels = target.name, target.classes
-    if _may_be_ambiguous(target):
+def _tidied(node: Node, arguments: list[Node]) -> Node:
+    """Sums as a person would write them: with no 0, and no sign after a sign."""
+    if node.operation in ("add", "subtract"):
+        left, right = arguments
+        if right.equals(0) or (left is ZERO and node.operation == "add"):
+            return left if right.equals(0) else right
+        if right.operation == "constant" and right.value < 0:
+            opposite = "add" if node.operation == "subtract" else "subtract"
+            return apply(opposite, left, constant(-right.value))
+    return apply(node.operation, *arguments) if arguments else node
+
+
+def _results(target: Output, titles: Titles, decoded: Decoded) -> Iterator[ProgramResult]:
+    name, labels, (value, strengths, _) = target.name, target.classes, decoded
+    if target.may_be_ambiguous:
         last, labels = len(labels), (*labels, AMBIGUOUS_LABEL)
-        value = elementwise(f"{name}_label", lambda x: np.where(x < 0, last, x), value)
+        value = builder.elementwise(f"{name}_label", lambda x: np.where(x < 0, last, x), value)
     title, style = titles.predicted, target.style
-    yield Result(title, (title,), value, labels, style.is_date, is_time=style.is_time)
+    yield ProgramResult(title, (title,), value, labels, style.is_date, is_time=style.is_time)
     if strengths is not None:
-        top = reduce(f"{name}_top", "max", strengths)
-        second = reduce(f"{name}_next", "second", strengths) if strengths.size > 1 else top
-        lead = elementwise(f"{name}_confidence", np.subtract, top, second)
-        yield Result(titles.confidence, (titles.confidence,), lead)
-        yield Result(titles.strengths, titles.classes, strengths, by_class=True)
+        yield ProgramResult(titles.confidence, (titles.confidence,), confidence(name, strengths))
+        yield ProgramResult(titles.strengths, titles.classes, strengths, by_class=True)

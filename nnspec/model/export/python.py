@@ -5,11 +5,13 @@ from collections.abc import Iterator, Mapping
 from typing import Any
 
 from nnspec.arrays import Floats
+from nnspec.graph import Operation
+from nnspec.graph import operations as op
 from nnspec.model.export import steps
 from nnspec.model.export.infix import ARITHMETIC, Dialect, wrap
 from nnspec.model.export.program import program_of
-from nnspec.model.export.steps import Program, Result, Vector
-from nnspec.model.model import Model
+from nnspec.model.export.steps import ExportProgram, ProgramResult
+from nnspec.model.parts import ModelParts
 from nnspec.table.numerals import ABSENT
 
 # Only those that a program needs are written. Those for cells raise for one that the model might
@@ -153,7 +155,7 @@ DIALECT = Dialect(
 )
 
 
-def write(model: Model, name: str) -> bytes:
+def write(model: ModelParts, name: str) -> bytes:
     return _Module(program_of(model, RESERVED, swaps=False), name).text().encode()
 
 
@@ -162,7 +164,7 @@ def _names_in(code: str) -> set[str]:
 
 
 class _Module:
-    def __init__(self, program: Program, name: str) -> None:
+    def __init__(self, program: ExportProgram, name: str) -> None:
         self.program, self.name = program, name
         self.tables: dict[str, str] = {}  # their names begin in capitals, unlike any step's
         self.numbers = {column: number for number, column in enumerate(program.columns, 1)}
@@ -196,8 +198,8 @@ class _Module:
         docstring = "\n\n    ".join(lines) + "\n    " * (len(lines) > 1)
         return f'def predict({", ".join(parameters)}):\n    """{docstring}"""'
 
-    def _step(self, step: Vector) -> Iterator[str]:
-        if not isinstance(step, steps.Map):
+    def _step(self, step: Operation) -> Iterator[str]:
+        if not isinstance(step, op.Map):
             yield f"{step.name} = {self._list(step)}"
             return
         kept, expression = DIALECT.in_loop(step)
@@ -209,23 +211,23 @@ class _Module:
             loop = f" for i in range({step.size})" if step.size > 1 else ""
             yield f"{step.name} = [{expression}{loop}]"
 
-    def _list(self, step: Vector) -> str:
+    def _list(self, step: Operation) -> str:
         match step:
-            case steps.Constant():
+            case op.Constant():
                 return self._numbers(f"VALUES_{step.name}", step.values)
-            case steps.Slice():
+            case op.Slice():
                 return f"{step.source.name}[{step.start}:{step.start + step.size}]"
-            case steps.Join():
-                return f"[\n{wrap([f'*{each.name}' for each in step.parts], ' ' * 8)}\n    ]"
-            case steps.Row():
+            case op.Join():
+                return f"[\n{wrap([f'*{each.name}' for each in step.sources], ' ' * 8)}\n    ]"
+            case op.Row():
                 table = self._numbers(f"TABLE_{step.name}", step.table)
-                return f"{table}[int({step.index.name}[0])]"
-            case steps.Dense():
+                return f"{table}[int({step.source.name}[0])]"
+            case steps.FixedDense():
                 weights = self._numbers(f"WEIGHTS_{step.name}", step.weights)
                 biases = self._numbers(f"BIASES_{step.name}", step.biases)
                 return f"dense({weights}, {biases}, {step.source.name})"
-            case steps.Reduce():
-                return f"[{REDUCTIONS[step.operation].format(step.source.name)}]"
+            case op.Reduce():
+                return f"[{REDUCTIONS[step.reduction].format(step.source.name)}]"
         assert isinstance(step, steps.Read | steps.Absent | steps.Letter)
         return f"[{self._read(step)}]"
 
@@ -246,14 +248,14 @@ class _Module:
         alike = self._mapping("ALIKE", column, column.alike)
         return f"code({cell}, {codes}, {alike}, {column.unseen})"
 
-    def _mapping(self, role: str, column: steps.Column, entries: Mapping[Any, float]) -> str:
+    def _mapping(self, role: str, column: steps.ProgramColumn, entries: Mapping[Any, float]) -> str:
         name = f"{role}_{self.numbers[column]}"
         if name not in self.tables:
             items = wrap([f"{key!r}: {_literal(value)}" for key, value in entries.items()], "    ")
             self.tables[name] = f"{name} = {{\n{items}\n}}" if entries else f"{name} = {{}}"
         return name
 
-    def _answer(self, result: Result) -> Iterator[str]:
+    def _answer(self, result: ProgramResult) -> Iterator[str]:
         for index, title in enumerate(result.titles):
             value = f"{result.source.name}[{index}]"
             if result.labels:

@@ -6,7 +6,7 @@ from collections.abc import Sequence
 import numpy as np
 
 from nnspec.diagnostics import SpecError
-from nnspec.model.export.steps import Column, Kind
+from nnspec.model.export.steps import Kind, ProgramColumn
 from nnspec.table import MISSING, UNSEEN, Places, Style, TextColumn
 from nnspec.table.numerals import ABSENT, plain_number
 from nnspec.table.options import GridOptions
@@ -23,7 +23,7 @@ class Spellings:
         self.missing = [tidy(text) for text in self.options.missing]
         self.named = ["", "?", *self.missing, *(tidy(old) for old, _ in self.options.replace)]
 
-    def number(self, name: str, style: Style) -> Column:
+    def number(self, name: str, style: Style) -> ProgramColumn:
         texts: dict[str, float] = {}
         values: dict[float, float] = {}
         for text in self.named:
@@ -32,7 +32,7 @@ class Spellings:
             value = written if math.isfinite(written) else plain_number(text)
             if math.isfinite(value) and value != meant and not math.isinf(meant):
                 values[value] = meant
-        return Column(
+        return ProgramColumn(
             name,
             _kind(style),
             spellings=texts,
@@ -40,8 +40,8 @@ class Spellings:
             doubts_points=_read("2.400", style, self.options) != 2.4,
         )
 
-    def category(self, name: str, labels: tuple[str, ...]) -> Column:
-        blank = Column(name, "category", labels)
+    def category(self, name: str, labels: tuple[str, ...]) -> ProgramColumn:
+        blank = ProgramColumn(name, "category", labels)
 
         def codes(texts: Sequence[str]) -> list[int]:
             special = {MISSING: blank.missing, UNSEEN: blank.unseen}
@@ -52,7 +52,7 @@ class Spellings:
         probes: dict[float | str, str] = {x: f"{x:.17e}" for x in numbers if not math.isnan(x)}
         probes |= {word: word.title().swapcase() for word in _CASELESS}
         alike = zip(probes, codes([*probes.values()]), strict=True)
-        return Column(
+        return ProgramColumn(
             name,
             "category",
             labels,

@@ -1,4 +1,4 @@
-"""A model as a straight run of a few operations on vectors, which every format can write.
+"""A model's graph as a program that every format can write, with the leaves that read its cells.
 
 A program answers for one example. Its leaves read a row, or one some rows `back`, or a letter
 some way from the current one.
@@ -12,16 +12,15 @@ from functools import cached_property
 from typing import Literal
 
 from nnspec.arrays import Floats
-from nnspec.formula import Node
+from nnspec.graph.operations import Operation, operation
 from nnspec.table.numerals import spell
 
 Kind = Literal["number", "share", "date", "time", "category", "string"]
-Reduction = Literal["sum", "max", "second", "argmax"]
 _CASES = {"nan": "NaN", "nat": "NaT"}
 
 
 @dataclass(frozen=True, eq=False)
-class Column:
+class ProgramColumn:
     """A raw value that the caller supplies."""
 
     name: str
@@ -77,97 +76,50 @@ class Column:
         }[self.kind]
 
 
-@dataclass(frozen=True, eq=False)
-class Vector:
-    name: str  # an identifier, unique in the program
-    size: int
-
-    @property
-    def titles(self) -> list[str]:
-        """The name of each element."""
-        return [f"{self.name}[{n + 1}]" for n in range(self.size)] if self.size > 1 else [self.name]
-
-
-@dataclass(frozen=True, eq=False)
-class Read(Vector):
+@operation
+class Read(Operation):
     """A number, which has no meaning where it is missing; or a category's code."""
 
-    column: Column
+    column: ProgramColumn
     back: int = 0
 
 
-@dataclass(frozen=True, eq=False)
-class Absent(Vector):
+@operation
+class Absent(Operation):
     """1 where a number is missing, else 0."""
 
-    column: Column
+    column: ProgramColumn
     back: int = 0
 
 
-@dataclass(frozen=True, eq=False)
-class Letter(Vector):
+@operation
+class Letter(Operation):
     """The code of a string's character. Beyond both ends stand spaces."""
 
-    column: Column
+    column: ProgramColumn
     offset: int
 
 
-@dataclass(frozen=True, eq=False)
-class Constant(Vector):
-    values: Floats
-
-
-@dataclass(frozen=True, eq=False)
-class Slice(Vector):
-    source: Vector
-    start: int
-
-
-@dataclass(frozen=True, eq=False)
-class Join(Vector):
-    parts: tuple[Vector, ...]
-
-
-@dataclass(frozen=True, eq=False)
-class Row(Vector):
-    """table[index]"""
-
-    table: Floats
-    index: Vector
-
-
-@dataclass(frozen=True, eq=False)
-class Dense(Vector):
-    """weights · source + biases"""
+@operation
+class FixedDense(Operation):
+    """A Dense with one source and its numbers filled in: weights · source + biases."""
 
     weights: Floats
     biases: Floats
-    source: Vector
 
 
-@dataclass(frozen=True, eq=False)
-class Map(Vector):
-    """A formula for each element. An operand of size 1 stands for all the elements."""
-
-    formula: Node
-    operands: Mapping[str, Vector]  # by variable
-
-
-@dataclass(frozen=True, eq=False)
-class Reduce(Vector):
-    """`argmax` gives the first of equals, and `second` is the next largest after `max`."""
-
-    operation: Reduction
-    source: Vector
+def titles(step: Operation) -> list[str]:
+    """The name of each element."""
+    return [f"{step.name}[{n + 1}]" for n in range(step.size)] if step.size > 1 else [step.name]
 
 
 @dataclass(frozen=True)
-class Result:
+class ProgramResult:
     """Columns of `nnspec predict`, one for each element of `source`."""
 
     name: str
     titles: tuple[str, ...]
-    source: Vector
+    source: Operation
     labels: tuple[str, ...] = ()  # with these, `source` is an index and the result is text
     is_date: bool = False
     by_class: bool = False  # one element for each class
@@ -179,10 +131,10 @@ class Result:
 
 
 @dataclass(frozen=True)
-class Program:
-    columns: tuple[Column, ...]
-    steps: tuple[Vector, ...]  # each after those that it reads
-    results: tuple[Result, ...]
+class ExportProgram:
+    columns: tuple[ProgramColumn, ...]
+    steps: tuple[Operation, ...]  # each after those that it reads
+    results: tuple[ProgramResult, ...]
 
     @property
     def history(self) -> int:
@@ -190,19 +142,6 @@ class Program:
         return max((step.back for step in self.steps if isinstance(step, Read)), default=0)
 
     @property
-    def strings(self) -> tuple[Column, ...]:
+    def strings(self) -> tuple[ProgramColumn, ...]:
         """The columns that are read letter by letter."""
         return tuple(column for column in self.columns if column.kind == "string")
-
-
-def operands(step: Vector) -> tuple[Vector, ...]:
-    match step:
-        case Slice() | Dense() | Reduce():
-            return (step.source,)
-        case Join():
-            return step.parts
-        case Row():
-            return (step.index,)
-        case Map():
-            return tuple(step.operands.values())
-    return ()

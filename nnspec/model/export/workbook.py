@@ -7,17 +7,17 @@ from typing import Any
 from xlsxwriter import Workbook
 
 from nnspec.diagnostics import error
-from nnspec.model.export.cells import Layout, RowOfCells
+from nnspec.model.export.cells import RowOfCells, SheetLayout
 from nnspec.model.export.program import program_of
-from nnspec.model.model import Model
+from nnspec.model.parts import ModelParts
 
 MOST_COLUMNS, MOST_ROWS, LONGEST_TEXT = 16_384, 1_048_576, 32_767
 MOST_READY_ROWS, MOST_READY_CELLS = 200, 20_000
 DATE, TIME = "yyyy-mm-dd", "[h]:mm:ss"
 
 
-def write(model: Model, name: str) -> bytes:
-    layout = Layout(program_of(model))
+def write(model: ModelParts, name: str) -> bytes:
+    layout = SheetLayout(program_of(model))
     _check("columns", layout.width, MOST_COLUMNS)
     _check("rows", len(layout.lists), MOST_ROWS)
     _check("columns", 1 + max(len(items) for _, items in layout.lists), MOST_COLUMNS)
@@ -45,7 +45,7 @@ def _write_text(sheet: Any, row: int, column: int, text: str, style: Any = None)
         sheet.write_string(row, column, text, style)
 
 
-def _predict_sheet(book: Any, layout: Layout) -> None:
+def _predict_sheet(book: Any, layout: SheetLayout) -> None:
     sheet, program = book.add_worksheet("Predict"), layout.program
     heading = book.add_format({"bold": True, "bottom": 1})
     faint = book.add_format({"font_color": "#808080"})
@@ -71,7 +71,7 @@ def _predict_sheet(book: Any, layout: Layout) -> None:
         _write_text(sheet, 0, column, title, heading)
 
 
-def _input_columns(book: Any, sheet: Any, layout: Layout) -> None:
+def _input_columns(book: Any, sheet: Any, layout: SheetLayout) -> None:
     kinds = [column.kind for column in layout.program.columns]
     kinds += ["number"] * bool(layout.program.strings)
     styles = {
@@ -93,7 +93,7 @@ def _input_columns(book: Any, sheet: Any, layout: Layout) -> None:
             sheet.data_validation(1, index, MOST_ROWS - 1, index, {"validate": "list", **choices})
 
 
-def _model_sheet(book: Any, layout: Layout) -> None:
+def _model_sheet(book: Any, layout: SheetLayout) -> None:
     sheet, bold = book.add_worksheet("Model"), book.add_format({"bold": True})
     sheet.set_column(0, 0, 36)
     for row, (title, items) in enumerate(layout.lists):
@@ -105,7 +105,7 @@ def _model_sheet(book: Any, layout: Layout) -> None:
                 sheet.write_number(row, column, item)
 
 
-def _help_sheet(book: Any, layout: Layout) -> None:
+def _help_sheet(book: Any, layout: SheetLayout) -> None:
     lines = [
         "A neural network exported by nnspec.",
         "On the sheet Predict, put raw values in the shaded columns, one case to a row.",

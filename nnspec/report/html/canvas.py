@@ -65,7 +65,7 @@ class Plot:
 
 
 @dataclass(frozen=True)
-class Sheet:
+class PageTable:
     """A table, whose first column names its rows."""
 
     title: str
@@ -86,7 +86,7 @@ class Listing:
     folded: bool = False
 
 
-Piece = Plot | Sheet | Listing
+Piece = Plot | PageTable | Listing
 
 
 @contextmanager

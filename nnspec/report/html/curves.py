@@ -14,9 +14,9 @@ from nnspec.report.html.canvas import (
     GREY,
     INK,
     ORANGE,
+    PageTable,
     Piece,
     Plot,
-    Sheet,
     legend,
     new_axes,
 )
@@ -130,7 +130,7 @@ def _restarts(runs: Sequence[TrainedNetwork]) -> Iterator[Plot]:
     yield Plot("Every restart", f"{len(runs):,} networks from different starting weights.", canvas)
 
 
-def _runs(title: str, number: str, runs: Sequence[TrainedNetwork]) -> Sheet:
+def _runs(title: str, number: str, runs: Sequence[TrainedNetwork]) -> PageTable:
     scored = next((run.scores for run in runs if run.scores), {})
     columns = [(part, headline(scores)) for part, scores in scored.items()]
     rows = [
@@ -144,7 +144,7 @@ def _runs(title: str, number: str, runs: Sequence[TrainedNetwork]) -> Sheet:
     ]
     scores = [f"{part} {HEADINGS.get(name, name)}" for part, name in columns]
     header = [number, *scores, "kept epoch", "last epoch", "stopped on"]
-    return Sheet(title, header, rows, folded=len(rows) > MOST_OPEN_ROWS, wide=True)
+    return PageTable(title, header, rows, folded=len(rows) > MOST_OPEN_ROWS, wide=True)
 
 
 def _search(ranking: Ranking) -> Iterator[Piece]:
@@ -169,4 +169,4 @@ def _search(ranking: Ranking) -> Iterator[Piece]:
     ]
     header = ["rank", *settings, HEADINGS.get(score, score), "mean", "deviation"]
     caption = "The mean and deviation are over each candidate's restarts."
-    yield Sheet("Candidates", header, rows, caption, bold=[0])
+    yield PageTable("Candidates", header, rows, caption, bold=[0])

@@ -7,8 +7,7 @@ import numpy as np
 
 from nnspec.arrays import Floats
 from nnspec.encoding import Encoding, Field, Output, Window
-from nnspec.model import Answer, Model
-from nnspec.model.scores import score_answer
+from nnspec.model import Answer
 from nnspec.report.html.canvas import (
     BLUE,
     INK,
@@ -75,24 +74,26 @@ def importance(subject: Subject) -> dict[tuple[str, ...], Floats]:
     model, groups = subject.model, _groups(subject.model.encoding)
     affordable = int(WORK / (len(groups) * model.committee.members.size))
     rows = subject.sample(int(np.clip(affordable, FEWEST_ROWS, MOST_ROWS)))
-    inputs, actual = model.encoding.encode_inputs(subject.table.take(rows)), subject.actual(rows)
+    encoded = model.encoding.inputs(subject.table.take(rows)).expanded()
+    inputs, scorer = encoded.numbers, model.scorer(encoded.units("inputs"), brief=True)
+    columns = {"inputs.numbers": inputs.T, "actual": subject.actual(rows).T}
     shuffles = int(np.clip(affordable // len(inputs), 1, SHUFFLES))
-    random, intact = np.random.default_rng(0), _score(model, inputs, actual)
+    forward = scorer.forward(model.committee, len(inputs) * len(groups) * shuffles)
+
+    def score() -> float:
+        each = scorer(columns, [(forward, np.arange(len(inputs)))])["targets"].values()
+        return float(np.mean([own["accuracy"] if "accuracy" in own else own["r2"] for own in each]))
+
+    random, intact = np.random.default_rng(0), score()
     falls = {}
     for name, units in groups.items():
         own, scores = inputs[:, units].copy(), []
         for _ in range(shuffles):
             inputs[:, units] = random.permutation(own)
-            scores.append(_score(model, inputs, actual))
+            scores.append(score())
         inputs[:, units] = own
         falls[name] = intact - np.array(scores)
     return falls
-
-
-def _score(model: Model, inputs: Floats, actual: Floats) -> float:
-    each = zip(model.encoding.targets, model.recall(inputs).answers, actual.T, strict=True)
-    scores = [score_answer(*own, brief=True) for own in each]
-    return float(np.mean([own["accuracy"] if "accuracy" in own else own["r2"] for own in scores]))
 
 
 def _bars(subject: Subject, falls: dict[tuple[str, ...], Floats], count: int) -> Plot:
@@ -132,7 +133,7 @@ def responses(subject: Subject, field: Field) -> tuple[Floats, list[Floats]]:
     table = table.take(np.tile(rows, len(places)))
     moved = column_at(field, np.repeat(places, len(rows)), table.places)
     columns = tuple(moved if each.name == field.name else each for each in table.columns)
-    answers = subject.model.recall_rows(replace(table, columns=columns)).answers
+    answers = subject.model.answers(replace(table, columns=columns))
     return places, [
         levels(each).reshape(len(places), len(rows), -1).mean(axis=1) for each in answers
     ]
@@ -154,9 +155,9 @@ def level_name(target: Output, answer: Answer) -> str:
 def _response(
     subject: Subject, field: Field, index: int, places: Floats, means: Floats, heights: Floats
 ) -> Plot:
-    rows, _, recall = subject.judged
+    rows, _, answers = subject.judged
     target = subject.model.encoding.targets[index]
-    canvas, axes = new_axes(up=level_name(target, recall.answers[index]))
+    canvas, axes = new_axes(up=level_name(target, answers[index]))
     liveliest = np.sort(np.argsort(-np.ptp(means, axis=0))[: len(PALETTE)])
     shown = [1] if len(target.classes) == 2 else liveliest.tolist()
     pattern = "o" if field.kind == "category" else "-"
@@ -167,7 +168,7 @@ def _response(
     ]
     if len(target.classes) > 2:
         legend(canvas, lines, [label(target.classes[each]) for each in shown])
-    ends = (0, 1) if recall.answers[index].extremes else (heights.min(), heights.max())
+    ends = (0, 1) if answers[index].extremes else (heights.min(), heights.max())
     axes.update_datalim([(places[0], end) for end in ends])
     caption = "The mean answer as this input moves and the others stay."
     if field.kind == "number":

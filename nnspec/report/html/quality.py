@@ -6,20 +6,19 @@ import numpy as np
 from matplotlib.axes import Axes
 from matplotlib.colors import PowerNorm
 
-from nnspec.arrays import Floats, Indexes
+from nnspec.arrays import Array, Floats, Indexes
 from nnspec.encoding import Output
 from nnspec.model import Answer, Scores
 from nnspec.model.baselines import TITLES, weights_of
-from nnspec.model.scores import roc_curve
 from nnspec.report.html.canvas import (
     BLUE,
     GREY,
     INK,
     MOST_VECTOR_POINTS,
     ORANGE,
+    PageTable,
     Piece,
     Plot,
-    Sheet,
     legend,
     new_axes,
 )
@@ -32,13 +31,13 @@ RATES = np.union1d(np.linspace(0, 1, 201), np.geomspace(1e-4, 0.05, 40))
 
 
 def quality(subject: Subject) -> Iterator[Piece]:
-    rows, actual, recall = subject.judged
+    rows, actual, ours = subject.judged
     baselines = subject.model.baselines
     rivals = baselines.answers(subject.table, rows) if baselines else {}
     column = subject.model.weight_column(subject.table)
     weights = weights_of(subject.model.encoding, subject.table, rows, column)
     for index, target in subject.targets:
-        answers = {"network": recall.answers[index], **{k: v[index] for k, v in rivals.items()}}
+        answers = {"network": ours[index], **{k: v[index] for k, v in rivals.items()}}
         parts = {"network": subject.scores[subject.part], **subject.baselines}
         scores = {name: part["targets"][target.name] for name, part in parts.items()}
         of = f": {label(target.name)}" if len(subject.targets) > 1 else ""
@@ -72,7 +71,7 @@ def _classes(of: str, where: str, own: Scores) -> Iterator[Piece]:
         shades = np.sqrt(shares) * (2 * np.eye(len(names)) - 1)
         header = ["actual ↓ predicted →", *names, "recall"]
         rows.append(["precision", *precisions, ""])
-        yield Sheet(title, header, rows, caption, shades=shades.tolist())
+        yield PageTable(title, header, rows, caption, shades=shades.tolist())
         return
     canvas, axes = new_axes("predicted", "actual", (4.3, 3.8))
     image = axes.imshow(shares, cmap="Blues", norm=PowerNorm(0.5, 0, 1), interpolation="nearest")
@@ -86,9 +85,18 @@ def _classes(of: str, where: str, own: Scores) -> Iterator[Piece]:
     yield Plot(title, caption, canvas)
     support = [f"{count:,}" for count in own["support"]]
     table = list(zip(names, support, precisions, recalls, strict=True))
-    yield Sheet(
+    yield PageTable(
         f"Each class{of}", ["class", "rows", "precision", "recall"], table, folded=True, wide=True
     )
+
+
+def roc_curve(strength: Floats, positive: Array, weights: Floats | None) -> tuple[Floats, Floats]:
+    """The false and true positive rates, as the threshold falls past each distinct strength."""
+    order = np.argsort(-strength)
+    ends = np.append(np.flatnonzero(np.diff(strength[order])), len(order) - 1)
+    ranked, amounts = positive[order], 1 if weights is None else weights[order]
+    false, true = (np.append(0, np.cumsum(side * amounts)[ends]) for side in (~ranked, ranked))
+    return false / false[-1], true / true[-1]
 
 
 def _roc(

@@ -7,7 +7,7 @@ from collections.abc import Iterator
 from nnspec.compiler import plan_to_spec
 from nnspec.model.display import model_facts
 from nnspec.report.diagnostics import visible
-from nnspec.report.html.canvas import Listing, Piece, Sheet
+from nnspec.report.html.canvas import Listing, PageTable, Piece
 from nnspec.report.html.subject import Subject
 from nnspec.report.summary import NONE_HELD_OUT, baselines_on, expectation_rows, judged_part
 from nnspec.report.tables import TextTable, part_scores, target_scores
@@ -24,16 +24,16 @@ def scores(subject: Subject) -> Iterator[Piece]:
     if list(subject.scores) == ["train"]:
         caption = NONE_HELD_OUT
     yield _sheet("Scores", part_scores(subject.scores, {part: rivals}), caption)
-    yield Sheet("Model", [], [list(map(visible, fact)) for fact in model_facts(subject.model)])
+    yield PageTable("Model", [], [list(map(visible, fact)) for fact in model_facts(subject.model)])
     if targets := target_scores("target", subject.scores[subject.part]):
         yield _sheet("Each target", targets, f"On {subject.where}.")
     if subject.result and subject.result.expectations:
-        yield Sheet("Expectations", [], expectation_rows(subject.result))
+        yield PageTable("Expectations", [], expectation_rows(subject.result))
 
 
 def record(subject: Subject) -> Iterator[Piece]:
     result = subject.result
-    yield Sheet("Data", ["", "SHA-256"], list(_checksums(subject)), wide=True)
+    yield PageTable("Data", ["", "SHA-256"], list(_checksums(subject)), wide=True)
     if result is None:
         plan = json.dumps(subject.model.source.plan, indent=2, ensure_ascii=False)
         yield _listing("Resolved plan", plan)
@@ -42,11 +42,13 @@ def record(subject: Subject) -> Iterator[Piece]:
     yield _listing("Resolved plan", plan_to_spec(result.plan, result.table.names))
 
 
-def _sheet(title: str, table: TextTable, caption: str) -> Sheet:
+def _sheet(title: str, table: TextTable, caption: str) -> PageTable:
     def rows(style: str) -> list[int]:
         return [index for index, row in enumerate(table.rows) if row[0].style == style]
 
-    return Sheet(title, table.headings, table.texts, caption, bold=rows("bold"), faint=rows("dim"))
+    return PageTable(
+        title, table.headings, table.texts, caption, bold=rows("bold"), faint=rows("dim")
+    )
 
 
 def _listing(title: str, text: str) -> Listing:

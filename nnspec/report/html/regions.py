@@ -1,7 +1,7 @@
 """A model of one or two inputs, drawn whole, with a slider over the epochs."""
 
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
@@ -13,8 +13,8 @@ from matplotlib.lines import Line2D
 
 from nnspec.arrays import Floats, Indexes
 from nnspec.encoding import Field, Output
-from nnspec.model import Answer, Committee
-from nnspec.network import Network
+from nnspec.graph import Graph
+from nnspec.model import Answer, Committee, Model
 from nnspec.report.html.canvas import (
     BLUE,
     GREY,
@@ -32,6 +32,7 @@ from nnspec.report.html.canvas import (
 from nnspec.report.html.influence import level_name, levels
 from nnspec.report.html.subject import Subject, table_at
 from nnspec.report.tables import label
+from nnspec.table import Table
 
 PURPLE = "#6a3fc0"
 GRID, LINE = 96, 300  # points along each axis
@@ -40,7 +41,7 @@ WORK = 2e10  # multiplications that the frames may take
 
 
 @dataclass(frozen=True, eq=False)
-class Stage:
+class Frame:
     """The model at one epoch, over the whole grid."""
 
     answers: Sequence[Answer]
@@ -59,9 +60,9 @@ def regions(subject: Subject) -> Iterator[Plot]:
     parts = {part: subject.sample(MOST_VECTOR_POINTS, part) for part in subject.rows}
     rows = np.concatenate(list(parts.values()))
     axes = [_axis(subject, each, rows, GRID if len(fields) == 2 else LINE) for each in fields]
-    inputs = encoding.encode_inputs(table_at(fields, np.meshgrid(*axes)))
-    epochs, committees = _history(subject, len(inputs))
-    stages = [_stage(subject, committee, inputs) for committee in committees]
+    points = table_at(fields, np.meshgrid(*axes))
+    epochs, committees = _history(subject, len(points))
+    stages = [_stage(subject.model, committee, points) for committee in committees]
     for index, target in subject.targets[:3]:
         scene = _Scene(subject, index, target, axes, stages, parts)
         title, caption = scene.plane() if len(fields) == 2 else scene.line()
@@ -95,13 +96,12 @@ def _history(subject: Subject, points: int) -> tuple[list[int], list[Committee]]
     return [*(epoch for epoch, _ in chosen), kept], [*earlier, final]
 
 
-def _stage(subject: Subject, committee: Committee, inputs: Floats) -> Stage:
-    network, targets = subject.model.network, subject.model.encoding.targets
-    nets = inputs[:, :0]
-    if len(network.layers) > 1 and len(subject.model.committee.members) == 1:
-        first = Network(network.inputs, network.layers[:1])
-        nets = first.forward(committee.members[0], inputs)[first.output.name].net
-    return Stage(committee.recall(network, targets, inputs).answers, nets[:, :MOST_BOUNDARIES])
+def _stage(model: Model, committee: Committee, points: Table) -> Frame:
+    network, encoding, nets = model.network, model.encoding, np.empty((len(points), 0))
+    if len(network.layers) > 1 and len(model.committee.members) == 1:
+        first = Graph({"net": network.forward(encoding.units)[network.layers[0].name].net})
+        nets = first(encoding.raw.read(points, None), None, committee.weights)["net"].T
+    return Frame(replace(model, committee=committee).answers(points), nets[:, :MOST_BOUNDARIES])
 
 
 class _Scene:
@@ -111,7 +111,7 @@ class _Scene:
         index: int,
         target: Output,
         places: Sequence[Floats],
-        stages: Sequence[Stage],
+        stages: Sequence[Frame],
         parts: dict[str, Indexes],
     ) -> None:
         self.subject, self.index, self.target = subject, index, target
@@ -196,7 +196,7 @@ class _Scene:
         place: dict[str, Any] = {"extent": (x[0], x[-1], y[0], y[-1]), "origin": "lower"}
         # Without interpolation the browser gets the small image, which it enlarges smoothly.
         place |= {"aspect": "auto", "interpolation": "none"}
-        if answer.strengths is None:
+        if answer.strengths is None or answer.confidence is None:
             return [axes.imshow(answer.value.reshape(GRID, GRID), norm=scale, alpha=0.8, **place)]
         tints = np.array([*map(to_rgb, map(colour, range(len(self.target.classes)))), (1, 1, 1)])
         depth = 0.1 + 0.3 * np.clip(answer.confidence, 0, 1)[:, None]

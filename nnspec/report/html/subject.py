@@ -12,7 +12,7 @@ import numpy as np
 from nnspec.arrays import Floats, Indexes
 from nnspec.diagnostics import error
 from nnspec.encoding import Field, Output
-from nnspec.model import Model, Recall, Scores
+from nnspec.model import Answer, Model, Scores
 from nnspec.model.baselines import actual_of
 from nnspec.table import Column, NumberColumn, Places, Table, TextColumn, Vocabulary
 from nnspec.training import Result
@@ -72,10 +72,10 @@ class Subject:
         return actual_of(self.model.encoding, self.table, rows)
 
     @cached_property
-    def judged(self) -> tuple[Indexes, Floats, Recall]:
+    def judged(self) -> tuple[Indexes, Floats, list[Answer]]:
         """Rows of the judged part, their actual values, and the model's answers."""
         rows = self.sample(MOST_ROWS)
-        return rows, self.actual(rows), self.model.recall_rows(self.table.take(rows))
+        return rows, self.actual(rows), self.model.answers(self.table.take(rows))
 
     def places(self, field: Field, rows: Indexes) -> Floats:
         """Where the rows lie on a field's axis: a number, a category's index, or NaN."""

@@ -1,15 +1,19 @@
 """The error surface of a network with two free weights, and each optimiser's path across it."""
 
 from collections.abc import Iterator, Sequence
+from dataclasses import replace
 
 import numpy as np
 
 from nnspec.arrays import Floats, Indexes
+from nnspec.engines.totals import terms
+from nnspec.graph import Graph
 from nnspec.model import Model
 from nnspec.model.baselines import weights_of
 from nnspec.report.html.canvas import INK, PALETTE, Plot, colour, legend, new_axes
 from nnspec.report.html.subject import Subject
 from nnspec.report.html.wiring import sources_of, unit_name
+from nnspec.scores import loss, scaled
 from nnspec.training import Result
 
 GRID, MOST_ROWS, LEVELS = 56, 1000, 16
@@ -71,14 +75,16 @@ def losses_over(subject: Subject, result: Result, x: Floats, y: Floats) -> Float
     task, rows = result.task, subject.sample(MOST_ROWS, "train")
     examples = subject.model.encoding.examples(subject.table.take(rows))
     importance = weights_of(subject.model.encoding, subject.table, rows, task.weight_column)
-    weights = subject.model.committee.members[0].astype(np.float64)
+    examples = replace(examples, importance=scaled(importance))
+    graph = Graph(terms(task, examples, ["loss"]))
+    networks = np.tile(subject.model.committee.members[0].astype(np.float64), (len(x), 1))
 
-    def loss(*pair: float) -> float:
-        weights[task.free] = pair
-        return task.loss_at(weights, examples.inputs, examples.targets, importance)
+    def across(up: float) -> Floats:
+        networks[:, task.free] = np.column_stack([x, np.full(len(x), up)])
+        total = graph(examples.columns, None, networks)["loss"].sum(axis=(1, 2))
+        return np.asarray(loss(total, len(examples), task.averaged))
 
-    with np.errstate(all="ignore"):
-        losses = np.array([[loss(across, up) for across in x] for up in y])
+    losses = np.array([across(up) for up in y])
     scale = 1 if task.averaged else len(subject.rows["train"]) / len(rows)
     return np.where(np.isfinite(losses), losses * scale, np.nan)
 

@@ -13,7 +13,7 @@ from matplotlib.ticker import MaxNLocator
 from nnspec.arrays import Floats
 from nnspec.model import Model
 from nnspec.network import Layer, Network
-from nnspec.report.html.canvas import BLUE, INK, SIGNED, WIDE, Piece, Plot, Sheet, new_axes
+from nnspec.report.html.canvas import BLUE, INK, SIGNED, WIDE, PageTable, Piece, Plot, new_axes
 from nnspec.report.html.subject import Subject
 from nnspec.report.tables import label
 from nnspec.table.wording import counted
@@ -154,14 +154,14 @@ def _short(value: float) -> str:
     )
 
 
-def _weights_sheet(model: Model, layer: Layer, weights: Floats, biases: Floats) -> Sheet:
+def _weights_sheet(model: Model, layer: Layer, weights: Floats, biases: Floats) -> PageTable:
     sources = [unit_name(model, unit) for unit in sources_of(model.network, layer)]
     rows = [
         [unit_name(model, (layer.name, index)), *(f"{value:.4g}" for value in (*row, bias))]
         for index, (row, bias) in enumerate(zip(weights, biases, strict=True))
     ]
     title = f"Weights of {label(layer.name)}"
-    return Sheet(title, ["unit", *sources, "bias"], rows, folded=len(sources) > 8)
+    return PageTable(title, ["unit", *sources, "bias"], rows, folded=len(sources) > 8)
 
 
 def _signed(axes: Axes, values: Floats, **options: Any) -> Any:

@@ -4,23 +4,28 @@ from collections.abc import Callable, Iterator
 from functools import partial
 from itertools import starmap
 from operator import mul
+from typing import Any
 
 import numpy as np
 
 from nnspec.arrays import Floats
+from nnspec.formula import Formula, sigmoid
+from nnspec.formula.tracer import symbol
+from nnspec.graph import computed
 from nnspec.network import Head
-from nnspec.report.trace.document import Block, Table
-from nnspec.report.trace.forward import Pass
+from nnspec.report.trace.document import Block, WorkedTable
+from nnspec.report.trace.forward import Working
 from nnspec.report.trace.notation import bracketed
 from nnspec.report.trace.numbering import Placed
 
 # The slopes that textbooks write in terms of the output.
-_SLOPES = {"sigmoid": "{0} × (1 − {0})", "tanh": "(1 − {0} × {0})", "linear": ""}
+_X: Any = symbol("x")
+_SLOPES = {sigmoid(_X).node: "{0} × (1 − {0})", np.tanh(_X).node: "(1 − {0} × {0})", _X.node: ""}
 
 Written = tuple[str, str]  # in symbols, and in numbers
 
 
-class Backward(Pass):
+class Backward(Working):
     def blocks(self) -> Iterator[Block]:
         *hidden, last = self.numbering.layers
         for index, (head, units) in enumerate(self.heads(last)):
@@ -28,13 +33,13 @@ class Backward(Pass):
         for layer in reversed(hidden):
             yield self._table(layer, layer.units, partial(self._hidden_delta, layer))
 
-    def _table(self, layer: Placed, units: range, delta: Callable[[int], Written]) -> Table:
+    def _table(self, layer: Placed, units: range, delta: Callable[[int], Written]) -> WorkedTable:
         formulas, lines = [], []
         for q in units[: self.write.limit]:
             symbols, numbers = delta(q)
             formulas.append(f"δ_{{q}} = {symbols}")
             lines.append(self.write.line(f"δ_{{{q}}}", numbers, self.delta[q]))
-        return Table(f"Deltas of {layer.name}", list(dict.fromkeys(formulas)), lines)
+        return WorkedTable(f"Deltas of {layer.name}", list(dict.fromkeys(formulas)), lines)
 
     def _onward(self, q: int) -> list[tuple[float, float]]:
         """The weight to each unit that this one feeds, and that unit's delta."""
@@ -49,7 +54,7 @@ class Backward(Pass):
         if head.function is not None:
             return _times(self._slope(head, q, from_output=not drops), error)
         errors = [self.kept(layer, k) * sum(starmap(mul, self._onward(k))) for k in layer.units]
-        outputs = head.transfer(self.net[None, layer.units])[0]
+        outputs = computed(partial(head.transfer, layer.name), self.net[None, layer.units])[0]
         symbols, numbers = self._through_softmax(outputs, np.array(errors), q - layer.units.start)
         return f"{symbols}, e_{{q}} = {error[0]}", numbers
 
@@ -58,7 +63,7 @@ class Backward(Pass):
         first = self.numbering.layers[-1].units.start
         targets = self.step.targets[self.row, units.start - first : units.stop - first]
         net, outputs = self.net[None, units], self.output[units]
-        x = criterion.argument(net, outputs[None])[0]
+        x = computed(partial(criterion.argument, head), net)[0]
         slopes = np.broadcast_to(criterion.loss.evaluate("slope", x=x, target=targets), x.shape)
         scale = criterion.share * self.recording.row_weight(self.step, self.row)
         errors, misses = -scale * slopes, targets - outputs
@@ -97,12 +102,9 @@ class Backward(Pass):
 
     def _slope(self, head: Head, q: int, from_output: bool) -> Written:
         assert head.function is not None
-        if (
-            from_output
-            and head.name in _SLOPES
-            and self.recording.is_built_in("activation", head.name)
-        ):
-            template = _SLOPES[head.name]
+        value = head.function.outputs["value"] if isinstance(head.function, Formula) else None
+        if from_output and value in _SLOPES:
+            template = _SLOPES[value]
             return template.format("o_{q}"), template.format(self.write.factor(self.output[q]))
         slope = head.function.evaluate("slope", x=self.net[q : q + 1])
         return "f'(net_{q})", self.write.factor(np.ravel(slope)[0])

@@ -12,7 +12,7 @@ from nnspec.formula import Formula, Node
 from nnspec.formula.node import apply, variable
 from nnspec.formula.tracer import symbol
 from nnspec.protocols import OptimiserTraits
-from nnspec.report.trace.document import Block, Givens, Line, Prose, Table
+from nnspec.report.trace.document import Block, Givens, Line, Prose, WorkedTable
 from nnspec.report.trace.notation import Notation, bracketed
 from nnspec.report.trace.numbering import Numbering, Placed, Weight
 from nnspec.tracing import RATE, STATE
@@ -57,8 +57,10 @@ class Changes:
                 continue
             rule = self._by_deltas if self.is_delta_rule else self._by_gradient
             lines = [line for weight in free for line in rule(layer, weight)]
-            yield Table(f"Changes in {layer.name} ({self.call.name})", self._formulas(), lines)
-            yield Table(
+            yield WorkedTable(
+                f"Changes in {layer.name} ({self.call.name})", self._formulas(), lines
+            )
+            yield WorkedTable(
                 f"New weights of {layer.name}", ["w ← w + Δw"], [*map(self._new_weight, free)]
             )
 
@@ -66,7 +68,9 @@ class Changes:
         if isinstance(self.optimiser, Update):
             if shared := [name for name in self.state if not np.ndim(self.step.state_after[name])]:
                 lines = [self._state_line(name, "", 0, {}) for name in shared]
-                yield Table("State that all the weights share", self._equations(shared), lines)
+                yield WorkedTable(
+                    "State that all the weights share", self._equations(shared), lines
+                )
             return
         numbers = {name: x for name, x in self.step.state_after.items() if not np.ndim(x)}
         equations = [f"{name} = {self.write.number(x)}" for name, x in numbers.items()]
@@ -115,7 +119,7 @@ class Changes:
 
     def _rate(self, place: int) -> float:
         rate = OptimiserTraits.of(self.optimiser).rate or 0
-        return rate * float(self.task.pace[place]) * self.step.rate_multiple
+        return rate * float(self.task.pace[place]) * self.step.rate_factor
 
     def _by_deltas(self, layer: Placed, weight: Weight) -> Iterator[Line]:
         write, pull = self.write, self._pull(layer, weight)[0]

@@ -34,17 +34,19 @@ class Line:
 
 
 @dataclass(frozen=True)
-class Table:
+class WorkedTable:
     caption: str
     formulas: list[str]
     lines: list[Line]
 
 
-Block = Heading | Prose | Givens | Table
+Block = Heading | Prose | Givens | WorkedTable
 
 
 def blanked(block: Block) -> Block:
     """The block on a worksheet. Workings go too, since they hold the earlier answers."""
-    if not isinstance(block, Table):
+    if not isinstance(block, WorkedTable):
         return block
-    return Table(block.caption, block.formulas, [Line(line.symbol, "", "") for line in block.lines])
+    return WorkedTable(
+        block.caption, block.formulas, [Line(line.symbol, "", "") for line in block.lines]
+    )

@@ -6,7 +6,7 @@ from collections.abc import Callable, Iterable, Iterator
 from rich.text import Text
 
 from nnspec.report.diagnostics import visible
-from nnspec.report.trace.document import Block, Givens, Heading, Line, Prose, Table
+from nnspec.report.trace.document import Block, Givens, Heading, Line, Prose, WorkedTable
 
 _SUBSCRIPT = re.compile(r"_\{([^}]*)\}")
 
@@ -27,7 +27,7 @@ def terminal(blocks: Iterable[Block]) -> Iterator[Text]:
                 yield Text(visible(text))
             case Givens(caption, equations):
                 yield Text.assemble((f"{visible(caption)}: ", "cyan"), maths(", ".join(equations)))
-            case Table(caption, formulas, lines):
+            case WorkedTable(caption, formulas, lines):
                 yield Text(visible(caption), "cyan")
                 yield from (Text(f"  {maths(formula)}", "dim") for formula in formulas)
                 width = max(len(maths(line.symbol)) for line in lines)
@@ -54,7 +54,7 @@ def markdown(blocks: Iterable[Block]) -> Iterator[str]:
                 yield words(text)
             case Givens(caption, equations):
                 yield f"**{words(caption)}:** {maths(', '.join(equations))}"
-            case Table(caption, formulas, lines):
+            case WorkedTable(caption, formulas, lines):
                 yield from (f"**{words(caption)}**", "")
                 yield from (f"{maths(formula)}\n" for formula in formulas)
                 yield from ("| Quantity | Working | Value |", "|---|---|--:|")
@@ -107,7 +107,7 @@ def latex(blocks: Iterable[Block]) -> Iterator[str]:
             case Givens(caption, equations):
                 listed = ", ".join(map(_latex_maths, equations))
                 yield f"\\textbf{{{_latex_words(caption)}:}} {listed}"
-            case Table(caption, formulas, lines):
+            case WorkedTable(caption, formulas, lines):
                 heading = [f"\\textbf{{{_latex_words(caption)}}}", *map(_latex_maths, formulas)]
                 yield " \\\\*\n".join(heading) + "\\nopagebreak"
                 yield r"\begin{longtable}{|p{2.6cm}|p{10.5cm}|p{2.6cm}|} \hline"

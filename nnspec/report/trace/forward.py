@@ -9,13 +9,13 @@ from nnspec.engines import Step
 from nnspec.formula import Formula
 from nnspec.formula.node import variable
 from nnspec.network import Head
-from nnspec.report.trace.document import Block, Givens, Line, Table
+from nnspec.report.trace.document import Block, Givens, Line, WorkedTable
 from nnspec.report.trace.notation import Notation, bracketed
 from nnspec.report.trace.numbering import Numbering, Placed
 from nnspec.training.recording import Recording
 
 
-class Pass:
+class Working:
     """One row of a step's batch. `net`, `output` and `delta` are indexed by a unit's number."""
 
     def __init__(
@@ -39,7 +39,7 @@ class Pass:
         return 1 / (1 - self.task.dropout[layer.name]) if self.output[q] or self.delta[q] else 0
 
 
-class Forward(Pass):
+class Forward(Working):
     def blocks(self) -> Iterator[Block]:
         inputs, outputs = range(1, self.task.network.inputs + 1), self.numbering.layers[-1].units
         yield self._givens("Inputs", "o", inputs, self.step.inputs[self.row])
@@ -54,13 +54,13 @@ class Forward(Pass):
         shown = zip(units[: self.write.limit], values, strict=False)
         return Givens(caption, [f"{letter}_{{{q}}} = {self.write.number(x)}" for q, x in shown])
 
-    def _table(self, layer: Placed, head: Head, units: range) -> Table:
+    def _table(self, layer: Placed, head: Head, units: range) -> WorkedTable:
         lines = []
         for q in units[: self.write.limit]:
             lines += [self._net(layer, q), self._output(layer, head, units, q)]
         bias = "" if layer.biases is None else " + b_{q}"
         formulas = [f"net_{{q}} = Σ w_{{pq}} o_{{p}}{bias}", *self._transfer(layer, head)]
-        return Table(f"Net inputs and outputs of {layer.name} ({head.name})", formulas, lines)
+        return WorkedTable(f"Net inputs and outputs of {layer.name} ({head.name})", formulas, lines)
 
     def _transfer(self, layer: Placed, head: Head) -> list[str]:
         symbol = "f(net_{q})" if layer.name in self.task.dropout else "o_{q}"

@@ -7,7 +7,7 @@ from nnspec.engines import Step
 from nnspec.registry.plugin import spelt_call
 from nnspec.report.trace.backward import Backward
 from nnspec.report.trace.changes import Changes
-from nnspec.report.trace.document import Block, Givens, Heading, Prose, Table
+from nnspec.report.trace.document import Block, Givens, Heading, Prose, WorkedTable
 from nnspec.report.trace.forward import Forward
 from nnspec.report.trace.notation import Notation
 from nnspec.report.trace.numbering import Numbering
@@ -34,7 +34,7 @@ def walkthrough(recording: Recording, digits: int, limit: int | None) -> Iterato
         if trains:
             yield Heading(3, "Update")
             losses = ", ".join(dict.fromkeys(target.loss.name for target in recording.plan.targets))
-            yield Table(f"The batch's loss ({losses})", [], [write.line("E", "", step.loss)])
+            yield WorkedTable(f"The batch's loss ({losses})", [], [write.line("E", "", step.loss)])
             yield from Changes(recording, numbering, write, step).blocks()
 
 

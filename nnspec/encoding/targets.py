@@ -1,20 +1,47 @@
-"""A target's true values: the index of each row's class, or its number."""
+"""A fitted target, and its true values: the index of each row's class, or its number."""
 
 from __future__ import annotations
 
 from collections.abc import Sequence
-from typing import TYPE_CHECKING
+from dataclasses import dataclass, replace
+from itertools import accumulate
+from typing import Literal
 
 import numpy as np
 
 from nnspec.arrays import Floats, Indexes
 from nnspec.diagnostics import Advice, ReaderOption, SpecError, error, nearest
-from nnspec.table import MISSING, UNSEEN, Column, Table, TextColumn, Vocabulary
+from nnspec.encoding.decoders import Bands, Decoder
+from nnspec.table import MISSING, UNSEEN, Column, Style, Table, TextColumn, Vocabulary
 from nnspec.table.column import code_cells, strings_of
 from nnspec.table.wording import listed
 
-if TYPE_CHECKING:
-    from nnspec.encoding.encoding import Output
+
+@dataclass(frozen=True)
+class Output:
+    """A target and its units."""
+
+    name: str
+    columns: tuple[str, ...]  # several for `as winner`
+    kind: Literal["number", "category"]
+    classes: tuple[str, ...]
+    decoder: Decoder
+    start: int = 0  # its first output unit
+    style: Style = Style()  # noqa: RUF009 (frozen)
+    string_labels: bool = False  # the classes were given as strings, even if they look like numbers
+
+    @property
+    def units(self) -> range:
+        return range(self.start, self.start + self.decoder.units)
+
+    @property
+    def may_be_ambiguous(self) -> bool:
+        return isinstance(self.decoder, Bands) and self.decoder.margin is not None
+
+
+def side_by_side(targets: list[Output]) -> tuple[Output, ...]:
+    starts = accumulate((target.decoder.units for target in targets), initial=0)
+    return tuple(replace(t, start=start) for t, start in zip(targets, starts, strict=False))
 
 
 def actual_values(table: Table, target: Output, starts: Indexes | None) -> Floats:

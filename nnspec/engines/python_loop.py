@@ -1,4 +1,4 @@
-"""The epoch loop in Python, over either engine's machine.
+"""The epoch loop in Python, over either engine.
 
 It serves the NumPy engine always, and the native one when a plugin must act between epochs.
 """
@@ -6,23 +6,27 @@ It serves the NumPy engine always, and the native one when a plugin must act bet
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import suppress
 from dataclasses import dataclass
-from functools import partial
+from functools import cache, partial
 from itertools import count, pairwise
 from typing import Any
 
 import numpy as np
 
 from nnspec.arrays import Array, Floats, Indexes
-from nnspec.encoding.examples import Examples
-from nnspec.engines import backpropagation, randomness, totals
-from nnspec.engines.machine import Halt, Halted, Machine, Presentation, Signals
+from nnspec.encoding import Examples
+from nnspec.engines import randomness, totals
+from nnspec.engines.engine import Engine, Halt, Halted, Presentation, Signals
+from nnspec.engines.epoch_loop import SLICE_SECONDS, EpochLoop, Job, Snapshot, under
+from nnspec.engines.evaluator import Evaluator
+from nnspec.engines.numpy_engine import NumpyEngine
 from nnspec.engines.objective import TrainingObjective
 from nnspec.engines.randomness import Purpose, words
-from nnspec.engines.referee import Referee
-from nnspec.engines.reference import ReferenceMachine
-from nnspec.engines.run import SLICE_SECONDS, Job, Run, Snapshot, examples_of, under
+from nnspec.engines.stopping import Stopping
+from nnspec.engines.task import Task
 from nnspec.formula import Formula
 from nnspec.protocols import BatchOptimiser, Finished, State
+
+USUAL_EPOCHS = 100  # for which a measurement is expected, where `stop` sets no bound
 
 Augment = Callable[[np.random.Generator], tuple[Floats, Floats]]
 
@@ -37,40 +41,70 @@ class Step:
     targets: Floats
     layers: Mapping[str, Signals]
     loss: float
-    rate_multiple: float
+    rate_factor: float
     before: Floats
     after: Floats
     state_before: State
     state_after: State
 
 
-class SteppedRun(Run):
+class Measurer:
+    """Finds totals by a fresh pass, from Python. The pass may be `compiled`, where that repays."""
+
+    def __init__(self, task: Task, examples: Examples, compiled: bool, threads: int) -> None:
+        self.task, self.examples, self.compiled, self.threads = task, examples, compiled, threads
+        self._evaluator = cache(
+            lambda names: Evaluator(totals.terms(task, examples, names), task.dtype)
+        )
+
+    def each_example(
+        self, names: tuple[str, ...], weights: Floats, rows: Indexes, halt: Halt
+    ) -> Iterator[dict[str, Floats]]:
+        """The terms of these totals, a block of examples at a time."""
+        evaluator = self._evaluator(names)
+        passes = min(self.task.epoch_bound or USUAL_EPOCHS, USUAL_EPOCHS)
+        compiled = self.compiled and evaluator.repays(len(rows) * passes)
+        forward = evaluator.forward(weights, None, compiled, self.threads)
+        for block in evaluator.blocks(rows):
+            halt.check()
+            yield forward(self.examples.columns, block)
+
+    def totals(
+        self, names: tuple[str, ...], weights: Floats, rows: Indexes, halt: Halt
+    ) -> dict[str, float]:
+        sums = np.zeros(len(names))
+        for found in self.each_example(names, weights, rows, halt):
+            sums += [found[name].sum() for name in names]
+        return dict(zip(names, sums.tolist(), strict=True))
+
+
+class PythonLoop(EpochLoop):
     def __init__(
         self,
-        referee: Referee,
+        stopping: Stopping,
         job: Job,
         watch: bool,
-        machine: Machine,
-        examples: Examples,
+        engine: Engine,
+        measurer: Measurer,
         known: Mapping[str, float],
         augment: Augment | None,
     ) -> None:
-        super().__init__(referee, job, watch, known)
-        self.machine, self.examples, self.augment = machine, examples, augment
+        super().__init__(stopping, job, watch, known)
+        self.engine, self.measurer, self.augment = engine, measurer, augment
+        self.examples = self.fed = examples = measurer.examples
         self.rows = job.examples(examples)
-        self.kept = machine.weights.copy()
-        self.fed = examples.inputs, examples.targets
+        self.kept = engine.weights.copy()
         self._key = randomness.run_key(job.seed, job.restarts[0])
-        self._ledger = {name: np.array([value]) for name, value in referee.start.items()}
-        self._rules = {label: dict(rule.start) for label, rule in referee.python_rules.items()}
+        self._stop_state = {name: np.array([value]) for name, value in stopping.start.items()}
+        self._rules = {label: dict(rule.start) for label, rule in stopping.python_rules.items()}
         self._optimiser = self.task.optimiser
         self._is_whole = isinstance(self._optimiser, BatchOptimiser)
-        self._objective = TrainingObjective(self.task, machine, examples, self.rows["train"])
+        self._objective = TrainingObjective(self.task, engine, examples, self.rows["train"])
         self._state: State | None = None  # a batch optimiser's
 
     @property
-    def ledger(self) -> Mapping[str, Floats]:
-        return self._ledger
+    def stop_state(self) -> Mapping[str, Floats]:
+        return self._stop_state
 
     def steps(self) -> Iterator[Step]:
         """Trains one update at a time, for as long as the stop condition allows."""
@@ -95,19 +129,19 @@ class SteppedRun(Run):
 
     def _observe(self, batch: Presentation, halt: Halt) -> Step:
         rows = batch.examples[slice(*batch.bounds)]
-        before, state = self.machine.weights.copy(), dict(self._state or self.machine.state)
+        before, state = self.engine.weights.copy(), dict(self._state or self.engine.state)
         if self._is_whole:
-            loss = self.machine.loss_and_gradient(rows, halt)[0]
-            signals = self.machine.signals(len(rows))
+            loss = self.engine.loss_and_gradient(rows, halt)[0]
+            signals = self.engine.signals(len(rows))
             self._step_whole(batch.epoch, halt)
         else:
-            loss = self.machine.present(batch, halt) / (len(rows) if self.task.averaged else 1)
-            signals = self.machine.signals(len(rows))
-        multiple = self.task.rate_multiple(batch.epoch, batch.bounds[0] / len(batch.examples))
-        after, new_state = self.machine.weights.copy(), dict(self._state or self.machine.state)
-        inputs, targets = (values[rows] for values in self.fed)
+            loss = self.engine.present(batch, halt) / (len(rows) if self.task.averaged else 1)
+            signals = self.engine.signals(len(rows))
+        factor = self.task.rate_factor(batch.epoch, batch.bounds[0] / len(batch.examples))
+        after, new_state = self.engine.weights.copy(), dict(self._state or self.engine.state)
+        inputs, targets = self.fed.written_out(rows)
         return Step(
-            batch.epoch + 1, rows, inputs, targets, signals, loss, float(multiple),
+            batch.epoch + 1, rows, inputs, targets, signals, loss, float(factor),
             before, after, state, new_state,
         )  # fmt: skip
 
@@ -117,13 +151,15 @@ class SteppedRun(Run):
         with suppress(Halted):
             while not self.done and len(curves) != most and self.clock() < until:
                 halt.check()
-                running = self._train(int(self._ledger["epoch"][0]), halt)
+                running = self._train(int(self._stop_state["epoch"][0]), halt)
                 if self.finished:
                     break
                 self._judge(running, halt)
                 rate = (self._state or {}).get("rate", np.nan)
                 names = ("epoch", "train", "validation")
-                curves.append([*(self._ledger[name][0] for name in names), float(np.mean(rate))])
+                curves.append(
+                    [*(self._stop_state[name][0] for name in names), float(np.mean(rate))]
+                )
         self._record(np.reshape(curves, (-1, 4, 1)))
 
     def _train(self, epoch: int, halt: Halt) -> float:
@@ -131,11 +167,11 @@ class SteppedRun(Run):
             return 0.0
         if self._is_whole:
             return self._step_whole(epoch, halt)
-        return self.machine.present(self._presentation(epoch), halt)
+        return self.engine.present(self._presentation(epoch), halt)
 
     def _step_whole(self, epoch: int, halt: Halt) -> float:
         assert isinstance(self._optimiser, BatchOptimiser)
-        objective, weights = self._objective, self.machine.weights[self.task.free].astype(float)
+        objective, weights = self._objective, self.engine.weights[self.task.free].astype(float)
         objective.halt, objective.epoch = halt, epoch
         try:
             if self._state is None:
@@ -144,23 +180,24 @@ class SteppedRun(Run):
         except Finished as finish:
             self.finished = str(finish)
         finally:
-            self.machine.weights = objective.whole(weights)
+            self.engine.weights = objective.whole(weights)
         if self.finished:
-            self._ledger["stopped"][:] = 1
-            if not self.referee.restores_best:
-                self.kept, self._ledger["kept_epoch"][:] = self.machine.weights.copy(), epoch
+            self._stop_state["stopped"][:] = 1
+            if not self.stopping.restores_best:
+                self.kept, self._stop_state["kept_epoch"][:] = self.engine.weights.copy(), epoch
         return 0.0
 
     def _presentation(self, epoch: int) -> Presentation:
         seed, restart = self.job.seed, self.job.restarts[0]
         if self.augment:
-            self.fed = self.augment(randomness.generator(seed, restart, Purpose.AUGMENT, epoch))
-            self.machine.feed(*self.fed)
+            random = randomness.generator(seed, restart, Purpose.AUGMENT, epoch)
+            self.fed = self.examples.fed(*self.augment(random))
+            self.engine.feed(self.fed)
         rows, starts = self.job.train[self._order(epoch)], self.examples.starts
         bounds = np.append(np.arange(0, len(rows), self.task.batch or len(rows)), len(rows))
         if starts is not None:
             bounds = np.append(0, np.cumsum(starts[rows + 1] - starts[rows]))[bounds]
-        return Presentation(examples_of(rows, starts), np.unique(bounds), epoch, self._key)
+        return Presentation(self.examples.of_rows(rows), np.unique(bounds), epoch, self._key)
 
     def _order(self, epoch: int) -> Indexes:
         order, rows = self.task.order, self.job.train
@@ -172,60 +209,57 @@ class SteppedRun(Run):
         assert not isinstance(order, str)
         random = randomness.generator(self.job.seed, self.job.restarts[0], Purpose.ORDER, epoch)
         firsts = rows if self.examples.starts is None else self.examples.starts[rows]
-        classed = [n for n, target in enumerate(self.task.criteria) if target.kind == "category"]
+        classed = [n for n, each in enumerate(self.task.criteria) if each.target.kind == "category"]
         classes = self.examples.actual[firsts, classed[0]] if classed else np.zeros(len(rows))
         return order.arrange(random, classes.astype(np.int64), self._row_errors)
 
     def _row_errors(self) -> Floats:
-        network, examples, weights = self.task.network, self.examples, self.machine.weights
-        losses = []
-        for block in backpropagation.blocks(self.rows["train"], backpropagation.row_width(network)):
-            last = network.forward(weights, examples.inputs[block])[network.output.name]
-            losses.append(
-                backpropagation.output_deltas(self.task, last, examples.targets[block])[0]
-            )
+        examples, weights = self.examples, self.engine.weights
+        blocks = self.measurer.each_example(("error",), weights, self.rows["train"], Halt())
+        losses = [found["error"][0] for found in blocks]
         rows = np.arange(len(self.job.train))
         if examples.starts is not None:
             rows = np.repeat(rows, np.diff(examples.starts)[self.job.train])
         return np.bincount(rows, np.concatenate(losses), len(self.job.train)).astype(float)
 
     def _judge(self, running: float, halt: Halt) -> None:
-        weights, referee = self.machine.weights, self.referee
-        values = {name: float(value[0]) for name, value in self._ledger.items()} | self.known
+        weights, stopping = self.engine.weights, self.stopping
+        values = {name: float(value[0]) for name, value in self._stop_state.items()} | self.known
         values |= {"running": running, "broken": float(weights @ np.zeros_like(weights))}
         values["seconds"] = self.clock()
         evaluate = partial(self._evaluate, values, weights, halt)
-        for label in referee.python_rules:
+        for label in stopping.python_rules:
             values[label] = self._consult(label, values["epoch"] + 1, evaluate)
-        for name, value in evaluate(referee.formula).items():
-            self._ledger[name][0] = value
-        if self._ledger["keep"][0]:
+        for name, value in evaluate(stopping.formula).items():
+            self._stop_state[name][0] = value
+        if self._stop_state["keep"][0]:
             self.kept = weights.copy()
 
     def _evaluate(
         self, values: dict[str, float], weights: Floats, halt: Halt, formula: Formula
     ) -> dict[str, Any]:
         """A formula over the scores, after measuring the totals that it still lacks."""
-        for name in sorted(formula.variables):
-            part, _, what = name.partition(":")
-            if name not in values and what == "gradient":
-                plain = ReferenceMachine(self.task, self.examples, weights)
-                gradient = plain.loss_and_gradient(self.rows[part], halt)[1]
-                values[name] = float(np.linalg.norm(gradient[self.task.free]))
-            elif name not in values:
-                values |= totals.measure(
-                    self.task, weights, self.examples, part, self.rows[part], halt
-                )
+        for part, rows in self.rows.items():
+            lacking = [x for x in totals.measured(formula, part) if f"{part}:{x}" not in values]
+            if "gradient" in lacking:
+                lacking.remove("gradient")
+                gradient = NumpyEngine(self.task, self.examples, weights).loss_and_gradient(
+                    rows, halt
+                )[1]
+                values[f"{part}:gradient"] = float(np.linalg.norm(gradient[self.task.free]))
+            if lacking:
+                found = self.measurer.totals(tuple(lacking), weights, rows, halt)
+                values |= {f"{part}:{name}": total for name, total in found.items()}
         return formula(**values)
 
     def _consult(self, label: str, epoch: float, evaluate: Callable[[Formula], Any]) -> bool:
         def lookup(name: str) -> Any:
             if name == "names":
-                return self.referee.score_names
-            score = evaluate(Formula({name: self.referee.score(name).node}))[name]
+                return self.stopping.score_names
+            score = evaluate(Formula({name: self.stopping.score(name).node}))[name]
             return int(score) if name == "epoch" else score
 
-        rule = self.referee.python_rules[label]
+        rule = self.stopping.python_rules[label]
         if epoch == 0 and not rule.from_start:
             return False
         results = dict(rule.formula(lookup=lookup, **self._rules[label]))
@@ -234,7 +268,7 @@ class SteppedRun(Run):
         return stop
 
     def _arrays(self) -> Snapshot:
-        arrays = {"weights": self.machine.weights, "kept": self.kept, **self.machine.state}
+        arrays = {"weights": self.engine.weights, "kept": self.kept, **self.engine.state}
         arrays |= {f"optimiser:{name}": value for name, value in (self._state or {}).items()}
         for label, state in self._rules.items():
             arrays |= {f"{label}:{name}": value for name, value in state.items()}
@@ -245,7 +279,7 @@ class SteppedRun(Run):
             arrays = under(prefix, snapshot).items()
             return {name: value[0] if value.ndim > 1 else value.item() for name, value in arrays}
 
-        self.machine.weights, self.kept = snapshot["weights"][0], snapshot["kept"][0]
-        self.machine.state = {name: np.asarray(snapshot[name][0]) for name in self.machine.state}
+        self.engine.weights, self.kept = snapshot["weights"][0], snapshot["kept"][0]
+        self.engine.state = {name: np.asarray(snapshot[name][0]) for name in self.engine.state}
         self._state = plain("optimiser:") or None
         self._rules = {label: plain(f"{label}:") for label in self._rules}

@@ -9,8 +9,9 @@ import numpy as np
 
 from nnspec.arrays import Array, Floats, Indexes
 from nnspec.encoding.examples import Examples
-from nnspec.engines.machine import Halt
-from nnspec.engines.referee import Referee
+from nnspec.engines.engine import Halt
+from nnspec.engines.stopping import Stopping
+from nnspec.protocols import OptimiserTraits
 
 SLICE_SECONDS = 0.05  # how long `advance` aims to take
 UNTHINNED_EPOCHS = 512  # of a learning curve; each doubling of the epochs adds half as many points
@@ -31,7 +32,7 @@ class Job:
 
     def examples(self, examples: Examples) -> dict[str, Indexes]:
         parts = {"train": self.train, "validation": self.validation}
-        return {k: examples_of(v, examples.starts) for k, v in parts.items() if v is not None}
+        return {k: examples.of_rows(v) for k, v in parts.items() if v is not None}
 
 
 @dataclass(frozen=True, eq=False)
@@ -72,11 +73,13 @@ class Outcome:
     path: tuple[tuple[int, Floats], ...]
 
 
-class Run(ABC):
+class EpochLoop(ABC):
     """One or more networks that train together; arrays have a row for each."""
 
-    def __init__(self, referee: Referee, job: Job, watch: bool, known: Mapping[str, float]) -> None:
-        self.referee, self.task, self.job, self.watch = referee, referee.task, job, watch
+    def __init__(
+        self, stopping: Stopping, job: Job, watch: bool, known: Mapping[str, float]
+    ) -> None:
+        self.stopping, self.task, self.job, self.watch = stopping, stopping.task, job, watch
         self.known = dict(known)  # the referee's measurements that no epoch changes
         self.seconds = 0.0
         self.finished = ""  # the optimiser's own reason for stopping
@@ -98,15 +101,15 @@ class Run(ABC):
 
     @property
     @abstractmethod
-    def ledger(self) -> Mapping[str, Floats]: ...
+    def stop_state(self) -> Mapping[str, Floats]: ...
 
     @property
     def done(self) -> bool:
-        return bool(self.ledger["stopped"].all())
+        return bool(self.stop_state["stopped"].all())
 
     @property
     def epoch(self) -> int:
-        return max(0, int(self.ledger["epoch"].max()))
+        return max(0, int(self.stop_state["epoch"].max()))
 
     @property
     def epoch_bound(self) -> int | None:
@@ -114,9 +117,9 @@ class Run(ABC):
 
     @property
     def latest(self) -> dict[str, float]:
-        names = {"train": "train.loss" if self.referee.fresh else "running train.loss"}
+        names = {"train": "train.loss" if self.stopping.fresh else "running train.loss"}
         names["validation"] = "validation.loss"
-        losses = {name: float(self.ledger[part].min()) for part, name in names.items()}
+        losses = {name: float(self.stop_state[part].min()) for part, name in names.items()}
         return {name: loss for name, loss in losses.items() if np.isfinite(loss)}
 
     def clock(self) -> float:
@@ -129,7 +132,7 @@ class Run(ABC):
         """
         self._began = time.perf_counter()
         watched = self._next_watched() if self.watch else None
-        reached = int(self.ledger["epoch"].max())
+        reached = int(self.stop_state["epoch"].max())
         most = min((end - reached for end in (watched, until) if end is not None), default=None)
         if most is None or most > 0:
             with np.errstate(all="ignore"):
@@ -143,7 +146,7 @@ class Run(ABC):
         last = max(self._path, default=-1)
         growth = PLANE_PATH_GROWTH if self.task.free.sum() == 2 else PATH_GROWTH
         # A run that was not watched at first is resumed beyond its path's end.
-        return max(int(self.ledger["epoch"].max()) + 1, last + 1, int(last * growth))
+        return max(int(self.stop_state["epoch"].max()) + 1, last + 1, int(last * growth))
 
     def _record(self, curves: Floats) -> None:
         """Adds successive epochs to the curves, more thinly as training goes on."""
@@ -156,13 +159,13 @@ class Run(ABC):
         few = few[epochs % np.exp2(np.frexp(epochs // UNTHINNED_EPOCHS)[1]) == 0]
         rates = np.full_like(few[:, : 4 - few.shape[1]], np.nan)  # where they were not given
         self._curves = np.concatenate([self._curves, np.hstack([few, rates])])
-        self._running = np.append(self._running, np.full(len(few), not self.referee.fresh))
+        self._running = np.append(self._running, np.full(len(few), not self.stopping.fresh))
 
     def snapshot(self) -> Snapshot:
         """Everything needed to go on exactly, in a form that does not depend on the machine."""
         return {
             **self._arrays(),
-            **{f"ledger:{name}": np.array(values) for name, values in self.ledger.items()},
+            **{f"ledger:{name}": np.array(values) for name, values in self.stop_state.items()},
             **{f"path:{epoch}": weights for epoch, weights in self._path.items()},
             "curves": self._curves.copy(),
             "running": self._running.astype(np.uint8),
@@ -172,11 +175,10 @@ class Run(ABC):
         }
 
     def restore(self, snapshot: Mapping[str, Array]) -> None:
-        snapshot = {**self._lacking_in_version_1(snapshot["curves"]), **snapshot}
-        self.known |= zip(self._importances, snapshot["importance"].tolist(), strict=True)
+        self.known |= zip(self._importances, snapshot["importance"].tolist(), strict=False)
         self._running = snapshot["running"].astype(bool)
         self._restore(snapshot)
-        for name, values in self.ledger.items():
+        for name, values in self.stop_state.items():
             values[:] = snapshot[f"ledger:{name}"]
         self._path = {int(epoch): weights for epoch, weights in under("path:", snapshot).items()}
         self._curves, self.seconds = snapshot["curves"], float(snapshot["seconds"][0])
@@ -185,65 +187,55 @@ class Run(ABC):
     @property
     def _importances(self) -> list[str]:
         """What divides each part's loss, and must last for the best so far to compare."""
-        return [f"{part}:importance" for part in self.referee.parts]
-
-    def _lacking_in_version_1(self, curves: Array) -> Snapshot:
-        """It divided a loss by its rows alone; and only a running loss has no value at epoch 0."""
-        running = np.full(len(curves), np.isnan(curves[:1, 1]).any())
-        return {"importance": np.ones(len(self._importances)), "running": running}
+        return [f"{part}:importance" for part in self.stopping.parts]
 
     def outcomes(self) -> list[Outcome]:
-        arrays, ledger = self._arrays(), self.ledger
+        arrays, stop_state = self._arrays(), self.stop_state
         return [
-            self._outcome(index, {name: row[index] for name, row in ledger.items()}, arrays)
+            self._outcome(index, {name: row[index] for name, row in stop_state.items()}, arrays)
             for index in range(len(self.job.restarts))
         ]
 
-    def _outcome(self, index: int, ledger: Mapping[str, float], arrays: Snapshot) -> Outcome:
-        epoch, stopped = max(0, int(ledger["epoch"])), bool(ledger["stopped"])
-        reason = "diverged" if ledger["diverged"] else self.finished or self.referee.reason(ledger)
+    def _outcome(self, index: int, stop_state: Mapping[str, float], arrays: Snapshot) -> Outcome:
+        epoch, stopped = max(0, int(stop_state["epoch"])), bool(stop_state["stopped"])
+        reason = (
+            "diverged"
+            if stop_state["diverged"]
+            else self.finished or self.stopping.reason(stop_state)
+        )
         limit = f"the default limit of {epoch:,} epochs"
-        has_kept = stopped or (self.referee.restores_best and ledger["epoch"] >= 0)
+        has_kept = stopped or (self.stopping.restores_best and stop_state["epoch"] >= 0)
         path = {min(at, epoch): weights[index] for at, weights in sorted(self._path.items())}
-        if stopped and path and not self.referee.restores_best:
+        if stopped and path and not self.stopping.restores_best:
             path[epoch] = arrays["kept"][index]
         return Outcome(
             weights=arrays["kept" if has_kept else "weights"][index],
             epoch=epoch,
-            kept_epoch=int(ledger["kept_epoch"]) if has_kept else epoch,
+            kept_epoch=int(stop_state["kept_epoch"]) if has_kept else epoch,
             reason=reason or (limit if stopped else "interrupted"),
-            diverged=bool(ledger["diverged"]),
+            diverged=bool(stop_state["diverged"]),
             limited=stopped and not reason,
-            history=self._history(index, epoch, ledger),
+            history=self._history(index, epoch, stop_state),
             path=tuple(path.items()),
         )
 
-    def _history(self, index: int, last: int, ledger: Mapping[str, float]) -> History:
+    def _history(self, index: int, last: int, stop_state: Mapping[str, float]) -> History:
         curves = self._curves[:, :, index]
         rate = curves[-1, 3] if len(curves) else np.nan
-        final = [[last, ledger["train"], ledger["validation"], rate]]
+        final = [[last, stop_state["train"], stop_state["validation"], rate]]
         earlier = curves[:, 0] < last
         epochs, train, validation, rates = np.vstack([curves[earlier], final]).T
-        ends_running = self._running[-1] if len(curves) else not self.referee.fresh
+        ends_running = self._running[-1] if len(curves) else not self.stopping.fresh
         running = np.append(self._running[earlier], ends_running)
         per_row = not self.task.averaged and self.job.validation is not None
         if per_row:
             train = train / self.known["train:count"]
             validation = validation / self.known["validation:count"]
-        stated = getattr(self.task.optimiser, "rate", None)
+        stated = OptimiserTraits.of(self.task.optimiser).rate
         if stated is not None:
-            rates = np.where(np.isnan(rates), stated, rates) * self.task.rate_multiple(epochs)
+            rates = np.where(np.isnan(rates), stated, rates) * self.task.rate_factor(epochs)
         return History(epochs.astype(np.int64), train, validation, rates, running, per_row)
 
 
 def under(prefix: str, snapshot: Mapping[str, Array]) -> dict[str, Array]:
     return {k.removeprefix(prefix): v for k, v in snapshot.items() if k.startswith(prefix)}
-
-
-def examples_of(rows: Indexes, starts: Indexes | None) -> Indexes:
-    """The examples that the table's rows give, in the same order."""
-    if starts is None:
-        return rows
-    lengths = starts[rows + 1] - starts[rows]
-    examples: Indexes = np.repeat(starts[rows] - (np.cumsum(lengths) - lengths), lengths)
-    return examples + np.arange(len(examples))

@@ -1,7 +1,7 @@
 """The decision after each epoch, as one formula that both engines run.
 
-It maps the ledger (the epoch, the best loss, the rules' states...) and the epoch's measurements to
-the next ledger. The ledger starts at epoch -1, so that the first decision judges the starting
+It maps the state (the epoch, the best loss, the rules' states...) and the epoch's measurements to
+the next state. The state starts at epoch -1, so that the first decision judges the starting
 weights. The measurements are those of `totals`, and:
 
 - `running`, the sum of the errors met while training;
@@ -27,6 +27,7 @@ from nnspec.formula import Formula, Untraced
 from nnspec.formula.node import substitute, variable
 from nnspec.formula.tracer import Tracer, symbol, traced, where
 from nnspec.plan import Comparison, Condition, Junction, Rule
+from nnspec.scores import ScoreName
 
 COMPARISONS = {
     "<": operator.lt,
@@ -39,7 +40,7 @@ COMPARISONS = {
 _JUNCTIONS = {"and": np.logical_and, "or": np.logical_or}
 
 
-class Referee:
+class Stopping:
     def __init__(self, task: Task, validates: bool, watch: bool) -> None:
         self.task = task
         self.parts = totals.PARTS[: 1 + validates]
@@ -64,26 +65,24 @@ class Referee:
     def score_names(self) -> tuple[str, ...]:
         return ("epoch", "seconds", *totals.score_names(self.task, self.parts))
 
-    @cached_property
-    def measured(self) -> list[str]:
-        """The totals that need a fresh pass."""
-        named = (name.split(":") for name in sorted(self.formula.variables))
-        return [":".join(x) for x in named if x[0] in self.parts and x[1] not in totals.FIXED]
+    def measured(self, part: str) -> tuple[str, ...]:
+        """The totals of a part that need a fresh pass."""
+        return totals.measured(self.formula, part)
 
     def score(self, name: str) -> Any:
         if name in ("epoch", "seconds"):
             return self._epoch if name == "epoch" else symbol(name)
-        if name.partition(".")[0] not in self.parts:
+        if ScoreName.named(name).part not in self.parts:
             raise KeyError(name)
         return totals.score_formula(self.task, name)
 
-    def reason(self, ledger: Mapping[str, Any]) -> str | None:
+    def reason(self, stop_state: Mapping[str, Any]) -> str | None:
         """The text of the first alternative that was met."""
         numbers = count()
 
         def met(condition: Condition) -> str | None:
             if not isinstance(condition, Junction):
-                return condition.text if ledger[f"met{next(numbers)}"] else None
+                return condition.text if stop_state[f"met{next(numbers)}"] else None
             texts = [met(part) for part in condition.conditions]
             if condition.operator == "or":
                 return next(filter(None, texts), None)

@@ -7,6 +7,7 @@ from typing import Protocol
 import numpy as np
 
 from nnspec.arrays import Floats, Indexes
+from nnspec.encoding import Examples
 
 
 class Halt:
@@ -49,14 +50,14 @@ class Signals:
     delta: Floats
 
 
-class Machine(Protocol):
+class Engine(Protocol):
     """One network. Weights and state are flat, as `Network` lays them out."""
 
     weights: Floats
     state: Mapping[str, Floats]
 
-    def feed(self, inputs: Floats, targets: Floats) -> None:
-        """Trains on these in place of the examples' own."""
+    def feed(self, examples: Examples) -> None:
+        """Trains on these from now on. They have the shape of the first ones."""
 
     def present(self, epoch: Presentation, halt: Halt) -> float:
         """Updates the weights after each batch, and adds up the errors met on the way."""
@@ -64,4 +65,4 @@ class Machine(Protocol):
     def loss_and_gradient(self, examples: Indexes, halt: Halt) -> tuple[float, Floats]: ...
 
     def signals(self, count: int) -> dict[str, Signals]:
-        """Of the last batch, which had this many examples. Needs an observed machine."""
+        """Of the last batch, which had this many examples. Needs an observed engine."""

@@ -1,0 +1,78 @@
+"""One or more networks of the same wiring, and what they answer together."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import numpy as np
+
+from nnspec.arrays import Floats
+from nnspec.encoding import Decoded, Output
+from nnspec.encoding.decoders import AMBIGUOUS
+from nnspec.graph import Operation
+from nnspec.graph.builder import elementwise, indicate, pool, reduce
+
+_LOG_OF_NOTHING = -1e300  # finite, so that a first member with no say leaves it as it is
+
+
+@dataclass(frozen=True, eq=False)
+class Committee:
+    """Outputs are a weighted mean. With `voting`, the members' votes decide the classes."""
+
+    members: Floats  # members × weights, each flat as `Network` lays them out
+    votes: Floats  # each member's say
+    voting: bool = False
+
+    @staticmethod
+    def of(
+        members: Sequence[Floats], keep: str = "best", accuracies: Sequence[float] | None = None
+    ) -> Committee:
+        """The committee that `keep` names. For `best`, pass the best member alone."""
+        weighted = keep == "weighted_vote" and accuracies is not None and any(accuracies)
+        votes = np.array(accuracies, np.float64) if weighted else np.ones(len(members))
+        return Committee(np.stack(members), votes, voting=keep in ("vote", "weighted_vote"))
+
+    @property
+    def weights(self) -> Floats:
+        """As its graph takes them: a lone member's have no axis of members."""
+        return self.members if len(self.members) > 1 else self.members[0]
+
+    def mean(self, name: str, each: Operation) -> Operation:
+        if len(self.members) == 1:
+            return each
+        total = pool(f"{name}_sum", lambda total, x, vote: total + vote * x, 0, each)
+        return elementwise(f"{name}_mean", np.divide, total, self.votes.sum())
+
+    def log_mean(self, logs: Operation) -> Operation:
+        """The logarithm of the mean of probabilities that are too near 0 to leave their logs."""
+        if len(self.members) == 1:
+            return logs
+        total = pool(
+            "logs",
+            lambda total, x, vote: np.logaddexp(total, np.log(vote) + x),
+            _LOG_OF_NOTHING,
+            logs,
+        )
+        return elementwise("logs", np.subtract, total, np.log(self.votes.sum()))
+
+    def decide(self, target: Output, units: Operation) -> tuple[Operation, Decoded]:
+        """The members' mean output units for a target, and their answer.
+
+        In a vote, ties go to the first class, and an ambiguous member abstains.
+        """
+        name, mean = target.name, self.mean(target.name, units)
+        if not self.voting or target.kind == "number":
+            return mean, target.decoder.decode(name, mean)
+        choice = target.decoder.decode(name, units).value
+        shares = self.mean(name, indicate(f"{name}_vote", choice, range(len(target.classes))))
+        winner = reduce(f"{name}_winner", "argmax", shares)
+        if target.may_be_ambiguous:
+            most = reduce(f"{name}_most", "max", shares)
+            winner = elementwise(
+                f"{name}_class", lambda x, votes: np.where(votes > 0, x, AMBIGUOUS), winner, most
+            )
+        return mean, Decoded(winner, shares, (0.0, 1.0))
+
+
+ALONE = Committee.of([np.empty(0)])  # for the graph of any one network

@@ -1,0 +1,137 @@
+"""A table's columns as the inputs of a graph, and the input units that are made from them."""
+
+from collections import defaultdict
+from collections.abc import Hashable, Sequence
+from itertools import accumulate, compress
+from typing import Any
+
+import numpy as np
+
+from nnspec.arrays import Array, Indexes
+from nnspec.encoding.examples import Units
+from nnspec.encoding.forms import CodeKey, Field, Piece, Window, likeness, units_of
+from nnspec.graph import Operation
+from nnspec.graph.builder import elementwise, join, reduce, take
+from nnspec.graph.operations import Input
+from nnspec.table import MISSING, UNSEEN, NumberColumn, Table
+from nnspec.table.column import strings_of
+
+LARGEST_UNIT = 1e15  # leaves a single-precision network room to answer
+
+
+class RawColumns:
+    """All the numbers are one input, with NaN for gaps, and all the labels' codes are another."""
+
+    def __init__(self, fields: Sequence[Field], windows: Sequence[Window]) -> None:
+        self.number_fields = [field for field in fields if field.kind == "number"]
+        self.category_fields = [field for field in fields if field.kind == "category"]
+        self.windows = windows
+        keys: list[CodeKey] = [field.name for field in self.category_fields]
+        keys += [(window.column, at) for window in windows for at in window.offsets]
+        self._code_places = {key: place for place, key in enumerate(keys)}
+        self._number_places = {field.name: place for place, field in enumerate(self.number_fields)}
+        self._numbers = Input("numbers", len(self.number_fields), double=True)
+        self._codes = Input("codes", len(keys), whole=True)
+
+    def read(
+        self, table: Table, starts: Indexes | None, checked: bool = True
+    ) -> dict[str, list[Array]]:
+        """The values of both inputs. `starts` are those of each row's examples.
+
+        Unless they are `checked` for infinities, columns of numbers are neither read nor copied.
+        """
+
+        def numbers_of(field: Field) -> Array:
+            column = table[field.name]
+            is_ready = isinstance(column, NumberColumn) and column.style.noun == field.style.noun
+            return column.cells if is_ready and not checked else column.numbers(field.style)
+
+        numbers = list(map(numbers_of, self.number_fields))
+        codes = [_codes(field, table) for field in self.category_fields]
+        if starts is not None:
+            numbers, codes = (
+                [np.repeat(x, np.diff(starts)) for x in xs] for xs in (numbers, codes)
+            )
+        for window in self.windows:
+            codes += list(window.symbols(strings_of(table[window.column])))
+        return {"numbers": numbers, "codes": codes}
+
+    def numbers(self, names: Sequence[str]) -> Operation:
+        places = [self._number_places[name] for name in names]
+        fills = [self.number_fields[place].fill for place in places]
+        return filled("filled", take(self._numbers, places), self.gaps(names), fills)
+
+    def gaps(self, names: Sequence[str]) -> Operation:
+        raw = take(self._numbers, [self._number_places[name] for name in names])
+        return elementwise("missing", np.isnan, raw)
+
+    def codes(self, keys: Sequence[CodeKey]) -> Operation:
+        return take(self._codes, [self._code_places[key] for key in keys])
+
+    def unusual(self, units: Units) -> Operation:
+        """1 for an example with a kind of value that training never met, or a unit that is NaN."""
+        flags = [elementwise("undefined", np.isnan, units.numbers)] if units.numbers.size else []
+        if fields := self.number_fields:
+            lows, highs = zip(*(field.usual_range for field in fields), strict=True)
+            never_missing = [not field.has_gaps for field in fields]
+            flags.append(elementwise("far", _is_far, self._numbers, lows, highs, never_missing))
+        sizes = [len(field.categories) + field.has_gaps for field in self.category_fields]
+        sizes += [len(window.alphabet) for window in self.windows for _ in window.offsets]
+        if sizes:
+            flags.append(elementwise("unseen", np.greater_equal, self._codes, sizes))
+        counts = [reduce("unusual", "sum", each) for each in flags]
+        return elementwise("unusual", lambda *each: sum(each) > 0, *counts)
+
+
+def filled(name: str, raw: Operation, gaps: Operation, fills: Sequence[float]) -> Operation:
+    return elementwise(name, lambda x, gap, fill: np.where(gap == 1, fill, x), raw, gaps, fills)
+
+
+def bounded(units: Operation) -> Operation:
+    """The units within limits, and in the network's own precision."""
+    if not units.size:
+        return units
+    return elementwise("units", np.clip, units, -LARGEST_UNIT, LARGEST_UNIT, double=False)
+
+
+def input_units(pieces: Sequence[Any], one_hot: Sequence[bool], raw: RawColumns) -> Units:
+    """The pieces' units, of which those marked `one_hot` stay indexes."""
+    starts = accumulate((piece.size for piece in pieces), initial=0)
+    spans = [range(start, start + piece.size) for start, piece in zip(starts, pieces, strict=False)]
+    numbers = _numbers([piece for piece, hot in zip(pieces, one_hot, strict=True) if not hot], raw)
+    if not (coded := list(compress(pieces, one_hot))):
+        return Units.of(numbers)
+    sizes = [piece.size for piece in coded]
+    indexes = elementwise(
+        "indexes",
+        lambda code, size, first: np.where(code < size, first + code, -1),
+        raw.codes([piece.key for piece in coded]),
+        sizes,
+        np.cumsum(sizes) - sizes,
+    )
+    return Units(numbers, indexes, tuple(compress(spans, one_hot)))
+
+
+def _numbers(pieces: Sequence[Piece], raw: RawColumns) -> Operation:
+    """Alike pieces are worked out together, however many there are, and then put in order."""
+    groups: defaultdict[Hashable, list[Piece]] = defaultdict(list)
+    places: defaultdict[Hashable, list[int]] = defaultdict(list)
+    start = 0
+    for piece in pieces:
+        key = likeness(piece)
+        groups[key].append(piece)
+        places[key] += range(start, start + piece.size)
+        start += piece.size
+    grouped = join("units", [bounded(units_of(group, raw)) for group in groups.values()])
+    return take(grouped, np.argsort(np.concatenate(list(places.values())))) if pieces else grouped
+
+
+def _codes(field: Field, table: Table) -> Array:
+    indexes, count = table[field.name].lookup(field.categories), len(field.categories)
+    if indexes.min(initial=0) >= 0:
+        return indexes
+    return np.select([indexes == MISSING, indexes == UNSEEN], [count, count + 1], indexes)
+
+
+def _is_far(x: Any, low: Any, high: Any, never_missing: Any) -> Any:
+    return (x < low) | (x > high) | (np.isnan(x) & (never_missing == 1))

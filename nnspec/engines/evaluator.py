@@ -1,0 +1,74 @@
+"""Runs a graph forwards over many examples: in machine code where that repays, else in NumPy."""
+
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import suppress
+from functools import cached_property, partial
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from nnspec.arrays import Array, Floats, Indexes, batches
+from nnspec.formula import Formula, Untraced
+from nnspec.formula.node import walk
+from nnspec.graph import Graph, Operation
+from nnspec.graph import operations as op
+from nnspec.graph.evaluation import Columns
+
+if TYPE_CHECKING:
+    from nnspec.engines.native.forward import ForwardKernel
+
+# From the inputs, and the examples wanted (None for all), to each output as units × examples.
+Forward = Callable[[Mapping[str, Columns], Indexes | None], dict[str, Array]]
+
+# Rough costs in seconds. Being fixed, they make the same choice on every run of a job.
+_COMPILING, _COMPILING_AN_OPERATION = 0.12, 0.002
+_NUMPY_STEP, _NUMPY_WEIGHT = 1.5e-9, 5e-11
+_BLOCK_SECONDS, _BLOCK_CELLS = 0.2, 2**21
+
+
+class Evaluator:
+    """Machine code multiplies in the precision `dtype`, and NumPy in double."""
+
+    def __init__(self, outputs: Mapping[str, Operation], dtype: Any) -> None:
+        self.graph, self.dtype = Graph(outputs), np.dtype(dtype)
+
+    def repays(self, examples: float, members: int = 1) -> bool:
+        """Whether NumPy would take longer over this many examples than compiling does."""
+        compiling = _COMPILING + _COMPILING_AN_OPERATION * len(self.graph.order)
+        return examples * members * self._numpy_seconds > compiling
+
+    def forward(
+        self, weights: Floats, votes: Floats | None, compiled: bool, threads: int | None = None
+    ) -> Forward:
+        """The graph as a function, with these weights. NumPy serves if it cannot be `compiled`."""
+        if compiled and self._kernel:
+            return self._kernel.bind(weights, votes, threads)
+        return partial(self.graph, weights=weights.astype(np.float64), votes=votes)
+
+    def blocks(self, examples: Indexes, members: int = 1) -> Iterator[Indexes]:
+        """Few enough at a time to bound the outputs' memory, and the wait for Ctrl-C."""
+        width = sum(each.size for each in self.graph.outputs.values())
+        size = min(_BLOCK_CELLS / width, _BLOCK_SECONDS / self._numpy_seconds) / members
+        return batches(examples, max(256, int(size)))
+
+    @cached_property
+    def _kernel(self) -> "ForwardKernel | None":
+        if any(isinstance(x, op.Map) and isinstance(x.formula, Untraced) for x in self.graph.order):
+            return None
+        with suppress(ImportError, OSError):
+            from nnspec.engines.native.forward import ForwardKernel
+
+            return ForwardKernel(self.graph, self.dtype)
+        return None
+
+    @cached_property
+    def _numpy_seconds(self) -> float:
+        """For one example."""
+        steps = weights = 0
+        for each in self.graph.order:
+            is_traced = isinstance(each, op.Map) and isinstance(each.formula, Formula)
+            nodes = walk([each.node]) if isinstance(each, op.Map) and is_traced else []
+            steps += each.size * max(1, sum(bool(node.arguments) for node in nodes))
+            if isinstance(each, op.Dense):
+                weights += each.size * sum(source.size for source in each.sources)
+        return steps * _NUMPY_STEP + weights * _NUMPY_WEIGHT

@@ -1,0 +1,73 @@
+"""The arrays of one call into a kernel."""
+
+from collections.abc import Iterable, Mapping
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+
+from nnspec.arrays import Array, Floats, Indexes
+from nnspec.engines.native.jit import Module
+from nnspec.engines.native.layout import DTYPES, Layout
+from nnspec.engines.native.memory import Memory
+
+ALIGNMENT = 4096
+STAGGER = 448  # arrays that are read side by side must not start at the same place in a page
+
+
+class Kernel:
+    """A module of IR, with what Python must know to call it."""
+
+    def __init__(self, module: Module, layout: Layout, memory: Memory) -> None:
+        self.module, self.layout, self.constants = module, layout, layout.constants()
+        self.arrays = {name: place for place, name in enumerate(memory.arrays)}
+        self.slots, self.settings = memory.slots, memory.settings
+
+    @cached_property
+    def places(self) -> tuple[Indexes, Indexes]:
+        return self.layout.places()
+
+
+class Arrays:
+    """Holds a kernel's arrays by name, and the `table` of addresses that it is called with."""
+
+    def __init__(self, kernel: Kernel, given: Mapping[str, Array]) -> None:
+        self.kernel, self._arrays = kernel, dict[str, Array]()
+        self.addresses = np.zeros(len(kernel.arrays), np.uintp)
+        self.table = self.addresses.ctypes.data
+        self.update({**kernel.constants, **given})
+        self._registers = self.allocate("registers", len(kernel.slots), np.float64)
+        self.set(**kernel.settings)
+        for kind, length in kernel.layout.workspace.items():
+            self.allocate(f"workspace.{kind}", length + 64, DTYPES[kind])
+
+    def __getitem__(self, name: str) -> Array:
+        return self._arrays[name]
+
+    def update(self, arrays: Mapping[str, Array]) -> None:
+        self._arrays.update(arrays)
+        for name, array in arrays.items():
+            self.addresses[self.kernel.arrays[name]] = array.ctypes.data
+
+    def release(self, names: Iterable[str]) -> None:
+        for name in names:
+            del self._arrays[name]
+
+    def allocate(self, name: str, length: int, dtype: Any) -> Array:
+        """Zeros, with a column for each copy."""
+        copies = self.kernel.layout.lanes.copies
+        size = length * copies * np.dtype(dtype).itemsize
+        space = np.zeros(size + ALIGNMENT, np.uint8)
+        start = (STAGGER * len(self._arrays) - space.ctypes.data) % ALIGNMENT
+        self.update({name: space[start : start + size].view(dtype).reshape(length, copies)})
+        return self[name]
+
+    def register(self, name: str) -> Floats:
+        """A view; a register that the kernel never uses is a throwaway."""
+        slot = self.kernel.slots.get(name)
+        return np.zeros(self._registers.shape[1]) if slot is None else self._registers[slot]
+
+    def set(self, **numbers: float) -> None:
+        for name, number in numbers.items():
+            if (slot := self.kernel.slots.get(name)) is not None:
+                self._registers[slot] = number

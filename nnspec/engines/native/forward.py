@@ -1,0 +1,236 @@
+"""Kernels that only run a graph forwards, to predict or to score.
+
+Each lane of a vector is an example. So no lane is wasted on a narrow layer, and a frame's columns
+are read where they lie.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from dataclasses import replace
+from functools import partial
+from typing import Any, TypeVar
+
+import numpy as np
+
+from nnspec.arrays import Array, Floats, Indexes
+from nnspec.engines.native import jit
+from nnspec.engines.native.arrays import Arrays, Kernel
+from nnspec.engines.native.ir import BITS, Cell, Code, Index, Type, Value
+from nnspec.engines.native.layout import DTYPES, Area, Batching, Layout
+from nnspec.engines.native.memory import Buffer, Lanes, Memory, flushing
+from nnspec.engines.native.passes import Block, Pass
+from nnspec.engines.native.schedule import lowered
+from nnspec.graph import Graph
+from nnspec.graph import operations as op
+from nnspec.graph.evaluation import Columns, example_count
+from nnspec.resources import available_cores, overlapped
+
+T = TypeVar("T")
+
+BLOCK_VECTORS = 4  # of examples, which go through the layers together
+TASK_WORK = 2**26  # multiply-adds in one call: a few milliseconds, which repay a thread
+ARRAYS = (
+    *("registers", "weights", "votes", "sources", "rows", "results"),
+    *(f"{array}.{kind}" for array in ("workspace", "constants") for kind in DTYPES),
+)
+# A column in `sources` is its address, the distance between its values, and the place of its type.
+_TYPES = {np.dtype(dtype): place for place, dtype in enumerate(DTYPES.values())}
+
+
+class ForwardKernel:
+    """Raises OSError where generated code cannot run."""
+
+    def __init__(self, graph: Graph, dtype: np.dtype[Any]) -> None:
+        processor = jit.host()
+        kind = "float" if dtype == np.float32 else "double"
+        lanes = Lanes(kind, 1, processor.vector_bits // BITS[kind], processor.accumulators)
+        layout = Layout(lanes, Batching(BLOCK_VECTORS, BLOCK_VECTORS), many_examples=True)
+        memory = Memory(Code(), lanes, ARRAYS)
+        with memory.function("run"), flushing(memory.code, processor.triple):
+            _Emitter(graph, layout, memory).emit()
+        self.graph, self.kernel = graph, Kernel(jit.Module(str(memory.code)), layout, memory)
+        self.function = jit.load(self.kernel.module, processor).function("run")
+        self.block = BLOCK_VECTORS * lanes.copies
+        ends = np.cumsum([each.size for each in graph.outputs.values()]).tolist()
+        self.spans = dict(zip(graph.outputs, map(slice, [0, *ends], ends), strict=False))
+        self.width = ends[-1]
+        self.work = layout.weight_space + 20 * sum(each.size for each in graph.order)
+
+    def bind(self, weights: Floats, votes: Floats | None, threads: int | None) -> _Bound:
+        return _Bound(self, np.atleast_2d(weights), votes, threads or available_cores())
+
+
+class _Bound:
+    """A kernel with some weights. Any number of threads may call it."""
+
+    def __init__(
+        self, owner: ForwardKernel, members: Floats, votes: Floats | None, threads: int
+    ) -> None:
+        self.owner, self.threads, layout = owner, threads, owner.kernel.layout
+        flat, addresses = owner.kernel.places
+        weights = np.zeros((len(members), layout.weight_space), DTYPES[layout.lanes.kind])
+        weights[:, addresses] = members[:, flat]
+        self.shared = {"weights": weights, "votes": np.array(1 if votes is None else votes, float)}
+        self.step = owner.block * max(1, TASK_WORK // (owner.work * len(members) * owner.block))
+        self._idle: list[Arrays] = []
+        self._idle_blocks: list[tuple[Arrays, dict[str, Array], Array]] = []
+
+    def __call__(self, inputs: Mapping[str, Columns], rows: Indexes | None) -> dict[str, Array]:
+        owner, count = self.owner, example_count(inputs) if rows is None else len(rows)
+        if count <= owner.block and rows is None:
+            results = self._one_block(inputs, count)
+        else:
+            own = self._arguments([_readable(inputs[x]) for x in owner.graph.inputs], rows, count)
+            run, starts = partial(self._some, own, count), range(0, count, self.step)
+            is_shared = self.threads > 1 and len(starts) > 1
+            for _ in overlapped(run, starts, self.threads) if is_shared else map(run, starts):
+                pass
+            results = own["results"][:, :count]
+        return {name: results[span] for name, span in owner.spans.items()}
+
+    def _some(self, own: dict[str, Any], count: int, first: int) -> None:
+        arrays = _taken(self._idle) or Arrays(self.owner.kernel, self.shared)
+        self._point(arrays, own, count, first)
+        self.owner.function(arrays.table)
+        arrays.release(("sources", "rows", "results"))
+        self._idle.append(arrays)
+
+    def _one_block(self, inputs: Mapping[str, Columns], count: int) -> Array:
+        """A few examples are copied into standing arrays, which is quicker than finding them."""
+        arrays, copies, results = spare = _taken(self._idle_blocks) or self._standing_block()
+        for name, copy in copies.items():
+            copy[:, :count] = inputs[name]
+        self.owner.function(arrays.table)
+        found: Array = results[:, :count].copy()
+        self._idle_blocks.append(spare)
+        return found
+
+    def _standing_block(self) -> tuple[Arrays, dict[str, Array], Array]:
+        owner, arrays = self.owner, Arrays(self.owner.kernel, self.shared)
+        copies = {name: np.zeros((x.size, owner.block)) for name, x in owner.graph.inputs.items()}
+        own = self._arguments(list(copies.values()), None, owner.block)
+        self._point(arrays, own, owner.block, 0)
+        return arrays, copies, own["results"]
+
+    def _arguments(
+        self, columns: list[Columns], rows: Indexes | None, count: int
+    ) -> dict[str, Any]:
+        owner = self.owner
+        return {
+            "columns": columns,  # held, since `sources` has only their addresses
+            "sources": np.concatenate([_described(each) for each in columns]),
+            "rows": np.arange(0) if rows is None else np.ascontiguousarray(rows, np.int64),
+            "results": np.empty((owner.width, -(-count // owner.block) * owner.block)),
+        }
+
+    def _point(self, arrays: Arrays, own: dict[str, Any], count: int, first: int) -> None:
+        arrays.update({name: own[name] for name in ("sources", "rows", "results")})
+        arrays.set(first=first, last=min(count, first + self.step), count=count)
+        arrays.set(pitch=own["results"].shape[1], chosen=len(own["rows"]))
+        arrays.set(members=len(self.shared["weights"]))
+
+
+def _taken(idle: list[T]) -> T | None:
+    try:
+        return idle.pop()
+    except IndexError:  # asking first would let another thread take the last one
+        return None
+
+
+def _readable(columns: Columns) -> Columns:
+    """The columns in types that the kernel reads, with no copy of those that are so already."""
+
+    def readable(array: Array) -> Array:
+        return array if array.dtype in _TYPES and array.flags.aligned else array.astype(np.float64)
+
+    return readable(columns) if isinstance(columns, np.ndarray) else list(map(readable, columns))
+
+
+def _described(columns: Columns) -> Array:
+    def describe(array: Array) -> tuple[int, int, int]:
+        return array.ctypes.data, array.strides[-1] // array.itemsize, _TYPES[array.dtype]
+
+    if not isinstance(columns, np.ndarray):
+        return np.array([describe(column) for column in columns], np.int64)
+    table = np.full((len(columns), 3), describe(columns), np.int64)
+    table[:, 0] += np.arange(len(columns)) * columns.strides[0]
+    return table
+
+
+class _Emitter:
+    """Answers for the examples from `first` to `last` of `count`, or for those `chosen` in `rows`.
+
+    Each element of an output is a row of `results`, whose rows are `pitch` apart.
+    """
+
+    def __init__(self, graph: Graph, layout: Layout, memory: Memory) -> None:
+        self.layout, self.memory, self.code = layout, memory, memory.code
+        self.copies = layout.lanes.copies
+        done = op.rewritten(graph.outputs.values(), lowered)
+        self.outputs = [done[each] for each in graph.outputs.values()]
+        order = op.walk(self.outputs)
+        inputs = [each for each in order if isinstance(each, op.Input)]
+        areas: dict[op.Operation, Area] = {x: layout.area(x.size, layout.kind(x)) for x in inputs}
+        self.inputs = list(graph.inputs.values())
+        # The members take turns, after what they all read and before what is made of their pools.
+        self.pools = [each for each in order if isinstance(each, op.Pool)]
+        own = op.learned(order) if self.pools else set()
+        common = [x for each in order if each in own for x in each.sources if x not in own]
+        self.passes = []
+        for kept in (
+            [x for x in common if not isinstance(x, op.Constant)],
+            self.pools,
+            self.outputs,
+        ):
+            self.passes.append(Pass(layout, memory, kept, given=areas))
+            areas = areas | {each: self.passes[-1].areas[each] for each in kept}
+
+    def emit(self) -> None:
+        code, memory = self.code, self.memory
+        before, member, after = self.passes
+        block = Block(memory.plain("rows", "i64"), 0, BLOCK_VECTORS)
+        size = BLOCK_VECTORS * self.copies
+        for position in code.range(memory.count("first"), memory.count("last"), size):
+            for row in block.rows():
+                self._read(row, code.index(position + row * self.copies))
+            before.emit(block)
+            for pool in self.pools:
+                for row in block.rows():
+                    for unit in code.range(0, pool.size):
+                        member.view(pool, row).put(unit, code.constant(pool.start, Type("double")))
+            for number in code.range(0, memory.count("members")) if self.pools else ():
+                vote = {"vote": memory.plain("votes", "double").each(number)}
+                member.emit(replace(block, scalars=vote, member=number * self.layout.weight_space))
+            after.emit(block)
+            results = memory.plain("results", "double").moved(position)
+            for output in self.outputs:
+                for unit in code.range(0, output.size):
+                    for row in block.rows():
+                        place = memory.count("pitch") * unit + row * self.copies
+                        results.put(place, after.view(output, row).vector(unit))
+                results = results.moved(memory.count("pitch") * output.size)
+
+    def _read(self, row: Index, position: Value) -> None:
+        """Copies a vector of examples into the inputs' areas. The last example fills any rest."""
+        code, memory = self.code, self.memory
+        count, is_chosen = memory.count("count"), memory.count("chosen") > 0
+        wanted = (code.literal(range(self.copies), "i64") + position).at_most(count - 1)
+        examples = Cell(wanted)
+        with code.when(is_chosen):
+            examples.value = memory.plain("rows", "i64").gather(wanted)
+        in_a_row = ~is_chosen & (position + self.copies <= count)
+        sources = memory.plain("sources", "i64", stride=3)
+        for each in self.inputs:
+            area = self.passes[0].view(each, row)
+            for unit in code.range(0, each.size):
+                source = sources.row(unit)
+                step, is_plain = source.each(1), in_a_row & source.each(1).equals(1)
+                for place, kind in enumerate(DTYPES):
+                    column = Buffer(replace(source, kind="ptr").each(0), kind)
+                    with code.when(source.each(2).equals(place)):
+                        with code.when(is_plain):
+                            area.put(unit, column.load(position, self.copies))
+                        with code.when(~is_plain):
+                            area.put(unit, column.gather(examples.value * step))
+            sources = sources.row(each.size)

@@ -1,0 +1,75 @@
+"""A run whose epoch loop, scores and stopping are all inside the kernel."""
+
+import time
+from collections.abc import Mapping
+
+import numpy as np
+
+from nnspec.arrays import Array, Floats, Indexes
+from nnspec.engines import randomness
+from nnspec.engines.engine import Halt
+from nnspec.engines.epoch_loop import SLICE_SECONDS, EpochLoop, Job, Snapshot
+from nnspec.engines.native.engine import NativeEngine
+from nnspec.engines.native.epochs import CURVES
+from nnspec.engines.stopping import Stopping
+
+MOST_EPOCHS = 1 << 16  # in one call
+
+
+class KernelLoop(EpochLoop):
+    def __init__(
+        self,
+        stopping: Stopping,
+        job: Job,
+        watch: bool,
+        engine: NativeEngine,
+        weights: Floats,
+        known: Mapping[str, float],
+    ) -> None:
+        super().__init__(stopping, job, watch, known)
+        self.engine, self._count = engine, len(job.restarts)
+        networks = engine.networks
+        engine.write("weights", weights)
+        engine.write("kept", weights)
+        parts: list[Indexes] = (
+            [job.train] if job.validation is None else [job.train, job.validation]
+        )
+        rows, order = np.concatenate(parts), np.resize(job.train, len(job.train) * networks)
+        engine.arrays.update({"rows": rows.astype(np.int32), "order": order.astype(np.int32)})
+        places = {"train:rows": len(job.train), "validation:first": len(job.train)}
+        places["validation:rows"] = len(parts[-1])
+        engine.arrays.set(**stopping.start, **known, **places)
+        engine.arrays.register("key")[: self._count] = [
+            randomness.run_key(job.seed, n) for n in job.restarts
+        ]
+        engine.arrays.register("stopped")[self._count :] = 1
+        self._stop_state = {
+            name: engine.arrays.register(name)[: self._count] for name in stopping.start
+        }
+        work = len(job.train) * (self.task.network.weight_count + 200)
+        self._budget = max(1, min(MOST_EPOCHS, 20_000_000 // work))
+
+    @property
+    def stop_state(self) -> Mapping[str, Floats]:
+        return self._stop_state
+
+    def _advance(self, halt: Halt, most: int | None) -> None:
+        budget, began = min(self._budget, most or MOST_EPOCHS), time.perf_counter()
+        curves = np.empty((budget, len(CURVES), self.engine.networks))
+        self.engine.arrays.update({"curves": curves})
+        timed = "seconds" in self.stopping.formula.variables
+        self.engine.call(halt, self.clock if timed else None, budget=budget)
+        done = int(self.engine.arrays.register("done")[0])
+        pace = done / (time.perf_counter() - began)
+        self._budget = int(max(1, min(MOST_EPOCHS, 8 * self._budget, pace * SLICE_SECONDS)))
+        self._record(curves[:done, :, : self._count])
+
+    def _arrays(self) -> Snapshot:
+        arrays = {name: self.engine.read(name) for name in ("weights", "kept")}
+        return {k: rows[: self._count] for k, rows in (arrays | self.engine.read_state()).items()}
+
+    def _restore(self, snapshot: Mapping[str, Array]) -> None:
+        self.engine.write("weights", snapshot["weights"])
+        self.engine.write("kept", snapshot["kept"])
+        self.engine.write_state(snapshot)
+        self.engine.arrays.set(**self.known)

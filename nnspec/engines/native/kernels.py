@@ -1,0 +1,122 @@
+"""The training kernels of one task: chooses their vectors, emits them, and compiles them once."""
+
+from collections.abc import Hashable
+from dataclasses import replace
+from functools import cached_property
+from threading import Lock
+from typing import Literal
+
+import numpy as np
+
+from nnspec.encoding import Examples
+from nnspec.engines.native import jit
+from nnspec.engines.native.arrays import Kernel
+from nnspec.engines.native.engine import NativeEngine
+from nnspec.engines.native.epochs import Epochs
+from nnspec.engines.native.ir import BITS, Code
+from nnspec.engines.native.layout import DTYPES, Batching, Layout
+from nnspec.engines.native.memory import Lanes, Memory, flushing
+from nnspec.engines.stopping import Stopping
+from nnspec.engines.task import Task
+from nnspec.engines.update_rule import Update
+from nnspec.protocols import BatchOptimiser
+
+ARRAYS = (
+    *("registers", "halt", "team", "clock", "rows", "order", "bounds", "curves", "losses"),
+    *("weights", "kept", "gradients", "paces"),
+    *(f"{array}.{kind}" for array in ("workspace", "constants") for kind in DTYPES),
+)
+TINY_WEIGHTS = 400
+LEAST_SHARED_STEPS = 500  # in an epoch of all the restarts; fewer seldom repay a longer compile
+MOST_TOTALS = 100  # that a kernel measures; each has its own code
+
+# Whole epochs with their stopping, one epoch's batches, or the gradient of some rows.
+Entry = Stopping | Literal["present", "gradient"]
+
+
+class Kernels:
+    """Raises OSError where generated code cannot run."""
+
+    def __init__(self, task: Task, examples: Examples, augments: bool, threads: int) -> None:
+        self.task, self.examples, self.augments, self.threads = task, examples, augments, threads
+        self.processor = jit.host()
+        self._compiled: dict[Hashable, tuple[Kernel, Epochs, jit.Library]] = {}
+        self._lock = Lock()
+
+    def entry(self, stopping: Stopping | None) -> Entry:
+        """The stop condition itself, if nothing needs Python between epochs."""
+        if isinstance(self.task.optimiser, BatchOptimiser):
+            return "gradient"
+        if stopping is None or stopping.python_rules or not isinstance(self.task.order, str):
+            return "present"
+        totals = {name for part in stopping.parts for name in stopping.measured(part)}
+        is_plain = not self.augments and self.examples.starts is None
+        fits = "gradient" not in totals and len(totals) <= MOST_TOTALS
+        return stopping if is_plain and fits else "present"
+
+    def group_size(self, entry: Entry) -> int:
+        """Tiny networks that share vectors waste no lanes, and hide each other's latency."""
+        width = self.processor.vector_bits // (8 * np.dtype(self.task.dtype).itemsize)
+        enough = self.task.alike_restarts >= max(width, LEAST_SHARED_STEPS / len(self.examples))
+        return width if isinstance(entry, Stopping) and self._is_tiny and enough else 1
+
+    def engine(self, entry: Entry, observed: bool = False) -> NativeEngine:
+        return NativeEngine(*self.compiled(entry, observed), self.threads)
+
+    def compiled(self, entry: Entry, observed: bool = False) -> tuple[Kernel, Epochs, jit.Library]:
+        with self._lock:
+            if (entry, observed) not in self._compiled:
+                kernel, epochs = self.emit(entry, observed)
+                library = jit.load(kernel.module, self.processor)
+                self._compiled[entry, observed] = kernel, epochs, library
+            return self._compiled[entry, observed]
+
+    def listing(self, entry: Entry, form: str) -> str:
+        module = self.compiled(entry)[0].module
+        return module.ir if form == "ir" else jit.assembly(module, self.processor)
+
+    def emit(self, entry: Entry, observed: bool = False) -> tuple[Kernel, Epochs]:
+        task, networks = self.task, self.group_size(entry)
+        examples = self.examples if networks == 1 else self._written_out
+        layout = Layout(self._lanes(networks), self._batching(observed))
+        own = task.optimiser.own if isinstance(task.optimiser, Update) else ()
+        states = [f"state{number}" for number in range(len(own))]
+        memory = Memory(Code(), layout.lanes, [*ARRAYS, *states, *examples.arrays])
+        code, epochs = memory.code, Epochs(task, examples, layout, memory)
+        with (
+            memory.function("train", shared=epochs.is_shared),
+            flushing(code, self.processor.triple),
+        ):
+            if isinstance(entry, Stopping):
+                epochs.run(entry)
+            else:
+                getattr(epochs, entry)()
+        if epochs.team.is_used:
+            with memory.function("assist", shared=True), flushing(code, self.processor.triple):
+                epochs.team.emit_assistant()
+        return Kernel(jit.Module(str(code), thorough=self._is_tiny), layout, memory), epochs
+
+    @property
+    def _is_tiny(self) -> bool:
+        """Whether a step waits on its own results, more than it works."""
+        return self.task.batch == 1 and self.task.network.weight_count <= TINY_WEIGHTS
+
+    @cached_property
+    def _written_out(self) -> Examples:
+        """Networks that share vectors would each pick another row of their weights."""
+        return replace(self.examples, encoded_inputs=self.examples.encoded_inputs.expanded())
+
+    def _lanes(self, networks: int) -> Lanes:
+        network, kind = self.task.network, "float" if self.task.dtype is np.float32 else "double"
+        # Narrow vectors are quicker to add up, so a tiny network uses no more lanes than it fills.
+        widest = max(2, network.inputs, *network.sizes.values())
+        units = min(self.processor.vector_bits // BITS[kind], 1 << (widest - 1).bit_length())
+        return Lanes(kind, units if networks == 1 else 1, networks, self.processor.accumulators)
+
+    def _batching(self, observed: bool) -> Batching:
+        count, starts, batch = len(self.examples), self.examples.starts, self.task.batch
+        if batch is None:
+            return Batching(count, max(2, count) if observed else None, observed)
+        lengths = np.ones(1) if starts is None else np.diff(starts)
+        usual, most = (min(count, int(batch * x)) for x in (np.ceil(lengths.mean()), lengths.max()))
+        return Batching(usual, most, observed)

@@ -1,0 +1,170 @@
+"""Puts a graph's operations in the order of a kernel's loops, and says which need memory.
+
+The products of a stage run over a whole block of examples. Its other operations then run for one
+example at a time, in steps. Element-wise operations and sums of one length share a loop, and pass
+their values in registers: that fusing is where the speed of a small network comes from.
+"""
+
+from collections import defaultdict
+from collections.abc import Collection, Iterable
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from nnspec.graph import operations as op
+from nnspec.graph.builder import elementwise, indicate, reduce
+from nnspec.graph.operations import Operation
+
+Time = tuple[int, int]  # a stage, and a phase within it
+
+_PRODUCTS = (op.Dense, op.Transposed)
+_ELEMENTWISE = (op.Input, op.Constant, op.Dropout, op.Slice, op.Map, op.Pool)
+
+
+class Loop(NamedTuple):
+    """Operations of size 1, or of one loop of this `length`; or else one that loops by itself."""
+
+    length: int | None
+    operations: list[Operation]
+
+
+class Stage(NamedTuple):
+    products: list[Operation]
+    steps: list[Loop]
+
+
+class Schedule:
+    """`kept` operations are left in memory, `summed` ones are scalars that the caller is handed,
+    and `given` ones are in memory already.
+    """
+
+    def __init__(
+        self,
+        kept: Iterable[Operation],
+        summed: Collection[Operation] = (),
+        given: Collection[Operation] = (),
+    ) -> None:
+        kept = list(kept)
+        self.given = set(given)
+        self.order = [each for each in op.walk([*summed, *kept], self.given) if each not in given]
+        self.kept = {*kept, *(source for each in self.order for source in _multiplied(each))}
+        self.inline = self._inline(self.kept.union(summed))
+        self.times: dict[Operation, Time] = {}
+        self._done: dict[Operation, Time] = dict.fromkeys(self.given, (0, 0))
+        self._readers: defaultdict[Operation, set[Operation]] = defaultdict(set)
+        for each in self.order:
+            self._place(each)
+        self.stages = self._stages()
+
+    def is_stored(self, operation: Operation) -> bool:
+        """Whether something reads it after the registers that held it have gone."""
+        if operation in self.kept or _length(operation) is None:
+            return True
+        readers = self._readers[operation]
+        if operation.size == 1:
+            return any(self.times[each][0] > self.times[operation][0] for each in readers)
+        return not all(self._is_fused(operation, each) for each in readers)
+
+    def spent_source(self, operation: Operation) -> Operation | None:
+        """A source whose memory it can take, because nothing reads that after their loop."""
+        if not isinstance(operation, op.Map) or operation.size == 1:
+            return None
+        for source in operation.sources:
+            is_alike = (source.size, source.double) == (operation.size, operation.double)
+            readers = self._readers[source]
+            is_last = all(source in x.sources and self._is_fused(operation, x) for x in readers)
+            if is_alike and is_last and isinstance(source, _PRODUCTS) and source in self.times:
+                return None if source in self.kept else source
+        return None
+
+    def _inline(self, placed: set[Operation]) -> set[Operation]:
+        """Those that are worked out wherever they are read: slices, and what only data decide."""
+        free: set[Operation] = set()
+        for each in self.order:
+            can_be = isinstance(each, op.Input | op.Constant | op.Slice | op.Map)
+            if can_be and each not in placed and free.issuperset(each.sources):
+                free.add(each)
+        return free | {x for x in self.order if isinstance(x, op.Slice) and x not in placed}
+
+    def _place(self, operation: Operation) -> None:
+        def ready(source: Operation) -> Time:
+            joins = source in self.times and _shares_loop(source, operation)
+            return self.times[source] if joins else self._done[source]
+
+        stage, phase = max(map(ready, operation.sources), default=(0, 0))
+        if operation in self.inline:
+            self._done[operation] = max((self._done[x] for x in operation.sources), default=(0, 0))
+            return
+        if isinstance(operation, _PRODUCTS):
+            stage, phase = stage + 1, 0
+        is_at_once = isinstance(operation, _PRODUCTS) or _is_scalar(operation)
+        self.times[operation] = stage, phase
+        self._done[operation] = stage, phase + (not is_at_once)
+        for source in op.walk(operation.sources, given=_Outside(self.inline)):
+            self._readers[source].add(operation)
+
+    def _is_fused(self, first: Operation, second: Operation) -> bool:
+        return self.times[first] == self.times[second] and _length(first) == _length(second)
+
+    def _stages(self) -> list[Stage]:
+        stages = [Stage([], []) for _ in range(1 + max(self.times.values(), default=(0,))[0])]
+        steps: dict[tuple[Time, bool, Any], Loop] = {}
+        for each, time in self.times.items():
+            if isinstance(each, _PRODUCTS):
+                stages[time[0]].products.append(each)
+                continue
+            length = 0 if _is_scalar(each) else _length(each)
+            key = time, length != 0, each if length is None else length
+            steps.setdefault(key, Loop(length, [])).operations.append(each)
+        for key in sorted(steps, key=lambda key: key[:2]):  # a phase begins with its scalars
+            stages[key[0][0]].steps.append(steps[key])
+        return stages
+
+
+class _Outside(set[Operation]):
+    """Everything but these."""
+
+    def __contains__(self, operation: object) -> bool:
+        return not super().__contains__(operation)
+
+
+def _multiplied(operation: Operation) -> Iterable[Operation]:
+    """The sources that a product reads from the workspace. It reads indexes from their table."""
+    if isinstance(operation, _PRODUCTS):
+        return [x for x in operation.sources if not (isinstance(x, op.Input) and x.whole)]
+    return ()
+
+
+def _is_scalar(operation: Operation) -> bool:
+    return isinstance(operation, _ELEMENTWISE) and operation.size == 1
+
+
+def _length(operation: Operation) -> int | None:
+    """Of the loop that it can share, if any."""
+    if isinstance(operation, op.Reduce) and operation.size == 1:
+        return operation.source.size
+    return operation.size if isinstance(operation, _ELEMENTWISE) else None
+
+
+def _shares_loop(source: Operation, reader: Operation) -> bool:
+    is_in_step = not isinstance(reader, op.Slice) and _length(reader) == source.size
+    return is_in_step and isinstance(source, _ELEMENTWISE)
+
+
+def lowered(operation: Operation) -> Operation:
+    """The same with only sums and maxima for reductions. It is a rule for `rewritten`."""
+    if not isinstance(operation, op.Reduce) or operation.reduction in ("sum", "max"):
+        return operation
+    source, places = operation.source, range(operation.source.size)
+    top = reduce("highest", "max", source)
+    # Written so that NaN, too, gives a place that exists.
+    losing = -len(places)
+    winning = elementwise(
+        "places", lambda x, top, n: np.where(x < top, losing, -n), source, top, places
+    )
+    first = elementwise(
+        operation.name, np.abs, reduce("first", "max", winning), double=operation.double
+    )
+    if operation.reduction == "argmax":
+        return first
+    return reduce(operation.name, "max", indicate("others", first, places, source, -np.inf))

@@ -1,0 +1,196 @@
+"""Makes operations, with their formulas written as ordinary NumPy.
+
+An operation is in double precision if a source is, unless it is told otherwise.
+"""
+
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+from nnspec.arrays import Floats
+from nnspec.formula import Formula, Untraced
+from nnspec.formula.node import as_number, substitute, variable, variables
+from nnspec.formula.tracer import Tracer, symbol, traced
+from nnspec.graph.operations import (
+    Connection,
+    Constant,
+    Dense,
+    Join,
+    Map,
+    Operation,
+    Pool,
+    Reduce,
+    Reduction,
+    Repeat,
+    Row,
+    Slice,
+    Take,
+    is_run,
+)
+
+
+def elementwise(
+    name: str,
+    function: Callable[..., Any],
+    *arguments: Operation | ArrayLike,
+    double: bool | None = None,
+) -> Operation:
+    """A function of the elements of operations and arrays.
+
+    An array of equal numbers becomes a setting of the formula, so that one kernel serves any value.
+    """
+    size = max(each.size if isinstance(each, Operation) else np.size(each) for each in arguments)
+    sources: dict[str, Operation] = {}
+    settings: dict[str, float] = {}
+
+    def stand_in(place: int, argument: Operation | ArrayLike) -> Tracer | float:
+        key = f"v{place}"
+        if isinstance(argument, Operation):
+            sources[key] = argument
+        elif ((numbers := np.ravel(argument)) != numbers[0]).any():
+            sources[key] = constant(f"{name}_constants", numbers)
+        elif numbers[0] in (0, 1):  # these often simplify the formula
+            return float(numbers[0])
+        else:
+            settings[key] = float(numbers[0])
+        return symbol(key)
+
+    node = as_number(traced(function(*(stand_in(*each) for each in enumerate(arguments)))).node)
+    used = variables(node)
+    read = {key: source for key, source in sources.items() if key in used}
+    result = apply(name, Formula({"value": node}, settings), read, size=size, double=double)
+    same = read.get(node.value) if node.operation == "variable" else None
+    return same if same and (same.size, same.double) == (size, result.double) else result
+
+
+def apply(
+    name: str,
+    formula: Formula | Untraced,
+    sources: Mapping[str, Operation],
+    output: str = "value",
+    size: int = 0,
+    double: bool | None = None,
+) -> Map:
+    """One output of a formula, such as a plugin's, with an operation for each variable."""
+    return Map(
+        name,
+        size or max(source.size for source in sources.values()),
+        tuple(sources.values()),
+        double=_any_double(*sources.values()) if double is None else double,
+        formula=formula,
+        variables=tuple(sources),
+        output=output,
+    )
+
+
+def inlined(formula: Formula, x: Any) -> Tracer:
+    """A traced function of `x`, as part of another formula."""
+    return Tracer(substitute(formula.bound("value"), {variable("x"): traced(x).node}))
+
+
+def widened(source: Operation) -> Operation:
+    return elementwise(source.name, np.positive, source, double=True)
+
+
+def detached(source: Operation) -> Operation:
+    return replace(source, detached=True)
+
+
+def constant(name: str, values: ArrayLike, double: bool = False) -> Operation:
+    return Constant(
+        name, np.size(values), double=double, values=np.ravel(values).astype(np.float64)
+    )
+
+
+def part(source: Operation, units: range | slice) -> Operation:
+    size = units.stop - units.start
+    if size == source.size:
+        return source
+    if isinstance(source, Join):  # a whole part of a join needs no copy
+        start = 0
+        for each in source.sources:
+            if start <= units.start and units.stop <= start + each.size:
+                return part(each, range(units.start - start, units.stop - start))
+            start += each.size
+    return Slice(f"{source.name}_part", size, (source,), double=source.double, start=units.start)
+
+
+def take(source: Operation, places: ArrayLike) -> Operation:
+    chosen = np.asarray(places, np.intp)
+    if is_run(chosen):
+        return part(source, range(int(chosen[0]), int(chosen[-1]) + 1))
+    return Take(source.name, len(chosen), (source,), double=source.double, places=chosen)
+
+
+def repeat(source: Operation, size: int) -> Operation:
+    """Each element as many times as makes `size` in all."""
+    if source.size in (1, size):
+        return elementwise(source.name, lambda x, _: x, source, np.zeros(size))
+    places = np.arange(size) // (size // source.size)
+    return Repeat(source.name, size, (source,), double=source.double, places=places)
+
+
+def join(name: str, parts: Sequence[Operation]) -> Operation:
+    if len(parts) == 1:
+        return parts[0]
+    return Join(name, sum(each.size for each in parts), tuple(parts), double=_any_double(*parts))
+
+
+def row(name: str, table: ArrayLike, index: Operation) -> Operation:
+    rows = np.asarray(table, np.float64).reshape(np.shape(table)[0], -1)
+    return Row(name, rows.shape[1], (index,), double=True, table=rows)
+
+
+def dense(name: str, weights: Floats, biases: Floats, source: Operation) -> Dense:
+    """weights · source + biases, with weights that training leaves alone."""
+    connections = (Connection(weights, np.arange(source.size)),)
+    return Dense(
+        name, len(biases), (source,), double=source.double, connections=connections, biases=biases
+    )
+
+
+def reduce(name: str, reduction: Reduction, source: Operation, pieces: int = 1) -> Operation:
+    if source.size == pieces and reduction == "sum":
+        return source
+    return Reduce(name, pieces, (source,), double=source.double, reduction=reduction)
+
+
+def pool(name: str, rule: Callable[..., Any], start: float, source: Operation) -> Operation:
+    """`rule(total, x, vote)` gives the total after one more member."""
+    formula = Formula({"value": rule(symbol("total"), symbol("x"), symbol("vote")).node})
+    return Pool(name, source.size, (source,), double=True, formula=formula, start=start)
+
+
+def indicate(
+    name: str,
+    index: Operation,
+    places: ArrayLike,
+    off: Operation | ArrayLike = 0,
+    on: Operation | ArrayLike = 1,
+) -> Operation:
+    """`on` where the index is equal to the element of `places`, and `off` elsewhere."""
+    return elementwise(
+        name, lambda x, own, *yes_no: np.where(x == own, *yes_no), index, places, on, off
+    )
+
+
+def softmax(name: str, net: Operation, pieces: int = 1) -> tuple[Operation, Operation]:
+    """The softmax of each of some equal pieces of the net inputs, and its logarithm."""
+
+    def overall(label: str, reduction: Reduction, source: Operation) -> Operation:
+        found = reduce(f"{name}_{label}", reduction, source, pieces)
+        return found if pieces == 1 else repeat(found, net.size)
+
+    # Taking off the highest keeps exp from overflowing, and changes neither value nor gradient.
+    highest = detached(overall("highest", "max", net))
+    powers = elementwise(f"{name}_exp", lambda x, top: np.exp(x - top), net, highest)
+    total = overall("total", "sum", powers)
+    logs = elementwise(f"{name}_log", lambda x, top, z: x - top - np.log(z), net, highest, total)
+    return elementwise(name, np.divide, powers, total), logs
+
+
+def _any_double(*sources: Operation) -> bool:
+    return any(source.double for source in sources)

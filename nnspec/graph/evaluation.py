@@ -1,0 +1,200 @@
+"""What each operation means, in NumPy.
+
+A value is an array of units × examples, so that a layer is `weights @ source + biases`, as in the
+textbooks. Weights with a leading axis of members give values with that axis too.
+"""
+
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+from numpy.typing import DTypeLike
+
+from nnspec.arrays import Array, Floats, Indexes
+from nnspec.formula import Untraced
+from nnspec.graph import operations as op
+from nnspec.graph.operations import Connection, Operation, Parameter
+
+# Units × examples: one array, or a list of columns that need not share their memory or their type.
+Columns = Array | Sequence[Array]
+Values = dict[Operation, Array]
+
+_CACHED_CELLS = 2**17  # in one value of a block of examples
+_MOST_CELLS = 2**22  # in all of them
+_NO_WEIGHTS = np.empty(0)
+
+
+class Graph:
+    """Named outputs, and the operations that they need."""
+
+    def __init__(self, outputs: Mapping[str, Operation]) -> None:
+        self.outputs = dict(outputs)
+        self.order = op.walk(self.outputs.values())
+
+    @cached_property
+    def inputs(self) -> dict[str, op.Input]:
+        return {each.name: each for each in self.order if isinstance(each, op.Input)}
+
+    @cached_property
+    def block_size(self) -> int:
+        """How many examples to evaluate at a time, for one network."""
+        sizes = [each.size for each in self.order]
+        return max(16, min(_CACHED_CELLS // max(1, *sizes), _MOST_CELLS // max(1, sum(sizes))))
+
+    def values(
+        self,
+        inputs: Mapping[str, Array],
+        weights: Floats = _NO_WEIGHTS,
+        votes: Floats | None = None,
+        dtype: DTypeLike = np.float64,
+    ) -> Values:
+        """Every operation's value. `inputs` has those of the Input and Dropout ones, by name."""
+        values: Values = {}
+        with np.errstate(all="ignore"):
+            for each in self.order:
+                sources = [values[source] for source in each.sources]
+                if isinstance(each, op.Input | op.Dropout):
+                    values[each] = inputs[each.name]
+                    continue
+                own = np.float64 if each.double else dtype
+                widest = np.float64 if any(source.double for source in each.sources) else own
+                value = _value(each, sources, weights, votes, widest)
+                is_exact = isinstance(each, op.Constant)  # it takes its reader's precision
+                values[each] = value if is_exact else value.astype(own, copy=False)
+        return values
+
+    def blocks(
+        self,
+        inputs: Mapping[str, Columns],
+        rows: Indexes | None = None,
+        weights: Floats = _NO_WEIGHTS,
+        votes: Floats | None = None,
+    ) -> Iterator[tuple[slice, dict[str, Array]]]:
+        """The outputs for these examples, or for all, in double precision and a block at a time."""
+        count = example_count(inputs) if rows is None else len(rows)
+        step = max(16, self.block_size // (len(weights) if weights.ndim > 1 else 1))
+        for start in range(0, max(1, count), step):
+            block = slice(start, min(start + step, count))
+            chosen = block if rows is None else rows[block]
+            given = {name: _chosen(inputs[name], chosen) for name in self.inputs}
+            values = self.values(given, weights, votes)
+            outputs = {name: values[each] for name, each in self.outputs.items()}
+            yield block, {k: _with_examples(v, block.stop - start) for k, v in outputs.items()}
+
+    def __call__(
+        self,
+        inputs: Mapping[str, Columns],
+        rows: Indexes | None = None,
+        weights: Floats = _NO_WEIGHTS,
+        votes: Floats | None = None,
+    ) -> dict[str, Array]:
+        """The outputs of all the blocks together."""
+        blocks = [outputs for _, outputs in self.blocks(inputs, rows, weights, votes)]
+        return {name: np.concatenate([each[name] for each in blocks], -1) for name in self.outputs}
+
+
+def computed(build: Callable[[Operation], Operation], array: Array) -> Floats:
+    """What a builder of operations makes of an array of examples × units, in the same form."""
+    graph = Graph({"result": build(op.Input("array", array.shape[1], double=True))})
+    return graph({"array": array.T})["result"].T
+
+
+def example_count(inputs: Mapping[str, Columns]) -> int:
+    return next(len(columns[0]) for columns in inputs.values() if len(columns))
+
+
+def one_hot(indexes: Array, size: int) -> Array:
+    """The units that a `one_hot` source stands for, written out."""
+    units = np.zeros((size + 1, indexes.shape[1]), bool)  # -1 lands in the spare one
+    np.put_along_axis(units, indexes.astype(np.intp), True, axis=0)
+    return units[:size]
+
+
+def _chosen(columns: Columns, rows: slice | Indexes) -> Array:
+    if isinstance(columns, np.ndarray):
+        return np.ascontiguousarray(columns[:, rows], np.float64)
+    return np.array([column[rows] for column in columns], np.float64)
+
+
+def _with_examples(value: Array, count: int) -> Array:
+    return value if value.shape[-1] == count else np.repeat(value, count, axis=-1)
+
+
+def _value(
+    each: Operation, sources: list[Array], weights: Floats, votes: Floats | None, dtype: DTypeLike
+) -> Any:
+    match each:
+        case op.Constant():
+            return each.values[:, None]
+        case op.Slice():
+            return sources[0][..., each.start : each.start + each.size, :]
+        case op.Take():
+            return sources[0][..., each.places, :]
+        case op.Join():
+            return _joined(sources)
+        case op.Row():
+            return each.table[sources[0][..., 0, :].astype(np.intp)].swapaxes(-1, -2)
+        case op.Map():
+            return _mapped(each, [source.astype(dtype, copy=False) for source in sources])
+        case op.Reduce():
+            *members, _, examples = sources[0].shape
+            pieces = sources[0].reshape(
+                *members, each.size, each.source.size // each.size, examples
+            )
+            return _REDUCTIONS[each.reduction](pieces, axis=-2)
+        case op.Dense():
+            pairs = zip(each.connections, sources, strict=True)
+            products = [_product(own, weights, source, dtype) for own, source in pairs]
+            return sum(products, _array(each.biases, weights)[..., None].astype(dtype))
+        case op.Transposed():
+            matrix = _array(each.connection.matrix, weights)[..., each.connection.selection]
+            return matrix.swapaxes(-1, -2) @ sources[0]
+        case op.Pool():
+            assert votes is not None
+            total = np.full(sources[0].shape[1:], each.start)
+            for x, vote in zip(sources[0], votes.tolist(), strict=True):
+                total = each.formula.evaluate("value", total=total, x=x, vote=vote)
+            return total
+    raise NotImplementedError(f"NumPy cannot evaluate {each}")
+
+
+_REDUCTIONS: dict[str, Callable[..., Any]] = {
+    "sum": np.add.reduce,
+    "max": np.maximum.reduce,
+    "argmax": np.argmax,
+    "second": lambda pieces, axis: np.sort(pieces, axis).take(-2, axis),
+}
+
+
+def _array(values: Parameter | Floats, weights: Floats) -> Floats:
+    return values.view(weights) if isinstance(values, Parameter) else values
+
+
+def _product(connection: Connection, weights: Floats, source: Array, dtype: DTypeLike) -> Any:
+    matrix = _array(connection.matrix, weights)
+    if not connection.one_hot:
+        return matrix[..., connection.selection] @ source.astype(dtype, copy=False)
+    places = source.astype(np.intp)
+    return sum(matrix[..., connection.columns[code]] * (code >= 0) for code in places)
+
+
+def _joined(parts: list[Array]) -> Array:
+    """Constants lack the axis of examples, and data that of members."""
+    *members, _, examples = np.broadcast_shapes(*(part[..., :1, :].shape for part in parts))
+    whole = [np.broadcast_to(part, (*members, part.shape[-2], examples)) for part in parts]
+    return np.concatenate(whole, axis=-2)
+
+
+def _mapped(map: op.Map, sources: list[Array]) -> Array:
+    if isinstance(map.formula, Untraced):  # a plugin's own Python is given examples × units
+        rows = sources[0].swapaxes(-1, -2)
+        found = map.formula.evaluate(map.output, x=rows.reshape(-1, map.size))
+        turned = np.broadcast_to(found, (rows.size // map.size, map.size)).reshape(rows.shape)
+        return turned.swapaxes(-1, -2)
+    value = map.formula.evaluate(map.output, **dict(zip(map.variables, sources, strict=True)))
+    is_whole = isinstance(value, np.ndarray) and value.shape[-2] == map.size
+    if is_whole and all(x.ndim <= value.ndim and x.shape[-1] <= value.shape[-1] for x in sources):
+        return np.asarray(value)
+    shape = np.broadcast_shapes((map.size, 1), *(source.shape for source in sources))
+    return np.broadcast_to(value, shape)

@@ -1,0 +1,229 @@
+"""The operations of a graph. Each gives one vector of `size` numbers for every example."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Callable, Collection, Hashable, Iterable
+from dataclasses import KW_ONLY, dataclass, replace
+from functools import cached_property
+from typing import Literal, TypeVar, dataclass_transform
+
+import numpy as np
+
+from nnspec.arrays import Array, Floats, Indexes
+from nnspec.formula import Formula, Node, Untraced
+from nnspec.formula.node import post_order
+
+T = TypeVar("T")
+Reduction = Literal["sum", "max", "second", "argmax"]
+
+
+@dataclass(frozen=True)
+class Parameter:
+    """An array that training sets. All of a network's lie one after another in a flat array."""
+
+    name: str
+    shape: tuple[int, ...]
+    start: int
+
+    @property
+    def stop(self) -> int:
+        return self.start + math.prod(self.shape)
+
+    def view(self, flat: Array) -> Array:
+        """Its part of the flat weights. Any leading axes, as of a committee's members, stay."""
+        return flat[..., self.start : self.stop].reshape(*flat.shape[:-1], *self.shape)
+
+
+@dataclass(frozen=True, eq=False)
+class Connection:
+    """The columns of a matrix (units × fan-in) that one source of a Dense multiplies.
+
+    A `one_hot` source is not multiplied. Each of its elements is the place in `columns` of a unit
+    that is 1, or -1 for none, and the other units are 0.
+    """
+
+    matrix: Parameter | Floats
+    columns: Indexes
+    one_hot: bool = False
+
+    @cached_property
+    def key(self) -> Hashable:
+        """The same for the same weights, in every graph of a network."""
+        owner = self.matrix if isinstance(self.matrix, Parameter) else id(self.matrix)
+        return owner, self.columns.tobytes()
+
+    @cached_property
+    def selection(self) -> slice | Indexes:
+        """`columns`, as a slice where they are neighbours, so that NumPy makes no copy."""
+        first = int(self.columns[0])
+        return slice(first, first + len(self.columns)) if is_run(self.columns) else self.columns
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class Operation:
+    name: str  # for people; it need not be unique
+    size: int
+    sources: tuple[Operation, ...] = ()
+    _: KW_ONLY
+    double: bool = False  # in double precision, whatever the network's own
+    detached: bool = False  # no gradient passes back through it
+
+    @property
+    def source(self) -> Operation:
+        (only,) = self.sources
+        return only
+
+    def __repr__(self) -> str:
+        return f"<{type(self).__name__} {self.name} of {self.size}>"
+
+
+@dataclass_transform(frozen_default=True, eq_default=False, kw_only_default=True)
+def operation(kind: type[T]) -> type[T]:
+    """Declares a kind of operation, whose own fields are given by name."""
+    return dataclass(frozen=True, eq=False, repr=False, kw_only=True)(kind)
+
+
+@operation
+class Input(Operation):
+    """The values that the caller supplies under this name."""
+
+    whole: bool = False  # they are 32-bit integers
+
+
+@operation
+class Constant(Operation):
+    """The same values for every example."""
+
+    values: Floats
+
+
+@operation
+class Dropout(Operation):
+    """For each unit of a layer, 0 if it is dropped and 1 / (1 - probability) if it is kept."""
+
+    probability: float
+    layer: int  # its number, which picks its random stream
+
+
+@operation
+class Slice(Operation):
+    """Neighbouring elements of the source."""
+
+    start: int
+
+
+@operation
+class Take(Operation):
+    """Any elements of the source."""
+
+    places: Indexes
+
+
+@operation
+class Repeat(Take):
+    """Each element of the source, several times over."""
+
+
+@operation
+class Join(Operation):
+    """The sources, one after another."""
+
+
+@operation
+class Row(Operation):
+    """The row of a table that the source, one whole number, names."""
+
+    table: Floats
+
+
+@operation
+class Map(Operation):
+    """One output of a formula, element by element. A source of size 1 stands for all elements.
+
+    An output `slope` is the formula's own derivative by its variable `x`.
+    """
+
+    formula: Formula | Untraced
+    variables: tuple[str, ...]  # one for each source
+    output: str = "value"
+
+    @property
+    def operands(self) -> dict[str, Operation]:
+        return dict(zip(self.variables, self.sources, strict=True))
+
+    @cached_property
+    def node(self) -> Node:
+        """The output of a traced formula, with its settings as constants."""
+        assert isinstance(self.formula, Formula)
+        return self.formula.bound(self.output)
+
+
+@operation
+class Reduce(Operation):
+    """One number from each of `size` equal pieces of the source.
+
+    `argmax` gives the place of the first largest element, and `second` the largest of the others.
+    """
+
+    reduction: Reduction
+
+
+@operation
+class Dense(Operation):
+    """The biases, plus each source times the weights of its connection."""
+
+    connections: tuple[Connection, ...]  # one for each source
+    biases: Parameter | Floats
+
+    @property
+    def learns(self) -> bool:
+        return isinstance(self.biases, Parameter)
+
+
+@operation
+class Transposed(Operation):
+    """The source times the transpose of a connection's weights, which passes a gradient back."""
+
+    connection: Connection
+
+
+@operation
+class Pool(Operation):
+    """Gathers the source over a committee's members, each of which has its own weights.
+
+    From `start`, each member in turn updates a `total` by the formula, with its `x` and `vote`.
+    """
+
+    formula: Formula
+    start: float
+
+
+def is_run(places: Indexes) -> bool:
+    return bool((np.diff(places) == 1).all())
+
+
+def walk(outputs: Iterable[Operation], given: Collection[Operation] = ()) -> list[Operation]:
+    """Every operation that the outputs need, each after its sources. It stops at those `given`."""
+    return post_order(outputs, lambda each: () if each in given else each.sources)
+
+
+def learned(order: Iterable[Operation]) -> set[Operation]:
+    """The operations whose values depend on one network's parameters."""
+    found: set[Operation] = set()
+    for each in order:
+        is_layer = isinstance(each, Dense) and each.learns
+        if is_layer or (not isinstance(each, Pool) and not found.isdisjoint(each.sources)):
+            found.add(each)
+    return found
+
+
+def rewritten(
+    outputs: Iterable[Operation], rule: Callable[[Operation], Operation]
+) -> dict[Operation, Operation]:
+    """What each operation becomes when `rule` is applied to it, after its sources."""
+    done: dict[Operation, Operation] = {}
+    for each in walk(outputs):
+        sources = tuple(done[source] for source in each.sources)
+        done[each] = rule(each if sources == each.sources else replace(each, sources=sources))
+    return done

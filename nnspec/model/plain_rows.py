@@ -1,0 +1,89 @@
+"""A short cut for rows from Python that need no reading, which makes one row take microseconds."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+
+from nnspec.arrays import Array
+from nnspec.graph.evaluation import Columns
+from nnspec.model.answers import Answer, Predictor
+from nnspec.model.predictions import predictions_of, titles_for
+from nnspec.model.source import Source
+
+
+class PlainRows:
+    """Takes an array of numbers, or a dict of one row whose labels are spelt as in training."""
+
+    @staticmethod
+    def of(predictor: Predictor, source: Source, columns: Sequence[str]) -> PlainRows | None:
+        """None for a model whose cells or answers may need more than their values."""
+        encoding, options = predictor.encoding, source.options
+        styles = [each.style for each in encoding.fields] + [x.style for x in encoding.targets]
+        is_plain = all(style.noun == "number" and not style.sign for style in styles)
+        is_plain &= not any(target.may_be_ambiguous for target in encoding.targets)
+        is_plain &= not (encoding.windows or source.derived or options.missing or options.replace)
+        return PlainRows(predictor, columns) if is_plain else None
+
+    def __init__(self, predictor: Predictor, columns: Sequence[str]) -> None:
+        self.predictor, self.names = predictor, set(columns)
+        raw, targets = predictor.encoding.raw, predictor.encoding.targets
+        self.numbers = [field.name for field in raw.number_fields]
+        self.codes = {
+            field.name: {label: code for code, label in enumerate(field.categories)}
+            for field in raw.category_fields
+        }
+        self.takes_arrays = self.numbers == list(columns)
+        self.labels: dict[str, Array] = {}
+        dtypes = []
+        for target, titles in zip(targets, titles_for(targets, columns), strict=True):
+            count = max(1, len(target.classes))
+            every = Answer(np.arange(count, dtype=float), np.zeros((1, count)), np.zeros(1))
+            added = {
+                x.title: x.typed(np.asarray) for x in predictions_of(target, titles, every, None)
+            }
+            dtypes += [(title, values.dtype) for title, values in added.items()]
+            if target.classes:
+                self.labels[titles.predicted] = added[titles.predicted]
+        self.dtype = np.dtype(dtypes)
+        self.titles = [title for title, _ in dtypes]
+
+    def predict(self, data: Any) -> Array | None:
+        """None unless the rows are plain, and hold nothing to warn of."""
+        if (inputs := self._inputs(data)) is None:
+            return None
+        count = len(data) if type(data) is np.ndarray else 1
+        *outputs, unusual = self.predictor.forward(count)(inputs, None).values()
+        if np.count_nonzero(unusual):
+            return None
+        table = np.empty(count, self.dtype)
+        rows = (output[place] for output in outputs for place in range(len(output)))
+        for title, values in zip(self.titles, rows, strict=True):
+            labels = self.labels.get(title)
+            table[title] = values if labels is None else labels[values.astype(np.intp)]
+        return table
+
+    def _inputs(self, data: Any) -> dict[str, Columns] | None:
+        if type(data) is np.ndarray:
+            fits = data.ndim == 2 and data.shape[1] == len(self.numbers) and data.size
+            return (
+                {"numbers": data.T}
+                if fits and self.takes_arrays and data.dtype.kind == "f"
+                else None
+            )
+        if type(data) is not dict or data.keys() != self.names:
+            return None
+        if any(type(cells) is not list or len(cells) != 1 for cells in data.values()):
+            return None
+        numbers = [data[name][0] for name in self.numbers]
+        labels = [data[name][0] for name in self.codes]
+        if not {*map(type, numbers)} <= {int, float, np.float64} or {*map(type, labels)} - {str}:
+            return None
+        pairs = zip(self.codes.values(), labels, strict=True)
+        codes = [known.get(label, len(known) + 1) for known, label in pairs]
+        try:
+            return {"numbers": np.array([numbers], float).T, "codes": np.array([codes], np.int32).T}
+        except OverflowError:
+            return None
