@@ -1,4 +1,4 @@
-"""Chooses an engine and a loop for a task, and starts runs on them."""
+"""Chooses an engine for a task, and starts epoch loops on it."""
 
 from collections.abc import Iterator, Sequence
 from functools import cache, partial

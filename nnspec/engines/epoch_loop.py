@@ -23,7 +23,7 @@ Snapshot = dict[str, Array]
 
 @dataclass(frozen=True, eq=False)
 class Job:
-    """Which networks a run trains, and on which of the table's rows."""
+    """Which networks a loop trains, and on which of the table's rows."""
 
     seed: int
     restarts: tuple[int, ...]
@@ -68,7 +68,7 @@ class Outcome:
     kept_epoch: int
     reason: str
     diverged: bool
-    limited: bool  # whether the default epoch limit ended the run
+    limited: bool  # whether the default epoch limit ended its training
     history: History
     path: tuple[tuple[int, Floats], ...]
 
@@ -80,12 +80,12 @@ class EpochLoop(ABC):
         self, stopping: Stopping, job: Job, watch: bool, known: Mapping[str, float]
     ) -> None:
         self.stopping, self.task, self.job, self.watch = stopping, stopping.task, job, watch
-        self.known = dict(known)  # the referee's measurements that no epoch changes
+        self.known = dict(known)  # the stop condition's measurements that no epoch changes
         self.seconds = 0.0
         self.finished = ""  # the optimiser's own reason for stopping
         self._began = 0.0
         self._curves = np.empty((0, 4, len(job.restarts)))  # epoch, train, validation, rate
-        # For each point of the curves, since a run may be resumed with or without `watch`.
+        # For each point of the curves, since a loop may be resumed with or without `watch`.
         self._running = np.empty(0, bool)
         self._path: dict[int, Floats] = {}
 
@@ -102,6 +102,11 @@ class EpochLoop(ABC):
     @property
     @abstractmethod
     def stop_state(self) -> Mapping[str, Floats]: ...
+
+    @property
+    @abstractmethod
+    def weights(self) -> Floats:
+        """A copy of the weights as they stand."""
 
     @property
     def done(self) -> bool:
@@ -138,14 +143,14 @@ class EpochLoop(ABC):
             with np.errstate(all="ignore"):
                 self._advance(halt, most)
         if self.watch and not halt.is_set() and (self.epoch == watched or self.done):
-            self._path[self.epoch] = self._arrays()["weights"]
+            self._path[self.epoch] = self.weights
         self.seconds = self.clock()
 
     def _next_watched(self) -> int:
         """Two free weights trace a path that can be drawn, so they are watched more closely."""
         last = max(self._path, default=-1)
         growth = PLANE_PATH_GROWTH if self.task.free.sum() == 2 else PATH_GROWTH
-        # A run that was not watched at first is resumed beyond its path's end.
+        # A loop that was not watched at first is resumed beyond its path's end.
         return max(int(self.stop_state["epoch"].max()) + 1, last + 1, int(last * growth))
 
     def _record(self, curves: Floats) -> None:

@@ -94,7 +94,7 @@ class PythonLoop(EpochLoop):
         self.examples = self.fed = examples = measurer.examples
         self.rows = job.examples(examples)
         self.kept = engine.weights.copy()
-        self._key = randomness.run_key(job.seed, job.restarts[0])
+        self._key = randomness.restart_key(job.seed, job.restarts[0])
         self._stop_state = {name: np.array([value]) for name, value in stopping.start.items()}
         self._rules = {label: dict(rule.start) for label, rule in stopping.python_rules.items()}
         self._optimiser = self.task.optimiser
@@ -105,6 +105,10 @@ class PythonLoop(EpochLoop):
     @property
     def stop_state(self) -> Mapping[str, Floats]:
         return self._stop_state
+
+    @property
+    def weights(self) -> Floats:
+        return np.array([self.engine.weights])
 
     def steps(self) -> Iterator[Step]:
         """Trains one update at a time, for as long as the stop condition allows."""

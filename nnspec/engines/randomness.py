@@ -45,7 +45,7 @@ def words(values: Any) -> Indexes:
     return np.atleast_1d(values).astype(np.uint32)
 
 
-def run_key(seed: int, restart: int) -> int:
+def restart_key(seed: int, restart: int) -> int:
     return int(np.random.SeedSequence([seed, restart]).generate_state(1)[0])
 
 

@@ -1,7 +1,7 @@
 """Progress on disk. The format is described in docs/searching.md.
 
-A checkpoint holds the state of every run that has begun. Resuming goes through the whole
-procedure again, which is deterministic, and each run takes up where it stood.
+A checkpoint holds the state of every epoch loop that has begun. Resuming goes through the whole
+procedure again, which is deterministic, and each loop takes up where it stood.
 """
 
 import hashlib
@@ -54,26 +54,26 @@ class Checkpoint:
             "plugins": _digest(file.source for file in workspace.registry.files),
             "engine": workspace.engine,
         }
-        self._runs: dict[str, dict[str, Array]] = {}
+        self._loops: dict[str, dict[str, Array]] = {}
         if path.is_file() and path.stat().st_size:
             self._read()
-        if self._runs:
+        if self._loops:
             self.notes.append(Diagnostic("resumed", f"resumed from `{path}`", severity="note"))
         self._changed = False
         self._due = time.monotonic() + PERIOD_SECONDS
         self._lock = Lock()
 
-    def resume(self, name: str, run: EpochLoop) -> None:
-        if name in self._runs:
+    def resume(self, name: str, loop: EpochLoop) -> None:
+        if name in self._loops:
             try:
-                run.restore({key: array.copy() for key, array in self._runs[name].items()})
+                loop.restore({key: array.copy() for key, array in self._loops[name].items()})
             except (KeyError, ValueError, IndexError):
                 raise self._refusal("does not fit the network of this spec") from None
 
-    def record(self, name: str, run: EpochLoop) -> None:
-        snapshot = {key: np.array(array, order="C") for key, array in run.snapshot().items()}
+    def record(self, name: str, loop: EpochLoop) -> None:
+        snapshot = {key: np.array(array, order="C") for key, array in loop.snapshot().items()}
         with self._lock:
-            self._runs[name], self._changed = snapshot, True
+            self._loops[name], self._changed = snapshot, True
 
     def write_when_due(self) -> None:
         if (began := time.monotonic()) >= self._due:
@@ -82,10 +82,12 @@ class Checkpoint:
 
     def write(self) -> None:
         with self._lock:
-            runs, changed, self._changed = dict(self._runs), self._changed, False
+            loops, changed, self._changed = dict(self._loops), self._changed, False
         if not changed:
             return
-        arrays = {f"{run}|{key}": array for run, own in runs.items() for key, array in own.items()}
+        arrays = {
+            f"{loop}|{key}": array for loop, own in loops.items() for key, array in own.items()
+        }
         plan = plan_json.to_json(_trained_part(self.plan))
         record = {"version": VERSION, "begun": self._begun, "plan": plan, **self._identity}
         write_file(self.path, seal(KEY, record, arrays))
@@ -107,10 +109,10 @@ class Checkpoint:
         except (ForeignFile, DamagedFile, KeyError, TypeError, ValueError, RecursionError):
             raise self._refusal("is not a checkpoint, or is damaged") from None
         for name, array in arrays.items():
-            run, _, key = name.partition("|")
-            self._runs.setdefault(run, {})[key] = array
+            loop, _, key = name.partition("|")
+            self._loops.setdefault(loop, {})[key] = array
         if is_first:
-            self._runs = {run: version1.completed(own) for run, own in self._runs.items()}
+            self._loops = {loop: version1.completed(own) for loop, own in self._loops.items()}
 
     def _check_data(self, digest: str, is_version_1: bool) -> None:
         known = [self._identity["data"]]

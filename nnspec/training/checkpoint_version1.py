@@ -95,7 +95,7 @@ def search_with_first_defaults(space: Search, held: Plan) -> Search:
 
 
 def completed(snapshot: dict[str, Array]) -> dict[str, Array]:
-    """Adds what its runs lack.
+    """Adds what a loop's snapshot lacks.
 
     It divided each part's loss by the rows alone, and only a running loss has no value at epoch 0.
     """

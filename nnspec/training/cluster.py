@@ -1,6 +1,6 @@
-"""Advancing runs on the workers of a dask.distributed cluster.
+"""Advancing epoch loops on the workers of a dask.distributed cluster.
 
-A worker takes a run's snapshot, trains for a few seconds and returns the next snapshot. So a lost
+A worker takes a loop's snapshot, trains for a few seconds and returns the next snapshot. So a lost
 worker costs only those seconds, and progress, Ctrl-C and checkpoints work as they do locally.
 """
 
@@ -66,14 +66,14 @@ class Cluster:
         self,
         name: str,
         setup: Setup,
-        run: EpochLoop,
+        loop: EpochLoop,
         until: int | None,
         halt: Halt,
         tell: Callable[[Diagnostic], None],
     ) -> None:
-        """Does what `run.advance` does, on a worker."""
-        order = WorkOrder(name, setup.plan, setup.rows, store(setup.encoding), run.job)
-        snapshot = run.snapshot() if run.seconds else None
+        """Does what `loop.advance` does, on a worker."""
+        order = WorkOrder(name, setup.plan, setup.rows, store(setup.encoding), loop.job)
+        snapshot = loop.snapshot() if loop.seconds else None
         try:
             future = self._client.submit(_advance, self._name, order, snapshot, until, pure=False)
             # Fetching the answer may wait too, if the worker that holds it has just left.
@@ -86,7 +86,7 @@ class Cluster:
                     self._await_worker(halt, tell)
                     checked = time.monotonic()
             self._awaited.remove(answer)
-            run.restore(answer.result())
+            loop.restore(answer.result())
         except distributed.KilledWorker:
             advice = "see the workers' logs; they may have too little memory"
             raise error("cluster", "several workers died on the same run", help=advice) from None
@@ -152,7 +152,7 @@ class Cluster:
 
 @dataclass(frozen=True, eq=False)
 class WorkOrder:
-    """Which run to advance. Orders of one name share their plan, rows and encoding."""
+    """Which loop to advance. Orders of one name share their plan, rows and encoding."""
 
     name: str
     plan: Plan
@@ -162,24 +162,24 @@ class WorkOrder:
 
 
 class WorkerStore(distributed.WorkerPlugin):
-    """A worker's copy of the table and the plugins, and the trainers that it used last."""
+    """A worker's copy of the table and the plugins, and the compiled tasks that it used last."""
 
     def __init__(self, workspace: Workspace) -> None:
         self.workspace, self.version = workspace, __version__
 
     def setup(self, worker: Any) -> None:
         self._address, self._most = worker.address, worker.state.nthreads + 1
-        self._trainers: dict[str, CompiledTask] = {}
+        self._tasks: dict[str, CompiledTask] = {}
         self._lock = Lock()
 
     def compiled_task(self, order: WorkOrder) -> CompiledTask:
         if self.version != __version__:  # this worker joined after the others were checked
             raise _mismatch(self._address, "nnspec", self.version, __version__)
         with self._lock:
-            compiled_task = self._trainers.pop(order.name, None) or self._prepare(order)
-            self._trainers[order.name] = compiled_task
-            if len(self._trainers) > self._most:
-                del self._trainers[next(iter(self._trainers))]
+            compiled_task = self._tasks.pop(order.name, None) or self._prepare(order)
+            self._tasks[order.name] = compiled_task
+            if len(self._tasks) > self._most:
+                del self._tasks[next(iter(self._tasks))]
             return compiled_task
 
     def _prepare(self, order: WorkOrder) -> CompiledTask:
@@ -192,15 +192,15 @@ def _advance(
 ) -> Snapshot:
     plugin, job = distributed.get_worker().plugins[store], order.job
     assert isinstance(plugin, WorkerStore)
-    run = plugin.compiled_task(order).start(job.seed, job.restarts, job.train, job.validation)
+    loop = plugin.compiled_task(order).start(job.seed, job.restarts, job.train, job.validation)
     if snapshot:
-        run.restore({name: array.copy() for name, array in snapshot.items()})
-    deadline = run.seconds + SLICE_SECONDS
-    while not run.done and run.seconds < deadline:
-        run.advance(Halt(), until)
-        if run.epoch == until:
+        loop.restore({name: array.copy() for name, array in snapshot.items()})
+    deadline = loop.seconds + SLICE_SECONDS
+    while not loop.done and loop.seconds < deadline:
+        loop.advance(Halt(), until)
+        if loop.epoch == until:
             break
-    return run.snapshot()
+    return loop.snapshot()
 
 
 def _mismatch(place: str, package: str, ours: str, theirs: str | None) -> SpecError:

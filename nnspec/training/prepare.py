@@ -1,4 +1,4 @@
-"""From a plan and its training rows to a compiled trainer."""
+"""From a plan and its training rows to a compiled task."""
 
 import time
 from dataclasses import dataclass, replace

@@ -61,8 +61,8 @@ class Recording:
 
     def _forward_pass(self) -> Step:
         rows = self._rows
-        run = self._compiled_task.start(self.plan.train.seed, [0], rows.train, rows.validation)
-        return forward_step(self._setup, rows.train, run.outcomes()[0].weights)
+        loop = self._compiled_task.start(self.plan.train.seed, [0], rows.train, rows.validation)
+        return forward_step(self._setup, rows.train, loop.outcomes()[0].weights)
 
     def _note(self, message: str) -> None:
         self.notes.append(Diagnostic("trace", message, severity="note"))

@@ -131,7 +131,7 @@ class Result:
     task: Task
     table: Table  # every row of the spec's files
     rows: Mapping[str, Indexes]  # the rows of `train`, and of `validation` and `test` if any
-    model: Model | None  # None if every run diverged
+    model: Model | None  # None if every restart diverged
     engine: str
     scores: ScoresByPart
     runs: tuple[TrainedNetwork, ...]  # the restarts, then the folds
@@ -147,15 +147,15 @@ class Result:
 
     @property
     def restarts(self) -> tuple[TrainedNetwork, ...]:
-        return tuple(run for run in self.runs if run.fold is None)
+        return tuple(each for each in self.runs if each.fold is None)
 
     @property
     def folds(self) -> tuple[TrainedNetwork, ...]:
-        return tuple(run for run in self.runs if run.fold is not None)
+        return tuple(each for each in self.runs if each.fold is not None)
 
     @property
     def kept(self) -> TrainedNetwork:
-        """The run that became the model, or the first member of a committee."""
+        """The network that became the model, or the first member of a committee."""
         return _first_kept(self.runs)
 
     @property
@@ -165,7 +165,7 @@ class Result:
     @property
     def diverged(self) -> int:
         """How many restarts were left out."""
-        return sum(run.stopped.diverged for run in self.restarts)
+        return sum(each.stopped.diverged for each in self.restarts)
 
     @property
     def passed(self) -> bool:
@@ -187,7 +187,7 @@ class Result:
             "baselines": self.baselines,
             "expectations": [asdict(each) for each in self.expectations],
             "diverged": self.diverged,
-            "runs": [run.to_json() for run in self.runs],
+            "runs": [each.to_json() for each in self.runs],
             **(self._weights() if weights else {}),
             "diagnostics": [each.to_json() for each in self.diagnostics],
             "seconds": self.seconds,
@@ -281,9 +281,9 @@ def _warnings(result: Result, registry: Registry) -> Iterator[Diagnostic]:
         message = f"`{result.stopped.reason}` held before the first epoch, so nothing was trained"
         hint = "`stop when` says when to end, not how long to go on"
         yield Diagnostic("untrained", message, help=hint, severity="warning")
-    for noun, runs in (("restarts", result.restarts), ("folds", result.folds)):
-        if count := sum(run.stopped.diverged for run in runs):
-            message = f"left out {count} of {len(runs)} {noun} that diverged"
+    for noun, networks in (("restarts", result.restarts), ("folds", result.folds)):
+        if count := sum(each.stopped.diverged for each in networks):
+            message = f"left out {count} of {len(networks)} {noun} that diverged"
             yield Diagnostic("diverged", message, help=advice, severity="warning")
     yield from _untested_classes(result, result.model.encoding)
 

@@ -222,7 +222,7 @@ class Training:
 
 
 def _limit_blas(stack: ExitStack) -> None:
-    """Keeps BLAS to one thread until `stack` closes, since the cores go to whole runs.
+    """Keeps BLAS to one thread until `stack` closes, since the cores go to whole networks.
 
     The limit is the whole process's, and only the thread that set it can lift it. So of runs that
     overlap one holds it, and another takes over when that one ends.

@@ -1,7 +1,7 @@
 """Deciding when and where each network trains: on which core or worker, or not yet.
 
-Folds, trials and restarts are nested loops, and any number of their items may be at work at once.
-One run is always in front: the one that a single core would be training. Stepping moves that one.
+Folds, trials and restarts are nested, and any number of their items may be at work at once.
+One epoch loop is always in front: the one that a single core would be training. Stepping moves it.
 """
 
 from __future__ import annotations
@@ -32,12 +32,12 @@ if TYPE_CHECKING:
 
 FRAME_SECONDS = 1 / 60  # between copies of the weights, where they can be read
 
-Position = tuple[int, ...]  # an item's index in each of the loops around it
+Position = tuple[int, ...]  # an item's index in each of the maps around it
 Phase = Literal["running", "paused", "cancelling", "cancelled", "finished", "failed"]
 
 
 class Cores:
-    """Shares the processor's cores among nested loops.
+    """Shares the processor's cores among nested maps.
 
     Each thread at work holds one core, and starts another thread whenever a core is spare. So no
     more folds or trials are in memory than there are cores.
@@ -107,12 +107,12 @@ class Cores:
 
 @dataclass(frozen=True)
 class TrainingStatus:
-    """How far training has come. `network`, `epoch` and `scores` are those of the run in front."""
+    """How far training has come. `network`, `epoch` and `scores` are those of the loop in front."""
 
     state: Phase
     networks: int  # that there are to train, over all restarts, folds and trials
     finished: int
-    share: float | None  # of the work, if no run stops early; None if nothing bounds it
+    share: float | None  # of the work, if no loop stops early; None if nothing bounds it
     diagnostics: tuple[Diagnostic, ...]  # the warnings and notes of training so far
     network: str | None
     epoch: int | None
@@ -129,51 +129,51 @@ class Glimpse:
 
 
 @dataclass(eq=False)
-class ActiveRun:
+class ActiveLoop:
     name: str
-    run: EpochLoop
+    loop: EpochLoop
     glimpse: Glimpse | None
     allowed: int = 0  # the epoch up to which it may train during a pause
     is_waiting: bool = False
 
     @property
     def label(self) -> str:
-        return f"{self.name}/restart{self.run.job.restarts[_leader(self.run)]}"
+        return f"{self.name}/restart{self.loop.job.restarts[_leader(self.loop)]}"
 
     @property
     def is_held(self) -> bool:
         """Whether a pause holds it. None does until its starting weights have been judged."""
-        return self.run.seconds > 0 and self.run.epoch >= self.allowed
+        return self.loop.seconds > 0 and self.loop.epoch >= self.allowed
 
 
 class Pacer:
-    """Follows the runs in progress, and holds them between epochs during a pause."""
+    """Follows the loops in progress, and holds them between epochs during a pause."""
 
     def __init__(self, cores: Cores, halt: Halt, networks: int, paused: bool) -> None:
         self.seconds = 0.0  # in which anything was training
         self._cores, self._changed, self._halt = cores, cores.changed, halt
         self._networks, self._finished = networks, 0
         self._paused, self.has_ended = paused, False
-        self._runs: dict[Position, ActiveRun] = {}
+        self._loops: dict[Position, ActiveLoop] = {}
         self._last_glimpse: Glimpse | None = None
         self._since = 0.0
 
     # For the threads that train.
 
     @contextmanager
-    def following(self, active: ActiveRun) -> Iterator[None]:
+    def following(self, active: ActiveLoop) -> Iterator[None]:
         with self._changing():
-            self._runs[self._cores.position] = active
+            self._loops[self._cores.position] = active
         try:
             yield
         finally:
             with self._changing():
-                del self._runs[self._cores.position]
-                self._finished += len(active.run.job.restarts)
+                del self._loops[self._cores.position]
+                self._finished += len(active.loop.job.restarts)
                 self._last_glimpse = active.glimpse
 
-    def await_turn(self, active: ActiveRun) -> int | None:
-        """Waits until the run may go on, and gives the epoch at which it must wait again."""
+    def await_turn(self, active: ActiveLoop) -> int | None:
+        """Waits until the loop may go on, and gives the epoch at which it must wait again."""
         with self._changed:
             if self._is_pausing and active.is_held:
                 with self._changing():
@@ -192,7 +192,7 @@ class Pacer:
     def pause(self) -> None:
         with self._changing():
             self._paused = True
-            for active in self._runs.values():
+            for active in self._loops.values():
                 active.allowed = 0
         self.step(0)
 
@@ -205,13 +205,13 @@ class Pacer:
             self._halt.set()
 
     def step(self, epochs: int) -> None:
-        """Pauses, lets the run in front train so many epochs, and waits until all stand still."""
+        """Pauses, lets the loop in front train so many epochs, and waits until all stand still."""
         with self._changed:
             self._paused = True
             self._await_rest()
             if self._is_still:
-                front = self._runs[self._cores.front]
-                front.allowed = front.run.epoch + epochs
+                front = self._loops[self._cores.front]
+                front.allowed = front.loop.epoch + epochs
                 self._changed.notify_all()
                 try:
                     self._await_rest()
@@ -220,17 +220,17 @@ class Pacer:
                     raise
 
     def glimpse(self) -> Glimpse | None:
-        """The latest of the run in front, or between runs of the last. It waits for the first."""
+        """The latest of the loop in front, or between loops of the last. It waits for the first."""
         with self._changed:
-            self._changed.wait_for(lambda: self._runs or self._finished or self.has_ended)
-            return self._runs[min(self._runs)].glimpse if self._runs else self._last_glimpse
+            self._changed.wait_for(lambda: self._loops or self._finished or self.has_ended)
+            return self._loops[min(self._loops)].glimpse if self._loops else self._last_glimpse
 
     def status(self, notes: Sequence[Diagnostic]) -> TrainingStatus:
         with self._changed:
-            front = self._runs[min(self._runs)] if self._runs else None
-            runs, finished = [each.run for each in self._runs.values()], self._finished
+            front = self._loops[min(self._loops)] if self._loops else None
+            loops, finished = [each.loop for each in self._loops.values()], self._finished
             state: Phase = "paused" if self._is_still else "running"
-        begun = [len(r.job.restarts) * r.epoch / r.epoch_bound for r in runs if r.epoch_bound]
+        begun = [len(x.job.restarts) * x.epoch / x.epoch_bound for x in loops if x.epoch_bound]
         share = min(1.0, (finished + sum(begun)) / self._networks) if begun or finished else None
         return TrainingStatus(
             state="cancelling" if self._halt.is_set() else state,
@@ -239,8 +239,8 @@ class Pacer:
             share=share,
             diagnostics=tuple(notes),
             network=front.label if front else None,
-            epoch=front.run.epoch if front else None,
-            scores=front.run.latest if front else {},
+            epoch=front.loop.epoch if front else None,
+            scores=front.loop.latest if front else {},
         )
 
     @property
@@ -249,9 +249,9 @@ class Pacer:
 
     @property
     def _is_still(self) -> bool:
-        """Whether a pause holds every run, and no run is yet to begin ahead of them."""
-        all_held = all(each.is_waiting and each.is_held for each in self._runs.values())
-        return self._is_pausing and all_held and self._cores.front in self._runs
+        """Whether a pause holds every loop, and no loop is yet to begin ahead of them."""
+        all_held = all(each.is_waiting and each.is_held for each in self._loops.values())
+        return self._is_pausing and all_held and self._cores.front in self._loops
 
     def _await_rest(self) -> None:
         self._changed.wait_for(lambda: self._is_still or self.has_ended or not self._paused)
@@ -261,7 +261,7 @@ class Pacer:
         """Holds the lock, brings `seconds` up to date, and afterwards wakes those who wait."""
         with self._changed:
             now = time.perf_counter()
-            if not all(each.is_waiting for each in self._runs.values()):
+            if not all(each.is_waiting for each in self._loops.values()):
                 self.seconds += now - self._since
             self._since = now
             yield
@@ -312,7 +312,7 @@ class Scheduler:
         return setup
 
     def train(self, name: str, setup: Setup, rows: Mapping[int, Partition]) -> list[TrainedNetwork]:
-        """Trains each restart on its rows. Those with the same rows may share one run."""
+        """Trains each restart on its rows. Those with the same rows may share one loop."""
         size = setup.compiled_task.group_size
         alike = [list(restarts) for _, restarts in groupby(rows, rows.get)]
         groups = [own[at : at + size] for own in alike for at in range(0, len(own), size)]
@@ -328,42 +328,42 @@ class Scheduler:
     def _train_together(
         self, name: str, setup: Setup, restarts: list[int], rows: Partition
     ) -> list[TrainedNetwork]:
-        run = setup.compiled_task.start(
+        loop = setup.compiled_task.start(
             setup.plan.train.seed, restarts, rows.train, rows.validation
         )
         key = f"{name}/restarts{restarts[0]}-{restarts[-1]}"
         if self.checkpoint:
-            self.checkpoint.resume(key, run)
-        active = ActiveRun(name, run, self._glimpse(setup, rows, run))
+            self.checkpoint.resume(key, loop)
+        active = ActiveLoop(name, loop, self._glimpse(setup, rows, loop))
         with self.pacer.following(active):
-            while not run.done:
+            while not loop.done:
                 until = self.pacer.await_turn(active)
                 if not self.halt.is_set():
-                    self._advance(name, setup, run, until)
+                    self._advance(name, setup, loop, until)
                 # A halt may cut an epoch short, and only whole epochs can be resumed exactly.
                 if self.halt.is_set():
                     break
-                active.glimpse = self._glimpse(setup, rows, run)
+                active.glimpse = self._glimpse(setup, rows, loop)
                 if self.checkpoint:
-                    self.checkpoint.record(key, run)
-            outcomes = zip(restarts, run.outcomes(), strict=True)
+                    self.checkpoint.record(key, loop)
+            outcomes = zip(restarts, loop.outcomes(), strict=True)
             return [TrainedNetwork.of(restart, rows, outcome) for restart, outcome in outcomes]
 
-    def _advance(self, name: str, setup: Setup, run: EpochLoop, until: int | None) -> None:
+    def _advance(self, name: str, setup: Setup, loop: EpochLoop, until: int | None) -> None:
         if self._cluster:
-            self._cluster.advance(name, setup, run, until, self.halt, self.note)
+            self._cluster.advance(name, setup, loop, until, self.halt, self.note)
             return
-        if self._readable and run.seconds:
-            frame_end = run.epoch + max(1, int(FRAME_SECONDS * run.epoch / run.seconds))
+        if self._readable and loop.seconds:
+            frame_end = loop.epoch + max(1, int(FRAME_SECONDS * loop.epoch / loop.seconds))
             until = frame_end if until is None else min(until, frame_end)
-        run.advance(self.halt, until)
+        loop.advance(self.halt, until)
 
-    def _glimpse(self, setup: Setup, rows: Partition, run: EpochLoop) -> Glimpse | None:
+    def _glimpse(self, setup: Setup, rows: Partition, loop: EpochLoop) -> Glimpse | None:
         if not self._readable:
             return None
-        return Glimpse(setup, rows, run.snapshot()["weights"][_leader(run)])
+        return Glimpse(setup, rows, loop.weights[_leader(loop)])
 
 
-def _leader(run: EpochLoop) -> int:
+def _leader(loop: EpochLoop) -> int:
     """Of restarts that train together, the first of those that have come furthest."""
-    return int(run.stop_state["epoch"].argmax())
+    return int(loop.stop_state["epoch"].argmax())

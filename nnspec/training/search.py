@@ -111,7 +111,7 @@ class Contest:
         try:
             restarts = train_restarts(self.scheduler, name, self.space.build(choice), self.rows)
         except SpecError as refusal:
-            if self.scheduler.halt.is_set():  # it came from a run, and has ended all the others
+            if self.scheduler.halt.is_set():  # it came from training, and has ended all the others
                 raise
             self.refusals[trial] = refusal
             return math.nan
@@ -126,11 +126,11 @@ class Contest:
 
 
 def _candidate(trial: int, choice: dict[str, str], selected: Fit) -> Candidate:
-    merits = [{"merit": _merit(run.scores)} for run in selected.networks]
+    merits = [{"merit": _merit(each.scores)} for each in selected.networks]
     mean, deviation = scoring.mean(merits)["merit"], scoring.deviation(merits)["merit"]
-    run = selected.kept
+    kept = selected.kept
     score = _merit(selected.scores)
-    return Candidate(trial, choice, score, mean, deviation, run.stopped, run.history, run.path)
+    return Candidate(trial, choice, score, mean, deviation, kept.stopped, kept.history, kept.path)
 
 
 def _standing(candidate: Candidate, selected: Fit) -> tuple[float, ...]:

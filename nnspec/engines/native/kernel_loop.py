@@ -1,4 +1,4 @@
-"""A run whose epoch loop, scores and stopping are all inside the kernel."""
+"""An epoch loop whose epochs, scores and stopping are all inside the kernel."""
 
 import time
 from collections.abc import Mapping
@@ -40,7 +40,7 @@ class KernelLoop(EpochLoop):
         places["validation:rows"] = len(parts[-1])
         engine.arrays.set(**stopping.start, **known, **places)
         engine.arrays.register("key")[: self._count] = [
-            randomness.run_key(job.seed, n) for n in job.restarts
+            randomness.restart_key(job.seed, n) for n in job.restarts
         ]
         engine.arrays.register("stopped")[self._count :] = 1
         self._stop_state = {
@@ -52,6 +52,10 @@ class KernelLoop(EpochLoop):
     @property
     def stop_state(self) -> Mapping[str, Floats]:
         return self._stop_state
+
+    @property
+    def weights(self) -> Floats:
+        return self.engine.read("weights")[: self._count]
 
     def _advance(self, halt: Halt, most: int | None) -> None:
         budget, began = min(self._budget, most or MOST_EPOCHS), time.perf_counter()
