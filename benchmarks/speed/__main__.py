@@ -2,7 +2,7 @@ import argparse
 import os
 from tempfile import TemporaryDirectory
 
-from benchmarks.speed import habits, peers, sweep
+from benchmarks.speed import habits, peers, restarts, sweep
 
 PARTS = {
     "peers": lambda: peers.compare(options.only, options.peers, options.rounds),
@@ -10,6 +10,7 @@ PARTS = {
     "copies": lambda: habits.copies(options.rounds),
     "late": lambda: habits.late(options.rounds),
     "growth": lambda: habits.growth(options.rounds),
+    "restarts": lambda: restarts.overhead(options.rounds),
     "sweep": lambda: sweep.sweep(options.shapes),
     "cliffs": sweep.cliffs,
 }
