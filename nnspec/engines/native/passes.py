@@ -56,23 +56,17 @@ class Pass:
         given: Mapping[Operation, Area] = {},
     ) -> None:
         self.layout, self.memory, self.code, self.lanes = layout, memory, memory.code, layout.lanes
-        self.schedule, self.summed = Schedule(kept, summed, given), summed
+        self.schedule, self.summed = Schedule(kept, summed, given, layout.batching.is_single), summed
         self.areas = dict(given)
         self._constants: dict[tuple[Operation, str], int] = {}
         order = self.schedule.order
         sent_back = {each.connection.key for each in order if isinstance(each, op.Transposed)}
-        taken = set()
         for each in self.schedule.times:
             if isinstance(each, op.Dense):
                 layout.biases(each)
                 for connection in each.connections:
                     layout.edge(each, connection, connection.key in sent_back)
-            if not self.schedule.is_stored(each):
-                continue
-            if (spent := self.schedule.spent_source(each)) and spent not in taken:
-                taken.add(spent)
-                self.areas[each] = self.areas[spent]
-            else:
+            if self.schedule.is_stored(each):
                 self.areas[each] = layout.area(each.size, layout.kind(each))
 
     def emit(
@@ -210,10 +204,9 @@ class _Example:
         for at in self._places(length):
             for each in vectors:
                 at.values[each] = self._compute(each, at)
+                self._store(each, at)
             for each, total in sums.items():
                 self._add(each, total, at)
-            for each in vectors:  # only now, since one may overwrite what another reads
-                self._store(each, at)
         for each, total in sums.items():
             self.scalars.values[each] = self._finish(each, total)
             self._store(each, self.scalars)

@@ -43,8 +43,9 @@ class Schedule:
         kept: Iterable[Operation],
         summed: Collection[Operation] = (),
         given: Collection[Operation] = (),
+        is_single: bool = False,
     ) -> None:
-        kept = list(kept)
+        kept, self.is_single = list(kept), is_single
         self.given = set(given)
         self.order = [each for each in op.walk([*summed, *kept], self.given) if each not in given]
         self.kept = {*kept, *(source for each in self.order for source in _multiplied(each))}
@@ -64,18 +65,6 @@ class Schedule:
         if operation.size == 1:
             return any(self.times[each][0] > self.times[operation][0] for each in readers)
         return not all(self._is_fused(operation, each) for each in readers)
-
-    def spent_source(self, operation: Operation) -> Operation | None:
-        """A source whose memory it can take, because nothing reads that after their loop."""
-        if not isinstance(operation, op.Map) or operation.size == 1:
-            return None
-        for source in operation.sources:
-            is_alike = (source.size, source.double) == (operation.size, operation.double)
-            readers = self._readers[source]
-            is_last = all(source in x.sources and self._is_fused(operation, x) for x in readers)
-            if is_alike and is_last and isinstance(source, _PRODUCTS) and source in self.times:
-                return None if source in self.kept else source
-        return None
 
     def _inline(self, placed: set[Operation]) -> set[Operation]:
         """Those that are worked out wherever they are read: slices, and what only data decide."""
@@ -98,8 +87,10 @@ class Schedule:
         if isinstance(operation, _PRODUCTS):
             stage, phase = stage + 1, 0
         is_at_once = isinstance(operation, _PRODUCTS) or _is_scalar(operation)
-        self.times[operation] = stage, phase
-        self._done[operation] = stage, phase + (not is_at_once)
+        self.times[operation] = self._done[operation] = stage, phase
+        if not is_at_once:
+            # Examples in short loops of their own overlap in the processor; one has none to overlap.
+            self._done[operation] = (stage, phase + 1) if self.is_single else (stage + 1, 0)
         for source in op.walk(operation.sources, given=_Outside(self.inline)):
             self._readers[source].add(operation)
 
