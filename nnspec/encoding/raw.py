@@ -59,7 +59,8 @@ class RawColumns:
     def numbers(self, names: Sequence[str]) -> Operation:
         places = [self._number_places[name] for name in names]
         fills = [self.number_fields[place].fill for place in places]
-        return filled("filled", take(self._numbers, places), self.gaps(names), fills)
+        raw = take(self._numbers, places)
+        return elementwise("filled", lambda x, fill: filled(x, np.isnan(x), fill), raw, fills)
 
     def gaps(self, names: Sequence[str]) -> Operation:
         raw = take(self._numbers, [self._number_places[name] for name in names])
@@ -69,29 +70,34 @@ class RawColumns:
         return take(self._codes, [self._code_places[key] for key in keys])
 
     def unusual(self, units: Units) -> Operation:
-        """1 for an example with a kind of value that training never met, or a unit that is NaN."""
-        flags = [elementwise("undefined", np.isnan, units.numbers)] if units.numbers.size else []
+        """1 for an example that may hold what training never met, or has a unit that is NaN."""
+        excesses = []
+        if units.numbers.size:
+            excesses.append(elementwise("undefined", np.isnan, reduce("all", "sum", units.numbers)))
         if fields := self.number_fields:
-            lows, highs = zip(*(field.usual_range for field in fields), strict=True)
-            never_missing = [not field.has_gaps for field in fields]
-            flags.append(elementwise("far", _is_far, self._numbers, lows, highs, never_missing))
+            low, high = np.transpose([field.usual_range for field in fields])
+            gaps = np.where([field.has_gaps for field in fields], low, np.inf)
+            excess = elementwise("far", _excess, self._numbers, gaps, low, high)
+            excesses.append(reduce("far", "max", excess))
         sizes = [len(field.categories) + field.has_gaps for field in self.category_fields]
         sizes += [len(window.alphabet) for window in self.windows for _ in window.offsets]
         if sizes:
-            flags.append(elementwise("unseen", np.greater_equal, self._codes, sizes))
-        counts = [reduce("unusual", "sum", each) for each in flags]
-        return elementwise("unusual", lambda *each: sum(each) > 0, *counts)
+            unseen = elementwise("unseen", lambda code, size: code - size + 1, self._codes, sizes)
+            excesses.append(reduce("unseen", "max", unseen))
+        return elementwise("unusual", lambda *each: sum(x > 0 for x in each) > 0, *excesses)
 
 
-def filled(name: str, raw: Operation, gaps: Operation, fills: Sequence[float]) -> Operation:
-    return elementwise(name, lambda x, gap, fill: np.where(gap == 1, fill, x), raw, gaps, fills)
+def filled(x: Any, is_missing: Any, fill: Any) -> Any:
+    return np.where(is_missing, fill, x)
 
 
 def bounded(units: Operation) -> Operation:
     """The units within limits, and in the network's own precision."""
     if not units.size:
         return units
-    return elementwise("units", np.clip, units, -LARGEST_UNIT, LARGEST_UNIT, double=False)
+    return elementwise(
+        "units", lambda x: np.clip(x, -LARGEST_UNIT, LARGEST_UNIT), units, double=False
+    )
 
 
 def input_units(pieces: Sequence[Any], one_hot: Sequence[bool], raw: RawColumns) -> Units:
@@ -133,5 +139,8 @@ def _codes(field: Field, table: Table) -> Array:
     return np.select([indexes == MISSING, indexes == UNSEEN], [count, count + 1], indexes)
 
 
-def _is_far(x: Any, low: Any, high: Any, never_missing: Any) -> Any:
-    return (x < low) | (x > high) | (np.isnan(x) & (never_missing == 1))
+def _excess(x: Any, for_a_gap: Any, low: Any, high: Any) -> Any:
+    """How far a number lies outside a range."""
+    known = np.where(np.isnan(x), for_a_gap, x)
+    below, above = low - known, known - high
+    return np.where(below > above, below, above)

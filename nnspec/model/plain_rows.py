@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import sys
 from collections.abc import Sequence
 from typing import Any
 
@@ -14,8 +15,11 @@ from nnspec.model.predictions import predictions_of, titles_for
 from nnspec.model.source import Source
 
 
+MOST_ROWS = 1000  # of an array; with more, reading it costs little beside the answers
+
+
 class PlainRows:
-    """Takes an array of numbers, or a dict of one row whose labels are spelt as in training."""
+    """Takes a small array of numbers, or one row whose labels are spelt as in training."""
 
     @staticmethod
     def of(predictor: Predictor, source: Source, columns: Sequence[str]) -> PlainRows | None:
@@ -50,8 +54,13 @@ class PlainRows:
         self.dtype = np.dtype(dtypes)
         self.titles = [title for title, _ in dtypes]
 
-    def predict(self, data: Any) -> Array | None:
-        """None unless the rows are plain, and hold nothing to warn of."""
+    def predict(self, data: Any) -> Any:
+        """What `Model.predict` gives; or None, unless the rows are plain and need no warning."""
+        pandas = sys.modules.get("pandas")
+        if pandas and type(data) is pandas.DataFrame and data.shape == (1, len(self.names)):
+            row = dict(zip(data.columns.tolist(), data.to_numpy(object).T.tolist(), strict=True))
+            found = self.predict(row)
+            return None if found is None else pandas.DataFrame(found, index=data.index)
         if (inputs := self._inputs(data)) is None:
             return None
         count = len(data) if type(data) is np.ndarray else 1
@@ -67,12 +76,9 @@ class PlainRows:
 
     def _inputs(self, data: Any) -> dict[str, Columns] | None:
         if type(data) is np.ndarray:
-            fits = data.ndim == 2 and data.shape[1] == len(self.numbers) and data.size
-            return (
-                {"numbers": data.T}
-                if fits and self.takes_arrays and data.dtype.kind == "f"
-                else None
-            )
+            fits = self.takes_arrays and data.shape[1:] == (len(self.numbers),)
+            is_plain = fits and data.dtype.kind == "f" and 0 < len(data) <= MOST_ROWS
+            return {"numbers": data.T} if is_plain else None
         if type(data) is not dict or data.keys() != self.names:
             return None
         if any(type(cells) is not list or len(cells) != 1 for cells in data.values()):

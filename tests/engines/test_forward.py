@@ -4,7 +4,9 @@ import pickle
 from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
+import pandas
 import pytest
+from pandas.testing import assert_frame_equal
 
 from nnspec.engines import evaluator
 from nnspec.engines.native import forward, jit
@@ -106,6 +108,8 @@ def test_a_few_rows_are_not_compiled_for_until_they_keep_coming(train):
     by_table = model.predict({"x0": np.array([0.5]), "town": ["t03"]})
     assert (last.dtype, last.tolist()) == (by_table.dtype, by_table.tolist())
     assert last.tolist()[0] == pytest.approx(first.tolist()[0])
+    frame = pandas.DataFrame(row, index=["one"])
+    assert_frame_equal(model.predict(frame), model.predict(frame.assign(other=1)))
     with pytest.warns(UserWarning, match="never saw"):
         model.predict(row | {"town": ["elsewhere"]})
     with pytest.warns(UserWarning, match="far outside"):

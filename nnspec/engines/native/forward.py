@@ -231,6 +231,8 @@ class _Emitter:
                     with code.when(source.each(2).equals(place)):
                         with code.when(is_plain):
                             area.put(unit, column.load(position, self.copies))
+                            for ahead in range(0, self.copies, 512 // BITS[kind]):
+                                column.prefetch(position + BLOCK_VECTORS * self.copies + ahead)
                         with code.when(~is_plain):
                             area.put(unit, column.gather(examples.value * step))
             sources = sources.row(each.size)

@@ -29,8 +29,8 @@ class Processor:
 
     @property
     def accumulators(self) -> int:
-        """Three quarters of its vector registers."""
-        return 24 if "+avx512f" in self.features.split(",") else 12
+        """The sums that a product keeps in registers, of AVX-512's 32 or the usual 16."""
+        return 24 if self.vector_bits == 512 else 12
 
     def target_machine(self) -> Any:
         """Always a new one: an execution engine takes ownership of its own."""

@@ -94,6 +94,14 @@ class Buffer:
         lanes = [self.load(indexes.lane(lane).to("i64"), 1) for lane in range(indexes.type.width)]
         return self.pointer.code.vector(lanes, len(lanes))
 
+    def prefetch(self, index: Index) -> None:
+        """Starts to bring a place into the cache. It need not exist."""
+        code = self.pointer.code
+        offset = code.index((self.start + index) * self.copies)
+        address = code.emit(POINTER, f"getelementptr {self.kind}, {self.pointer}, {offset}")
+        to_read, locality, is_data = (code.constant(each, WORD) for each in (0, 2, 1))
+        code.call(VOID, "@llvm.prefetch.p0", address, to_read, locality, is_data)
+
     def put(self, index: Index, value: Value) -> None:
         value = value.to(self.kind).spread(max(value.type.width, self.copies))
         self.pointer.code.do(f"store {value}, {self.address(index)}, align {BITS[self.kind] // 8}")

@@ -87,7 +87,8 @@ class Inputs:
         )
 
     def _fill(self, name: str) -> Operation:
-        return filled(f"{name}_filled", *self._raw(name, 0), [self.fields[name].fill])
+        (raw, absent), fill = self._raw(name, 0), self.fields[name].fill
+        return elementwise(f"{name}_filled", lambda x, no: filled(x, no == 1, fill), raw, absent)
 
     def _classify(self, name: CodeKey) -> Operation:
         """The code among the field's own categories, which may be fewer than its column's."""
