@@ -1,11 +1,15 @@
 import argparse
 import os
+from importlib import import_module
 from tempfile import TemporaryDirectory
 
-from benchmarks.speed import habits, peers, restarts, sweep
+from benchmarks.speed import habits, history, peers, restarts, sweep
 
 PARTS = {
     "peers": lambda: peers.compare(options.only, options.peers, options.rounds),
+    "history": lambda: history.compare(options.against, options.only, options.rounds),
+    "peak": lambda: habits.peak(options.rounds),
+    "predict": lambda: import_module("benchmarks.speed.answering").predicting(options.rounds),
     "start-up": lambda: habits.start_up(options.rounds),
     "copies": lambda: habits.copies(options.rounds),
     "late": lambda: habits.late(options.rounds),
@@ -19,6 +23,7 @@ parser = argparse.ArgumentParser(prog="python -m benchmarks.speed")
 parser.add_argument("--parts", nargs="+", default=list(PARTS), choices=PARTS)
 parser.add_argument("--only", nargs="+", metavar="WORKLOAD", help="default: all")
 parser.add_argument("--peers", nargs="*", default=list(peers.CONTENDERS)[1:], metavar="PEER")
+parser.add_argument("--against", default="2036428", metavar="COMMIT", help="for `history`")
 parser.add_argument("--rounds", type=int, default=5, help="timings of each contender")
 parser.add_argument("--shapes", type=int, default=80, help="random networks in the sweep")
 options = parser.parse_args()

@@ -5,11 +5,14 @@ import subprocess
 import sys
 import time
 import tracemalloc
+from itertools import pairwise
 from pathlib import Path
 from statistics import median
 from tempfile import TemporaryDirectory
+from timeit import timeit
 
 import numpy as np
+from threadpoolctl import threadpool_limits
 
 import nnspec
 from benchmarks.speed.with_nnspec import spec, table
@@ -70,6 +73,25 @@ def copies(rounds):
             copy=lambda: training_seconds(copied, data, plugins=[plugin]),  # noqa: B023
         )
         print(f"{name}: a user's copies take {seconds['copy'] / seconds['ours']:.3f} of the time")
+
+
+def peak(rounds):
+    """Training's multiply-adds on one core, as a share of what BLAS does on large matrices."""
+    square = np.ones((1024, 1024), np.float32)
+    for name, epochs in (("table", 50), ("mnist", 8)):
+        workload = NAMED[name]
+        first, *others = (a * b for a, b in pairwise(workload.sizes))
+        # Forwards and the gradient; and, for every layer but the first, backwards.
+        work = (2 * first + 3 * sum(others)) * workload.rows * epochs
+        text, data = spec(workload, epochs), table(workload)
+        with threadpool_limits(1):
+            seconds = in_turns(
+                rounds,
+                blas=lambda: timeit(lambda: square @ square, number=20) / (20 * len(square) ** 3),
+                ours=lambda: training_seconds(text, data) / work,  # noqa: B023
+            )
+        speed, share = 1e-9 / seconds["ours"], seconds["blas"] / seconds["ours"]
+        print(f"{name}: {speed:.1f} of {speed / share:.1f} multiply-adds a nanosecond, {share:.0%}")
 
 
 def late(rounds):

@@ -14,7 +14,6 @@ from nnspec.model.answers import Answer, Predictor
 from nnspec.model.predictions import predictions_of, titles_for
 from nnspec.model.source import Source
 
-
 MOST_ROWS = 1000  # of an array; with more, reading it costs little beside the answers
 
 

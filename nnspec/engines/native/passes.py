@@ -56,7 +56,10 @@ class Pass:
         given: Mapping[Operation, Area] = {},
     ) -> None:
         self.layout, self.memory, self.code, self.lanes = layout, memory, memory.code, layout.lanes
-        self.schedule, self.summed = Schedule(kept, summed, given, layout.batching.is_single), summed
+        self.schedule, self.summed = (
+            Schedule(kept, summed, given, layout.batching.is_single),
+            summed,
+        )
         self.areas = dict(given)
         self._constants: dict[tuple[Operation, str], int] = {}
         order = self.schedule.order

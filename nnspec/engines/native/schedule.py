@@ -11,6 +11,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from nnspec.formula.node import post_order
 from nnspec.graph import operations as op
 from nnspec.graph.builder import elementwise, indicate, reduce
 from nnspec.graph.operations import Operation
@@ -35,7 +36,7 @@ class Stage(NamedTuple):
 
 class Schedule:
     """`kept` operations are left in memory, `summed` ones are scalars that the caller is handed,
-    and `given` ones are in memory already.
+    and `given` ones are in memory already. A block that `is_single` has one example.
     """
 
     def __init__(
@@ -89,9 +90,11 @@ class Schedule:
         is_at_once = isinstance(operation, _PRODUCTS) or _is_scalar(operation)
         self.times[operation] = self._done[operation] = stage, phase
         if not is_at_once:
-            # Examples in short loops of their own overlap in the processor; one has none to overlap.
+            # In a stage of its own, the next loop overlaps with that of the next example.
             self._done[operation] = (stage, phase + 1) if self.is_single else (stage + 1, 0)
-        for source in op.walk(operation.sources, given=_Outside(self.inline)):
+        for source in post_order(
+            operation.sources, lambda x: x.sources if x in self.inline else ()
+        ):
             self._readers[source].add(operation)
 
     def _is_fused(self, first: Operation, second: Operation) -> bool:
@@ -110,13 +113,6 @@ class Schedule:
         for key in sorted(steps, key=lambda key: key[:2]):  # a phase begins with its scalars
             stages[key[0][0]].steps.append(steps[key])
         return stages
-
-
-class _Outside(set[Operation]):
-    """Everything but these."""
-
-    def __contains__(self, operation: object) -> bool:
-        return not super().__contains__(operation)
 
 
 def _multiplied(operation: Operation) -> Iterable[Operation]:
