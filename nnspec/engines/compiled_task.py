@@ -116,9 +116,8 @@ class CompiledTask:
 
     def _first_weights(self, job: Job) -> Floats:
         rows = job.examples(self.examples)["train"]
-        randoms = (randomness.generator(job.seed, n, Purpose.WEIGHTS) for n in job.restarts)
-        inputs = self.examples.encoded_inputs
-        return np.array([first_weights(self.task, random, inputs, rows) for random in randoms])
+        randoms = [randomness.generator(job.seed, n, Purpose.WEIGHTS) for n in job.restarts]
+        return first_weights(self.task, randoms, self.examples.encoded_inputs, rows)
 
     def _known(self, stopping: Stopping, job: Job, weights: Floats) -> dict[str, float]:
         """What the stop condition needs that no epoch changes."""

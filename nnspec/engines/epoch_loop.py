@@ -2,7 +2,7 @@
 
 import time
 from abc import ABC, abstractmethod
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 
 import numpy as np
@@ -195,13 +195,18 @@ class EpochLoop(ABC):
         return [f"{part}:importance" for part in self.stopping.parts]
 
     def outcomes(self) -> list[Outcome]:
-        arrays, stop_state = self._arrays(), self.stop_state
+        arrays = self._arrays()
+        columns = {name: values.tolist() for name, values in self.stop_state.items()}
         return [
-            self._outcome(index, {name: row[index] for name, row in stop_state.items()}, arrays)
-            for index in range(len(self.job.restarts))
+            self._outcome(
+                index, {name: own[index] for name, own in columns.items()}, arrays, history
+            )
+            for index, history in enumerate(self._histories())
         ]
 
-    def _outcome(self, index: int, stop_state: Mapping[str, float], arrays: Snapshot) -> Outcome:
+    def _outcome(
+        self, index: int, stop_state: Mapping[str, float], arrays: Snapshot, history: History
+    ) -> Outcome:
         epoch, stopped = max(0, int(stop_state["epoch"])), bool(stop_state["stopped"])
         reason = (
             "diverged"
@@ -220,18 +225,22 @@ class EpochLoop(ABC):
             reason=reason or (limit if stopped else "interrupted"),
             diverged=bool(stop_state["diverged"]),
             limited=stopped and not reason,
-            history=self._history(index, epoch, stop_state),
+            history=history,
             path=tuple(path.items()),
         )
 
-    def _history(self, index: int, last: int, stop_state: Mapping[str, float]) -> History:
-        curves = self._curves[:, :, index]
-        rate = curves[-1, 3] if len(curves) else np.nan
-        final = [[last, stop_state["train"], stop_state["validation"], rate]]
-        earlier = curves[:, 0] < last
-        epochs, train, validation, rates = np.vstack([curves[earlier], final]).T
+    def _histories(self) -> Iterator[History]:
+        """Gives each network's curves, which end at its own last epoch."""
+        curves, state = self._curves, self.stop_state
+        last = np.maximum(0, state["epoch"])
+        rate = curves[-1, 3] if len(curves) else np.full_like(last, np.nan)
+        final = [last, state["train"], state["validation"], rate]
+        # Each of these is networks × points.
+        epochs, train, validation, rates = np.concatenate([curves, [final]]).transpose(1, 2, 0)
+        reached = epochs < last[:, None]
+        reached[:, -1] = True
         ends_running = self._running[-1] if len(curves) else not self.stopping.fresh
-        running = np.append(self._running[earlier], ends_running)
+        running = np.append(self._running, ends_running)
         per_row = not self.task.averaged and self.job.validation is not None
         if per_row:
             train = train / self.known["train:count"]
@@ -239,7 +248,11 @@ class EpochLoop(ABC):
         stated = OptimiserTraits.of(self.task.optimiser).rate
         if stated is not None:
             rates = np.where(np.isnan(rates), stated, rates) * self.task.rate_factor(epochs)
-        return History(epochs.astype(np.int64), train, validation, rates, running, per_row)
+        for n, own in enumerate(reached):
+            epoch = epochs[n][own].astype(np.int64)
+            yield History(
+                epoch, train[n][own], validation[n][own], rates[n][own], running[own], per_row
+            )
 
 
 def under(prefix: str, snapshot: Mapping[str, Array]) -> dict[str, Array]:

@@ -1,5 +1,6 @@
 """A network's first weights."""
 
+from collections.abc import Sequence
 from dataclasses import replace
 from functools import partial
 
@@ -15,25 +16,27 @@ from nnspec.tracing import bounds
 
 
 def first_weights(
-    task: Task, random: np.random.Generator, inputs: Encoded, rows: Indexes
+    task: Task, randoms: Sequence[np.random.Generator], inputs: Encoded, rows: Indexes
 ) -> Floats:
+    """Draws flat weights from each generator, as the rows of one array."""
     network = task.network
-    flat = np.zeros(network.weight_count, task.dtype)
+    flat = np.zeros((len(randoms), network.weight_count), task.dtype)
     for layer, start, (weights, biases) in zip(
         network.layers, task.starts, network.unpack(flat), strict=True
     ):
         source_range = partial(_source_range, task, layer, inputs, rows)
         function = partial(_first_function, layer)
         shape = LayerShape(layer.size, network.fan_in(layer), source_range, function)
-        weights[:], biases[:] = start.init.draw(random, shape)
-        if start.bias_init:
-            biases[:] = start.bias_init.draw(random, shape)[1]
+        for index, random in enumerate(randoms):
+            weights[index], biases[index] = start.init.draw(random, shape)
+            if start.bias_init:
+                biases[index] = start.bias_init.draw(random, shape)[1]
         if start.weights is not None:
             weights[:] = start.weights
         if start.biases is not None:
             biases[:] = start.biases
         if start.mask is not None:
-            weights[start.mask == 0] = 0
+            weights[:, start.mask == 0] = 0
     return flat
 
 

@@ -56,7 +56,11 @@ class Baselines:
     in_time_order: bool = False  # so that "same as the last row" is a rival too
 
     def scores(
-        self, table: Table, rows: Indexes | None = None, weight_column: str | None = None
+        self,
+        table: Table,
+        rows: Indexes | None = None,
+        weight_column: str | None = None,
+        threads: int | None = None,
     ) -> dict[str, Scores]:
         """Each baseline's scores on these rows of the table, or on all of them."""
         rows = np.arange(len(table)) if rows is None else rows
@@ -66,7 +70,7 @@ class Baselines:
         )
         examples, found = np.arange(len(inputs["actual"][0])), {}
         for name, scorer in self._scorers.items():
-            turn = scorer.forward(self._committee, len(examples)), examples
+            turn = scorer.forward(self._committee, len(examples), threads=threads), examples
             found[name] = scorer(inputs, [turn], weights)
         return found
 

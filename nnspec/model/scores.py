@@ -1,8 +1,8 @@
 """How well answers match the actual values. A score that is undefined is NaN."""
 
 import math
-from collections import defaultdict
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -12,6 +12,7 @@ from nnspec import scores
 from nnspec.arrays import Array, Floats, Indexes
 from nnspec.committee import Committee
 from nnspec.encoding import Decoded, Output
+from nnspec.engines.engine import Halt
 from nnspec.engines.evaluator import Evaluator, Forward
 from nnspec.graph import Operation
 from nnspec.graph.builder import elementwise, part
@@ -24,7 +25,6 @@ Found = tuple[Indexes, dict[str, Array]]  # a block of examples, and the graph's
 
 COUNTS = ("confusion", "support", "ambiguous", "weighted_confusion", "weighted_support")
 KEPT_CELLS = 2**22  # of the classes' strengths; more are worked out again when AUC needs them
-MEMBERS_AT_ONCE = 256
 
 
 class Scorer:
@@ -46,22 +46,22 @@ class Scorer:
     ) -> None:
         self.targets, self.averaged, self.brief = targets, averaged, brief
         actual = Input("actual", len(targets), double=True)
-        self._terms: dict[str, Operation] = {}
-        outputs = {"loss": loss} if loss else {}
+        self._terms = {"loss": loss} if loss else {}  # that are added up over the examples
         self._is_constant = [isinstance(each.strengths, Constant) for each in decoded]
+        answers: dict[str, Operation] = {}
         for number, (target, answer) in enumerate(zip(targets, decoded, strict=True)):
             own = part(actual, range(number, number + 1))
             terms = scores.terms(target, units[number] if units else None, answer, own)
             if target.kind == "category" and not brief:
-                outputs[f"value{number}"] = answer.value
+                answers[f"value{number}"] = answer.value
                 if answer.strengths and not self._is_constant[number]:
-                    outputs[f"strengths{number}"] = answer.strengths
+                    answers[f"strengths{number}"] = answer.strengths
                 if answer.strengths and answer.extremes:
                     chances = scores.probabilities(answer.extremes, answer.strengths)
                     given = scores.of_class(chances, own)
                     terms["log_loss"] = elementwise("log_loss", lambda p: -np.log(p), given)
             self._terms |= {f"{name}{number}": term for name, term in terms.items()}
-        self.evaluator = Evaluator(outputs | self._terms, dtype)
+        self.evaluator = Evaluator(answers | self._terms, dtype)
 
     def forward(
         self, committee: Committee, examples: int, native: bool = True, threads: int | None = None
@@ -71,25 +71,32 @@ class Scorer:
         return self.evaluator.forward(committee.weights, committee.votes, compiled, threads)
 
     def __call__(
-        self, inputs: Mapping[str, Columns], turns: Sequence[Turn], weights: Floats | None = None
+        self,
+        inputs: Mapping[str, Columns],
+        turns: Sequence[Turn],
+        weights: Floats | None = None,
+        halt: Halt | None = None,
     ) -> Scores:
-        """Each score's mean over the targets that have it, and each target's own under `targets`.
+        """Gives each score's mean over the targets that have it, and their own under `targets`.
 
-        `weights` has one for each of the inputs' examples, on any scale.
+        `weights` has one for each of the inputs' examples, on any scale. A brief scorer may be
+        given several networks' function, and then gives lists. A `halt` raises Halted.
         """
         examples = np.concatenate([own for _, own in turns])
         if weights is not None:
             with np.errstate(all="ignore"):
                 weights = weights / weights[examples].mean(dtype=np.float64)
-        sums: defaultdict[str, Any] = defaultdict(float)
-        classed = [n for n, each in enumerate(self.targets) if each.classes and not self.brief]
         counters = {
-            n: _ClassCounter(self.targets[n], inputs["actual"][n], weights) for n in classed
+            number: _ClassCounter(target, inputs["actual"][number], weights)
+            for number, target in enumerate(self.targets)
+            if target.classes and not self.brief
         }
-        width = sum(len(self.targets[number].classes) for number in classed)
-        kept = list(self._run(inputs, turns)) if len(examples) * width <= KEPT_CELLS else None
-        for block, found in kept or self._run(inputs, turns):
-            for name in found.keys() & {"loss", *self._terms}:
+        blocks = partial(self._blocks, inputs, turns, halt or Halt())
+        cells = len(examples) * sum(len(each.classes) for each in counters.values())
+        kept = list(blocks()) if 0 < cells <= KEPT_CELLS else None
+        sums: dict[str, Any] = dict.fromkeys(self._terms, 0.0)
+        for block, found in kept or blocks():
+            for name in sums:
                 values = found[name][..., 0, :]
                 if weights is None or name == "loss":
                     sums[name] += values.sum(axis=-1)
@@ -97,39 +104,20 @@ class Scorer:
                     sums[name] += values @ weights[block]
             for number, counter in counters.items():
                 counter.count(block, found[f"value{number}"][0], found.get(f"strengths{number}"))
-        ranked = {n: each for n, each in counters.items() if each.own_strengths}
-        for block, found in (kept or self._run(inputs, turns)) if ranked else ():
-            for number, counter in ranked.items():
-                counter.rank(block, found[f"strengths{number}"])
+        if ranked := {number: each for number, each in counters.items() if each.own_strengths}:
+            for block, found in kept or blocks():
+                for number, counter in ranked.items():
+                    counter.rank(block, found[f"strengths{number}"])
         with np.errstate(all="ignore"):
             return self._summary(inputs, examples, weights, sums, counters)
 
-    def each(
-        self,
-        inputs: Mapping[str, Columns],
-        members: Floats,
-        examples: Indexes,
-        weights: Floats | None = None,
-        native: bool = True,
-        threads: int | None = None,
-    ) -> list[Scores]:
-        """The scores of each of some networks by itself. Small ones go through NumPy together."""
-        compiled = native and self.evaluator.repays(len(examples), len(members))
-        if compiled or not self.brief:
-            forwards = (self.evaluator.forward(x, None, compiled, threads) for x in members)
-            return [self(inputs, [(forward, examples)], weights) for forward in forwards]
-        found = []
-        step = max(1, min(MEMBERS_AT_ONCE, KEPT_CELLS // max(members.shape[1], len(examples))))
-        for group in np.split(members, range(step, len(members), step)):
-            forward = self.evaluator.forward(group, None, compiled=False)
-            found += _apart(self(inputs, [(forward, examples)], weights), len(group))
-        return found
-
-    def _run(self, inputs: Mapping[str, Columns], turns: Sequence[Turn]) -> Iterator[Found]:
+    def _blocks(
+        self, inputs: Mapping[str, Columns], turns: Sequence[Turn], halt: Halt
+    ) -> Iterator[Found]:
         for forward, examples in turns:
-            yield from (
-                (block, forward(inputs, block)) for block in self.evaluator.blocks(examples)
-            )
+            for block in self.evaluator.blocks(examples):
+                halt.check()
+                yield block, forward(inputs, block)
 
     def _summary(
         self,
@@ -142,18 +130,21 @@ class Scorer:
         each: dict[str, Scores] = {}
         rows, own_weights = len(examples), None if weights is None else weights[examples]
         for number, target in enumerate(self.targets):
-            total = {name.removesuffix(str(number)): sums[name] for name in _names(sums, number)}
-            own = {"accuracy": scores.accuracy(total["wrong"], rows)} if target.classes else {}
-            if number in counters and (counters[number].own_strengths or self._is_constant[number]):
-                own["auc"] = counters[number].auc()
-            if "log_loss" in total:
-                own["log_loss"] = total["log_loss"] / rows + 0.0
-            own |= counters[number].scores() if number in counters else {}
-            if "squared" in total:
+            own = each[target.name] = {}
+            counter = counters.get(number)
+            if target.classes:
+                own["accuracy"] = scores.accuracy(sums[f"wrong{number}"], rows)
+            if counter and (counter.own_strengths or self._is_constant[number]):
+                own["auc"] = counter.auc()
+            if f"log_loss{number}" in sums:
+                own["log_loss"] = sums[f"log_loss{number}"] / rows
+            if counter:
+                own |= counter.scores()
+            if f"squared{number}" in sums:
+                squared, absolute = sums[f"squared{number}"], sums[f"absolute{number}"]
                 spread = scores.spread(target, inputs["actual"][number][examples], own_weights)
                 count = rows * (target.decoder.units if target.classes else 1)
-                own |= scores.Errors(count, total["squared"], total["absolute"], spread).scores()
-            each[target.name] = own
+                own |= scores.Errors(count, squared, absolute, spread).scores()
         found: Scores = {"rows": rows}
         if "loss" in sums:
             importance = inputs["importance"][0][examples] if "importance" in inputs else 1
@@ -165,24 +156,11 @@ class Scorer:
         return dict(_plain(found | {"targets": each}))
 
 
-def _names(sums: Mapping[str, Any], number: int) -> Iterable[str]:
-    names = (f"{name}{number}" for name in ("wrong", "squared", "absolute", "log_loss"))
-    return filter(sums.__contains__, names)
-
-
 def _plain(tree: Any) -> Any:
     """With Python's numbers and lists in place of NumPy's."""
     if isinstance(tree, dict):
         return {name: _plain(value) for name, value in tree.items()}
     return tree.tolist() if isinstance(tree, np.ndarray | np.generic) else tree
-
-
-def _apart(tree: Any, count: int) -> list[Any]:
-    """A tree whose scores are lists, as one tree for each of their places."""
-    if not isinstance(tree, dict):
-        return tree if isinstance(tree, list) else [tree] * count
-    columns = [_apart(value, count) for value in tree.values()]
-    return [dict(zip(tree, values, strict=True)) for values in zip(*columns, strict=True)]
 
 
 class _ClassCounter:

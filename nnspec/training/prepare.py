@@ -1,14 +1,18 @@
 """From a plan and its training rows to a compiled task."""
 
 import time
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 
 from nnspec.arrays import FLOAT_TYPES, Indexes
+from nnspec.committee import ALONE, Committee
 from nnspec.dataset import Dataset, Material, augmenter, fit_encoding, importance
 from nnspec.encoding import Encoding, Examples
 from nnspec.engines import CompiledTask, Task
+from nnspec.engines.backpropagation import losses, total, weighted
 from nnspec.lowering import lower
+from nnspec.model import Scorer
+from nnspec.model.answers import AnswerGraph
 from nnspec.plan import Plan
 from nnspec.registry import Registry
 
@@ -33,6 +37,8 @@ class Setup:
     encoding: Encoding
     compiled_task: CompiledTask
     compile_seconds: float
+    threads: int  # that scoring may use
+    _scorers: dict[tuple[Committee, bool], Scorer] = field(default_factory=dict)
 
     @property
     def task(self) -> Task:
@@ -42,6 +48,20 @@ class Setup:
     def examples(self) -> Examples:
         """Of every row of the table."""
         return self.compiled_task.examples
+
+    def scorer(self, committee: Committee = ALONE, brief: bool = False) -> Scorer:
+        """Gives the committee's scorer. Lone networks share one, and so its kernel."""
+        if len(committee.members) == 1 and not committee.voting:
+            committee = ALONE
+        if (committee, brief) not in self._scorers:
+            task, examples, targets = self.task, self.examples, self.encoding.targets
+            inputs = examples.encoded_inputs.units("inputs")
+            graph = AnswerGraph(task.network, committee, targets, inputs)
+            loss = weighted(total(losses(task, examples, graph.net, committee=committee)), examples)
+            self._scorers[committee, brief] = Scorer(
+                targets, graph.decoded, task.dtype, graph.units, loss, task.averaged, brief
+            )
+        return self._scorers[committee, brief]
 
 
 def prepare(
@@ -63,4 +83,4 @@ def prepare(
     compiled_task = CompiledTask(
         task, examples, workspace.engine, augment, workspace.watch, threads
     )
-    return Setup(plan, rows, encoding, compiled_task, time.perf_counter() - began)
+    return Setup(plan, rows, encoding, compiled_task, time.perf_counter() - began, threads)

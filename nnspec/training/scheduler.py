@@ -56,6 +56,11 @@ class Cores:
         return getattr(self._thread, "position", ())
 
     @property
+    def at_hand(self) -> int:
+        """How many cores the calling thread may use: its own, and those that are spare."""
+        return 1 + max(0, self.spare)
+
+    @property
     def front(self) -> Position:
         """The innermost of the earliest items at work."""
         return min(self._at_work, key=lambda position: (*position, math.inf), default=())
@@ -304,7 +309,7 @@ class Scheduler:
         encodes_alike = (plan.inputs, plan.targets) == (first.inputs, first.targets)
         encoding = fitted.encoding if encodes_alike and rows is fitted.rows.train else None
         # A large batch may use the cores that the restarts, and all other work, leave idle.
-        threads = 1 if self._cluster else max(1, (1 + self.cores.spare) // plan.train.restarts)
+        threads = 1 if self._cluster else max(1, self.cores.at_hand // plan.train.restarts)
         setup = prepare(self.workspace, plan, rows, threads, encoding)
         for note in setup.compiled_task.notes:
             self.note(note)

@@ -7,20 +7,22 @@ from typing import Any
 import numpy as np
 
 from nnspec.arrays import Floats, Indexes
-from nnspec.committee import ALONE, Committee
+from nnspec.committee import Committee
 from nnspec.dataset import Partition
 from nnspec.engines import Halt, Step
-from nnspec.engines.backpropagation import losses, total, weighted
 from nnspec.engines.numpy_engine import NumpyEngine
 from nnspec.model import Baselines, Scorer, fit_baselines
-from nnspec.model.answers import AnswerGraph
-from nnspec.model.scores import COUNTS, with_shares
+from nnspec.model.scores import COUNTS, Turn, with_shares
 from nnspec.plan import Comparison, leaves
 from nnspec.table import Table
 from nnspec.training.prepare import Setup
 from nnspec.training.result import Fit, ScoresByPart
 
 Tree = dict[str, Any]  # of scores
+
+# Bounds on the networks that go through NumPy together.
+MEMBERS_AT_ONCE = 256
+CELLS_AT_ONCE = 2**22  # of their weights, or of any one score of their examples
 
 
 def named_parts(rows: Partition, test_part: str | None) -> dict[str, Indexes]:
@@ -30,7 +32,7 @@ def named_parts(rows: Partition, test_part: str | None) -> dict[str, Indexes]:
 
 
 def score_restarts(
-    setup: Setup, members: Sequence[Floats], parts: Mapping[str, Indexes]
+    setup: Setup, members: Sequence[Floats], parts: Mapping[str, Indexes], halt: Halt
 ) -> list[ScoresByPart]:
     """Scores each network by itself. Only the quick scores, unless an `expect` needs the others."""
     expected = (leaf for condition in setup.plan.expect for leaf in leaves(condition))
@@ -39,42 +41,32 @@ def score_restarts(
         for leaf in expected
         if isinstance(leaf, Comparison)
     )
-    scorer, examples, stacked = (
-        _scorer(setup, ALONE, not needs_all),
-        setup.examples,
-        np.stack(members),
-    )
-    by_part = [
-        scorer.each(examples.columns, stacked, examples.of_rows(rows), *_options(setup))
-        for rows in parts.values()
-    ]
-    return [dict(zip(parts, each, strict=True)) for each in zip(*by_part, strict=True)]
+    scorer, stacked = setup.scorer(brief=not needs_all), np.array(members)
+    by_part = {
+        part: _score_each(setup, scorer, stacked, rows, halt) for part, rows in parts.items()
+    }
+    return _apart(by_part, len(members))
 
 
 def score_committee(
-    setup: Setup, committee: Committee, parts: Mapping[str, Indexes]
+    setup: Setup, committee: Committee, parts: Mapping[str, Indexes], halt: Halt | None = None
 ) -> ScoresByPart:
-    scorer, examples, (weights, *options) = (
-        _scorer(setup, committee),
-        setup.examples,
-        _options(setup),
-    )
-    chosen = {part: examples.of_rows(rows) for part, rows in parts.items()}
-    forward = scorer.forward(committee, sum(map(len, chosen.values())), *options)
-    return {
-        part: scorer(examples.columns, [(forward, own)], weights) for part, own in chosen.items()
-    }
+    scorer = setup.scorer(committee)
+    chosen = {part: setup.examples.of_rows(rows) for part, rows in parts.items()}
+    count = sum(map(len, chosen.values()))
+    forward = scorer.forward(committee, count, setup.compiled_task.compiles, setup.threads)
+    return {part: _score(setup, scorer, [(forward, own)], halt) for part, own in chosen.items()}
 
 
-def score_in_turn(setup: Setup, turns: Sequence[tuple[Floats, Indexes]]) -> Tree:
+def score_in_turn(setup: Setup, turns: Sequence[tuple[Floats, Indexes]], halt: Halt) -> Tree:
     """Scores as one part the rows of several networks, each of which answers for its own."""
-    scorer, examples, (weights, *options) = _scorer(setup, ALONE), setup.examples, _options(setup)
-    count = sum(len(rows) for _, rows in turns)
+    scorer, count = setup.scorer(), sum(len(rows) for _, rows in turns)
+    compiled = setup.compiled_task.compiles and scorer.evaluator.repays(count)
     forwards = [
-        (scorer.forward(Committee.of([own]), count, *options), examples.of_rows(rows))
+        (scorer.evaluator.forward(own, None, compiled, setup.threads), setup.examples.of_rows(rows))
         for own, rows in turns
     ]
-    return scorer(examples.columns, forwards, weights)
+    return _score(setup, scorer, forwards, halt)
 
 
 def score_weights(setup: Setup, rows: Partition, weights: Floats) -> ScoresByPart:
@@ -82,16 +74,35 @@ def score_weights(setup: Setup, rows: Partition, weights: Floats) -> ScoresByPar
     return score_committee(setup, Committee.of([weights]), named_parts(rows, None))
 
 
-def _scorer(setup: Setup, committee: Committee, brief: bool = False) -> Scorer:
-    task, examples, targets = setup.task, setup.examples, setup.encoding.targets
-    graph = AnswerGraph(task.network, committee, targets, examples.encoded_inputs.units("inputs"))
-    loss = weighted(total(losses(task, examples, graph.net, committee=committee)), examples)
-    return Scorer(targets, graph.decoded, task.dtype, graph.units, loss, task.averaged, brief)
+def _score_each(
+    setup: Setup, scorer: Scorer, members: Floats, rows: Indexes, halt: Halt
+) -> list[Tree]:
+    """Scores each network on these rows. Small ones go through NumPy together."""
+    examples, evaluator = setup.examples.of_rows(rows), scorer.evaluator
+    compiled = setup.compiled_task.compiles and evaluator.repays(len(examples), len(members))
+
+    def score(weights: Floats) -> Tree:
+        forward = evaluator.forward(weights, None, compiled, setup.threads)
+        return _score(setup, scorer, [(forward, examples)], halt)
+
+    if compiled or not scorer.brief:
+        return [score(weights) for weights in members]
+    size = max(1, min(MEMBERS_AT_ONCE, CELLS_AT_ONCE // max(members.shape[1], len(examples))))
+    groups = np.split(members, range(size, len(members), size))
+    return [each for group in groups for each in _apart(score(group), len(group))]
 
 
-def _options(setup: Setup) -> tuple[Any, ...]:
+def _score(setup: Setup, scorer: Scorer, turns: Sequence[Turn], halt: Halt | None) -> Tree:
     weights = setup.examples.importance if setup.task.weight_column else None
-    return weights, setup.compiled_task.compiles, setup.compiled_task.measurer.threads
+    return scorer(setup.examples.columns, turns, weights, halt)
+
+
+def _apart(tree: Any, count: int) -> list[Any]:
+    """Turns a tree whose leaves are lists into one tree for each of their places."""
+    if not isinstance(tree, dict):
+        return tree if isinstance(tree, list) else [tree] * count
+    columns = [_apart(value, count) for value in tree.values()]
+    return [dict(zip(tree, values, strict=True)) for values in zip(*columns, strict=True)]
 
 
 def forward_step(setup: Setup, rows: Indexes, weights: Floats) -> Step:
@@ -115,18 +126,18 @@ def score_baselines(fit: Fit, table: Table, parts: Sequence[str]) -> dict[str, S
     """Scores the baselines, by their names and then by part."""
     if fit.baselines is None:
         return {}
-    column = fit.setup.task.weight_column
-    by_part = {part: fit.baselines.scores(table, fit.rows[part], column) for part in parts}
+    column, threads = fit.setup.task.weight_column, fit.setup.threads
+    by_part = {part: fit.baselines.scores(table, fit.rows[part], column, threads) for part in parts}
     return {name: {part: by_part[part][name] for part in parts} for name in by_part[parts[0]]}
 
 
 def mean(scores: Sequence[Tree]) -> Tree:
-    """Averages several runs' scores, in the same shape as each."""
+    """Averages several networks' scores, in the same shape as each."""
     return _reduce(scores, lambda values: math.fsum(values) / len(values))
 
 
 def deviation(scores: Sequence[Tree]) -> Tree:
-    """The sample deviation, which is 0 for one run."""
+    """The sample deviation, which is 0 for one network."""
     return _reduce(scores, lambda values: float(np.std(values, ddof=len(values) > 1)))
 
 
@@ -148,7 +159,7 @@ def _class_totals(folds: Sequence[Tree]) -> Tree:
 
 
 def _reduce(trees: Sequence[Tree], summary: Callable[[list[float]], float]) -> Tree:
-    """A score that is undefined in a run, like the AUC of one class, is summed up without it."""
+    """A score that is undefined in a tree, like the AUC of one class, is summed up without it."""
     found: Tree = {}
     for name, first in trees[0].items():
         values = [tree[name] for tree in trees if name in tree]

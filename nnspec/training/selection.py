@@ -3,6 +3,7 @@
 import math
 from collections import defaultdict
 from collections.abc import Sequence
+from contextlib import suppress
 from dataclasses import replace
 from functools import cache
 
@@ -10,7 +11,9 @@ import numpy as np
 
 from nnspec.arrays import Floats, Indexes
 from nnspec.dataset import Partition
+from nnspec.engines.engine import Halt, Halted
 from nnspec.model import Committee, calibrate
+from nnspec.resources import available_cores
 from nnspec.training.prepare import Setup
 from nnspec.training.restarts import rotates
 from nnspec.training.result import Fit, ScoresByPart, TrainedNetwork
@@ -28,21 +31,24 @@ FEWEST_ROWS = 100  # of each part
 def select(scheduler: Scheduler, fit: Fit, test_part: str | None = None) -> Fit:
     """Scores every restart, and makes a committee of those that `keep` asks for.
 
-    The test rows have no say in that. They are scored only if `test_part` names them.
+    The test rows have no say in that. They are scored only if `test_part` names them. A halt,
+    before or meanwhile, has a large table scored on a sample.
     """
-    if scheduler.halt.is_set():
-        fit = _sampled(fit)
+    threads = min(available_cores(), scheduler.cores.at_hand)
+    fit = replace(fit, setup=replace(fit.setup, threads=threads))
+    with suppress(Halted):
+        scheduler.halt.check()
+        return _select(fit, test_part, scheduler.halt)
+    return _select(_sampled(fit), test_part, Halt())
+
+
+def _select(fit: Fit, test_part: str | None, halt: Halt) -> Fit:
     setup, how = fit.setup, fit.plan.train.keep
-    networks = {each.restart: each for each in fit.networks}
-    members = _scored(fit, test_part)
-    networks |= {each.restart: each for each in members}
-    if how == "best" and members:
-        members = [min(members, key=lambda each: _merit(each.scores, "loss", math.inf))]
-    # An interrupted committee is better off without the members that had barely begun.
-    members = [each for each in members if each.stopped.reason != "interrupted"] or members
-    chosen = set(members)
-    marked = tuple(replace(each, kept=each in chosen) for each in networks.values())
-    fit = replace(fit, networks=marked)
+    scored = _scored(fit, test_part, halt)
+    members = _members(scored, how)
+    latest = {each.restart: each for each in (*fit.networks, *scored)}
+    latest |= {each.restart: replace(each, kept=True) for each in members}
+    fit = replace(fit, networks=tuple(latest.values()))
 
     rows = named_parts(fit.kept.rows, test_part)
     pools_validation = rotates(fit.plan) and len(members) > 1
@@ -53,18 +59,19 @@ def select(scheduler: Scheduler, fit: Fit, test_part: str | None = None) -> Fit:
         return replace(fit, rows=rows)
     accuracies = [_merit(each.scores, "accuracy", 0.0) for each in members]
     committee = Committee.of([each.weights for each in members], how, accuracies)
-    is_scored = len(networks) == 1
-    scores = members[0].scores if is_scored else score_committee(setup, committee, rows)
+    is_alone = len(fit.networks) == 1
+    scores = members[0].scores if is_alone else score_committee(setup, committee, rows, halt)
     if pools_validation:
-        validation = score_in_turn(setup, [(x.weights, x.rows.validation) for x in members])
+        turns = [(each.weights, each.rows.validation) for each in members]
+        validation = score_in_turn(setup, turns, halt)
         scores = {"train": scores["train"], "validation": validation} | scores
     return replace(fit, committee=committee, rows=rows, scores=scores)
 
 
-def _scored(fit: Fit, test_part: str | None) -> list[TrainedNetwork]:
+def _scored(fit: Fit, test_part: str | None, halt: Halt) -> list[TrainedNetwork]:
     """Calibrates and scores each restart that did not diverge. A lone one gets all its scores."""
-    setup = fit.setup
-    networks = _calibrated(setup, [each for each in fit.networks if not each.stopped.diverged])
+    setup, healthy = fit.setup, [each for each in fit.networks if not each.stopped.diverged]
+    networks = _calibrated(setup, healthy, halt)
     teams: defaultdict[Partition, list[TrainedNetwork]] = defaultdict(list)
     for each in networks:
         teams[each.rows].append(each)
@@ -72,10 +79,17 @@ def _scored(fit: Fit, test_part: str | None) -> list[TrainedNetwork]:
     for rows, team in teams.items():
         members, parts = [each.weights for each in team], named_parts(rows, test_part)
         if len(fit.networks) == 1:
-            scores[team[0]] = score_committee(setup, Committee.of(members), parts)
+            scores[team[0]] = score_committee(setup, Committee.of(members), parts, halt)
         else:
-            scores |= zip(team, score_restarts(setup, members, parts), strict=True)
+            scores |= zip(team, score_restarts(setup, members, parts, halt), strict=True)
     return [replace(each, scores=scores[each]) for each in networks]
+
+
+def _members(scored: list[TrainedNetwork], keep: str) -> list[TrainedNetwork]:
+    if keep == "best" and scored:
+        return [min(scored, key=lambda each: _merit(each.scores, "loss", math.inf))]
+    # An interrupted committee is better off without the members that had barely begun.
+    return [each for each in scored if each.stopped.reason != "interrupted"] or scored
 
 
 def _merit(scores: ScoresByPart, name: str, worst: float) -> float:
@@ -84,7 +98,9 @@ def _merit(scores: ScoresByPart, name: str, worst: float) -> float:
     return worst if math.isnan(value) else value
 
 
-def _calibrated(setup: Setup, networks: Sequence[TrainedNetwork]) -> Sequence[TrainedNetwork]:
+def _calibrated(
+    setup: Setup, networks: Sequence[TrainedNetwork], halt: Halt
+) -> Sequence[TrainedNetwork]:
     """Folds temperatures into the weights. A committee shares them; rivals each have their own."""
     train, examples = setup.plan.train, setup.examples
     if not train.calibrate or not networks:
@@ -97,6 +113,7 @@ def _calibrated(setup: Setup, networks: Sequence[TrainedNetwork]) -> Sequence[Tr
     weighted = bool(setup.task.weight_column)
     calibrated: list[Floats] = []
     for team in [[each] for each in networks] if train.keep == "best" else [list(networks)]:
+        halt.check()
         samples = [sample(each.rows.validation) for each in team]
         members = [each.weights for each in team]
         calibrated += calibrate(setup.task.network, members, examples, samples, weighted)

@@ -77,6 +77,8 @@ def test_stepping_to_the_end_gives_the_result_of_run(
     "train", ["batch 1; restarts 16", "optimiser lbfgs", "optimiser plain(0.01); schedule cosine"]
 )
 def test_long_steps_and_pauses_change_nothing(compile_text, engine, train):
+    if engine == "numpy":  # sixteen are there to share vectors, and NumPy trains them one by one
+        train = train.replace("restarts 16", "restarts 3")
     text = f"""
         data table {{ a b y; 0 0 0; 0 1 1; 1 0 1; 1 1 0 }}; predict y
         network {{ hidden 2 tanh }}; train {{ {train} }}

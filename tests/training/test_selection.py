@@ -4,6 +4,8 @@ import numpy as np
 import pytest
 from sklearn.metrics import log_loss
 
+from nnspec.engines.evaluator import Evaluator
+from nnspec.training import prepare, selection
 from tests.by_hand import input_units, outputs_of
 
 
@@ -142,3 +144,49 @@ def test_an_expected_mean_is_not_the_best_restart(run_text, blobs, blob_spec):
     result = run_text(blob_spec("restarts 3", more="expect mean.test.loss < 9"), data=blobs)
     assert result.expectations[0].found == {"mean.test.loss": result.mean["test"]["loss"]}
     assert result.mean["test"]["loss"] != result.scores["test"]["loss"]
+
+
+def test_a_cancel_during_scoring_has_a_sample_scored(compile_text, blob_spec, blobs, monkeypatch):
+    program = compile_text(blob_spec("restarts 2", split="", stop="epoch >= 1"), data=blobs)
+    asked = []
+
+    def one_at_a_time(evaluator, examples):
+        for block in examples[:, None]:
+            asked.append(len(examples))
+            yield block
+            training.cancel()
+
+    monkeypatch.setattr(selection, "MOST_WORK", 1)
+    with program.start(jobs=1, paused=True) as training:
+        training.step()  # starting the second restart takes blocks too
+        monkeypatch.setattr(Evaluator, "blocks", one_at_a_time)
+        result = training.result()
+    assert asked.count(150) == 2  # the second block was not scored
+    assert result.interrupted and result.scores["train"]["rows"] == selection.FEWEST_ROWS
+    assert [each.stopped.epoch for each in result.runs] == [1, 1]
+
+
+@pytest.mark.parametrize("jobs", [1, 3])
+def test_scoring_has_as_many_threads_as_jobs(compile_text, blobs, blob_spec, monkeypatch, jobs):
+    forward, seen = Evaluator.forward, set()
+
+    def noting(evaluator, weights, votes, compiled, threads=None):
+        if "wrong0" in evaluator.graph.outputs:
+            seen.add(threads)
+        return forward(evaluator, weights, votes, compiled, threads)
+
+    monkeypatch.setattr(Evaluator, "forward", noting)
+    monkeypatch.setattr(selection, "available_cores", lambda: 8)
+    spec = blob_spec("restarts 3; keep average", "validation rotating")
+    assert compile_text(spec, data=blobs).run(jobs=jobs).baselines
+    assert seen == {jobs}
+
+
+def test_lone_networks_share_their_scorers(compile_text, blobs, blob_spec, monkeypatch):
+    scorer, built = prepare.Scorer, []
+    monkeypatch.setattr(prepare, "Scorer", lambda *given: built.append(given) or scorer(*given))
+    program = compile_text(blob_spec("restarts 3", "validation rotating"), data=blobs)
+    with program.start(paused=True) as training:
+        assert training.scores() == training.scores()
+        training.result()
+    assert len(built) == 2  # for all the scores, and for the quick ones

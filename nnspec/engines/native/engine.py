@@ -3,6 +3,7 @@
 import ctypes
 import sys
 from collections.abc import Callable, Mapping
+from functools import cache
 from threading import Thread
 from typing import Any
 
@@ -133,6 +134,7 @@ class NativeEngine:
         }
 
 
+@cache
 def _yield_address() -> int:
     """Of the system's function that lets another thread have this core."""
     if sys.platform == "win32":
