@@ -18,6 +18,12 @@ PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
 BLOCK = re.compile(r"(?ms)(?:as\s`([\w.]+)`:\n\n)?^```(nn|sh|python)\n(.*?)^```")
 SUFFIXES = {"nn": "nn", "sh": "sh", "python": "py"}
 
+# A fold's held-out rows may lie outside its training range. As an error, that warning would fail
+# their scoring, of which scikit-learn only warns.
+pytestmark = pytest.mark.filterwarnings(
+    "ignore:.*far outside its training range", "error:::sklearn.model_selection._validation"
+)
+
 
 def by_name(pages):
     return pytest.mark.parametrize("page", pages, ids=lambda page: page.name)
@@ -44,6 +50,15 @@ def test_examples_run(page, cli, tmp_path, monkeypatch):
                 program, *arguments = shlex.split(line.partition(" > ")[0], comments=True)
                 assert program == "nnspec"
                 cli(*arguments)
+
+
+def test_the_grid_search_scores_every_spec(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    blocks = BLOCK.findall((ROOT / "docs/models.md").read_text("utf-8"))
+    [text] = [text for _, _, text in blocks if "GridSearchCV" in text]
+    (tmp_path / "example.py").write_text(text, "utf-8")
+    scores = runpy.run_path(tmp_path / "example.py")["search"].cv_results_["mean_test_score"]
+    assert len(scores) == 2 and all(scores > 0.9)
 
 
 @by_name(PAGES)
