@@ -4,6 +4,7 @@ import time
 from abc import ABC, abstractmethod
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 
@@ -11,6 +12,7 @@ from nnspec.arrays import Array, Floats, Indexes
 from nnspec.encoding.examples import Examples
 from nnspec.engines.engine import Halt
 from nnspec.engines.stopping import Stopping
+from nnspec.formula import Untraced
 from nnspec.protocols import OptimiserTraits
 
 SLICE_SECONDS = 0.05  # how long `advance` aims to take
@@ -247,12 +249,18 @@ class EpochLoop(ABC):
             validation = validation / self.known["validation:count"]
         stated = OptimiserTraits.of(self.task.optimiser).rate
         if stated is not None:
-            rates = np.where(np.isnan(rates), stated, rates) * self.task.rate_factor(epochs)
+            rates = np.where(np.isnan(rates), stated, rates) * self._rate_factors(epochs)
         for n, own in enumerate(reached):
             epoch = epochs[n][own].astype(np.int64)
             yield History(
                 epoch, train[n][own], validation[n][own], rates[n][own], running[own], per_row
             )
+
+    def _rate_factors(self, epochs: Floats) -> Any:
+        """A schedule that runs as Python may branch on the epoch, so it is given one at a time."""
+        if isinstance(self.task.schedule, Untraced):
+            return np.vectorize(self.task.rate_factor, otypes=[float])(epochs.astype(int))
+        return self.task.rate_factor(epochs)
 
 
 def under(prefix: str, snapshot: Mapping[str, Array]) -> dict[str, Array]:

@@ -88,3 +88,22 @@ def test_a_snapshot_of_version_1_ends_as_it_did_then(start, table, engine):
     assert outcome.weights == pytest.approx(record["weights"])
     assert outcome.history.validation == pytest.approx(record["validation"])
     assert list(outcome.history.losses) == ["running", "validation"]
+
+
+def test_the_rates_follow_a_schedule_that_branches(run_text, write):
+    plugin = """
+        from nnspec import hookimpl
+
+        def halved(progress, epoch):
+            "Half the rate, after two epochs."
+            return 0.5 if epoch >= 2 else 1.0
+
+        @hookimpl
+        def nnspec_schedules(): return [halved]
+    """
+    text = """
+        data table { a y; 0 0; 1 1.5; 2 3 }; predict y; network { output linear }
+        train { optimiser plain(0.1); schedule halved }; stop when epoch >= 3
+    """
+    result = run_text(text, plugins=[write("halved.py", plugin)])
+    assert result.kept.history.rate.tolist() == [0.1, 0.1, 0.05, 0.05]
