@@ -77,3 +77,9 @@ def test_a_gradient_rule_matches_finite_differences(name):
     gradient = graph({"x": X, "seed": seed}, None, np.zeros(SIZE))["gradient"]
     rise = (seed * (plain(X + 1e-6 * direction) - plain(X - 1e-6 * direction))).sum(axis=0)
     np.testing.assert_allclose((gradient * direction).sum(axis=0), rise / 2e-6, atol=1e-7)
+
+
+def test_an_input_may_be_declared_twice():
+    twice = builder.elementwise("", np.multiply, Input("x", SIZE), Input("x", SIZE))
+    forward = Evaluator({"y": twice}, np.float64).forward(np.empty(0), None, compiled=True)
+    np.testing.assert_allclose(forward({"x": X}, None)["y"], X * X)

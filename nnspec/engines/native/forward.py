@@ -167,12 +167,17 @@ class _Emitter:
     def __init__(self, graph: Graph, layout: Layout, memory: Memory) -> None:
         self.layout, self.memory, self.code = layout, memory, memory.code
         self.copies = layout.lanes.copies
-        done = op.rewritten(graph.outputs.values(), lowered)
+        # Inputs of one name are read once, however many times the graph declares them.
+        done = op.rewritten(
+            graph.outputs.values(),
+            lambda each: graph.inputs[each.name] if isinstance(each, op.Input) else lowered(each),
+        )
         self.outputs = [done[each] for each in graph.outputs.values()]
         order = op.walk(self.outputs)
-        inputs = [each for each in order if isinstance(each, op.Input)]
-        areas: dict[op.Operation, Area] = {x: layout.area(x.size, layout.kind(x)) for x in inputs}
         self.inputs = list(graph.inputs.values())
+        areas: dict[op.Operation, Area] = {
+            each: layout.area(each.size, layout.kind(each)) for each in self.inputs
+        }
         # The members take turns, after what they all read and before what is made of their pools.
         self.pools = [each for each in order if isinstance(each, op.Pool)]
         own = op.learned(order) if self.pools else set()
