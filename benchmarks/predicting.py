@@ -71,7 +71,7 @@ def measure(classes: int = 0, rows: int = ROWS, turns: int = 3) -> Figures:
         peak = peak_bytes(ours, folder)
         times = [(seconds(ours, folder), seconds(theirs, folder)) for _ in range(turns)]
         csv.write_csv(inputs(MORE_ROWS * rows), folder / "rows.csv")
-        least, least_of_theirs = np.min(times, axis=0)
+        least, least_of_theirs = np.min(times, axis=0).tolist()
         return Figures(rows, least, least_of_theirs, peak, peak_bytes(ours, folder))
 
 

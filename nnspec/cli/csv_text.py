@@ -27,11 +27,13 @@ class CsvDialect:
     def header(self, names: Iterable[str]) -> str:
         return self.separator.join(self._texts(names).to_pylist()) + "\n"
 
-    def rows(self, table: Table, added: Sequence[Prediction]) -> str:
+    def rows(self, table: Table, added: Sequence[Prediction]) -> memoryview:
+        """The table's lines with the added cells, as UTF-8."""
+        pa.default_memory_pool().release_unused()  # or the peak drifts upwards in a long file
         require_spare_memory()
         cells = [*map(self._echo, table.columns), *self._answers(added)]
         cells[-1] = compute.binary_join_element_wise(cells[-1], _LINE_FEED, _NOTHING)
-        return arrow.bytes_of(compute.binary_join_element_wise(*cells, self._separator)).decode()
+        return arrow.content_of(compute.binary_join_element_wise(*cells, self._separator))
 
     @property
     def _separator(self) -> pa.Scalar:
@@ -77,7 +79,7 @@ class CsvDialect:
         return self._quoted(arrow.from_texts(texts))
 
     def _quoted(self, strings: pa.Array) -> pa.Array:
-        special, content = self.separator + '"\r\n', arrow.bytes_of(strings)
+        special, content = self.separator + '"\r\n', bytes(arrow.content_of(strings))
         if not any(byte in content for byte in special.encode()):
             return strings
         doubled = compute.replace_substring(strings, '"', '""')

@@ -95,12 +95,13 @@ def _write_csv(blocks: Blocks, stream: TextIO, separator: str = ",") -> None:
 
     dialect = CsvDialect(separator, is_terminal=stream.isatty())
 
-    def text(numbered: tuple[int, Block]) -> str:
-        number, (chunk, added) = numbered
-        rows = dialect.rows(chunk, added)
-        return rows if number else dialect.header(_names(chunk, added)) + rows
+    def lines(block: Block) -> tuple[list[str], memoryview]:
+        return _names(*block), dialect.rows(*block)
 
-    stream.writelines(overlapped(text, enumerate(blocks)))
+    for number, (names, rows) in enumerate(overlapped(lines, blocks)):
+        if number == 0:
+            stream.write(dialect.header(names))
+        stream.write(str(rows, "utf-8"))
 
 
 def _names(chunk: Table, added: list[Prediction]) -> list[str]:

@@ -34,7 +34,7 @@ from nnspec.table.spelling import as_trained, settled
 from nnspec.table.wording import counted
 
 USUAL_CELL_BYTES = 6
-CHUNK_CELLS = 2**20  # of a file's rows and their answers together
+CHUNK_CELLS = 2**19  # of a file's rows and their answers together
 
 
 class Model(ModelParts):

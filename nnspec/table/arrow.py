@@ -39,7 +39,7 @@ def offsets_of(strings: pa.Array) -> Array:
     return np.frombuffer(strings.buffers()[1], np.int32)[strings.offset :][: len(strings) + 1]
 
 
-def bytes_of(strings: pa.Array) -> bytes:
-    """The strings, end to end."""
+def content_of(strings: pa.Array) -> memoryview:
+    """The strings' bytes, end to end."""
     offsets = offsets_of(strings)
-    return bytes(memoryview(strings.buffers()[2])[offsets[0] : offsets[-1]])
+    return memoryview(strings.buffers()[2])[offsets[0] : offsets[-1]]

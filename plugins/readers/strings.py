@@ -144,10 +144,10 @@ def _with_gaps(numbers: pa.Array) -> Floats:
 
 def _numerals(strings: pa.Array, options: GridOptions) -> tuple[pa.Array, Numerals | None]:
     """The strings without their outer spaces, and their values if they are all plain."""
-    content = arrow.bytes_of(strings)
+    content = bytes(arrow.content_of(strings))
     if b" " in content:
         strings = compute.ascii_trim_whitespace(strings)
-        content = arrow.bytes_of(strings)
+        content = bytes(arrow.content_of(strings))
     special = [old for old, _ in options.replace] + [m for m in options.missing if "," in m]
     marks = {mark for mark in MARKS if mark.encode() in content or mark == options.decimal}
     if len(marks) > 1 or any(each.strip().encode() in content for each in special):
