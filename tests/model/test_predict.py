@@ -7,7 +7,7 @@ import polars as pl
 import pytest
 
 import nnspec
-from nnspec.cli.csv_text import Dialect
+from nnspec.cli.csv_text import CsvDialect
 from nnspec.model.predictions import Prediction, as_frame, joined
 from nnspec.table import table_from
 from tests.model.cases import HOSTILE, csv_text, new_rows, rows_of, trained
@@ -232,14 +232,14 @@ def test_many_rows_come_out_as_they_were_spelt(predict, name, tmp_path):
 )
 def test_an_answer_has_the_digits_of_its_precision(dtype, spelt):
     answers = Prediction("y", np.array([0.1, 1 / 3, np.nan, 2, 1e-30 / 3], dtype))
-    printed = Dialect(",", is_terminal=False).rows(table_from({"x": [7] * 5}), [answers])
+    printed = CsvDialect(",", is_terminal=False).rows(table_from({"x": [7] * 5}), [answers])
     assert str(printed, "utf-8").splitlines() == [f"7,{each}" for each in spelt]
     assert answers.to_json() == [float(each) if each else None for each in spelt]
 
 
 def test_a_terminal_gets_no_control_characters():
     label = Prediction("y", np.array([0]), ("\a",))
-    printed = Dialect(",", is_terminal=True).rows(table_from({"x": ["\x1b[2J"]}), [label])
+    printed = CsvDialect(",", is_terminal=True).rows(table_from({"x": ["\x1b[2J"]}), [label])
     assert bytes(printed) == b"\\x1b[2J,\\x07\n"
 
 
