@@ -3,7 +3,7 @@ import os
 from importlib import import_module
 from tempfile import TemporaryDirectory
 
-from benchmarks.speed import habits, history, peers, restarts, sweep
+from benchmarks.speed import habits, history, peers, restarts, sweep, wide
 
 PARTS = {
     "peers": lambda: peers.compare(options.only, options.peers, options.rounds),
@@ -15,6 +15,9 @@ PARTS = {
     "late": lambda: habits.late(options.rounds),
     "growth": lambda: habits.growth(options.rounds),
     "restarts": lambda: restarts.overhead(options.rounds),
+    "categories": lambda: wide.categories(options.rounds),
+    "million": wide.million,
+    "classes": wide.classes,
     "sweep": lambda: sweep.sweep(options.shapes),
     "cliffs": sweep.cliffs,
 }

@@ -4,7 +4,6 @@ import os
 import subprocess
 import sys
 import time
-import tracemalloc
 from itertools import pairwise
 from pathlib import Path
 from statistics import median
@@ -127,12 +126,3 @@ def growth(rounds):
     )
     for name in ("rows", "epochs"):
         print(f"ten times the {name} take {seconds[name] / seconds['usual']:.1f} times as long")
-    program = nnspec.compile(shuffled(tall, 1), data=large)
-    tracemalloc.start()
-    program.run(jobs=1)
-    peak, encoded = (
-        tracemalloc.get_traced_memory()[1],
-        sum(np.asarray(x).nbytes for x in tall.data[:2]),
-    )
-    tracemalloc.stop()
-    print(f"peak memory is {peak / 1e6:.0f} MB, for an encoded table of {encoded / 1e6:.0f} MB")
