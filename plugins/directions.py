@@ -6,6 +6,7 @@ from typing import Annotated, ClassVar, Literal
 
 import numpy as np
 
+from nnspec import lbfgs
 from nnspec.arrays import Floats
 from nnspec.hookspecs import Definitions, hookimpl
 from nnspec.plugins.line_search import Point, search
@@ -116,7 +117,7 @@ class Lbfgs:
 
     def step(self, objective: Objective, weights: Floats, state: State) -> tuple[Floats, State]:
         gradient, moves, turns = state["gradient"], state["moves"], state["turns"]
-        direction = -inverse_hessian_times(gradient, moves, turns)
+        direction = lbfgs.direction(gradient, moves, turns)
         found = start = origin(state, direction)
         if start.slope < 0:
             trial = 1.0 if len(moves) else min(1.0, 1 / float(np.abs(gradient).sum()))
@@ -136,19 +137,6 @@ class Lbfgs:
 def origin(state: State, direction: Floats) -> Point:
     gradient = state["gradient"]
     return Point(0.0, float(state["loss"]), float(gradient @ direction), gradient)
-
-
-def inverse_hessian_times(vector: Floats, moves: Floats, turns: Floats) -> Floats:
-    """The two-loop recursion, over changes of the weights and of the gradient, oldest first."""
-    shares = []
-    for move, turn in zip(moves[::-1], turns[::-1], strict=True):
-        shares.append(move @ vector / (move @ turn))
-        vector = vector - shares[-1] * turn
-    if shares:
-        vector = vector * (moves[-1] @ turns[-1] / (turns[-1] @ turns[-1]))
-    for move, turn, share in zip(moves, turns, shares[::-1], strict=True):
-        vector = vector + move * (share - turn @ vector / (move @ turn))
-    return vector
 
 
 @hookimpl

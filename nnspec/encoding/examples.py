@@ -102,6 +102,15 @@ class Encoded:
     def arrays(self, name: str) -> dict[str, Array]:
         return {f"{name}.numbers": self.numbers, f"{name}.indexes": self.indexes}
 
+    def ranges(self) -> tuple[Floats, Floats]:
+        """Each unit's least and greatest value."""
+        units = self.units("")
+        counts = np.bincount(self.indexes.ravel() + 1, minlength=len(units.coded) + 1)[1:]
+        low, high = np.empty((2, len(units.plain) + len(units.coded)))
+        low[units.plain], high[units.plain] = self.numbers.min(axis=0), self.numbers.max(axis=0)
+        low[units.coded], high[units.coded] = counts == len(self.indexes), counts > 0
+        return low, high
+
     def expanded(self) -> Encoded:
         """The same units with the codes written out, which can take far more memory."""
         if not self.codes:
@@ -166,8 +175,13 @@ class Examples:
 
     def of_rows(self, rows: Indexes) -> Indexes:
         """The examples that the table's rows give, in the same order."""
-        if self.starts is None:
-            return rows
-        lengths = self.starts[rows + 1] - self.starts[rows]
-        examples: Indexes = np.repeat(self.starts[rows] - (np.cumsum(lengths) - lengths), lengths)
-        return examples + np.arange(len(examples))
+        return examples_of(rows, self.starts)
+
+
+def examples_of(rows: Indexes, starts: Indexes | None) -> Indexes:
+    """The examples of some rows, given where each row's begin."""
+    if starts is None:
+        return rows
+    lengths = starts[rows + 1] - starts[rows]
+    examples: Indexes = np.repeat(starts[rows] - (np.cumsum(lengths) - lengths), lengths)
+    return examples + np.arange(len(examples))

@@ -50,9 +50,8 @@ def _source_range(
     task: Task, layer: Layer, inputs: Encoded, rows: Indexes
 ) -> tuple[Floats, Floats]:
     """Inputs range as the training rows do, and units as their function does, or over ±1."""
-    size = max(16, 2**21 // task.network.inputs)
-    blocks = (inputs[block].expanded().numbers for block in batches(rows, size))
-    ends = np.vstack([(block.min(axis=0), block.max(axis=0)) for block in blocks])
+    size = max(16, 2**21 // (inputs.numbers.shape[1] + len(inputs.codes)))
+    ends = np.vstack([inputs[block].ranges() for block in batches(rows, size)])
     low, high = np.empty((2, task.network.fan_in(layer)))
     functions = {earlier.name: earlier.heads[0].function for earlier in task.network.layers}
     for source, columns in task.network.source_spans(layer):

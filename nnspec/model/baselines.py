@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Mapping
 from dataclasses import dataclass, fields, replace
 from functools import cached_property
 from itertools import accumulate, pairwise
@@ -24,6 +25,8 @@ from nnspec.encoding import (
     Window,
     Winner,
 )
+from nnspec.encoding.examples import examples_of
+from nnspec.engines import Halt
 from nnspec.formula import Formula
 from nnspec.formula.node import variable
 from nnspec.graph import Graph
@@ -31,17 +34,19 @@ from nnspec.graph.builder import constant, part
 from nnspec.graph.evaluation import Columns
 from nnspec.graph.operations import Input
 from nnspec.model.answers import Answer, AnswerGraph, answer_outputs, answers_from
-from nnspec.model.linear import Axes
+from nnspec.model.linear import Regression
 from nnspec.model.scores import Scorer, Scores
 from nnspec.network import Head, Layer, Network
 from nnspec.table import Table
 
 _IDENTITY = Formula({"value": variable("x")})
 
-# The linear model learns from a sample of the rows where they would exceed these.
-MOST_EXAMPLES = 100_000
-MOST_CELLS = 20_000_000
-MOST_AXES = 2_500
+# The linear model learns from a sample of this many examples, or of fewer with many classes,
+MOST_EXAMPLES, MOST_CLASS_CELLS = 100_000, 1_000_000
+# but of enough for each class and each value of a category,
+EXAMPLES_EACH = 100
+# unless the numbers and indexes would exceed these.
+MOST_CELLS, MOST_AXES = 20_000_000, 2_500
 
 TITLES = {"linear": "linear model", "last_row": "same as the last row", "trivial": "trivial"}
 
@@ -58,26 +63,28 @@ class Baselines:
     def scores(
         self,
         table: Table,
-        rows: Indexes | None = None,
+        parts: Mapping[str, Indexes],
         weight_column: str | None = None,
         threads: int | None = None,
-    ) -> dict[str, Scores]:
-        """Each baseline's scores on these rows of the table, or on all of them."""
-        rows = np.arange(len(table)) if rows is None else rows
-        inputs, weights = (
-            self._inputs(table, rows),
-            weights_of(self.encoding, table, rows, weight_column),
-        )
-        examples, found = np.arange(len(inputs["actual"][0])), {}
+        halt: Halt | None = None,
+    ) -> dict[str, dict[str, Scores]]:
+        """Each baseline's scores on each part's rows. Raises Halted once `halt` is set."""
+        inputs, starts = self._inputs(table), self.encoding.starts(table)
+        weights = weights_of(self.encoding, table, np.arange(len(table)), weight_column)
+        chosen = {name: examples_of(rows, starts) for name, rows in parts.items()}
+        count, found = sum(map(len, chosen.values())), {}
         for name, scorer in self._scorers.items():
-            turn = scorer.forward(self._committee, len(examples), threads=threads), examples
-            found[name] = scorer(inputs, [turn], weights)
+            forward = scorer.forward(self._committee, count, threads=threads)
+            found[name] = {
+                key: scorer(inputs, [(forward, own)], weights, halt) for key, own in chosen.items()
+            }
         return found
 
     def answers(self, table: Table, rows: Indexes) -> dict[str, list[Answer]]:
-        inputs, weights = self._inputs(table, rows), self._committee.weights
+        inputs, weights = self._inputs(table), self._committee.weights
+        examples = examples_of(rows, self.encoding.starts(table))
         return {
-            name: answers_from(Graph(answer_outputs(each))(inputs, None, weights), each)
+            name: answers_from(Graph(answer_outputs(each))(inputs, examples, weights), each)
             for name, each in self._decoded.items()
         }
 
@@ -119,15 +126,15 @@ class Baselines:
             name: Scorer(self.targets, each, np.float64) for name, each in self._decoded.items()
         }
 
-    def _inputs(self, table: Table, rows: Indexes) -> dict[str, Columns]:
-        inputs = labelled_inputs(self.encoding, table.take(rows))
+    def _inputs(self, table: Table) -> dict[str, Columns]:
+        inputs = labelled_inputs(self.encoding, table)
         if self.in_time_order:
-            inputs["earlier"] = earlier = actual_of(self.encoding, table, np.maximum(rows - 1, 0)).T
-            for values, target, own in zip(
-                earlier, self.targets, columns_of(self.targets), strict=True
-            ):
-                trivial = self.trivial[own]  # for the first row, which has none before it
-                values[rows == 0] = trivial.argmax() if target.classes else trivial[0]
+            # The first row has none before it, and gets the trivial answer.
+            first = [
+                self.trivial[own].argmax() if target.classes else self.trivial[own][0]
+                for target, own in zip(self.targets, columns_of(self.targets), strict=True)
+            ]
+            inputs["earlier"] = np.column_stack([first, inputs["actual"][:, :-1]])
         return inputs
 
     @property
@@ -141,26 +148,27 @@ def fit_baselines(
     rows: Indexes,
     in_time_order: bool = False,
     weight_column: str | None = None,
+    halt: Halt | None = None,
 ) -> Baselines:
-    """Fits the baselines to the training `rows`, on which `encoding` was fitted."""
+    """Fits the baselines to the rows that `encoding` was. Raises Halted once `halt` is set."""
     plain = plain_encoding(encoding)
     if weight_column:
         rows = rows[column_weights(table[weight_column].take(rows)) > 0]
     actual, weights = actual_of(plain, table, rows), weights_of(plain, table, rows, weight_column)
-    sample = _sample(rows, len(actual), plain.input_size)
-    inputs = plain.inputs(table.take(sample)).expanded().numbers
-    axes = Axes(inputs, weights_of(plain, table, sample, weight_column))
+    sample = _sample(plain, rows, len(actual))
+    inputs = plain.inputs(table.take(sample))
+    regression = Regression(inputs, weights_of(plain, table, sample, weight_column), halt or Halt())
     sampled = actual if sample is rows else actual_of(plain, table, sample)
     trivial, linear = [], []
     for target, every, some in zip(plain.targets, actual.T, sampled.T, strict=True):
         if target.kind == "number":
             trivial.append(np.average(every, weights=weights, keepdims=True))
-            linear.append(axes.ridge(some))
+            linear.append(regression.ridge(some))
         else:
             count = len(target.classes)
             shares = np.bincount(every.astype(np.intp), weights, count)
             trivial.append(shares / shares.sum())
-            linear.append(axes.logistic(some.astype(np.intp), count))
+            linear.append(regression.logistic(some.astype(np.intp), count))
     by_row = in_time_order and not encoding.windows
     return Baselines(plain, np.concatenate(trivial), np.hstack(linear), by_row)
 
@@ -211,8 +219,13 @@ def weights_of(
     return weights if starts is None else np.repeat(weights, np.diff(starts))
 
 
-def _sample(rows: Indexes, examples: int, units: int) -> Indexes:
-    most = MOST_AXES if units > MOST_AXES else min(MOST_EXAMPLES, MOST_CELLS // max(units, 1))
+def _sample(encoding: Encoding, rows: Indexes, examples: int) -> Indexes:
+    units, classes = encoding.units, columns_of(encoding.targets)[-1].stop
+    needed = EXAMPLES_EACH * max([classes, *map(len, units.codes)])
+    most = max(needed, min(MOST_EXAMPLES, MOST_CLASS_CELLS // classes))
+    most = min(most, MOST_CELLS // max(1, units.numbers.size + units.indexes.size))
+    if units.numbers.size > MOST_AXES:
+        most = MOST_AXES
     if examples <= most:
         return rows
     count = max(1, len(rows) * most // examples)

@@ -1,112 +1,193 @@
-"""Ridge and logistic regression, for the linear baseline.
+"""Ridge and logistic regression on numbers and the indexes of one-hot codes.
 
-Both work along the principal axes of the inputs, where ridge has a closed form for every penalty
-and logistic regression is well conditioned. Both give weights with the biases as the last row.
+Both work along axes: the principal axes of the numbers, and then each coded unit by itself. These
+are nearly uncorrelated, so that L-BFGS needs few steps once each is scaled by its curvature.
 """
 
-from collections import deque
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 
 import numpy as np
 
 from nnspec.arrays import Floats, Indexes
-from nnspec.formula.softmax import log_softmax
+from nnspec.encoding import Encoded
+from nnspec.engines import Halt
+from nnspec.lbfgs import minimise
 
-PENALTIES = 10.0 ** np.arange(-8, 6)
-MOST_STEPS = 60
-TOLERANCE = 1e-7  # a step that lowers the loss by a smaller share of it is the last
+PENALTIES = 10.0 ** np.arange(5, -9, -1)
+FEWEST_TRIALS, MOST_TRIALS = 12, 80
+MOST_WORK = 25_000_000  # examples × classes, over all the trials
+BLOCK_CELLS, PROBE_CELLS = 2**16, 2**12
+
+# From a block's net inputs, which it may overwrite, to its summed loss and the loss's gradient.
+Loss = Callable[[Floats, slice], tuple[float, Floats]]
 
 
-class Axes:
-    """Standardised inputs along their principal axes. Indicators keep their scale.
+class Regression:
+    """Fits linear models of some inputs. Numbers are standardised, and indicators keep their scale.
 
-    The rows' `importance` must be above 0, and counts as if its mean were 1.
+    The examples' `importance` must be above 0, and counts as if its mean were 1. A fitted model has
+    a row for each input unit, and then the biases. Raises Halted once `halt` is set.
     """
 
-    def __init__(self, inputs: Floats, importance: Floats | None = None) -> None:
-        importance = np.ones(len(inputs)) if importance is None else importance
+    def __init__(self, inputs: Encoded, importance: Floats | None, halt: Halt) -> None:
+        self.count, self.units, self.halt = len(inputs.numbers), inputs.units(""), halt
+        importance = np.ones(self.count) if importance is None else importance
         self.importance = importance / importance.mean()
-        self.centre = self._mean(inputs)
-        as_it_is = ((inputs == 0) | (inputs == 1)).all(axis=0) | (inputs == inputs[0]).all(axis=0)
-        standard = inputs - self.centre
-        self.scale = np.where(as_it_is, 1.0, np.sqrt(self._mean(np.square(standard))))
-        roots = np.sqrt(self.importance)[:, None]
-        standard /= self.scale
-        standard *= roots
-        tall = len(standard) >= standard.shape[1]
-        squares, vectors = np.linalg.eigh(standard.T @ standard if tall else standard @ standard.T)
-        real = squares > 1e-12 * squares.max(initial=1.0)
-        self.squares, vectors = squares[real], vectors[:, real]
-        self.directions = vectors if tall else standard.T @ vectors / np.sqrt(self.squares)
-        self.coordinates = standard @ self.directions
-        self.coordinates /= roots
-
-    def _mean(self, values: Floats) -> Floats:
-        return np.asarray(self.importance @ values / len(values))
-
-    def weights(self, along_axes: Floats, biases: Floats) -> Floats:
-        slopes = self.directions @ along_axes / self.scale[:, None]
-        return np.vstack([slopes, biases - self.centre @ slopes])
+        self.centre = self.importance @ inputs.numbers / self.count
+        squares, self.directions, self.coordinates = self._principal_axes(inputs.numbers)
+        coded = len(self.units.coded)
+        # The bias is an axis too. The last one takes the examples that have no unit in a code.
+        self.indexes = np.where(inputs.indexes < 0, coded, inputs.indexes).T.astype(np.intp, "C")
+        counts = np.zeros(coded + 1)
+        for code in self.indexes:
+            counts += np.bincount(code, self.importance, coded + 1)
+        self.squares = np.concatenate([squares, counts[:-1], [self.count]])
+        self.shares = np.append(np.zeros(len(squares)), counts[:-1] / self.count)
 
     def ridge(self, values: Floats) -> Floats:
         """Least squares, with the penalty that generalised cross-validation prefers."""
-        mean = self._mean(values[:, None])
-        deviations = values - mean
-        products = self.coordinates.T @ (self.importance * deviations)
-        shrunk = self.squares[:, None] + PENALTIES
-        slopes = products[:, None] / shrunk
-        errors = self.importance @ np.square(deviations[:, None] - self.coordinates @ slopes)
-        # A whole degree of freedom is held back, or a wide table would always be interpolated.
-        freedom = len(values) - 2 - (self.squares[:, None] / shrunk).sum(axis=0)
-        best = np.argmin(errors / np.maximum(freedom, 1e-9) ** 2)
-        return self.weights(slopes[:, [best]], mean)
+        mean = self.importance @ values / self.count
+        loss = self._squared_error((values - mean)[None])
+        weights: Floats = np.zeros((1, len(self.squares)))
+        best, least, last = weights, np.inf, np.inf
+        smallest = self.squares[self.squares > 0].min()
+        for penalty, left in zip(PENALTIES, self._freedom(), strict=True):
+            # A whole degree of freedom is held back, or a wide table would always be interpolated.
+            if (freedom := left - 1) <= 0:
+                break
+            total, weights = self._fit(loss, weights, penalty)
+            score = (2 * total - penalty * np.square(weights[:, :-1]).sum()) / freedom**2
+            if score < least:
+                best, least = weights, score
+            if penalty < smallest and score >= (1 - 1e-4) * last:  # nothing is left to gain
+                break
+            last = score
+        best[:, -1] += mean
+        return self._for_units(best)
 
     def logistic(self, classes: Indexes, count: int) -> Floats:
         """A softmax, minimising the summed log loss plus half the squared slopes."""
-        rows = np.arange(len(classes))
-        stride = 1 / np.sqrt(np.append(self.squares, len(rows)) / (2 * count) + 1)[:, None]
+        importance = self.importance.astype(np.float32)
 
-        def loss_and_gradient(flat: Floats) -> tuple[float, Floats]:
-            weights = flat.reshape(-1, count) * stride
-            slopes = weights[:-1]
-            logs = log_softmax(self.coordinates @ slopes + weights[-1])
-            errors = np.exp(logs)
-            errors[rows, classes] -= 1
-            errors *= self.importance[:, None]
-            gradient = np.vstack([(errors.T @ self.coordinates).T + slopes, errors.sum(axis=0)])
-            loss = np.square(slopes).sum() / 2 - self.importance @ logs[rows, classes]
-            return float(loss), (gradient * stride).ravel()
+        def loss(net: Floats, block: slice) -> tuple[float, Floats]:
+            own, amounts = (classes[block], np.arange(net.shape[1])), importance[block]
+            net -= net.max(axis=0)
+            given = net[own]
+            np.exp(np.maximum(net, -40, out=net), out=net)  # denormal numbers are slow
+            totals = net.sum(axis=0)
+            net *= amounts / totals
+            net[own] -= amounts
+            return float(self.importance[block] @ (np.log(totals) - given)), net
 
-        found = _minimise(loss_and_gradient, np.zeros(len(stride) * count))
-        weights = found.reshape(-1, count) * stride
-        return self.weights(weights[:-1], weights[-1])
+        shares = (np.bincount(classes, self.importance, count) + 0.5) / (self.count + count / 2)
+        start = np.zeros((count, len(self.squares)), np.float32)
+        start[:, -1] = np.log(shares)
+        trials = int(np.clip(MOST_WORK // (self.count * count), FEWEST_TRIALS, MOST_TRIALS))
+        return self._for_units(self._fit(loss, start, 1.0, shares, trials)[1])
 
+    def _squared_error(self, wanted: Floats) -> Loss:
+        def loss(net: Floats, block: slice) -> tuple[float, Floats]:
+            net -= wanted[:, block]
+            weighted = net * self.importance[block]
+            return float(np.vdot(net, weighted)) / 2, weighted
 
-def _minimise(function: Callable[[Floats], tuple[float, Floats]], point: Floats) -> Floats:
-    """L-BFGS with backtracking, which suffices for a smooth convex function."""
-    memory: deque[tuple[Floats, Floats]] = deque(maxlen=8)
-    value, gradient = function(point)
-    for _ in range(MOST_STEPS):
-        step = _direction(gradient, memory)
-        while (trial := function(point + step))[0] > value + 1e-4 * (gradient @ step):
-            step = step / 2
-        if step @ (trial[1] - gradient) > 0:
-            memory.append((step, trial[1] - gradient))
-        settled = not value - trial[0] > TOLERANCE * value
-        point, (value, gradient) = point + step, trial
-        if settled:
-            break
-    return point
+        return loss
 
+    def _freedom(self) -> Iterator[float]:
+        """The degrees of freedom that ridge leaves to the errors, for each penalty."""
+        squares = self.squares[:-1]
+        if not len(self.indexes) or 10 * len(squares) < self.count:
+            # Exact for uncorrelated axes. Codes that overlap cannot put it out by over a tenth.
+            for penalty in PENALTIES:
+                yield self.count - 1 - (1 - self.shares) @ (squares / (squares + penalty))
+            return
+        # Girard's estimate: how much of some noise is left unexplained.
+        probes = min(16, 1 + PROBE_CELLS // self.count)
+        noise = np.random.default_rng(0).choice([-1.0, 1.0], (probes, self.count))
+        loss = self._squared_error(noise / np.sqrt(self.importance))
+        weights: Floats = np.zeros((probes, len(self.squares)))
+        for penalty in PENALTIES:
+            total, weights = self._fit(loss, weights, penalty)
+            yield 2 * total / probes
 
-def _direction(gradient: Floats, memory: deque[tuple[Floats, Floats]]) -> Floats:
-    direction, shares = -gradient, []
-    for step, change in reversed(memory):
-        shares.append(step @ direction / (step @ change))
-        direction = direction - shares[-1] * change
-    if memory:
-        step, change = memory[-1]
-        direction = direction * (step @ change) / (change @ change)
-    for (step, change), share in zip(memory, reversed(shares), strict=True):
-        direction = direction + (share - change @ direction / (step @ change)) * step
-    return direction
+    def _principal_axes(self, numbers: Floats) -> tuple[Floats, Floats, Floats]:
+        """The sum of squares along each, their directions, and axes × examples of coordinates."""
+        is_indicator = ((numbers == 0) | (numbers == 1)).all(axis=0)
+        standard = numbers - self.centre
+        scale = np.sqrt(self.importance @ np.square(standard) / self.count)
+        scale[is_indicator | (numbers == numbers[0]).all(axis=0)] = 1
+        roots = np.sqrt(self.importance)
+        standard /= scale
+        standard *= roots[:, None]
+        tall = len(standard) >= standard.shape[1]
+        products = standard.T @ standard if tall else standard @ standard.T
+        self.halt.check()
+        squares, vectors = np.linalg.eigh(products)
+        self.halt.check()
+        real = squares > 1e-12 * squares.max(initial=1.0)
+        squares, vectors = squares[real], vectors[:, real]
+        directions = vectors if tall else standard.T @ vectors / np.sqrt(squares)
+        coordinates = directions.T @ standard.T
+        coordinates /= roots
+        return squares, directions / scale[:, None], coordinates
+
+    def _fit(
+        self,
+        loss: Loss,
+        start: Floats,
+        penalty: float,
+        curvatures: Floats | float = 1.0,
+        trials: int = MOST_TRIALS,
+    ) -> tuple[float, Floats]:
+        """The least penalised loss, and its weights as outputs × axes, in the precision of `start`.
+
+        `curvatures` has a guess at the loss's second derivative for each output.
+        """
+        penalties = np.append(np.full(len(self.shares), penalty), 0).astype(start.dtype)
+        stride = (1 / np.sqrt(np.outer(curvatures, self.squares) + penalties)).astype(start.dtype)
+        coordinates = self.coordinates.astype(start.dtype, copy=False)
+
+        def penalised(point: Floats) -> tuple[float, Floats]:
+            weights = point.reshape(start.shape) * stride
+            total, gradient = self._loss_and_gradient(loss, weights, coordinates)
+            pull = penalties * weights
+            total += float(np.sum(pull * weights, dtype=np.float64)) / 2
+            return total, ((gradient + pull) * stride).ravel()
+
+        total, point = minimise(penalised, (start / stride).ravel(), trials)
+        return total, point.reshape(start.shape) * stride
+
+    def _loss_and_gradient(
+        self, loss: Loss, weights: Floats, coordinates: Floats
+    ) -> tuple[float, Floats]:
+        axes, shares = len(coordinates), self.shares.astype(weights.dtype)
+        biases = weights[:, -1] - weights[:, :-1] @ shares  # which centres the coded units
+        slopes, effects = weights[:, :axes], weights[:, axes:].copy()
+        effects[:, -1] = 0
+        total, of_slopes, of_biases = 0.0, np.zeros_like(slopes), np.zeros_like(biases)
+        of_effects = np.zeros_like(effects)
+        firsts = np.arange(0, effects.size, effects.shape[1])[:, None]
+        step = max(64, BLOCK_CELLS // max(len(weights), 4))
+        for block in (slice(at, at + step) for at in range(0, self.count, step)):
+            self.halt.check()
+            net = slopes @ coordinates[:, block]
+            net += biases[:, None]
+            for code in self.indexes[:, block]:
+                net += effects.take(code, axis=1)
+            own, errors = loss(net, block)
+            total += own
+            of_slopes += errors @ coordinates[:, block].T
+            of_biases += errors.sum(axis=1)
+            for code in self.indexes[:, block]:
+                np.add.at(of_effects.ravel(), (firsts + code).ravel(), errors.ravel())
+        centred = np.hstack([of_slopes, of_effects[:, :-1]]) - np.outer(of_biases, shares)
+        return total, np.column_stack([centred, of_biases])
+
+    def _for_units(self, weights: Floats) -> Floats:
+        """Weights along the axes, as those of the input units."""
+        plain, coded, axes = self.units.plain, self.units.coded, len(self.coordinates)
+        found = np.empty((len(plain) + len(coded) + 1, len(weights)))
+        found[plain] = self.directions @ weights[:, :axes].T
+        found[coded] = weights[:, axes:-1].T
+        found[-1] = weights[:, -1] - self.centre @ found[plain] - weights[:, :-1] @ self.shares
+        return found

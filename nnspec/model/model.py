@@ -173,8 +173,8 @@ class Model(ModelParts):
         examples = np.arange(inputs["actual"].shape[1])
         turn = scorer.forward(self.committee, len(examples)), examples
         scores = scorer(inputs, [turn], weights_of(encoding, table, rows, column))
-        rivals = self.baselines.scores(table, rows, column) if self.baselines else {}
-        return scores | {"baselines": rivals}
+        rivals = self.baselines.scores(table, {"all": rows}, column) if self.baselines else {}
+        return scores | {"baselines": {name: parts["all"] for name, parts in rivals.items()}}
 
     def scorer(self, inputs: Units, brief: bool = False) -> Scorer:
         targets, dtype = self.encoding.targets, self.committee.members.dtype

@@ -62,7 +62,8 @@ def _fit(
     fit = select(scheduler, fit, part)
     if fit.committee is None or scheduler.halt.is_set():
         return fit
-    return replace(fit, baselines=scoring.baselines_of(fit, scheduler.workspace.dataset.table))
+    table = scheduler.workspace.dataset.table
+    return replace(fit, baselines=scoring.baselines_of(fit, table, scheduler.halt))
 
 
 def _train_final(scheduler: Scheduler, plan: Plan, space: Search | None, rows: Partition) -> Result:
@@ -94,7 +95,7 @@ def _train_final(scheduler: Scheduler, plan: Plan, space: Search | None, rows: P
         runs=fit.networks,
         mean=scoring.mean(each) if each else {},
         deviation=scoring.deviation(each) if each else {},
-        baselines=scoring.score_baselines(fit, table, list(fit.rows)),
+        baselines=scoring.score_baselines(fit, table, list(fit.rows), scheduler.halt),
         search=fit.ranking and replace(fit.ranking, spec=compiled.to_spec(fit.plan)),
     )
 
@@ -123,9 +124,10 @@ def _train_fold(
     if scheduler.halt.is_set():
         return None
     fit = _fit(scheduler, f"fold{number}", plan, space, rows, "folds")
+    table = scheduler.workspace.dataset.table
+    baselines = scoring.score_baselines(fit, table, ["folds"], scheduler.halt)
     if scheduler.halt.is_set():
         return None
-    baselines = scoring.score_baselines(fit, scheduler.workspace.dataset.table, ["folds"])
     return FoldScores(
         replace(fit.kept, fold=number, scores=fit.scores, kept=False, path=()),
         [each.scores["folds"] for each in fit.networks if each.scores],

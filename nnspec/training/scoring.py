@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Callable, Mapping, Sequence
+from contextlib import suppress
 from typing import Any
 
 import numpy as np
@@ -10,6 +11,7 @@ from nnspec.arrays import Floats, Indexes
 from nnspec.committee import Committee
 from nnspec.dataset import Partition
 from nnspec.engines import Halt, Step
+from nnspec.engines.engine import Halted
 from nnspec.engines.numpy_engine import NumpyEngine
 from nnspec.model import Baselines, Scorer, fit_baselines
 from nnspec.model.scores import COUNTS, Turn, with_shares
@@ -115,20 +117,24 @@ def forward_step(setup: Setup, rows: Indexes, weights: Floats) -> Step:
     return Step(0, chosen, inputs, targets, layers, loss, 0.0, weights, weights, {}, {})
 
 
-def baselines_of(fit: Fit, table: Table) -> Baselines:
-    """Fits the baselines to the rows that the model learnt from."""
-    setup, in_time_order = fit.setup, bool(fit.plan.data.derived)
-    rows = fit.rows["train"]
-    return fit_baselines(setup.encoding, table, rows, in_time_order, setup.task.weight_column)
+def baselines_of(fit: Fit, table: Table, halt: Halt) -> Baselines | None:
+    """Fits the baselines to the rows that the model learnt from, unless it is interrupted."""
+    setup, rows, in_time_order = fit.setup, fit.rows["train"], bool(fit.plan.data.derived)
+    column = setup.task.weight_column
+    with suppress(Halted):
+        return fit_baselines(setup.encoding, table, rows, in_time_order, column, halt)
+    return None
 
 
-def score_baselines(fit: Fit, table: Table, parts: Sequence[str]) -> dict[str, ScoresByPart]:
-    """Scores the baselines, by their names and then by part."""
-    if fit.baselines is None:
-        return {}
-    column, threads = fit.setup.task.weight_column, fit.setup.threads
-    by_part = {part: fit.baselines.scores(table, fit.rows[part], column, threads) for part in parts}
-    return {name: {part: by_part[part][name] for part in parts} for name in by_part[parts[0]]}
+def score_baselines(
+    fit: Fit, table: Table, parts: Sequence[str], halt: Halt
+) -> dict[str, ScoresByPart]:
+    """Scores the baselines, by their names and then by part, unless it is interrupted."""
+    setup, rows = fit.setup, {part: fit.rows[part] for part in parts}
+    if fit.baselines:
+        with suppress(Halted):
+            return fit.baselines.scores(table, rows, setup.task.weight_column, setup.threads, halt)
+    return {}
 
 
 def mean(scores: Sequence[Tree]) -> Tree:

@@ -1,15 +1,23 @@
 import numpy as np
 import pytest
 from sklearn import metrics
-from sklearn.linear_model import LinearRegression, LogisticRegression
+from sklearn.linear_model import LinearRegression, LogisticRegression, Ridge
 from sklearn.preprocessing import StandardScaler
 
 import nnspec
+from nnspec.encoding import Encoded
+from nnspec.engines import Halt
+from nnspec.engines.engine import Halted
 from nnspec.formula import softmax
 from nnspec.model import baselines
-from nnspec.model.linear import Axes
+from nnspec.model.linear import PENALTIES, Regression
+from nnspec.training import scoring
 
 UNTRAINED = "\nsplit { test 25%; by sequential }\nstop when epoch >= 0"
+
+
+def regression(numbers, importance=None):
+    return Regression(Encoded.of(numbers), importance, Halt())
 
 
 def applied(weights, inputs):
@@ -23,7 +31,7 @@ def test_logistic_regression_matches_scikit_learn(shape):
     classes = (inputs[:, :3] + random.normal(size=(len(inputs), 3)) * 100).argmax(axis=1)
     standard = StandardScaler().fit_transform(inputs)
     theirs = LogisticRegression(tol=1e-10, max_iter=1000).fit(standard, classes)
-    ours = softmax(applied(Axes(inputs).logistic(classes, 3), inputs))
+    ours = softmax(applied(regression(inputs).logistic(classes, 3), inputs))
     assert ours == pytest.approx(theirs.predict_proba(standard), abs=2e-3)
 
 
@@ -43,13 +51,15 @@ def test_the_linear_model_stays_linear_beside_bins_and_learns_from_training_rows
 def test_an_exact_line_is_fitted_exactly_despite_repeated_and_constant_columns():
     x = np.linspace(0, 1, 50)
     inputs = np.column_stack([x, x, np.full(50, 0.1)])
-    assert applied(Axes(inputs).ridge(5e5 + 1e5 * x), inputs)[:, 0] == pytest.approx(5e5 + 1e5 * x)
+    assert applied(regression(inputs).ridge(5e5 + 1e5 * x), inputs)[:, 0] == pytest.approx(
+        5e5 + 1e5 * x
+    )
 
 
 def test_a_wide_table_of_noise_is_not_interpolated():
     random = np.random.default_rng(0)
     inputs, values = random.normal(size=(30, 200)), random.normal(size=30)
-    assert metrics.r2_score(values, applied(Axes(inputs).ridge(values), inputs)) < 0.9
+    assert metrics.r2_score(values, applied(regression(inputs).ridge(values), inputs)) < 0.9
 
 
 def test_the_trivial_model_gives_the_training_shares(run_text):
@@ -71,12 +81,16 @@ def test_lagged_rows_are_scored_beside_the_last_row(run_text):
 
 
 def test_a_long_table_is_sampled_for_the_linear_model_alone(run_text, monkeypatch):
-    monkeypatch.setattr(baselines, "MOST_EXAMPLES", 50)
+    monkeypatch.setattr(baselines, "MOST_EXAMPLES", 150)
     seen = []
-    monkeypatch.setattr(baselines, "Axes", lambda x, _: seen.append(len(x)) or Axes(x))
+    monkeypatch.setattr(
+        baselines,
+        "Regression",
+        lambda x, *rest: seen.append(len(x.numbers)) or Regression(x, *rest),
+    )
     x = np.sin(np.arange(400))
     model = run_text("predict y" + UNTRAINED, data={"x": x, "y": 2 * x + 1}, engine="numpy").model
-    assert seen == [50]
+    assert seen == [150]
     assert model.baselines.trivial == pytest.approx([(2 * x[:300] + 1).mean()])
 
 
@@ -88,7 +102,7 @@ def test_weighted_logistic_regression_matches_scikit_learn(shape):
     standard = StandardScaler().fit_transform(inputs, sample_weight=weights)
     theirs = LogisticRegression(tol=1e-10, max_iter=1000)
     theirs.fit(standard, classes, sample_weight=weights / weights.mean())
-    ours = softmax(applied(Axes(inputs, weights).logistic(classes, 3), inputs))
+    ours = softmax(applied(regression(inputs, weights).logistic(classes, 3), inputs))
     assert ours == pytest.approx(theirs.predict_proba(standard), abs=2e-3)
 
 
@@ -107,10 +121,10 @@ def test_a_weight_column_weights_the_fit_and_the_scores(run_text):
     share = np.average(w[:300] == 30, weights=w[:300])
     mean = np.average(y[:300], weights=w[:300])
     assert fitted.trivial == pytest.approx([mean, share, 1 - share])
-    scores = fitted.scores(table, rows, "w")
+    scores = fitted.scores(table, {"test": rows}, "w")
     theirs = LinearRegression().fit(x[:300, None], y[:300], w[:300])
     r2 = theirs.score(x[300:, None], y[300:], w[300:])
-    assert scores["linear"]["targets"]["y"]["r2"] == pytest.approx(r2, abs=1e-3)
+    assert scores["linear"]["test"]["targets"]["y"]["r2"] == pytest.approx(r2, abs=1e-3)
 
 
 def test_a_run_and_its_saved_model_weight_the_baselines_alike(run_text, tmp_path):
@@ -127,3 +141,83 @@ def test_a_run_and_its_saved_model_weight_the_baselines_alike(run_text, tmp_path
     assert scores["mse"] == pytest.approx(np.average((answers - y) ** 2, weights=w))
     with pytest.warns(UserWarning, match="no column `w`"):
         assert model.evaluate({"x": x, "y": y})["mse"] == pytest.approx(np.mean((answers - y) ** 2))
+
+
+def coded(rows, sizes):
+    """A standardised number between codes, some of whose labels have no unit, and their effect."""
+    random = np.random.default_rng(0)
+    starts = np.cumsum([0, *sizes])
+    labels = random.integers(-1, sizes, (rows, len(sizes)))
+    indexes = np.where(labels < 0, -1, labels + starts[:-1]).astype(np.int32)
+    later = [range(start + 1, start + 1 + size) for start, size in zip(starts, sizes, strict=False)]
+    numbers = StandardScaler().fit_transform(random.normal(size=(rows, 1)))
+    inputs = Encoded(numbers, indexes, (range(sizes[0]), *later[1:]))
+    whole = inputs.expanded().numbers
+    return inputs, whole, whole @ random.normal(size=(whole.shape[1], 3))
+
+
+def test_logistic_regression_on_indexes_matches_scikit_learn_on_the_units():
+    inputs, whole, effects = coded(400, [7, 60, 12])
+    classes = effects.argmax(axis=1)
+    theirs = LogisticRegression(tol=1e-10, max_iter=1000).fit(whole, classes)
+    ours = softmax(applied(Regression(inputs, None, Halt()).logistic(classes, 3), whole))
+    assert ours == pytest.approx(theirs.predict_proba(whole), abs=2e-3)
+
+
+@pytest.mark.parametrize(("rows", "sizes"), [(900, [40]), (400, [7, 60, 12]), (200, [30] * 8)])
+def test_ridge_on_indexes_has_the_penalty_that_exact_cross_validation_prefers(rows, sizes):
+    inputs, whole, effects = coded(rows, sizes)
+    values = effects[:, 0] + np.random.default_rng(1).normal(size=rows)
+    squares = np.linalg.svd(whole - whole.mean(axis=0), compute_uv=False) ** 2
+
+    def fitted(penalty):
+        return Ridge(penalty, solver="svd").fit(whole, values).predict(whole)
+
+    def criterion(penalty):
+        freedom = max(1e-9, rows - 2 - np.sum(squares / (squares + penalty)))
+        return np.square(fitted(penalty) - values).sum() / freedom**2
+
+    ours = applied(Regression(inputs, None, Halt()).ridge(values), whole)[:, 0]
+    assert ours == pytest.approx(fitted(min(PENALTIES, key=criterion)), abs=1e-2)
+
+
+def test_a_sample_has_enough_rows_for_each_value_of_a_category(run_text, monkeypatch):
+    monkeypatch.setattr(baselines, "MOST_EXAMPLES", 100)
+    random = np.random.default_rng(0)
+    shops = random.integers(300, size=8000)
+    data = {"shop": np.char.mod("s%d", shops), "y": random.normal(size=300)[shops]}
+    result = run_text("predict y; network { output linear }" + UNTRAINED, data=data)
+    assert result.baselines["linear"]["test"]["r2"] == pytest.approx(1)
+
+
+def test_a_halt_stops_fitting_and_scoring(run_text):
+    x = np.sin(np.arange(40))
+    result = run_text("predict y" + UNTRAINED, data={"x": x, "y": np.cos(x)}, engine="numpy")
+    model, rows, halt = result.model, np.arange(40), Halt()
+    begun = Regression(Encoded.of(x[:, None]), None, halt)
+    halt.set()
+    with pytest.raises(Halted):
+        begun.logistic(rows % 2, 2)
+    with pytest.raises(Halted):
+        baselines.fit_baselines(model.encoding, result.table, rows, halt=halt)
+    with pytest.raises(Halted):
+        model.baselines.scores(result.table, {"all": rows}, halt=halt)
+
+
+@pytest.mark.parametrize("step", ["fit_baselines", "Baselines.scores"])
+def test_a_run_that_is_cancelled_at_the_baselines_keeps_its_model(monkeypatch, step):
+    owner, name = (scoring, step) if step == "fit_baselines" else (baselines.Baselines, "scores")
+    original = getattr(owner, name)
+
+    def halting(*arguments):
+        arguments[-1].set()
+        return original(*arguments)
+
+    monkeypatch.setattr(owner, name, halting)
+    x = np.sin(np.arange(40))
+    program = nnspec.compile("predict y" + UNTRAINED, data={"x": x, "y": np.cos(x)})
+    result = program.start(engine="numpy").result()
+    monkeypatch.undo()
+    assert result.interrupted
+    assert result.baselines == {}
+    assert result.model.evaluate({"x": x, "y": np.cos(x)})["rows"] == 40

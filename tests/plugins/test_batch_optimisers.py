@@ -7,7 +7,7 @@ import pytest
 from scipy.optimize import LbfgsInvHessProduct
 from sklearn.linear_model import BayesianRidge
 
-from nnspec.plugins.directions import inverse_hessian_times
+from nnspec import lbfgs
 from nnspec.plugins.line_search import Point, search
 from nnspec.protocols import Finished
 
@@ -89,7 +89,7 @@ def test_the_two_loop_recursion_matches_scipy():
     turns = moves * random.uniform(0.5, 2, 6)
     scale = moves[-1] @ turns[-1] / (turns[-1] @ turns[-1])  # SciPy starts from the identity
     expected = scale * LbfgsInvHessProduct(moves, scale * turns).matvec(vector)
-    assert inverse_hessian_times(vector, moves, turns) == pytest.approx(expected, abs=1e-12)
+    assert -lbfgs.direction(vector, moves, turns) == pytest.approx(expected, abs=1e-12)
 
 
 def test_bayesian_regularisation_finds_the_evidence_maximum(make, linear_problem):

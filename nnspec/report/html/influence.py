@@ -74,24 +74,30 @@ def importance(subject: Subject) -> dict[tuple[str, ...], Floats]:
     model, groups = subject.model, _groups(subject.model.encoding)
     affordable = int(WORK / (len(groups) * model.committee.members.size))
     rows = subject.sample(int(np.clip(affordable, FEWEST_ROWS, MOST_ROWS)))
-    encoded = model.encoding.inputs(subject.table.take(rows)).expanded()
-    inputs, scorer = encoded.numbers, model.scorer(encoded.units("inputs"), brief=True)
-    columns = {"inputs.numbers": inputs.T, "actual": subject.actual(rows).T}
-    shuffles = int(np.clip(affordable // len(inputs), 1, SHUFFLES))
-    forward = scorer.forward(model.committee, len(inputs) * len(groups) * shuffles)
+    encoded = model.encoding.inputs(subject.table.take(rows))
+    layer, count = encoded.units("inputs"), len(encoded.numbers)
+    scorer = model.scorer(layer, brief=True)
+    columns = {name: array.T for name, array in encoded.arrays("inputs").items()}
+    columns["actual"] = subject.actual(rows).T
+    shuffles = int(np.clip(affordable // count, 1, SHUFFLES))
+    forward = scorer.forward(model.committee, count * len(groups) * shuffles)
 
     def score() -> float:
-        each = scorer(columns, [(forward, np.arange(len(inputs)))])["targets"].values()
+        each = scorer(columns, [(forward, np.arange(count))])["targets"].values()
         return float(np.mean([own["accuracy"] if "accuracy" in own else own["r2"] for own in each]))
 
     random, intact = np.random.default_rng(0), score()
-    falls = {}
+    falls, starts = {}, [code.start for code in layer.codes]
     for name, units in groups.items():
-        own, scores = inputs[:, units].copy(), []
+        plain = slice(*np.searchsorted(layer.plain, [units.start, units.stop]))
+        codes = slice(*np.searchsorted(starts, [units.start, units.stop]))
+        numbers, indexes = encoded.numbers[:, plain].copy(), encoded.indexes[:, codes].copy()
+        scores = []
         for _ in range(shuffles):
-            inputs[:, units] = random.permutation(own)
+            order = random.permutation(count)
+            encoded.numbers[:, plain], encoded.indexes[:, codes] = numbers[order], indexes[order]
             scores.append(score())
-        inputs[:, units] = own
+        encoded.numbers[:, plain], encoded.indexes[:, codes] = numbers, indexes
         falls[name] = intact - np.array(scores)
     return falls
 
