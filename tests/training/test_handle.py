@@ -54,7 +54,10 @@ def test_a_step_gives_the_weights_and_scores_of_that_epoch(compile_text, blobs, 
     [
         ({"stop": "patience(2) or epoch >= 30"}, {}),
         ({"train": "restarts 2; keep average; calibrate temperature"}, {"watch": True}),
-        ({"split": "validation 20%; folds 2", "rate": "choose(0.1, 1)"}, {"jobs": 3}),
+        (
+            {"split": "validation 20%; folds 2", "rate": "choose(0.1, 1)", "stop": "epoch >= 6"},
+            {"jobs": 3},
+        ),
         ({"split": "", "stop": "cross_validated(2, 6)"}, {"jobs": 2}),
     ],
 )

@@ -8,17 +8,30 @@ import pytest
 
 import nnspec
 from nnspec.api import compile_file
+from nnspec.training import prepare
 
 LINE = {"x": np.linspace(0, 1, 50), "y": 500_000 + 100_000 * np.linspace(0, 1, 50)}
 
 
-def test_xor_with_two_hidden_units_is_solved_on_every_seed():
+def test_xor_with_two_hidden_units_is_solved_on_every_seed(monkeypatch):
     program = compile_file("xor.nn")
+    # The seed is given when a loop starts, so one compiled task serves them all.
+    compile_task, tasks = prepare.CompiledTask, []
+
+    def compile_once(*given):
+        if not tasks:
+            tasks.append(compile_task(*given))
+        return tasks[0]
+
+    monkeypatch.setattr(prepare, "CompiledTask", compile_once)
     plan, compiled = program.plan, program.compiled
+    losses = set()
     for seed in range(100):
         seeded = replace(compiled, plan=replace(plan, train=replace(plan.train, seed=seed)))
         result = replace(program, compiled=seeded).run(jobs=1)
         assert result.scores["train"]["accuracy"] == 1, seed
+        losses.add(result.scores["train"]["loss"])
+    assert len(losses) == 100
 
 
 def test_a_plateau_is_not_called_convergence(cli, write):

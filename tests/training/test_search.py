@@ -38,9 +38,12 @@ def test_candidates_are_ranked_by_a_score_and_not_by_their_losses(run_text):
 
 
 def test_sampling_repeats_itself_whatever_the_jobs(run_text, blobs, blob_spec):
-    spec = blob_spec(rate="between(1e-7, 0.3, log = true)", more="search { trials 12 }")
-    one, many = (run_text(spec, data=blobs, jobs=jobs) for jobs in (1, 3))
-    assert choices(one) == choices(many) != choices(run_text(spec, data=blobs, seed=1))
+    spec = blob_spec(
+        stop="epoch >= 3", rate="between(1e-7, 0.3, log = true)", more="search { trials 12 }"
+    )
+    options = {"data": blobs, "engine": "numpy"}
+    one, many = (run_text(spec, jobs=jobs, **options) for jobs in (1, 3))
+    assert choices(one) == choices(many) != choices(run_text(spec, seed=1, **options))
     assert len(set(choices(one))) == 12
     assert (
         float(*one.search.candidates[0].choice.values())
