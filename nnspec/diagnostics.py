@@ -1,11 +1,12 @@
 """Spans and problems, as data."""
 
-import json
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, field
 from difflib import get_close_matches
 from typing import Any, Literal, Self
+
+from nnspec.wording import spelt
 
 MAX_ERRORS = 50
 
@@ -109,17 +110,6 @@ def plugin_refusal(code: str, opening: str) -> Iterator[None]:
         raise
     except ValueError as fault:
         raise error(code, f"{opening}: {fault}") from fault
-
-
-def spelt(value: Any, *, quoted: bool = False) -> str:
-    """A JSON value as a spec writes it. Users' text needs `quoted`, since it may be `none`."""
-    if isinstance(value, list | tuple):
-        return f"[{', '.join(spelt(item, quoted=quoted) for item in value)}]"
-    if isinstance(value, str):
-        return (
-            value if value.isidentifier() and not quoted else '"' + value.replace('"', '""') + '"'
-        )
-    return "none" if value is None else json.dumps(value, default=repr).removesuffix(".0")
 
 
 def capped(errors: Sequence[Diagnostic]) -> list[Diagnostic]:

@@ -96,7 +96,7 @@ def _digest(path: Path, began: float) -> str | None:
 
 
 def _new_draft(target: Path) -> Path:
-    """Not `tempfile`, which on Windows keeps trying names in a folder that refuses them all."""
+    """Makes an empty file beside the target. On Windows, `tempfile` would retry a locked folder."""
     draft = target.with_name(f".nnspec-{os.urandom(6).hex()}.tmp")
     draft.touch(exist_ok=False)
     return draft

@@ -21,7 +21,7 @@ from nnspec.model import Answer
 from nnspec.model.model import warn_of
 from nnspec.table import TextColumn, Vocabulary, numbered, table_from
 from nnspec.table.frames import spell_cell
-from nnspec.table.wording import as_string
+from nnspec.wording import as_string
 
 __all__ = ["SpecClassifier", "SpecRegressor"]
 
@@ -48,7 +48,7 @@ class _SpecEstimator(BaseEstimator):  # type: ignore[misc]
         return tags
 
     def _columns(self, X: Any, *, reset: bool) -> dict[str, Any]:
-        """A frame keeps its text, categories and dates. An array holds numbers."""
+        """Names X's columns. A frame keeps its text, categories and dates; an array has numbers."""
         if hasattr(X, "columns"):
             validate_data(self, X, reset=reset, skip_check_array=True)
             series = [X[name] for name in X.columns]
@@ -61,7 +61,7 @@ class _SpecEstimator(BaseEstimator):  # type: ignore[misc]
     def _train(
         self, inputs: Mapping[str, Any], targets: list[Array], classes: Vocabulary | None = None
     ) -> None:
-        """With `classes`, the one target holds indexes into them."""
+        """Trains `model_`. With `classes`, the one target holds indexes into them."""
         check_consistent_length(*inputs.values(), *targets)
         kind = "class" if classes else "number"
         text, names = _completed(self.spec, list(inputs), len(targets), kind)
@@ -77,7 +77,7 @@ class _SpecEstimator(BaseEstimator):  # type: ignore[misc]
         self.model_, self.scores_ = result.model, result.scores
 
     def _seed(self) -> int | None:
-        """None leaves it to the spec."""
+        """The seed that `random_state` stands for. None leaves it to the spec."""
         if self.random_state is None or isinstance(self.random_state, int | np.integer):
             return None if self.random_state is None else int(self.random_state)
         return int(check_random_state(self.random_state).randint(2**31 - 1))
@@ -113,7 +113,7 @@ class SpecClassifier(ClassifierMixin, _SpecEstimator):  # type: ignore[misc]
         return self
 
     def predict_proba(self, X: Any) -> Floats:
-        """An encoding that gives no probabilities, such as `ordinal`, gives 1 to its choice."""
+        """Each class's probability. A code that has none, as `ordinal`, gives its choice 1."""
         [answer] = self._answers(X)
         assert answer.strengths is not None
         chances = answer.probabilities
@@ -154,7 +154,7 @@ def _given(y: Any) -> Any:
 
 
 def _labels(classes: Array) -> list[str]:
-    """As they are spelt, unless that would merge two or make one a missing value."""
+    """Spells the classes, or numbers them where spelling would merge two or make one missing."""
     spelt = [spell_cell(each) for each in classes.tolist()]
     distinct = len(set(spelt) - {"", "?"}) == len(spelt)
     return spelt if distinct else numbered("class", len(spelt))

@@ -13,7 +13,7 @@ from nnspec.diagnostics import Span, error
 from nnspec.encoding import PADDING, Bands, Lookup, OneHot, Sample, Threshold, Winner
 from nnspec.hookspecs import Definitions, hookimpl
 from nnspec.protocols import FilePath, NotNegative
-from nnspec.table.wording import listed, shown
+from nnspec.wording import listed, shown
 
 Labels = tuple[str, ...]
 

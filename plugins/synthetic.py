@@ -11,7 +11,7 @@ from nnspec.encoding import Affine, Encoding, Examples, Hill
 from nnspec.formula import Formula
 from nnspec.hookspecs import Definitions, hookimpl
 from nnspec.protocols import ColumnName, ColumnNames, Count, Positive
-from nnspec.table.wording import listed
+from nnspec.wording import listed
 
 if TYPE_CHECKING:
     from nnspec.dataset.synthetic import Augmenter, Material

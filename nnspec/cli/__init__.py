@@ -14,6 +14,7 @@ from nnspec.cli import streams
 from nnspec.cli.shared import OWES_JSON, Status, print_json, say, show_diagnostics
 from nnspec.diagnostics import Diagnostic, Span, SpecError, nearest
 from nnspec.version import __version__
+from nnspec.wording import visible
 
 COMMANDS = (
     *("run", "check", "plan", "trace"),
@@ -71,8 +72,6 @@ def _explaining(ctx: click.Context) -> Iterator[None]:
     except (click.exceptions.Exit, click.exceptions.NoArgsIsHelpError):
         raise
     except click.UsageError as failure:
-        from nnspec.report.diagnostics import visible
-
         _answer(ctx, [Diagnostic("wrong-call", failure.format_message())])
         raise click.UsageError(visible(failure.format_message()), failure.ctx) from None
     except (Exception, KeyboardInterrupt) as failure:

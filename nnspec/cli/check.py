@@ -7,6 +7,7 @@ import click
 from nnspec.cli import shared
 from nnspec.cli.shared import FILE, Status, print_json, say, show_diagnostics
 from nnspec.diagnostics import Diagnostic, SpecError
+from nnspec.wording import counted
 
 
 @click.command()
@@ -41,8 +42,6 @@ def _findings(spec: Path, plugins: tuple[Path, ...], data_dir: Path | None) -> l
 
 
 def _verdict(found: list[Diagnostic]) -> str:
-    from nnspec.table.wording import counted
-
     errors, warnings = (sum(d.severity == level for d in found) for level in ("error", "warning"))
     verdict = counted(errors, "error") if errors else "ok"
     return f"{verdict}, {counted(warnings, 'warning')}" if warnings else verdict

@@ -73,7 +73,7 @@ class CsvDialect:
 
     def _texts(self, texts: Iterable[str]) -> pa.Array:
         if self.is_terminal:
-            from nnspec.report.diagnostics import visible
+            from nnspec.wording import visible
 
             texts = map(visible, texts)
         return self._quoted(arrow.from_texts(texts))

@@ -12,6 +12,7 @@ from typing import TYPE_CHECKING
 import click
 
 from nnspec.diagnostics import Diagnostic
+from nnspec.wording import visible
 
 if TYPE_CHECKING:
     from rich.console import Console
@@ -72,8 +73,6 @@ def console(*, stderr: bool = False) -> Console:
 
 def say(line: str, *, stderr: bool = False) -> None:
     """Print a line that holds a user's text, such as a file's name."""
-    from nnspec.report.diagnostics import visible
-
     click.echo(visible(line), err=stderr)
 
 

@@ -9,13 +9,14 @@ from nnspec.compiler.context import Context, is_stated, need
 from nnspec.compiler.settings import plugin_call
 from nnspec.diagnostics import Diagnostic, Span, SpecError, error, nearest
 from nnspec.formula import Formula
-from nnspec.language.advice import listing, translation, unknown
-from nnspec.language.tree import Compare, Invocation, Join, Number, String, Test, Value, Word
+from nnspec.language.advice import translation, unknown
+from nnspec.language.tree import Compare, Connective, Invocation, Number, String, Test, Value, Word
 from nnspec.lowering import epoch_bound
 from nnspec.plan import Comparison, Condition, Junction, Kind, Rule, Split, leaves
 from nnspec.protocols import FoldRule
 from nnspec.scores import EACH_EPOCH, FINAL, ScoreName
 from nnspec.tracing import STATE, trace_rule
+from nnspec.wording import brief, listing
 
 Leaf = Comparison | Rule
 
@@ -130,7 +131,7 @@ def _read_condition(
     places: list[tuple[Leaf, Span]] = []
 
     def read(test: Test) -> Condition:
-        if isinstance(test, Join):
+        if isinstance(test, Connective):
             return join(test.operator, context.each(read, test.tests))
         leaf = (
             _comparison(keyword, test, targets)
@@ -147,14 +148,14 @@ def _read_condition(
 
 
 def _size(test: Test) -> int:
-    return sum(map(_size, test.tests)) if isinstance(test, Join) else 1
+    return sum(map(_size, test.tests)) if isinstance(test, Connective) else 1
 
 
 def _rule(context: Context, keyword: str, value: Value) -> Rule:
     is_name = isinstance(value, Word) and (value.key in (*CLOCKS, *EACH_EPOCH) or "." in value.text)
     if is_name or keyword == "expect" or not isinstance(value, Word | Invocation):
         sample = "epoch >= 100" if keyword == "stop" else "test.accuracy >= 90%"
-        message = f"`{values.brief(value)}` is not a comparison"
+        message = f"`{brief(value)}` is not a comparison"
         raise error(
             "wrong-condition", message, value.span, f"compare a name with a number: `{sample}`"
         )

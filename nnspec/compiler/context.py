@@ -14,7 +14,7 @@ from typing import Any, ParamSpec, TypeVar
 from nnspec.compiler.values import Columns
 from nnspec.dataset import with_data_line
 from nnspec.diagnostics import MAX_ERRORS, Diagnostic, Span, SpecError
-from nnspec.language.tree import Node, Spec
+from nnspec.language.tree import Spec, Syntax
 from nnspec.plan import Call
 from nnspec.registry import Registry
 
@@ -122,7 +122,7 @@ class Context:
     def note(self, code: str, message: str, span: Span | None, help: str | None = None) -> None:
         self.report(Diagnostic(code, message, span, help, "note"))
 
-    def idle(self, node: Node, what: str, reason: str, help: str = "remove it") -> None:
+    def idle(self, node: Syntax, what: str, reason: str, help: str = "remove it") -> None:
         """Warns of what changes nothing, so that a spec can be altered a line at a time."""
         if is_stated(node):
             self.warn(NO_EFFECT, f"`{what}` has no effect {reason}", node.span, help)
@@ -152,7 +152,7 @@ def need(value: T | None) -> T:
     return value
 
 
-def is_stated(node: Node) -> bool:
+def is_stated(node: Syntax) -> bool:
     """Whether the user wrote it, rather than the recipe."""
     return node.span.file != RECIPE
 

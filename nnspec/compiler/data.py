@@ -9,12 +9,12 @@ from nnspec.compiler.inputs import ColumnRoles
 from nnspec.compiler.settings import Settings, only_value, plugin_call
 from nnspec.dataset import Dataset, files_of, load_dataset, read, reader_call, repeats_are_natural
 from nnspec.diagnostics import Diagnostic, Span, SpecError, error
-from nnspec.language.tree import Invocation, Named, Number, Row, String, Value, Word
+from nnspec.language.tree import Invocation, Named, Number, String, TableRow, Value, Word
 from nnspec.language.vocabulary import CHOICES
 from nnspec.plan import Call, Data, Part, Repeats, Split
 from nnspec.table import Table, inline_table
 from nnspec.table.table import TEST, VALIDATION
-from nnspec.table.wording import counted
+from nnspec.wording import brief, counted
 
 FEW_ROWS = 50  # a smaller table has no test rows to spare
 MAX_FOLDS = 10_000
@@ -88,7 +88,7 @@ def gather(context: Context, roles: ColumnRoles, split: Split) -> Dataset:
     return dataset
 
 
-def _typed(context: Context, rows: tuple[Row, ...], span: Span) -> tuple[Data, Table]:
+def _typed(context: Context, rows: tuple[TableRow, ...], span: Span) -> tuple[Data, Table]:
     if not rows:
         raise error("no-rows", "the table is empty", span, "type a header, and rows under it")
     cells = tuple(
@@ -107,7 +107,7 @@ def _check_path(path: str, span: Span) -> None:
 
 
 def _unquoted(value: Value) -> SpecError:
-    message = f"`{values.brief(value)}` is neither a file's name in quotes nor a reader's call"
+    message = f"`{brief(value)}` is neither a file's name in quotes nor a reader's call"
     fix = f'"{value}"' if isinstance(value, Word) and "." in value.text else None
     advice = f"write `{fix}`" if fix else 'write `"file.csv"` or `csv("file.csv", skip = 1)`'
     return SpecError(Diagnostic("wrong-value", message, value.span, advice, replacement=fix))

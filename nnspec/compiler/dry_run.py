@@ -33,13 +33,12 @@ from nnspec.encoding.targets import actual_values
 from nnspec.formula import Formula
 from nnspec.formula.node import variables
 from nnspec.graph import computed
-from nnspec.language.advice import listing
 from nnspec.lowering import build_network, lower
 from nnspec.network import Layer, Network
 from nnspec.plan import LONE_TURNS, Call, LayerSource, Matrix, Plan, PlannedLayer, Target
 from nnspec.protocols import LossTraits
-from nnspec.table.wording import as_column, counted
 from nnspec.tracing import RATE, trace_optimiser
+from nnspec.wording import as_column, counted, listing
 
 MAX_WEIGHTS = 50_000_000
 MAX_WEIGHTS_OF_ALL_RESTARTS = 500_000_000

@@ -12,12 +12,11 @@ from nnspec.compiler.values import Columns, group_of
 from nnspec.dataset import Dataset, check_column, check_inputs, check_mixture, check_target
 from nnspec.diagnostics import Diagnostic, Span, SpecError, error
 from nnspec.encoding.encoder import InputEncoder
-from nnspec.language.advice import listing
-from nnspec.language.tree import EncodeLine, Run, Statement, Value
+from nnspec.language.tree import ColumnRange, EncodeLine, Statement, Value
 from nnspec.language.vocabulary import CHOICES
 from nnspec.plan import Call, Data, Kind, PlannedInput, Split, Train
 from nnspec.protocols import EncoderTraits
-from nnspec.table.wording import as_column
+from nnspec.wording import as_column, listing
 
 _NOUNS = {"number": "numbers", "category": "categories"}
 
@@ -89,7 +88,7 @@ def read_roles(context: Context, targets: list[StatedTarget] | None) -> ColumnRo
     answers = {columns.origin(name): name for target in targets for name in target.columns}
     offered = _offered(context, columns, listed, answers)
     for name, value in dropped:
-        if name in offered and not isinstance(offered[name], Run | None):
+        if name in offered and not isinstance(offered[name], ColumnRange | None):
             message = f"`{name}` is named in both `inputs` and `ignore`"
             context.error("conflict", message, value.span, "remove it from one of them")
     effective = {value for name, value in dropped if name in offered}

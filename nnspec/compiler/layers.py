@@ -11,12 +11,12 @@ from nnspec.compiler.context import Context, is_stated, need
 from nnspec.compiler.settings import Settings, StatedCall, plugin_call, plugin_calls, repeated
 from nnspec.diagnostics import Diagnostic, SpecError, error, nearest
 from nnspec.formula import Formula, Untraced
-from nnspec.language.advice import listing
 from nnspec.language.strangers import hidden_lines
 from nnspec.language.tree import List, Number, Statement, String, Value, Word
 from nnspec.language.vocabulary import LAYERS
 from nnspec.plan import Call, LayerSource, Matrix, PlannedLayer
 from nnspec.tracing import activation_formula, bounds, is_logistic
+from nnspec.wording import listing
 
 MAX_LAYERS = 100
 MAX_UNITS = 1_000_000

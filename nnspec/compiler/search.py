@@ -9,7 +9,16 @@ from nnspec.compiler import values
 from nnspec.compiler.context import Context
 from nnspec.compiler.settings import Settings
 from nnspec.diagnostics import Span, error
-from nnspec.language.tree import EncodeLine, Invocation, Named, Node, Number, Spec, Statement, Value
+from nnspec.language.tree import (
+    EncodeLine,
+    Invocation,
+    Named,
+    Number,
+    Spec,
+    Statement,
+    Syntax,
+    Value,
+)
 from nnspec.plan import Plan
 
 Choice = Sequence[float]  # for each dimension, an option's index or a number
@@ -80,7 +89,7 @@ def choose(spec: Spec, dimensions: Sequence[Dimension], choice: Choice) -> Spec:
             if dimension.options:
                 return rebuild(part.arguments[int(value)])
             return Number(part.span, repr(round(value) if dimension.whole else float(value)))
-        if isinstance(part, Node):
+        if isinstance(part, Syntax):
             return replace(part, **{name: rebuild(child) for name, child in _children(part)})
         return part
 
@@ -107,7 +116,7 @@ def reaching(dimensions: Sequence[Dimension], index: int, value: float) -> list[
     return choice
 
 
-def _children(node: Node) -> Iterator[tuple[str, Any]]:
+def _children(node: Syntax) -> Iterator[tuple[str, Any]]:
     skipped = ("span", "rows")
     return ((f.name, getattr(node, f.name)) for f in fields(node) if f.name not in skipped)
 
@@ -123,12 +132,12 @@ def _collect(part: Any, label: str, within: tuple[int, int] | None, found: list[
         found.append(replace(read(part, _fresh(label, found)), within=within))
         for option, value in enumerate(part.arguments):
             _collect(value, label, (index, option), found)
-    elif isinstance(part, Node):
+    elif isinstance(part, Syntax):
         for child, child_label in _labelled(part, label):
             _collect(child, child_label, within, found)
 
 
-def _labelled(node: Node, label: str) -> Iterator[tuple[Any, str]]:
+def _labelled(node: Syntax, label: str) -> Iterator[tuple[Any, str]]:
     """A node's children, each with the name that a table of candidates would give it."""
     match node:
         case Statement():

@@ -8,17 +8,17 @@ from nnspec.compiler import values
 from nnspec.compiler.context import Context, Skip, is_stated, need
 from nnspec.dataset import files_of
 from nnspec.diagnostics import Diagnostic, Span, SpecError, error
-from nnspec.language.advice import listing, unknown
+from nnspec.language.advice import unknown
 from nnspec.language.strangers import unknown_setting
 from nnspec.language.tree import (
+    ColumnRange,
     Invocation,
     List,
     Named,
-    Node,
     Number,
-    Run,
     Statement,
     String,
+    Syntax,
     Value,
     Word,
 )
@@ -27,6 +27,7 @@ from nnspec.plan import Call
 from nnspec.registry import Plugin
 from nnspec.registry.plugin import Problem, alternatives, as_json, as_python
 from nnspec.serialise import Schema
+from nnspec.wording import brief, listing
 
 T = TypeVar("T")
 Arguments = dict[str, tuple[Span, Value]]  # each with the place of its name
@@ -41,7 +42,7 @@ def setting_name(line: Statement) -> str:
     return name
 
 
-def repeated(what: str, again: Node, first: Node, help: str = "keep one of them") -> Diagnostic:
+def repeated(what: str, again: Syntax, first: Syntax, help: str = "keep one of them") -> Diagnostic:
     where = "" if again.span.line == first.span.line else f", first on line {first.span.line}"
     return Diagnostic("repeated", f"`{what}` is stated twice{where}", again.span, help)
 
@@ -134,7 +135,7 @@ class Settings:
 def only_value(line: Statement) -> Value:
     first, *others = line.values
     if others:
-        message = f"`{line.keyword}` takes one value, but `{values.brief(others[0])}` follows it"
+        message = f"`{line.keyword}` takes one value, but `{brief(others[0])}` follows it"
         raise error("extra-value", message, others[0].span, _one_value(line))
     return first
 
@@ -145,7 +146,7 @@ def _one_value(line: Statement) -> str:
         return f"end the setting with a line end or `;` before `{second}`"
     if isinstance(first, Word) and name in PLUGIN_KINDS:
         named = f"{second} = " if isinstance(second, Word) and line.values[2:] else ""
-        return f"arguments stand in brackets: `{first}({named}{values.brief(line.values[-1])})`"
+        return f"arguments stand in brackets: `{first}({named}{brief(line.values[-1])})`"
     return f"for example, `{example(name, homes(name)[0])}`"
 
 
@@ -276,5 +277,5 @@ def _json(context: Context, value: Value, schema: Schema) -> Any:
             choices = (choice for branch in branches for choice in branch.get("enum", ()))
             same = (choice for choice in choices if british(str(choice)) == british(value.text))
             return next(same, value.text)
-    shape = "a run of columns" if isinstance(value, Run) else "a call"
+    shape = "a run of columns" if isinstance(value, ColumnRange) else "a call"
     raise error("wrong-argument", f"this argument cannot be {shape}", value.span)

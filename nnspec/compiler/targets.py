@@ -13,7 +13,7 @@ from nnspec.diagnostics import error
 from nnspec.encoding.encoder import TargetEncoder
 from nnspec.plan import Call, Kind, Target
 from nnspec.protocols import EncoderTraits, LossTraits, OptimiserTraits
-from nnspec.table.wording import counted
+from nnspec.wording import counted
 
 
 def kind_of(context: Context, target: StatedTarget, encode: EncodeBlock) -> Kind:

@@ -3,15 +3,14 @@
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 
-from nnspec.dataset import escaped
 from nnspec.diagnostics import Diagnostic, SpecError, error, nearest
-from nnspec.language.advice import listing, unknown
-from nnspec.language.tree import Invocation, List, Named, Number, Run, String, Value, Word
+from nnspec.language.advice import unknown
+from nnspec.language.tree import ColumnRange, Invocation, List, Named, Number, String, Value, Word
 from nnspec.language.vocabulary import british
 from nnspec.plan import Derived, Kind, Matrix
 from nnspec.table import Column, Table
 from nnspec.table.limits import MOST_COLUMNS
-from nnspec.table.wording import as_column, counted
+from nnspec.wording import as_column, brief, counted, escaped, listing
 
 NOT_WHOLE = "whole-number"
 MAX_WHOLE = 2**63 - 1
@@ -30,11 +29,6 @@ def wrong(value: Value, what: str, expected: str, help: str | None = None) -> Sp
     return error(
         "wrong-value", f"{what} must be {expected}, not `{brief(value)}`", value.span, help
     )
-
-
-def brief(value: object, most: int = 40) -> str:
-    text = str(value)
-    return text if len(text) <= most else text[: most - 3] + "..."
 
 
 def is_word(value: Value, *words: str) -> bool:
@@ -138,7 +132,7 @@ class Columns:
 
     def select(self, value: Value) -> list[str]:
         match value:
-            case Run(first=first, last=last):
+            case ColumnRange(first=first, last=last):
                 return self._run(value, self._own(first), self._own(last))
             case Invocation():
                 return self._derive(value)
@@ -191,7 +185,7 @@ class Columns:
         message = f"the data has no column `{brief(value.text, 60)}`"
         return Diagnostic("unknown-column", message, value.span, advice, replacement=fix)
 
-    def _run(self, run: Run, first: str, last: str) -> list[str]:
+    def _run(self, run: ColumnRange, first: str, last: str) -> list[str]:
         names = self.table.names
         start, end = names.index(first), names.index(last)
         if start > end:

@@ -8,9 +8,7 @@ from typing import Any
 from nnspec.compiler.conditions import at_epoch, join
 from nnspec.compiler.data import deals_rows, default_method
 from nnspec.compiler.layers import uses_init
-from nnspec.dataset import escaped
 from nnspec.language.formatter import format_spec
-from nnspec.language.tree import quote
 from nnspec.plan import (
     Call,
     LayerSource,
@@ -23,7 +21,7 @@ from nnspec.plan import (
     Train,
 )
 from nnspec.registry import Plugin
-from nnspec.table.wording import as_column
+from nnspec.wording import as_column, as_string, escaped, wrapped
 
 _WIDTH = 88
 
@@ -186,7 +184,9 @@ class SpecWriter:
 
     def call(self, call: Call) -> str:
         arguments = ", ".join(
-            quote(value) if name == "path" and not index else f"{name} = {self._argument(value)}"
+            as_string(value)
+            if name == "path" and not index
+            else f"{name} = {self._argument(value)}"
             for index, (name, value) in enumerate(call.arguments.items())
             if not self._is_unset(call.name, name, value)
         )
@@ -197,7 +197,7 @@ class SpecWriter:
             steps = f", {step.steps}" if step.operation == "lag" else ""
             return f"{step.operation}({self.column(step.source)}{steps})"
         is_layer = any(name.lower() == layer.name.lower() for layer in self.plan.layers)
-        return quote(name) if is_layer else as_column(escaped(name))
+        return as_string(name) if is_layer else as_column(escaped(name))
 
     def columns(self, names: Sequence[str]) -> str:
         runs: list[list[str]] = []
@@ -255,12 +255,7 @@ def _lines(settings: dict[str, str]) -> list[str]:
 
 
 def _wrapped(items: Iterable[str]) -> str:
-    lines = [""]
-    for item in items:
-        if lines[-1] and len(lines[-1]) + len(item) > _WIDTH:
-            lines.append("")
-        lines[-1] += f"{item}, "
-    return "\n".join(lines).removesuffix(", ")
+    return wrapped(items, width=_WIDTH + 1).removesuffix(",")
 
 
 def _value(value: Any) -> str:
@@ -268,7 +263,9 @@ def _value(value: Any) -> str:
         case None | bool():
             return str(value).lower()
         case str():
-            return quote(value) if value.lower() in ("none", "true", "false") else as_column(value)
+            return (
+                as_string(value) if value.lower() in ("none", "true", "false") else as_column(value)
+            )
         case tuple():
             return f"[{_wrapped(map(_value, value))}]"
     return repr(value).removesuffix(".0")
@@ -287,4 +284,4 @@ def _cell(cell: str | None) -> str:
     if cell is None:
         return "?"
     is_plain = cell not in ("", "?") and not any(c.isspace() or c in ',;#}"“”„' for c in cell)
-    return cell if is_plain else quote(cell)
+    return cell if is_plain else as_string(cell)

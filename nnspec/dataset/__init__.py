@@ -7,47 +7,10 @@ from nnspec.dataset.checks import (
     check_inputs,
     check_mixture,
     check_target,
-    escaped,
 )
-from nnspec.dataset.dataset import Dataset, load_dataset
-from nnspec.dataset.derived import history, with_derived, with_derived_chunks
+from nnspec.dataset.dataset import Dataset, history, load_dataset, with_derived, with_derived_chunks
 from nnspec.dataset.fitting import fit_encoding, target_classes, target_kind
 from nnspec.dataset.partition import Partition, folds, hold_out, partition, pieces, rotation
 from nnspec.dataset.reading import Reader, files_of, read, read_chunks, reader_call
 from nnspec.dataset.repeats import repeats_are_natural
 from nnspec.dataset.synthetic import Augmentation, Balance, Material, augmenter, importance
-
-__all__ = [
-    "Augmentation",
-    "Balance",
-    "Dataset",
-    "Material",
-    "Partition",
-    "Reader",
-    "augmenter",
-    "check_column",
-    "check_held_out",
-    "check_inputs",
-    "check_mixture",
-    "check_target",
-    "escaped",
-    "files_of",
-    "fit_encoding",
-    "folds",
-    "history",
-    "hold_out",
-    "importance",
-    "load_dataset",
-    "partition",
-    "pieces",
-    "read",
-    "read_chunks",
-    "reader_call",
-    "repeats_are_natural",
-    "rotation",
-    "target_classes",
-    "target_kind",
-    "with_data_line",
-    "with_derived",
-    "with_derived_chunks",
-]

@@ -4,10 +4,10 @@ from collections.abc import Callable, Mapping
 from dataclasses import replace
 from typing import Any
 
-from nnspec.diagnostics import Advice, Diagnostic, ReaderOption, spelt
+from nnspec.diagnostics import Advice, Diagnostic, ReaderOption
 from nnspec.plan import Call
 from nnspec.registry import Registry
-from nnspec.table.wording import as_string
+from nnspec.wording import as_string, spelt
 
 
 def data_line(call: Call, registry: Registry) -> str:
@@ -23,7 +23,7 @@ def data_line(call: Call, registry: Registry) -> str:
 
 
 def with_data_line(diagnostic: Diagnostic, call: Call, registry: Registry) -> Diagnostic:
-    """`call` is the spec's `data` reader, whose options its other files reuse."""
+    """Words the help as a `data` line for `call`, whose options the spec's other files reuse."""
 
     def line(name: str, value: Any) -> str:
         return f"write `{data_line(Call(call.name, {**call.arguments, name: value}), registry)}`"

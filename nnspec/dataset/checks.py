@@ -16,14 +16,9 @@ from nnspec.plan import Plan, Split
 from nnspec.table import Column
 from nnspec.table.limits import MOST_CATEGORIES
 from nnspec.table.numerals import spell
-from nnspec.table.wording import as_column, counted, listed, shown
+from nnspec.wording import as_column, counted, escaped, listed, shown
 
 _MOST_SUMS = 20  # targets that are tried as sums of the inputs
-
-
-def escaped(name: str) -> str:
-    """Spells out the characters that would act on a terminal. A spec may name a column so."""
-    return "".join(each if each.isprintable() else ascii(each)[1:-1] for each in name)
 
 
 def ignore_line(names: Sequence[str]) -> str:

@@ -1,7 +1,7 @@
-"""All the rows of a spec's files, as one table."""
+"""All the rows of a spec's files as one table, with the columns that are made from earlier rows."""
 
-from collections.abc import Sequence
-from dataclasses import dataclass
+from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import dataclass, replace
 from enum import IntEnum
 from functools import cached_property
 from pathlib import Path
@@ -9,14 +9,13 @@ from pathlib import Path
 import numpy as np
 
 from nnspec.arrays import Indexes
-from nnspec.dataset.derived import history, with_derived
 from nnspec.dataset.reading import read
 from nnspec.dataset.repeats import first_occurrences
 from nnspec.diagnostics import Diagnostic, error
 from nnspec.plan import Call, Derived
 from nnspec.registry import Registry
-from nnspec.table import Table, join
-from nnspec.table.wording import counted, listed
+from nnspec.table import Column, NumberColumn, Table, join
+from nnspec.wording import counted, listed
 
 
 class Origin(IntEnum):
@@ -57,7 +56,7 @@ def load_dataset(
     registry: Registry,
     folder: Path,
 ) -> Dataset:
-    """`columns` are all that the plan reads besides the targets' columns, derived ones included."""
+    """Joins the files and keeps the usable rows. `columns` has all but the targets, derived too."""
     sources = {Origin.DATA: table}
     for origin, call in ((Origin.VALIDATION_FILE, validation), (Origin.TEST_FILE, test)):
         if call:
@@ -85,8 +84,8 @@ def load_dataset(
     ends = np.cumsum([len(source) for source in sources.values()])
     for source, end in zip(sources.values(), ends, strict=True):
         if not kept[end - len(source) : end].any():
-            wanted = f"a value for {listed(targets)}" + " and enough rows before it" * bool(derived)
-            raise error("no-rows", f"no row has {wanted}", source.span)
+            before = " and enough rows before it" if derived else ""
+            raise error("no-rows", f"no row has a value for {listed(targets)}{before}", source.span)
     return Dataset(whole if kept.all() else whole.take(kept), origins[kept], tuple(notes))
 
 
@@ -94,3 +93,41 @@ def _origins(origin: Origin, table: Table) -> Indexes:
     if origin is Origin.DATA and table.parts is not None:
         return table.parts
     return np.full(len(table), origin, np.int8)
+
+
+def history(derived: Sequence[Derived]) -> int:
+    """How many rows must come before one that has all its derived values."""
+    depth: dict[str, int] = {}
+    for each in derived:
+        depth[each.name] = depth.get(each.source, 0) + each.steps
+    return max(depth.values(), default=0)
+
+
+def with_derived(table: Table, derived: Sequence[Derived]) -> Table:
+    """Adds the derived columns. The first `history` rows lack some of their values."""
+    made: dict[str, Column] = {}
+    for each in derived:
+        source = made[each.source] if each.source in made else table[each.source]
+        earlier = replace(source.moved(_rows_before(table, each.steps)), name=each.name)
+        if each.operation == "change":
+            earlier = NumberColumn(each.name, source.numbers() - earlier.numbers(), source.places)
+        made[each.name] = earlier
+    kept = [column for column in table.columns if column.name not in made]
+    return replace(table, columns=(*kept, *made.values()))
+
+
+def with_derived_chunks(chunks: Iterable[Table], derived: Sequence[Derived]) -> Iterator[Table]:
+    """`with_derived` of a stream: each chunk draws on the rows before it."""
+    depth = history(derived)
+    tail: list[Table] = []
+    for chunk in chunks:
+        rows = join([*tail, chunk])
+        yield with_derived(rows, derived).take(slice(len(rows) - len(chunk), None))
+        tail = [rows.take(rows.filled_rows[-depth:])] if depth else []
+
+
+def _rows_before(table: Table, steps: int) -> Indexes:
+    """For each row, the one that many steps back, or -1. Rows of empty cells are no step."""
+    filled = table.filled_rows
+    ranks = np.searchsorted(filled, np.arange(len(table))) - steps
+    return np.append(filled, -1)[np.maximum(ranks, -1)]

@@ -30,7 +30,7 @@ from nnspec.registry import Registry
 from nnspec.table import MISSING, UNSEEN, Column, Table, TextColumn
 from nnspec.table.limits import LARGEST_NUMBER, MOST_UNITS
 from nnspec.table.spelling import learnt_style
-from nnspec.table.wording import listed
+from nnspec.wording import listed
 
 MOST_AMBIGUOUS = 20  # distinct whole numbers that may as well be classes
 

@@ -10,7 +10,7 @@ from nnspec.dataset.dataset import Dataset, Origin
 from nnspec.diagnostics import error
 from nnspec.encoding.targets import winners
 from nnspec.plan import Part, Plan
-from nnspec.table.wording import counted
+from nnspec.wording import counted
 
 Division = tuple[Indexes, Indexes]  # the rows that train, and those held out
 _NUMBER_STRATA = 10
@@ -18,7 +18,7 @@ _NUMBER_STRATA = 10
 
 @dataclass(frozen=True, eq=False)
 class Partition:
-    """A part that the plan lacks is empty. Rotating validation rows are among `train`."""
+    """The rows of each part, if the plan has it. Rotating validation rows are among `train`."""
 
     train: Indexes
     validation: Indexes
@@ -26,7 +26,7 @@ class Partition:
 
 
 def partition(plan: Plan, dataset: Dataset) -> Partition:
-    """Shares are of all the rows that no file has given a part. Test rows are drawn first."""
+    """Draws the test rows, then validation. Shares are of the rows that no file gave a part."""
     split = plan.split
     test = _given(split.test, dataset, Origin.DECLARED_TEST, Origin.TEST_FILE)
     validation = _given(
@@ -64,7 +64,7 @@ def hold_out(plan: Plan, dataset: Dataset, rows: Indexes, size: int | Part) -> D
 
 
 def rotation(plan: Plan, dataset: Dataset, rows: Indexes, count: int) -> list[Division]:
-    """Each row is held out exactly once."""
+    """Divides the rows `count` times, so that each is held out exactly once."""
     _check_folds(rows, count)
     random = _random(plan, rows)
     if plan.split.by == "sequential":

@@ -8,7 +8,7 @@ from pathlib import Path
 import numpy as np
 
 from nnspec.dataset.advice import data_line
-from nnspec.dataset.checks import escaped, grouping_line, ignore_line
+from nnspec.dataset.checks import grouping_line, ignore_line
 from nnspec.dataset.fitting import target_kind
 from nnspec.dataset.leaks import distinct_share, objection, objections, summands
 from nnspec.dataset.missing_codes import is_customary, missing_codes
@@ -19,7 +19,7 @@ from nnspec.registry import Registry
 from nnspec.table import Column, Table
 from nnspec.table.limits import MOST_CATEGORIES
 from nnspec.table.numerals import spell
-from nnspec.table.wording import as_column, as_string, counted, listed
+from nnspec.wording import as_column, as_string, counted, escaped, listed
 
 _TARGET_NAMES = ("target|class|label|y", "outcome|response|result")
 _MOST_DESCRIBED = 40
@@ -28,7 +28,7 @@ _FEW_CLASSES = 10
 
 
 def starter_for(path: str, folder: Path, registry: Registry, target: str | None = None) -> str:
-    """The spec, for the folder that `path` starts from."""
+    """Writes a spec for the data at `path`, to be kept in the folder that `path` starts from."""
     if any(unicodedata.category(each) == "Cc" for each in path):
         raise error("missing-file", f"`{path}` holds a control character", help="rename the file")
     call = reader_call(path, registry, folder)
@@ -74,7 +74,7 @@ def starter_for(path: str, folder: Path, registry: Registry, target: str | None 
 
 
 def _one_line(line: str) -> str:
-    """A line break or a control character in a name must not end its comment."""
+    """Escapes a comment, so that a line break or a control character in a name cannot end it."""
     return escaped(line) if line.startswith("#") else line
 
 
@@ -146,7 +146,7 @@ def _why_unfit(table: Table, column: Column) -> str | None:
 
 
 def _likely_targets(table: Table) -> list[str]:
-    """Those that the file marks; else a column named like one; else the last, or a lone label."""
+    """Guesses the targets: those marked, else one named like one, else the last or a lone label."""
     if table.outputs:
         return list(table.outputs)
     unfit = {
@@ -200,9 +200,9 @@ def _summary(column: Column) -> str:
     missing = f"; {gaps:,} missing" if gaps else ""
     if column.kind == "category":
         names = column.labels().present
-        first = [name[:24] + "..." * (len(name) > 24) for name in names[:4]]
-        first += ["..."] * (len(names) > len(first))
-        return f"category, one of {len(names):,}: {', '.join(first)}{missing}"
+        first = ", ".join(f"{name[:24]}..." if len(name) > 24 else name for name in names[:4])
+        rest = ", ..." if len(names) > 4 else ""
+        return f"category, one of {len(names):,}: {first}{rest}{missing}"
     values = column.numbers()
     low, high = np.fmin.reduce(values), np.fmax.reduce(values)
     if (style := column.style).noun != "number":

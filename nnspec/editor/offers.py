@@ -5,13 +5,12 @@ from dataclasses import dataclass
 from typing import Literal
 
 from nnspec.compiler.conditions import CLOCKS, PARTS, SCORES
-from nnspec.diagnostics import spelt
 from nnspec.editor.analysis import Columns
 from nnspec.editor.cursor import Bracket, Cursor
 from nnspec.language.vocabulary import CHOICES, PLUGIN_KINDS, SETTINGS, STATEMENTS, british
 from nnspec.registry import Plugin, Registry
 from nnspec.registry.plugin import alternatives
-from nnspec.table.wording import as_column
+from nnspec.wording import as_column, spelt
 
 _GROUPS = ("numbers", "categories", "all")
 _DERIVED = {

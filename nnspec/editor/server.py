@@ -18,8 +18,8 @@ from nnspec.editor.analysis import Analyser, Columns
 from nnspec.editor.cursor import cursor_after
 from nnspec.editor.offers import Offer, Offers
 from nnspec.language.formatter import format_spec
-from nnspec.language.tree import quote
 from nnspec.version import __version__
+from nnspec.wording import as_string
 
 PAUSE = 0.15  # seconds without a key before the data is consulted
 
@@ -136,8 +136,8 @@ def complete(ls: Server, params: types.CompletionParams) -> list[types.Completio
             kind=_KINDS[offer.kind],
             detail=offer.detail or None,
             documentation=_markdown(offer.help) if offer.help else None,
-            filter_text=quote(offer.name) if is_quoted else offer.name,
-            text_edit=types.TextEdit(place, quote(offer.name) if is_quoted else offer.spelling),
+            filter_text=as_string(offer.name) if is_quoted else offer.name,
+            text_edit=types.TextEdit(place, as_string(offer.name) if is_quoted else offer.spelling),
         )
         for offer in offers
         if offer.kind == "column" or not is_quoted

@@ -10,7 +10,7 @@ from nnspec.diagnostics import Diagnostic
 from nnspec.encoding.encoding import Encoding
 from nnspec.encoding.forms import Field
 from nnspec.table import MISSING, UNSEEN, Table
-from nnspec.table.wording import counted, listed
+from nnspec.wording import counted, listed
 
 _EXAMPLES = 3
 

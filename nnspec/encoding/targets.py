@@ -14,7 +14,7 @@ from nnspec.diagnostics import Advice, ReaderOption, SpecError, error, nearest
 from nnspec.encoding.decoders import Bands, Decoder
 from nnspec.table import MISSING, UNSEEN, Column, Style, Table, TextColumn, Vocabulary
 from nnspec.table.column import code_cells, strings_of
-from nnspec.table.wording import listed
+from nnspec.wording import listed
 
 
 @dataclass(frozen=True)

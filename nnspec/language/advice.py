@@ -1,9 +1,10 @@
 """What to say about a name that the language does not know."""
 
-from collections.abc import Collection, Iterable
+from collections.abc import Collection
 
 from nnspec.diagnostics import Diagnostic, Span, nearest
 from nnspec.language.vocabulary import british
+from nnspec.wording import listing
 
 # Our name, and its names in MATLAB, FANN, Weka, R, scikit-learn, PyTorch and Keras.
 _OTHER_NAMES = {
@@ -63,15 +64,6 @@ _OTHER_NAMES = {
 }
 
 STRICT = 0.8  # other tools have so many names that a loose likeness to one means nothing
-
-
-def listing(names: Iterable[str], conjunction: str = "and", most: int = 24) -> str:
-    """`a`, `b` and `c`."""
-    every = list(names)
-    shown = [f"`{name}`" for name in every[:most]]
-    if len(every) > most:
-        shown.append(f"{len(every) - most:,} more")
-    return f" {conjunction} ".join(filter(None, [", ".join(shown[:-1]), *shown[-1:]]))
 
 
 def unknown(what: str, name: str, span: Span, known: Collection[str]) -> Diagnostic:

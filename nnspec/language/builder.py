@@ -9,6 +9,7 @@ from nnspec.diagnostics import Span, error
 from nnspec.language import tree
 from nnspec.language.rows import table_rows
 from nnspec.language.source import SpecText, between
+from nnspec.wording import as_string
 
 
 def token_span(source: SpecText, token: Token) -> Span:
@@ -19,7 +20,7 @@ def spelling(token: Token) -> str:
     """The token as it is best written."""
     match token.type:
         case "STRING":
-            return tree.quote(tree.unquote(token))
+            return as_string(tree.unquote(token))
         case "NUMBER":
             return "".join(token.split()).replace("−", "-")
         case "WORD" | "COMMENT":
@@ -30,7 +31,7 @@ def spelling(token: Token) -> str:
 class Builder:
     def __init__(self, source: SpecText) -> None:
         self.source = source
-        self.leaves: dict[int | None, tree.Node] = {}  # by their tokens' offsets
+        self.leaves: dict[int | None, tree.Syntax] = {}  # by their tokens' offsets
 
     def statements(self, parsed: ParseTree) -> tuple[tree.Statement, ...]:
         return tuple(map(self._node, parsed.children))
@@ -40,13 +41,13 @@ class Builder:
             return _rule(parsed.data, [self._node(child) for child in parsed.children])
         return None if parsed is None else self.leaf(parsed)
 
-    def leaf(self, token: Token) -> tree.Node:
+    def leaf(self, token: Token) -> tree.Syntax:
         """The token's node, built once. A table or a number may be wrong within itself."""
         if token.start_pos not in self.leaves:
             self.leaves[token.start_pos] = self._leaf(token)
         return self.leaves[token.start_pos]
 
-    def _leaf(self, token: Token) -> tree.Node:
+    def _leaf(self, token: Token) -> tree.Syntax:
         span = token_span(self.source, token)
         match token.type:
             case "TABLE":
@@ -91,11 +92,11 @@ def _rule(name: str, parts: list[Any]) -> Any:
         case "encoding", [columns, encoders]:
             return tree.EncodeLine(span, columns, encoders)
         case "any_of" | "all_of", tests:
-            return tree.Join(span, "or" if name == "any_of" else "and", tuple(tests))
+            return tree.Connective(span, "or" if name == "any_of" else "and", tuple(tests))
         case "comparison", [left, operator, right]:
             return tree.Compare(span, left, operator.text, right)
         case "run", [first, last]:
-            return tree.Run(span, first, last)
+            return tree.ColumnRange(span, first, last)
         case "call", [word, *arguments, _]:
             return tree.Invocation(span, word, tuple(arguments))
         case "named", [word, value]:

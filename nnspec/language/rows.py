@@ -7,7 +7,7 @@ from dataclasses import dataclass, field
 from nnspec.diagnostics import Diagnostic, Span, SpecError
 from nnspec.language.source import SpecText, between
 from nnspec.language.syntax_errors import QUOTES, open_string
-from nnspec.language.tree import Row, String, Word, unquote
+from nnspec.language.tree import String, TableRow, Word, unquote
 
 _PIECE = re.compile(
     r"""(?P<string>"(?:[^"]|"")*+"|[“”„][^“”„"]*+[“”"])|(?P<comment>\#.*)"""
@@ -23,9 +23,9 @@ class TableLine:
     comment: str = ""
 
 
-def table_rows(source: SpecText, opening: Span, table: str) -> tuple[Row, ...]:
+def table_rows(source: SpecText, opening: Span, table: str) -> tuple[TableRow, ...]:
     rows = (line.cells for line in table_lines(source, opening, table) if line.cells)
-    return tuple(Row(between(cells[0].span, cells[-1].span), tuple(cells)) for cells in rows)
+    return tuple(TableRow(between(cells[0].span, cells[-1].span), tuple(cells)) for cells in rows)
 
 
 def table_lines(source: SpecText, opening: Span, table: str) -> Iterator[TableLine]:

@@ -5,9 +5,10 @@ from collections.abc import Collection
 from dataclasses import replace
 
 from nnspec.diagnostics import Diagnostic, nearest
-from nnspec.language.advice import STRICT, listing, translation
+from nnspec.language.advice import STRICT, translation
 from nnspec.language.tree import Word
 from nnspec.language.vocabulary import SETTINGS, STATEMENTS, british, example, homes
+from nnspec.wording import listing
 
 _EVERY_NAME = [*STATEMENTS, *(name for settings in SETTINGS.values() for name in settings)]
 _FUNCTIONS = ("tanh", "sigmoid", "relu", "linear", "softmax", "hardlim")

@@ -7,6 +7,7 @@ from nnspec.diagnostics import Diagnostic, Span
 from nnspec.language.strangers import as_values, hidden_lines
 from nnspec.language.tree import Word
 from nnspec.language.vocabulary import BLOCKS, LAYERS, STATEMENTS, british, example, homes
+from nnspec.wording import joined
 
 QUOTES = '"“”„'
 _CLOSERS = {"(": ")", "[": "]", "{": "}"}
@@ -131,7 +132,7 @@ def _expected(situation: Situation) -> str:
     if not situation.before:
         return "a setting or `}`" if situation.block else "a statement"
     names = [name for token, name in _TOKEN_NAMES.items() if token in situation.accepted]
-    return " or ".join(filter(None, [", ".join(names[:-1]), names[-1]]))
+    return joined(names, "or")
 
 
 def _in_brackets(situation: Situation) -> str | None:

@@ -6,15 +6,18 @@ from dataclasses import dataclass, field
 from decimal import Decimal
 
 from nnspec.diagnostics import Span
+from nnspec.wording import as_string
 
 
 @dataclass(frozen=True)
-class Node:
+class Syntax:
+    """Any part of the tree."""
+
     span: Span = field(compare=False, repr=False)
 
 
 @dataclass(frozen=True)
-class Word(Node):
+class Word(Syntax):
     text: str
 
     @property
@@ -27,15 +30,15 @@ class Word(Node):
 
 
 @dataclass(frozen=True)
-class String(Node):
+class String(Syntax):
     text: str
 
     def __str__(self) -> str:
-        return quote(self.text)
+        return as_string(self.text)
 
 
 @dataclass(frozen=True)
-class Number(Node):
+class Number(Syntax):
     text: str
 
     @property
@@ -60,7 +63,7 @@ class Number(Node):
 
 
 @dataclass(frozen=True)
-class Run(Node):
+class ColumnRange(Syntax):
     """The columns from `first` to `last`."""
 
     first: Word | String
@@ -71,7 +74,7 @@ class Run(Node):
 
 
 @dataclass(frozen=True)
-class List(Node):
+class List(Syntax):
     items: tuple[Value, ...]
 
     def __str__(self) -> str:
@@ -79,7 +82,7 @@ class List(Node):
 
 
 @dataclass(frozen=True)
-class Named(Node):
+class Named(Syntax):
     name: Word
     value: Value
 
@@ -88,7 +91,7 @@ class Named(Node):
 
 
 @dataclass(frozen=True)
-class Invocation(Node):
+class Invocation(Syntax):
     name: Word
     arguments: tuple[Value | Named, ...]
 
@@ -96,38 +99,38 @@ class Invocation(Node):
         return f"{self.name}({', '.join(map(str, self.arguments))})"
 
 
-Value = Word | String | Number | Run | List | Invocation
+Value = Word | String | Number | ColumnRange | List | Invocation
 
 
 @dataclass(frozen=True)
-class Compare(Node):
+class Compare(Syntax):
     left: Value
     operator: str
     right: Value
 
 
 @dataclass(frozen=True)
-class Join(Node):
+class Connective(Syntax):
     operator: str
     tests: tuple[Test, ...]
 
 
-Test = Compare | Join | Value
+Test = Compare | Connective | Value
 
 
 @dataclass(frozen=True)
-class Row(Node):
+class TableRow(Syntax):
     cells: tuple[Word | String, ...]
 
 
 @dataclass(frozen=True)
-class EncodeLine(Node):
+class EncodeLine(Syntax):
     columns: tuple[Value, ...]
     encoders: tuple[Value, ...]
 
 
 @dataclass(frozen=True)
-class Statement(Node):
+class Statement(Syntax):
     """A statement, a layer or a setting; each fills only the parts that its form has."""
 
     keyword: Word
@@ -136,7 +139,7 @@ class Statement(Node):
     sources: tuple[Value, ...] = ()  # after `from`
     block: tuple[Statement, ...] = ()
     encodings: tuple[EncodeLine, ...] = ()
-    rows: tuple[Row, ...] | None = None
+    rows: tuple[TableRow, ...] | None = None
     test: Test | None = None
 
 
@@ -155,10 +158,6 @@ class Spec:
     def block(self, keyword: str) -> tuple[Statement, ...]:
         statement = self.first(keyword)
         return statement.block if statement else ()
-
-
-def quote(text: str) -> str:
-    return '"' + text.replace('"', '""') + '"'
 
 
 def unquote(token: str) -> str:

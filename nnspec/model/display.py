@@ -6,7 +6,7 @@ from collections.abc import Iterable, Sequence
 from html import escape
 
 from nnspec.model.parts import ModelParts
-from nnspec.table.wording import counted
+from nnspec.wording import counted
 
 MOST_NAMES = 12
 

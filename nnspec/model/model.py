@@ -31,7 +31,7 @@ from nnspec.plan import Call, Derived, Plan
 from nnspec.registry import Registry
 from nnspec.table import Style, Table, numbered, table_from
 from nnspec.table.spelling import as_trained, settled
-from nnspec.table.wording import counted
+from nnspec.wording import counted
 
 USUAL_CELL_BYTES = 6
 CHUNK_CELLS = 2**19  # of a file's rows and their answers together

@@ -7,8 +7,9 @@ from dataclasses import dataclass
 from functools import cached_property, partial
 from typing import Any, get_type_hints
 
-from nnspec.diagnostics import error, nearest, spelt
+from nnspec.diagnostics import error, nearest
 from nnspec.serialise import Schema, schema_of
+from nnspec.wording import joined, spelt
 
 _NOUNS = {
     "boolean": ("`true` or `false`", "truth values"),
@@ -181,8 +182,7 @@ def describe(schema: Schema, plural: bool = False) -> str:
     if "anyOf" in schema:
         return " or ".join(describe(branch, plural) for branch in schema["anyOf"])
     if "enum" in schema:
-        *others, last = (f"`{spelt(choice)}`" for choice in schema["enum"])
-        return f"{', '.join(others)} or {last}" if others else last
+        return joined([f"`{spelt(choice)}`" for choice in schema["enum"]], "or")
     if "type" not in schema:
         return "values" if plural else "any value"
     noun = _NOUNS[schema["type"]][plural]
@@ -193,11 +193,6 @@ def describe(schema: Schema, plural: bool = False) -> str:
         return f"{noun} of {size}{describe(schema.get('items', {}), plural=True)}"
     bounds = [f"{words} {schema[key]}" for key, words in _BOUNDS.items() if key in schema]
     return f"{noun}, {' and '.join(bounds)}" if bounds else noun
-
-
-def spelt_call(name: str, arguments: Mapping[str, Any]) -> str:
-    settings = ", ".join(f"{key} = {spelt(value)}" for key, value in arguments.items())
-    return f"{name}({settings})" if settings else name
 
 
 def as_json(value: Any) -> Any:

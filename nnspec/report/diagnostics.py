@@ -4,6 +4,7 @@ from rich.cells import cell_len
 from rich.text import Text
 
 from nnspec.diagnostics import Diagnostic, Span
+from nnspec.wording import visible
 
 _COLOURS = {"error": "bold red", "warning": "bold yellow", "note": "bold cyan"}
 _MARGIN = "bold blue"
@@ -40,11 +41,3 @@ def _excerpt(span: Span, gutter: str, colour: str) -> list[Text]:
         carets = " " * cell_len(before) + "^" * max(1, cell_len(marked))
         lines.append(Text.assemble((f"{gutter} | ", _MARGIN), (carets, colour)))
     return lines
-
-
-def visible(text: str) -> str:
-    """Control characters would act on the terminal, so they are spelt out."""
-    return "".join(
-        character if character.isprintable() else ascii(character)[1:-1]
-        for character in text.replace("\t", "  ").replace("\xa0", " ")
-    )

@@ -7,10 +7,8 @@ from rich.text import Text
 
 from nnspec.compiler import Compiled, Dimension
 from nnspec.compiler.writer import SpecWriter
-from nnspec.language.advice import listing
 from nnspec.plan import PlannedInput
-from nnspec.report.diagnostics import visible
-from nnspec.table.wording import counted
+from nnspec.wording import counted, listing, visible
 
 Line = tuple[str, str | None]  # its text, and its name among the plan's defaults
 
@@ -23,7 +21,7 @@ def show_plan(compiled: Compiled, console: Console) -> None:
         for index, (text, setting) in enumerate(lines):
             heading = ("" if index else title).ljust(len("network  "))
             mark = "  (default)" if setting in defaults else ""
-            line = visible(text.replace("\n", ""))
+            line = visible(text.replace("\n", " "))
             console.print(Text.assemble((heading, "bold"), line, (mark, "dim")), soft_wrap=True)
 
 

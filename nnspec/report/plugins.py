@@ -13,7 +13,7 @@ from rich.text import Text
 
 from nnspec.hookspecs import HOOKS
 from nnspec.registry import BUILT_IN, Plugin
-from nnspec.report.diagnostics import visible
+from nnspec.wording import visible
 
 if TYPE_CHECKING:
     from nnspec.testing import Finding

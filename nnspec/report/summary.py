@@ -5,8 +5,8 @@ from html import escape
 from nnspec.model import Scores
 from nnspec.model.display import html_table, model_html
 from nnspec.report import tables
-from nnspec.report.diagnostics import visible
 from nnspec.training import Result
+from nnspec.wording import visible
 
 NONE_HELD_OUT = "No rows were held out, so these are training scores."
 NOTEBOOK_WIDTH = 160  # characters, within which a confusion matrix is shown whole

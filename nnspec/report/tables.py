@@ -12,7 +12,7 @@ from rich.text import Text
 
 from nnspec.model import Scores
 from nnspec.model.baselines import TITLES
-from nnspec.report.diagnostics import visible
+from nnspec.wording import brief, visible
 
 HEADINGS = {"auc": "AUC", "log_loss": "log loss", "rmse": "RMSE", "mae": "MAE", "r2": "R²"}
 CLASS_SCORES = ("accuracy", "auc", "log_loss")
@@ -74,8 +74,7 @@ def figure(score: str, value: float | None) -> str:
 
 def label(text: str) -> str:
     """A user's name or label, made safe and short."""
-    text = visible(text)
-    return text if len(text) <= LONGEST_LABEL else text[: LONGEST_LABEL - 3] + "..."
+    return brief(visible(text), LONGEST_LABEL)
 
 
 def show(section: RenderableType, console: Console) -> None:

@@ -7,13 +7,12 @@ from rich.text import Text
 
 from nnspec.report import tables
 from nnspec.report.curve import learning_curve
-from nnspec.report.diagnostics import visible
 from nnspec.report.rows import every_row
 from nnspec.report.summary import NONE_HELD_OUT, baselines_on
 from nnspec.report.tables import HEADINGS, Styled, TextTable, figure, label
-from nnspec.table.wording import counted
 from nnspec.training import Result
 from nnspec.training.result import Expectation, Ranking
+from nnspec.wording import counted, visible
 
 MOST_CANDIDATES = 20
 

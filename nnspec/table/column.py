@@ -15,7 +15,7 @@ from nnspec.arrays import Array, Floats, Indexes
 from nnspec.diagnostics import Advice, Diagnostic, ReaderOption, Span, SpecError, error
 from nnspec.table.meaning import Reading, Style, Vocabulary
 from nnspec.table.numerals import ABSENT, Mark, is_measure, is_number, plain_number
-from nnspec.table.wording import as_column, shown
+from nnspec.wording import as_column, shown
 
 Rows = Array | slice
 MISSING, UNSEEN = -1, -2  # in place of a category's index

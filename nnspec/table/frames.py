@@ -13,7 +13,7 @@ from nnspec.table.column import Column, NumberColumn, Places, TextColumn, code_c
 from nnspec.table.meaning import Vocabulary
 from nnspec.table.numerals import spell
 from nnspec.table.table import Table, check_names, numbered
-from nnspec.table.wording import tidy
+from nnspec.wording import tidy
 
 _SOURCE = "<data>"
 _NOTHING = {"NoneType", "NAType", "NaTType", "MaskedConstant"}

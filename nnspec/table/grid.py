@@ -15,7 +15,7 @@ from nnspec.table.numerals import ABSENT, is_number, plain_number
 from nnspec.table.options import GridOptions
 from nnspec.table.spelling import among_decimal_commas, has_decimal_commas
 from nnspec.table.table import Table
-from nnspec.table.wording import counted, shown
+from nnspec.wording import counted, shown
 
 _HEAD_ROWS = 500
 _BATCH_ROWS = 4096

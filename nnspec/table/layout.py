@@ -10,7 +10,7 @@ from nnspec.table.dates import is_date
 from nnspec.table.numerals import ABSENT, is_number
 from nnspec.table.options import GridOptions
 from nnspec.table.table import check_names, check_width
-from nnspec.table.wording import counted, listed, tidy
+from nnspec.wording import counted, listed, tidy
 
 Record = tuple[int, list[str]]  # the line on which it starts, and its cells
 _MOST_TITLE_ROWS = 30

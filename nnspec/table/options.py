@@ -14,7 +14,7 @@ from nnspec.table.column import Column, NumberColumn, Places, TextColumn, code_c
 from nnspec.table.dates import DateOrder
 from nnspec.table.meaning import Style, Vocabulary
 from nnspec.table.numerals import Mark, plain_number, plain_numbers
-from nnspec.table.wording import tidy
+from nnspec.wording import tidy
 
 Labels = tuple[str, ...]
 

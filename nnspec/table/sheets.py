@@ -12,7 +12,7 @@ from xml.etree import ElementTree
 from zipfile import BadZipFile, ZipFile, is_zipfile
 
 from nnspec.diagnostics import SpecError
-from nnspec.table.wording import tidy
+from nnspec.wording import tidy
 
 Place = tuple[int, int]  # a row and a column, from 0
 Choice = Callable[[list[str]], list[str]]  # the sheets wanted among these; none for the visible

@@ -10,7 +10,7 @@ from nnspec.diagnostics import SpecError, error
 from nnspec.table.column import Column, NumberColumn, NumeralColumn, TextColumn
 from nnspec.table.meaning import Style
 from nnspec.table.table import Table
-from nnspec.table.wording import shown
+from nnspec.wording import shown
 
 
 def has_decimal_commas(table: Table) -> bool:

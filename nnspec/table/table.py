@@ -23,7 +23,7 @@ from nnspec.table.column import (
 )
 from nnspec.table.limits import MOST_COLUMNS
 from nnspec.table.meaning import Style, Vocabulary
-from nnspec.table.wording import counted, listed, tidy
+from nnspec.wording import counted, listed, tidy
 
 TRAIN, VALIDATION, TEST = range(3)
 

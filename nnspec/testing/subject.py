@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from nnspec.registry import Plugin, Registry
-from nnspec.registry.plugin import spelt_call
+from nnspec.wording import spelt_call
 
 
 class Failed(Exception):

@@ -23,8 +23,8 @@ from nnspec.protocols import EncoderTraits
 from nnspec.registry import Registry
 from nnspec.scores import ScoreName
 from nnspec.table import Table
-from nnspec.table.wording import listed
 from nnspec.training.prepare import Setup
+from nnspec.wording import listed
 
 # By part (`train`, `validation`, `test`, `folds`), then by score.
 ScoresByPart = dict[str, dict[str, Any]]

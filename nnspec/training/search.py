@@ -13,12 +13,12 @@ from nnspec.dataset import Partition
 from nnspec.diagnostics import Diagnostic, SpecError
 from nnspec.extras import Silence, require
 from nnspec.plan import Plan
-from nnspec.table.wording import counted
 from nnspec.training import scoring
 from nnspec.training.restarts import train_restarts
 from nnspec.training.result import Candidate, Fit, Ranking
 from nnspec.training.scheduler import Scheduler
 from nnspec.training.selection import select
+from nnspec.wording import counted
 
 SIGNIFICANT_DIGITS = 3  # so that the table of candidates shows exactly what was trained
 MOST_REDRAWS = 50

@@ -16,7 +16,7 @@ from nnspec.table.numerals import ABSENT
 from nnspec.table.options import CellOptions
 from nnspec.table.table import check_names
 from nnspec.table.text import lines_of
-from nnspec.table.wording import counted, listed, shown, tidy
+from nnspec.wording import counted, listed, shown, tidy
 
 Lines = Iterator[tuple[Span, str]]
 _QUOTED = r"""'(?:[^'\\]|\\.)*+'|"(?:[^"\\]|\\.)*+\""""

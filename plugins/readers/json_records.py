@@ -16,7 +16,7 @@ from nnspec.table.limits import DEEPEST_NESTING, MOST_CELLS
 from nnspec.table.options import CellOptions
 from nnspec.table.table import check_width
 from nnspec.table.text import blocks_of, open_bytes
-from nnspec.table.wording import shown, tidy
+from nnspec.wording import shown, tidy
 
 Row = dict[str, str]
 _BETWEEN = re.compile(r"[\s,\x1e]*")

@@ -17,7 +17,7 @@ from nnspec.table import NumberColumn, Places, Table, numbered
 from nnspec.table.numerals import plain_number
 from nnspec.table.table import check_width
 from nnspec.table.text import lines_of, open_bytes
-from nnspec.table.wording import counted, shown
+from nnspec.wording import counted, shown
 
 Words = Iterator[tuple[int, list[str]]]
 _PROBEN_KEYS = (

@@ -17,7 +17,7 @@ from nnspec.table.options import CellOptions, GridOptions
 from nnspec.table.sheets import Sheet, Unreadable, read_sheets
 from nnspec.table.table import check_names
 from nnspec.table.text import open_bytes
-from nnspec.table.wording import listed
+from nnspec.wording import listed
 
 _LONGEST_GAP = 100
 _MOST_ROOM_PER_CELL = 1000

@@ -7,7 +7,7 @@ import pytest
 
 import nnspec
 from nnspec.registry import load_registry
-from nnspec.registry.plugin import spelt_call
+from nnspec.wording import spelt_call
 
 _X = np.linspace(-2, 2, 20)
 _NOISE = np.random.default_rng(0).normal(0, 1, 20)

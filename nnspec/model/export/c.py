@@ -9,11 +9,12 @@ from nnspec.arrays import Floats
 from nnspec.graph import Operation
 from nnspec.graph import operations as op
 from nnspec.model.export import steps
-from nnspec.model.export.infix import ARITHMETIC, Dialect, wrap
+from nnspec.model.export.infix import ARITHMETIC, Dialect
 from nnspec.model.export.names import Names
 from nnspec.model.export.program import program_of
 from nnspec.model.export.steps import ExportProgram, ProgramColumn, ProgramResult
 from nnspec.model.parts import ModelParts
+from nnspec.wording import wrapped
 
 # Only those that a program calls are written, because an unused one draws a warning.
 HELPERS = {
@@ -261,5 +262,5 @@ class _Source:
 
     def _table(self, kind: str, owner: str, role: str, items: list[str]) -> str:
         name = f"{self.name}_{role}_{owner}"
-        self.tables[name] = f"static const {kind} {name}[] = {{\n{wrap(items, '    ')}\n}};"
+        self.tables[name] = f"static const {kind} {name}[] = {{\n{wrapped(items, '    ')}\n}};"
         return name

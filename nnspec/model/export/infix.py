@@ -91,13 +91,3 @@ class Dialect:
     def _template(self, node: Node) -> str:
         places = ", ".join(f"{{{position}}}" for position in range(len(node.arguments)))
         return self.templates.get(node.operation, f"{node.operation}({places})")
-
-
-def wrap(items: list[str], indent: str, width: int = 100) -> str:
-    """Items with a comma after each, on as few indented lines as will hold them."""
-    lines = [indent]
-    for item in items:
-        if len(lines[-1]) + len(item) >= width and lines[-1] != indent:
-            lines.append(indent)
-        lines[-1] += f"{item}, "
-    return "\n".join(line.rstrip() for line in lines)

@@ -8,11 +8,12 @@ from nnspec.arrays import Floats
 from nnspec.graph import Operation
 from nnspec.graph import operations as op
 from nnspec.model.export import steps
-from nnspec.model.export.infix import ARITHMETIC, Dialect, wrap
+from nnspec.model.export.infix import ARITHMETIC, Dialect
 from nnspec.model.export.program import program_of
 from nnspec.model.export.steps import ExportProgram, ProgramResult
 from nnspec.model.parts import ModelParts
 from nnspec.table.numerals import ABSENT
+from nnspec.wording import wrapped
 
 # Only those that a program needs are written. Those for cells raise for one that the model might
 # read in another way; the rest, like NumPy, never raise for a number.
@@ -218,7 +219,7 @@ class _Module:
             case op.Slice():
                 return f"{step.source.name}[{step.start}:{step.start + step.size}]"
             case op.Join():
-                return f"[\n{wrap([f'*{each.name}' for each in step.sources], ' ' * 8)}\n    ]"
+                return f"[\n{wrapped([f'*{each.name}' for each in step.sources], ' ' * 8)}\n    ]"
             case op.Row():
                 table = self._numbers(f"TABLE_{step.name}", step.table)
                 return f"{table}[int({step.source.name}[0])]"
@@ -251,7 +252,9 @@ class _Module:
     def _mapping(self, role: str, column: steps.ProgramColumn, entries: Mapping[Any, float]) -> str:
         name = f"{role}_{self.numbers[column]}"
         if name not in self.tables:
-            items = wrap([f"{key!r}: {_literal(value)}" for key, value in entries.items()], "    ")
+            items = wrapped(
+                [f"{key!r}: {_literal(value)}" for key, value in entries.items()], "    "
+            )
             self.tables[name] = f"{name} = {{\n{items}\n}}" if entries else f"{name} = {{}}"
         return name
 
@@ -268,9 +271,11 @@ class _Module:
 
     def _numbers(self, name: str, values: Floats) -> str:
         if values.ndim == 1:
-            inside = wrap(list(map(_literal, values.tolist())), "    ")
+            inside = wrapped(list(map(_literal, values.tolist())), "    ")
         else:
-            rows = (wrap(list(map(_literal, row)), " " * 5).strip(" ,") for row in values.tolist())
+            rows = (
+                wrapped(list(map(_literal, row)), " " * 5).strip(" ,") for row in values.tolist()
+            )
             inside = "\n".join(f"    [{row}]," for row in rows)
         self.tables[name] = f"{name} = [\n{inside}\n]"
         return name

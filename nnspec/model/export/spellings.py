@@ -10,7 +10,7 @@ from nnspec.model.export.steps import Kind, ProgramColumn
 from nnspec.table import MISSING, UNSEEN, Places, Style, TextColumn
 from nnspec.table.numerals import ABSENT, plain_number
 from nnspec.table.options import GridOptions
-from nnspec.table.wording import tidy
+from nnspec.wording import tidy
 
 _CASELESS = ("true", "false", *sorted(ABSENT))
 

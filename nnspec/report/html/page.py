@@ -9,11 +9,11 @@ import numpy as np
 from jinja2 import Environment, StrictUndefined
 from markupsafe import Markup
 
-from nnspec.report.diagnostics import visible
 from nnspec.report.html import curves, influence, quality, record, regions, surface, wiring
 from nnspec.report.html.canvas import Piece, plot_style, svg
 from nnspec.report.html.subject import Subject
 from nnspec.version import __version__
+from nnspec.wording import visible
 
 
 def sections(subject: Subject) -> dict[str, list[Piece]]:

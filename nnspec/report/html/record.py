@@ -6,11 +6,11 @@ from collections.abc import Iterator
 
 from nnspec.compiler import plan_to_spec
 from nnspec.model.display import model_facts
-from nnspec.report.diagnostics import visible
 from nnspec.report.html.canvas import Listing, PageTable, Piece
 from nnspec.report.html.subject import Subject
 from nnspec.report.summary import NONE_HELD_OUT, baselines_on, expectation_rows, judged_part
 from nnspec.report.tables import TextTable, part_scores, target_scores
+from nnspec.wording import visible
 
 LONGEST_OPEN_LISTING = 60  # lines
 

@@ -16,7 +16,7 @@ from nnspec.network import Layer, Network
 from nnspec.report.html.canvas import BLUE, INK, SIGNED, WIDE, PageTable, Piece, Plot, new_axes
 from nnspec.report.html.subject import Subject
 from nnspec.report.tables import label
-from nnspec.table.wording import counted
+from nnspec.wording import counted
 
 RED = "#c8372d"
 MOST_DRAWN_UNITS, MOST_DRAWN_WEIGHTS, MOST_WRITTEN_WEIGHTS = 16, 400, 12

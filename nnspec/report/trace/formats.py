@@ -5,8 +5,8 @@ from collections.abc import Callable, Iterable, Iterator
 
 from rich.text import Text
 
-from nnspec.report.diagnostics import visible
 from nnspec.report.trace.document import Block, Givens, Heading, Line, Prose, WorkedTable
+from nnspec.wording import visible
 
 _SUBSCRIPT = re.compile(r"_\{([^}]*)\}")
 

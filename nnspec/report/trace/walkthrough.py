@@ -4,7 +4,6 @@ from collections.abc import Iterator
 from typing import Any
 
 from nnspec.engines import Step
-from nnspec.registry.plugin import spelt_call
 from nnspec.report.trace.backward import Backward
 from nnspec.report.trace.changes import Changes
 from nnspec.report.trace.document import Block, Givens, Heading, Prose, WorkedTable
@@ -12,6 +11,7 @@ from nnspec.report.trace.forward import Forward
 from nnspec.report.trace.notation import Notation
 from nnspec.report.trace.numbering import Numbering
 from nnspec.training.recording import Recording
+from nnspec.wording import spelt_call
 
 WHOLE, SAMPLE = 10, 3  # a network up to this wide is shown whole, and a wider one this much
 
