@@ -3,13 +3,14 @@ import os
 from importlib import import_module
 from tempfile import TemporaryDirectory
 
-from benchmarks.speed import habits, history, peers, restarts, sweep, wide
+from benchmarks.speed import habits, history, peers, restarts, streaming, sweep, wide
 
 PARTS = {
     "peers": lambda: peers.compare(options.only, options.peers, options.rounds),
     "history": lambda: history.compare(options.against, options.only, options.rounds),
     "peak": lambda: habits.peak(options.rounds),
     "predict": lambda: import_module("benchmarks.speed.answering").predicting(options.rounds),
+    "predict-file": lambda: streaming.compare(options.rounds),
     "start-up": lambda: habits.start_up(options.rounds),
     "copies": lambda: habits.copies(options.rounds),
     "late": lambda: habits.late(options.rounds),

@@ -50,8 +50,8 @@ class CsvDialect:
         return used.take(arrow.from_numpy(ranks[text.cells]))
 
     def _answers(self, added: Sequence[Prediction]) -> Iterator[pa.Array]:
-        for dtype, run in groupby(added, lambda each: each.is_number and each.values.dtype.name):
-            if dtype:
+        for are_numbers, run in groupby(added, lambda each: each.is_number):
+            if are_numbers:
                 yield self._numbers(np.stack([each.values for each in run], axis=1))
             else:
                 yield from map(self._words, run)

@@ -49,7 +49,7 @@ def command(job: ModelOnFile, output: Path | None, as_json: bool) -> None:
     surprises, notes = Surprises(model.encoding), list[Diagnostic]()
 
     def blocks() -> Blocks:
-        for chunk, added in model.stream(job.chunks, surprises):
+        for chunk, added in model.stream(job.chunks, surprises, job.folder / job.data_file):
             notes.extend(note for note in chunk.notes if len(notes) < _MOST_NOTES)
             if not output:  # from here on, a failure cannot be told as JSON of its own
                 click.get_current_context().meta[shared.OWES_JSON] = False

@@ -64,9 +64,9 @@ class Model(ModelParts):
         """The columns that `nnspec predict` adds: a frame for a frame, else a structured array."""
         if self._plain_rows and (answers := self._plain_rows.predict(data)) is not None:
             return answers
-        surprises, is_file = Surprises(self.encoding), isinstance(data, str | PathLike)
-        size = Path(data).stat().st_size if is_file and Path(data).is_file() else 0
-        blocks = list(self.stream(self._chunks(data, self.columns), surprises, size))
+        surprises = Surprises(self.encoding)
+        file = Path(data) if isinstance(data, str | PathLike) else None
+        blocks = list(self.stream(self._chunks(data, self.columns), surprises, file))
         warn_of([*(note for chunk, _ in blocks for note in chunk.notes), *surprises.notes()])
         return as_frame(joined([columns for _, columns in blocks]), like=data)
 
@@ -97,11 +97,11 @@ class Model(ModelParts):
         return answers
 
     def stream(
-        self, read: Callable[[], Iterable[Table]], surprises: Surprises, file_bytes: int = 0
+        self, read: Callable[[], Iterable[Table]], surprises: Surprises, file: Path | None = None
     ) -> Iterator[tuple[Table, list[Prediction]]]:
         """Each chunk that `read` gives, with its added columns. It may be called twice.
 
-        Rows that lack their history get no answers. `file_bytes` tells how many rows to expect.
+        Rows that lack their history get no answers. The `file` tells how many rows to expect.
         """
         targets, columns = self.encoding.targets, self.columns
         styles = {name: style for name, (style, _) in self._spellings.items() if name in columns}
@@ -121,8 +121,10 @@ class Model(ModelParts):
             filled = table.filled_rows if lacking else ()
             early = lacking and (filled[lacking - 1] + 1 if lacking <= len(filled) else len(table))
             lacking = max(0, lacking - len(filled))
-            expected = max(len(table), file_bytes // (USUAL_CELL_BYTES * len(chunk.names)))
-            forward = forward or self._predictor.forward(expected)
+            if forward is None:
+                size = file.stat().st_size if file else 0
+                rows_expected = max(len(table), size // (USUAL_CELL_BYTES * len(chunk.names)))
+                forward = self._predictor.forward(rows_expected)
             answers, unusual = self._predictor(table, forward)
             if len(unusual):
                 surprises.add(table.take(unusual[unusual >= early]))

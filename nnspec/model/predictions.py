@@ -95,7 +95,7 @@ class Prediction:
             return series(np.array(self.texts(), "datetime64[s]"))
         if self.style.is_time:
             with np.errstate(invalid="ignore"):
-                seconds = np.rint(self.values.astype(np.float64) * 86400)
+                seconds = np.rint(self.values * 86400)
                 return series(seconds.astype("timedelta64[s]"))
         if self.labels is None:
             return series(self.values)
@@ -105,16 +105,11 @@ class Prediction:
         return series(np.array(labels, object if isinstance(labels[0], str) else None))[self.values]
 
     def _doubles(self) -> list[float]:
-        """The numbers as their own text has them, so that a single-precision 0.1 is 0.1."""
-        values = rounded(self.values) if self.is_number else self.values
-        by_text = self.is_number and values.dtype == np.float32
-        return list((values.astype(str).astype(float) if by_text else values).tolist())
+        return list((rounded(self.values) if self.is_number else self.values).tolist())
 
 
 def rounded(values: Array) -> Array:
-    """The numbers to be printed: single precision as it is, and doubles without their noise."""
-    if values.dtype != np.float64:
-        return values
+    """The numbers to be printed, without the digits that the order of a sum decides."""
     with np.errstate(all="ignore"):
         places = _DIGITS - 1 - np.floor(np.log10(np.abs(values)))
         is_near = (places >= 0) & (places < len(_EXACT_POWERS))
@@ -155,7 +150,7 @@ def _by_string(columns: list[Prediction], spans: list[tuple[int, int]]) -> list[
     found = [Prediction(predicted.title, rows, strings, are_strings=True, no_label="")]
     for confidence in columns[1:2]:
         least = [min(confidence.values[start:stop], default=np.nan) for start, stop in spans]
-        found.append(Prediction(confidence.title, np.array(least, confidence.values.dtype)))
+        found.append(Prediction(confidence.title, np.array(least)))
     return found
 
 

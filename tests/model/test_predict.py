@@ -223,15 +223,9 @@ def test_many_rows_come_out_as_they_were_spelt(predict, name, tmp_path):
     assert [float(row[3]) for row in found] == pytest.approx(wanted, rel=1e-6)
 
 
-@pytest.mark.parametrize(
-    ("dtype", "spelt"),
-    [
-        (np.float32, ["0.1", "0.33333334", "", "2", "3.3333333e-31"]),
-        (np.float64, ["0.1", "0.333333333333", "", "2", "3.33333333333e-31"]),
-    ],
-)
-def test_an_answer_has_the_digits_of_its_precision(dtype, spelt):
-    answers = Prediction("y", np.array([0.1, 1 / 3, np.nan, 2, 1e-30 / 3], dtype))
+def test_an_answer_is_written_with_twelve_digits():
+    answers = Prediction("y", np.array([0.1, 1 / 3, np.nan, 2, 1e-30 / 3]))
+    spelt = ["0.1", "0.333333333333", "", "2", "3.33333333333e-31"]
     printed = CsvDialect(",", is_terminal=False).rows(table_from({"x": [7] * 5}), [answers])
     assert str(printed, "utf-8").splitlines() == [f"7,{each}" for each in spelt]
     assert answers.to_json() == [float(each) if each else None for each in spelt]

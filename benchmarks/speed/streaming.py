@@ -1,13 +1,10 @@
 """`nnspec predict` on a CSV file, beside a script that only reads and writes it with pyarrow.
 
-    python benchmarks/predicting.py [--rows 400000]
-
 Times are of whole processes by the clock, the best of a few turns each. With 1,000 classes nearly
 all the work is printing their probabilities, so there the script reads and writes predict's output,
 and the file has a twentieth of the rows.
 """
 
-import argparse
 import subprocess
 import sys
 import tempfile
@@ -20,9 +17,7 @@ import pyarrow as pa
 from pyarrow import csv
 
 ROWS, COLUMNS, CLASSES, TRAINING_ROWS = 400_000, 24, 1000, 5000
-MOST_RATIO = 2
-MORE_ROWS, MOST_GROWTH = 4, 1.2  # so many times the rows may take so many times the memory
-
+MORE_ROWS = 4  # times as many, which should take no more memory
 SPEC = """data "training.csv"
 predict y
 network { hidden 96 relu; hidden 48 relu }
@@ -50,14 +45,6 @@ class Figures:
     @property
     def ratio(self) -> float:
         return self.seconds / self.pyarrow_seconds
-
-    @property
-    def growth(self) -> float:
-        return self.longer_peak / self.peak
-
-    @property
-    def met(self) -> bool:
-        return self.ratio <= MOST_RATIO and self.growth <= MOST_GROWTH
 
 
 def measure(classes: int = 0, rows: int = ROWS, turns: int = 3) -> Figures:
@@ -109,23 +96,14 @@ def peak_bytes(command: list[str], folder: Path) -> float:
     return unit * int(run([sys.executable, "-c", PEAK, *command], folder))
 
 
-def main() -> int:
-    parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
-    parser.add_argument("--rows", type=int, default=ROWS)
-    rows, met = parser.parse_args().rows, True
+def compare(rounds):
     print(f"| Target | Rows | nnspec, s | pyarrow, s | Ratio | Peak, MB | At {MORE_ROWS} × rows |")
     print("|---|--:|--:|--:|--:|--:|--:|")
-    cases = {"A number": (0, rows), f"{CLASSES:,} classes": (CLASSES, rows // 20)}
+    cases = {"A number": (0, ROWS), f"{CLASSES:,} classes": (CLASSES, ROWS // 20)}
     for target, (classes, count) in cases.items():
-        found = measure(classes, count)
+        found = measure(classes, count, rounds)
         print(
             f"| {target} | {count:,} | {found.seconds:.2f} | {found.pyarrow_seconds:.2f} "
             f"| {found.ratio:.2f} | {found.peak / 1e6:.0f} | {found.longer_peak / 1e6:.0f} |",
             flush=True,
         )
-        met &= found.met
-    return 0 if met else 1
-
-
-if __name__ == "__main__":
-    sys.exit(main())
