@@ -26,8 +26,8 @@ def direction(
 
 def minimise(
     function: Callable[[Floats], tuple[float, Floats]], point: Floats, trials: int
-) -> tuple[float, Floats]:
-    """The least value found in so many trials, and its point. `function` gives the gradient too."""
+) -> Floats:
+    """The lowest point found in so many trials. `function` gives a value and its gradient."""
     moves: deque[Floats] = deque(maxlen=MEMORY)
     turns: deque[Floats] = deque(maxlen=MEMORY)
     value, gradient = function(point)
@@ -47,4 +47,4 @@ def minimise(
             turns.append(turn)
         point, value, gradient = point + move, new_value, new_gradient
         move = direction(gradient, moves, turns)
-    return value, point
+    return point

@@ -159,18 +159,21 @@ def fit_baselines(
     inputs = plain.inputs(table.take(sample))
     regression = Regression(inputs, weights_of(plain, table, sample, weight_column), halt or Halt())
     sampled = actual if sample is rows else actual_of(plain, table, sample)
-    trivial, linear = [], []
+    numbers = [target.kind == "number" for target in plain.targets]
+    ridges = iter(regression.ridge(sampled[:, numbers]).T if any(numbers) else ())
+    trivial: list[Floats] = []
+    linear: list[Floats] = []
     for target, every, some in zip(plain.targets, actual.T, sampled.T, strict=True):
         if target.kind == "number":
             trivial.append(np.average(every, weights=weights, keepdims=True))
-            linear.append(regression.ridge(some))
+            linear.append(next(ridges))
         else:
             count = len(target.classes)
             shares = np.bincount(every.astype(np.intp), weights, count)
             trivial.append(shares / shares.sum())
             linear.append(regression.logistic(some.astype(np.intp), count))
     by_row = in_time_order and not encoding.windows
-    return Baselines(plain, np.concatenate(trivial), np.hstack(linear), by_row)
+    return Baselines(plain, np.concatenate(trivial), np.column_stack(linear), by_row)
 
 
 def plain_encoding(encoding: Encoding) -> Encoding:

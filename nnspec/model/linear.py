@@ -18,8 +18,8 @@ FEWEST_TRIALS, MOST_TRIALS = 12, 80
 MOST_WORK = 25_000_000  # examples × classes, over all the trials
 BLOCK_CELLS, PROBE_CELLS = 2**16, 2**12
 
-# From a block's net inputs, which it may overwrite, to its summed loss and the loss's gradient.
-Loss = Callable[[Floats, slice], tuple[float, Floats]]
+# From a block's net inputs, which it may overwrite, to its loss in parts and the gradient.
+Loss = Callable[[Floats, slice], tuple[Floats, Floats]]
 
 
 class Regression:
@@ -45,31 +45,31 @@ class Regression:
         self.shares = np.append(np.zeros(len(squares)), counts[:-1] / self.count)
 
     def ridge(self, values: Floats) -> Floats:
-        """Least squares, with the penalty that generalised cross-validation prefers."""
-        mean = self.importance @ values / self.count
-        loss = self._squared_error((values - mean)[None])
-        weights: Floats = np.zeros((1, len(self.squares)))
-        best, least, last = weights, np.inf, np.inf
+        """Least squares for each column, with a penalty chosen by generalised cross-validation."""
+        means = self.importance @ values / self.count
+        scales = np.maximum(np.ptp(values, axis=0), 1e-100)  # so that the columns count alike
+        fits = self._ridge_fits(((values - means) / scales).T.copy())
+        best = np.zeros((len(means), len(self.squares)))
+        least = last = np.full(len(means), np.inf)
         smallest = self.squares[self.squares > 0].min()
-        for penalty, left in zip(PENALTIES, self._freedom(), strict=True):
+        for penalty, left, (errors, weights) in zip(PENALTIES, self._freedom(), fits, strict=True):
             # A whole degree of freedom is held back, or a wide table would always be interpolated.
             if (freedom := left - 1) <= 0:
                 break
-            total, weights = self._fit(loss, weights, penalty)
-            score = (2 * total - penalty * np.square(weights[:, :-1]).sum()) / freedom**2
-            if score < least:
-                best, least = weights, score
-            if penalty < smallest and score >= (1 - 1e-4) * last:  # nothing is left to gain
+            scores = errors / freedom**2
+            best[scores < least] = weights[scores < least]
+            if penalty < smallest and (scores >= (1 - 1e-4) * last).all():  # nothing more to gain
                 break
-            last = score
-        best[:, -1] += mean
+            least, last = np.minimum(least, scores), scores
+        best *= scales[:, None]
+        best[:, -1] += means
         return self._for_units(best)
 
     def logistic(self, classes: Indexes, count: int) -> Floats:
         """A softmax, minimising the summed log loss plus half the squared slopes."""
         importance = self.importance.astype(np.float32)
 
-        def loss(net: Floats, block: slice) -> tuple[float, Floats]:
+        def loss(net: Floats, block: slice) -> tuple[Floats, Floats]:
             own, amounts = (classes[block], np.arange(net.shape[1])), importance[block]
             net -= net.max(axis=0)
             given = net[own]
@@ -77,21 +77,32 @@ class Regression:
             totals = net.sum(axis=0)
             net *= amounts / totals
             net[own] -= amounts
-            return float(self.importance[block] @ (np.log(totals) - given)), net
+            return self.importance[block] @ (np.log(totals) - given), net
 
         shares = (np.bincount(classes, self.importance, count) + 0.5) / (self.count + count / 2)
         start = np.zeros((count, len(self.squares)), np.float32)
         start[:, -1] = np.log(shares)
         trials = int(np.clip(MOST_WORK // (self.count * count), FEWEST_TRIALS, MOST_TRIALS))
-        return self._for_units(self._fit(loss, start, 1.0, shares, trials)[1])
+        return self._for_units(self._fit(loss, start, 1.0, shares, trials))
 
-    def _squared_error(self, wanted: Floats) -> Loss:
-        def loss(net: Floats, block: slice) -> tuple[float, Floats]:
+    def _ridge_fits(self, wanted: Floats) -> Iterator[tuple[Floats, Floats]]:
+        """For each penalty, the squared errors and the weights of each row of `wanted`."""
+
+        def loss(net: Floats, block: slice) -> tuple[Floats, Floats]:
             net -= wanted[:, block]
             weighted = net * self.importance[block]
-            return float(np.vdot(net, weighted)) / 2, weighted
+            return np.einsum("ij,ij->i", net, weighted) / 2, weighted
 
-        return loss
+        weights: Floats = np.zeros((len(wanted), len(self.squares)))
+        halves, gradient = self._loss_and_gradient(loss, weights, self.coordinates)
+        for penalty in PENALTIES:
+            if len(self.indexes):
+                weights = self._fit(loss, weights, penalty)
+                yield 2 * self._loss_and_gradient(loss, weights, self.coordinates)[0], weights
+            else:  # principal axes alone have a closed form
+                weights = -gradient / (self.squares + penalty)
+                explained = np.square(weights) @ (self.squares + 2 * penalty)
+                yield np.maximum(2 * halves - explained, 0), weights
 
     def _freedom(self) -> Iterator[float]:
         """The degrees of freedom that ridge leaves to the errors, for each penalty."""
@@ -104,11 +115,9 @@ class Regression:
         # Girard's estimate: how much of some noise is left unexplained.
         probes = min(16, 1 + PROBE_CELLS // self.count)
         noise = np.random.default_rng(0).choice([-1.0, 1.0], (probes, self.count))
-        loss = self._squared_error(noise / np.sqrt(self.importance))
-        weights: Floats = np.zeros((probes, len(self.squares)))
-        for penalty in PENALTIES:
-            total, weights = self._fit(loss, weights, penalty)
-            yield 2 * total / probes
+        fits = self._ridge_fits(noise / np.sqrt(self.importance))
+        for penalty, (errors, weights) in zip(PENALTIES, fits, strict=True):
+            yield (errors.sum() + penalty * np.square(weights[:, :-1]).sum()) / probes
 
     def _principal_axes(self, numbers: Floats) -> tuple[Floats, Floats, Floats]:
         """The sum of squares along each, their directions, and axes × examples of coordinates."""
@@ -138,8 +147,8 @@ class Regression:
         penalty: float,
         curvatures: Floats | float = 1.0,
         trials: int = MOST_TRIALS,
-    ) -> tuple[float, Floats]:
-        """The least penalised loss, and its weights as outputs × axes, in the precision of `start`.
+    ) -> Floats:
+        """The weights with the least penalised loss, as outputs × axes in the precision of `start`.
 
         `curvatures` has a guess at the loss's second derivative for each output.
         """
@@ -149,23 +158,23 @@ class Regression:
 
         def penalised(point: Floats) -> tuple[float, Floats]:
             weights = point.reshape(start.shape) * stride
-            total, gradient = self._loss_and_gradient(loss, weights, coordinates)
+            parts, gradient = self._loss_and_gradient(loss, weights, coordinates)
             pull = penalties * weights
-            total += float(np.sum(pull * weights, dtype=np.float64)) / 2
+            total = float(parts.sum() + np.sum(pull * weights, dtype=np.float64) / 2)
             return total, ((gradient + pull) * stride).ravel()
 
-        total, point = minimise(penalised, (start / stride).ravel(), trials)
-        return total, point.reshape(start.shape) * stride
+        point = minimise(penalised, (start / stride).ravel(), trials)
+        return point.reshape(start.shape) * stride
 
     def _loss_and_gradient(
         self, loss: Loss, weights: Floats, coordinates: Floats
-    ) -> tuple[float, Floats]:
+    ) -> tuple[Floats, Floats]:
         axes, shares = len(coordinates), self.shares.astype(weights.dtype)
         biases = weights[:, -1] - weights[:, :-1] @ shares  # which centres the coded units
         slopes, effects = weights[:, :axes], weights[:, axes:].copy()
         effects[:, -1] = 0
-        total, of_slopes, of_biases = 0.0, np.zeros_like(slopes), np.zeros_like(biases)
-        of_effects = np.zeros_like(effects)
+        of_slopes, of_effects, of_biases = map(np.zeros_like, (slopes, effects, biases))
+        parts = []
         firsts = np.arange(0, effects.size, effects.shape[1])[:, None]
         step = max(64, BLOCK_CELLS // max(len(weights), 4))
         for block in (slice(at, at + step) for at in range(0, self.count, step)):
@@ -175,13 +184,13 @@ class Regression:
             for code in self.indexes[:, block]:
                 net += effects.take(code, axis=1)
             own, errors = loss(net, block)
-            total += own
+            parts.append(own)
             of_slopes += errors @ coordinates[:, block].T
             of_biases += errors.sum(axis=1)
             for code in self.indexes[:, block]:
                 np.add.at(of_effects.ravel(), (firsts + code).ravel(), errors.ravel())
         centred = np.hstack([of_slopes, of_effects[:, :-1]]) - np.outer(of_biases, shares)
-        return total, np.column_stack([centred, of_biases])
+        return np.sum(parts, axis=0), np.column_stack([centred, of_biases])
 
     def _for_units(self, weights: Floats) -> Floats:
         """Weights along the axes, as those of the input units."""

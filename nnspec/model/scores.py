@@ -14,8 +14,8 @@ from nnspec.committee import Committee
 from nnspec.encoding import Decoded, Output
 from nnspec.engines.engine import Halt
 from nnspec.engines.evaluator import Evaluator, Forward
-from nnspec.graph import Operation
-from nnspec.graph.builder import elementwise, part
+from nnspec.graph import Operation, computed
+from nnspec.graph.builder import elementwise, part, row
 from nnspec.graph.evaluation import Columns
 from nnspec.graph.operations import Constant, Input
 
@@ -57,8 +57,7 @@ class Scorer:
                 if answer.strengths and not self._is_constant[number]:
                     answers[f"strengths{number}"] = answer.strengths
                 if answer.strengths and answer.extremes:
-                    chances = scores.probabilities(answer.extremes, answer.strengths)
-                    given = scores.of_class(chances, own)
+                    given = _chance_of(own, answer.strengths, answer.extremes)
                     terms["log_loss"] = elementwise("log_loss", lambda p: -np.log(p), given)
             self._terms |= {f"{name}{number}": term for name, term in terms.items()}
         self.evaluator = Evaluator(answers | self._terms, dtype)
@@ -154,6 +153,14 @@ class Scorer:
             if values := [own[name] for own in each.values() if name in own]:
                 found[name] = sum(values) / len(values)
         return dict(_plain(found | {"targets": each}))
+
+
+def _chance_of(actual: Operation, strengths: Operation, extremes: tuple[float, float]) -> Operation:
+    """The probability given to the actual class. Constant ones are worked out only once."""
+    chances = partial(scores.probabilities, extremes)
+    if isinstance(strengths, Constant):
+        return row("own", computed(chances, strengths.values[None])[0], actual)
+    return scores.of_class(chances(strengths), actual)
 
 
 def _plain(tree: Any) -> Any:
