@@ -110,12 +110,13 @@ class Program:
         )
 
     def _labelled(self, result: Result, seconds: float) -> Result:
-        """Adds what is known from reading and checking the spec."""
+        """Adds what is known from reading and checking the spec, and the display in a notebook."""
         known = {each.message for each in self.diagnostics}
         news = (each for each in result.diagnostics if each.message not in known)
         return replace(
             result,
             digests=self.digests,
+            display=_notebook_html,
             diagnostics=(*self.diagnostics, *news),
             seconds={"read": self.seconds, **result.seconds, "total": self.seconds + seconds},
         )
@@ -209,6 +210,12 @@ def read_spec(path: Path) -> str:
         unreadable, advice = fault.diagnostics[0], "a spec is plain text; save it as UTF-8"
         raise error("not-a-spec", unreadable.message, unreadable.span, advice) from None
     return "".join(lines)
+
+
+def _notebook_html(result: Result) -> str:
+    from nnspec.report.summary import result_html  # slow to import, and seldom needed
+
+    return result_html(result)
 
 
 def _check_options(engine: str, jobs: int | None) -> None:

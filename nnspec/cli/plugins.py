@@ -44,7 +44,7 @@ def command(context: click.Context, plugins: Files, as_json: bool) -> None:
 @json_option
 def list_plugins(names: tuple[str, ...], plugins: Files, as_json: bool) -> None:
     """List every plugin, or describe those with these NAMES or of these kinds."""
-    from nnspec.report.plugins import catalogue, manual, plugin_json
+    from nnspec.cli.plugin_text import catalogue, manual, plugin_json
 
     registry = _registry(plugins)
     chosen = _chosen(registry, names) or list(registry)
@@ -64,8 +64,8 @@ def check(names: tuple[str, ...], plugins: Files, as_json: bool) -> None:
     NAMES are plugins, kinds or Python files. Without them, it checks the plugins of the named
     files, else the installed ones, else the built-ins.
     """
+    from nnspec.cli.plugin_text import verdict
     from nnspec.registry import BUILT_IN
-    from nnspec.report.plugins import verdict
     from nnspec.testing import check_plugin
 
     registry = _registry(plugins + tuple(Path(name) for name in names if name.endswith(".py")))

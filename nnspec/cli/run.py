@@ -123,7 +123,7 @@ def _train(program: Program, teller: _Teller, **options: Any) -> Result:
 
     bar: Any = nullcontext()
     if sys.stderr.isatty():
-        from nnspec.report.progress import progress_bar
+        from nnspec.report.terminal import progress_bar
 
         bar = progress_bar(teller.screen)
     with bar as draw:

@@ -71,8 +71,7 @@ def command(
 ) -> None:
     """Show the first updates as textbook tables, with every number."""
     from nnspec.api import compile_file
-    from nnspec.report.trace import formats
-    from nnspec.report.trace.document import blanked
+    from nnspec.report.trace.document import blanked, latex, markdown, terminal
     from nnspec.report.trace.walkthrough import trace_json, walkthrough
     from nnspec.training.recording import Recording
 
@@ -87,9 +86,9 @@ def command(
         print_json(trace_json(recording))
     elif form == "terminal":
         screen = console()
-        for text in formats.terminal(blocks):
+        for text in terminal(blocks):
             screen.print(text, soft_wrap=True)
     else:
-        for line in (formats.markdown if form == "markdown" else formats.latex)(blocks):
+        for line in (markdown if form == "markdown" else latex)(blocks):
             click.echo(line.encode())
     show_diagnostics(recording.notes)

@@ -38,7 +38,7 @@ class _View:
             "predict": self.targets(),
             "split": self.split(),
             "network": self.network(),
-            "train": self.train(),
+            "train": ((f"{k} {v}", f"train.{k}") for k, v in self.writer.train().items()),
             "stop": self.stop(),
             "expect": ((condition.text, None) for condition in self.plan.expect),
             "search": ((_dimension(each), None) for each in (search.dimensions if search else ())),
@@ -56,22 +56,18 @@ class _View:
             encoders = ", ".join(map(self.writer.call, each.encoders))
             groups.setdefault((encoders, f"encode.{each.columns[0]}" in defaults), []).append(each)
         for (encoders, _), members in groups.items():
-            names = self.writer.columns([name for each in members for name in each.columns])
+            columns = [name for each in members for name in each.columns]
+            names = self.writer.columns(columns)
             units = sum(len(self.fitted.encoding.input_units[each.columns[0]]) for each in members)
-            yield (
-                f"{names}: {encoders}; {counted(units, 'unit')}",
-                f"encode.{members[0].columns[0]}",
-            )
+            yield f"{names}: {encoders}; {counted(units, 'unit')}", f"encode.{columns[0]}"
 
     def targets(self) -> Iterator[Line]:
         for target, fitted in zip(self.plan.targets, self.fitted.encoding.targets, strict=True):
             kind = listing(target.classes, "or", most=8) if target.classes else "a number"
             yield f"{target.name} is {kind}", "predict.as"
             code = self.writer.call(target.encoder) if target.encoder else "winner"
-            yield (
-                f"{target.name}: {code}; {counted(len(fitted.units), 'unit')}",
-                f"encode.{target.name}",
-            )
+            units = counted(len(fitted.units), "unit")
+            yield f"{target.name}: {code}; {units}", f"encode.{target.name}"
 
     def split(self) -> Iterator[Line]:
         rows = self.fitted.rows
@@ -91,10 +87,6 @@ class _View:
             for name, value in self.writer.layer_settings(layer).items():
                 shown = "as stated" if len(f"{name} {value}") > 80 else value
                 yield f"  {name} {shown}", f"{layer.name}.{name}"
-
-    def train(self) -> Iterator[Line]:
-        for name, value in self.writer.train().items():
-            yield f"{name} {value}", f"train.{name}"
 
     def stop(self) -> Iterator[Line]:
         yield f"when {self.plan.stop.text}", "stop"

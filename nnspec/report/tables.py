@@ -14,7 +14,7 @@ from nnspec.model import Scores
 from nnspec.model.baselines import TITLES
 from nnspec.wording import brief, visible
 
-HEADINGS = {"auc": "AUC", "log_loss": "log loss", "rmse": "RMSE", "mae": "MAE", "r2": "R²"}
+_HEADINGS = {"auc": "AUC", "log_loss": "log loss", "rmse": "RMSE", "mae": "MAE", "r2": "R²"}
 CLASS_SCORES = ("accuracy", "auc", "log_loss")
 NUMBER_SCORES = ("rmse", "mae", "r2")
 MOST_ROWS = 12  # of targets, or of classes without their confusion matrix
@@ -50,13 +50,16 @@ class TextTable:
         table = Table(box=None, header_style="dim", pad_edge=False, padding=(0, 1))
         table.title, table.title_justify = Text(self.title, "bold"), "left"
         table.caption, table.caption_justify = Text(self.caption, "dim"), "left"
-        for index, heading in enumerate(self.headings):
-            table.add_column(
-                Text(heading), justify="left" if index < self.left else "right", overflow="fold"
-            )
+        for index, name in enumerate(self.headings):
+            is_left = index < self.left
+            table.add_column(Text(name), justify="left" if is_left else "right", overflow="fold")
         for row in self.rows:
             table.add_row(*(Text(cell.text, cell.style) for cell in row))
         return table
+
+
+def heading(score: str) -> str:
+    return _HEADINGS.get(score, score)
 
 
 def figure(score: str, value: float | None) -> str:
@@ -101,7 +104,7 @@ def part_scores(
             for name, title in TITLES.items()
             if name in rivals
         ]
-    return TextTable(["", *(HEADINGS.get(name, name) for name in names)], rows)
+    return TextTable(["", *map(heading, names)], rows)
 
 
 def headline(scores: Scores) -> str:
@@ -120,7 +123,7 @@ def target_scores(part: str, scores: Scores) -> TextTable | None:
     }
     names = [n for n in (*CLASS_SCORES, *NUMBER_SCORES) if any(n in own for own in shown.values())]
     rows = [_row(label(name), own, names, "") for name, own in shown.items()]
-    return TextTable([part, *(HEADINGS.get(name, name) for name in names)], _first(rows, "targets"))
+    return TextTable([part, *map(heading, names)], _first(rows, "targets"))
 
 
 def class_scores(part: str, scores: Scores, width: int) -> Iterator[TextTable]:
@@ -136,7 +139,7 @@ def class_scores(part: str, scores: Scores, width: int) -> Iterator[TextTable]:
 
 
 def _shown(scores: Scores) -> list[str]:
-    """With several targets, means of errors in different units would say nothing."""
+    """The scores to show. With several targets, a mean of errors in different units is not one."""
     targets = scores["targets"].values()
     names = [name for name in CLASS_SCORES if any(name in own for own in targets)]
     numbers = [own for own in targets if "accuracy" not in own]
@@ -182,8 +185,6 @@ def _weakest(title: str, classes: Sequence[str], own: Scores) -> TextTable:
         return list(map(Styled, [classes[index], f"{own['support'][index]:,}", *shares, taken_for]))
 
     present = [index for index, count in enumerate(own["support"]) if count]
-    rows = _first(
-        [row(index) for index in sorted(present, key=own["recall"].__getitem__)], "classes"
-    )
+    rows = [row(index) for index in sorted(present, key=own["recall"].__getitem__)]
     headings = ["class", "rows", *_SHARES, "most often taken for"]
-    return TextTable(headings, rows, f"Weakest classes ({title})")
+    return TextTable(headings, _first(rows, "classes"), f"Weakest classes ({title})")

@@ -1,16 +1,27 @@
-"""A training result as the terminal shows it."""
+"""A training run as the terminal shows it: its progress, and then its result."""
 
+import time
 from collections.abc import Iterator
+from contextlib import ExitStack, contextmanager
 
 from rich.console import Console, RenderableType
+from rich.live import Live
+from rich.progress_bar import ProgressBar
+from rich.table import Table as Grid
 from rich.text import Text
 
+from nnspec.arrays import Floats
+from nnspec.encoding import Output
+from nnspec.graph import Graph
+from nnspec.graph.builder import join
+from nnspec.model import Answer, Model
+from nnspec.model.answers import AnswerGraph
 from nnspec.report import tables
 from nnspec.report.curve import learning_curve
-from nnspec.report.rows import every_row
 from nnspec.report.summary import NONE_HELD_OUT, baselines_on
-from nnspec.report.tables import HEADINGS, Styled, TextTable, figure, label
-from nnspec.training import Result
+from nnspec.report.tables import Styled, TextTable, figure, heading, label
+from nnspec.table import Table
+from nnspec.training import Observer, Result, TrainingStatus
 from nnspec.training.result import Expectation, Ranking
 from nnspec.wording import counted, visible
 
@@ -18,9 +29,15 @@ MOST_CANDIDATES = 20
 
 _COMMITTEES = {"average": "the average", "vote": "a vote", "weighted_vote": "a weighted vote"}
 
+MOST_ROWS, MOST_COLUMNS, MOST_OUTPUTS = 16, 8, 4
+
+HeadedCells = tuple[str, list[Styled]]
+
+QUIET_SECONDS = 0.4  # a run that ends sooner shows no bar
+
 
 def show_result(result: Result, console: Console, weights: bool = False) -> None:
-    console.print(_heading(result), soft_wrap=True)
+    console.print(_title(result), soft_wrap=True)
     sections = [*_sections(result, console), *(_weights(result) if weights else ())]
     for section in filter(None, sections):
         tables.show(section, console)
@@ -43,11 +60,11 @@ def _sections(result: Result, console: Console) -> Iterator[RenderableType | Non
     yield Text("\n").join(_footnotes(result, judged[0]))
     yield tables.target_scores(judged[0], result.scores[judged[0]])
     yield from tables.class_scores(judged[0], result.scores[judged[0]], console.width)
-    yield every_row(result.model, result.table)
+    yield _every_row(result.model, result.table)
     yield Text("\n").join(map(_verdict, result.expectations))
 
 
-def _heading(result: Result) -> Text:
+def _title(result: Result) -> Text:
     network, free = result.task.network, result.task.free
     facts = [
         "-".join(map(str, [network.inputs, *network.sizes.values()])) + " network",
@@ -96,7 +113,7 @@ def _footnotes(result: Result, part: str) -> Iterator[Text]:
 
     def spread(subject: str, part: str, mean: float) -> Text:
         deviation = figure(score, result.deviation[part][score])
-        return Text(f"{subject} {HEADINGS.get(score, score)}: {figure(score, mean)} ± {deviation}")
+        return Text(f"{subject} {heading(score)}: {figure(score, mean)} ± {deviation}")
 
     if part != "folds" and part in result.mean:
         count = len(result.restarts) - result.diverged
@@ -115,7 +132,7 @@ def _footnotes(result: Result, part: str) -> Iterator[Text]:
 
 
 def _weights(result: Result) -> Iterator[Text]:
-    """As a layer's block would state them."""
+    """Each layer's weights, as its block in a spec would state them."""
     network = result.task.network
     members = result.model.committee.members if result.model else ()
     for number, flat in enumerate(members):
@@ -136,11 +153,8 @@ def _candidates(ranking: Ranking, restarted: bool) -> TextTable:
         if restarted and not each.stopped.diverged:
             cells.append(f"{figure(score, each.mean)} ± {figure(score, each.deviation)}")
         rows.append([Styled(cell, "bold" if rank == 1 else "") for cell in cells])
-    headings = [
-        "",
-        *map(label, labels),
-        f"validation {ranking.score.replace('r2', HEADINGS['r2'])}",
-    ]
+    judge = ranking.score.replace("r2", heading("r2"))
+    headings = ["", *map(label, labels), f"validation {judge}"]
     if restarted:
         headings.append("restarts")
     rest = len(ranking.candidates) - len(rows)
@@ -157,3 +171,78 @@ def _verdict(expectation: Expectation) -> Text:
     )
     text = visible(expectation.text)
     return Text.assemble(mark, f"  expect {text}", (f"  (found {visible(found)})", "dim"))
+
+
+def _every_row(model: Model, table: Table) -> TextTable | None:
+    """Every row with the model's answer, if the table is tiny."""
+    encoding = model.encoding
+    width = len(encoding.fields) + len(encoding.targets)
+    if len(table) > MOST_ROWS or width > MOST_COLUMNS or encoding.windows:
+        return None
+    graph = AnswerGraph(model.network, model.committee, encoding.targets, encoding.units)
+    raw, committee = encoding.raw.read(table, None), model.committee
+    units = Graph({"units": join("units", graph.units)})
+    outputs = units(raw, None, committee.weights, committee.votes)["units"].T
+    columns = [_as_written(table, field.name) for field in encoding.fields]
+    actual = encoding.actual_values(table).T
+    for target, answer, true in zip(encoding.targets, model.answers(table), actual, strict=True):
+        columns += _target_columns(table, outputs, target, answer, true)
+    headings, cells = zip(*columns, strict=True)
+    return TextTable(headings, list(zip(*cells, strict=True)), left=0)
+
+
+def _as_written(table: Table, name: str) -> HeadedCells:
+    return label(name), [Styled(label(cell or "?")) for cell in table[name].texts()]
+
+
+def _target_columns(
+    table: Table, outputs: Floats, target: Output, answer: Answer, actual: Floats
+) -> Iterator[HeadedCells]:
+    def named(index: float) -> str:
+        return label(target.classes[int(index)]) if index >= 0 else "ambiguous"
+
+    if len(target.columns) == 1:
+        yield _as_written(table, target.columns[0])
+    else:
+        yield label(target.name), [Styled(named(index)) for index in actual]
+    if target.kind == "number":
+        yield "predicted", [Styled(figure("value", value)) for value in answer.value]
+        return
+    pairs = zip(answer.value, actual, strict=True)
+    yield "predicted", [Styled(named(x), "green" if x == true else "red") for x, true in pairs]
+    if len(target.units) <= MOST_OUTPUTS:
+        rows = (" ".join(f"{unit:z.4f}" for unit in row) for row in outputs[:, target.units])
+        yield "outputs" if len(target.units) > 1 else "output", [Styled(row, "dim") for row in rows]
+
+
+@contextmanager
+def progress_bar(console: Console) -> Iterator[Observer]:
+    began = time.monotonic()
+    live = Live(console=console, auto_refresh=False, transient=True, redirect_stdout=False)
+    with ExitStack() as stack:
+
+        def show(status: TrainingStatus) -> None:
+            if (seconds := time.monotonic() - began) >= QUIET_SECONDS:
+                if not live.is_started:
+                    stack.enter_context(live)
+                live.update(_progress_line(status, seconds), refresh=True)
+
+        yield show
+
+
+def _progress_line(status: TrainingStatus, seconds: float) -> Grid:
+    facts = [f"{int(seconds) // 60}:{int(seconds) % 60:02}"]
+    if status.networks > 1:
+        facts.append(f"{status.finished:,}/{status.networks:,} networks")
+    if status.state == "cancelling":
+        facts.append("stopping; Ctrl-C again discards the result")
+    elif status.epoch is not None:
+        facts.append(f"epoch {status.epoch:,}")
+        facts += [f"{name} {figure('loss', value)}" for name, value in status.scores.items()]
+    elif status.finished:
+        facts.append("scoring")
+    bar = ProgressBar(None if status.share is None else 1, status.share or 0, width=16)
+    line = Grid.grid(padding=(0, 1))
+    line.add_column(min_width=16)
+    line.add_row(bar, Text("  ".join(facts), no_wrap=True, overflow="ellipsis"))
+    return line

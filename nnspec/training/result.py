@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import asdict, dataclass, field, replace
 from pathlib import Path
 from typing import Any
@@ -144,6 +144,7 @@ class Result:
     diagnostics: tuple[Diagnostic, ...] = ()
     interrupted: bool = False
     digests: Mapping[Path, str | None] = field(default_factory=dict)  # of its files, as read
+    display: Callable[[Result], str] | None = None  # writes it as HTML, for a notebook
 
     @property
     def restarts(self) -> tuple[TrainedNetwork, ...]:
@@ -200,10 +201,8 @@ class Result:
         scores = ", ".join(f"{part}.{score} {own[score]:.4g}" for part, own in self.scores.items())
         return f"<Result of {self.name!r}: {scores}>"
 
-    def _repr_html_(self) -> str:
-        from nnspec.report.summary import result_html
-
-        return result_html(self)
+    def _repr_html_(self) -> str | None:
+        return self.display(self) if self.display else None
 
     def _weights(self) -> dict[str, Any]:
         """`layers` are those of a committee's first member, and `members` has everyone's."""

@@ -6,10 +6,10 @@ from collections.abc import Iterable, Iterator
 import numpy as np
 
 from nnspec.arrays import Floats
+from nnspec.formula.infix import ARITHMETIC, Dialect
 from nnspec.graph import Operation
 from nnspec.graph import operations as op
 from nnspec.model.export import steps
-from nnspec.model.export.infix import ARITHMETIC, Dialect
 from nnspec.model.export.names import Names
 from nnspec.model.export.program import program_of
 from nnspec.model.export.steps import ExportProgram, ProgramColumn, ProgramResult
@@ -105,7 +105,7 @@ DIALECT = Dialect(
 
 
 def write(model: ModelParts, name: str) -> bytes:
-    """`name` begins every name at the top level, so that models can share a file."""
+    """Writes the source. `name` begins every top-level name, so that models can share a file."""
     return _Source(program_of(model, RESERVED), name).text().encode()
 
 
@@ -154,7 +154,7 @@ class _Source:
             yield " * Each call answers for the letter at `position`, counted from 0."
         yield " */\n\ntypedef struct {"
         for column, field in self.fields.items():
-            kind = "const char *" if column.kind in ("category", "string") else "double "
+            kind = "const char *" if column.is_text else "double "
             yield f"    {kind}{field}; /* {_string(column.name)}: {column.description} */"
         yield f"}} {self.name}_row;\n\ntypedef struct {{"
         for result, field in self.answers.items():
@@ -189,7 +189,7 @@ class _Source:
     def _scalar(self, step: Operation) -> str:
         if isinstance(step, op.Reduce):
             return f"{step.reduction}_of({step.source.name}, {step.source.size})"
-        assert isinstance(step, steps.Read | steps.Absent | steps.Letter)
+        assert isinstance(step, steps.Cell)
         field = self.fields[step.column]
         if isinstance(step, steps.Letter):
             position = f"position + {step.offset}".replace("+ -", "- ")
@@ -216,7 +216,7 @@ class _Source:
         yield "}"
 
     def _map(self, step: op.Map) -> list[str]:
-        kept, expression = DIALECT.in_loop(step)
+        kept, expression = steps.in_loop(step, DIALECT)
         if step.size == 1 and not kept:
             return [f"const double {step.name}[1] = {{{expression}}};"]
         return [
@@ -245,9 +245,8 @@ class _Source:
         owner, codes = self.fields[column], column.usual_codes
         values = {key: code for key, code in column.alike.items() if not isinstance(key, str)}
         spellings = self._strings(owner, "SPELLINGS", codes)
-        table = self._table(
-            "long", owner, "CODES", [*map(str, [*codes.values(), *values.values()])]
-        )
+        every = [*codes.values(), *values.values()]
+        table = self._table("long", owner, "CODES", list(map(str, every)))
         numbers = self._numbers(owner, "NUMERALS", np.array([*values])) if values else "NULL"
         return f"{table}, {spellings}, {len(codes)}, {numbers}, {len(values)}, {column.unseen}"
 
@@ -255,7 +254,7 @@ class _Source:
         return self._table("char *const", owner, role, [_string(label) for label in labels])
 
     def _numbers(self, owner: str, role: str, values: Floats) -> str:
-        """Single-precision weights take half the room, and lose nothing."""
+        """Declares an array and gives its name. Single-precision weights take half the room."""
         if values.dtype == np.float32:
             return self._table("float", owner, role, [f"{value!s}f" for value in values.flat])
         return self._table("double", owner, role, list(map(_literal, values.ravel().tolist())))

@@ -7,10 +7,10 @@ from itertools import count, groupby
 
 from xlsxwriter.utility import xl_col_to_name
 
+from nnspec.formula.infix import ARITHMETIC, Dialect
 from nnspec.graph import Operation
 from nnspec.graph import operations as op
 from nnspec.model.export import steps
-from nnspec.model.export.infix import ARITHMETIC, Dialect
 from nnspec.model.export.steps import ExportProgram, ProgramColumn, ProgramResult
 
 DAYS_TO_1970 = 25569  # from a spreadsheet's day 0
@@ -47,6 +47,7 @@ REDUCTIONS = {
     "second": "LARGE({0},2)",
     "argmax": "MATCH(MAX({0}),{0},0)-1",
 }
+ListOwner = Operation | ProgramColumn | ProgramResult
 
 
 @dataclass(frozen=True)
@@ -65,10 +66,11 @@ class SheetLayout:
     def __init__(self, program: ExportProgram) -> None:
         self.program = program
         self.inputs = [column.name for column in program.columns]
-        self.inputs += ["letter number"] * bool(program.strings)
+        if program.strings:
+            self.inputs.append("letter number")
         self.first_working = len(self.inputs) + sum(len(each.titles) for each in program.results)
         self.lists: list[tuple[str, Sequence[str] | Sequence[float]]] = []
-        self.first_list: dict[Operation | ProgramColumn | ProgramResult, int] = {}
+        self.first_list: dict[ListOwner, int] = {}
         self.places: dict[Operation, list[int]] = {}
         self._free = count(self.first_working)
         self._place_steps()
@@ -76,14 +78,15 @@ class SheetLayout:
         self._place_lists()
 
     def _place_steps(self) -> None:
-        """The parts of a join stand side by side, so that a layer reads them as one range."""
+        """Gives each step its columns. A join's parts stand side by side, to be one range."""
         joins = [step for step in self.program.steps if isinstance(step, op.Join)]
-        worked = {step for step in self.program.steps if is_worked(step)}
         joined = {each for join in joins for each in join.sources}
         for step in self.program.steps:
-            ready = step.sources if isinstance(step, op.Join) else [step] * (step not in joined)
-            for each in ready:
-                if each in worked and each not in self.places:
+            if step in joined and not isinstance(step, op.Join):
+                continue
+            for each in step.sources if isinstance(step, op.Join) else [step]:
+                is_worked = not isinstance(each, op.Constant | op.Slice | op.Join)
+                if is_worked and each not in self.places:
                     self.places[each] = [next(self._free) for _ in range(each.size)]
 
     def columns(self, step: Operation) -> list[int]:
@@ -114,20 +117,11 @@ class SheetLayout:
             elif isinstance(step, op.Row):
                 self.lists += zip(steps.titles(step), step.table.T.tolist(), strict=True)
 
-    def list_range(
-        self,
-        owner: Operation | ProgramColumn | ProgramResult,
-        index: int = 0,
-        span: range | None = None,
-    ) -> str:
+    def list_range(self, owner: ListOwner, index: int = 0, span: range | None = None) -> str:
         row = self.first_list[owner] + index
         span = span or range(len(self.lists[row][1]))
         ends = dict.fromkeys(f"${xl_col_to_name(n + 1)}${row + 1}" for n in (span[0], span[-1]))
         return "Model!" + ":".join(ends)
-
-
-def is_worked(step: Operation) -> bool:
-    return not isinstance(step, op.Constant | op.Slice | op.Join)
 
 
 class RowOfCells:
@@ -139,9 +133,11 @@ class RowOfCells:
 
     def cells(self) -> list[FormulaCell]:
         working = [
-            FormulaCell(*cell)
+            FormulaCell(at, title, text)
             for step, places in self.layout.places.items()
-            for cell in zip(places, steps.titles(step), self._formulas(step), strict=True)
+            for at, title, text in zip(
+                places, steps.titles(step), self._formulas(step), strict=True
+            )
         ]
         return [*self._answers(), *working, *self.kept]
 
@@ -158,7 +154,7 @@ class RowOfCells:
         given = f"{self._at(0, min(layout.program.history, 1))}:{self._at(last)}"
         for result in layout.program.results:
             for title, column in zip(result.titles, layout.columns(result.source), strict=True):
-                value = self._at(column) + f"+{DAYS_TO_1970}" * result.is_date
+                value = self._at(column) + (f"+{DAYS_TO_1970}" if result.is_date else "")
                 if result.labels:
                     value = f"INDEX({layout.list_range(result)},1,{value}+1)"
                 yield FormulaCell(next(places), title, f'IF(COUNTA({given})=0,"",{value})')
@@ -166,7 +162,7 @@ class RowOfCells:
     def _formulas(self, step: Operation) -> Iterator[str]:
         layout = self.layout
         match step:
-            case steps.Read() | steps.Absent() | steps.Letter():
+            case steps.Cell():
                 yield self._read(step)
             case op.Reduce():
                 yield REDUCTIONS[step.reduction].format(self._range(layout.columns(step.source)))
@@ -205,9 +201,9 @@ class RowOfCells:
                 total += f"+SUMPRODUCT({source},{weights(step, unit, run)})"
             yield total
 
-    def _read(self, step: steps.Read | steps.Absent | steps.Letter) -> str:
+    def _read(self, step: steps.Cell) -> str:
         column, inputs = step.column, self.layout.inputs
-        cell = self._at(inputs.index(column.name), getattr(step, "back", 0))
+        cell = self._at(inputs.index(column.name), step.back)
         if isinstance(step, steps.Letter):
             place = f"{self._at(len(inputs) - 1)}{step.offset:+}"
             letter = f'IF(OR({place}<1,{place}>LEN({cell}))," ",MID({cell},{place},1))'
@@ -229,7 +225,7 @@ class RowOfCells:
         return f"IF({gap},0,IF(ISNUMBER({cell}),{cell},NA()))"
 
     def _code(self, column: ProgramColumn, text: str, same: str) -> str:
-        """`same` has EXACT, because MATCH ignores letter case and reads `*` as a wildcard."""
+        """Looks a code up. `same` has EXACT, as MATCH ignores case and reads `*` as a wildcard."""
         if not column.labels:
             return str(column.unseen)
         spellings, codes = (self.layout.list_range(column, index) for index in (1, 2))

@@ -5,10 +5,10 @@ from collections.abc import Iterator, Sequence
 
 import numpy as np
 
+from nnspec.formula.infix import ARITHMETIC, Dialect
 from nnspec.graph import Operation
 from nnspec.graph import operations as op
 from nnspec.model.export import steps
-from nnspec.model.export.infix import ARITHMETIC, Dialect
 from nnspec.model.export.program import program_of
 from nnspec.model.export.steps import ExportProgram, ProgramColumn
 from nnspec.model.parts import ModelParts
@@ -37,16 +37,7 @@ def _literal(number: float) -> str:
     return repr(float(number)).removesuffix(".0")
 
 
-DIALECT = Dialect(
-    ARITHMETIC
-    | {
-        "and": "({0} and {1})",
-        "or": "({0} or {1})",
-        "not": "(not {0})",
-        "where": "if({0}, {1}, {2})",
-    },
-    _literal,
-)
+DIALECT = Dialect(ARITHMETIC | {"where": "if({0}, {1}, {2})"}, _literal)
 
 
 def write(model: ModelParts, name: str) -> bytes:
@@ -107,10 +98,11 @@ class _Equations:
             case op.Join():
                 return [term for each in step.sources for term in self.terms[each]]
             case steps.Absent():
-                return [_call("missing", _cell(step.column, step.back))]
+                return [_call("missing", _cell(step))]
             case steps.Read() if step.column.kind != "category":
-                return [_cell(step.column, step.back)]
-        self.lines += [""] * isinstance(step, steps.FixedDense)
+                return [_cell(step)]
+            case steps.FixedDense():
+                self.lines.append("")
         for name, expression in zip(steps.titles(step), self._expressions(step), strict=True):
             self.lines.append(f"{name} = {expression}")
         return steps.titles(step)
@@ -118,9 +110,9 @@ class _Equations:
     def _expressions(self, step: Operation) -> Iterator[str]:
         match step:
             case steps.Read():
-                yield _code(_cell(step.column, step.back), step.column)
+                yield _code(_cell(step), step.column)
             case steps.Letter():
-                yield _code(_call("letter", _cell(step.column, 0), str(step.offset)), step.column)
+                yield _code(_call("letter", _cell(step), str(step.offset)), step.column)
             case op.Reduce():
                 yield _call(step.reduction, *self.terms[step.source])
             case op.Row():
@@ -147,9 +139,9 @@ def _call(function: str, *arguments: str) -> str:
     return f"{function}({', '.join(arguments)})"
 
 
-def _cell(column: ProgramColumn, back: int) -> str:
-    name = _quoted(column.name)
-    return _call("back", name, str(back)) if back else _call("column", name)
+def _cell(step: steps.Cell) -> str:
+    name = _quoted(step.column.name)
+    return _call("back", name, str(step.back)) if step.back else _call("column", name)
 
 
 def _code(value: str, column: ProgramColumn) -> str:

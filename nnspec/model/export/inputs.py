@@ -6,20 +6,24 @@ from functools import cache
 
 import numpy as np
 
+from nnspec.diagnostics import SpecError
 from nnspec.encoding import Encoding, Field
 from nnspec.encoding.forms import CodeKey, pieces_of, units_of
 from nnspec.encoding.raw import filled
 from nnspec.graph import Operation
 from nnspec.graph.builder import elementwise, join, reduce, row
-from nnspec.model.export.spellings import Spellings
-from nnspec.model.export.steps import Absent, Letter, ProgramColumn, Read
+from nnspec.model.export.steps import Absent, Kind, Letter, ProgramColumn, Read
 from nnspec.model.source import Source
-from nnspec.table import Style
-from nnspec.table.numerals import plain_number
+from nnspec.table import MISSING, UNSEEN, Places, Style, TextColumn
+from nnspec.table.numerals import ABSENT, plain_number
+from nnspec.table.options import GridOptions
+from nnspec.wording import tidy
+
+_CASELESS = ("true", "false", *sorted(ABSENT))
 
 
 class Inputs:
-    """Its methods are cached, so that each value is one step however many forms read it."""
+    """Gives the forms their raw values, each as one step however many forms read it."""
 
     def __init__(self, encoding: Encoding, source: Source, swaps: bool) -> None:
         self.encoding, self.source, self.swaps = encoding, source, swaps
@@ -57,11 +61,10 @@ class Inputs:
         for window in self.encoding.windows:
             if window.column == name:
                 return ProgramColumn(name, "string", tuple(window.alphabet))
-        if any(field.kind == "number" or self.source.is_change(field.name) for field in fields):
-            styles = [
-                f.style for f in fields if f.kind == "number" and not self.source.is_change(f.name)
-            ]
-            return self.spellings.number(name, self.source.styles.get(name, [*styles, Style()][0]))
+        is_change = self.source.is_change
+        if any(field.kind == "number" or is_change(field.name) for field in fields):
+            styles = (f.style for f in fields if f.kind == "number" and not is_change(f.name))
+            return self.spellings.number(name, self.source.styles.get(name, next(styles, Style())))
         labels = dict.fromkeys(label for field in fields for label in field.categories)
         return self.spellings.category(name, tuple(labels))
 
@@ -69,13 +72,10 @@ class Inputs:
         """A value some rows back, and whether it is missing."""
         if name not in self.derived:
             column, stem = self.columns[name], f"{name}_back{back}" if back else name
-            read = (
-                Read(f"{stem}_raw", 1, column=column, back=back),
-                Absent(f"{stem}_missing", 1, column=column, back=back),
-            )
-            return (
-                _swapped(stem, column, *read) if self.swaps and column.kind != "category" else read
-            )
+            raw = Read(f"{stem}_raw", 1, column=column, back=back)
+            absent = Absent(f"{stem}_missing", 1, column=column, back=back)
+            is_swapped = self.swaps and column.kind != "category"
+            return _swapped(stem, column, raw, absent) if is_swapped else (raw, absent)
         made = self.derived[name]
         earlier, no_earlier = self._raw(made.source, back + made.steps)
         if made.operation == "lag":
@@ -95,9 +95,8 @@ class Inputs:
         if not isinstance(name, str):
             string, offset = name
             stem = f"{string}_{'before' if offset < 0 else 'after' if offset else 'letter'}"
-            return Letter(
-                f"{stem}{abs(offset) or ''}", 1, column=self.columns[string], offset=offset
-            )
+            stem += str(abs(offset) or "")
+            return Letter(stem, 1, column=self.columns[string], offset=offset)
         own = ProgramColumn(name, "category", self.fields[name].categories)
         column, (value, absent) = self.columns[self._lineage(name)[-1]], self._raw(name, 0)
         if column.kind != "category":
@@ -114,13 +113,8 @@ class Inputs:
             )
         if own.labels == column.labels:
             return value
-        codes = own.codes
-        table = [
-            *(codes.get(label, own.unseen) for label in column.labels),
-            own.missing,
-            own.unseen,
-        ]
-        return row(f"{name}_code", table, value)
+        known = [own.codes.get(label, own.unseen) for label in column.labels]
+        return row(f"{name}_code", [*known, own.missing, own.unseen], value)
 
 
 def _swapped(
@@ -142,3 +136,59 @@ def _swapped(
                 f"{name}_read", lambda x, yes, own: np.where(yes == 1, own, x), value, hit, new
             )
     return value, gone
+
+
+class Spellings:
+    """Finds what cells mean by putting them through the reader's own `missing` and `replace`."""
+
+    def __init__(self, options: GridOptions) -> None:
+        self.options = options
+        self.missing = [tidy(text) for text in self.options.missing]
+        self.named = ["", "?", *self.missing, *(tidy(old) for old, _ in self.options.replace)]
+
+    def number(self, name: str, style: Style) -> ProgramColumn:
+        texts: dict[str, float] = {}
+        values: dict[float, float] = {}
+        for text in self.named:
+            texts[text] = meant = _read(text, style, self.options)
+            written = _read(text, style, GridOptions("", decimal=self.options.decimal))
+            value = written if math.isfinite(written) else plain_number(text)
+            if math.isfinite(value) and value != meant and not math.isinf(meant):
+                values[value] = meant
+        doubts = _read("2.400", style, self.options) != 2.4
+        return ProgramColumn(name, _kind(style), (), texts, values, doubts_points=doubts)
+
+    def category(self, name: str, labels: tuple[str, ...]) -> ProgramColumn:
+        blank = ProgramColumn(name, "category", labels)
+
+        def codes(texts: Sequence[str]) -> list[int]:
+            special = {MISSING: blank.missing, UNSEEN: blank.unseen}
+            found = _column(texts, self.options).lookup(labels).tolist()
+            return [special.get(index, index) for index in found]
+
+        numbers = [plain_number(text.replace(",", ".")) for text in (*labels, *self.missing)]
+        probes: dict[float | str, str] = {x: f"{x:.17e}" for x in numbers if not math.isnan(x)}
+        probes |= {word: word.title().swapcase() for word in _CASELESS}
+        found = zip(probes, codes([*probes.values()]), strict=True)
+        alike = {key: code for key, code in found if code != blank.unseen}
+        named = dict(zip(self.named, codes(self.named), strict=True))
+        return ProgramColumn(name, "category", labels, spellings=named, alike=alike)
+
+
+def _kind(style: Style) -> Kind:
+    if style.is_date or style.is_time:
+        return "date" if style.is_date else "time"
+    return "share" if style.sign == "%" else "number"
+
+
+def _column(texts: Sequence[str], options: GridOptions) -> TextColumn:
+    rows = np.arange(len(texts))
+    return options.text_column("", rows, texts, Places.within("", rows))
+
+
+def _read(text: str, style: Style, options: GridOptions) -> float:
+    """The cell's number; NaN if it is missing, and infinity if it is refused."""
+    try:
+        return float(_column([text], options).numbers(style)[0])
+    except SpecError:
+        return math.inf

@@ -58,7 +58,7 @@ def write(model: ModelParts, name: str) -> bytes:
     program = program_of(model)
     graph = _Graph(program)
     inputs = [
-        _declare(column.name, column.kind in ("category", "string"), ["rows"], column.description)
+        _declare(column.name, column.is_text, ["rows"], column.description)
         for column in program.columns
     ]
     outputs = [graph.output(result) for result in program.results]
@@ -88,7 +88,7 @@ def _declare(name: str, is_text: bool, shape: Sequence[str | int], meaning: str)
 
 
 class _Graph:
-    """Each step is a tensor of rows × size, or one row if it is constant."""
+    """The program's nodes. Each step is a tensor of rows × size, or one row if it is constant."""
 
     def __init__(self, program: ExportProgram) -> None:
         self.program, self.history = program, program.history
@@ -131,9 +131,8 @@ class _Graph:
             case operations.Constant():
                 return self._constant(step.values[None, :])
             case operations.Slice():
-                return op(
-                    "Slice", tensors[step.source], [step.start], [step.start + step.size], [1]
-                )
+                end = step.start + step.size
+                return op("Slice", tensors[step.source], [step.start], [end], [1])
             case operations.Join():
                 return op("Concat", *(tensors[each] for each in step.sources), axis=1)
             case operations.Row():
@@ -145,10 +144,10 @@ class _Graph:
                 return self._map(step)
             case operations.Reduce():
                 return self._reduce(step.reduction, tensors[step.source])
-        assert isinstance(step, steps.Read | steps.Absent | steps.Letter)
+        assert isinstance(step, steps.Cell)
         return op("Unsqueeze", op("Cast", self._read(step), to=TensorProto.DOUBLE), [1])
 
-    def _read(self, step: steps.Read | steps.Absent | steps.Letter) -> str:
+    def _read(self, step: steps.Cell) -> str:
         values = self._values(step.column)
         if isinstance(step, steps.Letter):
             before, after = max(-step.offset, 0), max(step.offset, 0)
@@ -159,7 +158,7 @@ class _Graph:
         return self.op("Not", self.op("Equal", values, values)) if is_absent else values
 
     def _values(self, column: ProgramColumn) -> str:
-        if column.kind not in ("category", "string"):
+        if not column.is_text:
             return column.name
         return self.op(
             "LabelEncoder",
@@ -190,10 +189,8 @@ class _Graph:
             return self.op(OPERATORS[node.operation], *arguments)
 
         tensor = fold([step.node], visit)[step.node]
-        parts = step.operands.values()
-        if any(
-            each.size == step.size and not isinstance(each, operations.Constant) for each in parts
-        ):
+        varying = (x for x in step.operands.values() if not isinstance(x, operations.Constant))
+        if any(each.size == step.size for each in varying):
             return tensor
         rows = self.op("Shape", self._rows(self.program.columns[0].name, 0))
         return self.op("Expand", tensor, self.op("Concat", rows, [step.size], axis=0))

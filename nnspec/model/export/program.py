@@ -20,10 +20,8 @@ from nnspec.model.parts import ModelParts
 from nnspec.model.predictions import AMBIGUOUS_LABEL, Titles, titles_for
 
 
-def program_of(
-    model: ModelParts, reserved: Iterable[str] = (), swaps: bool = True
-) -> ExportProgram:
-    """No step takes a `reserved` name. Without `swaps`, the format applies each column's itself."""
+def program_of(model: ModelParts, taken: Iterable[str] = (), swaps: bool = True) -> ExportProgram:
+    """Lists the steps, with names not `taken`. Without `swaps`, the format must apply those."""
     for head in (head for layer in model.network.layers for head in layer.heads):
         if isinstance(head.function, Untraced):
             message = (
@@ -34,9 +32,9 @@ def program_of(
     units = inputs.units()
     graph = AnswerGraph(model.network, model.committee, targets, Units.of(units))
     titled = zip(targets, titles_for(targets, inputs.columns), graph.decoded, strict=True)
-    results = [result for each in titled for result in _results(*each)]
+    results = [x for target, titles, own in titled for x in _results(target, titles, own)]
     roots = _written_out([units, *(result.source for result in results)], model.committee)
-    names = Names(reserved)
+    names = Names(taken)
     steps = op.rewritten(roots, lambda each: replace(each, name=names.claim(each.name)))
     return ExportProgram(
         tuple(inputs.columns.values()),
@@ -65,11 +63,10 @@ def _written_out(outputs: Sequence[Operation], committee: Committee) -> list[Ope
 
 def _pooled(pool: op.Pool, sources: Sequence[Operation], votes: Sequence[float]) -> Operation:
     total, operands = constant(pool.start), {f"x{n}": each for n, each in enumerate(sources)}
+    step = pool.formula.outputs["value"]
     for name, vote in zip(operands, votes, strict=True):
         given = {"total": total, "x": variable(name), "vote": constant(vote)}
-        total = substitute(
-            pool.formula.outputs["value"], {variable(k): v for k, v in given.items()}
-        )
+        total = substitute(step, {variable(k): v for k, v in given.items()})
     formula = Formula({"value": fold([total], _tidied)[total]})
     return builder.apply(pool.name, formula, operands)
 
@@ -84,9 +81,8 @@ def _simplest(each: Operation, flat: np.ndarray) -> Operation:
         case op.Dense(connections=connections):
             weights = np.hstack([filled(own.matrix)[:, own.selection] for own in connections])
             source = builder.join(f"{each.name.removesuffix('_net')}_sources", each.sources)
-            return FixedDense(
-                each.name, each.size, (source,), weights=weights, biases=filled(each.biases)
-            )
+            biases = filled(each.biases)
+            return FixedDense(each.name, each.size, (source,), weights=weights, biases=biases)
         case op.Take(places=places):
             runs = np.split(places, np.flatnonzero(np.diff(places) != 1) + 1)
             return builder.join(each.name, [builder.take(each.source, run) for run in runs])

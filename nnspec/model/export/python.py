@@ -5,10 +5,10 @@ from collections.abc import Iterator, Mapping
 from typing import Any
 
 from nnspec.arrays import Floats
+from nnspec.formula.infix import ARITHMETIC, Dialect
 from nnspec.graph import Operation
 from nnspec.graph import operations as op
 from nnspec.model.export import steps
-from nnspec.model.export.infix import ARITHMETIC, Dialect
 from nnspec.model.export.program import program_of
 from nnspec.model.export.steps import ExportProgram, ProgramResult
 from nnspec.model.parts import ModelParts
@@ -147,9 +147,6 @@ DIALECT = Dialect(
         "power": "guarded(math.pow, {0}, {1})",
         "floor": "(({0}) // 1)",
         "divide": "divide({0}, {1})",
-        "and": "({0} and {1})",
-        "or": "({0} or {1})",
-        "not": "(not {0})",
         "where": "({1} if {0} else {2})",
     },
     _literal,
@@ -196,21 +193,18 @@ class _Module:
         if self.program.strings:
             parameters.append("position")
             lines.append("They are for the letter at `position`, counted from 0.")
-        docstring = "\n\n    ".join(lines) + "\n    " * (len(lines) > 1)
+        docstring = "\n\n    ".join(lines) + ("\n    " if len(lines) > 1 else "")
         return f'def predict({", ".join(parameters)}):\n    """{docstring}"""'
 
-    def _step(self, step: Operation) -> Iterator[str]:
+    def _step(self, step: Operation) -> list[str]:
         if not isinstance(step, op.Map):
-            yield f"{step.name} = {self._list(step)}"
-            return
-        kept, expression = DIALECT.in_loop(step)
-        if kept:
-            yield from [f"{step.name} = []", f"for i in range({step.size}):"]
-            yield from (f"    {assignment}" for assignment in kept)
-            yield f"    {step.name}.append({expression})"
-        else:
+            return [f"{step.name} = {self._list(step)}"]
+        kept, expression = steps.in_loop(step, DIALECT)
+        if not kept:
             loop = f" for i in range({step.size})" if step.size > 1 else ""
-            yield f"{step.name} = [{expression}{loop}]"
+            return [f"{step.name} = [{expression}{loop}]"]
+        body = [f"    {line}" for line in [*kept, f"{step.name}.append({expression})"]]
+        return [f"{step.name} = []", f"for i in range({step.size}):", *body]
 
     def _list(self, step: Operation) -> str:
         match step:
@@ -229,14 +223,13 @@ class _Module:
                 return f"dense({weights}, {biases}, {step.source.name})"
             case op.Reduce():
                 return f"[{REDUCTIONS[step.reduction].format(step.source.name)}]"
-        assert isinstance(step, steps.Read | steps.Absent | steps.Letter)
+        assert isinstance(step, steps.Cell)
         return f"[{self._read(step)}]"
 
-    def _read(self, step: steps.Read | steps.Absent | steps.Letter) -> str:
+    def _read(self, step: steps.Cell) -> str:
         column = step.column
-        back = 0 if isinstance(step, steps.Letter) else step.back
-        row = f"earlier[-{back}]" if back else "row"
-        if column.kind not in ("category", "string"):
+        row = f"earlier[-{step.back}]" if step.back else "row"
+        if not column.is_text:
             special = self._mapping("SPECIAL", column, {**column.spellings, **column.swaps})
             read = "clear_amount" if column.doubts_points else "amount"
             read = {"date": "days", "time": "clock", "share": "share"}.get(column.kind, read)

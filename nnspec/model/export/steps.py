@@ -12,7 +12,8 @@ from functools import cached_property
 from typing import Literal
 
 from nnspec.arrays import Floats
-from nnspec.graph.operations import Operation, operation
+from nnspec.formula.infix import Dialect
+from nnspec.graph.operations import Map, Operation, operation
 from nnspec.table.numerals import spell
 
 Kind = Literal["number", "share", "date", "time", "category", "string"]
@@ -29,12 +30,14 @@ class ProgramColumn:
     # The code or the number of each blank, and of each cell that the reader's options name.
     # A missing number is NaN, and a cell that the model refuses is infinite.
     spellings: Mapping[str, float] = field(default_factory=dict)
-    swaps: Mapping[float, float] = field(
-        default_factory=dict
-    )  # the same, for cells given as numbers
+    swaps: Mapping[float, float] = field(default_factory=dict)  # likewise, for cells of numbers
     # The code of a number however it is spelt, or of a word in any letter case.
     alike: Mapping[float | str, int] = field(default_factory=dict)
     doubts_points: bool = False  # the text 2.400 need not be 2.4
+
+    @property
+    def is_text(self) -> bool:
+        return self.kind in ("category", "string")
 
     @property
     def missing(self) -> int:
@@ -77,26 +80,25 @@ class ProgramColumn:
 
 
 @operation
-class Read(Operation):
+class Cell(Operation):
+    """A leaf, which reads the column's cell in the current row or one some rows `back`."""
+
+    column: ProgramColumn
+    back: int = 0
+
+
+class Read(Cell):
     """A number, which has no meaning where it is missing; or a category's code."""
 
-    column: ProgramColumn
-    back: int = 0
 
-
-@operation
-class Absent(Operation):
+class Absent(Cell):
     """1 where a number is missing, else 0."""
 
-    column: ProgramColumn
-    back: int = 0
-
 
 @operation
-class Letter(Operation):
+class Letter(Cell):
     """The code of a string's character. Beyond both ends stand spaces."""
 
-    column: ProgramColumn
     offset: int
 
 
@@ -111,6 +113,18 @@ class FixedDense(Operation):
 def titles(step: Operation) -> list[str]:
     """The name of each element."""
     return [f"{step.name}[{n + 1}]" for n in range(step.size)] if step.size > 1 else [step.name]
+
+
+def in_loop(step: Map, dialect: Dialect) -> tuple[list[str], str]:
+    """The assignments that element `i` needs first, and its expression."""
+    kept: list[str] = []
+    values = {k: f"{v.name}[{'i' if v.size > 1 else 0}]" for k, v in step.operands.items()}
+
+    def keep(expression: str) -> str:
+        kept.append(f"T{len(kept) + 1} = {expression}")
+        return f"T{len(kept)}"
+
+    return kept, dialect.write(step.node, values, keep)
 
 
 @dataclass(frozen=True)

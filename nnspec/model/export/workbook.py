@@ -14,6 +14,7 @@ from nnspec.model.parts import ModelParts
 MOST_COLUMNS, MOST_ROWS, LONGEST_TEXT = 16_384, 1_048_576, 32_767
 MOST_READY_ROWS, MOST_READY_CELLS = 200, 20_000
 DATE, TIME = "yyyy-mm-dd", "[h]:mm:ss"
+NUMBER_FORMATS = {"number": "General", "share": "0.00%", "date": DATE, "time": TIME}
 
 
 def write(model: ModelParts, name: str) -> bytes:
@@ -40,7 +41,8 @@ def _check(what: str, needed: int, most: int) -> None:
 def _write_text(sheet: Any, row: int, column: int, text: str, style: Any = None) -> None:
     _check("characters in a cell", len(text), LONGEST_TEXT)
     if text.startswith("<r>"):  # XlsxWriter would take it for its own markup
-        sheet.write_rich_string(row, column, text[:1], text[1:2], text[2:], *[style] * bool(style))
+        pieces = [text[:1], text[1:2], text[2:]]
+        sheet.write_rich_string(row, column, *([*pieces, style] if style else pieces))
     else:
         sheet.write_string(row, column, text, style)
 
@@ -73,17 +75,11 @@ def _predict_sheet(book: Any, layout: SheetLayout) -> None:
 
 def _input_columns(book: Any, sheet: Any, layout: SheetLayout) -> None:
     kinds = [column.kind for column in layout.program.columns]
-    kinds += ["number"] * bool(layout.program.strings)
+    if layout.program.strings:
+        kinds.append("number")  # of the letter
     styles = {
         kind: book.add_format({"num_format": pattern, "bg_color": "#FFF8DC", "border": 7})
-        for kind, pattern in {
-            "number": "General",
-            "share": "0.00%",
-            "date": DATE,
-            "time": TIME,
-            "category": "@",
-            "string": "@",
-        }.items()
+        for kind, pattern in (NUMBER_FORMATS | {"category": "@", "string": "@"}).items()
     }
     for index, kind in enumerate(kinds):
         sheet.set_column(index, index, 14, styles[kind])

@@ -27,7 +27,7 @@ def check_report(path: Path) -> None:
 
 
 def write_report(result: Result, path: Path) -> None:
-    """Training with `watch` gives it the path of the weights, and a true training curve."""
+    """Writes a result's page. Training with `watch` adds the weights' path and a true curve."""
     check_report(path)
     from nnspec.report.html.page import page
     from nnspec.report.html.subject import Subject

@@ -17,18 +17,9 @@ from nnspec.encoding import Field
 from nnspec.report.tables import label
 
 BLUE, ORANGE, GREEN, GREY, INK = "#0b6fb4", "#e0701a", "#17966b", "#98a0aa", "#1f2630"
-PALETTE = (
-    BLUE,
-    ORANGE,
-    GREEN,
-    "#c2457f",
-    "#7a5bc0",
-    "#b79400",
-    "#3fb1d6",
-    "#8a5a3c",
-    "#5c6670",
-    "#86b82a",
-)
+PINK, VIOLET, GOLD, SKY, BROWN = "#c2457f", "#7a5bc0", "#b79400", "#3fb1d6", "#8a5a3c"
+SLATE, LIME = "#5c6670", "#86b82a"
+PALETTE = (BLUE, ORANGE, GREEN, PINK, VIOLET, GOLD, SKY, BROWN, SLATE, LIME)
 SIGNED = "RdBu"  # red below zero and blue above
 SIZE, WIDE = (4.3, 3.2), (8.8, 3.2)  # inches
 MOST_VECTOR_POINTS = 1500
@@ -46,8 +37,8 @@ _STYLE: dict[Any, Any] = {
     "axes.prop_cycle": cycler(color=PALETTE),
     "axes.formatter.useoffset": False,
     "grid.color": "#e8ebef",
-    "xtick.color": "#5c6670",
-    "ytick.color": "#5c6670",
+    "xtick.color": SLATE,
+    "ytick.color": SLATE,
     "legend.frameon": False,
     "legend.fontsize": 8,
     "lines.linewidth": 1.6,
@@ -113,7 +104,7 @@ def colour(index: int) -> str:
 
 
 def legend(figure: Figure, artists: Sequence[Any], names: Sequence[str]) -> None:
-    """Above the plot, where it hides nothing."""
+    """Puts a legend above the plot, where it hides nothing."""
     longest = max(map(len, names), default=1)
     columns = max(1, int(figure.get_figwidth() * 15 // (longest + 6)))
     place: Any = "outside upper left"
@@ -131,9 +122,8 @@ def mark_axis(axis: Any, field: Field) -> None:
         axis.set_ticks(range(0, len(names), every), names[::every], **slant)
     elif field.style.is_date:  # matplotlib too counts days from 1970
         axis.axis_date()
-        axis.axes.tick_params(
-            axis.axis_name, labelsize=7, labelrotation=30 * (axis.axis_name == "x")
-        )
+        rotation = 30 if axis.axis_name == "x" else 0
+        axis.axes.tick_params(axis.axis_name, labelsize=7, labelrotation=rotation)
 
 
 def frame(artist: Any, index: int) -> None:
@@ -142,7 +132,7 @@ def frame(artist: Any, index: int) -> None:
 
 
 def svg(plot: Plot, number: int) -> str:
-    """An element of a page, whose identifiers no other plot has."""
+    """Draws the plot as an element of a page, with identifiers that no other plot has."""
     stream = StringIO()
     with matplotlib.rc_context({"svg.hashsalt": f"plot{number}"}):
         nothing = dict.fromkeys(("Creator", "Date", "Format", "Type"))
@@ -156,8 +146,7 @@ def svg(plot: Plot, number: int) -> str:
         opening, index = element.groups()
         if not index:
             return str(opening)
-        return f'{opening} data-frame="{index}"' + ' class="off"' * (
-            int(index) + 1 < len(plot.epochs)
-        )
+        hidden = ' class="off"' if int(index) + 1 < len(plot.epochs) else ""
+        return f'{opening} data-frame="{index}"{hidden}'
 
     return re.sub(r'(<(?:g|image)\b[^<>]*?) id="(?:frame-(\d+)|[^"]*)"', unnamed, text)

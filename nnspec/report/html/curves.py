@@ -20,7 +20,7 @@ from nnspec.report.html.canvas import (
     legend,
     new_axes,
 )
-from nnspec.report.tables import HEADINGS, figure, headline
+from nnspec.report.tables import figure, heading, headline
 from nnspec.training import Result
 from nnspec.training.result import Ranking, TrainedNetwork
 
@@ -46,7 +46,7 @@ def training(result: Result) -> Iterator[Piece]:
 
 
 def _points(history: History, values: Floats) -> Floats:
-    """Thinned evenly, but with the lowest point kept."""
+    """A curve's points, thinned evenly but with the lowest kept."""
     points = np.column_stack([history.epoch, values])[np.isfinite(values)]
     if len(points) <= MOST_POINTS:
         return points
@@ -55,7 +55,7 @@ def _points(history: History, values: Floats) -> Floats:
 
 
 def _scale(axes: Axes, curves: Sequence[Floats]) -> None:
-    """Logarithmic where that shows more. A run that blows up does not flatten the others."""
+    """Sets the scale, logarithmic if that shows more. A run that blows up flattens no other."""
     axes.xaxis.set_major_locator(MaxNLocator("auto", integer=True))
     axes.grid(axis="y")
     values = np.concatenate([[], *(curve[:, 1] for curve in curves)])
@@ -135,14 +135,14 @@ def _runs(title: str, number: str, runs: Sequence[TrainedNetwork]) -> PageTable:
     columns = [(part, headline(scores)) for part, scores in scored.items()]
     rows = [
         [
-            f"{getattr(run, number)}{' (kept)' * run.kept}",
+            f"{getattr(run, number)}{' (kept)' if run.kept else ''}",
             *(figure(name, run.scores.get(part, {}).get(name)) for part, name in columns),
             *(f"{epoch:,}" for epoch in (run.stopped.kept_epoch, run.stopped.epoch)),
             run.stopped.reason,
         ]
         for run in runs
     ]
-    scores = [f"{part} {HEADINGS.get(name, name)}" for part, name in columns]
+    scores = [f"{part} {heading(name)}" for part, name in columns]
     header = [number, *scores, "kept epoch", "last epoch", "stopped on"]
     return PageTable(title, header, rows, folded=len(rows) > MOST_OPEN_ROWS, wide=True)
 
@@ -150,12 +150,11 @@ def _runs(title: str, number: str, runs: Sequence[TrainedNetwork]) -> PageTable:
 def _search(ranking: Ranking) -> Iterator[Piece]:
     name, curves = _judged([each.history for each in ranking.candidates])
     canvas, axes = new_axes("epoch", name)
-    best = curves[:MOST_COLOURED]
-    others = [_bundle(axes, curves[len(best) :], GREY, 0.8)] if len(best) < len(curves) else []
-    lines = [axes.plot(*curve.T, zorder=9 - rank)[0] for rank, curve in enumerate(best)]
+    best, rest = curves[:MOST_COLOURED], curves[MOST_COLOURED:]
+    others = {"others": _bundle(axes, rest, GREY, 0.8)} if rest else {}
+    lines = {f"rank {n + 1}": axes.plot(*xy.T, zorder=9 - n)[0] for n, xy in enumerate(best)}
     _scale(axes, curves)
-    ranks = [f"rank {rank + 1}" for rank in range(len(best))]
-    legend(canvas, [*lines, *others], [*ranks, *["others"] * len(others)])
+    legend(canvas, [*lines.values(), *others.values()], [*lines, *others])
     yield Plot("Every candidate", "The ranks are those of the table.", canvas)
     settings = list({key: None for each in ranking.candidates for key in each.choice})
     score = ranking.score.rpartition(".")[2]
@@ -167,6 +166,6 @@ def _search(ranking: Ranking) -> Iterator[Piece]:
         ]
         for rank, each in enumerate(ranking.candidates, 1)
     ]
-    header = ["rank", *settings, HEADINGS.get(score, score), "mean", "deviation"]
+    header = ["rank", *settings, heading(score), "mean", "deviation"]
     caption = "The mean and deviation are over each candidate's restarts."
     yield PageTable("Candidates", header, rows, caption, bold=[0])

@@ -23,7 +23,7 @@ from nnspec.report.html.canvas import (
     new_axes,
 )
 from nnspec.report.html.subject import Subject
-from nnspec.report.tables import figure, label
+from nnspec.report.tables import CORNER, figure, label
 
 MOST_TABULATED_CLASSES = 12
 MOST_SCATTERED = 5000
@@ -69,7 +69,7 @@ def _classes(of: str, where: str, own: Scores) -> Iterator[Piece]:
             for name, row, recall in zip(names, counts.tolist(), recalls, strict=True)
         ]
         shades = np.sqrt(shares) * (2 * np.eye(len(names)) - 1)
-        header = ["actual ↓ predicted →", *names, "recall"]
+        header = [CORNER, *names, "recall"]
         rows.append(["precision", *precisions, ""])
         yield PageTable(title, header, rows, caption, shades=shades.tolist())
         return
@@ -78,16 +78,14 @@ def _classes(of: str, where: str, own: Scores) -> Iterator[Piece]:
     canvas.colorbar(image, shrink=0.7, label="share of the actual class")
     if len(names) <= 60:
         size = min(8, 190 / len(names))
-        axes.set_xticks(
-            range(len(names)), names, size=size, rotation=90 * (max(map(len, names)) > 1)
-        )
+        rotation = 90 if max(map(len, names)) > 1 else 0
+        axes.set_xticks(range(len(names)), names, size=size, rotation=rotation)
         axes.set_yticks(range(len(names)), names, size=size)
     yield Plot(title, caption, canvas)
     support = [f"{count:,}" for count in own["support"]]
     table = list(zip(names, support, precisions, recalls, strict=True))
-    yield PageTable(
-        f"Each class{of}", ["class", "rows", "precision", "recall"], table, folded=True, wide=True
-    )
+    header = ["class", "rows", "precision", "recall"]
+    yield PageTable(f"Each class{of}", header, table, folded=True, wide=True)
 
 
 def roc_curve(strength: Floats, positive: Array, weights: Floats | None) -> tuple[Floats, Floats]:
@@ -121,12 +119,9 @@ def _roc(
     lines += axes.plot([0, 1], [0, 1], color=GREY, linestyle="--", linewidth=1)
     axes.legend(lines, [*names, "trivial 0.500"], title="AUC", loc="lower right", alignment="left")
     axes.grid()
-    positive = label(target.classes[1])
-    meaning = (
-        f"{positive} is the positive class"
-        if judged == [1]
-        else "the mean of each class against the rest"
-    )
+    meaning = "the mean of each class against the rest"
+    if judged == [1]:
+        meaning = f"{label(target.classes[1])} is the positive class"
     return Plot(f"ROC{of}", f"On {where}; {meaning}.", canvas)
 
 

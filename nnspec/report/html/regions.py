@@ -51,11 +51,8 @@ class Frame:
 def regions(subject: Subject) -> Iterator[Plot]:
     encoding = subject.model.encoding
     fields = encoding.fields
-    if (
-        len(fields) > 2
-        or encoding.windows
-        or any(f.kind == "category" and not f.categories for f in fields)
-    ):
+    has_empty_axis = any(f.kind == "category" and not f.categories for f in fields)
+    if len(fields) > 2 or encoding.windows or has_empty_axis:
         return
     parts = {part: subject.sample(MOST_VECTOR_POINTS, part) for part in subject.rows}
     rows = np.concatenate(list(parts.values()))
@@ -89,9 +86,8 @@ def _history(subject: Subject, points: int) -> tuple[list[int], list[Committee]]
     if not path:
         return [], [final]
     count = int(np.clip(WORK / (points * final.members.shape[1]), 4, MOST_FRAMES))
-    chosen = [
-        path[at] for at in np.unique(np.linspace(0, len(path) - 1, count).round().astype(int))
-    ]
+    even = np.linspace(0, len(path) - 1, count).round().astype(int)
+    chosen = [path[at] for at in np.unique(even)]
     earlier = [Committee.of([weights]) for _, weights in chosen]
     return [*(epoch for epoch, _ in chosen), kept], [*earlier, final]
 
@@ -125,10 +121,11 @@ class _Scene:
             places = [self.subject.places(field, rows) for field in self.fields]
             yield part, places, self.subject.actual(rows)[:, self.index]
 
-    def _key(self, classes: Sequence[int]) -> None:
-        if len(classes) <= len(PALETTE):
-            dots = [Line2D([], [], marker="o", linestyle="", color=colour(n)) for n in classes]
-            legend(self.canvas, dots, [label(self.target.classes[n]) for n in classes])
+    def _key(self) -> None:
+        names = list(map(label, self.target.classes))
+        if len(names) <= len(PALETTE):
+            dots = [Line2D([], [], marker="o", linestyle="", color=c) for c in PALETTE]
+            legend(self.canvas, dots[: len(names)], names)
 
     def line(self) -> tuple[str, str]:
         axes, classes, last = self.axes, self.target.classes, self.stages[-1].answers[self.index]
@@ -149,7 +146,7 @@ class _Scene:
         axes.set_ylabel(level_name(self.target, last))
         axes.grid()
         if classes:
-            self._key(range(len(classes)))
+            self._key()
         else:
             names = ["network", *map(label, self.parts)]
             legend(self.canvas, [Line2D([], [], color=BLUE), *dots], names)
@@ -164,34 +161,26 @@ class _Scene:
             frame(axes.add_collection(self._boundaries(stage.nets), autolim=False), number)
             for artist in image:
                 frame(artist, number)
+        size, holds_out = np.clip(3500 / len(self.subject.table), 9, 90), len(self.parts) > 1
+        look: dict[str, Any] = {"edgecolors": "white", "linewidths": size / 90 + 0.3}
+        look |= {} if classes else {"norm": scale}
         for part, (across, up), actual in self._rows():
             tints = [colour(int(each)) for each in actual] if classes else actual
-            shading: dict[str, Any] = {} if classes else {"norm": scale}
-            size = np.clip(3500 / len(self.subject.table), 9, 90)
-            shape = "o" if part == "train" or len(self.parts) == 1 else "^"
-            edge = {"edgecolors": "white", "linewidths": size / 90 + 0.3, "zorder": 4}
-            dots = axes.scatter(
-                across,
-                up,
-                s=size * (1 + (shape == "^") / 2),
-                c=tints,
-                marker=shape,
-                **edge,
-                **shading,
-            )
+            shape, area = ("o", size) if part == "train" or not holds_out else ("^", 1.5 * size)
+            dots = axes.scatter(across, up, s=area, c=tints, marker=shape, zorder=4, **look)
         mark_axis(axes.yaxis, self.fields[1])
         axes.set(xlim=(x[0], x[-1]), ylim=(y[0], y[-1]))
         if classes:
-            self._key(range(len(classes)))
+            self._key()
         else:
             self.canvas.colorbar(dots, shrink=0.8, label=label(self.target.name))
-        caption = f"Dots are the rows{'; triangles were held out' * (len(self.parts) > 1)}."
+        caption = f"Dots are the rows{'; triangles were held out' if holds_out else ''}."
         if self.stages[-1].nets.size:
             caption += " Each dashed line is the boundary of a unit in the first hidden layer."
         return "Decision regions" if classes else "Fitted surface", caption
 
     def _paint(self, axes: Axes, answer: Answer, scale: Normalize) -> list[Any]:
-        """A class's colour deepens with the confidence, and a line runs round its region."""
+        """Paints the answers. A class deepens with the confidence, and a line runs round it."""
         x, y = self.places
         place: dict[str, Any] = {"extent": (x[0], x[-1], y[0], y[-1]), "origin": "lower"}
         # Without interpolation the browser gets the small image, which it enlarges smoothly.
@@ -224,11 +213,9 @@ class _Scene:
 
 
 def _straightened(line: Any) -> Any:
-    """A straight line needs only its ends."""
+    """Leaves only the ends of a line that is straight."""
     steps = np.diff(line, axis=0)
-    across, along = (
-        steps[:, 0] * (line[-1, 1] - line[0, 1]),
-        steps[:, 1] * (line[-1, 0] - line[0, 0]),
-    )
+    chord = line[-1] - line[0]
+    across, along = steps[:, 0] * chord[1], steps[:, 1] * chord[0]
     is_straight = np.any(line[0] != line[-1]) and np.allclose(across, along, rtol=1e-4, atol=0)
     return line[[0, -1]] if is_straight else line

@@ -14,6 +14,7 @@ from nnspec.diagnostics import error
 from nnspec.encoding import Field, Output
 from nnspec.model import Answer, Model, Scores
 from nnspec.model.baselines import actual_of
+from nnspec.report.summary import baselines_on
 from nnspec.table import Column, NumberColumn, Places, Table, TextColumn, Vocabulary
 from nnspec.training import Result
 
@@ -38,9 +39,9 @@ class Subject:
         if result.model is None:
             raise error("no-model", "training diverged, so there is no model to report on")
         part = next(name for name in ("test", "validation", "train") if name in result.rows)
-        rivals = {name: parts[part] for name, parts in result.baselines.items() if part in parts}
-        known = (result.table, result.rows, result.scores, rivals, part, result.digests)
-        return Subject(result.name, result.model, *known, result)
+        name, model, rivals = result.name, result.model, baselines_on(result, part)
+        table, rows, scores, digests = result.table, result.rows, result.scores, result.digests
+        return Subject(name, model, table, rows, scores, rivals, part, digests, result)
 
     @staticmethod
     def of_model(
@@ -59,7 +60,7 @@ class Subject:
 
     @property
     def targets(self) -> list[tuple[int, Output]]:
-        """Those that get plots of their own."""
+        """The targets that get plots of their own, each with its index."""
         return list(enumerate(self.model.encoding.targets))[:MOST_TARGETS]
 
     def sample(self, most: int, part: str | None = None) -> Indexes:

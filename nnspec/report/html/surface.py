@@ -61,8 +61,8 @@ def _paths(result: Result, free: Indexes, size: int) -> list[tuple[str, Floats]]
         ]
     else:
         name = result.plan.train.optimiser.name if result.plan.train.optimiser else ""
-        several = len(result.restarts) > 1
-        runs = [(name + f", restart {run.restart}" * several, run.path) for run in result.restarts]
+        restarts, several = result.restarts, len(result.restarts) > 1
+        runs = [(f"{name}, restart {x.restart}" if several else name, x.path) for x in restarts]
     return [
         (name, np.array([weights[free] for _, weights in path], np.float64))
         for name, path in runs
@@ -91,9 +91,8 @@ def losses_over(subject: Subject, result: Result, x: Floats, y: Floats) -> Float
 
 def _weight_name(model: Model, flat: int) -> str:
     net = model.network
-    for layer, (weights, biases) in zip(
-        net.layers, net.unpack(np.arange(net.weight_count) * 1.0), strict=True
-    ):
+    places = net.unpack(np.arange(net.weight_count, dtype=float))
+    for layer, (weights, biases) in zip(net.layers, places, strict=True):
         for unit, source in np.argwhere(weights == flat):
             ends = sources_of(net, layer)[source], (layer.name, unit)
             return " → ".join(unit_name(model, end) for end in ends)

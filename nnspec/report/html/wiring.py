@@ -30,14 +30,14 @@ Unit = tuple[str | None, int]  # its layer's name, which is None for the inputs,
 def network(subject: Subject) -> Iterator[Piece]:
     model = subject.model
     net, members = model.network, model.committee.members
-    layers = list(zip(net.layers, net.unpack(members[0]), strict=True))
-    whose = f" This is the first of the committee's {len(members):,}." * (len(members) > 1)
+    layers = _first_member(model)
+    whose = f" This is the first of the committee's {len(members):,}." if len(members) > 1 else ""
     widest = max(net.inputs, *net.sizes.values())
     is_small = net.weight_count <= MOST_DRAWN_WEIGHTS and len(layers) <= MOST_DRAWN_LAYERS
     if is_small and widest <= MOST_DRAWN_UNITS:
         caption = "Blue weights are positive and red negative; a unit shows its bias."
         yield Plot("Diagram", caption + whose, _diagram(model), wide=len(layers) > 2)
-        yield from (_weights_sheet(model, layer, *values) for layer, values in layers)
+        yield from (_weights_sheet(model, layer, w, b) for layer, (w, b) in layers)
         return
     if width := image_width(subject):
         yield from _pictures(model, width, whose)
@@ -46,16 +46,20 @@ def network(subject: Subject) -> Iterator[Piece]:
         yield Plot(f"Weights of {label(layer.name)}", caption, _weight_map(model, layer, weights))
 
 
+def _first_member(model: Model) -> list[tuple[Layer, tuple[Floats, Floats]]]:
+    """Each layer, with its weights and biases."""
+    net = model.network
+    return list(zip(net.layers, net.unpack(model.committee.members[0]), strict=True))
+
+
 def sources_of(net: Network, layer: Layer) -> list[Unit]:
-    return [
-        unit
-        for source in layer.sources
-        for unit in (
-            [(source, index) for index in range(net.sizes[source])]
-            if isinstance(source, str)
-            else [(None, index) for index in source]
-        )
-    ]
+    units: list[Unit] = []
+    for source in layer.sources:
+        if isinstance(source, str):
+            units += [(source, index) for index in range(net.sizes[source])]
+        else:
+            units += [(None, index) for index in source]
+    return units
 
 
 def unit_name(model: Model, unit: Unit) -> str:
@@ -63,12 +67,12 @@ def unit_name(model: Model, unit: Unit) -> str:
     if layer is None:
         return label(model.encoding.unit_names[index])
     if layer != model.network.output.name:
-        return label(layer) + f"[{index + 1}]" * (model.network.sizes[layer] > 1)
+        return f"{label(layer)}[{index + 1}]" if model.network.sizes[layer] > 1 else label(layer)
     target = next(each for each in model.encoding.targets if index in each.units)
     own, count = index - target.start, len(target.units)
     if count == len(target.classes):
         return label(target.classes[own])
-    return label(target.name) + f"[{own + 1}]" * (count > 1)
+    return f"{label(target.name)}[{own + 1}]" if count > 1 else label(target.name)
 
 
 def _diagram(model: Model) -> Figure:
@@ -87,20 +91,15 @@ def _diagram(model: Model) -> Figure:
     _draw_weights(axes, model, places)
     x, y = np.array(list(places.values())).T
     axes.scatter(x, y, s=520, c="white", edgecolors=INK, zorder=3)
-    for layer, (_, biases) in zip(net.layers, net.unpack(model.committee.members[0]), strict=True):
+    for layer, (_, biases) in _first_member(model):
         for index, bias in enumerate(biases):
             x, y = places[layer.name, index]
             axes.text(x, y, _short(bias), size=6.5, ha="center", va="center")
     for unit, place in places.items():
         if unit[0] in (None, net.output.name):
             shift, side = (-15, "right") if unit[0] is None else (15, "left")
-            text: dict[str, Any] = {
-                "textcoords": "offset points",
-                "ha": side,
-                "va": "center",
-                "size": 8,
-            }
-            axes.annotate(unit_name(model, unit), tuple(place), (shift, 0), **text)
+            look: dict[str, Any] = {"textcoords": "offset points", "va": "center", "size": 8}
+            axes.annotate(unit_name(model, unit), tuple(place), (shift, 0), ha=side, **look)
     functions = [", ".join(dict.fromkeys(h.name for h in layer.heads)) for layer in net.layers]
     titles = [
         f"{label(one.name)}\n{label(f)}" for one, f in zip(net.layers, functions, strict=True)
@@ -115,9 +114,7 @@ def _draw_weights(axes: Axes, model: Model, places: dict[Unit, Floats]) -> None:
     net = model.network
     edges = [
         (_edge(net, places[source], places[layer.name, unit]), float(weight))
-        for layer, (weights, _) in zip(
-            net.layers, net.unpack(model.committee.members[0]), strict=True
-        )
+        for layer, (weights, _) in _first_member(model)
         for unit, row in enumerate(weights)
         for source, weight in zip(sources_of(net, layer), row, strict=True)
         if weight
@@ -129,9 +126,8 @@ def _draw_weights(axes: Axes, model: Model, places: dict[Unit, Floats]) -> None:
         (BLUE if w > 0 else RED, 0.3 + 0.6 * s) for (_, w), s in zip(edges, shares, strict=True)
     ]
     widths = [0.4 + 2.8 * share for share in shares]
-    axes.add_collection(
-        LineCollection([line for line, _ in edges], colors=tints, linewidths=widths)
-    )
+    lines = [line for line, _ in edges]
+    axes.add_collection(LineCollection(lines, colors=tints, linewidths=widths))
     box = {"facecolor": "white", "edgecolor": "none", "pad": 1}
     for line, weight in edges if len(edges) <= MOST_WRITTEN_WEIGHTS else ():
         x, y = line[0] + 0.7 * (line[1] - line[0]) if len(line) == 2 else line[len(line) // 2]
@@ -139,7 +135,7 @@ def _draw_weights(axes: Axes, model: Model, places: dict[Unit, Floats]) -> None:
 
 
 def _edge(net: Network, start: Floats, end: Floats) -> Floats:
-    """A shortcut bows, to pass between the units of the layer halfway along."""
+    """A connection's line. A shortcut bows, to pass between the units of the layer halfway."""
     if end[0] - start[0] < 1.5:
         return np.array([start, end])
     column, height = (start + end) / 2
@@ -188,7 +184,7 @@ def _weight_map(model: Model, layer: Layer, weights: Floats) -> Figure:
 
 
 def image_width(subject: Subject) -> int | None:
-    """The inputs are an image if values that far apart are alike again, as rows of pixels are."""
+    """The inputs' width as an image, if values that far apart are alike, as rows of pixels are."""
     model = subject.model
     fields, count = model.encoding.fields, len(model.encoding.fields)
     if count < FEWEST_PIXELS or any(each.kind != "number" for each in fields):
@@ -209,7 +205,7 @@ def image_width(subject: Subject) -> int | None:
 
 def _pictures(model: Model, width: int, whose: str) -> Iterator[Plot]:
     net = model.network
-    layer, (weights, _) = net.layers[0], net.unpack(model.committee.members[0])[0]
+    layer, (weights, _) = _first_member(model)[0]
     column = {unit: index for index, unit in enumerate(sources_of(net, layer))}
     # A pixel with several units is shown by its first, and one that is not read stays white.
     firsts = [

@@ -57,20 +57,17 @@ class Changes:
                 continue
             rule = self._by_deltas if self.is_delta_rule else self._by_gradient
             lines = [line for weight in free for line in rule(layer, weight)]
-            yield WorkedTable(
-                f"Changes in {layer.name} ({self.call.name})", self._formulas(), lines
-            )
-            yield WorkedTable(
-                f"New weights of {layer.name}", ["w ← w + Δw"], [*map(self._new_weight, free)]
-            )
+            caption = f"Changes in {layer.name} ({self.call.name})"
+            yield WorkedTable(caption, self._formulas(), lines)
+            lines = [self._new_weight(weight) for weight in free]
+            yield WorkedTable(f"New weights of {layer.name}", ["w ← w + Δw"], lines)
 
     def _shared_state(self) -> Iterator[Block]:
         if isinstance(self.optimiser, Update):
             if shared := [name for name in self.state if not np.ndim(self.step.state_after[name])]:
                 lines = [self._state_line(name, "", 0, {}) for name in shared]
-                yield WorkedTable(
-                    "State that all the weights share", self._equations(shared), lines
-                )
+                formulas = self._equations(shared)
+                yield WorkedTable("State that all the weights share", formulas, lines)
             return
         numbers = {name: x for name, x in self.step.state_after.items() if not np.ndim(x)}
         equations = [f"{name} = {self.write.number(x)}" for name, x in numbers.items()]
@@ -87,7 +84,7 @@ class Changes:
         return [f"g(w_{{pq}}) = −{bracketed(pull)}", *self._equations([*own, "change"])]
 
     def _equations(self, outputs: list[str]) -> list[str]:
-        """A prime marks a new value."""
+        """Writes these outputs in symbols, where a prime marks a new value."""
         if self.formula is None:
             return []
         symbols = {name: f"{name.removeprefix(STATE)}'" for name in self.state} | {"change": "Δw"}

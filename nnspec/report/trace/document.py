@@ -1,10 +1,18 @@
-"""What a trace is made of, whatever its format.
+"""What a trace is made of, and how it is written as terminal text, Markdown or LaTeX.
 
 Mathematics is Unicode text with subscripts written `w_{36}`. Users' text occurs only in headings,
 prose and captions.
 """
 
-from dataclasses import dataclass
+import re
+from collections.abc import Callable, Iterable, Iterator
+from dataclasses import dataclass, replace
+
+from rich.text import Text
+
+from nnspec.wording import visible
+
+_SUBSCRIPT = re.compile(r"_\{([^}]*)\}")
 
 
 @dataclass(frozen=True)
@@ -47,6 +55,125 @@ def blanked(block: Block) -> Block:
     """The block on a worksheet. Workings go too, since they hold the earlier answers."""
     if not isinstance(block, WorkedTable):
         return block
-    return WorkedTable(
-        block.caption, block.formulas, [Line(line.symbol, "", "") for line in block.lines]
-    )
+    return replace(block, lines=[Line(line.symbol, "", "") for line in block.lines])
+
+
+def terminal(blocks: Iterable[Block]) -> Iterator[Text]:
+    def maths(text: str) -> str:
+        parts = _SUBSCRIPT.sub(lambda own: own[1] if own[1][0].isdigit() else f"_{own[1]}", text)
+        return visible(parts)
+
+    for block in blocks:
+        match block:
+            case Heading(level, text):
+                yield Text(visible(text), "bold" if level == 3 else "bold underline")
+            case Prose(text):
+                yield Text(visible(text))
+            case Givens(caption, equations):
+                yield Text.assemble((f"{visible(caption)}: ", "cyan"), maths(", ".join(equations)))
+            case WorkedTable(caption, formulas, lines):
+                yield Text(visible(caption), "cyan")
+                yield from (Text(f"  {maths(formula)}", "dim") for formula in formulas)
+                width = max(len(maths(line.symbol)) for line in lines)
+                for line in lines:
+                    working = f"{maths(line.working)} = " if line.working else ""
+                    start = f"    {maths(line.symbol):{width}} = {working}"
+                    yield Text.assemble(start, (line.value or "_" * 12, "bold"))
+        yield Text()
+
+
+def markdown(blocks: Iterable[Block]) -> Iterator[str]:
+    def words(text: str) -> str:
+        return re.sub(r"[\\`*_\[\]<>|#&~$!:@]", r"\\\g<0>", visible(text))
+
+    def maths(text: str) -> str:
+        parts = map(words, _SUBSCRIPT.split(text))
+        return "".join(f"<sub>{part}</sub>" if n % 2 else part for n, part in enumerate(parts))
+
+    for block in blocks:
+        match block:
+            case Heading(level, text):
+                yield f"{'#' * level} {words(text)}"
+            case Prose(text):
+                yield words(text)
+            case Givens(caption, equations):
+                yield f"**{words(caption)}:** {maths(', '.join(equations))}"
+            case WorkedTable(caption, formulas, lines):
+                yield from (f"**{words(caption)}**", "")
+                yield from (f"{maths(formula)}\n" for formula in formulas)
+                yield from ("| Quantity | Working | Value |", "|---|---|--:|")
+                yield from (f"| {' | '.join(_cells(line, maths))} |" for line in lines)
+        yield ""
+
+
+_PREAMBLE = r"""\documentclass{article}
+\usepackage[margin=2cm]{geometry}
+\usepackage{longtable}
+\setlength{\parindent}{0pt}
+\setlength{\parskip}{1ex}
+\renewcommand{\arraystretch}{1.4}
+\begin{document}
+"""
+_LATEX_TEXT = {
+    **{character: "\\" + character for character in "#$%&_{}"},
+    "\\": r"\textbackslash{}",
+    "~": r"\textasciitilde{}",
+    "^": r"\textasciicircum{}",
+    "<": r"\textless{}",
+    ">": r"\textgreater{}",
+    "|": r"\textbar{}",
+    "-": "-{}",
+}
+_LATEX_MATHS = {
+    "−": "-",
+    "×": r"\times ",
+    "·": r"\cdot ",
+    "…": r"\dots ",
+    "←": r"\leftarrow ",
+    "∂": r"\partial ",
+    "Σ": r"\sum ",
+    "Δ": r"\Delta ",
+    "δ": r"\delta ",
+    "η": r"\eta ",
+    "μ": r"\mu ",
+}
+
+
+def latex(blocks: Iterable[Block]) -> Iterator[str]:
+    """A whole document, which needs only the standard packages."""
+    yield _PREAMBLE
+    for block in blocks:
+        match block:
+            case Heading(level, text):
+                yield f"\\{'sub' * (level - 1)}section*{{{_latex_words(text)}}}"
+            case Prose(text):
+                yield _latex_words(text)
+            case Givens(caption, equations):
+                listed = ", ".join(map(_latex_maths, equations))
+                yield f"\\textbf{{{_latex_words(caption)}:}} {listed}"
+            case WorkedTable(caption, formulas, lines):
+                heading = [f"\\textbf{{{_latex_words(caption)}}}", *map(_latex_maths, formulas)]
+                yield " \\\\*\n".join(heading) + "\\nopagebreak"
+                yield r"\begin{longtable}{|p{2.6cm}|p{10.5cm}|p{2.6cm}|} \hline"
+                for line in lines:
+                    yield " & ".join(_cells(line, _latex_maths)) + r" \\ \hline"
+                yield r"\end{longtable}"
+        yield ""
+    yield r"\end{document}"
+
+
+def _latex_words(text: str) -> str:
+    return visible(text).translate(str.maketrans(_LATEX_TEXT))
+
+
+def _latex_maths(text: str) -> str:
+    def name(found: re.Match[str]) -> str:
+        return f"\\mathrm{{{_latex_words(found[0])}}}"
+
+    text = re.sub(r"(?<=\d)e\+?(−?)0?(\d+)", r"·10^{\1\2}", text)
+    text = re.sub(r"(?<![{a-zA-Z])[a-zA-Z](?:[a-zA-Z0-9]|_(?!\{))+", name, text)
+    return f"${text.translate(str.maketrans(_LATEX_MATHS))}$" if text else ""
+
+
+def _cells(line: Line, maths: Callable[[str], str]) -> list[str]:
+    return [maths(part) for part in (line.symbol, line.working, line.value)]

@@ -8,31 +8,20 @@ from typing import Any
 import numpy as np
 
 from nnspec.formula import Formula, Node
+from nnspec.formula.infix import ARITHMETIC, ATOM, BINDINGS, PRODUCT, SUM, Dialect, Expression
 from nnspec.formula.node import PRIMITIVES, fold, walk
 from nnspec.report.trace.document import Line
 
-_SUM, _PRODUCT, _ATOM = range(3)
-_OPERATORS = {
-    "add": ("+", _SUM),
-    "subtract": ("−", _SUM),
-    "multiply": ("×", _PRODUCT),
-    "chain": ("×", _PRODUCT),
-    "divide": ("/", _PRODUCT),
-}
-_FUNCTIONS = {
-    "sigmoid": ("1 / (1 + exp(−{tight}))", _PRODUCT),
-    "softplus": ("log(1 + exp({0}))", _ATOM),
-    "expm1": ("exp({0}) − 1", _SUM),
-    "log1p": ("log(1 + {0})", _ATOM),
-    "negative": ("−{tight}", _SUM),
-    "absolute": ("abs({0})", _ATOM),
-    "minimum": ("min({0}, {1})", _ATOM),
-    "maximum": ("max({0}, {1})", _ATOM),
-    "power": ("pow({0}, {1})", _ATOM),
-}
+# Rounding does not matter here, so a sum or a product needs no brackets within its like.
+_TEXTBOOK = Dialect(
+    {name: template.replace("-", "−").replace("*", "×") for name, template in ARITHMETIC.items()}
+    | {"sigmoid": "1 / (1 + exp(−{0}))", "softplus": "log(1 + exp({0}))"}
+    | {"expm1": "exp({0}) − 1", "log1p": "log(1 + {0})"},
+    bindings=BINDINGS
+    | {"add": (SUM, SUM, SUM), "sigmoid": (PRODUCT, ATOM), "expm1": (SUM, SUM)}
+    | dict.fromkeys(("multiply", "chain"), (PRODUCT, PRODUCT, PRODUCT)),
+)
 LONGEST_FORMULA = 400  # characters; shared parts are written out again at each use
-
-Term = tuple[str, int]  # text, and how tightly it binds
 
 
 @dataclass(frozen=True)
@@ -75,14 +64,14 @@ class Notation:
         with np.errstate(all="ignore"):
             results = fold([root], evaluate)
 
-        def write(node: Node, terms: list[Term]) -> Term:
+        def write(node: Node, terms: list[Expression]) -> Expression:
             if node in earlier or not terms:
-                return self.factor(results[node]), _ATOM
+                return Expression(self.factor(results[node]))
             if node.operation == "where":
                 return terms[1] if results[node.arguments[0]] else terms[2]
-            return _applied(node.operation, terms)
+            return _applied(node, terms)
 
-        return _within_reason(fold([root], write)[root][0])
+        return _within_reason(fold([root], write)[root].text)
 
     def symbolic(
         self, formula: Formula, output: str, names: Mapping[Node, str], symbol: str
@@ -90,16 +79,16 @@ class Notation:
         """The equation for `symbol`, unless the formula branches."""
         root = formula.outputs[output]
 
-        def write(node: Node, terms: list[Term]) -> Term:
+        def write(node: Node, terms: list[Expression]) -> Expression:
             if node in names and not (node is root and terms):
-                return names[node], _ATOM
+                return Expression(names[node])
             if node.operation == "variable":
-                return node.value.rpartition(":")[2], _ATOM
-            return _applied(node.operation, terms) if terms else (self.factor(node.value), _ATOM)
+                return Expression(node.value.rpartition(":")[2])
+            return _applied(node, terms) if terms else Expression(self.factor(node.value))
 
         if any(node.operation == "where" for node in walk([root])):
             return []
-        text = _within_reason(fold([root], write)[root][0])
+        text = _within_reason(fold([root], write)[root].text)
         return [f"{symbol} = {text}"] if text else []
 
 
@@ -111,19 +100,7 @@ def _within_reason(text: str) -> str:
     return text if len(text) < LONGEST_FORMULA else ""
 
 
-def _applied(operation: str, terms: list[Term]) -> Term:
-    def operand(index: int, binding: int) -> str:
-        text, own = terms[index]
-        return text if own >= binding else f"({text})"
-
-    texts = [text for text, _ in terms]
-    if max(map(len, texts)) >= LONGEST_FORMULA:
-        return max(texts, key=len), _ATOM
-    if operation in _OPERATORS:
-        sign, binding = _OPERATORS[operation]
-        right = operand(1, binding + (sign in "−/"))
-        return f"{operand(0, binding)} {sign} {right}", binding
-    if operation in _FUNCTIONS:
-        template, binding = _FUNCTIONS[operation]
-        return template.format(*texts, tight=operand(0, _ATOM)), binding
-    return f"{operation}({', '.join(texts)})", _ATOM
+def _applied(node: Node, terms: list[Expression]) -> Expression:
+    """Writes one primitive. Text that is already too long to show grows no further."""
+    longest = max(terms, key=lambda term: len(term.text))
+    return longest if len(longest.text) >= LONGEST_FORMULA else _TEXTBOOK.apply(node, terms)

@@ -4,12 +4,11 @@ from collections.abc import Iterator
 from typing import Any
 
 from nnspec.engines import Step
-from nnspec.report.trace.backward import Backward
 from nnspec.report.trace.changes import Changes
 from nnspec.report.trace.document import Block, Givens, Heading, Prose, WorkedTable
-from nnspec.report.trace.forward import Forward
 from nnspec.report.trace.notation import Notation
 from nnspec.report.trace.numbering import Numbering
+from nnspec.report.trace.passes import Backward, Forward
 from nnspec.training.recording import Recording
 from nnspec.wording import spelt_call
 

@@ -1,18 +1,16 @@
-"""A formula as an expression in a language with infix arithmetic."""
+"""A formula as an expression with infix arithmetic, for the exports and the trace."""
 
 from collections import Counter
 from collections.abc import Callable, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
-from nnspec.formula import Node
-from nnspec.formula.node import fold, walk
-from nnspec.graph.operations import Map
+from nnspec.formula.node import Node, fold, walk
 
 COMPARISON, SUM, PRODUCT, ATOM = range(4)
 DEEPEST, LONGEST = 16, 1000  # well within what compilers and spreadsheets take
 
 # How tightly an operator binds, and then how tightly each of its arguments must.
-_BINDING = {
+BINDINGS: dict[str, tuple[int, ...]] = {
     **dict.fromkeys(("add", "subtract"), (SUM, SUM, PRODUCT)),
     **dict.fromkeys(("multiply", "chain", "divide"), (PRODUCT, PRODUCT, ATOM)),
     **dict.fromkeys(("less", "less_equal", "equal"), (COMPARISON, SUM, SUM)),
@@ -29,6 +27,9 @@ ARITHMETIC = {
     "less": "{0} < {1}",
     "less_equal": "{0} <= {1}",
     "equal": "{0} == {1}",
+    "and": "({0} and {1})",
+    "or": "({0} or {1})",
+    "not": "(not {0})",
     "absolute": "abs({0})",
     "minimum": "min({0}, {1})",
     "maximum": "max({0}, {1})",
@@ -37,7 +38,7 @@ ARITHMETIC = {
 
 
 @dataclass(frozen=True)
-class _Written:
+class Expression:
     text: str
     binding: int = ATOM
     depth: int = 0
@@ -49,44 +50,35 @@ class _Written:
 @dataclass(frozen=True)
 class Dialect:
     templates: Mapping[str, str]
-    literal: Callable[[float], str]
+    literal: Callable[[float], str] = repr
+    bindings: Mapping[str, tuple[int, ...]] = field(default_factory=BINDINGS.copy)
 
     def write(self, formula: Node, values: Mapping[str, str], keep: Callable[[str], str]) -> str:
-        """`keep` stores an expression that is repeated or long, and gives its name."""
+        """Writes the formula. `keep` stores a part that is repeated or long, and gives its name."""
         uses: Counter[Node] = Counter()
         for node in walk([formula]):
             for position, argument in enumerate(node.arguments):
                 uses[argument] += self._template(node).count(f"{{{position}}}")
 
-        def visit(node: Node, arguments: list[_Written]) -> _Written:
+        def visit(node: Node, arguments: list[Expression]) -> Expression:
             if not arguments:
                 is_variable = node.operation == "variable"
                 text = values[node.value] if is_variable else self.literal(node.value)
-                return _Written(text, SUM if text.startswith("-") else ATOM)
-            written = self._apply(node, arguments)
+                return Expression(text, SUM if text.startswith("-") else ATOM)
+            written = self.apply(node, arguments)
             unwieldy = written.depth >= DEEPEST or len(written.text) > LONGEST
             if node is not formula and (uses[node] > 1 or unwieldy):
-                return _Written(keep(written.text))
+                return Expression(keep(written.text))
             return written
 
         return fold([formula], visit)[formula].text
 
-    def in_loop(self, step: Map) -> tuple[list[str], str]:
-        """The assignments that element `i` needs first, and its expression."""
-        kept: list[str] = []
-        values = {k: f"{v.name}[{'i' if v.size > 1 else 0}]" for k, v in step.operands.items()}
-
-        def keep(expression: str) -> str:
-            kept.append(f"T{len(kept) + 1} = {expression}")
-            return f"T{len(kept)}"
-
-        return kept, self.write(step.node, values, keep)
-
-    def _apply(self, node: Node, arguments: list[_Written]) -> _Written:
-        own, *needs = _BINDING.get(node.operation, (ATOM, *[COMPARISON] * len(arguments)))
+    def apply(self, node: Node, arguments: list[Expression]) -> Expression:
+        """Writes one primitive, with brackets round the arguments that need them."""
+        own, *needs = self.bindings.get(node.operation, (ATOM, *[COMPARISON] * len(arguments)))
         texts = [argument.within(need) for argument, need in zip(arguments, needs, strict=True)]
         depth = 1 + max(argument.depth for argument in arguments)
-        return _Written(self._template(node).format(*texts), own, depth)
+        return Expression(self._template(node).format(*texts), own, depth)
 
     def _template(self, node: Node) -> str:
         places = ", ".join(f"{{{position}}}" for position in range(len(node.arguments)))

@@ -1,10 +1,8 @@
 """Plugins, and what their checks found, for the terminal."""
 
-from __future__ import annotations
-
 from collections.abc import Iterator, Sequence
 from itertools import groupby
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from rich.console import RenderableType, group
 from rich.padding import Padding
@@ -13,10 +11,8 @@ from rich.text import Text
 
 from nnspec.hookspecs import HOOKS
 from nnspec.registry import BUILT_IN, Plugin
+from nnspec.testing import Finding
 from nnspec.wording import visible
-
-if TYPE_CHECKING:
-    from nnspec.testing import Finding
 
 _STYLES = {"passed": "green", "failed": "bold red", "skipped": "dim"}
 
@@ -33,8 +29,10 @@ def catalogue(plugins: Sequence[Plugin]) -> Iterator[RenderableType]:
         yield Text(HOOKS[kind].removeprefix("nnspec_").replace("_", " ").capitalize(), "bold")
         for plugin in members:
             origin = "" if plugin.origin == BUILT_IN else f"  from {plugin.origin}"
-            yield _indented(Text.assemble((visible(plugin.signature), "cyan"), visible(origin)), 2)
-            yield _indented(Text(visible(plugin.summary)), 6)
+            yield Padding.indent(
+                Text.assemble((visible(plugin.signature), "cyan"), visible(origin)), 2
+            )
+            yield Padding.indent(Text(visible(plugin.summary)), 6)
         yield ""
 
 
@@ -44,11 +42,11 @@ def manual(plugins: Sequence[Plugin]) -> Iterator[RenderableType]:
     for plugin in plugins:
         yield _heading(plugin)
         for paragraph in plugin.description.split("\n\n"):
-            yield _indented(Text(visible(" ".join(paragraph.split()))), 2)
+            yield Padding.indent(Text(visible(" ".join(paragraph.split()))), 2)
         settings = Table.grid(padding=(0, 2))
         for each in plugin.parameters:
             settings.add_row(Text(visible(str(each)), "cyan"), Text(visible(each.expected)))
-        yield _indented(settings, 4)
+        yield Padding.indent(settings, 4)
         yield ""
 
 
@@ -58,13 +56,9 @@ def verdict(plugin: Plugin, findings: Sequence[Finding]) -> Iterator[RenderableT
     for finding in findings:
         detail = f": {visible(finding.detail)}" if finding.detail else ""
         status = (f"{finding.status:9}", _STYLES[finding.status])
-        yield _indented(Text.assemble(status, finding.check, detail), 2)
+        yield Padding.indent(Text.assemble(status, finding.check, detail), 2)
 
 
 def _heading(plugin: Plugin) -> Text:
     place = f"  {plugin.kind.replace('_', ' ')}, {visible(plugin.origin)}"
     return Text.assemble((plugin.name, "bold"), (place, "dim"))
-
-
-def _indented(content: RenderableType, spaces: int) -> Padding:
-    return Padding.indent(content, spaces)
