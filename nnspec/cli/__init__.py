@@ -1,11 +1,11 @@
-"""The `nnspec` command. Each subcommand is a module here that defines `command`."""
+"""The `nnspec` command. It finds its subcommands, and explains their failures."""
 
 import os
 import traceback
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager, suppress
-from importlib import import_module
 from itertools import pairwise, takewhile
+from pkgutil import resolve_name
 from typing import Any
 
 import click
@@ -16,11 +16,21 @@ from nnspec.diagnostics import Diagnostic, Span, SpecError, nearest
 from nnspec.version import __version__
 from nnspec.wording import visible
 
-COMMANDS = (
-    *("run", "check", "plan", "trace"),
-    *("predict", "evaluate", "report", "export"),
-    *("init", "examples", "plugins", "fmt", "lsp"),
-)
+COMMANDS = {
+    "run": "run:command",
+    "check": "specs:check",
+    "plan": "specs:plan",
+    "trace": "specs:trace",
+    "predict": "predict:command",
+    "evaluate": "applying:evaluate",
+    "report": "applying:report",
+    "export": "applying:export",
+    "init": "specs:init",
+    "examples": "examples:command",
+    "plugins": "plugins:command",
+    "fmt": "specs:fmt",
+    "lsp": "specs:lsp",
+}
 
 
 class Commands(click.Group):
@@ -32,7 +42,7 @@ class Commands(click.Group):
     def get_command(self, ctx: click.Context, cmd_name: str) -> click.Command | None:
         if cmd_name not in COMMANDS:
             return None
-        command: click.Command = import_module(f"{__name__}.{cmd_name}").command
+        command: click.Command = resolve_name(f"{__name__}.{COMMANDS[cmd_name]}")
         command.name = cmd_name
         return command
 
@@ -57,7 +67,7 @@ class Commands(click.Group):
 
 
 def _asks_for_json(args: list[str]) -> bool:
-    """From the words themselves, since a wrong call is never parsed to its end."""
+    """Looks for the option among the words, since a wrong call is never parsed to its end."""
     words = [word.lower() for word in takewhile(lambda word: word != "--", args)]
     return "--json" in words or "--format=json" in words or ("--format", "json") in pairwise(words)
 

@@ -1,10 +1,11 @@
-"""What the commands that apply a saved model to a file have in common."""
+"""The commands on a saved model, and what they share with `predict`."""
 
 from __future__ import annotations
 
 import json
 import os
 import shlex
+import time
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from functools import cached_property, wraps
@@ -14,7 +15,7 @@ from typing import TYPE_CHECKING, Any
 import click
 
 from nnspec.cli import shared
-from nnspec.cli.shared import FILE, show_diagnostics
+from nnspec.cli.shared import FILE, console, print_json, say, show_diagnostics
 from nnspec.diagnostics import Advice, Diagnostic, SpecError
 
 if TYPE_CHECKING:
@@ -114,18 +115,68 @@ def with_model_on_file(command: Callable[..., None]) -> Callable[..., None]:
         help="Look for DATA here.",
     )
     @wraps(command)
-    def wrapped(
-        model: Path,
-        data: Path,
-        options: dict[str, Any],
-        plugins: tuple[Path, ...],
-        data_dir: Path,
-        **others: Any,
-    ) -> None:
-        job = ModelOnFile(model, data, options, plugins, data_dir)
+    def wrapped(model: Path, data: Path, **others: Any) -> None:
+        options, plugins, folder = map(others.pop, ("options", "plugins", "data_dir"))
+        job = ModelOnFile(model, data, options, plugins, folder)
         try:
             command(job, **others)
         except SpecError as fault:
             raise SpecError(*map(job.advised, fault.diagnostics)) from None
 
     return wrapped
+
+
+@click.command()
+@with_model_on_file
+@shared.json_option
+def evaluate(job: ModelOnFile, as_json: bool) -> None:
+    """Score a saved model on labelled rows, beside its baselines."""
+    scores = job.model.scores(job.labelled())
+    if as_json:
+        print_json(scores)
+        return
+    from nnspec.report import tables
+
+    terminal, part = console(), job.data_file.name
+    terminal.print(tables.part_scores({part: scores}, {part: scores["baselines"]}))
+    name = tables.label(part)
+    classes = tables.class_scores(name, scores, terminal.width)
+    for table in filter(None, [tables.target_scores(name, scores), *classes]):
+        terminal.print()
+        terminal.print(table)
+
+
+@click.command()
+@with_model_on_file
+@click.option(
+    "-o", "--output", type=FILE, required=True, metavar="FILE.html", help="The page to write."
+)
+def report(job: ModelOnFile, output: Path) -> None:
+    """Write a page of plots and scores for a saved model on labelled rows."""
+    from nnspec.files import check_destination, digests
+    from nnspec.report.html import check_report, write_model_report
+
+    check_destination(output, job.files)
+    check_report(output)
+    model, began = job.model, time.time()
+    table = job.labelled()
+    write_model_report(model, job.model_file.name, table, digests(job.data_files, began), output)
+    say(f"wrote the report to {output}", stderr=True)
+
+
+@click.command()
+@click.argument("model", type=FILE)
+@click.option("-o", "--output", type=FILE, required=True, metavar="FILE", help="The file to write.")
+@shared.force_option
+@shared.plugin_option
+def export(model: Path, output: Path, force: bool, plugins: tuple[Path, ...]) -> None:
+    """Write a saved model as ONNX, C, Python, a workbook or equations.
+
+    The ending of FILE chooses: .onnx, .c, .py, .xlsx or .txt. Each takes raw values.
+    """
+    from nnspec.files import check_destination
+    from nnspec.model import load
+
+    check_destination(output, [model, *plugins], replace=force)
+    load(model, plugins).export(output)
+    say(f"wrote {output}", stderr=True)

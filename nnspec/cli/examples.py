@@ -74,7 +74,7 @@ def _find(name: str) -> Path:
 
 
 def _copy(specs: list[Path], folder: Path, force: bool) -> list[Path]:
-    """Nothing is copied unless everything can be. A file that is already the same is left."""
+    """Copies the specs and their files, all or none. A file that is already the same is left."""
     from nnspec.files import check_destination, write_file
 
     sources = dict.fromkeys(file for spec in specs for file in (spec, *_companions(spec)))

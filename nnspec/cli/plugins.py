@@ -11,15 +11,8 @@ from typing import TYPE_CHECKING, Any
 
 import click
 
-from nnspec.cli.shared import (
-    Status,
-    console,
-    json_option,
-    plugin_option,
-    print_json,
-    say,
-    show_diagnostics,
-)
+from nnspec.cli import shared
+from nnspec.cli.shared import Status, console, print_json, say, show_diagnostics
 from nnspec.diagnostics import error
 
 if TYPE_CHECKING:
@@ -29,8 +22,8 @@ Files = tuple[Path, ...]
 
 
 @click.group(invoke_without_command=True)
-@plugin_option
-@json_option
+@shared.plugin_option
+@shared.json_option
 @click.pass_context
 def command(context: click.Context, plugins: Files, as_json: bool) -> None:
     """List the plugins, check them, or start a new one."""
@@ -40,8 +33,8 @@ def command(context: click.Context, plugins: Files, as_json: bool) -> None:
 
 @command.command("list")
 @click.argument("names", nargs=-1)
-@plugin_option
-@json_option
+@shared.plugin_option
+@shared.json_option
 def list_plugins(names: tuple[str, ...], plugins: Files, as_json: bool) -> None:
     """List every plugin, or describe those with these NAMES or of these kinds."""
     from nnspec.cli.plugin_text import catalogue, manual, plugin_json
@@ -56,8 +49,8 @@ def list_plugins(names: tuple[str, ...], plugins: Files, as_json: bool) -> None:
 
 @command.command()
 @click.argument("names", nargs=-1)
-@plugin_option
-@json_option
+@shared.plugin_option
+@shared.json_option
 def check(names: tuple[str, ...], plugins: Files, as_json: bool) -> None:
     """Check that plugins compile, have the right slopes and train.
 

@@ -140,7 +140,7 @@ def _train(program: Program, teller: _Teller, **options: Any) -> Result:
 
 
 def _save(result: Result, path: Path | None) -> tuple[Diagnostic, ...]:
-    """What went wrong, if anything. The model then goes to a temporary folder, if it can."""
+    """Saves the model or else, if it can, puts it in a temporary folder. Gives what went wrong."""
     if not (result.model and path):
         return ()
     try:
@@ -155,7 +155,7 @@ def _save(result: Result, path: Path | None) -> tuple[Diagnostic, ...]:
 
 
 def _write_report(result: Result, path: Path | None) -> tuple[Diagnostic, ...]:
-    """What went wrong, if anything."""
+    """Writes the report, and gives what went wrong."""
     if result.model and path:
         from nnspec.report.html import write_report
 

@@ -143,7 +143,7 @@ class _Compiler:
         return attempt.outcome[0]
 
     def settle(self, dimensions: tuple[Dimension, ...], index: int) -> Dimension:
-        """`between(0, 1)` draws whole numbers only if its place takes no others."""
+        """Settles whether `between(0, 1)` draws whole numbers: only if it may draw no others."""
         dimension = dimensions[index]
         if not dimension.whole:
             return dimension
@@ -186,7 +186,7 @@ def _of_candidates(contexts: list[Context], may_clash: bool) -> Iterable[Diagnos
 
 
 def _in_order(spec: Spec, diagnostics: Iterable[Diagnostic]) -> list[Diagnostic]:
-    """The data's findings first, and then the spec's from top to bottom."""
+    """Sorts the findings: the data's first, and then the spec's from top to bottom."""
 
     def place(diagnostic: Diagnostic) -> tuple[int, int]:
         span = diagnostic.span
@@ -199,7 +199,7 @@ def _in_order(spec: Spec, diagnostics: Iterable[Diagnostic]) -> list[Diagnostic]
 
 
 def _with_source(diagnostic: Diagnostic, comment: str) -> Diagnostic:
-    """A missing file's error repeats the spec's opening comment, which says where to get it."""
+    """Adds the spec's opening comment, which says where to get it, to a missing file's error."""
     if diagnostic.code != "missing-file" or not comment:
         return diagnostic
     source = re.search(r"^Source:.*", comment, re.MULTILINE | re.DOTALL)

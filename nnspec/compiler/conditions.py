@@ -74,7 +74,7 @@ def with_defaults(
 
 
 def default_limit(rows: int, in_whole_steps: bool) -> int:
-    """Small tables give few updates in an epoch, so they get more epochs."""
+    """The default limit on epochs, which is higher for small tables as they give few updates."""
     return 10_000 if rows <= 1_000 and not in_whole_steps else 1_000
 
 
@@ -113,7 +113,7 @@ def fold_rule(context: Context, stop: Condition) -> FoldRule | None:
 
 
 def join(operator: Any, conditions: Sequence[Condition]) -> Junction:
-    """One level for `a or (b or c)`."""
+    """Joins conditions, on one level for `a or (b or c)`."""
     parts = (
         each.conditions if isinstance(each, Junction) and each.operator == operator else (each,)
         for each in conditions
@@ -156,9 +156,8 @@ def _rule(context: Context, keyword: str, value: Value) -> Rule:
     if is_name or keyword == "expect" or not isinstance(value, Word | Invocation):
         sample = "epoch >= 100" if keyword == "stop" else "test.accuracy >= 90%"
         message = f"`{brief(value)}` is not a comparison"
-        raise error(
-            "wrong-condition", message, value.span, f"compare a name with a number: `{sample}`"
-        )
+        advice = f"compare a name with a number: `{sample}`"
+        raise error("wrong-condition", message, value.span, advice)
     return Rule(plugin_call(context, "stopping_rule", value), str(value))
 
 
@@ -169,9 +168,8 @@ def _comparison(keyword: str, test: Compare, targets: Sequence[str] | None) -> C
         left, right, operator = right, left, _MIRRORED[operator]
     if not isinstance(left, Word | String) or not isinstance(right, Number):
         advice = "one side is a name such as `epoch` or `train.mse`, and the other is a number"
-        raise error(
-            "wrong-condition", "this does not compare a name with a number", test.span, advice
-        )
+        message = "this does not compare a name with a number"
+        raise error("wrong-condition", message, test.span, advice)
     name = left.text.lower()
     if name in CLOCKS:
         _check_time(name, right)

@@ -35,7 +35,7 @@ from nnspec.formula.node import variables
 from nnspec.graph import computed
 from nnspec.lowering import build_network, lower
 from nnspec.network import Layer, Network
-from nnspec.plan import LONE_TURNS, Call, LayerSource, Matrix, Plan, PlannedLayer, Target
+from nnspec.plan import LONE_TURNS, Call, LayerSource, Plan, PlannedLayer, Target
 from nnspec.protocols import LossTraits
 from nnspec.tracing import RATE, trace_optimiser
 from nnspec.wording import as_column, counted, listing
@@ -95,9 +95,8 @@ def dry_run(draft: Draft) -> Fitted:
         context.attempt(_check_output, run, target, coded, ActivationShape(head.function))
     _check_divisions(run)
     if plan.data.rows is None:
-        context.report(
-            *context.memo.cached("held", key, lambda: [*check_held_out(plan, dataset, rows)])
-        )
+        found = context.memo.cached("held", key, lambda: [*check_held_out(plan, dataset, rows)])
+        context.report(*found)
     if plan.train.optimiser and not context.errors:
         _check_learning(run)
     if not context.errors and not context.idle_places:
@@ -118,7 +117,7 @@ def _encode(context: Context, plan: Plan, dataset: Dataset) -> tuple[Partition, 
 
 
 def _check_divisions(run: DryRun) -> None:
-    """Folds and rotations need enough rows, or groups, in the smallest set that they divide."""
+    """Checks that folds and rotations find enough rows, or groups, in the smallest set."""
     context, plan, rows = run.context, run.plan, run.fitted.rows
     split, smallest = plan.split, rows.train
     drawn = split.validation and not (split.validation.reader or split.validation.declared)
@@ -153,9 +152,8 @@ def _try_plugins(run: DryRun) -> None:
 
 def _try_rows(run: DryRun) -> None:
     table, encoding = run.dataset.table, run.fitted.encoding
-    material = Material(
-        table, encoding, encoding.examples(table, np.float32), run.fitted.rows.train
-    )
+    examples = encoding.examples(table, np.float32)
+    material = Material(table, encoding, examples, run.fitted.rows.train)
     importance(run.plan, material, run.context.registry)
     augmenter(run.plan, material, run.context.registry)
 
@@ -195,9 +193,7 @@ def _needs(target: Output) -> str:
 def _check_hand_set(context: Context, declared: StatedLayer, units: int, fan_in: int) -> None:
     layer, block = declared.layer, declared.block
     matrices = {"weights": layer.weights, "mask": layer.mask}
-    wrong = {
-        name: rows for name, rows in matrices.items() if rows and _shape(rows) != (units, fan_in)
-    }
+    wrong = {name: x for name, x in matrices.items() if x and np.shape(x) != (units, fan_in)}
     for name, rows in wrong.items():
         has = f"{counted(len(rows), 'row')} of {len(rows[0])}"
         needs = f"{counted(units, 'unit')} with {counted(fan_in, 'source')} each"
@@ -213,10 +209,6 @@ def _check_hand_set(context: Context, declared: StatedLayer, units: int, fan_in:
     if layer.weights and layer.mask and not wrong and np.where(layer.mask, 0, layer.weights).any():
         message = "the mask removes connections whose weights are set, so those stay 0"
         context.warn("masked-weight", message, block["mask"].span)
-
-
-def _shape(rows: Matrix) -> tuple[int, int]:
-    return len(rows), len(rows[0])
 
 
 def _check_output(run: DryRun, target: Target, fitted: Output, function: ActivationShape) -> None:
@@ -320,29 +312,21 @@ def _check_least_squares(run: DryRun, weights: int, optimiser: str) -> None:
 
 
 def _warn_of_shape(run: DryRun, weights: int) -> None:
-    context, hidden = run.context, run.fitted.network.layers[:-1]
+    context, encoding, train = run.context, run.fitted.encoding, run.fitted.rows.train
+    hidden = run.fitted.network.layers[:-1]
     if hidden and all(ActivationShape(layer.heads[0].function).is_linear for layer in hidden):
         message = "every hidden layer is linear, so the network can do no more than a single layer"
         context.warn("linear-layers", message, run.layers[0].line.span, "use `tanh` or `relu`")
     sources = {source for layer in run.plan.layers for source in layer.sources}
-    unread = [
-        name
-        for name in run.fitted.encoding.input_units
-        if LayerSource("column", name) not in sources
-    ]
+    unread = [name for name in encoding.input_units if LayerSource("column", name) not in sources]
     if unread and LayerSource("input") not in sources:
         message = f"no layer reads {listing(unread, 'or', most=5)}"
-        context.warn(
-            "unread-input", message, context.place("network"), "leave it out with `ignore`"
-        )
+        advice = "leave it out with `ignore`"
+        context.warn("unread-input", message, context.place("network"), advice)
     network = context.spec.first("network")
     is_declared = network is not None and is_stated(run.layers[0].line)
-    starts = run.fitted.encoding.starts(run.dataset.table)
-    rows = (
-        len(run.fitted.rows.train)
-        if starts is None
-        else int(np.diff(starts)[run.fitted.rows.train].sum())
-    )
+    starts = encoding.starts(run.dataset.table)
+    rows = len(train) if starts is None else int(np.diff(starts)[train].sum())
     is_by_hand = all(layer.weights for layer in run.plan.layers)
     if is_declared and weights > rows and not is_by_hand and not _is_toy(run):
         message = f"the network has {weights:,} weights and only {counted(rows, 'training row')}"

@@ -120,9 +120,8 @@ def _offered(
             what = "is a target" if name == target else f"gives away the target `{target}`"
             source = as_column(columns.origin(name))
             advice = f"remove it, or use its earlier values: `lags({source}, 5)`"
-            raise error(
-                "target-as-input", f"`{name}` {what}, so it cannot be an input", value.span, advice
-            )
+            message = f"`{name}` {what}, so it cannot be an input"
+            raise error("target-as-input", message, value.span, advice)
         elif offered.get(name):
             raise error("repeated", f"`{name}` is an input twice", value.span, "name it once")
         else:
@@ -161,7 +160,7 @@ class EncoderLine:
 
     @cached_property
     def traits(self) -> EncoderTraits:
-        """The first encoder's. One that takes columns together or by character stands alone."""
+        """The first encoder's traits. One that is `together` or `by_character` stands alone."""
         return EncoderTraits.of(self.plugins[0])
 
     def check_kind(self, name: str, kind: Kind) -> None:
@@ -197,12 +196,10 @@ def read_encode(context: Context, roles: ColumnRoles | None) -> EncodeBlock:
 
 def _read_line(context: Context, line: EncodeLine) -> EncoderLine:
     calls = context.each(lambda value: plugin_call(context, "encoder", value), line.encoders)
-    encoders = EncoderLine(
-        line, tuple(calls), tuple(context.create("encoder", call) for call in calls)
-    )
-    traits = map(EncoderTraits.of, encoders.plugins)
+    plugins = tuple(context.create("encoder", call) for call in calls)
+    encoders, traits = EncoderLine(line, tuple(calls), plugins), map(EncoderTraits.of, plugins)
     stands_alone = any(each.together or each.by_character for each in traits)
-    for index, (call, plugin) in enumerate(zip(calls, encoders.plugins, strict=True)):
+    for index, (call, plugin) in enumerate(zip(calls, plugins, strict=True)):
         span = line.encoders[index].span
         if plugin.kind != encoders.kind:
             takes = f"takes {_NOUNS[plugin.kind]}, and `{calls[0].name}` {_NOUNS[encoders.kind]}"
@@ -225,9 +222,8 @@ def _assign(
 ) -> None:
     for kind in group_of(value):
         if kind in encode.groups:
-            raise error(
-                "repeated", f"{_NOUNS[kind]} are encoded twice", value.span, "keep one line"
-            )
+            message = f"{_NOUNS[kind]} are encoded twice"
+            raise error("repeated", message, value.span, "keep one line")
         encode.groups[kind] = need(encoders)
     if group_of(value):
         encode.selectors.append(value)
@@ -366,7 +362,7 @@ def check_values(
     targets: dict[str, Kind],
     encode: EncodeBlock,
 ) -> None:
-    """Every cell must be of its column's kind."""
+    """Checks that every cell is of its column's kind."""
     windows = {
         each.columns[0]
         for each in inputs

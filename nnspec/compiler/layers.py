@@ -11,7 +11,7 @@ from nnspec.compiler.context import Context, is_stated, need
 from nnspec.compiler.settings import Settings, StatedCall, plugin_call, plugin_calls, repeated
 from nnspec.diagnostics import Diagnostic, SpecError, error, nearest
 from nnspec.formula import Formula, Untraced
-from nnspec.language.strangers import hidden_lines
+from nnspec.language.advice import hidden_lines
 from nnspec.language.tree import List, Number, Statement, String, Value, Word
 from nnspec.language.vocabulary import LAYERS
 from nnspec.plan import Call, LayerSource, Matrix, PlannedLayer
@@ -70,9 +70,8 @@ def read_output(context: Context, line: Statement) -> StatedOutput:
 def read_layers(
     context: Context, lines: list[Statement], inputs: list[str] | None
 ) -> list[StatedLayer]:
-    shared = Settings(
-        context, "network", [x for x in context.spec.block("network") if not _is_layer(x)]
-    )
+    others = [line for line in context.spec.block("network") if not _is_layer(line)]
+    shared = Settings(context, "network", others)
     init = shared.call("init") or context.call("initialiser", "glorot")
     blank = PlannedLayer("", None, None, (), init, shared.call("init biases"))
     names = _names(context, lines, inputs or [])
@@ -117,9 +116,8 @@ def _names(context: Context, lines: list[Statement], inputs: list[str]) -> list[
             message = "the output layer cannot be renamed"
             context.error("wrong-name", message, alias.span, f"remove `as {alias}`")
         elif alias and alias.key in _RESERVED:
-            context.error(
-                "wrong-name", f"`{alias}` is a keyword", alias.span, "choose another name"
-            )
+            message = f"`{alias}` is a keyword"
+            context.error("wrong-name", message, alias.span, "choose another name")
         elif alias and alias.text in inputs and any(each.sources for each in lines):
             message = f"`{alias}` is an input column too, so `from` would be ambiguous"
             context.error("ambiguous-column", message, alias.span, "choose another name")
@@ -181,11 +179,16 @@ def _mask(value: Value, what: str) -> Matrix:
     return rows
 
 
+def usual_source(names: list[str], index: int) -> LayerSource:
+    """What a layer reads where it has no `from`."""
+    return LayerSource("layer", names[index - 1]) if index else LayerSource("input")
+
+
 def _sources(
     context: Context, line: Statement, names: list[str], index: int, inputs: list[str] | None
 ) -> tuple[LayerSource, ...]:
     if not line.sources:
-        return (LayerSource("layer", names[index - 1]) if index else LayerSource("input"),)
+        return (usual_source(names, index),)
     found: dict[LayerSource, None] = {}
     each = context.each(lambda value: _source(context, value, names, index, inputs), line.sources)
     for value, sources in zip(line.sources, each, strict=True):
@@ -220,9 +223,8 @@ def _source(
 def _unknown_source(value: Word | String, is_later: bool, known: list[str]) -> Diagnostic:
     if is_later:
         message = f"`{value}` is not an earlier layer"
-        return Diagnostic(
-            "cycle", message, value.span, "a layer reads only those declared above it"
-        )
+        advice = "a layer reads only those declared above it"
+        return Diagnostic("cycle", message, value.span, advice)
     near = nearest(value.text, ["input", "all", *known])
     choices = listing(["input", "all", *known], "or", most=8)
     advice = f"the nearest name is `{near}`" if near else f"use {choices}"

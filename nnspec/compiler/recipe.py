@@ -82,12 +82,12 @@ def recipe(facts: RecipeFacts) -> str:
 
 
 def _members(facts: RecipeFacts) -> int:
-    """The fewer the rows, the more networks differ, and the more their average gains."""
+    """The committee's size. With fewer rows, networks differ more and their average gains more."""
     return 10 if facts.rows < SOME_ROWS else 5 if facts.rows < MANY_ROWS else 2
 
 
 def _validation(facts: RecipeFacts, members: int) -> str:
-    """Each row of a tiny table may be the only one of its kind, so none is left out."""
+    """The value of `validation`. A tiny table has none, as each row may be alone of its kind."""
     is_tiny = facts.rows < (FEW_ROWS if facts.is_typed else FEWEST_TO_VALIDATE)
     if not (facts.validates or (facts.validates is None and not is_tiny)):
         return "none"
@@ -98,7 +98,7 @@ def _validation(facts: RecipeFacts, members: int) -> str:
 
 
 def _bins(facts: RecipeFacts) -> int:
-    """More rows can tell finer bins apart. A wide or long table gets as many as fit."""
+    """The bins for each number: finer with more rows, but only as many as fit a large table."""
     units = min(MOST_NUMBER_UNITS, MOST_CELLS // facts.rows - facts.categories)
     columns = max(facts.numbers, 1)
     bins = min(max(4, facts.rows // (ROWS_PER_BIN_UNIT * columns)), 32, units // columns - 1)
@@ -106,7 +106,7 @@ def _bins(facts: RecipeFacts) -> int:
 
 
 def _epochs(facts: RecipeFacts, batch: int) -> int:
-    """A small table needs enough steps, and a large one learns in fewer passes."""
+    """The epochs to train: a small table needs enough steps, and a large one fewer passes."""
     inputs = facts.numbers * (1 + _bins(facts)) + facts.categories
     affordable = MOST_WORK / ((inputs + WIDTH) * WIDTH * facts.rows * _members(facts))
     wanted = max(40, STEPS // math.ceil(facts.rows / batch))

@@ -8,20 +8,9 @@ from nnspec.compiler import values
 from nnspec.compiler.context import Context, Skip, is_stated, need
 from nnspec.dataset import files_of
 from nnspec.diagnostics import Diagnostic, Span, SpecError, error
-from nnspec.language.advice import unknown
-from nnspec.language.strangers import unknown_setting
-from nnspec.language.tree import (
-    ColumnRange,
-    Invocation,
-    List,
-    Named,
-    Number,
-    Statement,
-    String,
-    Syntax,
-    Value,
-    Word,
-)
+from nnspec.language import tree
+from nnspec.language.advice import unknown, unknown_setting
+from nnspec.language.tree import Invocation, List, Named, Number, Statement, String, Value, Word
 from nnspec.language.vocabulary import CHOICES, PLUGIN_KINDS, SETTINGS, british, example, homes
 from nnspec.plan import Call
 from nnspec.registry import Plugin
@@ -42,7 +31,9 @@ def setting_name(line: Statement) -> str:
     return name
 
 
-def repeated(what: str, again: Syntax, first: Syntax, help: str = "keep one of them") -> Diagnostic:
+def repeated(
+    what: str, again: tree.Syntax, first: tree.Syntax, help: str = "keep one of them"
+) -> Diagnostic:
     where = "" if again.span.line == first.span.line else f", first on line {first.span.line}"
     return Diagnostic("repeated", f"`{what}` is stated twice{where}", again.span, help)
 
@@ -164,9 +155,9 @@ def plugin_call(
     given = {name: argument for name, argument in given.items() if name in schemas}
     arguments = {name: preset[name] for name in schemas if preset and name in preset}
     for name, (_, item) in given.items():
-        arguments[name] = _json(
-            context, _in_percent(item) if name == "percent" else item, schemas[name]
-        )
+        if name == "percent" and isinstance(item, Number):  # `percent = 5%` can only mean five
+            item = Number(item.span, item.text.removesuffix("%"))
+        arguments[name] = _json(context, item, schemas[name])
     for problem in plugin.problems(arguments):
         if problem.argument in given:
             context.report(_wrong_argument(given[problem.argument][1], problem, schemas))
@@ -204,9 +195,8 @@ def _arguments(plugin: Plugin, call: Invocation) -> Arguments:
         if isinstance(argument, Named):
             name = names.get(british(argument.name.text), argument.name.text)
             if name in given:
-                raise error(
-                    "repeated", f"`{name}` is given twice", argument.span, "keep one of them"
-                )
+                message = f"`{name}` is given twice"
+                raise error("repeated", message, argument.span, "keep one of them")
             given[name] = argument.name.span, argument.value
         elif index and isinstance(call.arguments[index - 1], Named):
             message = "an argument with no name follows a named one"
@@ -242,11 +232,6 @@ def _wrong_argument(value: Value, problem: Problem, schemas: Mapping[str, Schema
     return Diagnostic(code or "wrong-argument", problem.message, value.span, problem.help)
 
 
-def _in_percent(value: Value) -> Value:
-    """`percent = 5%` can only mean five."""
-    return Number(value.span, value.text.removesuffix("%")) if isinstance(value, Number) else value
-
-
 def _types(schema: Schema) -> set[str]:
     """The JSON types that the schema names; none if it takes anything."""
     return {branch["type"] for branch in alternatives(schema) if "type" in branch}
@@ -277,5 +262,5 @@ def _json(context: Context, value: Value, schema: Schema) -> Any:
             choices = (choice for branch in branches for choice in branch.get("enum", ()))
             same = (choice for choice in choices if british(str(choice)) == british(value.text))
             return next(same, value.text)
-    shape = "a run of columns" if isinstance(value, ColumnRange) else "a call"
+    shape = "a run of columns" if isinstance(value, tree.ColumnRange) else "a call"
     raise error("wrong-argument", f"this argument cannot be {shape}", value.span)

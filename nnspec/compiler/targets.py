@@ -26,14 +26,11 @@ def kind_of(context: Context, target: StatedTarget, encode: EncodeBlock) -> Kind
         return "number" if target.alias == "number" else "category"
     if encoders or encode.by_character:
         return encoders.kind if encoders else "category"
-    table = (
-        with_derived(columns.table, list(columns.derived.values()))
-        if target.name in columns.derived
-        else columns.table
-    )
-    kind = context.memo.cached(
-        "kind", (columns.table, target.name), lambda: target_kind(table[target.name])
-    )
+    table = columns.table
+    if target.name in columns.derived:
+        table = with_derived(table, list(columns.derived.values()))
+    key = columns.table, target.name
+    kind = context.memo.cached("kind", key, lambda: target_kind(table[target.name]))
     if kind is None:
         count = len(table[target.name].labels().present)
         message = (

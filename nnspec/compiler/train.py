@@ -50,7 +50,7 @@ def optimiser_of(context: Context, call: Call | None) -> ChosenOptimiser:
 
 
 def read_train(context: Context, block: Settings, trains: bool) -> Train:
-    """The settings as far as the block alone fixes them."""
+    """Reads the settings, as far as the block alone fixes them."""
     call = block.call("optimiser")
     if call and not trains:
         message = "`stop` ends training before the first epoch, so the optimiser never runs"

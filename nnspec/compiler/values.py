@@ -26,9 +26,8 @@ _DERIVATIONS = {"change": "change(price)", "lags": "lags(price, 5)", "lag": "lag
 
 
 def wrong(value: Value, what: str, expected: str, help: str | None = None) -> SpecError:
-    return error(
-        "wrong-value", f"{what} must be {expected}, not `{brief(value)}`", value.span, help
-    )
+    message = f"{what} must be {expected}, not `{brief(value)}`"
+    return error("wrong-value", message, value.span, help)
 
 
 def is_word(value: Value, *words: str) -> bool:
@@ -151,7 +150,7 @@ class Columns:
         return names[0]
 
     def find(self, name: str) -> Column | None:
-        """A name with control characters may have them spelt out, as messages show them."""
+        """Finds a column, even by a name whose control characters are spelt out."""
         found = self.table.find(name)
         if found is None and "\\" in name:
             return next((each for each in self.table.columns if escaped(each.name) == name), None)
@@ -167,9 +166,8 @@ class Columns:
         column = self.find(value.text)
         if group_of(value):
             advice = f'quote it to name the column: `"{value}"`' if column else "name the columns"
-            raise error(
-                "wrong-value", f"the keyword `{value}` cannot stand here", value.span, advice
-            )
+            message = f"the keyword `{value}` cannot stand here"
+            raise error("wrong-value", message, value.span, advice)
         if column is None:
             raise SpecError(self._unknown(value))
         return column.name
@@ -190,9 +188,8 @@ class Columns:
         start, end = names.index(first), names.index(last)
         if start > end:
             fix, message = f"{run.last}..{run.first}", f"`{first}` comes after `{last}` in the data"
-            raise SpecError(
-                Diagnostic("wrong-value", message, run.span, f"write `{fix}`", "error", fix)
-            )
+            advice = f"write `{fix}`"
+            raise SpecError(Diagnostic("wrong-value", message, run.span, advice, replacement=fix))
         return self._counted(run, names[start : end + 1])
 
     def group(self, value: Value) -> list[str]:

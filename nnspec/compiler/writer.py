@@ -7,19 +7,9 @@ from typing import Any
 
 from nnspec.compiler.conditions import at_epoch, join
 from nnspec.compiler.data import deals_rows, default_method
-from nnspec.compiler.layers import uses_init
+from nnspec.compiler.layers import uses_init, usual_source
 from nnspec.language.formatter import format_spec
-from nnspec.plan import (
-    Call,
-    LayerSource,
-    Matrix,
-    Part,
-    Plan,
-    PlannedInput,
-    PlannedLayer,
-    Target,
-    Train,
-)
+from nnspec.plan import Call, Matrix, Part, Plan, PlannedLayer, Target, Train
 from nnspec.registry import Plugin
 from nnspec.wording import as_column, as_string, escaped, wrapped
 
@@ -27,8 +17,9 @@ _WIDTH = 88
 
 
 def plan_to_spec(plan: Plan, names: Sequence[str] = (), plugins: Iterable[Plugin] = ()) -> str:
-    """With `names`, the data's columns in order, neighbours are written as runs: `a..f`.
+    """Writes the plan as a spec that states everything.
 
+    With `names`, the data's columns in order, neighbours are written as runs: `a..f`.
     With `plugins`, arguments that are empty and have an empty default are left out.
     """
     writer = SpecWriter(plan, names, plugins)
@@ -47,7 +38,7 @@ def plan_to_spec(plan: Plan, names: Sequence[str] = (), plugins: Iterable[Plugin
 
 
 class SpecWriter:
-    """Each public method gives the text of one statement, or the settings of one block."""
+    """Writes a plan's parts: the text of one statement, or the settings of one block."""
 
     def __init__(
         self, plan: Plan, names: Sequence[str] = (), plugins: Iterable[Plugin] = ()
@@ -63,18 +54,16 @@ class SpecWriter:
         return [f"data {self.call(data.reader)}"] if data.reader else []
 
     def predict(self, target: Target) -> str:
-        kind = (
-            {"category": "class", "number": "number"}[target.kind] if target.encoder else "winner"
-        )
-        return f"predict {self.columns(target.columns)} as {kind}"
+        word = "class" if target.kind == "category" else "number"
+        return f"predict {self.columns(target.columns)} as {word if target.encoder else 'winner'}"
 
     def inputs(self) -> str:
         return self.columns([name for each in self.plan.inputs for name in each.columns])
 
     def encodings(self) -> Iterator[str]:
-        lines: dict[tuple[str, PlannedInput | None], list[str]] = {}
+        lines: dict[tuple[str, tuple[str, ...]], list[str]] = {}
         for each in self.plan.inputs:
-            together = PlannedInput(each.columns, each.kind, ()) if each.columns[1:] else None
+            together = each.columns if each.columns[1:] else ()
             encoders = ", ".join(map(self.call, each.encoders))
             lines.setdefault((encoders, together), []).extend(each.columns)
         yield from (f"{self.columns(names)}: {key[0]}" for key, names in lines.items())
@@ -127,20 +116,15 @@ class SpecWriter:
                 line += f" as {layer.name}"
         else:
             line = f"output {self._for_each_target(t.function for t in self.plan.targets)}"
-        previous = (
-            LayerSource("layer", self.plan.layers[index - 1].name)
-            if index
-            else LayerSource("input")
-        )
+        previous = usual_source([each.name for each in self.plan.layers], index)
         return line if layer.sources == (previous,) else f"{line} from {self.sources(layer)}"
 
     def sources(self, layer: PlannedLayer) -> str:
-        return ", ".join(
-            self.columns([source.name for source in run])
-            if is_column
-            else ", ".join(s.name for s in run)
-            for is_column, run in groupby(layer.sources, lambda source: source.kind == "column")
-        )
+        texts = []
+        for is_column, run in groupby(layer.sources, lambda source: source.kind == "column"):
+            names = [source.name for source in run]
+            texts.append(self.columns(names) if is_column else ", ".join(names))
+        return ", ".join(texts)
 
     def layer_settings(self, layer: PlannedLayer) -> dict[str, str]:
         biases = _value(layer.biases) if layer.biases else None
@@ -232,9 +216,8 @@ class SpecWriter:
             return f"[{_wrapped(map(self._argument, value))}]"
         if isinstance(value, str) and value in self.derived:
             return self.column(value)
-        return _value(
-            escaped(value) if isinstance(value, str) and value in self.positions else value
-        )
+        is_column = isinstance(value, str) and value in self.positions
+        return _value(escaped(value) if is_column else value)
 
     def _for_each_target(self, calls: Iterable[Call]) -> str:
         texts = list(map(self.call, calls))

@@ -15,14 +15,14 @@ Columns = Mapping[str, str]  # each column's name, and what it holds
 
 @dataclass
 class Analyser:
-    """Its registry holds only installed plugins, and files that the server was started with."""
+    """Checks texts, with only the installed plugins and those the server was started with."""
 
     registry: Registry
     data_dir: Path | None = None
     memo: Memo = field(default_factory=Memo)
 
     def syntax_errors(self, text: str, path: Path) -> list[Diagnostic]:
-        """Quick, because it reads no data."""
+        """Finds the syntax errors alone, which is quick because it reads no data."""
         try:
             parse(text, str(path))
         except SpecError as fault:
@@ -38,15 +38,15 @@ class Analyser:
         return list(compiled.diagnostics)
 
     def columns(self, text: str, path: Path) -> Columns:
-        """Those of the spec's data, even while its other statements are unfinished."""
+        """The columns of the spec's data, even while its other statements are unfinished."""
         try:
             spec = parse(_data_statement(text), str(path))
         except SpecError:
             return {}
         table = data_table(spec, self.data_dir or path.parent, self.registry, self.memo)
-        return (
-            {} if table is None else self.memo.cached("columns", table, lambda: _described(table))
-        )
+        if table is None:
+            return {}
+        return self.memo.cached("columns", table, lambda: _described(table))
 
 
 def _data_statement(text: str) -> str:

@@ -73,7 +73,7 @@ _LINKS = ("when", "expect", "and", "or")
 
 
 def cursor_after(text: str) -> Cursor | None:
-    """At the end of this text. None in a comment, or among the rows of a table."""
+    """The cursor at the end of this text. None in a comment, or among the rows of a table."""
     pieces = list(_ENDING.finditer(text.rpartition("\n")[2]))
     if pieces and pieces[-1]["comment"]:
         return None

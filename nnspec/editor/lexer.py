@@ -18,7 +18,7 @@ _WORD = r"[^\W\d](?:[-.]?\w)*"
 
 
 class NnspecLexer(RegexLexer):
-    """A keyword is one only at the start of a statement, so a column named `test` stays a name."""
+    """Colours a keyword only at the start of a statement, so a column `test` stays a name."""
 
     name = "nnspec"
     aliases: ClassVar = ["nnspec", "nn"]

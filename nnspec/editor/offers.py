@@ -99,9 +99,8 @@ class Offers:
             yield from _values(CLOCKS)
             for part in PARTS[keyword]:
                 for score in SCORES[keyword]:
-                    yield Offer(
-                        f"{part}.{score}", "value", help=f"The `{score}` of the part `{part}`."
-                    )
+                    meaning = f"The `{score}` of the part `{part}`."
+                    yield Offer(f"{part}.{score}", "value", help=meaning)
             yield from self._plugins(PLUGIN_KINDS.get(keyword))
         else:
             yield from (Offer(word, "keyword") for word in ("and", "or"))
@@ -135,9 +134,8 @@ class Offers:
         if not call.argument:
             for each in plugin.parameters:
                 yield Offer(each.name, "argument", str(each), f"It takes {each.expected}.")
-        for branch in (
-            b for each in named or plugin.parameters[:1] for b in alternatives(each.schema)
-        ):
+        settings = named or plugin.parameters[:1]
+        for branch in (b for each in settings for b in alternatives(each.schema)):
             yield from _values(map(spelt, branch.get("enum", ())))
             yield from _values(["true", "false"] if branch.get("type") == "boolean" else ())
             yield from self._columns() if branch.get("format") in ("column", "columns") else ()

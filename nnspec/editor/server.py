@@ -40,7 +40,7 @@ _KINDS = {
 class Document(TextDocument):
     @property
     def lines(self) -> Sequence[str]:
-        """Only CR and LF end a line in the protocol. pygls also breaks at U+2028 and its kin."""
+        """Splits at CR and LF alone, as the protocol does. pygls also breaks at U+2028."""
         return io.StringIO(self.source, newline="").readlines()
 
 
@@ -193,7 +193,7 @@ def _markdown(text: str) -> types.MarkupContent:
 
 
 def _help(offer: Offer) -> types.MarkupContent:
-    """A column's name is the user's own text, so it never enters Markdown."""
+    """An offer's help as Markdown, without a column's name, which is the user's own text."""
     heading = offer.detail if offer.kind == "column" or not offer.detail else f"`{offer.detail}`"
     return _markdown("\n\n".join(filter(None, [heading, offer.help])))
 
@@ -213,7 +213,7 @@ def _diagnostic(document: TextDocument, diagnostic: Diagnostic) -> types.Diagnos
 
 
 def _range(document: TextDocument, diagnostic: Diagnostic) -> types.Range:
-    """What is wrong in a data file is marked on the `data` statement."""
+    """The text to mark. For what is wrong in a data file, that is the `data` statement."""
     span, lines = diagnostic.span, [line.rstrip("\r\n") for line in document.lines] or [""]
     if span and span.line and span.file == str(Path(document.path)):
         row = min(span.line, len(lines)) - 1

@@ -1,9 +1,12 @@
-"""What to say about a name that the language does not know."""
+"""What to say about a name that the language does not know, or a line that is out of place."""
 
+import re
 from collections.abc import Collection
+from dataclasses import replace
 
 from nnspec.diagnostics import Diagnostic, Span, nearest
-from nnspec.language.vocabulary import british
+from nnspec.language.tree import Word
+from nnspec.language.vocabulary import SETTINGS, STATEMENTS, british, example, homes
 from nnspec.wording import listing
 
 # Our name, and its names in MATLAB, FANN, Weka, R, scikit-learn, PyTorch and Keras.
@@ -63,7 +66,47 @@ _OTHER_NAMES = {
     "loss": "cost criterion loss_function performfcn",
 }
 
-STRICT = 0.8  # other tools have so many names that a loose likeness to one means nothing
+_STRICT = 0.8  # other tools have so many names that a loose likeness to one means nothing
+
+_EVERY_NAME = [*STATEMENTS, *(name for settings in SETTINGS.values() for name in settings)]
+_FUNCTIONS = ("tanh", "sigmoid", "relu", "linear", "softmax", "hardlim")
+_NUMBER = re.compile(r"(?<![\w.])\d*\.?\d+(?:e-?\d+)?%?")
+_LONGEST = 80  # of the user's own text that a help repeats
+
+# Other tools' settings that are said in another way here: the reason, the block, the line, and
+# the number that it shows where the user gave none.
+_HABITS = {
+    "rate lr learning learning_rate learning_rate_init eta": (
+        "the rate belongs to the optimiser",
+        "train",
+        "optimiser plain(rate = {})",
+        "0.1",
+    ),
+    "momentum mc": (
+        "momentum belongs to the optimiser",
+        "train",
+        "optimiser momentum(rate = 0.1, momentum = {})",
+        "0.9",
+    ),
+    "epochs epoch iterations max_iter max_epochs": ("", None, "stop when epoch >= {}", "100"),
+    "patience max_fail early_stopping": ("", None, "stop when patience({})", "10"),
+    "goal desired_error": ("", None, "stop when train.mse < {}", "0.001"),
+    "shuffle": ("", "train", "order shuffled", ""),
+    "metrics evaluate": (
+        "every run prints its scores, and `expect` checks one",
+        None,
+        "expect test.accuracy >= 90%",
+        "",
+    ),
+    "normalise standardise scale scaler": ("", None, "encode {{ numbers: standard }}", ""),
+    "table": ("", None, "data table {{ ... }}", ""),
+}
+_HABIT_OF = {name: habit for names, habit in _HABITS.items() for name in names.split()}
+_LAYER_NAMES = re.compile(r"hidden.+|dense|layers?|neurons|units|nodes")
+_INPUT_LAYER = (
+    "the input layer takes its size from the data: remove this line; to choose the columns, "
+    "name them outside any block: `inputs a, b`"
+)
 
 
 def unknown(what: str, name: str, span: Span, known: Collection[str]) -> Diagnostic:
@@ -83,4 +126,123 @@ def translation(name: str, known: Collection[str], misspelt: bool = False) -> st
         for each in reversed(list(known))
         for other in _OTHER_NAMES.get(each, "").split()
     }
-    return ours.get(nearest(name, ours, STRICT) or "" if misspelt else british(name))
+    return ours.get(nearest(name, ours, _STRICT) or "" if misspelt else british(name))
+
+
+def belongs(name: str, block: str | None) -> bool:
+    """Whether a line may start so, in a block or (None) outside any."""
+    return block == "encode" or block in homes(_key(name))
+
+
+def meant(name: str, block: str | None) -> str:
+    """The statement or setting that a line's first word most likely stands for."""
+    key = _key(name).rpartition(".")[2]  # MATLAB's `net.trainParam.lr`
+    known = SETTINGS.get(block or "", STATEMENTS)
+    if homes(key) or key in _HABIT_OF:
+        return key
+    if _LAYER_NAMES.fullmatch(key):
+        return "hidden"
+    return (
+        translation(key, [*known, *_EVERY_NAME])
+        or nearest(key, known)
+        or nearest(key, [*_EVERY_NAME, *_HABIT_OF], _STRICT)
+        or translation(key, _EVERY_NAME, misspelt=True)
+        or key
+    )
+
+
+def unknown_setting(keyword: Word, rest: str, block: str | None) -> Diagnostic:
+    """The error for a line's first word. `rest` is the text that follows it."""
+    what, known = ("setting", SETTINGS[block]) if block else ("statement", STATEMENTS)
+    name, key, span = meant(keyword.text, block), _key(keyword.text), keyword.span
+    fault = Diagnostic(f"unknown-{what}", f"unknown {what} `{keyword}`", span)
+    if homes(key):
+        place = "in this block" if block else "outside a block"
+        fault = Diagnostic("misplaced", f"`{keyword.text.split()[0]}` cannot stand {place}", span)
+    if advice := _advice(key, name, as_values(rest), block):
+        return replace(fault, help=advice, replacement=None)
+    if name not in known:
+        return replace(fault, help=f"use {listing(known, 'or')}", replacement=None)
+    is_misspelt = nearest(key, [name]) and not translation(key, [name])
+    advice = "the nearest name is" if is_misspelt else "here it is called"
+    return replace(fault, help=f"{advice} `{name}`", replacement=name)
+
+
+def _advice(key: str, name: str, rest: str, block: str | None) -> str | None:
+    """The line to write, with the user's own values. None if only the word needs mending."""
+    numbers = _NUMBER.findall(rest)
+    if key in ("and", "or"):
+        return f"a condition goes on only if the line before ends in `{key}`"
+    if name == "inputs" and (block == "network" or _NUMBER.match(rest)):
+        return _INPUT_LAYER
+    if name == "train" and block == "split":
+        return _other_parts(numbers)
+    if key in ("output", "outputs") and not block and rest and not (numbers or _function(rest)):
+        return f"name the target: `predict {rest}`"
+    if name in ("activation", "transfer", "transferfcn"):
+        return f"the function follows the layer's size: `hidden 4 {_function(rest) or 'tanh'}`"
+    if name in _HABIT_OF:
+        reason, home, line, number = _HABIT_OF[name]
+        advice = _placed(line.format(*numbers, number), home, block)
+        return f"{reason}: {advice}" if reason else advice
+    if name == "hidden" and (numbers or block != "network") and not _is_layer(rest):
+        return _placed(hidden_lines(rest), "network", block)
+    if not homes(name) or block in homes(name):
+        return None
+    home = homes(name)[0]
+    if home not in (None, "split"):  # only files and columns take quotes
+        rest = rest.replace('"', "")
+    return _placed(f"{name} {rest}" if rest else example(name, home), home, block)
+
+
+def _placed(line: str, home: str | None, block: str | None) -> str:
+    if home == block:
+        return f"write `{line}`"
+    if home is None:
+        return f"write `{line}`, outside any block"
+    opening = "hidden 4 tanh" if home == "layer" else home
+    if home == "layer" and block != "network":
+        return f"write `network {{ {opening} {{ {line} }} }}`"
+    return f"write `{opening} {{ {line} }}`"
+
+
+def _other_parts(numbers: list[str]) -> str:
+    """How to get the share of training rows that `split { train 70% }` asks for."""
+    stated = numbers[0] if numbers else ""
+    share = float(stated.removesuffix("%") or 0)
+    percent = share if stated.endswith("%") or share >= 1 else 100 * share
+    left = 100 - percent if 0 < percent <= 100 else 30
+    parts = [f"validation {left / 2:g}%; test {left / 2:g}%", f"validation none; test {left:g}%"]
+    lines = listing((f"split {{ {each} }}" for each in parts), "or")
+    return f"training takes the rows that the other parts leave: state only those, as in {lines}"
+
+
+def as_values(text: str) -> str:
+    """What follows a setting's name in another tool, as it is written here. Empty if long."""
+    text = re.sub(r"['‘`](.*?)['’`]", r'"\1"', text.lstrip("=: \t")[: _LONGEST + 1])
+    return text if len(text) <= _LONGEST and "\n" not in text else ""
+
+
+def _is_layer(rest: str) -> bool:
+    return bool(re.match(r"(\d+|auto) +(?!neuron|unit|node)[a-z]", rest, re.IGNORECASE))
+
+
+def hidden_lines(rest: str, functions: Collection[str] = _FUNCTIONS) -> str:
+    """The `hidden` lines for the sizes and the function that this text names, in any order."""
+    rest = rest[:_LONGEST]
+    sizes = re.findall(r"\b(?:\d+|auto)\b", re.split(r",\s*\w+\s*=", rest)[0])
+    function = _function(rest, functions) or "tanh"
+    if function == "softmax":
+        return "output softmax"
+    return "; ".join(f"hidden {size} {function}" for size in sizes[:5] or ["4"])
+
+
+def _function(rest: str, functions: Collection[str] = _FUNCTIONS) -> str | None:
+    words = re.findall(r"\w+", rest.lower())
+    found = (word if word in functions else translation(word, functions) for word in words)
+    return next(filter(None, found), None)
+
+
+def _key(name: str) -> str:
+    """A line's first word in our spelling. A typed table is one token, and starts with `data`."""
+    return british(name.split(maxsplit=1)[0]) if name.strip() else ""

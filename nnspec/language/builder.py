@@ -1,15 +1,23 @@
-"""From Lark's parse tree to ours."""
+"""From Lark's parse tree to ours, with the rows of a table that is typed in the spec."""
 
 import math
+import re
+from collections.abc import Iterator
+from dataclasses import dataclass, field
 from typing import Any
 
 from lark import ParseTree, Token, Tree
 
-from nnspec.diagnostics import Span, error
+from nnspec.diagnostics import Diagnostic, Span, SpecError, error
 from nnspec.language import tree
-from nnspec.language.rows import table_rows
 from nnspec.language.source import SpecText, between
+from nnspec.language.syntax_errors import QUOTES, open_string
 from nnspec.wording import as_string
+
+_PIECE = re.compile(
+    r"""(?P<string>"(?:[^"]|"")*+"|[“”„][^“”„"]*+[“”"])|(?P<comment>\#.*)"""
+    r"""|(?P<mark>[,;}])|(?P<word>[^\s,;#}]+)"""
+)
 
 
 def token_span(source: SpecText, token: Token) -> Span:
@@ -52,9 +60,9 @@ class Builder:
         match token.type:
             case "TABLE":
                 keyword = tree.Word(self.source.span(span.line, span.column, len("data")), "data")
-                return tree.Statement(
-                    keyword.span, keyword, rows=table_rows(self.source, span, token)
-                )
+                lines = (line.cells for line in table_lines(self.source, span, token))
+                rows = tuple(tree.TableRow(_extent(row), tuple(row)) for row in lines if row)
+                return tree.Statement(keyword.span, keyword, rows=rows)
             case "STRING":
                 return tree.String(span, tree.unquote(token))
             case "NUMBER":
@@ -107,3 +115,47 @@ def _rule(name: str, parts: list[Any]) -> Any:
 def _extent(parts: list[Any]) -> Span:
     nodes = [node for part in parts if part for node in (part if type(part) is tuple else [part])]
     return between(nodes[0].span, nodes[-1].span)
+
+
+@dataclass
+class TableLine:
+    """One row, one comment, both or neither."""
+
+    cells: list[tree.Word | tree.String] = field(default_factory=list)
+    comment: str = ""
+
+
+def table_lines(source: SpecText, opening: Span, table: str) -> Iterator[TableLine]:
+    """The lines of the `table` token whose `data` keyword is at `opening`."""
+    start = opening.excerpt.index("{", opening.column) + 1
+    faults: list[Diagnostic] = []
+    for number in range(opening.line, opening.line + table.count("\n") + 1):
+        line, expects_cell = TableLine(), True
+        for piece in _PIECE.finditer(source.lines[number - 1], start):
+            text, span = piece[0], source.span(number, piece.start() + 1, len(piece[0]))
+            if piece.lastgroup == "comment":
+                line.comment = text.rstrip()
+            elif text == ",":
+                if expects_cell:
+                    advice = "write `?` for a missing value"
+                    faults.append(Diagnostic("syntax", "this cell is empty", span, advice))
+                expects_cell = True
+            elif piece.lastgroup == "mark":
+                yield line
+                if text == "}" and faults:
+                    raise SpecError(*faults)
+                if text == "}":
+                    return
+                line, expects_cell = TableLine(), True
+            else:
+                if piece.lastgroup == "string":
+                    line.cells.append(tree.String(span, tree.unquote(text)))
+                elif text[0] in QUOTES:
+                    faults.append(open_string(span))
+                else:
+                    line.cells.append(tree.Word(span, text))
+                expects_cell = False
+        yield line
+        start = 0
+    advice = "add `}` after its last row"
+    raise SpecError(Diagnostic("syntax", "this table is never closed", opening, advice))

@@ -6,9 +6,8 @@ from itertools import zip_longest
 from lark import Token
 from rich.cells import cell_len
 
-from nnspec.language.builder import spelling, token_span
+from nnspec.language.builder import TableLine, spelling, table_lines, token_span
 from nnspec.language.parser import RUNS_ON, parse, tokens
-from nnspec.language.rows import TableLine, table_lines
 from nnspec.language.source import SpecText
 
 _INDENT = "  "
@@ -94,7 +93,7 @@ def _padded(cell: str, width: int) -> str:
 
 
 def _without_spare_lines(lines: list[str]) -> str:
-    """At most one blank line in a row, and none just inside a bracket."""
+    """Joins the lines, with at most one blank in a row, and none just inside a bracket."""
     kept: list[str] = []
     every = [line.rstrip() for line in "\n".join(lines).split("\n")]
     for line, following in zip_longest(every, every[1:], fillvalue=""):

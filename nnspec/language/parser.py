@@ -11,9 +11,9 @@ from lark import Lark, ParseTree, Token, UnexpectedToken
 
 from nnspec.diagnostics import MAX_ERRORS, Diagnostic, SpecError, capped, error
 from nnspec.language import syntax_errors, tree
+from nnspec.language.advice import belongs, meant, unknown_setting
 from nnspec.language.builder import Builder, token_span
 from nnspec.language.source import SpecText
-from nnspec.language.strangers import belongs, meant, unknown_setting
 from nnspec.language.vocabulary import BLOCKS, LAYERS, STATEMENTS, british, homes
 
 MAX_NESTING = 32
@@ -155,7 +155,7 @@ class _Reader:
         self.unclosed += brace.start_pos not in self.closers
 
     def _close_blocks_before(self, first: Token) -> None:
-        """A line that belongs further out shows where a missing `}` should stand."""
+        """Closes the blocks that lack their `}`, if this line belongs further out."""
         kinds = [None, *(block.kind for block in self.blocks)]
         places = homes("data" if first.type == "TABLE" else british(first))
         depth = max((i for i, kind in enumerate(kinds) if kind in places), default=len(kinds))

@@ -20,9 +20,8 @@ class SpecText:
 
     def span(self, line: int, column: int, length: int = 1) -> Span:
         excerpt = self.lines[line - 1]
-        return Span(
-            self.name, line, column, max(1, min(length, len(excerpt) - column + 1)), excerpt
-        )
+        length = max(1, min(length, len(excerpt) - column + 1))
+        return Span(self.name, line, column, length, excerpt)
 
     def end(self) -> Span:
         """Just after the last thing written."""

@@ -4,7 +4,7 @@ import re
 from dataclasses import dataclass, replace
 
 from nnspec.diagnostics import Diagnostic, Span
-from nnspec.language.strangers import as_values, hidden_lines
+from nnspec.language.advice import as_values, hidden_lines
 from nnspec.language.tree import Word
 from nnspec.language.vocabulary import BLOCKS, LAYERS, STATEMENTS, british, example, homes
 from nnspec.wording import joined
@@ -55,7 +55,7 @@ class Situation:
 
     @property
     def keyword(self) -> str:
-        """Empty in `encode`, whose lines start with columns."""
+        """The line's keyword. It is empty in `encode`, whose lines start with columns."""
         return british(self.before[0].text) if self.before and self.block != "encode" else ""
 
     @property

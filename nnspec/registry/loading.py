@@ -93,7 +93,7 @@ def built_in_plugins() -> Sequence[Plugin]:
 
 
 def installed_plugins() -> Iterator[Plugin | Diagnostic]:
-    """Entry points load one by one, so that a broken package is named and the rest work."""
+    """Loads the entry points one by one, so that a broken package is named and the rest work."""
     for point in entry_points(group="nnspec"):
         origin = point.dist.name if point.dist else point.name
         try:
@@ -136,9 +136,8 @@ def _check_hook_names(manager: pluggy.PluginManager, module: object) -> None:
             raise _Mistake(f"`{name}` needs the decorator `@nnspec.hookimpl`")
         if name not in HOOKS.values() and not (options["specname"] or options["optionalhook"]):
             guess = nearest(name, HOOKS.values())
-            raise _Mistake(
-                f"`{name}` is no hook" + (f"; the nearest is `{guess}`" if guess else "")
-            )
+            advice = f"; the nearest is `{guess}`" if guess else ""
+            raise _Mistake(f"`{name}` is no hook{advice}")
 
 
 def _checked(kind: str, definition: Any) -> Any:

@@ -200,7 +200,7 @@ def as_json(value: Any) -> Any:
 
 
 def as_python(value: Any, schema: Schema) -> Any:
-    """Lists become tuples, and a number takes its setting's type: `rate = 2` is a float."""
+    """Gives a value its setting's type: a list becomes a tuple, and `rate = 2` a float."""
     branches = alternatives(schema)
     if isinstance(value, list | tuple):
         items: Schema = next((branch["items"] for branch in branches if "items" in branch), {})

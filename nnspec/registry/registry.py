@@ -37,7 +37,7 @@ class Registry:
         return [claims[0].name for key, claims in self._claims.items() if key[0] == kind]
 
     def find(self, kind: str, name: str) -> Plugin | None:
-        """In any letter case or American spelling. Raises SpecError if two claim the name."""
+        """Finds a plugin in any case or American spelling. Raises SpecError if two claim it."""
         claims = self._claims.get(_key(kind, name), [])
         if len(claims) > 1:
             origins = " and ".join(f"`{plugin.origin}`" for plugin in claims)
@@ -46,7 +46,7 @@ class Registry:
         return claims[0] if claims else None
 
     def named(self, name: str, kind: str | None = None) -> list[Plugin]:
-        """One or more, of any kind: `linear` is an activation and a schedule."""
+        """The one or more plugins of this name: `linear` is an activation and a schedule."""
         kinds = [kind] if kind else KINDS
         if found := [plugin for each in kinds if (plugin := self.find(each, name))]:
             return found
@@ -64,7 +64,7 @@ class Registry:
 
 
 def load_registry(plugin_files: Iterable[str | Path] = ()) -> Registry:
-    """Raises SpecError for a broken file; a broken installed plugin is only a warning."""
+    """Loads every plugin. A broken file raises SpecError; a broken installed one only warns."""
     return Registry(tuple(map(PluginFile.read, plugin_files)))
 
 

@@ -52,7 +52,7 @@ def statements(text):
 
 def test_paths_have_forward_slashes_on_windows(cli, write, monkeypatch):
     write("data/new.csv", MESSY)
-    monkeypatch.setattr("nnspec.cli.init.os", SimpleNamespace(path=ntpath, sep="\\"))
+    monkeypatch.setattr("nnspec.cli.specs.os", SimpleNamespace(path=ntpath, sep="\\"))
     assert statements(cli("init", "data/new.csv").stdout)[0] == 'data "data/new.csv"'
 
 

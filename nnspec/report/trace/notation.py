@@ -9,12 +9,13 @@ import numpy as np
 
 from nnspec.formula import Formula, Node
 from nnspec.formula.infix import ARITHMETIC, ATOM, BINDINGS, PRODUCT, SUM, Dialect, Expression
-from nnspec.formula.node import PRIMITIVES, fold, walk
+from nnspec.formula.node import BOOLEAN, PRIMITIVES, fold, walk
 from nnspec.report.trace.document import Line
 
+_SIGNS = str.maketrans("-*", "−×")
 # Rounding does not matter here, so a sum or a product needs no brackets within its like.
 _TEXTBOOK = Dialect(
-    {name: template.replace("-", "−").replace("*", "×") for name, template in ARITHMETIC.items()}
+    {name: text.translate(_SIGNS) for name, text in ARITHMETIC.items() if name not in BOOLEAN}
     | {"sigmoid": "1 / (1 + exp(−{0}))", "softplus": "log(1 + exp({0}))"}
     | {"expm1": "exp({0}) − 1", "log1p": "log(1 + {0})"},
     bindings=BINDINGS

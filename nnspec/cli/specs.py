@@ -1,0 +1,260 @@
+"""The commands that read or write a spec without training it. `run` has a module of its own."""
+
+from __future__ import annotations
+
+import os
+from pathlib import Path
+from typing import TYPE_CHECKING, Any, Literal
+
+import click
+
+from nnspec.cli import shared
+from nnspec.cli.shared import FILE, Status, console, print_json, say, show_diagnostics
+from nnspec.diagnostics import Diagnostic, SpecError
+from nnspec.wording import counted
+
+if TYPE_CHECKING:
+    from nnspec.compiler import Compiled
+
+
+@click.command()
+@click.argument("specs", metavar="SPEC...", type=FILE, nargs=-1, required=True)
+@shared.plugin_option
+@shared.data_dir_option
+@shared.json_option
+def check(specs: tuple[Path, ...], as_json: bool, **options: Any) -> None:
+    """Check specs against their data, without training."""
+    from nnspec.api import compile_file
+
+    every: list[Diagnostic] = []
+    for spec in specs:
+        try:
+            found = compile_file(spec, **options).diagnostics
+        except SpecError as fault:
+            found = fault.diagnostics
+        every += found
+        if not as_json:
+            show_diagnostics(found)
+            say(f"{spec}: {_verdict(found)}")
+    if as_json:
+        print_json([diagnostic.to_json() for diagnostic in every])
+    if any(diagnostic.severity == "error" for diagnostic in every):
+        raise click.exceptions.Exit(Status.WRONG)
+
+
+def _verdict(found: tuple[Diagnostic, ...]) -> str:
+    errors, warnings = (sum(d.severity == level for d in found) for level in ("error", "warning"))
+    verdict = counted(errors, "error") if errors else "ok"
+    return f"{verdict}, {counted(warnings, 'warning')}" if warnings else verdict
+
+
+@click.command()
+@click.argument("spec", type=FILE)
+@click.option("--spec", "as_spec", is_flag=True, help="Print it as a spec that states everything.")
+@click.option("--ir", is_flag=True, help="Print the LLVM IR that is generated for it.")
+@click.option("--assembly", is_flag=True, help="Print its machine code.")
+@shared.json_option
+@shared.seed_option
+@shared.plugin_option
+@shared.data_dir_option
+def plan(
+    spec: Path, as_spec: bool, ir: bool, assembly: bool, as_json: bool, **options: Any
+) -> None:
+    """Show what a spec compiles to, with every default that it took."""
+    from nnspec.api import compile_file
+    from nnspec.plan_json import to_json
+    from nnspec.report.plan import show_plan
+
+    if as_spec + ir + assembly + as_json > 1:
+        raise click.UsageError("give only one of --spec, --ir, --assembly and --json")
+    program = compile_file(spec, **options)
+    compiled = program.compiled
+    show_diagnostics(program.diagnostics)
+    if compiled.search:
+        show_diagnostics([_search_note(as_spec)])
+    if as_spec:
+        click.echo(compiled.to_spec().encode(), nl=False)
+    elif ir or assembly:
+        click.echo(_listing(compiled, "ir" if ir else "assembly"))
+    elif as_json:
+        print_json(to_json(compiled.plan))
+    else:
+        show_plan(compiled, console())
+
+
+def _search_note(as_spec: bool) -> Diagnostic:
+    if as_spec:
+        message = "the defaults of a search differ between candidates, so they stay unwritten"
+        return Diagnostic("search", message, None, "`nnspec run` writes out the winner", "note")
+    return Diagnostic("search", "this is the plan of the search's first candidate", severity="note")
+
+
+def _listing(compiled: Compiled, form: Literal["ir", "assembly"]) -> str:
+    from nnspec.training.prepare import Workspace, prepare
+    from nnspec.training.restarts import at_limits
+
+    workspace = Workspace(compiled.dataset, compiled.registry, compiled.folder)
+    plan, fitted = at_limits(compiled.plan, compiled.registry), compiled.fitted
+    setup = prepare(workspace, plan, fitted.rows.train, encoding=fitted.encoding)
+    return setup.compiled_task.listing(form)
+
+
+@click.command()
+@click.argument("spec", type=FILE)
+@click.option(
+    "--steps",
+    type=click.IntRange(1, 10**6),
+    default=1,
+    show_default=True,
+    metavar="N",
+    help="How many updates to show.",
+)
+@click.option(
+    "--format",
+    "form",
+    type=click.Choice(["terminal", "markdown", "latex", "json"], case_sensitive=False),
+    default="terminal",
+    show_default=True,
+    help="What to write on standard output.",
+)
+@click.option("--worksheet", is_flag=True, help="Leave the answers blank.")
+@click.option(
+    "--digits",
+    type=click.IntRange(1, 17),
+    default=4,
+    show_default=True,
+    metavar="N",
+    help="Significant digits to show.",
+)
+@click.option(
+    "--limit",
+    type=click.IntRange(1, 10**6),
+    show_default="10, or 3 for a larger network",
+    metavar="N",
+    help="The most rows of a batch, units of a layer and terms of a sum to show.",
+)
+@shared.json_option
+@shared.seed_option
+@shared.engine_option
+@shared.plugin_option
+@shared.data_dir_option
+def trace(
+    spec: Path,
+    steps: int,
+    form: str,
+    worksheet: bool,
+    digits: int,
+    limit: int | None,
+    as_json: bool,
+    engine: str,
+    **options: Any,
+) -> None:
+    """Show the first updates as textbook tables, with every number."""
+    from nnspec.api import compile_file
+    from nnspec.report.trace.document import blanked, latex, markdown, terminal
+    from nnspec.report.trace.walkthrough import trace_json, walkthrough
+    from nnspec.training.recording import Recording
+
+    if (as_json or form == "json") and (worksheet or form in ("markdown", "latex")):
+        raise click.UsageError("JSON holds only the numbers, so it is no worksheet or document")
+    program = compile_file(spec, **options)
+    show_diagnostics(program.diagnostics)
+    recording = Recording(program.compiled, steps, engine)
+    blocks = walkthrough(recording, digits, limit)
+    blocks = map(blanked, blocks) if worksheet else blocks
+    if as_json or form == "json":
+        print_json(trace_json(recording))
+    elif form == "terminal":
+        screen = console()
+        for text in terminal(blocks):
+            screen.print(text, soft_wrap=True)
+    else:
+        for line in (markdown if form == "markdown" else latex)(blocks):
+            click.echo(line.encode())
+    show_diagnostics(recording.notes)
+
+
+@click.command()
+@click.argument("specs", metavar="SPEC...", type=FILE, nargs=-1, required=True)
+@click.option("--check", is_flag=True, help="Change nothing; exit with 1 if a spec would change.")
+def fmt(specs: tuple[Path, ...], check: bool) -> None:
+    """Format specs in place. Comments stay, and so does the meaning."""
+    status = Status.DONE
+    for spec in specs:
+        try:
+            status = max(status, _format(spec, check))
+        except SpecError as fault:
+            show_diagnostics(fault.diagnostics)
+            status = Status.WRONG
+    raise click.exceptions.Exit(status)
+
+
+def _format(spec: Path, check: bool) -> Status:
+    from nnspec.api import read_spec
+    from nnspec.files import check_destination, write_file
+    from nnspec.language.formatter import format_spec
+
+    text = read_spec(spec)
+    tidy = format_spec(text, str(spec))
+    if tidy == text:
+        return Status.DONE
+    if not check:
+        check_destination(spec)
+        write_file(spec, tidy)
+    say(f"{'would format' if check else 'formatted'} {spec}")
+    return Status.FAILED if check else Status.DONE
+
+
+@click.command()
+@click.argument("data", type=FILE)
+@click.option("-o", "--output", type=FILE, help="Where to write it; `-` only prints it.")
+@click.option("--predict", "target", metavar="COLUMN", help="The target, in place of a guess.")
+@shared.force_option
+@shared.plugin_option
+def init(
+    data: Path, output: Path | None, target: str | None, force: bool, plugins: tuple[Path, ...]
+) -> None:
+    """Write a commented starter spec for DATA, named after it, and print it."""
+    from nnspec.dataset.starter import starter_for
+    from nnspec.files import check_destination, write_file
+    from nnspec.registry import load_registry
+
+    output = output or Path(Path(data.name.removesuffix(".gz")).stem + ".nn")
+    writes = str(output) != "-"
+    if writes:
+        # The shell has already made the file, empty, in `nnspec init x.csv > x.nn`.
+        is_empty = output.is_file() and not output.stat().st_size
+        check_destination(output, [data], replace=force or is_empty)
+    text = starter_for(
+        _seen_from(output.parent, data), output.parent, load_registry(plugins), target
+    )
+    if writes:
+        write_file(output, text)
+    click.echo(text, nl=False)
+    if writes:
+        click.echo(err=True)
+        say(f"Wrote {output}. Next: nnspec run {output}", stderr=True)
+
+
+def _seen_from(folder: Path, data: Path) -> str:
+    """The data's path from the spec's folder, with the slashes that every system takes."""
+    if data.is_absolute() or data.resolve().anchor != folder.resolve().anchor:
+        return data.absolute().as_posix()
+    path = os.path.relpath(data.parent.resolve() / data.name, folder.resolve())
+    return path.replace(os.sep, "/")
+
+
+@click.command()
+@shared.plugin_option
+@shared.data_dir_option
+@click.option("--stdio", is_flag=True, hidden=True, expose_value=False)  # editors pass it
+def lsp(plugins: tuple[Path, ...], data_dir: Path | None) -> None:
+    """Serve an editor: diagnostics, completion, help, fixes and formatting."""
+    from nnspec.extras import require
+
+    require("pygls", "editor", "the language server")
+    from nnspec.editor.analysis import Analyser
+    from nnspec.editor.server import create_server
+    from nnspec.registry import load_registry
+
+    create_server(Analyser(load_registry(plugins), data_dir)).start_io()
