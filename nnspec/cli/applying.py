@@ -153,14 +153,18 @@ def evaluate(job: ModelOnFile, as_json: bool) -> None:
 )
 def report(job: ModelOnFile, output: Path) -> None:
     """Write a page of plots and scores for a saved model on labelled rows."""
-    from nnspec.files import check_destination, digests
-    from nnspec.report.html import check_report, write_model_report
+    from nnspec.files import check_destination, digests, write_file
+    from nnspec.report.html import check_report
 
     check_destination(output, job.files)
     check_report(output)
+    from nnspec.report.html.page import page
+    from nnspec.report.html.subject import Subject
+
     model, began = job.model, time.time()
     table = job.labelled()
-    write_model_report(model, job.model_file.name, table, digests(job.data_files, began), output)
+    subject = Subject.of_model(model, job.model_file.name, table, digests(job.data_files, began))
+    write_file(output, page(subject))
     say(f"wrote the report to {output}", stderr=True)
 
 

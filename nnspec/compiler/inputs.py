@@ -1,7 +1,7 @@
 """`predict`, `inputs`, `ignore` and `encode`: each column's role and encoders, and their checks."""
 
 from dataclasses import dataclass, field, replace
-from functools import cached_property
+from functools import cached_property, partial
 from itertools import chain
 from typing import Any
 
@@ -308,10 +308,10 @@ def check_unasked_inputs(
         advice = f"predict them too, or write `ignore {line}`"
         context.error("copy-of-target", message, context.place("predict"), advice)
     elif data.rows is None:
-        inputs, ignored = tuple(roles.inputs), tuple(roles.ignored)
+        inputs, ignored, targets = tuple(roles.inputs), tuple(roles.ignored), roles.target_columns
         method = Split(by=split.by, group=split.group)
-        key = dataset, inputs, names, roles.target_columns, ignored, method
-        context.report(*context.memo.cached("inputs", key, lambda: check_inputs(*key)))
+        check = partial(check_inputs, dataset, inputs, names, targets, ignored, method)
+        context.report(*context.memo.cached("inputs", check.args, check))
 
 
 def check_targets(

@@ -17,7 +17,6 @@ from nnspec.language.tree import (
     Spec,
     Statement,
     Syntax,
-    Value,
 )
 from nnspec.plan import Plan
 
@@ -111,7 +110,7 @@ def lowest(dimensions: Sequence[Dimension]) -> list[float]:
 def reaching(dimensions: Sequence[Dimension], index: int, value: float) -> list[float]:
     """The first choice in which this dimension counts and has this value."""
     within = dimensions[index].within
-    choice = reaching(dimensions, *within) if within else lowest(dimensions)
+    choice = reaching(dimensions, within[0], within[1]) if within else lowest(dimensions)
     choice[index] = value
     return choice
 
@@ -188,7 +187,7 @@ def _range(call: Invocation, label: str) -> Dimension:
         case (Number() as low, Number() as high):
             log = False
         case (Number() as low, Number() as high, Named(name=name) as scale) if name.key == "log":
-            log = _truth(scale.value)
+            log = values.word(scale.value, "`log`", ("true", "false")) == "true"
         case _:
             message = "`between` takes two numbers, and perhaps `log`"
             advice = "for example, `between(0.001, 0.1, log = true)`"
@@ -199,10 +198,6 @@ def _range(call: Invocation, label: str) -> Dimension:
         raise values.wrong(low, "the lower end of a logarithmic range", "above 0")
     whole = low.is_whole and high.is_whole
     return Dimension(label, call.span, (), low.value, high.value, log, whole)
-
-
-def _truth(value: Value) -> bool:
-    return values.word(value, "`log`", ("true", "false")) == "true"
 
 
 def read_trials(context: Context, dimensions: tuple[Dimension, ...]) -> int | None:

@@ -11,6 +11,6 @@ from nnspec.dataset.checks import (
 from nnspec.dataset.dataset import Dataset, history, load_dataset, with_derived, with_derived_chunks
 from nnspec.dataset.fitting import fit_encoding, target_classes, target_kind
 from nnspec.dataset.partition import Partition, folds, hold_out, partition, pieces, rotation
-from nnspec.dataset.reading import Reader, files_of, read, read_chunks, reader_call
+from nnspec.dataset.reading import files_of, read, read_chunks, reader_call
 from nnspec.dataset.repeats import repeats_are_natural
-from nnspec.dataset.synthetic import Augmentation, Balance, Material, augmenter, importance
+from nnspec.dataset.synthetic import Material, augmenter, importance

@@ -160,9 +160,9 @@ def unknown_setting(keyword: Word, rest: str, block: str | None) -> Diagnostic:
         place = "in this block" if block else "outside a block"
         fault = Diagnostic("misplaced", f"`{keyword.text.split()[0]}` cannot stand {place}", span)
     if advice := _advice(key, name, as_values(rest), block):
-        return replace(fault, help=advice, replacement=None)
+        return replace(fault, help=advice)
     if name not in known:
-        return replace(fault, help=f"use {listing(known, 'or')}", replacement=None)
+        return replace(fault, help=f"use {listing(known, 'or')}")
     is_misspelt = nearest(key, [name]) and not translation(key, [name])
     advice = "the nearest name is" if is_misspelt else "here it is called"
     return replace(fault, help=f"{advice} `{name}`", replacement=name)

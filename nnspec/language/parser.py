@@ -87,7 +87,8 @@ class _Reader:
         words = map(self._word, islice(comments, MAX_ERRORS))
         self.faults += map(syntax_errors.foreign_comment, words)
         if self.faults:
-            self.faults += (self._stranger(*line) for line in self.strangers[:MAX_ERRORS])
+            for start, end, block in self.strangers[:MAX_ERRORS]:
+                self.faults.append(self._stranger(start, end, block))
             raise SpecError(*capped(sorted(self.faults, key=_place)))
         parsed: ParseTree = self.parser.feed_eof()
         return self.builder.statements(parsed)

@@ -1,5 +1,5 @@
 """Finding plugins, describing their settings, and making them from a plan's calls."""
 
 from nnspec.registry.loading import BUILT_IN
-from nnspec.registry.plugin import Plugin, PluginSetting, Problem
+from nnspec.registry.plugin import Plugin
 from nnspec.registry.registry import KINDS, Registry, load_registry

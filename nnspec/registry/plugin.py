@@ -132,9 +132,9 @@ class Plugin:
     def _wrong_names(self, arguments: Mapping[str, Any]) -> Iterator[Problem]:
         names = list(self.schema["properties"])
         guesses = {name: nearest(name, names) for name in arguments if name not in names}
-        listing = ", ".join(f"`{name}`" for name in names)
+        settings = ", ".join(f"`{name}`" for name in names)
         for name, guess in guesses.items():
-            advice = f"its settings are {listing}" if names else "it takes no settings"
+            advice = f"its settings are {settings}" if names else "it takes no settings"
             advice = f"the nearest name is `{guess}`" if guess else advice
             yield Problem(name, f"`{self.name}` has no setting `{name}`", advice)
         for each in self.parameters:

@@ -64,7 +64,7 @@ def write(model: ModelParts, name: str) -> bytes:
     outputs = [graph.output(result) for result in program.results]
     proto = helper.make_model(
         helper.make_graph(graph.nodes, name, inputs, outputs, graph.constants),
-        opset_imports=[helper.make_opsetid(*opset) for opset in OPSETS.items()],
+        opset_imports=[helper.make_opsetid(domain, version) for domain, version in OPSETS.items()],
         ir_version=IR_VERSION,
         producer_name="nnspec",
         producer_version=__version__,

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping
 from pathlib import Path
 from typing import TYPE_CHECKING
 
@@ -11,8 +10,6 @@ from nnspec.extras import require
 from nnspec.files import write_file
 
 if TYPE_CHECKING:
-    from nnspec.model import Model
-    from nnspec.table import Table
     from nnspec.training import Result
 
 
@@ -33,14 +30,3 @@ def write_report(result: Result, path: Path) -> None:
     from nnspec.report.html.subject import Subject
 
     write_file(path, page(Subject.of_result(result)))
-
-
-def write_model_report(
-    model: Model, name: str, table: Table, digests: Mapping[Path, str | None], path: Path
-) -> None:
-    """What can be drawn of a saved model. `table` is what `Model.labelled` made of the files."""
-    check_report(path)
-    from nnspec.report.html.page import page
-    from nnspec.report.html.subject import Subject
-
-    write_file(path, page(Subject.of_model(model, name, table, digests)))

@@ -47,6 +47,7 @@ class Subject:
     def of_model(
         model: Model, name: str, table: Table, digests: Mapping[Path, str | None]
     ) -> Subject:
+        """A saved model as the subject. `table` is what `Model.labelled` made of the files."""
         scores, part = model.scores(table), Path(table.span.file).name
         rows = {part: np.arange(len(table))}
         return Subject(name, model, table, rows, {part: scores}, scores["baselines"], part, digests)
