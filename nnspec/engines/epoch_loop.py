@@ -63,14 +63,19 @@ class History:
         return "loss per row" if self.per_row else "loss"
 
 
-@dataclass(frozen=True, eq=False)
-class Outcome:
-    weights: Floats
+@dataclass(frozen=True)
+class Stopped:
     epoch: int
     kept_epoch: int
     reason: str
-    diverged: bool
-    limited: bool  # whether the default epoch limit ended its training
+    diverged: bool = False
+    limited: bool = False  # by the default epoch limit
+
+
+@dataclass(frozen=True, eq=False)
+class Outcome:
+    weights: Floats
+    stopped: Stopped
     history: History
     path: tuple[tuple[int, Floats], ...]
 
@@ -117,10 +122,6 @@ class EpochLoop(ABC):
     @property
     def epoch(self) -> int:
         return max(0, int(self.stop_state["epoch"].max()))
-
-    @property
-    def epoch_bound(self) -> int | None:
-        return self.task.epoch_bound
 
     @property
     def latest(self) -> dict[str, float]:
@@ -197,39 +198,27 @@ class EpochLoop(ABC):
         return [f"{part}:importance" for part in self.stopping.parts]
 
     def outcomes(self) -> list[Outcome]:
-        arrays = self._arrays()
+        arrays, restores_best, outcomes = self._arrays(), self.stopping.restores_best, []
         columns = {name: values.tolist() for name, values in self.stop_state.items()}
-        return [
-            self._outcome(
-                index, {name: own[index] for name, own in columns.items()}, arrays, history
-            )
-            for index, history in enumerate(self._histories())
-        ]
+        for index, history in enumerate(self._histories()):
+            state = {name: values[index] for name, values in columns.items()}
+            has_kept = state["stopped"] or (restores_best and state["epoch"] >= 0)
+            weights = arrays["kept" if has_kept else "weights"][index]
+            stopped = self._stopped(state, has_kept)
+            path = {min(at, stopped.epoch): own[index] for at, own in sorted(self._path.items())}
+            if state["stopped"] and path and not restores_best:
+                path[stopped.epoch] = weights
+            outcomes.append(Outcome(weights, stopped, history, tuple(path.items())))
+        return outcomes
 
-    def _outcome(
-        self, index: int, stop_state: Mapping[str, float], arrays: Snapshot, history: History
-    ) -> Outcome:
-        epoch, stopped = max(0, int(stop_state["epoch"])), bool(stop_state["stopped"])
-        reason = (
-            "diverged"
-            if stop_state["diverged"]
-            else self.finished or self.stopping.reason(stop_state)
-        )
-        limit = f"the default limit of {epoch:,} epochs"
-        has_kept = stopped or (self.stopping.restores_best and stop_state["epoch"] >= 0)
-        path = {min(at, epoch): weights[index] for at, weights in sorted(self._path.items())}
-        if stopped and path and not self.stopping.restores_best:
-            path[epoch] = arrays["kept"][index]
-        return Outcome(
-            weights=arrays["kept" if has_kept else "weights"][index],
-            epoch=epoch,
-            kept_epoch=int(stop_state["kept_epoch"]) if has_kept else epoch,
-            reason=reason or (limit if stopped else "interrupted"),
-            diverged=bool(stop_state["diverged"]),
-            limited=stopped and not reason,
-            history=history,
-            path=tuple(path.items()),
-        )
+    def _stopped(self, state: Mapping[str, float], has_kept: bool) -> Stopped:
+        epoch, diverged = max(0, int(state["epoch"])), bool(state["diverged"])
+        reason = "diverged" if diverged else self.finished or self.stopping.reason(state)
+        limited = bool(state["stopped"]) and not reason
+        if limited:
+            reason = f"the default limit of {epoch:,} epochs"
+        kept_epoch = int(state["kept_epoch"]) if has_kept else epoch
+        return Stopped(epoch, kept_epoch, reason or "interrupted", diverged, limited)
 
     def _histories(self) -> Iterator[History]:
         """Gives each network's curves, which end at its own last epoch."""

@@ -13,7 +13,8 @@ from nnspec.dataset import Partition
 from nnspec.diagnostics import Diagnostic
 from nnspec.encoding import Encoding
 from nnspec.encoding.targets import actual_values
-from nnspec.engines import History, Outcome, Task
+from nnspec.engines import History, Task
+from nnspec.engines.epoch_loop import Stopped
 from nnspec.engines.stopping import COMPARISONS
 from nnspec.lowering import epoch_bound
 from nnspec.model import Baselines, Committee, Model
@@ -30,15 +31,6 @@ from nnspec.wording import listed
 ScoresByPart = dict[str, dict[str, Any]]
 
 
-@dataclass(frozen=True)
-class Stopped:
-    epoch: int
-    kept_epoch: int
-    reason: str
-    diverged: bool = False
-    limited: bool = False  # by the default epoch limit
-
-
 @dataclass(frozen=True, eq=False)
 class TrainedNetwork:
     """One restart. In a result, a fold is represented by the restart that it kept."""
@@ -52,13 +44,6 @@ class TrainedNetwork:
     scores: ScoresByPart = field(default_factory=dict)  # empty if it diverged
     kept: bool = False  # it is the final model, or a member of it
     fold: int | None = None
-
-    @classmethod
-    def of(cls, restart: int, rows: Partition, outcome: Outcome) -> TrainedNetwork:
-        stopped = Stopped(
-            outcome.epoch, outcome.kept_epoch, outcome.reason, outcome.diverged, outcome.limited
-        )
-        return cls(restart, rows, outcome.weights, stopped, outcome.history, outcome.path)
 
     def to_json(self) -> dict[str, Any]:
         return {

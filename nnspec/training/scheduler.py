@@ -235,7 +235,8 @@ class Pacer:
             front = self._loops[min(self._loops)] if self._loops else None
             loops, finished = [each.loop for each in self._loops.values()], self._finished
             state: Phase = "paused" if self._is_still else "running"
-        begun = [len(x.job.restarts) * x.epoch / x.epoch_bound for x in loops if x.epoch_bound]
+        bounded = [(loop, bound) for loop in loops if (bound := loop.task.epoch_bound)]
+        begun = [len(loop.job.restarts) * loop.epoch / bound for loop, bound in bounded]
         share = min(1.0, (finished + sum(begun)) / self._networks) if begun or finished else None
         return TrainingStatus(
             state="cancelling" if self._halt.is_set() else state,
@@ -351,8 +352,10 @@ class Scheduler:
                 active.glimpse = self._glimpse(setup, rows, loop)
                 if self.checkpoint:
                     self.checkpoint.record(key, loop)
-            outcomes = zip(restarts, loop.outcomes(), strict=True)
-            return [TrainedNetwork.of(restart, rows, outcome) for restart, outcome in outcomes]
+            return [
+                TrainedNetwork(restart, rows, each.weights, each.stopped, each.history, each.path)
+                for restart, each in zip(restarts, loop.outcomes(), strict=True)
+            ]
 
     def _advance(self, name: str, setup: Setup, loop: EpochLoop, until: int | None) -> None:
         if self._cluster:

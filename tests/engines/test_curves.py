@@ -84,7 +84,10 @@ def test_a_snapshot_of_version_1_ends_as_it_did_then(start, table, engine):
     first.restore(completed({k: np.array(*typed) for k, typed in record["snapshot"].items()}))
     second.restore(completed(first.snapshot()))
     outcome = finished(second)
-    assert (outcome.epoch, outcome.kept_epoch) == (record["epoch"], record["kept_epoch"])
+    assert (outcome.stopped.epoch, outcome.stopped.kept_epoch) == (
+        record["epoch"],
+        record["kept_epoch"],
+    )
     assert outcome.weights == pytest.approx(record["weights"])
     assert outcome.history.validation == pytest.approx(record["validation"])
     assert list(outcome.history.losses) == ["running", "validation"]

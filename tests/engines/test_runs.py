@@ -103,7 +103,7 @@ def test_a_halted_run_gives_its_best_weights_so_far(start, table, engine):
         run.advance(halt)
     (outcome,) = run.outcomes()
     rows, examples = run.job.validation, run.compiled_task.examples
-    assert outcome.reason == "interrupted"
+    assert outcome.stopped.reason == "interrupted"
     loss = loss_at(run.task, outcome.weights, examples.inputs[rows], examples.targets[rows])
     assert loss == pytest.approx(run.stop_state["best"][0], rel=1e-4)
 
@@ -123,7 +123,7 @@ def test_spare_lanes_never_spoil_real_ones(finish, table, plugins):
         predict y0; inputs x0..x2; network { hidden 5 tanh }
         train { optimiser normalised; batch 1 }; stop when epoch >= 2
     """
-    assert not finish(text, table(), plugins=plugins).outcomes()[0].diverged
+    assert not finish(text, table(), plugins=plugins).outcomes()[0].stopped.diverged
 
 
 @pytest.mark.parametrize(("rule", "notes"), [("calls", 0), ("clocked", 1)])
@@ -138,7 +138,7 @@ def test_a_rule_is_called_after_each_epoch(finish, table, plugins, rule, notes):
 
 def test_seconds_end_a_run(finish, table):
     (outcome,) = finish(SPEC.format(train="batch 4", stop="seconds > 0.02"), table()).outcomes()
-    assert outcome.reason == "seconds > 0.02"
+    assert outcome.stopped.reason == "seconds > 0.02"
 
 
 def test_a_long_curve_is_thinned_but_keeps_its_start(finish, table):
