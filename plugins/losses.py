@@ -25,7 +25,8 @@ class Sse:
 
     def error(self, output: Value, target: Value, units: int) -> Value:
         miss = target - output
-        return np.where(np.abs(miss) <= self.tolerance, 0.0, 0.5 * miss * miss)
+        error = 0.5 * miss * miss
+        return error if self.squared else np.where(np.abs(miss) <= self.tolerance, 0.0, error)
 
 
 @dataclass(frozen=True)

@@ -94,7 +94,8 @@ class Updates:
             self._update(link, scope, step, product.combine_beside_outer(left, right))
 
         self.training.emit(example, slice(self.last_forward_stage + 1, None), pass_back)
-        for link in waiting.values():
+        # The first layer comes last, so that the next example finds it still in registers.
+        for link in reversed(waiting.values()):
             self._update(link, scope, step, self._single(link, example))
 
     @property
