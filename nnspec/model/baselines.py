@@ -67,6 +67,7 @@ class Baselines:
         weight_column: str | None = None,
         threads: int | None = None,
         halt: Halt | None = None,
+        native: bool = True,
     ) -> dict[str, dict[str, Scores]]:
         """Each baseline's scores on each part's rows. Raises Halted once `halt` is set."""
         inputs, starts = self._inputs(table), self.encoding.starts(table)
@@ -74,7 +75,7 @@ class Baselines:
         chosen = {name: examples_of(rows, starts) for name, rows in parts.items()}
         count, found = sum(map(len, chosen.values())), {}
         for name, scorer in self._scorers.items():
-            forward = scorer.forward(self._committee, count, threads=threads)
+            forward = scorer.forward(self._committee, count, native, threads)
             found[name] = {
                 key: scorer(inputs, [(forward, own)], weights, halt) for key, own in chosen.items()
             }

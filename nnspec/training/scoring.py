@@ -131,9 +131,10 @@ def score_baselines(
 ) -> dict[str, ScoresByPart]:
     """Scores the baselines, by their names and then by part, unless it is interrupted."""
     setup, rows = fit.setup, {part: fit.rows[part] for part in parts}
+    column, compiles = setup.task.weight_column, setup.compiled_task.compiles
     if fit.baselines:
         with suppress(Halted):
-            return fit.baselines.scores(table, rows, setup.task.weight_column, setup.threads, halt)
+            return fit.baselines.scores(table, rows, column, setup.threads, halt, compiles)
     return {}
 
 
