@@ -20,6 +20,10 @@ class Hooks(Protocol):
         """Transfer functions, for `hidden` and `output`."""
 
     @hookspec
+    def nnspec_layers(self) -> Definitions:
+        """Layers with their own formula and parameters, for `layer`."""
+
+    @hookspec
     def nnspec_optimisers(self) -> Definitions:
         """Rules that change the weights, for `optimiser`."""
 
@@ -67,6 +71,7 @@ class Hooks(Protocol):
 # The hook that supplies each kind of plugin.
 HOOKS = {
     "activation": "nnspec_activations",
+    "layer": "nnspec_layers",
     "optimiser": "nnspec_optimisers",
     "stopping_rule": "nnspec_stopping_rules",
     "loss": "nnspec_losses",

@@ -98,7 +98,11 @@ class LayerSource:
 
 @dataclass(frozen=True)
 class PlannedLayer:
-    """The last layer is the output: its size and functions come from the targets."""
+    """The last layer is the output: its size and functions come from the targets.
+
+    A layer that a `plugin` defines has no size or function here. Of the settings it takes only
+    `dropout`, one `pace`, `l1`, and `frozen_weights`, which freezes all its parameters.
+    """
 
     name: str
     size: int | None  # None is `auto`, and the output
@@ -115,6 +119,8 @@ class PlannedLayer:
     dropout: float = 0.0
     pace: float | tuple[float, ...] = 1.0  # of the layer, or of each unit
     bias_pace: float | None = None  # a multiple of the rate that replaces every other pace
+    l1: float | None = None  # in place of the whole network's
+    plugin: Call | None = None
 
 
 @dataclass(frozen=True)
@@ -133,6 +139,9 @@ class Train:
     balance: Call | None = None
     augment: Call | None = None
     calibrate: bool = False  # fits a temperature for each softmax on the validation rows
+    l1: float = 0.0  # after each update, moves each weight up to l1 × its rate towards 0
+    clip: float | None = None  # the largest norm of the loss's gradient
+    average: float | None = None  # the share of the weights' running mean that an update keeps
 
 
 @dataclass(frozen=True)

@@ -25,6 +25,8 @@ Fraction = Annotated[float, {"minimum": 0, "exclusiveMaximum": 1}]
 Shrinkage = Annotated[float, {"exclusiveMinimum": 0, "exclusiveMaximum": 1}]
 Growth = Annotated[float, {"minimum": 1}]
 Count = Annotated[int, {"minimum": 1}]
+# An activation's setting that is the starting value of one trained parameter for each unit.
+Learned = Annotated[float, {"format": "learned"}]
 ColumnName = Annotated[str, {"format": "column"}]
 ColumnNames = Annotated[tuple[str, ...], {"format": "columns"}]
 FilePath = Annotated[str, {"format": "file"}]
@@ -53,6 +55,7 @@ class ActivationTraits(Traits):
 @dataclass(frozen=True)
 class OptimiserTraits(Traits):
     rate: float | None = None  # the setting that schedules and paces scale
+    scope: Literal["tensor", "network"] | None = None  # what `update` is given at once
     full_batch: bool = False  # it takes no smaller batch
     ignores_slope: bool = False  # its deltas are those of linear units, so it trains one layer
     second_order: bool = False  # the default precision is double
@@ -100,9 +103,22 @@ class ReaderTraits(Traits):
     chunks: Callable[[int], Iterator[Any]] | None = None  # tables of so many rows, for streaming
 
 
+class LayerPlugin(Protocol):
+    """A layer whose gradients are derived from its forward formula."""
+
+    def start(self, inputs: int, random: np.random.Generator) -> Mapping[str, Floats]:
+        """The starting parameters, for so many inputs. There may be none."""
+
+    def forward(self, x: Value, p: Mapping[str, Value]) -> Value:
+        """One example's outputs, from its inputs and the parameters."""
+
+
 @runtime_checkable
 class Optimiser(Protocol):
-    """A rule for one weight. `update` may take a fourth argument, `loss`, the batch's loss."""
+    """A rule for one weight or, with a `scope`, for a whole array of them.
+
+    `update` may also take `loss`, the batch's loss, and `random`, a seeded generator.
+    """
 
     def start(self) -> State: ...
 

@@ -25,6 +25,7 @@ BUILT_IN = "built-in"
 
 # What a class of each kind must have, in any one of the listed ways.
 _MEMBERS: dict[str, list[tuple[str, ...]]] = {
+    "layer": [("start", "forward")],
     "optimiser": [("start", "update"), ("begin", "step")],
     "stopping_rule": [("start", "update"), ("folds", "limit", "epochs")],
     "loss": [("reduction", "error")],
