@@ -8,19 +8,28 @@ import numpy as np
 from nnspec.arrays import Floats
 from nnspec.compiler import values
 from nnspec.compiler.context import Context, is_stated, need
-from nnspec.compiler.settings import Settings, StatedCall, plugin_call, plugin_calls, repeated
-from nnspec.diagnostics import Diagnostic, SpecError, error, nearest
+from nnspec.compiler.settings import (
+    Settings,
+    StatedCall,
+    plugin_call,
+    plugin_calls,
+    plugin_named,
+    repeated,
+)
+from nnspec.compiler.sources import Inputs, name_layers, read_sources
+from nnspec.diagnostics import SpecError, error
 from nnspec.formula import Formula, Untraced
-from nnspec.language.advice import hidden_lines
-from nnspec.language.tree import List, Number, Statement, String, Value, Word
-from nnspec.language.vocabulary import LAYERS
+from nnspec.language.advice import hidden_lines, means_hidden
+from nnspec.language.tree import Invocation, List, Number, Statement, Value, Word
+from nnspec.language.vocabulary import LAYERS, SETTINGS, example
 from nnspec.plan import Call, LayerSource, Matrix, PlannedLayer
+from nnspec.registry import Plugin
 from nnspec.tracing import activation_formula, bounds, is_logistic
-from nnspec.wording import listing
+from nnspec.wording import brief
 
 MAX_LAYERS = 100
 MAX_UNITS = 1_000_000
-_RESERVED = ("input", "all", "output", "numbers", "categories")
+_DENSE_ONLY = ("weights", "biases", "mask", "init", "init biases", "freeze biases", "pace biases")
 
 
 @dataclass(frozen=True)
@@ -60,6 +69,7 @@ def network_lines(context: Context, single_layer: bool) -> list[Statement]:
 
 
 def read_output(context: Context, line: Statement) -> StatedOutput:
+    _refuse_layer_plugins(context, line)
     size = line.values[0] if line.values and _is_size(line.values[0]) else None
     if isinstance(size, Number):
         context.attempt(values.whole, size, "a layer's size", most=MAX_UNITS)
@@ -67,20 +77,23 @@ def read_output(context: Context, line: Statement) -> StatedOutput:
     return StatedOutput(size if isinstance(size, Number) else None, functions)
 
 
-def read_layers(
-    context: Context, lines: list[Statement], inputs: list[str] | None
-) -> list[StatedLayer]:
+def read_layers(context: Context, lines: list[Statement], inputs: Inputs) -> list[StatedLayer]:
     others = [line for line in context.spec.block("network") if not _is_layer(line)]
     shared = Settings(context, "network", others)
     init = shared.call("init") or context.call("initialiser", "glorot")
     blank = PlannedLayer("", None, None, (), init, shared.call("init biases"))
-    names = _names(context, lines, inputs or [])
+    names = name_layers(context, lines, inputs)
 
     def read(index: int) -> StatedLayer:
         line, block = lines[index], Settings(context, "layer", lines[index].block, names[index])
-        layer = _with_settings(replace(blank, name=names[index]), block)
-        sources = context.attempt(_sources, context, line, names, index, inputs)
+        layer = _with_training(replace(blank, name=names[index]), block)
+        sources = context.attempt(read_sources, context, line, names, index, inputs)
         _note_defaults(context, line, block, shared)
+        if line.keyword.key == "layer":
+            _refuse_dense_settings(layer, block)
+            layer = replace(layer, plugin=_layer_plugin(context, line))
+        else:
+            layer = _with_weights(layer, block)
         if line.keyword.key == "hidden":
             layer = _with_shape(context, layer, line)
         return StatedLayer(replace(layer, sources=need(sources)), line, block)
@@ -107,31 +120,8 @@ def _is_size(value: Value) -> bool:
     return isinstance(value, Number) or values.is_word(value, "auto")
 
 
-def _names(context: Context, lines: list[Statement], inputs: list[str]) -> list[str]:
-    names = [str(line.alias or f"hidden{number}") for number, line in enumerate(lines[:-1], 1)]
-    folded = [name.lower() for name in names]
-    for index, line in enumerate(lines):
-        alias, others = line.alias, folded[:index] + folded[index + 1 :]
-        if alias and line is lines[-1]:
-            message = "the output layer cannot be renamed"
-            context.error("wrong-name", message, alias.span, f"remove `as {alias}`")
-        elif alias and alias.key in _RESERVED:
-            message = f"`{alias}` is a keyword"
-            context.error("wrong-name", message, alias.span, "choose another name")
-        elif alias and alias.text in inputs and any(each.sources for each in lines):
-            message = f"`{alias}` is an input column too, so `from` would be ambiguous"
-            context.error("ambiguous-column", message, alias.span, "choose another name")
-        elif alias and alias.key in others and not _is_renamed_later(alias, lines[index + 1 :]):
-            message = f"two layers are named `{alias}`"
-            context.error("repeated", message, alias.span, "choose another name")
-    return [*names, "output"]
-
-
-def _is_renamed_later(alias: Word, later: list[Statement]) -> bool:
-    return any(line.alias and line.alias.key == alias.key for line in later)
-
-
 def _with_shape(context: Context, layer: PlannedLayer, line: Statement) -> PlannedLayer:
+    _refuse_layer_plugins(context, line)
     if len(line.values) != 2 or not _is_size(line.values[0]):
         written = " ".join(map(str, line.values))
         advice = f"write `{hidden_lines(written, context.registry.names('activation'))}`"
@@ -143,7 +133,85 @@ def _with_shape(context: Context, layer: PlannedLayer, line: Statement) -> Plann
     return replace(layer, function=plugin_call(context, "activation", function))
 
 
-def _with_settings(layer: PlannedLayer, block: Settings) -> PlannedLayer:
+def _refuse_layer_plugins(context: Context, line: Statement) -> None:
+    """Refuses a layer plugin where an activation belongs: `hidden 8 maxout`."""
+    for value in line.values:
+        plugin = plugin_named(context, "layer", value)
+        if plugin and not plugin_named(context, "activation", value):
+            message = f"`{plugin.name}` is a layer, not an activation"
+            place = "before `output`" if line.keyword.key == "output" else "of its own"
+            advice = f"give it a line {place}: `{_layer_line(plugin, value, line)}`"
+            raise error("wrong-kind", message, value.span, advice)
+
+
+def _layer_line(plugin: Plugin, value: Value, line: Statement) -> str:
+    """The line for this plugin, with any size that stands loose in the user's line."""
+    sizes = [each for each in line.values if isinstance(each, Number)]
+    if sizes and "units" in plugin.schema["properties"] and isinstance(value, Word):
+        return f"layer {plugin.name}(units = {brief(sizes[0])})"
+    return f"layer {brief(value, 60)}"
+
+
+def _layer_plugin(context: Context, line: Statement) -> Call:
+    if not line.values:
+        advice = f"for example, `{example('layer', 'network')}`"
+        raise error("missing-value", "`layer` needs a plugin's name", line.span, advice)
+    for value in line.values:
+        if plugin := plugin_named(context, "layer", value):
+            _check_alone(context, plugin, value, line)
+            return plugin_call(context, "layer", value)
+    first, written = line.values[0], " ".join(map(str, line.values))
+    advice = f"write `{hidden_lines(written, context.registry.names('activation'))}`"
+    if function := plugin_named(context, "activation", first):
+        message = f"`{function.name}` is an activation, not a layer"
+        raise error("wrong-kind", message, first.span, advice)
+    name = first.name if isinstance(first, Invocation) else first
+    if values.is_word(name, *SETTINGS["layer"]):
+        advice = f"write `hidden 4 tanh {{ {example(str(name).lower(), 'layer')} }}`"
+        raise error("wrong-kind", f"`{name}` is a setting, not a layer", first.span, advice)
+    if means_hidden(written):
+        message = "`layer` names a plugin, and a plain layer is `hidden`"
+        raise error("wrong-value", message, line.span, advice)
+    return plugin_call(context, "layer", first)  # which says what is wrong with the name
+
+
+def _check_alone(context: Context, plugin: Plugin, value: Value, line: Statement) -> None:
+    for extra in (each for each in line.values if each is not value):
+        message = f"`layer` takes one plugin, but `{brief(extra)}` stands beside it"
+        advice = f"its arguments stand in brackets: `{plugin.signature}`"
+        if plugin_named(context, "layer", extra):
+            advice = f"give each a line of its own: `layer {brief(value)}; layer {brief(extra)}`"
+        elif plugin_named(context, "activation", extra):
+            advice = f"a function belongs to a `hidden` line: `hidden 4 {brief(extra)}`"
+        elif isinstance(extra, Number) or not plugin.parameters:
+            advice = f"write `{_layer_line(plugin, value, line)}`"
+        raise error("extra-value", message, extra.span, advice)
+
+
+def _refuse_dense_settings(layer: PlannedLayer, block: Settings) -> None:
+    advice = "it takes `dropout`, one `pace`, `freeze weights` and `l1`"
+    for name in _DENSE_ONLY:
+        if name in block:
+            message = f"a plugin's layer has parameters of its own, and takes no `{name}`"
+            block.refuse(name, message, advice, "misplaced")
+    if isinstance(layer.pace, tuple):
+        message = "a plugin's layer takes one `pace` for all its parameters"
+        block.refuse("pace", message, "for example, `pace 2`", "wrong-value")
+
+
+def _with_training(layer: PlannedLayer, block: Settings) -> PlannedLayer:
+    """The layer with the settings that every kind of layer takes."""
+    return replace(
+        layer,
+        frozen_weights="freeze weights" in block,
+        dropout=block.read("dropout", values.share, 0.0),
+        pace=block.read("pace", _pace, None) or 1.0,
+        l1=block.read("l1", values.not_negative, None),
+    )
+
+
+def _with_weights(layer: PlannedLayer, block: Settings) -> PlannedLayer:
+    """The layer with the settings of its weights and biases."""
     biases = block.read("biases", _biases, None)
     return replace(
         layer,
@@ -153,10 +221,7 @@ def _with_settings(layer: PlannedLayer, block: Settings) -> PlannedLayer:
         biases=biases,
         has_biases=biases is not None or "biases" not in block,
         mask=block.read("mask", _mask, None),
-        frozen_weights="freeze weights" in block,
         frozen_biases="freeze biases" in block,
-        dropout=block.read("dropout", values.share, 0.0),
-        pace=block.read("pace", _pace, None) or 1.0,
         bias_pace=block.read("pace biases", values.positive, None),
     )
 
@@ -179,66 +244,12 @@ def _mask(value: Value, what: str) -> Matrix:
     return rows
 
 
-def usual_source(names: list[str], index: int) -> LayerSource:
-    """What a layer reads where it has no `from`."""
-    return LayerSource("layer", names[index - 1]) if index else LayerSource("input")
-
-
-def _sources(
-    context: Context, line: Statement, names: list[str], index: int, inputs: list[str] | None
-) -> tuple[LayerSource, ...]:
-    if not line.sources:
-        return (usual_source(names, index),)
-    found: dict[LayerSource, None] = {}
-    each = context.each(lambda value: _source(context, value, names, index, inputs), line.sources)
-    for value, sources in zip(line.sources, each, strict=True):
-        for source in sources:
-            overlaps = source.kind == "column" and LayerSource("input") in found
-            overlaps |= source.kind == "input" and any(other.kind == "column" for other in found)
-            if source in found or overlaps:
-                message = f"this layer already reads `{source.name}`, or a part of it"
-                raise error("repeated", message, value.span, "name each source once")
-            found[source] = None
-    return tuple(found)
-
-
-def _source(
-    context: Context, value: Value, names: list[str], index: int, inputs: list[str] | None
-) -> list[LayerSource]:
-    if values.is_word(value, "input", "all"):
-        earlier = names[:index] if values.is_word(value, "all") else []
-        return [LayerSource("input"), *(LayerSource("layer", name) for name in earlier)]
-    named = [name for name in names if values.is_word(value, name.lower())]
-    if named and named[0] in names[:index]:
-        return [LayerSource("layer", named[0])]
-    columns = need(context.columns)
-    if isinstance(value, Word | String) and value.text not in columns.table:
-        raise SpecError(_unknown_source(value, bool(named), [*names[:index], *need(inputs)]))
-    chosen = columns.select(value)
-    if outside := sorted(set(chosen) - set(need(inputs))):
-        raise error("not-an-input", f"`{outside[0]}` is not an input", value.span)
-    return [LayerSource("column", name) for name in chosen]
-
-
-def _unknown_source(value: Word | String, is_later: bool, known: list[str]) -> Diagnostic:
-    if is_later:
-        message = f"`{value}` is not an earlier layer"
-        advice = "a layer reads only those declared above it"
-        return Diagnostic("cycle", message, value.span, advice)
-    near = nearest(value.text, ["input", "all", *known])
-    choices = listing(["input", "all", *known], "or", most=8)
-    advice = f"the nearest name is `{near}`" if near else f"use {choices}"
-    message = f"there is no layer or input column `{value.text}`"
-    fix = near if near and near.isidentifier() else None
-    return Diagnostic("unknown-source", message, value.span, advice, replacement=fix)
-
-
 def draws_weights(layer: PlannedLayer) -> bool:
-    return layer.weights is None
+    return layer.plugin is None and layer.weights is None
 
 
 def draws_biases(layer: PlannedLayer) -> bool:
-    return layer.has_biases and layer.biases is None
+    return layer.plugin is None and layer.has_biases and layer.biases is None
 
 
 def uses_init(layer: PlannedLayer) -> bool:

@@ -51,8 +51,6 @@ class Draft:
         self.optimiser = train.optimiser_of(context, call)
         self.lines = step(layers.network_lines, context, self.optimiser.traits.ignores_slope)
         self.output = step(lambda: layers.read_output(context, need(self.lines)[-1]))
-        columns = self.roles.inputs if self.roles else None
-        self.layers = step(lambda: layers.read_layers(context, need(self.lines), columns))
         self.stated_split: Split | None = step(self._read_split)
 
         # The rows, and what their values settle.
@@ -62,6 +60,7 @@ class Draft:
         step(self._check_unasked_inputs)
         step(self._check_target_codes)
         self.inputs: tuple[PlannedInput, ...] | None = step(self._settle_inputs)
+        self.layers: list[layers.StatedLayer] | None = step(self._read_layers)
         self.targets: list[Target] | None = step(self._settle_targets)
 
         # The parts against one another.
@@ -160,6 +159,15 @@ class Draft:
         encoded = inputs.encode_inputs(context, need(self.roles), encode, self._is_by_hand())
         inputs.check_values(context, need(self.data), need(self.dataset), encoded, kinds, encode)
         return encoded
+
+    def _read_layers(self) -> list[layers.StatedLayer]:
+        """Reads the layers, whose `from categories` takes in the numbers that are encoded so."""
+        context, kinds = self.context, None
+        if self.inputs:
+            kinds = {name: each.kind for each in self.inputs for name in each.columns}
+        elif self.roles:
+            kinds = {name: need(context.columns)[name].kind for name in self.roles.inputs}
+        return layers.read_layers(context, need(self.lines), kinds)
 
     def _settle_targets(self) -> list[Target]:
         return targets.TargetSettler(

@@ -18,6 +18,7 @@ from nnspec.language.tree import (
     Statement,
     Syntax,
 )
+from nnspec.language.vocabulary import numbered
 from nnspec.plan import Plan
 
 Choice = Sequence[float]  # for each dimension, an option's index or a number
@@ -159,11 +160,17 @@ def _labelled(node: Syntax, label: str) -> Iterator[tuple[Any, str]]:
 
 
 def _labelled_lines(lines: Sequence[Statement], prefix: str) -> Iterator[tuple[Statement, str]]:
-    hidden = 0
-    for line in lines:
-        hidden += line.keyword.key == "hidden"
-        name = f"hidden{hidden}" if line.keyword.key == "hidden" else line.keyword.key
-        yield line, prefix + str(line.alias or name)
+    stems = [_stem(line) for line in lines]
+    for line, stem, name in zip(lines, stems, numbered(stems), strict=True):
+        is_numbered = stem == "hidden" or stem != line.keyword.key
+        yield line, prefix + str(line.alias or (name if is_numbered else stem))
+
+
+def _stem(line: Statement) -> str:
+    """A line's keyword or, for a `layer` line, its plugin where that is not itself searched."""
+    first = line.values[0] if line.keyword.key == "layer" and line.values else line.keyword
+    name = str(first.name if isinstance(first, Invocation) else first).lower()
+    return line.keyword.key if name == "choose" else name
 
 
 def _fresh(label: str, found: Sequence[Dimension]) -> str:

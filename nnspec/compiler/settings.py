@@ -175,6 +175,12 @@ def plugin_calls(context: Context, kind: str, written: Iterable[Value]) -> list[
     return context.each(lambda value: StatedCall(plugin_call(context, kind, value), value), written)
 
 
+def plugin_named(context: Context, kind: str, value: Value) -> Plugin | None:
+    """The plugin of this kind that the value names or calls, if there is one."""
+    name = value.name if isinstance(value, Invocation) else value
+    return context.registry.find(kind, name.text) if isinstance(name, Word) else None
+
+
 def _find_plugin(context: Context, kind: str, value: Value) -> Plugin:
     noun = kind.replace("_", " ")
     name = value.name if isinstance(value, Invocation) else value

@@ -20,7 +20,8 @@ from nnspec.protocols import (
 )
 
 MAX_RESTARTS = 100_000
-_TRAINING_ONLY = ("batch", "order", "schedule", "decay", "pace", "augment", "restore")
+_OF_UPDATES = ("l1", "clip", "average")  # which act on each update of a rule
+_TRAINING_ONLY = ("batch", "order", "schedule", "decay", "pace", "augment", "restore", *_OF_UPDATES)
 
 
 @dataclass(frozen=True)
@@ -70,6 +71,9 @@ def read_train(context: Context, block: Settings, trains: bool) -> Train:
         ),
         "restore": block.word("restore", optimiser.traits.restore),
         "decay": block.read("decay", values.not_negative, 0.0),
+        "l1": block.read("l1", values.not_negative, 0.0),
+        "clip": block.read("clip", _clip, None),
+        "average": block.read("average", values.share, 0.0) or None,
         "calibrate": bool(block.word("calibrate", "")),
         **{name: block.call(name) for name in ("schedule", "pace", "balance", "augment")},
     }
@@ -89,6 +93,10 @@ def read_batch(value: Value, what: str) -> int | None:
         values.word(value, what, ["full"])
         return None
     return values.whole(value, what)
+
+
+def _clip(value: Value, what: str) -> float | None:
+    return None if values.is_word(value, "none") else values.positive(value, what)
 
 
 def _check_optimiser(
@@ -114,6 +122,19 @@ def _check_optimiser(
     if optimiser.traits.least_squares and train.decay:
         message = f"`{optimiser.name}` minimises the squared error alone, and takes no `decay`"
         block.refuse("decay", message, "`bayesian` finds its own decay")
+    for name in _OF_UPDATES:
+        if getattr(train, name):
+            _check_update_setting(block, name, optimiser)
+
+
+def _check_update_setting(block: Settings, name: str, optimiser: ChosenOptimiser) -> None:
+    advice = "remove it, or use `adam`"
+    if optimiser.takes_whole_steps:
+        message = f"`{optimiser.name}` works out whole steps of its own, so it takes no `{name}`"
+        block.refuse(name, message, advice)
+    elif name == "l1" and optimiser.unpaced:
+        message = f"`l1` moves in proportion to the `rate`, and `{optimiser.name}` has none"
+        block.refuse(name, message, advice)
 
 
 def _permutes(order: Order) -> bool:
@@ -164,12 +185,13 @@ def _varies(context: Context, train: Train, layers: list[StatedLayer]) -> bool:
     order = context.create("order", train.order)
     shuffles = order.arrange is not keep_rows and (train.batch or not _permutes(order))
     drawn = (draws_weights(x.layer) or draws_biases(x.layer) or x.layer.dropout for x in layers)
-    return bool(shuffles or train.augment or any(drawn))
+    plugged = (each.layer.plugin for each in layers)  # its `start` may draw
+    return bool(shuffles or train.augment or any(drawn) or any(plugged))
 
 
 def _check_layer(declared: StatedLayer, optimiser: ChosenOptimiser, is_output: bool) -> None:
     layer, block = declared.layer, declared.block
-    learns_biases = layer.has_biases and not layer.frozen_biases
+    learns_biases = layer.plugin is None and layer.has_biases and not layer.frozen_biases
     if layer.dropout and is_output:
         message = "dropout on the output layer would silence the predictions"
         block.refuse("dropout", message, "move it to a hidden layer")
@@ -180,6 +202,11 @@ def _check_layer(declared: StatedLayer, optimiser: ChosenOptimiser, is_output: b
         block.idle("freeze biases", "with `biases none`")
     if not optimiser.name:
         block.idle("dropout", "where nothing is trained")
+        block.idle("l1", "where nothing is trained")
+    elif layer.frozen_weights:
+        block.idle("l1", "where the weights are frozen")
+    elif layer.l1:
+        _check_update_setting(block, "l1", optimiser)
     if optimiser.unpaced:
         block.idle("pace", optimiser.unpaced)
         block.idle("pace biases", optimiser.unpaced)

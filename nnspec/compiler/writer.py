@@ -7,8 +7,10 @@ from typing import Any
 
 from nnspec.compiler.conditions import at_epoch, join
 from nnspec.compiler.data import deals_rows, default_method
-from nnspec.compiler.layers import uses_init, usual_source
+from nnspec.compiler.layers import uses_init
+from nnspec.compiler.sources import usual_source
 from nnspec.language.formatter import format_spec
+from nnspec.language.vocabulary import numbered
 from nnspec.plan import Call, Matrix, Part, Plan, PlannedLayer, Target, Train
 from nnspec.registry import Plugin
 from nnspec.wording import as_column, as_string, escaped, wrapped
@@ -110,12 +112,15 @@ class SpecWriter:
 
     def layer_line(self, index: int) -> str:
         layer = self.plan.layers[index]
-        if layer.function:
+        if layer.plugin:
+            line = f"layer {self.call(layer.plugin)}"
+        elif layer.function:
             line = f"hidden {layer.size or 'auto'} {self.call(layer.function)}"
-            if layer.name != f"hidden{index + 1}":
-                line += f" as {layer.name}"
         else:
             line = f"output {self._for_each_target(t.function for t in self.plan.targets)}"
+        stems = [each.plugin.name if each.plugin else "hidden" for each in self.plan.layers]
+        if layer.name not in (numbered(stems)[index], "output"):
+            line += f" as {layer.name}"
         previous = usual_source([each.name for each in self.plan.layers], index)
         return line if layer.sources == (previous,) else f"{line} from {self.sources(layer)}"
 
@@ -140,6 +145,7 @@ class SpecWriter:
                 "dropout": layer.dropout and _percentage(layer.dropout),
                 "pace": layer.pace != 1 and _value(layer.pace),
                 "pace biases": layer.bias_pace and _value(layer.bias_pace),
+                "l1": layer.l1 is not None and _value(layer.l1),
             }
         )
 
@@ -157,6 +163,9 @@ class SpecWriter:
                 "balance": train.balance and self.call(train.balance),
                 "augment": train.augment and self.call(train.augment),
                 "decay": train.decay and _value(train.decay),
+                "l1": train.l1 and _value(train.l1),
+                "clip": train.clip and _value(train.clip),
+                "average": train.average and _value(train.average),
                 "restarts": train.restarts,
                 "keep": train.restarts > 1 and train.keep,
                 "restore": train.optimiser and self.plan.split.validation and train.restore,

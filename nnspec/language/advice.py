@@ -46,6 +46,9 @@ _OTHER_NAMES = {
     "optimiser": "solver algorithm trainfcn",
     "batch": "batch_size batchsize minibatch",
     "decay": "weight_decay alpha l2",
+    "l1": "lasso l1_penalty",
+    "clip": "clipnorm global_clipnorm clip_norm clip_grad_norm max_grad_norm max_norm",
+    "average": "ema ema_decay ema_momentum polyak",
     "seed": "random_state",
     "restarts": "rep n_init",
     "folds": "cv kfold",
@@ -102,7 +105,7 @@ _HABITS = {
     "table": ("", None, "data table {{ ... }}", ""),
 }
 _HABIT_OF = {name: habit for names, habit in _HABITS.items() for name in names.split()}
-_LAYER_NAMES = re.compile(r"hidden.+|dense|layers?|neurons|units|nodes")
+_LAYER_NAMES = re.compile(r"hidden.+|dense|layers|neurons|units|nodes")
 _INPUT_LAYER = (
     "the input layer takes its size from the data: remove this line; to choose the columns, "
     "name them outside any block: `inputs a, b`"
@@ -185,6 +188,8 @@ def _advice(key: str, name: str, rest: str, block: str | None) -> str | None:
         reason, home, line, number = _HABIT_OF[name]
         advice = _placed(line.format(*numbers, number), home, block)
         return f"{reason}: {advice}" if reason else advice
+    if name == "layer" and means_hidden(rest):
+        return _placed(hidden_lines(rest), "network", block)
     if name == "hidden" and (numbers or block != "network") and not _is_layer(rest):
         return _placed(hidden_lines(rest), "network", block)
     if not homes(name) or block in homes(name):
@@ -225,6 +230,12 @@ def as_values(text: str) -> str:
 
 def _is_layer(rest: str) -> bool:
     return bool(re.match(r"(\d+|auto) +(?!neuron|unit|node)[a-z]", rest, re.IGNORECASE))
+
+
+def means_hidden(rest: str) -> bool:
+    """Whether what follows `layer` describes a plain layer, by its size or its function."""
+    sized = re.match(r"\W*(\d|(auto|dense|hidden|units|size)\b)", rest, re.IGNORECASE)
+    return bool(sized or _function(rest.partition("(")[0]))
 
 
 def hidden_lines(rest: str, functions: Collection[str] = _FUNCTIONS) -> str:

@@ -4,7 +4,7 @@ import re
 from dataclasses import dataclass, replace
 
 from nnspec.diagnostics import Diagnostic, Span
-from nnspec.language.advice import as_values, hidden_lines
+from nnspec.language.advice import as_values, hidden_lines, means_hidden
 from nnspec.language.tree import Word
 from nnspec.language.vocabulary import BLOCKS, LAYERS, STATEMENTS, british, example, homes
 from nnspec.wording import joined
@@ -96,7 +96,7 @@ def unexpected(situation: Situation) -> Diagnostic:
     if found.text in ((")", "]") if situation.block else _CLOSERS.values()) and not bracket:
         return Diagnostic("syntax", f"this `{found}` closes nothing", found.span, "remove it")
     if found.text == "{" and situation.block and situation.keyword not in ("", *LAYERS):
-        keyword, advice = situation.before[0], "only `hidden` and `output` do"
+        keyword, advice = situation.before[0], "only `hidden`, `layer` and `output` do"
         return Diagnostic("syntax", f"`{keyword}` takes no block", keyword.span, advice)
     if not situation.before and found.text[:1].isalpha():
         message = f"`{found.text.split(maxsplit=1)[0]}` follows a `}}` on its line"
@@ -171,9 +171,12 @@ def _advice(situation: Situation) -> str | None:
         return f"the inputs have a line of their own: `inputs {as_values(situation.after)}`"
     if not situation.block and "COMMA" in accepted and _starts_value(found):
         return 'separate the items with `,`, and quote a name that holds a space: `"unit price"`'
-    if keyword == "hidden" and not any(word.key in ("as", "from") for word in situation.before):
-        words = " ".join(word.text for word in situation.before[1:])
-        return f"write `{hidden_lines(f'{words} {as_values(situation.after)}')}`"
+    if keyword in LAYERS and not any(word.key in ("as", "from") for word in situation.before):
+        words = " ".join(
+            [*(word.text for word in situation.before[1:]), as_values(situation.after)]
+        )
+        if keyword == "hidden" or (keyword == "layer" and means_hidden(words)):
+            return f"write `{hidden_lines(words)}`"
     if situation.block in homes(keyword):
         return f"for example, `{example(keyword, situation.block)}`"
     return None

@@ -1,5 +1,6 @@
 """The language's own words, each with a line of help."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 
 
@@ -32,11 +33,11 @@ STATEMENTS = {
 }
 
 BLOCKS = ("encode", "split", "network", "train", "search")
-LAYERS = ("hidden", "output")
+LAYERS = ("hidden", "layer", "output")
 
 _INIT = Term("How the weights start", "init glorot", "; `init biases zeros` for the biases alone")
 
-# The settings of each block. `layer` is the block after `hidden` or `output`.
+# The settings of each block. `layer` is the block after `hidden`, `layer` or `output`.
 SETTINGS = {
     "split": {
         "validation": Term(
@@ -55,6 +56,11 @@ SETTINGS = {
         "hidden": Term(
             "A hidden layer", "hidden 4 tanh", ", then perhaps `as NAME` and `from SOURCES`"
         ),
+        "layer": Term(
+            "A layer that a plugin defines",
+            "layer layer_norm",
+            ", then perhaps `as NAME` and `from SOURCES`",
+        ),
         "output": Term("The output layer", "output softmax", ", then perhaps `from SOURCES`"),
         "init": _INIT,
     },
@@ -70,6 +76,7 @@ SETTINGS = {
         "pace": Term(
             "A multiple of the rate", "pace 2", ", `pace [1, 2]` by unit, or `pace biases 0.1`"
         ),
+        "l1": Term("This layer's L1 pull, in place of the network's", "l1 0.05"),
     },
     "train": {
         "loss": Term("What training minimises", "loss mse"),
@@ -85,6 +92,9 @@ SETTINGS = {
         "restore": Term("Which epoch's weights are the result", "restore best", " or `last`"),
         "schedule": Term("How the learning rate changes over training", "schedule cosine"),
         "decay": Term("Pulls the weights towards zero", "decay 1e-4"),
+        "l1": Term("Moves each weight towards zero by a fixed step, and stops there", "l1 0.05"),
+        "clip": Term("The largest norm of the whole gradient", "clip 1", ", or `clip none`"),
+        "average": Term("Scores and saves a running mean of the weights", "average 0.99"),
         "pace": Term("A learning rate for each unit", "pace fan_in(0.5)"),
         "balance": Term("Weights the rows", "balance classes", " or `balance rows(column)`"),
         "augment": Term("Varies the training rows in each epoch", "augment noise(0.1)"),
@@ -92,6 +102,9 @@ SETTINGS = {
     },
     "search": {"trials": Term("The most candidates to train", "trials 20")},
 }
+
+# What a plugin's layer takes of those. Its plugin shapes and starts its own parameters.
+PLUGIN_LAYER_SETTINGS = ("dropout", "pace", "freeze", "l1")
 
 # The fixed words that may follow a setting.
 CHOICES = {
@@ -110,6 +123,7 @@ PLUGIN_KINDS = {
     "validation": "reader",
     "test": "reader",
     "hidden": "activation",
+    "layer": "layer",
     "output": "activation",
     "init": "initialiser",
     "loss": "loss",
@@ -143,3 +157,8 @@ def homes(name: str) -> list[str | None]:
 def example(name: str, block: str | None) -> str:
     """An example of a block's setting, or of a statement."""
     return (SETTINGS[block] if block else STATEMENTS)[name].example
+
+
+def numbered(stems: Sequence[str]) -> list[str]:
+    """The names of layers without `as`: each `hidden`, or plugin's name, with its own count."""
+    return [f"{stem}{stems[: index + 1].count(stem)}" for index, stem in enumerate(stems)]

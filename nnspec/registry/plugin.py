@@ -42,6 +42,11 @@ class PluginSetting:
         """What it takes, in words."""
         return describe(self.schema)
 
+    @property
+    def is_learned(self) -> bool:
+        """Whether it is the starting value of a trained parameter for each unit."""
+        return self.schema.get("format") == "learned"
+
     def __str__(self) -> str:
         return self.name if self.required else f"{self.name} = {spelt(self.default)}"
 
@@ -79,10 +84,19 @@ class Plugin:
     @cached_property
     def parameters(self) -> tuple[PluginSetting, ...]:
         try:
-            return tuple(_parameters(self.definition))
+            settings = tuple(_parameters(self.definition))
         except (NameError, TypeError, SyntaxError) as fault:
             message = f"the settings of `{self.name}` in {self.origin} cannot be read: {fault}"
             raise error("broken-plugin", message) from fault
+        for each in settings:
+            if _holds_learned(each.schema) and not (each.is_learned and self.kind == "activation"):
+                message = f"`{each.name}` of `{self.name}` in {self.origin} cannot be `Learned`"
+                advice = (
+                    "only an activation's setting can, with no union or tuple round it; "
+                    "a layer gives its trained parameters from `start`"
+                )
+                raise error("broken-plugin", message, help=advice)
+        return settings
 
     @property
     def signature(self) -> str:
@@ -170,6 +184,11 @@ def _parameters(definition: Callable[..., Any]) -> Iterator[PluginSetting]:
             default = factory()
         schema = schema_of(hints.get(name, Any if default is None else type(default)))
         yield PluginSetting(name, schema, as_json(default), required, not (is_class and named_only))
+
+
+def _holds_learned(schema: Schema) -> bool:
+    inner = [*schema.get("anyOf", ()), *filter(None, [schema.get("items")])]
+    return schema.get("format") == "learned" or any(map(_holds_learned, inner))
 
 
 def alternatives(schema: Schema) -> list[Schema]:

@@ -82,7 +82,7 @@ class _View:
         sizes = "-".join(map(str, [network.inputs, *network.sizes.values()]))
         yield f"{sizes}; {counted(network.weight_count, 'weight')} and biases", None
         for index, layer in enumerate(self.plan.layers):
-            keyword = "hidden" if layer.function else "output"
+            keyword = "layer" if layer.plugin else "hidden" if layer.function else "output"
             yield self.writer.layer_line(index), f"network.{keyword}"
             for name, value in self.writer.layer_settings(layer).items():
                 shown = "as stated" if len(f"{name} {value}") > 80 else value
