@@ -4,22 +4,30 @@ import inspect
 import math
 from collections.abc import Callable, Iterator, Mapping
 from functools import partial
+from types import CodeType
 from typing import Any
 
 import numpy as np
 
-from nnspec.diagnostics import SpecError, error
+from nnspec.diagnostics import Span, SpecError, error
 from nnspec.formula import Formula, Node, Untraced, sigmoid, softmax, softplus
 from nnspec.formula.derivative import derivative
+from nnspec.formula.probing import SteadyRandom, line_across_elements, line_in
 from nnspec.formula.purity import impurity
 from nnspec.formula.trace import PROBES, Body, trace, with_settings
 from nnspec.formula.tracer import Tracer, Untraceable, symbol
-from nnspec.protocols import ActivationTraits, Loss, Optimiser, StoppingRule
+from nnspec.protocols import ActivationTraits, Loss, Optimiser, OptimiserTraits, StoppingRule
 
 STATE = "state:"  # starts the name of each variable and result that is part of a plugin's state
 RATE = "setting:rate"
 
 Read = Callable[[str], Any]
+
+_AS_A_LAYER = (
+    "write it as a layer, on the hook `nnspec_layers`: its `forward(x, p)` is given all the units, "
+    "and its gradients are derived"
+)
+_LATE_STEP = 100_000  # by which any warm-up is over
 
 
 def activation_formula(function: partial[Any]) -> Formula | Untraced | None:
@@ -33,8 +41,7 @@ def activation_formula(function: partial[Any]) -> Formula | Untraced | None:
         raise plugin_fault(function, fault) from fault
     if not is_softmax:
         message = f"`{plugin_name(function)}` normalises its units, but not as a softmax does"
-        advice = "no other function across units can be derived; write one of a single unit"
-        raise error("untraced-formula", message, help=advice)
+        raise error("not-element-wise", message, line_in(_code_of(function)), _AS_A_LAYER)
     return None
 
 
@@ -51,28 +58,82 @@ def trace_activation(function: partial[Any]) -> Formula | Untraced:
         return results
 
     formula = _trace(function, body, also=own_slope)
+    if isinstance(formula, Untraced):
+        name, refused = plugin_name(function), _refused_line(function, body)
+        if span := _line_across(function, body, refused):
+            message = (
+                f"`{name}` works across its units, but an activation is a function of one unit"
+            )
+            raise error("not-element-wise", message, span, _AS_A_LAYER)
+        if own_slope:
+            return formula
+        advice = f"rewrite it or, to run it in Python, set `{name}.derivative` to one unit's slope"
+        raise error("untraced-formula", formula.reason, refused, advice)
     if own_slope:
         return formula
-    if isinstance(formula, Untraced):
-        name = function.func.__name__
-        advice = f"rewrite it, or set `{name}.derivative` to a function that gives its slope"
-        raise error("untraced-formula", formula.reason, help=advice)
     return _with_slope(formula, "value", by="x")
 
 
 def trace_optimiser(optimiser: Optimiser, paced: bool = False) -> Formula | Untraced:
     """From `weight`, `gradient`, `loss`, the state and (if paced) the rate to new ones."""
-    start = start_state(optimiser)
-    takes_loss = "loss" in inspect.signature(optimiser.update).parameters
+    body = _update_body(optimiser)
+    formula = _trace(optimiser, body, "update", varying="rate" if paced else None)
+    if isinstance(formula, Untraced):
+        check_elementwise(optimiser)
+    return formula
+
+
+def check_scope(optimiser: Any) -> None:
+    """Refuses a `scope` that names none of the scopes."""
+    scope = OptimiserTraits.of(optimiser).scope
+    if not (scope is None or (isinstance(scope, str) and scope in ("tensor", "network"))):
+        message = f"the `scope` of `{plugin_name(optimiser)}` cannot be `{scope!r}`"
+        advice = 'write `scope = "tensor"` or `scope = "network"`, or leave it out for one weight'
+        raise error("broken-plugin", message, Span(_code_of(optimiser).co_filename), advice)
+
+
+def check_elementwise(optimiser: Optimiser) -> None:
+    """Refuses an `update` with no scope in which one weight's result depends on the others."""
+    body, start = _update_body(optimiser), start_state(optimiser)
+
+    def trial(read: Read) -> list[Any]:
+        state, weights = dict(start), []
+        for step in range(6):
+            if step == 3:
+                state = {name: _later(start[name], value) for name, value in state.items()}
+            given = {name: read(f"{name}{step}") for name in ("weight", "gradient")}
+            values = {**state, **given, "loss": 1 / (1 + step)}
+            state = dict(body(optimiser, values.__getitem__))
+            weights.append(state.pop("weight"))
+        return weights
+
+    if span := line_across_elements(trial, _code_of(optimiser), _refused_line(optimiser, body)):
+        message = f"`{plugin_name(optimiser)}` works across weights, but has no `scope`"
+        advice = (
+            'set `scope = "tensor"` on its class to give `update` each matrix and vector whole, '
+            'or `scope = "network"` to give it all the weights as one vector'
+        )
+        raise error("not-element-wise", message, span, advice)
+
+
+def _update_body(optimiser: Optimiser) -> Body:
+    start, wanted = start_state(optimiser), inspect.signature(optimiser.update).parameters
 
     def body(plugin: Any, read: Read) -> dict[str, Any]:
-        extra = {"loss": read("loss")} if takes_loss else {}
+        extra = {"loss": read("loss")} if "loss" in wanted else {}
+        extra |= {"random": SteadyRandom()} if "random" in wanted else {}  # only ever in a trial
         weight, state = plugin.update(
             read("weight"), read("gradient"), _state(start, read), **extra
         )
         return {"weight": weight, **_new_state(start, state)}
 
-    return _trace(optimiser, body, "update", varying="rate" if paced else None)
+    return body
+
+
+def _later(first: Any, now: Any) -> Any:
+    """A part of the state after three steps, moved on to a late step if it counts them."""
+    counts = all(isinstance(each, int | float) for each in (first, now)) and now == first + 3
+    return first + _LATE_STEP - 2 if counts else now
 
 
 def trace_rule(rule: StoppingRule) -> Formula | Untraced:
@@ -109,7 +170,16 @@ def trace_loss(loss: Loss, units: int, read_as: str = "output") -> Formula:
 
     formula = _trace(loss, body, "error")
     if isinstance(formula, Untraced):
-        raise error("untraced-formula", formula.reason, help="a loss must compile, to be derived")
+        refused = _refused_line(loss, body)
+        if span := _line_across(loss, body, refused):
+            message = f"`{plugin_name(loss)}` works across outputs or rows, but `error` is of one"
+            advice = (
+                "give one output's error, which `reduction` adds up; "
+                "work across units belongs in a layer, on the hook `nnspec_layers`"
+            )
+            raise error("not-element-wise", message, span, advice)
+        advice = "a loss must compile, to be derived"
+        raise error("untraced-formula", formula.reason, refused, advice)
     return _with_slope(formula, "error", by="x")
 
 
@@ -185,6 +255,31 @@ def _new_state(start: Mapping[str, Any], state: Mapping[str, Any] | None) -> dic
     if named.keys() != start.keys():
         raise ValueError("`update` must return a state with the same names as `start`")
     return named
+
+
+def _code_of(plugin: Any) -> CodeType:
+    """The code of a plugin's formula."""
+    methods = (getattr(plugin, name, None) for name in ("func", "update", "error", "step"))
+    function = inspect.unwrap(next(filter(None, methods)))
+    code: CodeType = getattr(function, "__code__", None) or _code_of.__code__
+    return code
+
+
+def _refused_line(plugin: Any, body: Body) -> Span:
+    """Where the plugin first does what a traced value cannot."""
+    try:
+        with np.errstate(all="ignore"):
+            body(plugin, symbol)
+    except Exception as fault:
+        return line_in(_code_of(plugin), fault)
+    return line_in(_code_of(plugin))
+
+
+def _line_across(plugin: Any, body: Body, refused: Span) -> Span | None:
+    def trial(read: Read) -> list[Any]:
+        return list(body(plugin, read).values())
+
+    return line_across_elements(trial, _code_of(plugin), refused)
 
 
 def _with_slope(formula: Formula, output: str, by: str) -> Formula:

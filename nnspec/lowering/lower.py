@@ -126,6 +126,7 @@ def _losses(
 def _optimiser(plan: Plan, pace: Floats, registry: Registry) -> Update | BatchOptimiser:
     assert plan.train.optimiser
     optimiser = registry.create("optimiser", plan.train.optimiser)
+    tracing.check_scope(optimiser)
     traits = OptimiserTraits.of(optimiser)
     rate: Any = traits.rate
     uneven = bool(((pace != 0) & (pace != 1)).any())

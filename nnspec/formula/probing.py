@@ -1,0 +1,180 @@
+"""Finds out by trial whether code that does not compile still works element by element.
+
+The same elements are given in other company, order, number and shape, which must change no result.
+"""
+
+import linecache
+import sys
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import suppress
+from traceback import walk_stack, walk_tb
+from types import CodeType
+from typing import Any
+
+import numpy as np
+
+from nnspec.arrays import Floats, Indexes
+from nnspec.diagnostics import Span
+from nnspec.formula.tracer import ELEMENTWISE
+
+# Runs the code on arrays of one shape, each of which is asked for by name, and gives its results.
+Trial = Callable[[Callable[[str], Any]], Sequence[Any]]
+
+_COUNT = 24
+_ALL = np.arange(_COUNT)
+_LAYOUTS = (
+    _ALL,
+    _ALL * 7 % _COUNT,
+    _ALL[1:13],
+    _ALL.reshape(4, 6),
+    _ALL[::-1].reshape(8, 3),
+    *_ALL[:4, None],
+    np.resize(_ALL, 2400),
+)
+# The second set of sizes passes the thresholds of clipping.
+_SIZES = (np.linspace(0.05, 2, _COUNT), np.geomspace(1e-6, 1e6, _COUNT))
+_REPEATS = 8
+# Functions that do not compile, but are never what joins the elements.
+_HARMLESS = "around copy empty_like i0 interp isclose nan_to_num ndim piecewise polyval select sinc"
+
+
+def line_across_elements(trial: Trial, code: CodeType, refused: Span) -> Span | None:
+    """The line at which the code works across its elements, or None if it keeps them apart.
+
+    `refused` is where tracing stopped, which may be an earlier line that is element-wise.
+    """
+    for sizes in _SIZES:
+        if layouts := _differing(trial, sizes):
+            watched = (_watched_line(trial, sizes, layout, code) for layout in layouts)
+            return next(filter(None, watched), None) or refused
+    return None
+
+
+def line_in(code: CodeType, fault: BaseException | None = None) -> Span:
+    """The last line of the code's file that a fault passed through, or else the code's first."""
+    lines = [code.co_firstlineno]
+    for frame, line in walk_tb(fault.__traceback__ if fault else None):
+        lines += [line] * (frame.f_code.co_filename == code.co_filename)
+    return _span(code, lines[-1])
+
+
+class SteadyRandom:
+    """Stands for a generator. All its draws are alike, so that noise looks like no dependence."""
+
+    def normal(self, loc: Any = 0.0, scale: Any = 1.0, size: Any = None) -> Any:
+        return loc + scale * np.full(size or (), 0.25)
+
+    def uniform(self, low: Any = 0.0, high: Any = 1.0, size: Any = None) -> Any:
+        return self.normal(low, high - low, size)
+
+    def __getattr__(self, name: str) -> Callable[..., Any]:
+        draw = getattr(np.random.default_rng(0), name)
+        return lambda *given, **named: np.full_like(draw(*given, **named), 0.25)
+
+
+def _differing(trial: Trial, sizes: Floats) -> tuple[Indexes, ...]:
+    """Layouts that show a dependence. Those that the code refuses show nothing."""
+    found = [(layout, _results(trial, sizes, layout)) for layout in _LAYOUTS]
+    tried = [(layout, results) for layout, results in found if results is not None]
+    for layout, results in tried:
+        if not all(each.shape == layout.shape for each in results):
+            return (layout,)
+        first, expected = tried[0]
+        if _agree(first, expected, layout, results):
+            continue
+        if _repeats(trial, sizes, first, expected) and _repeats(trial, sizes, layout, results):
+            return first, layout
+        return (first,) if _spreads_nan(trial, first) else ()
+    return ()
+
+
+def _agree(first: Indexes, expected: list[Floats], layout: Indexes, results: list[Floats]) -> bool:
+    """Whether the elements that two layouts share have the same results."""
+    places = np.full(_COUNT, -1)
+    places[first.ravel()] = np.arange(first.size)
+    shared = places[layout] >= 0
+    return all(
+        np.allclose(each.take(places[layout][shared]), own[shared], 1e-6, 1e-10, equal_nan=True)
+        for each, own in zip(expected, results, strict=False)
+    )
+
+
+def _repeats(trial: Trial, sizes: Floats, layout: Indexes, results: list[Floats]) -> bool:
+    stored = [each.tobytes() for each in results]
+    again = (_results(trial, sizes, layout) or () for _ in range(_REPEATS))
+    return all([each.tobytes() for each in own] == stored for own in again)
+
+
+def _spreads_nan(trial: Trial, layout: Indexes) -> bool:
+    """Noise changes every result, but it does not carry a NaN from one element to another."""
+    clean = _results(trial, _SIZES[0], layout) or ()
+    spoilt = _results(trial, np.where(_ALL == 0, np.nan, _SIZES[0]), layout) or ()
+    return any(
+        np.isnan(after[layout != 0]).any() and not np.isnan(before).any()
+        for before, after in zip(clean, spoilt, strict=False)
+    )
+
+
+def _results(trial: Trial, sizes: Floats, layout: Indexes) -> list[Floats] | None:
+    """None if the code fails. A result that is one number stands for every element."""
+    with suppress(Exception), np.errstate(all="ignore"):
+        found = [np.array(each, float) for each in trial(_reader(sizes, layout))]
+        found = [each if each.ndim else np.full(layout.shape, each) for each in found]
+        return [each.reshape(layout.shape) if each.size == layout.size else each for each in found]
+    return None
+
+
+def _reader(sizes: Floats, layout: Indexes) -> Callable[[str], Floats]:
+    """Gives each name the sizes in an order and with signs of its own."""
+
+    def read(name: str) -> Floats:
+        random = np.random.default_rng(list(name.encode()))
+        order, signs = random.permutation(_COUNT), random.choice([-1, 1], _COUNT)
+        values = np.where(np.isnan(sizes), np.nan, signs * np.nan_to_num(sizes[order], nan=1))
+        return np.asarray(values[layout])
+
+    return read
+
+
+def _watched_line(trial: Trial, sizes: Floats, layout: Indexes, code: CodeType) -> Span | None:
+    """The first line that does more to an array than element-wise mathematics."""
+    lines: list[int] = []
+
+    def note() -> None:
+        frames = walk_stack(sys._getframe())
+        lines.extend(n for frame, n in frames if frame.f_code.co_filename == code.co_filename)
+
+    def plain(values: Any) -> Iterator[Any]:
+        return (np.asarray(each) if isinstance(each, Watched) else each for each in values)
+
+    def watched(result: Any) -> Any:
+        return result.view(Watched) if isinstance(result, np.ndarray) else result
+
+    class Watched(np.ndarray[Any, Any]):
+        def __array_ufunc__(self, ufunc: Any, method: Any, *inputs: Any, **options: Any) -> Any:
+            if method != "__call__" or ufunc.signature:
+                note()
+            options.pop("out", None)
+            return watched(getattr(ufunc, method)(*plain(inputs), **options))
+
+        def __array_function__(self, function: Any, types: Any, inputs: Any, options: Any) -> Any:
+            if function.__name__ not in (*ELEMENTWISE, *_HARMLESS.split()):
+                note()
+            return watched(super().__array_function__(function, types, (*plain(inputs),), options))
+
+        def __getitem__(self, key: Any) -> Any:
+            if getattr(key, "dtype", None) != np.bool_:
+                note()
+            return super().__getitem__(key)
+
+    read = _reader(sizes, layout)
+    with suppress(Exception), np.errstate(all="ignore"):
+        trial(lambda name: watched(read(name)))
+    return _span(code, lines[0]) if lines else None
+
+
+def _span(code: CodeType, line: int) -> Span:
+    linecache.checkcache(code.co_filename)
+    text = linecache.getline(code.co_filename, line).rstrip()
+    indent = len(text) - len(text.lstrip())
+    return Span(code.co_filename, line, indent + 1 if text else 0, len(text) - indent, text)
