@@ -68,6 +68,14 @@ class LossTraits(Traits):
     logarithmic: bool = False  # `output` is a log probability; a sigmoid unit is two classes
     squared: bool = False  # least-squares optimisers minimise it
     scored: Callable[[], "Loss"] | None = None  # gives another loss for the score `loss`
+    encoder: str | tuple[str, ...] = ()  # those that it takes for the target; the first is default
+    activation: str | None = None  # the output function, or any other with the same range
+    nonnegative: bool = False  # it refuses a target below 0
+    judges: bool = False  # it ranks a search, and the baselines are fitted to it and scored by it
+
+    @property
+    def encoders(self) -> tuple[str, ...]:
+        return (self.encoder,) if isinstance(self.encoder, str) else tuple(self.encoder or ())
 
 
 @dataclass(frozen=True)

@@ -24,15 +24,21 @@ ORDINARY = np.linspace(-6.01, 6.02, 48)
 EXTREMES = np.array([0, 1e-30, -1e-30, 1, -1, 100, -100, 1e4, -1e4])
 
 _X = np.linspace(-2, 2, 24)
-_DATA = {"a": _X, "b": np.cos(5 * _X), "side": np.where(np.cos(5 * _X) < _X, "above", "below")}
+_DATA = {
+    "a": _X,
+    "b": np.cos(5 * _X),
+    "side": np.where(np.cos(5 * _X) < _X, "above", "below"),
+    "count": np.round(np.exp(1 + _X / 2 + np.sin(7 * _X) / 3)),
+}
 _SPEC = """
-predict side
+predict {target}; inputs a, b
 split {{ validation 25% }}
 network {{ {hidden}; output {output}; init {initialiser} }}
 train {{ precision double; restore last; loss {loss}; optimiser {optimiser}; {other} }}
 stop when {stop}
 """
 _USUAL = {
+    "target": "side",
     "hidden": "hidden 3 tanh",
     "output": "sigmoid",
     "initialiser": "uniform(-1, 1)",
@@ -187,8 +193,13 @@ def _arguments(subject: PluginUnderTest, probes: Floats) -> dict[str, Floats]:
         return {"x": probes}
     if subject.plugin.kind == "schedule":
         return {"progress": np.linspace(0, 1, 11), "epoch": np.linspace(0, 1e5, 11)}
-    outputs = -np.abs(probes) if LossTraits.of(subject.create()).logarithmic else probes
-    return {"x": np.tile(outputs, 2), "target": np.repeat([0, 1], len(probes)).astype(probes.dtype)}
+    traits, targets = LossTraits.of(subject.create()), np.array([0, 1], probes.dtype)
+    outputs = -np.abs(probes) if traits.logarithmic else probes
+    if traits.activation and not traits.logarithmic:
+        function = subject.registry.named(traits.activation, "activation")[0].create({})
+        outputs = function(probes)
+        targets = targets if traits.nonnegative else function(targets)
+    return {"x": np.tile(outputs, 2), "target": np.repeat(targets, len(probes))}
 
 
 def engines_agree(subject: PluginUnderTest) -> None:
@@ -237,9 +248,20 @@ def _in_place(subject: PluginUnderTest, epochs: int) -> dict[str, str]:
         return {"hidden": f"hidden 3 {call}"}
     if kind == "stopping_rule":
         return {"stop": f"{call} or epoch >= {epochs}"}
+    if kind == "loss":
+        return {"loss": call, **_needed_by(LossTraits.of(plugin), subject.registry)}
     if kind in _USUAL:
         return {kind: call}
     return {"other": f"batch 4; {kind} {call}"}
+
+
+def _needed_by(loss: LossTraits, registry: Registry) -> dict[str, str]:
+    """A target that suits a loss with needs, whose encoder and output it then chooses."""
+    if not (loss.encoders or loss.activation or loss.nonnegative):
+        return {}
+    kinds = [registry.named(name, "encoder")[0].definition.kind for name in loss.encoders]
+    is_class = kinds[0] == "category" if kinds else loss.logarithmic
+    return {"target": "side" if is_class else "count as number", "output": ""}
 
 
 def _is_flat(activation: Callable[[Floats], Floats]) -> bool:

@@ -32,6 +32,11 @@ def linear(x: Value) -> Value:
     return x
 
 
+def exp(x: Value) -> Value:
+    """exp(x), for an output above 0. From 30 on it follows its tangent, so as not to overflow."""
+    return np.exp(np.minimum(x, 30)) * (1 + np.maximum(x - 30, 0))
+
+
 def hardlim(x: Value) -> Value:
     """1 from zero upwards, else 0. It has no slope, so only `perceptron` trains it."""
     return np.where(x >= 0, 1.0, 0.0)
@@ -87,6 +92,6 @@ def mish(x: Value) -> Value:
 
 @hookimpl
 def nnspec_activations() -> Definitions:
-    classic = (sigmoid, tanh, lecun_tanh, linear, hardlim, elliott)
+    classic = (sigmoid, tanh, lecun_tanh, linear, exp, hardlim, elliott)
     rectifiers = (relu, leaky_relu, elu, selu, gelu, silu, mish, softplus)
     return [*classic, *rectifiers, formula.softmax]

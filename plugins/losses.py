@@ -6,7 +6,9 @@ from typing import ClassVar
 import numpy as np
 
 from nnspec.hookspecs import Definitions, hookimpl
-from nnspec.protocols import Fraction, NotNegative, Positive, Value
+from nnspec.protocols import Fraction, NotNegative, Positive, Shrinkage, Value
+
+LEAST_MEAN = 1e-30  # keeps a logarithm finite, and a count over it too, in single precision
 
 
 @dataclass(frozen=True)
@@ -81,6 +83,38 @@ class CrossEntropy:
         return CrossEntropy()
 
 
+@dataclass(frozen=True)
+class Poisson:
+    """For counts and rates: half the Poisson deviance, averaged over outputs and rows.
+
+    The output is the expected count, and is never negative.
+    """
+
+    reduction: ClassVar = "mean"
+    encoder: ClassVar = ("relative", "raw")  # a scale leaves the best mean alone; a shift would not
+    activation: ClassVar = "exp"
+    nonnegative: ClassVar = True
+    judges: ClassVar = True
+
+    def error(self, output: Value, target: Value, units: int) -> Value:
+        log_ratio = np.log(target + LEAST_MEAN) - np.log(output + LEAST_MEAN)
+        return output - target + target * log_ratio
+
+
+@dataclass(frozen=True)
+class Quantile:
+    """The pinball loss, whose best output has the share `level` of the targets below it."""
+
+    level: Shrinkage = 0.5
+    reduction: ClassVar = "mean"
+    encoder: ClassVar = ("standard", "robust", "minmax", "relative", "raw")
+    judges: ClassVar = True
+
+    def error(self, output: Value, target: Value, units: int) -> Value:
+        miss = target - output
+        return np.maximum(self.level * miss, (self.level - 1) * miss)
+
+
 @hookimpl
 def nnspec_losses() -> Definitions:
-    return [Sse, Mse, Mae, Huber, CrossEntropy]
+    return [Sse, Mse, Mae, Huber, CrossEntropy, Poisson, Quantile]

@@ -72,6 +72,15 @@ class Standard(_Scaling):
 
 
 @dataclass(frozen=True)
+class Relative(_Scaling):
+    """Divides by the mean size, so that 0 stays 0 and counts have a mean of 1."""
+
+    def scaling(self, sample: Sample) -> tuple[float, float, float]:
+        size = float(np.abs(sample.numbers).mean())
+        return 0.0, size if size > 1e-140 else 0.0, 0.0
+
+
+@dataclass(frozen=True)
 class Robust(_Scaling):
     """Subtracts the median and divides by the interquartile range; inputs level off towards ±3.
 
@@ -171,4 +180,4 @@ class Hill:
 
 @hookimpl
 def nnspec_encoders() -> Definitions:
-    return [Raw, Minmax, Standard, Robust, Bins, Decorrelate, Hill]
+    return [Raw, Minmax, Standard, Relative, Robust, Bins, Decorrelate, Hill]

@@ -91,9 +91,7 @@ class Draft:
         return replace(need(self.data), derived=tuple(need(self.context.columns).derived.values()))
 
     def _find_kinds(self) -> dict[str, Kind]:
-        context, encode, predicted = self.context, need(self.encode), need(self.predicted)
-        kinds = context.each(lambda target: targets.kind_of(context, target, encode), predicted)
-        return {target.name: kind for target, kind in zip(predicted, kinds, strict=True)}
+        return targets.find_kinds(self.context, need(self.predicted), need(self.encode))
 
     def _count_rows(self) -> int:
         """How many rows of the spec's `data` have their targets."""

@@ -7,7 +7,8 @@ from dataclasses import dataclass
 from nnspec.compiler.context import Context, blaming, is_stated, need
 from nnspec.compiler.inputs import EncodeBlock, EncoderLine, StatedTarget
 from nnspec.compiler.layers import ActivationShape, StatedOutput, shape_of
-from nnspec.compiler.settings import StatedCall, plugin_call
+from nnspec.compiler.needs import LossNeeds
+from nnspec.compiler.settings import Settings, StatedCall, plugin_call, plugin_calls
 from nnspec.dataset import Dataset, target_classes, target_kind, with_derived
 from nnspec.diagnostics import error
 from nnspec.encoding.encoder import TargetEncoder
@@ -16,7 +17,27 @@ from nnspec.protocols import EncoderTraits, LossTraits, OptimiserTraits
 from nnspec.wording import counted
 
 
-def kind_of(context: Context, target: StatedTarget, encode: EncodeBlock) -> Kind:
+def find_kinds(
+    context: Context, targets: list[StatedTarget], encode: EncodeBlock
+) -> dict[str, Kind]:
+    # The `train` block is read again once the recipe has filled it in, and is checked then.
+    scratch = Context(context.spec, context.registry, context.folder, context.memo, context.columns)
+    block = Settings(scratch, "train", context.spec.block("train"))
+
+    def needed() -> dict[str, Kind | None]:
+        calls = plugin_calls(scratch, "loss", block["loss"].values if "loss" in block else ())
+        losses = _by_target(calls, targets, "loss")
+        return {name: LossNeeds(scratch, loss).kind for name, loss in losses.items()}
+
+    wanted = scratch.attempt(needed) or {}
+    kinds = context.each(lambda x: _kind_of(context, x, encode, wanted.get(x.name)), targets)
+    return {target.name: kind for target, kind in zip(targets, kinds, strict=True)}
+
+
+def _kind_of(
+    context: Context, target: StatedTarget, encode: EncodeBlock, wanted: Kind | None
+) -> Kind:
+    """A column of numbers is of the kind that is `wanted` by its loss, unless the spec says."""
     columns, encoders = need(context.columns), encode.named.get(target.name)
     if target.alias in ("number", "winner"):
         for name in (name for name in target.columns if columns[name].kind != "number"):
@@ -26,6 +47,8 @@ def kind_of(context: Context, target: StatedTarget, encode: EncodeBlock) -> Kind
         return "number" if target.alias == "number" else "category"
     if encoders or encode.by_character:
         return encoders.kind if encoders else "category"
+    if wanted and columns[target.name].kind == "number":
+        return context.default("predict.as", wanted)
     table = columns.table
     if target.name in columns.derived:
         table = with_derived(table, list(columns.derived.values()))
@@ -64,9 +87,18 @@ class TargetSettler:
 
         def settled(target: StatedTarget) -> Target:
             name, kind, stated = target.name, kinds[target.name], functions.get(target.name)
-            shape = shape_of(context, stated.call) if stated else None
-            encoder = self._encoder(target, kind, shape, is_narrow and len(classes[name]) == 2)
-            function = stated.call if stated else self._function(encoder)
+            needs = LossNeeds(context, losses.get(name))
+            needs.check_kind(name, kind)
+            needs.check_values(self.dataset.table[name])
+            if stated:
+                needs.check_function(stated)
+            function = stated.call if stated else needs.function
+            shape = shape_of(context, function) if function else None
+            one_unit = is_narrow and len(classes[name]) == 2
+            encoder = self._encoder(target, kind, shape, one_unit, needs)
+            if not stated:
+                function = context.default("network.output", function or self._function(encoder))
+            assert function
             loss = self._loss(losses.get(name), kind, shape_of(context, function))
             return Target(name, target.columns, kind, classes[name], encoder, function, loss)
 
@@ -112,14 +144,27 @@ class TargetSettler:
         return encoders
 
     def _encoder(
-        self, target: StatedTarget, kind: Kind, function: ActivationShape | None, one_unit: bool
+        self,
+        target: StatedTarget,
+        kind: Kind,
+        function: ActivationShape | None,
+        one_unit: bool,
+        needs: LossNeeds,
     ) -> Call | None:
         if target.alias == "winner":
             return None
         codes = {"off": -1.0, "on": 1.0} if function and function.is_like_tanh else {}
         if encoders := self.encode.named.get(target.name):
-            return plugin_call(self.context, "encoder", encoders.line.encoders[0], codes)
+            stated = plugin_call(self.context, "encoder", encoders.line.encoders[0], codes)
+            needs.check_encoder(stated, encoders.line.encoders[0].span)
+            return stated
         self.context.default(f"encode.{target.name}", None)
+        usual = self._usual_encoder(kind, function, one_unit, codes)
+        return usual if needs.takes(usual) else needs.encoder
+
+    def _usual_encoder(
+        self, kind: Kind, function: ActivationShape | None, one_unit: bool, codes: dict[str, float]
+    ) -> Call:
         if kind == "category":
             return self.context.call("encoder", "binary" if one_unit else "onehot", **codes)
         if self.by_hand:
@@ -135,7 +180,7 @@ class TargetSettler:
         function = context.call("activation", name)
         if self.optimiser.ignores_slope and not shape_of(context, function).is_linear:
             function = context.call("activation", "hardlim")
-        return context.default("network.output", function)
+        return function
 
     def _loss(self, stated: StatedCall | None, kind: Kind, function: ActivationShape) -> Call:
         is_choice = kind == "category" and function.gives_probabilities

@@ -29,6 +29,7 @@ class Criterion:
     scored: Formula  # the same, for the score `loss`
     reads: Literal["output", "net", "log_probability"]  # what `x` is
     share: float  # multiplies the error
+    judges: bool = False  # the baselines are fitted to this loss
 
     def argument(self, head: Head, net: Operation, committee: Committee = ALONE) -> Operation:
         """The loss's `x` for the members' mean output, from the net inputs of alike heads."""

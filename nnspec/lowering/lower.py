@@ -96,7 +96,7 @@ def _criteria(
             loss = registry.create("loss", target.loss)
             units = sum(other.size for owner, other in pairs if owner.loss == target.loss)
             share = 1 / units if loss.reduction == "mean" else 1.0
-            alike[key] = Criterion(fitted, *_losses(loss, head), share)
+            alike[key] = Criterion(fitted, *_losses(loss, head), share, LossTraits.of(loss).judges)
         criteria.append(replace(alike[key], target=fitted))
     return tuple(criteria)
 

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Mapping
-from dataclasses import dataclass, fields, replace
+from dataclasses import dataclass, field, fields, replace
 from functools import cached_property
 from itertools import accumulate, pairwise
 from typing import Any
@@ -34,6 +34,7 @@ from nnspec.graph.builder import constant, part
 from nnspec.graph.evaluation import Columns
 from nnspec.graph.operations import Input
 from nnspec.model.answers import Answer, AnswerGraph, answer_outputs, answers_from
+from nnspec.model.judge import Judge
 from nnspec.model.linear import Regression
 from nnspec.model.scores import Scorer, Scores
 from nnspec.network import Head, Layer, Network
@@ -59,6 +60,7 @@ class Baselines:
     trivial: Floats  # each target's mean, or its classes' shares
     linear: Floats  # a row for each input unit, then the biases
     in_time_order: bool = False  # so that "same as the last row" is a rival too
+    links: Mapping[str, Formula] = field(default_factory=dict)  # by target, after the linear model
 
     def scores(
         self,
@@ -102,8 +104,8 @@ class Baselines:
         """Each baseline's answers. The linear model is a network with no hidden layer."""
         heads, plain = [], []
         for target in self.targets:
-            count = len(target.classes)
-            heads.append(Head(count, "softmax", None) if count else Head(1, "linear", _IDENTITY))
+            count, link = len(target.classes), self.links.get(target.name, _IDENTITY)
+            heads.append(Head(count, "softmax", None) if count else Head(1, "link", link))
             plain.append(replace(target, decoder=Winner(count) if count else Linear()))
         size = self.encoding.input_size
         network = Network(size, (Layer("output", (range(size),), tuple(heads)),))
@@ -150,9 +152,10 @@ def fit_baselines(
     in_time_order: bool = False,
     weight_column: str | None = None,
     halt: Halt | None = None,
+    judges: Mapping[str, Judge] | None = None,
 ) -> Baselines:
     """Fits the baselines to the rows that `encoding` was. Raises Halted once `halt` is set."""
-    plain = plain_encoding(encoding)
+    plain, judges = plain_encoding(encoding), judges or {}
     if weight_column:
         rows = rows[column_weights(table[weight_column].take(rows)) > 0]
     actual, weights = actual_of(plain, table, rows), weights_of(plain, table, rows, weight_column)
@@ -160,12 +163,16 @@ def fit_baselines(
     inputs = plain.inputs(table.take(sample))
     regression = Regression(inputs, weights_of(plain, table, sample, weight_column), halt or Halt())
     sampled = actual if sample is rows else actual_of(plain, table, sample)
-    numbers = [target.kind == "number" for target in plain.targets]
+    numbers = [target.kind == "number" and target.name not in judges for target in plain.targets]
     ridges = iter(regression.ridge(sampled[:, numbers]).T if any(numbers) else ())
     trivial: list[Floats] = []
     linear: list[Floats] = []
     for target, every, some in zip(plain.targets, actual.T, sampled.T, strict=True):
-        if target.kind == "number":
+        if target.name in judges:
+            best, slopes = judges[target.name].fit(regression, some)
+            trivial.append(best)
+            linear.append(slopes)
+        elif target.kind == "number":
             trivial.append(np.average(every, weights=weights, keepdims=True))
             linear.append(next(ridges))
         else:
@@ -174,19 +181,20 @@ def fit_baselines(
             trivial.append(shares / shares.sum())
             linear.append(regression.logistic(some.astype(np.intp), count))
     by_row = in_time_order and not encoding.windows
-    return Baselines(plain, np.concatenate(trivial), np.column_stack(linear), by_row)
+    links = {name: judge.link for name, judge in judges.items()}
+    return Baselines(plain, np.concatenate(trivial), np.column_stack(linear), by_row, links)
 
 
 def plain_encoding(encoding: Encoding) -> Encoding:
     """The same columns with no curves or bins, which would make a linear model more than that."""
     forms: list[Form] = []
-    for field in encoding.fields:
-        if field.kind == "number":
-            width = field.high - field.low
-            varies = width > 1e-15 * abs(field.high)
-            forms.append(Affine.scaling(field.name, field.fill, 1 / width if varies else 0))
-        elif field.kind == "category":
-            forms.append(OneHot(field.name, field.categories, missing_unit=True))
+    for each in encoding.fields:
+        if each.kind == "number":
+            width = each.high - each.low
+            varies = width > 1e-15 * abs(each.high)
+            forms.append(Affine.scaling(each.name, each.fill, 1 / width if varies else 0))
+        elif each.kind == "category":
+            forms.append(OneHot(each.name, each.categories, missing_unit=True))
     forms += [form for form in encoding.forms if isinstance(form, Gap | Window)]
     return replace(encoding, forms=tuple(forms))
 

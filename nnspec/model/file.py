@@ -52,7 +52,11 @@ def _record(model: ModelParts) -> dict[str, Any]:
             for layer in model.network.layers
         ],
         "voting": model.committee.voting,
-        "baselines": baselines and {"in_time_order": baselines.in_time_order},
+        "baselines": baselines
+        and {
+            "in_time_order": baselines.in_time_order,
+            "links": {name: link.to_json() for name, link in baselines.links.items()},
+        },
         "reader": reader and {"name": reader.name, "arguments": dict(reader.arguments)},
         "derived": [
             {"name": d.name, "operation": d.operation, "source": d.source, "steps": d.steps}
@@ -158,7 +162,9 @@ def _model(record: Any, tensors: Mapping[str, Floats], files: tuple[str | Path, 
     baselines = None
     if plain:
         fitted = tensors["baselines.trivial"], tensors["baselines.linear"]
-        baselines = Baselines(plain, *fitted, **record["baselines"])
+        stored = record["baselines"].get("links", {})
+        links = {name: _formula(link) for name, link in stored.items()}
+        baselines = Baselines(plain, *fitted, record["baselines"]["in_time_order"], links)
     plugins = {
         (layer["name"], index): Call(head["name"], head["plugin_arguments"])
         for layer in record["layers"]
@@ -184,7 +190,11 @@ def _function(head: Any, files: tuple[str | Path, ...]) -> Formula | Untraced | 
         return None
     if "plugin_arguments" in head:
         return _plugin_function(Call(head["name"], head["plugin_arguments"]), files)
-    formula = Formula.from_json(head["formula"])
+    return _formula(head["formula"])
+
+
+def _formula(stored: Any) -> Formula:
+    formula = Formula.from_json(stored)
     _require(formula.outputs.keys() == {"value"}, "an activation has no value")
     _require(formula.variables <= {"x"}, "an activation reads more than its net input")
     return formula

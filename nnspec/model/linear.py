@@ -85,6 +85,12 @@ class Regression:
         trials = int(np.clip(MOST_WORK // (self.count * count), FEWEST_TRIALS, MOST_TRIALS))
         return self._for_units(self._fit(loss, start, 1.0, shares, trials))
 
+    def general(self, loss: Loss, bias: float) -> Floats:
+        """Minimises any summed loss of one net input, plus half the squared slopes."""
+        start = np.zeros((1, len(self.squares)))
+        start[:, -1] = bias
+        return self._for_units(self._fit(loss, start, 1.0))
+
     def _ridge_fits(self, wanted: Floats) -> Iterator[tuple[Floats, Floats]]:
         """For each penalty, the squared errors and the weights of each row of `wanted`."""
 

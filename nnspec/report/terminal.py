@@ -145,7 +145,7 @@ def _weights(result: Result) -> Iterator[Text]:
 
 def _candidates(ranking: Ranking, restarted: bool) -> TextTable:
     labels = list(dict.fromkeys(name for each in ranking.candidates for name in each.choice))
-    score = "accuracy" if ranking.score == "accuracy" else "r2"
+    score = ranking.score if ranking.score in ("accuracy", "loss") else "r2"
     rows = []
     for rank, each in enumerate(ranking.candidates[:MOST_CANDIDATES], 1):
         cells = [str(rank), *(visible(each.choice.get(name, "")) for name in labels)]

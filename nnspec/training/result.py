@@ -80,7 +80,7 @@ class Candidate:
 class Ranking:
     """A search's candidates, the best first."""
 
-    score: str  # what ranks them, on the validation rows; higher is better
+    score: str  # what ranks them, on the validation rows; higher is better, but for `loss`
     candidates: tuple[Candidate, ...]
     spec: str = ""  # the winner, written out
 

@@ -10,12 +10,16 @@ import numpy as np
 from nnspec.arrays import Floats, Indexes
 from nnspec.committee import Committee
 from nnspec.dataset import Partition
-from nnspec.engines import Halt, Step
+from nnspec.engines import Halt, Step, Task
 from nnspec.engines.engine import Halted
 from nnspec.engines.numpy_engine import NumpyEngine
-from nnspec.model import Baselines, Scorer, fit_baselines
+from nnspec.model import Answer, Baselines, Scorer, fit_baselines
+from nnspec.model.baselines import actual_of, weights_of
+from nnspec.model.judge import Judge
 from nnspec.model.scores import COUNTS, Turn, with_shares
 from nnspec.plan import Comparison, leaves
+from nnspec.scores import loss as loss_of
+from nnspec.scores import scaled, weighted_sum
 from nnspec.table import Table
 from nnspec.training.prepare import Setup
 from nnspec.training.result import Fit, ScoresByPart
@@ -120,9 +124,9 @@ def forward_step(setup: Setup, rows: Indexes, weights: Floats) -> Step:
 def baselines_of(fit: Fit, table: Table, halt: Halt) -> Baselines | None:
     """Fits the baselines to the rows that the model learnt from, unless it is interrupted."""
     setup, rows, in_time_order = fit.setup, fit.rows["train"], bool(fit.plan.data.derived)
-    column = setup.task.weight_column
+    column, judges = setup.task.weight_column, Judge.of_targets(setup.task)
     with suppress(Halted):
-        return fit_baselines(setup.encoding, table, rows, in_time_order, column, halt)
+        return fit_baselines(setup.encoding, table, rows, in_time_order, column, halt, judges)
     return None
 
 
@@ -134,8 +138,33 @@ def score_baselines(
     column, compiles = setup.task.weight_column, setup.compiled_task.compiles
     if fit.baselines:
         with suppress(Halted):
-            return fit.baselines.scores(table, rows, column, setup.threads, halt, compiles)
+            found = fit.baselines.scores(table, rows, column, setup.threads, halt, compiles)
+            for part, own in rows.items():
+                for name, loss in _baseline_losses(setup.task, fit.baselines, table, own).items():
+                    found[name][part]["loss"] = loss
+            return found
     return {}
+
+
+def _baseline_losses(
+    task: Task, baselines: Baselines, table: Table, rows: Indexes
+) -> dict[str, float]:
+    """Each baseline's score `loss`, which it has where every target's loss judges."""
+    judges, encoding = Judge.of_targets(task), baselines.encoding
+    if len(judges) < len(task.criteria):
+        return {}
+    actual = actual_of(encoding, table, rows).T
+    weights = weights_of(encoding, table, rows, task.weight_column)
+
+    def score(answers: Sequence[Answer]) -> float:
+        errors = sum(
+            criterion.share * judges[criterion.target.name].errors(answer.value, own)
+            for criterion, answer, own in zip(task.criteria, answers, actual, strict=True)
+        )
+        total = weighted_sum(np.asarray(errors), scaled(weights))
+        return float(loss_of(total, len(rows), task.averaged))
+
+    return {name: score(answers) for name, answers in baselines.answers(table, rows).items()}
 
 
 def mean(scores: Sequence[Tree]) -> Tree:

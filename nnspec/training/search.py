@@ -2,17 +2,20 @@
 
 import math
 from collections.abc import Iterator, Sequence
+from contextlib import suppress
 from dataclasses import replace
 from itertools import islice
 from threading import Lock
 from typing import Any
 
 from nnspec.compiler import Search
-from nnspec.compiler.search import Choice
+from nnspec.compiler.search import Choice, probes
 from nnspec.dataset import Partition
 from nnspec.diagnostics import Diagnostic, SpecError
 from nnspec.extras import Silence, require
 from nnspec.plan import Plan
+from nnspec.protocols import LossTraits
+from nnspec.registry import Registry
 from nnspec.training import scoring
 from nnspec.training.restarts import train_restarts
 from nnspec.training.result import Candidate, Fit, Ranking
@@ -53,10 +56,23 @@ def trial_count(space: Search) -> int:
     return len(_full_grid(space) or ()) or space.trials or 0
 
 
-def _ranking_score(plan: Plan) -> str:
-    """The name of the score that ranks candidates. It is the same whatever their losses."""
-    names = {"accuracy" if target.kind == "category" else "r2" for target in plan.targets}
+def _ranking_score(space: Search, first: Plan, registry: Registry) -> str:
+    """The name of the score that ranks candidates: a loss that judges, if they all share it."""
+    losses = (registry.create("loss", target.loss) for target in first.targets)
+    if any(LossTraits.of(loss).judges for loss in losses) and _share_their_loss(space):
+        return "loss"
+    names = {"accuracy" if target.kind == "category" else "r2" for target in first.targets}
     return " and ".join(sorted(names))
+
+
+def _share_their_loss(space: Search) -> bool:
+    """Whether the score `loss` means the same for every candidate."""
+    meanings = set()
+    for choice in probes(space.dimensions):
+        with suppress(SpecError):
+            plan = space.build(choice)
+            meanings.add(repr([plan.train.balance, *((t.loss, t.encoder) for t in plan.targets)]))
+    return len(meanings) == 1
 
 
 def _waves(trials: int) -> Iterator[int]:
@@ -65,10 +81,12 @@ def _waves(trials: int) -> Iterator[int]:
     return (min(size, trials - done) for done in range(0, trials, size))
 
 
-def _merit(scores: dict[str, Any]) -> float:
-    """The mean over targets of a class's accuracy, or a number's R²."""
+def _score(scores: dict[str, Any], name: str) -> float:
+    """The loss, or else the mean over targets of a class's accuracy and a number's R²."""
     if "validation" not in scores:
         return math.nan
+    if name == "loss":
+        return float(scores["validation"]["loss"])
     each = [own.get("accuracy", own["r2"]) for own in scores["validation"]["targets"].values()]
     return math.fsum(each) / len(each)
 
@@ -78,6 +96,8 @@ class Contest:
 
     def __init__(self, scheduler: Scheduler, name: str, space: Search, rows: Partition) -> None:
         self.scheduler, self.name, self.space, self.rows = scheduler, name, space, rows
+        self.score = _ranking_score(space, scheduler.compiled.plan, scheduler.workspace.registry)
+        self.sign = -1 if self.score == "loss" else 1  # which makes a score a merit
         self.standings: dict[Candidate, tuple[float, ...]] = {}
         self.refusals: dict[int, SpecError] = {}
         self.winner: Fit | None = None
@@ -86,7 +106,7 @@ class Contest:
         self._lock = Lock()
 
     def hold(self, choices: Sequence[Choice]) -> list[float]:
-        """Trains the choices side by side, and gives each one's score, or NaN if it has none."""
+        """Trains the choices side by side, and gives each one's merit, or NaN if it has none."""
         trials = dict(enumerate(choices, self._trials))
         self._trials += len(choices)
         return self.scheduler.cores.map(lambda trial: self._try(trial, trials[trial]), list(trials))
@@ -102,7 +122,7 @@ class Contest:
             self.scheduler.note(Diagnostic("bad-candidate", message, None, advice, "warning"))
         assert self.winner is not None
         ranked = tuple(sorted(self.standings, key=self.standings.__getitem__))
-        return replace(self.winner, ranking=Ranking(_ranking_score(self.winner.plan), ranked))
+        return replace(self.winner, ranking=Ranking(self.score, ranked))
 
     def _try(self, trial: int, choice: Choice) -> float:
         if self.scheduler.halt.is_set() and self.winner is not None:
@@ -116,27 +136,27 @@ class Contest:
             self.refusals[trial] = refusal
             return math.nan
         selected = select(self.scheduler, restarts)
-        candidate = _candidate(trial, _described(self.space, choice), selected)
+        candidate = _candidate(trial, _described(self.space, choice), selected, self.score)
         with self._lock:
-            standing = _standing(candidate, selected)
+            standing = _standing(candidate, selected, self.sign)
             if self.winner is None or standing < self._best:
                 self.winner, self._best = restarts, standing
             self.standings[candidate] = standing
-        return candidate.score
+        return self.sign * candidate.score
 
 
-def _candidate(trial: int, choice: dict[str, str], selected: Fit) -> Candidate:
-    merits = [{"merit": _merit(each.scores)} for each in selected.networks]
-    mean, deviation = scoring.mean(merits)["merit"], scoring.deviation(merits)["merit"]
+def _candidate(trial: int, choice: dict[str, str], selected: Fit, name: str) -> Candidate:
+    each = [{name: _score(network.scores, name)} for network in selected.networks]
+    mean, deviation = scoring.mean(each)[name], scoring.deviation(each)[name]
     kept = selected.kept
-    score = _merit(selected.scores)
+    score = _score(selected.scores, name)
     return Candidate(trial, choice, score, mean, deviation, kept.stopped, kept.history, kept.path)
 
 
-def _standing(candidate: Candidate, selected: Fit) -> tuple[float, ...]:
+def _standing(candidate: Candidate, selected: Fit, sign: int) -> tuple[float, ...]:
     """Lower is better. Accuracies often tie, and then the AUC and the restarts' mean decide."""
     auc = selected.scores.get("validation", {}).get("auc", 0.0)
-    merits = (candidate.score, auc, candidate.mean)
+    merits = (sign * candidate.score, auc, sign * candidate.mean)
     return (*(math.inf if math.isnan(merit) else -merit for merit in merits), candidate.trial)
 
 

@@ -212,7 +212,7 @@ def test_a_run_that_is_cancelled_at_the_baselines_keeps_its_model(monkeypatch, s
     original = getattr(owner, name)
 
     def halting(*arguments):
-        arguments[-1].set()
+        next(each for each in arguments if isinstance(each, Halt)).set()
         return original(*arguments)
 
     monkeypatch.setattr(owner, name, halting)

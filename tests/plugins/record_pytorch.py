@@ -21,6 +21,7 @@ ACTIVATIONS = {
     "tanh": torch.tanh,
     "lecun_tanh": lambda x: 1.7159 * torch.tanh(2 * x / 3),
     "linear": torch.clone,
+    "exp": lambda x: torch.where(x <= 30, x.exp(), np.exp(30) * (x - 29)),
     "elliott": functional.softsign,
     "relu": functional.relu,
     "leaky_relu": functional.leaky_relu,
@@ -69,6 +70,15 @@ LOSSES = [
         "cross_entropy(smoothing = 0.2)",
         "softmax",
         lambda net, y: functional.cross_entropy(net, y.argmax(1), label_smoothing=0.2),
+    ),
+    ("quantile(0.9)", "linear", lambda net, y: ((y - net) * (0.9 - (y < net).double())).mean()),
+    ("poisson", "exp", lambda net, y: functional.poisson_nll_loss(net, (4 * y).abs().floor())),
+    (
+        "poisson",
+        "softplus",
+        lambda net, y: functional.poisson_nll_loss(
+            functional.softplus(net), (4 * y).abs().floor(), log_input=False, eps=0
+        ),
     ),
 ]
 

@@ -15,7 +15,7 @@ RECORD = json.loads(Path(__file__).with_name("pytorch.json").read_text())
 def test_values_and_slopes(make, name, curve):
     results = trace_activation(make("activation", name))(x=np.array(RECORD["points"], float))
     for key, expected in curve.items():
-        assert np.broadcast_to(results[key], len(expected)) == pytest.approx(expected, abs=1e-13)
+        assert np.broadcast_to(results[key], len(expected)) == pytest.approx(expected, 1e-14, 1e-13)
 
 
 @pytest.mark.parametrize("engine", ["numpy", "native"])
@@ -23,6 +23,8 @@ def test_values_and_slopes(make, name, curve):
 def test_fifty_steps(run_text, run, engine):
     inputs, targets = np.array(RECORD["inputs"]), np.array(RECORD["targets"])
     data = dict(zip("abc", inputs.T, strict=True))
+    if "poisson" in run["train"]:
+        targets = np.floor(np.abs(4 * targets))
     if run["output"] == "softmax":
         data |= {"y": np.array(["first", "second"])[targets.argmax(axis=1)]}
     else:

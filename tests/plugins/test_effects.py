@@ -12,6 +12,7 @@ from nnspec.wording import spelt_call
 _X = np.linspace(-2, 2, 20)
 _NOISE = np.random.default_rng(0).normal(0, 1, 20)
 DATA = {"a": _X, "b": np.cos(5 * _X), "side": np.where(_X > _NOISE, "above", "below")}
+DATA["size"] = np.exp(_X + _NOISE / 2)
 
 USUAL = {
     "activation": "tanh",
@@ -67,9 +68,11 @@ def another(parameter):
 def outcome(kind, call):
     parts = USUAL | {key: text.format(call) for key, text in PLACES[kind].items()}
     validates = kind == "stopping_rule" and not call.startswith("cross_validated")
-    network = f"hidden 4 {parts['activation']}; output sigmoid"
+    takes_numbers = call.startswith(("poisson", "quantile"))
+    target, output = ("size", "") if takes_numbers else ("side", "sigmoid")
+    network = f"hidden 4 {parts['activation']}; output {output}"
     spec = f"""
-        predict side
+        predict {target}; inputs a, b
         split {{ validation {"30%" if validates else "none"} }}
         network {{
           {"output 1 hardlim" if call.startswith("perceptron") else network}
