@@ -1,18 +1,19 @@
 """A network's wiring with every size known, its parameters, and its forward pass as a graph."""
 
-from collections.abc import Callable, Iterator, Mapping
-from dataclasses import dataclass
+from collections import Counter
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import NamedTuple
 
 import numpy as np
 
-from nnspec.arrays import Array
+from nnspec.arrays import Array, Floats
 from nnspec.encoding import Units
 from nnspec.formula import Formula, Untraced
 from nnspec.graph import Operation, Parameter
 from nnspec.graph.builder import apply, elementwise, join, part, softmax
-from nnspec.graph.operations import Connection, Dense, Dropout
+from nnspec.graph.operations import Connection, Dense, Dropout, Input, MatMul, Weights
 
 MOST_PRODUCTS = 3  # from other layers into one; more would make the code grow with their square
 
@@ -24,12 +25,27 @@ class Head:
     size: int
     name: str  # of the function
     function: Formula | Untraced | None  # from `x` to `value` and `slope`; None is softmax
+    learned: tuple[str, ...] = ()  # the function's settings that each unit trains for itself
 
-    def transfer(self, name: str, net: Operation) -> Operation:
-        """The outputs for the net inputs of this head, or of several like it side by side."""
+    @property
+    def starts(self) -> list[float]:
+        """The first value of each learned setting."""
+        settings = self.function.settings if isinstance(self.function, Formula) else {}
+        return [settings[f"setting:{name}"] for name in self.learned]
+
+    def transfer(self, name: str, net: Operation, *learned: Operation) -> Operation:
+        """The outputs for the net inputs of this head, or of several like it side by side.
+
+        Without their values, the learned settings are as they start.
+        """
         if self.function is None:
             return softmax(name, net, net.size // self.size)[0]
-        return apply(name, self.function, {"x": net})
+        if not learned:
+            return apply(name, self.function, {"x": net})
+        assert isinstance(self.function, Formula)
+        values = {f"setting:{key}": x for key, x in zip(self.learned, learned, strict=True)}
+        fixed = {key: x for key, x in self.function.settings.items() if key not in values}
+        return apply(name, replace(self.function, settings=fixed), {"x": net, **values})
 
 
 # An earlier layer's name, or a run of input units.
@@ -38,6 +54,8 @@ LayerSource = str | range
 
 @dataclass(frozen=True)
 class Layer:
+    """Biases plus the sources times the weights, and then a transfer function."""
+
     name: str
     sources: tuple[LayerSource, ...]
     heads: tuple[Head, ...]
@@ -53,15 +71,42 @@ class Layer:
             yield head, slice(start, start + head.size)
             start += head.size
 
-    def transfer(self, net: Operation) -> Operation:
-        outputs = [head.transfer(self.name, part(net, units)) for head, units in self.spans()]
-        return join(self.name, outputs)
+    def learned(self, number: int) -> list[str]:
+        """The names of the parameters that hold one head's learned settings."""
+        prefix = f"target{number + 1}." if len(self.heads) > 1 else ""
+        return [prefix + setting for setting in self.heads[number].learned]
+
+    def shapes(self, fan_in: int) -> dict[str, tuple[int, ...]]:
+        """Of its parameters, by name. Masked weights and absent biases are zeros."""
+        learned = {x: (head.size,) for n, head in enumerate(self.heads) for x in self.learned(n)}
+        return {"weights": (self.size, fan_in), "biases": (self.size,), **learned}
+
+
+@dataclass(frozen=True)
+class PluginLayer:
+    """A layer that a plugin defines, as the operations that its `forward` was traced to."""
+
+    name: str
+    sources: tuple[LayerSource, ...]
+    plugin: str
+    steps: tuple[Operation, ...]  # from one Input and some Weights; the last is the output
+
+    @property
+    def size(self) -> int:
+        return self.steps[-1].size
+
+    def shapes(self, fan_in: int) -> dict[str, tuple[int, ...]]:
+        used = [each.parameter for each in self.steps if isinstance(each, Weights)]
+        return {each.name: each.shape for each in sorted(used, key=lambda each: each.start)}
+
+
+AnyLayer = Layer | PluginLayer
 
 
 class Activity(NamedTuple):
-    """One layer's part in a forward pass."""
+    """One layer's part in a forward pass. A plugin's `net` is its output before any dropout."""
 
-    net: Dense
+    net: Operation
     output: Operation
 
 
@@ -70,11 +115,16 @@ class Network:
     """The last layer is the output, with one head for each target."""
 
     inputs: int
-    layers: tuple[Layer, ...]
+    layers: tuple[AnyLayer, ...]
+
+    @cached_property
+    def dense(self) -> tuple[Layer, ...]:
+        """The layers that no plugin defines."""
+        return tuple(layer for layer in self.layers if isinstance(layer, Layer))
 
     @property
     def output(self) -> Layer:
-        return self.layers[-1]
+        return self.dense[-1]
 
     @cached_property
     def sizes(self) -> Mapping[str, int]:
@@ -83,74 +133,140 @@ class Network:
     def width(self, source: LayerSource) -> int:
         return self.sizes[source] if isinstance(source, str) else len(source)
 
-    def fan_in(self, layer: Layer) -> int:
+    def fan_in(self, layer: AnyLayer) -> int:
         return sum(map(self.width, layer.sources))
 
-    def source_spans(self, layer: Layer) -> Iterator[tuple[LayerSource, slice]]:
-        """Each source with its columns in the layer's weights."""
+    def source_spans(self, layer: AnyLayer) -> Iterator[tuple[LayerSource, slice]]:
+        """Each source with its places among the layer's inputs."""
         start = 0
         for source in layer.sources:
             yield source, slice(start, start + self.width(source))
             start += self.width(source)
 
     @cached_property
-    def parameters(self) -> dict[str, tuple[Parameter, Parameter]]:
-        """Each layer's weights (units × fan-in) and biases, in the order of the flat weights.
-
-        Masked weights and absent biases are zeros.
-        """
-        table, start = {}, 0
+    def parameters(self) -> dict[str, dict[str, Parameter]]:
+        """Each layer's parameters by their own names, in the order of the flat weights."""
+        table: dict[str, dict[str, Parameter]] = {layer.name: {} for layer in self.layers}
+        start = 0
         for layer in self.layers:
-            weights = Parameter(f"{layer.name}.weights", (layer.size, self.fan_in(layer)), start)
-            biases = Parameter(f"{layer.name}.biases", (layer.size,), weights.stop)
-            table[layer.name], start = (weights, biases), biases.stop
+            for name, shape in layer.shapes(self.fan_in(layer)).items():
+                table[layer.name][name] = own = Parameter(f"{layer.name}.{name}", shape, start)
+                start = own.stop
         return table
 
     @cached_property
-    def weight_count(self) -> int:
-        return self.parameters[self.output.name][1].stop
+    def values(self) -> dict[Parameter, Operation]:
+        """The one operation that reads each parameter, so that all its gradient is in one place."""
+        parameters = (each for own in self.parameters.values() for each in own.values())
+        return {x: Weights(x.name, x.stop - x.start, parameter=x) for x in parameters}
 
-    def unpack(self, flat: Array) -> list[tuple[Array, Array]]:
-        """Views of each layer's weights and biases."""
-        return [
-            (weights.view(flat), biases.view(flat)) for weights, biases in self.parameters.values()
-        ]
+    @cached_property
+    def weight_count(self) -> int:
+        return max(each.stop for each in self.parameters[self.output.name].values())
+
+    def unpack(self, flat: Array) -> dict[str, dict[str, Array]]:
+        """Views of the `parameters` in some flat weights."""
+        return {
+            layer: {name: parameter.view(flat) for name, parameter in own.items()}
+            for layer, own in self.parameters.items()
+        }
+
+    def transfer(self, layer: Layer, number: int, net: Operation) -> Operation:
+        """The outputs of one of a layer's heads, from that head's net inputs."""
+        learned = (self.values[self.parameters[layer.name][name]] for name in layer.learned(number))
+        return layer.heads[number].transfer(layer.name, net, *learned)
 
     def forward(self, inputs: Units, dropout: Mapping[str, float] = {}) -> dict[str, Activity]:
         """Each layer's operations, by name. `dropout` has the probabilities, for training."""
-        done: dict[str, Activity] = {}
-        joins: dict[tuple[str, ...], Operation] = {}
-
-        def joined(names: tuple[str, ...]) -> Operation:
-            """In a cascade, each layer adds just one output to the join of the layer before."""
-            earlier = [joins[names[:-1]]] if names[:-1] in joins else []
-            outputs = [done[name].output for name in (names[-1:] if earlier else names)]
-            return joins.setdefault(names, join("sources", earlier + outputs))
-
+        forward = _Forward(self, inputs)
         for number, layer in enumerate(self.layers):
-            _, biases = self.parameters[layer.name]
-            sources, connections = zip(*self._connections(layer, inputs, joined), strict=True)
-            net = Dense(
-                f"{layer.name}_net", layer.size, sources, connections=connections, biases=biases
+            net, output = (
+                forward.dense(layer) if isinstance(layer, Layer) else forward.plugin(layer)
             )
-            output = layer.transfer(net)
             if probability := dropout.get(layer.name):
                 name = f"{layer.name}_kept"
                 kept = Dropout(name, layer.size, probability=probability, layer=number)
                 output = elementwise(layer.name, np.multiply, output, kept)
-            done[layer.name] = Activity(net, output)
-        return done
+            forward.done[layer.name] = Activity(net, output)
+        return forward.done
+
+
+class _Forward:
+    """Builds the operations of a network's layers, each after those that are `done`."""
+
+    def __init__(self, network: Network, inputs: Units) -> None:
+        self.network, self.inputs = network, inputs
+        self.done: dict[str, Activity] = {}
+        self._joins: dict[tuple[str, ...], Operation] = {}
+
+    def dense(self, layer: Layer) -> Activity:
+        own = self.network.parameters[layer.name]
+        net = self._product(f"{layer.name}_net", layer, own["weights"], own["biases"])
+        outputs = [
+            self.network.transfer(layer, number, part(net, units))
+            for number, (_, units) in enumerate(layer.spans())
+        ]
+        return Activity(net, join(layer.name, outputs))
+
+    def plugin(self, layer: PluginLayer) -> Activity:
+        """The traced steps, on this layer's sources and parameters.
+
+        A parameter that does nothing but multiply a vector becomes a Dense, which is as fast as a
+        built-in layer, and keeps one-hot inputs as indexes.
+        """
+        own, made = self.network.parameters[layer.name], dict[Operation, Operation]()
+        readers = Counter(source for each in layer.steps for source in each.sources)
+        for each in layer.steps:
+            name = layer.name if each is layer.steps[-1] else f"{layer.name}_{each.name}"
+            if isinstance(each, Input):
+                made[each] = self._written_out(layer)
+            elif isinstance(each, Weights):
+                made[each] = self.network.values[own[each.parameter.name]]
+            elif found := _matrix_times_vector(each, readers):
+                weights, vector, is_transposed = found
+                shape, zeros = (each.size, vector.size), np.zeros(each.size)
+                matrix = replace(own[weights.parameter.name], shape=shape, transposed=is_transposed)
+                source = layer if isinstance(vector, Input) else made[vector]
+                made[each] = self._product(name, source, matrix, zeros)
+            else:
+                made[each] = replace(each, name=name, sources=tuple(made[x] for x in each.sources))
+        return Activity(made[layer.steps[-1]], made[layer.steps[-1]])
+
+    def _product(
+        self, name: str, source: AnyLayer | Operation, matrix: Parameter, biases: Parameter | Floats
+    ) -> Dense:
+        """The matrix times an operation, or times a layer's sources."""
+        if isinstance(source, Operation):
+            pairs = [(source, Connection(matrix, np.arange(source.size)))]
+        else:
+            pairs = list(self._connections(source, matrix))
+        sources, connections = zip(*pairs, strict=True)
+        return Dense(name, matrix.shape[0], sources, connections=connections, biases=biases)
+
+    def _written_out(self, layer: PluginLayer) -> Operation:
+        parts = [
+            self.done[each].output if isinstance(each, str) else self.inputs.written_out(each)
+            for each in layer.sources
+        ]
+        name = f"{layer.name}_inputs"
+        return elementwise(name, np.positive, join(name, parts), double=False)
+
+    def _joined(self, names: tuple[str, ...]) -> Operation:
+        """In a cascade, each layer adds just one output to the join of the layer before."""
+        earlier = [self._joins[names[:-1]]] if names[:-1] in self._joins else []
+        outputs = [self.done[name].output for name in (names[-1:] if earlier else names)]
+        return self._joins.setdefault(names, join("sources", earlier + outputs))
 
     def _connections(
-        self, layer: Layer, inputs: Units, joined: Callable[[tuple[str, ...]], Operation]
+        self, layer: AnyLayer, weights: Parameter
     ) -> Iterator[tuple[Operation, Connection]]:
-        weights = self.parameters[layer.name][0]
-        spans = [(each, np.arange(own.start, own.stop)) for each, own in self.source_spans(layer)]
-        layers = [(each, columns) for each, columns in spans if isinstance(each, str)]
+        inputs, spans = self.inputs, self.network.source_spans(layer)
+        sources = [(each, np.arange(own.start, own.stop)) for each, own in spans]
+        layers = [(each, columns) for each, columns in sources if isinstance(each, str)]
         for group in [layers] if len(layers) > MOST_PRODUCTS else ([each] for each in layers):
             names, columns = zip(*group, strict=True)
-            yield joined(names), Connection(weights, np.concatenate(columns))
-        if runs := [(each, columns) for each, columns in spans if isinstance(each, range)]:
+            yield self._joined(names), Connection(weights, np.concatenate(columns))
+        if runs := [(each, columns) for each, columns in sources if isinstance(each, range)]:
             units, places = (
                 np.concatenate(each).astype(np.intp) for each in zip(*runs, strict=True)
             )
@@ -159,3 +275,15 @@ class Network:
                 yield inputs.indexes_of(units[coded]), Connection(weights, places[coded], True)
             if not coded.all():
                 yield inputs.numbers_of(units[~coded]), Connection(weights, places[~coded])
+
+
+def _matrix_times_vector(
+    step: Operation, readers: Mapping[Operation, int]
+) -> tuple[Weights, Operation, bool] | None:
+    """For such a step: the parameter that only it reads, the vector, and whether that is first."""
+    if isinstance(step, MatMul) and not step.is_turned:
+        (left, right), (count, rows, _, columns) = step.sources, step.shape
+        for matrix, vector, vectors in ((left, right, columns), (right, left, rows)):
+            if isinstance(matrix, Weights) and count == vectors == readers[matrix] == 1:
+                return matrix, vector, matrix is right
+    return None

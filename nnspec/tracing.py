@@ -2,10 +2,10 @@
 
 import inspect
 import math
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from functools import partial
 from types import CodeType
-from typing import Any
+from typing import Any, get_type_hints
 
 import numpy as np
 
@@ -16,7 +16,14 @@ from nnspec.formula.probing import SteadyRandom, line_across_elements, line_in
 from nnspec.formula.purity import impurity
 from nnspec.formula.trace import PROBES, Body, trace, with_settings
 from nnspec.formula.tracer import Tracer, Untraceable, symbol
-from nnspec.protocols import ActivationTraits, Loss, Optimiser, OptimiserTraits, StoppingRule
+from nnspec.protocols import (
+    ActivationTraits,
+    Learned,
+    Loss,
+    Optimiser,
+    OptimiserTraits,
+    StoppingRule,
+)
 
 STATE = "state:"  # starts the name of each variable and result that is part of a plugin's state
 RATE = "setting:rate"
@@ -41,7 +48,7 @@ def activation_formula(function: partial[Any]) -> Formula | Untraced | None:
         raise plugin_fault(function, fault) from fault
     if not is_softmax:
         message = f"`{plugin_name(function)}` normalises its units, but not as a softmax does"
-        raise error("not-element-wise", message, line_in(_code_of(function)), _AS_A_LAYER)
+        raise error("not-element-wise", message, line_in(code_of(function)), _AS_A_LAYER)
     return None
 
 
@@ -57,7 +64,8 @@ def trace_activation(function: partial[Any]) -> Formula | Untraced:
             results["slope"] = own_slope(read("x"), **settings)
         return results
 
-    formula = _trace(function, body, also=own_slope)
+    learned = learned_settings(function)
+    formula = _trace(function, body, varying=learned, also=own_slope)
     if isinstance(formula, Untraced):
         name, refused = plugin_name(function), _refused_line(function, body)
         if span := _line_across(function, body, refused):
@@ -65,6 +73,9 @@ def trace_activation(function: partial[Any]) -> Formula | Untraced:
                 f"`{name}` works across its units, but an activation is a function of one unit"
             )
             raise error("not-element-wise", message, span, _AS_A_LAYER)
+        if learned:
+            advice = f"it must compile for `{learned[0]}` to be learned"
+            raise error("untraced-formula", formula.reason, refused, advice)
         if own_slope:
             return formula
         advice = f"rewrite it or, to run it in Python, set `{name}.derivative` to one unit's slope"
@@ -74,10 +85,16 @@ def trace_activation(function: partial[Any]) -> Formula | Untraced:
     return _with_slope(formula, "value", by="x")
 
 
+def learned_settings(function: partial[Any]) -> tuple[str, ...]:
+    """The names of an activation's settings that are `Learned`."""
+    hints = get_type_hints(function.func, include_extras=True)
+    return tuple(name for name in function.keywords if hints.get(name) == Learned)
+
+
 def trace_optimiser(optimiser: Optimiser, paced: bool = False) -> Formula | Untraced:
     """From `weight`, `gradient`, `loss`, the state and (if paced) the rate to new ones."""
     body = _update_body(optimiser)
-    formula = _trace(optimiser, body, "update", varying="rate" if paced else None)
+    formula = _trace(optimiser, body, "update", varying=["rate"] if paced else [])
     if isinstance(formula, Untraced):
         check_elementwise(optimiser)
     return formula
@@ -89,7 +106,7 @@ def check_scope(optimiser: Any) -> None:
     if not (scope is None or (isinstance(scope, str) and scope in ("tensor", "network"))):
         message = f"the `scope` of `{plugin_name(optimiser)}` cannot be `{scope!r}`"
         advice = 'write `scope = "tensor"` or `scope = "network"`, or leave it out for one weight'
-        raise error("broken-plugin", message, Span(_code_of(optimiser).co_filename), advice)
+        raise error("broken-plugin", message, Span(code_of(optimiser).co_filename), advice)
 
 
 def check_elementwise(optimiser: Optimiser) -> None:
@@ -107,7 +124,7 @@ def check_elementwise(optimiser: Optimiser) -> None:
             weights.append(state.pop("weight"))
         return weights
 
-    if span := line_across_elements(trial, _code_of(optimiser), _refused_line(optimiser, body)):
+    if span := line_across_elements(trial, code_of(optimiser), _refused_line(optimiser, body)):
         message = f"`{plugin_name(optimiser)}` works across weights, but has no `scope`"
         advice = (
             'set `scope = "tensor"` on its class to give `update` each matrix and vector whole, '
@@ -210,9 +227,10 @@ def plugin_name(plugin: Any) -> str:
     return str(plugin.func.__name__ if isinstance(plugin, partial) else type(plugin).__name__)
 
 
-def plugin_fault(plugin: Any, fault: Exception) -> SpecError:
+def plugin_fault(plugin: Any, fault: Exception, place: Span | None = None) -> SpecError:
     message = f"the plugin `{plugin_name(plugin)}` failed: {type(fault).__name__}: {fault}"
-    return error("plugin-failed", message, help="`nnspec plugins check` tries a plugin on its own")
+    advice = "`nnspec plugins check` tries a plugin on its own"
+    return error("plugin-failed", message, place, advice)
 
 
 class _Scores(Mapping[str, Any]):
@@ -257,11 +275,11 @@ def _new_state(start: Mapping[str, Any], state: Mapping[str, Any] | None) -> dic
     return named
 
 
-def _code_of(plugin: Any) -> CodeType:
-    """The code of a plugin's formula."""
+def code_of(plugin: Any) -> CodeType:
+    """The code of a plugin's formula, or of one of its methods."""
     methods = (getattr(plugin, name, None) for name in ("func", "update", "error", "step"))
-    function = inspect.unwrap(next(filter(None, methods)))
-    code: CodeType = getattr(function, "__code__", None) or _code_of.__code__
+    function = inspect.unwrap(next(filter(None, methods), plugin))
+    code: CodeType = getattr(function, "__code__", None) or code_of.__code__
     return code
 
 
@@ -271,15 +289,15 @@ def _refused_line(plugin: Any, body: Body) -> Span:
         with np.errstate(all="ignore"):
             body(plugin, symbol)
     except Exception as fault:
-        return line_in(_code_of(plugin), fault)
-    return line_in(_code_of(plugin))
+        return line_in(code_of(plugin), fault)
+    return line_in(code_of(plugin))
 
 
 def _line_across(plugin: Any, body: Body, refused: Span) -> Span | None:
     def trial(read: Read) -> list[Any]:
         return list(body(plugin, read).values())
 
-    return line_across_elements(trial, _code_of(plugin), refused)
+    return line_across_elements(trial, code_of(plugin), refused)
 
 
 def _with_slope(formula: Formula, output: str, by: str) -> Formula:
@@ -288,7 +306,7 @@ def _with_slope(formula: Formula, output: str, by: str) -> Formula:
 
 
 def _trace(
-    plugin: Any, body: Body, *methods: str, varying: str | None = None, also: Any = None
+    plugin: Any, body: Body, *methods: str, varying: Sequence[str] = (), also: Any = None
 ) -> Formula | Untraced:
     def run(lookup: Read | None = None, **values: Any) -> Mapping[str, Any]:
         def read(name: str) -> Any:

@@ -11,7 +11,8 @@ from nnspec.graph import Graph, computed
 def outputs_of(network, weights, inputs):
     """The forward pass, written without the graph."""
     done = {}
-    for layer, (matrix, biases) in zip(network.layers, network.unpack(weights), strict=True):
+    for layer in network.layers:
+        matrix, biases = network.unpack(weights)[layer.name].values()
         parts = [done[each] if isinstance(each, str) else inputs[:, each] for each in layer.sources]
         net = np.hstack(parts).astype(float) @ matrix.T + biases
         heads = [

@@ -60,7 +60,7 @@ def predicting(rounds):
     frame = pandas.DataFrame({f"x{n}": numbers[:, n].copy() for n in range(COLUMNS)})
     training = frame[:TRAINING_ROWS].assign(y=np.sin(numbers[:TRAINING_ROWS]).sum(axis=1))
     model = nnspec.compile(SPEC, data=training).run().model
-    layers = model.network.unpack(model.committee.members[0])
+    layers = [[*x.values()] for x in model.network.unpack(model.committee.members[0]).values()]
     session, tensors = session_of(layers), [tuple(map(torch.tensor, each)) for each in layers]
     units = model.encoding.inputs(table_from(frame), np.float32).numbers
     decoder = model.encoding.targets[0].decoder

@@ -72,7 +72,8 @@ class DryRun:
 
     @property
     def pairs(self) -> list[tuple[StatedLayer, Layer]]:
-        return list(zip(self.layers, self.fitted.network.layers, strict=True))
+        stated = [each for each in self.layers if not each.layer.plugin]
+        return list(zip(stated, self.fitted.network.dense, strict=True))
 
     def place(self, setting: str) -> Span:
         return self.train[setting].span if setting in self.train else self.layers[-1].line.span
@@ -313,7 +314,7 @@ def _check_least_squares(run: DryRun, weights: int, optimiser: str) -> None:
 
 def _warn_of_shape(run: DryRun, weights: int) -> None:
     context, encoding, train = run.context, run.fitted.encoding, run.fitted.rows.train
-    hidden = run.fitted.network.layers[:-1]
+    hidden = run.fitted.network.dense[:-1]
     if hidden and all(ActivationShape(layer.heads[0].function).is_linear for layer in hidden):
         message = "every hidden layer is linear, so the network can do no more than a single layer"
         context.warn("linear-layers", message, run.layers[0].line.span, "use `tanh` or `relu`")

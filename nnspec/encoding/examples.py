@@ -56,14 +56,20 @@ class Units:
         return elementwise("indexes", lambda x, by: np.where(x < 0, x, x + by), indexes, shifts)
 
     def written_out(self, span: range) -> Operation:
-        """The values of a run of units that are all numbers, or all in codes of one size."""
+        """The values of a run of units that cuts no code."""
+        sizes = np.zeros(len(self.plain) + len(self.coded), np.intp)  # of each unit's code
+        sizes[self.coded] = [len(code) for code in self.codes for _ in code]
         units = np.arange(span.start, span.stop)
-        if span.start in self.plain:
+        alike = np.split(units, np.flatnonzero(np.diff(sizes[units])) + 1)
+        return join("units", [self._alike(each, sizes[each[0]]) for each in alike])
+
+    def _alike(self, units: Indexes, code_size: int) -> Operation:
+        if not code_size:
             return self.numbers_of(units)
         indexes = self.indexes_of(units)
         if indexes.size > 1:
-            indexes = take(indexes, np.arange(len(span)) // (len(span) // indexes.size))
-        return indicate("units", indexes, range(len(span)))
+            indexes = take(indexes, np.arange(len(units)) // code_size)
+        return indicate("units", indexes, range(len(units)))
 
     def encode(self, inputs: Mapping[str, Columns], dtype: DTypeLike) -> Encoded:
         """The values for every example, worked out in double precision."""

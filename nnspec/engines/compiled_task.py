@@ -51,7 +51,7 @@ class CompiledTask:
         self.notes: list[Diagnostic] = task.notes
         self._stopping = cache(partial(Stopping, task, watch=watch))
         # A least-squares method needs Jacobians, which only NumPy works out.
-        compiles = engine == "native" and not task.untraced and not task.least_squares
+        compiles = engine == "native" and not task.refusals and not task.least_squares
         self._native = self._native_engine(threads) if compiles else None
         self.engine = "native" if self._native else "numpy"
         self.measurer = Measurer(task, self.examples, bool(self._native), threads)
@@ -107,7 +107,7 @@ class CompiledTask:
         engine: Engine
         if self._native:
             engine = self._native.engine(self._native.entry(None), observed)
-            engine.weights = weights
+            engine.begin(weights)
         else:
             engine = NumpyEngine(self.task, self.examples, weights, observed)
         stopping = self._stopping(job.validation is not None)

@@ -9,6 +9,8 @@ import numpy as np
 from nnspec.arrays import Floats, Indexes
 from nnspec.encoding import Examples
 
+AVERAGE = "average"  # the name, in an engine's state, of the running mean of the weights
+
 
 class Halt:
     """A flag that any thread may set, and that kernels read between batches."""
@@ -55,6 +57,9 @@ class Engine(Protocol):
 
     weights: Floats
     state: Mapping[str, Floats]
+
+    def begin(self, weights: Floats) -> None:
+        """Sets the first weights, from which any running mean starts too."""
 
     def feed(self, examples: Examples) -> None:
         """Trains on these from now on. They have the shape of the first ones."""

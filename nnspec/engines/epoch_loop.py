@@ -10,7 +10,7 @@ import numpy as np
 
 from nnspec.arrays import Array, Floats, Indexes
 from nnspec.encoding.examples import Examples
-from nnspec.engines.engine import Halt
+from nnspec.engines.engine import AVERAGE, Halt
 from nnspec.engines.stopping import Stopping
 from nnspec.formula import Untraced
 from nnspec.protocols import OptimiserTraits
@@ -113,7 +113,7 @@ class EpochLoop(ABC):
     @property
     @abstractmethod
     def weights(self) -> Floats:
-        """A copy of the weights as they stand."""
+        """A copy of the weights as they stand, or of their running mean if that is kept."""
 
     @property
     def done(self) -> bool:
@@ -200,10 +200,11 @@ class EpochLoop(ABC):
     def outcomes(self) -> list[Outcome]:
         arrays, restores_best, outcomes = self._arrays(), self.stopping.restores_best, []
         columns = {name: values.tolist() for name, values in self.stop_state.items()}
+        latest = arrays.get(AVERAGE, arrays["weights"])
         for index, history in enumerate(self._histories()):
             state = {name: values[index] for name, values in columns.items()}
             has_kept = state["stopped"] or (restores_best and state["epoch"] >= 0)
-            weights = arrays["kept" if has_kept else "weights"][index]
+            weights = (arrays["kept"] if has_kept else latest)[index]
             stopped = self._stopped(state, has_kept)
             path = {min(at, stopped.epoch): own[index] for at, own in sorted(self._path.items())}
             if state["stopped"] and path and not restores_best:

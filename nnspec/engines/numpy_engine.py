@@ -1,6 +1,8 @@
 """The NumPy engine: one batch after another, with nothing clever."""
 
+import math
 from collections.abc import Mapping
+from functools import partial
 from itertools import pairwise
 from typing import Any
 
@@ -9,13 +11,15 @@ import numpy as np
 from nnspec.arrays import Floats, Indexes, batches
 from nnspec.encoding import Examples
 from nnspec.engines import randomness
-from nnspec.engines.backpropagation import TrainingGraph
-from nnspec.engines.engine import Halt, Presentation, Signals
+from nnspec.engines.backpropagation import TrainingGraph, added, multiplied
+from nnspec.engines.engine import AVERAGE, Halt, Presentation, Signals
 from nnspec.engines.randomness import Purpose, words
 from nnspec.engines.task import Task
-from nnspec.engines.update_rule import Update
+from nnspec.engines.update_rule import AVERAGED, CLIPPING, PULLED, Update
+from nnspec.graph import Graph
 from nnspec.graph.evaluation import Values
 from nnspec.graph.operations import Dropout
+from nnspec.tensors import ScopedUpdate
 from nnspec.tracing import RATE
 
 
@@ -23,14 +27,20 @@ class NumpyEngine:
     def __init__(
         self, task: Task, examples: Examples, weights: Floats, observed: bool = False
     ) -> None:
-        self.task, self.examples, self.weights, self.observed = task, examples, weights, observed
+        self.task, self.examples, self.observed = task, examples, observed
         self.training = TrainingGraph(task, examples)
-        self.graph = self.training.graph(observed)
-        self.state: Mapping[str, Floats] = {}
+        needed = [self.training.loss, *self.training.needed(observed)]
+        self.graph = Graph({str(number): each for number, each in enumerate(needed)})
         self._values: Values = {}
         self._dropouts = [each for each in self.graph.order if isinstance(each, Dropout)]
-        if isinstance(task.optimiser, Update):
-            self.state = {name: np.array(x, float) for name, x in task.optimiser.start.items()}
+        start = task.update.start if task.update else {}
+        self.state: Mapping[str, Floats] = {name: np.array(x, float) for name, x in start.items()}
+        self.begin(weights)
+
+    def begin(self, weights: Floats) -> None:
+        self.weights = weights
+        if self.task.average:
+            self.state = {**self.state, AVERAGE: weights.copy()}
 
     def feed(self, examples: Examples) -> None:
         self.examples = examples
@@ -40,7 +50,7 @@ class NumpyEngine:
         for start, end in pairwise(epoch.bounds.tolist()):
             loss, gradient = self._batch(epoch.examples[start:end], halt, epoch, start)
             factor = self.task.rate_factor(epoch.epoch, start / len(epoch.examples))
-            self._update(gradient, loss, factor)
+            self._update(gradient, loss, float(factor), epoch, start)
             total += loss * (end - start if self.task.averaged else 1)
         return total
 
@@ -52,8 +62,8 @@ class NumpyEngine:
             return np.broadcast_to(self._values[each], (each.size, count)).T
 
         return {
-            name: Signals(rows(net), rows(output), -rows(self.training.gradients[name]))
-            for name, (net, output) in self.training.layers.items()
+            name: Signals(rows(net), rows(output), -rows(gradient))
+            for name, (net, output, gradient) in self.training.signals.items()
         }
 
     def _batch(
@@ -76,36 +86,85 @@ class NumpyEngine:
 
     def _add_gradient(self, flat: Floats, count: int) -> None:
         """d loss / d weight = d loss / d net × the input that the weight carries."""
-        for name, (weights, biases) in self.task.network.parameters.items():
-            net = self.training.layers[name].net
-            by_net = np.broadcast_to(self._values[self.training.gradients[name]], (net.size, count))
-            biases.view(flat)[:] += by_net.sum(axis=1)
-            for source, connection in zip(net.sources, net.connections, strict=True):
-                carried = self._values[source]
+        for each, gradient in self.training.learners.items():
+            by_net = np.broadcast_to(self._values[gradient], (each.size, count))
+            if direct := added(each):
+                flat[direct.start : direct.stop] += by_net.sum(axis=1)
+            for source, connection, matrix in multiplied(each):
+                carried = np.broadcast_to(self._values[source], (source.size, count))
                 if not connection.one_hot:
-                    weights.view(flat)[:, connection.selection] += by_net @ carried.T
+                    matrix.view(flat)[:, connection.selection] += by_net @ carried.T
                     continue
                 for code in carried.astype(np.intp):
                     on = code >= 0
-                    np.add.at(weights.view(flat).T, connection.columns[code[on]], by_net.T[on])
+                    np.add.at(matrix.view(flat).T, connection.columns[code[on]], by_net.T[on])
 
-    def _update(self, gradient: Floats, loss: float, factor: float) -> None:
-        task, update = self.task, self.task.optimiser
-        assert isinstance(update, Update)
-        if task.decay:
+    def _update(
+        self, gradient: Floats, loss: float, factor: float, epoch: Presentation, position: int
+    ) -> None:
+        task, update, average = self.task, self.task.update, self.state.get(AVERAGE)
+        assert update
+        if task.clip:
+            square = np.square(gradient[task.free]).sum(dtype=np.float64)
+            gradient = gradient * CLIPPING.evaluate("value", square=square, most=task.clip)
+        if any(each.decay for each in task.penalties.values()):
             gradient = gradient + task.decays * self.weights
-        precision = np.float64 if update.counts else task.dtype
+        rate = (update.rate or 0) * factor
+        if isinstance(update, Update):
+            weights, state = self._each_weight(update, gradient, loss, rate)
+        else:
+            weights, state = self._each_group(update, gradient, loss, rate, epoch, position)
+        if any(each.l1 for each in task.penalties.values()):
+            weights = PULLED.evaluate("value", weight=weights, pull=rate * task.pulls)
+        self.weights = np.where(task.free, weights, self.weights).astype(task.dtype)
+        if average is not None:
+            values = {"mean": average, "weight": self.weights, "share": 1 - (task.average or 0)}
+            state[AVERAGE] = AVERAGED.evaluate("value", **values)
+        self.state = {name: np.asarray(part) for name, part in state.items()}
+
+    def _each_weight(
+        self, update: Update, gradient: Floats, loss: float, rate: float
+    ) -> tuple[Floats, dict[str, Any]]:
+        precision = np.float64 if update.counts else self.task.dtype
         gradient = gradient.astype(precision, copy=False)
         values: dict[str, Any] = {"weight": self.weights, "gradient": gradient, "loss": loss}
-        values |= {
-            name: part.astype(precision, copy=False) if part.ndim else part.item()
-            for name, part in self.state.items()
-        }
+        for name in update.start.keys() & self.state.keys():
+            part = self.state[name]
+            values[name] = part.astype(precision, copy=False) if part.ndim else part.item()
         if update.paced and update.rate is not None:
-            values[RATE] = task.pace * (update.rate * float(factor))
+            values[RATE] = self.task.pace * rate
         results = dict(update.formula(**values))
-        self.weights = np.where(task.free, results.pop("weight"), self.weights).astype(task.dtype)
-        self.state = {name: np.asarray(part) for name, part in results.items()}
+        return results.pop("weight"), results
+
+    def _each_group(
+        self,
+        update: ScopedUpdate,
+        gradient: Floats,
+        loss: float,
+        rate: float,
+        epoch: Presentation,
+        position: int,
+    ) -> tuple[Floats, dict[str, Any]]:
+        weights, state = self.weights.copy(), dict[str, Any]()
+        gradient = np.where(self.task.free, gradient, 0)
+        key = randomness.epoch_key(words(epoch.key), words(epoch.epoch), words(Purpose.NOISE))
+        for number, group in enumerate(update.groups):
+            values = {name: self.state[name] for name in map(group.key, group.state)}
+            values |= {"weight": weights[group.places], "gradient": gradient[group.places]}
+            own = randomness.draw(randomness.draw(key, words(position)), words(number))
+            uniform, rest = partial(_uniform, own), partial(np.random.default_rng, own)
+            with update.blamed():
+                results = update.step(group, values | {"loss": loss, "rate": rate}, uniform, rest)
+                weights[group.places] = results.pop("weight")
+                state |= {k: x + np.zeros_like(self.state[k]) for k, x in results.items()}
+        return weights, state
+
+
+def _uniform(key: Indexes, stream: int, shape: tuple[int, ...]) -> Any:
+    places = words(np.arange(math.prod(shape)))
+    return (randomness.noise(key, words(stream), places) / randomness.NOISE_RANGE).reshape(shape)[
+        ()
+    ]
 
 
 def _kept(dropout: Dropout, epoch: Presentation | None, positions: Indexes) -> Floats:

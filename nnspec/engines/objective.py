@@ -7,11 +7,12 @@ import numpy as np
 
 from nnspec.arrays import Floats, Indexes, batches
 from nnspec.encoding import Examples
-from nnspec.engines.backpropagation import layer_gradients
+from nnspec.engines.backpropagation import added, learners, multiplied
 from nnspec.engines.engine import Engine, Halt
 from nnspec.engines.task import Task
 from nnspec.graph import Graph
 from nnspec.graph.evaluation import Values
+from nnspec.graph.gradients import gradients
 from nnspec.graph.operations import Input
 
 _JACOBIAN_CELLS = 2**21
@@ -97,18 +98,19 @@ class _Jacobian:
         self.layers = network.forward(examples.encoded_inputs[:0].expanded().units("inputs"))
         self.output = self.layers[network.output.name].output
         seed = Input("seed", self.output.size)
-        self.gradients = layer_gradients(self.layers, self.output, seed)
+        self.learners = learners(self.layers, gradients(self.output, seed))
         self.forward = Graph({"output": self.output})
-        nets = {f"{name}.net": net for name, (net, _) in self.layers.items()}
-        self.backward = Graph({"the output": self.output, **nets, **self.gradients})
+        factors = [x for each, own in self.learners.items() for x in (own, *each.sources)]
+        self.backward = Graph({"output": self.output} | {str(id(x)): x for x in factors})
 
     def by_weight(self, values: Values, count: int) -> Floats:
         """Weights × examples."""
         found = np.empty((self.network.weight_count, count))
-        for name, (weights, biases) in self.network.parameters.items():
-            net, gradient = self.layers[name].net, values[self.gradients[name]]
-            found[biases.start : biases.stop] = gradient
-            by_unit = found[weights.start : weights.stop].reshape(*weights.shape, count)
-            for source, connection in zip(net.sources, net.connections, strict=True):
+        for each, own in self.learners.items():
+            gradient, direct = values[own], added(each)
+            if direct:
+                found[direct.start : direct.stop] = gradient
+            for source, connection, matrix in multiplied(each):
+                by_unit = matrix.view(found.T).transpose(1, 2, 0)
                 by_unit[:, connection.selection] = gradient[:, None] * values[source]
         return found

@@ -15,7 +15,7 @@ import numpy as np
 from nnspec.arrays import Array, Floats, Indexes
 from nnspec.encoding import Examples
 from nnspec.engines import randomness, totals
-from nnspec.engines.engine import Engine, Halt, Halted, Presentation, Signals
+from nnspec.engines.engine import AVERAGE, Engine, Halt, Halted, Presentation, Signals
 from nnspec.engines.epoch_loop import SLICE_SECONDS, EpochLoop, Job, Snapshot, under
 from nnspec.engines.evaluator import Evaluator
 from nnspec.engines.numpy_engine import NumpyEngine
@@ -108,7 +108,7 @@ class PythonLoop(EpochLoop):
 
     @property
     def weights(self) -> Floats:
-        return np.array([self.engine.weights])
+        return np.array([self.engine.state[AVERAGE] if self.task.average else self.engine.weights])
 
     def steps(self) -> Iterator[Step]:
         """Trains one update at a time, for as long as the stop condition allows."""
@@ -227,7 +227,7 @@ class PythonLoop(EpochLoop):
         return np.bincount(rows, np.concatenate(losses), len(self.job.train)).astype(float)
 
     def _judge(self, running: float, halt: Halt) -> None:
-        weights, stopping = self.engine.weights, self.stopping
+        (weights,), stopping = self.weights, self.stopping
         values = {name: float(value[0]) for name, value in self._stop_state.items()} | self.known
         values |= {"running": running, "broken": float(weights @ np.zeros_like(weights))}
         values["seconds"] = self.clock()

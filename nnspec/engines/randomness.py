@@ -11,12 +11,15 @@ import numpy as np
 
 from nnspec.arrays import Indexes
 
+NOISE_RANGE = 2**24
+
 
 class Purpose(IntEnum):
     WEIGHTS = 0
     ORDER = 1
     AUGMENT = 2
     DROPOUT = 3  # plus the layer's number
+    NOISE = 1000  # for an optimiser; no layer's number is as high
 
 
 def draw(key: Any, counter: Any) -> Any:
@@ -34,6 +37,11 @@ def epoch_key(key: Any, epoch: Any, purpose: Any) -> Any:
 def is_kept(key: Any, position: Any, unit: Any, dropout: Any) -> Any:
     """Whether a unit survives dropout. `dropout` is the probability times 2²⁴."""
     return draw(draw(key, position), unit) >> 8 >= dropout
+
+
+def noise(key: Any, stream: Any, place: Any) -> Any:
+    """An odd number below NOISE_RANGE. Divided by that, it is uniform, and neither 0 nor 1."""
+    return draw(draw(key, stream), place) >> 8 | 1
 
 
 def dropout_threshold(probability: float) -> int:

@@ -8,10 +8,11 @@ import numpy as np
 
 from nnspec.arrays import Floats, Indexes, batches
 from nnspec.encoding import Encoded
-from nnspec.engines.task import Task
+from nnspec.engines.task import Start, Task
 from nnspec.graph import computed
 from nnspec.network import Layer
 from nnspec.protocols import LayerShape
+from nnspec.tensors import first_parameters
 from nnspec.tracing import bounds
 
 
@@ -21,23 +22,43 @@ def first_weights(
     """Draws flat weights from each generator, as the rows of one array."""
     network = task.network
     flat = np.zeros((len(randoms), network.weight_count), task.dtype)
-    for layer, start, (weights, biases) in zip(
-        network.layers, task.starts, network.unpack(flat), strict=True
-    ):
-        source_range = partial(_source_range, task, layer, inputs, rows)
-        function = partial(_first_function, layer)
-        shape = LayerShape(layer.size, network.fan_in(layer), source_range, function)
+    parts = network.unpack(flat).values()
+    for layer, start, own in zip(network.layers, task.starts, parts, strict=True):
+        if isinstance(start, Start):
+            assert isinstance(layer, Layer)
+            source_range = partial(_source_range, task, layer, inputs, rows)
+            function = partial(_first_function, layer)
+            shape = LayerShape(layer.size, network.fan_in(layer), source_range, function)
+            _draw(start, shape, randoms, own["weights"], own["biases"])
+            for number, head in enumerate(layer.heads):
+                for name, value in zip(layer.learned(number), head.starts, strict=True):
+                    own[name][:] = value
+            continue
+        shapes = layer.shapes(network.fan_in(layer))
         for index, random in enumerate(randoms):
-            weights[index], biases[index] = start.init.draw(random, shape)
-            if start.bias_init:
-                biases[index] = start.bias_init.draw(random, shape)[1]
-        if start.weights is not None:
-            weights[:] = start.weights
-        if start.biases is not None:
-            biases[:] = start.biases
-        if start.mask is not None:
-            weights[:, start.mask == 0] = 0
+            drawn = first_parameters(start, network.fan_in(layer), random, shapes)
+            for name in own:
+                own[name][index] = drawn[name]
     return flat
+
+
+def _draw(
+    start: Start,
+    shape: LayerShape,
+    randoms: Sequence[np.random.Generator],
+    weights: Floats,
+    biases: Floats,
+) -> None:
+    for index, random in enumerate(randoms):
+        weights[index], biases[index] = start.init.draw(random, shape)
+        if start.bias_init:
+            biases[index] = start.bias_init.draw(random, shape)[1]
+    if start.weights is not None:
+        weights[:] = start.weights
+    if start.biases is not None:
+        biases[:] = start.biases
+    if start.mask is not None:
+        weights[:, start.mask == 0] = 0
 
 
 def _first_function(layer: Layer, net: Floats) -> Floats:
@@ -53,12 +74,11 @@ def _source_range(
     size = max(16, 2**21 // (inputs.numbers.shape[1] + len(inputs.codes)))
     ends = np.vstack([inputs[block].ranges() for block in batches(rows, size)])
     low, high = np.empty((2, task.network.fan_in(layer)))
-    functions = {earlier.name: earlier.heads[0].function for earlier in task.network.layers}
+    functions = {earlier.name: earlier.heads[0].function for earlier in task.network.dense}
     for source, columns in task.network.source_spans(layer):
         if isinstance(source, str):
-            low[columns], high[columns] = np.nan_to_num(
-                bounds(functions[source]), neginf=-1, posinf=1
-            )
+            known = bounds(functions[source]) if source in functions else (-1, 1)
+            low[columns], high[columns] = np.nan_to_num(known, neginf=-1, posinf=1)
         else:
             low[columns], high[columns] = ends.min(axis=0)[source], ends.max(axis=0)[source]
     return low, high

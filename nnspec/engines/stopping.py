@@ -22,7 +22,6 @@ import numpy as np
 from nnspec.diagnostics import error, nearest
 from nnspec.engines import totals
 from nnspec.engines.task import Task, TracedRule
-from nnspec.engines.update_rule import Update
 from nnspec.formula import Formula, Untraced
 from nnspec.formula.node import substitute, variable
 from nnspec.formula.tracer import Tracer, symbol, traced, where
@@ -54,7 +53,7 @@ class Stopping:
         met = self._met(task.stop)
         # A fresh pass over the training rows costs time, so by default the running loss stands in.
         read = _variables(met, self._outputs)
-        self.fresh = watch or not isinstance(task.optimiser, Update)
+        self.fresh = watch or not task.update
         self.fresh |= any(name.startswith("train:") for name in read)
         self._decide(met)
         self.start = dict.fromkeys(self._outputs, 0.0) | self.start

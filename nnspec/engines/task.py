@@ -3,7 +3,7 @@
 from collections.abc import Mapping
 from dataclasses import dataclass
 from functools import cached_property
-from typing import Any, Literal
+from typing import Any, Literal, NamedTuple
 
 import numpy as np
 
@@ -15,9 +15,10 @@ from nnspec.engines.update_rule import Update
 from nnspec.formula import Formula, Untraced, softplus
 from nnspec.graph import Operation
 from nnspec.graph.builder import elementwise, softmax
-from nnspec.network import Head, Network
+from nnspec.network import Network
 from nnspec.plan import Condition, Rule
-from nnspec.protocols import BatchOptimiser, Initialiser, OptimiserTraits, Order
+from nnspec.protocols import BatchOptimiser, Initialiser, LayerPlugin, OptimiserTraits, Order
+from nnspec.tensors import ScopedUpdate
 
 
 @dataclass(frozen=True)
@@ -31,12 +32,15 @@ class Criterion:
     share: float  # multiplies the error
     judges: bool = False  # the baselines are fitted to this loss
 
-    def argument(self, head: Head, net: Operation, committee: Committee = ALONE) -> Operation:
+    def argument(
+        self, network: Network, head: int, net: Operation, committee: Committee = ALONE
+    ) -> Operation:
         """The loss's `x` for the members' mean output, from the net inputs of alike heads."""
         if self.reads == "output":
-            return committee.mean("output", head.transfer("output", net))
+            return committee.mean("output", network.transfer(network.output, head, net))
         if self.reads == "log_probability":
-            return committee.log_mean(softmax("output", net, net.size // head.size)[1])
+            pieces = net.size // network.output.heads[head].size
+            return committee.log_mean(softmax("output", net, pieces)[1])
         if len(committee.members) == 1:
             return net
         yes = committee.log_mean(elementwise("yes", lambda x: -softplus(-x), net))
@@ -55,6 +59,13 @@ class Start:
     mask: Floats | None
 
 
+class Penalty(NamedTuple):
+    """What draws a parameter towards 0."""
+
+    decay: float  # adds decay × weight to the gradient
+    l1: float  # after each update, moves the weight up to l1 × its rate towards 0
+
+
 @dataclass(frozen=True)
 class TracedRule:
     formula: Formula | Untraced
@@ -69,11 +80,13 @@ class Task:
     criteria: tuple[Criterion, ...]
     averaged: bool  # whether the loss is a mean over rows, or a sum
     weight_column: str | None  # with it, the examples' importance weights every score
-    starts: tuple[Start, ...]
+    starts: tuple[Start | LayerPlugin, ...]
     dropout: Mapping[str, float]
     pace: Floats  # each weight's multiple of the rate; 0 fixes the weight
-    decay: float
-    optimiser: Update | BatchOptimiser | None
+    penalties: Mapping[str, Penalty]  # by the parameter's name
+    clip: float | None
+    average: float | None
+    optimiser: Update | ScopedUpdate | BatchOptimiser | None
     schedule: Formula | Untraced | None
     batch: int | None
     order: Literal["shuffled", "fixed"] | Order
@@ -91,41 +104,55 @@ class Task:
 
     @cached_property
     def decays(self) -> Floats:
-        """Each weight's decay; the biases have none."""
-        decays = np.zeros(self.network.weight_count, self.dtype)
-        for weights, _ in self.network.unpack(decays):
-            weights[:] = self.decay
-        return decays
+        """Each weight's decay."""
+        return self._for_each_weight([each.decay for each in self.penalties.values()])
+
+    @cached_property
+    def pulls(self) -> Floats:
+        """How far `l1` moves each weight, for a rate of 1."""
+        return self._for_each_weight([each.l1 for each in self.penalties.values()]) * self.pace
+
+    def _for_each_weight(self, values: list[float]) -> Floats:
+        sizes = [each.size for each in self.network.values.values()]
+        return np.repeat(np.array(values, self.dtype), sizes)
+
+    @property
+    def update(self) -> Update | ScopedUpdate | None:
+        """The optimiser, if it updates the weights after each batch."""
+        return self.optimiser if isinstance(self.optimiser, Update | ScopedUpdate) else None
 
     @property
     def ignores_slope(self) -> bool:
-        return isinstance(self.optimiser, Update) and self.optimiser.ignores_slope
+        return self.update is not None and self.update.ignores_slope
 
     @property
     def least_squares(self) -> bool:
         return OptimiserTraits.of(self.optimiser).least_squares
 
     @cached_property
-    def untraced(self) -> tuple[Untraced, ...]:
-        """The formulas that only the NumPy engine can run."""
-        formulas = [head.function for layer in self.network.layers for head in layer.heads]
+    def refusals(self) -> tuple[str, ...]:
+        """Why only the NumPy engine can train, if that is so."""
+        formulas = [head.function for layer in self.network.dense for head in layer.heads]
         formulas += [
             self.optimiser.formula if isinstance(self.optimiser, Update) else None,
             self.schedule,
         ]
-        return tuple({f.reason: f for f in formulas if isinstance(f, Untraced)}.values())
+        reasons = [each.reason for each in formulas if isinstance(each, Untraced)]
+        if isinstance(self.optimiser, ScopedUpdate) and self.optimiser.refusal:
+            reasons.append(self.optimiser.refusal)
+        return tuple(dict.fromkeys(reasons))
 
     @property
     def notes(self) -> list[Diagnostic]:
-        slow = [(formula, "training runs on the NumPy engine") for formula in self.untraced]
+        slow = [(reason, "training runs on the NumPy engine") for reason in self.refusals]
         slow += [
-            (rule.formula, "it is called in Python after each epoch")
+            (rule.formula.reason, "it is called in Python after each epoch")
             for _, rule in self.rules
             if isinstance(rule.formula, Untraced)
         ]
         return [
-            Diagnostic("untraced-formula", f"{formula.reason}; {effect}", severity="note")
-            for formula, effect in slow
+            Diagnostic("untraced-formula", f"{reason}; {effect}", severity="note")
+            for reason, effect in slow
         ]
 
     def rate_factor(self, epoch: Any, done: Any = 0.0) -> Any:

@@ -1,13 +1,28 @@
-"""An optimiser for one weight at a time, and what its formula reveals."""
+"""An optimiser for one weight at a time, and the formulas that go with any update."""
 
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from functools import cached_property
+from inspect import signature
 from typing import Any
+
+import numpy as np
 
 from nnspec.formula import Formula, Node, Untraced
 from nnspec.formula.node import ONE, ZERO, apply, fold, variable, variables, walk
+from nnspec.formula.tracer import symbol
 from nnspec.tracing import RATE
+
+
+def _formula(function: Callable[..., Any]) -> Formula:
+    """Its variables have the names of the function's arguments."""
+    return Formula({"value": function(*map(symbol, signature(function).parameters)).node})
+
+
+# The gradient's factor, from the sum of its squares.
+CLIPPING = _formula(lambda square, most: np.minimum(most / np.sqrt(square), 1))
+PULLED = _formula(lambda weight, pull: weight - np.clip(weight, -pull, pull))
+AVERAGED = _formula(lambda mean, weight, share: mean + share * (weight - mean))
 
 
 @dataclass(frozen=True, eq=False)

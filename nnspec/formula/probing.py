@@ -15,7 +15,7 @@ import numpy as np
 
 from nnspec.arrays import Floats, Indexes
 from nnspec.diagnostics import Span
-from nnspec.formula.tracer import ELEMENTWISE
+from nnspec.formula.tracer import ELEMENTWISE, Untraceable
 
 # Runs the code on arrays of one shape, each of which is asked for by name, and gives its results.
 Trial = Callable[[Callable[[str], Any]], Sequence[Any]]
@@ -53,6 +53,8 @@ def line_across_elements(trial: Trial, code: CodeType, refused: Span) -> Span | 
 def line_in(code: CodeType, fault: BaseException | None = None) -> Span:
     """The last line of the code's file that a fault passed through, or else the code's first."""
     lines = [code.co_firstlineno]
+    if isinstance(fault, Untraceable) and fault.place and fault.place[0] == code.co_filename:
+        return _span(code, fault.place[1])
     for frame, line in walk_tb(fault.__traceback__ if fault else None):
         lines += [line] * (frame.f_code.co_filename == code.co_filename)
     return _span(code, lines[-1])

@@ -14,6 +14,7 @@ import numpy as np
 
 from nnspec.formula import tracer
 
+_Step = tuple[str, Any, int]
 _PURE = {
     id(function)
     for module, names in (
@@ -33,16 +34,31 @@ _SIDE_EFFECTS = {
 }
 
 
-def impurity(plugin: Any, *methods: str) -> str | None:
-    """The first thing that a function, or an object's methods, reach beyond mathematics."""
-    inspection = _Inspection(plugin)
-    roots = [getattr(type(plugin), name) for name in methods] or [plugin]
-    return next((fault for root in roots for fault in inspection.faults(root, "it")), None)
+def impurity(plugin: Any, *methods: str, arrays: bool = False) -> tracer.Untraceable | None:
+    """The first thing that a function, or an object's methods, reach beyond mathematics.
+
+    Code on whole `arrays` may also use constant ones, and all of NumPy but its random numbers.
+    """
+    inspection = _Inspection(plugin, arrays)
+    for root in [getattr(type(plugin), name) for name in methods] or [plugin]:
+        for cause in inspection.faults(root, "it"):
+            fault = tracer.Untraceable(cause)
+            fault.place = inspection.place
+            return fault
+    return None
+
+
+def _suits_arrays(value: Any) -> bool:
+    """Constants, and the parts of Python and NumPy that give the same for the same arguments."""
+    home = getattr(value, "__module__", None) or type(getattr(value, "__self__", value)).__module__
+    is_numpy = home.partition(".")[0] == "numpy" and not home.startswith("numpy.random")
+    return is_numpy or (home == "builtins" and not isinstance(value, ModuleType))
 
 
 class _Inspection:
-    def __init__(self, owner: Any) -> None:
-        self.owner = owner
+    def __init__(self, owner: Any, arrays: bool) -> None:
+        self.owner, self.arrays = owner, arrays
+        self.place: tuple[str, int] | None = None  # the file and the line being looked at
         self.settings = {field.name for field in fields(owner)} if is_dataclass(owner) else set()
         self.seen: set[int] = set()
 
@@ -58,8 +74,11 @@ class _Inspection:
             yield from self.faults(value.__func__, name)
         elif isinstance(value, property):
             yield from self.faults(value.fget, name)
+        elif self.arrays and _suits_arrays(value):
+            return
         elif not isinstance(value, FunctionType) or value.__module__.startswith("numpy"):
-            yield f"it uses `{name}`, which is neither a constant nor element-wise mathematics"
+            kind = "NumPy's" if self.arrays else "element-wise"
+            yield f"it uses `{name}`, which is neither a constant nor {kind} mathematics"
         elif id(value) not in self.seen:
             self.seen.add(id(value))
             defaults = (*(value.__defaults__ or ()), *(value.__kwdefaults__ or {}).values())
@@ -69,7 +88,8 @@ class _Inspection:
     def _code_faults(self, function: FunctionType, code: CodeType) -> Iterator[str]:
         cells = dict(zip(function.__code__.co_freevars, function.__closure__ or (), strict=True))
         steps = _instructions(code)
-        for index, (operation, name) in enumerate(steps):
+        for index, (operation, name, line) in enumerate(steps):
+            self.place = code.co_filename, line
             if operation in _SIDE_EFFECTS:
                 yield _SIDE_EFFECTS[operation].format(name)
             elif operation == "STORE_DEREF" and name in cells:
@@ -96,14 +116,15 @@ class _Inspection:
 
 
 @cache
-def _instructions(code: CodeType) -> list[tuple[str, Any]]:
-    steps = dis.get_instructions(code)
-    return [(step.opname, step.argval) for step in steps if step.opname != "EXTENDED_ARG"]
+def _instructions(code: CodeType) -> list[_Step]:
+    """Each one's name, its argument and its line."""
+    steps = (step for step in dis.get_instructions(code) if step.opname != "EXTENDED_ARG")
+    return [(x.opname, x.argval, (x.positions and x.positions.lineno) or 0) for x in steps]
 
 
-def _through_modules(value: Any, name: str, following: list[tuple[str, Any]]) -> tuple[Any, str]:
+def _through_modules(value: Any, name: str, following: list[_Step]) -> tuple[Any, str]:
     """Follows `np.random.normal` to its end."""
-    for operation, attribute in following:
+    for operation, attribute, _ in following:
         if not isinstance(value, ModuleType | type) or operation not in (
             "LOAD_ATTR",
             "LOAD_METHOD",
@@ -117,7 +138,7 @@ def _is_reassigned(name: str, module: dict[str, Any]) -> bool:
     members = list(module.values())
     members += [item for kind in members if isinstance(kind, type) for item in vars(kind).values()]
     return any(
-        ("STORE_GLOBAL", name) in _instructions(member.__code__)
+        ("STORE_GLOBAL", name) in (step[:2] for step in _instructions(member.__code__))
         for member in members
         if isinstance(member, FunctionType) and name in member.__code__.co_names
     )

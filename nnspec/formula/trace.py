@@ -1,7 +1,7 @@
 """From a plugin's Python to a formula, only where the two provably and visibly agree."""
 
 import copy
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Collection, Mapping
 from dataclasses import fields
 from functools import partial
 from typing import Any
@@ -20,10 +20,10 @@ Body = Callable[[Any, Callable[[str], Any]], Mapping[str, Any]]
 PROBES = (0.3, 2.0, -0.7, 1.0, 7.0, -3.0, 0.01, 5.0, 0.0, -1.0, 1.6)
 
 
-def trace(plugin: Any, body: Body, *methods: str, varying: str | None = None) -> Formula:
+def trace(plugin: Any, body: Body, *methods: str, varying: Collection[str] = ()) -> Formula:
     """Raises Untraceable. Float settings stay variables unless Python needs their values.
 
-    The setting named by `varying` changes during training, so it must stay a variable.
+    The `varying` settings change during training, so they must stay variables.
     """
     if not Traits.of(plugin).traced:
         raise Untraceable("it sets `traced = False`")
@@ -32,7 +32,7 @@ def trace(plugin: Any, body: Body, *methods: str, varying: str | None = None) ->
     settings = {
         name: float(value)
         for name, value in settings_of(plugin).items()
-        if isinstance(value, float) or name == varying
+        if isinstance(value, float) or name in varying
     }
     while True:
         try:
@@ -40,7 +40,7 @@ def trace(plugin: Any, body: Body, *methods: str, varying: str | None = None) ->
             break
         except Untraceable as refusal:
             needed = variables(refusal.node) if refusal.node else frozenset()
-            constants = {name for name in settings if f"setting:{name}" in needed} - {varying}
+            constants = {name for name in settings if f"setting:{name}" in needed} - {*varying}
             if not needed or len(constants) < len(needed):
                 raise
             settings = {name: value for name, value in settings.items() if name not in constants}

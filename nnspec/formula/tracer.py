@@ -20,6 +20,7 @@ class Untraceable(Exception):
     def __init__(self, message: str, node: Node | None = None) -> None:
         super().__init__(message)
         self.node = node  # the value that Python wanted to look at
+        self.place: tuple[str, int] | None = None  # a file and a line, where no traceback has them
 
 
 def _operator(name: str, reflected: bool = False) -> Callable[..., Any]:
@@ -96,6 +97,8 @@ def primitive(operation: str) -> Callable[..., Any]:
     """A primitive as a function of arrays or of tracers."""
 
     def function(*arguments: Any) -> Any:
+        if called := getattr(arguments[0], "called", None):  # a traced array
+            return called(operation, *arguments)
         if not any(isinstance(argument, Tracer) for argument in arguments):
             return PRIMITIVES[operation][1](*arguments)
         return Tracer(apply(operation, *(traced(argument).node for argument in arguments)))

@@ -24,7 +24,6 @@ from nnspec.graph.operations import (
     Pool,
     Reduce,
     Reduction,
-    Repeat,
     Row,
     Slice,
     Take,
@@ -105,6 +104,10 @@ def constant(name: str, values: ArrayLike, double: bool = False) -> Operation:
     )
 
 
+def zeros(size: int) -> Operation:
+    return constant("zeros", np.zeros(size))
+
+
 def part(source: Operation, units: range | slice) -> Operation:
     size = units.stop - units.start
     if size == source.size:
@@ -120,6 +123,8 @@ def part(source: Operation, units: range | slice) -> Operation:
 
 def take(source: Operation, places: ArrayLike) -> Operation:
     chosen = np.asarray(places, np.intp)
+    if source.size == 1:
+        return repeat(source, len(chosen))
     if is_run(chosen):
         return part(source, range(int(chosen[0]), int(chosen[-1]) + 1))
     return Take(source.name, len(chosen), (source,), double=source.double, places=chosen)
@@ -129,8 +134,7 @@ def repeat(source: Operation, size: int) -> Operation:
     """Each element as many times as makes `size` in all."""
     if source.size in (1, size):
         return elementwise(source.name, lambda x, _: x, source, np.zeros(size))
-    places = np.arange(size) // (size // source.size)
-    return Repeat(source.name, size, (source,), double=source.double, places=places)
+    return take(source, np.arange(size) // (size // source.size))
 
 
 def join(name: str, parts: Sequence[Operation]) -> Operation:

@@ -127,6 +127,9 @@ def _value(
     match each:
         case op.Constant():
             return each.values[:, None]
+        case op.Weights():
+            own = weights[..., each.parameter.start : each.parameter.stop]
+            return own[..., None]
         case op.Slice():
             return sources[0][..., each.start : each.start + each.size, :]
         case op.Take():
@@ -139,10 +142,11 @@ def _value(
             return _mapped(each, [source.astype(dtype, copy=False) for source in sources])
         case op.Reduce():
             *members, _, examples = sources[0].shape
-            pieces = sources[0].reshape(
-                *members, each.size, each.source.size // each.size, examples
-            )
-            return _REDUCTIONS[each.reduction](pieces, axis=-2)
+            shape = each.size // each.stride, each.source.size // each.size, each.stride * examples
+            found = _REDUCTIONS[each.reduction](sources[0].reshape(*members, *shape), axis=-2)
+            return found.reshape(*members, each.size, examples)
+        case op.MatMul():
+            return _multiplied(each, *(source.astype(dtype, copy=False) for source in sources))
         case op.Dense():
             pairs = zip(each.connections, sources, strict=True)
             products = [_product(own, weights, source, dtype) for own, source in pairs]
@@ -177,6 +181,20 @@ def _product(connection: Connection, weights: Floats, source: Array, dtype: DTyp
         return matrix[..., connection.selection] @ source.astype(dtype, copy=False)
     places = source.astype(np.intp)
     return sum(matrix[..., connection.columns[code]] * (code >= 0) for code in places)
+
+
+def _multiplied(product: op.MatMul, left: Array, right: Array) -> Array:
+    def stack(value: Array, *shape: int) -> Array:
+        examples_first = value.swapaxes(-1, -2)
+        return examples_first.reshape(*examples_first.shape[:-1], *shape)
+
+    count, rows, depth, columns = product.shape
+    if product.is_turned:
+        first = stack(left, count, depth, rows).swapaxes(-1, -2)
+    else:
+        first = stack(left, count, rows, depth)
+    found: Array = first @ stack(right, count, depth, columns)
+    return found.reshape(*found.shape[:-3], product.size).swapaxes(-1, -2)
 
 
 def _joined(parts: list[Array]) -> Array:

@@ -15,19 +15,21 @@ from nnspec.formula import Formula, Untraced
 from nnspec.formula.derivative import derivative
 from nnspec.formula.node import ONE, substitute, variable, variables
 from nnspec.formula.tracer import Tracer, symbol
-from nnspec.graph.builder import apply, constant, elementwise, join, part, reduce, repeat
+from nnspec.graph.builder import apply, elementwise, join, part, reduce, take, zeros
 from nnspec.graph.operations import (
     Dense,
     Join,
     Map,
+    MatMul,
     Operation,
     Reduce,
-    Repeat,
     Slice,
+    Take,
     Transposed,
     learned,
     walk,
 )
+from nnspec.graph.views import View, factors, members, multiplied, reduced
 
 
 def gradients(output: Operation, seed: Operation) -> dict[Operation, Operation]:
@@ -62,7 +64,9 @@ def _dense(dense: Dense, gradient: Operation, place: int) -> Operation:
 def _map(map: Map, gradient: Operation, place: int) -> Operation:
     source, formula = map.sources[place], map.formula
     name = f"{source.name}_gradient"
-    if isinstance(formula, Untraced) or "slope" in formula.outputs:
+    if isinstance(formula, Untraced) or (
+        map.variables[place] == "x" and "slope" in formula.outputs
+    ):
         if isinstance(formula, Formula) and formula.outputs["slope"] is ONE:
             return gradient
         slope = replace(map, name=f"{map.name}_slope", output="slope")
@@ -80,20 +84,47 @@ def _map(map: Map, gradient: Operation, place: int) -> Operation:
 
 @pass_back.register
 def _reduce(reduction: Reduce, gradient: Operation, place: int) -> Operation:
-    if reduction.reduction != "sum":
+    source, size, name = reduction.source, reduction.size, gradient.name
+    groups = members(size, source.size // size, reduction.stride)
+    owners = np.argsort(groups, axis=None) // groups.shape[1]
+    if reduction.reduction == "sum":
+        return take(gradient, owners)
+    if reduction.reduction != "max":
         raise NotImplementedError(f"{reduction} has no gradient")
-    return repeat(gradient, reduction.source.size)
+    # Elements that tie for the largest share the gradient equally.
+    is_top = elementwise(name, np.equal, source, take(reduction, owners))
+    share = elementwise(name, np.divide, gradient, reduced(name, "sum", View(is_top, groups)))
+    return elementwise(name, np.multiply, is_top, take(share, owners))
 
 
 @pass_back.register
-def _repeat(repetition: Repeat, gradient: Operation, place: int) -> Operation:
-    return reduce(gradient.name, "sum", gradient, repetition.source.size)
+def _take(taken: Take, gradient: Operation, place: int) -> Operation:
+    """Each element gets the sum over its copies. Those with as many copies are summed together."""
+    counts = np.bincount(taken.places, minlength=taken.source.size)
+    copies, firsts = np.argsort(taken.places, kind="stable"), np.cumsum(counts) - counts
+    sums, where = list[Operation](), np.empty(len(counts), np.intp)
+    for count in np.unique(counts):
+        own = np.flatnonzero(counts == count)
+        where[own] = sum(each.size for each in sums) + np.arange(len(own))
+        groups = View(gradient, copies[firsts[own, None] + np.arange(count)])
+        sums.append(reduced(gradient.name, "sum", groups) if count else zeros(len(own)))
+    return take(join(gradient.name, sums), where)
+
+
+@pass_back.register
+def _matmul(product: MatMul, gradient: Operation, place: int) -> Operation:
+    (left, right), (count, rows, _, columns) = factors(product), product.shape
+    by_product = View.of(gradient, count, rows, columns)
+    if place == 1:
+        return multiplied(gradient.name, left.transposed, by_product).flat()
+    found = multiplied(gradient.name, by_product, right.transposed)
+    return (found.transposed if product.is_turned else found).flat()
 
 
 @pass_back.register
 def _slice(piece: Slice, gradient: Operation, place: int) -> Operation:
     sizes = piece.start, piece.source.size - piece.start - piece.size
-    before, after = (constant("zeros", np.zeros(size)) for size in sizes)
+    before, after = map(zeros, sizes)
     return join(gradient.name, [each for each in (before, gradient, after) if each.size])
 
 

@@ -25,6 +25,7 @@ class Parameter:
     name: str
     shape: tuple[int, ...]
     start: int
+    transposed: bool = False  # it is a matrix that lies there column by column
 
     @property
     def stop(self) -> int:
@@ -32,7 +33,15 @@ class Parameter:
 
     def view(self, flat: Array) -> Array:
         """Its part of the flat weights. Any leading axes, as of a committee's members, stay."""
-        return flat[..., self.start : self.stop].reshape(*flat.shape[:-1], *self.shape)
+        own, members = flat[..., self.start : self.stop], flat.shape[:-1]
+        if self.transposed:
+            return own.reshape(members + self.shape[::-1]).swapaxes(-1, -2)
+        return own.reshape(members + self.shape)
+
+    @property
+    def places(self) -> Indexes:
+        """Where each of its elements lies in the flat weights."""
+        return replace(self, start=0).view(np.arange(self.start, self.stop))
 
 
 @dataclass(frozen=True, eq=False)
@@ -99,6 +108,13 @@ class Constant(Operation):
 
 
 @operation
+class Weights(Operation):
+    """The elements of a parameter, which are the same for every example."""
+
+    parameter: Parameter
+
+
+@operation
 class Dropout(Operation):
     """For each unit of a layer, 0 if it is dropped and 1 / (1 - probability) if it is kept."""
 
@@ -119,10 +135,16 @@ class Take(Operation):
 
     places: Indexes
 
+    @cached_property
+    def runs(self) -> tuple[Indexes, int]:
+        """The places as equal runs, in each of which they rise by a step of 1 or of 0.
 
-@operation
-class Repeat(Take):
-    """Each element of the source, several times over."""
+        Gives the first place of each run, and that step.
+        """
+        steps = np.diff(self.places)
+        step = int(len(steps) > 0 and steps[0] == 1)
+        length = np.gcd.reduce([self.size, *np.flatnonzero(steps != step) + 1])
+        return self.places[::length], step
 
 
 @operation
@@ -164,9 +186,22 @@ class Reduce(Operation):
     """One number from each of `size` equal pieces of the source.
 
     `argmax` gives the place of the first largest element, and `second` the largest of the others.
+    With a `stride`, that many pieces are interleaved, as the columns of a matrix are.
     """
 
     reduction: Reduction
+    stride: int = 1
+
+
+@operation
+class MatMul(Operation):
+    """The products of two stacks of matrices, each of which lies row by row.
+
+    If the left ones are turned, they lie column by column.
+    """
+
+    shape: tuple[int, int, int, int]  # how many; then each is rows × depth, times depth × columns
+    is_turned: bool = False
 
 
 @operation
@@ -175,10 +210,6 @@ class Dense(Operation):
 
     connections: tuple[Connection, ...]  # one for each source
     biases: Parameter | Floats
-
-    @property
-    def learns(self) -> bool:
-        return isinstance(self.biases, Parameter)
 
 
 @operation
@@ -208,12 +239,24 @@ def walk(outputs: Iterable[Operation], given: Collection[Operation] = ()) -> lis
     return post_order(outputs, lambda each: () if each in given else each.sources)
 
 
+def is_indexes(operation: Operation) -> bool:
+    """Whether it is whole numbers from the caller, which a product reads where they lie."""
+    return isinstance(operation, Input) and operation.whole
+
+
+def learns(operation: Operation) -> bool:
+    """Whether it reads parameters itself."""
+    if isinstance(operation, Dense):
+        arrays = operation.biases, operation.connections[0].matrix
+        return any(isinstance(each, Parameter) for each in arrays)
+    return isinstance(operation, Weights)
+
+
 def learned(order: Iterable[Operation]) -> set[Operation]:
     """The operations whose values depend on one network's parameters."""
     found: set[Operation] = set()
     for each in order:
-        is_layer = isinstance(each, Dense) and each.learns
-        if is_layer or (not isinstance(each, Pool) and not found.isdisjoint(each.sources)):
+        if learns(each) or (not isinstance(each, Pool) and not found.isdisjoint(each.sources)):
             found.add(each)
     return found
 

@@ -1,5 +1,6 @@
 """From a plan and its fitted encoding to an engine's task."""
 
+import inspect
 import math
 from dataclasses import replace
 from typing import Any, Literal
@@ -13,7 +14,7 @@ from nnspec.engines.task import Criterion, Task, TracedRule
 from nnspec.engines.update_rule import Update
 from nnspec.formula import Formula, Untraced
 from nnspec.formula.trace import with_settings
-from nnspec.lowering.weights import paces, start_of
+from nnspec.lowering.weights import paces, penalties, start_of
 from nnspec.lowering.wiring import build_network
 from nnspec.network import Head, Network
 from nnspec.plan import Call, Comparison, Condition, Junction, Plan, Rule, leaves
@@ -28,6 +29,7 @@ from nnspec.protocols import (
     shuffle_rows,
 )
 from nnspec.registry import Registry
+from nnspec.tensors import ScopedUpdate, scoped_update
 
 
 def lower(plan: Plan, encoding: Encoding, registry: Registry) -> Task:
@@ -46,8 +48,10 @@ def lower(plan: Plan, encoding: Encoding, registry: Registry) -> Task:
         starts=tuple(start_of(layer, registry) for layer in plan.layers),
         dropout={layer.name: layer.dropout for layer in plan.layers if layer.dropout},
         pace=pace,
-        decay=train.decay,
-        optimiser=_optimiser(plan, pace, registry) if train.optimiser else None,
+        penalties=penalties(plan, network),
+        clip=train.clip,
+        average=train.average,
+        optimiser=_optimiser(plan, network, pace, registry) if train.optimiser else None,
         schedule=_schedule(train.schedule, bound, registry) if train.schedule else None,
         batch=train.batch,
         order=_order(train.order, train.batch, registry),
@@ -123,7 +127,9 @@ def _losses(
     )
 
 
-def _optimiser(plan: Plan, pace: Floats, registry: Registry) -> Update | BatchOptimiser:
+def _optimiser(
+    plan: Plan, network: Network, pace: Floats, registry: Registry
+) -> Update | ScopedUpdate | BatchOptimiser:
     assert plan.train.optimiser
     optimiser = registry.create("optimiser", plan.train.optimiser)
     tracing.check_scope(optimiser)
@@ -133,6 +139,10 @@ def _optimiser(plan: Plan, pace: Floats, registry: Registry) -> Update | BatchOp
     paced = uneven or plan.train.schedule is not None
     if isinstance(optimiser, BatchOptimiser):
         return optimiser
+    if traits.scope or "random" in inspect.signature(optimiser.update).parameters:
+        if not traits.scope:
+            tracing.check_elementwise(optimiser)
+        return scoped_update(optimiser, {each.name: each.places for each in network.values}, pace)
     formula, start = tracing.trace_optimiser(optimiser, paced), tracing.start_state(optimiser)
     if uneven:
         start = tracing.start_state(with_settings(optimiser, {"rate": rate * pace.astype(float)}))

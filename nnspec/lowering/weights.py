@@ -1,15 +1,19 @@
-"""How each weight starts, and how fast it learns."""
+"""How each weight starts, how fast it learns, and what draws it towards 0."""
 
 import numpy as np
 
 from nnspec.arrays import FLOAT_TYPES, Floats
-from nnspec.engines.task import Start
-from nnspec.network import Network
+from nnspec.engines.task import Penalty, Start
+from nnspec.network import Layer, Network
 from nnspec.plan import Matrix, Plan, PlannedLayer
+from nnspec.protocols import LayerPlugin
 from nnspec.registry import Registry
 
 
-def start_of(layer: PlannedLayer, registry: Registry) -> Start:
+def start_of(layer: PlannedLayer, registry: Registry) -> Start | LayerPlugin:
+    if layer.plugin:
+        plugin: LayerPlugin = registry.create("layer", layer.plugin)
+        return plugin
     return Start(
         init=registry.create("initialiser", layer.init),
         bias_init=registry.create("initialiser", layer.bias_init) if layer.bias_init else None,
@@ -23,19 +27,38 @@ def paces(plan: Plan, network: Network, registry: Registry) -> Floats:
     """Each weight's multiple of the rate, which is 0 where it is masked, frozen or absent."""
     flat = np.empty(network.weight_count, FLOAT_TYPES[plan.train.precision])
     rule = registry.create("pace", plan.train.pace) if plan.train.pace else None
-    for number, (layer, (weights, biases)) in enumerate(
-        zip(plan.layers, network.unpack(flat), strict=True)
-    ):
-        weights[:] = 1 if layer.mask is None else np.not_equal(layer.mask, 0)
-        biases[:] = layer.pace
+    unpacked = zip(plan.layers, network.layers, network.unpack(flat).values(), strict=True)
+    for number, (layer, wired, own) in enumerate(unpacked):
+        kept = np.ones((1, network.fan_in(wired))) if layer.mask is None else np.array(layer.mask)
+        by_unit = np.full(wired.size, layer.pace, flat.dtype)
         if rule:
-            biases *= rule(np.maximum(weights.sum(axis=1), 1), len(plan.layers) - 1 - number)
-        weights *= 0 if layer.frozen_weights else biases[:, None]
-        if layer.bias_pace is not None:
-            biases[:] = layer.bias_pace
+            fan_in = np.resize(np.maximum(kept.sum(axis=1), 1), wired.size).astype(flat.dtype)
+            by_unit *= rule(fan_in, len(plan.layers) - 1 - number)
+        moving = by_unit * 0 if layer.frozen_weights else by_unit
+        if not isinstance(wired, Layer):
+            for part in own.values():
+                part[...] = moving[0]
+            continue
+        own["weights"][:] = kept * moving[:, None]
+        own["biases"][:] = by_unit if layer.bias_pace is None else layer.bias_pace
         if layer.frozen_biases or not layer.has_biases:
-            biases[:] = 0
+            own["biases"][:] = 0
+        for head, (_, units) in enumerate(wired.spans()):
+            for name in wired.learned(head):
+                own[name][:] = moving[units]
     return flat
+
+
+def penalties(plan: Plan, network: Network) -> dict[str, Penalty]:
+    """Each parameter's. They act on matrices; but a plugin layer's own `l1` acts on all it has."""
+    found, train = {}, plan.train
+    for layer in plan.layers:
+        for parameter in network.parameters[layer.name].values():
+            is_matrix = len(parameter.shape) > 1
+            is_pulled = is_matrix or (layer.plugin and layer.l1 is not None)
+            l1 = train.l1 if layer.l1 is None else layer.l1
+            found[parameter.name] = Penalty(train.decay if is_matrix else 0, l1 if is_pulled else 0)
+    return found
 
 
 def _array(values: Matrix | tuple[float, ...] | None) -> Floats | None:

@@ -1,38 +1,43 @@
 """From the plan's layers to a network with every size known."""
 
 from collections.abc import Iterable, Mapping
+from dataclasses import replace
 
 from nnspec import plan as planned
 from nnspec.encoding import Encoding
-from nnspec.formula import Formula, Untraced
-from nnspec.network import Head, Layer, LayerSource, Network
+from nnspec.network import AnyLayer, Head, Layer, LayerSource, Network, PluginLayer
 from nnspec.plan import Call, Plan
 from nnspec.registry import Registry
-from nnspec.tracing import activation_formula
+from nnspec.tensors import trace_layer
+from nnspec.tracing import activation_formula, learned_settings
 
 
 def build_network(plan: Plan, encoding: Encoding, registry: Registry) -> Network:
-    functions: dict[str, Formula | Untraced | None] = {}
+    heads: dict[str, Head] = {}
 
     def head(size: int, call: Call) -> Head:
-        if repr(call) not in functions:
-            functions[repr(call)] = activation_formula(registry.create("activation", call))
-        return Head(size, call.name, functions[repr(call)])
+        if repr(call) not in heads:
+            function = registry.create("activation", call)
+            formula = activation_formula(function)
+            heads[repr(call)] = Head(size, call.name, formula, learned_settings(function))
+        return replace(heads[repr(call)], size=size)
 
     outputs = tuple(
         head(fitted.decoder.units, target.function)
         for target, fitted in zip(plan.targets, encoding.targets, strict=True)
     )
     auto = max(1, (encoding.input_size + sum(output.size for output in outputs)) // 2)
-    layers = (
-        Layer(
-            layer.name,
-            _sources(layer.sources, encoding.input_size, encoding.input_units),
-            (head(layer.size or auto, layer.function),) if layer.function else outputs,
-        )
-        for layer in plan.layers
-    )
-    return Network(encoding.input_size, tuple(layers))
+    layers: dict[str, AnyLayer] = {}
+    for layer in plan.layers:
+        sources = _sources(layer.sources, encoding.input_size, encoding.input_units)
+        if layer.plugin:
+            inputs = sum(layers[x].size if isinstance(x, str) else len(x) for x in sources)
+            steps = trace_layer(registry.create("layer", layer.plugin), inputs)
+            layers[layer.name] = PluginLayer(layer.name, sources, layer.plugin.name, steps)
+        else:
+            own = (head(layer.size or auto, layer.function),) if layer.function else outputs
+            layers[layer.name] = Layer(layer.name, sources, own)
+    return Network(encoding.input_size, tuple(layers.values()))
 
 
 def _sources(

@@ -50,8 +50,8 @@ class AnswerGraph:
         self.targets, layer = targets, network.output
         self.net = widened(network.forward(inputs)[layer.name].net)
         decisions = [
-            committee.decide(target, head.transfer(layer.name, part(self.net, units)))
-            for target, (head, units) in zip(targets, layer.spans(), strict=True)
+            committee.decide(target, network.transfer(layer, number, part(self.net, units)))
+            for number, (target, (_, units)) in enumerate(zip(targets, layer.spans(), strict=True))
         ]
         self.units = [units for units, _ in decisions]
         self.decoded = [decoded for _, decoded in decisions]

@@ -40,8 +40,9 @@ def calibrate(
         if head.function is None:
             temperature = fit_temperature(nets[:, units], actual[:, target], row_weights)
             for weights in calibrated:
-                for part in network.unpack(weights)[-1]:
-                    part[units] /= temperature
+                own = network.unpack(weights)[network.output.name]
+                own["weights"][units] /= temperature
+                own["biases"][units] /= temperature
     return calibrated
 
 

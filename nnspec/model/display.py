@@ -18,7 +18,7 @@ def model_html(model: ModelParts) -> str:
 def model_facts(model: ModelParts) -> list[tuple[str, str]]:
     network, members = model.network, len(model.committee.members)
     facts = [("reads", f"{_names(model.columns)} ({counted(network.inputs, 'unit')})")]
-    for layer in network.layers:
+    for layer in network.dense:
         heads = ", ".join(f"{head.size} {head.name}" for head in layer.heads)
         facts.append((layer.name, heads))
     for target in model.encoding.targets:

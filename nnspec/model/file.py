@@ -49,7 +49,7 @@ def _record(model: ModelParts) -> dict[str, Any]:
                     for index, head in enumerate(layer.heads)
                 ],
             }
-            for layer in model.network.layers
+            for layer in model.network.dense
         ],
         "voting": model.committee.voting,
         "baselines": baselines
@@ -80,11 +80,8 @@ def _head_record(head: Head, plugin: Call | None) -> dict[str, Any]:
 
 def _tensors(model: ModelParts) -> dict[str, Floats]:
     tensors = {"votes": model.committee.votes}
-    for index, members in enumerate(
-        zip(*map(model.network.unpack, model.committee.members), strict=True)
-    ):
-        weights, biases = map(np.stack, zip(*members, strict=True))
-        tensors |= {f"layers.{index}.weights": weights, f"layers.{index}.biases": biases}
+    for index, own in enumerate(model.network.unpack(model.committee.members).values()):
+        tensors |= {f"layers.{index}.{name}": part.copy() for name, part in own.items()}
     if baselines := model.baselines:
         tensors |= {"baselines.trivial": baselines.trivial, "baselines.linear": baselines.linear}
     return tensors

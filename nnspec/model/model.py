@@ -49,11 +49,11 @@ class Model(ModelParts):
         registry: Registry | None = None,
         weight_column: str | None = None,
     ) -> Model:
-        functions = [[layer.function] for layer in plan.layers[:-1]]
+        functions = [[layer.function] for layer in plan.layers[:-1] if layer.function]
         functions.append([target.function for target in plan.targets])
         plugins = {
             (layer.name, index): call
-            for layer, calls in zip(network.layers, functions, strict=True)
+            for layer, calls in zip(network.dense, functions, strict=True)
             for index, (head, call) in enumerate(zip(layer.heads, calls, strict=True))
             if call and isinstance(head.function, Untraced)
         }

@@ -136,7 +136,8 @@ def _weights(result: Result) -> Iterator[Text]:
     network = result.task.network
     members = result.model.committee.members if result.model else ()
     for number, flat in enumerate(members):
-        for layer, (matrix, biases) in zip(network.layers, network.unpack(flat), strict=True):
+        for layer in network.dense:
+            matrix, biases, *_ = network.unpack(flat)[layer.name].values()
             *rows, last = (f"[{', '.join(f'{w:.6g}' for w in row)}]" for row in [*matrix, biases])
             title = visible(layer.name) + (f" of member {number}" if len(members) > 1 else "")
             rows_text = ",\n         ".join(rows)

@@ -207,9 +207,8 @@ def _first_kept(networks: Sequence[TrainedNetwork]) -> TrainedNetwork:
 
 
 def weights_by_layer(network: Network, flat: Floats) -> dict[str, dict[str, Floats]]:
-    """Copies each layer's `weights` and `biases` out of the flat array."""
-    layers = zip(network.layers, network.unpack(flat.copy()), strict=True)
-    return {layer.name: {"weights": matrix, "biases": biases} for layer, (matrix, biases) in layers}
+    """Copies each layer's parameters out of the flat array."""
+    return network.unpack(flat.copy())
 
 
 def concluded(result: Result, notes: Iterable[Diagnostic], registry: Registry) -> Result:

@@ -20,7 +20,9 @@ def fit(run_text, request):
             stop when epoch >= {epochs}
         """
         model = run_text(spec, data=data, engine=request.param).model
-        return np.column_stack(model.network.unpack(model.committee.members[0])[0])
+        return np.column_stack(
+            [*model.network.unpack(model.committee.members[0])["output"].values()]
+        )
 
     return fit
 

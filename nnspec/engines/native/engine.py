@@ -11,11 +11,12 @@ import numpy as np
 
 from nnspec.arrays import Floats, Indexes
 from nnspec.encoding import Examples
-from nnspec.engines.engine import Halt, Presentation, Signals
+from nnspec.engines.engine import AVERAGE, Halt, Presentation, Signals
 from nnspec.engines.native import team
 from nnspec.engines.native.arrays import Arrays, Kernel
 from nnspec.engines.native.epochs import Epochs
 from nnspec.engines.native.jit import Library
+from nnspec.engines.native.scoped import ScopedUpdates
 from nnspec.engines.update_rule import Update
 from nnspec.graph import Operation
 
@@ -32,36 +33,49 @@ class NativeEngine:
         task, allocate, space = self.task, self.arrays.allocate, kernel.layout.weight_space
         allocate("losses", epochs.batching.chunk, np.float64)
         allocate("team", team.SIZE, np.int64)[team.YIELD] = _yield_address()
-        for name in ("weights", "kept", "gradients"):
-            allocate(name, space, task.dtype)
-        if any(link.pace is None for link in epochs.updates.links):
+        spare = kernel.layout.lanes.units  # a vector may be read from any element of a parameter
+        for name in dict.fromkeys(["weights", "kept", "gradients", epochs.scored]):
+            allocate(name, space + spare, task.dtype)
+        if any(link.pace is None for link in epochs.links.moving):
             allocate("paces", space, task.dtype)
             self.write("paces", task.pace)
-        self._own: dict[str, str] = {}
+        # The parts of the state that are in arrays, with their places; and those in registers.
+        self._held: dict[str, tuple[str, Indexes]] = {}
         self._shared: tuple[str, ...] = ()
         if isinstance(task.optimiser, Update):
-            self._own = {name: f"state{n}" for n, name in enumerate(task.optimiser.own)}
+            self._held = {x: (f"state{n}", self.places) for n, x in enumerate(task.optimiser.own)}
             self._shared = task.optimiser.shared
-            for array in self._own.values():
+            for array, _ in self._held.values():
                 allocate(array, space, np.float64 if task.optimiser.counts else task.dtype)
-            self.write_state(task.optimiser.start)
+        elif isinstance(epochs.updates, ScopedUpdates):
+            self._held = dict(epochs.updates.state)
+        if task.update:
+            self.write_state(task.update.start)
+        if task.average:
+            self._held[AVERAGE] = AVERAGE, self.places
 
-    def read(self, array: str) -> Floats:
-        """Flat weights, or values like them, in a row for each network."""
-        return np.ascontiguousarray(self.arrays[array].take(self.places, axis=0).T)
+    def begin(self, weights: Floats) -> None:
+        for array in {"weights", "kept", self.epochs.scored}:
+            self.write(array, weights)
 
-    def write(self, array: str, flat: Any) -> None:
+    def read(self, array: str, places: Indexes | None = None) -> Floats:
+        """Flat weights, or the values in other `places`, in a row for each network."""
+        found = self.arrays[array].take(self.places if places is None else places, axis=0)
+        return np.moveaxis(found, -1, 0).copy()
+
+    def write(self, array: str, values: Any, places: Indexes | None = None) -> None:
         """Where there are fewer rows than networks, they are repeated."""
-        rows = np.atleast_2d(flat)
-        self.arrays[array][self.places] = rows[np.arange(self.networks) % len(rows)].T
+        places = self.places if places is None else places
+        rows = np.array(values, ndmin=places.ndim + 1)
+        self.arrays[array][places] = np.moveaxis(rows[np.arange(self.networks) % len(rows)], 0, -1)
 
     def read_state(self) -> dict[str, Floats]:
-        own = {name: self.read(array) for name, array in self._own.items()}
-        return own | {name: self.arrays.register(name).copy() for name in self._shared}
+        held = {name: self.read(array, places) for name, (array, places) in self._held.items()}
+        return held | {name: self.arrays.register(name).copy() for name in self._shared}
 
     def write_state(self, state: Mapping[str, Any]) -> None:
-        for name, array in self._own.items():
-            self.write(array, state[name])
+        for name, (array, places) in self._held.items():
+            self.write(array, state[name], places)
         for name in self._shared:
             self.arrays.register(name)[:] = np.resize(state[name], self.networks)
 
@@ -127,10 +141,9 @@ class NativeEngine:
             area = self.arrays[f"workspace.{kind}"][start : start + count * stride]
             return area.reshape(count, stride)[:, : each.size].copy()
 
-        graph = self.epochs.graph
         return {
-            name: Signals(rows(net), rows(output), -rows(graph.gradients[name]))
-            for name, (net, output) in graph.layers.items()
+            name: Signals(rows(net), rows(output), -rows(gradient))
+            for name, (net, output, gradient) in self.epochs.graph.signals.items()
         }
 
 

@@ -7,18 +7,22 @@ from dataclasses import replace
 from nnspec.encoding import Examples
 from nnspec.engines import randomness, totals
 from nnspec.engines.backpropagation import SCALE, TrainingGraph
+from nnspec.engines.engine import AVERAGE
 from nnspec.engines.native.ir import BOOL, DOUBLE, WORD, Cell, Index, Type, Value
 from nnspec.engines.native.layout import Layout
+from nnspec.engines.native.links import SHARED_WORK, Links, Shared
 from nnspec.engines.native.memory import Memory
 from nnspec.engines.native.passes import Block, Pass
 from nnspec.engines.native.products import Sums
 from nnspec.engines.native.schedule import lowered
+from nnspec.engines.native.scoped import ScopedUpdates
 from nnspec.engines.native.team import Team
-from nnspec.engines.native.update import SHARED_WORK, Updates
+from nnspec.engines.native.update import Updates
 from nnspec.engines.stopping import Stopping
 from nnspec.engines.task import Task
+from nnspec.engines.update_rule import Update
 from nnspec.formula import Formula
-from nnspec.graph.operations import rewritten, walk
+from nnspec.graph.operations import rewritten
 
 CURVES = ("epoch", "train", "validation")
 
@@ -26,17 +30,27 @@ CURVES = ("epoch", "train", "validation")
 class Epochs:
     """`rows` holds the training examples and then the validation ones; `order` is an epoch's."""
 
-    def __init__(self, task: Task, examples: Examples, layout: Layout, memory: Memory) -> None:
+    def __init__(
+        self, task: Task, examples: Examples, graph: TrainingGraph, layout: Layout, memory: Memory
+    ) -> None:
         self.task, self.examples, self.layout, self.memory = task, examples, layout, memory
         self.code, self.batching, self.networks = memory.code, layout.batching, layout.lanes.copies
-        self.graph, self.team = TrainingGraph(task, examples), Team(memory)
-        kept = list(self.graph.gradients.values())
-        read = set(walk([self.graph.loss]))
-        for net, output in self.graph.layers.values():
-            if self.batching.observed or net not in read:  # an unread layer's weights still decay
-                kept += net, output
-        self.training = Pass(layout, memory, kept, summed=[self.graph.loss])
-        self.updates = Updates(task, self.graph, self.training, self.team)
+        self.graph, self.team = graph, Team(memory)
+        kept = self.graph.needed(self.batching.observed)
+        self.training = Pass(layout, memory, kept, [self.graph.loss])
+        self.links = Links(task, self.graph, self.training, self.team)
+        # For a batch of one, the backward pass is part of the update, unless that must wait for
+        # the whole gradient. The loss comes first, since an optimiser may read it.
+        is_fused = self.batching.is_single and isinstance(task.update, Update) and not task.clip
+        self.forward = slice(
+            self.training.schedule.times[self.graph.loss][0] + 1 if is_fused else None
+        )
+        self.updates: Updates | ScopedUpdates | None = None
+        if isinstance(task.update, Update):
+            self.updates = Updates(task.update, self.links, slice(self.forward.stop, None))
+        elif task.update:
+            self.updates = ScopedUpdates(task.update, self.links)
+        self.scored = AVERAGE if task.average else "weights"  # the array that is scored and kept
         own_orders = self.networks if self.task.order == "shuffled" else 1
         self.order = memory.plain("order", "i32", copies=own_orders)
         self.is_shared = self.task.network.weight_count * self.batching.chunk >= SHARED_WORK
@@ -137,19 +151,40 @@ class Epochs:
             values = {"progress": (epoch + share) / bound, "epoch": epoch}
             scope = self.memory.scope(self.task.schedule).given("double", values)
             factor = scope.result("factor", "double")
+        shared = {"loss": loss, "noise": self._noise_key(key, start)}
+        if self.task.update and self.task.update.rate is not None:
+            shared["rate"] = self.memory.argument("rate", self.task.update.rate) * factor
         if chunk:
-            self.updates.apply(chunk, loss, factor)
+            self._update(chunk, shared)
         else:
             with self.code.when(~self.memory.halted()):
-                self.updates.apply(None, loss, factor)
+                self._update(None, shared)
         return total
+
+    def _noise_key(self, key: Value, start: Value) -> Value:
+        purpose = self.code.constant(randomness.Purpose.NOISE, WORD)
+        found: Value = randomness.draw(randomness.draw(key, purpose), start.to("i32"))
+        return found
+
+    def _update(self, chunk: Block | None, shared: Shared) -> None:
+        assert self.updates
+        if not self.task.clip:
+            self.updates.apply(chunk, shared)
+            return
+        if chunk:
+            self._accumulate(chunk)
+        self.updates.apply(None, shared | {"clipping": self.links.clipping(self.task.clip)})
+
+    def _accumulate(self, chunk: Block) -> None:
+        for link in self.links.moving:
+            self.links.accumulate(link, chunk)
 
     def _in_chunks(self, start: Index, count: Index, key: Value | None) -> Value:
         total, size = Cell(self._zero()), self.batching.chunk
         for done in self._until_halted(0, count, size):
             chunk = Block(self.order, start + done, self.code.smaller(size, count - done))
             total.value += self._chunk(chunk, count, key)
-            self.updates.accumulate(chunk)
+            self._accumulate(chunk)
         return total.value
 
     def _chunk(self, chunk: Block, batch: Index, key: Value | None) -> Value:
@@ -163,9 +198,7 @@ class Epochs:
                 scale = 1 / code.index(batch).to(kind)
             rows, scalars = code.smaller(size, count - slot), {SCALE.name: scale, "key": key}
             block = Block(self.order, position + slot, rows, slot, scalars)
-            # For a batch of one, the backward pass is part of the update.
-            end = self.updates.last_forward_stage + 1 if self.batching.is_single else None
-            losses.put(item, self.training.emit(block, slice(end))[self.graph.loss])
+            losses.put(item, self.training.emit(block, self.forward)[self.graph.loss])
 
         blocks = 1 if self.batching.chunk == size else (chunk.count + size - 1) // size
         key = code.constant(0, WORD) if key is None else key
@@ -196,7 +229,8 @@ class Epochs:
                 own.put(place, self._zero())
             for start in self._until_halted(0, count, size):
                 rows = 1 if size == 1 else code.smaller(size, count - start)
-                found = measuring.emit(Block(memory.plain("rows", "i32"), first + start, rows))
+                block = Block(memory.plain("rows", "i32"), first + start, rows, weights=self.scored)
+                found = measuring.emit(block)
                 for place, each in enumerate(summed, 2):
                     own.put(place, own.each(place) + found[each])
 
@@ -211,7 +245,7 @@ class Epochs:
         for name in stopping.formula.outputs:
             memory[name] = active.choose(scope.result(name, "double"), memory[name])
         keep = active & (memory["keep"] > 0)
-        weights, kept = memory.units("weights"), memory.units("kept")
+        weights, kept = memory.units(self.scored), memory.units("kept")
         with code.when(self._any(keep)):
             for unit in code.range(0, self.layout.weight_space, lanes.units):
                 kept.put(unit, keep.choose(weights.vector(unit), kept.vector(unit)))

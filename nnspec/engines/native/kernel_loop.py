@@ -29,8 +29,7 @@ class KernelLoop(EpochLoop):
         super().__init__(stopping, job, watch, known)
         self.engine, self._count = engine, len(job.restarts)
         networks = engine.networks
-        engine.write("weights", weights)
-        engine.write("kept", weights)
+        engine.begin(weights)
         parts: list[Indexes] = (
             [job.train] if job.validation is None else [job.train, job.validation]
         )
@@ -55,7 +54,7 @@ class KernelLoop(EpochLoop):
 
     @property
     def weights(self) -> Floats:
-        return self.engine.read("weights")[: self._count]
+        return self.engine.read(self.engine.epochs.scored)[: self._count]
 
     def _advance(self, halt: Halt, most: int | None) -> None:
         budget, began = min(self._budget, most or MOST_EPOCHS), time.perf_counter()

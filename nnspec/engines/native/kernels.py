@@ -9,21 +9,24 @@ from typing import Literal
 import numpy as np
 
 from nnspec.encoding import Examples
+from nnspec.engines.backpropagation import TrainingGraph
+from nnspec.engines.engine import AVERAGE
 from nnspec.engines.native import jit
 from nnspec.engines.native.arrays import Kernel
 from nnspec.engines.native.engine import NativeEngine
 from nnspec.engines.native.epochs import Epochs
 from nnspec.engines.native.ir import BITS, Code
-from nnspec.engines.native.layout import DTYPES, Batching, Layout
+from nnspec.engines.native.layout import DTYPES, Batching, Layout, room_for
 from nnspec.engines.native.memory import Lanes, Memory, flushing
 from nnspec.engines.stopping import Stopping
 from nnspec.engines.task import Task
 from nnspec.engines.update_rule import Update
+from nnspec.graph.operations import walk
 from nnspec.protocols import BatchOptimiser
 
 ARRAYS = (
     *("registers", "halt", "team", "clock", "rows", "order", "bounds", "curves", "losses"),
-    *("weights", "kept", "gradients", "paces"),
+    *("weights", AVERAGE, "kept", "gradients", "paces"),
     *(f"{array}.{kind}" for array in ("workspace", "constants") for kind in DTYPES),
 )
 TINY_WEIGHTS = 400
@@ -78,11 +81,15 @@ class Kernels:
     def emit(self, entry: Entry, observed: bool = False) -> tuple[Kernel, Epochs]:
         task, networks = self.task, self.group_size(entry)
         examples = self.examples if networks == 1 else self._written_out
-        layout = Layout(self._lanes(networks), self._batching(observed))
+        graph = TrainingGraph(task, examples)
+        batching = replace(
+            self._batching(observed), room=room_for(walk([graph.loss, *graph.needed()]))
+        )
+        layout = Layout(self._lanes(networks), batching)
         own = task.optimiser.own if isinstance(task.optimiser, Update) else ()
         states = [f"state{number}" for number in range(len(own))]
         memory = Memory(Code(), layout.lanes, [*ARRAYS, *states, *examples.arrays])
-        code, epochs = memory.code, Epochs(task, examples, layout, memory)
+        code, epochs = memory.code, Epochs(task, examples, graph, layout, memory)
         with (
             memory.function("train", shared=epochs.is_shared),
             flushing(code, self.processor.triple),

@@ -13,7 +13,7 @@ to whole vectors. The weights' padding is always 0, so an area's padding adds no
 from __future__ import annotations
 
 from collections import Counter, defaultdict
-from collections.abc import Hashable, Iterator
+from collections.abc import Hashable, Iterable, Iterator
 from dataclasses import dataclass, replace
 from typing import NamedTuple
 
@@ -26,6 +26,7 @@ from nnspec.graph.operations import Connection, Dense, Operation, Parameter
 
 BLOCK_ROWS = 32  # examples that go through the layers together
 CHUNK_ROWS = 256  # examples whose activity is held at once
+CHUNK_CELLS = 2**24  # in the activity of those; a very large graph holds fewer examples
 DTYPES = {"float": np.float32, "double": np.float64, "i32": np.int32}
 
 
@@ -105,6 +106,7 @@ class Batching:
     usual: int
     most: int | None
     observed: bool = False  # the whole batch's activity is kept, to be read afterwards
+    room: int = CHUNK_ROWS
 
     @property
     def is_single(self) -> bool:
@@ -112,19 +114,25 @@ class Batching:
 
     @property
     def fits(self) -> bool:
-        return self.most is not None and (self.observed or self.most <= CHUNK_ROWS)
+        return self.most is not None and (self.observed or self.most <= self.room)
 
     @property
     def block(self) -> int:
-        if self.usual >= 2 * CHUNK_ROWS:
+        if self.usual >= 2 * CHUNK_ROWS and self.room == CHUNK_ROWS:
             return 2 * BLOCK_ROWS  # reads the weights less often, and a short last one matters less
-        usual = min(self.usual, CHUNK_ROWS)
+        usual = min(self.usual, self.room)
         return -(-usual // -(-usual // BLOCK_ROWS))
 
     @property
     def chunk(self) -> int:
-        most = self.most if self.most and self.fits else min(self.usual, CHUNK_ROWS)
+        most = self.most if self.most and self.fits else min(self.usual, self.room)
         return -(-most // self.block) * self.block
+
+
+def room_for(operations: Iterable[Operation]) -> int:
+    """How many examples' activity a workspace may hold at once."""
+    cells = sum(each.size for each in operations if each.sources)
+    return max(2, min(CHUNK_ROWS, CHUNK_CELLS // cells))
 
 
 class Layout:
@@ -144,12 +152,13 @@ class Layout:
     def kind(self, operation: Operation) -> str:
         return "double" if operation.double else self.lanes.kind
 
-    def area(self, size: int, kind: str) -> Area:
+    def area(self, size: int, kind: str, rows: int = 0) -> Area:
+        """With a row for each example of a chunk, unless fewer `rows` are asked for."""
         # A spare vector lets a part start anywhere; an odd number of cache lines spreads the rows.
         line = max(1, 512 // BITS[kind] // self.lanes.copies)
         stride = (-(-(size + self.lanes.units) // line) | 1) * line
         area = Area(kind, self.workspace[kind], stride)
-        self.workspace[kind] += stride * self.batching.chunk
+        self.workspace[kind] += stride * (rows or self.batching.chunk)
         return area
 
     def constant(self, values: Array, kind: str) -> int:
@@ -166,13 +175,17 @@ class Layout:
     def biases(self, dense: Dense) -> Edge:
         """As the weights of one input that is always 1."""
         if isinstance(dense.biases, Parameter):
-            return self.edge(dense, _bias_connection(replace(dense.biases, shape=(dense.size, 1))))
+            return self.row(dense, dense.biases)
         return self._new_edge(dense, _bias_connection(dense.biases[:, None]), False)
 
-    def edge(self, dense: Dense, connection: Connection, passes_back: bool = False) -> Edge:
+    def row(self, owner: Operation, parameter: Parameter) -> Edge:
+        """A parameter whose elements lie one after another, as they do in the flat weights."""
+        return self.edge(owner, _bias_connection(replace(parameter, shape=(owner.size, 1))))
+
+    def edge(self, owner: Operation, connection: Connection, passes_back: bool = False) -> Edge:
         """A `one_hot` connection has a row for each input, since it picks rows."""
         if connection.key not in self._edges:
-            self._edges[connection.key] = self._new_edge(dense, connection, passes_back)
+            self._edges[connection.key] = self._new_edge(owner, connection, passes_back)
         return self._edges[connection.key]
 
     def placed(self, connection: Connection) -> Edge:
@@ -188,17 +201,17 @@ class Layout:
         order = np.argsort(flat, kind="stable")
         return flat[order], addresses[order]
 
-    def _new_edge(self, dense: Dense, connection: Connection, passes_back: bool) -> Edge:
-        units, inputs, values = dense.size, len(connection.columns), connection.matrix
+    def _new_edge(self, owner: Operation, connection: Connection, passes_back: bool) -> Edge:
+        units, inputs, values = owner.size, len(connection.columns), connection.matrix
         along_inputs = not connection.one_hot and self._prefers_inputs(units, inputs, passes_back)
         rows, columns = (units, inputs) if along_inputs else (inputs, units)
         width = self._panel_width(columns, along_inputs and passes_back)
         if connection.one_hot and self.many_examples:
             width = columns
-        lanes = replace(self.lanes, kind=self.kind(dense))
+        lanes = replace(self.lanes, kind=self.kind(owner))
         matrix = Matrix(0, rows, columns, lanes, width)
         if isinstance(values, Parameter):
-            flat = values.start + np.arange(units)[:, None] * values.shape[1] + connection.columns
+            flat = values.places[:, connection.selection]
             self.weight_space += matrix.size
             return Edge(replace(matrix, offset=self.weight_space - matrix.size), along_inputs, flat)
         packed = np.zeros(matrix.size)

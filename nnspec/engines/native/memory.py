@@ -102,6 +102,14 @@ class Buffer:
         to_read, locality, is_data = (code.constant(each, WORD) for each in (0, 2, 1))
         code.call(VOID, "@llvm.prefetch.p0", address, to_read, locality, is_data)
 
+    def put_first(self, index: Index, vector: Value, count: int) -> None:
+        """Stores only the first lanes of a vector, in pieces that are powers of two."""
+        done = 0
+        while done < count:
+            width = 1 << (count - done).bit_length() - 1
+            self.put(index + done, vector.shuffle(range(done, done + width)))
+            done += width
+
     def put(self, index: Index, value: Value) -> None:
         value = value.to(self.kind).spread(max(value.type.width, self.copies))
         self.pointer.code.do(f"store {value}, {self.address(index)}, align {BITS[self.kind] // 8}")

@@ -11,7 +11,7 @@ from nnspec.engines import randomness
 from nnspec.engines.native.ir import WORD, Cell, Index, Type, Value
 from nnspec.engines.native.layout import Area, Edge, Layout
 from nnspec.engines.native.memory import Buffer, Memory
-from nnspec.engines.native.products import Codes, Product
+from nnspec.engines.native.products import Codes, Product, multiply_stacks
 from nnspec.engines.native.schedule import Loop, Schedule
 from nnspec.engines.native.scope import Scope
 from nnspec.formula import Formula
@@ -35,6 +35,7 @@ class Block:
     slot: Index = 0  # of the first one in the workspace
     scalars: Mapping[str, Value] = field(default_factory=dict)  # `scale`, dropout's `key`, `vote`
     member: Index = 0  # where its network's weights start
+    weights: str = "weights"  # the array that holds them
 
     def rows(self) -> Iterator[Index]:
         return self.order.pointer.code.range(0, self.count)
@@ -45,7 +46,11 @@ class Block:
 
 
 class Pass:
-    """One graph in a kernel. The arguments are a Schedule's, with the areas of what is `given`."""
+    """One graph in a kernel. The arguments are a Schedule's, with the areas of what is `given`.
+
+    One that runs `once` for a batch, not for each example, stores a result over the given
+    operation that it has `replaced`, where that is safe.
+    """
 
     def __init__(
         self,
@@ -54,23 +59,28 @@ class Pass:
         kept: Iterable[Operation],
         summed: Collection[Operation] = (),
         given: Mapping[Operation, Area] = {},
+        once: bool = False,
+        replaced: Mapping[Operation, Operation] = {},
     ) -> None:
         self.layout, self.memory, self.code, self.lanes = layout, memory, memory.code, layout.lanes
-        self.schedule, self.summed = (
-            Schedule(kept, summed, given, layout.batching.is_single),
-            summed,
-        )
+        self.schedule = Schedule(kept, summed, given, once or layout.batching.is_single)
+        self.summed = summed
         self.areas = dict(given)
         self._constants: dict[tuple[Operation, str], int] = {}
         order = self.schedule.order
         sent_back = {each.connection.key for each in order if isinstance(each, op.Transposed)}
+        for each in order:
+            if isinstance(each, op.Weights):
+                layout.row(each, each.parameter)
         for each in self.schedule.times:
             if isinstance(each, op.Dense):
                 layout.biases(each)
                 for connection in each.connections:
                     layout.edge(each, connection, connection.key in sent_back)
-            if self.schedule.is_stored(each):
-                self.areas[each] = layout.area(each.size, layout.kind(each))
+            if each in replaced and self.schedule.is_replaced(replaced[each], each):
+                self.areas[each] = given[replaced[each]]
+            elif self.schedule.is_stored(each):
+                self.areas[each] = layout.area(each.size, layout.kind(each), int(once))
 
     def emit(
         self,
@@ -125,13 +135,17 @@ class Pass:
         product = self.product(edge, block, None, each)
         (product.combine if edge.along_inputs else product.dots)(self.view(each.source, block.slot))
 
+    def parameter(self, each: op.Weights, block: Block) -> Buffer:
+        edge = self.layout.row(each, each.parameter)
+        return self._weights(edge, block).moved(edge.matrix.offset)
+
     def _weights(self, edge: Edge, block: Block) -> Buffer:
         kind = edge.matrix.lanes.kind
         if edge.flat is None:
             return self.memory.shared(f"constants.{kind}", kind)
         if self.layout.many_examples:
             return self.memory.shared("weights", kind, block.member)
-        return self.memory.units("weights")
+        return self.memory.units(block.weights)
 
     def _dense(self, dense: op.Dense, block: Block) -> None:
         biases = self.layout.biases(dense)
@@ -225,22 +239,58 @@ class _Example:
                         result.put(at.unit, self.lanes.only(at.valid, value))
                     result = result.moved(part.size)
             case op.Take():
-                places = self.owner.constant(each, each.places, "i32")
-                for unit in code.range(0, each.size):
-                    at = _Place(places.load(unit, 1).to("i64"))
-                    result.put(unit, self.value(each.source, at, result.kind))
+                self._take(each, result)
             case op.Row():
                 table = self.owner.constant(each, each.table, result.kind)
                 first = self.scalar(each.source).to("i64") * each.size
                 for unit in code.range(0, each.size):
                     result.put(unit, table.gather(first + unit))
-            case op.Reduce():
+            case op.Reduce() if each.stride == 1:
                 length = each.source.size // each.size
                 for piece in code.range(0, each.size):
                     total = self._start(each)
                     for at in self._places(length, piece * length):
                         self._add(each, total, at)
                     result.put(piece, self._finish(each, total))
+            case op.Reduce():
+                self._reduce_columns(each, result)
+            case op.MatMul():
+                left, right = (self._factor(source) for source in each.sources)
+                multiply_stacks(each, left, right, result, replace(self.lanes, kind=result.kind))
+
+    def _take(self, each: op.Take, result: Buffer) -> None:
+        """Run by run and in order, since each one's padding covers the next."""
+        firsts, step = each.runs
+        table, length = self.owner.constant(each, firsts, "i32"), each.size // len(firsts)
+        for run in self.code.range(0, len(firsts)):
+            first, start = table.load(run, 1).to("i64"), run * length
+            same = None if step else self.value(each.source, _Place(first), result.kind)
+            if same is not None and length == 1:
+                result.put(start, same)
+                continue
+            for unit, valid in self.code.tiles(length, self.lanes.units):
+                at = _Place(first + unit, valid)
+                value = self.value(each.source, at, result.kind) if same is None else same
+                result.put(start + unit, self.lanes.only(valid, value.to(result.kind)))
+
+    def _reduce_columns(self, each: op.Reduce, result: Buffer) -> None:
+        """Interleaved pieces lie along the vectors, so no lanes have to be combined."""
+        length, combine = each.source.size // each.size, _REDUCTIONS[each.reduction][1]
+        for first in self.code.range(0, each.size, each.stride):
+            for unit, valid in self.code.tiles(each.stride, self.lanes.units):
+                total = self._start(each)
+                for row in self.code.range(0, length):
+                    at = _Place(first * length + row * each.stride + unit, valid)
+                    value = self.value(each.source, at).to(result.kind)
+                    total.value = combine(value.spread(self.lanes.type.width), total.value)
+                result.put(first + unit, self.lanes.only(valid, total.value))
+
+    def _factor(self, source: Operation) -> Buffer:
+        if isinstance(source, op.Weights):
+            return self.owner.parameter(source, self.block)
+        if isinstance(source, op.Constant):
+            return self.owner.constant(source, source.values, self.lanes.kind)
+        return self._view(source)
 
     def _places(self, length: int, first: Index = 0) -> Iterator[_Place]:
         tiles = self.code.tiles(length, self.lanes.units)
@@ -278,6 +328,9 @@ class _Example:
             case op.Constant():
                 values = self.owner.constant(each, each.values, kind or own)
                 return values.vector(at.unit) if at.valid else values.load(at.unit, 1)
+            case op.Weights():
+                values = self.owner.parameter(each, self.block)
+                return values.vector(at.unit) if at.valid else values.each(at.unit)
             case op.Dropout():
                 return self._kept(each, at)
             case op.Slice():

@@ -2,6 +2,7 @@
 
 `combine` multiplies by a matrix and `dots` by its transpose, so each serves the forward pass of
 one layout and the backward pass of the other. `outer` and `accumulated_outer` give gradients.
+`multiply_stacks` is for the products within one example, whose matrices are not laid out in panels.
 """
 
 from collections.abc import Iterable, Iterator, Sequence
@@ -11,7 +12,8 @@ from typing import NamedTuple
 from nnspec.engines.native.elementary import fma
 from nnspec.engines.native.ir import Cell, Index, Operand, Value
 from nnspec.engines.native.layout import Matrix, Panel
-from nnspec.engines.native.memory import Buffer
+from nnspec.engines.native.memory import Buffer, Lanes
+from nnspec.graph.operations import MatMul
 
 CHAINS = 8  # independent multiply-adds that keep a processor busy
 SMALL = 16  # vectors in a loop that is worth unrolling
@@ -264,3 +266,49 @@ def band(matrix: Matrix, near: Buffer, first: Index, last: Index) -> Iterator[Gr
         for row in code.range(first, last):
             for offset, valid in panel.vectors:
                 yield Gradient(panel.at(row, offset), _zero(matrix, near), valid)
+
+
+def multiply_stacks(
+    product: MatMul, left: Buffer, right: Buffer, result: Buffer, lanes: Lanes
+) -> None:
+    """The matrices have no padding, so a vector at the end of a row reaches into the next."""
+    count, rows, depth, columns = product.shape
+    for number in result.pointer.code.range(0, count):
+        a, b = left.moved(number * rows * depth), right.moved(number * depth * columns)
+        own = replace(result.moved(number * rows * columns), stride=columns)
+        if columns == 1 < lanes.units and not product.is_turned:
+            _dot_rows(replace(a, stride=depth), b, own, lanes, rows, depth)
+        else:
+            _combine_rows(product, a, replace(b, stride=columns), own, lanes)
+
+
+def _dot_rows(a: Buffer, b: Buffer, result: Buffer, lanes: Lanes, rows: int, depth: int) -> None:
+    code = result.pointer.code
+    zero, group = code.constant(-0.0, lanes.type), min(4, lanes.units)
+    for first, height in code.tiles(rows, group):
+        sums = Sums([zero] * height, terms=1)
+        for k, valid in code.tiles(depth, lanes.units):
+            vectors = [b.vector(k), *(a.row(first + row).vector(k) for row in range(height))]
+            shared, *own = (lanes.only(valid, each.to(lanes.kind)) for each in vectors)
+            sums.add((shared, each) for each in own)
+        result.put_first(first, _lane_sums(sums.totals() + [zero] * (group - height)), height)
+
+
+def _combine_rows(product: MatMul, a: Buffer, b: Buffer, result: Buffer, lanes: Lanes) -> None:
+    code, (_, rows, depth, columns) = result.pointer.code, product.shape
+    down, along = (1, rows) if product.is_turned else (depth, 1)
+    zero, units = code.constant(-0.0, lanes.type), lanes.units
+    for start, width in code.tiles(columns, units * (lanes.accumulators // min(rows, 6))):
+        offsets = range(0, width, units)
+        for first, height in code.tiles(rows, lanes.accumulators // len(offsets)):
+            sums = Sums([zero] * height * len(offsets), terms=1)
+            for k in code.range(0, depth):
+                vectors = [b.row(k).vector(start + offset).to(lanes.kind) for offset in offsets]
+                scalars = (a.each((first + row) * down + k * along) for row in range(height))
+                wide = [each.spread(lanes.type.width) for each in vectors]
+                sums.add(_pairs((each.to(lanes.kind) for each in scalars), wide))
+            totals = iter(sums.totals())
+            for row in range(height):
+                for offset in offsets:
+                    valid = min(units, width - offset) * lanes.copies
+                    result.row(first + row).put_first(start + offset, next(totals), valid)

@@ -19,7 +19,7 @@ from nnspec.graph.operations import Operation
 Time = tuple[int, int]  # a stage, and a phase within it
 
 _PRODUCTS = (op.Dense, op.Transposed)
-_ELEMENTWISE = (op.Input, op.Constant, op.Dropout, op.Slice, op.Map, op.Pool)
+_ELEMENTWISE = (op.Input, op.Constant, op.Weights, op.Dropout, op.Slice, op.Map, op.Pool)
 
 
 class Loop(NamedTuple):
@@ -67,11 +67,18 @@ class Schedule:
             return any(self.times[each][0] > self.times[operation][0] for each in readers)
         return not all(self._is_fused(operation, each) for each in readers)
 
+    def is_replaced(self, old: Operation, new: Operation) -> bool:
+        """Whether `new` may be stored over `old`, since only the loop that makes it reads that."""
+        readers = self._readers[old]
+        is_in_step = isinstance(new, op.Map) and old in new.sources and old.size == new.size > 1
+        is_sliced = any(isinstance(x, op.Slice) and x.source is old for x in self.order)
+        return is_in_step and not is_sliced and all(self._is_fused(new, x) for x in readers)
+
     def _inline(self, placed: set[Operation]) -> set[Operation]:
         """Those that are worked out wherever they are read: slices, and what only data decide."""
         free: set[Operation] = set()
         for each in self.order:
-            can_be = isinstance(each, op.Input | op.Constant | op.Slice | op.Map)
+            can_be = isinstance(each, op.Input | op.Constant | op.Weights | op.Slice | op.Map)
             if can_be and each not in placed and free.issuperset(each.sources):
                 free.add(each)
         return free | {x for x in self.order if isinstance(x, op.Slice) and x not in placed}
@@ -118,7 +125,9 @@ class Schedule:
 def _multiplied(operation: Operation) -> Iterable[Operation]:
     """The sources that a product reads from the workspace. It reads indexes from their table."""
     if isinstance(operation, _PRODUCTS):
-        return [x for x in operation.sources if not (isinstance(x, op.Input) and x.whole)]
+        return [x for x in operation.sources if not op.is_indexes(x)]
+    if isinstance(operation, op.MatMul):  # it reads each element many times
+        return [x for x in operation.sources if not isinstance(x, op.Weights | op.Constant)]
     return ()
 
 

@@ -22,7 +22,7 @@ from nnspec.model.predictions import AMBIGUOUS_LABEL, Titles, titles_for
 
 def program_of(model: ModelParts, taken: Iterable[str] = (), swaps: bool = True) -> ExportProgram:
     """Lists the steps, with names not `taken`. Without `swaps`, the format must apply those."""
-    for head in (head for layer in model.network.layers for head in layer.heads):
+    for head in (head for layer in model.network.dense for head in layer.heads):
         if isinstance(head.function, Untraced):
             message = (
                 f"the activation `{head.name}` is not a traced formula, so it cannot be exported"

@@ -92,7 +92,8 @@ def losses_over(subject: Subject, result: Result, x: Floats, y: Floats) -> Float
 def _weight_name(model: Model, flat: int) -> str:
     net = model.network
     places = net.unpack(np.arange(net.weight_count, dtype=float))
-    for layer, (weights, biases) in zip(net.layers, places, strict=True):
+    for layer in net.dense:
+        weights, biases, *_ = places[layer.name].values()
         for unit, source in np.argwhere(weights == flat):
             ends = sources_of(net, layer)[source], (layer.name, unit)
             return " → ".join(unit_name(model, end) for end in ends)

@@ -49,7 +49,8 @@ def network(subject: Subject) -> Iterator[Piece]:
 def _first_member(model: Model) -> list[tuple[Layer, tuple[Floats, Floats]]]:
     """Each layer, with its weights and biases."""
     net = model.network
-    return list(zip(net.layers, net.unpack(model.committee.members[0]), strict=True))
+    own = net.unpack(model.committee.members[0])
+    return [(x, (own[x.name]["weights"], own[x.name]["biases"])) for x in net.dense]
 
 
 def sources_of(net: Network, layer: Layer) -> list[Unit]:
@@ -100,7 +101,7 @@ def _diagram(model: Model) -> Figure:
             shift, side = (-15, "right") if unit[0] is None else (15, "left")
             look: dict[str, Any] = {"textcoords": "offset points", "va": "center", "size": 8}
             axes.annotate(unit_name(model, unit), tuple(place), (shift, 0), ha=side, **look)
-    functions = [", ".join(dict.fromkeys(h.name for h in layer.heads)) for layer in net.layers]
+    functions = [", ".join(dict.fromkeys(h.name for h in layer.heads)) for layer in net.dense]
     titles = [
         f"{label(one.name)}\n{label(f)}" for one, f in zip(net.layers, functions, strict=True)
     ]

@@ -76,7 +76,7 @@ class Changes:
 
     def _formulas(self) -> list[str]:
         total = "Σ " if len(self.step.rows) > 1 else ""
-        pull = f"{total}δ_{{q}} o_{{p}}" + (" − decay × w_{pq}" if self.task.decay else "")
+        pull = f"{total}δ_{{q}} o_{{p}}" + (" − decay × w_{pq}" if self.task.decays.any() else "")
         if self.is_delta_rule:
             carried = " + μ Δw_{pq}(t − 1)" if self.has_momentum else ""
             return [f"Δw_{{pq}} = η {bracketed(pull)}{carried}"]
@@ -103,7 +103,7 @@ class Changes:
             return write.sum(map(write.factor, deltas)), float(deltas.sum())
         carried = self._outputs(weight.source)
         text, value = write.products(deltas, carried), float(deltas @ carried)
-        if decay := self.task.decay:
+        if decay := self.task.penalties[f"{layer.name}.weights"].decay:
             old = self.step.before[weight.place]
             return f"{text} − {write.product(decay, old)}", value - decay * float(old)
         return text, value

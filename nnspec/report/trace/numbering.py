@@ -50,9 +50,8 @@ class Numbering:
         self.count = units[network.output.name][-1]
         self.layers: list[Placed] = []
         places = network.unpack(np.arange(network.weight_count, dtype=float))
-        for layer, stated, (weights, biases) in zip(
-            network.layers, plan.layers, places, strict=True
-        ):
+        for layer, stated in zip(network.dense, plan.layers, strict=True):
+            weights, biases, *_ = places[layer.name].values()
             runs = [units[run] if isinstance(run, str) else np.add(run, 1) for run in layer.sources]
             self.layers.append(
                 Placed(

@@ -146,7 +146,7 @@ class Backward(Working):
         first = self.numbering.layers[-1].units.start
         targets = self.step.targets[self.row, units.start - first : units.stop - first]
         net, outputs = self.net[None, units], self.output[units]
-        x = computed(partial(criterion.argument, head), net)[0]
+        x = computed(partial(criterion.argument, self.task.network, index), net)[0]
         slopes = np.broadcast_to(criterion.loss.evaluate("slope", x=x, target=targets), x.shape)
         scale = criterion.share * self.recording.row_weight(self.step, self.row)
         errors, misses = -scale * slopes, targets - outputs

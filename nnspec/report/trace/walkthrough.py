@@ -98,8 +98,8 @@ def _step_json(recording: Recording, step: Step) -> dict[str, Any]:
         (("weight_changes", "bias_changes"), step.after.astype(float) - step.before),
         (("new_weights", "new_biases"), step.after),
     ):
-        for layer, parts in zip(layers, network.unpack(flat), strict=True):
-            layer |= {key: part.tolist() for key, part in zip(keys, parts, strict=True)}
+        for layer, parts in zip(layers, network.unpack(flat).values(), strict=True):
+            layer |= {key: part.tolist() for key, part in zip(keys, parts.values(), strict=False)}
     return {
         "epoch": step.epoch,
         "examples": (step.rows + 1).tolist(),

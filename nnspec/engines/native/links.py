@@ -1,0 +1,160 @@
+"""A kernel's trained weights, link by link: their gradients, and what goes with any update."""
+
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass
+from functools import partial
+
+from nnspec.engines.backpropagation import TrainingGraph, added, multiplied
+from nnspec.engines.engine import AVERAGE
+from nnspec.engines.native import products
+from nnspec.engines.native.ir import Cell, Index, Operand, Value
+from nnspec.engines.native.layout import Edge
+from nnspec.engines.native.memory import Buffer
+from nnspec.engines.native.passes import Block, Pass
+from nnspec.engines.native.products import Gradient
+from nnspec.engines.native.scope import Scope
+from nnspec.engines.native.team import Team
+from nnspec.engines.task import Penalty, Task
+from nnspec.engines.update_rule import AVERAGED, CLIPPING, PULLED
+from nnspec.formula import Formula
+from nnspec.graph import Operation, Parameter
+
+BAND_ROWS = 48  # rows of a matrix in one item of work
+SHARED_WORK = 1 << 20  # multiply-adds from which threads repay their meeting
+
+Shared = dict[str, Value]  # what is the same for all the weights in one update, such as its `rate`
+
+
+@dataclass(frozen=True, eq=False)
+class Link:
+    """An edge, with the two operations whose outer product is its gradient."""
+
+    edge: Edge
+    source: Operation | None  # None for a row of biases, or of other parameters
+    gradient: Operation  # of the operation that reads the edge
+    one_hot: bool
+    pace: float | None  # None where it differs from weight to weight
+    parameter: str
+    penalty: Penalty
+
+
+class Links:
+    def __init__(self, task: Task, graph: TrainingGraph, training: Pass, team: Team) -> None:
+        self.task, self.training, self.team = task, training, team
+        self.layout, self.memory, self.code = training.layout, training.memory, training.code
+        self.all = [x for each in graph.learners.items() for x in self._links(*each)]
+        self.moving = [link for link in self.all if link.pace != 0]
+        self.gradients = self.memory.units("gradients")
+
+    def _links(self, learner: Operation, gradient: Operation) -> Iterator[Link]:
+        def link(edge: Edge, source: Operation | None, one_hot: bool, owner: Parameter) -> Link:
+            paces = self.task.pace[edge.flat]
+            pace = float(paces.flat[0]) if (paces == paces.flat[0]).all() else None
+            penalty = self.task.penalties[owner.name]
+            return Link(edge, source, gradient, one_hot, pace, owner.name, penalty)
+
+        if direct := added(learner):
+            yield link(self.layout.row(learner, direct), None, False, direct)
+        for source, connection, matrix in multiplied(learner):
+            yield link(self.layout.placed(connection), source, connection.one_hot, matrix)
+
+    def is_shared(self, link: Link) -> bool:
+        matrix, chunk = link.edge.matrix, self.layout.batching.chunk
+        return matrix.rows * matrix.columns * chunk >= SHARED_WORK and matrix.rows > BAND_ROWS
+
+    def each_band(self, link: Link, task: Callable[..., None], *values: Index) -> None:
+        """Calls `task(first, last, *values)` for each band of the matrix's rows."""
+        rows = link.edge.matrix.rows
+
+        def band(item: Index, *values: Index) -> None:
+            first = item * BAND_ROWS
+            task(first, self.code.smaller(first + BAND_ROWS, rows), *values)
+
+        self.team.each(-(-rows // BAND_ROWS), band, *values, shared=self.is_shared(link))
+
+    def sides(self, link: Link) -> tuple[Buffer | None, Buffer]:
+        """What goes with the matrix's rows, and what with its columns."""
+        source = self.training.view(link.source) if link.source else None
+        gradient = self.training.view(link.gradient)
+        return (gradient, source) if source and link.edge.along_inputs else (source, gradient)
+
+    def places(self, link: Link) -> Iterator[Gradient]:
+        """Each vector of the link's weights, in the order of their addresses."""
+        return products.band(link.edge.matrix, self.gradients, 0, link.edge.matrix.rows)
+
+    def batched(self, link: Link, first: Index, last: Index, count: Index) -> Iterator[Gradient]:
+        """The gradient of a band, over the first examples of the workspace."""
+        if self.layout.batching.is_single and not self.is_shared(link):
+            return products.outer(link.edge.matrix, *self.sides(link))
+        return products.accumulated_outer(link.edge.matrix, *self.sides(link), count, first, last)
+
+    def picked(self, link: Link, chunk: Block) -> Iterator[Gradient]:
+        """Each example's gradient in the rows that its one-hot codes pick."""
+        assert link.source
+        for row in chunk.rows():
+            codes = self.training.codes(link.source, chunk, row)
+            gradient = self.training.view(link.gradient, row)
+            yield from products.one_hot_outer(link.edge.matrix, codes, gradient)
+
+    def accumulate(self, link: Link, chunk: Block) -> None:
+        """Adds the chunk's gradient to the one in memory."""
+        if link.one_hot:
+            self._add(self.picked(link, chunk))
+        elif self.is_shared(link):
+            self.each_band(link, partial(self._accumulate_band, link), chunk.count)
+        else:
+            self._accumulate_band(link, 0, link.edge.matrix.rows, chunk.count)
+
+    def _accumulate_band(self, link: Link, first: Index, last: Index, count: Index) -> None:
+        self._add(self.batched(link, first, last, count))
+
+    def _add(self, gradients: Iterator[Gradient]) -> None:
+        for address, vector, _, factor in gradients:
+            self.gradients.put(address, self.gradients.vector(address) + vector * factor)
+
+    def clipping(self, most: float) -> Value:
+        """The factor that clips the gradient in memory."""
+        lanes = self.layout.lanes
+        square = Cell(self.code.constant(0, lanes.type._replace(kind="double")))
+        for link in self.moving:
+            for address, _, valid, _ in self.places(link):
+                own = self.free(link, address, self.gradients.vector(address), 0)
+                own = lanes.only(valid, own).to("double")
+                square.value += own * own
+        limit = self.memory.argument("clip", most)
+        return self._value(CLIPPING, "double", square=lanes.across(square.value), most=limit)
+
+    def penalised(self, link: Link, shared: Shared, gradient: Gradient, weight: Value) -> Gradient:
+        """The gradient after clipping and decay."""
+        kind, (address, vector, valid, factor) = self.layout.lanes.kind, gradient
+        if "clipping" in shared:
+            factor = shared["clipping"].to(kind) * factor
+        if link.penalty.decay:
+            decay = self.memory.argument("decay", link.penalty.decay).to(kind)
+            vector, factor = vector * factor + weight * decay, 1
+        return Gradient(address, vector, valid, factor)
+
+    def free(self, link: Link, address: Index, value: Value, rest: Operand) -> Value:
+        """The value for the weights that may move, and `rest` for those that are masked."""
+        if link.pace is not None:
+            return value
+        return self.memory.units("paces").vector(address).equals(0).choose(rest, value)
+
+    def move(self, link: Link, shared: Shared, address: Index, valid: int, new: Value) -> None:
+        """Stores a vector of new weights after the L1 pull, and keeps their running mean."""
+        memory, lanes, weights = self.memory, self.layout.lanes, self.memory.units("weights")
+        if link.penalty.l1:
+            l1 = memory.argument(f"l1:{self.all.index(link)}", link.penalty.l1 * (link.pace or 1))
+            pull = (shared["rate"] * l1).to(lanes.kind)
+            if link.pace is None:
+                pull = pull * memory.units("paces").vector(address)
+            new = self._value(PULLED, lanes.kind, weight=new, pull=pull)
+        new = lanes.only(valid, self.free(link, address, new, weights.vector(address)))
+        weights.put(address, new)
+        if self.task.average:
+            means, share = memory.units(AVERAGE), memory.argument("share", 1 - self.task.average)
+            values = {"mean": means.vector(address), "weight": new, "share": share}
+            means.put(address, self._value(AVERAGED, lanes.kind, **values))
+
+    def _value(self, formula: Formula, kind: str, **values: Value) -> Value:
+        return Scope(self.code, formula).given(kind, values).result("value", kind)

@@ -1,0 +1,156 @@
+"""From a layer plugin's NumPy to operations, only where the two visibly agree."""
+
+import math
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
+from typing import Any
+
+import numpy as np
+
+from nnspec.arrays import Floats
+from nnspec.diagnostics import SpecError, error
+from nnspec.formula.probing import line_in
+from nnspec.formula.purity import impurity
+from nnspec.formula.tracer import Untraceable
+from nnspec.graph import Graph, Operation, Parameter
+from nnspec.graph.operations import Input, Weights, walk
+from nnspec.graph.views import View
+from nnspec.protocols import LayerPlugin
+from nnspec.tensors.tensor import Tape
+from nnspec.tracing import code_of, plugin_name
+
+MOST_PARAMETERS = 50_000_000  # of one layer
+MOST_VALUES = 10_000_000  # that one example's pass through a layer works out
+WHAT_COMPILES = (
+    "`forward` may use element-wise NumPy, `@`, `sum`, `mean`, `var`, `max`, `np.linalg.norm`, "
+    "`reshape`, `.T`, slices and `np.concatenate`"
+)
+
+
+def trace_layer(plugin: LayerPlugin, inputs: int) -> tuple[Operation, ...]:
+    """The steps from an Input and some Weights to the layer's output, which is the last.
+
+    The parameters lie in a flat array of their own. Any that `forward` never reads is left out.
+    """
+    random = _Frugal(np.random.PCG64(0))
+    start = first_parameters(plugin, inputs, random)
+    # Not at the start itself, where ones and zeros would hide a difference.
+    probe = {name: each + random.uniform(0, 0.1, each.shape) for name, each in start.items()}
+    x = random.uniform(0.1, 1, inputs) * random.choice([-1, 1], inputs)
+    with _blamed(plugin, "forward"):
+        steps = _recorded(plugin, inputs, start)
+        if fault := impurity(plugin, "forward", arrays=True):
+            raise fault
+        flat = np.concatenate([np.empty(0), *probe.values()], axis=None)
+        graph = Graph({"output": steps[-1]})
+        found = graph.values({"x": x[:, None]}, flat)[steps[-1]][:, 0]
+        if not agrees(found, plugin.forward(x, probe)):
+            raise Untraceable(
+                "its result depends on more than its arguments, or it changes an array in place"
+            )
+    return steps
+
+
+def first_parameters(
+    plugin: LayerPlugin,
+    inputs: int,
+    random: np.random.Generator,
+    shapes: Mapping[str, tuple[int, ...]] = {},
+) -> dict[str, Floats]:
+    """What the plugin's `start` gives, checked against any `shapes` that it gave before."""
+    with _blamed(plugin, "start"):
+        given = plugin.start(inputs, random)
+        if not isinstance(given, Mapping) or not all(isinstance(name, str) for name in given):
+            raise ValueError("it must return a dict of named arrays, which may be empty")
+        _check_count(sum(np.size(each) for each in given.values()))
+        start: dict[str, Floats] = {
+            name: np.array(each, np.float64) for name, each in given.items()
+        }
+        for name, each in start.items():
+            if not each.size or not np.isfinite(each).all():
+                raise ValueError(f"the parameter `{name}` is empty, or is not finite")
+        if any(name not in start or start[name].shape != shapes[name] for name in shapes):
+            raise ValueError("it must give the same names and shapes every time")
+    return start
+
+
+def agrees(found: Floats, real: Any) -> bool:
+    """Whether a graph gave what the plugin's own Python does, wherever that is finite."""
+    found, real = np.ravel(found), np.ravel(real).astype(float)
+    finite = np.isfinite(real)
+    tolerance = 1e-8 * np.abs(real[finite]).max(initial=1e-3)
+    return found.shape == real.shape and np.allclose(found[finite], real[finite], 0, tolerance)
+
+
+def _recorded(
+    plugin: LayerPlugin, inputs: int, start: Mapping[str, Floats]
+) -> tuple[Operation, ...]:
+    tape, parameters, place = Tape("step", max(MOST_PARAMETERS, inputs)), {}, 0
+    for name, values in start.items():
+        weights = Weights(name, values.size, parameter=Parameter(name, values.shape, place))
+        parameters[name] = tape.tensor(View.of(weights, *values.shape))
+        place += values.size
+    output = plugin.forward(tape.tensor(View.of(Input("x", inputs), inputs)), parameters)
+    if output is None or isinstance(output, tuple | list):
+        raise ValueError("it must return one vector; `np.concatenate` joins several")
+    if (output := tape.given(output)).ndim != 1:
+        advice = "`.reshape(-1)` makes one"
+        raise ValueError(f"it must return a vector, not an array of shape {output.shape}; {advice}")
+    steps = walk([output.flat()])
+    if not any(isinstance(each, Input) for each in steps):
+        raise ValueError("its result does not depend on its inputs")
+    count = sum(each.size for each in steps if not isinstance(each, Weights))
+    if count > MOST_VALUES:
+        raise ValueError(
+            f"it works out {count:,} values for each example, and the limit is {MOST_VALUES:,}"
+        )
+    return tuple(steps)
+
+
+class _TooMany(Exception):
+    """More parameters than a layer may have."""
+
+
+def _check_count(count: int) -> None:
+    if count > MOST_PARAMETERS:
+        raise _TooMany(f"has {count:,} parameters or more, and the limit is {MOST_PARAMETERS:,}")
+
+
+class _Frugal(np.random.Generator):
+    """Refuses a draw that is too large for a layer, before it fills the memory."""
+
+    def __getattribute__(self, name: str) -> Any:
+        method = super().__getattribute__(name)
+        if name not in ("normal", "standard_normal", "uniform", "random"):
+            return method
+
+        def checked(*inputs: Any, **options: Any) -> Any:
+            by_place = inputs[2:] if name in ("normal", "uniform") else inputs
+            if (size := options.get("size", by_place[0] if by_place else None)) is not None:
+                _check_count(math.prod(np.atleast_1d(size).tolist()))
+            return method(*inputs, **options)
+
+        return checked
+
+
+@contextmanager
+def _blamed(plugin: LayerPlugin, method: str) -> Iterator[None]:
+    """Turns what goes wrong in a method into an error at the line of the plugin that it was on."""
+    layer, code = f"the layer `{plugin_name(plugin)}`", code_of(getattr(plugin, method))
+    try:
+        with np.errstate(all="ignore"):
+            yield
+    except SpecError:
+        raise
+    except (_TooMany, MemoryError) as fault:
+        cause = fault if isinstance(fault, _TooMany) else "needs more memory than there is"
+        place = line_in(code, fault)
+        raise error("too-large", f"{layer} {cause}", place, "use fewer units or inputs") from fault
+    except Untraceable as fault:
+        place = line_in(code, fault)
+        message = f"{layer} does not compile: {fault}"
+        raise error("untraced-formula", message, place, WHAT_COMPILES) from fault
+    except Exception as fault:
+        kind = "" if isinstance(fault, ValueError) else f"{type(fault).__name__}: "
+        message = f"`{method}` of {layer} failed: {kind}{str(fault).strip()}"
+        raise error("plugin-failed", message, line_in(code, fault)) from fault
