@@ -59,7 +59,7 @@ class OptimiserTraits(Traits):
     full_batch: bool = False  # it takes no smaller batch
     ignores_slope: bool = False  # its deltas are those of linear units, so it trains one layer
     second_order: bool = False  # the default precision is double
-    least_squares: bool = False  # it takes only a plain squared error, and the NumPy engine
+    least_squares: bool = False  # it takes only a plain squared error
     restore: Literal["best", "last"] = "best"  # the default of `restore`
 
 

@@ -50,8 +50,7 @@ class CompiledTask:
         self.compiles = engine == "native"  # even where training cannot, scoring may
         self.notes: list[Diagnostic] = task.notes
         self._stopping = cache(partial(Stopping, task, watch=watch))
-        # A least-squares method needs Jacobians, which only NumPy works out.
-        compiles = engine == "native" and not task.refusals and not task.least_squares
+        compiles = engine == "native" and not task.refusals
         self._native = self._native_engine(threads) if compiles else None
         self.engine = "native" if self._native else "numpy"
         self.measurer = Measurer(task, self.examples, bool(self._native), threads)
@@ -87,8 +86,6 @@ class CompiledTask:
     def listing(self, form: Literal["ir", "assembly"]) -> str:
         if self._native is None:
             causes = "; ".join(note.message for note in self.notes)
-            if self.task.least_squares:
-                causes = "a least-squares optimiser spends its time in NumPy's matrix products"
             raise error("no-kernel", "this spec runs on the NumPy engine", help=causes or None)
         return self._native.listing(self._native.entry(self._stopping(self.task.validates)), form)
 

@@ -1,17 +1,19 @@
 """The training loss as a function of the free weights, for optimisers that need all of them."""
 
-from collections.abc import Iterator
+from __future__ import annotations
+
+from collections.abc import Iterator, Mapping
 from functools import cached_property
 
 import numpy as np
 
-from nnspec.arrays import Floats, Indexes, batches
+from nnspec.arrays import Array, Floats, Indexes, batches
 from nnspec.encoding import Examples
 from nnspec.engines.backpropagation import added, learners, multiplied
 from nnspec.engines.engine import Engine, Halt
+from nnspec.engines.evaluator import Evaluator
 from nnspec.engines.task import Task
-from nnspec.graph import Graph
-from nnspec.graph.evaluation import Values
+from nnspec.graph import Operation
 from nnspec.graph.gradients import gradients
 from nnspec.graph.operations import Input
 
@@ -19,8 +21,9 @@ _JACOBIAN_CELLS = 2**21
 
 
 class TrainingObjective:
-    def __init__(self, task: Task, engine: Engine, examples: Examples, rows: Indexes) -> None:
-        self.task, self.engine, self.examples, self.rows = task, engine, examples, rows
+    def __init__(self, jacobian: Jacobian, engine: Engine, rows: Indexes) -> None:
+        self._jacobian, self.task, self.examples = jacobian, jacobian.task, jacobian.examples
+        self.engine, self.rows = engine, rows
         self.fixed = engine.weights.copy()
         self.halt = Halt()
         self.epoch = 0
@@ -50,10 +53,11 @@ class TrainingObjective:
         return loss + float(pull @ weights) / 2, gradient[self.task.free] + pull
 
     def squared_error(self, weights: Floats) -> float:
-        graph, whole, total = self._jacobian.forward, self.whole(weights), 0.0
-        for rows in batches(self.rows, graph.block_size):
-            values = self._values(graph, whole, rows)
-            total += float(np.square(self._errors(values, rows) * self._scale(rows)).sum())
+        jacobian, total = self._jacobian, 0.0
+        forward = jacobian.forward.forward(self.whole(weights), None, jacobian.compiled, 1)
+        for rows in jacobian.forward.blocks(self.rows):
+            errors = self._errors(forward(self._inputs(rows), None), rows)
+            total += float(np.square(errors * self._scale(rows)).sum())
         return total
 
     def normal_equations(self, weights: Floats) -> tuple[Floats, Floats]:
@@ -68,49 +72,65 @@ class TrainingObjective:
 
     def jacobians(self, whole: Floats, rows: Indexes) -> Iterator[tuple[Floats, Floats]]:
         """For each output unit in turn: d output / d weight, by example, and its errors."""
+        jacobian, inputs = self._jacobian, self._inputs(rows)
+        backward = jacobian.backward.forward(whole, None, jacobian.compiled, 1)
         for unit, seed in enumerate(np.eye(self.task.network.output.size)):
-            values = self._values(self._jacobian.backward, whole, rows, seed=seed[:, None])
-            yield self._jacobian.by_weight(values, len(rows)), self._errors(values, rows)[unit]
+            self.halt.check()
+            seeds = np.broadcast_to(seed[:, None], (len(seed), len(rows)))
+            values = backward(inputs | {"seed": seeds}, None)
+            yield jacobian.by_weight(values, len(rows)), self._errors(values, rows)[unit]
 
-    @cached_property
-    def _jacobian(self) -> "_Jacobian":
-        return _Jacobian(self.task, self.examples)
-
-    def _values(self, graph: Graph, whole: Floats, rows: Indexes, **seed: Floats) -> Values:
+    def _inputs(self, rows: Indexes) -> dict[str, Array]:
         self.halt.check()
-        inputs = {"inputs.numbers": self.examples.encoded_inputs[rows].expanded().numbers.T}
-        return graph.values(inputs | seed, whole, dtype=self.task.dtype)
+        return {"inputs.numbers": self.examples.encoded_inputs[rows].expanded().numbers.T}
 
-    def _errors(self, values: Values, rows: Indexes) -> Floats:
+    def _errors(self, values: Mapping[str, Array], rows: Indexes) -> Floats:
         targets = self.examples.encoded_targets[rows].expanded().numbers
-        return np.asarray(targets.T - values[self._jacobian.output])
+        return np.asarray(targets.T - values["output"])
 
     def _scale(self, rows: Indexes) -> Floats:
         importance = self.examples.importance
         return np.ones(1) if importance is None else np.sqrt(importance[rows])
 
 
-class _Jacobian:
-    """Backpropagation from one output unit, with each example's gradient kept apart."""
+class Jacobian:
+    """Backpropagation from one output unit, with each example's gradient kept apart.
 
-    def __init__(self, task: Task, examples: Examples) -> None:
-        self.network = network = task.network
-        self.layers = network.forward(examples.encoded_inputs[:0].expanded().units("inputs"))
-        self.output = self.layers[network.output.name].output
-        seed = Input("seed", self.output.size)
-        self.learners = learners(self.layers, gradients(self.output, seed))
-        self.forward = Graph({"output": self.output})
-        factors = [x for each, own in self.learners.items() for x in (own, *each.sources)]
-        self.backward = Graph({"output": self.output} | {str(id(x)): x for x in factors})
+    The passes may be `compiled`. Their outer products are NumPy's, as is the algebra that follows.
+    """
 
-    def by_weight(self, values: Values, count: int) -> Floats:
-        """Weights × examples."""
-        found = np.empty((self.network.weight_count, count))
-        for each, own in self.learners.items():
-            gradient, direct = values[own], added(each)
-            if direct:
+    def __init__(self, task: Task, examples: Examples, compiled: bool) -> None:
+        self.task, self.examples, self.compiled = task, examples, compiled
+
+    @cached_property
+    def _graph(self) -> tuple[Operation, dict[Operation, Operation]]:
+        """The output, and each operation that reads parameters with its gradient."""
+        network = self.task.network
+        layers = network.forward(self.examples.encoded_inputs[:0].expanded().units("inputs"))
+        output = layers[network.output.name].output
+        return output, learners(layers, gradients(output, Input("seed", output.size)))
+
+    @cached_property
+    def forward(self) -> Evaluator:
+        return Evaluator({"output": self._graph[0]}, self.task.dtype)
+
+    @cached_property
+    def backward(self) -> Evaluator:
+        output, found = self._graph
+        outputs = {"output": output}
+        for number, (each, gradient) in enumerate(found.items()):
+            outputs[f"gradient{number}"] = gradient
+            outputs |= {f"source{number}.{n}": source for n, source in enumerate(each.sources)}
+        return Evaluator(outputs, self.task.dtype)
+
+    def by_weight(self, values: Mapping[str, Array], count: int) -> Floats:
+        """Weights × examples, from the outputs of `backward`."""
+        found = np.empty((self.task.network.weight_count, count))
+        for number, each in enumerate(self._graph[1]):
+            gradient = values[f"gradient{number}"]
+            if direct := added(each):
                 found[direct.start : direct.stop] = gradient
-            for source, connection, matrix in multiplied(each):
+            for n, (_, connection, matrix) in enumerate(multiplied(each)):
                 by_unit = matrix.view(found.T).transpose(1, 2, 0)
-                by_unit[:, connection.selection] = gradient[:, None] * values[source]
+                by_unit[:, connection.selection] = gradient[:, None] * values[f"source{number}.{n}"]
         return found

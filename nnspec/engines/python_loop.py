@@ -19,7 +19,7 @@ from nnspec.engines.engine import AVERAGE, Engine, Halt, Halted, Presentation, S
 from nnspec.engines.epoch_loop import SLICE_SECONDS, EpochLoop, Job, Snapshot, under
 from nnspec.engines.evaluator import Evaluator
 from nnspec.engines.numpy_engine import NumpyEngine
-from nnspec.engines.objective import TrainingObjective
+from nnspec.engines.objective import Jacobian, TrainingObjective
 from nnspec.engines.randomness import Purpose, words
 from nnspec.engines.stopping import Stopping
 from nnspec.engines.task import Task
@@ -53,6 +53,7 @@ class Measurer:
 
     def __init__(self, task: Task, examples: Examples, compiled: bool, threads: int) -> None:
         self.task, self.examples, self.compiled, self.threads = task, examples, compiled, threads
+        self.jacobian = Jacobian(task, examples, compiled)
         self._evaluator = cache(
             lambda names: Evaluator(totals.terms(task, examples, names), task.dtype)
         )
@@ -99,7 +100,7 @@ class PythonLoop(EpochLoop):
         self._rules = {label: dict(rule.start) for label, rule in stopping.python_rules.items()}
         self._optimiser = self.task.optimiser
         self._is_whole = isinstance(self._optimiser, BatchOptimiser)
-        self._objective = TrainingObjective(self.task, engine, examples, self.rows["train"])
+        self._objective = TrainingObjective(measurer.jacobian, engine, self.rows["train"])
         self._state: State | None = None  # a batch optimiser's
 
     @property

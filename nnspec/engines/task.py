@@ -17,7 +17,7 @@ from nnspec.graph import Operation
 from nnspec.graph.builder import elementwise, softmax
 from nnspec.network import Network
 from nnspec.plan import Condition, Rule
-from nnspec.protocols import BatchOptimiser, Initialiser, LayerPlugin, OptimiserTraits, Order
+from nnspec.protocols import BatchOptimiser, Initialiser, LayerPlugin, Order
 from nnspec.tensors import ScopedUpdate
 
 
@@ -124,10 +124,6 @@ class Task:
     @property
     def ignores_slope(self) -> bool:
         return self.update is not None and self.update.ignores_slope
-
-    @property
-    def least_squares(self) -> bool:
-        return OptimiserTraits.of(self.optimiser).least_squares
 
     @cached_property
     def refusals(self) -> tuple[str, ...]:

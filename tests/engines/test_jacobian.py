@@ -29,18 +29,19 @@ def differences(function, weights):
     )
 
 
+@pytest.mark.parametrize("engine", ["native", "numpy"])
 @pytest.mark.parametrize("output", ["linear", "softmax"])
-def test_the_normal_equations_are_those_of_the_measured_jacobian(start, table, output):
+def test_the_normal_equations_are_those_of_the_measured_jacobian(start, table, output, engine):
     text = f"""
         predict kind; inputs x0..x2, colour
         network {{ {acyclic(random.Random(0), "sigmoid", output)} }}
         train {{ loss sse; optimiser levenberg_marquardt }}; stop when epoch >= 1
     """
-    run = start(text, table(rows=9), "numpy")
+    run = start(text, table(rows=9), engine)
     weights, examples, network = run.engine.weights, run.examples, run.task.network
     jacobian = differences(lambda w: outputs_of(network, w, examples.inputs).ravel(), weights).T
     errors = (examples.targets - outputs_of(network, weights, examples.inputs)).ravel()
-    objective = TrainingObjective(run.task, run.engine, examples, run.job.train)
+    objective = TrainingObjective(run.measurer.jacobian, run.engine, run.job.train)
     curvature, pull = objective.normal_equations(weights)
     np.testing.assert_allclose(curvature, jacobian.T @ jacobian, atol=1e-7)
     np.testing.assert_allclose(pull, jacobian.T @ errors, atol=1e-7)
