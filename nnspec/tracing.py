@@ -100,6 +100,12 @@ def trace_optimiser(optimiser: Optimiser, paced: bool = False) -> Formula | Untr
     return formula
 
 
+def takes_arrays(optimiser: Optimiser) -> bool:
+    """Whether `update` is given whole arrays: for its `scope`, or to draw noise of their shape."""
+    draws = "random" in inspect.signature(optimiser.update).parameters
+    return draws or OptimiserTraits.of(optimiser).scope is not None
+
+
 def check_scope(optimiser: Any) -> None:
     """Refuses a `scope` that names none of the scopes."""
     scope = OptimiserTraits.of(optimiser).scope

@@ -37,7 +37,7 @@ from nnspec.lowering import build_network, lower
 from nnspec.network import Layer, Network
 from nnspec.plan import LONE_TURNS, Call, LayerSource, Plan, PlannedLayer, Target
 from nnspec.protocols import LossTraits
-from nnspec.tracing import RATE, trace_optimiser
+from nnspec.tracing import RATE, takes_arrays, trace_optimiser
 from nnspec.wording import as_column, counted, listing
 
 MAX_WEIGHTS = 50_000_000
@@ -270,7 +270,8 @@ def _check_learning(run: DryRun) -> None:
 
 
 def _check_schedule(run: DryRun, optimiser: Call) -> None:
-    update = trace_optimiser(run.context.create("optimiser", optimiser), paced=True)
+    plugin = run.context.create("optimiser", optimiser)
+    update = None if takes_arrays(plugin) else trace_optimiser(plugin, paced=True)
     if isinstance(update, Formula) and RATE not in variables(*update.outputs.values()):
         run.train.idle("schedule", f"on `{optimiser.name}`, which uses its `rate` only to start")
 

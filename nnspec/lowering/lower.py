@@ -1,6 +1,5 @@
 """From a plan and its fitted encoding to an engine's task."""
 
-import inspect
 import math
 from dataclasses import replace
 from typing import Any, Literal
@@ -139,7 +138,7 @@ def _optimiser(
     paced = uneven or plan.train.schedule is not None
     if isinstance(optimiser, BatchOptimiser):
         return optimiser
-    if traits.scope or "random" in inspect.signature(optimiser.update).parameters:
+    if tracing.takes_arrays(optimiser):
         if not traits.scope:
             tracing.check_elementwise(optimiser)
         return scoped_update(optimiser, {each.name: each.places for each in network.values}, pace)

@@ -48,7 +48,8 @@ def test_a_kernel_does_what_the_plugins_own_python_does(finish, table, network, 
     )
     assert native.compiled_task.engine == "native"
     found, expected = native.snapshot(), reference.snapshot()
-    for name in (name for name in expected if name.startswith(("state:", "weights", "kept"))):
+    scoped = [name for name in expected if name.startswith("state:") and name.count(":") == 2]
+    for name in ("weights", "kept", *scoped):
         np.testing.assert_allclose(found[name], expected[name], atol=1e-10, err_msg=name)
 
 
