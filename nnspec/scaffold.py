@@ -27,7 +27,7 @@ py-modules = ["{module}"]
 """
 
 _MODULE = '''\
-"""A plugin for nnspec. Formulas over NumPy's element-wise functions compile to machine code."""
+"""A plugin for nnspec. Its formula, in plain NumPy, compiles to machine code."""
 
 {imports}import numpy as np
 
@@ -57,6 +57,39 @@ DEFINITIONS = {
 def {identifier}(x, *, bend: float = 0.5):
     """A straight line with a smooth bend at zero."""
     return x + bend * (np.sqrt(x * x + 1) - 1)
+''',
+    "layer": '''\
+@dataclass(frozen=True)
+class {identifier}:
+    """Units that compare the direction of their inputs with that of their weights."""
+
+    units: int = 8
+
+    def start(self, inputs, random):
+        """The parameters as they start. Training changes them all."""
+        weights = random.normal(size=(self.units, inputs))
+        return {{"weights": weights, "gains": np.ones(self.units)}}
+
+    def forward(self, x, p):
+        """From one example's inputs to its outputs. The gradients are derived."""
+        lengths = np.linalg.norm(p["weights"], axis=1) * np.sqrt(x @ x + 1)
+        return p["gains"] * (p["weights"] @ x) / lengths
+''',
+    "loss": '''\
+@dataclass(frozen=True)
+class {identifier}:
+    """The squared error, with more weight where the output is too low."""
+
+    shortfall: float = 3.0
+    reduction = "mean"
+    # What it needs of its target. For counts: `encoder = "relative"` and `activation = "exp"`.
+    encoder = ("standard", "minmax", "raw")
+    judges = True
+
+    def error(self, output, target, units):
+        """The error of one output. Its slope is derived."""
+        miss = target - output
+        return np.where(miss > 0, self.shortfall, 1.0) * miss * miss
 ''',
     "optimiser": '''\
 @dataclass(frozen=True)

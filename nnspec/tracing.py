@@ -96,26 +96,27 @@ def trace_optimiser(optimiser: Optimiser, paced: bool = False) -> Formula | Untr
     body = _update_body(optimiser)
     formula = _trace(optimiser, body, "update", varying=["rate"] if paced else [])
     if isinstance(formula, Untraced):
-        check_elementwise(optimiser)
+        _check_elementwise(optimiser)
     return formula
 
 
-def takes_arrays(optimiser: Optimiser) -> bool:
-    """Whether `update` is given whole arrays: for its `scope`, or to draw noise of their shape."""
-    draws = "random" in inspect.signature(optimiser.update).parameters
-    return draws or OptimiserTraits.of(optimiser).scope is not None
+def takes_arrays(optimiser: Any) -> bool:
+    """Whether `update` has a scope or draws random numbers, and so is no scalar formula.
 
-
-def check_scope(optimiser: Any) -> None:
-    """Refuses a `scope` that names none of the scopes."""
+    Refuses a `scope` that is unknown, or one that is missing from an update that draws.
+    """
     scope = OptimiserTraits.of(optimiser).scope
     if not (scope is None or (isinstance(scope, str) and scope in ("tensor", "network"))):
         message = f"the `scope` of `{plugin_name(optimiser)}` cannot be `{scope!r}`"
         advice = 'write `scope = "tensor"` or `scope = "network"`, or leave it out for one weight'
         raise error("broken-plugin", message, Span(code_of(optimiser).co_filename), advice)
+    draws = "random" in inspect.signature(optimiser.update).parameters
+    if draws and not scope:
+        _check_elementwise(optimiser)
+    return draws or scope is not None
 
 
-def check_elementwise(optimiser: Optimiser) -> None:
+def _check_elementwise(optimiser: Optimiser) -> None:
     """Refuses an `update` with no scope in which one weight's result depends on the others."""
     body, start = _update_body(optimiser), start_state(optimiser)
 

@@ -86,7 +86,9 @@ def check(names: tuple[str, ...], plugins: Files, as_json: bool) -> None:
 @click.argument("folder", metavar="NAME", type=click.Path(path_type=Path))
 @click.option(
     "--kind",
-    type=click.Choice(["activation", "optimiser", "stopping_rule"], case_sensitive=False),
+    type=click.Choice(
+        ["activation", "layer", "loss", "optimiser", "stopping_rule"], case_sensitive=False
+    ),
     default="activation",
     show_default=True,
     help="What the plugin is.",

@@ -3,6 +3,7 @@
 The same elements are given in other company, order, number and shape, which must change no result.
 """
 
+import dis
 import linecache
 import sys
 from collections.abc import Callable, Iterator, Sequence
@@ -36,6 +37,7 @@ _SIZES = (np.linspace(0.05, 2, _COUNT), np.geomspace(1e-6, 1e6, _COUNT))
 _REPEATS = 8
 # Functions that do not compile, but are never what joins the elements.
 _HARMLESS = "around copy empty_like i0 interp isclose nan_to_num ndim piecewise polyval select sinc"
+_REDUCING = "@ argsort cumsum dot max mean median min norm softmax sort std sum svd var"
 
 
 def line_across_elements(trial: Trial, code: CodeType, refused: Span) -> Span | None:
@@ -46,7 +48,7 @@ def line_across_elements(trial: Trial, code: CodeType, refused: Span) -> Span | 
     for sizes in _SIZES:
         if layouts := _differing(trial, sizes):
             watched = (_watched_line(trial, sizes, layout, code) for layout in layouts)
-            return next(filter(None, watched), None) or refused
+            return next(filter(None, watched), None) or _reducing_line(code) or refused
     return None
 
 
@@ -173,6 +175,16 @@ def _watched_line(trial: Trial, sizes: Floats, layout: Indexes, code: CodeType) 
     with suppress(Exception), np.errstate(all="ignore"):
         trial(lambda name: watched(read(name)))
     return _span(code, lines[0]) if lines else None
+
+
+def _reducing_line(code: CodeType) -> Span | None:
+    """The first line that names a reduction, for arrays that `np.asarray` took out of sight."""
+    for step in dis.get_instructions(code):
+        is_call = step.opname in ("LOAD_ATTR", "LOAD_METHOD", "BINARY_OP")
+        name = step.argval if isinstance(step.argval, str) else step.argrepr
+        if is_call and name in _REDUCING.split() and step.positions and step.positions.lineno:
+            return _span(code, step.positions.lineno)
+    return None
 
 
 def _span(code: CodeType, line: int) -> Span:

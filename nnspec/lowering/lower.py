@@ -131,7 +131,6 @@ def _optimiser(
 ) -> Update | ScopedUpdate | BatchOptimiser:
     assert plan.train.optimiser
     optimiser = registry.create("optimiser", plan.train.optimiser)
-    tracing.check_scope(optimiser)
     traits = OptimiserTraits.of(optimiser)
     rate: Any = traits.rate
     uneven = bool(((pace != 0) & (pace != 1)).any())
@@ -139,8 +138,6 @@ def _optimiser(
     if isinstance(optimiser, BatchOptimiser):
         return optimiser
     if tracing.takes_arrays(optimiser):
-        if not traits.scope:
-            tracing.check_elementwise(optimiser)
         return scoped_update(optimiser, {each.name: each.places for each in network.values}, pace)
     formula, start = tracing.trace_optimiser(optimiser, paced), tracing.start_state(optimiser)
     if uneven:

@@ -109,7 +109,8 @@ def _epochs(epochs: list[int]) -> str:
 
 
 def _footnotes(result: Result, part: str) -> Iterator[Text]:
-    score = tables.headline(result.scores[part])
+    is_judged = all(criterion.judges for criterion in result.task.criteria)
+    score = "loss" if is_judged else tables.headline(result.scores[part])
 
     def spread(subject: str, part: str, mean: float) -> Text:
         deviation = figure(score, result.deviation[part][score])

@@ -8,7 +8,7 @@ import pytest
 from nnspec import SpecError
 from nnspec.plan import Call
 from nnspec.registry import load_registry
-from nnspec.tracing import check_elementwise
+from nnspec.tracing import takes_arrays
 
 MARK = "# here"
 DATA = {"x": np.sin(np.arange(12.0)), "y": np.cos(np.arange(12.0))}
@@ -83,6 +83,7 @@ def refusal(compile_text):
         "g = g / scipy.linalg.norm(g)  # here",
         "g = g * g.argsort()  # here",
         "g = np.sinc(0 * g) * g\ng = g / np.sum(g * g)  # here",
+        "g = np.asarray(g)\ng = g / np.sqrt((g * g).sum())  # here",
         "g = g / (1 + np.std(state['mean']))  # here",
         "g = g * min(1, 1000 / np.linalg.norm(g))  # here",
         "if steps > 500:\n    g = g / np.linalg.norm(g)  # here",
@@ -118,7 +119,7 @@ def test_an_elementwise_update_that_does_not_compile_still_runs(optimiser, run_t
 def test_seeded_noise_is_no_dependence_and_hides_none(optimiser):
     def check(lines):
         registry = load_registry([optimiser(lines, extra=", random")])
-        check_elementwise(registry.create("optimiser", Call("own")))
+        assert takes_arrays(registry.create("optimiser", Call("own")))
 
     check("g = g * (random.random(g.shape) < 0.5) + random.normal(0, np.abs(w))")
     with pytest.raises(SpecError, match="has no `scope`"):

@@ -20,7 +20,7 @@ def test_a_name_or_a_kind_is_described(cli, cli_json):
     assert "the nearest name is `rprop`" in cli("plugins", "list", "rprob", status=2).stderr
 
 
-@pytest.mark.parametrize("kind", ["activation", "optimiser", "stopping_rule"])
+@pytest.mark.parametrize("kind", ["activation", "layer", "loss", "optimiser", "stopping_rule"])
 def test_a_new_package_passes_its_own_test(cli, cli_json, tmp_path, kind):
     cli("plugins", "new", "My-Idea", "--kind", kind)
     folder = tmp_path / "My-Idea"

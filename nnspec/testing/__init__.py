@@ -1,0 +1,102 @@
+"""Checks for plugin authors, which the built-in plugins pass too.
+
+Some look at a plugin's formula alone, and the others train a small network with it in place.
+"""
+
+from collections.abc import Callable, Iterable, Mapping
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any, Literal
+
+import numpy as np
+
+from nnspec.diagnostics import Diagnostic, SpecError
+from nnspec.registry import Plugin, Registry, load_registry
+from nnspec.testing import layers
+from nnspec.testing.formulas import slope_matches, stays_finite, traces
+from nnspec.testing.runs import descends, engines_agree
+from nnspec.testing.subject import Failed, PluginUnderTest, Skipped
+
+__all__ = ["Finding", "assert_plugin", "check_plugin"]
+
+
+@dataclass(frozen=True)
+class Finding:
+    check: str
+    status: Literal["passed", "failed", "skipped"]
+    detail: str = ""
+
+
+def assert_plugin(
+    name: str, /, *, kind: str | None = None, files: Iterable[str | Path] = (), **settings: Any
+) -> None:
+    """Fails the test unless the plugin, installed or in one of `files`, passes every check."""
+    __tracebackhide__ = True
+    registry = load_registry(files)
+    failures = [
+        f"{plugin.name}: {finding.check}: {finding.detail}"
+        for plugin in registry.named(name, kind)
+        for finding in check_plugin(registry, plugin, settings)
+        if finding.status == "failed"
+    ]
+    if failures:
+        raise AssertionError("\n".join(failures))
+
+
+def check_plugin(
+    registry: Registry, plugin: Plugin, settings: Mapping[str, Any] | None = None
+) -> list[Finding]:
+    """What each check finds. Settings that are not given take their defaults."""
+    if settings is None and (needed := [each for each in plugin.parameters if each.required]):
+        return [Finding("settings fit", "skipped", f"`{needed[0].name}` has no default to try")]
+    subject = PluginUnderTest(registry, plugin, settings or {})
+    findings = [_run(settings_fit, subject)]
+    for check in _CHECKS.get(plugin.kind, ()) if findings[0].status == "passed" else ():
+        found = _run(check, subject)
+        is_repeat = found.status == "failed" and found.detail in [x.detail for x in findings]
+        findings.append(Finding(found.check, "skipped", "as above") if is_repeat else found)
+    return findings
+
+
+def settings_fit(subject: PluginUnderTest) -> None:
+    plugin = subject.plugin
+    if problems := plugin.problems({**plugin.defaults, **subject.settings}):
+        raise Failed("; ".join(problem.message for problem in problems))
+
+
+def _run(check: Callable[[PluginUnderTest], None], subject: PluginUnderTest) -> Finding:
+    name = check.__name__.replace("_", " ")
+    try:
+        with np.errstate(all="ignore"):
+            check(subject)
+    except Skipped as skip:
+        return Finding(name, "skipped", str(skip))
+    except Failed as failure:
+        return Finding(name, "failed", str(failure))
+    except SpecError as fault:
+        return Finding(name, "failed", "; ".join(map(_told, fault.diagnostics)))
+    except Exception as fault:  # the plugin's own
+        return Finding(name, "failed", f"{type(fault).__name__}: {fault}")
+    return Finding(name, "passed")
+
+
+def _told(diagnostic: Diagnostic) -> str:
+    """An error on one line. A place and advice in the checks' own spec would mislead."""
+    span = diagnostic.span
+    if span is None or not span.file.endswith(".py"):
+        return diagnostic.message
+    place = f"{Path(span.file).name}:{span.line}" if span.line else Path(span.file).name
+    return "; ".join(filter(None, [f"{place}: {diagnostic.message}", diagnostic.help]))
+
+
+_CHECKS: Mapping[str, tuple[Callable[[PluginUnderTest], None], ...]] = {
+    "activation": (traces, slope_matches, stays_finite, engines_agree),
+    "layer": (layers.traces, layers.gradients_match, layers.stays_finite, descends, engines_agree),
+    "optimiser": (traces, stays_finite, descends, engines_agree),
+    "stopping_rule": (traces, engines_agree),
+    "loss": (traces, slope_matches, stays_finite, descends, engines_agree),
+    "schedule": (traces, stays_finite, engines_agree),
+    "initialiser": (engines_agree,),
+    "order": (engines_agree,),
+    "pace": (engines_agree,),
+}

@@ -1,0 +1,113 @@
+"""Checks that train a small network with the plugin in place."""
+
+from collections.abc import Callable
+
+import numpy as np
+
+from nnspec import api
+from nnspec.arrays import Floats
+from nnspec.protocols import FoldRule, LossTraits, OptimiserTraits
+from nnspec.registry import Registry
+from nnspec.testing.layers import width_of
+from nnspec.testing.subject import Failed, PluginUnderTest, Skipped
+from nnspec.training.result import Result
+from nnspec.wording import spelt_call
+
+_X = np.linspace(-2, 2, 24)
+_DATA = {
+    "a": _X,
+    "b": np.cos(5 * _X),
+    "side": np.where(np.cos(5 * _X) < _X, "above", "below"),
+    "count": np.round(np.exp(1 + _X / 2 + np.sin(7 * _X) / 3)),
+}
+_SPEC = """
+predict {target}; inputs a, b
+split {{ validation 25% }}
+network {{ {hidden}; output {output}; init {initialiser} }}
+train {{ precision double; restore last; loss {loss}; optimiser {optimiser}; {other} }}
+stop when {stop}
+"""
+_PATIENT = "adam(rate = 0.01, epsilon = 0.001)"  # for gradients of any size
+_USUAL = {
+    "target": "side",
+    "hidden": "hidden 3 tanh",
+    "output": "sigmoid",
+    "initialiser": "uniform(-1, 1)",
+    "loss": "mse",
+    "optimiser": "plain(rate = 0.1)",
+    "other": "",
+}
+
+
+def engines_agree(subject: PluginUnderTest) -> None:
+    # Training is chaotic, so rounding grows; but a rule needs time to fire.
+    epochs = 30 if subject.plugin.kind == "stopping_rule" else 3
+    native, reference = (_train(subject, epochs, engine) for engine in ("native", "numpy"))
+    if native.engine != "native":
+        raise Skipped("it runs on the NumPy engine only")
+    if native.stopped.epoch != reference.stopped.epoch:
+        ends = f"{native.stopped.epoch} natively, but {reference.stopped.epoch} in NumPy"
+        raise Failed(f"training ends at epoch {ends}")
+    if not np.isclose(_loss(native), _loss(reference), rtol=1e-7, atol=1e-12):
+        raise Failed(f"the loss is {_loss(native)} natively, but {_loss(reference)} in NumPy")
+
+
+def descends(subject: PluginUnderTest) -> None:
+    before, after = (_loss(_train(subject, epochs, "numpy")) for epochs in (1, 60))
+    if not (after < before or after == 0):
+        raise Failed(f"the loss goes from {before:.6g} to {after:.6g} between epochs 1 and 60")
+
+
+def _loss(result: Result) -> float:
+    return float(result.scores["train"]["loss"])
+
+
+def _train(subject: PluginUnderTest, epochs: int, engine: str) -> Result:
+    text = _SPEC.format_map(_USUAL | {"stop": f"epoch >= {epochs}"} | _in_place(subject, epochs))
+    files = [file.path for file in subject.registry.files]
+    result = api.compile(text, data=_DATA, plugins=files).run(engine=engine, jobs=1)
+    if result.model is None:
+        raise Failed(f"training diverges at epoch {result.stopped.epoch}")
+    return result
+
+
+def _in_place(subject: PluginUnderTest, epochs: int) -> dict[str, str]:
+    """The parts of the spec that put the plugin to work."""
+    kind, plugin = subject.plugin.kind, subject.create()
+    call = spelt_call(subject.plugin.name, subject.settings)
+    if isinstance(plugin, FoldRule):
+        raise Skipped("it only counts epochs")
+    if OptimiserTraits.of(plugin).ignores_slope:
+        return {"optimiser": call, "hidden": "", "output": "1 hardlim", "loss": "sse"}
+    if kind == "activation" and _is_flat(plugin):
+        raise Skipped("it has no slope to train through")
+    if kind == "activation":
+        return {"hidden": f"hidden 3 {call}"}
+    if kind == "layer":
+        hidden = f"hidden {width_of(subject)} tanh; layer {call}"
+        return {"hidden": hidden, "optimiser": _PATIENT}
+    if kind == "stopping_rule":
+        return {"stop": f"{call} or epoch >= {epochs}"}
+    if kind == "loss":
+        return {
+            "loss": call,
+            "optimiser": _PATIENT,
+            **_needed_by(LossTraits.of(plugin), subject.registry),
+        }
+    if kind in _USUAL:
+        return {kind: call}
+    return {"other": f"batch 4; {kind} {call}"}
+
+
+def _needed_by(loss: LossTraits, registry: Registry) -> dict[str, str]:
+    """A target that suits a loss with needs, whose encoder and output it then chooses."""
+    if not (loss.encoders or loss.activation or loss.nonnegative):
+        return {}
+    kinds = [registry.named(name, "encoder")[0].definition.kind for name in loss.encoders]
+    is_class = kinds[0] == "category" if kinds else loss.logarithmic
+    return {"target": "side" if is_class else "count as number", "output": ""}
+
+
+def _is_flat(activation: Callable[[Floats], Floats]) -> bool:
+    nets = _X[None, :] * 3
+    return bool(np.all(activation(nets) == activation(nets + 1e-3)))
