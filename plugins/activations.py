@@ -6,7 +6,7 @@ import numpy as np
 
 from nnspec import formula
 from nnspec.hookspecs import Definitions, hookimpl
-from nnspec.protocols import Positive, Value
+from nnspec.protocols import Learned, Positive, Value
 
 # These make zero mean and unit variance a fixed point (Klambauer et al., 2017).
 SELU_ALPHA, SELU_SCALE = 1.6732632423543772, 1.0507009873554805
@@ -57,6 +57,11 @@ def leaky_relu(x: Value, *, slope: float = 0.01) -> Value:
     return np.where(x > 0, x, slope * x)
 
 
+def prelu(x: Value, *, slope: Learned = 0.25) -> Value:
+    """`leaky_relu`, where each unit learns its own slope."""
+    return leaky_relu(x, slope=slope)
+
+
 def elu(x: Value, *, alpha: Positive = 1.0) -> Value:
     """x above zero, else alpha (exp(x) - 1)."""
     return np.where(x > 0, x, alpha * np.expm1(x))
@@ -93,5 +98,5 @@ def mish(x: Value) -> Value:
 @hookimpl
 def nnspec_activations() -> Definitions:
     classic = (sigmoid, tanh, lecun_tanh, linear, exp, hardlim, elliott)
-    rectifiers = (relu, leaky_relu, elu, selu, gelu, silu, mish, softplus)
+    rectifiers = (relu, leaky_relu, prelu, elu, selu, gelu, silu, mish, softplus)
     return [*classic, *rectifiers, formula.softmax]

@@ -1,6 +1,7 @@
 """Optimisers that divide each weight's step by the usual size of its gradient."""
 
 from dataclasses import KW_ONLY, dataclass
+from typing import ClassVar
 
 import numpy as np
 
@@ -57,13 +58,18 @@ class Adam:
         return {"mean": 0.0, "square": 0.0, "power1": 1.0, "power2": 1.0}
 
     def update(self, weight: Value, gradient: Value, state: State) -> tuple[Value, State]:
+        step, state = self.scaled(gradient, state, self.rate)
+        return weight - step, state
+
+    def scaled(self, gradient: Value, state: State, rate: Value) -> tuple[Value, State]:
+        """The step at this rate, and the new state."""
         mean = running_mean(state["mean"], gradient, self.beta1)
         square = running_mean(state["square"], gradient * gradient, self.beta2)
         # The corrections are the same for every weight, so their divisions happen once a step.
         power1, power2 = state["power1"] * self.beta1, state["power2"] * self.beta2
         correction1, correction2 = 1 / (1 - power1), 1 / (1 - power2)
-        step = self.rate * correction1 * mean / (np.sqrt(correction2 * square) + self.epsilon)
-        return weight - step, {"mean": mean, "square": square, "power1": power1, "power2": power2}
+        step = rate * correction1 * mean / (np.sqrt(correction2 * square) + self.epsilon)
+        return step, {"mean": mean, "square": square, "power1": power1, "power2": power2}
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -76,10 +82,46 @@ class Adamw(Adam):
         return Adam.update(self, weight * (1 - self.rate * self.decay), gradient, state)
 
 
+@dataclass(frozen=True)
+class Lamb(Adamw):
+    """AdamW's direction, with a step of rate × the norm of the matrix or vector that it changes."""
+
+    rate: Positive = 0.01
+    _: KW_ONLY
+    epsilon: Positive = 1e-6
+    scope: ClassVar = "tensor"
+
+    def update(self, weight: Value, gradient: Value, state: State) -> tuple[Value, State]:
+        direction, state = self.scaled(gradient, state, 1.0)
+        direction = direction + self.decay * weight
+        size, length = np.linalg.norm(weight), np.linalg.norm(direction)
+        trust = np.where((size > 0) & (length > 0), size / length, 1.0)
+        return weight - self.rate * trust * direction, state
+
+
+@dataclass(frozen=True)
+class Lion:
+    """Equal steps, against the sign of a blend of the gradient and its running mean."""
+
+    rate: Positive = 0.0003
+    _: KW_ONLY
+    beta1: Fraction = 0.9
+    beta2: Fraction = 0.99
+    decay: NotNegative = 0.0
+
+    def start(self) -> State:
+        return {"mean": 0.0}
+
+    def update(self, weight: Value, gradient: Value, state: State) -> tuple[Value, State]:
+        direction = np.sign(running_mean(state["mean"], gradient, self.beta1))
+        mean = running_mean(state["mean"], gradient, self.beta2)
+        return weight - self.rate * (direction + self.decay * weight), {"mean": mean}
+
+
 def running_mean(mean: Value, latest: Value, smoothing: Value) -> Value:
     return smoothing * mean + (1 - smoothing) * latest
 
 
 @hookimpl
 def nnspec_optimisers() -> Definitions:
-    return [Adagrad, Rmsprop, Adam, Adamw]
+    return [Adagrad, Rmsprop, Adam, Adamw, Lamb, Lion]

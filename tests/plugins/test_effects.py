@@ -36,6 +36,8 @@ PLACES = {
 VALUES = {
     "adaptive.shrink": ({"rate": 500}, 0.1),
     "adaptive.max_rise": ({"rate": 500}, 100),
+    "lion.beta1": ({"rate": 0.3}, 0.1),
+    "lion.beta2": ({"rate": 0.3}, 0.1),
     "rprop.variant": ({}, "rprop+"),
     "rprop.min_step": ({}, 0.09),
     "rprop.max_step": ({}, 0.1),
