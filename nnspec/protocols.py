@@ -75,7 +75,8 @@ class LossTraits(Traits):
 
     @property
     def encoders(self) -> tuple[str, ...]:
-        return (self.encoder,) if isinstance(self.encoder, str) else tuple(self.encoder or ())
+        names = self.encoder or ()
+        return tuple(names) if isinstance(names, tuple | list) else (names,)
 
 
 @dataclass(frozen=True)

@@ -184,6 +184,10 @@ def trace_loss(loss: Loss, units: int, read_as: str = "output") -> Formula:
     `x` is what `Loss.error` takes, unless a logarithmic loss meets a unit that is no softmax: then
     it is that unit's "probability" or, for a sigmoid, its "net" input.
     """
+    if loss.reduction not in ("mean", "sum", "rows"):
+        message = f"the `reduction` of `{plugin_name(loss)}` cannot be `{loss.reduction!r}`"
+        place = Span(code_of(loss).co_filename)
+        raise error("broken-plugin", message, place, 'write "mean", "sum" or "rows"')
 
     def body(plugin: Any, read: Read) -> dict[str, Any]:
         x, target = read("x"), read("target")

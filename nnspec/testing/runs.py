@@ -103,7 +103,7 @@ def _needed_by(loss: LossTraits, registry: Registry) -> dict[str, str]:
     """A target that suits a loss with needs, whose encoder and output it then chooses."""
     if not (loss.encoders or loss.activation or loss.nonnegative):
         return {}
-    kinds = [registry.named(name, "encoder")[0].definition.kind for name in loss.encoders]
+    kinds = [registry.named(str(name), "encoder")[0].definition.kind for name in loss.encoders]
     is_class = kinds[0] == "category" if kinds else loss.logarithmic
     return {"target": "side" if is_class else "count as number", "output": ""}
 

@@ -169,6 +169,8 @@ def test_a_loss_settles_what_the_spec_leaves_open(compile_text, spec, expected):
         ("encoder, activation = 'minmax', 'sigmoid'", ("number", "minmax", "sigmoid")),
         ("encoder = 'rwa'", "needs the encoder `rwa`"),
         ("encoder = 'bins'", "needs the encoder `bins`"),
+        ("encoder = 3", "needs the encoder `3`"),
+        ("reduction = 'average'", "`reduction` of `Own` cannot be"),
         ("activation = abs", "needs the activation"),
     ],
 )
