@@ -4,6 +4,8 @@ import math
 from dataclasses import replace
 from typing import Any, Literal
 
+import numpy as np
+
 from nnspec import tracing
 from nnspec.arrays import FLOAT_TYPES, Floats
 from nnspec.diagnostics import error
@@ -138,7 +140,8 @@ def _optimiser(
     if isinstance(optimiser, BatchOptimiser):
         return optimiser
     if tracing.takes_arrays(optimiser):
-        return scoped_update(optimiser, {each.name: each.places for each in network.values}, pace)
+        places = {each.name: np.atleast_1d(each.places) for each in network.values}
+        return scoped_update(optimiser, places, pace)
     formula, start = tracing.trace_optimiser(optimiser, paced), tracing.start_state(optimiser)
     if uneven:
         start = tracing.start_state(with_settings(optimiser, {"rate": rate * pace.astype(float)}))

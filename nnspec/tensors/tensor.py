@@ -59,7 +59,8 @@ class Tape:
         self.check(array.shape)
         if (array == array.flat[0]).all():
             return Tensor(self, constant(array.flat[0]), 1, np.zeros(array.shape, np.intp))
-        return self.tensor(View.of(builder.constant(self.name, array), *array.shape))
+        numbers = self.tensor(View.of(builder.constant(self.name, array), *array.shape))
+        return self.given(numbers != 0) if array.dtype == bool else numbers
 
     def check(self, shape: Sequence[int]) -> None:
         if not 0 < math.prod(shape) <= self.most_elements:

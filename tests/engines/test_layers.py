@@ -55,6 +55,7 @@ FORMULAS = {
     "pairs": 'return (np.outer(x, x) * np.tri(len(x))).std(0) + x[[0, 0, 2]].sum() + x @ p["g"]',
     "in place": 'y = np.zeros(12); y += p["b"]; y *= x[0]; return np.hstack([y, 1.5, x[-1]])',
     "no parameters": "return np.cos(x[:, None] * np.arange(1, 4)).reshape(-1)",
+    "mask": "return np.where((np.arange(len(x)) % 2 == 0) & (x > 0.1), x, x * x)",
     "the same": "return x",
 }
 
