@@ -55,7 +55,7 @@ class Evaluator:
     def _kernel(self) -> "ForwardKernel | None":
         if any(isinstance(x, op.Map) and isinstance(x.formula, Untraced) for x in self.graph.order):
             return None
-        with suppress(ImportError, OSError, MemoryError):
+        with suppress(ImportError, OSError, MemoryError, RecursionError):
             from nnspec.engines.native.forward import ForwardKernel
 
             return ForwardKernel(self.graph, self.dtype)

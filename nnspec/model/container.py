@@ -4,9 +4,7 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
-import numpy as np
-
-from nnspec.arrays import Floats
+from nnspec.arrays import Array
 from nnspec.diagnostics import Span, SpecError, error
 from nnspec.sealed import DamagedFile, ForeignFile, NewerFile, seal, unseal
 
@@ -14,11 +12,11 @@ KEY = "nnspec"
 VERSION = 2
 
 
-def pack(model: Mapping[str, Any], tensors: Mapping[str, Floats]) -> bytes:
+def pack(model: Mapping[str, Any], tensors: Mapping[str, Array]) -> bytes:
     return seal(KEY, {"model": model, "version": VERSION}, tensors)
 
 
-def unpack(path: Path) -> tuple[int, Any, dict[str, Floats]]:
+def unpack(path: Path) -> tuple[int, Any, dict[str, Array]]:
     """Reads the format's version, the model's record and its tensors."""
     place = Span(str(path))
     try:
@@ -36,8 +34,6 @@ def unpack(path: Path) -> tuple[int, Any, dict[str, Floats]]:
         raise damaged(path, str(fault)) from None
     if record.keys() != {"checksum", "model", "version"}:
         raise damaged(path, "its record is not that of a model")
-    if any(tensor.dtype not in (np.float32, np.float64) for tensor in tensors.values()):
-        raise damaged(path, "a tensor is not of single or double precision")
     return record["version"], record["model"], tensors
 
 

@@ -6,6 +6,7 @@ from collections.abc import Iterable, Sequence
 from html import escape
 
 from nnspec.model.parts import ModelParts
+from nnspec.network import PluginLayer
 from nnspec.wording import counted
 
 MOST_NAMES = 12
@@ -18,9 +19,11 @@ def model_html(model: ModelParts) -> str:
 def model_facts(model: ModelParts) -> list[tuple[str, str]]:
     network, members = model.network, len(model.committee.members)
     facts = [("reads", f"{_names(model.columns)} ({counted(network.inputs, 'unit')})")]
-    for layer in network.dense:
-        heads = ", ".join(f"{head.size} {head.name}" for head in layer.heads)
-        facts.append((layer.name, heads))
+    for layer in network.layers:
+        if isinstance(layer, PluginLayer):
+            facts.append((layer.name, f"{layer.size} {layer.plugin}"))
+        else:
+            facts.append((layer.name, ", ".join(f"{x.size} {x.name}" for x in layer.heads)))
     for target in model.encoding.targets:
         facts.append(("predicts", f"{target.name}: {_names(target.classes) or 'a number'}"))
     if members > 1:

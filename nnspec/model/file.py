@@ -9,18 +9,25 @@ from typing import Any
 
 import numpy as np
 
-from nnspec.arrays import Floats
+from nnspec.arrays import Array
 from nnspec.committee import Committee
 from nnspec.diagnostics import SpecError, error
 from nnspec.encoding import Encoding
 from nnspec.encoding.stored import restore_encoding, restore_value, store
 from nnspec.files import check_destination, write_file
 from nnspec.formula import Formula, Untraced
+from nnspec.graph.operations import Input
 from nnspec.model.baselines import Baselines, columns_of, plain_encoding
 from nnspec.model.container import damaged, pack, unpack
 from nnspec.model.parts import ModelParts
 from nnspec.model.source import Source
-from nnspec.network import Head, Layer, Network
+from nnspec.model.stored_steps import (
+    MOST_MODEL_VALUES,
+    is_within_limits,
+    restore_steps,
+    store_steps,
+)
+from nnspec.network import AnyLayer, Head, Layer, Network, PluginLayer
 from nnspec.plan import Call, Derived
 from nnspec.registry import load_registry
 from nnspec.table import Style
@@ -32,25 +39,22 @@ def save(model: ModelParts, path: Path) -> None:
     tensors = _tensors(model)
     if not all(np.isfinite(tensor).all() for tensor in tensors.values()):
         raise error("not-finite", "the model has weights that are not finite, so it is not saved")
+    layers = []
+    for index, layer in enumerate(model.network.layers):
+        record, arrays = _layer_record(layer, index, model.plugins)
+        layers.append(record)
+        tensors |= arrays
+    if not is_within_limits(layers):
+        message = f"a saved model's layers may work out {MOST_MODEL_VALUES:,} values for an example"
+        raise error("too-large", message, help="use fewer units or layers")
     check_destination(path)
-    write_file(path, pack(_record(model), tensors))
+    write_file(path, pack(_record(model) | {"layers": layers}, tensors))
 
 
 def _record(model: ModelParts) -> dict[str, Any]:
     source, reader, baselines = model.source, model.source.reader, model.baselines
     return {
         "encoding": store(model.encoding),
-        "layers": [
-            {
-                "name": layer.name,
-                "sources": [s if isinstance(s, str) else [s.start, s.stop] for s in layer.sources],
-                "heads": [
-                    _head_record(head, model.plugins.get((layer.name, index)))
-                    for index, head in enumerate(layer.heads)
-                ],
-            }
-            for layer in model.network.dense
-        ],
         "voting": model.committee.voting,
         "baselines": baselines
         and {
@@ -69,16 +73,33 @@ def _record(model: ModelParts) -> dict[str, Any]:
     }
 
 
+def _layer_record(
+    layer: AnyLayer, index: int, plugins: Mapping[tuple[str, int], Call]
+) -> tuple[dict[str, Any], dict[str, Array]]:
+    """With any arrays that belong to its steps."""
+    sources = [s if isinstance(s, str) else [s.start, s.stop] for s in layer.sources]
+    record = {"name": layer.name, "sources": sources}
+    if isinstance(layer, PluginLayer):
+        steps, arrays = store_steps(layer.steps, f"steps.{index}.")
+        return record | {"plugin": layer.plugin, "steps": steps}, arrays
+    heads = [_head_record(x, plugins.get((layer.name, n))) for n, x in enumerate(layer.heads)]
+    return record | {"heads": heads}, {}
+
+
 def _head_record(head: Head, plugin: Call | None) -> dict[str, Any]:
     record = {"name": head.name, "size": head.size}
     if plugin:
         return record | {"name": plugin.name, "plugin_arguments": dict(plugin.arguments)}
     if isinstance(head.function, Formula):
-        return record | {"formula": Formula({"value": head.function.bound("value")}).to_json()}
+        starts = {f"setting:{name}": x for name, x in zip(head.learned, head.starts, strict=True)}
+        fixed = {name: x for name, x in head.function.settings.items() if name not in starts}
+        value = Formula(head.function.outputs, fixed).bound("value")
+        learned = {"learned": list(head.learned)} if head.learned else {}
+        return record | {"formula": Formula({"value": value}, starts).to_json(), **learned}
     return record | {"softmax": True}
 
 
-def _tensors(model: ModelParts) -> dict[str, Floats]:
+def _tensors(model: ModelParts) -> dict[str, Array]:
     tensors = {"votes": model.committee.votes}
     for index, own in enumerate(model.network.unpack(model.committee.members).values()):
         tensors |= {f"layers.{index}.{name}": part.copy() for name, part in own.items()}
@@ -144,16 +165,18 @@ def _require(condition: object, cause: str) -> None:
         raise ValueError(cause)
 
 
-def _model(record: Any, tensors: Mapping[str, Floats], files: tuple[str | Path, ...]) -> ModelParts:
+def _model(record: Any, tensors: dict[str, Array], files: tuple[str | Path, ...]) -> ModelParts:
     encoding = restore_encoding(record["encoding"])
-    network = Network(encoding.input_size, tuple(_layer(each, files) for each in record["layers"]))
+    _require(is_within_limits(record["layers"]), "its layers' steps are too many or too large")
+    layers = (_layer(each, index, tensors, files) for index, each in enumerate(record["layers"]))
+    network = Network(encoding.input_size, tuple(layers))
     _check_wiring(network, encoding)
     plain = plain_encoding(encoding) if record["baselines"] else None
     _check_tensors(tensors, network, plain)
     parts = [
         tensors[f"layers.{index}.{part}"].reshape(len(tensors["votes"]), -1)
-        for index in range(len(network.layers))
-        for part in ("weights", "biases")
+        for index, own in enumerate(network.parameters.values())
+        for part in own
     ]
     committee = Committee(np.hstack(parts), tensors["votes"].astype(np.float64), record["voting"])
     baselines = None
@@ -165,7 +188,7 @@ def _model(record: Any, tensors: Mapping[str, Floats], files: tuple[str | Path, 
     plugins = {
         (layer["name"], index): Call(head["name"], head["plugin_arguments"])
         for layer in record["layers"]
-        for index, head in enumerate(layer["heads"])
+        for index, head in enumerate(layer.get("heads", ()))
         if "plugin_arguments" in head
     }
     reader = record["reader"] and Call(**record["reader"])
@@ -176,10 +199,22 @@ def _model(record: Any, tensors: Mapping[str, Floats], files: tuple[str | Path, 
     return ModelParts(encoding, network, committee, baselines, source, plugins, registry)
 
 
-def _layer(record: Any, files: tuple[str | Path, ...]) -> Layer:
-    sources = (s if isinstance(s, str) else range(*map(int, s)) for s in record["sources"])
-    heads = (Head(int(h["size"]), h["name"], _function(h, files)) for h in record["heads"])
-    return Layer(record["name"], tuple(sources), tuple(heads))
+def _layer(
+    record: Any, index: int, tensors: dict[str, Array], files: tuple[str | Path, ...]
+) -> AnyLayer:
+    name = record["name"]
+    sources = tuple(s if isinstance(s, str) else range(*map(int, s)) for s in record["sources"])
+    if "steps" in record:
+        steps = restore_steps(record["steps"], f"steps.{index}.", tensors)
+        return PluginLayer(name, sources, record["plugin"], steps)
+    return Layer(name, sources, tuple(_head(each, files) for each in record["heads"]))
+
+
+def _head(record: Any, files: tuple[str | Path, ...]) -> Head:
+    function, learned = _function(record, files), tuple(record.get("learned", ()))
+    settings = function.settings if isinstance(function, Formula) else {}
+    _require(all(f"setting:{x}" in settings for x in learned), "a learned setting has no start")
+    return Head(int(record["size"]), record["name"], function, learned)
 
 
 def _function(head: Any, files: tuple[str | Path, ...]) -> Formula | Untraced | None:
@@ -224,23 +259,31 @@ def _check_wiring(network: Network, encoding: Encoding) -> None:
                 _require(inside_codes.isdisjoint({source.start, source.stop}), "a code is cut")
         _require(layer.name not in earlier, "two layers have one name")
         _require(network.fan_in(layer), "a layer reads nothing")
+        if isinstance(layer, PluginLayer):
+            inputs = [each.size for each in layer.steps if isinstance(each, Input)]
+            _require(inputs == [network.fan_in(layer)], "a layer's steps do not fit its sources")
+        else:
+            count = 2 + sum(len(head.learned) for head in layer.heads)
+            _require(len(layer.shapes(1)) == count, "two parameters of a layer have one name")
         earlier.add(layer.name)
+    _require(isinstance(network.layers[-1], Layer), "it has no output layer")
     sizes = [len(target.units) for target in encoding.targets]
     _require([head.size for head in network.output.heads] == sizes, "its outputs fit no targets")
 
 
-def _check_tensors(tensors: Mapping[str, Floats], network: Network, plain: Encoding | None) -> None:
+def _check_tensors(tensors: Mapping[str, Array], network: Network, plain: Encoding | None) -> None:
     members = tensors["votes"].size if "votes" in tensors else 0
     shapes: dict[str, tuple[int, ...]] = {"votes": (members,)}
-    for index, layer in enumerate(network.layers):
-        shapes[f"layers.{index}.weights"] = (members, layer.size, network.fan_in(layer))
-        shapes[f"layers.{index}.biases"] = (members, layer.size)
+    for index, own in enumerate(network.parameters.values()):
+        shapes |= {f"layers.{index}.{name}": (members, *x.shape) for name, x in own.items()}
     if plain:
         width = columns_of(plain.targets)[-1].stop
         shapes |= {"baselines.trivial": (width,), "baselines.linear": (plain.input_size + 1, width)}
     _require(
         {k: v.shape for k, v in tensors.items()} == shapes, "its tensors do not fit its layers"
     )
+    are_floats = all(each.dtype in (np.float32, np.float64) for each in tensors.values())
+    _require(are_floats, "a tensor is not of single or double precision")
     _require(all(np.isfinite(each).all() for each in tensors.values()), "a weight is not finite")
     votes = tensors["votes"]
     _require(votes.any() and ((votes >= 0) & (votes <= 1)).all(), "its votes are not from 0 to 1")

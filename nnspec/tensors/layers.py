@@ -21,6 +21,7 @@ from nnspec.tracing import code_of, plugin_name
 
 MOST_PARAMETERS = 50_000_000  # of one layer
 MOST_VALUES = 10_000_000  # that one example's pass through a layer works out
+MOST_STEPS = 2000
 WHAT_COMPILES = (
     "`forward` may use element-wise NumPy, `@`, `sum`, `mean`, `var`, `max`, `np.linalg.norm`, "
     "`reshape`, `.T`, slices and `np.concatenate`"
@@ -99,6 +100,8 @@ def _recorded(
     steps = walk([output.flat()])
     if not any(isinstance(each, Input) for each in steps):
         raise ValueError("its result does not depend on its inputs")
+    if len(steps) > MOST_STEPS:
+        raise Untraceable(f"it takes more than {MOST_STEPS} operations; work on whole arrays")
     count = sum(each.size for each in steps if not isinstance(each, Weights))
     if count > MOST_VALUES:
         raise ValueError(

@@ -1,0 +1,140 @@
+"""A plugin layer's steps as a model file holds them.
+
+They become machine code that checks no bounds, so restoring checks every size and place. It goes
+through the builders that tracing uses, and so gives only forms that a trace could have.
+"""
+
+import math
+from collections.abc import Iterable, Mapping, Sequence
+from typing import Any
+
+import numpy as np
+
+from nnspec.arrays import Array
+from nnspec.formula import Formula
+from nnspec.formula.node import substitute, variable
+from nnspec.graph import Operation, Parameter, builder
+from nnspec.graph import operations as op
+from nnspec.tensors.layers import MOST_PARAMETERS, MOST_STEPS, MOST_VALUES
+
+MOST_MODEL_VALUES = 5 * MOST_VALUES  # that one example's pass works out, in all the plugin layers
+
+
+def store_steps(steps: Sequence[Operation], prefix: str) -> tuple[list[Any], dict[str, Array]]:
+    """A record of each step, and the arrays of those that have one, named `prefix` and a number."""
+    weights = [each for each in steps if isinstance(each, op.Weights)]
+    weights.sort(key=lambda each: each.parameter.start)
+    numbers = {each: n for n, each in enumerate(dict.fromkeys([*weights, *steps]))}
+    records, arrays = [], {}
+    for each, number in numbers.items():
+        sources = [numbers[source] for source in each.sources]
+        kind = type(each).__name__.lower()
+        records.append({"type": kind, "size": each.size, "sources": sources, **_details(each)})
+        if isinstance(each, op.Constant):
+            arrays[f"{prefix}{number}"] = each.values
+        elif isinstance(each, op.Take):
+            arrays[f"{prefix}{number}"] = each.runs[0].astype(np.int32)
+    return records, arrays
+
+
+def _details(step: Operation) -> dict[str, Any]:
+    match step:
+        case op.Weights():
+            return {"name": step.parameter.name, "shape": list(step.parameter.shape)}
+        case op.Slice():
+            return {"start": step.start}
+        case op.Take():
+            return {"rise": step.runs[1]}
+        case op.Map():
+            names = {variable(name): variable(f"x{n}") for n, name in enumerate(step.variables)}
+            return {"formula": Formula({"value": substitute(step.node, names)}).to_json()}
+        case op.Reduce():
+            return {"reduction": step.reduction, "stride": step.stride}
+        case op.MatMul():
+            return {"shape": list(step.shape), "turned": step.is_turned}
+    return {}
+
+
+def is_within_limits(layers: Iterable[Any]) -> bool:
+    """Whether the steps in these records of layers are few and small enough to restore."""
+    steps = [layer.get("steps", ()) for layer in layers]
+    values = [sum(x["size"] for x in own if x["type"] != "weights") for own in steps]
+    is_short = max(map(len, steps)) <= MOST_STEPS
+    return is_short and max(values) <= MOST_VALUES and sum(values) <= MOST_MODEL_VALUES
+
+
+def restore_steps(
+    records: Sequence[Any], prefix: str, tensors: dict[str, Array]
+) -> tuple[Operation, ...]:
+    """Takes the steps' own arrays out of `tensors`. Raises ValueError for steps that are unsound.
+
+    The records must fit the schema, and be within the limits.
+    """
+    steps: list[Operation] = []
+    parameters: dict[str, Parameter] = {}
+    for number, record in enumerate(records):
+        if any(source >= number for source in record["sources"]):
+            raise ValueError("a layer's step reads one that does not come before it")
+        sources = [steps[int(source)] for source in record["sources"]]
+        has_array = record["type"] in ("constant", "take")
+        array = tensors.pop(f"{prefix}{number}", None) if has_array else None
+        if record["type"] == "weights":
+            step = None if sources else _weights(record, parameters)
+        else:
+            step = _step(record, sources, array)
+        if step is None or step.size != record["size"]:
+            raise ValueError(f"a layer's `{record['type']}` step is malformed")
+        steps.append(step)
+    return tuple(op.walk(steps[-1:]))
+
+
+def _weights(record: Mapping[str, Any], earlier: dict[str, Parameter]) -> Operation | None:
+    if not record.keys() >= {"name", "shape"} or record["name"] in earlier:
+        return None
+    name, start = record["name"], max((each.stop for each in earlier.values()), default=0)
+    earlier[name] = own = Parameter(name, tuple(map(int, record["shape"])), start)
+    is_sound = own.stop <= MOST_PARAMETERS
+    return op.Weights(name, math.prod(own.shape), parameter=own) if is_sound else None
+
+
+def _step(record: Any, sources: list[Operation], array: Array | None) -> Operation | None:
+    """None unless the record fits its sources. The caller compares its size with the result's."""
+    size = int(record["size"])
+    match record, sources:
+        case {"type": "input"}, []:
+            return op.Input("x", size)
+        case {"type": "constant"}, [] if array is not None and array.dtype == np.float64:
+            return builder.constant("step", array)
+        case {"type": "slice", "start": start}, [source] if start + size <= source.size:
+            return builder.part(source, range(int(start), int(start) + size))
+        case {"type": "take", "rise": rise}, [source] if array is not None:
+            return _take(source, size, array, int(rise))
+        case {"type": "join"}, [_, *_]:
+            return builder.join("step", sources)
+        case {"type": "map", "formula": stored}, _ if all(x.size in (1, size) for x in sources):
+            return _map(Formula.from_json(stored), sources, size)
+        case {"type": "reduce", "reduction": reduction, "stride": stride}, [source]:
+            if source.size > size and source.size % size == size % stride == 0:
+                return op.Reduce("step", size, (source,), reduction=reduction, stride=int(stride))
+        case {"type": "matmul", "shape": [_, _, _, _] as stored, "turned": turned}, [left, right]:
+            count, rows, depth, columns = map(int, stored)
+            if (left.size, right.size) == (count * rows * depth, count * depth * columns):
+                shape, size = (count, rows, depth, columns), count * rows * columns
+                return op.MatMul("step", size, (left, right), shape=shape, is_turned=turned)
+    return None
+
+
+def _take(source: Operation, size: int, firsts: Array, rise: int) -> Operation | None:
+    if firsts.dtype != np.int32 or firsts.ndim != 1 or not 0 < len(firsts) <= size:
+        return None
+    places = firsts[:, None].astype(np.intp) + rise * np.arange(size // len(firsts))
+    is_inside = places.min() >= 0 and places.max() < source.size
+    return builder.take(source, places.ravel()) if is_inside else None
+
+
+def _map(formula: Formula, sources: list[Operation], size: int) -> Operation | None:
+    operands = {f"x{n}": source for n, source in enumerate(sources)}
+    is_plain = formula.outputs.keys() == {"value"} and not formula.settings
+    if not is_plain or formula.outputs["value"].is_boolean or formula.variables != operands.keys():
+        return None
+    return builder.apply("step", formula, operands, size=size)
