@@ -4,7 +4,7 @@ import re
 from dataclasses import dataclass, field
 
 from nnspec.language.parser import RUNS_ON, loose_tokens
-from nnspec.language.vocabulary import british
+from nnspec.language.vocabulary import LAYERS, british, numbered
 
 # A comment, a finished string, or the start of the name or string that is being typed.
 _ENDING = re.compile(
@@ -18,6 +18,7 @@ class Bracket:
 
     call: str | None  # the name before it
     argument: str | None = None  # the name before the latest `=`
+    position: int = 0  # how many items come before this one
 
 
 @dataclass
@@ -27,12 +28,22 @@ class Cursor:
     words: list[str] = field(default_factory=list)  # of the statement, outside its brackets
     brackets: list[Bracket] = field(default_factory=list)
     previous: str = ""  # the last token
-    layers: list[str] = field(default_factory=list)  # the names of those declared so far
+    stems: list[str] = field(default_factory=list)  # `hidden` or a plugin, for each layer so far
+    aliases: dict[int, str] = field(default_factory=dict)  # by the layer's index
+
+    @property
+    def layers(self) -> list[str]:
+        """The names of those declared so far."""
+        return [self.aliases.get(index, name) for index, name in enumerate(numbered(self.stems))]
 
     @property
     def block(self) -> str | None:
         innermost = self.blocks[-1] if self.blocks else None
-        return "layer" if innermost in ("hidden", "output") else innermost
+        return "layer" if innermost in LAYERS else innermost
+
+    @property
+    def is_in_plugin_layer(self) -> bool:
+        return self.blocks[-1:] == ["layer"]
 
     @property
     def keyword(self) -> str:
@@ -56,16 +67,20 @@ class Cursor:
         elif self.brackets:
             if token in ("=", ","):
                 self.brackets[-1].argument = self.previous if token == "=" else None
+                self.brackets[-1].position += token == ","
         elif token not in ("\n", ";"):
             self._add_word(token)
         elif not runs_on:
             self.words = []
 
     def _add_word(self, token: str) -> None:
-        if self.block == "network" and not self.words and token.lower() == "hidden":
-            self.layers.append(f"hidden{len(self.layers) + 1}")
-        elif self.keyword == "hidden" and self.previous.lower() == "as" and self.layers:
-            self.layers[-1] = token
+        if self.block == "network":
+            if not self.words and token.lower() in ("hidden", "layer"):
+                self.stems.append(token.lower())
+            elif self.keyword == "layer" and len(self.words) == 1:
+                self.stems[-1] = token.lower()
+            elif self.keyword in ("hidden", "layer") and self.previous.lower() == "as":
+                self.aliases[len(self.stems) - 1] = token
         self.words.append(token)
 
 

@@ -7,9 +7,17 @@ from typing import Literal
 from nnspec.compiler.conditions import CLOCKS, PARTS, SCORES
 from nnspec.editor.analysis import Columns
 from nnspec.editor.cursor import Bracket, Cursor
-from nnspec.language.vocabulary import CHOICES, PLUGIN_KINDS, SETTINGS, STATEMENTS, british
+from nnspec.language.vocabulary import (
+    CHOICES,
+    LAYERS,
+    PLUGIN_KINDS,
+    PLUGIN_LAYER_SETTINGS,
+    SETTINGS,
+    STATEMENTS,
+    british,
+)
 from nnspec.registry import Plugin, Registry
-from nnspec.registry.plugin import alternatives
+from nnspec.registry.plugin import PluginSetting, alternatives
 from nnspec.wording import as_column, spelt
 
 _GROUPS = ("numbers", "categories", "all")
@@ -28,6 +36,7 @@ _OTHER_WORDS = {
     "test": ("none", "declared"),
     "batch": ("full",),
     "biases": ("none",),
+    "clip": ("none",),
     "init": ("biases",),
 }
 
@@ -48,6 +57,14 @@ class Offer:
 
 
 @dataclass(frozen=True)
+class Signature:
+    text: str
+    help: str
+    settings: dict[str, str]  # each as the text shows it, with its help
+    active: int  # the index of the one that is being typed
+
+
+@dataclass(frozen=True)
 class Offers:
     cursor: Cursor
     registry: Registry
@@ -61,6 +78,8 @@ class Offers:
             yield from self._plugins("encoder") if ":" in cursor.words else self._selectors()
         elif not cursor.words:
             lines = SETTINGS.get(cursor.block, {}) if cursor.block else STATEMENTS
+            if cursor.is_in_plugin_layer:
+                lines = {name: lines[name] for name in PLUGIN_LAYER_SETTINGS}
             yield from (Offer(name, "keyword", help=str(term)) for name, term in lines.items())
         else:
             yield from self._after_keyword()
@@ -69,6 +88,16 @@ class Offers:
         every = list(self)
         same = (offer for offer in every if british(offer.name) == british(name))
         return next((offer for offer in every if offer.name == name), next(same, None))
+
+    def signature(self) -> Signature | None:
+        """The plugin whose arguments the cursor is among."""
+        call = self.cursor.call
+        if not (call and (plugin := self._plugin(call))):
+            return None
+        names = [each.name for each in plugin.parameters]
+        active = names.index(call.argument) if call.argument in names else call.position
+        settings = {str(each): _setting_help(each) for each in plugin.parameters}
+        return Signature(plugin.signature, plugin.summary, settings, active)
 
     def _after_keyword(self) -> Iterator[Offer]:
         keyword, previous = self.cursor.keyword, self.cursor.previous.lower()
@@ -81,8 +110,10 @@ class Offers:
                 yield Offer("as", "keyword", help="States the kind: `as class` or `as number`.")
         elif keyword in PARTS:
             yield from self._in_condition(keyword)
-        elif keyword in ("hidden", "output"):
+        elif keyword in LAYERS:
             yield from self._in_layer()
+        elif self.cursor.is_in_plugin_layer:
+            yield from _values(["weights"]) if keyword == "freeze" else self._searches()
         else:
             yield from _values(CHOICES.get(keyword, ()) + _OTHER_WORDS.get(keyword, ()))
             if (keyword, self.cursor.block) == ("pace", "layer"):
@@ -109,16 +140,20 @@ class Offers:
         cursor = self.cursor
         words = [word.lower() for word in cursor.words]
         if "from" in words:
-            earlier = cursor.layers[:-1] if cursor.keyword == "hidden" else cursor.layers
-            yield from _values(["input", "all", *earlier])
+            earlier = cursor.layers if cursor.keyword == "output" else cursor.layers[:-1]
+            yield from _values(["input", *_GROUPS, *earlier])
             yield from self._columns()
         elif words == ["hidden"]:
             yield Offer("auto", "value", help="Half the sum of the inputs and the outputs.")
             yield from self._searches()
-        elif words[-1] != "as":
-            yield from self._plugins("activation")
-            yield from (Offer(word, "keyword") for word in ("as", "from"))
+        elif words == ["layer"] or (cursor.keyword == "layer" and cursor.brackets):
+            yield from self._plugins("layer")
             yield from self._searches()
+        elif words[-1] != "as":
+            yield from (Offer(word, "keyword") for word in ("as", "from"))
+            if cursor.keyword != "layer":
+                yield from self._plugins("activation")
+                yield from self._searches()
 
     def _in_call(self, call: Bracket) -> Iterator[Offer]:
         if call.call in (*_DERIVED, "grouped"):
@@ -133,7 +168,7 @@ class Offers:
         named = [each for each in plugin.parameters if each.name == call.argument]
         if not call.argument:
             for each in plugin.parameters:
-                yield Offer(each.name, "argument", str(each), f"It takes {each.expected}.")
+                yield Offer(each.name, "argument", str(each), _setting_help(each))
         settings = named or plugin.parameters[:1]
         for branch in (b for each in settings for b in alternatives(each.schema)):
             yield from _values(map(spelt, branch.get("enum", ())))
@@ -162,6 +197,11 @@ class Offers:
     def _searches(self) -> Iterable[Offer]:
         is_searchable = self.cursor.block in ("encode", "network", "layer", "train")
         return _functions(_SEARCH) if is_searchable else ()
+
+
+def _setting_help(setting: PluginSetting) -> str:
+    learned = " Each unit starts from it, and trains its own." if setting.is_learned else ""
+    return f"It takes {setting.expected}.{learned}"
 
 
 def _values(names: Iterable[str]) -> Iterator[Offer]:

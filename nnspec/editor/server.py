@@ -85,6 +85,8 @@ def create_server(analyser: Analyser) -> Server:
     triggers = types.CompletionOptions(trigger_characters=["(", ",", ".", '"', ":"])
     server.feature(types.TEXT_DOCUMENT_COMPLETION, triggers)(complete)
     server.feature(types.TEXT_DOCUMENT_HOVER)(hover)
+    in_calls = types.SignatureHelpOptions(trigger_characters=["(", ",", "="])
+    server.feature(types.TEXT_DOCUMENT_SIGNATURE_HELP, in_calls)(signature_help)
     fixes = types.CodeActionOptions(code_action_kinds=[types.CodeActionKind.QuickFix])
     server.feature(types.TEXT_DOCUMENT_CODE_ACTION, fixes)(fix)
     server.feature(types.TEXT_DOCUMENT_FORMATTING)(tidy)
@@ -154,6 +156,17 @@ def hover(ls: Server, params: types.HoverParams) -> types.Hover | None:
     found = word.match(document.source, offset - len(offers.cursor.typed))
     offer = offers.find(found[1] or found[2] or "") if found else None
     return types.Hover(_help(offer)) if offer and (offer.help or offer.detail) else None
+
+
+def signature_help(ls: Server, params: types.SignatureHelpParams) -> types.SignatureHelp | None:
+    document = ls.document(params.text_document)
+    offers = ls.offers(document, _offset(document, params.position))
+    found = offers.signature() if offers else None
+    if found is None:
+        return None
+    settings = [types.ParameterInformation(x, _markdown(y)) for x, y in found.settings.items()]
+    information = types.SignatureInformation(found.text, _markdown(found.help), settings)
+    return types.SignatureHelp([information], active_parameter=found.active)
 
 
 def fix(ls: Server, params: types.CodeActionParams) -> list[types.CodeAction]:

@@ -140,6 +140,17 @@ def test_hover(editor):
     assert editor.hover(3, 0) is None
 
 
+def test_signature_help_follows_the_argument(editor):
+    editor.open(START + "train { optimiser adam(0.1, 0.8, epsilon = 1) }\n")
+
+    def active(character):
+        where = types.SignatureHelpParams(editor.id, types.Position(2, character))
+        found = editor.ask("text_document_signature_help", where)
+        return found and found.signatures[0].parameters[found.active_parameter].label.split()[0]
+
+    assert [active(at) for at in (20, 23, 28, 43, 46)] == [None, "rate", "beta1", "epsilon", None]
+
+
 def test_formatting(editor):
     editor.open("predict   kind")
     params = types.DocumentFormattingParams(editor.id, types.FormattingOptions(2, True))
