@@ -66,11 +66,13 @@ class Diagnostic:
     severity: Literal["error", "warning", "note"] = "error"
     replacement: str | None = None  # text that an editor may put in place of the span
     spec_help: str | None = None  # more help, for when there is a spec to change
+    used_at: Span | None = None  # where the spec calls the plugin whose line is the `span`
 
     def __str__(self) -> str:
         place = f"{self.span}: " if self.span else ""
         advice = f"\n  help: {self.help}" if self.help else ""
-        return f"{place}{self.severity}[{self.code}]: {self.message}{advice}"
+        use = f"\n  used at {self.used_at}" if self.used_at else ""
+        return f"{place}{self.severity}[{self.code}]: {self.message}{use}{advice}"
 
     def to_json(self) -> dict[str, object]:
         span = self.span

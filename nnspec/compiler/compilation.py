@@ -189,7 +189,7 @@ def _in_order(spec: Spec, diagnostics: Iterable[Diagnostic]) -> list[Diagnostic]
     """Sorts the findings: the data's first, and then the spec's from top to bottom."""
 
     def place(diagnostic: Diagnostic) -> tuple[int, int]:
-        span = diagnostic.span
+        span = diagnostic.used_at or diagnostic.span
         return (span.line, span.column) if span and span.file == spec.name else (0, 0)
 
     ordered = sorted(dict.fromkeys(diagnostics), key=place)

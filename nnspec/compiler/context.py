@@ -165,3 +165,14 @@ def blaming(span: Span) -> Iterator[None]:
     except SpecError as fault:
         placed = (replace(each, span=each.span or span) for each in fault.diagnostics)
         raise SpecError(*placed) from None
+
+
+@contextmanager
+def calling(span: Span) -> Iterator[None]:
+    """Like `blaming`, but an error in a plugin's own file keeps its line, and gains this one."""
+    try:
+        with blaming(span):
+            yield
+    except SpecError as fault:
+        found = (x if x.span == span else replace(x, used_at=span) for x in fault.diagnostics)
+        raise SpecError(*found) from None

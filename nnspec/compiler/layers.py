@@ -15,13 +15,14 @@ from nnspec.compiler.settings import (
     plugin_calls,
     plugin_named,
     repeated,
+    setting_name,
 )
 from nnspec.compiler.sources import Inputs, name_layers, read_sources
 from nnspec.diagnostics import SpecError, error
 from nnspec.formula import Formula, Untraced
 from nnspec.language.advice import hidden_lines, means_hidden
 from nnspec.language.tree import Invocation, List, Number, Statement, Value, Word
-from nnspec.language.vocabulary import LAYERS, SETTINGS, example
+from nnspec.language.vocabulary import LAYERS, PLUGIN_LAYER_SETTINGS, SETTINGS, example
 from nnspec.plan import Call, LayerSource, Matrix, PlannedLayer
 from nnspec.registry import Plugin
 from nnspec.tracing import activation_formula, bounds, is_logistic
@@ -29,7 +30,6 @@ from nnspec.wording import brief
 
 MAX_LAYERS = 100
 MAX_UNITS = 1_000_000
-_DENSE_ONLY = ("weights", "biases", "mask", "init", "init biases", "freeze biases", "pace biases")
 
 
 @dataclass(frozen=True)
@@ -79,18 +79,20 @@ def read_output(context: Context, line: Statement) -> StatedOutput:
 
 def read_layers(context: Context, lines: list[Statement], inputs: Inputs) -> list[StatedLayer]:
     others = [line for line in context.spec.block("network") if not _is_layer(line)]
-    shared = Settings(context, "network", others)
+    shared = Settings(context, "network", _without_bare_plugins(context, others))
     init = shared.call("init") or context.call("initialiser", "glorot")
     blank = PlannedLayer("", None, None, (), init, shared.call("init biases"))
     names = name_layers(context, lines, inputs)
 
     def read(index: int) -> StatedLayer:
-        line, block = lines[index], Settings(context, "layer", lines[index].block, names[index])
+        line = lines[index]
+        is_plugged = line.keyword.key == "layer"
+        settings = _plugin_settings(context, line) if is_plugged else line.block
+        block = Settings(context, "layer", settings, names[index])
         layer = _with_training(replace(blank, name=names[index]), block)
         sources = context.attempt(read_sources, context, line, names, index, inputs)
         _note_defaults(context, line, block, shared)
-        if line.keyword.key == "layer":
-            _refuse_dense_settings(layer, block)
+        if is_plugged:
             layer = replace(layer, plugin=_layer_plugin(context, line))
         else:
             layer = _with_weights(layer, block)
@@ -102,6 +104,15 @@ def read_layers(context: Context, lines: list[Statement], inputs: Inputs) -> lis
     _warn_of_idle_inits(shared, declared)
     _warn_of_unread(context, declared)
     return [replace(each, layer=_without_idle_inits(context, each.layer)) for each in declared]
+
+
+def _without_bare_plugins(context: Context, lines: list[Statement]) -> list[Statement]:
+    """Refuses a layer plugin's name that lacks its `layer`."""
+    bare = [line for line in lines if plugin_named(context, "layer", line.keyword)]
+    for line in bare:
+        message, advice = f"unknown setting `{line.keyword}`", f"write `layer {line.keyword}`"
+        context.error("unknown-setting", message, line.keyword.span, advice)
+    return [line for line in lines if line not in bare]
 
 
 def _note_defaults(context: Context, line: Statement, own: Settings, shared: Settings) -> None:
@@ -164,6 +175,8 @@ def _layer_plugin(context: Context, line: Statement) -> Call:
     advice = f"write `{hidden_lines(written, context.registry.names('activation'))}`"
     if function := plugin_named(context, "activation", first):
         message = f"`{function.name}` is an activation, not a layer"
+        if function.parameters and isinstance(first, Invocation):  # its numbers are no sizes
+            advice = f"write `hidden 4 {brief(first)}`"
         raise error("wrong-kind", message, first.span, advice)
     name = first.name if isinstance(first, Invocation) else first
     if values.is_word(name, *SETTINGS["layer"]):
@@ -188,15 +201,25 @@ def _check_alone(context: Context, plugin: Plugin, value: Value, line: Statement
         raise error("extra-value", message, extra.span, advice)
 
 
-def _refuse_dense_settings(layer: PlannedLayer, block: Settings) -> None:
-    advice = "it takes `dropout`, one `pace`, `freeze weights` and `l1`"
-    for name in _DENSE_ONLY:
-        if name in block:
-            message = f"a plugin's layer has parameters of its own, and takes no `{name}`"
-            block.refuse(name, message, advice, "misplaced")
-    if isinstance(layer.pace, tuple):
-        message = "a plugin's layer takes one `pace` for all its parameters"
-        block.refuse("pace", message, "for example, `pace 2`", "wrong-value")
+def _plugin_settings(context: Context, line: Statement) -> list[Statement]:
+    """The settings that a plugin's layer takes. Each of the others is an error."""
+    kept = []
+    for setting in line.block:
+        name = setting_name(setting)
+        if name == "freeze" and any(values.is_word(each, "biases") for each in setting.values):
+            name = "freeze biases"
+        elif name == "pace" and any(isinstance(each, List) for each in setting.values):
+            name = "pace [...]"
+        if name in PLUGIN_LAYER_SETTINGS:
+            kept.append(setting)
+            continue
+        advice = "it takes `dropout`, one `pace`, `freeze weights` and `l1`"
+        plugin = plugin_named(context, "layer", line.values[0]) if line.values else None
+        if plugin and name in plugin.schema["properties"]:
+            advice = f"its arguments stand in brackets: `{plugin.signature}`"
+        message = f"a plugin's layer takes no `{name if ' ' in name else setting.keyword}`"
+        context.error("misplaced", message, setting.span, advice)
+    return kept
 
 
 def _with_training(layer: PlannedLayer, block: Settings) -> PlannedLayer:

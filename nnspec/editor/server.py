@@ -227,7 +227,8 @@ def _diagnostic(document: TextDocument, diagnostic: Diagnostic) -> types.Diagnos
 
 def _range(document: TextDocument, diagnostic: Diagnostic) -> types.Range:
     """The text to mark. For what is wrong in a data file, that is the `data` statement."""
-    span, lines = diagnostic.span, [line.rstrip("\r\n") for line in document.lines] or [""]
+    span = diagnostic.used_at or diagnostic.span
+    lines = [line.rstrip("\r\n") for line in document.lines] or [""]
     if span and span.line and span.file == str(Path(document.path)):
         row = min(span.line, len(lines)) - 1
         start = max(span.column - 1, 0)

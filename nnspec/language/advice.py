@@ -192,6 +192,8 @@ def _advice(key: str, name: str, rest: str, block: str | None) -> str | None:
         return _placed(hidden_lines(rest), "network", block)
     if name == "hidden" and (numbers or block != "network") and not _is_layer(rest):
         return _placed(hidden_lines(rest), "network", block)
+    if block == "network" and not homes(name) and rest.startswith("("):
+        return f"a plugin's layer starts with its keyword: `layer {key}{rest}`"
     if not homes(name) or block in homes(name):
         return None
     home = homes(name)[0]

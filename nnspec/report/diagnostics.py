@@ -12,14 +12,16 @@ _EXCERPT_WIDTH = 100
 
 
 def render(diagnostic: Diagnostic) -> Text:
-    span, colour = diagnostic.span, _COLOURS[diagnostic.severity]
-    gutter = " " * len(str(span.line if span else 0))
+    colour = _COLOURS[diagnostic.severity]
+    places = {"--> ": diagnostic.span, "::: ": diagnostic.used_at}
+    gutter = " " * len(str(max(span.line if span else 0 for span in places.values())))
     heading = f"{diagnostic.severity}[{diagnostic.code}]"
     lines = [Text.assemble((heading, colour), (f": {visible(diagnostic.message)}", "bold"))]
-    if span:
-        lines.append(Text.assemble((f"{gutter}--> ", _MARGIN), visible(str(span))))
-    if span and span.excerpt:
-        lines += _excerpt(span, gutter, colour)
+    for arrow, span in places.items():
+        if span:
+            lines.append(Text.assemble((gutter + arrow, _MARGIN), visible(str(span))))
+        if span and span.excerpt:
+            lines += _excerpt(span, gutter, colour)
     if diagnostic.help:
         advice = f"\n{gutter}         ".join(map(visible, diagnostic.help.split("\n")))
         lines.append(Text.assemble((f"{gutter} = ", _MARGIN), ("help: ", "bold"), advice))
@@ -34,7 +36,7 @@ def _excerpt(span: Span, gutter: str, colour: str) -> list[Text]:
     after = visible(span.excerpt[start:last]) + ("..." if len(span.excerpt) > last else "")
     lines = [
         Text(f"{gutter} |", _MARGIN),
-        Text.assemble((f"{span.line} | ", _MARGIN), (before + after).rstrip()),
+        Text.assemble((f"{span.line:>{len(gutter)}} | ", _MARGIN), (before + after).rstrip()),
     ]
     if span.column:
         marked = visible(span.excerpt[start : min(start + span.length, last)])
