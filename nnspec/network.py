@@ -160,6 +160,10 @@ class Network:
         parameters = (each for own in self.parameters.values() for each in own.values())
         return {x: Weights(x.name, x.stop - x.start, parameter=x) for x in parameters}
 
+    def count(self, layer: AnyLayer) -> int:
+        """How many numbers the layer's parameters hold."""
+        return sum(each.stop - each.start for each in self.parameters[layer.name].values())
+
     @cached_property
     def weight_count(self) -> int:
         return max(each.stop for each in self.parameters[self.output.name].values())

@@ -15,6 +15,7 @@ from nnspec.compiler.layers import ActivationShape, StatedLayer, StatedOutput
 from nnspec.compiler.planner import Draft
 from nnspec.compiler.settings import Settings
 from nnspec.compiler.train import optimiser_of
+from nnspec.compiler.wiring import check_hand_set, free_weights, responses, wire
 from nnspec.dataset import (
     Dataset,
     Material,
@@ -33,14 +34,13 @@ from nnspec.encoding.targets import actual_values
 from nnspec.formula import Formula
 from nnspec.formula.node import variables
 from nnspec.graph import computed
-from nnspec.lowering import build_network, lower
-from nnspec.network import Layer, Network
-from nnspec.plan import LONE_TURNS, Call, LayerSource, Plan, PlannedLayer, Target
+from nnspec.lowering import lower
+from nnspec.network import AnyLayer, Head, Network
+from nnspec.plan import LONE_TURNS, Call, LayerSource, Plan, Target
 from nnspec.protocols import LossTraits
 from nnspec.tracing import RATE, takes_arrays, trace_optimiser
 from nnspec.wording import as_column, counted, listing
 
-MAX_WEIGHTS = 50_000_000
 MAX_WEIGHTS_OF_ALL_RESTARTS = 500_000_000
 MAX_MATRIX_BYTES = 2 * 10**9
 _SQUARE_MATRICES = 4  # that a least-squares step holds at once
@@ -71,9 +71,8 @@ class DryRun:
     train: Settings
 
     @property
-    def pairs(self) -> list[tuple[StatedLayer, Layer]]:
-        stated = [each for each in self.layers if not each.layer.plugin]
-        return list(zip(stated, self.fitted.network.dense, strict=True))
+    def pairs(self) -> list[tuple[StatedLayer, AnyLayer]]:
+        return list(zip(self.layers, self.fitted.network.layers, strict=True))
 
     def place(self, setting: str) -> Span:
         return self.train[setting].span if setting in self.train else self.layers[-1].line.span
@@ -88,12 +87,12 @@ def dry_run(draft: Draft) -> Fitted:
     _check_output_size(need(draft.output), encoding)
     layers = need(draft.layers)
     plan = replace(plan, inputs=need(draft.inputs), layers=tuple(each.layer for each in layers))
-    fitted = Fitted(rows, encoding, build_network(plan, encoding, context.registry))
+    fitted = Fitted(rows, encoding, wire(context, plan, encoding, layers))
     run = DryRun(context, plan, dataset, fitted, layers, draft.train_block)
     _check_sizes(run)
     heads = fitted.network.output.heads
     for target, coded, head in zip(plan.targets, encoding.targets, heads, strict=True):
-        context.attempt(_check_output, run, target, coded, ActivationShape(head.function))
+        context.attempt(_check_output, run, target, coded, head)
     _check_divisions(run)
     if plan.data.rows is None:
         found = context.memo.cached("held", key, lambda: [*check_held_out(plan, dataset, rows)])
@@ -170,12 +169,6 @@ def _check_output_size(output: StatedOutput, encoding: Encoding) -> None:
 
 def _check_sizes(run: DryRun) -> None:
     network = run.fitted.network
-    largest = max(run.pairs, key=lambda pair: pair[1].size * network.fan_in(pair[1]))[0]
-    if network.weight_count > MAX_WEIGHTS:
-        message = (
-            f"the network has {network.weight_count:,} weights, and the limit is {MAX_WEIGHTS:,}"
-        )
-        raise error("too-large", message, largest.line.span, "use smaller layers")
     total = network.weight_count * run.plan.train.restarts
     if total > MAX_WEIGHTS_OF_ALL_RESTARTS:
         message = (
@@ -183,7 +176,9 @@ def _check_sizes(run: DryRun) -> None:
         )
         raise error("too-large", message, run.place("restarts"), "use fewer, or smaller layers")
     for declared, layer in run.pairs:
-        _check_hand_set(run.context, declared, layer.size, network.fan_in(layer))
+        check_hand_set(run.context, declared, layer.size, network.fan_in(layer))
+        for name in () if network.count(layer) else ("freeze weights", "pace", "l1"):
+            declared.block.idle(name, "on a layer with no parameters")
 
 
 def _needs(target: Output) -> str:
@@ -191,29 +186,8 @@ def _needs(target: Output) -> str:
     return f"`{target.name}` {what}takes {counted(len(target.units), 'unit')}"
 
 
-def _check_hand_set(context: Context, declared: StatedLayer, units: int, fan_in: int) -> None:
-    layer, block = declared.layer, declared.block
-    matrices = {"weights": layer.weights, "mask": layer.mask}
-    wrong = {name: x for name, x in matrices.items() if x and np.shape(x) != (units, fan_in)}
-    for name, rows in wrong.items():
-        has = f"{counted(len(rows), 'row')} of {len(rows[0])}"
-        needs = f"{counted(units, 'unit')} with {counted(fan_in, 'source')} each"
-        advice = "give each unit a row, with a number for each source in the order of `from`"
-        message = f"`{name}` has {has}, but `{layer.name}` has {needs}"
-        context.error("wrong-size", message, block[name].values[0].span, advice)
-    for name, numbers in (("biases", layer.biases), ("pace", layer.pace)):
-        if isinstance(numbers, tuple) and len(numbers) != units:
-            has, needs = counted(len(numbers), "number"), counted(units, "unit")
-            message = f"`{name}` has {has}, but `{layer.name}` has {needs}"
-            advice = "give one for each unit"
-            context.error("wrong-size", message, block[name].values[0].span, advice)
-    if layer.weights and layer.mask and not wrong and np.where(layer.mask, 0, layer.weights).any():
-        message = "the mask removes connections whose weights are set, so those stay 0"
-        context.warn("masked-weight", message, block["mask"].span)
-
-
-def _check_output(run: DryRun, target: Target, fitted: Output, function: ActivationShape) -> None:
-    name, span = target.function.name, run.layers[-1].line.span
+def _check_output(run: DryRun, target: Target, fitted: Output, head: Head) -> None:
+    name, span, function = head.name, run.layers[-1].line.span, ActivationShape(head.function)
     if function.normalises and len(fitted.units) == 1:
         advice = (
             "use `linear`" if target.kind == "number" else "use `sigmoid`, or a unit for each class"
@@ -222,7 +196,8 @@ def _check_output(run: DryRun, target: Target, fitted: Output, function: Activat
     codes = computed(fitted.decoder.encode, _extremes(run, target)[:, None])
     least, most = float(codes.min()), float(codes.max())
     low, high = function.bounds
-    if least < low - 1e-9 or most > high + 1e-9:
+    may_stretch = head.learned and not run.plan.layers[-1].frozen_weights
+    if (least < low - 1e-9 or most > high + 1e-9) and not may_stretch:
         message = (
             f"`{name}` gives values from {low:g} to {high:g}, "
             f"but `{target.name}` is coded from {least:g} to {most:g}"
@@ -247,10 +222,8 @@ def _extremes(run: DryRun, target: Target) -> np.ndarray:
 def _check_learning(run: DryRun) -> None:
     """Checks that the optimiser can reach every weight that is free to change."""
     context, optimiser = run.context, optimiser_of(run.context, run.plan.train.optimiser)
-    free = {
-        layer.name: _free_weights(stated.layer, layer.size, run.fitted.network.fan_in(layer))
-        for stated, layer in run.pairs
-    }
+    network = run.fitted.network
+    free = {layer.name: free_weights(stated.layer, layer, network) for stated, layer in run.pairs}
     if not any(free.values()):
         advice = "to evaluate the weights as they are, write `stop when epoch >= 0`"
         raise error("conflict", "every weight is frozen", context.place("network"), advice)
@@ -263,7 +236,9 @@ def _check_learning(run: DryRun) -> None:
         raise error("conflict", message, hidden[0].line.span, "remove or freeze it, or use `plain`")
     if optimiser.traits.least_squares:
         _check_least_squares(run, sum(free.values()), optimiser.name)
-    if run.plan.train.schedule and not (optimiser.takes_whole_steps or optimiser.unpaced):
+    _check_l1(run)
+    is_pulled = run.plan.train.l1 or any(layer.l1 for layer in run.plan.layers)  # at each rate
+    if run.plan.train.schedule and optimiser.is_formula and not (optimiser.unpaced or is_pulled):
         with blaming(run.place("optimiser")):
             _check_schedule(run, need(run.plan.train.optimiser))
     _warn_of_shape(run, sum(free.values()))
@@ -276,23 +251,28 @@ def _check_schedule(run: DryRun, optimiser: Call) -> None:
         run.train.idle("schedule", f"on `{optimiser.name}`, which uses its `rate` only to start")
 
 
-def _free_weights(layer: PlannedLayer, units: int, fan_in: int) -> int:
-    weights = int(np.sum(layer.mask)) if layer.mask else units * fan_in
-    biases = units if layer.has_biases and not layer.frozen_biases else 0
-    return biases if layer.frozen_weights else weights + biases
+def _check_l1(run: DryRun) -> None:
+    heirs = (layer for layer in run.plan.layers if layer.l1 is None and not layer.frozen_weights)
+    parameters = (x for layer in heirs for x in run.fitted.network.parameters[layer.name].values())
+    if not any(len(each.shape) > 1 for each in parameters):
+        run.train.idle("l1", "where every matrix is frozen, or has an `l1` of its own")
 
 
 def _check_slopes(run: DryRun, free: dict[str, int], optimiser: str) -> None:
     reached, blocker = {run.fitted.network.output.name}, None
     for declared, layer in reversed(run.pairs):
-        flat = [head.name for head in layer.heads if ActivationShape(head.function).is_flat]
-        blocker = (flat[0], declared.line.span) if flat else blocker
+        flat = [name for name, x in responses(declared.layer, layer).items() if x == "flat"]
+        blocker = (flat[0], declared) if flat else blocker
+        # A plugin's parameters may come after its flat part, but weights come before a function.
+        is_cut_off = layer.name not in reached or (flat and not declared.layer.plugin)
         if layer.name in reached and not flat:
             reached.update(source for source in layer.sources if isinstance(source, str))
-        elif free[layer.name] and blocker:
+        elif is_cut_off and free[layer.name] and blocker:
             message = f"`{blocker[0]}` has no slope, so `{optimiser}` cannot train `{layer.name}`"
             advice = "use `sigmoid` or, for a single layer, `optimiser perceptron`"
-            raise error("no-slope", message, blocker[1], advice)
+            if blocker[1].layer.plugin:
+                advice = f"give its `forward` a slope, or freeze `{layer.name}`"
+            raise error("no-slope", message, blocker[1].line.span, advice)
 
 
 def _check_least_squares(run: DryRun, weights: int, optimiser: str) -> None:
@@ -315,10 +295,12 @@ def _check_least_squares(run: DryRun, weights: int, optimiser: str) -> None:
 
 def _warn_of_shape(run: DryRun, weights: int) -> None:
     context, encoding, train = run.context, run.fitted.encoding, run.fitted.rows.train
-    hidden = run.fitted.network.dense[:-1]
-    if hidden and all(ActivationShape(layer.heads[0].function).is_linear for layer in hidden):
+    # A linear plugin, such as one that scales or embeds, has its uses with no hidden layer.
+    hidden = [stated for stated in run.layers[:-1] if not stated.layer.plugin]
+    found = (x for stated, layer in run.pairs[:-1] for x in responses(stated.layer, layer).values())
+    if hidden and all(response == "linear" for response in found):
         message = "every hidden layer is linear, so the network can do no more than a single layer"
-        context.warn("linear-layers", message, run.layers[0].line.span, "use `tanh` or `relu`")
+        context.warn("linear-layers", message, hidden[0].line.span, "use `tanh` or `relu`")
     sources = {source for layer in run.plan.layers for source in layer.sources}
     unread = [name for name in encoding.input_units if LayerSource("column", name) not in sources]
     if unread and LayerSource("input") not in sources:

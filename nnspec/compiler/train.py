@@ -1,5 +1,6 @@
 """The `train` block, and whether it suits the split, the targets and the layers."""
 
+import inspect
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -12,6 +13,7 @@ from nnspec.plan import Call, Split, Target, Train
 from nnspec.protocols import (
     BalanceTraits,
     BatchOptimiser,
+    Optimiser,
     OptimiserTraits,
     Order,
     OrderTraits,
@@ -31,6 +33,12 @@ class ChosenOptimiser:
     name: str
     takes_whole_steps: bool
     traits: OptimiserTraits
+    draws: bool  # its `update` takes `random`
+
+    @property
+    def is_formula(self) -> bool:
+        """Whether its update is a fixed formula of one weight."""
+        return not (self.takes_whole_steps or self.traits.scope or self.draws)
 
     @property
     def needs_full_batch(self) -> bool:
@@ -47,7 +55,11 @@ class ChosenOptimiser:
 def optimiser_of(context: Context, call: Call | None) -> ChosenOptimiser:
     plugin = context.create("optimiser", call) if call else None
     name = call.name if call else ""
-    return ChosenOptimiser(name, isinstance(plugin, BatchOptimiser), OptimiserTraits.of(plugin))
+    draws = (
+        isinstance(plugin, Optimiser) and "random" in inspect.signature(plugin.update).parameters
+    )
+    traits = OptimiserTraits.of(plugin)
+    return ChosenOptimiser(name, isinstance(plugin, BatchOptimiser), traits, draws)
 
 
 def read_train(context: Context, block: Settings, trains: bool) -> Train:
@@ -186,7 +198,8 @@ def _varies(context: Context, train: Train, layers: list[StatedLayer]) -> bool:
     shuffles = order.arrange is not keep_rows and (train.batch or not _permutes(order))
     drawn = (draws_weights(x.layer) or draws_biases(x.layer) or x.layer.dropout for x in layers)
     plugged = (each.layer.plugin for each in layers)  # its `start` may draw
-    return bool(shuffles or train.augment or any(drawn) or any(plugged))
+    is_noisy = train.augment or optimiser_of(context, train.optimiser).draws
+    return bool(shuffles or is_noisy or any(drawn) or any(plugged))
 
 
 def _check_layer(declared: StatedLayer, optimiser: ChosenOptimiser, is_output: bool) -> None:

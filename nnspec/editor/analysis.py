@@ -4,13 +4,24 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field
 from pathlib import Path
 
-from nnspec.compiler import Memo, compile_spec, data_table
+from nnspec.compiler import Compiled, Memo, compile_spec, data_table
 from nnspec.diagnostics import Diagnostic, SpecError
 from nnspec.language.parser import loose_tokens, parse
+from nnspec.language.vocabulary import LAYERS
 from nnspec.registry import Registry
+from nnspec.report.plan import layer_sizes
 from nnspec.table import Column, Table
 
 Columns = Mapping[str, str]  # each column's name, and what it holds
+
+
+@dataclass(frozen=True)
+class Analysis:
+    """What the compiler finds in one text."""
+
+    text: str
+    diagnostics: list[Diagnostic]
+    sizes: Mapping[tuple[int, int], str] = field(default_factory=dict)  # by each layer's keyword
 
 
 @dataclass
@@ -29,13 +40,13 @@ class Analyser:
             return list(fault.diagnostics)
         return []
 
-    def diagnostics(self, text: str, path: Path) -> list[Diagnostic]:
+    def analyse(self, text: str, path: Path) -> Analysis:
         folder = self.data_dir or path.parent
         try:
             compiled = compile_spec(text, str(path), folder, self.registry, memo=self.memo)
         except SpecError as fault:
-            return list(fault.diagnostics)
-        return list(compiled.diagnostics)
+            return Analysis(text, list(fault.diagnostics))
+        return Analysis(text, list(compiled.diagnostics), _sizes(compiled))
 
     def columns(self, text: str, path: Path) -> Columns:
         """The columns of the spec's data, even while its other statements are unfinished."""
@@ -47,6 +58,16 @@ class Analyser:
         if table is None:
             return {}
         return self.memo.cached("columns", table, lambda: _described(table))
+
+
+def _sizes(compiled: Compiled) -> dict[tuple[int, int], str]:
+    """Each stated layer's sizes, by its line and column. A search's candidates differ in them."""
+    network, block = compiled.fitted.network, parse(compiled.text, compiled.name).block("network")
+    spans = [] if compiled.search else [x.span for x in block if x.keyword.key in LAYERS]
+    return {
+        (span.line, span.column): f"{layer.name}: {layer_sizes(network, layer)}"
+        for span, layer in zip(spans, network.layers, strict=False)  # the output may be unstated
+    }
 
 
 def _data_statement(text: str) -> str:

@@ -4,6 +4,7 @@ import asyncio
 import io
 import re
 from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 from urllib.parse import unquote
@@ -14,7 +15,7 @@ from pygls.protocol import LanguageServerProtocol, lsp_method
 from pygls.workspace import TextDocument
 
 from nnspec.diagnostics import Diagnostic, SpecError
-from nnspec.editor.analysis import Analyser, Columns
+from nnspec.editor.analysis import Analyser, Analysis, Columns
 from nnspec.editor.cursor import cursor_after
 from nnspec.editor.offers import Offer, Offers
 from nnspec.language.formatter import format_spec
@@ -60,6 +61,7 @@ class Server(LanguageServer):
         super().__init__("nnspec", __version__, protocol_cls=Protocol)
         self.analyser = analyser
         self.columns: dict[str, Columns] = {}  # of each open document, as last read
+        self.analyses: dict[str, Analysis] = {}
         self.busy = asyncio.Lock()
 
     def document(self, identifier: types.TextDocumentIdentifier) -> TextDocument:
@@ -109,14 +111,16 @@ async def check(ls: Server, params: types.DidSaveTextDocumentParams) -> None:
         if is_current():
             ls.columns[uri] = await asyncio.to_thread(ls.analyser.columns, text, path)
         if is_current() and not faults:
-            found = await asyncio.to_thread(ls.analyser.diagnostics, text, path)
+            found = await asyncio.to_thread(ls.analyser.analyse, text, path)
             if is_current():
-                ls.publish(document, found)
+                ls.analyses[uri] = found
+                ls.publish(document, found.diagnostics)
 
 
 def forget(ls: Server, params: types.DidCloseTextDocumentParams) -> None:
     uri = params.text_document.uri
     ls.columns.pop(uri, None)
+    ls.analyses.pop(uri, None)
     ls.text_document_publish_diagnostics(types.PublishDiagnosticsParams(uri, []))
 
 
@@ -153,8 +157,14 @@ def hover(ls: Server, params: types.HoverParams) -> types.Hover | None:
     if offers is None:
         return None
     word = re.compile(r'"([^"\n]*)"|([^\W\d](?:[-.]?\w)*)')
-    found = word.match(document.source, offset - len(offers.cursor.typed))
+    start = offset - len(offers.cursor.typed)
+    found = word.match(document.source, start)
     offer = offers.find(found[1] or found[2] or "") if found else None
+    analysis = ls.analyses.get(document.uri)
+    if offer and analysis and analysis.text == document.source:
+        column = start - _offset(document, types.Position(params.position.line, 0))
+        sizes = analysis.sizes.get((params.position.line + 1, column + 1))
+        offer = replace(offer, detail=sizes or offer.detail)
     return types.Hover(_help(offer)) if offer and (offer.help or offer.detail) else None
 
 

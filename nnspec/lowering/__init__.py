@@ -1,6 +1,6 @@
 """Resolves a plan against its fitted encoding and its plugins."""
 
 from nnspec.lowering.lower import epoch_bound, lower
-from nnspec.lowering.wiring import build_network
+from nnspec.lowering.wiring import build_network, wire_layers
 
-__all__ = ["build_network", "epoch_bound", "lower"]
+__all__ = ["build_network", "epoch_bound", "lower", "wire_layers"]

@@ -1,6 +1,6 @@
 """From the plan's layers to a network with every size known."""
 
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import replace
 
 from nnspec import plan as planned
@@ -13,6 +13,11 @@ from nnspec.tracing import activation_formula, learned_settings
 
 
 def build_network(plan: Plan, encoding: Encoding, registry: Registry) -> Network:
+    return Network(encoding.input_size, tuple(wire_layers(plan, encoding, registry)))
+
+
+def wire_layers(plan: Plan, encoding: Encoding, registry: Registry) -> Iterator[AnyLayer]:
+    """Each layer in turn. Its plugins are traced only when it is asked for."""
     heads: dict[str, Head] = {}
 
     def head(size: int, call: Call) -> Head:
@@ -22,11 +27,9 @@ def build_network(plan: Plan, encoding: Encoding, registry: Registry) -> Network
             heads[repr(call)] = Head(size, call.name, formula, learned_settings(function))
         return replace(heads[repr(call)], size=size)
 
-    outputs = tuple(
-        head(fitted.decoder.units, target.function)
-        for target, fitted in zip(plan.targets, encoding.targets, strict=True)
-    )
-    auto = max(1, (encoding.input_size + sum(output.size for output in outputs)) // 2)
+    targets = zip(encoding.targets, plan.targets, strict=True)
+    outputs = [(fitted.decoder.units, target.function) for fitted, target in targets]
+    auto = max(1, (encoding.input_size + sum(size for size, _ in outputs)) // 2)
     layers: dict[str, AnyLayer] = {}
     for layer in plan.layers:
         sources = _sources(layer.sources, encoding.input_size, encoding.input_units)
@@ -35,9 +38,9 @@ def build_network(plan: Plan, encoding: Encoding, registry: Registry) -> Network
             steps = trace_layer(registry.create("layer", layer.plugin), inputs)
             layers[layer.name] = PluginLayer(layer.name, sources, layer.plugin.name, steps)
         else:
-            own = (head(layer.size or auto, layer.function),) if layer.function else outputs
-            layers[layer.name] = Layer(layer.name, sources, own)
-    return Network(encoding.input_size, tuple(layers.values()))
+            own = [(layer.size or auto, layer.function)] if layer.function else outputs
+            layers[layer.name] = Layer(layer.name, sources, tuple(head(*each) for each in own))
+        yield layers[layer.name]
 
 
 def _sources(

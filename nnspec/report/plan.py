@@ -7,6 +7,7 @@ from rich.text import Text
 
 from nnspec.compiler import Compiled, Dimension
 from nnspec.compiler.writer import SpecWriter
+from nnspec.network import AnyLayer, Network
 from nnspec.plan import PlannedInput
 from nnspec.wording import counted, listing, visible
 
@@ -80,10 +81,14 @@ class _View:
     def network(self) -> Iterator[Line]:
         network = self.fitted.network
         sizes = "-".join(map(str, [network.inputs, *network.sizes.values()]))
-        yield f"{sizes}; {counted(network.weight_count, 'weight')} and biases", None
+        is_plain = all(list(own) == ["weights", "biases"] for own in network.parameters.values())
+        noun = "weights and biases" if is_plain else "parameters"
+        yield f"{sizes}; {network.weight_count:,} {noun}", None
         for index, layer in enumerate(self.plan.layers):
             keyword = "layer" if layer.plugin else "hidden" if layer.function else "output"
-            yield self.writer.layer_line(index), f"network.{keyword}"
+            wired, line = network.layers[index], self.writer.layer_line(index)
+            sized = line if is_plain else f"{line}; {layer_sizes(network, wired)}"
+            yield sized, f"network.{keyword}"
             for name, value in self.writer.layer_settings(layer).items():
                 shown = "as stated" if len(f"{name} {value}") > 80 else value
                 yield f"  {name} {shown}", f"{layer.name}.{name}"
@@ -92,6 +97,14 @@ class _View:
         yield f"when {self.plan.stop.text}", "stop"
         if self.plan.epoch_limit is not None:
             yield f"at epoch {self.plan.epoch_limit} at the latest", "epoch_limit"
+
+
+def layer_sizes(network: Network, layer: AnyLayer) -> str:
+    """A layer's inputs, units and parameters, in words."""
+    own = network.parameters[layer.name]
+    shapes = (f"{name} {' × '.join(map(str, each.shape)) or 1}" for name, each in own.items())
+    sizes = f"{counted(network.fan_in(layer), 'input')} to {counted(layer.size, 'unit')}"
+    return f"{sizes}; {', '.join(shapes) or 'no parameters'}"
 
 
 def _dimension(dimension: Dimension) -> str:

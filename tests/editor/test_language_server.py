@@ -140,6 +140,16 @@ def test_hover(editor):
     assert editor.hover(3, 0) is None
 
 
+def test_hover_gives_a_layer_s_sizes_until_the_text_changes(editor):
+    editor.open(START + "network { hidden 5 tanh; layer layer_norm }\n")
+    editor.diagnostics()
+    assert "hidden1: 3 inputs to 5 units; weights 5 × 3, biases 5" in editor.hover(2, 12)
+    assert "layer_norm1: 5 inputs to 5 units" in editor.hover(2, 27)
+    assert editor.hover(2, 33).startswith("`layer_norm")
+    editor.edit(place(2, 17, 18), "0")
+    assert "units" not in editor.hover(2, 12)
+
+
 def test_signature_help_follows_the_argument(editor):
     editor.open(START + "train { optimiser adam(0.1, 0.8, epsilon = 1) }\n")
 

@@ -72,7 +72,7 @@ def test_columns_are_found_in_an_unfinished_spec(data, write, tmp_path):
 def test_a_table_is_read_once_however_the_spec_changes(write, tmp_path, monkeypatch):
     write("a.csv", "x,y\n1,a\n2,b\n")
     analyser = Analyser(REGISTRY)
-    assert analyser.diagnostics('data "a.csv"; predict y', tmp_path / "a.nn") == []
+    assert analyser.analyse('data "a.csv"; predict y', tmp_path / "a.nn").diagnostics == []
     monkeypatch.setattr("nnspec.compiler.data.read", None)
-    (fault,) = analyser.diagnostics('data "a.csv"; predict z', tmp_path / "a.nn")
+    (fault,) = analyser.analyse('data "a.csv"; predict z', tmp_path / "a.nn").diagnostics
     assert fault.code == "unknown-column"
