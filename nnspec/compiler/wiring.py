@@ -11,7 +11,7 @@ from nnspec.diagnostics import error
 from nnspec.encoding import Encoding
 from nnspec.formula import Formula
 from nnspec.formula.derivative import derivative
-from nnspec.formula.node import ZERO, variables
+from nnspec.formula.node import Node, variables
 from nnspec.formula.tracer import Tracer, symbol
 from nnspec.graph import Operation
 from nnspec.graph.operations import Input, Map, MatMul, Reduce
@@ -105,7 +105,7 @@ def _of_head(head: Head, is_frozen: bool) -> Response:
 
 
 def _of_steps(steps: tuple[Operation, ...]) -> Response:
-    """Read from the formulas, since a bump is flat at most points that could be tried."""
+    """Found step by step, since a bump over many inputs is flat wherever it could be tried."""
     found: dict[Operation, Response] = {}  # of the steps that depend on the inputs
     for step in steps:
         varying = [found[source] for source in step.sources if source in found]
@@ -125,7 +125,15 @@ def _of_steps(steps: tuple[Operation, ...]) -> Response:
 def _of_map(step: Map, found: dict[Operation, Response]) -> Response:
     varying = {name: found[source] for name, source in step.operands.items() if source in found}
     slopes = {name: derivative(Tracer(step.node), symbol(name)).node for name in varying}
-    if all(slopes[name] is ZERO or varying[name] == "flat" for name in varying):
+    level = {name for name, slope in slopes.items() if _is_zero(slope)}
+    if all(name in level or varying[name] == "flat" for name in varying):
         return "flat"
-    bends = ZERO in slopes.values() or not varying.keys().isdisjoint(variables(*slopes.values()))
+    bends = level or not varying.keys().isdisjoint(variables(*slopes.values()))
     return "curved" if bends or set(varying.values()) != {"linear"} else "linear"
+
+
+def _is_zero(slope: Node) -> bool:
+    """Whether it is 0 but for single points, as the slope of `np.sign` is."""
+    random = np.random.default_rng(0)
+    probes = {name: np.sinh(random.uniform(-8, 8, 1000)) for name in sorted(variables(slope))}
+    return not np.any(Formula({"slope": slope}).evaluate("slope", **probes))
