@@ -34,7 +34,7 @@ from nnspec.encoding.targets import actual_values
 from nnspec.formula import Formula
 from nnspec.formula.node import variables
 from nnspec.graph import computed
-from nnspec.lowering import lower
+from nnspec.lowering import epoch_bound, lower
 from nnspec.network import AnyLayer, Head, Network
 from nnspec.plan import LONE_TURNS, Call, LayerSource, Plan, Target
 from nnspec.protocols import LossTraits
@@ -43,6 +43,7 @@ from nnspec.wording import as_column, counted, listing
 
 MAX_WEIGHTS_OF_ALL_RESTARTS = 500_000_000
 MAX_MATRIX_BYTES = 2 * 10**9
+_MOST_LEFT_OF_START = 0.1  # in the running mean of the weights, when training ends
 _SQUARE_MATRICES = 4  # that a least-squares step holds at once
 
 
@@ -73,6 +74,12 @@ class DryRun:
     @property
     def pairs(self) -> list[tuple[StatedLayer, AnyLayer]]:
         return list(zip(self.layers, self.fitted.network.layers, strict=True))
+
+    @property
+    def examples(self) -> int:
+        """How many the training rows make."""
+        train, starts = self.fitted.rows.train, self.fitted.encoding.starts(self.dataset.table)
+        return len(train) if starts is None else int(np.diff(starts)[train].sum())
 
     def place(self, setting: str) -> Span:
         return self.train[setting].span if setting in self.train else self.layers[-1].line.span
@@ -237,6 +244,7 @@ def _check_learning(run: DryRun) -> None:
     if optimiser.traits.least_squares:
         _check_least_squares(run, sum(free.values()), optimiser.name)
     _check_l1(run)
+    _check_average(run)
     is_pulled = run.plan.train.l1 or any(layer.l1 for layer in run.plan.layers)  # at each rate
     if run.plan.train.schedule and optimiser.is_formula and not (optimiser.unpaced or is_pulled):
         with blaming(run.place("optimiser")):
@@ -256,6 +264,20 @@ def _check_l1(run: DryRun) -> None:
     parameters = (x for layer in heirs for x in run.fitted.network.parameters[layer.name].values())
     if not any(len(each.shape) > 1 for each in parameters):
         run.train.idle("l1", "where every matrix is frozen, or has an `l1` of its own")
+
+
+def _check_average(run: DryRun) -> None:
+    """Warns of a running mean that training is too short to move from the first weights."""
+    train, epochs = run.plan.train, epoch_bound(run.plan.stop) or run.plan.epoch_limit
+    if train.average and epochs:
+        updates = epochs * math.ceil(run.examples / (train.batch or run.examples))
+        if (left := train.average**updates) > _MOST_LEFT_OF_START:
+            message = (
+                f"after {counted(updates, 'update')}, "
+                f"the mean will still be {left:.0%} the starting weights"
+            )
+            advice = "use a smaller `average`, or train for longer"
+            run.context.warn("slow-average", message, run.place("average"), advice)
 
 
 def _check_slopes(run: DryRun, free: dict[str, int], optimiser: str) -> None:
@@ -294,7 +316,7 @@ def _check_least_squares(run: DryRun, weights: int, optimiser: str) -> None:
 
 
 def _warn_of_shape(run: DryRun, weights: int) -> None:
-    context, encoding, train = run.context, run.fitted.encoding, run.fitted.rows.train
+    context, encoding = run.context, run.fitted.encoding
     # A linear plugin, such as one that scales or embeds, has its uses with no hidden layer.
     hidden = [stated for stated in run.layers[:-1] if not stated.layer.plugin]
     found = (x for stated, layer in run.pairs[:-1] for x in responses(stated.layer, layer).values())
@@ -309,8 +331,7 @@ def _warn_of_shape(run: DryRun, weights: int) -> None:
         context.warn("unread-input", message, context.place("network"), advice)
     network = context.spec.first("network")
     is_declared = network is not None and is_stated(run.layers[0].line)
-    starts = encoding.starts(run.dataset.table)
-    rows = len(train) if starts is None else int(np.diff(starts)[train].sum())
+    rows = run.examples
     is_by_hand = all(layer.weights for layer in run.plan.layers)
     if is_declared and weights > rows and not is_by_hand and not _is_toy(run):
         message = f"the network has {weights:,} weights and only {counted(rows, 'training row')}"

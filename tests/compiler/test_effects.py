@@ -18,12 +18,14 @@ CHANGES = {
         *("init he", "init biases normal(1)", "biases [1, 2]", "biases none"),
         *("weights [[1, 2, 3], [0, 1, 0]]", "mask [[1, 0, 1], [1, 1, 1]]"),
         *("freeze weights", "freeze biases", "dropout 20%", "pace 2", "pace biases 2"),
+        "l1 0.1",
     ],
     "network": ["output sigmoid", "output softmax from all", "init he", "init biases normal(1)"],
     "train": [
         *("loss mse", "optimiser plain", "batch 8", "batch full", "order fixed", "seed 1"),
         *("restarts 8", "precision double", "schedule cosine", "decay 0.1", "pace fan_in"),
         *("balance rows(price)", "augment noise(0.5)", "calibrate temperature"),
+        *("clip 0.01", "average 0.5", "l1 0.1"),
     ],
 }
 
@@ -45,6 +47,11 @@ def weights(run_text, data_folder):
         return result.to_json(weights=True)["layers"]
 
     return weights
+
+
+@pytest.mark.parametrize("line", ["dropout 20%", "pace 2", "freeze weights", "l1 0.1"])
+def test_a_plugin_layer_s_setting_has_an_effect(weights, line):
+    assert weights(network=f"layer scale {{ {line} }}") != weights(network="layer scale")
 
 
 def test_nothing_else_varies(weights):

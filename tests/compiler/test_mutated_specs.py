@@ -18,12 +18,14 @@ SOUND = [
     network {
       hidden 2 tanh as first from length, ripe { mask [[1, 0], [1, 1]]; freeze biases }
       hidden auto elu(alpha = 2) from input, first { dropout 10%; pace 2; init biases zeros }
+      layer maxout(2) as top from numbers, first { l1 0.1; freeze weights }
       output softmax, linear from all
       init uniform(-1, 1)
     }
     train {
       loss cross_entropy, mse; optimiser momentum(0.1, momentum = 0.9); batch 4; order emphasis
       restarts 2; keep vote; restore last; schedule cosine; decay 1e-4; balance classes
+      clip 1; average 0.5; l1 0.01
     }
     stop when (patience(5) and train.price.mse < 1) or epoch >= 20
     expect mean.test.accuracy >= 85%""",

@@ -37,6 +37,15 @@ SPECS = [
       output sigmoid from all { biases none }
       init biases zeros
     }""",
+    "predict price; train { clip 0.5; average 0.9; l1 0.01 }",
+    """predict species; train { l1 0.1; clip none }
+    network {
+      layer embedding(2) as colours from categories { l1 0 }
+      layer scale from numbers { l1 0.2; pace 3; dropout 5% }
+      hidden 2 prelu from colours, scale1 { l1 0.3 }
+      layer scale { freeze weights }
+      hidden 2 tanh as hidden3
+    }""",
     """data table { "a b" numbers hidden1 none "y.1"
       1 2 1 "?" "x,}"; 2 ? 3 "" true; 3 1 0 "#" true }
     predict "y.1"; encode { "y.1": onehot(order = [true, "x,}"]) }
