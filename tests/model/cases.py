@@ -10,12 +10,17 @@ from tempfile import TemporaryDirectory
 import numpy as np
 
 import nnspec
+from tests.engines.test_layers import FORMULAS
 
 HOSTILE = ["=1+1", "<script>", "*/", 'a"b\\', "??/", "<r>é</r>", "%s{0}", "A*", "a*"]
 PLUGIN = """
 import numpy as np
 from nnspec import hookimpl
 from nnspec.formula import erf, sigmoid, softplus
+from nnspec.protocols import Learned
+
+def bent(x, *, slope: Learned = 0.25, lift: Learned = 1, power: float = 2.0):
+    return np.where(x > 0, x * lift, slope * np.tanh(power * x))
 
 def everything(x, *, bend=0.7):
     inside = (x > -1) & ~(x >= 2) | (x == 5)
@@ -26,7 +31,37 @@ def everything(x, *, bend=0.7):
 
 @hookimpl
 def nnspec_activations():
-    return [everything]
+    return [everything, bent]
+"""
+# A layer of each formula. Parameters' names are any text.
+ZOO = FORMULAS | {
+    "names": 'return x * p["name"] + p["*/ é\\n=x"] - p[""]',
+    "masked": """h = np.outer(x[:3], x[:3]) + np.where(np.tri(3), 0, -np.inf); \
+        return (softmax(h).T @ np.outer(x[:3], p["k"])).ravel()""",
+    "folded": 'return np.hstack([p["m"] @ p["b"][:4], np.tanh(p["t"]).T @ x, x @ np.exp(p["t"])])',
+    "windows": """h = np.lib.stride_tricks.sliding_window_view(x, 3); \
+        return np.maximum(h @ p["stack"][:, 0], 0)[:4].reshape(2, 2, 5).max(1).ravel()""",
+}
+LAYERS = f"""
+from dataclasses import dataclass
+import numpy as np
+from nnspec import hookimpl
+from nnspec.formula import erf, sigmoid, softmax
+
+@dataclass(frozen=True)
+class Zoo:
+    formula: str = "dense"
+
+    def start(self, inputs, random):
+        shapes = {{"w": (12, inputs), "t": (inputs, 12), "b": 12, "m": (4, 4), "k": 3, "s": ()}}
+        shapes |= {{"g": inputs, "stack": (3, 4, 5), "name": inputs, "*/ é\\n=x": 1, "": ()}}
+        return {{name: random.normal(size=shape) / 4 for name, shape in shapes.items()}}
+
+    def forward(self, x, p):
+{"".join(f"        if self.formula == {name!r}: {body}{chr(10)}" for name, body in ZOO.items())}
+@hookimpl
+def nnspec_layers():
+    return [Zoo]
 """
 BRIEFLY = "\nstop when epoch >= 3\n"
 ACTIVATIONS = (
@@ -119,6 +154,31 @@ SPECS = {
         encode { word: window(5) }
         network { hidden 4 tanh; init normal(1) }
     """,
+    "zoo": """
+        predict size
+        inputs a, b, c, colour
+        network {
+          hidden 7 bent as first
+    """
+    + "".join(f'layer zoo("{name}") from first\n' for name in ZOO)
+    + """
+          output bent from all
+        }
+        train { precision double }
+    """,
+    "layers": """
+        predict grade
+        predict size, e
+        inputs a, b, "*/ =x", lags(c, 1)
+        network {
+          layer zoo("attention") as take
+          layer zoo("norm") from a, b
+          layer zoo("radial") from input, take
+          hidden 3 bent(power = 3) from all
+          output softmax, bent, bent(0.5)
+        }
+        train { restarts 2; keep average; calibrate temperature }
+    """,
 }
 
 
@@ -179,8 +239,10 @@ def trained(name):
             "rows.csv": csv_text(rows_of(60, 0)),
             "codes.csv": csv_text(codes),
             "mine.py": PLUGIN,
+            "layers.py": LAYERS,
         }.items():
             Path(folder, file).write_text(text, "utf-8")
         text = f'data "rows.csv"\n{SPECS[name]}{BRIEFLY}'
-        program = nnspec.compile(text, data_dir=folder, plugins=[Path(folder, "mine.py")])
+        plugins = [Path(folder, "mine.py"), Path(folder, "layers.py")]
+        program = nnspec.compile(text, data_dir=folder, plugins=plugins)
         return program.run(engine="numpy").model

@@ -153,6 +153,7 @@ def _notation(columns, rows, index, letter):
         "sum": lambda *values: sum(values),
         "max": lambda *values: max(values),
         "erf": math.erf,
+        "inf": math.inf,
         "sigmoid": lambda x: 1 / (1 + np.exp(-x)),
         "softplus": lambda x: np.logaddexp(0, x),
     }

@@ -83,6 +83,7 @@ _NO_FAST_MATH = """#if defined(__FAST_MATH__) || defined(_M_FP_FAST) || \\
 #error "Fast math loses NAN, a missing number. Compile this file without -Ofast or -ffast-math."
 #endif"""
 RESERVED = (*HELPERS, *_LIBRARY.split(), "row", "answer", "position", "i", "j")
+MOST_ON_STACK = 2**16  # numbers; half a megabyte, which the stack of any usual thread holds
 
 
 def _literal(number: float) -> str:
@@ -115,6 +116,13 @@ def _string(text: str) -> str:
     return f'"{escaped.decode()}"'
 
 
+def _term(source: Operation, piece: str, length: int, stride: int) -> str:
+    """Element `j` of one of the source's equal pieces, of which `stride` are interleaved."""
+    if stride == 1:
+        return f"{source.name}[{piece} * {length} + j]"
+    return f"{source.name}[({piece} / {stride} * {length} + j) * {stride} + {piece} % {stride}]"
+
+
 class _Source:
     def __init__(self, program: ExportProgram, name: str) -> None:
         self.program, self.name = program, name
@@ -122,6 +130,8 @@ class _Source:
         self.fields = {column: inputs.claim(column.name) for column in program.columns}
         self.answers = {result: outputs.claim(result.name) for result in program.results}
         self.tables: dict[str, str] = {}  # their names have capitals, unlike any step's
+        arrays = (x for x in program.steps if not isinstance(x, op.Constant | op.Slice | op.Row))
+        self.is_static = sum(each.size for each in arrays) > MOST_ON_STACK
 
     def text(self) -> str:
         lines = [line for step in self.program.steps for line in self._step(step)]
@@ -152,6 +162,8 @@ class _Source:
             yield f" * `row` points into an array in time order, after at least {history} others."
         if self.program.strings:
             yield " * Each call answers for the letter at `position`, counted from 0."
+        if self.is_static:
+            yield " * Its working is too large for a stack, so only one thread may call it at once."
         yield " */\n\ntypedef struct {"
         for column, field in self.fields.items():
             kind = "const char *" if column.is_text else "double "
@@ -180,11 +192,19 @@ class _Source:
                 yield f"const double *const {name} = {table} + (long){index}[0] * {size};"
             case op.Map():
                 yield from self._map(step)
-            case op.Join() | steps.FixedDense():
-                yield f"double {name}[{size}];"
-                yield from self._join(step) if isinstance(step, op.Join) else self._dense(step)
-            case _:
+            case steps.Cell() | op.Reduce(size=1):
                 yield f"const double {name}[1] = {{{self._scalar(step)}}};"
+            case op.Join():
+                yield from [self._array(step), *self._join(step)]
+            case _:
+                yield from self._loop(step, self._element(step))
+
+    def _array(self, step: Operation) -> str:
+        return f"{'static ' if self.is_static else ''}double {step.name}[{step.size}];"
+
+    def _loop(self, step: Operation, body: Iterable[str]) -> list[str]:
+        start = f"for (long i = 0; i < {step.size}; i++) {{"
+        return [self._array(step), start, *(f"    {line}" for line in body), "}"]
 
     def _scalar(self, step: Operation) -> str:
         if isinstance(step, op.Reduce):
@@ -206,26 +226,40 @@ class _Source:
             yield f"memcpy({step.name} + {start}, {each.name}, {each.size} * sizeof(double));"
             start += each.size
 
-    def _dense(self, step: steps.FixedDense) -> Iterator[str]:
-        name, source = step.name, step.source
-        weights = self._numbers(name, "WEIGHTS", step.weights)
-        yield f"for (long i = 0; i < {step.size}; i++) {{"
-        yield f"    {name}[i] = {self._numbers(name, 'BIASES', step.biases)}[i];"
-        yield f"    for (long j = 0; j < {source.size}; j++)"
-        yield f"        {name}[i] += {weights}[i * {source.size} + j] * {source.name}[j];"
-        yield "}"
+    def _element(self, step: Operation) -> Iterator[str]:
+        """The lines that work out element `i`."""
+        own = f"{step.name}[i]"
+        match step:
+            case steps.FixedDense(source=source):
+                weights = self._numbers(step.name, "WEIGHTS", step.weights)
+                yield f"{own} = {self._numbers(step.name, 'BIASES', step.biases)}[i];"
+                yield f"for (long j = 0; j < {source.size}; j++)"
+                yield f"    {own} += {weights}[i * {source.size} + j] * {source.name}[j];"
+            case op.Take(runs=(firsts, rise)):
+                table = self._table("long", step.name, "FIRSTS", list(map(str, firsts.tolist())))
+                length = step.size // len(firsts)
+                within = f" + i % {length}" if rise else ""
+                yield f"{own} = {step.source.name}[{table}[i / {length}]{within}];"
+            case op.Reduce(source=source):
+                length, is_sum = source.size // step.size, step.reduction == "sum"
+                term = _term(source, "i", length, step.stride)
+                yield f"{own} = {0 if is_sum else '-INFINITY'};"
+                yield f"for (long j = 0; j < {length}; j++)"
+                yield f"    {own} += {term};" if is_sum else f"    {own} = fmax({own}, {term});"
+            case op.MatMul(sources=(left, right), shape=(_, rows, depth, columns)):
+                yield f"const long ROW = i / {columns};"
+                yield f"const long COLUMN = ROW / {rows} * {columns} + i % {columns};"
+                yield f"{own} = 0;"
+                yield f"for (long j = 0; j < {depth}; j++)"
+                yield f"    {own} += {_term(left, 'ROW', depth, rows if step.is_turned else 1)}"
+                yield f"        * {_term(right, 'COLUMN', depth, columns)};"
 
     def _map(self, step: op.Map) -> list[str]:
         kept, expression = steps.in_loop(step, DIALECT)
         if step.size == 1 and not kept:
             return [f"const double {step.name}[1] = {{{expression}}};"]
-        return [
-            f"double {step.name}[{step.size}];",
-            f"for (long i = 0; i < {step.size}; i++) {{",
-            *(f"    const double {assignment};" for assignment in kept),
-            f"    {step.name}[i] = {expression};",
-            "}",
-        ]
+        body = [f"const double {assignment};" for assignment in kept]
+        return self._loop(step, [*body, f"{step.name}[i] = {expression};"])
 
     def _answer(self, result: ProgramResult) -> str:
         field, source = f"answer->{self.answers[result]}", result.source.name

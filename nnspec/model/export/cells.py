@@ -1,8 +1,9 @@
 """A program as spreadsheet formulas: one row for each example, and a column for each number."""
 
 import math
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
+from functools import cached_property
 from itertools import count, groupby
 
 from xlsxwriter.utility import xl_col_to_name
@@ -15,6 +16,7 @@ from nnspec.model.export.steps import ExportProgram, ProgramColumn, ProgramResul
 
 DAYS_TO_1970 = 25569  # from a spreadsheet's day 0
 LAST_DAY = 2958465  # of the year 9999
+LONG_FORMULA, MOST_ARGUMENTS = 4000, 200  # Excel takes 8,192 characters and 255 arguments
 
 
 def _literal(number: float) -> str:
@@ -71,10 +73,9 @@ class SheetLayout:
         self.first_working = len(self.inputs) + sum(len(each.titles) for each in program.results)
         self.lists: list[tuple[str, Sequence[str] | Sequence[float]]] = []
         self.first_list: dict[ListOwner, int] = {}
-        self.places: dict[Operation, list[int]] = {}
-        self._free = count(self.first_working)
+        self.places: dict[Operation, Sequence[int]] = {}
+        self.width = self.first_working
         self._place_steps()
-        self.width = next(self._free)
         self._place_lists()
 
     def _place_steps(self) -> None:
@@ -85,17 +86,24 @@ class SheetLayout:
             if step in joined and not isinstance(step, op.Join):
                 continue
             for each in step.sources if isinstance(step, op.Join) else [step]:
-                is_worked = not isinstance(each, op.Constant | op.Slice | op.Join)
+                is_worked = not isinstance(each, op.Constant | op.Slice | op.Take | op.Join)
                 if is_worked and each not in self.places:
-                    self.places[each] = [next(self._free) for _ in range(each.size)]
+                    self.places[each] = range(self.width, self.width + each.size)
+                    self.width += each.size
 
-    def columns(self, step: Operation) -> list[int]:
-        match step:
-            case op.Slice():
-                return self.columns(step.source)[step.start : step.start + step.size]
-            case op.Join():
-                return [column for each in step.sources for column in self.columns(each)]
-        return self.places[step]
+    @cached_property
+    def columns(self) -> dict[Operation, Sequence[int]]:
+        """`places`, and where the elements stand of the steps that only arrange others."""
+        found = dict(self.places)
+        for step in self.program.steps:
+            match step:
+                case op.Slice():
+                    found[step] = found[step.source][step.start : step.start + step.size]
+                case op.Take():
+                    found[step] = [found[step.source][place] for place in step.places.tolist()]
+                case op.Join():
+                    found[step] = [column for each in step.sources for column in found[each]]
+        return found
 
     def _place_lists(self) -> None:
         owners: list[ProgramColumn | ProgramResult] = [*self.program.columns, *self.program.results]
@@ -122,6 +130,12 @@ class SheetLayout:
         span = span or range(len(self.lists[row][1]))
         ends = dict.fromkeys(f"${xl_col_to_name(n + 1)}${row + 1}" for n in (span[0], span[-1]))
         return "Model!" + ":".join(ends)
+
+
+def _runs(columns: Sequence[int]) -> list[range]:
+    """The places in the list of each run of neighbouring columns."""
+    groups = groupby(range(len(columns)), lambda index: columns[index] - index)
+    return [range(run[0], run[-1] + 1) for run in (list(group) for _, group in groups)]
 
 
 class RowOfCells:
@@ -153,7 +167,7 @@ class RowOfCells:
         # With history, a row whose own cells are all empty may be the forecast.
         given = f"{self._at(0, min(layout.program.history, 1))}:{self._at(last)}"
         for result in layout.program.results:
-            for title, column in zip(result.titles, layout.columns(result.source), strict=True):
+            for title, column in zip(result.titles, layout.columns[result.source], strict=True):
                 value = self._at(column) + (f"+{DAYS_TO_1970}" if result.is_date else "")
                 if result.labels:
                     value = f"INDEX({layout.list_range(result)},1,{value}+1)"
@@ -165,9 +179,13 @@ class RowOfCells:
             case steps.Cell():
                 yield self._read(step)
             case op.Reduce():
-                yield REDUCTIONS[step.reduction].format(self._range(layout.columns(step.source)))
+                for piece in steps.pieces(step, layout.columns[step.source]):
+                    yield self._reduce(REDUCTIONS[step.reduction], piece)
+            case op.MatMul():
+                for pairs in steps.products(step, *map(self._terms, step.sources)):
+                    yield self._sum(f"{a}*{b}" for a, b in pairs)
             case op.Row():
-                index = self._at(layout.columns(step.source)[0])
+                index = self._at(layout.columns[step.source][0])
                 for unit in range(step.size):
                     yield f"INDEX({layout.list_range(step, unit)},1,{index}+1)"
             case steps.FixedDense():
@@ -181,7 +199,7 @@ class RowOfCells:
     def _terms(self, step: Operation) -> list[str]:
         if isinstance(step, op.Constant):
             return [_literal(value) for value in step.values.tolist()]
-        return [self._at(column) for column in self.layout.columns(step)]
+        return [self._at(column) for column in self.layout.columns[step]]
 
     def _keep(self, formula: str) -> str:
         self.kept.append(
@@ -189,17 +207,26 @@ class RowOfCells:
         )
         return self._at(self.kept[-1].column)
 
+    def _sum(self, terms: Iterable[str]) -> str:
+        total, *rest = terms
+        for term in rest:
+            total = f"{total if len(total) < LONG_FORMULA else self._keep(total)}+{term}"
+        return total
+
+    def _reduce(self, template: str, columns: Sequence[int]) -> str:
+        """Only a sum or a maximum is ever of columns that stand apart."""
+        parts = [self._range(columns[run.start : run.stop]) for run in _runs(columns)]
+        while len(parts) > MOST_ARGUMENTS:
+            parts[:MOST_ARGUMENTS] = [self._keep(template.format(",".join(parts[:MOST_ARGUMENTS])))]
+        return template.format(",".join(parts))
+
     def _dense(self, step: steps.FixedDense) -> Iterator[str]:
-        columns, weights = self.layout.columns(step.source), self.layout.list_range
-        groups = groupby(range(len(columns)), lambda index: columns[index] - index)
-        runs = [range(run[0], run[-1] + 1) for run in (list(group) for _, group in groups)]
-        sources = [self._range(columns[run.start : run.stop]) for run in runs]
+        columns, weights = self.layout.columns[step.source], self.layout.list_range
+        sources = {run: self._range(columns[run.start : run.stop]) for run in _runs(columns)}
         for unit in range(step.size):
-            total = weights(step, unit, range(len(columns), len(columns) + 1))
-            for run, source in zip(runs, sources, strict=True):
-                total = total if len(total) < 4000 else self._keep(total)
-                total += f"+SUMPRODUCT({source},{weights(step, unit, run)})"
-            yield total
+            bias = weights(step, unit, range(len(columns), len(columns) + 1))
+            products = (f"SUMPRODUCT({x},{weights(step, unit, run)})" for run, x in sources.items())
+            yield self._sum([bias, *products])
 
     def _read(self, step: steps.Cell) -> str:
         column, inputs = step.column, self.layout.inputs

@@ -42,6 +42,7 @@ DIALECT = Dialect(ARITHMETIC | {"where": "if({0}, {1}, {2})"}, _literal)
 
 def write(model: ModelParts, name: str) -> bytes:
     program = program_of(model, RESERVED)
+    program.check_terms("the equations")
     equations = _Equations(program).text()
     columns = (line for each in program.columns for line in _described(each))
     lines = [
@@ -95,6 +96,8 @@ class _Equations:
                 return [_literal(value) for value in step.values.tolist()]
             case op.Slice():
                 return self.terms[step.source][step.start : step.start + step.size]
+            case op.Take():
+                return [self.terms[step.source][place] for place in step.places.tolist()]
             case op.Join():
                 return [term for each in step.sources for term in self.terms[each]]
             case steps.Absent():
@@ -114,7 +117,11 @@ class _Equations:
             case steps.Letter():
                 yield _code(_call("letter", _cell(step), str(step.offset)), step.column)
             case op.Reduce():
-                yield _call(step.reduction, *self.terms[step.source])
+                for piece in steps.pieces(step, self.terms[step.source]):
+                    yield _call(step.reduction, *piece)
+            case op.MatMul():
+                for pairs in steps.products(step, *(self.terms[x] for x in step.sources)):
+                    yield _sum([f"{a} * {b}" for a, b in pairs])
             case op.Row():
                 for options in step.table.T.tolist():
                     yield _call("pick", *self.terms[step.source], *map(_literal, options))

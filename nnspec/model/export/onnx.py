@@ -19,7 +19,7 @@ from nnspec.version import __version__
 
 OPSETS = {"": 17, "ai.onnx.ml": 2}
 IR_VERSION = 8
-MOST_WEIGHTS = 250_000_000  # a protocol buffer holds 2 GiB
+MOST_NUMBERS = 250_000_000  # a protocol buffer holds 2 GiB
 END = np.iinfo(np.int64).max
 
 OPERATORS = {
@@ -52,10 +52,10 @@ COMPOSITES: dict[str, Callable[[Callable[..., str], str], str]] = {
 
 
 def write(model: ModelParts, name: str) -> bytes:
-    if model.committee.members.size > MOST_WEIGHTS:
-        message = f"an ONNX file cannot hold {model.committee.members.size:,} weights"
-        raise error("export-limit", message, help="export it as C")
     program = program_of(model)
+    if (count := sum(map(_stored_numbers, program.steps))) > MOST_NUMBERS:
+        message = f"an ONNX file cannot hold {count:,} weights and constants"
+        raise error("export-limit", message, help="export it as C")
     graph = _Graph(program)
     inputs = [
         _declare(column.name, column.is_text, ["rows"], column.description)
@@ -71,6 +71,12 @@ def write(model: ModelParts, name: str) -> bytes:
         doc_string=" ".join(_usage(program)),
     )
     return bytes(proto.SerializeToString())
+
+
+def _stored_numbers(step: Operation) -> int:
+    if isinstance(step, steps.FixedDense):
+        return step.weights.size + step.size
+    return step.size if isinstance(step, operations.Constant | operations.Take) else 0
 
 
 def _usage(program: ExportProgram) -> list[str]:
@@ -133,6 +139,8 @@ class _Graph:
             case operations.Slice():
                 end = step.start + step.size
                 return op("Slice", tensors[step.source], [step.start], [end], [1])
+            case operations.Take():
+                return op("Gather", tensors[step.source], step.places.astype(np.int32), axis=1)
             case operations.Join():
                 return op("Concat", *(tensors[each] for each in step.sources), axis=1)
             case operations.Row():
@@ -142,8 +150,13 @@ class _Graph:
                 return op("Add", product, step.biases.astype(np.float64))
             case operations.Map():
                 return self._map(step)
-            case operations.Reduce():
-                return self._reduce(step.reduction, tensors[step.source])
+            case operations.Reduce(size=1):
+                return self._reduce(step.reduction, tensors[step.source], 1)
+            case operations.Reduce(size=size, stride=stride, source=source):
+                pieces = self._shaped(tensors[source], size // stride, source.size // size, stride)
+                return self._shaped(self._reduce(step.reduction, pieces, 2), size)
+            case operations.MatMul():
+                return self._multiply(step)
         assert isinstance(step, steps.Cell)
         return op("Unsqueeze", op("Cast", self._read(step), to=TensorProto.DOUBLE), [1])
 
@@ -195,12 +208,26 @@ class _Graph:
         rows = self.op("Shape", self._rows(self.program.columns[0].name, 0))
         return self.op("Expand", tensor, self.op("Concat", rows, [step.size], axis=0))
 
-    def _reduce(self, operation: operations.Reduction, source: str) -> str:
+    def _shaped(self, tensor: str, *shape: int) -> str:
+        """With each row in this shape."""
+        return self.op("Reshape", tensor, [0, *shape])
+
+    def _multiply(self, step: operations.MatMul) -> str:
+        count, rows, depth, columns = step.shape
+        left, right = (self.tensors[each] for each in step.sources)
+        if step.is_turned:
+            left = self.op("Transpose", self._shaped(left, count, depth, rows), perm=[0, 1, 3, 2])
+        else:
+            left = self._shaped(left, count, rows, depth)
+        product = self.op("MatMul", left, self._shaped(right, count, depth, columns))
+        return self._shaped(product, step.size)
+
+    def _reduce(self, operation: operations.Reduction, source: str, axis: int) -> str:
         match operation:
             case "sum":
-                return self.op("ReduceSum", source, [1])
+                return self.op("ReduceSum", source, [axis])
             case "max":
-                return self.op("ReduceMax", source, axes=[1])
+                return self.op("ReduceMax", source, axes=[axis])
             case "second":
                 return self.op("Slice", self.op("TopK", source, [2], count=2), [1], [2], [1])
             case "argmax":

@@ -5,17 +5,19 @@ from dataclasses import replace
 
 import numpy as np
 
+from nnspec.arrays import Floats
 from nnspec.committee import Committee
 from nnspec.diagnostics import error
 from nnspec.encoding import Decoded, Output, Units
 from nnspec.formula import Formula, Node, Untraced
-from nnspec.formula.node import ZERO, apply, constant, fold, substitute, variable
-from nnspec.graph import Operation, Parameter, builder
+from nnspec.formula.node import ZERO, apply, constant, fold, substitute, variable, variables
+from nnspec.graph import Graph, Operation, Parameter, builder
 from nnspec.graph import operations as op
+from nnspec.graph.views import factors
 from nnspec.model.answers import AnswerGraph, confidence
 from nnspec.model.export.inputs import Inputs
 from nnspec.model.export.names import Names
-from nnspec.model.export.steps import ExportProgram, FixedDense, ProgramResult
+from nnspec.model.export.steps import Cell, ExportProgram, FixedDense, ProgramResult
 from nnspec.model.parts import ModelParts
 from nnspec.model.predictions import AMBIGUOUS_LABEL, Titles, titles_for
 
@@ -58,7 +60,7 @@ def _written_out(outputs: Sequence[Operation], committee: Committee) -> list[Ope
             prefix = f"member{number + 1}_" if each in own and len(members) > 1 else ""
             copy = replace(each, name=prefix + each.name, sources=sources)
             copies[each].append(_simplest(copy, weights))
-    return [copies[each][0] for each in outputs]
+    return [_for_each_row(copies[each][0]) for each in outputs]
 
 
 def _pooled(pool: op.Pool, sources: Sequence[Operation], votes: Sequence[float]) -> Operation:
@@ -71,28 +73,74 @@ def _pooled(pool: op.Pool, sources: Sequence[Operation], votes: Sequence[float])
     return builder.apply(pool.name, formula, operands)
 
 
-def _simplest(each: Operation, flat: np.ndarray) -> Operation:
+def _simplest(each: Operation, flat: Floats) -> Operation:
     """The operation in the few forms that the formats write."""
 
-    def filled(values: Parameter | np.ndarray) -> np.ndarray:
+    def filled(values: Parameter | Floats) -> Floats:
         return values.view(flat) if isinstance(values, Parameter) else values
 
+    if not isinstance(each, Cell) and all(isinstance(x, op.Constant) for x in each.sources):
+        return _worked_out(each, flat)
     match each:
         case op.Dense(connections=connections):
             weights = np.hstack([filled(own.matrix)[:, own.selection] for own in connections])
-            source = builder.join(f"{each.name.removesuffix('_net')}_sources", each.sources)
+            parts = list(map(_for_each_row, each.sources))
+            source = builder.join(f"{each.name.removesuffix('_net')}_sources", parts)
             biases = filled(each.biases)
             return FixedDense(each.name, each.size, (source,), weights=weights, biases=biases)
-        case op.Take(places=places):
-            runs = np.split(places, np.flatnonzero(np.diff(places) != 1) + 1)
-            return builder.join(each.name, [builder.take(each.source, run) for run in runs])
+        case op.Join():
+            return replace(each, sources=tuple(map(_for_each_row, each.sources)))
+        case op.MatMul():
+            return _as_dense(each) or each
         case op.Map():
-            node = fold([each.node], _tidied)[each.node]
-            same = each.operands[node.value] if node.operation == "variable" else None
-            if same and same.size == each.size:
-                return same
-            return replace(each, formula=Formula({"value": node}), output="value")
+            return _simplest_map(each, flat)
     return each
+
+
+def _worked_out(each: Operation, flat: Floats) -> Operation:
+    """The constant that an operation on parameters and constants comes to."""
+    return builder.constant(each.name, Graph({"value": each}).values({}, flat)[each])
+
+
+def _for_each_row(each: Operation) -> Operation:
+    """A constant as an ordinary step, since only a Map or a MatMul may read one."""
+    if not isinstance(each, op.Constant):
+        return each
+    return builder.apply(each.name, Formula({"value": variable("x")}), {"x": each})
+
+
+def _as_dense(product: op.MatMul) -> Operation | None:
+    """For the product of a vector and a matrix of finite constants."""
+    left, right = factors(product)
+    for (matrix, places), (vector, _) in ((left, right), (right.transposed, left)):
+        is_vector = vector.size == places.shape[-1]
+        if is_vector and isinstance(matrix, op.Constant) and np.isfinite(matrix.values).all():
+            weights, zeros = matrix.values[places[0]], np.zeros(product.size)
+            return FixedDense(product.name, product.size, (vector,), weights=weights, biases=zeros)
+    return None
+
+
+def _simplest_map(each: op.Map, flat: Floats) -> Operation:
+    """With any part of its formula that reads only constants as one more constant."""
+    operands = each.operands
+    fixed = {variable(name) for name, x in operands.items() if isinstance(x, op.Constant)}
+
+    def mapped(node: Node, size: int = 0) -> Operation:
+        read = {name: operands[name] for name in sorted(variables(node))}
+        return builder.apply(each.name, Formula({"value": node}), read, size=size)
+
+    def visit(old: Node, arguments: list[Node]) -> Node:
+        node = _tidied(old, arguments)
+        varying = {x for x in node.arguments if x.varies}
+        if node.is_boolean or not varying or not varying <= fixed:
+            return node
+        operands[name := f"fixed:{len(fixed)}"] = _worked_out(mapped(node), flat)
+        fixed.add(variable(name))
+        return variable(name)
+
+    node = fold([each.node], visit)[each.node]
+    same = operands[node.value] if node.operation == "variable" else None
+    return same if same and same.size == each.size else mapped(node, each.size)
 
 
 def _tidied(node: Node, arguments: list[Node]) -> Node:

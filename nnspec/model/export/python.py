@@ -4,7 +4,7 @@ import re
 from collections.abc import Iterator, Mapping
 from typing import Any
 
-from nnspec.arrays import Floats
+from nnspec.arrays import Array
 from nnspec.formula.infix import ARITHMETIC, Dialect
 from nnspec.graph import Operation
 from nnspec.graph import operations as op
@@ -104,6 +104,21 @@ HELPERS = {
     return text[position] if 0 <= position < len(text) else " \"""",
     "dense": """def dense(weights, biases, source):
     return [sum(w * x for w, x in zip(row, source)) + b for row, b in zip(weights, biases)]""",
+    "taken": """def taken(source, firsts, length, rise):
+    return [source[first + n * rise] for first in firsts for n in range(length)]""",
+    "pieces": '''def pieces(source, length, stride):
+    """Lists of this length, of which `stride` at a time are interleaved."""
+    span = length * stride
+    starts = range(0, len(source), span)
+    return [source[at + n : at + span : stride] for at in starts for n in range(stride)]''',
+    "products": '''def products(left, right, rows, depth, columns, turned):
+    """Multiplies two stacks of matrices. Each lies by rows, unless the left ones are turned."""
+    across, down = pieces(left, depth, rows if turned else 1), pieces(right, depth, columns)
+    return [
+        sum(a * b for a, b in zip(row, down[n // rows * columns + column]))
+        for n, row in enumerate(across)
+        for column in range(columns)
+    ]''',
     "guarded": """def guarded(function, *arguments):
     try:
         return function(*arguments)
@@ -123,7 +138,7 @@ HELPERS = {
 }
 _MODULES = ("datetime", "math", "numbers", "re", "unicodedata")
 RESERVED = (*HELPERS, *_MODULES, "row", "earlier", "position", "i", "abs", "min", "max", "sum")
-RESERVED += ("sorted", "range", "float", "len")
+RESERVED += ("sorted", "range", "float", "len", "piece")
 REDUCTIONS = {
     "sum": "sum({0})",
     "max": "max({0})",
@@ -221,8 +236,17 @@ class _Module:
                 weights = self._numbers(f"WEIGHTS_{step.name}", step.weights)
                 biases = self._numbers(f"BIASES_{step.name}", step.biases)
                 return f"dense({weights}, {biases}, {step.source.name})"
-            case op.Reduce():
+            case op.Take(runs=(firsts, rise)):
+                table = self._numbers(f"FIRSTS_{step.name}", firsts)
+                return f"taken({step.source.name}, {table}, {step.size // len(firsts)}, {rise})"
+            case op.Reduce(size=1):
                 return f"[{REDUCTIONS[step.reduction].format(step.source.name)}]"
+            case op.Reduce(source=source):
+                pieces = f"pieces({source.name}, {source.size // step.size}, {step.stride})"
+                return f"[{REDUCTIONS[step.reduction].format('piece')} for piece in {pieces}]"
+            case op.MatMul(sources=(left, right), shape=(_, rows, depth, columns)):
+                shape = f"{rows}, {depth}, {columns}, turned={step.is_turned}"
+                return f"products({left.name}, {right.name}, {shape})"
         assert isinstance(step, steps.Cell)
         return f"[{self._read(step)}]"
 
@@ -262,7 +286,7 @@ class _Module:
                 value = f"{'moment' if result.is_date else 'duration'}({value})"
             yield f"{title!r}: {value}"
 
-    def _numbers(self, name: str, values: Floats) -> str:
+    def _numbers(self, name: str, values: Array) -> str:
         if values.ndim == 1:
             inside = wrapped(list(map(_literal, values.tolist())), "    ")
         else:

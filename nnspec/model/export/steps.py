@@ -6,15 +6,21 @@ some way from the current one.
 
 from __future__ import annotations
 
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
-from typing import Literal
+from itertools import product
+from typing import Literal, TypeVar
 
 from nnspec.arrays import Floats
+from nnspec.diagnostics import error
 from nnspec.formula.infix import Dialect
-from nnspec.graph.operations import Map, Operation, operation
+from nnspec.graph.operations import Map, MatMul, Operation, Reduce, Take, operation
+from nnspec.graph.views import factors, members
 from nnspec.table.numerals import spell
+
+T = TypeVar("T")
+MOST_TERMS = 1_000_000  # beside those of dense layers, in a format that has no loops
 
 Kind = Literal["number", "share", "date", "time", "category", "string"]
 _CASES = {"nan": "NaN", "nat": "NaT"}
@@ -127,6 +133,29 @@ def in_loop(step: Map, dialect: Dialect) -> tuple[list[str], str]:
     return kept, dialect.write(step.node, values, keep)
 
 
+def pieces(step: Reduce, terms: Sequence[T]) -> Iterator[list[T]]:
+    """For each element, those of the source's terms that it is made from."""
+    for places in members(step.size, step.source.size // step.size, step.stride).tolist():
+        yield [terms[place] for place in places]
+
+
+def products(step: MatMul, left: Sequence[T], right: Sequence[T]) -> Iterator[list[tuple[T, T]]]:
+    """For each element, the pairs of the sources' terms whose products it adds up."""
+    first, second = factors(step)
+    for rows, columns in zip(first.places.tolist(), second.transposed.places.tolist(), strict=True):
+        for row, column in product(rows, columns):
+            yield [(left[a], right[b]) for a, b in zip(row, column, strict=True)]
+
+
+def _term_count(step: Operation) -> int:
+    match step:
+        case MatMul(shape=(_, _, depth, _)):
+            return step.size * depth
+        case Reduce():
+            return step.source.size
+    return step.size if isinstance(step, Map | Take) else 0
+
+
 @dataclass(frozen=True)
 class ProgramResult:
     """Columns of `nnspec predict`, one for each element of `source`."""
@@ -159,3 +188,10 @@ class ExportProgram:
     def strings(self) -> tuple[ProgramColumn, ...]:
         """The columns that are read letter by letter."""
         return tuple(column for column in self.columns if column.kind == "string")
+
+    def check_terms(self, what: str) -> None:
+        """Refuses a program that is too long for a format that writes out every element."""
+        count = sum(map(_term_count, self.steps))
+        if count > MOST_TERMS:
+            message = f"{what} would have {count:,} terms, and the limit is {MOST_TERMS:,}"
+            raise error("export-limit", message, help="export it as ONNX, C or Python")

@@ -20,6 +20,7 @@ NUMBER_FORMATS = {"number": "General", "share": "0.00%", "date": DATE, "time": T
 def write(model: ModelParts, name: str) -> bytes:
     layout = SheetLayout(program_of(model))
     _check("columns", layout.width, MOST_COLUMNS)
+    layout.program.check_terms("a row of the workbook")
     _check("rows", len(layout.lists), MOST_ROWS)
     _check("columns", 1 + max(len(items) for _, items in layout.lists), MOST_COLUMNS)
     stream = BytesIO()
