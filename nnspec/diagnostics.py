@@ -75,7 +75,10 @@ class Diagnostic:
         return f"{place}{self.severity}[{self.code}]: {self.message}{use}{advice}"
 
     def to_json(self) -> dict[str, object]:
-        span = self.span
+        span, use = self.span, self.used_at
+        used = (
+            {"used_at": {"file": use.file, "line": use.line, "column": use.column}} if use else {}
+        )
         return {
             "severity": self.severity,
             "code": self.code,
@@ -84,6 +87,7 @@ class Diagnostic:
             "line": (span.line or None) if span else None,
             "column": (span.column or None) if span else None,
             "help": self.help,
+            **used,
         }
 
 

@@ -264,6 +264,7 @@ def test_a_plugin_s_error_shows_its_line_and_the_spec_s(network, layer, code, li
     fault = refusal(network, f"hidden 100 tanh; layer {layer}")
     assert (fault.code, fault.used_at.text) == (code, f"layer {layer}")
     assert fault.span.file.endswith("own.py")
+    assert fault.to_json()["used_at"] == {"file": "spec.nn", "line": 3, "column": 28}
     shown = render(fault).plain
     assert shown.index(line) < shown.index("::: spec.nn:3:28") < shown.index(f"layer {layer}")
 
