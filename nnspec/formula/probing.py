@@ -8,6 +8,7 @@ import linecache
 import sys
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import suppress
+from functools import cache
 from traceback import walk_stack, walk_tb
 from types import CodeType
 from typing import Any
@@ -132,12 +133,17 @@ def _reader(sizes: Floats, layout: Indexes) -> Callable[[str], Floats]:
     """Gives each name the sizes in an order and with signs of its own."""
 
     def read(name: str) -> Floats:
-        random = np.random.default_rng(list(name.encode()))
-        order, signs = random.permutation(_COUNT), random.choice([-1, 1], _COUNT)
+        order, signs = _shuffle(name)
         values = np.where(np.isnan(sizes), np.nan, signs * np.nan_to_num(sizes[order], nan=1))
         return np.asarray(values[layout])
 
     return read
+
+
+@cache
+def _shuffle(name: str) -> tuple[Indexes, Indexes]:
+    random = np.random.default_rng(list(name.encode()))
+    return random.permutation(_COUNT), random.choice([-1, 1], _COUNT)
 
 
 def _watched_line(trial: Trial, sizes: Floats, layout: Indexes, code: CodeType) -> Span | None:

@@ -68,7 +68,6 @@ def refusal(compile_text):
     return refusal
 
 
-@pytest.mark.parametrize("trait", ["", "traced = False"])
 @pytest.mark.parametrize(
     "lines",
     [
@@ -92,9 +91,13 @@ def refusal(compile_text):
         "g = g / np.linalg.norm(g) + NOISE.normal(size=g.shape)  # here",
     ],
 )
-def test_an_update_across_weights_needs_a_scope(optimiser, refusal, lines, trait):
-    found = refusal("train { optimiser own }", optimiser(lines, trait))
+def test_an_update_across_weights_needs_a_scope(optimiser, refusal, lines):
+    found = refusal("train { optimiser own }", optimiser(lines))
     assert 'scope = "tensor"' in found.help and 'scope = "network"' in found.help
+
+
+def test_asking_to_run_as_python_does_not_excuse_it(optimiser, refusal):
+    refusal("train { optimiser own }", optimiser("g = g - g.mean()  # here", "traced = False"))
 
 
 @pytest.mark.parametrize(

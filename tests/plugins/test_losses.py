@@ -28,7 +28,7 @@ OWN = """
 """
 
 
-def counts(mean, rows=1500, seed=0):
+def counts(mean, rows=1000, seed=0):
     """A table, and each row's true mean."""
     random = np.random.default_rng(seed)
     a, b = random.normal(size=(2, rows)).clip(-2.5, 2.5)
@@ -51,7 +51,7 @@ def choices(program):
 def test_the_recipe_learns_rare_and_large_counts(run_text, mean):
     (data, _), (fresh, rates) = counts(mean), counts(mean, 5000, seed=1)
     text = "predict y; split { test none }; train { loss poisson; restarts 4 }"
-    model = run_text(text, data=data).model
+    model = run_text(text, data=data, jobs=1).model
     answers = predicted(model, fresh)
     assert answers.min() > 0
     assert predicted(model, data).mean() == pytest.approx(data["y"].mean(), rel=0.1)
@@ -61,7 +61,7 @@ def test_the_recipe_learns_rare_and_large_counts(run_text, mean):
 
 def test_a_quantile_covers_its_share(run_text):
     (data, _), (fresh, _) = counts(200), counts(200, 5000, seed=1)
-    model = run_text("predict y; train { loss quantile(0.9); restarts 4 }", data=data).model
+    model = run_text("predict y; train { loss quantile(0.9); restarts 4 }", data=data, jobs=1).model
     assert np.mean(fresh["y"] <= predicted(model, fresh)) == pytest.approx(0.9, abs=0.03)
 
 
