@@ -3,7 +3,7 @@ import os
 from importlib import import_module
 from tempfile import TemporaryDirectory
 
-from benchmarks.speed import habits, history, peers, restarts, streaming, sweep, wide
+from benchmarks.speed import habits, history, own, peers, restarts, streaming, sweep, wide
 
 PARTS = {
     "peers": lambda: peers.compare(options.only, options.peers, options.rounds),
@@ -13,6 +13,8 @@ PARTS = {
     "predict-file": lambda: streaming.compare(options.rounds),
     "start-up": lambda: habits.start_up(options.rounds),
     "copies": lambda: habits.copies(options.rounds),
+    "plugins": lambda: own.plugins(options.rounds),
+    "own-dense": lambda: own.dense(options.rounds),
     "late": lambda: habits.late(options.rounds),
     "growth": lambda: habits.growth(options.rounds),
     "restarts": lambda: restarts.overhead(options.rounds),

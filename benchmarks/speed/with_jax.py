@@ -17,8 +17,8 @@ def _nets(workload, layers, x):
     return x
 
 
-def _loss(layers, workload, x, target):
-    nets = _nets(workload, layers, x)
+def _loss(layers, workload, x, target, forward=_nets):
+    nets = forward(workload, layers, x)
     if workload.is_classic:
         return 0.5 * jnp.square(target - jax.nn.sigmoid(nets)).sum()
     return -(target * jax.nn.log_softmax(nets)).sum() / workload.batch
@@ -33,6 +33,13 @@ def _sparse_descent(workload, layers, x, target):
     return [(matrix.at[x].set(moved[0][0], unique_indices=True), moved[0][1]), *moved[1:]]
 
 
+def _moments(first, second, slopes):
+    return (
+        jax.tree.map(lambda m, g: 0.9 * m + 0.1 * g, first, slopes),
+        jax.tree.map(lambda v, g: 0.999 * v + 0.001 * g * g, second, slopes),
+    )
+
+
 def _step(workload, state, example):
     layers, first, second, count = state
     rate, each = workload.rate, jax.tree.map
@@ -41,8 +48,7 @@ def _step(workload, state, example):
     slopes = jax.grad(_loss)(layers, workload, *example)
     if not workload.is_classic:
         count += 1
-        first = each(lambda m, g: 0.9 * m + 0.1 * g, first, slopes)
-        second = each(lambda v, g: 0.999 * v + 0.001 * g * g, second, slopes)
+        first, second = _moments(first, second, slopes)
         size, spread = rate / (1 - 0.9**count), 1 / (1 - 0.999**count)
         changes = each(lambda m, v: -size * m / (jnp.sqrt(v * spread) + 1e-8), first, second)
     elif workload.momentum:
@@ -52,12 +58,40 @@ def _step(workload, state, example):
     return each(jnp.add, layers, changes), first, second, count
 
 
+def _normalised_nets(workload, layers, x):
+    """Each hidden layer has PReLU, and then layer normalisation."""
+    *hidden, (last, last_biases) = layers
+    for matrix, biases, slopes, gains, shifts in hidden:
+        x = x @ matrix + biases
+        x = jnp.where(x > 0, x, slopes * x)
+        x = x - x.mean(-1, keepdims=True)
+        x = x * jax.lax.rsqrt(jnp.square(x).mean(-1, keepdims=True) + 1e-5) * gains + shifts
+    return x @ last + last_biases
+
+
+def _lamb_step(workload, state, example):
+    layers, first, second, count = state
+    slopes = jax.grad(_loss)(layers, workload, *example, _normalised_nets)
+    count += 1
+    first, second = _moments(first, second, slopes)
+    size, spread = 1 / (1 - 0.9**count), 1 / (1 - 0.999**count)
+
+    def moved(weight, m, v):
+        step = size * m / (jnp.sqrt(v * spread) + 1e-6) + 0.01 * weight
+        above, below = jnp.vdot(weight, weight), jnp.vdot(step, step)
+        trust = jnp.where((above > 0) & (below > 0), jnp.sqrt(above / below), 1.0)
+        return weight - workload.rate * trust * step
+
+    return jax.tree.map(moved, layers, first, second), first, second, count
+
+
 class Jax:
     name = "JAX"
+    nets, step = staticmethod(_nets), staticmethod(_step)
 
     def __init__(self, workload):
         self.workload, self.networks = workload, workload.networks
-        starts = [workload.first_weights(seed) for seed in range(self.networks)]
+        starts = [self.start(seed) for seed in range(self.networks)]
         self.first = (
             jax.tree.map(lambda *parts: jnp.stack(parts), *starts)
             if self.networks > 1
@@ -73,15 +107,18 @@ class Jax:
         self.form = min(timed, key=lambda pair: pair[0])[1]
         self.compile_seconds = self.form[2]
 
+    def start(self, seed):
+        return self.workload.first_weights(seed)
+
     def _compile(self, inputs, unroll):
         workload = self.workload
-        shape = (-1,) if workload.is_classic else (-1, workload.batch)
+        shape = (-1,) if workload.batch == 1 else (-1, workload.batch)
         data = tuple(jnp.asarray(x.reshape(*shape, x.shape[1])) for x in (inputs, workload.data[1]))
 
         def train(layers, data, epochs):
             def epoch(_, state):
                 return jax.lax.scan(
-                    lambda s, x: (_step(workload, s, x), None), state, data, unroll=unroll
+                    lambda s, x: (self.step(workload, s, x), None), state, data, unroll=unroll
                 )[0]
 
             zeros = jax.tree.map(jnp.zeros_like, layers)
@@ -100,7 +137,17 @@ class Jax:
 
     def outputs(self):
         layers = jax.tree.map(lambda x: x[0], self.layers) if self.networks > 1 else self.layers
-        nets = _nets(self.workload, layers, self.workload.data[0])
+        nets = self.nets(self.workload, layers, self.workload.data[0])
         return np.asarray(
             jax.nn.sigmoid(nets) if self.workload.is_classic else jax.nn.softmax(nets)
         )
+
+
+class NormalisedJax(Jax):
+    """With what own_plugins.py has: PReLU, layer normalisation and LAMB."""
+
+    nets, step = staticmethod(_normalised_nets), staticmethod(_lamb_step)
+
+    def start(self, seed):
+        *hidden, output = super().start(seed)
+        return [*((w, b, b + 0.25, b + 1, b) for w, b in hidden), output]  # `b` is zeros

@@ -34,14 +34,17 @@ def table(workload):
 class Nnspec:
     name = "nnspec"
 
-    def __init__(self, workload):
-        self.workload, self.table = workload, table(workload)
+    def __init__(self, workload, plugins=()):
+        self.workload, self.table, self.plugins = workload, table(workload), plugins
         self.networks = workload.networks
         self.train(1)
         self.compile_seconds = self.result.seconds["compile"]
 
+    def spec(self, epochs):
+        return spec(self.workload, epochs)
+
     def train(self, epochs):
-        self.result = nnspec.compile(spec(self.workload, epochs), data=self.table).run()
+        self.result = nnspec.compile(self.spec(epochs), data=self.table, plugins=self.plugins).run()
         assert self.result.engine == "native"
         return self.result.seconds["train"]
 
