@@ -1,10 +1,10 @@
 """The NumPy engine: one batch after another, with nothing clever."""
 
 import math
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from functools import partial
 from itertools import pairwise
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -20,7 +20,17 @@ from nnspec.graph import Graph
 from nnspec.graph.evaluation import Values
 from nnspec.graph.operations import Dropout
 from nnspec.tensors import ScopedUpdate
+from nnspec.tensors.optimisers import Uniform
 from nnspec.tracing import RATE
+
+
+class Replay(NamedTuple):
+    """What an update works out on its way, and no kernel keeps."""
+
+    gradient: Floats  # of the loss alone
+    kept: Mapping[int, Floats]  # dropout's multipliers, examples × units, by the layer's number
+    draws: Sequence[Uniform]  # for each group of a scoped update
+    unpulled: Floats | None  # with `l1`: the new weights before its pull
 
 
 class NumpyEngine:
@@ -66,6 +76,17 @@ class NumpyEngine:
             for name, (net, output, gradient) in self.training.signals.items()
         }
 
+    def replay(self, batch: Presentation, factor: float) -> Replay:
+        """Works through one batch, with the schedule's `factor`, from the weights and the state."""
+        (start, end), update = batch.bounds.tolist(), self.task.update
+        loss, gradient = self._batch(batch.examples[start:end], Halt(), batch, start)
+        kept = {each.layer: _kept(each, batch, np.arange(start, end)).T for each in self._dropouts}
+        groups = range(len(update.groups) if isinstance(update, ScopedUpdate) else 0)
+        draws = [partial(_uniform, _noise_key(batch, start, number)) for number in groups]
+        pulls = any(each.l1 for each in self.task.penalties.values())
+        unpulled = self._update(gradient, loss, factor, batch, start) if pulls else None
+        return Replay(gradient, kept, draws, unpulled)
+
     def _batch(
         self, batch: Indexes, halt: Halt, epoch: Presentation | None = None, position: int = 0
     ) -> tuple[float, Floats]:
@@ -101,7 +122,8 @@ class NumpyEngine:
 
     def _update(
         self, gradient: Floats, loss: float, factor: float, epoch: Presentation, position: int
-    ) -> None:
+    ) -> Floats:
+        """Changes the weights and the state, and gives the weights as the optimiser left them."""
         task, update, average = self.task, self.task.update, self.state.get(AVERAGE)
         assert update
         if task.clip:
@@ -114,6 +136,7 @@ class NumpyEngine:
             weights, state = self._each_weight(update, gradient, loss, rate)
         else:
             weights, state = self._each_group(update, gradient, loss, rate, epoch, position)
+        unpulled = weights
         if any(each.l1 for each in task.penalties.values()):
             weights = PULLED.evaluate("value", weight=weights, pull=rate * task.pulls)
         self.weights = np.where(task.free, weights, self.weights).astype(task.dtype)
@@ -121,6 +144,7 @@ class NumpyEngine:
             values = {"mean": average, "weight": self.weights, "share": 1 - (task.average or 0)}
             state[AVERAGE] = AVERAGED.evaluate("value", **values)
         self.state = {name: np.asarray(part) for name, part in state.items()}
+        return unpulled
 
     def _each_weight(
         self, update: Update, gradient: Floats, loss: float, rate: float
@@ -147,17 +171,21 @@ class NumpyEngine:
     ) -> tuple[Floats, dict[str, Any]]:
         weights, state = self.weights.copy(), dict[str, Any]()
         gradient = np.where(self.task.free, gradient, 0)
-        key = randomness.epoch_key(words(epoch.key), words(epoch.epoch), words(Purpose.NOISE))
         for number, group in enumerate(update.groups):
             values = {name: self.state[name] for name in map(group.key, group.state)}
             values |= {"weight": weights[group.places], "gradient": gradient[group.places]}
-            own = randomness.draw(randomness.draw(key, words(position)), words(number))
+            own = _noise_key(epoch, position, number)
             uniform, rest = partial(_uniform, own), partial(np.random.default_rng, own)
             with update.blamed():
                 results = update.step(group, values | {"loss": loss, "rate": rate}, uniform, rest)
                 weights[group.places] = results.pop("weight")
                 state |= {k: x + np.zeros_like(self.state[k]) for k, x in results.items()}
         return weights, state
+
+
+def _noise_key(epoch: Presentation, position: int, group: int) -> Any:
+    key = randomness.epoch_key(words(epoch.key), words(epoch.epoch), words(Purpose.NOISE))
+    return randomness.draw(randomness.draw(key, words(position)), words(group))
 
 
 def _uniform(key: Indexes, stream: int, shape: tuple[int, ...]) -> Any:

@@ -46,6 +46,8 @@ class Step:
     after: Floats
     state_before: State
     state_after: State
+    batch: Presentation | None = None  # with `fed`, what the NumPy engine needs to replay it
+    fed: Examples | None = None
 
 
 class Measurer:
@@ -147,7 +149,7 @@ class PythonLoop(EpochLoop):
         inputs, targets = self.fed.written_out(rows)
         return Step(
             batch.epoch + 1, rows, inputs, targets, signals, loss, float(factor),
-            before, after, state, new_state,
+            before, after, state, new_state, batch, self.fed,
         )  # fmt: skip
 
     def _advance(self, halt: Halt, most: int | None) -> None:

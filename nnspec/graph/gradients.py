@@ -32,10 +32,13 @@ from nnspec.graph.operations import (
 from nnspec.graph.views import View, factors, members, multiplied, reduced
 
 
-def gradients(output: Operation, seed: Operation) -> dict[Operation, Operation]:
-    """The gradient of everything between the parameters and an output whose gradient is `seed`."""
+def gradients(output: Operation, seed: Operation, *inputs: Operation) -> dict[Operation, Operation]:
+    """The gradient of everything from the parameters and any `inputs` to an output.
+
+    `seed` is the output's own.
+    """
     order = walk([output])
-    wanted = {each for each in learned(order) if not each.detached}
+    wanted = {each for each in learned(order, inputs) if not each.detached}
     terms: defaultdict[Operation, list[Operation]] = defaultdict(list, {output: [seed]})
     found = {}
     for each in reversed(order):

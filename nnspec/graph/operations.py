@@ -252,9 +252,9 @@ def learns(operation: Operation) -> bool:
     return isinstance(operation, Weights)
 
 
-def learned(order: Iterable[Operation]) -> set[Operation]:
-    """The operations whose values depend on one network's parameters."""
-    found: set[Operation] = set()
+def learned(order: Iterable[Operation], also: Iterable[Operation] = ()) -> set[Operation]:
+    """The operations whose values depend on one network's parameters, or on those of `also`."""
+    found = set(also)
     for each in order:
         if learns(each) or (not isinstance(each, Pool) and not found.isdisjoint(each.sources)):
             found.add(each)

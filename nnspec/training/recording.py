@@ -7,6 +7,7 @@ import numpy as np
 from nnspec.compiler import Compiled
 from nnspec.diagnostics import Diagnostic
 from nnspec.engines import Step
+from nnspec.engines.numpy_engine import NumpyEngine, Replay
 from nnspec.training.prepare import Workspace, prepare
 from nnspec.training.restarts import at_limits, restart_rows
 from nnspec.training.scoring import forward_step
@@ -28,6 +29,7 @@ class Recording:
             setup.encoding,
             setup.compiled_task.engine,
         )
+        self._replayer: NumpyEngine | None = None
         self.notes = list(setup.compiled_task.notes)
         if compiled.search:
             self._note("this is one candidate of the search")
@@ -46,6 +48,16 @@ class Recording:
             yield self._forward_pass()
         elif done < self.count:
             self._note(f"training ends after step {done}")
+
+    def replay(self, step: Step) -> Replay:
+        """The values within a step that its engine did not keep."""
+        if step.batch is None or step.fed is None:
+            return Replay(np.zeros_like(step.before), {}, (), None)
+        engine = self._replayer = self._replayer or NumpyEngine(self.task, step.fed, step.before)
+        engine.feed(step.fed)
+        # A kernel leaves out the state that nothing reads.
+        engine.weights, engine.state = step.before, {**engine.state, **step.state_before}
+        return engine.replay(step.batch, step.rate_factor)
 
     def describe(self, example: int) -> str:
         if (starts := self._examples.starts) is None:

@@ -26,6 +26,7 @@ def spec(network="hidden 2 tanh", train="", predict="kind", stop="epoch >= 3"):
 def worked_lines(markdown):
     """Each table row's symbol, working and value."""
     text = re.sub(r"</?sub>|\\", "", markdown).replace("−", "-").replace("×", "*")
+    text = text.replace("²", "**2")
     rows = re.findall(r"^\| (.*) \| (.*) \| (.*) \|$", text, re.MULTILINE)
     return [row for row in rows if row[0] != "Quantity"]
 

@@ -1,7 +1,7 @@
 """What a trace is made of, and how it is written as terminal text, Markdown or LaTeX.
 
-Mathematics is Unicode text with subscripts written `w_{36}`. Users' text occurs only in headings,
-prose and captions.
+Mathematics is Unicode text with subscripts written `w_{36}`. Users' text occurs in headings, prose
+and captions, and in mathematics only through `verbatim`.
 """
 
 import re
@@ -13,6 +13,19 @@ from rich.text import Text
 from nnspec.wording import visible
 
 _SUBSCRIPT = re.compile(r"_\{([^}]*)\}")
+_QUOTE = "\0"  # which `visible` takes out of any name
+
+
+def verbatim(name: str) -> str:
+    """A plugin's name for something, as a part of mathematics."""
+    return f"{_QUOTE}{visible(name)}{_QUOTE}"
+
+
+def _writer(symbols: Callable[[str], str], names: Callable[[str], str]) -> Callable[[str], str]:
+    """What writes mathematics, from what writes its `verbatim` names and what writes the rest."""
+    return lambda text: "".join(
+        (names if place % 2 else symbols)(part) for place, part in enumerate(text.split(_QUOTE))
+    )
 
 
 @dataclass(frozen=True)
@@ -59,10 +72,11 @@ def blanked(block: Block) -> Block:
 
 
 def terminal(blocks: Iterable[Block]) -> Iterator[Text]:
-    def maths(text: str) -> str:
+    def symbols(text: str) -> str:
         parts = _SUBSCRIPT.sub(lambda own: own[1] if own[1][0].isdigit() else f"_{own[1]}", text)
         return visible(parts)
 
+    maths = _writer(symbols, str)
     for block in blocks:
         match block:
             case Heading(level, text):
@@ -74,7 +88,7 @@ def terminal(blocks: Iterable[Block]) -> Iterator[Text]:
             case WorkedTable(caption, formulas, lines):
                 yield Text(visible(caption), "cyan")
                 yield from (Text(f"  {maths(formula)}", "dim") for formula in formulas)
-                width = max(len(maths(line.symbol)) for line in lines)
+                width = max((len(maths(line.symbol)) for line in lines), default=0)
                 for line in lines:
                     working = f"{maths(line.working)} = " if line.working else ""
                     start = f"    {maths(line.symbol):{width}} = {working}"
@@ -86,10 +100,11 @@ def markdown(blocks: Iterable[Block]) -> Iterator[str]:
     def words(text: str) -> str:
         return re.sub(r"[\\`*_\[\]<>|#&~$!:@]", r"\\\g<0>", visible(text))
 
-    def maths(text: str) -> str:
+    def symbols(text: str) -> str:
         parts = map(words, _SUBSCRIPT.split(text))
         return "".join(f"<sub>{part}</sub>" if n % 2 else part for n, part in enumerate(parts))
 
+    maths = _writer(symbols, words)
     for block in blocks:
         match block:
             case Heading(level, text):
@@ -101,7 +116,7 @@ def markdown(blocks: Iterable[Block]) -> Iterator[str]:
             case WorkedTable(caption, formulas, lines):
                 yield from (f"**{words(caption)}**", "")
                 yield from (f"{maths(formula)}\n" for formula in formulas)
-                yield from ("| Quantity | Working | Value |", "|---|---|--:|")
+                yield from ("| Quantity | Working | Value |", "|---|---|--:|") if lines else ()
                 yield from (f"| {' | '.join(_cells(line, maths))} |" for line in lines)
         yield ""
 
@@ -136,6 +151,8 @@ _LATEX_MATHS = {
     "δ": r"\delta ",
     "η": r"\eta ",
     "μ": r"\mu ",
+    "τ": r"\tau ",
+    "²": "^2",
 }
 
 
@@ -154,10 +171,10 @@ def latex(blocks: Iterable[Block]) -> Iterator[str]:
             case WorkedTable(caption, formulas, lines):
                 heading = [f"\\textbf{{{_latex_words(caption)}}}", *map(_latex_maths, formulas)]
                 yield " \\\\*\n".join(heading) + "\\nopagebreak"
-                yield r"\begin{longtable}{|p{2.6cm}|p{10.5cm}|p{2.6cm}|} \hline"
-                for line in lines:
-                    yield " & ".join(_cells(line, _latex_maths)) + r" \\ \hline"
-                yield r"\end{longtable}"
+                if lines:
+                    yield r"\begin{longtable}{|p{2.6cm}|p{10.5cm}|p{2.6cm}|} \hline"
+                    yield from (" & ".join(_cells(x, _latex_maths)) + r" \\ \hline" for x in lines)
+                    yield r"\end{longtable}"
         yield ""
     yield r"\end{document}"
 
@@ -167,12 +184,17 @@ def _latex_words(text: str) -> str:
 
 
 def _latex_maths(text: str) -> str:
+    maths = _writer(_latex_symbols, lambda name: f"\\textrm{{{_latex_words(name)}}}")
+    return f"${maths(text)}$" if text else ""
+
+
+def _latex_symbols(text: str) -> str:
     def name(found: re.Match[str]) -> str:
         return f"\\mathrm{{{_latex_words(found[0])}}}"
 
     text = re.sub(r"(?<=\d)e\+?(−?)0?(\d+)", r"·10^{\1\2}", text)
     text = re.sub(r"(?<![{a-zA-Z])[a-zA-Z](?:[a-zA-Z0-9]|_(?!\{))+", name, text)
-    return f"${text.translate(str.maketrans(_LATEX_MATHS))}$" if text else ""
+    return text.translate(str.maketrans(_LATEX_MATHS))
 
 
 def _cells(line: Line, maths: Callable[[str], str]) -> list[str]:

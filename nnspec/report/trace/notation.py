@@ -1,21 +1,22 @@
 """Numbers, sums and traced formulas, written out."""
 
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass
-from itertools import islice
+from itertools import accumulate, islice
 from typing import Any
 
 import numpy as np
 
+from nnspec.arrays import Floats
 from nnspec.formula import Formula, Node
 from nnspec.formula.infix import ARITHMETIC, ATOM, BINDINGS, PRODUCT, SUM, Dialect, Expression
-from nnspec.formula.node import BOOLEAN, PRIMITIVES, fold, walk
-from nnspec.report.trace.document import Line
+from nnspec.formula.node import PRIMITIVES, fold, walk
+from nnspec.report.trace.document import Line, verbatim
 
 _SIGNS = str.maketrans("-*", "−×")
 # Rounding does not matter here, so a sum or a product needs no brackets within its like.
 _TEXTBOOK = Dialect(
-    {name: text.translate(_SIGNS) for name, text in ARITHMETIC.items() if name not in BOOLEAN}
+    {name: text.translate(_SIGNS) for name, text in ARITHMETIC.items()}
     | {"sigmoid": "1 / (1 + exp(−{0}))", "softplus": "log(1 + exp({0}))"}
     | {"expm1": "exp({0}) − 1", "log1p": "log(1 + {0})"},
     bindings=BINDINGS
@@ -39,12 +40,16 @@ class Notation:
     def product(self, *values: Any) -> str:
         return " × ".join(map(self.factor, values))
 
-    def sum(self, terms: Iterable[str]) -> str:
+    def sum(self, terms: Iterable[str], between: str = " + ") -> str:
         shown = list(islice(terms, self.limit + 1))
-        return " + ".join(shown if len(shown) <= self.limit else [*shown[:-1], "…"])
+        return between.join(shown if len(shown) <= self.limit else [*shown[:-1], "…"])
 
     def products(self, left: Iterable[Any], right: Iterable[Any]) -> str:
         return self.sum(map(self.product, left, right))
+
+    def chained(self, deltas: Floats, slopes: Floats) -> Iterator[str]:
+        """The terms of the chain rule, without those whose slope is 0."""
+        return map(self.product, deltas[slopes != 0], slopes[slopes != 0])
 
     def line(self, symbol: str, working: str, value: Any) -> Line:
         answer = self.number(value)
@@ -75,26 +80,38 @@ class Notation:
         return _within_reason(fold([root], write)[root].text)
 
     def symbolic(
-        self, formula: Formula, output: str, names: Mapping[Node, str], symbol: str
+        self,
+        formula: Formula,
+        output: str,
+        names: Mapping[Node, str],
+        symbol: str,
+        always: bool = False,
     ) -> list[str]:
-        """The equation for `symbol`, unless the formula branches."""
+        """The equation for `symbol`. One that branches is left out, unless `always` wanted."""
         root = formula.outputs[output]
+        branches = any(node.operation == "where" for node in walk([root]))
+        text = "" if branches and not always else self.written(root, names)
+        return [f"{symbol} = {text}"] if text else []
+
+    def written(self, root: Node, names: Mapping[Node, str]) -> str:
+        """A formula in symbols, or nothing if it is long."""
 
         def write(node: Node, terms: list[Expression]) -> Expression:
             if node in names and not (node is root and terms):
                 return Expression(names[node])
             if node.operation == "variable":
-                return Expression(node.value.rpartition(":")[2])
+                own, _, given = node.value.partition(":")  # as in `setting:rate`
+                return Expression(verbatim(given) if given else own)
             return _applied(node, terms) if terms else Expression(self.factor(node.value))
 
-        if any(node.operation == "where" for node in walk([root])):
-            return []
-        text = _within_reason(fold([root], write)[root].text)
-        return [f"{symbol} = {text}"] if text else []
+        return _within_reason(fold([root], write)[root].text)
 
 
 def bracketed(terms: str) -> str:
-    return f"({terms})" if " + " in terms or " − " in terms else terms
+    """In brackets if it is a sum."""
+    depths = accumulate((letter == "(") - (letter == ")") for letter in terms)
+    outer = "".join(letter for letter, depth in zip(terms, depths, strict=True) if not depth)
+    return f"({terms})" if " + " in outer or " − " in outer else terms
 
 
 def _within_reason(text: str) -> str:
@@ -104,4 +121,8 @@ def _within_reason(text: str) -> str:
 def _applied(node: Node, terms: list[Expression]) -> Expression:
     """Writes one primitive. Text that is already too long to show grows no further."""
     longest = max(terms, key=lambda term: len(term.text))
-    return longest if len(longest.text) >= LONGEST_FORMULA else _TEXTBOOK.apply(node, terms)
+    if len(longest.text) >= LONGEST_FORMULA:
+        return longest
+    if node.operation == "multiply" and len({*node.arguments}) == 1 and longest.binding < ATOM:
+        return Expression(f"({longest.text})²", PRODUCT)
+    return _TEXTBOOK.apply(node, terms)

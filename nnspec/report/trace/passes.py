@@ -2,23 +2,22 @@
 
 from collections.abc import Callable, Iterator
 from functools import partial
-from itertools import starmap
-from operator import mul
 from typing import Any
 
 import numpy as np
 
 from nnspec.arrays import Floats
-from nnspec.engines import Step
-from nnspec.formula import Formula, sigmoid
+from nnspec.formula import Formula, Node, sigmoid
 from nnspec.formula.node import variable
 from nnspec.formula.tracer import symbol
-from nnspec.graph import computed
+from nnspec.graph import Operation, computed
+from nnspec.graph.operations import Weights
 from nnspec.network import Head
-from nnspec.report.trace.document import Block, Givens, Line, WorkedTable
+from nnspec.report.trace.document import Block, Givens, Line, WorkedTable, verbatim
+from nnspec.report.trace.elements import Elements
+from nnspec.report.trace.flow import Flow, slope_by
 from nnspec.report.trace.notation import Notation, bracketed
-from nnspec.report.trace.numbering import Numbering, Placed
-from nnspec.training.recording import Recording
+from nnspec.report.trace.numbering import Placed, Wired
 
 # The slopes that textbooks write in terms of the output.
 _X: Any = symbol("x")
@@ -30,25 +29,21 @@ Written = tuple[str, str]  # in symbols, and in numbers
 class Working:
     """One row of a step's batch. `net`, `output` and `delta` are indexed by a unit's number."""
 
-    def __init__(
-        self, recording: Recording, numbering: Numbering, write: Notation, step: Step, row: int
-    ) -> None:
-        self.recording, self.numbering, self.write = recording, numbering, write
-        self.task, self.step, self.row = recording.task, step, row
-        inputs = np.append(0, step.inputs[row])
-        signals = [step.layers[layer.name] for layer in numbering.layers]
-        self.output = np.concatenate([inputs, *(each.output[row] for each in signals)])
-        self.net = np.concatenate([np.zeros_like(inputs), *(each.net[row] for each in signals)])
-        self.delta = np.concatenate([np.zeros_like(inputs), *(each.delta[row] for each in signals)])
+    def __init__(self, flow: Flow, write: Notation, row: int) -> None:
+        self.flow, self.write, self.row = flow, write, row
+        self.task, self.step, self.numbering = flow.task, flow.step, flow.numbering
+        self.output, self.net = flow.output[row], flow.net[row]
+        self.delta, self.kept = flow.delta[row], flow.kept[row]
 
-    def heads(self, layer: Placed) -> list[tuple[Head, range]]:
+    def heads(self, layer: Wired) -> list[tuple[Head, range]]:
         return [(head, layer.units[span]) for head, span in layer.layer.spans()][: self.write.limit]
 
-    def kept(self, layer: Placed, q: int) -> float:
-        """What dropout multiplied a unit's output by."""
-        if layer.name not in self.task.dropout:
-            return 1
-        return 1 / (1 - self.task.dropout[layer.name]) if self.output[q] or self.delta[q] else 0
+    def arguments(self, layer: Wired, q: int) -> dict[str, float]:
+        return self.flow.arguments(layer, q - layer.units.start, self.row)
+
+    def plugin_result(self, layer: Placed) -> str:
+        """The letter for what a plugin layer's `forward` gives."""
+        return "f" if layer.name in self.task.dropout else "o"
 
 
 class Forward(Working):
@@ -58,15 +53,41 @@ class Forward(Working):
         yield self._givens("Targets", "d", outputs, self.step.targets[self.row])
         for layer in self.numbering.layers:
             if layer.name in self.task.dropout:
-                kept = [self.kept(layer, q) for q in layer.units]
+                kept = self.kept[layer.units]
                 yield self._givens(f"Dropout's multipliers in {layer.name}", "m", layer.units, kept)
-            yield from (self._table(layer, head, units) for head, units in self.heads(layer))
+            if isinstance(layer, Wired):
+                yield from (self._table(layer, head, units) for head, units in self.heads(layer))
+            else:
+                yield self._plugin_table(layer)
+
+    def plugin_lines(self, layer: Placed) -> Iterator[tuple[Line, str]]:
+        """The lines that lead to a plugin layer's first results, each with its formula."""
+
+        def name(each: Operation, index: int) -> str:
+            if isinstance(each, Weights):
+                return self.numbering.weight(each.parameter.start + index).symbol
+            return f"o_{{{layer.sources[index]}}}"
+
+        plugin, inputs = self.flow.plugins[layer.name], {"x": self.output[layer.sources]}
+        elements = Elements(self.write, plugin.forward, inputs, self.flow.weights, name)
+        for unit, q in enumerate(layer.units[: self.write.limit]):
+            result = f"{self.plugin_result(layer)}_{{{q}}}"
+            yield from elements.lines(result, (plugin.output, unit), self.net[q])
+
+    def _plugin_table(self, layer: Placed) -> WorkedTable:
+        formulas, lines = [], [line for line, _ in self.plugin_lines(layer)]
+        if layer.name in self.task.dropout:
+            formulas.append("o_{q} = m_{q} f_{q}")
+            for q in layer.units[: self.write.limit]:
+                working = self.write.product(self.kept[q], self.net[q])
+                lines.append(self.write.line(f"o_{{{q}}}", working, self.output[q]))
+        return WorkedTable(f"Outputs of {layer.name}", formulas, lines)
 
     def _givens(self, caption: str, letter: str, units: range, values: Any) -> Givens:
         shown = zip(units[: self.write.limit], values, strict=False)
         return Givens(caption, [f"{letter}_{{{q}}} = {self.write.number(x)}" for q, x in shown])
 
-    def _table(self, layer: Placed, head: Head, units: range) -> WorkedTable:
+    def _table(self, layer: Wired, head: Head, units: range) -> WorkedTable:
         lines = []
         for q in units[: self.write.limit]:
             lines += [self._net(layer, q), self._output(layer, head, units, q)]
@@ -74,18 +95,18 @@ class Forward(Working):
         formulas = [f"net_{{q}} = Σ w_{{pq}} o_{{p}}{bias}", *self._transfer(layer, head)]
         return WorkedTable(f"Net inputs and outputs of {layer.name} ({head.name})", formulas, lines)
 
-    def _transfer(self, layer: Placed, head: Head) -> list[str]:
+    def _transfer(self, layer: Wired, head: Head) -> list[str]:
         symbol = "f(net_{q})" if layer.name in self.task.dropout else "o_{q}"
         dropout = ["o_{q} = m_{q} f(net_{q})"] if layer.name in self.task.dropout else []
         if head.function is None:
             return [f"{symbol} = exp(net_{{q}}) / Σ exp(net_{{k}})", *dropout]
         if isinstance(head.function, Formula):
-            names = {variable("x"): "net_{q}"}
-            if equations := self.write.symbolic(head.function, "value", names, symbol):
+            names, learns = _names(head), bool(head.learned)
+            if equations := self.write.symbolic(head.function, "value", names, symbol, learns):
                 return equations + dropout
         return dropout or ["o_{q} = f(net_{q})"]
 
-    def _net(self, layer: Placed, q: int) -> Line:
+    def _net(self, layer: Wired, q: int) -> Line:
         unit = q - layer.units.start
         columns = layer.columns(unit)
         weights = self.step.before[layer.weights[unit, columns]]
@@ -94,27 +115,34 @@ class Forward(Working):
             terms.append(self.write.factor(self.step.before[layer.biases[unit]]))
         return self.write.line(f"net_{{{q}}}", " + ".join(filter(None, terms)), self.net[q])
 
-    def _output(self, layer: Placed, head: Head, units: range, q: int) -> Line:
+    def _output(self, layer: Wired, head: Head, units: range, q: int) -> Line:
         write = self.write
         if head.function is None:
             powers = write.sum(f"exp({write.number(self.net[k])})" for k in units)
             working = f"exp({write.number(self.net[q])}) / ({powers})"
         elif isinstance(head.function, Formula):
-            working = write.filled(head.function, "value", {"x": self.net[q]})
+            working = write.filled(head.function, "value", self.arguments(layer, q))
         else:
             working = f"f({write.number(self.net[q])})"
         if working and layer.name in self.task.dropout:
-            working = f"{write.factor(self.kept(layer, q))} × {bracketed(working)}"
+            working = f"{write.factor(self.kept[q])} × {bracketed(working)}"
         return write.line(f"o_{{{q}}}", working, self.output[q])
 
 
 class Backward(Working):
     def blocks(self) -> Iterator[Block]:
         *hidden, last = self.numbering.layers
+        assert isinstance(last, Wired)
         for index, (head, units) in enumerate(self.heads(last)):
-            yield self._table(last, units, partial(self._output_delta, index, head, units))
+            yield self._table(last, units, partial(self._output_delta, last, index, head, units))
+            yield from self._learned(last, head, units)
         for layer in reversed(hidden):
-            yield self._table(layer, layer.units, partial(self._hidden_delta, layer))
+            if isinstance(layer, Wired):
+                yield self._table(layer, layer.units, partial(self._hidden_delta, layer))
+                yield from self._learned(layer, layer.layer.heads[0], layer.units)
+            else:
+                yield self._table(layer, layer.units, partial(self._hidden_error, layer))
+                yield from self._passed_back(layer)
 
     def _table(self, layer: Placed, units: range, delta: Callable[[int], Written]) -> WorkedTable:
         formulas, lines = [], []
@@ -124,32 +152,65 @@ class Backward(Working):
             lines.append(self.write.line(f"δ_{{{q}}}", numbers, self.delta[q]))
         return WorkedTable(f"Deltas of {layer.name}", list(dict.fromkeys(formulas)), lines)
 
-    def _onward(self, q: int) -> list[tuple[float, float]]:
-        """The weight to each unit that this one feeds, and that unit's delta."""
-        return [(self.step.before[place], self.delta[r]) for place, r in self.numbering.onward(q)]
+    def _passed_back(self, layer: Placed) -> Iterator[Block]:
+        """What a plugin layer passes back to those of its sources that are hidden units."""
+        write, lines = self.write, []
+        for column in np.flatnonzero(layer.sources > self.task.network.inputs)[: write.limit]:
+            slopes, deltas = self.flow.slopes(layer, self.row), self.delta[layer.units]
+            working = write.sum(write.chained(deltas, slopes[None][column])) if slopes else ""
+            value = self.flow.passed_back[layer.name][self.row, column]
+            lines.append(write.line(f"back_{{{layer.sources[column]}}}", working, value))
+        if lines:
+            formula = f"back_{{p}} = Σ δ_{{q}} × ∂{self.plugin_result(layer)}_{{q}}/∂o_{{p}}"
+            yield WorkedTable(f"Passed back by {layer.name}", [formula], lines)
 
-    def _hidden_delta(self, layer: Placed, q: int) -> Written:
-        write, head, drops = self.write, layer.layer.heads[0], layer.name in self.task.dropout
-        onward = write.sum(starmap(write.product, self._onward(q)))
-        error: Written = "Σ w_{qr} δ_{r}", bracketed(onward or "0")
-        if drops:
-            error = _times(("m_{q}", write.factor(self.kept(layer, q))), error)
+    def _learned(self, layer: Wired, head: Head, units: range) -> Iterator[Block]:
+        """The two factors of each learned setting's gradient."""
+        if not head.learned:
+            return
+        write, is_hidden = self.write, layer is not self.numbering.layers[-1]
+        slopes = {f"∂f/∂{verbatim(name)}": slope_by(head, name) for name in head.learned}
+        formulas, lines = [], []
+        for q in units[: write.limit]:
+            symbols, numbers = self._hidden_error(layer, q) if is_hidden else ("−∂E/∂o_{q}", "")
+            formulas.append(f"e_{{q}} = {symbols}")
+            error = self.flow.unit_error(layer, q - layer.units.start, self.row)
+            lines.append(write.line(f"e_{{{q}}}", numbers, error))
+            for name, slope in slopes.items():
+                values = self.arguments(layer, q)
+                working, value = write.filled(slope, "slope", values), slope(**values)["slope"]
+                lines.append(write.line(f"{name}[{q}]", working, value))
+        for name, slope in slopes.items():
+            formulas += write.symbolic(slope, "slope", _names(head), f"{name}[q]", always=True)
+        caption = f"Slopes by the learned settings of {layer.name}"
+        yield WorkedTable(caption, list(dict.fromkeys(formulas)), lines)
+
+    def _hidden_error(self, layer: Placed, q: int) -> Written:
+        """What comes back to a unit from the layers that read it, and through its dropout."""
+        write, before = self.write, self.step.before
+        onward = [(before[place], self.delta[r]) for place, r in self.numbering.onward(q)]
+        passed = list(self.flow.passed_to(q, self.row))
+        symbols = ["Σ w_{qr} δ_{r}"] if onward or not passed else []
+        symbols += [f"{'Σ ' * (len(passed) > 1)}back_{{q}}"] if passed else []
+        numbers = [write.sum(write.product(*pair) for pair in onward), *map(write.factor, passed)]
+        error = " + ".join(symbols), " + ".join(filter(None, numbers)) or "0"
+        if layer.name in self.task.dropout:
+            return _times(("m_{q}", write.factor(self.kept[q])), error)
+        return error
+
+    def _hidden_delta(self, layer: Wired, q: int) -> Written:
+        head, error = layer.layer.heads[0], self._hidden_error(layer, q)
         if head.function is not None:
-            return _times(self._slope(head, q, from_output=not drops), error)
-        errors = [self.kept(layer, k) * sum(starmap(mul, self._onward(k))) for k in layer.units]
+            return _times(self._slope(layer, head, q), error)
+        errors = self.flow.error[self.row, layer.units]
         outputs = computed(partial(head.transfer, layer.name), self.net[None, layer.units])[0]
-        symbols, numbers = self._through_softmax(outputs, np.array(errors), q - layer.units.start)
+        symbols, numbers = self._through_softmax(outputs, errors, q - layer.units.start)
         return f"{symbols}, e_{{q}} = {error[0]}", numbers
 
-    def _output_delta(self, index: int, head: Head, units: range, q: int) -> Written:
+    def _output_delta(self, layer: Wired, index: int, head: Head, units: range, q: int) -> Written:
         write, criterion, unit = self.write, self.task.criteria[index], q - units.start
-        first = self.numbering.layers[-1].units.start
-        targets = self.step.targets[self.row, units.start - first : units.stop - first]
-        net, outputs = self.net[None, units], self.output[units]
-        x = computed(partial(criterion.argument, self.task.network, index), net)[0]
-        slopes = np.broadcast_to(criterion.loss.evaluate("slope", x=x, target=targets), x.shape)
-        scale = criterion.share * self.recording.row_weight(self.step, self.row)
-        errors, misses = -scale * slopes, targets - outputs
+        targets, outputs = self.step.targets[self.row, criterion.target.units], self.output[units]
+        (errors, scale), misses = self.flow.loss_errors(index, self.row), targets - outputs
         if criterion.reads == "log_probability":
             deltas = errors - outputs * errors.sum()
             general = (
@@ -165,7 +226,7 @@ class Backward(Working):
         error = self._as_miss(errors, misses, scale, targets[unit], q) or general
         if by == "net" or self.task.ignores_slope:
             return error
-        return _times(error, self._slope(head, q, from_output=True))
+        return _times(error, self._slope(layer, head, q))
 
     def _as_miss(
         self, errors: Floats, misses: Floats, scale: float, target: float, q: int
@@ -183,16 +244,24 @@ class Backward(Working):
         numbers = f"{factor(outputs[unit])} × ({factor(errors[unit])} − ({mean}))"
         return "f(net_{q}) × (e_{q} − Σ f(net_{k}) e_{k})", numbers
 
-    def _slope(self, head: Head, q: int, from_output: bool) -> Written:
+    def _slope(self, layer: Wired, head: Head, q: int) -> Written:
         assert head.function is not None
         value = head.function.outputs["value"] if isinstance(head.function, Formula) else None
-        if from_output and value in _SLOPES:
+        if layer.name not in self.task.dropout and value in _SLOPES:
             template = _SLOPES[value]
             return template.format("o_{q}"), template.format(self.write.factor(self.output[q]))
-        slope = head.function.evaluate("slope", x=self.net[q : q + 1])
+        slope = head.function.evaluate("slope", **{**self.arguments(layer, q), "x": self.net[[q]]})
         return "f'(net_{q})", self.write.factor(np.ravel(slope)[0])
 
 
+def _names(head: Head) -> dict[Node, str]:
+    """The symbols for the variables of a transfer function."""
+    learned = {variable(f"setting:{name}"): f"{verbatim(name)}[q]" for name in head.learned}
+    return {variable("x"): "net_{q}", **learned}
+
+
 def _times(*factors: Written) -> Written:
-    symbols, numbers = (" × ".join(filter(None, side)) for side in zip(*factors, strict=True))
+    symbols, numbers = (
+        " × ".join(map(bracketed, filter(None, side))) for side in zip(*factors, strict=True)
+    )
     return symbols, numbers

@@ -3,11 +3,16 @@
 from collections.abc import Iterator
 from typing import Any
 
-from nnspec.engines import Step
+import numpy as np
+
+from nnspec.arrays import Floats
+from nnspec.engines.engine import AVERAGE
+from nnspec.network import PluginLayer
 from nnspec.report.trace.changes import Changes
 from nnspec.report.trace.document import Block, Givens, Heading, Prose, WorkedTable
+from nnspec.report.trace.flow import Flow, Plugin
 from nnspec.report.trace.notation import Notation
-from nnspec.report.trace.numbering import Numbering
+from nnspec.report.trace.numbering import Numbering, Placed, Wired, rows_and_columns
 from nnspec.report.trace.passes import Backward, Forward
 from nnspec.training.recording import Recording
 from nnspec.wording import spelt_call
@@ -17,29 +22,33 @@ WHOLE, SAMPLE = 10, 3  # a network up to this wide is shown whole, and a wider o
 
 def walkthrough(recording: Recording, digits: int, limit: int | None) -> Iterator[Block]:
     write = Notation(digits, limit or (WHOLE if _width(recording) <= WHOLE else SAMPLE))
-    numbering = Numbering(recording.plan, recording.task)
     yield Heading(1, f"Trace of {recording.name}")
-    for number, step in enumerate(recording.steps(), 1):
+    for number, flow in enumerate(_flows(recording), 1):
         if number == 1:
-            yield from _network(recording, numbering, write, step)
-        trains = step.epoch > 0
+            yield from _network(recording, write, flow)
+        step, trains = flow.step, flow.step.epoch > 0
         yield Heading(2, f"Step {number}, in epoch {step.epoch}" if trains else "No training")
         for row, example in enumerate(step.rows[: write.limit]):
             yield Heading(3, recording.describe(example))
             for direction in (Forward, Backward) if trains else (Forward,):
-                yield from direction(recording, numbering, write, step, row).blocks()
+                yield from direction(flow, write, row).blocks()
         if (hidden := len(step.rows) - write.limit) > 0:
             yield Prose(f"The batch has {hidden:,} more; a higher --limit shows them.")
         if trains:
             yield Heading(3, "Update")
             losses = ", ".join(dict.fromkeys(target.loss.name for target in recording.plan.targets))
             yield WorkedTable(f"The batch's loss ({losses})", [], [write.line("E", "", step.loss)])
-            yield from Changes(recording, numbering, write, step).blocks()
+            yield from Changes(flow, write).blocks()
 
 
-def _network(
-    recording: Recording, numbering: Numbering, write: Notation, first: Step
-) -> Iterator[Block]:
+def _flows(recording: Recording) -> Iterator[Flow]:
+    numbering = Numbering(recording.plan, recording.task)
+    plugins = {x.name: Plugin(x) for x in numbering.layers if not isinstance(x, Wired)}
+    return (Flow(recording, numbering, plugins, step) for step in recording.steps())
+
+
+def _network(recording: Recording, write: Notation, first: Flow) -> Iterator[Block]:
+    numbering = first.numbering
     names = recording.encoding.unit_names[: write.limit]
     inputs = ", ".join(f"{number} is {name}" for number, name in enumerate(names, 1))
     outputs = numbering.layers[-1].units
@@ -52,21 +61,42 @@ def _network(
         "A weight's subscripts are the unit it leaves and the unit it feeds. A bias is a weight "
         "whose input is 1. A delta is minus the slope of the loss E by a unit's net input."
     )
+    if first.plugins:
+        yield Prose(
+            "A plugin layer has no net inputs, so its deltas are by its outputs before any "
+            "dropout. Its parameters' elements are counted from 1 along each axis."
+        )
     if _width(recording) > write.limit:
         yield Prose(f"Only the first {write.limit} units and terms are shown; --limit sets that.")
     if call := recording.plan.train.optimiser:
         yield Prose(f"Optimiser: {spelt_call(call.name, call.arguments)}.")
-    for layer in numbering.layers:
+    for layer, stated in zip(numbering.layers, recording.plan.layers, strict=True):
+        if call := stated.plugin:
+            yield from _plugin(layer, spelt_call(call.name, call.arguments), write, first)
         equations = [
-            f"{weight.symbol} = {write.number(first.before[weight.place])}"
+            f"{weight.symbol} = {write.number(first.step.before[weight.place])}"
             for weight in numbering.weights(layer, write.limit)
         ]
-        yield Givens(f"Starting weights of {layer.name} ({_span(layer.units)})", equations)
+        if equations:
+            yield Givens(f"Starting weights of {layer.name} ({_span(layer.units)})", equations)
+
+
+def _plugin(layer: Placed, call: str, write: Notation, first: Flow) -> Iterator[Block]:
+    """What a plugin layer reads, and its formula, which serves every row."""
+    runs = np.split(layer.sources, np.flatnonzero(np.diff(layer.sources) != 1) + 1)
+    reads = write.sum((_span(range(run[0], run[-1] + 1)) for run in runs), ", ")
+    yield Prose(f"{layer.name} is {call}, from {reads} to {_span(layer.units)}.")
+    lines = Forward(first, write, 0).plugin_lines(layer)
+    if formulas := [formula for _, formula in lines if formula]:
+        yield WorkedTable(f"Formulas of {layer.name}", formulas, [])
+    else:
+        yield Prose("Its formula is too long to write out, so only its answers are shown.")
 
 
 def _width(recording: Recording) -> int:
     network = recording.task.network
-    return max(max(layer.size, network.fan_in(layer)) for layer in network.layers)
+    sides = (side for each in network.values for side in rows_and_columns(each.shape))
+    return max(*sides, *network.sizes.values(), *map(network.fan_in, network.layers))
 
 
 def _span(units: range) -> str:
@@ -78,33 +108,49 @@ def trace_json(recording: Recording) -> dict[str, Any]:
     return {
         "engine": recording.engine,
         "inputs": recording.encoding.unit_names,
-        "steps": [_step_json(recording, step) for step in recording.steps()],
+        "steps": [_step_json(flow) for flow in _flows(recording)],
     }
 
 
-def _step_json(recording: Recording, step: Step) -> dict[str, Any]:
-    network = recording.task.network
-    layers: list[dict[str, Any]] = [
-        {
-            "name": name,
-            "nets": step.layers[name].net.tolist(),
-            "outputs": step.layers[name].output.tolist(),
-            "deltas": step.layers[name].delta.tolist() if step.epoch else None,
-        }
-        for name in network.sizes
-    ]
-    for keys, flat in (
-        (("weights", "biases"), step.before),
-        (("weight_changes", "bias_changes"), step.after.astype(float) - step.before),
-        (("new_weights", "new_biases"), step.after),
-    ):
-        for layer, parts in zip(layers, network.unpack(flat).values(), strict=True):
-            layer |= {key: part.tolist() for key, part in zip(keys, parts.values(), strict=False)}
+def _step_json(flow: Flow) -> dict[str, Any]:
+    step = flow.step
+    arrays: dict[str, Floats] = {"values": step.before}
+    arrays |= {"gradients": flow.gradient} if step.epoch else {}
+    arrays |= {"changes": step.after - flow.weights, "new_values": step.after}
+    arrays |= {"averages": step.state_after[AVERAGE]} if step.epoch and flow.task.average else {}
     return {
         "epoch": step.epoch,
         "examples": (step.rows + 1).tolist(),
         "inputs": step.inputs.tolist(),
         "targets": step.targets.tolist(),
         "loss": step.loss,
-        "layers": layers,
+        **({"gradient_norm": flow.norm, "clipping": flow.clipping} if flow.task.clip else {}),
+        "layers": [_layer_json(flow, layer, arrays) for layer in flow.numbering.layers],
     }
+
+
+def _layer_json(flow: Flow, layer: Placed, arrays: dict[str, Floats]) -> dict[str, Any]:
+    """`arrays` have a number for each weight of the network."""
+
+    def if_trained(array: Floats) -> Any:
+        return array.tolist() if flow.step.epoch else None
+
+    found: dict[str, Any] = {"name": layer.name}
+    parameters = {
+        name: {key: parameter.view(flat).tolist() for key, flat in arrays.items()}
+        for name, parameter in layer.parameters.items()
+    }
+    if isinstance(layer.layer, PluginLayer):
+        found |= {"plugin": layer.layer.plugin, "inputs": flow.inputs(layer).tolist()}
+    else:
+        found["nets"] = flow.net[:, layer.units].tolist()
+    found["outputs"] = flow.output[:, layer.units].tolist()
+    found["deltas"] = if_trained(flow.delta[:, layer.units])
+    if isinstance(layer, Wired):
+        for name, one in (("weights", "weight"), ("biases", "bias")):
+            own = parameters.pop(name)
+            found |= {name: own.pop("values"), f"new_{name}": own.pop("new_values")}
+            found |= {f"{one}_{key}": values for key, values in own.items()}
+    else:
+        found["passed_back"] = if_trained(flow.passed_back[layer.name])
+    return found | {"parameters": parameters}
