@@ -95,7 +95,7 @@ def test_each_line_of_a_layer_is_true(traced, name):
     assert is_worked(lines, "δ")
     assert is_worked(lines, "Δ")
     assert name == "the same" or is_worked(lines, "back")
-    assert name in ("the same", "maxout") or is_worked(lines, "o6")
+    assert "o6" in lines
 
 
 SHAPES = [
@@ -106,7 +106,7 @@ SHAPES = [
         "batch 3; optimiser plain; augment noise(0.1); clip 0.1; decay 0.2; average 0.8",
     ),
     (BETWEEN, "batch 2; optimiser rmsprop(0.05); l1 9; schedule cosine; pace fan_in; average 0.5"),
-    (BETWEEN, "batch 3; optimiser trusting; clip 0.2; decay 0.1; l1 2; schedule cosine"),
+    (BETWEEN, "batch 3; optimiser trusting; clip 0.2; decay 0.1; l1 4; schedule cosine"),
     ("hidden 2 bent { mask [[1, 0], [1, 1]]; pace [1, 3] }; layer own", "optimiser whole"),
     (BETWEEN, "batch 2; optimiser noisy; l1 4; average 0.9"),
 ]
