@@ -4,6 +4,7 @@ import time
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
 
+from rich.cells import cell_len
 from rich.console import Console, RenderableType
 from rich.live import Live
 from rich.progress_bar import ProgressBar
@@ -18,6 +19,7 @@ from nnspec.model import Answer, Model
 from nnspec.model.answers import AnswerGraph
 from nnspec.report import tables
 from nnspec.report.curve import learning_curve
+from nnspec.report.parameters import nested
 from nnspec.report.summary import NONE_HELD_OUT, baselines_on
 from nnspec.report.tables import Styled, TextTable, figure, heading, label
 from nnspec.table import Table
@@ -101,6 +103,8 @@ def _story(result: Result) -> Iterator[Text]:
     if any(stop.kept_epoch != stop.epoch for stop in stops):
         kept = _epochs([stop.kept_epoch for stop in stops])
         yield Text(f"The weights are those of {kept}, where the validation loss was lowest.")
+    if result.task.average:
+        yield Text("The model holds the running mean of the weights.")
 
 
 def _epochs(epochs: list[int]) -> str:
@@ -133,16 +137,14 @@ def _footnotes(result: Result, part: str) -> Iterator[Text]:
 
 
 def _weights(result: Result) -> Iterator[Text]:
-    """Each layer's weights, as its block in a spec would state them."""
-    network = result.task.network
+    """Each layer's parameters. Weights and biases are as a block in a spec would state them."""
     members = result.model.committee.members if result.model else ()
     for number, flat in enumerate(members):
-        for layer in network.dense:
-            matrix, biases, *_ = network.unpack(flat)[layer.name].values()
-            *rows, last = (f"[{', '.join(f'{w:.6g}' for w in row)}]" for row in [*matrix, biases])
-            title = visible(layer.name) + (f" of member {number}" if len(members) > 1 else "")
-            rows_text = ",\n         ".join(rows)
-            yield Text.assemble((title, "bold"), f"\nweights [{rows_text}]\nbiases {last}")
+        for layer, parameters in result.task.network.unpack(flat).items():
+            title = visible(layer) + (f" of member {number}" if len(members) > 1 else "")
+            named = ((f"{visible(name)} ", values) for name, values in parameters.items())
+            lines = "\n".join(name + nested(values, cell_len(name)) for name, values in named)
+            yield Text.assemble((title, "bold"), "\n", lines or "no parameters")
 
 
 def _candidates(ranking: Ranking, restarted: bool) -> TextTable:

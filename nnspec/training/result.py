@@ -192,10 +192,7 @@ class Result:
     def _weights(self) -> dict[str, Any]:
         """`layers` are those of a committee's first member, and `members` has everyone's."""
         members = [
-            [
-                {"name": name, **{kind: array.tolist() for kind, array in layer.items()}}
-                for name, layer in weights_by_layer(self.task.network, flat).items()
-            ]
+            list(_layers_json(self.task.network, flat))
             for flat in (self.model.committee.members if self.model else ())
         ]
         first = {"layers": members[0] if members else []}
@@ -204,6 +201,15 @@ class Result:
 
 def _first_kept(networks: Sequence[TrainedNetwork]) -> TrainedNetwork:
     return next((each for each in networks if each.kept), networks[0])
+
+
+def _layers_json(network: Network, flat: Floats) -> Iterator[dict[str, Any]]:
+    """What plugins name goes under `parameters`, where it can clash with no other key."""
+    dense = {layer.name for layer in network.dense}
+    for name, arrays in network.unpack(flat).items():
+        own = {key: array.tolist() for key, array in arrays.items()}
+        usual = {key: own.pop(key) for key in ("weights", "biases") if name in dense}
+        yield {"name": name, **usual, **({"parameters": own} if own or not usual else {})}
 
 
 def weights_by_layer(network: Network, flat: Floats) -> dict[str, dict[str, Floats]]:

@@ -45,7 +45,7 @@ class Frame:
     """The model at one epoch, over the whole grid."""
 
     answers: Sequence[Answer]
-    nets: Floats  # of the first hidden layer
+    nets: Floats  # of the first dense hidden layer
 
 
 def regions(subject: Subject) -> Iterator[Plot]:
@@ -94,8 +94,8 @@ def _history(subject: Subject, points: int) -> tuple[list[int], list[Committee]]
 
 def _stage(model: Model, committee: Committee, points: Table) -> Frame:
     network, encoding, nets = model.network, model.encoding, np.empty((len(points), 0))
-    if len(network.layers) > 1 and len(model.committee.members) == 1:
-        first = Graph({"net": network.forward(encoding.units)[network.layers[0].name].net})
+    if len(network.dense) > 1 and len(model.committee.members) == 1:
+        first = Graph({"net": network.forward(encoding.units)[network.dense[0].name].net})
         nets = first(encoding.raw.read(points, None), None, committee.weights)["net"].T
     return Frame(replace(model, committee=committee).answers(points), nets[:, :MOST_BOUNDARIES])
 
@@ -176,7 +176,8 @@ class _Scene:
             self.canvas.colorbar(dots, shrink=0.8, label=label(self.target.name))
         caption = f"Dots are the rows{'; triangles were held out' if holds_out else ''}."
         if self.stages[-1].nets.size:
-            caption += " Each dashed line is the boundary of a unit in the first hidden layer."
+            layer = label(self.subject.model.network.dense[0].name)
+            caption += f" Each dashed line is the boundary of a unit in {layer}."
         return "Decision regions" if classes else "Fitted surface", caption
 
     def _paint(self, axes: Axes, answer: Answer, scale: Normalize) -> list[Any]:

@@ -10,9 +10,12 @@ from nnspec.engines.totals import terms
 from nnspec.graph import Graph
 from nnspec.model import Model
 from nnspec.model.baselines import weights_of
+from nnspec.network import Layer
 from nnspec.report.html.canvas import INK, PALETTE, Plot, colour, legend, new_axes
 from nnspec.report.html.subject import Subject
 from nnspec.report.html.wiring import sources_of, unit_name
+from nnspec.report.parameters import indexed, learned_by
+from nnspec.report.tables import label
 from nnspec.scores import loss, scaled
 from nnspec.training import Result
 
@@ -40,7 +43,7 @@ def surface(subject: Subject) -> Iterator[Plot]:
         shades = [str(shade) for shade in np.linspace(1, 0.62, len(levels) - 1)]
         bands = axes.contourf(x, y, losses, levels, colors=shades)
         axes.contour(bands, colors="#00000030", linewidths=0.4)
-        canvas.colorbar(bands, shrink=0.85, label="training loss", format="%.2g")
+        canvas.colorbar(bands, shrink=0.85, label="training loss", format="%.3g")
     lines = []
     for index, (_, path) in enumerate(paths):
         lines += axes.plot(*path.T, ".-", color=colour(index), linewidth=1.1, markersize=4)
@@ -91,12 +94,17 @@ def losses_over(subject: Subject, result: Result, x: Floats, y: Floats) -> Float
 
 def _weight_name(model: Model, flat: int) -> str:
     net = model.network
-    places = net.unpack(np.arange(net.weight_count, dtype=float))
-    for layer in net.dense:
-        weights, biases, *_ = places[layer.name].values()
-        for unit, source in np.argwhere(weights == flat):
-            ends = sources_of(net, layer)[source], (layer.name, unit)
-            return " → ".join(unit_name(model, end) for end in ends)
-        for unit in np.flatnonzero(biases == flat).tolist():
-            return f"bias of {unit_name(model, (layer.name, unit))}"
+    for layer in net.layers:
+        for name, parameter in net.parameters[layer.name].items():
+            if not parameter.start <= flat < parameter.stop:
+                continue
+            index = flat - parameter.start
+            if not isinstance(layer, Layer):
+                return f"{indexed(label(name), parameter.shape, index)} of {label(layer.name)}"
+            if name == "weights":
+                unit, source = divmod(index, parameter.shape[1])
+                ends = sources_of(net, layer)[source], (layer.name, unit)
+                return " → ".join(unit_name(model, end) for end in ends)
+            setting, units = learned_by(layer).get(name, ("bias", range(layer.size)))
+            return f"{label(setting)} of {unit_name(model, (layer.name, units[index]))}"
     raise IndexError(flat)

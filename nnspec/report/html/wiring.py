@@ -1,20 +1,34 @@
 """The network: a diagram if it is small, maps of its weights if not, and pictures for images."""
 
 import math
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from itertools import islice
 from typing import Any
 
 import numpy as np
 from matplotlib.axes import Axes
 from matplotlib.collections import LineCollection
 from matplotlib.figure import Figure
+from matplotlib.patches import Rectangle
 from matplotlib.ticker import MaxNLocator
 
 from nnspec.arrays import Floats
 from nnspec.model import Model
-from nnspec.network import Layer, Network
-from nnspec.report.html.canvas import BLUE, INK, SIGNED, WIDE, PageTable, Piece, Plot, new_axes
+from nnspec.network import AnyLayer, Layer, Network, PluginLayer
+from nnspec.report.html.canvas import (
+    BLUE,
+    GREY,
+    INK,
+    MOST_VECTOR_POINTS,
+    SIGNED,
+    WIDE,
+    PageTable,
+    Piece,
+    Plot,
+    new_axes,
+)
 from nnspec.report.html.subject import Subject
+from nnspec.report.parameters import indexed, learned_by, rows_and_columns
 from nnspec.report.tables import label
 from nnspec.wording import counted
 
@@ -22,6 +36,7 @@ RED = "#c8372d"
 MOST_DRAWN_UNITS, MOST_DRAWN_WEIGHTS, MOST_WRITTEN_WEIGHTS = 16, 400, 12
 MOST_DRAWN_LAYERS = 24
 MOST_MAPS, MOST_PICTURES, MOST_NAMED = 9, 64, 24
+MOST_PLOTTED_PARAMETERS = 6  # of one layer
 FEWEST_PIXELS = 36
 
 Unit = tuple[str | None, int]  # its layer's name, which is None for the inputs, and its index
@@ -30,30 +45,41 @@ Unit = tuple[str | None, int]  # its layer's name, which is None for the inputs,
 def network(subject: Subject) -> Iterator[Piece]:
     model = subject.model
     net, members = model.network, model.committee.members
-    layers = _first_member(model)
+    values = net.unpack(members[0])
     whose = f" This is the first of the committee's {len(members):,}." if len(members) > 1 else ""
     widest = max(net.inputs, *net.sizes.values())
-    is_small = net.weight_count <= MOST_DRAWN_WEIGHTS and len(layers) <= MOST_DRAWN_LAYERS
+    is_small = net.weight_count <= MOST_DRAWN_WEIGHTS and len(values) <= MOST_DRAWN_LAYERS
     if is_small and widest <= MOST_DRAWN_UNITS:
         caption = "Blue weights are positive and red negative; a unit shows its bias."
-        yield Plot("Diagram", caption + whose, _diagram(model), wide=len(layers) > 2)
-        yield from (_weights_sheet(model, layer, w, b) for layer, (w, b) in layers)
+        if len(net.dense) < len(net.layers):
+            caption += " A grey box is a plugin's layer, and dashed lines are its inputs."
+        yield Plot("Diagram", caption + whose, _diagram(model), wide=len(values) > 2)
+        for layer in net.layers:
+            if isinstance(layer, Layer):
+                yield _weights_sheet(model, layer, values[layer.name])
+            else:
+                yield from _parameter_sheets(layer, values[layer.name])
         return
     if width := image_width(subject):
         yield from _pictures(model, width, whose)
-    for layer, (weights, _) in layers[:MOST_MAPS]:
-        caption = f"{counted(layer.size, 'unit')} by {counted(weights.shape[1], 'source')}.{whose}"
-        yield Plot(f"Weights of {label(layer.name)}", caption, _weight_map(model, layer, weights))
+    for layer in net.layers[:MOST_MAPS]:
+        own = values[layer.name]
+        if isinstance(layer, Layer):
+            weights, own = own["weights"], {name: own[name] for name in learned_by(layer)}
+            caption = f"{counted(layer.size, 'unit')} by {counted(weights.shape[1], 'source')}."
+            title = f"Weights of {label(layer.name)}"
+            yield Plot(title, caption + whose, _weight_map(model, layer, weights))
+        yield from _parameter_plots(layer, own, whose)
 
 
 def _first_member(model: Model) -> list[tuple[Layer, tuple[Floats, Floats]]]:
-    """Each layer, with its weights and biases."""
+    """Each dense layer, with its weights and biases."""
     net = model.network
     own = net.unpack(model.committee.members[0])
     return [(x, (own[x.name]["weights"], own[x.name]["biases"])) for x in net.dense]
 
 
-def sources_of(net: Network, layer: Layer) -> list[Unit]:
+def sources_of(net: Network, layer: AnyLayer) -> list[Unit]:
     units: list[Unit] = []
     for source in layer.sources:
         if isinstance(source, str):
@@ -90,6 +116,10 @@ def _diagram(model: Model) -> Figure:
         for index in range(count)
     }
     _draw_weights(axes, model, places)
+    for column, plugin in enumerate(net.layers, 1):
+        if isinstance(plugin, PluginLayer):
+            half = 0.24 * (len(sizes) - 0.5) / (width - 1)  # a little wider than a unit
+            _draw_plugin(axes, net, [places[x] for x in sources_of(net, plugin)], column, half)
     x, y = np.array(list(places.values())).T
     axes.scatter(x, y, s=520, c="white", edgecolors=INK, zorder=3)
     for layer, (_, biases) in _first_member(model):
@@ -101,14 +131,26 @@ def _diagram(model: Model) -> Figure:
             shift, side = (-15, "right") if unit[0] is None else (15, "left")
             look: dict[str, Any] = {"textcoords": "offset points", "va": "center", "size": 8}
             axes.annotate(unit_name(model, unit), tuple(place), (shift, 0), ha=side, **look)
-    functions = [", ".join(dict.fromkeys(h.name for h in layer.heads)) for layer in net.dense]
-    titles = [
-        f"{label(one.name)}\n{label(f)}" for one, f in zip(net.layers, functions, strict=True)
-    ]
+    titles = [f"{label(layer.name)}\n{label(_function(layer))}" for layer in net.layers]
     axes.set_xticks(range(len(sizes)), ["inputs", *titles], size=8)
     axes.set(yticks=[], xlim=(-0.25, len(sizes) - 0.75), ylim=(-1.03, 0.03), frame_on=False)
     axes.tick_params(length=0)
     return canvas
+
+
+def _function(layer: AnyLayer) -> str:
+    if isinstance(layer, PluginLayer):
+        return layer.plugin
+    return ", ".join(dict.fromkeys(head.name for head in layer.heads))
+
+
+def _draw_plugin(axes: Axes, net: Network, sources: list[Floats], column: int, half: float) -> None:
+    """A box round its units. The lines end at the box, as any unit may read any input."""
+    look: dict[str, Any] = {"facecolor": "#e8ebef", "edgecolor": GREY, "clip_on": False}
+    axes.add_patch(Rectangle((column - half, -1.02), 2 * half, 1.04, zorder=1.5, **look))
+    ends = (np.array([column - half, (source[1] - 0.5) / 2]) for source in sources)
+    lines = [_edge(net, source, end) for source, end in zip(sources, ends, strict=True)]
+    axes.add_collection(LineCollection(lines, colors=GREY, linewidths=0.9, linestyles="--"))
 
 
 def _draw_weights(axes: Axes, model: Model, places: dict[Unit, Floats]) -> None:
@@ -137,10 +179,10 @@ def _draw_weights(axes: Axes, model: Model, places: dict[Unit, Floats]) -> None:
 
 def _edge(net: Network, start: Floats, end: Floats) -> Floats:
     """A connection's line. A shortcut bows, to pass between the units of the layer halfway."""
-    if end[0] - start[0] < 1.5:
+    if end[0] - start[0] < 1.2:
         return np.array([start, end])
     column, height = (start + end) / 2
-    units, along = net.layers[int(column) - 1].size, np.linspace(0, 1, 21)[:, None]
+    units, along = net.layers[max(int(column), 1) - 1].size, np.linspace(0, 1, 21)[:, None]
     bow = np.clip(math.floor(height * units + 0.501) / units - height, -0.25, 0.25)
     return np.asarray(start + along * (end - start) + 4 * along * (1 - along) * [0, bow])
 
@@ -151,14 +193,72 @@ def _short(value: float) -> str:
     )
 
 
-def _weights_sheet(model: Model, layer: Layer, weights: Floats, biases: Floats) -> PageTable:
+def _weights_sheet(model: Model, layer: Layer, values: Mapping[str, Floats]) -> PageTable:
+    """A column for each source, for the bias, and for each learned setting."""
     sources = [unit_name(model, unit) for unit in sources_of(model.network, layer)]
+    learned: dict[str, dict[int, float]] = {}
+    for name, (setting, units) in learned_by(layer).items():
+        learned.setdefault(setting, {}).update(zip(units, values[name], strict=True))
     rows = [
-        [unit_name(model, (layer.name, index)), *(f"{value:.4g}" for value in (*row, bias))]
-        for index, (row, bias) in enumerate(zip(weights, biases, strict=True))
+        [unit_name(model, (layer.name, unit)), *_cells([*row, bias])]
+        + [f"{own[unit]:.4g}" if unit in own else "" for own in learned.values()]
+        for unit, (row, bias) in enumerate(zip(values["weights"], values["biases"], strict=True))
     ]
-    title = f"Weights of {label(layer.name)}"
-    return PageTable(title, ["unit", *sources, "bias"], rows, folded=len(sources) > 8)
+    header = ["unit", *sources, "bias", *map(label, learned)]
+    return PageTable(f"Weights of {label(layer.name)}", header, rows, folded=len(sources) > 8)
+
+
+def _parameter_sheets(layer: AnyLayer, values: Mapping[str, Floats]) -> Iterator[PageTable]:
+    """A table for each parameter with several axes, and one for the rest together."""
+    rest: list[list[str]] = []
+    for name, array in values.items():
+        matrix = array.reshape(rows_and_columns(array.shape))
+        names = [indexed(label(name), array.shape[:-1], row) for row in range(len(matrix))]
+        rows = [[own, *_cells(row)] for own, row in zip(names, matrix, strict=True)]
+        if array.ndim > 1:
+            yield _numbered_sheet(f"{label(name)} of {label(layer.name)}", rows)
+        else:
+            rest += rows
+    if rest:
+        yield _numbered_sheet(f"Parameters of {label(layer.name)}", rest)
+
+
+def _numbered_sheet(title: str, rows: list[list[str]]) -> PageTable:
+    width = max(map(len, rows))
+    header = ["", *map(str, range(1, width))] if width > 2 else ["", "value"]
+    rows = [row + [""] * (width - len(row)) for row in rows]
+    return PageTable(title, header, rows, folded=width > 9 or len(rows) > MOST_DRAWN_UNITS)
+
+
+def _cells(values: Iterable[float]) -> list[str]:
+    return [f"{value:.4g}" for value in values]
+
+
+def _parameter_plots(layer: AnyLayer, values: Mapping[str, Floats], whose: str) -> Iterator[Piece]:
+    """Of a plugin's parameters or of learned settings. Single numbers go in a table."""
+    arrays = {name: array for name, array in values.items() if array.size > 1}
+    if len(arrays) > MOST_PLOTTED_PARAMETERS:
+        whose += f" The first {MOST_PLOTTED_PARAMETERS} of the layer's {len(arrays):,} are shown."
+    for name, array in list(arrays.items())[:MOST_PLOTTED_PARAMETERS]:
+        if array.ndim > 1:
+            canvas = _map(array.reshape(rows_and_columns(array.shape)), "column", "row")[0]
+        else:
+            canvas = _dots(array, "unit" if isinstance(layer, Layer) else "element", label(name))
+        caption = f"{' × '.join(f'{side:,}' for side in array.shape)} values"
+        caption += ", with a column for each place on the last axis." if array.ndim > 2 else "."
+        yield Plot(f"{label(name)} of {label(layer.name)}", caption + whose, canvas)
+    singles = {name: array.reshape(()) for name, array in values.items() if array.size == 1}
+    yield from _parameter_sheets(layer, singles)
+
+
+def _dots(values: Floats, across: str, up: str) -> Figure:
+    canvas, axes = new_axes(across, up)
+    is_crowd = len(values) > MOST_VECTOR_POINTS
+    places = np.arange(1, len(values) + 1)
+    axes.plot(places, values, ".", markersize=2 if is_crowd else 6, rasterized=is_crowd)
+    axes.xaxis.set_major_locator(MaxNLocator(5, integer=True))
+    axes.grid()
+    return canvas
 
 
 def _signed(axes: Axes, values: Floats, **options: Any) -> Any:
@@ -166,14 +266,19 @@ def _signed(axes: Axes, values: Floats, **options: Any) -> Any:
     return axes.imshow(values, cmap=SIGNED, vmin=-reach, vmax=reach, **options)
 
 
-def _weight_map(model: Model, layer: Layer, weights: Floats) -> Figure:
-    canvas, axes = new_axes("source", "unit")
+def _map(weights: Floats, across: str, up: str) -> tuple[Figure, Axes]:
+    canvas, axes = new_axes(across, up)
     rows, columns = weights.shape
     extent = (0.5, columns + 0.5, rows + 0.5, 0.5)
     image = _signed(axes, weights, aspect="auto", extent=extent, interpolation="nearest")
     canvas.colorbar(image, shrink=0.8).outline.set_visible(False)
     for axis in (axes.xaxis, axes.yaxis):
-        axis.set_major_locator(MaxNLocator("auto", integer=True))
+        axis.set_major_locator(MaxNLocator("auto", integer=True, min_n_ticks=1))
+    return canvas, axes
+
+
+def _weight_map(model: Model, layer: Layer, weights: Floats) -> Figure:
+    (canvas, axes), (rows, columns) = _map(weights, "source", "unit"), weights.shape
     sources = sources_of(model.network, layer)
     if columns <= MOST_NAMED and sources[0][0] is None:
         names = [unit_name(model, unit) for unit in sources]
@@ -205,21 +310,37 @@ def image_width(subject: Subject) -> int | None:
 
 
 def _pictures(model: Model, width: int, whose: str) -> Iterator[Plot]:
+    """Of the first array that has a value for each input of a layer that reads the image."""
     net = model.network
-    layer, (weights, _) = _first_member(model)[0]
-    column = {unit: index for index, unit in enumerate(sources_of(net, layer))}
-    # A pixel with several units is shown by its first, and one that is not read stays white.
-    firsts = [
-        column.get((None, u[0]), -1) if u else -1 for u in model.encoding.input_units.values()
-    ]
-    pictures = np.pad(weights[:MOST_PICTURES], ((0, 0), (0, 1)))[:, firsts]
-    names = [unit_name(model, (layer.name, index)) for index in range(len(pictures))]
-    some = f"the first {MOST_PICTURES} units" if layer.size > MOST_PICTURES else "each unit"
-    caption = (
-        f"The weights from the image to {some} of {label(layer.name)}: blue excites, red inhibits."
+    values = net.unpack(model.committee.members[0])
+    candidates = (
+        (layer, name, array)
+        for layer in net.layers
+        if any(isinstance(source, range) for source in layer.sources)
+        for name, array in values[layer.name].items()
+        if array.shape[-1:] == (net.fan_in(layer),)
     )
-    canvas = picture_grid(pictures.reshape(len(pictures), -1, width), names)
-    yield Plot("What the units look for", caption + whose, canvas, wide=True)
+    for layer, name, array in islice(candidates, 1):
+        weights = array.reshape(rows_and_columns(array.shape))
+        column = {unit: index for index, unit in enumerate(sources_of(net, layer))}
+        # A pixel with several units is shown by its first, and one that is not read stays white.
+        firsts = [
+            column.get((None, u[0]), -1) if u else -1 for u in model.encoding.input_units.values()
+        ]
+        pictures = np.pad(weights[:MOST_PICTURES], ((0, 0), (0, 1)))[:, firsts]
+        shown, is_cut, of = range(len(pictures)), len(weights) > MOST_PICTURES, label(layer.name)
+        if isinstance(layer, Layer):
+            title = "What the units look for"
+            names = [unit_name(model, (layer.name, unit)) for unit in shown]
+            some = f"the first {MOST_PICTURES} units" if is_cut else "each unit"
+            caption = f"The weights from the image to {some} of {of}: blue excites, red inhibits."
+        else:
+            title = f"{label(name)} of {of}, as images"
+            names = [indexed(label(name), array.shape[:-1], row) for row in shown]
+            some = f"The first {MOST_PICTURES} rows" if is_cut else "Each row"
+            caption = f"{some}, laid out as the inputs are: blue is positive and red negative."
+        canvas = picture_grid(pictures.reshape(len(pictures), -1, width), names)
+        yield Plot(title, caption + whose, canvas, wide=True)
 
 
 def picture_grid(pictures: Floats, names: Sequence[str]) -> Figure:

@@ -81,7 +81,7 @@ class Changes:
     def _clipping(self, most: float) -> WorkedTable:
         write, flow = self.write, self.flow
         slopes = flow.replay.gradient[self.task.free]
-        squares = write.sum(f"{write.factor(slope)}²" for slope in slopes)
+        squares = write.sum(f"({write.number(slope)})²" for slope in slopes)
         ratio = f"min(1, {write.number(most)} / {write.number(flow.norm)})" if flow.norm else ""
         lines = [
             write.line("norm", f"sqrt({squares})", flow.norm),

@@ -81,29 +81,34 @@ class Flow:
         self.recording, self.numbering, self.plugins = recording, numbering, plugins
         self.task, self.step, self.replay = recording.task, step, recording.replay(step)
         self.weights = step.before.astype(float)
-        inputs = np.pad(step.inputs, ((0, 0), (1, 0))).astype(float)
-        signals = [step.layers[layer.name] for layer in numbering.layers]
-        self.output = np.hstack([inputs, *(each.output for each in signals)])
-        self.net = np.hstack([np.zeros_like(inputs), *(each.net for each in signals)])
-        self.delta = np.hstack([np.zeros_like(inputs), *(each.delta for each in signals)])
-        self.kept = np.ones_like(self.output)  # what dropout multiplied each output by
+        # Column by column, so that the zeros beside a wide table's inputs take no memory.
+        shape = len(step.rows), numbering.count + 1
+        self.output, self.net, self.delta = (np.zeros(shape, order="F") for _ in range(3))
+        self.output[:, 1 : self.task.network.inputs + 1] = step.inputs
+        for layer in numbering.layers:
+            own, units = step.layers[layer.name], layer.units
+            self.output[:, units], self.net[:, units] = own.output, own.net
+            self.delta[:, units] = own.delta
+        # What dropout multiplied each output by.
+        self.kept = np.ones(shape) if self.replay.kept else np.broadcast_to(1.0, shape)
         for number, kept in self.replay.kept.items():
             self.kept[:, numbering.layers[number].units] = kept
         self.passed_back: dict[str, Floats] = {}  # by each plugin layer, to each of its sources
-        self.error = np.zeros_like(self.output)  # −∂E/∂f of a hidden unit, before its dropout
+        self.error = np.zeros(shape, order="F")  # −∂E/∂f of a hidden unit, before its dropout
         self._slopes: dict[tuple[str, int], dict[str | None, Floats] | None] = {}
         for layer in reversed(numbering.layers):
             self._pass_back(layer)
 
     def _pass_back(self, layer: Placed) -> None:
         self.error[:, layer.units] *= self.kept[:, layer.units]
+        hidden = layer.sources > self.task.network.inputs
         if isinstance(layer, Wired):
-            back = self.delta[:, layer.units] @ self.weights[layer.weights]
+            back = self.delta[:, layer.units] @ self.weights[layer.weights[:, hidden]]
         else:  # an engine works out no delta that no weight needs
             deltas = self.delta[:, layer.units] = self.error[:, layer.units]
             back = self.plugins[layer.name].passed_back(self.inputs(layer), deltas, self.weights)
-            self.passed_back[layer.name] = back
-        np.add.at(self.error.T, layer.sources, back.T)
+            self.passed_back[layer.name], back = back, back[:, hidden]
+        np.add.at(self.error.T, layer.sources[hidden], back.T)
 
     def inputs(self, layer: Placed) -> Floats:
         return self.output[:, layer.sources]

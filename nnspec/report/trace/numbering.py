@@ -1,6 +1,5 @@
 """The textbook's names: units are numbered from the inputs upwards, and w_pq leads from p to q."""
 
-import math
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 from itertools import accumulate
@@ -12,6 +11,7 @@ from nnspec.engines import Task
 from nnspec.graph import Parameter
 from nnspec.network import AnyLayer, Layer
 from nnspec.plan import Plan
+from nnspec.report.parameters import indexed, learned_by, rows_and_columns
 from nnspec.report.trace.document import verbatim
 
 
@@ -44,10 +44,9 @@ class Wired(Placed):
     def learned(self, unit: int) -> dict[str, int]:
         """The place of each of a unit's learned settings."""
         return {
-            setting: self.parameters[name].start + unit - span.start
-            for number, (head, span) in enumerate(self.layer.spans())
-            if span.start <= unit < span.stop
-            for setting, name in zip(head.learned, self.layer.learned(number), strict=True)
+            setting: self.parameters[name].start + units.index(unit)
+            for name, (setting, units) in learned_by(self.layer).items()
+            if unit in units
         }
 
 
@@ -113,12 +112,8 @@ class Numbering:
             return Weight(f"w_{{{p}{comma}{layer.units[unit]}}}", place, unit, p)
         if name == "biases":
             return Weight(f"b_{{{layer.units[index]}}}", place, index)
-        unit, setting = next(
-            (span.start + index, setting)
-            for number, (head, span) in enumerate(layer.layer.spans())
-            for setting, own in zip(head.learned, layer.layer.learned(number), strict=True)
-            if own == name
-        )
+        setting, units = learned_by(layer.layer)[name]
+        unit = units[index]
         return Weight(f"{verbatim(setting)}[{layer.units[unit]}]", place, unit, setting=setting)
 
     def onward(self, number: int) -> Iterator[tuple[int, int]]:
@@ -127,14 +122,3 @@ class Numbering:
             for column in np.flatnonzero(layer.sources == number):
                 for unit in np.flatnonzero(layer.wired[:, column]):
                     yield int(layer.weights[unit, column]), layer.units[unit]
-
-
-def indexed(symbol: str, shape: tuple[int, ...], index: int) -> str:
-    """An element of an array, counted from 1 along each axis."""
-    places = np.unravel_index(index, shape) if shape else ()
-    return f"{symbol}[{','.join(str(each + 1) for each in places)}]" if shape else symbol
-
-
-def rows_and_columns(shape: tuple[int, ...]) -> tuple[int, int]:
-    """Of any array as a matrix, whose rows are its last axis."""
-    return math.prod(shape[:-1]), math.prod(shape[-1:])

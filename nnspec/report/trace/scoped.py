@@ -6,11 +6,12 @@ from collections.abc import Iterator
 import numpy as np
 
 from nnspec.graph import Operation
+from nnspec.report.parameters import indexed
 from nnspec.report.trace.document import Block, Givens, Line, WorkedTable, verbatim
 from nnspec.report.trace.elements import Elements
 from nnspec.report.trace.flow import Flow
 from nnspec.report.trace.notation import Notation
-from nnspec.report.trace.numbering import Weight, indexed
+from nnspec.report.trace.numbering import Weight
 from nnspec.tensors import ScopedUpdate
 from nnspec.tensors.optimisers import NOISE
 

@@ -8,11 +8,12 @@ import numpy as np
 from nnspec.arrays import Floats
 from nnspec.engines.engine import AVERAGE
 from nnspec.network import PluginLayer
+from nnspec.report.parameters import rows_and_columns
 from nnspec.report.trace.changes import Changes
 from nnspec.report.trace.document import Block, Givens, Heading, Prose, WorkedTable
 from nnspec.report.trace.flow import Flow, Plugin
 from nnspec.report.trace.notation import Notation
-from nnspec.report.trace.numbering import Numbering, Placed, Wired, rows_and_columns
+from nnspec.report.trace.numbering import Numbering, Placed, Wired
 from nnspec.report.trace.passes import Backward, Forward
 from nnspec.training.recording import Recording
 from nnspec.wording import spelt_call
