@@ -33,7 +33,7 @@ def linear(x: Value) -> Value:
 
 
 def exp(x: Value) -> Value:
-    """exp(x), for an output above 0. From 30 on it follows its tangent, so as not to overflow."""
+    """The exponential, for an output above 0. From 30 on it follows its tangent, to stay finite."""
     return np.exp(np.minimum(x, 30)) * (1 + np.maximum(x - 30, 0))
 
 

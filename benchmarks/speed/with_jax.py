@@ -1,11 +1,15 @@
 """JAX: `jit` over `scan`, and `vmap` for restarts. The quickest of several forms is used."""
 
 import time
-from itertools import product
+from itertools import pairwise, product
 
 import jax
 import jax.numpy as jnp
 import numpy as np
+from jax.experimental.xla_metadata import set_xla_metadata
+
+WITHOUT_LIBRARY = {"xla_cpu_experimental_ynn_fusion_type": ""}  # which one kernel cannot call
+MOST_WORK = 100_000  # multiply-adds in a batch; beyond it, the library's products are far quicker
 
 
 def _nets(workload, layers, x):
@@ -85,6 +89,14 @@ def _lamb_step(workload, state, example):
     return jax.tree.map(moved, layers, first, second), first, second, count
 
 
+def _as_one_kernel(function):
+    """XLA does this by itself only for tiny loops. In others, it dispatches each operation."""
+    inner = jax.jit(function)
+    return lambda *inputs: set_xla_metadata(
+        inner(*inputs), xla_cpu_small_call="true", inlineable="false"
+    )
+
+
 class Jax:
     name = "JAX"
     nets, step = staticmethod(_nets), staticmethod(_step)
@@ -98,11 +110,18 @@ class Jax:
             else starts[0]
         )
         inputs, _, indexes = workload.data
-        forms = product([inputs] if indexes is None else [inputs, np.int32(indexes)], [1, 4])
+        codings = [inputs] if indexes is None else [inputs, np.int32(indexes)]
+        work = workload.batch * sum(a * b for a, b in pairwise(workload.sizes))
+        forms = product(codings, [1, 4], [False, True] if work < MOST_WORK else [False])
         epochs = max(1, 40_000 // (workload.rows * self.networks))
         timed = []
         for form in forms:
-            self.form = self._compile(*form)
+            try:
+                self.form = self._compile(*form)
+            except jax.errors.JaxRuntimeError:
+                if not form[-1]:
+                    raise
+                continue  # one kernel cannot hold every operation
             timed.append((min(self.train(epochs) for _ in range(3)), self.form))
         self.form = min(timed, key=lambda pair: pair[0])[1]
         self.compile_seconds = self.form[2]
@@ -110,7 +129,7 @@ class Jax:
     def start(self, seed):
         return self.workload.first_weights(seed)
 
-    def _compile(self, inputs, unroll):
+    def _compile(self, inputs, unroll, is_whole):
         workload = self.workload
         shape = (-1,) if workload.batch == 1 else (-1, workload.batch)
         data = tuple(jnp.asarray(x.reshape(*shape, x.shape[1])) for x in (inputs, workload.data[1]))
@@ -125,8 +144,10 @@ class Jax:
             return jax.lax.fori_loop(0, epochs, epoch, (layers, zeros, zeros, 0.0))[0]
 
         function = jax.vmap(train, (0, None, None)) if self.networks > 1 else train
+        function = _as_one_kernel(function) if is_whole else function
+        options = WITHOUT_LIBRARY if is_whole else {}
         began = time.perf_counter()
-        compiled = jax.jit(function).lower(self.first, data, 1).compile()
+        compiled = jax.jit(function).lower(self.first, data, 1).compile(options)
         return compiled, data, time.perf_counter() - began
 
     def train(self, epochs):
