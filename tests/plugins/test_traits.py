@@ -131,13 +131,11 @@ def test_a_plugin_says_whether_it_needs_classes(compile_text, plugins):
             compile_text(text % setting, data=DATA, plugins=plugins)
 
 
-@pytest.mark.parametrize(
-    ("optimiser", "engine"),
-    [("levenberg_marquardt", "numpy"), ("bayesian", "numpy"), ("lbfgs", "native")],
-)
+@pytest.mark.parametrize("engine", ["native", "numpy"])
+@pytest.mark.parametrize("optimiser", ["levenberg_marquardt", "bayesian", "lbfgs"])
 def test_the_result_names_the_engine_that_ran(run_text, optimiser, engine):
     text = f"predict y; inputs x; train {{ optimiser {optimiser} }}; stop when epoch >= 2"
-    assert run_text(text, data=DATA).engine == engine
+    assert run_text(text, data=DATA, engine=engine).engine == engine
 
 
 def test_another_way_to_normalise_is_refused_not_taken_for_softmax(compile_text, plugins):

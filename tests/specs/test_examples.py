@@ -39,7 +39,7 @@ def test_an_example_meets_its_expectations(path):
     result = compile_file(path).run()
     assert result.expectations, "an example needs an `expect`"
     assert result.passed, result.expectations
-    assert result.engine == ("numpy" if path.stem == "curve_fit" else "native")
+    assert result.engine == "native"
     for name, recorded in RECORDED[path.stem].items():
         part, _, score = name.partition(".")
         assert (result.scores[part][score] if score else result.stopped.epoch) == recorded, name
