@@ -18,18 +18,25 @@ from nnspec.arrays import Floats, Indexes
 Value: TypeAlias = Any  # a number, an array, or the tracer that stands for one
 State: TypeAlias = Mapping[str, Value]
 
-# The mapping joins the setting's JSON Schema.
-Positive = Annotated[float, {"exclusiveMinimum": 0}]
-NotNegative = Annotated[float, {"minimum": 0}]
-Fraction = Annotated[float, {"minimum": 0, "exclusiveMaximum": 1}]
-Shrinkage = Annotated[float, {"exclusiveMinimum": 0, "exclusiveMaximum": 1}]
-Growth = Annotated[float, {"minimum": 1}]
-Count = Annotated[int, {"minimum": 1}]
+
+class Keywords(dict[str, Any]):
+    """What joins a setting's JSON Schema. Unlike a plain dict, it can stand within a union."""
+
+    def __hash__(self) -> int:  # type: ignore[override]
+        return hash(frozenset(self))
+
+
+Positive = Annotated[float, Keywords(exclusiveMinimum=0)]
+NotNegative = Annotated[float, Keywords(minimum=0)]
+Fraction = Annotated[float, Keywords(minimum=0, exclusiveMaximum=1)]
+Shrinkage = Annotated[float, Keywords(exclusiveMinimum=0, exclusiveMaximum=1)]
+Growth = Annotated[float, Keywords(minimum=1)]
+Count = Annotated[int, Keywords(minimum=1)]
 # An activation's setting that is the starting value of one trained parameter for each unit.
-Learned = Annotated[float, {"format": "learned"}]
-ColumnName = Annotated[str, {"format": "column"}]
-ColumnNames = Annotated[tuple[str, ...], {"format": "columns"}]
-FilePath = Annotated[str, {"format": "file"}]
+Learned = Annotated[float, Keywords(format="learned")]
+ColumnName = Annotated[str, Keywords(format="column")]
+ColumnNames = Annotated[tuple[str, ...], Keywords(format="columns")]
+FilePath = Annotated[str, Keywords(format="file")]
 
 
 @dataclass(frozen=True)

@@ -18,12 +18,12 @@ from nnspec.formula.trace import PROBES, Body, trace, with_settings
 from nnspec.formula.tracer import Tracer, Untraceable, symbol
 from nnspec.protocols import (
     ActivationTraits,
-    Learned,
     Loss,
     Optimiser,
     OptimiserTraits,
     StoppingRule,
 )
+from nnspec.serialise import schema_of
 
 STATE = "state:"  # starts the name of each variable and result that is part of a plugin's state
 RATE = "setting:rate"
@@ -88,7 +88,8 @@ def trace_activation(function: partial[Any]) -> Formula | Untraced:
 def learned_settings(function: partial[Any]) -> tuple[str, ...]:
     """The names of an activation's settings that are `Learned`."""
     hints = get_type_hints(function.func, include_extras=True)
-    return tuple(name for name in function.keywords if hints.get(name) == Learned)
+    formats = {name: schema_of(hints.get(name)).get("format") for name in function.keywords}
+    return tuple(name for name, each in formats.items() if each == "learned")
 
 
 def trace_optimiser(optimiser: Optimiser, paced: bool = False) -> Formula | Untraced:

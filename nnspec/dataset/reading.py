@@ -57,8 +57,7 @@ def files_of(kind: str, call: Call, registry: Registry, folder: Path) -> dict[st
     return {
         each.name: Path(folder, call.arguments[each.name])
         for each in (plugin.parameters if plugin else ())
-        if isinstance(call.arguments.get(each.name), str)
-        and (each.name == "path" or each.schema.get("format") == "file")
+        if isinstance(call.arguments.get(each.name), str) and (each.name == "path" or each.is_file)
     }
 
 

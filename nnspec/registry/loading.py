@@ -19,7 +19,7 @@ import pluggy
 
 from nnspec.diagnostics import Diagnostic, Span, error, nearest
 from nnspec.hookspecs import HOOKS, Hooks
-from nnspec.registry.plugin import Plugin
+from nnspec.registry.plugin import Plugin, union_advice
 
 BUILT_IN = "built-in"
 
@@ -61,7 +61,9 @@ class PluginFile:
                 return _offered(self.path, self._module())
         except (Exception, SystemExit) as fault:
             message = f"the plugin file cannot be used: {_cause(fault)}"
-            raise error("broken-plugin", message, self._place(fault)) from fault
+            raise error(
+                "broken-plugin", message, self._place(fault), union_advice(fault)
+            ) from fault
 
     def _module(self) -> ModuleType:
         # Dataclasses and pickle look a module up by name, the same in every process.
@@ -101,7 +103,8 @@ def installed_plugins() -> Iterator[Plugin | Diagnostic]:
             yield from _offered(origin, point.load())
         except (Exception, SystemExit) as fault:
             message = f"the installed plugin `{origin}` is left out: {_cause(fault)}"
-            yield Diagnostic("broken-plugin", message, None, "mend or uninstall it", "warning")
+            advice = union_advice(fault) or "mend or uninstall it"
+            yield Diagnostic("broken-plugin", message, None, advice, "warning")
 
 
 def _cause(fault: BaseException) -> str:

@@ -2,6 +2,7 @@
 
 import inspect
 import re
+import traceback
 from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass
 from functools import cached_property, partial
@@ -47,6 +48,10 @@ class PluginSetting:
         """Whether it is the starting value of a trained parameter for each unit."""
         return self.schema.get("format") == "learned"
 
+    @property
+    def is_file(self) -> bool:
+        return "file" in (each.get("format") for each in (self.schema, *alternatives(self.schema)))
+
     def __str__(self) -> str:
         return self.name if self.required else f"{self.name} = {spelt(self.default)}"
 
@@ -87,7 +92,7 @@ class Plugin:
             settings = tuple(_parameters(self.definition))
         except (NameError, TypeError, SyntaxError) as fault:
             message = f"the settings of `{self.name}` in {self.origin} cannot be read: {fault}"
-            raise error("broken-plugin", message) from fault
+            raise error("broken-plugin", message, help=union_advice(fault)) from fault
         for each in settings:
             if _holds_learned(each.schema) and not (each.is_learned and self.kind == "activation"):
                 message = f"`{each.name}` of `{self.name}` in {self.origin} cannot be `Learned`"
@@ -164,6 +169,14 @@ class Plugin:
                 yield Problem(each.name, f"{setting} must be {each.expected}, not `{spelt(value)}`")
 
 
+def union_advice(fault: BaseException) -> str | None:
+    """The cure for a dict within a union of types, which Python before 3.11.9 refuses."""
+    frames = [frame for frame, _ in traceback.walk_tb(fault.__traceback__)]
+    if "unhashable type" in str(fault) and frames[-1].f_globals.get("__name__") == "typing":
+        return 'put the union inside the annotation: `Annotated[float | None, {"maximum": 2}]`'
+    return None
+
+
 def _is_valid(value: Any, schema: Schema) -> bool:
     from jsonschema import Draft202012Validator  # slow to import, and only checking needs it
 
@@ -199,7 +212,8 @@ def alternatives(schema: Schema) -> list[Schema]:
 def describe(schema: Schema, plural: bool = False) -> str:
     """What the schema accepts: `a number, at least 0 and below 1`."""
     if "anyOf" in schema:
-        return " or ".join(describe(branch, plural) for branch in schema["anyOf"])
+        shared = {key: schema[key] for key in _BOUNDS if key in schema}
+        return " or ".join(describe(branch | shared, plural) for branch in schema["anyOf"])
     if "enum" in schema:
         return joined([f"`{spelt(choice)}`" for choice in schema["enum"]], "or")
     if "type" not in schema:
@@ -210,8 +224,9 @@ def describe(schema: Schema, plural: bool = False) -> str:
         if size and "maxItems" not in schema:
             size += "or more "
         return f"{noun} of {size}{describe(schema.get('items', {}), plural=True)}"
+    is_number = schema["type"] in ("integer", "number")
     bounds = [f"{words} {schema[key]}" for key, words in _BOUNDS.items() if key in schema]
-    return f"{noun}, {' and '.join(bounds)}" if bounds else noun
+    return f"{noun}, {' and '.join(bounds)}" if bounds and is_number else noun
 
 
 def as_json(value: Any) -> Any:

@@ -288,6 +288,7 @@ def test_too_many_weights_are_refused_before_they_are_made(network, lines):
         ("layers", "class Own:\n a: Learned = 1.0\n start = forward = print"),
         ("optimisers", "class Own:\n a: Learned = 1.0\n start = update = print"),
         ("activations", "def own(x, *, a: tuple[Learned, ...] = (1.0,)): return x"),
+        ("activations", "def own(x, *, a: Learned | None = 1.0): return x"),
     ],
 )
 def test_only_an_activation_s_plain_setting_may_be_learned(write, data_folder, hook, definition):

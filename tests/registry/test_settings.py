@@ -1,12 +1,13 @@
 from dataclasses import KW_ONLY, dataclass, field
-from typing import Literal
+from typing import Annotated, Literal
 
 import pytest
 from jsonschema import Draft202012Validator
 
 from nnspec import SpecError
-from nnspec.protocols import Count, Fraction
+from nnspec.protocols import Count, FilePath, Fraction, Learned, Positive
 from nnspec.registry import Plugin, load_registry
+from nnspec.tracing import learned_settings
 
 
 @dataclass(frozen=True)
@@ -84,6 +85,62 @@ def test_an_annotation_that_cannot_be_resolved_is_named():
 
     with pytest.raises(SpecError, match=r"the settings of `broken` in mine\.py cannot be read"):
         Plugin("activation", broken, "mine.py").problems({})
+
+
+def test_a_ranged_type_may_stand_in_a_union():
+    def capped(
+        x,
+        *,
+        size: Count | None = None,
+        cap: Positive | Literal["auto"] = "auto",
+        top: Annotated[float | None, {"maximum": 2}] = None,
+        table: FilePath | None = None,
+    ):
+        return x
+
+    plugin = Plugin("activation", capped, "test")
+    assert not plugin.problems({"size": 3, "cap": 0.5, "top": None})
+    assert [each.message for each in plugin.problems({"size": 0, "cap": 0, "top": 3})] == [
+        "`size` of `capped` must be a whole number, at least 1 or `none`, not `0`",
+        "`cap` of `capped` must be a number, above 0 or `auto`, not `0`",
+        "`top` of `capped` must be a number, at most 2 or `none`, not `3`",
+    ]
+    assert [each.name for each in plugin.parameters if each.is_file] == ["table"]
+
+
+@pytest.mark.parametrize("first_line", ["", "from __future__ import annotations"])
+def test_a_dict_within_a_union_works_or_has_its_cure(write, first_line):
+    source = f"""
+        {first_line}
+        from typing import Annotated
+        from nnspec import hookimpl
+
+        def capped(x, *, top: Annotated[float, {{"maximum": 2}}] | None = None):
+            return x
+
+        @hookimpl
+        def nnspec_activations():
+            return [capped]
+    """
+
+    def problems():
+        registry = load_registry([write("own.py", source)])
+        return next(each for each in registry if each.name == "capped").problems({"top": 3})
+
+    try:
+        _ = Annotated[float, {}] | None
+    except TypeError:  # it depends on Python's version
+        with pytest.raises(SpecError, match="put the union inside the annotation"):
+            problems()
+    else:
+        assert "at most 2" in problems()[0].message
+
+
+def test_a_learned_setting_with_a_range_is_still_learned():
+    def leaning(x, *, slope: Annotated[Learned, {"minimum": 0}] = 0.25, lift: float = 0):
+        return x
+
+    assert learned_settings(Plugin("activation", leaning, "test").create({})) == ("slope",)
 
 
 def test_every_built_in_has_a_summary_and_a_schema_that_accepts_its_defaults():
