@@ -16,6 +16,7 @@ DATA["size"] = np.exp(_X + _NOISE / 2)
 
 USUAL = {
     "activation": "tanh",
+    "layer": "",
     "initialiser": "uniform(-1, 1)",
     "loss": "mse",
     "optimiser": "plain(rate = 0.5)",
@@ -24,6 +25,7 @@ USUAL = {
 }
 PLACES = {
     "activation": {"activation": "{}"},
+    "layer": {"layer": "layer {};"},
     "initialiser": {"initialiser": "{}"},
     "loss": {"loss": "{}"},
     "optimiser": {"optimiser": "{}"},
@@ -72,7 +74,7 @@ def outcome(kind, call):
     validates = kind == "stopping_rule" and not call.startswith("cross_validated")
     takes_numbers = call.startswith(("poisson", "quantile"))
     target, output = ("size", "") if takes_numbers else ("side", "sigmoid")
-    network = f"hidden 4 {parts['activation']}; output {output}"
+    network = f"hidden 4 {parts['activation']}; {parts['layer']} output {output}"
     spec = f"""
         predict {target}; inputs a, b
         split {{ validation {"30%" if validates else "none"} }}
@@ -103,10 +105,11 @@ def test_a_setting_changes_the_weights(plugin, parameter):
     def trained(settings):
         return outcome(plugin.kind, spelt_call(plugin.name, settings))
 
-    assert np.abs(trained(context) - trained(context | {parameter.name: value})).max() > 1e-13
+    usual, changed = trained(context), trained(context | {parameter.name: value})
+    assert usual.shape != changed.shape or np.abs(usual - changed).max() > 1e-13
 
 
-@pytest.mark.parametrize("kind", ["optimiser", "initialiser", "loss", "schedule", "order"])
+@pytest.mark.parametrize("kind", ["layer", "optimiser", "initialiser", "loss", "schedule", "order"])
 def test_no_two_plugins_are_the_same(kind):
     names = [plugin.name for plugin in PLUGINS if plugin.kind == kind]
     assert len({outcome(kind, name).tobytes() for name in names}) == len(names)
