@@ -191,9 +191,14 @@ def test_a_layer_is_shown_with_its_formula_even_on_a_worksheet(traced):
     [
         ('return np.sin(np.outer(np.arange(2000.0), x * p["g"])).ravel()', "o7 = sin(τ1[2])"),
         ('for _ in range(20): x = np.sin(x - x.mean() * p["s"])\n        return x', "too long"),
+        (
+            'for _ in range(9): x = np.sin(x) * x\n        return p["g"] * x.sum()',
+            "Its other formulas are too long",
+        ),
+        ('return x / (1 + np.exp(p["s"] * x))', "o7 = o4 × 1 / (1 + exp(s × o4))\n"),
     ],
 )
-def test_a_large_layer_is_cut_short(traced, body, shown):
+def test_a_layers_formulas_stay_short(traced, body, shown):
     printed = traced(body, BETWEEN, "batch 1", "--engine", "numpy", "--limit", 3)
     assert shown in printed
     assert printed.count("\n") < 400

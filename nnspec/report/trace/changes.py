@@ -170,7 +170,7 @@ class Changes:
                 return ""
             own = slopes[parameter.name][place - parameter.start]
             terms += write.chained(flow.delta[row, layer.units], own)
-        return write.sum(chain(terms, ["…"] * (len(rows) > write.limit))) or "0"
+        return write.sum(chain(terms or ["0"], ["…"] * (len(rows) > write.limit)))
 
     def _rate(self, place: int) -> float:
         return self.flow.rate * float(self.task.pace[place])

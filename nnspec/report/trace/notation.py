@@ -125,4 +125,8 @@ def _applied(node: Node, terms: list[Expression]) -> Expression:
         return longest
     if node.operation == "multiply" and len({*node.arguments}) == 1 and longest.binding < ATOM:
         return Expression(f"({longest.text})²", PRODUCT)
+    is_negated = node.arguments[0].operation == "negative" and longest.text.startswith("−")
+    if node.operation == "sigmoid" and is_negated:  # its sign cancels the one in exp(−x)
+        power = longest.text[1:]
+        return Expression(f"1 / (1 + exp{power if power[0] == '(' else f'({power})'})", PRODUCT)
     return _TEXTBOOK.apply(node, terms)

@@ -87,9 +87,11 @@ def _plugin(layer: Placed, call: str, write: Notation, first: Flow) -> Iterator[
     runs = np.split(layer.sources, np.flatnonzero(np.diff(layer.sources) != 1) + 1)
     reads = write.sum((_span(range(run[0], run[-1] + 1)) for run in runs), ", ")
     yield Prose(f"{layer.name} is {call}, from {reads} to {_span(layer.units)}.")
-    lines = Forward(first, write, 0).plugin_lines(layer)
-    if formulas := [formula for _, formula in lines if formula]:
+    every = [formula for _, formula in Forward(first, write, 0).plugin_lines(layer)]
+    if formulas := list(filter(None, every)):
         yield WorkedTable(f"Formulas of {layer.name}", formulas, [])
+        if not all(every):
+            yield Prose("Its other formulas are too long to write out.")
     else:
         yield Prose("Its formula is too long to write out, so only its answers are shown.")
 
