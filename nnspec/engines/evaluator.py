@@ -8,8 +8,7 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from nnspec.arrays import Array, Floats, Indexes, batches
-from nnspec.formula import Formula, Untraced
-from nnspec.formula.node import walk
+from nnspec.formula import Untraced
 from nnspec.graph import Graph, Operation
 from nnspec.graph import operations as op
 from nnspec.graph.evaluation import Columns
@@ -22,8 +21,9 @@ Forward = Callable[[Mapping[str, Columns], Indexes | None], dict[str, Array]]
 
 # Rough costs in seconds. Being fixed, they make the same choice on every run of a job.
 _COMPILING, _COMPILING_AN_OPERATION = 0.12, 0.002
-_NUMPY_STEP, _NUMPY_WEIGHT = 1.5e-9, 5e-11
+_NUMPY_STEP = 1.5e-9
 _BLOCK_SECONDS, _BLOCK_CELLS = 0.2, 2**21
+_MOST_KERNEL_CELLS = 2**23  # for one example, of which each thread's kernel holds up to 64
 
 
 class Evaluator:
@@ -55,20 +55,15 @@ class Evaluator:
     def _kernel(self) -> "ForwardKernel | None":
         if any(isinstance(x, op.Map) and isinstance(x.formula, Untraced) for x in self.graph.order):
             return None
+        if self.graph.cells > _MOST_KERNEL_CELLS:
+            return None
         with suppress(ImportError, OSError, MemoryError, RecursionError):
             from nnspec.engines.native.forward import ForwardKernel
 
             return ForwardKernel(self.graph, self.dtype)
         return None
 
-    @cached_property
+    @property
     def _numpy_seconds(self) -> float:
         """For one example."""
-        steps = weights = 0
-        for each in self.graph.order:
-            is_traced = isinstance(each, op.Map) and isinstance(each.formula, Formula)
-            nodes = walk([each.node]) if isinstance(each, op.Map) and is_traced else []
-            steps += each.size * max(1, sum(bool(node.arguments) for node in nodes))
-            if isinstance(each, op.Dense):
-                weights += each.size * sum(source.size for source in each.sources)
-        return steps * _NUMPY_STEP + weights * _NUMPY_WEIGHT
+        return self.graph.work * _NUMPY_STEP

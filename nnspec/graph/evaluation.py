@@ -13,6 +13,7 @@ from numpy.typing import DTypeLike
 
 from nnspec.arrays import Array, Floats, Indexes
 from nnspec.formula import Untraced
+from nnspec.formula.node import walk
 from nnspec.graph import operations as op
 from nnspec.graph.operations import Connection, Operation, Parameter
 
@@ -22,6 +23,9 @@ Values = dict[Operation, Array]
 
 _CACHED_CELLS = 2**17  # in one value of a block of examples
 _MOST_CELLS = 2**22  # in all of them
+_FEWEST_EXAMPLES = 16  # in a block, unless their values would be more than
+_CRAMMED_CELLS = 2**25
+_TERMS_IN_A_STEP = 30  # a matrix product adds about this many in the time of an element-wise step
 _NO_WEIGHTS = np.empty(0)
 
 
@@ -40,7 +44,21 @@ class Graph:
     def block_size(self) -> int:
         """How many examples to evaluate at a time, for one network."""
         sizes = [each.size for each in self.order]
-        return max(16, min(_CACHED_CELLS // max(1, *sizes), _MOST_CELLS // max(1, sum(sizes))))
+        most = min(_CACHED_CELLS // max(1, *sizes), _MOST_CELLS // max(1, sum(sizes)))
+        return max(self._fewest(1), most)
+
+    @cached_property
+    def cells(self) -> int:
+        """How many numbers NumPy works out for one example, with the parts of each formula."""
+        return sum(_cells(each) for each in self.order if not isinstance(each, op.Weights))
+
+    @cached_property
+    def work(self) -> float:
+        """NumPy's time for one example, in element-wise steps."""
+        return sum(_cells(each) + _terms(each) / _TERMS_IN_A_STEP for each in self.order)
+
+    def _fewest(self, members: int) -> int:
+        return max(1, min(_FEWEST_EXAMPLES, _CRAMMED_CELLS // max(1, members * self.cells)))
 
     def values(
         self,
@@ -73,7 +91,8 @@ class Graph:
     ) -> Iterator[tuple[slice, dict[str, Array]]]:
         """The outputs for these examples, or for all, in double precision and a block at a time."""
         count = example_count(inputs) if rows is None else len(rows)
-        step = max(16, self.block_size // (len(weights) if weights.ndim > 1 else 1))
+        members = len(weights) if weights.ndim > 1 else 1
+        step = max(self._fewest(members), self.block_size // members)
         for start in range(0, max(1, count), step):
             block = slice(start, min(start + step, count))
             chosen = block if rows is None else rows[block]
@@ -109,6 +128,19 @@ def one_hot(indexes: Array, size: int) -> Array:
     units = np.zeros((size + 1, indexes.shape[1]), bool)  # -1 lands in the spare one
     np.put_along_axis(units, indexes.astype(np.intp), True, axis=0)
     return units[:size]
+
+
+def _cells(each: Operation) -> int:
+    is_traced = isinstance(each, op.Map) and not isinstance(each.formula, Untraced)
+    nodes = walk([each.node]) if isinstance(each, op.Map) and is_traced else []
+    return each.size * max(1, sum(bool(node.arguments) for node in nodes))
+
+
+def _terms(each: Operation) -> int:
+    """How many multiplications a matrix product makes."""
+    if isinstance(each, op.Dense):
+        return each.size * sum(source.size for source in each.sources)
+    return each.size * each.shape[2] if isinstance(each, op.MatMul) else 0
 
 
 def _chosen(columns: Columns, rows: slice | Indexes) -> Array:

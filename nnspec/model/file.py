@@ -23,6 +23,8 @@ from nnspec.model.parts import ModelParts
 from nnspec.model.source import Source
 from nnspec.model.stored_steps import (
     MOST_MODEL_VALUES,
+    MOST_WORK,
+    is_affordable,
     is_within_limits,
     restore_steps,
     store_steps,
@@ -47,6 +49,9 @@ def save(model: ModelParts, path: Path) -> None:
     if not is_within_limits(layers):
         message = f"a saved model's layers may work out {MOST_MODEL_VALUES:,} values for an example"
         raise error("too-large", message, help="use fewer units or layers")
+    if not is_affordable(model.network, len(model.committee.members)):
+        message = f"a saved model's layers may take {MOST_WORK:,} operations for an example"
+        raise error("too-large", message, help="use fewer units, layers or committee members")
     check_destination(path)
     write_file(path, pack(_record(model) | {"layers": layers}, tensors))
 
@@ -173,6 +178,7 @@ def _model(record: Any, tensors: dict[str, Array], files: tuple[str | Path, ...]
     _check_wiring(network, encoding)
     plain = plain_encoding(encoding) if record["baselines"] else None
     _check_tensors(tensors, network, plain)
+    _require(is_affordable(network, len(tensors["votes"])), "its layers' steps take too much work")
     parts = [
         tensors[f"layers.{index}.{part}"].reshape(len(tensors["votes"]), -1)
         for index, own in enumerate(network.parameters.values())

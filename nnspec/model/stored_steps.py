@@ -13,11 +13,13 @@ import numpy as np
 from nnspec.arrays import Array
 from nnspec.formula import Formula
 from nnspec.formula.node import substitute, variable
-from nnspec.graph import Operation, Parameter, builder
+from nnspec.graph import Graph, Operation, Parameter, builder
 from nnspec.graph import operations as op
+from nnspec.network import Network, PluginLayer
 from nnspec.tensors.layers import MOST_PARAMETERS, MOST_STEPS, MOST_VALUES
 
 MOST_MODEL_VALUES = 5 * MOST_VALUES  # that one example's pass works out, in all the plugin layers
+MOST_WORK = 200_000_000  # element-wise steps for one example, in those layers of all the members
 
 
 def store_steps(steps: Sequence[Operation], prefix: str) -> tuple[list[Any], dict[str, Array]]:
@@ -61,6 +63,16 @@ def is_within_limits(layers: Iterable[Any]) -> bool:
     values = [sum(x["size"] for x in own if x["type"] != "weights") for own in steps]
     is_short = max(map(len, steps)) <= MOST_STEPS
     return is_short and max(values) <= MOST_VALUES and sum(values) <= MOST_MODEL_VALUES
+
+
+def is_affordable(network: Network, members: int) -> bool:
+    """Whether the plugin layers' work for one example is within the limit.
+
+    A few bytes can ask for a large product or a long formula, and each member repeats them.
+    """
+    layers = (each for each in network.layers if isinstance(each, PluginLayer))
+    work = sum(Graph({"output": each.steps[-1]}).work - network.count(each) for each in layers)
+    return members * work <= MOST_WORK
 
 
 def restore_steps(

@@ -179,6 +179,28 @@ SPECS = {
         }
         train { restarts 2; keep average; calibrate temperature }
     """,
+    "built_ins": """
+        predict count as number
+        inputs a, b, c, word
+        encode { word: onehot }
+        network {
+          layer embedding(2) from word
+          layer periodic(2, frequencies = 2) as waves from a, b
+          layer scale from input, waves
+          hidden 4 prelu
+          layer layer_norm
+          layer radial_basis(3)
+          layer maxout(2, pieces = 3)
+          layer glu(2) from all
+        }
+        train { loss poisson; optimiser adam(0.05); restarts 2; keep average }
+    """,
+    "quantile": """
+        predict size
+        inputs a, b
+        network { hidden 2 prelu }
+        train { loss quantile(0.9) }
+    """,
 }
 
 

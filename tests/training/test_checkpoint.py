@@ -13,6 +13,8 @@ from nnspec.api import Interrupted
 from nnspec.engines import EpochLoop
 from nnspec.sealed import seal, unseal
 from nnspec.training.checkpoint import KEY, VERSION
+from tests.engines import scoped_plugins
+from tests.model.cases import LAYERS
 
 FIXTURES = Path(__file__).parent / "fixtures"
 
@@ -61,6 +63,34 @@ def test_a_search_resumes_again_and_again_to_the_same_result(
             interruptions += 1
     assert interruptions == 3
     assert comparable(resumed) == comparable(whole)
+
+
+@pytest.mark.parametrize(
+    ("engine", "optimiser"),
+    [("native", "factored"), ("native", "langevin"), ("numpy", "together"), ("numpy", "langevin")],
+)
+def test_plugin_layers_and_every_kind_of_update_resume_exactly(
+    compile_text, blobs, write, tmp_path, halting, engine, optimiser
+):
+    spec = f"""
+        predict kind
+        split {{ validation 20% }}
+        network {{ hidden 3 prelu; layer zoo("norm") {{ dropout 0.1 }} }}
+        train {{ optimiser {optimiser}; batch 16; clip 0.5; l1 0.01; average 0.8; restarts 2 }}
+        stop when epoch >= 6
+    """
+    files, saved = [write("layers.py", LAYERS), scoped_plugins.__file__], tmp_path / "saved"
+    options = {"engine": engine, "jobs": 1, "watch": True}
+    whole = compile_text(spec, data=blobs, plugins=files).run(**options)
+    halting.calls, halting.after = 0, 3
+    with pytest.raises(Interrupted):
+        compile_text(spec, data=blobs, plugins=files).run(checkpoint=saved, **options)
+    resumed = compile_text(spec, data=blobs, plugins=files).run(checkpoint=saved, **options)
+    assert "resumed from" in resumed.diagnostics[-1].message
+    assert comparable(resumed) == comparable(whole)
+    write("layers.py", LAYERS.replace("/ 4", "/ 5"))
+    with pytest.raises(nnspec.SpecError, match="other plugin files"):
+        compile_text(spec, data=blobs, plugins=files).run(checkpoint=saved, **options)
 
 
 def test_after_a_kill_the_same_command_gives_the_same_model(

@@ -14,6 +14,8 @@ import pytest
 import nnspec
 from nnspec.training import Workspace
 from nnspec.training import cluster as cluster_module
+from tests.engines import scoped_plugins
+from tests.model.cases import LAYERS
 
 distributed = pytest.importorskip("distributed")
 
@@ -123,9 +125,12 @@ def test_a_cluster(grid, compile_text, blobs, blob_spec, write, monkeypatch):
     assert not any(name.startswith("nnspec") for name in plugins)
 
 
-def test_stepping_on_a_cluster(grid, compile_text, blobs, blob_spec):
+def test_stepping_on_a_cluster_with_plugin_layers(grid, compile_text, blobs, blob_spec, write):
     grid.add_workers("sound")
-    program, seen = compile_text(blob_spec(), data=blobs), []
+    spec = blob_spec("clip 1; average 0.5").replace("plain", "factored")
+    spec = spec.replace("tanh", 'prelu; layer zoo("norm")')
+    files = [write("layers.py", LAYERS), scoped_plugins.__file__]
+    program, seen = compile_text(spec, data=blobs, plugins=files), []
     for cluster in (grid.address, None):
         with program.start(cluster=cluster, engine="numpy", paused=True) as training:
             assert training.status.epoch == 0

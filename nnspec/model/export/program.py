@@ -21,6 +21,8 @@ from nnspec.model.export.steps import Cell, ExportProgram, FixedDense, ProgramRe
 from nnspec.model.parts import ModelParts
 from nnspec.model.predictions import AMBIGUOUS_LABEL, Titles, titles_for
 
+MOST_COPIES = 10_000_000  # the constants that an export may hold beyond the model's own weights
+
 
 def program_of(model: ModelParts, taken: Iterable[str] = (), swaps: bool = True) -> ExportProgram:
     """Lists the steps, with names not `taken`. Without `swaps`, the format must apply those."""
@@ -36,6 +38,7 @@ def program_of(model: ModelParts, taken: Iterable[str] = (), swaps: bool = True)
     titled = zip(targets, titles_for(targets, inputs.columns), graph.decoded, strict=True)
     results = [x for target, titles, own in titled for x in _results(target, titles, own)]
     roots = _written_out([units, *(result.source for result in results)], model.committee)
+    _check_copies(roots, model.committee)
     names = Names(taken)
     steps = op.rewritten(roots, lambda each: replace(each, name=names.claim(each.name)))
     return ExportProgram(
@@ -43,6 +46,18 @@ def program_of(model: ModelParts, taken: Iterable[str] = (), swaps: bool = True)
         tuple(steps.values()),
         tuple(replace(x, source=steps[root]) for x, root in zip(results, roots[1:], strict=True)),
     )
+
+
+def _check_copies(roots: Sequence[Operation], committee: Committee) -> None:
+    """A parameter that a layer broadcasts is written out once for each use of each element."""
+    constants = sum(each.size for each in op.walk(roots) if isinstance(each, op.Constant))
+    if (count := constants - committee.members.size) > MOST_COPIES:
+        message = (
+            f"an export of this model would hold {count:,} copies of its weights, "
+            f"and the limit is {MOST_COPIES:,}"
+        )
+        advice = "in its layers, multiply with `@` where they now broadcast a parameter"
+        raise error("export-limit", message, help=advice)
 
 
 def _written_out(outputs: Sequence[Operation], committee: Committee) -> list[Operation]:
