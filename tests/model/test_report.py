@@ -125,6 +125,14 @@ def test_importance_and_responses_are_those_of_a_known_function():
     assert np.diff(means[:, 0]) == pytest.approx(3 * np.diff(places))
 
 
+def test_the_response_to_many_categories_fills_its_axis():
+    data = {"shop": [f"s{n % 300}" for n in range(900)], "y": np.linspace(0, 1, 900)}
+    spec = "predict y\ninputs shop\nencode { shop: onehot }\nnetwork { layer embedding(2) }\n"
+    *_, plot = influence.influence(Subject.of_result(watched(spec + SQUARE, data)))
+    assert "the first 50 of 300 categories" in plot.caption
+    assert plot.figure.axes[0].get_xlim()[1] < 55
+
+
 @pytest.mark.parametrize(("axes", "width"), [((1, 2), 12), ((2,), None)])
 def test_images_are_told_from_other_wide_tables(axes, width):
     pixels = np.random.default_rng(0).normal(size=(30, 8, 12))

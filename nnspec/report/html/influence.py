@@ -182,6 +182,9 @@ def _response(
         edge = axes.get_xaxis_transform()
         axes.plot(seen, np.full(len(seen), 0.015), "|", color=INK, alpha=0.35, transform=edge)
         caption += " Ticks mark the rows."
+    elif len(field.categories) > len(places):
+        caption += f" These are the first {len(places)} of {len(field.categories):,} categories."
+        field = replace(field, categories=field.categories[: len(places)])
     mark_axis(axes.xaxis, field)
     axes.grid()
     of = f" of {label(target.name)}" if len(subject.targets) > 1 else ""
