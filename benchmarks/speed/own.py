@@ -48,8 +48,8 @@ def _compare(columns, cases, field, ratio, target, rounds):
     print("| Network | Batch |", " | ".join(columns), "| Target | Compile, s |")
     print("|---" * (len(columns) + 4) + "|")
     for workload in cases:
-        ours, theirs = field(workload)
-        times = nanoseconds(workload, [ours, theirs], rounds).values()
+        ours, theirs, *_ = contenders = field(workload)
+        times = nanoseconds(workload, contenders, rounds).values()
         cells = [workload.name, workload.batch, *map(cell, times)]
         cells += [f"{ratio(*map(median, times)):.2f}", target]
         cells += [f"{ours.compile_seconds:.2f} ({theirs.compile_seconds:.2f})"]
@@ -58,14 +58,15 @@ def _compare(columns, cases, field, ratio, target, rounds):
 
 def plugins(rounds):
     """PReLU and layer normalisation after each hidden layer, trained by LAMB."""
-    from benchmarks.speed.with_jax import NormalisedJax
+    from benchmarks.speed.with_jax import NormalisedJax, OneKernelJax
 
     def field(workload):
-        layer = "hidden {} my_prelu; layer my_norm"
-        return Own(workload, "nnspec", layer, "my_lamb"), NormalisedJax(workload)
+        ours = Own(workload, "nnspec", "hidden {} my_prelu; layer my_norm", "my_lamb")
+        return ours, NormalisedJax(workload), OneKernelJax(workload)
 
-    columns, cases = ["nnspec", "JAX", "Multiple"], workloads(0.002, SMALL, TABLE)
-    _compare(columns, cases, field, lambda ours, jax: jax / ours, LEAST_MULTIPLE, rounds)
+    columns = ["nnspec", "JAX", "JAX, one kernel", "Multiple"]
+    cases = workloads(0.002, SMALL, TABLE)
+    _compare(columns, cases, field, lambda ours, jax, _: jax / ours, LEAST_MULTIPLE, rounds)
 
 
 def dense(rounds):

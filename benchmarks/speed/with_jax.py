@@ -1,7 +1,7 @@
 """JAX: `jit` over `scan`, and `vmap` for restarts. The quickest of several forms is used."""
 
 import time
-from itertools import pairwise, product
+from itertools import product
 
 import jax
 import jax.numpy as jnp
@@ -9,7 +9,6 @@ import numpy as np
 from jax.experimental.xla_metadata import set_xla_metadata
 
 WITHOUT_LIBRARY = {"xla_cpu_experimental_ynn_fusion_type": ""}  # which one kernel cannot call
-MOST_WORK = 100_000  # multiply-adds in a batch; beyond it, the library's products are far quicker
 
 
 def _nets(workload, layers, x):
@@ -98,7 +97,7 @@ def _as_one_kernel(function):
 
 
 class Jax:
-    name = "JAX"
+    name, is_one_kernel = "JAX", False
     nets, step = staticmethod(_nets), staticmethod(_step)
 
     def __init__(self, workload):
@@ -110,18 +109,11 @@ class Jax:
             else starts[0]
         )
         inputs, _, indexes = workload.data
-        codings = [inputs] if indexes is None else [inputs, np.int32(indexes)]
-        work = workload.batch * sum(a * b for a, b in pairwise(workload.sizes))
-        forms = product(codings, [1, 4], [False, True] if work < MOST_WORK else [False])
+        forms = product([inputs] if indexes is None else [inputs, np.int32(indexes)], [1, 4])
         epochs = max(1, 40_000 // (workload.rows * self.networks))
         timed = []
         for form in forms:
-            try:
-                self.form = self._compile(*form)
-            except jax.errors.JaxRuntimeError:
-                if not form[-1]:
-                    raise
-                continue  # one kernel cannot hold every operation
+            self.form = self._compile(*form)
             timed.append((min(self.train(epochs) for _ in range(3)), self.form))
         self.form = min(timed, key=lambda pair: pair[0])[1]
         self.compile_seconds = self.form[2]
@@ -129,7 +121,7 @@ class Jax:
     def start(self, seed):
         return self.workload.first_weights(seed)
 
-    def _compile(self, inputs, unroll, is_whole):
+    def _compile(self, inputs, unroll):
         workload = self.workload
         shape = (-1,) if workload.batch == 1 else (-1, workload.batch)
         data = tuple(jnp.asarray(x.reshape(*shape, x.shape[1])) for x in (inputs, workload.data[1]))
@@ -144,8 +136,8 @@ class Jax:
             return jax.lax.fori_loop(0, epochs, epoch, (layers, zeros, zeros, 0.0))[0]
 
         function = jax.vmap(train, (0, None, None)) if self.networks > 1 else train
-        function = _as_one_kernel(function) if is_whole else function
-        options = WITHOUT_LIBRARY if is_whole else {}
+        function = _as_one_kernel(function) if self.is_one_kernel else function
+        options = WITHOUT_LIBRARY if self.is_one_kernel else {}
         began = time.perf_counter()
         compiled = jax.jit(function).lower(self.first, data, 1).compile(options)
         return compiled, data, time.perf_counter() - began
@@ -172,3 +164,9 @@ class NormalisedJax(Jax):
     def start(self, seed):
         *hidden, output = super().start(seed)
         return [*((w, b, b + 0.25, b + 1, b) for w, b in hidden), output]  # `b` is zeros
+
+
+class OneKernelJax(NormalisedJax):
+    """With XLA's experimental flags, which compile the whole loop as one kernel."""
+
+    name, is_one_kernel = "JAX, one kernel", True
