@@ -3,7 +3,7 @@
 import math
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, fields, replace
-from typing import Any
+from typing import Any, Literal
 
 from nnspec.compiler import values
 from nnspec.compiler.context import Context
@@ -48,6 +48,9 @@ class Search:
     dimensions: tuple[Dimension, ...]
     trials: int | None
     build: Callable[[Choice], Plan]  # raises SpecError if the choices do not go together
+    by: str | None = None  # the validation score that ranks candidates, where the spec names it
+    keep: Literal["best", "blend"] = "best"
+    prefer: str | None = None  # the candidate that is kept alone unless a blend clearly beats it
 
     def active(self, choice: Choice, index: int) -> bool:
         """Whether a dimension counts, given the choices before it."""
