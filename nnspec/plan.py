@@ -68,13 +68,19 @@ class Target:
 
 @dataclass(frozen=True)
 class Part:
-    """Held-out rows, given in one of these ways."""
+    """Held-out rows, given in one of these ways. Rotating rows may have a share too."""
 
     share: float | None = None
     count: int | None = None
     reader: Call | None = None
     declared: bool = False  # by the data file itself
-    rotating: bool = False  # each of N restarts validates on its own Nth of the rows
+    rotating: bool = False  # the restarts take turns, each validating on other rows
+
+    def turns(self, restarts: int) -> int:
+        """How many turns rotating rows take: by their share, or one for each restart."""
+        if self.share:
+            return round(1 / self.share)
+        return restarts if restarts > 1 else LONE_TURNS
 
 
 @dataclass(frozen=True)

@@ -1,16 +1,18 @@
 """One spec's text to its checked plan, its search if it has one, and its diagnostics."""
 
 import re
-from collections.abc import Collection, Iterable
+from collections import Counter
+from collections.abc import Collection, Iterable, Mapping
 from dataclasses import dataclass, replace
 from pathlib import Path
 
-from nnspec.compiler import search
+from nnspec.compiler import candidates, search
 from nnspec.compiler.context import NO_EFFECT, Context, Memo, need
 from nnspec.compiler.data import read_data
 from nnspec.compiler.dry_run import Fitted, dry_run
 from nnspec.compiler.planner import Draft
 from nnspec.compiler.search import Choice, Dimension, Search
+from nnspec.compiler.search_block import check_ranking, read_search
 from nnspec.compiler.settings import repeated
 from nnspec.compiler.values import NOT_WHOLE
 from nnspec.compiler.writer import plan_to_spec
@@ -24,7 +26,7 @@ from nnspec.registry import Registry
 from nnspec.table import Table, table_from
 
 _OF_COMBINATIONS = ("conflict", "no-slope", "out-of-range")
-_REPEATABLE = ("predict", "expect")
+_REPEATABLE = ("predict", "expect", "candidate")
 _MERGING_ADVICE = {
     "data": 'name a test file in `split { test "file" }`',
     "stop": "join the conditions with `or`",
@@ -68,14 +70,33 @@ def compile_spec(
     spec = parse(text, name)
     compiler = _Compiler(spec, Path(folder), registry, table, seed, memo or Memo())
     top = compiler.context(spec)
-    _check_statements(top)
+    _check_statements(top, spec.statements)
+    candidates.check_candidates(top)
     found = tuple(search.find_dimensions(spec))
     dimensions = tuple(compiler.settle(found, index) for index in range(len(found)))
-    trials = search.read_trials(top, dimensions)
-    attempts = [compiler.attempt(dimensions, choice) for choice in search.probes(dimensions)]
-    first, diagnostics = _first_sound(attempts, top.diagnostics, len(dimensions))
-    space = Search(dimensions, trials, lambda choice: compiler.build(dimensions, choice))
-    plan, dataset, fitted = need(first.outcome)
+    stated = read_search(top, dimensions)
+    choices: Iterable[Choice] = map(tuple, search.probes(dimensions))
+    attempts = {choice: compiler.attempt(dimensions, choice) for choice in choices}
+    sound = [attempt for attempt in attempts.values() if attempt.outcome]
+    first = next(iter(sound or attempts.values()))
+    if first.outcome:
+        check_ranking(top, stated, first.outcome[0])
+    diagnostics = _in_order(spec, [*top.diagnostics, *_findings(spec, dimensions, attempts)])
+    if any(each.severity == "error" for each in diagnostics):
+        raise SpecError(*diagnostics)
+    if first.outcome is None:  # each candidate that was tried fails in a way of its own
+        raise SpecError(*_in_order(spec, first.context.diagnostics))
+    plans = {choice: each.outcome[0] for choice, each in attempts.items() if each.outcome}
+    space = Search(
+        dimensions,
+        stated.trials,
+        lambda choice: plans.get(tuple(choice)) or compiler.build(dimensions, choice),
+        stated.by,
+        stated.keep,
+        stated.prefer,
+        tuple(map(candidates.name_of, spec.all("candidate"))),
+    )
+    plan, dataset, fitted = first.outcome
     return Compiled(
         plan=plan,
         dataset=dataset,
@@ -86,7 +107,7 @@ def compile_spec(
         name=name,
         folder=Path(folder),
         registry=registry,
-        files=tuple(dict.fromkeys(file for each in attempts for file in each.context.files)),
+        files=tuple(dict.fromkeys(x for each in attempts.values() for x in each.context.files)),
         columns=need(first.context.columns).table.names,
     )
 
@@ -153,19 +174,25 @@ class _Compiler:
         return replace(dimension, whole=whole)
 
 
-def _first_sound(
-    attempts: list[_Attempt], others: list[Diagnostic], dimensions: int
-) -> tuple[_Attempt, list[Diagnostic]]:
-    """The first candidate with a plan, and the spec's warnings. Raises the spec's errors."""
-    first = next((attempt for attempt in attempts if attempt.outcome), attempts[0])
-    may_clash = dimensions > 1 and first.outcome is not None
-    found = _of_candidates([attempt.context for attempt in attempts], may_clash)
-    diagnostics = _in_order(first.context.spec, [*others, *found])
-    if any(each.severity == "error" for each in diagnostics):
-        raise SpecError(*diagnostics)
-    if first.outcome is None:  # each candidate that was tried fails in a way of its own
-        raise SpecError(*_in_order(first.context.spec, first.context.diagnostics))
-    return first, diagnostics
+def _findings(
+    spec: Spec, dimensions: tuple[Dimension, ...], attempts: Mapping[Choice, _Attempt]
+) -> Iterable[Diagnostic]:
+    """What the attempts found, as it concerns the whole spec."""
+    if not spec.first("candidate"):
+        return _of_choices(list(attempts.values()), len(dimensions) > 1)
+    uses, found = Counter(each.span for each in dimensions), []
+    for option in range(len(dimensions[0].options)):
+        own = [attempt for choice, attempt in attempts.items() if choice[0] == option]
+        places = range(1, len(dimensions))
+        inner = [at for at in places if search.reaching(dimensions, at, 0)[0] == option]
+        # A shared choice may clash with a candidate, as two choices may with each other.
+        found.append(_of_choices(own, sum(uses[dimensions[at].span] for at in inner) > 1))
+    return candidates.merge_diagnostics(spec, found)
+
+
+def _of_choices(attempts: list[_Attempt], may_clash: bool) -> list[Diagnostic]:
+    is_sound = any(attempt.outcome for attempt in attempts)
+    return list(_of_candidates([each.context for each in attempts], may_clash and is_sound))
 
 
 def _of_candidates(contexts: list[Context], may_clash: bool) -> Iterable[Diagnostic]:
@@ -207,14 +234,16 @@ def _with_source(diagnostic: Diagnostic, comment: str) -> Diagnostic:
     return replace(diagnostic, help="\n".join(filter(None, [diagnostic.help, quoted])))
 
 
-def _check_statements(context: Context) -> None:
+def _check_statements(context: Context, statements: Iterable[Statement]) -> None:
     firsts: dict[str, Statement] = {}
-    for statement in context.spec.statements:
+    for statement in statements:
         keyword = statement.keyword.key
         first = firsts.setdefault(keyword, statement)
         if first is not statement and keyword not in _REPEATABLE:
             advice = _MERGING_ADVICE.get(keyword, "merge the two")
             context.report(repeated(keyword, statement.keyword, first, advice))
+        if keyword == "candidate":
+            _check_statements(context, statement.block)
 
 
 def _without_settings(spec: Spec, spans: Collection[Span]) -> Spec:

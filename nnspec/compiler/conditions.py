@@ -22,8 +22,12 @@ Leaf = Comparison | Rule
 
 MAX_TESTS = 100
 CLOCKS = ("epoch", "seconds")
-PARTS = {"stop": ("train", "validation"), "expect": ("train", "validation", "test", "folds")}
-SCORES = {"stop": EACH_EPOCH, "expect": FINAL}
+PARTS = {
+    "stop": ("train", "validation"),
+    "expect": ("train", "validation", "test", "folds"),
+    "by": ("validation",),
+}
+SCORES = {"stop": EACH_EPOCH, "expect": FINAL, "by": FINAL}
 _SHARES = ("accuracy", "auc", "r2")  # the scores that cannot pass 1
 _OPPOSITE = {"<": ">=", "<=": ">=", ">": "<=", ">=": "<=", "!=": "=="}
 _MIRRORED = {"<": ">", "<=": ">=", ">": "<", ">=": "<=", "==": "==", "!=": "!="}
@@ -60,6 +64,21 @@ def read_stop(context: Context, targets: Sequence[str] | None) -> StatedConditio
 def read_expectations(context: Context, targets: Sequence[str] | None) -> list[StatedCondition]:
     tests = [need(statement.test) for statement in context.spec.all("expect")]
     return context.each(lambda test: _read_condition(context, "expect", test, targets), tests)
+
+
+def read_ranking_score(value: Value) -> str:
+    """The score after a search's `by`, without its part."""
+    if not isinstance(value, Word | String):
+        raise values.wrong(value, "`by`", "a score", "for example, `by validation.loss`")
+    score = ScoreName.named(value.text)
+    is_known = score.part in PARTS["expect"] and score.score in FINAL
+    if is_known and score != (plain := ScoreName("validation", score.score)):
+        message = f"`{value.text}` cannot rank candidates"
+        advice = f"each is ranked as a whole, on the validation rows: write `{plain}`"
+        raise SpecError(
+            Diagnostic("wrong-value", message, value.span, advice, replacement=str(plain))
+        )
+    return _score("by", value, None).score
 
 
 def with_defaults(
@@ -99,9 +118,13 @@ def check_parts(context: Context, stated: StatedCondition, split: Split, restart
 def check_kinds(context: Context, stated: StatedCondition, targets: Mapping[str, Kind]) -> None:
     for subject, score, span in _scores(context, stated):
         kinds = {kind for name, kind in targets.items() if score.target in (None, name)}
-        if score.score in ("accuracy", "auc", "log_loss") and "category" not in kinds:
-            advice = "score a number with `rmse`, `mae` or `r2`, or predict it `as class`"
-            context.error("wrong-kind", f"`{subject}` needs a class to predict", span, advice)
+        check_kind(context, subject, score.score, kinds, span)
+
+
+def check_kind(context: Context, subject: str, score: str, kinds: set[Kind], span: Span) -> None:
+    if score in ("accuracy", "auc", "log_loss") and "category" not in kinds:
+        advice = "score a number with `rmse`, `mae` or `r2`, or predict it `as class`"
+        context.error("wrong-kind", f"`{subject}` needs a class to predict", span, advice)
 
 
 def reads_validation(context: Context, stated: StatedCondition) -> bool:
@@ -231,7 +254,7 @@ def _unknown_score(
     fix = None
     if not score.score:
         bare = mended(score.part, (*CLOCKS, *scores))
-        fix = f"{'test' if 'test' in parts else 'train'}.{bare}" if bare in scores else bare
+        fix = f"{'test' if 'test' in parts else parts[0]}.{bare}" if bare in scores else bare
     elif (rows := mended(score.part, parts)) and (measure := mended(score.score, scores)):
         fix = str(ScoreName(rows, measure, score.target, score.mean))
     advice = f"write a part ({listing(parts, 'or')}), a dot and a score ({listing(scores, 'or')})"

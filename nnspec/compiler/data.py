@@ -9,7 +9,7 @@ from nnspec.compiler.inputs import ColumnRoles
 from nnspec.compiler.settings import Settings, only_value, plugin_call
 from nnspec.dataset import Dataset, files_of, load_dataset, read, reader_call, repeats_are_natural
 from nnspec.diagnostics import Diagnostic, Span, SpecError, error
-from nnspec.language.tree import Invocation, Named, Number, String, TableRow, Value, Word
+from nnspec.language.tree import Invocation, Named, Number, Statement, String, TableRow, Value, Word
 from nnspec.language.vocabulary import CHOICES
 from nnspec.plan import Call, Data, Part, Repeats, Split
 from nnspec.table import Table, inline_table
@@ -18,6 +18,7 @@ from nnspec.wording import brief, counted
 
 FEW_ROWS = 50  # a smaller table has no test rows to spare
 MAX_FOLDS = 10_000
+MAX_TURNS = 100  # that a share of rotating validation rows may ask for
 DEFAULT_SHARE = 0.15
 _DECLARED = {"validation": VALIDATION, "test": TEST}
 
@@ -184,7 +185,25 @@ def _part(
     if declares(context, name) and not block.states(name):
         return context.default(f"split.{name}", Part(declared=True))
     default = Part(share=DEFAULT_SHARE) if by_default else None
-    return block.read(name, lambda value, _: _stated_part(context, name, value, data), default)
+
+    def read(line: Statement) -> Part | None:
+        match name, line.values:
+            case "validation", (Word(key="rotating"), Number(), *_):
+                return _rotating_share(only_value(replace(line, values=line.values[1:])))
+            case "validation", (Number() as share, Word(key="rotating") as word):
+                advice = f"write `validation rotating {share}`"
+                raise error("extra-value", "`rotating` comes before the share", word.span, advice)
+        return _stated_part(context, name, only_value(line), data)
+
+    return block.read_line(name, read, default)
+
+
+def _rotating_share(value: Value) -> Part:
+    what = "the share of each turn"
+    if not 1 / MAX_TURNS <= (share := values.number(value, what)) <= 0.5:
+        expected = f"from {1 / MAX_TURNS:.0%} to 50%"
+        raise values.wrong(value, what, expected, values.percent_advice(value))
+    return Part(share=share, rotating=True)
 
 
 def _stated_part(context: Context, name: str, value: Value, data: Data) -> Part | None:
@@ -224,7 +243,8 @@ def _method(context: Context, value: Value) -> dict[str, Any]:
 def _check_split(
     context: Context, block: Settings, split: Split, data: Data, needs: SplitNeeds
 ) -> None:
-    shares = [part.share for part in (split.validation, split.test) if part and part.share]
+    parts = filter(None, (split.validation, split.test))
+    shares = [part.share for part in parts if part.share and not part.rotating]
     if sum(shares) >= 1:
         message = (
             f"the held-out parts add up to {sum(shares):.0%}, which leaves no rows to train on"

@@ -36,7 +36,7 @@ from nnspec.formula.node import variables
 from nnspec.graph import computed
 from nnspec.lowering import epoch_bound, lower
 from nnspec.network import AnyLayer, Head, Network
-from nnspec.plan import LONE_TURNS, Call, LayerSource, Plan, Target
+from nnspec.plan import Call, LayerSource, Plan, Target
 from nnspec.protocols import LossTraits
 from nnspec.tracing import RATE, takes_arrays, trace_optimiser
 from nnspec.wording import as_column, counted, listing
@@ -140,7 +140,7 @@ def _check_divisions(run: DryRun) -> None:
     if (rule := fold_rule(context, plan.stop)) and rule.folds > count:
         message = f"{rule.folds:,} folds are more than the {found}"
         raise error("bad-split", message, context.place("stop"), "use fewer folds")
-    turns = plan.train.restarts if plan.train.restarts > 1 else LONE_TURNS
+    turns = split.validation.turns(plan.train.restarts) if split.validation else 0
     if split.validation and split.validation.rotating and (2 if has_repeats else turns) > count:
         message = f"validation cannot rotate in {turns:,} turns over {found}"
         advice = "write `split { validation 20% }`"

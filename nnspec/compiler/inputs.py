@@ -232,8 +232,14 @@ def _assign(
     used = {*roles.inputs, *roles.target_columns} if roles else set(names)
     if used.isdisjoint(names):
         context.idle(value, str(value), "here, because it is neither an input nor a target")
-    for name in filter(used.__contains__, names):
+    wanted = list(filter(used.__contains__, names))
+    if encoders and encoders.line.yields and wanted:
+        wanted = [x for x in wanted if x not in encode.named or encode.named[x].line.yields]
+        if not wanted:
+            context.idle(value, str(value), "here, because every candidate encodes it itself")
+    for name in wanted:
         if name in encode.named:
+            need(encoders)
             advice = "keep one line; encoders side by side are written `robust, bins(8)`"
             raise error("repeated", f"`{name}` is encoded twice", value.span, advice)
         encode.named[name] = need(encoders)

@@ -13,13 +13,14 @@ import numpy as np
 from nnspec.compiler.context import RECIPE, Context, need
 from nnspec.compiler.data import FEW_ROWS, SplitNeeds, declares, read_split
 from nnspec.compiler.inputs import StatedTarget
+from nnspec.compiler.overlay import overlay
 from nnspec.compiler.settings import Settings, setting_name
 from nnspec.compiler.train import MAX_RESTARTS, read_batch
-from nnspec.compiler.values import Columns, group_of
+from nnspec.compiler.values import Columns
 from nnspec.language.parser import parse
-from nnspec.language.tree import EncodeLine, Spec, Statement
+from nnspec.language.tree import Spec
 from nnspec.language.vocabulary import LAYERS
-from nnspec.plan import Data, Kind
+from nnspec.plan import Data
 
 FEWEST_TO_VALIDATE = 20
 SOME_ROWS = 10_000
@@ -156,34 +157,9 @@ def _evenness(columns: Columns, target: StatedTarget) -> float:
 def wants_recipe(spec: Spec) -> bool:
     has_layer = any(setting_name(line) in LAYERS for line in spec.block("network"))
     has_optimiser = "optimiser" in map(setting_name, spec.block("train"))
-    return not (has_layer or has_optimiser or spec.first("stop"))
+    return not (has_layer or has_optimiser or spec.first("stop") or spec.first("candidate"))
 
 
 def with_recipe(spec: Spec, recipe: str) -> Spec:
     """The spec, and each line of the recipe that it does not replace."""
-    statements = list(spec.statements)
-    for suggested in parse(recipe, RECIPE).statements:
-        if own := spec.first(suggested.keyword.key):
-            statements[statements.index(own)] = _merged(own, suggested)
-        else:
-            statements.append(suggested)
-    return replace(spec, statements=tuple(statements))
-
-
-def _merged(own: Statement, suggested: Statement) -> Statement:
-    taken = set(map(setting_name, own.block))
-    if "init" in taken:
-        taken.add("init biases")
-
-    def others(lines: tuple[Statement, ...]) -> tuple[Statement, ...]:
-        kept = (line for line in lines if setting_name(line) not in taken)
-        return tuple(replace(line, block=others(line.block)) for line in kept)
-
-    encoded = {kind for line in own.encodings for kind in _groups(line)}
-    encodings = (line for line in suggested.encodings if not _groups(line) & encoded)
-    block = (*own.block, *others(suggested.block))
-    return replace(own, block=block, encodings=(*own.encodings, *encodings))
-
-
-def _groups(line: EncodeLine) -> set[Kind]:
-    return {kind for column in line.columns for kind in group_of(column)}
+    return replace(spec, statements=overlay(spec.statements, parse(recipe, RECIPE).statements))

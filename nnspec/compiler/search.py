@@ -1,13 +1,13 @@
-"""`choose` and `between`: the places where a spec varies, and the spec for each choice."""
+"""`candidate`, `choose` and `between`: where a spec varies, and the spec for each choice."""
 
 import math
+from collections import Counter
 from collections.abc import Callable, Iterator, Sequence
-from dataclasses import dataclass, fields, replace
+from dataclasses import dataclass, replace
 from typing import Any, Literal
 
 from nnspec.compiler import values
-from nnspec.compiler.context import Context
-from nnspec.compiler.settings import Settings
+from nnspec.compiler.candidates import candidate_spec, name_of, shared_spec
 from nnspec.diagnostics import Span, error
 from nnspec.language.tree import (
     EncodeLine,
@@ -23,7 +23,6 @@ from nnspec.plan import Plan
 
 Choice = Sequence[float]  # for each dimension, an option's index or a number
 
-MAX_TRIALS = 100_000
 MAX_DIMENSIONS = 50
 MAX_OPTIONS = 500  # in all; each is checked before any is trained
 _SEARCHABLE = ("encode", "network", "train", "stop")
@@ -31,7 +30,10 @@ _SEARCHABLE = ("encode", "network", "train", "stop")
 
 @dataclass(frozen=True)
 class Dimension:
-    """A `choose`, with its options as they are written, or a `between`."""
+    """A `choose`, with its options as they are written, or a `between`, or the named candidates.
+
+    Those come first. A shared `choose` is then a dimension within each of them, under one label.
+    """
 
     label: str
     span: Span
@@ -48,14 +50,14 @@ class Search:
     dimensions: tuple[Dimension, ...]
     trials: int | None
     build: Callable[[Choice], Plan]  # raises SpecError if the choices do not go together
-    by: str | None = None  # the validation score that ranks candidates, where the spec names it
+    by: str | None = None  # the validation score that ranks, where the spec names it: `log_loss`
     keep: Literal["best", "blend"] = "best"
     prefer: str | None = None  # the candidate that is kept alone unless a blend clearly beats it
+    names: tuple[str, ...] = ()  # of the `candidate` statements: the first dimension's options
 
     def active(self, choice: Choice, index: int) -> bool:
         """Whether a dimension counts, given the choices before it."""
-        within = self.dimensions[index].within
-        return within is None or (choice[within[0]] == within[1] and self.active(choice, within[0]))
+        return is_active(self.dimensions, choice, index)
 
     def grid(self, start: tuple[int, ...] = ()) -> Iterator[tuple[int, ...]]:
         """Every distinct combination of `choose`."""
@@ -68,7 +70,41 @@ class Search:
             yield from self.grid((*start, option))
 
 
+def is_active(dimensions: Sequence[Dimension], choice: Choice, index: int) -> bool:
+    if (within := dimensions[index].within) is None:
+        return True
+    return choice[within[0]] == within[1] and is_active(dimensions, choice, within[0])
+
+
+def combinations(dimensions: Sequence[Dimension], within: tuple[int, int] | None = None) -> int:
+    """The size of the grid, or of its part within one option."""
+    return math.prod(
+        sum(combinations(dimensions, (index, option)) for option in range(len(each.options)))
+        for index, each in enumerate(dimensions)
+        if each.within == within
+    )
+
+
 def find_dimensions(spec: Spec) -> list[Dimension]:
+    shared, candidates = _choices(shared_spec(spec)), spec.all("candidate")
+    if not candidates:
+        return shared
+    found = [Dimension("candidate", candidates[0].span, tuple(map(name_of, candidates)))]
+    choices = [_choices(candidate_spec(spec, each)) for each in candidates]
+    uses = Counter(each.span for own in (shared, *choices) for each in own)
+    labels: dict[Span, str] = {}
+    for option, own in enumerate(choices):
+        start = len(found)
+        for each in own:
+            _check_size(found, len(each.options), each.span)
+            owner = f"{found[0].options[option]} " if uses[each.span] == 1 else ""
+            label = labels.setdefault(each.span, _fresh(owner + each.label, found))
+            within = (start + each.within[0], each.within[1]) if each.within else (0, option)
+            found.append(replace(each, label=label, within=within))
+    return found
+
+
+def _choices(spec: Spec) -> list[Dimension]:
     found: list[Dimension] = []
     for statement in spec.statements:
         count = len(found)
@@ -81,8 +117,14 @@ def find_dimensions(spec: Spec) -> list[Dimension]:
 
 
 def choose(spec: Spec, dimensions: Sequence[Dimension], choice: Choice) -> Spec:
-    """The spec with each `choose` and `between` replaced by what was chosen."""
-    chosen = {each.span: (each, value) for each, value in zip(dimensions, choice, strict=True)}
+    """The chosen candidate's spec, with each `choose` and `between` replaced by its value."""
+    if candidates := spec.all("candidate"):
+        spec = candidate_spec(spec, candidates[int(choice[0])])
+    chosen = {
+        each.span: (each, choice[index])
+        for index, each in enumerate(dimensions)
+        if is_active(dimensions, choice, index)
+    }
 
     def rebuild(part: Any) -> Any:
         if isinstance(part, tuple):
@@ -93,7 +135,7 @@ def choose(spec: Spec, dimensions: Sequence[Dimension], choice: Choice) -> Spec:
                 return rebuild(part.arguments[int(value)])
             return Number(part.span, repr(round(value) if dimension.whole else float(value)))
         if isinstance(part, Syntax):
-            return replace(part, **{name: rebuild(child) for name, child in _children(part)})
+            return replace(part, **{name: rebuild(child) for name, child in part.children()})
         return part
 
     return replace(spec, statements=rebuild(spec.statements))
@@ -119,18 +161,18 @@ def reaching(dimensions: Sequence[Dimension], index: int, value: float) -> list[
     return choice
 
 
-def _children(node: Syntax) -> Iterator[tuple[str, Any]]:
-    skipped = ("span", "rows")
-    return ((f.name, getattr(node, f.name)) for f in fields(node) if f.name not in skipped)
+def _check_size(found: Sequence[Dimension], options: int, span: Span) -> None:
+    """Refuses one more dimension, with this many options, where that passes a limit."""
+    options += sum(len(each.options) for each in found)
+    if len(found) == MAX_DIMENSIONS or options > MAX_OPTIONS:
+        message = f"a search has at most {MAX_DIMENSIONS} dimensions and {MAX_OPTIONS} options"
+        raise error("too-large", message, span)
 
 
 def _collect(part: Any, label: str, within: tuple[int, int] | None, found: list[Dimension]) -> None:
     if isinstance(part, Invocation) and part.name.key in ("choose", "between"):
         index = len(found)
-        options = len(part.arguments) + sum(len(each.options) for each in found)
-        if index == MAX_DIMENSIONS or options > MAX_OPTIONS:
-            message = f"a search has at most {MAX_DIMENSIONS} dimensions and {MAX_OPTIONS} options"
-            raise error("too-large", message, part.span)
+        _check_size(found, len(part.arguments), part.span)
         read = _options if part.name.key == "choose" else _range
         found.append(replace(read(part, _fresh(label, found)), within=within))
         for option, value in enumerate(part.arguments):
@@ -158,7 +200,7 @@ def _labelled(node: Syntax, label: str) -> Iterator[tuple[Any, str]]:
         case Invocation():
             yield from ((argument, node.name.key) for argument in node.arguments)
         case _:
-            for _, child in _children(node):
+            for _, child in node.children():
                 yield from ((item, label) for item in (child if type(child) is tuple else [child]))
 
 
@@ -208,20 +250,3 @@ def _range(call: Invocation, label: str) -> Dimension:
         raise values.wrong(low, "the lower end of a logarithmic range", "above 0")
     whole = low.is_whole and high.is_whole
     return Dimension(label, call.span, (), low.value, high.value, log, whole)
-
-
-def read_trials(context: Context, dimensions: tuple[Dimension, ...]) -> int | None:
-    """The most candidates to train. None is every combination."""
-    block = Settings(context, "search", context.spec.block("search"))
-    trials = block.whole("trials", 0, most=MAX_TRIALS) or None
-    if (statement := context.spec.first("search")) and not dimensions:
-        context.idle(statement, "search", "without a `choose` or a `between`")
-    if "trials" in block:
-        return trials
-    advice = "add `search { trials 20 }`"
-    if ranges := [dimension for dimension in dimensions if not dimension.options]:
-        context.error("missing-value", "`between` needs a number of trials", ranges[0].span, advice)
-    elif math.prod(len(dimension.options) for dimension in dimensions) > MAX_TRIALS:
-        message = f"the choices have more combinations than the limit of {MAX_TRIALS:,}"
-        context.error("too-large", message, dimensions[-1].span, advice)
-    return None

@@ -92,11 +92,15 @@ class Settings:
 
     def read(self, name: str, convert: Callable[[Value, str], T], default: T) -> T:
         """The setting's one value. The default stands in if it is unstated, or wrong."""
+        return self.read_line(name, lambda line: convert(only_value(line), f"`{name}`"), default)
+
+    def read_line(self, name: str, convert: Callable[[Statement], T], default: T) -> T:
+        """Like `read`, for a setting that may have several values."""
         if not self.states(name) and (name in self or self.kind != "layer"):
             self.context.default(f"{self.owner}.{name}", None)
         if name not in self:
             return default
-        found = self.context.attempt(lambda: [convert(only_value(self[name]), f"`{name}`")])
+        found = self.context.attempt(lambda: [convert(self[name])])
         if found is None:
             self.wrong.add(name)
         return found[0] if found else default

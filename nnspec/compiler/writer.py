@@ -99,9 +99,11 @@ class SpecWriter:
             return "none"
         if part.reader:
             return self.call(part.reader)
+        if part.rotating:
+            return f"rotating {_percentage(part.share)}" if part.share else "rotating"
         if part.share is not None:
             return _percentage(part.share)
-        return "declared" if part.declared else "rotating" if part.rotating else str(part.count)
+        return "declared" if part.declared else str(part.count)
 
     def layer(self, index: int) -> str:
         layer, line = self.plan.layers[index], self.layer_line(index)

@@ -95,6 +95,8 @@ def _rule(name: str, parts: list[Any]) -> Any:
             return tree.Statement(keyword.span, keyword, block=tuple(lines))
         case "section", [keyword, block]:
             return tree.Statement(keyword.span, keyword, block=block)
+        case "candidate", [keyword, word, *statements]:
+            return tree.Statement(_extent(parts[:2]), keyword, (word,), block=tuple(statements))
         case "guard", [keyword, test]:
             return tree.Statement(span, keyword, test=test)
         case "encoding", [columns, encoders]:

@@ -19,6 +19,11 @@ from nnspec.language.vocabulary import BLOCKS, LAYERS, STATEMENTS, british, home
 MAX_NESTING = 32
 RUNS_ON = ("COMMA", "_AND", "_OR")  # a line that ends in one of these goes on
 _ENDS = ("\n", ";", "{", "}", "")  # of a line; the last is the end of the text
+_OPENERS = {  # the lines that take a block, by where they stand
+    None: (*BLOCKS, "candidate"),
+    "candidate": ("encode", "network", "train"),
+    "network": LAYERS,
+}
 
 
 def parse(text: str, name: str = "<spec>") -> tree.Spec:
@@ -212,7 +217,7 @@ class _Reader:
     def _pass(self, end: int, keyword: str) -> None:
         """Goes on from a wrong line's end. Its block is read only if its kind is clear."""
         self.at, last = end, self.tokens[end]
-        if last == "{" and keyword in {None: BLOCKS, "network": LAYERS}.get(self._block, ()):
+        if last == "{" and keyword in _OPENERS.get(self._block, ()):
             self._open(keyword)
             self.braceless = None
         elif last == "{" and last.start_pos in self.closers:
@@ -228,6 +233,8 @@ class _Reader:
         self.parser = _grammar().parse_interactive()
         for block in self.blocks:
             self.parser.feed_token(Token(block.keyword.upper(), block.keyword))
+            if block.keyword == "candidate":
+                self.parser.feed_token(Token("WORD", "name"))
             self.parser.feed_token(block.brace)
 
     def _line_end(self, brackets: list[Token]) -> int:

@@ -2,8 +2,10 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass, field
+from collections.abc import Iterator
+from dataclasses import dataclass, field, fields
 from decimal import Decimal
+from typing import Any
 
 from nnspec.diagnostics import Span
 from nnspec.wording import as_string
@@ -14,6 +16,11 @@ class Syntax:
     """Any part of the tree."""
 
     span: Span = field(compare=False, repr=False)
+
+    def children(self) -> Iterator[tuple[str, Any]]:
+        """Its fields by name, but for its place and a table's rows."""
+        names = (each.name for each in fields(self) if each.name not in ("span", "rows"))
+        return ((name, getattr(self, name)) for name in names)
 
 
 @dataclass(frozen=True)
@@ -127,6 +134,7 @@ class TableRow(Syntax):
 class EncodeLine(Syntax):
     columns: tuple[Value, ...]
     encoders: tuple[Value, ...]
+    yields: bool = field(default=False, compare=False)  # its columns, to lines laid over it
 
 
 @dataclass(frozen=True)

@@ -29,7 +29,11 @@ STATEMENTS = {
     "train": Term("How the weights are found", "train { optimiser adam; batch 32 }"),
     "stop": Term("When training ends", "stop when patience(50) or epoch >= 2000"),
     "expect": Term("What the finished model must reach", "expect test.accuracy >= 85%"),
-    "search": Term("How many candidates `choose` and `between` may try", "search { trials 20 }"),
+    "candidate": Term(
+        "A named variant of the spec, for a search to try",
+        "candidate wide { network { hidden 64 relu } }",
+    ),
+    "search": Term("How candidates are tried, ranked and kept", "search { trials 20 }"),
 }
 
 BLOCKS = ("encode", "split", "network", "train", "search")
@@ -43,7 +47,7 @@ SETTINGS = {
         "validation": Term(
             "The rows that stop and choose",
             "validation 20%",
-            ", a count, a file, `rotating` or `none`",
+            ", a count, a file, `rotating`, `rotating 10%` or `none`",
         ),
         "test": Term("The rows that only score", "test 20%", ", a count, a file or `none`"),
         "by": Term(
@@ -100,7 +104,15 @@ SETTINGS = {
         "augment": Term("Varies the training rows in each epoch", "augment noise(0.1)"),
         "calibrate": Term("Corrects the probabilities on validation rows", "calibrate temperature"),
     },
-    "search": {"trials": Term("The most candidates to train", "trials 20")},
+    "search": {
+        "trials": Term("The most candidates to train", "trials 20"),
+        "by": Term("The score that ranks the candidates", "by validation.loss"),
+        "keep": Term("What becomes of the candidates", "keep best", " or `keep blend`"),
+        "prefer": Term(
+            "The candidate that is kept alone unless the blend clearly beats it", "prefer linear"
+        ),
+    },
+    "candidate": {name: STATEMENTS[name] for name in ("encode", "network", "train", "stop")},
 }
 
 # What a plugin's layer takes of those. Its plugin shapes and starts its own parameters.
@@ -116,6 +128,7 @@ CHOICES = {
     "calibrate": ("temperature",),
     "freeze": ("weights", "biases"),
 }
+SEARCH_KEEPS = ("best", "blend")
 
 # The kind of plugin that a statement or setting names.
 PLUGIN_KINDS = {
@@ -149,9 +162,9 @@ def british(name: str) -> str:
 
 def homes(name: str) -> list[str | None]:
     """The blocks that have this setting, the likeliest first. None stands for a statement."""
-    blocks = ("train", "network", "split", "layer", "search")
+    blocks = ("train", "network", "split", "layer", "search", "candidate")
     found: list[str | None] = [block for block in blocks if name in SETTINGS[block]]
-    return [None] if name in STATEMENTS else found
+    return [None, *found] if name in STATEMENTS else found
 
 
 def example(name: str, block: str | None) -> str:

@@ -6,7 +6,7 @@ import numpy as np
 
 from nnspec.dataset import Dataset, Partition, folds, pieces, rotation
 from nnspec.diagnostics import Diagnostic
-from nnspec.plan import LONE_TURNS, Comparison, Condition, Junction, Part, Plan, Rule, leaves
+from nnspec.plan import Comparison, Condition, Junction, Part, Plan, Rule, leaves
 from nnspec.protocols import FoldRule
 from nnspec.registry import Registry
 from nnspec.training.result import Fit
@@ -51,9 +51,9 @@ def at_limits(plan: Plan, registry: Registry) -> Plan:
 def restart_rows(dataset: Dataset, plan: Plan, rows: Partition) -> dict[int, Partition]:
     """Gives each restart its rows, which differ only where validation rotates."""
     count = plan.train.restarts
-    if not rotates(plan):
+    if plan.split.validation is None or not rotates(plan):
         return dict.fromkeys(range(count), rows)
-    turns = LONE_TURNS if count == 1 else count
+    turns = plan.split.validation.turns(count)
     if plan.split.repeats == "together":  # with too few distinct rows, restarts share their turns
         turns = max(2, min(turns, pieces(plan, dataset, rows.train)))
     divisions = rotation(plan, dataset, rows.train, turns)

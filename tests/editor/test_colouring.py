@@ -53,4 +53,4 @@ def test_the_textmate_grammar_knows_the_words_of_the_language():
         for rule in ("statement", "setting")
     }
     assert words["statement"] == set(STATEMENTS)
-    assert words["setting"] == {"optimizer"}.union(*SETTINGS.values())
+    assert words["setting"] == {"optimizer"}.union(*SETTINGS.values()) - set(STATEMENTS)

@@ -1,0 +1,71 @@
+"""A syntax tree as tidy text, for a spec that was put together rather than typed."""
+
+from collections.abc import Iterable
+from itertools import pairwise
+
+from nnspec.language.formatter import format_spec
+from nnspec.language.tree import Compare, Connective, Number, Spec, Statement, Test
+from nnspec.language.vocabulary import BLOCKS, LAYERS
+
+_WIDEST_INLINE = 92
+_LISTS = ("data", "predict", "inputs", "ignore")  # whose values need their commas
+_FOR_EACH = ("output", "loss", "freeze")  # whose names read better with them
+
+
+def spec_text(spec: Spec) -> str:
+    """Text that parses to this tree. The tree holds no comments, so neither does the text."""
+    texts = ["", *map(_statement, spec.statements)]
+    spaced = (f"\n{own}" if "\n" in last + own else own for last, own in pairwise(texts))
+    return format_spec("\n".join(spaced), spec.name)
+
+
+def _statement(statement: Statement) -> str:
+    keyword = statement.keyword.key
+    if statement.rows is not None:
+        rows = (" ".join(map(str, row.cells)) for row in statement.rows)
+        return "\n".join(["data table {", *rows, "}"])
+    if statement.test is not None:
+        return f"{'stop when' if keyword == 'stop' else keyword} {_test(statement.test)}"
+    if keyword == "candidate":
+        return "\n".join([f"{_line(statement)} {{", *map(_statement, statement.block), "}"])
+    if keyword not in BLOCKS:
+        return _line(statement)
+    encodings = (f"{_listed(x.columns)}: {_listed(x.encoders)}" for x in statement.encodings)
+    lines = [*encodings, *map(_setting, statement.block)]
+    return _block(
+        keyword, lines, may_inline=sum(x.keyword.key in LAYERS for x in statement.block) < 2
+    )
+
+
+def _setting(line: Statement) -> str:
+    return _block(_line(line), list(map(_line, line.block))) if line.block else _line(line)
+
+
+def _block(opening: str, lines: list[str], may_inline: bool = True) -> str:
+    inline = f"{opening} {{ {'; '.join(lines)} }}"
+    if may_inline and len(inline) <= _WIDEST_INLINE and "\n" not in inline:
+        return inline
+    return "\n".join([f"{opening} {{", *lines, "}"])
+
+
+def _line(line: Statement) -> str:
+    """The line up to its block."""
+    keyword, text = line.keyword.key, str(line.keyword)
+    for last, value in pairwise([None, *line.values]):
+        is_listed = keyword in _LISTS or (keyword in _FOR_EACH and not isinstance(last, Number))
+        text += f", {value}" if last and is_listed else f" {value}"
+    text += f" as {line.alias}" if line.alias else ""
+    return f"{text} from {_listed(line.sources)}" if line.sources else text
+
+
+def _listed(values: Iterable[object]) -> str:
+    return ", ".join(map(str, values))
+
+
+def _test(test: Test, outer: str = "") -> str:
+    if isinstance(test, Compare):
+        return f"{test.left} {test.operator} {test.right}"
+    if not isinstance(test, Connective):
+        return str(test)
+    text = f" {test.operator} ".join(_test(each, test.operator) for each in test.tests)
+    return f"({text})" if outer and (outer, test.operator) != ("or", "and") else text
