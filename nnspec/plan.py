@@ -8,6 +8,7 @@ from typing import Any, Literal
 
 Kind = Literal["number", "category"]
 Precision = Literal["single", "double"]
+Calibration = Literal["temperature", "platt"]
 Repeats = Literal["together", "independent"]
 Matrix = tuple[tuple[float, ...], ...]
 
@@ -144,7 +145,7 @@ class Train:
     pace: Call | None = None
     balance: Call | None = None
     augment: Call | None = None
-    calibrate: bool = False  # fits a temperature for each softmax on the validation rows
+    calibrate: Calibration | None = None  # of each softmax, on the validation rows
     l1: float = 0.0  # after each update, moves each weight up to l1 × its rate towards 0
     clip: float | None = None  # the largest norm of the loss's gradient
     average: float | None = None  # the share of the weights' running mean that an update keeps

@@ -35,12 +35,21 @@ def to_json(plan: Plan) -> dict[str, Any]:
 
 def from_json(data: object) -> Plan:
     """The plan that `data` holds, once it has passed the published schema."""
+    data = _with_named_calibration(data)
     validate(data)
     try:
         plan: Plan = Codec().load(data, Plan)
     except ValueError as fault:
         raise error("invalid-plan", f"the plan cannot be read: {fault}") from fault
     return plan
+
+
+def _with_named_calibration(data: Any) -> Any:
+    """Older plans have `calibrate` as true, for a temperature, or false."""
+    match data:
+        case {"train": {"calibrate": bool(calibrates)} as train}:
+            return {**data, "train": {**train, "calibrate": "temperature" if calibrates else None}}
+    return data
 
 
 def validate(data: object) -> None:

@@ -108,6 +108,7 @@ class EncoderTraits(Traits):
     together: bool = False  # it is given all the columns of its line at once
     by_character: bool = False  # each character of its column is an example
     unscaled: bool = False  # numbers reach the network at their own size
+    nonnegative: bool = False  # a target's training rows may hold no negative number
     activation: str = "linear"  # the default output function for a target with this code
     classes: Callable[[Sequence[str]], Sequence[str]] | None = None  # settles a target's classes
 

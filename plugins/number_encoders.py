@@ -6,10 +6,10 @@ from typing import Annotated, ClassVar, Literal
 
 import numpy as np
 
-from nnspec import encoding
-from nnspec.encoding import Affine, Linear, Sample, curve
+from nnspec import encoding, protocols
+from nnspec.encoding import Affine, Floored, Linear, Sample, curve
 from nnspec.hookspecs import Definitions, hookimpl
-from nnspec.protocols import Positive, Value
+from nnspec.protocols import Value
 
 
 class _Scaling:
@@ -69,6 +69,21 @@ class Standard(_Scaling):
         if sample.is_constant:
             return sample.median, 0.0, 0.0
         return float(sample.numbers.mean()), float(sample.numbers.std()), 0.0
+
+
+@dataclass(frozen=True)
+class Positive:
+    """For a target: as `standard`, but no answer is negative.
+
+    Below the least training value, answers level off towards 0.
+    """
+
+    kind: ClassVar = "number"
+    nonnegative: ClassVar = True
+
+    def encode_target(self, sample: Sample) -> Floored:
+        plain = Standard().encode_target(sample)
+        return Floored(plain.scale, plain.offset, sample.low)
 
 
 @dataclass(frozen=True)
@@ -162,7 +177,7 @@ class Hill:
     units: Annotated[int, {"minimum": 2, "maximum": 1000}] = 30
     low: float | None = None
     high: float | None = None
-    deviation: Positive = 5**0.5
+    deviation: protocols.Positive = 5**0.5
     decode: Literal["fit", "neighbours"] = "fit"
 
     def encode_target(self, sample: Sample) -> encoding.Hill:
@@ -180,4 +195,4 @@ class Hill:
 
 @hookimpl
 def nnspec_encoders() -> Definitions:
-    return [Raw, Minmax, Standard, Relative, Robust, Bins, Decorrelate, Hill]
+    return [Raw, Minmax, Standard, Positive, Relative, Robust, Bins, Decorrelate, Hill]

@@ -86,7 +86,7 @@ def read_train(context: Context, block: Settings, trains: bool) -> Train:
         "l1": block.read("l1", values.not_negative, 0.0),
         "clip": block.read("clip", _clip, None),
         "average": block.read("average", values.share, 0.0) or None,
-        "calibrate": bool(block.word("calibrate", "")),
+        "calibrate": block.word("calibrate", "") or None,
         **{name: block.call(name) for name in ("schedule", "pace", "balance", "augment")},
     }
     train = Train(call, **settings)
@@ -158,7 +158,7 @@ def fit_to_split(block: Settings, train: Train, split: Split, by_folds: bool) ->
         advice = "add `split { validation 20% }`, or remove it"
         block.idle("restore", "without validation rows", advice)
         block.idle("calibrate", "without validation rows", advice)
-        return replace(train, restore="last", calibrate=False)
+        return replace(train, restore="last", calibrate=None)
     return replace(train, restore="last") if by_folds and "restore" not in block else train
 
 
@@ -176,7 +176,7 @@ def fit_to_targets(context: Context, block: Settings, train: Train, targets: lis
             block.refuse(name, message, advice, "wrong-kind")
     if not any(shape_of(context, target.function).normalises for target in targets):
         block.idle("calibrate", "without a softmax output")
-        return replace(train, calibrate=False)
+        return replace(train, calibrate=None)
     return train
 
 

@@ -171,7 +171,7 @@ class SpecWriter:
                 "restarts": train.restarts,
                 "keep": train.restarts > 1 and train.keep,
                 "restore": train.optimiser and self.plan.split.validation and train.restore,
-                "calibrate": train.calibrate and "temperature",
+                "calibrate": train.calibrate,
                 "precision": train.precision,
                 "seed": str(train.seed),
             }

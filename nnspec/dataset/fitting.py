@@ -138,10 +138,21 @@ def _fit_target(target: Target, column: Column, encoder: Any) -> Output:
     if encoder is None:
         return Output(*named, Winner(len(target.columns)))
     if target.kind == "number":
+        if target.encoder and EncoderTraits.of(encoder).nonnegative:
+            _refuse_negatives(column, target.encoder.name)
         return Output(*named, encoder.encode_target(_numbers(column)), style=learnt_style(column))
     decoder = encoder.encode_target(Sample(target.name, categories=target.classes))
     are_strings = isinstance(column, TextColumn) and column.vocabulary.are_strings
     return Output(*named, decoder, string_labels=are_strings)
+
+
+def _refuse_negatives(column: Column, encoder: str) -> None:
+    values = column.numbers()
+    if len(rows := np.flatnonzero(values < 0)):
+        found = f"`{column.name}` is {values[rows[0]]:g} here"
+        message = f"`{encoder}` takes no negative target, but {found}"
+        advice = "correct the row, or encode the target with `standard`"
+        raise error("out-of-range", message, column.span(int(rows[0])), advice)
 
 
 def _numbers(column: Column) -> Sample:

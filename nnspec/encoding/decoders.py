@@ -76,6 +76,19 @@ class Linear:
 
 
 @dataclass(frozen=True)
+class Floored(Linear):
+    """A Linear whose answers are never negative: below `least`, they level off towards 0."""
+
+    least: float = 0.0
+    TINY = 1e-300  # spreadsheets and some processors take numbers near this for 0
+
+    def decode(self, name: str, units: Operation) -> Decoded:
+        value = super().decode(name, units).value
+        floor, least = (_levelled, self.least) if self.least > self.TINY else (np.maximum, 0.0)
+        return Decoded(elementwise(f"{name}_positive", floor, value, least, double=True))
+
+
+@dataclass(frozen=True)
 class Bands:
     """One unit with a level for each class. The nearest level wins, and ties go to the first.
 
@@ -227,8 +240,13 @@ def _unscaled(x: Any, scale: Any, offset: Any) -> Any:
     return (x - offset) / scale
 
 
+def _levelled(x: Any, least: Any) -> Any:
+    """x from `least` up, and least² / (2 least − x) below it, where that is the larger."""
+    return np.maximum(x, least * (least / (2 * least - np.minimum(x, least))))
+
+
 def _extremes(code: Winner | Threshold) -> tuple[float, float]:
     return min(code.off, 0.0), max(code.on, 1.0)
 
 
-Decoder = Winner | Threshold | Linear | Bands | Codebook | Hill
+Decoder = Winner | Threshold | Linear | Floored | Bands | Codebook | Hill

@@ -4,13 +4,13 @@ import math
 from collections.abc import Iterator
 from typing import Any
 
-from nnspec.encoding.decoders import Bands, Codebook, Hill, Linear, Threshold, Winner
+from nnspec.encoding.decoders import Bands, Codebook, Floored, Hill, Linear, Threshold, Winner
 from nnspec.encoding.encoding import Encoding
 from nnspec.encoding.forms import PADDING, Affine, Field, Form, Gap, Lookup, OneHot, Window
 from nnspec.encoding.targets import Output, side_by_side
 from nnspec.formula import Formula
 from nnspec.serialise import Codec
-from nnspec.table.limits import MOST_UNITS
+from nnspec.table.limits import LARGEST_NUMBER, MOST_UNITS
 from nnspec.table.meaning import Style
 
 _MOST_HILL_UNITS = 1000
@@ -30,6 +30,7 @@ _CODEC = Codec(
         Winner: "winner",
         Threshold: "threshold",
         Linear: "linear",
+        Floored: "floored",
         Bands: "bands",
         Codebook: "codebook",
         Hill: "hill",
@@ -89,6 +90,8 @@ def _fits_decoder(target: Output) -> bool:
             return units == classes > 0 and off < on
         case Threshold(off, on):
             return classes == 2 and off < on
+        case Floored(least=least):
+            return not classes and 0 <= least <= LARGEST_NUMBER
         case Linear():
             return not classes
         case Bands(levels):

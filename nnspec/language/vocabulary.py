@@ -125,7 +125,7 @@ CHOICES = {
     "keep": ("best", "vote", "weighted_vote", "average"),
     "precision": ("single", "double"),
     "restore": ("best", "last"),
-    "calibrate": ("temperature",),
+    "calibrate": ("temperature", "platt"),
     "freeze": ("weights", "biases"),
 }
 SEARCH_KEEPS = ("best", "blend")

@@ -20,7 +20,7 @@ from nnspec.training.result import Fit, ScoresByPart, TrainedNetwork
 from nnspec.training.scheduler import Scheduler
 from nnspec.training.scoring import named_parts, score_committee, score_in_turn, score_restarts
 
-CALIBRATING_ROWS = 20_000  # from each member; plenty for one temperature
+CALIBRATING_ROWS = 20_000  # from each member; plenty for a temperature and offsets
 
 # The size of the sample that is scored after Ctrl-C.
 MOST_WORK = 5e8  # examples × weights × networks
@@ -101,7 +101,7 @@ def _merit(scores: ScoresByPart, name: str, worst: float) -> float:
 def _calibrated(
     setup: Setup, networks: Sequence[TrainedNetwork], halt: Halt
 ) -> Sequence[TrainedNetwork]:
-    """Folds temperatures into the weights. A committee shares them; rivals each have their own."""
+    """Folds a calibration into the weights. A committee shares one; rivals each have their own."""
     train, examples = setup.plan.train, setup.examples
     if not train.calibrate or not networks:
         return networks
@@ -110,13 +110,13 @@ def _calibrated(
         chosen = examples.of_rows(rows)
         return chosen[:: math.ceil(len(chosen) / CALIBRATING_ROWS)]
 
-    weighted = bool(setup.task.weight_column)
+    weighted, method = bool(setup.task.weight_column), train.calibrate
     calibrated: list[Floats] = []
     for team in [[each] for each in networks] if train.keep == "best" else [list(networks)]:
         halt.check()
         samples = [sample(each.rows.validation) for each in team]
         members = [each.weights for each in team]
-        calibrated += calibrate(setup.task.network, members, examples, samples, weighted)
+        calibrated += calibrate(setup.task.network, members, examples, samples, weighted, method)
     return [replace(each, weights=own) for each, own in zip(networks, calibrated, strict=True)]
 
 

@@ -25,6 +25,7 @@ CHANGES = {
         *("loss mse", "optimiser plain", "batch 8", "batch full", "order fixed", "seed 1"),
         *("restarts 8", "precision double", "schedule cosine", "decay 0.1", "pace fan_in"),
         *("balance rows(price)", "augment noise(0.5)", "calibrate temperature"),
+        "calibrate platt",
         *("clip 0.01", "average 0.5", "l1 0.1"),
     ],
 }

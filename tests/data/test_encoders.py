@@ -114,7 +114,9 @@ def test_an_encoder_that_does_not_fit_its_column_says_why(call, cause, prepared,
     assert cause in refusal(prepared, data, f"encode {{ x: {call} }}").message
 
 
-@pytest.mark.parametrize("call", ["raw", "standard", "minmax(0.1, 0.9)", "robust", "hill(20)"])
+@pytest.mark.parametrize(
+    "call", ["raw", "standard", "positive", "minmax(0.1, 0.9)", "robust", "hill(20)"]
+)
 def test_a_number_target_decodes_to_itself(call, target):
     output, examples = target([10.5, 12, 17, 11], call)
     assert_allclose(decoded(output.decoder, examples.targets), [10.5, 12, 17, 11], atol=1e-3)

@@ -201,6 +201,13 @@ SPECS = {
         network { hidden 2 prelu }
         train { loss quantile(0.9) }
     """,
+    "positive": """
+        predict size, count, spare as number
+        inputs a, b
+        encode { size, count, spare: positive }
+        network { output linear { weights [[0.2, 0, 3], [-1, 0, 2], [1, 0, -2]] } }
+        train { restarts 2; keep average }
+    """,
 }
 
 
@@ -226,6 +233,7 @@ def rows_of(count, seed):
             "grade": HOSTILE[np.digitize(a + b, [-1, -0.3, 0.3, 1, 1.5])],
             "yes": "y" if a > b else "n",
             "size": round(5e5 + 1e5 * (a + b * b), 2),
+            "spare": max(c, 0),
             "word": word,
             "sounds": word.translate(str.maketrans("abé*ß", "xy-y€")),
         }

@@ -84,7 +84,7 @@ def test_smoothing_needs_rows_to_calibrate_it_away(compile_text, blobs):
     found = [
         (plan.targets[0].loss.arguments["smoothing"] > 0, plan.train.calibrate) for plan in plans
     ]
-    assert found == [(True, True), (False, False)]
+    assert found == [(True, "temperature"), (False, None)]
 
 
 def test_the_mortgage_example_beats_the_linear_model(shared, cli_json):
@@ -100,7 +100,7 @@ def table(rows):
 @pytest.mark.parametrize("nothing", ["0", "0.0", "0.0%", "0e0", "NONE"])
 def test_no_validation_rows_means_no_smoothing_however_it_is_spelt(compile_text, nothing):
     plan = compile_text(f"predict y; split {{ validation {nothing} }}", data=table(150)).plan
-    assert (plan.targets[0].loss.arguments["smoothing"], plan.train.calibrate) == (0, False)
+    assert (plan.targets[0].loss.arguments["smoothing"], plan.train.calibrate) == (0, None)
 
 
 @pytest.mark.parametrize(("batch", "epochs"), [("full", 600), (999, 600), (50, 200), (1, 40)])
