@@ -29,7 +29,7 @@ from nnspec.dataset import (
     pieces,
 )
 from nnspec.diagnostics import Span, error
-from nnspec.encoding import Encoding, Output
+from nnspec.encoding import Encoding, Output, Winner
 from nnspec.encoding.targets import actual_values
 from nnspec.formula import Formula
 from nnspec.formula.node import variables
@@ -200,6 +200,9 @@ def _check_output(run: DryRun, target: Target, fitted: Output, head: Head) -> No
             "use `linear`" if target.kind == "number" else "use `sigmoid`, or a unit for each class"
         )
         raise error("conflict", f"`{name}` over one unit always gives 1", span, advice)
+    if function.normalises and run.plan.train.calibrate and not isinstance(fitted.decoder, Winner):
+        message = f"`calibrate` needs a unit for each class, and `{target.name}` has another code"
+        raise error("conflict", message, run.place("calibrate"), "remove it")
     codes = computed(fitted.decoder.encode, _extremes(run, target)[:, None])
     least, most = float(codes.min()), float(codes.max())
     low, high = function.bounds

@@ -203,9 +203,9 @@ SPECS = {
     """,
     "positive": """
         predict size, count, spare as number
-        inputs a, b
+        inputs b, c
         encode { size, count, spare: positive }
-        network { output linear { weights [[0.2, 0, 3], [-1, 0, 2], [1, 0, -2]] } }
+        network { output linear { weights [[3, 0.2], [2, -1], [-2, 1]] } }
         train { restarts 2; keep average }
     """,
 }

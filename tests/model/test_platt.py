@@ -7,6 +7,7 @@ from scipy import optimize, special
 from sklearn.linear_model import LogisticRegression
 
 from nnspec import plan_json
+from nnspec.diagnostics import SpecError
 from nnspec.formula import softmax
 from nnspec.model.calibration import fit_platt, fit_temperature
 
@@ -105,3 +106,11 @@ def test_an_older_plan_has_calibrate_as_true_or_false(stored, line, compile_text
     record = plan_json.to_json(compile_text(spec, data=data).plan)
     older = record | {"train": record["train"] | {"calibrate": stored}}
     assert plan_json.from_json(older) == plan_json.from_json(record)
+
+
+@pytest.mark.parametrize("method", ["temperature", "platt"])
+def test_a_softmax_whose_units_are_not_classes_is_refused(method, compile_text):
+    spec = f"""predict y; encode {{ y: hill(5) }}; network {{ output softmax }}
+        split {{ validation 20% }}; train {{ calibrate {method} }}"""
+    with pytest.raises(SpecError, match=r":2:.*`calibrate` needs a unit for each class"):
+        compile_text(spec, data={"x": np.sin(range(30)), "y": np.arange(30) + 0.5})
