@@ -4,6 +4,7 @@ from collections import Counter
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, replace
 from functools import cached_property
+from itertools import groupby
 from typing import NamedTuple
 
 import numpy as np
@@ -248,10 +249,12 @@ class _Forward:
         return Dense(name, matrix.shape[0], sources, connections=connections, biases=biases)
 
     def _written_out(self, layer: PluginLayer) -> Operation:
-        parts = [
-            self.done[each].output if isinstance(each, str) else self.inputs.written_out(each)
-            for each in layer.sources
-        ]
+        parts: list[Operation] = []
+        for are_layers, group in groupby(layer.sources, lambda each: isinstance(each, str)):
+            if are_layers:
+                parts += [self.done[str(name)].output for name in group]
+            else:  # in a blend, there may be a run for each column
+                parts.append(self.inputs.written_out(np.concatenate(list(group)).astype(np.intp)))
         name = f"{layer.name}_inputs"
         return elementwise(name, np.positive, join(name, parts), double=False)
 

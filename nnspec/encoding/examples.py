@@ -55,11 +55,11 @@ class Units:
             return indexes
         return elementwise("indexes", lambda x, by: np.where(x < 0, x, x + by), indexes, shifts)
 
-    def written_out(self, span: range) -> Operation:
-        """The values of a run of units that cuts no code."""
+    def written_out(self, span: range | Indexes) -> Operation:
+        """The values of some units that cut no code."""
         sizes = np.zeros(len(self.plain) + len(self.coded), np.intp)  # of each unit's code
         sizes[self.coded] = [len(code) for code in self.codes for _ in code]
-        units = np.arange(span.start, span.stop)
+        units = np.asarray(span, np.intp)
         alike = np.split(units, np.flatnonzero(np.diff(sizes[units])) + 1)
         return join("units", [self._alike(each, sizes[each[0]]) for each in alike])
 

@@ -45,10 +45,16 @@ class AnswerGraph:
     """
 
     def __init__(
-        self, network: Network, committee: Committee, targets: Sequence[Output], inputs: Units
+        self,
+        network: Network,
+        committee: Committee,
+        targets: Sequence[Output],
+        inputs: Units | Operation,
     ) -> None:
+        """An operation in place of the input units is the output layer's net inputs."""
         self.targets, layer = targets, network.output
-        self.net = widened(network.forward(inputs)[layer.name].net)
+        net = network.forward(inputs)[layer.name].net if isinstance(inputs, Units) else inputs
+        self.net = widened(net)
         decisions = [
             committee.decide(target, network.transfer(layer, number, part(self.net, units)))
             for number, (target, (_, units)) in enumerate(zip(targets, layer.spans(), strict=True))

@@ -49,13 +49,13 @@ class Model(ModelParts):
         registry: Registry | None = None,
         weight_column: str | None = None,
     ) -> Model:
-        functions = [[layer.function] for layer in plan.layers[:-1] if layer.function]
-        functions.append([target.function for target in plan.targets])
+        functions = {layer.name: [layer.function] for layer in plan.layers}
+        functions[network.output.name] = [target.function for target in plan.targets]
         plugins = {
             (layer.name, index): call
-            for layer, calls in zip(network.dense, functions, strict=True)
-            for index, (head, call) in enumerate(zip(layer.heads, calls, strict=True))
-            if call and isinstance(head.function, Untraced)
+            for layer in network.dense
+            for index, head in enumerate(layer.heads)
+            if isinstance(head.function, Untraced) and (call := functions[layer.name][index])
         }
         source = Source.of(plan, table, weight_column)
         return Model(encoding, network, committee, baselines, source, plugins, registry)

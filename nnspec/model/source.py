@@ -34,9 +34,7 @@ class Source:
     @staticmethod
     def of(plan: Plan, table: Table, weight_column: str | None) -> Source:
         """Without the rows typed in the spec, and with files by their names alone."""
-        record = _without_folders(
-            plan_json.to_json(replace(plan, data=replace(plan.data, rows=None)))
-        )
+        record = _record(plan)
         reader = record["data"]["reader"]
         source = Source(Call(**reader) if reader else None, plan.data.derived, record)
         changed = [source.origin(d.source) for d in source.derived if d.operation == "change"]
@@ -44,6 +42,13 @@ class Source:
         return replace(
             source, styles=styles, subheaders=table.subheaders, weight_column=weight_column
         )
+
+    def blended(self, parts: Iterable[tuple[str, Mapping[str, float], Plan]]) -> Source:
+        """With a record of each candidate's name, shares and plan, in place of one plan."""
+        records = [
+            {"name": name, "shares": dict(x), "plan": _record(own)} for name, x, own in parts
+        ]
+        return replace(self, plan={"blend": records})
 
     @cached_property
     def options(self) -> GridOptions:
@@ -106,6 +111,10 @@ class Source:
             if each.name == name:
                 name = each.source
         return name
+
+
+def _record(plan: Plan) -> Any:
+    return _without_folders(plan_json.to_json(replace(plan, data=replace(plan.data, rows=None))))
 
 
 def _without_folders(record: Any) -> Any:

@@ -69,10 +69,13 @@ def _fit(
 def _train_final(scheduler: Scheduler, plan: Plan, space: Search | None, rows: Partition) -> Result:
     fit = _fit(scheduler, "final", plan, space, rows, "test")
     compiled, setup, model = scheduler.compiled, fit.setup, None
-    table = compiled.dataset.table
+    table, ranking = compiled.dataset.table, fit.ranking
+    is_blend = ranking is not None and ranking.is_blend
+    if ranking and not is_blend:
+        ranking = replace(ranking, spec=compiled.to_spec(fit.plan))
     if fit.committee:
         model = Model.trained(
-            fit.plan,
+            setup.plan if is_blend else fit.plan,
             table,
             setup.encoding,
             setup.task.network,
@@ -81,6 +84,9 @@ def _train_final(scheduler: Scheduler, plan: Plan, space: Search | None, rows: P
             compiled.registry,
             setup.task.weight_column,
         )
+    if model and ranking and is_blend:
+        parts = [(each.name, each.shares, each.plan) for each in ranking.chosen]
+        model = replace(model, source=model.source.blended(parts))
     each = [own.scores for own in fit.networks if own.scores] if len(fit.networks) > 1 else []
     return Result(
         name=compiled.name,
@@ -90,13 +96,13 @@ def _train_final(scheduler: Scheduler, plan: Plan, space: Search | None, rows: P
         table=table,
         rows=fit.rows,
         model=model,
-        engine=setup.compiled_task.engine,
+        engine=setup.engine,
         scores=fit.scores,
         runs=fit.networks,
         mean=scoring.mean(each) if each else {},
         deviation=scoring.deviation(each) if each else {},
         baselines=scoring.score_baselines(fit, table, list(fit.rows), scheduler.halt),
-        search=fit.ranking and replace(fit.ranking, spec=compiled.to_spec(fit.plan)),
+        search=ranking,
     )
 
 

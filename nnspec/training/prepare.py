@@ -1,20 +1,24 @@
 """From a plan and its training rows to a compiled task."""
 
 import time
+from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
+from functools import cached_property
 from pathlib import Path
 
 from nnspec.arrays import FLOAT_TYPES, Indexes
 from nnspec.committee import ALONE, Committee
 from nnspec.dataset import Dataset, Material, augmenter, fit_encoding, importance
-from nnspec.encoding import Encoding, Examples
+from nnspec.encoding import Encoding, Examples, Units
 from nnspec.engines import CompiledTask, Task
 from nnspec.engines.backpropagation import losses, total, weighted
+from nnspec.graph.evaluation import Columns
 from nnspec.lowering import lower
 from nnspec.model import Scorer
 from nnspec.model.answers import AnswerGraph
 from nnspec.plan import Plan
 from nnspec.registry import Registry
+from nnspec.table import Table
 
 
 @dataclass(frozen=True, eq=False)
@@ -29,39 +33,61 @@ class Workspace:
 
 
 @dataclass(frozen=True, eq=False)
-class Setup:
-    """A plan with its encoders fitted to some rows, ready to train on them."""
+class Testbed:
+    """A plan with its encoders fitted to some rows, and all that scoring its networks needs."""
 
     plan: Plan
     rows: Indexes
     encoding: Encoding
-    compiled_task: CompiledTask
-    compile_seconds: float
+    task: Task
+    examples: Examples  # of every row of the table
+    engine: str  # that trains
+    compiles: bool  # whether scoring may
     threads: int  # that scoring may use
-    _scorers: dict[tuple[Committee, bool], Scorer] = field(default_factory=dict)
+    # With it, the inputs are worked out from its raw columns, and `examples` need hold none.
+    table: Table | None = field(default=None, kw_only=True)
 
     @property
-    def task(self) -> Task:
-        return self.compiled_task.task
+    def inputs(self) -> Units:
+        """The input units, as operations on `columns`."""
+        if self.table is None:
+            return self.examples.encoded_inputs.units("inputs")
+        return self.encoding.units
 
-    @property
-    def examples(self) -> Examples:
-        """Of every row of the table."""
-        return self.compiled_task.examples
+    @cached_property
+    def columns(self) -> Mapping[str, Columns]:
+        if self.table is None:
+            return self.examples.columns
+        return {**self.examples.columns, **self.encoding.raw.read(self.table, self.examples.starts)}
+
+    @cached_property
+    def _scorers(self) -> dict[tuple[Committee, bool], Scorer]:
+        return {}
 
     def scorer(self, committee: Committee = ALONE, brief: bool = False) -> Scorer:
         """Gives the committee's scorer. Lone networks share one, and so its kernel."""
         if len(committee.members) == 1 and not committee.voting:
             committee = ALONE
         if (committee, brief) not in self._scorers:
-            task, examples, targets = self.task, self.examples, self.encoding.targets
-            inputs = examples.encoded_inputs.units("inputs")
-            graph = AnswerGraph(task.network, committee, targets, inputs)
-            loss = weighted(total(losses(task, examples, graph.net, committee=committee)), examples)
-            self._scorers[committee, brief] = Scorer(
-                targets, graph.decoded, task.dtype, graph.units, loss, task.averaged, brief
-            )
+            network, targets = self.task.network, self.encoding.targets
+            graph = AnswerGraph(network, committee, targets, self.inputs)
+            self._scorers[committee, brief] = self.scorer_of(graph, committee, brief)
         return self._scorers[committee, brief]
+
+    def scorer_of(
+        self, graph: AnswerGraph, committee: Committee = ALONE, brief: bool = False
+    ) -> Scorer:
+        task, examples, targets = self.task, self.examples, self.encoding.targets
+        loss = weighted(total(losses(task, examples, graph.net, committee=committee)), examples)
+        return Scorer(targets, graph.decoded, task.dtype, graph.units, loss, task.averaged, brief)
+
+
+@dataclass(frozen=True, eq=False)
+class Setup(Testbed):
+    """A testbed that is ready to train."""
+
+    compiled_task: CompiledTask
+    compile_seconds: float
 
 
 def prepare(
@@ -83,4 +109,15 @@ def prepare(
     compiled_task = CompiledTask(
         task, examples, workspace.engine, augment, workspace.watch, threads
     )
-    return Setup(plan, rows, encoding, compiled_task, time.perf_counter() - began, threads)
+    return Setup(
+        plan,
+        rows,
+        encoding,
+        task,
+        compiled_task.examples,
+        compiled_task.engine,
+        compiled_task.compiles,
+        threads,
+        compiled_task,
+        time.perf_counter() - began,
+    )

@@ -24,7 +24,7 @@ from nnspec.protocols import EncoderTraits
 from nnspec.registry import Registry
 from nnspec.scores import ScoreName
 from nnspec.table import Table
-from nnspec.training.prepare import Setup
+from nnspec.training.prepare import Testbed
 from nnspec.wording import listed
 
 # By part (`train`, `validation`, `test`, `folds`), then by score.
@@ -73,21 +73,40 @@ class Candidate:
     deviation: float
     stopped: Stopped
     history: History
-    path: tuple[tuple[int, Floats], ...] = ()
+    path: tuple[tuple[int, Floats], ...]
+    plan: Plan
+    name: str  # which starts the names of its layers in a blend
+    shares: Mapping[str, float] = field(default_factory=dict)  # by target; empty if it has none
+
+    @property
+    def share(self) -> float:
+        """Its part in the model, as the mean over the targets."""
+        return math.fsum(self.shares.values()) / max(1, len(self.shares))
 
 
 @dataclass(frozen=True, eq=False)
 class Ranking:
     """A search's candidates, the best first."""
 
-    score: str  # what ranks them, on the validation rows; higher is better, but for `loss`
+    score: str  # what ranks them, on the validation rows
     candidates: tuple[Candidate, ...]
-    spec: str = ""  # the winner, written out
+    keep: str = "best"
+    prefer: str | None = None
+    spec: str | None = None  # gives the same model with no search; None if no one candidate does
+
+    @property
+    def chosen(self) -> list[Candidate]:
+        """Those that the model is made of, the largest share first."""
+        return sorted((x for x in self.candidates if x.shares), key=lambda each: -each.share)
+
+    @property
+    def is_blend(self) -> bool:
+        return len(self.chosen) > 1
 
     def to_json(self) -> dict[str, Any]:
-        fields = ("trial", "choice", "score", "mean", "deviation")
+        fields = ("trial", "name", "choice", "score", "mean", "deviation", "share", "shares")
         rows = [{name: getattr(each, name) for name in fields} for each in self.candidates]
-        return {"score": self.score, "candidates": rows, "spec": self.spec}
+        return {"score": self.score, "keep": self.keep, "candidates": rows, "spec": self.spec}
 
 
 @dataclass(frozen=True, eq=False)
@@ -95,7 +114,7 @@ class Fit:
     """The restarts of one plan on one partition of the rows, and then what is made of them."""
 
     plan: Plan  # as it was asked for; the setup's has a number of epochs for `cross_validated`
-    setup: Setup
+    setup: Testbed
     networks: tuple[TrainedNetwork, ...]
     ranking: Ranking | None = None  # of the search that it won
     committee: Committee | None = None  # None until selection, or if every restart diverged
@@ -112,8 +131,8 @@ class Fit:
 class Result:
     name: str  # of the spec
     text: str
-    plan: Plan  # the winner's, after a search
-    task: Task
+    plan: Plan  # after a search, the winner's; in a blend, that of the largest share
+    task: Task  # of the model's network
     table: Table  # every row of the spec's files
     rows: Mapping[str, Indexes]  # the rows of `train`, and of `validation` and `test` if any
     model: Model | None  # None if every restart diverged
@@ -147,6 +166,11 @@ class Result:
     @property
     def stopped(self) -> Stopped:
         return self.kept.stopped
+
+    @property
+    def blended(self) -> list[Candidate]:
+        """The candidates of the model, the largest share first, if it is made of several."""
+        return self.search.chosen if self.search and self.search.is_blend else []
 
     @property
     def diverged(self) -> int:

@@ -39,8 +39,8 @@ Phase = Literal["running", "paused", "cancelling", "cancelled", "finished", "fai
 class Cores:
     """Shares the processor's cores among nested maps.
 
-    Each thread at work holds one core, and starts another thread whenever a core is spare. So no
-    more folds or trials are in memory than there are cores.
+    Each thread at work holds one core, and a core that falls spare goes at once to a waiting item.
+    So no more folds or trials are in memory than there are cores.
     """
 
     def __init__(self, count: int, on_failure: Callable[[], None]) -> None:
@@ -48,6 +48,8 @@ class Cores:
         self.changed = threading.Condition()
         self._on_failure = on_failure
         self._at_work: set[Position] = set()
+        # For each map whose items wait, what starts one more thread on them.
+        self._wanting: dict[Position, Callable[[], None]] = {}
         self._thread = threading.local()
 
     @property
@@ -72,39 +74,56 @@ class Cores:
         answers: dict[int, Returned] = {}
         failures: list[BaseException] = []
         threads: list[threading.Thread] = []
+        serving = 1
+
+        def recruit() -> None:
+            nonlocal serving
+            self.spare, serving = self.spare - 1, serving + 1
+            threads.append(threading.Thread(target=serve, args=(take(),), daemon=True))
+            threads[-1].start()
+
+        def take() -> Position:
+            position = waiting.popleft()
+            self._at_work.add(position)
+            if not waiting:
+                del self._wanting[outer]
+            return position
 
         def take_next(finished: Position | None) -> Position | None:
             # One step under the lock, so that `front` never skips an item that is about to start.
+            nonlocal serving
             with self.changed:
                 self._at_work -= {finished}
                 self.changed.notify_all()
-                if failures or not waiting:
-                    self.spare += 1
-                    return None
-                position = waiting.popleft()
-                self._at_work.add(position)
-                if waiting and self.spare > 0:
-                    self.spare -= 1
-                    threads.append(threading.Thread(target=serve, daemon=True))
-                    threads[-1].start()
+                if failures:
+                    waiting.clear()
+                    self._wanting.pop(outer, None)
+                position = take() if waiting else None
+                if position is None:
+                    serving -= 1
+                    self.spare += serving > 0  # the last one's core goes back to the caller
+                while self.spare > 0 and self._wanting:
+                    self._wanting[min(self._wanting)]()
                 return position
 
-        def serve() -> None:
-            position = None
-            while position := take_next(position):
+        def serve(position: Position | None) -> None:
+            while position:
                 self._thread.position = position
                 try:
                     answers[position[-1]] = work(items[position[-1]])
                 except BaseException as failure:
                     failures.append(failure)
                     self._on_failure()
+                position = take_next(position)
 
-        serve()
-        for thread in threads:  # the list may still grow
+        with self.changed:
+            if waiting:
+                self._wanting[outer] = recruit
+            first = take_next(None)
+        serve(first)
+        for thread in threads:
             thread.join()
         self._thread.position = outer
-        with self.changed:
-            self.spare -= 1
         if failures:
             raise failures[0]
         return [answers[index] for index in range(len(items))]
@@ -122,6 +141,7 @@ class TrainingStatus:
     network: str | None
     epoch: int | None
     scores: Mapping[str, float]  # the latest losses
+    candidate: str | None = None  # the name that the spec gives that loop's candidate
 
 
 @dataclass(frozen=True, eq=False)
@@ -160,6 +180,7 @@ class Pacer:
         self._networks, self._finished = networks, 0
         self._paused, self.has_ended = paused, False
         self._loops: dict[Position, ActiveLoop] = {}
+        self._candidates: dict[Position, str | None] = {}
         self._last_glimpse: Glimpse | None = None
         self._since = 0.0
 
@@ -176,6 +197,17 @@ class Pacer:
                 del self._loops[self._cores.position]
                 self._finished += len(active.loop.job.restarts)
                 self._last_glimpse = active.glimpse
+
+    @contextmanager
+    def naming(self, candidate: str | None) -> Iterator[None]:
+        """Has the status name this candidate for the loops that begin within."""
+        with self._changed:
+            self._candidates[self._cores.position] = candidate
+        try:
+            yield
+        finally:
+            with self._changed:
+                del self._candidates[self._cores.position]
 
     def await_turn(self, active: ActiveLoop) -> int | None:
         """Waits until the loop may go on, and gives the epoch at which it must wait again."""
@@ -232,7 +264,9 @@ class Pacer:
 
     def status(self, notes: Sequence[Diagnostic]) -> TrainingStatus:
         with self._changed:
-            front = self._loops[min(self._loops)] if self._loops else None
+            position = min(self._loops, default=())
+            front = self._loops.get(position)
+            names = [name for at, name in self._candidates.items() if position[: len(at)] == at]
             loops, finished = [each.loop for each in self._loops.values()], self._finished
             state: Phase = "paused" if self._is_still else "running"
         bounded = [(loop, bound) for loop in loops if (bound := loop.task.epoch_bound)]
@@ -247,6 +281,7 @@ class Pacer:
             network=front.label if front else None,
             epoch=front.loop.epoch if front else None,
             scores=front.loop.latest if front else {},
+            candidate=names[0] if names else None,
         )
 
     @property

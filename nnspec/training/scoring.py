@@ -8,12 +8,14 @@ from typing import Any
 import numpy as np
 
 from nnspec.arrays import Floats, Indexes
-from nnspec.committee import Committee
+from nnspec.committee import ALONE, Committee
 from nnspec.dataset import Partition
 from nnspec.engines import Halt, Step, Task
 from nnspec.engines.engine import Halted
 from nnspec.engines.numpy_engine import NumpyEngine
+from nnspec.graph.operations import Input
 from nnspec.model import Answer, Baselines, Scorer, fit_baselines
+from nnspec.model.answers import AnswerGraph
 from nnspec.model.baselines import actual_of, weights_of
 from nnspec.model.judge import Judge
 from nnspec.model.scores import COUNTS, Turn, with_shares
@@ -21,7 +23,7 @@ from nnspec.plan import Comparison, leaves
 from nnspec.scores import loss as loss_of
 from nnspec.scores import scaled, weighted_sum
 from nnspec.table import Table
-from nnspec.training.prepare import Setup
+from nnspec.training.prepare import Testbed
 from nnspec.training.result import Fit, ScoresByPart
 
 Tree = dict[str, Any]  # of scores
@@ -38,15 +40,17 @@ def named_parts(rows: Partition, test_part: str | None) -> dict[str, Indexes]:
 
 
 def score_restarts(
-    setup: Setup, members: Sequence[Floats], parts: Mapping[str, Indexes], halt: Halt
+    setup: Testbed,
+    members: Sequence[Floats],
+    parts: Mapping[str, Indexes],
+    halt: Halt,
+    ranked_by: str = "",
 ) -> list[ScoresByPart]:
-    """Scores each network by itself. Only the quick scores, unless an `expect` needs the others."""
+    """Scores each network by itself. AUC and log loss are left out, unless something reads them."""
     expected = (leaf for condition in setup.plan.expect for leaf in leaves(condition))
-    needs_all = any(
-        leaf.name.startswith("mean.") and leaf.name.endswith((".auc", ".log_loss"))
-        for leaf in expected
-        if isinstance(leaf, Comparison)
-    )
+    names = (leaf.name for leaf in expected if isinstance(leaf, Comparison))
+    read = [ranked_by, *(name for name in names if name.startswith("mean."))]
+    needs_all = any(name.rpartition(".")[2] in ("auc", "log_loss") for name in read)
     scorer, stacked = setup.scorer(brief=not needs_all), np.array(members)
     by_part = {
         part: _score_each(setup, scorer, stacked, rows, halt) for part, rows in parts.items()
@@ -55,19 +59,19 @@ def score_restarts(
 
 
 def score_committee(
-    setup: Setup, committee: Committee, parts: Mapping[str, Indexes], halt: Halt | None = None
+    setup: Testbed, committee: Committee, parts: Mapping[str, Indexes], halt: Halt | None = None
 ) -> ScoresByPart:
     scorer = setup.scorer(committee)
     chosen = {part: setup.examples.of_rows(rows) for part, rows in parts.items()}
     count = sum(map(len, chosen.values()))
-    forward = scorer.forward(committee, count, setup.compiled_task.compiles, setup.threads)
+    forward = scorer.forward(committee, count, setup.compiles, setup.threads)
     return {part: _score(setup, scorer, [(forward, own)], halt) for part, own in chosen.items()}
 
 
-def score_in_turn(setup: Setup, turns: Sequence[tuple[Floats, Indexes]], halt: Halt) -> Tree:
+def score_in_turn(setup: Testbed, turns: Sequence[tuple[Floats, Indexes]], halt: Halt) -> Tree:
     """Scores as one part the rows of several networks, each of which answers for its own."""
     scorer, count = setup.scorer(), sum(len(rows) for _, rows in turns)
-    compiled = setup.compiled_task.compiles and scorer.evaluator.repays(count)
+    compiled = setup.compiles and scorer.evaluator.repays(count)
     forwards = [
         (scorer.evaluator.forward(own, None, compiled, setup.threads), setup.examples.of_rows(rows))
         for own, rows in turns
@@ -75,17 +79,31 @@ def score_in_turn(setup: Setup, turns: Sequence[tuple[Floats, Indexes]], halt: H
     return _score(setup, scorer, forwards, halt)
 
 
-def score_weights(setup: Setup, rows: Partition, weights: Floats) -> ScoresByPart:
+def score_weights(setup: Testbed, rows: Partition, weights: Floats) -> ScoresByPart:
     """Scores one network on its training and validation rows."""
     return score_committee(setup, Committee.of([weights]), named_parts(rows, None))
 
 
+def score_nets(setup: Testbed, parts: Sequence[tuple[Indexes, Floats]]) -> list[Tree]:
+    """Scores each of some examples and their output net inputs, which are units × examples."""
+    net = Input("net", setup.encoding.output_size, double=True)
+    scorer = setup.scorer_of(AnswerGraph(setup.task.network, ALONE, setup.encoding.targets, net))
+
+    def score(examples: Indexes, nets: Floats) -> Tree:
+        columns = {name: array[examples].T for name, array in setup.examples.arrays.items()}
+        weights = columns["importance"][0] if setup.task.weight_column else None
+        turn = scorer.evaluator.graph, np.arange(len(examples))
+        return scorer(columns | {"net": nets}, [turn], weights)
+
+    return [score(*each) for each in parts]
+
+
 def _score_each(
-    setup: Setup, scorer: Scorer, members: Floats, rows: Indexes, halt: Halt
+    setup: Testbed, scorer: Scorer, members: Floats, rows: Indexes, halt: Halt
 ) -> list[Tree]:
     """Scores each network on these rows. Small ones go through NumPy together."""
     examples, evaluator = setup.examples.of_rows(rows), scorer.evaluator
-    compiled = setup.compiled_task.compiles and evaluator.repays(len(examples), len(members))
+    compiled = setup.compiles and evaluator.repays(len(examples), len(members))
 
     def score(weights: Floats) -> Tree:
         forward = evaluator.forward(weights, None, compiled, setup.threads)
@@ -98,9 +116,9 @@ def _score_each(
     return [each for group in groups for each in _apart(score(group), len(group))]
 
 
-def _score(setup: Setup, scorer: Scorer, turns: Sequence[Turn], halt: Halt | None) -> Tree:
+def _score(setup: Testbed, scorer: Scorer, turns: Sequence[Turn], halt: Halt | None) -> Tree:
     weights = setup.examples.importance if setup.task.weight_column else None
-    return scorer(setup.examples.columns, turns, weights, halt)
+    return scorer(setup.columns, turns, weights, halt)
 
 
 def _apart(tree: Any, count: int) -> list[Any]:
@@ -111,7 +129,7 @@ def _apart(tree: Any, count: int) -> list[Any]:
     return [dict(zip(tree, values, strict=True)) for values in zip(*columns, strict=True)]
 
 
-def forward_step(setup: Setup, rows: Indexes, weights: Floats) -> Step:
+def forward_step(setup: Testbed, rows: Indexes, weights: Floats) -> Step:
     """Makes one forward pass, and records it as a step of epoch 0 that changes nothing."""
     examples, chosen = setup.examples, setup.examples.of_rows(rows)
     engine = NumpyEngine(setup.task, examples, weights, observed=True)
@@ -135,7 +153,7 @@ def score_baselines(
 ) -> dict[str, ScoresByPart]:
     """Scores the baselines, by their names and then by part, unless it is interrupted."""
     setup, rows = fit.setup, {part: fit.rows[part] for part in parts}
-    column, compiles = setup.task.weight_column, setup.compiled_task.compiles
+    column, compiles = setup.task.weight_column, setup.compiles
     if fit.baselines:
         with suppress(Halted):
             found = fit.baselines.scores(table, rows, column, setup.threads, halt, compiles)

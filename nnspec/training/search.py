@@ -1,36 +1,39 @@
 """Searching the candidates of `choose` and `between`, which validation rows alone rank."""
 
 import math
-from collections.abc import Iterator, Sequence
-from contextlib import suppress
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import replace
 from itertools import islice
 from threading import Lock
 from typing import Any
 
+import numpy as np
+
+from nnspec.arrays import Floats
 from nnspec.compiler import Search
-from nnspec.compiler.search import Choice, probes
+from nnspec.compiler.search import Choice
 from nnspec.dataset import Partition
 from nnspec.diagnostics import Diagnostic, SpecError
 from nnspec.extras import Silence, require
-from nnspec.plan import Plan
-from nnspec.protocols import LossTraits
-from nnspec.registry import Registry
 from nnspec.training import scoring
+from nnspec.training.blending import Entrant, blend
+from nnspec.training.ranking import merit, ranking_score, value_of
 from nnspec.training.restarts import train_restarts
-from nnspec.training.result import Candidate, Fit, Ranking
+from nnspec.training.result import Candidate, Fit, Ranking, TrainedNetwork
 from nnspec.training.scheduler import Scheduler
+from nnspec.training.scoring import Tree
 from nnspec.training.selection import select
 from nnspec.wording import counted
 
 SIGNIFICANT_DIGITS = 3  # so that the table of candidates shows exactly what was trained
 MOST_REDRAWS = 50
+MOST_BLENDED = 20  # of the best candidates, which with the preferred one may have a share
 
 _quiet = Silence("optuna")  # it announces each new study
 
 
 def search(scheduler: Scheduler, name: str, space: Search, rows: Partition, seed: int) -> Fit:
-    """Trains the candidates, and gives the winner's restarts with the ranking of them all."""
+    """Trains the candidates, and gives the restarts of the winner or the blend, with a ranking."""
     contest = Contest(scheduler, name, space, rows)
     if grid := _full_grid(space):
         contest.hold(grid)
@@ -56,52 +59,21 @@ def trial_count(space: Search) -> int:
     return len(_full_grid(space) or ()) or space.trials or 0
 
 
-def _ranking_score(space: Search, first: Plan, registry: Registry) -> str:
-    """The name of the score that ranks candidates: a loss that judges, if they all share it."""
-    losses = (registry.create("loss", target.loss) for target in first.targets)
-    if any(LossTraits.of(loss).judges for loss in losses) and _share_their_loss(space):
-        return "loss"
-    names = {"accuracy" if target.kind == "category" else "r2" for target in first.targets}
-    return " and ".join(sorted(names))
-
-
-def _share_their_loss(space: Search) -> bool:
-    """Whether the score `loss` means the same for every candidate."""
-    meanings = set()
-    for choice in probes(space.dimensions):
-        with suppress(SpecError):
-            plan = space.build(choice)
-            meanings.add(repr([plan.train.balance, *((t.loss, t.encoder) for t in plan.targets)]))
-    return len(meanings) == 1
-
-
 def _waves(trials: int) -> Iterator[int]:
     """How many trials run side by side. The cores have no say, or they would change the result."""
     size = max(4, trials // 8)
     return (min(size, trials - done) for done in range(0, trials, size))
 
 
-def _score(scores: dict[str, Any], name: str) -> float:
-    """The loss, or else the mean over targets of a class's accuracy and a number's R²."""
-    if "validation" not in scores:
-        return math.nan
-    if name == "loss":
-        return float(scores["validation"]["loss"])
-    each = [own.get("accuracy", own["r2"]) for own in scores["validation"]["targets"].values()]
-    return math.fsum(each) / len(each)
-
-
 class Contest:
-    """Trains candidates, and keeps the weights of only the best so far."""
+    """Trains candidates, and keeps the weights of only those that may still be chosen."""
 
     def __init__(self, scheduler: Scheduler, name: str, space: Search, rows: Partition) -> None:
         self.scheduler, self.name, self.space, self.rows = scheduler, name, space, rows
-        self.score = _ranking_score(space, scheduler.compiled.plan, scheduler.workspace.registry)
-        self.sign = -1 if self.score == "loss" else 1  # which makes a score a merit
+        self.score = ranking_score(space, scheduler.compiled)
         self.standings: dict[Candidate, tuple[float, ...]] = {}
         self.refusals: dict[int, SpecError] = {}
-        self.winner: Fit | None = None
-        self._best: tuple[float, ...] = ()
+        self._leaders: dict[Candidate, Entrant] = {}  # the best first
         self._trials = 0
         self._lock = Lock()
 
@@ -114,50 +86,97 @@ class Contest:
     def outcome(self) -> Fit:
         if self.refusals:
             first = self.refusals[min(self.refusals)]
-            if self.winner is None:
+            if not self._leaders:
                 raise first
             count = counted(len(self.refusals), "candidate")
             message = f"left out {count} whose choices do not go together"
             advice = f"in the first, {first.diagnostics[0].message}"
             self.scheduler.note(Diagnostic("bad-candidate", message, None, advice, "warning"))
-        assert self.winner is not None
-        ranked = tuple(sorted(self.standings, key=self.standings.__getitem__))
-        return replace(self.winner, ranking=Ranking(self.score, ranked))
+        fit, shares = self._kept()
+        targets = [target.name for target in fit.plan.targets]
+        ranked = (
+            replace(each, shares=dict(zip(targets, shares[each.name].tolist(), strict=True)))
+            if each.name in shares
+            else each
+            for each in sorted(self.standings, key=self.standings.__getitem__)
+        )
+        ranking = Ranking(self.score, tuple(ranked), self.space.keep, self.space.prefer)
+        return replace(fit, ranking=ranking)
+
+    def _kept(self) -> tuple[Fit, dict[str, Floats]]:
+        """The restarts of the model, and the shares of each target by the candidate's name."""
+        if self.space.keep == "blend":
+            entrants = {each.name: entrant for each, entrant in self._leaders.items()}
+            preferred = self._preferred(self._leaders)
+            return blend(self.scheduler, entrants, preferred.name if preferred else None)
+        [(winner, entrant)] = self._leaders.items()
+        whole = np.ones(len(winner.plan.targets))
+        return entrant.fit, {} if winner.stopped.diverged else {winner.name: whole}
+
+    def _preferred(self, ranked: Iterable[Candidate]) -> Candidate | None:
+        """The best of those that `prefer` names, which are several if it has choices of its own."""
+        name = self.space.prefer if self.space.keep == "blend" else None
+        return next((x for x in ranked if name and x.choice.get("candidate") == name), None)
 
     def _try(self, trial: int, choice: Choice) -> float:
-        if self.scheduler.halt.is_set() and self.winner is not None:
+        scheduler, described = self.scheduler, _described(self.space, choice)
+        if scheduler.halt.is_set() and self._leaders:
             return math.nan
         name = f"{self.name}/trial{trial}{list(choice)}"
         try:
-            restarts = train_restarts(self.scheduler, name, self.space.build(choice), self.rows)
+            with scheduler.pacer.naming(described.get("candidate")):
+                restarts = train_restarts(scheduler, name, self.space.build(choice), self.rows)
         except SpecError as refusal:
-            if self.scheduler.halt.is_set():  # it came from training, and has ended all the others
+            if scheduler.halt.is_set():  # it came from training, and has ended all the others
                 raise
             self.refusals[trial] = refusal
             return math.nan
-        selected = select(self.scheduler, restarts)
-        candidate = _candidate(trial, _described(self.space, choice), selected, self.score)
+        entrant, kept, whole, each = self._judged(restarts)
+        values = [{"score": value_of(own, self.score)} for own in each]
+        candidate = Candidate(
+            trial,
+            described,
+            value_of(whole, self.score),
+            scoring.mean(values)["score"],
+            scoring.deviation(values)["score"],
+            kept.stopped,
+            kept.history,
+            kept.path,
+            restarts.plan,
+            _name(trial, described),
+        )
+        self._enter(candidate, entrant, whole.get("auc", 0.0))
+        return merit(self.score, candidate.score)
+
+    def _judged(self, fit: Fit) -> tuple[Entrant, TrainedNetwork, Tree, list[Tree]]:
+        """What is kept of it, the restart that stands for it, its scores, and each restart's."""
+        if self.space.keep == "blend":
+            entrant = Entrant.of(fit, self.scheduler.halt)
+            kept = next((x for x in fit.networks if x.restart in entrant.held_out), fit.kept)
+            return entrant, kept, *entrant.scores()
+        selected = select(self.scheduler, fit, ranked_by=self.score)
+        each = [own.scores.get("validation", {}) for own in selected.networks]
+        return Entrant(fit, {}), selected.kept, selected.scores.get("validation", {}), each
+
+    def _enter(self, candidate: Candidate, entrant: Entrant, auc: float) -> None:
+        """A lower standing is better. Where scores tie, the AUC and the restarts' mean decide."""
+        merits = (merit(self.score, candidate.score), auc, merit(self.score, candidate.mean))
+        standing = (math.inf if math.isnan(each) else -each for each in merits)
         with self._lock:
-            standing = _standing(candidate, selected, self.sign)
-            if self.winner is None or standing < self._best:
-                self.winner, self._best = restarts, standing
-            self.standings[candidate] = standing
-        return self.sign * candidate.score
+            self.standings[candidate] = (candidate.stopped.diverged, *standing, candidate.trial)
+            entrants = self._leaders | {candidate: entrant}
+            ranked = sorted(entrants, key=self.standings.__getitem__)
+            most = MOST_BLENDED if self.space.keep == "blend" else 1
+            kept = {*ranked[:most], self._preferred(ranked)}
+            self._leaders = {each: entrants[each] for each in ranked if each in kept}
 
 
-def _candidate(trial: int, choice: dict[str, str], selected: Fit, name: str) -> Candidate:
-    each = [{name: _score(network.scores, name)} for network in selected.networks]
-    mean, deviation = scoring.mean(each)[name], scoring.deviation(each)[name]
-    kept = selected.kept
-    score = _score(selected.scores, name)
-    return Candidate(trial, choice, score, mean, deviation, kept.stopped, kept.history, kept.path)
-
-
-def _standing(candidate: Candidate, selected: Fit, sign: int) -> tuple[float, ...]:
-    """Lower is better. Accuracies often tie, and then the AUC and the restarts' mean decide."""
-    auc = selected.scores.get("validation", {}).get("auc", 0.0)
-    merits = (sign * candidate.score, auc, sign * candidate.mean)
-    return (*(math.inf if math.isnan(merit) else -merit for merit in merits), candidate.trial)
+def _name(trial: int, described: Mapping[str, str]) -> str:
+    """The name that the spec gives a candidate, with its trial unless that name is enough."""
+    name = described.get("candidate")
+    if name is None:
+        return f"trial{trial}"
+    return name if len(described) == 1 else f"{name}.trial{trial}"
 
 
 def _described(space: Search, choice: Choice) -> dict[str, str]:

@@ -14,7 +14,7 @@ from nnspec.dataset import Partition
 from nnspec.engines.engine import Halt, Halted
 from nnspec.model import Committee, calibrate
 from nnspec.resources import available_cores
-from nnspec.training.prepare import Setup
+from nnspec.training.prepare import Testbed
 from nnspec.training.restarts import rotates
 from nnspec.training.result import Fit, ScoresByPart, TrainedNetwork
 from nnspec.training.scheduler import Scheduler
@@ -28,23 +28,25 @@ UNIT_WORK = 200  # a transfer function costs about as much as this many weights
 FEWEST_ROWS = 100  # of each part
 
 
-def select(scheduler: Scheduler, fit: Fit, test_part: str | None = None) -> Fit:
+def select(
+    scheduler: Scheduler, fit: Fit, test_part: str | None = None, ranked_by: str = ""
+) -> Fit:
     """Scores every restart, and makes a committee of those that `keep` asks for.
 
     The test rows have no say in that. They are scored only if `test_part` names them. A halt,
-    before or meanwhile, has a large table scored on a sample.
+    before or meanwhile, has a large table scored on a sample. `ranked_by` is a search's score.
     """
     threads = min(available_cores(), scheduler.cores.at_hand)
     fit = replace(fit, setup=replace(fit.setup, threads=threads))
     with suppress(Halted):
         scheduler.halt.check()
-        return _select(fit, test_part, scheduler.halt)
-    return _select(_sampled(fit), test_part, Halt())
+        return _select(fit, test_part, scheduler.halt, ranked_by)
+    return _select(sampled(fit), test_part, Halt(), ranked_by)
 
 
-def _select(fit: Fit, test_part: str | None, halt: Halt) -> Fit:
+def _select(fit: Fit, test_part: str | None, halt: Halt, ranked_by: str) -> Fit:
     setup, how = fit.setup, fit.plan.train.keep
-    scored = _scored(fit, test_part, halt)
+    scored = _scored(fit, test_part, halt, ranked_by)
     members = _members(scored, how)
     latest = {each.restart: each for each in (*fit.networks, *scored)}
     latest |= {each.restart: replace(each, kept=True) for each in members}
@@ -68,10 +70,10 @@ def _select(fit: Fit, test_part: str | None, halt: Halt) -> Fit:
     return replace(fit, committee=committee, rows=rows, scores=scores)
 
 
-def _scored(fit: Fit, test_part: str | None, halt: Halt) -> list[TrainedNetwork]:
+def _scored(fit: Fit, test_part: str | None, halt: Halt, ranked_by: str) -> list[TrainedNetwork]:
     """Calibrates and scores each restart that did not diverge. A lone one gets all its scores."""
     setup, healthy = fit.setup, [each for each in fit.networks if not each.stopped.diverged]
-    networks = _calibrated(setup, healthy, halt)
+    networks = calibrated(setup, healthy, halt)
     teams: defaultdict[Partition, list[TrainedNetwork]] = defaultdict(list)
     for each in networks:
         teams[each.rows].append(each)
@@ -81,15 +83,20 @@ def _scored(fit: Fit, test_part: str | None, halt: Halt) -> list[TrainedNetwork]
         if len(fit.networks) == 1:
             scores[team[0]] = score_committee(setup, Committee.of(members), parts, halt)
         else:
-            scores |= zip(team, score_restarts(setup, members, parts, halt), strict=True)
+            found = score_restarts(setup, members, parts, halt, ranked_by)
+            scores |= zip(team, found, strict=True)
     return [replace(each, scores=scores[each]) for each in networks]
 
 
 def _members(scored: list[TrainedNetwork], keep: str) -> list[TrainedNetwork]:
     if keep == "best" and scored:
         return [min(scored, key=lambda each: _merit(each.scores, "loss", math.inf))]
-    # An interrupted committee is better off without the members that had barely begun.
-    return [each for each in scored if each.stopped.reason != "interrupted"] or scored
+    return finished(scored)
+
+
+def finished(networks: list[TrainedNetwork]) -> list[TrainedNetwork]:
+    """An interrupted committee is better off without the members that had barely begun."""
+    return [each for each in networks if each.stopped.reason != "interrupted"] or networks
 
 
 def _merit(scores: ScoresByPart, name: str, worst: float) -> float:
@@ -98,8 +105,8 @@ def _merit(scores: ScoresByPart, name: str, worst: float) -> float:
     return worst if math.isnan(value) else value
 
 
-def _calibrated(
-    setup: Setup, networks: Sequence[TrainedNetwork], halt: Halt
+def calibrated(
+    setup: Testbed, networks: Sequence[TrainedNetwork], halt: Halt
 ) -> Sequence[TrainedNetwork]:
     """Folds a calibration into the weights. A committee shares one; rivals each have their own."""
     train, examples = setup.plan.train, setup.examples
@@ -111,16 +118,16 @@ def _calibrated(
         return chosen[:: math.ceil(len(chosen) / CALIBRATING_ROWS)]
 
     weighted, method = bool(setup.task.weight_column), train.calibrate
-    calibrated: list[Floats] = []
+    adjusted: list[Floats] = []
     for team in [[each] for each in networks] if train.keep == "best" else [list(networks)]:
         halt.check()
         samples = [sample(each.rows.validation) for each in team]
         members = [each.weights for each in team]
-        calibrated += calibrate(setup.task.network, members, examples, samples, weighted, method)
-    return [replace(each, weights=own) for each, own in zip(networks, calibrated, strict=True)]
+        adjusted += calibrate(setup.task.network, members, examples, samples, weighted, method)
+    return [replace(each, weights=own) for each, own in zip(networks, adjusted, strict=True)]
 
 
-def _sampled(fit: Fit) -> Fit:
+def sampled(fit: Fit) -> Fit:
     """Thins the rows of a large table, so that the result comes at once after Ctrl-C."""
     setup, network = fit.setup, fit.setup.task.network
     each_example = network.weight_count + UNIT_WORK * sum(network.sizes.values())

@@ -1,0 +1,256 @@
+"""Blending a search's candidates: their held-out answers, their shares, and the merged restarts."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Mapping, Sequence
+from contextlib import suppress
+from dataclasses import dataclass, replace
+from functools import cached_property, reduce
+from math import ceil
+
+import numpy as np
+
+from nnspec.arrays import Floats, Indexes
+from nnspec.diagnostics import Diagnostic
+from nnspec.encoding import Encoded
+from nnspec.engines.engine import Halt, Halted
+from nnspec.engines.evaluator import Evaluator
+from nnspec.graph import Graph
+from nnspec.graph.builder import apply, part
+from nnspec.graph.operations import Input
+from nnspec.network import Network
+from nnspec.training import scoring
+from nnspec.training.merging import Ingredient, Merger, read_alike
+from nnspec.training.prepare import Testbed
+from nnspec.training.result import Fit, TrainedNetwork
+from nnspec.training.scheduler import Scheduler
+from nnspec.training.selection import calibrated, finished, sampled
+from nnspec.training.shares import choose_shares
+
+MOST_CELLS = 500_000  # of one candidate's held-out net inputs that choose a target's shares
+
+
+@dataclass(frozen=True, eq=False)
+class HeldOut:
+    """The output layer's net inputs for examples that did not train it."""
+
+    examples: Indexes
+    nets: Floats  # units × examples
+
+    @staticmethod
+    def mean(parts: Sequence[HeldOut]) -> HeldOut:
+        """Each example once and in order, with the mean of the restarts that held it out."""
+        examples = np.unique(np.concatenate([each.examples for each in parts]))
+        totals, counts = np.zeros((len(parts[0].nets), len(examples))), np.zeros(len(examples))
+        for each in parts:
+            places = np.searchsorted(examples, each.examples)
+            totals[:, places] += each.nets
+            counts[places] += 1
+        return HeldOut(examples, totals / counts)
+
+
+@dataclass(frozen=True, eq=False)
+class Entrant:
+    """A trained candidate as it waits for the others, without its encoded inputs or its kernel."""
+
+    fit: Fit  # whose restarts are calibrated
+    held_out: Mapping[int, HeldOut]  # for each restart that may be a member
+
+    @staticmethod
+    def of(fit: Fit, halt: Halt) -> Entrant:
+        """A halt, before or meanwhile, has only a sample of a large table's rows answered."""
+        with suppress(Halted):
+            halt.check()
+            return _entrant(fit, fit, halt)
+        return _entrant(fit, sampled(fit), Halt())
+
+    def scores(self) -> tuple[scoring.Tree, list[scoring.Tree]]:
+        """The validation scores of its restarts together, and of each. Empty if all diverged."""
+        if not (own := list(self.held_out.values())):
+            return {}, [{}]
+        parts = [HeldOut.mean(own), *own] if len(own) > 1 else own
+        found = scoring.score_nets(self.fit.setup, [(x.examples, x.nets) for x in parts])
+        return found[0], found[-len(own) :]
+
+    @cached_property
+    def mostly_diverged(self) -> bool:
+        return 2 * sum(x.stopped.diverged for x in self.fit.networks) > len(self.fit.networks)
+
+
+def _entrant(fit: Fit, thinned: Fit, halt: Halt) -> Entrant:
+    setup, network = thinned.setup, thinned.setup.task.network
+    healthy = [each for each in thinned.networks if not each.stopped.diverged]
+    cooled = {each.restart: each for each in calibrated(setup, healthy, halt)}
+    members = finished(list(cooled.values()))
+    chosen = [setup.examples.of_rows(each.rows.validation) for each in members]
+    net = network.forward(setup.inputs)[network.output.name].net
+    evaluator = Evaluator({"net": net}, setup.task.dtype)
+    compiled = setup.compiles and evaluator.repays(sum(map(len, chosen)))
+    held_out = {}
+    for each, examples in zip(members, chosen, strict=True):
+        forward, blocks = evaluator.forward(each.weights, None, compiled, setup.threads), []
+        for block in evaluator.blocks(examples):
+            halt.check()
+            blocks.append(forward(setup.columns, block)["net"].astype(setup.task.dtype))
+        held_out[each.restart] = HeldOut(examples, np.hstack(blocks))
+    networks = (replace(x, weights=cooled.get(x.restart, x).weights) for x in fit.networks)
+    return Entrant(replace(fit, setup=_lightened(fit.setup), networks=tuple(networks)), held_out)
+
+
+def _lightened(setup: Testbed) -> Testbed:
+    """Keeps only the targets of the examples. Its weights are taken to be calibrated."""
+    nothing = Encoded.of(np.empty((len(setup.examples), 0), setup.task.dtype))
+    return Testbed(
+        replace(setup.plan, train=replace(setup.plan.train, calibrate=False)),
+        setup.rows,
+        setup.encoding,
+        setup.task,
+        replace(setup.examples, encoded_inputs=nothing),
+        setup.engine,
+        setup.compiles,
+        setup.threads,
+    )
+
+
+def blend(
+    scheduler: Scheduler, entrants: Mapping[str, Entrant], preferred: str | None
+) -> tuple[Fit, dict[str, Floats]]:
+    """Gives the blend's restarts, and the shares of each target for the candidates that have any.
+
+    `entrants` are by name, the best first. There are no shares if they all diverged.
+    """
+    table = scheduler.workspace.dataset.table
+    admitted, restarts = _admitted(scheduler, entrants)
+    shares = _shares(admitted, restarts, preferred) if admitted else {}
+    if len(shares) > 1:
+        fit = _merged({name: entrants[name] for name in shares}, shares)
+    else:
+        fit = entrants[next(iter(shares or entrants))].fit
+    return replace(fit, setup=replace(fit.setup, table=table)), shares
+
+
+def _admitted(
+    scheduler: Scheduler, entrants: Mapping[str, Entrant]
+) -> tuple[dict[str, Entrant], set[int]]:
+    """The candidates that may have a share, and the restarts that they all have.
+
+    A member needs its restart of every candidate, so one that would cost the best candidate more
+    than half of its restarts stays out.
+    """
+    sound = [name for name, each in entrants.items() if each.held_out]
+    if not sound:
+        return {}, set()
+    first, *others = sorted(sound, key=lambda name: entrants[name].mostly_diverged)
+    best = entrants[first]
+    admitted, restarts = {first: best}, set(best.held_out)
+    for name in others:
+        each = entrants[name]
+        if not read_alike(best.fit.setup.encoding, each.fit.setup.encoding):
+            message = f"`{name}` is left out of the blend, as its windows cannot join `{first}`'s"
+            advice = "give the candidates windows on the same columns, with the same `alphabet`"
+            scheduler.note(Diagnostic("bad-candidate", message, None, advice, "warning"))
+        elif 2 * len(common := restarts & set(each.held_out)) >= len(best.held_out):
+            admitted[name], restarts = each, common
+    return admitted, restarts
+
+
+def _shares(
+    entrants: Mapping[str, Entrant], restarts: set[int], preferred: str | None
+) -> dict[str, Floats]:
+    """Of the candidates that have any, the largest first."""
+    names, setup = list(entrants), _most_precise(entrants.values())
+    means = [HeldOut.mean([x.held_out[r] for r in sorted(restarts)]) for x in entrants.values()]
+    common = reduce(np.intersect1d, (each.examples for each in means))  # samples differ in size
+    favourite = names.index(preferred) if preferred in names else None
+    found = []
+    for number, target in enumerate(setup.encoding.targets):
+        examples = common[:: ceil(len(common) * len(target.units) / MOST_CELLS)]
+        nets = [x.nets[np.ix_(target.units, np.searchsorted(x.examples, examples))] for x in means]
+        with np.errstate(all="ignore"):
+            found.append(choose_shares(nets, _Losses(setup, number, examples), favourite))
+    shares = [pair for pair in zip(names, np.transpose(found), strict=True) if pair[1].any()]
+    return dict(sorted(shares, key=lambda pair: -pair[1].sum()))
+
+
+class _Losses:
+    """Each example's validation loss on one target, as a function of its net inputs."""
+
+    def __init__(self, setup: Testbed, number: int, examples: Indexes) -> None:
+        criterion, importance = setup.task.criteria[number], setup.examples.importance
+        net = Input("net", len(criterion.target.units), double=True)
+        actual = Input("actual", len(setup.task.criteria), double=True)
+        x = criterion.argument(setup.task.network, number, net)
+        wanted = criterion.target.decoder.encode(part(actual, range(number, number + 1)))
+        errors = apply("error", criterion.scored, {"x": x, "target": wanted}, "error")
+        self._graph, self._actual = Graph({"errors": errors}), setup.examples.actual[examples].T
+        self._importance = 1.0 if importance is None else importance[examples]
+
+    def __call__(self, nets: Floats) -> Floats:
+        errors = self._graph({"net": nets, "actual": self._actual})["errors"]
+        return np.asarray(errors.sum(axis=0) * self._importance)
+
+
+def _most_precise(entrants: Iterable[Entrant]) -> Testbed:
+    return max((each.fit.setup for each in entrants), key=lambda x: x.examples.dtype.itemsize)
+
+
+def _merged(entrants: Mapping[str, Entrant], shares: Mapping[str, Floats]) -> Fit:
+    """The first entrant's plan and learning curves stand for the blend."""
+    setups = [each.fit.setup for each in entrants.values()]
+    ingredients = [
+        Ingredient(name, setup.encoding, setup.task.network, shares[name])
+        for name, setup in zip(entrants, setups, strict=True)
+    ]
+    merger, widest = Merger(ingredients), _most_precise(entrants.values())
+    layers = [
+        replace(layer, name=each.renamed(layer.name))
+        for each, setup in zip(ingredients, setups, strict=True)
+        for layer in setup.plan.layers[:-1]
+    ]
+    plan = replace(setups[0].plan, layers=(*layers, setups[0].plan.layers[-1]))
+    setup = _rewired(replace(widest, plan=plan, encoding=merger.encoding), merger.network)
+    fit = next(iter(entrants.values())).fit
+    return replace(fit, setup=setup, networks=tuple(_restarts(list(entrants.values()), merger)))
+
+
+def _rewired(setup: Testbed, network: Network) -> Testbed:
+    """With a task that can score this network, and that says nothing of how to train it."""
+    task = replace(
+        setup.task,
+        network=network,
+        pace=np.ones(network.weight_count, setup.task.dtype),
+        starts=(),
+        dropout={},
+        penalties={},
+        average=None,
+        optimiser=None,
+    )
+    return replace(setup, task=task)
+
+
+def _restarts(entrants: Sequence[Entrant], merger: Merger) -> Iterable[TrainedNetwork]:
+    """Merges each restart that all the entrants offer. One diverged if it did so in any of them."""
+    trained = [{each.restart: each for each in own.fit.networks} for own in entrants]
+    for restart, first in trained[0].items():
+        parts = [own[restart] for own in trained if restart in own]
+        failed = [each.stopped for each in parts if each.stopped.diverged]
+        if failed:
+            nothing = np.full(merger.network.weight_count, np.nan)
+            yield replace(first, weights=nothing, stopped=failed[0], path=())
+        elif all(restart in each.held_out for each in entrants):
+            weights = merger.weights([each.weights for each in parts])
+            yield replace(first, weights=weights, path=_path(parts, merger))
+
+
+def _path(parts: Sequence[TrainedNetwork], merger: Merger) -> tuple[tuple[int, Floats], ...]:
+    """At each recorded epoch of the first, every part is as far towards its own kept epoch."""
+    if not all(each.path for each in parts):
+        return ()
+
+    def at(part: TrainedNetwork, fraction: float) -> Floats:
+        wanted = fraction * part.stopped.kept_epoch
+        return min(part.path, key=lambda step: abs(step[0] - wanted))[1]
+
+    kept = parts[0].stopped.kept_epoch
+    epochs = [epoch for epoch, _ in parts[0].path if epoch < kept]
+    return tuple((x, merger.weights([at(each, x / kept) for each in parts])) for x in epochs)

@@ -1,0 +1,65 @@
+"""The validation score that ranks a search's candidates."""
+
+import math
+from contextlib import suppress
+from dataclasses import replace
+
+from nnspec.compiler import Compiled, Search
+from nnspec.compiler.search import probes
+from nnspec.dataset import fit_encoding
+from nnspec.diagnostics import SpecError
+from nnspec.encoding import Threshold, Winner
+from nnspec.plan import Plan
+from nnspec.training.scoring import Tree
+
+_HIGHER_IS_BETTER = ("accuracy", "auc", "r2", "accuracy and r2")
+
+
+def ranking_score(space: Search, compiled: Compiled) -> str:
+    """The score's name, without its part: `log_loss`, or `price.mae` for one of several targets."""
+    if space.by:
+        return space.by.removeprefix("validation.")
+    kinds = {target.kind for target in compiled.plan.targets}
+    if space.keep == "blend":  # its candidates share their loss and their targets' encoders
+        plans = [compiled.plan]
+    else:
+        plans = _probed(space)
+    if kinds == {"category"} and all(_gives_probabilities(plan, compiled) for plan in plans):
+        return "log_loss"
+    meanings = {repr([x.train.balance, *((t.loss, t.encoder) for t in x.targets)]) for x in plans}
+    if "number" in kinds and len(meanings) == 1:
+        return "loss"
+    return " and ".join(sorted("accuracy" if kind == "category" else "r2" for kind in kinds))
+
+
+def value_of(scores: Tree, name: str) -> float:
+    """The named one among a part's scores, or NaN if it is not there."""
+    if scores and name == "accuracy and r2":
+        each = [own.get("accuracy", own["r2"]) for own in scores["targets"].values()]
+        return math.fsum(each) / len(each)
+    target, _, score = name.rpartition(".")
+    own = scores.get("targets", {}).get(target, {}) if target else scores
+    return float(own.get(score, math.nan))
+
+
+def merit(name: str, value: float) -> float:
+    """The score with the sign that makes higher better."""
+    return value if name.rpartition(".")[2] in _HIGHER_IS_BETTER else -value
+
+
+def _probed(space: Search) -> list[Plan]:
+    """Plans that between them take every option."""
+    plans = []
+    for choice in probes(space.dimensions):
+        with suppress(SpecError):
+            plans.append(space.build(choice))
+    return plans
+
+
+def _gives_probabilities(plan: Plan, compiled: Compiled) -> bool:
+    encoding = compiled.fitted.encoding
+    if plan.targets != compiled.plan.targets:
+        table, rows = compiled.dataset.table, compiled.fitted.rows.train
+        bare = replace(plan, inputs=())
+        encoding = fit_encoding(bare, table, rows, compiled.registry, compiled.folder)
+    return all(isinstance(each.decoder, Winner | Threshold) for each in encoding.targets)
