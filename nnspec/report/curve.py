@@ -15,7 +15,7 @@ _BLANK = 0x2800
 _MARGIN = 8
 
 
-def learning_curve(history: History, kept_epoch: int, room: int) -> Text | None:
+def learning_curve(history: History, kept_epoch: int, room: int, whose: str = "") -> Text | None:
     """The loss, on a logarithmic scale. None where there is too little to draw."""
     width = min(WIDTH, room - _MARGIN - 16)
     curves = {part: _drawable(history.epoch, losses) for part, losses in history.losses.items()}
@@ -34,7 +34,8 @@ def learning_curve(history: History, kept_epoch: int, room: int) -> Text | None:
     lines = [_line(row, labels.get(row), cells) for row in range(HEIGHT)]
     for line, part in zip(lines, cells, strict=False):
         line.append(f" {part}", STYLES[part])
-    return Text("\n").join([*lines, *_axis(width, last, kept_epoch, history.measure)])
+    measure = f"{history.measure} of {whose}" if whose else history.measure
+    return Text("\n").join([*lines, *_axis(width, last, kept_epoch, measure)])
 
 
 def _drawable(epochs: Array, losses: Array) -> tuple[Floats, Floats]:

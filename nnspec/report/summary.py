@@ -5,6 +5,7 @@ from html import escape
 from nnspec.model import Scores
 from nnspec.model.display import html_table, model_html
 from nnspec.report import tables
+from nnspec.report.candidates import blend_story, shares_table
 from nnspec.training import Result
 from nnspec.wording import visible
 
@@ -38,11 +39,14 @@ def result_html(result: Result) -> str:
     if result.model is None:
         return f"<p>Diverged at epoch {stopped.epoch:,}, so there is no model.</p>"
     ending = f"Stopped at epoch {stopped.epoch:,}: {stopped.reason}."
+    story = blend_story(result)
+    ending = story if result.blended else f"{story} {ending}".strip()
     if list(result.scores) == ["train"]:
         ending += f" {NONE_HELD_OUT}"
     part = judged_part(result)
     scores = result.scores[part]
     titled = [
+        ("Candidates", shares_table(result.search) if story and result.search else None),
         ("Scores", tables.part_scores(result.scores, {part: baselines_on(result, part)})),
         (f"Each target ({part})", tables.target_scores("target", scores)),
         *((table.title, table) for table in tables.class_scores(part, scores, NOTEBOOK_WIDTH)),

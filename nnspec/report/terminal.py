@@ -18,6 +18,13 @@ from nnspec.graph.builder import join
 from nnspec.model import Answer, Model
 from nnspec.model.answers import AnswerGraph
 from nnspec.report import tables
+from nnspec.report.candidates import (
+    MOST_CANDIDATES,
+    blend_story,
+    figure_name,
+    score_heading,
+    shares_table,
+)
 from nnspec.report.curve import learning_curve
 from nnspec.report.parameters import nested
 from nnspec.report.summary import NONE_HELD_OUT, baselines_on
@@ -26,8 +33,6 @@ from nnspec.table import Table
 from nnspec.training import Observer, Result, TrainingStatus
 from nnspec.training.result import Expectation, Ranking
 from nnspec.wording import counted, visible
-
-MOST_CANDIDATES = 20
 
 _COMMITTEES = {"average": "the average", "vote": "a vote", "weighted_vote": "a weighted vote"}
 
@@ -43,19 +48,23 @@ def show_result(result: Result, console: Console, weights: bool = False) -> None
     sections = [*_sections(result, console), *(_weights(result) if weights else ())]
     for section in filter(None, sections):
         tables.show(section, console)
-    if result.search and result.model:
+    if result.search and result.search.spec and result.search.keep == "best" and result.model:
         console.print(Text("\n# The winning spec", "bold"))
         for line in result.search.spec.strip().splitlines():
             console.print(Text(visible(line)), soft_wrap=True)
 
 
 def _sections(result: Result, console: Console) -> Iterator[RenderableType | None]:
-    yield _candidates(result.search, len(result.restarts) > 1) if result.search else None
+    if result.search and result.search.keep == "blend":
+        yield shares_table(result.search)
+    elif result.search:
+        yield _candidates(result.search, len(result.restarts) > 1)
     yield Text("\n").join(_story(result))
     if result.model is None:
         return
     if not console.options.ascii_only:
-        yield learning_curve(result.kept.history, result.stopped.kept_epoch, console.width)
+        whose = label(result.blended[0].name) if result.blended else ""
+        yield learning_curve(result.kept.history, result.stopped.kept_epoch, console.width, whose)
     # The parts that say most about new rows.
     judged = [part for part in result.scores if part in ("test", "folds")] or [*result.scores][-1:]
     yield tables.part_scores(result.scores, {part: baselines_on(result, part) for part in judged})
@@ -68,8 +77,9 @@ def _sections(result: Result, console: Console) -> Iterator[RenderableType | Non
 
 def _title(result: Result) -> Text:
     network, free = result.task.network, result.task.free
+    shape = "-".join(map(str, [network.inputs, *network.sizes.values()])) + " network"
     facts = [
-        "-".join(map(str, [network.inputs, *network.sizes.values()])) + " network",
+        f"a blend of {len(result.blended)} candidates" if result.blended else shape,
         counted(int(free.sum()), "weight" if free.all() else "free weight"),
         f"{_duration(result.seconds['train'])} on the {result.engine} engine",
     ]
@@ -91,6 +101,13 @@ def _story(result: Result) -> Iterator[Text]:
     stops = [run.stopped for run in result.restarts if run.kept]
     if result.interrupted:
         yield Text("Interrupted: these are the best weights so far.", "bold yellow")
+    if sentence := blend_story(result):
+        yield Text(sentence)
+    if result.blended:
+        limited = (each for each in result.blended if each.stopped.limited)
+        for each in limited:
+            yield Text(visible(f"{each.name} stopped at {each.stopped.reason}."), "yellow")
+        return
     if count > 1 and how == "best":
         judge = "validation" if "validation" in result.scores else "training"
         yield Text(f"Kept restart {result.kept.restart}, the best of {count:,} by {judge} loss.")
@@ -133,7 +150,8 @@ def _footnotes(result: Result, part: str) -> Iterator[Text]:
     if part == "train":
         yield Text(NONE_HELD_OUT, "dim")
     elif part == "validation" and result.search:
-        yield Text("The validation rows chose the winner, so their scores flatter it.", "dim")
+        chosen = "blend" if result.blended else "winner"
+        yield Text(f"The validation rows chose the {chosen}, so their scores flatter it.", "dim")
 
 
 def _weights(result: Result) -> Iterator[Text]:
@@ -149,7 +167,7 @@ def _weights(result: Result) -> Iterator[Text]:
 
 def _candidates(ranking: Ranking, restarted: bool) -> TextTable:
     labels = list(dict.fromkeys(name for each in ranking.candidates for name in each.choice))
-    score = ranking.score if ranking.score in ("accuracy", "loss") else "r2"
+    score = figure_name(ranking)
     rows = []
     for rank, each in enumerate(ranking.candidates[:MOST_CANDIDATES], 1):
         cells = [str(rank), *(visible(each.choice.get(name, "")) for name in labels)]
@@ -157,8 +175,7 @@ def _candidates(ranking: Ranking, restarted: bool) -> TextTable:
         if restarted and not each.stopped.diverged:
             cells.append(f"{figure(score, each.mean)} ± {figure(score, each.deviation)}")
         rows.append([Styled(cell, "bold" if rank == 1 else "") for cell in cells])
-    judge = ranking.score.replace("r2", heading("r2"))
-    headings = ["", *map(label, labels), f"validation {judge}"]
+    headings = ["", *map(label, labels), score_heading(ranking)]
     if restarted:
         headings.append("restarts")
     rest = len(ranking.candidates) - len(rows)
@@ -241,6 +258,7 @@ def _progress_line(status: TrainingStatus, seconds: float) -> Grid:
     if status.state == "cancelling":
         facts.append("stopping; Ctrl-C again discards the result")
     elif status.epoch is not None:
+        facts += [label(status.candidate)] if status.candidate else []
         facts.append(f"epoch {status.epoch:,}")
         facts += [f"{name} {figure('loss', value)}" for name, value in status.scores.items()]
     elif status.finished:

@@ -165,7 +165,8 @@ def _shares(
     found = []
     for number, target in enumerate(setup.encoding.targets):
         examples = common[:: ceil(len(common) * len(target.units) / MOST_CELLS)]
-        nets = [x.nets[np.ix_(target.units, np.searchsorted(x.examples, examples))] for x in means]
+        units = slice(target.units.start, target.units.stop)
+        nets = [each.nets[units, np.searchsorted(each.examples, examples)] for each in means]
         with np.errstate(all="ignore"):
             found.append(choose_shares(nets, _Losses(setup, number, examples), favourite))
     shares = [pair for pair in zip(names, np.transpose(found), strict=True) if pair[1].any()]

@@ -20,10 +20,8 @@ def ranking_score(space: Search, compiled: Compiled) -> str:
     if space.by:
         return space.by.removeprefix("validation.")
     kinds = {target.kind for target in compiled.plan.targets}
-    if space.keep == "blend":  # its candidates share their loss and their targets' encoders
-        plans = [compiled.plan]
-    else:
-        plans = _probed(space)
+    # The candidates of a blend share their loss and their targets' encoders.
+    plans = [compiled.plan] if space.keep == "blend" else _probed(space)
     if kinds == {"category"} and all(_gives_probabilities(plan, compiled) for plan in plans):
         return "log_loss"
     meanings = {repr([x.train.balance, *((t.loss, t.encoder) for t in x.targets)]) for x in plans}

@@ -119,7 +119,7 @@ class Contest:
         return next((x for x in ranked if name and x.choice.get("candidate") == name), None)
 
     def _try(self, trial: int, choice: Choice) -> float:
-        scheduler, described = self.scheduler, _described(self.space, choice)
+        scheduler, described = self.scheduler, described_choice(self.space, choice)
         if scheduler.halt.is_set() and self._leaders:
             return math.nan
         name = f"{self.name}/trial{trial}{list(choice)}"
@@ -179,7 +179,7 @@ def _name(trial: int, described: Mapping[str, str]) -> str:
     return name if len(described) == 1 else f"{name}.trial{trial}"
 
 
-def _described(space: Search, choice: Choice) -> dict[str, str]:
+def described_choice(space: Search, choice: Choice) -> dict[str, str]:
     """The value of each dimension that counts, as a spec writes it."""
     return {
         dimension.label: dimension.options[int(value)] if dimension.options else f"{value:.15g}"

@@ -9,6 +9,8 @@ from matplotlib.ticker import FuncFormatter, LogLocator, MaxNLocator, NullFormat
 
 from nnspec.arrays import Floats
 from nnspec.engines import History
+from nnspec.engines.epoch_loop import Stopped
+from nnspec.report.candidates import figure_name, score_heading
 from nnspec.report.html.canvas import (
     BLUE,
     GREY,
@@ -20,7 +22,7 @@ from nnspec.report.html.canvas import (
     legend,
     new_axes,
 )
-from nnspec.report.tables import figure, heading, headline
+from nnspec.report.tables import figure, heading, headline, label
 from nnspec.training import Result
 from nnspec.training.result import Ranking, TrainedNetwork
 
@@ -31,18 +33,36 @@ _CURVES = {"train": "training", "running": "running", "validation": "validation"
 
 
 def training(result: Result) -> Iterator[Piece]:
-    history = result.kept.history
-    if len(history.epoch) > 1:
-        yield _learning_curve(result)
-        if np.isfinite(history.rate).any():
-            yield _rate(history)
-    if len(result.restarts) > 1:
-        yield from _restarts(result.restarts)
-        yield _runs("Restarts", "restart", result.restarts)
+    if result.blended:
+        yield from _blend(result)
+    else:
+        whose = f" of restart {result.kept.restart}" if len(result.restarts) > 1 else ""
+        if len((history := result.kept.history).epoch) > 1:
+            yield _learning_curve("Learning curve", history, result.stopped, whose)
+            if np.isfinite(history.rate).any():
+                yield _rate(history)
+        if len(result.restarts) > 1:
+            yield from _restarts(result.restarts)
+            yield _runs("Restarts", "restart", result.restarts)
     if result.folds:
-        yield _runs("Folds", "fold", result.folds)
-    if result.search:
+        yield _runs("Folds", "fold", result.folds, epochs=not _blends(result))
+    if result.search and not result.blended:
         yield from _search(result.search)
+
+
+def _blends(result: Result) -> bool:
+    return result.search is not None and result.search.keep == "blend"
+
+
+def _blend(result: Result) -> Iterator[Piece]:
+    """A blend is never trained as a whole, so the curves are those of its candidates."""
+    whose = " of its first restart" if len(result.restarts) > 1 else ""
+    for each in result.blended[:MOST_COLOURED]:
+        if len(each.history.epoch) > 1:
+            title = f"Learning curve of {label(each.name)}"
+            yield _learning_curve(title, each.history, each.stopped, whose)
+    if len(result.restarts) > 1:
+        yield _runs("Restarts", "restart", result.restarts, epochs=False)
 
 
 def _points(history: History, values: Floats) -> Floats:
@@ -71,21 +91,18 @@ def _scale(axes: Axes, curves: Sequence[Floats]) -> None:
     axes.yaxis.set_minor_formatter(NullFormatter())
 
 
-def _learning_curve(result: Result) -> Plot:
-    history, kept = result.kept.history, result.stopped.kept_epoch
+def _learning_curve(title: str, history: History, stopped: Stopped, whose: str) -> Plot:
+    kept = stopped.kept_epoch
     canvas, axes = new_axes("epoch", history.measure)
     curves = {_CURVES[name]: _points(history, values) for name, values in history.losses.items()}
     lines = [axes.plot(*curve.T)[0] for curve in curves.values()]
     mark = axes.axvline(kept, color=INK, linewidth=1, linestyle=":")
     _scale(axes, list(curves.values()))
     legend(canvas, [*lines, mark], [*curves, f"kept: {kept:,}"])
-    whose = f" of restart {result.kept.restart}" if len(result.restarts) > 1 else ""
-    caption = (
-        f"The {history.measure}{whose} after each epoch. It stopped on {result.stopped.reason}."
-    )
+    caption = f"The {history.measure}{whose} after each epoch. It stopped on {stopped.reason}."
     if "running" in history.losses:
         caption += " The running loss is that of the epoch's batches, each before its update."
-    return Plot("Learning curve", caption, canvas)
+    return Plot(title, caption, canvas)
 
 
 def _rate(history: History) -> Plot:
@@ -130,7 +147,9 @@ def _restarts(runs: Sequence[TrainedNetwork]) -> Iterator[Plot]:
     yield Plot("Every restart", f"{len(runs):,} networks from different starting weights.", canvas)
 
 
-def _runs(title: str, number: str, runs: Sequence[TrainedNetwork]) -> PageTable:
+def _runs(
+    title: str, number: str, runs: Sequence[TrainedNetwork], epochs: bool = True
+) -> PageTable:
     scored = next((run.scores for run in runs if run.scores), {})
     columns = [(part, headline(scores)) for part, scores in scored.items()]
     rows = [
@@ -144,6 +163,8 @@ def _runs(title: str, number: str, runs: Sequence[TrainedNetwork]) -> PageTable:
     ]
     scores = [f"{part} {heading(name)}" for part, name in columns]
     header = [number, *scores, "kept epoch", "last epoch", "stopped on"]
+    if not epochs:  # each candidate of a blend has its own
+        header, rows = header[:-3], [row[:-3] for row in rows]
     return PageTable(title, header, rows, folded=len(rows) > MOST_OPEN_ROWS, wide=True)
 
 
@@ -157,7 +178,7 @@ def _search(ranking: Ranking) -> Iterator[Piece]:
     legend(canvas, [*lines.values(), *others.values()], [*lines, *others])
     yield Plot("Every candidate", "The ranks are those of the table.", canvas)
     settings = list({key: None for each in ranking.candidates for key in each.choice})
-    score = ranking.score.rpartition(".")[2]
+    score = figure_name(ranking)
     rows = [
         [
             str(rank),
@@ -166,6 +187,6 @@ def _search(ranking: Ranking) -> Iterator[Piece]:
         ]
         for rank, each in enumerate(ranking.candidates, 1)
     ]
-    header = ["rank", *settings, heading(score), "mean", "deviation"]
+    header = ["rank", *settings, score_heading(ranking), "mean", "deviation"]
     caption = "The mean and deviation are over each candidate's restarts."
     yield PageTable("Candidates", header, rows, caption, bold=[0])

@@ -56,11 +56,16 @@ def _varies(field: Field) -> bool:
 
 def _groups(encoding: Encoding) -> dict[tuple[str, ...], range]:
     """Each column's units; those of columns encoded together; or those of a window's letter."""
-    together: dict[range, tuple[str, ...]] = {}
-    for name, units in encoding.input_units.items():
-        if all(window.column != name for window in encoding.windows):
-            together[units] = (*together.get(units, ()), name)
-    groups = {names: units for units, names in together.items()}
+    runs: list[tuple[tuple[str, ...], range]] = []
+    for name, units in sorted(encoding.input_units.items(), key=lambda pair: pair[1].start):
+        if any(window.column == name for window in encoding.windows):
+            continue
+        names, last = runs[-1] if runs else ((), range(0))
+        if units and units.start in last:
+            runs[-1] = (*names, name), range(last.start, max(last.stop, units.stop))
+        else:
+            runs.append(((name,), units))
+    groups = dict(runs)
     for form, units in zip(encoding.forms, encoding.form_units, strict=True):
         if isinstance(form, Window):
             for place, start in enumerate(units[:: len(form.alphabet)]):

@@ -13,11 +13,12 @@ from markupsafe import Markup
 
 from nnspec.compiler import plan_to_spec
 from nnspec.model.display import model_facts
+from nnspec.report.candidates import blend_story, shares_table
 from nnspec.report.html import curves, influence, quality, regions, surface, wiring
 from nnspec.report.html.canvas import Listing, PageTable, Piece, plot_style, svg
 from nnspec.report.html.subject import Subject
 from nnspec.report.summary import NONE_HELD_OUT, baselines_on, expectation_rows, judged_part
-from nnspec.report.tables import TextTable, part_scores, target_scores
+from nnspec.report.tables import TextTable, label, part_scores, target_scores
 from nnspec.version import __version__
 from nnspec.wording import visible
 
@@ -71,6 +72,8 @@ def _summary(subject: Subject) -> Iterator[Piece]:
     if list(subject.scores) == ["train"]:
         caption = NONE_HELD_OUT
     yield _sheet("Scores", part_scores(subject.scores, {part: rivals}), caption)
+    if subject.result and subject.result.search and (story := blend_story(subject.result)):
+        yield _sheet("Blend", shares_table(subject.result.search), story)
     yield PageTable("Model", [], [list(map(visible, fact)) for fact in model_facts(subject.model)])
     if targets := target_scores("target", subject.scores[subject.part]):
         yield _sheet("Each target", targets, f"On {subject.where}.")
@@ -86,7 +89,9 @@ def _record(subject: Subject) -> Iterator[Piece]:
         yield _listing("Resolved plan", plan)
         return
     yield _listing("Spec", result.text)
-    yield _listing("Resolved plan", plan_to_spec(result.plan, result.table.names))
+    plans = {f"Resolved plan of {label(each.name)}": each.plan for each in result.blended}
+    for title, own in (plans or {"Resolved plan": result.plan}).items():
+        yield _listing(title, plan_to_spec(own, result.table.names))
 
 
 def _sheet(title: str, table: TextTable, caption: str) -> PageTable:

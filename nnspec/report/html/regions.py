@@ -65,6 +65,9 @@ def regions(subject: Subject) -> Iterator[Plot]:
         title, caption = scene.plane() if len(fields) == 2 else scene.line()
         if len(subject.model.committee.members) > 1 and epochs:
             caption += " The slider follows one member, and its last step is the committee."
+        if subject.result and subject.result.blended and epochs:
+            first = label(subject.result.blended[0].name)
+            caption += f" It counts the epochs of {first}; the other candidates keep in step."
         of = f": {label(target.name)}" if len(subject.targets) > 1 else ""
         yield Plot(title + of, caption, scene.canvas, epochs=epochs)
 

@@ -25,7 +25,7 @@ FARTHEST = 1e4  # beyond this a path has diverged, and would hide the others
 
 def surface(subject: Subject) -> Iterator[Plot]:
     result = subject.result
-    if result is None or np.count_nonzero(result.task.free) != 2:
+    if result is None or result.blended or np.count_nonzero(result.task.free) != 2:
         return
     free, final = np.flatnonzero(result.task.free), subject.model.committee.members[0]
     paths = _paths(result, free, len(final))
