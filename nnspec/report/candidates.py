@@ -10,13 +10,11 @@ MOST_TARGETS = 4  # that have a column of shares each
 
 def figure_name(ranking: Ranking) -> str:
     """The score that the ranking's values are written as."""
-    return ranking.score.rpartition(".")[2].rpartition(" ")[2]
+    return ranking.score.rpartition(" ")[2]
 
 
 def score_heading(ranking: Ranking) -> str:
-    target, _, score = ranking.score.rpartition(".")
-    words = ["validation", label(target), *map(heading, score.split())]
-    return " ".join(filter(None, words))
+    return " ".join(["validation", *map(heading, ranking.score.split())])
 
 
 def shares_table(ranking: Ranking) -> TextTable:

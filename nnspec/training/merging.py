@@ -3,14 +3,16 @@
 Their layers stand side by side on the union of their input forms, under one output layer.
 """
 
+import json
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace
 
 import numpy as np
 
-from nnspec.arrays import Floats
+from nnspec.arrays import Floats, Indexes
 from nnspec.encoding import Encoding, Field, Form, Gap, Lookup, OneHot, Window
 from nnspec.encoding.forms import columns_of
+from nnspec.encoding.stored import store
 from nnspec.formula import Formula
 from nnspec.formula.node import ONE, variable
 from nnspec.network import AnyLayer, Head, Layer, LayerSource, Network
@@ -43,7 +45,8 @@ class Merger:
         self.ingredients = ingredients
         self.encoding = _union([each.encoding for each in ingredients])
         self._fields = {field.name: field for field in self.encoding.fields}
-        self._units = dict(zip(self.encoding.forms, self.encoding.form_units, strict=True))
+        keys = map(_key, self.encoding.forms)
+        self._units = dict(zip(keys, self.encoding.form_units, strict=True))
         self._recoders: dict[str, tuple[Layer, Floats]] = {}
         hidden: list[AnyLayer] = [
             replace(layer, name=each.renamed(layer.name), sources=_runs(self._sources(each, layer)))
@@ -60,7 +63,7 @@ class Merger:
         self.network = Network(self.encoding.input_size, (*recoders, *hidden, output))
         spans = dict(self.network.source_spans(output))
 
-        def columns(source: LayerSource) -> np.ndarray:
+        def columns(source: LayerSource) -> Indexes:
             if isinstance(source, range):
                 return np.searchsorted(units, source)
             return np.arange(spans[source].start, spans[source].stop)
@@ -99,7 +102,7 @@ class Merger:
 
     def _source(self, ingredient: Ingredient, form: Form) -> LayerSource:
         stand_in = _stand_in(form, self._fields, self.encoding.windows)
-        units = self._units[stand_in]
+        units = self._units[_key(stand_in)]
         if isinstance(form, OneHot | Lookup) and stand_in != form:
             name = ingredient.renamed(f"code {ingredient.encoding.forms.index(form) + 1}")
             layer = Layer(name, (units,), (Head(form.size, "linear", _IDENTITY),))
@@ -116,10 +119,16 @@ def _union(encodings: Sequence[Encoding]) -> Encoding:
         categories = dict.fromkeys([*fields[field.name].categories, *field.categories])
         fields[field.name] = replace(fields[field.name], categories=tuple(categories))
     windows = [window for each in encodings for window in each.windows]
-    forms = dict.fromkeys(_stand_in(x, fields, windows) for each in encodings for x in each.forms)
+    stand_ins = (_stand_in(form, fields, windows) for each in encodings for form in each.forms)
+    forms = {_key(form): form for form in stand_ins}.values()
     places = {name: place for place, name in enumerate(fields)}
     ordered = sorted(forms, key=lambda form: (places[columns_of(form)[0]], isinstance(form, Gap)))
     return replace(encodings[0], fields=tuple(fields.values()), forms=tuple(ordered))
+
+
+def _key(form: Form) -> str:
+    """Equal for equal forms, whose formulas cannot be hashed."""
+    return json.dumps(store(form))
 
 
 def _stand_in(form: Form, fields: Mapping[str, Field], windows: Iterable[Window]) -> Form:

@@ -46,6 +46,7 @@ class Testbed:
     threads: int  # that scoring may use
     # With it, the inputs are worked out from its raw columns, and `examples` need hold none.
     table: Table | None = field(default=None, kw_only=True)
+    _scorers: dict[tuple[Committee, bool], Scorer] = field(default_factory=dict, kw_only=True)
 
     @property
     def inputs(self) -> Units:
@@ -59,10 +60,6 @@ class Testbed:
         if self.table is None:
             return self.examples.columns
         return {**self.examples.columns, **self.encoding.raw.read(self.table, self.examples.starts)}
-
-    @cached_property
-    def _scorers(self) -> dict[tuple[Committee, bool], Scorer]:
-        return {}
 
     def scorer(self, committee: Committee = ALONE, brief: bool = False) -> Scorer:
         """Gives the committee's scorer. Lone networks share one, and so its kernel."""

@@ -16,9 +16,9 @@ _HIGHER_IS_BETTER = ("accuracy", "auc", "r2", "accuracy and r2")
 
 
 def ranking_score(space: Search, compiled: Compiled) -> str:
-    """The score's name, without its part: `log_loss`, or `price.mae` for one of several targets."""
+    """The score's name, without its part: `log_loss`, `loss` or `accuracy and r2`, for instance."""
     if space.by:
-        return space.by.removeprefix("validation.")
+        return space.by
     kinds = {target.kind for target in compiled.plan.targets}
     # The candidates of a blend share their loss and their targets' encoders.
     plans = [compiled.plan] if space.keep == "blend" else _probed(space)
@@ -35,14 +35,12 @@ def value_of(scores: Tree, name: str) -> float:
     if scores and name == "accuracy and r2":
         each = [own.get("accuracy", own["r2"]) for own in scores["targets"].values()]
         return math.fsum(each) / len(each)
-    target, _, score = name.rpartition(".")
-    own = scores.get("targets", {}).get(target, {}) if target else scores
-    return float(own.get(score, math.nan))
+    return float(scores.get(name, math.nan))
 
 
 def merit(name: str, value: float) -> float:
     """The score with the sign that makes higher better."""
-    return value if name.rpartition(".")[2] in _HIGHER_IS_BETTER else -value
+    return value if name in _HIGHER_IS_BETTER else -value
 
 
 def _probed(space: Search) -> list[Plan]:

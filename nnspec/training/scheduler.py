@@ -63,6 +63,11 @@ class Cores:
         return 1 + max(0, self.spare)
 
     @property
+    def innermost(self) -> set[Position]:
+        """The items at work that have none at work within them."""
+        return self._at_work - {position[:-1] for position in self._at_work}
+
+    @property
     def front(self) -> Position:
         """The innermost of the earliest items at work."""
         return min(self._at_work, key=lambda position: (*position, math.inf), default=())
@@ -290,9 +295,10 @@ class Pacer:
 
     @property
     def _is_still(self) -> bool:
-        """Whether a pause holds every loop, and no loop is yet to begin ahead of them."""
+        """Whether a pause holds every loop, and no thread is about to begin another."""
         all_held = all(each.is_waiting and each.is_held for each in self._loops.values())
-        return self._is_pausing and all_held and self._cores.front in self._loops
+        in_loops = bool(self._loops) and self._cores.innermost == self._loops.keys()
+        return self._is_pausing and all_held and in_loops
 
     def _await_rest(self) -> None:
         self._changed.wait_for(lambda: self._is_still or self.has_ended or not self._paused)

@@ -145,6 +145,10 @@ class Contest:
             restarts.plan,
             _name(trial, described),
         )
+        if whole and math.isnan(candidate.score):
+            message = f"a candidate has no `validation.{self.score}`, so it is ranked last"
+            advice = "rank by another score, as in `search { by validation.accuracy }`"
+            scheduler.note(Diagnostic("no-score", message, None, advice, "warning"))
         self._enter(candidate, entrant, whole.get("auc", 0.0))
         return merit(self.score, candidate.score)
 

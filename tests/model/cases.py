@@ -195,6 +195,25 @@ SPECS = {
         }
         train { loss poisson; optimiser adam(0.05); restarts 2; keep average }
     """,
+    "blend": """
+        predict grade, yes
+        predict size, e
+        inputs a, b, c, d, "int", colour, rank, "*/ =x"
+        split { validation rotating }
+        train { restarts 2; keep average; calibrate temperature; optimiser adam(0.03) }
+        candidate linear {
+          encode { c, d: decorrelate; colour: onehot(-1, 1) }
+          network { output { init zeros } }
+        }
+        candidate binned {
+          encode { a: robust, bins(3); rank: ordinal(order = [low, mid, high, top]) }
+          network { hidden 3 bent { dropout 0.1 }; output from all }
+        }
+        candidate waves {
+          network { layer periodic(2, frequencies = 2) as p from b, a; layer scale from input, p }
+        }
+        search { keep blend }
+    """,
     "quantile": """
         predict size
         inputs a, b

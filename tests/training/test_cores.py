@@ -24,6 +24,18 @@ def test_nested_loops_use_every_core_and_no_more():
     assert (max(most), cores.spare) == (3, 2)
 
 
+def test_a_core_that_falls_spare_joins_a_long_item_at_once():
+    cores, began, meeting = Cores(2, lambda: None), threading.Event(), threading.Barrier(2)
+
+    def restart(_):
+        began.set()
+        return meeting.wait(timeout=30)
+
+    steps = [lambda: sorted(cores.map(restart, range(2))), lambda: began.wait(timeout=30)]
+    assert cores.map(lambda step: step(), steps) == [[0, 1], True]
+    assert cores.spare == 1
+
+
 def test_a_failure_halts_the_rest_and_is_raised():
     halt = threading.Event()
 

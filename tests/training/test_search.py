@@ -17,12 +17,13 @@ def test_a_grid_is_ranked_and_its_winner_reruns_as_a_spec(run_text, blobs, blob_
     best, *others = result.search.candidates
     assert len(set(choices(result))) == 4
     assert list(best.choice.values()) == ["0.1", "0.001"]
-    assert best.score == result.scores["validation"]["accuracy"] > max(c.score for c in others)
+    assert best.score == result.scores["validation"]["log_loss"] < min(c.score for c in others)
+    again = run_text(result.search.spec + "expect mean.validation.log_loss < 9", data=blobs)
     assert (best.mean, best.deviation) == (
-        result.mean["validation"]["accuracy"],
-        result.deviation["validation"]["accuracy"],
+        again.mean["validation"]["log_loss"],
+        again.deviation["validation"]["log_loss"],
     )
-    assert run_text(result.search.spec, data=blobs).scores == result.scores
+    assert again.scores == result.scores
 
 
 def test_candidates_are_ranked_by_a_score_and_not_by_their_losses(run_text):
@@ -100,3 +101,26 @@ def test_a_missing_sampler_is_named(run_text, blobs, blob_spec, monkeypatch):
     monkeypatch.setitem(sys.modules, "optuna", None)
     with pytest.raises(nnspec.SpecError, match=r"nnspec\[search\]"):
         run_text(blob_spec(rate="between(0.1, 0.2)", more="search { trials 2 }"), data=blobs)
+
+
+@pytest.mark.parametrize(
+    ("by", "score", "sign"), [("", "log_loss", 1), ("by validation.accuracy", "accuracy", -1)]
+)
+def test_by_names_the_score_that_ranks(run_text, blobs, blob_spec, by, score, sign):
+    spec = blob_spec(rate="choose(0.003, 0.1, 3)", more=f"search {{ {by} }}")
+    result = run_text(spec, data=blobs)
+    found = [sign * each.score for each in result.search.candidates]
+    assert (result.search.score, found) == (score, sorted(found))
+    assert result.search.candidates[0].score == result.scores["validation"][score]
+
+
+def test_the_default_score_is_one_that_every_candidate_has(run_text, blobs):
+    def ranked_by(more):
+        spec = "inputs x; split { validation 20% }; network { hidden choose(1, 2) tanh }\n"
+        return run_text(f"{spec}stop when epoch >= 1; {more}", data=blobs, engine="numpy")
+
+    ordinal = "predict kind; encode { kind: choose(onehot, ordinal) }"
+    assert ranked_by("predict y").search.score == "loss"
+    assert ranked_by(ordinal).search.score == "accuracy"
+    warnings = ranked_by(ordinal + "; search { by validation.log_loss }").diagnostics
+    assert "no-score" in [each.code for each in warnings]

@@ -1,0 +1,280 @@
+import pickle
+from dataclasses import replace
+
+import numpy as np
+import pytest
+from scipy import stats
+from sklearn.metrics import log_loss
+
+import nnspec
+from nnspec.graph import Graph
+from nnspec.sklearn import SpecRegressor
+from nnspec.table import table_from
+from nnspec.training import search
+from nnspec.training.merging import Ingredient, Merger
+from nnspec.training.shares import choose_shares
+
+pytestmark = pytest.mark.filterwarnings("ignore::UserWarning")
+
+# Each candidate sees only some columns, so a blend is better than any one.
+PARTS = {
+    "left": "encode { a: robust, bins(3) }; network { hidden 3 tanh from a { dropout 0.1 } }",
+    "right": "network { layer scale from b; hidden 3 relu; output from all }",
+    "plain": "encode { c: ordinal(order = [w, v, u, t]) }; network { output from c }",
+}
+
+
+@pytest.fixture(scope="module")
+def data():
+    random = np.random.default_rng(0)
+    (a, b, noise), c = random.normal(size=(3, 160)), random.integers(3, size=160)
+    size = a + b + 1.5 * c + noise / 3
+    labels = np.where(np.arange(160) % 9, np.array([*"uvw"])[c], "")
+    return {"a": a, "b": b, "c": labels, "size": size, "kind": np.where(a + b > noise, "y", "n")}
+
+
+def spec(parts=PARTS, split="validation rotating; test 20%", train="", keep="keep blend"):
+    candidates = "\n".join(f"candidate {name} {{ {text} }}" for name, text in parts.items())
+    return f"""
+        predict size, kind; inputs a, b, c; split {{ {split} }}
+        train {{ optimiser adam(0.05); restarts 3; keep average; calibrate temperature; {train} }}
+        stop when epoch >= 6
+        {candidates}
+        search {{ {keep} }}
+    """
+
+
+@pytest.fixture(scope="module")
+def run(data):
+    def run(text, rows=data, **options):
+        return nnspec.compile(text, data=rows).run(engine="numpy", **options)
+
+    return run
+
+
+@pytest.fixture(scope="module")
+def blended(run):
+    return run(spec(), jobs=1, watch=True)
+
+
+def nets(model, rows, members=None):
+    """Members × units × examples."""
+    table, network, encoding = table_from(rows), model.network, model.encoding
+    graph = Graph({"net": network.forward(encoding.units)[network.output.name].net})
+    raw = encoding.raw.read(table, encoding.starts(table))
+    return graph(raw, None, model.committee.members if members is None else members)["net"]
+
+
+def shares(result):
+    return {each.name: each.shares for each in result.search.candidates}
+
+
+def test_a_blend_is_the_weighted_sum_of_its_candidates(run, blended, data):
+    rows = data | {"c": np.array(["t", "unseen", *data["c"][2:]])}
+    total = 0
+    for each in blended.blended:
+        alone = run(spec({each.name: PARTS[each.name]}, keep="keep best")).model
+        by_unit = [each.shares[x.name] for x in alone.encoding.targets for _ in x.units]
+        total = total + np.array(by_unit)[:, None] * nets(alone, rows)
+    assert len(blended.blended) == 3
+    assert nets(blended.model, rows) == pytest.approx(total, abs=1e-5)
+    assert sum(each.shares["kind"] for each in blended.blended) == pytest.approx(1)
+    assert blended.scores["validation"]["loss"] < blended.search.candidates[0].score
+    assert blended.search.spec is None
+
+
+def test_its_scores_are_those_of_its_model_which_saves_and_pickles(blended, data, tmp_path):
+    blended.model.save(tmp_path / "blend.model")
+    test = {name: column[blended.rows["test"]] for name, column in data.items()}
+    for model in nnspec.load(tmp_path / "blend.model"), pickle.loads(pickle.dumps(blended.model)):
+        found = model.evaluate(test)
+        for name in ("log_loss", "rmse"):
+            assert found[name] == pytest.approx(blended.scores["test"][name])
+        recorded = {each["name"]: each["shares"] for each in model.source.plan["blend"]}
+        assert recorded == shares(blended)
+
+
+def test_candidates_are_scored_out_of_fold(run, data):
+    result = run(spec({"right": PARTS["right"]}, keep="keep blend; by validation.log_loss"))
+    logits = np.zeros((160, 2))
+    for each, own in zip(result.restarts, nets(result.model, data), strict=True):
+        logits[each.rows.validation] = own[1:].T[each.rows.validation]
+    rows = result.rows["train"]
+    chances = np.exp(logits[rows]) / np.exp(logits[rows]).sum(axis=1, keepdims=True)
+    wanted = log_loss(data["kind"][rows], chances)
+    assert result.search.candidates[0].score == pytest.approx(wanted, rel=1e-5)
+
+
+def test_jobs_and_test_rows_have_no_say(run, blended, data):
+    assert run(spec(), jobs=4).scores == blended.scores
+    split, changed = "validation rotating; test 20%; by sequential", data | {"size": +data["size"]}
+    changed["size"][-32:] = data["b"][-32:] * 5
+    first, second = (run(spec(split=split), rows) for rows in (data, changed))
+    assert shares(first) == shares(second)
+    assert np.array_equal(first.model.committee.members, second.model.committee.members)
+    assert first.scores["test"]["rmse"] < second.scores["test"]["rmse"]
+
+
+def squared(nets):
+    return np.square(nets[0])
+
+
+def test_shares_approach_the_least_squares_mixture():
+    errors = np.random.default_rng(0).normal(size=(4, 1, 20_000))
+    errors *= np.array([1, 3**0.5, 100, np.nan])[:, None, None]
+    assert choose_shares(errors, squared).tolist() == [0.75, 0.25, 0, 0]  # as 1 / variance
+
+
+def test_the_preferred_gives_way_to_two_standard_errors():
+    kept = []
+    for seed in range(30):
+        errors = np.random.default_rng(seed).normal(size=(2, 1, 20))
+        mixed = np.tensordot(choose_shares(errors, squared), errors, 1)
+        is_clear = stats.ttest_rel(squared(errors[1]), squared(mixed)).statistic > 2
+        kept.append(choose_shares(errors, squared, preferred=1)[1] == 1)
+        assert kept[-1] != is_clear
+    assert 5 < sum(kept) < 25
+
+
+def test_a_preferred_candidate_that_is_right_is_the_whole_model(run):
+    x, noise = np.random.default_rng(3).normal(size=(2, 60))
+    text = """
+        predict y; split { validation 30% }; train { optimiser lbfgs }; stop when epoch >= 10
+        candidate line { network { output linear } }
+        candidate bent { network { hidden choose(1, 2, 3) tanh } }
+        search { keep blend; prefer line }
+    """
+    rows = {"x": x, "y": x / 2 + noise / 10}
+    result = run(text, rows)
+    assert [each.name for each in result.search.chosen] == ["line"]
+    assert list(result.model.network.sizes) == ["output"]
+    same = run(result.search.spec, rows).model.committee.members
+    assert np.array_equal(same, result.model.committee.members)
+    assert run(text.replace("; prefer line", ""), rows).blended
+
+
+def test_a_diverged_candidate_has_no_share(run, blended):
+    wild = "network { hidden 2 linear }; train { optimiser plain(1e30) }"
+    result = run(spec(PARTS | {"wild": wild}))
+    assert shares(result) == shares(blended) | {"wild": {}}
+    assert result.scores == blended.scores
+    nothing = run(spec({"wild": wild, "wilder": wild}))
+    assert nothing.model is None
+    assert "every candidate diverged" in nothing.diagnostics[-1].message
+
+
+@pytest.mark.parametrize(("lost", "members", "has_share"), [([1], 2, True), ([0, 2], 3, False)])
+def test_a_diverged_restart_costs_one_member(run, monkeypatch, lost, members, has_share):
+    def failing(scheduler, name, *rest, train=search.train_restarts):
+        fit = train(scheduler, name, *rest)
+        networks = list(fit.networks)
+        for at in lost if "trial0" in name else ():
+            networks[at] = replace(networks[at], stopped=replace(fit.kept.stopped, diverged=True))
+        return replace(fit, networks=tuple(networks))
+
+    monkeypatch.setattr(search, "train_restarts", failing)
+    result = run(spec())
+    assert (len(result.model.committee.members), result.diverged) == (members, 3 - members)
+    assert bool(shares(result)["left"]) == has_share
+
+
+@pytest.mark.parametrize(("loops", "members"), [(0, 1), (1, 1), (5, 2), (8, 2)])
+def test_cancelling_gives_a_model_and_a_checkpoint_the_rest(
+    blended, data, tmp_path, loops, members
+):
+    program, options = nnspec.compile(spec(), data=data), {"checkpoint": tmp_path / "saved"}
+    with program.start(engine="numpy", jobs=1, paused=True, **options) as training:
+        for epochs in [6] * loops + [2]:
+            training.step(epochs)
+        assert training.status.candidate == list(PARTS)[loops // 3]
+        training.cancel()
+        result = training.result()
+        assert list(training.weights) == list(result.model.network.sizes)
+        assert training.scores()["train"] == result.scores["train"]
+    assert result.interrupted
+    assert len(result.model.committee.members) == members
+    assert program.run(engine="numpy", **options).scores == blended.scores
+
+
+def test_the_model_is_double_only_if_a_chosen_candidate_is(run):
+    double = "; train { precision double; optimiser plain(%s) }"
+    for rate, dtype in (("0.1", np.float64), ("1e30", np.float32)):
+        result = run(spec(PARTS | {"right": PARTS["right"] + double % rate}))
+        assert result.blended
+        assert result.model.committee.members.dtype == dtype
+
+
+def test_row_weights_choose_the_shares(run, data):
+    # Light rows follow `a` and heavy ones `b`.
+    heavy = np.arange(160) % 4 == 0
+    rows = data | {"y": np.where(heavy, data["b"], data["a"]), "w": np.where(heavy, 1000, 1)}
+    text = """
+        predict y; inputs a, b; split { validation 50%%; folds 2 }; stop when epoch >= 5
+        train { optimiser lbfgs; %s }; network { output from choose(a, b) }; search { keep blend }
+    """
+    plain, weighted = (run(text % each, rows) for each in ("", "balance rows(w)"))
+    assert [x.search.chosen[0].name for x in (plain, weighted)] == ["trial0", "trial1"]
+    assert weighted.scores["folds"]["r2"] > 0.95
+
+
+def test_windows_of_two_widths_and_an_untraced_function_merge(write, tmp_path):
+    plugin = write(
+        "wavy.py",
+        """
+        import math
+        import numpy as np
+        from nnspec import hookimpl
+
+        def wavy(x):
+            return np.vectorize(math.sin)(x)
+
+        wavy.derivative = lambda x: np.cos(x)
+
+        @hookimpl
+        def nnspec_activations():
+            return [wavy]
+        """,
+    )
+    words = ["".join(each) for each in np.random.default_rng(0).choice([*"abcdef"], (40, 5))]
+    rows = {"word": words, "sound": ["".join("xy"[c in "abc"] for c in each) for each in words]}
+    text = """
+        predict sound; split { validation 30% }; train { optimiser adam(0.1) }; stop when epoch >= 1
+        encode { word: window(choose(3, 5)) }; network { hidden 2 wavy }; search { keep blend }
+    """
+
+    def trained(text):
+        return nnspec.compile(text, data=rows, plugins=[plugin]).run(engine="numpy").model
+
+    parts = [trained(text.replace("choose(3, 5)", width)) for width in "35"]
+    merger = Merger([Ingredient(str(id(x)), x.encoding, x.network, np.array([0.5])) for x in parts])
+    merged = replace(parts[0], encoding=merger.encoding, network=merger.network)
+    weights = merger.weights([each.committee.members[0] for each in parts])[None]
+    assert merger.network.inputs == parts[1].network.inputs
+    wanted = sum(nets(each, rows) for each in parts) / 2
+    assert nets(merged, rows, weights) == pytest.approx(wanted, abs=1e-6)
+
+    model = trained(
+        text.replace("window(choose(3, 5))", "window(3)").replace("2 w", "choose(1, 2, 3) w")
+    )
+    model.save(tmp_path / "wavy.model")
+    assert len(model.plugins) > 1
+    assert np.array_equal(
+        nets(nnspec.load(tmp_path / "wavy.model", [plugin]), rows), nets(model, rows)
+    )
+
+
+def test_the_recorded_path_ends_near_the_model(blended, data):
+    (start, first), *_, (_, last) = blended.kept.path
+    size = nets(blended.model, data, np.array([first, last, blended.kept.weights]))[:, 0]
+    assert start == 0
+    assert np.std(size[1] - size[2]) < np.std(size[0] - size[2]) / 2
+
+
+def test_an_estimator_blends(data):
+    text = """
+        split { validation 30% }; train { optimiser lbfgs }; stop when epoch >= 5
+        network { output from choose(x1, x2) }; search { keep blend }
+    """
+    inputs = np.column_stack([data["a"], data["b"]])
+    fitted = SpecRegressor(text, engine="numpy").fit(inputs, inputs.sum(axis=1))
+    assert 0.7 < pickle.loads(pickle.dumps(fitted)).score(inputs, inputs.sum(axis=1)) < 0.8
