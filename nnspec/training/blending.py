@@ -80,8 +80,8 @@ class Entrant:
 def _entrant(fit: Fit, thinned: Fit, halt: Halt) -> Entrant:
     setup, network = thinned.setup, thinned.setup.task.network
     healthy = [each for each in thinned.networks if not each.stopped.diverged]
-    cooled = {each.restart: each for each in calibrated(setup, healthy, halt)}
-    members = finished(list(cooled.values()))
+    adjusted = {each.restart: each for each in calibrated(setup, healthy, halt)}
+    members = finished(list(adjusted.values()))
     chosen = [setup.examples.of_rows(each.rows.validation) for each in members]
     net = network.forward(setup.inputs)[network.output.name].net
     evaluator = Evaluator({"net": net}, setup.task.dtype)
@@ -93,7 +93,7 @@ def _entrant(fit: Fit, thinned: Fit, halt: Halt) -> Entrant:
             halt.check()
             blocks.append(forward(setup.columns, block)["net"].astype(setup.task.dtype))
         held_out[each.restart] = HeldOut(examples, np.hstack(blocks))
-    networks = (replace(x, weights=cooled.get(x.restart, x).weights) for x in fit.networks)
+    networks = (replace(x, weights=adjusted.get(x.restart, x).weights) for x in fit.networks)
     return Entrant(replace(fit, setup=_lightened(fit.setup), networks=tuple(networks)), held_out)
 
 
