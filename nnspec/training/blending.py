@@ -101,7 +101,7 @@ def _lightened(setup: Testbed) -> Testbed:
     """Keeps only the targets of the examples. Its weights are taken to be calibrated."""
     nothing = Encoded.of(np.empty((len(setup.examples), 0), setup.task.dtype))
     return Testbed(
-        replace(setup.plan, train=replace(setup.plan.train, calibrate=False)),
+        replace(setup.plan, train=replace(setup.plan.train, calibrate=None)),
         setup.rows,
         setup.encoding,
         setup.task,

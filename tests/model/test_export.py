@@ -86,6 +86,10 @@ def test_a_fresh_workbook_has_no_stale_cells_and_no_answers(recalculated):
     assert not cells["predicted_grade"]
 
 
+def test_the_blend_among_the_cases_has_every_candidate():
+    assert len(trained("blend").source.plan["blend"]) == 3
+
+
 def test_the_cases_leave_nothing_out():
     models = [trained(name) for name in SPECS]
     assert {type(form) for m in models for form in m.encoding.forms} == set(Form.__args__)

@@ -113,6 +113,21 @@ def test_two_free_weights_have_a_surface_and_a_path_for_each_optimiser():
     assert titles(subject) >= {"Fitted curve", "Residuals", "Every candidate", "Candidates"}
 
 
+def test_a_blend_has_its_shares_and_each_candidates_curve_and_plan():
+    a, b = np.random.default_rng(0).normal(size=(2, 80))
+    spec = """
+        predict y; split { validation 30% }; train { optimiser plain(0.1) }
+        candidate left { network { output from a }; stop when epoch >= 4 }
+        candidate right { network { output from b }; stop when epoch >= 12 }
+        search { keep blend }
+    """
+    subject = Subject.of_result(watched(spec, {"a": a, "b": b, "y": a + b}))
+    kinds = ("Learning curve", "Resolved plan")
+    own = {f"{kind} of {name}" for kind in kinds for name in ("left", "right")}
+    assert titles(subject) >= {"Blend", "Fitted surface", *own}
+    assert titles(subject).isdisjoint(kinds)
+
+
 def test_importance_and_responses_are_those_of_a_known_function():
     x = np.random.default_rng(0).normal(size=(3, 4000))
     spec = "predict y\nsplit { test 50% }\n"

@@ -10,7 +10,7 @@ import nnspec
 from nnspec.graph import Graph
 from nnspec.sklearn import SpecRegressor
 from nnspec.table import table_from
-from nnspec.training import search
+from nnspec.training import search, selection
 from nnspec.training.merging import Ingredient, Merger
 from nnspec.training.shares import choose_shares
 
@@ -217,7 +217,7 @@ def test_row_weights_choose_the_shares(run, data):
     assert weighted.scores["folds"]["r2"] > 0.95
 
 
-def test_windows_of_two_widths_and_an_untraced_function_merge(write, tmp_path):
+def test_a_blend_keeps_its_untraced_functions(write, data, tmp_path):
     plugin = write(
         "wavy.py",
         """
@@ -235,32 +235,65 @@ def test_windows_of_two_widths_and_an_untraced_function_merge(write, tmp_path):
             return [wavy]
         """,
     )
+    text = """
+        predict size; inputs a, b; split { validation 30% }; train { optimiser lbfgs }
+        network { hidden 1 wavy from choose(a, b) }; stop when epoch >= 5; search { keep blend }
+    """
+    model = nnspec.compile(text, data=data, plugins=[plugin]).run().model
+    model.save(tmp_path / "wavy.model")
+    assert set(model.plugins) == {("trial0.hidden1", 0), ("trial1.hidden1", 0)}
+    loaded = nnspec.load(tmp_path / "wavy.model", [plugin])
+    assert np.array_equal(nets(loaded, data), nets(model, data))
+
+
+def test_windows_merge_unless_their_alphabets_differ(run):
     words = ["".join(each) for each in np.random.default_rng(0).choice([*"abcdef"], (40, 5))]
     rows = {"word": words, "sound": ["".join("xy"[c in "abc"] for c in each) for each in words]}
     text = """
-        predict sound; split { validation 30% }; train { optimiser adam(0.1) }; stop when epoch >= 1
-        encode { word: window(choose(3, 5)) }; network { hidden 2 wavy }; search { keep blend }
+        predict sound; split { validation 30%% }; encode { word: %s }
+        network { hidden 2 tanh }; train { optimiser adam(0.1) }; stop when epoch >= 1
     """
-
-    def trained(text):
-        return nnspec.compile(text, data=rows, plugins=[plugin]).run(engine="numpy").model
-
-    parts = [trained(text.replace("choose(3, 5)", width)) for width in "35"]
-    merger = Merger([Ingredient(str(id(x)), x.encoding, x.network, np.array([0.5])) for x in parts])
+    parts = [run(text % f"window({width})", rows).model for width in (3, 5)]
+    half = np.array([0.5])
+    merger = Merger([Ingredient(str(n), x.encoding, x.network, half) for n, x in enumerate(parts)])
     merged = replace(parts[0], encoding=merger.encoding, network=merger.network)
     weights = merger.weights([each.committee.members[0] for each in parts])[None]
     assert merger.network.inputs == parts[1].network.inputs
     wanted = sum(nets(each, rows) for each in parts) / 2
     assert nets(merged, rows, weights) == pytest.approx(wanted, abs=1e-6)
 
-    model = trained(
-        text.replace("window(choose(3, 5))", "window(3)").replace("2 w", "choose(1, 2, 3) w")
-    )
-    model.save(tmp_path / "wavy.model")
-    assert len(model.plugins) > 1
-    assert np.array_equal(
-        nets(nnspec.load(tmp_path / "wavy.model", [plugin]), rows), nets(model, rows)
-    )
+    unlike = 'choose(window(3), window(3, alphabet = "fedcba"))'
+    result = run(text % unlike + "search { keep blend }", rows)
+    assert len(result.search.chosen) == 1
+    assert "is left out of the blend" in result.diagnostics[-1].message
+
+
+def test_a_halt_has_a_large_table_blended_on_a_sample(run, data, monkeypatch):
+    monkeypatch.setattr(selection, "MOST_WORK", 2e4)
+    monkeypatch.setattr(selection, "FEWEST_ROWS", 10)
+    with nnspec.compile(spec(), data=data).start(engine="numpy", jobs=1, paused=True) as training:
+        for _ in range(5):
+            training.step(6)
+        training.cancel()
+        result = training.result()
+    assert result.blended
+    assert result.scores["validation"]["rows"] == 20  # of each of the two members
+
+
+def test_what_people_see(blended, cli, cli_json, write, data):
+    lines = (",".join(map(str, row)) for row in [data, *zip(*data.values(), strict=True)])
+    write("rows.csv", "\n".join(lines))
+    path = write("blend.nn", 'data "rows.csv"' + spec())
+    printed = cli("run", path, "--engine", "numpy", "--weights").stdout
+    first = blended.blended[0]
+    percents = [f"{share:.0%}" for share in first.shares.values()]
+    assert [first.name, *percents] in [line.split()[:3] for line in printed.splitlines()]
+    assert "a blend of 3 candidates" in printed and "left.hidden1 of member 2" in printed
+    assert "spec" not in printed
+    found = cli_json("run", path, "--engine", "numpy")["search"]
+    assert {each["name"]: each["shares"] for each in found["candidates"]} == shares(blended)
+    assert "this is the candidate `left`" in cli("trace", path, "--engine", "numpy").output
+    assert f"<th>{first.name}</th><td>{percents[0]}</td>" in blended._repr_html_()
 
 
 def test_the_recorded_path_ends_near_the_model(blended, data):
