@@ -73,7 +73,8 @@ def _summary(subject: Subject) -> Iterator[Piece]:
         caption = NONE_HELD_OUT
     yield _sheet("Scores", part_scores(subject.scores, {part: rivals}), caption)
     if subject.result and subject.result.search and (story := blend_story(subject.result)):
-        yield _sheet("Blend", shares_table(subject.result.search), story)
+        shares = shares_table(subject.result.search)
+        yield PageTable("Blend", shares.headings, shares.texts, f"{story} {shares.caption}".strip())
     yield PageTable("Model", [], [list(map(visible, fact)) for fact in model_facts(subject.model)])
     if targets := target_scores("target", subject.scores[subject.part]):
         yield _sheet("Each target", targets, f"On {subject.where}.")
