@@ -70,8 +70,9 @@ def plan(
     program = compile_file(spec, **options)
     compiled = program.compiled
     show_diagnostics(program.diagnostics)
-    if compiled.search:
-        show_diagnostics([_search_note(as_spec)])
+    shows_each = compiled.candidates and not (as_spec or ir or assembly or as_json)
+    if compiled.search and not (shows_each and len(compiled.search.dimensions) == 1):
+        show_diagnostics([_search_note(as_spec, bool(shows_each))])
     if as_spec:
         click.echo(compiled.to_spec().encode(), nl=False)
     elif ir or assembly:
@@ -82,10 +83,14 @@ def plan(
         show_plan(compiled, console())
 
 
-def _search_note(as_spec: bool) -> Diagnostic:
+def _search_note(as_spec: bool, shows_each: bool) -> Diagnostic:
     if as_spec:
         message = "the defaults of a search differ between candidates, so they stay unwritten"
         return Diagnostic("search", message, None, "`nnspec run` writes out the winner", "note")
+    if shows_each:
+        return Diagnostic(
+            "search", "each candidate is shown with its first choices", severity="note"
+        )
     return Diagnostic("search", "this is the plan of the search's first candidate", severity="note")
 
 

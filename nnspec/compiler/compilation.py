@@ -4,19 +4,22 @@ import re
 from collections import Counter
 from collections.abc import Collection, Iterable, Mapping
 from dataclasses import dataclass, replace
+from itertools import chain
 from pathlib import Path
+from typing import Self
 
 from nnspec.compiler import candidates, search
+from nnspec.compiler.agreement import Rival
 from nnspec.compiler.context import NO_EFFECT, Context, Memo, need
 from nnspec.compiler.data import read_data
 from nnspec.compiler.dry_run import Fitted, dry_run
 from nnspec.compiler.planner import Draft
 from nnspec.compiler.search import Choice, Dimension, Search
-from nnspec.compiler.search_block import check_ranking, read_search
+from nnspec.compiler.search_block import StatedSearch, check_search, read_search
 from nnspec.compiler.settings import repeated
 from nnspec.compiler.values import NOT_WHOLE
 from nnspec.compiler.writer import plan_to_spec
-from nnspec.dataset import Dataset
+from nnspec.dataset import Dataset, Samples
 from nnspec.diagnostics import Diagnostic, Span, SpecError, capped
 from nnspec.language.formatter import format_spec
 from nnspec.language.parser import parse
@@ -48,6 +51,7 @@ class Compiled:
     registry: Registry
     files: tuple[Path, ...]  # that the spec reads
     columns: tuple[str, ...]  # all those of its data
+    candidates: Mapping[str, tuple[Plan, Fitted]]  # the named ones, each with its first choices
 
     def to_spec(self, plan: Plan | None = None) -> str:
         """The plan, or a candidate's, with every default written out. A search stays as it is."""
@@ -75,27 +79,19 @@ def compile_spec(
     found = tuple(search.find_dimensions(spec))
     dimensions = tuple(compiler.settle(found, index) for index in range(len(found)))
     stated = read_search(top, dimensions)
-    choices: Iterable[Choice] = map(tuple, search.probes(dimensions))
-    attempts = {choice: compiler.attempt(dimensions, choice) for choice in choices}
-    sound = [attempt for attempt in attempts.values() if attempt.outcome]
-    first = next(iter(sound or attempts.values()))
-    if first.outcome:
-        check_ranking(top, stated, first.outcome[0])
+    compiler, attempts = compiler.probe(dimensions)
+    sound = {choice: attempt for choice, attempt in attempts.items() if attempt.outcome}
+    first = next(iter((sound or attempts).values()))
+    if dimensions:
+        check_search(top, stated, [attempt.rival for attempt in sound.values()])
     diagnostics = _in_order(spec, [*top.diagnostics, *_findings(spec, dimensions, attempts)])
     if any(each.severity == "error" for each in diagnostics):
         raise SpecError(*diagnostics)
     if first.outcome is None:  # each candidate that was tried fails in a way of its own
         raise SpecError(*_in_order(spec, first.context.diagnostics))
-    plans = {choice: each.outcome[0] for choice, each in attempts.items() if each.outcome}
-    space = Search(
-        dimensions,
-        stated.trials,
-        lambda choice: plans.get(tuple(choice)) or compiler.build(dimensions, choice),
-        stated.by,
-        stated.keep,
-        stated.prefer,
-        tuple(map(candidates.name_of, spec.all("candidate"))),
-    )
+    names = tuple(map(candidates.name_of, spec.all("candidate")))
+    build = _Builder(compiler, dimensions, stated, sound)
+    space = Search(dimensions, stated.trials, build, stated.by, stated.keep, stated.prefer, names)
     plan, dataset, fitted = first.outcome
     return Compiled(
         plan=plan,
@@ -109,6 +105,7 @@ def compile_spec(
         registry=registry,
         files=tuple(dict.fromkeys(x for each in attempts.values() for x in each.context.files)),
         columns=need(first.context.columns).table.names,
+        candidates=_named(names, sound),
     )
 
 
@@ -124,6 +121,11 @@ class _Attempt:
     context: Context
     outcome: tuple[Plan, Dataset, Fitted] | None
 
+    @property
+    def rival(self) -> Rival:
+        plan, _, fitted = need(self.outcome)
+        return Rival(self.context, plan, fitted.network)
+
 
 @dataclass(frozen=True)
 class _Compiler:
@@ -133,9 +135,11 @@ class _Compiler:
     table: Table | None
     seed: int | None
     memo: Memo
+    others: tuple[str, ...] = ()
+    samples: Samples | None = None
 
     def context(self, spec: Spec) -> Context:
-        return Context(spec, self.registry, self.folder, self.memo)
+        return Context(spec, self.registry, self.folder, self.memo, None, self.others, self.samples)
 
     def attempt(self, dimensions: tuple[Dimension, ...], choice: Choice) -> _Attempt:
         spec = search.choose(self.spec, dimensions, choice) if dimensions else self.spec
@@ -157,11 +161,19 @@ class _Compiler:
             plan = replace(plan, train=replace(plan.train, seed=self.seed), defaults=defaults)
         return _Attempt(context, (plan, need(draft.dataset), fitted))
 
-    def build(self, dimensions: tuple[Dimension, ...], choice: Choice) -> Plan:
-        attempt = self.attempt(dimensions, choice)
-        if attempt.outcome is None:
-            raise SpecError(*(d for d in attempt.context.diagnostics if d.severity == "error"))
-        return attempt.outcome[0]
+    def probe(self, dimensions: tuple[Dimension, ...]) -> tuple[Self, dict[Choice, _Attempt]]:
+        """Attempts each option. Gives a compiler whose dataset holds the columns of them all."""
+        choices: list[Choice] = list(map(tuple, search.probes(dimensions)))
+        samples: Samples = {}
+        sharing = replace(self, samples=samples if choices[1:] else None)
+        attempts = {choice: sharing.attempt(dimensions, choice) for choice in choices}
+        samples.clear()  # they are as large as the table
+        loaded = [each.outcome[1].table.names for each in attempts.values() if each.outcome]
+        uses, columns = Counter(chain(*loaded)), attempts[choices[0]].context.columns
+        others = tuple(x for x in uses if uses[x] < len(loaded) and x in need(columns).table)
+        if others and not self.others:
+            return replace(self, others=others).probe(dimensions)
+        return self, attempts
 
     def settle(self, dimensions: tuple[Dimension, ...], index: int) -> Dimension:
         """Settles whether `between(0, 1)` draws whole numbers: only if it may draw no others."""
@@ -172,6 +184,41 @@ class _Compiler:
         found = self.attempt(loose, search.reaching(loose, index, dimension.low + 0.5)).context
         whole = any((d.code, d.span) == (NOT_WHOLE, dimension.span) for d in found.diagnostics)
         return replace(dimension, whole=whole)
+
+
+class _Builder:
+    """Gives each choice's plan. Those that were checked with the spec are not planned again."""
+
+    def __init__(
+        self,
+        compiler: _Compiler,
+        dimensions: tuple[Dimension, ...],
+        stated: StatedSearch,
+        sound: Mapping[Choice, _Attempt],
+    ) -> None:
+        self._compiler, self._dimensions, self._stated = compiler, dimensions, stated
+        self._first = next(iter(sound.values())).rival
+        self._plans = {choice: attempt.rival.plan for choice, attempt in sound.items()}
+
+    def __call__(self, choice: Choice) -> Plan:
+        if plan := self._plans.get(tuple(choice)):
+            return plan
+        attempt = self._compiler.attempt(self._dimensions, choice)
+        if attempt.outcome is None:
+            raise SpecError(*(d for d in attempt.context.diagnostics if d.severity == "error"))
+        if faults := list(self._stated.disagreements(self._first, attempt.rival)):
+            raise SpecError(*faults)
+        return attempt.rival.plan
+
+
+def _named(
+    names: tuple[str, ...], sound: Mapping[Choice, _Attempt]
+) -> dict[str, tuple[Plan, Fitted]]:
+    found: dict[str, tuple[Plan, Fitted]] = {}
+    for choice, attempt in sound.items() if names else ():
+        plan, _, fitted = need(attempt.outcome)
+        found.setdefault(names[int(choice[0])], (plan, fitted))
+    return {name: found[name] for name in names}
 
 
 def _findings(

@@ -1,6 +1,6 @@
 """The conditions of `stop` and `expect`, and whether the scores that they name will exist."""
 
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence, Set
 from dataclasses import dataclass
 from typing import Any
 
@@ -121,7 +121,7 @@ def check_kinds(context: Context, stated: StatedCondition, targets: Mapping[str,
         check_kind(context, subject, score.score, kinds, span)
 
 
-def check_kind(context: Context, subject: str, score: str, kinds: set[Kind], span: Span) -> None:
+def check_kind(context: Context, subject: str, score: str, kinds: Set[Kind], span: Span) -> None:
     if score in ("accuracy", "auc", "log_loss") and "category" not in kinds:
         advice = "score a number with `rmse`, `mae` or `r2`, or predict it `as class`"
         context.error("wrong-kind", f"`{subject}` needs a class to predict", span, advice)

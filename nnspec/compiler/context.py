@@ -12,7 +12,7 @@ from threading import RLock
 from typing import Any, ParamSpec, TypeVar
 
 from nnspec.compiler.values import Columns
-from nnspec.dataset import with_data_line
+from nnspec.dataset import Samples, with_data_line
 from nnspec.diagnostics import MAX_ERRORS, Diagnostic, Span, SpecError
 from nnspec.language.tree import Spec, Syntax
 from nnspec.plan import Call
@@ -75,6 +75,8 @@ class Context:
     folder: Path
     memo: Memo
     columns: Columns | None = None  # None if the data could not be read
+    others: tuple[str, ...] = ()  # columns to load, because other candidates use them
+    samples: Samples | None = None  # that candidates share, while several are being compiled
     reader: Call | None = None  # of the `data` statement
     diagnostics: list[Diagnostic] = field(default_factory=list)
     defaults: dict[str, None] = field(default_factory=dict)  # an ordered set

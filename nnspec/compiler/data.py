@@ -3,6 +3,7 @@
 from dataclasses import dataclass, replace
 from typing import Any, get_args
 
+from nnspec.arrays import Indexes
 from nnspec.compiler import values
 from nnspec.compiler.context import Context, blaming, need, stamps
 from nnspec.compiler.inputs import ColumnRoles
@@ -66,7 +67,7 @@ def _file_reader(context: Context, value: Value, like: Call | None) -> Call:
 def gather(context: Context, roles: ColumnRoles, split: Split) -> Dataset:
     """The rows of all the spec's files, with the columns that it uses."""
     columns = need(context.columns)
-    names = (*roles.inputs, *columns.extra)
+    names = tuple(dict.fromkeys((*roles.inputs, *context.others, *columns.extra)))
     derived = tuple(columns.derived.values())
     validation, test = (part.reader if part else None for part in (split.validation, split.test))
 
@@ -126,7 +127,8 @@ class SplitNeeds:
 def read_split(context: Context, block: Settings, data: Data, needs: SplitNeeds) -> Split:
     """The `split` block, with its defaults."""
     folds = block.whole("folds", 0, least=2, most=MAX_FOLDS) or None
-    holds_out = not context.spec.first("stop") and needs.rows >= FEW_ROWS
+    is_ranked = context.spec.first("candidate")  # on the same rows, whichever have a `stop`
+    holds_out = bool(is_ranked or not context.spec.first("stop")) and needs.rows >= FEW_ROWS
     carves = holds_out or (bool(folds) and needs.validation)
     unstated: dict[str, Any] = {"by": default_method(data)}
     method = block.read("by", lambda value, _: _method(context, value), unstated)
@@ -149,8 +151,13 @@ def with_repeats(context: Context, split: Split, dataset: Dataset, inputs: list[
     if split.by not in ("stratified", "random") or "split.repeats" not in context.defaults:
         return split
     own = dataset.own_rows
-    repeated = own[dataset.first_occurrences[own] != own]
-    if len(repeated) and repeats_are_natural(dataset.table[name] for name in inputs):
+
+    def find() -> tuple[Indexes, bool]:
+        found = own[dataset.first_occurrences[own] != own]
+        return found, bool(len(found)) and repeats_are_natural(dataset.table[x] for x in inputs)
+
+    repeated, are_natural = context.memo.cached("repeats", (dataset, *inputs), find)
+    if are_natural:
         return split
     if len(repeated) >= len(own) / 100:  # fewer are not worth a reader's attention
         message = (

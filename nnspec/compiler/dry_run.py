@@ -18,11 +18,11 @@ from nnspec.compiler.train import optimiser_of
 from nnspec.compiler.wiring import check_hand_set, free_weights, responses, wire
 from nnspec.dataset import (
     Dataset,
+    Fitter,
     Material,
     Partition,
     augmenter,
     check_held_out,
-    fit_encoding,
     folds,
     importance,
     partition,
@@ -51,13 +51,14 @@ _SQUARE_MATRICES = 4  # that a least-squares step holds at once
 class Fitted:
     """A plan's partition, the encoding fitted to its training rows, and the network that suits it.
 
-    Training starts from these. A search's candidates share the rows, but each candidate and each
-    fold fits an encoding of its own.
+    Training starts from these. A search's candidates share the rows and their `fitter`, but each
+    fold fits encoders of its own.
     """
 
     rows: Partition
     encoding: Encoding
     network: Network
+    fitter: Fitter
 
 
 @dataclass(frozen=True)
@@ -88,13 +89,14 @@ class DryRun:
 def dry_run(draft: Draft) -> Fitted:
     """Checks the sizes as far as they are known, whatever else in the draft holds an error."""
     context, dataset, plan = draft.context, need(draft.dataset), draft.plan or draft.outline()
-    codes = [(target.columns, target.kind, target.encoder) for target in plan.targets]
-    key = dataset, repr((plan.split, plan.inputs, codes))
-    rows, encoding = context.memo.cached("fit", key, lambda: _encode(context, plan, dataset))
+    strata = tuple((target.columns, target.kind, target.classes) for target in plan.targets)
+    key = dataset, repr(plan.split), strata
+    rows, fitter = context.memo.cached("split", key, lambda: _divide(context, plan, dataset))
+    encoding = _encode(context, plan, dataset, fitter)
     _check_output_size(need(draft.output), encoding)
     layers = need(draft.layers)
     plan = replace(plan, inputs=need(draft.inputs), layers=tuple(each.layer for each in layers))
-    fitted = Fitted(rows, encoding, wire(context, plan, encoding, layers))
+    fitted = Fitted(rows, encoding, wire(context, plan, encoding, layers), fitter)
     run = DryRun(context, plan, dataset, fitted, layers, draft.train_block)
     _check_sizes(run)
     heads = fitted.network.output.heads
@@ -102,7 +104,8 @@ def dry_run(draft: Draft) -> Fitted:
         context.attempt(_check_output, run, target, coded, head)
     _check_divisions(run)
     if plan.data.rows is None:
-        found = context.memo.cached("held", key, lambda: [*check_held_out(plan, dataset, rows)])
+        read = rows, *(name for each in plan.inputs for name in each.columns)
+        found = context.memo.cached("held", read, lambda: [*check_held_out(plan, dataset, rows)])
         context.report(*found)
     if plan.train.optimiser and not context.errors:
         _check_learning(run)
@@ -112,15 +115,24 @@ def dry_run(draft: Draft) -> Fitted:
     return fitted
 
 
-def _encode(context: Context, plan: Plan, dataset: Dataset) -> tuple[Partition, Encoding]:
-    table = dataset.table
+def _divide(context: Context, plan: Plan, dataset: Dataset) -> tuple[Partition, Fitter]:
     with blaming(context.place("split", "data")):
         rows = partition(plan, dataset)
+    return rows, Fitter(dataset.table, rows.train, context.registry, context.folder)
+
+
+def _encode(context: Context, plan: Plan, dataset: Dataset, fitter: Fitter) -> Encoding:
+    def check_targets() -> None:
+        for target in encoding.targets:
+            actual_values(dataset.table, target, encoding.starts(dataset.table))
+
     with blaming(context.place("encode", "data")):
-        encoding = fit_encoding(plan, table, rows.train, context.registry, context.folder)
-        for target in encoding.targets if plan.inputs else ():
-            actual_values(table, target, encoding.starts(table))
-    return rows, encoding
+        encoding = fitter.encoding(plan, context.samples)
+        if plan.inputs:
+            strings = [each.name for each in encoding.fields if each.kind == "string"]
+            key = fitter, repr([each.encoder for each in plan.targets]), *strings
+            context.memo.cached("targets", key, check_targets)
+    return encoding
 
 
 def _check_divisions(run: DryRun) -> None:
@@ -133,7 +145,7 @@ def _check_divisions(run: DryRun) -> None:
         with blaming(context.place("split")):
             divisions = folds(plan, run.dataset, rest, split.folds)
         smallest = min((train for train, _ in divisions), key=len)
-    count = pieces(plan, run.dataset, smallest)
+    count = context.memo.cached("pieces", rows, lambda: pieces(plan, run.dataset, smallest))
     has_repeats = count < len(smallest) and not split.group
     noun = "group" if split.group else "row"
     found = counted(count, f"distinct training {noun}" if has_repeats else f"training {noun}")
@@ -153,7 +165,8 @@ def _try_plugins(run: DryRun) -> None:
         plan = replace(plan, stop=at_epoch(rule.limit))
     context.report(*lower(plan, fitted.encoding, context.registry).notes)
     if plan.train.balance or plan.train.augment:
-        key = fitted.rows, repr((plan.train.balance, plan.train.augment))
+        encoded = plan.inputs if plan.train.augment else None
+        key = fitted.rows, repr((plan.train.balance, plan.train.augment, encoded))
         context.memo.cached("synthetic", key, lambda: _try_rows(run))
 
 

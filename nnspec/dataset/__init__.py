@@ -9,7 +9,7 @@ from nnspec.dataset.checks import (
     check_target,
 )
 from nnspec.dataset.dataset import Dataset, history, load_dataset, with_derived, with_derived_chunks
-from nnspec.dataset.fitting import fit_encoding, target_classes, target_kind
+from nnspec.dataset.fitting import Fitter, Samples, fit_encoding, target_classes, target_kind
 from nnspec.dataset.partition import Partition, folds, hold_out, partition, pieces, rotation
 from nnspec.dataset.reading import files_of, read, read_chunks, reader_call
 from nnspec.dataset.repeats import repeats_are_natural

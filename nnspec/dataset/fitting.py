@@ -1,5 +1,6 @@
 """What the rows settle: each target's kind and classes, and the fitted encoders."""
 
+from collections.abc import Hashable
 from contextlib import AbstractContextManager
 from pathlib import Path
 from typing import Any
@@ -33,6 +34,9 @@ from nnspec.table.spelling import learnt_style
 from nnspec.wording import listed
 
 MOST_AMBIGUOUS = 20  # distinct whole numbers that may as well be classes
+
+Sampled = tuple[Sample, Field | None]  # a category's field depends on its encoders
+Samples = dict[Hashable, Sampled]
 
 
 def target_kind(column: Column) -> Kind | None:
@@ -76,52 +80,73 @@ def fit_encoding(
     plan: Plan, table: Table, train_rows: Indexes, registry: Registry, folder: Path
 ) -> Encoding:
     """Fits the plan's encoders to its training rows and no others."""
+    return Fitter(table, train_rows, registry, folder).encoding(plan)
 
-    def encoder(call: Call) -> Any:
-        return create("encoder", call, registry, folder)
 
-    fields: list[Field] = []
-    forms: list[Form] = []
-    for source in plan.inputs:
-        columns = [table[name].take(train_rows) for name in source.columns]
-        with _encoding_of(source.columns[0]):
-            more_fields, more_forms = _fit_input(
-                source, columns, list(map(encoder, source.encoders))
-            )
-        fields += more_fields
-        forms += more_forms
-    targets = []
-    for target in plan.targets:
-        column = table[target.columns[0]].take(train_rows)
-        with _encoding_of(target.name):
-            targets.append(_fit_target(target, column, target.encoder and encoder(target.encoder)))
-    encoding = Encoding(tuple(fields), tuple(forms), side_by_side(targets))
-    if encoding.input_size > MOST_UNITS:
-        message = f"the inputs need {encoding.input_size:,} units, and the limit is {MOST_UNITS:,}"
-        raise error("too-many-units", message, help="`ignore` the columns with most categories")
-    return encoding
+class Fitter:
+    """Fits encoders to one set of training rows. Plans share the fits that they have in common."""
+
+    def __init__(self, table: Table, train_rows: Indexes, registry: Registry, folder: Path) -> None:
+        self._table, self._rows, self._registry, self._folder = table, train_rows, registry, folder
+        self._inputs: dict[str, tuple[list[Field], list[Form]]] = {}
+        self._targets: dict[str, Output] = {}
+
+    def encoding(self, plan: Plan, samples: Samples | None = None) -> Encoding:
+        """The plan's encoding. `samples` keeps each column's training rows for other encoders."""
+        inputs = [self._input(source, {} if samples is None else samples) for source in plan.inputs]
+        fields = tuple(field for own, _ in inputs for field in own)
+        forms = tuple(form for _, own in inputs for form in own)
+        encoding = Encoding(fields, forms, side_by_side(list(map(self._target, plan.targets))))
+        if (size := encoding.input_size) > MOST_UNITS:
+            message = f"the inputs need {size:,} units, and the limit is {MOST_UNITS:,}"
+            raise error("too-many-units", message, help="`ignore` the columns with most categories")
+        return encoding
+
+    def _input(self, source: PlannedInput, samples: Samples) -> tuple[list[Field], list[Form]]:
+        if (key := repr(source)) not in self._inputs:
+            with _encoding_of(source.columns[0]):
+                encoders = list(map(self._encoder, source.encoders))
+                by_character = any(EncoderTraits.of(each).by_character for each in encoders)
+                way = "string" if by_character else source.kind
+                sampled = [self._sample(name, way, samples) for name in source.columns]
+                self._inputs[key] = _fit_input(sampled, encoders)
+        return self._inputs[key]
+
+    def _sample(self, name: str, way: str, samples: Samples) -> Sampled:
+        if (key := (self, name, way)) not in samples:
+            samples[key] = _sampled(self._table[name].take(self._rows), way)
+        return samples[key]
+
+    def _target(self, target: Target) -> Output:
+        if (
+            key := repr((target.columns, target.kind, target.classes, target.encoder))
+        ) not in self._targets:
+            column = self._table[target.columns[0]].take(self._rows)
+            with _encoding_of(target.name):
+                encoder = target.encoder and self._encoder(target.encoder)
+                self._targets[key] = _fit_target(target, column, encoder)
+        return self._targets[key]
+
+    def _encoder(self, call: Call) -> Any:
+        return create("encoder", call, self._registry, self._folder)
 
 
 def _encoding_of(name: str) -> AbstractContextManager[None]:
     return plugin_refusal("unencodable", f"`{name}` cannot be encoded")
 
 
-def _fit_input(
-    source: PlannedInput, columns: list[Column], encoders: list[Any]
-) -> tuple[list[Field], list[Form]]:
-    by_character = any(EncoderTraits.of(encoder).by_character for encoder in encoders)
-    if source.kind == "number":
-        samples = [_numbers(column) for column in columns]
-    else:
-        samples = [_categories(characters(c) if by_character else c) for c in columns]
+def _sampled(column: Column, way: str) -> Sampled:
+    if way != "number":
+        return _categories(characters(column) if way == "string" else column), None
+    s = _numbers(column)
+    return s, Field(s.name, "number", (), s.median, s.low, s.high, learnt_style(column), s.has_gaps)
+
+
+def _fit_input(sampled: list[Sampled], encoders: list[Any]) -> tuple[list[Field], list[Form]]:
+    samples = [sample for sample, _ in sampled]
     forms: list[Form] = [form for encoder in encoders for form in encoder.encode_input(*samples)]
-    if source.kind == "category":
-        return [_category_field(sample, forms) for sample in samples], forms
-    fields = [
-        Field(s.name, "number", (), s.median, s.low, s.high, learnt_style(column), s.has_gaps)
-        for s, column in zip(samples, columns, strict=True)
-    ]
-    return fields, forms + [Gap(sample.name) for sample in samples if sample.has_gaps]
+    fields = [field or _category_field(sample, forms) for sample, field in sampled]
+    return fields, forms + [Gap(x.name) for x in fields if x.kind == "number" and x.has_gaps]
 
 
 def _category_field(sample: Sample, forms: list[Form]) -> Field:

@@ -1,10 +1,11 @@
 """The compiler's own checks, for a text that changes with every key."""
 
 from collections.abc import Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 
 from nnspec.compiler import Compiled, Memo, compile_spec, data_table
+from nnspec.compiler.candidates import name_of
 from nnspec.diagnostics import Diagnostic, SpecError
 from nnspec.language.parser import loose_tokens, parse
 from nnspec.language.vocabulary import LAYERS
@@ -61,13 +62,20 @@ class Analyser:
 
 
 def _sizes(compiled: Compiled) -> dict[tuple[int, int], str]:
-    """Each stated layer's sizes, by its line and column. A search's candidates differ in them."""
-    network, block = compiled.fitted.network, parse(compiled.text, compiled.name).block("network")
-    spans = [] if compiled.search else [x.span for x in block if x.keyword.key in LAYERS]
-    return {
-        (span.line, span.column): f"{layer.name}: {layer_sizes(network, layer)}"
-        for span, layer in zip(spans, network.layers, strict=False)  # the output may be unstated
-    }
+    """Each stated layer's sizes, by its line and column, unless a search varies them."""
+    spec, search = parse(compiled.text, compiled.name), compiled.search
+    networks = [] if search else [(spec, compiled.fitted.network)]
+    varied = {each.within for each in search.dimensions} if search else set()
+    for option, candidate in enumerate(spec.all("candidate")):
+        if (0, option) not in varied:
+            _, fitted = compiled.candidates[name_of(candidate)]
+            networks.append((replace(spec, statements=candidate.block), fitted.network))
+    sizes = {}
+    for own, network in networks:
+        spans = [line.span for line in own.block("network") if line.keyword.key in LAYERS]
+        for span, layer in zip(spans, network.layers, strict=False):  # the output may be unstated
+            sizes[span.line, span.column] = f"{layer.name}: {layer_sizes(network, layer)}"
+    return sizes
 
 
 def _data_statement(text: str) -> str:

@@ -63,6 +63,8 @@ class Cursor:
             self.brackets = self.brackets[:-1]
         elif token in ("{", "}"):
             self.blocks = [*self.blocks, self.keyword] if token == "{" else self.blocks[:-1]
+            if token == "{" and self.keyword == "network":  # each candidate has layers of its own
+                self.stems, self.aliases = [], {}
             self.words, self.brackets = [], []
         elif self.brackets:
             if token in ("=", ","):
@@ -85,6 +87,13 @@ class Cursor:
 
 
 _LINKS = ("when", "expect", "and", "or")
+
+
+def candidate_names(text: str) -> tuple[str, ...]:
+    """The names that an unfinished spec gives its candidates."""
+    tokens = list(loose_tokens(text))
+    threes = zip(tokens, tokens[1:], tokens[2:], strict=False)
+    return tuple(name for (kind, _), (_, name), (_, x) in threes if (kind, x) == ("CANDIDATE", "{"))
 
 
 def cursor_after(text: str) -> Cursor | None:

@@ -12,7 +12,9 @@ from pygments.token import Comment, Keyword, Name, Number, Operator, Punctuation
 from nnspec.language.vocabulary import SETTINGS, STATEMENTS
 
 _END = r"(?![-.]?\w)"
-_SETTINGS = sorted({name.replace("is", "i[sz]") for block in SETTINGS.values() for name in block})
+_KEYWORDS = sorted(
+    name.replace("is", "i[sz]") for name in set(STATEMENTS).union(*SETTINGS.values())
+)
 _NUMBER = r"[-+]?(?:\d+(?:\.(?!\.)\d*)?|\.\d+)(?:e[-+]?\d+)?%?"
 _WORD = r"[^\W\d](?:[-.]?\w)*"
 
@@ -33,7 +35,7 @@ class NnspecLexer(RegexLexer):
                 bygroups(Keyword, Text, Keyword, Text, Punctuation),
                 "table",
             ),
-            (rf"(?:{'|'.join([*STATEMENTS, *_SETTINGS])}){_END}(?![ \t]*[:,])", Keyword, "values"),
+            (rf"(?:{'|'.join(_KEYWORDS)}){_END}(?![ \t]*[:,])", Keyword, "values"),
             (r"[\n;{}]", Punctuation),
             (r"(?=.)", Text, "values"),
         ],

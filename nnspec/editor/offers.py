@@ -12,6 +12,7 @@ from nnspec.language.vocabulary import (
     LAYERS,
     PLUGIN_KINDS,
     PLUGIN_LAYER_SETTINGS,
+    SEARCH_KEEPS,
     SETTINGS,
     STATEMENTS,
     british,
@@ -69,6 +70,7 @@ class Offers:
     cursor: Cursor
     registry: Registry
     columns: Columns
+    candidates: tuple[str, ...] = ()  # their names
 
     def __iter__(self) -> Iterator[Offer]:
         cursor = self.cursor
@@ -108,7 +110,9 @@ class Offers:
                 yield from self._selectors()
             elif keyword == "predict":
                 yield Offer("as", "keyword", help="States the kind: `as class` or `as number`.")
-        elif keyword in PARTS:
+        elif self.cursor.block == "search":
+            yield from self._in_search(keyword)
+        elif keyword in ("stop", "expect"):
             yield from self._in_condition(keyword)
         elif keyword in LAYERS:
             yield from self._in_layer()
@@ -122,16 +126,21 @@ class Offers:
                 yield from self._plugins(PLUGIN_KINDS.get(keyword))
             yield from self._searches()
 
+    def _in_search(self, keyword: str) -> Iterator[Offer]:
+        if keyword == "by":
+            yield from _scores(keyword)
+        elif keyword == "keep":
+            yield from (Offer(name, "value", help=text) for name, text in SEARCH_KEEPS.items())
+        elif keyword == "prefer":
+            yield from (Offer(name, "value", help="A candidate.") for name in self.candidates)
+
     def _in_condition(self, keyword: str) -> Iterator[Offer]:
         previous = self.cursor.previous.lower()
         if previous == "stop":
             yield Offer("when", "keyword", help=str(STATEMENTS["stop"]))
         elif previous in ("when", "expect", "and", "or", "(", ","):
             yield from _values(CLOCKS)
-            for part in PARTS[keyword]:
-                for score in SCORES[keyword]:
-                    meaning = f"The `{score}` of the part `{part}`."
-                    yield Offer(f"{part}.{score}", "value", help=meaning)
+            yield from _scores(keyword)
             yield from self._plugins(PLUGIN_KINDS.get(keyword))
         else:
             yield from (Offer(word, "keyword") for word in ("and", "or"))
@@ -202,6 +211,12 @@ class Offers:
 def _setting_help(setting: PluginSetting) -> str:
     learned = " Each unit starts from it, and trains its own." if setting.is_learned else ""
     return f"It takes {setting.expected}.{learned}"
+
+
+def _scores(keyword: str) -> Iterator[Offer]:
+    for part in PARTS[keyword]:
+        for score in SCORES[keyword]:
+            yield Offer(f"{part}.{score}", "value", help=f"The `{score}` of the part `{part}`.")
 
 
 def _values(names: Iterable[str]) -> Iterator[Offer]:

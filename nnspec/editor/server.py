@@ -16,7 +16,7 @@ from pygls.workspace import TextDocument
 
 from nnspec.diagnostics import Diagnostic, SpecError
 from nnspec.editor.analysis import Analyser, Analysis, Columns
-from nnspec.editor.cursor import cursor_after
+from nnspec.editor.cursor import candidate_names, cursor_after
 from nnspec.editor.offers import Offer, Offers
 from nnspec.language.formatter import format_spec
 from nnspec.version import __version__
@@ -75,7 +75,10 @@ class Server(LanguageServer):
     def offers(self, document: TextDocument, offset: int) -> Offers | None:
         cursor = cursor_after(re.sub(r"\r\n?", "\n", document.source[:offset]))
         columns = self.columns.get(document.uri, {})
-        return Offers(cursor, self.analyser.registry, columns) if cursor else None
+        if cursor is None:
+            return None
+        names = candidate_names(document.source) if cursor.keyword == "prefer" else ()
+        return Offers(cursor, self.analyser.registry, columns, names)
 
 
 def create_server(analyser: Analyser) -> Server:

@@ -106,6 +106,10 @@ _HABITS = {
 }
 _HABIT_OF = {name: habit for names, habit in _HABITS.items() for name in names.split()}
 _LAYER_NAMES = re.compile(r"hidden.+|dense|layers|neurons|units|nodes")
+_SHARED = {
+    "candidate": "close the one before it with `}`",
+    "inputs": "all the candidates share it; a layer's `from` can read just some of the columns",
+}
 _INPUT_LAYER = (
     "the input layer takes its size from the data: remove this line; to choose the columns, "
     "name them outside any block: `inputs a, b`"
@@ -156,11 +160,12 @@ def meant(name: str, block: str | None) -> str:
 
 def unknown_setting(keyword: Word, rest: str, block: str | None) -> Diagnostic:
     """The error for a line's first word. `rest` is the text that follows it."""
-    what, known = ("setting", SETTINGS[block]) if block else ("statement", STATEMENTS)
+    what = "statement" if block in (None, "candidate") else "setting"
+    known = SETTINGS[block] if block else STATEMENTS
     name, key, span = meant(keyword.text, block), _key(keyword.text), keyword.span
     fault = Diagnostic(f"unknown-{what}", f"unknown {what} `{keyword}`", span)
     if homes(key):
-        place = "in this block" if block else "outside a block"
+        place = {None: "outside a block", "candidate": "in a candidate"}.get(block, "in this block")
         fault = Diagnostic("misplaced", f"`{keyword.text.split()[0]}` cannot stand {place}", span)
     if advice := _advice(key, name, as_values(rest), block):
         return replace(fault, help=advice)
@@ -176,6 +181,8 @@ def _advice(key: str, name: str, rest: str, block: str | None) -> str | None:
     numbers = _NUMBER.findall(rest)
     if key in ("and", "or"):
         return f"a condition goes on only if the line before ends in `{key}`"
+    if block == "candidate" and homes(name) == [None]:
+        return _SHARED.get(name, f"all the candidates share it: move `{name}` outside their blocks")
     if name == "inputs" and (block == "network" or _NUMBER.match(rest)):
         return _INPUT_LAYER
     if name == "train" and block == "split":
@@ -203,7 +210,7 @@ def _advice(key: str, name: str, rest: str, block: str | None) -> str | None:
 
 
 def _placed(line: str, home: str | None, block: str | None) -> str:
-    if home == block:
+    if home == block or (home, block) == (None, "candidate"):
         return f"write `{line}`"
     if home is None:
         return f"write `{line}`, outside any block"

@@ -178,7 +178,8 @@ class _Reader:
     def _recover(self, start: int, brackets: list[Token]) -> None:
         """Reports the line that the parser refused, and moves past it."""
         first, block = self.tokens[start], self._block
-        if not block and self.braceless and _could_be_in(first, self.braceless):
+        is_outside = block in (None, "candidate")  # where statements stand
+        if is_outside and self.braceless and _could_be_in(first, self.braceless):
             self._pass(self._line_end([]), self.braceless if first == "{" else first.lower())
             return
         overrun = self._overrun(start, brackets)
@@ -192,7 +193,7 @@ class _Reader:
         else:
             self.faults.append(self._unexpected(start, end, brackets))
         keyword = meant(first, block)
-        if block:
+        if not is_outside:
             self.braceless = block if self.tokens[end] == "}" else None  # it may be a slip too
         else:
             self.braceless = _home(keyword, self.tokens[start:end])
@@ -304,7 +305,7 @@ def _home(keyword: str, line: list[Token]) -> str | None:
     is_bare = not any(token.type in ("STRING", "STRAY", "WORD") for token in line[1:])
     if keyword == "table" or (is_bare and (keyword == "data" or keyword[:1].isdigit())):
         return "table"
-    return keyword if keyword in BLOCKS else next(iter(homes(keyword)), None)
+    return keyword if keyword in _OPENERS[None] else next(iter(homes(keyword)), None)
 
 
 def _could_be_in(first: Token, block: str) -> bool:

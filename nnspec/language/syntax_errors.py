@@ -95,8 +95,10 @@ def unexpected(situation: Situation) -> Diagnostic:
         return left_open(bracket)
     if found.text in ((")", "]") if situation.block else _CLOSERS.values()) and not bracket:
         return Diagnostic("syntax", f"this `{found}` closes nothing", found.span, "remove it")
-    if found.text == "{" and situation.block and situation.keyword not in ("", *LAYERS):
+    if found.text == "{" and situation.block and situation.keyword not in ("", *LAYERS, *BLOCKS):
         keyword, advice = situation.before[0], "only `hidden`, `layer` and `output` do"
+        if situation.block == "candidate":
+            advice = f"for example, `{example('stop', None)}`"
         return Diagnostic("syntax", f"`{keyword}` takes no block", keyword.span, advice)
     if not situation.before and found.text[:1].isalpha():
         message = f"`{found.text.split(maxsplit=1)[0]}` follows a `}}` on its line"
@@ -130,7 +132,8 @@ def _is_matlab_matrix(situation: Situation) -> bool:
 
 def _expected(situation: Situation) -> str:
     if not situation.before:
-        return "a setting or `}`" if situation.block else "a statement"
+        what = "a statement" if situation.block in (None, "candidate") else "a setting"
+        return f"{what} or `}}`" if situation.block else what
     names = [name for token, name in _TOKEN_NAMES.items() if token in situation.accepted]
     return joined(names, "or")
 
@@ -156,6 +159,12 @@ def _advice(situation: Situation) -> str | None:
         return "a block opens with `{` on its statement's line"
     if found[:1].isdigit() and not (situation.before or situation.block):
         return "rows of data stand inside `data table { ... }`"
+    if keyword == "candidate" and not situation.block:
+        if "WORD" in accepted or _starts_value(found):
+            return "a candidate's name is one plain word: `candidate wide_2 { ... }`"
+        return (
+            "its statements stand in a block, whose `{` is on this line: `candidate wide { ... }`"
+        )
     if keyword in BLOCKS:
         return f"a block opens with `{{` on its statement's line: `{example(keyword, None)}`"
     if "COLON" in accepted:

@@ -128,7 +128,10 @@ CHOICES = {
     "calibrate": ("temperature", "platt"),
     "freeze": ("weights", "biases"),
 }
-SEARCH_KEEPS = ("best", "blend")
+SEARCH_KEEPS = {
+    "best": "Keeps the candidate with the best validation score.",
+    "blend": "Keeps a weighted blend of the candidates, whose shares the validation rows choose.",
+}
 
 # The kind of plugin that a statement or setting names.
 PLUGIN_KINDS = {

@@ -5,35 +5,67 @@ from collections.abc import Iterator
 from rich.console import Console
 from rich.text import Text
 
-from nnspec.compiler import Compiled, Dimension
+from nnspec.compiler import Compiled, Dimension, Search
+from nnspec.compiler.dry_run import Fitted
 from nnspec.compiler.writer import SpecWriter
 from nnspec.network import AnyLayer, Network
-from nnspec.plan import PlannedInput
+from nnspec.plan import Plan, PlannedInput
 from nnspec.wording import counted, listing, visible
 
 Line = tuple[str, str | None]  # its text, and its name among the plan's defaults
+Sections = dict[str, list[Line]]
 
 
 def show_plan(compiled: Compiled, console: Console) -> None:
-    view, defaults = _View(compiled), compiled.plan.defaults
-    if "recipe" in defaults:
+    if "recipe" in compiled.plan.defaults:
         console.print("The spec names no layer, optimiser or stop, so it gets the tuned recipe.\n")
-    for title, lines in view.sections().items():
+    each = {name: _View(compiled, *own) for name, own in compiled.candidates.items()}
+    views = list(each.values()) or [_View(compiled, compiled.plan, compiled.fitted)]
+    shared = _shared([view.sections() for view in views])
+    _show(console, shared, set.intersection(*(set(view.plan.defaults) for view in views)))
+    for name, view in each.items():
+        console.print(Text(f"\ncandidate {visible(name)}", "bold"))
+        _show(console, view.brief(shared), set(view.plan.defaults), indent="  ")
+
+
+def _show(console: Console, sections: Sections, defaults: set[str], indent: str = "") -> None:
+    for title, lines in sections.items():
         for index, (text, setting) in enumerate(lines):
-            heading = ("" if index else title).ljust(len("network  "))
+            heading = indent + ("" if index else title).ljust(len("network  "))
             mark = "  (default)" if setting in defaults else ""
             line = visible(text.replace("\n", " "))
             console.print(Text.assemble((heading, "bold"), line, (mark, "dim")), soft_wrap=True)
 
 
-class _View:
-    def __init__(self, compiled: Compiled) -> None:
-        self.compiled, self.plan, self.fitted = compiled, compiled.plan, compiled.fitted
-        self.writer = SpecWriter(compiled.plan, compiled.columns, compiled.registry)
+def _shared(each: list[Sections]) -> Sections:
+    """The lines that all the candidates have. A network or a `stop` is shared only as a whole."""
 
-    def sections(self) -> dict[str, Iterator[Line]]:
+    def is_shared(title: str, line: Line) -> bool:
+        if title in ("network", "stop"):
+            return all(own[title] == each[0][title] for own in each)
+        return all(line in own[title] for own in each[1:])
+
+    return {title: [x for x in lines if is_shared(title, x)] for title, lines in each[0].items()}
+
+
+class _View:
+    def __init__(self, compiled: Compiled, plan: Plan, fitted: Fitted) -> None:
+        self.compiled, self.plan, self.fitted = compiled, plan, fitted
+        self.writer = SpecWriter(plan, compiled.columns, compiled.registry)
+
+    def brief(self, shared: Sections) -> Sections:
+        """What is a candidate's own, with a line for each layer and one for its training."""
+        own = {
+            title: [line for line in lines if line not in shared[title]]
+            for title, lines in self.sections().items()
+        }
+        own["network"] = own["network"] and list(self.network(is_brief=True))
+        own["train"] = own["train"] and [("; ".join(text for text, _ in own["train"]), None)]
+        return own
+
+    def sections(self) -> Sections:
         search = self.compiled.search
-        return {
+        sections: dict[str, Iterator[Line]] = {
             "data": self.data(),
             "inputs": self.inputs(),
             "predict": self.targets(),
@@ -42,8 +74,9 @@ class _View:
             "train": ((f"{k} {v}", f"train.{k}") for k, v in self.writer.train().items()),
             "stop": self.stop(),
             "expect": ((condition.text, None) for condition in self.plan.expect),
-            "search": ((_dimension(each), None) for each in (search.dimensions if search else ())),
+            "search": ((text, None) for text in (_search(search) if search else ())),
         }
+        return {title: list(lines) for title, lines in sections.items()}
 
     def data(self) -> Iterator[Line]:
         reader, rows = self.plan.data.reader, counted(len(self.compiled.dataset.own_rows), "row")
@@ -78,7 +111,7 @@ class _View:
             size = f"; {counted(sizes[name], 'row')}" if sizes.get(name) else ""
             yield f"{name} {value}{size}", f"split.{name}"
 
-    def network(self) -> Iterator[Line]:
+    def network(self, is_brief: bool = False) -> Iterator[Line]:
         network = self.fitted.network
         sizes = "-".join(map(str, [network.inputs, *network.sizes.values()]))
         is_plain = all(list(own) == ["weights", "biases"] for own in network.parameters.values())
@@ -87,10 +120,18 @@ class _View:
         for index, layer in enumerate(self.plan.layers):
             keyword = "layer" if layer.plugin else "hidden" if layer.function else "output"
             wired, line = network.layers[index], self.writer.layer_line(index)
+            settings = {
+                name: "as stated" if len(f"{name} {value}") > 80 else value
+                for name, value in self.writer.layer_settings(layer).items()
+            }
+            if is_brief:
+                told = (x for x in settings if f"{layer.name}.{x}" not in self.plan.defaults)
+                block = "; ".join(f"{name} {settings[name]}" for name in told)
+                yield f"{line} {{ {block} }}" if block else line, None
+                continue
             sized = line if is_plain else f"{line}; {layer_sizes(network, wired)}"
             yield sized, f"network.{keyword}"
-            for name, value in self.writer.layer_settings(layer).items():
-                shown = "as stated" if len(f"{name} {value}") > 80 else value
+            for name, shown in settings.items():
                 yield f"  {name} {shown}", f"{layer.name}.{name}"
 
     def stop(self) -> Iterator[Line]:
@@ -105,6 +146,17 @@ def layer_sizes(network: Network, layer: AnyLayer) -> str:
     shapes = (f"{name} {' × '.join(map(str, each.shape)) or 1}" for name, each in own.items())
     sizes = f"{counted(network.fan_in(layer), 'input')} to {counted(layer.size, 'unit')}"
     return f"{sizes}; {', '.join(shapes) or 'no parameters'}"
+
+
+def _search(search: Search) -> Iterator[str]:
+    yield from dict.fromkeys(map(_dimension, search.dimensions))  # a shared one is listed once
+    settings = {
+        "trials": search.trials,
+        "by": search.by and f"validation.{search.by}",
+        "keep": search.keep != "best" and search.keep,
+        "prefer": search.prefer,
+    }
+    yield from (f"{name} {value}" for name, value in settings.items() if value)
 
 
 def _dimension(dimension: Dimension) -> str:

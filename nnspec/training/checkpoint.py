@@ -8,6 +8,7 @@ import hashlib
 import json
 import time
 from collections.abc import Iterable, Iterator, Mapping
+from contextlib import suppress
 from dataclasses import replace
 from pathlib import Path
 from threading import Lock
@@ -18,6 +19,7 @@ import numpy as np
 from nnspec import plan_json
 from nnspec.arrays import Array
 from nnspec.compiler import Dimension, Search
+from nnspec.compiler.search import probes
 from nnspec.dataset import Dataset, files_of
 from nnspec.dataset.repeats import comparable
 from nnspec.diagnostics import Diagnostic, Span, SpecError, error
@@ -38,6 +40,7 @@ _DIFFERENCES = {
     "plugins": "other plugin files",
     "engine": "another engine",
 }
+_PLAIN_SEARCH: dict[str, Any] = {"by": None, "keep": "best", "prefer": None, "names": []}
 
 
 class Checkpoint:
@@ -57,6 +60,7 @@ class Checkpoint:
         self._loops: dict[str, dict[str, Array]] = {}
         if path.is_file() and path.stat().st_size:
             self._read()
+        self._candidates = self.space and _candidates(workspace, self.plan, self.space)
         if self._loops:
             self.notes.append(Diagnostic("resumed", f"resumed from `{path}`", severity="note"))
         self._changed = False
@@ -90,7 +94,7 @@ class Checkpoint:
         }
         plan = plan_json.to_json(_trained_part(self.plan))
         record = {"version": VERSION, "begun": self._begun, "plan": plan, **self._identity}
-        write_file(self.path, seal(KEY, record, arrays))
+        write_file(self.path, seal(KEY, record | {"candidates": self._candidates}, arrays))
 
     def _read(self) -> None:
         try:
@@ -136,6 +140,16 @@ class Checkpoint:
         for name, difference in _DIFFERENCES.items():
             if record[name] != self._identity[name]:
                 raise self._refusal(f"is a checkpoint of a run with {difference}")
+        if self.space:
+            self._check_candidates(record, self.space)
+
+    def _check_candidates(self, record: Mapping[str, Any], space: Search) -> None:
+        own = _candidates(self._workspace, self.plan, space)
+        held = record.get("candidates")  # the earliest searches recorded only their first plan
+        if (held["search"] if held else _PLAIN_SEARCH) != own["search"]:
+            raise self._refusal("is a checkpoint of a run with another search")
+        if held and (held["files"] != own["files"] or not _same_plans(record, self.plan, own)):
+            raise self._refusal("is a checkpoint of a run with other candidates")
 
     def _refusal(self, cause: str) -> SpecError:
         advice = "name another file, or delete this one to start afresh"
@@ -144,6 +158,35 @@ class Checkpoint:
 
 def _trained_part(plan: Plan) -> Plan:
     return replace(plan, expect=(), defaults=())
+
+
+def _candidates(workspace: Workspace, first: Plan, space: Search) -> dict[str, Any]:
+    """Records the search's settings, and how the plan of each option differs from the first."""
+    plans = []
+    for choice in probes(space.dimensions):
+        with suppress(SpecError):
+            plans.append(space.build(choice))
+    base, *each = (plan_json.to_json(_trained_part(plan)) for plan in (first, *plans))
+    return {
+        "search": {
+            "by": space.by,
+            "keep": space.keep,
+            "prefer": space.prefer,
+            "names": list(space.names),
+        },
+        "plans": [{key: part for key, part in own.items() if part != base[key]} for own in each],
+        "files": _digest(*(_encoder_files(workspace, plan) for plan in plans)),
+    }
+
+
+def _same_plans(record: Mapping[str, Any], first: Plan, own: Mapping[str, Any]) -> bool:
+    """Compares plans as they are read, since a later release may write an equal one otherwise."""
+    held, base = record["candidates"]["plans"], plan_json.to_json(_trained_part(first))
+    return len(held) == len(own["plans"]) and all(
+        theirs == ours
+        or plan_json.from_json(record["plan"] | theirs) == plan_json.from_json(base | ours)
+        for theirs, ours in zip(held, own["plans"], strict=True)
+    )
 
 
 def _dimension(each: Dimension) -> list[object]:

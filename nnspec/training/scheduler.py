@@ -347,9 +347,8 @@ class Scheduler:
 
     def prepare(self, plan: Plan, rows: Indexes) -> Setup:
         """Fits the encoders to `rows`, unless the compiler has, and compiles the plan."""
-        first, fitted = self.compiled.plan, self.compiled.fitted
-        encodes_alike = (plan.inputs, plan.targets) == (first.inputs, first.targets)
-        encoding = fitted.encoding if encodes_alike and rows is fitted.rows.train else None
+        fitted = self.compiled.fitted
+        encoding = fitted.fitter.encoding(plan) if rows is fitted.rows.train else None
         # A large batch may use the cores that the restarts, and all other work, leave idle.
         threads = 1 if self._cluster else max(1, self.cores.at_hand // plan.train.restarts)
         setup = prepare(self.workspace, plan, rows, threads, encoding)

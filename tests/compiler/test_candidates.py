@@ -1,6 +1,15 @@
 """Named candidates, and the `search` block."""
 
+from collections import Counter
+
 import pytest
+from rich.console import Console
+
+from nnspec.compiler import compilation, dry_run
+from nnspec.dataset import fitting
+from nnspec.diagnostics import SpecError
+from nnspec.report.plan import show_plan
+from nnspec.training.restarts import restart_rows
 
 SPEC = """
 predict species
@@ -79,3 +88,101 @@ def test_a_kind_is_taken_out_of_a_shared_line_for_all_columns(plan_of):
     plan = plan_of("""predict species; inputs price, colour
         encode { all: ordinal }; candidate a { encode { numbers: robust } }""")
     assert encoders(plan) == {"price": "robust", "colour": "ordinal"}
+
+
+def test_a_column_may_be_called_candidate(run_text):
+    result = run_text("""
+        data table { candidate y; 1 0.5; 2 1.5; 3 2.5; 4 3.5; 5 4.5 }
+        predict y
+        inputs candidate
+        encode { candidate: choose(raw, standard) }
+        split { validation 2 }
+        candidate candidate { network { output from candidate }; stop when epoch >= 1 }
+    """)
+    choices = [each.choice for each in result.search.candidates]
+    assert sorted(choices, key=str) == [
+        {"candidate": "candidate", "candidate 2": encoder} for encoder in ("raw", "standard")
+    ]
+
+
+def test_a_stop_in_one_candidate_leaves_all_the_same_rows(compiled):
+    result = compiled("predict species; candidate a { stop when epoch >= 1 }; candidate b {}")
+    (_, first), (_, second) = result.candidates.values()
+    assert first.rows is second.rows
+    assert (len(first.rows.validation), len(first.rows.test)) == (9, 9)
+
+
+def test_a_shared_choice_may_clash_with_one_candidate(compiled):
+    search = compiled("""predict species; train { batch choose(8, full) }
+        candidate a {}; candidate b { train { optimiser lbfgs } }""").search
+    assert search.build((1, 0, 1)).train.batch is None
+    with pytest.raises(SpecError, match="needs the full batch"):
+        search.build((1, 0, 0))
+
+
+def test_a_blend_may_differ_in_smoothing_calibration_and_precision(compiled):
+    result = compiled("""predict species; search { keep blend }
+        candidate a { train { loss cross_entropy(smoothing = 0.1); calibrate temperature } }
+        candidate b { train { precision double } }""")
+    assert list(result.candidates) == ["a", "b"]
+    assert not result.diagnostics
+
+
+def test_a_column_that_only_a_later_candidate_names_is_loaded(run_text, data_folder):
+    spec = """data "fruit.csv"; predict species; ignore price; stop when epoch >= 1
+        search { by validation.loss }
+        candidate a {}; candidate b { train { balance rows(price) } }"""
+    first, second = run_text(spec, data_dir=data_folder).search.candidates
+    assert first.score != second.score
+
+
+def test_candidates_share_their_split_and_equal_encoders_with_training(
+    compile_text, data_folder, monkeypatch
+):
+    calls = Counter()
+
+    def count(module, name):
+        original = getattr(module, name)
+        monkeypatch.setattr(module, name, lambda *x: calls.update([name]) or original(*x))
+
+    count(dry_run, "partition")
+    count(fitting, "_sampled")
+    count(fitting, "_fit_input")
+    count(compilation, "Draft")
+    compile_text(
+        """data "fruit.csv"; predict species; inputs length, width; stop when epoch >= 1
+        candidate a {}
+        candidate b { encode { width: robust } }
+        candidate c { encode { numbers: robust } }""",
+        data_dir=data_folder,
+    ).run()
+    assert calls == {"partition": 1, "_sampled": 2, "_fit_input": 4, "Draft": 3}
+
+
+def test_the_plan_shows_what_is_shared_and_then_each_candidate(compiled):
+    console = Console(width=200, record=True)
+    show_plan(compiled(SPEC), console)
+    shared, plain, linear, other = console.export_text().split("\ncandidate ")
+    assert "validation rotating 10%" in shared
+    assert "restarts 3" in shared
+    assert "by validation.log_loss\n         keep blend\n         prefer linear" in shared
+    assert "optimiser" not in shared
+    assert "hidden 3 tanh { init he" in plain
+    assert "hidden 3 tanh { init glorot" in other
+    assert linear.splitlines()[-3:] == [
+        "           output softmax { init zeros }",
+        "  train    optimiser lbfgs(memory = 10); batch full; precision double",
+        "  stop     when epoch >= 10",
+    ]
+
+
+@pytest.mark.parametrize(("restarts", "turns"), [(3, [0, 1, 2]), (6, [0, 1, 2, 3, 0, 1]), (1, [3])])
+def test_a_rotating_share_sets_the_turns_whatever_the_restarts(compiled, restarts, turns):
+    result = compiled(f"""predict species; stop when epoch >= 1; train {{ restarts {restarts} }}
+        split {{ validation rotating 24%; by sequential }}""")
+    assert compiled(result.to_spec()).plan.split == result.plan.split
+    rows = restart_rows(result.dataset, result.plan, result.fitted.rows).values()
+    assert [own.validation.tolist() for own in rows] == [
+        list(range(15 * turn, 15 * turn + 15)) for turn in turns
+    ]
+    assert {len(own.train) for own in rows} == {45}

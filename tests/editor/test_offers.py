@@ -1,7 +1,7 @@
 import pytest
 
 from nnspec.editor.analysis import Analyser
-from nnspec.editor.cursor import cursor_after
+from nnspec.editor.cursor import candidate_names, cursor_after
 from nnspec.editor.offers import Offers
 from nnspec.registry import load_registry
 
@@ -35,6 +35,15 @@ REGISTRY = load_registry()
         ("network { layer scale as a; hidden 2 tanh; output from ", "hidden1", "scale1"),
         ("network { hidden 4 tanh from ", "categories", "hidden1"),
         ("train { clip ", "none", "adam"),
+        ("can", "candidate", "prefer"),
+        ("candidate a { ", "stop", "split"),
+        ("candidate a { train { keep ", "average", "blend"),
+        ("candidate a { encode { size: ", "standard", "size"),
+        ("candidate a { stop when ", "patience", "test.auc"),
+        ("network { hidden 2 tanh as a }; candidate b { network { output from ", "input", "a"),
+        ("search { keep ", "blend", "average"),
+        ("search { by ", "validation.auc", "random"),
+        ("split { by ", "random", "validation.auc"),
         ("predict ", "size", "numbers"),
         ("predict size as ", "winner", "size"),
         ("inputs a,\n  ", "size", "predict"),
@@ -76,3 +85,19 @@ def test_a_table_is_read_once_however_the_spec_changes(write, tmp_path, monkeypa
     monkeypatch.setattr("nnspec.compiler.data.read", None)
     (fault,) = analyser.analyse('data "a.csv"; predict z', tmp_path / "a.nn").diagnostics
     assert fault.code == "unknown-column"
+
+
+def test_prefer_offers_the_candidates_wherever_they_stand():
+    before = "candidate a {}; inputs candidate; search { prefer "
+    names = candidate_names(before + "}\ncandidate b { train {")
+    assert [offer.name for offer in Offers(cursor_after(before), REGISTRY, {}, names)] == ["a", "b"]
+
+
+def test_a_candidate_has_the_sizes_of_its_layers_unless_they_are_searched(write, tmp_path):
+    write("a.csv", "x,y\n1,a\n2,b\n3,a\n4,b\n")
+    text = """data "a.csv"; predict y; inputs x; split { validation 2 }
+candidate a { network { hidden choose(2, 3) tanh } }
+candidate b { network { hidden 5 tanh } }"""
+    assert Analyser(REGISTRY).analyse(text, tmp_path / "a.nn").sizes == {
+        (3, 25): "hidden1: 1 input to 5 units; weights 5 × 1, biases 5"
+    }

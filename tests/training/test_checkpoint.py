@@ -243,3 +243,46 @@ def test_only_version_1_keeps_the_recipe_that_it_began_with(compile_text, blobs,
     saved.write_bytes(seal(KEY, record | {"begun": 1}, arrays))
     resumed = program.run(checkpoint=saved)
     assert (resumed.stopped.epoch, resumed.scores) == (7, began.scores)
+
+
+NAMED = """predict kind; split { validation 20% }; stop when epoch >= 2
+    candidate a { network { output } }
+    candidate b { encode { numbers: robust }; network { hidden 2 tanh }; train { batch 8 } }
+    search { by validation.auc; keep blend; prefer a }"""
+CHOSEN = """predict kind; split { validation 20% }; stop when epoch >= 2
+    train { optimiser choose(lbfgs, adam); schedule cosine }"""
+
+
+def test_a_change_to_any_candidate_or_to_the_search_is_refused(compile_text, blobs, tmp_path):
+    def run(spec):
+        return compile_text(spec, data=blobs).run(checkpoint=tmp_path / "saved", engine="numpy")
+
+    run(NAMED)
+    changes = {
+        "other candidates": [("robust", "minmax"), ("2 tanh", "2 relu"), ("batch 8", "batch 9")],
+        "another search": [("auc", "loss"), ("keep blend;", ""), ("prefer a", "prefer b")],
+    }
+    for cause, pairs in changes.items():
+        for pair in pairs:
+            with pytest.raises(nnspec.SpecError, match=cause):
+                run(NAMED.replace(*pair))
+    reworded = NAMED.replace("batch 8", "batch 8; seed 0") + "; expect train.loss < 9"
+    assert "resumed" in [each.code for each in run(reworded).diagnostics]
+
+
+def test_a_search_resumes_from_a_record_of_its_first_plan_alone(compile_text, blobs, tmp_path):
+    def run(spec):
+        return compile_text(spec, data=blobs).run(checkpoint=saved, engine="numpy")
+
+    saved = tmp_path / "saved"
+    whole = run(CHOSEN)
+    with pytest.raises(nnspec.SpecError, match="other candidates"):  # `lbfgs` has no schedule
+        run(CHOSEN.replace("cosine", "cosine(final = 0.5)"))
+    record, arrays = unseal(saved, KEY, VERSION, sealed_since=2)
+    earlier = {key: part for key, part in record.items() if key not in ("candidates", "checksum")}
+    saved.write_bytes(seal(KEY, earlier, arrays))
+    with pytest.raises(nnspec.SpecError, match="another search"):
+        run(f"{CHOSEN}; search {{ keep best; by validation.auc }}")
+    resumed = run(CHOSEN)
+    assert "resumed" in [each.code for each in resumed.diagnostics]
+    assert comparable(resumed) == comparable(whole)
