@@ -78,7 +78,7 @@ class LossTraits(Traits):
     encoder: str | tuple[str, ...] = ()  # those that it takes for the target; the first is default
     activation: str | None = None  # the output function, or any other with the same range
     nonnegative: bool = False  # it refuses a target below 0
-    judges: bool = False  # it ranks a search, and the baselines are fitted to it and scored by it
+    judges: bool = False  # the baselines are fitted to it and scored by it
 
     @property
     def encoders(self) -> tuple[str, ...]:

@@ -3,6 +3,7 @@
 import math
 from collections.abc import Callable, Mapping, Sequence
 from contextlib import suppress
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -41,21 +42,29 @@ def named_parts(rows: Partition, test_part: str | None) -> dict[str, Indexes]:
 
 def score_restarts(
     setup: Testbed,
-    members: Sequence[Floats],
-    parts: Mapping[str, Indexes],
+    teams: Sequence[tuple[Sequence[Floats], Mapping[str, Indexes]]],
     halt: Halt,
     ranked_by: str = "",
 ) -> list[ScoresByPart]:
-    """Scores each network by itself. AUC and log loss are left out, unless something reads them."""
+    """Scores each network by itself, on the parts that its team shares.
+
+    AUC and log loss are left out, unless something reads them.
+    """
     expected = (leaf for condition in setup.plan.expect for leaf in leaves(condition))
     names = (leaf.name for leaf in expected if isinstance(leaf, Comparison))
     read = [ranked_by, *(name for name in names if name.startswith("mean."))]
     needs_all = any(name.rpartition(".")[2] in ("auc", "log_loss") for name in read)
-    scorer, stacked = setup.scorer(brief=not needs_all), np.array(members)
-    by_part = {
-        part: _score_each(setup, scorer, stacked, rows, halt) for part, rows in parts.items()
-    }
-    return _apart(by_part, len(members))
+    scorer, found = setup.scorer(brief=not needs_all), []
+    work = sum(
+        len(members) * len(setup.examples.of_rows(rows))
+        for members, parts in teams
+        for rows in parts.values()
+    )
+    compiled = setup.compiles and scorer.evaluator.repays(work)
+    for members, parts in teams:
+        score = partial(_score_each, setup, scorer, np.array(members), compiled, halt)
+        found += _apart({part: score(rows) for part, rows in parts.items()}, len(members))
+    return found
 
 
 def score_committee(
@@ -99,11 +108,10 @@ def score_nets(setup: Testbed, parts: Sequence[tuple[Indexes, Floats]]) -> list[
 
 
 def _score_each(
-    setup: Testbed, scorer: Scorer, members: Floats, rows: Indexes, halt: Halt
+    setup: Testbed, scorer: Scorer, members: Floats, compiled: bool, halt: Halt, rows: Indexes
 ) -> list[Tree]:
     """Scores each network on these rows. Small ones go through NumPy together."""
     examples, evaluator = setup.examples.of_rows(rows), scorer.evaluator
-    compiled = setup.compiles and evaluator.repays(len(examples), len(members))
 
     def score(weights: Floats) -> Tree:
         forward = evaluator.forward(weights, None, compiled, setup.threads)

@@ -77,14 +77,15 @@ def _scored(fit: Fit, test_part: str | None, halt: Halt, ranked_by: str) -> list
     teams: defaultdict[Partition, list[TrainedNetwork]] = defaultdict(list)
     for each in networks:
         teams[each.rows].append(each)
-    scores: dict[TrainedNetwork, ScoresByPart] = {}
-    for rows, team in teams.items():
-        members, parts = [each.weights for each in team], named_parts(rows, test_part)
-        if len(fit.networks) == 1:
-            scores[team[0]] = score_committee(setup, Committee.of(members), parts, halt)
-        else:
-            found = score_restarts(setup, members, parts, halt, ranked_by)
-            scores |= zip(team, found, strict=True)
+    work = [
+        ([each.weights for each in team], named_parts(rows, test_part))
+        for rows, team in teams.items()
+    ]
+    if len(fit.networks) == 1:
+        found = [score_committee(setup, Committee.of(own), parts, halt) for own, parts in work]
+    else:
+        found = score_restarts(setup, work, halt, ranked_by)
+    scores = dict(zip((each for team in teams.values() for each in team), found, strict=True))
     return [replace(each, scores=scores[each]) for each in networks]
 
 

@@ -99,6 +99,7 @@ def test_a_cluster(grid, compile_text, blobs, blob_spec, write, monkeypatch):
         "restarts 2; keep average",
         "validation 20%; folds 2",
         "doom or epoch >= 10",
+        more="search { keep blend }",
         rate="choose(0.05, 0.2)",
     )
     program = compile_text(spec, data=blobs, plugins=[write("doom.py", PLUGIN)])
