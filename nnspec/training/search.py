@@ -202,6 +202,8 @@ class Sampler:
         sampler = optuna.samplers.TPESampler(seed=seed % 2**32, n_startup_trials=at_random)
         with _quiet:
             self._study = optuna.create_study(direction="maximize", sampler=sampler)
+        for option in range(len(space.names)):  # chance must not pass over a named candidate
+            self._study.enqueue_trial({space.dimensions[0].label: option})
         self._waiting: list[Any] = []
         self._drawn: set[Choice] = set()
 

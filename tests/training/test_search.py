@@ -124,3 +124,12 @@ def test_the_default_score_is_one_that_every_candidate_has(run_text, blobs):
     assert ranked_by(ordinal).search.score == "accuracy"
     warnings = ranked_by(ordinal + "; search { by validation.log_loss }").diagnostics
     assert "no-score" in [each.code for each in warnings]
+
+
+def test_a_sampled_search_tries_every_named_candidate(run_text, blobs):
+    named = "".join(f"candidate {name} {{}};" for name in "abcde")
+    spec = f"""predict kind; {named} stop when epoch >= 1; search {{ trials 5 }}
+        train {{ optimiser adam(rate = between(0.01, 0.1)) }}"""
+    choices = [each.choice for each in run_text(spec, data=blobs).search.candidates]
+    assert sorted(choice["candidate"] for choice in choices) == list("abcde")
+    assert all(list(choice) == ["candidate", "adam.rate"] for choice in choices)
