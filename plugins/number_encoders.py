@@ -11,6 +11,8 @@ from nnspec.encoding import Affine, Floored, Linear, Sample, curve
 from nnspec.hookspecs import Definitions, hookimpl
 from nnspec.protocols import Value
 
+LEAST_SKEWNESS = 0.5
+
 
 class _Scaling:
     """An encoder of inputs and targets alike: unit = (number − centre) / spread + offset."""
@@ -75,15 +77,28 @@ class Standard(_Scaling):
 class Positive:
     """For a target: as `standard`, but no answer is negative.
 
-    Below the least training value, answers level off towards 0.
+    Below the least training value, answers level off towards 0. With `if_skewed`, that is only
+    where the training values crowd against 0 as prices and counts do; others are `standard`.
     """
 
     kind: ClassVar = "number"
-    nonnegative: ClassVar = True
+    if_skewed: bool = False
 
-    def encode_target(self, sample: Sample) -> Floored:
+    @property
+    def nonnegative(self) -> bool:
+        return not self.if_skewed
+
+    def encode_target(self, sample: Sample) -> Linear | Floored:
         plain = Standard().encode_target(sample)
+        if self.if_skewed and (sample.low < 0 or _skewness(sample, plain) <= LEAST_SKEWNESS):
+            return plain
         return Floored(plain.scale, plain.offset, sample.low)
+
+
+def _skewness(sample: Sample, standard: Linear) -> float:
+    if not standard.scale:
+        return 0.0
+    return float(np.mean(((sample.numbers - standard.offset) / standard.scale) ** 3))
 
 
 @dataclass(frozen=True)

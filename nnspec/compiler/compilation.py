@@ -14,11 +14,12 @@ from nnspec.compiler.context import NO_EFFECT, Context, Memo, need
 from nnspec.compiler.data import read_data
 from nnspec.compiler.dry_run import Fitted, dry_run
 from nnspec.compiler.planner import Draft
+from nnspec.compiler.recipe.expansion import wants_recipe, with_recipe
 from nnspec.compiler.search import Choice, Dimension, Search
 from nnspec.compiler.search_block import StatedSearch, check_search, read_search
 from nnspec.compiler.settings import repeated
 from nnspec.compiler.values import NOT_WHOLE
-from nnspec.compiler.writer import plan_to_spec
+from nnspec.compiler.writer import blend_to_spec, plan_to_spec
 from nnspec.dataset import Dataset, Samples
 from nnspec.diagnostics import Diagnostic, Span, SpecError, capped
 from nnspec.language.formatter import format_spec
@@ -55,6 +56,9 @@ class Compiled:
 
     def to_spec(self, plan: Plan | None = None) -> str:
         """The plan, or a candidate's, with every default written out. A search stays as it is."""
+        if plan is None and self.search and self.candidates and "recipe" in self.plan.defaults:
+            texts = {name: self.to_spec(own) for name, (own, _) in self.candidates.items()}
+            return blend_to_spec(texts, self.search)
         if plan is None and self.search:
             return format_spec(self.text, self.name)
         return plan_to_spec(plan or self.plan, self.columns, self.registry)
@@ -75,6 +79,9 @@ def compile_spec(
     compiler = _Compiler(spec, Path(folder), registry, table, seed, memo or Memo())
     top = compiler.context(spec)
     _check_statements(top, spec.statements)
+    if wants_recipe(spec):
+        compiler = compiler.with_recipe()
+        spec = top.spec = compiler.spec
     candidates.check_candidates(top)
     found = tuple(search.find_dimensions(spec))
     dimensions = tuple(compiler.settle(found, index) for index in range(len(found)))
@@ -137,6 +144,13 @@ class _Compiler:
     memo: Memo
     others: tuple[str, ...] = ()
     samples: Samples | None = None
+    has_recipe: bool = False
+
+    def with_recipe(self) -> Self:
+        dimensions = search.find_dimensions(self.spec)
+        first = search.choose(self.spec, dimensions, search.lowest(dimensions))
+        spec = with_recipe(self.spec, self.context(first), self.table, bool(dimensions))
+        return replace(self, spec=spec, has_recipe=True)
 
     def context(self, spec: Spec) -> Context:
         return Context(spec, self.registry, self.folder, self.memo, None, self.others, self.samples)
@@ -152,6 +166,8 @@ class _Compiler:
 
     def _plan(self, spec: Spec, searches: bool) -> _Attempt:
         context = self.context(spec)
+        if self.has_recipe:
+            context.default("recipe", None)
         draft = Draft(context, self.table, searches)
         plan, fitted = draft.plan, context.attempt(dry_run, draft)
         if plan is None or fitted is None or context.errors:

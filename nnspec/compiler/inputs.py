@@ -184,6 +184,11 @@ class EncodeBlock:
         lines = (*self.named.values(), *self.groups.values())
         return any(line.traits.by_character for line in lines)
 
+    def kind(self, name: str, held: Kind) -> Kind:
+        """What an input is encoded as, given the kind of values that it holds."""
+        line = self.named.get(name) or self.groups.get(held)
+        return line.kind if line else held
+
 
 def read_encode(context: Context, roles: ColumnRoles | None) -> EncodeBlock:
     statement, encode = context.spec.first("encode"), EncodeBlock()

@@ -4,7 +4,7 @@ from dataclasses import replace
 
 import numpy as np
 
-from nnspec.compiler import conditions, data, inputs, layers, recipe, targets, train
+from nnspec.compiler import conditions, data, inputs, layers, targets, train
 from nnspec.compiler.conditions import StatedCondition
 from nnspec.compiler.context import Context, need
 from nnspec.compiler.settings import Settings, plugin_calls
@@ -15,26 +15,42 @@ from nnspec.plan import Data, Kind, Plan, PlannedInput, Split, Target, Train
 from nnspec.table import Table
 
 
-class Draft:
-    """The parts of a plan. A part is None if it holds an error, or needs one that does."""
+class ColumnDraft:
+    """The data, and what its columns are for. That is all that the recipe adapts to."""
 
-    def __init__(self, context: Context, given: Table | None, searches: bool) -> None:
-        """Reads the spec. `given` is the caller's table; one that `searches` is one of many."""
-        self.context, self.searches = context, searches
-        step = context.attempt
-
-        # The columns come first, because the recipe adapts to them.
+    def __init__(self, context: Context, given: Table | None) -> None:
+        """`given` is the caller's table."""
+        self.context, step = context, context.attempt
         self.data: Data | None = step(self._read_data, given)
         self.predicted = step(inputs.read_targets, context)
         self.roles = step(inputs.read_roles, context, self.predicted)
         self.encode = step(inputs.read_encode, context, self.roles)
         self.kinds: dict[str, Kind] | None = step(self._find_kinds)
         self.rows: int | None = step(self._count_rows)
-        if recipe.wants_recipe(context.spec):
-            facts = step(self._find_facts) or recipe.RecipeFacts()  # any will do to check the rest
-            text = context.default("recipe", recipe.recipe(facts))
-            context.spec = recipe.with_recipe(context.spec, text)
-            self.encode = self.encode and step(inputs.read_encode, context, self.roles)
+
+    def _read_data(self, given: Table | None) -> Data:
+        origin, table = data.read_data(self.context, given)
+        self.context.columns = Columns(table)
+        return origin
+
+    def _find_kinds(self) -> dict[str, Kind]:
+        return targets.find_kinds(self.context, need(self.predicted), need(self.encode))
+
+    def _count_rows(self) -> int:
+        """How many rows of the spec's `data` have their targets."""
+        columns = need(self.context.columns)
+        own = [columns[name] for target in need(self.predicted) for name in target.columns]
+        lacking = np.any([column.missing for column in own], axis=0)
+        return max(1, int(np.sum(~lacking)) - history(list(columns.derived.values())))
+
+
+class Draft(ColumnDraft):
+    """The parts of a plan. A part is None if it holds an error, or needs one that does."""
+
+    def __init__(self, context: Context, given: Table | None, searches: bool) -> None:
+        """Reads the spec. One that `searches` is one of many."""
+        super().__init__(context, given)
+        self.searches, step = searches, context.attempt
 
         # The other statements, as far as each can be read without the rows.
         names = [target.name for target in self.predicted] if self.predicted else None
@@ -81,31 +97,9 @@ class Draft:
             stop=conditions.at_epoch(0),
         )
 
-    def _read_data(self, given: Table | None) -> Data:
-        origin, table = data.read_data(self.context, given)
-        self.context.columns = Columns(table)
-        return origin
-
     def _with_derived(self) -> Data:
         """The data, with the columns that the spec has made from earlier rows so far."""
         return replace(need(self.data), derived=tuple(need(self.context.columns).derived.values()))
-
-    def _find_kinds(self) -> dict[str, Kind]:
-        return targets.find_kinds(self.context, need(self.predicted), need(self.encode))
-
-    def _count_rows(self) -> int:
-        """How many rows of the spec's `data` have their targets."""
-        columns = need(self.context.columns)
-        own = [columns[name] for target in need(self.predicted) for name in target.columns]
-        lacking = np.any([column.missing for column in own], axis=0)
-        return max(1, int(np.sum(~lacking)) - history(list(columns.derived.values())))
-
-    def _find_facts(self) -> recipe.RecipeFacts:
-        kinds, roles = need(self.kinds), need(self.roles)
-        classed = [target for target in roles.targets if kinds[target.name] == "category"]
-        return recipe.find_facts(
-            self.context, need(self.data), need(self.rows), roles.inputs, classed
-        )
 
     def _read_split(self) -> Split:
         context = self.context

@@ -55,6 +55,16 @@ class Search:
     prefer: str | None = None  # the candidate that is kept alone unless a blend clearly beats it
     names: tuple[str, ...] = ()  # of the `candidate` statements: the first dimension's options
 
+    def settings(self) -> list[str]:
+        """The lines of its `search` block."""
+        values = {
+            "trials": self.trials,
+            "by": self.by and f"validation.{self.by}",
+            "keep": self.keep != "best" and self.keep,
+            "prefer": self.prefer,
+        }
+        return [f"{name} {value}" for name, value in values.items() if value]
+
     def active(self, choice: Choice, index: int) -> bool:
         """Whether a dimension counts, given the choices before it."""
         return is_active(self.dimensions, choice, index)

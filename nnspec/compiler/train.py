@@ -90,6 +90,9 @@ def read_train(context: Context, block: Settings, trains: bool) -> Train:
         **{name: block.call(name) for name in ("schedule", "pace", "balance", "augment")},
     }
     train = Train(call, **settings)
+    if block.read("budget", values.positive, None) and "recipe" not in context.defaults:
+        advice = "limit each network with `stop when seconds >= ...`"
+        block.idle("budget", "without the recipe, which is for a spec with no layer", advice)
     if "optimiser" not in block.wrong:
         _check_optimiser(context, block, train, optimiser)
     if train.restarts == 1 and "restarts" not in block.wrong:

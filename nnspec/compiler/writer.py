@@ -1,6 +1,7 @@
 """A plan as a spec that states everything, and compiles to the same plan."""
 
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from dataclasses import replace
 from decimal import Decimal
 from itertools import groupby
 from typing import Any
@@ -8,9 +9,12 @@ from typing import Any
 from nnspec.compiler.conditions import at_epoch, join
 from nnspec.compiler.data import deals_rows, default_method
 from nnspec.compiler.layers import uses_init
+from nnspec.compiler.search import Search
 from nnspec.compiler.sources import usual_source
 from nnspec.language.formatter import format_spec
-from nnspec.language.vocabulary import numbered
+from nnspec.language.parser import parse
+from nnspec.language.printer import spec_text
+from nnspec.language.vocabulary import SETTINGS, numbered
 from nnspec.plan import Call, Matrix, Part, Plan, PlannedLayer, Target, Train
 from nnspec.registry import Plugin
 from nnspec.wording import as_column, as_string, escaped, wrapped
@@ -37,6 +41,24 @@ def plan_to_spec(plan: Plan, names: Sequence[str] = (), plugins: Iterable[Plugin
         [f"stop when {stop.text}", *(f"expect {condition.text}" for condition in plan.expect)],
     ]
     return format_spec("\n\n".join("\n".join(lines) for lines in paragraphs))
+
+
+def blend_to_spec(candidates: Mapping[str, str], search: Search) -> str:
+    """Joins the specs of named candidates into one, which states once what they share."""
+    specs = {name: parse(text, name) for name, text in candidates.items()}
+    first, *others = specs.values()
+    common = [x for x in first.block("train") if all(x in own.block("train") for own in others)]
+    shared = [
+        replace(each, block=tuple(common)) if each.keyword.key == "train" else each
+        for each in first.statements
+        if each.keyword.key == "train" or each.keyword.key not in SETTINGS["candidate"]
+    ]
+    for name, spec in specs.items():
+        own = (each for each in spec.statements if each.keyword.key in SETTINGS["candidate"])
+        block = (replace(x, block=tuple(y for y in x.block if y not in common)) for x in own)
+        shared.append(replace(*parse(f"candidate {name} {{}}", name).statements, block=(*block,)))
+    shared += parse(f"search {{ {'; '.join(search.settings())} }}", first.name).statements
+    return spec_text(replace(first, statements=tuple(shared)))
 
 
 class SpecWriter:

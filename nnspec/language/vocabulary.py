@@ -102,6 +102,7 @@ SETTINGS = {
         "pace": Term("A learning rate for each unit", "pace fan_in(0.5)"),
         "balance": Term("Weights the rows", "balance classes", " or `balance rows(column)`"),
         "augment": Term("Varies the training rows in each epoch", "augment noise(0.1)"),
+        "budget": Term("The seconds that the recipe aims to take for the whole run", "budget 60"),
         "calibrate": Term("Corrects the probabilities on validation rows", "calibrate temperature"),
     },
     "search": {

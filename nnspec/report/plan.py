@@ -18,7 +18,7 @@ Sections = dict[str, list[Line]]
 
 def show_plan(compiled: Compiled, console: Console) -> None:
     if "recipe" in compiled.plan.defaults:
-        console.print("The spec names no layer, optimiser or stop, so it gets the tuned recipe.\n")
+        console.print("The spec names no layer or optimiser, so it gets the tuned recipe.\n")
     each = {name: _View(compiled, *own) for name, own in compiled.candidates.items()}
     views = list(each.values()) or [_View(compiled, compiled.plan, compiled.fitted)]
     shared = _shared([view.sections() for view in views])
@@ -150,13 +150,7 @@ def layer_sizes(network: Network, layer: AnyLayer) -> str:
 
 def _search(search: Search) -> Iterator[str]:
     yield from dict.fromkeys(map(_dimension, search.dimensions))  # a shared one is listed once
-    settings = {
-        "trials": search.trials,
-        "by": search.by and f"validation.{search.by}",
-        "keep": search.keep != "best" and search.keep,
-        "prefer": search.prefer,
-    }
-    yield from (f"{name} {value}" for name, value in settings.items() if value)
+    yield from search.settings()
 
 
 def _dimension(dimension: Dimension) -> str:

@@ -8,7 +8,10 @@ import numpy as np
 from nnspec.arrays import Floats
 
 ROUNDS = 20
-STANDARD_ERRORS = 2.0  # by which a blend must beat the preferred candidate
+# A blend must beat the preferred candidate by one of these. A few rows with huge errors inflate
+# the standard error, however plain the gain is.
+STANDARD_ERRORS = 2.0
+CLEAR_SHARE = 1 / 3  # of its loss
 
 
 def choose_shares(
@@ -28,14 +31,15 @@ def choose_shares(
         counts, total = counts + alone[best], total + nets[best]
         if tried[best] < least:
             shares, blended, least = counts / size, total / size, tried[best]
-    if preferred is None or _is_clear(losses(nets[preferred]) - losses(blended)):
+    if preferred is None or _is_clear(losses(nets[preferred]), losses(blended)):
         return np.asarray(shares)
     return np.asarray(alone[preferred])
 
 
-def _is_clear(gains: Floats) -> bool:
-    """Whether the mean of the examples' gains is beyond what chance would give."""
+def _is_clear(before: Floats, after: Floats) -> bool:
+    """Whether the examples' losses fall by more than chance would give."""
+    gains = before - after
     if not np.isfinite(gains).all():
         return True
     error = gains.std(ddof=1) / math.sqrt(len(gains)) if len(gains) > 1 else math.inf
-    return bool(gains.mean() > STANDARD_ERRORS * error)
+    return bool(gains.mean() > min(STANDARD_ERRORS * error, CLEAR_SHARE * abs(before.mean())))

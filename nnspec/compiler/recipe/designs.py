@@ -1,0 +1,233 @@
+"""The recipe's networks: how each is written for a table, and what it costs to train."""
+
+import math
+from dataclasses import dataclass
+
+from nnspec.compiler.recipe.facts import RecipeFacts
+
+SOME_ROWS = 10_000
+MANY_ROWS = 100_000
+ROWS_PER_BIN_UNIT = 8
+MOST_NUMBER_UNITS = 600
+MOST_CELLS = 150_000_000  # of the encoded table, at four bytes each
+LEAST_AVERAGED_STEPS = 400  # with fewer, the starting weights would linger in the mean
+PERIODIC_UNITS = 4  # for each number
+
+# Nanoseconds on one core, fitted to the times of many networks on many tables.
+EXAMPLE = 130.0
+WEIGHT = 0.025  # for each example, where its input is a number
+LOOKUP = 0.3  # likewise, where its input is the category that the example has
+UNIT = 3.0
+PERIODIC = 90.0  # for each example and number
+UPDATE = 0.5  # for each weight and step
+ORTHOGONALISING = 0.35  # for each weight, step and unit of its layer
+NORMAL_EQUATIONS = 0.04  # for each example, output and pair of weights
+WHOLE_STEP = 400_000.0
+
+
+@dataclass(frozen=True)
+class Descent:
+    """A network that trains on batches."""
+
+    name: str
+    widths: tuple[int, ...] = (64, 64)
+    function: str = "silu"
+    bins: int = 0  # the most for each number
+    periodic: float = 0.0  # the spread of the frequencies, if the numbers are embedded
+    dropout: float = 0.0
+    optimiser: str = "adam(rate = 0.3, beta2 = 0.95)"
+    paced: bool = True  # by fan-in, as in RealMLP (Holzmüller et al., 2024), with shortcuts
+    schedule: str = "cosine"
+    l1: float = 0.0  # for up to SOME_ROWS
+    first_l1: float = 0.0  # in place of that, on the weights that read the inputs
+    decay: float = 0.0
+    average: float = 0.0
+    smoothing: float = 0.0
+    batch: int = 128  # the most, for up to SOME_ROWS
+    epochs: int = 100
+    steps: int = 2400  # that even the smallest table gets
+
+    def suits(self, facts: RecipeFacts) -> bool:
+        return bool(facts.numbers or not self.periodic)
+
+    def usual_epochs(self, facts: RecipeFacts) -> float:
+        """A small table needs enough steps, and a large one fewer passes."""
+        passes = self.epochs * min(1, math.sqrt(3 * SOME_ROWS / facts.rows))
+        return max(passes, self.steps / self._steps_per_epoch(facts))
+
+    def epoch_seconds(self, facts: RecipeFacts) -> float:
+        first, *others = sizes = (*self.widths, facts.outputs)
+        embedded = facts.numbers if self.periodic else 0
+        numbers = facts.numbers * (1 + self._bins(facts)) + embedded * PERIODIC_UNITS
+        readers = first + (facts.outputs if self.paced and self.widths else 0)
+        inner = sum(a * b for a, b in zip(sizes, others, strict=False))
+        example = EXAMPLE + UNIT * sum(sizes) + PERIODIC * embedded
+        example += WEIGHT * (numbers * readers + inner) + LOOKUP * facts.category_columns * readers
+        update = UPDATE + (ORTHOGONALISING * first if self.optimiser.startswith("muon") else 0)
+        weights = (numbers + facts.categories) * readers + inner
+        return 1e-9 * (example * facts.rows + update * weights * self._steps_per_epoch(facts))
+
+    def statements(self, facts: RecipeFacts, epochs: int, validates: bool) -> str:
+        bins = self._bins(facts)
+        pull = min(1, math.sqrt(SOME_ROWS / facts.rows))  # more rows overrule more of a prior
+        biases = "pace biases 0.1" if self.paced else ""
+        hidden = [biases, _setting("dropout", self.dropout)]
+        first = [*hidden, _setting("l1", self.first_l1 * pull)]
+        network = [
+            f"hidden {width} {self.function} {'from all' if self.periodic and not at else ''}"
+            f" {_block(hidden if at else first)}"
+            for at, width in enumerate(self.widths)
+        ]
+        if self.periodic:
+            embedding = f"periodic({PERIODIC_UNITS}, spread = {self.periodic})"
+            network.insert(0, f"layer {embedding} from numbers")
+        if self.paced:
+            network += [f"output from all {{ init zeros; pace 0.5; {biases} }}"]
+            network += ["init he", "init biases normal(1)"] if self.widths else []
+        else:
+            network += ["output { init zeros }", "init he"]
+        # Smoothing biases the probabilities. Calibration undoes that, but not for a rare class.
+        smoothing = round(min(self.smoothing, facts.evenness / 10), 2) if validates else 0
+        is_long = epochs * self._steps_per_epoch(facts) >= LEAST_AVERAGED_STEPS
+        train = [
+            f"loss cross_entropy(smoothing = {smoothing})" if smoothing else "",
+            f"optimiser {self.optimiser}",
+            "pace fan_in(-0.5)" if self.paced else "",
+            f"schedule {self.schedule}",
+            f"batch {self._batch(facts)}",
+            _setting("l1", self.l1 * pull),
+            _setting("decay", self.decay),
+            _setting("average", self.average if is_long else 0),
+        ]
+        return f"""
+            encode {{ numbers: robust{f", bins({bins})" if bins else ""} }}
+            network {_block(network)}
+            train {_block(train)}
+            stop when epoch >= {epochs}
+        """
+
+    def _batch(self, facts: RecipeFacts) -> int:
+        most = self.batch if facts.rows < 2 * SOME_ROWS else max(self.batch, 256)
+        return facts.batch or min(max(facts.rows // 8, 16), most)
+
+    def _steps_per_epoch(self, facts: RecipeFacts) -> int:
+        return math.ceil(facts.rows / self._batch(facts))
+
+    def _bins(self, facts: RecipeFacts) -> int:
+        """The bins for each number: finer with more rows, but only as many as fit a large table."""
+        units = min(MOST_NUMBER_UNITS, MOST_CELLS // facts.rows)
+        columns = max(facts.numbers, 1)
+        wanted = max(4, facts.rows // (ROWS_PER_BIN_UNIT * columns))
+        bins = min(wanted, self.bins, units // columns - 1)
+        return bins if bins >= 2 else 0
+
+
+@dataclass(frozen=True)
+class LeastSquares:
+    """A small network that Levenberg-Marquardt fits to numbers, or with no `width` a linear one."""
+
+    name: str
+    width: int = 0  # the most
+    epochs: int = 6
+
+    def suits(self, facts: RecipeFacts) -> bool:
+        has_room = self._width(facts) >= 2 if self.width else self._weights(facts) < facts.rows
+        return has_room and facts.allows_whole_steps and self._weights(facts) <= 1000
+
+    def usual_epochs(self, facts: RecipeFacts) -> float:
+        return self.epochs
+
+    def epoch_seconds(self, facts: RecipeFacts) -> float:
+        weights = self._weights(facts)
+        example = EXAMPLE + facts.outputs * weights * (UNIT + NORMAL_EQUATIONS * weights)
+        return 1e-9 * (WHOLE_STEP + example * facts.rows)
+
+    def statements(self, facts: RecipeFacts, epochs: int, validates: bool) -> str:
+        width = self._width(facts)
+        network = f"hidden {width} tanh; init nguyen_widrow" if width else "output { init zeros }"
+        patience = "or patience(30)" if width and validates else ""
+        return f"""
+            encode {{ numbers: standard }}
+            network {{ {network} }}
+            train {{ optimiser levenberg_marquardt }}
+            stop when epoch >= {epochs} {patience}
+        """
+
+    def _width(self, facts: RecipeFacts) -> int:
+        """As wide as leaves a row and a half for each weight."""
+        each_unit = facts.numbers + facts.categories + 1 + facts.outputs
+        return min(self.width, int(facts.rows / 1.5 / each_unit))
+
+    def _weights(self, facts: RecipeFacts) -> int:
+        inputs, width = facts.numbers + facts.categories + 1, self._width(facts)
+        return inputs * width + (width + 1) * facts.outputs if width else inputs * facts.outputs
+
+
+Design = Descent | LeastSquares
+
+
+def _setting(name: str, value: float) -> str:
+    return f"{name} {value:.2g}" if value else ""
+
+
+def _block(lines: list[str]) -> str:
+    return f"{{ {'; '.join(filter(None, lines))} }}" if any(lines) else ""
+
+
+LINEAR = LeastSquares("linear")
+SMOOTH = LeastSquares("smooth", width=20, epochs=150)
+ADDITIVE = Descent("additive", widths=(), bins=32, l1=0.05, epochs=40, steps=1200)
+SPARSE = Descent(
+    "sparse", bins=12, dropout=0.1, l1=0.05, first_l1=0.1, average=0.98, smoothing=0.03
+)
+SELECTIVE = Descent("selective", bins=32, first_l1=0.15, smoothing=0.03)
+BINNED = Descent(
+    "binned", bins=32, schedule="cosine_cycles", l1=0.02, average=0.98, batch=256, epochs=80
+)
+WAVES = Descent("waves", (64, 64, 64), periodic=1, dropout=0.1, l1=0.05, epochs=80, steps=3000)
+NOISY = Descent(
+    "noisy",
+    function="relu",
+    bins=8,
+    dropout=0.4,
+    optimiser="adam(rate = 0.01)",
+    paced=False,
+    decay=0.0003,
+    average=0.98,
+    batch=256,
+    epochs=30,
+    steps=1000,
+)
+DEEP = Descent(
+    "deep",
+    (64, 64, 64),
+    "relu",
+    bins=4,
+    optimiser="muon(rate = 0.02, decay = 0.3)",
+    paced=False,
+    average=0.98,
+    batch=512,
+    steps=2000,
+)
+WIDE = Descent(
+    "wide",
+    (128, 128, 128),
+    bins=16,
+    dropout=0.05,
+    optimiser="adam(rate = 0.1, beta2 = 0.95)",
+    l1=0.02,
+    batch=256,
+    epochs=80,
+    steps=3000,
+)
+# For where nothing can choose among several. It is brief, since it may have to keep its last epoch.
+LONE = Descent(
+    "lone",
+    function="mish",
+    bins=32,
+    optimiser="adam(rate = 0.2, beta2 = 0.95)",
+    schedule="cosine_cycles",
+    smoothing=0.05,
+    epochs=40,
+    steps=600,
+)

@@ -1,0 +1,116 @@
+"""What the recipe adapts to: the table's sizes, and whatever the spec states for itself."""
+
+import math
+from dataclasses import dataclass
+
+import numpy as np
+
+from nnspec.arrays import Array
+from nnspec.compiler import conditions, values
+from nnspec.compiler.context import Context, need
+from nnspec.compiler.data import SplitNeeds, declares, read_split
+from nnspec.compiler.inputs import StatedTarget
+from nnspec.compiler.planner import ColumnDraft
+from nnspec.compiler.settings import Settings, setting_name
+from nnspec.compiler.train import MAX_RESTARTS, read_batch
+from nnspec.compiler.values import Columns
+from nnspec.lowering import epoch_bound
+from nnspec.plan import Comparison, Condition
+from nnspec.resources import available_cores
+
+# The settings that an optimiser of whole steps can obey as well as any other.
+_FOR_ANY_OPTIMISER = {"balance", "budget", "keep", "precision", "restarts", "restore", "seed"}
+
+
+@dataclass(frozen=True)
+class RecipeFacts:
+    """The defaults are those of a small table, and serve where the data cannot be read."""
+
+    rows: int = 100  # with a target, in the spec's `data`
+    numbers: int = 1  # input columns
+    category_columns: int = 0
+    categories: int = 0  # of all those columns together
+    outputs: int = 1  # units
+    has_classes: bool = True  # some target is a class
+    evenness: float = 1.0  # the rarest class's rows over the mean class's
+    answers: int = 2  # how many different values the least varied target has
+    plain_amounts: tuple[str, ...] = ()  # the number targets with no stated encoder or loss
+    is_typed: bool = False  # in the spec, as a truth table is
+    states_held_out_rows: bool = False  # `test` or `folds`, or a file that declares its parts
+    folds: int = 0
+    validates: bool | None = None  # where the spec states `validation`
+    groups: int | None = None  # where it splits by them
+    restarts: int | None = None  # where it states them
+    batch: int | None = None  # likewise; `full` is all the rows
+    budget: float | None = None  # likewise
+    most_seconds: float = math.inf  # that its `stop` allows
+    most_epochs: int = values.MAX_WHOLE  # likewise
+    cores: int = 1  # which matter only where it states a time
+    allows_whole_steps: bool = False  # it predicts numbers, and states nothing that needs batches
+    is_single: bool = False  # it searches, or keeps its restarts, in a way that rules out a blend
+
+
+def find_facts(draft: ColumnDraft) -> RecipeFacts:
+    """Gathers the facts from the spec and its table."""
+    context, data, rows = draft.context, need(draft.data), need(draft.rows)
+    roles, encode, kinds = need(draft.roles), need(draft.encode), need(draft.kinds)
+    spec, columns = context.spec, need(context.columns)
+    # A wrong setting must not spoil the other facts.
+    scratch = Context(spec, context.registry, context.folder, context.memo, Columns(columns.table))
+    split_block, train = (Settings(scratch, name, spec.block(name)) for name in ("split", "train"))
+    split = read_split(scratch, split_block, data, SplitNeeds(rows, validation=False, folds=False))
+    stop = scratch.attempt(conditions.read_stop, scratch, list(kinds))
+    most_epochs = epoch_bound(stop.condition) if stop else None
+    batch = train.read("batch", read_batch, None) or rows
+    labelled = [columns[x] for x in roles.inputs if encode.kind(x, columns[x].kind) == "category"]
+    classes = [_class_counts(columns, x) for x in roles.targets if kinds[x.name] == "category"]
+    amounts = [name for name, kind in kinds.items() if kind == "number"]
+    answers = [*map(len, classes), *(len(np.unique(columns[x].numbers())) for x in amounts)]
+    stated = set(map(setting_name, spec.block("train")))
+    return RecipeFacts(
+        rows=rows,
+        numbers=len(roles.inputs) - len(labelled),
+        category_columns=len(labelled),
+        categories=sum(len(each.labels().present) for each in labelled),
+        outputs=sum(map(len, classes)) + len(amounts),
+        has_classes=bool(classes),
+        evenness=min((float(x.min() / x.mean()) for x in classes if len(x)), default=1.0),
+        answers=min(answers),
+        plain_amounts=tuple(
+            name
+            for name in amounts
+            if name in columns.table and name not in encode.named and "loss" not in stated
+        ),
+        is_typed=data.rows is not None,
+        states_held_out_rows=bool(
+            "test" in split_block or split.folds or declares(context, "test")
+        ),
+        folds=split.folds or 0,
+        validates=split.validation is not None if "validation" in split_block else None,
+        groups=len(columns[split.group].labels().present) if split.group else None,
+        restarts=train.whole("restarts", 0, most=MAX_RESTARTS) or None,
+        batch=min(batch, rows) if "batch" in train else None,
+        budget=train.read("budget", values.positive, None),
+        most_seconds=_time_limit(stop.condition) if stop else math.inf,
+        most_epochs=values.MAX_WHOLE if most_epochs is None else most_epochs,
+        cores=available_cores(),
+        allows_whole_steps=not classes and stated <= _FOR_ANY_OPTIMISER,
+        is_single=train.word("keep", "average") != "average",
+    )
+
+
+def _class_counts(columns: Columns, target: StatedTarget) -> Array:
+    """The rows of each class that has any."""
+    own = [columns[name] for name in target.columns]
+    if len(own) == 1:
+        counts = own[0].labels().counts
+    else:
+        counts = np.bincount(np.argmax([column.numbers() for column in own], axis=0))
+    return np.asarray(counts[counts > 0])
+
+
+def _time_limit(stop: Condition) -> float:
+    """The seconds after which the condition is sure to hold."""
+    parts = (x for x in conditions.join("or", [stop]).conditions if isinstance(x, Comparison))
+    limits = (x.value for x in parts if x.name == "seconds" and x.operator[0] == ">")
+    return min(limits, default=math.inf)

@@ -1,0 +1,139 @@
+"""Which of the recipe's networks a table gets, and how many and how long, for the time at hand."""
+
+import math
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+
+from nnspec.compiler.data import FEW_ROWS
+from nnspec.compiler.recipe import designs
+from nnspec.compiler.recipe.designs import LINEAR, LONE, MANY_ROWS, SOME_ROWS, Design
+from nnspec.compiler.recipe.facts import RecipeFacts
+from nnspec.wording import as_column
+
+FEWEST_TO_VALIDATE = 20
+FEWEST_TO_FIT_A_LINE = 6
+MOST_USUAL_SECONDS = 100.0  # of one core, like all the seconds here
+COMPILING_SECONDS = 0.5  # for each candidate
+SCORING_EPOCHS = 2  # the work of encoding and scoring, for each network
+USABLE = 0.7  # of a stated time, since cores idle at the end and many are slower
+
+# Effort is how many networks of each candidate the time would train for their usual epochs.
+USUAL_MEMBERS, MOST_MEMBERS = 8, 40
+MOST_USUAL_EFFORT = 12.5
+LONGEST = 4.0  # times the usual epochs
+
+# Each design, in order of need, and the effort that must remain for it to be taken.
+FOR_CLASSES: Mapping[Design, float] = {
+    designs.SPARSE: 0,
+    designs.ADDITIVE: 2,
+    designs.WAVES: 2.5,
+    designs.NOISY: 2.5,
+    designs.SELECTIVE: 3,
+    designs.DEEP: 3,
+    designs.BINNED: 6,
+    designs.WIDE: 8,
+}
+FOR_NUMBERS: Mapping[Design, float] = {
+    designs.BINNED: 0,
+    LINEAR: 0.2,
+    designs.SMOOTH: 2,
+    designs.DEEP: 2.5,
+    designs.WAVES: 3,
+    designs.SPARSE: 4,
+    designs.WIDE: 6,
+    designs.ADDITIVE: 6,
+    designs.NOISY: 8,
+}
+
+
+@dataclass(frozen=True)
+class Recipe:
+    shared: str  # statements
+    candidates: Mapping[str, str]  # the statements of each, by its name
+    time_shares: Mapping[str, float]  # of the whole run's clock, for one network of each
+
+
+def recipe(facts: RecipeFacts) -> Recipe:
+    validates, seconds = _validates(facts), _seconds(facts)
+    chosen = _portfolio(facts, seconds) if validates and not facts.is_single else [LONE]
+    effort = _effort(facts, chosen, seconds)
+    effort = effort if facts.budget else min(effort, MOST_USUAL_EFFORT)
+    members = facts.restarts or _members(effort)
+    length = min(effort / members, 1 if chosen == [LONE] else LONGEST)
+    epochs = {each: _epochs(facts, each, length) for each in chosen}
+    costs = {each.name: max(1, epochs[each]) * each.epoch_seconds(facts) for each in chosen}
+    networks = members * (1 + facts.folds)
+    at_once = min(facts.cores, networks * len(chosen))
+    return Recipe(
+        _shared(facts, chosen, members, validates),
+        {each.name: each.statements(facts, epochs[each], validates) for each in chosen},
+        {name: min(1, at_once * x / networks / sum(costs.values())) for name, x in costs.items()},
+    )
+
+
+def _seconds(facts: RecipeFacts) -> float:
+    """The time for one fit. By default it grows with the table, but more slowly."""
+    each_second = USABLE * facts.cores / (1 + facts.folds)
+    usual = min(0.1 * facts.rows**0.6, MOST_USUAL_SECONDS)
+    wanted = facts.budget * each_second if facts.budget else usual
+    return float(min(wanted, facts.most_seconds * each_second))
+
+
+def _portfolio(facts: RecipeFacts, seconds: float) -> list[Design]:
+    chosen: list[Design] = []
+    for design, least in (FOR_CLASSES if facts.has_classes else FOR_NUMBERS).items():
+        if design.suits(facts) and _effort(facts, [*chosen, design], seconds) >= least:
+            chosen.append(design)
+    return chosen
+
+
+def _effort(facts: RecipeFacts, chosen: Sequence[Design], seconds: float) -> float:
+    cost = sum((x.usual_epochs(facts) + SCORING_EPOCHS) * x.epoch_seconds(facts) for x in chosen)
+    return max(seconds - COMPILING_SECONDS * len(chosen), seconds / 4) / cost
+
+
+def _members(effort: float) -> int:
+    """Effort goes half to more networks, and half to longer training, as far as that helps."""
+    members = max(math.sqrt(USUAL_MEMBERS * effort), effort / LONGEST)
+    return min(max(1, round(members)), MOST_MEMBERS)
+
+
+def _epochs(facts: RecipeFacts, design: Design, length: float) -> int:
+    epochs = design.usual_epochs(facts) * (1 if design is LINEAR else length)
+    return min(max(1, round(epochs)), facts.most_epochs)
+
+
+def _validates(facts: RecipeFacts) -> bool:
+    """A tiny table has no validation rows, as each row may be alone of its kind.
+
+    But one of measurements has them, so that it can be told whether a straight line fits.
+    """
+    if facts.validates is not None:
+        return facts.validates
+    is_measured = LINEAR.suits(facts) and 2 * facts.answers > facts.rows >= FEWEST_TO_FIT_A_LINE
+    return is_measured or facts.rows >= (FEW_ROWS if facts.is_typed else FEWEST_TO_VALIDATE)
+
+
+def _validation(facts: RecipeFacts, members: int) -> str:
+    """Each member holds out rows of its own: a tenth, unless that would leave too few in all."""
+    turns = 20 if facts.rows >= MANY_ROWS else 10
+    turns = turns if facts.rows >= SOME_ROWS // 2 else min(max(members, 5), turns, facts.rows)
+    if facts.groups is not None and facts.groups < 2 * turns:
+        return "20%"
+    return "rotating" if turns == members else f"rotating {100 / turns:.3g}%"
+
+
+def _shared(facts: RecipeFacts, chosen: Sequence[Design], members: int, validates: bool) -> str:
+    validation = _validation(facts, members) if validates else "none"
+    test = "20%" if facts.rows >= FEW_ROWS and not facts.states_held_out_rows else "none"
+    floors = (f"{as_column(name)}: positive(if_skewed = true)" for name in facts.plain_amounts)
+    # A temperature alone cannot sharpen the answers without shifting a rare class's base rate.
+    calibration = "platt" if facts.evenness < 0.5 else "temperature"
+    restore = "restore last" if facts.rows < FEWEST_TO_VALIDATE else ""
+    preference = "prefer linear" if LINEAR in chosen else ""
+    return f"""
+        encode {{ {"; ".join(floors)} }}
+        split {{ validation {validation}; test {test} }}
+        train {{ restarts {members}; keep average; calibrate {calibration}; {restore} }}
+        {f"search {{ keep blend; {preference} }}" if chosen[1:] else ""}
+    """
