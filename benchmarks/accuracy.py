@@ -91,7 +91,7 @@ def geometric_mean(values):
 def arena(pool, options):
     tables = json.loads((options.folder / "index.json").read_text())
     tables.sort(key=lambda table: -table["rows"])  # so that the cores end together
-    shares = np.array([table["rows"] ** 0.6 for table in tables])
+    shares = np.array([table["rows"] ** 0.4 for table in tables])
     budgets = (options.seconds or 0) * shares / shares.sum()
     runs = {
         table["name"]: pool.submit(on_arena, options.folder, table, options.seed, budget)

@@ -11,6 +11,7 @@ ROWS_PER_BIN_UNIT = 8
 MOST_NUMBER_UNITS = 600
 MOST_CELLS = 150_000_000  # of the encoded table, at four bytes each
 LEAST_AVERAGED_STEPS = 400  # with fewer, the starting weights would linger in the mean
+MOST_SMOOTH_WEIGHTS, MOST_LINEAR_WEIGHTS = 140, 1000
 PERIODIC_UNITS = 4  # for each number
 
 # Nanoseconds on one core, fitted to the times of many networks on many tables.
@@ -132,7 +133,7 @@ class LeastSquares:
 
     def suits(self, facts: RecipeFacts) -> bool:
         has_room = self._width(facts) >= 2 if self.width else self._weights(facts) < facts.rows
-        return has_room and facts.allows_whole_steps and self._weights(facts) <= 1000
+        return has_room and facts.allows_whole_steps and self._weights(facts) <= MOST_LINEAR_WEIGHTS
 
     def usual_epochs(self, facts: RecipeFacts) -> float:
         return self.epochs
@@ -156,7 +157,7 @@ class LeastSquares:
     def _width(self, facts: RecipeFacts) -> int:
         """As wide as leaves a row and a half for each weight."""
         each_unit = facts.numbers + facts.categories + 1 + facts.outputs
-        return min(self.width, int(facts.rows / 1.5 / each_unit))
+        return min(self.width, int(min(facts.rows / 1.5, MOST_SMOOTH_WEIGHTS) / each_unit))
 
     def _weights(self, facts: RecipeFacts) -> int:
         inputs, width = facts.numbers + facts.categories + 1, self._width(facts)

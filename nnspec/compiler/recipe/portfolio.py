@@ -12,13 +12,13 @@ from nnspec.wording import as_column
 
 FEWEST_TO_VALIDATE = 20
 FEWEST_TO_FIT_A_LINE = 6
-MOST_USUAL_SECONDS = 100.0  # of one core, like all the seconds here
+LEAST_USUAL_SECONDS, MOST_USUAL_SECONDS = 2.0, 100.0  # of one core, like all the seconds here
 COMPILING_SECONDS = 0.5  # for each candidate
 SCORING_EPOCHS = 2  # the work of encoding and scoring, for each network
 USABLE = 0.7  # of a stated time, since cores idle at the end and many are slower
 
 # Effort is how many networks of each candidate the time would train for their usual epochs.
-USUAL_MEMBERS, MOST_MEMBERS = 8, 40
+USUAL_MEMBERS, MOST_MEMBERS = 10, 40
 MOST_USUAL_EFFORT = 12.5
 LONGEST = 4.0  # times the usual epochs
 
@@ -74,7 +74,8 @@ def recipe(facts: RecipeFacts) -> Recipe:
 def _seconds(facts: RecipeFacts) -> float:
     """The time for one fit. By default it grows with the table, but more slowly."""
     each_second = USABLE * facts.cores / (1 + facts.folds)
-    usual = min(0.1 * facts.rows**0.6, MOST_USUAL_SECONDS)
+    usual = min(facts.rows / 70, 1.2 * facts.rows**0.36, MOST_USUAL_SECONDS)
+    usual = max(usual, LEAST_USUAL_SECONDS)
     wanted = facts.budget * each_second if facts.budget else usual
     return float(min(wanted, facts.most_seconds * each_second))
 
