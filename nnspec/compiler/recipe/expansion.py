@@ -66,8 +66,14 @@ def _capped(statement: Statement, cap: Statement | None, time_share: float) -> S
     """Joins the spec's own `stop` to the recipe's. Each network gets its share of any time."""
     if not (cap and cap.test and statement.test):
         return statement
-    tests = _in_time(cap.test, time_share), statement.test
-    return replace(cap, test=Connective(cap.test.span, "or", tests))
+    own = _alternatives(_in_time(cap.test, time_share))
+    tests = (*own, *(each for each in _alternatives(statement.test) if each not in own))
+    joined = Connective(cap.test.span, "or", tests) if tests[1:] else tests[0]
+    return replace(cap, test=joined)
+
+
+def _alternatives(test: Test) -> tuple[Test, ...]:
+    return test.tests if isinstance(test, Connective) and test.operator == "or" else (test,)
 
 
 def _in_time(test: Test, share: float) -> Test:
