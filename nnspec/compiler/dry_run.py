@@ -345,13 +345,13 @@ def _warn_of_shape(run: DryRun, weights: int) -> None:
         message = f"no layer reads {listing(unread, 'or', most=5)}"
         advice = "leave it out with `ignore`"
         context.warn("unread-input", message, context.place("network"), advice)
-    network = context.spec.first("network")
+    network, split, rows = context.spec.first("network"), run.plan.split, run.examples
     is_declared = network is not None and is_stated(run.layers[0].line)
-    rows = run.examples
+    is_judged = split.validation or split.test or split.folds
     is_by_hand = all(layer.weights for layer in run.plan.layers)
-    if is_declared and weights > rows and not is_by_hand and not _is_toy(run):
+    if is_declared and weights > rows and not (is_judged or is_by_hand or _is_toy(run)):
         message = f"the network has {weights:,} weights and only {counted(rows, 'training row')}"
-        advice = "it can learn them by heart, so judge it on held-out rows"
+        advice = "it can learn them by heart, so hold some out with `split { test 20% }`"
         context.warn("few-rows", message, context.place("network"), advice)
 
 
