@@ -123,6 +123,9 @@ def _choices(spec: Spec) -> list[Dimension]:
             message = f"a search cannot vary `{statement.keyword}`"
             advice = "candidates share their rows: vary `encode`, `network`, `train` or `stop`"
             raise error("unsearchable", message, found[count].span, advice)
+    if budget := next((each for each in found if each.label == "budget"), None):
+        advice = "it is for the whole run, so give one number"
+        raise error("unsearchable", "a search cannot vary `budget`", budget.span, advice)
     return found
 
 

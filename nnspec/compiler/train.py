@@ -90,9 +90,7 @@ def read_train(context: Context, block: Settings, trains: bool) -> Train:
         **{name: block.call(name) for name in ("schedule", "pace", "balance", "augment")},
     }
     train = Train(call, **settings)
-    if block.read("budget", values.positive, None) and "recipe" not in context.defaults:
-        advice = "limit each network with `stop when seconds >= ...`"
-        block.idle("budget", "without the recipe, which is for a spec with no layer", advice)
+    _check_budget(context, block)
     if "optimiser" not in block.wrong:
         _check_optimiser(context, block, train, optimiser)
     if train.restarts == 1 and "restarts" not in block.wrong:
@@ -101,6 +99,15 @@ def read_train(context: Context, block: Settings, trains: bool) -> Train:
     if block.wrong:
         raise Skip
     return train
+
+
+def _check_budget(context: Context, block: Settings) -> None:
+    """A budget sizes the recipe, so it is no part of the plan, nor one of its defaults."""
+    seconds = "budget" in block and block.read("budget", values.positive, None)
+    if seconds and "recipe" not in context.defaults:
+        reason = "in a spec that names a layer, an optimiser or a candidate"
+        advice = f"it sizes the recipe; limit a network with `stop when seconds >= {seconds:g}`"
+        block.idle("budget", reason, advice)
 
 
 def read_batch(value: Value, what: str) -> int | None:
