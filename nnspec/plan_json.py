@@ -1,6 +1,7 @@
 """The plan as JSON, and the schema of that form. Both follow the plan's type annotations."""
 
 import json
+from collections.abc import Mapping
 from functools import cache
 from importlib.resources import files
 from typing import Any
@@ -29,16 +30,18 @@ _RECORDS: dict[type, str] = {
 }
 
 
-def to_json(plan: Plan) -> dict[str, Any]:
-    return dict(Codec().dump(plan))
+def to_json(plan: Plan, candidates: Mapping[str, Plan] | None = None) -> dict[str, Any]:
+    """With named `candidates`, their plans follow under that key."""
+    named = {"candidates": Codec().dump(candidates)} if candidates else {}
+    return {**Codec().dump(plan), **named}
 
 
 def from_json(data: object) -> Plan:
     """The plan that `data` holds, once it has passed the published schema."""
-    data = _with_named_calibration(data)
-    validate(data)
+    record = _with_named_calibration(data)
+    validate(record)
     try:
-        plan: Plan = Codec().load(data, Plan)
+        plan: Plan = Codec().load({x: record[x] for x in record if x != "candidates"}, Plan)
     except ValueError as fault:
         raise error("invalid-plan", f"the plan cannot be read: {fault}") from fault
     return plan
@@ -71,9 +74,12 @@ def published_schema() -> dict[str, Any]:
 
 def derive_schema() -> Schema:
     """What `grammar/plan.schema.json` must hold."""
+    records = {name: record_schema(record, _RECORDS) for record, name in _RECORDS.items()}
+    candidates = {"type": "object", "additionalProperties": schema_of(Plan, _RECORDS)}
+    records["Plan"]["properties"]["candidates"] = candidates
     return {
         "$schema": "https://json-schema.org/draft/2020-12/schema",
         "title": "An nnspec plan",
         **schema_of(Plan, _RECORDS),
-        "$defs": {name: record_schema(record, _RECORDS) for record, name in _RECORDS.items()},
+        "$defs": records,
     }

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import os
+from collections.abc import Iterator
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, Literal
 
@@ -70,28 +71,32 @@ def plan(
     program = compile_file(spec, **options)
     compiled = program.compiled
     show_diagnostics(program.diagnostics)
-    shows_each = compiled.candidates and not (as_spec or ir or assembly or as_json)
-    if compiled.search and not (shows_each and len(compiled.search.dimensions) == 1):
-        show_diagnostics([_search_note(as_spec, bool(shows_each))])
+    show_diagnostics(list(_search_notes(compiled, as_spec, ir or assembly)))
     if as_spec:
         click.echo(compiled.to_spec().encode(), nl=False)
     elif ir or assembly:
         click.echo(_listing(compiled, "ir" if ir else "assembly"))
     elif as_json:
-        print_json(to_json(compiled.plan))
+        print_json(to_json(compiled.plan, {x: own for x, (own, _) in compiled.candidates.items()}))
     else:
         show_plan(compiled, console())
 
 
-def _search_note(as_spec: bool, shows_each: bool) -> Diagnostic:
+def _search_notes(compiled: Compiled, as_spec: bool, is_code: bool) -> Iterator[Diagnostic]:
+    """Says what is left unshown of a search."""
+    from nnspec.training.search import first_candidate
+
+    if compiled.search is None or (as_spec and compiled.searches_by_recipe):
+        return
     if as_spec:
         message = "the defaults of a search differ between candidates, so they stay unwritten"
-        return Diagnostic("search", message, None, "`nnspec run` writes out the winner", "note")
-    if shows_each:
-        return Diagnostic(
-            "search", "each candidate is shown with its first choices", severity="note"
-        )
-    return Diagnostic("search", "this is the plan of the search's first candidate", severity="note")
+        advice = "`nnspec run` writes out the winner" if compiled.search.keep == "best" else None
+        yield Diagnostic("search", message, None, advice, "note")
+    elif is_code or not compiled.candidates:
+        yield Diagnostic("search", f"this is {first_candidate(compiled.search)}", severity="note")
+    elif compiled.search.dimensions[1:]:
+        message = "each candidate is shown with its first choices"
+        yield Diagnostic("search", message, severity="note")
 
 
 def _listing(compiled: Compiled, form: Literal["ir", "assembly"]) -> str:

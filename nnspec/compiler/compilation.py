@@ -54,9 +54,14 @@ class Compiled:
     columns: tuple[str, ...]  # all those of its data
     candidates: Mapping[str, tuple[Plan, Fitted]]  # the named ones, each with its first choices
 
+    @property
+    def searches_by_recipe(self) -> bool:
+        """Whether its candidates are the recipe's, so that the spec itself states no search."""
+        return bool(self.candidates) and "recipe" in self.plan.defaults
+
     def to_spec(self, plan: Plan | None = None) -> str:
-        """The plan, or a candidate's, with every default written out. A search stays as it is."""
-        if plan is None and self.search and self.candidates and "recipe" in self.plan.defaults:
+        """The plan, or a candidate's, with every default written out. A stated search stays."""
+        if plan is None and self.search and self.searches_by_recipe:
             texts = {name: self.to_spec(own) for name, (own, _) in self.candidates.items()}
             return blend_to_spec(texts, self.search)
         if plan is None and self.search:

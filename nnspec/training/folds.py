@@ -73,6 +73,8 @@ def _train_final(scheduler: Scheduler, plan: Plan, space: Search | None, rows: P
     is_blend = ranking is not None and ranking.is_blend
     if ranking and not is_blend:
         ranking = replace(ranking, spec=compiled.to_spec(fit.plan))
+    elif ranking and compiled.searches_by_recipe:
+        ranking = replace(ranking, spec=compiled.to_spec())
     if fit.committee:
         model = Model.trained(
             setup.plan if is_blend else fit.plan,

@@ -1,19 +1,17 @@
 """The first updates that `run` would make, kept for a trace."""
 
 from collections.abc import Iterator
-from contextlib import suppress
 
 import numpy as np
 
-from nnspec.compiler import Compiled, Search
-from nnspec.compiler.search import probes
-from nnspec.diagnostics import Diagnostic, SpecError
+from nnspec.compiler import Compiled
+from nnspec.diagnostics import Diagnostic
 from nnspec.engines import Step
 from nnspec.engines.numpy_engine import NumpyEngine, Replay
 from nnspec.training.prepare import Workspace, prepare
 from nnspec.training.restarts import at_limits, restart_rows
 from nnspec.training.scoring import forward_step
-from nnspec.training.search import described_choice
+from nnspec.training.search import first_candidate
 
 
 class Recording:
@@ -35,7 +33,7 @@ class Recording:
         self._replayer: NumpyEngine | None = None
         self.notes = list(setup.compiled_task.notes)
         if compiled.search:
-            self._note(_which_candidate(compiled.search))
+            self._note(f"this is {first_candidate(compiled.search)}")
         if plan.train.restarts > 1:
             self._note(f"this is the first of {plan.train.restarts} restarts")
 
@@ -81,16 +79,3 @@ class Recording:
 
     def _note(self, message: str) -> None:
         self.notes.append(Diagnostic("trace", message, severity="note"))
-
-
-def _which_candidate(space: Search) -> str:
-    """Names the first choices that go together, which are those of the compiled plan."""
-    for choice in probes(space.dimensions):
-        with suppress(SpecError):
-            space.build(choice)
-            break
-    values = described_choice(space, choice)
-    name = values.pop("candidate", None)
-    which = f"the candidate `{name}`" if name else "one candidate of the search"
-    settings = ", ".join(f"{label} {value}" for label, value in values.items())
-    return f"this is {which}, with {settings}" if settings else f"this is {which}"

@@ -92,7 +92,7 @@ class Ranking:
     candidates: tuple[Candidate, ...]
     keep: str = "best"
     prefer: str | None = None
-    spec: str | None = None  # gives the same model with no search; None if no one candidate does
+    spec: str | None = None  # gives the same model; None for a blend of several that a spec states
 
     @property
     def chosen(self) -> list[Candidate]:

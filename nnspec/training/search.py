@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Iterable, Iterator, Mapping, Sequence
+from contextlib import suppress
 from dataclasses import replace
 from itertools import islice
 from threading import Lock
@@ -11,7 +12,7 @@ import numpy as np
 
 from nnspec.arrays import Floats
 from nnspec.compiler import Search
-from nnspec.compiler.search import Choice
+from nnspec.compiler.search import Choice, probes
 from nnspec.dataset import Partition
 from nnspec.diagnostics import Diagnostic, SpecError
 from nnspec.extras import Silence, require
@@ -190,6 +191,19 @@ def described_choice(space: Search, choice: Choice) -> dict[str, str]:
         for index, (dimension, value) in enumerate(zip(space.dimensions, choice, strict=True))
         if space.active(choice, index)
     }
+
+
+def first_candidate(space: Search) -> str:
+    """Names the first choices that go together, which are those of the compiled plan."""
+    for choice in probes(space.dimensions):
+        with suppress(SpecError):
+            space.build(choice)
+            break
+    values = described_choice(space, choice)
+    name = values.pop("candidate", None)
+    which = f"the candidate `{name}`" if name else "one candidate of the search"
+    settings = ", ".join(f"{label} {value}" for label, value in values.items())
+    return f"{which}, with {settings}" if settings else which
 
 
 class Sampler:
