@@ -2,8 +2,9 @@
 
 import re
 from collections import Counter
-from collections.abc import Collection, Iterable, Mapping
+from collections.abc import Callable, Collection, Iterable, Mapping
 from dataclasses import dataclass, replace
+from functools import partial
 from itertools import chain
 from pathlib import Path
 from typing import Self
@@ -14,7 +15,8 @@ from nnspec.compiler.context import NO_EFFECT, Context, Memo, need
 from nnspec.compiler.data import read_data
 from nnspec.compiler.dry_run import Fitted, dry_run
 from nnspec.compiler.planner import Draft
-from nnspec.compiler.recipe.expansion import wants_recipe, with_recipe
+from nnspec.compiler.recipe.expansion import find_recipe, wants_recipe, with_recipe
+from nnspec.compiler.recipe.portfolio import Recipe
 from nnspec.compiler.search import Choice, Dimension, Search
 from nnspec.compiler.search_block import StatedSearch, check_search, read_search
 from nnspec.compiler.settings import repeated
@@ -53,6 +55,9 @@ class Compiled:
     files: tuple[Path, ...]  # that the spec reads
     columns: tuple[str, ...]  # all those of its data
     candidates: Mapping[str, tuple[Plan, Fitted]]  # the named ones, each with its first choices
+    recipe: Recipe | None  # that filled in the spec
+    # Compiles the spec again with another recipe, or none. Only for a spec that wants one.
+    with_recipe: Callable[[Recipe | None], "Compiled"] | None
 
     @property
     def searches_by_recipe(self) -> bool:
@@ -82,11 +87,14 @@ def compile_spec(
     table = data if data is None or isinstance(data, Table) else table_from(data)
     spec = parse(text, name)
     compiler = _Compiler(spec, Path(folder), registry, table, seed, memo or Memo())
+    return _compile(text, compiler, compiler.find_recipe() if wants_recipe(spec) else None)
+
+
+def _compile(text: str, given: "_Compiler", recipe: Recipe | None) -> Compiled:
+    compiler = given.with_recipe(recipe) if recipe else given
+    spec, registry = compiler.spec, compiler.registry
     top = compiler.context(spec)
-    _check_statements(top, spec.statements)
-    if wants_recipe(spec):
-        compiler = compiler.with_recipe()
-        spec = top.spec = compiler.spec
+    _check_statements(top, given.spec.statements)
     candidates.check_candidates(top)
     found = tuple(search.find_dimensions(spec))
     dimensions = tuple(compiler.settle(found, index) for index in range(len(found)))
@@ -112,12 +120,14 @@ def compile_spec(
         search=space if dimensions else None,
         diagnostics=(*registry.diagnostics, *diagnostics),
         text=text,
-        name=name,
-        folder=Path(folder),
+        name=spec.name,
+        folder=compiler.folder,
         registry=registry,
         files=tuple(dict.fromkeys(x for each in attempts.values() for x in each.context.files)),
         columns=need(first.context.columns).table.names,
         candidates=_named(names, sound),
+        recipe=recipe,
+        with_recipe=partial(_compile, text, given) if wants_recipe(given.spec) else None,
     )
 
 
@@ -151,11 +161,13 @@ class _Compiler:
     samples: Samples | None = None
     has_recipe: bool = False
 
-    def with_recipe(self) -> Self:
+    def find_recipe(self) -> Recipe:
         dimensions = search.find_dimensions(self.spec)
         first = search.choose(self.spec, dimensions, search.lowest(dimensions))
-        spec = with_recipe(self.spec, self.context(first), self.table, bool(dimensions))
-        return replace(self, spec=spec, has_recipe=True)
+        return find_recipe(self.context(first), self.table, bool(dimensions))
+
+    def with_recipe(self, recipe: Recipe) -> Self:
+        return replace(self, spec=with_recipe(self.spec, recipe), has_recipe=True)
 
     def context(self, spec: Spec) -> Context:
         return Context(spec, self.registry, self.folder, self.memo, None, self.others, self.samples)

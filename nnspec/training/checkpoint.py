@@ -1,7 +1,8 @@
 """Progress on disk. The format is described in docs/searching.md.
 
 A checkpoint holds the state of every epoch loop that has begun. Resuming goes through the whole
-procedure again, which is deterministic, and each loop takes up where it stood.
+procedure again, which is deterministic, and each loop takes up where it stood. It also holds the
+recipe that filled in the spec, since another release or machine may choose another.
 """
 
 import hashlib
@@ -18,13 +19,16 @@ import numpy as np
 
 from nnspec import plan_json
 from nnspec.arrays import Array
-from nnspec.compiler import Dimension, Search
+from nnspec.compiler import Compiled, Dimension, Recipe, Search
 from nnspec.compiler.search import probes
 from nnspec.dataset import Dataset, files_of
 from nnspec.dataset.repeats import comparable
 from nnspec.diagnostics import Diagnostic, Span, SpecError, error
 from nnspec.engines import EpochLoop
 from nnspec.files import write_file
+from nnspec.language.parser import parse
+from nnspec.language.printer import spec_text
+from nnspec.language.tree import Spec
 from nnspec.plan import Plan
 from nnspec.sealed import DamagedFile, ForeignFile, NewerFile, seal, unseal
 from nnspec.training import checkpoint_version1 as version1
@@ -35,28 +39,38 @@ KEY = "nnspec-checkpoint"
 PERIOD_SECONDS = 2.0
 PATIENCE = 20  # a large checkpoint waits this many times as long as it took to write
 
+_MALFORMED = (AttributeError, KeyError, TypeError, ValueError, RecursionError)
+_ANOTHER_SPEC = "is a checkpoint of another spec or seed"
 _DIFFERENCES = {
     "search": "another search",
     "plugins": "other plugin files",
     "engine": "another engine",
 }
 _PLAIN_SEARCH: dict[str, Any] = {"by": None, "keep": "best", "prefer": None, "names": []}
+_KEEPS_RECIPE = Diagnostic(
+    "held-recipe",
+    "the run keeps the networks that it began with",
+    help="with this release and these cores, a fresh run would train others",
+    severity="note",
+)
 
 
 class Checkpoint:
     """Reads the file if there is one, and refuses one that belongs to other training."""
 
-    def __init__(self, path: Path, workspace: Workspace, plan: Plan, space: Search | None) -> None:
+    def __init__(self, path: Path, workspace: Workspace, compiled: Compiled) -> None:
         self.path = path
-        self.plan, self.space = plan, space  # to train by; those of the release that began it
+        self.compiled = compiled  # with the recipe that the run began with
+        self.plan, self.space = plan, space = compiled.plan, compiled.search  # and its defaults
         self.notes: list[Diagnostic] = []
         self._begun, self._workspace = VERSION, workspace
         self._identity = {
             "data": _digest(_contents(workspace.dataset), _encoder_files(workspace, plan)),
-            "search": space and [space.trials, *map(_dimension, space.dimensions)],
+            "search": _outline(space),
             "plugins": _digest(file.source for file in workspace.registry.files),
             "engine": workspace.engine,
         }
+        self._spec = spec_text(_stated(compiled.text)) if compiled.with_recipe else None
         self._loops: dict[str, dict[str, Array]] = {}
         if path.is_file() and path.stat().st_size:
             self._read()
@@ -94,7 +108,9 @@ class Checkpoint:
         }
         plan = plan_json.to_json(_trained_part(self.plan))
         record = {"version": VERSION, "begun": self._begun, "plan": plan, **self._identity}
-        write_file(self.path, seal(KEY, record | {"candidates": self._candidates}, arrays))
+        recipe = _recipe_record(self.compiled.recipe) if self.compiled.recipe else None
+        more = {"candidates": self._candidates, "spec": self._spec, "recipe": recipe}
+        write_file(self.path, seal(KEY, {**record, **more}, arrays))
 
     def _read(self) -> None:
         try:
@@ -110,7 +126,7 @@ class Checkpoint:
             raise self._refusal(f"cannot be read: {fault.strerror or fault}".lower()) from None
         except NewerFile:
             raise self._refusal("was written by a newer nnspec") from None
-        except (ForeignFile, DamagedFile, KeyError, TypeError, ValueError, RecursionError):
+        except (ForeignFile, DamagedFile, *_MALFORMED):
             raise self._refusal("is not a checkpoint, or is damaged") from None
         for name, array in arrays.items():
             loop, _, key = name.partition("|")
@@ -131,22 +147,46 @@ class Checkpoint:
         held, self._begun = plan_json.from_json(record["plan"]), record.get("begun", 1)
         if self._begun == 1:
             held = version1.with_new_options(held, self._workspace.registry)
-            plan, self.plan = self.plan, version1.with_first_defaults(self.plan, held)
+        self._take_recipe(record, held)
+        if self._begun == 1:
+            plan, self.plan = self.plan, version1.with_first_defaults(self.plan)
             self.space = self.space and version1.search_with_first_defaults(self.space, held)
             if self.plan != plan:
                 self.notes.append(version1.KEEPS_DEFAULTS)
         if held != plan_json.from_json(plan_json.to_json(_trained_part(self.plan))):
-            raise self._refusal("is a checkpoint of another spec or seed")
+            raise self._refusal(_ANOTHER_SPEC)
         for name, difference in _DIFFERENCES.items():
             if record[name] != self._identity[name]:
                 raise self._refusal(f"is a checkpoint of a run with {difference}")
         if self.space:
             self._check_candidates(record, self.space)
 
+    def _take_recipe(self, record: Mapping[str, Any], held: Plan) -> None:
+        """Compiles the spec again with the recipe that it began with, if that was another."""
+        own = self.compiled
+        if own.with_recipe is None:
+            return
+        if "spec" not in record:
+            recipe = version1.recipe_of(held, own)
+        elif record["spec"] and _stated(record["spec"]) == _stated(own.text):
+            recipe = record["recipe"] and _recipe(record["recipe"])
+        else:
+            return
+        if recipe == own.recipe:
+            return
+        try:
+            self.compiled = own.with_recipe(recipe)
+        except SpecError:
+            raise self._refusal(_ANOTHER_SPEC) from None
+        self.plan, self.space = self.compiled.plan, self.compiled.search
+        self._identity["search"] = _outline(self.space)
+        self.notes.append(_KEEPS_RECIPE)
+
     def _check_candidates(self, record: Mapping[str, Any], space: Search) -> None:
         own = _candidates(self._workspace, self.plan, space)
         held = record.get("candidates")  # the earliest searches recorded only their first plan
-        if (held["search"] if held else _PLAIN_SEARCH) != own["search"]:
+        plain = _PLAIN_SEARCH | {"by": version1.ranking(self.plan) if self._begun == 1 else None}
+        if (held["search"] if held else plain) != own["search"]:
             raise self._refusal("is a checkpoint of a run with another search")
         if held and (held["files"] != own["files"] or not _same_plans(record, self.plan, own)):
             raise self._refusal("is a checkpoint of a run with other candidates")
@@ -187,6 +227,27 @@ def _same_plans(record: Mapping[str, Any], first: Plan, own: Mapping[str, Any]) 
         or plan_json.from_json(record["plan"] | theirs) == plan_json.from_json(base | ours)
         for theirs, ours in zip(held, own["plans"], strict=True)
     )
+
+
+def _stated(text: str) -> Spec:
+    """What a spec itself says about training, however it is laid out."""
+    spec = parse(text, "<checkpoint>")
+    statements = tuple(each for each in spec.statements if each.keyword.key != "expect")
+    return replace(spec, statements=statements, opening_comment="")
+
+
+def _recipe_record(recipe: Recipe) -> dict[str, Any]:
+    """The candidates are a list, since their order counts."""
+    candidates = list(recipe.candidates.items())
+    return {"shared": recipe.shared, "candidates": candidates, "time_shares": recipe.time_shares}
+
+
+def _recipe(record: Mapping[str, Any]) -> Recipe:
+    return Recipe(record["shared"], dict(record["candidates"]), dict(record["time_shares"]))
+
+
+def _outline(space: Search | None) -> list[object] | None:
+    return [space.trials, *map(_dimension, space.dimensions)] if space else None
 
 
 def _dimension(each: Dimension) -> list[object]:

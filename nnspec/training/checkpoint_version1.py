@@ -1,4 +1,4 @@
-"""Resuming a checkpoint of version 1: its checksum, its digest of the data, and its defaults.
+"""Resuming a checkpoint of version 1: its checksum, digest of the data, defaults and recipe.
 
 A run that was begun in version 1 finishes with the defaults that it began with, even after a
 later release has written its checkpoint again.
@@ -6,7 +6,7 @@ later release has written its checkpoint again.
 
 import json
 import re
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import replace
 from typing import Any
 
@@ -14,7 +14,8 @@ import numpy as np
 
 from nnspec import plan_json
 from nnspec.arrays import Array
-from nnspec.compiler import Search
+from nnspec.compiler import Compiled, Recipe, Search
+from nnspec.compiler.writer import SpecWriter
 from nnspec.dataset import Dataset
 from nnspec.diagnostics import Diagnostic
 from nnspec.engines.totals import PARTS
@@ -22,6 +23,7 @@ from nnspec.plan import Call, Part, Plan
 from nnspec.registry import Registry
 from nnspec.table import Column, TextColumn
 from nnspec.table.column import NumeralColumn
+from nnspec.training.ranking import fit_score
 
 KEEPS_DEFAULTS = Diagnostic(
     "old-checkpoint",
@@ -29,6 +31,10 @@ KEEPS_DEFAULTS = Diagnostic(
     help="they let repeated rows fall on both sides of a split; a fresh run does not",
     severity="note",
 )
+# How a plan of its recipe is told from one written by hand, and which settings that recipe chose.
+_RECIPE_SHAPE = [(64, "mish"), (64, "mish"), (None, None)]
+_RECIPE_LAYER = ("init", "init biases", "pace", "pace biases")
+_RECIPE_TRAIN = ("loss", "optimiser", "pace", "schedule", "batch", "restarts", "keep", "calibrate")
 
 
 def checksummed(arrays: Mapping[str, Array]) -> list[Any]:
@@ -77,21 +83,54 @@ def with_new_options(held: Plan, registry: Registry) -> Plan:
     return plan_json.from_json(plan_json.to_json(filled))  # in which tuples are lists
 
 
-def with_first_defaults(plan: Plan, held: Plan) -> Plan:
-    """Takes from a plan of version 1 what the spec leaves to a default that has since changed."""
+def recipe_of(held: Plan, compiled: Compiled) -> Recipe | None:
+    """Reads the recipe off a plan that was stored without it. The spec's own lines still win."""
+    defaults, writer = compiled.plan.defaults, SpecWriter(held)
+    if "stop" not in defaults:
+        return None  # a spec with a `stop` had none
+    shape = [(layer.size, layer.function and layer.function.name) for layer in held.layers]
+    if shape != _RECIPE_SHAPE or "train.budget" not in defaults:
+        return compiled.recipe  # another spec began it
+    open_to_it = (x for x in held.inputs if f"encode.{x.columns[0]}" in defaults)
+    numbers = [x.encoders for x in open_to_it if x.kind == "number"]
+    encoders = f"numbers: {', '.join(map(writer.call, numbers[0]))}" if numbers else ""
+    lines = [*map(writer.layer_line, range(len(held.layers) - 1)), "output from all"]
+    layers = (
+        f"{line} {_block(writer.layer_settings(layer), _RECIPE_LAYER)}"
+        for line, layer in zip(lines, held.layers, strict=True)
+    )
+    losses = [writer.call(x.loss) for x in held.targets if x.loss.name == "cross_entropy"]
+    train = writer.train() | {"loss": next(iter(losses), "cross_entropy")}
+    train |= {"keep": "average", "calibrate": "temperature"}  # which a first choice may not show
+    statements = f"""
+        encode {{ {encoders} }}
+        split {_block(writer.split(), ["validation", "test"])}
+        network {{ {"; ".join(layers)} }}
+        train {_block(train, _RECIPE_TRAIN)}
+        stop when {held.stop.text}
+    """
+    return Recipe(statements, {"lone": ""}, {})
+
+
+def _block(settings: Mapping[str, str], names: Sequence[str]) -> str:
+    return f"{{ {'; '.join(f'{name} {settings[name]}' for name in names if name in settings)} }}"
+
+
+def with_first_defaults(plan: Plan) -> Plan:
+    """Deals repeated rows as version 1 did, unless the spec says how."""
     if "split.repeats" in plan.defaults:
-        plan = replace(plan, split=replace(plan.split, repeats="independent"))
-    if "recipe" in plan.defaults and "train.batch" not in plan.defaults:
-        plan = replace(plan, stop=held.stop)  # the epochs took no account of a stated batch
-    if "recipe" in plan.defaults and "train.loss" in plan.defaults and not plan.split.validation:
-        losses = {target.name: target.loss for target in held.targets}  # `validation 0.0` smoothed
-        targets = (replace(each, loss=losses.get(each.name, each.loss)) for each in plan.targets)
-        plan = replace(plan, targets=tuple(targets))
+        return replace(plan, split=replace(plan.split, repeats="independent"))
     return plan
 
 
+def ranking(plan: Plan) -> str:
+    """The score by which it ranked a search's candidates."""
+    return fit_score({target.kind for target in plan.targets})
+
+
 def search_with_first_defaults(space: Search, held: Plan) -> Search:
-    return replace(space, build=lambda choice: with_first_defaults(space.build(choice), held))
+    by = space.by or ranking(held)
+    return replace(space, by=by, build=lambda choice: with_first_defaults(space.build(choice)))
 
 
 def completed(snapshot: dict[str, Array]) -> dict[str, Array]:

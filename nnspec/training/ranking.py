@@ -9,7 +9,7 @@ from nnspec.compiler.search import probes
 from nnspec.dataset import fit_encoding
 from nnspec.diagnostics import SpecError
 from nnspec.encoding import Threshold, Winner
-from nnspec.plan import Plan
+from nnspec.plan import Kind, Plan
 from nnspec.training.scoring import Tree
 
 _HIGHER_IS_BETTER = ("accuracy", "auc", "r2", "accuracy and r2")
@@ -27,6 +27,11 @@ def ranking_score(space: Search, compiled: Compiled) -> str:
     meanings = {repr([x.train.balance, *((t.loss, t.encoder) for t in x.targets)]) for x in plans}
     if "number" in kinds and len(meanings) == 1:
         return "loss"
+    return fit_score(kinds)
+
+
+def fit_score(kinds: set[Kind]) -> str:
+    """The score that targets of these kinds have, whatever their loss."""
     return " and ".join(sorted("accuracy" if kind == "category" else "r2" for kind in kinds))
 
 

@@ -59,9 +59,9 @@ class Training:
         readable: bool,
     ) -> None:
         """Starts training. `label` completes its result; `weights` needs it to be `readable`."""
-        plan, space = compiled.plan, compiled.search
-        saved = Checkpoint(checkpoint, workspace, plan, space) if checkpoint else None
-        networks = total_networks(plan, space, compiled.registry)
+        saved = Checkpoint(checkpoint, workspace, compiled) if checkpoint else None
+        compiled = saved.compiled if saved else compiled
+        networks = total_networks(compiled.plan, compiled.search, compiled.registry)
         self._held, remote = ExitStack(), None
         if cluster is not None:
             require("distributed", "cluster", "training on a cluster")

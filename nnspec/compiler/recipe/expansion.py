@@ -7,7 +7,7 @@ from nnspec.compiler.context import RECIPE, Context, is_stated
 from nnspec.compiler.overlay import overlay
 from nnspec.compiler.planner import ColumnDraft
 from nnspec.compiler.recipe.facts import RecipeFacts, find_facts
-from nnspec.compiler.recipe.portfolio import recipe
+from nnspec.compiler.recipe.portfolio import Recipe, recipe
 from nnspec.compiler.settings import setting_name
 from nnspec.compiler.values import is_word
 from nnspec.language.parser import parse
@@ -22,18 +22,22 @@ def wants_recipe(spec: Spec) -> bool:
     return not (has_layer or has_optimiser or spec.first("candidate"))
 
 
-def with_recipe(spec: Spec, scratch: Context, given: Table | None, searches: bool) -> Spec:
-    """The spec, and each line of the recipe that it does not replace.
+def find_recipe(scratch: Context, given: Table | None, searches: bool) -> Recipe:
+    """The recipe for a spec with its first choices.
 
-    `scratch` has its first choices. Any error there is found again when the whole is compiled.
+    Any error in `scratch` is found again when the whole is compiled.
     """
     facts = scratch.attempt(find_facts, ColumnDraft(scratch, given)) or RecipeFacts()
-    found = recipe(replace(facts, is_single=facts.is_single or searches))
+    return recipe(replace(facts, is_single=facts.is_single or searches))
+
+
+def with_recipe(spec: Spec, found: Recipe) -> Spec:
+    """The spec, and each line of the recipe that it does not replace."""
     cap = spec.first("stop")
     own = [each for each in spec.statements if each is not cap]
     statements = overlay(own, _parsed(found.shared))
     blocks = {
-        name: [_capped(each, cap, found.time_shares[name]) for each in _parsed(text)]
+        name: [_capped(each, cap, found.time_shares.get(name, 1)) for each in _parsed(text)]
         for name, text in found.candidates.items()
     }
     if len(blocks) == 1:
