@@ -15,10 +15,12 @@ import numpy as np
 from nnspec import plan_json
 from nnspec.arrays import Array
 from nnspec.compiler import Compiled, Recipe, Search
+from nnspec.compiler.settings import setting_name
 from nnspec.compiler.writer import SpecWriter
 from nnspec.dataset import Dataset
 from nnspec.diagnostics import Diagnostic
 from nnspec.engines.totals import PARTS
+from nnspec.language.parser import parse
 from nnspec.plan import Call, Part, Plan
 from nnspec.registry import Registry
 from nnspec.table import Column, TextColumn
@@ -86,10 +88,13 @@ def with_new_options(held: Plan, registry: Registry) -> Plan:
 def recipe_of(held: Plan, compiled: Compiled) -> Recipe | None:
     """Reads the recipe off a plan that was stored without it. The spec's own lines still win."""
     defaults, writer = compiled.plan.defaults, SpecWriter(held)
-    if "stop" not in defaults:
+    spec = parse(compiled.text, compiled.name)
+    if "budget" in map(setting_name, spec.block("train")):
+        return compiled.recipe  # another spec began it, as there was no such setting
+    if spec.first("stop"):
         return None  # a spec with a `stop` had none
     shape = [(layer.size, layer.function and layer.function.name) for layer in held.layers]
-    if shape != _RECIPE_SHAPE or "train.budget" not in defaults:
+    if shape != _RECIPE_SHAPE:
         return compiled.recipe  # another spec began it
     open_to_it = (x for x in held.inputs if f"encode.{x.columns[0]}" in defaults)
     numbers = [x.encoders for x in open_to_it if x.kind == "number"]

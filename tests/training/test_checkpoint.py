@@ -10,6 +10,8 @@ from safetensors.numpy import load_file
 
 import nnspec
 from nnspec.api import Interrupted
+from nnspec.compiler.recipe import facts, portfolio
+from nnspec.compiler.recipe.designs import Descent
 from nnspec.engines import EpochLoop
 from nnspec.sealed import seal, unseal
 from nnspec.training.checkpoint import KEY, VERSION
@@ -21,6 +23,10 @@ FIXTURES = Path(__file__).parent / "fixtures"
 
 def comparable(result):
     return repr(result.to_json(weights=True) | {"seconds": None, "diagnostics": None})
+
+
+def codes(result):
+    return {each.code for each in result.diagnostics}
 
 
 @pytest.fixture
@@ -221,28 +227,79 @@ def test_a_version_1_checkpoint_keeps_its_split_of_repeated_rows(tmp_path, halti
     # As version 1 finished without a pause.
     assert resumed.rows["test"].tolist() == [0, 1, 3, 12, 21, 23]
     assert resumed.scores["test"]["log_loss"] == pytest.approx(0.7219346964, rel=1e-6)
-    assert "old-checkpoint" in [each.code for each in resumed.diagnostics]
+    assert "old-checkpoint" in codes(resumed)
     assert len(set(nnspec.run(spec).rows["test"] % 15)) == 3
     stated = spec.read_text().replace("test 20%", "test 20%; by stratified(repeats = together)")
     with pytest.raises(nnspec.SpecError, match="another spec"):
         nnspec.compile(stated, data_dir=FIXTURES).run(checkpoint=saved)
 
 
-def test_only_version_1_keeps_the_recipe_that_it_began_with(compile_text, blobs, tmp_path):
-    saved = tmp_path / "saved"
-    spec = "predict y as class; split { validation 0.0 }; train { batch full; restarts 1 }"
-    program = compile_text(spec, data={"x": blobs["x"], "y": blobs["x"] > 0})
-    earlier = program.compiled.to_spec().replace("epoch >= 600", "epoch >= 7")
-    earlier = earlier.replace("smoothing = 0", "smoothing = 0.05")
-    earlier = earlier.replace("together", "independent")
-    began = compile_text(earlier, data=program.compiled.dataset.table).run(checkpoint=saved)
-    with pytest.raises(nnspec.SpecError, match="another spec"):
-        program.run(checkpoint=saved)
-    record, arrays = unseal(saved, KEY, VERSION)
-    del record["checksum"]
-    saved.write_bytes(seal(KEY, record | {"begun": 1}, arrays))
-    resumed = program.run(checkpoint=saved)
-    assert (resumed.stopped.epoch, resumed.scores) == (7, began.scores)
+@pytest.mark.parametrize(
+    ("name", "networks", "stop", "part", "score", "value", "tolerance"),
+    [  # As version 1 finished without a pause. Single precision varies with the processor.
+        ("two_lines", 10, "epoch >= 150", "test", "log_loss", 0.5380109, 0.02),
+        ("own_lines", 2, "epoch >= 150", "test", "rmse", 0.8946979, 1e-4),
+        ("stop_alone", 1, "epoch >= 30", "train", "log_loss", 0.7170674, 1e-4),
+    ],
+)
+def test_a_version_1_checkpoint_finishes_under_the_plan_that_it_holds(
+    tmp_path, halting, name, networks, stop, part, score, value, tolerance
+):
+    spec, saved = FIXTURES / f"{name}.nn", shutil.copy(FIXTURES / f"{name}.checkpoint", tmp_path)
+    halting.after = 3
+    with pytest.raises(Interrupted):  # which writes it anew, in today's version
+        nnspec.run(spec, checkpoint=saved, jobs=1, watch=True)
+    resumed = nnspec.run(spec, checkpoint=saved)
+    assert {"held-recipe", "resumed"} <= codes(resumed)
+    assert (len(resumed.runs), resumed.plan.stop.text) == (networks, stop)
+    assert resumed.scores[part][score] == pytest.approx(value, rel=tolerance)
+
+
+@pytest.mark.parametrize(
+    ("name", "old", "new"),
+    [
+        ("two_lines", "kind", "kind; train { batch 7 }"),
+        ("two_lines", "kind", "kind; train { budget 9 }"),
+        ("two_lines", "kind", "kind; train { seed 1 }"),
+        ("two_lines", "kind", "kind; stop when epoch >= 150"),
+        ("two_lines", "kind", "kind; network { hidden 64 mish; hidden 64 mish }"),
+        ("own_lines", "minmax", "standard"),
+        ("own_lines", "32, 8", "32, 9"),
+        ("stop_alone", "30", "31"),
+        ("stop_alone", "30", "30; train { budget 9 }"),
+        ("stop_alone", "stop when epoch >= 30", ""),
+    ],
+)
+def test_a_version_1_checkpoint_of_the_recipe_refuses_another_spec(tmp_path, name, old, new):
+    text = (FIXTURES / f"{name}.nn").read_text().replace(old, new)
+    saved = shutil.copy(FIXTURES / f"{name}.checkpoint", tmp_path)
+    with pytest.raises(nnspec.SpecError, match=r"another (spec|search)"):
+        nnspec.compile(text, data_dir=FIXTURES).run(checkpoint=saved)
+
+
+@pytest.mark.parametrize("change", ["cores", "constants"])
+def test_a_checkpoint_keeps_its_recipe(compile_text, blobs, tmp_path, halting, monkeypatch, change):
+    spec = "predict kind; train { budget 5; restarts 2 }; stop when epoch >= 2"
+    options = {"engine": "numpy", "jobs": 1, "watch": True, "checkpoint": tmp_path / "saved"}
+    monkeypatch.setattr(facts, "available_cores", lambda: 1)
+    begun = compile_text(spec, data=blobs)
+    whole = begun.run(**options | {"checkpoint": None})
+    halting.calls, halting.after = 0, halting.calls // 2
+    with pytest.raises(Interrupted):
+        begun.run(**options)
+    if change == "cores":
+        monkeypatch.setattr(facts, "available_cores", lambda: 16)
+    else:
+        monkeypatch.setattr(portfolio, "FOR_CLASSES", {Descent("other", (3,)): 0})
+    for other in ("budget 6", "budget 5; batch 9", "budget 5; seed 1"):
+        with pytest.raises(nnspec.SpecError, match="is a checkpoint of"):
+            compile_text(spec.replace("budget 5", other), data=blobs).run(**options)
+    later = compile_text("# A remark.\n" + spec.replace("; ", "\n\n"), data=blobs)
+    assert later.compiled.to_spec() != begun.compiled.to_spec()
+    resumed = later.run(**options)
+    assert {"held-recipe", "resumed"} <= codes(resumed)
+    assert (resumed.scores, resumed.search.spec) == (whole.scores, whole.search.spec)
+    assert "held-recipe" not in codes(begun.run(**options))
 
 
 NAMED = """predict kind; split { validation 20% }; stop when epoch >= 2
@@ -267,7 +324,7 @@ def test_a_change_to_any_candidate_or_to_the_search_is_refused(compile_text, blo
             with pytest.raises(nnspec.SpecError, match=cause):
                 run(NAMED.replace(*pair))
     reworded = NAMED.replace("batch 8", "batch 8; seed 0") + "; expect train.loss < 9"
-    assert "resumed" in [each.code for each in run(reworded).diagnostics]
+    assert "resumed" in codes(run(reworded))
 
 
 def test_a_search_resumes_from_a_record_of_its_first_plan_alone(compile_text, blobs, tmp_path):
@@ -284,5 +341,5 @@ def test_a_search_resumes_from_a_record_of_its_first_plan_alone(compile_text, bl
     with pytest.raises(nnspec.SpecError, match="another search"):
         run(f"{CHOSEN}; search {{ keep best; by validation.auc }}")
     resumed = run(CHOSEN)
-    assert "resumed" in [each.code for each in resumed.diagnostics]
+    assert "resumed" in codes(resumed)
     assert comparable(resumed) == comparable(whole)
