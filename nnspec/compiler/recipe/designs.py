@@ -13,6 +13,7 @@ MOST_CELLS = 150_000_000  # of the encoded table, at four bytes each
 LEAST_AVERAGED_STEPS = 400  # with fewer, the starting weights would linger in the mean
 MOST_SMOOTH_WEIGHTS, MOST_LINEAR_WEIGHTS = 140, 1000
 PERIODIC_UNITS = 4  # for each number
+NEARLY_EXACT, EXACT_LENGTH = 0.99, 3  # an R², and the multiple of its epochs that such a fit gets
 
 # Nanoseconds on one core, fitted to the times of many networks on many tables.
 EXAMPLE = 130.0
@@ -125,7 +126,10 @@ class Descent:
 
 @dataclass(frozen=True)
 class LeastSquares:
-    """A small network that Levenberg-Marquardt fits to numbers, or with no `width` a linear one."""
+    """A small network that Levenberg-Marquardt fits to numbers, or with no `width` a linear one.
+
+    The network has MacKay's weight penalty, which keeps it smooth between and beyond the rows.
+    """
 
     name: str
     width: int = 0  # the most
@@ -144,14 +148,19 @@ class LeastSquares:
         return 1e-9 * (WHOLE_STEP + example * facts.rows)
 
     def statements(self, facts: RecipeFacts, epochs: int, validates: bool) -> str:
-        width = self._width(facts)
-        network = f"hidden {width} tanh; init nguyen_widrow" if width else "output { init zeros }"
-        patience = "or patience(30)" if width and validates else ""
+        network, train = "output { init zeros }", "optimiser levenberg_marquardt; restore last"
+        stop = f"epoch >= {epochs}"
+        if width := self._width(facts):
+            network = f"hidden {width} tanh; init nguyen_widrow"
+            train = f"optimiser bayesian; restore {'last' if facts.is_tiny else 'best'}"
+            usual = f"({stop} or patience(30))" if validates else stop
+            # A fit that is nearly exact gains digits for long, and after long pauses.
+            stop = f"epoch >= {EXACT_LENGTH * epochs} or train.r2 < {NEARLY_EXACT} and {usual}"
         return f"""
             encode {{ numbers: standard }}
             network {{ {network} }}
-            train {{ optimiser levenberg_marquardt }}
-            stop when epoch >= {epochs} {patience}
+            train {{ {train} }}
+            stop when {stop}
         """
 
     def _width(self, facts: RecipeFacts) -> int:

@@ -18,6 +18,8 @@ from nnspec.lowering import epoch_bound
 from nnspec.plan import Comparison, Condition
 from nnspec.resources import available_cores
 
+FEWEST_TO_VALIDATE = 20
+
 # The settings that an optimiser of whole steps can obey as well as any other.
 _FOR_ANY_OPTIMISER = {"balance", "budget", "keep", "precision", "restarts", "restore", "seed"}
 
@@ -48,6 +50,11 @@ class RecipeFacts:
     cores: int = 1  # which matter only where it states a time
     allows_whole_steps: bool = False  # it predicts numbers, and states nothing that needs batches
     is_single: bool = False  # it searches, or keeps its restarts, in a way that rules out a blend
+
+    @property
+    def is_tiny(self) -> bool:
+        """Whether it has too few rows for some of them to choose an epoch."""
+        return self.rows < FEWEST_TO_VALIDATE
 
 
 def find_facts(draft: ColumnDraft) -> RecipeFacts:

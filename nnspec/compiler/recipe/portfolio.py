@@ -10,7 +10,6 @@ from nnspec.compiler.recipe.designs import LINEAR, LONE, MANY_ROWS, SOME_ROWS, D
 from nnspec.compiler.recipe.facts import RecipeFacts
 from nnspec.wording import as_column
 
-FEWEST_TO_VALIDATE = 20
 FEWEST_TO_FIT_A_LINE = 6
 LEAST_USUAL_SECONDS, MOST_USUAL_SECONDS = 2.0, 100.0  # of one core, like all the seconds here
 COMPILING_SECONDS = 0.5  # for each candidate
@@ -112,7 +111,7 @@ def _validates(facts: RecipeFacts) -> bool:
     if facts.validates is not None:
         return facts.validates
     is_measured = LINEAR.suits(facts) and 2 * facts.answers > facts.rows >= FEWEST_TO_FIT_A_LINE
-    return is_measured or facts.rows >= (FEW_ROWS if facts.is_typed else FEWEST_TO_VALIDATE)
+    return is_measured or (facts.rows >= FEW_ROWS if facts.is_typed else not facts.is_tiny)
 
 
 def _validation(facts: RecipeFacts, members: int) -> str:
@@ -130,7 +129,7 @@ def _shared(facts: RecipeFacts, chosen: Sequence[Design], members: int, validate
     floors = (f"{as_column(name)}: positive(if_skewed = true)" for name in facts.plain_amounts)
     # A temperature alone cannot sharpen the answers without shifting a rare class's base rate.
     calibration = "platt" if facts.evenness < 0.5 else "temperature"
-    restore = "restore last" if facts.rows < FEWEST_TO_VALIDATE else ""
+    restore = "restore last" if facts.is_tiny else ""
     preference = "prefer linear" if LINEAR in chosen else ""
     return f"""
         encode {{ {"; ".join(floors)} }}
