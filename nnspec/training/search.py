@@ -202,7 +202,8 @@ def first_candidate(space: Search) -> str:
     values = described_choice(space, choice)
     name = values.pop("candidate", None)
     which = f"the candidate `{name}`" if name else "one candidate of the search"
-    settings = ", ".join(f"{label} {value}" for label, value in values.items())
+    owner = f"{name} " if name else ""
+    settings = ", ".join(f"{x.removeprefix(owner)} {value}" for x, value in values.items())
     return f"{which}, with {settings}" if settings else which
 
 

@@ -4,7 +4,7 @@ import pytest
 from jsonschema import validate
 
 from nnspec.diagnostics import Diagnostic, Span
-from nnspec.plan_json import published_schema
+from nnspec.plan_json import from_json, published_schema
 from nnspec.report.diagnostics import render
 
 XOR = 'data table { a b y; 0 0 "[red]"; 0 1 on; 1 0 on; 1 1 "[red]" }\npredict y\n'
@@ -61,6 +61,55 @@ def test_plan_of_a_search_keeps_its_choices(cli, write):
     write("search.nn", XOR + "split { validation 1 }\nnetwork { hidden choose(2, 3) tanh }")
     assert "choose(2, 3)" in cli("plan", "search.nn", "--spec").stdout
     assert "hidden1 size: 2, 3" in cli("plan", "search.nn").stdout
+
+
+@pytest.fixture
+def fruit(write, data_folder):
+    """Writes a spec on the fruit, with these lines after its first two."""
+    write("fruit.csv", (data_folder / "fruit.csv").read_bytes())
+    return lambda lines="": write("fruit.nn", f'data "fruit.csv"\npredict species\n{lines}')
+
+
+def test_the_recipe_is_written_out_with_no_note_and_no_warning(cli, write, fruit):
+    written = cli("plan", fruit(), "--spec")
+    assert "keep blend" in written.stdout and written.stderr == ""
+    assert cli("check", write("full.nn", written.stdout)).output.endswith("full.nn: ok\n")
+
+
+@pytest.mark.parametrize(("keep", "has_winner"), [("best", True), ("blend", False)])
+def test_a_stated_search_is_said_to_stay_unwritten(cli, fruit, keep, has_winner):
+    spec = fruit(f"network {{ hidden choose(2, 3) tanh }}; search {{ keep {keep} }}")
+    note = cli("plan", spec, "--spec").stderr
+    assert "stay unwritten" in note and ("writes out the winner" in note) == has_winner
+
+
+NAMED = """
+    candidate small { network { hidden choose(2, 3) tanh } }
+    candidate large { network { hidden 5 tanh } }
+"""
+
+
+def test_plan_as_json_has_every_named_candidate(cli_json, fruit):
+    plan = cli_json("plan", fruit(NAMED))
+    validate(plan, published_schema())
+    sizes = {name: own["layers"][0]["size"] for name, own in plan["candidates"].items()}
+    assert sizes == {"small": 2, "large": 5}
+    assert from_json(plan) == from_json(plan["candidates"]["small"])
+    assert len(cli_json("plan", fruit())["candidates"]) > 1
+
+
+@pytest.mark.parametrize(
+    ("lines", "option", "note"),
+    [
+        (NAMED, "--ir", "this is the candidate `small`, with hidden1 size 2"),
+        (NAMED, "--assembly", "this is the candidate `small`, with hidden1 size 2"),
+        (NAMED, "--json", "each candidate is shown with its first choices"),
+        ("", "--ir", "this is the candidate `"),
+        ("train { optimiser choose(plain, adam) }", "--json", "search, with optimiser plain"),
+    ],
+)
+def test_plan_says_which_candidate_it_shows(cli, fruit, lines, option, note):
+    assert note in cli("plan", fruit(lines), option).stderr
 
 
 def test_plan_prints_the_generated_code(cli):

@@ -3,6 +3,7 @@
 import numpy as np
 import pytest
 from numpy.testing import assert_allclose, assert_array_equal
+from scipy import stats
 
 import nnspec
 from nnspec.diagnostics import SpecError
@@ -71,6 +72,30 @@ def test_a_stop_condition_reads_the_answers(engine, run_text):
     result = run_text(spec, data={"x": [1.5, 2.5], "y": [10, 30]}, engine=engine)
     assert result.kept.stopped.epoch == 0
     assert result.scores["train"]["mae"] == pytest.approx(15)
+
+
+@pytest.mark.parametrize(
+    ("y", "like"),
+    [
+        (X, "standard"),
+        (np.exp(X / 14), "standard"),
+        (np.exp(X / 10), "positive"),
+        (np.exp(X / 10) - np.e, "positive"),
+        (np.exp(X / 10) - 3, "standard"),
+        (30 - np.exp(X / 10), "standard"),
+        (X * 0 + 2.5, "standard"),
+    ],
+    ids=["even", "slight", "skewed", "from zero", "negative", "to the left", "constant"],
+)
+def test_if_skewed_has_a_floor_only_for_amounts_that_crowd_against_zero(y, like, run_text):
+    assert (like == "positive") == (y.min() >= 0 and y.std() > 0 and stats.skew(y) > 0.5)
+    found, wanted = (
+        run_text(LINE.format(name), data={"x": X, "y": y}, engine="numpy").model
+        for name in ("positive(if_skewed = true)", like)
+    )
+    assert found.encoding.targets[0].decoder == wanted.encoding.targets[0].decoder
+    new = {"x": [-500, 20, 500]}
+    assert_array_equal(found.predict(new), wanted.predict(new))
 
 
 @pytest.mark.parametrize("value", [0, 7.5])

@@ -128,12 +128,22 @@ def test_shares_approach_the_least_squares_mixture():
 def test_the_preferred_gives_way_to_two_standard_errors():
     kept = []
     for seed in range(30):
-        errors = np.random.default_rng(seed).normal(size=(2, 1, 20))
+        errors, noise = np.split(np.random.default_rng(seed).normal(size=(3, 1, 200)), [2])
+        errors = errors / 2.5 + noise  # which no blend removes, so that its gain is small
         mixed = np.tensordot(choose_shares(errors, squared), errors, 1)
         is_clear = stats.ttest_rel(squared(errors[1]), squared(mixed)).statistic > 2
         kept.append(choose_shares(errors, squared, preferred=1)[1] == 1)
         assert kept[-1] != is_clear
     assert 5 < sum(kept) < 25
+
+
+@pytest.mark.parametrize(("gain", "is_kept"), [(0.33, True), (0.34, False)])
+def test_the_preferred_gives_way_to_a_third_of_its_loss(gain, is_kept):
+    """The whole gain is in one row, so it is just one standard error."""
+    errors = np.ones((2, 1, 20))
+    errors[1, 0, 0] = (20 / (1 - gain) - 19) ** 0.5
+    assert stats.ttest_rel(squared(errors[1]), squared(errors[0])).statistic == pytest.approx(1)
+    assert choose_shares(errors, squared, preferred=1).tolist() == [not is_kept, is_kept]
 
 
 def test_a_preferred_candidate_that_is_right_is_the_whole_model(run):

@@ -9,6 +9,7 @@ import pytest
 import nnspec
 from nnspec.api import Interrupted
 from nnspec.training import folds, prepare
+from nnspec.training.scheduler import Scheduler
 
 ENGINES = pytest.mark.parametrize("engine", ["native", "numpy"])
 ENDLESS = "seconds >= 1000"
@@ -112,6 +113,28 @@ def test_networks_come_into_view_in_one_order(compile_text, blobs, blob_spec, jo
     ]
     assert seen == [(name, epoch, done) for done, name in enumerate(names) for epoch in (0, 2)]
     assert status.finished == status.networks == 12
+
+
+def test_a_pause_waits_for_networks_that_are_yet_to_begin(
+    compile_text, blobs, blob_spec, monkeypatch
+):
+    states = []
+
+    def late(scheduler, plan, rows, prepare=Scheduler.prepare):
+        """Holds the second candidate back until the first one stands still."""
+        if scheduler.cores.position == (0, 1):
+            loops = scheduler.pacer._loops.values()
+            with scheduler.cores.changed:
+                assert scheduler.cores.changed.wait_for(
+                    lambda: any(x.is_waiting for x in loops), 60
+                )
+                states.append(scheduler.pacer.status([]).state)
+        return prepare(scheduler, plan, rows)
+
+    monkeypatch.setattr(Scheduler, "prepare", late)
+    program = compile_text(blob_spec(rate="choose(0.1, 1)"), data=blobs)
+    with program.start(engine="numpy", jobs=2, paused=True) as training:
+        assert [*states, training.status.state] == ["running", "paused"]
 
 
 @ENGINES
