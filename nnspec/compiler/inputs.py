@@ -180,6 +180,11 @@ class EncodeBlock:
     selectors: list[Value] = field(default_factory=list)  # such as `numbers`
 
     @property
+    def asked(self) -> set[str]:
+        """The columns that the user names, and so vouches for. The recipe vouches for none."""
+        return {name for name, each in self.named.items() if is_stated(each.line)}
+
+    @property
     def by_character(self) -> bool:
         lines = (*self.named.values(), *self.groups.values())
         return any(line.traits.by_character for line in lines)
@@ -309,7 +314,7 @@ def check_unasked_inputs(
 ) -> None:
     """Refuses the inputs that would mislead, unless the spec asks for them by name."""
     columns = need(context.columns)
-    asked = roles.named | encode.named.keys()
+    asked = roles.named | encode.asked
     if "category" in encode.groups and encode.groups["category"].traits.by_character:
         asked |= {name for name in roles.inputs if columns[name].kind == "category"}
     names = tuple(name for name in roles.inputs if name not in asked)
@@ -331,11 +336,8 @@ def check_targets(
     """Refuses a code for "missing" in a number target, unless `encode` names that target."""
     columns = need(context.columns)
     has_option = context.reader is not None and "missing" in context.reader.arguments
-    key = tuple(
-        (columns.origin(name), name, name in encode.named)
-        for name, kind in kinds.items()
-        if kind == "number"
-    )
+    asked, numbers = encode.asked, (name for name, kind in kinds.items() if kind == "number")
+    key = tuple((columns.origin(name), name, name in asked) for name in numbers)
 
     def check() -> list[Diagnostic]:
         return [
@@ -390,7 +392,8 @@ def check_values(
         context.warn("constant-column", message, dataset.table.span)
     elif data.rows is None:
         context.report(*constants.values())
-    for name in (name for name, _ in key if name not in encode.named):
+    asked = encode.asked
+    for name in (name for name, _ in key if name not in asked):
         context.report(*check_mixture(dataset.table[name]))
 
 

@@ -34,7 +34,8 @@ def _merged(upper: Statement, lower: Statement) -> Statement:
         taken.update(LAYERS)
     kept = tuple(line for line in lower.block if setting_name(line) not in taken)
     encodings = (*upper.encodings, *_other_encodings(upper.encodings, lower.encodings))
-    return replace(upper, block=(*upper.block, *_yielding(kept, taken)), encodings=encodings)
+    shown = upper if is_stated(upper) else lower  # messages point at what the user wrote
+    return replace(shown, block=(*upper.block, *_yielding(kept, taken)), encodings=encodings)
 
 
 def _yielding(lines: tuple[Statement, ...], taken: set[str]) -> tuple[Statement, ...]:

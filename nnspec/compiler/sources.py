@@ -89,7 +89,7 @@ def _source(
     if named and named[0] in names[:index]:
         return [LayerSource("layer", named[0])]
     columns = need(context.columns)
-    if isinstance(value, Word | String) and value.text not in columns.table:
+    if isinstance(value, Word | String) and columns.find(value.text) is None:
         raise SpecError(_unknown_source(value, bool(named), [*names[:index], *need(inputs)]))
     chosen = columns.select(value)
     if outside := sorted(set(chosen) - set(need(inputs))):

@@ -65,7 +65,7 @@ def optimiser_of(context: Context, call: Call | None) -> ChosenOptimiser:
 def read_train(context: Context, block: Settings, trains: bool) -> Train:
     """Reads the settings, as far as the block alone fixes them."""
     call = block.call("optimiser")
-    if call and not trains:
+    if call and not trains and is_stated(block["optimiser"]):
         message = "`stop` ends training before the first epoch, so the optimiser never runs"
         context.warn("untrained", message, block["optimiser"].span)
     if "optimiser" not in block and trains:

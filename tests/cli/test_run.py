@@ -148,7 +148,7 @@ def test_ctrl_c_reports_and_saves_the_best_weights_so_far(write, tmp_path):
         """
         data table { a b y; 0 0 0; 0 1 1; 1 0 1; 1 1 1 }
         predict y
-        train { restarts 3 }
+        train { optimiser adam; restarts 3 }
         stop when seconds >= 1000
     """,
     )

@@ -179,7 +179,7 @@ def test_the_plan_shows_what_is_shared_and_then_each_candidate(compiled):
 @pytest.mark.parametrize(("restarts", "turns"), [(3, [0, 1, 2]), (6, [0, 1, 2, 3, 0, 1]), (1, [3])])
 def test_a_rotating_share_sets_the_turns_whatever_the_restarts(compiled, restarts, turns):
     result = compiled(f"""predict species; stop when epoch >= 1; train {{ restarts {restarts} }}
-        split {{ validation rotating 24%; by sequential }}""")
+        network {{ hidden 2 tanh }}; split {{ validation rotating 24%; by sequential }}""")
     assert compiled(result.to_spec()).plan.split == result.plan.split
     rows = restart_rows(result.dataset, result.plan, result.fitted.rows).values()
     assert [own.validation.tolist() for own in rows] == [

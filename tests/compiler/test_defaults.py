@@ -6,6 +6,7 @@ from nnspec.diagnostics import SpecError
 from nnspec.plan import LayerSource, Part
 
 PLAIN = "; train { optimiser adam }"
+LAYER = "; network { hidden 2 tanh }"
 XOR = "data table { a b y; 0 0 0; 0 1 1; 1 0 1; 1 1 0 }; predict y"
 
 
@@ -90,12 +91,12 @@ def test_an_optimiser_brings_what_it_needs(
 
 
 def test_nothing_is_held_out_of_a_small_table_or_beside_a_stop(plan_of):
-    for plan in (plan_of(XOR + PLAIN), plan_of("predict species; stop when epoch >= 5")):
+    for plan in (plan_of(XOR + PLAIN), plan_of(f"predict species{PLAIN}; stop when epoch >= 5")):
         assert (plan.split.validation, plan.split.test, plan.train.restore) == (None, None, "last")
 
 
 def test_folds_carve_validation_rows_only_for_a_stop_that_reads_them(plan_of):
-    start = "predict species; split { folds 3 }; stop when "
+    start = "predict species" + PLAIN + "; split { folds 3 }; stop when "
     assert plan_of(start + "patience(5)").split.validation == Part(share=0.15)
     assert plan_of(start + "epoch >= 5").split.validation is None
 
@@ -113,11 +114,12 @@ def test_folds_carve_validation_rows_only_for_a_stop_that_reads_them(plan_of):
     ],
 )
 def test_only_an_unbounded_stop_gets_a_limit(plan_of, condition, is_bounded):
-    assert (plan_of(f"predict species; stop when {condition}").epoch_limit is None) == is_bounded
+    plan = plan_of(f"predict species{LAYER}; stop when {condition}")
+    assert (plan.epoch_limit is None) == is_bounded
 
 
 def test_evaluating_needs_no_optimiser(plan_of):
-    assert plan_of(XOR + "; stop when epoch >= 0").train.optimiser is None
+    assert plan_of(XOR + LAYER + "; stop when epoch >= 0").train.optimiser is None
 
 
 def test_sources(plan_of):
@@ -171,7 +173,7 @@ def test_labels_in_a_list_are_compared_as_spelt(plan_of):
 
 def test_a_percentage_for_an_argument_in_percent_is_that_many(plan_of):
     spec = "predict species; split { validation 20% }; stop when generalisation_loss(5%)"
-    assert plan_of(spec).stop.call.arguments["percent"] == 5
+    assert plan_of(spec + PLAIN).stop.call.arguments["percent"] == 5
 
 
 def test_letter_case_and_american_spellings(plan_of):
@@ -216,7 +218,9 @@ def test_the_seed_option_replaces_only_the_training_seed(plan_of):
         ("encode { all: onehot }", True),
         ("network { output softmax }", False),
         ("train { optimizer adam }", False),
-        ("stop when epoch >= 5", False),
+        ("stop when epoch >= 5", True),
+        ("stop when epoch >= 5; train { optimiser adam }", False),
+        ("candidate a {}; candidate b {}", False),
     ],
 )
 def test_who_gets_the_recipe(plan_of, extra, is_recipe):
@@ -257,3 +261,20 @@ def test_an_untraced_formula_gets_a_note(compile_text, write):
     )
     (note,) = compile_text(XOR + "; stop when branchy", plugins=[plugin]).diagnostics
     assert (note.severity, note.code) == ("note", "untraced-formula")
+
+
+def test_a_budget_is_not_among_the_defaults(plan_of):
+    for extra in ("", PLAIN):
+        assert "train.budget" not in plan_of("predict species" + extra).defaults
+
+
+def test_the_recipe_adds_no_error_to_that_of_a_wrong_line(plan_of):
+    with pytest.raises(SpecError, match="must be odd") as caught:
+        plan_of("predict price; inputs colour; encode { colour: window(2) }")
+    assert len(caught.value.diagnostics) == 1
+
+
+def test_the_recipe_reads_no_numbers_where_the_only_one_weights_the_rows(compiled):
+    rows = "".join(f"{'abc'[n % 3]} {1 + n % 7 / 4} {'uv'[n % 5 > 2]};" for n in range(60))
+    result = compiled(f"data table {{ c w y; {rows} }}; predict y; train {{ balance rows(w) }}")
+    assert [encoders(own) for own, _ in result.candidates.values()][:2] == [{"c": ["onehot"]}] * 2

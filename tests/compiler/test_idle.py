@@ -29,6 +29,7 @@ def codes(result):
 
 @pytest.mark.parametrize(("spec", "idle"), IDLE)
 def test_the_plan_is_that_of_the_spec_without_the_idle_settings(compiled, spec, idle):
+    spec += "" if "network" in spec else "; network { hidden auto tanh }"
     stated, bare = (compiled(f"predict price; {STOP}; {spec.replace('@', x)}") for x in (idle, ""))
     assert codes(stated).count("no-effect") == idle.count(";") + 1
     assert stated.plan == bare.plan
@@ -112,3 +113,9 @@ def test_textbook_toys_may_have_more_weights_than_rows(compiled, tmp_path):
         spec = f"data {data}; predict y; network {{ hidden 30 tanh }}; {STOP}"
         assert "few-rows" not in codes(compiled(spec, folder=tmp_path))
     assert "few-rows" in codes(compiled(f"predict species; network {{ hidden 30 tanh }}; {STOP}"))
+
+
+@pytest.mark.parametrize("held_out", ["test 20%", "validation 20%", "folds 3"])
+def test_held_out_rows_show_whether_a_network_learns_by_heart(compiled, held_out):
+    spec = f"predict species; network {{ hidden 30 tanh }}; split {{ {held_out} }}; {STOP}"
+    assert codes(compiled(spec)) == []

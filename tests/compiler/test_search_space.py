@@ -4,7 +4,7 @@ from nnspec.diagnostics import SpecError
 
 
 def test_a_spec_without_choices_has_no_search(compiled):
-    assert compiled("predict species").search is None
+    assert compiled("predict species; network { hidden 2 tanh }").search is None
 
 
 def test_the_grid_holds_every_combination(compiled):

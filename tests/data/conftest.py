@@ -61,7 +61,8 @@ def prepared(compile_text):
     """Compiles a spec for a dictionary of columns, all of whose rows train unless it says more."""
 
     def prepared(data, text="", predict="y"):
-        spec = f"predict {predict}\n{text}\nstop when epoch >= 1"
+        network = "" if "network" in text else "network { hidden auto tanh }"
+        spec = f"predict {predict}\n{text}\nstop when epoch >= 1; {network}"
         return compile_text(spec, data=data).compiled
 
     return prepared

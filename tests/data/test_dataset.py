@@ -33,7 +33,8 @@ def csv(**columns):
 def check(compile_text, write):
     def check(text="", **columns):
         write("data.csv", csv(**columns))
-        return compile_text(f'data "data.csv"\npredict y\n{text}\nstop when epoch >= 1').compiled
+        plain = "network { hidden auto tanh }; stop when epoch >= 1"
+        return compile_text(f'data "data.csv"\npredict y\n{text}\n{plain}').compiled
 
     return check
 

@@ -92,7 +92,8 @@ def test_the_result_names_the_inputs_that_add_up_to_the_target(run_text, terms):
     data |= dict(zip(names, parts, strict=True))
 
     def findings(text):
-        result = run_text(f"predict y; {text}; stop when epoch >= 1", data=data, engine="numpy")
+        plain = "train { optimiser adam }; stop when epoch >= 1"
+        result = run_text(f"predict y; {text}; {plain}", data=data, engine="numpy")
         return [each for each in result.diagnostics if each.code == "sum-of-inputs"]
 
     [warning] = findings("")

@@ -28,7 +28,7 @@ def found(outcome, code):
 @pytest.mark.parametrize("copies", [2, 5])
 def test_repeated_coin_tosses_score_as_coin_tosses(run_text, copies):
     data, _ = tosses(300, copies)
-    result = run_text("predict y; train { restarts 2 }", data=data)
+    result = run_text("predict y; train { restarts 2; keep best }", data=data)
     assert result.scores["test"]["rows"] == 60 * copies
     assert result.scores["test"]["accuracy"] < 0.68
     assert f"{300 * (copies - 1):,} repeats" in found(result, "repeated-rows")[0].message
@@ -71,7 +71,7 @@ def test_no_network_is_validated_on_rows_that_it_learnt(run_text, monkeypatch, t
         return train(self, name, setup, own)
 
     monkeypatch.setattr(Scheduler, "train", spy)
-    run_text(f"predict y; {text}", data=data, engine="numpy")
+    run_text(f"predict y; network {{ hidden 2 tanh }}; {text}", data=data, engine="numpy")
     assert len(groups) >= 3
     assert not any(set(source[each.train]) & set(source[each.validation]) for each in groups)
 
@@ -123,7 +123,8 @@ def test_the_line_in_the_note_deals_each_row_by_itself(compile_text):
 
 def test_few_distinct_rows_still_train_but_make_no_more_folds(run_text, refusal):
     data, _ = tosses(8, 8)
-    assert len(run_text("predict y", data=data).restarts) == 10
+    result = run_text("predict y; train { restarts 10 }; stop when epoch >= 2", data=data)
+    assert len(result.restarts) == 10
     problem = refusal(run_text, "predict y; split { folds 10 }", data=data)
     assert problem.message == "there are 8 distinct rows to divide, and 10 are needed"
 
@@ -170,9 +171,8 @@ def test_given_parts_are_kept_and_their_repeats_are_counted(compile_text, write)
     write("ab.csv", csv(data, np.r_[:40, 30:60]))
 
     def warnings(file, split):
-        program = compile_text(
-            f'data "{file}"; predict y; split {{ {split} }}; stop when epoch >= 1'
-        )
+        plain = "train { optimiser adam }; stop when epoch >= 1"
+        program = compile_text(f'data "{file}"; predict y; split {{ {split} }}; {plain}')
         return [each.message for each in found(program, "seen-rows") if each.severity == "warning"]
 
     counted = ["training rows recur as 10 of the 30 test rows"]
@@ -184,7 +184,7 @@ def test_given_parts_are_kept_and_their_repeats_are_counted(compile_text, write)
 
 def test_the_result_names_a_class_that_was_not_tested(run_text):
     data, _ = tosses(60)
-    text = "predict y; split { test 20% }; stop when epoch >= 1"
+    text = "predict y; split { test 20% }; train { optimiser adam }; stop when epoch >= 1"
     assert not found(run_text(text, data=data, engine="numpy"), "untested-class")
     data["y"][0] = "odd"
     [warning] = found(run_text(text, data=data, engine="numpy"), "untested-class")

@@ -32,7 +32,7 @@ def test_the_terminal_names_the_training_curve(cli, write, options, name, other)
     write("wave.csv", "x,y\n" + "".join(f"{np.sin(n)},{np.sin(n) ** 3}\n" for n in range(40)))
     text = """
         data "wave.csv"; predict y; split { validation 20% }; train { loss sse }
-        stop when epoch >= 30
+        network { hidden 2 tanh }; stop when epoch >= 30
     """
     printed = cli("run", write("wave.nn", text), *options).stdout
     drawn = "".join(line for line in printed.splitlines() if "┤" in line or "│" in line)

@@ -13,7 +13,7 @@ from nnspec.model import baselines
 from nnspec.model.linear import PENALTIES, Regression
 from nnspec.training import scoring
 
-UNTRAINED = "\nsplit { test 25%; by sequential }\nstop when epoch >= 0"
+UNTRAINED = "\nsplit { test 25%; by sequential }\nnetwork { hidden 2 tanh }\nstop when epoch >= 0"
 
 
 def regression(numbers, importance=None):
@@ -133,7 +133,8 @@ def test_a_run_and_its_saved_model_weight_the_baselines_alike(run_text, tmp_path
     random = np.random.default_rng(0)
     x, w = random.normal(size=200), random.choice([1, 30], 200)
     data = {"x": x, "w": w, "y": np.where(w == 30, 3 * x + 2, -x) + random.normal(size=200)}
-    result = run_text("predict y; train { balance rows(w) }; stop when epoch >= 0", data=data)
+    text = "predict y; network { hidden 2 tanh }; train { balance rows(w) }; stop when epoch >= 0"
+    result = run_text(text, data=data)
     result.model.save(tmp_path / "model")
     model, y = nnspec.load(tmp_path / "model"), data["y"]
     linear = LinearRegression().fit(x[:, None], y, w).score(x[:, None], y, w)

@@ -27,6 +27,7 @@ encode { zip, level: onehot }
 network { hidden 4 tanh; init normal(1) }
 stop when epoch >= 1
 """
+BRIEFLY = "\nnetwork { hidden 2 tanh }\nstop when epoch >= 1"
 USUAL = {"x": "2.5", "zip": "10001", "level": "2", "flag": "FALSE", "site": "south"}
 USUAL["day"] = "2023-03-20"
 
@@ -161,7 +162,7 @@ def test_python_refuses_what_it_might_misread(model, tmp_path):
 
 def test_python_refuses_a_point_that_may_group_thousands(model, tmp_path):
     lines = [f"1.{n}50,5;{n % 4},5" for n in range(10)]
-    spec = 'data "rows.csv"\npredict y\nstop when epoch >= 1'
+    spec = 'data "rows.csv"\npredict y' + BRIEFLY
     commas = train(tmp_path, spec, "\n".join(["x;y", *lines]))
     predict = exported(commas, tmp_path)
     with pytest.raises(ValueError, match=r"'1\.400' cannot be read as 'x'"):
@@ -174,7 +175,7 @@ def test_python_refuses_a_point_that_may_group_thousands(model, tmp_path):
 
 def test_times_percentages_and_changes_of_dates(tmp_path):
     lines = [f"{n}:{10 + n},{3 * n}%,2023-03-{n + 1:02},0:{n % 6}5:00" for n in range(24)]
-    spec = 'data "rows.csv"\npredict took\ninputs at, rate, change(day)\nstop when epoch >= 1'
+    spec = 'data "rows.csv"\npredict took\ninputs at, rate, change(day)' + BRIEFLY
     model = train(tmp_path, spec, "\n".join(["at,rate,day,took", *lines]))
     rows = [{"at": "7:30", "rate": "12%", "day": day} for day in ("2023-04-01", "2023-04-02")]
     predict, wanted = exported(model, tmp_path), model.predict(rows)["predicted_took"][1].item()
@@ -192,7 +193,7 @@ def test_times_percentages_and_changes_of_dates(tmp_path):
 
 
 def test_a_blank_that_the_reader_replaces_is_no_gap(tmp_path):
-    spec = 'data csv("rows.csv", replace = [["", 3]])\npredict y\nstop when epoch >= 1'
+    spec = 'data csv("rows.csv", replace = [["", 3]])\npredict y' + BRIEFLY
     model = train(tmp_path, spec, "x,y\n" + "".join(f"{n / 2},{n % 3}.5\n" for n in range(30)))
     wanted = model.predict({"x": [3]})["predicted_y"][0]
     for consumer in (consumers.onnx, consumers.python, consumers.equations):
@@ -221,6 +222,6 @@ def test_a_very_long_label_is_exported(ending, tmp_path):
     """At a cost that grew with the square of its length, this would take hours."""
     label = "a" * 500_000
     data = {"x": [label, "b", "c"] * 2, "y": [label, "d"] * 3}
-    model = nnspec.compile("predict y\nstop when epoch >= 0", data=data).run(engine="numpy").model
+    model = nnspec.compile("predict y" + BRIEFLY, data=data).run(engine="numpy").model
     model.export(tmp_path / f"net{ending}")
     assert label.encode() in (tmp_path / f"net{ending}").read_bytes()

@@ -47,10 +47,13 @@ def choices(program):
     ]
 
 
+CAP = "; stop when epoch >= 20"
+
+
 @pytest.mark.parametrize("mean", [0.1, 5000])
 def test_the_recipe_learns_rare_and_large_counts(run_text, mean):
     (data, _), (fresh, rates) = counts(mean), counts(mean, 5000, seed=1)
-    text = "predict y; split { test none }; train { loss poisson; restarts 4 }"
+    text = "predict y; split { test none }; train { loss poisson; restarts 3 }" + CAP
     model = run_text(text, data=data, jobs=1).model
     answers = predicted(model, fresh)
     assert answers.min() > 0
@@ -61,7 +64,8 @@ def test_the_recipe_learns_rare_and_large_counts(run_text, mean):
 
 def test_a_quantile_covers_its_share(run_text):
     (data, _), (fresh, _) = counts(200), counts(200, 5000, seed=1)
-    model = run_text("predict y; train { loss quantile(0.9); restarts 4 }", data=data, jobs=1).model
+    text = "predict y; train { loss quantile(0.9); restarts 3 }" + CAP
+    model = run_text(text, data=data, jobs=1).model
     assert np.mean(fresh["y"] <= predicted(model, fresh)) == pytest.approx(0.9, abs=0.03)
 
 

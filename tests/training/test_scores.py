@@ -218,7 +218,7 @@ def test_parts_whose_weights_are_all_0(cli, write, run_text):
     write("rows.csv", "x,y,w\n" + rows)
     text = """
         data "rows.csv"; predict y; split { %s 25%%; by sequential }
-        train { balance rows(w) }; stop when epoch >= 2
+        train { optimiser adam; balance rows(w) }; stop when epoch >= 2
     """
     refusal = cli("run", write("a.nn", text % "validation"), status=None)
     assert refusal.exit_code and "every validation row" in refusal.stderr

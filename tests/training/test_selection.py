@@ -30,7 +30,8 @@ def test_the_best_restart_has_the_lowest_loss(run_text, blobs, blob_spec, split,
 
 
 def test_a_tie_goes_to_the_first_restart(run_text, blobs):
-    spec = "predict kind; network { init zeros }; train { restarts 3 }; stop when epoch >= 0"
+    spec = "predict kind; network { output { init zeros } }; train { restarts 3 }"
+    spec += "; stop when epoch >= 0"
     assert run_text(spec, data=blobs, engine="numpy").kept.restart == 0
 
 

@@ -27,7 +27,7 @@ def find_recipe(scratch: Context, given: Table | None, searches: bool) -> Recipe
 
     Any error in `scratch` is found again when the whole is compiled.
     """
-    facts = scratch.attempt(find_facts, ColumnDraft(scratch, given)) or RecipeFacts()
+    facts = scratch.attempt(find_facts, ColumnDraft(scratch, given)) or RecipeFacts(is_single=True)
     return recipe(replace(facts, is_single=facts.is_single or searches))
 
 
