@@ -13,7 +13,7 @@ from nnspec.model import baselines
 from nnspec.model.linear import PENALTIES, Regression
 from nnspec.training import scoring
 
-UNTRAINED = "\nsplit { test 25%; by sequential }\nnetwork { hidden 2 tanh }\nstop when epoch >= 0"
+UNTRAINED = "\nsplit { test 25%; by sequential }\nnetwork { output }\nstop when epoch >= 0"
 
 
 def regression(numbers, importance=None):
@@ -189,7 +189,7 @@ def test_a_sample_has_enough_rows_for_each_value_of_a_category(run_text, monkeyp
     random = np.random.default_rng(0)
     shops = random.integers(300, size=8000)
     data = {"shop": np.char.mod("s%d", shops), "y": random.normal(size=300)[shops]}
-    result = run_text("predict y; network { output linear }" + UNTRAINED, data=data)
+    result = run_text("predict y" + UNTRAINED, data=data)
     assert result.baselines["linear"]["test"]["r2"] == pytest.approx(1)
 
 

@@ -47,13 +47,11 @@ def choices(program):
     ]
 
 
-CAP = "; stop when epoch >= 20"
-
-
 @pytest.mark.parametrize("mean", [0.1, 5000])
 def test_the_recipe_learns_rare_and_large_counts(run_text, mean):
     (data, _), (fresh, rates) = counts(mean), counts(mean, 5000, seed=1)
-    text = "predict y; split { test none }; train { loss poisson; restarts 3 }" + CAP
+    text = "predict y; split { test none }; train { loss poisson; restarts 4 }"
+    text += "; stop when epoch >= 40"
     model = run_text(text, data=data, jobs=1).model
     answers = predicted(model, fresh)
     assert answers.min() > 0
@@ -64,7 +62,7 @@ def test_the_recipe_learns_rare_and_large_counts(run_text, mean):
 
 def test_a_quantile_covers_its_share(run_text):
     (data, _), (fresh, _) = counts(200), counts(200, 5000, seed=1)
-    text = "predict y; train { loss quantile(0.9); restarts 3 }" + CAP
+    text = "predict y; train { loss quantile(0.9); restarts 4 }; stop when epoch >= 100"
     model = run_text(text, data=data, jobs=1).model
     assert np.mean(fresh["y"] <= predicted(model, fresh)) == pytest.approx(0.9, abs=0.03)
 

@@ -9,13 +9,13 @@ from nnspec.arrays import Array
 from nnspec.compiler import conditions, values
 from nnspec.compiler.context import Context, need
 from nnspec.compiler.data import SplitNeeds, declares, read_split
-from nnspec.compiler.inputs import StatedTarget
+from nnspec.compiler.inputs import StatedTarget, without_bookkeeping
 from nnspec.compiler.planner import ColumnDraft
 from nnspec.compiler.settings import Settings, setting_name
 from nnspec.compiler.train import MAX_RESTARTS, read_batch
 from nnspec.compiler.values import Columns
 from nnspec.lowering import epoch_bound
-from nnspec.plan import Comparison, Condition
+from nnspec.plan import Comparison, Condition, Train
 from nnspec.resources import available_cores
 
 FEWEST_TO_VALIDATE = 20
@@ -68,6 +68,7 @@ def find_facts(draft: ColumnDraft) -> RecipeFacts:
     split = read_split(scratch, split_block, data, SplitNeeds(rows, validation=False, folds=False))
     stop = scratch.attempt(conditions.read_stop, scratch, list(kinds))
     most_epochs = epoch_bound(stop.condition) if stop else None
+    roles = without_bookkeeping(scratch, roles, split, Train(None, balance=train.call("balance")))
     batch = train.read("batch", read_batch, None) or rows
     labelled = [columns[x] for x in roles.inputs if encode.kind(x, columns[x].kind) == "category"]
     classes = [_class_counts(columns, x) for x in roles.targets if kinds[x.name] == "category"]
