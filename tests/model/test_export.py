@@ -10,7 +10,7 @@ from nnspec.diagnostics import SpecError
 from nnspec.encoding import Decoder, Form
 from nnspec.formula.node import PRIMITIVES, walk
 from nnspec.graph.operations import Map
-from nnspec.model.export import workbook
+from nnspec.model.export import cells, workbook
 from nnspec.model.export.names import Names
 from nnspec.model.export.program import program_of
 from nnspec.table import table_from
@@ -18,11 +18,17 @@ from tests.model import consumers
 from tests.model.cases import SPECS, new_rows, trained
 
 needs_gcc = pytest.mark.skipif(not shutil.which("gcc"), reason="needs gcc")
+SPREAD = ["blend", "weighted_vote"]  # cases that need several narrow sheets
 
 
 @pytest.fixture(autouse=True)
 def short_worksheets(monkeypatch):
     monkeypatch.setattr(workbook, "MOST_READY_ROWS", 2)
+
+
+def narrow_the_sheets(patch):
+    for module in (cells, workbook):
+        patch.setattr(module, "MOST_COLUMNS", 70)
 
 
 def expected(model):
@@ -67,6 +73,10 @@ def recalculated(tmp_path_factory):
             patch.setattr(workbook, "MOST_READY_ROWS", 50 if name == "window" else 14)
             consumers.fill_workbook(trained(name), new_rows(), typed / f"{name}.xlsx")
         trained("weighted_vote").export(typed / "untouched.xlsx")
+        patch.setattr(workbook, "MOST_READY_ROWS", 14)
+        narrow_the_sheets(patch)
+        for name in SPREAD:
+            consumers.fill_workbook(trained(name), new_rows(), typed / f"narrow_{name}.xlsx")
     consumers.recalculate(list(typed.iterdir()), done)
     return done
 
@@ -77,13 +87,20 @@ def test_libreoffice_agrees_with_predict(name, recalculated):
     assert_agree(consumers.read_workbook(model, recalculated / f"{name}.xlsx"), expected(model))
 
 
+@pytest.mark.parametrize("name", SPREAD)
+def test_libreoffice_follows_the_working_over_several_sheets(name, recalculated):
+    model, path = trained(name), recalculated / f"narrow_{name}.xlsx"
+    assert "xl/worksheets/sheet4.xml" in zipfile.ZipFile(path).namelist()
+    assert_agree(consumers.read_workbook(model, path), expected(model))
+
+
 def test_a_fresh_workbook_has_no_stale_cells_and_no_answers(recalculated):
     import openpyxl
 
     sheet = openpyxl.load_workbook(recalculated / "untouched.xlsx", data_only=True)["Predict"]
-    cells = {title.value: cell.value for title, cell in zip(sheet[1], sheet[2], strict=True)}
-    assert cells["a_filled"] == pytest.approx(trained("weighted_vote").encoding.fields[0].fill)
-    assert not cells["predicted_grade"]
+    found = {title.value: cell.value for title, cell in zip(sheet[1], sheet[2], strict=True)}
+    assert found["a_filled"] == pytest.approx(trained("weighted_vote").encoding.fields[0].fill)
+    assert not found["predicted_grade"]
 
 
 def test_the_blend_among_the_cases_has_every_candidate():
@@ -131,11 +148,30 @@ def test_exporting_twice_gives_the_same_bytes(ending, tmp_path):
     assert path.read_bytes() == first
 
 
-def test_a_model_too_wide_for_a_worksheet_is_refused(run_text, tmp_path):
-    spec = "data table { x y; 0 0.5; 1 1.5 }\npredict y\n"
-    spec += "network { hidden 9000 tanh }\nstop when epoch >= 0"
-    with pytest.raises(SpecError, match="a worksheet holds 16,384 columns"):
-        run_text(spec, engine="numpy").model.export(tmp_path / "net.xlsx")
+WIDE = """
+    data table {{ x y; 0 0.5; 1 1.5 }}; predict y; network {{ hidden {} tanh }}
+    train {{ restarts {}; keep average }}; stop when epoch >= 0
+"""
+
+
+def test_the_working_of_a_wide_model_goes_on_to_another_sheet(run_text, tmp_path, monkeypatch):
+    import openpyxl
+
+    narrow_the_sheets(monkeypatch)
+    run_text(WIDE.format(40, 1), engine="numpy").model.export(tmp_path / "net.xlsx")
+    book = openpyxl.load_workbook(tmp_path / "net.xlsx")
+    assert book.sheetnames == ["Predict", "Working2", "Model", "Help"]
+    first, *_, last = (cell.value for cell in book["Working2"][2][:41])
+    assert first.startswith("=TANH('Predict'!") and "SUMPRODUCT('Working2'!A2:AN2," in last
+
+
+@pytest.mark.parametrize(
+    ("units", "members", "cause"),
+    [(17_000, 1, "a worksheet holds 16,384 columns"), (9000, 9, "over 16 worksheets")],
+)
+def test_a_model_too_wide_for_a_workbook_is_refused(run_text, tmp_path, units, members, cause):
+    with pytest.raises(SpecError, match=cause):
+        run_text(WIDE.format(units, members), engine="numpy").model.export(tmp_path / "net.xlsx")
     assert not list(tmp_path.iterdir())
 
 

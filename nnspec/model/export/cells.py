@@ -16,6 +16,7 @@ from nnspec.model.export.steps import ExportProgram, ProgramColumn, ProgramResul
 
 DAYS_TO_1970 = 25569  # from a spreadsheet's day 0
 LAST_DAY = 2958465  # of the year 9999
+MOST_COLUMNS = 16_384  # of one sheet
 LONG_FORMULA, MOST_ARGUMENTS = 4000, 200  # Excel takes 8,192 characters and 255 arguments
 
 
@@ -49,6 +50,7 @@ REDUCTIONS = {
     "second": "LARGE({0},2)",
     "argmax": "MATCH(MAX({0}),{0},0)-1",
 }
+_UNWORKED = op.Constant | op.Slice | op.Take | op.Join
 ListOwner = Operation | ProgramColumn | ProgramResult
 
 
@@ -62,7 +64,8 @@ class FormulaCell:
 class SheetLayout:
     """Where everything stands: the inputs, the answers, and then the working.
 
-    The sheet `Model` has a row for each list of labels or numbers, with its title first.
+    Columns are counted on from one sheet to the next, where the working needs several. The sheet
+    `Model` has a row for each list of labels or numbers, with its title first.
     """
 
     def __init__(self, program: ExportProgram) -> None:
@@ -85,11 +88,14 @@ class SheetLayout:
         for step in self.program.steps:
             if step in joined and not isinstance(step, op.Join):
                 continue
-            for each in step.sources if isinstance(step, op.Join) else [step]:
-                is_worked = not isinstance(each, op.Constant | op.Slice | op.Take | op.Join)
-                if is_worked and each not in self.places:
-                    self.places[each] = range(self.width, self.width + each.size)
-                    self.width += each.size
+            parts = dict.fromkeys(step.sources if isinstance(step, op.Join) else [step])
+            worked = [x for x in parts if not isinstance(x, _UNWORKED) and x not in self.places]
+            room = MOST_COLUMNS - self.width % MOST_COLUMNS
+            if room < sum(each.size for each in worked) <= MOST_COLUMNS:
+                self.width += room  # a range cannot run on to another sheet
+            for each in worked:
+                self.places[each] = range(self.width, self.width + each.size)
+                self.width += each.size
 
     @cached_property
     def columns(self) -> dict[Operation, Sequence[int]]:
@@ -132,17 +138,21 @@ class SheetLayout:
         return "Model!" + ":".join(ends)
 
 
+def sheet_name(number: int) -> str:
+    return f"Working{number + 1}" if number else "Predict"
+
+
 def _runs(columns: Sequence[int]) -> list[range]:
-    """The places in the list of each run of neighbouring columns."""
-    groups = groupby(range(len(columns)), lambda index: columns[index] - index)
+    """The places in the list of each run of neighbouring columns on one sheet."""
+    groups = groupby(range(len(columns)), lambda n: (columns[n] - n, columns[n] // MOST_COLUMNS))
     return [range(run[0], run[-1] + 1) for run in (list(group) for _, group in groups)]
 
 
 class RowOfCells:
     """The formulas of one row, which is counted from 1."""
 
-    def __init__(self, layout: SheetLayout, row: int) -> None:
-        self.layout, self.row = layout, row
+    def __init__(self, layout: SheetLayout, row: int, names_sheets: bool = False) -> None:
+        self.layout, self.row, self.names_sheets = layout, row, names_sheets
         self.kept: list[FormulaCell] = []
 
     def cells(self) -> list[FormulaCell]:
@@ -156,16 +166,21 @@ class RowOfCells:
         return [*self._answers(), *working, *self.kept]
 
     def _at(self, column: int, back: int = 0) -> str:
-        return f"{xl_col_to_name(column)}{self.row - back}"
+        sheet = f"'{sheet_name(column // MOST_COLUMNS)}'!" if self.names_sheets else ""
+        return sheet + self._on_its_sheet(column, back)
+
+    def _on_its_sheet(self, column: int, back: int = 0) -> str:
+        return f"{xl_col_to_name(column % MOST_COLUMNS)}{self.row - back}"
 
     def _range(self, columns: Sequence[int]) -> str:
-        return ":".join(dict.fromkeys([self._at(columns[0]), self._at(columns[-1])]))
+        end = f":{self._on_its_sheet(columns[-1])}" if columns[1:] else ""
+        return self._at(columns[0]) + end
 
     def _answers(self) -> Iterator[FormulaCell]:
         layout = self.layout
         places, last = count(len(layout.inputs)), len(layout.inputs) - 1
         # With history, a row whose own cells are all empty may be the forecast.
-        given = f"{self._at(0, min(layout.program.history, 1))}:{self._at(last)}"
+        given = f"{self._at(0, min(layout.program.history, 1))}:{self._on_its_sheet(last)}"
         for result in layout.program.results:
             for title, column in zip(result.titles, layout.columns[result.source], strict=True):
                 value = self._at(column) + (f"+{DAYS_TO_1970}" if result.is_date else "")

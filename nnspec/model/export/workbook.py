@@ -1,5 +1,6 @@
 """An Excel workbook whose formulas are live."""
 
+import math
 from datetime import datetime
 from io import BytesIO
 from typing import Any
@@ -7,36 +8,63 @@ from typing import Any
 from xlsxwriter import Workbook
 
 from nnspec.diagnostics import error
-from nnspec.model.export.cells import RowOfCells, SheetLayout
+from nnspec.model.export.cells import MOST_COLUMNS, FormulaCell, RowOfCells, SheetLayout, sheet_name
 from nnspec.model.export.program import program_of
 from nnspec.model.parts import ModelParts
 
-MOST_COLUMNS, MOST_ROWS, LONGEST_TEXT = 16_384, 1_048_576, 32_767
+MOST_ROWS, LONGEST_TEXT = 1_048_576, 32_767
+MOST_SHEETS = 16  # for one row's working
 MOST_READY_ROWS, MOST_READY_CELLS = 200, 20_000
 DATE, TIME = "yyyy-mm-dd", "[h]:mm:ss"
 NUMBER_FORMATS = {"number": "General", "share": "0.00%", "date": DATE, "time": TIME}
+_ADVICE = "export it as ONNX, C or Python"
+
+Rows = dict[int, list[FormulaCell]]  # by the row's index
 
 
 def write(model: ModelParts, name: str) -> bytes:
     layout = SheetLayout(program_of(model))
-    _check("columns", layout.width, MOST_COLUMNS)
+    _check("columns", layout.first_working, MOST_COLUMNS)
+    _sheets_for(layout.width)
     layout.program.check_terms("a row of the workbook")
     _check("rows", len(layout.lists), MOST_ROWS)
     _check("columns", 1 + max(len(items) for _, items in layout.lists), MOST_COLUMNS)
+    rows = _ready_rows(layout, names_sheets=layout.width > MOST_COLUMNS)
+    if layout.width <= MOST_COLUMNS < _width(rows):  # the parts of long formulas run over
+        rows = _ready_rows(layout, names_sheets=True)
+    sheets = _sheets_for(_width(rows))
     stream = BytesIO()
     with Workbook(stream, {"in_memory": True}) as book:
         # A fixed date, so that the same model gives the same bytes.
         book.set_properties({"title": name, "created": datetime(2000, 1, 1)})
-        _predict_sheet(book, layout)
+        _predict_sheets(book, layout, rows, sheets)
         _model_sheet(book, layout)
-        _help_sheet(book, layout)
+        _help_sheet(book, layout, sheets)
     return stream.getvalue()
 
 
 def _check(what: str, needed: int, most: int) -> None:
     if needed > most:
         message = f"a worksheet holds {most:,} {what}, and this model needs {needed:,}"
-        raise error("export-limit", message, help="export it as ONNX, C or Python")
+        raise error("export-limit", message, help=_ADVICE)
+
+
+def _ready_rows(layout: SheetLayout, names_sheets: bool) -> Rows:
+    first = 1 + layout.program.history
+    ready = max(1, min(MOST_READY_ROWS, MOST_READY_CELLS // layout.width))
+    rows = range(first, first + ready)
+    return {row: RowOfCells(layout, row + 1, names_sheets).cells() for row in rows}
+
+
+def _width(rows: Rows) -> int:
+    return 1 + max(cell.column for cells in rows.values() for cell in cells)
+
+
+def _sheets_for(columns: int) -> int:
+    if columns > MOST_SHEETS * MOST_COLUMNS:
+        message = f"this model needs {columns:,} columns, which is over {MOST_SHEETS} worksheets"
+        raise error("export-limit", message, help=_ADVICE)
+    return math.ceil(columns / MOST_COLUMNS)
 
 
 def _write_text(sheet: Any, row: int, column: int, text: str, style: Any = None) -> None:
@@ -48,8 +76,10 @@ def _write_text(sheet: Any, row: int, column: int, text: str, style: Any = None)
         sheet.write_string(row, column, text, style)
 
 
-def _predict_sheet(book: Any, layout: SheetLayout) -> None:
-    sheet, program = book.add_worksheet("Predict"), layout.program
+def _predict_sheets(book: Any, layout: SheetLayout, rows: Rows, count: int) -> None:
+    """The sheet `Predict`, and those on which its working goes on."""
+    sheets = [book.add_worksheet(sheet_name(number)) for number in range(count)]
+    sheet, program = sheets[0], layout.program
     heading = book.add_format({"bold": True, "bottom": 1})
     faint = book.add_format({"font_color": "#808080"})
     _input_columns(book, sheet, layout)
@@ -60,18 +90,15 @@ def _predict_sheet(book: Any, layout: SheetLayout) -> None:
         for result in program.results
         if result.unit
     }
-    first = 1 + program.history
-    ready = max(1, min(MOST_READY_ROWS, MOST_READY_CELLS // layout.width))
-    for row in range(first, first + ready):
-        cells = RowOfCells(layout, row + 1).cells()
-        _check("columns", len(layout.inputs) + len(cells), MOST_COLUMNS)
+    for row, cells in rows.items():
         for cell in cells:
             is_working = cell.column >= layout.first_working
             style = faint if is_working else formats.get(cell.title)
             # With no stored value, a spreadsheet program has to work the cell out.
-            sheet.write_formula(row, cell.column, cell.formula, style, "")
+            number, column = divmod(cell.column, MOST_COLUMNS)
+            sheets[number].write_formula(row, column, cell.formula, style, "")
     for column, title in [*enumerate(layout.inputs), *((c.column, c.title) for c in cells)]:
-        _write_text(sheet, 0, column, title, heading)
+        _write_text(sheets[column // MOST_COLUMNS], 0, column % MOST_COLUMNS, title, heading)
 
 
 def _input_columns(book: Any, sheet: Any, layout: SheetLayout) -> None:
@@ -102,7 +129,7 @@ def _model_sheet(book: Any, layout: SheetLayout) -> None:
                 sheet.write_number(row, column, item)
 
 
-def _help_sheet(book: Any, layout: SheetLayout) -> None:
+def _help_sheet(book: Any, layout: SheetLayout, sheets: int) -> None:
     lines = [
         "A neural network exported by nnspec.",
         "On the sheet Predict, put raw values in the shaded columns, one case to a row.",
@@ -111,6 +138,8 @@ def _help_sheet(book: Any, layout: SheetLayout) -> None:
         "For more rows, copy the last row that has formulas downwards.",
         "The sheet Model holds the categories and the weights.",
     ]
+    if sheets > 1:
+        lines.append("The working goes on in the sheets called Working. Copy their rows down too.")
     if history := layout.program.history:
         lines.append(f"Rows are in time order, and the first {history} get no answers.")
     if layout.program.strings:
