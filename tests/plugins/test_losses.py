@@ -62,7 +62,10 @@ def test_the_recipe_learns_rare_and_large_counts(run_text, mean):
 
 def test_a_quantile_covers_its_share(run_text):
     (data, _), (fresh, _) = counts(200), counts(200, 5000, seed=1)
-    text = "predict y; train { loss quantile(0.9); restarts 4 }; stop when epoch >= 100"
+    text = """
+        predict y; network { hidden 8 tanh }; stop when epoch >= 300
+        train { loss quantile(0.9); optimiser adam(0.02); schedule cosine }
+    """
     model = run_text(text, data=data, jobs=1).model
     assert np.mean(fresh["y"] <= predicted(model, fresh)) == pytest.approx(0.9, abs=0.03)
 
