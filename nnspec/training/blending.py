@@ -25,7 +25,7 @@ from nnspec.training.prepare import Testbed
 from nnspec.training.result import Fit, TrainedNetwork
 from nnspec.training.scheduler import Scheduler
 from nnspec.training.selection import calibrated, finished, sampled
-from nnspec.training.shares import choose_shares
+from nnspec.training.shares import choose_shares, optimism
 
 MOST_CELLS = 500_000  # of one candidate's held-out net inputs that choose a target's shares
 
@@ -71,6 +71,12 @@ class Entrant:
         parts = [HeldOut.mean(own), *own] if len(own) > 1 else own
         found = scoring.score_nets(self.fit.setup, [(x.examples, x.nets) for x in parts])
         return found[0], found[-len(own) :]
+
+    @property
+    def optimism(self) -> float:
+        """The factor by which its held-out losses are too low, as those rows chose its epochs."""
+        own = [(x.rows, x.history) for x in self.fit.networks if x.restart in self.held_out]
+        return optimism(own) if self.fit.setup.plan.train.restore == "best" else 1.0
 
     @cached_property
     def mostly_diverged(self) -> bool:
@@ -162,13 +168,15 @@ def _shares(
     means = [HeldOut.mean([x.held_out[r] for r in sorted(restarts)]) for x in entrants.values()]
     common = reduce(np.intersect1d, (each.examples for each in means))  # samples differ in size
     favourite = names.index(preferred) if preferred in names else None
-    found = []
+    optimisms, found = [each.optimism for each in entrants.values()], []
     for number, target in enumerate(setup.encoding.targets):
         examples = common[:: ceil(len(common) * len(target.units) / MOST_CELLS)]
         units = slice(target.units.start, target.units.stop)
         nets = [each.nets[units, np.searchsorted(each.examples, examples)] for each in means]
         with np.errstate(all="ignore"):
-            found.append(choose_shares(nets, _Losses(setup, number, examples), favourite))
+            found.append(
+                choose_shares(nets, _Losses(setup, number, examples), favourite, optimisms)
+            )
     shares = [pair for pair in zip(names, np.transpose(found), strict=True) if pair[1].any()]
     return dict(sorted(shares, key=lambda pair: -pair[1].sum()))
 

@@ -137,11 +137,14 @@ def test_the_preferred_gives_way_to_two_standard_errors():
     assert 5 < sum(kept) < 25
 
 
-@pytest.mark.parametrize(("gain", "is_kept"), [(0.33, True), (0.34, False)])
-def test_the_preferred_gives_way_to_a_third_of_its_loss(gain, is_kept):
+@pytest.mark.parametrize(
+    ("rows", "gain", "is_kept"),
+    [(40, 0.33, True), (40, 0.34, False), (10, 0.69, True), (10, 0.71, False)],
+)
+def test_the_preferred_gives_way_to_a_third_of_its_loss_or_more_on_few_rows(rows, gain, is_kept):
     """The whole gain is in one row, so it is just one standard error."""
-    errors = np.ones((2, 1, 20))
-    errors[1, 0, 0] = (20 / (1 - gain) - 19) ** 0.5
+    errors = np.ones((2, 1, rows))
+    errors[1, 0, 0] = (rows / (1 - gain) - rows + 1) ** 0.5
     assert stats.ttest_rel(squared(errors[1]), squared(errors[0])).statistic == pytest.approx(1)
     assert choose_shares(errors, squared, preferred=1).tolist() == [not is_kept, is_kept]
 

@@ -3,7 +3,7 @@
 import math
 from dataclasses import dataclass
 
-from nnspec.compiler.recipe.facts import RecipeFacts
+from nnspec.compiler.recipe.facts import NEARLY_EXACT, RecipeFacts
 
 SOME_ROWS = 10_000
 MANY_ROWS = 100_000
@@ -11,9 +11,9 @@ ROWS_PER_BIN_UNIT = 8
 MOST_NUMBER_UNITS = 600
 MOST_CELLS = 150_000_000  # of the encoded table, at four bytes each
 LEAST_AVERAGED_STEPS = 400  # with fewer, the starting weights would linger in the mean
-MOST_SMOOTH_WEIGHTS, MOST_LINEAR_WEIGHTS = 140, 1000
+FEW_WEIGHTS, MOST_SMOOTH_WEIGHTS, MOST_LINEAR_WEIGHTS = 40, 140, 1000
 PERIODIC_UNITS = 4  # for each number
-NEARLY_EXACT, EXACT_LENGTH = 0.99, 3  # an R², and the multiple of its epochs that such a fit gets
+EXACT_LENGTH = 3  # times its epochs, for a smooth network whose fit is nearly exact
 
 # Nanoseconds on one core, fitted to the times of many networks on many tables.
 EXAMPLE = 130.0
@@ -164,9 +164,10 @@ class LeastSquares:
         """
 
     def _width(self, facts: RecipeFacts) -> int:
-        """As wide as leaves a row and a half for each weight."""
+        """As wide as leaves a row and a half for each weight. A handful of rows may share some."""
         each_unit = facts.numbers + facts.categories + 1 + facts.outputs
-        return min(self.width, int(min(facts.rows / 1.5, MOST_SMOOTH_WEIGHTS) / each_unit))
+        weights = max(facts.rows / 1.5, min(1.5 * facts.rows, FEW_WEIGHTS))
+        return min(self.width, int(min(weights, MOST_SMOOTH_WEIGHTS) / each_unit))
 
     def _weights(self, facts: RecipeFacts) -> int:
         inputs, width = facts.numbers + facts.categories + 1, self._width(facts)

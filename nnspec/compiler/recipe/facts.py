@@ -1,6 +1,7 @@
 """What the recipe adapts to: the table's sizes, and whatever the spec states for itself."""
 
 import math
+from collections.abc import Sequence
 from dataclasses import dataclass
 
 import numpy as np
@@ -8,17 +9,18 @@ import numpy as np
 from nnspec.arrays import Array
 from nnspec.compiler import conditions, values
 from nnspec.compiler.context import Context, need
-from nnspec.compiler.data import SplitNeeds, declares, read_split
+from nnspec.compiler.data import FEW_ROWS, SplitNeeds, declares, read_split
 from nnspec.compiler.inputs import StatedTarget, without_bookkeeping
 from nnspec.compiler.planner import ColumnDraft
 from nnspec.compiler.settings import Settings, setting_name
 from nnspec.compiler.train import MAX_RESTARTS, read_batch
 from nnspec.compiler.values import Columns
 from nnspec.lowering import epoch_bound
-from nnspec.plan import Comparison, Condition, Train
+from nnspec.plan import Comparison, Condition, Part, Split, Train
 from nnspec.resources import available_cores
 
 FEWEST_TO_VALIDATE = 20
+NEARLY_EXACT = 0.99  # an R²
 
 # The settings that an optimiser of whole steps can obey as well as any other.
 _FOR_ANY_OPTIMISER = {"balance", "budget", "keep", "precision", "restarts", "restore", "seed"}
@@ -35,14 +37,18 @@ class RecipeFacts:
     outputs: int = 1  # units
     has_classes: bool = True  # some target is a class
     evenness: float = 1.0  # the rarest class's rows over the mean class's
-    answers: int = 2  # how many different values the least varied target has
+    is_measured: bool = False  # the table is small, and its cells vary as a truth table's do not
+    is_straight: bool = False  # it is small, and a line all but passes through its rows
     plain_amounts: tuple[str, ...] = ()  # the number targets with no stated encoder or loss
     is_typed: bool = False  # in the spec, as a truth table is
     states_held_out_rows: bool = False  # `test` or `folds`, or a file that declares its parts
     folds: int = 0
+    training_share: float = 1.0  # that its `test` and `folds` leave for the smallest fit
     validates: bool | None = None  # where the spec states `validation`
+    rotates: bool = False  # it states a turn of validation for each restart
     groups: int | None = None  # where it splits by them
     restarts: int | None = None  # where it states them
+    trials: int | None = None  # likewise
     batch: int | None = None  # likewise; `full` is all the rows
     budget: float | None = None  # likewise
     most_seconds: float = math.inf  # that its `stop` allows
@@ -70,20 +76,22 @@ def find_facts(draft: ColumnDraft) -> RecipeFacts:
     most_epochs = epoch_bound(stop.condition) if stop else None
     roles = without_bookkeeping(scratch, roles, split, Train(None, balance=train.call("balance")))
     batch = train.read("batch", read_batch, None) or rows
+    numbers = [x for x in roles.inputs if encode.kind(x, columns[x].kind) == "number"]
     labelled = [columns[x] for x in roles.inputs if encode.kind(x, columns[x].kind) == "category"]
     classes = [_class_counts(columns, x) for x in roles.targets if kinds[x.name] == "category"]
     amounts = [name for name, kind in kinds.items() if kind == "number"]
-    answers = [*map(len, classes), *(len(np.unique(columns[x].numbers())) for x in amounts)]
+    is_small = rows < FEW_ROWS and not classes
     stated = set(map(setting_name, spec.block("train")))
     return RecipeFacts(
         rows=rows,
-        numbers=len(roles.inputs) - len(labelled),
+        numbers=len(numbers),
         category_columns=len(labelled),
         categories=sum(len(each.labels().present) for each in labelled),
         outputs=sum(map(len, classes)) + len(amounts),
         has_classes=bool(classes),
         evenness=min((float(x.min() / x.mean()) for x in classes if len(x)), default=1.0),
-        answers=min(answers),
+        is_measured=is_small and _is_measured(columns, numbers, amounts, rows),
+        is_straight=is_small and not labelled and _is_straight(columns, numbers, amounts),
         plain_amounts=tuple(
             name
             for name in amounts
@@ -94,9 +102,12 @@ def find_facts(draft: ColumnDraft) -> RecipeFacts:
             "test" in split_block or split.folds or declares(context, "test")
         ),
         folds=split.folds or 0,
+        training_share=_training_share(split, rows, "test" in split_block),
         validates=split.validation is not None if "validation" in split_block else None,
+        rotates=split.validation == Part(rotating=True),
         groups=len(columns[split.group].labels().present) if split.group else None,
         restarts=train.whole("restarts", 0, most=MAX_RESTARTS) or None,
+        trials=Settings(scratch, "search", spec.block("search")).whole("trials", 0) or None,
         batch=min(batch, rows) if "batch" in train else None,
         budget=train.read("budget", values.positive, None),
         most_seconds=_time_limit(stop.condition) if stop else math.inf,
@@ -115,6 +126,34 @@ def _class_counts(columns: Columns, target: StatedTarget) -> Array:
     else:
         counts = np.bincount(np.argmax([column.numbers() for column in own], axis=0))
     return np.asarray(counts[counts > 0])
+
+
+def _is_measured(
+    columns: Columns, inputs: Sequence[str], targets: Sequence[str], rows: int
+) -> bool:
+    """Whether most answers differ, and some number input is more than a switch."""
+    levels = {name: len(np.unique(columns[name].numbers())) for name in (*inputs, *targets)}
+    return all(2 * levels[x] > rows for x in targets) and any(levels[x] > 2 for x in inputs)
+
+
+def _is_straight(columns: Columns, inputs: Sequence[str], targets: Sequence[str]) -> bool:
+    """Whether least squares fits every target nearly exactly, on the rows that have no gaps."""
+    cells = np.column_stack([columns[name].numbers() for name in (*inputs, *targets)])
+    cells = cells[np.isfinite(cells).all(axis=1)]
+    if len(cells) < len(inputs) + 2:
+        return False
+    cells = cells / np.maximum(np.abs(cells).max(axis=0), np.finfo(float).tiny)
+    x, y = np.hsplit(cells - cells.mean(axis=0), [len(inputs)])
+    left = y - x @ np.linalg.lstsq(x, y, rcond=None)[0]
+    return bool((left.var(axis=0) <= (1 - NEARLY_EXACT) * y.var(axis=0)).all())
+
+
+def _training_share(split: Split, rows: int, states_test: bool) -> float:
+    test = split.test if states_test and split.test else Part()
+    share = 1 - (test.share or (test.count or 0) / rows)
+    if not split.folds:
+        return share
+    return share * (1 / (split.folds + 1) if split.by == "sequential" else 1 - 1 / split.folds)
 
 
 def _time_limit(stop: Condition) -> float:

@@ -11,6 +11,7 @@ from nnspec.compiler.recipe.facts import RecipeFacts
 from nnspec.wording import as_column
 
 FEWEST_TO_FIT_A_LINE = 6
+TEST_SHARE = 0.2
 LEAST_USUAL_SECONDS, MOST_USUAL_SECONDS = 2.0, 100.0  # of one core, like all the seconds here
 COMPILING_SECONDS = 0.5  # for each candidate
 SCORING_EPOCHS = 2  # the work of encoding and scoring, for each network
@@ -57,7 +58,9 @@ def recipe(facts: RecipeFacts) -> Recipe:
     chosen = _portfolio(facts, seconds) if validates and not facts.is_single else [LONE]
     effort = _effort(facts, chosen, seconds)
     effort = effort if facts.budget else min(effort, MOST_USUAL_EFFORT)
-    members = facts.restarts or _members(effort)
+    members = facts.restarts or min(
+        _members(effort), _pieces(facts) if facts.rotates else MOST_MEMBERS
+    )
     length = min(effort / members, 1 if chosen == [LONE] else LONGEST)
     epochs = {each: _epochs(facts, each, length) for each in chosen}
     costs = {each.name: max(1, epochs[each]) * each.epoch_seconds(facts) for each in chosen}
@@ -84,7 +87,7 @@ def _portfolio(facts: RecipeFacts, seconds: float) -> list[Design]:
     for design, least in (FOR_CLASSES if facts.has_classes else FOR_NUMBERS).items():
         if design.suits(facts) and _effort(facts, [*chosen, design], seconds) >= least:
             chosen.append(design)
-    return chosen
+    return chosen[: facts.trials]
 
 
 def _effort(facts: RecipeFacts, chosen: Sequence[Design], seconds: float) -> float:
@@ -110,22 +113,36 @@ def _validates(facts: RecipeFacts) -> bool:
     """
     if facts.validates is not None:
         return facts.validates
-    is_measured = LINEAR.suits(facts) and 2 * facts.answers > facts.rows >= FEWEST_TO_FIT_A_LINE
-    return is_measured or (facts.rows >= FEW_ROWS if facts.is_typed else not facts.is_tiny)
+    if _pieces(facts) < 2:
+        return False
+    can_tell = facts.is_straight or facts.rows >= FEWEST_TO_FIT_A_LINE
+    may_be_a_line = facts.is_measured and can_tell and LINEAR.suits(facts)
+    return may_be_a_line or (facts.rows >= FEW_ROWS if facts.is_typed else not facts.is_tiny)
+
+
+def _test_share(facts: RecipeFacts) -> float:
+    return TEST_SHARE if facts.rows >= FEW_ROWS and not facts.states_held_out_rows else 0
+
+
+def _pieces(facts: RecipeFacts) -> int:
+    """The rows, or groups, that the smallest fit has to train and validate on."""
+    share = facts.training_share * (1 - _test_share(facts))
+    return max(1, int((facts.groups or facts.rows) * share))
 
 
 def _validation(facts: RecipeFacts, members: int) -> str:
     """Each member holds out rows of its own: a tenth, unless that would leave too few in all."""
     turns = 20 if facts.rows >= MANY_ROWS else 10
-    turns = turns if facts.rows >= SOME_ROWS // 2 else min(max(members, 5), turns, facts.rows)
-    if facts.groups is not None and facts.groups < 2 * turns:
+    turns = turns if facts.rows >= SOME_ROWS // 2 else min(max(members, 5), turns)
+    if facts.groups is not None and facts.groups * facts.training_share < 2 * turns:
         return "20%"
+    turns = max(2, min(turns, _pieces(facts)))
     return "rotating" if turns == members else f"rotating {100 / turns:.3g}%"
 
 
 def _shared(facts: RecipeFacts, chosen: Sequence[Design], members: int, validates: bool) -> str:
     validation = _validation(facts, members) if validates else "none"
-    test = "20%" if facts.rows >= FEW_ROWS and not facts.states_held_out_rows else "none"
+    test = f"{share:.0%}" if (share := _test_share(facts)) else "none"
     floors = (f"{as_column(name)}: positive(if_skewed = true)" for name in facts.plain_amounts)
     # A temperature alone cannot sharpen the answers without shifting a rare class's base rate.
     calibration = "platt" if facts.evenness < 0.5 else "temperature"
