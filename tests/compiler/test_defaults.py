@@ -278,3 +278,11 @@ def test_the_recipe_reads_no_numbers_where_the_only_one_weights_the_rows(compile
     rows = "".join(f"{'abc'[n % 3]} {1 + n % 7 / 4} {'uv'[n % 5 > 2]};" for n in range(60))
     result = compiled(f"data table {{ c w y; {rows} }}; predict y; train {{ balance rows(w) }}")
     assert [encoders(own) for own, _ in result.candidates.values()][:2] == [{"c": ["onehot"]}] * 2
+
+
+@pytest.mark.parametrize(("rows", "test"), [(6, "50%"), (7, 1), (7, 6), (10, 2), (21, 18)])
+def test_the_recipe_makes_do_with_the_rows_that_a_test_leaves(compile_text, rows, test):
+    data = {"x": [n * 7 % 11 / 3 for n in range(rows)], "y": [n / 3 for n in range(rows)]}
+    text = f"predict y; split {{ test {test} }}; stop when epoch >= 1"
+    written = compile_text(text, data=data).compiled.to_spec()
+    assert compile_text(written, data=data).run(engine="numpy").model

@@ -85,6 +85,13 @@ def test_a_written_recipe_gives_the_same_result(run_text, compiled, data_folder)
     assert first.scores["test"] == second.scores["test"]
 
 
+def test_the_result_of_the_recipe_has_a_spec_that_repeats_it(run_text, data_folder):
+    options = {"data_dir": data_folder, "engine": "numpy"}
+    first = run_text('data "fruit.csv"; predict species; stop when epoch >= 3', seed=4, **options)
+    second = run_text(first.search.spec, **options)
+    assert first.to_json(weights=True)["layers"] == second.to_json(weights=True)["layers"]
+
+
 def test_the_published_schema_is_current():
     """After a change to the plan, write `derive_schema()` to `grammar/plan.schema.json`."""
     assert plan_json.published_schema() == plan_json.derive_schema()
