@@ -9,7 +9,7 @@ from typing import Any, Literal
 Kind = Literal["number", "category"]
 Precision = Literal["single", "double"]
 Calibration = Literal["temperature", "platt"]
-Repeats = Literal["together", "independent"]
+Repeats = Literal["together", "together_in_test", "independent"]
 Matrix = tuple[tuple[float, ...], ...]
 
 LONE_TURNS = 5  # a single network with `validation rotating` validates on a fifth

@@ -8,7 +8,15 @@ from nnspec.compiler import values
 from nnspec.compiler.context import Context, blaming, need, stamps
 from nnspec.compiler.inputs import ColumnRoles
 from nnspec.compiler.settings import Settings, only_value, plugin_call
-from nnspec.dataset import Dataset, files_of, load_dataset, read, reader_call, repeats_are_natural
+from nnspec.dataset import (
+    Dataset,
+    files_of,
+    inputs_recur,
+    load_dataset,
+    read,
+    reader_call,
+    repeats_are_natural,
+)
 from nnspec.diagnostics import Diagnostic, Span, SpecError, error
 from nnspec.language.tree import Invocation, Named, Number, Statement, String, TableRow, Value, Word
 from nnspec.language.vocabulary import CHOICES
@@ -22,6 +30,10 @@ MAX_FOLDS = 10_000
 MAX_TURNS = 100  # that a share of rotating validation rows may ask for
 DEFAULT_SHARE = 0.15
 _DECLARED = {"validation": VALIDATION, "test": TEST}
+_KEPT = {
+    "together": "and equal rows stay on one side of every split",
+    "together_in_test": "which may flatter validation scores; tests and folds keep them together",
+}
 
 
 def read_data(context: Context, given: Table | None) -> tuple[Data, Table]:
@@ -151,24 +163,27 @@ def with_repeats(context: Context, split: Split, dataset: Dataset, inputs: list[
     if split.by not in ("stratified", "random") or "split.repeats" not in context.defaults:
         return split
     own = dataset.own_rows
+    few = len(own) / 100  # fewer repeats change little, and are not worth a reader's attention
 
-    def find() -> tuple[Indexes, bool]:
-        found = own[dataset.first_occurrences[own] != own]
-        return found, bool(len(found)) and repeats_are_natural(dataset.table[x] for x in inputs)
+    def find() -> tuple[Indexes, Repeats]:
+        firsts = dataset.first_occurrences[own]
+        found = own[firsts != own]
+        if len(found) and repeats_are_natural(dataset.table[x] for x in inputs):
+            return found, "independent"
+        # Holding out all of one target's rows would leave only the other targets to learn there.
+        recur = len(found) >= few and inputs_recur(dataset.table.select(inputs).take(own), firsts)
+        return found, "together_in_test" if recur else "together"
 
-    repeated, are_natural = context.memo.cached("repeats", (dataset, *inputs), find)
-    if are_natural:
-        return split
-    if len(repeated) >= len(own) / 100:  # fewer are not worth a reader's attention
+    repeated, repeats = context.memo.cached("repeats", (dataset, *inputs), find)
+    if repeats != "independent" and len(repeated) >= few:
         message = (
-            f"the data has {counted(len(repeated), 'repeat')} of earlier rows, "
-            "and equal rows stay on one side of every split"
+            f"the data has {counted(len(repeated), 'repeat')} of earlier rows, {_KEPT[repeats]}"
         )
         line = f"split {{ by {split.by}(repeats = independent) }}"
         advice = f"if new rows will repeat old ones as often, write `{line}`"
         span = dataset.table.places.span(int(repeated[0]))
         context.note("repeated-rows", message, span, advice)
-    return replace(split, repeats="together")
+    return replace(split, repeats=repeats)
 
 
 def default_method(data: Data) -> str:

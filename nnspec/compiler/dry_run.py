@@ -24,6 +24,7 @@ from nnspec.dataset import (
     augmenter,
     check_held_out,
     folds,
+    for_validation,
     importance,
     partition,
     pieces,
@@ -145,7 +146,8 @@ def _check_divisions(run: DryRun) -> None:
         with blaming(context.place("split")):
             divisions = folds(plan, run.dataset, rest, split.folds)
         smallest = min((train for train, _ in divisions), key=len)
-    count = context.memo.cached("pieces", rows, lambda: pieces(plan, run.dataset, smallest))
+    dealing = for_validation(plan)
+    count = context.memo.cached("pieces", rows, lambda: pieces(dealing, run.dataset, smallest))
     has_repeats = count < len(smallest) and not split.group
     noun = "group" if split.group else "row"
     found = counted(count, f"distinct training {noun}" if has_repeats else f"training {noun}")

@@ -10,7 +10,15 @@ from nnspec.dataset.checks import (
 )
 from nnspec.dataset.dataset import Dataset, history, load_dataset, with_derived, with_derived_chunks
 from nnspec.dataset.fitting import Fitter, Samples, fit_encoding, target_classes, target_kind
-from nnspec.dataset.partition import Partition, folds, hold_out, partition, pieces, rotation
+from nnspec.dataset.partition import (
+    Partition,
+    folds,
+    for_validation,
+    hold_out,
+    partition,
+    pieces,
+    rotation,
+)
 from nnspec.dataset.reading import files_of, read, read_chunks, reader_call
-from nnspec.dataset.repeats import repeats_are_natural
+from nnspec.dataset.repeats import inputs_recur, repeats_are_natural
 from nnspec.dataset.synthetic import Material, augmenter, importance

@@ -1,7 +1,7 @@
 """Dividing rows: into parts, into folds, and in rotation. Row indexes always come sorted."""
 
 import heapq
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 
@@ -41,8 +41,16 @@ def partition(plan: Plan, dataset: Dataset) -> Partition:
     if split.test and _is_drawn(split.test):
         train, test = hold_out(plan, dataset, train, _size(split.test, total))
     if split.validation and _is_drawn(split.validation):
-        train, validation = hold_out(plan, dataset, train, _size(split.validation, total))
+        count = _size(split.validation, total)
+        train, validation = hold_out(for_validation(plan), dataset, train, count)
     return Partition(train, validation, test)
+
+
+def for_validation(plan: Plan) -> Plan:
+    """The plan by which to draw validation rows."""
+    if plan.split.repeats != "together_in_test":
+        return plan
+    return replace(plan, split=replace(plan.split, repeats="independent"))
 
 
 def hold_out(plan: Plan, dataset: Dataset, rows: Indexes, size: int | Part) -> Division:
@@ -167,7 +175,7 @@ def _quotas(strata: Indexes, count: int, random: np.random.Generator) -> Indexes
 
 def _repeats(plan: Plan, dataset: Dataset, rows: Indexes, needed: int) -> Indexes | None:
     """A group for each distinct row, or None if each row may be dealt by itself."""
-    if plan.split.repeats != "together":
+    if plan.split.repeats == "independent":
         return None
     is_first = np.zeros(len(dataset.table), bool)
     is_first[firsts := dataset.first_occurrences[rows]] = True

@@ -10,6 +10,7 @@ from nnspec.table import Column, Table
 _MIXER = np.uint64(0x9E3779B97F4A7C15)  # odd, so that multiplying by it loses nothing
 _FEW_LEVELS = 20
 _FEW_COLUMNS = 4
+_OFTEN = 0.1
 
 
 def comparable(column: Column) -> Floats:
@@ -47,6 +48,17 @@ def repeats_are_natural(inputs: Iterable[Column]) -> bool:
         if combinations > len(column) + 0.5:
             return False
     return True
+
+
+def inputs_recur(inputs: Table, first_rows: Indexes) -> bool:
+    """Whether rows with equal inputs often differ in their targets, which copies never do.
+
+    `first_rows` are the first occurrences of whole rows.
+    """
+    first_inputs = first_occurrences(inputs)
+    is_shared = np.bincount(first_inputs)[first_inputs] > 1
+    is_disputed = np.isin(first_inputs, first_inputs[first_rows != first_rows[first_inputs]])
+    return bool(is_disputed.sum() >= _OFTEN * is_shared.sum() > 0)
 
 
 def _likely_values(column: Column) -> float:

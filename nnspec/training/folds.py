@@ -9,7 +9,7 @@ import numpy as np
 
 from nnspec.arrays import Indexes
 from nnspec.compiler import Search
-from nnspec.dataset import Dataset, Partition, folds, hold_out, partition
+from nnspec.dataset import Dataset, Partition, folds, for_validation, hold_out, partition
 from nnspec.model import Model
 from nnspec.plan import Plan
 from nnspec.registry import Registry
@@ -118,7 +118,7 @@ def _fold_partitions(plan: Plan, dataset: Dataset, rows: Partition) -> list[Part
         if not len(rows.validation):
             return Partition(train, rows.validation, held_out)
         count = max(1, round(len(train) * len(rows.validation) / len(pool)))
-        train, validation = hold_out(plan, dataset, train, count)
+        train, validation = hold_out(for_validation(plan), dataset, train, count)
         return Partition(train, validation, held_out)
 
     divisions = folds(plan, dataset, pool, plan.split.folds)

@@ -4,7 +4,7 @@ from dataclasses import replace
 
 import numpy as np
 
-from nnspec.dataset import Dataset, Partition, folds, pieces, rotation
+from nnspec.dataset import Dataset, Partition, folds, for_validation, pieces, rotation
 from nnspec.diagnostics import Diagnostic
 from nnspec.plan import Comparison, Condition, Junction, Part, Plan, Rule, leaves
 from nnspec.protocols import FoldRule
@@ -56,7 +56,7 @@ def restart_rows(dataset: Dataset, plan: Plan, rows: Partition) -> dict[int, Par
     turns = plan.split.validation.turns(count)
     if plan.split.repeats == "together":  # with too few distinct rows, restarts share their turns
         turns = max(2, min(turns, pieces(plan, dataset, rows.train)))
-    divisions = rotation(plan, dataset, rows.train, turns)
+    divisions = rotation(for_validation(plan), dataset, rows.train, turns)
     turned = [Partition(train, validation, rows.test) for train, validation in divisions]
     if count == 1:  # the last turn, so that rows in time order are validated on the latest
         return {0: turned[-1]}
@@ -72,9 +72,9 @@ def _choose_epochs(
         split=replace(plan.split, validation=Part(share=1 / rule.folds)),
         train=replace(plan.train, restarts=1, restore="best"),
     )
-    dataset = scheduler.workspace.dataset
-    most = pieces(plan, dataset, rows.train) - (plan.split.by == "sequential")
-    divisions = folds(plan, dataset, rows.train, max(2, min(rule.folds, most)))
+    dataset, dealing = scheduler.workspace.dataset, for_validation(plan)
+    most = pieces(dealing, dataset, rows.train) - (plan.split.by == "sequential")
+    divisions = folds(dealing, dataset, rows.train, max(2, min(rule.folds, most)))
 
     def best_epoch(fold: int) -> int | None:
         if scheduler.halt.is_set():

@@ -189,3 +189,43 @@ def test_the_result_names_a_class_that_was_not_tested(run_text):
     data["y"][0] = "odd"
     [warning] = found(run_text(text, data=data, engine="numpy"), "untested-class")
     assert warning.message == "no test row has `y` `odd`, so that class was not tested"
+
+
+def recurring(rows=600, kinds=120):
+    """Few kinds of row, though the columns could make many. Each kind has odds of its own."""
+    random = np.random.default_rng(0)
+    kind = random.integers(kinds, size=rows)
+    data = {name: random.random(kinds).round(3)[kind] for name in "abc"}
+    odds = random.choice([0.15, 0.85], kinds)[kind]
+    data["y"] = np.where(random.random(rows) < odds, "yes", "no")
+    return data, 2 * kind + (data["y"] == "yes")
+
+
+@pytest.mark.parametrize(
+    ("by", "in_validation", "in_test"),
+    [
+        ("", True, False),
+        ("by random(repeats = together_in_test)", True, False),
+        ("by random(repeats = together)", False, False),
+        ("by random(repeats = independent)", True, True),
+    ],
+)
+def test_inputs_that_recur_are_validated_on_but_not_tested(prepared, by, in_validation, in_test):
+    data, source = recurring()
+    compiled = prepared(data, f"split {{ test 20%; validation 20%; {by} }}")
+    rows = compiled.fitted.rows
+    assert np.isin(source[rows.validation], source[rows.train]).any() == in_validation
+    assert np.isin(source[rows.test], source[rows.train]).any() == in_test
+
+
+def test_validation_lets_a_network_learn_inputs_that_recur(run_text):
+    data, _ = recurring()
+    text = """
+        predict y; encode { numbers: bins(32) }; network { hidden 32 relu }
+        train { optimiser adam(rate = 0.01); restarts 3; keep average }; stop when epoch >= 60
+        split { validation rotating; test none; %s }
+    """
+    free, strict = (run_text(text % by, data=data) for by in ("", "by random(repeats = together)"))
+    assert "may flatter validation" in found(free, "repeated-rows")[0].message
+    hits = [np.mean(x.model.predict(data)["predicted_y"] == data["y"]) for x in (free, strict)]
+    assert hits[0] > 0.8 > 0.7 > hits[1]
