@@ -3,10 +3,12 @@
 import math
 from dataclasses import dataclass
 
-from nnspec.compiler.recipe.facts import NEARLY_EXACT, RecipeFacts
+from nnspec.compiler.recipe.facts import RecipeFacts
+from nnspec.compiler.recipe.trends import NEARLY_EXACT
 
 SOME_ROWS = 10_000
 MANY_ROWS = 100_000
+RARE = 0.1  # an evenness
 ROWS_PER_BIN_UNIT = 8
 MOST_NUMBER_UNITS = 600
 MOST_CELLS = 150_000_000  # of the encoded table, at four bytes each
@@ -34,6 +36,7 @@ class Descent:
     name: str
     widths: tuple[int, ...] = (64, 64)
     function: str = "silu"
+    scaling: str = "robust"
     bins: int = 0  # the most for each number
     periodic: float = 0.0  # the spread of the frequencies, if the numbers are embedded
     dropout: float = 0.0
@@ -45,6 +48,7 @@ class Descent:
     decay: float = 0.0
     average: float = 0.0
     smoothing: float = 0.0
+    restores_last: bool = False
     batch: int = 128  # the most, for up to SOME_ROWS
     epochs: int = 100
     steps: int = 2400  # that even the smallest table gets
@@ -99,10 +103,11 @@ class Descent:
             f"batch {self._batch(facts)}",
             _setting("l1", self.l1 * pull),
             _setting("decay", self.decay),
+            "restore last" if self.restores_last else "",
             _setting("average", self.average if is_long else 0),
         ]
         return f"""
-            encode {{ numbers: robust{f", bins({bins})" if bins else ""} }}
+            encode {{ numbers: {self.scaling}{f", bins({bins})" if bins else ""} }}
             network {_block(network)}
             train {_block(train)}
             stop when epoch >= {epochs}
@@ -122,6 +127,16 @@ class Descent:
         wanted = max(4, facts.rows // (ROWS_PER_BIN_UNIT * columns))
         bins = min(wanted, self.bins, units // columns - 1)
         return bins if bins >= 2 else 0
+
+
+@dataclass(frozen=True)
+class DescentLine(Descent):
+    """A linear model where least squares cannot fit one: for classes, or under a stated setting."""
+
+    def suits(self, facts: RecipeFacts) -> bool:
+        """Classes need it if one is rare: that lies in the tails, where other designs level off."""
+        is_needed = facts.has_amounts or facts.evenness < RARE
+        return is_needed and bool(facts.numbers) and not facts.allows_whole_steps
 
 
 @dataclass(frozen=True)
@@ -186,6 +201,9 @@ def _block(lines: list[str]) -> str:
 
 
 LINEAR = LeastSquares("linear")
+DESCENT_LINE = DescentLine(
+    "linear", widths=(), scaling="standard", restores_last=True, epochs=20, steps=1200
+)
 SMOOTH = LeastSquares("smooth", width=20, epochs=150)
 ADDITIVE = Descent("additive", widths=(), bins=32, l1=0.05, epochs=40, steps=1200)
 SPARSE = Descent(

@@ -1,7 +1,6 @@
 """What the recipe adapts to: the table's sizes, and whatever the spec states for itself."""
 
 import math
-from collections.abc import Sequence
 from dataclasses import dataclass
 
 import numpy as np
@@ -12,6 +11,7 @@ from nnspec.compiler.context import Context, need
 from nnspec.compiler.data import FEW_ROWS, SplitNeeds, declares, read_split
 from nnspec.compiler.inputs import StatedTarget, without_bookkeeping
 from nnspec.compiler.planner import ColumnDraft
+from nnspec.compiler.recipe import trends
 from nnspec.compiler.settings import Settings, setting_name
 from nnspec.compiler.train import MAX_RESTARTS, read_batch
 from nnspec.compiler.values import Columns
@@ -20,7 +20,6 @@ from nnspec.plan import Comparison, Condition, Part, Split, Train
 from nnspec.resources import available_cores
 
 FEWEST_TO_VALIDATE = 20
-NEARLY_EXACT = 0.99  # an R²
 
 # The settings that an optimiser of whole steps can obey as well as any other.
 _FOR_ANY_OPTIMISER = {"balance", "budget", "keep", "precision", "restarts", "restore", "seed"}
@@ -36,10 +35,12 @@ class RecipeFacts:
     categories: int = 0  # of all those columns together
     outputs: int = 1  # units
     has_classes: bool = True  # some target is a class
+    has_amounts: bool = False  # some target is a number
     evenness: float = 1.0  # the rarest class's rows over the mean class's
     is_measured: bool = False  # the table is small, and its cells vary as a truth table's do not
     is_straight: bool = False  # it is small, and a line all but passes through its rows
     plain_amounts: tuple[str, ...] = ()  # the number targets with no stated encoder or loss
+    floored: tuple[str, ...] = ()  # those of them that stop at 0, and are no straight line
     is_typed: bool = False  # in the spec, as a truth table is
     states_held_out_rows: bool = False  # `test` or `folds`, or a file that declares its parts
     folds: int = 0
@@ -76,12 +77,14 @@ def find_facts(draft: ColumnDraft) -> RecipeFacts:
     most_epochs = epoch_bound(stop.condition) if stop else None
     roles = without_bookkeeping(scratch, roles, split, Train(None, balance=train.call("balance")))
     batch = train.read("batch", read_batch, None) or rows
-    numbers = [x for x in roles.inputs if encode.kind(x, columns[x].kind) == "number"]
+    numbers = [columns[x] for x in roles.inputs if encode.kind(x, columns[x].kind) == "number"]
     labelled = [columns[x] for x in roles.inputs if encode.kind(x, columns[x].kind) == "category"]
     classes = [_class_counts(columns, x) for x in roles.targets if kinds[x.name] == "category"]
     amounts = [name for name, kind in kinds.items() if kind == "number"]
     is_small = rows < FEW_ROWS and not classes
     stated = set(map(setting_name, spec.block("train")))
+    unencoded = (x for x in amounts if x in columns.table and x not in encode.named)
+    plain = () if "loss" in stated else tuple(unencoded)
     return RecipeFacts(
         rows=rows,
         numbers=len(numbers),
@@ -89,13 +92,15 @@ def find_facts(draft: ColumnDraft) -> RecipeFacts:
         categories=sum(len(each.labels().present) for each in labelled),
         outputs=sum(map(len, classes)) + len(amounts),
         has_classes=bool(classes),
+        has_amounts=bool(amounts),
         evenness=min((float(x.min() / x.mean()) for x in classes if len(x)), default=1.0),
-        is_measured=is_small and _is_measured(columns, numbers, amounts, rows),
-        is_straight=is_small and not labelled and _is_straight(columns, numbers, amounts),
-        plain_amounts=tuple(
+        is_measured=is_small and trends.is_measured(numbers, [columns[x] for x in amounts], rows),
+        is_straight=is_small and all(trends.is_straight(numbers, columns[x]) for x in amounts),
+        plain_amounts=plain,
+        floored=tuple(
             name
-            for name in amounts
-            if name in columns.table and name not in encode.named and "loss" not in stated
+            for name in plain
+            if trends.nears_zero(columns[name]) and not trends.is_straight(numbers, columns[name])
         ),
         is_typed=data.rows is not None,
         states_held_out_rows=bool(
@@ -126,26 +131,6 @@ def _class_counts(columns: Columns, target: StatedTarget) -> Array:
     else:
         counts = np.bincount(np.argmax([column.numbers() for column in own], axis=0))
     return np.asarray(counts[counts > 0])
-
-
-def _is_measured(
-    columns: Columns, inputs: Sequence[str], targets: Sequence[str], rows: int
-) -> bool:
-    """Whether most answers differ, and some number input is more than a switch."""
-    levels = {name: len(np.unique(columns[name].numbers())) for name in (*inputs, *targets)}
-    return all(2 * levels[x] > rows for x in targets) and any(levels[x] > 2 for x in inputs)
-
-
-def _is_straight(columns: Columns, inputs: Sequence[str], targets: Sequence[str]) -> bool:
-    """Whether least squares fits every target nearly exactly, on the rows that have no gaps."""
-    cells = np.column_stack([columns[name].numbers() for name in (*inputs, *targets)])
-    cells = cells[np.isfinite(cells).all(axis=1)]
-    if len(cells) < len(inputs) + 2:
-        return False
-    cells = cells / np.maximum(np.abs(cells).max(axis=0), np.finfo(float).tiny)
-    x, y = np.hsplit(cells - cells.mean(axis=0), [len(inputs)])
-    left = y - x @ np.linalg.lstsq(x, y, rcond=None)[0]
-    return bool((left.var(axis=0) <= (1 - NEARLY_EXACT) * y.var(axis=0)).all())
 
 
 def _training_share(split: Split, rows: int, states_test: bool) -> float:

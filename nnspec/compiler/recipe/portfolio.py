@@ -25,6 +25,7 @@ LONGEST = 4.0  # times the usual epochs
 # Each design, in order of need, and the effort that must remain for it to be taken.
 FOR_CLASSES: Mapping[Design, float] = {
     designs.SPARSE: 0,
+    designs.DESCENT_LINE: 0.2,
     designs.ADDITIVE: 2,
     designs.WAVES: 2.5,
     designs.NOISY: 2.5,
@@ -36,6 +37,7 @@ FOR_CLASSES: Mapping[Design, float] = {
 FOR_NUMBERS: Mapping[Design, float] = {
     designs.BINNED: 0,
     LINEAR: 0.2,
+    designs.DESCENT_LINE: 0.2,
     designs.SMOOTH: 2,
     designs.DEEP: 2.5,
     designs.WAVES: 3,
@@ -116,7 +118,9 @@ def _validates(facts: RecipeFacts) -> bool:
     if _pieces(facts) < 2:
         return False
     can_tell = facts.is_straight or facts.rows >= FEWEST_TO_FIT_A_LINE
-    may_be_a_line = facts.is_measured and can_tell and LINEAR.suits(facts)
+    may_be_a_line = (
+        facts.is_measured and can_tell and facts.numbers + facts.categories + 1 < facts.rows
+    )
     return may_be_a_line or (facts.rows >= FEW_ROWS if facts.is_typed else not facts.is_tiny)
 
 
@@ -143,11 +147,15 @@ def _validation(facts: RecipeFacts, members: int) -> str:
 def _shared(facts: RecipeFacts, chosen: Sequence[Design], members: int, validates: bool) -> str:
     validation = _validation(facts, members) if validates else "none"
     test = f"{share:.0%}" if (share := _test_share(facts)) else "none"
-    floors = (f"{as_column(name)}: positive(if_skewed = true)" for name in facts.plain_amounts)
+    floors = (
+        f"{as_column(name)}: positive(if_skewed = {str(name not in facts.floored).lower()})"
+        for name in facts.plain_amounts
+    )
     # A temperature alone cannot sharpen the answers without shifting a rare class's base rate.
     calibration = "platt" if facts.evenness < 0.5 else "temperature"
     restore = "restore last" if facts.is_tiny else ""
-    preference = "prefer linear" if LINEAR in chosen else ""
+    has_line = any(each.name == LINEAR.name for each in chosen)
+    preference = "prefer linear" if has_line and facts.has_amounts else ""
     return f"""
         encode {{ {"; ".join(floors)} }}
         split {{ validation {validation}; test {test} }}
