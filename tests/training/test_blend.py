@@ -1,5 +1,6 @@
 import pickle
 from dataclasses import replace
+from types import SimpleNamespace
 
 import numpy as np
 import pytest
@@ -12,7 +13,7 @@ from nnspec.sklearn import SpecRegressor
 from nnspec.table import table_from
 from nnspec.training import search, selection
 from nnspec.training.merging import Ingredient, Merger
-from nnspec.training.shares import choose_shares
+from nnspec.training.shares import choose_shares, optimism
 
 pytestmark = pytest.mark.filterwarnings("ignore::UserWarning")
 
@@ -147,6 +148,22 @@ def test_the_preferred_gives_way_to_a_third_of_its_loss_or_more_on_few_rows(rows
     errors[1, 0, 0] = (rows / (1 - gain) - rows + 1) ** 0.5
     assert stats.ttest_rel(squared(errors[1]), squared(errors[0])).statistic == pytest.approx(1)
     assert choose_shares(errors, squared, preferred=1).tolist() == [not is_kept, is_kept]
+
+
+@pytest.mark.parametrize(("flattery", "is_kept"), [(1.2, False), (1.3, True)])
+def test_the_preferred_does_not_give_way_to_a_flattered_loss(flattery, is_kept):
+    errors = np.ones((2, 1, 50)) * np.sqrt([0.8, 1])[:, None, None]
+    assert choose_shares(errors, squared, 1, [flattery, 1]).tolist() == [not is_kept, is_kept]
+
+
+def test_optimism_compares_each_best_epoch_with_that_of_other_rows():
+    def curve(*losses):
+        return SimpleNamespace(epoch=np.arange(len(losses)), validation=np.array(losses))
+
+    first, second = curve(9, 2, 3, 4), curve(9, 5, 4)  # which stopped early
+    mine, yours = object(), object()
+    assert optimism([(mine, first), (yours, second)]) == (3 + 5) / (2 + 4)
+    assert optimism([(mine, first), (mine, second)]) == 1
 
 
 def test_a_preferred_candidate_that_is_right_is_the_whole_model(run):
