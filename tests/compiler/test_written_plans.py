@@ -76,6 +76,8 @@ def check_round_trips(result, compiled):
 @pytest.mark.parametrize("spec", SPECS, ids=range(len(SPECS)))
 def test_round_trips(compiled, spec):
     check_round_trips(compiled(spec), compiled)
+    if "stop when" in spec and "network" not in spec:  # which only caps the recipe
+        check_round_trips(compiled(f"{spec}; network {{ hidden 2 tanh }}"), compiled)
 
 
 def test_a_written_recipe_gives_the_same_result(run_text, compiled, data_folder):
