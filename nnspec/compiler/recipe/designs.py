@@ -1,7 +1,7 @@
 """The recipe's networks: how each is written for a table, and what it costs to train."""
 
 import math
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from nnspec.compiler.recipe.facts import RecipeFacts
 from nnspec.compiler.recipe.trends import NEARLY_EXACT
@@ -48,6 +48,7 @@ class Descent:
     decay: float = 0.0
     average: float = 0.0
     smoothing: float = 0.0
+    to_the_end: bool = False  # its last epoch is kept: one such network overfits, but few alike
     restores_last: bool = False
     batch: int = 128  # the most, for up to SOME_ROWS
     epochs: int = 100
@@ -105,6 +106,7 @@ class Descent:
             _setting("decay", self.decay),
             "restore last" if self.restores_last else "",
             _setting("average", self.average if is_long else 0),
+            "restore last" if self.to_the_end else "",
         ]
         return f"""
             encode {{ numbers: {self.scaling}{f", bins({bins})" if bins else ""} }}
@@ -209,7 +211,7 @@ ADDITIVE = Descent("additive", widths=(), bins=32, l1=0.05, epochs=40, steps=120
 SPARSE = Descent(
     "sparse", bins=12, dropout=0.1, l1=0.05, first_l1=0.1, average=0.98, smoothing=0.03
 )
-SELECTIVE = Descent("selective", bins=32, first_l1=0.15, smoothing=0.03)
+SELECTIVE = Descent("selective", bins=32, first_l1=0.15, smoothing=0.03, steps=1600)
 BINNED = Descent(
     "binned", bins=32, schedule="cosine_cycles", l1=0.02, average=0.98, batch=256, epochs=80
 )
@@ -237,6 +239,28 @@ DEEP = Descent(
     average=0.98,
     batch=512,
     steps=2000,
+)
+RIPPLES = replace(DEEP, name="ripples", bins=0, periodic=5, dropout=0.1, epochs=80, steps=1500)
+THOROUGH = replace(
+    DEEP,
+    name="thorough",
+    widths=(96, 96),
+    bins=16,
+    dropout=0.35,
+    to_the_end=True,
+    epochs=35,
+    steps=500,
+)
+THOROUGH_FOR_NUMBERS = replace(THOROUGH, dropout=0.15, epochs=60, steps=1000)
+BROAD = replace(
+    NOISY,
+    name="broad",
+    widths=(256, 256),
+    dropout=0.5,
+    optimiser="adam(rate = 0.003)",
+    to_the_end=True,
+    epochs=15,
+    steps=800,
 )
 WIDE = Descent(
     "wide",

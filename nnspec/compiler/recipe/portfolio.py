@@ -12,6 +12,7 @@ from nnspec.wording import as_column
 
 FEWEST_TO_FIT_A_LINE = 6
 TEST_SHARE = 0.2
+MANY_CATEGORIES = 500
 LEAST_USUAL_SECONDS, MOST_USUAL_SECONDS = 2.0, 100.0  # of one core, like all the seconds here
 COMPILING_SECONDS = 0.5  # for each candidate
 SCORING_EPOCHS = 2  # the work of encoding and scoring, for each network
@@ -25,27 +26,32 @@ LONGEST = 4.0  # times the usual epochs
 # Each design, in order of need, and the effort that must remain for it to be taken.
 FOR_CLASSES: Mapping[Design, float] = {
     designs.SPARSE: 0,
-    designs.DESCENT_LINE: 0.2,
     designs.ADDITIVE: 2,
+    designs.THOROUGH: 2,
     designs.WAVES: 2.5,
     designs.NOISY: 2.5,
     designs.SELECTIVE: 3,
     designs.DEEP: 3,
-    designs.BINNED: 6,
-    designs.WIDE: 8,
+    designs.BROAD: 6,
+    designs.BINNED: 8,
+    designs.RIPPLES: 10,
+    designs.WIDE: 12,
 }
 FOR_NUMBERS: Mapping[Design, float] = {
     designs.BINNED: 0,
     LINEAR: 0.2,
-    designs.DESCENT_LINE: 0.2,
     designs.SMOOTH: 2,
     designs.DEEP: 2.5,
-    designs.WAVES: 3,
+    designs.RIPPLES: 2.5,
+    designs.THOROUGH_FOR_NUMBERS: 2.5,
+    designs.WAVES: 4,
     designs.SPARSE: 4,
-    designs.WIDE: 6,
     designs.ADDITIVE: 6,
+    designs.WIDE: 8,
     designs.NOISY: 8,
 }
+# These come first where most categories are seldom seen, since an L1 pull would erase those.
+FOR_MANY_CATEGORIES: Mapping[Design, float] = {designs.NOISY: 0, designs.BROAD: 2}
 
 
 @dataclass(frozen=True)
@@ -78,7 +84,7 @@ def recipe(facts: RecipeFacts) -> Recipe:
 def _seconds(facts: RecipeFacts) -> float:
     """The time for one fit. By default it grows with the table, but more slowly."""
     each_second = USABLE * facts.cores / (1 + facts.folds)
-    usual = min(facts.rows / 70, 1.2 * facts.rows**0.36, MOST_USUAL_SECONDS)
+    usual = min(facts.rows / 60, 1.7 * facts.rows**0.36, MOST_USUAL_SECONDS)
     usual = max(usual, LEAST_USUAL_SECONDS)
     wanted = facts.budget * each_second if facts.budget else usual
     return float(min(wanted, facts.most_seconds * each_second))
@@ -86,7 +92,10 @@ def _seconds(facts: RecipeFacts) -> float:
 
 def _portfolio(facts: RecipeFacts, seconds: float) -> list[Design]:
     chosen: list[Design] = []
-    for design, least in (FOR_CLASSES if facts.has_classes else FOR_NUMBERS).items():
+    first = FOR_MANY_CATEGORIES if facts.categories >= MANY_CATEGORIES else {}
+    usual = FOR_CLASSES if facts.has_classes else FOR_NUMBERS
+    for design, least in {**first, **usual, **first}.items():
+        least = max(least, 2) if first and chosen and design is not LINEAR else least
         if design.suits(facts) and _effort(facts, [*chosen, design], seconds) >= least:
             chosen.append(design)
     return chosen[: facts.trials]
