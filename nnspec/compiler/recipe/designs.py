@@ -48,7 +48,6 @@ class Descent:
     decay: float = 0.0
     average: float = 0.0
     smoothing: float = 0.0
-    to_the_end: bool = False  # its last epoch is kept: one such network overfits, but few alike
     restores_last: bool = False
     batch: int = 128  # the most, for up to SOME_ROWS
     epochs: int = 100
@@ -106,7 +105,6 @@ class Descent:
             _setting("decay", self.decay),
             "restore last" if self.restores_last else "",
             _setting("average", self.average if is_long else 0),
-            "restore last" if self.to_the_end else "",
         ]
         return f"""
             encode {{ numbers: {self.scaling}{f", bins({bins})" if bins else ""} }}
@@ -241,13 +239,14 @@ DEEP = Descent(
     steps=2000,
 )
 RIPPLES = replace(DEEP, name="ripples", bins=0, periodic=5, dropout=0.1, epochs=80, steps=1500)
+# These train past their best epoch. Each network overfits in its own way, and a committee less.
 THOROUGH = replace(
     DEEP,
     name="thorough",
     widths=(96, 96),
     bins=16,
     dropout=0.35,
-    to_the_end=True,
+    restores_last=True,
     epochs=35,
     steps=500,
 )
@@ -258,7 +257,7 @@ BROAD = replace(
     widths=(256, 256),
     dropout=0.5,
     optimiser="adam(rate = 0.003)",
-    to_the_end=True,
+    restores_last=True,
     epochs=15,
     steps=800,
 )

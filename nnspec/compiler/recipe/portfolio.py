@@ -50,7 +50,6 @@ FOR_NUMBERS: Mapping[Design, float] = {
     designs.WIDE: 8,
     designs.NOISY: 8,
 }
-# These come first where most categories are seldom seen, since an L1 pull would erase those.
 FOR_MANY_CATEGORIES: Mapping[Design, float] = {designs.NOISY: 0, designs.BROAD: 2}
 
 
@@ -92,10 +91,12 @@ def _seconds(facts: RecipeFacts) -> float:
 
 def _portfolio(facts: RecipeFacts, seconds: float) -> list[Design]:
     chosen: list[Design] = []
-    first = FOR_MANY_CATEGORIES if facts.categories >= MANY_CATEGORIES else {}
-    usual = FOR_CLASSES if facts.has_classes else FOR_NUMBERS
-    for design, least in {**first, **usual, **first}.items():
-        least = max(least, 2) if first and chosen and design is not LINEAR else least
+    order = FOR_CLASSES if facts.has_classes else FOR_NUMBERS
+    if facts.categories >= MANY_CATEGORIES:
+        # An L1 pull would erase the categories that are seldom seen, so the usual first may go.
+        others = {x: least or 2 for x, least in order.items() if x not in FOR_MANY_CATEGORIES}
+        order = {**FOR_MANY_CATEGORIES, **others}
+    for design, least in order.items():
         if design.suits(facts) and _effort(facts, [*chosen, design], seconds) >= least:
             chosen.append(design)
     return chosen[: facts.trials]
