@@ -26,6 +26,7 @@ LONGEST = 4.0  # times the usual epochs
 # Each design, in order of need, and the effort that must remain for it to be taken.
 FOR_CLASSES: Mapping[Design, float] = {
     designs.SPARSE: 0,
+    designs.DESCENT_LINE: 0.2,
     designs.ADDITIVE: 2,
     designs.THOROUGH: 2,
     designs.WAVES: 2.5,
@@ -40,6 +41,7 @@ FOR_CLASSES: Mapping[Design, float] = {
 FOR_NUMBERS: Mapping[Design, float] = {
     designs.BINNED: 0,
     LINEAR: 0.2,
+    designs.DESCENT_LINE: 0.2,
     designs.SMOOTH: 2,
     designs.DEEP: 2.5,
     designs.RIPPLES: 2.5,
