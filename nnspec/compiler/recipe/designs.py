@@ -2,12 +2,14 @@
 
 import math
 from dataclasses import dataclass, replace
+from typing import Self
 
 from nnspec.compiler.recipe.facts import RecipeFacts
 from nnspec.compiler.recipe.trends import NEARLY_EXACT
 
 SOME_ROWS = 10_000
 MANY_ROWS = 100_000
+MANY_CATEGORIES = 500  # of all the columns together
 RARE = 0.1  # an evenness
 ROWS_PER_BIN_UNIT = 8
 MOST_NUMBER_UNITS = 600
@@ -54,7 +56,13 @@ class Descent:
     steps: int = 2400  # that even the smallest table gets
 
     def suits(self, facts: RecipeFacts) -> bool:
-        return bool(facts.numbers or not self.periodic)
+        """Muon would spend its time on orthogonalising the weights of many categories."""
+        is_slow = self._orthogonalises and facts.categories >= MANY_CATEGORIES
+        return bool(facts.numbers or not self.periodic) and not is_slow
+
+    def widened(self) -> Self:
+        """Twice as wide, which repays a large budget better than longer training does."""
+        return replace(self, widths=tuple(2 * x for x in self.widths), dropout=1.3 * self.dropout)
 
     def usual_epochs(self, facts: RecipeFacts) -> float:
         """A small table needs enough steps, and a large one fewer passes."""
@@ -69,7 +77,7 @@ class Descent:
         inner = sum(a * b for a, b in zip(sizes, others, strict=False))
         example = EXAMPLE + UNIT * sum(sizes) + PERIODIC * embedded
         example += WEIGHT * (numbers * readers + inner) + LOOKUP * facts.category_columns * readers
-        update = UPDATE + (ORTHOGONALISING * first if self.optimiser.startswith("muon") else 0)
+        update = UPDATE + (ORTHOGONALISING * first if self._orthogonalises else 0)
         weights = (numbers + facts.categories) * readers + inner
         return 1e-9 * (example * facts.rows + update * weights * self._steps_per_epoch(facts))
 
@@ -112,6 +120,10 @@ class Descent:
             train {_block(train)}
             stop when epoch >= {epochs}
         """
+
+    @property
+    def _orthogonalises(self) -> bool:
+        return self.optimiser.startswith("muon")
 
     def _batch(self, facts: RecipeFacts) -> int:
         most = self.batch if facts.rows < 2 * SOME_ROWS else max(self.batch, 256)
@@ -263,11 +275,11 @@ BROAD = replace(
 )
 WIDE = Descent(
     "wide",
-    (128, 128, 128),
-    bins=16,
-    dropout=0.05,
+    (192, 192, 192),
+    periodic=5,
+    dropout=0.15,
     optimiser="adam(rate = 0.1, beta2 = 0.95)",
-    l1=0.02,
+    l1=0.01,
     batch=256,
     epochs=80,
     steps=3000,

@@ -12,7 +12,6 @@ from nnspec.wording import as_column
 
 FEWEST_TO_FIT_A_LINE = 6
 TEST_SHARE = 0.2
-MANY_CATEGORIES = 500
 LEAST_USUAL_SECONDS, MOST_USUAL_SECONDS = 2.0, 100.0  # of one core, like all the seconds here
 COMPILING_SECONDS = 0.5  # for each candidate
 SCORING_EPOCHS = 2  # the work of encoding and scoring, for each network
@@ -23,7 +22,8 @@ USUAL_MEMBERS, MOST_MEMBERS = 10, 40
 MOST_USUAL_EFFORT = 12.5
 LONGEST = 4.0  # times the usual epochs
 
-# Each design, in order of need, and the effort that must remain for it to be taken.
+# Each design, in order of need, and the effort that must remain for it to be taken. A later one
+# takes the place of an earlier one of its name.
 FOR_CLASSES: Mapping[Design, float] = {
     designs.SPARSE: 0,
     designs.DESCENT_LINE: 0.2,
@@ -34,9 +34,11 @@ FOR_CLASSES: Mapping[Design, float] = {
     designs.SELECTIVE: 3,
     designs.DEEP: 3,
     designs.BROAD: 6,
+    designs.THOROUGH.widened(): 7,
+    designs.WIDE: 7,
     designs.BINNED: 8,
-    designs.RIPPLES: 10,
-    designs.WIDE: 12,
+    designs.DEEP.widened(): 9,
+    designs.RIPPLES: 9,
 }
 FOR_NUMBERS: Mapping[Design, float] = {
     designs.BINNED: 0,
@@ -49,8 +51,11 @@ FOR_NUMBERS: Mapping[Design, float] = {
     designs.WAVES: 4,
     designs.SPARSE: 4,
     designs.ADDITIVE: 6,
-    designs.WIDE: 8,
+    designs.RIPPLES.widened(): 6,
+    designs.WIDE: 6,
+    designs.THOROUGH_FOR_NUMBERS.widened(): 7,
     designs.NOISY: 8,
+    designs.DEEP.widened(): 10,
 }
 FOR_MANY_CATEGORIES: Mapping[Design, float] = {designs.NOISY: 0, designs.BROAD: 2}
 
@@ -94,13 +99,14 @@ def _seconds(facts: RecipeFacts) -> float:
 def _portfolio(facts: RecipeFacts, seconds: float) -> list[Design]:
     chosen: list[Design] = []
     order = FOR_CLASSES if facts.has_classes else FOR_NUMBERS
-    if facts.categories >= MANY_CATEGORIES:
+    if facts.categories >= designs.MANY_CATEGORIES:
         # An L1 pull would erase the categories that are seldom seen, so the usual first may go.
         others = {x: least or 2 for x, least in order.items() if x not in FOR_MANY_CATEGORIES}
         order = {**FOR_MANY_CATEGORIES, **others}
     for design, least in order.items():
-        if design.suits(facts) and _effort(facts, [*chosen, design], seconds) >= least:
-            chosen.append(design)
+        joined = [*(each for each in chosen if each.name != design.name), design]
+        if design.suits(facts) and _effort(facts, joined, seconds) >= least:
+            chosen = joined
     return chosen[: facts.trials]
 
 
