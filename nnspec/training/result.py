@@ -290,7 +290,9 @@ def _warnings(result: Result, registry: Registry) -> Iterator[Diagnostic]:
         when = f" {when}" if who == "training" else f", the first {when}"
         yield Diagnostic("diverged", f"{who} diverged{when}, so there is no model", help=advice)
         return
-    if result.stopped.epoch == 0 and not result.interrupted and epoch_bound(result.plan.stop) != 0:
+    stop = result.plan.stop
+    is_stopped = any(leaf.text in result.stopped.reason for leaf in leaves(stop))
+    if result.stopped.epoch == 0 and is_stopped and epoch_bound(stop) != 0:
         message = f"`{result.stopped.reason}` held before the first epoch, so nothing was trained"
         hint = "`stop when` says when to end, not how long to go on"
         yield Diagnostic("untrained", message, help=hint, severity="warning")

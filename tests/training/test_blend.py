@@ -126,6 +126,12 @@ def test_shares_approach_the_least_squares_mixture():
     assert choose_shares(errors, squared).tolist() == [0.75, 0.25, 0, 0]  # as 1 / variance
 
 
+def test_one_unlucky_row_does_not_take_away_a_share():
+    errors = np.ones((2, 1, 100)) * np.array([0.5, 1])[:, None, None]
+    errors[0, 0, 0] = 100
+    assert choose_shares(errors, squared).tolist() == [0.5, 0.5]  # the row is in half of the bags
+
+
 def test_the_preferred_gives_way_to_two_standard_errors():
     kept = []
     for seed in range(30):

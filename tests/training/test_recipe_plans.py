@@ -114,6 +114,22 @@ def test_a_budget_buys_work_for_each_core_and_keeps_the_held_out_rows(compile_te
     assert plans_of(compiled(1)) == plans_of(long)
 
 
+def test_a_large_budget_widens_the_networks():
+    def widest(budget):
+        found = recipe(RecipeFacts(rows=20_000, numbers=10, has_classes=False, budget=budget))
+        return max(map(int, re.findall(r"hidden (\d+)", found.candidates["ripples"])))
+
+    assert widest(10_000) == 2 * widest(150)
+
+
+def test_many_categories_start_with_dropout_and_never_get_muon():
+    def candidates(categories, budget):
+        return recipe(RecipeFacts(20_000, 2, 5, categories, budget=budget)).candidates
+
+    assert list(candidates(50, 0.1)) == ["sparse"] and list(candidates(5000, 0.1)) == ["noisy"]
+    assert "muon" in str(candidates(50, 10_000)) and "muon" not in str(candidates(5000, 10_000))
+
+
 def test_without_a_time_the_cores_have_no_say():
     alone, many = (recipe(RecipeFacts(rows=5000, cores=cores)) for cores in (1, 64))
     assert (alone.shared, alone.candidates) == (many.shared, many.candidates)

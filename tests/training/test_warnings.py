@@ -24,3 +24,10 @@ def test_the_advice_on_divergence_suits_the_encoders_and_the_loss(run_text, blob
     assert "scale the inputs" in advice("raw", "mse")
     assert "use `loss mse`" in advice("standard", "sse")
     assert advice("standard", "mse") == "lower the rate, as in `optimiser plain(rate = 0.01)`"
+
+
+def test_an_optimiser_that_starts_at_the_answer_is_not_blamed_on_stop(run_text):
+    text = "predict y as number; network { output { init zeros } }; train { optimiser lbfgs }"
+    result = run_text(text, data={"x": [1.0, 2.0, 4.0], "y": [3.0, 3.0, 3.0]})
+    assert result.stopped.epoch == 0
+    assert "untrained" not in [each.code for each in result.diagnostics]
