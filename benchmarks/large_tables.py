@@ -27,18 +27,18 @@ def million_rows(random, rows=1_000_000):
 
 
 def main():
-    print("| table | test RMSE | least possible | linear model | seconds | of training | peak GB |")
-    print("|---" * 7 + "|")
+    print("| table | test RMSE | least possible | linear model | CPU seconds | peak GB |")
+    print("|---" * 6 + "|")
     for make in (thousand_values, million_rows):
         random = np.random.default_rng(0)
         columns, truth = make(random)
         noise = random.normal(0, 0.2, len(truth))
-        began = time.perf_counter()
+        began = time.process_time()
         result = nnspec.compile("predict y", data=columns | {"y": truth + noise}).run()
         errors = result.scores["test"]["rmse"], 0.2, result.baselines["linear"]["test"]["rmse"]
-        seconds = time.perf_counter() - began, result.seconds["train"]
+        seconds = time.process_time() - began
         peak = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / 1e6
-        cells = [*(f"{e:.3f}" for e in errors), *(f"{s:.0f}" for s in seconds), f"{peak:.1f}"]
+        cells = [*(f"{e:.3f}" for e in errors), f"{seconds:.0f}", f"{peak:.1f}"]
         print(f"| {make.__name__.replace('_', ' ')} | {' | '.join(cells)} |", flush=True)
 
 
