@@ -1,11 +1,9 @@
 """The two-line spec on TabArena's tables, beside the published results on the same split.
 
-    python benchmarks/accuracy.py ../shared/data/arena
-    python benchmarks/accuracy.py ../shared/data/arena --seconds 7000
-    python benchmarks/accuracy.py ../shared/data/tables
+    python benchmarks/accuracy.py FOLDER [--seconds 6500]
 
-The first folder holds `NAME.csv.gz`, `index.json` and `published.csv`. One with `peers.json` holds
-the twelve smaller tables. docs/recipe.md has the method. Each table runs on one core.
+The folder holds `NAME.csv.gz`, `index.json` and `published.csv`. One with `peers.json` holds the
+twelve smaller tables. docs/recipe.md has the method. Each table runs on one core.
 """
 
 import argparse
