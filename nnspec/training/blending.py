@@ -168,7 +168,8 @@ def _shares(
     means = [HeldOut.mean([x.held_out[r] for r in sorted(restarts)]) for x in entrants.values()]
     common = reduce(np.intersect1d, (each.examples for each in means))  # samples differ in size
     favourite = names.index(preferred) if preferred in names else None
-    optimisms, found = [each.optimism for each in entrants.values()], []
+    optimisms = None if favourite is None else [each.optimism for each in entrants.values()]
+    found = []
     for number, target in enumerate(setup.encoding.targets):
         examples = common[:: ceil(len(common) * len(target.units) / MOST_CELLS)]
         units = slice(target.units.start, target.units.stop)
