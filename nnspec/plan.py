@@ -55,6 +55,22 @@ class PlannedInput:
 
 
 @dataclass(frozen=True)
+class Decision:
+    """When a model of two classes says the positive one: from a threshold, or by the costs."""
+
+    positive: str
+    threshold: float | None = None
+    miss: float = 1.0  # the cost of a positive row that is called negative
+    false_alarm: float = 1.0
+
+    @property
+    def cut(self) -> float:
+        """The least probability at which it says the positive class."""
+        by_cost = self.false_alarm / (self.false_alarm + self.miss)
+        return by_cost if self.threshold is None else self.threshold
+
+
+@dataclass(frozen=True)
 class Target:
     """What is predicted, and the function and loss of its output units."""
 
@@ -65,6 +81,8 @@ class Target:
     encoder: Call | None  # None for `as winner`
     function: Call
     loss: Call
+    decision: Decision | None = None
+    interval: float | None = None  # the share of the actual values that its range should hold
 
 
 @dataclass(frozen=True)

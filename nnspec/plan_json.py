@@ -19,6 +19,7 @@ _RECORDS: dict[type, str] = {
     planned.Derived: "Derived",
     planned.PlannedInput: "Input",
     planned.Target: "Target",
+    planned.Decision: "Decision",
     planned.Split: "Split",
     planned.Part: "Part",
     planned.PlannedLayer: "Layer",

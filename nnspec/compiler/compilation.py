@@ -32,10 +32,11 @@ from nnspec.registry import Registry
 from nnspec.table import Table, table_from
 
 _OF_COMBINATIONS = ("conflict", "no-slope", "out-of-range")
-_REPEATABLE = ("predict", "expect", "candidate")
+_REPEATABLE = ("let", "predict", "expect", "candidate")
 _MERGING_ADVICE = {
     "data": 'name a test file in `split { test "file" }`',
     "stop": "join the conditions with `or`",
+    "where": "join the conditions with `and`",
 }
 
 

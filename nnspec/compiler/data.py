@@ -142,12 +142,13 @@ def read_split(context: Context, block: Settings, data: Data, needs: SplitNeeds)
     is_ranked = context.spec.first("candidate")  # on the same rows, whichever have a `stop`
     holds_out = bool(is_ranked or not context.spec.first("stop")) and needs.rows >= FEW_ROWS
     carves = holds_out or (bool(folds) and needs.validation)
+    has_interval = context.spec.first("interval") is not None  # which held-out rows calibrate
     unstated: dict[str, Any] = {"by": default_method(data)}
     method = block.read("by", lambda value, _: _method(context, value), unstated)
     if "repeats" not in method:
         context.default("split.repeats", None)
     split = Split(
-        validation=_part(context, block, "validation", data, carves),
+        validation=_part(context, block, "validation", data, carves or has_interval),
         test=_part(context, block, "test", data, holds_out),
         folds=folds,
         seed=block.whole("seed", 0, least=0),

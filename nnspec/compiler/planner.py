@@ -4,7 +4,7 @@ from dataclasses import replace
 
 import numpy as np
 
-from nnspec.compiler import conditions, data, inputs, layers, targets, train
+from nnspec.compiler import conditions, data, decisions, inputs, layers, targets, train
 from nnspec.compiler.conditions import StatedCondition
 from nnspec.compiler.context import Context, need
 from nnspec.compiler.settings import Settings, plugin_calls
@@ -162,7 +162,7 @@ class Draft(ColumnDraft):
         return layers.read_layers(context, need(self.lines), kinds)
 
     def _settle_targets(self) -> list[Target]:
-        return targets.TargetSettler(
+        settled = targets.TargetSettler(
             context=self.context,
             dataset=need(self.dataset),
             encode=need(self.encode),
@@ -171,6 +171,9 @@ class Draft(ColumnDraft):
             by_hand=self._is_by_hand(),
             optimiser=self.optimiser.traits,
         ).settle(need(self.predicted), need(self.kinds))
+        return decisions.with_decisions(
+            self.context, need(self.dataset), settled, self.stated_split
+        )
 
     def _conditions(self) -> list[StatedCondition]:
         return [*filter(None, [self.stop]), *(self.expectations or ())]

@@ -34,13 +34,14 @@ def plan_to_spec(plan: Plan, names: Sequence[str] = (), plugins: Iterable[Plugin
         stop = join("or", [stop, at_epoch(plan.epoch_limit)])
     paragraphs = [
         [*writer.data(), *map(writer.predict, plan.targets), f"inputs {writer.inputs()}"],
+        list(writer.decisions()),
         _block("encode", writer.encodings()),
         _block("split", _lines(writer.split())),
         _block("network", map(writer.layer, range(len(plan.layers)))),
         _block("train", _lines(writer.train())),
         [f"stop when {stop.text}", *(f"expect {condition.text}" for condition in plan.expect)],
     ]
-    return format_spec("\n\n".join("\n".join(lines) for lines in paragraphs))
+    return format_spec("\n\n".join("\n".join(lines) for lines in paragraphs if lines))
 
 
 def blend_to_spec(candidates: Mapping[str, str], search: Search) -> str:
@@ -83,6 +84,16 @@ class SpecWriter:
 
     def inputs(self) -> str:
         return self.columns([name for each in self.plan.inputs for name in each.columns])
+
+    def decisions(self) -> Iterator[str]:
+        """The `decide` and `interval` lines."""
+        targets = self.plan.targets
+        for rule in (each.decision for each in targets if each.decision):
+            costs = f"cost(miss = {_value(rule.miss)}, false_alarm = {_value(rule.false_alarm)}"
+            opening = costs if rule.threshold is None else f"threshold({_value(rule.threshold)}"
+            yield f"decide {opening}, positive = {as_string(rule.positive)})"
+        if share := next((each.interval for each in targets if each.interval), None):
+            yield f"interval {_percentage(share)}"
 
     def encodings(self) -> Iterator[str]:
         lines: dict[tuple[str, tuple[str, ...]], list[str]] = {}

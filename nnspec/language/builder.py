@@ -29,7 +29,7 @@ def spelling(token: Token) -> str:
     match token.type:
         case "STRING":
             return as_string(tree.unquote(token))
-        case "NUMBER":
+        case "NUMBER" | "MINUS":
             return "".join(token.split()).replace("−", "-")
         case "WORD" | "COMMENT":
             return token.rstrip()
@@ -86,6 +86,12 @@ def _rule(name: str, parts: list[Any]) -> Any:
             return tree.Statement(span, keyword, values)
         case "predict", [keyword, values, kind]:
             return tree.Statement(span, keyword, values, kind)
+        case "let", [keyword, column, expression]:
+            return tree.Statement(span, keyword, (column,), expression=expression)
+        case "where", [keyword, expression]:
+            return tree.Statement(span, keyword, expression=expression)
+        case "time", [keyword, column, series]:
+            return tree.Statement(span, keyword, (column,), sources=series or ())
         case "layer", [keyword, values, alias, sources, block]:
             span = _extent(parts[:-1])
             return tree.Statement(span, keyword, values, alias, sources or (), block or ())
@@ -101,8 +107,16 @@ def _rule(name: str, parts: list[Any]) -> Any:
             return tree.Statement(span, keyword, test=test)
         case "encoding", [columns, encoders]:
             return tree.EncodeLine(span, columns, encoders)
-        case "any_of" | "all_of", tests:
-            return tree.Connective(span, "or" if name == "any_of" else "and", tuple(tests))
+        case "any_of" | "either", tests:
+            return tree.Connective(span, "or", tuple(tests))
+        case "all_of" | "both", tests:
+            return tree.Connective(span, "and", tuple(tests))
+        case "sum" | "product" | "power", _:
+            return tree.Arithmetic(span, tuple(parts[::2]), tuple(x.text for x in parts[1::2]))
+        case "prefixed", [operator, operand]:
+            return tree.Prefixed(span, operator.text, operand)
+        case "bracketed", [_, inner, _]:
+            return tree.Bracketed(span, inner)
         case "comparison", [left, operator, right]:
             return tree.Compare(span, left, operator.text, right)
         case "run", [first, last]:

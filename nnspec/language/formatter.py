@@ -11,6 +11,7 @@ from nnspec.language.parser import RUNS_ON, parse, tokens
 from nnspec.language.source import SpecText
 
 _INDENT = "  "
+_OPERAND_ENDS = ("WORD", "STRING", "NUMBER", "RPAR")
 _WIDEST_COLUMN = 40  # a longer cell juts out, so that it does not pad every other row
 
 
@@ -33,6 +34,7 @@ class _Layout:
         self.depth = 0  # of the current line
         self.open: list[tuple[str, int]] = []  # each bracket, with the depth of its line
         self.previous: Token | None = None
+        self.is_after_sign = False  # a `-` that subtracts from nothing
 
     def add(self, token: Token) -> None:
         if token == "\n":
@@ -40,7 +42,8 @@ class _Layout:
             self.line = ""
             return
         if self.line:
-            self.line += _gap(self.previous, token)
+            hugs_sign = self.is_after_sign and token.type == "WORD"
+            self.line += "" if hugs_sign else _gap(self.previous, token)
         else:
             self.depth = self._depth_of(token)
             self.line = _INDENT * self.depth
@@ -50,6 +53,8 @@ class _Layout:
         elif token in (")", "]", "}"):
             self.open.pop()
         if token.type != "COMMENT":
+            is_after_operand = self.previous is not None and self.previous.type in _OPERAND_ENDS
+            self.is_after_sign = token.type == "MINUS" and not is_after_operand
             self.previous = token
 
     def _depth_of(self, first: Token) -> int:

@@ -17,7 +17,8 @@ from nnspec.language.source import SpecText
 from nnspec.language.vocabulary import BLOCKS, LAYERS, STATEMENTS, british, homes
 
 MAX_NESTING = 32
-RUNS_ON = ("COMMA", "_AND", "_OR")  # a line that ends in one of these goes on
+ARITHMETIC = ("PLUS", "MINUS", "TIMES", "POWER")
+RUNS_ON = ("COMMA", "_AND", "_OR", *ARITHMETIC)  # a line that ends in one of these goes on
 _ENDS = ("\n", ";", "{", "}", "")  # of a line; the last is the end of the text
 _OPENERS = {  # the lines that take a block, by where they stand
     None: (*BLOCKS, "candidate"),
@@ -247,7 +248,7 @@ class _Reader:
         while (token := self.tokens[at]) not in ("{", "}", ""):
             if token not in ("\n", ";"):
                 depth += (token in ("(", "[")) - (token in (")", "]"))
-                runs_on = token.type in RUNS_ON
+                runs_on = token.type in RUNS_ON and token.type not in ARITHMETIC  # as in `data/*`
             elif (depth <= 0 and not runs_on) or self._starts_line(at + 1):
                 break
             at += 1
@@ -265,10 +266,11 @@ class _Reader:
 
     def _unexpected(self, start: int, end: int, brackets: list[Token]) -> Diagnostic:
         fed = (token for token in self.tokens[start : self.at] if token != "\n")
+        kind, calculates = self.tokens[self.at].type, self.tokens[start].type in ("LET", "WHERE")
         return syntax_errors.unexpected(
             syntax_errors.Situation(
                 found=self._word(self.tokens[self.at]),
-                is_stray=self.tokens[self.at].type == "STRAY",
+                is_stray=kind == "STRAY" or (kind in ARITHMETIC and not calculates),
                 before=list(map(self._word, fed)),
                 after=self._text(self.at + 1, end),
                 bracket=self._word(brackets[-1]) if brackets else None,

@@ -4,7 +4,7 @@ from collections.abc import Iterable
 from itertools import pairwise
 
 from nnspec.language.formatter import format_spec
-from nnspec.language.tree import Compare, Connective, Number, Spec, Statement, Test
+from nnspec.language.tree import Number, Spec, Statement
 from nnspec.language.vocabulary import BLOCKS, LAYERS
 
 _WIDEST_INLINE = 92
@@ -25,7 +25,9 @@ def _statement(statement: Statement) -> str:
         rows = (" ".join(map(str, row.cells)) for row in statement.rows)
         return "\n".join(["data table {", *rows, "}"])
     if statement.test is not None:
-        return f"{'stop when' if keyword == 'stop' else keyword} {_test(statement.test)}"
+        return f"{'stop when' if keyword == 'stop' else keyword} {statement.test}"
+    if statement.expression is not None:
+        return f"{_line(statement)}{' =' if statement.values else ''} {statement.expression}"
     if keyword == "candidate":
         return "\n".join([f"{_line(statement)} {{", *map(_statement, statement.block), "}"])
     if keyword not in BLOCKS:
@@ -55,17 +57,9 @@ def _line(line: Statement) -> str:
         is_listed = keyword in _LISTS or (keyword in _FOR_EACH and not isinstance(last, Number))
         text += f", {value}" if last and is_listed else f" {value}"
     text += f" as {line.alias}" if line.alias else ""
-    return f"{text} from {_listed(line.sources)}" if line.sources else text
+    link = "per" if keyword == "time" else "from"
+    return f"{text} {link} {_listed(line.sources)}" if line.sources else text
 
 
 def _listed(values: Iterable[object]) -> str:
     return ", ".join(map(str, values))
-
-
-def _test(test: Test, outer: str = "") -> str:
-    if isinstance(test, Compare):
-        return f"{test.left} {test.operator} {test.right}"
-    if not isinstance(test, Connective):
-        return str(test)
-    text = f" {test.operator} ".join(_test(each, test.operator) for each in test.tests)
-    return f"({text})" if outer and (outer, test.operator) != ("or", "and") else text

@@ -21,7 +21,7 @@ _STRAY_ADVICE = {
     "|": "join conditions with `or`",
     "≥≤≠!": "compare with `<`, `<=`, `>`, `>=`, `==` or `!=`",
     "/\\.-$@~": _QUOTE_IT,
-    "*+^": "a spec holds no arithmetic or wildcards: write the value itself",
+    "*+^": "only `let` and `where` hold arithmetic, and nothing holds wildcards",
 }
 
 _TOKEN_NAMES = {
@@ -39,6 +39,7 @@ _TOKEN_NAMES = {
     "_OR": "`or`",
     "_AS": "`as`",
     "_FROM": "`from`",
+    "_PER": "`per`",
     "_NEWLINE": "the end of the line",
 }
 
@@ -107,6 +108,8 @@ def unexpected(situation: Situation) -> Diagnostic:
     ends = {"": "the end of the spec", "\n": "the end of the line"}
     shown = ends.get(found.text, f"`{beginning}`")
     message = f"expected {_expected(situation)}, found {shown}"
+    if situation.keyword in ("let", "where") and not situation.block:
+        return Diagnostic("syntax", message, found.span, _in_expression(situation))
     within = _in_brackets(situation) if bracket else None
     return Diagnostic("syntax", message, found.span, within or _advice(situation))
 
@@ -135,6 +138,10 @@ def _expected(situation: Situation) -> str:
         what = "a statement" if situation.block in (None, "candidate") else "a setting"
         return f"{what} or `}}`" if situation.block else what
     names = [name for token, name in _TOKEN_NAMES.items() if token in situation.accepted]
+    if situation.keyword == "let" and "EQUAL" in situation.accepted:
+        return "`=`"
+    if "PLUS" in situation.accepted:
+        return "an operator"
     return joined(names, "or")
 
 
@@ -176,6 +183,8 @@ def _advice(situation: Situation) -> str | None:
     if keyword == "data":
         is_table = found == "{" or situation.previous.lower() == "table"
         return _OPEN_A_TABLE if is_table else _QUOTE_IT
+    if keyword == "time" and not situation.block:
+        return "write `time month` or `time month per city`, and quote a name that holds a space"
     if keyword == "predict" and found.lower() in ("from", "using", "with"):
         return f"the inputs have a line of their own: `inputs {as_values(situation.after)}`"
     if not situation.block and "COMMA" in accepted and _starts_value(found):
@@ -205,6 +214,30 @@ def _in_condition(situation: Situation) -> str:
     if situation.keyword == "expect":
         return f"for example, `{example('expect', None)}`"
     return "a condition looks like `epoch >= 100`, `train.mse < 0.01` or `patience(10)`"
+
+
+def _in_expression(situation: Situation) -> str:
+    found, accepted = situation.found.text, situation.accepted
+    if found == "=" and "OPERATOR" in accepted:
+        return "compare with `==`"
+    if found == "*" and situation.previous == "*":
+        return "a power is written `x ^ 2`"
+    if situation.previous + found == "<>":
+        return "compare with `!=`"
+    if found[:1] in ("<", ">") and "_AND" in accepted:
+        return "join two comparisons with `and`: `0 < x and x < 1`"
+    if "PLUS" in accepted:
+        if found[:1] in "+-−" and found[1:]:
+            return f"put a space on each side of an operator: `{found[0]} {found[1:]}`"
+        if found == "^":
+            return "show which power comes first with brackets: `(a ^ b) ^ c`"
+        if found == ",":
+            return "join conditions with `and` or `or`; the decimal mark is a point"
+        if _starts_value(found):
+            return (
+                'multiply with `*`, and quote a name or a label that holds a space: `"unit price"`'
+            )
+    return f"for example, `{example(situation.keyword, None)}`"
 
 
 def _starts_value(text: str) -> bool:

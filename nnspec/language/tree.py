@@ -100,7 +100,7 @@ class Named(Syntax):
 @dataclass(frozen=True)
 class Invocation(Syntax):
     name: Word
-    arguments: tuple[Value | Named, ...]
+    arguments: tuple[Value | Named, ...]  # in an expression, they are expressions
 
     def __str__(self) -> str:
         return f"{self.name}({', '.join(map(str, self.arguments))})"
@@ -115,14 +115,57 @@ class Compare(Syntax):
     operator: str
     right: Value
 
+    def __str__(self) -> str:
+        return f"{self.left} {self.operator} {self.right}"
+
 
 @dataclass(frozen=True)
 class Connective(Syntax):
     operator: str
     tests: tuple[Test, ...]
 
+    def __str__(self) -> str:
+        def within(test: Test) -> str:
+            is_loose = isinstance(test, Connective) and test.operator in (self.operator, "or")
+            return f"({test})" if is_loose else str(test)
+
+        return f" {self.operator} ".join(map(within, self.tests))
+
 
 Test = Compare | Connective | Value
+
+
+@dataclass(frozen=True)
+class Arithmetic(Syntax):
+    """Operands with an operator between each two, all of which bind alike."""
+
+    operands: tuple[Expression, ...]
+    operators: tuple[str, ...]
+
+    def __str__(self) -> str:
+        pairs = zip(self.operators, self.operands[1:], strict=True)
+        return str(self.operands[0]) + "".join(f" {operator} {x}" for operator, x in pairs)
+
+
+@dataclass(frozen=True)
+class Prefixed(Syntax):
+    operator: str  # `-` or `not`
+    operand: Expression
+
+    def __str__(self) -> str:
+        is_apart = self.operator == "not" or not str(self.operand)[0].isalpha()
+        return f"{self.operator}{' ' if is_apart else ''}{self.operand}"
+
+
+@dataclass(frozen=True)
+class Bracketed(Syntax):
+    inner: Expression
+
+    def __str__(self) -> str:
+        return f"({self.inner})"
+
+
+Expression = Test | Arithmetic | Prefixed | Bracketed
 
 
 @dataclass(frozen=True)
@@ -144,11 +187,12 @@ class Statement(Syntax):
     keyword: Word
     values: tuple[Value, ...] = ()
     alias: Word | None = None  # after `as`
-    sources: tuple[Value, ...] = ()  # after `from`
+    sources: tuple[Value, ...] = ()  # after `from` or `per`
     block: tuple[Statement, ...] = ()
     encodings: tuple[EncodeLine, ...] = ()
     rows: tuple[TableRow, ...] | None = None
     test: Test | None = None
+    expression: Expression | None = None  # of `let` or `where`
 
 
 @dataclass(frozen=True)

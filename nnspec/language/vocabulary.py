@@ -20,9 +20,19 @@ STATEMENTS = {
     "data": Term(
         "Where the rows come from", 'data "file.csv"', ", a named reader, or `data table { ... }`"
     ),
+    "let": Term("Makes a column from others", "let ratio = debt / income"),
+    "where": Term("The rows to train and score on", 'where price > 0 and city != "Test"'),
+    "time": Term("What orders the rows", "time month", ", or `time month per city`"),
     "predict": Term("The target columns", "predict species", ", `predict grade as class`"),
     "inputs": Term("The columns that feed the network", "inputs a, b..f"),
     "ignore": Term("The columns that do not feed the network", "ignore id, name"),
+    "forecast": Term("Scores the test rows as forecasts of up to this many steps", "forecast 6"),
+    "decide": Term(
+        "When a model of two classes says the positive one",
+        "decide threshold(0.06)",
+        ", or `decide cost(miss = 15, false_alarm = 1)`",
+    ),
+    "interval": Term("Adds a range that holds this share of the actual values", "interval 90%"),
     "encode": Term("How columns become units", "encode { numbers: standard }"),
     "split": Term("Which rows are held out", "split { validation 20%; test 20% }"),
     "network": Term("The layers", "network { hidden 4 tanh; output sigmoid }"),
@@ -49,7 +59,11 @@ SETTINGS = {
             "validation 20%",
             ", a count, a file, `rotating`, `rotating 10%` or `none`",
         ),
-        "test": Term("The rows that only score", "test 20%", ", a count, a file or `none`"),
+        "test": Term(
+            "The rows that only score",
+            "test 20%",
+            ', a count, a file, `from "2014-01-01"` or `none`',
+        ),
         "by": Term(
             "How rows are dealt", "by stratified", ", `random`, `sequential` or `grouped(column)`"
         ),
