@@ -12,24 +12,32 @@ from typing import Any
 
 import numpy as np
 
+from nnspec.arrays import Indexes
 from nnspec.committee import Committee
 from nnspec.dataset import history, load_dataset, read, read_chunks, with_derived_chunks
 from nnspec.diagnostics import Diagnostic
 from nnspec.encoding import Encoding, Surprises, Units
+from nnspec.encoding.examples import examples_of
 from nnspec.formula import Untraced
+from nnspec.model.answered import Answered
 from nnspec.model.answers import Answer, AnswerGraph, Predictor
 from nnspec.model.baselines import Baselines, labelled_inputs, weights_of
 from nnspec.model.display import model_html
+from nnspec.model.explanation import Explainer
 from nnspec.model.file import restore, save
+from nnspec.model.groups import groups_of
+from nnspec.model.importance import permutation_importance
 from nnspec.model.parts import ModelParts
 from nnspec.model.plain_rows import PlainRows
 from nnspec.model.predictions import Prediction, as_frame, joined, predictions_of, titles_for
 from nnspec.model.scores import Scorer, Scores
+from nnspec.model.slopes import Slopes
 from nnspec.model.source import Source
 from nnspec.network import Network
 from nnspec.plan import Call, Derived, Plan
 from nnspec.registry import Registry
 from nnspec.table import Style, Table, numbered, table_from
+from nnspec.table.frames import with_lists
 from nnspec.table.spelling import as_trained, settled
 from nnspec.wording import counted
 
@@ -62,32 +70,60 @@ class Model(ModelParts):
 
     def predict(self, data: Any) -> Any:
         """The columns that `nnspec predict` adds: a frame for a frame, else a structured array."""
+        data = with_lists(data)
         if self._plain_rows and (answers := self._plain_rows.predict(data)) is not None:
             return answers
-        surprises = Surprises(self.encoding)
-        file = Path(data) if isinstance(data, str | PathLike) else None
-        blocks = list(self.stream(self._chunks(data, self.columns), surprises, file))
-        warn_of([*(note for chunk, _ in blocks for note in chunk.notes), *surprises.notes()])
-        return as_frame(joined([columns for _, columns in blocks]), like=data)
+        return self._added(data, lambda block: block.added)
 
-    def evaluate(self, data: Any) -> Scores:
-        """The scores on labelled rows, with those of the baselines under `baselines`."""
+    def explain(self, data: Any) -> Any:
+        """`base` and each input's effect, which sum to each row's answer. Shaped like `predict`."""
+        return self._added(data, self.explainer)
+
+    def slopes(self, data: Any) -> Any:
+        """How fast each row's answer rises with each number among the inputs."""
+        return self._added(data, Slopes(self))
+
+    def importance(self, data: Any) -> dict[str, float]:
+        """How far the loss on labelled rows rises when each input is shuffled, the most first."""
+        rises = permutation_importance(self, self._labelled(data))
+        return {name: float(each.mean()) for name, each in rises.items()}
+
+    def evaluate(self, data: Any, by: str | None = None) -> Scores:
+        """The scores on labelled rows, with those of the baselines under `baselines`.
+
+        With `by`, `groups` has the same for each value of that column.
+        """
+        return self.scores(self._labelled(data, by), by)
+
+    def _added(self, data: Any, columns_for: Callable[[Answered], list[Prediction]]) -> Any:
+        surprises, notes, blocks = Surprises(self.encoding), list[Diagnostic](), []
+        file = Path(data) if isinstance(data, str | PathLike) else None
+        for block in self.answered(self._chunks(data, self.columns), surprises, file):
+            notes += block.chunk.notes
+            blocks.append(columns_for(block))
+        warn_of([*notes, *surprises.notes()], depth=2)
+        return as_frame(joined(blocks), like=data)
+
+    def _labelled(self, data: Any, by: str | None = None) -> Table:
         if isinstance(data, str | PathLike):
             whole = read(*self._reader(data), Path())
         else:
             whole = self._table(data, tuple(dict.fromkeys([*self.columns, *self.target_columns])))
-        table, notes = self.labelled(whole)
-        warn_of(note for note in notes if note.code != "history-rows")
-        return self.scores(table)
+        table, notes = self.labelled(whole, by)
+        warn_of((note for note in notes if note.code != "history-rows"), depth=2)
+        return table
 
     def save(self, path: str | PathLike[str]) -> None:
         save(self, Path(path))
 
-    def export(self, path: str | PathLike[str]) -> None:
-        """By the file's ending: `.onnx`, `.c`, `.py`, `.xlsx` or `.txt`."""
+    def export(self, path: str | PathLike[str], precision: str = "double") -> None:
+        """By the file's ending: `.onnx`, `.c`, `.py`, `.xlsx` or `.txt`.
+
+        The first two may have the `precision` "single".
+        """
         from nnspec.model.export import export
 
-        export(self, Path(path))
+        warn_of(export(self, Path(path), precision))
 
     def answers(self, table: Table, surprises: Surprises | None = None) -> list[Answer]:
         """Each target's answers for rows that have their derived columns."""
@@ -99,7 +135,13 @@ class Model(ModelParts):
     def stream(
         self, read: Callable[[], Iterable[Table]], surprises: Surprises, file: Path | None = None
     ) -> Iterator[tuple[Table, list[Prediction]]]:
-        """Each chunk that `read` gives, with its added columns. It may be called twice.
+        """Each chunk that `read` gives, with its added columns."""
+        return ((block.chunk, block.added) for block in self.answered(read, surprises, file))
+
+    def answered(
+        self, read: Callable[[], Iterable[Table]], surprises: Surprises, file: Path | None = None
+    ) -> Iterator[Answered]:
+        """Each chunk that `read` gives, with its fields and answers. It may be called twice.
 
         Rows that lack their history get no answers. The `file` tells how many rows to expect.
         """
@@ -133,7 +175,7 @@ class Model(ModelParts):
                 for each in zip(targets, titles_for(targets, chunk.names), answers, strict=True)
                 for column in predictions_of(*each, starts)
             ]
-            yield chunk, added
+            yield Answered(chunk, table, answers, added)
 
     def as_trained(self, table: Table) -> Table:
         """The table with the model's columns of numbers read as its training rows were."""
@@ -150,15 +192,15 @@ class Model(ModelParts):
         message = f"no prediction for the first {counted(rows, 'row')}, which serve as history"
         return [Diagnostic("history-rows", message, severity="note")]
 
-    def labelled(self, table: Table) -> tuple[Table, list[Diagnostic]]:
-        """The rows that can be scored, with their derived columns, and notes on them."""
+    def labelled(self, table: Table, by: str | None = None) -> tuple[Table, list[Diagnostic]]:
+        """The rows that can be scored, with their derived columns and `by`, and notes on them."""
         weights, notes = self.weight_column(table), []
         if self.source.weight_column and not weights:
             message = f"there is no column `{self.source.weight_column}`, so no row is weighted"
             notes.append(Diagnostic("no-weights", message, table.span, severity="note"))
         dataset = load_dataset(
             self.as_trained(self.source.without_subheaders(table)),
-            columns=[*(each.name for each in self.encoding.fields), *filter(None, [weights])],
+            columns=[*(each.name for each in self.encoding.fields), *filter(None, [weights, by])],
             targets=[name for target in self.encoding.targets for name in target.columns],
             derived=self.source.derived,
             registry=Registry(),
@@ -168,15 +210,25 @@ class Model(ModelParts):
         surprises.add(dataset.table)
         return dataset.table, [*notes, *dataset.notes, *surprises.notes()]
 
-    def scores(self, table: Table) -> Scores:
+    def scores(self, table: Table, by: str | None = None) -> Scores:
         """The scores on rows that `labelled` gave."""
-        encoding, rows, column = self.encoding, np.arange(len(table)), self.weight_column(table)
+        if by is None:
+            return self._part_scores(table, {"all": np.arange(len(table))})["all"]
+        groups = self._part_scores(table, groups_of(table[by]))
+        return self.scores(table) | {"by": by, "groups": groups}
+
+    def _part_scores(self, table: Table, parts: Mapping[str, Indexes]) -> dict[str, Scores]:
+        encoding, column = self.encoding, self.weight_column(table)
         inputs, scorer = labelled_inputs(encoding, table), self.scorer(encoding.units)
-        examples = np.arange(inputs["actual"].shape[1])
-        turn = scorer.forward(self.committee, len(examples)), examples
-        scores = scorer(inputs, [turn], weights_of(encoding, table, rows, column))
-        rivals = self.baselines.scores(table, {"all": rows}, column) if self.baselines else {}
-        return scores | {"baselines": {name: parts["all"] for name, parts in rivals.items()}}
+        forward = scorer.forward(self.committee, inputs["actual"].shape[1])
+        starts = encoding.starts(table)
+        weights = weights_of(encoding, table, np.arange(len(table)), column)
+        rivals = self.baselines.scores(table, parts, column) if self.baselines else {}
+        return {
+            part: scorer(inputs, [(forward, examples_of(rows, starts))], weights)
+            | {"baselines": {name: own[part] for name, own in rivals.items()}}
+            for part, rows in parts.items()
+        }
 
     def scorer(self, inputs: Units, brief: bool = False) -> Scorer:
         targets, dtype = self.encoding.targets, self.committee.members.dtype
@@ -187,6 +239,10 @@ class Model(ModelParts):
         """The column that weighted the rows in training, if this table has it too."""
         name = self.source.weight_column
         return name if name and self.source.origin(name) in table else None
+
+    @cached_property
+    def explainer(self) -> Explainer:
+        return Explainer(self)
 
     @cached_property
     def _predictor(self) -> Predictor:
@@ -260,6 +316,7 @@ def load(path: str | PathLike[str], plugins: Iterable[str | Path] = ()) -> Model
     return Model(**vars(restore(Path(path), tuple(plugins))))
 
 
-def warn_of(notes: Iterable[Diagnostic]) -> None:
+def warn_of(notes: Iterable[Diagnostic], depth: int = 1) -> None:
+    """Warns at the user's line, which is `depth` calls above the caller."""
     for note in notes:
-        warnings.warn(note.message, stacklevel=3)
+        warnings.warn(note.message, stacklevel=2 + depth)

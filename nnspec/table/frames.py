@@ -26,12 +26,13 @@ def table_from(data: Any, names: Sequence[str] | None = None, first_row: int = 1
     """`names` are for an array's columns, which are otherwise `column1`, `column2`..."""
     if isinstance(data, Table):
         return data
-    labels, series = _columns(data, names)
+    labels, series = _columns(with_lists(data), names)
     labels = [tidy(str(label)) for label in labels]
     check_names(labels, Span(_SOURCE))
     arrays = [_array(values) for values in series]
     if not arrays or any(array.ndim != 1 or len(array) != len(arrays[0]) for array in arrays):
-        raise error("not-a-table", "the data needs columns, each a list of the same length")
+        message = "the data needs columns, each a list of the same length"
+        raise error("not-a-table", message, help="for one row, each may be a single value")
     if not len(arrays[0]):
         raise error("no-rows", "the data has no rows")
     places = Places.within(_SOURCE, range(first_row, first_row + len(arrays[0])))
@@ -40,6 +41,17 @@ def table_from(data: Any, names: Sequence[str] | None = None, first_row: int = 1
         for label, array, values in zip(labels, arrays, series, strict=True)
     )
     return Table(tuple(columns), places)
+
+
+def with_lists(data: Any) -> Any:
+    """A dictionary of single values as the columns of one row. Other data stay as they are."""
+    if isinstance(data, Mapping) and all(map(_is_single, data.values())):
+        return {name: [value] for name, value in data.items()}
+    return data
+
+
+def _is_single(value: Any) -> bool:
+    return isinstance(value, str) or not hasattr(value, "__iter__")
 
 
 def _columns(data: Any, names: Sequence[str] | None) -> tuple[list[Any], list[Any]]:

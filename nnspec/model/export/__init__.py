@@ -3,7 +3,7 @@
 from importlib import import_module
 from pathlib import Path
 
-from nnspec.diagnostics import error
+from nnspec.diagnostics import Diagnostic, error
 from nnspec.extras import require
 from nnspec.files import check_destination, write_file
 from nnspec.model.export.names import identifier
@@ -14,13 +14,16 @@ FORMATS = {".onnx": "onnx", ".c": "c", ".py": "python", ".xlsx": "workbook", ".t
 LIBRARIES = {"onnx": "onnx", "workbook": "xlsxwriter"}
 
 
-def export(model: ModelParts, path: Path) -> None:
+def export(model: ModelParts, path: Path, precision: str = "double") -> list[Diagnostic]:
     """Writes the format that the file's ending names."""
     if (module := FORMATS.get(path.suffix.lower())) is None:
         message = f"the ending of `{path.name}` names no format"
         raise error("export-format", message, help=f"end it in one of {', '.join(FORMATS)}")
+    if precision != "double":
+        raise error("export-precision", f"there is no precision `{precision}`")
     if module in LIBRARIES:
         require(LIBRARIES[module], "export", f"writing a `{path.suffix}` file")
     check_destination(path)
     writer = import_module(f"{__name__}.{module}")
     write_file(path, writer.write(model, identifier(path.stem)))
+    return []

@@ -1,0 +1,57 @@
+"""A chunk of rows with a model's answers, from which explanations start."""
+
+from collections.abc import Iterable, Sequence
+from itertools import count
+from typing import NamedTuple
+
+import numpy as np
+
+from nnspec.arrays import Floats, Indexes
+from nnspec.diagnostics import error
+from nnspec.encoding import Encoding, Output
+from nnspec.model.answers import Answer
+from nnspec.model.predictions import Prediction
+from nnspec.table import Table
+
+
+class Answered(NamedTuple):
+    chunk: Table  # as it was read
+    fields: Table  # the same rows, with the columns that the encoding reads
+    answers: list[Answer]
+    added: list[Prediction]  # the columns of `predict`
+
+    def choices(self, number: int) -> Indexes:
+        """For each row, the class predicted for a target, 0 for a number, or -1 for no answer."""
+        first, answer = self.added[0], self.answers[number]
+        is_blank = np.isnan(first.values) if first.labels is None else first.values < 0
+        chosen = 0 if answer.strengths is None else answer.value
+        return np.where(is_blank | np.isnan(answer.value), -1, chosen).astype(np.intp)
+
+    def levels(self, number: int) -> Floats:
+        """What is explained in each row: the number, or the strength of the class predicted."""
+        answer, choices = self.answers[number], self.choices(number)
+        every = answer.value[:, None] if answer.strengths is None else answer.strengths
+        return np.where(choices < 0, np.nan, every[np.arange(len(choices)), choices])
+
+    def titled(self, columns: Iterable[tuple[str, Floats]]) -> list[Prediction]:
+        """More columns. A name that is taken gets a number, as those of `predict` do."""
+        theirs = {name.casefold() for name in self.chunk.names}
+        ours = {each.title for each in self.added}
+        found = []
+        for wish, values in columns:
+            names = (f"{wish}_{number}" if number > 1 else wish for number in count(1))
+            ours.add(name := next(x for x in names if x.casefold() not in theirs and x not in ours))
+            found.append(Prediction(name, values))
+        return found
+
+
+def stems(word: str, targets: Sequence[Output]) -> list[str]:
+    """How the names of each target's columns begin. They name it only if there are several."""
+    return [f"{word}_{each.name}" if len(targets) > 1 else word for each in targets]
+
+
+def refuse_windows(encoding: Encoding, what: str) -> None:
+    if encoding.windows:
+        message = f"a model with a `window` answers for each letter, so a row has no {what}"
+        advice = "`model.importance` and `nnspec report` show which places of the window matter"
+        raise error("by-letter", message, help=advice)

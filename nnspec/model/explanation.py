@@ -1,0 +1,172 @@
+"""What each input adds to a row's answer: its Shapley value, against one typical row.
+
+A coalition of the inputs keeps the row's own values, and the others take the typical row's. So an
+explanation needs no training rows, and does not depend on the other rows that are explained.
+"""
+
+from collections.abc import Iterator, Mapping
+from dataclasses import replace
+from functools import cached_property, lru_cache
+from typing import NamedTuple
+
+import numpy as np
+
+from nnspec.arrays import Array, Floats, Indexes, batches
+from nnspec.committee import Committee
+from nnspec.diagnostics import error
+from nnspec.encoding import Field, Linear, Threshold, Winner
+from nnspec.engines.evaluator import Evaluator, Forward
+from nnspec.graph.builder import join
+from nnspec.model.answered import Answered, refuse_windows, stems
+from nnspec.model.answers import AnswerGraph
+from nnspec.model.baselines import columns_of
+from nnspec.model.parts import ModelParts
+from nnspec.model.predictions import Prediction
+from nnspec.model.shapley import Design, design
+
+MOST_EXACT = 8  # inputs that differ from the typical row's, whatever the model
+PASSES = 2048  # through a network for each row, unless that leaves under
+COALITIONS_EACH = 8  # for each input and member
+MOST_INPUTS = 2000  # that differ; the fit's memory grows with their square
+_BLOCK_CELLS = 2**20
+_LINEAR_DECODERS = (Linear, Threshold, Winner)
+
+
+class Explanation(NamedTuple):
+    """One target's. A row with no answer has NaN."""
+
+    base: Floats  # the typical row's number, or its strength of the class that each row was given
+    effects: Floats  # rows × fields
+
+
+class _Game(NamedTuple):
+    """One term of the answer. Shapley values add up over the terms."""
+
+    forward: Forward
+    share: float
+    seed: int  # that deals the inputs to the design's players
+
+
+class Explainer:
+    """Called with a chunk of answered rows, it gives the columns `base` and `effect_COLUMN`."""
+
+    def __init__(self, model: ModelParts) -> None:
+        refuse_windows(model.encoding, "one explanation")
+        self.model, self.fields, raw = model, model.encoding.fields, model.encoding.raw
+        self._read_order = [*raw.number_fields, *raw.category_fields]
+        self._numbers = len(raw.number_fields)
+        self._typical = np.array([typical(field) for field in self._read_order], float)
+        self._levels = columns_of(model.encoding.targets)
+        self._whole = self._evaluator(model.committee)
+        self._design = lru_cache(4)(design)
+        self._passes = 0
+
+    def __call__(self, block: Answered) -> list[Prediction]:
+        targets, columns = self.model.encoding.targets, []
+        named = zip(stems("base", targets), stems("effect", targets), strict=True)
+        for (base, effect), own in zip(named, self.explanations(block), strict=True):
+            titles = (f"{effect}_{field.name}" for field in self.fields)
+            columns += [(base, own.base), *zip(titles, own.effects.T, strict=True)]
+        return block.titled(columns)
+
+    def explanations(self, block: Answered) -> list[Explanation]:
+        """Each target's, for the rows of a chunk."""
+        inputs, numbers = self.model.encoding.raw.read(block.fields, None), range(len(self._levels))
+        values = np.array([*inputs["numbers"], *inputs["codes"]], float)
+        choices = np.array([block.choices(number) for number in numbers])
+        places = np.maximum(choices, 0) + np.array([[own.start] for own in self._levels])
+        differs = (values != self._typical[:, None]) & (choices >= 0).any(axis=0)
+        effects = self._effects(values, differs, places)
+        order = {field.name: place for place, field in enumerate(self._read_order)}
+        effects = effects[..., [order[field.name] for field in self.fields]]
+        return [_summing(block.levels(n), self._bases[places[n]], effects[n]) for n in numbers]
+
+    def _effects(self, values: Floats, differs: Array, places: Indexes) -> Floats:
+        """Targets × rows × inputs. An input that has its typical value is no player."""
+        counts, effects = differs.sum(axis=0), np.zeros((len(places), *values.T.shape))
+        if (most := counts.max()) > MOST_INPUTS:
+            message = f"a row has {most:,} inputs to explain, and the limit is {MOST_INPUTS:,}"
+            raise error("too-large", message, help="`model.slopes` takes any number")
+        for players in np.unique(counts[counts > 0]).tolist():
+            rows = np.flatnonzero(counts == players)
+            own, games = self._games(players, len(rows))
+            size = _BLOCK_CELLS // (len(own.solver) * (len(values) + self._levels[-1].stop))
+            for some in batches(rows, max(1, size)):
+                given = values[:, some], differs[:, some], places[:, some]
+                effects[:, some] = sum(self._play(game, own, *given) for game in games)
+        return effects
+
+    def _games(self, players: int, rows: int) -> tuple[Design, list[_Game]]:
+        """Where coalitions are drawn, each member gets its own, so that their errors cancel."""
+        committee = self.model.committee
+        members, weights = len(committee.members), committee.weights
+        coalitions = max(COALITIONS_EACH * players, PASSES // members)
+        is_exact = players <= MOST_EXACT or 2**players <= coalitions
+        own = self._design(players, 2**players if is_exact else coalitions)
+        self._passes += rows * len(own.solver)
+        compiled = self._whole.repays(self._passes, members)
+        if is_exact or members == 1:
+            return own, [_Game(self._whole.forward(weights, committee.votes, compiled), 1, 0)]
+        shares = (committee.votes / committee.votes.sum()).tolist()
+        each = [self._member.forward(member, None, compiled) for member in committee.members]
+        games = list(map(_Game, each, shares, range(1, members + 1)))
+        if any(type(x.decoder) not in _LINEAR_DECODERS for x in self.model.encoding.targets):
+            # The answer is not quite the members' mean answer, and the rest is one more game.
+            games += [_Game(forward, -share, 0) for forward, share, _ in games]
+            games.append(_Game(self._whole.forward(weights, committee.votes, compiled), 1, 0))
+        return own, games
+
+    def _play(
+        self, game: _Game, own: Design, values: Floats, differs: Array, places: Indexes
+    ) -> Floats:
+        """One game's share of the effects, for rows that have equally many players."""
+        dealt = np.random.default_rng(game.seed).permutation(len(own.present))
+        players = dealt[np.cumsum(differs, axis=0) - 1]  # inputs × rows
+        worths = np.concatenate(list(self._worths(game, own, values, players, places)), axis=-1)
+        found = np.take_along_axis(worths @ own.solver, players.T[None], axis=2)
+        return np.where(differs.T, game.share * found, 0)
+
+    def _worths(
+        self, game: _Game, own: Design, values: Floats, players: Indexes, places: Indexes
+    ) -> Iterator[Floats]:
+        """Targets × rows × coalitions, for as many coalitions at a time as memory should hold."""
+        rows, step = np.arange(values.shape[1]), max(64, _BLOCK_CELLS // values.size)
+        for start in range(0, len(own.solver), step):
+            present = own.present[:, start : start + step][players]
+            mixed = np.where(present, values[..., None], self._typical[:, None, None])
+            levels = game.forward(self._inputs(mixed.reshape(len(values), -1)), None)["levels"]
+            yield levels.reshape(len(levels), len(rows), -1)[places, rows]
+
+    def _inputs(self, values: Floats) -> Mapping[str, Floats]:
+        return {"numbers": values[: self._numbers], "codes": values[self._numbers :]}
+
+    @cached_property
+    def _bases(self) -> Floats:
+        committee = self.model.committee
+        forward = self._whole.forward(committee.weights, committee.votes, compiled=False)
+        return forward(self._inputs(self._typical[:, None]), None)["levels"][:, 0]
+
+    @cached_property
+    def _member(self) -> Evaluator:
+        committee = self.model.committee
+        return self._evaluator(replace(committee, members=committee.members[:1], votes=np.ones(1)))
+
+    def _evaluator(self, committee: Committee) -> Evaluator:
+        """Gives the `levels`: each number, and each class's strength."""
+        encoding = self.model.encoding
+        graph = AnswerGraph(self.model.network, committee, encoding.targets, encoding.units)
+        levels = join("levels", [each.strengths or each.value for each in graph.decoded])
+        return Evaluator({"levels": levels}, committee.members.dtype)
+
+
+def typical(field: Field) -> float:
+    """A number's training median, or the neutral code of a category."""
+    return field.fill if field.kind == "number" else len(field.categories) + 1
+
+
+def _summing(levels: Floats, base: Floats, effects: Floats) -> Explanation:
+    """Shares out what the effects lack of the answer, in proportion to their sizes."""
+    sizes, lack = np.abs(effects), levels - base - effects.sum(axis=1)
+    total = sizes.sum(axis=1)
+    shared = sizes * (lack / np.where(total > 0, total, 1))[:, None]
+    return Explanation(np.where((total > 0) & ~np.isnan(levels), base, levels), effects + shared)
