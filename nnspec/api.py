@@ -12,7 +12,8 @@ from nnspec.compiler import Compiled, compile_spec
 from nnspec.diagnostics import Diagnostic, SpecError, error, nearest
 from nnspec.files import check_destination, check_safetensors_name, digests
 from nnspec.language.source import MAX_CHARACTERS
-from nnspec.model import load
+from nnspec.lowering import EarlierModel
+from nnspec.model import Model, load
 from nnspec.plan import Plan
 from nnspec.registry import Registry, load_registry
 from nnspec.table.text import lines_of
@@ -32,7 +33,7 @@ class Program:
 
     compiled: Compiled
     diagnostics: tuple[Diagnostic, ...]  # warnings and notes
-    files: tuple[Path, ...]  # the spec, its data and its plugins
+    files: tuple[Path, ...]  # the spec, its data, its plugins and any model to start from
     digests: Mapping[Path, str | None]  # of the files, as they were read
     seconds: float  # that reading and checking took
 
@@ -98,9 +99,10 @@ class Program:
         if path:
             check_destination(path, self.files)
             check_safetensors_name(path, "a checkpoint")
+        shared = compiled.dataset, compiled.registry, compiled.folder
         return Training(
             compiled,
-            Workspace(compiled.dataset, compiled.registry, compiled.folder, engine, watch),
+            Workspace(*shared, engine, watch, compiled.fitted.inherited),
             lambda result: self._labelled(result, time.perf_counter() - began),
             jobs=jobs,
             cluster=cluster,
@@ -132,12 +134,12 @@ def run(
     data_dir: File | None = None,
     plugins: Iterable[File] = (),
     seed: int | None = None,
+    from_model: Model | File | None = None,
     **options: Any,
 ) -> Result:
     """Compiles a spec's file and trains it. The other options are those of `Program.run`."""
-    return compile_file(spec, data=data, data_dir=data_dir, plugins=plugins, seed=seed).run(
-        **options
-    )
+    given = {"data": data, "plugins": plugins, "seed": seed, "from_model": from_model}
+    return compile_file(spec, data_dir=data_dir, **given).run(**options)
 
 
 def compile(
@@ -147,12 +149,14 @@ def compile(
     data_dir: File | None = None,
     plugins: Iterable[File] = (),
     seed: int | None = None,
+    from_model: Model | File | None = None,
     name: str = "<spec>",
 ) -> Program:
     """Checks a spec's text, and raises SpecError with all that is wrong.
 
     `data`, a frame, an array or a dict of columns, takes the place of the `data` statement. Files
-    are looked for in `data_dir`, which is the current folder by default.
+    are looked for in `data_dir`, which is the current folder by default. With `from_model`, a
+    model or its file, training starts from that model's weights and keeps its encoders.
     """
     if not isinstance(text, str) or (text.endswith(".nn") and len(text.split()) == 1):
         advice = "pass a file to `nnspec.run` or `nnspec.api.compile_file`"
@@ -160,10 +164,22 @@ def compile(
     began, moment = time.perf_counter(), time.time()
     files = [Path(plugins)] if isinstance(plugins, str | PathLike) else list(map(Path, plugins))
     folder, seed = Path(data_dir or ""), _whole("seed", seed, 0, MOST_SEED)
-    compiled = compile_spec(text, name, folder, load_registry(files), data, seed)
-    read = (*compiled.files, *files)
+    earlier = None if from_model is None else _earlier(from_model, files)
+    compiled = compile_spec(text, name, folder, load_registry(files), data, seed, earlier=earlier)
+    models = [Path(from_model)] if isinstance(from_model, str | PathLike) else []
+    read = (*compiled.files, *files, *models)
     found = digests(read, moment)
     return Program(compiled, compiled.diagnostics, read, found, time.perf_counter() - began)
+
+
+def _earlier(given: Model | File, plugins: Iterable[Path]) -> EarlierModel:
+    if isinstance(given, Model):
+        name, model = "the model", given
+    elif isinstance(given, str | PathLike):
+        name, model = f"`{given}`", load(given, plugins)
+    else:
+        raise error("wrong-call", "`from_model` must be a model, or the name of a saved one")
+    return EarlierModel(name, model.encoding, model.network, model.committee, model.plugins)
 
 
 def compile_file(spec: File, *, data_dir: File | None = None, **options: Any) -> Program:

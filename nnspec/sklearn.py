@@ -14,9 +14,12 @@ from sklearn.utils.validation import check_is_fitted, column_or_1d, validate_dat
 
 from nnspec import api
 from nnspec.arrays import Array, Floats
+from nnspec.compiler.overlay import overlay
+from nnspec.compiler.settings import setting_name
 from nnspec.diagnostics import SpecError, error
 from nnspec.encoding import Surprises
 from nnspec.language.parser import parse
+from nnspec.language.printer import spec_text
 from nnspec.model import Answer
 from nnspec.model.model import warn_of
 from nnspec.table import TextColumn, Vocabulary, numbered, table_from
@@ -59,16 +62,26 @@ class _SpecEstimator(BaseEstimator):  # type: ignore[misc]
         return dict(zip(map(str.strip, names), series, strict=True))
 
     def _train(
-        self, inputs: Mapping[str, Any], targets: list[Array], classes: Vocabulary | None = None
+        self,
+        inputs: Mapping[str, Any],
+        targets: list[Array],
+        sample_weight: Any,
+        classes: Vocabulary | None = None,
     ) -> None:
         """Trains `model_`. With `classes`, the one target holds indexes into them."""
         check_consistent_length(*inputs.values(), *targets)
         kind = "class" if classes else "number"
         text, names = _completed(self.spec, list(inputs), len(targets), kind)
-        data = table_from({**inputs, **dict(zip(names, targets, strict=True))})
+        weights = {}
+        if sample_weight is not None:
+            [name] = _unlike(["sample_weight"], [*inputs, *names])
+            text, weights = _weighted(text, name), {name: _weights(sample_weight, len(targets[0]))}
+        data = table_from({**inputs, **weights, **dict(zip(names, targets, strict=True))})
         if classes:
             labels = TextColumn(names[0], targets[0], data.places, vocabulary=classes)
             data = replace(data, columns=(*data.columns[:-1], labels))
+        for own in weights.values():  # a row of no weight must not teach the encoders either
+            data = data.take(own > 0)
         program = api.compile(text, data=data, plugins=self.plugins, seed=self._seed())
         jobs = None if self.n_jobs is None or self.n_jobs < 0 else self.n_jobs
         result = program.run(engine=self.engine, jobs=jobs)
@@ -84,11 +97,14 @@ class _SpecEstimator(BaseEstimator):  # type: ignore[misc]
 
     def _answers(self, X: Any) -> list[Answer]:
         check_is_fitted(self, "model_")
-        table = self.model_.as_trained(table_from(self._columns(X, reset=False)))
+        table = table_from(self._columns(X, reset=False))
         surprises = Surprises(self.model_.encoding)
-        answers = self.model_.answers(table, surprises)
+        [block] = self.model_.answered(lambda: [table], surprises)
+        if (block.choices(0) < 0).any() and self.model_.history_notes():
+            message = "an estimator answers every row, so its spec cannot read earlier rows"
+            raise error("wrong-call", message, help="`model_.predict` leaves the first ones blank")
         warn_of(surprises.notes())
-        return answers
+        return block.answers
 
 
 class SpecClassifier(ClassifierMixin, _SpecEstimator):  # type: ignore[misc]
@@ -96,10 +112,10 @@ class SpecClassifier(ClassifierMixin, _SpecEstimator):  # type: ignore[misc]
 
     X and y take the place of its `data`. An array's columns are `x1`, `x2`..., and the target is
     `y` unless the spec has a `predict`. After `fit`, `model_` can be saved and exported, and
-    `scores_` has the scores of the run.
+    `scores_` has the scores of the run. `sample_weight` weights the rows as `balance rows` does.
     """
 
-    def fit(self, X: Any, y: Any) -> Self:
+    def fit(self, X: Any, y: Any, sample_weight: Any = None) -> Self:
         inputs, y = self._columns(X, reset=True), column_or_1d(_given(y), warn=True)
         check_classification_targets(check_array(y, ensure_2d=False, dtype=None, input_name="y"))
         self.classes_, indexes = np.unique(y, return_inverse=True)
@@ -109,22 +125,30 @@ class SpecClassifier(ClassifierMixin, _SpecEstimator):  # type: ignore[misc]
         are_strings = isinstance(self.classes_[0], str)
         # Declared, so that a class such as `NA` is never taken for a missing number.
         classes = Vocabulary(tuple(self._labels), declared=True, are_strings=are_strings)
-        self._train(inputs, [indexes], classes)
+        self._train(inputs, [indexes], sample_weight, classes)
         return self
 
     def predict_proba(self, X: Any) -> Floats:
         """Each class's probability. A code that has none, as `ordinal`, gives its choice 1."""
         [answer] = self._answers(X)
+        return self._chances(answer)
+
+    def predict(self, X: Any) -> Array:
+        """The model's own class, or the likeliest where that is ambiguous or not among y's."""
+        [answer] = self._answers(X)
+        known = self.model_.encoding.targets[0].classes
+        places = np.array([*_places(known, self._labels), -1])[answer.value.astype(np.intp)]
+        chosen = np.where(places < 0, self._chances(answer).argmax(axis=1), places)
+        return np.asarray(self.classes_[chosen])
+
+    def _chances(self, answer: Answer) -> Floats:
+        """In the order of `classes_`. A class whose rows had no weight gets 0."""
         assert answer.strengths is not None
         chances = answer.probabilities
         if chances is None:
             chances = np.eye(answer.strengths.shape[1])[answer.strengths.argmax(axis=1)]
         known = self.model_.encoding.targets[0].classes
-        return chances[:, [known.index(label) for label in self._labels]]
-
-    def predict(self, X: Any) -> Array:
-        best = self.predict_proba(X).argmax(axis=1)
-        return np.asarray(self.classes_[best])
+        return np.pad(chances, [(0, 0), (0, 1)])[:, _places(self._labels, known)]
 
 
 class SpecRegressor(RegressorMixin, _SpecEstimator):  # type: ignore[misc]
@@ -135,11 +159,11 @@ class SpecRegressor(RegressorMixin, _SpecEstimator):  # type: ignore[misc]
         tags.target_tags.multi_output = True
         return tags
 
-    def fit(self, X: Any, y: Any) -> Self:
+    def fit(self, X: Any, y: Any, sample_weight: Any = None) -> Self:
         inputs = self._columns(X, reset=True)
         y = check_array(_given(y), ensure_2d=False, dtype=np.float64, input_name="y")
         self._flat = y.ndim == 1
-        self._train(inputs, list(y.reshape(len(y), -1).T))
+        self._train(inputs, list(y.reshape(len(y), -1).T), sample_weight)
         return self
 
     def predict(self, X: Any) -> Floats:
@@ -160,15 +184,19 @@ def _labels(classes: Array) -> list[str]:
     return spelt if distinct else numbered("class", len(spelt))
 
 
+def _places(labels: Iterable[str], among: Iterable[str]) -> list[int]:
+    """Each label's index among the others, or -1."""
+    indexes = {label: index for index, label in enumerate(among)}
+    return [indexes.get(label, -1) for label in labels]
+
+
 def _completed(spec: str, inputs: list[str], targets: int, kind: str) -> tuple[str, list[str]]:
     """The spec with what `fit` implies added at its end, and the names of the targets."""
     tree, lines = parse(spec), [spec]
     stated = [value for each in tree.all("predict") for value in each.values]
     names = [getattr(value, "text", "") for value in stated]
     if not stated:
-        names = ["y"] if targets == 1 else numbered("y", targets)
-        while {*names} & {name.lower() for name in inputs}:
-            names = [f"{name}_" for name in names]
+        names = _unlike(["y"] if targets == 1 else numbered("y", targets), inputs)
         lines.append(f"predict {', '.join(names)} as {kind}")
     if len(names) != targets or "" in names or {*names} & {*inputs}:
         message = "`predict` must name each column of y, and none of X"
@@ -178,3 +206,31 @@ def _completed(spec: str, inputs: list[str], targets: int, kind: str) -> tuple[s
     if not tree.first("split"):  # scikit-learn holds out its own test rows
         lines.append("split { test none }")
     return "\n".join(lines), names
+
+
+def _unlike(names: list[str], taken: list[str]) -> list[str]:
+    while {*names} & {name.lower() for name in taken}:
+        names = [f"{name}_" for name in names]
+    return names
+
+
+def _weights(sample_weight: Any, rows: int) -> Floats:
+    given = np.full(rows, sample_weight) if np.isscalar(sample_weight) else sample_weight
+    weights: Floats = check_array(given, ensure_2d=False, dtype=float, input_name="sample_weight")
+    if weights.shape != (rows,):
+        raise ValueError(f"sample_weight has the shape {weights.shape}, but X has {rows:,} rows")
+    if weights.min() < 0 or not weights.any():
+        raise ValueError("sample_weight must not be negative, nor may every weight be zero")
+    return weights
+
+
+def _weighted(text: str, column: str) -> str:
+    """The spec with the rows weighted by a column. Its own lines keep their numbers if they can."""
+    spec, line = parse(text), f"train {{ balance rows({column}) }}"
+    blocks = [spec.block("train"), *(x.block for own in spec.all("candidate") for x in own.block)]
+    if any("balance" in map(setting_name, block) for block in blocks):
+        message = "the spec's `balance` and `sample_weight` would both weight the rows"
+        raise error("wrong-call", message, help="leave one of them out")
+    if not spec.first("train"):
+        return f"{text}\n{line}"
+    return spec_text(replace(spec, statements=overlay(spec.statements, parse(line).statements)))

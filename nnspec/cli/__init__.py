@@ -22,6 +22,7 @@ COMMANDS = {
     "plan": "specs:plan",
     "trace": "specs:trace",
     "predict": "predict:command",
+    "explain": "explain:command",
     "evaluate": "applying:evaluate",
     "report": "applying:report",
     "export": "applying:export",

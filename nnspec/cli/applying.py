@@ -53,11 +53,11 @@ class ModelOnFile:
     def chunks(self) -> Iterator[Table]:
         return self.model.file_chunks(*self._reader(), self.folder)
 
-    def labelled(self) -> Table:
+    def labelled(self, by: str | None = None) -> Table:
         """The rows that can be scored. Notes on them go to standard error."""
         from nnspec.dataset import read
 
-        table, notes = self.model.labelled(read(*self._reader(), self.folder))
+        table, notes = self.model.labelled(read(*self._reader(), self.folder), by)
         show_diagnostics(map(self.advised, notes))
         return table
 
@@ -128,20 +128,23 @@ def with_model_on_file(command: Callable[..., None]) -> Callable[..., None]:
 
 @click.command()
 @with_model_on_file
+@click.option("--by", metavar="COLUMN", help="Also score the rows of each value of this column.")
 @shared.json_option
-def evaluate(job: ModelOnFile, as_json: bool) -> None:
+def evaluate(job: ModelOnFile, by: str | None, as_json: bool) -> None:
     """Score a saved model on labelled rows, beside its baselines."""
-    scores = job.model.scores(job.labelled())
+    scores = job.model.scores(job.labelled(by), by)
     if as_json:
         print_json(scores)
         return
     from nnspec.report import tables
+    from nnspec.report.groups import group_scores
 
     terminal, part = console(), job.data_file.name
     terminal.print(tables.part_scores({part: scores}, {part: scores["baselines"]}))
     name = tables.label(part)
     classes = tables.class_scores(name, scores, terminal.width)
-    for table in filter(None, [tables.target_scores(name, scores), *classes]):
+    groups = group_scores(scores) if by is not None else []
+    for table in filter(None, [tables.target_scores(name, scores), *classes, *groups]):
         terminal.print()
         terminal.print(table)
 
@@ -171,16 +174,25 @@ def report(job: ModelOnFile, output: Path) -> None:
 @click.command()
 @click.argument("model", type=FILE)
 @click.option("-o", "--output", type=FILE, required=True, metavar="FILE", help="The file to write.")
+@click.option(
+    "--precision",
+    type=click.Choice(["double", "single"], case_sensitive=False),
+    default="double",
+    help="Work in double precision (the default), or for ONNX and C in single.",
+)
 @shared.force_option
 @shared.plugin_option
-def export(model: Path, output: Path, force: bool, plugins: tuple[Path, ...]) -> None:
+def export(
+    model: Path, output: Path, precision: str, force: bool, plugins: tuple[Path, ...]
+) -> None:
     """Write a saved model as ONNX, C, Python, a workbook or equations.
 
     The ending of FILE chooses: .onnx, .c, .py, .xlsx or .txt. Each takes raw values.
     """
     from nnspec.files import check_destination
     from nnspec.model import load
+    from nnspec.model.export import export as write
 
     check_destination(output, [model, *plugins], replace=force)
-    load(model, plugins).export(output)
+    show_diagnostics(write(load(model, plugins), output, precision))
     say(f"wrote {output}", stderr=True)

@@ -19,6 +19,7 @@ from nnspec.diagnostics import Diagnostic, error
 from nnspec.resources import overlapped, require_spare_memory
 
 if TYPE_CHECKING:
+    from nnspec.model.answered import Answered
     from nnspec.model.predictions import Prediction
     from nnspec.table import Table
 
@@ -39,24 +40,48 @@ def command(job: ModelOnFile, output: Path | None, as_json: bool) -> None:
 
     The rows come out as CSV, or as the ending of FILE says: .tsv, .json or .jsonl.
     """
-    from nnspec.encoding import Surprises
+    write_rows(job, output, as_json, lambda block: block.added)
+
+
+def write_rows(
+    job: ModelOnFile,
+    output: Path | None,
+    as_json: bool,
+    columns_for: Callable[[Answered], list[Prediction]],
+    chosen: Callable[[Iterable[Answered]], Iterable[Answered]] = iter,
+) -> None:
+    """Writes the file's rows, or those that are `chosen`, with their added columns."""
     from nnspec.files import check_destination
 
     write = _writer(output, as_json)
     if output:
         check_destination(output, job.files)
+
+    def blocks(answered: Iterable[Answered]) -> Blocks:
+        for block in answered:
+            added = columns_for(block)
+            if not output:  # from here on, a failure cannot be told as JSON of its own
+                click.get_current_context().meta[shared.OWES_JSON] = False
+            yield block.chunk, added
+
+    with answering(job) as answered, _opened(output) as stream:
+        write(blocks(chosen(answered)), stream)
+
+
+@contextmanager
+def answering(job: ModelOnFile) -> Iterator[Iterator[Answered]]:
+    """The file's chunks with their answers. Notes on those that were read follow at the end."""
+    from nnspec.encoding import Surprises
+
     model = job.model
     surprises, notes = Surprises(model.encoding), list[Diagnostic]()
 
-    def blocks() -> Blocks:
-        for chunk, added in model.stream(job.chunks, surprises, job.folder / job.data_file):
-            notes.extend(note for note in chunk.notes if len(notes) < _MOST_NOTES)
-            if not output:  # from here on, a failure cannot be told as JSON of its own
-                click.get_current_context().meta[shared.OWES_JSON] = False
-            yield chunk, added
+    def blocks() -> Iterator[Answered]:
+        for block in model.answered(job.chunks, surprises, job.folder / job.data_file):
+            notes.extend(note for note in block.chunk.notes if len(notes) < _MOST_NOTES)
+            yield block
 
-    with _opened(output) as stream:
-        write(blocks(), stream)
+    yield blocks()
     show_diagnostics(map(job.advised, [*notes, *model.history_notes(), *surprises.notes()]))
 
 

@@ -27,6 +27,7 @@ if TYPE_CHECKING:
 @click.command()
 @click.argument("spec", type=FILE)
 @click.option("--save", type=FILE, metavar="MODEL", help="Save the trained model.")
+@click.option("--from", "model", type=FILE, metavar="MODEL", help="Start from a saved model.")
 @click.option("--report", type=FILE, metavar="FILE.html", help="Write a page of plots and scores.")
 @shared.seed_option
 @shared.engine_option
@@ -40,6 +41,7 @@ if TYPE_CHECKING:
 def command(
     spec: Path,
     save: Path | None,
+    model: Path | None,
     report: Path | None,
     seed: int | None,
     plugins: tuple[Path, ...],
@@ -54,7 +56,7 @@ def command(
     """
     from nnspec.api import compile_file
 
-    program = compile_file(spec, plugins=plugins, data_dir=data_dir, seed=seed)
+    program = compile_file(spec, plugins=plugins, data_dir=data_dir, seed=seed, from_model=model)
     teller = _Teller()
     teller.tell(program.diagnostics)
     _check_destinations(program, save, report, training["checkpoint"])

@@ -9,7 +9,7 @@ from itertools import chain
 from pathlib import Path
 from typing import Self
 
-from nnspec.compiler import candidates, search
+from nnspec.compiler import candidates, continuing, search
 from nnspec.compiler.agreement import Rival
 from nnspec.compiler.context import NO_EFFECT, Context, Memo, need
 from nnspec.compiler.data import read_data
@@ -27,6 +27,7 @@ from nnspec.diagnostics import Diagnostic, Span, SpecError, capped
 from nnspec.language.formatter import format_spec
 from nnspec.language.parser import parse
 from nnspec.language.tree import Spec, Statement
+from nnspec.lowering import EarlierModel
 from nnspec.plan import Plan
 from nnspec.registry import Registry
 from nnspec.table import Table, table_from
@@ -83,11 +84,15 @@ def compile_spec(
     data: object = None,
     seed: int | None = None,
     memo: Memo | None = None,
+    earlier: EarlierModel | None = None,
 ) -> Compiled:
     """Compiles a spec, or raises SpecError with every error. A `memo` saves reading files again."""
     table = data if data is None or isinstance(data, Table) else table_from(data)
     spec = parse(text, name)
-    compiler = _Compiler(spec, Path(folder), registry, table, seed, memo or Memo())
+    spec = continuing.with_committee(spec, earlier) if earlier else spec
+    compiler = _Compiler(spec, Path(folder), registry, table, seed, memo or Memo(), earlier)
+    if earlier and search.find_dimensions(spec):
+        raise continuing.refuse_search(compiler.context(spec), earlier)
     return _compile(text, compiler, compiler.find_recipe() if wants_recipe(spec) else None)
 
 
@@ -158,6 +163,7 @@ class _Compiler:
     table: Table | None
     seed: int | None
     memo: Memo
+    earlier: EarlierModel | None
     others: tuple[str, ...] = ()
     samples: Samples | None = None
     has_recipe: bool = False
@@ -171,7 +177,8 @@ class _Compiler:
         return replace(self, spec=with_recipe(self.spec, recipe), has_recipe=True)
 
     def context(self, spec: Spec) -> Context:
-        return Context(spec, self.registry, self.folder, self.memo, None, self.others, self.samples)
+        shared = self.registry, self.folder, self.memo
+        return Context(spec, *shared, None, self.others, self.samples, self.earlier)
 
     def attempt(self, dimensions: tuple[Dimension, ...], choice: Choice) -> _Attempt:
         spec = search.choose(self.spec, dimensions, choice) if dimensions else self.spec
@@ -187,6 +194,10 @@ class _Compiler:
         if self.has_recipe:
             context.default("recipe", None)
         draft = Draft(context, self.table, searches)
+        if self.earlier:
+            context.attempt(continuing.adopt, draft, self.earlier)
+            if context.errors:
+                return _Attempt(context, None)
         plan, fitted = draft.plan, context.attempt(dry_run, draft)
         if plan is None or fitted is None or context.errors:
             return _Attempt(context, None)

@@ -15,6 +15,7 @@ from nnspec.compiler.values import Columns
 from nnspec.dataset import Samples, with_data_line
 from nnspec.diagnostics import MAX_ERRORS, Diagnostic, Span, SpecError
 from nnspec.language.tree import Spec, Syntax
+from nnspec.lowering import EarlierModel
 from nnspec.plan import Call
 from nnspec.registry import Registry
 
@@ -77,6 +78,7 @@ class Context:
     columns: Columns | None = None  # None if the data could not be read
     others: tuple[str, ...] = ()  # columns to load, because other candidates use them
     samples: Samples | None = None  # that candidates share, while several are being compiled
+    earlier: EarlierModel | None = None  # that training starts from
     reader: Call | None = None  # of the `data` statement
     diagnostics: list[Diagnostic] = field(default_factory=list)
     defaults: dict[str, None] = field(default_factory=dict)  # an ordered set

@@ -8,6 +8,7 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
+from nnspec.compiler import continuing
 from nnspec.compiler.conditions import at_epoch, fold_rule
 from nnspec.compiler.context import Context, blaming, is_stated, need
 from nnspec.compiler.data import FEW_ROWS
@@ -35,7 +36,7 @@ from nnspec.encoding.targets import actual_values
 from nnspec.formula import Formula
 from nnspec.formula.node import variables
 from nnspec.graph import computed
-from nnspec.lowering import epoch_bound, lower
+from nnspec.lowering import Inherited, epoch_bound, lower
 from nnspec.network import AnyLayer, Head, Network
 from nnspec.plan import Call, LayerSource, Plan, Target
 from nnspec.protocols import LossTraits
@@ -60,6 +61,7 @@ class Fitted:
     encoding: Encoding
     network: Network
     fitter: Fitter
+    inherited: Inherited | None = None  # with it, every fold has this encoding too
 
 
 @dataclass(frozen=True)
@@ -97,7 +99,8 @@ def dry_run(draft: Draft) -> Fitted:
     _check_output_size(need(draft.output), encoding)
     layers = need(draft.layers)
     plan = replace(plan, inputs=need(draft.inputs), layers=tuple(each.layer for each in layers))
-    fitted = Fitted(rows, encoding, wire(context, plan, encoding, layers), fitter)
+    network, inherited = _wire(context, plan, encoding, layers)
+    fitted = Fitted(rows, encoding, network, fitter, inherited)
     run = DryRun(context, plan, dataset, fitted, layers, draft.train_block)
     _check_sizes(run)
     heads = fitted.network.output.heads
@@ -116,6 +119,19 @@ def dry_run(draft: Draft) -> Fitted:
     return fitted
 
 
+def _wire(
+    context: Context, plan: Plan, encoding: Encoding, layers: list[StatedLayer]
+) -> tuple[Network, Inherited | None]:
+    if (earlier := context.earlier) is None:
+        return wire(context, plan, encoding, layers), None
+    if not continuing.states_layers(context.spec):
+        network = continuing.with_slopes(earlier.network)
+        return network, Inherited(earlier.committee.members, network)
+    network = wire(context, plan, encoding, layers)
+    continuing.check_layers(layers, network, earlier)
+    return network, Inherited(earlier.committee.members, None)
+
+
 def _divide(context: Context, plan: Plan, dataset: Dataset) -> tuple[Partition, Fitter]:
     with blaming(context.place("split", "data")):
         rows = partition(plan, dataset)
@@ -129,6 +145,8 @@ def _encode(context: Context, plan: Plan, dataset: Dataset, fitter: Fitter) -> E
 
     with blaming(context.place("encode", "data")):
         encoding = fitter.encoding(plan, context.samples)
+        if context.earlier:
+            encoding = continuing.kept_encoding(context, encoding, context.earlier)
         if plan.inputs:
             strings = [each.name for each in encoding.fields if each.kind == "string"]
             key = fitter, repr([each.encoder for each in plan.targets]), *strings
@@ -165,7 +183,7 @@ def _try_plugins(run: DryRun) -> None:
     context, plan, fitted = run.context, run.plan, run.fitted
     if rule := fold_rule(context, plan.stop):
         plan = replace(plan, stop=at_epoch(rule.limit))
-    context.report(*lower(plan, fitted.encoding, context.registry).notes)
+    context.report(*lower(plan, fitted.encoding, context.registry, fitted.inherited).notes)
     if plan.train.balance or plan.train.augment:
         encoded = plan.inputs if plan.train.augment else None
         key = fitted.rows, repr((plan.train.balance, plan.train.augment, encoded))

@@ -112,6 +112,8 @@ class CompiledTask:
         return PythonLoop(stopping, job, self.watch, engine, self.measurer, known, self.augment)
 
     def _first_weights(self, job: Job) -> Floats:
+        if (members := self.task.inherited) is not None:
+            return members.take(job.restarts, axis=0, mode="wrap")
         rows = job.examples(self.examples)["train"]
         randoms = [randomness.generator(job.seed, n, Purpose.WEIGHTS) for n in job.restarts]
         return first_weights(self.task, randoms, self.examples.encoded_inputs, rows)

@@ -97,6 +97,7 @@ class Task:
     validates: bool
     restores_best: bool
     alike_restarts: int  # how many restarts share the same rows
+    inherited: Floats | None = None  # first weights in place of `starts`; restarts take turns
 
     @cached_property
     def free(self) -> Array:

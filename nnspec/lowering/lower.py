@@ -15,6 +15,7 @@ from nnspec.engines.task import Criterion, Task, TracedRule
 from nnspec.engines.update_rule import Update
 from nnspec.formula import Formula, Untraced
 from nnspec.formula.trace import with_settings
+from nnspec.lowering.earlier import Inherited
 from nnspec.lowering.weights import paces, penalties, start_of
 from nnspec.lowering.wiring import build_network
 from nnspec.network import Head, Network
@@ -33,8 +34,11 @@ from nnspec.registry import Registry
 from nnspec.tensors import ScopedUpdate, scoped_update
 
 
-def lower(plan: Plan, encoding: Encoding, registry: Registry) -> Task:
-    train, network = plan.train, build_network(plan, encoding, registry)
+def lower(
+    plan: Plan, encoding: Encoding, registry: Registry, inherited: Inherited | None = None
+) -> Task:
+    train, lent = plan.train, inherited.network if inherited else None
+    network = lent or build_network(plan, encoding, registry)
     pace = paces(plan, network, registry)
     bound = epoch_bound(plan.stop)
     bound = plan.epoch_limit if bound is None else bound
@@ -46,7 +50,7 @@ def lower(plan: Plan, encoding: Encoding, registry: Registry) -> Task:
         criteria=_criteria(plan, encoding, network, registry),
         averaged=registry.create("loss", plan.targets[0].loss).reduction != "sum",
         weight_column=BalanceTraits.of(balance).weight_column,
-        starts=tuple(start_of(layer, registry) for layer in plan.layers),
+        starts=() if inherited else tuple(start_of(layer, registry) for layer in plan.layers),
         dropout={layer.name: layer.dropout for layer in plan.layers if layer.dropout},
         pace=pace,
         penalties=penalties(plan, network),
@@ -65,6 +69,7 @@ def lower(plan: Plan, encoding: Encoding, registry: Registry) -> Task:
         validates=validation is not None,
         restores_best=train.restore == "best",
         alike_restarts=1 if validation and validation.rotating else train.restarts,
+        inherited=inherited.weights(plan, network) if inherited else None,
     )
     Stopping(task, validates=True, watch=False)  # refuses a rule that reads an unknown score
     return task

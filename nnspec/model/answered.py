@@ -1,6 +1,7 @@
 """A chunk of rows with a model's answers, from which explanations start."""
 
 from collections.abc import Iterable, Sequence
+from dataclasses import replace
 from itertools import count
 from typing import NamedTuple
 
@@ -19,6 +20,18 @@ class Answered(NamedTuple):
     fields: Table  # the same rows, with the columns that the encoding reads
     answers: list[Answer]
     added: list[Prediction]  # the columns of `predict`
+
+    def row(self, index: int) -> "Answered":
+        """One row of it."""
+        rows = slice(index, index + 1)
+        answers = [
+            Answer(
+                x.value[rows], None if x.strengths is None else x.strengths[rows], None, x.extremes
+            )
+            for x in self.answers
+        ]
+        added = [replace(each, values=each.values[rows]) for each in self.added]
+        return Answered(self.chunk.take(rows), self.fields.take(rows), answers, added)
 
     def choices(self, number: int) -> Indexes:
         """For each row, the class predicted for a target, 0 for a number, or -1 for no answer."""

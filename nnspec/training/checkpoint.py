@@ -70,6 +70,8 @@ class Checkpoint:
             "plugins": _digest(file.source for file in workspace.registry.files),
             "engine": workspace.engine,
         }
+        if workspace.inherited:
+            self._identity["from"] = _digest([np.ascontiguousarray(workspace.inherited.members)])
         self._spec = spec_text(_stated(compiled.text)) if compiled.with_recipe else None
         self._loops: dict[str, dict[str, Array]] = {}
         if path.is_file() and path.stat().st_size:
@@ -147,6 +149,8 @@ class Checkpoint:
         held, self._begun = plan_json.from_json(record["plan"]), record.get("begun", 1)
         if self._begun == 1:
             held = version1.with_new_options(held, self._workspace.registry)
+        if record.get("from") != self._identity.get("from"):
+            raise self._refusal("is a checkpoint of a run that started from other weights")
         self._take_recipe(record, held)
         if self._begun == 1:
             plan, self.plan = self.plan, version1.with_first_defaults(self.plan)

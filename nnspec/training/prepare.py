@@ -13,7 +13,7 @@ from nnspec.encoding import Encoding, Examples, Units
 from nnspec.engines import CompiledTask, Task
 from nnspec.engines.backpropagation import losses, total, weighted
 from nnspec.graph.evaluation import Columns
-from nnspec.lowering import lower
+from nnspec.lowering import Inherited, lower
 from nnspec.model import Scorer
 from nnspec.model.answers import AnswerGraph
 from nnspec.plan import Plan
@@ -30,6 +30,7 @@ class Workspace:
     folder: Path
     engine: str = "native"
     watch: bool = False
+    inherited: Inherited | None = None  # from the model that training starts from
 
 
 @dataclass(frozen=True, eq=False)
@@ -102,7 +103,7 @@ def prepare(
     examples = replace(examples, importance=importance(plan, material, registry))
     augment = augmenter(plan, material, registry)
     began = time.perf_counter()
-    task = lower(plan, encoding, registry)
+    task = lower(plan, encoding, registry, workspace.inherited)
     compiled_task = CompiledTask(
         task, examples, workspace.engine, augment, workspace.watch, threads
     )

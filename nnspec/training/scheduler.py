@@ -348,7 +348,9 @@ class Scheduler:
     def prepare(self, plan: Plan, rows: Indexes) -> Setup:
         """Fits the encoders to `rows`, unless the compiler has, and compiles the plan."""
         fitted = self.compiled.fitted
-        encoding = fitted.fitter.encoding(plan) if rows is fitted.rows.train else None
+        encoding = fitted.encoding if fitted.inherited else None
+        if encoding is None and rows is fitted.rows.train:
+            encoding = fitted.fitter.encoding(plan)
         # A large batch may use the cores that the restarts, and all other work, leave idle.
         threads = 1 if self._cluster else max(1, self.cores.at_hand // plan.train.restarts)
         setup = prepare(self.workspace, plan, rows, threads, encoding)

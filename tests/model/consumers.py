@@ -36,11 +36,11 @@ def raw(column, row):
     return float((datetime.fromisoformat(text) - EPOCH).days if column.kind == "date" else text)
 
 
-def onnx(model, rows, folder):
+def onnx(model, rows, folder, precision="double"):
     import onnx
     import onnxruntime
 
-    model.export(path := folder / "model.onnx")
+    model.export(path := folder / "model.onnx", precision)
     onnx.checker.check_model(path, full_check=True)
     session, program = onnxruntime.InferenceSession(path), program_of(model)
     batches = [rows]
@@ -50,18 +50,20 @@ def onnx(model, rows, folder):
     answers = []
     for batch in batches:
         feed = {each.name: np.array([raw(each, row) for row in batch]) for each in program.columns}
+        singles = [each.name for each in session.get_inputs() if each.type == "tensor(float)"]
+        feed |= {name: feed[name].astype(np.float32) for name in singles}
         outputs = [each.reshape(len(each), -1).astype(object) for each in session.run(None, feed)]
         answers += np.hstack(outputs).tolist()
     return answers
 
 
-def c(model, rows, folder):
+def c(model, rows, folder, precision="double"):
     def literal(value):
         if isinstance(value, str):
             return '"' + "".join(f"\\{byte:03o}" for byte in value.encode()) + '"' if value else "0"
         return "NAN" if math.isnan(value) else repr(value)
 
-    model.export(folder / "net.c")
+    model.export(folder / "net.c", precision)
     program, names, prints = program_of(model), Names(), []
     for result in program.results:
         field = "answer." + names.claim(result.name)

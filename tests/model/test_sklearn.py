@@ -5,7 +5,10 @@ from sklearn.datasets import load_iris
 from sklearn.model_selection import GridSearchCV
 from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import StandardScaler
-from sklearn.utils.estimator_checks import check_estimator
+from sklearn.utils.estimator_checks import (
+    check_estimator,
+    check_sample_weight_equivalence_on_dense_data,
+)
 
 from nnspec.diagnostics import SpecError
 from nnspec.sklearn import SpecClassifier, SpecRegressor
@@ -16,8 +19,31 @@ QUICK = "train { optimiser adam(0.1); batch full }\nstop when epoch >= 25\n"
 @pytest.mark.filterwarnings("ignore::UserWarning")
 @pytest.mark.parametrize("kind", [SpecClassifier, SpecRegressor])
 def test_scikit_learns_own_checks_pass(kind):
-    results = check_estimator(kind(QUICK, engine="numpy", n_jobs=1), on_skip=None)
-    assert sum(each["status"] == "passed" for each in results) > 45
+    apart = {"check_sample_weight_equivalence_on_dense_data": "`standard` counts each row once"}
+    estimator = kind(QUICK, engine="numpy", n_jobs=1)
+    results = check_estimator(estimator, expected_failed_checks=apart, on_skip=None)
+    passed = [each["check_name"] for each in results if each["status"] == "passed"]
+    assert len(passed) > 50 and "check_sample_weights_shape" in passed
+
+
+@pytest.mark.filterwarnings("ignore::UserWarning")
+@pytest.mark.parametrize(("kind", "code"), [(SpecClassifier, "onehot"), (SpecRegressor, "minmax")])
+def test_a_weight_trains_as_that_many_copies_of_the_row_do(kind, code):
+    spec = QUICK.replace("batch full", "batch full; precision double")
+    estimator = kind(f"{spec}encode {{ numbers: minmax; y: {code} }}", engine="numpy")
+    check_sample_weight_equivalence_on_dense_data(kind.__name__, estimator)
+
+
+def test_a_class_of_no_weight_is_never_predicted():
+    x = pd.DataFrame({"sample_weight": [0.0, 1, 2] * 4})
+    fitted = SpecClassifier(QUICK, engine="numpy").fit(x, [*"abc"] * 4, [1, 0, 1] * 4)
+    assert fitted.predict(x)[:3:2].tolist() == ["a", "c"]
+    assert not fitted.predict_proba(x)[:, 1].any()
+
+
+def test_sample_weight_does_not_replace_the_specs_own_balance():
+    with pytest.raises(SpecError, match="would both weight the rows"):
+        SpecClassifier("train { balance classes }").fit([[0], [1]], [0, 1], sample_weight=[1, 2])
 
 
 def test_a_grid_search_over_a_pipeline_finds_the_spec_that_can_learn():

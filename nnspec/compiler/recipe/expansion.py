@@ -4,22 +4,22 @@ from collections.abc import Sequence
 from dataclasses import replace
 
 from nnspec.compiler.context import RECIPE, Context, is_stated
+from nnspec.compiler.continuing import states_layers
 from nnspec.compiler.overlay import overlay
 from nnspec.compiler.planner import ColumnDraft
+from nnspec.compiler.recipe.continuing import continuing_recipe
 from nnspec.compiler.recipe.facts import RecipeFacts, find_facts
 from nnspec.compiler.recipe.portfolio import Recipe, recipe
 from nnspec.compiler.settings import setting_name
 from nnspec.compiler.values import is_word
 from nnspec.language.parser import parse
 from nnspec.language.tree import Compare, Connective, Number, Spec, Statement, Test, Value
-from nnspec.language.vocabulary import LAYERS
 from nnspec.table import Table
 
 
 def wants_recipe(spec: Spec) -> bool:
-    has_layer = any(setting_name(line) in LAYERS for line in spec.block("network"))
     has_optimiser = "optimiser" in map(setting_name, spec.block("train"))
-    return not (has_layer or has_optimiser or spec.first("candidate"))
+    return not (states_layers(spec) or has_optimiser or spec.first("candidate"))
 
 
 def find_recipe(scratch: Context, given: Table | None, searches: bool) -> Recipe:
@@ -28,6 +28,8 @@ def find_recipe(scratch: Context, given: Table | None, searches: bool) -> Recipe
     Any error in `scratch` is found again when the whole is compiled.
     """
     facts = scratch.attempt(find_facts, ColumnDraft(scratch, given)) or RecipeFacts(is_single=True)
+    if scratch.earlier:
+        return continuing_recipe(facts, scratch.earlier.network)
     return recipe(replace(facts, is_single=facts.is_single or searches))
 
 

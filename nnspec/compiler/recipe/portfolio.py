@@ -68,7 +68,7 @@ class Recipe:
 
 
 def recipe(facts: RecipeFacts) -> Recipe:
-    validates, seconds = _validates(facts), _seconds(facts)
+    validates, seconds = _validates(facts), fit_seconds(facts)
     chosen = _portfolio(facts, seconds) if validates and not facts.is_single else [LONE]
     effort = _effort(facts, chosen, seconds)
     effort = effort if facts.budget else min(effort, MOST_USUAL_EFFORT)
@@ -87,7 +87,7 @@ def recipe(facts: RecipeFacts) -> Recipe:
     )
 
 
-def _seconds(facts: RecipeFacts) -> float:
+def fit_seconds(facts: RecipeFacts) -> float:
     """The time for one fit. By default it grows with the table, but more slowly."""
     each_second = USABLE * facts.cores / (1 + facts.folds)
     usual = min(facts.rows / 60, 1.7 * facts.rows**0.36, MOST_USUAL_SECONDS)

@@ -7,23 +7,34 @@ from nnspec.diagnostics import Diagnostic, error
 from nnspec.extras import require
 from nnspec.files import check_destination, write_file
 from nnspec.model.export.names import identifier
+from nnspec.model.export.precision import check_network, notes
 from nnspec.model.parts import ModelParts
 
 # Each of these modules has `write(model, name) -> bytes`.
 FORMATS = {".onnx": "onnx", ".c": "c", ".py": "python", ".xlsx": "workbook", ".txt": "equations"}
+IN_SINGLE = ("onnx", "c")  # whose `write` also takes `single`
 LIBRARIES = {"onnx": "onnx", "workbook": "xlsxwriter"}
 
 
 def export(model: ModelParts, path: Path, precision: str = "double") -> list[Diagnostic]:
-    """Writes the format that the file's ending names."""
+    """Writes the format that the file's ending names, and gives any notes on it."""
     if (module := FORMATS.get(path.suffix.lower())) is None:
         message = f"the ending of `{path.name}` names no format"
         raise error("export-format", message, help=f"end it in one of {', '.join(FORMATS)}")
-    if precision != "double":
-        raise error("export-precision", f"there is no precision `{precision}`")
+    if precision not in ("double", "single"):
+        message = f"`precision` must be `double` or `single`, not `{precision}`"
+        raise error("export-precision", message)
+    if (single := precision == "single") and module not in IN_SINGLE:
+        message = f"a `{path.suffix}` file is always in double precision"
+        advice = "only `.c` and `.onnx` files can be in single"
+        raise error("export-precision", message, help=advice)
     if module in LIBRARIES:
         require(LIBRARIES[module], "export", f"writing a `{path.suffix}` file")
     check_destination(path)
     writer = import_module(f"{__name__}.{module}")
-    write_file(path, writer.write(model, identifier(path.stem)))
-    return []
+    if not single:
+        write_file(path, writer.write(model, identifier(path.stem)))
+        return []
+    check_network(model)
+    write_file(path, writer.write(model, identifier(path.stem), single))
+    return notes(model)

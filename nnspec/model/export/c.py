@@ -1,5 +1,6 @@
 """C99 that allocates nothing and needs only the standard library."""
 
+import math
 import re
 from collections.abc import Iterable, Iterator
 
@@ -7,10 +8,12 @@ import numpy as np
 
 from nnspec.arrays import Floats
 from nnspec.formula.infix import ARITHMETIC, Dialect
+from nnspec.formula.node import PRIMITIVES
 from nnspec.graph import Operation
 from nnspec.graph import operations as op
 from nnspec.model.export import steps
 from nnspec.model.export.names import Names
+from nnspec.model.export.precision import Precision
 from nnspec.model.export.program import program_of
 from nnspec.model.export.steps import ExportProgram, ProgramColumn, ProgramResult
 from nnspec.model.parts import ModelParts
@@ -76,18 +79,37 @@ static long letter_of(const char *text, long position, const char *const *letter
     return count + 1;
 }""",
 }
-_LIBRARY = "exp expm1 log log1p sin cos tanh erf sqrt floor pow fabs fmin fmax isnan memcpy"
+_FUNCTIONS = "exp expm1 log log1p sin cos tanh erf sqrt floor pow fabs fmin fmax"
+_MATHS = _FUNCTIONS.split()
+# In single precision, a function's name ends in `f`.
+_TYPED = [*_MATHS, *(name for name, code in HELPERS.items() if "double" in code)]
+_TYPED_CALL = re.compile(rf"\b({'|'.join(_TYPED)})\(")
+
+
+def _in_single(code: str) -> str:
+    return _TYPED_CALL.sub(r"\1f(", code.replace("double", "float").replace("strtod", "strtof"))
+
+
+HELPERS |= {f"{name}f": _in_single(code) for name, code in HELPERS.items() if name in _TYPED}
+_LIBRARY = [*_MATHS, *(f"{name}f" for name in _MATHS), "isnan", "memcpy"]
 _HELPER_CALL = re.compile(rf"\b({'|'.join(HELPERS)})\(")
 _NO_FAST_MATH = """#if defined(__FAST_MATH__) || defined(_M_FP_FAST) || \\
     (defined(__FINITE_MATH_ONLY__) && __FINITE_MATH_ONLY__)
 #error "Fast math loses NAN, a missing number. Compile this file without -Ofast or -ffast-math."
 #endif"""
-RESERVED = (*HELPERS, *_LIBRARY.split(), "row", "answer", "position", "i", "j")
+RESERVED = (*HELPERS, *_LIBRARY, "row", "answer", "position", "i", "j")
+_LARGEST_SINGLE = float(np.finfo(np.float32).max)
 MOST_ON_STACK = 2**16  # numbers; half a megabyte, which the stack of any usual thread holds
 
 
 def _literal(number: float) -> str:
     return repr(number).replace("inf", "INFINITY").replace("nan", "NAN")
+
+
+def _single_literal(number: float) -> str:
+    if abs(number) <= _LARGEST_SINGLE:
+        return f"{np.float32(number)!s}f"
+    return _literal(number * math.inf)
 
 
 DIALECT = Dialect(
@@ -103,11 +125,14 @@ DIALECT = Dialect(
     },
     _literal,
 )
+_CALLS = {name: f"{name}({{0}})" for name in _TYPED if name in PRIMITIVES} | dict(DIALECT.templates)
+SINGLE_DIALECT = Dialect({name: _in_single(x) for name, x in _CALLS.items()}, _single_literal)
 
 
-def write(model: ModelParts, name: str) -> bytes:
+def write(model: ModelParts, name: str, single: bool = False) -> bytes:
     """Writes the source. `name` begins every top-level name, so that models can share a file."""
-    return _Source(program_of(model, RESERVED), name).text().encode()
+    program = program_of(model, RESERVED)
+    return _Source(program, name, Precision.of(model, program, single)).text().encode()
 
 
 def _string(text: str) -> str:
@@ -124,8 +149,8 @@ def _term(source: Operation, piece: str, length: int, stride: int) -> str:
 
 
 class _Source:
-    def __init__(self, program: ExportProgram, name: str) -> None:
-        self.program, self.name = program, name
+    def __init__(self, program: ExportProgram, name: str, precision: Precision) -> None:
+        self.program, self.name, self.precision = program, name, precision
         inputs, outputs = Names(), Names()
         self.fields = {column: inputs.claim(column.name) for column in program.columns}
         self.answers = {result: outputs.claim(result.name) for result in program.results}
@@ -151,6 +176,13 @@ class _Source:
         ]
         return "\n\n".join(parts)
 
+    def _type(self, what: Operation | str) -> str:
+        """Of a step's numbers, or of a column's."""
+        return "double" if self.precision.is_double(what) else "float"
+
+    def _called(self, function: str, step: Operation) -> str:
+        return function if self.precision.is_double(step) else f"{function}f"
+
     def _prefixed(self, code: str) -> str:
         return _HELPER_CALL.sub(lambda call: f"{self.name}_{call[0].upper()}", code)
 
@@ -166,11 +198,11 @@ class _Source:
             yield " * Its working is too large for a stack, so only one thread may call it at once."
         yield " */\n\ntypedef struct {"
         for column, field in self.fields.items():
-            kind = "const char *" if column.is_text else "double "
+            kind = "const char *" if column.is_text else f"{self._type(column.name)} "
             yield f"    {kind}{field}; /* {_string(column.name)}: {column.description} */"
         yield f"}} {self.name}_row;\n\ntypedef struct {{"
         for result, field in self.answers.items():
-            kind = "const char *" if result.labels else "double "
+            kind = "const char *" if result.labels else f"{self._type(result.source)} "
             size = f"[{result.source.size}]" if result.by_class else ""
             unit = f": {result.unit}" if result.unit else ""
             yield f"    {kind}{field}{size}; /* {', '.join(map(_string, result.titles))}{unit} */"
@@ -181,26 +213,26 @@ class _Source:
         return f"void {name}_predict(const {name}_row *row, {position}{name}_answer *answer)"
 
     def _step(self, step: Operation) -> Iterator[str]:
-        name, size = step.name, step.size
+        name, size, kind = step.name, step.size, self._type(step)
         match step:
             case op.Constant():
-                yield f"const double *const {name} = {self._numbers(name, 'VALUES', step.values)};"
+                yield f"const {kind} *const {name} = {self._numbers(step, 'VALUES', step.values)};"
             case op.Slice():
-                yield f"const double *const {name} = {step.source.name} + {step.start};"
+                yield f"const {kind} *const {name} = {step.source.name} + {step.start};"
             case op.Row():
-                table, index = self._numbers(name, "TABLE", step.table), step.source.name
-                yield f"const double *const {name} = {table} + (long){index}[0] * {size};"
+                table, index = self._numbers(step, "TABLE", step.table), step.source.name
+                yield f"const {kind} *const {name} = {table} + (long){index}[0] * {size};"
             case op.Map():
                 yield from self._map(step)
             case steps.Cell() | op.Reduce(size=1):
-                yield f"const double {name}[1] = {{{self._scalar(step)}}};"
+                yield f"const {kind} {name}[1] = {{{self._scalar(step)}}};"
             case op.Join():
                 yield from [self._array(step), *self._join(step)]
             case _:
                 yield from self._loop(step, self._element(step))
 
     def _array(self, step: Operation) -> str:
-        return f"{'static ' if self.is_static else ''}double {step.name}[{step.size}];"
+        return f"{'static ' if self.is_static else ''}{self._type(step)} {step.name}[{step.size}];"
 
     def _loop(self, step: Operation, body: Iterable[str]) -> list[str]:
         start = f"for (long i = 0; i < {step.size}; i++) {{"
@@ -208,7 +240,8 @@ class _Source:
 
     def _scalar(self, step: Operation) -> str:
         if isinstance(step, op.Reduce):
-            return f"{step.reduction}_of({step.source.name}, {step.source.size})"
+            helper = self._called(f"{step.reduction}_of", step.source)
+            return f"{helper}({step.source.name}, {step.source.size})"
         assert isinstance(step, steps.Cell)
         field = self.fields[step.column]
         if isinstance(step, steps.Letter):
@@ -217,13 +250,18 @@ class _Source:
         cell = f"row[-{step.back}].{field}" if step.back else f"row->{field}"
         if isinstance(step, steps.Absent):
             return f"isnan({cell}) ? 1 : 0"
-        is_category = step.column.kind == "category"
-        return f"code_of({cell}, {self._codes(step.column)})" if is_category else cell
+        if step.column.kind != "category":
+            return cell
+        return f"{self._called('code_of', step)}({cell}, {self._codes(step)})"
 
     def _join(self, step: op.Join) -> Iterator[str]:
-        start = 0
+        start, kind = 0, self._type(step)
         for each in step.sources:
-            yield f"memcpy({step.name} + {start}, {each.name}, {each.size} * sizeof(double));"
+            if self._type(each) == kind:
+                yield f"memcpy({step.name} + {start}, {each.name}, {each.size} * sizeof({kind}));"
+            else:
+                yield f"for (long i = 0; i < {each.size}; i++)"
+                yield f"    {step.name}[{start} + i] = ({kind}){each.name}[i];"
             start += each.size
 
     def _element(self, step: Operation) -> Iterator[str]:
@@ -231,8 +269,8 @@ class _Source:
         own = f"{step.name}[i]"
         match step:
             case steps.FixedDense(source=source):
-                weights = self._numbers(step.name, "WEIGHTS", step.weights)
-                yield f"{own} = {self._numbers(step.name, 'BIASES', step.biases)}[i];"
+                weights = self._numbers(step, "WEIGHTS", step.weights)
+                yield f"{own} = {self._numbers(step, 'BIASES', step.biases)}[i];"
                 yield f"for (long j = 0; j < {source.size}; j++)"
                 yield f"    {own} += {weights}[i * {source.size} + j] * {source.name}[j];"
             case op.Take(runs=(firsts, rise)):
@@ -245,7 +283,8 @@ class _Source:
                 term = _term(source, "i", length, step.stride)
                 yield f"{own} = {0 if is_sum else '-INFINITY'};"
                 yield f"for (long j = 0; j < {length}; j++)"
-                yield f"    {own} += {term};" if is_sum else f"    {own} = fmax({own}, {term});"
+                larger = f"{self._called('fmax', step)}({own}, {term})"
+                yield f"    {own} += {term};" if is_sum else f"    {own} = {larger};"
             case op.MatMul(sources=(left, right), shape=(_, rows, depth, columns)):
                 yield f"const long ROW = i / {columns};"
                 yield f"const long COLUMN = ROW / {rows} * {columns} + i % {columns};"
@@ -255,10 +294,11 @@ class _Source:
                 yield f"        * {_term(right, 'COLUMN', depth, columns)};"
 
     def _map(self, step: op.Map) -> list[str]:
-        kept, expression = steps.in_loop(step, DIALECT)
+        kind = self._type(step)
+        kept, expression = steps.in_loop(step, DIALECT if kind == "double" else SINGLE_DIALECT)
         if step.size == 1 and not kept:
-            return [f"const double {step.name}[1] = {{{expression}}};"]
-        body = [f"const double {assignment};" for assignment in kept]
+            return [f"const {kind} {step.name}[1] = {{{expression}}};"]
+        body = [f"const {kind} {assignment};" for assignment in kept]
         return self._loop(step, [*body, f"{step.name}[i] = {expression};"])
 
     def _answer(self, result: ProgramResult) -> str:
@@ -274,24 +314,26 @@ class _Source:
         table = self._strings(self.fields[column], "LABELS", column.labels or [""])
         return f"{table}, {len(column.labels)}"
 
-    def _codes(self, column: ProgramColumn) -> str:
+    def _codes(self, step: steps.Cell) -> str:
         """The arguments that `code_of` takes after the text."""
+        column = step.column
         owner, codes = self.fields[column], column.usual_codes
         values = {key: code for key, code in column.alike.items() if not isinstance(key, str)}
         spellings = self._strings(owner, "SPELLINGS", codes)
         every = [*codes.values(), *values.values()]
         table = self._table("long", owner, "CODES", list(map(str, every)))
-        numbers = self._numbers(owner, "NUMERALS", np.array([*values])) if values else "NULL"
+        numbers = self._numbers(step, "NUMERALS", np.array([*values]), owner) if values else "NULL"
         return f"{table}, {spellings}, {len(codes)}, {numbers}, {len(values)}, {column.unseen}"
 
     def _strings(self, owner: str, role: str, labels: Iterable[str]) -> str:
         return self._table("char *const", owner, role, [_string(label) for label in labels])
 
-    def _numbers(self, owner: str, role: str, values: Floats) -> str:
+    def _numbers(self, step: Operation, role: str, values: Floats, owner: str = "") -> str:
         """Declares an array and gives its name. Single-precision weights take half the room."""
-        if values.dtype == np.float32:
-            return self._table("float", owner, role, [f"{value!s}f" for value in values.flat])
-        return self._table("double", owner, role, list(map(_literal, values.ravel().tolist())))
+        kind = "float" if values.dtype == np.float32 else self._type(step)
+        literal = _single_literal if kind == "float" else _literal
+        items = list(map(literal, values.ravel().tolist()))
+        return self._table(kind, owner or step.name, role, items)
 
     def _table(self, kind: str, owner: str, role: str, items: list[str]) -> str:
         name = f"{self.name}_{role}_{owner}"

@@ -1,7 +1,7 @@
-"""An ONNX graph in double precision, with one input for each column."""
+"""An ONNX graph with one input for each column."""
 
 import math
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -12,6 +12,7 @@ from nnspec.formula import Node
 from nnspec.formula.node import fold
 from nnspec.graph import Operation, operations
 from nnspec.model.export import steps
+from nnspec.model.export.precision import Precision
 from nnspec.model.export.program import program_of
 from nnspec.model.export.steps import ExportProgram, ProgramColumn, ProgramResult
 from nnspec.model.parts import ModelParts
@@ -45,20 +46,17 @@ COMPOSITES: dict[str, Callable[[Callable[..., str], str], str]] = {
     "softplus": lambda op, x: op(
         "Add", op("Max", x, 0.0), op("Log", op("Add", op("Exp", op("Neg", op("Abs", x))), 1.0))
     ),
-    "erf": lambda op, x: op(
-        "Cast", op("Erf", op("Cast", x, to=TensorProto.FLOAT)), to=TensorProto.DOUBLE
-    ),
 }
 
 
-def write(model: ModelParts, name: str) -> bytes:
+def write(model: ModelParts, name: str, single: bool = False) -> bytes:
     program = program_of(model)
     if (count := sum(map(_stored_numbers, program.steps))) > MOST_NUMBERS:
         message = f"an ONNX file cannot hold {count:,} weights and constants"
         raise error("export-limit", message, help="export it as C")
-    graph = _Graph(program)
+    graph = _Graph(program, Precision.of(model, program, single))
     inputs = [
-        _declare(column.name, column.is_text, ["rows"], column.description)
+        _declare(column.name, column.is_text, graph.kind(column.name), ["rows"], column.description)
         for column in program.columns
     ]
     outputs = [graph.output(result) for result in program.results]
@@ -88,16 +86,18 @@ def _usage(program: ExportProgram) -> list[str]:
     return lines
 
 
-def _declare(name: str, is_text: bool, shape: Sequence[str | int], meaning: str) -> ValueInfoProto:
-    kind = TensorProto.STRING if is_text else TensorProto.DOUBLE
+def _declare(
+    name: str, is_text: bool, kind: int, shape: Sequence[str | int], meaning: str
+) -> ValueInfoProto:
+    kind = TensorProto.STRING if is_text else kind
     return helper.make_tensor_value_info(name, kind, shape, doc_string=meaning)
 
 
 class _Graph:
     """The program's nodes. Each step is a tensor of rows × size, or one row if it is constant."""
 
-    def __init__(self, program: ExportProgram) -> None:
-        self.program, self.history = program, program.history
+    def __init__(self, program: ExportProgram, precision: Precision) -> None:
+        self.program, self.history, self.precision = program, program.history, precision
         self.nodes: list[NodeProto] = []
         self.constants: list[TensorProto] = []
         self.prefix = "_"
@@ -105,7 +105,20 @@ class _Graph:
             self.prefix += "_"
         self.tensors: dict[Operation, str] = {}
         for step in program.steps:
+            self._kind = self.kind(step)  # of the step that is being written
             self.tensors[step] = self._step(step)
+
+    def kind(self, what: Operation | str) -> int:
+        """The type of a step's numbers, or of a column's."""
+        return TensorProto.DOUBLE if self.precision.is_double(what) else TensorProto.FLOAT
+
+    def _source(self, step: Operation) -> str:
+        """A step's tensor, in the precision of the step that reads it."""
+        tensor = self.tensors[step]
+        return tensor if self.kind(step) == self._kind else self._cast(tensor)
+
+    def _cast(self, tensor: str) -> str:
+        return self.op("Cast", tensor, to=self._kind)
 
     def op(self, operator: str, *inputs: Any, count: int = 1, **attributes: Any) -> str:
         """Adds a node, and gives the first of its `count` outputs. Numbers become constants."""
@@ -116,7 +129,11 @@ class _Graph:
 
     def _constant(self, values: Any) -> str:
         name = f"{self.prefix}constant{len(self.constants)}"
-        self.constants.append(numpy_helper.from_array(np.asarray(values), name))
+        array = np.asarray(values)
+        if array.dtype.kind == "f":
+            with np.errstate(over="ignore"):
+                array = array.astype(helper.tensor_dtype_to_np_dtype(self._kind))
+        self.constants.append(numpy_helper.from_array(array, name))
         return name
 
     def output(self, result: ProgramResult) -> ValueInfoProto:
@@ -129,10 +146,10 @@ class _Graph:
         rows = "answers" if self.history else "rows"
         shape: list[str | int] = [rows, result.source.size] if result.by_class else [rows]
         meaning = ", ".join(result.titles) + (f": {result.unit}" if result.unit else "")
-        return _declare(result.name, bool(result.labels), shape, meaning)
+        return _declare(result.name, bool(result.labels), self.kind(result.source), shape, meaning)
 
     def _step(self, step: Operation) -> str:
-        op, tensors = self.op, self.tensors
+        op, tensors = self.op, {each: self._source(each) for each in step.sources}
         match step:
             case operations.Constant():
                 return self._constant(step.values[None, :])
@@ -146,19 +163,19 @@ class _Graph:
             case operations.Row():
                 return op("Gather", step.table, self._index(step.source))
             case steps.FixedDense():
-                product = op("MatMul", tensors[step.source], step.weights.T.astype(np.float64))
-                return op("Add", product, step.biases.astype(np.float64))
+                product = op("MatMul", tensors[step.source], step.weights.T)
+                return op("Add", product, step.biases)
             case operations.Map():
-                return self._map(step)
+                return self._map(step, tensors)
             case operations.Reduce(size=1):
                 return self._reduce(step.reduction, tensors[step.source], 1)
             case operations.Reduce(size=size, stride=stride, source=source):
                 pieces = self._shaped(tensors[source], size // stride, source.size // size, stride)
                 return self._shaped(self._reduce(step.reduction, pieces, 2), size)
             case operations.MatMul():
-                return self._multiply(step)
+                return self._multiply(step, *(tensors[each] for each in step.sources))
         assert isinstance(step, steps.Cell)
-        return op("Unsqueeze", op("Cast", self._read(step), to=TensorProto.DOUBLE), [1])
+        return op("Unsqueeze", self._cast(self._read(step)), [1])
 
     def _read(self, step: steps.Cell) -> str:
         values = self._values(step.column)
@@ -191,12 +208,14 @@ class _Graph:
     def _index(self, step: Operation) -> str:
         return self.op("Reshape", self.op("Cast", self.tensors[step], to=TensorProto.INT64), [-1])
 
-    def _map(self, step: operations.Map) -> str:
+    def _map(self, step: operations.Map, tensors: Mapping[Operation, str]) -> str:
         def visit(node: Node, arguments: list[str]) -> str:
             if node.operation == "variable":
-                return self.tensors[step.operands[node.value]]
+                return tensors[step.operands[node.value]]
             if node.operation == "constant":
                 return self._constant(node.value)
+            if node.operation == "erf":  # which runtimes offer in single precision alone
+                return self._cast(self.op("Erf", self.op("Cast", *arguments, to=TensorProto.FLOAT)))
             if node.operation in COMPOSITES:
                 return COMPOSITES[node.operation](self.op, *arguments)
             return self.op(OPERATORS[node.operation], *arguments)
@@ -212,9 +231,8 @@ class _Graph:
         """With each row in this shape."""
         return self.op("Reshape", tensor, [0, *shape])
 
-    def _multiply(self, step: operations.MatMul) -> str:
+    def _multiply(self, step: operations.MatMul, left: str, right: str) -> str:
         count, rows, depth, columns = step.shape
-        left, right = (self.tensors[each] for each in step.sources)
         if step.is_turned:
             left = self.op("Transpose", self._shaped(left, count, depth, rows), perm=[0, 1, 3, 2])
         else:
@@ -231,4 +249,4 @@ class _Graph:
             case "second":
                 return self.op("Slice", self.op("TopK", source, [2], count=2), [1], [2], [1])
             case "argmax":
-                return self.op("Cast", self.op("ArgMax", source, axis=1), to=TensorProto.DOUBLE)
+                return self._cast(self.op("ArgMax", source, axis=1))

@@ -45,6 +45,7 @@ def program_of(model: ModelParts, taken: Iterable[str] = (), swaps: bool = True)
         tuple(inputs.columns.values()),
         tuple(steps.values()),
         tuple(replace(x, source=steps[root]) for x, root in zip(results, roots[1:], strict=True)),
+        steps[roots[0]],
     )
 
 

@@ -178,6 +178,7 @@ class ExportProgram:
     columns: tuple[ProgramColumn, ...]
     steps: tuple[Operation, ...]  # each after those that it reads
     results: tuple[ProgramResult, ...]
+    units: Operation  # the step that the network reads
 
     @property
     def history(self) -> int:

@@ -1,0 +1,39 @@
+"""A model that was trained before, from which training goes on."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+
+import numpy as np
+
+from nnspec.arrays import FLOAT_TYPES, Floats
+from nnspec.committee import Committee
+from nnspec.encoding import Encoding
+from nnspec.network import Network
+from nnspec.plan import Call, Plan
+
+
+@dataclass(frozen=True, eq=False)
+class EarlierModel:
+    name: str  # as messages give it
+    encoding: Encoding
+    network: Network
+    committee: Committee
+    plugins: Mapping[tuple[str, int], Call]  # its untraced activations
+
+
+@dataclass(frozen=True, eq=False)
+class Inherited:
+    """What a task takes from an earlier model."""
+
+    members: Floats  # restarts take them in turn
+    network: Network | None  # where the spec states no layers
+
+    def weights(self, plan: Plan, network: Network) -> Floats:
+        """The members, less any connections and biases that the plan leaves out."""
+        flat = self.members.astype(FLOAT_TYPES[plan.train.precision])
+        for layer, own in zip(plan.layers, network.unpack(flat).values(), strict=True):
+            if layer.mask is not None:
+                own["weights"][:, np.equal(layer.mask, 0)] = 0
+            if not layer.has_biases:
+                own["biases"][:] = 0
+        return flat

@@ -1,0 +1,145 @@
+"""What an export in single precision must still work out in double, since rounding would spoil it.
+
+A float has about seven digits. That is enough for a network, but not for a raw value that lies far
+from 0 and varies little, such as a date, until it has been scaled.
+"""
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+
+import numpy as np
+
+from nnspec.arrays import Floats
+from nnspec.diagnostics import Diagnostic, error
+from nnspec.encoding import Affine, Field, Output
+from nnspec.formula.node import walk
+from nnspec.graph import Graph, Operation, computed
+from nnspec.graph import operations as op
+from nnspec.model.export.steps import Cell, ExportProgram
+from nnspec.model.parts import ModelParts
+from nnspec.wording import listed
+
+MOST_OFFSET = 1000  # times a value's spread, which leaves it four digits
+LARGEST = 1e30  # and its inverse the smallest, with room for products
+PROBES, MOST_ERROR = 64, 1e-3  # of the spread of the network's outputs
+
+
+@dataclass(frozen=True)
+class Precision:
+    """The steps and the columns that are in double precision, where the rest are in `single`."""
+
+    single: bool = False
+    steps: frozenset[Operation] = frozenset()
+    columns: frozenset[str] = frozenset()
+
+    @staticmethod
+    def of(model: ModelParts, program: ExportProgram, single: bool) -> "Precision":
+        if not single:
+            return Precision()
+        columns, encoding = frozenset(double_columns(model)), set(op.walk([program.units]))
+        double = set(_decoding(program)) if double_targets(model) else set[Operation]()
+        for step in program.steps:
+            follows = step in encoding and step is not program.units
+            follows |= isinstance(step, op.Slice) or (
+                isinstance(step, op.Reduce) and step.size == 1
+            )
+            if _needs_double(step, columns) or (follows and not double.isdisjoint(step.sources)):
+                double.add(step)
+        constants = {x for step in double for x in step.sources if isinstance(x, op.Constant)}
+        return Precision(True, frozenset(double | constants), columns)
+
+    def is_double(self, what: Operation | str) -> bool:
+        """Of a step, or of a column by its name."""
+        return not self.single or what in self.steps or what in self.columns
+
+
+def double_columns(model: ModelParts) -> list[str]:
+    """The data's columns that must be read in double precision."""
+    source, fields = model.source, model.encoding.fields
+    made = source.derived_for(field.name for field in fields)
+    if any(each.operation != "lag" for each in made):  # a difference may cancel most digits
+        labels = {field.name for field in fields if field.kind != "number"}
+        return [name for name in model.columns if name not in labels]
+    forms = [form for form in model.encoding.forms if isinstance(form, Affine)]
+    scaled = {field.name: field for field in fields if field.kind == "number"}
+    delicate = {name for x in forms if _is_delicate(x, scaled) for name in x.columns}
+    delicate |= {name for name, field in scaled.items() if field.style.is_date}
+    return list(dict.fromkeys(source.origin(name) for name in scaled if name in delicate))
+
+
+def _is_delicate(form: Affine, fields: dict[str, Field]) -> bool:
+    """Whether its scaling cancels most of a float's digits, or its curve has steps."""
+    own, weights = [fields[name] for name in form.columns], np.abs(form.weights)
+    usual = np.maximum(np.abs(form.centres), [abs(field.fill) for field in own])
+    largest = max(weights.max(), *(max(-field.low, field.high) for field in own))
+    nodes = walk([form.curve.bound("value")]) if form.curve else ()
+    has_steps = any(node.operation == "floor" for node in nodes)
+    return bool((weights @ usual).max() > MOST_OFFSET or largest > LARGEST or has_steps)
+
+
+def double_targets(model: ModelParts) -> list[str]:
+    """The numbers that must be decoded in double precision."""
+    return [x.name for x in model.encoding.targets if x.kind == "number" and _is_far_out(x)]
+
+
+def _is_far_out(target: Output) -> bool:
+    units = target.decoder.units
+    probes = np.vstack([np.zeros(units), np.eye(units)])
+    values = computed(lambda x: target.decoder.decode("probe", x).value, probes)
+    size = np.abs(values).max()
+    return target.style.is_date or size > MOST_OFFSET * np.ptp(values) or not _fits(size)
+
+
+def _decoding(program: ExportProgram) -> Iterator[Operation]:
+    """The last steps of the answers that are single numbers."""
+    waiting = {x.source for x in program.results if not x.labels and not x.by_class}
+    for step in reversed(program.steps):
+        if step in waiting and isinstance(step, op.Map) and step.size == 1:
+            waiting.update(step.sources)
+            yield step
+
+
+def _needs_double(step: Operation, columns: frozenset[str]) -> bool:
+    if isinstance(step, Cell):
+        numerals = [each for each in step.column.alike if not isinstance(each, str)]
+        with np.errstate(over="ignore"):
+            return step.column.name in columns or any(float(np.float32(x)) != x for x in numerals)
+    if not isinstance(step, op.Map):
+        return False
+    numbers = [node.value for node in walk([step.node]) if node.operation == "constant"]
+    return not _fits(np.abs(np.array(numbers, float)))
+
+
+def _fits(sizes: Floats) -> bool:
+    is_special = (sizes == 0) | ~np.isfinite(sizes)
+    return bool(np.all(is_special | ((sizes > 1 / LARGEST) & (sizes < LARGEST))))
+
+
+def check_network(model: ModelParts) -> None:
+    """Refuses a network whose own sums lose too much, as tried on rows in the training ranges."""
+    raw, network, random = model.encoding.raw, model.network, np.random.default_rng(0)
+    numbers = [random.uniform(field.low, field.high, PROBES) for field in raw.number_fields]
+    sizes = [len(field.categories) for field in raw.category_fields]
+    sizes += [len(window.alphabet) for window in raw.windows for _ in window.offsets]
+    codes = [random.integers(max(size, 1), size=PROBES) for size in sizes]
+    inputs = {"numbers": np.array(numbers), "codes": np.array(codes, float)}
+    net = network.forward(model.encoding.units)[network.output.name].net
+    graph = Graph({"net": net})
+    for member in model.committee.members:
+        exact, rounded = (
+            graph.values(inputs, member.astype(kind), dtype=kind)[net]
+            for kind in (np.float64, np.float32)
+        )
+        spread = float(np.ptp(exact, axis=-1).max())
+        if spread and not np.quantile(np.abs(rounded - exact), 0.9) <= MOST_ERROR * spread:
+            message = "single precision would change this model's answers, as its numbers are large"
+            advice = "export it in double, or train it with its columns encoded by `standard`"
+            raise error("export-precision", message, help=advice)
+
+
+def notes(model: ModelParts) -> list[Diagnostic]:
+    if not (names := list(dict.fromkeys([*double_columns(model), *double_targets(model)]))):
+        return []
+    message = f"single precision has too few digits for {listed(names)}, so the export keeps double"
+    advice = "that is only for the raw values and their scaling; the network is in single precision"
+    return [Diagnostic("double-columns", message, help=advice, severity="note")]

@@ -1,0 +1,106 @@
+"""One row's explanation as a table with bars, the largest effect first."""
+
+import math
+from collections.abc import Iterator, Sequence
+from typing import NamedTuple
+
+import numpy as np
+
+from nnspec.arrays import Floats
+from nnspec.diagnostics import error
+from nnspec.encoding import Field, Output
+from nnspec.model.answered import Answered
+from nnspec.model.explanation import Explainer, typical
+from nnspec.report.tables import Styled, TextTable, label
+from nnspec.table import Column, Style, Table
+
+MOST_BARS, BAR_WIDTH = 15, 10
+_CAPTION = "The base is the answer for the typical values."
+
+
+def effect_tables(explainer: Explainer, row: Answered, number: int) -> Iterator[TextTable]:
+    """A table for each target that has an answer in the row."""
+    targets = explainer.model.encoding.targets
+    choices = [int(row.choices(place)[0]) for place in range(len(targets))]
+    if max(choices) < 0:
+        message = f"row {number:,} has no prediction to explain"
+        advice = "it lacks the earlier rows that the model reads, or its class is ambiguous"
+        raise error("no-answer", message, row.chunk.places.span(0), advice)
+    for place, own in enumerate(explainer.explanations(row)):
+        if (choice := choices[place]) < 0:
+            continue
+        target = targets[place]
+        title, total = f"Row {number:,}: {label(target.name)}", "prediction"
+        if target.classes:
+            title += f" is {label(target.classes[choice])}"
+            total = "probability" if row.answers[place].extremes else "strength"
+        lines = list(_lines(explainer.fields, row.fields, own.effects[0]))
+        rows = _rows(target, float(own.base[0]), lines, total)
+        yield TextTable(["", "", "effect", "value", "typical"], rows, title, _CAPTION, left=2)
+
+
+class _Line(NamedTuple):
+    name: str
+    effect: float
+    value: str = ""
+    typical: str = ""
+
+
+def _lines(fields: Sequence[Field], row: Table, effects: Floats) -> Iterator[_Line]:
+    order = np.argsort(-np.abs(effects), kind="stable").tolist()
+    shown = order if len(order) <= MOST_BARS + 1 else order[:MOST_BARS]
+    for place in shown:
+        field, effect = fields[place], float(effects[place])
+        yield _Line(label(field.name), effect, _value(field, row[field.name]), _typical(field))
+    if rest := order[len(shown) :]:
+        yield _Line(f"{len(rest):,} more columns", float(effects[rest].sum()))
+
+
+def _rows(target: Output, base: float, lines: list[_Line], total: str) -> list[list[Styled]]:
+    """All the figures have the same decimals, so that they can be seen to add up."""
+    largest = max(abs(line.effect) for line in lines) or abs(base) or 1.0
+    decimals = 3 if target.classes else max(0, 3 - math.floor(math.log10(largest)))
+    form = f"z,.{decimals}f" if decimals < 10 and largest < 1e15 else "z.4g"
+
+    def level(name: str, value: float) -> list[Styled]:
+        text = format(value, form) if target.style.noun == "number" else target.style.spell(value)
+        return [Styled(cell, "bold") for cell in (name, "", text)]
+
+    def effect(line: _Line) -> list[Styled]:
+        figures = [Styled(format(line.effect, f"+{form}")), Styled(line.value)]
+        return [
+            Styled(line.name),
+            _bar(line.effect / largest),
+            *figures,
+            Styled(line.typical, "dim"),
+        ]
+
+    answer = base + sum(line.effect for line in lines)
+    return [level("base", base), *map(effect, lines), level(total, answer)]
+
+
+def _value(field: Field, column: Column) -> str:
+    if column.missing[0]:
+        return "?"
+    if field.kind == "category":
+        return label(column.texts()[0])
+    return _spelt(float(column.numbers(field.style)[0]), field.style)
+
+
+def _typical(field: Field) -> str:
+    value = typical(field)
+    if field.kind == "number":
+        return _spelt(value, field.style)
+    return label(field.categories[int(value)]) if value < len(field.categories) else "(none)"
+
+
+def _spelt(value: float, style: Style) -> str:
+    digits = 5 if abs(value) < 1e4 else 10
+    return f"{value:.{digits}g}" if style.noun == "number" else style.spell(value)
+
+
+def _bar(share: float) -> Styled:
+    bar = "█" * round(abs(share) * BAR_WIDTH)
+    if share < 0:
+        return Styled(f"{bar:>{BAR_WIDTH}}│", "red")
+    return Styled(f"{'':{BAR_WIDTH}}│{bar}", "green")
