@@ -60,6 +60,7 @@ def test_a_row_of_history_has_no_explanation(cli, cli_json, saved):
     assert "no prediction to explain" in cli("explain", *files, "--row", 1, status=2).stderr
 
 
+@pytest.mark.filterwarnings("ignore:left out 1 row")
 def test_each_group_is_scored_and_the_rows_with_no_value_come_last(cli, cli_json, saved, tmp_path):
     files = saved()
     found = cli_json("evaluate", *files, "--by", "town")

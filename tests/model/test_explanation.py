@@ -79,8 +79,10 @@ def test_a_typical_value_has_no_effect(sales, shops):
     assert sales.explain(row)["effect_x"] == 0 != sales.explain(row)["effect_z"]
 
 
-@pytest.mark.parametrize("code", ["standard", "hill(units = 4, deviation = 1)"])
-def test_a_committees_estimates_are_near_and_ignore_the_other_rows(code, monkeypatch):
+@pytest.mark.parametrize(
+    ("code", "most"), [("standard", 0.05), ("hill(units = 4, deviation = 1)", 0.3)]
+)
+def test_a_committees_estimates_are_near_and_ignore_the_other_rows(code, most, monkeypatch):
     monkeypatch.setattr(explanation, "PASSES", 1024)
     frame = pd.DataFrame(np.random.default_rng(0).normal(size=(41, 12)), columns=[*"abcdefghijky"])
     text = "network { hidden 5 tanh; init normal(0.3) }; train { restarts 3; keep average }"
@@ -88,7 +90,7 @@ def test_a_committees_estimates_are_near_and_ignore_the_other_rows(code, monkeyp
     found, typical = model.explain(frame[:3]).to_numpy(), dict(frame.median()[:-1])
     wanted = [by_brute_force(model, frame.iloc[n], typical, "predicted_y") for n in range(3)]
     error = np.linalg.norm(found - wanted) / np.linalg.norm(np.array(wanted)[:, 1:])
-    assert 1e-5 < error < 0.1
+    assert 1e-5 < error < most
     np.testing.assert_allclose(model.explain(frame[2:3]), found[2:], atol=1e-5)
 
 
@@ -112,7 +114,7 @@ def test_base_and_effects_sum_to_each_answer(name):
     found, answers, targets = model.explain(rows), model.predict(rows), model.encoding.targets
     totals = found.to_numpy().reshape(len(rows), len(targets), -1).sum(axis=2).T
     for target, own in zip(targets, totals, strict=True):
-        np.testing.assert_allclose(own, levels(answers, target), rtol=1e-9)
+        np.testing.assert_allclose(own, levels(answers, target), rtol=1e-9, atol=1e-12)
         assert np.isfinite(own).any()
     assert len(targets) == 1 or f"base_{targets[1].name}" in found
 

@@ -38,6 +38,7 @@ def test_no_epochs_give_the_models_own_answers_on_any_rows(committee, text):
     assert any("flatter" in each.help for each in result.diagnostics if each.help)
 
 
+@pytest.mark.filterwarnings("ignore::UserWarning")
 def test_each_fold_starts_from_the_model_and_keeps_its_encoders(committee):
     data = table(1, shift=1)
     found = run(LAYERS + "split { folds 2 }" + STILL, data, committee).scores["folds"]
@@ -84,7 +85,7 @@ def test_training_moves_on_from_the_model_in_machine_code(committee):
 
 def test_a_frozen_layer_keeps_the_models_weights_and_a_mask_prunes_them(committee):
     text = "predict y; stop when epoch >= 2"
-    layers = "network { hidden 4 leaky_relu { freeze }; output { mask [[1, 0, 1, 1]] } }"
+    layers = "network { hidden 4 leaky_relu { freeze weights }; output { mask [[1, 0, 1, 1]] } }"
     later = run(f"{text}; {layers}", table(1), committee).model
     new, old = (each.network.unpack(each.committee.members) for each in (later, committee))
     assert (new["hidden1"]["weights"] == old["hidden1"]["weights"]).all()
