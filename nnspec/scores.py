@@ -18,7 +18,12 @@ from nnspec.graph.builder import elementwise, indicate, reduce
 
 ERRORS = ("sse", "mse", "rmse", "mae", "r2")
 EACH_EPOCH = ("loss", *ERRORS, "accuracy", "gradient")  # that `stop` can read
-OF_A_TARGET = (*ERRORS, "accuracy", "auc", "log_loss")
+OF_FINDING = ("precision", "recall", "f1", "average_precision")  # of the positive class
+OF_A_CLASS = ("accuracy", "auc", "log_loss", *OF_FINDING, "cost")
+OF_AN_INTERVAL = ("coverage", "width")
+OF_A_NUMBER = ("mape", *OF_AN_INTERVAL)
+OF_A_TARGET = (*ERRORS, *OF_A_CLASS, *OF_A_NUMBER)
+HIGHER_IS_BETTER = ("accuracy", "auc", "r2", *OF_FINDING)  # and none can pass 1
 FINAL = ("loss", *OF_A_TARGET)  # that `expect` can read
 LEAST_PROBABILITY = 1e-15
 
@@ -45,6 +50,11 @@ class ScoreName(NamedTuple):
         return f"mean.{name}" if self.mean else name
 
 
+def target_key(score: str) -> str:
+    """A score's key among one target's own, where `precision` and `recall` list every class's."""
+    return f"overall_{score}" if score in ("precision", "recall") else score
+
+
 def terms(
     target: Output, units: Operation | None, decoded: Decoded, actual: Operation
 ) -> dict[str, Operation]:
@@ -62,6 +72,22 @@ def terms(
     error = elementwise("error", np.subtract, got, wanted)
     for name, size in (("squared", np.square), ("absolute", np.abs)):
         found[name] = reduce(name, "sum", elementwise(name, size, error))
+    return found
+
+
+def number_terms(decoded: Decoded, actual: Operation) -> dict[str, Operation]:
+    """What one example adds to the means that only a finished model's number has."""
+
+    def relative(x: Any, actual: Any) -> Any:
+        return np.where(actual == 0, 0, abs(x - actual) / abs(actual))
+
+    def holds(low: Any, high: Any, actual: Any) -> Any:
+        return (low <= actual) & (actual <= high)
+
+    found = {"mape": elementwise("relative", relative, decoded.value, actual)}
+    if decoded.bounds:
+        found["coverage"] = elementwise("covered", holds, *decoded.bounds, actual, double=True)
+        found["width"] = elementwise("width", lambda low, high: high - low, *decoded.bounds)
     return found
 
 

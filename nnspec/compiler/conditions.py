@@ -6,6 +6,7 @@ from typing import Any
 
 from nnspec.compiler import values
 from nnspec.compiler.context import Context, is_stated, need
+from nnspec.compiler.decisions import stated_rule
 from nnspec.compiler.settings import plugin_call
 from nnspec.diagnostics import Diagnostic, Span, SpecError, error, nearest
 from nnspec.formula import Formula
@@ -14,7 +15,15 @@ from nnspec.language.tree import Compare, Connective, Invocation, Number, String
 from nnspec.lowering import epoch_bound
 from nnspec.plan import Comparison, Condition, Junction, Kind, Rule, Split, leaves
 from nnspec.protocols import FoldRule
-from nnspec.scores import EACH_EPOCH, FINAL, ScoreName
+from nnspec.scores import (
+    EACH_EPOCH,
+    FINAL,
+    HIGHER_IS_BETTER,
+    OF_A_CLASS,
+    OF_A_NUMBER,
+    OF_AN_INTERVAL,
+    ScoreName,
+)
 from nnspec.tracing import STATE, trace_rule
 from nnspec.wording import brief, listing
 
@@ -22,13 +31,18 @@ Leaf = Comparison | Rule
 
 MAX_TESTS = 100
 CLOCKS = ("epoch", "seconds")
+PARTLESS = {"stop": CLOCKS, "expect": (*CLOCKS, "weights"), "by": CLOCKS}
 PARTS = {
     "stop": ("train", "validation"),
     "expect": ("train", "validation", "test", "folds"),
     "by": ("validation",),
 }
-SCORES = {"stop": EACH_EPOCH, "expect": FINAL, "by": FINAL}
-_SHARES = ("accuracy", "auc", "r2")  # the scores that cannot pass 1
+SCORES = {
+    "stop": EACH_EPOCH,
+    "expect": FINAL,
+    "by": tuple(name for name in FINAL if name not in OF_AN_INTERVAL),
+}
+_SHARES = (*HIGHER_IS_BETTER, "coverage")  # the scores that cannot pass 1
 _OPPOSITE = {"<": ">=", "<=": ">=", ">": "<=", ">=": "<=", "!=": "=="}
 _MIRRORED = {"<": ">", "<=": ">=", ">": "<", ">=": "<=", "==": "==", "!=": "!="}
 PATIENCE = 50
@@ -71,6 +85,9 @@ def read_ranking_score(value: Value) -> str:
     if not isinstance(value, Word | String):
         raise values.wrong(value, "`by`", "a score", "for example, `by validation.loss`")
     score = ScoreName.named(value.text)
+    if score.score in OF_AN_INTERVAL:
+        advice = "only the finished model gets an interval: write `validation.mae`"
+        raise error("wrong-value", f"`{value.text}` cannot rank candidates", value.span, advice)
     is_known = score.part in PARTS["expect"] and score.score in FINAL
     if is_known and score != (plain := ScoreName("validation", score.score)):
         message = f"`{value.text}` cannot rank candidates"
@@ -108,6 +125,9 @@ def check_parts(context: Context, stated: StatedCondition, split: Split, restart
         elif score.mean and score.part == "folds":
             advice = f"`folds.{score.score}` already is a mean"
             context.error("wrong-condition", "`mean` is over restarts, not folds", span, advice)
+        elif score.mean and score.score in OF_AN_INTERVAL:
+            message = "an interval belongs to the whole model, not to each restart"
+            context.error("wrong-condition", message, span, "remove `mean.`")
         elif score.mean and restarts == 1:
             advice = "add `train { restarts 10 }`, or remove `mean.`"
             context.error(
@@ -122,9 +142,17 @@ def check_kinds(context: Context, stated: StatedCondition, targets: Mapping[str,
 
 
 def check_kind(context: Context, subject: str, score: str, kinds: Set[Kind], span: Span) -> None:
-    if score in ("accuracy", "auc", "log_loss") and "category" not in kinds:
+    if score in OF_A_CLASS and "category" not in kinds:
         advice = "score a number with `rmse`, `mae` or `r2`, or predict it `as class`"
         context.error("wrong-kind", f"`{subject}` needs a class to predict", span, advice)
+    elif score in OF_A_NUMBER and "number" not in kinds:
+        advice = "score a class with `accuracy`, `auc` or `log_loss`"
+        context.error("wrong-kind", f"`{subject}` needs a number to predict", span, advice)
+    elif score == "cost" and stated_rule(context) != "cost":
+        advice = "state them, as in `decide cost(miss = 15, false_alarm = 1)`"
+        context.error("missing-value", f"`{subject}` needs the costs of mistakes", span, advice)
+    elif score in OF_AN_INTERVAL and not context.spec.first("interval"):
+        context.error("missing-value", f"`{subject}` needs an interval", span, "add `interval 90%`")
 
 
 def reads_validation(context: Context, stated: StatedCondition) -> bool:
@@ -196,6 +224,8 @@ def _comparison(keyword: str, test: Compare, targets: Sequence[str] | None) -> C
     name = left.text.lower()
     if name in CLOCKS:
         _check_time(name, right)
+    elif name in PARTLESS[keyword]:
+        values.whole(right, "a number of weights", least=0)
     else:
         score = _score(keyword, left, targets)
         _check_level(score, right)
@@ -225,8 +255,13 @@ def _score(keyword: str, name: Word | String, targets: Sequence[str] | None) -> 
             "held-out rows only score the finished model: stop on `validation`, or use `expect`"
         )
         raise error("wrong-condition", f"`{name.text}` cannot stop training", name.span, advice)
+    if score.score == "weights" and keyword == "expect":
+        message, fix = "`weights` belongs to the model, not to a part", "weights"
+        raise SpecError(
+            Diagnostic("wrong-condition", message, name.span, "write `weights`", replacement=fix)
+        )
     if score.part not in parts or score.score not in scores:
-        raise SpecError(_unknown_score(name, score, parts, scores))
+        raise SpecError(_unknown_score(keyword, name, score))
     if score.target is None:
         return score
     if score.score in ("loss", "gradient"):
@@ -241,9 +276,9 @@ def _score(keyword: str, name: Word | String, targets: Sequence[str] | None) -> 
     return ScoreName(score.part, score.score, same[0], score.mean)
 
 
-def _unknown_score(
-    name: Word | String, score: ScoreName, parts: Sequence[str], scores: Sequence[str]
-) -> Diagnostic:
+def _unknown_score(keyword: str, name: Word | String, score: ScoreName) -> Diagnostic:
+    parts, scores = PARTS[keyword], SCORES[keyword]
+
     def mended(word: str, known: Sequence[str]) -> str | None:
         return word if word in known else unknown("name", word, name.span, known).replacement
 
@@ -253,7 +288,7 @@ def _unknown_score(
             score = ScoreName(part, rest)
     fix = None
     if not score.score:
-        bare = mended(score.part, (*CLOCKS, *scores))
+        bare = mended(score.part, (*PARTLESS[keyword], *scores))
         fix = f"{'test' if 'test' in parts else parts[0]}.{bare}" if bare in scores else bare
     elif (rows := mended(score.part, parts)) and (measure := mended(score.score, scores)):
         fix = str(ScoreName(rows, measure, score.target, score.mean))
@@ -336,7 +371,8 @@ def _scores(context: Context, stated: StatedCondition) -> Iterator[tuple[str, Sc
             subject, names = leaf.name, [leaf.name]
         else:
             subject, names = leaf.call.name, _read_by(context, leaf)
-        yield from ((subject, ScoreName.named(name), span) for name in names if name not in CLOCKS)
+        scores = (ScoreName.named(name) for name in names if name not in PARTLESS["expect"])
+        yield from ((subject, score, span) for score in scores)
 
 
 def _read_by(context: Context, rule: Rule) -> list[str]:

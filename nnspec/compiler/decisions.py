@@ -1,12 +1,187 @@
 """`decide` and `interval`: what a model makes of its probabilities, and how it shows doubt."""
 
-from nnspec.compiler.context import Context
+from dataclasses import replace
+
+from nnspec.compiler import values
+from nnspec.compiler.context import Context, is_stated
+from nnspec.compiler.layers import shape_of
+from nnspec.compiler.settings import Settings, only_value, repeated, setting_name
 from nnspec.dataset import Dataset
-from nnspec.plan import Split, Target
+from nnspec.diagnostics import SpecError, error, nearest
+from nnspec.encoding import Sample, Threshold, Winner
+from nnspec.encoding.targets import class_counts, rarer_class
+from nnspec.language.advice import unknown
+from nnspec.language.tree import Invocation, Named, Number, Statement, String, Value, Word
+from nnspec.plan import Decision, Split, Target, Train
+from nnspec.protocols import BalanceTraits
+from nnspec.wording import as_string, listing
+
+RULES = {"threshold": ("p", "positive"), "cost": ("miss", "false_alarm", "positive")}
+NEARLY_EVEN = 0.45  # from this share, the rarer class may not be the one that is meant
+_EXAMPLES = "write `decide threshold(0.06)` or `decide cost(miss = 15, false_alarm = 1)`"
 
 
 def with_decisions(
     context: Context, dataset: Dataset, targets: list[Target], split: Split | None
 ) -> list[Target]:
     """The targets, each with its decision rule or its interval. `split` is None if it is wrong."""
+    if line := context.spec.first("decide"):
+        targets = context.attempt(_with_rule, context, line, dataset, targets) or targets
+    if line := context.spec.first("interval"):
+        targets = _with_intervals(context, line, targets, split)
     return targets
+
+
+def check_training(context: Context, block: Settings, train: Train) -> None:
+    """Checks that training leaves `decide` the probabilities that it needs."""
+    if not context.spec.first("decide"):
+        return
+    if train.keep.endswith("vote"):
+        message = f"`decide` needs probabilities, and `keep {train.keep}` gives shares of votes"
+        block.refuse("keep", message, "write `keep average`")
+    balance = context.create("balance", train.balance) if train.balance else None
+    if BalanceTraits.of(balance).needs_classes and train.calibrate != "platt":
+        message = "this raises the rarer class's probability, so `decide` says it too often"
+        advice = "remove it, or undo its shift with `calibrate platt` and validation rows"
+        context.warn("shifted-probabilities", message, block["balance"].span, advice)
+
+
+def stated_rule(context: Context) -> str | None:
+    """The name of the rule after `decide`."""
+    line = context.spec.first("decide")
+    call = line.values[0] if line else None
+    return call.name.key if isinstance(call, Invocation) else None
+
+
+def _with_rule(
+    context: Context, line: Statement, dataset: Dataset, targets: list[Target]
+) -> list[Target]:
+    call = only_value(line)
+    if not isinstance(call, Invocation):
+        raise values.wrong(call, "`decide`", "a rule", _EXAMPLES)
+    given = _arguments(call)
+    label = given.pop("positive", None)
+    rule = _threshold(call, given) if call.name.key == "threshold" else _costs(call, given)
+    target = _decided(line, targets, label)
+    _check_probabilities(context, line, target)
+    positive = _class_named(label, target) if label else _rarer(context, call, dataset, target)
+    decided = replace(target, decision=replace(rule, positive=positive))
+    return [decided if each is target else each for each in targets]
+
+
+def _arguments(call: Invocation) -> dict[str, Value]:
+    if call.name.key not in RULES:
+        raise SpecError(unknown("rule", call.name.text, call.name.span, RULES))
+    names, found = RULES[call.name.key], dict[str, Value]()
+    for place, item in enumerate(call.arguments):
+        if isinstance(item, Named) and item.name.key not in names:
+            raise SpecError(unknown("argument", item.name.text, item.name.span, names))
+        if not isinstance(item, Named) and place >= len(names):
+            message = f"`{call.name.key}` takes only {listing(names)}"
+            raise error("wrong-argument", message, item.span)
+        name, value = (
+            (item.name.key, item.value) if isinstance(item, Named) else (names[place], item)
+        )
+        if name in found:
+            raise SpecError(repeated(name, item, found[name]))
+        found[name] = value
+    return found
+
+
+def _threshold(call: Invocation, given: dict[str, Value]) -> Decision:
+    if "p" not in given:
+        raise error("missing-value", "`threshold` needs a probability", call.span, _EXAMPLES)
+    return Decision("", _inner_share(given["p"], "a threshold"))
+
+
+def _costs(call: Invocation, given: dict[str, Value]) -> Decision:
+    if lacking := [name for name in ("miss", "false_alarm") if name not in given]:
+        raise error("missing-value", f"`cost` needs {listing(lacking)}", call.span, _EXAMPLES)
+    miss, false_alarm = (values.positive(given[x], f"`{x}`") for x in ("miss", "false_alarm"))
+    rule = Decision("", None, miss, false_alarm)
+    if not 0 < rule.cut < 1:
+        message = "these costs are so far apart that one class would never be said"
+        raise error("wrong-value", message, call.span)
+    return rule
+
+
+def _inner_share(value: Value, what: str) -> float:
+    if not 0 < (share := values.number(value, what)) < 1:
+        raise values.wrong(value, what, "above 0% and below 100%", values.percent_advice(value))
+    return share
+
+
+def _decided(line: Statement, targets: list[Target], label: Value | None) -> Target:
+    """The target of two classes. Among several, it is the one that has the positive class."""
+    pairs = [target for target in targets if len(target.classes) == 2]
+    if not pairs:
+        first = targets[0]
+        has = f"has {len(first.classes):,}" if first.classes else "is a number"
+        advice = "remove it" if first.classes else "for a number, `interval 90%` shows the doubt"
+        message = f"`decide` needs a target of two classes, and `{first.name}` {has}"
+        raise error("wrong-kind", message, line.span, advice)
+    named = [target for target in pairs if label and _find(label, target)] or pairs
+    if len(named) > 1:
+        message = f"`decide` could apply to {listing([each.name for each in named], 'or')}"
+        advice = "name a class that only one of them has with `positive`, or give each its own spec"
+        raise error("ambiguous-target", message, line.span, advice)
+    return named[0]
+
+
+def _check_probabilities(context: Context, line: Statement, target: Target) -> None:
+    if target.encoder:
+        encoder = context.create("encoder", target.encoder)
+        decoder = encoder.encode_target(Sample(target.name, categories=target.classes))
+        if not isinstance(decoder, Winner | Threshold):
+            message = f"`decide` needs probabilities, and `{target.encoder.name}` gives none"
+            advice = "encode the target with `onehot` or `binary`"
+            raise error("conflict", message, line.span, advice)
+    if shape_of(context, target.function).is_flat:
+        message = f"`decide` needs probabilities, and `{target.function.name}` gives none"
+        raise error("conflict", message, line.span, "write `output softmax` or `output sigmoid`")
+
+
+def _find(label: Value, target: Target) -> str | None:
+    if not isinstance(label, Word | String | Number):
+        raise values.wrong(label, "`positive`", "a class", 'for example, `positive = "yes"`')
+    alike = [name for name in target.classes if name.casefold() == label.text.casefold()]
+    return label.text if label.text in alike else next(iter(alike), None)
+
+
+def _class_named(label: Value, target: Target) -> str:
+    if found := _find(label, target):
+        return found
+    text = getattr(label, "text", "")
+    near = nearest(text, target.classes)
+    advice = f"the nearest is `{near}`" if near else f"it has {listing(target.classes)}"
+    raise error("unknown-label", f"`{target.name}` has no class `{text}`", label.span, advice)
+
+
+def _rarer(context: Context, call: Invocation, dataset: Dataset, target: Target) -> str:
+    table = dataset.table.select(target.columns).take(dataset.own_rows)
+    counts = class_counts(table, target.columns, target.classes)
+    label, share = target.classes[rarer_class(counts)], counts.min() / max(1, counts.sum())
+    advice = f"say which is meant, as in `positive = {as_string(label)}`"
+    if counts[0] == counts[1]:
+        message = f"neither class of `{target.name}` is the rarer, so neither is the positive one"
+        raise error("missing-value", message, call.span, advice)
+    if share >= NEARLY_EVEN:
+        message = f"`{label}` is taken as the positive class, but it is barely the rarer"
+        context.warn("even-classes", message, call.span, advice)
+    return label
+
+
+def _with_intervals(
+    context: Context, line: Statement, targets: list[Target], split: Split | None
+) -> list[Target]:
+    share = _inner_share(only_value(line), "`interval`")
+    if all(target.kind != "number" for target in targets):
+        message = f"`interval` needs a number to predict, and `{targets[0].name}` is a class"
+        advice = "a class's doubt is in its probabilities; for amounts, predict `as number`"
+        raise error("wrong-kind", message, line.span, advice)
+    if split and split.validation is None:
+        lines = (x for x in context.spec.block("split") if setting_name(x) == "validation")
+        cause = "there are none" if any(map(is_stated, lines)) else "so small a table gets none"
+        message = f"`interval` is calibrated on validation rows, and {cause}"
+        raise error("missing-part", message, line.span, "write `split { validation 30% }`")
+    return [replace(x, interval=share) if x.kind == "number" else x for x in targets]

@@ -198,6 +198,7 @@ class Draft(ColumnDraft):
             need(self.stop)  # the default of `restore` depends on it
         settings = train.fit_to_split(block, settings, need(self.stated_split), self.by_folds)
         settings = train.fit_to_targets(context, block, settings, need(self.targets))
+        decisions.check_training(context, block, settings)
         return train.fit_to_layers(context, block, settings, need(self.layers))
 
     def _assemble(self) -> Plan:

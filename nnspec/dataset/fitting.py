@@ -24,7 +24,7 @@ from nnspec.encoding import (
     Window,
     Winner,
 )
-from nnspec.encoding.targets import characters, side_by_side, unknown_labels
+from nnspec.encoding.targets import characters, side_by_side, unknown_labels, with_positive
 from nnspec.plan import Call, Kind, Plan, PlannedInput, Target
 from nnspec.protocols import EncoderTraits
 from nnspec.registry import Registry
@@ -125,7 +125,7 @@ class Fitter:
             with _encoding_of(target.name):
                 encoder = target.encoder and self._encoder(target.encoder)
                 self._targets[key] = _fit_target(target, column, encoder)
-        return self._targets[key]
+        return with_positive(self._targets[key], target.decision, self._table)
 
     def _encoder(self, call: Call) -> Any:
         return create("encoder", call, self._registry, self._folder)

@@ -4,7 +4,7 @@ from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 from typing import Literal
 
-from nnspec.compiler.conditions import CLOCKS, PARTS, SCORES
+from nnspec.compiler.conditions import PARTLESS, PARTS, SCORES
 from nnspec.editor.analysis import Columns
 from nnspec.editor.cursor import Bracket, Cursor
 from nnspec.language.vocabulary import (
@@ -139,7 +139,7 @@ class Offers:
         if previous == "stop":
             yield Offer("when", "keyword", help=str(STATEMENTS["stop"]))
         elif previous in ("when", "expect", "and", "or", "(", ","):
-            yield from _values(CLOCKS)
+            yield from _values(PARTLESS[keyword])
             yield from _scores(keyword)
             yield from self._plugins(PLUGIN_KINDS.get(keyword))
         else:

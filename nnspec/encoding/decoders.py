@@ -22,6 +22,8 @@ class Decoded(NamedTuple):
     value: Operation  # a number, or a class's index, or AMBIGUOUS
     strengths: Operation | None = None  # one for each class; the higher, the likelier
     extremes: tuple[float, float] | None = None  # the strengths of "never" and "surely", if any
+    confidence: Operation | None = None  # where it is not the highest strength less the next
+    bounds: tuple[Operation, Operation] | None = None  # the low and high ends of an interval
 
 
 @dataclass(frozen=True)

@@ -7,8 +7,10 @@ from typing import Any
 from nnspec.encoding.decoders import Bands, Codebook, Floored, Hill, Linear, Threshold, Winner
 from nnspec.encoding.encoding import Encoding
 from nnspec.encoding.forms import PADDING, Affine, Field, Form, Gap, Lookup, OneHot, Window
+from nnspec.encoding.intervals import PREDICTION, Interval, Ramp
 from nnspec.encoding.targets import Output, side_by_side
 from nnspec.formula import Formula
+from nnspec.plan import Decision
 from nnspec.serialise import Codec
 from nnspec.table.limits import LARGEST_NUMBER, MOST_UNITS
 from nnspec.table.meaning import Style
@@ -21,6 +23,9 @@ _CODEC = Codec(
         Encoding: "encoding",
         Field: "field",
         Output: "output",
+        Decision: "decision",
+        Interval: "interval",
+        Ramp: "ramp",
         Style: "style",
         Affine: "affine",
         Gap: "gap",
@@ -58,6 +63,10 @@ def _soundness(encoding: Encoding) -> Iterator[bool]:
         yield _is_sound(form, kinds)
         yield not isinstance(form, OneHot | Lookup) or form.categories == categories[form.column]
     yield from map(_fits_decoder, encoding.targets)
+    for target in encoding.targets:
+        yield target.rarer in (0, 1) and (len(target.classes) == 2 or not target.is_sought)
+        yield target.decision is None or _fits_decision(target, target.decision)
+        yield target.interval is None or _fits_interval(target, target.interval, encoding)
     yield encoding.targets == side_by_side(list(encoding.targets))
 
 
@@ -79,6 +88,21 @@ def _is_sound(form: Form, kinds: dict[str, Any]) -> bool:
             return kinds.get(column) == "category" and is_table and bool(neutral)
         case Window(column, width, alphabet):
             return column in kinds and width > 0 and width % 2 == 1 and PADDING in alphabet
+
+
+def _fits_decision(target: Output, rule: Decision) -> bool:
+    is_known = rule.positive in target.classes and isinstance(target.decoder, Winner | Threshold)
+    return is_known and min(rule.miss, rule.false_alarm) > 0 and 0 < rule.cut < 1
+
+
+def _fits_interval(target: Output, interval: Interval, encoding: Encoding) -> bool:
+    units = range(PREDICTION, encoding.input_size)
+    return (
+        not target.classes
+        and 0 < interval.share < 1
+        and min(interval.rows, interval.below, interval.above) >= 0
+        and all(ramp.unit in units and ramp.start < ramp.end for ramp in interval.ramps)
+    )
 
 
 def _fits_decoder(target: Output) -> bool:

@@ -12,9 +12,14 @@ import numpy as np
 from nnspec.arrays import Floats, Indexes
 from nnspec.diagnostics import Advice, ReaderOption, SpecError, error, nearest
 from nnspec.encoding.decoders import Bands, Decoder
+from nnspec.encoding.intervals import Interval
+from nnspec.plan import Decision
 from nnspec.table import MISSING, UNSEEN, Column, Style, Table, TextColumn, Vocabulary
 from nnspec.table.column import code_cells, strings_of
 from nnspec.wording import listed
+
+RARE_SHARE = 0.25  # below it, accuracy says little about one of two classes
+FEWEST_TO_BE_RARE = 50  # rows; a truth table has no rare class
 
 
 @dataclass(frozen=True)
@@ -29,10 +34,26 @@ class Output:
     start: int = 0  # its first output unit
     style: Style = Style()  # noqa: RUF009 (frozen)
     string_labels: bool = False  # the classes were given as strings, even if they look like numbers
+    rarer: int = 1  # of two classes
+    is_lopsided: bool = False  # that class is rare
+    decision: Decision | None = None
+    interval: Interval | None = None  # once the model is trained
 
     @property
     def units(self) -> range:
         return range(self.start, self.start + self.decoder.units)
+
+    @property
+    def positive(self) -> int | None:
+        """Of two classes, the one that a rule, precision and recall are about."""
+        if len(self.classes) != 2:
+            return None
+        return self.classes.index(self.decision.positive) if self.decision else self.rarer
+
+    @property
+    def is_sought(self) -> bool:
+        """Whether finding the positive class matters more than accuracy does."""
+        return self.is_lopsided or self.decision is not None
 
     @property
     def may_be_ambiguous(self) -> bool:
@@ -42,6 +63,31 @@ class Output:
 def side_by_side(targets: list[Output]) -> tuple[Output, ...]:
     starts = accumulate((target.decoder.units for target in targets), initial=0)
     return tuple(replace(t, start=start) for t, start in zip(targets, starts, strict=False))
+
+
+def with_positive(target: Output, decision: Decision | None, table: Table) -> Output:
+    """A target of two classes with its rule, and with the rarer class of all the rows.
+
+    That class only says what the scores are about, and must be the same in every fold.
+    """
+    if len(target.classes) != 2:
+        return target
+    counts = class_counts(table, target.columns, target.classes)
+    is_lopsided = bool(counts.min() < RARE_SHARE * counts.sum() and len(table) >= FEWEST_TO_BE_RARE)
+    return replace(target, rarer=rarer_class(counts), is_lopsided=is_lopsided, decision=decision)
+
+
+def class_counts(table: Table, columns: Sequence[str], classes: Sequence[str]) -> Indexes:
+    if len(columns) > 1:
+        indexes = np.argmax([table[name].numbers() for name in columns], axis=0)
+    else:
+        indexes = table[columns[0]].lookup(classes)
+    return np.bincount(indexes[indexes >= 0], minlength=len(classes))
+
+
+def rarer_class(counts: Sequence[float] | Indexes) -> int:
+    """Of two. A tie goes to the second."""
+    return int(counts[1] <= counts[0])
 
 
 def actual_values(table: Table, target: Output, starts: Indexes | None) -> Floats:

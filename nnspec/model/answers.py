@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from functools import partial
+from typing import Any
 
 import numpy as np
 
@@ -13,7 +14,7 @@ from nnspec.committee import Committee
 from nnspec.encoding import Decoded, Encoding, Output, Units
 from nnspec.engines.evaluator import Evaluator, Forward
 from nnspec.graph import Operation, computed
-from nnspec.graph.builder import elementwise, part, reduce, widened
+from nnspec.graph.builder import elementwise, join, part, reduce, widened
 from nnspec.network import Network
 from nnspec.scores import probabilities
 from nnspec.table import Table
@@ -27,8 +28,9 @@ class Answer:
 
     value: Floats  # a number, or a class's index, which is -1 where it is ambiguous
     strengths: Floats | None = None  # examples × classes; the higher, the likelier
-    confidence: Floats | None = None  # the highest strength less the next
+    confidence: Floats | None = None  # from 0, where the class would change, to 1
     extremes: tuple[float, float] | None = None  # the strengths of "never" and "surely", if any
+    bounds: tuple[Floats, ...] = ()  # the low and the high ends of any interval
 
     @property
     def probabilities(self) -> Floats | None:
@@ -38,7 +40,7 @@ class Answer:
 
 
 class AnswerGraph:
-    """The layers, the committee and the decoders.
+    """The layers, the committee and the decoders, and then any decision rule or interval.
 
     From the output layer's net inputs on it is in double precision, since single precision would
     round every confident probability to 1.
@@ -60,10 +62,42 @@ class AnswerGraph:
             for number, (target, (_, units)) in enumerate(zip(targets, layer.spans(), strict=True))
         ]
         self.units = [units for units, _ in decisions]
-        self.decoded = [decoded for _, decoded in decisions]
+        self.decoded = []
+        for target, (_, decoded) in zip(targets, decisions, strict=True):
+            if target.interval and isinstance(inputs, Units):
+                bounds = target.interval.bounds(target.name, decoded.value, inputs)
+                decoded = decoded._replace(bounds=bounds)
+            self.decoded.append(decided(target, decoded))
 
 
-def confidence(name: str, strengths: Operation) -> Operation:
+def decided(target: Output, decoded: Decoded) -> Decoded:
+    """With the class that the target's rule says, if it has one.
+
+    The confidence is then the share of the way from the rule's cut to certainty. At a cut of a
+    half, that is the highest probability less the next.
+    """
+    rule, positive, name = target.decision, target.positive, target.name
+    if not (rule and positive is not None and decoded.strengths and decoded.extremes):
+        return decoded
+
+    def label(p: Any, cut: Any) -> Any:
+        return np.where(p >= cut, positive, 1 - positive)
+
+    def lead(p: Any, cut: Any) -> Any:
+        return np.maximum((p - cut) / (1 - cut), (cut - p) / cut)
+
+    chance = part(probabilities(decoded.extremes, decoded.strengths), range(positive, positive + 1))
+    return decoded._replace(
+        value=elementwise(f"{name}_class", label, chance, rule.cut, double=True),
+        confidence=elementwise(f"{name}_confidence", lead, chance, rule.cut, double=True),
+    )
+
+
+def confidence(name: str, decoded: Decoded) -> Operation:
+    if decoded.confidence:
+        return decoded.confidence
+    strengths = decoded.strengths
+    assert strengths is not None
     top = reduce(f"{name}_top", "max", strengths)
     second = reduce(f"{name}_next", "second", strengths) if strengths.size > 1 else top
     return elementwise(f"{name}_confidence", np.subtract, top, second)
@@ -72,11 +106,13 @@ def confidence(name: str, strengths: Operation) -> Operation:
 def answer_outputs(decoded: Sequence[Decoded]) -> dict[str, Operation]:
     """What `answers_from` reads, in the order of the columns that `predict` adds."""
     outputs = {}
-    for number, (value, strengths, _) in enumerate(decoded):
-        outputs[f"value{number}"] = value
-        if strengths:
-            outputs[f"confidence{number}"] = confidence("target", strengths)
-            outputs[f"strengths{number}"] = strengths
+    for number, own in enumerate(decoded):
+        outputs[f"value{number}"] = own.value
+        if own.bounds:
+            outputs[f"bounds{number}"] = join("bounds", own.bounds)
+        if own.strengths:
+            outputs[f"confidence{number}"] = confidence("target", own)
+            outputs[f"strengths{number}"] = own.strengths
     return outputs
 
 
@@ -84,7 +120,7 @@ def answers_from(found: Mapping[str, Array], decoded: Sequence[Decoded]) -> list
     def answer(number: int) -> Answer:
         value, strengths = found[f"value{number}"][0], found.get(f"strengths{number}")
         if strengths is None:
-            return Answer(value)
+            return Answer(value, bounds=tuple(found.get(f"bounds{number}", ())))
         return Answer(value, strengths.T, found[f"confidence{number}"][0], decoded[number].extremes)
 
     return list(map(answer, range(len(decoded))))

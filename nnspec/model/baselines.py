@@ -33,7 +33,7 @@ from nnspec.graph import Graph
 from nnspec.graph.builder import constant, part
 from nnspec.graph.evaluation import Columns
 from nnspec.graph.operations import Input
-from nnspec.model.answers import Answer, AnswerGraph, answer_outputs, answers_from
+from nnspec.model.answers import Answer, AnswerGraph, answer_outputs, answers_from, decided
 from nnspec.model.judge import Judge
 from nnspec.model.linear import Regression
 from nnspec.model.scores import Scorer, Scores
@@ -109,12 +109,13 @@ class Baselines:
             plain.append(replace(target, decoder=Winner(count) if count else Linear()))
         size = self.encoding.input_size
         network = Network(size, (Layer("output", (range(size),), tuple(heads)),))
+        constants = (
+            constant("trivial", self.trivial[x], double=True) for x in columns_of(self.targets)
+        )
         found = {
             "trivial": [
-                target.decoder.decode(
-                    target.name, constant("trivial", self.trivial[own], double=True)
-                )
-                for target, own in zip(plain, columns_of(self.targets), strict=True)
+                decided(target, target.decoder.decode(target.name, own))
+                for target, own in zip(plain, constants, strict=True)
             ],
             "linear": AnswerGraph(network, self._committee, plain, self.encoding.units).decoded,
         }
@@ -196,7 +197,8 @@ def plain_encoding(encoding: Encoding) -> Encoding:
         elif each.kind == "category":
             forms.append(OneHot(each.name, each.categories, missing_unit=True))
     forms += [form for form in encoding.forms if isinstance(form, Gap | Window)]
-    return replace(encoding, forms=tuple(forms))
+    targets = tuple(replace(target, interval=None) for target in encoding.targets)
+    return replace(encoding, forms=tuple(forms), targets=targets)
 
 
 def columns_of(targets: tuple[Output, ...]) -> list[slice]:

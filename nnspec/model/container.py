@@ -9,7 +9,7 @@ from nnspec.diagnostics import Span, SpecError, error
 from nnspec.sealed import DamagedFile, ForeignFile, NewerFile, seal, unseal
 
 KEY = "nnspec"
-VERSION = 2
+VERSION = 3
 
 
 def pack(model: Mapping[str, Any], tensors: Mapping[str, Array]) -> bytes:

@@ -7,6 +7,7 @@ from html import escape
 
 from nnspec.model.parts import ModelParts
 from nnspec.network import PluginLayer
+from nnspec.plan import Decision
 from nnspec.wording import counted
 
 MOST_NAMES = 12
@@ -26,11 +27,20 @@ def model_facts(model: ModelParts) -> list[tuple[str, str]]:
             facts.append((layer.name, ", ".join(f"{x.size} {x.name}" for x in layer.heads)))
     for target in model.encoding.targets:
         facts.append(("predicts", f"{target.name}: {_names(target.classes) or 'a number'}"))
+        if target.decision:
+            facts.append(("says", rule_text(target.decision)))
+        if own := target.interval:
+            rows = counted(own.rows, "held-out row")
+            facts.append(("interval", f"{100 * own.share:g}%, calibrated on {rows}"))
     if members > 1:
         facts.append(
             ("committee", f"{members}, by {'vote' if model.committee.voting else 'average'}")
         )
     return [*facts, ("weights", f"{network.weight_count:,}" + (" each" if members > 1 else ""))]
+
+
+def rule_text(rule: Decision) -> str:
+    return f"`{rule.positive}` from a probability of {rule.cut:.4g}"
 
 
 def html_table(caption: str, header: Sequence[str], rows: Iterable[Sequence[str]]) -> str:

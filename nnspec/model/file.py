@@ -19,6 +19,7 @@ from nnspec.formula import Formula, Untraced
 from nnspec.graph.operations import Input
 from nnspec.model.baselines import Baselines, columns_of, plain_encoding
 from nnspec.model.container import damaged, pack, unpack
+from nnspec.model.migration import migrated
 from nnspec.model.parts import ModelParts
 from nnspec.model.source import Source
 from nnspec.model.stored_steps import (
@@ -116,7 +117,7 @@ def _tensors(model: ModelParts) -> dict[str, Array]:
 def restore(path: Path, plugins: tuple[str | Path, ...]) -> ModelParts:
     version, record, tensors = unpack(path)
     try:
-        record = _from_version_1(record) if version == 1 else record
+        record = migrated(version, record, tensors)
         _check_schema(record)
         json.dumps(
             [record[key] for key in ("encoding", "layers", "derived", "styles")], ensure_ascii=False
@@ -130,25 +131,6 @@ def restore(path: Path, plugins: tuple[str | Path, ...]) -> ModelParts:
         raise damaged(path, str(fault)) from None
     except RecursionError:
         raise damaged(path, "its record is nested too deeply") from None
-
-
-def _from_version_1(record: Any) -> Any:
-    """Adds what version 2 keeps of the data's spelling and gaps, as far as it can be told."""
-    unknown = {"is_time": False, "sign": None, "whole": False}
-    try:
-        encoding = record["encoding"]
-        with_gaps = {
-            form["column"]
-            for form in encoding["forms"]
-            if form["type"] in ("gap", "lookup") or form.get("missing_unit")
-        }
-        for each in encoding["fields"]:
-            each |= {"style": each["style"] | unknown, "has_gaps": each["name"] in with_gaps}
-        for each in encoding["targets"]:
-            each |= {"style": each["style"] | unknown, "string_labels": False}
-    except (KeyError, TypeError):
-        raise ValueError("its encoding is malformed") from None
-    return record | {"styles": {}, "subheaders": [], "weight_column": None}
 
 
 def _check_schema(record: Any) -> None:

@@ -43,7 +43,8 @@ class PlainRows:
         dtypes = []
         for target, titles in zip(targets, titles_for(targets, columns), strict=True):
             count = max(1, len(target.classes))
-            every = Answer(np.arange(count, dtype=float), np.zeros((1, count)), np.zeros(1))
+            values, strengths = np.arange(count, dtype=float), np.zeros((1, count))
+            every = Answer(values, strengths, np.zeros(1), bounds=(values,) * len(titles.bounds))
             added = {
                 x.title: x.typed(np.asarray) for x in predictions_of(target, titles, every, None)
             }

@@ -29,6 +29,7 @@ class Titles:
     confidence: str
     classes: tuple[str, ...]
     strengths: str  # all of `classes`, where a format holds them as one
+    bounds: tuple[str, ...]  # the low and the high, if it has an interval
 
 
 def titles_for(targets: Sequence[Output], taken: Iterable[str]) -> list[Titles]:
@@ -47,6 +48,7 @@ def titles_for(targets: Sequence[Output], taken: Iterable[str]) -> list[Titles]:
             fresh(f"confidence_{target.name}"),
             tuple(fresh(f"{target.name}={label}") for label in target.classes),
             fresh(f"strengths_{target.name}"),
+            tuple(fresh(f"{end}_{target.name}") for end in ("low", "high") if target.interval),
         )
         for target in targets
     ]
@@ -124,7 +126,11 @@ def predictions_of(
     target: Output, titles: Titles, answer: Answer, starts: Indexes | None
 ) -> list[Prediction]:
     if target.kind == "number":
-        columns = [Prediction(titles.predicted, answer.value, style=target.style)]
+        numbers = [
+            (titles.predicted, answer.value),
+            *zip(titles.bounds, answer.bounds, strict=True),
+        ]
+        columns = [Prediction(title, values, style=target.style) for title, values in numbers]
     else:
         assert answer.strengths is not None and answer.confidence is not None
         labels, values = target.classes, answer.value

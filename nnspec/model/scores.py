@@ -31,7 +31,7 @@ class Scorer:
     """Scores the answers of a graph, whose input `actual` has a row for each target.
 
     `units` are each target's output units, and `loss` is an example's loss times its `importance`.
-    `brief` leaves out AUC, log loss and the figures for each class.
+    `brief` leaves out all of a class's scores but its accuracy and its errors.
     """
 
     def __init__(
@@ -52,7 +52,9 @@ class Scorer:
         for number, (target, answer) in enumerate(zip(targets, decoded, strict=True)):
             own = part(actual, range(number, number + 1))
             terms = scores.terms(target, units[number] if units else None, answer, own)
-            if target.kind == "category" and not brief:
+            if target.kind == "number":
+                terms |= scores.number_terms(answer, own)
+            elif not brief:
                 answers[f"value{number}"] = answer.value
                 if answer.strengths and not self._is_constant[number]:
                     answers[f"strengths{number}"] = answer.strengths
@@ -134,14 +136,17 @@ class Scorer:
             if target.classes:
                 own["accuracy"] = scores.accuracy(sums[f"wrong{number}"], rows)
             if counter and (counter.own_strengths or self._is_constant[number]):
-                own["auc"] = counter.auc()
-            if f"log_loss{number}" in sums:
-                own["log_loss"] = sums[f"log_loss{number}"] / rows
+                own |= {"auc": counter.auc(), "average_precision": counter.average_precision()}
+            means = (x for x in ("log_loss", *scores.OF_A_NUMBER) if f"{x}{number}" in sums)
+            own |= {name: sums[f"{name}{number}"] / rows for name in means}
+            actual = inputs["actual"][number][examples]
+            if "mape" in own and scores.weighted_sum(actual == 0, own_weights):
+                own["mape"] = own["mape"] * math.nan  # an error is no share of 0
             if counter:
                 own |= counter.scores()
             if f"squared{number}" in sums:
                 squared, absolute = sums[f"squared{number}"], sums[f"absolute{number}"]
-                spread = scores.spread(target, inputs["actual"][number][examples], own_weights)
+                spread = scores.spread(target, actual, own_weights)
                 count = rows * (target.decoder.units if target.classes else 1)
                 own |= scores.Errors(count, squared, absolute, spread).scores()
         found: Scores = {"rows": rows}
@@ -150,7 +155,8 @@ class Scorer:
             loss = sums["loss"] / np.mean(importance, dtype=np.float64)
             found["loss"] = scores.loss(loss, rows, self.averaged)
         for name in scores.OF_A_TARGET:
-            if values := [own[name] for own in each.values() if name in own]:
+            key = scores.target_key(name)
+            if values := [own[key] for own in each.values() if key in own]:
                 found[name] = sum(values) / len(values)
         return dict(_plain(found | {"targets": each}))
 
@@ -171,13 +177,14 @@ def _plain(tree: Any) -> Any:
 
 
 class _ClassCounter:
-    """One class target's confusion matrix and AUC, without holding every strength.
+    """One class target's confusion matrix and ranking, without holding every strength.
 
     `count` sees every block of examples, and then `rank` does.
     """
 
     def __init__(self, target: Output, actual: Floats, weights: Floats | None) -> None:
-        self.classes, self.actual, self.weights = target.classes, actual, weights
+        self.target, self.classes = target, target.classes
+        self.actual, self.weights = actual, weights
         count = len(self.classes)
         # A row for each actual class. The first column is for the ambiguous answers.
         self.rows = np.zeros((count, count + 1), np.int64)
@@ -185,6 +192,8 @@ class _ClassCounter:
         self.own_strengths: list[tuple[Indexes, Floats]] = []
         self._positives: list[tuple[Floats, Floats]] = []
         self._wins = np.zeros(count)
+        # For each of a class's examples, how many of all give that class at least its strength.
+        self._rivals: dict[int, Floats] = {}
 
     def count(self, block: Indexes, predicted: Floats, strengths: Floats | None) -> None:
         actual = self.actual[block].astype(np.intp)
@@ -198,7 +207,7 @@ class _ClassCounter:
     def rank(self, block: Indexes, strengths: Floats) -> None:
         """Adds how many of these each example outranks in its own class. A tie counts a half."""
         self._positives = self._positives or self._by_class()
-        for index in self._judged():
+        for index in np.union1d(self._judged(), self._sought()).tolist():
             own, amounts = self._positives[index]
             if self.weights is None:
                 ranked, below = np.sort(strengths[index]), np.arange(len(block) + 1.0)
@@ -206,8 +215,9 @@ class _ClassCounter:
                 order = np.argsort(strengths[index])
                 ranked = strengths[index][order]
                 below = np.append(0, np.cumsum(self.weights[block][order]))
-            places = (np.searchsorted(ranked, own, side) for side in ("left", "right"))
-            self._wins[index] += sum(below[each] @ amounts for each in places) / 2
+            beaten, met = (below[np.searchsorted(ranked, own, side)] for side in ("left", "right"))
+            self._wins[index] += (beaten + met) @ amounts / 2
+            self._rivals[index] = self._rivals.get(index, 0) + (below[-1] - beaten)
 
     def auc(self) -> float:
         """The area under the ROC curve; for more classes, the mean of each one against the rest."""
@@ -220,13 +230,52 @@ class _ClassCounter:
         wins = self._wins[judged] - positive**2 / 2  # without those within the class
         return float(np.mean(np.clip(wins / (positive * (support.sum() - positive)), 0, 1)))
 
+    def average_precision(self) -> float:
+        """The mean, over a class's examples, of the precision with each as the threshold."""
+        support, sought = self._support(), self._sought()
+        if not (len(sought) and support[sought].all()):
+            return math.nan
+        if not self.own_strengths:
+            return float(np.mean(support[sought] / support.sum()))
+
+        def of_class(index: int) -> float:
+            own, amounts = self._positives[index]
+            hits = np.cumsum(amounts[::-1])[::-1][np.searchsorted(own, own)]
+            precisions = np.minimum(hits / self._rivals[index], 1)
+            return float(np.average(precisions[amounts > 0], weights=amounts[amounts > 0]))
+
+        return float(np.mean([of_class(index) for index in sought.tolist()]))
+
     def scores(self) -> Scores:
         """`confusion` has a row for each actual class, and leaves out the `ambiguous` rows."""
         rows, sums = self.rows, self.sums
         counts = {"confusion": rows[:, 1:], "support": rows.sum(1), "ambiguous": rows[:, 0].sum()}
         if sums is not None:
             counts |= {"weighted_confusion": sums[:, 1:], "weighted_support": sums.sum(axis=1)}
-        return {"classes": list(self.classes)} | with_shares(counts)
+        found: Scores = {"classes": list(self.classes)}
+        if (positive := self.target.positive) is not None:
+            found |= {"positive": self.classes[positive], "sought": self.target.is_sought}
+        return found | with_shares(counts) | self._overall()
+
+    def _overall(self) -> Scores:
+        """The positive class's scores; for more classes, the means of those that are present."""
+        sought, support = self._sought(), self._support()
+        confusion = (self.rows if self.sums is None else self.sums)[:, 1:]
+        hits, said = confusion.diagonal()[sought], confusion.sum(axis=0)[sought]
+        missed, false_alarms, rule = support[sought] - hits, said - hits, self.target.decision
+        each = {
+            # Among several, a class that is never said must count against the mean.
+            "precision": hits / said if len(self.classes) == 2 else np.nan_to_num(hits / said),
+            "recall": hits / support[sought],
+            "f1": 2 * hits / (said + support[sought]),
+        }
+        if rule and rule.threshold is None:
+            each["cost"] = (rule.miss * missed + rule.false_alarm * false_alarms) / support.sum()
+        return {scores.target_key(name): x.sum() / len(x) for name, x in each.items()}
+
+    def _sought(self) -> Indexes:
+        positive = self.target.positive
+        return self._judged() if positive is None else np.array([positive])
 
     def _support(self) -> Array:
         return np.asarray((self.rows if self.sums is None else self.sums).sum(axis=1), float)

@@ -69,6 +69,8 @@ class _View:
             "data": self.data(),
             "inputs": self.inputs(),
             "predict": self.targets(),
+            "decide": self.statement("decide"),
+            "interval": self.statement("interval"),
             "split": self.split(),
             "network": self.network(),
             "train": ((f"{k} {v}", f"train.{k}") for k, v in self.writer.train().items()),
@@ -102,6 +104,11 @@ class _View:
             code = self.writer.call(target.encoder) if target.encoder else "winner"
             units = counted(len(fitted.units), "unit")
             yield f"{target.name}: {code}; {units}", f"encode.{target.name}"
+
+    def statement(self, keyword: str) -> Iterator[Line]:
+        """What follows `decide` or `interval`."""
+        lines = (line.partition(" ") for line in self.writer.decisions())
+        return ((rest, None) for first, _, rest in lines if first == keyword)
 
     def split(self) -> Iterator[Line]:
         rows = self.fitted.rows

@@ -12,11 +12,23 @@ from rich.text import Text
 
 from nnspec.model import Scores
 from nnspec.model.baselines import TITLES
+from nnspec.scores import target_key
 from nnspec.wording import brief, visible
 
-_HEADINGS = {"auc": "AUC", "log_loss": "log loss", "rmse": "RMSE", "mae": "MAE", "r2": "R²"}
+_HEADINGS = {
+    "auc": "AUC",
+    "average_precision": "average precision",
+    "f1": "F1",
+    "mape": "MAPE",
+    "log_loss": "log loss",
+    "rmse": "RMSE",
+    "mae": "MAE",
+    "r2": "R²",
+}
 CLASS_SCORES = ("accuracy", "auc", "log_loss")
-NUMBER_SCORES = ("rmse", "mae", "r2")
+FINDING_SCORES = ("auc", "average_precision", "precision", "recall")  # where a class is sought
+NUMBER_SCORES = ("rmse", "mae", "r2", "coverage", "width")
+PERCENTAGES = ("accuracy", "precision", "recall", "coverage", "mape")
 MOST_ROWS = 12  # of targets, or of classes without their confusion matrix
 LONGEST_LABEL = 28
 CORNER = "actual ↓ predicted →"
@@ -65,14 +77,20 @@ def heading(score: str) -> str:
 def figure(score: str, value: float | None) -> str:
     if value is None or math.isnan(value):
         return "" if value is None else "-"
-    if score in ("accuracy", *_SHARES):
+    if score in PERCENTAGES:
         # Rounding must not make a model with errors look perfect.
-        return f"{value if value == 1 else min(value, 0.999):.1%}"
-    if score in ("rows", "epoch") or 1000 <= abs(value) < 1e12:
+        return f"{value if value >= 1 else min(value, 0.999):.1%}"
+    if score in ("rows", "epoch", "weights") or 1000 <= abs(value) < 1e12:
         return f"{value:,.0f}"
-    if score in ("auc", "r2", "log_loss") and abs(value) < 10:
+    if score in ("auc", "average_precision", "f1", "r2", "log_loss") and abs(value) < 10:
         return f"{value:z.3f}"
     return f"{value:z#.4g}" if value else "0"
+
+
+def scored_name(name: str, score: str, scores: Mapping[str, Scores]) -> str:
+    """The network or a baseline, with its score, as a legend names it."""
+    value = figure(score, scores.get(name, {}).get(score))
+    return f"{TITLES.get(name, name)} {value}".strip()
 
 
 def label(text: str) -> str:
@@ -94,7 +112,8 @@ def part_scores(
 ) -> TextTable:
     """A row for each part. Those that `baselines` has stand out, with their rivals beneath."""
     first = next(iter(parts.values()))
-    names = [name for name in ("rows", *_shown(first), "loss") if name in first]
+    caption = _sought_note(first)
+    names = [name for name in ("rows", *_shown(first), "" if caption else "loss") if name in first]
     rows = []
     for part, scores in parts.items():
         rows.append(_row(label(part), scores, names, "bold" if part in baselines else ""))
@@ -104,7 +123,7 @@ def part_scores(
             for name, title in TITLES.items()
             if name in rivals
         ]
-    return TextTable(["", *map(heading, names)], rows)
+    return TextTable(["", *map(heading, names)], rows, caption=caption)
 
 
 def headline(scores: Scores) -> str:
@@ -118,10 +137,13 @@ def target_scores(part: str, scores: Scores) -> TextTable | None:
     if len(targets) == 1:
         return None
     shown = {
-        name: {k: own.get(k) for k in _shown({"targets": {name: own}})}
+        name: {k: own.get(target_key(k)) for k in _shown({"targets": {name: own}})}
         for name, own in targets.items()
     }
-    names = [n for n in (*CLASS_SCORES, *NUMBER_SCORES) if any(n in own for own in shown.values())]
+    every = dict.fromkeys(
+        [*CLASS_SCORES[:1], *FINDING_SCORES, "cost", *CLASS_SCORES, *NUMBER_SCORES]
+    )
+    names = [n for n in every if any(n in own for own in shown.values())]
     rows = [_row(label(name), own, names, "") for name, own in shown.items()]
     return TextTable([part, *map(heading, names)], _first(rows, "targets"))
 
@@ -141,11 +163,25 @@ def class_scores(part: str, scores: Scores, width: int) -> Iterator[TextTable]:
 def _shown(scores: Scores) -> list[str]:
     """The scores to show. With several targets, a mean of errors in different units is not one."""
     targets = scores["targets"].values()
-    names = [name for name in CLASS_SCORES if any(name in own for own in targets)]
     numbers = [own for own in targets if "accuracy" not in own]
-    if len(targets) == 1:
-        return names or list(NUMBER_SCORES)
-    return [*names, "r2"] if numbers else names
+    of_classes: Sequence[str] = CLASS_SCORES
+    if _sought_note(scores):
+        of_classes = (*FINDING_SCORES, "cost" if any("cost" in x for x in targets) else "log_loss")
+    of_numbers = NUMBER_SCORES if len(targets) == 1 else ("r2", "coverage")
+    return [
+        *(name for name in of_classes if any(target_key(name) in own for own in targets)),
+        *(name for name in of_numbers if any(name in own for own in numbers)),
+    ]
+
+
+def _sought_note(scores: Scores) -> str:
+    """Says what precision and recall are about. Empty unless every class target seeks a class."""
+    targets = [own for own in scores["targets"].values() if "accuracy" in own]
+    if not targets or not all(own.get("sought") for own in targets):
+        return ""
+    if len(targets) > 1:
+        return "Precision and recall are means over the targets' positive classes."
+    return f"Precision and recall are for the class `{label(targets[0]['positive'])}`."
 
 
 def _row(title: str, scores: Mapping[str, Any], names: Sequence[str], style: str) -> list[Styled]:

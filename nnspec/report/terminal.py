@@ -17,6 +17,7 @@ from nnspec.graph import Graph
 from nnspec.graph.builder import join
 from nnspec.model import Answer, Model
 from nnspec.model.answers import AnswerGraph
+from nnspec.model.display import rule_text
 from nnspec.report import tables
 from nnspec.report.candidates import (
     MOST_CANDIDATES,
@@ -35,6 +36,8 @@ from nnspec.training.result import Expectation, Ranking
 from nnspec.wording import counted, visible
 
 _COMMITTEES = {"average": "the average", "vote": "a vote", "weighted_vote": "a weighted vote"}
+
+_PERCENTAGES = tuple(f".{score}" for score in tables.PERCENTAGES)
 
 MOST_ROWS, MOST_COLUMNS, MOST_OUTPUTS = 16, 8, 4
 
@@ -143,6 +146,9 @@ def _footnotes(result: Result, part: str) -> Iterator[Text]:
     if "folds" in result.scores:
         count = sum(bool(run.scores) for run in result.folds)
         yield spread(f"Over {counted(count, 'fold')},", "folds", result.scores["folds"][score])
+    for target in result.model.encoding.targets if result.model else ():
+        if target.decision:
+            yield Text(visible(f"The model says {rule_text(target.decision)}."), "dim")
     if column := result.task.weight_column:
         yield Text(f"The scores are weighted by `{visible(column)}`; the counts are not.", "dim")
     if result.interrupted and sum(map(len, result.rows.values())) < len(result.table) / 2:
@@ -187,7 +193,7 @@ def _verdict(expectation: Expectation) -> Text:
     mark = ("passed", "bold green") if expectation.passed else ("FAILED", "bold red")
     found = ", ".join(
         (f"{name} " if len(expectation.found) > 1 else "")
-        + (f"{100 * value:.4g}%" if name.endswith("accuracy") else f"{value:.6g}")
+        + (f"{100 * value:.4g}%" if name.endswith(_PERCENTAGES) else f"{value:.6g}")
         for name, value in expectation.found.items()
     )
     text = visible(expectation.text)
@@ -228,6 +234,8 @@ def _target_columns(
         yield label(target.name), [Styled(named(index)) for index in actual]
     if target.kind == "number":
         yield "predicted", [Styled(figure("value", value)) for value in answer.value]
+        for end, values in zip(("low", "high"), answer.bounds, strict=False):
+            yield end, [Styled(figure("value", value), "dim") for value in values]
         return
     pairs = zip(answer.value, actual, strict=True)
     yield "predicted", [Styled(named(x), "green" if x == true else "red") for x, true in pairs]

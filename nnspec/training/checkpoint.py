@@ -34,12 +34,13 @@ from nnspec.sealed import DamagedFile, ForeignFile, NewerFile, seal, unseal
 from nnspec.training import checkpoint_version1 as version1
 from nnspec.training.prepare import Workspace
 
-VERSION = 2
+VERSION = 3
 KEY = "nnspec-checkpoint"
 PERIOD_SECONDS = 2.0
 PATIENCE = 20  # a large checkpoint waits this many times as long as it took to write
 
 _MALFORMED = (AttributeError, KeyError, TypeError, ValueError, RecursionError)
+_AFTER_TRAINING = ("expect", "decide", "interval")
 _ANOTHER_SPEC = "is a checkpoint of another spec or seed"
 _DIFFERENCES = {
     "search": "another search",
@@ -201,7 +202,8 @@ class Checkpoint:
 
 
 def _trained_part(plan: Plan) -> Plan:
-    return replace(plan, expect=(), defaults=())
+    targets = tuple(replace(each, decision=None, interval=None) for each in plan.targets)
+    return replace(plan, targets=targets, expect=(), defaults=())
 
 
 def _candidates(workspace: Workspace, first: Plan, space: Search) -> dict[str, Any]:
@@ -236,7 +238,7 @@ def _same_plans(record: Mapping[str, Any], first: Plan, own: Mapping[str, Any]) 
 def _stated(text: str) -> Spec:
     """What a spec itself says about training, however it is laid out."""
     spec = parse(text, "<checkpoint>")
-    statements = tuple(each for each in spec.statements if each.keyword.key != "expect")
+    statements = tuple(each for each in spec.statements if each.keyword.key not in _AFTER_TRAINING)
     return replace(spec, statements=statements, opening_comment="")
 
 

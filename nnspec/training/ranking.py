@@ -10,9 +10,10 @@ from nnspec.dataset import fit_encoding
 from nnspec.diagnostics import SpecError
 from nnspec.encoding import Threshold, Winner
 from nnspec.plan import Kind, Plan
+from nnspec.scores import HIGHER_IS_BETTER
 from nnspec.training.scoring import Tree
 
-_HIGHER_IS_BETTER = ("accuracy", "auc", "r2", "accuracy and r2")
+_HIGHER_IS_BETTER = (*HIGHER_IS_BETTER, "accuracy and r2")
 
 
 def ranking_score(space: Search, compiled: Compiled) -> str:

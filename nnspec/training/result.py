@@ -18,14 +18,15 @@ from nnspec.engines.epoch_loop import Stopped
 from nnspec.engines.stopping import COMPARISONS
 from nnspec.lowering import epoch_bound
 from nnspec.model import Baselines, Committee, Model
+from nnspec.model.conformal import FEWEST_MISSES
 from nnspec.network import Network
 from nnspec.plan import Comparison, Condition, Junction, Plan, leaves
 from nnspec.protocols import EncoderTraits
 from nnspec.registry import Registry
-from nnspec.scores import ScoreName
+from nnspec.scores import ScoreName, target_key
 from nnspec.table import Table
 from nnspec.training.prepare import Testbed
-from nnspec.wording import listed
+from nnspec.wording import counted, listed
 
 # By part (`train`, `validation`, `test`, `folds`), then by score.
 ScoresByPart = dict[str, dict[str, Any]]
@@ -178,6 +179,12 @@ class Result:
         return sum(each.stopped.diverged for each in self.restarts)
 
     @property
+    def weight_count(self) -> int:
+        """How many parameters all the model's members hold, less those that are fixed at 0."""
+        members = self.model.committee.members if self.model else ()
+        return sum(int((self.task.free | (each != 0)).sum()) for each in members)
+
+    @property
     def passed(self) -> bool:
         return self.model is not None and all(each.passed for each in self.expectations)
 
@@ -197,6 +204,7 @@ class Result:
             "baselines": self.baselines,
             "expectations": [asdict(each) for each in self.expectations],
             "diverged": self.diverged,
+            "weight_count": self.weight_count,
             "runs": [each.to_json() for each in self.runs],
             **(self._weights() if weights else {}),
             "diagnostics": [each.to_json() for each in self.diagnostics],
@@ -207,6 +215,7 @@ class Result:
         if self.model is None:
             return f"<Result of {self.name!r}: diverged at epoch {self.stopped.epoch}>"
         score = "accuracy" if "accuracy" in self.scores["train"] else "r2"
+        score = "auc" if all(each.is_sought for each in self.model.encoding.targets) else score
         scores = ", ".join(f"{part}.{score} {own[score]:.4g}" for part, own in self.scores.items())
         return f"<Result of {self.name!r}: {scores}>"
 
@@ -273,11 +282,13 @@ def _value(name: str, result: Result) -> float:
         return result.stopped.epoch
     if name == "seconds":
         return result.seconds["train"]
+    if name == "weights":
+        return result.weight_count
     part, score, target, is_mean = ScoreName.named(name)
     over_restarts = is_mean and part in result.mean
     scores = (result.mean if over_restarts else result.scores).get(part, {})
     if target:
-        scores = scores.get("targets", {}).get(target, {})
+        scores, score = scores.get("targets", {}).get(target, {}), target_key(score)
     return float(scores.get(score, math.nan))
 
 
@@ -301,6 +312,26 @@ def _warnings(result: Result, registry: Registry) -> Iterator[Diagnostic]:
             message = f"left out {count} of {len(networks)} {noun} that diverged"
             yield Diagnostic("diverged", message, help=advice, severity="warning")
     yield from _untested_classes(result, result.model.encoding)
+    yield from _rough_intervals(result.model.encoding)
+
+
+def _rough_intervals(encoding: Encoding) -> Iterator[Diagnostic]:
+    """Says where too few rows calibrated an interval for it to keep its promise."""
+    intervals = (target.interval for target in encoding.targets if target.interval)
+    for share, rows in dict.fromkeys((each.share, each.rows) for each in intervals):
+        if rows * (1 - share) >= FEWEST_MISSES - 1e-9:
+            continue
+        if (most := rows / (rows + 1)) < share:
+            effect = f"can be expected to hold only {most:.1%} of new values"
+        else:
+            off = 200 * math.sqrt(share * (1 - share) / rows)
+            effect = f"may hold {off:.2g} points more or less than {100 * share:g}% of new values"
+        message = f"the interval rests on {counted(rows, 'held-out row')}, so it {effect}"
+        advice = (
+            f"it needs about {FEWEST_MISSES / (1 - share):,.0f}: "
+            "hold out more validation rows, or ask for a smaller share"
+        )
+        yield Diagnostic("rough-interval", message, help=advice, severity="warning")
 
 
 def _untested_classes(result: Result, encoding: Encoding) -> Iterator[Diagnostic]:

@@ -21,8 +21,8 @@ from nnspec.model.baselines import actual_of, weights_of
 from nnspec.model.judge import Judge
 from nnspec.model.scores import COUNTS, Turn, with_shares
 from nnspec.plan import Comparison, leaves
+from nnspec.scores import OF_A_CLASS, scaled, weighted_sum
 from nnspec.scores import loss as loss_of
-from nnspec.scores import scaled, weighted_sum
 from nnspec.table import Table
 from nnspec.training.prepare import Testbed
 from nnspec.training.result import Fit, ScoresByPart
@@ -48,12 +48,13 @@ def score_restarts(
 ) -> list[ScoresByPart]:
     """Scores each network by itself, on the parts that its team shares.
 
-    AUC and log loss are left out, unless something reads them.
+    Of a class's scores only its accuracy and errors are given, unless something reads another.
     """
     expected = (leaf for condition in setup.plan.expect for leaf in leaves(condition))
     names = (leaf.name for leaf in expected if isinstance(leaf, Comparison))
     read = [ranked_by, *(name for name in names if name.startswith("mean."))]
-    needs_all = any(name.rpartition(".")[2] in ("auc", "log_loss") for name in read)
+    needs_all = any(name.rpartition(".")[2] in set(OF_A_CLASS) - {"accuracy"} for name in read)
+    needs_all |= any(target.is_sought for target in setup.encoding.targets)
     scorer, found = setup.scorer(brief=not needs_all), []
     work = sum(
         len(members) * len(setup.examples.of_rows(rows))
@@ -217,7 +218,10 @@ def over_folds(scores: Sequence[Tree]) -> Tree:
 def _class_totals(folds: Sequence[Tree]) -> Tree:
     names = [name for name in COUNTS if name in folds[0]]
     totals = {name: np.sum([fold[name] for fold in folds], axis=0) for name in names}
-    return {"classes": folds[0]["classes"]} | with_shares(totals)
+    labels = {
+        name: folds[0][name] for name in ("classes", "positive", "sought") if name in folds[0]
+    }
+    return labels | with_shares(totals)
 
 
 def _reduce(trees: Sequence[Tree], summary: Callable[[list[float]], float]) -> Tree:

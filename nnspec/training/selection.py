@@ -14,6 +14,7 @@ from nnspec.dataset import Partition
 from nnspec.engines.engine import Halt, Halted
 from nnspec.model import Committee, calibrate
 from nnspec.resources import available_cores
+from nnspec.training.intervals import with_intervals
 from nnspec.training.prepare import Testbed
 from nnspec.training.restarts import rotates
 from nnspec.training.result import Fit, ScoresByPart, TrainedNetwork
@@ -33,8 +34,9 @@ def select(
 ) -> Fit:
     """Scores every restart, and makes a committee of those that `keep` asks for.
 
-    The test rows have no say in that. They are scored only if `test_part` names them. A halt,
-    before or meanwhile, has a large table scored on a sample. `ranked_by` is a search's score.
+    The test rows have no say in that. They are scored only if `test_part` names them, and only then
+    are intervals calibrated. A halt, before or meanwhile, has a large table scored on a sample.
+    `ranked_by` is a search's score.
     """
     threads = min(available_cores(), scheduler.cores.at_hand)
     fit = replace(fit, setup=replace(fit.setup, threads=threads))
@@ -61,13 +63,14 @@ def _select(fit: Fit, test_part: str | None, halt: Halt, ranked_by: str) -> Fit:
         return replace(fit, rows=rows)
     accuracies = [_merit(each.scores, "accuracy", 0.0) for each in members]
     committee = Committee.of([each.weights for each in members], how, accuracies)
-    is_alone = len(fit.networks) == 1
-    scores = members[0].scores if is_alone else score_committee(setup, committee, rows, halt)
+    setup = with_intervals(setup, members, halt) if test_part else setup
+    is_scored = len(fit.networks) == 1 and setup is fit.setup
+    scores = members[0].scores if is_scored else score_committee(setup, committee, rows, halt)
     if pools_validation:
         turns = [(each.weights, each.rows.validation) for each in members]
         validation = score_in_turn(setup, turns, halt)
         scores = {"train": scores["train"], "validation": validation} | scores
-    return replace(fit, committee=committee, rows=rows, scores=scores)
+    return replace(fit, setup=setup, committee=committee, rows=rows, scores=scores)
 
 
 def _scored(fit: Fit, test_part: str | None, halt: Halt, ranked_by: str) -> list[TrainedNetwork]:

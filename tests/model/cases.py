@@ -214,6 +214,17 @@ SPECS = {
         }
         search { keep blend }
     """,
+    "decisions": """
+        predict yes
+        predict size, spare, when as number
+        inputs a, b, c, word
+        encode { yes: binary; word: onehot; spare: positive }
+        decide cost(miss = 3, false_alarm = 2, positive = "n")
+        interval 80%
+        split { validation rotating }
+        network { hidden 3 tanh }
+        train { restarts 3; keep average; optimiser adam(0.1) }
+    """,
     "quantile": """
         predict size
         inputs a, b

@@ -38,7 +38,7 @@ def expected(model):
     columns = []
     for target, answer in zip(model.encoding.targets, model.answers(table), strict=True):
         if target.kind == "number":
-            columns.append(answer.value)
+            columns += [answer.value, *answer.bounds]
         else:
             labels = np.array([*target.classes, "ambiguous"], object)[answer.value.astype(int)]
             columns += [labels, answer.confidence, *answer.strengths.T]

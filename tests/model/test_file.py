@@ -14,10 +14,13 @@ import nnspec
 from nnspec.diagnostics import SpecError
 from nnspec.model import container
 from nnspec.table import table_from
-from tests.model.cases import SPECS, new_rows, trained
+from tests.model.cases import SPECS, new_rows, rows_of, trained
 
 pytestmark = pytest.mark.filterwarnings("ignore::UserWarning")
-VERSION_1 = Path(__file__).parent / "version1"
+RELEASED = {
+    "version1": ["encoders", "vote", "decoders", "lags", "window"],
+    "version2": ["blend", "layers", "built_ins", "positive", "lags", "perceptron"],
+}
 MUTATIONS = 50
 UNTRACED = """
 import numpy as np
@@ -77,16 +80,52 @@ def test_typed_rows_stay_out_of_the_file(run_text, tmp_path):
     assert b"secret" not in (tmp_path / "model").read_bytes()
 
 
-@pytest.mark.parametrize("name", ["encoders", "vote", "decoders", "lags", "window"])
-def test_version_1_files_still_give_their_answers(name):
+@pytest.mark.parametrize(("version", "name"), [(v, x) for v in RELEASED for x in RELEASED[v]])
+def test_files_of_earlier_versions_still_give_their_answers(version, name):
     """These files are never written again: a release that cannot read them is wrong."""
-    known = json.loads((VERSION_1 / "answers.json").read_bytes())
-    found = nnspec.load(VERSION_1 / f"{name}.safetensors").predict(known["rows"])
+    folder = Path(__file__).parent / version
+    known = json.loads((folder / "answers.json").read_bytes())
+    found = nnspec.load(folder / f"{name}.safetensors").predict(known["rows"])
+    assert list(found.dtype.names) == list(known[name])
     for title, values in known[name].items():
         if found[title].dtype.kind == "f":
             assert found[title] == pytest.approx(np.array(values, float), nan_ok=True)
         else:
             assert list(map(str, found[title])) == values
+
+
+def test_an_earlier_model_learns_its_rarer_class_from_its_baseline():
+    model = nnspec.load(Path(__file__).parent / "version2/blend.safetensors")
+    labels = [row["yes"] for row in rows_of(60, 0)]
+    found = model.evaluate(rows_of(20, 1))["targets"]["yes"]
+    assert (found["positive"], found["sought"]) == (min("ny", key=labels.count), False)
+
+
+@pytest.mark.parametrize(
+    ("target", "key", "change"),
+    [
+        (0, "decision", {"positive": "neither"}),
+        (0, "decision", {"miss": -2}),
+        (0, "decision", {"threshold": 1}),
+        (1, "interval", {"below": -1}),
+        (
+            1,
+            "interval",
+            {"ramps": [{"type": "ramp", "unit": 999, "start": 0, "end": 1, "weight": 1}]},
+        ),
+        (
+            1,
+            "interval",
+            {"ramps": [{"type": "ramp", "unit": 0, "start": 1, "end": 1, "weight": 1}]},
+        ),
+    ],
+)
+def test_a_rule_or_an_interval_that_does_not_fit_is_refused(path, target, key, change):
+    trained("decisions").save(path)
+    _, record, tensors = container.unpack(path)
+    record["encoding"]["targets"][target][key] |= change
+    path.write_bytes(container.pack(record, tensors))
+    assert refusal(path).code == "damaged-model"
 
 
 def test_the_checksum_is_as_the_manual_says(path):
@@ -106,7 +145,7 @@ def test_loading_does_not_depend_on_the_plan(path):
 
 
 def test_a_newer_file_says_so(path):
-    path.write_bytes(path.read_bytes().replace(b'\\"version\\":2', b'\\"version\\":3'))
+    path.write_bytes(path.read_bytes().replace(b'\\"version\\":3', b'\\"version\\":4'))
     assert refusal(path).code == "newer-model"
 
 
@@ -140,7 +179,7 @@ def places(value):
             yield from places(value[key])
 
 
-@pytest.mark.parametrize("name", ["encoders", "decoders", "lags", "window"])
+@pytest.mark.parametrize("name", ["encoders", "decoders", "lags", "window", "decisions"])
 def test_a_mutated_record_with_a_right_checksum_gives_only_diagnostics(name, tmp_path):
     path, chance, refused = tmp_path / "model", random.Random(0), 0
     trained(name).save(path)

@@ -134,8 +134,9 @@ def test_importance_and_responses_are_those_of_a_known_function():
     spec += "network { output linear { weights [[3, 1, 0]]; biases [0] } }"
     data = {"a": x[0], "b": x[1], "c": x[2], "y": 3 * x[0] + x[1]}
     subject = Subject.of_result(watched(spec + "\nstop when epoch >= 0", data))
-    falls = [each.mean() for each in influence.importance(subject).values()]
-    assert falls == pytest.approx([2 * 9 / 10, 2 / 10, 0], rel=0.1)
+    bars = next(influence.influence(subject)).figure.axes[0]
+    assert [text.get_text() for text in bars.get_yticklabels()] == ["a", "b", "c"]
+    assert [bar.get_width() for bar in bars.patches] == pytest.approx([2 * 9, 2, 0], rel=0.1)
     places, [means] = influence.responses(subject, subject.model.encoding.fields[0])
     assert np.diff(means[:, 0]) == pytest.approx(3 * np.diff(places))
 

@@ -1,4 +1,5 @@
 import math
+from dataclasses import replace
 
 import numpy as np
 import pytest
@@ -101,3 +102,40 @@ def test_auc_is_the_same_when_the_strengths_come_in_blocks(monkeypatch, weighted
     theirs = metrics.roc_auc_score(actual, chances, multi_class="ovr", sample_weight=weights)
     found = scored([classes(4)], chances, actual[:, None] * 1.0, weights)
     assert found["auc"] == pytest.approx(theirs, rel=1e-12)
+
+
+@pytest.mark.parametrize("weighted", [False, True])
+@pytest.mark.parametrize(("count", "positive"), [(2, 0), (2, 1), (4, None)])
+def test_the_scores_of_finding_match_scikit_learn(monkeypatch, count, positive, weighted):
+    monkeypatch.setattr("nnspec.engines.evaluator._BLOCK_CELLS", 0)
+    random = np.random.default_rng(count)
+    actual = random.integers(count, size=700)
+    weights = random.integers(4, size=700) * 1.0 if weighted else None
+    chances = softmax(np.round(random.normal(size=(700, count))) + np.eye(count)[actual])
+    target = replace(classes(count), rarer=positive or 0)
+    found = scored([target], chances, actual[:, None] * 1.0, weights)
+    sought = list(range(count)) if positive is None else [positive]
+    options = {"average": "macro", "sample_weight": weights}
+    theirs = metrics.precision_recall_fscore_support(
+        actual, chances.argmax(axis=1), labels=sought, **options
+    )
+    assert [found[name] for name in ("precision", "recall", "f1")] == pytest.approx(theirs[:3])
+    wanted = np.eye(count)[actual][:, sought]
+    average = metrics.average_precision_score(wanted, chances[:, sought], **options)
+    assert found["average_precision"] == pytest.approx(average)
+
+
+def test_a_positive_class_that_is_never_said_or_never_there():
+    unsaid = scored([classes(2)], np.array([[0.8, 0.2]] * 2), np.array([[0.0], [1]]))
+    assert math.isnan(unsaid["precision"]) and (unsaid["recall"], unsaid["f1"]) == (0, 0)
+    absent = scored([classes(2)], np.array([[0.2, 0.8]] * 2), np.zeros((2, 1)))
+    assert np.isnan([absent["recall"], absent["average_precision"]]).all()
+
+
+def test_mape_matches_scikit_learn_and_has_no_value_with_a_zero():
+    target, said = Output("n", ("n",), "number", (), Linear()), np.array([[1.0], [5], [-3]])
+    actual, weights = np.array([[2.0], [4], [-1]]), np.array([1.0, 3, 2])
+    theirs = metrics.mean_absolute_percentage_error(actual, said, sample_weight=weights)
+    assert scored([target], said, actual, weights)["mape"] == pytest.approx(theirs)
+    assert math.isnan(scored([target], said, actual - 2)["mape"])
+    assert scored([target], said, actual - 2, np.array([0.0, 1, 0]))["mape"] == pytest.approx(1.5)

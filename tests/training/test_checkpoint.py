@@ -187,7 +187,7 @@ def test_a_file_that_is_no_sound_checkpoint_is_refused_and_kept(
         "truncated": content[:-9],
         "altered": content[:-1] + bytes([content[-1] ^ 1]),
         "foreign": b"my only copy of the thesis",
-        "newer": content.replace(b'\\"version\\":2', b'\\"version\\":3'),
+        "newer": content.replace(b'\\"version\\":3', b'\\"version\\":4'),
     }[harm]
     saved.write_bytes(harmed)
     with pytest.raises(nnspec.SpecError, match="newer" if harm == "newer" else "damaged"):
@@ -343,3 +343,27 @@ def test_a_search_resumes_from_a_record_of_its_first_plan_alone(compile_text, bl
     resumed = run(CHOSEN)
     assert "resumed" in codes(resumed)
     assert comparable(resumed) == comparable(whole)
+
+
+@pytest.mark.parametrize(
+    ("name", "score", "value"),
+    [("blend", "rmse", 0.61639435), ("capped", "log_loss", 0.52767936)],  # as version 2 finished
+)
+def test_a_version_2_checkpoint_finishes_as_it_would_have(tmp_path, name, score, value):
+    saved = shutil.copy(FIXTURES / f"{name}.checkpoint", tmp_path)
+    resumed = nnspec.run(FIXTURES / f"{name}.nn", checkpoint=saved, engine="numpy")
+    assert "resumed" in codes(resumed)
+    assert resumed.scores["test"][score] == pytest.approx(value, rel=1e-5)
+
+
+@pytest.mark.parametrize(
+    ("name", "line"), [("blend", "interval 80%"), ("capped", "decide threshold(0.2)")]
+)
+def test_a_rule_or_an_interval_can_be_added_to_a_checkpoints_spec(tmp_path, name, line):
+    saved = shutil.copy(FIXTURES / f"{name}.checkpoint", tmp_path)
+    program = nnspec.compile((FIXTURES / f"{name}.nn").read_text() + line, data_dir=FIXTURES)
+    resumed, whole = program.run(checkpoint=saved, engine="numpy"), program.run(engine="numpy")
+    [target] = resumed.model.encoding.targets
+    assert "resumed" in codes(resumed) and (target.decision or target.interval)
+    for score in {"width", "recall"} & whole.scores["test"].keys():
+        assert resumed.scores["test"][score] == pytest.approx(whole.scores["test"][score])

@@ -172,12 +172,13 @@ def _tidied(node: Node, arguments: list[Node]) -> Node:
 
 
 def _results(target: Output, titles: Titles, decoded: Decoded) -> Iterator[ProgramResult]:
-    name, labels, (value, strengths, _) = target.name, target.classes, decoded
+    name, labels, value, strengths = target.name, target.classes, decoded.value, decoded.strengths
     if target.may_be_ambiguous:
         last, labels = len(labels), (*labels, AMBIGUOUS_LABEL)
         value = builder.elementwise(f"{name}_label", lambda x: np.where(x < 0, last, x), value)
-    title, style = titles.predicted, target.style
-    yield ProgramResult(title, (title,), value, labels, style.is_date, is_time=style.is_time)
+    style, ends = target.style, zip(titles.bounds, decoded.bounds or (), strict=True)
+    for title, source in [(titles.predicted, value), *ends]:
+        yield ProgramResult(title, (title,), source, labels, style.is_date, is_time=style.is_time)
     if strengths is not None:
-        yield ProgramResult(titles.confidence, (titles.confidence,), confidence(name, strengths))
+        yield ProgramResult(titles.confidence, (titles.confidence,), confidence(name, decoded))
         yield ProgramResult(titles.strengths, titles.classes, strengths, by_class=True)

@@ -6,8 +6,9 @@ from dataclasses import replace
 import numpy as np
 
 from nnspec.arrays import Floats
-from nnspec.encoding import Encoding, Field, Output, Window
+from nnspec.encoding import Field, Output
 from nnspec.model import Answer
+from nnspec.model.importance import permutation_importance
 from nnspec.report.html.canvas import (
     BLUE,
     INK,
@@ -19,28 +20,25 @@ from nnspec.report.html.canvas import (
     mark_axis,
     new_axes,
 )
-from nnspec.report.html.subject import Subject, column_at
+from nnspec.report.html.subject import Subject, column_at, shown_class
 from nnspec.report.html.wiring import image_width
 from nnspec.report.tables import label
 
-WORK = 1e10  # multiplications that the shuffles may take, unless the rows would be too few
-FEWEST_ROWS, MOST_ROWS, SHUFFLES = 100, 2000, 5
 MOST_BARS, MOST_CURVES, CURVE_POINTS, CURVE_ROWS = 15, 5, 25, 200
 
 
 def influence(subject: Subject) -> Iterator[Piece]:
     if len(subject.rows[subject.part]) < 2:
         return
-    falls = importance(subject)
-    ranked = sorted(falls, key=lambda name: -falls[name].mean())
-    yield _bars(subject, {name: falls[name] for name in ranked[:MOST_BARS]}, len(falls))
+    rises = permutation_importance(subject.model, subject.table.take(subject.rows[subject.part]))
+    yield _bars(subject, dict(list(rises.items())[:MOST_BARS]), len(rises))
     fields = {each.name: each for each in subject.model.encoding.fields}
-    width = len(falls) == len(fields) and image_width(subject)
+    width = rises.keys() == fields.keys() and image_width(subject)
     if width:
-        yield _pixels(np.array([each.mean() for each in falls.values()]).reshape(-1, width))
+        yield _pixels(np.array([rises[name].mean() for name in fields]).reshape(-1, width))
     if subject.model.encoding.windows:
         return
-    varied = [fields[column] for name in ranked for column in name if _varies(fields[column])]
+    varied = [fields[name] for name in rises if _varies(fields[name])]
     shown = varied[: 1 if width else max(2, MOST_CURVES // len(subject.targets))]
     curves = {field: responses(subject, field) for field in shown}
     for index, _ in subject.targets:
@@ -54,84 +52,31 @@ def _varies(field: Field) -> bool:
     return len(field.categories) > 1 or field.low < field.high
 
 
-def _groups(encoding: Encoding) -> dict[tuple[str, ...], range]:
-    """Each column's units; those of columns encoded together; or those of a window's letter."""
-    runs: list[tuple[tuple[str, ...], range]] = []
-    for name, units in sorted(encoding.input_units.items(), key=lambda pair: pair[1].start):
-        if any(window.column == name for window in encoding.windows):
-            continue
-        names, last = runs[-1] if runs else ((), range(0))
-        if units and units.start in last:
-            runs[-1] = (*names, name), range(last.start, max(last.stop, units.stop))
-        else:
-            runs.append(((name,), units))
-    groups = dict(runs)
-    for form, units in zip(encoding.forms, encoding.form_units, strict=True):
-        if isinstance(form, Window):
-            for place, start in enumerate(units[:: len(form.alphabet)]):
-                name = f"{form.column}[{place - form.width // 2:+}]"
-                groups[name,] = range(start, start + len(form.alphabet))
-    return groups
-
-
-def importance(subject: Subject) -> dict[tuple[str, ...], Floats]:
-    """How far the score falls each time that an input's values are shuffled among the rows."""
-    model, groups = subject.model, _groups(subject.model.encoding)
-    affordable = int(WORK / (len(groups) * model.committee.members.size))
-    rows = subject.sample(int(np.clip(affordable, FEWEST_ROWS, MOST_ROWS)))
-    encoded = model.encoding.inputs(subject.table.take(rows))
-    layer, count = encoded.units("inputs"), len(encoded.numbers)
-    scorer = model.scorer(layer, brief=True)
-    columns = {name: array.T for name, array in encoded.arrays("inputs").items()}
-    columns["actual"] = subject.actual(rows).T
-    shuffles = int(np.clip(affordable // count, 1, SHUFFLES))
-    forward = scorer.forward(model.committee, count * len(groups) * shuffles)
-
-    def score() -> float:
-        each = scorer(columns, [(forward, np.arange(count))])["targets"].values()
-        return float(np.mean([own["accuracy"] if "accuracy" in own else own["r2"] for own in each]))
-
-    random, intact = np.random.default_rng(0), score()
-    falls, starts = {}, [code.start for code in layer.codes]
-    for name, units in groups.items():
-        plain = slice(*np.searchsorted(layer.plain, [units.start, units.stop]))
-        codes = slice(*np.searchsorted(starts, [units.start, units.stop]))
-        numbers, indexes = encoded.numbers[:, plain].copy(), encoded.indexes[:, codes].copy()
-        scores = []
-        for _ in range(shuffles):
-            order = random.permutation(count)
-            encoded.numbers[:, plain], encoded.indexes[:, codes] = numbers[order], indexes[order]
-            scores.append(score())
-        encoded.numbers[:, plain], encoded.indexes[:, codes] = numbers, indexes
-        falls[name] = intact - np.array(scores)
-    return falls
-
-
-def _bars(subject: Subject, falls: dict[tuple[str, ...], Floats], count: int) -> Plot:
-    kinds = {"accuracy" if each.classes else "R²": None for each in subject.model.encoding.targets}
-    canvas, axes = new_axes(f"fall in {' and '.join(kinds)}")
-    places, values = range(len(falls)), np.array(list(falls.values()))
+def _bars(subject: Subject, rises: dict[str, Floats], count: int) -> Plot:
+    losses = {"log loss" if x.extremes else "squared error": None for x in subject.judged[2]}
+    canvas, axes = new_axes(f"rise in {' and '.join(losses)}")
+    places, values = range(len(rises)), np.array(list(rises.values()))
     spread = values.std(axis=1) if values.shape[1] > 1 else None
     whiskers = {"ecolor": INK, "linewidth": 0.8}
     axes.barh(places, values.mean(axis=1), 0.65, xerr=spread, color=BLUE, error_kw=whiskers)
-    axes.set_yticks(places, [label(", ".join(names)) for names in falls])
-    spare = max(5 - len(falls), 0) / 2 + 0.6
-    axes.set_ylim(len(falls) - 1 + spare, -spare)
+    axes.set_yticks(places, list(map(label, rises)))
+    spare = max(5 - len(rises), 0) / 2 + 0.6
+    axes.set_ylim(len(rises) - 1 + spare, -spare)
     axes.grid(axis="x")
     caption = f"What is lost on {subject.where} when one input is shuffled."
-    if count > len(falls):
-        caption += f" These are the top {len(falls)} of {count:,}."
+    if count > len(rises):
+        caption += f" These are the top {len(rises)} of {count:,}."
     return Plot("Permutation importance", caption, canvas)
 
 
-def _pixels(falls: Floats) -> Plot:
+def _pixels(rises: Floats) -> Plot:
     canvas, axes = new_axes()
     image = axes.imshow(
-        falls, cmap="Blues", vmin=0, vmax=max(falls.max(), 1e-9), interpolation="none"
+        rises, cmap="Blues", vmin=0, vmax=max(rises.max(), 1e-9), interpolation="none"
     )
     canvas.colorbar(image, shrink=0.8)
     axes.set_axis_off()
-    return Plot("Importance of each pixel", "The same falls, laid out as the image.", canvas)
+    return Plot("Importance of each pixel", "The same rises, laid out as the image.", canvas)
 
 
 def responses(subject: Subject, field: Field) -> tuple[Floats, list[Floats]]:
@@ -159,7 +104,7 @@ def levels(answer: Answer) -> Floats:
 def level_name(target: Output, answer: Answer) -> str:
     if not target.classes:
         return label(target.name)
-    whose = f" of {label(target.classes[1])}" if len(target.classes) == 2 else ""
+    whose = f" of {label(target.classes[shown_class(target)])}" if len(target.classes) == 2 else ""
     return ("probability" if answer.extremes else "strength") + whose
 
 
@@ -170,7 +115,7 @@ def _response(
     target = subject.model.encoding.targets[index]
     canvas, axes = new_axes(up=level_name(target, answers[index]))
     liveliest = np.sort(np.argsort(-np.ptp(means, axis=0))[: len(PALETTE)])
-    shown = [1] if len(target.classes) == 2 else liveliest.tolist()
+    shown = [shown_class(target)] if len(target.classes) == 2 else liveliest.tolist()
     pattern = "o" if field.kind == "category" else "-"
     tints = shown if len(target.classes) <= len(PALETTE) else range(len(shown))
     lines = [
@@ -180,6 +125,8 @@ def _response(
     if len(target.classes) > 2:
         legend(canvas, lines, [label(target.classes[each]) for each in shown])
     ends = (0, 1) if answers[index].extremes else (heights.min(), heights.max())
+    if target.is_lopsided and answers[index].extremes:  # a rare class's curves would lie flat
+        ends = (0, heights.reshape(-1, 2)[:, shown].max())
     axes.update_datalim([(places[0], end) for end in ends])
     caption = "The mean answer as this input moves and the others stay."
     if field.kind == "number":

@@ -71,7 +71,8 @@ def _summary(subject: Subject) -> Iterator[Piece]:
     caption = "The baselines were fitted to the same training rows." if rivals else ""
     if list(subject.scores) == ["train"]:
         caption = NONE_HELD_OUT
-    yield _sheet("Scores", part_scores(subject.scores, {part: rivals}), caption)
+    scores = part_scores(subject.scores, {part: rivals})
+    yield _sheet("Scores", scores, f"{scores.caption} {caption}".strip())
     if subject.result and subject.result.search and (story := blend_story(subject.result)):
         shares = shares_table(subject.result.search)
         yield PageTable("Blend", shares.headings, shares.texts, f"{story} {shares.caption}".strip())

@@ -9,7 +9,7 @@ from matplotlib.colors import PowerNorm
 from nnspec.arrays import Array, Floats, Indexes
 from nnspec.encoding import Output
 from nnspec.model import Answer, Scores
-from nnspec.model.baselines import TITLES, weights_of
+from nnspec.model.baselines import weights_of
 from nnspec.report.html.canvas import (
     BLUE,
     GREY,
@@ -22,11 +22,12 @@ from nnspec.report.html.canvas import (
     legend,
     new_axes,
 )
-from nnspec.report.html.subject import Subject
-from nnspec.report.tables import CORNER, figure, label
+from nnspec.report.html.finding import finding, found_so_far
+from nnspec.report.html.subject import Subject, shown_class
+from nnspec.report.tables import CORNER, figure, label, scored_name
 
 MOST_TABULATED_CLASSES = 12
-MOST_SCATTERED = 5000
+MOST_SCATTERED, MOST_INTERVALS = 5000, 150
 RATES = np.union1d(np.linspace(0, 1, 201), np.geomspace(1e-4, 0.05, 40))
 
 
@@ -44,15 +45,14 @@ def quality(subject: Subject) -> Iterator[Piece]:
         if target.kind == "number":
             yield from _errors(of, subject.where, target, actual[:, index], answers, scores)
         else:
-            yield from _classes(of, subject.where, scores["network"])
             classes = actual[:, index].astype(int)
-            if np.count_nonzero(np.bincount(classes, weights)) > 1:
+            are_several = np.count_nonzero(np.bincount(classes, weights)) > 1
+            if are_several and target.is_sought:
+                is_positive = classes == target.positive
+                yield from finding(of, subject.where, target, is_positive, weights, answers, scores)
+            yield from _classes(of, subject.where, scores["network"])
+            if are_several:
                 yield _roc(of, subject.where, target, classes, weights, answers, scores)
-
-
-def _named(name: str, score: str, scores: Mapping[str, Scores]) -> str:
-    value = figure(score, scores.get(name, {}).get(score))
-    return f"{TITLES.get(name, name)} {value}".strip()
 
 
 def _classes(of: str, where: str, own: Scores) -> Iterator[Piece]:
@@ -90,10 +90,7 @@ def _classes(of: str, where: str, own: Scores) -> Iterator[Piece]:
 
 def roc_curve(strength: Floats, positive: Array, weights: Floats | None) -> tuple[Floats, Floats]:
     """The false and true positive rates, as the threshold falls past each distinct strength."""
-    order = np.argsort(-strength)
-    ends = np.append(np.flatnonzero(np.diff(strength[order])), len(order) - 1)
-    ranked, amounts = positive[order], 1 if weights is None else weights[order]
-    false, true = (np.append(0, np.cumsum(side * amounts)[ends]) for side in (~ranked, ranked))
+    false, true = (np.append(0, side) for side in found_so_far(strength, positive, weights))
     return false / false[-1], true / true[-1]
 
 
@@ -108,20 +105,20 @@ def _roc(
 ) -> Plot:
     canvas, axes = new_axes("false positive rate", "true positive rate")
     present = np.flatnonzero(np.bincount(actual, weights)).tolist()
-    judged = [1] if len(target.classes) == 2 else present
+    judged = present if target.positive is None else [shown_class(target)]
     lines, names = [], []
     for name, tint, order in (("network", BLUE, 3), ("linear", ORANGE, 2)):
         if name in answers and (strengths := answers[name].strengths) is not None:
             curves = [roc_curve(strengths[:, each], actual == each, weights) for each in judged]
             mean = np.mean([np.interp(RATES, *curve) for curve in curves], axis=0)
             lines += axes.plot(np.append(0, RATES), np.append(0, mean), color=tint, zorder=order)
-            names.append(_named(name, "auc", scores))
+            names.append(scored_name(name, "auc", scores))
     lines += axes.plot([0, 1], [0, 1], color=GREY, linestyle="--", linewidth=1)
     axes.legend(lines, [*names, "trivial 0.500"], title="AUC", loc="lower right", alignment="left")
     axes.grid()
     meaning = "the mean of each class against the rest"
-    if judged == [1]:
-        meaning = f"{label(target.classes[1])} is the positive class"
+    if target.positive is not None:
+        meaning = f"{label(target.classes[judged[0]])} is the positive class"
     return Plot(f"ROC{of}", f"On {where}; {meaning}.", canvas)
 
 
@@ -143,7 +140,7 @@ def _errors(
     low, high = np.nanmin([actual, predicted]), np.nanmax([actual, predicted])
     margin = 0.06 * (high - low) or 1
     axes.set(xlim=(low - margin, high + margin), ylim=(low - margin, high + margin))
-    legend(canvas, dots[::-1], [_named(key, "rmse", scores) for key in reversed(shown)])
+    legend(canvas, dots[::-1], [scored_name(key, "rmse", scores) for key in reversed(shown)])
     caption = f"On {where}, with each one's RMSE."
     if "trivial" in scores:
         caption += f" Always giving the mean scores {figure('rmse', scores['trivial']['rmse'])}."
@@ -152,6 +149,34 @@ def _errors(
     _dots(axes, predicted, actual - predicted, "network", BLUE)
     axes.axhline(0, color=INK, linewidth=0.8)
     yield Plot(f"Residuals{of}", "A pattern here is something that the network missed.", canvas)
+    if target.interval:
+        yield _intervals(of, where, target.interval.share, name, actual, answers["network"], scores)
+
+
+def _intervals(
+    of: str,
+    where: str,
+    share: float,
+    name: str,
+    actual: Floats,
+    answer: Answer,
+    scores: Mapping[str, Scores],
+) -> Plot:
+    canvas, axes = new_axes("rows, in order of prediction", name)
+    rows = np.argsort(answer.value)[:: -(-len(actual) // MOST_INTERVALS)]
+    places, values, (low, high) = (
+        np.arange(len(rows)),
+        actual[rows],
+        (x[rows] for x in answer.bounds),
+    )
+    axes.vlines(places, low, high, color=BLUE, alpha=0.35, linewidth=1.2)
+    is_held = (low <= values) & (values <= high)
+    axes.scatter(places, values, s=7, c=np.where(is_held, INK, ORANGE), linewidths=0, zorder=3)
+    axes.set_xticks([])
+    axes.grid(axis="y")
+    coverage = figure("coverage", scores["network"]["coverage"])
+    caption = f"Each line is a {100 * share:g}% interval, and its dot is the actual value."
+    return Plot(f"Intervals{of}", f"{caption} They hold {coverage} on {where}.", canvas)
 
 
 def _dots(axes: Axes, x: Floats, y: Floats, name: str, tint: str) -> object:

@@ -199,6 +199,8 @@ class _Scene:
             answer.strengths[:, each] - np.delete(answer.strengths, each, 1).max(axis=1)
             for each in winners[1:]
         ]
+        if self.target.decision:
+            leads = [np.where(answer.value == 1, answer.confidence, -answer.confidence)]
         borders = LineCollection(self._zeros(leads), color=INK, linewidth=1.2, zorder=3)
         image = axes.imshow(np.nan_to_num(pixels).reshape(GRID, GRID, 3), **place)
         return [image, axes.add_collection(borders, autolim=False)]

@@ -88,6 +88,11 @@ class Subject:
         return np.where(indexes < 0, np.nan, indexes)
 
 
+def shown_class(target: Output) -> int:
+    """Of two classes, the one that a plot follows: that which is sought, or else the second."""
+    return target.positive if target.is_sought and target.positive is not None else 1
+
+
 def column_at(field: Field, places: Floats, where: Places) -> Column:
     """A column whose rows lie at these places on the field's axis."""
     if field.kind == "number":

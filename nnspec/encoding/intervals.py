@@ -1,0 +1,82 @@
+"""A range round a predicted number, whose width follows the inputs and the prediction."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from nnspec.arrays import Indexes
+from nnspec.encoding.examples import Units
+from nnspec.graph import Operation
+from nnspec.graph.builder import elementwise, indicate, join, reduce, take
+
+PREDICTION = -1  # in place of an input unit
+
+
+@dataclass(frozen=True)
+class Ramp:
+    """Adds to the logarithm of the width: 0 up to `start`, rising evenly to `weight` at `end`."""
+
+    unit: int  # the input unit that it reads, or PREDICTION
+    start: float
+    end: float
+    weight: float = 0.0
+
+
+@dataclass(frozen=True)
+class Interval:
+    share: float  # of the actual values that it should hold
+    rows: int  # that calibrated it
+    below: float  # how far it reaches from the prediction where the ramps add up to 0
+    above: float
+    ramps: tuple[Ramp, ...] = ()
+    floored: bool = False  # the target was never negative
+
+    def bounds(self, name: str, value: Operation, inputs: Units) -> tuple[Operation, Operation]:
+        """The low and the high end."""
+        logarithm: Operation | float = 0.0
+        if self.ramps:
+            units, *settings = np.array([(x.unit, x.start, x.end, x.weight) for x in self.ramps]).T
+            read = readings(value, inputs, units.astype(np.intp))
+            terms = elementwise(f"{name}_ramps", _term, read, *settings, double=True)
+            logarithm = reduce(f"{name}_log_width", "sum", terms)
+        low = elementwise(f"{name}_low", _moved, value, -self.below, logarithm)
+        if self.floored:
+            low = elementwise(f"{name}_floored_low", _floored, low, value)
+        return low, elementwise(f"{name}_high", _moved, value, self.above, logarithm)
+
+
+def rise(x: Any, start: Any, end: Any) -> Any:
+    return np.clip((x - start) / (end - start), 0, 1)
+
+
+def readings(value: Operation, inputs: Units, units: Indexes) -> Operation:
+    """The values of any input units, or of the prediction, in this order."""
+    is_own, is_coded = units == PREDICTION, np.isin(units, inputs.coded)
+    groups: Sequence[Any] = (
+        (is_own, lambda own: take(value, np.zeros(len(own)))),
+        (is_coded, lambda coded: _indicators(inputs, coded)),
+        (~is_own & ~is_coded, inputs.numbers_of),
+    )
+    parts = [read(units[chosen]) for chosen, read in groups if chosen.any()]
+    places = np.concatenate([np.flatnonzero(chosen) for chosen, _ in groups])
+    return take(join("readings", parts), np.argsort(places))
+
+
+def _indicators(inputs: Units, units: Indexes) -> Operation:
+    codes = np.searchsorted([code.start for code in inputs.codes], units, side="right") - 1
+    return indicate("units", take(inputs.indexes, codes), np.searchsorted(inputs.coded, units))
+
+
+def _term(x: Any, start: Any, end: Any, weight: Any) -> Any:
+    return weight * rise(x, start, end)
+
+
+def _moved(value: Any, reach: Any, logarithm: Any) -> Any:
+    return value + reach * np.exp(logarithm)
+
+
+def _floored(low: Any, value: Any) -> Any:
+    """A negative prediction shows that the floor does not hold for its row."""
+    return np.where(value < 0, low, np.maximum(low, 0))

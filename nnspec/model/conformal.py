@@ -1,0 +1,132 @@
+"""Fitting an interval to held-out errors: normalised conformal prediction (Lei et al., 2018).
+
+Boosted ramps predict the size of each error. The errors are divided by those sizes, each from a
+fit that did not see it, and the quantiles of the quotients say how far the interval reaches.
+"""
+
+import math
+from collections.abc import Iterator
+from dataclasses import dataclass
+from itertools import combinations
+
+import numpy as np
+
+from nnspec.arrays import Array, Floats, Indexes
+from nnspec.encoding.intervals import PREDICTION, Interval, Ramp, rise
+
+FOLDS = 5
+FEWEST_TO_SHAPE = 50  # rows; fewer give every row the same width
+FEWEST_MISSES = 10  # expected among the rows; fewer cannot tell one side from the other
+FEWEST_ON_A_RAMP = 10  # rows
+MOST_RAMPS, MOST_ROUNDS, RATE = 300, 200, 0.5
+LARGEST_PULL = 4.0  # times its expected size, that one error counts for
+_KNOTS = (0.01, 0.25, 0.5, 0.75, 0.99)
+_PREDICTION_KNOTS = (0.005, 0.05, 0.2, 0.35, 0.5, 0.65, 0.8, 0.95, 0.995)
+
+
+@dataclass(frozen=True, eq=False)
+class HeldOutErrors:
+    """One target's errors on rows that did not train the networks that answered them."""
+
+    errors: Floats  # actual less predicted
+    units: Indexes  # those that a ramp may read
+    readings: Floats  # those units × rows
+    weights: Floats
+    # A draw of the noise that an answer has for coming from only a part of the committee.
+    noise: Floats
+
+
+def fit_interval(share: float, found: HeldOutErrors, floored: bool) -> Interval:
+    errors, weights = found.errors, found.weights
+    if not errors.any():
+        return Interval(share, len(errors), 0.0, 0.0, floored=floored)
+    rows = round(weights.sum() ** 2 / (weights @ weights))  # Kish's effective sample size
+    ramps, logarithms = _shape(found)
+    errors, noise = errors / np.exp(logarithms), found.noise / np.exp(logarithms)
+    below = above = float(np.abs(errors).mean())
+    if rows * (1 - share) >= FEWEST_MISSES:
+        least = below / 20  # so that it holds the prediction, however one-sided the errors are
+        below, above = (
+            max(_quantile(x, weights, (1 + share) / 2), least) for x in (-errors, errors)
+        )
+
+    def reach(errors: Floats) -> float:
+        level = math.ceil((rows + 1) * share - 1e-9) / rows
+        return _quantile(np.maximum(-errors / below, errors / above), weights, level)
+
+    # The same noise once more shows how much of the reach is due to it, and that much comes off.
+    plain, noisier = reach(errors), reach(errors + noise)
+    factor = plain * math.sqrt(np.clip(2 - (noisier / plain) ** 2, 0.25, 1)) if plain else 0.0
+    return Interval(share, rows, below * factor, above * factor, ramps, floored)
+
+
+def _quantile(values: Floats, weights: Floats, level: float) -> float:
+    """The least value with at least this share of the weight at or below it, else the largest."""
+    order = np.argsort(values)
+    place = np.searchsorted(np.cumsum(weights[order]), (level - 1e-12) * weights.sum())
+    return float(values[order[min(place, len(values) - 1)]])
+
+
+def _shape(found: HeldOutErrors) -> tuple[tuple[Ramp, ...], Floats]:
+    """The ramps, and for each row what they add up to in the fold that left it out."""
+    count, sizes = len(found.errors), np.abs(found.errors)
+    sizes = sizes / sizes.mean() + 1e-3  # an exact answer must not draw a width down without end
+    pulls = np.minimum(sizes, LARGEST_PULL)
+    pulls -= pulls.mean()
+    offers = [
+        (-abs(heights @ pulls) / heights.std(), place, ramp.start, ramp.end)
+        for place, (unit, values) in enumerate(zip(found.units, found.readings, strict=True))
+        for ramp, heights in _ramps_on(int(unit), values)
+    ]
+    if count < FEWEST_TO_SHAPE or not offers:
+        return (), np.zeros(count)
+    best = sorted(each[1:] for each in sorted(offers)[:MOST_RAMPS])
+    heights = np.array([rise(found.readings[place], start, end) for place, start, end in best])
+    means = heights.mean(axis=1)
+    heights -= means[:, None]
+    folds = np.random.default_rng(0).permutation(count) % FOLDS
+    # Of so many ramps that explain nothing, the best is about this many standard errors from 0.
+    chance = max(2.0, math.sqrt(2 * math.log(len(offers))))
+    weights = _boosted(heights, sizes, folds != np.arange(FOLDS)[:, None], chance)
+    logarithms = (weights @ heights)[folds, np.arange(count)] + weights.mean(axis=0) @ means
+    ramps = (
+        Ramp(int(found.units[place]), start, end, weight)
+        for (place, start, end), weight in zip(best, weights.mean(axis=0).tolist(), strict=True)
+    )
+    return tuple(ramp for ramp in ramps if ramp.weight), logarithms
+
+
+def _ramps_on(unit: int, values: Floats) -> Iterator[tuple[Ramp, Floats]]:
+    """A ramp between each two of some quantiles, and its heights less their mean."""
+    levels = _PREDICTION_KNOTS if unit == PREDICTION else _KNOTS
+    knots = np.unique(np.quantile(values, levels, method="nearest")).tolist()
+    for start, end in combinations(knots, 2):
+        is_steep = end - start < 1e-3 * (knots[-1] - knots[0])  # rounding would decide its height
+        if not is_steep and min(np.sum(values > start), np.sum(values < end)) >= FEWEST_ON_A_RAMP:
+            heights = rise(values, start, end)
+            yield Ramp(unit, start, end), heights - heights.mean()
+
+
+def _boosted(heights: Floats, sizes: Floats, trains: Array, chance: float) -> Floats:
+    """Each fold's weights of the ramps, whose sum is the logarithm of an error's expected size.
+
+    Each round steps along the ramp that does most for the errors' Laplace likelihood. A new ramp
+    must do more than `chance`, and one that is in use more than one standard error.
+    """
+    folds, counts = np.arange(len(trains)), trains.sum(axis=1, keepdims=True)
+    squares = trains @ np.square(heights).T - np.square(trains @ heights.T) / counts + 1e-9
+    weights, logarithms = np.zeros(squares.shape), np.zeros(trains.shape)
+    for _ in range(MOST_ROUNDS):
+        pulls = np.minimum(sizes * np.exp(-logarithms), LARGEST_PULL) * trains
+        level = pulls.sum(axis=1, keepdims=True) / counts
+        pulls = (pulls / level - 1) * trains
+        slopes, variances = pulls @ heights.T, np.square(pulls).sum(axis=1, keepdims=True) / counts
+        merits = np.abs(slopes) / np.sqrt(squares * variances + 1e-9)
+        merits *= merits > np.where(weights == 0, chance, 1)
+        if not merits.any():
+            break
+        best = merits.argmax(axis=1)
+        steps = RATE * np.clip((slopes / squares * (merits > 0))[folds, best], -2, 2)
+        weights[folds, best] += steps
+        logarithms += np.log(level) + steps[:, None] * heights[best]
+    return weights

@@ -1,0 +1,49 @@
+"""Bringing the record of an earlier format up to today's, one version at a time."""
+
+from collections.abc import Mapping
+from typing import Any
+
+from nnspec.arrays import Array
+from nnspec.encoding.targets import RARE_SHARE, rarer_class
+
+Tensors = Mapping[str, Array]
+
+
+def migrated(version: int, record: Any, tensors: Tensors) -> Any:
+    """Raises ValueError for a record that its version could not have written."""
+    try:
+        for step in _STEPS[int(version) - 1 :]:
+            record = step(record, tensors)
+    except (KeyError, TypeError, IndexError, AttributeError):
+        raise ValueError("its encoding is malformed") from None
+    return record
+
+
+def _from_version_1(record: Any, _: Tensors) -> Any:
+    """Adds what version 2 keeps of the data's spelling and gaps, as far as it can be told."""
+    unknown, encoding = {"is_time": False, "sign": None, "whole": False}, record["encoding"]
+    with_gaps = {
+        form["column"]
+        for form in encoding["forms"]
+        if form["type"] in ("gap", "lookup") or form.get("missing_unit")
+    }
+    for each in encoding["fields"]:
+        each |= {"style": each["style"] | unknown, "has_gaps": each["name"] in with_gaps}
+    for each in encoding["targets"]:
+        each |= {"style": each["style"] | unknown, "string_labels": False}
+    return record | {"styles": {}, "subheaders": [], "weight_column": None}
+
+
+def _from_version_2(record: Any, tensors: Tensors) -> Any:
+    """Gives the targets no rule and no interval. The trivial baseline knows the rarer class."""
+    trivial, start = tensors.get("baselines.trivial"), 0
+    for each in record["encoding"]["targets"]:
+        each |= {"rarer": 1, "is_lopsided": False, "decision": None, "interval": None}
+        if len(each["classes"]) == 2 and trivial is not None:
+            shares = [float(trivial[start]), float(trivial[start + 1])]
+            each |= {"rarer": rarer_class(shares), "is_lopsided": min(shares) < RARE_SHARE}
+        start += len(each["classes"]) or 1
+    return record
+
+
+_STEPS = (_from_version_1, _from_version_2)

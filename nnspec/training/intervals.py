@@ -1,0 +1,107 @@
+"""Calibrating a finished model's intervals on the rows that its members held out."""
+
+from collections.abc import Sequence
+from dataclasses import replace
+
+import numpy as np
+
+from nnspec.arrays import Array, Floats, Indexes
+from nnspec.committee import ALONE
+from nnspec.encoding import Output
+from nnspec.encoding.intervals import PREDICTION, readings
+from nnspec.engines.engine import Halt
+from nnspec.engines.evaluator import Evaluator
+from nnspec.graph import Graph
+from nnspec.graph.builder import constant, join
+from nnspec.model.answers import AnswerGraph
+from nnspec.model.conformal import HeldOutErrors, fit_interval
+from nnspec.training.prepare import Testbed
+from nnspec.training.result import TrainedNetwork
+
+MOST_ROWS = 10_000  # which settle a coverage of 90% to within 0.3 points
+MOST_CELLS = 2**24  # of the input units on those rows
+MOST_CATEGORIES = 200  # the commonest, that may each change the width
+
+
+def with_intervals(setup: Testbed, members: Sequence[TrainedNetwork], halt: Halt) -> Testbed:
+    """The testbed with each interval that its plan asks for, or the same one if there is none."""
+    shares = [target.interval for target in setup.plan.targets]
+    if not any(shares):
+        return setup
+    importance = setup.examples.importance if setup.task.weight_column else None
+    weights = np.ones(len(setup.examples)) if importance is None else importance.astype(float)
+    rows = _calibrating_rows(members, weights)
+    held = np.array([np.isin(rows, each.rows.validation) for each in members])
+    answers, (units, inputs) = _answers(setup, members, rows, halt), _inputs(setup, rows)
+
+    def fitted(number: int, target: Output, share: float | None) -> Output:
+        if share is None:
+            return target
+        halt.check()
+        usable = np.isfinite(answers[:, number]).all(axis=0)
+        each, own, actual = answers[:, number, usable], held[:, usable], setup.examples.actual
+        predicted = (each * own).sum(axis=0) / own.sum(axis=0)
+        found = HeldOutErrors(
+            actual[rows[usable], number] - predicted,
+            np.append(PREDICTION, units),
+            np.vstack([predicted, inputs[:, usable]]),
+            weights[rows[usable]],
+            _noise(each, own),
+        )
+        is_floored = bool(actual[np.union1d(setup.rows, rows), number].min() >= 0)
+        return replace(target, interval=fit_interval(share, found, is_floored))
+
+    targets = map(fitted, range(len(shares)), setup.encoding.targets, shares)
+    return replace(setup, encoding=replace(setup.encoding, targets=tuple(targets)), _scorers={})
+
+
+def _calibrating_rows(members: Sequence[TrainedNetwork], weights: Floats) -> Indexes:
+    rows = np.unique(np.concatenate([each.rows.validation for each in members]))
+    rows = rows[weights[rows] > 0]
+    return np.sort(np.random.default_rng(0).permutation(rows)[:MOST_ROWS])
+
+
+def _answers(
+    setup: Testbed, members: Sequence[TrainedNetwork], rows: Indexes, halt: Halt
+) -> Floats:
+    """Members × targets × rows."""
+    graph = AnswerGraph(setup.task.network, ALONE, setup.encoding.targets, setup.inputs)
+    values = join("values", [each.value for each in graph.decoded])
+    evaluator, found = Evaluator({"values": values}, setup.task.dtype), []
+    compiled = setup.compiles and evaluator.repays(len(rows), len(members))
+    for each in members:
+        halt.check()
+        forward = evaluator.forward(each.weights, None, compiled, setup.threads)
+        found.append(forward(setup.columns, rows)["values"])
+    return np.array(found)
+
+
+def _inputs(setup: Testbed, rows: Indexes) -> tuple[Indexes, Floats]:
+    """The input units that may change a width, and their values as units × rows."""
+    inputs, units = setup.inputs, setup.inputs.plain
+    if inputs.codes:
+        indexes = Graph({"indexes": inputs.indexes})(setup.columns, rows)["indexes"]
+        places, counts = np.unique(indexes[indexes >= 0].astype(np.intp), return_counts=True)
+        commonest = places[np.argsort(-counts, kind="stable")[:MOST_CATEGORIES]]
+        units = np.union1d(units, inputs.coded[commonest])
+    units = units[:: 1 + len(units) * len(rows) // MOST_CELLS]
+    if not len(units):
+        return units, np.empty((0, len(rows)))
+    graph = Graph({"units": readings(constant("unused", 0), inputs, units)})
+    return units, graph(setup.columns, rows)["units"]
+
+
+def _noise(answers: Floats, held: Array) -> Floats:
+    """For each row, a draw of what its held-out answer has more of than the whole committee's.
+
+    The mean of h of M members has 1 / h - 1 / M times one member's variance more than the mean of
+    all. The draw is the difference of two members that both trained on the row. They differ less
+    there than on a new row, so the interval stays a little wide.
+    """
+    members, holders = len(held), held.sum(axis=0)
+    if members < 3:
+        return np.zeros(len(holders))
+    order = np.argsort(held + np.random.default_rng(0).random(held.shape), axis=0)
+    first, second = np.take_along_axis(answers, order[:2], axis=0)
+    draws = (first - second) * np.sqrt((1 / holders - 1 / members) / 2)
+    return np.where(members - holders >= 2, draws, 0)
