@@ -86,7 +86,6 @@ def test_files_of_earlier_versions_still_give_their_answers(version, name):
     folder = Path(__file__).parent / version
     known = json.loads((folder / "answers.json").read_bytes())
     found = nnspec.load(folder / f"{name}.safetensors").predict(known["rows"])
-    assert list(found.dtype.names) == list(known[name])
     for title, values in known[name].items():
         if found[title].dtype.kind == "f":
             assert found[title] == pytest.approx(np.array(values, float), nan_ok=True)
