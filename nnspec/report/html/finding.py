@@ -1,6 +1,7 @@
 """How well the positive class is found, and whether its probabilities can be believed."""
 
 from collections.abc import Iterator, Mapping
+from typing import Any
 
 import numpy as np
 
@@ -65,7 +66,7 @@ def _precision_and_recall(
         rises = np.flatnonzero(np.diff(true, prepend=0))
         steps = rises[np.unique(np.linspace(0, len(rises) - 1, MOST_STEPS).astype(int))]
         recall, precision = true[steps] / true[-1], (true / (true + false))[steps]
-        look = {"color": _TINTS[name], "zorder": 3 if name == "network" else 2}
+        look: dict[str, Any] = {"color": _TINTS[name], "zorder": 3 if name == "network" else 2}
         lines += axes.step([0, *recall], [precision[0], *precision], where="pre", **look)
         names.append(scored_name(name, "average_precision", scores))
     share = np.average(is_positive, weights=weights)
