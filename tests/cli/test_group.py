@@ -36,7 +36,7 @@ def test_the_shell_completes_commands_options_and_examples(cli):
         words = {"COMP_WORDS": line, "COMP_CWORD": str(line.count(" "))}
         return cli(env={"_NNSPEC_COMPLETE": "bash_complete", **words}).stdout.split()
 
-    assert completions("nnspec ex") == ["plain,export", "plain,examples"]
+    assert completions("nnspec ex") == ["plain,explain", "plain,export", "plain,examples"]
     assert completions("nnspec run --ch") == ["plain,--checkpoint"]
     assert completions("nnspec examples ir") == ["plain,iris.nn"]
 
