@@ -92,6 +92,10 @@ def _check_targets(context: Context, targets: Sequence[Target], earlier: Earlier
             message = f"`{own.name}` has {listed(new)}, for which {earlier.name} has no output"
             advice = f"its classes are {listed(other.classes, 10)}; to add one, train afresh"
             raise error(MISMATCH, message, span, advice)
+        if (other.decision and not own.decision) or (other.interval and not own.interval):
+            keyword = "decide" if other.decision else "interval"
+            message = f"the new model will lack the `{keyword}` that {earlier.name} has"
+            context.warn("dropped-line", message, span, "to keep it, state it in this spec too")
 
 
 def _layers(output: StatedLayer, earlier: EarlierModel) -> Iterator[StatedLayer]:
@@ -141,7 +145,13 @@ def kept_encoding(context: Context, fresh: Encoding, earlier: EarlierModel) -> E
     fields = context.each(
         lambda x: _field(context, need(ours.get(x.name)), x, earlier), theirs.values()
     )
-    return replace(earlier.encoding, fields=tuple(fields))
+    pairs = zip(fresh.targets, earlier.encoding.targets, strict=True)
+    # A decision rule and an interval are the spec's to state.
+    targets = (
+        replace(own, decoder=known.decoder, start=known.start, style=known.style)
+        for own, known in pairs
+    )
+    return Encoding(tuple(fields), earlier.encoding.forms, tuple(targets))
 
 
 def _field(context: Context, fresh: Field, known: Field, earlier: EarlierModel) -> Field:

@@ -2,6 +2,7 @@
 
 from collections.abc import Hashable
 from contextlib import AbstractContextManager
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
@@ -90,11 +91,12 @@ class Fitter:
         self._table, self._rows, self._registry, self._folder = table, train_rows, registry, folder
         self._inputs: dict[str, tuple[list[Field], list[Form]]] = {}
         self._targets: dict[str, Output] = {}
+        self._commonest: dict[str, str | None] = {}
 
     def encoding(self, plan: Plan, samples: Samples | None = None) -> Encoding:
         """The plan's encoding. `samples` keeps each column's training rows for other encoders."""
         inputs = [self._input(source, {} if samples is None else samples) for source in plan.inputs]
-        fields = tuple(field for own, _ in inputs for field in own)
+        fields = tuple(self._with_commonest(field) for own, _ in inputs for field in own)
         forms = tuple(form for _, own in inputs for form in own)
         encoding = Encoding(fields, forms, side_by_side(list(map(self._target, plan.targets))))
         if (size := encoding.input_size) > MOST_UNITS:
@@ -111,6 +113,14 @@ class Fitter:
                 sampled = [self._sample(name, way, samples) for name in source.columns]
                 self._inputs[key] = _fit_input(sampled, encoders)
         return self._inputs[key]
+
+    def _with_commonest(self, field: Field) -> Field:
+        if field.kind != "category":
+            return field
+        if (name := field.name) not in self._commonest:
+            labels = self._table[name].take(self._rows).labels()
+            self._commonest[name] = labels.names[labels.counts.argmax()] if labels.present else None
+        return replace(field, commonest=self._commonest[name])
 
     def _sample(self, name: str, way: str, samples: Samples) -> Sampled:
         if (key := (self, name, way)) not in samples:

@@ -35,6 +35,7 @@ class Field:
     high: float = 0.0
     style: Style = Style()  # noqa: RUF009 (frozen)
     has_gaps: bool = False
+    commonest: str | None = None  # of the categories, against which a row is explained
 
     @property
     def usual_range(self) -> tuple[float, float]:

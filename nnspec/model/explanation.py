@@ -160,8 +160,14 @@ class Explainer:
 
 
 def typical(field: Field) -> float:
-    """A number's training median, or the neutral code of a category."""
-    return field.fill if field.kind == "number" else len(field.categories) + 1
+    """A number's training median, or the code of the commonest category.
+
+    A model of an earlier format does not know that one, and takes the neutral code.
+    """
+    if field.kind == "number":
+        return field.fill
+    known = field.categories
+    return known.index(field.commonest) if field.commonest in known else len(known) + 1
 
 
 def _summing(levels: Floats, base: Floats, effects: Floats) -> Explanation:

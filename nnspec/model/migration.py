@@ -36,6 +36,8 @@ def _from_version_1(record: Any, _: Tensors) -> Any:
 
 def _from_version_2(record: Any, tensors: Tensors) -> Any:
     """Gives the targets no rule and no interval. The trivial baseline knows the rarer class."""
+    for each in record["encoding"]["fields"]:
+        each["commonest"] = None
     trivial, start = tensors.get("baselines.trivial"), 0
     for each in record["encoding"]["targets"]:
         each |= {"rarer": 1, "is_lopsided": False, "decision": None, "interval": None}

@@ -2,6 +2,7 @@
 
 import math
 from datetime import date
+from pathlib import Path
 
 import numpy as np
 import pandas as pd
@@ -67,11 +68,25 @@ def test_drawn_coalitions_are_exact_for_interactions_of_two():
 @pytest.mark.parametrize("x", [1.5, math.nan])
 def test_effects_are_shapley_values_against_the_typical_row(sales, shops, x):
     row = {"shop": "a", "x": x, "z": -1.0, "idle": 0.3}
-    typical = {"shop": "?"} | {name: np.median(shops[name]) for name in ("x", "z", "idle")}
+    typical = {"shop": "b"} | {name: np.median(shops[name]) for name in ("x", "z", "idle")}
     found = sales.explain(row)
     assert found.dtype.names == ("base", "effect_shop", "effect_x", "effect_z", "effect_idle")
     wanted = by_brute_force(sales, row, typical, "predicted_y")
     np.testing.assert_allclose(found[0].tolist(), wanted, atol=1e-5)
+
+
+def test_a_model_of_an_earlier_format_takes_the_neutral_code_for_typical():
+    model = nnspec.load(Path(__file__).parent / "version2" / "blend.safetensors")
+    typical = {x.name: x.fill if x.kind == "number" else "unseen" for x in model.encoding.fields}
+    base = model.explain(rows_of(1, 0))["base_size"]
+    assert base == pytest.approx(model.predict(typical)["predicted_size"])
+
+
+def test_the_class_that_a_rule_decides_on_is_explained():
+    data = {"x": np.linspace(-2, 2, 9), "y": [*"nnnnnnyyy"]}
+    layer = "network { output 1 sigmoid { weights [[1]] } }; stop when epoch >= 0"
+    model = fitted(f"predict y; decide threshold(0.1); {layer}", data)
+    assert model.explain({"x": -1})[0].tolist() == pytest.approx((0.5, 1 / (1 + math.e) - 0.5))
 
 
 def test_a_typical_value_has_no_effect(sales, shops):

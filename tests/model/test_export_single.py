@@ -49,6 +49,17 @@ def test_values_far_from_zero_keep_their_digits(consumer, inputs, run_text, tmp_
     np.testing.assert_allclose(np.array(found, float)[:, 0], wanted, rtol=0, atol=1e-4)
 
 
+@each_consumer
+def test_an_interval_round_a_value_far_from_zero_keeps_its_width(consumer, run_text, tmp_path):
+    x = np.linspace(0, 1, 400)
+    data = {"x": x, "y": 3e9 + 9 * x + x * np.random.default_rng(0).normal(size=400)}
+    spec = "predict y; interval 80%; split { validation 50% }; network { output linear }"
+    model = run_text(f"{spec}; train {{ optimiser levenberg_marquardt }}", data=data).model
+    found = getattr(consumers, consumer)(model, [{"x": "0.1"}, {"x": "0.6"}], tmp_path, "single")
+    wanted = model.predict({"x": [0.1, 0.6]}).tolist()
+    np.testing.assert_allclose(np.array(found, float), wanted, rtol=0, atol=1e-4)
+
+
 def test_a_network_that_single_precision_would_spoil_is_refused(run_text, tmp_path):
     spec = """
         predict y; encode { t: raw }; stop when epoch >= 0

@@ -157,3 +157,16 @@ def test_the_command_never_writes_over_the_model_that_it_starts_from(
     assert path.read_bytes() == saved
     assert "flatter" in cli(*call, "new.safetensors", "--engine", "numpy").stderr
     assert answers(nnspec.load(tmp_path / "new.safetensors")) == answers(committee)
+
+
+def test_a_rule_and_an_interval_are_those_that_the_spec_states():
+    data = table(0, rows=200) | {"z": [*"pqqq"] * 50}
+    text = f"predict y, z; split {{ validation 40% }}; network {{ hidden 2 tanh }}{STILL}\n"
+    model = run(text + "decide threshold(0.1); interval 80%", data).model
+    plain = run(text, data, model)
+    assert [(x.decision, x.interval) for x in plain.model.encoding.targets] == [(None, None)] * 2
+    assert sum(each.code == "dropped-line" for each in plain.diagnostics) == 2
+    number, label = run(
+        text + "decide threshold(0.3); interval 50%", data, model
+    ).model.encoding.targets
+    assert (number.interval.share, label.decision.cut) == (0.5, 0.3)

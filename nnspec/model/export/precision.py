@@ -15,11 +15,14 @@ from nnspec.encoding import Affine, Field, Output
 from nnspec.formula.node import walk
 from nnspec.graph import Graph, Operation, computed
 from nnspec.graph import operations as op
+from nnspec.model.export.inputs import Inputs
 from nnspec.model.export.steps import Cell, ExportProgram
 from nnspec.model.parts import ModelParts
+from nnspec.plan import Derived
 from nnspec.wording import listed
 
 MOST_OFFSET = 1000  # times a value's spread, which leaves it four digits
+ROUNDING = 2.0**-23  # the relative step from one float to the next
 LARGEST = 1e30  # and its inverse the smallest, with room for products
 PROBES, MOST_ERROR = 64, 1e-3  # of the spread of the network's outputs
 
@@ -37,9 +40,12 @@ class Precision:
         if not single:
             return Precision()
         columns, encoding = frozenset(double_columns(model)), set(op.walk([program.units]))
-        double = set(_decoding(program)) if double_targets(model) else set[Operation]()
+        decoding = set(_decoding(program)) if double_targets(model) else set[Operation]()
+        double = set(decoding)
         for step in program.steps:
-            follows = step in encoding and step is not program.units
+            if not decoding.isdisjoint(step.sources):  # as an interval reads the prediction
+                decoding.add(step)
+            follows = step in decoding or (step in encoding and step is not program.units)
             follows |= isinstance(step, op.Slice) or (
                 isinstance(step, op.Reduce) and step.size == 1
             )
@@ -57,9 +63,10 @@ def double_columns(model: ModelParts) -> list[str]:
     """The data's columns that must be read in double precision."""
     source, fields = model.source, model.encoding.fields
     made = source.derived_for(field.name for field in fields)
-    if any(each.operation != "lag" for each in made):  # a difference may cancel most digits
-        labels = {field.name for field in fields if field.kind != "number"}
-        return [name for name in model.columns if name not in labels]
+    if not all(isinstance(each, Derived) and each.operation == "lag" for each in made):
+        # Any other made column, such as a difference, may cancel most of the digits.
+        columns = Inputs(model.encoding, source, swaps=True).columns
+        return [name for name, column in columns.items() if not column.is_text]
     forms = [form for form in model.encoding.forms if isinstance(form, Affine)]
     scaled = {field.name: field for field in fields if field.kind == "number"}
     delicate = {name for x in forms if _is_delicate(x, scaled) for name in x.columns}
@@ -69,12 +76,20 @@ def double_columns(model: ModelParts) -> list[str]:
 
 def _is_delicate(form: Affine, fields: dict[str, Field]) -> bool:
     """Whether its scaling cancels most of a float's digits, or its curve has steps."""
-    own, weights = [fields[name] for name in form.columns], np.abs(form.weights)
-    usual = np.maximum(np.abs(form.centres), [abs(field.fill) for field in own])
-    largest = max(weights.max(), *(max(-field.low, field.high) for field in own))
-    nodes = walk([form.curve.bound("value")]) if form.curve else ()
-    has_steps = any(node.operation == "floor" for node in nodes)
-    return bool((weights @ usual).max() > MOST_OFFSET or largest > LARGEST or has_steps)
+    own, weights = [fields[name] for name in form.columns], np.array(form.weights)
+    if max(np.abs(weights).max(), *(max(-x.low, x.high) for x in own)) > LARGEST:
+        return True
+    fills, centres = np.array([field.fill for field in own]), np.abs(form.centres)
+    gains = np.abs(weights) @ np.abs(fills)  # of the units, when every column grows by itself
+    if form.curve:
+        if any(node.operation == "floor" for node in walk([form.curve.bound("value")])):
+            return True
+        nets = weights @ (fills - form.centres) + form.offsets
+        with np.errstate(all="ignore"):
+            at, near = (form.curve.evaluate("value", x=nets + x * gains) for x in (0, ROUNDING))
+        gains = np.abs(near - at) / ROUNDING
+    sizes = np.hstack([gains, np.abs(weights) @ centres, np.abs(form.offsets)])
+    return not (sizes <= MOST_OFFSET).all()
 
 
 def double_targets(model: ModelParts) -> list[str]:
