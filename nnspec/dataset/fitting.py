@@ -129,13 +129,16 @@ class Fitter:
 
     def _target(self, target: Target) -> Output:
         if (
-            key := repr((target.columns, target.kind, target.classes, target.encoder))
+            key := repr(
+                (target.columns, target.kind, target.classes, target.encoder, target.decision)
+            )
         ) not in self._targets:
             column = self._table[target.columns[0]].take(self._rows)
             with _encoding_of(target.name):
                 encoder = target.encoder and self._encoder(target.encoder)
                 self._targets[key] = _fit_target(target, column, encoder)
-        return with_positive(self._targets[key], target.decision, self._table)
+            self._targets[key] = with_positive(self._targets[key], target.decision, self._table)
+        return self._targets[key]
 
     def _encoder(self, call: Call) -> Any:
         return create("encoder", call, self._registry, self._folder)

@@ -40,7 +40,7 @@ def model_facts(model: ModelParts) -> list[tuple[str, str]]:
 
 
 def rule_text(rule: Decision) -> str:
-    return f"`{rule.positive}` from a probability of {rule.cut:.4g}"
+    return f'"{rule.positive}" from a probability of {rule.cut:.4g}'
 
 
 def html_table(caption: str, header: Sequence[str], rows: Iterable[Sequence[str]]) -> str:

@@ -230,10 +230,10 @@ class Model(ModelParts):
             for part, rows in parts.items()
         }
 
-    def scorer(self, inputs: Units, brief: bool = False) -> Scorer:
+    def scorer(self, inputs: Units) -> Scorer:
         targets, dtype = self.encoding.targets, self.committee.members.dtype
         graph = AnswerGraph(self.network, self.committee, targets, inputs)
-        return Scorer(targets, graph.decoded, dtype, graph.units, brief=brief)
+        return Scorer(targets, graph.decoded, dtype, graph.units)
 
     def weight_column(self, table: Table) -> str | None:
         """The column that weighted the rows in training, if this table has it too."""

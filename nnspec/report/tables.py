@@ -12,7 +12,7 @@ from rich.text import Text
 
 from nnspec.model import Scores
 from nnspec.model.baselines import TITLES
-from nnspec.scores import target_key
+from nnspec.scores import OF_A_TARGET, target_key
 from nnspec.wording import brief, visible
 
 _HEADINGS = {
@@ -131,15 +131,20 @@ def headline(scores: Scores) -> str:
     return _shown(scores)[0]
 
 
+def of_one_target(scores: Scores, name: str) -> Scores:
+    """A part's scores as they would be with only this target."""
+    own = scores["targets"][name]
+    found = {score: own[target_key(score)] for score in OF_A_TARGET if target_key(score) in own}
+    return found | {"rows": scores["rows"], "targets": {name: own}}
+
+
 def target_scores(part: str, scores: Scores) -> TextTable | None:
     """A row for each target, where there are several."""
     targets = scores["targets"]
     if len(targets) == 1:
         return None
-    shown = {
-        name: {k: own.get(target_key(k)) for k in _shown({"targets": {name: own}})}
-        for name, own in targets.items()
-    }
+    alone = {name: of_one_target(scores, name) for name in targets}
+    shown = {name: {k: own[k] for k in _shown(own)} for name, own in alone.items()}
     every = dict.fromkeys(
         [*CLASS_SCORES[:1], *FINDING_SCORES, "cost", *CLASS_SCORES, *NUMBER_SCORES]
     )
@@ -181,7 +186,7 @@ def _sought_note(scores: Scores) -> str:
         return ""
     if len(targets) > 1:
         return "Precision and recall are means over the targets' positive classes."
-    return f"Precision and recall are for the class `{label(targets[0]['positive'])}`."
+    return f'Precision and recall are for the class "{label(targets[0]["positive"])}".'
 
 
 def _row(title: str, scores: Mapping[str, Any], names: Sequence[str], style: str) -> list[Styled]:

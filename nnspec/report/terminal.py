@@ -149,6 +149,9 @@ def _footnotes(result: Result, part: str) -> Iterator[Text]:
     for target in result.model.encoding.targets if result.model else ():
         if target.decision:
             yield Text(visible(f"The model says {rule_text(target.decision)}."), "dim")
+        elif target.is_lopsided:
+            rare = label(target.classes[target.rarer])
+            yield Text(f'To say "{rare}" from a lower probability, add `decide`.', "dim")
     if column := result.task.weight_column:
         yield Text(f"The scores are weighted by `{visible(column)}`; the counts are not.", "dim")
     if result.interrupted and sum(map(len, result.rows.values())) < len(result.table) / 2:

@@ -2,6 +2,7 @@
 
 import csv
 import io
+from dataclasses import replace
 from datetime import date, timedelta
 from functools import cache
 from pathlib import Path
@@ -10,6 +11,7 @@ from tempfile import TemporaryDirectory
 import numpy as np
 
 import nnspec
+from nnspec.encoding.intervals import PREDICTION, Ramp
 from tests.engines.test_layers import FORMULAS
 
 HOSTILE = ["=1+1", "<script>", "*/", 'a"b\\', "??/", "<r>é</r>", "%s{0}", "A*", "a*"]
@@ -305,4 +307,18 @@ def trained(name):
         text = f'data "rows.csv"\n{SPECS[name]}{BRIEFLY}'
         plugins = [Path(folder, "mine.py"), Path(folder, "layers.py")]
         program = nnspec.compile(text, data_dir=folder, plugins=plugins)
-        return program.run(engine="numpy").model
+        return with_ramps(program.run(engine="numpy").model)
+
+
+def with_ramps(model):
+    """So few rows shape no interval, so any there is gets a ramp on each kind of value."""
+    encoding = model.encoding
+
+    def shaped(target):
+        if not target.interval:
+            return target
+        coded = [Ramp(int(unit), 0, 1, 0.5) for unit in encoding.units.coded[::2]]
+        ramps = (Ramp(2, -1, 1, 0.7), *coded, Ramp(PREDICTION, 0, 1e6, 0.4), Ramp(2, 0, 2, -0.3))
+        return replace(target, interval=replace(target.interval, ramps=ramps))
+
+    return replace(model, encoding=replace(encoding, targets=tuple(map(shaped, encoding.targets))))

@@ -138,6 +138,15 @@ def test_a_search_ranks_by_the_new_scores(score):
     assert [each.name for each in ranking.candidates] == ["seeing", "blind"]
 
 
+def test_a_run_from_a_model_takes_the_rule_of_its_own_spec(costed):
+    def continued(line):
+        spec = f"predict loan\nstop when epoch >= 0\n{line}"
+        return nnspec.compile(spec, data=loans(600), from_model=costed.model).run(engine="numpy")
+
+    assert continued("decide threshold(0.3)").model.encoding.targets[0].decision.cut == 0.3
+    assert continued("").model.encoding.targets[0].decision is None
+
+
 def test_the_written_plan_keeps_the_rule():
     program = nnspec.compile("predict loan\n" + COSTS, data=loans(100))
     again = nnspec.compile(program.compiled.to_spec(), data=loans(100))
@@ -151,10 +160,10 @@ def test_a_rare_class_leads_the_result_and_evaluate(cli, write):
     spec = PLAIN.replace("full", "full; restarts 2")
     write("loans.nn", f'data "loans.csv"\nsplit {{ test 30% }}{spec}')
     shown = cli("run", "loans.nn", "--engine", "numpy", "--save", "model").stdout
-    assert "test AUC: " in shown
-    for text in (shown, cli("evaluate", "model", "loans.csv").stdout):
+    assert "test AUC: " in shown and "add `decide`" in shown
+    for text in (shown, cli("evaluate", "model", "loans.csv", "--by", "loan").stdout):
         assert "rows AUC average precision precision recall" in " ".join(text.split())
-        assert "for the class `bad`" in text and "accuracy" not in text
+        assert 'for the class "bad"' in text and "accuracy" not in text
 
 
 @pytest.mark.filterwarnings("ignore:Glyph")

@@ -7,7 +7,6 @@ import nnspec
 from nnspec.model.conformal import HeldOutErrors, fit_interval
 from nnspec.report.html.quality import quality
 from nnspec.report.html.subject import Subject
-from tests.model import consumers
 
 pytestmark = pytest.mark.filterwarnings("ignore::UserWarning")
 LINE = "predict y\nnetwork { output linear }\nstop when epoch >= 40\ninterval 90%\n"
@@ -61,14 +60,6 @@ def test_single_rows_and_machine_code_give_the_same_ends(result):
     assert whole.dtype.names == ("predicted_y", "low_y", "high_y")
 
 
-def test_every_export_follows_the_ramps(result, tmp_path):
-    rows = [{name: str(NEW[name][index]) for name in NEW} for index in range(12)]
-    wanted = np.array(result.model.predict(rows).tolist())
-    for consumer in (consumers.onnx, consumers.python, consumers.equations):
-        found = np.array(consumer(result.model, rows, tmp_path), float)
-        assert found == pytest.approx(wanted, abs=1e-4)
-
-
 def test_test_rows_have_no_say_and_a_run_repeats():
     lines = "split { validation 60%; test 10%; by random }"
     first, second = (run(lines, each) for each in (table(5000), table(5000)))
@@ -95,6 +86,17 @@ def test_each_kind_of_validation_calibrates_it(lines, train, rows):
     model = run(lines, table(2000), train).model
     assert model.encoding.targets[0].interval.rows == rows
     assert holds(model, NEW).mean() == pytest.approx(0.9, abs=2.5 * 0.3 / rows**0.5 + 0.005)
+
+
+def test_a_run_from_a_model_never_keeps_its_stale_interval(result):
+    def continued(line):
+        spec = f"predict y\nstop when epoch >= 0\n{line}"
+        return nnspec.compile(spec, data=table(3000, 2), from_model=result.model)
+
+    assert holds(continued("interval 50%").run(engine="numpy").model, NEW).mean() < 0.6
+    program = continued("")
+    assert "dropped-line" in {each.code for each in program.compiled.diagnostics}
+    assert program.run(engine="numpy").model.predict(NEW).dtype.names == ("predicted_y",)
 
 
 def test_each_fold_has_its_own_interval():
