@@ -33,6 +33,7 @@ MOST_ROWS = 12  # of targets, or of classes without their confusion matrix
 LONGEST_LABEL = 28
 CORNER = "actual ↓ predicted →"
 _SHARES = ("precision", "recall")
+_LESSER = ("width", "mae", "log_loss", "average_precision", "cost")  # the least first
 
 
 class Styled(NamedTuple):
@@ -148,7 +149,7 @@ def target_scores(part: str, scores: Scores) -> TextTable | None:
     every = dict.fromkeys(
         [*CLASS_SCORES[:1], *FINDING_SCORES, "cost", *CLASS_SCORES, *NUMBER_SCORES]
     )
-    names = [n for n in every if any(n in own for own in shown.values())]
+    names = _fewer([n for n in every if any(n in own for own in shown.values())], most=6)
     rows = [_row(label(name), own, names, "") for name, own in shown.items()]
     return TextTable([part, *map(heading, names)], _first(rows, "targets"))
 
@@ -173,10 +174,15 @@ def _shown(scores: Scores) -> list[str]:
     if _sought_note(scores):
         of_classes = (*FINDING_SCORES, "cost" if any("cost" in x for x in targets) else "log_loss")
     of_numbers = NUMBER_SCORES if len(targets) == 1 else ("r2", "coverage")
-    return [
-        *(name for name in of_classes if any(target_key(name) in own for own in targets)),
-        *(name for name in of_numbers if any(name in own for own in numbers)),
-    ]
+    names = [name for name in of_classes if any(target_key(name) in own for own in targets)]
+    names += [name for name in of_numbers if any(name in own for own in numbers)]
+    return _fewer(names, most=5)
+
+
+def _fewer(names: list[str], most: int) -> list[str]:
+    """Drops the lesser scores, where targets of both kinds have too many for a terminal's width."""
+    spare = [name for name in _LESSER if name in names][: max(0, len(names) - most)]
+    return [name for name in names if name not in spare]
 
 
 def _sought_note(scores: Scores) -> str:

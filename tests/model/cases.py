@@ -317,8 +317,9 @@ def with_ramps(model):
     def shaped(target):
         if not target.interval:
             return target
-        coded = [Ramp(int(unit), 0, 1, 0.5) for unit in encoding.units.coded[::2]]
-        ramps = (Ramp(2, -1, 1, 0.7), *coded, Ramp(PREDICTION, 0, 1e6, 0.4), Ramp(2, 0, 2, -0.3))
+        coded = [Ramp(int(unit), 0.0, 1.0, 0.5) for unit in encoding.units.coded[::2]]
+        twice = Ramp(2, -1.0, 1.0, 0.7), Ramp(2, 0.0, 2.0, -0.3)
+        ramps = (*twice, *coded, Ramp(PREDICTION, 0.0, 1e6, 0.4))
         return replace(target, interval=replace(target.interval, ramps=ramps))
 
     return replace(model, encoding=replace(encoding, targets=tuple(map(shaped, encoding.targets))))

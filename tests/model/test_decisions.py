@@ -5,6 +5,7 @@ import pytest
 from sklearn import metrics
 
 import nnspec
+from nnspec.report import tables
 from nnspec.report.html import finding
 from nnspec.report.html.page import sections
 from nnspec.report.html.subject import Subject
@@ -164,6 +165,15 @@ def test_a_rare_class_leads_the_result_and_evaluate(cli, write):
     for text in (shown, cli("evaluate", "model", "loans.csv", "--by", "loan").stdout):
         assert "rows AUC average precision precision recall" in " ".join(text.split())
         assert 'for the class "bad"' in text and "accuracy" not in text
+
+
+def test_targets_of_both_kinds_keep_their_tables_narrow():
+    spec = PLAIN.replace("loan", "loan, noise").replace("softmax", "softmax, linear")
+    scores = run(COSTS + "interval 90%", spec).scores
+    each = tables.target_scores("train", scores["train"])
+    assert each.headings[1:] == ["AUC", "precision", "recall", "RMSE", "R²", "coverage"]
+    assert each.texts[0][3] == f"{scores['train']['recall']:.1%}"
+    assert len(tables.part_scores(scores, {}).headings) == 7
 
 
 @pytest.mark.filterwarnings("ignore:Glyph")
