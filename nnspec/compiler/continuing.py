@@ -11,7 +11,7 @@ from nnspec.compiler.overlay import overlay
 from nnspec.compiler.planner import Draft
 from nnspec.compiler.settings import setting_name
 from nnspec.diagnostics import SpecError, error
-from nnspec.encoding import Encoding, Field
+from nnspec.encoding import Encoding, Field, Threshold, Winner
 from nnspec.formula import Formula
 from nnspec.formula.derivative import derivative
 from nnspec.formula.tracer import Tracer, symbol
@@ -92,6 +92,9 @@ def _check_targets(context: Context, targets: Sequence[Target], earlier: Earlier
             message = f"`{own.name}` has {listed(new)}, for which {earlier.name} has no output"
             advice = f"its classes are {listed(other.classes, 10)}; to add one, train afresh"
             raise error(MISMATCH, message, span, advice)
+        if own.decision and not isinstance(other.decoder, Winner | Threshold):
+            message = f"`decide` needs probabilities, and {earlier.name} gives none"
+            raise error(MISMATCH, message, context.place("decide"), "remove it, or train afresh")
         if (other.decision and not own.decision) or (other.interval and not own.interval):
             keyword = "decide" if other.decision else "interval"
             message = f"the new model will lack the `{keyword}` that {earlier.name} has"

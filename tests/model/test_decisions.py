@@ -139,13 +139,10 @@ def test_a_search_ranks_by_the_new_scores(score):
     assert [each.name for each in ranking.candidates] == ["seeing", "blind"]
 
 
-def test_a_run_from_a_model_takes_the_rule_of_its_own_spec(costed):
-    def continued(line):
-        spec = f"predict loan\nstop when epoch >= 0\n{line}"
-        return nnspec.compile(spec, data=loans(600), from_model=costed.model).run(engine="numpy")
-
-    assert continued("decide threshold(0.3)").model.encoding.targets[0].decision.cut == 0.3
-    assert continued("").model.encoding.targets[0].decision is None
+def test_a_run_from_a_model_without_probabilities_cannot_decide():
+    model = run("encode { loan: local }", PLAIN.replace("softmax", "sigmoid")).model
+    with pytest.raises(nnspec.SpecError, match="needs probabilities"):
+        nnspec.compile("predict loan\n" + COSTS, data=loans(600), from_model=model)
 
 
 def test_the_written_plan_keeps_the_rule():

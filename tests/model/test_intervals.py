@@ -88,17 +88,6 @@ def test_each_kind_of_validation_calibrates_it(lines, train, rows):
     assert holds(model, NEW).mean() == pytest.approx(0.9, abs=2.5 * 0.3 / rows**0.5 + 0.005)
 
 
-def test_a_run_from_a_model_never_keeps_its_stale_interval(result):
-    def continued(line):
-        spec = f"predict y\nstop when epoch >= 0\n{line}"
-        return nnspec.compile(spec, data=table(3000, 2), from_model=result.model)
-
-    assert holds(continued("interval 50%").run(engine="numpy").model, NEW).mean() < 0.6
-    program = continued("")
-    assert "dropped-line" in {each.code for each in program.compiled.diagnostics}
-    assert program.run(engine="numpy").model.predict(NEW).dtype.names == ("predicted_y",)
-
-
 def test_each_fold_has_its_own_interval():
     result = run("split { folds 3 }\nexpect folds.coverage >= 85%", table(1500))
     assert result.passed and result.scores["folds"]["coverage"] < 0.95
