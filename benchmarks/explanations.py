@@ -16,6 +16,7 @@ from functools import partial
 
 import numpy as np
 import shap
+from numpy.lib.recfunctions import structured_to_unstructured
 from sklearn import datasets
 
 import nnspec
@@ -31,7 +32,7 @@ TABLES = {
     "wine": datasets.load_wine,
     "breast cancer": datasets.load_breast_cancer,
 }
-JUDGED_ROWS, TIMED_ROWS = 12, 240
+JUDGED_ROWS, TIMED_ROWS = 24, 240
 MOST_ENUMERATED = 16  # columns; beyond that, an estimate from very many coalitions is the truth
 EXACT = 1e-5  # an error that single precision explains
 
@@ -81,7 +82,7 @@ def seconds_to_reach(
 ) -> float:
     """For each row. It is infinite if the rival is still less accurate after `most` seconds."""
     evaluations, last = 4 * (2 * rows.shape[1] + 1), None
-    rival(evaluations, rows[:2])
+    rival(evaluations, rows)
     while True:
         effects, seconds = timed(partial(rival, evaluations), rows)
         error = max(error_of(effects, truth), 1e-12)
@@ -97,29 +98,45 @@ def seconds_to_reach(
 
 def compare(name: str, model: Model, inputs: Floats) -> None:
     forward = Predictor(model.encoding, model.network, model.committee).forward(10**9)
-    output, place = "value0", 0
-    if model.encoding.targets[0].classes:  # shap is asked for one class, on the rows that get it
-        chosen = forward({"numbers": inputs.T}, None)["value0"][0].astype(int)
-        output, place = "strengths0", int(np.bincount(chosen).argmax())
-        inputs = inputs[chosen == place]
+    count = len(model.encoding.targets[0].classes)
 
-    def function(rows: Floats) -> Floats:
-        return np.asarray(forward({"numbers": rows.T}, None)[output][place])
+    def level(place: int, rows: Floats) -> Floats:
+        found = forward({"numbers": rows.T}, None)
+        return np.asarray(found["strengths0" if count else "value0"][place])
+
+    def choices(rows: Floats) -> list[int]:
+        chosen = forward({"numbers": rows.T}, None)["value0"][0]
+        return list(map(int, chosen)) if count else [0] * len(rows)
 
     def explain(rows: Floats) -> Floats:
-        return np.array(model.explain(rows).tolist())
+        return np.asarray(structured_to_unstructured(model.explain(rows)))
 
     rows = np.random.default_rng(0).choice(inputs, TIMED_ROWS)
-    typical = np.array([field.fill for field in model.encoding.fields])
-    truth = np.array([true_values(function, row, typical) for row in rows[:JUDGED_ROWS]])
-    explain(np.tile(rows, (max(1, 2**16 // 2 ** len(typical) // 8), 1)))
+    judged, typical = rows[:JUDGED_ROWS], np.array([x.fill for x in model.encoding.fields])
+    functions, places = [partial(level, n) for n in range(count or 1)], choices(judged)
+    truth = np.array(
+        [true_values(functions[n], x, typical) for n, x in zip(places, judged, strict=True)]
+    )
+    explain(np.tile(rows, (max(1, 2**13 >> len(typical)), 1)))  # until it has compiled
     found, seconds = timed(explain, rows)
-    gap = np.abs(found.sum(axis=1) - function(rows)).max() / np.abs(function(rows)).max()
-    error, best, fastest = error_of(found[:, 1:], truth), 1.0, ""
-    for rival_name, rival in reversed(rivals(function, typical).items()):
-        own = seconds_to_reach(rival, rows[:JUDGED_ROWS], truth, max(error, EXACT), min(best, 0.3))
-        best, fastest = min((best, fastest), (own, rival_name))
-    cells = [name, len(typical), len(model.committee.members), f"{gap:.0e}", f"{error:.2%}"]
+    answers = np.choose(choices(rows), [function(rows) for function in functions])
+    gap = np.abs(found.sum(axis=1) - answers).max() / np.abs(answers).max()
+    error, best, fastest = error_of(found[:, 1:], truth), math.inf, "none"
+    each = [rivals(function, typical) for function in functions]
+
+    def rival(kind: str, evaluations: int, rows: Floats) -> Floats:
+        """shap is asked for one class at a time, on the rows that are given it."""
+        effects, chosen = np.empty(rows.shape), np.array(places)
+        for place in set(places):
+            effects[chosen == place] = each[place][kind](evaluations, rows[chosen == place])
+        return effects
+
+    for kind in reversed(each[0]):
+        own = seconds_to_reach(
+            partial(rival, kind), judged, truth, max(error, EXACT), min(best, 0.3)
+        )
+        best, fastest = min((best, fastest), (own, kind))
+    cells = [name, len(typical), len(model.committee.members), f"{gap:.0e}", f"{error:.1%}"]
     cells += [f"{1000 * seconds:.3g}", f"{1000 * best:.3g} ({fastest})", f"{seconds / best:.2f}"]
     print("|", " | ".join(map(str, cells)), "|", flush=True)
 

@@ -28,7 +28,7 @@ MOST_EXACT = 8  # inputs that differ from the typical row's, whatever the model
 PASSES = 2048  # through a network for each row, unless that leaves under
 COALITIONS_EACH = 8  # for each input and member
 MOST_INPUTS = 2000  # that differ; the fit's memory grows with their square
-_BLOCK_CELLS = 2**20
+_BLOCK_CELLS = 2**18
 _LINEAR_DECODERS = (Linear, Threshold, Winner)
 
 
@@ -44,7 +44,7 @@ class _Game(NamedTuple):
 
     forward: Forward
     share: float
-    seed: int  # that deals the inputs to the design's players
+    dealt: Indexes  # the design's player for each input that differs
 
 
 class Explainer:
@@ -105,23 +105,25 @@ class Explainer:
         own = self._design(players, 2**players if is_exact else coalitions)
         self._passes += rows * len(own.solver)
         compiled = self._whole.repays(self._passes, members)
+        whole = _Game(
+            self._whole.forward(weights, committee.votes, compiled), 1, np.arange(players)
+        )
         if is_exact or members == 1:
-            return own, [_Game(self._whole.forward(weights, committee.votes, compiled), 1, 0)]
+            return own, [whole]
         shares = (committee.votes / committee.votes.sum()).tolist()
         each = [self._member.forward(member, None, compiled) for member in committee.members]
-        games = list(map(_Game, each, shares, range(1, members + 1)))
+        deals = map(np.random.default_rng(0).permutation, [players] * members)
+        games = list(map(_Game, each, shares, deals))
         if any(type(x.decoder) not in _LINEAR_DECODERS for x in self.model.encoding.targets):
             # The answer is not quite the members' mean answer, and the rest is one more game.
-            games += [_Game(forward, -share, 0) for forward, share, _ in games]
-            games.append(_Game(self._whole.forward(weights, committee.votes, compiled), 1, 0))
+            games += [whole, *(_Game(forward, -share, whole.dealt) for forward, share, _ in games)]
         return own, games
 
     def _play(
         self, game: _Game, own: Design, values: Floats, differs: Array, places: Indexes
     ) -> Floats:
         """One game's share of the effects, for rows that have equally many players."""
-        dealt = np.random.default_rng(game.seed).permutation(len(own.present))
-        players = dealt[np.cumsum(differs, axis=0) - 1]  # inputs × rows
+        players = game.dealt[np.cumsum(differs, axis=0) - 1]  # inputs × rows
         worths = np.concatenate(list(self._worths(game, own, values, players, places)), axis=-1)
         found = np.take_along_axis(worths @ own.solver, players.T[None], axis=2)
         return np.where(differs.T, game.share * found, 0)
@@ -133,7 +135,7 @@ class Explainer:
         rows, step = np.arange(values.shape[1]), max(64, _BLOCK_CELLS // values.size)
         for start in range(0, len(own.solver), step):
             present = own.present[:, start : start + step][players]
-            mixed = np.where(present, values[..., None], self._typical[:, None, None])
+            mixed = _chosen(present, values[..., None], self._typical[:, None, None])
             levels = game.forward(self._inputs(mixed.reshape(len(values), -1)), None)["levels"]
             yield levels.reshape(len(levels), len(rows), -1)[places, rows]
 
@@ -168,6 +170,13 @@ def typical(field: Field) -> float:
         return field.fill
     known = field.categories
     return known.index(field.commonest) if field.commonest in known else len(known) + 1
+
+
+def _chosen(present: Array, own: Floats, others: Floats) -> Floats:
+    """What `np.where` gives, but on the bits, since its branches are slow on random choices."""
+    bits = present * (own.view(np.int64) ^ others.view(np.int64))
+    bits ^= others.view(np.int64)
+    return np.asarray(bits.view(np.float64))
 
 
 def _summing(levels: Floats, base: Floats, effects: Floats) -> Explanation:
