@@ -6,7 +6,7 @@ explanation needs no training rows, and does not depend on the other rows that a
 
 from collections.abc import Iterator, Mapping
 from dataclasses import replace
-from functools import cached_property, lru_cache
+from functools import cached_property, lru_cache, partial
 from typing import NamedTuple
 
 import numpy as np
@@ -23,9 +23,10 @@ from nnspec.model.baselines import columns_of
 from nnspec.model.parts import ModelParts
 from nnspec.model.predictions import Prediction
 from nnspec.model.shapley import Design, design
+from nnspec.resources import overlapped
 
 MOST_EXACT = 8  # inputs that differ from the typical row's, whatever the model
-PASSES = 2048  # through a network for each row, unless that leaves under
+PASSES = 4096  # through a network for each row, unless that leaves under
 COALITIONS_EACH = 8  # for each input and member
 MOST_INPUTS = 2000  # that differ; the fit's memory grows with their square
 _BLOCK_CELLS = 2**18
@@ -91,10 +92,18 @@ class Explainer:
             rows = np.flatnonzero(counts == players)
             own, games = self._games(players, len(rows))
             size = _BLOCK_CELLS // (len(own.solver) * (len(values) + self._levels[-1].stop))
-            for some in batches(rows, max(1, size)):
-                given = values[:, some], differs[:, some], places[:, some]
-                effects[:, some] = sum(self._play(game, own, *given) for game in games)
+            blocks = list(batches(rows, max(1, size)))
+            given = ((values[:, x], differs[:, x], places[:, x]) for x in blocks)
+            work = partial(self._play_all, games, own)
+            found = overlapped(work, given) if blocks[1:] else map(work, given)
+            for some, own_effects in zip(blocks, found, strict=True):
+                effects[:, some] = own_effects
         return effects
+
+    def _play_all(
+        self, games: list[_Game], own: Design, rows: tuple[Floats, Array, Indexes]
+    ) -> Floats:
+        return np.asarray(sum(self._play(game, own, *rows) for game in games))
 
     def _games(self, players: int, rows: int) -> tuple[Design, list[_Game]]:
         """Where coalitions are drawn, each member gets its own, so that their errors cancel."""
@@ -106,12 +115,12 @@ class Explainer:
         self._passes += rows * len(own.solver)
         compiled = self._whole.repays(self._passes, members)
         whole = _Game(
-            self._whole.forward(weights, committee.votes, compiled), 1, np.arange(players)
+            self._whole.forward(weights, committee.votes, compiled, 1), 1, np.arange(players)
         )
         if is_exact or members == 1:
             return own, [whole]
         shares = (committee.votes / committee.votes.sum()).tolist()
-        each = [self._member.forward(member, None, compiled) for member in committee.members]
+        each = [self._member.forward(member, None, compiled, 1) for member in committee.members]
         deals = map(np.random.default_rng(0).permutation, [players] * members)
         games = list(map(_Game, each, shares, deals))
         if any(type(x.decoder) not in _LINEAR_DECODERS for x in self.model.encoding.targets):
