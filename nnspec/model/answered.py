@@ -54,7 +54,7 @@ class Answered(NamedTuple):
         for wish, values in columns:
             names = (f"{wish}_{number}" if number > 1 else wish for number in count(1))
             ours.add(name := next(x for x in names if x.casefold() not in theirs and x not in ours))
-            found.append(Prediction(name, values))
+            found.append(Prediction(name, values + 0.0))  # which leaves no -0
         return found
 
 

@@ -9,10 +9,11 @@ from tests.model.test_export import expected, needs_gcc
 
 pytestmark = pytest.mark.filterwarnings("ignore:single precision has too few digits")
 each_consumer = pytest.mark.parametrize("consumer", ["onnx", pytest.param("c", marks=needs_gcc)])
+LIKE_OTHERS = ("blend", "quantile", "weighted_vote", "winner")  # in the steps that they have
 BRIEF = "network { hidden 3 tanh; init normal(1) }\nstop when epoch >= 1"
 
 
-@pytest.mark.parametrize("name", SPECS)
+@pytest.mark.parametrize("name", [name for name in SPECS if name not in LIKE_OTHERS])
 @each_consumer
 def test_the_consumer_agrees_with_predict(consumer, name, tmp_path):
     found = getattr(consumers, consumer)(trained(name), new_rows(), tmp_path, "single")
