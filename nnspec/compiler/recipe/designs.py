@@ -47,18 +47,19 @@ class Descent:
     schedule: str = "cosine"
     l1: float = 0.0  # for up to SOME_ROWS
     first_l1: float = 0.0  # in place of that, on the weights that read the inputs
-    decay: float = 0.0
+    decay: float = 0.0  # for up to SOME_ROWS
     average: float = 0.0
     smoothing: float = 0.0
     restores_last: bool = False
     batch: int = 128  # the most, for up to SOME_ROWS
     epochs: int = 100
     steps: int = 2400  # that even the smallest table gets
+    least_numbers: int = 0  # input columns
 
     def suits(self, facts: RecipeFacts) -> bool:
         """Muon would spend its time on orthogonalising the weights of many categories."""
         is_slow = self._orthogonalises and facts.categories >= MANY_CATEGORIES
-        return bool(facts.numbers or not self.periodic) and not is_slow
+        return facts.numbers >= max(self.least_numbers, bool(self.periodic)) and not is_slow
 
     def widened(self) -> Self:
         """Twice as wide, which repays a large budget better than longer training does."""
@@ -110,7 +111,7 @@ class Descent:
             f"schedule {self.schedule}",
             f"batch {self._batch(facts)}",
             _setting("l1", self.l1 * pull),
-            _setting("decay", self.decay),
+            _setting("decay", self.decay * pull),
             "restore last" if self.restores_last else "",
             _setting("average", self.average if is_long else 0),
         ]
@@ -222,6 +223,16 @@ SPARSE = Descent(
     "sparse", bins=12, dropout=0.1, l1=0.05, first_l1=0.1, average=0.98, smoothing=0.03
 )
 SELECTIVE = Descent("selective", bins=32, first_l1=0.15, smoothing=0.03, steps=1600)
+# Bins let a network fit each number's noise before it finds how several of them combine.
+UNBINNED = replace(
+    SELECTIVE,
+    name="unbinned",
+    widths=(128, 128, 128),
+    bins=0,
+    dropout=0.1,
+    average=0.98,
+    least_numbers=10,
+)
 BINNED = Descent(
     "binned", bins=32, schedule="cosine_cycles", l1=0.02, average=0.98, batch=256, epochs=80
 )
@@ -273,6 +284,7 @@ BROAD = replace(
     epochs=15,
     steps=800,
 )
+BROADER = replace(BROAD, widths=(512, 256), dropout=0.6)
 WIDE = Descent(
     "wide",
     (192, 192, 192),
@@ -284,6 +296,7 @@ WIDE = Descent(
     epochs=80,
     steps=3000,
 )
+WIDE_AND_THOROUGH = replace(WIDE, l1=0, restores_last=True, epochs=160, steps=5000)
 # For where nothing can choose among several. It is brief, since it may have to keep its last epoch.
 LONE = Descent(
     "lone",
