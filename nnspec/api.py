@@ -179,7 +179,8 @@ def _earlier(given: Model | File, plugins: Iterable[Path]) -> EarlierModel:
         name, model = f"`{given}`", load(given, plugins)
     else:
         raise error("wrong-call", "`from_model` must be a model, or the name of a saved one")
-    return EarlierModel(name, model.encoding, model.network, model.committee, model.plugins)
+    made = model.source.data.derived
+    return EarlierModel(name, model.encoding, model.network, model.committee, model.plugins, made)
 
 
 def compile_file(spec: File, *, data_dir: File | None = None, **options: Any) -> Program:

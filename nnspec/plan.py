@@ -7,6 +7,7 @@ from dataclasses import dataclass, field
 from typing import Any, Literal
 
 Kind = Literal["number", "category"]
+Noun = Literal["number", "date", "time"]
 Precision = Literal["single", "double"]
 Calibration = Literal["temperature", "platt"]
 Repeats = Literal["together", "together_in_test", "independent"]
@@ -25,12 +26,59 @@ class Call:
 
 @dataclass(frozen=True)
 class Derived:
-    """A column made from earlier rows, named as it is written: `lag(change(price), 2)`."""
+    """A column made from earlier rows, named as it is written: `lag(change(price), 2)`.
+
+    A `copy` is a `let`: it gives its source the user's name, and goes back no steps.
+    """
 
     name: str
-    operation: Literal["change", "lag"]
+    operation: Literal["change", "lag", "copy"]
     source: str
     steps: int = 1
+
+    @property
+    def sources(self) -> tuple[str, ...]:
+        return (self.source,)
+
+
+@dataclass(frozen=True)
+class Operand:
+    """What a formula reads: a column's number or, with a `label`, 1 where it has that label."""
+
+    column: str
+    label: str | None = None
+
+
+@dataclass(frozen=True)
+class Calculated:
+    """A column that a formula works out, named as it is written: `log(width * depth)`.
+
+    The formula reads `x0`, `x1`... for its operands, and `gap0`, `gap1`..., which are 1 where
+    those are missing. It gives a `value`, and a `gap` that is 1 where there is none.
+    """
+
+    name: str
+    operands: tuple[Operand, ...]
+    formula: Mapping[str, Any] = field(hash=False)  # as `Formula.to_json` writes it
+    noun: Noun = "number"
+
+    @property
+    def sources(self) -> tuple[str, ...]:
+        return tuple(each.column for each in self.operands)
+
+
+MadeColumn = Derived | Calculated
+
+
+@dataclass(frozen=True)
+class Time:
+    """What orders the rows, and keeps each series apart."""
+
+    column: str
+    series: tuple[str, ...] = ()  # the columns after `per`
+    is_date: bool = False
+    step: float | None = None  # from one period to the next, if anything counts periods
+    weekdays: tuple[int, ...] = ()  # that have periods, from 0 for Monday, unless all seven do
 
 
 @dataclass(frozen=True)
@@ -39,7 +87,10 @@ class Data:
 
     reader: Call | None = None  # its argument `path` is as the spec wrote it
     rows: tuple[tuple[str | None, ...], ...] | None = None  # the header first
-    derived: tuple[Derived, ...] = ()  # each after its source
+    derived: tuple[MadeColumn, ...] = ()  # each after its sources
+    where: str | None = None  # the made column that is 1 in the rows to train and score on
+    time: Time | None = None
+    dated_by: str | None = None  # without `time`, a date that must rise for earlier rows to be so
 
 
 @dataclass(frozen=True)
@@ -94,6 +145,7 @@ class Part:
     reader: Call | None = None
     declared: bool = False  # by the data file itself
     rotating: bool = False  # the restarts take turns, each validating on other rows
+    start: float | None = None  # the time from which on the rows are held out
 
     def turns(self, restarts: int) -> int:
         """How many turns rotating rows take: by their share, or one for each restart."""
@@ -220,3 +272,4 @@ class Plan:
     epoch_limit: int | None = None  # the default, where `stop` bounds neither epochs nor seconds
     expect: tuple[Condition, ...] = ()
     defaults: tuple[str, ...] = ()  # the settings that the spec left unstated: `train.batch`
+    forecast: int | None = None  # the most steps ahead at which held-out rows are scored

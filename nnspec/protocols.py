@@ -109,6 +109,7 @@ class EncoderTraits(Traits):
     by_character: bool = False  # each character of its column is an example
     unscaled: bool = False  # numbers reach the network at their own size
     nonnegative: bool = False  # a target's training rows may hold no negative number
+    floor: float | None = None  # the column may hold only numbers above this
     activation: str = "linear"  # the default output function for a target with this code
     classes: Callable[[Sequence[str]], Sequence[str]] | None = None  # settles a target's classes
 

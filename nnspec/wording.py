@@ -8,7 +8,7 @@ from typing import Any
 
 _BARE = re.compile(r"[^\W\d]\w*(?:[-.]\w+)*")
 _INVISIBLE = str.maketrans("\u00a0", " ", "\u200b\ufeff")
-_KEYWORDS = {"numbers", "categories", "input", "all", "as", "from", "and", "or"}
+_KEYWORDS = {"numbers", "categories", "input", "all", "as", "from", "and", "or", "not"}
 
 
 def tidy(text: str) -> str:

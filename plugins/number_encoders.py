@@ -7,7 +7,7 @@ from typing import Annotated, ClassVar, Literal
 import numpy as np
 
 from nnspec import encoding, protocols
-from nnspec.encoding import Affine, Floored, Linear, Sample, curve
+from nnspec.encoding import Affine, Exponential, Floored, Linear, Sample, curve
 from nnspec.hookspecs import Definitions, hookimpl
 from nnspec.protocols import Value
 
@@ -99,6 +99,37 @@ def _skewness(sample: Sample, standard: Linear) -> float:
     if not standard.scale:
         return 0.0
     return float(np.mean(((sample.numbers - standard.offset) / standard.scale) ** 3))
+
+
+@dataclass(frozen=True)
+class Log:
+    """The logarithm of the number plus `shift`, standardised. Answers are in the user's units."""
+
+    kind: ClassVar = "number"
+    shift: float = 0.0
+
+    @property
+    def floor(self) -> float:
+        return -self.shift + 0.0
+
+    def encode_input(self, sample: Sample) -> Sequence[Affine]:
+        plain, least = self._standard(sample), max(sample.low + self.shift, 1e-300)
+        centre, weight = plain.offset, 1 / plain.scale if plain.scale else 0.0
+
+        def logarithm(x: Value) -> Value:
+            return (np.log(np.where(x > 0, x, least)) - centre) * weight
+
+        form = Affine.scaling(sample.name, self.floor, 1)
+        return [replace(form, curve=curve(logarithm), label="log")]
+
+    def encode_target(self, sample: Sample) -> Exponential:
+        plain = self._standard(sample)
+        return Exponential(plain.scale, plain.offset, self.shift)
+
+    def _standard(self, sample: Sample) -> Linear:
+        if sample.low <= self.floor:  # it was empty in training, and has no say
+            return Linear(0.0)
+        return Standard().encode_target(Sample(sample.name, np.log(sample.numbers + self.shift)))
 
 
 @dataclass(frozen=True)
@@ -210,4 +241,4 @@ class Hill:
 
 @hookimpl
 def nnspec_encoders() -> Definitions:
-    return [Raw, Minmax, Standard, Positive, Relative, Robust, Bins, Decorrelate, Hill]
+    return [Raw, Minmax, Standard, Positive, Log, Relative, Robust, Bins, Decorrelate, Hill]

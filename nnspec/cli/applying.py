@@ -19,6 +19,7 @@ from nnspec.cli.shared import FILE, console, print_json, say, show_diagnostics
 from nnspec.diagnostics import Advice, Diagnostic, SpecError
 
 if TYPE_CHECKING:
+    from nnspec.dataset import Dataset
     from nnspec.model import Model
     from nnspec.plan import Call
     from nnspec.registry import Registry
@@ -53,13 +54,13 @@ class ModelOnFile:
     def chunks(self) -> Iterator[Table]:
         return self.model.file_chunks(*self._reader(), self.folder)
 
-    def labelled(self, by: str | None = None) -> Table:
+    def labelled(self, by: str | None = None) -> Dataset:
         """The rows that can be scored. Notes on them go to standard error."""
         from nnspec.dataset import read
 
-        table, notes = self.model.labelled(read(*self._reader(), self.folder), by)
-        show_diagnostics(map(self.advised, notes))
-        return table
+        dataset = self.model.labelled(read(*self._reader(), self.folder), by)
+        show_diagnostics(map(self.advised, dataset.notes))
+        return dataset
 
     def advised(self, diagnostic: Diagnostic) -> Diagnostic:
         """Words advice on the reader's options for the command line."""
@@ -144,7 +145,8 @@ def evaluate(job: ModelOnFile, by: str | None, as_json: bool) -> None:
     name = tables.label(part)
     classes = tables.class_scores(name, scores, terminal.width)
     groups = group_scores(scores) if by is not None else []
-    for table in filter(None, [tables.target_scores(name, scores), *classes, *groups]):
+    steps = tables.step_scores(name, scores, scores["baselines"])
+    for table in filter(None, [steps, tables.target_scores(name, scores), *classes, *groups]):
         terminal.print()
         terminal.print(table)
 
@@ -165,8 +167,8 @@ def report(job: ModelOnFile, output: Path) -> None:
     from nnspec.report.html.subject import Subject
 
     model, began = job.model, time.time()
-    table = job.labelled()
-    subject = Subject.of_model(model, job.model_file.name, table, digests(job.data_files, began))
+    rows = job.labelled()
+    subject = Subject.of_model(model, job.model_file.name, rows, digests(job.data_files, began))
     write_file(output, page(subject))
     say(f"wrote the report to {output}", stderr=True)
 

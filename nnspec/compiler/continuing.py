@@ -20,8 +20,8 @@ from nnspec.language.tree import Spec
 from nnspec.language.vocabulary import LAYERS
 from nnspec.lowering import EarlierModel, epoch_bound
 from nnspec.network import AnyLayer, Head, Network, PluginLayer
-from nnspec.plan import Call, LayerSource, Target
-from nnspec.wording import counted, joined, listed
+from nnspec.plan import Call, Derived, LayerSource, Plan, Target
+from nnspec.wording import brief, counted, joined, listed
 
 MISMATCH = "other-model"
 _PROBES = np.sinh(np.linspace(-3, 3, 25))[None]  # at which two activations are compared
@@ -53,6 +53,7 @@ def adopt(draft: Draft, earlier: EarlierModel) -> None:
     """Gives the draft the model's classes and, unless the spec states its own, its layers."""
     context, plan = draft.context, need(draft.plan)
     _check_targets(context, plan.targets, earlier)
+    _check_lets(context, plan, earlier)
     pairs = zip(plan.targets, earlier.encoding.targets, strict=True)
     targets = [replace(own, classes=theirs.classes) for own, theirs in pairs]
     if not states_layers(context.spec):
@@ -99,6 +100,17 @@ def _check_targets(context: Context, targets: Sequence[Target], earlier: Earlier
             keyword = "decide" if other.decision else "interval"
             message = f"the new model will lack the `{keyword}` that {earlier.name} has"
             context.warn("dropped-line", message, span, "to keep it, state it in this spec too")
+
+
+def _check_lets(context: Context, plan: Plan, earlier: EarlierModel) -> None:
+    """A column that both make must be made alike, or the weights would meet other values."""
+    ours, theirs = (
+        {each.name: each.sources[0] for each in own if isinstance(each, Derived)}
+        for own in (plan.data.derived, earlier.derived)
+    )
+    for name in (name for name in ours if theirs.get(name, ours[name]) != ours[name]):
+        message = f"{earlier.name} makes `{name}` as `{brief(theirs[name], 80)}`"
+        raise error(MISMATCH, message, context.place("let"), "make it so here too, or train afresh")
 
 
 def _layers(output: StatedLayer, earlier: EarlierModel) -> Iterator[StatedLayer]:

@@ -8,8 +8,10 @@ from nnspec.compiler import values
 from nnspec.compiler.context import Context, blaming, need, stamps
 from nnspec.compiler.inputs import ColumnRoles
 from nnspec.compiler.settings import Settings, only_value, plugin_call
+from nnspec.compiler.time import read_start
 from nnspec.dataset import (
     Dataset,
+    Lineage,
     files_of,
     inputs_recur,
     load_dataset,
@@ -76,29 +78,32 @@ def _file_reader(context: Context, value: Value, like: Call | None) -> Call:
     return plugin_call(context, "reader", value, shared.arguments)
 
 
-def gather(context: Context, roles: ColumnRoles, split: Split) -> Dataset:
+def gather(context: Context, data: Data, roles: ColumnRoles, split: Split) -> Dataset:
     """The rows of all the spec's files, with the columns that it uses."""
     columns = need(context.columns)
     names = tuple(dict.fromkeys((*roles.inputs, *context.others, *columns.extra)))
-    derived = tuple(columns.derived.values())
     validation, test = (part.reader if part else None for part in (split.validation, split.test))
 
     def load() -> Dataset:
         return load_dataset(
-            columns.table,
+            columns.raw,
             columns=names,
             targets=roles.target_columns,
-            derived=derived,
+            data=data,
             validation=validation,
             test=test,
             registry=context.registry,
             folder=context.folder,
         )
 
-    key = columns.table, names, roles.target_columns, derived, repr((validation, test))
+    made = data.derived, data.where, data.time
+    key = columns.raw, names, roles.target_columns, made, repr((validation, test))
     with blaming(context.place("split", "data")):
         dataset = context.memo.cached("dataset", (key, stamps(context.files)), load)
     context.report(*dataset.notes)
+    advice = "leave such rows out with `where`, or give them a value with `if(condition, a, b)`"
+    for name, fault in dataset.uncomputed.items():
+        context.report(replace(fault, severity="error", help=advice, used_at=columns.places[name]))
     return dataset
 
 
@@ -143,7 +148,8 @@ def read_split(context: Context, block: Settings, data: Data, needs: SplitNeeds)
     holds_out = bool(is_ranked or not context.spec.first("stop")) and needs.rows >= FEW_ROWS
     carves = holds_out or (bool(folds) and needs.validation)
     has_interval = context.spec.first("interval") is not None  # which held-out rows calibrate
-    unstated: dict[str, Any] = {"by": default_method(data)}
+    usual = "sequential" if context.spec.first("forecast") else default_method(data)
+    unstated: dict[str, Any] = {"by": usual}
     method = block.read("by", lambda value, _: _method(context, value), unstated)
     if "repeats" not in method:
         context.default("split.repeats", None)
@@ -188,13 +194,13 @@ def with_repeats(context: Context, split: Split, dataset: Dataset, inputs: list[
 
 
 def default_method(data: Data) -> str:
-    return "sequential" if data.derived else "stratified"
+    return "sequential" if data.time or Lineage(data.derived).history else "stratified"
 
 
 def deals_rows(split: Split) -> bool:
     """Whether any rows are divided here, rather than by the files."""
     parts = filter(None, (split.validation, split.test))
-    return bool(split.folds) or any(not (part.reader or part.declared) for part in parts)
+    return bool(split.folds) or any(part.share or part.count or part.rotating for part in parts)
 
 
 def declares(context: Context, name: str) -> bool:
@@ -216,6 +222,9 @@ def _part(
             case "validation", (Number() as share, Word(key="rotating") as word):
                 advice = f"write `validation rotating {share}`"
                 raise error("extra-value", "`rotating` comes before the share", word.span, advice)
+            case _, (Word(key="from"), _, *_):
+                start = only_value(replace(line, values=line.values[1:]))
+                return Part(start=read_start(need(context.columns), start))
         return _stated_part(context, name, only_value(line), data)
 
     return block.read_line(name, read, default)
@@ -278,6 +287,6 @@ def _check_split(
             block.idle(name, "where no rows are drawn for a part", "add `test 20%`, or remove it")
     elif split.by == "sequential":
         block.idle("seed", "on a sequential split")
-    elif data.derived:
+    elif Lineage(data.derived).history:
         message = "rows made from earlier rows overlap, so a shuffled split flatters the scores"
         context.warn("leak", message, block["by"].span, "write `by sequential`")

@@ -9,7 +9,14 @@ from nnspec.compiler import values
 from nnspec.compiler.context import Context, blaming, is_stated, need
 from nnspec.compiler.settings import plugin_call
 from nnspec.compiler.values import Columns, group_of
-from nnspec.dataset import Dataset, check_column, check_inputs, check_mixture, check_target
+from nnspec.dataset import (
+    Dataset,
+    check_column,
+    check_inputs,
+    check_mixture,
+    check_target,
+    time_columns,
+)
 from nnspec.diagnostics import Diagnostic, Span, SpecError, error
 from nnspec.encoding.encoder import InputEncoder
 from nnspec.language.tree import ColumnRange, EncodeLine, Statement, Value
@@ -69,8 +76,9 @@ def _targets(context: Context, statement: Statement) -> list[StatedTarget]:
     alias = statement.alias
     stated = context.attempt(values.word, alias, "the kind", CHOICES["as"]) if alias else None
     chosen = _each_column(context, statement, groups=False)
+    lineage = need(context.columns).lineage
     for name, value in chosen:
-        if need(context.columns).is_past(name):
+        if not lineage.origins([name], present=True):
             raise error("wrong-value", f"`{name}` is already known from earlier rows", value.span)
     if stated != "winner":
         return [StatedTarget((name,), stated, value) for name, value in chosen]
@@ -84,9 +92,7 @@ def read_roles(context: Context, targets: list[StatedTarget] | None) -> ColumnRo
     statements = [context.spec.first(keyword) for keyword in ("inputs", "ignore")]
     listed, dropped = context.each(lambda s: _each_column(context, s) if s else [], statements)
     columns, targets = need(context.columns), need(targets)
-    # Today's price gives away today's change, and the other way round.
-    answers = {columns.origin(name): name for target in targets for name in target.columns}
-    offered = _offered(context, columns, listed, answers)
+    offered = _offered(context, columns, listed, [x for each in targets for x in each.columns])
     for name, value in dropped:
         if name in offered and not isinstance(offered[name], ColumnRange | None):
             message = f"`{name}` is named in both `inputs` and `ignore`"
@@ -105,27 +111,34 @@ def read_roles(context: Context, targets: list[StatedTarget] | None) -> ColumnRo
 
 
 def _offered(
-    context: Context, columns: Columns, listed: list[tuple[str, Value]], answers: dict[str, str]
+    context: Context, columns: Columns, listed: list[tuple[str, Value]], targets: list[str]
 ) -> dict[str, Value | None]:
     """The inputs before `ignore`, each with the value that names it, if one does."""
+    # Today's price gives away today's change, and the other way round.
+    reads = partial(columns.lineage.origins, present=True)
+    answers = {origin: name for name in targets for origin in reads([name])}
     if not context.spec.first("inputs"):
-        names = (name for name in columns.table.names if name not in answers)
+        names = (name for name in columns.table.names if answers.keys().isdisjoint(reads([name])))
         return context.default("inputs", dict.fromkeys(names))
+    # A target that is made from several columns is given away only by them all.
+    unknown = {name: set(reads([name])) for name in targets}
     offered: dict[str, Value | None] = {}
     for name, value in listed:
-        target = None if columns.is_past(name) else answers.get(columns.origin(name))
+        touched = [origin for origin in reads([name]) if origin in answers]
         if group_of(value):
-            offered |= {} if target else {name: offered.get(name)}
-        elif target:
-            what = "is a target" if name == target else f"gives away the target `{target}`"
-            source = as_column(columns.origin(name))
-            advice = f"remove it, or use its earlier values: `lags({source}, 5)`"
-            message = f"`{name}` {what}, so it cannot be an input"
-            raise error("target-as-input", message, value.span, advice)
-        elif offered.get(name):
+            offered |= {} if touched else {name: offered.get(name)}
+            continue
+        for target, origins in unknown.items() if touched else ():
+            origins.difference_update(touched)
+            if not origins:
+                what = "is a target" if name == target else f"gives away the target `{target}`"
+                source = as_column(columns.origin(target))
+                advice = f"remove it, or use its earlier values: `lags({source}, 5)`"
+                message = f"`{name}` {what}, so it cannot be an input"
+                raise error("target-as-input", message, value.span, advice)
+        if offered.get(name):
             raise error("repeated", f"`{name}` is an input twice", value.span, "name it once")
-        else:
-            offered[name] = value
+        offered[name] = value
     return offered
 
 
@@ -314,7 +327,7 @@ def check_unasked_inputs(
 ) -> None:
     """Refuses the inputs that would mislead, unless the spec asks for them by name."""
     columns = need(context.columns)
-    asked = roles.named | encode.asked
+    asked = {*roles.named, *encode.asked, *time_columns(data)}
     if "category" in encode.groups and encode.groups["category"].traits.by_character:
         asked |= {name for name in roles.inputs if columns[name].kind == "category"}
     names = tuple(name for name in roles.inputs if name not in asked)

@@ -1,15 +1,13 @@
 """From a spec without choices to its plan, one part after another."""
 
-from dataclasses import replace
-
 import numpy as np
 
-from nnspec.compiler import conditions, data, decisions, inputs, layers, targets, train
+from nnspec.compiler import conditions, data, decisions, inputs, layers, targets, time, train
+from nnspec.compiler.columns import name_of, read_columns
 from nnspec.compiler.conditions import StatedCondition
 from nnspec.compiler.context import Context, need
 from nnspec.compiler.settings import Settings, plugin_calls
-from nnspec.compiler.values import Columns
-from nnspec.dataset import Dataset, history
+from nnspec.dataset import Dataset
 from nnspec.lowering import epoch_bound
 from nnspec.plan import Data, Kind, Plan, PlannedInput, Split, Target, Train
 from nnspec.table import Table
@@ -30,8 +28,8 @@ class ColumnDraft:
 
     def _read_data(self, given: Table | None) -> Data:
         origin, table = data.read_data(self.context, given)
-        self.context.columns = Columns(table)
-        return origin
+        self.context.columns = read_columns(self.context, origin, table)
+        return self.context.columns.data
 
     def _find_kinds(self) -> dict[str, Kind]:
         return targets.find_kinds(self.context, need(self.predicted), need(self.encode))
@@ -41,7 +39,7 @@ class ColumnDraft:
         columns = need(self.context.columns)
         own = [columns[name] for target in need(self.predicted) for name in target.columns]
         lacking = np.any([column.missing for column in own], axis=0)
-        return max(1, int(np.sum(~lacking)) - history(list(columns.derived.values())))
+        return max(1, int(np.sum(~lacking)) - columns.lineage.history)
 
 
 class Draft(ColumnDraft):
@@ -82,6 +80,8 @@ class Draft(ColumnDraft):
         # The parts against one another.
         step(self._check_parts)
         step(self._check_scores)
+        step(self._check_lets)
+        self.forecast: int | None = step(self._read_forecast)
         self.train: Train | None = step(self._settle_train)
         self.plan: Plan | None = step(self._assemble)
 
@@ -98,8 +98,12 @@ class Draft(ColumnDraft):
         )
 
     def _with_derived(self) -> Data:
-        """The data, with the columns that the spec has made from earlier rows so far."""
-        return replace(need(self.data), derived=tuple(need(self.context.columns).derived.values()))
+        """The data, with the made columns that the spec uses so far."""
+        need(self.data)
+        columns, roles = need(self.context.columns), self.roles
+        used = [*roles.inputs, *roles.target_columns] if roles else [*columns.derived]
+        found = columns.data_for([*used, *columns.extra, *self.context.others])
+        return time.with_periods(self.context, columns.raw, found)
 
     def _read_split(self) -> Split:
         context = self.context
@@ -120,7 +124,8 @@ class Draft(ColumnDraft):
         """Loads the rows. Where the inputs are wrong, the targets alone can check the output."""
         roles = need(self.roles) if self._with_derived().derived else self.roles
         roles = roles or inputs.ColumnRoles(need(self.predicted), [], set(), [])
-        return data.gather(self.context, roles, self.stated_split or Split())
+        split = self.stated_split or Split()
+        return data.gather(self.context, self._with_derived(), roles, split)
 
     def _settle_split(self) -> Split:
         """The split, once the rows have shown whether they repeat."""
@@ -192,6 +197,19 @@ class Draft(ColumnDraft):
         for stated in self._conditions():
             conditions.check_kinds(self.context, stated, need(self.kinds))
 
+    def _check_lets(self) -> None:
+        need(self.roles)
+        used = {each.name for each in self._with_derived().derived}
+        for statement in self.context.spec.all("let"):
+            if used.isdisjoint(need(self.context.columns).let_named(name_of(statement))):
+                advice = "name it in `inputs`, or remove it"
+                self.context.idle(statement, f"let {statement.values[0]}", "here", advice)
+
+    def _read_forecast(self) -> int | None:
+        roles, split, encode = need(self.roles), need(self.stated_split), need(self.encode)
+        data = self._with_derived()
+        return time.read_forecast(self.context, data, roles, split, encode.by_character)
+
     def _settle_train(self) -> Train:
         context, block, settings = self.context, self.train_block, need(self.stated_train)
         if self.has_stop:
@@ -216,4 +234,5 @@ class Draft(ColumnDraft):
             epoch_limit=epoch_limit,
             expect=tuple(each.condition for each in need(self.expectations)),
             defaults=tuple(self.context.defaults),
+            forecast=self.forecast,
         )

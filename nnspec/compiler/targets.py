@@ -9,7 +9,7 @@ from nnspec.compiler.inputs import EncodeBlock, EncoderLine, StatedTarget
 from nnspec.compiler.layers import ActivationShape, StatedOutput, shape_of
 from nnspec.compiler.needs import LossNeeds
 from nnspec.compiler.settings import Settings, StatedCall, plugin_call, plugin_calls
-from nnspec.dataset import Dataset, target_classes, target_kind, with_derived
+from nnspec.dataset import Dataset, target_classes, target_kind, with_made_columns
 from nnspec.diagnostics import error
 from nnspec.encoding.encoder import TargetEncoder
 from nnspec.plan import Call, Kind, Target
@@ -50,8 +50,9 @@ def _kind_of(
     if wanted and columns[target.name].kind == "number":
         return context.default("predict.as", wanted)
     table = columns.table
-    if target.name in columns.derived:
-        table = with_derived(table, list(columns.derived.values()))
+    if target.name not in table:
+        table, _, picked = with_made_columns(columns.raw, columns.data_for([target.name]))
+        table = table.select([target.name]).take(picked)
     key = columns.table, target.name
     kind = context.memo.cached("kind", key, lambda: target_kind(table[target.name]))
     if kind is None:

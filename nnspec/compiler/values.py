@@ -1,15 +1,30 @@
 """A value in a spec, as the number, word, list or columns that its place asks for."""
 
-from collections.abc import Sequence
-from dataclasses import dataclass, field
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass, field, replace
+from itertools import chain
+from typing import cast
 
-from nnspec.diagnostics import Diagnostic, SpecError, error, nearest
+from nnspec.compiler.functions import FUNCTIONS
+from nnspec.dataset import Lineage, with_needed
+from nnspec.diagnostics import Diagnostic, Span, SpecError, error, nearest
 from nnspec.language.advice import unknown
-from nnspec.language.tree import ColumnRange, Invocation, List, Named, Number, String, Value, Word
+from nnspec.language.tree import (
+    ColumnRange,
+    Invocation,
+    List,
+    Named,
+    Number,
+    String,
+    Syntax,
+    Value,
+    Word,
+)
 from nnspec.language.vocabulary import british
-from nnspec.plan import Derived, Kind, Matrix
+from nnspec.plan import Data, Derived, Kind, MadeColumn, Matrix
 from nnspec.table import Column, Table
 from nnspec.table.limits import MOST_COLUMNS
+from nnspec.table.table import loosely
 from nnspec.wording import as_column, brief, counted, escaped, listing
 
 NOT_WHOLE = "whole-number"
@@ -22,7 +37,7 @@ GROUPS: dict[str, tuple[Kind, ...]] = {
 }
 MAX_LAGS = 1_000
 MAX_MENTIONS = 1_000_000  # of columns, by all the runs and groups of a spec
-_DERIVATIONS = {"change": "change(price)", "lags": "lags(price, 5)", "lag": "lag(price, 12)"}
+DERIVATIONS = {"change": "change(price)", "lags": "lags(price, 5)", "lag": "lag(price, 12)"}
 
 
 def wrong(value: Value, what: str, expected: str, help: str | None = None) -> SpecError:
@@ -110,10 +125,16 @@ def group_of(value: Value) -> tuple[Kind, ...]:
 
 @dataclass
 class Columns:
-    """The columns that a spec names: the data's own, runs of them, and those from earlier rows."""
+    """The columns that a spec names: the data's own, runs of them, and those that it makes."""
 
-    table: Table
-    derived: dict[str, Derived] = field(default_factory=dict)
+    table: Table  # with the columns of `let`, and only the rows of `where`
+    raw: Table  # as it was read
+    data: Data  # without its made columns
+    derived: dict[str, MadeColumn] = field(default_factory=dict)
+    lets: dict[str, list[str]] = field(
+        default_factory=dict
+    )  # the columns of each, by its loose name
+    places: dict[str, Span] = field(default_factory=dict)  # of each formula
     extra: list[str] = field(default_factory=list)  # that settings name
     mentions: int = 0
 
@@ -121,21 +142,32 @@ class Columns:
         return self.table[self.origin(name)]
 
     def origin(self, name: str) -> str:
-        """The data's column that this one is made from, or is."""
-        return self.origin(self.derived[name].source) if name in self.derived else name
+        """The table's column that this one is made from by `lag` and `change`, or is."""
+        while isinstance(made := self.derived.get(name), Derived) and name not in self.table:
+            name = made.source
+        return name
 
-    def is_past(self, name: str) -> bool:
-        """Whether earlier rows alone fix its value."""
-        step = self.derived.get(name)
-        return step is not None and (step.operation == "lag" or self.is_past(step.source))
+    @property
+    def lineage(self) -> Lineage:
+        return Lineage(tuple(self.derived.values()))
+
+    def data_for(self, names: Iterable[str]) -> Data:
+        """The data, with the made columns that these, `time` and `where` need."""
+        return with_needed(replace(self.data, derived=tuple(self.derived.values())), names)
+
+    def scratch(self) -> "Columns":
+        """A copy, in which to select columns without leaving a trace."""
+        return replace(self, derived=dict(self.derived), extra=[])
 
     def select(self, value: Value) -> list[str]:
         match value:
             case ColumnRange(first=first, last=last):
-                return self._run(value, self._own(first), self._own(last))
+                return self._run(value, self.own(first), self.own(last))
             case Invocation():
                 return self._derive(value)
-        return [self._own(value)]
+            case Word(text=name) | String(text=name) if len(self.let_named(name)) > 1:
+                return self._counted(value, self.let_named(name))
+        return [self.own(value)]
 
     def select_extra(self, value: Value) -> list[str]:
         """Columns that a setting names, which must be loaded even if they are not inputs."""
@@ -149,6 +181,10 @@ class Columns:
             raise wrong(value, "this", "one column")
         return names[0]
 
+    def let_named(self, name: str) -> list[str]:
+        """The columns that the `let` of this name makes, if there is one."""
+        return self.lets.get(loosely(name), [])
+
     def find(self, name: str) -> Column | None:
         """Finds a column, even by a name whose control characters are spelt out."""
         found = self.table.find(name)
@@ -156,7 +192,7 @@ class Columns:
             return next((each for each in self.table.columns if escaped(each.name) == name), None)
         return found
 
-    def _own(self, value: Value) -> str:
+    def own(self, value: Value) -> str:
         if not isinstance(value, Word | String):
             advice = f'quote a name that is a number: `"{value}"`'
             if self.table.find(str(value)) is None:
@@ -169,11 +205,14 @@ class Columns:
             message = f"the keyword `{value}` cannot stand here"
             raise error("wrong-value", message, value.span, advice)
         if column is None:
-            raise SpecError(self._unknown(value))
+            raise SpecError(self.unknown(value))
         return column.name
 
-    def _unknown(self, value: Word | String) -> Diagnostic:
-        names, loose = self.table.names, value.text.strip().casefold()
+    def unknown(self, value: Word | String) -> Diagnostic:
+        names, loose = (
+            [*dict.fromkeys(chain(self.table.names, *self.lets.values()))],
+            value.text.strip().casefold(),
+        )
         if twins := [name for name in names if name.strip().casefold() == loose]:
             message = f"`{value.text}` could be {listing(twins, 'or')}"
             return Diagnostic("ambiguous-column", message, value.span, "spell it exactly")
@@ -204,34 +243,49 @@ class Columns:
         return list(names)
 
     def _derive(self, call: Invocation) -> list[str]:
+        if call.name.key not in DERIVATIONS:
+            fault = unknown("function", call.name.text, call.name.span, DERIVATIONS)
+            if call.name.key in FUNCTIONS:
+                message = f"`{call.name}` stands only in `let` and `where`"
+                advice = f"write `let NAME = {brief(call)}`, and use that name"
+                fault = Diagnostic("misplaced", message, call.name.span, advice)
+            raise SpecError(fault)
+        sources = self.select(derivation_source(call))
+        return self.derive(call, {name: self[name].kind for name in sources})
+
+    def derive(self, call: Invocation, sources: Mapping[str, Kind]) -> list[str]:
+        """Makes the columns that a call of `change`, `lag` or `lags` gives for these sources."""
         operation = call.name.key
-        if operation not in _DERIVATIONS:
-            raise SpecError(unknown("function", call.name.text, call.name.span, _DERIVATIONS))
-        arguments = [item for item in call.arguments if not isinstance(item, Named)]
-        if not len(arguments) == len(call.arguments) == (1 if operation == "change" else 2):
-            wanted = "a column" if operation == "change" else "a column and a number of rows"
-            advice = f"for example, `{_DERIVATIONS[operation]}`"
-            raise error("wrong-argument", f"`{operation}` takes {wanted}", call.span, advice)
-        sources = self.select(arguments[0])
         if operation == "change":
-            if text := [name for name in sources if self[name].kind != "number"]:
+            if text := [name for name, kind in sources.items() if kind != "number"]:
                 message = f"`change` takes numbers, but `{text[0]}` holds categories"
-                raise error("wrong-kind", message, arguments[0].span)
-            return [self._add(call, Derived(f"change({name})", "change", name)) for name in sources]
-        steps = whole(arguments[1], "the number of rows", most=MAX_LAGS)
-        self._counted(call, sources * (steps if operation == "lags" else 1))
+                raise error("wrong-kind", message, call.arguments[0].span)
+            return [self.add(call, Derived(f"change({name})", "change", name)) for name in sources]
+        steps = whole(cast(Value, call.arguments[1]), "the number of rows", most=MAX_LAGS)
+        self._counted(call, [*sources] * (steps if operation == "lags" else 1))
         return [
-            self._add(call, Derived(f"lag({name}, {step})", "lag", name, step))
+            self.add(call, Derived(f"lag({name}, {step})", "lag", name, step))
             for name in sources
             for step in range(1 if operation == "lags" else steps, steps + 1)
         ]
 
-    def _add(self, call: Invocation, step: Derived) -> str:
-        if step.name in self.table:
-            message = f"the data already has a column named `{step.name}`"
-            raise error("ambiguous-column", message, call.span, "rename that column")
+    def add(self, place: Syntax, made: MadeColumn) -> str:
+        if made.name in self.raw:
+            message = f"the data already has a column named `{made.name}`"
+            raise error("ambiguous-column", message, place.span, "rename that column")
         if len(self.derived) >= MOST_COLUMNS:
             message = f"this makes more columns than the limit of {MOST_COLUMNS:,}"
-            raise error("too-large", message, call.span)
-        self.derived.setdefault(step.name, step)
-        return step.name
+            raise error("too-large", message, place.span)
+        self.derived.setdefault(made.name, made)
+        return made.name
+
+
+def derivation_source(call: Invocation) -> Value:
+    """What a call of `change`, `lag` or `lags` looks back at, once its arguments are counted."""
+    operation = call.name.key
+    arguments = [item for item in call.arguments if not isinstance(item, Named)]
+    if not len(arguments) == len(call.arguments) == (1 if operation == "change" else 2):
+        wanted = "a column" if operation == "change" else "a column and a number of rows"
+        advice = f"for example, `{DERIVATIONS[operation]}`"
+        raise error("wrong-argument", f"`{operation}` takes {wanted}", call.span, advice)
+    return arguments[0]

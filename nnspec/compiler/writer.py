@@ -15,8 +15,9 @@ from nnspec.language.formatter import format_spec
 from nnspec.language.parser import parse
 from nnspec.language.printer import spec_text
 from nnspec.language.vocabulary import SETTINGS, numbered
-from nnspec.plan import Call, Matrix, Part, Plan, PlannedLayer, Target, Train
+from nnspec.plan import Calculated, Call, Derived, Matrix, Part, Plan, PlannedLayer, Target, Train
 from nnspec.registry import Plugin
+from nnspec.table.dates import spell_date
 from nnspec.wording import as_column, as_string, escaped, wrapped
 
 _WIDTH = 88
@@ -33,7 +34,13 @@ def plan_to_spec(plan: Plan, names: Sequence[str] = (), plugins: Iterable[Plugin
     if plan.epoch_limit is not None:
         stop = join("or", [stop, at_epoch(plan.epoch_limit)])
     paragraphs = [
-        [*writer.data(), *map(writer.predict, plan.targets), f"inputs {writer.inputs()}"],
+        [
+            *writer.data(),
+            *writer.rows(),
+            *map(writer.predict, plan.targets),
+            f"inputs {writer.inputs()}",
+            *([f"forecast {plan.forecast}"] if plan.forecast else []),
+        ],
         list(writer.decisions()),
         _block("encode", writer.encodings()),
         _block("split", _lines(writer.split())),
@@ -70,13 +77,29 @@ class SpecWriter:
     ) -> None:
         self.plan, self.plugins = plan, list(plugins)
         self.positions = {name: position for position, name in enumerate(names)}
-        self.derived = {step.name: step for step in plan.data.derived}
+        made = plan.data.derived
+        self.formulas = {each.name for each in made if isinstance(each, Calculated)}
+        steps = [each for each in made if isinstance(each, Derived)]
+        self.lets = [each for each in steps if each.operation == "copy"]
+        self.derived = {each.name: each for each in steps if each.operation != "copy"}
+        for each in self.lets:  # a run would take in the ones that the plan leaves out
+            self.positions.pop(each.name, None)
 
     def data(self) -> list[str]:
         data = self.plan.data
         if data.rows:
             return _block("data table", (" ".join(map(_cell, row)) for row in data.rows))
         return [f"data {self.call(data.reader)}"] if data.reader else []
+
+    def rows(self) -> Iterator[str]:
+        """The `let`, `where` and `time` lines."""
+        data = self.plan.data
+        yield from (f"let {self.column(x.name)} = {self.column(x.source)}" for x in self.lets)
+        if data.where:
+            yield f"where {self.column(data.where)}"
+        if data.time:
+            per = f" per {self.columns(data.time.series)}" if data.time.series else ""
+            yield f"time {self.column(data.time.column)}{per}"
 
     def predict(self, target: Target) -> str:
         word = "class" if target.kind == "category" else "number"
@@ -132,6 +155,9 @@ class SpecWriter:
             return "none"
         if part.reader:
             return self.call(part.reader)
+        if part.start is not None:
+            is_date = self.plan.data.time and self.plan.data.time.is_date
+            return f"from {as_string(spell_date(part.start)) if is_date else _value(part.start)}"
         if part.rotating:
             return f"rotating {_percentage(part.share)}" if part.share else "rotating"
         if part.share is not None:
@@ -221,6 +247,8 @@ class SpecWriter:
         return f"{call.name}({arguments})" if arguments else call.name
 
     def column(self, name: str) -> str:
+        if name in self.formulas:
+            return name
         if step := self.derived.get(name):
             steps = f", {step.steps}" if step.operation == "lag" else ""
             return f"{step.operation}({self.column(step.source)}{steps})"

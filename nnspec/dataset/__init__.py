@@ -8,7 +8,15 @@ from nnspec.dataset.checks import (
     check_mixture,
     check_target,
 )
-from nnspec.dataset.dataset import Dataset, history, load_dataset, with_derived, with_derived_chunks
+from nnspec.dataset.dataset import (
+    Dataset,
+    Series,
+    load_dataset,
+    time_columns,
+    with_made_columns,
+    with_needed,
+)
+from nnspec.dataset.derived import Lineage
 from nnspec.dataset.fitting import Fitter, Samples, fit_encoding, target_classes, target_kind
 from nnspec.dataset.partition import (
     Partition,

@@ -140,7 +140,7 @@ def check_column(dataset: Dataset, name: str, kind: str) -> list[Diagnostic]:
     else:
         distinct = len(column.labels().present)
         check_categories(column, distinct)
-        strays = list(_stray_labels(column))
+        strays = list(stray_labels(column))
     if distinct > 1 or (distinct and column.missing.any()):
         return strays
     message = f"`{name}` {'has the same value' if distinct else 'is empty'} in every row"
@@ -166,7 +166,7 @@ def check_categories(column: Column, count: int) -> None:
         raise error("too-many-categories", message, help=advice)
 
 
-def _stray_labels(column: Column) -> Iterator[Diagnostic]:
+def stray_labels(column: Column) -> Iterator[Diagnostic]:
     """Rare labels that differ from a common one only in case, spacing or a final stop."""
     labels = column.labels()
     families = defaultdict(list)

@@ -1,21 +1,23 @@
-"""All the rows of a spec's files as one table, with the columns that are made from earlier rows."""
+"""All the rows of a spec's files as one table, with its made columns, in the order of time."""
 
-from collections.abc import Iterable, Iterator, Sequence
-from dataclasses import dataclass, replace
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass, field, replace
 from enum import IntEnum
 from functools import cached_property
 from pathlib import Path
 
 import numpy as np
 
-from nnspec.arrays import Indexes
+from nnspec.arrays import Array, Indexes
+from nnspec.dataset.derived import Lineage, uncomputed, with_derived
 from nnspec.dataset.reading import read
 from nnspec.dataset.repeats import first_occurrences
+from nnspec.dataset.timeline import Timeline, first_fall, out_of_order, series_of
 from nnspec.diagnostics import Diagnostic, error
-from nnspec.plan import Call, Derived
+from nnspec.plan import Call, Data
 from nnspec.registry import Registry
-from nnspec.table import Column, NumberColumn, Table, join
-from nnspec.wording import counted, listed
+from nnspec.table import Table, join
+from nnspec.wording import brief, counted, listed
 
 
 class Origin(IntEnum):
@@ -29,10 +31,21 @@ class Origin(IntEnum):
 
 
 @dataclass(frozen=True, eq=False)
+class Series:
+    """Every row on its timeline, with those that neither train nor score."""
+
+    table: Table
+    timeline: Timeline
+    rows: Indexes  # where each of the dataset's rows is in it
+
+
+@dataclass(frozen=True, eq=False)
 class Dataset:
     table: Table
     origins: Indexes
     notes: tuple[Diagnostic, ...] = ()
+    uncomputed: Mapping[str, Diagnostic] = field(default_factory=dict)  # by the formula's name
+    series: Series | None = None  # where periods are counted
 
     @property
     def own_rows(self) -> Indexes:
@@ -50,84 +63,111 @@ def load_dataset(
     *,
     columns: Sequence[str],
     targets: Sequence[str],
-    derived: Sequence[Derived] = (),
+    data: Data = Data(),  # noqa: B008 (frozen)
     validation: Call | None = None,
     test: Call | None = None,
     registry: Registry,
     folder: Path,
 ) -> Dataset:
-    """Joins the files and keeps the usable rows. `columns` has all but the targets, derived too."""
+    """Joins the files and keeps the usable rows. `columns` has all but the targets, made or not."""
     sources = {Origin.DATA: table}
     for origin, call in ((Origin.VALIDATION_FILE, validation), (Origin.TEST_FILE, test)):
         if call:
             sources[origin] = read(call, registry, folder)
-    made = {each.name for each in derived}
-    needed = [*columns, *targets, *(each.source for each in derived)]
-    names = list(dict.fromkeys(name for name in needed if name not in made))
+    for source in sources.values():
+        check_order(source, data)
+    lineage = Lineage(data.derived)
+    needed = [*columns, *targets, *(x for each in data.derived for x in each.sources)]
+    names = [x for x in dict.fromkeys([*needed, *time_columns(data)]) if x not in lineage.by_name]
     # Joined first, the files settle together how their numbers and dates are written.
     whole = join([source.select(names) for source in sources.values()])
+    files = np.repeat(np.arange(len(sources)), [len(each) for each in sources.values()])
     origins = np.concatenate([_origins(origin, source) for origin, source in sources.items()])
-    notes = list(whole.notes)
-    whole = with_derived(whole, derived)
-
-    # No file's first rows look back into another file.
-    has_history = np.concatenate([np.arange(len(s)) >= history(derived) for s in sources.values()])
-    has_targets = ~np.any([whole[name].missing for name in targets], axis=0)
-    if derived:
-        message = f"the first {counted(history(derived), 'row')} of a file serve only as history"
-        notes.append(Diagnostic("history-rows", message, table.span, severity="note"))
-    if len(lacking := np.flatnonzero(has_history & ~has_targets)):
-        message = f"left out {counted(len(lacking), 'row')} with no value for {listed(targets)}"
-        span = whole.places.span(int(lacking[0]))
-        notes.append(Diagnostic("no-target", message, span, severity="note"))
-    kept = has_history & has_targets
-    ends = np.cumsum([len(source) for source in sources.values()])
-    for source, end in zip(sources.values(), ends, strict=True):
-        if not kept[end - len(source) : end].any():
-            before = " and enough rows before it" if derived else ""
+    whole, timeline, picked = with_made_columns(whole, data, files)
+    kept, notes = _usable(whole, data, timeline, picked, targets)
+    faults = uncomputed(whole, data.derived, picked)
+    faults |= uncomputed(whole, [x for x in data.derived if x.name == data.where], ~picked)
+    for number, source in enumerate(sources.values()):
+        if not kept[files == number].any():
+            if data.where and not picked[files == number].any():
+                raise error("no-rows", f"no row passes `where {brief(data.where)}`", source.span)
+            before = " and enough rows before it" if lineage.history else ""
             raise error("no-rows", f"no row has a value for {listed(targets)}{before}", source.span)
-    return Dataset(whole if kept.all() else whole.take(kept), origins[kept], tuple(notes))
+    rows = np.flatnonzero(kept)
+    if data.time:
+        series = series_of(whole, data.time, files)[rows]
+        times = whole[data.time.column].take(rows).numbers()
+        rows = rows[np.lexsort((series, times, files[rows]))]
+    usable = whole if kept.all() and not data.time else whole.take(rows)
+    in_time = Series(whole, timeline, rows) if timeline else None
+    return Dataset(usable, origins[rows], (*whole.notes, *notes), faults, in_time)
+
+
+def time_columns(data: Data) -> tuple[str, ...]:
+    return (data.time.column, *data.time.series) if data.time else ()
+
+
+def with_needed(data: Data, names: Iterable[str]) -> Data:
+    """The data with just the made columns that these, `time` and `where` need."""
+    needed = [*names, *time_columns(data), *filter(None, [data.where])]
+    return replace(data, derived=tuple(Lineage(data.derived).of(needed).derived))
+
+
+def check_order(table: Table, data: Data) -> None:
+    """Refuses a table whose dates fall or repeat, if the rows before count as earlier."""
+    column = table.find(data.dated_by) if data.dated_by else None
+    if column is not None and column.style.is_date and (row := first_fall(column)):
+        raise out_of_order(table, column, row)
+
+
+def with_made_columns(
+    table: Table, data: Data, files: Indexes | None = None
+) -> tuple[Table, Timeline | None, Array]:
+    """The table with all its made columns, any timeline, and which rows `where` picks."""
+    lineage, timeline = Lineage(data.derived), None
+    if lineage.history or (data.time and data.time.step):
+        table = with_derived(table, lineage.of(time_columns(data)).derived, None)
+        timeline = Timeline.of(table, data.time, files)
+    if not data.where:
+        return with_derived(table, data.derived, timeline), timeline, np.ones(len(table), bool)
+    table = with_derived(table, lineage.of([data.where]).derived, timeline)
+    picked = table[data.where].numbers() == 1
+    if timeline:
+        return with_derived(table, data.derived, timeline), timeline, picked
+    # Nothing reads the other rows, so no formula may stumble over their cells.
+    rows = np.where(picked, np.arange(len(table)), -1)
+    blanked = replace(table, columns=tuple(each.moved(rows) for each in table.columns))
+    made = with_derived(blanked, data.derived, None).columns[len(table.columns) :]
+    return replace(table, columns=(*table.columns, *made)), None, picked
+
+
+def _usable(
+    table: Table, data: Data, timeline: Timeline | None, picked: Array, targets: Sequence[str]
+) -> tuple[Array, list[Diagnostic]]:
+    """Marks the rows that can train and score, and counts the others."""
+    kept, notes = np.ones(len(table), bool), []
+
+    def leave_out(code: str, marked: Array, reason: str) -> None:
+        if len(rows := np.flatnonzero(kept & marked)):
+            message = f"left out {counted(len(rows), 'row')} {reason}"
+            notes.append(Diagnostic(code, message, table.places.span(int(rows[0])), None, "note"))
+            kept[rows] = False
+
+    if data.time:
+        name = data.time.column
+        leave_out("no-time", table[name].missing & picked, f"with no value for `{name}`")
+    if timeline and (history := Lineage(data.derived).history):
+        whole = "each series" if data.time and data.time.series else "a file"
+        message = f"the first {counted(history, 'row')} of {whole} serve only as history"
+        notes.append(Diagnostic("history-rows", message, table.span, severity="note"))
+        kept &= timeline.periods >= history
+    leave_out("where", ~picked, f"by `where {brief(data.where, 60)}`")
+    lacking = np.any([table[name].missing for name in targets], axis=0)
+    leave_out("no-target", lacking, f"with no value for {listed(targets)}")
+    return kept, notes
 
 
 def _origins(origin: Origin, table: Table) -> Indexes:
     if origin is Origin.DATA and table.parts is not None:
         return table.parts
     return np.full(len(table), origin, np.int8)
-
-
-def history(derived: Sequence[Derived]) -> int:
-    """How many rows must come before one that has all its derived values."""
-    depth: dict[str, int] = {}
-    for each in derived:
-        depth[each.name] = depth.get(each.source, 0) + each.steps
-    return max(depth.values(), default=0)
-
-
-def with_derived(table: Table, derived: Sequence[Derived]) -> Table:
-    """Adds the derived columns. The first `history` rows lack some of their values."""
-    made: dict[str, Column] = {}
-    for each in derived:
-        source = made[each.source] if each.source in made else table[each.source]
-        earlier = replace(source.moved(_rows_before(table, each.steps)), name=each.name)
-        if each.operation == "change":
-            earlier = NumberColumn(each.name, source.numbers() - earlier.numbers(), source.places)
-        made[each.name] = earlier
-    kept = [column for column in table.columns if column.name not in made]
-    return replace(table, columns=(*kept, *made.values()))
-
-
-def with_derived_chunks(chunks: Iterable[Table], derived: Sequence[Derived]) -> Iterator[Table]:
-    """`with_derived` of a stream: each chunk draws on the rows before it."""
-    depth = history(derived)
-    tail: list[Table] = []
-    for chunk in chunks:
-        rows = join([*tail, chunk])
-        yield with_derived(rows, derived).take(slice(len(rows) - len(chunk), None))
-        tail = [rows.take(rows.filled_rows[-depth:])] if depth else []
-
-
-def _rows_before(table: Table, steps: int) -> Indexes:
-    """For each row, the one that many steps back, or -1. Rows of empty cells are no step."""
-    filled = table.filled_rows
-    ranks = np.searchsorted(filled, np.arange(len(table))) - steps
-    return np.append(filled, -1)[np.maximum(ranks, -1)]

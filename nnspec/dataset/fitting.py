@@ -1,6 +1,6 @@
 """What the rows settle: each target's kind and classes, and the fitted encoders."""
 
-from collections.abc import Hashable
+from collections.abc import Hashable, Sequence
 from contextlib import AbstractContextManager
 from dataclasses import replace
 from pathlib import Path
@@ -111,8 +111,25 @@ class Fitter:
                 by_character = any(EncoderTraits.of(each).by_character for each in encoders)
                 way = "string" if by_character else source.kind
                 sampled = [self._sample(name, way, samples) for name in source.columns]
+                if (floor := self._floor(source.columns, source.encoders)) is not None:
+                    sampled = [(x, field and replace(field, floor=floor)) for x, field in sampled]
                 self._inputs[key] = _fit_input(sampled, encoders)
         return self._inputs[key]
+
+    def _floor(self, names: Sequence[str], calls: Sequence[Call]) -> float | None:
+        """Refuses a number that is too low for one of the encoders, in any part's rows."""
+        floors = {EncoderTraits.of(self._encoder(call)).floor: call.name for call in calls}
+        floor = max((each for each in floors if each is not None), default=None)
+        if floor is None:
+            return None
+        for name in names:
+            column = self._table[name]
+            if len(rows := np.flatnonzero(column.numbers() <= floor)):
+                found = f"`{name}` is {column.numbers()[rows[0]]:g} here"
+                message = f"`{floors[floor]}` takes only numbers above {floor:g}, but {found}"
+                advice = "leave such rows out with `where`, or use another encoder or `shift`"
+                raise error("out-of-range", message, column.span(int(rows[0])), advice)
+        return floor
 
     def _with_commonest(self, field: Field) -> Field:
         if field.kind != "category":
@@ -136,6 +153,7 @@ class Fitter:
             column = self._table[target.columns[0]].take(self._rows)
             with _encoding_of(target.name):
                 encoder = target.encoder and self._encoder(target.encoder)
+                self._floor(target.columns, [target.encoder] if target.encoder else [])
                 self._targets[key] = _fit_target(target, column, encoder)
             self._targets[key] = with_positive(self._targets[key], target.decision, self._table)
         return self._targets[key]
@@ -194,11 +212,11 @@ def _refuse_negatives(column: Column, encoder: str) -> None:
 
 
 def _numbers(column: Column) -> Sample:
-    values = column.numbers()
+    values, noun = column.numbers(), column.style.noun
     gaps = np.isnan(values)
     if gaps.all():  # what training never saw filled is a constant, and so has no say
-        return Sample(column.name, np.zeros(len(values)), gaps=~gaps)
-    sample = Sample(column.name, values[~gaps] if gaps.any() else values, gaps=gaps)
+        return Sample(column.name, np.zeros(len(values)), gaps=~gaps, noun=noun)
+    sample = Sample(column.name, values[~gaps] if gaps.any() else values, gaps=gaps, noun=noun)
     if max(-sample.low, sample.high) > LARGEST_NUMBER:
         message = f"`{column.name}` holds a number beyond the limit of ±{LARGEST_NUMBER:g}"
         raise error("huge-number", message, column.span(int(np.nanargmax(np.abs(values)))))

@@ -36,10 +36,14 @@ def partition(plan: Plan, dataset: Dataset) -> Partition:
     free[test] = free[validation] = False
     train: Indexes = np.flatnonzero(free)
     total = len(train)
+    if split.test and split.test.start is not None:
+        train, test = _from_time(plan, dataset, train, split.test.start)
     if not total:
         raise error("bad-split", "the split leaves no rows to train on")
     if split.test and _is_drawn(split.test):
         train, test = hold_out(plan, dataset, train, _size(split.test, total))
+    if split.validation and split.validation.start is not None:
+        train, validation = _from_time(plan, dataset, train, split.validation.start)
     if split.validation and _is_drawn(split.validation):
         count = _size(split.validation, total)
         train, validation = hold_out(for_validation(plan), dataset, train, count)
@@ -61,7 +65,7 @@ def hold_out(plan: Plan, dataset: Dataset, rows: Indexes, size: int | Part) -> D
         raise error("bad-split", message, help="make `validation` and `test` smaller, or `none`")
     random = _random(plan, rows)
     if plan.split.by == "sequential":
-        held = np.arange(len(rows)) >= len(rows) - count
+        held = np.arange(len(rows)) >= _cuts(plan, dataset, rows, [len(rows) - count])[0]
     elif plan.split.by == "grouped":
         held = _some_groups(_groups(plan, dataset, rows, 2), count, random)
     elif (repeats := _repeats(plan, dataset, rows, 2)) is not None:
@@ -77,6 +81,10 @@ def rotation(plan: Plan, dataset: Dataset, rows: Indexes, count: int) -> list[Di
     random = _random(plan, rows)
     if plan.split.by == "sequential":
         turns: Indexes = np.arange(len(rows)) * count // len(rows)
+        if (
+            plan.data.time
+        ):  # not every turn may be taken, and the latest rows are most like new ones
+            turns = count - 1 - turns
     elif plan.split.by == "grouped":
         groups = _groups(plan, dataset, rows, count)
         turns = _deal_groups(groups, np.zeros_like(groups), count, random)
@@ -93,7 +101,8 @@ def folds(plan: Plan, dataset: Dataset, rows: Indexes, count: int) -> list[Divis
     if plan.split.by != "sequential":
         return rotation(plan, dataset, rows, count)
     _check_folds(rows[1:], count)
-    blocks = np.array_split(rows, count + 1)
+    ends = np.cumsum([len(each) for each in np.array_split(rows, count + 1)])
+    blocks = np.split(rows, _cuts(plan, dataset, rows, ends[:-1].tolist()))
     return [(np.concatenate(blocks[:turn]), blocks[turn]) for turn in range(1, count + 1)]
 
 
@@ -103,6 +112,32 @@ def pieces(plan: Plan, dataset: Dataset, rows: Indexes) -> int:
         return len(dataset.table[plan.split.group].take(rows).labels().present)
     repeats = _repeats(plan, dataset, rows, 1)
     return len(rows) if repeats is None else int(repeats.max()) + 1
+
+
+def _from_time(plan: Plan, dataset: Dataset, rows: Indexes, start: float) -> Division:
+    assert plan.data.time is not None
+    column = dataset.table[plan.data.time.column]
+    times = column.numbers()[rows]
+    held = times >= start
+    if held.all() or not held.any():
+        first, last, cut = map(column.style.spell, (float(times.min()), float(times.max()), start))
+        side = "before" if held.all() else "from"
+        message = f"no row is left {side} {cut}: those to divide run from {first} to {last}"
+        raise error("bad-split", message, help="give a time between them")
+    return rows[~held], rows[held]
+
+
+def _cuts(plan: Plan, dataset: Dataset, rows: Indexes, wanted: list[int]) -> list[int]:
+    """Moves each place in the rows to the nearest where the time changes, if there is a `time`."""
+    if not plan.data.time:
+        return wanted
+    name = plan.data.time.column
+    changes = np.flatnonzero(np.diff(dataset.table[name].numbers()[rows])) + 1
+    cuts = [int(changes[np.abs(changes - x).argmin()]) for x in wanted] if len(changes) else []
+    if len(set(cuts)) < len(wanted):
+        message = f"`{name}` has too few different values to divide the rows by"
+        raise error("bad-split", message, help="hold out fewer parts, or write `by random`")
+    return cuts
 
 
 def _given(part: Part | None, dataset: Dataset, declared: Origin, file: Origin) -> Indexes:

@@ -13,6 +13,7 @@ from nnspec.dataset.fitting import target_kind
 from nnspec.dataset.leaks import distinct_share, objection, objections, summands
 from nnspec.dataset.missing_codes import is_customary, missing_codes
 from nnspec.dataset.reading import read, reader_call
+from nnspec.dataset.timeline import time_lines
 from nnspec.diagnostics import SpecError, error
 from nnspec.plan import Call
 from nnspec.registry import Registry
@@ -59,8 +60,10 @@ def starter_for(path: str, folder: Path, registry: Registry, target: str | None 
             remarks.append("# This line reads it so, but in the columns where it is real too:")
             remarks.append(f"#   {data_line(call, registry)}")
     size = f"# {counted(len(table), 'row')} of {counted(len(table.names), 'column')}."
+    time = time_lines(table, targets)
     paragraphs = [
         [size, *remarks, data],
+        ["# The rows are in date order, so the latest are held out.", *time] if time else [],
         list(_predict(table, targets, is_guess=not (target or table.outputs))),
         *_inputs(table, targets),
         [

@@ -7,6 +7,7 @@ from pathlib import Path
 from nnspec.compiler import Compiled, Memo, compile_spec, data_table
 from nnspec.compiler.candidates import name_of
 from nnspec.diagnostics import Diagnostic, SpecError
+from nnspec.editor.cursor import let_names
 from nnspec.language.parser import loose_tokens, parse
 from nnspec.language.vocabulary import LAYERS
 from nnspec.registry import Registry
@@ -58,7 +59,8 @@ class Analyser:
         table = data_table(spec, self.data_dir or path.parent, self.registry, self.memo)
         if table is None:
             return {}
-        return self.memo.cached("columns", table, lambda: _described(table))
+        made = dict.fromkeys(let_names(text), "made by `let`")
+        return {**self.memo.cached("columns", table, lambda: _described(table)), **made}
 
 
 def _sizes(compiled: Compiled) -> dict[tuple[int, int], str]:

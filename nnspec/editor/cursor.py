@@ -4,6 +4,8 @@ import re
 from dataclasses import dataclass, field
 
 from nnspec.language.parser import RUNS_ON, loose_tokens
+from nnspec.language.syntax_errors import QUOTES
+from nnspec.language.tree import unquote
 from nnspec.language.vocabulary import LAYERS, british, numbered
 
 # A comment, a finished string, or the start of the name or string that is being typed.
@@ -86,14 +88,24 @@ class Cursor:
         self.words.append(token)
 
 
-_LINKS = ("when", "expect", "and", "or")
+_LINKS = ("when", "expect", "and", "or", "not", "where")
 
 
 def candidate_names(text: str) -> tuple[str, ...]:
     """The names that an unfinished spec gives its candidates."""
+    return _names_between(text, "CANDIDATE", "{")
+
+
+def let_names(text: str) -> tuple[str, ...]:
+    """The columns that an unfinished spec makes."""
+    names = _names_between(text, "LET", "=")
+    return tuple(unquote(name) if name[0] in QUOTES else name for name in names)
+
+
+def _names_between(text: str, keyword: str, mark: str) -> tuple[str, ...]:
     tokens = list(loose_tokens(text))
     threes = zip(tokens, tokens[1:], tokens[2:], strict=False)
-    return tuple(name for (kind, _), (_, name), (_, x) in threes if (kind, x) == ("CANDIDATE", "{"))
+    return tuple(name for (kind, _), (_, name), (_, x) in threes if (kind, x) == (keyword, mark))
 
 
 def cursor_after(text: str) -> Cursor | None:

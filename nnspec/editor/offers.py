@@ -5,6 +5,7 @@ from dataclasses import dataclass
 from typing import Literal
 
 from nnspec.compiler.conditions import PARTLESS, PARTS, SCORES
+from nnspec.compiler.functions import FUNCTIONS, OTHER_FUNCTIONS
 from nnspec.editor.analysis import Columns
 from nnspec.editor.cursor import Bracket, Cursor
 from nnspec.language.vocabulary import (
@@ -27,14 +28,23 @@ _DERIVED = {
     "lags": "The previous values, never the current one: `lags(price, 5)`.",
     "lag": "The value some rows back: `lag(price, 12)`.",
 }
+_CALCULATIONS = {
+    **{name: f"{each.meaning}: `{each.example}`." for name, each in FUNCTIONS.items()},
+    **{name: f"{meaning}: `{example}`." for name, (example, meaning) in OTHER_FUNCTIONS.items()},
+}
+_DECISIONS = {
+    "threshold": "Says the positive class from this probability on: `threshold(0.06)`.",
+    "cost": "Says the class with the least expected cost: `cost(miss = 15, false_alarm = 1)`.",
+}
+_PER = "Names the columns that tell one series from another: `time month per city`."
 _SEARCH = {
     "choose": "Searches among these options: `choose(4, 8, 16)`.",
     "between": "Searches this range: `between(0.001, 0.1, log = true)`.",
 }
 _OTHER_WORDS = {
     "data": ("table",),
-    "validation": ("none", "rotating", "declared"),
-    "test": ("none", "declared"),
+    "validation": ("none", "rotating", "declared", "from"),
+    "test": ("none", "declared", "from"),
     "batch": ("full",),
     "biases": ("none",),
     "clip": ("none",),
@@ -74,7 +84,9 @@ class Offers:
 
     def __iter__(self) -> Iterator[Offer]:
         cursor = self.cursor
-        if cursor.call:
+        if cursor.keyword in ("let", "where") and not cursor.block:
+            yield from self._in_expression()
+        elif cursor.call:
             yield from self._in_call(cursor.call)
         elif cursor.block == "encode":
             yield from self._plugins("encoder") if ":" in cursor.words else self._selectors()
@@ -110,6 +122,11 @@ class Offers:
                 yield from self._selectors()
             elif keyword == "predict":
                 yield Offer("as", "keyword", help="States the kind: `as class` or `as number`.")
+        elif keyword == "time":
+            is_due = len(self.cursor.words) == 2
+            yield from [Offer("per", "keyword", help=_PER)] if is_due else self._columns()
+        elif keyword == "decide":
+            yield from _functions(_DECISIONS)
         elif self.cursor.block == "search":
             yield from self._in_search(keyword)
         elif keyword in ("stop", "expect"):
@@ -125,6 +142,12 @@ class Offers:
             else:
                 yield from self._plugins(PLUGIN_KINDS.get(keyword))
             yield from self._searches()
+
+    def _in_expression(self) -> Iterator[Offer]:
+        if self.cursor.keyword == "where" or "=" in self.cursor.words:
+            yield from self._columns()
+            yield from _functions(_CALCULATIONS | _DERIVED)
+            yield from (Offer(word, "keyword") for word in ("and", "or", "not"))
 
     def _in_search(self, keyword: str) -> Iterator[Offer]:
         if keyword == "by":
@@ -168,6 +191,9 @@ class Offers:
         if call.call in (*_DERIVED, "grouped"):
             yield from self._columns()
             yield from _functions(_DERIVED)
+        elif self.cursor.keyword == "decide" and not call.argument:
+            names = ("miss", "false_alarm", "positive") if call.call == "cost" else ("positive",)
+            yield from (Offer(name, "argument") for name in names)
         elif call.call == "between":
             yield from _values(["true", "false"]) if call.argument else [Offer("log", "argument")]
         elif plugin := self._plugin(call):

@@ -3,6 +3,7 @@
 `encode` and `decode` each add their operations to a graph.
 """
 
+import math
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Any, NamedTuple
@@ -14,6 +15,7 @@ from nnspec.graph import Operation
 from nnspec.graph.builder import dense, elementwise, indicate, part, reduce, row
 
 AMBIGUOUS = -1.0
+_LARGEST_LOGARITHM = math.log(1e100)  # so that an error's square stays finite
 
 
 class Decoded(NamedTuple):
@@ -88,6 +90,30 @@ class Floored(Linear):
         value = super().decode(name, units).value
         floor, least = (_levelled, self.least) if self.least > self.TINY else (np.maximum, 0.0)
         return Decoded(elementwise(f"{name}_positive", floor, value, least, double=True))
+
+
+@dataclass(frozen=True)
+class Exponential:
+    """One unit for the scaled logarithm of the number plus `shift`."""
+
+    scale: float = 1.0
+    offset: float = 0.0
+    shift: float = 0.0
+    units = 1
+
+    def encode(self, actual: Operation) -> Operation:
+        def logarithm(x: Any, shift: Any) -> Any:
+            return np.log(np.maximum(x + shift, 1e-300))
+
+        plain = Linear(self.scale, self.offset)
+        return plain.encode(elementwise("target_log", logarithm, actual, self.shift))
+
+    def decode(self, name: str, units: Operation) -> Decoded:
+        def number(x: Any, shift: Any) -> Any:
+            return np.exp(np.minimum(x, _LARGEST_LOGARITHM)) - shift
+
+        logarithm = Linear(self.scale, self.offset).decode(f"{name}_log", units).value
+        return Decoded(elementwise(f"{name}_value", number, logarithm, self.shift, double=True))
 
 
 @dataclass(frozen=True)
@@ -251,4 +277,4 @@ def _extremes(code: Winner | Threshold) -> tuple[float, float]:
     return min(code.off, 0.0), max(code.on, 1.0)
 
 
-Decoder = Winner | Threshold | Linear | Floored | Bands | Codebook | Hill
+Decoder = Winner | Threshold | Linear | Floored | Exponential | Bands | Codebook | Hill

@@ -9,7 +9,7 @@ To refuse a column, raise ValueError.
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
-from functools import cache, cached_property, partial
+from functools import cached_property, lru_cache, partial
 from typing import Any, Protocol, runtime_checkable
 
 import numpy as np
@@ -30,6 +30,7 @@ class Sample:
     numbers: Floats = field(default_factory=lambda: np.empty(0))  # without the missing ones
     categories: tuple[str, ...] = ()  # in order; of a target, its classes
     gaps: Array = field(default_factory=lambda: np.empty(0, bool))  # for each row
+    noun: str = "number"  # or "date" or "time", which are counted in days
 
     @property
     def has_gaps(self) -> bool:
@@ -82,7 +83,7 @@ class TargetEncoder(Protocol):
     def encode_target(self, sample: Sample) -> Decoder: ...
 
 
-@cache
+@lru_cache(maxsize=256)
 def curve(function: Callable[[Any], Any]) -> Formula:
     """A NumPy function of one array, as the curve of an Affine form."""
     try:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Callable, Hashable, Sequence
 from dataclasses import dataclass
 from typing import Any, Literal, NamedTuple, Protocol
@@ -36,12 +37,14 @@ class Field:
     style: Style = Style()  # noqa: RUF009 (frozen)
     has_gaps: bool = False
     commonest: str | None = None  # of the categories, against which a row is explained
+    floor: float | None = None  # its encoder takes only numbers above this
 
     @property
     def usual_range(self) -> tuple[float, float]:
         """A number beyond these is far outside the training range."""
         margin = NEAR * (self.high - self.low)
-        return self.low - margin, self.high + margin
+        least = -math.inf if self.floor is None else math.nextafter(self.floor, math.inf)
+        return max(self.low - margin, least), self.high + margin
 
 
 class RawValues(Protocol):

@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from nnspec.arrays import Indexes
+from nnspec.arrays import Floats, Indexes
 from nnspec.encoding.examples import Units
 from nnspec.graph import Operation
 from nnspec.graph.builder import elementwise, indicate, join, reduce, take
@@ -32,6 +32,18 @@ class Interval:
     above: float
     ramps: tuple[Ramp, ...] = ()
     floored: bool = False  # the target was never negative
+    growth: tuple[float, ...] = ()  # how many times as far it reaches 2, 3... steps ahead
+
+    def factors(self, steps: Any) -> Any:
+        """How many times as far it reaches so many steps ahead; NaN where that is not known."""
+        known = np.array([1, 1, *self.growth, np.nan])
+        return known[np.minimum(steps, len(known) - 1)]
+
+    def widened(self, value: Floats, bounds: Sequence[Floats], steps: Indexes) -> list[Floats]:
+        """The low and the high ends of forecasts, from those that one step would have."""
+        low, high = (value + (end - value) * self.factors(steps) for end in bounds)
+        ends = _floored(low, value) if self.floored else low, high
+        return [np.where(steps > 1, *pair) for pair in zip(ends, bounds, strict=True)]
 
     def bounds(self, name: str, value: Operation, inputs: Units) -> tuple[Operation, Operation]:
         """The low and the high end."""

@@ -4,7 +4,16 @@ import math
 from collections.abc import Iterator
 from typing import Any
 
-from nnspec.encoding.decoders import Bands, Codebook, Floored, Hill, Linear, Threshold, Winner
+from nnspec.encoding.decoders import (
+    Bands,
+    Codebook,
+    Exponential,
+    Floored,
+    Hill,
+    Linear,
+    Threshold,
+    Winner,
+)
 from nnspec.encoding.encoding import Encoding
 from nnspec.encoding.forms import PADDING, Affine, Field, Form, Gap, Lookup, OneHot, Window
 from nnspec.encoding.intervals import PREDICTION, Interval, Ramp
@@ -36,6 +45,7 @@ _CODEC = Codec(
         Threshold: "threshold",
         Linear: "linear",
         Floored: "floored",
+        Exponential: "exponential",
         Bands: "bands",
         Codebook: "codebook",
         Hill: "hill",
@@ -100,7 +110,7 @@ def _fits_interval(target: Output, interval: Interval, encoding: Encoding) -> bo
     return (
         not target.classes
         and 0 < interval.share < 1
-        and min(interval.rows, interval.below, interval.above) >= 0
+        and min(interval.rows, interval.below, interval.above, *interval.growth) >= 0
         and all(ramp.unit in units and ramp.start < ramp.end for ramp in interval.ramps)
     )
 
@@ -116,7 +126,7 @@ def _fits_decoder(target: Output) -> bool:
             return classes == 2 and off < on
         case Floored(least=least):
             return not classes and 0 <= least <= LARGEST_NUMBER
-        case Linear():
+        case Linear() | Exponential():
             return not classes
         case Bands(levels):
             return len(levels) == classes > 0

@@ -9,7 +9,7 @@ from nnspec.arrays import Array
 from nnspec.diagnostics import Diagnostic
 from nnspec.encoding.encoding import Encoding
 from nnspec.encoding.forms import Field
-from nnspec.table import MISSING, UNSEEN, Table
+from nnspec.table import MISSING, UNSEEN, Column, Table
 from nnspec.wording import counted, listed
 
 _EXAMPLES = 3
@@ -24,12 +24,20 @@ class Surprises:
     far: Counter[str] = field(default_factory=Counter)
     gaps: Counter[str] = field(default_factory=Counter)
     examples: dict[str, list[str]] = field(default_factory=dict)
+    firsts: dict[str, Diagnostic] = field(default_factory=dict)  # of each kind that has a line
+
+    def report(self, fault: Diagnostic) -> None:
+        """Keeps the first warning that begins so, since each chunk may give one."""
+        self.firsts.setdefault(fault.message.partition(" where ")[0], fault)
 
     def add(self, table: Table) -> None:
         for known in self.encoding.fields:
             column = table[known.name]
             if known.kind == "number":
                 values = column.numbers(known.style)
+                if known.floor is not None and (is_low := values <= known.floor).any():
+                    self.report(_too_low(column, known, int(is_low.argmax())))
+                    values = values[~is_low]
                 low, high = known.usual_range
                 self.far[known.name] += int(np.count_nonzero((values < low) | (values > high)))
                 self._miss(known, np.isnan(values))
@@ -66,7 +74,8 @@ class Surprises:
                 "far-value",
                 f"`{name}` has {counted(count, 'value')} far outside its training range, "
                 f"{_range(fields[name])}",
-                help="check the column's units; such predictions are extrapolations",
+                help=("" if fields[name].style.is_date else "check the column's units; ")
+                + "such predictions are extrapolations",
                 severity="warning",
             )
             for name, count in (+self.far).items()
@@ -81,10 +90,17 @@ class Surprises:
             for name, count in (+self.gaps).items()
         ]
         return [
+            *self.firsts.values(),
             *_abridged(gaps, +self.gaps, "missing, where training had none"),
             *_abridged(unseen, +self.unseen, "that training never saw"),
             *_abridged(far, +self.far, "far outside their training ranges"),
         ]
+
+
+def _too_low(column: Column, known: Field, row: int) -> Diagnostic:
+    message = f"`{known.name}` cannot be encoded where it is {known.floor:g} or less"
+    advice = f"it was taken as the least training value, {known.low:g}"
+    return Diagnostic("not-computable", message, column.span(row), advice, "warning")
 
 
 def _abridged(notes: list[Diagnostic], counts: Counter[str], what: str) -> list[Diagnostic]:

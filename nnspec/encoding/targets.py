@@ -50,6 +50,15 @@ class Output:
             return None
         return self.classes.index(self.decision.positive) if self.decision else self.rarer
 
+    def ahead(self, steps: int) -> Output:
+        """With the interval of a forecast of so many steps."""
+        if (own := self.interval) is None:
+            return self
+        factor = float(own.factors(steps))
+        return replace(
+            self, interval=replace(own, below=own.below * factor, above=own.above * factor)
+        )
+
     @property
     def is_sought(self) -> bool:
         """Whether finding the positive class matters more than accuracy does."""

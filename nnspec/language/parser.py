@@ -19,6 +19,7 @@ from nnspec.language.vocabulary import BLOCKS, LAYERS, STATEMENTS, british, home
 MAX_NESTING = 32
 ARITHMETIC = ("PLUS", "MINUS", "TIMES", "POWER")
 RUNS_ON = ("COMMA", "_AND", "_OR", *ARITHMETIC)  # a line that ends in one of these goes on
+_AFTER_A_NAME = (*RUNS_ON, "OPERATOR", "RPAR", "_NEWLINE", "SEMICOLON", "$END")  # so `not` is one
 _ENDS = ("\n", ";", "{", "}", "")  # of a line; the last is the end of the text
 _OPENERS = {  # the lines that take a block, by where they stand
     None: (*BLOCKS, "candidate"),
@@ -144,7 +145,8 @@ class _Reader:
     def _feed(self, token: Token, brackets: list[Token]) -> None:
         if token.isalpha():
             keyword = self.types[self.at]
-            token.type = keyword if keyword in self.parser.choices() else "WORD"
+            is_name = keyword == "NOT" and self.types[self.at + 1] in _AFTER_A_NAME
+            token.type = keyword if keyword in self.parser.choices() and not is_name else "WORD"
         self.parser.feed_token(token if token else Token("SEMICOLON", ";"))
         if token.type in ("TABLE", "NUMBER"):
             self.builder.leaf(token)

@@ -227,6 +227,8 @@ def _in_expression(situation: Situation) -> str:
     if found[:1] in ("<", ">") and "_AND" in accepted:
         return "join two comparisons with `and`: `0 < x and x < 1`"
     if "PLUS" in accepted:
+        if re.fullmatch(r"\d{4}-\d\d", situation.previous + found):
+            return 'a date stands in quotes: `"2014-01-31"`'
         if found[:1] in "+-−" and found[1:]:
             return f"put a space on each side of an operator: `{found[0]} {found[1:]}`"
         if found == "^":

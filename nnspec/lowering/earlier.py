@@ -9,7 +9,7 @@ from nnspec.arrays import FLOAT_TYPES, Floats
 from nnspec.committee import Committee
 from nnspec.encoding import Encoding
 from nnspec.network import Network
-from nnspec.plan import Call, Plan
+from nnspec.plan import Call, MadeColumn, Plan
 
 
 @dataclass(frozen=True, eq=False)
@@ -19,6 +19,7 @@ class EarlierModel:
     network: Network
     committee: Committee
     plugins: Mapping[tuple[str, int], Call]  # its untraced activations
+    derived: tuple[MadeColumn, ...] = ()
 
 
 @dataclass(frozen=True, eq=False)

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping
+from collections.abc import Container, Mapping
 from dataclasses import dataclass, field, fields, replace
 from functools import cached_property
 from itertools import accumulate, pairwise
@@ -49,7 +49,16 @@ EXAMPLES_EACH = 100
 # unless the numbers and indexes would exceed these.
 MOST_CELLS, MOST_AXES = 20_000_000, 2_500
 
-TITLES = {"linear": "linear model", "last_row": "same as the last row", "trivial": "trivial"}
+TITLES = {
+    "linear": "linear model",
+    "last_row": "same as the last row",
+    "last_season": "same as last season",
+    "trivial": "trivial",
+}
+NAIVE = ("last_row", "last_season")
+
+# By name, the answers that earlier rows give: targets × a table's rows, with NaN for none.
+Naive = Mapping[str, Floats]
 
 
 @dataclass(frozen=True, eq=False)
@@ -59,7 +68,6 @@ class Baselines:
     encoding: Encoding  # the plain one
     trivial: Floats  # each target's mean, or its classes' shares
     linear: Floats  # a row for each input unit, then the biases
-    in_time_order: bool = False  # so that "same as the last row" is a rival too
     links: Mapping[str, Formula] = field(default_factory=dict)  # by target, after the linear model
 
     def scores(
@@ -70,33 +78,53 @@ class Baselines:
         threads: int | None = None,
         halt: Halt | None = None,
         native: bool = True,
+        naive: Naive | None = None,
     ) -> dict[str, dict[str, Scores]]:
         """Each baseline's scores on each part's rows. Raises Halted once `halt` is set."""
-        inputs, starts = self._inputs(table), self.encoding.starts(table)
+        inputs, starts = self.inputs(table, naive or {}), self.encoding.starts(table)
         weights = weights_of(self.encoding, table, np.arange(len(table)), weight_column)
         chosen = {name: examples_of(rows, starts) for name, rows in parts.items()}
         count, found = sum(map(len, chosen.values())), {}
-        for name, scorer in self._scorers.items():
-            forward = scorer.forward(self._committee, count, native, threads)
+        for name, scorer in self.scorers(naive or ()).items():
+            forward = scorer.forward(self.committee, count, native, threads)
             found[name] = {
                 key: scorer(inputs, [(forward, own)], weights, halt) for key, own in chosen.items()
             }
         return found
 
-    def answers(self, table: Table, rows: Indexes) -> dict[str, list[Answer]]:
-        inputs, weights = self._inputs(table), self._committee.weights
+    def answers(
+        self, table: Table, rows: Indexes, naive: Naive | None = None
+    ) -> dict[str, list[Answer]]:
+        inputs, weights = self.inputs(table, naive or {}), self.committee.weights
         examples = examples_of(rows, self.encoding.starts(table))
         return {
             name: answers_from(Graph(answer_outputs(each))(inputs, examples, weights), each)
             for name, each in self._decoded.items()
+            if name in inputs or name not in NAIVE
         }
+
+    def linear_answers(self, table: Table) -> list[Answer]:
+        """For rows that need have no targets."""
+        decoded, inputs = self._decoded["linear"], self.encoding.raw.read(table, None)
+        found = Graph(answer_outputs(decoded))(
+            inputs, np.arange(len(table)), self.committee.weights
+        )
+        return answers_from(found, decoded)
+
+    def scorers(self, naive: Container[str]) -> dict[str, Scorer]:
+        """Those of the fitted baselines, and of these naive ones."""
+        wanted = (name for name in self._decoded if name not in NAIVE or name in naive)
+        for name in (names := list(wanted)):
+            if name not in self._scorers:
+                self._scorers[name] = Scorer(self.targets, self._decoded[name], np.float64)
+        return {name: self._scorers[name] for name in names}
 
     def __getstate__(self) -> dict[str, Any]:
         """Without what is cached, since machine code cannot be pickled."""
         return {each.name: getattr(self, each.name) for each in fields(self)}
 
     @cached_property
-    def _committee(self) -> Committee:
+    def committee(self) -> Committee:
         return Committee.of([np.append(self.linear[:-1].T, self.linear[-1])])
 
     @cached_property
@@ -117,29 +145,25 @@ class Baselines:
                 decided(target, target.decoder.decode(target.name, own))
                 for target, own in zip(plain, constants, strict=True)
             ],
-            "linear": AnswerGraph(network, self._committee, plain, self.encoding.units).decoded,
+            "linear": AnswerGraph(network, self.committee, plain, self.encoding.units).decoded,
         }
-        if self.in_time_order:
-            earlier = Input("earlier", len(plain), double=True)
-            found["last_row"] = [Decoded(part(earlier, range(n, n + 1))) for n in range(len(plain))]
+        for name in NAIVE:
+            earlier = Input(name, len(plain), double=True)
+            found[name] = [Decoded(part(earlier, range(n, n + 1))) for n in range(len(plain))]
         return found
 
     @cached_property
     def _scorers(self) -> dict[str, Scorer]:
-        return {
-            name: Scorer(self.targets, each, np.float64) for name, each in self._decoded.items()
-        }
+        return {}
 
-    def _inputs(self, table: Table) -> dict[str, Columns]:
-        inputs = labelled_inputs(self.encoding, table)
-        if self.in_time_order:
-            # The first row has none before it, and gets the trivial answer.
-            first = [
-                self.trivial[own].argmax() if target.classes else self.trivial[own][0]
-                for target, own in zip(self.targets, columns_of(self.targets), strict=True)
-            ]
-            inputs["earlier"] = np.column_stack([first, inputs["actual"][:, :-1]])
-        return inputs
+    def inputs(self, table: Table, naive: Naive) -> dict[str, Columns]:
+        """What the scorers read. A row with no naive answer gets the trivial one."""
+        usual = [
+            [self.trivial[own].argmax() if target.classes else self.trivial[own][0]]
+            for target, own in zip(self.targets, columns_of(self.targets), strict=True)
+        ]
+        earlier = {name: np.where(np.isnan(each), usual, each) for name, each in naive.items()}
+        return labelled_inputs(self.encoding, table) | earlier
 
     @property
     def targets(self) -> tuple[Output, ...]:
@@ -150,7 +174,6 @@ def fit_baselines(
     encoding: Encoding,
     table: Table,
     rows: Indexes,
-    in_time_order: bool = False,
     weight_column: str | None = None,
     halt: Halt | None = None,
     judges: Mapping[str, Judge] | None = None,
@@ -181,9 +204,8 @@ def fit_baselines(
             shares = np.bincount(every.astype(np.intp), weights, count)
             trivial.append(shares / shares.sum())
             linear.append(regression.logistic(some.astype(np.intp), count))
-    by_row = in_time_order and not encoding.windows
     links = {name: judge.link for name, judge in judges.items()}
-    return Baselines(plain, np.concatenate(trivial), np.column_stack(linear), by_row, links)
+    return Baselines(plain, np.concatenate(trivial), np.column_stack(linear), links)
 
 
 def plain_encoding(encoding: Encoding) -> Encoding:

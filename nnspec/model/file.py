@@ -11,6 +11,8 @@ import numpy as np
 
 from nnspec.arrays import Array
 from nnspec.committee import Committee
+from nnspec.dataset import Lineage, time_columns
+from nnspec.dataset.derived import DEEPEST_DERIVATION
 from nnspec.diagnostics import SpecError, error
 from nnspec.encoding import Encoding
 from nnspec.encoding.stored import restore_encoding, restore_value, store
@@ -31,11 +33,12 @@ from nnspec.model.stored_steps import (
     store_steps,
 )
 from nnspec.network import AnyLayer, Head, Layer, Network, PluginLayer
-from nnspec.plan import Call, Derived
+from nnspec.plan import Calculated, Call, Data
 from nnspec.registry import load_registry
+from nnspec.serialise import Codec
 from nnspec.table import Style
 
-DEEPEST_DERIVATION = 50
+_OF_THE_DATA = ("derived", "where", "time", "dated_by")
 
 
 def save(model: ModelParts, path: Path) -> None:
@@ -62,16 +65,10 @@ def _record(model: ModelParts) -> dict[str, Any]:
     return {
         "encoding": store(model.encoding),
         "voting": model.committee.voting,
-        "baselines": baselines
-        and {
-            "in_time_order": baselines.in_time_order,
-            "links": {name: link.to_json() for name, link in baselines.links.items()},
-        },
+        "baselines": baselines and {"links": {k: v.to_json() for k, v in baselines.links.items()}},
         "reader": reader and {"name": reader.name, "arguments": dict(reader.arguments)},
-        "derived": [
-            {"name": d.name, "operation": d.operation, "source": d.source, "steps": d.steps}
-            for d in source.derived
-        ],
+        **{key: Codec().dump(getattr(source.data, key)) for key in _OF_THE_DATA},
+        "forecast": source.forecast,
         "plan": source.plan,
         "styles": {name: store(style) for name, style in source.styles.items()},
         "subheaders": list(source.subheaders),
@@ -120,7 +117,8 @@ def restore(path: Path, plugins: tuple[str | Path, ...]) -> ModelParts:
         record = migrated(version, record, tensors)
         _check_schema(record)
         json.dumps(
-            [record[key] for key in ("encoding", "layers", "derived", "styles")], ensure_ascii=False
+            [record[key] for key in ("encoding", "layers", "styles", *_OF_THE_DATA)],
+            ensure_ascii=False,
         ).encode()
         return _model(record, tensors, plugins)
     except SpecError:
@@ -158,7 +156,7 @@ def _model(record: Any, tensors: dict[str, Array], files: tuple[str | Path, ...]
     layers = (_layer(each, index, tensors, files) for index, each in enumerate(record["layers"]))
     network = Network(encoding.input_size, tuple(layers))
     _check_wiring(network, encoding)
-    plain = plain_encoding(encoding) if record["baselines"] else None
+    plain = None if record["baselines"] is None else plain_encoding(encoding)
     _check_tensors(tensors, network, plain)
     _require(is_affordable(network, len(tensors["votes"])), "its layers' steps take too much work")
     parts = [
@@ -172,7 +170,7 @@ def _model(record: Any, tensors: dict[str, Array], files: tuple[str | Path, ...]
         fitted = tensors["baselines.trivial"], tensors["baselines.linear"]
         stored = record["baselines"].get("links", {})
         links = {name: _formula(link) for name, link in stored.items()}
-        baselines = Baselines(plain, *fitted, record["baselines"]["in_time_order"], links)
+        baselines = Baselines(plain, *fitted, links)
     plugins = {
         (layer["name"], index): Call(head["name"], head["plugin_arguments"])
         for layer in record["layers"]
@@ -181,8 +179,13 @@ def _model(record: Any, tensors: dict[str, Array], files: tuple[str | Path, ...]
     }
     reader = record["reader"] and Call(**record["reader"])
     styles = {name: restore_value(each, Style) for name, each in record["styles"].items()}
-    derived, subheaders = _derived(record["derived"]), tuple(record["subheaders"])
-    source = Source(reader, derived, record["plan"], styles, subheaders, record["weight_column"])
+    subheaders, forecast = (
+        tuple(record["subheaders"]),
+        record["forecast"] and int(record["forecast"]),
+    )
+    source = Source(
+        reader, _data(record), record["plan"], styles, subheaders, record["weight_column"], forecast
+    )
     registry = load_registry(files) if files else None
     return ModelParts(encoding, network, committee, baselines, source, plugins, registry)
 
@@ -277,13 +280,18 @@ def _check_tensors(tensors: Mapping[str, Array], network: Network, plain: Encodi
     _require(votes.any() and ((votes >= 0) & (votes <= 1)).all(), "its votes are not from 0 to 1")
 
 
-def _derived(records: list[Any]) -> tuple[Derived, ...]:
-    derived = tuple(Derived(**each | {"steps": int(each["steps"])}) for each in records)
-    names = {each.name for each in derived}
-    depths: dict[str, int] = {}
-    for each in derived:
-        is_ready = each.source in depths or each.source not in names
-        _require(is_ready and each.name not in depths, "its derived columns are out of order")
-        depths[each.name] = depths.get(each.source, 0) + 1
-        _require(depths[each.name] <= DEEPEST_DERIVATION, "a derived column is nested too deeply")
-    return derived
+def _data(record: Any) -> Data:
+    data: Data = Codec().load({key: record[key] for key in _OF_THE_DATA}, Data)
+    lineage, made = Lineage(data.derived), set[str]()
+    for each in data.derived:
+        is_ready = all(name in made or name not in lineage.by_name for name in each.sources)
+        _require(is_ready and each.name not in made, "its derived columns are out of order")
+        made.add(each.name)
+        if isinstance(each, Calculated):
+            formula, count = Formula.from_json(each.formula), len(each.operands)
+            known = {f"{stem}{number}" for stem in ("x", "gap") for number in range(count)}
+            is_sound = formula.outputs.keys() == {"value", "gap"} and not formula.settings
+            _require(is_sound and formula.variables <= known, "a column's formula is malformed")
+    _require(lineage.depth <= DEEPEST_DERIVATION, "a derived column is nested too deeply")
+    _require(not lineage.of(time_columns(data)).history, "its time is made from earlier rows")
+    return data

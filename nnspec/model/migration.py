@@ -35,9 +35,11 @@ def _from_version_1(record: Any, _: Tensors) -> Any:
 
 
 def _from_version_2(record: Any, tensors: Tensors) -> Any:
-    """Gives the targets no rule and no interval. The trivial baseline knows the rarer class."""
+    """Adds no rule, interval or time. The trivial baseline knows the rarer class."""
     for each in record["encoding"]["fields"]:
-        each["commonest"] = None
+        each |= {"commonest": None, "floor": None}
+    if record["baselines"]:
+        del record["baselines"]["in_time_order"]  # the made columns show it
     trivial, start = tensors.get("baselines.trivial"), 0
     for each in record["encoding"]["targets"]:
         each |= {"rarer": 1, "is_lopsided": False, "decision": None, "interval": None}
@@ -45,7 +47,7 @@ def _from_version_2(record: Any, tensors: Tensors) -> Any:
             shares = [float(trivial[start]), float(trivial[start + 1])]
             each |= {"rarer": rarer_class(shares), "is_lopsided": min(shares) < RARE_SHARE}
         start += len(each["classes"]) or 1
-    return record
+    return record | dict.fromkeys(("where", "time", "dated_by", "forecast"))
 
 
 _STEPS = (_from_version_1, _from_version_2)

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import warnings
+from collections import deque
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from dataclasses import fields, replace
 from functools import cached_property, partial
@@ -14,10 +15,12 @@ import numpy as np
 
 from nnspec.arrays import Indexes
 from nnspec.committee import Committee
-from nnspec.dataset import history, load_dataset, read, read_chunks, with_derived_chunks
+from nnspec.dataset import Dataset, Lineage, load_dataset, read, read_chunks, with_needed
 from nnspec.diagnostics import Diagnostic
 from nnspec.encoding import Encoding, Surprises, Units
 from nnspec.encoding.examples import examples_of
+from nnspec.engines import Halt
+from nnspec.engines.evaluator import Forward
 from nnspec.formula import Untraced
 from nnspec.model.answered import Answered
 from nnspec.model.answers import Answer, AnswerGraph, Predictor
@@ -25,20 +28,23 @@ from nnspec.model.baselines import Baselines, labelled_inputs, weights_of
 from nnspec.model.display import model_html
 from nnspec.model.explanation import Explainer
 from nnspec.model.file import restore, save
+from nnspec.model.forecasting import forecast_scores, naive_answers
 from nnspec.model.groups import groups_of
 from nnspec.model.importance import permutation_importance
 from nnspec.model.parts import ModelParts
 from nnspec.model.plain_rows import PlainRows
 from nnspec.model.predictions import Prediction, as_frame, joined, predictions_of, titles_for
+from nnspec.model.rows import RowReader
 from nnspec.model.scores import Scorer, Scores
 from nnspec.model.slopes import Slopes
 from nnspec.model.source import Source
 from nnspec.network import Network
-from nnspec.plan import Call, Derived, Plan
+from nnspec.plan import Call, Plan
 from nnspec.registry import Registry
 from nnspec.table import Style, Table, numbered, table_from
 from nnspec.table.frames import with_lists
 from nnspec.table.spelling import as_trained, settled
+from nnspec.table.table import loosely
 from nnspec.wording import counted
 
 USUAL_CELL_BYTES = 6
@@ -85,7 +91,7 @@ class Model(ModelParts):
 
     def importance(self, data: Any) -> dict[str, float]:
         """How far the loss on labelled rows rises when each input is shuffled, the most first."""
-        rises = permutation_importance(self, self._labelled(data))
+        rises = permutation_importance(self, self._labelled(data).table)
         return {name: float(each.mean()) for name, each in rises.items()}
 
     def evaluate(self, data: Any, by: str | None = None) -> Scores:
@@ -104,14 +110,14 @@ class Model(ModelParts):
         warn_of([*notes, *surprises.notes()], depth=2)
         return as_frame(joined(blocks), like=data)
 
-    def _labelled(self, data: Any, by: str | None = None) -> Table:
+    def _labelled(self, data: Any, by: str | None = None) -> Dataset:
         if isinstance(data, str | PathLike):
             whole = read(*self._reader(data), Path())
         else:
             whole = self._table(data, tuple(dict.fromkeys([*self.columns, *self.target_columns])))
-        table, notes = self.labelled(whole, by)
-        warn_of((note for note in notes if note.code != "history-rows"), depth=2)
-        return table
+        dataset = self.labelled(whole, by)
+        warn_of((note for note in dataset.notes if note.code != "history-rows"), depth=2)
+        return dataset
 
     def save(self, path: str | PathLike[str]) -> None:
         save(self, Path(path))
@@ -147,7 +153,8 @@ class Model(ModelParts):
         """
         targets, columns = self.encoding.targets, self.columns
         styles = {name: style for name, (style, _) in self._spellings.items() if name in columns}
-        lacking, originals = history(self._derived_inputs), []
+        originals, dated_by = deque[Table](), self.answering_data.dated_by
+        forwards: list[Forward] = []  # one for the whole job, which the first chunk chooses
 
         def rows() -> Iterator[Table]:
             return filter(len, map(self.source.without_subheaders, read()))
@@ -155,23 +162,27 @@ class Model(ModelParts):
         def inputs() -> Iterator[Table]:
             for chunk in settled(rows, styles):
                 originals.append(chunk)
-                yield self.as_trained(chunk.select(columns))
+                if not forwards:
+                    size = file.stat().st_size if file else 0
+                    expected = max(len(chunk), size // (USUAL_CELL_BYTES * len(chunk.names)))
+                    forwards.append(self._predictor.forward(expected))
+                dates = [dated_by] if dated_by and dated_by in chunk else []
+                yield self.as_trained(chunk.select([*dict.fromkeys([*columns, *dates])]))
 
-        forward = None
-        for table in with_derived_chunks(inputs(), self._derived_inputs):
-            chunk, starts = originals.pop(), self.encoding.starts(table)
-            filled = table.filled_rows if lacking else ()
-            early = lacking and (filled[lacking - 1] + 1 if lacking <= len(filled) else len(table))
-            lacking = max(0, lacking - len(filled))
-            if forward is None:
-                size = file.stat().st_size if file else 0
-                rows_expected = max(len(table), size // (USUAL_CELL_BYTES * len(chunk.names)))
-                forward = self._predictor.forward(rows_expected)
-            answers, unusual = self._predictor(table, forward)
+        def answer(table: Table) -> list[Answer]:
+            return self._predictor(table, forwards[0])[0]
+
+        reader = RowReader(self.encoding, self.answering_data, answer, surprises.report)
+        for table, ahead in reader(inputs()):
+            chunk, starts = originals.popleft(), self.encoding.starts(table)
+            answers, unusual = self._predictor(table, forwards[0])
+            blanks = unusual[:0] if ahead is None else np.flatnonzero(ahead == 0)
             if len(unusual):
-                surprises.add(table.take(unusual[unusual >= early]))
+                surprises.add(table.take(np.setdiff1d(unusual, blanks)))
+            if ahead is not None:
+                answers = reader.widened(answers, ahead)
             added = [
-                column.blank(early)
+                column.blank(blanks)
                 for each in zip(targets, titles_for(targets, chunk.names), answers, strict=True)
                 for column in predictions_of(*each, starts)
             ]
@@ -187,43 +198,53 @@ class Model(ModelParts):
         return replace(table, columns=tuple(columns))
 
     def history_notes(self) -> list[Diagnostic]:
-        if not (rows := history(self._derived_inputs)):
+        data = self.answering_data
+        if not (rows := Lineage(data.derived).history):
             return []
-        message = f"no prediction for the first {counted(rows, 'row')}, which serve as history"
+        first = counted(rows, "row") + (" of each series" if data.time and data.time.series else "")
+        message = f"no prediction for the first {first}, which serve as history"
         return [Diagnostic("history-rows", message, severity="note")]
 
-    def labelled(self, table: Table, by: str | None = None) -> tuple[Table, list[Diagnostic]]:
-        """The rows that can be scored, with their derived columns and `by`, and notes on them."""
-        weights, notes = self.weight_column(table), []
+    def labelled(self, table: Table, by: str | None = None) -> Dataset:
+        """The rows that can be scored, with their made columns and `by`, and notes on them."""
+        weights, notes, data = self.weight_column(table), [], self.source.data
         if self.source.weight_column and not weights:
             message = f"there is no column `{self.source.weight_column}`, so no row is weighted"
             notes.append(Diagnostic("no-weights", message, table.span, severity="note"))
+        data = data if data.time and data.time.step else replace(data, time=None)
+        by = next((x.name for x in data.derived if by and loosely(x.name) == loosely(by)), by)
+        columns = [*(each.name for each in self.encoding.fields), *filter(None, [weights, by])]
+        targets = [name for target in self.encoding.targets for name in target.columns]
         dataset = load_dataset(
             self.as_trained(self.source.without_subheaders(table)),
-            columns=[*(each.name for each in self.encoding.fields), *filter(None, [weights, by])],
-            targets=[name for target in self.encoding.targets for name in target.columns],
-            derived=self.source.derived,
+            columns=columns,
+            targets=targets,
+            data=with_needed(data, [*columns, *targets]),
             registry=Registry(),
             folder=Path(),
         )
         surprises = Surprises(self.encoding)
         surprises.add(dataset.table)
-        return dataset.table, [*notes, *dataset.notes, *surprises.notes()]
+        notes += [*dataset.notes, *dataset.uncomputed.values(), *surprises.notes()]
+        return replace(dataset, notes=tuple(notes))
 
-    def scores(self, table: Table, by: str | None = None) -> Scores:
+    def scores(self, dataset: Dataset, by: str | None = None) -> Scores:
         """The scores on rows that `labelled` gave."""
         if by is None:
-            return self._part_scores(table, {"all": np.arange(len(table))})["all"]
-        groups = self._part_scores(table, groups_of(table[by]))
-        return self.scores(table) | {"by": by, "groups": groups}
+            return self._part_scores(dataset, {"all": np.arange(len(dataset.table))})["all"]
+        groups = self._part_scores(dataset, groups_of(dataset.table[by]))
+        return self.scores(dataset) | {"by": by, "groups": groups}
 
-    def _part_scores(self, table: Table, parts: Mapping[str, Indexes]) -> dict[str, Scores]:
-        encoding, column = self.encoding, self.weight_column(table)
+    def _part_scores(self, dataset: Dataset, parts: Mapping[str, Indexes]) -> dict[str, Scores]:
+        table, encoding, column = dataset.table, self.encoding, self.weight_column(dataset.table)
+        if self.source.forecast and dataset.series:
+            return forecast_scores(self, dataset.series, parts, column, Halt())
         inputs, scorer = labelled_inputs(encoding, table), self.scorer(encoding.units)
         forward = scorer.forward(self.committee, inputs["actual"].shape[1])
         starts = encoding.starts(table)
         weights = weights_of(encoding, table, np.arange(len(table)), column)
-        rivals = self.baselines.scores(table, parts, column) if self.baselines else {}
+        naive = naive_answers(self, dataset.series)
+        rivals = self.baselines.scores(table, parts, column, naive=naive) if self.baselines else {}
         return {
             part: scorer(inputs, [(forward, examples_of(rows, starts))], weights)
             | {"baselines": {name: own[part] for name, own in rivals.items()}}
@@ -238,7 +259,9 @@ class Model(ModelParts):
     def weight_column(self, table: Table) -> str | None:
         """The column that weighted the rows in training, if this table has it too."""
         name = self.source.weight_column
-        return name if name and self.source.origin(name) in table else None
+        return (
+            name if name and all(x in table for x in self.source.lineage.origins([name])) else None
+        )
 
     @cached_property
     def explainer(self) -> Explainer:
@@ -256,25 +279,22 @@ class Model(ModelParts):
         """Without what is cached, since machine code cannot be pickled."""
         return {each.name: getattr(self, each.name) for each in fields(self)}
 
-    @property
-    def _derived_inputs(self) -> tuple[Derived, ...]:
-        return self.source.derived_for(each.name for each in self.encoding.fields)
-
     @cached_property
     def _spellings(self) -> dict[str, tuple[Style, float]]:
         """For each column of the data that holds numbers: its style and its largest magnitude."""
-        source, inputs = self.source, self.encoding.fields
-        changes = {each.name for each in source.derived if source.is_change(each.name)}
-        found = {name: (style, 1.0) for name, style in source.styles.items()}
+        original, inputs = self.source.lineage.original, self.encoding.fields
+        found: dict[str | None, tuple[Style, float]] = {}
+        found |= {name: (style, 1.0) for name, style in self.source.styles.items()}
         for target in self.encoding.targets:
-            if target.kind == "number" and target.name not in changes:
-                found[source.origin(target.columns[0])] = target.style, 1.0
+            if target.kind == "number":
+                found[original(target.name)] = target.style, 1.0
         for each in inputs:
-            if each.kind == "number" and each.name not in changes:
-                found[source.origin(each.name)] = each.style, max(-each.low, each.high)
+            if each.kind == "number":
+                found[original(each.name)] = each.style, max(-each.low, each.high)
         # A column that is also read as labels keeps its spellings.
-        labels = {source.origin(each.name) for each in inputs if each.kind != "number"}
-        return {name: each for name, each in found.items() if name not in labels}
+        labels = {original(each.name) for each in inputs if each.kind != "number"}
+        labels |= self.source.lineage.compared_labels().keys()
+        return {name: each for name, each in found.items() if name and name not in labels}
 
     def _chunks(self, data: Any, names: tuple[str, ...]) -> Callable[[], Iterable[Table]]:
         if isinstance(data, str | PathLike):

@@ -1,14 +1,16 @@
 """What a trained model consists of, which is all that saving, exporting and showing it read."""
 
 from collections.abc import Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
+from functools import cached_property
 
 from nnspec.committee import Committee
+from nnspec.dataset import time_columns
 from nnspec.encoding import Encoding
 from nnspec.model.baselines import Baselines
 from nnspec.model.source import Source
 from nnspec.network import Network
-from nnspec.plan import Call
+from nnspec.plan import Call, Data
 from nnspec.registry import Registry
 
 
@@ -23,14 +25,26 @@ class ModelParts:
     plugins: Mapping[tuple[str, int], Call] = field(default_factory=dict)
     registry: Registry | None = None  # with the plugin files, which may hold its data's reader
 
-    @property
+    @cached_property
     def columns(self) -> tuple[str, ...]:
         """The columns that `predict` needs, in the order in which it reads an array's."""
-        names = {self.source.origin(each.name): None for each in self.encoding.fields}
+        fields = (each.name for each in self.encoding.fields)
+        names = self.source.lineage.origins([*fields, *time_columns(self.answering_data)])
         unnamed = all(name.startswith("column") and name[6:].isdecimal() for name in names)
         return tuple(sorted(names, key=lambda name: int(name[6:])) if unnamed else names)
 
     @property
     def target_columns(self) -> tuple[str, ...]:
         names = (name for target in self.encoding.targets for name in target.columns)
-        return tuple(dict.fromkeys(map(self.source.origin, names)))
+        return tuple(self.source.lineage.origins(names))
+
+    @cached_property
+    def answering_data(self) -> Data:
+        """What answering needs of the data's description: no `where`, and fewer made columns."""
+        data, lineage = self.source.data, self.source.lineage
+        names = [each.name for each in self.encoding.fields]
+        if not lineage.of(names).history:
+            return Data(derived=tuple(lineage.of(names).derived))
+        read = set(lineage.origins(names := [*names, *time_columns(data)]))
+        fed_back = (x.name for x in self.encoding.targets if read >= {*lineage.origins([x.name])})
+        return replace(data, derived=tuple(lineage.of([*names, *fed_back]).derived), where=None)

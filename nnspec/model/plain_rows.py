@@ -27,7 +27,9 @@ class PlainRows:
         styles = [each.style for each in encoding.fields] + [x.style for x in encoding.targets]
         is_plain = all(style.noun == "number" and not style.sign for style in styles)
         is_plain &= not any(target.may_be_ambiguous for target in encoding.targets)
-        is_plain &= not (encoding.windows or source.derived or options.missing or options.replace)
+        is_plain &= not (
+            encoding.windows or source.data.derived or options.missing or options.replace
+        )
         return PlainRows(predictor, columns) if is_plain else None
 
     def __init__(self, predictor: Predictor, columns: Sequence[str]) -> None:

@@ -69,12 +69,12 @@ class Prediction:
     def is_number(self) -> bool:
         return self.labels is None and self.style.noun == "number"
 
-    def blank(self, rows: int) -> Prediction:
-        """Without answers for the first rows."""
-        if not rows:
+    def blank(self, rows: Indexes) -> Prediction:
+        """Without answers for these rows."""
+        if not len(rows):
             return self
         values = self.values.copy()
-        values[:rows] = np.nan if self.labels is None else -1
+        values[rows] = np.nan if self.labels is None else -1
         return replace(self, values=values)
 
     def texts(self) -> list[str]:

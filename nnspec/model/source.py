@@ -9,9 +9,9 @@ from pathlib import Path, PureWindowsPath
 from typing import Any
 
 from nnspec import plan_json
-from nnspec.dataset import reader_call
+from nnspec.dataset import Lineage, reader_call
 from nnspec.diagnostics import Diagnostic, SpecError
-from nnspec.plan import Call, Derived, Plan
+from nnspec.plan import Call, Data, Plan
 from nnspec.registry import Registry
 from nnspec.table import Style, Table
 from nnspec.table.grid import rows_spelt
@@ -25,23 +25,37 @@ _CELL_OPTIONS = ("missing", "replace", "decimal", "dates")
 @dataclass(frozen=True)
 class Source:
     reader: Call | None = None  # whose options other files take too
-    derived: tuple[Derived, ...] = ()
+    data: Data = Data()  # noqa: RUF009 (frozen); without its reader and its rows
     plan: Mapping[str, Any] = field(default_factory=dict)  # for people; nothing depends on it
-    styles: Mapping[str, Style] = field(default_factory=dict)  # of columns that `change` reads
+    styles: Mapping[str, Style] = field(
+        default_factory=dict
+    )  # of what made columns read as numbers
     subheaders: tuple[Mapping[str, str], ...] = ()  # that stood under the training file's header
     weight_column: str | None = None  # that weights the rows in the scores
+    forecast: int | None = None  # the most steps ahead at which rows are scored
 
     @staticmethod
     def of(plan: Plan, table: Table, weight_column: str | None) -> Source:
         """Without the rows typed in the spec, and with files by their names alone."""
         record = _record(plan)
         reader = record["data"]["reader"]
-        source = Source(Call(**reader) if reader else None, plan.data.derived, record)
-        changed = [source.origin(d.source) for d in source.derived if d.operation == "change"]
-        styles = {name: learnt_style(table[name]) for name in changed}
-        return replace(
-            source, styles=styles, subheaders=table.subheaders, weight_column=weight_column
+        data = replace(plan.data, reader=None, rows=None)
+        lineage = Lineage(data.derived)
+        times = [lineage.original(data.time.column)] if data.time else []
+        numbers = [*lineage.read_as_numbers(), *filter(None, times)]
+        return Source(
+            Call(**reader) if reader else None,
+            data,
+            record,
+            {name: learnt_style(table[name]) for name in numbers},
+            table.subheaders,
+            weight_column,
+            plan.forecast,
         )
+
+    @cached_property
+    def lineage(self) -> Lineage:
+        return Lineage(self.data.derived)
 
     def blended(self, parts: Iterable[tuple[str, Mapping[str, float], Plan]]) -> Source:
         """With a record of each candidate's name, shares and plan, in place of one plan."""
@@ -92,25 +106,6 @@ class Source:
                 *(Diagnostic("reader-option", p.message, help=p.help) for p in problems)
             )
         return call
-
-    def derived_for(self, names: Iterable[str]) -> tuple[Derived, ...]:
-        """The derived columns that these columns are, or are made from."""
-        wanted = set(names)
-        for each in reversed(self.derived):
-            if each.name in wanted:
-                wanted.add(each.source)
-        return tuple(each for each in self.derived if each.name in wanted)
-
-    def is_change(self, name: str) -> bool:
-        """Whether the column holds differences, rather than values of its origin."""
-        return any(each.operation == "change" for each in self.derived_for([name]))
-
-    def origin(self, name: str) -> str:
-        """The column of the data from which a column comes."""
-        for each in reversed(self.derived):
-            if each.name == name:
-                name = each.source
-        return name
 
 
 def _record(plan: Plan) -> Any:

@@ -84,6 +84,9 @@ class _View:
         reader, rows = self.plan.data.reader, counted(len(self.compiled.dataset.own_rows), "row")
         source = f"{reader.arguments['path']} ({reader.name})" if reader else "typed in the spec"
         yield f"{rows}, {source}", None
+        yield from ((line, None) for line in self.writer.rows())
+        if self.plan.forecast:
+            yield f"forecast {self.plan.forecast}", None
 
     def inputs(self) -> Iterator[Line]:
         groups: dict[tuple[str, bool], list[PlannedInput]] = {}

@@ -127,6 +127,26 @@ def part_scores(
     return TextTable(["", *map(heading, names)], rows, caption=caption)
 
 
+def step_scores(part: str, scores: Scores, rivals: Mapping[str, Scores]) -> TextTable | None:
+    """The headline score for each step ahead, or for some of many, beside the baselines'."""
+    if (count := len(scores.get("steps", ()))) < 2:
+        return None
+    score = headline(scores)
+    own = {"network": scores, **{x: rivals[x] for x in TITLES if x in rivals and x != "trivial"}}
+    stride = math.ceil(count / MOST_ROWS)
+    shown = sorted({0, *range(stride - 1, count, stride), count - 1})
+    rows = [
+        [
+            Styled(str(at + 1)),
+            *(Styled(figure(score, x["steps"][at].get(score))) for x in own.values()),
+        ]
+        for at in shown
+    ]
+    headings = ["steps", *(TITLES.get(name, name) for name in own)]
+    caption = f"The other {part} scores take in all the steps."
+    return TextTable(headings, rows, f"{heading(score)} by steps ahead ({part})", caption)
+
+
 def headline(scores: Scores) -> str:
     """The one score to quote."""
     return _shown(scores)[0]

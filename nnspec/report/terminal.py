@@ -72,6 +72,7 @@ def _sections(result: Result, console: Console) -> Iterator[RenderableType | Non
     judged = [part for part in result.scores if part in ("test", "folds")] or [*result.scores][-1:]
     yield tables.part_scores(result.scores, {part: baselines_on(result, part) for part in judged})
     yield Text("\n").join(_footnotes(result, judged[0]))
+    yield tables.step_scores(judged[0], result.scores[judged[0]], baselines_on(result, judged[0]))
     yield tables.target_scores(judged[0], result.scores[judged[0]])
     yield from tables.class_scores(judged[0], result.scores[judged[0]], console.width)
     yield _every_row(result.model, result.table)
@@ -140,7 +141,7 @@ def _footnotes(result: Result, part: str) -> Iterator[Text]:
         deviation = figure(score, result.deviation[part][score])
         return Text(f"{subject} {heading(score)}: {figure(score, mean)} ± {deviation}")
 
-    if part != "folds" and part in result.mean:
+    if part != "folds" and part in result.mean and "steps" not in result.scores[part]:
         count = len(result.restarts) - result.diverged
         yield spread(f"Over {counted(count, 'restart')}, {part}", part, result.mean[part][score])
     if "folds" in result.scores:

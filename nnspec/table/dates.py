@@ -9,11 +9,15 @@ import re
 from collections.abc import Sequence
 from contextlib import suppress
 from datetime import datetime, timedelta
-from typing import Literal
+from typing import Any, Literal
+
+import numpy as np
 
 DateOrder = Literal["day_first", "month_first", "year_first"]
 
 EPOCH = datetime(1970, 1, 1)
+YEAR = 365.2425  # days
+HALF_SECOND = 0.5 / 86400  # keeps a rounding error from falling into the hour or the day before
 _MONTHS = (
     *("january", "february", "march", "april", "may", "june", "july"),
     *("august", "september", "october", "november", "december"),
@@ -49,6 +53,7 @@ _CLOCK = re.compile(
     r"(?: ?(?P<half>[ap])\.?m\.?)?",
     re.ASCII,
 )
+_FIRST_WEEKDAY = EPOCH.weekday()
 _ONE_DAY = timedelta(days=1)
 _LONGEST = 64
 ORDERS = tuple(_BY_ORDER)
@@ -102,6 +107,33 @@ def spell_date(days: float) -> str:
     except (ValueError, OverflowError):
         return ""
     return moment.isoformat(" ").removesuffix(" 00:00:00")
+
+
+def weekday(days: Any) -> Any:
+    """From 0 for Monday. Like the functions below, it takes numbers, arrays or tracers."""
+    return (np.floor(days + HALF_SECOND) + _FIRST_WEEKDAY) % 7
+
+
+def hour(days: Any) -> Any:
+    return np.floor((days + HALF_SECOND) * 24) % 24
+
+
+def from_civil(year: Any, month: Any, day: Any) -> Any:
+    """A date's number. Years are counted from March, so that the leap day comes last."""
+    months = 12 * year + month - 3
+    years = months // 12
+    leap_days = years // 4 - years // 100 + years // 400
+    return 365 * years + leap_days + (153 * (months % 12) + 2) // 5 + day - 719469
+
+
+def to_civil(days: Any) -> tuple[Any, Any, Any]:
+    """A date's year, month and day."""
+    whole = np.floor(days + HALF_SECOND)
+    guess = np.floor((whole + 3) / YEAR) + EPOCH.year  # too high only in a year's last days
+    year = guess - 1 * (whole < from_civil(guess, 1, 1))
+    guess = (whole - from_civil(year, 1, 1)) // 29 + 1
+    month = guess - 1 * (whole < from_civil(year, guess, 1))
+    return year, month, whole - from_civil(year, month, 0)
 
 
 def _day(parts: dict[str, str]) -> datetime:

@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property
+from typing import Literal
 
 import numpy as np
 
@@ -44,7 +45,7 @@ class Style:
     whole: bool = False  # training saw only whole numbers, so 2.400 is no obvious decimal
 
     @property
-    def noun(self) -> str:
+    def noun(self) -> Literal["number", "date", "time"]:
         return "date" if self.is_date else "time" if self.is_time else "number"
 
     def spell(self, value: float) -> str:

@@ -52,18 +52,16 @@ class Table:
 
     @cached_property
     def _by_name(self) -> dict[str, Column]:
-        loose = Counter(_loosely(column.name) for column in self.columns)
-        unique = {_loosely(c.name): c for c in self.columns if loose[_loosely(c.name)] == 1}
+        loose = Counter(loosely(column.name) for column in self.columns)
+        unique = {loosely(c.name): c for c in self.columns if loose[loosely(c.name)] == 1}
         return unique | {column.name: column for column in self.columns}
 
     def find(self, name: str) -> Column | None:
         """By its exact name, else ignoring case and outer spaces where that is unique."""
         found = self._by_name.get(name)
         if found is None:
-            found = self._by_name.get(_loosely(name))
-            twins = (
-                c for c in self.columns if c is not found and _loosely(c.name) == _loosely(name)
-            )
+            found = self._by_name.get(loosely(name))
+            twins = (c for c in self.columns if c is not found and loosely(c.name) == loosely(name))
             return None if found is None or next(twins, None) is not None else found
         return found
 
@@ -113,7 +111,8 @@ class Table:
             yield replace(self.take(slice(start, start + rows)), notes=() if start else self.notes)
 
 
-def _loosely(name: str) -> str:
+def loosely(name: str) -> str:
+    """A column's name, without its letter case and outer spaces."""
     return tidy(name).casefold()
 
 

@@ -202,8 +202,9 @@ class Checkpoint:
 
 
 def _trained_part(plan: Plan) -> Plan:
+    data = replace(plan.data, dated_by=None)
     targets = tuple(replace(each, decision=None, interval=None) for each in plan.targets)
-    return replace(plan, targets=targets, expect=(), defaults=())
+    return replace(plan, data=data, targets=targets, expect=(), defaults=(), forecast=None)
 
 
 def _candidates(workspace: Workspace, first: Plan, space: Search) -> dict[str, Any]:

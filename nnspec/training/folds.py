@@ -1,21 +1,26 @@
 """The whole procedure: training the final model, and doing the same once more on each fold."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
+from contextlib import suppress
 from dataclasses import dataclass, replace
 from functools import partial
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from nnspec.arrays import Indexes
 from nnspec.compiler import Search
 from nnspec.dataset import Dataset, Partition, folds, for_validation, hold_out, partition
+from nnspec.engines.engine import Halted
 from nnspec.model import Model
+from nnspec.model.baselines import Naive
+from nnspec.model.forecasting import forecast_scores, naive_answers, with_growth
 from nnspec.plan import Plan
 from nnspec.registry import Registry
 from nnspec.training import scoring
+from nnspec.training.intervals import MOST_ROWS
 from nnspec.training.restarts import network_count, train_restarts
-from nnspec.training.result import Fit, Result, TrainedNetwork
+from nnspec.training.result import Fit, Result, ScoresByPart, TrainedNetwork
 from nnspec.training.scheduler import Scheduler
 from nnspec.training.search import search, trial_count
 from nnspec.training.selection import select
@@ -66,26 +71,60 @@ def _fit(
     return replace(fit, baselines=scoring.baselines_of(fit, table, scheduler.halt))
 
 
+class Finished(NamedTuple):
+    fit: Fit
+    model: Model | None
+    naive: Naive
+    baselines: dict[str, ScoresByPart]
+
+
+def _finished(scheduler: Scheduler, fit: Fit, held_out: str, parts: Sequence[str]) -> Finished:
+    """Makes the model, and scores the baselines on the parts, and any forecasts on one of them."""
+    setup, dataset, halt = fit.setup, scheduler.workspace.dataset, scheduler.halt
+    if fit.committee is None:
+        return Finished(fit, None, {}, {})
+    model = Model.trained(
+        setup.plan if fit.ranking and fit.ranking.is_blend else fit.plan,
+        dataset.table,
+        setup.encoding,
+        setup.task.network,
+        fit.committee,
+        fit.baselines,
+        scheduler.compiled.registry,
+        setup.task.weight_column,
+    )
+    naive = naive_answers(model, series := dataset.series)
+    baselines = scoring.score_baselines(fit, dataset.table, parts, naive, halt)
+    if not (fit.plan.forecast and series):
+        return Finished(fit, model, naive, baselines)
+    with suppress(Halted):
+        validated = np.unique(np.concatenate([each.rows.validation for each in fit.networks]))
+        growing = replace(series, rows=series.rows[validated[-MOST_ROWS:]])
+        grown = replace(model, encoding=with_growth(model, growing, halt))
+        if held_out in fit.rows:
+            rows = {held_out: fit.rows[held_out]}
+            [found] = forecast_scores(grown, series, rows, setup.task.weight_column, halt).values()
+            for name, own in found.pop("baselines").items():
+                baselines[name][held_out] |= own
+            fit = replace(fit, scores=fit.scores | {held_out: fit.scores[held_out] | found})
+        return Finished(fit, grown, naive, baselines)
+    # One step's scores must not pass for those of several.
+    scores = {part: own for part, own in fit.scores.items() if part != held_out}
+    rows = {part: own for part, own in fit.rows.items() if part != held_out}
+    model = replace(model, source=replace(model.source, forecast=None))
+    return Finished(replace(fit, scores=scores, rows=rows), model, naive, {})
+
+
 def _train_final(scheduler: Scheduler, plan: Plan, space: Search | None, rows: Partition) -> Result:
     fit = _fit(scheduler, "final", plan, space, rows, "test")
-    compiled, setup, model = scheduler.compiled, fit.setup, None
+    fit, model, naive, baselines = _finished(scheduler, fit, "test", list(fit.rows))
+    compiled, setup = scheduler.compiled, fit.setup
     table, ranking = compiled.dataset.table, fit.ranking
     is_blend = ranking is not None and ranking.is_blend
     if ranking and not is_blend:
         ranking = replace(ranking, spec=compiled.to_spec(fit.plan))
     elif ranking and compiled.searches_by_recipe:
         ranking = replace(ranking, spec=compiled.to_spec())
-    if fit.committee:
-        model = Model.trained(
-            setup.plan if is_blend else fit.plan,
-            table,
-            setup.encoding,
-            setup.task.network,
-            fit.committee,
-            fit.baselines,
-            compiled.registry,
-            setup.task.weight_column,
-        )
     if model and ranking and is_blend:
         parts = [(each.name, each.shares, each.plan) for each in ranking.chosen]
         model = replace(model, source=model.source.blended(parts))
@@ -103,7 +142,8 @@ def _train_final(scheduler: Scheduler, plan: Plan, space: Search | None, rows: P
         runs=fit.networks,
         mean=scoring.mean(each) if each else {},
         deviation=scoring.deviation(each) if each else {},
-        baselines=scoring.score_baselines(fit, table, list(fit.rows), scheduler.halt),
+        baselines=baselines,
+        naive=naive,
         search=ranking,
     )
 
@@ -132,8 +172,7 @@ def _train_fold(
     if scheduler.halt.is_set():
         return None
     fit = _fit(scheduler, f"fold{number}", plan, space, rows, "folds")
-    table = scheduler.workspace.dataset.table
-    baselines = scoring.score_baselines(fit, table, ["folds"], scheduler.halt)
+    fit, _, _, baselines = _finished(scheduler, fit, "folds", ["folds"])
     if scheduler.halt.is_set():
         return None
     return FoldScores(

@@ -18,6 +18,7 @@ from nnspec.engines.epoch_loop import Stopped
 from nnspec.engines.stopping import COMPARISONS
 from nnspec.lowering import epoch_bound
 from nnspec.model import Baselines, Committee, Model
+from nnspec.model.baselines import Naive
 from nnspec.model.conformal import FEWEST_MISSES
 from nnspec.network import Network
 from nnspec.plan import Comparison, Condition, Junction, Plan, leaves
@@ -144,6 +145,7 @@ class Result:
     mean: ScoresByPart = field(default_factory=dict)  # over the restarts that did not diverge
     deviation: ScoresByPart = field(default_factory=dict)  # likewise; for `folds`, over the folds
     baselines: Mapping[str, ScoresByPart] = field(default_factory=dict)  # by the baseline's name
+    naive: Naive = field(default_factory=dict)  # the answers of those that repeat earlier rows
     expectations: tuple[Expectation, ...] = ()
     search: Ranking | None = None
     diagnostics: tuple[Diagnostic, ...] = ()

@@ -17,7 +17,7 @@ from nnspec.engines.numpy_engine import NumpyEngine
 from nnspec.graph.operations import Input
 from nnspec.model import Answer, Baselines, Scorer, fit_baselines
 from nnspec.model.answers import AnswerGraph
-from nnspec.model.baselines import actual_of, weights_of
+from nnspec.model.baselines import Naive, actual_of, weights_of
 from nnspec.model.judge import Judge
 from nnspec.model.scores import COUNTS, Turn, with_shares
 from nnspec.plan import Comparison, leaves
@@ -150,31 +150,32 @@ def forward_step(setup: Testbed, rows: Indexes, weights: Floats) -> Step:
 
 def baselines_of(fit: Fit, table: Table, halt: Halt) -> Baselines | None:
     """Fits the baselines to the rows that the model learnt from, unless it is interrupted."""
-    setup, rows, in_time_order = fit.setup, fit.rows["train"], bool(fit.plan.data.derived)
+    setup, rows = fit.setup, fit.rows["train"]
     column, judges = setup.task.weight_column, Judge.of_targets(setup.task)
     with suppress(Halted):
-        return fit_baselines(setup.encoding, table, rows, in_time_order, column, halt, judges)
+        return fit_baselines(setup.encoding, table, rows, column, halt, judges)
     return None
 
 
 def score_baselines(
-    fit: Fit, table: Table, parts: Sequence[str], halt: Halt
+    fit: Fit, table: Table, parts: Sequence[str], naive: Naive, halt: Halt
 ) -> dict[str, ScoresByPart]:
     """Scores the baselines, by their names and then by part, unless it is interrupted."""
     setup, rows = fit.setup, {part: fit.rows[part] for part in parts}
     column, compiles = setup.task.weight_column, setup.compiles
     if fit.baselines:
         with suppress(Halted):
-            found = fit.baselines.scores(table, rows, column, setup.threads, halt, compiles)
+            found = fit.baselines.scores(table, rows, column, setup.threads, halt, compiles, naive)
             for part, own in rows.items():
-                for name, loss in _baseline_losses(setup.task, fit.baselines, table, own).items():
+                losses = _baseline_losses(setup.task, fit.baselines, table, own, naive)
+                for name, loss in losses.items():
                     found[name][part]["loss"] = loss
             return found
     return {}
 
 
 def _baseline_losses(
-    task: Task, baselines: Baselines, table: Table, rows: Indexes
+    task: Task, baselines: Baselines, table: Table, rows: Indexes, naive: Naive
 ) -> dict[str, float]:
     """Each baseline's score `loss`, which it has where every target's loss judges."""
     judges, encoding = Judge.of_targets(task), baselines.encoding
@@ -191,7 +192,7 @@ def _baseline_losses(
         total = weighted_sum(np.asarray(errors), scaled(weights))
         return float(loss_of(total, len(rows), task.averaged))
 
-    return {name: score(answers) for name, answers in baselines.answers(table, rows).items()}
+    return {name: score(answers) for name, answers in baselines.answers(table, rows, naive).items()}
 
 
 def mean(scores: Sequence[Tree]) -> Tree:
@@ -208,6 +209,9 @@ def over_folds(scores: Sequence[Tree]) -> Tree:
     """The means; but the rows, and the counts for each class, are those of all the folds."""
     total = mean(scores)
     total["rows"] = sum(each["rows"] for each in scores)
+    if "steps" in scores[0]:
+        steps = zip(*(each["steps"] for each in scores), strict=True)
+        total["steps"] = [{"step": own[0]["step"], **over_folds(own)} for own in steps]
     for name, target in total["targets"].items():
         own = [each["targets"][name] for each in scores]
         if "confusion" in own[0]:

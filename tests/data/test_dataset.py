@@ -12,11 +12,10 @@ from nnspec.dataset import (
     folds,
     importance,
     rotation,
-    with_derived,
-    with_derived_chunks,
+    with_made_columns,
 )
-from nnspec.plan import Derived
-from nnspec.table import join, table_from
+from nnspec.plan import Data, Derived
+from nnspec.table import table_from
 
 
 def classes(*counts):
@@ -190,16 +189,15 @@ def test_lags_never_hold_the_current_value_and_split_in_time_order(prepared, mea
     assert compiled.fitted.rows.test.tolist() == [2]
 
 
-def test_a_stream_derives_what_the_whole_table_does(meaning):
+def test_earlier_rows_pass_on_their_gaps_and_their_labels(meaning):
     table = table_from({"p": [1, 2, 4, None, 16, 32, 64], "c": [*"abcabca"]})
     derived = [
         Derived("d", "change", "p"),
         Derived("e", "lag", "d", 2),
         Derived("f", "lag", "c", 1),
     ]
-    whole = meaning(with_derived(table, derived))
+    whole = meaning(with_made_columns(table, Data(derived=tuple(derived)))[0])
     assert (whole["e"], whole["f"]) == ([None] * 3 + [1, 2, None, None], [None, *"abcabc"])
-    assert meaning(join(list(with_derived_chunks(table.chunks(2), derived)))) == whole
 
 
 def material(compiled):

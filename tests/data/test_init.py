@@ -19,6 +19,7 @@ def test_the_starter_names_the_target_and_ignores_what_would_mislead(cli, write)
     assert Path("messy.nn").read_text() == text
     assert statements(text) == [
         'data "messy.csv"',
+        "time when",
         "predict Class as class",
         "ignore id, name, lab, const",
     ]

@@ -44,6 +44,14 @@ REGISTRY = load_registry()
         ("search { keep ", "blend", "average"),
         ("search { by ", "validation.auc", "random"),
         ("split { by ", "random", "validation.auc"),
+        ("let a = 2 * log(", "size", "predict"),
+        ("let a = size +\n  ", "sqrt", "predict"),
+        ("where size > 0 and ", "missing", "adam"),
+        ("time ", "size", "per"),
+        ("time size ", "per", "size"),
+        ("decide ", "threshold", "size"),
+        ("decide cost(", "false_alarm", "size"),
+        ("split { test ", "from", "size"),
         ("predict ", "size", "numbers"),
         ("predict size as ", "winner", "size"),
         ("inputs a,\n  ", "size", "predict"),
@@ -101,3 +109,8 @@ candidate b { network { hidden 5 tanh } }"""
     assert Analyser(REGISTRY).analyse(text, tmp_path / "a.nn").sizes == {
         (3, 25): "hidden1: 1 input to 5 units; weights 5 × 1, biases 5"
     }
+
+
+def test_made_columns_are_offered_like_the_datas_own(tmp_path):
+    text = 'data table { x y; 1 2 }\nlet "a b" = x * 2\nlet c = \npredict '
+    assert list(Analyser(REGISTRY).columns(text, tmp_path / "a.nn")) == ["x", "y", "a b", "c"]

@@ -103,3 +103,9 @@ def test_only_cr_and_lf_end_a_line(cli, write, mark):
     assert lines[1] == " --> a.nn:6:12"
     assert lines[3] == f'6 | inputs "{shown}" "g{shown}h"'
     assert lines[4].index("^") == cell_len(f'6 | inputs "{shown}" ')
+
+
+def test_expressions_get_a_space_round_each_operator():
+    text = "LET  a=- b*( c+ 2)/log(x,y)^-2 -\n4\nwhere NOT(a>1)\ntime t  PER a,b"
+    tidy = "let a = -b * (c + 2) / log(x, y) ^ -2 -\n  4\nwhere not (a > 1)\ntime t per a, b\n"
+    assert format_spec(text) == tidy

@@ -71,6 +71,31 @@ ACTIVATIONS = (
 )
 
 SPECS = {
+    "made": """
+        let ratio = a / (count - 1) + if(b > 0, log(b + 1), sqrt(abs(c))) ^ 1.5 + round(e, 1)
+        let "is */ red" = colour == "red" or not colour == "violet" and missing(a)
+        let age = year(when) - 2020 + (when - "2020-06-01") / 365 * (weekday(when) > 5)
+        let tone = colour
+        let cost = size / 1000
+        let part = mod(count, 2)
+        where count > 1
+        predict cost, yes
+        inputs ratio, "is */ red", age, tone, part, when, count
+        encode { when: calendar; count: log; cost: log(shift = 1); part: onehot }
+        decide threshold(0.3, positive = "y")
+        interval 80%
+        split { validation 40% }
+        network { hidden 3 tanh }
+    """,
+    "timed": """
+        let moment = "2021-03-01" + index * 5 / 24
+        let level = mean(lags(b, 2)) - change(c * c) + (lag(flag, 1) == "up")
+        time moment
+        predict size
+        inputs level, moment, lag(level, 1)
+        encode { moment: calendar }
+        network { hidden 3 tanh }
+    """,
     "encoders": """
         predict grade, yes
         predict size
@@ -145,6 +170,7 @@ SPECS = {
         network { hidden 2 tanh }
     """,
     "lags": """
+        time index
         predict change(size)
         inputs lags(change(size), 2), lags(colour, 2), lags(a, 1), b, lags(count, 1), change(count)
         encode { change(count): onehot }
@@ -169,6 +195,7 @@ SPECS = {
         train { precision double }
     """,
     "layers": """
+        time index
         predict grade
         predict size, e
         inputs a, b, "*/ =x", lags(c, 1)
@@ -266,6 +293,7 @@ def rows_of(count, seed):
             "yes": "y" if a > b else "n",
             "size": round(5e5 + 1e5 * (a + b * b), 2),
             "spare": max(c, 0),
+            "index": index,
             "word": word,
             "sounds": word.translate(str.maketrans("abé*ß", "xy-y€")),
         }

@@ -5,7 +5,7 @@ import zipfile
 import numpy as np
 import pytest
 
-from nnspec.dataset import history, with_derived
+from nnspec.dataset import Lineage, with_made_columns
 from nnspec.diagnostics import SpecError
 from nnspec.encoding import Decoder, Form
 from nnspec.formula.node import PRIMITIVES, walk
@@ -33,8 +33,8 @@ def narrow_the_sheets(patch):
 
 def expected(model):
     """What `predict` works out for each example."""
-    derived = model.source.derived_for(field.name for field in model.encoding.fields)
-    table = with_derived(table_from(new_rows()), derived).take(slice(history(derived), None))
+    table, *_ = with_made_columns(table_from(new_rows()), data := model.answering_data)
+    table = table.take(slice(Lineage(data.derived).history, None))
     columns = []
     for target, answer in zip(model.encoding.targets, model.answers(table), strict=True):
         if target.kind == "number":

@@ -8,8 +8,7 @@ import pytest
 import nnspec
 from nnspec.encoding import Encoded
 from nnspec.model import fit_baselines
-from nnspec.report.html import influence
-from nnspec.report.html.subject import Subject
+from nnspec.model.importance import MOST_ROWS, permutation_importance
 
 ROWS, VALUES = 12_000, 3_000
 SPEC = "predict y, kind; network { hidden 4 tanh; init nguyen_widrow }; stop when epoch >= 1"
@@ -61,8 +60,7 @@ def test_the_baselines_are_the_same_each_time(result):
 
 
 def test_permutation_importance_does_not_write_it_out(result):
-    subject = Subject.of_result(result)
-    assert peak_of(lambda: influence.importance(subject)) < influence.MOST_ROWS * VALUES
+    assert peak_of(lambda: permutation_importance(result.model, result.table)) < MOST_ROWS * VALUES
 
 
 def test_permutation_importance_tells_codes_and_numbers_apart():
@@ -71,9 +69,8 @@ def test_permutation_importance_tells_codes_and_numbers_apart():
     data = {"a": np.char.mod("a%d", first), "x": x, "b": np.char.mod("b%d", second)}
     spec = "predict y; network { output linear }; train { optimiser lbfgs }; stop when epoch >= 20"
     result = nnspec.compile(spec, data=data | {"y": x + 4 * (second % 2)}).run(engine="numpy")
-    falls = influence.importance(Subject.of_result(result))
-    found = [falls[name,].mean() for name in data]
-    assert found == pytest.approx([0, 2 / 5, 2 * 4 / 5], abs=0.1)
+    rises = permutation_importance(result.model, result.table)
+    assert [rises[name].mean() for name in data] == pytest.approx([0, 2, 2 * 4], abs=0.5)
 
 
 def test_the_ranges_of_codes_are_those_of_their_units():

@@ -31,6 +31,7 @@ class RecipeFacts:
 
     rows: int = 100  # with a target, in the spec's `data`
     numbers: int = 1  # input columns
+    dates: tuple[str, ...] = ()  # those of them that are dates, with no stated encoder
     category_columns: int = 0
     categories: int = 0  # of all those columns together
     outputs: int = 1  # units
@@ -70,7 +71,7 @@ def find_facts(draft: ColumnDraft) -> RecipeFacts:
     roles, encode, kinds = need(draft.roles), need(draft.encode), need(draft.kinds)
     spec, columns = context.spec, need(context.columns)
     # A wrong setting must not spoil the other facts.
-    scratch = Context(spec, context.registry, context.folder, context.memo, Columns(columns.table))
+    scratch = Context(spec, context.registry, context.folder, context.memo, columns.scratch())
     split_block, train = (Settings(scratch, name, spec.block(name)) for name in ("split", "train"))
     split = read_split(scratch, split_block, data, SplitNeeds(rows, validation=False, folds=False))
     stop = scratch.attempt(conditions.read_stop, scratch, list(kinds))
@@ -85,9 +86,13 @@ def find_facts(draft: ColumnDraft) -> RecipeFacts:
     stated = set(map(setting_name, spec.block("train")))
     unencoded = (x for x in amounts if x in columns.table and x not in encode.named)
     plain = () if "loss" in stated else tuple(unencoded)
+    has_own_numbers = "number" in encode.groups
+    dates = [x for x in numbers if x.style.is_date and not has_own_numbers]
+    dates = [x for x in dates if x.name in roles.inputs and x.name not in encode.named]
     return RecipeFacts(
         rows=rows,
         numbers=len(numbers),
+        dates=tuple(dict.fromkeys(each.name for each in dates)),
         category_columns=len(labelled),
         categories=sum(len(each.labels().present) for each in labelled),
         outputs=sum(map(len, classes)) + len(amounts),
@@ -107,7 +112,7 @@ def find_facts(draft: ColumnDraft) -> RecipeFacts:
             "test" in split_block or split.folds or declares(context, "test")
         ),
         folds=split.folds or 0,
-        training_share=_training_share(split, rows, "test" in split_block),
+        training_share=_training_share(split, columns, rows, "test" in split_block),
         validates=split.validation is not None if "validation" in split_block else None,
         rotates=split.validation == Part(rotating=True),
         groups=len(columns[split.group].labels().present) if split.group else None,
@@ -133,9 +138,11 @@ def _class_counts(columns: Columns, target: StatedTarget) -> Array:
     return np.asarray(counts[counts > 0])
 
 
-def _training_share(split: Split, rows: int, states_test: bool) -> float:
+def _training_share(split: Split, columns: Columns, rows: int, states_test: bool) -> float:
     test = split.test if states_test and split.test else Part()
     share = 1 - (test.share or (test.count or 0) / rows)
+    if test.start is not None:
+        share = float(np.mean(columns[need(columns.data.time).column].numbers() < test.start))
     if not split.folds:
         return share
     return share * (1 / (split.folds + 1) if split.by == "sequential" else 1 - 1 / split.folds)

@@ -32,12 +32,14 @@ FOR_CLASSES: Mapping[Design, float] = {
     designs.WAVES: 2.5,
     designs.NOISY: 2.5,
     designs.SELECTIVE: 3,
+    designs.UNBINNED: 3,
     designs.DEEP: 3,
     designs.BROAD: 6,
     designs.THOROUGH.widened(): 7,
     designs.WIDE: 7,
     designs.BINNED: 8,
     designs.DEEP.widened(): 9,
+    designs.BROADER: 9,
     designs.RIPPLES: 9,
 }
 FOR_NUMBERS: Mapping[Design, float] = {
@@ -54,6 +56,7 @@ FOR_NUMBERS: Mapping[Design, float] = {
     designs.RIPPLES.widened(): 6,
     designs.WIDE: 6,
     designs.THOROUGH_FOR_NUMBERS.widened(): 7,
+    designs.WIDE_AND_THOROUGH: 7,
     designs.NOISY: 8,
     designs.DEEP.widened(): 10,
 }
@@ -169,13 +172,14 @@ def _shared(facts: RecipeFacts, chosen: Sequence[Design], members: int, validate
         f"{as_column(name)}: positive(if_skewed = {str(name not in facts.floored).lower()})"
         for name in facts.plain_amounts
     )
+    dates = (f"{as_column(name)}: calendar" for name in facts.dates)
     # A temperature alone cannot sharpen the answers without shifting a rare class's base rate.
     calibration = "platt" if facts.evenness < 0.5 else "temperature"
     restore = "restore last" if facts.is_tiny else ""
     has_line = any(each.name == LINEAR.name for each in chosen)
     preference = "prefer linear" if has_line and facts.has_amounts else ""
     return f"""
-        encode {{ {"; ".join(floors)} }}
+        encode {{ {"; ".join([*floors, *dates])} }}
         split {{ validation {validation}; test {test} }}
         train {{ restarts {members}; keep average; calibrate {calibration}; {restore} }}
         {f"search {{ keep blend; {preference} }}" if chosen[1:] else ""}

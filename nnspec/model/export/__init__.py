@@ -9,10 +9,12 @@ from nnspec.files import check_destination, write_file
 from nnspec.model.export.names import identifier
 from nnspec.model.export.precision import check_network, notes
 from nnspec.model.parts import ModelParts
+from nnspec.wording import listing
 
 # Each of these modules has `write(model, name) -> bytes`.
 FORMATS = {".onnx": "onnx", ".c": "c", ".py": "python", ".xlsx": "workbook", ".txt": "equations"}
 IN_SINGLE = ("onnx", "c")  # whose `write` also takes `single`
+OF_TABLES = ("onnx", "workbook")  # which look back at whichever rows stand above
 LIBRARIES = {"onnx": "onnx", "workbook": "xlsxwriter"}
 
 
@@ -28,6 +30,10 @@ def export(model: ModelParts, path: Path, precision: str = "double") -> list[Dia
         message = f"a `{path.suffix}` file is always in double precision"
         advice = "only `.c` and `.onnx` files can be in single"
         raise error("export-precision", message, help=advice)
+    if module in OF_TABLES and (time := model.answering_data.time) and time.series:
+        message = f"a `{path.suffix}` file cannot keep the series of {listing(time.series)} apart"
+        advice = "export it as Python or C, which take each row with its own earlier rows"
+        raise error("export-limit", message, help=advice)
     if module in LIBRARIES:
         require(LIBRARIES[module], "export", f"writing a `{path.suffix}` file")
     check_destination(path)

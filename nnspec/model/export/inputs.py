@@ -2,22 +2,26 @@
 
 import math
 from collections.abc import Callable, Sequence
-from functools import cache
+from functools import cache, cached_property
 
 import numpy as np
 
-from nnspec.diagnostics import SpecError
+from nnspec.dataset import Lineage
+from nnspec.diagnostics import SpecError, error
 from nnspec.encoding import Encoding, Field
 from nnspec.encoding.forms import CodeKey, pieces_of, units_of
 from nnspec.encoding.raw import filled
+from nnspec.formula import Formula
+from nnspec.formula.node import as_number, variables
 from nnspec.graph import Operation
-from nnspec.graph.builder import elementwise, join, reduce, row
+from nnspec.graph.builder import apply, elementwise, join, reduce, row
 from nnspec.model.export.steps import Absent, Kind, Letter, ProgramColumn, Read
 from nnspec.model.source import Source
+from nnspec.plan import Calculated, Operand
 from nnspec.table import MISSING, UNSEEN, Places, Style, TextColumn
 from nnspec.table.numerals import ABSENT, plain_number
 from nnspec.table.options import GridOptions
-from nnspec.wording import tidy
+from nnspec.wording import brief, tidy
 
 _CASELESS = ("true", "false", *sorted(ABSENT))
 
@@ -29,13 +33,11 @@ class Inputs:
         self.encoding, self.source, self.swaps = encoding, source, swaps
         self.spellings = Spellings(source.options)
         self.fields = {field.name: field for field in encoding.fields}
-        self.derived = {column.name: column for column in source.derived}
-        groups: dict[str, list[Field]] = {}
-        for field in encoding.fields:
-            groups.setdefault(self._lineage(field.name)[-1], []).append(field)
-        self.columns = {name: self._column(name, fields) for name, fields in groups.items()}
+        self.lineage = Lineage(source.data.derived).of(self.fields)
+        self.columns = {name: self._column(name) for name in self.lineage.origins(self.fields)}
         self._raw: Callable[[str, int], tuple[Operation, Operation]] = cache(self._read)
         self._filled, self._code = cache(self._fill), cache(self._classify)
+        self._operand = cache(self._read_operand)
 
     def units(self) -> Operation:
         pieces = [piece for form in self.encoding.forms for piece in pieces_of(form)]
@@ -50,40 +52,85 @@ class Inputs:
     def codes(self, keys: Sequence[CodeKey]) -> Operation:
         return join("codes", list(map(self._code, keys)))
 
-    def _lineage(self, name: str) -> list[str]:
-        """A column, what it is derived from, and so on to a column of the data."""
-        names = [name]
-        while names[-1] in self.derived:
-            names.append(self.derived[names[-1]].source)
-        return names
-
-    def _column(self, name: str, fields: list[Field]) -> ProgramColumn:
+    def _column(self, name: str) -> ProgramColumn:
         for window in self.encoding.windows:
             if window.column == name:
                 return ProgramColumn(name, "string", tuple(window.alphabet))
-        is_change = self.source.is_change
-        if any(field.kind == "number" or is_change(field.name) for field in fields):
-            styles = (f.style for f in fields if f.kind == "number" and not is_change(f.name))
-            return self.spellings.number(name, self.source.styles.get(name, next(styles, Style())))
-        labels = dict.fromkeys(label for field in fields for label in field.categories)
-        return self.spellings.category(name, tuple(labels))
+        fields = self._fields_of.get(name, [])
+        styles = [field.style for field in fields if field.kind == "number"]
+        if styles or name in self._read_as_numbers:
+            return self.spellings.number(name, self.source.styles.get(name, [*styles, Style()][0]))
+        labels = [label for field in fields for label in field.categories]
+        compared = self._compared_labels.get(name, [])
+        known = _column(compared, GridOptions("")).lookup(labels)
+        new = (label for label, code in zip(compared, known, strict=True) if code == UNSEEN)
+        return self.spellings.category(name, tuple(dict.fromkeys([*labels, *new])))
+
+    @cached_property
+    def _fields_of(self) -> dict[str | None, list[Field]]:
+        """The fields that have the very cells of each of the data's columns."""
+        found: dict[str | None, list[Field]] = {}
+        for field in self.encoding.fields:
+            found.setdefault(self.lineage.original(field.name), []).append(field)
+        return found
+
+    @cached_property
+    def _read_as_numbers(self) -> set[str]:
+        return set(self.lineage.read_as_numbers())
+
+    @cached_property
+    def _compared_labels(self) -> dict[str | None, list[str]]:
+        return self.lineage.compared_labels()
 
     def _read(self, name: str, back: int) -> tuple[Operation, Operation]:
         """A value some rows back, and whether it is missing."""
-        if name not in self.derived:
+        if (made := self.lineage.by_name.get(name)) is None:
             column, stem = self.columns[name], f"{name}_back{back}" if back else name
             raw = Read(f"{stem}_raw", 1, column=column, back=back)
             absent = Absent(f"{stem}_missing", 1, column=column, back=back)
             is_swapped = self.swaps and column.kind != "category"
             return _swapped(stem, column, raw, absent) if is_swapped else (raw, absent)
-        made = self.derived[name]
+        if isinstance(made, Calculated):
+            return self._calculate(made, back)
         earlier, no_earlier = self._raw(made.source, back + made.steps)
-        if made.operation == "lag":
+        if made.operation != "change":
             return earlier, no_earlier
         later, no_later = self._raw(made.source, back)
         return (
             elementwise(name, np.subtract, later, earlier),
             elementwise(f"{name}_missing", np.maximum, no_later, no_earlier),
+        )
+
+    def _calculate(self, made: Calculated, back: int) -> tuple[Operation, Operation]:
+        given = {}
+        for number, operand in enumerate(made.operands):
+            given[f"x{number}"], given[f"gap{number}"] = self._operand(operand, back)
+        formula = Formula.from_json(made.formula)
+
+        def output(name: str, title: str) -> Operation:
+            node = as_number(formula.outputs[name])
+            read = {each: given[each] for each in sorted(variables(node))} or given
+            return apply(title, Formula({"value": node}), read)
+
+        stem = brief(made.name, 30)
+        return output("value", stem), output("gap", f"{stem}_missing")
+
+    def _read_operand(self, operand: Operand, back: int) -> tuple[Operation, Operation]:
+        name, (raw, absent) = brief(operand.column, 30), self._raw(operand.column, back)
+        column = self.columns.get(self.lineage.original(operand.column) or "")
+        if operand.label is None or column is None or column.kind != "category":
+            if operand.label is not None:
+                message = f"an export cannot read `{name}` both as a number and as text"
+                raise error(
+                    "export-limit", message, help="name that text in the reader's `missing`"
+                )
+            return elementwise(
+                f"{name}_known", lambda x, no: filled(x, no == 1, 0), raw, absent
+            ), absent
+        [code] = _column([operand.label], GridOptions("")).lookup(column.labels).tolist()
+        return (
+            elementwise(f"{name}_is", np.equal, raw, code),
+            elementwise(f"{name}_missing", np.equal, raw, column.missing),
         )
 
     def _fill(self, name: str) -> Operation:
@@ -98,8 +145,9 @@ class Inputs:
             stem += str(abs(offset) or "")
             return Letter(stem, 1, column=self.columns[string], offset=offset)
         own = ProgramColumn(name, "category", self.fields[name].categories)
-        column, (value, absent) = self.columns[self._lineage(name)[-1]], self._raw(name, 0)
-        if column.kind != "category":
+        column = self.columns.get(self.lineage.original(name) or "")
+        value, absent = self._raw(name, 0)
+        if column is None or column.kind != "category":
             numbers = [plain_number(label) for label in own.labels]
             hits = elementwise(f"{name}_is", np.equal, value, numbers)
             return elementwise(

@@ -62,8 +62,8 @@ class Precision:
 def double_columns(model: ModelParts) -> list[str]:
     """The data's columns that must be read in double precision."""
     source, fields = model.source, model.encoding.fields
-    made = source.derived_for(field.name for field in fields)
-    if not all(isinstance(each, Derived) and each.operation == "lag" for each in made):
+    made = source.lineage.of(field.name for field in fields).derived
+    if not all(isinstance(each, Derived) and each.operation != "change" for each in made):
         # Any other made column, such as a difference, may cancel most of the digits.
         columns = Inputs(model.encoding, source, swaps=True).columns
         return [name for name, column in columns.items() if not column.is_text]
@@ -71,7 +71,7 @@ def double_columns(model: ModelParts) -> list[str]:
     scaled = {field.name: field for field in fields if field.kind == "number"}
     delicate = {name for x in forms if _is_delicate(x, scaled) for name in x.columns}
     delicate |= {name for name, field in scaled.items() if field.style.is_date}
-    return list(dict.fromkeys(source.origin(name) for name in scaled if name in delicate))
+    return source.lineage.origins(name for name in scaled if name in delicate)
 
 
 def _is_delicate(form: Affine, fields: dict[str, Field]) -> bool:

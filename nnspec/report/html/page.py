@@ -18,7 +18,7 @@ from nnspec.report.html import curves, influence, quality, regions, surface, wir
 from nnspec.report.html.canvas import Listing, PageTable, Piece, plot_style, svg
 from nnspec.report.html.subject import Subject
 from nnspec.report.summary import NONE_HELD_OUT, baselines_on, expectation_rows, judged_part
-from nnspec.report.tables import TextTable, label, part_scores, target_scores
+from nnspec.report.tables import TextTable, label, part_scores, step_scores, target_scores
 from nnspec.version import __version__
 from nnspec.wording import visible
 
@@ -73,6 +73,8 @@ def _summary(subject: Subject) -> Iterator[Piece]:
         caption = NONE_HELD_OUT
     scores = part_scores(subject.scores, {part: rivals})
     yield _sheet("Scores", scores, f"{scores.caption} {caption}".strip())
+    if steps := step_scores(part, subject.scores[part], rivals):
+        yield _sheet(steps.title, steps, steps.caption)
     if subject.result and subject.result.search and (story := blend_story(subject.result)):
         shares = shares_table(subject.result.search)
         yield PageTable("Blend", shares.headings, shares.texts, f"{story} {shares.caption}".strip())

@@ -34,12 +34,14 @@ RATES = np.union1d(np.linspace(0, 1, 201), np.geomspace(1e-4, 0.05, 40))
 def quality(subject: Subject) -> Iterator[Piece]:
     rows, actual, ours = subject.judged
     baselines = subject.model.baselines
-    rivals = baselines.answers(subject.table, rows) if baselines else {}
+    rivals = baselines.answers(subject.table, rows, subject.naive) if baselines else {}
     column = subject.model.weight_column(subject.table)
     weights = weights_of(subject.model.encoding, subject.table, rows, column)
     for index, target in subject.targets:
         answers = {"network": ours[index], **{k: v[index] for k, v in rivals.items()}}
         parts = {"network": subject.scores[subject.part], **subject.baselines}
+        # The plots show one step ahead.
+        parts = {name: part.get("steps", [part])[0] for name, part in parts.items()}
         scores = {name: part["targets"][target.name] for name, part in parts.items()}
         of = f": {label(target.name)}" if len(subject.targets) > 1 else ""
         if target.kind == "number":

@@ -10,10 +10,12 @@ from pathlib import Path
 import numpy as np
 
 from nnspec.arrays import Floats, Indexes
+from nnspec.dataset import Dataset
 from nnspec.diagnostics import error
 from nnspec.encoding import Field, Output
 from nnspec.model import Answer, Model, Scores
-from nnspec.model.baselines import actual_of
+from nnspec.model.baselines import Naive, actual_of
+from nnspec.model.forecasting import naive_answers
 from nnspec.report.summary import baselines_on
 from nnspec.table import Column, NumberColumn, Places, Table, TextColumn, Vocabulary
 from nnspec.training import Result
@@ -32,6 +34,7 @@ class Subject:
     baselines: Mapping[str, Scores]  # on the rows of `part`, by name
     part: str  # the one that the plots judge
     digests: Mapping[Path, str | None]  # of the files, as they were read
+    naive: Naive
     result: Result | None = None
 
     @staticmethod
@@ -41,23 +44,31 @@ class Subject:
         part = next(name for name in ("test", "validation", "train") if name in result.rows)
         name, model, rivals = result.name, result.model, baselines_on(result, part)
         table, rows, scores, digests = result.table, result.rows, result.scores, result.digests
-        return Subject(name, model, table, rows, scores, rivals, part, digests, result)
+        return Subject(
+            name, model, table, rows, scores, rivals, part, digests, result.naive, result
+        )
 
     @staticmethod
     def of_model(
-        model: Model, name: str, table: Table, digests: Mapping[Path, str | None]
+        model: Model, name: str, dataset: Dataset, digests: Mapping[Path, str | None]
     ) -> Subject:
-        """A saved model as the subject. `table` is what `Model.labelled` made of the files."""
-        scores, part = model.scores(table), Path(table.span.file).name
+        """A saved model as the subject. `dataset` is what `Model.labelled` made of the files."""
+        table, scores, naive = (
+            dataset.table,
+            model.scores(dataset),
+            naive_answers(model, dataset.series),
+        )
+        part, rivals = Path(table.span.file).name, scores["baselines"]
         rows = {part: np.arange(len(table))}
-        return Subject(name, model, table, rows, {part: scores}, scores["baselines"], part, digests)
+        return Subject(name, model, table, rows, {part: scores}, rivals, part, digests, naive)
 
     @property
     def where(self) -> str:
         """The judged rows, in words."""
+        ahead = ", one step ahead" if "steps" in self.scores[self.part] else ""
         if self.result is None:
-            return f"the rows of {self.part}"
-        return "the training rows" if self.part == "train" else f"the {self.part} rows"
+            return f"the rows of {self.part}{ahead}"
+        return "the training rows" if self.part == "train" else f"the {self.part} rows{ahead}"
 
     @property
     def targets(self) -> list[tuple[int, Output]]:

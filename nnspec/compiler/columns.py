@@ -1,0 +1,124 @@
+"""`let` and `where`: the columns that a spec makes, and the rows that it picks."""
+
+from collections.abc import Iterator
+from dataclasses import replace
+from graphlib import CycleError, TopologicalSorter
+from typing import cast
+
+from nnspec.compiler import time
+from nnspec.compiler.context import Context, blaming, need
+from nnspec.compiler.expressions import Expressions
+from nnspec.compiler.settings import repeated
+from nnspec.compiler.values import Columns, group_of
+from nnspec.dataset import with_made_columns
+from nnspec.dataset.checks import stray_labels
+from nnspec.dataset.derived import DEEPEST_DERIVATION
+from nnspec.diagnostics import SpecError, error
+from nnspec.language.tree import Compare, Invocation, Statement, String, Syntax, Word
+from nnspec.plan import Data, Derived
+from nnspec.table import Table
+from nnspec.table.table import loosely
+from nnspec.wording import brief, listing
+
+
+def read_columns(context: Context, data: Data, table: Table) -> Columns:
+    """The data's columns and those of `let`, in the rows of `where`, and what orders the rows."""
+    columns = Columns(table, table, data)
+    expressions, failed = Expressions(context, columns), set[str]()
+    for name, (statement, sources) in _in_order(context).items():
+        if failed & sources or not context.attempt(_let, expressions, statement):
+            failed.add(name)
+    where = context.spec.first("where")
+    need(None if failed else columns)
+    picks = expressions.condition(need(where.expression)) if where else None
+    if columns.lineage.depth > DEEPEST_DERIVATION:
+        message = (
+            f"columns are made from made columns over {DEEPEST_DERIVATION // 2} times in a row"
+        )
+        raise error("too-deep", message, context.place("let"))
+    columns.data = replace(data, where=picks, time=time.read_time(context, columns))
+    _check_labels(context, columns)
+    if columns.derived:
+        columns.table = _with_lets(context, columns)
+    return columns
+
+
+def _check_labels(context: Context, columns: Columns) -> None:
+    """Warns of a label's stray spelling, which fails a comparison or starts a series of its own."""
+    lineage, time = columns.lineage, columns.data.time
+    names = [*lineage.compared_labels(), *map(lineage.original, time.series if time else ())]
+    for column in (columns.raw[name] for name in dict.fromkeys(names) if name):
+        context.report(*stray_labels(column))
+
+
+def name_of(let: Statement) -> str:
+    return cast(Word | String, let.values[0]).text
+
+
+def _in_order(context: Context) -> dict[str, tuple[Statement, set[str]]]:
+    """Each `let` after those that it reads, and with their names."""
+    lets: dict[str, Statement] = {}
+    for each in context.spec.all("let"):
+        if (first := lets.setdefault(loosely(name_of(each)), each)) is not each:
+            advice = "give each column a name of its own"
+            raise SpecError(repeated(name_of(each), each.values[0], first, advice))
+    sources = {
+        name: {other for other in _mentions(each.expression) if other in lets and other != name}
+        for name, each in lets.items()
+    }
+    try:
+        order = TopologicalSorter({x: sorted(own) for x, own in sources.items()}).static_order()
+        return {name: (lets[name], sources[name]) for name in order}
+    except CycleError as cycle:
+        circle = [lets[name] for name in cycle.args[1][1:]]
+        message = f"{listing(map(name_of, circle), most=5)} are made from one another"
+        raise error("conflict", message, circle[0].span) from None
+
+
+def _mentions(node: object) -> Iterator[str]:
+    match node:
+        case Word(text=name) | String(text=name):
+            yield loosely(name)
+        case Compare(operator="==" | "!=", right=String()):  # a label
+            yield from _mentions(node.left)
+        case Invocation():
+            yield from _mentions(node.arguments)
+        case Syntax():
+            yield from _mentions(tuple(child for _, child in node.children()))
+        case tuple():
+            yield from (name for each in node for name in _mentions(each))
+
+
+def _let(expressions: Expressions, let: Statement) -> list[str]:
+    columns, name, place = expressions.columns, name_of(let), let.values[0]
+    if group_of(place) or not name.strip():
+        message = f"`{place}` cannot name a column"
+        raise error("wrong-value", message, place.span, "choose another name")
+    sources = expressions.columns_of(need(let.expression))
+    names = [f"{name}_{at + 1}" for at in range(len(sources))] if sources[1:] else [name]
+    for each in dict.fromkeys([name, *names]):
+        if each in columns.raw or each in columns.derived or columns.let_named(each):
+            message = f"there is already a column `{brief(each)}`"
+            raise error("repeated", message, place.span, "give the new one another name")
+    for each, source in zip(names, sources, strict=True):
+        columns.lets[loosely(each)] = [columns.add(place, Derived(each, "copy", source, 0))]
+    columns.lets[loosely(name)] = names
+    return names
+
+
+def _with_lets(context: Context, columns: Columns) -> Table:
+    written = (columns.let_named(name_of(each)) for each in context.spec.all("let"))
+    lets = [name for names in written for name in names]
+    data = time.with_periods(context, columns.raw, columns.data_for(lets))
+
+    def make() -> Table:
+        table, _, picked = with_made_columns(columns.raw, data)
+        if not picked.any():
+            advice = "a row with a missing value passes no comparison"
+            raise error("no-rows", "no row passes this `where`", context.place("where"), advice)
+        table = table.select([*columns.raw.names, *lets])
+        return table if picked.all() else table.take(picked)
+
+    with blaming(context.place("let", "where")):
+        key = columns.raw, data.derived, data.where, data.time
+        return context.memo.cached("lets", key, make)

@@ -1,0 +1,137 @@
+"""What an expression may do to its values, and for which of them that is undefined."""
+
+import math
+from collections.abc import Callable
+from dataclasses import dataclass
+from functools import reduce
+from typing import Any
+
+import numpy as np
+
+from nnspec.formula.tracer import Tracer, traced, where
+from nnspec.plan import Noun
+from nnspec.table import dates
+
+MOST_ARGUMENTS = 10_000
+LARGEST_EXPONENT = 700
+
+
+@dataclass(frozen=True)
+class Function:
+    """A formula of plain numbers. It is never given ones that it is `undefined` for."""
+
+    example: str
+    meaning: str
+    formula: Callable[..., Any]
+    undefined: Callable[..., Any] | None = None
+    arguments: range = range(1, 2)  # how many it takes
+    gathers: bool = False  # all the columns of `lags` or of a run are its arguments
+    takes: Noun = "number"
+    gives: Noun = "number"
+
+    def __call__(self, *arguments: Tracer) -> tuple[Tracer, Tracer | None]:
+        """Its value, and where it has none. A spreadsheet would fail at a value it then drops."""
+        if self.undefined is None:
+            return traced(self.formula(*arguments)), None
+        fails = self.undefined(*arguments)
+        safe = (where(fails, 1, each) if each.node.varies else each for each in arguments)
+        return traced(self.formula(*safe)), fails
+
+
+def _gathering(name: str, meaning: str, formula: Callable[..., Any]) -> Function:
+    many = range(1, MOST_ARGUMENTS + 1)
+    return Function(f"{name}(lags(sales, 12))", meaning, formula, None, many, gathers=True)
+
+
+def _logarithm(name: str, meaning: str) -> Function:
+    return Function(f"{name}(price)", meaning, getattr(np, name), lambda x: x <= 0)
+
+
+def _of_a_date(name: str, meaning: str, formula: Callable[..., Any]) -> Function:
+    return Function(f"{name}(sold)", meaning, formula, takes="date")
+
+
+def _is_no_date(year: Any, month: Any = 1, day: Any = 1) -> Any:
+    is_past_the_end = dates.from_civil(year, month, day) >= dates.from_civil(year, month + 1, 1)
+    is_broken = traced(year % 1 + month % 1 + day % 1) > 0
+    return is_broken | is_past_the_end | (month < 1) | (month > 12) | (day < 1)
+
+
+def _round(x: Any, places: Any = 0) -> Any:
+    """Halves go away from zero, as in a spreadsheet."""
+    return np.sign(x) * np.floor(abs(x) * 10**places + 0.5) / 10**places
+
+
+def _total(*terms: Any) -> Any:
+    return reduce(np.add, terms)
+
+
+_TWO = range(2, 3)
+FUNCTIONS = {
+    "log": _logarithm("log", "The natural logarithm"),
+    "log10": _logarithm("log10", "The logarithm to base 10"),
+    "log2": _logarithm("log2", "The logarithm to base 2"),
+    "log1p": Function("log1p(count)", "The logarithm of 1 more", np.log1p, lambda x: x <= -1),
+    "exp": Function("exp(x)", "e to this power", np.exp, lambda x: x > LARGEST_EXPONENT),
+    "sqrt": Function("sqrt(area)", "The square root", np.sqrt, lambda x: x < 0),
+    "abs": Function("abs(x)", "The size, without its sign", abs),
+    "sign": Function("sign(x)", "-1, 0 or 1", np.sign),
+    "floor": Function("floor(x)", "Rounds down", np.floor),
+    "ceil": Function("ceil(x)", "Rounds up", np.ceil),
+    "round": Function("round(x, 2)", "Rounds, to 0 places or more", _round, None, range(1, 3)),
+    "mod": Function("mod(x, 7)", "The remainder", np.remainder, lambda _, y: y == 0, _TWO),
+    "sin": Function("sin(angle)", "The sine, of radians", np.sin),
+    "cos": Function("cos(angle)", "The cosine, of radians", np.cos),
+    "tan": Function("tan(angle)", "The tangent, of radians", np.tan),
+    "tanh": Function("tanh(x)", "The hyperbolic tangent", np.tanh),
+    "min": _gathering("min", "The least", lambda *each: reduce(np.minimum, each)),
+    "max": _gathering("max", "The greatest", lambda *each: reduce(np.maximum, each)),
+    "sum": _gathering("sum", "The total", _total),
+    "mean": _gathering("mean", "The mean", lambda *each: _total(*each) / len(each)),
+    "year": _of_a_date("year", "A date's year", lambda x: dates.to_civil(x)[0]),
+    "month": _of_a_date("month", "A date's month, from 1", lambda x: dates.to_civil(x)[1]),
+    "day": _of_a_date("day", "A date's day of the month", lambda x: dates.to_civil(x)[2]),
+    "weekday": _of_a_date("weekday", "From 1 for Monday to 7", lambda x: dates.weekday(x) + 1),
+    "hour": _of_a_date("hour", "A date's hour, from 0 to 23", dates.hour),
+    "date": Function(
+        "date(year, month, day)",
+        "The date of a year, and perhaps of a month and a day",
+        lambda year, month=1, day=1: dates.from_civil(year, month, day),
+        _is_no_date,
+        range(1, 4),
+        gives="date",
+    ),
+}
+# These look at gaps or at other rows, so the expression's reader works them out itself.
+OTHER_FUNCTIONS = {
+    "if": ("if(area > 0, price / area, 0)", "One of two values, by a condition"),
+    "missing": ("missing(income)", "1 where the value is missing, else 0"),
+}
+CONSTANTS = {"pi": math.pi, "true": 1.0, "false": 0.0}
+
+
+def _has_no_power(base: Tracer, exponent: Tracer) -> Any:
+    return (base < 0) & (exponent % 1 != 0) | (base == 0) & (exponent < 0)
+
+
+def _power(base: Tracer, exponent: Tracer) -> Any:
+    if not exponent.node.varies:
+        return base**exponent
+    return where(exponent == 0, 1, base) ** exponent  # a spreadsheet has no 0 ^ 0
+
+
+OPERATORS = {
+    "+": Function("a + b", "", np.add),
+    "-": Function("a - b", "", np.subtract),
+    "*": Function("a * b", "", np.multiply),
+    "/": Function("a / b", "", np.divide, lambda _, y: y == 0),
+    "^": Function("a ^ b", "", _power, _has_no_power),
+}
+COMPARISONS: dict[str, Callable[..., Any]] = {
+    "<": np.less,
+    "<=": np.less_equal,
+    ">": np.greater,
+    ">=": np.greater_equal,
+    "==": np.equal,
+    "!=": np.not_equal,
+}

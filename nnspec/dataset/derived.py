@@ -1,0 +1,175 @@
+"""Made columns: what each comes from, and working them out for a table."""
+
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from dataclasses import dataclass, replace
+from functools import cached_property
+
+import numpy as np
+
+from nnspec.arrays import Array, Floats, Indexes
+from nnspec.dataset.timeline import Timeline
+from nnspec.diagnostics import Diagnostic
+from nnspec.formula import Formula
+from nnspec.plan import Calculated, Derived, MadeColumn, Operand
+from nnspec.table import MISSING, Column, NumberColumn, Places, Table
+from nnspec.wording import brief, joined
+
+DEEPEST_DERIVATION = 100
+BLOCK_CELLS = 2**22  # that the steps of a formula may hold at once
+_MOST_SHOWN = 4  # operands, in a message
+
+# Gives a column's cells some steps back from each row.
+Earlier = Callable[[Column, int], Column]
+
+
+@dataclass(frozen=True)
+class Lineage:
+    """Traces made columns back to the data's own."""
+
+    derived: Sequence[MadeColumn]  # each after its sources
+
+    @cached_property
+    def by_name(self) -> dict[str, MadeColumn]:
+        return {each.name: each for each in self.derived}
+
+    def of(self, names: Iterable[str]) -> "Lineage":
+        """Only the made columns that these are, or are made from."""
+        wanted = set(names)
+        for each in reversed(self.derived):
+            if each.name in wanted:
+                wanted.update(each.sources)
+        return Lineage(tuple(each for each in self.derived if each.name in wanted))
+
+    def origins(self, names: Iterable[str], present: bool = False) -> list[str]:
+        """The data's columns behind these; with `present`, those read in the row itself."""
+        found: dict[str, None] = {}
+        waiting = list(names)[::-1]
+        while waiting:
+            if (name := waiting.pop()) not in found:
+                found[name] = None
+                made = self.by_name.get(name)
+                if made and not (present and lag_of(made)):
+                    waiting += made.sources[::-1]
+        return [name for name in found if name not in self.by_name]
+
+    def original(self, name: str) -> str | None:
+        """The data's column whose very cells this one has, from whichever row."""
+        while isinstance(made := self.by_name.get(name), Derived) and made.operation != "change":
+            name = made.source
+        return None if made else name
+
+    def read_as_numbers(self) -> list[str]:
+        """The data's columns that a formula or a `change` takes as numbers."""
+        names: list[str] = []
+        for each in self.derived:
+            if isinstance(each, Calculated):
+                names += (operand.column for operand in each.operands if operand.label is None)
+            elif each.operation == "change":
+                names.append(each.source)
+        return list(dict.fromkeys(filter(None, map(self.original, names))))
+
+    def compared_labels(self) -> dict[str | None, list[str]]:
+        """The labels that formulas look for in each of the data's columns."""
+        found: dict[str | None, list[str]] = {}
+        for made in (each for each in self.derived if isinstance(each, Calculated)):
+            for each in made.operands:
+                if each.label is not None:
+                    found.setdefault(self.original(each.column), []).append(each.label)
+        return found
+
+    @cached_property
+    def history(self) -> int:
+        """How many periods must come before a row that has all its made values."""
+        return self._longest(lambda each: each.steps if isinstance(each, Derived) else 0)
+
+    @property
+    def depth(self) -> int:
+        return self._longest(lambda _: 1)
+
+    def _longest(self, length: Callable[[MadeColumn], int]) -> int:
+        totals: dict[str, int] = {}
+        for each in self.derived:
+            totals[each.name] = length(each) + max(totals.get(x, 0) for x in each.sources)
+        return max(totals.values(), default=0)
+
+
+def lag_of(made: MadeColumn) -> int:
+    """How many steps back the latest cell is that it reads."""
+    return made.steps if isinstance(made, Derived) and made.operation == "lag" else 0
+
+
+def with_derived(table: Table, derived: Sequence[MadeColumn], timeline: Timeline | None) -> Table:
+    """Adds the made columns. Only those from earlier rows need the `timeline`."""
+
+    def earlier(column: Column, steps: int) -> Column:
+        assert timeline is not None
+        return column.moved(timeline.before(steps))
+
+    return derive(table, derived, earlier)
+
+
+def derive(
+    table: Table,
+    derived: Sequence[MadeColumn],
+    earlier: Earlier,
+    given: Mapping[str, Column] | None = None,
+) -> Table:
+    """Adds the made columns. One that is `given` stands in place of the table's or a made one."""
+    columns = {column.name: column for column in table.columns} | dict(given or {})
+
+    def find(name: str) -> Column:
+        return columns[name] if name in columns else replace(table[name], name=name)
+
+    for each in derived:
+        if given and each.name in given:
+            continue
+        if isinstance(each, Calculated):
+            column = _calculated(each, find, table.places)
+        else:
+            source = find(each.source)
+            column = earlier(source, each.steps) if each.steps else source
+            if each.operation == "change":
+                column = NumberColumn("", source.numbers() - column.numbers(), source.places)
+        columns[each.name] = replace(column, name=each.name)
+    return replace(table, columns=tuple(columns.values()))
+
+
+def _calculated(made: Calculated, find: Callable[[str], Column], places: Places) -> Column:
+    formula = Formula.from_json(made.formula)
+    operands = [_operand(each, find(each.column)) for each in made.operands]
+    values = np.empty(len(places.lines))
+    size = max(1, BLOCK_CELLS // len(made.formula["nodes"]))
+    for start in range(0, len(values), size):
+        block, given = slice(start, start + size), dict[str, Floats]()
+        for number, operand in enumerate(operands):
+            gaps = np.isnan(operand[block])
+            given |= {f"x{number}": np.where(gaps, 0, operand[block]), f"gap{number}": 1.0 * gaps}
+        found = formula(**given)
+        values[block] = np.where(found["gap"], np.nan, found["value"])
+    is_date, is_time = made.noun == "date", made.noun == "time"
+    return NumberColumn(made.name, values, places, is_date=is_date, is_time=is_time)
+
+
+def _operand(operand: Operand, column: Column) -> Floats:
+    if operand.label is None:
+        return column.numbers()
+    codes = column.lookup([operand.label])
+    return np.where(codes == MISSING, np.nan, codes == 0)
+
+
+def uncomputed(table: Table, derived: Sequence[MadeColumn], rows: Array) -> dict[str, Diagnostic]:
+    """A warning for each formula that has its operands but no value in a marked row: the first."""
+    found = {}
+    for made in (each for each in derived if isinstance(each, Calculated)):
+        failed: Indexes = np.flatnonzero(table[made.name].missing & rows)
+        for name in made.sources if len(failed) else ():
+            failed = failed[~table[name].take(failed).missing]
+        if len(failed):
+            cells = [
+                f"`{brief(name)}` is {brief(table[name].take(failed[:1]).texts()[0])}"
+                for name in list(dict.fromkeys(made.sources))[:_MOST_SHOWN]
+            ]
+            message = f"`{brief(made.name, 80)}` cannot be computed where {joined(cells, 'and')}"
+            span, advice = table.places.span(int(failed[0])), "it was taken as a missing value"
+            found[made.name] = Diagnostic("not-computable", message, span, advice, "warning")
+    return found
