@@ -4,6 +4,7 @@ A page's blocks run in order, in a folder that starts with two bundled tables. A
 follows the words "as `NAME`:" is saved under that name.
 """
 
+import gzip
 import re
 import runpy
 import shlex
@@ -17,6 +18,11 @@ ROOT = Path(__file__).parents[1]
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
 BLOCK = re.compile(r"(?ms)(?:as\s`([\w.]+)`:\n\n)?^```(nn|sh|python)\n(.*?)^```")
 SUFFIXES = {"nn": "nn", "sh": "sh", "python": "py"}
+PUBLIC_TABLES = {  # each with its target's published name
+    "housing.csv": ("tables/california.csv.gz", b"median_house_value"),
+    "hmeq.csv": ("tables/hmeq.csv.gz", b"BAD"),
+    "hour.csv": ("messy/hour.csv.gz", b"cnt"),
+}
 
 # A fold's held-out rows may lie outside its training range. As an error, that warning would fail
 # their scoring, of which scikit-learn only warns.
@@ -30,7 +36,10 @@ def by_name(pages):
 
 
 @by_name([page for page in PAGES if BLOCK.search(page.read_text("utf-8"))])
-def test_examples_run(page, cli, tmp_path, monkeypatch):
+def test_examples_run(page, cli, tmp_path, monkeypatch, request):
+    for name, (file, target) in PUBLIC_TABLES.items() if page.name == "jobs.md" else ():
+        text = gzip.decompress((request.getfixturevalue("shared") / "data" / file).read_bytes())
+        (tmp_path / name).write_bytes(text.replace(b"target", target, 1))
     monkeypatch.syspath_prepend(tmp_path)
     monkeypatch.setattr(sys, "dont_write_bytecode", True)
     if "nnspec examples iris.nn" not in page.read_text("utf-8"):
@@ -39,13 +48,13 @@ def test_examples_run(page, cli, tmp_path, monkeypatch):
     for number, (name, kind, text) in enumerate(BLOCK.findall(page.read_text("utf-8"))):
         path = tmp_path / (name or f"block{number}.{SUFFIXES[kind]}")
         path.write_text(text, "utf-8")
-        if kind == "nn":
+        if kind == "nn" and f"nnspec run {name} " not in page.read_text("utf-8"):
             cli("run", path)
         elif kind == "python":
             runpy.run_path(path)
             if "@hookimpl" in text:
                 cli("plugins", "check", path)
-        else:
+        elif kind == "sh":
             for line in text.splitlines():
                 program, *arguments = shlex.split(line.partition(" > ")[0], comments=True)
                 assert program == "nnspec"
