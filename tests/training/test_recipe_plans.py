@@ -205,3 +205,20 @@ def test_only_amounts_that_stop_near_zero_always_have_a_floor(
     data = {"x": x, "y": y - y.min() + least}
     plan = compile_text("predict y; train { keep best }", data=data).plan
     assert plan.targets[0].encoder.arguments["if_skewed"] is not has_floor
+
+
+def test_classes_with_many_numbers_get_a_network_without_bins():
+    few, many = (recipe(RecipeFacts(rows=3000, numbers=n, outputs=2)).candidates for n in (5, 20))
+    assert "unbinned" not in few and "bins" not in many["unbinned"]
+
+
+def test_more_rows_get_less_decay():
+    own = (recipe(RecipeFacts(rows=n, outputs=2)).candidates["noisy"] for n in (10_000, 40_000))
+    assert [re.search(r"decay ([\d.]+)", text)[1] for text in own] == ["0.0003", "0.00015"]
+
+
+def test_a_calendar_counts_as_its_units_against_the_rows(compile_text):
+    hours = np.datetime64("2024-01-01T00") + 97 * np.arange(20) % 400
+    program = compile_text("predict y", data={"t": hours, "y": np.sin(np.arange(20))})
+    assert program.compiled.candidates["linear"][1].encoding.input_size == 5
+    assert program.compiled.candidates["smooth"][1].network.weight_count <= 1.5 * 20

@@ -15,9 +15,12 @@ from nnspec.compiler.recipe import trends
 from nnspec.compiler.settings import Settings, setting_name
 from nnspec.compiler.train import MAX_RESTARTS, read_batch
 from nnspec.compiler.values import Columns
+from nnspec.dataset.timeline import dates_of
+from nnspec.encoding import Sample
 from nnspec.lowering import epoch_bound
 from nnspec.plan import Comparison, Condition, Part, Split, Train
 from nnspec.resources import available_cores
+from nnspec.table import Column
 
 FEWEST_TO_VALIDATE = 20
 
@@ -30,7 +33,7 @@ class RecipeFacts:
     """The defaults are those of a small table, and serve where the data cannot be read."""
 
     rows: int = 100  # with a target, in the spec's `data`
-    numbers: int = 1  # input columns
+    numbers: int = 1  # input columns, with a date's calendar as several
     dates: tuple[str, ...] = ()  # those of them that are dates, with no stated encoder
     category_columns: int = 0
     categories: int = 0  # of all those columns together
@@ -86,13 +89,13 @@ def find_facts(draft: ColumnDraft) -> RecipeFacts:
     stated = set(map(setting_name, spec.block("train")))
     unencoded = (x for x in amounts if x in columns.table and x not in encode.named)
     plain = () if "loss" in stated else tuple(unencoded)
-    has_own_numbers = "number" in encode.groups
-    dates = [x for x in numbers if x.style.is_date and not has_own_numbers]
-    dates = [x for x in dates if x.name in roles.inputs and x.name not in encode.named]
+    unnamed = (x for x in roles.inputs if x in columns.table and x not in encode.named)
+    dates = [] if "number" in encode.groups else dates_of(columns.table.select(list(unnamed)))
+    dates = [each for each in dates if not each.missing.all()]
     return RecipeFacts(
         rows=rows,
-        numbers=len(numbers),
-        dates=tuple(dict.fromkeys(each.name for each in dates)),
+        numbers=len(numbers) + sum(_calendar_units(context, x) - 1 for x in dates),
+        dates=tuple(each.name for each in dates),
         category_columns=len(labelled),
         categories=sum(len(each.labels().present) for each in labelled),
         outputs=sum(map(len, classes)) + len(amounts),
@@ -126,6 +129,13 @@ def find_facts(draft: ColumnDraft) -> RecipeFacts:
         allows_whole_steps=not classes and stated <= _FOR_ANY_OPTIMISER,
         is_single=train.word("keep", "average") != "average",
     )
+
+
+def _calendar_units(context: Context, column: Column) -> int:
+    times = column.loose_numbers()
+    sample = Sample(column.name, times[~np.isnan(times)], noun="date")
+    forms = context.create("encoder", context.call("encoder", "calendar")).encode_input(sample)
+    return sum(form.size for form in forms)
 
 
 def _class_counts(columns: Columns, target: StatedTarget) -> Array:

@@ -80,7 +80,7 @@ def _stored_numbers(step: Operation) -> int:
 def _usage(program: ExportProgram) -> list[str]:
     lines = ["From raw values to answers. NaN and the empty string are missing values."]
     if program.history:
-        lines.append(f"Rows are in time order, and the first {program.history} get no answers.")
+        lines.append(f"Rows are successive periods. The first {program.history} get no answers.")
     if program.strings:
         lines.append("The rows are the letters of one string.")
     return lines

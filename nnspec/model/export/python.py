@@ -204,7 +204,9 @@ class _Module:
         parameters, lines = ["row"], ["The answers for a mapping of COLUMNS. None is missing."]
         if history := self.program.history:
             parameters.append("earlier")
-            lines.append(f"`earlier` lists the rows before it in time order, at least {history}.")
+            lines.append(
+                f"`earlier` has a row for each period before it in its series, at least {history}."
+            )
         if self.program.strings:
             parameters.append("position")
             lines.append("They are for the letter at `position`, counted from 0.")

@@ -141,7 +141,7 @@ def _help_sheet(book: Any, layout: SheetLayout, sheets: int) -> None:
     if sheets > 1:
         lines.append("The working goes on in the sheets called Working. Copy their rows down too.")
     if history := layout.program.history:
-        lines.append(f"Rows are in time order, and the first {history} get no answers.")
+        lines.append(f"Rows are successive periods. The first {history} get no answers.")
     if layout.program.strings:
         lines.append("Each row answers for one letter of the string; the first is number 1.")
     book.add_worksheet("Help").write_column(0, 0, lines)
