@@ -88,7 +88,7 @@ class Data:
     reader: Call | None = None  # its argument `path` is as the spec wrote it
     rows: tuple[tuple[str | None, ...], ...] | None = None  # the header first
     derived: tuple[MadeColumn, ...] = ()  # each after its sources
-    where: str | None = None  # the made column that is 1 in the rows to train and score on
+    where: str | None = None  # the column that is true in the rows to train and score on
     time: Time | None = None
     dated_by: str | None = None  # without `time`, a date that must rise for earlier rows to be so
 

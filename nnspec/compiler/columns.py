@@ -38,7 +38,7 @@ def read_columns(context: Context, data: Data, table: Table) -> Columns:
         raise error("too-deep", message, context.place("let"))
     columns.data = replace(data, where=picks, time=time.read_time(context, columns))
     _check_labels(context, columns)
-    if columns.derived:
+    if columns.derived or picks:
         columns.table = _with_lets(context, columns)
     return columns
 

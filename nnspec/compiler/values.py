@@ -270,8 +270,8 @@ class Columns:
         ]
 
     def add(self, place: Syntax, made: MadeColumn) -> str:
-        if made.name in self.raw:
-            message = f"the data already has a column named `{made.name}`"
+        if made.name in self.raw or self.derived.get(made.name, made) != made:
+            message = f"there is already a column named `{made.name}`"
             raise error("ambiguous-column", message, place.span, "rename that column")
         if len(self.derived) >= MOST_COLUMNS:
             message = f"this makes more columns than the limit of {MOST_COLUMNS:,}"

@@ -78,6 +78,7 @@ def load_dataset(
         check_order(source, data)
     lineage = Lineage(data.derived)
     needed = [*columns, *targets, *(x for each in data.derived for x in each.sources)]
+    needed += filter(None, [data.where])
     names = [x for x in dict.fromkeys([*needed, *time_columns(data)]) if x not in lineage.by_name]
     # Joined first, the files settle together how their numbers and dates are written.
     whole = join([source.select(names) for source in sources.values()])
@@ -131,7 +132,7 @@ def with_made_columns(
     if not data.where:
         return with_derived(table, data.derived, timeline), timeline, np.ones(len(table), bool)
     table = with_derived(table, lineage.of([data.where]).derived, timeline)
-    picked = table[data.where].numbers() == 1
+    picked = np.abs(table[data.where].numbers()) > 0
     if timeline:
         return with_derived(table, data.derived, timeline), timeline, picked
     # Nothing reads the other rows, so no formula may stumble over their cells.

@@ -241,3 +241,12 @@ def test_columns_may_have_the_names_of_keywords():
         text + UNTRAINED, data=frame.assign(time=range(30))
     ).compiled.dataset.table
     assert table["let"].numbers().tolist() == [*(frame["where"] + frame["not"])[frame["not"] <= 0]]
+
+
+@pytest.mark.parametrize(("condition", "kept"), [("flag", [2, 4]), ("size", [1, 3, 4])])
+def test_where_takes_a_column_as_a_condition(condition, kept):
+    cells = {"flag": [0, 1, None, 1], "y": [1, 2, 3, 4]}
+    text = f"let size = y - 2; where {condition}; predict y as number\n{UNTRAINED}"
+    model = nnspec.compile(text, data=cells).run().model
+    with pytest.warns(UserWarning, match="left out"):
+        assert [*map(int, model.evaluate(cells, by="y")["groups"])] == kept

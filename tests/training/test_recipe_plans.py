@@ -220,5 +220,5 @@ def test_more_rows_get_less_decay():
 def test_a_calendar_counts_as_its_units_against_the_rows(compile_text):
     hours = np.datetime64("2024-01-01T00") + 97 * np.arange(20) % 400
     program = compile_text("predict y", data={"t": hours, "y": np.sin(np.arange(20))})
-    assert program.compiled.candidates["linear"][1].encoding.input_size == 5
+    assert program.compiled.candidates["linear"][1].encoding.input_size == 1 + 4 + 7
     assert program.compiled.candidates["smooth"][1].network.weight_count <= 1.5 * 20

@@ -34,7 +34,6 @@ class RecipeFacts:
 
     rows: int = 100  # with a target, in the spec's `data`
     numbers: int = 1  # input columns, with a date's calendar as several
-    dates: tuple[str, ...] = ()  # those of them that are dates, with no stated encoder
     category_columns: int = 0
     categories: int = 0  # of all those columns together
     outputs: int = 1  # units
@@ -45,6 +44,7 @@ class RecipeFacts:
     is_straight: bool = False  # it is small, and a line all but passes through its rows
     plain_amounts: tuple[str, ...] = ()  # the number targets with no stated encoder or loss
     floored: tuple[str, ...] = ()  # those of them that stop at 0, and are no straight line
+    dates: tuple[str, ...] = ()  # the inputs that are dates, with no stated encoder
     is_typed: bool = False  # in the spec, as a truth table is
     states_held_out_rows: bool = False  # `test` or `folds`, or a file that declares its parts
     folds: int = 0

@@ -191,7 +191,7 @@ class _Source:
         yield f" * To include it as a header, define {self.name.upper()}_DECLARATIONS_ONLY."
         yield " * A missing number is NAN, and a missing category is NULL. Text is UTF-8."
         if history := self.program.history:
-            yield f" * `row` is in an array of one series' periods, after at least {history} others."
+            yield f" * `row` is in an array of one series' periods, after {history} or more."
         if self.program.strings:
             yield " * Each call answers for the letter at `position`, counted from 0."
         if self.is_static:
