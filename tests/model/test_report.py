@@ -9,6 +9,7 @@ import nnspec
 from nnspec.report.html import influence, surface, wiring, write_report
 from nnspec.report.html.page import sections
 from nnspec.report.html.subject import Subject
+from nnspec.report.plotted import TrainingSample
 from tests.model.cases import csv_text, rows_of, trained
 
 NAME, LABELS = (
@@ -105,7 +106,8 @@ def test_two_free_weights_have_a_surface_and_a_path_for_each_optimiser():
         stop when epoch >= 9
     """)
     subject = Subject.of_result(result)
-    losses = surface.losses_over(subject, result, np.array([0.0, 2]), np.array([1.0]))
+    sample = TrainingSample(result.task, result.model.encoding, result.table, result.rows["train"])
+    losses = sample.losses_over(result.kept.weights, np.array([0.0, 2]), np.array([1.0]))
     assert losses.tolist() == [[(4 + 4.5**2) / 2, 0.5**2 / 2]]
     [plot] = surface.surface(subject)
     names = {text.get_text() for text in plot.figure.legends[0].texts}
@@ -160,7 +162,7 @@ def test_images_are_told_from_other_wide_tables(axes, width):
     subject = Subject.of_result(
         watched("predict y\nnetwork { hidden 2 tanh }\nstop when epoch >= 0", data)
     )
-    assert wiring.image_width(subject) == width
+    assert subject.image_width == width
     assert ("What the units look for" in {each.title for each in wiring.network(subject)}) == bool(
         width
     )

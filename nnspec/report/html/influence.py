@@ -6,8 +6,7 @@ from dataclasses import replace
 import numpy as np
 
 from nnspec.arrays import Floats
-from nnspec.encoding import Field, Output
-from nnspec.model import Answer
+from nnspec.encoding import Field
 from nnspec.model.importance import permutation_importance
 from nnspec.report.html.canvas import (
     BLUE,
@@ -20,8 +19,8 @@ from nnspec.report.html.canvas import (
     mark_axis,
     new_axes,
 )
-from nnspec.report.html.subject import Subject, column_at, shown_class
-from nnspec.report.html.wiring import image_width
+from nnspec.report.html.subject import Subject
+from nnspec.report.plotted import column_at, level_name, levels, shown_class
 from nnspec.report.tables import label
 
 MOST_BARS, MOST_CURVES, CURVE_POINTS, CURVE_ROWS = 15, 5, 25, 200
@@ -33,7 +32,7 @@ def influence(subject: Subject) -> Iterator[Piece]:
     rises = permutation_importance(subject.model, subject.table.take(subject.rows[subject.part]))
     yield _bars(subject, dict(list(rises.items())[:MOST_BARS]), len(rises))
     fields = {each.name: each for each in subject.model.encoding.fields}
-    width = rises.keys() == fields.keys() and image_width(subject)
+    width = rises.keys() == fields.keys() and subject.image_width
     if width:
         yield _pixels(np.array([rises[name].mean() for name in fields]).reshape(-1, width))
     if subject.model.encoding.windows:
@@ -93,19 +92,6 @@ def responses(subject: Subject, field: Field) -> tuple[Floats, list[Floats]]:
     return places, [
         levels(each).reshape(len(places), len(rows), -1).mean(axis=1) for each in answers
     ]
-
-
-def levels(answer: Answer) -> Floats:
-    """What a curve plots: the number, or each class's probability or strength."""
-    options = (answer.probabilities, answer.strengths, answer.value[:, None])
-    return next(each for each in options if each is not None)
-
-
-def level_name(target: Output, answer: Answer) -> str:
-    if not target.classes:
-        return label(target.name)
-    whose = f" of {label(target.classes[shown_class(target)])}" if len(target.classes) == 2 else ""
-    return ("probability" if answer.extremes else "strength") + whose
 
 
 def _response(

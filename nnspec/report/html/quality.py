@@ -23,7 +23,8 @@ from nnspec.report.html.canvas import (
     new_axes,
 )
 from nnspec.report.html.finding import finding, found_so_far
-from nnspec.report.html.subject import Subject, shown_class
+from nnspec.report.html.subject import Subject
+from nnspec.report.plotted import shown_class
 from nnspec.report.tables import CORNER, figure, label, scored_name
 
 MOST_TABULATED_CLASSES = 12

@@ -12,7 +12,7 @@ from matplotlib.colors import Normalize, to_rgb
 from matplotlib.lines import Line2D
 
 from nnspec.arrays import Floats, Indexes
-from nnspec.encoding import Field, Output
+from nnspec.encoding import Output
 from nnspec.graph import Graph
 from nnspec.model import Answer, Committee, Model
 from nnspec.report.html.canvas import (
@@ -29,8 +29,8 @@ from nnspec.report.html.canvas import (
     mark_axis,
     new_axes,
 )
-from nnspec.report.html.influence import level_name, levels
-from nnspec.report.html.subject import Subject, table_at
+from nnspec.report.html.subject import Subject
+from nnspec.report.plotted import axis_ends, can_be_drawn_whole, level_name, levels, table_at
 from nnspec.report.tables import label
 from nnspec.table import Table
 
@@ -51,12 +51,12 @@ class Frame:
 def regions(subject: Subject) -> Iterator[Plot]:
     encoding = subject.model.encoding
     fields = encoding.fields
-    has_empty_axis = any(f.kind == "category" and not f.categories for f in fields)
-    if len(fields) > 2 or encoding.windows or has_empty_axis:
+    if not can_be_drawn_whole(encoding):
         return
     parts = {part: subject.sample(MOST_VECTOR_POINTS, part) for part in subject.rows}
     rows = np.concatenate(list(parts.values()))
-    axes = [_axis(subject, each, rows, GRID if len(fields) == 2 else LINE) for each in fields]
+    count = GRID if len(fields) == 2 else LINE
+    axes = [np.linspace(*axis_ends(each, subject.places(each, rows)), count) for each in fields]
     points = table_at(fields, np.meshgrid(*axes))
     epochs, committees = _history(subject, len(points))
     stages = [_stage(subject.model, committee, points) for committee in committees]
@@ -70,15 +70,6 @@ def regions(subject: Subject) -> Iterator[Plot]:
             caption += f" It counts the epochs of {first}; the other candidates keep in step."
         of = f": {label(target.name)}" if len(subject.targets) > 1 else ""
         yield Plot(title + of, caption, scene.canvas, epochs=epochs)
-
-
-def _axis(subject: Subject, field: Field, rows: Indexes, count: int) -> Floats:
-    if field.kind == "category":
-        return np.linspace(-0.49, len(field.categories) - 0.51, count)
-    places = np.append(subject.places(field, rows), [field.low, field.high])
-    low, high = np.nanmin(places), np.nanmax(places)
-    margin = (high - low) * (0.25 if len(rows) <= 16 else 0.06) or abs(low) or 1
-    return np.linspace(low - margin, high + margin, count)
 
 
 def _history(subject: Subject, points: int) -> tuple[list[int], list[Committee]]:

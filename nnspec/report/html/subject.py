@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping
 from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
@@ -16,8 +16,9 @@ from nnspec.encoding import Field, Output
 from nnspec.model import Answer, Model, Scores
 from nnspec.model.baselines import Naive, actual_of
 from nnspec.model.forecasting import naive_answers
+from nnspec.report.plotted import image_width, places_on, sample_of
 from nnspec.report.summary import baselines_on
-from nnspec.table import Column, NumberColumn, Places, Table, TextColumn, Vocabulary
+from nnspec.table import Table
 from nnspec.training import Result
 
 MOST_ROWS = 20_000  # that a plot is made from; the scores use them all
@@ -76,10 +77,7 @@ class Subject:
         return list(enumerate(self.model.encoding.targets))[:MOST_TARGETS]
 
     def sample(self, most: int, part: str | None = None) -> Indexes:
-        rows = self.rows[part or self.part]
-        if len(rows) <= most:
-            return rows
-        return np.sort(np.random.default_rng(0).choice(rows, most, replace=False))
+        return sample_of(self.rows[part or self.part], most)
 
     def actual(self, rows: Indexes) -> Floats:
         return actual_of(self.model.encoding, self.table, rows)
@@ -91,28 +89,8 @@ class Subject:
         return rows, self.actual(rows), self.model.answers(self.table.take(rows))
 
     def places(self, field: Field, rows: Indexes) -> Floats:
-        """Where the rows lie on a field's axis: a number, a category's index, or NaN."""
-        column = self.table[field.name].take(rows)
-        if field.kind == "number":
-            return column.numbers(field.style)
-        indexes = column.lookup(field.categories)
-        return np.where(indexes < 0, np.nan, indexes)
+        return places_on(field, self.table, rows)
 
-
-def shown_class(target: Output) -> int:
-    """Of two classes, the one that a plot follows: that which is sought, or else the second."""
-    return target.positive if target.is_sought and target.positive is not None else 1
-
-
-def column_at(field: Field, places: Floats, where: Places) -> Column:
-    """A column whose rows lie at these places on the field's axis."""
-    if field.kind == "number":
-        return NumberColumn(field.name, places, where, is_date=field.style.is_date)
-    indexes = np.clip(np.rint(places), 0, len(field.categories) - 1).astype(np.int32)
-    return TextColumn(field.name, indexes, where, vocabulary=Vocabulary(field.categories))
-
-
-def table_at(fields: Sequence[Field], places: Sequence[Floats]) -> Table:
-    where = Places.within("", np.arange(places[0].size))
-    pairs = zip(fields, places, strict=True)
-    return Table(tuple(column_at(field, own.ravel(), where) for field, own in pairs), where)
+    @cached_property
+    def image_width(self) -> int | None:
+        return image_width(self.model.encoding, self.table, self.rows[self.part])

@@ -1,25 +1,16 @@
 """The error surface of a network with two free weights, and each optimiser's path across it."""
 
 from collections.abc import Iterator, Sequence
-from dataclasses import replace
 
 import numpy as np
 
 from nnspec.arrays import Floats, Indexes
-from nnspec.engines.totals import terms
-from nnspec.graph import Graph
-from nnspec.model import Model
-from nnspec.model.baselines import weights_of
-from nnspec.network import Layer
 from nnspec.report.html.canvas import INK, PALETTE, Plot, colour, legend, new_axes
 from nnspec.report.html.subject import Subject
-from nnspec.report.html.wiring import sources_of, unit_name
-from nnspec.report.parameters import indexed, learned_by
-from nnspec.report.tables import label
-from nnspec.scores import loss, scaled
+from nnspec.report.plotted import TrainingSample, weight_name
 from nnspec.training import Result
 
-GRID, MOST_ROWS, LEVELS = 56, 1000, 16
+GRID, LEVELS = 56, 16
 FARTHEST = 1e4  # beyond this a path has diverged, and would hide the others
 
 
@@ -33,9 +24,11 @@ def surface(subject: Subject) -> Iterator[Plot]:
     seen = seen[(np.abs(seen - final[free]) < FARTHEST).all(axis=1)]
     margin = 0.25 * np.maximum(np.ptp(seen, axis=0), max(0.3 * np.ptp(seen, axis=0).max(), 1e-3))
     x, y = np.linspace(seen.min(axis=0) - margin, seen.max(axis=0) + margin, GRID).T
-    losses = losses_over(subject, result, x, y)
+    encoding, network = subject.model.encoding, subject.model.network
+    sample = TrainingSample(result.task, encoding, subject.table, subject.rows["train"])
+    losses = sample.losses_over(final, x, y)
     height = 3.6 + 0.17 * len(paths)
-    across, up = (_weight_name(subject.model, each) for each in free.tolist())
+    across, up = (weight_name(encoding, network, each) for each in free.tolist())
     canvas, axes = new_axes(across, up, (4.3, height))
     # Levels at quantiles show a narrow valley as clearly as a plateau.
     levels = np.unique(np.nanquantile(losses, np.linspace(0, 1, LEVELS) ** 1.5))
@@ -71,40 +64,3 @@ def _paths(result: Result, free: Indexes, size: int) -> list[tuple[str, Floats]]
         for name, path in runs
         if path and len(path[0][1]) == size
     ]
-
-
-def losses_over(subject: Subject, result: Result, x: Floats, y: Floats) -> Floats:
-    """y × x: the loss on the training rows, with the two free weights at each pair of values."""
-    task, rows = result.task, subject.sample(MOST_ROWS, "train")
-    examples = subject.model.encoding.examples(subject.table.take(rows))
-    importance = weights_of(subject.model.encoding, subject.table, rows, task.weight_column)
-    examples = replace(examples, importance=scaled(importance))
-    graph = Graph(terms(task, examples, ["loss"]))
-    networks = np.tile(subject.model.committee.members[0].astype(np.float64), (len(x), 1))
-
-    def across(up: float) -> Floats:
-        networks[:, task.free] = np.column_stack([x, np.full(len(x), up)])
-        total = graph(examples.columns, None, networks)["loss"].sum(axis=(1, 2))
-        return np.asarray(loss(total, len(examples), task.averaged))
-
-    losses = np.array([across(up) for up in y])
-    scale = 1 if task.averaged else len(subject.rows["train"]) / len(rows)
-    return np.where(np.isfinite(losses), losses * scale, np.nan)
-
-
-def _weight_name(model: Model, flat: int) -> str:
-    net = model.network
-    for layer in net.layers:
-        for name, parameter in net.parameters[layer.name].items():
-            if not parameter.start <= flat < parameter.stop:
-                continue
-            index = flat - parameter.start
-            if not isinstance(layer, Layer):
-                return f"{indexed(label(name), parameter.shape, index)} of {label(layer.name)}"
-            if name == "weights":
-                unit, source = divmod(index, parameter.shape[1])
-                ends = sources_of(net, layer)[source], (layer.name, unit)
-                return " → ".join(unit_name(model, end) for end in ends)
-            setting, units = learned_by(layer).get(name, ("bias", range(layer.size)))
-            return f"{label(setting)} of {unit_name(model, (layer.name, units[index]))}"
-    raise IndexError(flat)

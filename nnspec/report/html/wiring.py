@@ -29,6 +29,7 @@ from nnspec.report.html.canvas import (
 )
 from nnspec.report.html.subject import Subject
 from nnspec.report.parameters import indexed, learned_by, rows_and_columns
+from nnspec.report.plotted import Unit, sources_of, unit_name
 from nnspec.report.tables import label
 from nnspec.wording import counted
 
@@ -37,9 +38,6 @@ MOST_DRAWN_UNITS, MOST_DRAWN_WEIGHTS, MOST_WRITTEN_WEIGHTS = 16, 400, 12
 MOST_DRAWN_LAYERS = 24
 MOST_MAPS, MOST_PICTURES, MOST_NAMED = 9, 64, 24
 MOST_PLOTTED_PARAMETERS = 6  # of one layer
-FEWEST_PIXELS = 36
-
-Unit = tuple[str | None, int]  # its layer's name, which is None for the inputs, and its index
 
 
 def network(subject: Subject) -> Iterator[Piece]:
@@ -60,7 +58,7 @@ def network(subject: Subject) -> Iterator[Piece]:
             else:
                 yield from _parameter_sheets(layer, values[layer.name])
         return
-    if width := image_width(subject):
+    if width := subject.image_width:
         yield from _pictures(model, width, whose)
     for layer in net.layers[:MOST_MAPS]:
         own = values[layer.name]
@@ -77,29 +75,6 @@ def _first_member(model: Model) -> list[tuple[Layer, tuple[Floats, Floats]]]:
     net = model.network
     own = net.unpack(model.committee.members[0])
     return [(x, (own[x.name]["weights"], own[x.name]["biases"])) for x in net.dense]
-
-
-def sources_of(net: Network, layer: AnyLayer) -> list[Unit]:
-    units: list[Unit] = []
-    for source in layer.sources:
-        if isinstance(source, str):
-            units += [(source, index) for index in range(net.sizes[source])]
-        else:
-            units += [(None, index) for index in source]
-    return units
-
-
-def unit_name(model: Model, unit: Unit) -> str:
-    layer, index = unit
-    if layer is None:
-        return label(model.encoding.unit_names[index])
-    if layer != model.network.output.name:
-        return f"{label(layer)}[{index + 1}]" if model.network.sizes[layer] > 1 else label(layer)
-    target = next(each for each in model.encoding.targets if index in each.units)
-    own, count = index - target.start, len(target.units)
-    if count == len(target.classes):
-        return label(target.classes[own])
-    return f"{label(target.name)}[{own + 1}]" if count > 1 else label(target.name)
 
 
 def _diagram(model: Model) -> Figure:
@@ -130,7 +105,13 @@ def _diagram(model: Model) -> Figure:
         if unit[0] in (None, net.output.name):
             shift, side = (-15, "right") if unit[0] is None else (15, "left")
             look: dict[str, Any] = {"textcoords": "offset points", "va": "center", "size": 8}
-            axes.annotate(unit_name(model, unit), tuple(place), (shift, 0), ha=side, **look)
+            axes.annotate(
+                unit_name(model.encoding, model.network, unit),
+                tuple(place),
+                (shift, 0),
+                ha=side,
+                **look,
+            )
     titles = [f"{label(layer.name)}\n{label(_function(layer))}" for layer in net.layers]
     axes.set_xticks(range(len(sizes)), ["inputs", *titles], size=8)
     axes.set(yticks=[], xlim=(-0.25, len(sizes) - 0.75), ylim=(-1.03, 0.03), frame_on=False)
@@ -195,12 +176,14 @@ def _short(value: float) -> str:
 
 def _weights_sheet(model: Model, layer: Layer, values: Mapping[str, Floats]) -> PageTable:
     """A column for each source, for the bias, and for each learned setting."""
-    sources = [unit_name(model, unit) for unit in sources_of(model.network, layer)]
+    sources = [
+        unit_name(model.encoding, model.network, unit) for unit in sources_of(model.network, layer)
+    ]
     learned: dict[str, dict[int, float]] = {}
     for name, (setting, units) in learned_by(layer).items():
         learned.setdefault(setting, {}).update(zip(units, values[name], strict=True))
     rows = [
-        [unit_name(model, (layer.name, unit)), *_cells([*row, bias])]
+        [unit_name(model.encoding, model.network, (layer.name, unit)), *_cells([*row, bias])]
         + [f"{own[unit]:.4g}" if unit in own else "" for own in learned.values()]
         for unit, (row, bias) in enumerate(zip(values["weights"], values["biases"], strict=True))
     ]
@@ -281,32 +264,14 @@ def _weight_map(model: Model, layer: Layer, weights: Floats) -> Figure:
     (canvas, axes), (rows, columns) = _map(weights, "source", "unit"), weights.shape
     sources = sources_of(model.network, layer)
     if columns <= MOST_NAMED and sources[0][0] is None:
-        names = [unit_name(model, unit) for unit in sources]
+        names = [unit_name(model.encoding, model.network, unit) for unit in sources]
         axes.set_xticks(range(1, columns + 1), names, rotation=90, size=7)
     if layer is model.network.output and rows <= 16:
-        names = [unit_name(model, (layer.name, index)) for index in range(rows)]
+        names = [
+            unit_name(model.encoding, model.network, (layer.name, index)) for index in range(rows)
+        ]
         axes.set_yticks(range(1, rows + 1), names)
     return canvas
-
-
-def image_width(subject: Subject) -> int | None:
-    """The inputs' width as an image, if values that far apart are alike, as rows of pixels are."""
-    model = subject.model
-    fields, count = model.encoding.fields, len(model.encoding.fields)
-    if count < FEWEST_PIXELS or any(each.kind != "number" for each in fields):
-        return None
-    rows = subject.sample(300)
-    fills = [each.fill for each in fields]
-    pixels = np.column_stack([subject.places(each, rows) for each in fields])
-    pixels = np.where(np.isnan(pixels), fills, pixels)
-
-    def unlike(apart: int) -> float:
-        return float(np.abs(pixels[:, apart:] - pixels[:, :-apart]).mean())
-
-    side = math.sqrt(count)
-    widths = [w for w in range(max(4, int(side / 2)), int(side * 2) + 1) if count % w == 0]
-    width = min(widths, key=unlike, default=None)
-    return width if width and unlike(width) < 0.85 * unlike(width // 2) else None
 
 
 def _pictures(model: Model, width: int, whose: str) -> Iterator[Plot]:
@@ -331,7 +296,7 @@ def _pictures(model: Model, width: int, whose: str) -> Iterator[Plot]:
         shown, is_cut, of = range(len(pictures)), len(weights) > MOST_PICTURES, label(layer.name)
         if isinstance(layer, Layer):
             title = "What the units look for"
-            names = [unit_name(model, (layer.name, unit)) for unit in shown]
+            names = [unit_name(model.encoding, model.network, (layer.name, unit)) for unit in shown]
             some = f"the first {MOST_PICTURES} units" if is_cut else "each unit"
             caption = f"The weights from the image to {some} of {of}: blue excites, red inhibits."
         else:
