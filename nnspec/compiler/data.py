@@ -66,7 +66,7 @@ def _file_reader(context: Context, value: Value, like: Call | None) -> Call:
         _check_path(value.text, value.span)
         with blaming(value.span):
             call = reader_call(value.text, context.registry, context.folder, like)
-        context.files.append(context.folder / value.text)
+        context.files.append(context.registry.locate(context.folder, value.text))
         return call
     if not isinstance(value, Invocation):
         raise _unquoted(value)

@@ -25,7 +25,7 @@ class Reader(Protocol):
 def reader_call(path: str, registry: Registry, folder: Path, like: Call | None = None) -> Call:
     """The call for a file named alone. It takes those options of `like` that its reader has."""
     earlier = registry.find("reader", like.name) if like else None
-    file = Path(folder, path)
+    file = registry.locate(folder, path)
     plugins = sorted(
         (plugin for plugin in registry if plugin.kind == "reader" and _claims(plugin, file)),
         key=lambda plugin: (plugin is not earlier, plugin.origin == BUILT_IN),
@@ -55,7 +55,7 @@ def files_of(kind: str, call: Call, registry: Registry, folder: Path) -> dict[st
     """The arguments of a call that name files, and where those files are."""
     plugin = registry.find(kind, call.name)
     return {
-        each.name: Path(folder, call.arguments[each.name])
+        each.name: registry.locate(folder, call.arguments[each.name])
         for each in (plugin.parameters if plugin else ())
         if isinstance(call.arguments.get(each.name), str) and (each.name == "path" or each.is_file)
     }
@@ -100,7 +100,7 @@ def _reading(file: Path) -> Iterator[None]:
 
 def read(call: Call, registry: Registry, folder: Path) -> Table:
     reader: Reader = create("reader", call, registry, folder)
-    with _reading(Path(folder, call.arguments["path"])):
+    with _reading(registry.locate(folder, call.arguments["path"])):
         return reader.read()
 
 
@@ -129,5 +129,5 @@ def read_chunks(
 def _chunks(call: Call, registry: Registry, folder: Path, rows: int) -> Iterator[Table]:
     reader = create("reader", call, registry, folder)
     stream = ReaderTraits.of(reader).chunks
-    with _reading(Path(folder, call.arguments["path"])):
+    with _reading(registry.locate(folder, call.arguments["path"])):
         yield from stream(rows) if stream else reader.read().chunks(rows)

@@ -1,6 +1,6 @@
 """The plugins that a run may use, by kind and name."""
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from pathlib import Path
 from typing import Any
 
@@ -12,13 +12,17 @@ from nnspec.registry.plugin import Plugin
 
 KINDS = tuple(HOOKS)
 
+# From a spec's folder and a name that the spec writes to the file. It may refuse, with SpecError.
+Locate = Callable[[Path, str], Path]
+
 
 class Registry:
     """Built-in and installed plugins, and those of named files, which shadow the others."""
 
-    def __init__(self, files: tuple[PluginFile, ...] = ()) -> None:
+    def __init__(self, files: tuple[PluginFile, ...] = (), locate: Locate = Path) -> None:
+        """Every file that a plugin is given to read is found by `locate`."""
         found = [*built_in_plugins(), *installed_plugins()]
-        self.files = files
+        self.files, self.locate = files, locate
         self.diagnostics = [each for each in found if isinstance(each, Diagnostic)]
         self._claims = _claims(each for each in found if isinstance(each, Plugin))
         for key, claims in _claims(each for file in files for each in file.plugins()).items():
@@ -63,9 +67,9 @@ class Registry:
         return plugin.create(call.arguments)
 
 
-def load_registry(plugin_files: Iterable[str | Path] = ()) -> Registry:
+def load_registry(plugin_files: Iterable[str | Path] = (), locate: Locate = Path) -> Registry:
     """Loads every plugin. A broken file raises SpecError; a broken installed one only warns."""
-    return Registry(tuple(map(PluginFile.read, plugin_files)))
+    return Registry(tuple(map(PluginFile.read, plugin_files)), locate)
 
 
 def _key(kind: str, name: str) -> tuple[str, str]:
