@@ -75,13 +75,18 @@ class CompiledTask:
             return KernelLoop(stopping, job, self.watch, engine, weights, known)
         return self._stepped(job, observed=False)
 
+    def observed(
+        self, seed: int, restart: int, train: Indexes, validation: Indexes | None = None
+    ) -> PythonLoop:
+        """A loop whose `step` makes one update, and gives every unit's part in it."""
+        return self._stepped(_job(seed, [restart], train, validation), observed=True)
+
     def steps(
         self, count: int, seed: int, train: Indexes, validation: Indexes | None = None
     ) -> Iterator[Step]:
         """The first updates of the first restart."""
-        return islice(
-            self._stepped(_job(seed, [0], train, validation), observed=True).steps(), count
-        )
+        loop = self.observed(seed, 0, train, validation)
+        return islice(iter(partial(loop.step, Halt()), None), count)
 
     def listing(self, form: Literal["ir", "assembly"]) -> str:
         if self._native is None:

@@ -5,9 +5,8 @@ It serves the NumPy engine always, and the native one when a plugin must act bet
 
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cache, partial
-from itertools import count, pairwise
 from typing import Any
 
 import numpy as np
@@ -104,6 +103,8 @@ class PythonLoop(EpochLoop):
         self._is_whole = isinstance(self._optimiser, BatchOptimiser)
         self._objective = TrainingObjective(measurer.jacobian, engine, self.rows["train"])
         self._state: State | None = None  # a batch optimiser's
+        self._begun: Presentation | None = None
+        self._made, self._met = 0, 0.0  # the updates that `step` made in this epoch; their errors
 
     @property
     def stop_state(self) -> Mapping[str, Floats]:
@@ -113,26 +114,31 @@ class PythonLoop(EpochLoop):
     def weights(self) -> Floats:
         return np.array([self.engine.state[AVERAGE] if self.task.average else self.engine.weights])
 
-    def steps(self) -> Iterator[Step]:
-        """Trains one update at a time, for as long as the stop condition allows."""
-        halt = Halt()
-        self._judge(0.0, halt)
-        for epoch in count():
-            if self.done:
-                return
-            running = 0.0
-            for batch in self._batches(epoch):
-                step = self._observe(batch, halt)
-                running += step.loss * (len(step.rows) if self.task.averaged else 1)
-                if self.finished:
-                    return
-                yield step
-            self._judge(running, halt)
+    @property
+    def is_within_epoch(self) -> bool:
+        return self._made > 0
 
-    def _batches(self, epoch: int) -> Iterator[Presentation]:
-        whole = self._presentation(epoch)
-        for bounds in pairwise(whole.bounds):
-            yield Presentation(whole.examples, np.array(bounds), epoch, whole.key)
+    def step(self, halt: Halt) -> Step | None:
+        """Makes the next update, if the stop condition allows one."""
+        if self._stop_state["epoch"][0] < 0:
+            self._end_epoch(0.0, halt)
+        if self.done:
+            return None
+        whole = self._under_way()
+        step = self._observe(replace(whole, bounds=whole.bounds[self._made :][:2]), halt)
+        if self.finished:
+            return None
+        self._made += 1
+        self._met += step.loss * (len(step.rows) if self.task.averaged else 1)
+        if self._made == len(whole.bounds) - 1:
+            self._end_epoch(self._met, halt)
+        return step
+
+    def _under_way(self) -> Presentation:
+        """The whole of the epoch that is being trained."""
+        if self._begun is None or self._begun.epoch != self.epoch:
+            self._begun = self._presentation(self.epoch)
+        return self._begun
 
     def _observe(self, batch: Presentation, halt: Halt) -> Step:
         rows = batch.examples[slice(*batch.bounds)]
@@ -162,19 +168,27 @@ class PythonLoop(EpochLoop):
                 if self.finished:
                     break
                 self._judge(running, halt)
-                rate = (self._state or {}).get("rate", np.nan)
-                names = ("epoch", "train", "validation")
-                curves.append(
-                    [*(self._stop_state[name][0] for name in names), float(np.mean(rate))]
-                )
+                curves.append(self._point())
         self._record(np.reshape(curves, (-1, 4, 1)))
 
+    def _end_epoch(self, running: float, halt: Halt) -> None:
+        self._judge(running, halt)
+        self._record(np.reshape(self._point(), (1, 4, 1)))
+
+    def _point(self) -> list[float]:
+        """The latest epoch's place on the curves."""
+        rate = float(np.mean((self._state or {}).get("rate", np.nan)))
+        return [*(self._stop_state[name][0] for name in ("epoch", "train", "validation")), rate]
+
     def _train(self, epoch: int, halt: Halt) -> float:
+        """Trains for an epoch, or for what `step` has left of one."""
         if epoch < 0 or self._optimiser is None:
             return 0.0
         if self._is_whole:
             return self._step_whole(epoch, halt)
-        return self.engine.present(self._presentation(epoch), halt)
+        whole = self._under_way()
+        rest = replace(whole, bounds=whole.bounds[self._made :])
+        return self._met + self.engine.present(rest, halt)
 
     def _step_whole(self, epoch: int, halt: Halt) -> float:
         assert isinstance(self._optimiser, BatchOptimiser)
@@ -231,6 +245,7 @@ class PythonLoop(EpochLoop):
 
     def _judge(self, running: float, halt: Halt) -> None:
         (weights,), stopping = self.weights, self.stopping
+        self._made, self._met = 0, 0.0
         values = {name: float(value[0]) for name, value in self._stop_state.items()} | self.known
         values |= {"running": running, "broken": float(weights @ np.zeros_like(weights))}
         values["seconds"] = self.clock()
@@ -275,8 +290,11 @@ class PythonLoop(EpochLoop):
         return stop
 
     def _arrays(self) -> Snapshot:
-        arrays = {"weights": self.engine.weights, "kept": self.kept, **self.engine.state}
+        arrays: dict[str, Any] = {"weights": self.engine.weights, "kept": self.kept}
+        arrays |= self.engine.state
         arrays |= {f"optimiser:{name}": value for name, value in (self._state or {}).items()}
+        within = {"within:made": self._made, "within:met": self._met}
+        arrays |= within if self.is_within_epoch else {}
         for label, state in self._rules.items():
             arrays |= {f"{label}:{name}": value for name, value in state.items()}
         return {name: np.array([value]) for name, value in arrays.items()}
@@ -289,4 +307,6 @@ class PythonLoop(EpochLoop):
         self.engine.weights, self.kept = snapshot["weights"][0], snapshot["kept"][0]
         self.engine.state = {name: np.asarray(snapshot[name][0]) for name in self.engine.state}
         self._state = plain("optimiser:") or None
+        if "within:made" in snapshot:
+            self._made, self._met = snapshot["within:made"].item(), snapshot["within:met"].item()
         self._rules = {label: plain(f"{label}:") for label in self._rules}

@@ -8,29 +8,56 @@ from nnspec.compiler import Compiled
 from nnspec.diagnostics import Diagnostic
 from nnspec.engines import Step
 from nnspec.engines.numpy_engine import NumpyEngine, Replay
-from nnspec.training.prepare import Workspace, prepare
+from nnspec.table import Table
+from nnspec.training.prepare import Setup, Workspace, prepare
 from nnspec.training.restarts import at_limits, restart_rows
 from nnspec.training.scoring import forward_step
 from nnspec.training.search import first_candidate
 
 
-class Recording:
+class StepSource:
+    """What some steps were made from, which a trace of them needs."""
+
+    def __init__(self, setup: Setup, table: Table) -> None:
+        self.plan, self.task, self.encoding = setup.plan, setup.task, setup.encoding
+        self.table, self.examples, self.engine = table, setup.examples, setup.engine
+        self._replayer: NumpyEngine | None = None
+
+    def replay(self, step: Step) -> Replay:
+        """The values within a step that its engine did not keep."""
+        if step.batch is None or step.fed is None:
+            return Replay(np.zeros_like(step.before), {}, (), None)
+        engine = self._replayer = self._replayer or NumpyEngine(self.task, step.fed, step.before)
+        engine.feed(step.fed)
+        # A kernel leaves out the state that nothing reads.
+        engine.weights, engine.state = step.before, {**engine.state, **step.state_before}
+        return engine.replay(step.batch, step.rate_factor)
+
+    def describe(self, example: int) -> str:
+        if (starts := self.examples.starts) is None:
+            return f"Row {example + 1}"
+        row = int(np.searchsorted(starts, example, side="right"))
+        return f"Row {row}, character {example - starts[row - 1] + 1}"
+
+    def row_weight(self, step: Step, row: int) -> float:
+        """What multiplies the error of one of the batch's rows in its loss."""
+        importance = self.examples.importance
+        weight = 1.0 if importance is None else float(importance[step.rows[row]])
+        return weight / len(step.rows) if self.task.averaged else weight
+
+
+class Recording(StepSource):
     """Follows the first restart; of a search, the first candidate. `notes` grow as it goes."""
 
     def __init__(self, compiled: Compiled, count: int, engine: str) -> None:
         self.name, self.count = compiled.name, count
-        self.plan = plan = at_limits(compiled.plan, compiled.registry)
+        plan = at_limits(compiled.plan, compiled.registry)
         workspace = Workspace(compiled.dataset, compiled.registry, compiled.folder, engine)
         rows, encoding = compiled.fitted.rows, compiled.fitted.encoding
         self._rows = restart_rows(compiled.dataset, plan, rows)[0]
         self._setup = setup = prepare(workspace, plan, rows.train, encoding=encoding)
-        self._compiled_task, self._examples = setup.compiled_task, setup.examples
-        self.task, self.encoding, self.engine = (
-            setup.task,
-            setup.encoding,
-            setup.compiled_task.engine,
-        )
-        self._replayer: NumpyEngine | None = None
+        super().__init__(setup, compiled.dataset.table)
+        self._compiled_task = setup.compiled_task
         self.notes = list(setup.compiled_task.notes)
         if compiled.search:
             self._note(f"this is {first_candidate(compiled.search)}")
@@ -49,28 +76,6 @@ class Recording:
             yield self._forward_pass()
         elif done < self.count:
             self._note(f"training ends after step {done}")
-
-    def replay(self, step: Step) -> Replay:
-        """The values within a step that its engine did not keep."""
-        if step.batch is None or step.fed is None:
-            return Replay(np.zeros_like(step.before), {}, (), None)
-        engine = self._replayer = self._replayer or NumpyEngine(self.task, step.fed, step.before)
-        engine.feed(step.fed)
-        # A kernel leaves out the state that nothing reads.
-        engine.weights, engine.state = step.before, {**engine.state, **step.state_before}
-        return engine.replay(step.batch, step.rate_factor)
-
-    def describe(self, example: int) -> str:
-        if (starts := self._examples.starts) is None:
-            return f"Row {example + 1}"
-        row = int(np.searchsorted(starts, example, side="right"))
-        return f"Row {row}, character {example - starts[row - 1] + 1}"
-
-    def row_weight(self, step: Step, row: int) -> float:
-        """What multiplies the error of one of the batch's rows in its loss."""
-        importance = self._examples.importance
-        weight = 1.0 if importance is None else float(importance[step.rows[row]])
-        return weight / len(step.rows) if self.task.averaged else weight
 
     def _forward_pass(self) -> Step:
         rows = self._rows

@@ -18,7 +18,7 @@ from nnspec.graph.gradients import gradients
 from nnspec.graph.operations import Input, Weights, rewritten
 from nnspec.network import Head, PluginLayer
 from nnspec.report.trace.numbering import Numbering, Placed, Wired
-from nnspec.training.recording import Recording
+from nnspec.training.recording import StepSource
 
 _MOST_CELLS = 2**20  # that one pass back through a plugin layer holds
 
@@ -76,7 +76,7 @@ class Flow:
     """Each array has a row for each example of the batch, and is indexed by a unit's number."""
 
     def __init__(
-        self, recording: Recording, numbering: Numbering, plugins: dict[str, Plugin], step: Step
+        self, recording: StepSource, numbering: Numbering, plugins: dict[str, Plugin], step: Step
     ) -> None:
         self.recording, self.numbering, self.plugins = recording, numbering, plugins
         self.task, self.step, self.replay = recording.task, step, recording.replay(step)
