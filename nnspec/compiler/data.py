@@ -7,7 +7,7 @@ from nnspec.arrays import Indexes
 from nnspec.compiler import values
 from nnspec.compiler.context import Context, blaming, need, stamps
 from nnspec.compiler.inputs import ColumnRoles
-from nnspec.compiler.settings import Settings, only_value, plugin_call
+from nnspec.compiler.settings import Settings, only_value, plugin_call, plugin_named, use_file
 from nnspec.compiler.time import read_start
 from nnspec.dataset import (
     Dataset,
@@ -15,11 +15,13 @@ from nnspec.dataset import (
     files_of,
     inputs_recur,
     load_dataset,
+    path_of,
     read,
     reader_call,
     repeats_are_natural,
+    takes_path,
 )
-from nnspec.diagnostics import Diagnostic, Span, SpecError, error
+from nnspec.diagnostics import Diagnostic, Span, SpecError, error, nearest
 from nnspec.language.tree import Invocation, Named, Number, Statement, String, TableRow, Value, Word
 from nnspec.language.vocabulary import CHOICES
 from nnspec.plan import Call, Data, Part, Repeats, Split
@@ -51,7 +53,7 @@ def read_data(context: Context, given: Table | None) -> tuple[Data, Table]:
         raise error("missing-statement", "the spec has no `data`", Span(context.spec.name), advice)
     if statement.rows is not None:
         return _typed(context, statement.rows, statement.span)
-    call = context.reader = _file_reader(context, only_value(statement), like=None)
+    call = context.reader = _reader(context, only_value(statement), like=None)
     key = repr(call), stamps(files_of("reader", call, context.registry, context.folder).values())
     with blaming(statement.values[0].span):
         table = context.memo.cached(
@@ -60,22 +62,27 @@ def read_data(context: Context, given: Table | None) -> tuple[Data, Table]:
     return Data(reader=call), table
 
 
-def _file_reader(context: Context, value: Value, like: Call | None) -> Call:
+def _reader(context: Context, value: Value, like: Call | None) -> Call:
     """A file's name or a reader's call. It takes the options of `like` that it does not state."""
     if isinstance(value, String):
-        _check_path(value.text, value.span)
+        use_file(context, value.text, value.span)
         with blaming(value.span):
-            call = reader_call(value.text, context.registry, context.folder, like)
-        context.files.append(context.registry.locate(context.folder, value.text))
-        return call
-    if not isinstance(value, Invocation):
-        raise _unquoted(value)
+            return reader_call(value.text, context.registry, context.folder, like)
+    if not (isinstance(value, Invocation) or _makes_rows(context, value)):
+        raise _unquoted(context, value)
     call = plugin_call(context, "reader", value)
-    _check_path(call.arguments["path"], value.span)
-    if like is None:
+    if like and (path := path_of(call)):
+        with blaming(value.span):
+            like = reader_call(path, context.registry, context.folder, like)
+    elif like is None or like.name != call.name:
         return call
-    shared = reader_call(call.arguments["path"], context.registry, context.folder, like)
-    return plugin_call(context, "reader", value, shared.arguments)
+    return plugin_call(context, "reader", value, like.arguments)
+
+
+def _makes_rows(context: Context, value: Value) -> bool:
+    """Whether the value names a reader that needs no file."""
+    plugin = plugin_named(context, "reader", value)
+    return plugin is not None and (not takes_path(plugin) or "path" in plugin.defaults)
 
 
 def gather(context: Context, data: Data, roles: ColumnRoles, split: Split) -> Dataset:
@@ -120,14 +127,12 @@ def _typed(context: Context, rows: tuple[TableRow, ...], span: Span) -> tuple[Da
     return Data(rows=cells), table
 
 
-def _check_path(path: str, span: Span) -> None:
-    if not path.strip() or "\0" in path:
-        raise error("missing-file", "this is not the name of a file", span)
-
-
-def _unquoted(value: Value) -> SpecError:
+def _unquoted(context: Context, value: Value) -> SpecError:
     message = f"`{brief(value)}` is neither a file's name in quotes nor a reader's call"
     fix = f'"{value}"' if isinstance(value, Word) and "." in value.text else None
+    if isinstance(value, Word) and not fix:
+        readers = (each for each in context.registry if each.kind == "reader")
+        fix = nearest(value.text, [each.name for each in readers if not takes_path(each)])
     advice = f"write `{fix}`" if fix else 'write `"file.csv"` or `csv("file.csv", skip = 1)`'
     return SpecError(Diagnostic("wrong-value", message, value.span, advice, replacement=fix))
 
@@ -243,9 +248,10 @@ def _stated_part(context: Context, name: str, value: Value, data: Data) -> Part 
         if value.is_whole:
             return Part(count=values.whole(value, "a row count")) if value.value else None
         return Part(share=value.value) if values.share(value, f"`{name}`") else None
-    if not isinstance(value, Word) or "." in value.text:
-        return Part(reader=_file_reader(context, value, like=data.reader))
     words = ["none", "declared", "rotating"] if name == "validation" else ["none", "declared"]
+    is_reader = not values.is_word(value, *words) and _makes_rows(context, value)
+    if is_reader or not isinstance(value, Word) or "." in value.text:
+        return Part(reader=_reader(context, value, like=data.reader))
     word = values.word(value, f"`{name}`", words)
     if word == "declared" and need(context.columns) and not declares(context, name):
         raise error("missing-part", f"the data declares no {name} rows", value.span, "give a share")

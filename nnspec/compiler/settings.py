@@ -5,8 +5,8 @@ from dataclasses import replace
 from typing import Any, NamedTuple, TypeVar
 
 from nnspec.compiler import values
-from nnspec.compiler.context import Context, Skip, is_stated, need
-from nnspec.dataset import files_of
+from nnspec.compiler.context import Context, Skip, blaming, is_stated, need
+from nnspec.dataset import file_arguments
 from nnspec.diagnostics import Diagnostic, Span, SpecError, error
 from nnspec.language import tree
 from nnspec.language.advice import unknown, unknown_setting
@@ -171,8 +171,17 @@ def plugin_call(
         raise Skip
     complete = plugin.defaults | arguments
     call = Call(plugin.name, {n: as_json(as_python(complete[n], schemas[n])) for n in schemas})
-    context.files += files_of(kind, call, context.registry, context.folder).values()
+    for name, path in file_arguments(plugin, call).items():
+        use_file(context, path, given[name][1].span if name in given else value.span)
     return call
+
+
+def use_file(context: Context, path: str, span: Span) -> None:
+    """Counts a file among those that the spec reads, if the registry lets the spec name it."""
+    if not path.strip() or "\0" in path:
+        raise error("missing-file", "this is not the name of a file", span)
+    with blaming(span):
+        context.files.append(context.registry.locate(context.folder, path))
 
 
 def plugin_calls(context: Context, kind: str, written: Iterable[Value]) -> list[StatedCall]:

@@ -239,7 +239,7 @@ class SpecWriter:
     def call(self, call: Call) -> str:
         arguments = ", ".join(
             as_string(value)
-            if name == "path" and not index
+            if name == "path" and not index and isinstance(value, str)
             else f"{name} = {self._argument(value)}"
             for index, (name, value) in enumerate(call.arguments.items())
             if not self._is_unset(call.name, name, value)

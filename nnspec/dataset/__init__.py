@@ -27,6 +27,14 @@ from nnspec.dataset.partition import (
     pieces,
     rotation,
 )
-from nnspec.dataset.reading import files_of, read, read_chunks, reader_call
+from nnspec.dataset.reading import (
+    file_arguments,
+    files_of,
+    path_of,
+    read,
+    read_chunks,
+    reader_call,
+    takes_path,
+)
 from nnspec.dataset.repeats import inputs_recur, repeats_are_natural
 from nnspec.dataset.synthetic import Material, augmenter, importance

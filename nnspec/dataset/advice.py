@@ -4,6 +4,7 @@ from collections.abc import Callable, Mapping
 from dataclasses import replace
 from typing import Any
 
+from nnspec.dataset.reading import path_of
 from nnspec.diagnostics import Advice, Diagnostic, ReaderOption
 from nnspec.plan import Call
 from nnspec.registry import Registry
@@ -19,7 +20,8 @@ def data_line(call: Call, registry: Registry) -> str:
         for name, value in call.arguments.items()
         if name != "path" and value != defaults.get(name)
     ]
-    return f"data {call.name}({', '.join([as_string(call.arguments['path']), *options])})"
+    arguments = ", ".join([as_string(path), *options] if (path := path_of(call)) else options)
+    return f"data {call.name}({arguments})" if arguments else f"data {call.name}"
 
 
 def with_data_line(diagnostic: Diagnostic, call: Call, registry: Registry) -> Diagnostic:

@@ -10,6 +10,7 @@ from nnspec.dataset.dataset import Dataset
 from nnspec.dataset.leaks import objections, summands
 from nnspec.dataset.missing_codes import missing_codes
 from nnspec.dataset.partition import Partition
+from nnspec.dataset.reading import path_of
 from nnspec.dataset.repeats import repeats_are_natural
 from nnspec.diagnostics import Advice, Diagnostic, ReaderOption, error
 from nnspec.plan import Plan, Split
@@ -112,6 +113,10 @@ def check_held_out(plan: Plan, dataset: Dataset, rows: Partition) -> Iterator[Di
         if part.reader and (is_copy or (not is_natural and np.isin(firsts[held], own).all())):
             message = f"every row of the {name} file is a row of the training file"
             advice = f"name a file of other rows, or write `{name} 20%` in its place"
+            if not path_of(part.reader):
+                message = f"every {name} row is a row of the `data`"
+                other = "another `seed`" if "seed" in part.reader.arguments else "other settings"
+                advice = f"give `{part.reader.name}` {other}, or write `{name} 20%` in its place"
             yield Diagnostic("not-held-out", message, span, advice)
         elif not (is_natural or is_dealt) and seen.mean() >= 0.01:
             message = f"training rows recur as {seen.sum():,} of the {len(held):,} {name} rows"

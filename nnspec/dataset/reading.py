@@ -10,20 +10,35 @@ from nnspec.diagnostics import Span, SpecError, error, nearest
 from nnspec.plan import Call
 from nnspec.protocols import ReaderTraits
 from nnspec.registry import BUILT_IN, Plugin, Registry
-from nnspec.table import Table
+from nnspec.table import Table, table_from
 
 CHUNK_ROWS = 8192
 _OF_ONE_FILE = {"path", "labels", "skip", "subheaders"}
 
 
 class Reader(Protocol):
-    """A frozen dataclass whose first field is `path`. It may declare `ReaderTraits`."""
+    """A frozen dataclass. If it reads a file, its first field is `path`.
 
-    def read(self) -> Table: ...
+    It may declare `ReaderTraits`.
+    """
+
+    def read(self) -> Any:
+        """A `Table`, or whatever `table_from` takes, such as a frame or a dict of columns."""
+
+
+def path_of(call: Call) -> str | None:
+    """The file that a reader's call names. One that makes its own rows names none."""
+    path = call.arguments.get("path")
+    return path if isinstance(path, str) else None
+
+
+def takes_path(plugin: Plugin) -> bool:
+    return any(each.name == "path" for each in plugin.parameters)
 
 
 def reader_call(path: str, registry: Registry, folder: Path, like: Call | None = None) -> Call:
     """The call for a file named alone. It takes those options of `like` that its reader has."""
+    like = like if like and path_of(like) else None
     earlier = registry.find("reader", like.name) if like else None
     file = registry.locate(folder, path)
     plugins = sorted(
@@ -45,20 +60,24 @@ def _suffix(path: Path | str) -> str:
 
 def _claims(plugin: Plugin, file: Path) -> bool:
     traits = ReaderTraits.of(plugin.definition)
-    if _suffix(file) in traits.suffixes:
-        return True
     with _reading(file):
-        return traits.claims is not None and file.is_file() and traits.claims(file)
+        claims = _suffix(file) in traits.suffixes or (
+            traits.claims is not None and file.is_file() and traits.claims(file)
+        )
+    return claims and takes_path(plugin)
+
+
+def file_arguments(plugin: Plugin, call: Call) -> dict[str, str]:
+    """The arguments of a call that name files."""
+    names = (each.name for each in plugin.parameters if each.name == "path" or each.is_file)
+    return {x: call.arguments[x] for x in names if isinstance(call.arguments.get(x), str)}
 
 
 def files_of(kind: str, call: Call, registry: Registry, folder: Path) -> dict[str, Path]:
     """The arguments of a call that name files, and where those files are."""
     plugin = registry.find(kind, call.name)
-    return {
-        each.name: registry.locate(folder, call.arguments[each.name])
-        for each in (plugin.parameters if plugin else ())
-        if isinstance(call.arguments.get(each.name), str) and (each.name == "path" or each.is_file)
-    }
+    written = file_arguments(plugin, call) if plugin else {}
+    return {name: registry.locate(folder, path) for name, path in written.items()}
 
 
 def create(kind: str, call: Call, registry: Registry, folder: Path) -> Any:
@@ -98,10 +117,16 @@ def _reading(file: Path) -> Iterator[None]:
         ) from fault
 
 
+def _origin(call: Call, registry: Registry, folder: Path) -> Path:
+    """Where a failure to read is said to be."""
+    path = path_of(call)
+    return registry.locate(folder, path) if path else Path(f"<{call.name}>")
+
+
 def read(call: Call, registry: Registry, folder: Path) -> Table:
     reader: Reader = create("reader", call, registry, folder)
-    with _reading(registry.locate(folder, call.arguments["path"])):
-        return reader.read()
+    with _reading(_origin(call, registry, folder)):
+        return table_from(reader.read())
 
 
 def read_chunks(
@@ -129,5 +154,5 @@ def read_chunks(
 def _chunks(call: Call, registry: Registry, folder: Path, rows: int) -> Iterator[Table]:
     reader = create("reader", call, registry, folder)
     stream = ReaderTraits.of(reader).chunks
-    with _reading(registry.locate(folder, call.arguments["path"])):
-        yield from stream(rows) if stream else reader.read().chunks(rows)
+    with _reading(_origin(call, registry, folder)):
+        yield from stream(rows) if stream else table_from(reader.read()).chunks(rows)

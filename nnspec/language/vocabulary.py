@@ -18,7 +18,9 @@ class Term:
 
 STATEMENTS = {
     "data": Term(
-        "Where the rows come from", 'data "file.csv"', ", a named reader, or `data table { ... }`"
+        "Where the rows come from",
+        'data "file.csv"',
+        ", a named reader, generated rows such as `data moons`, or `data table { ... }`",
     ),
     "let": Term("Makes a column from others", "let ratio = debt / income"),
     "where": Term("The rows to train and score on", 'where price > 0 and city != "Test"'),

@@ -82,7 +82,9 @@ class _View:
 
     def data(self) -> Iterator[Line]:
         reader, rows = self.plan.data.reader, counted(len(self.compiled.dataset.own_rows), "row")
-        source = f"{reader.arguments['path']} ({reader.name})" if reader else "typed in the spec"
+        source = f"from {self.writer.call(reader)}" if reader else "typed in the spec"
+        if reader and reader.arguments.get("path"):
+            source = f"{reader.arguments['path']} ({reader.name})"
         yield f"{rows}, {source}", None
         yield from ((line, None) for line in self.writer.rows())
         if self.plan.forecast:

@@ -14,6 +14,7 @@ from nnspec.diagnostics import Diagnostic, SpecError
 from nnspec.registry import Plugin, Registry, load_registry
 from nnspec.testing import layers
 from nnspec.testing.formulas import slope_matches, stays_finite, traces
+from nnspec.testing.readers import repeats_its_rows
 from nnspec.testing.runs import descends, engines_agree
 from nnspec.testing.subject import Failed, PluginUnderTest, Skipped
 
@@ -99,4 +100,5 @@ _CHECKS: Mapping[str, tuple[Callable[[PluginUnderTest], None], ...]] = {
     "initialiser": (engines_agree,),
     "order": (engines_agree,),
     "pace": (engines_agree,),
+    "reader": (repeats_its_rows,),
 }

@@ -1,8 +1,9 @@
-"""The built-in file formats."""
+"""The built-in file formats and generated data."""
 
 from nnspec.hookspecs import Definitions, hookimpl
 from nnspec.plugins.readers.arff import Arff
 from nnspec.plugins.readers.delimited import Csv
+from nnspec.plugins.readers.generated import Blobs, Circles, Moons, Sine, Spirals
 from nnspec.plugins.readers.json_records import Json
 from nnspec.plugins.readers.numeric import Fann, Idx, Proben1
 from nnspec.plugins.readers.typed import Excel, Parquet
@@ -10,4 +11,5 @@ from nnspec.plugins.readers.typed import Excel, Parquet
 
 @hookimpl
 def nnspec_readers() -> Definitions:
-    return [Csv, Excel, Parquet, Json, Arff, Fann, Proben1, Idx]
+    formats = [Csv, Excel, Parquet, Json, Arff, Fann, Proben1, Idx]
+    return [*formats, Circles, Moons, Spirals, Blobs, Sine]
