@@ -1,6 +1,6 @@
 """Compares `explain` with the definition of Shapley values, and with the `shap` package.
 
-    pip install ".[benchmark]"
+    pip install ".[all]" --group benchmark
     python benchmarks/explanations.py
 
 Both get the same typical row and the same compiled network, and neither is timed while it compiles.

@@ -4,7 +4,8 @@
 
 The folder holds the public files that the specs in specs/classics name. The exit status is 1 if a
 goal is missed. proben1_published.csv has the networks and test errors (squared error percentage)
-of tables 7 to 11 in Prechelt's report.
+of tables 7 to 11 in Prechelt's report, whose cases are printed one by one on standard error.
+A time includes reading, compiling and scoring.
 """
 
 import argparse
@@ -36,7 +37,8 @@ SONAR = {
     24: (89.2, 1.4),
 }
 
-# The best of six settings on 30% of the training images, held out for validation.
+# The best of six settings on 30% of the training images, held out for validation. It helps a
+# little on those, and does harm on the test images.
 SHIFT = "augment shift(pixel1..pixel960, width = 32, pixels = 1, target_change = 1)"
 
 

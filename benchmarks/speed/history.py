@@ -1,4 +1,7 @@
-"""The training workloads at this commit, beside the same at an earlier one."""
+"""The training workloads at this commit, beside the same at an earlier one.
+
+python -m benchmarks.speed --parts history --against COMMIT
+"""
 
 import subprocess
 import sys

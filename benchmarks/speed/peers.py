@@ -1,4 +1,8 @@
-"""Times every contender on each workload, in turns, and prints a Markdown table."""
+"""Times every contender on each workload, in turns, and prints a Markdown table.
+
+Before it is timed, each must remove a tenth of the best constant answer's squared error. The rows
+come in a fixed order, and any contender may use every core.
+"""
 
 import sys
 from importlib import import_module

@@ -1,4 +1,7 @@
-"""Are the gains general? Both engines on many shapes, on one core each."""
+"""Are the gains general? Both engines on many shapes, on one core each.
+
+By default the native engine would also use the other cores on the largest shapes.
+"""
 
 import random
 from itertools import pairwise

@@ -1,4 +1,7 @@
-"""FANN (Debian's libfann-dev) through ctypes. Its epoch loop is in C too."""
+"""FANN (Debian's libfann-dev) through ctypes. Its epoch loop is in C too.
+
+Restarts get a thread for each core. FANN has no mini-batches, so it sits out those workloads.
+"""
 
 import ctypes
 import ctypes.util

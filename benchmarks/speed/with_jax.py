@@ -1,4 +1,8 @@
-"""JAX: `jit` over `scan`, and `vmap` for restarts. The quickest of several forms is used."""
+"""JAX: `jit` over `scan`, and `vmap` for restarts. The quickest of several forms is used.
+
+The loop is unrolled or not. One-hot inputs are multiplied or looked up, and under plain descent a
+look-up updates only the rows that it read.
+"""
 
 import time
 from itertools import product

@@ -1,4 +1,8 @@
-"""nnspec, through an ordinary spec."""
+"""nnspec, through an ordinary spec that stops at an epoch.
+
+The time is the result's `seconds["train"]`, which leaves out compiling and the final scores. Only
+`restarts` and `mnist` use more than one core.
+"""
 
 import numpy as np
 

@@ -1,4 +1,4 @@
-"""PyTorch, with its fused optimisers, on whichever number of threads is quicker."""
+"""PyTorch, with fused optimisers and flushed denormals, on the quicker number of threads."""
 
 import os
 import time
