@@ -104,7 +104,8 @@ class Spirals(_Shapes):
 
     def points(self, label: Indexes, along: Floats, random: np.random.Generator) -> Array:
         angle = self.turns * along
-        return self.classes * (angle + 1 / 8) * _at_angle(angle + label / self.classes)
+        radius = self.classes * (angle + 1 / 8)
+        return np.asarray(radius * _at_angle(angle + label / self.classes))
 
 
 @dataclass(frozen=True)
