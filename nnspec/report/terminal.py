@@ -1,7 +1,7 @@
 """A training run as the terminal shows it: its progress, and then its result."""
 
 import time
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from contextlib import ExitStack, contextmanager
 
 from rich.cells import cell_len
@@ -30,8 +30,10 @@ from nnspec.report.curve import learning_curve
 from nnspec.report.parameters import nested
 from nnspec.report.summary import NONE_HELD_OUT, baselines_on
 from nnspec.report.tables import Styled, TextTable, figure, heading, label
+from nnspec.report.trace.encoded import encoding_notice, encoding_rows
 from nnspec.table import Table
 from nnspec.training import Observer, Result, TrainingStatus
+from nnspec.training.raw_weights import raw_layers
 from nnspec.training.result import Expectation, Ranking
 from nnspec.wording import counted, visible
 
@@ -167,12 +169,27 @@ def _footnotes(result: Result, part: str) -> Iterator[Text]:
 def _weights(result: Result) -> Iterator[Text]:
     """Each layer's parameters. Weights and biases are as a block in a spec would state them."""
     members = result.model.committee.members if result.model else ()
+    if result.model and (notice := encoding_notice(result.encoding)):
+        rows, caption = encoding_rows(result.encoding)
+        lines = [notice, *(f"{name}: {formula}" for name, formula in rows), caption]
+        yield Text("\n".join(map(visible, filter(None, lines))))
     for number, flat in enumerate(members):
+        raw = raw_layers(result.encoding, result.task.network, flat)
         for layer, parameters in result.task.network.unpack(flat).items():
             title = visible(layer) + (f" of member {number}" if len(members) > 1 else "")
-            named = ((f"{visible(name)} ", values) for name, values in parameters.items())
-            lines = "\n".join(name + nested(values, cell_len(name)) for name, values in named)
-            yield Text.assemble((title, "bold"), "\n", lines or "no parameters")
+            yield Text.assemble((title, "bold"), "\n", _arrays(parameters) or "no parameters")
+            if own := raw.get(layer):
+                gives = f"; gives {', '.join(own.targets.values())}" if own.targets else ""
+                yield Text.assemble(
+                    (f"{title}, in the data's own units", "bold"),
+                    visible(f" (from {', '.join(own.sources)}{gives})") + "\n",
+                    _arrays({"weights": own.weights, "biases": own.biases}),
+                )
+
+
+def _arrays(arrays: Mapping[str, Floats]) -> str:
+    named = ((f"{visible(name)} ", values) for name, values in arrays.items())
+    return "\n".join(name + nested(values, cell_len(name)) for name, values in named)
 
 
 def _candidates(ranking: Ranking, restarted: bool) -> TextTable:

@@ -134,6 +134,7 @@ def _train_final(scheduler: Scheduler, plan: Plan, space: Search | None, rows: P
         text=compiled.text,
         plan=fit.plan,
         task=setup.task,
+        encoding=setup.encoding,
         table=table,
         rows=fit.rows,
         model=model,

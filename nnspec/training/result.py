@@ -27,6 +27,7 @@ from nnspec.registry import Registry
 from nnspec.scores import ScoreName, target_key
 from nnspec.table import Table
 from nnspec.training.prepare import Testbed
+from nnspec.training.raw_weights import encoded_inputs, encoded_targets, raw_json, raw_layers
 from nnspec.wording import counted, listed
 
 # By part (`train`, `validation`, `test`, `folds`), then by score.
@@ -135,6 +136,7 @@ class Result:
     text: str
     plan: Plan  # after a search, the winner's; in a blend, that of the largest share
     task: Task  # of the model's network
+    encoding: Encoding  # that training used
     table: Table  # every row of the spec's files
     rows: Mapping[str, Indexes]  # the rows of `train`, and of `validation` and `test` if any
     model: Model | None  # None if every restart diverged
@@ -227,10 +229,14 @@ class Result:
     def _weights(self) -> dict[str, Any]:
         """`layers` are those of a committee's first member, and `members` has everyone's."""
         members = [
-            list(_layers_json(self.task.network, flat))
+            list(_layers_json(self.encoding, self.task.network, flat))
             for flat in (self.model.committee.members if self.model else ())
         ]
-        first = {"layers": members[0] if members else []}
+        inputs, targets = encoded_inputs(self.encoding), encoded_targets(self.encoding)
+        first = {
+            "encoded": {"inputs": inputs, "targets": targets},
+            "layers": members[0] if members else [],
+        }
         return first | {"members": members} if len(members) > 1 else first
 
 
@@ -238,13 +244,14 @@ def _first_kept(networks: Sequence[TrainedNetwork]) -> TrainedNetwork:
     return next((each for each in networks if each.kept), networks[0])
 
 
-def _layers_json(network: Network, flat: Floats) -> Iterator[dict[str, Any]]:
+def _layers_json(encoding: Encoding, network: Network, flat: Floats) -> Iterator[dict[str, Any]]:
     """What plugins name goes under `parameters`, where it can clash with no other key."""
-    dense = {layer.name for layer in network.dense}
+    dense, raw = {layer.name for layer in network.dense}, raw_layers(encoding, network, flat)
     for name, arrays in network.unpack(flat).items():
         own = {key: array.tolist() for key, array in arrays.items()}
         usual = {key: own.pop(key) for key in ("weights", "biases") if name in dense}
-        yield {"name": name, **usual, **({"parameters": own} if own or not usual else {})}
+        rest = {"parameters": own} if own or not usual else {}
+        yield {"name": name, **usual, **raw_json(raw.get(name)), **rest}
 
 
 def weights_by_layer(network: Network, flat: Floats) -> dict[str, dict[str, Floats]]:

@@ -17,7 +17,7 @@ _QUOTE = "\0"  # which `visible` takes out of any name
 
 
 def verbatim(name: str) -> str:
-    """A plugin's name for something, as a part of mathematics."""
+    """A name or some words, as a part of mathematics."""
     return f"{_QUOTE}{visible(name)}{_QUOTE}"
 
 
@@ -71,12 +71,17 @@ def blanked(block: Block) -> Block:
     return replace(block, lines=[Line(line.symbol, "", "") for line in block.lines])
 
 
-def terminal(blocks: Iterable[Block]) -> Iterator[Text]:
+def plain(maths: str) -> str:
+    """Mathematics as plain text."""
+
     def symbols(text: str) -> str:
         parts = _SUBSCRIPT.sub(lambda own: own[1] if own[1][0].isdigit() else f"_{own[1]}", text)
         return visible(parts)
 
-    maths = _writer(symbols, str)
+    return _writer(symbols, str)(maths)
+
+
+def terminal(blocks: Iterable[Block]) -> Iterator[Text]:
     for block in blocks:
         match block:
             case Heading(level, text):
@@ -84,14 +89,14 @@ def terminal(blocks: Iterable[Block]) -> Iterator[Text]:
             case Prose(text):
                 yield Text(visible(text))
             case Givens(caption, equations):
-                yield Text.assemble((f"{visible(caption)}: ", "cyan"), maths(", ".join(equations)))
+                yield Text.assemble((f"{visible(caption)}: ", "cyan"), plain(", ".join(equations)))
             case WorkedTable(caption, formulas, lines):
                 yield Text(visible(caption), "cyan")
-                yield from (Text(f"  {maths(formula)}", "dim") for formula in formulas)
-                width = max((len(maths(line.symbol)) for line in lines), default=0)
+                yield from (Text(f"  {plain(formula)}", "dim") for formula in formulas)
+                width = max((len(plain(line.symbol)) for line in lines), default=0)
                 for line in lines:
-                    working = f"{maths(line.working)} = " if line.working else ""
-                    start = f"    {maths(line.symbol):{width}} = {working}"
+                    working = f"{plain(line.working)} = " if line.working else ""
+                    start = f"    {plain(line.symbol):{width}} = {working}"
                     yield Text.assemble(start, (line.value or "_" * 12, "bold"))
         yield Text()
 

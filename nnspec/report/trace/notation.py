@@ -11,7 +11,7 @@ from nnspec.arrays import Floats
 from nnspec.formula import Formula, Node
 from nnspec.formula.infix import ARITHMETIC, ATOM, BINDINGS, PRODUCT, SUM, Dialect, Expression
 from nnspec.formula.node import PRIMITIVES, fold, walk
-from nnspec.report.trace.document import Line, verbatim
+from nnspec.report.trace.document import Givens, Line, verbatim
 
 _SIGNS = str.maketrans("-*", "−×")
 # Rounding does not matter here, so a sum or a product needs no brackets within its like.
@@ -54,6 +54,10 @@ class Notation:
     def line(self, symbol: str, working: str, value: Any) -> Line:
         answer = self.number(value)
         return Line(symbol, "" if working in (answer, f"({answer})") else working, answer)
+
+    def givens(self, caption: str, letter: str, units: range, values: Floats) -> Givens:
+        shown = zip(units[: self.limit], values, strict=False)
+        return Givens(caption, [f"{letter}_{{{q}}} = {self.number(x)}" for q, x in shown])
 
     def filled(
         self, formula: Formula, output: str, values: Mapping[str, Any], known: Iterable[Node] = ()

@@ -13,8 +13,9 @@ from nnspec.formula.tracer import symbol
 from nnspec.graph import Operation, computed
 from nnspec.graph.operations import Weights
 from nnspec.network import Head
-from nnspec.report.trace.document import Block, Givens, Line, WorkedTable, verbatim
+from nnspec.report.trace.document import Block, Line, WorkedTable, verbatim
 from nnspec.report.trace.elements import Elements
+from nnspec.report.trace.encoded import EncodedRow
 from nnspec.report.trace.flow import Flow, slope_by
 from nnspec.report.trace.notation import Notation, bracketed
 from nnspec.report.trace.numbering import Placed, Wired
@@ -48,13 +49,13 @@ class Working:
 
 class Forward(Working):
     def blocks(self) -> Iterator[Block]:
-        inputs, outputs = range(1, self.task.network.inputs + 1), self.numbering.layers[-1].units
-        yield self._givens("Inputs", "o", inputs, self.step.inputs[self.row])
-        yield self._givens("Targets", "d", outputs, self.step.targets[self.row])
+        step, outputs = self.step, self.numbering.layers[-1].units
+        row = EncodedRow(self.flow.recording, self.write, int(step.rows[self.row]))
+        yield from row.blocks(step.inputs[self.row], step.targets[self.row], outputs)
         for layer in self.numbering.layers:
             if layer.name in self.task.dropout:
-                kept = self.kept[layer.units]
-                yield self._givens(f"Dropout's multipliers in {layer.name}", "m", layer.units, kept)
+                caption = f"Dropout's multipliers in {layer.name}"
+                yield self.write.givens(caption, "m", layer.units, self.kept[layer.units])
             if isinstance(layer, Wired):
                 yield from (self._table(layer, head, units) for head, units in self.heads(layer))
             else:
@@ -82,10 +83,6 @@ class Forward(Working):
                 working = self.write.product(self.kept[q], self.net[q])
                 lines.append(self.write.line(f"o_{{{q}}}", working, self.output[q]))
         return WorkedTable(f"Outputs of {layer.name}", formulas, lines)
-
-    def _givens(self, caption: str, letter: str, units: range, values: Any) -> Givens:
-        shown = zip(units[: self.write.limit], values, strict=False)
-        return Givens(caption, [f"{letter}_{{{q}}} = {self.write.number(x)}" for q, x in shown])
 
     def _table(self, layer: Wired, head: Head, units: range) -> WorkedTable:
         lines = []

@@ -5,20 +5,32 @@ from typing import Any
 
 import numpy as np
 
-from nnspec.arrays import Floats
+from nnspec.arrays import Floats, Indexes
 from nnspec.engines.engine import AVERAGE
 from nnspec.network import PluginLayer
 from nnspec.report.parameters import rows_and_columns
 from nnspec.report.trace.changes import Changes
-from nnspec.report.trace.document import Block, Givens, Heading, Prose, WorkedTable
+from nnspec.report.trace.document import Block, Givens, Heading, Prose, WorkedTable, plain, verbatim
+from nnspec.report.trace.encoded import (
+    Cell,
+    encoding_notice,
+    input_cells,
+    input_forms,
+    input_formula,
+    target_cells,
+    target_forms,
+    target_formula,
+)
 from nnspec.report.trace.flow import Flow, Plugin
 from nnspec.report.trace.notation import Notation
 from nnspec.report.trace.numbering import Numbering, Placed, Wired
 from nnspec.report.trace.passes import Backward, Forward
-from nnspec.training.recording import Recording
+from nnspec.training.raw_weights import RawLayer, raw_json, raw_layers
+from nnspec.training.recording import Recording, StepSource
 from nnspec.wording import spelt_call
 
 WHOLE, SAMPLE = 10, 3  # a network up to this wide is shown whole, and a wider one this much
+MOST_TERMS = 10_000  # of a formula in JSON
 
 
 def walkthrough(recording: Recording, digits: int, limit: int | None) -> Iterator[Block]:
@@ -71,6 +83,9 @@ def _network(recording: Recording, write: Notation, first: Flow) -> Iterator[Blo
         yield Prose(f"Only the first {write.limit} units and terms are shown; --limit sets that.")
     if call := recording.plan.train.optimiser:
         yield Prose(f"Optimiser: {spelt_call(call.name, call.arguments)}.")
+    if notice := encoding_notice(recording.encoding):
+        yield Prose(f"{notice} Each row shows that step first.")
+    raw = raw_layers(recording.encoding, recording.task.network, first.step.before)
     for layer, stated in zip(numbering.layers, recording.plan.layers, strict=True):
         if call := stated.plugin:
             yield from _plugin(layer, spelt_call(call.name, call.arguments), write, first)
@@ -80,6 +95,19 @@ def _network(recording: Recording, write: Notation, first: Flow) -> Iterator[Blo
         ]
         if equations:
             yield Givens(f"Starting weights of {layer.name} ({_span(layer.units)})", equations)
+        if layer.name in raw:
+            yield _in_own_units(layer, raw[layer.name], write)
+
+
+def _in_own_units(layer: Placed, raw: RawLayer, write: Notation) -> Givens:
+    equations = []
+    for unit, q in enumerate(layer.units[: write.limit]):
+        pairs = zip(raw.weights[unit], raw.sources, strict=True)
+        terms = write.sum(f"{write.factor(w)} × {verbatim(name)}" for w, name in pairs if w)
+        terms = " + ".join(filter(None, [terms, write.factor(raw.biases[unit])]))
+        symbol = verbatim(raw.targets[unit]) if unit in raw.targets else f"net_{{{q}}}"
+        equations.append(f"{symbol} = {terms}")
+    return Givens("The same in the data's own units", equations)
 
 
 def _plugin(layer: Placed, call: str, write: Notation, first: Flow) -> Iterator[Block]:
@@ -108,10 +136,29 @@ def _span(units: range) -> str:
 
 def trace_json(recording: Recording) -> dict[str, Any]:
     """Every number, in full. Weights have a row for each unit, as in a spec."""
+    encoding, write = recording.encoding, Notation(17, MOST_TERMS)
     return {
         "engine": recording.engine,
-        "inputs": recording.encoding.unit_names,
+        "inputs": encoding.unit_names,
+        "encoding": {
+            "inputs": [plain(input_formula(*each, write)) for each in input_forms(encoding)],
+            "targets": [plain(target_formula(*each, write)) for each in target_forms(encoding)],
+        },
         "steps": [_step_json(flow) for flow in _flows(recording)],
+    }
+
+
+def _encoding_json(recording: StepSource, chosen: Indexes) -> dict[str, Any]:
+    """Some examples' cells, and their units before any augmentation."""
+    encoding, examples = recording.encoding, recording.examples
+    inputs, targets = examples.written_out(chosen)
+    cells: dict[str, list[Cell]] = {}
+    for field in encoding.fields:
+        cells |= input_cells(encoding, recording.table, field, chosen, examples.starts)
+    actual = zip(encoding.targets, examples.actual[chosen].T, strict=True)
+    return {
+        "cells": {"inputs": cells, "targets": {x.name: target_cells(x, own) for x, own in actual}},
+        "encoded": {"inputs": inputs.tolist(), "targets": targets.tolist()},
     }
 
 
@@ -121,14 +168,19 @@ def _step_json(flow: Flow) -> dict[str, Any]:
     arrays |= {"gradients": flow.gradient} if step.epoch else {}
     arrays |= {"changes": step.after - flow.weights, "new_values": step.after}
     arrays |= {"averages": step.state_after[AVERAGE]} if step.epoch and flow.task.average else {}
+    raw = raw_layers(flow.recording.encoding, flow.task.network, step.before)
     return {
         "epoch": step.epoch,
         "examples": (step.rows + 1).tolist(),
+        **_encoding_json(flow.recording, step.rows),
         "inputs": step.inputs.tolist(),
         "targets": step.targets.tolist(),
         "loss": step.loss,
         **({"gradient_norm": flow.norm, "clipping": flow.clipping} if flow.task.clip else {}),
-        "layers": [_layer_json(flow, layer, arrays) for layer in flow.numbering.layers],
+        "layers": [
+            _layer_json(flow, layer, arrays) | raw_json(raw.get(layer.name))
+            for layer in flow.numbering.layers
+        ],
     }
 
 
