@@ -51,8 +51,8 @@ class ModelOnFile:
 
         return load(self.model_file, self.plugins)
 
-    def chunks(self) -> Iterator[Table]:
-        return self.model.file_chunks(*self._reader(), self.folder)
+    def chunks(self, more: int = 0) -> Iterator[Table]:
+        return self.model.file_chunks(*self._reader(), self.folder, more)
 
     def labelled(self, by: str | None = None) -> Dataset:
         """The rows that can be scored. Notes on them go to standard error."""

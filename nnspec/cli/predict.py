@@ -34,13 +34,26 @@ _MOST_NOTES = 10  # on lines that are not rows
 @click.command()
 @with_model_on_file
 @click.option("-o", "--output", type=FILE, metavar="FILE", help="Write here, not to the terminal.")
+@click.option(
+    "--layer",
+    "layers",
+    metavar="NAME",
+    multiple=True,
+    help="Add the outputs of this hidden layer too. May be repeated.",
+)
 @shared.json_option
-def command(job: ModelOnFile, output: Path | None, as_json: bool) -> None:
+def command(job: ModelOnFile, output: Path | None, layers: tuple[str, ...], as_json: bool) -> None:
     """Add a saved model's predictions to each row of a file.
 
     The rows come out as CSV, or as the ending of FILE says: .tsv, .json or .jsonl.
     """
-    write_rows(job, output, as_json, lambda block: block.added)
+    if not layers:
+        write_rows(job, output, as_json, lambda block: block.added)
+        return
+    from nnspec.model.activations import Activations
+
+    units = Activations(job.model, layers)
+    write_rows(job, output, as_json, lambda block: block.added + units(block), more=units.width)
 
 
 def write_rows(
@@ -49,8 +62,12 @@ def write_rows(
     as_json: bool,
     columns_for: Callable[[Answered], list[Prediction]],
     chosen: Callable[[Iterable[Answered]], Iterable[Answered]] = iter,
+    more: int = 0,
 ) -> None:
-    """Writes the file's rows, or those that are `chosen`, with their added columns."""
+    """Writes the file's rows, or those that are `chosen`, with their added columns.
+
+    There are `more` of those than the predictions.
+    """
     from nnspec.files import check_destination
 
     write = _writer(output, as_json)
@@ -64,12 +81,12 @@ def write_rows(
                 click.get_current_context().meta[shared.OWES_JSON] = False
             yield block.chunk, added
 
-    with answering(job) as answered, _opened(output) as stream:
+    with answering(job, more) as answered, _opened(output) as stream:
         write(blocks(chosen(answered)), stream)
 
 
 @contextmanager
-def answering(job: ModelOnFile) -> Iterator[Iterator[Answered]]:
+def answering(job: ModelOnFile, more: int = 0) -> Iterator[Iterator[Answered]]:
     """The file's chunks with their answers. Notes on those that were read follow at the end."""
     from nnspec.encoding import Surprises
 
@@ -77,7 +94,9 @@ def answering(job: ModelOnFile) -> Iterator[Iterator[Answered]]:
     surprises, notes = Surprises(model.encoding), list[Diagnostic]()
 
     def blocks() -> Iterator[Answered]:
-        for block in model.answered(job.chunks, surprises, job.folder / job.data_file):
+        for block in model.answered(
+            partial(job.chunks, more), surprises, job.folder / job.data_file
+        ):
             notes.extend(note for note in block.chunk.notes if len(notes) < _MOST_NOTES)
             yield block
 

@@ -18,7 +18,7 @@ from nnspec.dataset import (
     time_columns,
 )
 from nnspec.diagnostics import Diagnostic, Span, SpecError, error
-from nnspec.encoding.encoder import InputEncoder
+from nnspec.encoding.encoder import InputEncoder, TargetEncoder
 from nnspec.language.tree import ColumnRange, EncodeLine, Statement, Value
 from nnspec.language.vocabulary import CHOICES
 from nnspec.plan import Call, Data, Kind, PlannedInput, Split, Train
@@ -53,6 +53,11 @@ class ColumnRoles:
     @cached_property
     def target_columns(self) -> tuple[str, ...]:
         return tuple(name for target in self.targets for name in target.columns)
+
+    @cached_property
+    def copied(self) -> list[str]:
+        """The columns that are both inputs and targets, as in an autoencoder."""
+        return list(filter(set(self.target_columns).__contains__, self.inputs))
 
 
 def read_targets(context: Context) -> list[StatedTarget]:
@@ -92,7 +97,9 @@ def read_roles(context: Context, targets: list[StatedTarget] | None) -> ColumnRo
     statements = [context.spec.first(keyword) for keyword in ("inputs", "ignore")]
     listed, dropped = context.each(lambda s: _each_column(context, s) if s else [], statements)
     columns, targets = need(context.columns), need(targets)
-    offered = _offered(context, columns, listed, [x for each in targets for x in each.columns])
+    ignored = [name for name, _ in dropped]
+    left_out, predicted = set(ignored), [x for each in targets for x in each.columns]
+    offered = _offered(context, columns, listed, predicted, left_out)
     for name, value in dropped:
         if name in offered and not isinstance(offered[name], ColumnRange | None):
             message = f"`{name}` is named in both `inputs` and `ignore`"
@@ -100,18 +107,21 @@ def read_roles(context: Context, targets: list[StatedTarget] | None) -> ColumnRo
     effective = {value for name, value in dropped if name in offered}
     for value in dict.fromkeys(value for _, value in dropped if value not in effective):
         context.idle(value, f"ignore {value}", "on a column that is not an input")
-    ignored = [name for name, _ in dropped]
-    left_out = set(ignored)
     inputs = [name for name in offered if name not in left_out]
     if not inputs:
         advice = "to predict a series from its own past, write `inputs lags(COLUMN, 5)`"
+        advice += "; for an autoencoder, name the targets in `inputs` too"
         span = context.place("ignore", "inputs", "predict")
         raise error("no-inputs", "no column is left to be an input", span, advice)
     return ColumnRoles(targets, inputs, {name for name in inputs if offered[name]}, ignored)
 
 
 def _offered(
-    context: Context, columns: Columns, listed: list[tuple[str, Value]], targets: list[str]
+    context: Context,
+    columns: Columns,
+    listed: list[tuple[str, Value]],
+    targets: list[str],
+    ignored: set[str],
 ) -> dict[str, Value | None]:
     """The inputs before `ignore`, each with the value that names it, if one does."""
     # Today's price gives away today's change, and the other way round.
@@ -121,25 +131,56 @@ def _offered(
         names = (name for name in columns.table.names if answers.keys().isdisjoint(reads([name])))
         return context.default("inputs", dict.fromkeys(names))
     # A target that is made from several columns is given away only by them all.
-    unknown = {name: set(reads([name])) for name in targets}
+    copied = _copied([each for each in listed if each[0] not in ignored], set(targets))
+    unknown = {name: set(reads([name])) for name in targets if name not in copied}
     offered: dict[str, Value | None] = {}
     for name, value in listed:
         touched = [origin for origin in reads([name]) if origin in answers]
         if group_of(value):
             offered |= {} if touched else {name: offered.get(name)}
             continue
-        for target, origins in unknown.items() if touched else ():
+        for target, origins in unknown.items() if touched and name not in ignored else ():
             origins.difference_update(touched)
             if not origins:
-                what = "is a target" if name == target else f"gives away the target `{target}`"
                 source = as_column(columns.origin(target))
                 advice = f"remove it, or use its earlier values: `lags({source}, 5)`"
-                message = f"`{name}` {what}, so it cannot be an input"
+                message = f"`{name}` gives away the target `{target}`, so it cannot be an input"
                 raise error("target-as-input", message, value.span, advice)
         if offered.get(name):
             raise error("repeated", f"`{name}` is an input twice", value.span, "name it once")
         offered[name] = value
     return offered
+
+
+def _copied(listed: list[tuple[str, Value]], targets: set[str]) -> set[str]:
+    """The targets that `inputs` asks for. A run of other columns may take one in by accident."""
+    named = [(name, value) for name, value in listed if not group_of(value)]
+    mixed = {value.span for name, value in named if name not in targets}
+    for name, value in named:
+        if name in targets and value.span in mixed:
+            message = f"`{value}` takes in the target `{name}` among other columns"
+            advice = (
+                f"write `ignore {as_column(name)}`; "
+                "for an autoencoder, give the targets a run of their own"
+            )
+            raise error("target-as-input", message, value.span, advice)
+    return {name for name, _ in named} & targets
+
+
+def note_copies(context: Context, roles: ColumnRoles) -> None:
+    """Tells where a target among the inputs may be a slip, or needs no learning."""
+    if not (copied := roles.copied):
+        return
+    span = context.place("inputs")
+    if copied != roles.inputs:
+        verb = "are both inputs and targets" if copied[1:] else "is both an input and a target"
+        message = f"{listing(copied, most=5)} {verb}, so the network has the answer before it"
+        advice = "unless this is an autoencoder, take the targets out of `inputs`"
+        context.note("autoencoder", message, span, advice)
+    elif "recipe" in context.defaults and not context.earlier:
+        message = "the recipe's networks are wide enough to pass their inputs straight through"
+        advice = "give an autoencoder a narrow layer, as in `network { hidden 2 tanh }`"
+        context.note("autoencoder", message, span, advice)
 
 
 def _each_column(
@@ -176,6 +217,14 @@ class EncoderLine:
         """The first encoder's traits. One that is `together` or `by_character` stands alone."""
         return EncoderTraits.of(self.plugins[0])
 
+    @property
+    def takes_inputs(self) -> bool:
+        return all(isinstance(each, InputEncoder) for each in self.plugins)
+
+    @property
+    def takes_targets(self) -> bool:
+        return len(self.plugins) == 1 and isinstance(self.plugins[0], TargetEncoder)
+
     def check_kind(self, name: str, kind: Kind) -> None:
         """Refuses categories as numbers. Numbers can be taken as categories."""
         if self.kind == "number" and kind == "category":
@@ -188,18 +237,20 @@ class EncoderLine:
 class EncodeBlock:
     """The lines of `encode`, by the column that they name and by the kind that they select."""
 
-    named: dict[str, EncoderLine] = field(default_factory=dict)
+    named: dict[str, EncoderLine] = field(default_factory=dict)  # for inputs
+    targets: dict[str, EncoderLine] = field(default_factory=dict)
     groups: dict[Kind, EncoderLine] = field(default_factory=dict)
     selectors: list[Value] = field(default_factory=list)  # such as `numbers`
 
     @property
     def asked(self) -> set[str]:
         """The columns that the user names, and so vouches for. The recipe vouches for none."""
-        return {name for name, each in self.named.items() if is_stated(each.line)}
+        lines = (*self.named.items(), *self.targets.items())
+        return {name for name, each in lines if is_stated(each.line)}
 
     @property
     def by_character(self) -> bool:
-        lines = (*self.named.values(), *self.groups.values())
+        lines = (*self.named.values(), *self.targets.values(), *self.groups.values())
         return any(line.traits.by_character for line in lines)
 
     def kind(self, name: str, held: Kind) -> Kind:
@@ -210,11 +261,36 @@ class EncodeBlock:
 
 def read_encode(context: Context, roles: ColumnRoles | None) -> EncodeBlock:
     statement, encode = context.spec.first("encode"), EncodeBlock()
+    copied: dict[str, list[EncoderLine]] = {name: [] for name in (roles.copied if roles else ())}
     for line in statement.encodings if statement else ():
         encoders = context.attempt(_read_line, context, line)
         for value in line.columns:
-            context.attempt(_assign, context, encode, encoders, value, roles)
+            context.attempt(_assign, context, encode, encoders, value, roles, copied)
+    if roles is None:
+        return replace(encode, targets=encode.named)
+    for target in roles.targets:
+        for name in target.columns:
+            if name in copied:
+                _assign_copied(encode, name, copied[name], target.alias == "winner")
+            elif name in encode.named:
+                encode.targets[name] = encode.named.pop(name)
     return encode
+
+
+def _assign_copied(
+    encode: EncodeBlock, name: str, lines: list[EncoderLine], is_own_code: bool
+) -> None:
+    """The input takes the first line that suits it, and the target the last."""
+    for yields in (True, False):  # a candidate's lines replace the shared ones
+        own = [each for each in lines if each.line.yields == yields]
+        for_input = [each for each in own if each.takes_inputs or not each.takes_targets][:1]
+        for_target = [each for each in own if each.takes_targets and not is_own_code][-1:]
+        for each in (each for each in own if each not in (*for_input, *for_target)):
+            message = f"this line is left over for `{name}`, which is an input and a target"
+            advice = "give it one line for both, or the input's line and then the target's"
+            raise error("repeated", message, each.line.span, advice)
+        encode.named |= dict(zip([name], for_input, strict=False))
+        encode.targets |= dict(zip([name], for_target, strict=False))
 
 
 def _read_line(context: Context, line: EncodeLine) -> EncoderLine:
@@ -242,6 +318,7 @@ def _assign(
     encoders: EncoderLine | None,
     value: Value,
     roles: ColumnRoles | None,
+    copied: dict[str, list[EncoderLine]],
 ) -> None:
     for kind in group_of(value):
         if kind in encode.groups:
@@ -255,10 +332,12 @@ def _assign(
     used = {*roles.inputs, *roles.target_columns} if roles else set(names)
     if used.isdisjoint(names):
         context.idle(value, str(value), "here, because it is neither an input nor a target")
-    wanted = list(filter(used.__contains__, names))
+    for name in filter(copied.__contains__, names):
+        copied[name].append(need(encoders))
+    wanted = [name for name in names if name in used and name not in copied]
     if encoders and encoders.line.yields and wanted:
         wanted = [x for x in wanted if x not in encode.named or encode.named[x].line.yields]
-        if not wanted:
+        if not wanted and copied.keys().isdisjoint(names):
             context.idle(value, str(value), "here, because every candidate encodes it itself")
     for name in wanted:
         if name in encode.named:

@@ -139,6 +139,7 @@ class Draft(ColumnDraft):
         dataset, roles, encode = need(self.dataset), need(self.roles), need(self.encode)
         split = self.stated_split or Split()
         inputs.check_unasked_inputs(self.context, need(self.data), dataset, roles, encode, split)
+        inputs.note_copies(self.context, roles)
 
     def _check_target_codes(self) -> None:
         if need(self.data).rows is None:

@@ -38,7 +38,7 @@ def _kind_of(
     context: Context, target: StatedTarget, encode: EncodeBlock, wanted: Kind | None
 ) -> Kind:
     """A column of numbers is of the kind that is `wanted` by its loss, unless the spec says."""
-    columns, encoders = need(context.columns), encode.named.get(target.name)
+    columns, encoders = need(context.columns), encode.targets.get(target.name)
     if target.alias in ("number", "winner"):
         for name in (name for name in target.columns if columns[name].kind != "number"):
             message = f"`as {target.alias}` takes numbers, but `{name}` holds categories"
@@ -123,7 +123,7 @@ class TargetSettler:
             )
 
     def _line(self, target: StatedTarget, kind: Kind) -> EncoderLine | None:
-        encoders = next(filter(None, map(self.encode.named.get, target.columns)), None)
+        encoders = next(filter(None, map(self.encode.targets.get, target.columns)), None)
         if self.encode.by_character and (kind == "number" or target.alias == "winner"):
             message = "with `window`, each target is a string with a class for each character"
             raise error("wrong-kind", message, target.value.span, "write `as class`")
@@ -155,7 +155,7 @@ class TargetSettler:
         if target.alias == "winner":
             return None
         codes = {"off": -1.0, "on": 1.0} if function and function.is_like_tanh else {}
-        if encoders := self.encode.named.get(target.name):
+        if encoders := self.encode.targets.get(target.name):
             stated = plugin_call(self.context, "encoder", encoders.line.encoders[0], codes)
             needs.check_encoder(stated, encoders.line.encoders[0].span)
             return stated

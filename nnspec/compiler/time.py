@@ -93,6 +93,9 @@ def read_forecast(
     if by_character:
         message = "a `window` answers for each letter, which no later row can look back at"
         raise error("conflict", message, statement.span, "remove `forecast`")
+    if roles.copied:
+        message = f"a forecast cannot know `{roles.copied[0]}`, which is both an input and a target"
+        raise error("conflict", message, statement.span, "take it out of `inputs`")
     if split.by != "sequential":
         message = "a forecast is scored on the latest rows, and this split shuffles them"
         raise error("conflict", message, statement.span, "write `split { by sequential }`")

@@ -77,6 +77,7 @@ class SpecWriter:
     ) -> None:
         self.plan, self.plugins = plan, list(plugins)
         self.positions = {name: position for position, name in enumerate(names)}
+        self.predicted = {name for target in plan.targets for name in target.columns}
         made = plan.data.derived
         self.formulas = {each.name for each in made if isinstance(each, Calculated)}
         steps = [each for each in made if isinstance(each, Derived)]
@@ -125,8 +126,9 @@ class SpecWriter:
             encoders = ", ".join(map(self.call, each.encoders))
             lines.setdefault((encoders, together), []).extend(each.columns)
         yield from (f"{self.columns(names)}: {key[0]}" for key, names in lines.items())
+        of_inputs = {name: each.encoders for each in self.plan.inputs for name in each.columns}
         for target in self.plan.targets:
-            if target.encoder:
+            if target.encoder and (target.encoder,) != of_inputs.get(target.name):
                 yield f"{self.column(target.name)}: {self.call(target.encoder)}"
 
     def split(self) -> dict[str, str]:
@@ -271,6 +273,8 @@ class SpecWriter:
         return bool(defaults) and all(each.get(argument, ...) == value for each in defaults)
 
     def _follows(self, run: list[str], name: str) -> bool:
+        if (run[-1] in self.predicted) != (name in self.predicted):
+            return False  # a run of `inputs` holds only targets, or none
         step, first = self.derived.get(name), self.derived.get(run[0])
         if step and first:
             starts_lags = (first.operation, first.source, first.steps) == ("lag", step.source, 1)

@@ -55,7 +55,7 @@ def check_inputs(
         advice = f"write {lines}; to use it anyway, name it in `inputs` or `encode`"
         message = f"`{name}` {objection.reason}"
         findings.append(Diagnostic(objection.code, message, table.span, advice))
-    for target in () if found else targets[:_MOST_SUMS]:
+    for target in () if found else (x for x in targets[:_MOST_SUMS] if x not in inputs):
         if len(inputs) > 1 and (terms := list(summands(table, inputs, target))):
             message = f"the target `{target}` is an exact linear function of {listed(terms, 10)}"
             doubt = "if they are not known before the target is,"

@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from nnspec.arrays import Floats, Indexes
+from nnspec.arrays import Array, Floats, Indexes
 from nnspec.diagnostics import error
 from nnspec.encoding import Encoding, Output
 from nnspec.model.answers import Answer
@@ -33,12 +33,17 @@ class Answered(NamedTuple):
         added = [replace(each, values=each.values[rows]) for each in self.added]
         return Answered(self.chunk.take(rows), self.fields.take(rows), answers, added)
 
+    @property
+    def is_blank(self) -> Array:
+        """Marks the rows that have no answer, such as those that lack their history."""
+        first = self.added[0]
+        return np.asarray(np.isnan(first.values) if first.labels is None else first.values < 0)
+
     def choices(self, number: int) -> Indexes:
         """For each row, the class predicted for a target, 0 for a number, or -1 for no answer."""
-        first, answer = self.added[0], self.answers[number]
-        is_blank = np.isnan(first.values) if first.labels is None else first.values < 0
+        answer = self.answers[number]
         chosen = 0 if answer.strengths is None else answer.value
-        return np.where(is_blank | np.isnan(answer.value), -1, chosen).astype(np.intp)
+        return np.where(self.is_blank | np.isnan(answer.value), -1, chosen).astype(np.intp)
 
     def levels(self, number: int) -> Floats:
         """What is explained in each row: the number, or the strength of the class predicted."""

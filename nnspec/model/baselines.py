@@ -147,6 +147,8 @@ class Baselines:
             ],
             "linear": AnswerGraph(network, self.committee, plain, self.encoding.units).decoded,
         }
+        if copies_inputs(self.encoding):
+            del found["linear"]
         for name in NAIVE:
             earlier = Input(name, len(plain), double=True)
             found[name] = [Decoded(part(earlier, range(n, n + 1))) for n in range(len(plain))]
@@ -188,7 +190,8 @@ def fit_baselines(
     regression = Regression(inputs, weights_of(plain, table, sample, weight_column), halt or Halt())
     sampled = actual if sample is rows else actual_of(plain, table, sample)
     numbers = [target.kind == "number" and target.name not in judges for target in plain.targets]
-    ridges = iter(regression.ridge(sampled[:, numbers]).T if any(numbers) else ())
+    is_needed, nothing = not copies_inputs(plain), np.zeros(plain.input_size + 1)
+    ridges = iter(regression.ridge(sampled[:, numbers]).T if is_needed and any(numbers) else ())
     trivial: list[Floats] = []
     linear: list[Floats] = []
     for target, every, some in zip(plain.targets, actual.T, sampled.T, strict=True):
@@ -198,14 +201,21 @@ def fit_baselines(
             linear.append(slopes)
         elif target.kind == "number":
             trivial.append(np.average(every, weights=weights, keepdims=True))
-            linear.append(next(ridges))
+            linear.append(next(ridges, nothing))
         else:
             count = len(target.classes)
             shares = np.bincount(every.astype(np.intp), weights, count)
             trivial.append(shares / shares.sum())
-            linear.append(regression.logistic(some.astype(np.intp), count))
+            classes = some.astype(np.intp)
+            linear += [regression.logistic(classes, count)] if is_needed else [nothing] * count
     links = {name: judge.link for name, judge in judges.items()}
     return Baselines(plain, np.concatenate(trivial), np.column_stack(linear), links)
+
+
+def copies_inputs(encoding: Encoding) -> bool:
+    """Whether a target is an input too. A linear model would just copy it, so it is no rival."""
+    inputs = {each.name for each in encoding.fields}
+    return any(name in inputs for target in encoding.targets for name in target.columns)
 
 
 def plain_encoding(encoding: Encoding) -> Encoding:

@@ -22,6 +22,7 @@ from nnspec.encoding.examples import examples_of
 from nnspec.engines import Halt
 from nnspec.engines.evaluator import Forward
 from nnspec.formula import Untraced
+from nnspec.model.activations import Activations
 from nnspec.model.answered import Answered
 from nnspec.model.answers import Answer, AnswerGraph, Predictor
 from nnspec.model.baselines import Baselines, labelled_inputs, weights_of
@@ -88,6 +89,10 @@ class Model(ModelParts):
     def slopes(self, data: Any) -> Any:
         """How fast each row's answer rises with each number among the inputs."""
         return self._added(data, Slopes(self))
+
+    def activations(self, data: Any, layer: str | Iterable[str] | None = None) -> Any:
+        """The outputs of a layer, of several, or of all the hidden ones. Shaped like `predict`."""
+        return self._added(data, Activations(self, [layer] if isinstance(layer, str) else layer))
 
     def importance(self, data: Any) -> dict[str, float]:
         """How far the loss on labelled rows rises when each input is shuffled, the most first."""
@@ -302,11 +307,18 @@ class Model(ModelParts):
         table = self._table(data, names)
         return lambda: [table]
 
-    def file_chunks(self, reader: Call, registry: Registry, folder: Path) -> Iterator[Table]:
-        """A file's rows, some at a time. One with no header need not have the targets."""
+    def file_chunks(
+        self, reader: Call, registry: Registry, folder: Path, more: int = 0
+    ) -> Iterator[Table]:
+        """A file's rows, few enough at a time to take their answers and so many `more` columns.
+
+        One with no header need not have the targets.
+        """
         optional = [name for name in self.target_columns if name not in self.columns]
         width = len(self.columns) + sum(2 + len(each.classes) for each in self.encoding.targets)
-        return read_chunks(reader, registry, folder, optional, max(1, CHUNK_CELLS // width))
+        return read_chunks(
+            reader, registry, folder, optional, max(1, CHUNK_CELLS // (width + more))
+        )
 
     def _reader(self, path: str | PathLike[str]) -> tuple[Call, Registry]:
         registry = self.registry or Registry()

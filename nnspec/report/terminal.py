@@ -231,7 +231,8 @@ def _every_row(model: Model, table: Table) -> TextTable | None:
     raw, committee = encoding.raw.read(table, None), model.committee
     units = Graph({"units": join("units", graph.units)})
     outputs = units(raw, None, committee.weights, committee.votes)["units"].T
-    columns = [_as_written(table, field.name) for field in encoding.fields]
+    copied = {target.name for target in encoding.targets if len(target.columns) == 1}
+    columns = [_as_written(table, x.name) for x in encoding.fields if x.name not in copied]
     actual = encoding.actual_values(table).T
     for target, answer, true in zip(encoding.targets, model.answers(table), actual, strict=True):
         columns += _target_columns(table, outputs, target, answer, true)

@@ -87,7 +87,7 @@ def find_facts(draft: ColumnDraft) -> RecipeFacts:
     amounts = [name for name, kind in kinds.items() if kind == "number"]
     is_small = rows < FEW_ROWS and not classes
     stated = set(map(setting_name, spec.block("train")))
-    unencoded = (x for x in amounts if x in columns.table and x not in encode.named)
+    unencoded = (x for x in amounts if x in columns.table and x not in encode.targets)
     plain = () if "loss" in stated else tuple(unencoded)
     unnamed = (x for x in roles.inputs if x in columns.table and x not in encode.named)
     dates = [] if "number" in encode.groups else dates_of(columns.table.select(list(unnamed)))

@@ -1,0 +1,66 @@
+"""The outputs of a model's hidden layers, as columns to add to its rows."""
+
+from collections.abc import Iterable
+
+import numpy as np
+
+from nnspec.diagnostics import error, nearest
+from nnspec.graph import Graph
+from nnspec.graph.builder import join
+from nnspec.model.answered import Answered, refuse_windows
+from nnspec.model.parts import ModelParts
+from nnspec.model.predictions import Prediction
+from nnspec.network import Network
+from nnspec.wording import listing
+
+
+class Activations:
+    """Called with a chunk of answered rows, it gives the columns `LAYER_1`, `LAYER_2`...
+
+    A unit means something else in each member of a committee, so each member has its own columns.
+    """
+
+    def __init__(self, model: ModelParts, layers: Iterable[str] | None) -> None:
+        """With no `layers`, it gives all the hidden ones."""
+        refuse_windows(model.encoding, "one set of hidden outputs")
+        self.model, network = model, model.network
+        names = _hidden(network) if layers is None else [_named(network, str(x)) for x in layers]
+        if not (names := list(dict.fromkeys(names))):
+            cause = "no layer is named" if _hidden(network) else "the model has no hidden layer"
+            raise error("unknown-layer", cause)
+        activities = network.forward(model.encoding.units)
+        self._graph = Graph({"units": join("units", [activities[x].output for x in names])})
+        count = len(model.committee.members)
+        self._titles = [
+            f"{owner}{name}_{unit + 1}"
+            for owner in ([f"member{number}_" for number in range(count)] if count > 1 else [""])
+            for name in names
+            for unit in range(network.sizes[name])
+        ]
+
+    @property
+    def width(self) -> int:
+        return len(self._titles)
+
+    def __call__(self, block: Answered) -> list[Prediction]:
+        inputs = self.model.encoding.raw.read(block.fields, None)
+        members = self.model.committee.members.astype(np.float64)
+        units = np.concatenate([self._graph(inputs, None, each)["units"] for each in members])
+        return block.titled(zip(self._titles, np.where(block.is_blank, np.nan, units), strict=True))
+
+
+def _hidden(network: Network) -> list[str]:
+    return [layer.name for layer in network.layers[:-1]]
+
+
+def _named(network: Network, name: str) -> str:
+    """The layer of this name, in any letter case."""
+    if found := next((each for each in network.sizes if each.lower() == name.lower()), None):
+        return found
+    hidden = _hidden(network)
+    advice = f"its hidden layers are {listing(hidden, most=20)}"
+    if len(hidden) < 2:
+        advice = f"its hidden layer is `{hidden[0]}`" if hidden else "it has no hidden layer"
+    elif len(hidden) > 20 and (near := nearest(name, hidden)):
+        advice = f"the nearest name is `{near}`"
+    raise error("unknown-layer", f"the model has no layer `{name}`", help=advice)
