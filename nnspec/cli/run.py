@@ -2,10 +2,11 @@
 
 from __future__ import annotations
 
+import os
 import sys
 import tempfile
 from collections.abc import Iterable
-from contextlib import nullcontext, suppress
+from contextlib import ExitStack, nullcontext, suppress
 from dataclasses import replace
 from functools import cached_property
 from pathlib import Path
@@ -29,6 +30,7 @@ if TYPE_CHECKING:
 @click.option("--save", type=FILE, metavar="MODEL", help="Save the trained model.")
 @click.option("--from", "model", type=FILE, metavar="MODEL", help="Start from a saved model.")
 @click.option("--report", type=FILE, metavar="FILE.html", help="Write a page of plots and scores.")
+@click.option("--figures", type=FILE, metavar="FOLDER", help="Write the plots and an animation.")
 @shared.seed_option
 @shared.engine_option
 @click.option("--jobs", type=click.IntRange(1, 4096), metavar="N", help="Use N cores, not all.")
@@ -43,6 +45,7 @@ def command(
     save: Path | None,
     model: Path | None,
     report: Path | None,
+    figures: Path | None,
     seed: int | None,
     plugins: tuple[Path, ...],
     data_dir: Path | None,
@@ -59,8 +62,8 @@ def command(
     program = compile_file(spec, plugins=plugins, data_dir=data_dir, seed=seed, from_model=model)
     teller = _Teller()
     teller.tell(program.diagnostics)
-    _check_destinations(program, save, report, training["checkpoint"])
-    result = _train(program, teller, watch=report is not None, **training)
+    _check_destinations(program, save, report, figures, training["checkpoint"])
+    result = _train(program, teller, watch=bool(report or figures), **training)
     # The model goes first, and no failure keeps the steps after it from being tried.
     faults = _save(result, save)
     try:
@@ -74,12 +77,13 @@ def command(
             say(f"saved the model as {save}", stderr=True)
         try:
             faults += _write_report(result, report)
+            faults += _write_figures(result, figures)
         finally:
             teller.tell(faults)
             if as_json:  # last, so that it holds the faults
                 whole = replace(result, diagnostics=(*result.diagnostics, *faults))
                 print_json(whole.to_json(weights=weights))
-    if faults:
+    if any(each.severity == "error" for each in faults):
         raise click.exceptions.Exit(Status.WRONG)
     if result.interrupted or not result.passed:
         raise click.exceptions.Exit(Status.INTERRUPTED if result.interrupted else Status.FAILED)
@@ -102,22 +106,31 @@ class _Teller:
 
 
 def _check_destinations(
-    program: Program, save: Path | None, report: Path | None, checkpoint: Path | None
+    program: Program,
+    save: Path | None,
+    report: Path | None,
+    figures: Path | None,
+    checkpoint: Path | None,
 ) -> None:
     from nnspec.files import check_destination, check_safetensors_name
+    from nnspec.report.html import check_figures, check_report
 
-    named = [path for path in (save, report, checkpoint) if path]
+    named = [path for path in (save, report, checkpoint, figures) if path]
     for index, path in enumerate(named):
-        check_destination(path, program.files)
-        if path.resolve() in (other.resolve() for other in named[:index]):
+        if os.path.realpath(path) in map(os.path.realpath, named[:index]):
             message = f"two options would write `{path}`"
             raise error("destination", message, help="give each a file of its own")
-    if save:
-        check_safetensors_name(save, "a saved model", "; `nnspec export` makes other formats of it")
-    if report:
-        from nnspec.report.html import check_report
-
-        check_report(report)
+    with ExitStack() as on_failure:
+        if figures and check_figures(figures):  # first, since the others may go inside it
+            on_failure.callback(figures.rmdir)
+        for path in filter(None, (save, report, checkpoint)):
+            check_destination(path, program.files)
+        if save:
+            otherwise = "; `nnspec export` makes other formats of it"
+            check_safetensors_name(save, "a saved model", otherwise)
+        if report:
+            check_report(report)
+        on_failure.pop_all()
 
 
 def _train(program: Program, teller: _Teller, **options: Any) -> Result:
@@ -158,7 +171,7 @@ def _save(result: Result, path: Path | None) -> tuple[Diagnostic, ...]:
 
 def _write_report(result: Result, path: Path | None) -> tuple[Diagnostic, ...]:
     """Writes the report, and gives what went wrong."""
-    if result.model and path:
+    if path:
         from nnspec.report.html import write_report
 
         try:
@@ -167,3 +180,17 @@ def _write_report(result: Result, path: Path | None) -> tuple[Diagnostic, ...]:
             return fault.diagnostics
         say(f"wrote the report to {path}", stderr=True)
     return ()
+
+
+def _write_figures(result: Result, folder: Path | None) -> tuple[Diagnostic, ...]:
+    """Writes the figures, and gives what went wrong or else any notes."""
+    if not folder:
+        return ()
+    from nnspec.report.html import write_figures
+
+    try:
+        notes = write_figures(result, folder)
+    except SpecError as fault:
+        return fault.diagnostics
+    say(f"wrote the figures to {folder}", stderr=True)
+    return tuple(notes)

@@ -1,11 +1,15 @@
 """A search's candidates and their shares, as the terminal, the page and the notebook tell them."""
 
+import textwrap
+
 from nnspec.report.tables import Styled, TextTable, figure, heading, label
 from nnspec.training import Result
 from nnspec.training.result import Candidate, Ranking
+from nnspec.wording import brief, visible
 
 MOST_CANDIDATES = 20
 MOST_TARGETS = 4  # that have a column of shares each
+LINE = 56  # characters of a legend
 
 
 def figure_name(ranking: Ranking) -> str:
@@ -15,6 +19,18 @@ def figure_name(ranking: Ranking) -> str:
 
 def score_heading(ranking: Ranking) -> str:
     return " ".join(["validation", *map(heading, ranking.score.split())])
+
+
+def settings_of(candidate: Candidate, wrapped: bool = False) -> str:
+    """Names a candidate by what sets it apart. It is `wrapped` into lines for a legend."""
+    name = candidate.choice.get("candidate", "")
+    settings = [
+        value if key == "optimiser" else f"{key.removeprefix(f'{name} ')} {value}"
+        for key, value in candidate.choice.items()
+        if key != "candidate"
+    ]
+    text = brief(visible(", ".join(filter(None, [name, *settings])) or candidate.name), 3 * LINE)
+    return textwrap.fill(text, LINE) if wrapped else text
 
 
 def shares_table(ranking: Ranking) -> TextTable:

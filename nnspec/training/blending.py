@@ -28,6 +28,7 @@ from nnspec.training.selection import calibrated, finished, sampled
 from nnspec.training.shares import choose_shares, optimism
 
 MOST_CELLS = 500_000  # of one candidate's held-out net inputs that choose a target's shares
+LATER_STEPS = 8  # of a blend's path after its kept epoch; each holds all the candidates' weights
 
 
 @dataclass(frozen=True, eq=False)
@@ -253,14 +254,17 @@ def _restarts(entrants: Sequence[Entrant], merger: Merger) -> Iterable[TrainedNe
 
 
 def _path(parts: Sequence[TrainedNetwork], merger: Merger) -> tuple[tuple[int, Floats], ...]:
-    """At each recorded epoch of the first, every part is as far towards its own kept epoch."""
+    """At each recorded epoch of the first, every part is as far towards its kept or last epoch."""
     if not all(each.path for each in parts):
         return ()
+    kept, last = parts[0].stopped.kept_epoch, parts[0].stopped.epoch
 
-    def at(part: TrainedNetwork, fraction: float) -> Floats:
-        wanted = fraction * part.stopped.kept_epoch
+    def at(part: TrainedNetwork, epoch: int) -> Floats:
+        own = 0, part.stopped.kept_epoch, part.stopped.epoch
+        wanted = np.interp(epoch, (0, kept, last), own)
         return min(part.path, key=lambda step: abs(step[0] - wanted))[1]
 
-    kept = parts[0].stopped.kept_epoch
     epochs = [epoch for epoch, _ in parts[0].path if epoch < kept]
-    return tuple((x, merger.weights([at(each, x / kept) for each in parts])) for x in epochs)
+    later = [epoch for epoch, _ in parts[0].path if epoch > kept]
+    epochs += later[:: -(len(later) // LATER_STEPS + 1)][::-1]
+    return tuple((x, merger.weights([at(each, x) for each in parts])) for x in epochs)

@@ -114,6 +114,11 @@ def test_a_failed_expectation_is_status_1_and_the_model_is_saved(cli, write, tmp
         (["--checkpoint", "iris.csv"], "reads it"),
         (["--save", "nowhere/model"], "no folder"),
         (["--save", "same", "--checkpoint", "./same"], "two options"),
+        (["--figures", "iris.csv"], "not a folder"),
+        (["--figures", "nowhere/plots"], "no folder"),
+        (["--figures", "plots.gif"], "name it `plots`"),
+        (["--figures", "same", "--save", "same"], "two options"),
+        (["--figures", "plots", "--report", "plots/page.pdf"], "page.html"),
         (["--jobs", "0"], "--jobs"),
     ],
 )

@@ -7,8 +7,7 @@ from sklearn import metrics
 import nnspec
 from nnspec.report import tables
 from nnspec.report.html import finding
-from nnspec.report.html.page import sections
-from nnspec.report.html.subject import Subject
+from nnspec.report.html.contents import of_result
 from tests.model.cases import csv_text
 
 pytestmark = pytest.mark.filterwarnings("ignore::UserWarning")
@@ -175,9 +174,8 @@ def test_targets_of_both_kinds_keep_their_tables_narrow():
 
 @pytest.mark.filterwarnings("ignore:Glyph")
 def test_the_report_of_a_rare_class_has_its_curves_and_finds_the_input(undecided):
-    found = sections(Subject.of_result(undecided))
-    plots = {piece.title: piece for piece in (*found["Fit"], *found["Inputs"])}
-    assert "Reliability" in plots
+    plots = {piece.title: piece for piece in of_result(undecided).pieces}
+    assert {"Reliability", "ROC"} <= plots.keys()
     recall, precision = plots["Precision and recall"].figure.axes[0].lines[0].get_data()
     area = np.diff(recall) @ precision[1:]
     assert area == pytest.approx(undecided.scores["test"]["average_precision"])

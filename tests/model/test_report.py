@@ -6,8 +6,8 @@ import numpy as np
 import pytest
 
 import nnspec
-from nnspec.report.html import influence, surface, wiring, write_report
-from nnspec.report.html.page import sections
+from nnspec.report.html import influence, wiring, write_report
+from nnspec.report.html.contents import of_result
 from nnspec.report.html.subject import Subject
 from nnspec.report.plotted import TrainingSample
 from tests.model.cases import csv_text, rows_of, trained
@@ -17,6 +17,10 @@ NAME, LABELS = (
     ["<img src=x onerror=x=1>", "$\\nope$ 日本", "_</svg>{{7*7}}"],
 )
 SQUARE = "train { optimiser adam(0.1); batch full; restarts 2 }\nstop when epoch >= 5\n"
+OVERSHOOTING = """
+    split { validation 25% }; network { hidden 3 tanh }
+    train { optimiser adam(1); batch full; restarts 2; restore best }; stop when epoch >= 8
+"""
 
 
 def watched(text, data=None):
@@ -31,9 +35,7 @@ def hostile():
         "=1+1": x[1],
         "*/": np.array(LABELS)[np.digitize(x.sum(axis=0), [-0.5, 0.5])],
     }
-    return watched(
-        '# </pre><script>x=1</script>\npredict "*/"\nsplit { validation 25% }\n' + SQUARE, data
-    )
+    return watched('# </pre><script>x=1</script>\npredict "*/"' + OVERSHOOTING, data)
 
 
 @pytest.fixture(scope="module")
@@ -56,14 +58,14 @@ def page(hostile, tmp_path_factory):
         yield page
 
 
-def titles(subject):
-    return {piece.title for pieces in sections(subject).values() for piece in pieces}
+def titles(result):
+    return {piece.title for piece in of_result(result).pieces}
 
 
 def test_the_page_loads_alone_and_without_errors(page):
     assert {*page.locator("h3").all_inner_texts()} >= {
-        *("Scores", "Decision regions", "Confusion matrix", "ROC", "Learning curve", "Diagram"),
-        *("Learning rate", "Every restart", "Permutation importance", "Spec", "Resolved plan"),
+        *("Scores", "Decision regions", "Confusion matrix", "Learning curve", "Diagram", "Spec"),
+        *("Every restart", "Gradients by layer", "Hidden codes", "Encoding", "Resolved plan"),
     }
     assert page.complaints == []
 
@@ -76,15 +78,30 @@ def test_hostile_labels_stay_text(page):
     assert "# </pre><script>" in page.locator("pre").first.inner_text()
 
 
-def test_the_slider_shows_each_epoch(page):
-    figure = page.locator("figure:has(input)")
-    shown = "[data-frame]:not(.off)"
-    last = figure.locator("svg").screenshot()
-    figure.locator("input").fill("0")
-    assert figure.locator("output").inner_text() == "0"
-    assert set(figure.locator(shown).evaluate_all("all => all.map(x => x.dataset.frame)")) == {"0"}
+def test_the_main_picture_fills_the_first_screen(page):
+    page.set_viewport_size({"width": 1280, "height": 720})
+    figure = page.locator("figure").first
+    box = figure.locator("svg").bounding_box()
+    assert figure.locator("h3").inner_text() == "Decision regions"
+    assert box["width"] > 640 and box["height"] > 400 and box["y"] + box["height"] < 680
+
+
+def test_the_slider_runs_to_the_last_epoch_and_marks_the_kept_one(page, hostile):
+    figure, kept = page.locator("figure:has(input)"), str(hostile.stopped.kept_epoch)
+    slider, shown = figure.locator("input"), "[data-frame]:not(.off)"
+
+    def frames(part):
+        return set(part.locator(shown).evaluate_all("all => all.map(x => x.dataset.frame)"))
+
+    assert figure.locator("output").inner_text() == kept != "8"
+    at_first = figure.locator("svg").screenshot()
+    slider.press("End")
+    assert figure.locator("output").inner_text() == "8"
+    assert frames(figure) == frames(page.locator(".beside")) == {"8"}
     assert figure.locator(f"image{shown}, {shown} image").count() == 1
-    assert figure.locator("svg").screenshot() != last
+    assert figure.locator("svg").screenshot() != at_first
+    figure.get_by_text("kept", exact=True).press("Enter")
+    assert (frames(figure), slider.get_attribute("aria-valuetext")) == ({kept}, f"{kept}, kept")
     assert page.complaints == []
 
 
@@ -105,14 +122,15 @@ def test_two_free_weights_have_a_surface_and_a_path_for_each_optimiser():
         train { loss sse; batch full; optimiser choose(plain(0.1), momentum(0.1, 0.5)) }
         stop when epoch >= 9
     """)
-    subject = Subject.of_result(result)
     sample = TrainingSample(result.task, result.model.encoding, result.table, result.rows["train"])
     losses = sample.losses_over(result.kept.weights, np.array([0.0, 2]), np.array([1.0]))
     assert losses.tolist() == [[(4 + 4.5**2) / 2, 0.5**2 / 2]]
-    [plot] = surface.surface(subject)
-    names = {text.get_text() for text in plot.figure.legends[0].texts}
-    assert names == {"plain(0.1)", "momentum(0.1, 0.5)"}
-    assert titles(subject) >= {"Fitted curve", "Residuals", "Every candidate", "Candidates"}
+    contents = of_result(result)
+    assert (contents.main.title, contents.curve.title) == ("Error surface", "Every candidate")
+    for plot in (contents.main, contents.curve):
+        names = {text.get_text() for text in plot.figure.legends[0].texts}
+        assert names == {"plain(0.1)", "momentum(0.1, 0.5)"}
+    assert {piece.title for piece in contents.pieces} >= {"Fitted curve", "Candidates"}
 
 
 def test_a_blend_has_its_shares_and_each_candidates_curve_and_plan():
@@ -123,11 +141,11 @@ def test_a_blend_has_its_shares_and_each_candidates_curve_and_plan():
         candidate right { network { output from b }; stop when epoch >= 12 }
         search { keep blend }
     """
-    subject = Subject.of_result(watched(spec, {"a": a, "b": b, "y": a + b}))
+    result = watched(spec, {"a": a, "b": b, "y": a + b})
     kinds = ("Learning curve", "Resolved plan")
     own = {f"{kind} of {name}" for kind in kinds for name in ("left", "right")}
-    assert titles(subject) >= {"Blend", "Fitted surface", *own}
-    assert titles(subject).isdisjoint(kinds)
+    found = titles(result)
+    assert found >= {"Blend", "Fitted surface", *own} and found.isdisjoint(kinds)
 
 
 def test_importance_and_responses_are_those_of_a_known_function():
@@ -145,8 +163,10 @@ def test_importance_and_responses_are_those_of_a_known_function():
 
 def test_the_response_to_many_categories_fills_its_axis():
     data = {"shop": [f"s{n % 300}" for n in range(900)], "y": np.linspace(0, 1, 900)}
-    spec = "predict y\ninputs shop\nencode { shop: onehot }\nnetwork { layer embedding(2) }\n"
-    *_, plot = influence.influence(Subject.of_result(watched(spec + SQUARE, data)))
+    data |= {"a": np.sin(data["y"] * 99), "b": np.cos(data["y"] * 99)}
+    spec = "predict y\ninputs shop, a, b\nencode { shop: onehot }\nnetwork { output linear }\n"
+    plots = influence.influence(Subject.of_result(watched(spec + SQUARE, data)))
+    [plot] = (each for each in plots if each.title == "Response to shop")
     assert "the first 50 of 300 categories" in plot.caption
     assert plot.figure.axes[0].get_xlim()[1] < 55
 

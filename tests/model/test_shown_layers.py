@@ -109,14 +109,14 @@ def test_the_boundaries_are_those_of_the_first_dense_layer(subject):
 
 
 def test_the_error_surface_names_a_plugins_parameters(subject):
-    [plot] = surface.surface(subject(f"layer odd; output linear {FROZEN}"))
+    [plot] = surface.surface(subject(f"layer odd; output linear {FROZEN}").result)
     axes = plot.figure.axes[0]
     assert (axes.get_xlabel(), axes.get_ylabel()) == (f"{ODD} of odd1", "name[1,1,1] of odd1")
 
 
 def test_the_error_surface_names_a_learned_setting(subject):
     network = f"hidden 1 prelu {{ biases none; mask [[0, 1]] }}; output linear {FROZEN}"
-    [plot] = surface.surface(subject(network))
+    [plot] = surface.surface(subject(network).result)
     axes = plot.figure.axes[0]
     assert (axes.get_xlabel(), axes.get_ylabel()) == ("b → hidden1", "slope of hidden1")
 
@@ -129,5 +129,5 @@ def test_the_result_prints_every_parameter(cli, cli_json, write):
     assert odd == {"name": "odd1", "parameters": {ODD: 1.5, "name": [[[0.25]]]}}
     assert waves == {"name": "waves1", "parameters": {}}
     printed = " ".join(cli(*command).stdout.split())
-    assert f"slope [{hidden['parameters']['slope'][0]:.6g}] odd1" in printed
+    assert f"slope [{hidden['parameters']['slope'][0]:.6g}] hidden1, in the" in printed
     assert f"odd1 {ODD} 1.5 name [[[0.25]]] waves1 no parameters" in printed

@@ -332,8 +332,10 @@ def test_what_people_see(blended, cli, cli_json, write, data):
     assert f"<th>{first.name}</th><td>{percents[0]}</td>" in blended._repr_html_()
 
 
-def test_the_recorded_path_ends_near_the_model(blended, data):
-    (start, first), *_, (_, last) = blended.kept.path
+def test_the_recorded_path_passes_near_the_model_and_runs_to_the_last_epoch(blended, data):
+    path, stopped = blended.kept.path, blended.stopped
+    (start, first), *_, (_, last) = (step for step in path if step[0] < stopped.kept_epoch)
+    assert max(path[-1][0], stopped.kept_epoch) == stopped.epoch
     size = nets(blended.model, data, np.array([first, last, blended.kept.weights]))[:, 0]
     assert start == 0
     assert np.std(size[1] - size[2]) < np.std(size[0] - size[2]) / 2

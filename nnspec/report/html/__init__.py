@@ -1,13 +1,14 @@
-"""The report: one page that needs no network and no other file."""
+"""The report: one page that needs no network and no other file, and its plots as files."""
 
 from __future__ import annotations
 
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from nnspec.diagnostics import error
+from nnspec.diagnostics import Diagnostic, error
 from nnspec.extras import require
 from nnspec.files import write_file
+from nnspec.report.html.folder import make_folder, write_folder
 
 if TYPE_CHECKING:
     from nnspec.training import Result
@@ -23,10 +24,23 @@ def check_report(path: Path) -> None:
         require(module, "report", "the report")
 
 
+def check_figures(folder: Path) -> bool:
+    """Refuses what `write_figures` would. Makes the folder if need be, and says if it did."""
+    require("matplotlib", "report", "drawing figures")
+    return make_folder(folder)
+
+
 def write_report(result: Result, path: Path) -> None:
     """Writes a result's page. Training with `watch` adds the weights' path and a true curve."""
     check_report(path)
     from nnspec.report.html.page import page
-    from nnspec.report.html.subject import Subject
 
-    write_file(path, page(Subject.of_result(result)))
+    write_file(path, page(result))
+
+
+def write_figures(result: Result, folder: Path) -> list[Diagnostic]:
+    """Writes the report's plots as SVG files, and training as a GIF. Gives notes on the folder."""
+    check_figures(folder)
+    from nnspec.report.html.figures import figures
+
+    return write_folder(folder, list(figures(result)))

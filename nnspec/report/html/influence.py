@@ -16,10 +16,13 @@ from nnspec.report.html.canvas import (
     Plot,
     colour,
     legend,
+    line_look,
     mark_axis,
+    marker,
     new_axes,
 )
-from nnspec.report.html.subject import Subject
+from nnspec.report.html.regions import is_drawn_whole
+from nnspec.report.html.subject import FEWEST_ROWS, Subject
 from nnspec.report.plotted import column_at, level_name, levels, shown_class
 from nnspec.report.tables import label
 
@@ -27,18 +30,22 @@ MOST_BARS, MOST_CURVES, CURVE_POINTS, CURVE_ROWS = 15, 5, 25, 200
 
 
 def influence(subject: Subject) -> Iterator[Piece]:
-    if len(subject.rows[subject.part]) < 2:
+    """Nothing for a lone input or an autoencoder, or where there are too few rows to tell."""
+    encoding, rows = subject.model.encoding, subject.rows[subject.part]
+    is_lone = len(encoding.fields) == 1 and not encoding.windows
+    if len(rows) < FEWEST_ROWS or is_lone or subject.is_autoencoder:
         return
-    rises = permutation_importance(subject.model, subject.table.take(subject.rows[subject.part]))
-    yield _bars(subject, dict(list(rises.items())[:MOST_BARS]), len(rises))
-    fields = {each.name: each for each in subject.model.encoding.fields}
-    width = rises.keys() == fields.keys() and subject.image_width
-    if width:
-        yield _pixels(np.array([rises[name].mean() for name in fields]).reshape(-1, width))
-    if subject.model.encoding.windows:
+    rises = permutation_importance(subject.model, subject.table.take(rows))
+    fields = {each.name: each for each in encoding.fields}
+    if width := rises.keys() == fields.keys() and subject.image_width:
+        yield _pixels(subject, np.array([rises[x].mean() for x in fields]).reshape(-1, width))
+        return
+    if len(rises) > 1:
+        yield _bars(subject, dict(list(rises.items())[:MOST_BARS]), len(rises))
+    if encoding.windows or is_drawn_whole(subject):  # whose picture shows each response already
         return
     varied = [fields[name] for name in rises if _varies(fields[name])]
-    shown = varied[: 1 if width else max(2, MOST_CURVES // len(subject.targets))]
+    shown = varied[: max(2, MOST_CURVES // len(subject.targets))]
     curves = {field: responses(subject, field) for field in shown}
     for index, _ in subject.targets:
         # One scale for all of a target's curves, so that a slight effect looks slight.
@@ -68,14 +75,15 @@ def _bars(subject: Subject, rises: dict[str, Floats], count: int) -> Plot:
     return Plot("Permutation importance", caption, canvas)
 
 
-def _pixels(rises: Floats) -> Plot:
+def _pixels(subject: Subject, rises: Floats) -> Plot:
     canvas, axes = new_axes()
     image = axes.imshow(
         rises, cmap="Blues", vmin=0, vmax=max(rises.max(), 1e-9), interpolation="none"
     )
     canvas.colorbar(image, shrink=0.8)
     axes.set_axis_off()
-    return Plot("Importance of each pixel", "The same rises, laid out as the image.", canvas)
+    caption = f"The rise in loss on {subject.where} when one pixel is shuffled."
+    return Plot("Importance of each pixel", caption, canvas)
 
 
 def responses(subject: Subject, field: Field) -> tuple[Floats, list[Floats]]:
@@ -102,11 +110,13 @@ def _response(
     canvas, axes = new_axes(up=level_name(target, answers[index]))
     liveliest = np.sort(np.argsort(-np.ptp(means, axis=0))[: len(PALETTE)])
     shown = [shown_class(target)] if len(target.classes) == 2 else liveliest.tolist()
-    pattern = "o" if field.kind == "category" else "-"
-    tints = shown if len(target.classes) <= len(PALETTE) else range(len(shown))
+    numbers = shown if len(target.classes) <= len(PALETTE) else range(len(shown))
+    looks = [line_look(n) if len(shown) > 1 else {"color": colour(n)} for n in numbers]
+    if field.kind == "category":
+        looks = [{"color": colour(n), "marker": marker(n), "linestyle": ""} for n in numbers]
     lines = [
-        axes.plot(places, means[:, each], pattern, color=colour(tint))[0]
-        for each, tint in zip(shown, tints, strict=True)
+        axes.plot(places, means[:, each], **look)[0]
+        for each, look in zip(shown, looks, strict=True)
     ]
     if len(target.classes) > 2:
         legend(canvas, lines, [label(target.classes[each]) for each in shown])

@@ -23,16 +23,24 @@ from nnspec.report.html.canvas import (
     new_axes,
 )
 from nnspec.report.html.finding import finding, found_so_far
-from nnspec.report.html.subject import Subject
+from nnspec.report.html.regions import is_drawn_whole
+from nnspec.report.html.subject import FEWEST_ROWS, Subject
 from nnspec.report.plotted import shown_class
 from nnspec.report.tables import CORNER, figure, label, scored_name
 
 MOST_TABULATED_CLASSES = 12
 MOST_SCATTERED, MOST_INTERVALS = 5000, 150
+FEWEST_DOTS = 8  # of a lone target's answers against its actual values
+FEWEST_RANKED = 50  # rows, for a curve of their order
+FEWEST_STRENGTHS = 20  # distinct ones, likewise
+NEARLY_PERFECT = 0.995  # an AUC
 RATES = np.union1d(np.linspace(0, 1, 201), np.geomspace(1e-4, 0.05, 40))
 
 
 def quality(subject: Subject) -> Iterator[Piece]:
+    """Leaves out each plot that has too few rows to show a shape, or that repeats another."""
+    if subject.is_autoencoder and (len(subject.targets) > 1 or len(subject.table) < FEWEST_ROWS):
+        return
     rows, actual, ours = subject.judged
     baselines = subject.model.baselines
     rivals = baselines.answers(subject.table, rows, subject.naive) if baselines else {}
@@ -46,16 +54,35 @@ def quality(subject: Subject) -> Iterator[Piece]:
         scores = {name: part["targets"][target.name] for name, part in parts.items()}
         of = f": {label(target.name)}" if len(subject.targets) > 1 else ""
         if target.kind == "number":
-            yield from _errors(of, subject.where, target, actual[:, index], answers, scores)
+            own, where = actual[:, index], subject.where
+            is_curve = is_drawn_whole(subject) and len(subject.model.encoding.fields) == 1
+            fewest = FEWEST_DOTS if len(subject.targets) == 1 else FEWEST_ROWS
+            if not is_curve and len(rows) >= fewest:
+                yield _against_actual(of, where, target, own, answers, scores)
+            if len(rows) >= FEWEST_ROWS:
+                yield _residuals(of, target, own, answers["network"].value)
+            if target.interval:
+                share, name = target.interval.share, label(target.name)
+                yield _intervals(of, where, share, name, own, answers["network"], scores)
         else:
             classes = actual[:, index].astype(int)
-            are_several = np.count_nonzero(np.bincount(classes, weights)) > 1
-            if are_several and target.is_sought:
+            present = np.count_nonzero(np.bincount(classes, weights))
+            can_be_ranked = present > 1 and len(rows) >= FEWEST_RANKED
+            if can_be_ranked and target.is_sought:
                 is_positive = classes == target.positive
                 yield from finding(of, subject.where, target, is_positive, weights, answers, scores)
             yield from _classes(of, subject.where, scores["network"])
-            if are_several:
+            if can_be_ranked and _has_a_bend(answers["network"], scores):
                 yield _roc(of, subject.where, target, classes, weights, answers, scores)
+
+
+def _has_a_bend(answer: Answer, scores: Mapping[str, Scores]) -> bool:
+    """Whether a ROC would be more than a few points, or than curves that all hug the corner."""
+    if answer.strengths is None or len(np.unique(answer.strengths)) < FEWEST_STRENGTHS:
+        return False
+    return any(
+        scores[x].get("auc", 1) < NEARLY_PERFECT for x in ("network", "linear") if x in scores
+    )
 
 
 def _classes(of: str, where: str, own: Scores) -> Iterator[Piece]:
@@ -125,14 +152,14 @@ def _roc(
     return Plot(f"ROC{of}", f"On {where}; {meaning}.", canvas)
 
 
-def _errors(
+def _against_actual(
     of: str,
     where: str,
     target: Output,
     actual: Floats,
     answers: Mapping[str, Answer],
     scores: Mapping[str, Scores],
-) -> Iterator[Plot]:
+) -> Plot:
     name, predicted = label(target.name), answers["network"].value
     tints = {"last_row": GREY, "linear": ORANGE, "network": BLUE}
     shown = {key: tint for key, tint in tints.items() if key in answers}
@@ -147,13 +174,14 @@ def _errors(
     caption = f"On {where}, with each one's RMSE."
     if "trivial" in scores:
         caption += f" Always giving the mean scores {figure('rmse', scores['trivial']['rmse'])}."
-    yield Plot(f"Predicted against actual{of}", caption, canvas)
-    canvas, axes = new_axes(f"predicted {name}", "actual less predicted")
+    return Plot(f"Predicted against actual{of}", caption, canvas)
+
+
+def _residuals(of: str, target: Output, actual: Floats, predicted: Floats) -> Plot:
+    canvas, axes = new_axes(f"predicted {label(target.name)}", "actual less predicted")
     _dots(axes, predicted, actual - predicted, "network", BLUE)
     axes.axhline(0, color=INK, linewidth=0.8)
-    yield Plot(f"Residuals{of}", "A pattern here is something that the network missed.", canvas)
-    if target.interval:
-        yield _intervals(of, where, target.interval.share, name, actual, answers["network"], scores)
+    return Plot(f"Residuals{of}", "A pattern here is something that the network missed.", canvas)
 
 
 def _intervals(

@@ -15,28 +15,31 @@ from nnspec.arrays import Floats, Indexes
 from nnspec.encoding import Output
 from nnspec.graph import Graph
 from nnspec.model import Answer, Committee, Model
+from nnspec.report.candidates import settings_of
 from nnspec.report.html.canvas import (
     BLUE,
-    GREY,
     INK,
     MOST_VECTOR_POINTS,
     ORANGE,
-    PALETTE,
+    SLATE,
     Plot,
+    class_key,
     colour,
     frame,
     legend,
+    line_look,
     mark_axis,
+    marker,
     new_axes,
 )
+from nnspec.report.html.stages import MOST_FRAMES
 from nnspec.report.html.subject import Subject
 from nnspec.report.plotted import axis_ends, can_be_drawn_whole, level_name, levels, table_at
 from nnspec.report.tables import label
 from nnspec.table import Table
 
-PURPLE = "#6a3fc0"
 GRID, LINE = 96, 300  # points along each axis
-MOST_FRAMES, MOST_BOUNDARIES = 40, 64
+MOST_BOUNDARIES = 64
 WORK = 2e10  # multiplications that the frames may take
 
 
@@ -48,42 +51,32 @@ class Frame:
     nets: Floats  # of the first dense hidden layer
 
 
+def is_drawn_whole(subject: Subject) -> bool:
+    return can_be_drawn_whole(subject.model.encoding) and not subject.is_autoencoder
+
+
 def regions(subject: Subject) -> Iterator[Plot]:
-    encoding = subject.model.encoding
-    fields = encoding.fields
-    if not can_be_drawn_whole(encoding):
+    fields = subject.model.encoding.fields
+    if not is_drawn_whole(subject):
         return
     parts = {part: subject.sample(MOST_VECTOR_POINTS, part) for part in subject.rows}
     rows = np.concatenate(list(parts.values()))
     count = GRID if len(fields) == 2 else LINE
     axes = [np.linspace(*axis_ends(each, subject.places(each, rows)), count) for each in fields]
     points = table_at(fields, np.meshgrid(*axes))
-    epochs, committees = _history(subject, len(points))
+    affordable = WORK / (len(points) * subject.model.network.weight_count)
+    slider, committees = subject.stages(int(np.clip(affordable, 4, MOST_FRAMES)))
     stages = [_stage(subject.model, committee, points) for committee in committees]
     for index, target in subject.targets[:3]:
-        scene = _Scene(subject, index, target, axes, stages, parts)
+        scene = _Scene(subject, index, target, axes, stages, slider.start if slider else 0, parts)
         title, caption = scene.plane() if len(fields) == 2 else scene.line()
-        if len(subject.model.committee.members) > 1 and epochs:
-            caption += " The slider follows one member, and its last step is the committee."
-        if subject.result and subject.result.blended and epochs:
-            first = label(subject.result.blended[0].name)
-            caption += f" It counts the epochs of {first}; the other candidates keep in step."
+        if len(subject.model.committee.members) > 1 and slider:
+            caption += " The slider follows one member, and shows the committee at the kept epoch."
+        if subject.result and subject.result.blended and slider:
+            first = settings_of(subject.result.blended[0])
+            caption += f" The epochs are those of {first}; the other candidates keep in step."
         of = f": {label(target.name)}" if len(subject.targets) > 1 else ""
-        yield Plot(title + of, caption, scene.canvas, epochs=epochs)
-
-
-def _history(subject: Subject, points: int) -> tuple[list[int], list[Committee]]:
-    """The epochs before the kept one, and then the finished model."""
-    final, result = subject.model.committee, subject.result
-    kept = result.stopped.kept_epoch if result else 0
-    path = [step for step in result.kept.path if step[0] < kept] if result else []
-    if not path:
-        return [], [final]
-    count = int(np.clip(WORK / (points * final.members.shape[1]), 4, MOST_FRAMES))
-    even = np.linspace(0, len(path) - 1, count).round().astype(int)
-    chosen = [path[at] for at in np.unique(even)]
-    earlier = [Committee.of([weights]) for _, weights in chosen]
-    return [*(epoch for epoch, _ in chosen), kept], [*earlier, final]
+        yield Plot(title + of, caption, scene.canvas, slider=slider, is_smooth=True)
 
 
 def _stage(model: Model, committee: Committee, points: Table) -> Frame:
@@ -102,76 +95,86 @@ class _Scene:
         target: Output,
         places: Sequence[Floats],
         stages: Sequence[Frame],
+        kept: int,  # the stage of the finished model
         parts: dict[str, Indexes],
     ) -> None:
         self.subject, self.index, self.target = subject, index, target
-        self.places, self.stages, self.parts = places, stages, parts
+        self.places, self.stages, self.kept, self.parts = places, stages, kept, parts
         self.fields = subject.model.encoding.fields
         self.canvas, self.axes = new_axes(size=(4.3, 3.9 if len(places) == 2 else 3.2))
         mark_axis(self.axes.xaxis, self.fields[0])
 
-    def _rows(self) -> Iterator[tuple[str, list[Floats], Floats]]:
+    def _rows(self) -> Iterator[tuple[bool, list[Floats], Floats]]:
+        """Whether some rows were held out, their places and their actual values."""
         for part, rows in self.parts.items():
             places = [self.subject.places(field, rows) for field in self.fields]
-            yield part, places, self.subject.actual(rows)[:, self.index]
+            is_held_out = part != "train" and len(self.parts) > 1
+            yield is_held_out, places, self.subject.actual(rows)[:, self.index]
 
-    def _key(self) -> None:
-        names = list(map(label, self.target.classes))
-        if len(names) <= len(PALETTE):
-            dots = [Line2D([], [], marker="o", linestyle="", color=c) for c in PALETTE]
-            legend(self.canvas, dots[: len(names)], names)
+    def _class_dots(self, x: Floats, y: Floats, actual: Floats, size: float, hollow: bool) -> None:
+        for each in np.unique(actual).astype(int).tolist():
+            face, edge = ("white", colour(each)) if hollow else (colour(each), "white")
+            look: dict[str, Any] = {"mfc": face, "mec": edge, "mew": 0.9 if hollow else size / 14}
+            look |= {"marker": marker(each), "ms": 0.8 * size if hollow else size}
+            self.axes.plot(x[actual == each], y[actual == each], ls="", zorder=4, **look)
 
     def line(self) -> tuple[str, str]:
-        axes, classes, last = self.axes, self.target.classes, self.stages[-1].answers[self.index]
+        axes, classes = self.axes, self.target.classes
         shown = [1] if len(classes) == 2 else list(range(len(classes) or 1))
-        dots = []
-        for part, (x,), actual in self._rows():
-            tint: Any = GREY if part == "train" else ORANGE
+        key: dict[str, Any] = {"network": Line2D([], [], color=BLUE)}
+        for is_held_out, (x,), actual in self._rows():
             if classes:  # a row of the second of two classes stands at 1, as do all of more
-                tint = [colour(int(each)) for each in actual]
-                actual = actual if len(classes) == 2 else np.full(len(x), -0.06)
-            dots.append(axes.scatter(x, actual, s=14, c=tint, alpha=0.8, linewidths=0))
-        for number, stage in reversed(list(enumerate(self.stages))):
-            curves = levels(stage.answers[self.index])
+                heights = actual if len(classes) == 2 else np.full(len(x), -0.06)
+                self._class_dots(x, heights, actual, 5, is_held_out)
+            elif is_held_out:
+                key["held out"] = axes.plot(
+                    x, actual, "o", ms=3.5, mfc="none", mec=ORANGE, mew=0.8
+                )[0]
+            else:
+                name = "training rows" if self.subject.result else "rows"
+                key[name] = axes.plot(x, actual, "o", ms=4.5, color=INK, mew=0, zorder=3.5)[0]
+        for number in sorted(range(len(self.stages)), key=lambda each: each != self.kept):
+            curves = levels(self.stages[number].answers[self.index])
             for each in shown:
-                (line,) = axes.plot(self.places[0], curves[:, each], color=colour(each))
-                frame(line, number)
+                look = line_look(each) if len(shown) > 1 else {"color": colour(each)}
+                frame(axes.plot(self.places[0], curves[:, each], lw=2, zorder=3, **look)[0], number)
             axes.set_ylim(axes.get_ylim())  # the finished curve sets the scale
-        axes.set_ylabel(level_name(self.target, last))
+        axes.set_ylabel(level_name(self.target, self.stages[self.kept].answers[self.index]))
         axes.grid()
         if classes:
-            self._key()
+            class_key(self.canvas, classes)
         else:
-            names = ["network", *map(label, self.parts)]
-            legend(self.canvas, [Line2D([], [], color=BLUE), *dots], names)
+            legend(self.canvas, list(key.values()), list(key))
         return "Fitted curve", "The network's answer for every value of its input."
 
     def plane(self) -> tuple[str, str]:
         axes, (x, y), classes = self.axes, self.places, self.target.classes
-        last = self.stages[-1].answers[self.index].value
+        last = self.stages[self.kept].answers[self.index].value
         scale = Normalize(last.min(), last.max())
         for number, stage in enumerate(self.stages):
             image = self._paint(axes, stage.answers[self.index], scale)
             frame(axes.add_collection(self._boundaries(stage.nets), autolim=False), number)
             for artist in image:
                 frame(artist, number)
-        size, holds_out = np.clip(3500 / len(self.subject.table), 9, 90), len(self.parts) > 1
-        look: dict[str, Any] = {"edgecolors": "white", "linewidths": size / 90 + 0.3}
-        look |= {} if classes else {"norm": scale}
-        for part, (across, up), actual in self._rows():
-            tints = [colour(int(each)) for each in actual] if classes else actual
-            shape, area = ("o", size) if part == "train" or not holds_out else ("^", 1.5 * size)
-            dots = axes.scatter(across, up, s=area, c=tints, marker=shape, zorder=4, **look)
+        area = float(np.clip(7000 / len(self.subject.table), 12, 130))
+        for is_held_out, (across, up), actual in self._rows():
+            if classes:
+                self._class_dots(across, up, actual, area**0.5, is_held_out)
+                continue
+            look: dict[str, Any] = {"edgecolors": "white", "linewidths": area / 130 + 0.3}
+            look |= {"marker": "^" if is_held_out else "o", "norm": scale, "zorder": 4}
+            dots = axes.scatter(across, up, s=area, c=actual, **look)
         mark_axis(axes.yaxis, self.fields[1])
         axes.set(xlim=(x[0], x[-1]), ylim=(y[0], y[-1]))
         if classes:
-            self._key()
+            class_key(self.canvas, classes)
         else:
             self.canvas.colorbar(dots, shrink=0.8, label=label(self.target.name))
-        caption = f"Dots are the rows{'; triangles were held out' if holds_out else ''}."
-        if self.stages[-1].nets.size:
+        held_out = f"; {'hollow ones' if classes else 'triangles'} were held out"
+        caption = f"Dots are the rows{held_out if len(self.parts) > 1 else ''}."
+        if self.stages[self.kept].nets.size:
             layer = label(self.subject.model.network.dense[0].name)
-            caption += f" Each dashed line is the boundary of a unit in {layer}."
+            caption += f" Each dashed line is where the net input of a unit in {layer} is 0."
         return "Decision regions" if classes else "Fitted surface", caption
 
     def _paint(self, axes: Axes, answer: Answer, scale: Normalize) -> list[Any]:
@@ -198,9 +201,9 @@ class _Scene:
 
     def _boundaries(self, nets: Floats) -> LineCollection:
         look: dict[str, Any] = (
-            {"linewidth": 1.3} if nets.shape[1] <= 8 else {"linewidth": 0.6, "alpha": 0.5}
+            {"linewidth": 1.3} if nets.shape[1] <= 4 else {"linewidth": 0.7, "alpha": 0.6}
         )
-        return LineCollection(self._zeros(nets.T), color=PURPLE, linestyle="--", zorder=3.5, **look)
+        return LineCollection(self._zeros(nets.T), color=SLATE, linestyle="--", zorder=3.5, **look)
 
     def _zeros(self, fields: Any) -> list[Any]:
         """The lines along which each field over the grid is zero."""

@@ -11,17 +11,18 @@ import numpy as np
 
 from nnspec.arrays import Floats, Indexes
 from nnspec.dataset import Dataset
-from nnspec.diagnostics import error
 from nnspec.encoding import Field, Output
-from nnspec.model import Answer, Model, Scores
+from nnspec.model import Answer, Committee, Model, Scores
 from nnspec.model.baselines import Naive, actual_of
 from nnspec.model.forecasting import naive_answers
+from nnspec.report.html.stages import Slider, finite_path
 from nnspec.report.plotted import image_width, places_on, sample_of
 from nnspec.report.summary import baselines_on
 from nnspec.table import Table
 from nnspec.training import Result
 
 MOST_ROWS = 20_000  # that a plot is made from; the scores use them all
+FEWEST_ROWS = 20  # below which a plot of their statistics shows only chance
 MOST_TARGETS = 8
 
 
@@ -40,8 +41,7 @@ class Subject:
 
     @staticmethod
     def of_result(result: Result) -> Subject:
-        if result.model is None:
-            raise error("no-model", "training diverged, so there is no model to report on")
+        assert result.model
         part = next(name for name in ("test", "validation", "train") if name in result.rows)
         name, model, rivals = result.name, result.model, baselines_on(result, part)
         table, rows, scores, digests = result.table, result.rows, result.scores, result.digests
@@ -75,6 +75,25 @@ class Subject:
     def targets(self) -> list[tuple[int, Output]]:
         """The targets that get plots of their own, each with its index."""
         return list(enumerate(self.model.encoding.targets))[:MOST_TARGETS]
+
+    @property
+    def is_blend(self) -> bool:
+        return bool(self.model.source.plan.get("blend"))
+
+    @property
+    def is_autoencoder(self) -> bool:
+        """Whether the model predicts nothing but its own inputs."""
+        encoding = self.model.encoding
+        targets = {name for target in encoding.targets for name in target.columns}
+        return targets <= {field.name for field in encoding.fields}
+
+    def stages(self, most: int) -> tuple[Slider | None, list[Committee]]:
+        """The network at some epochs up to the last. At the kept one it is the finished model."""
+        path, final = finite_path(self.result) if self.result else {}, self.model.committee
+        kept = self.result.stopped.kept_epoch if self.result else 0
+        if (slider := Slider.over(list(path), kept, most)) is None:
+            return None, [final]
+        return slider, [final if x == kept else Committee.of([path[x]]) for x in slider.epochs]
 
     def sample(self, most: int, part: str | None = None) -> Indexes:
         return sample_of(self.rows[part or self.part], most)

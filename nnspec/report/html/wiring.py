@@ -1,7 +1,7 @@
 """The network: a diagram if it is small, maps of its weights if not, and pictures for images."""
 
 import math
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping
 from itertools import islice
 from typing import Any
 
@@ -20,6 +20,7 @@ from nnspec.report.html.canvas import (
     GREY,
     INK,
     MOST_VECTOR_POINTS,
+    RED,
     SIGNED,
     WIDE,
     PageTable,
@@ -27,14 +28,17 @@ from nnspec.report.html.canvas import (
     Plot,
     new_axes,
 )
+from nnspec.report.html.images import weight_grid
 from nnspec.report.html.subject import Subject
 from nnspec.report.parameters import indexed, learned_by, rows_and_columns
 from nnspec.report.plotted import Unit, sources_of, unit_name
 from nnspec.report.tables import label
-from nnspec.wording import counted
+from nnspec.report.trace.encoded import encoding_notice, encoding_rows
+from nnspec.training.raw_weights import RawLayer, raw_layers
+from nnspec.wording import counted, visible
 
-RED = "#c8372d"
 MOST_DRAWN_UNITS, MOST_DRAWN_WEIGHTS, MOST_WRITTEN_WEIGHTS = 16, 400, 12
+LOOKED_FOR = "What the units look for"
 MOST_DRAWN_LAYERS = 24
 MOST_MAPS, MOST_PICTURES, MOST_NAMED = 9, 64, 24
 MOST_PLOTTED_PARAMETERS = 6  # of one layer
@@ -45,29 +49,67 @@ def network(subject: Subject) -> Iterator[Piece]:
     net, members = model.network, model.committee.members
     values = net.unpack(members[0])
     whose = f" This is the first of the committee's {len(members):,}." if len(members) > 1 else ""
+    notice = visible(encoding_notice(model.encoding))
     widest = max(net.inputs, *net.sizes.values())
     is_small = net.weight_count <= MOST_DRAWN_WEIGHTS and len(values) <= MOST_DRAWN_LAYERS
     if is_small and widest <= MOST_DRAWN_UNITS:
         caption = "Blue weights are positive and red negative; a unit shows its bias."
         if len(net.dense) < len(net.layers):
             caption += " A grey box is a plugin's layer, and dashed lines are its inputs."
-        yield Plot("Diagram", caption + whose, _diagram(model), wide=len(values) > 2)
-        for layer in net.layers:
-            if isinstance(layer, Layer):
-                yield _weights_sheet(model, layer, values[layer.name])
-            else:
-                yield from _parameter_sheets(layer, values[layer.name])
+        yield Plot(
+            "Diagram", f"{caption}{whose} {notice}".strip(), _diagram(model), len(values) > 2
+        )
+        yield from _sheets(model, values, notice)
         return
-    if width := subject.image_width:
-        yield from _pictures(model, width, whose)
-    for layer in net.layers[:MOST_MAPS]:
+    width = subject.image_width
+    pictures = list(_pictures(model, width, f"{whose} {notice}".rstrip())) if width else []
+    is_pictured = any(each.title == LOOKED_FOR for each in pictures)
+    for layer in () if subject.is_blend else net.layers[:MOST_MAPS]:  # it has many, side by side
         own = values[layer.name]
         if isinstance(layer, Layer):
             weights, own = own["weights"], {name: own[name] for name in learned_by(layer)}
             caption = f"{counted(layer.size, 'unit')} by {counted(weights.shape[1], 'source')}."
-            title = f"Weights of {label(layer.name)}"
-            yield Plot(title, caption + whose, _weight_map(model, layer, weights))
+            reads_inputs = any(isinstance(source, range) for source in layer.sources)
+            caption += whose + (f" {notice}" if reads_inputs and notice else "")
+            if is_pictured and reads_inputs:  # the pictures are these same weights
+                is_pictured = False
+            else:
+                title = f"Weights of {label(layer.name)}"
+                yield Plot(title, caption, _weight_map(model, layer, weights))
         yield from _parameter_plots(layer, own, whose)
+    yield from pictures
+
+
+def _sheets(
+    model: Model, values: Mapping[str, Mapping[str, Floats]], notice: str
+) -> Iterator[PageTable]:
+    """The encoding, and a table of each layer's weights, in the data's own units too."""
+    if notice:
+        rows, caption = encoding_rows(model.encoding)
+        rows = [(label(name), formula) for name, formula in rows]
+        caption = f"{notice} {caption.replace('`', '')}".strip()
+        yield PageTable("Encoding", [], rows, caption, folded=len(rows) > 8)
+    raw = raw_layers(model.encoding, model.network, model.committee.members[0])
+    for layer in model.network.layers:
+        if isinstance(layer, Layer):
+            yield _weights_sheet(model, layer, values[layer.name])
+        else:
+            yield from _parameter_sheets(layer, values[layer.name])
+        if layer.name in raw:
+            yield _raw_sheet(model, layer, raw[layer.name])
+
+
+def _raw_sheet(model: Model, layer: AnyLayer, raw: RawLayer) -> PageTable:
+    rows = [
+        [unit_name(model.encoding, model.network, (layer.name, unit)), *_cells([*row, bias])]
+        for unit, (row, bias) in enumerate(zip(raw.weights, raw.biases, strict=True))
+    ]
+    caption = "These give the same net inputs from the cells as they are."
+    if raw.targets:
+        caption = f"These give {', '.join(map(label, raw.targets.values()))} with no decoding."
+    title = f"Weights of {label(layer.name)}, in the data's own units"
+    header = ["unit", *map(label, raw.sources), "bias"]
+    return PageTable(title, header, rows, caption, folded=len(raw.sources) > 8)
 
 
 def _first_member(model: Model) -> list[tuple[Layer, tuple[Floats, Floats]]]:
@@ -295,7 +337,7 @@ def _pictures(model: Model, width: int, whose: str) -> Iterator[Plot]:
         pictures = np.pad(weights[:MOST_PICTURES], ((0, 0), (0, 1)))[:, firsts]
         shown, is_cut, of = range(len(pictures)), len(weights) > MOST_PICTURES, label(layer.name)
         if isinstance(layer, Layer):
-            title = "What the units look for"
+            title = LOOKED_FOR
             names = [unit_name(model.encoding, model.network, (layer.name, unit)) for unit in shown]
             some = f"the first {MOST_PICTURES} units" if is_cut else "each unit"
             caption = f"The weights from the image to {some} of {of}: blue excites, red inhibits."
@@ -304,25 +346,5 @@ def _pictures(model: Model, width: int, whose: str) -> Iterator[Plot]:
             names = [indexed(label(name), array.shape[:-1], row) for row in shown]
             some = f"The first {MOST_PICTURES} rows" if is_cut else "Each row"
             caption = f"{some}, laid out as the inputs are: blue is positive and red negative."
-        canvas = picture_grid(pictures.reshape(len(pictures), -1, width), names)
+        canvas = weight_grid(pictures.reshape(len(pictures), -1, width), names)
         yield Plot(title, caption + whose, canvas, wide=True)
-
-
-def picture_grid(pictures: Floats, names: Sequence[str]) -> Figure:
-    """One image of them all, each on its own scale."""
-    count, height, width = pictures.shape
-    across = count if count <= 6 else min(16, max(5, math.ceil(2 * math.sqrt(count))))
-    down, named = -(-count // across), count <= 12
-    gap = np.array([(height // 5 + 1) if named else (height // 14 + 1), width // 14 + 1])
-    cell = np.add(gap, (height, width))
-    sheet = np.full(cell * (down, across), np.nan)
-    inches = min(WIDE[0], 2.2 * across)
-    canvas, axes = new_axes(size=(inches, inches * sheet.shape[0] / sheet.shape[1] + 0.1))
-    for index, picture in enumerate(pictures):
-        top, left = cell * divmod(index, across) + gap * (1, 0)
-        sheet[top : top + height, left : left + width] = picture / (np.abs(picture).max() or 1)
-        if named:
-            axes.text(left + width / 2, top - 1, names[index], ha="center", va="bottom")
-    axes.imshow(sheet, cmap=SIGNED, vmin=-1, vmax=1, interpolation="none")
-    axes.set_axis_off()
-    return canvas

@@ -1,0 +1,82 @@
+"""A folder of figures, in which only a figure that nnspec wrote, unchanged, is ever replaced."""
+
+import hashlib
+import os
+import re
+import unicodedata
+from collections.abc import Iterable
+from itertools import count
+from pathlib import Path
+
+from nnspec.diagnostics import Diagnostic, error
+from nnspec.files import check_destination, write_file
+from nnspec.wording import listed
+
+LONGEST_NAME = 56  # characters, each of up to 4 bytes
+_DIGITS = 16  # of the checksum
+# A comment in each format, and what ends the file after it.
+_SEALS = {".svg": (b"<!-- nnspec %s -->\n", b""), ".gif": (b"!\xfe\x17nnspec %s\0", b";")}
+
+
+def make_folder(folder: Path) -> bool:
+    """Makes the folder if need be, and checks that it takes files. Says whether it is new."""
+    is_new, cause, advice = not os.path.lexists(folder), "", None
+    if is_new and re.fullmatch(r"\.(svg|gif|png|jpe?g|pdf|mp4|html?|zip)", folder.suffix.lower()):
+        cause = f"the figures go in a folder, not in a `{folder.suffix}` file"
+        advice = f"name it `{folder.stem}`"
+    else:
+        try:
+            folder.mkdir(exist_ok=True)
+        except FileExistsError:
+            cause, advice = "it is not a folder", "choose another name"
+        except FileNotFoundError:
+            cause = f"there is no folder `{folder.parent}`"
+        except OSError as fault:
+            cause = (fault.strerror or str(fault)).lower()
+    if cause:
+        raise error("destination", f"cannot write `{folder}`: {cause}", help=advice)
+    check_destination(_free_path(folder, "learning-curve", ".svg", ()))
+    return is_new
+
+
+def file_name(title: str) -> str:
+    """A title's letters and digits, in any script, with hyphens for all else."""
+    kept = (x if unicodedata.category(x)[0] in "LMN" else " " for x in title.lower())
+    return "-".join("".join(kept).split())[:LONGEST_NAME].rstrip("-")
+
+
+def write_folder(folder: Path, files: Iterable[tuple[str, str, bytes]]) -> list[Diagnostic]:
+    """Writes each file, given by its title, ending and content. Notes what else is there."""
+    written: list[Path] = []
+    notes = []
+    for title, ending, content in files:
+        path = _free_path(folder, file_name(title), ending, written)
+        write_file(path, _sealed(content, ending))
+        written.append(path)
+        if (usual := folder / (file_name(title) + ending)) not in written:
+            message = f"`{usual}` is your own, or was edited, so the figure is in `{path.name}`"
+            notes.append(Diagnostic("figures", message, severity="note"))
+    if stale := sorted(x.name for x in folder.iterdir() if x not in written and _is_ours(x)):
+        message = f"`{folder}` still holds {listed(stale)} from an earlier run"
+        notes.append(Diagnostic("figures", message, severity="note"))
+    return notes
+
+
+def _free_path(folder: Path, name: str, ending: str, taken: Iterable[Path]) -> Path:
+    paths = (folder / f"{name}{f'-{n}' if n > 1 else ''}{ending}" for n in count(1))
+    return next(x for x in paths if x not in taken and (not os.path.lexists(x) or _is_ours(x)))
+
+
+def _sealed(content: bytes, ending: str) -> bytes:
+    """With its own checksum in a comment at its end."""
+    comment, end = _SEALS[ending]
+    checksum = hashlib.sha256(content).hexdigest()[:_DIGITS]
+    return content[: len(content) - len(end)] + comment % checksum.encode() + end
+
+
+def _is_ours(path: Path) -> bool:
+    if path.suffix not in _SEALS or not os.access(path, os.R_OK | os.W_OK) or not path.is_file():
+        return False
+    stored, (comment, end) = path.read_bytes(), _SEALS[path.suffix]
+    content = stored[: -len(comment % bytes(_DIGITS) + end)] + end
+    return not path.is_symlink() and _sealed(content, path.suffix) == stored
