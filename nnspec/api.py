@@ -185,14 +185,7 @@ def _earlier(given: Model | File, plugins: Iterable[Path]) -> EarlierModel:
 
 def compile_file(spec: File, *, data_dir: File | None = None, **options: Any) -> Program:
     """`compile` for a file, or for a bundled example if the name is not a file here."""
-    path, notes = Path(spec), []
-    if "\n" in str(spec):
-        advice = "pass a spec's text to `nnspec.compile`"
-        raise error("wrong-call", "this takes the name of a spec's file", help=advice)
-    if not path.exists() and (example := examples.bundled().get(str(spec))):
-        message = f"there is no `{spec}` here, so this is the bundled example"
-        advice = f"`nnspec examples {spec}` copies it here"
-        path, notes = example, [Diagnostic("example", message, help=advice, severity="note")]
+    path, notes = find_spec(spec)
     moment = time.time()
     text, digest = read_spec(path), digests([path], moment)
     try:
@@ -205,6 +198,18 @@ def compile_file(spec: File, *, data_dir: File | None = None, **options: Any) ->
         files=(path, *program.files),
         digests={**digest, **program.digests},
     )
+
+
+def find_spec(spec: File) -> tuple[Path, list[Diagnostic]]:
+    """The file of this name or else, with a note that says so, the bundled example."""
+    if "\n" in str(spec):
+        advice = "pass a spec's text to `nnspec.compile`"
+        raise error("wrong-call", "this takes the name of a spec's file", help=advice)
+    if not Path(spec).exists() and (example := examples.bundled().get(str(spec))):
+        message = f"there is no `{spec}` here, so this is the bundled example"
+        advice = f"`nnspec examples {spec}` copies it here"
+        return example, [Diagnostic("example", message, help=advice, severity="note")]
+    return Path(spec), []
 
 
 def read_spec(path: Path) -> str:

@@ -18,6 +18,7 @@ from nnspec.wording import visible
 
 COMMANDS = {
     "run": "run:command",
+    "compare": "compare:command",
     "check": "specs:check",
     "plan": "specs:plan",
     "trace": "specs:trace",

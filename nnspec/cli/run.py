@@ -33,7 +33,7 @@ if TYPE_CHECKING:
 @click.option("--figures", type=FILE, metavar="FOLDER", help="Write the plots and an animation.")
 @shared.seed_option
 @shared.engine_option
-@click.option("--jobs", type=click.IntRange(1, 4096), metavar="N", help="Use N cores, not all.")
+@shared.jobs_option
 @click.option("--cluster", metavar="ADDRESS", help="Train on the workers of this Dask scheduler.")
 @click.option("--checkpoint", type=FILE, metavar="FILE", help="Save progress here, and resume it.")
 @shared.plugin_option

@@ -31,6 +31,7 @@ OWES_JSON = "nnspec.owes_json"  # in `Context.meta`: JSON was asked for, and is 
 
 # Whoever opens a file reports its absence, as a diagnostic like any other.
 FILE = click.Path(path_type=Path, readable=False)
+SEED = click.IntRange(0, 2**63 - 1)
 
 plugin_option = click.option(
     "--plugin",
@@ -47,7 +48,7 @@ data_dir_option = click.option(
 json_option = click.option("--json", "as_json", is_flag=True, help="Print the result as JSON.")
 seed_option = click.option(
     "--seed",
-    type=click.IntRange(0, 2**63 - 1),
+    type=SEED,
     metavar="N",
     help="Replace the training seed. The split stays the same.",
 )
@@ -56,6 +57,9 @@ engine_option = click.option(
     type=click.Choice(["native", "numpy"], case_sensitive=False),
     default="native",
     help="Train in generated machine code (the default), or in NumPy.",
+)
+jobs_option = click.option(
+    "--jobs", type=click.IntRange(1, 4096), metavar="N", help="Use N cores, not all."
 )
 force_option = click.option("--force", is_flag=True, help="Replace a file that is there.")
 

@@ -9,6 +9,7 @@ from itertools import chain
 from pathlib import Path
 from typing import Self
 
+from nnspec.arrays import Indexes
 from nnspec.compiler import candidates, continuing, search
 from nnspec.compiler.agreement import Rival
 from nnspec.compiler.context import NO_EFFECT, Context, Memo, need
@@ -96,6 +97,23 @@ def compile_spec(
     return _compile(text, compiler, compiler.find_recipe() if wants_recipe(spec) else None)
 
 
+@dataclass(frozen=True, eq=False)
+class Terms:
+    """What a spec takes over from those that it is compared with."""
+
+    columns: tuple[str, ...] = ()  # to load too, so that the same rows count as repeats
+    positions: Indexes | None = None  # of the only rows to use
+
+
+def compile_for_comparison(
+    spec: Spec, text: str, folder: Path, registry: Registry, memo: Memo, terms: Terms
+) -> Compiled:
+    """Compiles a spec whose own candidates will not be ranked, and so need no validation rows."""
+    compiler = _Compiler(spec, folder, registry, None, None, memo, None, terms.columns)
+    compiler = replace(compiler, positions=terms.positions, ranks=not search.find_dimensions(spec))
+    return _compile(text, compiler, compiler.find_recipe() if wants_recipe(spec) else None)
+
+
 def _compile(text: str, given: "_Compiler", recipe: Recipe | None) -> Compiled:
     compiler = given.with_recipe(recipe) if recipe else given
     spec, registry = compiler.spec, compiler.registry
@@ -167,6 +185,8 @@ class _Compiler:
     others: tuple[str, ...] = ()
     samples: Samples | None = None
     has_recipe: bool = False
+    positions: Indexes | None = None
+    ranks: bool = True  # any candidates, on validation rows
 
     def find_recipe(self) -> Recipe:
         dimensions = search.find_dimensions(self.spec)
@@ -178,7 +198,7 @@ class _Compiler:
 
     def context(self, spec: Spec) -> Context:
         shared = self.registry, self.folder, self.memo
-        return Context(spec, *shared, None, self.others, self.samples, self.earlier)
+        return Context(spec, *shared, None, self.others, self.samples, self.earlier, self.positions)
 
     def attempt(self, dimensions: tuple[Dimension, ...], choice: Choice) -> _Attempt:
         spec = search.choose(self.spec, dimensions, choice) if dimensions else self.spec
@@ -193,7 +213,7 @@ class _Compiler:
         context = self.context(spec)
         if self.has_recipe:
             context.default("recipe", None)
-        draft = Draft(context, self.table, searches)
+        draft = Draft(context, self.table, searches and self.ranks)
         if self.earlier:
             context.attempt(continuing.adopt, draft, self.earlier)
             if context.errors:

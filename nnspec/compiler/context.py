@@ -11,6 +11,7 @@ from pathlib import Path
 from threading import RLock
 from typing import Any, ParamSpec, TypeVar
 
+from nnspec.arrays import Indexes
 from nnspec.compiler.values import Columns
 from nnspec.dataset import Samples, with_data_line
 from nnspec.diagnostics import MAX_ERRORS, Diagnostic, Span, SpecError
@@ -79,6 +80,7 @@ class Context:
     others: tuple[str, ...] = ()  # columns to load, because other candidates use them
     samples: Samples | None = None  # that candidates share, while several are being compiled
     earlier: EarlierModel | None = None  # that training starts from
+    positions: Indexes | None = None  # of the only rows to use, where specs are compared
     reader: Call | None = None  # of the `data` statement
     diagnostics: list[Diagnostic] = field(default_factory=list)
     defaults: dict[str, None] = field(default_factory=dict)  # an ordered set

@@ -1,6 +1,7 @@
 """`data` and `split`: where the rows come from, and which of them are held out."""
 
 from dataclasses import dataclass, replace
+from functools import partial
 from typing import Any, get_args
 
 from nnspec.arrays import Indexes
@@ -107,6 +108,9 @@ def gather(context: Context, data: Data, roles: ColumnRoles, split: Split) -> Da
     key = columns.raw, names, roles.target_columns, made, repr((validation, test))
     with blaming(context.place("split", "data")):
         dataset = context.memo.cached("dataset", (key, stamps(context.files)), load)
+    if (positions := context.positions) is not None:
+        trim = partial(dataset.only, positions)
+        dataset = context.memo.cached("only", (dataset, positions.tobytes()), trim)
     context.report(*dataset.notes)
     advice = "leave such rows out with `where`, or give them a value with `if(condition, a, b)`"
     for name, fault in dataset.uncomputed.items():

@@ -2,7 +2,7 @@
 
 import math
 from collections import Counter
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import Any, Literal
 
@@ -69,6 +69,14 @@ class Search:
         """Whether a dimension counts, given the choices before it."""
         return is_active(self.dimensions, choice, index)
 
+    def described(self, choice: Choice) -> dict[str, str]:
+        """The value of each dimension that counts, as a spec writes it."""
+        return {
+            each.label: each.options[int(value)] if each.options else f"{value:.15g}"
+            for index, (each, value) in enumerate(zip(self.dimensions, choice, strict=True))
+            if self.active(choice, index)
+        }
+
     def grid(self, start: tuple[int, ...] = ()) -> Iterator[tuple[int, ...]]:
         """Every distinct combination of `choose`."""
         index = len(start)
@@ -78,6 +86,14 @@ class Search:
         count = len(self.dimensions[index].options) if self.active(start, index) else 1
         for option in range(count):
             yield from self.grid((*start, option))
+
+
+def settings_text(described: Mapping[str, str]) -> str:
+    """Names a candidate by what sets it apart: `wide, hidden1 size 8, adam(rate = 0.1)`."""
+    name = described.get("candidate", "")
+    own = {key.removeprefix(f"{name} "): x for key, x in described.items() if key != "candidate"}
+    settings = (value if key == "optimiser" else f"{key} {value}" for key, value in own.items())
+    return ", ".join(filter(None, [name, *settings]))
 
 
 def is_active(dimensions: Sequence[Dimension], choice: Choice, index: int) -> bool:

@@ -46,6 +46,18 @@ class Dataset:
     notes: tuple[Diagnostic, ...] = ()
     uncomputed: Mapping[str, Diagnostic] = field(default_factory=dict)  # by the formula's name
     series: Series | None = None  # where periods are counted
+    positions: Indexes = field(kw_only=True)  # of each row among all those of the files, as read
+
+    def only(self, positions: Indexes) -> "Dataset":
+        """Those of its rows that have these positions."""
+        kept = np.flatnonzero(np.isin(self.positions, positions))
+        return replace(
+            self,
+            table=self.table.take(kept),
+            origins=self.origins[kept],
+            series=self.series and replace(self.series, rows=self.series.rows[kept]),
+            positions=self.positions[kept],
+        )
 
     @property
     def own_rows(self) -> Indexes:
@@ -101,7 +113,7 @@ def load_dataset(
         rows = rows[np.lexsort((series, times, files[rows]))]
     usable = whole if kept.all() and not data.time else whole.take(rows)
     in_time = Series(whole, timeline, rows) if timeline else None
-    return Dataset(usable, origins[rows], (*whole.notes, *notes), faults, in_time)
+    return Dataset(usable, origins[rows], (*whole.notes, *notes), faults, in_time, positions=rows)
 
 
 def time_columns(data: Data) -> tuple[str, ...]:

@@ -2,6 +2,7 @@
 
 import textwrap
 
+from nnspec.compiler.search import settings_text
 from nnspec.report.tables import Styled, TextTable, figure, heading, label
 from nnspec.training import Result
 from nnspec.training.result import Candidate, Ranking
@@ -23,13 +24,7 @@ def score_heading(ranking: Ranking) -> str:
 
 def settings_of(candidate: Candidate, wrapped: bool = False) -> str:
     """Names a candidate by what sets it apart. It is `wrapped` into lines for a legend."""
-    name = candidate.choice.get("candidate", "")
-    settings = [
-        value if key == "optimiser" else f"{key.removeprefix(f'{name} ')} {value}"
-        for key, value in candidate.choice.items()
-        if key != "candidate"
-    ]
-    text = brief(visible(", ".join(filter(None, [name, *settings])) or candidate.name), 3 * LINE)
+    text = brief(visible(settings_text(candidate.choice) or candidate.name), 3 * LINE)
     return textwrap.fill(text, LINE) if wrapped else text
 
 

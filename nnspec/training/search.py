@@ -120,7 +120,7 @@ class Contest:
         return next((x for x in ranked if name and x.choice.get("candidate") == name), None)
 
     def _try(self, trial: int, choice: Choice) -> float:
-        scheduler, described = self.scheduler, described_choice(self.space, choice)
+        scheduler, described = self.scheduler, self.space.described(choice)
         if scheduler.halt.is_set() and self._leaders:
             return math.nan
         name = f"{self.name}/trial{trial}{list(choice)}"
@@ -184,22 +184,13 @@ def _name(trial: int, described: Mapping[str, str]) -> str:
     return name if len(described) == 1 else f"{name}.trial{trial}"
 
 
-def described_choice(space: Search, choice: Choice) -> dict[str, str]:
-    """The value of each dimension that counts, as a spec writes it."""
-    return {
-        dimension.label: dimension.options[int(value)] if dimension.options else f"{value:.15g}"
-        for index, (dimension, value) in enumerate(zip(space.dimensions, choice, strict=True))
-        if space.active(choice, index)
-    }
-
-
 def first_candidate(space: Search) -> str:
     """Names the first choices that go together, which are those of the compiled plan."""
     for choice in probes(space.dimensions):
         with suppress(SpecError):
             space.build(choice)
             break
-    values = described_choice(space, choice)
+    values = space.described(choice)
     name = values.pop("candidate", None)
     which = f"the candidate `{name}`" if name else "one candidate of the search"
     owner = f"{name} " if name else ""

@@ -14,6 +14,8 @@ REGISTRY = load_registry()
         ("", "predict", "batch"),
         ("train { batch 1 }\nne", "network", "batch"),
         ("train {\n  batch 1\n  op", "optimiser", "predict"),
+        ("data ", "moons", "adam"),
+        ("data spirals(", "turns", "path"),
         ("train { optimiser ", "rprop", "tanh"),
         ("train { optimiser choose(adam, ", "rprop", "rate"),
         ("train { optimiser adam(rate = 0.1,\n", "beta1", "adam"),

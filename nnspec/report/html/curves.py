@@ -77,7 +77,7 @@ def _epoch_ticks() -> MaxNLocator:
     return MaxNLocator(6, steps=[1, 2, 5, 10], integer=True)
 
 
-def _points(history: History, values: Floats) -> Floats:
+def curve_points(history: History, values: Floats) -> Floats:
     """A curve's points, thinned evenly but with the lowest kept."""
     points = np.column_stack([history.epoch, values])[np.abs(values) < LARGEST]
     if len(points) <= MOST_POINTS:
@@ -109,7 +109,9 @@ def scale_curves(axes: Axes, curves: Sequence[Floats], whole: bool = False) -> N
 
 def _learning_curve(title: str, history: History, stopped: Stopped, whose: str) -> Plot:
     canvas, axes = new_axes("epoch", history.measure)
-    curves = {_CURVES[name]: _points(history, values) for name, values in history.losses.items()}
+    curves = {
+        _CURVES[name]: curve_points(history, values) for name, values in history.losses.items()
+    }
     dots = "o" if len(history.epoch) <= 20 else ""
     lines = {
         name: axes.plot(*curve.T, marker=dots, markersize=3, color=_TINTS[name])[0]
@@ -135,7 +137,7 @@ def _learning_curve(title: str, history: History, stopped: Stopped, whose: str) 
 
 def _rate(history: History) -> Plot:
     canvas, axes = new_axes("epoch", "rate")
-    curve = _points(history, history.rate)
+    curve = curve_points(history, history.rate)
     axes.plot(*curve.T)
     axes.xaxis.set_major_locator(_epoch_ticks())
     axes.set_ylim(0, 1.1 * curve[:, 1].max() or 1)
@@ -146,9 +148,11 @@ def _rate(history: History) -> Plot:
 def _judged(histories: Sequence[History]) -> tuple[str, list[Floats]]:
     if any("validation" in each.losses for each in histories):
         measure = " or ".join(sorted({each.measure for each in histories}))
-        return f"validation {measure}", [_points(each, each.validation) for each in histories]
+        return f"validation {measure}", [curve_points(each, each.validation) for each in histories]
     names = {_CURVES[name] for each in histories for name in each.losses}
-    return f"{' or '.join(sorted(names))} loss", [_points(each, each.train) for each in histories]
+    return f"{' or '.join(sorted(names))} loss", [
+        curve_points(each, each.train) for each in histories
+    ]
 
 
 def _bundle(axes: Axes, curves: Sequence[Floats], colour: str, width: float) -> LineCollection:

@@ -18,28 +18,32 @@ from nnspec.wording import visible
 
 
 def page(about: Subject | Result) -> str:
-    style, script, numbers = _text("page.css"), _text("slider.js"), count()
     with plot_style():
-        contents = of_result(about) if isinstance(about, Result) else of_subject(about)
-        main, result = contents.main, contents.result
-        _add_cursor(contents)
+        return laid_out(of_result(about) if isinstance(about, Result) else of_subject(about))
 
-        def drawn(plot: Plot) -> Markup:
-            slider = plot.slider or (main.slider if main and plot is contents.curve else None)
-            return Markup(svg(plot, next(numbers), slider.start if slider else None))
 
-        return _template().render(
-            name=visible(contents.name.replace("\\", "/").rpartition("/")[2]),
-            version=__version__,
-            engine=result and result.engine,
-            interrupted=result and result.interrupted,
-            contents=contents,
-            kind=lambda piece: type(piece).__name__,
-            svg=drawn,
-            style=Markup(style),
-            script=Markup(script),
-            script_hash=base64.b64encode(hashlib.sha256(script.encode()).digest()).decode(),
-        )
+def laid_out(contents: Contents) -> str:
+    """Draws the plots too, so it is called within `plot_style`."""
+    style, script, numbers = _text("page.css"), _text("slider.js"), count()
+    main, result = contents.main, contents.result
+    _add_cursor(contents)
+
+    def drawn(plot: Plot) -> Markup:
+        slider = plot.slider or (main.slider if main and plot is contents.curve else None)
+        return Markup(svg(plot, next(numbers), slider.start if slider else None))
+
+    return _template().render(
+        name=visible(contents.name.replace("\\", "/").rpartition("/")[2]),
+        version=__version__,
+        engine=result and result.engine,
+        interrupted=result and result.interrupted,
+        contents=contents,
+        kind=lambda piece: type(piece).__name__,
+        svg=drawn,
+        style=Markup(style),
+        script=Markup(script),
+        script_hash=base64.b64encode(hashlib.sha256(script.encode()).digest()).decode(),
+    )
 
 
 def _text(name: str) -> str:

@@ -60,16 +60,16 @@ def record(result: Result) -> Iterator[Piece]:
             digest.update(json.dumps([column.name, *column.texts()]).encode())
         rows.append(("the rows", digest.hexdigest()))
     yield PageTable("Data", ["", "SHA-256"], rows, wide=True)
-    yield _listing("Spec", result.text)
+    yield listing("Spec", result.text)
     plans = [(f"Resolved plan of {settings_of(each)}", each.plan) for each in result.blended]
     for title, own in plans or [("Resolved plan", result.plan)]:
-        yield _listing(title, plan_to_spec(own, result.table.names))
+        yield listing(title, plan_to_spec(own, result.table.names))
 
 
 def model_record(subject: Subject) -> Iterator[Piece]:
     yield PageTable("Data", ["", "SHA-256"], list(_checksums(subject.digests)), wide=True)
     plan = json.dumps(subject.model.source.plan, indent=2, ensure_ascii=False)
-    yield _listing("Resolved plan", plan)
+    yield listing("Resolved plan", plan)
 
 
 def _sheet(title: str, table: TextTable, caption: str) -> PageTable:
@@ -81,7 +81,7 @@ def _sheet(title: str, table: TextTable, caption: str) -> PageTable:
     )
 
 
-def _listing(title: str, text: str) -> Listing:
+def listing(title: str, text: str) -> Listing:
     lines = [visible(line.expandtabs(4)) for line in text.strip("\n").splitlines()]
     return Listing(title, "\n".join(lines), folded=len(lines) > LONGEST_OPEN_LISTING)
 

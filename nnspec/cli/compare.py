@@ -1,0 +1,118 @@
+"""`nnspec compare`."""
+
+from __future__ import annotations
+
+import sys
+from contextlib import nullcontext
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+import click
+
+from nnspec.cli import shared
+from nnspec.cli.shared import FILE, Status, console, print_json, say, show_diagnostics
+from nnspec.diagnostics import Diagnostic, error
+
+if TYPE_CHECKING:
+    from nnspec.compiler.comparison import Lineup
+    from nnspec.training.comparison import Comparison
+
+USUAL_SEEDS, MOST_SEEDS = 5, 1000
+
+
+@click.command()
+@click.argument("specs", type=FILE, nargs=-1, required=True, metavar="SPEC...")
+@click.option(
+    "--seeds",
+    "count",
+    type=click.IntRange(1, MOST_SEEDS),
+    default=USUAL_SEEDS,
+    metavar="N",
+    help=f"Train each N times, not {USUAL_SEEDS}.",
+)
+@click.option("--report", type=FILE, metavar="FILE.html", help="Write a page of overlaid curves.")
+@click.option("--seed", type=shared.SEED, metavar="N", help="Begin with this training seed.")
+@shared.engine_option
+@shared.jobs_option
+@shared.plugin_option
+@shared.data_dir_option
+@shared.json_option
+def command(
+    specs: tuple[Path, ...],
+    count: int,
+    report: Path | None,
+    seed: int | None,
+    plugins: tuple[Path, ...],
+    data_dir: Path | None,
+    as_json: bool,
+    **training: Any,
+) -> None:
+    """Train specs on the same rows and seeds, and show them side by side.
+
+    A spec with `choose` or `candidate` stands for all its candidates. No winner is picked.
+    """
+    from nnspec.api import MOST_SEED
+    from nnspec.report.comparison import show_comparison
+
+    lineup = _line_up(specs, plugins, data_dir, report)
+    first = _first_seed(lineup) if seed is None else seed
+    seeds = [(first + step) % (MOST_SEED + 1) for step in range(count)]
+    comparison = _train(lineup, seeds, watch=bool(report or as_json), **training)
+    if as_json:
+        print_json([record.to_json() for record in comparison.records])
+    else:
+        show_comparison(comparison, console())
+    show_diagnostics(comparison.diagnostics)
+    if report:
+        from nnspec.files import write_file
+        from nnspec.report.html.comparison import comparison_page
+
+        write_file(report, comparison_page(comparison))
+        say(f"wrote the report to {report}", stderr=True)
+    if comparison.interrupted:
+        raise click.exceptions.Exit(Status.INTERRUPTED)
+
+
+def _line_up(
+    names: tuple[Path, ...], plugins: tuple[Path, ...], data_dir: Path | None, report: Path | None
+) -> Lineup:
+    """Compiles the specs, and checks that the report can be written."""
+    from nnspec.api import find_spec, read_spec
+    from nnspec.compiler.comparison import ComparedSpec, line_up
+    from nnspec.files import check_destination
+    from nnspec.registry import load_registry
+    from nnspec.report.html import check_report
+
+    registry, specs, paths = load_registry(plugins), [], list[Path]()
+    for name in names:
+        path, notes = find_spec(name)
+        show_diagnostics(notes)
+        specs.append(ComparedSpec(read_spec(path), str(name), data_dir or path.parent, registry))
+        if path.resolve() in paths:
+            raise error("wrong-call", f"`{name}` is named twice", help="name each spec once")
+        paths.append(path.resolve())
+    lineup = line_up(specs)
+    show_diagnostics(lineup.diagnostics)
+    if report:
+        data = (file for spec in lineup.specs for file in spec.compiled.files)
+        check_destination(report, [*paths, *plugins, *data])
+        check_report(report)
+    return lineup
+
+
+def _first_seed(lineup: Lineup) -> int:
+    """The first seed that a spec states, or else the default."""
+    plans = [entry.plan for entry in lineup.entries.values()]
+    stated = [plan.train.seed for plan in plans if "train.seed" not in plan.defaults]
+    if len(set(stated)) > 1:
+        message = f"the specs state different seeds, and all take those from {stated[0]} on"
+        show_diagnostics([Diagnostic("shared-seeds", message, severity="note")])
+    return stated[0] if stated else plans[0].train.seed
+
+
+def _train(lineup: Lineup, seeds: list[int], **options: Any) -> Comparison:
+    from nnspec.report.terminal import progress_bar
+    from nnspec.training.comparison import compare
+
+    with progress_bar(console(stderr=True)) if sys.stderr.isatty() else nullcontext() as draw:
+        return compare(lineup, seeds, observer=draw, **options)
