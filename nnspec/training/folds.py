@@ -64,6 +64,10 @@ def _fit(
         fit = search(scheduler, name, space, rows, plan.train.seed)
     else:
         fit = train_restarts(scheduler, name, plan, rows)
+    return _selected(scheduler, fit, part)
+
+
+def _selected(scheduler: Scheduler, fit: Fit, part: str) -> Fit:
     fit = select(scheduler, fit, part)
     if fit.committee is None or scheduler.halt.is_set():
         return fit
@@ -113,6 +117,11 @@ def _finished(scheduler: Scheduler, fit: Fit, held_out: str, parts: Sequence[str
     rows = {part: own for part, own in fit.rows.items() if part != held_out}
     model = replace(model, source=replace(model.source, forecast=None))
     return Finished(replace(fit, scores=scores, rows=rows), model, naive, {})
+
+
+def model_of(scheduler: Scheduler, fit: Fit) -> Model | None:
+    """The model that a run makes of these networks, unless they have all diverged."""
+    return _finished(scheduler, _selected(scheduler, fit, "test"), "test", ()).model
 
 
 def _train_final(scheduler: Scheduler, plan: Plan, space: Search | None, rows: Partition) -> Result:
