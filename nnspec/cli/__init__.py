@@ -19,6 +19,7 @@ from nnspec.wording import visible
 COMMANDS = {
     "run": "run:command",
     "compare": "compare:command",
+    "play": "play:command",
     "check": "specs:check",
     "plan": "specs:plan",
     "trace": "specs:trace",

@@ -89,7 +89,7 @@ class SpecWriter:
     def data(self) -> list[str]:
         data = self.plan.data
         if data.rows:
-            return _block("data table", (" ".join(map(_cell, row)) for row in data.rows))
+            return _block("data table", (" ".join(map(spelt_cell, row)) for row in data.rows))
         return [f"data {self.call(data.reader)}"] if data.reader else []
 
     def rows(self) -> Iterator[str]:
@@ -339,7 +339,8 @@ def _percentage(share: float) -> str:
     return f"{Decimal(repr(share)).scaleb(2):f}%"
 
 
-def _cell(cell: str | None) -> str:
+def spelt_cell(cell: str | None) -> str:
+    """A cell as `data table` writes it."""
     if cell is None:
         return "?"
     is_plain = cell not in ("", "?") and not any(c.isspace() or c in ',;#}"“”„' for c in cell)

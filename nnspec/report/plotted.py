@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Sequence
-from dataclasses import replace
+from dataclasses import dataclass, replace
 
 import numpy as np
 
@@ -11,16 +11,17 @@ from nnspec.encoding import Encoding, Examples, Field, Output
 from nnspec.engines import Halt, Task
 from nnspec.engines.numpy_engine import NumpyEngine
 from nnspec.engines.totals import terms
-from nnspec.graph import Graph
+from nnspec.graph import Graph, Parameter
 from nnspec.model import Answer
 from nnspec.model.baselines import weights_of
 from nnspec.network import AnyLayer, Layer, Network
-from nnspec.report.parameters import indexed, learned_by
+from nnspec.report.parameters import indexed, learned_by, rows_and_columns
 from nnspec.report.tables import label
 from nnspec.scores import loss, scaled
 from nnspec.table import Column, NumberColumn, Places, Table, TextColumn, Vocabulary
 
 FEWEST_PIXELS = 36
+MOST_PICTURES = 64  # of units' weights
 IMAGE_ROWS = 300  # that tell whether the inputs are an image
 SURFACE_ROWS = 1000  # that an error surface is worked out from
 
@@ -152,6 +153,35 @@ def weight_name(encoding: Encoding, network: Network, place: int) -> str:
             setting, units = learned_by(layer).get(name, ("bias", range(layer.size)))
             return f"{label(setting)} of {unit_name(encoding, network, (layer.name, units[index]))}"
     raise IndexError(place)
+
+
+@dataclass(frozen=True, eq=False)
+class ImageWeights:
+    """A parameter whose rows each have a value for every pixel."""
+
+    layer: AnyLayer
+    name: str
+    parameter: Parameter
+    columns: list[int]  # of each pixel; -1 for one that the layer does not read
+
+    def pictures(self, weights: Floats) -> Floats:
+        """Pictures × pixels, for its first rows."""
+        rows = self.parameter.view(weights).reshape(rows_and_columns(self.parameter.shape))
+        return np.pad(rows[:MOST_PICTURES], ((0, 0), (0, 1)))[:, self.columns]
+
+
+def image_weights(encoding: Encoding, network: Network) -> ImageWeights | None:
+    """The first parameter that has a value for each input of a layer that reads the image."""
+    for layer in network.layers:
+        column = {unit: index for index, unit in enumerate(sources_of(network, layer))}
+        reads_image = any(isinstance(source, range) for source in layer.sources)
+        for name, parameter in network.parameters[layer.name].items():
+            if reads_image and parameter.shape[-1:] == (network.fan_in(layer),):
+                # A pixel with several units is shown by its first.
+                units = encoding.input_units.values()
+                columns = [column.get((None, own[0]), -1) if own else -1 for own in units]
+                return ImageWeights(layer, name, parameter, columns)
+    return None
 
 
 class TrainingSample:

@@ -101,6 +101,15 @@ def terminal(blocks: Iterable[Block]) -> Iterator[Text]:
         yield Text()
 
 
+def subscripted(text: str) -> list[str]:
+    """Mathematics in pieces, of which every second one is a subscript."""
+    pieces = [""]
+    for place, part in enumerate(text.split(_QUOTE)):
+        first, *rest = [part] if place % 2 else _SUBSCRIPT.split(part)
+        pieces[-1:] = [pieces[-1] + first, *rest]
+    return pieces
+
+
 def markdown(blocks: Iterable[Block]) -> Iterator[str]:
     def words(text: str) -> str:
         return re.sub(r"[\\`*_\[\]<>|#&~$!:@]", r"\\\g<0>", visible(text))

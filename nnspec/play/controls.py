@@ -1,0 +1,258 @@
+"""The page's controls: what each one shows, and how it rewrites the spec."""
+
+import math
+from collections.abc import Mapping
+from typing import Any
+
+import numpy as np
+
+from nnspec.arrays import Floats
+from nnspec.diagnostics import error
+from nnspec.language.editing import SpecEditor
+from nnspec.language.tree import Invocation, Named, Number, Statement, Value, Word
+from nnspec.language.vocabulary import LAYERS
+from nnspec.network import Layer
+from nnspec.plan import Call
+from nnspec.protocols import BatchOptimiser, OptimiserTraits
+from nnspec.registry import Plugin, Registry
+from nnspec.training.live import LiveRun
+from nnspec.wording import as_column, spelt, spelt_call
+
+ARGUMENTS = ("rate", "momentum")  # of an optimiser, which have controls
+NEW_LAYER = 4, "tanh"
+MOST_WRITTEN_WEIGHTS = 5000
+WEIGHT_DIGITS = 4
+
+
+class Controls:
+    """Reads and rewrites one text. What that leaves unstated is taken from the latest `run`."""
+
+    def __init__(self, editor: SpecEditor, registry: Registry, run: LiveRun | None) -> None:
+        self.editor, self.registry, self.run = editor, registry, run
+
+    def values(self) -> dict[str, Any]:
+        optimiser, arguments = self._optimiser()
+        layers, train = self._hidden(), self.run.plan.train if self.run else None
+        batch = self._stated("batch")
+        is_full = isinstance(batch, Word) or (batch is None and train and train.batch is None)
+        functions = {function for _, function in layers}
+        return {
+            "layers": [size for size, _ in layers],
+            "activation": functions.pop() if len(functions) == 1 else "",
+            "optimiser": optimiser.name if optimiser else "",
+            **{name: arguments.get(name) for name in ARGUMENTS},
+            "batch": "full" if is_full else _number(batch, train and train.batch),
+            "decay": _number(self._stated("decay"), train.decay if train else 0),
+        }
+
+    def move(self, name: str, value: Any, layer: int = 0) -> None:
+        """Gives a control this value. That of `layers` adds one layer, or takes one away."""
+        if self.editor.spec.first("candidate"):
+            raise error("wrong-call", "the controls cannot change a spec that names candidates")
+        if name == "layers":
+            self._set_depth(len(self._hidden()) + (1 if value > 0 else -1))
+        elif name == "units":
+            self._state_layers()
+            self.editor.replace(self._hidden_lines[layer].values[0], spelt(value))
+            self.unset_weights("mask")
+        elif name == "activation":
+            self._state_layers()
+            for number in range(len(self._hidden_lines)):
+                self.editor.replace(self._hidden_lines[number].values[-1], spelt(value))
+        elif name == "optimiser":
+            self._set_optimiser(value)
+        elif name in ARGUMENTS:
+            self._set_argument(name, value)
+        elif name == "decay" and not value:
+            self.remove("train", "decay")
+        elif name in ("batch", "decay"):
+            self.editor.put("train", name, spelt(value))
+
+    def remove(self, block: str, *names: str) -> None:
+        while lines := self.editor.lines(block, *names):
+            self.editor.remove(lines[0])
+
+    def set_weights(self, start: Floats, changed: Mapping[int, float]) -> None:
+        """States the weights from which training starts, in each layer that then differs."""
+        run, weights = self.run, start.astype(np.float64)
+        assert run
+        if "recipe" in run.plan.defaults or self.editor.spec.first("candidate"):
+            advice = "state one network's layers and its optimiser first"
+            raise error("wrong-call", "a candidate's weights cannot be set", help=advice)
+        weights[list(changed)] = list(changed.values())
+        network, differs = run.setup.task.network, weights != run.first_weights
+        differs[list(changed)] = True
+        marked = network.unpack(differs)
+        layers = [x for x in network.dense if any(each.any() for each in marked[x.name].values())]
+        if sum(map(network.count, layers)) > MOST_WRITTEN_WEIGHTS:
+            message = f"the spec would have to hold over {MOST_WRITTEN_WEIGHTS:,} weights"
+            raise error("too-large", message, help="use a smaller network")
+        if not np.isfinite(weights).all():
+            raise error("wrong-call", "some weights are not numbers", help="press Reset first")
+        self._keep_encoders(run)
+        self._state_layers(with_output=network.output in layers)
+        for layer in layers:
+            self._state_weights(run, layer, weights, differs)
+
+    def unset_weights(self, *others: str) -> None:
+        """Removes the weights and biases that are set by hand, and these other settings."""
+
+        def is_set(line: Statement) -> bool:
+            is_absent = line.values and isinstance(line.values[0], Word)  # `biases none`
+            return line.keyword.key in ("weights", "biases", *others) and not is_absent
+
+        for number in range(len(self._layer_lines)):
+            while lines := list(filter(is_set, (layer := self._layer_lines[number]).block)):
+                if len(layer.block) == 1:
+                    self.editor.remove_block(layer)
+                else:
+                    self.editor.remove(lines[0])
+
+    @property
+    def has_set_weights(self) -> bool:
+        return any(x.keyword.key == "weights" for each in self._layer_lines for x in each.block)
+
+    @property
+    def _layer_lines(self) -> list[Statement]:
+        return self.editor.lines("network", *LAYERS)
+
+    @property
+    def _hidden_lines(self) -> list[Statement]:
+        return [line for line in self.editor.lines("network", "hidden") if len(line.values) == 2]
+
+    def _stated(self, setting: str) -> Value | None:
+        """A setting of `train`, unless it is unstated or searched."""
+        values = [value for line in self.editor.lines("train", setting) for value in line.values]
+        return values[0] if values and not _is_searched(values[0]) else None
+
+    def _hidden(self) -> list[tuple[int, str]]:
+        """Each hidden layer's units and transfer function."""
+        dense = self.run.setup.task.network.dense[:-1] if self.run else ()
+        planned = [(layer.size, layer.heads[0].name) for layer in dense]
+        if not self._layer_lines:
+            return planned
+        found = []
+        for number, line in enumerate(self._hidden_lines):
+            size, name = planned[number] if number < len(planned) else NEW_LAYER
+            plugin = self._plugin("activation", line.values[1])
+            found.append((int(_number(line.values[0], size)), plugin.name if plugin else name))
+        return found
+
+    def _plugin(self, kind: str, call: Value | None) -> Plugin | None:
+        name = call.name if isinstance(call, Invocation) else call
+        return self.registry.find(kind, name.text) if isinstance(name, Word) else None
+
+    def _optimiser(self) -> tuple[Plugin | None, dict[str, float]]:
+        """The optimiser, and those of its numbers that have controls."""
+        call, planned = self._stated("optimiser"), self.run and self.run.plan.train.optimiser
+        plugin = self._plugin("optimiser", call)
+        plugin = plugin or (self.registry.find("optimiser", planned.name) if planned else None)
+        if plugin is None:
+            return None, {}
+        is_planned = planned and planned.name == plugin.name
+        known = plugin.defaults | (dict(planned.arguments) if planned and is_planned else {})
+        arguments = dict(plugin.defaults if call else known)
+        for index, each in enumerate(call.arguments if isinstance(call, Invocation) else ()):
+            name = each.name.key if isinstance(each, Named) else _positional(plugin).get(index, "")
+            arguments[name] = _number(
+                each.value if isinstance(each, Named) else each, known.get(name)
+            )
+        return plugin, {k: x for k in ARGUMENTS if isinstance(x := arguments.get(k), int | float)}
+
+    def _set_optimiser(self, name: str) -> None:
+        """The rate and the momentum stay, so that only the rule differs."""
+        [plugin], (_, arguments) = self.registry.named(name, "optimiser"), self._optimiser()
+        kept = {key: value for key, value in arguments.items() if key in plugin.defaults}
+        shown = {key: plugin.defaults[key] for key in ARGUMENTS if key in plugin.defaults}
+        self.editor.put("train", "optimiser", spelt_call(plugin.name, shown | kept))
+        is_whole = issubclass(plugin.definition, BatchOptimiser)
+        needs_all = is_whole or OptimiserTraits.of(plugin.definition).full_batch
+        if needs_all and self.editor.lines("train", "batch"):
+            self.editor.put("train", "batch", "full")
+
+    def _set_argument(self, name: str, value: float) -> None:
+        plugin, arguments = self._optimiser()
+        if plugin is None:
+            raise error("wrong-call", "the spec has no optimiser", help="choose one first")
+        if call := self._stated("optimiser"):
+            places = {each: index for index, each in _positional(plugin).items()}
+            self.editor.put_argument(call, name, spelt(value), places.get(name))
+        else:
+            self.editor.put(
+                "train", "optimiser", spelt_call(plugin.name, arguments | {name: value})
+            )
+
+    def _set_depth(self, depth: int) -> None:
+        self._state_layers(with_output=depth == 0)
+        while len(lines := self._hidden_lines) > max(0, depth):
+            self.editor.remove(lines[-1])
+        while len(lines := self._hidden_lines) < depth:
+            if lines:
+                self.editor.add_after(lines[-1], "hidden {} {}".format(*lines[-1].values))
+            else:
+                self._add_layer("hidden {} {}".format(*NEW_LAYER))
+        self.unset_weights("mask")
+
+    def _add_layer(self, line: str) -> None:
+        if output := self.editor.lines("network", "output"):
+            self.editor.add_before(output[0], line)
+        else:
+            self.editor.add_to("network", line)
+
+    def _state_layers(self, with_output: bool = False) -> None:
+        """Writes out the layers that the spec leaves to their defaults."""
+        if not self._layer_lines:
+            for size, function in self._hidden():
+                self._add_layer(f"hidden {size} {function}")
+        if with_output and not self.editor.lines("network", "output"):
+            self.editor.add_to("network", "output")
+
+    def _keep_encoders(self, run: LiveRun) -> None:
+        """States the encoders of numbers, since weights set by hand would make them `raw`."""
+        if self.has_set_weights:
+            return
+
+        def is_default(name: str, kind: str) -> bool:
+            return kind == "number" and f"encode.{name}" in run.plan.defaults
+
+        usual = [x.encoders[0] for x in run.plan.inputs if is_default(x.columns[0], x.kind)]
+        lines: dict[str, Call | None] = {"numbers": usual[0]} if usual else {}
+        lines |= {
+            as_column(x.name): x.encoder for x in run.plan.targets if is_default(x.name, x.kind)
+        }
+        for columns, call in lines.items():
+            assert call
+            defaults = self.registry.named(call.name, "encoder")[0].defaults
+            own = {key: value for key, value in call.arguments.items() if value != defaults[key]}
+            self.editor.add_to("encode", f"{columns}: {spelt_call(call.name, own)}")
+
+    def _state_weights(self, run: LiveRun, layer: Layer, weights: Floats, differs: Floats) -> None:
+        network = run.setup.task.network
+        number = network.layers.index(layer)
+        planned, own = run.plan.layers[number], network.parameters[layer.name]
+        for name in ("weights", "biases") if planned.has_biases else ("weights",):
+            values, stated = own[name].view(weights), getattr(planned, name)
+            rounded = np.vectorize(lambda x: float(f"{x:.{WEIGHT_DIGITS}g}"))(values)
+            if stated is not None:  # what was typed, and has not moved, stays exact
+                if not (moved := own[name].view(differs)).any():
+                    continue
+                rounded = np.where(moved, rounded, stated)
+            line = self._layer_lines[number]
+            rows = ",\n ".join(map(spelt, rounded.tolist()))
+            text = f"[{rows}]" if name == "weights" else spelt(rounded.tolist())
+            if old := [x for x in line.block if x.keyword.key == name and x.values]:
+                self.editor.replace(old[0].values[0], text)
+            else:
+                self.editor.add_within(line, f"{name} {text}")
+
+
+def _positional(plugin: Plugin) -> dict[int, str]:
+    return dict(enumerate(each.name for each in plugin.parameters if each.positional))
+
+
+def _is_searched(value: Value) -> bool:
+    return isinstance(value, Invocation) and value.name.key in ("choose", "between")
+
+
+def _number(value: Value | None, otherwise: Any) -> Any:
+    return value.value if isinstance(value, Number) and math.isfinite(value.value) else otherwise

@@ -1,0 +1,128 @@
+"""Rewriting a spec for other data: a generated set, a dropped file, or one more point."""
+
+from collections.abc import Mapping, Sequence
+from textwrap import indent
+
+from nnspec import examples
+from nnspec.compiler import Memo, data_table
+from nnspec.compiler.writer import spelt_cell
+from nnspec.dataset.starter import starter_for
+from nnspec.diagnostics import SpecError, error
+from nnspec.language.editing import SpecEditor
+from nnspec.language.parser import parse
+from nnspec.language.tree import Invocation, Number, Spec, Statement, Word
+from nnspec.play.controls import Controls
+from nnspec.play.folder import Folder
+from nnspec.registry import Registry
+from nnspec.table.table import loosely
+from nnspec.wording import as_column, as_string, spelt_call
+
+OWN_POINTS = "points"
+MOST_TYPED_ROWS = 5000
+_FIRST_POINTS = [["x", "y", "label"], ["-1", "-1", "a"], ["1", "1", "b"]]
+_OF_COLUMNS = ("let", "where", "time", "forecast", "inputs", "ignore", "encode", "predict")
+_OF_TARGETS = ("decide", "interval", "expect")
+_SHOWN_ARGUMENTS = ("rows", "noise")
+
+
+def generated_sets(registry: Registry) -> list[str]:
+    """The readers that need no file, nor any other argument."""
+    readers = (each for each in registry if each.kind == "reader")
+    return [each.name for each in readers if not any(x.required for x in each.parameters)]
+
+
+def example_names() -> list[str]:
+    """Those examples whose data comes with them."""
+    return [name for name, path in examples.bundled().items() if path.parent == examples.folder()]
+
+
+def source_of(spec: Spec, registry: Registry) -> str:
+    """The name of a spec's generated set, if it has one."""
+    data = spec.first("data")
+    if data is None or data.rows is not None:
+        return ""
+    name = data.values[0].name if isinstance(data.values[0], Invocation) else data.values[0]
+    return name.key if isinstance(name, Word) and name.key in generated_sets(registry) else ""
+
+
+def use_generated(controls: Controls, name: str, folder: Folder) -> None:
+    if name == OWN_POINTS:
+        _replace_data(controls, ["predict label"], holds_out=False)
+        controls.editor.append(_table(_FIRST_POINTS))
+        return
+    registry = controls.registry
+    defaults = registry.named(name, "reader")[0].defaults
+    data = f"data {spelt_call(name, {x: defaults[x] for x in _SHOWN_ARGUMENTS if x in defaults})}"
+    table = data_table(parse(data), folder.home, registry, Memo())
+    _replace_data(controls, [data, f"predict {as_column(table.names[-1])}"] if table else [data])
+
+
+def use_file(controls: Controls, name: str, folder: Folder) -> None:
+    """Takes the lines that `nnspec init` would write. If it cannot, the compiler will say why."""
+    try:
+        starter = SpecEditor(starter_for(name, folder.home, controls.registry))
+    except SpecError:
+        starter = SpecEditor(f"data {as_string(name)}")
+    lines = list(map(starter.text_of, starter.spec.statements))
+    if starter.spec.first("split"):
+        _remove(controls.editor, "split")
+    _replace_data(controls, lines)
+
+
+def add_point(controls: Controls, cells: Mapping[str, str], folder: Folder, memo: Memo) -> None:
+    """Adds a row to a typed table. Generated rows are first written out as one."""
+    editor = controls.editor
+    data = editor.spec.first("data")
+    table = data_table(editor.spec, folder.home, controls.registry, memo)
+    assert data and table
+    given = {loosely(name): cell for name, cell in cells.items()}
+    row = [given.get(loosely(name)) for name in table.names]
+    if data.rows is not None:
+        editor.add_within(data, " ".join(map(spelt_cell, row)))
+        return
+    if len(table) > MOST_TYPED_ROWS:
+        message = f"points can be added to at most {MOST_TYPED_ROWS:,} generated rows"
+        raise error("too-large", message, help="lower `rows`")
+    editor.remove(data)
+    rows = zip(*(column.texts() for column in table.columns), strict=True)
+    editor.append(_table([table.names, *rows, row]))
+
+
+def _table(rows: Sequence[Sequence[str | None]]) -> str:
+    lines = "\n".join(" ".join(map(spelt_cell, row)) for row in rows)
+    return f"data table {{\n{indent(lines, '  ')}\n}}"
+
+
+def _replace_data(controls: Controls, lines: list[str], holds_out: bool = True) -> None:
+    """The hidden layers and their training stay. What speaks of the old columns goes."""
+    editor = controls.editor
+    controls.unset_weights("mask")
+    controls.remove("train", "loss", "balance", "augment", "calibrate")
+    if editor.lines("network", "hidden", "layer"):
+        controls.remove("network", "output")
+    elif output := editor.lines("network", "output"):
+        editor.replace(output[0], "output")
+    split = editor.spec.block("split")
+    if not (holds_out and all(map(_is_share, split))):
+        _remove(editor, "split")
+    has_split = editor.spec.first("split") or any(x.startswith("split") for x in lines)
+    lines = lines if has_split or not holds_out else [*lines, "split { validation 30% }"]
+    # The new lines take the place of the first old one, under its comments.
+    old = ("data", *_OF_COLUMNS, *_OF_TARGETS)
+    numbers = [n for n, each in enumerate(editor.spec.statements) if each.keyword.key in old]
+    for number in reversed(numbers[1:]):
+        editor.remove(editor.spec.statements[number])
+    if numbers:
+        editor.replace(editor.spec.statements[numbers[0]], "\n".join(lines))
+    else:
+        editor.append("\n".join(lines))
+
+
+def _is_share(line: Statement) -> bool:
+    is_percentage = (isinstance(each, Number) and each.is_percentage for each in line.values)
+    return line.keyword.key == "seed" or all(is_percentage)
+
+
+def _remove(editor: SpecEditor, keyword: str) -> None:
+    while statement := editor.spec.first(keyword):
+        editor.remove(statement)

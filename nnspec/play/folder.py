@@ -1,0 +1,89 @@
+"""The files that the page may read and write."""
+
+import filecmp
+import shutil
+from contextlib import suppress
+from dataclasses import dataclass
+from itertools import count
+from pathlib import Path, PureWindowsPath
+
+from nnspec import examples
+from nnspec.diagnostics import error
+from nnspec.files import replacing
+from nnspec.language.parser import loose_tokens
+from nnspec.language.tree import unquote
+from nnspec.wording import as_string, shown
+
+
+@dataclass(frozen=True)
+class Folder:
+    root: Path  # in which the command was started; nothing outside it is read
+    home: Path  # the spec's own, from which its names start and in which it is saved
+    tray: Path  # a temporary one, for dropped files and examples' data until the spec is saved
+
+    def locate(self, folder: Path, name: str) -> Path:
+        """The file that a spec's name means. One outside the root is refused, even by a link."""
+        if name in self._waiting:
+            return self.tray / name
+        with suppress(OSError, RuntimeError, ValueError):
+            # Judged first as it is written, since on Windows resolving may call another machine.
+            is_remote = PureWindowsPath(name).drive.startswith("\\\\")
+            if not is_remote and Path(folder, name).resolve().is_relative_to(self.root):
+                return Path(folder, name)
+        message = f"{shown(name)} is not in the folder in which `nnspec play` was started"
+        raise error("outside-folder", message, help="drop the file on the page, or start above it")
+
+    def admit(self, source: Path, name: str) -> str:
+        """Copies a file to the tray, and gives a name for it that no different file has."""
+        stem, dot, endings = name.partition(".")
+        for number in count(1):
+            free = name if number == 1 else f"{stem}-{number}{dot}{endings}"
+            rival = self.tray / free if free in self._waiting else self.home / free
+            if not (rival.exists() or rival.is_symlink()):
+                break
+            if rival.is_file() and not rival.is_symlink() and filecmp.cmp(source, rival, False):
+                break
+        shutil.copyfile(source, self.tray / free)
+        return free
+
+    def example(self, name: str) -> str:
+        """A bundled example's text. Its data is put in the tray."""
+        path = examples.bundled()[name]
+        text = path.read_text("utf-8")
+        for data in strings_in(text) & {each.name for each in path.parent.iterdir()}:
+            text = text.replace(as_string(data), as_string(self.admit(path.parent / data, data)))
+        return text
+
+    def settle(self, text: str) -> list[str]:
+        """Puts the tray's files that a spec names in its home, and gives the names of new ones."""
+        written = []
+        for name in sorted(self._waiting & strings_in(text)):
+            waiting, place = self.tray / name, self.home / name
+            if not place.exists():
+                with replacing(place) as draft:
+                    shutil.copyfile(waiting, draft)
+                written.append(name)
+            elif not (place.is_file() and filecmp.cmp(waiting, place, False)):
+                message = f"the spec reads {shown(name)}, and another file here now has that name"
+                raise error("destination", message, help="move that file, and save again")
+            if place.resolve().is_relative_to(self.root):
+                waiting.unlink()
+        return written
+
+    @property
+    def _waiting(self) -> set[str]:
+        return {each.name for each in self.tray.iterdir()}
+
+
+def strings_in(text: str) -> set[str]:
+    """The quoted texts of a spec, which may be unfinished."""
+    return {unquote(token) for kind, token in loose_tokens(text) if kind == "STRING"}
+
+
+def plain_name(name: str) -> str:
+    """A name from the page, if it is that of an ordinary file with no folder."""
+    is_plain = name.isprintable() and not name.startswith(".") and not set(name) & set("/\\:")
+    if not (is_plain and 0 < len(name.encode()) <= 200):
+        advice = "use a short name with no `/`, `\\` or `:`, and no `.` at its start"
+        raise error("destination", f"{shown(name)} cannot be a file's name here", help=advice)
+    return name

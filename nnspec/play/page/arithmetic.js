@@ -1,0 +1,77 @@
+// One row's arithmetic. The chosen line's weights are marked in the network.
+
+import { alternating, announce, byId, element, on, setText } from "./page.js";
+
+const panel = byId("arithmetic");
+const maths = (pieces) => alternating(pieces, "sub");
+let lines = []; // those that mark something
+let chosen = 0;
+let wantsUpdate = false;
+
+on("arithmetic", (content) => {
+  open(Boolean(content));
+  if (!content) return;
+  const [symbol, top] = [lines[chosen]?.symbol, panel.scrollTop];
+  lines = [];
+  setText(byId("row-title"), content.title);
+  byId("step-batch").hidden = content.last;
+  panel.replaceChildren(...content.blocks.flatMap(block));
+  panel.scrollTop = top;
+  const same = lines.findIndex((line) => line.symbol === symbol);
+  choose(same >= 0 ? same : Math.max(0, lines.findIndex((line) => line.marks.places.length)));
+  if (wantsUpdate && content.last) {
+    panel.querySelector("h3")?.scrollIntoView();
+    choose(Math.max(0, lines.findIndex((line) => line.marks.unit === undefined)));
+  }
+  wantsUpdate = false;
+});
+
+byId("step-batch").addEventListener("click", () => {
+  wantsUpdate = true;
+  byId("step-row").focus();
+});
+
+byId("close-arithmetic").onclick = () => {
+  open(false);
+  byId("step-row").focus();
+};
+
+panel.onkeydown = (event) => {
+  const step = { ArrowDown: 1, ArrowUp: -1 }[event.key];
+  if (!step || !lines[chosen + step]) return;
+  event.preventDefault();
+  choose(chosen + step);
+  lines[chosen].row.scrollIntoView({ block: "nearest" });
+};
+
+function open(isOpen) {
+  byId("arithmetic-panel").hidden = !isOpen;
+  document.querySelector("main").classList.toggle("stepping", isOpen);
+  if (!isOpen) announce("marks", null);
+}
+
+function choose(number) {
+  lines[chosen]?.row.removeAttribute("aria-current");
+  chosen = number;
+  lines[chosen]?.row.setAttribute("aria-current", "true");
+  announce("marks", lines[chosen]?.marks ?? { places: [] });
+}
+
+function block({ heading, prose, caption, givens, formulas, lines }) {
+  if (heading) return element("h3", {}, heading);
+  if (prose) return element("p", { className: "prose" }, prose);
+  if (givens) return element("p", {}, element("b", {}, `${caption}: `), ...maths(givens));
+  const written = formulas.map((each) => element("p", { className: "formula" }, ...maths(each)));
+  return [element("h4", {}, caption), ...written, ...lines.map(line)];
+}
+
+function line({ cells: [symbol, working, value], marks }) {
+  const steps = working.join("") ? [...maths(working), " = "] : [];
+  const result = element("span", {}, "= ", ...steps, element("b", {}, ...maths(value)));
+  const row = element("p", { className: marks ? "line marking" : "line" }, element("span", {}, ...maths(symbol)), result);
+  if (marks) {
+    const number = lines.push({ row, marks, symbol: symbol.join() }) - 1;
+    row.onpointermove = row.onclick = () => number !== chosen && choose(number);
+  }
+  return row;
+}

@@ -1,0 +1,239 @@
+// The network: a thumbnail for each unit, and an edge for each weight, which can be read and dragged.
+
+import { alternating, announce, byId, element, figure, on, send, shown } from "./page.js";
+import { INK, MARK, NEGATIVE, POSITIVE, Plot, SOFT, classColour, field, signed } from "./plot.js";
+import { drawImage } from "./pictures.js";
+
+const TALLEST_COLUMN = 16; // units; a wider layer stands in several columns
+const MOST_DRAWN = 700; // edges; of more, only the strongest are drawn
+const MOST_WRITTEN = 10; // edges whose weights are written beside them
+const NUDGE = 0.1;
+
+const canvas = byId("network");
+let layout; // each unit's square, by its number, and each edge's curve
+let chosen = -1; // an edge's index
+let hovered = -1;
+let drag; // while a weight is dragged: where that began, and its value
+let nudged; // the last value that the keys gave, while the spec catches up
+
+on("scene", ({ diagram }) => {
+  const shape = diagram.sources.join() + diagram.ends.join();
+  if (shape !== layout?.shape) chosen = hovered = -1;
+  layout = { shape };
+  showChosen();
+});
+
+function lay({ diagram: { columns, sources, ends }, images }, { width, height, rem }) {
+  const room = (names) => Math.min(6, 0.8 + 0.5 * Math.max(0, ...names.map((each) => each.length))) * rem;
+  const [left, right, top] = [images ? 0 : room(columns[0].names), room(columns.at(-1).names), 2.3 * rem];
+  const strands = columns.map(({ names }, at) => (at ? Math.ceil(names.length / TALLEST_COLUMN) : 1));
+  const across = strands.reduce((sum, each) => sum + each);
+  const widest = Math.min(3.8 * rem, (0.62 * (width - left - right)) / across);
+  const sizes = columns.map(({ names }, at) => Math.min(widest, (0.9 * (height - top)) / Math.ceil(names.length / strands[at])));
+  const gap = (width - left - right - sizes.reduce((sum, size, at) => sum + size * strands[at], 0)) / (columns.length - 1);
+  const units = new Map();
+  let x = left;
+  const middles = columns.map(({ names, first }, column) => {
+    const [size, tall] = [sizes[column], Math.ceil(names.length / strands[column])];
+    const pitch = Math.min(1.6 * size, (height - top) / tall);
+    names.forEach((name, index) => {
+      const y = (top + height) / 2 + pitch * ((index % tall) - (tall - 1) / 2);
+      units.set(first + index, { x: x + size * (Math.floor(index / tall) + 0.5), y, size, name, column, index, order: units.size });
+    });
+    x += size * strands[column] + gap;
+    return x - gap - (size * strands[column]) / 2;
+  });
+  const curves = sources.map((source, at) => curveOf(units.get(source), units.get(ends[at]), (top + height) / 2, rem));
+  return { ...layout, units, curves, middles, gap, sizes, width, height, middle: (top + height) / 2 };
+}
+
+/** A quadratic curve's three points. A bias is a dot, and an edge that skips a layer bends round it. */
+function curveOf(from, to, middle, rem) {
+  if (!from) return Array(3).fill([to.x - to.size / 2 - 0.3 * rem, to.y + 0.38 * to.size]);
+  const [start, end] = [[from.x + from.size / 2, from.y], [to.x - to.size / 2, to.y]];
+  const y = (from.y + to.y) / 2;
+  const bend = to.column - from.column > 1 ? (y > middle ? 1.6 : -1.6) * to.size : 0;
+  return [start, [(start[0] + end[0]) / 2, y + bend], end];
+}
+
+const along = ([a, b, c], t) => [0, 1].map((n) => (1 - t) ** 2 * a[n] + 2 * t * (1 - t) * b[n] + t * t * c[n]);
+
+export function drawNetwork(scene, frame) {
+  const plot = new Plot(canvas);
+  if (layout.width !== plot.width || layout.height !== plot.height) layout = lay(scene, plot);
+  drawEdges(plot, scene.diagram, frame.diagram.weights);
+  drawUnits(plot, scene, frame);
+  const { weights } = frame.diagram;
+  const marked = scene.diagram.places.flatMap((place, at) => (shown.marks?.places.includes(place) ? at : []));
+  const few = (edges) => (edges.length <= MOST_WRITTEN ? edges : []);
+  for (const at of new Set([...few([...weights.keys()]), ...few(marked), chosen, hovered])) {
+    if (at < 0) continue;
+    const isBias = !scene.diagram.sources[at];
+    const [x, y] = along(layout.curves[at], shown.marks?.unit === scene.diagram.sources[at] ? 0.65 : 0.3);
+    const look = { colour: INK, size: 0.9, bold: at === chosen || at === hovered, halo: "white", align: isBias ? "right" : "center" };
+    plot.text(figure(weights[at]), x - (isBias ? 0.4 * plot.rem : 0), y + (isBias ? 0.5 * plot.rem : 0), look);
+  }
+  if (chosen >= 0 && document.activeElement !== byId("weight")) byId("weight").value = +weights[chosen].toPrecision(4);
+}
+
+function drawEdges(plot, { sources, places, frozen, columns }, weights) {
+  const { pen, rem } = plot;
+  const marks = new Set(shown.marks?.places);
+  const least = weights.length > MOST_DRAWN ? weights.map(Math.abs).sort().at(-MOST_DRAWN) : 0;
+  const thickest = Math.max(0.13, Math.min(0.5, 2.2 / Math.sqrt(weights.length)));
+  const draw = (at, colour, width) => {
+    const [[start, control, end], path] = [layout.curves[at], new Path2D()];
+    if (sources[at]) {
+      path.moveTo(...start);
+      path.quadraticCurveTo(...control, ...end);
+    } else path.arc(...start, (width * rem) / 2 + 0.03 * rem, 0, 2 * Math.PI);
+    plot.stroke(path, colour, width, sources[at] && frozen[at]);
+  };
+  const edge = (at, isLit) => {
+    const strength = isNaN(weights[at]) ? 0.3 : Math.tanh(Math.abs(weights[at]) / 2.5);
+    const width = 0.05 + thickest * strength;
+    if (isLit) draw(at, MARK, width + 0.4);
+    pen.globalAlpha = isLit ? 1 : (marks.size ? 0.3 : 1) * (0.25 + 0.7 * strength);
+    draw(at, isNaN(weights[at]) ? SOFT : weights[at] < 0 ? NEGATIVE : POSITIVE, width);
+    pen.globalAlpha = 1;
+  };
+  const isLit = (at) => at === chosen || at === hovered || marks.has(places[at]);
+  weights.forEach((weight, at) => isLit(at) || Math.abs(weight) < least || edge(at, false));
+  weights.forEach((_, at) => isLit(at) && edge(at, true));
+  // A plugin's layer has no edges of its own, so a line only shows what it reads.
+  columns.forEach(({ reads = [] }, column) => {
+    const path = new Path2D();
+    for (const { x, y, size } of reads.map((number) => layout.units.get(number))) {
+      path.moveTo(x + size / 2, y);
+      path.lineTo(layout.middles[column] - layout.sizes[column] / 2, layout.middle);
+    }
+    plot.stroke(path, "#aab2bc", 0.07);
+  });
+}
+
+function drawUnits(plot, scene, frame) {
+  const { pen, rem } = plot;
+  const { diagram, images } = scene;
+  const { thumbnails } = frame.diagram;
+  const length = thumbnails.length / layout.units.size;
+  const side = Math.sqrt(length);
+  const square = ({ x, y, size }) => [x - size / 2, y - size / 2, size, size];
+  if (diagram.thumbnails === "plane") {
+    const upright = (at) => at + side * (side - 1 - 2 * (Math.floor(at / side) % side));
+    const sheet = field(side, side * layout.units.size, (at) => signed(0.85 * thumbnails[upright(at)]));
+    for (const unit of layout.units.values()) pen.drawImage(sheet, 0, unit.order * side + 0.5, side, side - 1, ...square(unit));
+  }
+  for (const [number, unit] of layout.units) {
+    const own = thumbnails.subarray(unit.order * length, (unit.order + 1) * length);
+    const filter = images?.layer === diagram.columns[unit.column].name && images.ofUnits && frame.images.filters.subarray(unit.index * images.size, (unit.index + 1) * images.size);
+    if (filter?.length) drawImage(plot, images, (at) => signed(filter[at]), square(unit));
+    else if (diagram.thumbnails !== "plane") drawOutputs(plot, own, square(unit), diagram, scene.classes.length);
+    const isMarked = shown.marks?.unit === number;
+    Object.assign(pen, { strokeStyle: isMarked ? MARK : SOFT, lineWidth: isMarked ? 0.35 * rem : 1 }).strokeRect(...square(unit));
+    const size = Math.min(0.9, unit.size / rem / 1.15);
+    if (shown.marks) plot.text(`${number}`, unit.x, unit.y, { colour: INK, size, bold: true, halo: "white" });
+    const side = unit.column === 0 ? -1 : unit.column === diagram.columns.length - 1 && diagram.columns.at(-1).names.length <= TALLEST_COLUMN ? 1 : 0;
+    if (side) plot.text(unit.name, unit.x + side * (unit.size / 2 + 0.3 * rem), unit.y, { align: side < 0 ? "right" : "left", colour: INK, size, most: 5.6 * rem });
+  }
+  if (images) {
+    const pixels = shown.arithmetic?.pixels ?? images.pixels;
+    const box = square({ x: layout.middles[0], y: layout.middle, size: layout.sizes[0] });
+    drawImage(plot, images, (at) => [[0, 0, 0], pixels[at]], box);
+  }
+  diagram.columns.forEach(({ title, size, names }, column) => {
+    const most = layout.gap + layout.sizes[column];
+    const count = names.length && names.length < size ? `${names.length} of ${size}` : `${size}`;
+    plot.text(count, layout.middles[column], 0.55 * rem, { colour: INK, bold: true, most });
+    plot.text(title, layout.middles[column], 1.5 * rem, { most });
+  });
+}
+
+/** A unit's outputs: as a curve over the one input, or as a bar for each of some rows. */
+function drawOutputs(plot, outputs, [left, top, size], diagram, hasClasses) {
+  const { pen } = plot;
+  const [zero, reach] = outputs.some((each) => each < 0) ? [0.5, 0.45] : [0.92, 0.84];
+  const height = (output) => top + size * (zero - reach * output);
+  Object.assign(pen, { fillStyle: "white" }).fillRect(left, top, size, size);
+  const [path, step] = [new Path2D(), size / outputs.length];
+  outputs.forEach((output, at) => {
+    if (diagram.thumbnails === "curve") return path.lineTo(left + (size * at) / (outputs.length - 1), height(output));
+    pen.fillStyle = hasClasses ? classColour(diagram.classes[at]) : SOFT;
+    pen.fillRect(left + at * step, height(0), step, height(output) - height(0));
+  });
+  plot.stroke(path, INK, 0.11);
+}
+
+function showChosen() {
+  const [label, { diagram }] = [byId("weight-name"), shown.scene];
+  byId("weight").hidden = chosen < 0;
+  if (chosen < 0) return label.replaceChildren("Click an edge to read its weight, or drag it up or down.");
+  const name = (number) => {
+    const column = diagram.columns.findLast(({ first }) => first <= number);
+    return column.names[number - column.first];
+  };
+  const [source, end] = [diagram.sources[chosen], diagram.ends[chosen]];
+  const joins = source ? `${name(source)} → ${name(end)}` : `bias of ${name(end)}`;
+  label.replaceChildren(element("b", {}, ...alternating(diagram.symbols[chosen], "sub")), ` ${joins}${diagram.frozen[chosen] ? ", frozen" : ""}`);
+}
+
+function edgeAt({ offsetX, offsetY }) {
+  let [nearest, least] = [-1, 0.6 * parseFloat(getComputedStyle(canvas).fontSize)];
+  layout?.curves?.forEach((curve, at) => {
+    const [[startX], , [endX]] = curve;
+    const [x, y] = along(curve, Math.max(0, Math.min(1, (offsetX - startX) / (endX - startX) || 0)));
+    const slope = (curve[2][1] - curve[0][1]) / (endX - startX) || 0;
+    const distance = Math.hypot(x - offsetX, (y - offsetY) / Math.hypot(1, slope)) / (startX === endX ? 2 : 1);
+    if (distance < least) [nearest, least] = [at, distance];
+  });
+  return nearest;
+}
+
+function choose(at) {
+  [chosen, nudged] = [at, null];
+  showChosen();
+  announce("pointed");
+}
+
+const setChosen = (value) => send("weights", { places: [shown.scene.diagram.places[chosen]], values: [value] });
+
+canvas.onpointerdown = (event) => {
+  if (!shown.frame) return;
+  choose(edgeAt(event));
+  if (chosen < 0) return;
+  canvas.setPointerCapture(event.pointerId);
+  drag = { y: event.clientY, start: shown.frame.diagram.weights[chosen] || 0 };
+};
+
+canvas.onpointermove = (event) => {
+  if (!drag) {
+    if (hovered !== (hovered = edgeAt(event))) announce("pointed");
+    canvas.style.cursor = hovered < 0 ? "" : "ns-resize";
+  } else if (drag.value !== undefined || Math.abs(event.clientY - drag.y) > 4) {
+    const change = ((drag.y - event.clientY) / canvas.clientHeight) * 5 * Math.max(1, Math.abs(drag.start));
+    drag.value = +(drag.start + change).toFixed(2);
+    send("drag", { place: shown.scene.diagram.places[chosen], value: drag.value });
+  }
+};
+
+canvas.onlostpointercapture = () => {
+  if (drag?.value !== undefined) setChosen(drag.value);
+  drag = null;
+};
+
+canvas.onpointerleave = () => {
+  hovered = -1;
+  announce("pointed");
+};
+
+canvas.onkeydown = (event) => {
+  const count = shown.frame?.diagram.weights.length;
+  const [next, change] = [{ ArrowRight: 1, ArrowLeft: -1 }[event.key], { ArrowUp: NUDGE, ArrowDown: -NUDGE }[event.key]];
+  if (!count || !(next || change)) return;
+  event.preventDefault();
+  if (next || chosen < 0) return choose(chosen < 0 ? 0 : (chosen + next + count) % count);
+  const from = performance.now() - nudged?.time < 1000 ? nudged.value : shown.frame.diagram.weights[chosen];
+  nudged = { value: +(from + change).toPrecision(4), time: performance.now() };
+  setChosen(nudged.value);
+};
+
+byId("weight").onchange = ({ target }) => target.reportValidity() && setChosen(target.valueAsNumber);

@@ -1,0 +1,72 @@
+// What every part of the page shares: the connection, the latest of each message, and elements.
+// Users' text only ever enters the page as text nodes.
+
+export const shown = { pins: [] }; // the latest message of each kind
+export const byId = (id) => document.getElementById(id);
+export const pageName = Math.random().toString(36).slice(2);
+
+const listeners = new Map();
+const socket = new WebSocket(`${location.href.replace(/^http/, "ws").replace(/[^/]*$/, "")}live?page=${pageName}`);
+
+/** Calls `listener` with each message of these kinds. */
+export function on(kinds, listener) {
+  for (const kind of kinds.split(" ")) listeners.set(kind, [...(listeners.get(kind) ?? []), listener]);
+}
+
+export function announce(kind, content) {
+  shown[kind] = content;
+  for (const listener of listeners.get(kind) ?? []) listener(content);
+}
+
+export function send(name, details = {}) {
+  if (socket.readyState === WebSocket.OPEN) socket.send(JSON.stringify({ do: name, ...details }));
+}
+
+socket.onmessage = ({ data }) => {
+  const { kind, content } = JSON.parse(data, unpacked);
+  if (kind === "scene") shown.frame = null;
+  announce(kind, content);
+};
+socket.onclose = () => announce("closed", true);
+
+export function bytesOf(base64) {
+  const text = atob(base64);
+  const bytes = new Uint8Array(text.length);
+  for (let at = 0; at < text.length; at++) bytes[at] = text.charCodeAt(at);
+  return bytes;
+}
+
+function unpacked(_, value) {
+  if (typeof value?.floats === "string") return new Float32Array(bytesOf(value.floats).buffer);
+  if (typeof value?.shades !== "string") return value;
+  const steps = new Int8Array(bytesOf(value.shades).buffer);
+  const shades = new Float32Array(steps.length);
+  for (let at = 0; at < steps.length; at++) shades[at] = steps[at] === -128 ? NaN : steps[at] / 127;
+  return shades;
+}
+
+/** A new element. Its children are elements or text. */
+export function element(tag, properties = {}, ...children) {
+  const made = Object.assign(document.createElement(tag), properties);
+  made.append(...children);
+  return made;
+}
+
+export function setText(target, text) {
+  if (target.textContent !== text) target.textContent = text;
+}
+
+/** Pieces of text, of which every second one goes in this tag. */
+export const alternating = (pieces, tag) => pieces.map((piece, at) => (at % 2 ? element(tag, {}, piece) : piece));
+
+/** A message, with its names in backticks set as code. */
+export const prose = (text) => alternating(text.split("`"), "code");
+
+export const option = (value, text = value) => element("option", { value }, String(text));
+
+export function figure(value, digits = 3) {
+  const size = Math.abs(value);
+  const isExtreme = size && (size < 1e-3 || size >= 1e6);
+  const text = isExtreme ? value.toExponential(digits - 1).replace(/\.?0*e\+?/, "e") : String(+value.toPrecision(digits));
+  return text.replaceAll("-", "−");
+}

@@ -1,0 +1,268 @@
+// The main picture, of which a spec may have several, and the scores beneath it.
+
+import { announce, byId, element, on, send, setText, shown } from "./page.js";
+import { ALARM, INK, MARK, Plot, SOFT, between, classColour, extent, field, pinColour, rem, rgb, signed } from "./plot.js";
+
+const MOST_KEYED_CLASSES = 10;
+const CURSOR_STEPS = 40; // of the arrow keys, across the picture
+
+const canvas = byId("picture");
+const dots = element("canvas"); // the rows' markers, which change only with the scene
+let pictures = {}; // those that suit the scene, by their titles; the first is the usual one
+let title; // of the one in view
+let wanted; // the title that was last chosen
+let brush = 0; // the class of the next point
+let cursor; // the keyboard's place on the picture, as shares of its width and height
+let plot; // as it was last drawn
+let dotsKey;
+
+on("scene", (scene) => {
+  const { fit, surface, images, agreement, classes } = scene;
+  const every = {
+    "Error surface": surface && drawSurface,
+    [classes.length ? "Decision regions" : "Fitted surface"]: fit?.axes.length === 2 && drawPlane,
+    "Fitted curve": fit?.axes.length === 1 && drawCurve,
+    Images: images && drawImages,
+    "Confusion matrix": classes.length && drawConfusion,
+    "Predicted and actual": agreement && drawAgreement,
+  };
+  pictures = Object.fromEntries(Object.entries(every).filter(([, draw]) => draw));
+  const tab = (name) => element("button", { onclick: () => view((wanted = name)) }, name);
+  if (byId("tabs").textContent !== Object.keys(pictures).join("")) {
+    byId("tabs").replaceChildren(...Object.keys(pictures).map(tab));
+    wanted = null;
+  }
+  [dotsKey, brush] = [null, brush < classes.length ? brush : 0];
+  view(wanted ?? Object.keys(pictures)[0]);
+});
+
+function view(name) {
+  title = name;
+  for (const tab of byId("tabs").children) tab.ariaPressed = tab.textContent === name;
+  const [draw, { takesPoints }] = [pictures[name], shown.scene];
+  const showsRows = draw === drawPlane || draw === drawCurve;
+  const action = draw === drawSurface ? "start there" : showsRows && takesPoints ? "add a point" : "";
+  [canvas.hidden, byId("confusion").hidden] = [draw === drawConfusion, draw !== drawConfusion];
+  canvas.ariaLabel = action ? `${name}. The arrows move a cursor; press Enter to ${action}.` : name;
+  canvas.role = action ? "application" : "img";
+  if (action) canvas.tabIndex = 0;
+  else canvas.removeAttribute("tabindex");
+  setText(byId("hint"), action ? `Click to ${action}.` : "");
+  showKey(showsRows ? shown.scene : null);
+  announce("pointed");
+}
+
+function showKey(scene) {
+  const sample = (number, colour, isHollow) => {
+    const icon = element("canvas");
+    new Plot(icon, rem(), rem()).marker(rem() / 2, rem() / 2, 0.34 * rem(), number, colour, isHollow);
+    return icon;
+  };
+  const classes = (scene?.classes ?? []).slice(0, MOST_KEYED_CLASSES).map((name, number) => {
+    const parts = [sample(number, classColour(number)), name];
+    if (!scene.takesPoints) return element("span", {}, ...parts);
+    const onclick = () => {
+      brush = number;
+      classes.forEach((each, at) => (each.ariaPressed = at === number));
+    };
+    return element("button", { onclick, ariaPressed: number === brush, title: "Add points of this class" }, ...parts);
+  });
+  const heldOut = scene?.fit.heldOut.includes(1) ? element("span", {}, sample(0, SOFT, true), "held out") : "";
+  byId("classes").replaceChildren(...classes, heldOut);
+}
+
+export function drawPicture(scene, frame) {
+  fill(byId("scores"), frame.scores);
+  plot = new Plot(canvas);
+  pictures[title](scene, frame);
+  if (cursor && document.activeElement === canvas && plot.box) plot.ring(...cursorPlace(), 0.5);
+}
+
+/** Gives a table these texts. Its first row and its first column are headings. */
+function fill(table, rows) {
+  if (table.rows.length !== rows.length || table.rows[0].cells.length !== rows[0].length) {
+    const cells = (row, at) => row.map((_, column) => element(at && column ? "td" : "th"));
+    table.replaceChildren(...rows.map((row, at) => element("tr", {}, ...cells(row, at))));
+  }
+  rows.forEach((row, at) => row.forEach((text, column) => setText(table.rows[at].cells[column], `${text}`)));
+}
+
+/** The pinned runs that have this picture, over axes of the same names. */
+function pinsWith(picture, scene) {
+  const names = (run) => run[picture]?.axes.map(({ name }) => name).join("\n");
+  return shown.pins.filter((pin) => names(pin) === names(scene));
+}
+
+function drawPlane(scene, frame) {
+  const { axes, count } = scene.fit;
+  const { classes, confidence, values } = frame.fit;
+  const colours = scene.classes.map((_, number) => rgb(classColour(number)));
+  plot.axes(...axes, { square: true }).clipped(() => {
+    plot.image(field(count, count, (at) => (values ? signed(0.8 * values[at]) : [colours[classes[at]], 0.06 + 0.36 * Math.min(1, confidence[at])])));
+    for (const pin of pinsWith("fit", scene)) plot.stroke(borders(pin.fit, pin.frame.fit), pinColour(pin), 0.15);
+    plot.stroke(borders(scene.fit, frame.fit), INK, 0.12);
+  });
+  drawRows(scene, (at) => [scene.fit.places[0][at], scene.fit.places[1][at]]);
+  const row = shown.marks && shown.arithmetic?.place;
+  if (row) plot.ring(plot.x(row[0]), plot.y(row[1]), 0.7, MARK);
+}
+
+/** The lines at which the class changes. */
+function borders({ axes, count }, { classes = [], confidence }) {
+  const path = new Path2D();
+  for (const winner of [...new Set(classes)].filter((each) => each >= 0).slice(1, MOST_KEYED_CLASSES)) {
+    plot.contour(confidence.map((lead, at) => (classes[at] === winner ? lead + 1e-9 : -lead)), count, axes, path);
+  }
+  return path;
+}
+
+function drawCurve(scene, frame) {
+  const { axes, range, places, actual } = scene.fit;
+  const height = (value) => (scene.classes.length > 2 ? -0.05 : value); // two classes stand at 0 and 1
+  const trace = (fit, { curves }, colour, width) => {
+    const xs = Array.from({ length: fit.count }, (_, at) => between(fit.axes[0].ends, at / (fit.count - 1)));
+    const own = (number) => colour ?? (fit.curves.length > 1 ? classColour(number) : INK);
+    fit.curves.forEach((number, at) => plot.line(xs, curves.subarray(at * fit.count), own(number), width));
+  };
+  plot.axes(axes[0], { name: frame.fit.level, ends: range }, { grid: true });
+  drawRows(scene, (at) => [places[0][at], height(actual[at])]);
+  plot.clipped(() => {
+    for (const pin of pinsWith("fit", scene)) trace(pin.fit, pin.frame.fit, pinColour(pin), 0.15);
+    trace(scene.fit, frame.fit, null, 0.2);
+  });
+  const row = shown.marks && shown.arithmetic;
+  if (row?.place) plot.ring(plot.x(row.place[0]), plot.y(height(row.actual[0])), 0.7, MARK);
+}
+
+function drawRows({ fit, classes }, placeOf) {
+  const key = [title, plot.width, plot.height, devicePixelRatio].join();
+  if (key !== dotsKey) {
+    const layer = new Plot(dots, plot.width, plot.height);
+    const radius = (plot.box[3] / 32) * Math.max(0.2, Math.min(0.7, 1.35 / fit.actual.length ** 0.25));
+    fit.actual.forEach((actual, at) => {
+      const [x, y] = placeOf(at);
+      const [tint, share] = signed((2 * (actual - fit.range[0])) / (fit.range[1] - fit.range[0]) - 1);
+      const ofNumber = fit.axes.length === 1 ? classColour(0) : `rgb(${tint.map((each) => 235 - share * (235 - each))})`;
+      layer.marker(plot.x(x), plot.y(y), radius, classes.length ? actual : 0, classes.length ? classColour(actual) : ofNumber, fit.heldOut[at]);
+    });
+    dotsKey = key;
+  }
+  plot.pen.drawImage(dots, 0, 0, plot.width, plot.height);
+}
+
+function drawSurface(scene, frame) {
+  const { axes, count, losses } = scene.surface;
+  plot.axes(...axes, { square: true });
+  const key = [title, plot.width, plot.height, devicePixelRatio].join();
+  if (key !== dotsKey) {
+    // Levels at quantiles show a narrow valley as clearly as a plateau.
+    const sorted = losses.filter(isFinite).sort();
+    const levels = Array.from({ length: 15 }, (_, at) => sorted[Math.floor(sorted.length * ((at + 1) / 16) ** 1.8)]);
+    const rank = new Map([...sorted].map((loss, at) => [loss, at / sorted.length]));
+    const layer = new Plot(dots, plot.width, plot.height).axes(...axes, { square: true });
+    layer.clipped(() => {
+      layer.image(field(count, count, (at) => [rgb(SOFT), 0.5 * rank.get(losses[at])]));
+      for (const level of levels) layer.stroke(layer.contour(losses.map((each) => each - level), count, axes), "#1f263045", 0.06);
+    });
+    dotsKey = key;
+  }
+  plot.pen.clearRect(0, 0, plot.width, plot.height);
+  plot.pen.drawImage(dots, 0, 0, plot.width, plot.height);
+  plot.clipped(() => {
+    for (const pin of [...pinsWith("surface", scene), null]) {
+      const [path, colour] = pin ? [pin.frame.path, pinColour(pin)] : [frame.path, INK];
+      const [xs, ys] = [0, 1].map((own) => path.filter((_, at) => at % 2 === own));
+      const end = plot.line(xs, ys, colour, 0.14);
+      xs.slice(0, 200).forEach((x, at) => plot.marker(plot.x(x), plot.y(ys[at]), (at ? 0.17 : 0.36) * plot.rem, 0, colour, !at));
+      if (end && pin) plot.text(`${pin.style + 1}`, ...end, { colour: INK, bold: true, halo: "white" });
+      else if (end && xs.length > 1) plot.marker(...end, 0.36 * plot.rem, 0, INK);
+    }
+  });
+}
+
+function drawAgreement({ agreement: { actual }, target, judged }, { agreement: { predicted } }) {
+  const [low, high] = extent(actual);
+  const margin = 0.1 * (high - low) || 1;
+  const ends = [low - margin, high + margin];
+  plot.axes({ name: `actual ${target}, ${judged} rows`, ends }, { name: "predicted", ends }, { square: true }).clipped(() => {
+    plot.line(ends, ends, SOFT, 0.08, true);
+    actual.forEach((x, at) => plot.marker(plot.x(x), plot.y(predicted[at]), 0.24 * plot.rem, 0, classColour(0)));
+  });
+}
+
+function drawConfusion({ classes, judged }, { confusion }) {
+  const table = byId("confusion");
+  if (!confusion) return table.replaceChildren(element("caption", {}, "There are too many classes to show."));
+  const headings = [...classes, "unsure"].slice(0, confusion[0].length);
+  fill(table, [["", ...headings], ...confusion.map((counts, at) => [classes[at], ...counts])]);
+  setText(table.createCaption(), `Each row is an actual class, and each column a predicted one, on the ${judged} rows.`);
+  table.style.fontSize = `${Math.min(1.25, 13 / classes.length)}rem`;
+  confusion.forEach((counts, actual) => {
+    const total = counts.reduce((sum, each) => sum + each);
+    counts.forEach((count, said) => {
+      const { style } = table.rows[actual + 1].cells[said + 1];
+      style.background = `rgb(${rgb(classColour(actual === said ? 0 : 1))} / ${count && 0.12 + (0.45 * count) / total})`.replaceAll(",", " ");
+      style.color = count ? "" : "#8793a0";
+    });
+  });
+}
+
+export function drawImage({ pen }, { width, size }, tint, [left, top, wide, high]) {
+  const cell = Math.min(wide / width, (high * width) / size);
+  const box = [left + (wide - cell * width) / 2, top + (high - (cell * size) / width) / 2, cell * width, (cell * size) / width];
+  pen.imageSmoothingEnabled = false;
+  pen.drawImage(field(width, size / width, tint), ...box);
+  pen.imageSmoothingEnabled = true;
+  Object.assign(pen, { strokeStyle: "#aab2bc", lineWidth: 1 }).strokeRect(...box);
+}
+
+function drawImages({ images, classes, judged }, { images: { predicted, filters } }) {
+  const { rem } = plot;
+  const split = filters.length ? 0.48 * plot.height : plot.height;
+  const gallery = (heading, count, top, height, caption, draw) => {
+    const pitchOf = (columns) => Math.min(plot.width / columns, (height - 1.5 * rem) / Math.ceil(count / columns) - caption);
+    const columns = Array.from({ length: count }, (_, at) => at + 1).reduce((best, each) => (pitchOf(each) > pitchOf(best) ? each : best));
+    const pitch = pitchOf(columns);
+    plot.text(heading, plot.width / 2, top + 0.7 * rem, { colour: INK, size: 0.9 });
+    for (let at = 0; at < count; at++) {
+      const left = (plot.width - columns * pitch) / 2 + (at % columns) * pitch;
+      draw(at, [left + 0.05 * pitch, top + 1.5 * rem + Math.floor(at / columns) * (pitch + caption), 0.9 * pitch, 0.9 * pitch]);
+    }
+  };
+  gallery(`Some ${judged} rows, with the network's answers`, predicted.length, 0, split, rem, (at, box) => {
+    drawImage(plot, images, (pixel) => [[0, 0, 0], images.pixels[at * images.size + pixel]], box);
+    const isWrong = classes.length && predicted[at] !== images.actual[at];
+    const answer = classes.length ? (classes[predicted[at]] ?? "?") : predicted[at].toPrecision(3);
+    const look = { colour: isWrong ? ALARM : INK, bold: isWrong, size: 0.9, most: box[2] };
+    plot.text(isWrong ? `✕ ${answer}` : answer, box[0] + box[2] / 2, box[1] + box[3] + 0.6 * rem, look);
+  });
+  if (!filters.length) return;
+  gallery(`The weights of ${images.layer}, unit by unit`, filters.length / images.size, split, plot.height - split, 0, (at, box) => {
+    drawImage(plot, images, (pixel) => signed(filters[at * images.size + pixel]), box);
+  });
+}
+
+function act(x, y) {
+  if (!canvas.hasAttribute("tabindex") || !plot?.box) return;
+  const [left, top, width, height] = plot.box;
+  if (x < left || x > left + width || y < top || y > top + height) return;
+  const at = plot.valuesAt(x, y);
+  if (pictures[title] !== drawSurface) return send("point", { at, class: brush });
+  send("weights", { places: shown.scene.surface.places, values: at.map((each) => +each.toPrecision(3)), afresh: true });
+}
+
+const cursorPlace = () => [0, 1].map((axis) => plot.box[axis] + cursor[axis] * plot.box[axis + 2]);
+
+canvas.onclick = ({ offsetX, offsetY }) => {
+  cursor = null;
+  act(offsetX, offsetY);
+};
+
+canvas.onkeydown = (event) => {
+  const step = { ArrowLeft: [-1, 0], ArrowRight: [1, 0], ArrowUp: [0, -1], ArrowDown: [0, 1], Enter: [0, 0] }[event.key];
+  if (!step || event.ctrlKey || event.metaKey) return;
+  event.preventDefault();
+  cursor = (cursor ?? [0.5, 0.5]).map((share, axis) => Math.max(0.01, Math.min(0.99, share + step[axis] / CURSOR_STEPS)));
+  if (event.key === "Enter") act(...cursorPlace());
+  announce("pointed");
+};

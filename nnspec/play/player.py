@@ -1,0 +1,285 @@
+"""The worker's loop: it obeys the page, trains at the chosen speed, and sends what has changed."""
+
+import math
+import tempfile
+import time
+import traceback
+from base64 import b64encode
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager, suppress
+from functools import partial
+from pathlib import Path
+from queue import Empty, SimpleQueue
+
+import numpy as np
+
+from nnspec.arrays import Floats
+from nnspec.diagnostics import SpecError, error
+from nnspec.play import data
+from nnspec.play.arithmetic import Arithmetic
+from nnspec.play.controls import Controls
+from nnspec.play.document import Version
+from nnspec.play.folder import Folder
+from nnspec.play.messages import Command, Message, message, notice, refusal
+from nnspec.play.pictures import Json
+from nnspec.play.scene import Scene
+from nnspec.play.session import Session
+from nnspec.training.live import LiveRun
+from nnspec.training.scoring import forward_step
+from nnspec.wording import brief, visible
+
+FRAME_SECONDS = 1 / 60
+IDLE_SECONDS = 0.5  # between signs of life
+USUAL_SPEED = 60  # epochs a second; 0 is as fast as it can
+
+
+class Player:
+    def __init__(
+        self, folder: Folder, plugins: tuple[Path, ...], send: Callable[[Message], None]
+    ) -> None:
+        self.session, self._send = Session(folder, plugins), send
+        self.is_playing, self.speed = False, float(USUAL_SPEED)
+        self._edition = 0
+        self._is_stale = False  # the text has changed since it was compiled
+        self._is_held = False  # it was stopped, and is not compiled until someone asks
+        self._needs_frame = False
+        self._arithmetic: Arithmetic | None = None
+        self._forward_rows = 0  # that have been shown since training ended
+        self._dragged: dict[int, float] = {}
+        self._epoch_due = self._frame_due = 0.0
+        self._epoch_seconds = FRAME_SECONDS
+
+    def serve(self, commands: "SimpleQueue[Command]") -> None:
+        while True:
+            with suppress(Empty):
+                self.obey(commands.get(timeout=self._spare_seconds))
+                for _ in range(commands.qsize()):  # a burst of changes is compiled only once
+                    self.obey(commands.get())
+            self.work()
+
+    def obey(self, command: Command) -> None:
+        with self._answering(command.get("page")):
+            self._dragged, self._needs_frame = {}, True
+            if not self._changes_spec(command):
+                self._is_held &= command["do"] in ("speed", "pause")
+                self._compile()
+                self._changes_run(command)
+
+    def work(self) -> None:
+        """Compiles a changed spec, trains for a moment, and sends a frame if one is due."""
+        with self._answering(None):
+            self._compile()
+            if self._is_training and self.session.run:
+                self._train(self.session.run)
+            if self._needs_frame and self.session.scene and time.perf_counter() >= self._frame_due:
+                self._draw(self.session.scene)
+        self._send(message("state", self._state()))
+
+    def _changes_spec(self, command: Command) -> bool:
+        session, folder = self.session, self.session.folder
+        match command:
+            case {"do": "open", "text": text, "name": name, "edition": edition, "held": held}:
+                session.version, self._edition = Version(text, name), edition
+                self._is_stale, self._is_held = True, held
+            case {"do": "control", "name": str(name), "value": str() | int() | float() as value}:
+                layer = command.get("layer", 0)
+                self._rewrite(lambda controls: controls.move(name, value, layer), f"{name}{layer}")
+            case {"do": "data", "name": str(name)} if name in data.example_names():
+                session.version = Version(folder.example(name), name)
+                self._rewrite(lambda _: None)
+            case {"do": "data", "name": str(name)}:
+                self._rewrite(partial(data.use_generated, name=name, folder=folder))
+            case {"do": "file", "name": name}:
+                self._rewrite(partial(data.use_file, name=name, folder=folder))
+            case {"do": "unset"}:
+                self._rewrite(Controls.unset_weights)
+            case {"do": "follow", "name": str(name), "index": int(index)} if (
+                name in session.following
+            ):
+                session.following[name], self._is_stale = index, True
+            case _:
+                return False
+        return True
+
+    def _changes_run(self, command: Command) -> None:
+        match command, self.session.scene:
+            case {"do": "speed", "value": int() | float() as speed}, _ if 0 <= speed < math.inf:
+                self.speed, self._epoch_due = speed, 0.0
+            case {"do": "pause"}, _:
+                self.is_playing = False
+            case {"do": "play"}, Scene(run=run):
+                self._show_arithmetic(None)
+                self.is_playing, self._epoch_due = True, 0.0
+                if run.done:
+                    run.reset()
+            case {"do": "reset"}, Scene(run=run):
+                self._show_arithmetic(None)
+                self.is_playing = False
+                run.reset()
+            case {"do": "epoch"}, Scene(run=run):
+                self._show_arithmetic(None)
+                self.is_playing = False
+                run.advance(run.epoch + 1)
+            case {"do": "row" | "batch" as stride}, Scene(run=run):
+                self.is_playing = False
+                self._step(run, to_update=stride == "batch")
+            case {"do": "drag", "place": int(place), "value": int() | float() as value}, Scene():
+                self._dragged = self._placed([place], [value])
+            case {"do": "weights", "places": list(places), "values": list(values)}, Scene(run=run):
+                start = run.first_weights if command.get("afresh") else self._weights(run)
+                changed = self._placed(places, values)
+                self._rewrite(lambda controls: controls.set_weights(start, changed), "weights")
+                self.is_playing |= bool(command.get("afresh"))
+            case {"do": "point", "at": [x, y], "class": int(label)}, Scene() as scene:
+                self._add_point(scene, float(x), float(y), label)
+            case {"do": "model", "page": page}, Scene(run=run):
+                self._send(message("download", self._model(run), page))
+
+    def _rewrite(self, change: Callable[[Controls], None], gesture: str | None = None) -> None:
+        self.session.rewrite(change)
+        self._is_stale, self._is_held = True, False
+        rewrite = {**self.session.version._asdict(), "edition": self._edition, "gesture": gesture}
+        self._send(message("rewrite", rewrite))
+
+    def _compile(self) -> None:
+        session = self.session
+        if not self._is_stale:
+            return
+        self._is_stale = self._is_held
+        compiled = None if self._is_held else session.check()
+        if compiled:
+            self._send(message("check", session.checked()))  # sooner than the kernel is ready
+            earlier = session.scene
+            session.start(compiled)
+            if session.scene is not earlier:
+                self._show_arithmetic(None)
+                self._send(message("scene", session.described()))
+                self._needs_frame, self._epoch_due, self._frame_due = True, 0.0, 0.0
+                self._epoch_seconds = FRAME_SECONDS
+        self._send(message("check", session.checked()))
+
+    @property
+    def _is_training(self) -> bool:
+        run = self.session.run
+        return self.is_playing and run is not None and not run.done and not self._dragged
+
+    @property
+    def _spare_seconds(self) -> float:
+        now = time.perf_counter()
+        times = [self._epoch_due] if self._is_training else []
+        times += [self._frame_due] if self._needs_frame and self.session.scene else []
+        return max(0, min([now + IDLE_SECONDS, *times]) - now)
+
+    def _train(self, run: LiveRun) -> None:
+        """Trains the epochs that are due, but no more than fit between two frames."""
+        began, first = time.perf_counter(), run.epoch
+        if began < self._epoch_due:
+            return
+        count = max(1, int(FRAME_SECONDS / 2 / self._epoch_seconds))
+        if self.speed:
+            # Time that a slow frame took is made up, but not that of a pause.
+            self._epoch_due = max(self._epoch_due or began, began - 4 * FRAME_SECONDS)
+            count = min(count, 1 + int((began - self._epoch_due) * self.speed))
+        run.advance(first + count)
+        self._epoch_seconds = (time.perf_counter() - began) / max(1, run.epoch - first)
+        self._epoch_due += (run.epoch - first) / self.speed if self.speed else 0
+        self._needs_frame = True
+
+    def _draw(self, scene: Scene) -> None:
+        began, weights = time.perf_counter(), self._weights(scene.run).copy()
+        weights[list(self._dragged)] = list(self._dragged.values())
+        self._needs_frame = False
+        self._send(message("frame", scene.frame(weights, self._is_training)))
+        # Drawing takes at most half of the time. The slack keeps it in step with the epochs.
+        self._frame_due = began + max(0.9 * FRAME_SECONDS, 2 * (time.perf_counter() - began))
+
+    def _weights(self, run: LiveRun) -> Floats:
+        return self._arithmetic.weights if self._arithmetic else run.weights
+
+    def _step(self, run: LiveRun, to_update: bool) -> None:
+        """Shows the next row. Once training has ended, rows only go forwards."""
+        arithmetic = self._arithmetic
+        if arithmetic and not arithmetic.is_at_last_row:
+            arithmetic.row += 1
+        elif step := run.step():
+            arithmetic = Arithmetic(run, step)
+        else:
+            rows = run.rows.train[[self._forward_rows % len(run.rows.train)]]
+            self._forward_rows += 1
+            arithmetic = Arithmetic(run, forward_step(run.setup, rows, run.weights))
+        arithmetic.row = len(arithmetic.step.rows) - 1 if to_update else arithmetic.row
+        self._show_arithmetic(arithmetic)
+
+    def _show_arithmetic(self, arithmetic: Arithmetic | None) -> None:
+        self._arithmetic, scene, content = arithmetic, self.session.scene, None
+        if arithmetic and scene:
+            content = arithmetic.described() | scene.row(arithmetic.step.rows[arithmetic.row])
+        self._send(message("arithmetic", content))
+
+    def _placed(self, places: list[int], values: list[float]) -> dict[int, float]:
+        self._require_sound()
+        count = len(self.session.run.first_weights) if self.session.run else 0
+        return {at: float(x) for at, x in zip(places, values, strict=False) if at in range(count)}
+
+    def _add_point(self, scene: Scene, x: float, y: float, label: int) -> None:
+        self._require_sound()
+        whole, session = scene.whole, self.session
+        if not (whole and session.takes_points):
+            raise error("wrong-call", "points cannot be added to this data")
+        cells = whole.cells_at(x, y, label)
+        self._rewrite(
+            partial(data.add_point, cells=cells, folder=session.folder, memo=session.memo)
+        )
+
+    def _require_sound(self) -> None:
+        if not self.session.is_sound:
+            raise error("wrong-call", "the spec has an error", help="mend that first")
+
+    def _model(self, run: LiveRun) -> Json:
+        if (model := run.model()) is None:
+            raise error("no-model", "training diverged, so there is no model")
+        with tempfile.TemporaryDirectory(prefix="nnspec-") as scratch:
+            model.save(path := Path(scratch, "model.safetensors"))
+            name = Path(self.session.version.name).with_suffix(path.suffix).name
+            return {"name": name, "bytes": b64encode(path.read_bytes()).decode()}
+
+    def _state(self) -> Json:
+        run, sentences, is_fault = self.session.run, [], False
+        if self._is_held:
+            sentences.append("Stopped. Change the spec, or press Play to try it again.")
+        elif run and not self.session.is_sound:
+            sentences.append("The pictures are those of the last spec that had no error.")
+        elif run and run.done:
+            stopped = run.outcome().stopped
+            is_fault = stopped.diverged
+            if is_fault:
+                sentences.append(f"Diverged in epoch {stopped.epoch:,}. Try a lower rate.")
+            else:
+                sentences.append(f"Stopped by {visible(stopped.reason)}.")
+            if not is_fault and stopped.kept_epoch != stopped.epoch:
+                sentences.append(f"Showing epoch {stopped.kept_epoch:,}, the best on validation.")
+        if run and run.changes and not is_fault:
+            sentences.append(f"Changed in epoch {run.changes[-1]:,}; Reset for the spec's own run.")
+        return {
+            "playing": self.is_playing and run is not None and not run.done,
+            "speed": self.speed,
+            "status": " ".join(sentences),
+            "fault": is_fault,
+        }
+
+    @contextmanager
+    def _answering(self, page: str | None) -> Iterator[None]:
+        """Whatever fails, a plugin above all, the page is told and the worker lives on."""
+        try:
+            with np.errstate(all="ignore"):
+                yield
+        except BrokenPipeError:
+            raise
+        except SpecError as fault:
+            self.is_playing &= page is not None
+            self._send(refusal(fault, page))
+        except Exception as fault:
+            self.is_playing = self._needs_frame = False
+            traceback.print_exc()
+            cause = brief(visible(f"{type(fault).__name__}: {fault}"), 200)
+            self._send(notice(f"That failed with {cause}. The terminal has more.", page, True))

@@ -1,0 +1,191 @@
+"""The worker's spec: its text, the compiler's messages on it, and the run that is in view."""
+
+from collections.abc import Callable, Iterator
+from contextlib import suppress
+from itertools import islice
+from pathlib import Path
+
+from nnspec.compiler import Compiled, Memo, compile_spec
+from nnspec.compiler.search import probes
+from nnspec.diagnostics import Diagnostic, SpecError, error
+from nnspec.language.editing import SpecEditor
+from nnspec.plan import Plan
+from nnspec.play import data
+from nnspec.play.controls import Controls
+from nnspec.play.document import Version
+from nnspec.play.folder import Folder
+from nnspec.play.pictures import Json
+from nnspec.play.scene import Scene
+from nnspec.registry import load_registry
+from nnspec.report.tables import label
+from nnspec.training.live import LiveRun
+from nnspec.training.search import described_choice
+from nnspec.wording import brief, spelt, spelt_call, visible
+
+MOST_CANDIDATES = 50  # in the page's menu
+
+
+class Session:
+    """While the text has an error, the run is that of the last text that had none."""
+
+    def __init__(self, folder: Folder, plugins: tuple[Path, ...]) -> None:
+        self.folder, self.memo = folder, Memo()
+        self.registry = load_registry(plugins, folder.locate)
+        self.version = Version("", "")
+        self.diagnostics: list[Diagnostic] = []
+        self.scene: Scene | None = None
+        self.following = {"candidate": 0, "restart": 0, "target": 0}
+        self._candidates: list[str] = []
+
+    @property
+    def run(self) -> LiveRun | None:
+        return self.scene.run if self.scene else None
+
+    @property
+    def is_sound(self) -> bool:
+        """Whether the run is that of the text."""
+        return self.run is not None and self.run.compiled.text == self.version.text
+
+    def check(self) -> Compiled | None:
+        text, name = self.version
+        try:
+            compiled = compile_spec(text, name, self.folder.home, self.registry, memo=self.memo)
+        except SpecError as fault:
+            self.diagnostics = list(fault.diagnostics)
+            return None
+        self.diagnostics = list(compiled.diagnostics)
+        return compiled
+
+    def start(self, compiled: Compiled) -> None:
+        """Makes the run and its scene. The run goes on from the one before, where it can."""
+        candidates = list(islice(_candidates(compiled), MOST_CANDIDATES))
+        self._candidates = [name for name, _ in candidates]
+        _, plan = candidates[self._within("candidate", len(candidates))]
+        try:
+            run = LiveRun(compiled, plan, self._within("restart", plan.train.restarts))
+            if self.run:
+                run.take_over(self.run)
+            self.scene = Scene(run, self._within("target", len(plan.targets)), self.scene)
+        except SpecError as fault:
+            self.diagnostics = list(fault.diagnostics)
+        else:
+            self.diagnostics += [
+                x for x in run.setup.compiled_task.notes if x not in self.diagnostics
+            ]
+
+    def rewrite(self, change: Callable[[Controls], None]) -> None:
+        try:
+            editor = SpecEditor(self.version.text)
+        except SpecError:
+            raise error(
+                "wrong-call", "the spec has a syntax error", help="mend that first"
+            ) from None
+        change(Controls(editor, self.registry, self.run))
+        self.version = self.version._replace(text=editor.text)
+
+    def checked(self) -> Json:
+        """The messages, and what the controls show. A syntax error leaves those as they are."""
+        registry, values = self.registry, None
+        with suppress(SpecError):
+            controls = Controls(SpecEditor(self.version.text), registry, self.run)
+            values = controls.values() | {
+                "data": data.source_of(controls.editor.spec, registry),
+                "unset": controls.has_set_weights,
+                "locked": bool(controls.editor.spec.first("candidate")),
+            }
+        return {
+            "diagnostics": list(map(self._described, self.diagnostics)),
+            "controls": values,
+            "menus": {
+                "activation": registry.names("activation"),
+                "optimiser": registry.names("optimiser"),
+                "generated": data.generated_sets(registry),
+                "examples": data.example_names(),
+            },
+        }
+
+    def described(self) -> Json:
+        assert self.scene
+        plan = self.scene.run.plan
+        options = {
+            "candidate": self._candidates,
+            "restart": plan.train.restarts,
+            "target": [label(each.name) for each in plan.targets],
+        }
+        return self.scene.described() | {
+            "following": {
+                k: {"options": options[k], "index": x} for k, x in self.following.items()
+            },
+            "settings": self._settings(self.scene.run),
+            "takesPoints": self.takes_points,
+        }
+
+    @property
+    def takes_points(self) -> bool:
+        """Whether a click on the picture says all of a row that the spec itself could hold."""
+        whole = self.scene and self.scene.whole
+        if not (self.run and whole and whole.is_plane == bool(whole.target.classes)):
+            return False
+        plan = self.run.plan
+        is_own = plan.data.reader is None or "path" not in plan.data.reader.arguments
+        is_plain = not plan.data.derived and len(plan.targets) == 1 == len(whole.target.columns)
+        return is_own and is_plain and not any(each.style.is_date for each in whole.fields)
+
+    def _within(self, name: str, count: int) -> int:
+        self.following[name] = self.following[name] if self.following[name] in range(count) else 0
+        return self.following[name]
+
+    def _settings(self, run: LiveRun) -> dict[str, str]:
+        """What may tell a pinned run from the others."""
+        train, reader, network = run.plan.train, run.plan.data.reader, run.setup.task.network
+        call, layers = train.optimiser, network.dense[:-1]
+        arguments = call.arguments if call else {}
+        functions = "/".join(dict.fromkeys(layer.heads[0].name for layer in layers))
+        settings = {
+            "data": reader.arguments.get("path", reader.name) if reader else "typed rows",
+            "layers": "-".join(str(layer.size) for layer in layers) or "no hidden layer",
+            "activation": functions,
+            "optimiser": call.name if call else "",
+            **{f"argument {key}": f"{key} {spelt(value)}" for key, value in arguments.items()},
+            "batch": f"batch {train.batch or 'full'}",
+            "decay": f"decay {spelt(train.decay)}",
+            "loss": run.plan.targets[0].loss.name,
+            "schedule": spelt_call(train.schedule.name, {}) if train.schedule else "",
+            "seed": f"seed {train.seed}",
+            "restart": f"restart {run.restart + 1}",
+        }
+        if run.has_two_weights:
+            settings["start"] = "from {:.3g}, {:.3g}".format(
+                *run.first_weights[run.setup.task.free]
+            )
+        return {key: label(value) for key, value in settings.items()}
+
+    def _described(self, diagnostic: Diagnostic) -> Json:
+        span, use = diagnostic.span, diagnostic.used_at
+        own = next((x for x in (use, span) if x and x.file == self.version.name and x.line), None)
+        other = str(span) if span and span.file != self.version.name else ""
+        texts = {"message": diagnostic.message, "help": diagnostic.help or "", "place": other}
+        tray = str(self.folder.tray / "_")[:-1]
+        return {
+            **{
+                key: visible(text.replace(tray, "").replace("\n", " "))
+                for key, text in texts.items()
+            },
+            "severity": diagnostic.severity,
+            "span": own and [own.line, own.column, own.length],
+        }
+
+
+def _candidates(compiled: Compiled) -> Iterator[tuple[str, Plan]]:
+    """The plans that the spec trains, by their settings. A range gives only its ends."""
+    space = compiled.search
+    if space is None:
+        yield "", compiled.plan
+        return
+    is_grid = all(each.options for each in space.dimensions)
+    for choice in islice(
+        space.grid() if is_grid else probes(space.dimensions), 4 * MOST_CANDIDATES
+    ):
+        with suppress(SpecError):
+            name = ", ".join(described_choice(space, choice).values())
+            yield brief(visible(name), 60), space.build(choice)

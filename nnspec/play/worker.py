@@ -1,0 +1,67 @@
+"""The process that compiles and trains. It can be killed without losing the spec."""
+
+import multiprocessing
+import os
+import signal
+from collections.abc import Callable
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import suppress
+from multiprocessing.connection import Connection
+from pathlib import Path
+from queue import SimpleQueue
+from threading import Thread
+
+from nnspec.play.folder import Folder
+from nnspec.play.messages import Command, Message
+
+
+class Worker:
+    """The server's end. Another thread calls `hear` with each message, and last with None."""
+
+    def __init__(self, folder: Folder, plugins: tuple[Path, ...]) -> None:
+        self._made_from = folder, plugins
+        context = multiprocessing.get_context("spawn")
+        self._pipe, theirs = context.Pipe()
+        self._process = context.Process(target=_work, args=(theirs, folder, plugins), daemon=True)
+        self._process.start()
+        theirs.close()
+        self._sender = ThreadPoolExecutor(1)  # a full pipe must not hold up the server
+
+    def listen(self, hear: Callable[[Message | None], object]) -> None:
+        def receive() -> None:
+            with suppress(RuntimeError):  # the server's loop has closed
+                with suppress(EOFError, OSError):
+                    while True:
+                        hear(self._pipe.recv())
+                hear(None)
+
+        Thread(target=receive, daemon=True).start()
+
+    def send(self, command: Command) -> None:
+        self._sender.submit(self._pipe.send, command)
+
+    def replaced(self) -> "Worker":
+        self.close()
+        return Worker(*self._made_from)
+
+    def close(self) -> None:
+        self._process.kill()
+        self._process.join()
+        self._sender.shutdown(wait=False, cancel_futures=True)
+
+
+def _work(pipe: Connection, folder: Folder, plugins: tuple[Path, ...]) -> None:
+    signal.signal(signal.SIGINT, signal.SIG_IGN)  # Ctrl-C is the server's to answer
+    commands: SimpleQueue[Command] = SimpleQueue()
+
+    def receive() -> None:
+        with suppress(EOFError, OSError):
+            while True:
+                commands.put(pipe.recv())
+        os._exit(0)  # the server has gone, whatever a kernel is doing
+
+    Thread(target=receive, daemon=True).start()
+    from nnspec.play.player import Player  # the server itself needs no compiler
+
+    with suppress(BrokenPipeError):
+        Player(folder, plugins, pipe.send).serve(commands)
