@@ -34,7 +34,8 @@ def command(spec: Path | None, port: int, no_browser: bool, plugins: tuple[Path,
         from nnspec.registry import load_registry
 
         load_registry(plugins)  # so that a broken one is reported here
-    signal.signal(signal.SIGTERM, signal.default_int_handler)
+    for name in {"SIGTERM", "SIGHUP"} & set(dir(signal)):  # so that an unsaved spec is rescued
+        signal.signal(getattr(signal, name), signal.default_int_handler)
     with ExitStack() as stack:
         is_file = spec is not None and (spec.exists() or str(spec) not in examples.bundled())
         tray = Path(stack.enter_context(tempfile.TemporaryDirectory(prefix="nnspec-")))

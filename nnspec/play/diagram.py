@@ -28,7 +28,7 @@ class Diagram:
         self._most = MOST_UNITS
         while len(edges := self._edges()) > MOST_EDGES and self._most > FEWEST_UNITS:
             self._most //= 2
-        self._sources, self._ends, self._places = np.reshape(edges[:MOST_EDGES], (-1, 3)).T.astype(
+        self._sources, self._ends, self.places = np.reshape(edges[:MOST_EDGES], (-1, 3)).T.astype(
             int
         )
         self._kind, self._classes = "rows", np.empty(0)
@@ -68,22 +68,22 @@ class Diagram:
                 column(each.name, label(function), each.units[0], len(each.units), shown)
             )
             columns[-1]["reads"] = [] if isinstance(each, Wired) else self._drawn(each.sources)
-        symbols = (self.numbering.weight(place).symbol for place in self._places.tolist())
+        symbols = (self.numbering.weight(place).symbol for place in self.places.tolist())
         return {
             "columns": columns,
             "thumbnails": self._kind,
             "classes": floats(self._classes),
             "sources": self._sources.tolist(),
             "ends": self._ends.tolist(),
-            "places": self._places.tolist(),
-            "frozen": shades(~self._run.setup.task.free[self._places]),
+            "places": self.places.tolist(),
+            "frozen": shades(~self._run.setup.task.free[self.places]),
             "symbols": list(map(subscripted, symbols)),
         }
 
     def frame(self, weights: Floats) -> Json:
         outputs = np.vstack(list(self._graph(self._columns, None, weights).values()))
         scale = np.maximum(1, np.abs(outputs).max(axis=1, keepdims=True))
-        return {"weights": floats(weights[self._places]), "thumbnails": shades(outputs / scale)}
+        return {"weights": floats(weights[self.places]), "thumbnails": shades(outputs / scale)}
 
     def _shown(self, layer: Placed) -> range:
         return layer.units[: self._most]

@@ -63,8 +63,12 @@ class Document:
     def is_saved(self) -> bool:
         return self.version.text in self._saved
 
-    def change(self, version: Version, gesture: str | None = None) -> None:
-        """`gesture` names what made the change, if it makes many small ones."""
+    def change(self, version: Version, gesture: str | None = None, is_kept: bool = False) -> None:
+        """`gesture` names what made the change, if it makes many small ones.
+
+        A text that `is_kept` elsewhere, such as an example's, needs no saving.
+        """
+        self._saved |= {version.text} if is_kept else set()
         if version == self.version:
             return
         (last, then), now = self._gesture, time.monotonic()

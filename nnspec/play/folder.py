@@ -28,7 +28,7 @@ class Folder:
         with suppress(OSError, RuntimeError, ValueError):
             # Judged first as it is written, since on Windows resolving may call another machine.
             is_remote = PureWindowsPath(name).drive.startswith("\\\\")
-            if not is_remote and Path(folder, name).resolve().is_relative_to(self.root):
+            if not is_remote and self._holds(Path(folder, name)):
                 return Path(folder, name)
         message = f"{shown(name)} is not in the folder in which `nnspec play` was started"
         raise error("outside-folder", message, help="drop the file on the page, or start above it")
@@ -43,7 +43,8 @@ class Folder:
                 break
             if rival.is_file() and not rival.is_symlink() and filecmp.cmp(source, rival, False):
                 break
-        shutil.copyfile(source, self.tray / free)
+        if not (rival.exists() and self._holds(rival)):
+            shutil.copyfile(source, self.tray / free)
         return free
 
     def example(self, name: str) -> str:
@@ -66,9 +67,12 @@ class Folder:
             elif not (place.is_file() and filecmp.cmp(waiting, place, False)):
                 message = f"the spec reads {shown(name)}, and another file here now has that name"
                 raise error("destination", message, help="move that file, and save again")
-            if place.resolve().is_relative_to(self.root):
+            if self._holds(place):
                 waiting.unlink()
         return written
+
+    def _holds(self, path: Path) -> bool:
+        return path.resolve().is_relative_to(self.root)
 
     @property
     def _waiting(self) -> set[str]:

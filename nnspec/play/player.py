@@ -86,7 +86,8 @@ class Player:
                 self._rewrite(lambda controls: controls.move(name, value, layer), f"{name}{layer}")
             case {"do": "data", "name": str(name)} if name in data.example_names():
                 session.version = Version(folder.example(name), name)
-                self._rewrite(lambda _: None)
+                self._rewrite(lambda _: None, is_kept=True)
+                self.is_playing = False  # so that a worked example can be followed from its start
             case {"do": "data", "name": str(name)}:
                 self._rewrite(partial(data.use_generated, name=name, folder=folder))
             case {"do": "file", "name": name}:
@@ -105,6 +106,8 @@ class Player:
         match command, self.session.scene:
             case {"do": "speed", "value": int() | float() as speed}, _ if 0 <= speed < math.inf:
                 self.speed, self._epoch_due = speed, 0.0
+            case {"do": "close"}, _:
+                self._show_arithmetic(None)
             case {"do": "pause"}, _:
                 self.is_playing = False
             case {"do": "play"}, Scene(run=run):
@@ -135,11 +138,13 @@ class Player:
             case {"do": "model", "page": page}, Scene(run=run):
                 self._send(message("download", self._model(run), page))
 
-    def _rewrite(self, change: Callable[[Controls], None], gesture: str | None = None) -> None:
+    def _rewrite(
+        self, change: Callable[[Controls], None], gesture: str | None = None, is_kept: bool = False
+    ) -> None:
         self.session.rewrite(change)
         self._is_stale, self._is_held = True, False
         rewrite = {**self.session.version._asdict(), "edition": self._edition, "gesture": gesture}
-        self._send(message("rewrite", rewrite))
+        self._send(message("rewrite", rewrite | {"kept": is_kept}))
 
     def _compile(self) -> None:
         session = self.session
@@ -213,7 +218,7 @@ class Player:
     def _show_arithmetic(self, arithmetic: Arithmetic | None) -> None:
         self._arithmetic, scene, content = arithmetic, self.session.scene, None
         if arithmetic and scene:
-            content = arithmetic.described() | scene.row(arithmetic.step.rows[arithmetic.row])
+            content = arithmetic.described() | scene.row(arithmetic.step, arithmetic.row)
         self._send(message("arithmetic", content))
 
     def _placed(self, places: list[int], values: list[float]) -> dict[int, float]:

@@ -19,7 +19,7 @@ _PINNED_OF_SCENE = ("settings", "fit", "surface")
 _PINNED_OF_FRAME = ("curves", "fit", "path")
 # What the page may ask of the worker. The rest is the relay's own to ask.
 _PASSED_ON = {"play", "pause", "reset", "epoch", "row", "batch", "speed", "follow", "model"}
-_PASSED_ON |= {"control", "data", "point", "drag", "weights", "unset"}
+_PASSED_ON |= {"control", "data", "point", "drag", "weights", "unset", "close"}
 
 
 @dataclass(eq=False)
@@ -74,7 +74,7 @@ class Relay:
             self._show(refusal(fault, page.name))
 
     def open(self, version: Version) -> None:
-        self.document.change(version)
+        self.document.change(version, is_kept=True)
         self._edited()
 
     def read(self, name: str) -> None:
@@ -135,12 +135,15 @@ class Relay:
         if worker is not self._worker:
             return
         self._heard = time.monotonic()
-        if heard is None:
+        if heard is None and not worker.has_spoken:  # another would fail in the same way
+            self._show(notice("Training could not start. The terminal says why.", None, True))
+        elif heard is None:
             self._replace_worker("Training ended abruptly, perhaps for lack of memory.")
         elif heard.kind == "rewrite":
             rewrite = content_of(heard)
             if rewrite["edition"] == self._edition:
-                self.document.change(Version(rewrite["text"], rewrite["name"]), rewrite["gesture"])
+                version = Version(rewrite["text"], rewrite["name"])
+                self.document.change(version, rewrite["gesture"], rewrite["kept"])
                 self._show_document()
         else:
             self._show(heard)

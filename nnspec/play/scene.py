@@ -6,6 +6,7 @@ import numpy as np
 
 from nnspec.arrays import Floats
 from nnspec.committee import Committee
+from nnspec.engines import Step
 from nnspec.play.diagram import Diagram
 from nnspec.play.packing import floats, shades
 from nnspec.play.pictures import Agreement, Images, Json, Surface, WholeModel, judged_rows
@@ -73,10 +74,11 @@ class Scene:
             "path": floats(run.path) if self.surface else None,
         }
 
-    def row(self, example: int) -> Json:
-        """Where the pictures show one example."""
-        rows = np.array([example])
+    def row(self, step: Step, row: int) -> Json:
+        """Where the pictures show one row of a batch, and the weights that it meets."""
+        rows = step.rows[[row]]
         return {
+            "weights": floats(step.before[self._diagram.places]),
             "place": self.whole and floats(np.ravel(self.whole.places(rows))),
             "actual": floats(self.run.setup.examples.actual[rows, self._index]),
             "pixels": self._images and shades(self._images.pixels(rows)),

@@ -6,7 +6,8 @@ from itertools import islice
 from pathlib import Path
 
 from nnspec.compiler import Compiled, Memo, compile_spec
-from nnspec.compiler.search import probes
+from nnspec.compiler.search import probes, settings_text
+from nnspec.dataset import path_of
 from nnspec.diagnostics import Diagnostic, SpecError, error
 from nnspec.language.editing import SpecEditor
 from nnspec.plan import Plan
@@ -19,7 +20,6 @@ from nnspec.play.scene import Scene
 from nnspec.registry import load_registry
 from nnspec.report.tables import label
 from nnspec.training.live import LiveRun
-from nnspec.training.search import described_choice
 from nnspec.wording import brief, spelt, spelt_call, visible
 
 MOST_CANDIDATES = 50  # in the page's menu
@@ -127,7 +127,7 @@ class Session:
         if not (self.run and whole and whole.is_plane == bool(whole.target.classes)):
             return False
         plan = self.run.plan
-        is_own = plan.data.reader is None or "path" not in plan.data.reader.arguments
+        is_own = plan.data.reader is None or path_of(plan.data.reader) is None
         is_plain = not plan.data.derived and len(plan.targets) == 1 == len(whole.target.columns)
         return is_own and is_plain and not any(each.style.is_date for each in whole.fields)
 
@@ -142,7 +142,7 @@ class Session:
         arguments = call.arguments if call else {}
         functions = "/".join(dict.fromkeys(layer.heads[0].name for layer in layers))
         settings = {
-            "data": reader.arguments.get("path", reader.name) if reader else "typed rows",
+            "data": path_of(reader) or reader.name if reader else "typed rows",
             "layers": "-".join(str(layer.size) for layer in layers) or "no hidden layer",
             "activation": functions,
             "optimiser": call.name if call else "",
@@ -187,5 +187,5 @@ def _candidates(compiled: Compiled) -> Iterator[tuple[str, Plan]]:
         space.grid() if is_grid else probes(space.dimensions), 4 * MOST_CANDIDATES
     ):
         with suppress(SpecError):
-            name = ", ".join(described_choice(space, choice).values())
+            name = settings_text(space.described(choice))
             yield brief(visible(name), 60), space.build(choice)

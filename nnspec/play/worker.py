@@ -19,7 +19,8 @@ class Worker:
     """The server's end. Another thread calls `hear` with each message, and last with None."""
 
     def __init__(self, folder: Folder, plugins: tuple[Path, ...]) -> None:
-        self._made_from = folder, plugins
+        self._made_from, self.has_spoken = (folder, plugins), False
+        os.environ["PYTHONSAFEPATH"] = "1"  # or it would import a `random.py` in the folder
         context = multiprocessing.get_context("spawn")
         self._pipe, theirs = context.Pipe()
         self._process = context.Process(target=_work, args=(theirs, folder, plugins), daemon=True)
@@ -33,6 +34,7 @@ class Worker:
                 with suppress(EOFError, OSError):
                     while True:
                         hear(self._pipe.recv())
+                        self.has_spoken = True
                 hear(None)
 
         Thread(target=receive, daemon=True).start()

@@ -1,6 +1,6 @@
 // One row's arithmetic. The chosen line's weights are marked in the network.
 
-import { alternating, announce, byId, element, on, setText } from "./page.js";
+import { alternating, announce, byId, element, on, send, setText } from "./page.js";
 
 const panel = byId("arithmetic");
 const maths = (pieces) => alternating(pieces, "sub");
@@ -31,10 +31,7 @@ byId("step-batch").addEventListener("click", () => {
   byId("step-row").focus();
 });
 
-byId("close-arithmetic").onclick = () => {
-  open(false);
-  byId("step-row").focus();
-};
+byId("close-arithmetic").onclick = () => send("close");
 
 panel.onkeydown = (event) => {
   const step = { ArrowDown: 1, ArrowUp: -1 }[event.key];
@@ -45,6 +42,7 @@ panel.onkeydown = (event) => {
 };
 
 function open(isOpen) {
+  if (!isOpen && byId("arithmetic-panel").contains(document.activeElement)) byId("step-row").focus();
   byId("arithmetic-panel").hidden = !isOpen;
   document.querySelector("main").classList.toggle("stepping", isOpen);
   if (!isOpen) announce("marks", null);

@@ -38,7 +38,7 @@ function numberField(field, name, layer) {
 /** Offers the choices, and the present value too if it is not among them. */
 function menu(select, choices, value) {
   const every = choices.includes(value) ? choices : [value, ...choices];
-  if (select.dataset.choices !== every.join()) select.replaceChildren(...every.map((each) => option(each)));
+  if (select.dataset.choices !== every.join()) select.replaceChildren(...every.map((each) => Object.assign(option(each, each === "" ? "–" : each), { hidden: each === "" })));
   select.dataset.choices = every.join();
   set(select, value);
 }

@@ -1,9 +1,8 @@
 // The learning curves with the pinned runs, and the gradient's size in each layer.
 
 import { byId, element, figure, on, send, setText, shown } from "./page.js";
-import { ALARM, INK, Plot, SOFT, extent, pinColour } from "./plot.js";
+import { ALARM, INK, Plot, SOFT, classColour, extent, pinColour } from "./plot.js";
 
-const VALIDATION = "#0072b2";
 const DECADES = 8; // that the curves' axis spans at most
 
 let gradientEnds;
@@ -35,7 +34,7 @@ export function drawCurves(scene, frame) {
   if (!canvas.clientWidth) return;
   const { pins } = shown;
   const runs = [...pins.map((pin) => pin.frame.curves), frame.curves];
-  const held = pins.length ? INK : VALIDATION;
+  const held = pins.length ? INK : classColour(1);
   showKey(scene, frame.curves, held);
   let [low, high] = extent(...runs.flatMap(({ losses }) => Object.values(losses)));
   if (low > high) [low, high] = [0.1, 1];
@@ -50,7 +49,8 @@ export function drawCurves(scene, frame) {
     plot.line([epoch, epoch], ends, SOFT, 0.07, true);
     if (text) plot.text(text, plot.x(epoch) - 0.5 * plot.rem, top + 0.3 * plot.rem, { align: "right", turned: true, halo: "white" });
   };
-  frame.changes.forEach((epoch, at) => upright(epoch, at === 0 && "changed"));
+  const changes = frame.changes.filter((epoch, at) => !(frame.changes[at + 1] - epoch < last / 40)); // a slider makes many
+  changes.forEach((epoch, at) => upright(epoch, at === 0 && "changed"));
   if (frame.kept !== null && frame.kept !== frame.epoch) upright(frame.kept, "kept");
   runs.forEach(({ epochs, losses, diverged }, index) => {
     const pin = pins[index];

@@ -1,6 +1,6 @@
 // The spec: its colours, and the compiler's messages on it.
 
-import { byId, element, on, pageName, prose, send, setText, shown } from "./page.js";
+import { byId, element, on, pageName, prose, send, shown } from "./page.js";
 
 const area = byId("spec");
 let stroke = 0; // counts the texts that this page has sent
@@ -24,7 +24,7 @@ on("document", (content) => {
   paint(earlier && earlier !== content.text ? new Set(earlier.split("\n")) : null);
   const name = byId("name");
   if (name.defaultValue !== content.name) name.value = name.defaultValue = content.name;
-  setText(byId("save"), content.saved ? "Save" : "Save •");
+  byId("save").classList.toggle("needed", !content.saved);
   byId("undo").disabled = !content.undo;
   byId("redo").disabled = !content.redo;
   document.title = `${content.name} · nnspec play`;

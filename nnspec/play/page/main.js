@@ -19,7 +19,7 @@ for (const [id, command] of Object.entries(BUTTONS)) byId(id).onclick = () => se
 byId("play").onclick = () => send(shown.state?.playing ? "pause" : "play");
 byId("speed").onchange = ({ target }) => send("speed", { value: +target.value });
 byId("save").onclick = () => send("save", { name: byId("name").value });
-byId("name").onkeydown = ({ key }) => key === "Enter" && byId("save").click();
+byId("name").addEventListener("keydown", ({ key }) => key === "Enter" && byId("save").click());
 
 addEventListener("keydown", (event) => {
   const key = event.key.toLowerCase();

@@ -24,7 +24,7 @@ on("scene", ({ diagram }) => {
 });
 
 function lay({ diagram: { columns, sources, ends }, images }, { width, height, rem }) {
-  const room = (names) => Math.min(6, 0.8 + 0.5 * Math.max(0, ...names.map((each) => each.length))) * rem;
+  const room = (names) => Math.min(6.4, 0.8 + 0.5 * Math.max(0, ...names.map((each) => each.length))) * rem;
   const [left, right, top] = [images ? 0 : room(columns[0].names), room(columns.at(-1).names), 2.3 * rem];
   const strands = columns.map(({ names }, at) => (at ? Math.ceil(names.length / TALLEST_COLUMN) : 1));
   const across = strands.reduce((sum, each) => sum + each);
@@ -52,7 +52,8 @@ function curveOf(from, to, middle, rem) {
   if (!from) return Array(3).fill([to.x - to.size / 2 - 0.3 * rem, to.y + 0.38 * to.size]);
   const [start, end] = [[from.x + from.size / 2, from.y], [to.x - to.size / 2, to.y]];
   const y = (from.y + to.y) / 2;
-  const bend = to.column - from.column > 1 ? (y > middle ? 1.6 : -1.6) * to.size : 0;
+  const room = Math.max(0, middle - 2 * rem - Math.abs(y - middle));
+  const bend = to.column - from.column > 1 ? (y > middle ? 1 : -1) * Math.min(1.6 * to.size, room) : 0;
   return [start, [(start[0] + end[0]) / 2, y + bend], end];
 }
 
@@ -61,19 +62,20 @@ const along = ([a, b, c], t) => [0, 1].map((n) => (1 - t) ** 2 * a[n] + 2 * t * 
 export function drawNetwork(scene, frame) {
   const plot = new Plot(canvas);
   if (layout.width !== plot.width || layout.height !== plot.height) layout = lay(scene, plot);
-  drawEdges(plot, scene.diagram, frame.diagram.weights);
+  // A line about a unit uses the weights from before the update.
+  const { weights } = shown.marks?.unit && shown.arithmetic?.weights.length === layout.curves.length && !drag ? shown.arithmetic : frame.diagram;
+  drawEdges(plot, scene.diagram, weights);
   drawUnits(plot, scene, frame);
-  const { weights } = frame.diagram;
   const marked = scene.diagram.places.flatMap((place, at) => (shown.marks?.places.includes(place) ? at : []));
   const few = (edges) => (edges.length <= MOST_WRITTEN ? edges : []);
   for (const at of new Set([...few([...weights.keys()]), ...few(marked), chosen, hovered])) {
     if (at < 0) continue;
     const isBias = !scene.diagram.sources[at];
-    const [x, y] = along(layout.curves[at], shown.marks?.unit === scene.diagram.sources[at] ? 0.65 : 0.3);
+    const [x, y] = along(layout.curves[at], shown.marks?.unit === scene.diagram.sources[at] ? 0.65 : 0.33);
     const look = { colour: INK, size: 0.9, bold: at === chosen || at === hovered, halo: "white", align: isBias ? "right" : "center" };
-    plot.text(figure(weights[at]), x - (isBias ? 0.4 * plot.rem : 0), y + (isBias ? 0.5 * plot.rem : 0), look);
+    plot.text(figure(weights[at], shown.marks ? 4 : 3), x - (isBias ? 0.4 * plot.rem : 0), y + (isBias ? 0.7 * plot.rem : 0), look);
   }
-  if (chosen >= 0 && document.activeElement !== byId("weight")) byId("weight").value = +weights[chosen].toPrecision(4);
+  if (chosen >= 0 && document.activeElement !== byId("weight")) byId("weight").value = isFinite(weights[chosen]) ? +weights[chosen].toPrecision(4) : "";
 }
 
 function drawEdges(plot, { sources, places, frozen, columns }, weights) {
@@ -93,7 +95,7 @@ function drawEdges(plot, { sources, places, frozen, columns }, weights) {
     const strength = isNaN(weights[at]) ? 0.3 : Math.tanh(Math.abs(weights[at]) / 2.5);
     const width = 0.05 + thickest * strength;
     if (isLit) draw(at, MARK, width + 0.4);
-    pen.globalAlpha = isLit ? 1 : (marks.size ? 0.3 : 1) * (0.25 + 0.7 * strength);
+    pen.globalAlpha = isLit ? 1 : (marks.size ? 0.4 : 1) * (0.35 + 0.6 * strength);
     draw(at, isNaN(weights[at]) ? SOFT : weights[at] < 0 ? NEGATIVE : POSITIVE, width);
     pen.globalAlpha = 1;
   };
@@ -133,12 +135,19 @@ function drawUnits(plot, scene, frame) {
     const size = Math.min(0.9, unit.size / rem / 1.15);
     if (shown.marks) plot.text(`${number}`, unit.x, unit.y, { colour: INK, size, bold: true, halo: "white" });
     const side = unit.column === 0 ? -1 : unit.column === diagram.columns.length - 1 && diagram.columns.at(-1).names.length <= TALLEST_COLUMN ? 1 : 0;
-    if (side) plot.text(unit.name, unit.x + side * (unit.size / 2 + 0.3 * rem), unit.y, { align: side < 0 ? "right" : "left", colour: INK, size, most: 5.6 * rem });
+    if (side) plot.text(unit.name, unit.x + side * (unit.size / 2 + 0.3 * rem), unit.y, { align: side < 0 ? "right" : "left", colour: INK, size, most: 6.1 * rem });
   }
   if (images) {
     const pixels = shown.arithmetic?.pixels ?? images.pixels;
     const box = square({ x: layout.middles[0], y: layout.middle, size: layout.sizes[0] });
     drawImage(plot, images, (at) => [[0, 0, 0], pixels[at]], box);
+    const fan = new Path2D();
+    for (const unit of layout.units.values()) {
+      if (diagram.columns[unit.column].name !== images.layer || unit.index >= TALLEST_COLUMN) continue;
+      fan.moveTo(box[0] + box[2], layout.middle);
+      fan.lineTo(layout.units.get(diagram.columns[unit.column].first).x - unit.size / 2, unit.y);
+    }
+    plot.stroke(fan, "#aab2bc", 0.05);
   }
   diagram.columns.forEach(({ title, size, names }, column) => {
     const most = layout.gap + layout.sizes[column];
@@ -166,7 +175,7 @@ function drawOutputs(plot, outputs, [left, top, size], diagram, hasClasses) {
 function showChosen() {
   const [label, { diagram }] = [byId("weight-name"), shown.scene];
   byId("weight").hidden = chosen < 0;
-  if (chosen < 0) return label.replaceChildren("Click an edge to read its weight, or drag it up or down.");
+  if (chosen < 0) return label.replaceChildren("Squares show units' outputs. Click or drag an edge.");
   const name = (number) => {
     const column = diagram.columns.findLast(({ first }) => first <= number);
     return column.names[number - column.first];

@@ -98,7 +98,7 @@ function drawPlane(scene, frame) {
   const { classes, confidence, values } = frame.fit;
   const colours = scene.classes.map((_, number) => rgb(classColour(number)));
   plot.axes(...axes, { square: true }).clipped(() => {
-    plot.image(field(count, count, (at) => (values ? signed(0.8 * values[at]) : [colours[classes[at]], 0.06 + 0.36 * Math.min(1, confidence[at])])));
+    plot.image(field(count, count, (at) => (values ? signed(0.8 * values[at]) : [colours[classes[at]], 0.05 + 0.27 * Math.min(1, confidence[at])])));
     for (const pin of pinsWith("fit", scene)) plot.stroke(borders(pin.fit, pin.frame.fit), pinColour(pin), 0.15);
     plot.stroke(borders(scene.fit, frame.fit), INK, 0.12);
   });
@@ -138,7 +138,7 @@ function drawRows({ fit, classes }, placeOf) {
   const key = [title, plot.width, plot.height, devicePixelRatio].join();
   if (key !== dotsKey) {
     const layer = new Plot(dots, plot.width, plot.height);
-    const radius = (plot.box[3] / 32) * Math.max(0.2, Math.min(0.7, 1.35 / fit.actual.length ** 0.25));
+    const radius = Math.max(0.8 * plot.rem, plot.box[3] / 32) * Math.max(0.2, Math.min(0.7, 1.35 / fit.actual.length ** 0.25));
     fit.actual.forEach((actual, at) => {
       const [x, y] = placeOf(at);
       const [tint, share] = signed((2 * (actual - fit.range[0])) / (fit.range[1] - fit.range[0]) - 1);
@@ -172,8 +172,9 @@ function drawSurface(scene, frame) {
     for (const pin of [...pinsWith("surface", scene), null]) {
       const [path, colour] = pin ? [pin.frame.path, pinColour(pin)] : [frame.path, INK];
       const [xs, ys] = [0, 1].map((own) => path.filter((_, at) => at % 2 === own));
+      xs.slice(1, 200).forEach((x, at) => plot.marker(plot.x(x), plot.y(ys[at + 1]), 0.2 * plot.rem, 0, colour));
       const end = plot.line(xs, ys, colour, 0.14);
-      xs.slice(0, 200).forEach((x, at) => plot.marker(plot.x(x), plot.y(ys[at]), (at ? 0.17 : 0.36) * plot.rem, 0, colour, !at));
+      plot.marker(plot.x(xs[0]), plot.y(ys[0]), 0.36 * plot.rem, 0, colour, true);
       if (end && pin) plot.text(`${pin.style + 1}`, ...end, { colour: INK, bold: true, halo: "white" });
       else if (end && xs.length > 1) plot.marker(...end, 0.36 * plot.rem, 0, INK);
     }
@@ -195,7 +196,7 @@ function drawConfusion({ classes, judged }, { confusion }) {
   if (!confusion) return table.replaceChildren(element("caption", {}, "There are too many classes to show."));
   const headings = [...classes, "unsure"].slice(0, confusion[0].length);
   fill(table, [["", ...headings], ...confusion.map((counts, at) => [classes[at], ...counts])]);
-  setText(table.createCaption(), `Each row is an actual class, and each column a predicted one, on the ${judged} rows.`);
+  setText(table.createCaption(), `The ${judged} rows: actual ↓, predicted →`);
   table.style.fontSize = `${Math.min(1.25, 13 / classes.length)}rem`;
   confusion.forEach((counts, actual) => {
     const total = counts.reduce((sum, each) => sum + each);

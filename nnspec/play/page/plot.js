@@ -7,9 +7,10 @@ export const SOFT = "#56606b";
 export const RULE = "#d5dae0";
 export const ALARM = "#b3261e";
 export const MARK = "#ffd23e";
-// Okabe and Ito's colours, which colour-blind readers can tell apart. Each class has a shape too.
-const PALETTE = ["#0072b2", "#e69f00", "#009e73", "#cc79a7", "#56b4e9", "#d55e00", "#5c6670", "#b8a800", "#6a3fc0", "#8a5a3c"];
-const PINNED = ["#d55e00", "#009e73", "#cc79a7", "#56b4e9", "#6a3fc0"];
+// The report's colours, which colour-blind readers can tell apart. A class has a shape too, and a
+// pinned run a number.
+const PALETTE = ["#3f90da", "#e76300", "#832db6", "#b9ac70", "#717581", "#bd1f01", "#ffa90e", "#92dadd", "#a96b59", "#94a4a2"];
+const PINNED = [5, 0, 6, 2, 3].map((at) => PALETTE[at]);
 export const POSITIVE = "#1b7837";
 export const NEGATIVE = "#8e3fa8";
 

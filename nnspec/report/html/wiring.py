@@ -2,7 +2,6 @@
 
 import math
 from collections.abc import Iterable, Iterator, Mapping
-from itertools import islice
 from typing import Any
 
 import numpy as np
@@ -31,7 +30,7 @@ from nnspec.report.html.canvas import (
 from nnspec.report.html.images import weight_grid
 from nnspec.report.html.subject import Subject
 from nnspec.report.parameters import indexed, learned_by, rows_and_columns
-from nnspec.report.plotted import Unit, sources_of, unit_name
+from nnspec.report.plotted import MOST_PICTURES, Unit, image_weights, sources_of, unit_name
 from nnspec.report.tables import label
 from nnspec.report.trace.encoded import encoding_notice, encoding_rows
 from nnspec.training.raw_weights import RawLayer, raw_layers
@@ -40,7 +39,7 @@ from nnspec.wording import counted, visible
 MOST_DRAWN_UNITS, MOST_DRAWN_WEIGHTS, MOST_WRITTEN_WEIGHTS = 16, 400, 12
 LOOKED_FOR = "What the units look for"
 MOST_DRAWN_LAYERS = 24
-MOST_MAPS, MOST_PICTURES, MOST_NAMED = 9, 64, 24
+MOST_MAPS, MOST_NAMED = 9, 24
 MOST_PLOTTED_PARAMETERS = 6  # of one layer
 
 
@@ -319,23 +318,11 @@ def _weight_map(model: Model, layer: Layer, weights: Floats) -> Figure:
 def _pictures(model: Model, width: int, whose: str) -> Iterator[Plot]:
     """Of the first array that has a value for each input of a layer that reads the image."""
     net = model.network
-    values = net.unpack(model.committee.members[0])
-    candidates = (
-        (layer, name, array)
-        for layer in net.layers
-        if any(isinstance(source, range) for source in layer.sources)
-        for name, array in values[layer.name].items()
-        if array.shape[-1:] == (net.fan_in(layer),)
-    )
-    for layer, name, array in islice(candidates, 1):
-        weights = array.reshape(rows_and_columns(array.shape))
-        column = {unit: index for index, unit in enumerate(sources_of(net, layer))}
-        # A pixel with several units is shown by its first, and one that is not read stays white.
-        firsts = [
-            column.get((None, u[0]), -1) if u else -1 for u in model.encoding.input_units.values()
-        ]
-        pictures = np.pad(weights[:MOST_PICTURES], ((0, 0), (0, 1)))[:, firsts]
-        shown, is_cut, of = range(len(pictures)), len(weights) > MOST_PICTURES, label(layer.name)
+    if found := image_weights(model.encoding, net):
+        layer, name, shape = found.layer, found.name, found.parameter.shape
+        pictures = found.pictures(model.committee.members[0])
+        shown, of = range(len(pictures)), label(layer.name)
+        is_cut = rows_and_columns(shape)[0] > MOST_PICTURES
         if isinstance(layer, Layer):
             title = LOOKED_FOR
             names = [unit_name(model.encoding, model.network, (layer.name, unit)) for unit in shown]
@@ -343,7 +330,7 @@ def _pictures(model: Model, width: int, whose: str) -> Iterator[Plot]:
             caption = f"The weights from the image to {some} of {of}: blue excites, red inhibits."
         else:
             title = f"{label(name)} of {of}, as images"
-            names = [indexed(label(name), array.shape[:-1], row) for row in shown]
+            names = [indexed(label(name), shape[:-1], row) for row in shown]
             some = f"The first {MOST_PICTURES} rows" if is_cut else "Each row"
             caption = f"{some}, laid out as the inputs are: blue is positive and red negative."
         canvas = weight_grid(pictures.reshape(len(pictures), -1, width), names)

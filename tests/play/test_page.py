@@ -1,0 +1,220 @@
+"""The live page in Chromium, used as a person would use it."""
+
+import re
+import shutil
+
+import pytest
+
+import nnspec
+
+sync_api = pytest.importorskip("playwright.sync_api")
+expect = sync_api.expect
+
+PATIENCE = 60_000  # milliseconds; a wait ends as soon as the page is right
+SPEC = """\
+# Mine.
+data moons(rows = 40)
+predict label
+network { hidden 2 tanh }  # Small.
+train { optimiser plain(rate = 0.1); batch 2 }
+stop when epoch >= 100000
+"""
+INKED = """id => {
+  const canvas = document.getElementById(id);
+  const { data } = canvas.getContext("2d").getImageData(0, 0, canvas.width, canvas.height);
+  return new Set(new Uint32Array(data.buffer)).size;
+}"""
+
+
+@pytest.fixture(scope="module")
+def browser():
+    if not (chromium := shutil.which("chromium")):
+        pytest.skip("needs Chromium")
+    expect.set_options(timeout=PATIENCE)
+    with sync_api.sync_playwright() as playwright:
+        yield playwright.chromium.launch(executable_path=chromium)
+
+
+@pytest.fixture
+def page(browser, server):
+    """The page with SPEC typed in and at rest. It must log no error and ask nothing of others."""
+    page, complaints = browser.new_page(viewport={"width": 1280, "height": 720}), []
+    page.set_default_timeout(PATIENCE)
+    page.on("console", lambda message: complaints.append(message.text))
+    page.on("pageerror", complaints.append)
+    page.on("request", lambda x: x.url.startswith(server.address) or complaints.append(x.url))
+    page.goto(server.address)
+    expect(page.locator("#spec")).not_to_have_value("")
+    page.fill("#spec", SPEC)
+    press(page, "Reset")
+    expect(page.locator("#scores")).to_contain_text("train40")
+    expect(page.locator("#epoch")).to_have_text("0")
+    yield page
+    page.close()
+    assert complaints == []
+
+
+def press(page, name):
+    page.get_by_role("button", name=name, exact=True).click()
+
+
+def expect_spec(page, pattern):
+    expect(page.locator("#spec")).to_have_value(re.compile(pattern, re.DOTALL))
+
+
+def epoch(page):
+    return int(page.inner_text("#epoch").replace(",", ""))
+
+
+def test_a_lesson_from_the_controls_to_a_saved_spec_that_repeats(page, server, tmp_path):
+    page.get_by_label("Activation").select_option("wobble")
+    page.get_by_label("Optimiser").select_option("halving")
+    press(page, "Add a layer")
+    page.get_by_label("Units in layer 2").fill("3")
+    page.keyboard.press("Enter")
+    expect_spec(
+        page, r"# Mine\..*hidden 2 wobble; hidden 3 wobble }  # Small\..*halving\(rate = 0.1\)"
+    )
+    page.fill("#spec", page.input_value("#spec").replace("100000", "9").replace("0.1", "0.25"))
+    expect(page.get_by_label("Rate", exact=True)).to_have_value("0.25")
+    press(page, "Play")
+    expect(page.locator("#status")).to_have_text("Stopped by epoch >= 9.")
+    expect(page.locator("#epoch")).to_have_text("9")
+    assert all(
+        page.evaluate(INKED, each) > 20 for each in ("picture", "network", "curves", "gradients")
+    )
+    page.locator("#name").select_text()
+    page.keyboard.type("lesson")
+    press(page, "Save")
+    expect(page.locator("#notice")).to_have_text("Saved lesson.nn.")
+    result = nnspec.run(server.folder / "lesson.nn", plugins=[server.folder / "mine.py"])
+    shown = float(page.locator("#scores td").last.inner_text())
+    assert shown == pytest.approx(result.scores["train"]["loss"], rel=1e-3)
+    with page.expect_download() as download:
+        press(page, "Download the model")
+    download.value.save_as(path := tmp_path / download.value.suggested_filename)
+    assert nnspec.load(path).committee.members == pytest.approx(
+        result.model.committee.members, abs=1e-5
+    )
+
+
+def test_the_rate_changes_in_mid_run_and_a_reload_keeps_the_run_and_its_pins(page):
+    page.get_by_label("Speed").select_option("15")
+    press(page, "Play")
+    expect(page.locator("#epoch")).not_to_have_text("0")
+    press(page, "Pin this run")
+    page.get_by_label("Rate, on a slider").press("ArrowRight")
+    expect(page.locator("#status")).to_contain_text("Changed in epoch")
+    press(page, "Pause")
+    expect(page.locator("#play")).to_have_text("Play")
+    page.locator("#spec").press("Control+End")
+    page.keyboard.type("expcet")
+    expect(page.locator("#messages")).to_contain_text("error, line 7")
+    expect(page.locator("#coloured .error")).to_have_text("expcet")
+    text, reached = page.input_value("#spec"), epoch(page)
+    page.reload()
+    expect(page.locator("#spec")).to_have_value(text)
+    expect(page.locator("#epoch")).to_have_text(f"{reached:,}")
+    expect(page.locator("#pins li")).to_have_text(["1 plain, rate 0.1×", "now plain, rate 0.13"])
+    expect(page.locator("#coloured .k").first).to_have_text("data")
+    press(page, "Unpin plain, rate 0.1")
+    expect(page.locator("#pins li")).to_have_count(0)
+    page.get_by_label("Speed").select_option("60")
+
+
+def test_the_keyboard_alone_steps_reads_and_changes_the_network(page):
+    page.keyboard.press("e")
+    expect(page.locator("#epoch")).to_have_text("1")
+    page.keyboard.press("n")
+    expect(page.locator("#row-title")).to_contain_text("1 of 2 in its batch, in epoch 2")
+    expect(page.locator("[aria-current]")).to_contain_text("net3=")
+    page.locator("#arithmetic").press("ArrowDown")
+    expect(page.locator("[aria-current]")).to_contain_text("o3= tanh")
+    page.keyboard.press("n")
+    expect(page.locator("#arithmetic h3")).to_have_text("Update")
+    page.keyboard.press("r")
+    expect(page.locator("#arithmetic")).to_be_hidden()
+    for _ in range(40):
+        page.keyboard.press("Tab")
+        if page.evaluate("document.activeElement.id") == "network":
+            break
+    page.keyboard.press("ArrowRight")
+    expect(page.locator("#weight-name")).to_have_text("w13 x → hidden1[1]")
+    expect(page.locator("#weight")).not_to_have_value("")
+    raised = float(page.input_value("#weight")) + 0.1
+    page.keyboard.press("ArrowUp")
+    expect_spec(page, r"weights \[\[")
+    assert float(re.search(r"\[\[(.*?),", page.input_value("#spec"))[1]) == pytest.approx(
+        raised, abs=1e-3
+    )
+    page.keyboard.press("Control+z")
+    expect(page.locator("#spec")).to_have_value(SPEC)
+    page.locator("#picture").press("Enter")
+    expect(page.locator("#scores")).to_contain_text("train41")
+
+
+def test_the_mouse_adds_a_point_drags_a_weight_and_picks_a_start(page):
+    press(page, "b")
+    page.click("#picture")
+    expect_spec(page, r"data table \{.* b\n\}\n$")
+    page.fill(
+        "#spec",
+        SPEC.replace("moons", "sine").replace("label", "y").replace("hidden 2 tanh", "output"),
+    )
+    expect(page.locator("#hint")).to_have_text("Click to start there.")
+    box = page.locator("#network").bounding_box()
+    x, y = box["x"] + box["width"] / 2, box["y"] + box["height"] / 2 + 15
+    page.mouse.click(x, y)
+    expect(page.locator("#weight-name")).to_have_text("w12 x → y")
+    start = float(page.input_value("#weight"))
+    page.mouse.down()
+    page.mouse.move(x, y - 60, steps=3)
+    page.mouse.up()
+    expect_spec(page, r"weights \[\[")
+    dragged = page.input_value("#spec")
+    assert float(re.search(r"\[\[(.*?)]", dragged)[1]) > start + 0.5
+    page.click("#picture", position={"x": 100, "y": 100})
+    expect(page.locator("#spec")).not_to_have_value(dragged)
+    expect(page.locator("#epoch")).not_to_have_text("0")
+    page.get_by_label("Rate", exact=True).fill("90")
+    page.keyboard.press("Enter")
+    expect(page.locator("#status")).to_contain_text("Diverged")
+
+
+def test_a_dropped_table_gets_its_confusion_matrix_and_its_text_stays_text(page):
+    markup = "<img src=x onerror=alert(1)>"
+    rows = (f"{n % 7};{n % 5},5;{n % 3},25;{markup if n % 7 > 3 else '<b>no'}" for n in range(60))
+    carried = page.evaluate_handle(
+        """text => {
+          const carried = new DataTransfer();
+          carried.items.add(new File([text], "<i>mine.csv"));
+          return carried;
+        }""",
+        "\n".join(["<u>a;b;c;Class", *rows]),
+    )
+    page.dispatch_event("#picture-panel", "drop", {"dataTransfer": carried})
+    expect_spec(page, r'# Mine\.\ndata "<i>mine.csv".*predict Class.*hidden 2 tanh')
+    expect(page.locator("#confusion th")).to_contain_text(["<b>no", markup])
+    press(page, "Step a row")
+    expect(page.locator("#arithmetic")).to_contain_text("<u>a")
+    assert page.locator("img, u, #confusion b").count() == 0
+
+
+def test_a_runaway_spec_is_stopped_and_its_text_stays(page):
+    page.fill("#spec", runaway := SPEC.replace("hidden", "init endless; hidden"))
+    press(page, "Stop")
+    expect(page.locator("#status")).to_contain_text("Stopped. Change the spec")
+    expect(page.locator("#spec")).to_have_value(runaway)
+    page.fill("#spec", SPEC)
+    press(page, "Step an epoch")
+    expect(page.locator("#epoch")).to_have_text("1")
+
+
+def test_everything_fits_one_screen_on_a_laptop_and_a_projector(page):
+    page.get_by_label("Data").select_option("digits.nn")
+    expect(page.locator("#tabs button")).to_have_text(["Images", "Confusion matrix"])
+    for width, height in ((1280, 720), (1920, 1080)):
+        page.set_viewport_size({"width": width, "height": height})
+        size = page.evaluate("[document.body.scrollWidth, document.body.scrollHeight]")
+        assert size == [width, height]
+        assert page.locator("#picture").bounding_box()["height"] > height / 2
