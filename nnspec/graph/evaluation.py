@@ -88,8 +88,9 @@ class Graph:
         rows: Indexes | None = None,
         weights: Floats = _NO_WEIGHTS,
         votes: Floats | None = None,
+        dtype: DTypeLike = np.float64,
     ) -> Iterator[tuple[slice, dict[str, Array]]]:
-        """The outputs for these examples, or for all, in double precision and a block at a time."""
+        """The outputs for these examples, or for all, a block at a time."""
         count = example_count(inputs) if rows is None else len(rows)
         members = len(weights) if weights.ndim > 1 else 1
         step = max(self._fewest(members), self.block_size // members)
@@ -97,7 +98,7 @@ class Graph:
             block = slice(start, min(start + step, count))
             chosen = block if rows is None else rows[block]
             given = {name: _chosen(inputs[name], chosen) for name in self.inputs}
-            values = self.values(given, weights, votes)
+            values = self.values(given, weights, votes, dtype)
             outputs = {name: values[each] for name, each in self.outputs.items()}
             yield block, {k: _with_examples(v, block.stop - start) for k, v in outputs.items()}
 
@@ -107,9 +108,10 @@ class Graph:
         rows: Indexes | None = None,
         weights: Floats = _NO_WEIGHTS,
         votes: Floats | None = None,
+        dtype: DTypeLike = np.float64,
     ) -> dict[str, Array]:
         """The outputs of all the blocks together."""
-        blocks = [outputs for _, outputs in self.blocks(inputs, rows, weights, votes)]
+        blocks = [outputs for _, outputs in self.blocks(inputs, rows, weights, votes, dtype)]
         return {name: np.concatenate([each[name] for each in blocks], -1) for name in self.outputs}
 
 

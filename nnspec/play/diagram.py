@@ -81,7 +81,9 @@ class Diagram:
         }
 
     def frame(self, weights: Floats) -> Json:
-        outputs = np.vstack(list(self._graph(self._columns, None, weights).values()))
+        outputs = np.vstack(
+            list(self._graph(self._columns, None, weights, dtype=weights.dtype).values())
+        )
         scale = np.maximum(1, np.abs(outputs).max(axis=1, keepdims=True))
         return {"weights": floats(weights[self.places]), "thumbnails": shades(outputs / scale)}
 

@@ -47,7 +47,8 @@ class Answering:
         return cls(run, target, run.setup.inputs, columns_of(run, examples))
 
     def __call__(self, weights: Floats) -> Answer:
-        return answers_from(self._graph(self._columns, None, weights), self._decoded)[0]
+        found = self._graph(self._columns, None, weights, dtype=weights.dtype)
+        return answers_from(found, self._decoded)[0]
 
 
 def columns_of(run: LiveRun, examples: Indexes) -> dict[str, Columns]:

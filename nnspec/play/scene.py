@@ -54,12 +54,12 @@ class Scene:
         }
 
     def frame(self, weights: Floats, is_moving: bool) -> Json:
-        run, double = self.run, weights.astype(np.float64)
+        run = self.run
         outcome, sizes = run.outcome(), self._sample.gradient_sizes(weights)
         history, pictures = outcome.history, {**self._moving, "diagram": self._diagram}
         curves = {name: floats(values) for name, values in history.losses.items()}
         return {
-            **{name: each and each.frame(double) for name, each in pictures.items()},
+            **{name: each and each.frame(weights) for name, each in pictures.items()},
             **self._scored(weights, is_moving),
             "epoch": run.epoch,
             "curves": {
