@@ -1,6 +1,7 @@
 """Rewriting a spec for other data: a generated set, a dropped file, or one more point."""
 
 from collections.abc import Mapping, Sequence
+from itertools import takewhile
 from textwrap import indent
 
 from nnspec import examples
@@ -63,7 +64,14 @@ def use_file(controls: Controls, name: str, folder: Folder) -> None:
         starter = SpecEditor(starter_for(name, folder.home, controls.registry))
     except SpecError:
         starter = SpecEditor(f"data {as_string(name)}")
-    lines = list(map(starter.text_of, starter.spec.statements))
+    lines, written = [], starter.text.split("\n")
+    for each in starter.spec.statements:
+        # The comments above a line say what was guessed, or why a column is left out.
+        above = reversed(written[1 : each.span.line - 1])  # the first gives only the table's size
+        lines += [
+            *reversed(list(takewhile(lambda x: x.startswith("#"), above))),
+            starter.text_of(each),
+        ]
     if starter.spec.first("split"):
         _remove(controls.editor, "split")
     _replace_data(controls, lines)

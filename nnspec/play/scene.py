@@ -49,7 +49,7 @@ class Scene:
             **{name: each and each.described() for name, each in pictures.items()},
             "target": label(self._target.name),
             "classes": list(map(label, self._target.classes)),
-            "judged": judged_rows(self.run)[0],
+            "judged": judged_rows(self.run)[0].replace("train", "training"),
             "loss": ", ".join(dict.fromkeys(each.loss.name for each in self.run.plan.targets)),
         }
 

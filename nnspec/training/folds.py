@@ -121,7 +121,8 @@ def _finished(scheduler: Scheduler, fit: Fit, held_out: str, parts: Sequence[str
 
 def model_of(scheduler: Scheduler, fit: Fit) -> Model | None:
     """The model that a run makes of these networks, unless they have all diverged."""
-    return _finished(scheduler, _selected(scheduler, fit, "test"), "test", ()).model
+    fit = _selected(scheduler, fit, "test")
+    return _finished(scheduler, fit, "test", list(fit.rows)).model
 
 
 def _train_final(scheduler: Scheduler, plan: Plan, space: Search | None, rows: Partition) -> Result:

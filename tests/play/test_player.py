@@ -265,3 +265,12 @@ def test_saving_brings_an_examples_data_and_replaces_nobodys_file(folder, write)
     }.items():
         with pytest.raises(SpecError, match=cause):
             document.save(name)
+
+
+def test_a_dropped_file_says_why_a_column_is_left_out(desk, folder, write):
+    rows = "".join(f"{n},{n % 7}.5,{'ab'[n % 3 > 0]}\n" for n in range(1, 41))
+    name = folder.admit(write("mine.csv", f"id,size,class\n{rows}"), "mine.csv")
+    assert [each.columns for each in desk.open(SPEC)("file", name=name).run.plan.inputs] == [
+        ("size",)
+    ]
+    assert re.search(r"# id .*\nignore id", desk.text)

@@ -84,13 +84,14 @@ def test_a_rate_changed_in_mid_run_acts_from_the_next_update_and_keeps_the_momen
     assert np.abs(carried).max() > 1e-3
 
 
-@pytest.mark.parametrize(("name", "key"), [("adaptive", "rate"), ("delta_bar_delta", "state:rate")])
-def test_a_rate_that_is_only_a_start_starts_again(program, name, key):
-    earlier = advanced(live(program(f"{name}(rate = 0.1)", "")), 2)
-    step = live(program(f"{name}(rate = 1e-4)", ""), earlier).step()
+@pytest.mark.parametrize(
+    ("call", "key"), [("adaptive(rate = {})", "rate"), ("rprop(step = {})", "state:step")]
+)
+def test_a_setting_that_is_only_a_start_starts_again(program, call, key):
+    earlier = advanced(live(program(call.format(0.1), "")), 2)
+    step = live(program(call.format(1e-4), ""), earlier).step()
     assert step.epoch == 3
-    rates = [each.state_after[key] for each in (step, earlier.step())]
-    assert np.max(rates[0]) < 0.02 < np.min(rates[1])
+    assert np.max(step.state_after[key]) < 0.001 < np.min(earlier.step().state_after[key])
 
 
 def test_only_a_change_that_can_go_on_does(program):
@@ -100,3 +101,18 @@ def test_only_a_change_that_can_go_on_does(program):
     assert (same := live(program(), ended)).done and same.changes == []
     longer = advanced(live(program(epochs=9), ended))
     np.testing.assert_allclose(longer.weights, program(epochs=9).run().kept.weights, rtol=1e-5)
+
+
+def test_the_model_is_finished_as_a_whole_run_finishes_it(compile_text):
+    rows = {"t": np.arange(80), "y": np.sin(np.arange(80) / 3) + np.arange(80) % 7 / 9}
+    text = """
+        time t; predict y; inputs lags(y, 2); forecast 3; interval 80%
+        split { validation 30%; test 10% }; network { output }; stop when epoch >= 3
+    """
+    program, later = (
+        compile_text(text, data=rows),
+        {**rows, "y": np.r_[rows["y"][:-3], [np.nan] * 3]},
+    )
+    models = advanced(live(program)).model(), program.run().model
+    found, wanted = (each.predict(later) for each in models)
+    np.testing.assert_allclose(found["high_y"][-3:], wanted["high_y"][-3:], rtol=1e-5)

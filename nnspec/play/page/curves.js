@@ -47,7 +47,7 @@ export function drawCurves(scene, frame) {
   const [, top, , height] = plot.box;
   const upright = (epoch, text) => {
     plot.line([epoch, epoch], ends, SOFT, 0.07, true);
-    if (text) plot.text(text, plot.x(epoch) - 0.5 * plot.rem, top + 0.3 * plot.rem, { align: "right", turned: true, halo: "white" });
+    if (text) plot.text(text, plot.x(epoch) - 0.5 * plot.rem, top + 0.3 * plot.rem, { align: "right", turned: true, backed: true });
   };
   const changes = frame.changes.filter((epoch, at) => !(frame.changes[at + 1] - epoch < last / 40)); // a slider makes many
   changes.forEach((epoch, at) => upright(epoch, at === 0 && "changed"));
@@ -61,8 +61,8 @@ export function drawCurves(scene, frame) {
     });
     if (!end) return;
     const [x, y] = [end[0], Math.min(end[1], top + height)];
-    if (diverged) plot.text("✕", plot.x(epochs.at(-1)), top + 0.5 * plot.rem, { colour: ALARM, size: 1.3, bold: true, halo: "white" });
-    if (pin) plot.text(`${pin.style + 1}`, x, y, { colour: INK, bold: true, halo: "white" });
+    if (diverged) plot.text("✕", plot.x(epochs.at(-1)), top + 0.5 * plot.rem, { colour: ALARM, size: 1.3, bold: true, backed: true });
+    if (pin) plot.text(`${pin.style + 1}`, x, y, { colour: INK, bold: true, backed: true });
     else plot.marker(x, y, 0.25 * plot.rem, 0, INK);
   });
 }

@@ -13,13 +13,14 @@ const canvas = byId("network");
 let layout; // each unit's square, by its number, and each edge's curve
 let chosen = -1; // an edge's index
 let hovered = -1;
+let enlarged; // the unit under the pointer
 let drag; // while a weight is dragged: where that began, and its value
 let nudged; // the last value that the keys gave, while the spec catches up
 
 on("scene", ({ diagram }) => {
   const shape = diagram.sources.join() + diagram.ends.join();
   if (shape !== layout?.shape) chosen = hovered = -1;
-  layout = { shape };
+  [layout, enlarged] = [{ shape }, null];
   showChosen();
 });
 
@@ -72,8 +73,15 @@ export function drawNetwork(scene, frame) {
     if (at < 0) continue;
     const isBias = !scene.diagram.sources[at];
     const [x, y] = along(layout.curves[at], shown.marks?.unit === scene.diagram.sources[at] ? 0.65 : 0.33);
-    const look = { colour: INK, size: 0.9, bold: at === chosen || at === hovered, halo: "white", align: isBias ? "right" : "center" };
+    const look = { colour: INK, size: 0.9, bold: at === chosen || at === hovered, backed: true, align: isBias ? "right" : "center" };
     plot.text(figure(weights[at], shown.marks ? 4 : 3), x - (isBias ? 0.4 * plot.rem : 0), y + (isBias ? 0.7 * plot.rem : 0), look);
+  }
+  if (enlarged) {
+    const size = 0.45 * plot.height;
+    const within = (place, most) => Math.max(size / 2, Math.min(most - size / 2, place));
+    const place = { x: within(enlarged.x, plot.width), y: within(enlarged.y, plot.height), size };
+    drawThumbnail(plot, scene, frame, enlarged, square(place));
+    plot.text(enlarged.name, place.x, place.y - size / 2 + 0.8 * plot.rem, { colour: INK, bold: true, backed: true });
   }
   if (chosen >= 0 && document.activeElement !== byId("weight")) byId("weight").value = isFinite(weights[chosen]) ? +weights[chosen].toPrecision(4) : "";
 }
@@ -113,28 +121,39 @@ function drawEdges(plot, { sources, places, frozen, columns }, weights) {
   });
 }
 
+const square = ({ x, y, size }) => [x - size / 2, y - size / 2, size, size];
+
+/** A unit's outputs, or the weights by which it reads an image. */
+function drawThumbnail(plot, scene, frame, unit, box) {
+  const { diagram, images } = scene;
+  const length = frame.diagram.thumbnails.length / layout.units.size;
+  const outputs = frame.diagram.thumbnails.subarray(unit.order * length, (unit.order + 1) * length);
+  if (images?.ofUnits && images.layer === diagram.columns[unit.column].name) {
+    drawImage(plot, images, (at) => signed(frame.images.filters[unit.index * images.size + at]), box);
+  } else if (diagram.thumbnails === "plane") {
+    const side = Math.sqrt(length);
+    plot.pen.drawImage(layout.sheet, 0, unit.order * side + 0.5, side, side - 1, ...box);
+  } else drawOutputs(plot, outputs, box, diagram, scene.classes.length);
+  Object.assign(plot.pen, { strokeStyle: SOFT, lineWidth: 1 }).strokeRect(...box);
+}
+
 function drawUnits(plot, scene, frame) {
   const { pen, rem } = plot;
   const { diagram, images } = scene;
   const { thumbnails } = frame.diagram;
-  const length = thumbnails.length / layout.units.size;
-  const side = Math.sqrt(length);
-  const square = ({ x, y, size }) => [x - size / 2, y - size / 2, size, size];
   if (diagram.thumbnails === "plane") {
+    // One image holds them all, since making an image costs more than drawing a part of it.
+    const side = Math.sqrt(thumbnails.length / layout.units.size);
     const upright = (at) => at + side * (side - 1 - 2 * (Math.floor(at / side) % side));
-    const sheet = field(side, side * layout.units.size, (at) => signed(0.85 * thumbnails[upright(at)]));
-    for (const unit of layout.units.values()) pen.drawImage(sheet, 0, unit.order * side + 0.5, side, side - 1, ...square(unit));
+    layout.sheet = field(side, side * layout.units.size, (at) => signed(0.85 * thumbnails[upright(at)]));
   }
   for (const [number, unit] of layout.units) {
-    const own = thumbnails.subarray(unit.order * length, (unit.order + 1) * length);
-    const filter = images?.layer === diagram.columns[unit.column].name && images.ofUnits && frame.images.filters.subarray(unit.index * images.size, (unit.index + 1) * images.size);
-    if (filter?.length) drawImage(plot, images, (at) => signed(filter[at]), square(unit));
-    else if (diagram.thumbnails !== "plane") drawOutputs(plot, own, square(unit), diagram, scene.classes.length);
-    const isMarked = shown.marks?.unit === number;
-    Object.assign(pen, { strokeStyle: isMarked ? MARK : SOFT, lineWidth: isMarked ? 0.35 * rem : 1 }).strokeRect(...square(unit));
+    drawThumbnail(plot, scene, frame, unit, square(unit));
+    if (shown.marks?.unit === number) Object.assign(pen, { strokeStyle: MARK, lineWidth: 0.35 * rem }).strokeRect(...square(unit));
     const size = Math.min(0.9, unit.size / rem / 1.15);
-    if (shown.marks) plot.text(`${number}`, unit.x, unit.y, { colour: INK, size, bold: true, halo: "white" });
-    const side = unit.column === 0 ? -1 : unit.column === diagram.columns.length - 1 && diagram.columns.at(-1).names.length <= TALLEST_COLUMN ? 1 : 0;
+    if (shown.marks) plot.text(`${number}`, unit.x, unit.y, { colour: INK, size, bold: true, backed: true });
+    const isOutput = unit.column === diagram.columns.length - 1 && diagram.columns.at(-1).names.length <= TALLEST_COLUMN;
+    const side = unit.column === 0 ? -1 : +isOutput;
     if (side) plot.text(unit.name, unit.x + side * (unit.size / 2 + 0.3 * rem), unit.y, { align: side < 0 ? "right" : "left", colour: INK, size, most: 6.1 * rem });
   }
   if (images) {
@@ -207,7 +226,7 @@ const setChosen = (value) => send("weights", { places: [shown.scene.diagram.plac
 
 canvas.onpointerdown = (event) => {
   if (!shown.frame) return;
-  choose(edgeAt(event));
+  choose(enlarged ? -1 : edgeAt(event));
   if (chosen < 0) return;
   canvas.setPointerCapture(event.pointerId);
   drag = { y: event.clientY, start: shown.frame.diagram.weights[chosen] || 0 };
@@ -215,7 +234,10 @@ canvas.onpointerdown = (event) => {
 
 canvas.onpointermove = (event) => {
   if (!drag) {
-    if (hovered !== (hovered = edgeAt(event))) announce("pointed");
+    const isUnder = ({ x, y, size }) => Math.max(Math.abs(x - event.offsetX), Math.abs(y - event.offsetY)) < size / 2;
+    enlarged = [...(layout?.units?.values() ?? [])].find(isUnder);
+    hovered = enlarged ? -1 : edgeAt(event);
+    announce("pointed");
     canvas.style.cursor = hovered < 0 ? "" : "ns-resize";
   } else if (drag.value !== undefined || Math.abs(event.clientY - drag.y) > 4) {
     const change = ((drag.y - event.clientY) / canvas.clientHeight) * 5 * Math.max(1, Math.abs(drag.start));
@@ -230,7 +252,7 @@ canvas.onlostpointercapture = () => {
 };
 
 canvas.onpointerleave = () => {
-  hovered = -1;
+  [hovered, enlarged] = [-1, null];
   announce("pointed");
 };
 

@@ -139,12 +139,13 @@ function drawRows({ fit, classes }, placeOf) {
   if (key !== dotsKey) {
     const layer = new Plot(dots, plot.width, plot.height);
     const radius = Math.max(0.8 * plot.rem, plot.box[3] / 32) * Math.max(0.2, Math.min(0.7, 1.35 / fit.actual.length ** 0.25));
-    fit.actual.forEach((actual, at) => {
-      const [x, y] = placeOf(at);
+    // The training rows come first, and are drawn last, on top.
+    for (let at = fit.actual.length - 1; at >= 0; at--) {
+      const [[x, y], actual] = [placeOf(at), fit.actual[at]];
       const [tint, share] = signed((2 * (actual - fit.range[0])) / (fit.range[1] - fit.range[0]) - 1);
-      const ofNumber = fit.axes.length === 1 ? classColour(0) : `rgb(${tint.map((each) => 235 - share * (235 - each))})`;
-      layer.marker(plot.x(x), plot.y(y), radius, classes.length ? actual : 0, classes.length ? classColour(actual) : ofNumber, fit.heldOut[at]);
-    });
+      const ofNumber = fit.axes.length === 1 ? (fit.heldOut[at] ? "#98a0aa" : classColour(0)) : `rgb(${tint.map((each) => 235 - share * (235 - each))})`;
+      layer.marker(plot.x(x), plot.y(y), radius * (fit.heldOut[at] ? 0.75 : 1), classes.length ? actual : 0, classes.length ? classColour(actual) : ofNumber, fit.heldOut[at]);
+    }
     dotsKey = key;
   }
   plot.pen.drawImage(dots, 0, 0, plot.width, plot.height);
@@ -175,7 +176,7 @@ function drawSurface(scene, frame) {
       xs.slice(1, 200).forEach((x, at) => plot.marker(plot.x(x), plot.y(ys[at + 1]), 0.2 * plot.rem, 0, colour));
       const end = plot.line(xs, ys, colour, 0.14);
       plot.marker(plot.x(xs[0]), plot.y(ys[0]), 0.36 * plot.rem, 0, colour, true);
-      if (end && pin) plot.text(`${pin.style + 1}`, ...end, { colour: INK, bold: true, halo: "white" });
+      if (end && pin) plot.text(`${pin.style + 1}`, ...end, { colour: INK, bold: true, backed: true });
       else if (end && xs.length > 1) plot.marker(...end, 0.36 * plot.rem, 0, INK);
     }
   });

@@ -58,15 +58,20 @@ export class Plot {
     pen.lineJoin = "round";
   }
 
-  text(text, x, y, { align = "center", colour = SOFT, size = 0.82, bold, halo, turned, most } = {}) {
+  text(text, x, y, { align = "center", colour = SOFT, size = 0.82, bold, backed, turned, most } = {}) {
     const { pen } = this;
     pen.save();
     pen.translate(x, y);
     if (turned) pen.rotate(-Math.PI / 2);
     const font = `${bold ? 600 : 400} ${size * this.rem}px system-ui, sans-serif`;
-    Object.assign(pen, { font, textAlign: align, textBaseline: "middle", fillStyle: colour });
+    Object.assign(pen, { font, textAlign: align, textBaseline: "middle" });
     while (most && text.length > 2 && pen.measureText(text).width > most) text = `${text.slice(0, -2)}…`;
-    if (halo) Object.assign(pen, { strokeStyle: halo, lineWidth: 0.3 * this.rem }).strokeText(text, 0, 0);
+    if (backed) {
+      const [wide, high] = [pen.measureText(text).width + 0.2 * this.rem, 1.05 * size * this.rem];
+      pen.fillStyle = "#ffffffe0";
+      pen.fillRect(align === "right" ? 0.1 * this.rem - wide : -wide / 2, -0.55 * high, wide, high);
+    }
+    pen.fillStyle = colour;
     pen.fillText(text, 0, 0);
     pen.restore();
   }
