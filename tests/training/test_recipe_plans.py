@@ -222,3 +222,22 @@ def test_a_calendar_counts_as_its_units_against_the_rows(compile_text):
     program = compile_text("predict y", data={"t": hours, "y": np.sin(np.arange(20))})
     assert program.compiled.candidates["linear"][1].encoding.input_size == 1 + 4 + 7
     assert program.compiled.candidates["smooth"][1].network.weight_count <= 1.5 * 20
+
+
+def test_validation_can_choose_between_a_dates_cycles_and_its_trend_alone(compile_text):
+    random = np.random.default_rng(0)
+    data = {"t": np.datetime64("2020-01-01") + random.integers(900, size=2000)}
+    program = compile_text("predict y", data=data | {"y": random.normal(size=2000)})
+    firsts = {
+        x: plan.inputs[0].encoders[0].name for x, (plan, _) in program.compiled.candidates.items()
+    }
+    assert (firsts["linear"], firsts["binned"], firsts["waves"]) == (
+        "calendar",
+        "calendar",
+        "robust",
+    )
+    written = compile_text(program.compiled.to_spec(), data=data | {"y": random.normal(size=2000)})
+    assert (
+        written.compiled.candidates["waves"][0].inputs
+        == program.compiled.candidates["waves"][0].inputs
+    )

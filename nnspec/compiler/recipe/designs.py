@@ -6,6 +6,7 @@ from typing import Self
 
 from nnspec.compiler.recipe.facts import RecipeFacts
 from nnspec.compiler.recipe.trends import NEARLY_EXACT
+from nnspec.wording import as_column
 
 SOME_ROWS = 10_000
 MANY_ROWS = 100_000
@@ -55,6 +56,7 @@ class Descent:
     epochs: int = 100
     steps: int = 2400  # that even the smallest table gets
     least_numbers: int = 0  # input columns
+    reads_cycles: bool = True  # of dates; where they mean nothing, as of a birth date, they mislead
 
     def suits(self, facts: RecipeFacts) -> bool:
         """Muon would spend its time on orthogonalising the weights of many categories."""
@@ -115,8 +117,9 @@ class Descent:
             "restore last" if self.restores_last else "",
             _setting("average", self.average if is_long else 0),
         ]
+        encoders = f"{self.scaling}, bins({bins})" if bins else self.scaling
         return f"""
-            encode {{ numbers: {self.scaling}{f", bins({bins})" if bins else ""} }}
+            {_encode(facts, encoders, self.reads_cycles)}
             network {_block(network)}
             train {_block(train)}
             stop when epoch >= {epochs}
@@ -185,7 +188,7 @@ class LeastSquares:
             # A fit that is nearly exact gains digits for long, and after long pauses.
             stop = f"epoch >= {EXACT_LENGTH * epochs} or train.r2 < {NEARLY_EXACT} and {usual}"
         return f"""
-            encode {{ numbers: standard }}
+            {_encode(facts, "standard")}
             network {{ {network} }}
             train {{ {train} }}
             stop when {stop}
@@ -205,6 +208,11 @@ class LeastSquares:
 Design = Descent | LeastSquares
 
 
+def _encode(facts: RecipeFacts, numbers: str, reads_cycles: bool = True) -> str:
+    dates = [f"{as_column(name)}: calendar" for name in facts.dates if reads_cycles]
+    return f"encode {_block([f'numbers: {numbers}', *dates])}"
+
+
 def _setting(name: str, value: float) -> str:
     return f"{name} {value:.2g}" if value else ""
 
@@ -222,7 +230,9 @@ ADDITIVE = Descent("additive", widths=(), bins=32, l1=0.05, epochs=40, steps=120
 SPARSE = Descent(
     "sparse", bins=12, dropout=0.1, l1=0.05, first_l1=0.1, average=0.98, smoothing=0.03
 )
-SELECTIVE = Descent("selective", bins=32, first_l1=0.15, smoothing=0.03, steps=1600)
+SELECTIVE = Descent(
+    "selective", bins=32, first_l1=0.15, smoothing=0.03, steps=1600, reads_cycles=False
+)
 # Bins let a network fit each number's noise before it finds how several of them combine.
 UNBINNED = replace(
     SELECTIVE,
@@ -236,7 +246,16 @@ UNBINNED = replace(
 BINNED = Descent(
     "binned", bins=32, schedule="cosine_cycles", l1=0.02, average=0.98, batch=256, epochs=80
 )
-WAVES = Descent("waves", (64, 64, 64), periodic=1, dropout=0.1, l1=0.05, epochs=80, steps=3000)
+WAVES = Descent(
+    "waves",
+    (64, 64, 64),
+    periodic=1,
+    dropout=0.1,
+    l1=0.05,
+    epochs=80,
+    steps=3000,
+    reads_cycles=False,
+)
 NOISY = Descent(
     "noisy",
     function="relu",

@@ -172,14 +172,13 @@ def _shared(facts: RecipeFacts, chosen: Sequence[Design], members: int, validate
         f"{as_column(name)}: positive(if_skewed = {str(name not in facts.floored).lower()})"
         for name in facts.plain_amounts
     )
-    dates = (f"{as_column(name)}: calendar" for name in facts.dates)
     # A temperature alone cannot sharpen the answers without shifting a rare class's base rate.
     calibration = "platt" if facts.evenness < 0.5 else "temperature"
     restore = "restore last" if facts.is_tiny else ""
     has_line = any(each.name == LINEAR.name for each in chosen)
     preference = "prefer linear" if has_line and facts.has_amounts else ""
     return f"""
-        encode {{ {"; ".join([*floors, *dates])} }}
+        encode {{ {"; ".join(floors)} }}
         split {{ validation {validation}; test {test} }}
         train {{ restarts {members}; keep average; calibrate {calibration}; {restore} }}
         {f"search {{ keep blend; {preference} }}" if chosen[1:] else ""}
