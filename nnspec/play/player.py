@@ -86,7 +86,7 @@ class Player:
                 self._rewrite(lambda controls: controls.move(name, value, layer), f"{name}{layer}")
             case {"do": "data", "name": str(name)} if name in data.example_names():
                 session.version = Version(folder.example(name), name)
-                self._rewrite(lambda _: None, is_kept=True)
+                self._rewrite(lambda _: None, example=name)
                 self.is_playing = False  # so that a worked example can be followed from its start
             case {"do": "data", "name": str(name)}:
                 self._rewrite(partial(data.use_generated, name=name, folder=folder))
@@ -135,16 +135,19 @@ class Player:
                 self.is_playing |= bool(command.get("afresh"))
             case {"do": "point", "at": [x, y], "class": int(label)}, Scene() as scene:
                 self._add_point(scene, float(x), float(y), label)
-            case {"do": "model", "page": page}, Scene(run=run):
-                self._send(message("download", self._model(run), page))
+            case {"do": "model", "page": page, "spec": spec}, Scene(run=run):
+                self._send(message("download", self._model(run, spec), page))
 
     def _rewrite(
-        self, change: Callable[[Controls], None], gesture: str | None = None, is_kept: bool = False
+        self,
+        change: Callable[[Controls], None],
+        gesture: str | None = None,
+        example: str | None = None,
     ) -> None:
         self.session.rewrite(change)
         self._is_stale, self._is_held = True, False
-        rewrite = {**self.session.version._asdict(), "edition": self._edition, "gesture": gesture}
-        self._send(message("rewrite", rewrite | {"kept": is_kept}))
+        rewrite = {"text": self.session.version.text, "edition": self._edition}
+        self._send(message("rewrite", rewrite | {"gesture": gesture, "example": example}))
 
     def _compile(self) -> None:
         session = self.session
@@ -240,12 +243,12 @@ class Player:
         if not self.session.is_sound:
             raise error("wrong-call", "the spec has an error", help="mend that first")
 
-    def _model(self, run: LiveRun) -> Json:
+    def _model(self, run: LiveRun, spec: str) -> Json:
         if (model := run.model()) is None:
             raise error("no-model", "training diverged, so there is no model")
         with tempfile.TemporaryDirectory(prefix="nnspec-") as scratch:
             model.save(path := Path(scratch, "model.safetensors"))
-            name = Path(self.session.version.name).with_suffix(path.suffix).name
+            name = Path(spec).with_suffix(path.suffix).name
             return {"name": name, "bytes": b64encode(path.read_bytes()).decode()}
 
     def _state(self) -> Json:

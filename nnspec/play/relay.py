@@ -106,7 +106,9 @@ class Relay:
                 self._replace_worker("Stopped.")
             case {"do": str(name)} if name in _PASSED_ON:
                 self._speed = command if name == "speed" else self._speed
-                self._worker.send({**command, "page": page.name})
+                self._worker.send(
+                    {**command, "page": page.name, "spec": self.document.version.name}
+                )
 
     def _pin(self) -> None:
         scene, frame = (content_of(self._shown[kind]) for kind in ("scene", "frame"))
@@ -142,8 +144,8 @@ class Relay:
         elif heard.kind == "rewrite":
             rewrite = content_of(heard)
             if rewrite["edition"] == self._edition:
-                version = Version(rewrite["text"], rewrite["name"])
-                self.document.change(version, rewrite["gesture"], rewrite["kept"])
+                version = Version(rewrite["text"], rewrite["example"] or self.document.version.name)
+                self.document.change(version, rewrite["gesture"], bool(rewrite["example"]))
                 self._show_document()
         else:
             self._show(heard)

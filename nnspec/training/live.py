@@ -1,6 +1,7 @@
 """One network of a spec, trained by hand: some epochs or one update at a time."""
 
 from dataclasses import replace
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -95,15 +96,12 @@ class LiveRun:
         that has ended goes on only if nothing but `stop` has changed.
         """
         old, new = earlier.plan, self.plan
-        has_same_rows = (
-            new.data.rows is not None or earlier.compiled.dataset is self.compiled.dataset
-        )
-        is_alike = (
-            has_same_rows and earlier.restart == self.restart and _lasting(old) == _lasting(new)
-        )
+        is_alike = earlier.restart == self.restart and _lasting(old) == _lasting(new)
         is_changed = (old.train, old.stop) != (new.train, new.stop)
         has_ended = earlier.done and (old.train != new.train or earlier.outcome().stopped.diverged)
         if not (is_alike and earlier.has_begun) or (has_ended and is_changed):
+            return
+        if not self._has_rows_of(earlier):  # its file has changed
             return
         self._is_observed = earlier._is_within_epoch
         self._loop = self._start(self._is_observed)
@@ -120,6 +118,10 @@ class LiveRun:
             self.restart, self.rows, self.weights, outcome.stopped, outcome.history, ()
         )
         return model_of(self._scheduler, Fit(self.plan, self.setup, (own,)))
+
+    def _has_rows_of(self, other: "LiveRun") -> bool:
+        ours, theirs = ([x.rows.train, *x.setup.examples.arrays.values()] for x in (self, other))
+        return all(map(partial(np.array_equal, equal_nan=True), ours, theirs))
 
     def _adapted(self, snapshot: Snapshot, earlier: "LiveRun") -> Snapshot:
         """State that a changed setting starts, such as an adaptive rate, starts again from it."""

@@ -93,6 +93,9 @@ def test_a_lesson_from_the_controls_to_a_saved_spec_that_repeats(page, server, t
     with page.expect_download() as download:
         press(page, "Download the model")
     download.value.save_as(path := tmp_path / download.value.suggested_filename)
+    press(page, "Remove a layer")
+    expect(page.get_by_label("Units in layer 2")).to_be_hidden()
+    assert (path.name, page.input_value("#name")) == ("lesson.safetensors", "lesson.nn")
     assert nnspec.load(path).committee.members == pytest.approx(
         result.model.committee.members, abs=1e-5
     )

@@ -42,7 +42,7 @@ class Desk:
         self("speed", value=0)
 
     def __call__(self, do, **details):
-        self.player.obey({"do": do, "page": "page", **details})
+        self.player.obey({"do": do, "page": "page", "spec": "spec.nn", **details})
         self.player._frame_due = 0
         self.player.work()
         return self

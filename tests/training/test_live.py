@@ -3,9 +3,6 @@
 import numpy as np
 import pytest
 
-from nnspec.api import Program
-from nnspec.compiler import Memo, compile_spec
-from nnspec.registry import Registry
 from nnspec.training.live import LiveRun
 
 SPEC = """
@@ -17,13 +14,9 @@ SPEC = """
 
 
 @pytest.fixture
-def program(tmp_path):
-    """Compiles the spec with these settings, always on the same table."""
-    registry, memo = Registry(), Memo()
-
+def program(compile_text):
     def program(optimiser="momentum(rate = 0.1)", train="batch 4", epochs=6):
-        text = SPEC.format(optimiser=optimiser, train=train, epochs=epochs)
-        return Program(compile_spec(text, "spec", tmp_path, registry, memo=memo), (), (), {}, 0)
+        return compile_text(SPEC.format(optimiser=optimiser, train=train, epochs=epochs))
 
     return program
 
@@ -116,3 +109,12 @@ def test_the_model_is_finished_as_a_whole_run_finishes_it(compile_text):
     models = advanced(live(program)).model(), program.run().model
     found, wanted = (each.predict(later) for each in models)
     np.testing.assert_allclose(found["high_y"][-3:], wanted["high_y"][-3:], rtol=1e-5)
+
+
+def test_a_run_goes_on_only_while_its_file_holds_the_same_rows(compile_text, write):
+    def on(last, earlier=None):
+        write("rows.csv", f"x,y\n1,0.5\n2,1.5\n3,{last}")
+        return live(compile_text('data "rows.csv"; predict y; network { output }'), earlier)
+
+    earlier = advanced(on(2.5), 2)
+    assert (on("2.50", earlier).epoch, on(9.125, earlier).epoch) == (2, 0)

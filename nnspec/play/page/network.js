@@ -69,12 +69,13 @@ export function drawNetwork(scene, frame) {
   drawUnits(plot, scene, frame);
   const marked = scene.diagram.places.flatMap((place, at) => (shown.marks?.places.includes(place) ? at : []));
   const few = (edges) => (edges.length <= MOST_WRITTEN ? edges : []);
-  for (const at of new Set([...few([...weights.keys()]), ...few(marked), chosen, hovered])) {
+  for (const at of new Set([...few(marked.length ? marked : [...weights.keys()]), chosen, hovered])) {
     if (at < 0) continue;
-    const isBias = !scene.diagram.sources[at];
-    const [x, y] = along(layout.curves[at], shown.marks?.unit === scene.diagram.sources[at] ? 0.65 : 0.33);
-    const look = { colour: INK, size: 0.9, bold: at === chosen || at === hovered, backed: true, align: isBias ? "right" : "center" };
-    plot.text(figure(weights[at], shown.marks ? 4 : 3), x - (isBias ? 0.4 * plot.rem : 0), y + (isBias ? 0.7 * plot.rem : 0), look);
+    const [source, end] = [scene.diagram.sources[at], layout.units.get(scene.diagram.ends[at])];
+    const beneath = [end.x, end.y + end.size / 2 + 0.6 * plot.rem]; // a bias is written there
+    const place = source ? along(layout.curves[at], shown.marks?.unit === source ? 0.65 : 0.33) : beneath;
+    const look = { colour: INK, size: 0.9, bold: at === chosen || at === hovered, backed: true };
+    plot.text(figure(weights[at], shown.marks ? 4 : 3), ...place, look);
   }
   if (enlarged) {
     const size = 0.45 * plot.height;
