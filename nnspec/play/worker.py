@@ -3,9 +3,9 @@
 import multiprocessing
 import os
 import signal
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import suppress
+from contextlib import contextmanager, suppress
 from multiprocessing.connection import Connection
 from pathlib import Path
 from queue import SimpleQueue
@@ -20,11 +20,11 @@ class Worker:
 
     def __init__(self, folder: Folder, plugins: tuple[Path, ...]) -> None:
         self._made_from, self.has_spoken = (folder, plugins), False
-        os.environ["PYTHONSAFEPATH"] = "1"  # or it would import a `random.py` in the folder
         context = multiprocessing.get_context("spawn")
         self._pipe, theirs = context.Pipe()
         self._process = context.Process(target=_work, args=(theirs, folder, plugins), daemon=True)
-        self._process.start()
+        with _safe_path():
+            self._process.start()
         theirs.close()
         self._sender = ThreadPoolExecutor(1)  # a full pipe must not hold up the server
 
@@ -50,6 +50,18 @@ class Worker:
         self._process.kill()
         self._process.join()
         self._sender.shutdown(wait=False, cancel_futures=True)
+
+
+@contextmanager
+def _safe_path() -> Iterator[None]:
+    """Keeps a new Python from importing the current folder's files, such as a `random.py`."""
+    earlier = os.environ.get("PYTHONSAFEPATH")
+    os.environ["PYTHONSAFEPATH"] = "1"
+    try:
+        yield
+    finally:
+        del os.environ["PYTHONSAFEPATH"]
+        os.environ.update({"PYTHONSAFEPATH": earlier} if earlier else {})
 
 
 def _work(pipe: Connection, folder: Folder, plugins: tuple[Path, ...]) -> None:

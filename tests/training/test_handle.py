@@ -31,7 +31,7 @@ def whole(result):
 
 def model_weights(result):
     layers = result.to_json(weights=True)["layers"]
-    return {layer.pop("name"): layer for layer in layers}
+    return {layer["name"]: {key: layer[key] for key in ("weights", "biases")} for layer in layers}
 
 
 @ENGINES
