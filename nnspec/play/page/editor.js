@@ -3,13 +3,19 @@
 import { byId, element, on, pageName, prose, send, shown } from "./page.js";
 
 const area = byId("spec");
-let stroke = 0; // counts the texts that this page has sent
+let stroke = 0; // counts this page's changes to the text
+let typing; // a timer
 let colours = new Map(); // each line's pieces, by its text, so that typing uncolours only one line
 let drawn = []; // for each line, what its element was made from
 
+// A browser may insert many lines as an event for each, so only the last of a burst is answered.
 area.oninput = () => {
-  send("type", { text: area.value, stroke: ++stroke });
-  paint();
+  stroke++;
+  clearTimeout(typing);
+  typing = setTimeout(() => {
+    send("type", { text: area.value, stroke });
+    paint();
+  });
 };
 
 on("document", (content) => {
