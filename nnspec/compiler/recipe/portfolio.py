@@ -93,7 +93,7 @@ def recipe(facts: RecipeFacts) -> Recipe:
 def fit_seconds(facts: RecipeFacts) -> float:
     """The time for one fit. By default it grows with the table, but more slowly."""
     each_second = USABLE * facts.cores / (1 + facts.folds)
-    usual = min(facts.rows / 60, 2.1 * facts.rows**0.36, MOST_USUAL_SECONDS)
+    usual = min(facts.rows / 60, 1.7 * facts.rows**0.36, MOST_USUAL_SECONDS)
     usual = max(usual, LEAST_USUAL_SECONDS)
     wanted = facts.budget * each_second if facts.budget else usual
     return float(min(wanted, facts.most_seconds * each_second))
