@@ -1,6 +1,6 @@
 """The two-line spec on TabArena's tables, beside the published results on the same split.
 
-    python benchmarks/accuracy.py FOLDER [--seconds 6500]
+    python benchmarks/accuracy.py FOLDER [--seed 0] [--seconds 12500]
 
 The folder holds `NAME.csv.gz`, `index.json` and `published.csv`. One with `peers.json` holds the
 twelve smaller tables. docs/recipe.md has the method. Each table runs on one core.
