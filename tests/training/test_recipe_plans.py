@@ -226,18 +226,9 @@ def test_a_calendar_counts_as_its_units_against_the_rows(compile_text):
 
 def test_validation_can_choose_between_a_dates_cycles_and_its_trend_alone(compile_text):
     random = np.random.default_rng(0)
-    data = {"t": np.datetime64("2020-01-01") + random.integers(900, size=2000)}
-    program = compile_text("predict y", data=data | {"y": random.normal(size=2000)})
-    firsts = {
-        x: plan.inputs[0].encoders[0].name for x, (plan, _) in program.compiled.candidates.items()
-    }
-    assert (firsts["linear"], firsts["binned"], firsts["waves"]) == (
-        "calendar",
-        "calendar",
-        "robust",
-    )
-    written = compile_text(program.compiled.to_spec(), data=data | {"y": random.normal(size=2000)})
-    assert (
-        written.compiled.candidates["waves"][0].inputs
-        == program.compiled.candidates["waves"][0].inputs
-    )
+    days = np.datetime64("2020-01-01") + random.integers(900, size=2000)
+    data = {"t": days, "y": random.choice(["a", "b"], 2000)}
+    compiled = compile_text("predict y", data=data).compiled
+    for each in (compiled, compile_text(compiled.to_spec(), data=data).compiled):
+        plans = (each.candidates[name][0] for name in ("sparse", "selective"))
+        assert [plan.inputs[0].encoders[0].name for plan in plans] == ["calendar", "robust"]
