@@ -2,10 +2,21 @@
 
 import numpy as np
 
-from nnspec.compiler import conditions, data, decisions, inputs, layers, targets, time, train
+from nnspec.compiler import (
+    column_checks,
+    conditions,
+    data,
+    decisions,
+    inputs,
+    layers,
+    targets,
+    time,
+    train,
+)
 from nnspec.compiler.columns import name_of, read_columns
 from nnspec.compiler.conditions import StatedCondition
 from nnspec.compiler.context import Context, need
+from nnspec.compiler.encode import encode_inputs, read_encode
 from nnspec.compiler.settings import Settings, plugin_calls
 from nnspec.dataset import Dataset
 from nnspec.lowering import epoch_bound
@@ -22,7 +33,7 @@ class ColumnDraft:
         self.data: Data | None = step(self._read_data, given)
         self.predicted = step(inputs.read_targets, context)
         self.roles = step(inputs.read_roles, context, self.predicted)
-        self.encode = step(inputs.read_encode, context, self.roles)
+        self.encode = step(read_encode, context, self.roles)
         self.kinds: dict[str, Kind] | None = step(self._find_kinds)
         self.rows: int | None = step(self._count_rows)
 
@@ -138,13 +149,15 @@ class Draft(ColumnDraft):
     def _check_unasked_inputs(self) -> None:
         dataset, roles, encode = need(self.dataset), need(self.roles), need(self.encode)
         split = self.stated_split or Split()
-        inputs.check_unasked_inputs(self.context, need(self.data), dataset, roles, encode, split)
+        column_checks.check_unasked_inputs(
+            self.context, need(self.data), dataset, roles, encode, split
+        )
         inputs.note_copies(self.context, roles)
 
     def _check_target_codes(self) -> None:
         if need(self.data).rows is None:
             kinds = self.kinds or {}
-            inputs.check_targets(self.context, need(self.dataset), kinds, need(self.encode))
+            column_checks.check_targets(self.context, need(self.dataset), kinds, need(self.encode))
 
     def _is_by_hand(self) -> bool:
         """Whether the spec sets any weights."""
@@ -154,8 +167,10 @@ class Draft(ColumnDraft):
 
     def _settle_inputs(self) -> tuple[PlannedInput, ...]:
         context, encode, kinds = self.context, need(self.encode), self.kinds or {}
-        encoded = inputs.encode_inputs(context, need(self.roles), encode, self._is_by_hand())
-        inputs.check_values(context, need(self.data), need(self.dataset), encoded, kinds, encode)
+        encoded = encode_inputs(context, need(self.roles), encode, self._is_by_hand())
+        column_checks.check_values(
+            context, need(self.data), need(self.dataset), encoded, kinds, encode
+        )
         return encoded
 
     def _read_layers(self) -> list[layers.StatedLayer]:

@@ -5,7 +5,8 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 
 from nnspec.compiler.context import Context, blaming, is_stated, need
-from nnspec.compiler.inputs import EncodeBlock, EncoderLine, StatedTarget
+from nnspec.compiler.encode import EncodeBlock, EncoderLine
+from nnspec.compiler.inputs import StatedTarget
 from nnspec.compiler.layers import ActivationShape, StatedOutput, shape_of
 from nnspec.compiler.needs import LossNeeds
 from nnspec.compiler.settings import Settings, StatedCall, plugin_call, plugin_calls

@@ -1,0 +1,109 @@
+"""Checks of the chosen columns: inputs that would mislead, and cells of the wrong kind."""
+
+from functools import partial
+
+from nnspec.compiler.context import Context, blaming, need
+from nnspec.compiler.encode import EncodeBlock
+from nnspec.compiler.inputs import ColumnRoles
+from nnspec.dataset import (
+    Dataset,
+    check_column,
+    check_inputs,
+    check_mixture,
+    check_target,
+    time_columns,
+)
+from nnspec.diagnostics import Diagnostic, SpecError
+from nnspec.plan import Data, Kind, PlannedInput, Split
+from nnspec.protocols import EncoderTraits
+from nnspec.wording import as_column, listing
+
+
+def check_unasked_inputs(
+    context: Context,
+    data: Data,
+    dataset: Dataset,
+    roles: ColumnRoles,
+    encode: EncodeBlock,
+    split: Split,
+) -> None:
+    """Refuses the inputs that would mislead, unless the spec asks for them by name."""
+    columns = need(context.columns)
+    asked = {*roles.named, *encode.asked, *time_columns(data)}
+    if "category" in encode.groups and encode.groups["category"].traits.by_character:
+        asked |= {name for name in roles.inputs if columns[name].kind == "category"}
+    names = tuple(name for name in roles.inputs if name not in asked)
+    if answers := [name for name in names if name in columns.table.outputs]:
+        line = ", ".join(map(as_column, [*roles.ignored, *answers]))
+        message = f"the file marks {listing(answers, most=5)} as outputs, but they would be inputs"
+        advice = f"predict them too, or write `ignore {line}`"
+        context.error("copy-of-target", message, context.place("predict"), advice)
+    elif data.rows is None:
+        inputs, ignored, targets = tuple(roles.inputs), tuple(roles.ignored), roles.target_columns
+        method = Split(by=split.by, group=split.group)
+        check = partial(check_inputs, dataset, inputs, names, targets, ignored, method)
+        context.report(*context.memo.cached("inputs", check.args, check))
+
+
+def check_targets(
+    context: Context, dataset: Dataset, kinds: dict[str, Kind], encode: EncodeBlock
+) -> None:
+    """Refuses a code for "missing" in a number target, unless `encode` names that target."""
+    columns = need(context.columns)
+    has_option = context.reader is not None and "missing" in context.reader.arguments
+    asked, numbers = encode.asked, (name for name, kind in kinds.items() if kind == "number")
+    key = tuple((columns.origin(name), name, name in asked) for name in numbers)
+
+    def check() -> list[Diagnostic]:
+        return [
+            finding
+            for origin, name, is_asked in key
+            for finding in check_target(dataset.table[origin], name, has_option, is_asked)
+        ]
+
+    context.report(*context.memo.cached("codes", (dataset, key), check))
+
+
+def check_values(
+    context: Context,
+    data: Data,
+    dataset: Dataset,
+    inputs: tuple[PlannedInput, ...],
+    targets: dict[str, Kind],
+    encode: EncodeBlock,
+) -> None:
+    """Checks that every cell is of its column's kind."""
+    windows = {
+        each.columns[0]
+        for each in inputs
+        if EncoderTraits.of(context.create("encoder", each.encoders[0])).by_character
+    }
+    kinds = {name: each.kind for each in inputs for name in each.columns if name not in windows}
+    key = tuple((kinds if windows else kinds | targets).items())
+    findings, constants = context.memo.cached(
+        "values", (dataset, key), lambda: _check_columns(dataset, key)
+    )
+    context.report(*findings)
+    if data.rows is None and len(constants) > 3:
+        message = f"{listing(constants, most=3)} have the same value in every row"
+        context.warn("constant-column", message, dataset.table.span)
+    elif data.rows is None:
+        context.report(*constants.values())
+    asked = encode.asked
+    for name in (name for name, _ in key if name not in asked):
+        context.report(*check_mixture(dataset.table[name]))
+
+
+def _check_columns(
+    dataset: Dataset, kinds: tuple[tuple[str, Kind], ...]
+) -> tuple[list[Diagnostic], dict[str, Diagnostic]]:
+    """What is wrong with the columns and, apart from that, the warning of each constant one."""
+    found: list[tuple[str, Diagnostic]] = []
+    for name, kind in kinds:
+        try:
+            with blaming(dataset.table.span):
+                found += [(name, each) for each in check_column(dataset, name, kind)]
+        except SpecError as fault:
+            found += [(name, each) for each in fault.diagnostics]
+    constants = {name: each for name, each in found if each.code == "constant-column"}
+    return [each for _, each in found if each.code != "constant-column"], constants
