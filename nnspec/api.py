@@ -99,10 +99,9 @@ class Program:
         if path:
             check_destination(path, self.files)
             check_safetensors_name(path, "a checkpoint")
-        shared = compiled.dataset, compiled.registry, compiled.folder
         return Training(
             compiled,
-            Workspace(*shared, engine, watch, compiled.fitted.inherited),
+            Workspace.of(compiled, engine, watch),
             lambda result: self._labelled(result, time.perf_counter() - began),
             jobs=jobs,
             cluster=cluster,

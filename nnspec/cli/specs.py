@@ -103,7 +103,7 @@ def _listing(compiled: Compiled, form: Literal["ir", "assembly"]) -> str:
     from nnspec.training.prepare import Workspace, prepare
     from nnspec.training.restarts import at_limits
 
-    workspace = Workspace(compiled.dataset, compiled.registry, compiled.folder)
+    workspace = Workspace.of(compiled)
     plan, fitted = at_limits(compiled.plan, compiled.registry), compiled.fitted
     setup = prepare(workspace, plan, fitted.rows.train, encoding=fitted.encoding)
     return setup.compiled_task.listing(form)

@@ -4,7 +4,7 @@ import math
 from collections import Counter
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
-from typing import Any, Literal
+from typing import Any, Literal, TypeGuard
 
 from nnspec.compiler import values
 from nnspec.compiler.candidates import candidate_spec, name_of, shared_spec
@@ -198,8 +198,12 @@ def _check_size(found: Sequence[Dimension], options: int, span: Span) -> None:
         raise error("too-large", message, span)
 
 
+def is_searched(part: object) -> TypeGuard[Invocation]:
+    return isinstance(part, Invocation) and part.name.key in ("choose", "between")
+
+
 def _collect(part: Any, label: str, within: tuple[int, int] | None, found: list[Dimension]) -> None:
-    if isinstance(part, Invocation) and part.name.key in ("choose", "between"):
+    if is_searched(part):
         index = len(found)
         _check_size(found, len(part.arguments), part.span)
         read = _options if part.name.key == "choose" else _range

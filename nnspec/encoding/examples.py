@@ -169,6 +169,10 @@ class Examples:
     def columns(self) -> dict[str, Array]:
         return {name: array.T for name, array in self.arrays.items()}
 
+    def columns_at(self, examples: Indexes) -> dict[str, Array]:
+        """The `columns` of some examples."""
+        return {name: array[examples].T for name, array in self.arrays.items()}
+
     def fed(self, inputs: Floats, targets: Floats) -> Examples:
         """The examples with these units, written out, in place of their own."""
         inputs, targets = (np.ascontiguousarray(each, self.dtype) for each in (inputs, targets))

@@ -95,7 +95,7 @@ class NumpyEngine:
         scale = 1 / len(batch) if self.task.averaged else 1.0
         for rows in batches(batch, len(batch) if self.observed else self.graph.block_size):
             halt.check()
-            inputs = {name: array[rows].T for name, array in self.examples.arrays.items()}
+            inputs = self.examples.columns_at(rows)
             inputs["scale"] = np.array([[scale]])
             for dropout in self._dropouts:
                 inputs[dropout.name] = _kept(dropout, epoch, position + np.arange(len(rows)))

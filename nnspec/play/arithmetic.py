@@ -17,7 +17,7 @@ from nnspec.report.trace.document import (
     WorkedTable,
     subscripted,
 )
-from nnspec.report.trace.flow import Flow, Plugin
+from nnspec.report.trace.flow import Flow, plugins_of
 from nnspec.report.trace.notation import Notation
 from nnspec.report.trace.numbering import Numbering, Wired
 from nnspec.report.trace.passes import Backward, Forward
@@ -30,7 +30,7 @@ _NOTATION = Notation(digits=4, limit=10)
 class Arithmetic:
     def __init__(self, run: LiveRun, step: Step) -> None:
         self._numbering = numbering = Numbering(run.setup.plan, run.setup.task)
-        plugins = {x.name: Plugin(x) for x in numbering.layers if not isinstance(x, Wired)}
+        plugins = plugins_of(numbering)
         self._flow = Flow(run.source, numbering, plugins, step)
         self.step, self.row = step, 0
 

@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 
 from nnspec.arrays import Floats
+from nnspec.compiler.search import is_searched
 from nnspec.diagnostics import error
 from nnspec.language.editing import SpecEditor
 from nnspec.language.tree import Invocation, Named, Number, Statement, Value, Word
@@ -123,7 +124,7 @@ class Controls:
     def _stated(self, setting: str) -> Value | None:
         """A setting of `train`, unless it is unstated or searched."""
         values = [value for line in self.editor.lines("train", setting) for value in line.values]
-        return values[0] if values and not _is_searched(values[0]) else None
+        return values[0] if values and not is_searched(values[0]) else None
 
     def _hidden(self) -> list[tuple[int, str]]:
         """Each hidden layer's units and transfer function."""
@@ -248,10 +249,6 @@ class Controls:
 
 def _positional(plugin: Plugin) -> dict[int, str]:
     return dict(enumerate(each.name for each in plugin.parameters if each.positional))
-
-
-def _is_searched(value: Value) -> bool:
-    return isinstance(value, Invocation) and value.name.key in ("choose", "between")
 
 
 def _number(value: Value | None, otherwise: Any) -> Any:

@@ -1,12 +1,15 @@
 """The network's picture: its units, with a thumbnail of each one's outputs, and its edges."""
 
+from collections.abc import Mapping
+
 import numpy as np
 
 from nnspec.arrays import Array, Floats, Indexes
 from nnspec.graph import Graph
 from nnspec.graph.builder import part
+from nnspec.graph.evaluation import Columns
 from nnspec.play.packing import floats, shades
-from nnspec.play.pictures import Json, WholeModel, columns_of
+from nnspec.play.pictures import Json, WholeModel
 from nnspec.report.plotted import sample_of, unit_name
 from nnspec.report.tables import label
 from nnspec.report.trace.document import subscripted
@@ -32,6 +35,7 @@ class Diagram:
             int
         )
         self._kind, self._classes = "rows", np.empty(0)
+        self._columns: Mapping[str, Columns]
         if whole:
             self._kind = "plane" if whole.is_plane else "curve"
             inputs, self._columns = setup.encoding.units, whole.grid(run, THUMBNAIL)
@@ -39,7 +43,7 @@ class Diagram:
             examples = sample_of(setup.examples.of_rows(run.rows.train), THUMBNAIL_ROWS)
             examples = examples[np.argsort(setup.examples.actual[examples, target], kind="stable")]
             self._classes = setup.examples.actual[examples, target]
-            inputs, self._columns = setup.inputs, columns_of(run, examples)
+            inputs, self._columns = setup.inputs, setup.examples.columns_at(examples)
         activity = network.forward(inputs)
         outputs = [
             part(activity[x.name].output, range(len(self._shown(x)))) for x in self.numbering.layers

@@ -1,6 +1,7 @@
 """The main pictures. Each has what stays through a run, and a `frame` for any weights."""
 
 import math
+from collections.abc import Mapping
 from typing import Any, Self
 
 import numpy as np
@@ -36,7 +37,7 @@ class Answering:
     """One target's answers for some fixed examples, at any weights."""
 
     def __init__(
-        self, run: LiveRun, target: int, inputs: Units, columns: dict[str, Columns]
+        self, run: LiveRun, target: int, inputs: Units, columns: Mapping[str, Columns]
     ) -> None:
         network, targets = run.setup.task.network, run.setup.encoding.targets
         self._decoded = AnswerGraph(network, ALONE, targets, inputs).decoded[target : target + 1]
@@ -44,16 +45,11 @@ class Answering:
 
     @classmethod
     def of_rows(cls, run: LiveRun, target: int, examples: Indexes) -> Self:
-        return cls(run, target, run.setup.inputs, columns_of(run, examples))
+        return cls(run, target, run.setup.inputs, run.setup.examples.columns_at(examples))
 
     def __call__(self, weights: Floats) -> Answer:
         found = self._graph(self._columns, None, weights, dtype=weights.dtype)
         return answers_from(found, self._decoded)[0]
-
-
-def columns_of(run: LiveRun, examples: Indexes) -> dict[str, Columns]:
-    """What the operations on `run.setup.inputs` read, for some examples."""
-    return {name: array[examples].T for name, array in run.setup.examples.arrays.items()}
 
 
 def judged_rows(run: LiveRun) -> tuple[str, Indexes]:
@@ -251,7 +247,7 @@ class Images:
     def pixels(self, rows: Indexes) -> Floats:
         """From 0 to 1."""
         encoding = self._run.setup.encoding
-        low, high = min(x.low for x in encoding.fields), max(x.high for x in encoding.fields)
+        low, high = plotted.pixel_range(encoding)
         return (plotted.pixels_of(encoding, self._run.source.table, rows) - low) / (high - low or 1)
 
     def described(self) -> Json:
@@ -266,6 +262,5 @@ class Images:
 
     def frame(self, weights: Floats) -> Json:
         filters = self.filters.pictures(weights) if self.filters else np.empty((0, 1))
-        scale = np.abs(filters).max(axis=1, keepdims=True)
         predicted = floats(self._answering(weights).value)
-        return {"predicted": predicted, "filters": shades(filters / np.where(scale, scale, 1))}
+        return {"predicted": predicted, "filters": shades(filters)}

@@ -98,6 +98,11 @@ def pixels_of(encoding: Encoding, table: Table, rows: Indexes) -> Floats:
     return np.where(np.isnan(pixels), [each.fill for each in encoding.fields], pixels)
 
 
+def pixel_range(encoding: Encoding) -> tuple[float, float]:
+    """The lowest and the highest pixel of the training rows."""
+    return min(each.low for each in encoding.fields), max(each.high for each in encoding.fields)
+
+
 def image_width(encoding: Encoding, table: Table, rows: Indexes) -> int | None:
     """The inputs' width as an image, if values that far apart are alike, as rows of pixels are."""
     count = len(encoding.fields)
@@ -165,9 +170,11 @@ class ImageWeights:
     columns: list[int]  # of each pixel; -1 for one that the layer does not read
 
     def pictures(self, weights: Floats) -> Floats:
-        """Pictures × pixels, for its first rows."""
+        """Pictures × pixels, for its first rows. Each is scaled to reach 1 or −1."""
         rows = self.parameter.view(weights).reshape(rows_and_columns(self.parameter.shape))
-        return np.pad(rows[:MOST_PICTURES], ((0, 0), (0, 1)))[:, self.columns]
+        pictures = np.pad(rows[:MOST_PICTURES], ((0, 0), (0, 1)))[:, self.columns]
+        reach = np.abs(pictures).max(axis=1, keepdims=True)
+        return np.asarray(pictures / np.where(reach > 0, reach, 1))
 
 
 def image_weights(encoding: Encoding, network: Network) -> ImageWeights | None:

@@ -200,13 +200,12 @@ class _Runs:
     def _train(self, key: tuple[str, int]) -> None:
         name, seed = key
         compiled = self._entries[name].with_seed(seed)
-        shared = compiled.dataset, compiled.registry, compiled.folder
         with self._lock:
             if self._is_cancelled:
                 return
             training = self._active[key] = Training(
                 compiled,
-                Workspace(*shared, self._engine, self._watch),
+                Workspace.of(compiled, self._engine, self._watch),
                 lambda result: result,
                 jobs=self._jobs,
                 cluster=None,

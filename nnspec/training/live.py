@@ -29,7 +29,7 @@ class LiveRun:
 
     def __init__(self, compiled: Compiled, plan: Plan, restart: int = 0) -> None:
         self.compiled, self.plan, self.restart = compiled, plan, restart
-        workspace = Workspace(compiled.dataset, compiled.registry, compiled.folder, watch=True)
+        workspace = Workspace.of(compiled, watch=True)
         alone: dict[str, Any] = {"checkpoint": None, "cluster": None, "jobs": 1, "networks": 1}
         self._scheduler = Scheduler(compiled, workspace, paused=False, readable=False, **alone)
         rows = compiled.fitted.rows

@@ -8,6 +8,7 @@ from pathlib import Path
 
 from nnspec.arrays import FLOAT_TYPES, Indexes
 from nnspec.committee import ALONE, Committee
+from nnspec.compiler import Compiled
 from nnspec.dataset import Dataset, Material, augmenter, fit_encoding, importance
 from nnspec.encoding import Encoding, Examples, Units
 from nnspec.engines import CompiledTask, Task
@@ -31,6 +32,11 @@ class Workspace:
     engine: str = "native"
     watch: bool = False
     inherited: Inherited | None = None  # from the model that training starts from
+
+    @staticmethod
+    def of(compiled: Compiled, engine: str = "native", watch: bool = False) -> "Workspace":
+        shared = compiled.dataset, compiled.registry, compiled.folder
+        return Workspace(*shared, engine, watch, compiled.fitted.inherited)
 
 
 @dataclass(frozen=True, eq=False)

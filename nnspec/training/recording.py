@@ -52,7 +52,7 @@ class Recording(StepSource):
     def __init__(self, compiled: Compiled, count: int, engine: str) -> None:
         self.name, self.count = compiled.name, count
         plan = at_limits(compiled.plan, compiled.registry)
-        workspace = Workspace(compiled.dataset, compiled.registry, compiled.folder, engine)
+        workspace = Workspace.of(compiled, engine)
         rows, encoding = compiled.fitted.rows, compiled.fitted.encoding
         self._rows = restart_rows(compiled.dataset, plan, rows)[0]
         self._setup = setup = prepare(workspace, plan, rows.train, encoding=encoding)

@@ -100,7 +100,7 @@ def score_nets(setup: Testbed, parts: Sequence[tuple[Indexes, Floats]]) -> list[
     scorer = setup.scorer_of(AnswerGraph(setup.task.network, ALONE, setup.encoding.targets, net))
 
     def score(examples: Indexes, nets: Floats) -> Tree:
-        columns = {name: array[examples].T for name, array in setup.examples.arrays.items()}
+        columns = setup.examples.columns_at(examples)
         weights = columns["importance"][0] if setup.task.weight_column else None
         turn = scorer.evaluator.graph, np.arange(len(examples))
         return scorer(columns | {"net": nets}, [turn], weights)

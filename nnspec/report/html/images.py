@@ -9,7 +9,7 @@ from matplotlib.figure import Figure
 from nnspec.arrays import Floats
 from nnspec.report.html.canvas import SIGNED, WIDE, Plot, new_axes
 from nnspec.report.html.subject import Subject
-from nnspec.report.plotted import pixels_of
+from nnspec.report.plotted import pixel_range, pixels_of
 from nnspec.report.tables import label
 from nnspec.wording import brief
 
@@ -65,19 +65,16 @@ def _rebuilt(subject: Subject, width: int) -> Plot:
 def _image_grid(
     subject: Subject, pixels: Floats, width: int, names: Sequence[str], across: int
 ) -> Figure:
-    fields = subject.model.encoding.fields
-    ends = min(each.low for each in fields), max(each.high for each in fields)
+    ends = pixel_range(subject.model.encoding)
     pictures = pixels.reshape(len(pixels), -1, width)
     return _sheet(pictures, names, min(across, len(pixels)), 5 / across, "Greys", ends)
 
 
 def weight_grid(pictures: Floats, names: Sequence[str]) -> Figure:
-    """One image of them all, each on its own scale."""
+    """One image of them all, on a scale from −1 to 1."""
     count = len(pictures)
     across = count if count <= 6 else min(16, max(5, math.ceil(2 * math.sqrt(count))))
-    reach = np.abs(pictures).max(axis=(1, 2), keepdims=True)
-    scaled = pictures / np.where(reach > 0, reach, 1)
-    return _sheet(scaled, names if count <= 12 else (), across, 2.2, SIGNED, (-1, 1))
+    return _sheet(pictures, names if count <= 12 else (), across, 2.2, SIGNED, (-1, 1))
 
 
 def _sheet(

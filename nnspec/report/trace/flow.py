@@ -68,6 +68,10 @@ class Plugin:
         }
 
 
+def plugins_of(numbering: Numbering) -> dict[str, Plugin]:
+    return {x.name: Plugin(x) for x in numbering.layers if not isinstance(x, Wired)}
+
+
 def _cells(graph: Graph) -> int:
     return sum(each.size for each in graph.order)
 

@@ -21,7 +21,7 @@ from nnspec.report.trace.encoded import (
     target_forms,
     target_formula,
 )
-from nnspec.report.trace.flow import Flow, Plugin
+from nnspec.report.trace.flow import Flow, plugins_of
 from nnspec.report.trace.notation import Notation
 from nnspec.report.trace.numbering import Numbering, Placed, Wired
 from nnspec.report.trace.passes import Backward, Forward
@@ -56,7 +56,7 @@ def walkthrough(recording: Recording, digits: int, limit: int | None) -> Iterato
 
 def _flows(recording: Recording) -> Iterator[Flow]:
     numbering = Numbering(recording.plan, recording.task)
-    plugins = {x.name: Plugin(x) for x in numbering.layers if not isinstance(x, Wired)}
+    plugins = plugins_of(numbering)
     return (Flow(recording, numbering, plugins, step) for step in recording.steps())
 
 
