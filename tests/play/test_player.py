@@ -7,6 +7,7 @@ import numpy as np
 import pytest
 
 import nnspec
+from nnspec.api import compile_file
 from nnspec.diagnostics import SpecError
 from nnspec.play.data import example_names
 from nnspec.play.document import Document, Version
@@ -254,7 +255,7 @@ def test_saving_brings_an_examples_data_and_replaces_nobodys_file(folder, write)
     mine = write("root/iris.csv", "mine")
     document = Document(Version(folder.example("iris.nn"), "iris.nn"), folder, is_file=False)
     assert document.save("flowers") == "Saved `flowers.nn`, with `iris-2.csv`."
-    assert len(nnspec.api.compile_file(folder.home / "flowers.nn").compiled.dataset.table) == 150
+    assert len(compile_file(folder.home / "flowers.nn").compiled.dataset.table) == 150
     assert mine.read_text() == "mine"
     write("root/other.nn", "theirs")
     write("root/flowers.nn", "edited elsewhere")
