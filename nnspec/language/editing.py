@@ -7,7 +7,7 @@ from textwrap import indent
 
 from lark import Token
 
-from nnspec.language.parser import RUNS_ON, parse, tokens
+from nnspec.language.parser import RUNS_ON, parse_with_tokens
 from nnspec.language.source import SpecText
 from nnspec.language.tree import EncodeLine, Invocation, Named, Statement, Syntax
 from nnspec.language.vocabulary import british
@@ -120,7 +120,8 @@ class SpecEditor:
 
     def _read(self, text: str) -> None:
         source = SpecText(text, "<spec>")
-        self.spec, self.text, self._tokens = parse(text), source.text, tokens(source)
+        self.spec, self._tokens = parse_with_tokens(source)
+        self.text = source.text
         self._line_starts = [0, *accumulate(len(line) + 1 for line in source.lines)]
         self._indexes = {token.start_pos: index for index, token in enumerate(self._tokens)}
 

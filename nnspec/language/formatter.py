@@ -7,7 +7,7 @@ from lark import Token
 from rich.cells import cell_len
 
 from nnspec.language.builder import TableLine, spelling, table_lines, token_span
-from nnspec.language.parser import RUNS_ON, parse, tokens
+from nnspec.language.parser import RUNS_ON, parse, parse_with_tokens
 from nnspec.language.source import SpecText
 
 _INDENT = "  "
@@ -16,9 +16,10 @@ _WIDEST_COLUMN = 40  # a longer cell juts out, so that it does not pad every oth
 
 
 def format_spec(text: str, name: str = "<spec>") -> str:
-    original = parse(text, name)
-    layout = _Layout(SpecText(text, name))
-    for token in tokens(layout.source):
+    source = SpecText(text, name)
+    original, tokens = parse_with_tokens(source)
+    layout = _Layout(source)
+    for token in tokens:
         layout.add(token)
     tidy = _without_spare_lines([*layout.lines, layout.line])
     if parse(tidy, name) != original:

@@ -30,15 +30,13 @@ _OPENERS = {  # the lines that take a block, by where they stand
 
 def parse(text: str, name: str = "<spec>") -> tree.Spec:
     """The spec's tree. Raises SpecError with every syntax error."""
-    source = SpecText(text, name)
-    return tree.Spec(name, _Reader(source).statements(), source.opening_comment())
+    return parse_with_tokens(SpecText(text, name))[0]
 
 
-def tokens(source: SpecText) -> list[Token]:
-    """The tokens of a valid spec, with its comments and every line end, but no spaces."""
+def parse_with_tokens(source: SpecText) -> tuple[tree.Spec, list[Token]]:
+    """The tree and its tokens, with the comments and every line end, but no spaces."""
     reader = _Reader(source)
-    reader.statements()
-    return reader.every
+    return tree.Spec(source.name, reader.statements(), source.opening_comment()), reader.every
 
 
 def loose_tokens(text: str) -> Iterator[tuple[str, str]]:

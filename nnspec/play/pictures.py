@@ -180,16 +180,8 @@ class Surface:
         self.names = [
             plotted.weight_name(setup.encoding, setup.task.network, x) for x in self.places
         ]
-        self._lowest = self._search(start)
-        corners = np.array([start, self._lowest])
-        reach = np.maximum(np.ptp(corners, axis=0), max(0.5 * np.ptp(corners, axis=0).max(), 0.5))
-        low, high = corners.min(axis=0) - 0.4 * reach, corners.max(axis=0) + 0.4 * reach
-        self.ends: Ends = list(zip(low.tolist(), high.tolist(), strict=True))
-        if earlier and earlier.names == self.names:
-            low, high = np.transpose(earlier.ends)
-            is_same = np.array_equal(earlier._over(earlier.ends, 3), self._over(earlier.ends, 3))
-            if is_same and ((low <= start) & (start <= high)).all():
-                self.ends = earlier.ends
+        is_kept = earlier and self._fits_within(earlier, start)
+        self.ends: Ends = earlier.ends if earlier and is_kept else self._ends_round(start)
 
     def described(self) -> Json:
         axes = [
@@ -197,6 +189,20 @@ class Surface:
         ]
         losses = floats(self._over(self.ends, SURFACE_GRID))
         return {"axes": axes, "places": self.places, "count": SURFACE_GRID, "losses": losses}
+
+    def _fits_within(self, earlier: "Surface", start: Floats) -> bool:
+        """Whether the earlier picture is of the same surface, and holds this start."""
+        low, high = np.transpose(earlier.ends)
+        if earlier.names != self.names or not ((low <= start) & (start <= high)).all():
+            return False
+        return np.array_equal(earlier._over(earlier.ends, 3), self._over(earlier.ends, 3))
+
+    def _ends_round(self, start: Floats) -> Ends:
+        """Axes that hold the start and a low point, with a margin."""
+        corners = np.array([start, self._search(start)])
+        reach = np.maximum(np.ptp(corners, axis=0), max(0.5 * np.ptp(corners, axis=0).max(), 0.5))
+        low, high = corners.min(axis=0) - 0.4 * reach, corners.max(axis=0) + 0.4 * reach
+        return list(zip(low.tolist(), high.tolist(), strict=True))
 
     def _over(self, ends: Ends, count: int) -> Floats:
         return self._sample.losses_over(self._weights, *(np.linspace(*x, count) for x in ends))
