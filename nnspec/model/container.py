@@ -9,7 +9,7 @@ from nnspec.diagnostics import Span, SpecError, error
 from nnspec.sealed import DamagedFile, ForeignFile, NewerFile, seal, unseal
 
 KEY = "nnspec"
-VERSION = 3
+VERSION = 4
 
 
 def pack(model: Mapping[str, Any], tensors: Mapping[str, Array]) -> bytes:

@@ -34,7 +34,7 @@ from nnspec.sealed import DamagedFile, ForeignFile, NewerFile, seal, unseal
 from nnspec.training import checkpoint_version1 as version1
 from nnspec.training.prepare import Workspace
 
-VERSION = 3
+VERSION = 4
 KEY = "nnspec-checkpoint"
 PERIOD_SECONDS = 2.0
 PATIENCE = 20  # a large checkpoint waits this many times as long as it took to write
@@ -148,8 +148,7 @@ class Checkpoint:
 
     def _check_plan(self, record: Mapping[str, Any]) -> None:
         held, self._begun = plan_json.from_json(record["plan"]), record.get("begun", 1)
-        if self._begun == 1:
-            held = version1.with_new_options(held, self._workspace.registry)
+        held = version1.with_new_options(held, self._workspace.registry)
         if record.get("from") != self._identity.get("from"):
             raise self._refusal("is a checkpoint of a run that started from other weights")
         self._take_recipe(record, held)

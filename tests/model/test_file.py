@@ -20,6 +20,7 @@ pytestmark = pytest.mark.filterwarnings("ignore::UserWarning")
 RELEASED = {
     "version1": ["encoders", "vote", "decoders", "lags", "window"],
     "version2": ["blend", "layers", "built_ins", "positive", "lags", "perceptron"],
+    "version3": ["made", "timed", "lags", "decisions", "blend", "dates", "holidays"],
 }
 MUTATIONS = 50
 UNTRACED = """
@@ -144,7 +145,7 @@ def test_loading_does_not_depend_on_the_plan(path):
 
 
 def test_a_newer_file_says_so(path):
-    path.write_bytes(path.read_bytes().replace(b'\\"version\\":3', b'\\"version\\":4'))
+    path.write_bytes(path.read_bytes().replace(b'\\"version\\":4', b'\\"version\\":5'))
     assert refusal(path).code == "newer-model"
 
 

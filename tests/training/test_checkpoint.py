@@ -187,7 +187,7 @@ def test_a_file_that_is_no_sound_checkpoint_is_refused_and_kept(
         "truncated": content[:-9],
         "altered": content[:-1] + bytes([content[-1] ^ 1]),
         "foreign": b"my only copy of the thesis",
-        "newer": content.replace(b'\\"version\\":3', b'\\"version\\":4'),
+        "newer": content.replace(b'\\"version\\":4', b'\\"version\\":5'),
     }[harm]
     saved.write_bytes(harmed)
     with pytest.raises(nnspec.SpecError, match="newer" if harm == "newer" else "damaged"):
