@@ -5,7 +5,7 @@ import os
 import re
 import shutil
 import time
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
 from pathlib import Path
 
@@ -42,6 +42,26 @@ def _check_existing(path: Path, inputs: Iterable[Path], replace: bool) -> None:
         raise _unwritable(path, "it is read-only")
     if not replace and not _is_stream(path):
         raise _unwritable(path, "it exists", "pass `--force` to replace it")
+
+
+def check_replaceable(path: Path, noun: str, is_earlier: Callable[[Path], bool]) -> None:
+    """Refuse to replace a file that is not an earlier output of the same kind, the `noun`."""
+    try:
+        if has_content(path) and not is_earlier(path):
+            advice = "choose another name, or pass `--force` to replace it"
+            raise _unwritable(path, f"it holds something other than {noun}", advice)
+    except OSError as fault:
+        raise _unwritable(path, _cause(fault)) from None
+
+
+def has_content(path: Path) -> bool:
+    """Whether writing here would replace anything."""
+    return path.is_file() and path.stat().st_size > 0
+
+
+def first_bytes(path: Path, count: int) -> bytes:
+    with path.open("rb") as stream:
+        return stream.read(count)
 
 
 def check_safetensors_name(path: Path, content: str, otherwise: str = "") -> None:

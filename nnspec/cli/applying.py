@@ -156,13 +156,14 @@ def evaluate(job: ModelOnFile, by: str | None, as_json: bool) -> None:
 @click.option(
     "-o", "--output", type=FILE, required=True, metavar="FILE.html", help="The page to write."
 )
-def report(job: ModelOnFile, output: Path) -> None:
+@shared.force_option
+def report(job: ModelOnFile, output: Path, force: bool) -> None:
     """Write a page of plots and scores for a saved model on labelled rows."""
     from nnspec.files import check_destination, digests, write_file
     from nnspec.report.html import check_report
 
     check_destination(output, job.files)
-    check_report(output)
+    check_report(output, force=force)
     from nnspec.report.html.page import page
     from nnspec.report.html.subject import Subject
 

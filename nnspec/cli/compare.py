@@ -36,6 +36,7 @@ USUAL_SEEDS, MOST_SEEDS = 5, 1000
 @shared.jobs_option
 @shared.plugin_option
 @shared.data_dir_option
+@shared.force_option
 @shared.json_option
 def command(
     specs: tuple[Path, ...],
@@ -44,6 +45,7 @@ def command(
     seed: int | None,
     plugins: tuple[Path, ...],
     data_dir: Path | None,
+    force: bool,
     as_json: bool,
     **training: Any,
 ) -> None:
@@ -54,7 +56,7 @@ def command(
     from nnspec.api import MOST_SEED
     from nnspec.report.comparison import show_comparison
 
-    lineup = _line_up(specs, plugins, data_dir, report)
+    lineup = _line_up(specs, plugins, data_dir, report, force)
     first = _first_seed(lineup) if seed is None else seed
     seeds = [(first + step) % (MOST_SEED + 1) for step in range(count)]
     comparison = _train(lineup, seeds, watch=bool(report or as_json), **training)
@@ -74,7 +76,11 @@ def command(
 
 
 def _line_up(
-    names: tuple[Path, ...], plugins: tuple[Path, ...], data_dir: Path | None, report: Path | None
+    names: tuple[Path, ...],
+    plugins: tuple[Path, ...],
+    data_dir: Path | None,
+    report: Path | None,
+    force: bool,
 ) -> Lineup:
     """Compiles the specs, and checks that the report can be written."""
     from nnspec.api import find_spec, read_spec
@@ -96,7 +102,7 @@ def _line_up(
     if report:
         data = (file for spec in lineup.specs for file in spec.compiled.files)
         check_destination(report, [*paths, *plugins, *data])
-        check_report(report)
+        check_report(report, force=force)
     return lineup
 
 

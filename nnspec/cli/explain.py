@@ -24,8 +24,11 @@ if TYPE_CHECKING:
 @with_model_on_file
 @click.option("--row", type=click.IntRange(1), metavar="N", help="Draw row N alone, from 1.")
 @click.option("-o", "--output", type=FILE, metavar="FILE", help="Write here, not to the terminal.")
+@shared.force_option
 @shared.json_option
-def command(job: ModelOnFile, row: int | None, output: Path | None, as_json: bool) -> None:
+def command(
+    job: ModelOnFile, row: int | None, output: Path | None, force: bool, as_json: bool
+) -> None:
     """Show what each input column adds to each row's prediction.
 
     Each row gets the columns of `predict`, then `base` and an `effect_` for each input. Those sum
@@ -37,7 +40,9 @@ def command(job: ModelOnFile, row: int | None, output: Path | None, as_json: boo
         return [*block.added, *job.model.explainer(block)]
 
     if output or as_json or row is None:
-        write_rows(job, output, as_json, columns_for, lambda x: [_row(job, x, row)] if row else x)
+        write_rows(
+            job, output, force, as_json, columns_for, lambda x: [_row(job, x, row)] if row else x
+        )
         return
     from nnspec.report.effects import effect_tables
 

@@ -2,11 +2,14 @@
 
 from __future__ import annotations
 
+import csv
 import json
+import re
 import sys
 from collections.abc import Callable, Iterable, Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from functools import partial
+from itertools import chain, takewhile
 from pathlib import Path
 from typing import TYPE_CHECKING, TextIO
 
@@ -29,6 +32,9 @@ Blocks = Iterable[Block]
 # Endings that promise another format, besides those that `mimetypes` knows.
 _OTHER_FORMATS = (".xlsx", ".xlsm", ".ods", ".parquet", ".pq", ".feather", ".arff", ".npy", ".pkl")
 _MOST_NOTES = 10  # on lines that are not rows
+_LONGEST_HEADER = 2**24  # characters
+# The names of the columns that `predict` and `explain` add: by word, by class, and by unit.
+_ADDED_NAME = re.compile(r"(predicted|confidence|low|high|effect|base)(_.*)?|.+=.*|.+_\d+", re.S)
 
 
 @click.command()
@@ -41,24 +47,30 @@ _MOST_NOTES = 10  # on lines that are not rows
     multiple=True,
     help="Add the outputs of this hidden layer too. May be repeated.",
 )
+@shared.force_option
 @shared.json_option
-def command(job: ModelOnFile, output: Path | None, layers: tuple[str, ...], as_json: bool) -> None:
+def command(
+    job: ModelOnFile, output: Path | None, layers: tuple[str, ...], force: bool, as_json: bool
+) -> None:
     """Add a saved model's predictions to each row of a file.
 
     The rows come out as CSV, or as the ending of FILE says: .tsv, .json or .jsonl.
     """
     if not layers:
-        write_rows(job, output, as_json, lambda block: block.added)
+        write_rows(job, output, force, as_json, lambda block: block.added)
         return
     from nnspec.model.activations import Activations
 
     units = Activations(job.model, layers)
-    write_rows(job, output, as_json, lambda block: block.added + units(block), more=units.width)
+    write_rows(
+        job, output, force, as_json, lambda block: block.added + units(block), more=units.width
+    )
 
 
 def write_rows(
     job: ModelOnFile,
     output: Path | None,
+    force: bool,
     as_json: bool,
     columns_for: Callable[[Answered], list[Prediction]],
     chosen: Callable[[Iterable[Answered]], Iterable[Answered]] = iter,
@@ -68,11 +80,13 @@ def write_rows(
 
     There are `more` of those than the predictions.
     """
-    from nnspec.files import check_destination
+    from nnspec.files import check_destination, check_replaceable
 
     write = _writer(output, as_json)
     if output:
         check_destination(output, job.files)
+        if not force:
+            check_replaceable(output, "earlier answers", partial(_holds_answers, job))
 
     def blocks(answered: Iterable[Answered]) -> Blocks:
         for block in answered:
@@ -83,6 +97,38 @@ def write_rows(
 
     with answering(job, more) as answered, _opened(output) as stream:
         write(blocks(chosen(answered)), stream)
+
+
+def _holds_answers(job: ModelOnFile, path: Path) -> bool:
+    """Whether the file's columns end with added ones, so that nobody has written more after them.
+
+    Data may end with a column such as `predicted_rain` too. So that must be this model's target,
+    come with its confidence, or follow the very columns that are to be answered now.
+    """
+    names = _written_names(path)
+    added = list(takewhile(_ADDED_NAME.fullmatch, reversed(names)))
+    ours = {f"predicted_{target.name}" for target in job.model.encoding.targets}
+    return any(
+        not ours.isdisjoint([name, re.sub(r"_\d+$", "", name)])
+        or name.replace("predicted_", "confidence_", 1) in added
+        or tuple(names[: names.index(name)]) == next(job.chunks()).names
+        for name in added
+        if name.startswith("predicted_")
+    )
+
+
+def _written_names(path: Path) -> list[str]:
+    """The columns of a file, if it is in one of the forms that are written here."""
+    with path.open(encoding="utf-8", errors="replace", newline="") as stream:
+        lines = iter(partial(stream.readline, _LONGEST_HEADER), "")
+        first = next(lines, "")
+        with suppress(ValueError, RecursionError):
+            row = json.loads(next(lines, "").rstrip(",\n") if first == "[\n" else first)
+            return list(row) if isinstance(row, dict) else []
+        with suppress(csv.Error):
+            separator = "\t" if path.suffix.lower() == ".tsv" else ","
+            return next(csv.reader(chain([first], lines), delimiter=separator))
+    return []
 
 
 @contextmanager

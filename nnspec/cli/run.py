@@ -9,6 +9,7 @@ from collections.abc import Iterable
 from contextlib import ExitStack, nullcontext, suppress
 from dataclasses import replace
 from functools import cached_property
+from itertools import count
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -38,6 +39,7 @@ if TYPE_CHECKING:
 @click.option("--checkpoint", type=FILE, metavar="FILE", help="Save progress here, and resume it.")
 @shared.plugin_option
 @shared.data_dir_option
+@shared.force_option
 @shared.json_option
 @click.option("--weights", is_flag=True, help="Print the weights too.")
 def command(
@@ -49,6 +51,7 @@ def command(
     seed: int | None,
     plugins: tuple[Path, ...],
     data_dir: Path | None,
+    force: bool,
     as_json: bool,
     weights: bool,
     **training: Any,
@@ -62,10 +65,14 @@ def command(
     program = compile_file(spec, plugins=plugins, data_dir=data_dir, seed=seed, from_model=model)
     teller = _Teller()
     teller.tell(program.diagnostics)
-    _check_destinations(program, save, report, figures, training["checkpoint"])
+    _check_destinations(program, save, report, figures, training["checkpoint"], force)
     result = _train(program, teller, watch=bool(report or figures), **training)
     # The model goes first, and no failure keeps the steps after it from being tried.
-    faults = _save(result, save)
+    place = save and (save if force else _place_for(result, save))
+    faults = _save(result, place)
+    is_saved = bool(result.model and place and not faults)
+    if is_saved and place != save:
+        faults += (_kept_note(result, save, place),)
     try:
         if not as_json:
             from nnspec.report.terminal import show_result
@@ -73,8 +80,8 @@ def command(
             show_result(result, console(), weights=weights)
     finally:
         teller.tell([*result.diagnostics, *faults])
-        if result.model and save and not faults:
-            say(f"saved the model as {save}", stderr=True)
+        if is_saved:
+            say(f"saved the model as {place}", stderr=True)
         try:
             faults += _write_report(result, report)
             faults += _write_figures(result, figures)
@@ -111,8 +118,9 @@ def _check_destinations(
     report: Path | None,
     figures: Path | None,
     checkpoint: Path | None,
+    force: bool,
 ) -> None:
-    from nnspec.files import check_destination, check_safetensors_name
+    from nnspec.files import check_destination, check_replaceable, check_safetensors_name
     from nnspec.report.html import check_figures, check_report
 
     named = [path for path in (save, report, checkpoint, figures) if path]
@@ -128,9 +136,19 @@ def _check_destinations(
         if save:
             otherwise = "; `nnspec export` makes other formats of it"
             check_safetensors_name(save, "a saved model", otherwise)
+            if not force:
+                check_replaceable(save, "a model", _is_model)
         if report:
-            check_report(report)
+            check_report(report, force=force)
         on_failure.pop_all()
+
+
+def _is_model(path: Path) -> bool:
+    """Whether the file starts as a saved model does, even if the rest is damaged."""
+    from nnspec.files import first_bytes
+    from nnspec.model.container import KEY
+
+    return f'"__metadata__":{{"{KEY}"'.encode() in first_bytes(path, 64)
 
 
 def _train(program: Program, teller: _Teller, **options: Any) -> Result:
@@ -152,6 +170,24 @@ def _train(program: Program, teller: _Teller, **options: Any) -> Result:
             return program.run(observer=observe, **options)
         except Interrupted as interruption:
             return interruption.result
+
+
+def _place_for(result: Result, path: Path) -> Path:
+    """Where to save the model. One from a run that fell short takes a new name beside any other."""
+    from nnspec.files import has_content
+
+    if (result.passed and not result.interrupted) or not has_content(path):
+        return path
+    stem = f"{path.stem}.{'interrupted' if result.interrupted else 'failed'}"
+    names = (f"{stem}{f'-{number}' if number > 1 else ''}{path.suffix}" for number in count(1))
+    return next(place for place in map(path.with_name, names) if not os.path.lexists(place))
+
+
+def _kept_note(result: Result, kept: Path | None, place: Path | None) -> Diagnostic:
+    cause = "the run was interrupted" if result.interrupted else "an `expect` failed"
+    message = f"{cause}, so `{kept}` stays as it was, and this model is in `{place}`"
+    advice = "with `--force`, any run replaces the saved model"
+    return Diagnostic("model-kept", message, help=advice, severity="warning")
 
 
 def _save(result: Result, path: Path | None) -> tuple[Diagnostic, ...]:

@@ -203,6 +203,7 @@ def _format(spec: Path, check: bool) -> Status:
     from nnspec.api import read_spec
     from nnspec.files import check_destination, write_file
     from nnspec.language.formatter import format_spec
+    from nnspec.table.text import encoding_of
 
     text = read_spec(spec)
     tidy = format_spec(text, str(spec))
@@ -210,7 +211,8 @@ def _format(spec: Path, check: bool) -> Status:
         return Status.DONE
     if not check:
         check_destination(spec)
-        write_file(spec, tidy)
+        # Windows-1252 is only a guess, so the text keeps its bytes, whatever they mean.
+        write_file(spec, tidy.encode("cp1252") if encoding_of(str(spec)) == "cp1252" else tidy)
     say(f"{'would format' if check else 'formatted'} {spec}")
     return Status.FAILED if check else Status.DONE
 

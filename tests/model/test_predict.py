@@ -101,7 +101,7 @@ def test_a_column_is_read_with_the_models_type(predict, run_text):
 
 def test_text_in_a_number_column_is_an_error_that_leaves_the_old_output(predict, write):
     old = write("out.csv", "precious")
-    _, errors = predict("perceptron", "a,b\n1,2\n3,oops\n", "-o", "out.csv", status=2)
+    _, errors = predict("perceptron", "a,b\n1,2\n3,oops\n", "-o", "out.csv", "--force", status=2)
     assert "new.csv:3" in errors
     assert "--read" in errors and "encode {" not in errors
     assert old.read_text() == "precious"

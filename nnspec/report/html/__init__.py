@@ -7,21 +7,30 @@ from typing import TYPE_CHECKING
 
 from nnspec.diagnostics import Diagnostic, error
 from nnspec.extras import require
-from nnspec.files import write_file
+from nnspec.files import check_replaceable, first_bytes, write_file
 from nnspec.report.html.folder import make_folder, write_folder
 
 if TYPE_CHECKING:
     from nnspec.training import Result
 
 
-def check_report(path: Path) -> None:
-    """Refuse a name that promises another format, and a report whose libraries are missing."""
+def check_report(path: Path, *, force: bool = True) -> None:
+    """Refuse a name that promises another format, and a report whose libraries are missing.
+
+    Without `force`, the only file that may be there already is an earlier report.
+    """
     if path.suffix.lower() not in ("", ".html", ".htm"):
         message = f"cannot write `{path}`: the report is a web page, not `{path.suffix}`"
         advice = f"name it `{path.stem}.html`; a browser can print it as PDF"
         raise error("destination", message, help=advice)
     for module in ("matplotlib", "jinja2"):
         require(module, "report", "the report")
+    if not force:
+        check_replaceable(path, "a report by nnspec", _is_report)
+
+
+def _is_report(path: Path) -> bool:
+    return " · nnspec</title>".encode() in first_bytes(path, 2**12)
 
 
 def check_figures(folder: Path) -> bool:
