@@ -96,6 +96,17 @@ class Checkpoint:
         with self._lock:
             self._loops[name], self._changed = snapshot, True
 
+    def record_trial(self, name: str) -> None:
+        """Notes that a search has drawn the trial of this name, whether or not it ever trains."""
+        with self._lock:
+            self._loops[name], self._changed = {"drawn": np.ones(1, np.uint8)}, True
+
+    @property
+    def names(self) -> list[str]:
+        """The names of the trials that were drawn, and of the epoch loops that have begun."""
+        with self._lock:
+            return list(self._loops)
+
     def write_when_due(self) -> None:
         if (began := time.monotonic()) >= self._due:
             self.write()

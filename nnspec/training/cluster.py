@@ -112,7 +112,7 @@ class Cluster:
         try:
             return client(self.address, timeout=CONNECT_SECONDS, set_as_default=False)
         except (OSError, ValueError, RuntimeError):
-            advice = "start `dask scheduler`, and give the address that it prints"
+            advice = "start `dask scheduler --host ADDRESS`, and give the address that it prints"
             raise error(
                 "cluster", f"no scheduler answers at `{self.address}`", help=advice
             ) from None
@@ -206,4 +206,7 @@ def _advance(
 def _mismatch(place: str, package: str, ours: str, theirs: str | None) -> SpecError:
     has = f"{package} {theirs}" if theirs else f"no {package}"
     message = f"{place} has {has}, and this machine has {package} {ours}"
-    return error("cluster", message, help=f'pip install "{package}=={ours}" there, and restart it')
+    advice = f'pip install "{package}=={ours}" there'
+    if package == "nnspec":  # which no package index holds
+        advice = 'check out the same commit of nnspec there, run `pip install ".[cluster]"` in it'
+    return error("cluster", message, help=f"{advice}, and restart it")

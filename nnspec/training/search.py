@@ -1,6 +1,8 @@
 """Searching the candidates of `choose` and `between`, which validation rows alone rank."""
 
+import json
 import math
+import re
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import replace
@@ -30,6 +32,9 @@ SIGNIFICANT_DIGITS = 3  # so that the table of candidates shows exactly what was
 MOST_REDRAWS = 50
 MOST_BLENDED = 20  # of the best candidates, which with the preferred one may have a share
 
+_NUMBER = r"-?(?:0|[1-9]\d{0,19})(?:\.\d+)?(?:e[-+]\d+)?"
+_TRIAL_NAME = rf"/trial(\d{{1,9}})(\[{_NUMBER}(?:, {_NUMBER})*\])"
+
 _quiet = Silence("optuna")  # it announces each new study
 
 
@@ -40,9 +45,10 @@ def search(scheduler: Scheduler, name: str, space: Search, rows: Partition, seed
         contest.hold(grid)
     else:
         assert space.trials is not None
-        sampler = Sampler(space, seed)
+        sampler = Sampler(space, seed, contest.earlier_choices())
         for size in _waves(space.trials):
-            sampler.tell(contest.hold(sampler.ask(size)))
+            contest.record(choices := sampler.ask(size))
+            sampler.tell(contest.hold(choices))
             if scheduler.halt.is_set():
                 break
     return contest.outcome()
@@ -54,6 +60,15 @@ def _full_grid(space: Search) -> list[Choice] | None:
         return None
     grid: list[Choice] = list(islice(space.grid(), space.trials and space.trials + 1))
     return grid if space.trials is None or len(grid) <= space.trials else None
+
+
+def _is_choice_of(space: Search, choice: Choice) -> bool:
+    return len(choice) == len(space.dimensions) and all(
+        value in range(len(dimension.options))
+        if dimension.options
+        else dimension.low <= value <= dimension.high
+        for value, dimension in zip(choice, space.dimensions, strict=True)
+    )
 
 
 def trial_count(space: Search) -> int:
@@ -83,6 +98,19 @@ class Contest:
         trials = dict(enumerate(choices, self._trials))
         self._trials += len(choices)
         return self.scheduler.cores.map(lambda trial: self._try(trial, trials[trial]), list(trials))
+
+    def record(self, choices: Sequence[Choice]) -> None:
+        """Notes the choices of the next trials in any checkpoint."""
+        if checkpoint := self.scheduler.checkpoint:
+            for trial, choice in enumerate(choices, self._trials):
+                checkpoint.record_trial(self._trial_name(trial, choice))
+
+    def earlier_choices(self) -> dict[int, Choice]:
+        """Reads the choices of each trial that a checkpoint holds from the names of its loops."""
+        checkpoint, pattern = self.scheduler.checkpoint, re.escape(self.name) + _TRIAL_NAME
+        matches = (re.match(pattern, name) for name in (checkpoint.names if checkpoint else ()))
+        choices = {int(match[1]): tuple(json.loads(match[2])) for match in matches if match}
+        return {trial: x for trial, x in choices.items() if _is_choice_of(self.space, x)}
 
     def outcome(self) -> Fit:
         if self.refusals:
@@ -119,11 +147,14 @@ class Contest:
         name = self.space.prefer if self.space.keep == "blend" else None
         return next((x for x in ranked if name and x.choice.get("candidate") == name), None)
 
+    def _trial_name(self, trial: int, choice: Choice) -> str:
+        return f"{self.name}/trial{trial}{list(choice)}"
+
     def _try(self, trial: int, choice: Choice) -> float:
         scheduler, described = self.scheduler, self.space.described(choice)
         if scheduler.halt.is_set() and self._leaders:
             return math.nan
-        name = f"{self.name}/trial{trial}{list(choice)}"
+        name = self._trial_name(trial, choice)
         try:
             with scheduler.pacer.naming(described.get("candidate")):
                 restarts = train_restarts(scheduler, name, self.space.build(choice), self.rows)
@@ -199,10 +230,13 @@ def first_candidate(space: Search) -> str:
 
 
 class Sampler:
-    """Draws choices with Optuna's TPE. The same seed and scores give the same choices."""
+    """Draws choices with Optuna's TPE. The same seed and scores give the same choices.
 
-    def __init__(self, space: Search, seed: int) -> None:
-        self.space = space
+    Another version of Optuna draws others, so a trial that has `earlier` choices keeps those.
+    """
+
+    def __init__(self, space: Search, seed: int, earlier: Mapping[int, Choice]) -> None:
+        self.space, self._earlier = space, earlier
         self._optuna = optuna = require("optuna", "search", "a search that is not a full grid")
         at_random = max(4, min(10, (space.trials or 0) // 3))
         sampler = optuna.samplers.TPESampler(seed=seed % 2**32, n_startup_trials=at_random)
@@ -210,7 +244,7 @@ class Sampler:
             self._study = optuna.create_study(direction="maximize", sampler=sampler)
         for option in range(len(space.names)):  # chance must not pass over a named candidate
             self._study.enqueue_trial({space.dimensions[0].label: option})
-        self._waiting: list[Any] = []
+        self._waiting: list[tuple[Any, Choice, Choice]] = []  # a trial, as drawn and as tried
         self._drawn: set[Choice] = set()
 
     def ask(self, count: int) -> list[Choice]:
@@ -219,21 +253,39 @@ class Sampler:
         repeats = 0
         while len(choices) < count and repeats < MOST_REDRAWS:
             trial = self._study.ask()
-            if (choice := self._draw(trial)) in self._drawn:
+            drawn, earlier = self._draw(trial), self._earlier.get(len(self._drawn))
+            if drawn in self._drawn and (earlier is None or repeats + 1 < MOST_REDRAWS):
                 # Pruned trials count against their region, which steers the next draw away.
                 self._study.tell(trial, state=self._optuna.trial.TrialState.PRUNED)
                 repeats += 1
                 continue
-            repeats = 0
+            repeats, choice = 0, earlier or drawn
             self._drawn.add(choice)
-            self._waiting.append(trial)
+            self._waiting.append((trial, drawn, choice))
             choices.append(choice)
         return choices
 
     def tell(self, scores: Sequence[float]) -> None:
-        for trial, score in zip(self._waiting, scores, strict=True):
-            self._study.tell(trial, -math.inf if math.isnan(score) else score)
+        for (trial, drawn, choice), score in zip(self._waiting, scores, strict=True):
+            value = -math.inf if math.isnan(score) else score
+            if choice == drawn:
+                self._study.tell(trial, value)
+            else:
+                self._study.tell(trial, state=self._optuna.trial.TrialState.FAIL)
+                self._study.add_trial(self._finished_trial(choice, value))
         self._waiting = []
+
+    def _finished_trial(self, choice: Choice, value: float) -> Any:
+        """Makes Optuna's record of a trial that it did not draw."""
+        labelled = enumerate(zip(self.space.dimensions, choice, strict=True))
+        trials = self._optuna.trial
+        fixed = trials.FixedTrial(
+            {each.label: x for index, (each, x) in labelled if self.space.active(choice, index)}
+        )
+        self._draw(fixed)  # which gives it the distributions
+        return trials.create_trial(
+            params=fixed.params, distributions=fixed.distributions, value=value
+        )
 
     def _draw(self, trial: Any) -> Choice:
         choice: list[float] = []

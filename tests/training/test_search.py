@@ -133,3 +133,27 @@ def test_a_sampled_search_tries_every_named_candidate(run_text, blobs):
     choices = [each.choice for each in run_text(spec, data=blobs).search.candidates]
     assert sorted(choice["candidate"] for choice in choices) == list("abcde")
     assert all(list(choice) == ["candidate", "adam.rate"] for choice in choices)
+
+
+@pytest.mark.parametrize("is_whole", [True, False])
+def test_a_resumed_search_keeps_its_trials_when_optuna_draws_others(
+    compile_text, blobs, tmp_path, monkeypatch, is_whole
+):
+    optuna = pytest.importorskip("optuna")
+    spec = """predict kind; stop when epoch >= 1; search { trials 8 }; split { validation 20% }
+        network { hidden between(1, 40) choose(tanh, relu) }
+        train { optimiser adam(rate = between(1e-6, 0.1, log = true)) }"""
+
+    def trials(**options):
+        result = compile_text(spec, data=blobs).run(engine="numpy", jobs=1, **options)
+        return sorted((x.trial, str(x.choice), x.score) for x in result.search.candidates)
+
+    path, sampler = tmp_path / "saved", optuna.samplers.TPESampler
+    with monkeypatch.context() as patch:
+        if not is_whole:
+            patch.setattr("nnspec.training.search._waves", lambda _: [4])
+        first = trials(checkpoint=path)
+    monkeypatch.setattr(optuna.samplers, "TPESampler", lambda seed, **x: sampler(seed=99, **x))
+    assert trials()[:4] != first[:4]
+    resumed = trials(checkpoint=path)
+    assert len(resumed) == 8 and resumed[: len(first)] == first
