@@ -1,12 +1,10 @@
 """Checks of a layer alone: that it compiles, has the right gradients and stays finite."""
 
-from contextlib import suppress
 from dataclasses import replace
 
 import numpy as np
 
 from nnspec.arrays import FLOAT_TYPES, Floats
-from nnspec.diagnostics import SpecError
 from nnspec.graph import Graph, Operation, Parameter
 from nnspec.graph.builder import zeros
 from nnspec.graph.gradients import gradients
@@ -15,23 +13,12 @@ from nnspec.tensors import first_parameters, trace_layer
 from nnspec.testing.formulas import EXTREMES, NUDGE
 from nnspec.testing.subject import Failed, PluginUnderTest
 
-WIDTHS = (12, 16, 9, 10, 8, 6, 5, 4, 3, 2, 1)  # of the inputs, since a layer may take only some
-
-
-def width_of(subject: PluginUnderTest) -> int:
-    """The first number of inputs that the layer takes. If it takes none, the first."""
-    for width in WIDTHS:
-        with suppress(SpecError):
-            trace_layer(subject.create(), width)
-            return width
-    return WIDTHS[0]
-
 
 class _Layer:
     """A layer's graph, in which the inputs are one more parameter, so that they have a gradient."""
 
     def __init__(self, subject: PluginUnderTest) -> None:
-        self.plugin, self.width = subject.create(), width_of(subject)
+        self.plugin, self.width = subject.create(), subject.width
         steps = trace_layer(self.plugin, self.width)
         self.start = first_parameters(self.plugin, self.width, np.random.default_rng(0))
         inputs = Parameter("x", (self.width,), sum(each.size for each in self.start.values()))
@@ -69,7 +56,7 @@ class _Layer:
 
 
 def traces(subject: PluginUnderTest) -> None:
-    trace_layer(subject.create(), width_of(subject))
+    trace_layer(subject.create(), subject.width)
 
 
 def gradients_match(subject: PluginUnderTest) -> None:

@@ -1,14 +1,15 @@
 """Checks that train a small network with the plugin in place."""
 
+import warnings
 from collections.abc import Callable
 
 import numpy as np
 
 from nnspec import api
 from nnspec.arrays import Floats
+from nnspec.diagnostics import SpecWarning
 from nnspec.protocols import FoldRule, LossTraits, OptimiserTraits
 from nnspec.registry import Registry
-from nnspec.testing.layers import width_of
 from nnspec.testing.subject import Failed, PluginUnderTest, Skipped
 from nnspec.training.result import Result
 from nnspec.wording import spelt_call
@@ -65,7 +66,8 @@ def _loss(result: Result) -> float:
 def _train(subject: PluginUnderTest, epochs: int, engine: str) -> Result:
     text = _SPEC.format_map(_USUAL | {"stop": f"epoch >= {epochs}"} | _in_place(subject, epochs))
     files = [file.path for file in subject.registry.files]
-    result = api.compile(text, data=_DATA, plugins=files).run(engine=engine, jobs=1)
+    with warnings.catch_warnings(action="ignore", category=SpecWarning):  # the spec is ours
+        result = api.compile(text, data=_DATA, plugins=files).run(engine=engine, jobs=1)
     if result.model is None:
         raise Failed(f"training diverges at epoch {result.stopped.epoch}")
     return result
@@ -84,7 +86,7 @@ def _in_place(subject: PluginUnderTest, epochs: int) -> dict[str, str]:
     if kind == "activation":
         return {"hidden": f"hidden 3 {call}"}
     if kind == "layer":
-        hidden = f"hidden {width_of(subject)} tanh; layer {call}"
+        hidden = f"hidden {subject.width} tanh; layer {call}"
         return {"hidden": hidden, "optimiser": _PATIENT}
     if kind == "stopping_rule":
         return {"stop": f"{call} or epoch >= {epochs}"}
