@@ -13,6 +13,7 @@ if TYPE_CHECKING:
     from nnspec.api import load as load
     from nnspec.api import run as run
     from nnspec.diagnostics import SpecError as SpecError
+    from nnspec.diagnostics import SpecWarning as SpecWarning
     from nnspec.hookspecs import hookimpl as hookimpl
 
 # Imported on first use, so that `nnspec --help` loads no NumPy.
@@ -21,6 +22,7 @@ _HOMES = {
     "load": "api",
     "run": "api",
     "SpecError": "diagnostics",
+    "SpecWarning": "diagnostics",
     "hookimpl": "hookspecs",
 }
 
@@ -29,6 +31,10 @@ def __getattr__(name: str) -> object:
     if name not in _HOMES:
         raise AttributeError(f"module 'nnspec' has no attribute {name!r}")
     return getattr(import_module(f"nnspec.{_HOMES[name]}"), name)
+
+
+def __dir__() -> list[str]:
+    return sorted({*globals(), *_HOMES})
 
 
 class _CheckoutFinder:

@@ -9,13 +9,13 @@ from typing import Any
 
 from nnspec import examples
 from nnspec.compiler import Compiled, compile_spec
-from nnspec.diagnostics import Diagnostic, SpecError, error, nearest
+from nnspec.diagnostics import Diagnostic, SpecError, error, nearest, warn_of, without_notes
 from nnspec.files import check_destination, check_safetensors_name, digests
 from nnspec.language.source import MAX_CHARACTERS
 from nnspec.lowering import EarlierModel
 from nnspec.model import Model, load
 from nnspec.plan import Plan
-from nnspec.registry import Registry, load_registry
+from nnspec.registry import Registry, load_registry, plugin_files
 from nnspec.table.text import lines_of
 from nnspec.training import Interrupted, Observer, Result, Training, Workspace
 
@@ -151,7 +151,7 @@ def compile(
     from_model: Model | File | None = None,
     name: str = "<spec>",
 ) -> Program:
-    """Checks a spec's text, and raises SpecError with all that is wrong.
+    """Checks a spec's text. Errors raise SpecError, and each warning is a SpecWarning.
 
     `data`, a frame, an array or a dict of columns, takes the place of the `data` statement. Files
     are looked for in `data_dir`, which is the current folder by default. With `from_model`, a
@@ -161,13 +161,14 @@ def compile(
         advice = "pass a file to `nnspec.run` or `nnspec.api.compile_file`"
         raise error("wrong-call", "`compile` takes the text of a spec", help=advice)
     began, moment = time.perf_counter(), time.time()
-    files = [Path(plugins)] if isinstance(plugins, str | PathLike) else list(map(Path, plugins))
+    files = plugin_files(plugins)
     folder, seed = Path(data_dir or ""), _whole("seed", seed, 0, MOST_SEED)
     earlier = None if from_model is None else _earlier(from_model, files)
     compiled = compile_spec(text, name, folder, load_registry(files), data, seed, earlier=earlier)
     models = [Path(from_model)] if isinstance(from_model, str | PathLike) else []
     read = (*compiled.files, *files, *models)
     found = digests(read, moment)
+    warn_of(without_notes(compiled.diagnostics))
     return Program(compiled, compiled.diagnostics, read, found, time.perf_counter() - began)
 
 

@@ -1,5 +1,7 @@
 """Spans and problems, as data."""
 
+import inspect
+import warnings
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, field
@@ -9,6 +11,7 @@ from typing import Any, Literal, Self
 from nnspec.wording import spelt
 
 MAX_ERRORS = 50
+_LIBRARIES = ("nnspec", "sklearn", "joblib")  # whose frames stand between a user and a warning
 
 
 @dataclass(frozen=True)
@@ -100,6 +103,33 @@ class SpecError(ValueError):
 
     def __str__(self) -> str:
         return "\n".join(map(str, self.diagnostics))
+
+
+class SpecWarning(UserWarning):
+    """Something doubtful in a spec, its data or its training. `diagnostic` has it as data."""
+
+    def __init__(self, diagnostic: Diagnostic | str) -> None:
+        # Unpickling, as between processes, builds a warning from its text.
+        if isinstance(diagnostic, str):
+            diagnostic = Diagnostic("", diagnostic, severity="warning")
+        place = f"\n  at {diagnostic.span}" if diagnostic.span else ""
+        advice = f"\n  help: {diagnostic.help}" if diagnostic.help else ""
+        super().__init__(f"{diagnostic.message}{place}{advice}")
+        self.diagnostic = diagnostic
+
+
+def warn_of(diagnostics: Iterable[Diagnostic]) -> None:
+    """Raises each diagnostic as a Python warning, at the user's line that called into nnspec."""
+    frame, level = inspect.currentframe(), 1
+    while frame and str(frame.f_globals.get("__name__")).partition(".")[0] in _LIBRARIES:
+        frame, level = frame.f_back, level + 1
+    for diagnostic in dict.fromkeys(diagnostics):
+        warnings.warn(SpecWarning(diagnostic), stacklevel=level)
+
+
+def without_notes(diagnostics: Iterable[Diagnostic]) -> list[Diagnostic]:
+    """Picks the warnings and errors."""
+    return [diagnostic for diagnostic in diagnostics if diagnostic.severity != "note"]
 
 
 def error(code: str, message: str, span: Span | None = None, help: str | None = None) -> SpecError:

@@ -31,17 +31,28 @@ def require_spare_memory() -> None:
         raise MemoryError
 
 
-def available_cores() -> int:
+def visible_cores() -> int:
+    """Counts the cores that the process may run on, whatever share of their time it gets."""
     if hasattr(os, "sched_getaffinity"):
         return len(os.sched_getaffinity(0))
     return os.cpu_count() or 1
+
+
+def available_cores() -> int:
+    """Counts the cores that the process can keep busy, which a container's CPU quota limits.
+
+    The first call takes some 50 ms, so work that may be brief uses `visible_cores`.
+    """
+    import joblib
+
+    return int(joblib.cpu_count())
 
 
 def overlapped(
     work: Callable[[Item], Returned], items: Iterable[Item], cores: int | None = None
 ) -> Iterator[Returned]:
     """`map` on threads. It draws only a few items ahead, so a stream stays a stream."""
-    cores = cores or min(available_cores(), _MOST_AHEAD)
+    cores = cores or min(visible_cores(), _MOST_AHEAD)
     begun: deque[Future[Returned]] = deque()
     with ThreadPoolExecutor(cores) as threads:
         for item in items:

@@ -16,12 +16,11 @@ from nnspec import api
 from nnspec.arrays import Array, Floats
 from nnspec.compiler.overlay import overlay
 from nnspec.compiler.settings import setting_name
-from nnspec.diagnostics import SpecError, error
+from nnspec.diagnostics import SpecError, error, warn_of
 from nnspec.encoding import Surprises
 from nnspec.language.parser import parse
 from nnspec.language.printer import spec_text
 from nnspec.model import Answer
-from nnspec.model.model import warn_of
 from nnspec.table import TextColumn, Vocabulary, numbered, table_from
 from nnspec.table.frames import spell_cell
 from nnspec.wording import as_string

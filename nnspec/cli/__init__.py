@@ -2,6 +2,7 @@
 
 import os
 import traceback
+import warnings
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager, suppress
 from itertools import pairwise, takewhile
@@ -12,7 +13,7 @@ import click
 
 from nnspec.cli import streams
 from nnspec.cli.shared import OWES_JSON, Status, print_json, say, show_diagnostics
-from nnspec.diagnostics import Diagnostic, Span, SpecError, nearest
+from nnspec.diagnostics import Diagnostic, Span, SpecError, SpecWarning, nearest
 from nnspec.version import __version__
 from nnspec.wording import visible
 
@@ -56,7 +57,8 @@ class Commands(click.Group):
         return super().resolve_command(ctx, args)
 
     def main(self, *args: Any, **options: Any) -> Any:
-        with streams.prepared():
+        # The commands print each diagnostic themselves.
+        with streams.prepared(), warnings.catch_warnings(action="ignore", category=SpecWarning):
             return super().main(*args, **options)
 
     def parse_args(self, ctx: click.Context, args: list[str]) -> list[str]:

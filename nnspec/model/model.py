@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import warnings
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from dataclasses import fields, replace
@@ -16,7 +15,7 @@ import numpy as np
 from nnspec.arrays import Indexes
 from nnspec.committee import Committee
 from nnspec.dataset import Dataset, Lineage, load_dataset, read, read_chunks, with_needed
-from nnspec.diagnostics import Diagnostic
+from nnspec.diagnostics import Diagnostic, warn_of
 from nnspec.encoding import Encoding, Surprises, Units
 from nnspec.encoding.examples import examples_of
 from nnspec.engines import Halt
@@ -41,7 +40,7 @@ from nnspec.model.slopes import Slopes
 from nnspec.model.source import Source
 from nnspec.network import Network
 from nnspec.plan import Call, Plan
-from nnspec.registry import Registry
+from nnspec.registry import Registry, plugin_files
 from nnspec.table import Style, Table, numbered, table_from
 from nnspec.table.frames import with_lists
 from nnspec.table.spelling import as_trained, settled
@@ -112,7 +111,7 @@ class Model(ModelParts):
         for block in self.answered(self._chunks(data, self.columns), surprises, file):
             notes += block.chunk.notes
             blocks.append(columns_for(block))
-        warn_of([*notes, *surprises.notes()], depth=2)
+        warn_of([*notes, *surprises.notes()])
         return as_frame(joined(blocks), like=data)
 
     def _labelled(self, data: Any, by: str | None = None) -> Dataset:
@@ -121,7 +120,7 @@ class Model(ModelParts):
         else:
             whole = self._table(data, tuple(dict.fromkeys([*self.columns, *self.target_columns])))
         dataset = self.labelled(whole, by)
-        warn_of((note for note in dataset.notes if note.code != "history-rows"), depth=2)
+        warn_of(note for note in dataset.notes if note.code != "history-rows")
         return dataset
 
     def save(self, path: str | PathLike[str]) -> None:
@@ -345,10 +344,4 @@ class Model(ModelParts):
 
 def load(path: str | PathLike[str], plugins: Iterable[str | Path] = ()) -> Model:
     """A saved model. `plugins` are files, which only a reader or an untraced activation needs."""
-    return Model(**vars(restore(Path(path), tuple(plugins))))
-
-
-def warn_of(notes: Iterable[Diagnostic], depth: int = 1) -> None:
-    """Warns at the user's line, which is `depth` calls above the caller."""
-    for note in notes:
-        warnings.warn(note.message, stacklevel=2 + depth)
+    return Model(**vars(restore(Path(path), plugin_files(plugins))))

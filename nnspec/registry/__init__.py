@@ -2,4 +2,4 @@
 
 from nnspec.registry.loading import BUILT_IN
 from nnspec.registry.plugin import Plugin
-from nnspec.registry.registry import KINDS, Registry, load_registry
+from nnspec.registry.registry import KINDS, Registry, load_registry, plugin_files

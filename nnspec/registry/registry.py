@@ -1,8 +1,9 @@
 """The plugins that a run may use, by kind and name."""
 
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Mapping
+from os import PathLike
 from pathlib import Path
-from typing import Any
+from typing import Any, cast
 
 from nnspec.diagnostics import Diagnostic, error, nearest
 from nnspec.hookspecs import HOOKS
@@ -67,9 +68,25 @@ class Registry:
         return plugin.create(call.arguments)
 
 
-def load_registry(plugin_files: Iterable[str | Path] = (), locate: Locate = Path) -> Registry:
+def load_registry(files: Iterable[str | Path] = (), locate: Locate = Path) -> Registry:
     """Loads every plugin. A broken file raises SpecError; a broken installed one only warns."""
-    return Registry(tuple(map(PluginFile.read, plugin_files)), locate)
+    return Registry(tuple(map(PluginFile.read, plugin_files(files))), locate)
+
+
+def plugin_files(given: object) -> tuple[Path, ...]:
+    """Checks that a caller's `plugins` are one file or several, and gives their paths."""
+    is_several = isinstance(given, Iterable) and not isinstance(given, str | bytes | Mapping)
+    items = list(cast(Iterable[object], given)) if is_several else [] if given is None else [given]
+    paths = [Path(item) for item in items if isinstance(item, str | PathLike)]
+    for item in (item for item in items if not isinstance(item, str | PathLike)):
+        what = "class" if isinstance(item, type) else type(item).__name__
+        message = f"`plugins` takes the names of Python files, and was given a {what}"
+        advice = (
+            "put the plugin in a file, with a hook such as `nnspec_activations` that returns it, "
+            'and pass `plugins=["FILE.py"]`; `nnspec plugins new NAME` writes one'
+        )
+        raise error("wrong-call", message, help=advice)
+    return tuple(paths)
 
 
 def _key(kind: str, name: str) -> tuple[str, str]:

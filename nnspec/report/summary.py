@@ -33,11 +33,21 @@ def expectation_rows(result: Result) -> list[list[str]]:
     ]
 
 
+def warning_rows(result: Result) -> list[list[str]]:
+    """Lists each warning of the compiler and of training: its message, and then its help."""
+    return [
+        [visible(diagnostic.message), visible(diagnostic.help or "")]
+        for diagnostic in result.diagnostics
+        if diagnostic.severity == "warning"
+    ]
+
+
 def result_html(result: Result) -> str:
     """The result as a notebook shows it."""
-    stopped = result.stopped
+    stopped, warned = result.stopped, warning_rows(result)
+    warnings = html_table("Warnings", [], warned) if warned else ""
     if result.model is None:
-        return f"<p>Diverged at epoch {stopped.epoch:,}, so there is no model.</p>"
+        return f"<p>Diverged at epoch {stopped.epoch:,}, so there is no model.</p>{warnings}"
     ending = f"Stopped at epoch {stopped.epoch:,}: {stopped.reason}."
     story = blend_story(result)
     ending = story if result.blended else f"{story} {ending}".strip()
@@ -56,4 +66,4 @@ def result_html(result: Result) -> str:
         blocks.append(html_table("Expectations", [], expectation_rows(result)))
     body = "".join([*blocks, model_html(result.model)])
     layout = "display:flex;flex-wrap:wrap;gap:1em 2em;align-items:flex-start"
-    return f'<p>{escape(ending)}</p><div style="{layout}">{body}</div>'
+    return f'<p>{escape(ending)}</p>{warnings}<div style="{layout}">{body}</div>'

@@ -15,9 +15,9 @@ from threadpoolctl import threadpool_limits
 
 from nnspec.arrays import Floats
 from nnspec.compiler import Compiled
-from nnspec.diagnostics import Diagnostic, SpecError, error
+from nnspec.diagnostics import Diagnostic, SpecError, error, warn_of, without_notes
 from nnspec.extras import require
-from nnspec.resources import Background, available_cores
+from nnspec.resources import Background, available_cores, visible_cores
 from nnspec.training.checkpoint import Checkpoint
 from nnspec.training.folds import total_networks, train_with_folds
 from nnspec.training.prepare import Workspace
@@ -26,6 +26,7 @@ from nnspec.training.scheduler import Glimpse, Scheduler, TrainingStatus
 from nnspec.training.scoring import score_weights
 
 TICK_SECONDS = 0.1
+LARGE_EPOCH = 10**7  # weights × rows, over all the networks
 
 Observer = Callable[[TrainingStatus], None]
 
@@ -71,7 +72,7 @@ class Training:
         self._scheduler = Scheduler(
             compiled,
             workspace,
-            jobs=jobs or (remote.threads if remote else available_cores()),
+            jobs=jobs or (remote.threads if remote else _default_jobs(compiled, networks)),
             networks=networks,
             checkpoint=saved,
             cluster=remote,
@@ -79,6 +80,7 @@ class Training:
             readable=readable,
         )
         self._pacer, self._abandoned = self._scheduler.pacer, False
+        self._warned = {diagnostic.message for diagnostic in compiled.diagnostics}
         self._supervisor = Background(lambda: label(self._supervise()))
         if paused:
             with ExitStack() as on_failure:
@@ -119,19 +121,23 @@ class Training:
     def result(self, observer: Observer | None = None) -> Result:
         """Lets training go on to its end, and waits. `observer` gets the status meanwhile.
 
-        Ctrl-C cancels training and raises Interrupted. A second one abandons the result.
+        The warnings of training are raised as Python warnings, once each. Ctrl-C cancels training
+        and raises Interrupted. A second one abandons the result.
         """
         try:
             try:
                 self.resume()
-                return self._await_result(observer)
+                result = self._await_result(observer)
             except KeyboardInterrupt:
                 self.cancel()
                 if (result := self._await_result(observer)).interrupted:
                     raise Interrupted(result) from None
-                return result
         finally:
             self._abandon()
+        unwarned = [x for x in without_notes(result.diagnostics) if x.message not in self._warned]
+        self._warned.update(diagnostic.message for diagnostic in unwarned)
+        warn_of(unwarned)
+        return result
 
     @property
     def status(self) -> TrainingStatus:
@@ -219,6 +225,12 @@ class Training:
             message = f"the checkpoint was not brought up to date: {cause}"
             advice = "training is not affected, but resuming would repeat some of it"
             self._scheduler.note(Diagnostic("checkpoint", message, help=advice, severity="warning"))
+
+
+def _default_jobs(compiled: Compiled, networks: int) -> int:
+    """Counts the cores to train on. Only a large run repays the time to look up a CPU quota."""
+    work = networks * compiled.fitted.network.weight_count * len(compiled.dataset.table)
+    return available_cores() if work >= LARGE_EPOCH else visible_cores()
 
 
 def _limit_blas(stack: ExitStack) -> None:

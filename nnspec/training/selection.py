@@ -13,7 +13,7 @@ from nnspec.arrays import Floats, Indexes
 from nnspec.dataset import Partition
 from nnspec.engines.engine import Halt, Halted
 from nnspec.model import Committee, calibrate
-from nnspec.resources import available_cores
+from nnspec.resources import visible_cores
 from nnspec.training.intervals import with_intervals
 from nnspec.training.prepare import Testbed
 from nnspec.training.restarts import rotates
@@ -38,7 +38,7 @@ def select(
     are intervals calibrated. A halt, before or meanwhile, has a large table scored on a sample.
     `ranked_by` is a search's score.
     """
-    threads = min(available_cores(), scheduler.cores.at_hand)
+    threads = min(visible_cores(), scheduler.cores.at_hand)
     fit = replace(fit, setup=replace(fit.setup, threads=threads))
     with suppress(Halted):
         scheduler.halt.check()

@@ -177,7 +177,7 @@ def test_scoring_has_as_many_threads_as_jobs(compile_text, blobs, blob_spec, mon
         return forward(evaluator, weights, votes, compiled, threads)
 
     monkeypatch.setattr(Evaluator, "forward", noting)
-    monkeypatch.setattr(selection, "available_cores", lambda: 8)
+    monkeypatch.setattr(selection, "visible_cores", lambda: 8)
     spec = blob_spec("restarts 3; keep average", "validation rotating")
     assert compile_text(spec, data=blobs).run(jobs=jobs).baselines
     assert seen == {jobs}

@@ -19,7 +19,7 @@ from nnspec.dataset.timeline import dates_of
 from nnspec.encoding import Sample
 from nnspec.lowering import epoch_bound
 from nnspec.plan import Comparison, Condition, Part, Split, Train
-from nnspec.resources import available_cores
+from nnspec.resources import available_cores, visible_cores
 from nnspec.table import Column
 
 FEWEST_TO_VALIDATE = 20
@@ -92,6 +92,8 @@ def find_facts(draft: ColumnDraft) -> RecipeFacts:
     unnamed = (x for x in roles.inputs if x in columns.table and x not in encode.named)
     dates = [] if "number" in encode.groups else dates_of(columns.table.select(list(unnamed)))
     dates = [each for each in dates if not each.missing.all()]
+    budget = train.read("budget", values.positive, None)
+    most_seconds = _time_limit(stop.condition) if stop else math.inf
     return RecipeFacts(
         rows=rows,
         numbers=len(numbers) + sum(_calendar_units(context, x) - 1 for x in dates),
@@ -122,10 +124,10 @@ def find_facts(draft: ColumnDraft) -> RecipeFacts:
         restarts=train.whole("restarts", 0, most=MAX_RESTARTS) or None,
         trials=Settings(scratch, "search", spec.block("search")).whole("trials", 0) or None,
         batch=min(batch, rows) if "batch" in train else None,
-        budget=train.read("budget", values.positive, None),
-        most_seconds=_time_limit(stop.condition) if stop else math.inf,
+        budget=budget,
+        most_seconds=most_seconds,
         most_epochs=values.MAX_WHOLE if most_epochs is None else most_epochs,
-        cores=available_cores(),
+        cores=available_cores() if budget or most_seconds < math.inf else visible_cores(),
         allows_whole_steps=not classes and stated <= _FOR_ANY_OPTIMISER,
         is_single=train.word("keep", "average") != "average",
     )

@@ -24,7 +24,7 @@ from nnspec.engines.native.schedule import lowered
 from nnspec.graph import Graph
 from nnspec.graph import operations as op
 from nnspec.graph.evaluation import Columns, example_count
-from nnspec.resources import available_cores, overlapped
+from nnspec.resources import overlapped, visible_cores
 
 T = TypeVar("T")
 
@@ -58,7 +58,7 @@ class ForwardKernel:
         self.work = layout.weight_space + 20 * sum(each.size for each in graph.order)
 
     def bind(self, weights: Floats, votes: Floats | None, threads: int | None) -> _Bound:
-        return _Bound(self, np.atleast_2d(weights), votes, threads or available_cores())
+        return _Bound(self, np.atleast_2d(weights), votes, threads or visible_cores())
 
 
 class _Bound:

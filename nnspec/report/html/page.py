@@ -12,6 +12,7 @@ from markupsafe import Markup
 from nnspec.report.html.canvas import GREY, Plot, frame, plot_style, svg
 from nnspec.report.html.contents import Contents, of_result, of_subject
 from nnspec.report.html.subject import Subject
+from nnspec.report.summary import warning_rows
 from nnspec.training import Result
 from nnspec.version import __version__
 from nnspec.wording import visible
@@ -37,6 +38,7 @@ def laid_out(contents: Contents) -> str:
         version=__version__,
         engine=result and result.engine,
         interrupted=result and result.interrupted,
+        warnings=warning_rows(result) if result else [],
         contents=contents,
         kind=lambda piece: type(piece).__name__,
         svg=drawn,
