@@ -138,8 +138,7 @@ class WholeModel:
     @property
     def _curves(self) -> list[int]:
         """The classes that a curve is drawn for, or 0 for a number."""
-        count = len(self.target.classes)
-        return [1] if count == 2 else list(range(min(count or 1, MOST_CURVES)))
+        return plotted.curved_classes(self.target)[:MOST_CURVES]
 
     def _fits_within(self, earlier: "WholeModel") -> bool:
         """Whether the earlier axes still suit, so that adding a point does not move the others."""

@@ -79,6 +79,12 @@ def shown_class(target: Output) -> int:
     return target.positive if target.is_sought and target.positive is not None else 1
 
 
+def curved_classes(target: Output) -> list[int]:
+    """The columns of `levels` that have a curve. Of two classes, that is the one in its label."""
+    count = len(target.classes)
+    return [shown_class(target)] if count == 2 else list(range(count or 1))
+
+
 def levels(answer: Answer) -> Floats:
     """What a curve plots: the number, or each class's probability or strength."""
     options = (answer.probabilities, answer.strengths, answer.value[:, None])

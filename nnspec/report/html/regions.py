@@ -34,7 +34,14 @@ from nnspec.report.html.canvas import (
 )
 from nnspec.report.html.stages import MOST_FRAMES
 from nnspec.report.html.subject import Subject
-from nnspec.report.plotted import axis_ends, can_be_drawn_whole, level_name, levels, table_at
+from nnspec.report.plotted import (
+    axis_ends,
+    can_be_drawn_whole,
+    curved_classes,
+    level_name,
+    levels,
+    table_at,
+)
 from nnspec.report.tables import label
 from nnspec.table import Table
 
@@ -120,11 +127,13 @@ class _Scene:
 
     def line(self) -> tuple[str, str]:
         axes, classes = self.axes, self.target.classes
-        shown = [1] if len(classes) == 2 else list(range(len(classes) or 1))
+        shown = curved_classes(self.target)
         key: dict[str, Any] = {"network": Line2D([], [], color=BLUE)}
         for is_held_out, (x,), actual in self._rows():
-            if classes:  # a row of the second of two classes stands at 1, as do all of more
-                heights = actual if len(classes) == 2 else np.full(len(x), -0.06)
+            if classes:  # of two classes, the rows of the one that the curve follows stand at 1
+                heights = (
+                    1.0 * (actual == shown[0]) if len(classes) == 2 else np.full(len(x), -0.06)
+                )
                 self._class_dots(x, heights, actual, 5, is_held_out)
             elif is_held_out:
                 key["held out"] = axes.plot(
