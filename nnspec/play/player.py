@@ -20,10 +20,12 @@ from nnspec.play.arithmetic import Arithmetic
 from nnspec.play.controls import Controls
 from nnspec.play.document import Version
 from nnspec.play.folder import Folder
+from nnspec.play.following import MENUS, Following
 from nnspec.play.messages import Command, Message, message, notice, refusal
 from nnspec.play.pictures import Json
 from nnspec.play.scene import Scene
 from nnspec.play.session import Session
+from nnspec.play.status import Ending
 from nnspec.training.live import LiveRun
 from nnspec.training.scoring import forward_step
 from nnspec.wording import brief, visible
@@ -43,6 +45,7 @@ class Player:
         self._is_stale = False  # the text has changed since it was compiled
         self._is_held = False  # it was stopped, and is not compiled until someone asks
         self._needs_frame = False
+        self._ending = Ending()
         self._arithmetic: Arithmetic | None = None
         self._forward_rows = 0  # that have been shown since training ended
         self._dragged: dict[int, float] = {}
@@ -73,7 +76,8 @@ class Player:
                 self._train(self.session.run)
             if self._needs_frame and self.session.scene and time.perf_counter() >= self._frame_due:
                 self._draw(self.session.scene)
-        self._send(message("state", self._state()))
+        with self._answering(None):
+            self._send(message("state", self._state()))
 
     def _changes_spec(self, command: Command) -> bool:
         session, folder = self.session, self.session.folder
@@ -83,9 +87,13 @@ class Player:
                 self._is_stale, self._is_held = True, held
             case {"do": "control", "name": str(name), "value": str() | int() | float() as value}:
                 layer = command.get("layer", 0)
+                session.following.hold("candidate")
                 self._rewrite(lambda controls: controls.move(name, value, layer), f"{name}{layer}")
             case {"do": "data", "name": str(name)} if name in data.example_names():
-                session.version = Version(folder.example(name), name)
+                session.version, session.following = (
+                    Version(folder.example(name), name),
+                    Following(),
+                )
                 self._rewrite(lambda _: None, example=name)
                 self.is_playing = False  # so that a worked example can be followed from its start
             case {"do": "data", "name": str(name)}:
@@ -94,10 +102,9 @@ class Player:
                 self._rewrite(partial(data.use_file, name=name, folder=folder))
             case {"do": "unset"}:
                 self._rewrite(Controls.unset_weights)
-            case {"do": "follow", "name": str(name), "index": int(index)} if (
-                name in session.following
-            ):
-                session.following[name], self._is_stale = index, True
+            case {"do": "follow", "name": str(menu), "index": int(index)} if menu in MENUS:
+                session.following.choose(menu, index)
+                self._is_stale = True
             case _:
                 return False
         return True
@@ -114,11 +121,11 @@ class Player:
                 self._show_arithmetic(None)
                 self.is_playing, self._epoch_due = True, 0.0
                 if run.done:
-                    run.reset()
+                    self._reset(run)
             case {"do": "reset"}, Scene(run=run):
                 self._show_arithmetic(None)
                 self.is_playing = False
-                run.reset()
+                self._reset(run)
             case {"do": "epoch"}, Scene(run=run):
                 self._show_arithmetic(None)
                 self.is_playing = False
@@ -126,17 +133,27 @@ class Player:
             case {"do": "row" | "batch" as stride}, Scene(run=run):
                 self.is_playing = False
                 self._step(run, to_update=stride == "batch")
-            case {"do": "drag", "place": int(place), "value": int() | float() as value}, Scene():
+            case {"do": "drag", "place": int(place), "value": value}, Scene(run=run):
+                self._require_undiverged(run)
                 self._dragged = self._placed([place], [value])
             case {"do": "weights", "places": list(places), "values": list(values)}, Scene(run=run):
+                if not command.get("afresh"):
+                    self._require_undiverged(run)
                 start = run.first_weights if command.get("afresh") else self._weights(run)
                 changed = self._placed(places, values)
                 self._rewrite(lambda controls: controls.set_weights(start, changed), "weights")
+                for menu in MENUS:  # the layers that are not stated must keep their weights
+                    self.session.following.hold(menu)
                 self.is_playing |= bool(command.get("afresh"))
             case {"do": "point", "at": [x, y], "class": int(label)}, Scene() as scene:
                 self._add_point(scene, float(x), float(y), label)
             case {"do": "model", "page": page, "spec": spec}, Scene(run=run):
+                self.is_playing = False  # so that the scores in view stay those of the file
                 self._send(message("download", self._model(run, spec), page))
+
+    def _reset(self, run: LiveRun) -> None:
+        self._is_stale |= bool(run.changes)  # with its new settings, a run may keep another network
+        run.reset()
 
     def _rewrite(
         self,
@@ -191,7 +208,7 @@ class Player:
         run.advance(first + count)
         self._epoch_seconds = (time.perf_counter() - began) / max(1, run.epoch - first)
         self._epoch_due += (run.epoch - first) / self.speed if self.speed else 0
-        self._needs_frame = True
+        self._needs_frame, self.is_playing = True, not run.done
 
     def _draw(self, scene: Scene) -> None:
         began, weights = time.perf_counter(), self._weights(scene.run).copy()
@@ -205,17 +222,23 @@ class Player:
         return self._arithmetic.weights if self._arithmetic else run.weights
 
     def _step(self, run: LiveRun, to_update: bool) -> None:
-        """Shows the next row. Once training has ended, rows only go forwards."""
+        """Shows the next row, and makes the update only with the batch's last.
+
+        Once training has ended, rows only go forwards.
+        """
         arithmetic = self._arithmetic
         if arithmetic and not arithmetic.is_at_last_row:
             arithmetic.row += 1
-        elif step := run.step():
+        elif step := run.preview():
             arithmetic = Arithmetic(run, step)
         else:
             rows = run.rows.train[[self._forward_rows % len(run.rows.train)]]
             self._forward_rows += 1
+            run.step()  # in which an optimiser may find that it has finished
             arithmetic = Arithmetic(run, forward_step(run.setup, rows, run.weights))
         arithmetic.row = len(arithmetic.step.rows) - 1 if to_update else arithmetic.row
+        if arithmetic.is_at_last_row and not run.done:
+            run.step()
         self._show_arithmetic(arithmetic)
 
     def _show_arithmetic(self, arithmetic: Arithmetic | None) -> None:
@@ -227,7 +250,13 @@ class Player:
     def _placed(self, places: list[int], values: list[float]) -> dict[int, float]:
         self._require_sound()
         count = len(self.session.run.first_weights) if self.session.run else 0
+        if not all(isinstance(value, int | float) for value in values):
+            raise error("wrong-call", "that weight is not a number", help="press Reset first")
         return {at: float(x) for at, x in zip(places, values, strict=False) if at in range(count)}
+
+    def _require_undiverged(self, run: LiveRun) -> None:
+        if run.has_diverged:
+            raise error("wrong-call", "training has diverged", help="press Reset first")
 
     def _add_point(self, scene: Scene, x: float, y: float, label: int) -> None:
         self._require_sound()
@@ -244,7 +273,7 @@ class Player:
             raise error("wrong-call", "the spec has an error", help="mend that first")
 
     def _model(self, run: LiveRun, spec: str) -> Json:
-        if (model := run.model()) is None:
+        if (model := run.result(self._weights(run)).model) is None:
             raise error("no-model", "training diverged, so there is no model")
         with tempfile.TemporaryDirectory(prefix="nnspec-") as scratch:
             model.save(path := Path(scratch, "model.safetensors"))
@@ -258,15 +287,11 @@ class Player:
         elif run and not self.session.is_sound:
             sentences.append("The pictures are those of the last spec that had no error.")
         elif run and run.done:
-            stopped = run.outcome().stopped
-            is_fault = stopped.diverged
-            if is_fault:
-                sentences.append(f"Diverged in epoch {stopped.epoch:,}. Try a lower rate.")
-            else:
-                sentences.append(f"Stopped by {visible(stopped.reason)}.")
-            if not is_fault and stopped.kept_epoch != stopped.epoch:
-                sentences.append(f"Showing epoch {stopped.kept_epoch:,}, the best on validation.")
-        if run and run.changes and not is_fault:
+            sentences, is_fault = self._ending.describe(run, self.session.following)
+            kept = run.outcome().stopped.kept_epoch
+            if kept != run.epoch and not (run.has_diverged or self._arithmetic):
+                sentences.append(f"Showing epoch {kept:,}, the best on validation.")
+        if run and run.changes and not run.has_diverged:
             sentences.append(f"Changed in epoch {run.changes[-1]:,}; Reset for the spec's own run.")
         return {
             "playing": self.is_playing and run is not None and not run.done,

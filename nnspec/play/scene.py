@@ -5,7 +5,6 @@ import time
 import numpy as np
 
 from nnspec.arrays import Floats
-from nnspec.committee import Committee
 from nnspec.engines import Step
 from nnspec.play.diagram import Diagram
 from nnspec.play.packing import floats, shades
@@ -13,7 +12,6 @@ from nnspec.play.pictures import Agreement, Images, Json, Surface, WholeModel, j
 from nnspec.report.plotted import TrainingSample, image_width
 from nnspec.report.tables import label, part_scores
 from nnspec.training.live import LiveRun
-from nnspec.training.scoring import named_parts, score_committee
 
 GRADIENT_ROWS = 300
 MOST_CONFUSED_CLASSES = 40
@@ -56,10 +54,13 @@ class Scene:
     def frame(self, weights: Floats, is_moving: bool) -> Json:
         run = self.run
         outcome, sizes = run.outcome(), self._sample.gradient_sizes(weights)
-        history, pictures = outcome.history, {**self._moving, "diagram": self._diagram}
+        history = outcome.history
+        # The answers are the model's, while the diagram shows the weights that are being trained.
+        answering = run.model_weights(weights) if any(self._moving.values()) else weights
         curves = {name: floats(values) for name, values in history.losses.items()}
         return {
-            **{name: each and each.frame(weights) for name, each in pictures.items()},
+            **{name: each and each.frame(answering) for name, each in self._moving.items()},
+            "diagram": self._diagram.frame(weights),
             **self._scored(weights, is_moving),
             "epoch": run.epoch,
             "curves": {
@@ -88,15 +89,12 @@ class Scene:
         began, run = time.perf_counter(), self.run
         if is_moving and began < self._scores_due:
             return self._scores
-        scores = score_committee(run.setup, Committee.of([weights]), named_parts(run.rows, "test"))
-        table, own = (
-            part_scores(scores, {}),
-            scores[judged_rows(run)[0]]["targets"][self._target.name],
-        )
-        is_small = len(self._target.classes) <= MOST_CONFUSED_CLASSES
-        confusion = (
-            np.asarray(own["confusion"]).tolist() if is_small and "confusion" in own else None
-        )
-        self._scores = {"scores": [table.headings, *table.texts], "confusion": confusion}
+        self._scores = {"scores": [], "confusion": None}
+        if scores := run.scores(weights):  # a run that has diverged has none
+            table = part_scores(scores, {})
+            self._scores["scores"] = [table.headings, *table.texts]
+            judged = scores[judged_rows(run)[0]]["targets"][self._target.name]
+            if "confusion" in judged and len(self._target.classes) <= MOST_CONFUSED_CLASSES:
+                self._scores["confusion"] = np.asarray(judged["confusion"]).tolist()
         self._scores_due = began + (time.perf_counter() - began) / SCORING_SHARE
         return self._scores

@@ -1,28 +1,24 @@
 """The worker's spec: its text, the compiler's messages on it, and the run that is in view."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from contextlib import suppress
-from itertools import islice
 from pathlib import Path
 
 from nnspec.compiler import Compiled, Memo, compile_spec
-from nnspec.compiler.search import probes, settings_text
 from nnspec.dataset import path_of
 from nnspec.diagnostics import Diagnostic, SpecError, error
 from nnspec.language.editing import SpecEditor
-from nnspec.plan import Plan
 from nnspec.play import data
 from nnspec.play.controls import Controls
 from nnspec.play.document import Version
 from nnspec.play.folder import Folder
+from nnspec.play.following import Following
 from nnspec.play.pictures import Json
 from nnspec.play.scene import Scene
 from nnspec.registry import load_registry
 from nnspec.report.tables import label
 from nnspec.training.live import LiveRun
-from nnspec.wording import brief, spelt, spelt_call, visible
-
-MOST_CANDIDATES = 50  # in the page's menu
+from nnspec.wording import spelt, spelt_call, visible
 
 
 class Session:
@@ -34,8 +30,7 @@ class Session:
         self.version = Version("", "")
         self.diagnostics: list[Diagnostic] = []
         self.scene: Scene | None = None
-        self.following = {"candidate": 0, "restart": 0, "target": 0}
-        self._candidates: list[str] = []
+        self.following = Following()
 
     @property
     def run(self) -> LiveRun | None:
@@ -58,14 +53,9 @@ class Session:
 
     def start(self, compiled: Compiled) -> None:
         """Makes the run and its scene. The run goes on from the one before, where it can."""
-        candidates = list(islice(_candidates(compiled), MOST_CANDIDATES))
-        self._candidates = [name for name, _ in candidates]
-        _, plan = candidates[self._within("candidate", len(candidates))]
         try:
-            run = LiveRun(compiled, plan, self._within("restart", plan.train.restarts))
-            if self.run:
-                run.take_over(self.run)
-            self.scene = Scene(run, self._within("target", len(plan.targets)), self.scene)
+            run = self.following.start(compiled, self.run)
+            self.scene = Scene(run, self.following.shown["target"], self.scene)
         except SpecError as fault:
             self.diagnostics = list(fault.diagnostics)
         else:
@@ -106,16 +96,8 @@ class Session:
 
     def described(self) -> Json:
         assert self.scene
-        plan = self.scene.run.plan
-        options = {
-            "candidate": self._candidates,
-            "restart": plan.train.restarts,
-            "target": [label(each.name) for each in plan.targets],
-        }
         return self.scene.described() | {
-            "following": {
-                k: {"options": options[k], "index": x} for k, x in self.following.items()
-            },
+            "following": self.following.menus(),
             "settings": self._settings(self.scene.run),
             "takesPoints": self.takes_points,
         }
@@ -130,10 +112,6 @@ class Session:
         is_own = plan.data.reader is None or path_of(plan.data.reader) is None
         is_plain = not plan.data.derived and len(plan.targets) == 1 == len(whole.target.columns)
         return is_own and is_plain and not any(each.style.is_date for each in whole.fields)
-
-    def _within(self, name: str, count: int) -> int:
-        self.following[name] = self.following[name] if self.following[name] in range(count) else 0
-        return self.following[name]
 
     def _settings(self, run: LiveRun) -> dict[str, str]:
         """What may tell a pinned run from the others."""
@@ -152,7 +130,7 @@ class Session:
             "loss": run.plan.targets[0].loss.name,
             "schedule": spelt_call(train.schedule.name, {}) if train.schedule else "",
             "seed": f"seed {train.seed}",
-            "restart": f"restart {run.restart + 1}",
+            "restart": f"restart {run.restart}",
         }
         if run.has_two_weights:
             settings["start"] = "from {:.3g}, {:.3g}".format(
@@ -174,18 +152,3 @@ class Session:
             "severity": diagnostic.severity,
             "span": own and [own.line, own.column, own.length],
         }
-
-
-def _candidates(compiled: Compiled) -> Iterator[tuple[str, Plan]]:
-    """The plans that the spec trains, by their settings. A range gives only its ends."""
-    space = compiled.search
-    if space is None:
-        yield "", compiled.plan
-        return
-    is_grid = all(each.options for each in space.dimensions)
-    for choice in islice(
-        space.grid() if is_grid else probes(space.dimensions), 4 * MOST_CANDIDATES
-    ):
-        with suppress(SpecError):
-            name = settings_text(space.described(choice))
-            yield brief(visible(name), 60), space.build(choice)

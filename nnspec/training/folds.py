@@ -56,18 +56,17 @@ def train_with_folds(scheduler: Scheduler) -> Result:
     return replace(result, interrupted=scheduler.halt.is_set())
 
 
-def _fit(
-    scheduler: Scheduler, name: str, plan: Plan, space: Search | None, rows: Partition, part: str
+def train_networks(
+    scheduler: Scheduler, name: str, plan: Plan, space: Search | None, rows: Partition
 ) -> Fit:
-    """Trains and selects on one partition, and only then scores its test rows, as `part`."""
+    """Trains on one partition, and gives the restarts of the plan, or of what a search keeps."""
     if space:
-        fit = search(scheduler, name, space, rows, plan.train.seed)
-    else:
-        fit = train_restarts(scheduler, name, plan, rows)
-    return _selected(scheduler, fit, part)
+        return search(scheduler, name, space, rows, plan.train.seed)
+    return train_restarts(scheduler, name, plan, rows)
 
 
 def _selected(scheduler: Scheduler, fit: Fit, part: str) -> Fit:
+    """Selects among the networks, and only then scores their test rows, as `part`."""
     fit = select(scheduler, fit, part)
     if fit.committee is None or scheduler.halt.is_set():
         return fit
@@ -119,14 +118,13 @@ def _finished(scheduler: Scheduler, fit: Fit, held_out: str, parts: Sequence[str
     return Finished(replace(fit, scores=scores, rows=rows), model, naive, {})
 
 
-def model_of(scheduler: Scheduler, fit: Fit) -> Model | None:
-    """The model that a run makes of these networks, unless they have all diverged."""
-    fit = _selected(scheduler, fit, "test")
-    return _finished(scheduler, fit, "test", list(fit.rows)).model
-
-
 def _train_final(scheduler: Scheduler, plan: Plan, space: Search | None, rows: Partition) -> Result:
-    fit = _fit(scheduler, "final", plan, space, rows, "test")
+    return result_of(scheduler, train_networks(scheduler, "final", plan, space, rows))
+
+
+def result_of(scheduler: Scheduler, fit: Fit) -> Result:
+    """Makes the model of trained networks, and scores it and the baselines."""
+    fit = _selected(scheduler, fit, "test")
     fit, model, naive, baselines = _finished(scheduler, fit, "test", list(fit.rows))
     compiled, setup = scheduler.compiled, fit.setup
     table, ranking = compiled.dataset.table, fit.ranking
@@ -182,7 +180,8 @@ def _train_fold(
     """Gives None if it is interrupted."""
     if scheduler.halt.is_set():
         return None
-    fit = _fit(scheduler, f"fold{number}", plan, space, rows, "folds")
+    fit = train_networks(scheduler, f"fold{number}", plan, space, rows)
+    fit = _selected(scheduler, fit, "folds")
     fit, _, _, baselines = _finished(scheduler, fit, "folds", ["folds"])
     if scheduler.halt.is_set():
         return None

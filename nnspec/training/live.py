@@ -12,16 +12,25 @@ from nnspec.engines import EpochLoop, Step
 from nnspec.engines.epoch_loop import Outcome, Snapshot
 from nnspec.engines.python_loop import PythonLoop
 from nnspec.engines.update_rule import Update
-from nnspec.model import Model
 from nnspec.plan import Call, Comparison, Junction, Plan
-from nnspec.training.folds import model_of
+from nnspec.training.folds import result_of
 from nnspec.training.prepare import Workspace
 from nnspec.training.recording import StepSource
 from nnspec.training.restarts import at_limits, restart_rows
-from nnspec.training.result import Fit, TrainedNetwork
+from nnspec.training.result import Fit, Result, ScoresByPart, TrainedNetwork, concluded
 from nnspec.training.scheduler import Scheduler
+from nnspec.training.selection import calibrated, select
 
 MOST_PATH_POINTS = 5000
+
+
+class LoneScheduler(Scheduler):
+    """Trains on the calling thread alone, with nothing to read or to save meanwhile."""
+
+    def __init__(self, compiled: Compiled, watch: bool = False) -> None:
+        alone: dict[str, Any] = {"checkpoint": None, "cluster": None, "jobs": 1, "networks": 1}
+        workspace = Workspace.of(compiled, watch=watch)
+        super().__init__(compiled, workspace, paused=False, readable=False, **alone)
 
 
 class LiveRun:
@@ -29,9 +38,7 @@ class LiveRun:
 
     def __init__(self, compiled: Compiled, plan: Plan, restart: int = 0) -> None:
         self.compiled, self.plan, self.restart = compiled, plan, restart
-        workspace = Workspace.of(compiled, watch=True)
-        alone: dict[str, Any] = {"checkpoint": None, "cluster": None, "jobs": 1, "networks": 1}
-        self._scheduler = Scheduler(compiled, workspace, paused=False, readable=False, **alone)
+        self._scheduler = LoneScheduler(compiled, watch=True)
         rows = compiled.fitted.rows
         self.setup = self._scheduler.prepare(at_limits(plan, compiled.registry), rows.train)
         self.rows = restart_rows(compiled.dataset, plan, rows)[restart]
@@ -55,6 +62,10 @@ class LiveRun:
     @property
     def done(self) -> bool:
         return self._loop.done
+
+    @property
+    def has_diverged(self) -> bool:
+        return self.done and self.outcome().stopped.diverged
 
     @property
     def has_begun(self) -> bool:
@@ -89,18 +100,27 @@ class LiveRun:
         self._extend_path()
         return step
 
-    def take_over(self, earlier: "LiveRun") -> None:
-        """Goes on from where another run stands, if that is well defined.
+    def preview(self) -> Step | None:
+        """Works out the update that `step` would make, and leaves the run as it is."""
+        loop = self._copied_loop(observed=True)
+        assert isinstance(loop, PythonLoop)
+        return loop.step(self._scheduler.halt)
+
+    def can_go_on_with(self, plan: Plan) -> bool:
+        """Whether it is well defined to go on from where this run stands with another plan.
 
         The plans may differ in the optimiser's numbers, the decay and the bounds of `stop`. A run
         that has ended goes on only if nothing but `stop` has changed.
         """
-        old, new = earlier.plan, self.plan
-        is_alike = earlier.restart == self.restart and _lasting(old) == _lasting(new)
-        is_changed = (old.train, old.stop) != (new.train, new.stop)
-        has_ended = earlier.done and (old.train != new.train or earlier.outcome().stopped.diverged)
-        if not (is_alike and earlier.has_begun) or (has_ended and is_changed):
+        is_retuned, has_new_stop = self.plan.train != plan.train, self.plan.stop != plan.stop
+        has_ended = self.done and (is_retuned or (has_new_stop and self.has_diverged))
+        return self.has_begun and not has_ended and _lasting(self.plan) == _lasting(plan)
+
+    def take_over(self, earlier: "LiveRun") -> None:
+        """Goes on from where another run of the same restart stands, if that can go on."""
+        if earlier.restart != self.restart or not earlier.can_go_on_with(self.plan):
             return
+        is_changed = (earlier.plan.train, earlier.plan.stop) != (self.plan.train, self.plan.stop)
         if not self._has_rows_of(earlier):  # its file has changed
             return
         self._is_observed = earlier._is_within_epoch
@@ -111,13 +131,30 @@ class LiveRun:
         self._loop.restore(snapshot)
         self.path, self.changes = earlier.path, earlier.changes + [self.epoch] * is_changed
 
-    def model(self) -> Model | None:
-        """The model of `weights`, unless training has diverged."""
+    def result(self, weights: Floats) -> Result:
+        """Finishes the network with these weights as a whole run does: model, scores and all."""
+        result = result_of(self._scheduler, self._fit(weights))
+        result = replace(result, seconds={"train": self._loop.seconds})
+        return concluded(result, (), self.compiled.registry)
+
+    def scores(self, weights: Floats) -> ScoresByPart:
+        """Gives the scores of `result`, sooner. Only forecasts need the whole model."""
+        if self.plan.forecast:
+            return self.result(weights).scores
+        return select(self._scheduler, self._fit(weights), "test").scores
+
+    def model_weights(self, weights: Floats) -> Floats:
+        """Gives the weights of the model in `result`, which hold any calibration."""
+        if not self.plan.train.calibrate or self.has_diverged:
+            return weights
+        return calibrated(self.setup, self._fit(weights).networks, self._scheduler.halt)[0].weights
+
+    def _fit(self, weights: Floats) -> Fit:
         outcome = self.outcome()
-        own = TrainedNetwork(
-            self.restart, self.rows, self.weights, outcome.stopped, outcome.history, ()
+        network = TrainedNetwork(
+            self.restart, self.rows, weights, outcome.stopped, outcome.history, ()
         )
-        return model_of(self._scheduler, Fit(self.plan, self.setup, (own,)))
+        return Fit(self.plan, self.setup, (network,))
 
     def _has_rows_of(self, other: "LiveRun") -> bool:
         ours, theirs = ([x.rows.train, *x.setup.examples.arrays.values()] for x in (self, other))
@@ -146,9 +183,12 @@ class LiveRun:
     def _switch(self, observed: bool) -> None:
         """Moves between the loop that trains quickly and the one that shows every unit's part."""
         if observed != self._is_observed:
-            loop = self._start(observed)
-            loop.restore(loop.snapshot() | self._loop.snapshot())
-            self._loop, self._is_observed = loop, observed
+            self._loop, self._is_observed = self._copied_loop(observed), observed
+
+    def _copied_loop(self, observed: bool) -> EpochLoop:
+        loop = self._start(observed)
+        loop.restore(loop.snapshot() | self._loop.snapshot())
+        return loop
 
     def _extend_path(self) -> None:
         if self.has_two_weights:

@@ -1,11 +1,15 @@
-"""The live page's server, started as a user starts it."""
+"""The live page's server, started as a user starts it, and the page in Chromium."""
 
+import shutil
 import subprocess
 import sys
 from contextlib import contextmanager
 from pathlib import Path
 
 import pytest
+
+from nnspec.play.folder import Folder
+from tests.play.desk import Desk
 
 PLUGINS = """
 import time
@@ -77,3 +81,48 @@ def server(tmp_path_factory):
     (folder / "mine.py").write_text(PLUGINS)
     with playing(folder, "--plugin", "mine.py") as process:
         yield process
+
+
+@pytest.fixture(scope="module")
+def browser():
+    from tests.play.using import PATIENCE, sync_api
+
+    if not (chromium := shutil.which("chromium")):
+        pytest.skip("needs Chromium")
+    sync_api.expect.set_options(timeout=PATIENCE)
+    with sync_api.sync_playwright() as playwright:
+        yield playwright.chromium.launch(executable_path=chromium)
+
+
+@pytest.fixture
+def page(browser, server):
+    """The page with SPEC typed in and at rest. It must log no error and ask nothing of others."""
+    from tests.play.using import PATIENCE, SPEC, expect, press
+
+    page, complaints = browser.new_page(viewport={"width": 1280, "height": 720}), []
+    page.set_default_timeout(PATIENCE)
+    page.on("console", lambda message: complaints.append(message.text))
+    page.on("pageerror", complaints.append)
+    page.on("request", lambda x: x.url.startswith(server.address) or complaints.append(x.url))
+    page.goto(server.address)
+    expect(page.locator("#spec")).not_to_have_value("")
+    page.fill("#spec", SPEC)
+    page.get_by_label("Speed").select_option("60")
+    press(page, "Reset")
+    expect(page.locator("#scores")).to_contain_text("train40")
+    expect(page.locator("#epoch")).to_have_text("0")
+    yield page
+    page.close()
+    assert complaints == []
+
+
+@pytest.fixture
+def folder(tmp_path):
+    for name in ("root", "tray"):
+        (tmp_path / name).mkdir()
+    return Folder(tmp_path / "root", tmp_path / "root", tmp_path / "tray")
+
+
+@pytest.fixture
+def desk(folder):
+    return Desk(folder)

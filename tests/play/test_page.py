@@ -1,69 +1,17 @@
 """The live page in Chromium, used as a person would use it."""
 
 import re
-import shutil
 
 import pytest
 
 import nnspec
+from tests.play.using import SPEC, epoch, expect, expect_spec, press
 
-sync_api = pytest.importorskip("playwright.sync_api")
-expect = sync_api.expect
-
-PATIENCE = 60_000  # milliseconds; a wait ends as soon as the page is right
-SPEC = """\
-# Mine.
-data moons(rows = 40)
-predict label
-network { hidden 2 tanh }  # Small.
-train { optimiser plain(rate = 0.1); batch 2 }
-stop when epoch >= 100000
-"""
 INKED = """id => {
   const canvas = document.getElementById(id);
   const { data } = canvas.getContext("2d").getImageData(0, 0, canvas.width, canvas.height);
   return new Set(new Uint32Array(data.buffer)).size;
 }"""
-
-
-@pytest.fixture(scope="module")
-def browser():
-    if not (chromium := shutil.which("chromium")):
-        pytest.skip("needs Chromium")
-    expect.set_options(timeout=PATIENCE)
-    with sync_api.sync_playwright() as playwright:
-        yield playwright.chromium.launch(executable_path=chromium)
-
-
-@pytest.fixture
-def page(browser, server):
-    """The page with SPEC typed in and at rest. It must log no error and ask nothing of others."""
-    page, complaints = browser.new_page(viewport={"width": 1280, "height": 720}), []
-    page.set_default_timeout(PATIENCE)
-    page.on("console", lambda message: complaints.append(message.text))
-    page.on("pageerror", complaints.append)
-    page.on("request", lambda x: x.url.startswith(server.address) or complaints.append(x.url))
-    page.goto(server.address)
-    expect(page.locator("#spec")).not_to_have_value("")
-    page.fill("#spec", SPEC)
-    press(page, "Reset")
-    expect(page.locator("#scores")).to_contain_text("train40")
-    expect(page.locator("#epoch")).to_have_text("0")
-    yield page
-    page.close()
-    assert complaints == []
-
-
-def press(page, name):
-    page.get_by_role("button", name=name, exact=True).click()
-
-
-def expect_spec(page, pattern):
-    expect(page.locator("#spec")).to_have_value(re.compile(pattern, re.DOTALL))
-
-
-def epoch(page):
-    return int(page.inner_text("#epoch").replace(",", ""))
 
 
 def test_a_lesson_from_the_controls_to_a_saved_spec_that_repeats(page, server, tmp_path):

@@ -1,19 +1,15 @@
 """The worker's side of the live page, in this process."""
 
 import re
-from base64 import b64decode
 
 import numpy as np
 import pytest
 
-import nnspec
 from nnspec.api import compile_file
 from nnspec.diagnostics import SpecError
 from nnspec.play.data import example_names
 from nnspec.play.document import Document, Version
-from nnspec.play.folder import Folder
-from nnspec.play.messages import content_of
-from nnspec.play.player import Player
+from tests.play.desk import unpacked
 
 SPEC = """\
 # One.
@@ -32,59 +28,6 @@ network { output linear }
 train { optimiser plain(0.1); batch full }
 stop when epoch >= 30
 """
-
-
-class Desk:
-    """Gives a player commands, and keeps the last message of each kind."""
-
-    def __init__(self, folder):
-        self.folder, self.shown = folder, {}
-        self.player = Player(folder, (), lambda sent: self.shown.update({sent.kind: sent}))
-        self("speed", value=0)
-
-    def __call__(self, do, **details):
-        self.player.obey({"do": do, "page": "page", "spec": "spec.nn", **details})
-        self.player._frame_due = 0
-        self.player.work()
-        return self
-
-    def __getitem__(self, kind):
-        return content_of(self.shown[kind])
-
-    def open(self, text):
-        return self("open", text=text, name="spec.nn", edition=0, held=False)
-
-    def finish(self):
-        self("play")
-        while self["state"]["playing"]:
-            self.player.work()
-        return self("pause")
-
-    @property
-    def text(self):
-        return self.player.session.version.text
-
-    @property
-    def run(self):
-        assert "notice" not in self.shown, self["notice"]
-        assert self.player.session.is_sound, (self.text, self["check"]["diagnostics"])
-        return self.player.session.run
-
-
-@pytest.fixture
-def folder(tmp_path):
-    for name in ("root", "tray"):
-        (tmp_path / name).mkdir()
-    return Folder(tmp_path / "root", tmp_path / "root", tmp_path / "tray")
-
-
-@pytest.fixture
-def desk(folder):
-    return Desk(folder)
-
-
-def unpacked(packed):
-    return np.frombuffer(b64decode(packed["floats"]), "<f4")
 
 
 def test_every_control_rewrites_the_spec_keeps_its_comments_and_shows_the_result(desk):
@@ -129,9 +72,8 @@ def test_an_error_is_placed_and_the_last_good_run_stays(desk):
     assert desk.open(SPEC + "# Five.").run.epoch == 1
 
 
-def test_the_downloaded_model_and_the_regions_are_those_of_nnspec_run(desk, compile_text, write):
-    desk.open(SPEC).finish()("model")
-    downloaded = nnspec.load(write("model.safetensors", b64decode(desk["download"]["bytes"])))
+def test_the_downloaded_model_and_the_regions_are_those_of_nnspec_run(desk, compile_text):
+    downloaded = desk.open(SPEC).finish().download()
     fit, model = desk["scene"]["fit"], compile_text(SPEC).run().model
     axes = np.meshgrid(*(np.linspace(*axis["ends"], fit["count"]) for axis in fit["axes"]))
     points = dict(zip("xy", map(np.ravel, axes), strict=True))

@@ -45,6 +45,7 @@ def advanced(run, until=10**6):
 def test_epochs_and_single_updates_in_any_mix_give_the_whole_run(program, settings):
     whole, run = program(**settings).run().kept, live(program(**settings))
     for move in "srsssse":
+        run.preview()
         run.step() if move == "s" else run.advance(run.epoch + 1)
     advanced(run)
     np.testing.assert_allclose(run.weights, whole.weights, rtol=1e-4, atol=1e-6)
@@ -106,7 +107,11 @@ def test_the_model_is_finished_as_a_whole_run_finishes_it(compile_text):
         compile_text(text, data=rows),
         {**rows, "y": np.r_[rows["y"][:-3], [np.nan] * 3]},
     )
-    models = advanced(live(program)).model(), program.run().model
+    run, whole = advanced(live(program)), program.run()
+    assert run.scores(run.weights)["test"]["rmse"] == pytest.approx(
+        whole.scores["test"]["rmse"], 1e-4
+    )
+    models = run.result(run.weights).model, whole.model
     found, wanted = (each.predict(later) for each in models)
     np.testing.assert_allclose(found["high_y"][-3:], wanted["high_y"][-3:], rtol=1e-5)
 

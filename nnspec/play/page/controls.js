@@ -108,13 +108,10 @@ on("check", ({ controls, menus }) => {
 
 // Which of the spec's networks is in view, and which of its targets.
 on("scene", ({ following }) => {
-  const { candidate, restart, target } = following;
-  const restarts = Array.from({ length: Math.min(restart.options, 100) }, (_, n) => `restart ${n + 1} of ${restart.options}`);
-  const menus = [["candidate", candidate.options], ["restart", restarts], ["target", target.options]];
-  for (const [name, texts] of menus) {
+  for (const [name, { options, index }] of Object.entries(following)) {
     const onchange = ({ target }) => send("follow", { name, index: +target.value });
     const select = byId(`follow-${name}`) ?? byId("following").appendChild(element("select", { id: `follow-${name}`, ariaLabel: `The ${name} in view`, onchange }));
-    select.replaceChildren(...texts.map((text, index) => option(index, text)));
-    Object.assign(select, { value: following[name].index, hidden: texts.length < 2 });
+    select.replaceChildren(...options.map(([value, text]) => option(value, text)));
+    Object.assign(select, { value: index, hidden: options.length < 2 });
   }
 });

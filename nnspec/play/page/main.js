@@ -39,7 +39,7 @@ on("state busy closed", () => {
   let status = state?.status ?? "Compiling…";
   if (busy) status = "This is taking a while.";
   if (closed) status = "The connection has ended. Reload, or start nnspec play again.";
-  setText(byId("status"), status);
+  if (byId("status").textContent !== status.replaceAll("`", "")) byId("status").replaceChildren(...prose(status));
   byId("status").classList.toggle("fault", Boolean(closed || state?.fault));
   byId("stop").hidden = !busy || closed;
   setText(byId("play"), state?.playing ? "Pause" : "Play");

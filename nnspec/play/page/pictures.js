@@ -80,6 +80,7 @@ export function drawPicture(scene, frame) {
 
 /** Gives a table these texts. Its first row and its first column are headings. */
 function fill(table, rows) {
+  if (!rows.length) return table.replaceChildren();
   if (table.rows.length !== rows.length || table.rows[0].cells.length !== rows[0].length) {
     const cells = (row, at) => row.map((_, column) => element(at && column ? "td" : "th"));
     table.replaceChildren(...rows.map((row, at) => element("tr", {}, ...cells(row, at))));
@@ -118,7 +119,8 @@ function borders({ axes, count }, { classes = [], confidence }) {
 
 function drawCurve(scene, frame) {
   const { axes, range, places, actual } = scene.fit;
-  const height = (value) => (scene.classes.length > 2 ? -0.05 : value); // two classes stand at 0 and 1
+  // Of two classes, the rows of the one that the curve follows stand at 1.
+  const height = (value) => (scene.classes.length === 2 ? +(value === scene.fit.curves[0]) : scene.classes.length ? -0.05 : value);
   const trace = (fit, { curves }, colour, width) => {
     const xs = Array.from({ length: fit.count }, (_, at) => between(fit.axes[0].ends, at / (fit.count - 1)));
     const own = (number) => colour ?? (fit.curves.length > 1 ? classColour(number) : INK);
@@ -192,9 +194,9 @@ function drawAgreement({ agreement: { actual }, target, judged }, { agreement: {
   });
 }
 
-function drawConfusion({ classes, judged }, { confusion }) {
+function drawConfusion({ classes, judged }, { confusion, curves }) {
   const table = byId("confusion");
-  if (!confusion) return table.replaceChildren(element("caption", {}, "There are too many classes to show."));
+  if (!confusion) return table.replaceChildren(element("caption", {}, curves.diverged ? "Training diverged." : "There are too many classes to show."));
   const headings = [...classes, "unsure"].slice(0, confusion[0].length);
   fill(table, [["", ...headings], ...confusion.map((counts, at) => [classes[at], ...counts])]);
   setText(table.createCaption(), `The ${judged} rows: actual ↓, predicted →`);

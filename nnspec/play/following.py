@@ -1,0 +1,126 @@
+"""Which of a spec's networks is in view: the user's choice, or else the one that a run keeps."""
+
+from collections.abc import Iterator, Mapping
+from contextlib import suppress
+from itertools import islice
+from typing import NamedTuple
+
+from nnspec.compiler import Compiled
+from nnspec.compiler.search import probes, settings_text
+from nnspec.diagnostics import SpecError
+from nnspec.plan import Plan
+from nnspec.play.pictures import Json
+from nnspec.report.tables import label
+from nnspec.training.live import LiveRun
+from nnspec.training.rehearsal import Rehearsals
+from nnspec.wording import brief, visible
+
+MENUS = ("candidate", "restart", "target")
+MOST_CANDIDATES, MOST_RESTARTS = 50, 100  # in their menus
+
+
+class Option(NamedTuple):
+    """One of the plans that a spec trains."""
+
+    settings: Mapping[str, str]  # the value of each searched setting
+    plan: Plan
+
+    @property
+    def name(self) -> str:
+        return brief(visible(settings_text(self.settings)), 60)
+
+
+class Following:
+    def __init__(self) -> None:
+        self.shown = dict.fromkeys(MENUS, 0)
+        self._kept: dict[str, int | None] = {}  # by `nnspec run`, where that is known
+        self._chosen: set[str] = set()  # the menus that stay as they are
+        self._options: list[Option] = []
+        self._rehearsals = Rehearsals()
+
+    def choose(self, menu: str, index: int) -> None:
+        self.shown[menu] = index
+        self.hold(menu)
+
+    def hold(self, menu: str) -> None:
+        """Keeps a menu at its present choice when the spec changes, if it offers any other."""
+        if self._options and self._count(menu) > 1:
+            self._chosen.add(menu)
+
+    def start(self, compiled: Compiled, earlier: LiveRun | None) -> LiveRun:
+        """Makes the run to show. It goes on from the `earlier` one where it can."""
+        self._offer(list(islice(_options(compiled), MOST_CANDIDATES)))
+        goes_on = earlier is not None and earlier.can_go_on_with(self._plan)
+        rehearsals, plans = self._rehearsals, [option.plan for option in self._options]
+        self._follow("candidate", rehearsals.kept_candidate(compiled, plans, goes_on), goes_on)
+        self._follow("restart", rehearsals.kept_restart(compiled, self._plan, goes_on), goes_on)
+        self._follow("target", None, goes_on)
+        run = LiveRun(compiled, self._plan, self.shown["restart"])
+        if earlier:
+            run.take_over(earlier)
+        return run
+
+    def menus(self) -> Json:
+        """Each menu's options, as pairs of an index and a text, and the index that is in view."""
+        restarts = {*range(min(self._count("restart"), MOST_RESTARTS)), self.shown["restart"]}
+        names = {
+            "candidate": dict(enumerate(option.name for option in self._options)),
+            "restart": {number: f"restart {number}" for number in sorted(restarts)},
+            "target": dict(enumerate(label(target.name) for target in self._plan.targets)),
+        }
+        for menu, kept in self._kept.items():
+            if kept is not None:
+                names[menu][kept] = f"{names[menu].get(kept, f'{menu} {kept}')} (kept)"
+        return {x: {"options": list(names[x].items()), "index": self.shown[x]} for x in MENUS}
+
+    def advice(self) -> str:
+        """Says what to try when the network in view has missed an `expect`."""
+        candidate, restart = (self._kept.get(menu) for menu in ("candidate", "restart"))
+        if candidate not in (None, self.shown["candidate"]):
+            return f"Try {self._options[candidate or 0].name}, which `nnspec run` keeps."
+        if restart not in (None, self.shown["restart"]):
+            return f"Try restart {restart}, which `nnspec run` keeps."
+        for menu, kept in (("candidate", candidate), ("restart", restart)):
+            if kept is None and self._count(menu) > 1:
+                return f"Try another {menu}: `nnspec run` trains them all."
+        return "Try more epochs, more units, another rate or more `restarts`."
+
+    @property
+    def _plan(self) -> Plan:
+        return self._options[self.shown["candidate"]].plan
+
+    def _count(self, menu: str) -> int:
+        if menu == "candidate":
+            return len(self._options)
+        return self._plan.train.restarts if menu == "restart" else len(self._plan.targets)
+
+    def _offer(self, options: list[Option]) -> None:
+        """Takes new candidates, and shows the one whose settings are most like those in view."""
+        place = self.shown["candidate"]
+        viewed = self._options[place].settings if place in range(len(self._options)) else {}
+
+        def likeness(index: int) -> tuple[int, bool]:
+            return len(viewed.items() & options[index].settings.items()), index == place
+
+        self._options, self.shown["candidate"] = options, max(range(len(options)), key=likeness)
+
+    def _follow(self, menu: str, kept: int | None, goes_on: bool) -> None:
+        self._kept[menu] = kept
+        if self.shown[menu] not in range(self._count(menu)):
+            self.shown[menu] = 0
+            self._chosen.discard(menu)
+        if menu not in self._chosen and not goes_on:
+            self.shown[menu] = kept or 0
+
+
+def _options(compiled: Compiled) -> Iterator[Option]:
+    """The plans that the spec trains. A range gives only its ends."""
+    space = compiled.search
+    if space is None:
+        yield Option({}, compiled.plan)
+        return
+    is_grid = all(dimension.options for dimension in space.dimensions)
+    choices = space.grid() if is_grid else probes(space.dimensions)
+    for choice in islice(choices, 4 * MOST_CANDIDATES):
+        with suppress(SpecError):
+            yield Option(space.described(choice), space.build(choice))

@@ -1,0 +1,90 @@
+"""Finding which candidate and which restart a run keeps, by training them all if that is quick."""
+
+import time
+from collections.abc import Sequence
+from contextlib import suppress
+from typing import NamedTuple
+
+from nnspec.compiler import Compiled, Search
+from nnspec.diagnostics import SpecError
+from nnspec.engines import EpochLoop
+from nnspec.plan import Plan
+from nnspec.training.folds import train_networks
+from nnspec.training.live import LoneScheduler
+from nnspec.training.prepare import Setup
+from nnspec.training.search import trial_count
+from nnspec.training.selection import select
+
+SECONDS = 1.5  # of the processor's time in training, after which a rehearsal is given up
+MOST_EPOCH_WORK = 5e7  # examples × weights × restarts; more could not end in that time
+MOST_CANDIDATES = 12  # each of which may need a kernel of its own
+
+
+class Kept(NamedTuple):
+    plan: Plan
+    restart: int
+
+
+class Rehearsals:
+    """Gives None where a run keeps no single one, or where finding it would take long.
+
+    The last answers are remembered, and with `recall_only` nothing is trained.
+    """
+
+    def __init__(self) -> None:
+        self._answers: dict[bool, tuple[object, Kept | None]] = {}  # by whether it is a search
+        self._slow: list[object] = []
+
+    def kept_candidate(
+        self, compiled: Compiled, plans: Sequence[Plan], recall_only: bool
+    ) -> int | None:
+        """The winner's place among `plans`, which are those of the spec's search."""
+        space = compiled.search
+        if not (space and space.keep == "best" and all(x.options for x in space.dimensions)):
+            return None
+        if not 1 < len(plans) <= trial_count(space) <= MOST_CANDIDATES:
+            return None
+        kept = self._kept(compiled, plans, space, recall_only)
+        return plans.index(kept.plan) if kept else None
+
+    def kept_restart(self, compiled: Compiled, plan: Plan, recall_only: bool) -> int | None:
+        if plan.train.restarts == 1 or plan.train.keep != "best":
+            return None
+        kept = self._kept(compiled, [plan], None, recall_only)
+        return kept.restart if kept else None
+
+    def _kept(
+        self, compiled: Compiled, plans: Sequence[Plan], space: Search | None, recall_only: bool
+    ) -> Kept | None:
+        question = compiled.dataset.table, plans, space and space.by
+        asked, kept = self._answers.get(bool(space), (None, None))
+        if asked == question:
+            return kept
+        # What was too slow stays so while only such things as its rate change.
+        size = [(plan.data, plan.stop, plan.train.restarts) for plan in plans]
+        if recall_only or size in self._slow:
+            return None
+        scheduler, kept = _HurriedScheduler(compiled), None
+        with suppress(SpecError):  # the network in view meets it too, if it is at fault
+            fit = train_networks(scheduler, "final", plans[0], space, compiled.fitted.rows)
+            if not scheduler.halt.is_set() and (fit := select(scheduler, fit)).committee:
+                kept = Kept(fit.plan, fit.kept.restart)
+        if scheduler.halt.is_set():
+            self._slow, kept = [*self._slow[-1:], size], None
+        self._answers[bool(space)] = question, kept
+        return kept
+
+
+class _HurriedScheduler(LoneScheduler):
+    """Halts once its time is spent. The processor's time counts, so a busy machine has as much."""
+
+    _spent = 0.0
+
+    def _advance(self, name: str, setup: Setup, loop: EpochLoop, until: int | None) -> None:
+        work = len(setup.examples) * setup.task.network.weight_count * setup.plan.train.restarts
+        if work > MOST_EPOCH_WORK or self._spent > SECONDS:
+            self.halt.set()
+            return
+        began = time.thread_time()
+        super()._advance(name, setup, loop, until)
+        self._spent += time.thread_time() - began

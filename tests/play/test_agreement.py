@@ -1,0 +1,116 @@
+"""The page's numbers are those of the model that it gives, and of `nnspec run`."""
+
+import numpy as np
+import pytest
+
+from nnspec.report.html.regions import regions
+from nnspec.report.html.subject import Subject
+from nnspec.report.tables import part_scores
+from nnspec.training import rehearsal
+from tests.play.desk import unpacked
+
+RARE = """
+data "parts.csv"; predict state
+split { validation 30% }
+network { hidden 3 tanh }
+train { optimiser adam(rate = 0.1); SETTINGS }
+stop when epoch >= 30
+"""
+BATCHES = """
+data moons(rows = 12); predict label
+network { hidden 2 tanh }
+train { optimiser momentum(rate = 0.1); batch 4 }
+stop when epoch >= 3
+"""
+RESTARTS = """
+data moons(rows = 30); predict label; split { validation 30% }
+network { hidden 2 tanh }
+train { optimiser plain(rate = 0.1); batch 5; restarts 5; seed 1 }
+stop when epoch >= 20
+"""
+
+
+def write_parts(write, rare="cracked"):
+    """One part in ten is faulty, mostly at high wear."""
+    wear = np.linspace(0, 10, 400)
+    is_faulty = wear + np.random.default_rng(0).normal(size=400) > 9.2
+    rows = (f"{x:.3f},{rare if y else 'sound'}\n" for x, y in zip(wear, is_faulty, strict=True))
+    write("root/parts.csv", "wear,state\n" + "".join(rows))
+
+
+@pytest.mark.parametrize("rare", ["cracked", "worn"])
+def test_a_fitted_curve_is_the_probability_of_the_class_in_its_label(desk, write, run_text, rare):
+    write_parts(write, rare)
+    text = RARE.replace("SETTINGS", "calibrate temperature")
+    model = desk.open(text).finish().download()
+    scene, frame = desk["scene"]["fit"], desk["frame"]["fit"]
+    wear = np.linspace(*scene["axes"][0]["ends"], scene["count"])
+    assert frame["level"] == f"probability of {rare}"
+    wanted = model.predict({"wear": wear})[f"state={rare}"]
+    np.testing.assert_allclose(unpacked(frame["curves"]), wanted, atol=1e-4)
+
+    result = run_text(text, data_dir=desk.folder.home)
+    [plot] = regions(Subject.of_result(result))
+    [axes] = plot.figure.axes
+    [curve] = [line for line in axes.lines if line.get_linestyle() == "-"]
+    wanted = result.model.predict({"wear": curve.get_xdata()})[f"state={rare}"]
+    assert axes.get_ylabel() == f"probability of {rare}"
+    np.testing.assert_allclose(curve.get_ydata(), wanted, atol=1e-4)
+    dots = np.vstack([line.get_xydata() for line in axes.lines if line is not curve])
+    assert dots[dots[:, 1] == 1, 0].min() > 5  # the faulty parts stand where the curve is high
+
+
+@pytest.mark.parametrize("epochs", [4, 30])
+def test_the_scores_are_those_of_the_calibrated_model_that_is_downloaded(desk, write, epochs):
+    write_parts(write)
+    desk.open(RARE.replace("SETTINGS", "balance classes; calibrate platt"))
+    for _ in range(epochs):
+        desk("epoch")
+    model, run = desk.download(), desk.run
+    assert not np.allclose(model.committee.members[0], run.weights, atol=0.05)
+    rows = run.source.table.take(run.rows.validation)
+    scores = model.evaluate({"wear": rows["wear"].numbers(), "state": rows["state"].texts()})
+    table = part_scores({"validation": scores}, {})
+    assert desk["frame"]["scores"][2][: len(table.headings)] == list(table.texts[0])
+    assert (
+        desk["frame"]["confusion"] == np.asarray(scores["targets"]["state"]["confusion"]).tolist()
+    )
+
+
+def test_a_batch_is_learnt_only_with_its_last_row(desk, run_text):
+    start = desk.open(BATCHES).run.weights
+    first = desk("row")["arithmetic"]["title"]
+    np.testing.assert_array_equal(desk("row").download().committee.members[0], start)
+    np.testing.assert_array_equal(desk("close").run.weights, start)
+    assert desk("row")["arithmetic"]["title"] == first
+    desk("batch")("batch")("row")  # to the first row of the epoch's last batch
+    shown = unpacked(desk["frame"]["diagram"]["weights"])
+    assert desk["frame"]["epoch"] == 0
+    assert sorted(desk.download().committee.members[0]) == sorted(shown) != sorted(start)
+    assert desk("batch")["frame"]["epoch"] == 1
+    whole = run_text(BATCHES).kept.weights
+    np.testing.assert_allclose(desk("row").finish().run.weights, whole, rtol=1e-4)
+
+
+def test_the_page_follows_what_a_run_keeps_until_another_is_chosen(desk, run_text):
+    text = RESTARTS.replace("plain(rate = 0.1)", "plain(rate = choose(0.0001, 0.3, 0.001))")
+    result = run_text(text)
+    assert result.kept.restart != 0
+    run = desk.open(text).finish().run
+    assert (run.plan, run.restart) == (result.plan, result.kept.restart)
+    np.testing.assert_allclose(run.weights, result.kept.weights, rtol=1e-3)
+    assert desk["scene"]["settings"]["restart"] == f"restart {result.kept.restart}"
+    desk("follow", name="restart", index=0).open(text.replace("batch 5", "batch 6"))
+    assert desk.run.restart == 0
+
+
+def test_restarts_that_take_long_are_not_waited_for(desk, monkeypatch):
+    monkeypatch.setattr(rehearsal, "MOST_EPOCH_WORK", 1)
+    desk.open(RESTARTS + "expect train.log_loss < 0").finish()
+    assert desk.run.restart == 0 and "kept" not in str(desk["scene"]["following"])
+    assert desk["state"]["fault"] and "Try another restart" in desk["state"]["status"]
+
+
+def test_an_expect_that_one_network_cannot_answer_is_not_failed(desk):
+    desk.open(RESTARTS + "expect mean.train.log_loss < 0").finish()
+    assert not desk["state"]["fault"] and "Only `nnspec run`" in desk["state"]["status"]
