@@ -6,7 +6,7 @@ from dataclasses import replace
 
 from nnspec.diagnostics import Diagnostic, Span, nearest
 from nnspec.language.tree import Word
-from nnspec.language.vocabulary import SETTINGS, STATEMENTS, british, example, homes
+from nnspec.language.vocabulary import CHOICES, SETTINGS, STATEMENTS, british, example, homes
 from nnspec.wording import listing
 
 # Our name, and its names in MATLAB, FANN, Weka, R, scikit-learn, PyTorch and Keras.
@@ -79,33 +79,94 @@ _FUNCTIONS = ("tanh", "sigmoid", "relu", "linear", "softmax", "hardlim")
 _NUMBER = re.compile(r"(?<![\w.])\d*\.?\d+(?:e-?\d+)?%?")
 _LONGEST = 80  # of the user's own text that a help repeats
 
-# Other tools' settings that are said in another way here: the reason, the block, the line, and
-# the number that it shows where the user gave none.
+# The shapes of values. Advice repeats the user's own values only where their shape fits.
+_WHOLE, _COUNT = r"\d+", r"[1-9]\d*(?:e\d)?"
+_AMOUNT = r"\d*\.?\d+(?:e-?\d+)?"
+_POSITIVE = rf"(?=[\d.]*[1-9]){_AMOUNT}"
+_SHARE = r"0?\.\d+|\d\d?(?:\.\d+)?%"
+_PLUGIN = r"(?!(?:true|false|none|random)$)[^\W\d]\w*(?:\(.*\))?"
+_PART = rf'{_SHARE}|{_WHOLE}|none|declared|from .+|".+"|\w+\(.*\)'
+_ROWS = r"\[ *\[.*\]"
+_SHAPES = {
+    "weights mask": _ROWS,
+    "biases": r"\[[^\[]+\]|none",
+    "dropout average interval": _SHARE,
+    "l1 decay": _AMOUNT,
+    "clip": rf"{_POSITIVE}|none",
+    "budget": _POSITIVE,
+    "batch": rf"{_COUNT}|full",
+    "restarts trials forecast": _COUNT,
+    "seed": _WHOLE,
+    "folds": rf"(?!1$){_COUNT}",
+    "validation": rf"{_PART}|rotating.*",
+    "test": _PART,
+    "loss": rf"{_PLUGIN}(?:, *{_PLUGIN})*",
+    "optimiser order schedule balance augment prefer": _PLUGIN,
+    "init": rf"(?:biases +)?{_PLUGIN}",
+    "decide": r"(?:threshold|cost)\(.+\)",
+    "stop": r"when .+",
+    "expect": r".+[<>=].+",
+    "time": r"\D.*",
+    "encode split network train search candidate": r".*\{.*\}",
+    **{name: "|".join(words) for name, words in CHOICES.items()},
+}
+_SHAPE_OF = {name: shape for names, shape in _SHAPES.items() for name in names.split()}
+_SHAPE_IN = {  # where blocks give one name to unlike settings
+    ("split", "by"): r"(?:stratified|random|sequential)(?:\(.+\))?|grouped\(.+\)",
+    ("search", "by"): r"validation\.\w+",
+    ("search", "keep"): "best|blend",
+    ("train", "pace"): _PLUGIN,
+    ("layer", "pace"): rf"(?:biases +)?{_AMOUNT}|\[.+\]",
+}
+_TRANSLATED = {  # our plugins that other tools name otherwise, by the setting that takes them
+    "optimiser": "plain smoothed_momentum adaptive rprop lbfgs levenberg_marquardt bayesian",
+    "loss": "cross_entropy mse mae",
+    "init": "glorot he nguyen_widrow",
+}
+
+# Other tools' settings that are said in another way here: the reason, the block, the line, the
+# shape of its number, and the number that it shows where the user gave none of that shape.
 _HABITS = {
     "rate lr learning learning_rate learning_rate_init eta": (
         "the rate belongs to the optimiser",
         "train",
         "optimiser plain(rate = {})",
+        _POSITIVE,
         "0.1",
     ),
     "momentum mc": (
         "momentum belongs to the optimiser",
         "train",
         "optimiser momentum(rate = 0.1, momentum = {})",
+        _SHARE,
         "0.9",
     ),
-    "epochs epoch iterations max_iter max_epochs": ("", None, "stop when epoch >= {}", "100"),
-    "patience max_fail early_stopping": ("", None, "stop when patience({})", "10"),
-    "goal desired_error": ("", None, "stop when train.mse < {}", "0.001"),
-    "shuffle": ("", "train", "order shuffled", ""),
+    "epochs epoch iterations max_iter max_epochs": (
+        "",
+        None,
+        "stop when epoch >= {}",
+        _COUNT,
+        "100",
+    ),
+    "seconds timeout max_time": ("", None, "stop when seconds >= {}", _POSITIVE, "60"),
+    "patience max_fail early_stopping": (
+        "it watches the rows of `split { validation 20% }`",
+        None,
+        "stop when patience({})",
+        _COUNT,
+        "10",
+    ),
+    "goal desired_error": ("", None, "stop when train.mse < {}", _POSITIVE, "0.001"),
+    "shuffle": ("", "train", "order shuffled", "", ""),
     "metrics evaluate": (
         "every run prints its scores, and `expect` checks one",
         None,
         "expect test.accuracy >= 90%",
         "",
+        "",
     ),
-    "normalise standardise scale scaler": ("", None, "encode {{ numbers: standard }}", ""),
-    "table": ("", None, "data table {{ ... }}", ""),
+    "normalise standardise scale scaler": ("", None, "encode {{ numbers: standard }}", "", ""),
+    "table": ("", None, "data table {{ ... }}", "", ""),
 }
 _HABIT_OF = {name: habit for names, habit in _HABITS.items() for name in names.split()}
 _LAYER_NAMES = re.compile(r"hidden.+|dense|layers|neurons|units|nodes")
@@ -190,13 +251,22 @@ def _advice(key: str, name: str, rest: str, block: str | None) -> str | None:
         return _INPUT_LAYER
     if name == "train" and block == "split":
         return _other_parts(numbers)
-    if key in ("output", "outputs") and not block and rest and not (numbers or _function(rest)):
-        return f"name the target: `predict {rest}`"
+    is_column = rest and block != "network" and not (numbers or _function(rest))
+    if key in ("output", "outputs") and is_column:
+        return f"name the target{', outside any block' if block else ''}: `predict {rest}`"
     if name in ("activation", "transfer", "transferfcn"):
         return f"the function follows the layer's size: `hidden 4 {_function(rest) or 'tanh'}`"
+    if name == "weights" and not _fits(name, "layer", rest):
+        most = rest if re.fullmatch(_COUNT, rest) else "500"
+        return f"to limit their number, {_placed(f'expect weights <= {most}', None, block)}"
+    if name == "time" and _NUMBER.match(rest):
+        name = "seconds"
+    if name == "stop" and block not in homes(name) and not _fits(name, None, rest):
+        name = "epochs"
     if name in _HABIT_OF:
-        reason, home, line, number = _HABIT_OF[name]
-        advice = _placed(line.format(*numbers, number), home, block)
+        reason, home, line, shape, usual = _HABIT_OF[name]
+        fitting = (number for number in numbers if re.fullmatch(shape, number))
+        advice = _placed(line.format(*fitting, usual), home, block)
         return f"{reason}: {advice}" if reason else advice
     if name == "layer" and means_hidden(rest):
         return _placed(hidden_lines(rest), "network", block)
@@ -206,21 +276,39 @@ def _advice(key: str, name: str, rest: str, block: str | None) -> str | None:
         return f"a plugin's layer starts with its keyword: `layer {key}{rest}`"
     if not homes(name) or block in homes(name):
         return None
-    home = homes(name)[0]
-    if home not in (None, "split"):  # only files and columns take quotes
+    if homes(name)[0] not in (None, "split"):  # only files and columns take quotes
         rest = rest.replace('"', "")
-    return _placed(f"{name} {rest}" if rest else example(name, home), home, block)
+    rest = translation(rest, _TRANSLATED.get(name, "").split()) or rest
+    for home in homes(name):
+        if _fits(name, home, rest):
+            return _placed(f"{name} {rest}", home, block)
+    return _placed(example(name, homes(name)[0]), homes(name)[0], block)
+
+
+def _fits(name: str, home: str | None, values: str) -> bool:
+    """Tells whether these values have a shape that the setting takes in this block."""
+    shape = _SHAPE_IN.get((home or "", name)) or _SHAPE_OF.get(name, ".+")
+    return bool(re.fullmatch(shape, values, re.IGNORECASE))
 
 
 def _placed(line: str, home: str | None, block: str | None) -> str:
-    if home == block or (home, block) == (None, "candidate"):
+    """Says what to write in `block`, or outside it, for a line that belongs in `home`."""
+    if home == "layer" and block != "layer":
+        line, home = f"hidden {_units_of(line)} tanh {{ {line} }}", "network"
+    if home == block:
         return f"write `{line}`"
-    if home is None:
-        return f"write `{line}`, outside any block"
-    opening = "hidden 4 tanh" if home == "layer" else home
-    if home == "layer" and block != "network":
-        return f"write `network {{ {opening} {{ {line} }} }}`"
-    return f"write `{opening} {{ {line} }}`"
+    line = f"{home} {{ {line} }}" if home else line
+    if block == "candidate" and line.split()[0] in SETTINGS[block]:
+        return f"write `{line}`"
+    is_plainly_outside = home and block != "candidate"
+    return f"write `{line}`" if is_plainly_outside else f"write `{line}`, outside any block"
+
+
+def _units_of(line: str) -> int:
+    """Counts the units of the layer that a setting's list or matrix describes. It is 4 without."""
+    if rows := re.findall(r"\[[^\[\]]*\]", line):
+        return len(rows) if line.count("[") > 1 else rows[0].count(",") + 1
+    return 4
 
 
 def _other_parts(numbers: list[str]) -> str:
@@ -241,7 +329,7 @@ def as_values(text: str) -> str:
 
 
 def _is_layer(rest: str) -> bool:
-    return bool(re.match(r"(\d+|auto) +(?!neuron|unit|node)[a-z]", rest, re.IGNORECASE))
+    return bool(re.match(r"([1-9]\d*|auto) +(?!neuron|unit|node)[a-z]", rest, re.IGNORECASE))
 
 
 def means_hidden(rest: str) -> bool:
@@ -253,7 +341,7 @@ def means_hidden(rest: str) -> bool:
 def hidden_lines(rest: str, functions: Collection[str] = _FUNCTIONS) -> str:
     """The `hidden` lines for the sizes and the function that this text names, in any order."""
     rest = rest[:_LONGEST]
-    sizes = re.findall(r"\b(?:\d+|auto)\b", re.split(r",\s*\w+\s*=", rest)[0])
+    sizes = re.findall(r"(?<![\w.])(?:[1-9]\d*|auto)\b(?!\.\d)", re.split(r",\s*\w+\s*=", rest)[0])
     function = _function(rest, functions) or "tanh"
     if function == "softmax":
         return "output softmax"
