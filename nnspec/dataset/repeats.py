@@ -6,6 +6,7 @@ import numpy as np
 
 from nnspec.arrays import Floats, Indexes
 from nnspec.table import Column, Table
+from nnspec.table.zones import to_utc
 
 _MIXER = np.uint64(0x9E3779B97F4A7C15)  # odd, so that multiplying by it loses nothing
 _FEW_LEVELS = 20
@@ -15,8 +16,8 @@ _OFTEN = 0.1
 
 def comparable(column: Column) -> Floats:
     """A number for each cell, equal where the cells mean the same, and NaN for a gap."""
-    if column.kind == "number":
-        return np.asarray(column.loose_numbers(), np.float64)
+    if column.kind == "number" and not column.has_merged_numbers:
+        return to_utc(np.asarray(column.loose_numbers(), np.float64), column.offsets())
     indexes = column.labels().indexes
     return np.where(indexes < 0, np.nan, indexes)
 

@@ -13,8 +13,18 @@ import numpy as np
 
 from nnspec.arrays import Array, Floats, Indexes
 from nnspec.diagnostics import Advice, Diagnostic, ReaderOption, Span, SpecError, error
+from nnspec.table.dates import DAYS_TO_1970, spell_date, to_civil
 from nnspec.table.meaning import Reading, Style, Vocabulary
-from nnspec.table.numerals import ABSENT, Mark, is_measure, is_number, plain_number
+from nnspec.table.numerals import (
+    ABSENT,
+    EXACT,
+    Mark,
+    is_measure,
+    is_number,
+    plain_number,
+    reaches_exact,
+)
+from nnspec.table.zones import in_zone, spell_offset, to_utc, with_nearest_offsets
 from nnspec.wording import as_column, shown
 
 Rows = Array | slice
@@ -23,6 +33,7 @@ _TRUTHS = ("true", "false")
 _FEW = 20  # more kinds of text than this are not strays, unless numbers outnumber them by far
 _MOST_LEVELS = 30
 _FEWEST_CODES = 5
+_SERIAL_DATES = 10_000, 100_000  # from 1927 to 2173
 _CODE = re.compile(r"[^\W\d]+[-_ ]?\d[\w.-]*")
 _FAILED = re.compile(r"[#=].*|[+-]?inf(?:inity)?", re.IGNORECASE)  # a calculation that went wrong
 
@@ -109,8 +120,42 @@ class Column(ABC):
     def moved(self, origins: Indexes) -> Self:
         """The same rows, each with the cell of the row that `origins` names, or none for -1."""
 
+    def offsets(self, style: Style | None = None) -> Floats | None:
+        """Gives each date's hours ahead of UTC, or NaN; or None, where the column has no offset."""
+        return None
+
+    def instants(self) -> Floats:
+        """Gives the `numbers` in UTC. A bare date among zoned ones has the nearest one's offset."""
+        days = self.numbers()
+        return to_utc(days, with_nearest_offsets(days, self.offsets()))
+
+    def since(self, earlier: Column) -> Floats:
+        """Subtracts another column. Two dates that both have offsets go by their instants."""
+        change, own, other = self.numbers() - earlier.numbers(), self.offsets(), earlier.offsets()
+        return change if own is None or other is None else change - np.nan_to_num(own - other) / 24
+
+    @cached_property
+    def has_long_numbers(self) -> bool:
+        """Whether it has whole numbers too long for a double, which only their text tells apart."""
+        return False
+
+    @cached_property
+    def has_merged_numbers(self) -> bool:
+        """Whether different whole numbers in it share a double."""
+        if not self.has_long_numbers:
+            return False
+        text = self.as_text()
+        values = text.vocabulary.reading.values[text.used]
+        return bool((np.diff(np.sort(values[np.abs(values) >= EXACT])) == 0).any())
+
+    @property
+    def _has_long_names(self) -> bool:
+        """Whether its numbers recur, as names do, and would be confused as numbers."""
+        recurs = self.has_long_numbers and 2 * len(np.unique(self.loose_numbers())) <= len(self)
+        return recurs and self.has_merged_numbers and 2 * len(self.as_text().used) <= len(self)
+
     def stating(self, style: Style) -> Column:
-        """The column with its decimal mark or its date order settled."""
+        """The column with whatever the style settles, such as its decimal mark or date order."""
         return self
 
     def among_decimal_commas(self) -> Column:
@@ -129,8 +174,11 @@ class Column(ABC):
     def labels(self) -> Labels:
         return self.as_text().sorted_labels
 
-    def lookup(self, categories: Sequence[str]) -> Indexes:
-        """Each row's index among a model's categories, or MISSING, or UNSEEN."""
+    def lookup(self, categories: Sequence[str], any_case: bool = False) -> Indexes:
+        """Each row's index among a model's categories, or MISSING, or UNSEEN.
+
+        With `any_case`, `Yes` stands for `yes`, unless two categories differ only in case.
+        """
         text = self.as_text()
         known: dict[object, int] = {name: index for index, name in enumerate(categories)}
         numeric = _all_numbers(categories)
@@ -138,13 +186,14 @@ class Column(ABC):
         alike = {_essence(name): index for index, name in enumerate(categories)}
         if len(alike) < len(categories):
             alike = {}
+        caseless = caseless_labels(categories) if any_case else {}
 
         def find(spelling: str) -> int:
             if spelling in known:
                 return known[spelling]
             if spelling in text.vocabulary.missing or (numeric and spelling.lower() in ABSENT):
                 return MISSING
-            return alike.get(_essence(spelling), UNSEEN)
+            return alike.get(_essence(spelling), caseless.get(spelling.casefold(), UNSEEN))
 
         found = np.zeros(len(text.vocabulary.spellings), np.int32)
         found[text.used] = [find(text.vocabulary.spellings[index]) for index in text.used]
@@ -158,9 +207,15 @@ class NumberColumn(Column):
     is_date: bool = False
     decimal: Mark | None = None
     is_time: bool = False
+    utc_offsets: Floats | None = None  # as `offsets` gives them
+
+    def take(self, rows: Rows, places: Places | None = None) -> Self:
+        offsets = None if self.utc_offsets is None else self.utc_offsets[rows]
+        places = places or self.places.take(rows)
+        return replace(self, cells=self.cells[rows], places=places, utc_offsets=offsets)
 
     @property
-    def kind(self) -> Literal["number"]:
+    def kind(self) -> Literal["number", "category"]:
         return "number"
 
     @property
@@ -179,13 +234,24 @@ class NumberColumn(Column):
             message = f"column `{self.name}` holds an infinite value"
             span = self.span(int(np.isinf(values).argmax()))
             raise error("not-a-number", message, span, "make it a missing value, or a finite one")
-        return values
+        return in_zone(values, self.utc_offsets, style.zone if style else None)[0]
+
+    def offsets(self, style: Style | None = None) -> Floats | None:
+        return in_zone(self.cells, self.utc_offsets, style.zone if style else None)[1]
+
+    def stating(self, style: Style) -> Column:
+        days, offsets = in_zone(self.cells, self.utc_offsets, style.zone)
+        return self if days is self.cells else replace(self, cells=days, utc_offsets=offsets)
 
     def loose_numbers(self) -> Floats:
         infinite = np.isinf(self.cells)
         return np.where(infinite, np.nan, self.cells) if infinite.any() else self.cells
 
     def as_text(self) -> TextColumn:
+        if self.utc_offsets is not None:
+            stamps = map(_spell_stamp, self.cells.tolist(), self.utc_offsets.tolist())
+            cells, texts = code_cells(stamps)
+            return TextColumn(self.name, cells, self.places, self.position, Vocabulary((*texts,)))
         values, cells = np.unique(self.cells, return_inverse=True)
         # Going by its own text, a single-precision 0.1 is 0.1.
         numbers = values.astype(str).astype(float) if values.dtype == np.float32 else values
@@ -196,12 +262,16 @@ class NumberColumn(Column):
         return TextColumn(self.name, cells, self.places, self.position, Vocabulary((*spellings,)))
 
     def moved(self, origins: Indexes) -> Self:
-        return replace(self, cells=np.where(origins < 0, np.nan, self.cells[origins]))
+        def move(values: Array) -> Array:
+            return np.where(origins < 0, np.nan, values[origins])
+
+        offsets = None if self.utc_offsets is None else move(self.utc_offsets)
+        return replace(self, cells=move(self.cells), utc_offsets=offsets)
 
 
 @dataclass(frozen=True, eq=False)
 class NumeralColumn(NumberColumn):
-    """Text that is all plain numbers, and means just what a TextColumn of it would.
+    """Numbers that also have spellings of their own: plain numerals, or a frame's periods.
 
     Listing many different spellings is slow, so that waits until something needs them.
     """
@@ -214,14 +284,20 @@ class NumeralColumn(NumberColumn):
     def _text(self) -> TextColumn:
         return self.spell()
 
+    @cached_property
+    def kind(self) -> Literal["number", "category"]:
+        return "category" if self._has_long_names else "number"
+
+    @cached_property
+    def has_long_numbers(self) -> bool:
+        return not self.mark and reaches_exact(self.cells)
+
     def as_text(self) -> TextColumn:
         return replace(self._text, name=self.name)
 
     def take(self, rows: Rows, places: Places | None = None) -> Self:
         return replace(
-            self,
-            cells=self.cells[rows],
-            places=places or self.places.take(rows),
+            super().take(rows, places),
             spell=partial(self._spell_some, rows),
             strings=self.strings[rows] if self.strings and isinstance(rows, slice) else None,
         )
@@ -232,7 +308,11 @@ class NumeralColumn(NumberColumn):
 
     def stating(self, style: Style) -> Column:
         agrees = None in (self.mark, style.decimal) or self.mark == style.decimal
-        return self if agrees and not style.is_date else self.as_text().stating(style)
+        return (
+            self
+            if self.is_date or (agrees and not style.is_date)
+            else self.as_text().stating(style)
+        )
 
     def among_decimal_commas(self) -> Column:
         return self if self.mark else replace(self, decimal=",")
@@ -258,7 +338,12 @@ class TextColumn(Column):
     @cached_property
     def kind(self) -> Literal["number", "category"]:
         is_number = self._looks_like_numbers and not self.text_among_numbers
-        return "number" if is_number else "category"
+        return "number" if is_number and not self._has_long_names else "category"
+
+    @cached_property
+    def has_long_numbers(self) -> bool:
+        words = self.vocabulary
+        return reaches_exact(words.reading.values) and "." not in "".join(words.spellings)
 
     @cached_property
     def text_among_numbers(self) -> str | None:
@@ -314,7 +399,8 @@ class TextColumn(Column):
         return replace(self, cells=cells, vocabulary=words)
 
     def stating(self, style: Style) -> TextColumn:
-        return self.with_vocabulary(stated=style)
+        settled = {name: value for name, value in vars(style).items() if value}
+        return self.with_vocabulary(stated=replace(self.vocabulary.stated, **settled))
 
     def among_decimal_commas(self) -> TextColumn:
         return self.with_vocabulary(among_decimal_commas=True)
@@ -336,9 +422,15 @@ class TextColumn(Column):
         indexes[order] = np.arange(len(order))
         return Labels(tuple(words.spellings[index] for index in order), indexes[self.cells])
 
+    def offsets(self, style: Style | None = None) -> Floats | None:
+        offsets = self._reading(style).offsets
+        return None if offsets is None else offsets[self.cells]
+
+    def _reading(self, style: Style | None) -> Reading:
+        return self.vocabulary.read_as(style) if style else self.vocabulary.reading
+
     def numbers(self, style: Style | None = None) -> Floats:
-        words = self.vocabulary
-        reading = words.read_as(style) if style else words.reading
+        words, reading = self.vocabulary, self._reading(style)
         values: Floats = reading.values[self.cells]
         strays = np.isnan(values) & ~words.absent[self.cells]
         if strays.any():
@@ -347,22 +439,44 @@ class TextColumn(Column):
             doubtful = ~np.isnan(values) & (reading.rival[self.cells] != values)
             if doubtful.any():
                 raise self._ambiguous(int(doubtful.argmax()), reading)
+        if reading.short_years is not None and reading.style.first_year is None:
+            self._refuse_short_years(reading.short_years[self.cells], values)
+        if reading.offsets is not None and (unnamed := np.isinf(reading.offsets)[self.cells]).any():
+            row = int(unnamed.argmax())
+            message = f"{self._shown(row)} has a zone whose name does not settle its offset"
+            advice = "write the offset, such as `-06:00`, in place of the name; or leave it out"
+            raise error("ambiguous-zone", message, self.span(row), advice)
         return values
+
+    def _shown(self, row: int) -> str:
+        return f"{shown(self.vocabulary.spellings[self.cells[row]])} in column `{self.name}`"
+
+    def _refuse_short_years(self, is_short: Array, days: Floats) -> None:
+        if not is_short.any():
+            return
+        row = int(np.nanargmax(np.where(is_short, days, np.nan)))
+        year = 1900 + int(to_civil(days[row])[0]) % 100
+        message = f"{self._shown(row)} could be in {year} or {year + 100}"
+        option = ReaderOption("first_year", 1900)
+        advice = Advice("for the years from 1900 to 1999, ", option, "; any other start will do")
+        raise error("ambiguous-year", message, self.span(row), advice)
 
     def _stray(self, row: int, reading: Reading, known: Style | None) -> SpecError:
         index, noun = self.cells[row], reading.style.noun
         text = self.vocabulary.spellings[index]
-        message = f"{shown(text)} in column `{self.name}` is not a {noun} like the rest"
+        message = f"{self._shown(row)} is not a {noun} like the rest"
         advice: str = Advice("correct the cell, or ", ReaderOption("missing", [text]))
         if is_measure(text) and text[0] not in "<>≤≥":
             advice = "write the numbers without their unit"
+        if noun == "date" and _SERIAL_DATES[0] <= (serial := plain_number(text)) < _SERIAL_DATES[1]:
+            day = spell_date(serial - DAYS_TO_1970)
+            message = f"{self._shown(row)} is not a date, but may be a spreadsheet's count of days"
+            advice = f"format the column as dates, and save it again; or write `{day}`"
         if known and known.dates and not self.vocabulary.stated.dates:
             for other in self.vocabulary.best_readings(known):
                 if not np.isnan(other.values[index]):
                     order = known.dates.replace("_", " ")
-                    message = (
-                        f"{shown(text)} in column `{self.name}` is not {order}, as in training"
-                    )
+                    message = f"{self._shown(row)} is not {order}, as in training"
                     option = ReaderOption("dates", other.style.dates)
                     advice = Advice(
                         "correct the cell or, if all its dates are written so, ", option
@@ -385,8 +499,7 @@ class TextColumn(Column):
         else:
             point, comma = ReaderOption("decimal", "."), ReaderOption("decimal", ",")
             advice = Advice(f"for {one}, ", point, f"; for {other}, ", comma)
-        text = shown(self.vocabulary.spellings[index])
-        message = f"{text} in column `{self.name}` could be {one} or {other or 'something else'}"
+        message = f"{self._shown(row)} could be {one} or {other or 'something else'}"
         return error(f"ambiguous-{style.noun}", message, self.span(row), advice)
 
 
@@ -404,8 +517,18 @@ def _essence(spelling: str) -> object:
     if spelling.lower() in _TRUTHS:
         return spelling.lower()
     value = plain_number(spelling.replace(",", "."))
-    # Past 2**53, different codes share a double.
-    return value if abs(value) < 2**53 else spelling
+    return value if abs(value) < EXACT else spelling
+
+
+def caseless_labels(labels: Sequence[str]) -> dict[str, int]:
+    """Gives each label's index by its text without case; or none, if two differ only in case."""
+    indexes = {label.casefold(): index for index, label in enumerate(labels)}
+    return indexes if len(indexes) == len(labels) else {}
+
+
+def _spell_stamp(days: float, offset: float) -> str:
+    date, zone = spell_date(days), spell_offset(offset)
+    return date + ("" if " " in date else " 00:00:00") + zone if date and zone else date
 
 
 def code_cells(cells: Iterable[str]) -> tuple[Indexes, list[str]]:

@@ -1,94 +1,49 @@
-"""Dates and times as people write them.
+"""Dates and times as numbers.
 
-A date's number is its days since the start of 1970, in UTC. A time of day or a duration is a
-number of days too.
+A date's number is its days since the start of 1970, by its own clock. A time of day or a duration
+is a number of days too.
 """
 
 import math
 import re
-from collections.abc import Sequence
 from contextlib import suppress
 from datetime import datetime, timedelta
-from typing import Any, Literal
+from typing import Any, Literal, get_args
 
 import numpy as np
 
+from nnspec.arrays import Floats
+
 DateOrder = Literal["day_first", "month_first", "year_first"]
+ORDERS: tuple[DateOrder, ...] = get_args(DateOrder)
 
 EPOCH = datetime(1970, 1, 1)
+ONE_DAY = timedelta(days=1)
 YEAR = 365.2425  # days
 HALF_SECOND = 0.5 / 86400  # keeps a rounding error from falling into the hour or the day before
-_MONTHS = (
-    *("january", "february", "march", "april", "may", "june", "july"),
-    *("august", "september", "october", "november", "december"),
-)
-_STAMP = re.compile(
-    r"(?:(?:mon|tue|wed|thu|fri|sat|sun)[a-z]*\.?,? )?(?P<date>.+?)"
-    r"(?:(?:t|,? (?:at )?)(?P<hour>\d\d?):(?P<minute>\d\d)(?::(?P<second>\d\d(?:[.,]\d+)?))?"
-    r" ?(?P<half>[ap])?(?:\.?m\.?)? ?(?:z|utc|gmt)?(?P<zone>[+-]\d\d(?::?\d\d)?)?)?",
-    re.ASCII,
-)
-_DAY = r"(?P<day>\d\d?)(?:st|nd|rd|th)?"
-_NAME = r"(?P<month>[a-z]{3,9})\.?"
-_YEAR = r"(?P<year>\d{4}|\d\d)"
-_LONG_YEAR = r"(?P<year>[12]\d{3})"
-_CLEAR = (
-    rf"(?P<year>\d{{4}})([-/.])(?P<month>\d\d?)\2{_DAY}",
-    rf"{_LONG_YEAR}(?P<month>\d\d)(?P<day>\d\d)",
-    rf"{_LONG_YEAR}[-/](?P<month>\d\d)",
-    rf"(?P<month>\d\d?)[-/]{_LONG_YEAR}",
-    rf"{_LONG_YEAR}[-/ ]{_NAME}(?:[-/ ]{_DAY})?",
-    rf"{_DAY}\.?[-/ ]?{_NAME},?[-/ ]?{_YEAR}",
-    rf"{_NAME}[-/ ]{_DAY},?[-/ ]{_YEAR}",
-    rf"{_NAME},?[-/ ]{_LONG_YEAR}",
-)
-_BY_ORDER: dict[DateOrder, str] = {
-    "day_first": rf"(?P<day>\d\d?)([-/.]) ?(?P<month>\d\d?)\2 ?{_YEAR}",
-    "month_first": rf"(?P<month>\d\d?)([-/.]) ?(?P<day>\d\d?)\2 ?{_YEAR}",
-    "year_first": r"(?P<year>\d\d)([-/.])(?P<month>\d\d)\2(?P<day>\d\d)",
-}
-_ISO = re.compile(r"\d{4}-\d\d-\d\d(?:[T ]\d\d:\d\d(?::\d\d(?:\.\d+)?)?)?", re.ASCII)
+DAYS_TO_1970 = 25569  # from a spreadsheet's day 0
 _CLOCK = re.compile(
     r"(?P<minus>-?)(?P<hour>\d{1,6}):(?P<minute>[0-5]\d)(?::(?P<second>[0-5]\d(?:[.,]\d+)?))?"
     r"(?: ?(?P<half>[ap])\.?m\.?)?",
     re.ASCII,
 )
 _FIRST_WEEKDAY = EPOCH.weekday()
-_ONE_DAY = timedelta(days=1)
-_LONGEST = 64
-ORDERS = tuple(_BY_ORDER)
+# NumPy's units for the frequencies of pandas, under their present and their former names.
+_UNITS = {"min": "m", "T": "m", "H": "h", "S": "s", "L": "ms", "U": "us", "N": "ns"}
 
 
-def written_date(text: str, orders: Sequence[DateOrder] = ORDERS) -> list[float]:
-    """The date's number, or NaN, under each order. They differ for the likes of 01/02/2024."""
-    if _ISO.fullmatch(text):  # the commonest form, at a tenth of the cost
-        with suppress(ValueError):
-            return [(datetime.fromisoformat(text) - EPOCH) / _ONE_DAY] * len(orders)
-    stamp = _STAMP.fullmatch(" ".join(text.lower().split())) if 6 <= len(text) <= _LONGEST else None
-    if stamp is None:
-        return [math.nan] * len(orders)
-    for pattern in _CLEAR:
-        if not math.isnan(days := _days(stamp, pattern)):
-            return [days] * len(orders)
-    return [_days(stamp, _BY_ORDER[order]) for order in orders]
+def written_date(text: str) -> list[float]:
+    """Gives a lone date's number under each order that suits it."""
+    from nnspec.table import stamps
 
-
-def _days(stamp: re.Match[str], pattern: str) -> float:
-    if found := re.fullmatch(pattern, stamp["date"], re.ASCII):
-        with suppress(ValueError, OverflowError):
-            return (_day(found.groupdict()) + _time(stamp) - EPOCH) / _ONE_DAY
-    return math.nan
-
-
-def is_date(text: str) -> bool:
-    return not all(map(math.isnan, written_date(text)))
+    return stamps.written_date(text)[0]
 
 
 def written_time(text: str) -> float:
     """The days in a time of day or a duration, such as 07:50 or 26:10:30; else NaN."""
     if clock := _CLOCK.fullmatch(text.lower()):
         with suppress(ValueError):
-            return _since_midnight(clock) / _ONE_DAY * (-1 if clock["minus"] else 1)
+            return since_midnight(clock) / ONE_DAY * (-1 if clock["minus"] else 1)
     return math.nan
 
 
@@ -136,28 +91,21 @@ def to_civil(days: Any) -> tuple[Any, Any, Any]:
     return year, month, whole - from_civil(year, month, 0)
 
 
-def _day(parts: dict[str, str]) -> datetime:
-    year, month = int(parts["year"]), parts["month"]
-    if len(parts["year"]) == 2:
-        year += 1900 if year >= 69 else 2000  # as POSIX has it
-    number = (
-        int(month) if month.isdigit() else [n.startswith(month) for n in _MONTHS].index(True) + 1
-    )
-    return datetime(year, number, int(parts.get("day") or 1))
+def period_starts(ordinals: Floats, frequency: str) -> Floats:
+    """Gives the first moments of periods as pandas counts them, such as quarters for `Q-DEC`."""
+    unit, _, end = frequency.lstrip("0123456789").partition("-")
+    if months := {"Y": 12, "A": 12, "Q": 3, "M": 1}.get(unit):
+        last = "JANFEBMARAPRMAYJUNJULAUGSEPOCTNOVDEC".index(end or "DEC") // 3 + 1
+        return np.asarray(from_civil(1969, months * ordinals + last + 1, 1))
+    if unit == "W":
+        return 7 * ordinals - 10 + "SUNMONTUEWEDTHUFRISAT".index(end or "SUN") // 3
+    if unit == "B":
+        return ordinals + (ordinals + _FIRST_WEEKDAY) // 5 * 2
+    code: Any = _UNITS.get(unit, unit)
+    return np.asarray(ordinals / (np.timedelta64(1, "D") / np.timedelta64(1, code)))
 
 
-def _time(stamp: re.Match[str]) -> timedelta:
-    """From the start of the stamp's day in UTC."""
-    if not stamp["hour"]:
-        return timedelta()
-    if int(stamp["hour"]) > 24:
-        raise ValueError("no such time")
-    zone = (stamp["zone"] or "+00").replace(":", "")
-    ahead = timedelta(hours=int(zone[:3]), minutes=int(zone[0] + (zone[3:] or "0")))
-    return _since_midnight(stamp) - ahead
-
-
-def _since_midnight(clock: re.Match[str]) -> timedelta:
+def since_midnight(clock: re.Match[str]) -> timedelta:
     hour, minute = int(clock["hour"]), int(clock["minute"])
     second = float((clock["second"] or "0").replace(",", "."))
     if (clock["half"] and hour > 12) or minute > 59 or second >= 61:

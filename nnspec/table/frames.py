@@ -1,5 +1,6 @@
 """Tables from Python objects: pandas, polars and Arrow frames, arrays, and dictionaries."""
 
+import json
 import math
 from collections.abc import Mapping, Sequence
 from datetime import date, timedelta
@@ -9,9 +10,10 @@ from typing import Any
 import numpy as np
 
 from nnspec.diagnostics import Span, error
-from nnspec.table.column import Column, NumberColumn, Places, TextColumn, code_cells
+from nnspec.table.column import Column, NumberColumn, NumeralColumn, Places, TextColumn, code_cells
+from nnspec.table.dates import period_starts
 from nnspec.table.meaning import Vocabulary
-from nnspec.table.numerals import spell
+from nnspec.table.numerals import EXACT, reaches_exact, spell
 from nnspec.table.table import Table, check_names, numbered
 from nnspec.wording import tidy
 
@@ -19,7 +21,6 @@ _SOURCE = "<data>"
 _NOTHING = {"NoneType", "NAType", "NaTType", "MaskedConstant"}
 _NUMBERS = (int, float, np.integer, np.floating, Decimal)
 _FLOAT_TYPES = ("float", "double")  # how the libraries' names for them begin
-_EXACT = 2**53  # past this, different whole numbers share a double
 
 
 def table_from(data: Any, names: Sequence[str] | None = None, first_row: int = 1) -> Table:
@@ -37,7 +38,7 @@ def table_from(data: Any, names: Sequence[str] | None = None, first_row: int = 1
         raise error("no-rows", "the data has no rows")
     places = Places.within(_SOURCE, range(first_row, first_row + len(arrays[0])))
     columns = (
-        _column(label, array, places, _declared(values))
+        _series_column(label, values, array, places)
         for label, array, values in zip(labels, arrays, series, strict=True)
     )
     return Table(tuple(columns), places)
@@ -102,7 +103,7 @@ def _may_be_rounded(array: Any, dtype: Any) -> bool:
     """Whether these may be long whole numbers, which a library made doubles to hold their gaps."""
     if array.ndim != 1 or array.dtype.kind != "f" or str(dtype).lower().startswith(_FLOAT_TYPES):
         return False
-    return bool(np.isnan(array).any() and (abs(array) >= np.float64(_EXACT)).any())
+    return bool(np.isnan(array).any() and (abs(array) >= np.float64(EXACT)).any())
 
 
 def _unmasked(values: Any) -> Any:
@@ -116,6 +117,8 @@ def _from_arrow(values: Any) -> Any:
     import pyarrow as pa
 
     values = values if _is_arrow(values) else pa.array(values)
+    if isinstance(values.type, pa.BaseExtensionType):
+        values = values.cast(values.type.storage_type)
     if pa.types.is_dictionary(values.type):
         values = values.cast(values.type.value_type)
     if pa.types.is_time(values.type):
@@ -147,9 +150,57 @@ def _declared(values: Any) -> list[Any] | None:
     return None if categories is None else list(categories)
 
 
-def column_from(name: str, values: Any, places: Places) -> Column:
-    """A column of the values of a series, an array or a list."""
-    return _column(name, _array(values), places, _declared(values))
+def column_from(name: str, values: Any, places: Places, field: Any = None) -> Column:
+    """A column of the values of a series, an array or a list. Arrow's may have their `field`."""
+    return _series_column(name, values, _array(values), places, field)
+
+
+def _series_column(name: str, values: Any, array: Any, places: Places, field: Any = None) -> Column:
+    """Adds to the array what only its series knows: categories, a time zone or periods."""
+    column = _column(name, array, places, _declared(values))
+    if array.dtype.kind == "M" and (clock := _local_clock(values)) is not None:
+        offsets = (clock - array) / np.timedelta64(1, "h")
+        return NumberColumn(name, _days(clock), places, is_date=True, utc_offsets=offsets)
+    if (starts := _period_starts(values, array, field)) is not None:
+        return NumeralColumn(name, starts, places, is_date=True, spell=column.as_text)
+    is_whole = array.dtype.kind in "iu" and isinstance(column, NumberColumn)
+    if is_whole and reaches_exact(array):
+        return NumeralColumn(name, array.astype(float), places, spell=column.as_text)
+    return column
+
+
+def _local_clock(values: Any) -> Any:
+    """The clock of zoned dates, which Arrow and polars give to NumPy in UTC; else None."""
+    dtype = values.type if _is_arrow(values) else getattr(values, "dtype", None)
+    if getattr(dtype, "time_zone", None):
+        return values.dt.replace_time_zone(None).to_numpy()
+    if not getattr(getattr(dtype, "pyarrow_dtype", dtype), "tz", None):
+        return None
+    import pyarrow as pa
+    from pyarrow import compute
+
+    return _from_arrow(compute.local_timestamp(values if _is_arrow(values) else pa.array(values)))
+
+
+def _period_starts(values: Any, array: Any, field: Any) -> Any:
+    """The first moments of pandas' periods, as objects or as Arrow stores them; else None."""
+    metadata = getattr(field, "metadata", None) or {}
+    if metadata.get(b"ARROW:extension:name") == b"pandas.period":
+        return period_starts(1.0 * array, json.loads(metadata[b"ARROW:extension:metadata"])["freq"])
+    if _is_arrow(values) and getattr(values.type, "extension_name", "") == "pandas.period":
+        return period_starts(1.0 * array, values.type.freq)
+    cells = (x for x in (array if array.dtype.kind == "O" else ()) if spell_cell(x))
+    first: Any = next(cells, None)
+    if type(first).__name__ != "Period":
+        return None
+    if any(getattr(cell, "freq", None) != first.freq for cell in cells):
+        return None
+    ordinals = [cell.ordinal if type(cell) is type(first) else np.nan for cell in array]
+    return period_starts(np.array(ordinals, float), first.freqstr)
+
+
+def _days(stamps: Any) -> Any:
+    return (stamps - np.datetime64(0, "s")) / np.timedelta64(1, "D")
 
 
 def _column(name: str, array: Any, places: Places, declared: list[Any] | None) -> Column:
@@ -158,15 +209,16 @@ def _column(name: str, array: Any, places: Places, declared: list[Any] | None) -
     if declared is None and array.dtype.kind in "iuf":
         return NumberColumn(name, array, places)
     if declared is None and array.dtype.kind == "M":
-        days = (array - np.datetime64(0, "s")) / np.timedelta64(1, "D")
-        return NumberColumn(name, days, places, is_date=True)
+        return NumberColumn(name, _days(array), places, is_date=True)
     if array.dtype.kind == "m":
         return NumberColumn(name, array / np.timedelta64(1, "D"), places, is_time=True)
     categories = declared or []
     cells = array if array.dtype.kind == "M" else array.tolist()  # which makes some dates integers
     codes, spellings = code_cells(map(spell_cell, [*categories, *cells]))
     are_strings = any(isinstance(cell, str) for cell in cells)
-    words = Vocabulary(tuple(spellings), declared is not None, are_strings=are_strings)
+    words = Vocabulary(
+        tuple(spellings), declared is not None, are_strings=are_strings, shows_marks=False
+    )
     return TextColumn(name, codes[len(categories) :], places, vocabulary=words)
 
 
@@ -186,9 +238,7 @@ def _as_numbers(objects: Any) -> Any:
 
 
 def _is_long(number: Any) -> bool:
-    return (
-        not isinstance(number, float | np.floating) and number == number and abs(number) >= _EXACT
-    )
+    return not isinstance(number, float | np.floating) and number == number and abs(number) >= EXACT
 
 
 def spell_cell(cell: Any) -> str:

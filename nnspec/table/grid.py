@@ -13,7 +13,7 @@ from nnspec.table.column import Column, NumberColumn, Places, TextColumn
 from nnspec.table.layout import Record, TableLayout, find_layout, is_blank
 from nnspec.table.numerals import ABSENT, is_number, plain_number
 from nnspec.table.options import GridOptions
-from nnspec.table.spelling import among_decimal_commas, has_decimal_commas
+from nnspec.table.spelling import with_marks_settled
 from nnspec.table.table import Table
 from nnspec.wording import counted, shown
 
@@ -106,7 +106,7 @@ def for_training(table: Table) -> Table:
     if not len(table):
         raise error("no-rows", "the file has no rows under its header", table.span)
     _refuse_totals(table)
-    return among_decimal_commas(table) if has_decimal_commas(table) else table
+    return with_marks_settled(table)
 
 
 def _refuse_totals(table: Table) -> None:

@@ -6,9 +6,9 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 
 from nnspec.diagnostics import Advice, Diagnostic, ReaderOption, Span, SpecError, error
-from nnspec.table.dates import is_date
 from nnspec.table.numerals import ABSENT, is_number
 from nnspec.table.options import GridOptions
+from nnspec.table.stamps import is_date
 from nnspec.table.table import check_names, check_width
 from nnspec.wording import counted, listed, tidy
 

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Hashable, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import Literal
@@ -10,15 +10,7 @@ from typing import Literal
 import numpy as np
 
 from nnspec.arrays import Array, Floats
-from nnspec.table.dates import (
-    ORDERS,
-    DateOrder,
-    is_date,
-    spell_date,
-    spell_time,
-    written_date,
-    written_time,
-)
+from nnspec.table.dates import ORDERS, DateOrder, spell_date, spell_time, written_time
 from nnspec.table.numerals import (
     ABSENT,
     MARKS,
@@ -29,6 +21,8 @@ from nnspec.table.numerals import (
     spell,
     written_number,
 )
+from nnspec.table.stamps import TURNING_YEAR, Form, Stamps, is_date
+from nnspec.table.zones import Zone, in_zone
 
 _PROBES = 50
 
@@ -43,6 +37,10 @@ class Style:
     is_time: bool = False  # times of day or durations, counted in days
     sign: str | None = ""  # the currency or percent sign of its numbers
     whole: bool = False  # training saw only whole numbers, so 2.400 is no obvious decimal
+    zone: Zone | None = None  # whose clock its dates show, if they have offsets
+    first_year: int | None = None  # of the hundred in which a two-digit year lies
+    short_periods: bool = False  # Feb-15 is a month, and no day
+    exact_case: bool = False  # `Yes` never stands for the label `yes`
 
     @property
     def noun(self) -> Literal["number", "date", "time"]:
@@ -66,6 +64,8 @@ class Reading:
     style: Style
     rival: Floats | None = None
     signs: Array | None = None  # each spelling's currency or percent sign, if any has one
+    offsets: Floats | None = None  # each date's hours ahead of UTC, if any has an offset
+    short_years: Array | None = None  # marks the dates with two-digit years, if there are any
 
 
 @dataclass(frozen=True, eq=False)
@@ -78,7 +78,8 @@ class Vocabulary:
     stated: Style = Style()
     among_decimal_commas: bool = False  # so that 1.255 may be over a thousand
     are_strings: bool = False  # the source has types, and gave these as text
-    _readings: dict[str, list[Reading]] = field(default_factory=dict, init=False, repr=False)
+    shows_marks: bool = True  # its decimal marks are the writer's, and not those of typed numbers
+    _readings: dict[Hashable, list[Reading]] = field(default_factory=dict, init=False, repr=False)
 
     @cached_property
     def blank(self) -> Array:
@@ -102,10 +103,12 @@ class Vocabulary:
     @cached_property
     def reading(self) -> Reading:
         """As numbers, dates or times, whichever explains most spellings."""
+        if self.stated.is_date:
+            return self.read_as(self.stated)
         readings = [self.read_as(Style())]
         unread = np.flatnonzero(np.isnan(readings[0].values) & ~self.absent)
         probes = [self.spellings[index] for index in unread[:_PROBES]]
-        if any(map(is_date, probes)):
+        if any(is_date(text, Form.SHORT_PERIOD) for text in probes):
             readings.append(self.read_as(Style(is_date=True)))
         if not np.isnan([written_time(text) for text in probes]).all():
             readings.append(self.read_as(Style(is_time=True)))
@@ -129,18 +132,19 @@ class Vocabulary:
         if rivals and (known.is_date or self._doubts_points(known)):
             return replace(first, rival=rivals[0].values)
         if known.is_date:
-            return replace(first, style=Style(is_date=True)) if others else first
+            return replace(first, style=replace(first.style, dates=None)) if others else first
         return replace(first, style=replace(first.style, decimal=self._mark_to_keep(first, best)))
 
     def readings(self, known: Style) -> list[Reading]:
         """A reading for each date order or decimal mark that could apply."""
-        if known.noun not in self._readings:
-            read = self._dates if known.is_date else self._times if known.is_time else self._numbers
-            readings = read()
+        key = known.noun, known.zone, known.first_year, known.short_periods
+        if key not in self._readings:
+            read = self._times if known.is_time else self._numbers
+            readings = self._dates(known) if known.is_date else read()
             for each in readings:
                 each.values[self.absent] = np.nan
-            self._readings[known.noun] = readings
-        return self._readings[known.noun]
+            self._readings[key] = readings
+        return self._readings[key]
 
     def best_readings(self, known: Style) -> list[Reading]:
         """Those of the `readings` that explain most spellings."""
@@ -190,13 +194,37 @@ class Vocabulary:
             values[counted & (signs != sign)] = np.nan
         return Reading(values, Style(decimal=mark, sign=str(sign)), signs=signs)
 
-    def _dates(self) -> list[Reading]:
-        orders = [self.stated.dates] if self.stated.dates else ORDERS
-        values = np.array([written_date(text, orders) for text in self.spellings], np.float64)
-        return [
-            Reading(values.reshape(-1, len(orders))[:, at], Style(is_date=True, dates=order))
-            for at, order in enumerate(orders)
-        ]
+    @cached_property
+    def _stamps(self) -> Stamps:
+        return Stamps.of(self.spellings, self._orders)
+
+    @property
+    def _orders(self) -> Sequence[DateOrder]:
+        return [self.stated.dates] if self.stated.dates else ORDERS
+
+    def _dates(self, known: Style) -> list[Reading]:
+        """What the reader was told comes first, then a model's style, and then the spellings."""
+        stamps, zone = self._stamps, self.stated.zone or known.zone
+        given_year = self.stated.first_year or known.first_year
+        form = max(stamps.surest_form(~self.absent), Form.PERIOD if given_year else Form.DATE)
+        if known.short_periods or (self.stated.first_year and not self.stated.is_date):
+            form = Form.SHORT_PERIOD
+        is_read = (stamps.forms <= form) & ~self.absent
+        has_short_periods = bool((stamps.forms[is_read] == Form.SHORT_PERIOD).any())
+        short_years = stamps.has_short_year & is_read
+
+        def reading(order: DateOrder, days: Floats) -> Reading:
+            days = np.where(is_read, days, np.nan)
+            first_year = given_year or stamps.first_year(days)
+            days = stamps.from_year(days, first_year or 1900 + TURNING_YEAR)
+            days, offsets = in_zone(days, stamps.offsets, zone)
+            style = Style(
+                True, dates=order, zone=zone, first_year=first_year, short_periods=has_short_periods
+            )
+            marks = short_years if short_years.any() else None
+            return Reading(days, style, offsets=offsets, short_years=marks)
+
+        return list(map(reading, self._orders, stamps.days.T))
 
     def _times(self) -> list[Reading]:
         values = np.array([written_time(text) for text in self.spellings], np.float64)

@@ -8,13 +8,14 @@ from typing import Literal
 
 import numpy as np
 
-from nnspec.arrays import Floats
+from nnspec.arrays import Array, Floats
 
 Mark = Literal[".", ","]
 MARKS: tuple[Mark, ...] = (".", ",")
 
 # In a column of numbers these stand for a missing value; among other text they are labels.
 ABSENT = frozenset({"na", "n/a", "#n/a", "n.a.", "nan", "-nan", "null", "none", "<na>", "nat"})
+EXACT = 2.0**53  # from here on, different whole numbers share a double
 
 _PROBES = 200
 _PLAIN = re.compile(r"[+-]?(?:\d+(?:\.\d*)?|\.\d+)(?:[eE][+-]?\d+)?", re.ASCII)
@@ -49,6 +50,12 @@ def plain_numbers(texts: Sequence[str]) -> Floats:
             values = np.array([float(text or "nan") for text in texts])
             return np.where(np.isinf(values), np.nan, values)
     return np.array([plain_number(text) for text in texts])
+
+
+def reaches_exact(values: Array) -> bool:
+    """Tells whether any of the numbers is too large for a double to count in ones."""
+    low, high = np.fmin.reduce(values, initial=0), np.fmax.reduce(values, initial=0)
+    return bool(high >= EXACT or low <= -EXACT)
 
 
 def written_number(text: str, mark: Mark) -> tuple[float, str]:

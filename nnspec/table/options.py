@@ -4,7 +4,7 @@ import dataclasses
 from collections.abc import Sequence
 from dataclasses import KW_ONLY, dataclass
 from itertools import compress
-from typing import Annotated
+from typing import Annotated, ClassVar, Literal
 
 import numpy as np
 
@@ -21,16 +21,23 @@ Labels = tuple[str, ...]
 
 @dataclass(frozen=True)
 class CellOptions:
-    """`missing` lists more spellings of a missing value; `replace` swaps whole cells."""
+    """`missing` lists more spellings of a missing value; `replace` swaps whole cells.
 
+    `zone = utc` brings dates that have an offset to UTC. `first_year` starts the hundred years in
+    which a two-digit year lies.
+    """
+
+    shows_marks: ClassVar = True
     path: FilePath
     _: KW_ONLY
     missing: Labels = ()
     replace: tuple[tuple[str, str], ...] = ()
+    zone: Literal["utc"] | None = None
+    first_year: Annotated[int | None, {"minimum": 100, "maximum": 9900}] = None
 
     @property
     def style(self) -> Style:
-        return Style()
+        return Style(zone=self.zone, first_year=self.first_year)
 
     def text_column(
         self, name: str, codes: Indexes, spellings: Sequence[str], places: Places, position: int = 0
@@ -46,7 +53,9 @@ class CellOptions:
     def vocabulary(self, spellings: Sequence[str]) -> Vocabulary:
         """A number among the `missing` is missing however it is spelt: -200, -200.0 or -200,0."""
         missing = frozenset({"", "?", *map(tidy, self.missing)})
-        words = Vocabulary(tuple(spellings), missing=missing, stated=self.style)
+        words = Vocabulary(
+            tuple(spellings), missing=missing, stated=self.style, shows_marks=self.shows_marks
+        )
         if not self._codes:
             return words
         values = words.read_as(Style()).values
@@ -59,10 +68,12 @@ class CellOptions:
 
     def applied(self, column: Column) -> Column:
         """A column that its file has typed already, with these options applied."""
+        if self.zone or self.first_year:
+            column = column.stating(Style(zone=self.zone, first_year=self.first_year))
         if not (self.missing or self.replace):
             return column
         swaps_numbers = any(not np.isnan(plain_number(old)) for old, _ in self.replace)
-        if isinstance(column, NumberColumn) and not swaps_numbers:
+        if isinstance(column, NumberColumn) and not (swaps_numbers or column.has_long_numbers):
             return dataclasses.replace(column, cells=self.without_codes(column.cells))
         text = column.as_text()
         words = text.vocabulary
@@ -89,4 +100,4 @@ class GridOptions(CellOptions):
 
     @property
     def style(self) -> Style:
-        return Style(decimal=self.decimal, dates=self.dates)
+        return dataclasses.replace(super().style, decimal=self.decimal, dates=self.dates)

@@ -1,16 +1,61 @@
 """Reading a whole file one way, and new rows as a model read its training rows."""
 
-from collections.abc import Callable, Iterable, Iterator, Mapping
+import re
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import replace
 
 import numpy as np
 
 from nnspec.arrays import Array, Floats
 from nnspec.diagnostics import SpecError, error
-from nnspec.table.column import Column, NumberColumn, NumeralColumn, TextColumn
+from nnspec.table.column import (
+    Column,
+    NumberColumn,
+    NumeralColumn,
+    TextColumn,
+    caseless_labels,
+    code_cells,
+)
 from nnspec.table.meaning import Style
+from nnspec.table.stamps import first_year_round
 from nnspec.table.table import Table
+from nnspec.table.zones import has_lost_clock, zone_of
 from nnspec.wording import shown
+
+_GROUPED_OR_DECIMAL = re.compile(r"[^\w,]*[1-9]\d{0,2},\d{3}[^\w,]*")
+
+
+def with_marks_settled(table: Table) -> Table:
+    """Lets the decimal marks that some columns show settle the likes of 8,545 in the others."""
+    if has_decimal_commas(table):
+        return among_decimal_commas(table)
+    doubtful = list(filter(_has_doubtful_commas, table.columns))
+    if not (doubtful and _has_decimal_points(table)):
+        return table
+    columns = (x.stating(Style(decimal=".")) if x in doubtful else x for x in table.columns)
+    return replace(table, columns=tuple(columns))
+
+
+def _has_doubtful_commas(column: Column) -> bool:
+    """Whether it has commas, each of which may be a decimal mark or stand between thousands."""
+    if not isinstance(column, TextColumn) or column.vocabulary.stated.decimal:
+        return False
+    spellings = column.vocabulary.spellings
+    commas = (text for text in spellings if "," in text)
+    return "," in "".join(spellings) and all(map(_GROUPED_OR_DECIMAL.fullmatch, commas))
+
+
+def _has_decimal_points(table: Table) -> bool:
+    def has_points(column: Column) -> bool:
+        if not isinstance(column, TextColumn):
+            return isinstance(column, NumeralColumn) and column.mark == "."
+        words = column.vocabulary
+        if not words.shows_marks or words.stated.decimal or "." not in "".join(words.spellings):
+            return False
+        is_number = column.kind == "number" and column.style.noun == "number"
+        return is_number and [x.style.decimal for x in words.best_readings(Style())] == ["."]
+
+    return any(map(has_points, table.columns))
 
 
 def has_decimal_commas(table: Table) -> bool:
@@ -36,7 +81,11 @@ def learnt_style(column: Column) -> Style:
     values = column.numbers()
     # The first few rows usually settle it.
     has_fractions = any((abs(part - np.rint(part)) > 0).any() for part in (values[:100], values))
-    return replace(column.style, whole=not has_fractions)
+    style = replace(column.style, whole=not has_fractions)
+    if not style.is_date:
+        return style
+    zone = style.zone or zone_of(values, column.offsets())
+    return replace(style, zone=zone, first_year=style.first_year or first_year_round(values))
 
 
 def settled(read: Callable[[], Iterable[Table]], known: Mapping[str, Style]) -> Iterator[Table]:
@@ -60,7 +109,8 @@ class _Evidence:
     def __init__(self, known: Mapping[str, Style]) -> None:
         self._known = {name: style for name, style in known.items() if not style.is_time}
         self._possible: dict[str, list[Style]] = {}
-        self._has_commas = False
+        self._has_commas = self._has_points = False
+        self._doubtful: set[str] = set()  # the columns that have the likes of 8,545
 
     def add(self, chunk: Table) -> bool:
         """Takes in the chunk, and tells whether it can still be read in two ways."""
@@ -75,14 +125,19 @@ class _Evidence:
                 # A contradiction leaves the earlier way, under which the cell is then reported.
                 self._possible[name] = [each for each in earlier if each in suited] or earlier[:1]
                 is_open |= differ and len(self._possible[name]) > 1
+                if differ and not known.decimal and _has_doubtful_commas(chunk[name]):
+                    self._doubtful.add(name)
+        if self._doubtful and not self._has_points:
+            self._has_points = _has_decimal_points(chunk)
         return is_open
 
     def applied(self, chunk: Table) -> Table:
         chunk = among_decimal_commas(chunk) if self._has_commas else chunk
+        pointed = self._doubtful if self._has_points and not self._has_commas else set()
         ways = {
-            chunk[name].name: styles[0]
+            chunk[name].name: styles[0] if len(styles) == 1 else Style(decimal=".")
             for name, styles in self._possible.items()
-            if len(styles) == 1
+            if len(styles) == 1 or name in pointed
         }
         columns = (c.stating(ways[c.name]) if c.name in ways else c for c in chunk.columns)
         return replace(chunk, columns=tuple(columns))
@@ -96,18 +151,41 @@ def _ways(column: Column | None, known: Style) -> tuple[list[Style], bool]:
         return [], False
     first, *others = best = column.vocabulary.best_readings(known)
     differ = any(not np.array_equal(each.values, first.values, equal_nan=True) for each in others)
-    return [replace(each.style, sign="") for each in best], differ
+    return [Style(decimal=each.style.decimal, dates=each.style.dates) for each in best], differ
 
 
 def as_trained(column: Column, known: Style, largest: float = 1.0) -> NumberColumn:
     """The column's numbers, read in the style of training, whose largest magnitude is given."""
     is_typed = isinstance(column, NumberColumn) and column.style.noun == known.noun
+    offsets = column.offsets(known) if known.is_date else None
     # Typed cells pass as they are. Whatever encodes them finds any that are infinite.
-    values = column.cells if is_typed else column.numbers(known)
+    values = column.cells if is_typed and offsets is None else column.numbers(known)
     if known.sign is not None and known.noun == "number":
         _check_signs(column, values, known, largest)
+    if offsets is not None and (is_lost := has_lost_clock(values, offsets, known.zone)).any():
+        raise _other_zone(column, int(is_lost.argmax()))
     place = column.places, column.position
-    return NumberColumn(column.name, values, *place, is_date=known.is_date, is_time=known.is_time)
+    if known.noun == "number" and column.has_long_numbers:
+        return NumeralColumn(column.name, values, *place, spell=column.as_text)
+    return NumberColumn(column.name, values, *place, known.is_date, None, known.is_time, offsets)
+
+
+def in_case_of(column: Column, labels: Sequence[str]) -> Column:
+    """Respells `Yes` as the label `yes`, unless two of the labels differ only in case."""
+    if not isinstance(column, TextColumn) or not (indexes := caseless_labels(labels)):
+        return column
+    words = column.vocabulary
+    cases = {case: labels[index] for case, index in indexes.items()}
+    respelt = (x if x in words.missing else cases.get(x.casefold(), x) for x in words.spellings)
+    codes, spellings = code_cells(respelt)
+    return replace(column, cells=codes[column.cells]).with_vocabulary(spellings=tuple(spellings))
+
+
+def _other_zone(column: Column, row: int) -> SpecError:
+    [text] = column.take(slice(row, row + 1)).texts()
+    message = f"{shown(text)} in column `{column.name}` is in UTC, and training had local times"
+    advice = "write the local time, with its offset or with none, since hours and days follow it"
+    return error("other-zone", message, column.span(row), advice)
 
 
 def _check_signs(column: Column, values: Floats, known: Style, largest: float) -> None:

@@ -7,6 +7,7 @@ from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, replace
 from functools import cached_property, partial
+from typing import TypeGuard
 
 import numpy as np
 
@@ -187,15 +188,9 @@ def join(tables: Sequence[Table]) -> Table:
 
 def _join(columns: Sequence[Column], places: Places) -> Column:
     first = columns[0]
-    typed = [column for column in columns if type(column) is NumberColumn]
+    typed = [column for column in columns if _is_typed(column)]
     if typed and first.kind == "number":
-        values = [
-            column.cells if column in typed and column.style == first.style
-            else column.numbers(first.style)
-            for column in columns
-        ]  # fmt: skip
-        cells = np.concatenate(values)
-        return replace(typed[0], name=first.name, cells=cells, places=places)
+        return _join_typed(columns, typed, places)
     numerals = [column for column in columns if isinstance(column, NumeralColumn)]
     if numerals and (numerals[0].mark or len(numerals) == len(columns)):
         marked = max(numerals, key=lambda column: column.mark is not None)
@@ -207,6 +202,29 @@ def _join(columns: Sequence[Column], places: Places) -> Column:
                 marked, name=first.name, cells=cells, places=places, spell=spell, strings=None
             )
     return _join_text(columns, places)
+
+
+def _is_typed(column: Column) -> TypeGuard[NumberColumn]:
+    return type(column) is NumberColumn or (isinstance(column, NumberColumn) and column.is_date)
+
+
+def _join_typed(columns: Sequence[Column], typed: Sequence[NumberColumn], places: Places) -> Column:
+    first, style = columns[0], columns[0].style
+    cells = np.concatenate(
+        [x.cells if x in typed and x.style == style else x.numbers(style) for x in columns]
+    )
+    offsets = [column.offsets(style) for column in columns]
+    joined_offsets = None
+    if any(part is not None for part in offsets):
+        pairs = zip(columns, offsets, strict=True)
+        joined_offsets = np.concatenate(
+            [np.full(len(column), np.nan) if part is None else part for column, part in pairs]
+        )
+    place = first.name, cells, places, typed[0].position
+    meaning = typed[0].is_date, typed[0].decimal, typed[0].is_time, joined_offsets
+    if isinstance(typed[0], NumeralColumn) or any(x.has_long_numbers for x in columns):
+        return NumeralColumn(*place, *meaning, spell=partial(_join_text, columns, places))
+    return NumberColumn(*place, *meaning)
 
 
 def _join_text(columns: Sequence[Column], places: Places) -> TextColumn:

@@ -11,9 +11,10 @@ from typing import ClassVar
 from nnspec.diagnostics import Advice, ReaderOption, Span, SpecError, error
 from nnspec.table import Column, Places, Style, Table, TextColumn, Vocabulary, join
 from nnspec.table.column import code_cells
-from nnspec.table.dates import DateOrder, is_date
+from nnspec.table.dates import DateOrder
 from nnspec.table.numerals import ABSENT
 from nnspec.table.options import CellOptions
+from nnspec.table.stamps import is_date
 from nnspec.table.table import check_names
 from nnspec.table.text import lines_of
 from nnspec.wording import counted, listed, shown, tidy
@@ -117,7 +118,9 @@ def _in_iso(column: TextColumn, pattern: str) -> TextColumn:
         if text in words.missing or text.lower() in ABSENT:
             return text
         with suppress(ValueError, re.error):
-            if re.search("%[Yy]", directives):
+            if "%y" in directives:  # the whole column settles the century
+                return datetime.strptime(text, directives).strftime("%d-%b-%y %H:%M:%S.%f%z")
+            if "%Y" in directives:
                 return datetime.strptime(text, directives).isoformat(" ").removesuffix(" 00:00:00")
             moment = datetime.strptime(f"1970 {text}", f"%Y {directives}")
             return str(moment if re.search("%[mbBdj]", directives) else moment.time())

@@ -4,7 +4,7 @@ import json
 import re
 from collections.abc import Iterator
 from contextlib import closing
-from dataclasses import KW_ONLY, dataclass
+from dataclasses import KW_ONLY, dataclass, replace
 from pathlib import Path
 from typing import Any, ClassVar
 
@@ -45,7 +45,7 @@ class Json(CellOptions):
 
     @property
     def style(self) -> Style:
-        return Style(dates=self.dates)
+        return replace(super().style, dates=self.dates)
 
     def read(self) -> Table:
         lines, rows, names = [], [], dict[str, None]()

@@ -31,6 +31,7 @@ class Excel(GridOptions):
     """
 
     suffixes: ClassVar = (".xlsx", ".xlsm", ".xlsb", ".xls", ".ods")
+    shows_marks: ClassVar = False
     sheet: Annotated[str | int | None, {"minimum": 1}] = None
 
     def read(self) -> Table:
@@ -143,7 +144,7 @@ class Parquet(CellOptions):
                 check_names(stored.schema_arrow.names, Span(self.path))
                 for batch in stored.iter_batches(min(rows, stored.metadata.num_rows or 1)):
                     places = Places.within(self.path, np.arange(len(batch)) + done + 1)
-                    named = zip(batch.schema.names, batch.columns, strict=True)
+                    named = zip(batch.schema, batch.columns, strict=True)
                     yield Table(tuple(self._column(*pair, places) for pair in named), places)
                     done += len(batch)
         except MemoryError:
@@ -154,5 +155,5 @@ class Parquet(CellOptions):
         if not done:
             raise error("no-rows", "the file has no rows", Span(self.path))
 
-    def _column(self, name: str, values: Any, places: Places) -> Column:
-        return self.applied(column_from(name.strip(), values, places))
+    def _column(self, field: Any, values: Any, places: Places) -> Column:
+        return self.applied(column_from(field.name.strip(), values, places, field))

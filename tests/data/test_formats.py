@@ -317,7 +317,7 @@ def arff(declaration, *cells):
         (
             "EEE, d MMMM yyyy 'at' h a Z",
             "Tue, 3 April 2001 at 6 PM +0200",
-            datetime(2001, 4, 3, 16),
+            datetime(2001, 4, 3, 18),
         ),
         (
             "yyyy-MM-dd'T'HH:mm:ss.SSS",
@@ -357,7 +357,10 @@ TYPED = {
     "seconds": (pa.array([time(18), None], pa.time32("ms")), 0.75),
     "took": (pa.array([timedelta(hours=-36), None]), -1.5),
     "price": (pa.array([Decimal("2.400"), None]), 2.4),
-    "zoned": (pa.array([datetime(1970, 1, 2, tzinfo=UTC), None], pa.timestamp("ns", "+09:00")), 1),
+    "zoned": (
+        pa.array([datetime(1970, 1, 2, tzinfo=UTC), None], pa.timestamp("ns", "+12:00")),
+        1.5,
+    ),
     "day": (pa.array([date(1970, 1, 3), None]), 2),
     "count": (pa.array([3, None], pa.int16()), 3),
     "flag": (pa.array([True, None]), "True"),

@@ -13,8 +13,8 @@ from nnspec.graph import Operation
 from nnspec.graph import operations as op
 from nnspec.model.export import steps
 from nnspec.model.export.steps import ExportProgram, ProgramColumn, ProgramResult
+from nnspec.table.dates import DAYS_TO_1970
 
-DAYS_TO_1970 = 25569  # from a spreadsheet's day 0
 LAST_DAY = 2958465  # of the year 9999
 MOST_COLUMNS = 16_384  # of one sheet
 LONG_FORMULA, MOST_ARGUMENTS = 4000, 200  # Excel takes 8,192 characters and 255 arguments

@@ -1,0 +1,309 @@
+"""Dates and periods as people write them, and what only a whole column of them can settle."""
+
+import math
+import re
+import unicodedata
+from collections.abc import Sequence
+from contextlib import suppress
+from dataclasses import dataclass
+from datetime import datetime, timedelta
+from enum import IntEnum
+from functools import cache, lru_cache
+
+import numpy as np
+
+from nnspec.arrays import Array, Floats
+from nnspec.table.dates import (
+    EPOCH,
+    ONE_DAY,
+    ORDERS,
+    DateOrder,
+    from_civil,
+    since_midnight,
+    to_civil,
+)
+
+TURNING_YEAR = 40  # where nothing else decides, 39 is 2039 and 40 is 1940
+_LEAST_PERIODS = 0.95  # of a column's spellings; with fewer, the likes of 2005Q2 are codes
+_LONGEST = 64
+_ENGLISH = "january february march april may june july august september october november december"
+_OTHER_LANGUAGES = (
+    "januar februar marz april mai juni juli august september oktober november dezember",
+    "janner feber mrz april mai juni juli august september oktober november dezember",
+    "janvier fevrier mars avril mai juin juillet aout septembre octobre novembre decembre",
+    "enero febrero marzo abril mayo junio julio agosto septiembre octubre noviembre diciembre",
+    "gennaio febbraio marzo aprile maggio giugno luglio agosto settembre ottobre novembre dicembre",
+    "janeiro fevereiro marco abril maio junho julho agosto setembro outubro novembro dezembro",
+    "januari februari maart april mei juni juli augustus september oktober november december",
+    "januari februari mrt april mei juni juli augustus september oktober november december",
+    "januari februari mars april maj juni juli augusti september oktober november december",
+    "januar februar marts april maj juni juli august september oktober november desember",
+)
+# CST, CDT, IST and AST each name zones in several countries, so they are not here.
+_ZONES_BY_OFFSET = {
+    -10: "HST",
+    -9: "AKST",
+    -8: "AKDT PST",
+    -7: "PDT MST",
+    -6: "MDT",
+    -5: "EST",
+    -4: "EDT",
+    -3.5: "NST",
+    -3: "ADT BRT",
+    -2.5: "NDT",
+    0: "GMT WET",
+    1: "BST CET MEZ WAT WEST",
+    2: "CAT CEST EET MESZ SAST",
+    3: "EAT EEST MSK",
+    5: "PKT",
+    7: "ICT WIB",
+    8: "AWST HKT SGT",
+    9: "JST KST",
+    9.5: "ACST",
+    10: "AEST",
+    10.5: "ACDT",
+    11: "AEDT",
+    12: "NZST",
+    13: "NZDT",
+}
+_ZONES = {name: hours for hours, names in _ZONES_BY_OFFSET.items() for name in names.split()}
+_ZONE_NAME = re.compile(rf"(.*:\d\d.*?) \(?([A-Z]{{2,4}}T|{'|'.join(_ZONES)})\)?")
+_ISO = re.compile(
+    r"(\d{4}-\d\d-\d\d)(?:([T ]\d\d:\d\d(?::\d\d(?:\.\d+)?)?)(Z|[+-]\d\d:\d\d(?::\d\d)?)?)?",
+    re.ASCII,
+)
+_STAMP = re.compile(
+    r"(?:(?:mon|tue|wed|thu|fri|sat|sun)[a-z]*\.?,? )?(?P<date>.+?)"
+    r"(?:(?:t|,? (?:at )?)(?P<hour>\d\d?):(?P<minute>\d\d)(?::(?P<second>\d\d(?:[.,]\d+)?))?"
+    r" ?(?P<half>[ap])?(?:\.?m\.?)? ?(?P<utc>z|utc|gmt)?(?P<zone>[+-]\d\d(?::?\d\d)?)?)?",
+    re.ASCII,
+)
+_DAY = r"(?P<day>\d\d?)(?:st|nd|rd|th|er)?"
+_NAME = r"(?P<month>[a-z]{3,10})\.?"
+_YEAR = r"(?P<year>\d{4}|\d\d)"
+_LONG_YEAR = r"(?P<year>[12]\d{3})"
+_SHORT_YEAR = r"(?P<year>\d\d)"
+_CLEAR = (
+    rf"(?P<year>\d{{4}})([-/.])(?P<month>\d\d?)\2{_DAY}",
+    rf"{_LONG_YEAR}(?P<month>\d\d)(?P<day>\d\d)",
+    rf"{_LONG_YEAR}[-/](?P<month>\d\d)",
+    rf"(?P<month>\d\d?)[-/]{_LONG_YEAR}",
+    rf"{_LONG_YEAR}[-/ ]{_NAME}(?:[-/ ]{_DAY})?",
+    rf"{_DAY}\.?[-/ ]?{_NAME},?[-/ ]?{_YEAR}",
+    rf"{_NAME}[-/ ]{_DAY},?[-/ ]{_YEAR}",
+    rf"{_NAME},?[-/ ]{_LONG_YEAR}",
+)
+_BY_ORDER: dict[DateOrder, str] = {
+    "day_first": rf"(?P<day>\d\d?)([-/.]) ?(?P<month>\d\d?)\2 ?{_YEAR}",
+    "month_first": rf"(?P<month>\d\d?)([-/.]) ?(?P<day>\d\d?)\2 ?{_YEAR}",
+    "year_first": r"(?P<year>\d\d)([-/.])(?P<month>\d\d)\2(?P<day>\d\d)",
+}
+_JOINT = r"(?:[-/_.:,]| - )? ?"
+_PART = r"(?P<unit>q|qtr|quarter|h|s|m|w|wk|week|kw|cw)\.? ?(?P<count>\d\d?)"
+_MONTHS_IN = {"q": 3, "h": 6, "s": 6, "m": 1}  # by a unit's first letter; the others are weeks
+_PERIODS = (
+    rf"{_LONG_YEAR}{_JOINT}{_PART}(?:-(?P<weekday>[1-7]))?",
+    rf"{_PART}(?=\D){_JOINT}{_LONG_YEAR}",
+    rf"{_LONG_YEAR}{_JOINT}(?P<count>\d)(?P<unit>[qh])",
+    rf"(?P<count>\d)(?:st|nd|rd|th)? ?(?P<unit>q|qtr|quarter|h){_JOINT}{_LONG_YEAR}",
+    rf"{_NAME}{_JOINT}{_LONG_YEAR}",
+    rf"{_LONG_YEAR}{_JOINT}{_NAME}",
+    rf"(?:{_PART}|{_NAME}) ?'{_SHORT_YEAR}",
+    rf"{_LONG_YEAR}-(?P<month>\d\d)-(?P<day>\d\d)/[12]\d{{3}}-\d\d-\d\d",  # a week in pandas
+)
+_SHORT_PERIODS = (
+    rf"{_NAME}[-/ ]?{_SHORT_YEAR}",
+    rf"{_SHORT_YEAR}[-/ ]{_NAME}",
+    rf"(?P<unit>q)(?P<count>\d)[-/ ]{_SHORT_YEAR}",
+    rf"(?P<count>\d)(?P<unit>q){_SHORT_YEAR}",
+)
+
+
+class Form(IntEnum):
+    """How surely a spelling is a date. A column's other cells must bear out all but the first."""
+
+    DATE = 0
+    PERIOD = 1  # 2005Q2, which may be a code; or a date in another language than English
+    SHORT_PERIOD = 2  # Feb-15, which may also be a day
+
+
+@dataclass(frozen=True, eq=False)
+class Stamps:
+    """Some spellings as dates, under each of some orders."""
+
+    days: Floats  # a column for each order; a two-digit year is taken to be from 2000 on
+    offsets: Floats | None  # in hours: NaN for none, and infinite for a name that settles none
+    forms: Array
+    has_short_year: Array
+
+    @staticmethod
+    def of(texts: Sequence[str], orders: Sequence[DateOrder] = ORDERS) -> "Stamps":
+        rows = np.array([_parse(text, orders) for text in texts], np.float64)
+        rows = rows.reshape(-1, 3 + len(orders))
+        offsets = None if np.isnan(rows[:, 0]).all() else rows[:, 0]
+        return Stamps(rows[:, 3:], offsets, rows[:, 1], rows[:, 2] == 1)
+
+    def surest_form(self, is_present: Array) -> Form:
+        """Gives the most doubtful form that a column of these spellings bears out."""
+        if not self.forms.any():
+            return Form.DATE
+        is_read = ~np.isnan(self.days).all(axis=1)
+        if np.count_nonzero(is_read & is_present) <= _LEAST_PERIODS * np.count_nonzero(is_present):
+            return Form.DATE
+        short = self.days[self.forms == Form.SHORT_PERIOD, 0]
+        if not len(short):
+            return Form.PERIOD
+        return Form.SHORT_PERIOD if _are_months(short) else Form.DATE
+
+    def first_year(self, days: Floats) -> int | None:
+        """Gives the start of the hundred years round these dates, or None if it is in doubt."""
+        short, full = (days[~np.isnan(days) & (self.has_short_year == x)] for x in (True, False))
+        ends = to_civil(np.array([full.min(), full.max()]))[0] if len(full) else None
+        if len(short):
+            return _first_year(np.unique(to_civil(short)[0] % 100), ends)
+        return first_year_round(full)
+
+    def from_year(self, days: Floats, first_year: int) -> Floats:
+        """Moves the dates with two-digit years into the hundred years from this one."""
+        moved = days.copy()
+        year, month, _ = to_civil(days[self.has_short_year])
+        meant = (year - first_year) % 100 + first_year
+        moved[self.has_short_year] += from_civil(meant, month, 1) - from_civil(year, month, 1)
+        return moved
+
+
+def first_year_round(days: Floats) -> int:
+    """Gives the start of the hundred years that have these dates in their middle, or the latest."""
+    if np.isnan(days).all():
+        return 1900 + TURNING_YEAR
+    first, last = to_civil(np.clip([np.nanmin(days), np.nanmax(days)], -7e5, 3e6))[0]
+    return int(max((first + last) // 2 - 49, last - 99))
+
+
+def _first_year(years: Floats, full_years: Floats | None) -> int | None:
+    """Cuts the circle of two-digit years at its widest gap, which keeps the column together."""
+    gaps = np.diff(years, prepend=years[-1] - 100)  # before each year
+    widest, turning = gaps.argmax(), np.searchsorted(years, TURNING_YEAR) % len(years)
+    is_clear = gaps[widest] >= max(5, 2 * np.delete(gaps, widest).max(initial=0))
+    if not is_clear and gaps[turning] < 20:
+        return None
+    cut = widest if is_clear else turning
+    first, last = years[cut], years[cut] + 100 - gaps[cut]
+    if full_years is not None:
+        century = round((full_years.mean() - (first + last) / 2) / 100) * 100
+    elif first < TURNING_YEAR <= last < 69:  # births in the last century, or loans in this one
+        return None
+    else:
+        century = 2000 if last < TURNING_YEAR else 1900
+    return int(century + first - (gaps[cut] - 1) // 2)
+
+
+def _are_months(days: Floats) -> bool:
+    """Tells whether the likes of Feb-15 are months of years, rather than days of months."""
+    years, months, _ = to_civil(np.unique(days))
+    numbers = years % 100
+    if len(np.unique(months)) < 2:
+        return False
+    if ((numbers == 0) | (numbers > 31)).any():
+        return True
+    steps = np.diff(12 * numbers + months)
+    is_dense = steps.min() <= 6 and steps.mean() <= 2 * steps.min()
+    return bool(is_dense and np.ptp(numbers) < 27)  # days would fill most of a month
+
+
+def written_date(text: str) -> tuple[list[float], float]:
+    """Reads a lone date: its number under each order that suits it, and its offset or NaN."""
+    stamps = Stamps.of([text])
+    days = (stamps.from_year(days, 1900 + TURNING_YEAR)[0] for days in stamps.days.T)
+    offset = math.nan if stamps.offsets is None else float(stamps.offsets[0])
+    return sorted({float(day) for day in days if not math.isnan(day)}), offset
+
+
+def is_date(text: str, form: Form = Form.DATE) -> bool:
+    """Tells whether the text is a date of this form, or of a surer one."""
+    _, own_form, _, *days = _parse(text, ORDERS)
+    return own_form <= form and not all(map(math.isnan, days))
+
+
+def _parse(text: str, orders: Sequence[DateOrder]) -> tuple[float, ...]:
+    """Gives the offset, the form, whether the year is short, and the number under each order."""
+    if iso := _ISO.fullmatch(text):  # the commonest form, at a tenth of the cost
+        with suppress(ValueError):
+            days = (datetime.fromisoformat(iso[1] + (iso[2] or "")) - EPOCH) / ONE_DAY
+            return (_offset(iso[3]), Form.DATE, False, *[days] * len(orders))
+    if 4 <= len(text) <= _LONGEST:
+        with suppress(ValueError):
+            return _parse_written(text, orders)
+    return (math.nan, Form.DATE, False, *[math.nan] * len(orders))
+
+
+def _parse_written(text: str, orders: Sequence[DateOrder]) -> tuple[float, ...]:
+    named = _ZONE_NAME.fullmatch(text) if ":" in text else None
+    stamp = _STAMP.fullmatch(_simplified(named[1] if named else text))
+    if stamp is None or int(stamp["hour"] or 0) > 24:
+        raise ValueError("no such time")
+    time = since_midnight(stamp) if stamp["hour"] else timedelta()
+    offset = _offset(stamp["zone"] or stamp["utc"])
+    if named and math.isnan(offset):
+        offset = _ZONES.get(named[2], math.inf)
+
+    def read(pattern: str, form: Form) -> tuple[Form, bool, float] | None:
+        if found := re.fullmatch(pattern, date, re.ASCII):
+            parts = found.groupdict()
+            with suppress(ValueError, OverflowError):
+                days = (_first_day(parts) + time - EPOCH) / ONE_DAY
+                month = parts.get("month") or "1"
+                is_english = month.isdigit() or f" {month}" in f" {_ENGLISH}"
+                return max(form, Form(not is_english)), len(parts["year"]) == 2, days
+        return None
+
+    date = stamp["date"].replace(" de ", " ")
+    for form, patterns in zip(Form, (_CLEAR, _PERIODS, _SHORT_PERIODS), strict=True):
+        for pattern in patterns:
+            if reading := read(pattern, form):
+                return (offset, *reading[:2], *[reading[2]] * len(orders))
+        if form is Form.DATE:
+            readings = [read(_BY_ORDER[order], form) for order in orders]
+            if first := next(filter(None, readings), None):
+                return (offset, *first[:2], *(x[2] if x else math.nan for x in readings))
+    raise ValueError("no such date")
+
+
+def _simplified(text: str) -> str:
+    """Gives the text in lower case, with single spaces and no accents."""
+    if not text.isascii():
+        text = re.sub("[\u0300-\u036f]", "", unicodedata.normalize("NFD", text)).replace("’", "'")
+    return " ".join(text.lower().split())
+
+
+def _first_day(parts: dict[str, str]) -> datetime:
+    year = int(parts["year"]) + 2000 * (len(parts["year"]) == 2)
+    if not (unit := parts.get("unit")):
+        month = int(name) if (name := parts["month"]).isdigit() else _months().get(name, 0)
+        return datetime(year, month, int(parts.get("day") or 1))
+    count, weekday = int(parts["count"]), parts.get("weekday")
+    if unit[0] in _MONTHS_IN and not weekday:
+        return datetime(year, _MONTHS_IN[unit[0]] * (count - 1) + 1, 1)
+    if unit[0] in _MONTHS_IN or len(parts["year"]) == 2:
+        raise ValueError("no such week")
+    return datetime.fromisocalendar(year, count, int(weekday or 1))
+
+
+@cache
+def _months() -> dict[str, int]:
+    """Gives the month of each name and of each start of one, or 0 where that fits two."""
+    numbers: dict[str, int] = {}
+    for language in (_ENGLISH, *_OTHER_LANGUAGES):
+        for number, name in enumerate(language.split(), 1):
+            for start in (name[:length] for length in range(3, len(name) + 1)):
+                numbers[start] = number if numbers.get(start, number) == number else 0
+    return numbers
+
+
+@lru_cache(maxsize=256)
+def _offset(text: str | None) -> float:
+    if not text or text[0] not in "+-":
+        return 0.0 if text else math.nan
+    parts = map(int, re.findall(r"\d\d", text))
+    hours = sum(part / 60**place for place, part in enumerate(parts))
+    return float(-hours if text[0] == "-" else hours)
