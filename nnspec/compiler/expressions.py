@@ -1,6 +1,7 @@
 """The expression of a `let` or a `where`, as made columns. No Python is ever evaluated."""
 
 import math
+import re
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from functools import reduce
@@ -13,7 +14,7 @@ from nnspec.compiler import values
 from nnspec.compiler.context import Context
 from nnspec.compiler.functions import COMPARISONS, CONSTANTS, FUNCTIONS, OPERATORS, OTHER_FUNCTIONS
 from nnspec.compiler.values import DERIVATIONS, Columns
-from nnspec.diagnostics import Span, SpecError, error, nearest
+from nnspec.diagnostics import Diagnostic, Span, SpecError, error, nearest
 from nnspec.formula import Formula
 from nnspec.formula.formula import MOST_NODES
 from nnspec.formula.node import as_number, substitute, variable, walk
@@ -298,11 +299,7 @@ class Expressions:
             advice = f"write `missing({term.text})`"
             raise error("wrong-value", "a missing value is no label", written.span, advice)
         if not _has(column := self._labels(term), label):
-            present = column.labels().present
-            near = nearest(label, present)
-            advice = f"the nearest is `{near}`" if near else f"it has {listed(present)}"
-            message = f"`{term.column}` is never `{brief(label)}` in the data"
-            self.context.warn("unknown-label", message, written.span, advice)
+            self.context.report(_unknown_label(term.column or "", column, label, written.span))
         found = self._has_label(term, label)
         value = found.value if node.operator == "==" else ~found.value
         return Term(f"{term.text} {node.operator} {as_string(label)}", value, found.gap)
@@ -373,6 +370,17 @@ def _looks_back(node: Expression) -> bool:
 
 def _has(column: Column, label: str) -> bool:
     return bool((column.lookup([label]) == 0).any())
+
+
+def _unknown_label(name: str, column: Column, label: str, span: Span) -> Diagnostic:
+    """An error for a misspelt label. One that is like no other may just not occur in these rows."""
+    present = column.labels().present
+    message = f"`{name}` is never `{brief(label)}` in the data"
+    digits = re.findall(r"\d", label)  # `site 5` does not misspell `site 4`
+    if near := nearest(label.strip(), (x for x in present if re.findall(r"\d", x) == digits)):
+        advice = f"the nearest is `{near}`; if you mean another, remove the comparison"
+        return Diagnostic("unknown-label", message, span, advice, replacement=as_string(near))
+    return Diagnostic("unknown-label", message, span, f"it has {listed(present)}", "warning")
 
 
 def _count(call: Invocation, allowed: range, example: str, given: int) -> None:
