@@ -7,12 +7,13 @@ from nnspec.compiler.encode import EncodeBlock
 from nnspec.compiler.inputs import ColumnRoles
 from nnspec.dataset import (
     Dataset,
+    Lineage,
     check_column,
     check_inputs,
     check_mixture,
-    check_target,
     time_columns,
 )
+from nnspec.dataset.coded_columns import coded_columns, report_codes
 from nnspec.diagnostics import Diagnostic, SpecError
 from nnspec.plan import Data, Kind, PlannedInput, Split
 from nnspec.protocols import EncoderTraits
@@ -40,28 +41,30 @@ def check_unasked_inputs(
         context.error("copy-of-target", message, context.place("predict"), advice)
     elif data.rows is None:
         inputs, ignored, targets = tuple(roles.inputs), tuple(roles.ignored), roles.target_columns
-        method = Split(by=split.by, group=split.group)
-        check = partial(check_inputs, dataset, inputs, names, targets, ignored, method)
+        method, lineage = Split(by=split.by, group=split.group), Lineage(data.derived)
+        check = partial(check_inputs, dataset, inputs, names, targets, ignored, method, lineage)
         context.report(*context.memo.cached("inputs", check.args, check))
 
 
-def check_targets(
-    context: Context, dataset: Dataset, kinds: dict[str, Kind], encode: EncodeBlock
+def check_codes(
+    context: Context,
+    data: Data,
+    dataset: Dataset,
+    roles: ColumnRoles | None,
+    kinds: dict[str, Kind],
+    encode: EncodeBlock,
 ) -> None:
-    """Refuses a code for "missing" in a number target, unless `encode` names that target."""
-    columns = need(context.columns)
+    """Refuses a code for "missing" in a number target or input, unless `encode` names that."""
+    columns, lineage = need(context.columns), Lineage(data.derived)
+    targets = {name: columns.origin(name) for name, kind in kinds.items() if kind == "number"}
+    inputs = [x for x in (roles.inputs if roles else ()) if encode.kind(x, "number") == "number"]
+    find = partial(coded_columns, dataset.table, lineage, targets, inputs)
+    found = context.memo.cached("codes", (dataset, *targets.items(), *inputs), find)
     has_option = context.reader is not None and "missing" in context.reader.arguments
-    asked, numbers = encode.asked, (name for name, kind in kinds.items() if kind == "number")
-    key = tuple((columns.origin(name), name, name in asked) for name in numbers)
-
-    def check() -> list[Diagnostic]:
-        return [
-            finding
-            for origin, name, is_asked in key
-            for finding in check_target(dataset.table[origin], name, has_option, is_asked)
-        ]
-
-    context.report(*context.memo.cached("codes", (dataset, key), check))
+    asked = encode.asked
+    for is_asked in (False, True):
+        if alike := [x for x in found if (x.reached in asked or x.name in asked) == is_asked]:
+            context.report(report_codes(alike, lineage, has_option, is_asked))
 
 
 def check_values(

@@ -83,7 +83,7 @@ class Draft(ColumnDraft):
         self.dataset: Dataset | None = step(self._gather)
         self.split: Split | None = step(self._settle_split)
         step(self._check_unasked_inputs)
-        step(self._check_target_codes)
+        step(self._check_codes)
         self.inputs: tuple[PlannedInput, ...] | None = step(self._settle_inputs)
         self.layers: list[layers.StatedLayer] | None = step(self._read_layers)
         self.targets: list[Target] | None = step(self._settle_targets)
@@ -150,14 +150,16 @@ class Draft(ColumnDraft):
         dataset, roles, encode = need(self.dataset), need(self.roles), need(self.encode)
         split = self.stated_split or Split()
         column_checks.check_unasked_inputs(
-            self.context, need(self.data), dataset, roles, encode, split
+            self.context, self._with_derived(), dataset, roles, encode, split
         )
         inputs.note_copies(self.context, roles)
 
-    def _check_target_codes(self) -> None:
+    def _check_codes(self) -> None:
         if need(self.data).rows is None:
-            kinds = self.kinds or {}
-            column_checks.check_targets(self.context, need(self.dataset), kinds, need(self.encode))
+            data, dataset, encode = self._with_derived(), need(self.dataset), need(self.encode)
+            column_checks.check_codes(
+                self.context, data, dataset, self.roles, self.kinds or {}, encode
+            )
 
     def _is_by_hand(self) -> bool:
         """Whether the spec sets any weights."""

@@ -6,7 +6,6 @@ from nnspec.dataset.checks import (
     check_held_out,
     check_inputs,
     check_mixture,
-    check_target,
 )
 from nnspec.dataset.dataset import (
     Dataset,

@@ -2,21 +2,19 @@
 
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
-from typing import Literal
 
 import numpy as np
 
 from nnspec.dataset.dataset import Dataset
-from nnspec.dataset.leaks import objections, summands
-from nnspec.dataset.missing_codes import missing_codes
+from nnspec.dataset.derived import Lineage
+from nnspec.dataset.leaks import gives_sum_away, objections, summands
 from nnspec.dataset.partition import Partition
 from nnspec.dataset.reading import path_of
 from nnspec.dataset.repeats import repeats_are_natural
 from nnspec.diagnostics import Advice, Diagnostic, ReaderOption, error
 from nnspec.plan import Plan, Split
-from nnspec.table import Column
+from nnspec.table import Column, Table
 from nnspec.table.limits import MOST_CATEGORIES
-from nnspec.table.numerals import spell
 from nnspec.wording import as_column, counted, escaped, listed, shown
 
 _MOST_SUMS = 20  # targets that are tried as sums of the inputs
@@ -37,13 +35,14 @@ def check_inputs(
     targets: Sequence[str],
     ignored: Sequence[str],
     split: Split,
+    lineage: Lineage,
 ) -> list[Diagnostic]:
     """An error for each unasked input that a spec must name or ignore; else any exact sums."""
     table = dataset.table
     table = table if len(dataset.own_rows) == len(table) else table.take(dataset.own_rows)
     found = {
         name: objection
-        for name, objection in objections(table, unasked, targets, len(inputs) == 1).items()
+        for name, objection in objections(table, inputs, unasked, targets).items()
         # A series may be told its own name, and a split by groups leaves nothing to memorise.
         if objection.code != "group-column" or (split.by != "sequential" and split.group != name)
     }
@@ -55,44 +54,40 @@ def check_inputs(
         advice = f"write {lines}; to use it anyway, name it in `inputs` or `encode`"
         message = f"`{name}` {objection.reason}"
         findings.append(Diagnostic(objection.code, message, table.span, advice))
-    for target in () if found else (x for x in targets[:_MOST_SUMS] if x not in inputs):
-        if len(inputs) > 1 and (terms := list(summands(table, inputs, target))):
-            message = f"the target `{target}` is an exact linear function of {listed(terms, 10)}"
-            doubt = "if they are not known before the target is,"
-            if len(terms) < len(inputs) and set(terms) <= set(unasked):
-                advice = f"{doubt} write `{ignore_line([*ignored, *terms])}`"
-                findings.append(Diagnostic("sum-of-inputs", message, table.span, advice, "warning"))
-            else:
-                advice = f"{doubt} the scores mean nothing"
-                findings.append(Diagnostic("sum-of-inputs", message, table.span, advice, "note"))
+    if found or len(inputs) == 1:
+        return findings
+    sums, refused = exact_sums(table, inputs, unasked, targets, lineage)
+    for target, terms in sums.items():
+        message = f"the target `{target}` is an exact linear function of {listed(terms, 10)}"
+        if refused.keys().isdisjoint(terms):
+            advice = "if they are not known before the target is, the scores mean nothing"
+            findings.append(Diagnostic("sum-of-inputs", message, table.span, advice, "note"))
+        else:
+            line = ignore_line([*ignored, *refused])
+            advice = f"write `{line}`; to use them anyway, name them in `inputs` or `encode`"
+            findings.append(Diagnostic("sum-of-inputs", message, table.span, advice))
     return findings
 
 
-def check_target(column: Column, target: str, has_option: bool, is_asked: bool) -> list[Diagnostic]:
-    """Finds codes for "missing" in the column that a target is, or is made from.
-
-    `has_option` is whether the reader takes `missing`.
-    """
-    name = column.name
-    if not (codes := missing_codes(column)):
-        return []
-    values = column.loose_numbers()
-    is_code = np.isin(values, codes)
-    low, high = np.nanmin(values[~is_code]), np.nanmax(values[~is_code])
-    message = (
-        f"`{name}` is {' or '.join(map(spell, codes))} in {counted(int(is_code.sum()), 'row')}, "
-        f"and from {low:g} to {high:g} in the others"
-    )
-    remedy = ReaderOption("missing", codes) if has_option else "leave its rows out"
-    otherwise = ""
-    if not is_asked:
-        written = as_column(escaped(name)).join(target.rsplit(name, 1))
-        line = f"encode {{ {written}: standard }}"
-        otherwise = f"; if it is a slip, correct it; if it is real, write `{line}`"
-    advice = Advice("if that stands for a missing value, ", remedy, otherwise)
-    span = column.span(int(is_code.argmax()))
-    severity: Literal["note", "error"] = "note" if is_asked else "error"
-    return [Diagnostic("missing-code", message, span, advice, severity)]
+def exact_sums(
+    table: Table,
+    inputs: Sequence[str],
+    unasked: Sequence[str],
+    targets: Sequence[str],
+    lineage: Lineage,
+) -> tuple[dict[str, list[str]], dict[str, str]]:
+    """Finds the terms of each target that is a sum, and the target of each term that is refused."""
+    sums, refused = dict[str, list[str]](), dict[str, str]()
+    for target in (name for name in targets[:_MOST_SUMS] if name not in inputs):
+        # Without one sum's terms, others may still add up to it.
+        while terms := summands(table, [name for name in inputs if name not in refused], target):
+            sums.setdefault(target, terms)
+            used = {*terms, *refused, *lineage.origins(terms)}
+            others = [name for name in inputs if name not in used]
+            if set(terms).isdisjoint(unasked) or not gives_sum_away(table, terms, others):
+                break
+            refused |= {name: target for name in terms if name in unasked}
+    return sums, refused
 
 
 def check_held_out(plan: Plan, dataset: Dataset, rows: Partition) -> Iterator[Diagnostic]:

@@ -3,6 +3,7 @@
 import re
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
+from itertools import islice
 
 import numpy as np
 
@@ -39,10 +40,12 @@ class Objection:
 
 
 def objections(
-    table: Table, names: Sequence[str], targets: Sequence[str], is_only_input: bool = False
+    table: Table, inputs: Sequence[str], names: Sequence[str], targets: Sequence[str]
 ) -> dict[str, Objection]:
-    """Why these columns should not be inputs. An only input is meant to fix the target."""
+    """Why those of the inputs with these `names` should not be inputs."""
     found = {name: own for name in names if (own := objection(table, table[name]))}
+    real = (name for name in inputs if name not in found and not is_constant(table[name]))
+    is_only_input = len(list(islice(real, 2))) < 2  # which is meant to fix the target
     if not table.outputs:  # a file that marks its outputs has named its inputs too
         for name, target in _likely_copies(table, names, targets):
             if _is_copy(table[name], table[target]):
@@ -65,54 +68,78 @@ def objection(table: Table, column: Column) -> Objection | None:
     return None
 
 
+def is_constant(column: Column) -> bool:
+    """Whether it is empty, or has one value in every row."""
+    values = comparable(column)
+    gaps = np.isnan(values)
+    return bool(gaps.all() or (not gaps.any() and values.min() == values.max()))
+
+
 def distinct_share(column: Column) -> float:
     """Distinct labels for each filled cell; 0 where there are too few to tell."""
     counts = column.labels().counts
     return np.count_nonzero(counts) / int(counts.sum()) if counts.sum() >= 8 else 0.0
 
 
-def summands(table: Table, names: Sequence[str], target: str) -> dict[str, float]:
-    """The number inputs of which the target is an exact weighted sum, with their weights."""
-    names = [name for name in names if table[name].kind == "number"]
+def summands(table: Table, inputs: Sequence[str], target: str) -> list[str]:
+    """The number inputs of which the target is an exact weighted sum."""
+    names = [name for name in inputs if table[name].kind == "number"]
     if table[target].kind != "number" or not 0 < len(names) <= _MOST_TERMS:
-        return {}
-    rows = _sample(np.flatnonzero(~table[target].missing), 10 * _MOST_TERMS)
-    cells = {name: table[name].take(rows).loose_numbers() for name in [*names, target]}
+        return []
+    names, matrix = _centred_sample(table, names, target)
+    if len(matrix) < _ENOUGH_ROWS or len(np.unique(matrix[:, -1])) <= 2:
+        return []
+    return [names[index] for index in sorted(_exact_terms(matrix[:, :-1], matrix[:, -1]))]
+
+
+def gives_sum_away(table: Table, terms: Sequence[str], others: Sequence[str]) -> bool:
+    """Whether the terms of a target leave the other inputs with nothing to predict.
+
+    Where the others are constant, or follow from the terms as the last dummy of a category does,
+    the sum is the very thing to be learnt. A lone term is judged as a copy.
+    """
+
+    def adds_nothing(name: str) -> bool:
+        if (is_flat := is_constant(table[name])) or table[name].kind != "number":
+            return is_flat
+        matrix = _centred_sample(table, terms, name)[1]
+        return len(matrix) > 2 * len(terms) and bool(_exact_terms(matrix[:, :-1], matrix[:, -1]))
+
+    return len(terms) > 1 and not table.outputs and not all(map(adds_nothing, others))
+
+
+def _centred_sample(table: Table, names: Sequence[str], last: str) -> tuple[list[str], Floats]:
+    """Whole rows of these columns and the `last`, and the names of those that it has kept."""
+    rows = _sample(np.flatnonzero(~table[last].missing), 10 * _MOST_TERMS)
+    cells = {name: table[name].take(rows).loose_numbers() for name in [*names, last]}
     # A column with many gaps would leave no whole rows in which to find the others.
     names = [name for name in names if np.isnan(cells[name]).sum() < len(rows) / 10]
-    matrix = np.column_stack([cells[name] for name in [*names, target]]).astype(np.float64)
+    matrix = np.column_stack([cells[name] for name in [*names, last]]).astype(np.float64)
     matrix = matrix[(np.abs(matrix) < 1e100).all(axis=1)]
-    if len(matrix) < _ENOUGH_ROWS or len(np.unique(matrix[:, -1])) <= 2:
-        return {}
-    matrix -= matrix.mean(axis=0)
-    weights = _exact_weights(matrix[:, :-1], matrix[:, -1])
-    return {names[index]: weights[index] for index in sorted(weights)}
+    return names, matrix - matrix.mean(axis=0) if len(matrix) else matrix
 
 
-def _exact_weights(inputs: Floats, target: Floats) -> dict[int, float]:
+def _exact_terms(inputs: Floats, target: Floats) -> list[int]:
     """Adds one centred input at a time to a least-squares fit, until nothing is left over."""
     tolerance, sizes = _spread(target) / 1000, np.linalg.norm(inputs, axis=0)
     sizes[sizes == 0] = 1
     inputs = inputs / sizes
     if np.abs(target - inputs @ np.linalg.lstsq(inputs, target)[0]).max() > tolerance:
-        return {}
+        return []
     unused, rest = inputs.copy(), target.copy()
     chosen: list[int] = []
     while np.abs(rest).max() > tolerance:
         lengths = np.linalg.norm(unused, axis=0)
         fresh = np.flatnonzero(lengths > 1e-6)
         if not len(fresh) or 2 * len(chosen) >= len(target):  # enough columns fit anything
-            return {}
+            return []
         chosen.append(int(fresh[np.abs((rest @ unused)[fresh] / lengths[fresh]).argmax()]))
         axis = unused[:, chosen[-1]] / lengths[chosen[-1]]
         unused -= np.outer(axis, axis @ unused)
         rest -= axis * (axis @ rest)
     weights = np.linalg.lstsq(inputs[:, chosen], target)[0]
-    return {
-        index: float(weight / sizes[index])
-        for index, weight in zip(chosen, weights, strict=True)
-        if np.abs(weight * inputs[:, index]).max() > tolerance
-    }
+    largest = np.abs(weights * inputs[:, chosen]).max(axis=0)
+    return [index for index, size in zip(chosen, largest, strict=True) if size > tolerance]
 
 
 def _sample(rows: Indexes, most: int) -> Indexes:

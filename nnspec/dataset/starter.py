@@ -8,10 +8,17 @@ from pathlib import Path
 import numpy as np
 
 from nnspec.dataset.advice import data_line
-from nnspec.dataset.checks import grouping_line, ignore_line
+from nnspec.dataset.checks import exact_sums, grouping_line, ignore_line
+from nnspec.dataset.coded_columns import (
+    CodedColumn,
+    coded_columns,
+    distinct_codes,
+    encode_line,
+    where_line,
+)
+from nnspec.dataset.derived import Lineage
 from nnspec.dataset.fitting import target_kind
-from nnspec.dataset.leaks import distinct_share, objection, objections, summands
-from nnspec.dataset.missing_codes import is_customary, missing_codes
+from nnspec.dataset.leaks import distinct_share, objection, objections
 from nnspec.dataset.reading import read, reader_call
 from nnspec.dataset.timeline import time_lines
 from nnspec.diagnostics import SpecError, error
@@ -45,13 +52,13 @@ def starter_for(path: str, folder: Path, registry: Registry, target: str | None 
         data = data_line(call, registry)
         remarks.append("# Other sheets hold data too.")
     targets = [table[target].name] if target else _likely_targets(table)
-    if "missing" in call.arguments and (codes := _codes(table, targets)):
-        names = dict.fromkeys(name for own in codes.values() for name in own)
+    if "missing" in call.arguments and (found := _coded(table, targets)):
+        names, codes = [column.name for column in found], distinct_codes(found)
         remarks.append(
-            f"# In {listed([*names])}, {' or '.join(map(spell, codes))} seems to mean a gap."
+            f"# In {listed(names)}, {' or '.join(map(spell, codes))} seems to mean a gap."
         )
-        call = Call(call.name, {**call.arguments, "missing": list(codes)})
-        if set(names) & set(targets) or not _is_ordinary_elsewhere(table, codes):
+        call = Call(call.name, {**call.arguments, "missing": codes})
+        if set(names) & set(targets) or not _is_ordinary_elsewhere(table, found):
             remarks.append("# If it is a real value, remove `missing`.")
             data = data_line(call, registry)
             call = Call(call.name, {**call.arguments, "missing": list(map(spell, codes))})
@@ -81,25 +88,34 @@ def _one_line(line: str) -> str:
     return escaped(line) if line.startswith("#") else line
 
 
-def _codes(table: Table, targets: Sequence[str]) -> dict[float, list[str]]:
-    """Each code for "missing", and its columns. An input's outlier is left to its encoder."""
-    found: dict[float, list[str]] = {}
-    for column in table.columns:
-        for code in missing_codes(column):
-            if column.name in targets or is_customary(code):
-                found.setdefault(code, []).append(column.name)
-    return found
+def _coded(table: Table, targets: Sequence[str], ignored: Sequence[str] = ()) -> list[CodedColumn]:
+    """The columns with codes for "missing", among the targets and the inputs."""
+    left_out = {*targets, *ignored}
+    inputs = [name for name in table.names if name not in left_out]
+    return coded_columns(table, Lineage(()), {name: name for name in targets}, inputs)
 
 
-def _is_ordinary_elsewhere(table: Table, codes: dict[float, list[str]]) -> bool:
+def _is_ordinary_elsewhere(table: Table, found: Sequence[CodedColumn]) -> bool:
     """Whether a column that could be an input has one of the codes amid its other values."""
+    codes = {column.name: column.codes for column in found}
     for column in table.columns:
         if column.kind == "number" and not objection(table, column):
             values = column.loose_numbers()
-            for code in (code for code, names in codes.items() if column.name not in names):
+            for code in set(distinct_codes(found)).difference(codes.get(column.name, ())):
                 if (values == code).any() and (values < code).any() and (values > code).any():
                     return True
     return False
+
+
+def _codes_left(found: Sequence[CodedColumn]) -> list[list[str]]:
+    """The paragraphs on the codes that the reader is not told of."""
+    targets, inputs = ([x for x in found if x.is_target == wanted] for wanted in (True, False))
+    dropping = "# These values of the target seem to mean a gap, so their rows are left out."
+    keeping = "# These inputs seem to have a code for a gap, which `robust` keeps within bounds."
+    return [
+        [dropping, where_line(targets)] if targets else [],
+        [keeping, encode_line(inputs, Lineage(()))] if inputs else [],
+    ]
 
 
 def _inputs(table: Table, targets: Sequence[str]) -> list[list[str]]:
@@ -107,13 +123,12 @@ def _inputs(table: Table, targets: Sequence[str]) -> list[list[str]]:
     others = [name for name in table.names if name not in targets]
     ignored = {name: reason for name in others if (reason := _why_unfit(table, table[name]))}
     fit = [name for name in others if name not in ignored]
-    found = objections(table, fit, targets, is_only_input=len(fit) == 1)
+    found = objections(table, fit, fit, targets)
     ignored |= {name: each.reason for name, each in found.items()}
     inputs = [name for name in others if name not in ignored]
-    terms = summands(table, inputs, targets[0])
-    if len(terms) < len(inputs) and np.allclose(np.abs(list(terms.values())), 1, rtol=0.01):
-        ignored |= dict.fromkeys(terms, f"is a term of a sum that gives `{targets[0]}` exactly")
-        inputs = [name for name in inputs if name not in terms]
+    terms = exact_sums(table, inputs, inputs, targets, Lineage(()))[1]
+    ignored |= {name: f"is a term of a sum that gives `{terms[name]}` exactly" for name in terms}
+    inputs = [name for name in inputs if name not in terms]
     if not inputs:
         cause = _causes(ignored) or f"the file has only {listed(targets)}"
         advice = "a network learns from columns of numbers, dates or categories"
@@ -124,6 +139,7 @@ def _inputs(table: Table, targets: Sequence[str]) -> list[list[str]]:
         ["# The inputs:", *_described([table[name] for name in inputs])],
         [*reasons, ignore_line([name for name in others if name in ignored])] if ignored else [],
         [grouping_line(name) for name in groups[:1]],
+        *_codes_left(_coded(table, targets, [*ignored])),
     ]
 
 

@@ -85,22 +85,49 @@ def test_a_series_may_know_its_name(prepared):
 
 
 @pytest.mark.parametrize("terms", [2, 40])
-def test_the_result_names_the_inputs_that_add_up_to_the_target(run_text, terms):
+def test_inputs_that_add_up_to_the_target_are_refused_unless_named(prepared, refusal, terms):
     parts = np.random.default_rng(1).integers(50, size=(terms, ROWS))
     total, names = parts.sum(axis=0), [f"p{n}" for n in range(terms)]
     data = {"near": total + NOISE, "gappy": with_gaps(OTHER), "kind": CLASSES, "y": total}
     data |= dict(zip(names, parts, strict=True))
 
-    def findings(text):
-        plain = "train { optimiser adam }; stop when epoch >= 1"
-        result = run_text(f"predict y; {text}; {plain}", data=data, engine="numpy")
-        return [each for each in result.diagnostics if each.code == "sum-of-inputs"]
+    problem = refusal(prepared, data)
+    assert "`p0`, `p1`" in problem.message and problem.code == "sum-of-inputs"
+    assert (line := problem.help.split("`")[1]) == f"ignore {', '.join(names)}"
+    assert not sums(prepared(data, line))
+    assert sums(prepared(data, f"inputs kind, p0..{names[-1]}")) == ["note"]
+    assert "p0," not in refusal(prepared, data, "encode { p0: standard }").help
 
-    [warning] = findings("")
-    assert "`p0`, `p1`" in warning.message and warning.severity == "warning"
-    assert (line := warning.help.split("`")[1]) == f"ignore {', '.join(names)}"
-    assert not findings(line)
-    assert [each.severity for each in findings(f"inputs kind, p0..{names[-1]}")] == ["note"]
+
+def sums(compiled):
+    return [each.severity for each in compiled.diagnostics if each.code == "sum-of-inputs"]
+
+
+@pytest.mark.parametrize("idle", [{}, {"notes": [None] * ROWS}, {"site": ["a"] * ROWS}])
+def test_columns_that_say_nothing_are_no_other_inputs(prepared, idle):
+    assert prepared({"celsius": OTHER, **idle, "y": 32 + 1.8 * OTHER}).plan
+    assert sums(prepared({"a": OTHER, "b": NOISE, **idle, "y": OTHER - NOISE})) == ["note"]
+
+
+def test_an_index_does_not_make_a_copy_of_the_only_input(prepared, refusal):
+    data = {"id": INDEX, "celsius": OTHER, "y": 32 + 1.8 * OTHER}
+    assert prepared(data, refusal(prepared, data).help.split("`")[1]).plan
+
+
+def test_a_last_dummy_and_a_term_s_source_are_no_other_inputs(prepared):
+    dummies = {f"d{level}": 1 * (level == INDEX % 3) for level in range(3)}
+    assert sums(prepared({**dummies, "x": OTHER, "y": OTHER + 10 * (INDEX % 3)})) == ["note"]
+    data = {"x": NOISE, "z": OTHER, "y": NOISE**2 + OTHER}
+    assert sums(prepared(data, "let square = x ^ 2")) == ["note"]
+
+
+def test_the_starter_ignores_every_sum_that_would_be_refused(cli, write):
+    a, b, c, d = np.random.default_rng(2).integers(90, size=(4, ROWS))
+    total = 0.25 * a + 0.75 * b
+    rows = np.column_stack([a, b, c, total - c, d, total])
+    write("a.csv", "a,b,c,rest,d,y\n" + "\n".join(",".join(map(str, row)) for row in rows))
+    assert "\nignore a, b, c, rest\n" in cli("init", "a.csv").stdout
+    cli("check", "a.nn")
 
 
 def test_as_many_inputs_as_rows_add_up_to_nothing(prepared):

@@ -1,11 +1,12 @@
 """Numbers that stand for a missing value, and real values that lie far out."""
 
 import numpy as np
+import pandas as pd
 import pytest
 
 import nnspec
-from nnspec.dataset.missing_codes import missing_codes
 from nnspec.table import table_from
+from nnspec.table.missing_codes import missing_codes
 
 RANDOM = np.random.default_rng(0)
 X = RANDOM.uniform(-2, 2, 200).round(2)
@@ -82,7 +83,66 @@ def test_a_series_and_a_test_file_are_checked_too(compile_text, write, refusal):
 
 def test_a_frame_is_offered_no_reader_option(prepared, refusal):
     problem = refusal(prepared, {"x": X, "y": np.where(X > 1.9, -9999, Y)})
-    assert "leave its rows out" in problem.help
+    assert (line := problem.help.split("`")[1]) == "where y != -9999"
+    assert prepared({"x": X, "y": np.where(X > 1.9, -9999, Y)}, line).plan
+
+
+GAPS = np.arange(200) % 25 == 3
+FLAG = np.arange(200) % 2
+
+
+@pytest.mark.parametrize(
+    ("cells", "code", "lines"),
+    [
+        (X, -9999, ""),
+        (X, -6999, "inputs numbers"),
+        (FLAG, -99, 'inputs "air temp", z'),
+        (X, 9999, 'inputs lags("air temp", 2)'),
+        (X, -999, 'let kelvin = "air temp" + 273; inputs kelvin'),
+        (X, -999, 'inputs change("air temp")'),
+    ],
+)
+def test_an_input_with_a_code_is_refused_and_each_remedy_works(
+    compile_text, write, refusal, cells, code, lines
+):
+    columns = {"air temp": np.where(GAPS, code, cells), "z": X[::-1], "y": Y}
+    write("a.csv", csv(**columns))
+    rest = f"\npredict y\n{lines}\ntrain {{ optimiser adam }}\n"
+    problem = refusal(compile_text, 'data "a.csv"' + rest)
+    assert problem.code == "missing-code" and f"`air temp` is {code} in 8 rows" in problem.message
+    data, real = problem.help.split("`")[1::2]
+    fields = compile_text(data + rest).compiled.fitted.encoding.fields
+    assert max(max(field.high, -field.low) for field in fields) < 280
+    assert "missing-code" not in [x.code for x in compile_text(data + rest).compiled.diagnostics]
+    kept = compile_text('data "a.csv"' + rest + real).compiled
+    assert [x.severity for x in kept.diagnostics if x.code == "missing-code"] == ["note"]
+
+
+@pytest.mark.parametrize(
+    "lines",
+    [
+        "where x != -9999",
+        "let fixed = if(x == -9999, 0, x); ignore x",
+        "let known = x > -9999; inputs known",
+        "ignore x",
+        "encode { numbers: onehot }",
+    ],
+)
+def test_a_code_that_the_spec_deals_with_is_no_fault(prepared, lines):
+    compiled = prepared({"x": np.where(GAPS, -9999, X), "z": FLAG, "y": Y}, lines)
+    assert "missing-code" not in [each.code for each in compiled.diagnostics]
+
+
+def test_an_input_may_have_an_outlier_or_three_levels(prepared):
+    outlier, levels = np.append(X[1:], 123456), np.arange(200) % 3 - 1
+    assert prepared({"x": outlier, "z": levels, "y": Y}).plan
+
+
+def test_one_error_names_all_the_columns_and_their_codes(compile_text, write, refusal):
+    write("a.csv", csv(a=np.where(GAPS, -999, X), b=np.where(GAPS, 9999, X**2), y=Y))
+    problem = refusal(compile_text, 'data "a.csv"; predict y')
+    assert "`b` has such a value too" in problem.message
+    assert compile_text(problem.help.split("`")[1] + "; predict y").plan
 
 
 def test_classes_and_typed_tables_have_no_codes(prepared, compile_text):
@@ -105,3 +165,14 @@ def test_the_starter_only_offers_a_code_that_another_column_needs(cli, write):
     assert '\ndata csv("a.csv", missing = [999])' in cli("init", "a.csv").stdout
     write("b.csv", csv(age=age, rent=900 + np.arange(200) % 120, y=Y))
     assert '\n#   data csv("b.csv", missing = [999])\ndata "b.csv"' in cli("init", "b.csv").stdout
+    cli("check", "a.nn")
+    cli("check", "b.nn")
+
+
+def test_the_starter_runs_where_the_reader_takes_no_codes(cli, tmp_path):
+    columns = {"x": np.where(GAPS, -9999, X), "y": np.where(X > 1.8, -999, Y)}
+    pd.DataFrame(columns).to_parquet(tmp_path / "a.parquet")
+    cli("init", "a.parquet")
+    assert len(nnspec.api.compile_file(tmp_path / "a.nn").compiled.dataset.table) == np.sum(
+        X <= 1.8
+    )
