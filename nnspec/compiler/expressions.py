@@ -36,8 +36,9 @@ from nnspec.language.tree import (
 )
 from nnspec.plan import Calculated, Derived, Kind, Noun, Operand
 from nnspec.table import Column
-from nnspec.table.dates import written_date, written_time
+from nnspec.table.dates import written_time
 from nnspec.table.limits import LARGEST_NUMBER
+from nnspec.table.stamps import written_date
 from nnspec.wording import as_column, as_string, brief, counted, escaped, listed
 
 Holds = Noun | Literal["category"]
@@ -446,7 +447,7 @@ def _moment(string: String) -> Term | None:
 
 def date_of(string: String) -> float | None:
     """The number of the date that a spec's string spells, if it spells one."""
-    readings = {each for each in written_date(string.text) if not math.isnan(each)}
+    readings = written_date(string.text)[0]
     if len(readings) > 1:
         message = f"{string} could be more than one date"
         raise error("ambiguous-date", message, string.span, 'put the year first: `"2014-01-31"`')

@@ -58,8 +58,11 @@ def _is_no_date(year: Any, month: Any = 1, day: Any = 1) -> Any:
 
 
 def _round(x: Any, places: Any = 0) -> Any:
-    """Halves go away from zero, as in a spreadsheet."""
-    return np.sign(x) * np.floor(abs(x) * 10**places + 0.5) / 10**places
+    """Rounds the number as it is written, with halves away from zero, as a spreadsheet does."""
+    scaled = abs(x) * 10**places
+    # A double holds 1.005 as a little less. This makes that up, and is too small for a 15th digit.
+    shortfall = np.minimum(scaled, 2.0**46) * 2.0**-51
+    return np.sign(x) * np.floor(scaled + shortfall + 0.5) / 10**places
 
 
 def _total(*terms: Any) -> Any:

@@ -32,13 +32,6 @@ _FIRST_WEEKDAY = EPOCH.weekday()
 _UNITS = {"min": "m", "T": "m", "H": "h", "S": "s", "L": "ms", "U": "us", "N": "ns"}
 
 
-def written_date(text: str) -> list[float]:
-    """Gives a lone date's number under each order that suits it."""
-    from nnspec.table import stamps
-
-    return stamps.written_date(text)[0]
-
-
 def written_time(text: str) -> float:
     """The days in a time of day or a duration, such as 07:50 or 26:10:30; else NaN."""
     if clock := _CLOCK.fullmatch(text.lower()):
