@@ -2,11 +2,13 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable
 from dataclasses import replace
+from functools import partial
 from typing import Any, Self
 
 import numpy as np
+from joblib import effective_n_jobs
 from sklearn.base import BaseEstimator, ClassifierMixin, RegressorMixin
 from sklearn.utils import check_array, check_consistent_length, check_random_state
 from sklearn.utils.multiclass import check_classification_targets
@@ -16,16 +18,18 @@ from nnspec import api
 from nnspec.arrays import Array, Floats
 from nnspec.compiler.overlay import overlay
 from nnspec.compiler.settings import setting_name
-from nnspec.diagnostics import SpecError, error, warn_of
+from nnspec.diagnostics import Diagnostic, SpecError, error, warn_of
 from nnspec.encoding import Surprises
 from nnspec.language.parser import parse
 from nnspec.language.printer import spec_text
 from nnspec.model import Answer
-from nnspec.table import TextColumn, Vocabulary, numbered, table_from
+from nnspec.table import Table, TextColumn, Vocabulary, numbered, table_from
 from nnspec.table.frames import spell_cell
-from nnspec.wording import as_string
+from nnspec.training.result import Expectation
 
 __all__ = ["SpecClassifier", "SpecRegressor"]
+
+_LEAKS = ("copy-of-target", "sum-of-inputs")
 
 
 class _SpecEstimator(BaseEstimator):  # type: ignore[misc]
@@ -49,44 +53,65 @@ class _SpecEstimator(BaseEstimator):  # type: ignore[misc]
         tags.input_tags.allow_nan = True
         return tags
 
-    def _columns(self, X: Any, *, reset: bool) -> dict[str, Any]:
-        """Names X's columns. A frame keeps its text, categories and dates; an array has numbers."""
-        if hasattr(X, "columns"):
-            validate_data(self, X, reset=reset, skip_check_array=True)
-            series = [X[name] for name in X.columns]
-        else:
+    def _table(self, X: Any, *, reset: bool) -> Table:
+        """Reads X. A frame keeps its text, categories and dates; an array has only numbers."""
+        if not hasattr(X, "columns"):
             options = {"dtype": np.float64, "ensure_all_finite": "allow-nan"}
             series = list(validate_data(self, X, reset=reset, **options).T)
+        else:
+            validate_data(self, X, reset=reset, skip_check_array=True)
+            labels = list(getattr(X, "column_names", X.columns))  # Arrow's `columns` are arrays
+            if labels == list(getattr(self, "feature_names_in_", ())):
+                return table_from(X)
+            series = [X[label] for label in labels]
         names = getattr(self, "feature_names_in_", numbered("x", self.n_features_in_))
-        return dict(zip(map(str.strip, names), series, strict=True))
+        return table_from(dict(zip(names, series, strict=True)))
 
     def _train(
         self,
-        inputs: Mapping[str, Any],
+        inputs: Table,
         targets: list[Array],
         sample_weight: Any,
         classes: Vocabulary | None = None,
     ) -> None:
         """Trains `model_`. With `classes`, the one target holds indexes into them."""
-        check_consistent_length(*inputs.values(), *targets)
+        check_consistent_length(range(len(inputs)), *targets)
         kind = "class" if classes else "number"
-        text, names = _completed(self.spec, list(inputs), len(targets), kind)
+        text, names = _completed(self.spec, list(inputs.names), len(targets), kind)
         weights = {}
         if sample_weight is not None:
-            [name] = _unlike(["sample_weight"], [*inputs, *names])
-            text, weights = _weighted(text, name), {name: _weights(sample_weight, len(targets[0]))}
-        data = table_from({**inputs, **weights, **dict(zip(names, targets, strict=True))})
+            [name] = _unlike(["sample_weight"], [*inputs.names, *names])
+            text, weights = _weighted(text, name), {name: _weights(sample_weight, len(inputs))}
+        added = list(table_from({**weights, **dict(zip(names, targets, strict=True))}).columns)
         if classes:
-            labels = TextColumn(names[0], targets[0], data.places, vocabulary=classes)
-            data = replace(data, columns=(*data.columns[:-1], labels))
+            added[-1] = TextColumn(names[0], targets[0], inputs.places, vocabulary=classes)
+        data = replace(inputs, columns=(*inputs.columns, *added))
         for own in weights.values():  # a row of no weight must not teach the encoders either
             data = data.take(own > 0)
-        program = api.compile(text, data=data, plugins=self.plugins, seed=self._seed())
-        jobs = None if self.n_jobs is None or self.n_jobs < 0 else self.n_jobs
-        result = program.run(engine=self.engine, jobs=jobs)
+        jobs = effective_n_jobs(self.n_jobs)
+        result = self._compile(text, data).run(engine=self.engine, jobs=jobs)
         if result.model is None:
             raise SpecError(*(each for each in result.diagnostics if each.severity == "error"))
         self.model_, self.scores_ = result.model, result.scores
+        self.diagnostics_ = result.diagnostics
+        warn_of(
+            _failure(expectation) for expectation in result.expectations if not expectation.passed
+        )
+
+    def _compile(self, text: str, data: Table) -> api.Program:
+        """Compiles the spec. Where unnamed columns give y away, that is only a warning.
+
+        scikit-learn requires as much: its own checks fit y to a column of X.
+        """
+        compile_text = partial(api.compile, data=data, plugins=self.plugins, seed=self._seed())
+        try:
+            return compile_text(text)
+        except SpecError as fault:
+            are_leaks = all(refusal.code in _LEAKS for refusal in fault.diagnostics)
+            if not are_leaks or hasattr(self, "feature_names_in_") or parse(text).first("inputs"):
+                raise
+            warn_of(replace(refusal, severity="warning") for refusal in fault.diagnostics)
+        return compile_text(f"{text}\ninputs all, x1..x{self.n_features_in_}")
 
     def _seed(self) -> int | None:
         """The seed that `random_state` stands for. None leaves it to the spec."""
@@ -96,7 +121,7 @@ class _SpecEstimator(BaseEstimator):  # type: ignore[misc]
 
     def _answers(self, X: Any) -> list[Answer]:
         check_is_fitted(self, "model_")
-        table = table_from(self._columns(X, reset=False))
+        table = self._table(X, reset=False)
         surprises = Surprises(self.model_.encoding)
         [block] = self.model_.answered(lambda: [table], surprises)
         if (block.choices(0) < 0).any() and self.model_.history_notes():
@@ -111,20 +136,23 @@ class SpecClassifier(ClassifierMixin, _SpecEstimator):  # type: ignore[misc]
 
     X and y take the place of its `data`. An array's columns are `x1`, `x2`..., and the target is
     `y` unless the spec has a `predict`. After `fit`, `model_` can be saved and exported, and
-    `scores_` has the scores of the run. `sample_weight` weights the rows as `balance rows` does.
+    `scores_` and `diagnostics_` are those of the run. `sample_weight` weights the rows as
+    `balance rows` does.
     """
 
     def fit(self, X: Any, y: Any, sample_weight: Any = None) -> Self:
-        inputs, y = self._columns(X, reset=True), column_or_1d(_given(y), warn=True)
+        inputs, y = self._table(X, reset=True), column_or_1d(_given(y), warn=True)
         check_classification_targets(check_array(y, ensure_2d=False, dtype=None, input_name="y"))
         self.classes_, indexes = np.unique(y, return_inverse=True)
         if len(self.classes_) < 2:
             raise ValueError("y has only one class, so there is nothing to learn")
         self._labels = _labels(self.classes_)
         are_strings = isinstance(self.classes_[0], str)
+        ordered = _in_order(self._labels)
         # Declared, so that a class such as `NA` is never taken for a missing number.
-        classes = Vocabulary(tuple(self._labels), declared=True, are_strings=are_strings)
-        self._train(inputs, [indexes], sample_weight, classes)
+        classes = Vocabulary(tuple(ordered), declared=True, are_strings=are_strings)
+        codes = np.array(_places(self._labels, ordered))[indexes]
+        self._train(inputs, [codes], sample_weight, classes)
         return self
 
     def predict_proba(self, X: Any) -> Floats:
@@ -159,7 +187,7 @@ class SpecRegressor(RegressorMixin, _SpecEstimator):  # type: ignore[misc]
         return tags
 
     def fit(self, X: Any, y: Any, sample_weight: Any = None) -> Self:
-        inputs = self._columns(X, reset=True)
+        inputs = self._table(X, reset=True)
         y = check_array(_given(y), ensure_2d=False, dtype=np.float64, input_name="y")
         self._flat = y.ndim == 1
         self._train(inputs, list(y.reshape(len(y), -1).T), sample_weight)
@@ -168,6 +196,12 @@ class SpecRegressor(RegressorMixin, _SpecEstimator):  # type: ignore[misc]
     def predict(self, X: Any) -> Floats:
         values = np.column_stack([answer.value for answer in self._answers(X)])
         return values[:, 0] if self._flat else values
+
+
+def _failure(expectation: Expectation) -> Diagnostic:
+    found = ", ".join(f"{name} is {value:.6g}" for name, value in expectation.found.items())
+    message = f"`expect {expectation.text}` failed: {found}"
+    return Diagnostic("failed-expect", message, severity="warning")
 
 
 def _given(y: Any) -> Any:
@@ -181,6 +215,12 @@ def _labels(classes: Array) -> list[str]:
     spelt = [spell_cell(each) for each in classes.tolist()]
     distinct = len(set(spelt) - {"", "?"}) == len(spelt)
     return spelt if distinct else numbered("class", len(spelt))
+
+
+def _in_order(labels: list[str]) -> list[str]:
+    """Sorts the classes as those of a column are, in which `9` comes before `10`."""
+    present = table_from({"y": labels})["y"].labels().present
+    return list(present) if set(present) == set(labels) else labels
 
 
 def _places(labels: Iterable[str], among: Iterable[str]) -> list[int]:
@@ -200,8 +240,6 @@ def _completed(spec: str, inputs: list[str], targets: int, kind: str) -> tuple[s
     if len(names) != targets or "" in names or {*names} & {*inputs}:
         message = "`predict` must name each column of y, and none of X"
         raise error("wrong-call", message, help="leave `predict` out of the spec")
-    if not tree.first("inputs") and not tree.first("ignore"):  # the caller chose these columns
-        lines.append(f"inputs {', '.join(map(as_string, inputs))}")
     if not tree.first("split"):  # scikit-learn holds out its own test rows
         lines.append("split { test none }")
     return "\n".join(lines), names

@@ -1,5 +1,8 @@
+import joblib
 import numpy as np
 import pandas as pd
+import polars as pl
+import pyarrow as pa
 import pytest
 from sklearn.datasets import load_iris
 from sklearn.model_selection import GridSearchCV
@@ -10,7 +13,8 @@ from sklearn.utils.estimator_checks import (
     check_sample_weight_equivalence_on_dense_data,
 )
 
-from nnspec.diagnostics import SpecError
+from nnspec.api import Program
+from nnspec.diagnostics import SpecError, SpecWarning
 from nnspec.sklearn import SpecClassifier, SpecRegressor
 
 QUICK = "train { optimiser adam(0.1); batch full }\nstop when epoch >= 25\n"
@@ -91,3 +95,54 @@ def test_any_text_is_a_class(labels):
     spec = "train { optimiser adam(0.1) }\nstop when epoch >= 60"
     fitted = SpecClassifier(spec, engine="numpy").fit(X, y)
     assert fitted.predict(X).tolist() == fitted.model_.predict(X)["predicted_y"].tolist() == [*y]
+
+
+WIDTH, HEIGHT = np.random.default_rng(0).uniform(-1, 1, (2, 60))
+SIDES = {"width": WIDTH, "height": HEIGHT}
+LINE = "network { output linear }; train { optimiser levenberg_marquardt }; stop when epoch >= 5\n"
+
+
+@pytest.mark.parametrize("frame", [pd.DataFrame, pl.DataFrame, pa.table])
+def test_a_let_column_is_an_input_whatever_the_frame(frame):
+    X, y = frame(SIDES), WIDTH * HEIGHT + np.sin(99 * WIDTH) / 100
+    fitted = SpecRegressor(LINE + "let area = width * height", engine="numpy")
+    assert fitted.fit(X, y, sample_weight=1 + WIDTH**2).score(X, y) > 0.99
+    assert list(fitted.feature_names_in_) == ["width", "height"]
+
+
+def test_free_text_is_refused_until_it_is_ignored():
+    X, y = pd.DataFrame(SIDES | {"remark": [f"call {x}" for x in WIDTH]}), HEIGHT**2
+    with pytest.raises(SpecError, match=r"free-text.*\n.*`ignore remark`"):
+        SpecRegressor(LINE).fit(X, y)
+    assert SpecRegressor(LINE + "ignore remark").fit(X, y).model_.columns == ("width", "height")
+
+
+def test_a_copy_of_y_is_refused_in_a_frame_and_warned_of_in_an_array():
+    X, estimator = pd.DataFrame(SIDES), SpecRegressor(LINE, engine="numpy")
+    with pytest.raises(SpecError, match="`width` is a copy"):
+        estimator.fit(X, WIDTH)
+    with pytest.warns(SpecWarning, match="`x1` is a copy"):
+        estimator.set_params(spec=LINE + "let z = x2 * x2; ignore x2").fit(X.to_numpy(), WIDTH)
+    assert [field.name for field in estimator.model_.encoding.fields] == ["x1", "z"]
+
+
+def test_a_failed_expect_is_a_warning_at_the_users_line():
+    estimator = SpecRegressor(LINE + "expect train.r2 > 0.9", engine="numpy")
+    with pytest.warns(
+        SpecWarning, match=r"`expect train.r2 > 0.9` failed: train.r2 is 0\."
+    ) as seen:
+        make_pipeline(StandardScaler(), estimator).fit(pd.DataFrame(SIDES), WIDTH * HEIGHT)
+    assert [each.filename for each in seen] == [__file__]
+
+
+@pytest.mark.parametrize(
+    ("n_jobs", "configured", "jobs"),
+    [(None, None, 1), (None, 3, 3), (5, 3, 5), (-1, 3, 8), (-2, 3, 7)],
+)
+def test_n_jobs_means_what_it_does_in_scikit_learn(monkeypatch, n_jobs, configured, jobs):
+    run, given = Program.run, []
+    monkeypatch.setattr(Program, "run", lambda x, **y: given.append(y["jobs"]) or run(x, **y))
+    monkeypatch.setattr("joblib._parallel_backends.cpu_count", lambda: 8)
+    with joblib.parallel_config("threading", n_jobs=configured or 1):
+        SpecRegressor(LINE, engine="numpy", n_jobs=n_jobs).fit(pd.DataFrame(SIDES), WIDTH**2)
+    assert given == [jobs]
