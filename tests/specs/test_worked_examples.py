@@ -1,4 +1,17 @@
-"""The five worked examples, as specs, against values that were computed independently."""
+"""The five worked examples, as specs, against values that were computed independently.
+
+`worked.json` has each example's numbers in double precision, worked out without nnspec from the
+starting weights in its source. PyTorch gives the same to 5e-16. The sources print them rounded:
+
+- `banana_orange`: Irena Koprinska's COMP3308 lectures. The second step, and the variants with a
+  batch and with momentum, are not printed there.
+- `han_kamber_6_9`: Han and Kamber, "Data Mining", second edition, example 6.9.
+- `mazur`: Matt Mazur, "A Step by Step Backpropagation Example" (2015).
+- `hagan_1_2_1`: Hagan, Demuth and Beale, "Neural Network Design", chapter 11.
+- `hagan_xor`: the usual threshold network for XOR, of an OR, a NAND and an AND.
+
+The values named `wrong` take the hidden deltas from weights that were already changed.
+"""
 
 import json
 from pathlib import Path
@@ -17,8 +30,8 @@ FILES = {
 
 
 @pytest.fixture(scope="module")
-def worked(shared):
-    return json.loads((shared / "reference/worked.json").read_text())["examples"]
+def worked():
+    return json.loads(Path(__file__).with_name("worked.json").read_text())
 
 
 @pytest.fixture(params=["numpy", "native"])
@@ -82,8 +95,8 @@ def test_the_threshold_network(on_engine, worked):
 )
 def test_hidden_deltas_do_not_come_from_the_new_weights(on_engine, worked, updates, run):
     mazur = worked["mazur"]
-    right = [mazur["steps"][0], mazur["long_runs"][1]][run]
-    wrong = mazur["wrong_on_purpose"]["runs"][run]
+    right = [mazur["steps"][0], mazur["after_10000"]][run]
+    wrong = mazur["wrong_runs"][run]
     layers = on_engine("run", "mazur", "--weights", replacing={"10000": str(updates)})["layers"]
     assert weights_apart(layers, right["layers_after"]) < 1e-12
     assert weights_apart(layers, wrong["layers_after"]) > 1e-6
@@ -91,24 +104,21 @@ def test_hidden_deltas_do_not_come_from_the_new_weights(on_engine, worked, updat
 
 def test_the_wrong_deltas_and_the_misprints_are_not_copied(on_engine, worked):
     hidden, output = on_engine("trace", "banana_orange")["steps"][0]["layers"]
-    wrong = worked["banana_orange"]["wrong_on_purpose"]["hidden_delta"]
+    wrong = worked["banana_orange"]["wrong_hidden_delta"]
     assert distance(hidden["deltas"], [wrong]) > 1e-4
     assert output["new_weights"][1][0] == pytest.approx(0.192, abs=5e-4)  # printed as -0.19
     assert output["new_biases"][0] == pytest.approx(-0.088, abs=5e-4)  # printed as -0.012
 
 
-@pytest.mark.parametrize(
-    ("variant", "rate"), [("batch_sum_one_epoch", "0.1"), ("batch_mean_one_epoch", "0.05")]
-)
+@pytest.mark.parametrize(("variant", "rate"), [("batch_sum", "0.1"), ("batch_mean", "0.05")])
 def test_the_batch_variants(on_engine, worked, variant, rate):
     changes = {"batch 1\n  order fixed": "batch full", "rate = 0.1": f"rate = {rate}"}
     layers = on_engine("run", "banana_orange", "--weights", replacing=changes)["layers"]
-    reference = worked["banana_orange"]["variants_not_in_source"][variant]
+    reference = worked["banana_orange"][variant]
     assert weights_apart(layers, reference["layers_after"]) < 1e-12
 
 
 def test_the_momentum_variant(on_engine, worked):
     changes = {"plain(rate = 0.1)": "momentum(rate = 0.1, momentum = 0.9)"}
     step = on_engine("trace", "banana_orange", "--steps", 2, replacing=changes)["steps"][1]
-    variants = worked["banana_orange"]["variants_not_in_source"]
-    assert_same_step(step, variants["second_step_with_slide45_momentum_0.9"])
+    assert_same_step(step, worked["banana_orange"]["second_step_with_momentum"])
