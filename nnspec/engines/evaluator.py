@@ -1,7 +1,7 @@
 """Runs a graph forwards over many examples: in machine code where that repays, else in NumPy."""
 
+import warnings
 from collections.abc import Callable, Iterator, Mapping
-from contextlib import suppress
 from functools import cached_property, partial
 from typing import TYPE_CHECKING, Any
 
@@ -40,7 +40,11 @@ class Evaluator:
     def forward(
         self, weights: Floats, votes: Floats | None, compiled: bool, threads: int | None = None
     ) -> Forward:
-        """The graph as a function, with these weights. NumPy serves if it cannot be `compiled`."""
+        """The graph as a function, with these weights.
+
+        Even if it is to be `compiled`, NumPy serves for untraced code and for a huge graph. It
+        also does so, with a warning, where compiling fails.
+        """
         if compiled and self._kernel:
             return self._kernel.bind(weights, votes, threads)
         return partial(self.graph, weights=weights.astype(np.float64), votes=votes)
@@ -57,11 +61,14 @@ class Evaluator:
             return None
         if self.graph.cells > _MOST_KERNEL_CELLS:
             return None
-        with suppress(ImportError, OSError, MemoryError, RecursionError):
+        try:
             from nnspec.engines.native.forward import ForwardKernel
 
             return ForwardKernel(self.graph, self.dtype)
-        return None
+        except (ImportError, OSError, MemoryError, RecursionError) as fault:
+            message = f"no machine code could be made ({fault!r}), so NumPy works out the answers"
+            warnings.warn(message, RuntimeWarning, stacklevel=1)  # an error in the tests
+            return None
 
     @property
     def _numpy_seconds(self) -> float:

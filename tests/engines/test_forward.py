@@ -118,12 +118,14 @@ def test_a_few_rows_are_not_compiled_for_until_they_keep_coming(train):
         model.predict(row | {"x0": [np.inf]})
 
 
-def test_numpy_serves_where_machine_code_cannot_run(train, monkeypatch):
+@pytest.mark.parametrize("fault", [ImportError, OSError, MemoryError, RecursionError])
+def test_numpy_serves_with_a_warning_where_compiling_fails(train, monkeypatch, fault):
     def forbidden():
-        raise OSError("no executable memory")
+        raise fault("no executable memory")
 
     result, data = train("predict y0", engine="numpy")
     expected = pickle.loads(pickle.dumps(result.model)).predict(data)
     always_compile(monkeypatch)
     monkeypatch.setattr(jit, "host", forbidden)
-    assert result.model.predict(data).tolist() == expected.tolist()
+    with pytest.warns(RuntimeWarning, match="no executable memory"):
+        assert result.model.predict(data).tolist() == expected.tolist()

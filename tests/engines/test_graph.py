@@ -61,6 +61,7 @@ def test_an_operation_gives_what_numpy_does(name, compiled):
     tied = np.round(X)  # so that the first of equals must win
     for x in (X, tied):
         found = evaluator.forward(np.empty(0), None, compiled)({"x": x}, None)["y"]
+        assert not compiled or evaluator._kernel
         np.testing.assert_allclose(found, plain(x), atol=1e-13)
 
 
@@ -81,5 +82,7 @@ def test_a_gradient_rule_matches_finite_differences(name):
 
 def test_an_input_may_be_declared_twice():
     twice = builder.elementwise("", np.multiply, Input("x", SIZE), Input("x", SIZE))
-    forward = Evaluator({"y": twice}, np.float64).forward(np.empty(0), None, compiled=True)
+    evaluator = Evaluator({"y": twice}, np.float64)
+    forward = evaluator.forward(np.empty(0), None, compiled=True)
+    assert evaluator._kernel
     np.testing.assert_allclose(forward({"x": X}, None)["y"], X * X)

@@ -91,11 +91,12 @@ def loss_by_hand(run, flat):
     return total
 
 
-def check_gradient(run):
+def check_gradient(run, engine_name):
     """On both kinds of kernel, and along a direction for each parameter."""
     compiled, rows, random = run.compiled_task, np.arange(21), np.random.default_rng(0)
     flat = run.weights[0] + random.normal(size=run.task.network.weight_count) / 10
-    engine = compiled._native.engine("gradient") if compiled._native else run.engine
+    is_native = engine_name == "native"
+    engine = compiled._native.engine("gradient") if is_native else run.engine
     engine.weights = flat
     loss, gradient = engine.loss_and_gradient(rows, Halt())
     assert loss == pytest.approx(loss_by_hand(run, flat), rel=1e-11)
@@ -106,20 +107,21 @@ def check_gradient(run):
             rise = (loss_by_hand(run, flat + step) - loss_by_hand(run, flat - step)) / 2
             assert gradient @ step == pytest.approx(rise, rel=1e-5, abs=loss * 1e-13), each.name
     evaluator = compiled.measurer._evaluator(("loss",))
-    forward = evaluator.forward(flat, None, compiled=bool(compiled._native))
+    forward = evaluator.forward(flat, None, compiled=is_native)
+    assert not is_native or evaluator._kernel
     assert forward(run.examples.columns, rows)["loss"].sum() == pytest.approx(loss, rel=1e-11)
 
 
 @pytest.mark.parametrize("first", ["hidden 9 bent", ""])
 @pytest.mark.parametrize("name", FORMULAS)
 def test_a_layer_has_the_gradient_of_its_own_numpy(begun, name, first):
-    check_gradient(begun(FORMULAS[name], "numpy", first))
+    check_gradient(begun(FORMULAS[name], "numpy", first), "numpy")
 
 
 @pytest.mark.parametrize("name", FORMULAS)
 def test_machine_code_has_it_too(begun, name):
     first = "" if len(name) % 2 else "hidden 9 bent"
-    check_gradient(begun(FORMULAS[name], "native", first, "optimiser lbfgs"))
+    check_gradient(begun(FORMULAS[name], "native", first, "optimiser lbfgs"), "native")
 
 
 def drawn_formula(seed):
@@ -145,7 +147,7 @@ def drawn_formula(seed):
 @pytest.mark.parametrize("seed", range(24))
 def test_a_random_layer_has_the_gradient_of_its_own_numpy(begun, seed):
     engine = "numpy" if seed % 6 else "native"
-    check_gradient(begun(drawn_formula(seed), engine, train="optimiser lbfgs"))
+    check_gradient(begun(drawn_formula(seed), engine, train="optimiser lbfgs"), engine)
 
 
 @pytest.mark.parametrize(
