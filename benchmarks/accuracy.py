@@ -105,10 +105,13 @@ def arena(pool, options):
     ratios = errors.loc[list(runs)].div(errors[REFERENCE], axis=0).dropna(axis=0, how="all")
     ranked = geometric_mean(ratios).sort_values()
     place = ranked.index.get_loc("nnspec") + 1
+    ranks = ratios.rank(axis=1).mean()
+    places = ranks.rank(method="min")
     print("\nAhead of it:", ", ".join(f"{x} {y:.3f}" for x, y in ranked[: place - 1].items()))
     print(
         f"\nError over {REFERENCE}: {ranked['nnspec']:.3f}, and {ratios['nnspec'].max():.2f} on the"
-        f" worst table\nPlace: {place} of {len(ranked)}"
+        f" worst table\nPlace by mean error: {place} of {len(ranked)}"
+        f"\nPlace by mean rank: {places['nnspec']:.0f}, and {places[REFERENCE]:.0f} for {REFERENCE}"
         f"\nCPU seconds: {sum(run.result()[1] for run in runs.values()):,.0f}"
     )
 
