@@ -36,7 +36,8 @@ def check_destination(path: Path, inputs: Iterable[Path] = (), *, replace: bool 
 
 
 def _check_existing(path: Path, inputs: Iterable[Path], replace: bool) -> None:
-    if any(source.exists() and path.samefile(source) for source in inputs):
+    read = (file for source in inputs for file in (source, *files_in(source)))
+    if any(file.exists() and path.samefile(file) for file in read):
         raise _unwritable(path, "this command reads it", "choose another name")
     if not os.access(path, os.W_OK):
         raise _unwritable(path, "it is read-only")
@@ -103,7 +104,25 @@ def write_file(path: Path, content: bytes | str) -> None:
 
 def digests(paths: Iterable[Path], began: float) -> dict[Path, str | None]:
     """The SHA-256 of files just read, or None for any that has changed since the time `began`."""
-    return {path: _digest(path, began) for path in paths if path.is_file()}
+    return {file: _digest(file, began) for path in paths for file in files_in(path)}
+
+
+def files_in(path: Path) -> list[Path]:
+    """The file itself, or all the files under a folder, with `part-2` before `part-10`.
+
+    Names that start with `.` or `_` are other programs' bookkeeping, and are passed over.
+    """
+    if not os.path.isdir(path):  # noqa: PTH112 (which raises for some names)
+        return [path] if os.path.isfile(path) else []  # noqa: PTH113
+    files = []
+    for folder, folders, names in os.walk(path):
+        folders[:] = [name for name in folders if name[0] not in "._" or "=" in name]
+        files += [Path(folder, name) for name in names if name[0] not in "._"]
+    return sorted(filter(Path.is_file, files), key=_with_padded_numbers)
+
+
+def _with_padded_numbers(path: Path) -> str:
+    return re.sub(r"\d+", lambda digits: digits[0].zfill(20), path.as_posix())
 
 
 def _digest(path: Path, began: float) -> str | None:

@@ -31,7 +31,7 @@ class CsvDialect:
         """The table's lines with the added cells, as UTF-8."""
         pa.default_memory_pool().release_unused()  # or the peak drifts upwards in a long file
         require_spare_memory()
-        cells = [*map(self._echo, table.columns), *self._answers(added)]
+        cells = [*map(self._echo, table.stored_columns), *self._answers(added)]
         cells[-1] = compute.binary_join_element_wise(cells[-1], _LINE_FEED, _NOTHING)
         return arrow.content_of(compute.binary_join_element_wise(*cells, self._separator))
 

@@ -214,6 +214,6 @@ def _objects(blocks: Blocks) -> Iterator[str]:
     """Each row as a JSON object. The file's own cells stay as they were spelt."""
     for chunk, added in blocks:
         names = _names(chunk, added)
-        cells = [column.texts() for column in chunk.columns]
+        cells = [column.texts() for column in chunk.stored_columns]
         for row in zip(*cells, *(column.to_json() for column in added), strict=True):
             yield json.dumps(dict(zip(names, row, strict=True)))

@@ -203,7 +203,7 @@ def _format(spec: Path, check: bool) -> Status:
     from nnspec.api import read_spec
     from nnspec.files import check_destination, write_file
     from nnspec.language.formatter import format_spec
-    from nnspec.table.text import encoding_of
+    from nnspec.table.text import GUESSED_ENCODING, encoding_of
 
     text = read_spec(spec)
     tidy = format_spec(text, str(spec))
@@ -212,7 +212,8 @@ def _format(spec: Path, check: bool) -> Status:
     if not check:
         check_destination(spec)
         # Windows-1252 is only a guess, so the text keeps its bytes, whatever they mean.
-        write_file(spec, tidy.encode("cp1252") if encoding_of(str(spec)) == "cp1252" else tidy)
+        is_guessed = encoding_of(str(spec)) == GUESSED_ENCODING
+        write_file(spec, tidy.encode(GUESSED_ENCODING) if is_guessed else tidy)
     say(f"{'would format' if check else 'formatted'} {spec}")
     return Status.FAILED if check else Status.DONE
 
@@ -231,7 +232,8 @@ def init(
     from nnspec.files import check_destination, write_file
     from nnspec.registry import load_registry
 
-    output = output or Path(Path(data.name.removesuffix(".gz")).stem + ".nn")
+    name = data.absolute().name.removesuffix(".gz").removesuffix(".zip")
+    output = output or Path(Path(name).stem + ".nn")
     writes = str(output) != "-"
     if writes:
         # The shell has already made the file, empty, in `nnspec init x.csv > x.nn`.

@@ -23,6 +23,7 @@ from nnspec.wording import brief, listing
 
 def read_columns(context: Context, data: Data, table: Table) -> Columns:
     """The data's columns and those of `let`, in the rows of `where`, and what orders the rows."""
+    table = _without_shadowed(context, table)
     columns = Columns(table, table, data)
     expressions, failed = Expressions(context, columns), set[str]()
     for name, (statement, sources) in _in_order(context).items():
@@ -41,6 +42,16 @@ def read_columns(context: Context, data: Data, table: Table) -> Columns:
     if columns.derived or picks:
         columns.table = _with_lets(context, columns)
     return columns
+
+
+def _without_shadowed(context: Context, table: Table) -> Table:
+    """The table without any auxiliary column, such as an index, whose name a `let` takes."""
+    lets = {loosely(name_of(each)) for each in context.spec.all("let")}
+    shadowed = [name for name in table.auxiliary if loosely(name) in lets]
+    if not shadowed:
+        return table
+    kept = [name for name in table.names if name not in shadowed]
+    return context.memo.cached("unshadowed", (table, *shadowed), lambda: table.select(kept))
 
 
 def _check_labels(context: Context, columns: Columns) -> None:

@@ -15,6 +15,7 @@ from nnspec.arrays import Indexes
 from nnspec.compiler.values import Columns
 from nnspec.dataset import Samples, with_data_line
 from nnspec.diagnostics import MAX_ERRORS, Diagnostic, Span, SpecError
+from nnspec.files import files_in
 from nnspec.language.tree import Spec, Syntax
 from nnspec.lowering import EarlierModel
 from nnspec.plan import Call
@@ -53,7 +54,7 @@ class Memo:
 
 def stamps(files: Iterable[Path]) -> Hashable:
     """A key that changes when one of the files does."""
-    return tuple(map(_stamp, files))
+    return tuple(_stamp(file) for path in files for file in files_in(path) or [path])
 
 
 def _stamp(file: Path) -> Hashable:

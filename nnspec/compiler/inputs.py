@@ -7,6 +7,7 @@ from itertools import chain
 from nnspec.compiler import values
 from nnspec.compiler.context import Context, need
 from nnspec.compiler.values import Columns, group_of
+from nnspec.dataset import time_columns
 from nnspec.diagnostics import Span, error
 from nnspec.language.tree import ColumnRange, Statement, Value
 from nnspec.language.vocabulary import CHOICES
@@ -93,6 +94,7 @@ def read_roles(context: Context, targets: list[StatedTarget] | None) -> ColumnRo
     effective = {value for name, value in dropped if name in offered}
     for value in dict.fromkeys(value for _, value in dropped if value not in effective):
         context.idle(value, f"ignore {value}", "on a column that is not an input")
+    left_out |= _unasked_auxiliary(context, columns, offered, left_out)
     inputs = [name for name in offered if name not in left_out]
     if not inputs:
         advice = "to predict a series from its own past, write `inputs lags(COLUMN, 5)`"
@@ -100,6 +102,20 @@ def read_roles(context: Context, targets: list[StatedTarget] | None) -> ColumnRo
         span = context.place("ignore", "inputs", "predict")
         raise error("no-inputs", "no column is left to be an input", span, advice)
     return ColumnRoles(targets, inputs, {name for name in inputs if offered[name]}, ignored)
+
+
+def _unasked_auxiliary(
+    context: Context, columns: Columns, offered: dict[str, Value | None], ignored: set[str]
+) -> set[str]:
+    """The columns that the data sets apart, such as an index, and that the spec does not name."""
+    reasons, settled = columns.raw.auxiliary, {*ignored, *time_columns(columns.data)}
+    unasked = [x for x in reasons if x in offered and not offered[x] and x not in settled]
+    for reason in dict.fromkeys(map(reasons.get, unasked)):
+        first, *others = (name for name in unasked if reasons[name] == reason)
+        likewise = f"; likewise {listing(others, most=5)}" if others else ""
+        message = f"`{first}` {reason}, so it is not an input unless `inputs` names it{likewise}"
+        context.note("auxiliary-column", message, context.place("inputs", "predict"))
+    return set(unasked)
 
 
 def _offered(

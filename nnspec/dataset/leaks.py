@@ -46,7 +46,7 @@ def objections(
     found = {name: own for name in names if (own := objection(table, table[name]))}
     real = (name for name in inputs if name not in found and not is_constant(table[name]))
     is_only_input = len(list(islice(real, 2))) < 2  # which is meant to fix the target
-    if not table.outputs:  # a file that marks its outputs has named its inputs too
+    if not table.has_vetted_inputs:
         for name, target in _likely_copies(table, names, targets):
             if _is_copy(table[name], table[target]):
                 found[name] = Objection("copy-of-target", f"is a copy of the target `{target}`")
@@ -105,7 +105,7 @@ def gives_sum_away(table: Table, terms: Sequence[str], others: Sequence[str]) ->
         matrix = _centred_sample(table, terms, name)[1]
         return len(matrix) > 2 * len(terms) and bool(_exact_terms(matrix[:, :-1], matrix[:, -1]))
 
-    return len(terms) > 1 and not table.outputs and not all(map(adds_nothing, others))
+    return len(terms) > 1 and not table.has_vetted_inputs and not all(map(adds_nothing, others))
 
 
 def _centred_sample(table: Table, names: Sequence[str], last: str) -> tuple[list[str], Floats]:

@@ -2,15 +2,19 @@
 
 import zlib
 from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import Any, Protocol
+from zipfile import BadZipFile
 
 from nnspec.diagnostics import Span, SpecError, error, nearest
+from nnspec.files import files_in
 from nnspec.plan import Call
 from nnspec.protocols import ReaderTraits
 from nnspec.registry import BUILT_IN, Plugin, Registry
 from nnspec.table import Table, table_from
+from nnspec.table.formats import check_format
+from nnspec.table.text import unpacked_name
 
 CHUNK_ROWS = 8192
 _OF_ONE_FILE = {"path", "labels", "skip", "subheaders"}
@@ -60,10 +64,15 @@ def _suffix(path: Path | str) -> str:
 
 def _claims(plugin: Plugin, file: Path) -> bool:
     traits = ReaderTraits.of(plugin.definition)
-    with _reading(file):
-        claims = _suffix(file) in traits.suffixes or (
-            traits.claims is not None and file.is_file() and traits.claims(file)
-        )
+    claims = False
+    # An archive of several files is refused only on reading, since some plugin may claim it.
+    with _reading(file), suppress(SpecError):
+        if file.is_dir():
+            claims = traits.folders
+        else:
+            claims = _suffix(file) in traits.suffixes
+            claims = claims or _suffix(unpacked_name(file)) in traits.suffixes
+            claims = claims or bool(traits.claims and file.is_file() and traits.claims(file))
     return claims and takes_path(plugin)
 
 
@@ -83,10 +92,24 @@ def files_of(kind: str, call: Call, registry: Registry, folder: Path) -> dict[st
 def create(kind: str, call: Call, registry: Registry, folder: Path) -> Any:
     """The plugin, with its files found in the folder."""
     files = files_of(kind, call, registry, folder)
+    plugin = registry.find(kind, call.name)
+    is_reader = plugin is not None and kind == "reader"
     for name, file in files.items():
+        if plugin and is_reader and ReaderTraits.of(plugin.definition).folders and _is_folder(file):
+            for inner in files_in(file):  # a link among them may lead where no spec may read
+                registry.locate(folder, str(Path(call.arguments[name], inner.relative_to(file))))
+            continue
         _check_file(file, call.arguments[name])
+        if plugin and is_reader and plugin.origin == BUILT_IN and name == "path":
+            with _reading(file):
+                check_format(file, plugin.name)
     located = {name: str(file) for name, file in files.items()}
     return registry.create(kind, Call(call.name, {**call.arguments, **located}))
+
+
+def _is_folder(path: Path) -> bool:
+    with _reading(path):
+        return path.is_dir()
 
 
 def _check_file(file: Path, written: str) -> None:
@@ -110,7 +133,7 @@ def _check_file(file: Path, written: str) -> None:
 def _reading(file: Path) -> Iterator[None]:
     try:
         yield
-    except (OSError, EOFError, zlib.error) as fault:
+    except (OSError, EOFError, zlib.error, BadZipFile) as fault:
         cause = str(getattr(fault, "strerror", None) or fault).lower()
         raise error(
             "unreadable-file", f"the file cannot be read: {cause}", Span(str(file))

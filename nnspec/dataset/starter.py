@@ -7,7 +7,7 @@ from pathlib import Path
 
 import numpy as np
 
-from nnspec.dataset.advice import data_line
+from nnspec.dataset.advice import data_line, with_data_line
 from nnspec.dataset.checks import exact_sums, grouping_line, ignore_line
 from nnspec.dataset.coded_columns import (
     CodedColumn,
@@ -21,7 +21,7 @@ from nnspec.dataset.fitting import target_kind
 from nnspec.dataset.leaks import distinct_share, objection, objections
 from nnspec.dataset.reading import read, reader_call
 from nnspec.dataset.timeline import time_lines
-from nnspec.diagnostics import SpecError, error
+from nnspec.diagnostics import Advice, ReaderOption, SpecError, error
 from nnspec.plan import Call
 from nnspec.registry import Registry
 from nnspec.table import Column, Table
@@ -30,6 +30,12 @@ from nnspec.table.numerals import spell
 from nnspec.wording import as_column, as_string, counted, escaped, listed
 
 _TARGET_NAMES = ("target|class|label|y", "outcome|response|result")
+# The errors whose advice `init` follows, and what it then says.
+_CHOICES = {
+    "several-sheets": "# Other sheets hold data too.",
+    "unequal-arrays": "# The file has other arrays too.",
+    "transposed": "# The arrays have a column for each example.",
+}
 _MOST_DESCRIBED = 40
 _MOST_CAUSES = 5
 _FEW_CLASSES = 10
@@ -39,18 +45,13 @@ def starter_for(path: str, folder: Path, registry: Registry, target: str | None 
     """Writes a spec for the data at `path`, to be kept in the folder that `path` starts from."""
     if any(unicodedata.category(each) == "Cc" for each in path):
         raise error("missing-file", f"`{path}` holds a control character", help="rename the file")
-    call = reader_call(path, registry, folder)
-    data = f"data {as_string(path)}"
-    remarks = []
-    try:
-        table = read(call, registry, folder)
-    except SpecError as fault:
-        if fault.diagnostics[0].code != "several-sheets":
-            raise
-        call = Call(call.name, {**call.arguments, "sheet": 1})
-        table = read(call, registry, folder)
-        data = data_line(call, registry)
-        remarks.append("# Other sheets hold data too.")
+    call, table, remarks = _first_reading(reader_call(path, registry, folder), registry, folder)
+    data = data_line(call, registry) if remarks else f"data {as_string(path)}"
+    for note in (
+        x for x in table.notes if x.code in ("encoding", "wide-arrays", "partly-labelled")
+    ):
+        advice = with_data_line(note, call, registry).help or ""
+        remarks += [f"# {text[0].upper()}{text[1:]}." for text in (note.message, advice)]
     targets = [table[target].name] if target else _likely_targets(table)
     if "missing" in call.arguments and (found := _coded(table, targets)):
         names, codes = [column.name for column in found], distinct_codes(found)
@@ -81,6 +82,23 @@ def starter_for(path: str, folder: Path, registry: Registry, target: str | None 
         ],
     ]
     return "\n\n".join("\n".join(map(_one_line, lines)) for lines in paragraphs if lines) + "\n"
+
+
+def _first_reading(call: Call, registry: Registry, folder: Path) -> tuple[Call, Table, list[str]]:
+    """Reads a file, taking the reader's own advice on where its table is, with a remark on each."""
+    remarks: list[str] = []
+    while True:
+        try:
+            return call, read(call, registry, folder), remarks
+        except SpecError as fault:
+            problem = fault.diagnostics[0]
+            remark = _CHOICES.get(problem.code)
+            if remark is None or remark in remarks or not isinstance(problem.help, Advice):
+                raise
+            option = next(part for part in problem.help.parts if isinstance(part, ReaderOption))
+            value = list(option.value) if isinstance(option.value, tuple) else option.value
+            call = Call(call.name, {**call.arguments, option.name: value})
+            remarks.append(remark)
 
 
 def _one_line(line: str) -> str:
@@ -150,6 +168,8 @@ def _causes(reasons: dict[str, str]) -> str:
 
 
 def _why_unfit(table: Table, column: Column) -> str | None:
+    if column.name in table.auxiliary:
+        return table.auxiliary[column.name]
     if found := objection(table, column):
         return found.reason
     if column.kind == "category":

@@ -2,7 +2,7 @@
 
 import json
 import math
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from datetime import date, timedelta
 from decimal import Decimal
 from typing import Any
@@ -14,7 +14,8 @@ from nnspec.table.column import Column, NumberColumn, NumeralColumn, Places, Tex
 from nnspec.table.dates import period_starts
 from nnspec.table.meaning import Vocabulary
 from nnspec.table.numerals import EXACT, reaches_exact, spell
-from nnspec.table.table import Table, check_names, numbered
+from nnspec.table.stamps import is_date
+from nnspec.table.table import Table, check_names, loosely, numbered
 from nnspec.wording import tidy
 
 _SOURCE = "<data>"
@@ -23,12 +24,23 @@ _NUMBERS = (int, float, np.integer, np.floating, Decimal)
 _FLOAT_TYPES = ("float", "double")  # how the libraries' names for them begin
 
 
-def table_from(data: Any, names: Sequence[str] | None = None, first_row: int = 1) -> Table:
-    """`names` are for an array's columns, which are otherwise `column1`, `column2`..."""
+def table_from(
+    data: Any,
+    names: Sequence[str] | None = None,
+    first_row: int = 1,
+    levels: Iterable[str] | None = None,
+) -> Table:
+    """Makes a table of a frame, an array, a dictionary of columns or a list of rows.
+
+    `names` are for an array's columns, which are otherwise `column1`, `column2`... A frame's named
+    or dated index gives auxiliary columns: all its levels, or those among `levels`.
+    """
     if isinstance(data, Table):
         return data
     labels, series = _columns(with_lists(data), names)
     labels = [tidy(str(label)) for label in labels]
+    index = _index_levels(data, labels, levels)
+    labels, series = [*index, *labels], [*index.values(), *series]
     check_names(labels, Span(_SOURCE))
     arrays = [_array(values) for values in series]
     if not arrays or any(array.ndim != 1 or len(array) != len(arrays[0]) for array in arrays):
@@ -41,7 +53,28 @@ def table_from(data: Any, names: Sequence[str] | None = None, first_row: int = 1
         _series_column(label, values, array, places)
         for label, array, values in zip(labels, arrays, series, strict=True)
     )
-    return Table(tuple(columns), places)
+    return Table(tuple(columns), places, auxiliary=dict.fromkeys(index, "is in the frame's index"))
+
+
+def _index_levels(data: Any, taken: Sequence[str], wanted: Iterable[str] | None) -> dict[str, Any]:
+    """The levels of a pandas index that says more than a row's number, by `reset_index`'s names."""
+    index = getattr(data, "index", None) if hasattr(type(data), "columns") else None
+    if index is None or not hasattr(index, "get_level_values"):
+        return {}
+    names = [
+        tidy(str(name)) if name is not None else f"level_{at}" if index.nlevels > 1 else "index"
+        for at, name in enumerate(index.names)
+    ]
+    free = {*map(loosely, names if wanted is None else wanted)}.difference(map(loosely, taken))
+    levels = {x: index.get_level_values(at) for at, x in enumerate(names) if loosely(x) in free}
+    is_named = any(name is not None for name in index.names)
+    return levels if is_named or wanted or any(map(_is_dated, levels.values())) else {}
+
+
+def _is_dated(level: Any) -> bool:
+    if level.inferred_type == "string":
+        return is_date(spell_cell(level[0]))
+    return level.inferred_type in ("datetime64", "datetime", "date", "period", "timedelta64")
 
 
 def with_lists(data: Any) -> Any:
@@ -93,6 +126,8 @@ def _array(values: Any) -> Any:
         return _unmasked(values)
     if hasattr(dtype, "is_nested") and (values.dtype.is_nested() or str(dtype) == "Time"):
         return _from_arrow(values.to_arrow())
+    if hasattr(dtype, "is_nested") and str(dtype).endswith("Int128"):  # which NumPy lacks
+        return np.array(values.to_list(), object)
     if hasattr(values, "to_numpy"):
         array = values.to_numpy()
         return np.array(values.to_list(), object) if _may_be_rounded(array, dtype) else array
@@ -139,10 +174,11 @@ def _nested_text(cell: Any) -> str:
 def _declared(values: Any) -> list[Any] | None:
     """The categories of a categorical series, in their order."""
     if _is_arrow(values):
-        if not getattr(values.type, "ordered", False):
+        if not hasattr(values.type, "ordered"):
             return None
         whole = values.combine_chunks() if hasattr(values, "chunks") else values
-        return list(whole.dictionary.to_pylist())
+        categories = whole.dictionary.drop_null()
+        return list((categories if values.type.ordered else categories.sort()).to_pylist())
     dtype = getattr(values, "dtype", None)
     if str(dtype).startswith("Categorical"):  # polars keeps no order of its own for these
         return sorted(values.drop_nulls().unique().to_list())

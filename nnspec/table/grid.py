@@ -1,6 +1,5 @@
 """From the records of a text file or a sheet to a table, with every line accounted for."""
 
-import re
 from collections.abc import Iterable, Sequence
 from dataclasses import replace
 from itertools import islice, tee
@@ -9,17 +8,18 @@ import numpy as np
 
 from nnspec.arrays import Array
 from nnspec.diagnostics import Diagnostic, error
-from nnspec.table.column import Column, NumberColumn, Places, TextColumn
+from nnspec.table.column import Column, NumberColumn, Places
 from nnspec.table.layout import Record, TableLayout, find_layout, is_blank
 from nnspec.table.numerals import ABSENT, is_number, plain_number
 from nnspec.table.options import GridOptions
+from nnspec.table.orange import as_declared
 from nnspec.table.spelling import with_marks_settled
 from nnspec.table.table import Table
-from nnspec.wording import counted, shown
+from nnspec.table.totals import refuse_totals
+from nnspec.wording import counted
 
 _HEAD_ROWS = 500
 _BATCH_ROWS = 4096
-_TOTAL = re.compile(r"(?:grand |sub)?totals?:?|sum|summe|gesamt|average|mean", re.IGNORECASE)
 
 
 def head_of(records: Iterable[Record], options: GridOptions) -> list[Record]:
@@ -72,6 +72,8 @@ def finished(layout: TableLayout, columns: Sequence[Column], places: Places, emp
         empty=empty if empty.any() else None,
         subheaders=layout.subheaders,
     )
+    if layout.declarations:
+        table = as_declared(table, layout.declarations)
     if not repeats.any():
         return table
     message = f"skipped {counted(int(repeats.sum()), 'repeat')} of the header"
@@ -105,18 +107,6 @@ def for_training(table: Table) -> Table:
     table = table.without_empty_rows()
     if not len(table):
         raise error("no-rows", "the file has no rows under its header", table.span)
-    _refuse_totals(table)
-    return with_marks_settled(table)
-
-
-def _refuse_totals(table: Table) -> None:
-    """Such a row would pass for an example, and outweigh all the others."""
-    last = table.take(slice(-1, None))
-    label = next((column for column in last.columns if not column.missing[0]), None)
-    if len(table) < 3 or not isinstance(label, TextColumn):
-        return
-    [text] = label.texts()
-    if _TOTAL.fullmatch(text) and table[label.name].texts().count(text) == 1:
-        message = f"the last row, {shown(text)}, looks like a summary of the others"
-        advice = "remove it; if it is a real row, move it up"
-        raise error("total-row", message, label.span(0), advice)
+    table = with_marks_settled(table)
+    refuse_totals(table)
+    return table

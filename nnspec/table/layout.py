@@ -4,10 +4,12 @@ import re
 from collections import Counter
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
+from pathlib import Path
 
 from nnspec.diagnostics import Advice, Diagnostic, ReaderOption, Span, SpecError, error
 from nnspec.table.numerals import ABSENT, is_number
 from nnspec.table.options import GridOptions
+from nnspec.table.orange import Declaration, declarations_of, declared_in_rows
 from nnspec.table.stamps import is_date
 from nnspec.table.table import check_names, check_width
 from nnspec.wording import counted, listed, tidy
@@ -25,6 +27,7 @@ class TableLayout:
     first_line: int  # that may hold a row
     unnamed: frozenset[str]
     notes: tuple[Diagnostic, ...]
+    declarations: tuple[Declaration, ...]  # for each cell of a row, if the header is Orange's
 
     @property
     def subheaders(self) -> tuple[dict[str, str], ...]:
@@ -58,7 +61,10 @@ def find_layout(head: Sequence[Record], options: GridOptions) -> TableLayout:
     start = _table_start(rows, options)
     has_header = _has_header(rows[start], rows[start + 1 :], options)
     header, body = rows[start] if has_header else None, rows[start + has_header :]
-    subheaders = body[: _subheader_count(body, options)] if header else []
+    count = _subheader_count(body, options) if header else 0
+    is_likely = count > 0 and ".tab" in Path(file).suffixes
+    declared = declared_in_rows(body, is_likely)[: options.subheaders] if header else []
+    subheaders = declared if declared and options.subheaders is None else body[:count]
     body = body[len(subheaders) :]
     span = Span(file, head[start][0])
     if not body:
@@ -72,8 +78,11 @@ def find_layout(head: Sequence[Record], options: GridOptions) -> TableLayout:
     }
     header_rows = tuple(map(tuple, [written, *subheaders])) if header else ()
     first_line = head[start + len(subheaders)][0] + 1 if header else head[start][0]
-    notes = tuple(_notes(head, start, len(subheaders), options))
-    return TableLayout(tuple(names), header_rows, first_line, frozenset(unnamed), notes)
+    notes = tuple(_notes(head, start, 0 if declared else len(subheaders), options))
+    declarations = tuple(declarations_of(written, declared))
+    return TableLayout(
+        tuple(names), header_rows, first_line, frozenset(unnamed), notes, declarations
+    )
 
 
 def _notes(

@@ -6,8 +6,9 @@ from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass, field
 from datetime import timedelta
 from functools import cache
+from html import unescape
 from io import BytesIO, StringIO
-from typing import Any
+from typing import Any, NamedTuple
 from xml.etree import ElementTree
 from zipfile import BadZipFile, ZipFile, is_zipfile
 
@@ -19,7 +20,18 @@ Choice = Callable[[list[str]], list[str]]  # the sheets wanted among these; none
 
 _TAG = re.compile(rb"<((?:\w+:)?(?:row|c))(?=[\s/>])([^<>]*)>")
 _REFERENCE = re.compile(rb"""\sr\s*=\s*["']([A-Za-z]{0,3})(\d{1,7})["']""")
-_UNWORKED = re.compile(rb"</(?:\w+:)?f>\s*(?:<(?:\w+:)?v\s*/>|<(?:\w+:)?v></|</)")
+_HAS_FORMULA = re.compile(rb"<(?:\w+:)?f[\s>]")
+# In a packed sheet: a cell's column, row and other attributes, its formula's, and the saved value.
+_FORMULA = re.compile(
+    rb'c r="([A-Z])(\d+)"([^<>]*)>\s*<(?:\w+:)?f(?=[\s/>])([^<>]*?)(?:/>|>([^<]*)<[^<>]*>)'
+    rb"(?:\s*<(?:\w+:)?v(?:\s[^<>/]*)?>([^<]*))?"
+)
+_SPILL = re.compile(rb"""\sref\s*=\s*["'][A-Z]+\d+:([A-Z]{1,3})(\d{1,7})["']""")
+_ASKS_FOR_WORKING = re.compile(rb"""fullCalcOnLoad\s*=\s*["'](?:1|true)""")
+_AGGREGATE = re.compile(
+    r"(?:SUBTOTAL\(\d+,|(?:SUM|AVERAGE|MEDIAN|MIN|MAX|COUNTA?)\()"
+    r"(?:\w*\[[^@#\[\]]+\]|\$?([A-Z]+)\$?(\d+):\$?\1\$?(\d+))\)"
+)
 _PACKED_COLUMNS = b"ABCDEFGHIJKLMNOPQRSTUVWXYZ"
 _DAMAGE = (BadZipFile, ElementTree.ParseError, LookupError, RuntimeError, ValueError)
 
@@ -28,11 +40,23 @@ class Unreadable(Exception):
     """A damaged workbook, or one in a format that is not read."""
 
 
+class Unworked(str):
+    """The text of a formula that has no saved value."""
+
+
+class _Formula(NamedTuple):
+    place: Place
+    text: str
+    value: bytes | None
+    last: Place  # of the cells that its values fill
+
+
 @dataclass(frozen=True)
 class Sheet:
     name: str
     merges: list[tuple[Place, Place]]  # the first and last cell of each
     rows: dict[int, dict[int, Any]] = field(default_factory=dict)
+    totals: list[Place] = field(default_factory=list)  # formulas that sum up the cells above
 
     def fill(self, cells: Iterable[tuple[Place, Any]]) -> None:
         for (row, column), value in cells:
@@ -98,12 +122,13 @@ def _xlsx(content: bytes, choose: Choice) -> Iterator[Sheet]:
     try:
         with ZipFile(BytesIO(content)) as original, ZipFile(copy := BytesIO(), "w") as packed:
             members = _members(original, choose)
-            places, unworked = {}, {}
+            is_stale = bool(_ASKS_FOR_WORKING.search(original.read("xl/workbook.xml")))
+            places, formulas = {}, {}
             for member in dict.fromkeys(original.namelist()):
                 xml = original.read(member)
                 if member in members.values():
                     xml, places[member] = _packed(xml)
-                    unworked[member] = _unworked(xml)
+                    formulas[member] = list(_formulas(xml, places[member]))
                 packed.writestr(member, xml)
         copy.seek(0)
         book = CalamineWorkbook.from_filelike(copy)
@@ -117,7 +142,8 @@ def _xlsx(content: bytes, choose: Choice) -> Iterator[Sheet]:
                 for at, cell in enumerate(cells)
                 if cell != ""
             )
-            sheet.fill((places[member][index], text) for index, text in unworked[member])
+            sheet.fill(list(_unworked(sheet, formulas[member], is_stale)))
+            sheet.totals.extend(each.place for each in formulas[member] if _is_total(each))
             yield sheet
     except SpecError:
         raise
@@ -170,11 +196,41 @@ def _column_index(letters: bytes) -> int:
     return sum((letter - 64) * 26**at for at, letter in enumerate(letters.upper()[::-1])) - 1
 
 
-def _unworked(xml: bytes) -> list[tuple[int, str]]:
-    """The formulas with no saved value, which the library would report as empty cells."""
-    cells = ElementTree.fromstring(xml).iterfind(".//{*}c") if _UNWORKED.search(xml) else ()
-    return [
-        (index, f"={cell.findtext('{*}f')}")
-        for index, cell in enumerate(cells)
-        if cell.findtext("{*}f") and not cell.findtext("{*}v") and cell.get("t") != "str"
-    ]
+def _formulas(xml: bytes, places: list[Place]) -> Iterator[_Formula]:
+    """The formulas of a packed sheet, of which the library gives only the values."""
+    for found in _FORMULA.finditer(xml) if _HAS_FORMULA.search(xml) else ():
+        letter, line, of_cell, of_formula, text, value = found.groups()
+        place = places[(int(line) - 1) * len(_PACKED_COLUMNS) + _PACKED_COLUMNS.index(letter)]
+        spill = _SPILL.search(of_formula) if b"array" in of_formula else None
+        last = (int(spill[2]) - 1, _column_index(spill[1])) if spill else place
+        is_saved = value or re.search(rb"""\st\s*=\s*["']str""", of_cell)
+        yield _Formula(
+            place, unescape((text or b"").decode()), (value or b"") if is_saved else None, last
+        )
+
+
+def _unworked(
+    sheet: Sheet, formulas: list[_Formula], is_stale: bool
+) -> Iterator[tuple[Place, Unworked]]:
+    """The cells of the formulas that have no saved value.
+
+    Some programs save 0 in its place, and mark the workbook as one to work out when it is opened.
+    There, a 0 is real only if another formula in its column has some other value.
+    """
+    worked = {each.place[1] for each in formulas if each.value not in (None, b"0")}
+    for (top, left), text, value, (bottom, right) in formulas:
+        if value is None or (is_stale and left not in worked):
+            yield (top, left), Unworked(f"={text}")
+            for row in range(top, bottom + 1) if (top, left) != (bottom, right) else ():
+                spilt = (at for at in sheet.rows.get(row, ()) if left <= at <= right)
+                yield from (((row, at), Unworked(f"={text}")) for at in spilt)
+
+
+def _is_total(formula: _Formula) -> bool:
+    """Whether it sums up a whole column of an Excel table, or the cells above it in its own."""
+    if not (found := _AGGREGATE.fullmatch(formula.text)):
+        return False
+    if not found[1]:
+        return formula.text.startswith("SUBTOTAL")
+    row, column = formula.place
+    return _column_index(found[1].encode()) == column and int(found[2]) < int(found[3]) <= row

@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections import Counter
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import suppress
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from functools import cached_property, partial
 from typing import TypeGuard
 
@@ -39,6 +39,10 @@ class Table:
     outputs: tuple[str, ...] = ()  # columns that the file marks as its targets
     empty: Array | None = None  # marks rows of empty cells, which get answers but teach nothing
     subheaders: tuple[Mapping[str, str], ...] = ()  # rows under the header, such as units
+    # The columns that are inputs only if the spec names them, each with the end of a sentence.
+    auxiliary: Mapping[str, str] = field(default_factory=dict)
+    has_vetted_inputs: bool = False  # a benchmark's, which may well fix its outputs exactly
+    verbatim: tuple[Column, ...] = ()  # as stored, the columns whose values lose something
 
     def __len__(self) -> int:
         return len(self.places.lines)
@@ -94,7 +98,16 @@ class Table:
         columns = tuple(column.take(rows, places) for column in self.columns)
         parts = None if self.parts is None else self.parts[rows]
         empty = None if self.empty is None else self.empty[rows]
-        return replace(self, columns=columns, places=places, parts=parts, empty=empty)
+        verbatim = tuple(column.take(rows, places) for column in self.verbatim)
+        return replace(
+            self, columns=columns, places=places, parts=parts, empty=empty, verbatim=verbatim
+        )
+
+    @property
+    def stored_columns(self) -> list[Column]:
+        """The columns for copying out, whose text is all that their file held."""
+        verbatim = {column.name: column for column in self.verbatim}
+        return [verbatim.get(column.name, column) for column in self.columns]
 
     @property
     def filled_rows(self) -> Indexes:
@@ -165,8 +178,9 @@ def join(tables: Sequence[Table]) -> Table:
     if len(tables) == 1:
         return first
     files = tuple(dict.fromkeys(file for table in tables for file in table.places.files))
+    numbers, smallest = {x: at for at, x in enumerate(files)}, np.min_scalar_type(-len(files))
     indexes = [
-        np.array([files.index(file) for file in table.places.files], np.int8)[
+        np.array([numbers[file] for file in table.places.files], smallest)[
             table.places.file_indexes
         ]
         for table in tables
@@ -181,6 +195,7 @@ def join(tables: Sequence[Table]) -> Table:
         columns=columns,
         places=places,
         parts=None,
+        verbatim=(),
         notes=notes,
         empty=empty if empty.any() else None,
     )
@@ -211,7 +226,7 @@ def _is_typed(column: Column) -> TypeGuard[NumberColumn]:
 def _join_typed(columns: Sequence[Column], typed: Sequence[NumberColumn], places: Places) -> Column:
     first, style = columns[0], columns[0].style
     cells = np.concatenate(
-        [x.cells if x in typed and x.style == style else x.numbers(style) for x in columns]
+        [x.cells if _is_typed(x) and x.style == style else x.numbers(style) for x in columns]
     )
     offsets = [column.offsets(style) for column in columns]
     joined_offsets = None

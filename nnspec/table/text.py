@@ -2,30 +2,101 @@
 
 import codecs
 import io
-from collections.abc import Generator
-from contextlib import closing
+import re
+from collections.abc import Generator, Iterator
+from contextlib import ExitStack, closing, contextmanager, suppress
+from dataclasses import replace
 from functools import partial
 from itertools import chain, islice
-from pathlib import Path
+from pathlib import Path, PurePosixPath
 from typing import IO, cast
+from zipfile import ZIP_DEFLATED, ZIP_STORED, ZipFile, ZipInfo
 
-from nnspec.diagnostics import Advice, ReaderOption, Span, SpecError, error
-from nnspec.table.limits import LONGEST_LINE
+from nnspec.diagnostics import Advice, Diagnostic, ReaderOption, Span, SpecError, error
+from nnspec.table.limits import LONGEST_LINE, MOST_CELLS, MOST_UNZIPPED_BYTES
+from nnspec.table.table import Table
+from nnspec.wording import brief, listed, shown
 
 BLOCK_SIZE = 2**21  # bytes that are read at a time
+GUESSED_ENCODING = "cp1252"  # of text that is not UTF-8, and has no byte-order mark
 _SAMPLE_SIZE = 2**20
-_OTHER_READERS = {b"PK\x03\x04": "excel", b"\xd0\xcf\x11\xe0": "excel", b"PAR1": "parquet"}
+_SAMPLE_WORDS = 20
+_WORKBOOKS = (b"PK\x03\x04", b"\xd0\xcf\x11\xe0")
+# What an archive holds beside its table: a system's own files, and notes on the data.
+_NOT_DATA = r"(?i)(^|/)(\.|__MACOSX/|(readme|licen[cs]e|index)(\.txt)?$)|\.(md|names|pdf|docx?)$"
 
 
-def open_bytes(path: str | Path) -> IO[bytes]:
-    """Opens a file, through gzip if it is zipped."""
-    with Path(path).open("rb") as file:
-        is_zipped = file.read(2) == b"\x1f\x8b"
-    if is_zipped:
-        import gzip
+@contextmanager
+def open_bytes(path: str | Path) -> Iterator[IO[bytes]]:
+    """Opens a file, or the one table in a `.zip`, through gzip if it is gzipped."""
+    with ExitStack() as opened:
+        file: IO[bytes] = opened.enter_context(Path(path).open("rb"))
+        if _is_zip(path):
+            with refusing_damage(path, "a zip archive"):
+                archive = opened.enter_context(ZipFile(file))
+                file = opened.enter_context(archive.open(_table_in(archive, path)))
+        is_gzipped = file.read(2) == b"\x1f\x8b"
+        file.seek(0)
+        if is_gzipped:
+            import gzip
 
-        return cast(IO[bytes], gzip.open(path))
-    return Path(path).open("rb")
+            file = cast(IO[bytes], opened.enter_context(gzip.open(file)))
+        yield file
+
+
+@contextmanager
+def open_seekable(path: str | Path) -> Iterator[IO[bytes]]:
+    """`open_bytes` for a library that jumps about, which would unpack a file again and again."""
+    with open_bytes(path) as file:
+        yield file if isinstance(file, io.BufferedReader) else io.BytesIO(file.read())
+
+
+def unpacked_name(path: Path) -> str:
+    """The name, in lower case, of what `open_bytes` gives."""
+    name = path.name
+    if _is_zip(path) and path.is_file():
+        with refusing_damage(path, "a zip archive"), ZipFile(path) as archive:
+            name = PurePosixPath(_table_in(archive, path).filename).name
+    return name.lower().removesuffix(".gz")
+
+
+def _is_zip(path: str | Path) -> bool:
+    return Path(path).suffix.lower() == ".zip"  # by name, since workbooks are zip archives too
+
+
+def _table_in(archive: ZipFile, path: str | Path) -> ZipInfo:
+    files = [member for member in archive.infolist() if not member.is_dir()]
+    tables = [member for member in files if not re.search(_NOT_DATA, member.filename)] or files
+    if len(tables) != 1:
+        names = listed([member.filename for member in tables]) or "nothing"
+        message, advice = f"the archive holds {names}", "unzip it, and name the one table"
+        raise error("not-a-table", message, Span(str(path)), advice if tables else None)
+    [table] = tables
+    if table.flag_bits & 1 or table.compress_type not in (ZIP_STORED, ZIP_DEFLATED):
+        message = f"{shown(table.filename)} needs a password, or is packed in an unusual way"
+        raise error("not-a-table", message, Span(str(path)), "unzip it, and name that file")
+    if table.file_size > MOST_UNZIPPED_BYTES:
+        message = f"the archive unzips to over the limit of {MOST_UNZIPPED_BYTES >> 30} GiB"
+        raise error("too-large", message, Span(str(path)))
+    return table
+
+
+def check_cells(count: int, path: str) -> None:
+    """Refuses a table that would unpack to too many cells."""
+    if count > MOST_CELLS:
+        raise error("too-many-cells", f"the table has over {MOST_CELLS:,} cells", Span(path))
+
+
+@contextmanager
+def refusing_damage(path: str | Path, noun: str) -> Iterator[None]:
+    """Turns whatever a format's library raises into an error. They meet damage in many ways."""
+    try:
+        yield
+    except (SpecError, MemoryError):
+        raise
+    except Exception as fault:
+        message = f"the file is damaged, or is not {noun}: {brief(fault, 80).lower()}"
+        raise error("not-a-table", message, Span(str(path))) from fault
 
 
 def encoding_of(path: str) -> str:
@@ -37,17 +108,41 @@ def encoding_of(path: str) -> str:
     from bs4.dammit import UnicodeDammit
 
     # Any bytes are Latin-1, so the library never gets as far as guessing.
-    found = UnicodeDammit(sample, user_encodings=["utf-8", "cp1252", "latin-1"]).original_encoding
+    encodings = ["utf-8", GUESSED_ENCODING, "latin-1"]
+    found = UnicodeDammit(sample, user_encodings=encodings).original_encoding
     if found in (None, "latin-1"):
-        raise _undecodable(path, "the file is not UTF-8, UTF-16 or Windows-1252 text")
+        message = "the file is not UTF-8, UTF-16 or Windows-1252 text"
+        raise _undecodable(path, message, _first_undecodable_line(path, "utf-8"))
     return str(found)
 
 
+def with_notes(table: Table, notes: list[Diagnostic]) -> Table:
+    """The table with the notes that reading has gathered, which leave the list."""
+    if notes and len(table):
+        table = replace(table, notes=(*notes, *table.notes))
+        notes.clear()
+    return table
+
+
+def check_encoding(encoding: str | None) -> None:
+    """Refuses a reader's `encoding` setting, if Python does not know it."""
+    try:
+        "".encode(encoding or "utf-8")
+    except LookupError:
+        raise ValueError(f"`{encoding}` is not a text encoding") from None
+
+
 def blocks_of(
-    path: str, encoding: str | None = None, longest: int | None = LONGEST_LINE
+    path: str,
+    encoding: str | None = None,
+    longest: int | None = LONGEST_LINE,
+    notes: list[Diagnostic] | None = None,
 ) -> Generator[bytes, None, None]:
-    """The text as UTF-8, in runs of whole lines. Each ends in a line feed, whatever ended it."""
-    with closing(_whole_lines(path, encoding, longest)) as blocks:
+    """The text as UTF-8, in runs of whole lines. Each ends in a line feed, whatever ended it.
+
+    If the encoding is a guess, a note joins `notes` before the first text that depends on it.
+    """
+    with closing(_whole_lines(path, encoding, longest, notes)) as blocks:
         for number, block in enumerate(blocks):
             if b"\0" in block:
                 raise _undecodable(path, "the file does not hold text")
@@ -62,11 +157,11 @@ def blocks_of(
 
 
 def _whole_lines(
-    path: str, encoding: str | None, longest: int | None
+    path: str, encoding: str | None, longest: int | None, notes: list[Diagnostic] | None = None
 ) -> Generator[bytes, None, None]:
     """Regroups the file's pieces at line ends, and cuts a line that is sure to be too long."""
     held = bytearray()
-    with closing(_utf8_pieces(path, encoding)) as pieces:
+    with closing(_utf8_pieces(path, encoding, notes)) as pieces:
         for piece in pieces:
             # A final carriage return waits, since a line feed may follow it.
             end = piece.rfind(b"\n") + 1
@@ -80,7 +175,9 @@ def _whole_lines(
         yield _with_line_feeds(bytes(held)).removesuffix(b"\n") + b"\n"
 
 
-def _utf8_pieces(path: str, encoding: str | None) -> Generator[bytes, None, None]:
+def _utf8_pieces(
+    path: str, encoding: str | None, notes: list[Diagnostic] | None
+) -> Generator[bytes, None, None]:
     """The text, in pieces. While it is ASCII, there is no need to find an encoding or apply it."""
     with open_bytes(path) as file:
         piece = file.read(BLOCK_SIZE)
@@ -89,12 +186,43 @@ def _utf8_pieces(path: str, encoding: str | None) -> Generator[bytes, None, None
             piece = file.read(BLOCK_SIZE)
         if not piece:
             return
-        encoding = encoding or encoding_of(path)
+        if not encoding:
+            encoding = encoding_of(path)
+            if encoding == GUESSED_ENCODING and notes is not None:
+                notes.append(_guess_note(path))
         rest = chain([piece], iter(partial(file.read, BLOCK_SIZE), b""))
         try:
             yield from map(str.encode, codecs.iterdecode(rest, encoding))
         except UnicodeError as fault:
-            raise _undecodable(path, f"the file is not {encoding} text throughout") from fault
+            line = _first_undecodable_line(path, encoding)
+            raise _undecodable(path, f"the file is not {encoding} text throughout", line) from fault
+
+
+def _guess_note(path: str) -> Diagnostic:
+    """Names the encoding that was taken, with the word that best shows whether it is right."""
+    lines = (each for each in _numbered_lines(path, GUESSED_ENCODING) if not each[1].isascii())
+    words = ((at, word) for at, line in lines for word in re.findall(r"[\w\x80-\uffff]+", line))
+    sample = islice((pair for pair in words if not pair[1].isascii()), _SAMPLE_WORDS)
+    line, word = max(sample, key=lambda pair: sum(x.isalpha() for x in pair[1] if x > "\x7f"))
+    message = f"the file is not UTF-8, so it is read as Windows-1252, which gives {shown(word)}"
+    advice = Advice(
+        "if that is wrong, ",
+        ReaderOption("encoding", GUESSED_ENCODING),
+        " with the file's own encoding, such as `cp1250`, `cp1251`, `gbk` or `utf-8`",
+    )
+    return Diagnostic("encoding", message, Span(path, line), advice, "note")
+
+
+def _numbered_lines(path: str, encoding: str) -> Iterator[tuple[int, str]]:
+    """For finding a place to show. What cannot be decoded is U+FFFD."""
+    with open_bytes(path) as file, io.TextIOWrapper(file, encoding, "replace") as text:
+        yield from enumerate(iter(partial(text.readline, LONGEST_LINE), ""), 1)
+
+
+def _first_undecodable_line(path: str, encoding: str) -> int:
+    with suppress(UnicodeError):  # some encodings refuse the whole file
+        return next((at for at, line in _numbered_lines(path, encoding) if "\ufffd" in line), 0)
+    return 0
 
 
 def _with_line_feeds(text: bytes) -> bytes:
@@ -115,9 +243,11 @@ def _long_line(block: bytes, longest: int) -> int | None:
     return None
 
 
-def lines_of(path: str, encoding: str | None = None) -> Generator[str, None, None]:
+def lines_of(
+    path: str, encoding: str | None = None, notes: list[Diagnostic] | None = None
+) -> Generator[str, None, None]:
     """Each line, with its line feed."""
-    with closing(blocks_of(path, encoding)) as blocks:
+    with closing(blocks_of(path, encoding, notes=notes)) as blocks:
         for block in blocks:
             yield from io.StringIO(block.decode())  # which splits at line feeds alone
 
@@ -134,13 +264,13 @@ def _beyond_ascii(file: IO[bytes]) -> bytes:
     return bytes(stretch)
 
 
-def _undecodable(path: str, message: str) -> SpecError:
+def _undecodable(path: str, message: str, line: int = 0) -> SpecError:
     with open_bytes(path) as file:
         start = file.read(_SAMPLE_SIZE)
-    if reader := _OTHER_READERS.get(start[:4]):
-        advice = f"if it is in that format, name the reader: `{reader}(...)`"
+    if start.startswith(_WORKBOOKS):
+        advice = "if it is a workbook, name the reader: `excel(...)`; a zip's name ends in `.zip`"
         return error("not-a-table", "the file does not hold text", Span(path), advice)
     is_binary = b"\0" in start
     option = ReaderOption("encoding", "utf-16-le" if is_binary else "cp1250")
     advice = Advice("if it is text, save it as UTF-8, or ", option, " with its own encoding")
-    return error("not-a-table" if is_binary else "bad-encoding", message, Span(path), advice)
+    return error("not-a-table" if is_binary else "bad-encoding", message, Span(path, line), advice)

@@ -3,12 +3,12 @@
 import re
 from collections.abc import Iterator
 from contextlib import closing, suppress
-from dataclasses import dataclass, replace
+from dataclasses import KW_ONLY, dataclass, replace
 from datetime import datetime
 from itertools import islice
 from typing import ClassVar
 
-from nnspec.diagnostics import Advice, ReaderOption, Span, SpecError, error
+from nnspec.diagnostics import Advice, Diagnostic, ReaderOption, Span, SpecError, error
 from nnspec.table import Column, Places, Style, Table, TextColumn, Vocabulary, join
 from nnspec.table.column import code_cells
 from nnspec.table.dates import DateOrder
@@ -16,7 +16,7 @@ from nnspec.table.numerals import ABSENT
 from nnspec.table.options import CellOptions
 from nnspec.table.stamps import is_date
 from nnspec.table.table import check_names
-from nnspec.table.text import lines_of
+from nnspec.table.text import check_encoding, lines_of, with_notes
 from nnspec.wording import counted, listed, shown, tidy
 
 Lines = Iterator[tuple[Span, str]]
@@ -67,13 +67,20 @@ class Arff(CellOptions):
     """Weka's ARFF, dense or sparse. Nominal attributes keep their declared order."""
 
     suffixes: ClassVar = (".arff",)
+    _: KW_ONLY
+    encoding: str | None = None
+
+    def __post_init__(self) -> None:
+        check_encoding(self.encoding)
 
     def read(self) -> Table:
         return join(list(self.chunks(_ROWS_AT_ONCE)))
 
     def chunks(self, rows: int) -> Iterator[Table]:
-        with closing(lines_of(self.path)) as lines:
-            yield from self._tables(_without_comments(lines, self.path), rows)
+        notes: list[Diagnostic] = []
+        with closing(lines_of(self.path, self.encoding, notes)) as lines:
+            for table in self._tables(_without_comments(lines, self.path), rows):
+                yield with_notes(table, notes)
 
     def _tables(self, lines: Lines, rows: int) -> Iterator[Table]:
         attributes = _header(lines, self.path)

@@ -14,14 +14,14 @@ from typing import TYPE_CHECKING, Any, ClassVar
 import numpy as np
 
 from nnspec.arrays import Indexes
-from nnspec.diagnostics import Span, SpecError, error
+from nnspec.diagnostics import Diagnostic, Span, SpecError, error
 from nnspec.plugins.readers.records import SPACES, RecordBlock, blocks
 from nnspec.resources import overlapped, require_spare_memory
 from nnspec.table import Column, Places, Table, grid
 from nnspec.table.layout import Record, TableLayout, find_layout, is_blank
 from nnspec.table.numerals import Mark, is_number
 from nnspec.table.options import GridOptions
-from nnspec.table.text import blocks_of
+from nnspec.table.text import blocks_of, check_encoding, with_notes
 
 if TYPE_CHECKING:
     from nnspec.plugins.readers.strings import Batch
@@ -52,32 +52,33 @@ class Csv(GridOptions):
         stated = _NAMED.get(self.separator or "", self.separator)
         if stated is not None and (len(stated) != 1 or stated in '"\r\n'):
             raise ValueError("`separator` must be one character, `tab` or `spaces`")
-        try:
-            "".encode(self.encoding or "utf-8")
-        except LookupError:
-            raise ValueError(f"`{self.encoding}` is not a text encoding") from None
+        check_encoding(self.encoding)
 
     def read(self) -> Table:
         size, _ = stamp = _stamp(self.path)
-        with self._batches(keep=size <= _MOST_KEPT) as (layout, batches):
+        notes: list[Diagnostic] = []
+        with self._batches(notes, keep=size <= _MOST_KEPT) as (layout, batches):
             again = _SecondReading(replace(self, path=str(Path(self.path).absolute())), stamp)
             table = self._table(layout, list(batches), again.strings)
         import pyarrow as pa
 
         pa.default_memory_pool().release_unused()
-        return grid.for_training(table)
+        return grid.for_training(with_notes(table, notes))
 
     def chunks(self, rows: int) -> Iterator[Table]:
-        with self._batches() as (layout, batches):
+        notes: list[Diagnostic] = []
+        with self._batches(notes) as (layout, batches):
             for batch in batches:
-                table = self._table(layout, [batch])
+                table = with_notes(self._table(layout, [batch]), notes)
                 yield from table.chunks(rows)
                 layout = replace(layout, notes=()) if len(table) else layout
 
     @contextmanager
-    def _batches(self, keep: bool = True) -> "Iterator[tuple[TableLayout, Iterator[Batch]]]":
+    def _batches(
+        self, notes: list[Diagnostic] | None = None, keep: bool = True
+    ) -> "Iterator[tuple[TableLayout, Iterator[Batch]]]":
         """Parses the file's blocks on all the cores. `keep` keeps numbers' strings."""
-        with closing(blocks_of(self.path, self.encoding)) as texts:
+        with closing(blocks_of(self.path, self.encoding, notes=notes)) as texts:
             layout, records = self._lay_out(texts)
             require_spare_memory()
             from nnspec.plugins.readers import strings

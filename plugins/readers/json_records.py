@@ -5,22 +5,32 @@ import re
 from collections.abc import Iterator
 from contextlib import closing
 from dataclasses import KW_ONLY, dataclass, replace
+from functools import cached_property
 from pathlib import Path
 from typing import Any, ClassVar
 
-from nnspec.diagnostics import Span, SpecError, error
-from nnspec.table import Column, Places, Style, Table
+import numpy as np
+
+from nnspec.diagnostics import Diagnostic, Span, SpecError, error
+from nnspec.table import Column, Places, Style, Table, TextColumn, Vocabulary
 from nnspec.table.column import code_cells
 from nnspec.table.dates import DateOrder
-from nnspec.table.limits import DEEPEST_NESTING, MOST_CELLS
+from nnspec.table.limits import DEEPEST_NESTING
+from nnspec.table.meaning import Reading
 from nnspec.table.options import CellOptions
 from nnspec.table.table import check_width
-from nnspec.table.text import blocks_of, open_bytes
-from nnspec.wording import shown, tidy
+from nnspec.table.text import blocks_of, check_cells, check_encoding, open_bytes
+from nnspec.wording import listed, shown, tidy
 
 Row = dict[str, str]
 _BETWEEN = re.compile(r"[\s,\x1e]*")
 _OPENING = re.compile(rb'(?:\xef\xbb\xbf)?\s*\[?\s*\{\s*"[^"\n]*"\s*:')
+_MILLISECONDS = re.compile(r"-?[0-9]{1,13}")
+_FEWEST_DIGITS = 11  # which is four months
+_ROUND = ((86_400_000, 3), (60_000, 20))  # a day or a minute, and how many make it no accident
+_DATE_NAME = re.compile(
+    r"(?i:(?<![a-z])(date|time|datetime|timestamp)(?![a-z])|_at$)|[a-z](Date|Time|At)$"
+)
 
 
 class _Number(str):
@@ -37,6 +47,10 @@ class Json(CellOptions):
     suffixes: ClassVar = (".json", ".jsonl", ".ndjson")
     _: KW_ONLY
     dates: DateOrder | None = None
+    encoding: str | None = None
+
+    def __post_init__(self) -> None:
+        check_encoding(self.encoding)
 
     @staticmethod
     def claims(path: Path) -> bool:
@@ -48,8 +62,8 @@ class Json(CellOptions):
         return replace(super().style, dates=self.dates)
 
     def read(self) -> Table:
-        lines, rows, names = [], [], dict[str, None]()
-        for line, value in self._values():
+        lines, rows, names, notes = [], [], dict[str, None](), list[Diagnostic]()
+        for line, value in self._values(notes):
             span = Span(self.path, line)
             if not isinstance(value, tuple):
                 raise _not_rows("this is not an object with a key for each column", span)
@@ -61,24 +75,27 @@ class Json(CellOptions):
             raise _not_rows("the file is one object, which holds the whole table", span)
         if not names:
             raise error("no-rows", "the file has no rows", Span(self.path))
-        if len(rows) * len(names) > MOST_CELLS:
-            raise error("too-many-cells", f"the table has over {MOST_CELLS:,} cells", span)
+        check_cells(len(rows) * len(names), self.path)
         places = Places.within(self.path, lines)
         # A null in place of a whole object leaves that object's columns empty, and is none itself.
         objects = {name[: dot.start()] for name in names for dot in re.finditer(r"\.", name)}
         kept = [name for name in names if name not in objects or any(r.get(name) for r in rows)]
-        return Table(tuple(self._column(name, rows, places) for name in kept), places)
+        columns = tuple(self._column(name, rows, places) for name in kept)
+        if dated := [x.name for x in columns if x.as_text().vocabulary.stated.is_date]:
+            message = f"read {listed(dated)} as dates, in milliseconds since 1970 as pandas writes"
+            notes.append(Diagnostic("epoch-dates", message, Span(self.path), severity="note"))
+        return Table(columns, places, notes=tuple(notes))
 
     def _column(self, name: str, rows: list[Row], places: Places) -> Column:
         cells = [row.get(name, "") for row in rows]
         column = self.text_column(name, *code_cells(cells), places)
         if any(isinstance(cell, _Number) for cell in cells):
-            return column.stating(Style(decimal=".", dates=self.dates))
+            return _with_epoch_dates(column.stating(Style(decimal=".", dates=self.dates)))
         return column.with_vocabulary(are_strings=bool({*cells} - {"", "true", "false"}))
 
-    def _values(self) -> Iterator[tuple[int, Any]]:
+    def _values(self, notes: list[Diagnostic]) -> Iterator[tuple[int, Any]]:
         """Each value at the top of the file, or of its array, with its line. Objects are pairs."""
-        with closing(blocks_of(self.path, longest=None)) as blocks:
+        with closing(blocks_of(self.path, self.encoding, None, notes)) as blocks:
             text = b"".join(blocks).decode().rstrip()
         decoder = json.JSONDecoder(
             object_pairs_hook=tuple, parse_float=_Number, parse_int=_Number, parse_constant=_Number
@@ -98,6 +115,38 @@ class Json(CellOptions):
             except RecursionError:
                 raise _too_deep(Span(self.path, line)) from None
             yield line, value
+
+
+@dataclass(frozen=True, eq=False)
+class _Milliseconds(Vocabulary):
+    """Whole numbers that may count from 1970. A model reads them as it did its training rows."""
+
+    def readings(self, known: Style) -> list[Reading]:
+        return self._as_dates.readings(known) if known.is_date else super().readings(known)
+
+    @cached_property
+    def _as_dates(self) -> Vocabulary:
+        def respell(text: str) -> str:
+            if text in self.missing:
+                return ""
+            return str(np.datetime64(int(text), "ms")) if _MILLISECONDS.fullmatch(text) else text
+
+        return Vocabulary(tuple(map(respell, self.spellings)))
+
+
+def _with_epoch_dates(column: TextColumn) -> TextColumn:
+    """Lets numbers of the right size be dates. They are, if they are round or the name says so."""
+    words = column.vocabulary
+    if max(map(len, words.spellings)) < _FEWEST_DIGITS:
+        return column
+    texts = [text for text in words.spellings if text not in words.missing]
+    if not texts or not all(map(_MILLISECONDS.fullmatch, texts)):
+        return column
+    counts = np.array(texts, np.int64)
+    are_round = any(len(counts) >= least and not (counts % unit).any() for unit, least in _ROUND)
+    is_named = _DATE_NAME.search(column.name) and np.abs(counts).max() >= 10**_FEWEST_DIGITS
+    stated = replace(words.stated, is_date=bool(are_round or is_named))
+    return replace(column, vocabulary=_Milliseconds(words.spellings, False, words.missing, stated))
 
 
 def _holds_columns(pairs: tuple[tuple[str, Any], ...]) -> bool:

@@ -16,7 +16,7 @@ from nnspec.protocols import FilePath
 from nnspec.table import NumberColumn, Places, Table, numbered
 from nnspec.table.numerals import plain_number
 from nnspec.table.table import check_width
-from nnspec.table.text import lines_of, open_bytes
+from nnspec.table.text import lines_of, open_bytes, unpacked_name
 from nnspec.wording import counted, shown
 
 Words = Iterator[tuple[int, list[str]]]
@@ -107,7 +107,7 @@ def _examples(path: str, words: Words, rows: int, inputs: int, outputs: int) -> 
         raise error("row-count", message, Span(path))
     names = [*numbered("x", inputs), *numbered("y", outputs)]
     table = _table(names, np.reshape(values, (rows, width)), Places.within(path, lines))
-    return replace(table, outputs=tuple(names[inputs:]))
+    return replace(table, outputs=tuple(names[inputs:]), has_vetted_inputs=True)
 
 
 def _numbers(texts: list[str], span: Span) -> list[float]:
@@ -138,7 +138,7 @@ class Idx:
 
     @staticmethod
     def claims(path: Path) -> bool:
-        return bool(re.search(r"idx\d-\w+(\.gz)?$", path.name))
+        return bool(re.search(r"idx\d-\w+$", unpacked_name(path)))
 
     def read(self) -> Table:
         images = _idx_array(self.path)
@@ -153,7 +153,7 @@ class Idx:
             )
             raise error("row-count", message, Span(self.labels))
         columns = (*table.columns, NumberColumn("label", labels[:, 0], places))
-        return replace(table, columns=columns, outputs=("label",))
+        return replace(table, columns=columns, outputs=("label",), has_vetted_inputs=True)
 
 
 def _idx_array(path: str) -> Array:

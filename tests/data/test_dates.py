@@ -170,7 +170,7 @@ def test_parquet_periods_are_dates_without_pandas(tmp_path):
     quarters = pd.period_range("2005Q2", periods=2, freq="Q")
     pd.DataFrame({"when": quarters}).to_parquet(path := tmp_path / "a.parquet")
     code = (
-        "import sys; from nnspec.plugins.readers.typed import Parquet;"
+        "import sys; from nnspec.plugins.readers.parquet import Parquet;"
         "when = Parquet(sys.argv[1]).read()['when']; print(when.style.spell(when.numbers()[1]))"
     )
     assert subprocess.check_output([sys.executable, "-c", code, path]).strip() == b"2005-07-01"

@@ -1,23 +1,23 @@
-"""Formats whose cells carry their types: workbooks and Parquet."""
+"""Excel's workbooks."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
+from functools import cached_property
 from itertools import pairwise
-from typing import Annotated, Any, ClassVar
+from typing import Annotated, Any, ClassVar, Literal
 
 import numpy as np
 
+from nnspec.arrays import Array, Floats, Indexes
 from nnspec.diagnostics import Advice, Diagnostic, ReaderOption, Span, SpecError, error
-from nnspec.resources import require_spare_memory
-from nnspec.table import Column, Places, Table, grid, join
-from nnspec.table.frames import column_from, spell_cell
-from nnspec.table.limits import MOST_CELLS
+from nnspec.table import Column, Style, Table, TextColumn, grid
+from nnspec.table.frames import spell_cell
 from nnspec.table.merges import spread_merges
-from nnspec.table.options import CellOptions, GridOptions
-from nnspec.table.sheets import Sheet, Unreadable, read_sheets
-from nnspec.table.table import check_names
+from nnspec.table.options import GridOptions
+from nnspec.table.sheets import Sheet, Unreadable, Unworked, read_sheets
 from nnspec.table.text import open_bytes
-from nnspec.wording import listed
+from nnspec.table.totals import total_row
+from nnspec.wording import listed, shown, tidy
 
 _LONGEST_GAP = 100
 _MOST_ROOM_PER_CELL = 1000
@@ -35,13 +35,18 @@ class Excel(GridOptions):
     sheet: Annotated[str | int | None, {"minimum": 1}] = None
 
     def read(self) -> Table:
-        return grid.for_training(self._table())
+        sheet = self._sheet()
+        table, last = grid.for_training(self._table(sheet)), max(sheet.rows)
+        # Where other rows have such formulas too, they are a moving average or the like.
+        if {row for row, _ in sheet.totals} == {last}:
+            span = Span(self.path, last + 1, sheet.totals[0][1] + 1)
+            raise total_row("which has a formula over its own column,", span)
+        return table
 
     def chunks(self, rows: int) -> Iterator[Table]:
-        return self._table().chunks(rows)
+        return self._table(self._sheet()).chunks(rows)
 
-    def _table(self) -> Table:
-        sheet = self._sheet()
+    def _table(self, sheet: Sheet) -> Table:
         columns = self._columns(sheet)
         spread_merges(sheet, self.skip, self.header)
         records = (
@@ -53,7 +58,9 @@ class Excel(GridOptions):
         except SpecError as fault:
             raise SpecError(*(_moved(each, columns) for each in fault.diagnostics)) from None
         placed = (replace(each, position=columns[each.position - 1] + 1) for each in table.columns)
-        return replace(table, columns=tuple(placed))
+        cells = (cell for row in sheet.rows.values() for cell in row.values())
+        formulas = frozenset(tidy(cell) for cell in cells if isinstance(cell, Unworked))
+        return replace(table, columns=tuple(_with_formulas(each, formulas) for each in placed))
 
     def _spell(self, cell: Any) -> str:
         if isinstance(cell, bool):
@@ -105,6 +112,46 @@ class Excel(GridOptions):
         return found[:1]
 
 
+@dataclass(frozen=True, eq=False)
+class _UnworkedColumn(TextColumn):
+    """A column with formulas that have no saved value, which are an error where they are used."""
+
+    formulas: frozenset[str] = frozenset()
+
+    @cached_property
+    def kind(self) -> Literal["number", "category"]:
+        return "number" if self._are_unworked.any() else super().kind
+
+    def numbers(self, style: Style | None = None) -> Floats:
+        self._refuse_unworked()
+        return super().numbers(style)
+
+    def lookup(self, categories: Sequence[str], any_case: bool = False) -> Indexes:
+        self._refuse_unworked()
+        return super().lookup(categories, any_case)
+
+    @cached_property
+    def _are_unworked(self) -> Array:
+        words = self.vocabulary
+        are_formulas = np.array([text in self.formulas for text in words.spellings], bool)
+        return np.asarray((are_formulas & ~words.blank)[self.cells])
+
+    def _refuse_unworked(self) -> None:
+        if self._are_unworked.any():
+            row = int(self._are_unworked.argmax())
+            text = self.vocabulary.spellings[self.cells[row]]
+            message = f"the formula {shown(text)} in column `{self.name}` has no saved value"
+            advice = "open the workbook in a spreadsheet program, recalculate it all, and save it"
+            raise error("not-a-number", message, self.span(row), advice)
+
+
+def _with_formulas(column: Column, formulas: frozenset[str]) -> Column:
+    if not isinstance(column, TextColumn) or formulas.isdisjoint(column.vocabulary.spellings):
+        return column
+    place = column.places, column.position
+    return _UnworkedColumn(column.name, column.cells, *place, column.vocabulary, formulas)
+
+
 def _with_short_gaps(filled: list[int]) -> list[int]:
     """These rows or columns, and the short runs of empty ones before them."""
     return [
@@ -120,40 +167,3 @@ def _moved(problem: Diagnostic, columns: list[int]) -> Diagnostic:
     if span is None or not span.column:
         return problem
     return replace(problem, span=replace(span, column=columns[span.column - 1] + 1))
-
-
-@dataclass(frozen=True)
-class Parquet(CellOptions):
-    """An Apache Parquet file. A row's number stands for its line."""
-
-    suffixes: ClassVar = (".parquet", ".pq")
-
-    def read(self) -> Table:
-        return join(list(self.chunks(MOST_CELLS - 1)))
-
-    def chunks(self, rows: int) -> Iterator[Table]:
-        require_spare_memory()
-        import pyarrow as pa
-        from pyarrow.parquet import ParquetFile
-
-        done = 0
-        try:
-            with open_bytes(self.path) as file:
-                # In nanoseconds, the default, a year after 2262 would wrap round.
-                stored = ParquetFile(file, coerce_int96_timestamp_unit="us")
-                check_names(stored.schema_arrow.names, Span(self.path))
-                for batch in stored.iter_batches(min(rows, stored.metadata.num_rows or 1)):
-                    places = Places.within(self.path, np.arange(len(batch)) + done + 1)
-                    named = zip(batch.schema, batch.columns, strict=True)
-                    yield Table(tuple(self._column(*pair, places) for pair in named), places)
-                    done += len(batch)
-        except MemoryError:
-            raise
-        except pa.ArrowException as fault:
-            message = "the file is not Parquet, or is damaged"
-            raise error("not-a-table", message, Span(self.path)) from fault
-        if not done:
-            raise error("no-rows", "the file has no rows", Span(self.path))
-
-    def _column(self, field: Any, values: Any, places: Places) -> Column:
-        return self.applied(column_from(field.name.strip(), values, places, field))
