@@ -18,6 +18,7 @@ from nnspec.table.text import unpacked_name
 
 CHUNK_ROWS = 8192
 _OF_ONE_FILE = {"path", "labels", "skip", "subheaders"}
+_OF_ONE_FORMAT = {"encoding", "transpose"}
 
 
 class Reader(Protocol):
@@ -53,7 +54,9 @@ def reader_call(path: str, registry: Registry, folder: Path, like: Call | None =
         plugins = [earlier]
     plugin = plugins[0] if plugins else registry.find("reader", "csv")
     assert plugin is not None
-    shared = plugin.defaults.keys() - _OF_ONE_FILE
+    shared = (
+        plugin.defaults.keys() - _OF_ONE_FILE - (set() if plugin is earlier else _OF_ONE_FORMAT)
+    )
     options = {k: v for k, v in like.arguments.items() if k in shared} if like else {}
     return Call(plugin.name, {"path": path} | plugin.defaults | options)
 

@@ -14,7 +14,6 @@ from datetime import date
 
 import numpy as np
 import pandas as pd
-import pyreadstat
 import pytest
 from scipy import io as scipy_io
 from scipy import sparse
@@ -23,6 +22,8 @@ import nnspec
 from nnspec.dataset import read, reader_call
 from nnspec.diagnostics import error
 from nnspec.registry import load_registry
+
+pyreadstat = pytest.importorskip("pyreadstat")
 
 X = np.array([[1.5, 2], [3, 4], [5, 6.25]])
 Y = np.array([7, 8, 9])
