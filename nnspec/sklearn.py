@@ -147,12 +147,8 @@ class SpecClassifier(ClassifierMixin, _SpecEstimator):  # type: ignore[misc]
         if len(self.classes_) < 2:
             raise ValueError("y has only one class, so there is nothing to learn")
         self._labels = _labels(self.classes_)
-        are_strings = isinstance(self.classes_[0], str)
-        ordered = _in_order(self._labels)
-        # Declared, so that a class such as `NA` is never taken for a missing number.
-        classes = Vocabulary(tuple(ordered), declared=True, are_strings=are_strings)
-        codes = np.array(_places(self._labels, ordered))[indexes]
-        self._train(inputs, [codes], sample_weight, classes)
+        classes = _vocabulary(self._labels, are_strings=isinstance(self.classes_[0], str))
+        self._train(inputs, [indexes], sample_weight, classes)
         return self
 
     def predict_proba(self, X: Any) -> Floats:
@@ -217,10 +213,10 @@ def _labels(classes: Array) -> list[str]:
     return spelt if distinct else numbered("class", len(spelt))
 
 
-def _in_order(labels: list[str]) -> list[str]:
-    """Sorts the classes as those of a column are, in which `9` comes before `10`."""
-    present = table_from({"y": labels})["y"].labels().present
-    return list(present) if set(present) == set(labels) else labels
+def _vocabulary(labels: list[str], are_strings: bool) -> Vocabulary:
+    """Has the classes read as any column is, unless one such as `NA` would then be missing."""
+    is_lossy = set(table_from({"y": labels})["y"].labels().present) != set(labels)
+    return Vocabulary(tuple(labels), declared=is_lossy, are_strings=are_strings, shows_marks=False)
 
 
 def _places(labels: Iterable[str], among: Iterable[str]) -> list[int]:
