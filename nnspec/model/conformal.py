@@ -32,8 +32,7 @@ class HeldOutErrors:
     units: Indexes  # those that a ramp may read
     readings: Floats  # those units × rows
     weights: Floats
-    # A draw of the noise that an answer has for coming from only a part of the committee.
-    noise: Floats
+    committee_errors: Floats  # of the whole committee, though some members trained on each row
 
 
 def fit_interval(share: float, found: HeldOutErrors, floored: bool) -> Interval:
@@ -42,22 +41,30 @@ def fit_interval(share: float, found: HeldOutErrors, floored: bool) -> Interval:
         return Interval(share, len(errors), 0.0, 0.0, floored=floored)
     rows = round(weights.sum() ** 2 / (weights @ weights))  # Kish's effective sample size
     ramps, logarithms = _shape(found)
-    errors, noise = errors / np.exp(logarithms), found.noise / np.exp(logarithms)
+    errors, seen = errors / np.exp(logarithms), found.committee_errors / np.exp(logarithms)
     below = above = float(np.abs(errors).mean())
     if rows * (1 - share) >= FEWEST_MISSES:
-        least = below / 20  # so that it holds the prediction, however one-sided the errors are
+        shortest = below / 20  # so that it holds the prediction, however one-sided the errors are
         below, above = (
-            max(_quantile(x, weights, (1 + share) / 2), least) for x in (-errors, errors)
+            max(_quantile(x, weights, (1 + share) / 2), shortest) for x in (-errors, errors)
         )
 
     def reach(errors: Floats) -> float:
         level = math.ceil((rows + 1) * share - 1e-9) / rows
         return _quantile(np.maximum(-errors / below, errors / above), weights, level)
 
-    # The same noise once more shows how much of the reach is due to it, and that much comes off.
-    plain, noisier = reach(errors), reach(errors + noise)
-    factor = plain * math.sqrt(np.clip(2 - (noisier / plain) ** 2, 0.25, 1)) if plain else 0.0
+    # Single members err more than their mean does, and the mean errs less on rows that it has seen.
+    # What new rows need lies between, and the interval never reaches less than the seen rows need.
+    most, least = reach(errors), reach(seen)
+    factor = max(least, math.sqrt(most * min(most, least * _optimism(errors, seen))))
     return Interval(share, rows, below * factor, above * factor, ramps, floored)
+
+
+def _optimism(held_out: Floats, seen: Floats) -> float:
+    """Finds how many times as large an error is for being held out. Outliers are clipped."""
+    limit = 2 * np.quantile(np.abs(held_out), 0.95)
+    held_out, seen = np.clip(held_out, -limit, limit), np.clip(seen, -limit, limit)
+    return max(1.0, float(held_out @ seen / (seen @ seen))) if seen.any() else 1.0
 
 
 def _quantile(values: Floats, weights: Floats, level: float) -> float:

@@ -5,7 +5,7 @@ from dataclasses import replace
 
 import numpy as np
 
-from nnspec.arrays import Array, Floats, Indexes
+from nnspec.arrays import Floats, Indexes
 from nnspec.committee import ALONE
 from nnspec.encoding import Output
 from nnspec.encoding.intervals import PREDICTION, readings
@@ -46,7 +46,7 @@ def with_intervals(setup: Testbed, members: Sequence[TrainedNetwork], halt: Halt
             np.append(PREDICTION, units),
             np.vstack([predicted, inputs[:, usable]]),
             weights[rows[usable]],
-            _noise(each, own),
+            actual[rows[usable], number] - each.mean(axis=0),
         )
         is_floored = bool(actual[np.union1d(setup.rows, rows), number].min() >= 0)
         return replace(target, interval=fit_interval(share, found, is_floored))
@@ -89,19 +89,3 @@ def _inputs(setup: Testbed, rows: Indexes) -> tuple[Indexes, Floats]:
         return units, np.empty((0, len(rows)))
     graph = Graph({"units": readings(constant("unused", 0), inputs, units)})
     return units, graph(setup.columns, rows)["units"]
-
-
-def _noise(answers: Floats, held: Array) -> Floats:
-    """For each row, a draw of what its held-out answer has more of than the whole committee's.
-
-    The mean of h of M members has 1 / h - 1 / M times one member's variance more than the mean of
-    all. The draw is the difference of two members that both trained on the row. They differ less
-    there than on a new row, so the interval stays a little wide.
-    """
-    members, holders = len(held), held.sum(axis=0)
-    if members < 3:
-        return np.zeros(len(holders))
-    order = np.argsort(held + np.random.default_rng(0).random(held.shape), axis=0)
-    first, second = np.take_along_axis(answers, order[:2], axis=0)
-    draws = (first - second) * np.sqrt((1 / holders - 1 / members) / 2)
-    return np.where(members - holders >= 2, draws, 0)

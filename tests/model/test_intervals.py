@@ -145,12 +145,12 @@ def test_the_report_plots_the_intervals(result):
     assert f"They hold {result.scores['test']['coverage']:.1%}" in plot.caption
 
 
-def fitted(errors, noise=None, readings=None):
+def fitted(errors, seen=None, readings=None):
     readings = np.zeros((1, len(errors))) if readings is None else readings
-    noise = np.zeros(len(errors)) if noise is None else noise
+    seen = errors if seen is None else seen
     units = np.arange(len(readings)) - 1
     return fit_interval(
-        0.9, HeldOutErrors(errors, units, readings, np.ones(len(errors)), noise), False
+        0.9, HeldOutErrors(errors, units, readings, np.ones(len(errors)), seen), False
     )
 
 
@@ -170,9 +170,31 @@ def test_inputs_that_explain_nothing_barely_change_the_width():
     assert sum(abs(ramp.weight) for ramp in interval.ramps) < 0.3
 
 
-def test_the_noise_of_a_lone_member_is_taken_off():
-    errors, own, drawn = np.random.default_rng(0).normal(size=(3, 9000))
-    assert fitted(errors + 0.7 * own, 0.7 * drawn).above == pytest.approx(1.645, rel=0.05)
+def test_some_of_the_noise_of_a_lone_member_is_taken_off():
+    errors, noise = np.random.default_rng(0).normal(size=(2, 9000))
+    held_out = errors + 0.7 * noise
+    assert 1.645 < fitted(held_out, 0.8 * errors).above < 0.95 * fitted(held_out).above
+
+
+def test_a_committee_that_has_learnt_its_rows_by_heart_narrows_nothing():
+    errors = np.random.default_rng(0).normal(size=9000)
+    assert fitted(errors, errors / 8).above == pytest.approx(fitted(errors).above, rel=0.01)
+
+
+@pytest.mark.parametrize("seed", range(6))
+def test_one_wild_row_does_not_narrow_it(seed):
+    """The member that validates on the wild row keeps an early epoch, and so errs everywhere."""
+    random = np.random.default_rng(seed)
+    x = random.uniform(-2, 2, 3400)
+    y = 4 * x + random.normal(0, 0.15, 3400)
+    wild = {"x": np.append(x[:399], 25), "y": y[:400]}
+    spec = """
+        predict y; interval 90%; split { validation rotating; test none }
+        encode { x: robust }; network { hidden 8 tanh }; stop when epoch >= 60
+        train { optimiser levenberg_marquardt; restarts 8; keep average }
+    """
+    model = nnspec.compile(spec, data=wild).run(engine="numpy").model
+    assert 0.86 < holds(model, {"x": x[400:], "y": y[400:]}).mean() < 0.97
 
 
 @pytest.mark.parametrize("wrong", [0, 3])
