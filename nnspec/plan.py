@@ -11,6 +11,7 @@ Noun = Literal["number", "date", "time"]
 Precision = Literal["single", "double"]
 Calibration = Literal["temperature", "platt"]
 Repeats = Literal["together", "together_in_test", "independent"]
+Fill = Literal["none", "last", "line"]
 Matrix = tuple[tuple[float, ...], ...]
 
 LONE_TURNS = 5  # a single network with `validation rotating` validates on a fifth
@@ -35,6 +36,9 @@ class Derived:
     operation: Literal["change", "lag", "copy"]
     source: str
     steps: int = 1
+    # What an earlier value takes where it is missing: nothing, the last known value, or that on
+    # the line from there to the next.
+    fill: Fill = "none"
 
     @property
     def sources(self) -> tuple[str, ...]:
@@ -71,6 +75,14 @@ MadeColumn = Derived | Calculated
 
 
 @dataclass(frozen=True)
+class OpenTimes:
+    """When some series have periods: in days from a Monday's start, or months from a January."""
+
+    edges: tuple[float, ...]  # at which they open and close in turn; none if they never close
+    series: tuple[tuple[str, ...], ...] = ()  # each by its labels; none stands for all the others
+
+
+@dataclass(frozen=True)
 class Time:
     """What orders the rows, and keeps each series apart."""
 
@@ -78,7 +90,9 @@ class Time:
     series: tuple[str, ...] = ()  # the columns after `per`
     is_date: bool = False
     step: float | None = None  # from one period to the next, if anything counts periods
-    weekdays: tuple[int, ...] = ()  # that have periods, from 0 for Monday, unless all seven do
+    open_times: tuple[OpenTimes, ...] = ()  # the usual ones first
+    holidays: int = 0  # so many absent days in a row count as closed
+    is_local: bool = False  # the clock goes back in autumn and forward in spring
 
 
 @dataclass(frozen=True)

@@ -20,6 +20,7 @@ _RECORDS: dict[type, str] = {
     planned.Operand: "Operand",
     planned.Calculated: "Calculated",
     planned.Time: "Time",
+    planned.OpenTimes: "OpenTimes",
     planned.PlannedInput: "Input",
     planned.Target: "Target",
     planned.Decision: "Decision",
@@ -42,7 +43,7 @@ def to_json(plan: Plan, candidates: Mapping[str, Plan] | None = None) -> dict[st
 
 def from_json(data: object) -> Plan:
     """The plan that `data` holds, once it has passed the published schema."""
-    record = _with_named_calibration(data)
+    record = _migrated(data)
     validate(record)
     try:
         plan: Plan = Codec().load({x: record[x] for x in record if x != "candidates"}, Plan)
@@ -51,12 +52,24 @@ def from_json(data: object) -> Plan:
     return plan
 
 
-def _with_named_calibration(data: Any) -> Any:
-    """Older plans have `calibrate` as true, for a temperature, or false."""
+def _migrated(data: Any) -> Any:
+    """Rewrites what stored plans may have: `calibrate` as true or false, and `weekdays`."""
     match data:
         case {"train": {"calibrate": bool(calibrates)} as train}:
-            return {**data, "train": {**train, "calibrate": "temperature" if calibrates else None}}
+            data = {**data, "train": {**train, "calibrate": "temperature" if calibrates else None}}
+    match data:
+        case {"data": {"time": {"weekdays": list()} as time} as source}:
+            data = {**data, "data": {**source, "time": with_open_times(time)}}
     return data
+
+
+def with_open_times(time: Mapping[str, Any]) -> dict[str, Any]:
+    """Turns the `weekdays` of a stored `time` into its open times."""
+    days = time["weekdays"]
+    edges = [day for day in range(8) if (day in days) != (day - 1 in days)]
+    others = {key: value for key, value in time.items() if key != "weekdays"}
+    open_times = [{"edges": edges, "series": []}] if days else []
+    return others | {"open_times": open_times, "holidays": 0, "is_local": False}
 
 
 def validate(data: object) -> None:

@@ -13,7 +13,7 @@ from nnspec.formula import Formula
 from nnspec.language.advice import translation, unknown
 from nnspec.language.tree import Compare, Connective, Invocation, Number, String, Test, Value, Word
 from nnspec.lowering import epoch_bound
-from nnspec.plan import Comparison, Condition, Junction, Kind, Rule, Split, leaves
+from nnspec.plan import Comparison, Condition, Data, Junction, Kind, Rule, Split, leaves
 from nnspec.protocols import FoldRule
 from nnspec.scores import (
     EACH_EPOCH,
@@ -22,6 +22,7 @@ from nnspec.scores import (
     OF_A_CLASS,
     OF_A_NUMBER,
     OF_AN_INTERVAL,
+    OF_THE_MODEL,
     ScoreName,
 )
 from nnspec.tracing import STATE, trace_rule
@@ -40,7 +41,7 @@ PARTS = {
 SCORES = {
     "stop": EACH_EPOCH,
     "expect": FINAL,
-    "by": tuple(name for name in FINAL if name not in OF_AN_INTERVAL),
+    "by": tuple(name for name in FINAL if name not in OF_THE_MODEL),
 }
 _SHARES = (*HIGHER_IS_BETTER, "coverage")  # the scores that cannot pass 1
 _OPPOSITE = {"<": ">=", "<=": ">=", ">": "<=", ">=": "<=", "!=": "=="}
@@ -85,8 +86,9 @@ def read_ranking_score(value: Value) -> str:
     if not isinstance(value, Word | String):
         raise values.wrong(value, "`by`", "a score", "for example, `by validation.loss`")
     score = ScoreName.named(value.text)
-    if score.score in OF_AN_INTERVAL:
-        advice = "only the finished model gets an interval: write `validation.mae`"
+    if score.score in OF_THE_MODEL:
+        what = "an interval" if score.score in OF_AN_INTERVAL else "this score"
+        advice = f"only the finished model gets {what}: write `validation.mae`"
         raise error("wrong-value", f"`{value.text}` cannot rank candidates", value.span, advice)
     is_known = score.part in PARTS["expect"] and score.score in FINAL
     if is_known and score != (plain := ScoreName("validation", score.score)):
@@ -125,8 +127,14 @@ def check_parts(context: Context, stated: StatedCondition, split: Split, restart
         elif score.mean and score.part == "folds":
             advice = f"`folds.{score.score}` already is a mean"
             context.error("wrong-condition", "`mean` is over restarts, not folds", span, advice)
-        elif score.mean and score.score in OF_AN_INTERVAL:
-            message = "an interval belongs to the whole model, not to each restart"
+        elif (
+            score.score == "mase" and score.part == "validation" and need(split.validation).rotating
+        ):
+            message = "rotating validation rows have no `mase`"
+            context.error("wrong-condition", message, span, "write `test.mase`")
+        elif score.mean and score.score in OF_THE_MODEL:
+            what = "an interval" if score.score in OF_AN_INTERVAL else f"`{score.score}`"
+            message = f"{what} belongs to the whole model, not to each restart"
             context.error("wrong-condition", message, span, "remove `mean.`")
         elif score.mean and restarts == 1:
             advice = "add `train { restarts 10 }`, or remove `mean.`"
@@ -139,6 +147,13 @@ def check_kinds(context: Context, stated: StatedCondition, targets: Mapping[str,
     for subject, score, span in _scores(context, stated):
         kinds = {kind for name, kind in targets.items() if score.target in (None, name)}
         check_kind(context, subject, score.score, kinds, span)
+
+
+def check_series(context: Context, stated: StatedCondition, data: Data) -> None:
+    for subject, score, span in _scores(context, stated):
+        if score.score == "mase" and not (data.time and data.time.series and data.time.step):
+            advice = "write `time COLUMN per SERIES`, with `lags` or `forecast`; or use `mae`"
+            context.error("missing-value", f"`{subject}` needs several series", span, advice)
 
 
 def check_kind(context: Context, subject: str, score: str, kinds: Set[Kind], span: Span) -> None:

@@ -148,6 +148,7 @@ class SplitNeeds:
     rows: int
     validation: bool  # `stop` or a search reads validation scores
     folds: bool  # `stop` divides the training rows into folds of its own
+    is_dated: bool = False  # an input is a date that orders the rows
 
 
 def read_split(context: Context, block: Settings, data: Data, needs: SplitNeeds) -> Split:
@@ -169,6 +170,8 @@ def read_split(context: Context, block: Settings, data: Data, needs: SplitNeeds)
         seed=block.whole("seed", 0, least=0),
         **method,
     )
+    if needs.is_dated and not block.states("by") and (deals_rows(split) or needs.folds):
+        split = replace(split, by="sequential")
     if not block.wrong:
         _check_split(context, block, split, data, needs)
     return split

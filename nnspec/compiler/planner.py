@@ -114,16 +114,21 @@ class Draft(ColumnDraft):
         columns, roles = need(self.context.columns), self.roles
         used = [*roles.inputs, *roles.target_columns] if roles else [*columns.derived]
         found = columns.data_for([*used, *columns.extra, *self.context.others])
-        return time.with_periods(self.context, columns.raw, found)
+        targets = [name for target in self.predicted or () for name in target.columns]
+        return time.with_periods(self.context, columns.raw, found, targets)
 
     def _read_split(self) -> Split:
         context = self.context
         block = Settings(context, "split", context.spec.block("split"))
         validates = self.searches or (self.stop and conditions.reads_validation(context, self.stop))
-        needs = data.SplitNeeds(self.rows or 0, bool(validates), self.by_folds)
+        columns, roles = context.columns, self.roles
+        date = time.dating_input(columns, roles.inputs) if columns and roles else None
+        needs = data.SplitNeeds(self.rows or 0, bool(validates), self.by_folds, date is not None)
         split = data.read_split(
             context, block, self._with_derived() if self.data else Data(), needs
         )
+        if date is not None and split.by == "sequential" and not block.states("by"):
+            time.order_by(context, need(columns), date)
         need(self.rows)  # its settings are checked without them, but its defaults are unknown
         return split
 
@@ -136,7 +141,9 @@ class Draft(ColumnDraft):
         roles = need(self.roles) if self._with_derived().derived else self.roles
         roles = roles or inputs.ColumnRoles(need(self.predicted), [], set(), [])
         split = self.stated_split or Split()
-        return data.gather(self.context, self._with_derived(), roles, split)
+        dataset = data.gather(self.context, self._with_derived(), roles, split)
+        time.note_periods(self.context, self._with_derived(), dataset)
+        return dataset
 
     def _settle_split(self) -> Split:
         """The split, once the rows have shown whether they repeat."""
@@ -214,6 +221,7 @@ class Draft(ColumnDraft):
     def _check_scores(self) -> None:
         for stated in self._conditions():
             conditions.check_kinds(self.context, stated, need(self.kinds))
+            conditions.check_series(self.context, stated, self._with_derived())
 
     def _check_lets(self) -> None:
         need(self.roles)

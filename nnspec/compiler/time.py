@@ -1,6 +1,8 @@
 """`time` and `forecast`: what orders the rows, and how far ahead they are scored."""
 
+from collections.abc import Sequence
 from dataclasses import replace
+from functools import partial
 
 from nnspec.compiler import values
 from nnspec.compiler.context import Context, blaming
@@ -8,23 +10,26 @@ from nnspec.compiler.expressions import date_of
 from nnspec.compiler.inputs import ColumnRoles
 from nnspec.compiler.settings import only_value
 from nnspec.compiler.values import Columns
-from nnspec.dataset import Lineage, time_columns
+from nnspec.dataset import Dataset, Lineage, time_columns
+from nnspec.dataset.coded_dates import refuse_coded_dates
 from nnspec.dataset.derived import with_derived
 from nnspec.dataset.forecasts import held_columns
-from nnspec.dataset.timeline import (
-    Timeline,
+from nnspec.dataset.periods import periods_note, settle_periods, with_fills
+from nnspec.dataset.time_advice import (
     as_advice,
     dates_of,
     first_fall,
+    is_in_order,
     out_of_order,
     time_lines,
-    with_step,
 )
 from nnspec.diagnostics import error
-from nnspec.language.tree import String, Value, Word
+from nnspec.language.tree import Invocation, Named, String, Value, Word
 from nnspec.plan import Data, Split, Time
-from nnspec.table import Table
-from nnspec.wording import listing
+from nnspec.table import Column, Table
+from nnspec.wording import as_column, escaped, listing, shown
+
+MOST_PATTERN_COLUMNS = 20  # in which a weekly pattern is looked for
 
 
 def read_time(context: Context, columns: Columns) -> Time | None:
@@ -39,37 +44,84 @@ def read_time(context: Context, columns: Columns) -> Time | None:
             raise error("wrong-value", message, value.span)
         return name
 
-    name, *series = names = list(map(one, (*statement.values, *statement.sources)))
+    [stated], is_local = statement.values, False
+    if isinstance(stated, Invocation) and stated.name.key == "local":
+        if len(stated.arguments) != 1 or isinstance(inner := stated.arguments[0], Named):
+            raise error("wrong-argument", "`local` takes one column", stated.span)
+        stated, is_local = inner, True
+    name, *series = names = list(map(one, (stated, *statement.sources)))
     if len(set(names)) < len(names):
         raise error("repeated", "`time` names a column twice", statement.span, "name it once")
     column = with_derived(columns.raw, columns.lineage.of([name]).derived, None)[name]
     if column.kind != "number":
         message = f"`time` takes dates or numbers, but `{name}` holds categories"
-        advice = "a date can be made from numbers: `let moment = date(year, month)`"
-        raise error("wrong-kind", message, statement.values[0].span, advice)
-    return Time(name, tuple(series), column.style.is_date)
+        message += "".join(f", such as {shown(label)}" for label in column.labels().present[:1])
+        advice = (
+            "write its dates as `2024-01-31` or `2024-01`; "
+            "or make them from numbers, as in `let moment = date(year, month)`"
+        )
+        raise error("wrong-kind", message, stated.span, advice)
+    if is_local and not column.style.is_date:
+        raise error("wrong-kind", f"`local` takes dates, but `{name}` holds numbers", stated.span)
+    time = Time(name, tuple(series), column.style.is_date, is_local=is_local)
+    refuse_coded_dates(column, time, counts_periods=False)
+    return time
 
 
-def with_periods(context: Context, table: Table, data: Data) -> Data:
-    """Settles what a period is, if the spec counts any."""
+def with_periods(context: Context, table: Table, data: Data, targets: Sequence[str] = ()) -> Data:
+    """Settles what a period is and what fills a gap, if the spec counts any periods."""
     lineage, time = Lineage(data.derived), data.time
     if not (lineage.history or context.spec.first("forecast")):
         return data
-    own = lineage.of(time_columns(data)).derived
+    own, sources = lineage.of(time_columns(data)).derived, lineage.origins(targets, present=True)
+    looked_back = lineage.origins(made.source for made in lineage.lookbacks)
+    patterned = ([x for x in looked_back if x in sources] or looked_back)[:MOST_PATTERN_COLUMNS]
 
     def settle() -> tuple[Time | None, str | None]:
         if time:
-            found = with_step(timed := with_derived(table, own, None), time)
-            Timeline.of(timed, found)  # any error can then name the column that tells rows apart
-            return found, None
+            timed = with_derived(table, own, None)
+            refuse_coded_dates(timed[time.column], time, counts_periods=True)
+            return settle_periods(timed, time, patterned), None
         falls = {column: first_fall(column) for column in dates_of(table)}
         if falls and None not in falls.values():
             raise out_of_order(table, *next((x, row) for x, row in falls.items() if row))
         return None, next((column.name for column, row in falls.items() if not row), None)
 
     with blaming(context.place("time", "inputs")):
-        found, dated_by = context.memo.cached("periods", (table, time, own), settle)
-    return replace(data, time=found, dated_by=dated_by)
+        found, dated_by = context.memo.cached("periods", (table, time, own, *patterned), settle)
+    key = table, data.derived, *sources
+    derived = context.memo.cached("fills", key, lambda: with_fills(table, lineage, sources))
+    return replace(data, derived=derived, time=found, dated_by=dated_by)
+
+
+def note_periods(context: Context, data: Data, dataset: Dataset) -> None:
+    if series := dataset.series:
+        describe = partial(periods_note, series.table, data, series.timeline)
+        if note := context.memo.cached("periods note", dataset, describe):
+            context.report(replace(note, span=context.place("time", "inputs")))
+
+
+def dating_input(columns: Columns, inputs: Sequence[str]) -> Column | None:
+    """Finds a date that the inputs read and that orders the rows, where no `time` is stated."""
+    if columns.data.time or columns.lineage.history:
+        return None
+    read = dict.fromkeys([*inputs, *columns.lineage.of(inputs).by_name])
+    read |= dict.fromkeys(columns.lineage.origins(inputs))
+    dates = dates_of(columns.table)
+    return next((date for date in dates if date.name in read and is_in_order(date)), None)
+
+
+def order_by(context: Context, columns: Columns, date: Column) -> None:
+    """Takes the date for the rows' `time`, and says so. Shuffled, they would flatter the scores."""
+    message = f"the rows are in the order of `{date.name}`, so the latest are held out"
+    advice = (
+        f"`time {as_column(escaped(date.name))}` says so too; if new rows will not be later ones, "
+        "write `split { by stratified }`"
+    )
+    context.note("dated-rows", message, context.place("split", "data"), advice)
+    # `time` leaves out rows with no date, which need not go where the file's own order serves.
+    if not (date.missing.any() and first_fall(date, or_repeat=False) is None):
+        columns.data = replace(columns.data, time=Time(date.name, is_date=True))
 
 
 def read_start(columns: Columns, value: Value) -> float:
@@ -102,7 +154,20 @@ def read_forecast(
     if not (split.test or split.folds):
         message = "no rows are held out to test, so only `evaluate` will score forecasts"
         context.note("no-test", message, statement.span, "add `split { test 20% }`")
-    if steps > 1 and (held := held_columns(data, roles.inputs, roles.target_columns, steps)):
+    held = [
+        x
+        for x, lag in held_columns(data, roles.inputs, roles.target_columns).items()
+        if lag < steps
+    ]
+    sources = Lineage(data.derived).origins(roles.target_columns, present=True)
+    if frozen := [name for name in held if name in sources]:
+        message = (
+            f"the next step needs {listing(frozen)}, which a forecast of this target does not give"
+        )
+        line = f"predict {', '.join(as_column(escaped(name)) for name in frozen)}"
+        advice = f"write `{line}` in place of the target, or score one step with `forecast 1`"
+        raise error("conflict", message, statement.span, advice)
+    if held:
         message = f"a forecast cannot know later values of {listing(held)}, and repeats the last"
         advice = "predict it too; or, if it is known ahead, make its own row's value an input"
         context.note("held-column", message, statement.span, advice)

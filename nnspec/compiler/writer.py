@@ -11,6 +11,7 @@ from nnspec.compiler.data import deals_rows, default_method
 from nnspec.compiler.layers import uses_init
 from nnspec.compiler.search import Search
 from nnspec.compiler.sources import usual_source
+from nnspec.dataset.time_advice import time_line
 from nnspec.language.formatter import format_spec
 from nnspec.language.parser import parse
 from nnspec.language.printer import spec_text
@@ -99,8 +100,7 @@ class SpecWriter:
         if data.where:
             yield f"where {self.column(data.where)}"
         if data.time:
-            per = f" per {self.columns(data.time.series)}" if data.time.series else ""
-            yield f"time {self.column(data.time.column)}{per}"
+            yield time_line(data.time)
 
     def predict(self, target: Target) -> str:
         word = "class" if target.kind == "category" else "number"

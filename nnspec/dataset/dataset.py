@@ -12,12 +12,16 @@ from nnspec.arrays import Array, Indexes
 from nnspec.dataset.derived import Lineage, uncomputed, with_derived
 from nnspec.dataset.reading import read
 from nnspec.dataset.repeats import first_occurrences
-from nnspec.dataset.timeline import Timeline, first_fall, out_of_order, series_of
+from nnspec.dataset.time_advice import first_fall, out_of_order
+from nnspec.dataset.timeline import History, Timeline, series_of
 from nnspec.diagnostics import Diagnostic, error
 from nnspec.plan import Call, Data
 from nnspec.registry import Registry
-from nnspec.table import Table, join
+from nnspec.table import Column, Table, join
 from nnspec.wording import brief, counted, listed
+
+LONG_GAP = 3  # periods, beyond which the last known value is no stand-in to learn from
+RARE_SHARE = 0.05  # of the rows
 
 
 class Origin(IntEnum):
@@ -177,7 +181,35 @@ def _usable(
     leave_out("where", ~picked, f"by `where {brief(data.where, 60)}`")
     lacking = np.any([table[name].missing for name in targets], axis=0)
     leave_out("no-target", lacking, f"with no value for {listed(targets)}")
+    if timeline and (names := _own_past(Lineage(data.derived), targets)):
+        leave_out("history-rows", lacks_past(table, data, targets), "with too little known past")
+        is_stale = np.any(
+            [_gaps_before(table[name], timeline) > LONG_GAP for name in names], axis=0
+        )
+        if np.count_nonzero(is_stale & kept) <= RARE_SHARE * np.count_nonzero(kept):
+            leave_out("long-gap", is_stale, f"after a gap of more than {LONG_GAP} periods")
     return kept, notes
+
+
+def _own_past(lineage: Lineage, targets: Sequence[str]) -> list[str]:
+    """Names the data's columns behind the targets whose earlier values are read, and filled."""
+    return [name for name in lineage.origins(targets, present=True) if name in lineage.filled]
+
+
+def lacks_past(table: Table, data: Data, targets: Sequence[str]) -> Array:
+    """Marks the rows that look back to before the first known target of their series."""
+    lineage, marked = Lineage(data.derived), np.zeros(len(table), bool)
+    own = set(_own_past(lineage, targets))
+    for made in lineage.lookbacks:
+        if made.operation == "lag" and own.issuperset(lineage.origins([made.name])):
+            marked |= table[made.name].missing
+    return marked
+
+
+def _gaps_before(column: Column, timeline: Timeline) -> Indexes:
+    """Counts, for each row, the periods since the column was last known."""
+    latest = History(timeline).known(column)[1].latest(timeline.series, timeline.periods - 1)
+    return np.where(latest < 0, 0, timeline.periods - timeline.periods[latest] - 1)
 
 
 def _origins(origin: Origin, table: Table) -> Indexes:

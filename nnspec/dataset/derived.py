@@ -2,12 +2,12 @@
 
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace
-from functools import cached_property
+from functools import cached_property, partial
 
 import numpy as np
 
 from nnspec.arrays import Array, Floats, Indexes
-from nnspec.dataset.timeline import Timeline
+from nnspec.dataset.timeline import History, Timeline
 from nnspec.diagnostics import Diagnostic
 from nnspec.formula import Formula
 from nnspec.plan import Calculated, Derived, MadeColumn, Operand
@@ -18,8 +18,8 @@ DEEPEST_DERIVATION = 100
 BLOCK_CELLS = 2**22  # that the steps of a formula may hold at once
 _MOST_SHOWN = 4  # operands, in a message
 
-# Gives a column's cells some steps back from each row.
-Earlier = Callable[[Column, int], Column]
+# Gives the cells of its source that a `lag` or a `change` reads for each row.
+Earlier = Callable[[Column, Derived], Column]
 
 
 @dataclass(frozen=True)
@@ -78,6 +78,16 @@ class Lineage:
         return found
 
     @cached_property
+    def lookbacks(self) -> list[Derived]:
+        """The made columns that read earlier rows."""
+        return [made for made in self.derived if isinstance(made, Derived) and made.steps]
+
+    @cached_property
+    def filled(self) -> list[str]:
+        """The data's columns whose gaps are filled where they are looked back at."""
+        return self.origins(made.source for made in self.lookbacks if made.fill != "none")
+
+    @cached_property
     def history(self) -> int:
         """How many periods must come before a row that has all its made values."""
         return self._longest(lambda each: each.steps if isinstance(each, Derived) else 0)
@@ -100,18 +110,17 @@ def lag_of(made: MadeColumn) -> int:
 
 def with_derived(table: Table, derived: Sequence[MadeColumn], timeline: Timeline | None) -> Table:
     """Adds the made columns. Only those from earlier rows need the `timeline`."""
-
-    def earlier(column: Column, steps: int) -> Column:
-        assert timeline is not None
-        return column.moved(timeline.before(steps))
-
+    if timeline is None:
+        return derive(table, derived, None)
+    series, periods = timeline.series, timeline.periods
+    earlier = partial(History(timeline).earlier, series=series, periods=periods, seen=periods)
     return derive(table, derived, earlier)
 
 
 def derive(
     table: Table,
     derived: Sequence[MadeColumn],
-    earlier: Earlier,
+    earlier: Earlier | None,
     given: Mapping[str, Column] | None = None,
 ) -> Table:
     """Adds the made columns. One that is `given` stands in place of the table's or a made one."""
@@ -127,7 +136,7 @@ def derive(
             column = _calculated(each, find, table.places)
         else:
             source = find(each.source)
-            column = earlier(source, each.steps) if each.steps else source
+            column = earlier(source, each) if earlier and each.steps else source
             if each.operation == "change":
                 column = NumberColumn("", source.numbers() - column.numbers(), source.places)
         columns[each.name] = replace(column, name=each.name)

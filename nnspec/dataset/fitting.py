@@ -170,14 +170,16 @@ def _sampled(column: Column, way: str) -> Sampled:
     if way != "number":
         return _categories(characters(column) if way == "string" else column), None
     s = _numbers(column)
-    return s, Field(s.name, "number", (), s.median, s.low, s.high, learnt_style(column), s.has_gaps)
+    return s, Field(
+        s.name, "number", (), s.median, s.low, s.high, learnt_style(column), _gap_share(s)
+    )
 
 
 def _fit_input(sampled: list[Sampled], encoders: list[Any]) -> tuple[list[Field], list[Form]]:
     samples = [sample for sample, _ in sampled]
     forms: list[Form] = [form for encoder in encoders for form in encoder.encode_input(*samples)]
     fields = [field or _category_field(sample, forms) for sample, field in sampled]
-    return fields, forms + [Gap(x.name) for x in fields if x.kind == "number" and x.has_gaps]
+    return fields, forms + [Gap(x.name) for x in fields if x.kind == "number" and x.gap_share]
 
 
 def _category_field(sample: Sample, forms: list[Form]) -> Field:
@@ -186,7 +188,11 @@ def _category_field(sample: Sample, forms: list[Form]) -> Field:
     orders = {form.categories for form in forms if isinstance(form, OneHot | Lookup)}
     if len(orders) != 1:
         raise ValueError("its encoders must share one `order`")
-    return Field(sample.name, "category", orders.pop(), has_gaps=sample.has_gaps)
+    return Field(sample.name, "category", orders.pop(), gap_share=_gap_share(sample))
+
+
+def _gap_share(sample: Sample) -> float:
+    return float(sample.gaps.mean()) if sample.has_gaps else 0.0
 
 
 def _fit_target(target: Target, column: Column, encoder: Any) -> Output:

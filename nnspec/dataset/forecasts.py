@@ -1,16 +1,16 @@
 """The inputs of rows several steps ahead, each made from the forecasts before it."""
 
-import math
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property, partial
 
 import numpy as np
 
-from nnspec.arrays import Indexes
+from nnspec.arrays import Array, Indexes
 from nnspec.dataset.dataset import time_columns
-from nnspec.dataset.derived import Earlier, Lineage, derive, lag_of
-from nnspec.dataset.timeline import Timeline
+from nnspec.dataset.derived import Lineage, derive, lag_of
+from nnspec.dataset.levels import Level, levels_of
+from nnspec.dataset.timeline import History, Timeline, later_times
 from nnspec.plan import Data, Derived
 from nnspec.table import Column, NumberColumn, Places, Table, join
 
@@ -20,38 +20,27 @@ MOST_STEPS = 10_000
 Past = dict[int, tuple[Table, Indexes]]
 
 
-def _foretold(lineage: Lineage, targets: Iterable[str]) -> dict[str, Derived | None]:
-    """The columns that the targets' forecasts settle, each with any step that leads from it."""
-    found: dict[str, Derived | None] = {}
-    for name in targets:
-        found[name] = None
-        while isinstance(made := lineage.by_name.get(name), Derived) and made.operation != "lag":
-            found.setdefault(name := made.source, made)
-    return found
+def held_columns(data: Data, inputs: Sequence[str], targets: Sequence[str]) -> dict[str, int]:
+    """Finds the data's columns that a forecast cannot know, with the least lag that reads each.
 
-
-def held_columns(
-    data: Data, inputs: Iterable[str], targets: Iterable[str], steps: float = math.inf
-) -> list[str]:
-    """The columns that are not known ahead, of which this many steps would read later rows.
-
-    One that is read in the row itself, as a price or a holiday is, counts as known.
+    One that is read in the row itself, as a price or a holiday is, counts as known ahead.
     """
     lineage = Lineage(data.derived)
-    known = {*_foretold(lineage, targets), *time_columns(data)}
-    nearest = dict.fromkeys(inputs, 0)  # the fewest steps back at which each is read
+    settled = (name for level in levels_of(data, inputs, targets) for name in level.settled)
+    known = {*targets, *settled, *time_columns(data)}
+    nearest = dict.fromkeys(inputs, 0)
     for made in reversed(data.derived):
         if made.name in nearest and made.name not in known:
             back = nearest[made.name] + lag_of(made)
             for name in made.sources:
                 nearest[name] = min(nearest.get(name, back), back)
-    own = (name for name in nearest if name not in lineage.by_name and name not in known)
-    return [name for name in own if 0 < nearest[name] < steps]
+    unknown = (name for name in nearest if name not in lineage.by_name and name not in known)
+    return {name: nearest[name] for name in unknown if nearest[name]}
 
 
 @dataclass(frozen=True, eq=False)
 class Forecaster:
-    """Goes on from some periods of a table that has its made columns."""
+    """Goes on from some periods of a table that has its made columns, and the levels' helpers."""
 
     data: Data
     inputs: Sequence[str]
@@ -61,33 +50,57 @@ class Forecaster:
     timeline: Timeline
 
     def steps(
-        self, series: Indexes, origins: Indexes, steps: Iterable[int], reads_ahead: bool = False
+        self, series: Indexes, origins: Indexes, counts: Indexes, reads_ahead: bool = False
     ) -> Iterator[tuple[int, Indexes, Table]]:
-        """For each step after the origins: the rows that are there, with the inputs they then get.
+        """For each step after the origins, gives the rows there, with the inputs that they get.
 
-        Unless it `reads_ahead`, it sees no later cell of a target or of a held column.
+        Each origin goes on for its count of steps, through any periods that have no row. Unless it
+        `reads_ahead`, it sees no later cell of a target or of a held column, save in the first
+        rows of a series, which have too little before them to be forecast.
         """
         past: Past = {}
-        for step in steps:
-            every = self.timeline.rows_at(series, origins + step)
-            if not len(live := np.flatnonzero(every >= 0)):
+        depth = self._lineage.history
+        for step in range(1, counts.max(initial=0) + 1):
+            live = np.flatnonzero((step <= counts) & (origins + step >= 0))
+            if not len(live):
                 continue
-            real, periods = self.table.take(every[live]), origins[live] + step
+            own, periods = series[live], origins[live] + step
+            rows = self.timeline.latest(own, periods)
+            is_absent = self.timeline.periods[rows] < periods
+            real = self._rows_at(rows, periods) if is_absent.any() else self.table.take(rows)
+            seen = periods if reads_ahead else np.clip(depth - 1, origins[live], periods)
+            earlier = partial(self._earlier, past, step, live, own, periods, seen)
+            given = {name: real[name] for name in time_columns(self.data)}
+            for name in self._held:
+                latest = self._history.known(self.table[name])[1].latest(own, seen)
+                given[name] = _picked(self.table[name], latest, real.places)
+            made = derive(real, self._of_inputs.derived, earlier, given)
+            given |= self._settled(made, real, (seen == periods) & ~is_absent)
+            known = derive(real, self._remembered.derived, earlier, given)
+            places = np.full(len(origins), -1)
+            places[live] = np.arange(len(live))
+            sources = (
+                _filled(known[name], partial(earlier, known[name], before))
+                if before.fill != "none"
+                else known[name]
+                for name, before in self._sources.items()
+            )
+            past[step] = Table(tuple(sources), real.places), places
+            past.pop(step - depth, None)
+            columns = (made[x.name] if x.name in self._made_names else x for x in real.columns)
+            found = replace(real, columns=tuple(columns))
+            yield step, rows[~is_absent], found.take(~is_absent) if is_absent.any() else found
 
-            earlier = partial(self._earlier, past, step, live, series[live], periods)
-            seen = periods if reads_ahead else origins[live]
-            held = {
-                name: _picked(self.table[name], each.latest(series[live], seen), real.places)
-                for name, each in self._held.items()
-            }
-            made = derive(real, self._of_inputs.derived, earlier, held)
-            given = self._settled(self.answer(made), real if reads_ahead else None, earlier)
-            known = derive(real, self._remembered.derived, earlier, held | given)
-            places = np.where(every < 0, -1, np.cumsum(every >= 0) - 1)
-            past = {at: each for at, each in past.items() if at > step - self._lineage.history}
-            past[step] = known.select(self._sources), places
-            columns = (made[x.name] if x.name in self._input_names else x for x in real.columns)
-            yield step, every[live], replace(real, columns=tuple(columns))
+    def _rows_at(self, rows: Indexes, periods: Indexes) -> Table:
+        """Makes a row for each period from the latest that there is, with the period's own time."""
+        table, time = self.table.take(rows), self.data.time
+        if time is None:
+            return table
+        ahead, column = periods - self.timeline.periods[rows], table[time.column]
+        times = np.where(ahead > 0, later_times(table, time, ahead), column.numbers())
+        moved = NumberColumn(time.column, times, table.places, is_date=time.is_date)
+        moved = replace(moved, utc_offsets=column.offsets())
+        return replace(table, columns=tuple(moved if x is column else x for x in table.columns))
 
     def _earlier(
         self,
@@ -96,70 +109,90 @@ class Forecaster:
         live: Indexes,
         series: Indexes,
         periods: Indexes,
+        seen: Indexes,
         column: Column,
-        back: int,
+        made: Derived,
     ) -> Column:
-        """The cells some steps back: forecast ones after the origin, and real ones up to it."""
-        if step - back in past:
-            table, places = past[step - back]
-            return _picked(table[column.name], places[live], column.places)
-        rows = self.timeline.rows_at(series, periods - back)
-        return _picked(self.table[column.name], rows, column.places)
+        """Gives the cells some steps back: real ones up to the origin, and forecasts after it."""
+        if step - made.steps in past:
+            table, places = past[step - made.steps]
+            return _picked(table[made.source], places[live], column.places)
+        cells = self._history.earlier(self.table[made.source], made, series, periods, seen)
+        return replace(cells, places=column.places)
 
-    def _settled(
-        self, answers: Mapping[str, Column], real: Table | None, earlier: Earlier
-    ) -> dict[str, Column]:
-        """The forecasts, and the levels that forecast changes lead to. `real` cells come first."""
-        found: dict[str, Column] = {}
-        for name, made in _foretold(self._lineage, self.targets).items():
-            column = found[made.name] if made else answers[name]
-            if made and made.operation == "change":
-                level = earlier(self.table[name], made.steps).numbers() + column.numbers()
-                style = self.table[name].style
-                column = NumberColumn(
-                    name, level, column.places, 0, style.is_date, None, style.is_time
-                )
-            column = replace(column, name=name)
-            found[name] = column if real is None else _filled(real[name], column)
+    def _settled(self, made: Table, real: Table, is_seen: Array) -> dict[str, Column]:
+        """Gives the targets and their levels: real cells where seen, or else forecasts."""
+        visible = np.where(is_seen, np.arange(len(real)), -1)
+
+        def preferring_real(name: str, forecast: Column) -> Column:
+            forecast = replace(forecast, name=name)
+            return (
+                _filled(real[name].moved(visible), lambda: forecast) if is_seen.any() else forecast
+            )
+
+        found = {name: preferring_real(name, own) for name, own in self.answer(made).items()}
+        for level in self._levels:
+            recovered = level.recover(made, found[level.target])
+            found |= {name: preferring_real(name, own) for name, own in recovered.items()}
         return found
 
     @cached_property
-    def _lineage(self) -> Lineage:
-        return Lineage(self.data.derived).of([*self.inputs, *self.targets])
+    def _history(self) -> History:
+        return History(self.timeline)
 
     @cached_property
-    def _input_names(self) -> set[str]:
-        return set(self.inputs)
+    def _levels(self) -> list[Level]:
+        return levels_of(self.data, self.inputs, self.targets)
+
+    @cached_property
+    def _read(self) -> list[str]:
+        """The columns from which a row's targets and levels are worked out."""
+        return [*self.inputs, *(name for level in self._levels for name in level.operands)]
+
+    @cached_property
+    def _made_names(self) -> set[str]:
+        return set(self._read)
+
+    @cached_property
+    def _lineage(self) -> Lineage:
+        return Lineage(self.data.derived).of([*self._read, *self.targets])
 
     @cached_property
     def _of_inputs(self) -> Lineage:
-        return self._lineage.of(self.inputs)
+        return self._lineage.of(self._read)
 
     @cached_property
-    def _sources(self) -> list[str]:
-        """The columns that later rows look back at."""
-        steps = (each for each in self._lineage.derived if isinstance(each, Derived))
-        return list(dict.fromkeys(each.source for each in steps if each.steps))
+    def _sources(self) -> dict[str, Derived]:
+        """The columns that later rows look back at, each with its lag of one period."""
+        lags = self._lineage.lookbacks
+        return {made.source: replace(made, operation="lag", steps=1) for made in lags}
 
     @cached_property
     def _remembered(self) -> Lineage:
         return self._lineage.of(self._sources)
 
     @cached_property
-    def _held(self) -> dict[str, Timeline]:
-        names = held_columns(self.data, self.inputs, self.targets)
-        return {name: self.timeline.among(~self.table[name].missing) for name in names}
+    def _held(self) -> list[str]:
+        def read_now(names: Iterable[str]) -> set[str]:
+            return set(self._lineage.origins(names, present=True))
+
+        only_for_levels = read_now(self._read) - read_now([*self.inputs, *time_columns(self.data)])
+        held = {*held_columns(self.data, self.inputs, self.targets), *only_for_levels}
+        return sorted(held - set(self.targets))
 
 
 def _picked(column: Column, rows: Indexes, places: Places) -> Column:
-    """The cells of these rows, or none for -1."""
+    """Gives the cells of these rows, or none for -1."""
     return replace(column.moved(rows), places=places)
 
 
-def _filled(column: Column, other: Column) -> Column:
-    """The column, with the other's cells in its gaps."""
+def _filled(column: Column, make_other: Callable[[], Column]) -> Column:
+    """Puts another column's cells in the gaps of this one."""
     gaps = column.missing
-    if gaps.all() or not gaps.any():
-        return other if gaps.any() else column
-    both = join([Table((each,), column.places) for each in (column, other)])
+    if not gaps.any():
+        return column
+    other = replace(make_other(), name=column.name)
+    if gaps.all():
+        return other
+    both = join([Table((own,), column.places) for own in (column, other)])
     return both.take(np.arange(len(gaps)) + len(gaps) * gaps).columns[0]

@@ -20,7 +20,7 @@ from nnspec.dataset.derived import Lineage
 from nnspec.dataset.fitting import target_kind
 from nnspec.dataset.leaks import distinct_share, objection, objections
 from nnspec.dataset.reading import read, reader_call
-from nnspec.dataset.timeline import time_lines
+from nnspec.dataset.time_advice import time_lines
 from nnspec.diagnostics import Advice, ReaderOption, SpecError, error
 from nnspec.plan import Call
 from nnspec.registry import Registry

@@ -18,6 +18,7 @@ from nnspec.table import Style
 Matrix = tuple[tuple[float, ...], ...]
 PADDING = " "
 NEAR = 0.1  # of the training range
+USUAL_GAPS = 0.05  # of the training rows; fewer hardly show a network what a gap means
 
 
 # A category's column, or a window's column and the distance of one letter from the current one.
@@ -35,9 +36,13 @@ class Field:
     low: float = 0.0
     high: float = 0.0
     style: Style = Style()  # noqa: RUF009 (frozen)
-    has_gaps: bool = False
+    gap_share: float = 0.0  # of the training rows
     commonest: str | None = None  # of the categories, against which a row is explained
     floor: float | None = None  # its encoder takes only numbers above this
+
+    @property
+    def expects_gaps(self) -> bool:
+        return self.gap_share >= USUAL_GAPS
 
     @property
     def usual_range(self) -> tuple[float, float]:

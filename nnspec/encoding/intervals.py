@@ -33,6 +33,7 @@ class Interval:
     ramps: tuple[Ramp, ...] = ()
     floored: bool = False  # the target was never negative
     growth: tuple[float, ...] = ()  # how many times as far it reaches 2, 3... steps ahead
+    level_growth: tuple[float, ...] = ()  # likewise for the level that a made target leads to
 
     def factors(self, steps: Any) -> Any:
         """How many times as far it reaches so many steps ahead; NaN where that is not known."""

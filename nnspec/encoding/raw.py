@@ -76,10 +76,10 @@ class RawColumns:
             excesses.append(elementwise("undefined", np.isnan, reduce("all", "sum", units.numbers)))
         if fields := self.number_fields:
             low, high = np.transpose([field.usual_range for field in fields])
-            gaps = np.where([field.has_gaps for field in fields], low, np.inf)
+            gaps = np.where([field.expects_gaps for field in fields], low, np.inf)
             excess = elementwise("far", _excess, self._numbers, gaps, low, high)
             excesses.append(reduce("far", "max", excess))
-        sizes = [len(field.categories) + field.has_gaps for field in self.category_fields]
+        sizes = [len(field.categories) + field.expects_gaps for field in self.category_fields]
         sizes += [len(window.alphabet) for window in self.windows for _ in window.offsets]
         if sizes:
             unseen = elementwise("unseen", lambda code, size: code - size + 1, self._codes, sizes)

@@ -111,6 +111,7 @@ def _fits_interval(target: Output, interval: Interval, encoding: Encoding) -> bo
         not target.classes
         and 0 < interval.share < 1
         and min(interval.rows, interval.below, interval.above, *interval.growth) >= 0
+        and min(interval.level_growth, default=0) >= 0
         and all(ramp.unit in units and ramp.start < ramp.end for ramp in interval.ramps)
     )
 

@@ -13,6 +13,7 @@ from nnspec.table import MISSING, UNSEEN, Column, Table
 from nnspec.wording import counted, listed
 
 _EXAMPLES = 3
+_STAND_INS = "a number was given the training median, and a category a neutral code"
 
 
 @dataclass
@@ -23,6 +24,7 @@ class Surprises:
     unseen: Counter[str] = field(default_factory=Counter)
     far: Counter[str] = field(default_factory=Counter)
     gaps: Counter[str] = field(default_factory=Counter)
+    unknown: Counter[str] = field(default_factory=Counter)  # gaps in rows to forecast
     examples: dict[str, list[str]] = field(default_factory=dict)
     firsts: dict[str, Diagnostic] = field(default_factory=dict)  # of each kind that has a line
 
@@ -30,7 +32,8 @@ class Surprises:
         """Keeps the first warning that begins so, since each chunk may give one."""
         self.firsts.setdefault(fault.message.partition(" where ")[0], fault)
 
-    def add(self, table: Table) -> None:
+    def add(self, table: Table, are_forecast: bool = False) -> None:
+        """Counts what is unusual in the rows. In those that `are_forecast`, every gap is."""
         for known in self.encoding.fields:
             column = table[known.name]
             if known.kind == "number":
@@ -40,18 +43,19 @@ class Surprises:
                     values = values[~is_low]
                 low, high = known.usual_range
                 self.far[known.name] += int(np.count_nonzero((values < low) | (values > high)))
-                self._miss(known, np.isnan(values))
+                self._miss(known, np.isnan(values), are_forecast)
             elif known.kind == "category":
                 indexes = column.lookup(known.categories)
                 self._meet(known.name, column.take(np.flatnonzero(indexes == UNSEEN)).texts())
-                self._miss(known, indexes == MISSING)
+                self._miss(known, indexes == MISSING, are_forecast)
         for window in self.encoding.windows:
             text = "".join(table[window.column].texts())
             self._meet(window.column, [symbol for symbol in text if symbol not in window.alphabet])
 
-    def _miss(self, known: Field, missing: Array) -> None:
-        if not known.has_gaps:
-            self.gaps[known.name] += int(np.count_nonzero(missing))
+    def _miss(self, known: Field, missing: Array, are_forecast: bool) -> None:
+        if are_forecast or not known.expects_gaps:
+            counts = self.unknown if are_forecast else self.gaps
+            counts[known.name] += int(np.count_nonzero(missing))
 
     def _meet(self, name: str, labels: list[str]) -> None:
         self.unseen[name] += len(labels)
@@ -83,15 +87,26 @@ class Surprises:
         gaps = [
             Diagnostic(
                 "unseen-gap",
-                f"`{name}` has {counted(count, 'missing value')}, and training had none",
-                help="a number was given the training median, and a category a neutral code",
+                f"`{name}` has {counted(count, 'missing value')}, "
+                f"and training had {'few' if fields[name].gap_share else 'none'}",
+                help=_STAND_INS,
                 severity="warning",
             )
             for name, count in (+self.gaps).items()
         ]
+        unknown = [
+            Diagnostic(
+                "unknown-ahead",
+                f"`{name}` is missing in {counted(count, 'row')} to forecast",
+                help=f"fill it in if it is known ahead; {_STAND_INS}",
+                severity="warning",
+            )
+            for name, count in (+self.unknown).items()
+        ]
         return [
             *self.firsts.values(),
-            *_abridged(gaps, +self.gaps, "missing, where training had none"),
+            *_abridged(unknown, +self.unknown, "missing in rows to forecast"),
+            *_abridged(gaps, +self.gaps, "missing, where training had few or none"),
             *_abridged(unseen, +self.unseen, "that training never saw"),
             *_abridged(far, +self.far, "far outside their training ranges"),
         ]

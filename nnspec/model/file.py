@@ -13,6 +13,7 @@ from nnspec.arrays import Array
 from nnspec.committee import Committee
 from nnspec.dataset import Lineage, time_columns
 from nnspec.dataset.derived import DEEPEST_DERIVATION
+from nnspec.dataset.open_times import are_sound
 from nnspec.diagnostics import SpecError, error
 from nnspec.encoding import Encoding
 from nnspec.encoding.stored import restore_encoding, restore_value, store
@@ -294,4 +295,5 @@ def _data(record: Any) -> Data:
             _require(is_sound and formula.variables <= known, "a column's formula is malformed")
     _require(lineage.depth <= DEEPEST_DERIVATION, "a derived column is nested too deeply")
     _require(not lineage.of(time_columns(data)).history, "its time is made from earlier rows")
+    _require(data.time is None or are_sound(data.time), "its open times are malformed")
     return data

@@ -4,6 +4,8 @@ import math
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import replace
 from functools import partial
+from itertools import product
+from statistics import fmean
 from typing import Any
 
 import numpy as np
@@ -11,13 +13,16 @@ import numpy as np
 from nnspec.arrays import Array, Floats, Indexes
 from nnspec.committee import Committee
 from nnspec.dataset import Series
-from nnspec.dataset.timeline import MONTH
+from nnspec.dataset.derived import with_derived
+from nnspec.dataset.levels import levels_of, with_helpers
+from nnspec.dataset.open_times import Cycle
+from nnspec.dataset.timeline import MOST_PERIODS, Timeline
 from nnspec.encoding import Encoding, Output
 from nnspec.engines import Halt
 from nnspec.model.answers import AnswerGraph, Predictor
 from nnspec.model.baselines import Naive, labelled_inputs, weights_of
 from nnspec.model.parts import ModelParts
-from nnspec.model.rows import Answering, forecaster
+from nnspec.model.rows import Answering, forecaster, shown_levels, with_levels
 from nnspec.model.scores import Scorer, Scores
 from nnspec.plan import Time
 from nnspec.table import Table
@@ -26,30 +31,71 @@ Outputs = dict[str, Array]  # of a scorer's graph, for every row
 
 
 def naive_answers(model: ModelParts, series: Series | None, step: int = 1) -> Naive:
-    """The last known targets and those of the last season, from this many periods back."""
+    """Gives the last known targets and those of the last season, from this many periods back."""
     if series is None or model.encoding.windows:
         return {}
-    timeline, season = series.timeline, _season(model.source.data.time)
+    timeline, history = series.timeline, model.source.lineage.history
     own, periods = timeline.series[series.rows], timeline.periods[series.rows]
+    seen = np.maximum(periods - step, history - 1)  # as the model does, they see the first rows
+    alike = _last_season(series, model.source.data.time, seen)
     found: dict[str, list[Floats]] = {"last_row": []}
     for target in model.encoding.targets:
         values = np.append(_known_values(series.table, target), np.nan)
-        latest = values[timeline.among(~np.isnan(values)).latest(own, periods - step)]
+        latest = values[timeline.among(~np.isnan(values)).latest(own, seen)]
         found["last_row"].append(latest)
-        if 1 < season <= periods.max():
-            alike = values[timeline.rows_at(own, periods - season * math.ceil(step / season))]
-            found.setdefault("last_season", []).append(np.where(np.isnan(alike), latest, alike))
+        if alike is not None:
+            seasonal = np.where(np.isnan(values[alike]), latest, values[alike])
+            found.setdefault("last_season", []).append(seasonal)
     return {name: np.array(each) for name, each in found.items()}
 
 
-def _season(time: Time | None) -> int:
-    """The periods of a week or, for longer ones, of a year. It is 0 if they make up neither."""
+def _last_season(series: Series, time: Time | None, seen: Indexes) -> Indexes | None:
+    """Finds the last row at the same point of the season that is not after `seen`, or gives -1."""
+    timeline, (clock, season) = series.timeline, _by_clock(series, time)
+    if not 1 < season <= clock.periods.max():
+        return None
+    own, ticks = timeline.series[series.rows], clock.periods[series.rows]
+    apart = ticks - clock.periods[timeline.latest(own, seen)]
+    return clock.rows_at(own, ticks - season * np.maximum(-(-apart // season), 1))
+
+
+def _by_clock(series: Series, time: Time | None) -> tuple[Timeline, int]:
+    """Counts periods with the closed ones, and gives those of a season, or 0 if there is none.
+
+    The season is a week or, for periods of a week or more, a year.
+    """
+    timeline = series.timeline
     if not (time and time.is_date and time.step):
-        return 0
-    if time.step == 7:
-        return 52
-    count = (len(time.weekdays) or 7) / time.step if time.step <= 1 else 12 * MONTH / time.step
-    return round(count) if abs(count - round(count)) < 1e-6 else 0
+        return timeline, 0
+    cycle = Cycle(time.step)
+    season = 52 if time.step == 7 else cycle.slots if cycle.is_year or time.step <= 1 else 0
+    times = series.table[time.column].numbers()
+    starts = times[timeline.rows_at(timeline.series, np.zeros_like(timeline.periods))]
+    ticks = np.rint(np.nan_to_num((times - starts) / time.step, nan=-1)).astype(np.int64)
+    return replace(timeline, periods=ticks), season
+
+
+def _series_scales(model: ModelParts, series: Series, held_out: Indexes) -> Floats:
+    """Gives each series' mean change over a season, or else over a period, as targets × series.
+
+    It reads the rows before those that are held out, or all where a series has too few before.
+    """
+    timeline, (clock, season) = series.timeline, _by_clock(series, model.source.data.time)
+    own, count = timeline.series, timeline.series.max() + 1
+    ends = np.full(count, MOST_PERIODS)
+    np.minimum.at(ends, own[held_out], timeline.periods[held_out])
+    earlier = [timeline.latest(own, timeline.periods - 1)]
+    earlier = [clock.rows_at(own, clock.periods - season), *earlier] if season > 1 else earlier
+    scales = np.full((len(model.encoding.targets), count), np.nan)
+    for scale, target in zip(scales, model.encoding.targets, strict=True):
+        values = np.append(_known_values(series.table, target), np.nan)
+        for is_read, rows in product([timeline.periods < ends[own], True], earlier):
+            changes = np.abs(values[:-1] - values[rows])
+            known = timeline.in_order[(is_read & ~np.isnan(changes))[timeline.in_order]]
+            totals, counts = (np.bincount(own[known], x, count) for x in (changes[known], None))
+            means = totals / np.maximum(counts, 1)
+            scale[:] = np.where(np.isnan(scale) & (means > 0), means, scale)
+    return scales
 
 
 def _known_values(table: Table, target: Output) -> Floats:
@@ -69,18 +115,26 @@ def forecast_scores(
     parts: Mapping[str, Indexes],
     weight_column: str | None,
     halt: Halt,
+    steps: int,
+    held_out: Indexes | None = None,
 ) -> dict[str, Scores]:
-    """Each part's scores over all the steps, with each step's under `steps`, and `baselines`."""
+    """Gives each part's scores over all the steps, with each step's under `steps`, and `baselines`.
+
+    Several series get `mase` too, whose scales come from the rows before those `held_out`.
+    """
     encoding, baselines = model.encoding, model.baselines
-    rows = np.unique(np.concatenate(list(parts.values())))
+    rows, scaling = np.unique(np.concatenate(list(parts.values()))), None
+    if has_scaled_errors(model):
+        later = series.rows[:0] if held_out is None else series.rows[held_out]
+        scaling = series.timeline.series[series.rows[rows]], _series_scales(model, series, later)
     series = replace(series, rows=series.rows[rows])
     real = series.table.take(series.rows)
     weights = weights_of(encoding, real, np.arange(len(rows)), weight_column)
-    score = partial(_pooled, {"actual": encoding.actual_values(real).T}, weights)
+    score = partial(_pooled, {"actual": encoding.actual_values(real).T}, weights, scaling)
 
     scorers: dict[tuple[Output, ...], Scorer] = {}
     outputs = []
-    for step, table in _ahead(model, _answering(model), series, halt):
+    for step, table in _ahead(model, _answering(model), series, steps, halt):
         targets = tuple(each.ahead(step) for each in encoding.targets)
         if targets not in scorers:
             graph = AnswerGraph(model.network, model.committee, targets, encoding.units)
@@ -91,7 +145,8 @@ def forecast_scores(
             _outputs(scorers[targets], model.committee, labelled_inputs(encoding, table))
         )
     rivals: dict[str, list[Outputs]] = {}
-    for step, table in _ahead(model, baselines.linear_answers, series, halt) if baselines else ():
+    linear = _ahead(model, baselines.linear_answers, series, steps, halt) if baselines else ()
+    for step, table in linear:
         assert baselines is not None
         inputs = baselines.inputs(table, naive := naive_answers(model, series, step))
         for name, scorer in baselines.scorers(naive).items():
@@ -105,30 +160,57 @@ def forecast_scores(
     return found
 
 
+def has_scaled_errors(model: ModelParts) -> bool:
+    """Tells whether a model predicts a number for several series, whose sizes may differ."""
+    time, targets = model.source.data.time, model.encoding.targets
+    has_numbers = not model.encoding.windows and any(x.kind == "number" for x in targets)
+    return bool(time and time.series and time.step and has_numbers)
+
+
+def with_scaled_errors(scores: Scores, scaled: Scores) -> Scores:
+    """Adds the `mase` of one tree of scores to another's."""
+    targets = {
+        name: own | {key: x for key, x in scaled["targets"][name].items() if key == "mase"}
+        for name, own in scores["targets"].items()
+    }
+    found = scores | {"mase": scaled["mase"], "targets": targets}
+    if rivals := scores.get("baselines"):
+        own = scaled["baselines"]
+        found["baselines"] = {name: with_scaled_errors(x, own[name]) for name, x in rivals.items()}
+    return found
+
+
 def with_growth(model: ModelParts, series: Series, halt: Halt) -> Encoding:
-    """The encoding, whose intervals widen from step to step as the errors on these rows do."""
+    """Gives the encoding whose intervals widen from step to step as the errors on these rows do."""
     encoding, answer = model.encoding, _answering(model)
     if not any(target.interval for target in encoding.targets):
         return encoding
-    actual = encoding.actual_values(series.table.take(series.rows)).T
-    reaches: dict[int, list[float]] = {}
-    for _, table in _ahead(model, answer, series, halt):
-        for number, (target, found) in enumerate(zip(encoding.targets, answer(table), strict=True)):
-            if target.interval:
-                errors, (low, high) = actual[number] - found.value, found.bounds
+    levels, real = shown_levels(model, model.source.data), series.table.take(series.rows)
+    outputs = [*encoding.targets, *levels.values()]
+    actual = [*encoding.actual_values(real).T, *(real[level.name].numbers() for level in levels)]
+    reaches: dict[str, list[float]] = {}
+    for _, table in _ahead(model, answer, series, model.source.forecast or 1, halt):
+        answers = with_levels(levels, encoding, table, answer(table))
+        for output, true, found in zip(outputs, actual, answers, strict=True):
+            if output.interval:
+                errors, (low, high) = true - found.value, found.bounds
                 room = np.where(errors < 0, found.value - low, high - found.value)
                 shares = np.abs(errors) / np.maximum(room, 1e-100)
-                reach = np.quantile(np.nan_to_num(shares), target.interval.share, method="higher")
-                reaches.setdefault(number, []).append(float(reach))
+                reach = np.quantile(np.nan_to_num(shares), output.interval.share, method="higher")
+                reaches.setdefault(output.name, []).append(float(reach))
 
-    def grown(number: int, target: Output) -> Output:
-        if not target.interval:
-            return target
-        first, *_ = own = np.maximum.accumulate(reaches[number])
-        growth = tuple(np.clip(own[1:] / (first or 1), 1, 1e100).tolist())
-        return replace(target, interval=replace(target.interval, growth=growth))
+    def growth(name: str) -> tuple[float, ...]:
+        first, *_ = own = np.maximum.accumulate(reaches.get(name, [1.0]))
+        return tuple(np.clip(own[1:] / (first or 1), 1, 1e100).tolist())
 
-    return replace(encoding, targets=tuple(map(grown, range(len(actual)), encoding.targets)))
+    def grow(target: Output) -> Output:
+        level = next((level.name for level in levels if level.target == target.name), "")
+        interval = target.interval and replace(
+            target.interval, growth=growth(target.name), level_growth=growth(level)
+        )
+        return replace(target, interval=interval)
+
+    return replace(encoding, targets=tuple(map(grow, encoding.targets)))
 
 
 def _answering(model: ModelParts) -> Answering:
@@ -137,23 +219,28 @@ def _answering(model: ModelParts) -> Answering:
 
 
 def _ahead(
-    model: ModelParts, answer: Answering, series: Series, halt: Halt
+    model: ModelParts, answer: Answering, series: Series, steps: int, halt: Halt
 ) -> Iterator[tuple[int, Table]]:
-    """For each step, the series' rows with the inputs of a forecast from so far back."""
-    timeline, steps = series.timeline, np.arange(1, (model.source.forecast or 1) + 1)
+    """For each step, gives the series' rows with the inputs of a forecast from so far back."""
+    timeline, encoding = series.timeline, model.encoding
+    names = ([each.name for each in own] for own in (encoding.fields, encoding.targets))
+    data = with_helpers(model.source.data, levels_of(model.source.data, *names))
+    table = with_derived(series.table, data.derived[len(model.source.data.derived) :], timeline)
     own, periods = timeline.series[series.rows], timeline.periods[series.rows]
     # Of a run of rows, each but the first adds just one more period to start from.
     order = np.lexsort((periods, own))
     own, periods = own[order], periods[order]
     is_first = np.diff(own, prepend=-1) != 0
-    counts = np.where(is_first, steps[-1], np.minimum(np.diff(periods, prepend=0), steps[-1]))
+    counts = np.where(is_first, steps, np.minimum(np.diff(periods, prepend=0), steps))
     origins = np.repeat(periods - np.cumsum(counts), counts) + np.arange(counts.sum())
-    source = forecaster(model.encoding, model.source.data, answer, series.table, timeline)
-    for step, rows, table in source.steps(np.repeat(own, counts), origins, steps.tolist()):
+    own = np.repeat(own, counts)
+    lengths = np.minimum(timeline.last_periods[own] - origins, steps)
+    source = forecaster(encoding, data, answer, table, timeline)
+    for step, rows, found in source.steps(own, origins, lengths):
         halt.check()
-        places = np.empty(len(series.table), np.intp)
+        places = np.empty(len(table), np.intp)
         places[rows] = np.arange(len(rows))
-        yield step, table.take(places[series.rows])
+        yield step, found.take(places[series.rows])
 
 
 def _outputs(scorer: Scorer, committee: Committee, inputs: Mapping[str, Any]) -> Outputs:
@@ -164,6 +251,7 @@ def _outputs(scorer: Scorer, committee: Committee, inputs: Mapping[str, Any]) ->
 def _pooled(
     inputs: Mapping[str, Any],
     weights: Floats | None,
+    scaling: tuple[Indexes, Floats] | None,
     scorer: Scorer,
     steps: Sequence[Outputs],
     rows: Indexes,
@@ -171,6 +259,26 @@ def _pooled(
     def replay(outputs: Outputs, _: Any, block: Indexes | None) -> Outputs:
         return {name: values[..., block] for name, values in outputs.items()}
 
-    turns = [(partial(replay, each), rows) for each in steps]
-    each = [{"step": at, **scorer(inputs, [turn], weights)} for at, turn in enumerate(turns, 1)]
-    return scorer(inputs, turns, weights) | {"rows": len(rows), "steps": each}
+    def score(chosen: Sequence[Outputs]) -> Scores:
+        scores = scorer(inputs, [(partial(replay, each), rows) for each in chosen], weights)
+        if scaling is None:
+            return scores
+        (series, scales), targets = scaling, scores["targets"]
+        amounts = np.ones(len(rows)) if weights is None else weights[rows]
+        for number, target in enumerate(scorer.targets):
+            if target.kind == "number":
+                errors = np.mean([each[f"absolute{number}"][0, rows] for each in chosen], axis=0)
+                targets[target.name]["mase"] = _mase(errors, amounts, series[rows], scales[number])
+        return scores | {"mase": fmean(own["mase"] for own in targets.values() if "mase" in own)}
+
+    each = [{"step": at, **score([outputs])} for at, outputs in enumerate(steps, 1)]
+    return score(steps) | {"rows": len(rows), "steps": each}
+
+
+def _mase(errors: Floats, weights: Floats, series: Indexes, scales: Floats) -> float:
+    """Averages, over the series that have a scale, each one's mean error divided by that scale."""
+    totals, amounts = (np.bincount(series, x, len(scales)) for x in (errors * weights, weights))
+    known = (amounts > 0) & (scales > 0)
+    return (
+        float(np.mean(totals[known] / amounts[known] / scales[known])) if known.any() else math.nan
+    )

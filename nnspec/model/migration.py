@@ -5,6 +5,7 @@ from typing import Any
 
 from nnspec.arrays import Array
 from nnspec.encoding.targets import RARE_SHARE, rarer_class
+from nnspec.plan_json import with_open_times
 
 Tensors = Mapping[str, Array]
 
@@ -58,6 +59,13 @@ def _from_version_3(record: Any, _: Tensors) -> Any:
         style |= {"zone": None, "first_year": None, "short_periods": False, "exact_case": True}
         if style["is_date"]:
             style |= {"zone": "utc", "first_year": 1969}
+    for field in encoding["fields"]:
+        field["gap_share"] = float(field.pop("has_gaps") is True)
+    for target in encoding["targets"]:
+        target["interval"] = target["interval"] and target["interval"] | {"level_growth": []}
+    for made in (made for made in record["derived"] if "operation" in made):
+        made["fill"] = "none"
+    record["time"] = record["time"] and with_open_times(record["time"])
     return record
 
 

@@ -6,6 +6,7 @@ from collections import deque
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from dataclasses import fields, replace
 from functools import cached_property, partial
+from itertools import chain
 from os import PathLike
 from pathlib import Path
 from typing import Any
@@ -14,12 +15,19 @@ import numpy as np
 
 from nnspec.arrays import Indexes
 from nnspec.committee import Committee
-from nnspec.dataset import Dataset, Lineage, load_dataset, read, read_chunks, with_needed
+from nnspec.dataset import (
+    Dataset,
+    Lineage,
+    load_dataset,
+    read,
+    read_chunks,
+    time_columns,
+    with_needed,
+)
 from nnspec.diagnostics import Diagnostic, warn_of
 from nnspec.encoding import Encoding, Surprises, Units
 from nnspec.encoding.examples import examples_of
 from nnspec.engines import Halt
-from nnspec.engines.evaluator import Forward
 from nnspec.formula import Untraced
 from nnspec.model.activations import Activations
 from nnspec.model.answered import Answered
@@ -28,7 +36,12 @@ from nnspec.model.baselines import Baselines, labelled_inputs, weights_of
 from nnspec.model.display import model_html
 from nnspec.model.explanation import Explainer
 from nnspec.model.file import restore, save
-from nnspec.model.forecasting import forecast_scores, naive_answers
+from nnspec.model.forecasting import (
+    forecast_scores,
+    has_scaled_errors,
+    naive_answers,
+    with_scaled_errors,
+)
 from nnspec.model.groups import groups_of
 from nnspec.model.importance import permutation_importance
 from nnspec.model.parts import ModelParts
@@ -155,42 +168,57 @@ class Model(ModelParts):
 
         Rows that lack their history get no answers. The `file` tells how many rows to expect.
         """
-        targets, columns = self.encoding.targets, self.columns
-        styles = {name: style for name, (style, _) in self._spellings.items() if name in columns}
-        originals, dated_by = deque[Table](), self.answering_data.dated_by
-        forwards: list[Forward] = []  # one for the whole job, which the first chunk chooses
-
-        def rows() -> Iterator[Table]:
-            return filter(len, map(self.source.without_subheaders, read()))
+        looks_back = self.source.lineage.history
+        needed = {*self.columns, *(self.target_columns if looks_back else ())}
+        chunks = settled(
+            lambda: filter(len, map(self.source.without_subheaders, read())),
+            {name: style for name, (style, _) in self._spellings.items() if name in needed},
+        )
+        if (first := next(chunks, None)) is None:
+            return
+        size = file.stat().st_size if file else 0
+        expected = max(len(first), size // (USUAL_CELL_BYTES * len(first.names)))
+        forward = self._predictor.forward(expected)  # one for the whole job
+        data = self.answering_data_for(first) if looks_back else self.answering_data
+        lineage = Lineage(data.derived)
+        names = [*self.columns, *lineage.origins([*lineage.by_name, *time_columns(data)])]
+        names += [data.dated_by] if data.dated_by and data.dated_by in first else []
+        originals = deque[Table]()
 
         def inputs() -> Iterator[Table]:
-            for chunk in settled(rows, styles):
+            for chunk in chain([first], chunks):
                 originals.append(chunk)
-                if not forwards:
-                    size = file.stat().st_size if file else 0
-                    expected = max(len(chunk), size // (USUAL_CELL_BYTES * len(chunk.names)))
-                    forwards.append(self._predictor.forward(expected))
-                dates = [dated_by] if dated_by and dated_by in chunk else []
-                yield self.as_trained(chunk.select([*dict.fromkeys([*columns, *dates])]))
+                yield self.as_trained(chunk.select([*dict.fromkeys(names)]))
 
         def answer(table: Table) -> list[Answer]:
-            return self._predictor(table, forwards[0])[0]
+            return self._predictor(table, forward)[0]
 
-        reader = RowReader(self.encoding, self.answering_data, answer, surprises.report)
-        for table, ahead in reader(inputs()):
-            chunk, starts = originals.popleft(), self.encoding.starts(table)
-            answers, unusual = self._predictor(table, forwards[0])
+        reader = RowReader(self, data, answer, surprises.report)
+        for rows in reader(inputs()):
+            (table, ahead), chunk = rows, originals.popleft()
+            answers, unusual = self._predictor(table, forward)
             blanks = unusual[:0] if ahead is None else np.flatnonzero(ahead == 0)
+            if len(future := np.setdiff1d(self._future_rows(chunk), blanks)):
+                surprises.add(table.take(future), are_forecast=True)
             if len(unusual):
-                surprises.add(table.take(np.setdiff1d(unusual, blanks)))
-            if ahead is not None:
-                answers = reader.widened(answers, ahead)
+                surprises.add(table.take(np.setdiff1d(unusual, np.append(blanks, future))))
+            answers, starts = reader.finish(rows, answers), self.encoding.starts(table)
+            titles = titles_for(reader.outputs, chunk.names)
             added = [
                 column.blank(blanks)
-                for each in zip(targets, titles_for(targets, chunk.names), answers, strict=True)
+                for each in zip(reader.outputs, titles, answers, strict=True)
                 for column in predictions_of(*each, starts)
             ]
-            yield Answered(chunk, table, answers, added)
+            yield Answered(chunk, table, answers[: len(self.encoding.targets)], added)
+
+    def _future_rows(self, chunk: Table) -> Indexes:
+        """Finds the rows to forecast: for a model of a series, those whose target is empty."""
+        source = self.source
+        if not (source.data.time or source.forecast or source.lineage.history):
+            return np.empty(0, np.intp)
+        if not (given := [chunk[name].missing for name in self.target_columns if name in chunk]):
+            return np.arange(len(chunk))
+        return np.flatnonzero(np.any(given, axis=0))
 
     def as_trained(self, table: Table) -> Table:
         """The table with the model's columns of numbers read as its training rows were."""
@@ -242,18 +270,24 @@ class Model(ModelParts):
     def _part_scores(self, dataset: Dataset, parts: Mapping[str, Indexes]) -> dict[str, Scores]:
         table, encoding, column = dataset.table, self.encoding, self.weight_column(dataset.table)
         if self.source.forecast and dataset.series:
-            return forecast_scores(self, dataset.series, parts, column, Halt())
+            return forecast_scores(
+                self, dataset.series, parts, column, Halt(), self.source.forecast
+            )
         inputs, scorer = labelled_inputs(encoding, table), self.scorer(encoding.units)
         forward = scorer.forward(self.committee, inputs["actual"].shape[1])
         starts = encoding.starts(table)
         weights = weights_of(encoding, table, np.arange(len(table)), column)
         naive = naive_answers(self, dataset.series)
         rivals = self.baselines.scores(table, parts, column, naive=naive) if self.baselines else {}
-        return {
+        scores = {
             part: scorer(inputs, [(forward, examples_of(rows, starts))], weights)
             | {"baselines": {name: own[part] for name, own in rivals.items()}}
             for part, rows in parts.items()
         }
+        if not (dataset.series and has_scaled_errors(self)):
+            return scores
+        scaled = forecast_scores(self, dataset.series, parts, column, Halt(), steps=1)
+        return {part: with_scaled_errors(own, scaled[part]) for part, own in scores.items()}
 
     def scorer(self, inputs: Units) -> Scorer:
         targets, dtype = self.encoding.targets, self.committee.members.dtype

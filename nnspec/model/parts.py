@@ -6,12 +6,14 @@ from functools import cached_property
 
 from nnspec.committee import Committee
 from nnspec.dataset import time_columns
+from nnspec.dataset.levels import levels_of, with_helpers
 from nnspec.encoding import Encoding
 from nnspec.model.baselines import Baselines
 from nnspec.model.source import Source
 from nnspec.network import Network
 from nnspec.plan import Call, Data
 from nnspec.registry import Registry
+from nnspec.table import Table
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -41,10 +43,24 @@ class ModelParts:
     @cached_property
     def answering_data(self) -> Data:
         """What answering needs of the data's description: no `where`, and fewer made columns."""
+        return self.answering_data_for(None)
+
+    def answering_data_for(self, rows: Table | None) -> Data:
+        """Gives the same for these rows, whose further columns may allow a level."""
         data, lineage = self.source.data, self.source.lineage
         names = [each.name for each in self.encoding.fields]
-        if not lineage.of(names).history:
+        timed = [*names, *time_columns(data)]
+        read = set(lineage.origins(timed if lineage.of(names).history else names))
+        targets = [x.name for x in self.encoding.targets if read >= {*lineage.origins([x.name])}]
+        levels = [
+            level
+            for level in levels_of(data, names, [target.name for target in self.encoding.targets])
+            if all(
+                x in read or (rows is not None and x in rows)
+                for x in lineage.origins([level.target, *timed])
+            )
+        ]
+        if not (levels or lineage.of(names).history):
             return Data(derived=tuple(lineage.of(names).derived))
-        read = set(lineage.origins(names := [*names, *time_columns(data)]))
-        fed_back = (x.name for x in self.encoding.targets if read >= {*lineage.origins([x.name])})
-        return replace(data, derived=tuple(lineage.of([*names, *fed_back]).derived), where=None)
+        needed = lineage.of([*timed, *targets, *(level.target for level in levels)])
+        return with_helpers(replace(data, derived=tuple(needed.derived), where=None), levels)

@@ -8,17 +8,20 @@ from typing import NamedTuple
 import numpy as np
 
 from nnspec.arrays import Array, Indexes
-from nnspec.dataset import Lineage, with_made_columns
-from nnspec.dataset.dataset import check_order
+from nnspec.dataset import Lineage, time_columns, with_made_columns
+from nnspec.dataset.coded_dates import refuse_coded_dates
+from nnspec.dataset.dataset import check_order, lacks_past
 from nnspec.dataset.derived import uncomputed
-from nnspec.dataset.forecasts import MOST_STEPS, Forecaster
+from nnspec.dataset.forecasts import MOST_STEPS, Forecaster, held_columns
+from nnspec.dataset.levels import Level, levels_of
 from nnspec.dataset.timeline import Timeline
 from nnspec.diagnostics import Diagnostic
 from nnspec.encoding import Encoding, Output
 from nnspec.model.answers import Answer
+from nnspec.model.parts import ModelParts
 from nnspec.plan import Data
-from nnspec.table import Column, NumberColumn, Table, TextColumn, Vocabulary, join
-from nnspec.wording import counted
+from nnspec.table import Column, NumberColumn, Style, Table, TextColumn, Vocabulary, join
+from nnspec.wording import counted, listed
 
 Answering = Callable[[Table], Sequence[Answer]]
 
@@ -52,14 +55,48 @@ def _as_column(target: Output, answer: Answer, rows: Table) -> Column:
     return TextColumn("", codes, rows.places, vocabulary=Vocabulary((*target.classes, "")))
 
 
+def shown_levels(model: ModelParts, data: Data) -> dict[Level, Output]:
+    """Finds the levels that `predict` gives beside the targets, each as an output of its own."""
+    targets = {target.name: target for target in model.encoding.targets}
+    inputs, found = [field.name for field in model.encoding.fields], {}
+    for level in levels_of(data, inputs, list(targets)):
+        if (target := targets[level.target]).kind == "number" and not level.is_copy:
+            interval = target.interval and replace(
+                target.interval, growth=target.interval.level_growth, floored=False
+            )
+            style = model.source.styles.get(level.name, Style())
+            found[level] = replace(target, name=level.name, style=style, interval=interval)
+    return found
+
+
+def with_levels(
+    levels: Iterable[Level], encoding: Encoding, table: Table, answers: Sequence[Answer]
+) -> list[Answer]:
+    """Adds an answer for each level, whose interval has the ends that its target's lead to."""
+    found, targets = list(answers), [target.name for target in encoding.targets]
+    for level in levels:
+        own = answers[targets.index(level.target)]
+        value, *ends = (
+            level.recover(table, NumberColumn("", values, table.places))[level.name].numbers()
+            for values in (own.value, *own.bounds)
+        )
+        found.append(replace(own, value=value, bounds=tuple(np.sort(ends, axis=0) if ends else ())))
+    return found
+
+
 @dataclass(frozen=True, eq=False)
 class RowReader:
     """Gives rows their made columns. `data` has those of the inputs and the targets fed back."""
 
-    encoding: Encoding
+    model: ModelParts
     data: Data
     answer: Answering
     report: Callable[[Diagnostic], None]
+
+    @cached_property
+    def outputs(self) -> list[Output]:
+        """The targets, and then their levels."""
+        return [*self.model.encoding.targets, *self._levels.values()]
 
     def __call__(self, chunks: Iterable[Table]) -> Iterator[Rows]:
         """Gives one for each chunk. It reads on until later rows can change nothing in it."""
@@ -73,13 +110,15 @@ class RowReader:
                 is_whole = len(chunk) == len(table)
                 part = fields if is_whole else fields.take(own)
                 yield Rows(part, None if ahead is None else ahead[own])
-            tail = [table.take(table.filled_rows[-self._history :])] if self._history else []
+            tail = [self._tail(table)] if self._lineage.history else []
 
-    def widened(self, answers: Sequence[Answer], ahead: Indexes) -> list[Answer]:
-        """The answers, with each interval as wide as its row's steps ahead ask."""
-        found = list(answers)
-        for number, target in enumerate(self.encoding.targets):
-            if (interval := target.interval) and ahead.max() > 1:
+    def finish(self, rows: Rows, answers: Sequence[Answer]) -> list[Answer]:
+        """Answers for all the `outputs`, with each interval as wide as its steps ahead ask."""
+        found = with_levels(self._levels, self.model.encoding, rows.fields, answers)
+        if (ahead := rows.ahead) is None or ahead.max() < 2:
+            return found
+        for number, output in enumerate(self.outputs):
+            if interval := output.interval:
                 bounds = interval.widened(found[number].value, found[number].bounds, ahead)
                 found[number] = replace(found[number], bounds=tuple(bounds))
                 if ahead.max() > (most := 1 + len(interval.growth)):
@@ -89,15 +128,26 @@ class RowReader:
         return found
 
     def _groups(self, chunks: Iterable[Table]) -> Iterator[list[Table]]:
-        """Rows with a `time` may come in any order. Others end a group where a target is known."""
+        """Rows with a `time` may come in any order. Others end a group where its tail is whole."""
         group: list[Table] = []
         for chunk in chunks:
             group.append(chunk)
-            if not self._history or (not self.data.time and self._is_known(chunk)[-1]):
+            if not self._lineage.history or (not self.data.time and self._ends_whole(chunk)):
                 yield group
                 group = []
         if group:
             yield group
+
+    def _tail(self, table: Table) -> Table:
+        """Takes the rows that those after the table look back at."""
+        return table.take(table.filled_rows[-self._lineage.history :])
+
+    def _ends_whole(self, chunk: Table) -> bool:
+        tail = self._tail(chunk)
+        has_gaps = any(tail[name].missing.any() for name in self._lineage.filled)
+        return (
+            bool(self._is_known(chunk)[-1]) and len(tail) == self._lineage.history and not has_gaps
+        )
 
     def _rows(self, table: Table) -> Rows:
         if not self.data.derived:
@@ -106,40 +156,68 @@ class RowReader:
         table, timeline, every = with_made_columns(table, self.data)
         ahead = None
         if timeline:
+            if self.data.time and self._lineage.filled:  # training may have had only one year
+                refuse_coded_dates(table[self.data.time.column], self.data.time, True)
             table, ahead = self._continued(table, timeline)
-        needed = self._lineage.of(each.name for each in self.encoding.fields).derived
-        for fault in uncomputed(table, needed, every).values():
+        for fault in uncomputed(table, self._of_inputs.derived, every).values():
             self.report(fault)
         return Rows(table, ahead)
 
     def _continued(self, table: Table, timeline: Timeline) -> tuple[Table, Indexes]:
+        """Forecasts the rows after each series' last known one, each from those before it."""
         series, periods = timeline.series, timeline.periods
-        last = np.full(series.max() + 1, -1)
-        np.maximum.at(last, series, np.where(self._is_known(table), periods, -1))
+        last = timeline.among(self._is_known(table)).last_periods
         ahead = np.maximum(periods - last[series], 1) if self._fed_back else np.ones_like(periods)
-        lacks_past = (ahead > 1) & (last[series] + 1 < self._history)
-        is_far = ahead > MOST_STEPS
-        for marked, reason in (
-            (periods < 0, f"has no `{self.data.time and self.data.time.column}`"),
-            (lacks_past & (periods >= self._history), "has too few known rows before it"),
-            (is_far, f"is more than {MOST_STEPS:,} steps after the last known one"),
-        ):
-            if marked.any():
-                message = (
-                    f"no prediction for {counted(int(marked.sum()), 'row')}: this one {reason}"
-                )
-                span = table.places.span(int(marked.argmax()))
-                self.report(Diagnostic("no-history", message, span, severity="warning"))
-        ahead[(periods < self._history) | lacks_past | is_far] = 0
+        ahead[self._unanswerable(table, timeline, last, ahead)] = 0
         if ahead.max() < 2:
             return table, ahead
-        unfinished = np.unique(series[ahead > 1])
-        steps = np.unique(ahead[np.isin(series, unfinished) & (ahead > 0)]).tolist()
-        own = forecaster(self.encoding, self.data, self.answer, table, timeline)
-        found = list(own.steps(unfinished, last[unfinished], steps, reads_ahead=True))
+        counts = np.zeros_like(last)
+        np.maximum.at(counts, series, ahead)
+        unfinished = np.flatnonzero(counts > 1)
+        own = forecaster(self.model.encoding, self.data, self.answer, table, timeline)
+        found = list(own.steps(unfinished, last[unfinished], counts[unfinished], reads_ahead=True))
         order, rows = np.arange(len(table)), np.concatenate([rows for _, rows, _ in found])
+        self._report_absent(int(counts[unfinished].sum()) - len(rows))
         order[rows] = len(table) + np.arange(len(rows))
-        return join([table, *(each for _, _, each in found)]).take(order), ahead
+        return join([table, *(each for _, _, each in found if len(each))]).take(order), ahead
+
+    def _unanswerable(
+        self, table: Table, timeline: Timeline, last: Indexes, ahead: Indexes
+    ) -> Array:
+        """Marks the rows that get no answer, and reports all but the first rows of a series."""
+        history, periods = self._of_inputs.history, timeline.periods
+        is_next = timeline.rows_at(timeline.series, last[timeline.series] + 1)
+        is_early = lacks_past(table, self.data, self._fed_back)
+        lacks_history = (ahead > 1) & (last[timeline.series] + 1 < history)
+        lacks_history |= np.where(ahead > 1, is_early[is_next] & (is_next >= 0), is_early)
+        faults: list[tuple[Array, str, str | None]] = [
+            (periods < 0, f"has no `{self.data.time and self.data.time.column}`", None),
+            (lacks_history & (periods >= history), "has too few known rows before it", None),
+            (
+                ahead > MOST_STEPS,
+                f"is more than {MOST_STEPS:,} steps after the last known one",
+                None,
+            ),
+        ]
+        for name, lag in self._unsettled.items():
+            reason = f"needs later values of `{name}`, which the model's answers do not give"
+            faults.append((ahead > lag, reason, f"to go further, train a model of `{name}` itself"))
+        for marked, reason, advice in faults:
+            if count := int(marked.sum()):
+                message = f"no prediction for {counted(count, 'row')}: this one {reason}"
+                span = table.places.span(int(marked.argmax()))
+                self.report(Diagnostic("no-history", message, span, advice, "warning"))
+        return np.asarray(np.any([periods < history, *(fault[0] for fault in faults)], axis=0))
+
+    def _report_absent(self, count: int) -> None:
+        """Warns where a forecast went through periods with no row, and so lacked their inputs."""
+        timed = time_columns(self.data)
+        made = [own for own in self._lineage.derived if own.name not in timed]
+        unknown = [x for x in Lineage(made).origins(self._inputs, present=True) if x not in timed]
+        if count and unknown:
+            message = f"the forecasts go through {counted(count, 'period')} with no row"
+            advice = f"{listed(unknown)} took the values of the row before; give each period a row"
+            self.report(Diagnostic("absent-period", message, None, advice, "warning"))
 
     def _is_known(self, table: Table) -> Array:
         """Marks the rows that have every target which later rows read."""
@@ -149,17 +227,35 @@ class RowReader:
 
     @cached_property
     def _fed_back(self) -> list[str]:
-        """The data's columns that the targets are, or are made from, and that inputs read."""
-        if self.encoding.windows:
+        """The data's columns that the targets are, or are made from, and that later rows read."""
+        if self.model.encoding.windows:
             return []
-        read = self._lineage.origins(each.name for each in self.encoding.fields)
-        targets = (name for each in self.encoding.targets for name in each.columns)
-        return [name for name in self._lineage.origins(targets, present=True) if name in read]
+        lineage = self.model.source.lineage
+        read = lineage.origins(made.source for made in self._lineage.lookbacks)
+        known = lineage.origins(self._inputs, present=True)
+        targets = (name for target in self.model.encoding.targets for name in target.columns)
+        sources = [name for name in lineage.origins(targets, present=True) if name in read]
+        return [name for name in sources if name not in known] or sources
+
+    @cached_property
+    def _unsettled(self) -> dict[str, int]:
+        """Those of them that no answer gives, each with the least lag that reads it."""
+        targets = [x.name for x in self.model.encoding.targets if not x.columns[1:]]
+        held = held_columns(self.data, self._inputs, targets)
+        return {name: lag for name, lag in held.items() if name in self._fed_back}
+
+    @cached_property
+    def _levels(self) -> dict[Level, Output]:
+        return shown_levels(self.model, self.data) if self._lineage.history else {}
+
+    @cached_property
+    def _inputs(self) -> list[str]:
+        return [field.name for field in self.model.encoding.fields]
 
     @cached_property
     def _lineage(self) -> Lineage:
         return Lineage(self.data.derived)
 
     @cached_property
-    def _history(self) -> int:
-        return self._lineage.history
+    def _of_inputs(self) -> Lineage:
+        return self._lineage.of(self._inputs)

@@ -20,6 +20,7 @@ _HEADINGS = {
     "average_precision": "average precision",
     "f1": "F1",
     "mape": "MAPE",
+    "mase": "MASE",
     "log_loss": "log loss",
     "rmse": "RMSE",
     "mae": "MAE",
@@ -27,7 +28,7 @@ _HEADINGS = {
 }
 CLASS_SCORES = ("accuracy", "auc", "log_loss")
 FINDING_SCORES = ("auc", "average_precision", "precision", "recall")  # where a class is sought
-NUMBER_SCORES = ("rmse", "mae", "r2", "coverage", "width")
+NUMBER_SCORES = ("mase", "rmse", "mae", "r2", "coverage", "width")
 PERCENTAGES = ("accuracy", "precision", "recall", "coverage", "mape")
 MOST_ROWS = 12  # of targets, or of classes without their confusion matrix
 LONGEST_LABEL = 28
@@ -83,7 +84,7 @@ def figure(score: str, value: float | None) -> str:
         return f"{value if value >= 1 else min(value, 0.999):.1%}"
     if score in ("rows", "epoch", "weights") or 1000 <= abs(value) < 1e12:
         return f"{value:,.0f}"
-    if score in ("auc", "average_precision", "f1", "r2", "log_loss") and abs(value) < 10:
+    if score in ("auc", "average_precision", "f1", "r2", "log_loss", "mase") and abs(value) < 10:
         return f"{value:z.3f}"
     return f"{value:z#.4g}" if value else "0"
 
@@ -124,7 +125,9 @@ def part_scores(
             for name, title in TITLES.items()
             if name in rivals
         ]
-    return TextTable(["", *map(heading, names)], rows, caption=caption)
+    if "mase" in names:
+        caption += " In MASE each series counts alike; in the others, the largest count most."
+    return TextTable(["", *map(heading, names)], rows, caption=caption.strip())
 
 
 def step_scores(part: str, scores: Scores, rivals: Mapping[str, Scores]) -> TextTable | None:
@@ -193,7 +196,7 @@ def _shown(scores: Scores) -> list[str]:
     of_classes: Sequence[str] = CLASS_SCORES
     if _sought_note(scores):
         of_classes = (*FINDING_SCORES, "cost" if any("cost" in x for x in targets) else "log_loss")
-    of_numbers = NUMBER_SCORES if len(targets) == 1 else ("r2", "coverage")
+    of_numbers = NUMBER_SCORES if len(targets) == 1 else ("mase", "r2", "coverage")
     names = [name for name in of_classes if any(target_key(name) in own for own in targets)]
     names += [name for name in of_numbers if any(name in own for own in numbers)]
     return _fewer(names, most=5)

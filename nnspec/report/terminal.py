@@ -143,7 +143,11 @@ def _footnotes(result: Result, part: str) -> Iterator[Text]:
         deviation = figure(score, result.deviation[part][score])
         return Text(f"{subject} {heading(score)}: {figure(score, mean)} ± {deviation}")
 
-    if part != "folds" and part in result.mean and "steps" not in result.scores[part]:
+    if (
+        part != "folds"
+        and score in result.mean.get(part, ())
+        and "steps" not in result.scores[part]
+    ):
         count = len(result.restarts) - result.diverged
         yield spread(f"Over {counted(count, 'restart')}, {part}", part, result.mean[part][score])
     if "folds" in result.scores:

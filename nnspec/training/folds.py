@@ -4,17 +4,25 @@ from collections.abc import Callable, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, replace
 from functools import partial
+from operator import or_
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from nnspec.arrays import Indexes
 from nnspec.compiler import Search
-from nnspec.dataset import Dataset, Partition, folds, for_validation, hold_out, partition
+from nnspec.dataset import Dataset, Partition, Series, folds, for_validation, hold_out, partition
+from nnspec.engines import Halt
 from nnspec.engines.engine import Halted
 from nnspec.model import Model
 from nnspec.model.baselines import Naive
-from nnspec.model.forecasting import forecast_scores, naive_answers, with_growth
+from nnspec.model.forecasting import (
+    forecast_scores,
+    has_scaled_errors,
+    naive_answers,
+    with_growth,
+    with_scaled_errors,
+)
 from nnspec.plan import Plan
 from nnspec.registry import Registry
 from nnspec.training import scoring
@@ -98,24 +106,42 @@ def _finished(scheduler: Scheduler, fit: Fit, held_out: str, parts: Sequence[str
     )
     naive = naive_answers(model, series := dataset.series)
     baselines = scoring.score_baselines(fit, dataset.table, parts, naive, halt)
-    if not (fit.plan.forecast and series):
+    if not (series and (fit.plan.forecast or has_scaled_errors(model))):
         return Finished(fit, model, naive, baselines)
     with suppress(Halted):
-        validated = np.unique(np.concatenate([each.rows.validation for each in fit.networks]))
-        growing = replace(series, rows=series.rows[validated[-MOST_ROWS:]])
-        grown = replace(model, encoding=with_growth(model, growing, halt))
-        if held_out in fit.rows:
-            rows = {held_out: fit.rows[held_out]}
-            [found] = forecast_scores(grown, series, rows, setup.task.weight_column, halt).values()
-            for name, own in found.pop("baselines").items():
-                baselines[name][held_out] |= own
-            fit = replace(fit, scores=fit.scores | {held_out: fit.scores[held_out] | found})
-        return Finished(fit, grown, naive, baselines)
+        return _score_series(Finished(fit, model, naive, baselines), series, held_out, parts, halt)
     # One step's scores must not pass for those of several.
     scores = {part: own for part, own in fit.scores.items() if part != held_out}
     rows = {part: own for part, own in fit.rows.items() if part != held_out}
     model = replace(model, source=replace(model.source, forecast=None))
     return Finished(replace(fit, scores=scores, rows=rows), model, naive, {})
+
+
+def _score_series(
+    finished: Finished, series: Series, held_out: str, parts: Sequence[str], halt: Halt
+) -> Finished:
+    """Widens the intervals by step, scores the held-out part's forecasts, and adds any `mase`."""
+    fit, model, naive, baselines = finished
+    assert model is not None
+    plan, scores, column = fit.plan, dict(fit.scores), fit.setup.task.weight_column
+    if plan.forecast:
+        validated = np.unique(np.concatenate([each.rows.validation for each in fit.networks]))
+        growing = replace(series, rows=series.rows[validated[-MOST_ROWS:]])
+        model = replace(model, encoding=with_growth(model, growing, halt))
+    rotates = plan.split.validation and plan.split.validation.rotating
+    for part in parts:
+        steps = plan.forecast if part == held_out else None
+        # Each rotating row is scored by one member, and the whole model has trained on it.
+        if not (steps or has_scaled_errors(model)) or (part == "validation" and rotates):
+            continue
+        rows, later = {part: fit.rows[part]}, fit.rows.get(held_out)
+        found = forecast_scores(model, series, rows, column, halt, steps or 1, later)[part]
+        merge = or_ if steps else with_scaled_errors
+        rivals = found.pop("baselines")
+        scores[part] = merge(scores[part], found)
+        for name in rivals.keys() & baselines.keys():
+            baselines[name][part] = merge(baselines[name][part], rivals[name])
+    return Finished(replace(fit, scores=scores), model, naive, baselines)
 
 
 def _train_final(scheduler: Scheduler, plan: Plan, space: Search | None, rows: Partition) -> Result:

@@ -174,6 +174,8 @@ SPECS = {
         predict change(size)
         inputs lags(change(size), 2), lags(colour, 2), lags(a, 1), b, lags(count, 1), change(count)
         encode { change(count): onehot }
+        interval 50%
+        split { validation 30% }
         network { hidden 3 tanh }
     """,
     "window": """

@@ -156,6 +156,7 @@ def _notation(columns, rows, index, letter):
         "max": lambda *values: max(values),
         "erf": math.erf,
         "inf": math.inf,
+        "nan": math.nan,
         "sigmoid": lambda x: 1 / (1 + np.exp(-x)),
         "softplus": lambda x: np.logaddexp(0, x),
     }

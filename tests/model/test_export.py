@@ -1,6 +1,7 @@
 import re
 import shutil
 import zipfile
+from dataclasses import replace
 
 import numpy as np
 import pytest
@@ -13,6 +14,7 @@ from nnspec.graph.operations import Map
 from nnspec.model.export import cells, workbook
 from nnspec.model.export.names import Names
 from nnspec.model.export.program import program_of
+from nnspec.model.rows import shown_levels, with_levels
 from nnspec.table import table_from
 from tests.model import consumers
 from tests.model.cases import SPECS, new_rows, trained
@@ -32,26 +34,39 @@ def narrow_the_sheets(patch):
 
 
 def expected(model):
-    """What `predict` works out for each example."""
+    """What `predict` works out for each example; but nothing for one that looks back at a gap."""
     table, *_ = with_made_columns(table_from(new_rows()), data := model.answering_data)
-    table = table.take(slice(Lineage(data.derived).history, None))
+    rows, levels = slice(Lineage(data.derived).history, None), shown_levels(model, data)
+    answers = with_levels(levels, model.encoding, table, model.answers(table))
     columns = []
-    for target, answer in zip(model.encoding.targets, model.answers(table), strict=True):
+    for target, answer in zip([*model.encoding.targets, *levels.values()], answers, strict=True):
         if target.kind == "number":
             columns += [answer.value, *answer.bounds]
         else:
             labels = np.array([*target.classes, "ambiguous"], object)[answer.value.astype(int)]
             columns += [labels, answer.confidence, *answer.strengths.T]
-    return [list(row) for row in zip(*columns, strict=True)]
+    for row in np.flatnonzero(looks_at_a_gap(data)):
+        for column in columns:
+            column[row] = "" if column.dtype == object else np.nan
+    return [list(row) for row in zip(*(column[rows] for column in columns), strict=True)]
 
 
-def assert_agree(found, wanted):
+def looks_at_a_gap(data):
+    lookbacks = [x for x in Lineage(data.derived).lookbacks if x.fill != "none"]
+    plain = [replace(x, fill="none") if x in lookbacks else x for x in data.derived]
+    table, *_ = with_made_columns(table_from(new_rows()), replace(data, derived=tuple(plain)))
+    return np.any([np.roll(table[x.source].missing, x.steps) for x in lookbacks], axis=0)
+
+
+def assert_agree(found, wanted, tolerance=1e-6):
+    assert not all(np.isnan(row[-1]) for row in wanted)
     for row, right in zip(found, wanted, strict=True):
         for value, truth in zip(row, right, strict=True):
             if isinstance(truth, str):
-                assert value == truth
+                assert (value or "") == truth
             else:
-                assert float(value) == pytest.approx(truth, rel=1e-6, abs=1e-6)
+                number = np.nan if value == "#N/A" else float(value)
+                assert number == pytest.approx(truth, rel=tolerance, abs=tolerance, nan_ok=True)
 
 
 @pytest.mark.parametrize("name", SPECS)

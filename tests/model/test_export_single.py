@@ -5,7 +5,7 @@ import pytest
 from nnspec.diagnostics import SpecError
 from tests.model import consumers
 from tests.model.cases import SPECS, new_rows, trained
-from tests.model.test_export import expected, needs_gcc
+from tests.model.test_export import assert_agree, expected, needs_gcc
 
 pytestmark = pytest.mark.filterwarnings("ignore:single precision has too few digits")
 each_consumer = pytest.mark.parametrize("consumer", ["onnx", pytest.param("c", marks=needs_gcc)])
@@ -17,12 +17,7 @@ BRIEF = "network { hidden 3 tanh; init normal(1) }\nstop when epoch >= 1"
 @each_consumer
 def test_the_consumer_agrees_with_predict(consumer, name, tmp_path):
     found = getattr(consumers, consumer)(trained(name), new_rows(), tmp_path, "single")
-    for row, right in zip(found, expected(trained(name)), strict=True):
-        for value, truth in zip(row, right, strict=True):
-            if isinstance(truth, str):
-                assert value == truth
-            else:
-                assert float(value) == pytest.approx(truth, rel=2e-4, abs=2e-4)
+    assert_agree(found, expected(trained(name)), 2e-4)
 
 
 @pytest.mark.parametrize("name", ["vote", "built_ins", "window"])

@@ -143,7 +143,7 @@ def test_a_saved_model_is_evaluated_as_its_test_rows_were(shops, result, tmp_pat
     scores = nnspec.load(tmp_path / "m.safetensors").evaluate(tmp_path / "late.csv", by="city")
     assert scores["steps"][0]["rmse"] == pytest.approx(result.scores["test"]["steps"][0]["rmse"])
     assert [len(own["steps"]) for own in scores["groups"].values()] == [3, 3, 3]
-    assert "RMSE by steps ahead" in cli("evaluate", "m.safetensors", "late.csv").stdout
+    assert "MASE by steps ahead" in cli("evaluate", "m.safetensors", "late.csv").stdout
 
 
 def test_a_column_that_is_not_known_ahead_is_not_read_ahead():
@@ -163,7 +163,8 @@ def test_a_missing_period_is_a_gap(shops, result):
         answers(result.model, emptied(shops, gone)),
     )
     assert without.to_numpy() == pytest.approx(blank[~gone].to_numpy(), nan_ok=True)
-    assert table_of(SALES, shops[~gone])["lag(sales, 2)"].missing.sum() == 1
+    filled = table_of(SALES, shops[~gone])["lag(sales, 2)"].numbers()
+    assert np.isclose(filled, shops.sales[[27, 29]].mean()).sum() == 1
 
 
 @pytest.mark.parametrize(
@@ -179,10 +180,12 @@ def test_a_missing_period_is_a_gap(shops, result):
     ],
 )
 def test_the_period_is_found_however_time_is_counted(times):
-    frame = pd.DataFrame({"t": times, "y": np.arange(90.0)}).drop([7, *range(20, 75)])[::-1]
-    table = table_of("time t; predict y as number; inputs lag(y, 1)", frame)
-    y, earlier = table["y"].numbers(), table["lag(y, 1)"].numbers()
-    assert np.array_equal(earlier, np.where(np.isin(y, [8, 75]), np.nan, y - 1), equal_nan=True)
+    frame = pd.DataFrame({"t": times, "y": np.arange(90.0)}).drop([7, 8, *range(20, 75)])[::-1]
+    text = f"time t; predict y as number; inputs lag(y, 1)\n{UNTRAINED}"
+    series = nnspec.compile(text, data=frame).compiled.dataset.series
+    is_holiday = getattr(times, "freqstr", "") == "B"
+    expected = np.where(series.table["y"].numbers() > 8, -2 * is_holiday, 0)
+    assert (series.timeline.periods - series.table["y"].numbers() == expected).all()
 
 
 def test_no_split_cuts_between_rows_of_one_time(shops):

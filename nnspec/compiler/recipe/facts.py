@@ -15,7 +15,7 @@ from nnspec.compiler.recipe import trends
 from nnspec.compiler.settings import Settings, setting_name
 from nnspec.compiler.train import MAX_RESTARTS, read_batch
 from nnspec.compiler.values import Columns
-from nnspec.dataset.timeline import dates_of
+from nnspec.dataset.time_advice import dates_of
 from nnspec.encoding import Sample
 from nnspec.lowering import epoch_bound
 from nnspec.plan import Comparison, Condition, Part, Split, Train

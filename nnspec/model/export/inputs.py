@@ -1,12 +1,13 @@
 """The leaves of an export's graph, which read one row's cells as the model reads a table's."""
 
 import math
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from functools import cache, cached_property
 
 import numpy as np
 
 from nnspec.dataset import Lineage
+from nnspec.dataset.levels import Level
 from nnspec.diagnostics import SpecError, error
 from nnspec.encoding import Encoding, Field
 from nnspec.encoding.forms import CodeKey, pieces_of, units_of
@@ -17,7 +18,7 @@ from nnspec.graph import Operation
 from nnspec.graph.builder import apply, elementwise, join, reduce, row
 from nnspec.model.export.steps import Absent, Kind, Letter, ProgramColumn, Read
 from nnspec.model.source import Source
-from nnspec.plan import Calculated, Operand
+from nnspec.plan import Calculated, Data, Operand
 from nnspec.table import MISSING, UNSEEN, Places, Style, TextColumn
 from nnspec.table.numerals import ABSENT, plain_number
 from nnspec.table.options import GridOptions
@@ -29,12 +30,14 @@ _CASELESS = ("true", "false", *sorted(ABSENT))
 class Inputs:
     """Gives the forms their raw values, each as one step however many forms read it."""
 
-    def __init__(self, encoding: Encoding, source: Source, swaps: bool) -> None:
+    def __init__(self, encoding: Encoding, source: Source, data: Data, swaps: bool) -> None:
+        """`data` has the made columns of the inputs, and of the levels that are answered."""
         self.encoding, self.source, self.swaps = encoding, source, swaps
         self.spellings = Spellings(source.options)
         self.fields = {field.name: field for field in encoding.fields}
-        self.lineage = Lineage(source.data.derived).of(self.fields)
+        self.lineage = Lineage(data.derived)
         self.columns = {name: self._column(name) for name in self.lineage.origins(self.fields)}
+        self._unfilled: dict[Operation, None] = {}  # gaps that `predict` fills from other rows
         self._raw: Callable[[str, int], tuple[Operation, Operation]] = cache(self._read)
         self._filled, self._code = cache(self._fill), cache(self._classify)
         self._operand = cache(self._read_operand)
@@ -42,6 +45,21 @@ class Inputs:
     def units(self) -> Operation:
         pieces = [piece for form in self.encoding.forms for piece in pieces_of(form)]
         return join("input", [units_of([piece], self) for piece in pieces])
+
+    def level(self, level: Level, forecast: Operation) -> Operation:
+        """Turns a target's forecast into its level."""
+        known = {level.target: (forecast, elementwise("no_forecast", np.isnan, forecast))}
+        for made in level.inverses:
+            if isinstance(made, Calculated):
+                known[made.name] = self._calculate(made, 0, known)
+            else:
+                known[made.name] = known[made.source]
+        return elementwise(level.name, lambda x, no: filled(x, no == 1, np.nan), *known[level.name])
+
+    def lacks_past(self) -> Operation | None:
+        """Gives 1 for a row that looks back at a gap, of all that has been read so far."""
+        gaps = list(self._unfilled)
+        return reduce("lacks_past", "max", join("earlier_gaps", gaps)) if gaps else None
 
     def numbers(self, names: Sequence[str]) -> Operation:
         return join(names[0], list(map(self._filled, names)))
@@ -91,8 +109,10 @@ class Inputs:
             is_swapped = self.swaps and column.kind != "category"
             return _swapped(stem, column, raw, absent) if is_swapped else (raw, absent)
         if isinstance(made, Calculated):
-            return self._calculate(made, back)
+            return self._calculate(made, back, {})
         earlier, no_earlier = self._raw(made.source, back + made.steps)
+        if made.fill != "none":
+            self._unfilled[self._is_gap(made.source, earlier, no_earlier)] = None
         if made.operation != "change":
             return earlier, no_earlier
         later, no_later = self._raw(made.source, back)
@@ -101,10 +121,20 @@ class Inputs:
             elementwise(f"{name}_missing", np.maximum, no_later, no_earlier),
         )
 
-    def _calculate(self, made: Calculated, back: int) -> tuple[Operation, Operation]:
+    def _is_gap(self, name: str, raw: Operation, absent: Operation) -> Operation:
+        column = self.columns.get(self.lineage.original(name) or "")
+        if column and column.kind == "category":
+            return elementwise(f"{raw.name}_gap", np.equal, raw, column.missing)
+        return absent
+
+    def _calculate(
+        self, made: Calculated, back: int, known: Mapping[str, tuple[Operation, Operation]]
+    ) -> tuple[Operation, Operation]:
+        """Works out a formula. What is `known` stands in place of the row's own cells."""
         given = {}
         for number, operand in enumerate(made.operands):
-            given[f"x{number}"], given[f"gap{number}"] = self._operand(operand, back)
+            pair = known.get(operand.column) or self._operand(operand, back)
+            given[f"x{number}"], given[f"gap{number}"] = pair
         formula = Formula.from_json(made.formula)
 
         def output(name: str, title: str) -> Operation:

@@ -62,10 +62,10 @@ class Precision:
 def double_columns(model: ModelParts) -> list[str]:
     """The data's columns that must be read in double precision."""
     source, fields = model.source, model.encoding.fields
-    made = source.lineage.of(field.name for field in fields).derived
+    made = model.answering_data.derived
     if not all(isinstance(each, Derived) and each.operation != "change" for each in made):
         # Any other made column, such as a difference, may cancel most of the digits.
-        columns = Inputs(model.encoding, source, swaps=True).columns
+        columns = Inputs(model.encoding, source, model.answering_data, swaps=True).columns
         return [name for name, column in columns.items() if not column.is_text]
     forms = [form for form in model.encoding.forms if isinstance(form, Affine)]
     scaled = {field.name: field for field in fields if field.kind == "number"}

@@ -7,6 +7,7 @@ import numpy as np
 
 from nnspec.arrays import Floats
 from nnspec.committee import Committee
+from nnspec.dataset.levels import Level
 from nnspec.diagnostics import error
 from nnspec.encoding import Decoded, Output, Units
 from nnspec.formula import Formula, Node, Untraced
@@ -20,6 +21,7 @@ from nnspec.model.export.names import Names
 from nnspec.model.export.steps import Cell, ExportProgram, FixedDense, ProgramResult
 from nnspec.model.parts import ModelParts
 from nnspec.model.predictions import AMBIGUOUS_LABEL, Titles, titles_for
+from nnspec.model.rows import shown_levels
 
 MOST_COPIES = 10_000_000  # the constants that an export may hold beyond the model's own weights
 
@@ -32,11 +34,17 @@ def program_of(model: ModelParts, taken: Iterable[str] = (), swaps: bool = True)
                 f"the activation `{head.name}` is not a traced formula, so it cannot be exported"
             )
             raise error("untraced-export", message, help=head.function.reason)
-    inputs, targets = Inputs(model.encoding, model.source, swaps), model.encoding.targets
+    data, targets = model.answering_data, model.encoding.targets
+    inputs, levels = Inputs(model.encoding, model.source, data, swaps), shown_levels(model, data)
     units = inputs.units()
     graph = AnswerGraph(model.network, model.committee, targets, Units.of(units))
-    titled = zip(targets, titles_for(targets, inputs.columns), graph.decoded, strict=True)
-    results = [x for target, titles, own in titled for x in _results(target, titles, own)]
+    answers = {target.name: own for target, own in zip(targets, graph.decoded, strict=True)}
+    outputs, decoded = [*targets, *levels.values()], list(graph.decoded)
+    decoded += [_decoded_level(inputs, level, answers[level.target]) for level in levels]
+    titled = zip(outputs, titles_for(outputs, inputs.columns), decoded, strict=True)
+    results = [x for output, titles, own in titled for x in _results(output, titles, own)]
+    if lacks_past := inputs.lacks_past():
+        results = [_blanked(result, lacks_past) for result in results]
     roots = _written_out([units, *(result.source for result in results)], model.committee)
     _check_copies(roots, model.committee)
     names = Names(taken)
@@ -47,6 +55,29 @@ def program_of(model: ModelParts, taken: Iterable[str] = (), swaps: bool = True)
         tuple(replace(x, source=steps[root]) for x, root in zip(results, roots[1:], strict=True)),
         steps[roots[0]],
     )
+
+
+def _decoded_level(inputs: Inputs, level: Level, target: Decoded) -> Decoded:
+    value, *ends = (inputs.level(level, own) for own in (target.value, *(target.bounds or ())))
+    if not ends:
+        return Decoded(value)
+    low, high = (
+        builder.elementwise(f"{level.name}_{name}", pick, *ends)
+        for name, pick in (("low", np.minimum), ("high", np.maximum))
+    )
+    return Decoded(value, bounds=(low, high))
+
+
+def _blanked(result: ProgramResult, lacks_past: Operation) -> ProgramResult:
+    """Gives the result that is NaN, or an empty label, for a row that looks back at a gap."""
+    blank = len(result.labels) or np.nan
+    source = builder.elementwise(
+        f"{result.source.name}_given",
+        lambda x, no: np.where(no == 1, blank, x),
+        result.source,
+        lacks_past,
+    )
+    return replace(result, source=source, labels=result.labels and (*result.labels, ""))
 
 
 def _check_copies(roots: Sequence[Operation], committee: Committee) -> None:

@@ -1,0 +1,172 @@
+"""From the forecast of a made target back to the column that it was made from, its level."""
+
+from collections.abc import Callable, Collection, Iterator, Sequence
+from dataclasses import dataclass, replace
+from typing import Any
+
+import numpy as np
+
+from nnspec.dataset.dataset import time_columns
+from nnspec.dataset.derived import Lineage, derive
+from nnspec.formula import Formula, Node
+from nnspec.formula.node import apply, as_number, fold, substitute, variable, variables, walk
+from nnspec.formula.tracer import Tracer
+from nnspec.plan import Calculated, Data, Derived, MadeColumn, Operand
+from nnspec.table import Column, NumberColumn, Style, Table
+from nnspec.table.limits import LARGEST_NUMBER
+
+# By an operation and the place of its unknown argument: that, from the result and the other.
+_INVERSES: dict[tuple[str, int], Callable[..., Any]] = {
+    ("add", 0): lambda result, other: result - other,
+    ("add", 1): lambda result, other: result - other,
+    ("subtract", 0): lambda result, other: result + other,
+    ("subtract", 1): lambda result, other: other - result,
+    ("multiply", 0): lambda result, other: result / other,
+    ("multiply", 1): lambda result, other: result / other,
+    ("divide", 0): lambda result, other: result * other,
+    ("divide", 1): lambda result, other: other / result,
+    ("power", 0): lambda result, other: np.maximum(result, 0) ** (1 / other),
+    ("power", 1): lambda result, other: np.log(result) / np.log(other),
+    ("negative", 0): np.negative,
+    ("sqrt", 0): lambda result: np.maximum(result, 0) ** 2,
+    ("exp", 0): np.log,
+    ("log", 0): np.exp,
+    ("log1p", 0): np.expm1,
+}
+
+
+@dataclass(frozen=True)
+class Level:
+    """The columns that a target's forecast settles, of which the last is its level."""
+
+    target: str
+    # Each makes the column of its name from the one before, beginning with the target.
+    inverses: tuple[MadeColumn, ...]
+    helpers: tuple[MadeColumn, ...]  # made columns that those read and the spec lacks
+
+    @property
+    def name(self) -> str:
+        return self.inverses[-1].name
+
+    @property
+    def settled(self) -> list[str]:
+        return [made.name for made in self.inverses]
+
+    @property
+    def is_copy(self) -> bool:
+        """Whether it is the target itself, under another name."""
+        return all(isinstance(made, Derived) for made in self.inverses)
+
+    @property
+    def operands(self) -> list[str]:
+        """The other columns that the inverses read."""
+        own = {self.target, *self.settled}
+        return [name for made in self.inverses for name in made.sources if name not in own]
+
+    def recover(self, table: Table, forecast: Column) -> dict[str, Column]:
+        """Works out the settled columns for rows that have the operands."""
+        made = derive(
+            table, self.inverses, None, {self.target: replace(forecast, name=self.target)}
+        )
+        return {name: _styled(made[name], table[name].style) for name in self.settled}
+
+
+def _styled(column: Column, style: Style) -> Column:
+    if isinstance(column, NumberColumn):
+        return replace(column, is_date=style.is_date, is_time=style.is_time)
+    return column
+
+
+def levels_of(data: Data, inputs: Sequence[str], targets: Sequence[str]) -> list[Level]:
+    """Finds the level of each made target, where the spec looks back at it and it can be had."""
+    lineage = Lineage(data.derived).of([*inputs, *targets])
+    sources = [made.source for made in lineage.lookbacks]
+    looked_back = {*lineage.of(sources).by_name, *lineage.origins(sources)}
+    known = {*lineage.origins([*inputs, *time_columns(data)], present=True), *targets}
+    levels = []
+    for target in targets:
+        steps = list(_inverses(lineage, target, known, looked_back))
+        if any(made.name in looked_back for made, _ in steps):
+            inverses, helpers = zip(*steps, strict=True)
+            levels.append(Level(target, inverses, tuple(filter(None, helpers))))
+            known |= set(levels[-1].settled)
+    return levels
+
+
+def with_helpers(data: Data, levels: Sequence[Level]) -> Data:
+    helpers = {made.name: made for level in levels for made in level.helpers}
+    lacking = helpers.keys() - Lineage(data.derived).by_name.keys()
+    return replace(data, derived=(*data.derived, *(helpers[name] for name in sorted(lacking))))
+
+
+def _inverses(
+    lineage: Lineage, name: str, known: Collection[str], looked_back: Collection[str]
+) -> Iterator[tuple[MadeColumn, MadeColumn | None]]:
+    """Undoes the making of a column, step by step, as far as one unknown column is left in each."""
+    while made := lineage.by_name.get(name):
+        origins = {
+            source: {x for x in lineage.origins([source], present=True) if x not in known}
+            for source in made.sources
+            if source not in known
+        }
+        unknown = [source for source, own in origins.items() if own]
+        if unknown[1:]:  # the others keep their last known values
+            unknown = [source for source in unknown if not origins[source].isdisjoint(looked_back)]
+        if len(unknown) != 1:
+            return
+        [name] = unknown
+        if isinstance(made, Calculated):
+            if (inverse := _solved(made, name)) is None:
+                return
+            yield inverse, None
+        elif made.operation == "change":
+            before = Derived(f"lag({name}, 1)", "lag", name, 1, made.fill)
+            yield _sum(name, made.name, before.name), before
+        else:
+            yield Derived(name, "copy", made.name, 0), None
+
+
+def _sum(name: str, first: str, second: str) -> Calculated:
+    value, gap = (
+        apply(operation, variable(f"{stem}0"), variable(f"{stem}1"))
+        for operation, stem in (("add", "x"), ("maximum", "gap"))
+    )
+    formula = Formula({"value": value, "gap": gap}).to_json()
+    return Calculated(name, (Operand(first), Operand(second)), formula)
+
+
+def _solved(made: Calculated, unknown: str) -> Calculated | None:
+    """Solves a formula for one of its columns, if it reads that once and can be undone."""
+    places = [at for at, operand in enumerate(made.operands) if operand.column == unknown]
+    if places[1:] or made.operands[places[0]] != Operand(unknown):
+        return None
+    formula, x = Formula.from_json(made.formula), variable(f"x{places[0]}")
+    gap = formula.outputs["gap"]
+    node, result = _unguarded(formula.outputs["value"], gap), Tracer(x)
+    while node is not x:
+        holders = [at for at, own in enumerate(node.arguments) if x.value in variables(own)]
+        if len(holders) != 1 or (node.operation, holders[0]) not in _INVERSES:
+            return None
+        others = [own for at, own in enumerate(node.arguments) if at != holders[0]]
+        if (node.operation, holders[0]) == ("power", 0) and (
+            others[0].varies or others[0].value >= 1
+        ):
+            return None  # a negative number may have the same power
+        result = _INVERSES[node.operation, holders[0]](result, *map(Tracer, others))
+        node = node.arguments[holders[0]]
+    fails = (Tracer(substitute(gap, {x: result.node})) != 0) | ~(abs(result) <= LARGEST_NUMBER)
+    inverse = Formula({"value": result.node, "gap": as_number(fails.node)})
+    operands = (Operand(made.name) if x.column == unknown else x for x in made.operands)
+    return Calculated(unknown, tuple(operands), inverse.to_json())
+
+
+def _unguarded(value: Node, gap: Node) -> Node:
+    """Removes the stand-ins that keep a function from values for which it is undefined."""
+    failures = set(walk([gap]))
+
+    def visit(node: Node, arguments: list[Node]) -> Node:
+        if node.operation == "where" and node.arguments[0] in failures and arguments[1].equals(1):
+            return arguments[2]
+        return apply(node.operation, *arguments) if arguments else node
+
+    return fold([value], visit)[value]

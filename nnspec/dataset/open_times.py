@@ -1,0 +1,275 @@
+"""When a series is open: the times of the week, or the months of the year, that have periods.
+
+Open times are spans of a cycle. A *position* counts days from a Monday's start or, for a series
+of months, months from a January. A row at a position covers one `stride` from there on.
+"""
+
+import calendar
+from collections.abc import Iterator
+from dataclasses import dataclass
+from functools import cached_property
+from itertools import groupby
+
+import numpy as np
+
+from nnspec.arrays import Array, Floats, Indexes
+from nnspec.plan import OpenTimes, Time
+from nnspec.table import Table
+from nnspec.table.dates import HALF_SECOND, YEAR, from_civil, spell_time, to_civil, weekday
+from nnspec.wording import joined
+
+MONTH = YEAR / 12
+MOST_SLOTS = 10**6  # periods in a cycle, above which no time counts as closed
+MOST_SPANS = 50  # more are chance, and no timetable
+MOST_TIMETABLES = 200
+# A series has open times of its own once it has this many cycles, and fills this share of them.
+FEWEST_OWN_CYCLES, LEAST_OWN_FILL = 6, 0.8
+
+
+@dataclass(frozen=True)
+class Cycle:
+    """The week or the year within which a series of dates with this step may be closed."""
+
+    step: float  # days
+
+    @cached_property
+    def is_year(self) -> bool:
+        return self.step >= MONTH and abs(self.step / MONTH - round(self.step / MONTH)) < 1e-9
+
+    @property
+    def length(self) -> int:
+        return 12 if self.is_year else 7
+
+    @property
+    def stride(self) -> float:
+        return round(self.step / MONTH) if self.is_year else self.step
+
+    @property
+    def slots(self) -> int:
+        """How many periods a cycle has, or 0 if they do not fit it."""
+        count = self.length / self.stride
+        return round(count) if abs(count - round(count)) < 1e-6 * count else 0
+
+    def positions(self, times: Floats) -> Floats:
+        if self.is_year:
+            years, months, _ = to_civil(times)
+            return np.asarray(12 * years + months - 1)
+        return np.asarray((np.floor(times + HALF_SECOND) if self.step == 1 else times) + weekday(0))
+
+    def moved(self, times: Floats, distances: Floats) -> Floats:
+        """Moves times on by so many days or months. A month's last day stays the last."""
+        if not self.is_year:
+            return times + distances
+        years, months, days = to_civil(times)
+        is_last = from_civil(years, months, days + 1) == from_civil(years, months + 1, 1)
+        later = months + np.rint(distances)
+        ends = from_civil(years, later + 1, 0)
+        dates = np.where(is_last, ends, np.minimum(from_civil(years, later, days), ends))
+        return np.asarray(dates + times - from_civil(years, months, days))
+
+
+@dataclass(frozen=True)
+class Timetable:
+    """Measures time by how much of it a series is open."""
+
+    cycle: Cycle
+    edges: tuple[float, ...]  # the positions at which it opens and closes, in turn
+
+    @cached_property
+    def _knots(self) -> tuple[Floats, Floats]:
+        """The edges, and the open time up to each, both counted from the first."""
+        edges = np.array(self.edges) - self.edges[0]
+        lengths = np.diff(edges) * (np.arange(len(edges) - 1) % 2 == 0)
+        return edges, np.append(0, np.cumsum(lengths))
+
+    @property
+    def periods(self) -> int:
+        """How many open periods a cycle has."""
+        return round(float(self._knots[1][-1]) / self.cycle.stride)
+
+    @cached_property
+    def open_days(self) -> int:
+        """On how many days of the week it is open at all."""
+        lengths = np.diff(self._open_until(np.arange(8.0)))
+        return int(np.count_nonzero(lengths > self.cycle.stride / 2))
+
+    def closed_periods(self, earlier: Floats, later: Floats) -> Floats:
+        """Counts the closed periods between the rows at these pairs of times."""
+        starts, ends = (
+            self.cycle.positions(earlier) + self.cycle.stride,
+            self.cycle.positions(later),
+        )
+        closed = ends - starts - (self._open_until(ends) - self._open_until(starts))
+        return np.asarray(np.maximum(closed, 0) / self.cycle.stride)
+
+    def absent_days(self, earlier: Floats, later: Floats) -> tuple[Floats, Floats]:
+        """Counts the whole open days between these pairs of times, and the periods in them."""
+        starts, ends = (np.floor(times + HALF_SECOND) + weekday(0) for times in (earlier, later))
+        length = np.maximum(self._open_until(ends) - self._open_until(starts + 1), 0)
+        days = np.ceil(length * self.open_days / self._knots[1][-1] - 0.25)
+        return days, length / self.cycle.stride
+
+    def later(self, times: Floats, periods: Indexes) -> Floats:
+        """Gives the times that lie so many open periods after these."""
+        (edges, totals), stride = self._knots, self.cycle.stride
+        positions = self.cycle.positions(times)
+        # The middle of a period is never on an edge, where open time stands still.
+        middles = self._open_until(positions + stride) + (periods - 0.5) * stride
+        turns, within = np.divmod(middles, totals[-1])
+        found = self.edges[0] + turns * self.cycle.length + np.interp(within, totals, edges)
+        return self.cycle.moved(times, found - stride / 2 - positions)
+
+    def _open_until(self, positions: Floats) -> Floats:
+        edges, totals = self._knots
+        turns, within = np.divmod(positions - self.edges[0], self.cycle.length)
+        return np.asarray(turns * totals[-1] + np.interp(within, edges, totals))
+
+    def __str__(self) -> str:
+        """As in "Monday to Friday, 09:00 to 16:00". Hours are those of the first and last rows."""
+        spans = list(zip(self.edges[::2], self.edges[1::2], strict=True))
+        if self.cycle.is_year:
+            names, stride = calendar.month_name[1:], self.cycle.stride
+            return joined([_run(names[int(a)], names[int(b - stride)]) for a, b in spans], "and")
+        phrases = []
+        for hours, days in groupby(range(7), lambda day: self._hours(spans, day)):
+            names = [calendar.day_name[day] for day in days]
+            if hours is not None:
+                phrases.append(", ".join(filter(None, [_run(names[0], names[-1]), hours])))
+        return "; ".join(phrases)
+
+    def _hours(self, spans: list[tuple[float, float]], day: int) -> str | None:
+        """Spells a day's open hours: nothing for all of it, and None if it is closed."""
+        stride, phase = self.cycle.stride, self.edges[0] % self.cycle.stride
+        phase = 0 if stride - phase < HALF_SECOND else phase
+        cut = [(max(start - day, phase), min(end - day, 1 + phase)) for start, end in spans]
+        if not (cut := [(start, end) for start, end in cut if end - start > stride / 2]):
+            return None
+        if cut[0][1] - cut[0][0] > 1 - stride / 2:
+            return ""
+        clocks = ([spell_time(x).removesuffix(":00") for x in (a, b - stride)] for a, b in cut)
+        return joined([_run(*pair) for pair in clocks], "and")
+
+
+def _run(first: str, last: str) -> str:
+    return first if first == last else f"{first} to {last}"
+
+
+def timetables(table: Table, time: Time, rows: Indexes) -> Iterator[tuple[Timetable, Array]]:
+    """Gives each timetable that closes at times, and marks those of the rows that follow it."""
+    chosen = np.zeros(len(rows), np.intp)
+    if named := [(key, at) for at, own in enumerate(time.open_times) for key in own.series]:
+        codes = []
+        for place, name in enumerate(time.series):
+            labels, wanted = np.unique([key[place] for key, _ in named], return_inverse=True)
+            codes.append(np.append(wanted, table[name].take(rows).lookup(labels.tolist())))
+        keys = np.unique(np.transpose(codes), axis=0, return_inverse=True)[1].ravel()
+        by_key = np.zeros(keys.max() + 1, np.intp)
+        by_key[keys[: len(named)]] = [at for _, at in named]
+        chosen = by_key[keys[len(named) :]]
+    for at, own in enumerate(time.open_times):
+        if own.edges and time.step:
+            yield Timetable(Cycle(time.step), own.edges), chosen == at
+
+
+def are_sound(time: Time) -> bool:
+    """Tells whether stored open times rise in pairs within a cycle, and name whole series."""
+    for own in time.open_times:
+        edges, cycle = np.array(own.edges), Cycle(time.step or 1)
+        if len(edges) % 2 or any(len(key) != len(time.series) or not key for key in own.series):
+            return False
+        if len(edges) and not (np.diff(edges).min() > 1e-9 and np.ptp(edges) < cycle.length + 1e-9):
+            return False
+    return True
+
+
+def find_open_times(table: Table, time: Time, series: Indexes) -> tuple[OpenTimes, ...]:
+    """Finds the usual open times, and then those of the series that keep others."""
+    cycle, times = Cycle(time.step or 0), table[time.column].numbers()
+    rows = np.flatnonzero(~np.isnan(times))
+    fits = time.is_date and (cycle.is_year or (1 / cycle.step + 1e-6) % 1 < 2e-6)
+    if not (fits and len(rows) and 1 < cycle.slots <= MOST_SLOTS):
+        return ()
+    positions, series = cycle.positions(times[rows]), series[rows]
+    phase = _phase(positions, cycle.stride)
+    ticks = np.rint((positions - phase) / cycle.stride).astype(np.int64)
+
+    def edges(closed: Array) -> tuple[float, ...]:
+        turns = np.flatnonzero(np.diff(closed, prepend=True, append=True))
+        is_timetable = closed.any() and len(turns) <= 2 * MOST_SPANS
+        return tuple((phase + turns * cycle.stride).tolist()) if is_timetable else ()
+
+    [usual], _ = _closed_slots(cycle, ticks, series, np.zeros_like(series))
+    others: dict[tuple[float, ...], list[int]] = {}
+    sizes = np.bincount(series)
+    if len(sizes) > 1 and len(sizes) * cycle.slots <= 10 * len(rows):
+        closed, is_settled = _closed_slots(cycle, ticks, series, series)
+        firsts = np.zeros(len(sizes), np.intp)
+        firsts[series] = rows
+        for number in np.flatnonzero(is_settled & (closed != usual).any(axis=1)).tolist():
+            others.setdefault(edges(closed[number]), []).append(firsts[number])
+    found = [OpenTimes(edges(usual))]
+    for own, members in sorted(others.items(), key=lambda x: -len(x[1]))[:MOST_TIMETABLES]:
+        labels = (table[name].take(np.array(members)).texts() for name in time.series)
+        found.append(OpenTimes(own, tuple(zip(*labels, strict=True))))
+    return tuple(found) if any(own.edges for own in found) else ()
+
+
+def _phase(positions: Floats, stride: float) -> float:
+    """How far past the start of a period the rows usually are, as 30 minutes past the hour."""
+    angle = np.angle(np.exp(2j * np.pi * (positions % stride) / stride).sum())
+    grain = max(round(stride * 86400) // 60, 1)  # seconds; a logger's jitter is no phase
+    seconds = round(angle / (2 * np.pi) * stride * 86400 / grain) * grain
+    return float(seconds % max(round(stride * 86400), 1) / 86400)
+
+
+def _closed_slots(
+    cycle: Cycle, ticks: Indexes, series: Indexes, groups: Indexes
+) -> tuple[Array, Array]:
+    """Marks the slots of the cycle in which each group of series is closed, as groups × slots.
+
+    It also marks the groups that are long and regular enough to leave no doubt.
+    """
+    counts, chances = _attendance(ticks, series, groups, cycle.slots)
+    is_rare, is_sure, usual = _rarity(counts, chances)
+    if not cycle.is_year and cycle.stride < 1:  # a few days already show the nights
+        nights = _rarity(*_attendance(ticks, series, groups, cycle.slots // 7))[1]
+        is_sure |= np.tile(nights, 7)
+    is_settled = (chances.min(axis=1) >= FEWEST_OWN_CYCLES) & (usual >= LEAST_OWN_FILL)
+    return is_rare & is_sure, is_settled
+
+
+def _attendance(
+    ticks: Indexes, series: Indexes, groups: Indexes, slots: int
+) -> tuple[Indexes, Indexes]:
+    """Counts each group's rows in each slot, and the cycles in which it could have had one.
+
+    Those are the cycles that have any row of a series, between its first row and its last.
+    """
+    order = np.lexsort((ticks, series))
+    (turns, within), series, groups = np.divmod(ticks[order], slots), series[order], groups[order]
+    is_first = np.diff(series, prepend=-1) != 0
+    is_last, size = np.roll(is_first, -1), groups.max() + 1
+
+    def count(marked: Array) -> Indexes:
+        cells = groups[marked] * slots + within[marked]
+        return np.bincount(cells, minlength=size * slots).reshape(size, slots)
+
+    cycles = np.bincount(groups[is_first | (np.diff(turns, prepend=0) != 0)], minlength=size)
+    starts, ends = count(is_first), count(is_last)
+    too_early = starts.sum(axis=1, keepdims=True) - starts.cumsum(axis=1)
+    too_late = ends.cumsum(axis=1) - ends
+    return count(np.ones(len(order), bool)), cycles[:, None] - too_early - too_late
+
+
+def _rarity(counts: Indexes, chances: Indexes) -> tuple[Array, Array, Floats]:
+    """Marks the slots with under half the usual share of rows, and those where that is no chance.
+
+    The third result is each group's usual share.
+    """
+    shares = np.minimum(counts / np.maximum(chances, 1), 1)
+    is_busy = shares >= shares.max(axis=1, keepdims=True) / 2
+    usual = (shares * is_busy).sum(axis=1, keepdims=True) / is_busy.sum(axis=1, keepdims=True)
+    expected, is_rare = chances * usual, shares < usual / 2
+    # Three deviations, and three absences in a row where a series is otherwise whole.
+    is_sure = expected - counts >= 3 * np.sqrt(np.maximum(expected * (1 - usual), 0)) + 2.5
+    return is_rare, is_rare & is_sure, usual[:, 0]

@@ -1,0 +1,118 @@
+"""Which column orders a table's rows, and the lines of a spec that would say so."""
+
+import re
+from collections.abc import Iterator, Sequence
+from itertools import combinations
+
+import numpy as np
+
+from nnspec.arrays import Array, Floats
+from nnspec.dataset.repeats import comparable, first_occurrences
+from nnspec.diagnostics import SpecError, error
+from nnspec.plan import Time
+from nnspec.table import Column, Table, TextColumn
+from nnspec.wording import as_column, escaped
+
+MOST_SERIES_COLUMNS = 20  # among which a `time` line is looked for
+FEWEST_MOVES = 10  # from one date to the next, which show that a table is in date order
+_HOURS = re.compile(r"(?:.*[\W_])?(?:hr|hour)s?(?:[\W_].*)?", re.IGNORECASE)
+
+
+def dates_of(table: Table) -> list[Column]:
+    return [each for each in table.columns if each.style.is_date and each.kind == "number"]
+
+
+def is_in_order(column: Column) -> bool:
+    """Tells whether the dates rise or fall, but for strays and the starts of other series."""
+    times = column.loose_numbers()
+    moves = np.diff(times[~np.isnan(times)])
+    against, along = sorted(int(marked.sum()) for marked in (moves > 0, moves < 0))
+    return along >= max(FEWEST_MOVES, 4 * against)
+
+
+def first_fall(column: Column, or_repeat: bool = True) -> int | None:
+    """Finds the first row whose date is before, or repeats, one above it, however it is read."""
+    readings, is_fall = [column.loose_numbers()], np.less_equal if or_repeat else np.less
+    if isinstance(column, TextColumn):
+        readings = [x.values[column.cells] for x in column.vocabulary.best_readings(column.style)]
+    falls = [is_fall(times[1:], np.fmax.accumulate(times)[:-1]) for times in readings]
+    return int(falls[0].argmax()) + 1 if all(map(np.any, falls)) else None
+
+
+def out_of_order(table: Table, column: Column, row: int) -> SpecError:
+    """The error for a table without `time`, whose earlier rows are not earlier."""
+    times = column.loose_numbers()
+    verb = "repeats" if times[row] in times[:row] else "goes back in time"
+    message = f"`{column.name}` {verb} here, so the row before is not the period before"
+    lines = lines_for(table, column) or [f"time {as_column(escaped(column.name))}"]
+    return error("unordered-rows", message, column.span(row), as_advice(lines))
+
+
+def as_advice(lines: Sequence[str]) -> str:
+    return f"write {' and '.join(f'`{line}`' for line in lines)} in the spec"
+
+
+def time_lines(table: Table, targets: Sequence[str]) -> list[str]:
+    """The lines that state the time of a table in date order, rising or falling; else none."""
+    others = table.select([name for name in table.names if name not in targets])
+    for column in dates_of(others):
+        times = column.loose_numbers()
+        moves = np.sign(np.diff(times[~np.isnan(times)]))
+        rises, falls = (moves > 0).sum(), (moves < 0).sum()
+        lines = lines_for(others, column) if 2 * len(np.unique(times)) <= len(times) else []
+        # One series after another turns back once for each.
+        turns = len(times) / len(np.unique(times)) if lines else 0
+        if max(rises, falls) > 2 * turns + 2 and min(rises, falls) <= 2 * turns:
+            return lines or [f"time {as_column(escaped(column.name))}"]
+    return []
+
+
+def lines_for(table: Table, date: Column) -> list[str]:
+    """The lines by which each row has a period of its own, if any can be found."""
+    name, dated = as_column(escaped(date.name)), table.take(~date.missing)
+    for columns in _companions(dated, date):
+        firsts = first_occurrences(dated.select([date.name, *(each.name for each in columns)]))
+        if (firsts == np.arange(len(dated))).all():
+            clocks = [each for each in columns if date.style.is_date and _is_clock(each)][:1]
+            series = ", ".join(as_column(escaped(x.name)) for x in columns if x not in clocks)
+            per = f" per {series}" if series else ""
+            if not clocks:
+                return [f"time {name}{per}"]
+            days = as_column(escaped(clocks[0].name)) + ("" if clocks[0].style.is_time else " / 24")
+            return [f"let moment = {name} + {days}", f"time moment{per}"]
+    return []
+
+
+def _companions(table: Table, date: Column) -> Iterator[tuple[Column, ...]]:
+    """None, and then one or two columns with about as many values as a date has rows."""
+    yield ()
+    counts = np.unique(comparable(table[date.name]), return_counts=True)[1]
+    # Where few dates repeat, any column would tell them apart by chance.
+    most = 2 * counts.max(initial=0) if 1.5 * len(counts) <= len(table) else 0
+    sizes = {
+        each: size
+        for each in table.columns
+        if each.name != date.name and 1 < (size := len(np.unique(comparable(each)))) <= most
+        if each.kind == "category" or each.style.is_time or _are_whole(each.loose_numbers()).all()
+    }
+    likely = sorted(sizes, key=lambda x: (x.kind != "category" and not _is_clock(x), sizes[x]))
+    for count in (1, 2):
+        yield from combinations(likely[:MOST_SERIES_COLUMNS], count)
+
+
+def _are_whole(values: Floats) -> Array:
+    return np.asarray(~(values % 1 > 0))
+
+
+def _is_clock(column: Column) -> bool:
+    """Whether it holds the time of day, or the hour."""
+    if column.kind != "number" or column.style.is_time:
+        return column.kind == "number"
+    return bool(_HOURS.fullmatch(column.name) and np.nanmax(column.loose_numbers()) <= 24)
+
+
+def time_line(time: Time) -> str:
+    """Writes the `time` statement."""
+    name, *series = (as_column(escaped(each)) for each in (time.column, *time.series))
+    per = f" per {', '.join(series)}" if series else ""
+    return f"time local({name}){per}" if time.is_local else f"time {name}{per}"
