@@ -1,5 +1,6 @@
 """`nnspec play`."""
 
+from contextlib import ExitStack
 from functools import partial
 from pathlib import Path
 from threading import Thread
@@ -21,11 +22,13 @@ def command(spec: Path | None, port: int, no_browser: bool, plugins: tuple[Path,
     SPEC is a file, or the name of a bundled example such as xor.nn. The page reads no file outside
     the current folder. Ctrl-C ends the command.
     """
-    from nnspec.play.launch import launched
+    from nnspec.play.launch import launched, redirection
 
-    with launched(spec, port, plugins, partial(say, stderr=True)) as server:
+    with ExitStack() as stack:
+        server = stack.enter_context(launched(spec, port, plugins, partial(say, stderr=True)))
         click.echo(server.address)
         say("the page is at that address until you press Ctrl-C", stderr=True)
         if not no_browser:
-            Thread(target=click.launch, args=[server.address], daemon=True).start()
+            url = stack.enter_context(redirection(server.address))
+            Thread(target=click.launch, args=[url], daemon=True).start()
         server.run()

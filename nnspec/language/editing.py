@@ -7,6 +7,7 @@ from textwrap import indent
 
 from lark import Token
 
+from nnspec.diagnostics import Span
 from nnspec.language.parser import RUNS_ON, parse_with_tokens
 from nnspec.language.source import SpecText
 from nnspec.language.tree import EncodeLine, Invocation, Named, Statement, Syntax
@@ -30,9 +31,20 @@ class SpecEditor:
     def text_of(self, part: Syntax) -> str:
         return self.text[slice(*self._extent(part))]
 
+    def holds(self, part: Syntax, span: Span) -> bool:
+        """Whether a span, which may be of another file, begins within the part."""
+        start, end = self._extent(part)
+        is_ours = span.line > 0 and self.text.split("\n")[span.line - 1 :][:1] == [span.excerpt]
+        return is_ours and start <= self._offset(span) < end
+
     def replace(self, part: Syntax, text: str) -> None:
         start, end = self._extent(part)
         self._splice(start, end, indent(text, self._margin(start)).lstrip(" \t"))
+
+    def replace_sources(self, layer: Statement, names: Iterable[str]) -> None:
+        """Gives a layer that has a `from` other sources."""
+        (start, _), (_, end) = self._extent(layer.sources[0]), self._extent(layer.sources[-1])
+        self._splice(start, end, ", ".join(names))
 
     def remove(self, statement: Statement) -> None:
         """Removes a statement with its `;`, and its line too if nothing else is on that."""
@@ -137,7 +149,7 @@ class SpecEditor:
 
     def _extent(self, part: Syntax) -> tuple[int, int]:
         """Where a part starts and ends in the text. Its span reaches only to its line's end."""
-        start = end = self._line_starts[part.span.line - 1] + part.span.column - 1
+        start = end = self._offset(part.span)
         is_line = isinstance(part, Statement | EncodeLine)
         depth, runs_on = 0, False
         for token in self._tokens[self._indexes[start] :]:
@@ -148,6 +160,9 @@ class SpecEditor:
             depth += (token in ("(", "[", "{")) - (token in (")", "]", "}"))
             end, runs_on = token.end_pos or 0, token.type in RUNS_ON
         return start, end
+
+    def _offset(self, span: Span) -> int:
+        return self._line_starts[span.line - 1] + span.column - 1
 
     def _braces(self, statement: Statement) -> tuple[int, int]:
         start, end = self._extent(statement)

@@ -1,35 +1,44 @@
 """The page's controls: what each one shows, and how it rewrites the spec."""
 
 import math
-from collections.abc import Mapping
+from collections import Counter
+from collections.abc import Callable, Iterator, Mapping
 from typing import Any
 
 import numpy as np
 
 from nnspec.arrays import Floats
 from nnspec.compiler.search import is_searched
-from nnspec.diagnostics import error
+from nnspec.diagnostics import Diagnostic, error
 from nnspec.language.editing import SpecEditor
-from nnspec.language.tree import Invocation, Named, Number, Statement, Value, Word
-from nnspec.language.vocabulary import LAYERS
+from nnspec.language.tree import Invocation, Named, Number, Spec, Statement, Syntax, Value, Word
+from nnspec.language.vocabulary import LAYERS, british
 from nnspec.network import Layer
 from nnspec.plan import Call
 from nnspec.protocols import BatchOptimiser, OptimiserTraits
 from nnspec.registry import Plugin, Registry
 from nnspec.training.live import LiveRun
-from nnspec.wording import as_column, spelt, spelt_call
+from nnspec.wording import as_column, listing, spelt, spelt_call
 
 ARGUMENTS = ("rate", "momentum")  # of an optimiser, which have controls
 NEW_LAYER = 4, "tanh"
 MOST_WRITTEN_WEIGHTS = 5000
 WEIGHT_DIGITS = 4
+_OF_RECIPE = ("encode", "split", "network", "train", "stop")  # the statements that it fills in
+_SIZED = ("weights", "biases", "mask")  # the settings that must fit a layer's shape
+_OF_UPDATES = ("l1", "average", "clip", "dropout")  # which some optimisers cannot take
+
+Errors = Callable[[str], list[Diagnostic]]  # the compiler's, on a text
 
 
 class Controls:
     """Reads and rewrites one text. What that leaves unstated is taken from the latest `run`."""
 
-    def __init__(self, editor: SpecEditor, registry: Registry, run: LiveRun | None) -> None:
-        self.editor, self.registry, self.run = editor, registry, run
+    def __init__(
+        self, editor: SpecEditor, registry: Registry, run: LiveRun | None, errors: Errors
+    ) -> None:
+        self.editor, self.registry, self.run, self._errors = editor, registry, run, errors
+        self.remarks: list[str] = []  # on what a change did besides what was asked
 
     def values(self) -> dict[str, Any]:
         optimiser, arguments = self._optimiser()
@@ -50,24 +59,36 @@ class Controls:
         """Gives a control this value. That of `layers` adds one layer, or takes one away."""
         if self.editor.spec.first("candidate"):
             raise error("wrong-call", "the controls cannot change a spec that names candidates")
+        earlier = self.editor.spec
+        self._state_recipe()
         if name == "layers":
             self._set_depth(len(self._hidden()) + (1 if value > 0 else -1))
         elif name == "units":
             self._state_layers()
             self.editor.replace(self._hidden_lines[layer].values[0], spelt(value))
-            self.unset_weights("mask")
+            self._unset_misfits()
         elif name == "activation":
             self._state_layers()
             for number in range(len(self._hidden_lines)):
                 self.editor.replace(self._hidden_lines[number].values[-1], spelt(value))
         elif name == "optimiser":
             self._set_optimiser(value)
+            self._unset_misfits(_OF_UPDATES)
         elif name in ARGUMENTS:
             self._set_argument(name, value)
         elif name == "decay" and not value:
             self.remove("train", "decay")
         elif name in ("batch", "decay"):
             self.editor.put("train", name, spelt(value))
+        self.remark_on_removals(earlier, name, "hidden")
+
+    def remark_on_removals(self, earlier: Spec, *expected: str) -> None:
+        """Names the settings that the earlier spec had and this one lacks, but for the expected."""
+        before, after = (
+            Counter(_settings(spec.statements)) for spec in (earlier, self.editor.spec)
+        )
+        if removed := [name for name in before - after if name not in expected]:
+            self.remarks.append(f"That removed {listing(removed)}. Undo takes it back.")
 
     def remove(self, block: str, *names: str) -> None:
         while lines := self.editor.lines(block, *names):
@@ -90,7 +111,8 @@ class Controls:
             raise error("too-large", message, help="use a smaller network")
         if not np.isfinite(weights).all():
             raise error("wrong-call", "some weights are not numbers", help="press Reset first")
-        self._keep_encoders(run)
+        if not self.has_set_weights:
+            self._state_encoders(run)
         self._state_layers(with_output=network.output in layers)
         for layer in layers:
             self._state_weights(run, layer, weights, differs)
@@ -104,10 +126,7 @@ class Controls:
 
         for number in range(len(self._layer_lines)):
             while lines := list(filter(is_set, (layer := self._layer_lines[number]).block)):
-                if len(layer.block) == 1:
-                    self.editor.remove_block(layer)
-                else:
-                    self.editor.remove(lines[0])
+                self._remove_setting(layer, lines[0])
 
     @property
     def has_set_weights(self) -> bool:
@@ -165,11 +184,18 @@ class Controls:
         [plugin], (_, arguments) = self.registry.named(name, "optimiser"), self._optimiser()
         kept = {key: value for key, value in arguments.items() if key in plugin.defaults}
         shown = {key: plugin.defaults[key] for key in ARGUMENTS if key in plugin.defaults}
+        # The default layers and the default batch depend on the optimiser.
+        batch = self.values()["batch"]
+        self._state_layers(with_output=not self._hidden())
         self.editor.put("train", "optimiser", spelt_call(plugin.name, shown | kept))
         is_whole = issubclass(plugin.definition, BatchOptimiser)
-        needs_all = is_whole or OptimiserTraits.of(plugin.definition).full_batch
-        if needs_all and self.editor.lines("train", "batch"):
-            self.editor.put("train", "batch", "full")
+        if is_whole or OptimiserTraits.of(plugin.definition).full_batch:
+            if self.editor.lines("train", "batch"):
+                self.editor.put("train", "batch", "full")
+            if batch not in ("full", None):
+                self.remarks.append(f"`{plugin.name}` takes the full batch.")
+        elif batch and not self.editor.lines("train", "batch"):
+            self.editor.put("train", "batch", spelt(batch))
 
     def _set_argument(self, name: str, value: float) -> None:
         plugin, arguments = self._optimiser()
@@ -179,20 +205,79 @@ class Controls:
             places = {each: index for index, each in _positional(plugin).items()}
             self.editor.put_argument(call, name, spelt(value), places.get(name))
         else:
-            self.editor.put(
-                "train", "optimiser", spelt_call(plugin.name, arguments | {name: value})
-            )
+            planned = self.run.plan.train.optimiser if self.run else None
+            others = planned.arguments.items() if planned else ()
+            arguments |= {key: x for key, x in others if x != plugin.defaults.get(key)}
+            arguments[name] = value
+            self.editor.put("train", "optimiser", spelt_call(plugin.name, arguments))
 
     def _set_depth(self, depth: int) -> None:
         self._state_layers(with_output=depth == 0)
-        while len(lines := self._hidden_lines) > max(0, depth):
+        last = self._last_hidden_name
+        if len(lines := self._hidden_lines) > max(0, depth):
             self.editor.remove(lines[-1])
-        while len(lines := self._hidden_lines) < depth:
-            if lines:
-                self.editor.add_after(lines[-1], "hidden {} {}".format(*lines[-1].values))
-            else:
-                self._add_layer("hidden {} {}".format(*NEW_LAYER))
-        self.unset_weights("mask")
+        elif lines and len(lines) < depth:
+            self.editor.add_after(lines[-1], "hidden {} {}".format(*lines[-1].values))
+        elif len(lines) < depth:
+            self._add_layer("hidden {} {}".format(*NEW_LAYER))
+        if lines:
+            self._redirect(last, self._last_hidden_name)
+        self._unset_misfits()
+
+    @property
+    def _last_hidden_name(self) -> str:
+        lines = self._hidden_lines
+        return str(lines[-1].alias or f"hidden{len(lines)}") if lines else "input"
+
+    def _redirect(self, old: str, new: str) -> None:
+        """Has the layers whose `from` names one layer read another in its place."""
+        for number in range(len(self._layer_lines)):
+            line = self._layer_lines[number]
+            names = list(map(self.editor.text_of, line.sources))
+            redirected = [new if name.lower() == old.lower() else name for name in names]
+            if redirected != names:
+                self.editor.replace_sources(line, dict.fromkeys(redirected))
+
+    def _unset_misfits(self, names: tuple[str, ...] = _SIZED) -> None:
+        """Removes those of these settings, of layers or `train`, that the compiler now refuses."""
+        had_weights = self.has_set_weights
+        while misfit := self._misfit(names):
+            self._remove_setting(*misfit)
+            if had_weights and not self.has_set_weights and self.run:
+                self._state_encoders(self.run)
+                had_weights = False
+
+    def _misfit(self, names: tuple[str, ...]) -> tuple[Statement, Statement] | None:
+        """A statement, and a setting in its block in which the compiler finds an error."""
+        owners = [*self._layer_lines, *self.editor.spec.all("train")]
+        settings = [(x, line) for x in owners for line in x.block if line.keyword.key in names]
+        for fault in self._errors(self.editor.text) if settings else ():
+            for owner, line in settings:
+                if fault.span and self.editor.holds(line, fault.span):
+                    return owner, line
+        return None
+
+    def _remove_setting(self, owner: Statement, line: Statement) -> None:
+        if len(owner.block) == 1:
+            self.editor.remove_block(owner)
+        else:
+            self.editor.remove(line)
+
+    def _state_recipe(self) -> None:
+        """Writes out the recipe's network in view, which a stated layer or optimiser would end."""
+        run, editor = self.run, self.editor
+        if not (run and "recipe" in run.plan.defaults and run.compiled.text == editor.text):
+            return
+        whole = SpecEditor(run.compiled.to_spec(run.plan))
+        for keyword in _OF_RECIPE:
+            old, new = editor.spec.first(keyword), whole.spec.first(keyword)
+            if old and new:
+                editor.replace(old, whole.text_of(new))
+            elif new:
+                editor.append(whole.text_of(new))
+        if search := editor.spec.first("search"):
+            editor.remove(search)
+        self.remarks.append("The spec now states the network in view, in place of the recipe.")
 
     def _add_layer(self, line: str) -> None:
         if output := self.editor.lines("network", "output"):
@@ -208,10 +293,8 @@ class Controls:
         if with_output and not self.editor.lines("network", "output"):
             self.editor.add_to("network", "output")
 
-    def _keep_encoders(self, run: LiveRun) -> None:
-        """States the encoders of numbers, since weights set by hand would make them `raw`."""
-        if self.has_set_weights:
-            return
+    def _state_encoders(self, run: LiveRun) -> None:
+        """States the encoders of numbers, which are `raw` only while weights are set by hand."""
 
         def is_default(name: str, kind: str) -> bool:
             return kind == "number" and f"encode.{name}" in run.plan.defaults
@@ -245,6 +328,23 @@ class Controls:
                 self.editor.replace(old[0].values[0], text)
             else:
                 self.editor.add_within(line, f"{name} {text}")
+
+
+def _settings(part: object, is_optimiser: bool = False) -> Iterator[str]:
+    """The names of the statements, the searches and the optimiser's arguments in some syntax."""
+    if isinstance(part, Statement):
+        is_optimiser = british(part.keyword.text) == "optimiser"
+        yield british(part.keyword.text)
+        part = part.values, part.block
+    elif is_searched(part):
+        is_optimiser = False  # its options' arguments go with it
+        yield part.name.key
+    elif isinstance(part, Named) and is_optimiser:
+        yield part.name.key
+    if isinstance(part, Syntax):
+        part = tuple(child for _, child in part.children())
+    for child in part if isinstance(part, tuple) else ():
+        yield from _settings(child, is_optimiser)
 
 
 def _positional(plugin: Plugin) -> dict[int, str]:

@@ -1,7 +1,9 @@
 """Rewriting a spec for other data: a generated set, a dropped file, or one more point."""
 
 from collections.abc import Mapping, Sequence
+from contextlib import suppress
 from itertools import takewhile
+from pathlib import PureWindowsPath
 from textwrap import indent
 
 from nnspec import examples
@@ -10,13 +12,13 @@ from nnspec.compiler.writer import spelt_cell
 from nnspec.dataset.starter import starter_for
 from nnspec.diagnostics import SpecError, error
 from nnspec.language.editing import SpecEditor
-from nnspec.language.parser import parse
-from nnspec.language.tree import Invocation, Number, Spec, Statement, Word
-from nnspec.play.controls import Controls
+from nnspec.language.parser import loose_tokens, parse
+from nnspec.language.tree import Invocation, Number, Spec, Statement, Word, unquote
+from nnspec.play.controls import Controls, Errors
 from nnspec.play.folder import Folder
 from nnspec.registry import Registry
 from nnspec.table.table import loosely
-from nnspec.wording import as_column, as_string, spelt_call
+from nnspec.wording import as_column, as_string, spelt_call, tidy
 
 OWN_POINTS = "points"
 MOST_TYPED_ROWS = 5000
@@ -58,6 +60,49 @@ def use_generated(controls: Controls, name: str, folder: Folder) -> None:
     _replace_data(controls, [data, f"predict {as_column(table.names[-1])}"] if table else [data])
 
 
+def with_files(
+    text: str, files: Mapping[str, str], folder: Folder, errors: Errors
+) -> tuple[str, list[str]]:
+    """Points a spec at the dropped files that it asks for, and lists those that it does not.
+
+    `files` has the name in the tray for each name that was dropped.
+    """
+    # Of two files with one name, the one that is missing is the one that was asked for.
+    strings = sorted(_strings(text), key=lambda string: folder.find(unquote(string)) is not None)
+    spare = []
+    for dropped, name in files.items():
+        if alike := [x for x in strings if _file_name(unquote(x)) == _file_name(dropped)]:
+            text = text.replace(alike[0], as_string(name))
+        else:
+            spare.append(dropped)
+    path = _data_path(text)
+    if not (spare and path) or (len(spare) < len(files) and folder.find(unquote(path))):
+        return text, spare
+    # A file of another name is the spec's own data too, if it has the spec's columns.
+    swapped = text.replace(path, as_string(files[spare[0]]))
+    codes = {each.code for each in errors(swapped)}
+    is_asked_for = not folder.find(unquote(path)) and "unknown-column" not in codes
+    return (swapped, spare[1:]) if is_asked_for or not codes else (text, spare)
+
+
+def _strings(text: str) -> list[str]:
+    """The strings of a spec, with their quotes."""
+    return [token for kind, token in loose_tokens(text) if kind == "STRING"]
+
+
+def _file_name(path: str) -> str:
+    return tidy(PureWindowsPath(path).name).casefold()
+
+
+def _data_path(text: str) -> str | None:
+    """The quoted name of the file in a spec's `data` line, if there is one."""
+    with suppress(SpecError):
+        editor = SpecEditor(text)
+        if (data := editor.spec.first("data")) and data.rows is None:
+            return next(iter(_strings(editor.text_of(data))), None)
+    return None
+
+
 def use_file(controls: Controls, name: str, folder: Folder) -> None:
     """Takes the lines that `nnspec init` would write. If it cannot, the compiler will say why."""
     try:
@@ -75,6 +120,8 @@ def use_file(controls: Controls, name: str, folder: Folder) -> None:
     if starter.spec.first("split"):
         _remove(controls.editor, "split")
     _replace_data(controls, lines)
+    if predict := starter.spec.first("predict"):
+        controls.remarks.append(f"`{starter.text_of(predict)}` is a guess, so check it.")
 
 
 def add_point(controls: Controls, cells: Mapping[str, str], folder: Folder, memo: Memo) -> None:
@@ -103,7 +150,7 @@ def _table(rows: Sequence[Sequence[str | None]]) -> str:
 
 def _replace_data(controls: Controls, lines: list[str], holds_out: bool = True) -> None:
     """The hidden layers and their training stay. What speaks of the old columns goes."""
-    editor = controls.editor
+    editor, earlier = controls.editor, controls.editor.spec
     controls.unset_weights("mask")
     controls.remove("train", "loss", "balance", "augment", "calibrate")
     if editor.lines("network", "hidden", "layer"):
@@ -124,6 +171,7 @@ def _replace_data(controls: Controls, lines: list[str], holds_out: bool = True) 
         editor.replace(editor.spec.statements[numbers[0]], "\n".join(lines))
     else:
         editor.append("\n".join(lines))
+    controls.remark_on_removals(earlier, "data", "predict", "split")
 
 
 def _is_share(line: Statement) -> bool:

@@ -1,7 +1,9 @@
 """The spec on the page: its text, its earlier versions, its colours and its file."""
 
+import secrets
 import time
 from collections import deque
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import NamedTuple
 
@@ -10,7 +12,7 @@ from pygments.token import STANDARD_TYPES
 from nnspec.diagnostics import error
 from nnspec.editor.lexer import NnspecLexer
 from nnspec.files import check_destination, write_file
-from nnspec.language.source import SpecText
+from nnspec.language.source import MAX_CHARACTERS, SpecText
 from nnspec.play.folder import Folder, plain_name
 from nnspec.wording import listed, shown
 
@@ -49,67 +51,121 @@ class Version(NamedTuple):
         return Version(SpecText(read_spec(path), str(path)).text, path.name)
 
 
-class Document:
-    def __init__(self, version: Version, folder: Folder, is_file: bool) -> None:
-        self.version, self.folder = version, folder
-        self._earlier: deque[Version] = deque(maxlen=MOST_VERSIONS)
-        self._later: list[Version] = []
-        self._gesture: tuple[str | None, float] = None, 0.0
-        self._saved = {version.text}
-        # The files that may be replaced, each as it was last read or written.
-        self._own = {version.name: (folder.home / version.name).read_bytes()} if is_file else {}
+@dataclass(eq=False)
+class Draft:
+    """One spec, from its opening until another is opened. Undo changes its text, but no more."""
+
+    text: str
+    name: str
+    saved_text: str | None  # as its file, its example or the dropped spec has it
+    files: dict[str, bytes] = field(default_factory=dict)  # that it may replace, as it left them
+    has_handwork: bool = False  # typing or points, since its data was last replaced
 
     @property
     def is_saved(self) -> bool:
-        return self.version.text in self._saved
+        return self.text == self.saved_text
 
-    def change(self, version: Version, gesture: str | None = None, is_kept: bool = False) -> None:
-        """`gesture` names what made the change, if it makes many small ones.
 
-        A text that `is_kept` elsewhere, such as an example's, needs no saving.
-        """
-        self._saved |= {version.text} if is_kept else set()
-        if version == self.version:
+class Document:
+    """The drafts of one tab, and the way back through their texts."""
+
+    def __init__(self, version: Version, folder: Folder, is_file: bool) -> None:
+        self.folder, self.draft = folder, Draft(*version, saved_text=version.text)
+        if is_file:
+            self.draft.files[version.name] = (folder.home / version.name).read_bytes()
+        # The browser files its own copy under these. Copies of a document share the first.
+        self._command, self._identity = secrets.token_hex(8), secrets.token_hex(8)
+        self._drafts = [self.draft]
+        self._earlier: deque[tuple[Draft, str]] = deque(maxlen=MOST_VERSIONS)
+        self._later: deque[tuple[Draft, str]] = deque()
+        self._gesture: tuple[str | None, float] = None, 0.0
+
+    @property
+    def version(self) -> Version:
+        return Version(self.draft.text, self.draft.name)
+
+    @property
+    def unsaved(self) -> list[Version]:
+        """The work that is in no file, with the spec in view first."""
+        drafts = dict.fromkeys([self.draft, *reversed(self._drafts)])
+        return [Version(draft.text, draft.name) for draft in drafts if not draft.is_saved]
+
+    def copy(self) -> "Document":
+        """Gives another tab the spec in view."""
+        copy = Document(self.version, self.folder, is_file=False)
+        copy._command, copy.draft.files = self._command, dict(self.draft.files)
+        copy.draft.saved_text = self.draft.saved_text
+        return copy
+
+    def open(self, version: Version, is_saved: bool) -> None:
+        """Begins another draft, which may replace no file. An example `is_saved` already."""
+        text = _cleaned(version.text)
+        self._earlier.append((self.draft, self.draft.text))
+        self._later.clear()
+        self.draft = Draft(text, version.name, text if is_saved else None)
+        self._drafts.append(self.draft)
+        self._gesture = None, 0.0
+
+    def edit(self, text: str, cause: str, gesture: str | None = None) -> None:
+        """Changes the text. The changes of one `gesture` are undone together."""
+        draft, text = self.draft, _cleaned(text)
+        if text == draft.text:
             return
+        if cause == "data" and draft.has_handwork:  # its rows and its columns' lines are going
+            self._drafts.append(replace(draft))
+        draft.has_handwork = cause in ("type", "point") or (draft.has_handwork and cause != "data")
         (last, then), now = self._gesture, time.monotonic()
         if not gesture or gesture != last or now - then > GESTURE_SECONDS:
-            self._earlier.append(self.version)
-        self.version, self._later, self._gesture = version, [], (gesture, now)
+            self._earlier.append((draft, draft.text))
+        self._later.clear()
+        draft.text, self._gesture = text, (gesture, now)
 
     def undo(self) -> None:
-        if self._earlier:
-            self._later.append(self.version)
-            self.version, self._gesture = self._earlier.pop(), (None, 0.0)
+        self._move(self._earlier, self._later)
 
     def redo(self) -> None:
-        if self._later:
-            self._earlier.append(self.version)
-            self.version, self._gesture = self._later.pop(), (None, 0.0)
+        self._move(self._later, self._earlier)
 
     def save(self, name: str) -> str:
         """Writes the spec, with any data that is not yet beside it, and says what it wrote."""
         name = name.strip() if name.strip().lower().endswith(".nn") else f"{name.strip()}.nn"
-        path = self.folder.home / (name if name in self._own else plain_name(name))
-        if name in self._own and path.is_file() and path.read_bytes() != self._own[name]:
-            message = f"{shown(name)} has been changed by another program"
+        draft, text = self.draft, self.draft.text
+        path = self.folder.home / (name if name in draft.files else plain_name(name))
+        if name in draft.files and path.is_file() and path.read_bytes() != draft.files[name]:
+            message = f"{shown(name)} has been changed by another program or tab"
             raise error("destination", message, help="choose another name")
-        if name not in self._own and (path.exists() or path.is_symlink()):
+        if name not in draft.files and (path.exists() or path.is_symlink()):
             raise error("destination", f"{shown(name)} exists", help="choose another name")
         check_destination(path)
-        text = self.version.text
         data = self.folder.settle(text)
         write_file(path, text)
-        self.version, self._own[name], self._saved = Version(text, name), text.encode(), {text}
+        draft.name, draft.files[name] = name, text.encode()
+        for alike in (other for other in self._drafts if other.text == text):
+            alike.saved_text = text
         return f"Saved {shown(name)}{f', with {listed(data)}' if data else ''}."
 
     def described(self) -> dict[str, object]:
         return {
             **self.version._asdict(),
-            "colours": _colours(self.version.text),
-            "saved": self.is_saved,
+            "command": self._command,
+            "identity": self._identity,
+            "colours": _colours(self.draft.text),
+            "saved": self.draft.is_saved,
             "undo": bool(self._earlier),
             "redo": bool(self._later),
         }
+
+    def _move(self, source: deque[tuple[Draft, str]], trail: deque[tuple[Draft, str]]) -> None:
+        if source:
+            trail.append((self.draft, self.draft.text))
+            self.draft, text = source.pop()
+            self.draft.text, self._gesture = text, (None, 0.0)
+
+
+def _cleaned(text: str) -> str:
+    """The text as the compiler reads it. One that is too long stays, for the compiler to refuse."""
+    text = text.encode(errors="replace").decode()
+    return text if len(text) > MAX_CHARACTERS else SpecText(text, "").text
 
 
 def _colours(text: str) -> list[tuple[str, str]]:

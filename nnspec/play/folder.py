@@ -1,6 +1,7 @@
 """The files that the page may read and write."""
 
 import filecmp
+import re
 import shutil
 from contextlib import suppress
 from dataclasses import dataclass
@@ -8,11 +9,16 @@ from itertools import count
 from pathlib import Path, PureWindowsPath
 
 from nnspec import examples
-from nnspec.diagnostics import error
+from nnspec.diagnostics import SpecError, error
 from nnspec.files import replacing
 from nnspec.language.parser import loose_tokens
 from nnspec.language.tree import unquote
 from nnspec.wording import as_string, shown
+
+MOST_COPIED_BYTES = 500_000_000  # of a file that is dropped, or kept with an unsaved spec
+LONGEST_NAME = 200  # bytes
+# What makes a name a path on some system, acts on a terminal, or turns the text round.
+_UNSAFE = re.compile(r"^\.|[/\\:\x00-\x1f\x7f-\x9f\u2028-\u202e\u2066-\u2069\ud800-\udfff]")
 
 
 @dataclass(frozen=True)
@@ -71,6 +77,23 @@ class Folder:
                 waiting.unlink()
         return written
 
+    def find(self, name: str) -> Path | None:
+        """The file that a spec's name means, if it is there and may be read."""
+        with suppress(SpecError, OSError):
+            if (path := self.locate(self.home, name)).is_file():
+                return path
+        return None
+
+    def copy_data(self, text: str, destination: Path) -> None:
+        """Copies the files that a spec names, so that it finds them from another folder."""
+        for name in strings_in(text):
+            source = self.find(name)
+            if source and source.stat().st_size <= MOST_COPIED_BYTES:
+                place = (destination / name).resolve()
+                if place.is_relative_to(destination.resolve()) and not place.exists():
+                    place.parent.mkdir(parents=True, exist_ok=True)
+                    shutil.copyfile(source, place)
+
     def _holds(self, path: Path) -> bool:
         return path.resolve().is_relative_to(self.root)
 
@@ -86,8 +109,15 @@ def strings_in(text: str) -> set[str]:
 
 def plain_name(name: str) -> str:
     """A name from the page, if it is that of an ordinary file with no folder."""
-    is_plain = name.isprintable() and not name.startswith(".") and not set(name) & set("/\\:")
-    if not (is_plain and 0 < len(name.encode()) <= 200):
+    if not name or name != safe_name(name):
         advice = "use a short name with no `/`, `\\` or `:`, and no `.` at its start"
         raise error("destination", f"{shown(name)} cannot be a file's name here", help=advice)
     return name
+
+
+def safe_name(name: str) -> str:
+    """Makes any name that of an ordinary file with no folder, and keeps its ending."""
+    name = _UNSAFE.sub("_", name)
+    if len(name.encode()) <= LONGEST_NAME:
+        return name
+    return name[: LONGEST_NAME // 8] + name[-LONGEST_NAME // 8 :]  # a character has up to 4 bytes

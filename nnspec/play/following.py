@@ -37,9 +37,13 @@ class Following:
         self._chosen: set[str] = set()  # the menus that stay as they are
         self._options: list[Option] = []
         self._rehearsals = Rehearsals()
+        self._starts_afresh = True  # even if the next plan differs only in its rate
 
     def choose(self, menu: str, index: int) -> None:
-        self.shown[menu] = index
+        if not self._options:
+            return
+        self.shown[menu] = index if index in range(self._count(menu)) else 0
+        self._starts_afresh |= menu == "candidate"
         self.hold(menu)
 
     def hold(self, menu: str) -> None:
@@ -50,6 +54,7 @@ class Following:
     def start(self, compiled: Compiled, earlier: LiveRun | None) -> LiveRun:
         """Makes the run to show. It goes on from the `earlier` one where it can."""
         self._offer(list(islice(_options(compiled), MOST_CANDIDATES)))
+        earlier, self._starts_afresh = None if self._starts_afresh else earlier, False
         goes_on = earlier is not None and earlier.can_go_on_with(self._plan)
         rehearsals, plans = self._rehearsals, [option.plan for option in self._options]
         self._follow("candidate", rehearsals.kept_candidate(compiled, plans, goes_on), goes_on)
@@ -83,7 +88,7 @@ class Following:
         for menu, kept in (("candidate", candidate), ("restart", restart)):
             if kept is None and self._count(menu) > 1:
                 return f"Try another {menu}: `nnspec run` trains them all."
-        return "Try more epochs, more units, another rate or more `restarts`."
+        return "Try more epochs or units, or another rate. If you meant this, change the `expect`."
 
     @property
     def _plan(self) -> Plan:

@@ -1,5 +1,6 @@
 """Starting the live page's processes, and ending them without losing the spec."""
 
+import html
 import signal
 import tempfile
 from collections.abc import Callable, Iterator
@@ -11,8 +12,8 @@ from nnspec import examples
 from nnspec.extras import require
 from nnspec.files import write_file
 from nnspec.play.document import START, Document, Version
-from nnspec.play.folder import Folder
-from nnspec.play.relay import Relay
+from nnspec.play.folder import Folder, safe_name
+from nnspec.play.tabs import Tabs
 from nnspec.play.worker import Worker
 
 if TYPE_CHECKING:
@@ -41,9 +42,23 @@ def launched(
         from nnspec.play.server import Server, listening
 
         document = Document(_first_version(spec, folder, is_file), folder, is_file)
-        stack.callback(_rescue, document, tell)
-        relay = stack.enter_context(closing(Relay(document, worker)))
-        yield Server(relay, stack.enter_context(listening(port)))
+        tabs = Tabs(document, worker)
+        stack.callback(_rescue, tabs, tell)
+        stack.callback(tabs.close)
+        yield Server(tabs, stack.enter_context(listening(port)))
+
+
+@contextmanager
+def redirection(address: str) -> Iterator[str]:
+    """Gives the URL of a private file that leads to the address.
+
+    Every user of a machine can read a browser's command line, so the secret must not be on it.
+    """
+    with tempfile.TemporaryDirectory(prefix="nnspec-") as private:
+        page, link = Path(private, "play.html"), html.escape(address)
+        refresh = f'<meta http-equiv="refresh" content="0; url={link}">'
+        write_file(page, f'<!doctype html>{refresh}<a href="{link}">nnspec play</a>')
+        yield page.as_uri()
 
 
 def _first_version(spec: Path | None, folder: Folder, is_file: bool) -> Version:
@@ -52,8 +67,21 @@ def _first_version(spec: Path | None, folder: Folder, is_file: bool) -> Version:
     return Version.read(spec) if is_file else Version(folder.example(str(spec)), str(spec))
 
 
-def _rescue(document: Document, tell: Callable[[str], None]) -> None:
-    if not document.is_saved:
-        spare = Path(tempfile.mkdtemp(prefix="nnspec-"), document.version.name)
-        write_file(spare, document.version.text)
-        tell(f"the spec was not saved, so it is in {spare}")
+def _rescue(tabs: Tabs, tell: Callable[[str], None]) -> None:
+    """Writes each unsaved spec in a temporary folder of its own, with the files that it reads."""
+    documents = (relay.document for relay in reversed(tabs.relays))
+    spares = {}
+    for text, name in dict.fromkeys(x for document in documents for x in document.unsaved):
+        spare = Path(tempfile.mkdtemp(prefix="nnspec-"), safe_name(name) or "play.nn")
+        write_file(spare, text)
+        spares[spare] = text
+    # All is written before anything is said, since the terminal may have closed.
+    lines: list[str] = []
+    for spare, text in spares.items():
+        lines.append(f"{'another' if lines else 'the'} spec was not saved, so it is in {spare}")
+        try:
+            tabs.folder.copy_data(text, spare.parent)
+        except OSError as fault:
+            lines.append(f"its data could not be put beside it: {fault.strerror}")
+    for line in lines:
+        tell(line)

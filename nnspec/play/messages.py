@@ -15,23 +15,22 @@ class Message(NamedTuple):
 
     kind: str
     text: str
-    page: str | None = None  # the one page that it answers, if it is not for all
 
 
-def message(kind: str, content: object, page: str | None = None) -> Message:
-    return Message(kind, json.dumps({"kind": kind, "content": content}, allow_nan=False), page)
+def message(kind: str, content: object) -> Message:
+    return Message(kind, json.dumps({"kind": kind, "content": content}, allow_nan=False))
 
 
 def content_of(sent: Message) -> Any:
     return json.loads(sent.text)["content"]
 
 
-def notice(text: str, page: str | None, is_fault: bool = False) -> Message:
-    return message("notice", {"text": text, "fault": is_fault}, page)
+def notice(text: str, is_fault: bool = False) -> Message:
+    return message("notice", {"text": text, "fault": is_fault})
 
 
-def refusal(fault: SpecError, page: str | None) -> Message:
-    return notice(explained(fault.diagnostics[0]), page, is_fault=True)
+def refusal(fault: SpecError) -> Message:
+    return notice(explained(fault.diagnostics[0]), is_fault=True)
 
 
 def explained(diagnostic: Diagnostic) -> str:

@@ -17,7 +17,7 @@ from nnspec.arrays import Floats
 from nnspec.diagnostics import SpecError, error
 from nnspec.play import data
 from nnspec.play.arithmetic import Arithmetic
-from nnspec.play.controls import Controls
+from nnspec.play.controls import ARGUMENTS, Controls
 from nnspec.play.document import Version
 from nnspec.play.folder import Folder
 from nnspec.play.following import MENUS, Following
@@ -28,7 +28,7 @@ from nnspec.play.session import Session
 from nnspec.play.status import Ending
 from nnspec.training.live import LiveRun
 from nnspec.training.scoring import forward_step
-from nnspec.wording import brief, visible
+from nnspec.wording import brief, listing, visible
 
 FRAME_SECONDS = 1 / 60
 IDLE_SECONDS = 0.5  # between signs of life
@@ -44,6 +44,7 @@ class Player:
         self._edition = 0
         self._is_stale = False  # the text has changed since it was compiled
         self._is_held = False  # it was stopped, and is not compiled until someone asks
+        self._is_sliding = False  # the last command moved a slider
         self._needs_frame = False
         self._ending = Ending()
         self._arithmetic: Arithmetic | None = None
@@ -61,7 +62,10 @@ class Player:
             self.work()
 
     def obey(self, command: Command) -> None:
-        with self._answering(command.get("page")):
+        if command["do"] == "confirm":  # that all the commands before it have been obeyed
+            self._send(message("confirmed", None))
+            return
+        with self._answering(is_command=True):
             self._dragged, self._needs_frame = {}, True
             if not self._changes_spec(command):
                 self._is_held &= command["do"] in ("speed", "pause")
@@ -70,38 +74,40 @@ class Player:
 
     def work(self) -> None:
         """Compiles a changed spec, trains for a moment, and sends a frame if one is due."""
-        with self._answering(None):
+        with self._answering(is_command=False):
             self._compile()
             if self._is_training and self.session.run:
                 self._train(self.session.run)
             if self._needs_frame and self.session.scene and time.perf_counter() >= self._frame_due:
                 self._draw(self.session.scene)
-        with self._answering(None):
+        with self._answering(is_command=False):
             self._send(message("state", self._state()))
 
     def _changes_spec(self, command: Command) -> bool:
         session, folder = self.session, self.session.folder
+        was_sliding, self._is_sliding = self._is_sliding, False
         match command:
             case {"do": "open", "text": text, "name": name, "edition": edition, "held": held}:
                 session.version, self._edition = Version(text, name), edition
                 self._is_stale, self._is_held = True, held
+                session.following = Following() if command.get("new") else session.following
             case {"do": "control", "name": str(name), "value": str() | int() | float() as value}:
-                layer = command.get("layer", 0)
+                layer, self._is_sliding = command.get("layer", 0), name in ARGUMENTS
+                if not (was_sliding and self._is_sliding):
+                    self._compile()  # what the text leaves unstated is taken from its run
                 session.following.hold("candidate")
-                self._rewrite(lambda controls: controls.move(name, value, layer), f"{name}{layer}")
+                self._rewrite(lambda x: x.move(name, value, layer), "control", f"{name}{layer}")
             case {"do": "data", "name": str(name)} if name in data.example_names():
-                session.version, session.following = (
-                    Version(folder.example(name), name),
-                    Following(),
-                )
-                self._rewrite(lambda _: None, example=name)
+                session.version = Version(folder.example(name), name)
+                session.following = Following()
+                self._report_rewrite("example")
                 self.is_playing = False  # so that a worked example can be followed from its start
             case {"do": "data", "name": str(name)}:
-                self._rewrite(partial(data.use_generated, name=name, folder=folder))
-            case {"do": "file", "name": name}:
-                self._rewrite(partial(data.use_file, name=name, folder=folder))
+                self._rewrite(partial(data.use_generated, name=name, folder=folder), "data")
+            case {"do": "files", "files": dict(files), "withSpec": bool(has_spec)}:
+                self._take_files({str(x): str(name) for x, name in files.items()}, has_spec)
             case {"do": "unset"}:
-                self._rewrite(Controls.unset_weights)
+                self._rewrite(Controls.unset_weights, "weights")
             case {"do": "follow", "name": str(menu), "index": int(index)} if menu in MENUS:
                 session.following.choose(menu, index)
                 self._is_stale = True
@@ -141,30 +147,47 @@ class Player:
                     self._require_undiverged(run)
                 start = run.first_weights if command.get("afresh") else self._weights(run)
                 changed = self._placed(places, values)
-                self._rewrite(lambda controls: controls.set_weights(start, changed), "weights")
+                self._rewrite(
+                    lambda controls: controls.set_weights(start, changed), "weights", "weights"
+                )
                 for menu in MENUS:  # the layers that are not stated must keep their weights
                     self.session.following.hold(menu)
                 self.is_playing |= bool(command.get("afresh"))
             case {"do": "point", "at": [x, y], "class": int(label)}, Scene() as scene:
                 self._add_point(scene, float(x), float(y), label)
-            case {"do": "model", "page": page, "spec": spec}, Scene(run=run):
+            case {"do": "model", "spec": spec}, Scene(run=run):
                 self.is_playing = False  # so that the scores in view stay those of the file
-                self._send(message("download", self._model(run, spec), page))
+                self._send(message("download", self._model(run, spec)))
 
     def _reset(self, run: LiveRun) -> None:
         self._is_stale |= bool(run.changes)  # with its new settings, a run may keep another network
         run.reset()
 
+    def _take_files(self, files: dict[str, str], has_spec: bool) -> None:
+        """Gives the spec the dropped files that it asks for, or else rewrites it for the first."""
+        session = self.session
+        text, spare = data.with_files(session.version.text, files, session.folder, session.errors)
+        if len(spare) < len(files) or has_spec:
+            session.version = session.version._replace(text=text)
+            self._report_rewrite("files")
+        elif spare:
+            name = files[spare.pop(0)]
+            self._rewrite(partial(data.use_file, name=name, folder=session.folder), "data")
+        if spare:
+            self._send(notice(f"The spec does not read {listing(spare)}."))
+
     def _rewrite(
-        self,
-        change: Callable[[Controls], None],
-        gesture: str | None = None,
-        example: str | None = None,
+        self, change: Callable[[Controls], None], cause: str, gesture: str | None = None
     ) -> None:
-        self.session.rewrite(change)
+        remarks = self.session.rewrite(change)
+        self._report_rewrite(cause, gesture)
+        if remarks:
+            self._send(notice(visible(" ".join(remarks))))
+
+    def _report_rewrite(self, cause: str, gesture: str | None = None) -> None:
         self._is_stale, self._is_held = True, False
-        rewrite = {"text": self.session.version.text, "edition": self._edition}
-        self._send(message("rewrite", rewrite | {"gesture": gesture, "example": example}))
+        details = {"edition": self._edition, "cause": cause, "gesture": gesture}
+        self._send(message("rewrite", self.session.version._asdict() | details))
 
     def _compile(self) -> None:
         session = self.session
@@ -265,7 +288,7 @@ class Player:
             raise error("wrong-call", "points cannot be added to this data")
         cells = whole.cells_at(x, y, label)
         self._rewrite(
-            partial(data.add_point, cells=cells, folder=session.folder, memo=session.memo)
+            partial(data.add_point, cells=cells, folder=session.folder, memo=session.memo), "point"
         )
 
     def _require_sound(self) -> None:
@@ -301,7 +324,7 @@ class Player:
         }
 
     @contextmanager
-    def _answering(self, page: str | None) -> Iterator[None]:
+    def _answering(self, is_command: bool) -> Iterator[None]:
         """Whatever fails, a plugin above all, the page is told and the worker lives on."""
         try:
             with np.errstate(all="ignore"):
@@ -309,10 +332,10 @@ class Player:
         except BrokenPipeError:
             raise
         except SpecError as fault:
-            self.is_playing &= page is not None
-            self._send(refusal(fault, page))
+            self.is_playing &= is_command
+            self._send(refusal(fault))
         except Exception as fault:
             self.is_playing = self._needs_frame = False
             traceback.print_exc()
             cause = brief(visible(f"{type(fault).__name__}: {fault}"), 200)
-            self._send(notice(f"That failed with {cause}. The terminal has more.", page, True))
+            self._send(notice(f"That failed with {cause}. The terminal has more.", True))

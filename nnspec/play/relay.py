@@ -1,13 +1,13 @@
-"""Between the open pages and the worker. It keeps all that a reload or a new worker needs."""
+"""Between one tab's page and its worker. It keeps all that a reload or a new worker needs."""
 
 import asyncio
 import time
+from collections import deque
 from collections.abc import Iterator
 from dataclasses import dataclass, field
 from typing import Any
 
 from nnspec.diagnostics import SpecError
-from nnspec.language.source import SpecText
 from nnspec.play.document import Document, Version
 from nnspec.play.messages import Command, Message, content_of, message, notice, refusal
 from nnspec.play.worker import Worker
@@ -18,15 +18,18 @@ SHOWN = ("document", "check", "scene", "pins", "arithmetic", "frame", "state", "
 _PINNED_OF_SCENE = ("settings", "fit", "surface")
 _PINNED_OF_FRAME = ("curves", "fit", "path")
 # What the page may ask of the worker. The rest is the relay's own to ask.
+_REWRITING = {"control", "data", "files", "point", "weights", "unset"}
 _PASSED_ON = {"play", "pause", "reset", "epoch", "row", "batch", "speed", "follow", "model"}
-_PASSED_ON |= {"control", "data", "point", "drag", "weights", "unset", "close"}
+_PASSED_ON |= {"drag", "close", *_REWRITING}
+_NEEDS_TEXT = ("save", "undo", "redo", "open")  # so they wait for the worker's rewriting
 
 
 @dataclass(eq=False)
 class Page:
-    """One open page. It is sent a frame only when it has drawn the last."""
+    """One connection of a tab. It is sent a frame only when it has drawn the last."""
 
-    name: str
+    relay: "Relay"
+    is_returning: bool  # the relay's spec is the one that this tab left
     changed: asyncio.Event = field(default_factory=asyncio.Event)
     seen: dict[str, Message] = field(default_factory=dict)
     answers: list[Message] = field(default_factory=list)
@@ -37,20 +40,27 @@ class Page:
 class Relay:
     def __init__(self, document: Document, worker: Worker) -> None:
         self.document = document
-        self.pages: dict[str, Page] = {}
-        self._shown: dict[str, Message] = {}
+        self.tab: str | None = None  # the last that it served
+        self.page: Page | None = None
+        self._shown: dict[str, Message] = {"pins": message("pins", [])}
         self._pins: list[dict[str, Any]] = []
         self._edition = 0  # counts the texts given to the worker, which may rewrite only the last
+        self._given = document.draft  # the one that the worker has
+        self._awaited = 0  # commands for which the worker may yet rewrite the text
+        self._waiting: deque[Command] = deque()
         self._speed: Command | None = None
         self._worker, self._heard = worker, time.monotonic()
+        self._watching: asyncio.Task[None] | None = None
         self._edited()
 
-    async def run(self) -> None:
-        """Listens to the worker, and tells the pages when it has been silent for long."""
-        self._listen()
-        while True:
-            self._show(message("busy", time.monotonic() - self._heard > BUSY_SECONDS))
-            await asyncio.sleep(BUSY_SECONDS / 8)
+    def attach(self, tab: str) -> Page:
+        """Takes a new connection in place of any other, which may be dead without a sign."""
+        self.page, self.tab = Page(self, is_returning=tab == self.tab), tab
+        if self._watching is None:
+            self._listen()
+            self._watching = asyncio.create_task(self._watch())
+        self._show_document()
+        return self.page
 
     def close(self) -> None:
         self._worker.close()
@@ -68,47 +78,56 @@ class Relay:
             yield page.answers.pop(0)
 
     def obey(self, command: Command, page: Page) -> None:
-        try:
-            self._obey(command, page)
-        except SpecError as fault:
-            self._show(refusal(fault, page.name))
-
-    def open(self, version: Version) -> None:
-        self.document.change(version, is_kept=True)
-        self._edited()
-
-    def read(self, name: str) -> None:
-        """Makes a file in the tray the spec's data."""
-        self._worker.send({"do": "file", "name": name})
-
-    def _obey(self, command: Command, page: Page) -> None:
+        """Takes typing and Stop at once, and other commands in their order."""
         match command:
+            case _ if page is not self.page:
+                pass
             case {"do": "drawn"}:
                 page.is_drawing = False
                 page.changed.set()
             case {"do": "type", "text": str(text), "stroke": int(stroke)}:
-                text = SpecText(text.encode(errors="replace").decode(), "").text
-                self.document.change(self.document.version._replace(text=text), "typing")
+                # The typed text is the one in view, on which no waiting Undo has acted.
+                self._waiting = deque(x for x in self._waiting if x["do"] not in ("undo", "redo"))
+                self.document.edit(text, "type", gesture="typing")
                 page.stroke = stroke
+                self._edited()
+            case {"do": "stop"}:
+                self._replace_worker("Stopped.")
+            case {"do": str()}:
+                self._waiting.append(command)
+                self._catch_up()
+
+    def _catch_up(self) -> None:
+        while self._waiting and not (self._awaited and self._waiting[0]["do"] in _NEEDS_TEXT):
+            try:
+                self._obey(self._waiting.popleft())
+            except SpecError as fault:
+                self._show(refusal(fault))
+
+    def _obey(self, command: Command) -> None:
+        match command:
+            case {"do": "open", "text": str(text), "name": str(name), "saved": bool(is_saved)}:
+                self.document.open(Version(text, name), is_saved)
+                if self.page:
+                    self.page.stroke = command.get("stroke", self.page.stroke)
                 self._edited()
             case {"do": "undo" | "redo" as way}:
                 getattr(self.document, way)()
                 self._edited()
             case {"do": "save", "name": str(name)}:
-                self._show(notice(self.document.save(name), page.name))
+                self._show(notice(self.document.save(name)))
                 self._show_document()
             case {"do": "pin"} if {"scene", "frame"} <= self._shown.keys():
                 self._pin()
             case {"do": "unpin", "index": int(index)}:
                 del self._pins[index : index + 1]
                 self._show(message("pins", self._pins))
-            case {"do": "stop"}:
-                self._replace_worker("Stopped.")
-            case {"do": str(name)} if name in _PASSED_ON:
+            case {"do": name} if name in _PASSED_ON:
                 self._speed = command if name == "speed" else self._speed
-                self._worker.send(
-                    {**command, "page": page.name, "spec": self.document.version.name}
-                )
+                self._worker.send({**command, "spec": self.document.version.name})
+                if name in _REWRITING and self._worker.is_alive:
+                    self._awaited += 1
+                    self._worker.send({"do": "confirm"})
 
     def _pin(self) -> None:
         scene, frame = (content_of(self._shown[kind]) for kind in ("scene", "frame"))
@@ -121,16 +140,24 @@ class Relay:
 
     def _edited(self, held: bool = False) -> None:
         self._edition += 1
-        version = self.document.version._asdict()
-        self._worker.send({"do": "open", **version, "edition": self._edition, "held": held})
+        is_new, self._given = self.document.draft is not self._given, self.document.draft
+        details = {"edition": self._edition, "held": held, "new": is_new}
+        self._worker.send({"do": "open", **self.document.version._asdict(), **details})
         self._show_document()
 
     def _show_document(self) -> None:
-        strokes = {name: page.stroke for name, page in self.pages.items()}
-        self._show(message("document", self.document.described() | {"strokes": strokes}))
+        if page := self.page:
+            details = {"stroke": page.stroke, "returning": page.is_returning}
+            self._show(message("document", self.document.described() | details))
+
+    async def _watch(self) -> None:
+        """Tells the page when the worker has been silent for long."""
+        while True:
+            self._show(message("busy", time.monotonic() - self._heard > BUSY_SECONDS))
+            await asyncio.sleep(BUSY_SECONDS / 8)
 
     def _listen(self) -> None:
-        loop, worker = asyncio.get_running_loop(), self._worker
+        loop, worker, self._heard = asyncio.get_running_loop(), self._worker, time.monotonic()
         worker.listen(lambda heard: loop.call_soon_threadsafe(self._hear, worker, heard))
 
     def _hear(self, worker: Worker, heard: Message | None) -> None:
@@ -138,33 +165,46 @@ class Relay:
             return
         self._heard = time.monotonic()
         if heard is None and not worker.has_spoken:  # another would fail in the same way
-            self._show(notice("Training could not start. The terminal says why.", None, True))
+            self._show(notice("Training could not start. The terminal says why.", is_fault=True))
+            self._awaited = 0
+            self._catch_up()
         elif heard is None:
             self._replace_worker("Training ended abruptly, perhaps for lack of memory.")
         elif heard.kind == "rewrite":
-            rewrite = content_of(heard)
-            if rewrite["edition"] == self._edition:
-                version = Version(rewrite["text"], rewrite["example"] or self.document.version.name)
-                self.document.change(version, rewrite["gesture"], bool(rewrite["example"]))
-                self._show_document()
+            self._take_rewrite(content_of(heard))
+        elif heard.kind == "confirmed":
+            self._awaited -= 1
+            self._catch_up()
         else:
             self._show(heard)
 
+    def _take_rewrite(self, rewrite: Command) -> None:
+        if rewrite["edition"] != self._edition:  # the user has typed since
+            return
+        if rewrite["cause"] == "example":
+            self.document.open(Version(rewrite["text"], rewrite["name"]), is_saved=True)
+            self._given = self.document.draft
+        else:
+            self.document.edit(rewrite["text"], rewrite["cause"], rewrite["gesture"])
+        self._show_document()
+
     def _replace_worker(self, cause: str) -> None:
         """The new worker leaves the spec alone until it is changed, or until it is asked to."""
-        self._worker, self._heard = self._worker.replaced(), time.monotonic()
+        self._worker.close()
+        self._worker, self._awaited = self._worker.another(), 0
         self._listen()
         self._edited(held=True)
         if self._speed:
             self._worker.send(self._speed)
-        self._show(notice(f"{cause} Change the spec, or press Play to try it again.", None, True))
+        self._show(notice(f"{cause} Change the spec, or press Play to try it again.", True))
+        self._waiting = deque(x for x in self._waiting if x["do"] in _NEEDS_TEXT)
+        self._catch_up()
 
     def _show(self, shown: Message) -> None:
         if shown.kind == "scene":
             self._shown.pop("frame", None)
         if shown.kind in SHOWN and shown != self._shown.get(shown.kind):
             self._shown[shown.kind] = shown
-        for page in self.pages.values():
-            if shown.kind not in SHOWN and shown.page in (None, page.name):
-                page.answers.append(shown)
-            page.changed.set()
+        if self.page:
+            self.page.answers += [] if shown.kind in SHOWN else [shown]
+            self.page.changed.set()

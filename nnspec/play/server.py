@@ -2,18 +2,20 @@
 
 import asyncio
 import json
+import mimetypes
+import re
 import secrets
 import socket
 import tempfile
-from collections.abc import AsyncIterator
-from contextlib import asynccontextmanager, suppress
+from contextlib import suppress
 from pathlib import Path
 
 import uvicorn
+import websockets.http11
 from starlette.applications import Starlette
 from starlette.datastructures import Headers, MutableHeaders
 from starlette.requests import ClientDisconnect, Request
-from starlette.responses import PlainTextResponse, Response
+from starlette.responses import JSONResponse, PlainTextResponse, Response
 from starlette.routing import Mount, Route, WebSocketRoute
 from starlette.staticfiles import StaticFiles
 from starlette.types import ASGIApp, Message, Receive, Scope, Send
@@ -22,12 +24,16 @@ from starlette.websockets import WebSocket, WebSocketDisconnect
 from nnspec.diagnostics import SpecError, error
 from nnspec.language.source import MAX_CHARACTERS
 from nnspec.play.document import Version
-from nnspec.play.folder import plain_name
+from nnspec.play.folder import MOST_COPIED_BYTES, safe_name
 from nnspec.play.messages import explained
-from nnspec.play.relay import Page, Relay
+from nnspec.play.relay import Page
+from nnspec.play.tabs import Tabs
 
 LOOPBACK = "127.0.0.1"
-MOST_DROPPED_BYTES = 500_000_000
+# A browser sends the cookies of every other server on this machine, whatever its port.
+MOST_HEADER_BYTES = 2**20
+_LOOPBACK_HOST = re.compile(r"(127(\.\d+){3}|\[::1]|([\w-]+\.)*localhost)(:\d+)?")
+_MEDIA_TYPES = {".html": "text/html", ".css": "text/css", ".js": "text/javascript"}
 _CODE = (".py", ".pyc", ".pyw", ".pyd", ".pth", ".so")
 _HEADERS = {
     "Content-Security-Policy": "default-src 'self'; img-src data:; frame-ancestors 'none'",
@@ -38,11 +44,13 @@ _HEADERS = {
 
 
 class Guard:
-    """Lets a request through only with the secret, and only from the page's own address."""
+    """Lets a request through only with the secret, and only from the page's own address.
 
-    def __init__(self, app: ASGIApp, port: int, secret: str) -> None:
+    That is a loopback name with any port, since a tunnel may have another port at its near end.
+    """
+
+    def __init__(self, app: ASGIApp, secret: str) -> None:
         self.app, self.secret = app, secret
-        self.hosts = {f"{name}:{port}".removesuffix(":80") for name in (LOOPBACK, "localhost")}
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
         async def send_safely(message: Message) -> None:
@@ -50,7 +58,7 @@ class Guard:
                 MutableHeaders(scope=message).update(_HEADERS)
             await send(message)
 
-        if scope["type"] == "lifespan" or self._admits(scope):
+        if self._admits(scope):
             await self.app(scope, receive, send_safely)
         elif scope["type"] == "websocket":
             await send({"type": "websocket.close"})
@@ -60,8 +68,9 @@ class Guard:
 
     def _admits(self, scope: Scope) -> bool:
         headers = Headers(scope=scope)
-        host, given = headers.get("host"), scope["path"].removeprefix("/").partition("/")[0]
-        is_own = host in self.hosts and headers.get("origin") in (None, f"http://{host}")
+        host, given = headers.get("host", ""), scope["path"].removeprefix("/").partition("/")[0]
+        is_local = _LOOPBACK_HOST.fullmatch(host) is not None
+        is_own = is_local and headers.get("origin") in (None, f"http://{host}")
         return is_own and secrets.compare_digest(
             given.encode(errors="replace"), self.secret.encode()
         )
@@ -78,8 +87,8 @@ def listening(port: int) -> socket.socket:
 
 
 class Server:
-    def __init__(self, relay: Relay, listener: socket.socket) -> None:
-        self.relay, self._listener = relay, listener
+    def __init__(self, tabs: Tabs, listener: socket.socket) -> None:
+        self.tabs, self._listener = tabs, listener
         port, secret = listener.getsockname()[1], secrets.token_urlsafe(24)
         self.address = f"http://{LOOPBACK}:{port}/{secret}/"
         routes = [
@@ -87,11 +96,16 @@ class Server:
             Route("/drop", self._receive_file, methods=["POST"]),
             Mount("/", StaticFiles(directory=Path(__file__).parent / "page", html=True)),
         ]
-        app = Starlette(routes=[Mount(f"/{secret}", routes=routes)], lifespan=self._lifespan)
+        for ending, media_type in _MEDIA_TYPES.items():  # Windows' registry may say otherwise
+            mimetypes.add_type(media_type, ending)
+        websockets.http11.MAX_LINE_LENGTH = MOST_HEADER_BYTES
         self._config = uvicorn.Config(
-            Guard(app, port, secret),
+            Guard(Starlette(routes=[Mount(f"/{secret}", routes=routes)]), secret),
+            lifespan="off",
+            h11_max_incomplete_event_size=MOST_HEADER_BYTES,
             ws="websockets-sansio",
-            ws_max_size=8 * MAX_CHARACTERS,
+            ws_max_size=64
+            * MAX_CHARACTERS,  # so that the compiler refuses a long text, and says why
             ws_per_message_deflate=False,
             log_level="error",
             proxy_headers=False,
@@ -103,35 +117,28 @@ class Server:
         with suppress(KeyboardInterrupt):
             uvicorn.Server(self._config).run([self._listener])
 
-    @asynccontextmanager
-    async def _lifespan(self, _: Starlette) -> AsyncIterator[None]:
-        relaying = asyncio.create_task(self.relay.run())
-        yield
-        relaying.cancel()
-
     async def _converse(self, connection: WebSocket) -> None:
         await connection.accept()
-        page = Page(connection.query_params.get("page") or secrets.token_hex(8))
-        self.relay.pages[page.name] = page
+        page = self.tabs.attach(connection.query_params.get("tab") or secrets.token_hex(8))
         telling = asyncio.create_task(self._tell(connection, page))
         try:
             async for text in connection.iter_text():
                 with suppress(ValueError, RecursionError):
-                    self.relay.obey(json.loads(text), page)
+                    page.relay.obey(json.loads(text), page)
         finally:
             telling.cancel()
-            if self.relay.pages.get(page.name) is page:
-                del self.relay.pages[page.name]
+            self.tabs.detach(page)
 
     async def _tell(self, connection: WebSocket, page: Page) -> None:
         with suppress(WebSocketDisconnect, RuntimeError):
             while True:
                 page.changed.clear()
-                for message in list(self.relay.news(page)):
+                for message in list(page.relay.news(page)):
                     await connection.send_text(message.text)
                 await page.changed.wait()
 
     async def _receive_file(self, request: Request) -> Response:
+        """Answers with a spec's text, or with the name by which a spec can read the data."""
         try:
             name = _dropped_name(request)
             with tempfile.TemporaryDirectory(prefix="nnspec-") as scratch:
@@ -139,28 +146,24 @@ class Server:
                 with file.open("wb") as stream:
                     async for chunk in request.stream():
                         stream.write(chunk)
-                await self._take(file)
+                return JSONResponse(await asyncio.to_thread(self._take, file))
         except SpecError as fault:
             return PlainTextResponse(explained(fault.diagnostics[0]), 400)
         except (OSError, ClientDisconnect) as fault:
             return PlainTextResponse(f"The file could not be received: {fault}", 400)
-        return Response(status_code=204)
 
-    async def _take(self, file: Path) -> None:
+    def _take(self, file: Path) -> dict[str, str]:
         if file.suffix.lower() == ".nn":
-            self.relay.open(Version.read(file))
-        else:
-            self.relay.read(
-                await asyncio.to_thread(self.relay.document.folder.admit, file, file.name)
-            )
+            return Version.read(file)._asdict()
+        return {"name": self.tabs.folder.admit(file, file.name)}
 
 
 def _dropped_name(request: Request) -> str:
-    name = plain_name(request.query_params.get("name", ""))
+    name = safe_name(request.query_params.get("name") or "dropped")
     if name.lower().endswith(_CODE):
         advice = "name a plugin's file on the command line: `nnspec play --plugin FILE`"
         raise error("not-a-table", "the page loads no code", help=advice)
-    if float(request.headers.get("content-length", "inf")) > MOST_DROPPED_BYTES:
-        message = f"a dropped file may have at most {MOST_DROPPED_BYTES // 10**6} MB"
+    if float(request.headers.get("content-length", "inf")) > MOST_COPIED_BYTES:
+        message = f"a dropped file may have at most {MOST_COPIED_BYTES // 10**6} MB"
         raise error("too-large", message, help='put it in the folder, and write `data "file"`')
     return name

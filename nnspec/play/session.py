@@ -51,6 +51,14 @@ class Session:
         self.diagnostics = list(compiled.diagnostics)
         return compiled
 
+    def errors(self, text: str) -> list[Diagnostic]:
+        """What the compiler would refuse in another text."""
+        try:
+            compile_spec(text, self.version.name, self.folder.home, self.registry, memo=self.memo)
+        except SpecError as fault:
+            return [each for each in fault.diagnostics if each.severity == "error"]
+        return []
+
     def start(self, compiled: Compiled) -> None:
         """Makes the run and its scene. The run goes on from the one before, where it can."""
         try:
@@ -63,21 +71,23 @@ class Session:
                 x for x in run.setup.compiled_task.notes if x not in self.diagnostics
             ]
 
-    def rewrite(self, change: Callable[[Controls], None]) -> None:
+    def rewrite(self, change: Callable[[Controls], None]) -> list[str]:
+        """Changes the text, and gives sentences on what else the change did."""
         try:
             editor = SpecEditor(self.version.text)
         except SpecError:
             raise error(
                 "wrong-call", "the spec has a syntax error", help="mend that first"
             ) from None
-        change(Controls(editor, self.registry, self.run))
+        change(controls := Controls(editor, self.registry, self.run, self.errors))
         self.version = self.version._replace(text=editor.text)
+        return controls.remarks
 
     def checked(self) -> Json:
         """The messages, and what the controls show. A syntax error leaves those as they are."""
         registry, values = self.registry, None
         with suppress(SpecError):
-            controls = Controls(SpecEditor(self.version.text), registry, self.run)
+            controls = Controls(SpecEditor(self.version.text), registry, self.run, self.errors)
             values = controls.values() | {
                 "data": data.source_of(controls.editor.spec, registry),
                 "unset": controls.has_set_weights,

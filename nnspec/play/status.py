@@ -48,5 +48,9 @@ def _is_of_one_network(name: str) -> bool:
 
 
 def _failure(expectation: Expectation) -> str:
-    found = ", ".join(figure(name.rpartition(".")[2], x) for name, x in expectation.found.items())
+    figures = (
+        (f"{name} " if len(expectation.found) > 1 else "") + figure(name.rpartition(".")[2], value)
+        for name, value in expectation.found.items()
+    )
+    found = visible(", ".join(figures))
     return f"Failed `expect {visible(expectation.text)}`, with {found}."

@@ -42,8 +42,12 @@ class Worker:
     def send(self, command: Command) -> None:
         self._sender.submit(self._pipe.send, command)
 
-    def replaced(self) -> "Worker":
-        self.close()
+    @property
+    def is_alive(self) -> bool:
+        return self._process.is_alive()
+
+    def another(self) -> "Worker":
+        """Starts a worker with the same folder and plugins."""
         return Worker(*self._made_from)
 
     def close(self) -> None:

@@ -1,5 +1,6 @@
 """The live page's server, started as a user starts it, and the page in Chromium."""
 
+import os
 import shutil
 import subprocess
 import sys
@@ -57,11 +58,13 @@ def nnspec_initialisers():
 
 
 @contextmanager
-def playing(folder, *arguments):
+def playing(folder, *arguments, browses=False):
     """The process, with the `address` that it printed and the `folder` that it was started in."""
-    command = [sys.executable, "-P", "-m", "nnspec", "play", "--no-browser", *arguments]
+    command = [sys.executable, "-P", "-m", "nnspec", "play", *arguments]
+    command += [] if browses else ["--no-browser"]
     pipes = {"stdout": subprocess.PIPE, "stderr": subprocess.PIPE, "text": True}
-    with subprocess.Popen(command, cwd=folder, **pipes) as process:
+    environment = os.environ | {"TMPDIR": str(Path(folder).parent)}  # for unsaved specs
+    with subprocess.Popen(command, cwd=folder, env=environment, **pipes) as process:
         try:
             process.address, process.folder = process.stdout.readline().strip(), Path(folder)
             yield process

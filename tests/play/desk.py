@@ -18,7 +18,7 @@ class Desk:
         self("speed", value=0)
 
     def __call__(self, do, **details):
-        self.player.obey({"do": do, "page": "page", "spec": "spec.nn", **details})
+        self.player.obey({"do": do, "spec": "spec.nn", **details})
         self.player._frame_due = 0
         self.player.work()
         return self
@@ -41,7 +41,7 @@ class Desk:
 
     @property
     def run(self):
-        assert "notice" not in self.shown, self["notice"]
+        assert not ("notice" in self.shown and self["notice"]["fault"]), self["notice"]
         assert self.player.session.is_sound, (self.text, self["check"]["diagnostics"])
         return self.player.session.run
 

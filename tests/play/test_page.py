@@ -5,7 +5,7 @@ import re
 import pytest
 
 import nnspec
-from tests.play.using import SPEC, epoch, expect, expect_spec, press
+from tests.play.using import SPEC, drop, epoch, expect, expect_spec, press
 
 INKED = """id => {
   const canvas = document.getElementById(id);
@@ -135,15 +135,7 @@ def test_the_mouse_adds_a_point_drags_a_weight_and_picks_a_start(page):
 def test_a_dropped_table_gets_its_confusion_matrix_and_its_text_stays_text(page):
     markup = "<img src=x onerror=alert(1)>"
     rows = (f"{n % 7};{n % 5},5;{n % 3},25;{markup if n % 7 > 3 else '<b>no'}" for n in range(60))
-    carried = page.evaluate_handle(
-        """text => {
-          const carried = new DataTransfer();
-          carried.items.add(new File([text], "<i>mine.csv"));
-          return carried;
-        }""",
-        "\n".join(["<u>a;b;c;Class", *rows]),
-    )
-    page.dispatch_event("#picture-panel", "drop", {"dataTransfer": carried})
+    drop(page, {"<i>mine.csv": "\n".join(["<u>a;b;c;Class", *rows])})
     expect_spec(page, r'# Mine\.\ndata "<i>mine.csv".*predict Class.*hidden 2 tanh')
     expect(page.locator("#confusion th")).to_contain_text(["<b>no", markup])
     press(page, "Step a row")

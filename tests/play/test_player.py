@@ -62,6 +62,7 @@ def test_the_last_layer_can_go_and_come_back_without_waking_the_recipe(desk):
 
 def test_an_optimiser_of_the_whole_batch_gets_it(desk):
     desk.open(SPEC)("control", name="optimiser", value="rprop")
+    assert "takes the full batch" in desk["notice"]["text"]
     assert (desk.run.plan.train.batch, desk["check"]["controls"]["rate"]) == (None, None)
 
 
@@ -213,7 +214,6 @@ def test_saving_brings_an_examples_data_and_replaces_nobodys_file(folder, write)
 def test_a_dropped_file_says_why_a_column_is_left_out(desk, folder, write):
     rows = "".join(f"{n},{n % 7}.5,{'ab'[n % 3 > 0]}\n" for n in range(1, 41))
     name = folder.admit(write("mine.csv", f"id,size,class\n{rows}"), "mine.csv")
-    assert [each.columns for each in desk.open(SPEC)("file", name=name).run.plan.inputs] == [
-        ("size",)
-    ]
+    desk.open(SPEC)("files", files={name: name}, withSpec=False)
+    assert [each.columns for each in desk.player.session.run.plan.inputs] == [("size",)]
     assert re.search(r"# id .*\nignore id", desk.text)

@@ -1,12 +1,14 @@
 """The command, and whom its server lets in."""
 
 import json
+import os
 import re
 import signal
 import socket
 from http.client import HTTPConnection
 from pathlib import Path
 from urllib.parse import urlsplit
+from urllib.request import url2pathname
 
 import pytest
 from websockets.exceptions import InvalidStatus
@@ -42,9 +44,43 @@ def test_only_the_pages_own_requests_get_in(server):
     assert ask(server, "{secret}../server.py").status == 404
 
 
-def test_a_dropped_file_is_refused_for_its_name_or_its_size(server):
+@pytest.mark.parametrize("host", ["127.0.0.1:9", "localhost:9000", "[::1]:9000", "localhost"])
+def test_the_near_end_of_a_tunnel_is_the_pages_own(server, host):
+    assert ask(server, Host=host, Origin=f"http://{host}").status == 200
+    assert ask(server, Host=host.replace(":9", ".example:9") + "x").status == 403
+
+
+def test_the_browser_is_given_no_secret_and_other_programs_settings_do_no_harm(
+    browser, play, tmp_path, write, monkeypatch
+):
+    from tests.play.using import expect, visit
+
+    # It stands in for the browser's launcher, and for a registry that takes scripts for text.
+    write(
+        "site/sitecustomize.py",
+        """
+        import mimetypes, click
+        mimetypes.add_type("text/plain", ".js")
+        click.launch = lambda url: print(url, flush=True)
+        """,
+    )
+    monkeypatch.setenv("PYTHONPATH", str(tmp_path / "site"))
+    with play(tmp_path, browses=True) as server, browser.new_context() as context:
+        url = server.stdout.readline().strip()
+        assert urlsplit(server.address).path.strip("/") not in url
+        private = Path(url2pathname(urlsplit(url).path)).parent
+        assert os.name == "nt" or private.stat().st_mode & 0o077 == 0
+        cookie = {"value": "x" * 4000, "domain": "127.0.0.1", "path": "/"}
+        context.add_cookies([{"name": f"other{n}", **cookie} for n in range(40)])
+        expect(visit(context, url).locator("#epoch")).to_have_text("0")
+    assert not private.exists()
+
+
+def test_a_dropped_file_is_no_code_and_no_path_and_has_a_limit(server):
     assert "loads no code" in ask(server, "{secret}drop?name=a.PY", "POST", "x").text
-    assert "cannot be a file's name" in ask(server, "{secret}drop?name=../a.csv", "POST", "x").text
+    assert json.loads(ask(server, "{secret}drop?name=../a.csv", "POST", "x").text) == {
+        "name": "_._a.csv"
+    }
     assert (
         "500 MB" in ask(server, "{secret}drop?name=a.csv", "POST", Content_Length="600000000").text
     )

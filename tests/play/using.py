@@ -48,3 +48,27 @@ def play_to_the_end(page):
     page.get_by_label("Speed").select_option("0")
     press(page, "Play")
     expect(page.locator("#status")).to_contain_text(re.compile("Stopped by|Diverged"))
+
+
+def drop(page, files):
+    """Drops some files together, given their texts by their names."""
+    carried = page.evaluate_handle(
+        """files => {
+          const carried = new DataTransfer();
+          for (const name in files) carried.items.add(new File([files[name]], name));
+          return carried;
+        }""",
+        files,
+    )
+    page.dispatch_event("#picture-panel", "drop", {"dataTransfer": carried})
+
+
+def type_at_end(page, text):
+    page.locator("#spec").press("Control+End")
+    page.keyboard.type(text)
+
+
+def save_as(page, name):
+    page.fill("#name", name)
+    press(page, "Save")
+    expect(page.locator("#notice")).to_contain_text(f"Saved {name}")

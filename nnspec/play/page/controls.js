@@ -1,5 +1,6 @@
 // The controls. Each asks for the spec to be rewritten, and shows what the spec then says.
 
+import { isBeingTyped } from "./keys.js";
 import { byId, element, on, option, send, shown } from "./page.js";
 
 const BATCHES = [1, 2, 5, 10, 20, 32, 64, 128, "full"];
@@ -20,18 +21,14 @@ function move(control, name, value, layer) {
 }
 
 function set(control, value) {
-  const isInUse = control.dataset.typing || performance.now() - (movedAt.get(control) ?? -Infinity) < SETTLING;
+  const isInUse = isBeingTyped(control) || performance.now() - (movedAt.get(control) ?? -Infinity) < SETTLING;
   if (!isInUse) control.value = value;
 }
 
 /** A number is sent when it is whole: on Enter, on leaving the field, or by its arrows. */
 function numberField(field, name, layer) {
-  field.oninput = () => (field.dataset.typing = "yes");
-  field.onchange = () => {
-    delete field.dataset.typing;
-    if (field.reportValidity()) move(field, name, field.valueAsNumber, layer);
-  };
-  field.onblur = () => delete field.dataset.typing && show();
+  field.onchange = () => field.reportValidity() && move(field, name, field.valueAsNumber, layer);
+  field.onblur = () => field.validity.valid || show();
   return field;
 }
 

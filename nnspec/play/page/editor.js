@@ -1,39 +1,15 @@
 // The spec: its colours, and the compiler's messages on it.
 
-import { byId, element, on, pageName, prose, send, shown } from "./page.js";
+import { byId, element, on, prose, shown } from "./page.js";
 
 const area = byId("spec");
-let stroke = 0; // counts this page's changes to the text
-let typing; // a timer
 let colours = new Map(); // each line's pieces, by its text, so that typing uncolours only one line
 let drawn = []; // for each line, what its element was made from
 
-// A browser may insert many lines as an event for each, so only the last of a burst is answered.
-area.oninput = () => {
-  stroke++;
-  clearTimeout(typing);
-  typing = setTimeout(() => {
-    send("type", { text: area.value, stroke });
-    paint();
-  });
-};
-
-on("document", (content) => {
-  if ((content.strokes[pageName] ?? 0) !== stroke) return;
-  const earlier = area.value;
-  if (earlier !== content.text) {
-    const caret = area.selectionStart;
-    area.value = content.text;
-    area.setSelectionRange(caret, caret);
-  }
-  colours = coloursByLine(content.colours);
-  paint(earlier && earlier !== content.text ? new Set(earlier.split("\n")) : null);
-  const name = byId("name");
-  if (name.defaultValue !== content.name) name.value = name.defaultValue = content.name;
-  byId("save").classList.toggle("needed", !content.saved);
-  byId("undo").disabled = !content.undo;
-  byId("redo").disabled = !content.redo;
-  document.title = `${content.name} · nnspec play`;
+// Typing announces the text with no content, and the server's answer with its colours.
+on("text", (content) => {
+  if (content) colours = coloursByLine(content.colours);
+  paint(content?.earlier && content.earlier !== area.value ? new Set(content.earlier.split("\n")) : null);
 });
 
 on("check", ({ diagnostics }) => {

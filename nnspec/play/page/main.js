@@ -1,44 +1,35 @@
-// The buttons, the keys and dropped files; and when the pictures are drawn.
+// The buttons and dropped files; and when the pictures are drawn.
 
 import "./arithmetic.js";
 import "./controls.js";
 import "./editor.js";
+import "./keys.js";
 import { drawCurves, drawGradients } from "./curves.js";
+import { save, travel } from "./draft.js";
 import { drawNetwork } from "./network.js";
-import { announce, byId, bytesOf, element, on, prose, send, setText, shown } from "./page.js";
+import { announce, byId, bytesOf, download, on, post, prose, send, setText, shown, start } from "./page.js";
 import { drawPicture } from "./pictures.js";
+import { upload } from "./transport.js";
 
 const NOTICE_SECONDS = 8;
-const KEYS = { p: "play", r: "reset", e: "step-epoch", n: "step-row" };
 const BUTTONS = {
   reset: "reset", "step-epoch": "epoch", "step-row": "row", "step-batch": "batch",
-  pin: "pin", download: "model", stop: "stop", undo: "undo", redo: "redo", unset: "unset",
+  pin: "pin", download: "model", stop: "stop", unset: "unset",
 };
 
 for (const [id, command] of Object.entries(BUTTONS)) byId(id).onclick = () => send(command);
 byId("play").onclick = () => send(shown.state?.playing ? "pause" : "play");
 byId("speed").onchange = ({ target }) => send("speed", { value: +target.value });
-byId("save").onclick = () => send("save", { name: byId("name").value });
-byId("name").addEventListener("keydown", ({ key }) => key === "Enter" && byId("save").click());
+byId("save").onclick = save;
+for (const way of ["undo", "redo"]) byId(way).onclick = () => travel(way);
 
-addEventListener("keydown", (event) => {
-  const key = event.key.toLowerCase();
-  const isInField = event.target.matches("input:not([type=range])");
-  let id = KEYS[key];
-  if (event.ctrlKey || event.metaKey) {
-    const history = isInField ? {} : { z: event.shiftKey ? "redo" : "undo", y: "redo" };
-    id = { enter: "play", s: "save", ...history }[key];
-  } else if (isInField || event.target.matches("textarea, select")) return;
-  if (!id || event.altKey) return;
-  event.preventDefault();
-  byId(id).click();
-});
-
-on("state busy closed", () => {
-  const { state, busy, closed } = shown;
+on("state busy connection", () => {
+  const { state, busy, connection } = shown;
+  const closed = connection !== "open";
   let status = state?.status ?? "Compiling…";
   if (busy) status = "This is taking a while.";
-  if (closed) status = "The connection has ended. Reload, or start nnspec play again.";
+  if (closed) status = "There is no connection to `nnspec play`. Trying again…";
+  byId("controls").disabled = closed;
   if (byId("status").textContent !== status.replaceAll("`", "")) byId("status").replaceChildren(...prose(status));
   byId("status").classList.toggle("fault", Boolean(closed || state?.fault));
   byId("stop").hidden = !busy || closed;
@@ -54,31 +45,30 @@ on("notice", ({ text, fault }) => {
   noticeTimer = setTimeout(() => (notice.hidden = true), 1000 * NOTICE_SECONDS);
 });
 
-on("download", ({ name, bytes }) => {
-  const href = URL.createObjectURL(new Blob([bytesOf(bytes)]));
-  element("a", { href, download: name }).click();
-  setTimeout(() => URL.revokeObjectURL(href), 60_000);
-});
+on("download", ({ name, bytes }) => download(name, bytesOf(bytes)));
 
-async function upload(file) {
-  if (!file) return;
-  let text;
+/** Opens a dropped spec, and offers it the other files as its data. */
+async function take(dropped) {
+  const isSpec = ({ name }) => /\.nn$/i.test(name);
   try {
-    const answer = await fetch(`drop?name=${encodeURIComponent(file.name)}`, { method: "POST", body: file });
-    text = await answer.text();
-  } catch {
-    text = "That could not be sent. Is it a folder, or very large?";
+    if (dropped.filter(isSpec).length > 1) throw new Error("Drop one spec at a time.");
+    const taken = await Promise.all(dropped.map(upload));
+    const spec = taken[dropped.findIndex(isSpec)];
+    const data = dropped.flatMap((file, at) => (isSpec(file) ? [] : [[file.name, taken[at].name]]));
+    if (spec) send("open", { ...spec, saved: true });
+    if (data.length) send("files", { files: Object.fromEntries(data), withSpec: Boolean(spec) });
+  } catch ({ message }) {
+    announce("notice", { text: message, fault: true });
   }
-  if (text) announce("notice", { text, fault: true });
 }
 
-byId("file").onchange = ({ target }) => upload(target.files[0]).then(() => (target.value = ""));
+byId("file").onchange = ({ target }) => take([...target.files]).then(() => (target.value = ""));
 for (const type of ["dragover", "dragleave", "drop"]) {
   addEventListener(type, (event) => {
     if (!event.dataTransfer.types.includes("Files")) return;
     event.preventDefault();
     document.body.classList.toggle("dropping", type === "dragover");
-    if (type === "drop") upload(event.dataTransfer.files[0]);
+    if (type === "drop") take([...event.dataTransfer.files]);
   });
 }
 
@@ -90,7 +80,7 @@ function redraw() {
   isDue = true;
   requestAnimationFrame(() => {
     isDue = false;
-    if (owesAnswer) send("drawn");
+    if (owesAnswer) post("drawn");
     owesAnswer = false;
     const { scene, frame } = shown;
     if (!frame) return;
@@ -103,3 +93,4 @@ on("frame", () => (owesAnswer = true));
 on("frame pins marks arithmetic pointed", redraw);
 const resizing = new ResizeObserver(redraw);
 for (const each of document.querySelectorAll(".drawing")) resizing.observe(each);
+start();

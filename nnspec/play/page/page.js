@@ -1,12 +1,13 @@
-// What every part of the page shares: the connection, the latest of each message, and elements.
+// What every part of the page shares: commands, the latest of each message, and elements.
 // Users' text only ever enters the page as text nodes.
+
+import { tabName } from "./storage.js";
+import { connect, transmit } from "./transport.js";
 
 export const shown = { pins: [] }; // the latest message of each kind
 export const byId = (id) => document.getElementById(id);
-export const pageName = Math.random().toString(36).slice(2);
 
 const listeners = new Map();
-const socket = new WebSocket(`${location.href.replace(/^http/, "ws").replace(/[^/]*$/, "")}live?page=${pageName}`);
 
 /** Calls `listener` with each message of these kinds. */
 export function on(kinds, listener) {
@@ -18,16 +19,29 @@ export function announce(kind, content) {
   for (const listener of listeners.get(kind) ?? []) listener(content);
 }
 
-export function send(name, details = {}) {
-  if (socket.readyState === WebSocket.OPEN) socket.send(JSON.stringify({ do: name, ...details }));
+/** Sends a command, and says whether there was a connection. */
+export const post = (name, details = {}) => transmit(JSON.stringify({ do: name, ...details }));
+
+/** Posts a command of the user's, who is told if it could not be sent. */
+export function send(name, details) {
+  const isSent = post(name, details);
+  if (!isSent) announce("notice", { text: "That needs the connection to `nnspec play`.", fault: true });
+  return isSent;
 }
 
-socket.onmessage = ({ data }) => {
-  const { kind, content } = JSON.parse(data, unpacked);
+function receive(text) {
+  const { kind, content } = JSON.parse(text, unpacked);
   if (kind === "scene") shown.frame = null;
   announce(kind, content);
-};
-socket.onclose = () => announce("closed", true);
+}
+
+export const start = () => connect(tabName, receive, (state) => announce("connection", state));
+
+export function download(name, content) {
+  const href = URL.createObjectURL(new Blob([content]));
+  element("a", { href, download: name }).click();
+  setTimeout(() => URL.revokeObjectURL(href), 60_000);
+}
 
 export function bytesOf(base64) {
   const text = atob(base64);

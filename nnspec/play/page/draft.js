@@ -1,0 +1,151 @@
+// The spec's text, of which the browser keeps its own copy, so that it outlasts any connection.
+
+import { announce, byId, download, element, on, post, prose, send, shown } from "./page.js";
+import { forgetSpec, storeSpec, storedSpecs } from "./storage.js";
+import { reconnect } from "./transport.js";
+
+const PAUSE = 1000; // milliseconds between keys, after which Undo takes them back apart
+
+const area = byId("spec");
+const nameBox = byId("name");
+let stroke = 0; // counts this connection's changes to the text
+let heardStroke = 0; // the last of them that the server is known to have
+let typing; // a timer, while the server has yet to be sent a change
+let held; // the document, as the server last described it
+let isGreeted = false; // this connection has brought a document
+let wantsSave = false; // Save is not yet answered
+let downloaded; // the text that was last downloaded
+const offline = { undo: [], redo: [], typedAt: 0 }; // the texts typed without a connection
+
+const isSaved = () => held.saved && area.value === held.text;
+
+function changed() {
+  stroke++;
+  // A browser may insert many lines as an event for each, so only the last of a burst is answered.
+  clearTimeout(typing);
+  typing = setTimeout(flush);
+}
+
+/** Sends any typing at once, so that it comes before the next command. */
+export function flush() {
+  if (!typing) return;
+  clearTimeout(typing);
+  typing = null;
+  if (isGreeted) post("type", { text: area.value, stroke });
+  remember();
+  announce("text");
+}
+
+function remember() {
+  const spec = { text: area.value, name: held.name, command: held.command, isHeard: stroke === heardStroke };
+  if (isSaved()) forgetSpec(held.identity);
+  else storeSpec(held.identity, spec);
+  byId("save").classList.toggle("needed", !isSaved());
+  for (const way of ["undo", "redo"]) byId(way).disabled = isGreeted ? !held[way] : !offline[way].length;
+}
+
+on("document", (content) => {
+  if (!isGreeted) greet(content);
+  else if (content.stroke === stroke) show(content);
+});
+
+/** Settles whose text stands on a new connection: the browser's, wherever the server lacks it. */
+function greet(content) {
+  const stored = storedSpecs().get(content.identity);
+  const [earlier, isAhead] = [held, stroke !== heardStroke];
+  [isGreeted, stroke, heardStroke, offline.undo, offline.redo] = [true, 0, 0, [], []];
+  area.readOnly = false;
+  if (!earlier) {
+    show(content);
+    if (stored && !stored.isHeard) retype(stored.text);
+    offerLeftovers();
+  } else if (!content.returning && content.text !== area.value) {
+    // Another tab has taken over this one's work, and what is here now belongs to a third.
+    post("open", { text: area.value, name: earlier.name, saved: isSaved(), stroke: ++stroke });
+  } else if (isAhead) retype(area.value);
+  else show(content);
+  if (wantsSave) save();
+}
+
+function retype(text) {
+  area.value = text;
+  changed();
+  flush();
+}
+
+function show(content) {
+  const earlier = area.value;
+  [held, heardStroke] = [content, stroke];
+  if (earlier !== content.text) {
+    const caret = area.selectionStart;
+    area.value = content.text;
+    area.setSelectionRange(caret, caret);
+  }
+  if (nameBox.defaultValue !== content.name) nameBox.value = nameBox.defaultValue = content.name;
+  document.title = `${content.name} · nnspec play`;
+  remember();
+  announce("text", { colours: content.colours, earlier });
+}
+
+/** Lists the specs that an earlier `nnspec play` at this address left unsaved. */
+function offerLeftovers() {
+  const leftovers = [...storedSpecs()].filter(([, { command }]) => command !== held.command);
+  const items = leftovers.map(([identity, { text, name }]) => {
+    const discard = () => {
+      forgetSpec(identity);
+      offerLeftovers();
+    };
+    const open = () => send("open", { text, name, saved: false }) && discard();
+    const buttons = [element("button", { onclick: open }, "Open it"), element("button", { onclick: discard }, "Discard it")];
+    return element("li", {}, element("p", {}, ...prose(`\`${name}\` was left unsaved last time.`)), ...buttons);
+  });
+  byId("leftovers").replaceChildren(...items);
+}
+
+export function save() {
+  if (!held) return;
+  flush();
+  wantsSave = true; // until there is an answer, or no connection can be made
+  if (isGreeted) post("save", { name: nameBox.value });
+  else reconnect();
+}
+
+function downloadSpec() {
+  downloaded = area.value;
+  download(nameBox.value.trim().replace(/(\.nn)?$/i, ".nn"), downloaded);
+}
+
+/** Undoes or redoes. The browser's own history would splice in what a control has since replaced. */
+export function travel(way) {
+  flush();
+  if (isGreeted) return void send(way);
+  if (!offline[way].length) return;
+  offline[way === "undo" ? "redo" : "undo"].push(area.value);
+  offline.typedAt = 0;
+  retype(offline[way].pop());
+}
+
+area.oninput = changed;
+area.onbeforeinput = ({ timeStamp, inputType }) => {
+  if (isGreeted || inputType.startsWith("history")) return;
+  if (!offline.typedAt || timeStamp - offline.typedAt > PAUSE) offline.undo.push(area.value);
+  [offline.redo, offline.typedAt] = [[], timeStamp];
+};
+byId("download-spec").onclick = downloadSpec;
+
+on("notice", () => (wantsSave &&= !isGreeted));
+on("connection", (state) => {
+  byId("offline").hidden = state === "open" || !held;
+  if (state === "open") return;
+  isGreeted = false;
+  if (held) remember();
+  if (state !== "failed" || !wantsSave) return;
+  wantsSave = false;
+  downloadSpec();
+  announce("notice", { text: "There is no connection, so the spec was downloaded instead.", fault: true });
+});
+
+addEventListener("pagehide", flush);
+addEventListener("beforeunload", (event) => {
+  if (held && shown.connection !== "open" && !isSaved() && area.value !== downloaded) event.preventDefault();
+});
