@@ -164,6 +164,7 @@ def test_a_point_joins_the_generated_rows_and_the_axes_stay(desk):
 @pytest.mark.parametrize("name", example_names())
 def test_every_example_is_drawn_and_stepped(desk, name, monkeypatch):
     monkeypatch.setattr("nnspec.engines.compiled_task.CompiledTask._native_engine", lambda *_: None)
+    monkeypatch.setattr("nnspec.training.rehearsal.MOST_EPOCH_WORK", 0)
     desk("data", name=name)("batch")
     assert desk.run.compiled.name == name
     assert any(
