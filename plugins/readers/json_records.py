@@ -25,7 +25,7 @@ from nnspec.wording import listed, shown, tidy
 Row = dict[str, str]
 _BETWEEN = re.compile(r"[\s,\x1e]*")
 _OPENING = re.compile(rb'(?:\xef\xbb\xbf)?\s*\[?\s*\{\s*"[^"\n]*"\s*:')
-_MILLISECONDS = re.compile(r"-?[0-9]{1,13}")
+_MILLISECONDS = re.compile(r"-?[0-9]{1,13}(\.0)?")
 _FEWEST_DIGITS = 11  # which is four months
 _ROUND = ((86_400_000, 3), (60_000, 20))  # a day or a minute, and how many make it no accident
 _DATE_NAME = re.compile(
@@ -129,7 +129,11 @@ class _Milliseconds(Vocabulary):
         def respell(text: str) -> str:
             if text in self.missing:
                 return ""
-            return str(np.datetime64(int(text), "ms")) if _MILLISECONDS.fullmatch(text) else text
+            return (
+                str(np.datetime64(int(float(text)), "ms"))
+                if _MILLISECONDS.fullmatch(text)
+                else text
+            )
 
         return Vocabulary(tuple(map(respell, self.spellings)))
 
@@ -142,7 +146,7 @@ def _with_epoch_dates(column: TextColumn) -> TextColumn:
     texts = [text for text in words.spellings if text not in words.missing]
     if not texts or not all(map(_MILLISECONDS.fullmatch, texts)):
         return column
-    counts = np.array(texts, np.int64)
+    counts = np.array(texts, np.float64)
     are_round = any(len(counts) >= least and not (counts % unit).any() for unit, least in _ROUND)
     is_named = _DATE_NAME.search(column.name) and np.abs(counts).max() >= 10**_FEWEST_DIGITS
     stated = replace(words.stated, is_date=bool(are_round or is_named))

@@ -233,7 +233,8 @@ class Sas(_StatisticsFile):
         cells, declared = read(file, **options)
         if self.formats:
             with open_seekable(self.formats) as stream, refusing_damage(self.formats, "SAS's"):
-                catalogue = library.read_sas7bcat(stream, output_format="dict")[1].value_labels
+                stored = library.read_sas7bcat(stream, output_format="dict")[1].value_labels
+            catalogue = {name.rstrip("."): labels for name, labels in stored.items()}
             declared.variable_value_labels = {
                 name: catalogue[stem]
                 for name, pattern in declared.original_variable_types.items()

@@ -192,7 +192,7 @@ def as_json(**columns):
 
 def test_dates_that_pandas_saved_as_milliseconds(load, meaning, write, run_text):
     days, amounts = [19_000, 19_001, -400], [1_700_000_000_123, 1_200_000_000_000, 5]
-    stamps = [day * 86_400_000 for day in days]
+    stamps = [day * 86_400_000.0 for day in days]
     table = load(as_json(t=stamps, created_at=amounts, gdp=amounts, runtime=amounts), "a.json")
     assert [column.style.is_date for column in table.columns] == [True, True, False, False]
     assert meaning(table)["t"] == days and "`t`, `created_at`" in table.notes[0].message

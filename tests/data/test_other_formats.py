@@ -11,6 +11,7 @@ import sys
 import tarfile
 import zipfile
 from datetime import date
+from pathlib import Path
 
 import numpy as np
 import pandas as pd
@@ -288,6 +289,16 @@ def test_sas_dates_and_times(tmp_path, load, meaning):
     assert values == [*days("1961-01-01", "1960-02-01", "1960-01-02 12:00"), 0.25, 4]
 
 
+def test_sas_labels_come_from_a_catalogue(tmp_path, load, meaning):
+    frame = pd.DataFrame({"a": [2.0, 1], "b": ["L", "R"]})
+    pyreadstat.write_xport(
+        frame, tmp_path / "a.xpt", variable_format={"a": "SIZE8.", "b": "$SIDE."}
+    )
+    catalogue = Path(__file__).with_name("labels.sas7bcat.gz")  # made with ReadStat's writer
+    table = load(None, "a.xpt", formats=str(catalogue))
+    assert meaning(table) == {"a": ["large", "small"], "b": ["left", "R"]}
+
+
 @pytest.mark.parametrize("name", ["iris.sav", "iris.dta", "iris.sas7bdat"])
 def test_the_packages_own_files(shared, registry, meaning, name):
     folder = shared / "data" / "statistics"
@@ -353,3 +364,15 @@ def test_every_command_takes_each_format(cli, cli_json, write, tmp_path, name):
     assert cli_json("evaluate", "m", name)["rmse"] == pytest.approx(trained["rmse"], rel=1e-4)
     answers = [row["predicted_y"] for row in cli_json("predict", "m", name)]
     assert answers == pytest.approx(nnspec.load("m").predict(frame)["predicted_y"].tolist())
+
+
+def test_init_follows_the_advice_on_arrays(cli, write):
+    inputs = np.random.default_rng(0).normal(size=(3, 30))
+    write("a.mat", mat(flowerInputs=inputs, flowerTargets=np.eye(3)[:, inputs.argmax(axis=0)]))
+    write("b.mat", mat(P=inputs, T=np.eye(2)[:, (inputs[0] > inputs[1]) * 1]))
+    write("c.npz", npz(X=inputs.T, y=np.tanh(inputs).sum(axis=0), names=["p", "q", "r"]))
+    assert "if each column is an example" in cli("init", "a.mat").stdout.lower()
+    starter = cli("init", "b.mat").stdout
+    assert '\ndata matlab("b.mat", transpose = true)' in starter and "T1..T2 as winner" in starter
+    assert '\ndata numpy("c.npz", variables = ["X", "y"])' in cli("init", "c.npz").stdout
+    cli("check", "b.nn", "c.nn")
