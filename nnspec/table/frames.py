@@ -61,6 +61,8 @@ def _index_levels(data: Any, taken: Sequence[str], wanted: Iterable[str] | None)
     index = getattr(data, "index", None) if hasattr(type(data), "columns") else None
     if index is None or not hasattr(index, "get_level_values"):
         return {}
+    if index.names == [None] and index.dtype.kind in "iuf":
+        return {}
     names = [
         tidy(str(name)) if name is not None else f"level_{at}" if index.nlevels > 1 else "index"
         for at, name in enumerate(index.names)

@@ -6,7 +6,6 @@ from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass, field
 from datetime import timedelta
 from functools import cache
-from html import unescape
 from io import BytesIO, StringIO
 from typing import Any, NamedTuple
 from xml.etree import ElementTree
@@ -198,6 +197,8 @@ def _column_index(letters: bytes) -> int:
 
 def _formulas(xml: bytes, places: list[Place]) -> Iterator[_Formula]:
     """The formulas of a packed sheet, of which the library gives only the values."""
+    from html import unescape
+
     for found in _FORMULA.finditer(xml) if _HAS_FORMULA.search(xml) else ():
         letter, line, of_cell, of_formula, text, value = found.groups()
         place = places[(int(line) - 1) * len(_PACKED_COLUMNS) + _PACKED_COLUMNS.index(letter)]

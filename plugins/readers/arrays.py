@@ -8,7 +8,7 @@ from collections.abc import Iterator, Mapping
 from contextlib import suppress
 from dataclasses import dataclass, replace
 from pathlib import Path
-from typing import IO, Any
+from typing import IO, Any, NamedTuple
 from zipfile import ZipFile
 
 import numpy as np
@@ -36,8 +36,7 @@ _PART_NAMES = (
 _TARGETS = r"(?i)[yt]|.*(target|label|output)s?"
 
 
-@dataclass(frozen=True)
-class _Unfit:
+class _Unfit(NamedTuple):
     """Stands for a variable that cannot be columns, which is an error only if it is wanted."""
 
     noun: str
@@ -214,7 +213,6 @@ def _plain(name: str, array: Array) -> Variables:
         yield name, array.astype(array.dtype.newbyteorder("="), copy=False)
 
 
-@dataclass(frozen=True, kw_only=True)
 class Numpy(_ArrayFile):
     """NumPy's `.npy` and `.npz`. A matrix `X` gives `X1`, `X2`..., and a lone one `column1`...
 
@@ -256,7 +254,6 @@ class Numpy(_ArrayFile):
         yield from _plain(name, npy.read_array(stream, allow_pickle=False))
 
 
-@dataclass(frozen=True, kw_only=True)
 class Matlab(_ArrayFile):
     """MATLAB's `.mat`, up to version 7. A matrix `X` gives `X1`, `X2`...
 

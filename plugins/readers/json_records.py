@@ -117,7 +117,6 @@ class Json(CellOptions):
             yield line, value
 
 
-@dataclass(frozen=True, eq=False)
 class _Milliseconds(Vocabulary):
     """Whole numbers that may count from 1970. A model reads them as it did its training rows."""
 

@@ -163,7 +163,6 @@ def _times(counts: Floats, unit: str, origin: str | None) -> Array:
     return np.asarray(np.datetime64(origin, "us") + lengths if origin else lengths)
 
 
-@dataclass(frozen=True, kw_only=True)
 class Spss(_StatisticsFile):
     """An SPSS file, with its value labels, missing values and dates."""
 
@@ -184,7 +183,6 @@ class Spss(_StatisticsFile):
         return (library.read_por if is_portable else library.read_sav)(file, **options)
 
 
-@dataclass(frozen=True, kw_only=True)
 class Stata(_StatisticsFile):
     """A Stata file, with its value labels, missing values and dates."""
 
