@@ -30,6 +30,7 @@ from nnspec.language.parser import parse
 from nnspec.language.printer import spec_text
 from nnspec.language.tree import Spec
 from nnspec.plan import Plan
+from nnspec.registry import Registry
 from nnspec.sealed import DamagedFile, ForeignFile, NewerFile, seal, unseal
 from nnspec.training import checkpoint_version1 as version1
 from nnspec.training.prepare import Workspace
@@ -203,7 +204,8 @@ class Checkpoint:
         plain = _PLAIN_SEARCH | {"by": version1.ranking(self.plan) if self._begun == 1 else None}
         if (held["search"] if held else plain) != own["search"]:
             raise self._refusal("is a checkpoint of a run with another search")
-        if held and (held["files"] != own["files"] or not _same_plans(record, self.plan, own)):
+        are_same = held and _same_plans(record, self.plan, own, self._workspace.registry)
+        if held and (held["files"] != own["files"] or not are_same):
             raise self._refusal("is a checkpoint of a run with other candidates")
 
     def _refusal(self, cause: str) -> SpecError:
@@ -236,12 +238,15 @@ def _candidates(workspace: Workspace, first: Plan, space: Search) -> dict[str, A
     }
 
 
-def _same_plans(record: Mapping[str, Any], first: Plan, own: Mapping[str, Any]) -> bool:
+def _same_plans(
+    record: Mapping[str, Any], first: Plan, own: Mapping[str, Any], registry: Registry
+) -> bool:
     """Compares plans as they are read, since a later release may write an equal one otherwise."""
     held, base = record["candidates"]["plans"], plan_json.to_json(_trained_part(first))
     return len(held) == len(own["plans"]) and all(
         theirs == ours
-        or plan_json.from_json(record["plan"] | theirs) == plan_json.from_json(base | ours)
+        or version1.with_new_options(plan_json.from_json(record["plan"] | theirs), registry)
+        == plan_json.from_json(base | ours)
         for theirs, ours in zip(held, own["plans"], strict=True)
     )
 
