@@ -180,12 +180,19 @@ def _declared(values: Any) -> list[Any] | None:
             return None
         whole = values.combine_chunks() if hasattr(values, "chunks") else values
         categories = whole.dictionary.drop_null()
-        return list((categories if values.type.ordered else categories.sort()).to_pylist())
+        if values.type.ordered:
+            return list(categories.to_pylist())
+        return None if lists_dates(categories) else list(categories.sort().to_pylist())
     dtype = getattr(values, "dtype", None)
     if str(dtype).startswith("Categorical"):  # polars keeps no order of its own for these
         return sorted(values.drop_nulls().unique().to_list())
     categories = getattr(dtype, "categories", None)
     return None if categories is None else list(categories)
+
+
+def lists_dates(dictionary: Any) -> bool:
+    """Whether an Arrow dictionary is of dates, which it holds to save room, and not as labels."""
+    return all(is_date(spell_cell(cell.as_py())) for cell in dictionary)
 
 
 def column_from(name: str, values: Any, places: Places, field: Any = None) -> Column:

@@ -13,7 +13,7 @@ from nnspec.diagnostics import Diagnostic, Span, error
 from nnspec.files import files_in, first_bytes
 from nnspec.resources import require_spare_memory
 from nnspec.table import Column, Places, Table, join
-from nnspec.table.frames import column_from
+from nnspec.table.frames import column_from, lists_dates
 from nnspec.table.options import CellOptions
 from nnspec.table.table import check_names
 from nnspec.table.text import check_cells, open_seekable
@@ -132,7 +132,8 @@ def _in_pandas_order(values: Any) -> Any:
     from pyarrow import compute
 
     if pa.types.is_dictionary(values.type):
-        return pa.DictionaryArray.from_arrays(values.indices, values.dictionary, ordered=True)
+        is_ordered = values.type.ordered or not lists_dates(values.dictionary)
+        return pa.DictionaryArray.from_arrays(values.indices, values.dictionary, ordered=is_ordered)
     if not (pa.types.is_integer(values.type) or pa.types.is_floating(values.type)):
         return values
     categories = values.unique().drop_null().sort()

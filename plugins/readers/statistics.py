@@ -3,7 +3,7 @@
 import re
 import warnings
 from collections import Counter
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
 from pathlib import Path
@@ -11,13 +11,14 @@ from typing import IO, Annotated, Any, ClassVar
 
 import numpy as np
 
-from nnspec.arrays import Array, Floats
+from nnspec.arrays import Array, Floats, Indexes
 from nnspec.diagnostics import Advice, Diagnostic, ReaderOption, Span, error
 from nnspec.extras import require
-from nnspec.table import Column, Places, Style, Table, TextColumn, Vocabulary
+from nnspec.table import UNSEEN, Column, Places, Style, Table, TextColumn, Vocabulary
 from nnspec.table.formats import is_for
 from nnspec.table.frames import column_from, spell_cell
 from nnspec.table.meaning import Reading
+from nnspec.table.numerals import is_number
 from nnspec.table.options import CellOptions
 from nnspec.table.table import check_names
 from nnspec.table.text import check_cells, open_seekable, refusing_damage
@@ -41,7 +42,7 @@ class _ValueLabels(Vocabulary):
     codes: Mapping[str, str] = field(default_factory=dict)  # the number's text, by its label
 
     @cached_property
-    def _coded(self) -> Vocabulary:
+    def coded(self) -> Vocabulary:
         spellings = tuple("" if x in self.missing else self.codes.get(x, x) for x in self.spellings)
         return Vocabulary(spellings, stated=Style(decimal="."))
 
@@ -50,7 +51,20 @@ class _ValueLabels(Vocabulary):
         return self.blank  # a label such as `None` is a value
 
     def readings(self, known: Style) -> list[Reading]:
-        return self._coded.readings(known)
+        return self.coded.readings(known)
+
+
+class _LabelledColumn(TextColumn):
+    """A column whose values answer to their codes too, as in `where sex == 1`."""
+
+    vocabulary: _ValueLabels
+
+    def lookup(self, categories: Sequence[str], any_case: bool = False) -> Indexes:
+        by_label = super().lookup(categories, any_case)
+        if any(map(is_number, self.vocabulary.codes)):  # one value's label may be another's code
+            return by_label
+        codes = TextColumn(self.name, self.cells, self.places, vocabulary=self.vocabulary.coded)
+        return np.where(by_label == UNSEEN, codes.lookup(categories), by_label)
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -128,16 +142,15 @@ class _StatisticsFile(CellOptions):
             frozenset({"", *map(tidy, self.missing)}),
             codes={label: code for code, label in named.items()},
         )
-        return TextColumn(name, column.cells, places, vocabulary=words)
+        return _LabelledColumn(name, column.cells, places, vocabulary=words)
 
     def _notes(self, columns: list[Column]) -> tuple[Diagnostic, ...]:
         """Tells of labels among plain numbers, as they often mark an answer that is missing."""
         mixed = {
             column.name: labels[-1]
             for column in columns
-            if isinstance(column, TextColumn)
-            and isinstance(words := column.vocabulary, _ValueLabels)
-            and not words.declared
+            if isinstance(column, _LabelledColumn)
+            and not (words := column.vocabulary).declared
             and (labels := [x for x in words.spellings if x in words.codes.keys() - words.missing])
         }
         if not mixed:

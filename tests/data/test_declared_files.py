@@ -213,6 +213,12 @@ def test_parquets_categories_are_the_frames(load, meaning, zips):
         assert stored[name].labels().names == given[name].labels().names
 
 
+def test_dates_that_parquet_stores_as_categories_are_dates(load):
+    frame = pd.DataFrame({"day": pd.Categorical(["1970-01-03", "1970-01-02"])})
+    column = load(frame.to_parquet(), "a.parquet")["day"]
+    assert column.kind == "number" and column.numbers().tolist() == [2, 1]
+
+
 def test_the_categories_of_polars_and_arrow(load, tmp_path):
     frame = pl.DataFrame({"zip": ["9", "10", "9"]}, {"zip": pl.Categorical})
     frame.write_parquet(tmp_path / "a.parquet")

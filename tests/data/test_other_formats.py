@@ -263,6 +263,8 @@ def test_labelled_values_mean_the_same_whichever_of_them_new_rows_have(tmp_path,
     for name, frame in ("a.sav", rows), ("new.sav", new):
         pyreadstat.write_sav(frame, tmp_path / name, variable_value_labels=labels)
     spec = f'data "a.sav"; predict y as number; inputs mood, site; {LINEAR}'
+    for condition in ("site != 2", 'site == "north"'):
+        assert run_text(f"{spec}; where {condition}", engine="numpy").scores["train"]["rows"] == 5
     with pytest.warns(UserWarning, match="some values|`7`"):
         answers = run_text(spec, engine="numpy").model.predict(tmp_path / "new.sav")
     assert answers["predicted_y"][:2] == pytest.approx([25, 11], abs=1e-3)
