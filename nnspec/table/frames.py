@@ -75,7 +75,7 @@ def _index_levels(data: Any, taken: Sequence[str], wanted: Iterable[str] | None)
 
 def _is_dated(level: Any) -> bool:
     if level.inferred_type == "string":
-        return is_date(spell_cell(level[0]))
+        return any(is_date(spell_cell(first)) for first in level[:1])
     return level.inferred_type in ("datetime64", "datetime", "date", "period", "timedelta64")
 
 
