@@ -10,6 +10,7 @@ from nnspec.arrays import Array, Floats, Indexes
 from nnspec.dataset.timeline import History, Timeline
 from nnspec.diagnostics import Diagnostic
 from nnspec.formula import Formula
+from nnspec.formula.node import walk
 from nnspec.plan import Calculated, Derived, MadeColumn, Operand
 from nnspec.table import MISSING, Column, NumberColumn, Places, Table
 from nnspec.wording import brief, joined
@@ -144,10 +145,16 @@ def derive(
 
 
 def _calculated(made: Calculated, find: Callable[[str], Column], places: Places) -> Column:
-    formula = Formula.from_json(made.formula)
-    operands = [_operand(each, find(each.column)) for each in made.operands]
-    values = np.empty(len(places.lines))
-    size = max(1, BLOCK_CELLS // len(made.formula["nodes"]))
+    operands = [operand_values(each, find(each.column)) for each in made.operands]
+    values = calculate(Formula.from_json(made.formula), operands)
+    is_date, is_time = made.noun == "date", made.noun == "time"
+    return NumberColumn(made.name, values, places, is_date=is_date, is_time=is_time)
+
+
+def calculate(formula: Formula, operands: Sequence[Floats]) -> Floats:
+    """Works out a made column's formula from the values of its operands. NaN is a gap."""
+    values = np.empty(len(operands[0]))
+    size = max(1, BLOCK_CELLS // len(walk(formula.outputs.values())))
     for start in range(0, len(values), size):
         block, given = slice(start, start + size), dict[str, Floats]()
         for number, operand in enumerate(operands):
@@ -155,11 +162,10 @@ def _calculated(made: Calculated, find: Callable[[str], Column], places: Places)
             given |= {f"x{number}": np.where(gaps, 0, operand[block]), f"gap{number}": 1.0 * gaps}
         found = formula(**given)
         values[block] = np.where(found["gap"], np.nan, found["value"])
-    is_date, is_time = made.noun == "date", made.noun == "time"
-    return NumberColumn(made.name, values, places, is_date=is_date, is_time=is_time)
+    return values
 
 
-def _operand(operand: Operand, column: Column) -> Floats:
+def operand_values(operand: Operand, column: Column) -> Floats:
     if operand.label is None:
         return column.numbers()
     codes = column.lookup([operand.label])

@@ -6,10 +6,12 @@ from dataclasses import dataclass, field, replace
 import numpy as np
 
 from nnspec.arrays import Array
-from nnspec.diagnostics import Diagnostic
+from nnspec.diagnostics import Advice, Diagnostic, ReaderOption
 from nnspec.encoding.encoding import Encoding
 from nnspec.encoding.forms import Field
 from nnspec.table import MISSING, UNSEEN, Column, Table
+from nnspec.table.missing_codes import is_customary
+from nnspec.table.numerals import spell
 from nnspec.wording import counted, listed
 
 _EXAMPLES = 3
@@ -25,6 +27,7 @@ class Surprises:
     far: Counter[str] = field(default_factory=Counter)
     gaps: Counter[str] = field(default_factory=Counter)
     unknown: Counter[str] = field(default_factory=Counter)  # gaps in rows to forecast
+    codes: dict[str, float] = field(default_factory=dict)  # far values that seem to mean a gap
     examples: dict[str, list[str]] = field(default_factory=dict)
     firsts: dict[str, Diagnostic] = field(default_factory=dict)  # of each kind that has a line
 
@@ -42,7 +45,7 @@ class Surprises:
                     self.report(_too_low(column, known, int(is_low.argmax())))
                     values = values[~is_low]
                 low, high = known.usual_range
-                self.far[known.name] += int(np.count_nonzero((values < low) | (values > high)))
+                self._stray(known, values[(values < low) | (values > high)])
                 self._miss(known, np.isnan(values), are_forecast)
             elif known.kind == "category":
                 indexes = column.lookup(known.categories)
@@ -51,6 +54,12 @@ class Surprises:
         for window in self.encoding.windows:
             text = "".join(table[window.column].texts())
             self._meet(window.column, [symbol for symbol in text if symbol not in window.alphabet])
+
+    def _stray(self, known: Field, far: Array) -> None:
+        self.far[known.name] += len(far)
+        for end in (far.max(), far.min()) if len(far) and known.style.noun == "number" else ():
+            if is_customary(float(end)):
+                self.codes[known.name] = float(end)
 
     def _miss(self, known: Field, missing: Array, are_forecast: bool) -> None:
         if are_forecast or not known.expects_gaps:
@@ -73,17 +82,7 @@ class Surprises:
             )
             for name, count in (+self.unseen).items()
         ]
-        far = [
-            Diagnostic(
-                "far-value",
-                f"`{name}` has {counted(count, 'value')} far outside its training range, "
-                f"{_range(fields[name])}",
-                help=("" if fields[name].style.is_date else "check the column's units; ")
-                + "such predictions are extrapolations",
-                severity="warning",
-            )
-            for name, count in (+self.far).items()
-        ]
+        far = [_far(fields[x], count, self.codes.get(x)) for x, count in (+self.far).items()]
         gaps = [
             Diagnostic(
                 "unseen-gap",
@@ -112,6 +111,18 @@ class Surprises:
         ]
 
 
+def _far(known: Field, count: int, code: float | None) -> Diagnostic:
+    values = counted(count, "value")
+    message = f"`{known.name}` has {values} far outside its training range, {_range(known)}"
+    advice = "" if known.style.is_date else "check the column's units; "
+    advice += "such predictions are extrapolations"
+    if code is not None:
+        message += f", and {spell(code)} looks like a code for a missing value"
+        option = ReaderOption("missing", [spell(code)])
+        advice = Advice("it was taken as a number; if it is a gap, ", option)
+    return Diagnostic("far-value", message, help=advice, severity="warning")
+
+
 def _too_low(column: Column, known: Field, row: int) -> Diagnostic:
     message = f"`{known.name}` cannot be encoded where it is {known.floor:g} or less"
     advice = f"it was taken as the least training value, {known.low:g}"
@@ -128,5 +139,5 @@ def _abridged(notes: list[Diagnostic], counts: Counter[str], what: str) -> list[
 
 
 def _range(known: Field) -> str:
-    spell = "{:g}".format if known.style.noun == "number" else known.style.spell
-    return f"{spell(known.low)} to {spell(known.high)}"
+    spelt = "{:g}".format if known.style.noun == "number" else known.style.spell
+    return f"{spelt(known.low)} to {spelt(known.high)}"

@@ -49,6 +49,12 @@ def paces(plan: Plan, network: Network, registry: Registry) -> Floats:
     return flat
 
 
+def absent_weights(plan: Plan, network: Network) -> int:
+    """Counts the network's parameters that a mask or `biases none` fixes at 0."""
+    masked = sum(row.count(0) for layer in plan.layers for row in layer.mask or ())
+    return masked + sum(network.sizes[layer.name] for layer in plan.layers if not layer.has_biases)
+
+
 def penalties(plan: Plan, network: Network) -> dict[str, Penalty]:
     """Each parameter's. They act on matrices; but a plugin layer's own `l1` acts on all it has."""
     found, train = {}, plan.train

@@ -36,7 +36,7 @@ def model_facts(model: ModelParts) -> list[tuple[str, str]]:
         facts.append(
             ("committee", f"{members}, by {'vote' if model.committee.voting else 'average'}")
         )
-    return [*facts, ("weights", f"{network.weight_count:,}" + (" each" if members > 1 else ""))]
+    return [*facts, ("weights", f"{model.weight_count:,}")]
 
 
 def rule_text(rule: Decision) -> str:

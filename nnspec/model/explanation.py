@@ -1,6 +1,6 @@
 """What each input adds to a row's answer: its Shapley value, against one typical row.
 
-A coalition of the inputs keeps the row's own values, and the others take the typical row's. So an
+A coalition of the factors keeps the row's own values, and the others take the typical row's. So an
 explanation needs no training rows, and does not depend on the other rows that are explained.
 """
 
@@ -14,12 +14,13 @@ import numpy as np
 from nnspec.arrays import Array, Floats, Indexes, batches
 from nnspec.committee import Committee
 from nnspec.diagnostics import error
-from nnspec.encoding import Field, Linear, Threshold, Winner
+from nnspec.encoding import Linear, Threshold, Winner
 from nnspec.engines.evaluator import Evaluator, Forward
 from nnspec.graph.builder import join
 from nnspec.model.answered import Answered, refuse_windows, stems
 from nnspec.model.answers import AnswerGraph
 from nnspec.model.baselines import columns_of
+from nnspec.model.factors import Factors
 from nnspec.model.parts import ModelParts
 from nnspec.model.predictions import Prediction
 from nnspec.model.shapley import Design, design
@@ -37,7 +38,7 @@ class Explanation(NamedTuple):
     """One target's. A row with no answer has NaN."""
 
     base: Floats  # the typical row's number, or its strength of the class that each row was given
-    effects: Floats  # rows × fields
+    effects: Floats  # rows × factors
 
 
 class _Game(NamedTuple):
@@ -53,10 +54,16 @@ class Explainer:
 
     def __init__(self, model: ModelParts) -> None:
         refuse_windows(model.encoding, "one explanation")
-        self.model, self.fields, raw = model, model.encoding.fields, model.encoding.raw
-        self._read_order = [*raw.number_fields, *raw.category_fields]
-        self._numbers = len(raw.number_fields)
-        self._typical = np.array([typical(field) for field in self._read_order], float)
+        self.model, encoding, typical = model, model.encoding, model.source.typical
+        self.cells = typical.cells_of(encoding)
+        self.factors = Factors(encoding, model.source.data.derived)
+        if not self.cells.keys() >= set(self.factors.names):  # as in a model of format 3
+            self.factors = Factors(encoding, ())
+        self._typical = self.factors.read_cells({x: self.cells[x] for x in self.factors.names})
+        # A category's dummies are one player, so that no coalition has two of them on, or none.
+        self._teams = typical.teams(self.factors.names)
+        players = {name: player for player, team in enumerate(self._teams) for name in team}
+        self._players = np.array([players.get(name, 0) for name in self.factors.columns])
         self._levels = columns_of(model.encoding.targets)
         self._whole = self._evaluator(model.committee)
         self._design = lru_cache(4)(design)
@@ -66,25 +73,31 @@ class Explainer:
         targets, columns = self.model.encoding.targets, []
         named = zip(stems("base", targets), stems("effect", targets), strict=True)
         for (base, effect), own in zip(named, self.explanations(block), strict=True):
-            titles = (f"{effect}_{field.name}" for field in self.fields)
+            titles = (f"{effect}_{name}" for name in self.factors.names)
             columns += [(base, own.base), *zip(titles, own.effects.T, strict=True)]
         return block.titled(columns)
 
     def explanations(self, block: Answered) -> list[Explanation]:
         """Each target's, for the rows of a chunk."""
-        inputs, numbers = self.model.encoding.raw.read(block.fields, None), range(len(self._levels))
-        values = np.array([*inputs["numbers"], *inputs["codes"]], float)
+        slots, names = self.factors.slots, self.factors.names
+        values, numbers = np.array(self.factors.read(block.fields), float), range(len(self._levels))
         choices = np.array([block.choices(number) for number in numbers])
         places = np.maximum(choices, 0) + np.array([[own.start] for own in self._levels])
-        differs = (values != self._typical[:, None]) & (choices >= 0).any(axis=0)
-        effects = self._effects(values, differs, places)
-        order = {field.name: place for place, field in enumerate(self._read_order)}
-        effects = effects[..., [order[field.name] for field in self.fields]]
+        is_unusual = (values != self._typical[:, None]) & (choices >= 0).any(axis=0)
+        unusual = {name: is_unusual[slots[name]].any(axis=0) for name in names}
+        teams = [np.array([unusual[name] for name in team]) for team in self._teams]
+        by_team = self._effects(values, np.array([team.any(axis=0) for team in teams]), places)
+        by_name = {
+            name: by_team[..., player] * share
+            for player, team in enumerate(self._teams)
+            for name, share in zip(team, _credit(teams[player]), strict=True)
+        }
+        effects = np.stack([by_name[name] for name in names], axis=-1)
         return [_summing(block.levels(n), self._bases[places[n]], effects[n]) for n in numbers]
 
     def _effects(self, values: Floats, differs: Array, places: Indexes) -> Floats:
-        """Targets × rows × inputs. An input that has its typical value is no player."""
-        counts, effects = differs.sum(axis=0), np.zeros((len(places), *values.T.shape))
+        """Targets × rows × teams. A team that has its typical values is no player."""
+        counts, effects = differs.sum(axis=0), np.zeros((len(places), *differs.T.shape))
         if (most := counts.max()) > MOST_INPUTS:
             message = f"a row has {most:,} inputs to explain, and the limit is {MOST_INPUTS:,}"
             raise error("too-large", message, help="`model.slopes` takes any number")
@@ -132,8 +145,10 @@ class Explainer:
         self, game: _Game, own: Design, values: Floats, differs: Array, places: Indexes
     ) -> Floats:
         """One game's share of the effects, for rows that have equally many players."""
-        players = game.dealt[np.cumsum(differs, axis=0) - 1]  # inputs × rows
-        worths = np.concatenate(list(self._worths(game, own, values, players, places)), axis=-1)
+        players = game.dealt[np.cumsum(differs, axis=0) - 1]  # teams × rows
+        worths = np.concatenate(
+            list(self._worths(game, own, values, players[self._players], places)), axis=-1
+        )
         found = np.take_along_axis(worths @ own.solver, players.T[None], axis=2)
         return np.where(differs.T, game.share * found, 0)
 
@@ -149,13 +164,13 @@ class Explainer:
             yield levels.reshape(len(levels), len(rows), -1)[places, rows]
 
     def _inputs(self, values: Floats) -> Mapping[str, Floats]:
-        return {"numbers": values[: self._numbers], "codes": values[self._numbers :]}
+        return self.factors.inputs(values, self.factors.names)
 
     @cached_property
     def _bases(self) -> Floats:
         committee = self.model.committee
         forward = self._whole.forward(committee.weights, committee.votes, compiled=False)
-        return forward(self._inputs(self._typical[:, None]), None)["levels"][:, 0]
+        return forward(self._inputs(self._typical[:, None].copy()), None)["levels"][:, 0]
 
     @cached_property
     def _member(self) -> Evaluator:
@@ -170,15 +185,11 @@ class Explainer:
         return Evaluator({"levels": levels}, committee.members.dtype)
 
 
-def typical(field: Field) -> float:
-    """A number's training median, or the code of the commonest category.
-
-    A model of an earlier format does not know that one, and takes the neutral code.
-    """
-    if field.kind == "number":
-        return field.fill
-    known = field.categories
-    return known.index(field.commonest) if field.commonest in known else len(known) + 1
+def _credit(unusual: Array) -> Floats:
+    """Gives each column's share of its team's effect, which goes to the dummy that is on."""
+    credited = unusual.copy()
+    credited[0] &= ~unusual[1:].any(axis=0)
+    return np.asarray(credited / np.maximum(credited.sum(axis=0), 1))
 
 
 def _chosen(present: Array, own: Floats, others: Floats) -> Floats:

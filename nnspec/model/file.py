@@ -2,6 +2,7 @@
 
 import json
 from collections.abc import Mapping
+from dataclasses import replace
 from functools import cache
 from importlib.resources import files
 from pathlib import Path
@@ -22,6 +23,7 @@ from nnspec.formula import Formula, Untraced
 from nnspec.graph.operations import Input
 from nnspec.model.baselines import Baselines, columns_of, plain_encoding
 from nnspec.model.container import damaged, pack, unpack
+from nnspec.model.factors import Cell
 from nnspec.model.migration import migrated
 from nnspec.model.parts import ModelParts
 from nnspec.model.source import Source
@@ -33,6 +35,7 @@ from nnspec.model.stored_steps import (
     restore_steps,
     store_steps,
 )
+from nnspec.model.typical import TypicalRow
 from nnspec.network import AnyLayer, Head, Layer, Network, PluginLayer
 from nnspec.plan import Calculated, Call, Data
 from nnspec.registry import load_registry
@@ -74,6 +77,9 @@ def _record(model: ModelParts) -> dict[str, Any]:
         "styles": {name: store(style) for name, style in source.styles.items()},
         "subheaders": list(source.subheaders),
         "weight_column": source.weight_column,
+        "typical": dict(source.typical.cells),
+        "dummies": list(map(list, source.typical.dummies)),
+        "absent_weights": source.absent_weights,
     }
 
 
@@ -118,7 +124,7 @@ def restore(path: Path, plugins: tuple[str | Path, ...]) -> ModelParts:
         record = migrated(version, record, tensors)
         _check_schema(record)
         json.dumps(
-            [record[key] for key in ("encoding", "layers", "styles", *_OF_THE_DATA)],
+            [record[key] for key in ("encoding", "layers", "styles", "typical", *_OF_THE_DATA)],
             ensure_ascii=False,
         ).encode()
         return _model(record, tensors, plugins)
@@ -187,8 +193,20 @@ def _model(record: Any, tensors: dict[str, Array], files: tuple[str | Path, ...]
     source = Source(
         reader, _data(record), record["plan"], styles, subheaders, record["weight_column"], forecast
     )
+    absent = int(record["absent_weights"])
+    _require(absent <= network.weight_count, "it lacks more weights than it has")
+    source = replace(source, typical=_typical(record, encoding), absent_weights=absent)
     registry = load_registry(files) if files else None
     return ModelParts(encoding, network, committee, baselines, source, plugins, registry)
+
+
+def _typical(record: Any, encoding: Encoding) -> TypicalRow:
+    cells = {name: Codec().load(cell, Cell) for name, cell in record["typical"].items()}
+    dummies = [name for group in record["dummies"] for name in group]
+    _require(len(set(dummies)) == len(dummies), "a dummy is in two categories")
+    numbers = (cells.get(field.name, 0.0) for field in encoding.raw.number_fields)
+    _require(all(isinstance(cell, float) for cell in numbers), "a typical number is a label")
+    return TypicalRow(cells, tuple(map(tuple, record["dummies"])))
 
 
 def _layer(

@@ -29,6 +29,7 @@ from nnspec.encoding import Encoding, Surprises, Units
 from nnspec.encoding.examples import examples_of
 from nnspec.engines import Halt
 from nnspec.formula import Untraced
+from nnspec.lowering.weights import absent_weights
 from nnspec.model.activations import Activations
 from nnspec.model.answered import Answered
 from nnspec.model.answers import Answer, AnswerGraph, Predictor
@@ -51,6 +52,7 @@ from nnspec.model.rows import RowReader
 from nnspec.model.scores import Scorer, Scores
 from nnspec.model.slopes import Slopes
 from nnspec.model.source import Source
+from nnspec.model.typical import TypicalRow
 from nnspec.network import Network
 from nnspec.plan import Call, Plan
 from nnspec.registry import Registry, plugin_files
@@ -69,6 +71,7 @@ class Model(ModelParts):
     def trained(
         plan: Plan,
         table: Table,
+        train_rows: Indexes,
         encoding: Encoding,
         network: Network,
         committee: Committee,
@@ -84,7 +87,11 @@ class Model(ModelParts):
             for index, head in enumerate(layer.heads)
             if isinstance(head.function, Untraced) and (call := functions[layer.name][index])
         }
-        source = Source.of(plan, table, weight_column)
+        source = replace(
+            Source.of(plan, table, weight_column),
+            typical=TypicalRow.of(encoding, plan.data.derived, table, train_rows),
+            absent_weights=absent_weights(plan, network),
+        )
         return Model(encoding, network, committee, baselines, source, plugins, registry)
 
     def predict(self, data: Any) -> Any:
@@ -99,7 +106,7 @@ class Model(ModelParts):
         return self._added(data, self.explainer)
 
     def slopes(self, data: Any) -> Any:
-        """How fast each row's answer rises with each number among the inputs."""
+        """How fast each row's answer rises with each number that the model reads."""
         return self._added(data, Slopes(self))
 
     def activations(self, data: Any, layer: str | Iterable[str] | None = None) -> Any:
@@ -370,7 +377,8 @@ class Model(ModelParts):
         sizes = "-".join(map(str, [self.network.inputs, *self.network.sizes.values()]))
         targets = ", ".join(repr(target.name) for target in self.encoding.targets)
         members = counted(len(self.committee.members), f"{sizes} network")
-        return f"<Model of {targets} from {counted(len(self.columns), 'column')}: {members}>"
+        size = f"{members}, {counted(self.weight_count, 'weight')}"
+        return f"<Model of {targets} from {counted(len(self.columns), 'column')}: {size}>"
 
     def _repr_html_(self) -> str:
         return model_html(self)

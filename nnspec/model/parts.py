@@ -36,6 +36,12 @@ class ModelParts:
         return tuple(sorted(names, key=lambda name: int(name[6:])) if unnamed else names)
 
     @property
+    def weight_count(self) -> int:
+        """The parameters of all its members, less those that a mask or `biases none` fixes at 0."""
+        each = self.network.weight_count - self.source.absent_weights
+        return each * len(self.committee.members)
+
+    @property
     def target_columns(self) -> tuple[str, ...]:
         names = (name for target in self.encoding.targets for name in target.columns)
         return tuple(self.source.lineage.origins(names))

@@ -1,21 +1,30 @@
-"""The derivative of each row's answer by each number among the inputs, in the user's units."""
+"""The derivative of each row's answer by each number that the model reads, in the user's units."""
 
+from collections.abc import Iterator, Mapping
 from dataclasses import replace
 
 import numpy as np
 
 from nnspec.arrays import Floats
 from nnspec.committee import ALONE
+from nnspec.dataset.derived import calculate, lag_of, operand_values
 from nnspec.diagnostics import error
 from nnspec.encoding import Output
+from nnspec.formula import Formula
+from nnspec.formula.derivative import derivative
+from nnspec.formula.node import as_number, substitute, walk
+from nnspec.formula.tracer import Tracer, symbol
 from nnspec.graph import Graph, Operation
 from nnspec.graph import operations as op
 from nnspec.graph.builder import indicate, zeros
 from nnspec.graph.gradients import gradients
 from nnspec.model.answered import Answered, refuse_windows, stems
 from nnspec.model.answers import AnswerGraph
+from nnspec.model.factors import Factors
 from nnspec.model.parts import ModelParts
 from nnspec.model.predictions import Prediction
+from nnspec.plan import Calculated, MadeColumn
+from nnspec.table import Table
 
 
 class Slopes:
@@ -32,6 +41,11 @@ class Slopes:
             raise error("no-numbers", message, help="`model.explain` gives their effects")
         member = AnswerGraph(model.network, ALONE, encoding.targets, encoding.units)
         self._graphs = list(map(self._graph, encoding.targets, member.units))
+        lineage = model.source.lineage.of(field.name for field in encoding.raw.number_fields)
+        self._made = [made for made in lineage.derived if not lag_of(made)]
+        self._formulas = {x.name: _derivatives(x) for x in self._made if isinstance(x, Calculated)}
+        factors = Factors(encoding, model.source.data.derived).names
+        self._names = list(dict.fromkeys([*factors, *lineage.origins(factors, present=True)]))
 
     def __call__(self, block: Answered) -> list[Prediction]:
         encoding, committee = self.model.encoding, self.model.committee
@@ -41,10 +55,35 @@ class Slopes:
             choices = block.choices(number)
             given = inputs | {"choice": [choices]}
             slopes = self._graphs[number](given, None, weights, committee.votes)["slopes"]
-            slopes = np.where(np.isnan(inputs["numbers"]) | (choices < 0), np.nan, slopes)
-            titles = (f"{stem}_{field.name}" for field in encoding.raw.number_fields)
-            columns += zip(titles, slopes, strict=True)
+            totals = self._totals(block.fields, slopes)
+            for name in (name for name in self._names if name in totals):
+                is_blank = block.fields[name].missing | (choices < 0)
+                columns.append((f"{stem}_{name}", np.where(is_blank, np.nan, totals[name])))
         return block.titled(columns)
+
+    def _totals(self, table: Table, by_input: Floats) -> Mapping[str, Floats]:
+        """Passes each made column's slope back to its sources, by the chain rule."""
+        names = (field.name for field in self.model.encoding.raw.number_fields)
+        totals = dict(zip(names, by_input, strict=True))
+        for made in (made for made in reversed(self._made) if made.name in totals):
+            is_flat = table[made.name].missing | (totals[made.name] == 0)
+            for source, slope in self._by_source(table, made):
+                passed = totals[made.name] * np.where(is_flat, 0, slope)
+                totals[source] = totals.get(source, 0) + passed
+        return totals
+
+    def _by_source(self, table: Table, made: MadeColumn) -> Iterator[tuple[str, Floats | float]]:
+        """The made column's slope by each number that it reads."""
+        if isinstance(made, Calculated):
+            operands = [operand_values(x, table[x.column]) for x in made.operands]
+            for operand, formula in zip(made.operands, self._formulas[made.name], strict=True):
+                if operand.label is None:
+                    yield operand.column, calculate(formula, operands)
+            return
+        yield made.source, 1
+        for other in self.model.source.data.derived if made.operation == "change" else ():
+            if lag_of(other) == 1 and other.sources == made.sources:
+                yield other.name, -1
 
     def _graph(self, target: Output, units: Operation) -> Graph:
         """Goes back through the decoder from the members' mean, and then through each member."""
@@ -60,6 +99,17 @@ class Slopes:
         if numbers is None:  # no layer reads a number
             return Graph({"slopes": zeros(count)})
         return Graph({"slopes": committee.mean("slopes", _gradient(units, seed, numbers))})
+
+
+def _derivatives(made: Calculated) -> list[Formula]:
+    """The formula's slope by each operand, in the form of a made column's formula."""
+    outputs = Formula.from_json(made.formula).outputs
+    value = outputs["value"]
+    if made.noun == "date":  # whose last step rounds it to a millisecond, which is no real step
+        floors = [node for node in walk([value]) if node.operation == "floor"]
+        value = substitute(value, {node: node.arguments[0] for node in floors[-1:]})
+    slopes = (derivative(Tracer(value), symbol(f"x{n}")) for n in range(len(made.operands)))
+    return [Formula({"value": as_number(slope.node), "gap": outputs["gap"]}) for slope in slopes]
 
 
 def _gradient(output: Operation, seed: Operation, source: Operation) -> Operation:

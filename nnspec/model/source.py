@@ -11,6 +11,7 @@ from typing import Any
 from nnspec import plan_json
 from nnspec.dataset import Lineage, reader_call
 from nnspec.diagnostics import Diagnostic, SpecError
+from nnspec.model.typical import TypicalRow
 from nnspec.plan import Call, Data, Plan
 from nnspec.registry import Registry
 from nnspec.table import Style, Table
@@ -33,6 +34,8 @@ class Source:
     subheaders: tuple[Mapping[str, str], ...] = ()  # that stood under the training file's header
     weight_column: str | None = None  # that weights the rows in the scores
     forecast: int | None = None  # the most steps ahead at which rows are scored
+    typical: TypicalRow = field(default_factory=TypicalRow)
+    absent_weights: int = 0  # of each member, which a mask or `biases none` fixes at 0
 
     @staticmethod
     def of(plan: Plan, table: Table, weight_column: str | None) -> Source:

@@ -1,16 +1,17 @@
 """One row's explanation as a table with bars, the largest effect first."""
 
 import math
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 from typing import NamedTuple
 
 import numpy as np
 
 from nnspec.arrays import Floats
 from nnspec.diagnostics import error
-from nnspec.encoding import Field, Output
+from nnspec.encoding import Output
 from nnspec.model.answered import Answered
-from nnspec.model.explanation import Explainer, typical
+from nnspec.model.explanation import Explainer
+from nnspec.model.factors import Cell
 from nnspec.report.tables import Styled, TextTable, label
 from nnspec.table import Column, Style, Table
 
@@ -34,7 +35,7 @@ def effect_tables(explainer: Explainer, row: Answered, number: int) -> Iterator[
         if target.classes:
             title += f" is {label(target.classes[choice])}"
             total = "probability" if row.answers[place].extremes else "strength"
-        lines = list(_lines(explainer.fields, row.fields, own.effects[0]))
+        lines = list(_lines(explainer, row.fields, own.effects[0]))
         rows = _rows(target, float(own.base[0]), lines, total)
         yield TextTable(["", "", "effect", "value", "typical"], rows, title, _CAPTION, left=2)
 
@@ -46,12 +47,16 @@ class _Line(NamedTuple):
     typical: str = ""
 
 
-def _lines(fields: Sequence[Field], row: Table, effects: Floats) -> Iterator[_Line]:
+def _lines(explainer: Explainer, row: Table, effects: Floats) -> Iterator[_Line]:
     order = np.argsort(-np.abs(effects), kind="stable").tolist()
     shown = order if len(order) <= MOST_BARS + 1 else order[:MOST_BARS]
+    styles = {field.name: field.style for field in explainer.model.encoding.fields}
     for place in shown:
-        field, effect = fields[place], float(effects[place])
-        yield _Line(label(field.name), effect, _value(field, row[field.name]), _typical(field))
+        name, effect = explainer.factors.names[place], float(effects[place])
+        style = styles.get(name, row[name].style)
+        cell = explainer.cells[name]
+        value = _value(row[name], style, isinstance(cell, float))
+        yield _Line(label(name), effect, value, _typical(cell, style))
     if rest := order[len(shown) :]:
         yield _Line(f"{len(rest):,} more columns", float(effects[rest].sum()))
 
@@ -79,19 +84,14 @@ def _rows(target: Output, base: float, lines: list[_Line], total: str) -> list[l
     return [level("base", base), *map(effect, lines), level(total, answer)]
 
 
-def _value(field: Field, column: Column) -> str:
+def _value(column: Column, style: Style, is_number: bool) -> str:
     if column.missing[0]:
         return "?"
-    if field.kind == "category":
-        return label(column.texts()[0])
-    return _spelt(float(column.numbers(field.style)[0]), field.style)
+    return _spelt(float(column.numbers(style)[0]), style) if is_number else label(column.texts()[0])
 
 
-def _typical(field: Field) -> str:
-    value = typical(field)
-    if field.kind == "number":
-        return _spelt(value, field.style)
-    return label(field.categories[int(value)]) if value < len(field.categories) else "(none)"
+def _typical(cell: Cell | None, style: Style) -> str:
+    return _spelt(cell, style) if isinstance(cell, float) else label(cell or "(none)")
 
 
 def _spelt(value: float, style: Style) -> str:

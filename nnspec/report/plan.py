@@ -8,6 +8,7 @@ from rich.text import Text
 from nnspec.compiler import Compiled, Dimension, Search
 from nnspec.compiler.dry_run import Fitted
 from nnspec.compiler.writer import SpecWriter
+from nnspec.lowering.weights import absent_weights
 from nnspec.network import AnyLayer, Network
 from nnspec.plan import Plan, PlannedInput
 from nnspec.wording import counted, listing, visible
@@ -128,7 +129,10 @@ class _View:
         sizes = "-".join(map(str, [network.inputs, *network.sizes.values()]))
         is_plain = all(list(own) == ["weights", "biases"] for own in network.parameters.values())
         noun = "weights and biases" if is_plain else "parameters"
-        yield f"{sizes}; {network.weight_count:,} {noun}", None
+        members = 1 if self.plan.train.keep == "best" else self.plan.train.restarts
+        count = members * (network.weight_count - absent_weights(self.plan, network))
+        sizes = f"{members:,} networks of {sizes}" if members > 1 else sizes
+        yield f"{sizes}; {count:,} {noun}", None
         for index, layer in enumerate(self.plan.layers):
             keyword = "layer" if layer.plugin else "hidden" if layer.function else "output"
             wired, line = network.layers[index], self.writer.layer_line(index)

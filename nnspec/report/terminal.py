@@ -82,11 +82,12 @@ def _sections(result: Result, console: Console) -> Iterator[RenderableType | Non
 
 
 def _title(result: Result) -> Text:
-    network, free = result.task.network, result.task.free
-    shape = "-".join(map(str, [network.inputs, *network.sizes.values()])) + " network"
+    network, members = result.task.network, sum(run.kept for run in result.restarts)
+    shape = "-".join(map(str, [network.inputs, *network.sizes.values()]))
+    shape = f"{members:,} networks of {shape}" if members > 1 else f"{shape} network"
     facts = [
         f"a blend of {len(result.blended)} candidates" if result.blended else shape,
-        counted(int(free.sum()), "weight" if free.all() else "free weight"),
+        *([counted(result.weight_count, "weight")] if result.model else []),
         f"{_duration(result.seconds['train'])} on the {result.engine} engine",
     ]
     return Text.assemble((visible(result.name), "bold"), (f"  {', '.join(facts)}", "dim"))

@@ -218,7 +218,9 @@ def _merged(entrants: Mapping[str, Entrant], shares: Mapping[str, Floats]) -> Fi
         for each, setup in zip(ingredients, setups, strict=True)
         for layer in setup.plan.layers[:-1]
     ]
-    plan = replace(setups[0].plan, layers=(*layers, setups[0].plan.layers[-1]))
+    has_biases = any(setup.plan.layers[-1].has_biases for setup in setups)
+    output = replace(setups[0].plan.layers[-1], mask=None, has_biases=has_biases)
+    plan = replace(setups[0].plan, layers=(*layers, output))
     setup = _rewired(replace(widest, plan=plan, encoding=merger.encoding), merger.network)
     fit = next(iter(entrants.values())).fit
     return replace(fit, setup=setup, networks=tuple(_restarts(list(entrants.values()), merger)))

@@ -97,6 +97,7 @@ def _finished(scheduler: Scheduler, fit: Fit, held_out: str, parts: Sequence[str
     model = Model.trained(
         setup.plan if fit.ranking and fit.ranking.is_blend else fit.plan,
         dataset.table,
+        setup.rows,
         setup.encoding,
         setup.task.network,
         fit.committee,

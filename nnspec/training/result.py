@@ -184,9 +184,7 @@ class Result:
 
     @property
     def weight_count(self) -> int:
-        """How many parameters all the model's members hold, less those that are fixed at 0."""
-        members = self.model.committee.members if self.model else ()
-        return sum(int((self.task.free | (each != 0)).sum()) for each in members)
+        return self.model.weight_count if self.model else 0
 
     @property
     def passed(self) -> bool:
@@ -320,8 +318,35 @@ def _warnings(result: Result, registry: Registry) -> Iterator[Diagnostic]:
         if count := sum(each.stopped.diverged for each in networks):
             message = f"left out {count} of {len(networks)} {noun} that diverged"
             yield Diagnostic("diverged", message, help=advice, severity="warning")
+    yield from _recipe_off(result)
     yield from _untested_classes(result, result.model.encoding)
     yield from _rough_intervals(result.model.encoding)
+
+
+def _recipe_off(result: Result) -> Iterator[Diagnostic]:
+    """Tells of a line that turned the recipe off, and so left the hidden layers to a plain default.
+
+    A spec means what it says if it names a hidden layer, or both its layers and how they are set.
+    """
+    plan, defaults = result.plan, result.plan.defaults
+    has_candidates = result.search and "candidate" in result.search.candidates[0].choice
+    if "recipe" in defaults or has_candidates or result.task.inherited is not None:
+        return
+    names_optimiser = "train.optimiser" not in defaults and plan.train.optimiser
+    is_stated = names_optimiser or any(x.function or x.weights for x in plan.layers)
+    if names_optimiser and "network.hidden" in defaults:
+        units = counted(result.task.network.layers[0].size, "`tanh` unit")
+        line, effect = "optimiser", f"the network has one hidden layer of {units}"
+        cure = "choose the layers, as in `network { hidden 64 relu }`"
+    elif not is_stated:
+        line = "layer" if plan.layers[1:] else "output"
+        effect = "the network has no `hidden` layer" if plan.layers[1:] else "no layer is hidden"
+        cure = "add `hidden 64 relu` before the output; if none is wanted, name an `optimiser`"
+    else:
+        return
+    message = f"the `{line}` line turns the tuned recipe off, and {effect}"
+    advice = f"remove it to get the recipe, or {cure}"
+    yield Diagnostic("recipe-off", message, help=advice, severity="note")
 
 
 def _rough_intervals(encoding: Encoding) -> Iterator[Diagnostic]:

@@ -1,5 +1,7 @@
 """Numbers that stand for a missing value, and real values that lie far out."""
 
+import shlex
+
 import numpy as np
 import pandas as pd
 import pytest
@@ -175,4 +177,18 @@ def test_the_starter_runs_where_the_reader_takes_no_codes(cli, tmp_path):
     cli("init", "a.parquet")
     assert len(nnspec.api.compile_file(tmp_path / "a.nn").compiled.dataset.table) == np.sum(
         X <= 1.8
+    )
+
+
+def test_a_code_in_new_rows_is_named_and_its_remedy_works(cli, write, run_text, tmp_path):
+    spec = "predict y; train { optimiser adam }; stop when epoch >= 1"
+    run_text(spec, data={"x": X, "y": Y}, engine="numpy").model.save(tmp_path / "m.safetensors")
+    write("coded.csv", "id,x\n1,0.5\n2,-9999.0\n")
+    write("empty.csv", "id,x\n1,0.5\n2,\n")
+    said = " ".join(cli("predict", "m.safetensors", "coded.csv").stderr.split())
+    assert "-9999 looks like a code for a missing value" in said
+    mended = cli("predict", "m.safetensors", "coded.csv", *shlex.split(said.split("`")[-2]))
+    assert (
+        mended.stdout.split(",")[-1]
+        == cli("predict", "m.safetensors", "empty.csv").stdout.split(",")[-1]
     )

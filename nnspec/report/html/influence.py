@@ -6,7 +6,9 @@ from dataclasses import replace
 import numpy as np
 
 from nnspec.arrays import Floats
+from nnspec.dataset.derived import with_derived
 from nnspec.encoding import Field
+from nnspec.model.factors import Factors
 from nnspec.model.importance import permutation_importance
 from nnspec.report.html.canvas import (
     BLUE,
@@ -44,7 +46,7 @@ def influence(subject: Subject) -> Iterator[Piece]:
         yield _bars(subject, dict(list(rises.items())[:MOST_BARS]), len(rises))
     if encoding.windows or is_drawn_whole(subject):  # whose picture shows each response already
         return
-    varied = [fields[name] for name in rises if _varies(fields[name])]
+    varied = [fields[name] for name in rises if name in fields and _varies(fields[name])]
     shown = varied[: max(2, MOST_CURVES // len(subject.targets))]
     curves = {field: responses(subject, field) for field in shown}
     for index, _ in subject.targets:
@@ -92,11 +94,13 @@ def responses(subject: Subject, field: Field) -> tuple[Floats, list[Floats]]:
     places = np.linspace(field.low, field.high, CURVE_POINTS)
     if field.kind == "category":
         places = np.arange(min(len(field.categories), 2 * CURVE_POINTS), dtype=np.float64)
-    table = subject.table.select([each.name for each in subject.model.encoding.fields])
+    model = subject.model
+    factors = Factors(model.encoding, model.source.data.derived)
+    table = subject.table.select(factors.names)
     table = table.take(np.tile(rows, len(places)))
     moved = column_at(field, np.repeat(places, len(rows)), table.places)
     columns = tuple(moved if each.name == field.name else each for each in table.columns)
-    answers = subject.model.answers(replace(table, columns=columns))
+    answers = model.answers(with_derived(replace(table, columns=columns), factors.made, None))
     return places, [
         levels(each).reshape(len(places), len(rows), -1).mean(axis=1) for each in answers
     ]

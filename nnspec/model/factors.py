@@ -1,0 +1,147 @@
+"""The factors of an answer: the columns that can each change while the others stay.
+
+An input is a factor, unless `let` makes it from a column that another input reads too. With
+`speed` and its square as inputs, the one factor is `speed`, and the square follows it.
+"""
+
+from collections import Counter
+from collections.abc import Iterable, Mapping, MutableSequence, Sequence
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+
+from nnspec.arrays import Array, Floats
+from nnspec.dataset.derived import calculate, operand_values
+from nnspec.encoding import Encoding, Field
+from nnspec.encoding.raw import RawColumns
+from nnspec.formula import Formula
+from nnspec.plan import Calculated, Derived, MadeColumn, Operand
+from nnspec.table import Column, NumberColumn, Places, Table, TextColumn, Vocabulary
+
+Cell = float | str  # a number or a label
+_ONE_ROW = Places.within("", np.arange(1))
+
+
+class Factors:
+    """Works out the inputs for rows whose factors have been changed.
+
+    Rows are held in slots, with an array in each: the graph's numbers, its codes, and then what
+    the formulas read and give. `derived` has the model's made columns.
+    """
+
+    def __init__(self, encoding: Encoding, derived: Sequence[MadeColumn]) -> None:
+        self._encoding, raw = encoding, encoding.raw
+        self.made = _shared([field.name for field in encoding.fields], derived)
+        self._by_name = {made.name: made for made in self.made}
+        self._formulas = {
+            made.name: (made, Formula.from_json(made.formula))
+            for made in self.made
+            if isinstance(made, Calculated)
+        }
+        letters = [f"{window.column}[{at:+}]" for window in raw.windows for at in window.offsets]
+        self._fields = [*raw.number_fields, *raw.category_fields]
+        self._numbers, self._inputs = len(raw.number_fields), len(self._fields) + len(letters)
+        self._operands = list(
+            dict.fromkeys(x for made, _ in self._formulas.values() for x in made.operands)
+        )
+        read = [*(x.name for x in self._fields), *letters, *(x.column for x in self._operands)]
+        self.columns = list(map(self._uncopied, read))  # the factor or formula in each slot
+        self.slots: dict[str, list[int]] = {}
+        for slot, name in enumerate(self.columns):
+            self.slots.setdefault(name, []).append(slot)
+        inputs = [field.name for field in encoding.fields if field.kind != "string"]
+        self.names = self._factors_of([*inputs, *letters])
+
+    def _uncopied(self, name: str) -> str:
+        while isinstance(made := self._by_name.get(name), Derived):
+            name = made.source
+        return name
+
+    def _factors_of(self, names: Sequence[str]) -> list[str]:
+        found, waiting = dict[str, None](), list(names)[::-1]
+        while waiting:
+            if (name := waiting.pop()) not in found:
+                found[name] = None
+                waiting += self._by_name[name].sources[::-1] if name in self._by_name else ()
+        return [name for name in found if name not in self._by_name]
+
+    def read(self, table: Table) -> list[Array]:
+        """Reads the slots from rows that have their made columns."""
+        inputs = self._encoding.raw.read(table, starts := self._encoding.starts(table))
+        operands = [operand_values(x, table[x.column]) for x in self._operands]
+        operands = operands if starts is None else [np.repeat(x, np.diff(starts)) for x in operands]
+        return [*inputs["numbers"], *inputs["codes"], *operands]
+
+    def read_cells(self, cells: Mapping[str, Cell | None]) -> Floats:
+        """Reads the slots of one row from a cell for each factor. None is an unseen label."""
+        slots = np.zeros(len(self.columns))
+        readers: list[Field | Operand] = [*self._fields, *self._operands]
+        for slot, reader in enumerate(readers):
+            if (name := self.columns[slot]) in cells:
+                slots[slot] = _read_cell(reader, cells[name])
+        return slots
+
+    def inputs(self, slots: Any, changed: Iterable[str]) -> dict[str, Any]:
+        """Works out anew the slots that follow these factors, and gives the graph's inputs."""
+        stale = set(changed)
+        for made, formula in self._formulas.values():
+            operands = [self._operand_slots[operand] for operand in made.operands]
+            if any(self.columns[slot] in stale for slot in operands):
+                stale.add(made.name)
+                self._write(slots, made.name, calculate(formula, [slots[x] for x in operands]))
+        return {"numbers": slots[: self._numbers], "codes": slots[self._numbers : self._inputs]}
+
+    def _write(self, slots: MutableSequence[Array], name: str, values: Floats) -> None:
+        for slot in self.slots[name]:
+            is_code = self._numbers <= slot < len(self._fields)
+            slots[slot] = _codes(self._fields[slot], values) if is_code else values
+
+    @cached_property
+    def _operand_slots(self) -> dict[Operand, int]:
+        return {operand: self._inputs + place for place, operand in enumerate(self._operands)}
+
+
+def _shared(inputs: Sequence[str], derived: Sequence[MadeColumn]) -> list[MadeColumn]:
+    """Finds the made columns that are no factors. A value of an earlier row is always one."""
+    made_in_row = [made for made in derived if isinstance(made, Calculated) or not made.steps]
+    behind: dict[str, set[str]] = {}
+
+    def origins(name: str) -> set[str]:
+        return behind.get(name, {name})
+
+    for made in made_in_row:
+        behind[made.name] = set().union(*map(origins, made.sources))
+    factors, shared = set(inputs), []
+    readers = Counter(origin for name in factors for origin in origins(name))
+    for made in reversed(made_in_row):
+        if made.name in factors and any(readers[origin] > 1 for origin in origins(made.name)):
+            sources = set(made.sources) - factors
+            readers.subtract(origins(made.name))
+            readers.update(origin for name in sources for origin in origins(name))
+            factors ^= {made.name, *sources}
+            shared.append(made)
+    return shared[::-1]
+
+
+def _read_cell(reader: Field | Operand, cell: Cell | None) -> float:
+    if isinstance(reader, Field) and reader.kind == "category":
+        if isinstance(cell, float):
+            return float(_codes(reader, np.array([cell]))[0])
+        known = reader.categories
+        return known.index(cell) if cell in known else len(known) + 1
+    column: Column
+    if isinstance(cell, str):
+        column = TextColumn("", np.zeros(1, np.int32), _ONE_ROW, vocabulary=Vocabulary((cell,)))
+    else:
+        column = NumberColumn("", np.array([cell], float), _ONE_ROW)
+    if isinstance(reader, Operand) and reader.label is not None:
+        return float(operand_values(reader, column)[0])
+    return float(column.loose_numbers()[0])
+
+
+def _codes(field: Field, numbers: Floats) -> Array:
+    """Codes numbers that the field reads as categories."""
+    places = Places.within("", np.arange(len(numbers)))
+    column = NumberColumn(field.name, numbers, places, is_date=field.style.is_date)
+    return RawColumns([field], ()).read(Table((column,), places), None)["codes"][0]

@@ -1,0 +1,144 @@
+"""The typical row that explanations start from. It is one that could occur, and no training row."""
+
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass, field
+
+import numpy as np
+
+from nnspec.arrays import Array, Indexes
+from nnspec.encoding import Encoding, Field
+from nnspec.model.factors import Cell, Factors
+from nnspec.plan import MadeColumn
+from nnspec.table import Column, Table
+
+_MOST_SCATTERED = 200  # flags, among which dummies are looked for that do not stand side by side
+_FEWEST_APART = 10  # rows; fewer might miss a flag that half the rows have by chance
+
+
+@dataclass(frozen=True)
+class TypicalRow:
+    """What the row has besides each input's median or commonest category."""
+
+    cells: Mapping[str, Cell] = field(default_factory=dict)  # of flags, and of factors but inputs
+    dummies: tuple[tuple[str, ...], ...] = ()  # each category's flags, the commonest first
+
+    @staticmethod
+    def of(
+        encoding: Encoding, derived: Sequence[MadeColumn], table: Table, rows: Indexes
+    ) -> "TypicalRow":
+        """Fits it to these training rows."""
+        fields = {each.name: each for each in encoding.fields}
+        names = [] if encoding.windows else Factors(encoding, derived).names
+        cells = {name: _usual(table[name].take(rows)) for name in names if name not in fields}
+        levels = {name: pair for name in names if (pair := _levels(fields.get(name)))}
+        read = {name: _states(table[name].take(rows), levels[name]) for name in levels}
+        states = {name: own for name, own in read.items() if own is not None}
+        # Rows with a gap say nothing of dummies, but too few others would show some by chance.
+        if np.all([own >= 0 for own in states.values()], axis=0).mean() < 0.5:
+            states = {name: own for name, own in states.items() if own.min() >= 0}
+        is_known = np.all([own >= 0 for own in states.values()], axis=0)
+        flags = {name: _bits((own == 1) & is_known) for name, own in states.items()}
+        dummies = tuple(_dummies(flags, _bits(is_known))) if flags else ()
+        # The median of a flag that is on in just half the rows is neither of its values.
+        even = (x for x in flags if fields[x].kind == "number" and fields[x].fill not in levels[x])
+        cells |= {name: levels[name][0] for name in even}
+        cells |= {name: levels[name][name == group[0]] for group in dummies for name in group}
+        return TypicalRow(cells, dummies)
+
+    def cells_of(self, encoding: Encoding) -> dict[str, Cell | None]:
+        """Every cell that it has. A model of format 1 or 2 knows no commonest category."""
+        inputs = {x.name: x.fill if x.kind == "number" else x.commonest for x in encoding.fields}
+        return {**inputs, **self.cells}
+
+    def teams(self, names: Sequence[str]) -> list[tuple[str, ...]]:
+        """Groups the factors that change together: each category's dummies, and the rest alone."""
+        known = set(names)
+        groups = {name: group for group in self.dummies if known >= set(group) for name in group}
+        return list(dict.fromkeys(groups.get(name, (name,)) for name in names))
+
+
+def _usual(column: Column) -> Cell:
+    """The commonest label, or the lower median, which unlike a mean of two is a value it has."""
+    if column.kind == "category":
+        labels = column.labels()
+        return labels.names[labels.counts.argmax()] if labels.present else ""
+    values = column.numbers()[~column.missing]
+    return float(np.quantile(values, 0.5, method="lower")) if len(values) else 0.0
+
+
+def _levels(known: Field | None) -> tuple[Cell, Cell] | None:
+    """What an input would hold for off and on if it were a flag: 0 and 1, or `no` and `yes`."""
+    if known and len(known.categories) == 2:
+        return min(known.categories, key=str.casefold), max(known.categories, key=str.casefold)
+    if known and known.kind == "number" and known.high - known.low in (1, 2):
+        is_flag = known.fill in (known.low, known.high, (known.low + known.high) / 2)
+        return (known.low, known.high) if is_flag else None
+    return None
+
+
+def _states(column: Column, levels: tuple[Cell, Cell]) -> Array | None:
+    """Gives 0 for off, 1 for on and less for a gap, or None if the column has other values."""
+    if isinstance(levels[0], str):
+        return column.lookup(list(map(str, levels))).astype(np.int8)
+    values = column.loose_numbers()
+    states = np.select([values == levels[0], values == levels[1]], [0, 1], -1).astype(np.int8)
+    return states if np.array_equal(states < 0, np.isnan(values)) else None
+
+
+def _bits(marked: Array) -> int:
+    """A set of rows as one number, so that two sets are compared at once."""
+    return int.from_bytes(np.packbits(marked).tobytes())
+
+
+def _dummies(flags: Mapping[str, int], every: int) -> Iterator[tuple[str, ...]]:
+    """Finds the groups of flags that stand for one category, given the rows in which each is on."""
+    left = {name: rows for name, rows in flags.items() if rows}
+    for find in (_runs, _scattered, _runs_less_one):
+        for group in list(find(left, every)):
+            if group[1:] and all(name in left for name in group):
+                yield tuple(sorted(group, key=lambda name: -flags[name].bit_count()))
+                left = {name: rows for name, rows in left.items() if name not in group}
+
+
+def _runs(flags: Mapping[str, int], every: int) -> Iterator[list[str]]:
+    """Neighbours of which just one is on in every row."""
+    run, covered = list[str](), 0
+    for name, rows in flags.items():
+        while covered & rows:
+            covered ^= flags[run.pop(0)]
+        run, covered = [*run, name], covered | rows
+        if covered == every:
+            yield run
+            run, covered = [], 0
+
+
+def _scattered(flags: Mapping[str, int], every: int) -> Iterator[list[str]]:
+    """The same in any order. The common ones go first, as rare ones may be apart by chance."""
+    names = sorted(flags, key=lambda name: -flags[name].bit_count())
+    for start in range(len(names) if len(names) <= _MOST_SCATTERED else 0):
+        group, covered = [], 0
+        for name in names[start:]:
+            if not covered & flags[name]:
+                group.append(name)
+                covered |= flags[name]
+        if covered == every:
+            yield group
+
+
+def _runs_less_one(flags: Mapping[str, int], every: int) -> Iterator[list[str]]:
+    """Neighbours of which at most one is on, as when a category's first dummy is dropped.
+
+    They matter only if one is typically on. Otherwise all are typically off, as they can be.
+    """
+    names = list(flags)
+    for place, name in enumerate(names):
+        if 2 * flags[name].bit_count() > every.bit_count():
+            group, covered = [name], flags[name]
+            for side in (names[:place][::-1], names[place + 1 :]):
+                for other in side:
+                    if covered & flags[other]:
+                        break
+                    group.append(other)
+                    covered |= flags[other]
+            if (covered ^ flags[name]).bit_count() >= _FEWEST_APART:
+                yield group
