@@ -241,7 +241,7 @@ class Model(ModelParts):
         if not (rows := Lineage(data.derived).history):
             return []
         first = counted(rows, "row") + (" of each series" if data.time and data.time.series else "")
-        message = f"no prediction for the first {first}, which serve as history"
+        message = f"no prediction for the first {first}, for want of earlier rows"
         return [Diagnostic("history-rows", message, severity="note")]
 
     def labelled(self, table: Table, by: str | None = None) -> Dataset:
