@@ -179,8 +179,9 @@ def _earlier(given: Model | File, plugins: Iterable[Path]) -> EarlierModel:
         name, model = f"`{given}`", load(given, plugins)
     else:
         raise error("wrong-call", "`from_model` must be a model, or the name of a saved one")
-    made = model.source.data.derived
-    return EarlierModel(name, model.encoding, model.network, model.committee, model.plugins, made)
+    source, parts = model.source, (model.encoding, model.network, model.committee, model.plugins)
+    data = replace(source.data, reader=source.reader)
+    return EarlierModel(name, *parts, data, source.forecast, source.recorded_plan(), source.seen)
 
 
 def compile_file(spec: File, *, data_dir: File | None = None, **options: Any) -> Program:

@@ -8,6 +8,7 @@ from typing import cast
 from nnspec.compiler import time
 from nnspec.compiler.context import Context, blaming, need
 from nnspec.compiler.expressions import Expressions
+from nnspec.compiler.inheriting import inherit_lets, inherited_where
 from nnspec.compiler.settings import repeated
 from nnspec.compiler.values import Columns, group_of
 from nnspec.dataset import with_made_columns
@@ -18,7 +19,7 @@ from nnspec.language.tree import Compare, Invocation, Statement, String, Syntax,
 from nnspec.plan import Data, Derived
 from nnspec.table import Table
 from nnspec.table.table import loosely
-from nnspec.wording import brief, listing
+from nnspec.wording import as_column, brief, listing
 
 
 def read_columns(context: Context, data: Data, table: Table) -> Columns:
@@ -32,6 +33,8 @@ def read_columns(context: Context, data: Data, table: Table) -> Columns:
     where = context.spec.first("where")
     need(None if failed else columns)
     picks = expressions.condition(need(where.expression)) if where else None
+    inherited = inherit_lets(context, columns)
+    picks = picks or inherited_where(context, columns)
     if columns.lineage.depth > DEEPEST_DERIVATION:
         message = (
             f"columns are made from made columns over {DEEPEST_DERIVATION // 2} times in a row"
@@ -40,7 +43,7 @@ def read_columns(context: Context, data: Data, table: Table) -> Columns:
     columns.data = replace(data, where=picks, time=time.read_time(context, columns))
     _check_labels(context, columns)
     if columns.derived or picks:
-        columns.table = _with_lets(context, columns)
+        columns.table = _with_lets(context, columns, inherited)
     return columns
 
 
@@ -117,13 +120,18 @@ def _let(expressions: Expressions, let: Statement) -> list[str]:
     return names
 
 
-def _with_lets(context: Context, columns: Columns) -> Table:
+def _with_lets(context: Context, columns: Columns, inherited: list[str]) -> Table:
     written = (columns.let_named(name_of(each)) for each in context.spec.all("let"))
-    lets = [name for names in written for name in names]
+    lets = [name for names in written for name in names] + inherited
     data = time.with_periods(context, columns.raw, columns.data_for(lets))
 
     def make() -> Table:
         table, _, picked = with_made_columns(columns.raw, data)
+        if not picked.any() and context.earlier and not context.spec.first("where"):
+            message = f"no row passes `where {brief(data.where)}`, which {context.earlier.name} has"
+            target = as_column(context.earlier.encoding.targets[0].columns[0])
+            advice = f"state another; `where not missing({target})` keeps every row"
+            raise error("no-rows", message, help=advice)
         if not picked.any():
             advice = "a row with a missing value passes no comparison"
             raise error("no-rows", "no row passes this `where`", context.place("where"), advice)

@@ -15,6 +15,7 @@ from nnspec.compiler.agreement import Rival
 from nnspec.compiler.context import NO_EFFECT, Context, Memo, need
 from nnspec.compiler.data import read_data
 from nnspec.compiler.dry_run import Fitted, dry_run
+from nnspec.compiler.inheriting import with_inherited
 from nnspec.compiler.planner import Draft
 from nnspec.compiler.recipe.expansion import find_recipe, wants_recipe, with_recipe
 from nnspec.compiler.recipe.portfolio import Recipe
@@ -90,10 +91,13 @@ def compile_spec(
     """Compiles a spec, or raises SpecError with every error. A `memo` saves reading files again."""
     table = data if data is None or isinstance(data, Table) else table_from(data)
     spec = parse(text, name)
-    spec = continuing.with_committee(spec, earlier) if earlier else spec
     compiler = _Compiler(spec, Path(folder), registry, table, seed, memo or Memo(), earlier)
     if earlier and search.find_dimensions(spec):
         raise continuing.refuse_search(compiler.context(spec), earlier)
+    if earlier:
+        scratch = compiler.context(spec)
+        _, rows = scratch.attempt(read_data, scratch, table) or (None, None)
+        compiler = replace(compiler, spec=with_inherited(scratch, earlier, rows))
     return _compile(text, compiler, compiler.find_recipe() if wants_recipe(spec) else None)
 
 

@@ -1,42 +1,34 @@
-"""Starting from an earlier model: what it lends a spec, and where the two must agree."""
+"""Starting from an earlier model: its network and encoders, and where a spec must agree with it."""
 
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
 
 import numpy as np
 
-from nnspec.compiler.context import RECIPE, Context, is_stated, need
+from nnspec.compiler.context import Context, is_stated, need
 from nnspec.compiler.layers import StatedLayer
-from nnspec.compiler.overlay import overlay
 from nnspec.compiler.planner import Draft
 from nnspec.compiler.settings import setting_name
+from nnspec.dataset import Dataset, Partition
+from nnspec.dataset.seen import Exposure, Use
 from nnspec.diagnostics import SpecError, error
-from nnspec.encoding import Encoding, Field, Threshold, Winner
+from nnspec.encoding import Encoding, Field, Output, Threshold, Winner
+from nnspec.encoding.decoders import Exponential, Floored, Hill, Linear
 from nnspec.formula import Formula
 from nnspec.formula.derivative import derivative
 from nnspec.formula.tracer import Tracer, symbol
-from nnspec.language.parser import parse
 from nnspec.language.tree import Spec
 from nnspec.language.vocabulary import LAYERS
 from nnspec.lowering import EarlierModel, epoch_bound
 from nnspec.network import AnyLayer, Head, Network, PluginLayer
-from nnspec.plan import Call, Derived, LayerSource, Plan, Target
-from nnspec.wording import brief, counted, joined, listed
+from nnspec.plan import Call, Derived, LayerSource, Part, Plan, Split, Target
+from nnspec.table import Column
+from nnspec.wording import brief, counted, joined, listed, listing
 
 MISMATCH = "other-model"
+FIXED_VALIDATION = Part(share=0.1)  # in place of a rotation, where most rows are used already
 _PROBES = np.sinh(np.linspace(-3, 3, 25))[None]  # at which two activations are compared
 _KINDS = {"number": "a number", "category": "a category", "string": "a string in a `window`"}
-
-
-def with_committee(spec: Spec, earlier: EarlierModel) -> Spec:
-    """The spec with a restart for each of the model's members, unless it states otherwise."""
-    committee = earlier.committee
-    votes = "weighted_vote" if np.ptp(committee.votes) else "vote"
-    lines = ["precision double"] if committee.members.dtype == np.float64 else []
-    if (members := len(committee.members)) > 1 or committee.voting:
-        lines += [f"restarts {members}", f"keep {votes if committee.voting else 'average'}"]
-    lent = parse(f"train {{ {'; '.join(lines)} }}", RECIPE).statements if lines else ()
-    return replace(spec, statements=overlay(spec.statements, lent))
 
 
 def refuse_search(context: Context, earlier: EarlierModel) -> SpecError:
@@ -63,19 +55,72 @@ def adopt(draft: Draft, earlier: EarlierModel) -> None:
             replace(own, function=earlier.plugins.get((output, number), own.function))
             for number, own in enumerate(targets)
         ]
-    train, block = plan.train, draft.train_block
-    if epoch_bound(plan.stop) == 0 and train.calibrate and not is_stated(block["calibrate"]):
-        train = replace(train, calibrate=None)  # what is not trained keeps its answers
+    _report_inherited(draft, plan, earlier)
+    train, is_still = plan.train, epoch_bound(plan.stop) == 0
+    # What is not trained keeps its answers, and the recipe must not calibrate a balance away.
+    was_calibrated = earlier.plan and earlier.plan.train.calibrate
+    if not draft.train_block.states("calibrate") and (
+        is_still or (train.balance and not was_calibrated)
+    ):
+        train = replace(train, calibrate=None)
+    if is_still and not _states(context, "interval"):
+        targets = [replace(target, interval=None) for target in targets]
+    split = _with_free_validation(context, plan.split, need(need(draft.dataset).exposure), earlier)
     layers = tuple(each.layer for each in need(draft.layers))
-    draft.plan = replace(plan, targets=tuple(targets), layers=layers, train=train)
-
-    message = f"training starts from the weights of {earlier.name}, and keeps its encoders"
-    advice = "if it has trained on any of the held-out rows, their scores flatter it"
-    context.note("from-model", message, None, advice)
+    draft.plan = replace(plan, targets=tuple(targets), layers=layers, train=train, split=split)
     if train.restarts < (members := len(earlier.committee.members)):
         message = f"{earlier.name} has {members:,} members, and only {train.restarts:,} can go on"
         advice = "leave out `restarts` to train them all"
         context.warn("fewer-members", message, context.place("train"), advice)
+
+
+def _states(context: Context, keyword: str) -> bool:
+    return any(map(is_stated, context.spec.all(keyword)))
+
+
+def _report_inherited(draft: Draft, plan: Plan, earlier: EarlierModel) -> None:
+    """Says which of the model's settings the spec takes over, and warns of those that it cannot."""
+    context, known, targets = draft.context, earlier.plan, earlier.encoding.targets
+    stated = {setting_name(x) for x in context.spec.block("split") if is_stated(x)}
+    stated |= {name for name in draft.train_block.lines if draft.train_block.states(name)}
+    stated |= {x.keyword.key for x in context.spec.statements if is_stated(x)}
+    settings = {  # what the model has, and what the plan has
+        "loss": (known, plan),
+        "balance": (known and known.train.balance, plan.train.balance),
+        "decide": (any(x.decision for x in targets), any(x.decision for x in plan.targets)),
+        "interval": (any(x.interval for x in targets), any(x.interval for x in plan.targets)),
+        "where": (earlier.data.where, plan.data.where),
+        "time": (earlier.data.time, plan.data.time),
+        "forecast": (earlier.forecast, plan.forecast),
+        "by": (known and known.split.group, plan.split.group),
+    }
+    unstated = {name: has for name, (had, has) in settings.items() if had and name not in stated}
+    message = f"training starts from the weights of {earlier.name}, and keeps its encoders"
+    kept = [name for name, has in unstated.items() if has]
+    advice = f"it also keeps its {listing(kept)}, since the spec does not say" if kept else None
+    context.note("from-model", message, None, advice)
+    for name in (name for name, has in unstated.items() if not has):
+        message = f"the new model will lack the `{name}` that {earlier.name} has"
+        needs = {"interval": "validation rows", "forecast": "a sequential split"}
+        advice = f"to keep it, the run needs {needs.get(name, 'the columns that it reads')}"
+        context.warn("dropped-line", message, context.place("data"), advice)
+
+
+def _with_free_validation(
+    context: Context, split: Split, exposure: Exposure, earlier: EarlierModel
+) -> Split:
+    """Tells of the rows that the model has used, and ends a rotation that they leave too thin."""
+    uses, is_split = exposure.uses, split.validation or split.test or split.folds
+    if not (is_split and exposure.is_known and (used := np.count_nonzero(uses))):
+        return split
+    message = f"{earlier.name} has already used {used:,} of the {counted(len(uses), 'row')}"
+    advice = "none of those tests it again, and none that trained it validates it"
+    is_thin = 2 * used > len(uses) and (uses < Use.TRAINED).any()
+    if split.validation and split.validation.rotating and is_thin:
+        split = replace(split, validation=FIXED_VALIDATION)
+        advice += "; so few are left that validation does not rotate"
+    context.note("seen-rows", message, None, advice)
+    return split
 
 
 def _check_targets(context: Context, targets: Sequence[Target], earlier: EarlierModel) -> None:
@@ -96,17 +141,13 @@ def _check_targets(context: Context, targets: Sequence[Target], earlier: Earlier
         if own.decision and not isinstance(other.decoder, Winner | Threshold):
             message = f"`decide` needs probabilities, and {earlier.name} gives none"
             raise error(MISMATCH, message, context.place("decide"), "remove it, or train afresh")
-        if (other.decision and not own.decision) or (other.interval and not own.interval):
-            keyword = "decide" if other.decision else "interval"
-            message = f"the new model will lack the `{keyword}` that {earlier.name} has"
-            context.warn("dropped-line", message, span, "to keep it, state it in this spec too")
 
 
 def _check_lets(context: Context, plan: Plan, earlier: EarlierModel) -> None:
     """A column that both make must be made alike, or the weights would meet other values."""
     ours, theirs = (
         {each.name: each.sources[0] for each in own if isinstance(each, Derived)}
-        for own in (plan.data.derived, earlier.derived)
+        for own in (plan.data.derived, earlier.data.derived)
     )
     for name in (name for name in ours if theirs.get(name, ours[name]) != ours[name]):
         message = f"{earlier.name} makes `{name}` as `{brief(theirs[name], 80)}`"
@@ -115,12 +156,20 @@ def _check_lets(context: Context, plan: Plan, earlier: EarlierModel) -> None:
 
 def _layers(output: StatedLayer, earlier: EarlierModel) -> Iterator[StatedLayer]:
     """The model's layers as a plan has them. They are named there, but never wired from it."""
+    recorded = {layer.name: layer for layer in earlier.plan.layers} if earlier.plan else {}
+    is_recorded = list(recorded) == list(earlier.network.sizes)  # a blend's layers are not
     for layer in earlier.network.layers:
         sources = (
             LayerSource("layer", each) if isinstance(each, str) else LayerSource("input")
             for each in layer.sources
         )
         planned = replace(output.layer, name=layer.name, sources=tuple(dict.fromkeys(sources)))
+        if is_recorded and not isinstance(layer, PluginLayer):
+            known, shape = recorded[layer.name], (layer.size, earlier.network.fan_in(layer))
+            fits = known.mask and (len(known.mask), *{len(row) for row in known.mask}) == shape
+            planned = replace(
+                planned, mask=known.mask if fits else None, has_biases=known.has_biases
+            )
         if isinstance(layer, PluginLayer):
             planned = replace(planned, plugin=Call(layer.plugin))
         elif layer is not earlier.network.output:
@@ -161,12 +210,52 @@ def kept_encoding(context: Context, fresh: Encoding, earlier: EarlierModel) -> E
         lambda x: _field(context, need(ours.get(x.name)), x, earlier), theirs.values()
     )
     pairs = zip(fresh.targets, earlier.encoding.targets, strict=True)
-    # A decision rule and an interval are the spec's to state.
-    targets = (
-        replace(own, decoder=known.decoder, start=known.start, style=known.style)
-        for own, known in pairs
-    )
+    targets = (_kept_target(own, known) for own, known in pairs)
     return Encoding(tuple(fields), earlier.encoding.forms, tuple(targets))
+
+
+def _kept_target(fresh: Output, known: Output) -> Output:
+    """Gives the model's target the plan's rule. Its positive class stays, however common now."""
+    is_lopsided = fresh.is_lopsided and fresh.rarer == known.rarer
+    return replace(known, is_lopsided=is_lopsided, decision=fresh.decision)
+
+
+def with_new_range(
+    plan: Plan, dataset: Dataset, rows: Partition, encoding: Encoding, earlier: EarlierModel
+) -> Encoding:
+    """Lowers each target's floor to the new rows, and refuses numbers that an encoder cannot take.
+
+    A run that trains nothing keeps the model's floors and intervals.
+    """
+    table, targets, trains = dataset.table, [], epoch_bound(plan.stop) != 0
+    for field in encoding.fields:
+        if field.floor is not None:
+            _refuse_outside(table[field.name], np.nextafter(field.floor, np.inf), np.inf, earlier)
+    for target in encoding.targets:
+        column, decoder = table[target.columns[0]], target.decoder
+        if isinstance(decoder, Exponential):
+            _refuse_outside(column, np.nextafter(-decoder.shift, np.inf), np.inf, earlier)
+        elif isinstance(decoder, Hill) and trains:
+            margin = (decoder.high - decoder.low) / 10  # any new sample strays a little
+            ends = decoder.low - margin, decoder.high + margin
+            _refuse_outside(column.take(rows.train), *ends, earlier)
+        elif isinstance(decoder, Floored) and trains:
+            least = min(decoder.least, float(column.numbers()[rows.train].min()))
+            plain = Linear(decoder.scale, decoder.offset)
+            decoder = plain if least < 0 else replace(decoder, least=least)
+        interval = None if trains else target.interval
+        targets.append(replace(target, decoder=decoder, interval=interval))
+    return replace(encoding, targets=tuple(targets))
+
+
+def _refuse_outside(column: Column, low: float, high: float, earlier: EarlierModel) -> None:
+    values = column.numbers()
+    if len(rows := np.flatnonzero((values < low) | (values > high))):
+        takes = f"from {low:g} to {high:g}" if high < np.inf else f"above {round(low, 12):zg}"
+        found = f"`{column.name}` is {values[rows[0]]:g} here"
+        message = f"{found}, but the encoder of {earlier.name} takes only numbers {takes}"
+        advice = "leave such rows out with `where`, or train afresh with another encoder"
+        raise error("out-of-range", message, column.span(int(rows[0])), advice)
 
 
 def _field(context: Context, fresh: Field, known: Field, earlier: EarlierModel) -> Field:

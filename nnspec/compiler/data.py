@@ -22,6 +22,7 @@ from nnspec.dataset import (
     repeats_are_natural,
     takes_path,
 )
+from nnspec.dataset.seen import Exposure
 from nnspec.diagnostics import Diagnostic, Span, SpecError, error, nearest
 from nnspec.language.tree import Invocation, Named, Number, Statement, String, TableRow, Value, Word
 from nnspec.language.vocabulary import CHOICES
@@ -54,7 +55,9 @@ def read_data(context: Context, given: Table | None) -> tuple[Data, Table]:
         raise error("missing-statement", "the spec has no `data`", Span(context.spec.name), advice)
     if statement.rows is not None:
         return _typed(context, statement.rows, statement.span)
-    call = context.reader = _reader(context, only_value(statement), like=None)
+    like = context.earlier.data.reader if context.earlier else None
+    like = like if like and path_of(like) else None
+    call = context.reader = _reader(context, only_value(statement), like)
     key = repr(call), stamps(files_of("reader", call, context.registry, context.folder).values())
     with blaming(statement.values[0].span):
         table = context.memo.cached(
@@ -111,6 +114,12 @@ def gather(context: Context, data: Data, roles: ColumnRoles, split: Split) -> Da
     if (positions := context.positions) is not None:
         trim = partial(dataset.only, positions)
         dataset = context.memo.cached("only", (dataset, positions.tobytes()), trim)
+    if context.earlier:
+        found = context.earlier.seen, dataset.table, tuple(roles.inputs)
+        look_up = partial(Exposure.of, *found, bool(Lineage(data.derived).history), split.group)
+        exposure = context.memo.cached("exposure", look_up.args, look_up)
+        exposed = partial(replace, dataset, exposure=exposure)
+        dataset = context.memo.cached("exposed", (dataset, exposure), exposed)
     context.report(*dataset.notes)
     advice = "leave such rows out with `where`, or give them a value with `if(condition, a, b)`"
     for name, fault in dataset.uncomputed.items():

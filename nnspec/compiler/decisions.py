@@ -64,7 +64,7 @@ def _with_rule(
     rule = _threshold(call, given) if call.name.key == "threshold" else _costs(call, given)
     target = _decided(line, targets, label)
     _check_probabilities(context, line, target)
-    positive = _class_named(label, target) if label else _rarer(context, call, dataset, target)
+    positive = _class_named(label, target) if label else _positive(context, call, dataset, target)
     decided = replace(target, decision=replace(rule, positive=positive))
     return [decided if each is target else each for each in targets]
 
@@ -157,7 +157,11 @@ def _class_named(label: Value, target: Target) -> str:
     raise error("unknown-label", f"`{target.name}` has no class `{text}`", label.span, advice)
 
 
-def _rarer(context: Context, call: Invocation, dataset: Dataset, target: Target) -> str:
+def _positive(context: Context, call: Invocation, dataset: Dataset, target: Target) -> str:
+    """Picks the positive class: that of the model which training starts from, else the rarer."""
+    for known in context.earlier.encoding.targets if context.earlier else ():
+        if known.name == target.name and known.positive is not None:
+            return known.classes[known.positive]
     table = dataset.table.select(target.columns).take(dataset.own_rows)
     counts = class_counts(table, target.columns, target.classes)
     label, share = target.classes[rarer_class(counts)], counts.min() / max(1, counts.sum())

@@ -95,7 +95,7 @@ def dry_run(draft: Draft) -> Fitted:
     strata = tuple((target.columns, target.kind, target.classes) for target in plan.targets)
     key = dataset, repr(plan.split), strata
     rows, fitter = context.memo.cached("split", key, lambda: _divide(context, plan, dataset))
-    encoding = _encode(context, plan, dataset, fitter)
+    encoding = _encode(context, plan, dataset, rows, fitter)
     _check_output_size(need(draft.output), encoding)
     layers = need(draft.layers)
     plan = replace(plan, inputs=need(draft.inputs), layers=tuple(each.layer for each in layers))
@@ -138,7 +138,9 @@ def _divide(context: Context, plan: Plan, dataset: Dataset) -> tuple[Partition, 
     return rows, Fitter(dataset.table, rows.train, context.registry, context.folder)
 
 
-def _encode(context: Context, plan: Plan, dataset: Dataset, fitter: Fitter) -> Encoding:
+def _encode(
+    context: Context, plan: Plan, dataset: Dataset, rows: Partition, fitter: Fitter
+) -> Encoding:
     def check_targets() -> None:
         for target in encoding.targets:
             actual_values(dataset.table, target, encoding.starts(dataset.table))
@@ -147,6 +149,7 @@ def _encode(context: Context, plan: Plan, dataset: Dataset, fitter: Fitter) -> E
         encoding = fitter.encoding(plan, context.samples)
         if context.earlier:
             encoding = continuing.kept_encoding(context, encoding, context.earlier)
+            encoding = continuing.with_new_range(plan, dataset, rows, encoding, context.earlier)
         if plan.inputs:
             strings = [each.name for each in encoding.fields if each.kind == "string"]
             key = fitter, repr([each.encoder for each in plan.targets]), *strings

@@ -174,6 +174,8 @@ def encode_inputs(
         "number": context.call("encoder", "raw" if by_hand else "standard"),
         "category": context.call("encoder", "onehot"),
     }
+    fields = context.earlier.encoding.fields if context.earlier else ()
+    inherited_categories = {field.name for field in fields if field.kind == "category"}
     inputs: dict[object, PlannedInput] = {}
     used: dict[EncoderLine, list[str]] = {}
     for name in roles.inputs:
@@ -182,6 +184,7 @@ def encode_inputs(
         if encoders is None or not is_stated(encoders.line):
             context.default(f"encode.{name}", None)
         if encoders is None:
+            kind = "category" if name in inherited_categories else kind
             inputs[name] = PlannedInput((name,), kind, (defaults[kind],))
             continue
         used.setdefault(encoders, []).append(name)

@@ -7,11 +7,13 @@ from itertools import chain
 from nnspec.compiler import values
 from nnspec.compiler.context import Context, need
 from nnspec.compiler.values import Columns, group_of
-from nnspec.dataset import time_columns
+from nnspec.dataset import Lineage, time_columns
 from nnspec.diagnostics import Span, error
 from nnspec.language.tree import ColumnRange, Statement, Value
 from nnspec.language.vocabulary import CHOICES
+from nnspec.lowering import EarlierModel
 from nnspec.plan import Split, Train
+from nnspec.table.table import loosely
 from nnspec.wording import as_column, listing
 
 
@@ -94,6 +96,9 @@ def read_roles(context: Context, targets: list[StatedTarget] | None) -> ColumnRo
     effective = {value for name, value in dropped if name in offered}
     for value in dict.fromkeys(value for _, value in dropped if value not in effective):
         context.idle(value, f"ignore {value}", "on a column that is not an input")
+    if context.earlier and not statements[0]:
+        inputs = _models_inputs(context, context.earlier, list(offered), left_out)
+        return ColumnRoles(targets, inputs, set(inputs), ignored)
     left_out |= _unasked_auxiliary(context, columns, offered, left_out)
     inputs = [name for name in offered if name not in left_out]
     if not inputs:
@@ -116,6 +121,27 @@ def _unasked_auxiliary(
         message = f"`{first}` {reason}, so it is not an input unless `inputs` names it{likewise}"
         context.note("auxiliary-column", message, context.place("inputs", "predict"))
     return set(unasked)
+
+
+def _models_inputs(
+    context: Context, earlier: EarlierModel, offered: list[str], ignored: set[str]
+) -> list[str]:
+    """Picks the inputs of the model that training starts from, and tells of the other columns."""
+    columns, names = need(context.columns), [field.name for field in earlier.encoding.fields]
+    if lacking := [x for x in names if x not in columns.table and x not in columns.derived]:
+        sources = Lineage(earlier.data.derived).origins(lacking)
+        absent = [name for name in sources if name not in columns.raw] or lacking
+        message = f"{earlier.name} reads {listing(absent, most=5)}, which the data lacks"
+        raise error("other-model", message, context.place("data"), "add it, or train afresh")
+    if left_out := [name for name in names if name in ignored]:
+        message = f"{earlier.name} reads {listing(left_out, most=5)}, which the spec does not"
+        raise error("other-model", message, context.place("ignore"), "take it out of `ignore`")
+    sources = columns.lineage.origins([*names, *columns.derived, *time_columns(columns.data)])
+    read = {loosely(name) for name in (*sources, *ignored)}
+    if unread := [x for x in offered if x in columns.raw and loosely(x) not in read]:
+        message = f"{earlier.name} does not read {listing(unread, 'or', most=5)}"
+        context.note("unread-column", message, None, "to add an input, train afresh")
+    return names
 
 
 def _offered(

@@ -31,6 +31,8 @@ def find_kinds(
         return {name: LossNeeds(scratch, loss).kind for name, loss in losses.items()}
 
     wanted = scratch.attempt(needed) or {}
+    if context.earlier:
+        wanted |= {target.name: target.kind for target in context.earlier.encoding.targets}
     kinds = context.each(lambda x: _kind_of(context, x, encode, wanted.get(x.name)), targets)
     return {target.name: kind for target, kind in zip(targets, kinds, strict=True)}
 

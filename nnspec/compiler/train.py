@@ -2,12 +2,13 @@
 
 import inspect
 from dataclasses import dataclass, replace
+from functools import partial
 from typing import Any
 
 from nnspec.compiler import values
 from nnspec.compiler.context import Context, Skip, is_stated
 from nnspec.compiler.layers import StatedLayer, draws_biases, draws_weights, shape_of
-from nnspec.compiler.settings import Settings
+from nnspec.compiler.settings import Settings, plugin_call
 from nnspec.language.tree import Value, Word
 from nnspec.plan import Call, Split, Target, Train
 from nnspec.protocols import (
@@ -87,7 +88,8 @@ def read_train(context: Context, block: Settings, trains: bool) -> Train:
         "clip": block.read("clip", _clip, None),
         "average": block.read("average", values.share, 0.0) or None,
         "calibrate": block.word("calibrate", "") or None,
-        **{name: block.call(name) for name in ("schedule", "pace", "balance", "augment")},
+        **{name: block.call(name) for name in ("schedule", "pace", "augment")},
+        "balance": block.read("balance", partial(_balance, context), None),
     }
     train = Train(call, **settings)
     _check_budget(context, block)
@@ -115,6 +117,10 @@ def read_batch(value: Value, what: str) -> int | None:
         values.word(value, what, ["full"])
         return None
     return values.whole(value, what)
+
+
+def _balance(context: Context, value: Value, _: str) -> Call | None:
+    return None if values.is_word(value, "none") else plugin_call(context, "balance", value)
 
 
 def _clip(value: Value, what: str) -> float | None:

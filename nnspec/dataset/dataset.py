@@ -12,6 +12,7 @@ from nnspec.arrays import Array, Indexes
 from nnspec.dataset.derived import Lineage, uncomputed, with_derived
 from nnspec.dataset.reading import read
 from nnspec.dataset.repeats import first_occurrences
+from nnspec.dataset.seen import Exposure
 from nnspec.dataset.time_advice import first_fall, out_of_order
 from nnspec.dataset.timeline import History, Timeline, series_of
 from nnspec.diagnostics import Diagnostic, error
@@ -50,6 +51,7 @@ class Dataset:
     notes: tuple[Diagnostic, ...] = ()
     uncomputed: Mapping[str, Diagnostic] = field(default_factory=dict)  # by the formula's name
     series: Series | None = None  # where periods are counted
+    exposure: Exposure | None = field(default=None, kw_only=True)  # to a model to start from
     positions: Indexes = field(kw_only=True)  # of each row among all those of the files, as read
 
     def only(self, positions: Indexes) -> "Dataset":

@@ -1,13 +1,21 @@
-"""Dividing rows: into parts, into folds, and in rotation. Row indexes always come sorted."""
+"""Dividing rows: into parts, into folds, and in rotation. Row indexes always come sorted.
+
+Where training starts from a model, only rows that are new to it test, and none that trained it
+validates. A part that finds no such rows is dealt as usual, and its scores are marked as suspect.
+"""
 
 import heapq
+import math
+from collections.abc import Callable
+from contextlib import suppress
 from dataclasses import dataclass, replace
 
 import numpy as np
 
 from nnspec.arrays import Array, Indexes
 from nnspec.dataset.dataset import Dataset, Origin
-from nnspec.diagnostics import error
+from nnspec.dataset.seen import Use
+from nnspec.diagnostics import SpecError, error
 from nnspec.encoding.targets import winners
 from nnspec.plan import Part, Plan
 from nnspec.wording import counted
@@ -40,14 +48,43 @@ def partition(plan: Plan, dataset: Dataset) -> Partition:
         train, test = _from_time(plan, dataset, train, split.test.start)
     if not total:
         raise error("bad-split", "the split leaves no rows to train on")
-    if split.test and _is_drawn(split.test):
-        train, test = hold_out(plan, dataset, train, _size(split.test, total))
+    test_count, validation_count = _drawn_counts(plan, dataset, train, total)
+    if test_count:
+        train, test = hold_out(plan, dataset, train, test_count, Use.NONE)
     if split.validation and split.validation.start is not None:
         train, validation = _from_time(plan, dataset, train, split.validation.start)
-    if split.validation and _is_drawn(split.validation):
-        count = _size(split.validation, total)
-        train, validation = hold_out(for_validation(plan), dataset, train, count)
-    return Partition(train, validation, test)
+    if validation_count:
+        train, validation = hold_out(for_validation(plan), dataset, train, validation_count)
+    return Partition(
+        train, _eligible(dataset, validation, Use.VALIDATED), _eligible(dataset, test, Use.NONE)
+    )
+
+
+def _drawn_counts(plan: Plan, dataset: Dataset, rows: Indexes, total: int) -> tuple[int, int]:
+    """Counts the test rows and the validation rows to draw from these rows.
+
+    After an earlier model, the parts share the rows that it held out. Of the rows that are new
+    since, they take only their usual shares, so that the rest can train.
+    """
+    parts = [x if x and _is_drawn(x) else None for x in (plan.split.test, plan.split.validation)]
+    test, validation = (_size(part, total) if part else 0 for part in parts)
+    if dataset.exposure is None or not test + validation:
+        return test, validation
+    unused, validated, _ = np.bincount(dataset.exposure.uses[rows], minlength=len(Use)).tolist()
+    if unused in (0, len(rows)):
+        return test, validation
+    spared = min(unused, dataset.exposure.seen.spared)
+    new = [math.ceil((part.share or 1) * (unused - spared)) if part else 0 for part in parts]
+    pool = min(unused, spared + sum(new)) + (validated if validation else 0)
+    fair = round(pool * test / (test + validation))
+    test = min(test, max(1, min(fair, spared + new[0])))
+    return test, min(validation, max(1, pool - test))
+
+
+def _eligible(dataset: Dataset, rows: Indexes, most: Use) -> Indexes:
+    """Picks the rows that the earlier model has used no further than this; failing any, all."""
+    eligible = rows[dataset.exposure.uses[rows] <= most] if dataset.exposure else rows
+    return eligible if len(eligible) else rows
 
 
 def for_validation(plan: Plan) -> Plan:
@@ -57,9 +94,25 @@ def for_validation(plan: Plan) -> Plan:
     return replace(plan, split=replace(plan.split, repeats="independent"))
 
 
-def hold_out(plan: Plan, dataset: Dataset, rows: Indexes, size: int | Part) -> Division:
-    """Holds out this many of the rows, or this part of them."""
+def hold_out(
+    plan: Plan, dataset: Dataset, rows: Indexes, size: int | Part, most: Use = Use.VALIDATED
+) -> Division:
+    """Holds out this many of the rows, or this part, among those with at `most` this use."""
     count = _size(size, len(rows)) if isinstance(size, Part) else size
+    if len(held := _eligible(dataset, rows, most)) == len(rows):
+        return _hold_out(plan, dataset, rows, count)
+    with suppress(SpecError):  # they are too few to divide, so all of them are held out
+        _, held = _hold_out(plan, dataset, held, count)
+    return _without(rows, held), held
+
+
+def _without(rows: Indexes, held: Indexes) -> Indexes:
+    is_kept = np.ones(rows[-1] + 1, bool)
+    is_kept[held] = False
+    return rows[is_kept[rows]]
+
+
+def _hold_out(plan: Plan, dataset: Dataset, rows: Indexes, count: int) -> Division:
     if count >= len(rows):
         message = f"holding out {count:,} of {counted(len(rows), 'row')} leaves none to train on"
         raise error("bad-split", message, help="make `validation` and `test` smaller, or `none`")
@@ -76,7 +129,25 @@ def hold_out(plan: Plan, dataset: Dataset, rows: Indexes, size: int | Part) -> D
 
 
 def rotation(plan: Plan, dataset: Dataset, rows: Indexes, count: int) -> list[Division]:
-    """Divides the rows `count` times, so that each is held out exactly once."""
+    """Divides the rows `count` times, so that each new row is held out exactly once."""
+    turns = _among_new_rows(_rotation, plan, dataset, rows, count)
+    return [(_without(rows, held), held) for held in turns]
+
+
+def _among_new_rows(
+    deal: Callable[[Plan, Dataset, Indexes, int], list[Indexes]],
+    plan: Plan,
+    dataset: Dataset,
+    rows: Indexes,
+    count: int,
+) -> list[Indexes]:
+    """Deals the held-out rows from those that are new to any earlier model, if they are enough."""
+    with suppress(SpecError):
+        return deal(plan, dataset, _eligible(dataset, rows, Use.NONE), count)
+    return deal(plan, dataset, rows, count)
+
+
+def _rotation(plan: Plan, dataset: Dataset, rows: Indexes, count: int) -> list[Indexes]:
     _check_folds(rows, count)
     random = _random(plan, rows)
     if plan.split.by == "sequential":
@@ -93,17 +164,21 @@ def rotation(plan: Plan, dataset: Dataset, rows: Indexes, count: int) -> list[Di
     else:
         turns = np.empty(len(rows), np.intp)
         turns[_shuffled_within(_strata(plan, dataset, rows), random)] = np.arange(len(rows)) % count
-    return [(rows[turns != turn], rows[turns == turn]) for turn in range(count)]
+    return [rows[turns == turn] for turn in range(count)]
 
 
 def folds(plan: Plan, dataset: Dataset, rows: Indexes, count: int) -> list[Division]:
     """A rotation; but rows in time order are only ever scored by training on earlier ones."""
     if plan.split.by != "sequential":
         return rotation(plan, dataset, rows, count)
+    blocks = _among_new_rows(_later_blocks, plan, dataset, rows, count)
+    return [(rows[rows < held[0]], held) for held in blocks]
+
+
+def _later_blocks(plan: Plan, dataset: Dataset, rows: Indexes, count: int) -> list[Indexes]:
     _check_folds(rows[1:], count)
     ends = np.cumsum([len(each) for each in np.array_split(rows, count + 1)])
-    blocks = np.split(rows, _cuts(plan, dataset, rows, ends[:-1].tolist()))
-    return [(np.concatenate(blocks[:turn]), blocks[turn]) for turn in range(1, count + 1)]
+    return np.split(rows, _cuts(plan, dataset, rows, ends[:-1].tolist()))[1:]
 
 
 def pieces(plan: Plan, dataset: Dataset, rows: Indexes) -> int:

@@ -7,9 +7,10 @@ import numpy as np
 
 from nnspec.arrays import FLOAT_TYPES, Floats
 from nnspec.committee import Committee
+from nnspec.dataset.seen import SeenRows
 from nnspec.encoding import Encoding
 from nnspec.network import Network
-from nnspec.plan import Call, MadeColumn, Plan
+from nnspec.plan import Call, Data, Plan
 
 
 @dataclass(frozen=True, eq=False)
@@ -19,7 +20,10 @@ class EarlierModel:
     network: Network
     committee: Committee
     plugins: Mapping[tuple[str, int], Call]  # its untraced activations
-    derived: tuple[MadeColumn, ...] = ()
+    data: Data  # with its reader
+    forecast: int | None
+    plan: Plan | None  # that trained it, if that is on record; of a blend, the largest share's
+    seen: SeenRows
 
 
 @dataclass(frozen=True, eq=False)

@@ -15,6 +15,7 @@ from nnspec.committee import Committee
 from nnspec.dataset import Lineage, time_columns
 from nnspec.dataset.derived import DEEPEST_DERIVATION
 from nnspec.dataset.open_times import are_sound
+from nnspec.dataset.seen import RowSet, SeenRows, Use
 from nnspec.diagnostics import SpecError, error
 from nnspec.encoding import Encoding
 from nnspec.encoding.stored import restore_encoding, restore_value, store
@@ -49,6 +50,7 @@ def save(model: ModelParts, path: Path) -> None:
     tensors = _tensors(model)
     if not all(np.isfinite(tensor).all() for tensor in tensors.values()):
         raise error("not-finite", "the model has weights that are not finite, so it is not saved")
+    tensors |= {f"seen.{index}": x.gaps for index, x in enumerate(model.source.seen.sets)}
     layers = []
     for index, layer in enumerate(model.network.layers):
         record, arrays = _layer_record(layer, index, model.plugins)
@@ -80,6 +82,14 @@ def _record(model: ModelParts) -> dict[str, Any]:
         "typical": dict(source.typical.cells),
         "dummies": list(map(list, source.typical.dummies)),
         "absent_weights": source.absent_weights,
+        "seen": {
+            "is_complete": source.seen.is_complete,
+            "spared": source.seen.spared,
+            "sets": [
+                {"columns": list(rows.columns), "use": rows.use.name.lower(), "bits": rows.bits}
+                for rows in source.seen.sets
+            ],
+        },
     }
 
 
@@ -158,7 +168,7 @@ def _require(condition: object, cause: str) -> None:
 
 
 def _model(record: Any, tensors: dict[str, Array], files: tuple[str | Path, ...]) -> ModelParts:
-    encoding = restore_encoding(record["encoding"])
+    encoding, seen = restore_encoding(record["encoding"]), _seen_rows(record["seen"], tensors)
     _require(is_within_limits(record["layers"]), "its layers' steps are too many or too large")
     layers = (_layer(each, index, tensors, files) for index, each in enumerate(record["layers"]))
     network = Network(encoding.input_size, tuple(layers))
@@ -196,7 +206,7 @@ def _model(record: Any, tensors: dict[str, Array], files: tuple[str | Path, ...]
     absent = int(record["absent_weights"])
     _require(absent <= network.weight_count, "it lacks more weights than it has")
     source = replace(source, typical=_typical(record, encoding), absent_weights=absent)
-    registry = load_registry(files) if files else None
+    source, registry = replace(source, seen=seen), load_registry(files) if files else None
     return ModelParts(encoding, network, committee, baselines, source, plugins, registry)
 
 
@@ -207,6 +217,18 @@ def _typical(record: Any, encoding: Encoding) -> TypicalRow:
     numbers = (cells.get(field.name, 0.0) for field in encoding.raw.number_fields)
     _require(all(isinstance(cell, float) for cell in numbers), "a typical number is a label")
     return TypicalRow(cells, tuple(map(tuple, record["dummies"])))
+
+
+def _seen_rows(record: Any, tensors: dict[str, Array]) -> SeenRows:
+    """Reads the rows that the model remembers, and takes their arrays out of `tensors`."""
+    sets = []
+    for index, rows in enumerate(record["sets"]):
+        gaps = tensors.pop(f"seen.{index}", np.empty(0))
+        _require(gaps.dtype == np.uint16 and gaps.ndim == 1, "its record of its rows is malformed")
+        sets.append(
+            RowSet(tuple(rows["columns"]), Use[rows["use"].upper()], int(rows["bits"]), gaps)
+        )
+    return SeenRows(tuple(sets), record["is_complete"], int(record["spared"]))
 
 
 def _layer(

@@ -10,6 +10,7 @@ from typing import Any
 
 from nnspec import plan_json
 from nnspec.dataset import Lineage, reader_call
+from nnspec.dataset.seen import SeenRows
 from nnspec.diagnostics import Diagnostic, SpecError
 from nnspec.model.typical import TypicalRow
 from nnspec.plan import Call, Data, Plan
@@ -27,7 +28,7 @@ _CELL_OPTIONS = ("missing", "replace", "decimal", "dates")
 class Source:
     reader: Call | None = None  # whose options other files take too
     data: Data = Data()  # noqa: RUF009 (frozen); without its reader and its rows
-    plan: Mapping[str, Any] = field(default_factory=dict)  # for people; nothing depends on it
+    plan: Mapping[str, Any] = field(default_factory=dict)  # a record, which answers never read
     styles: Mapping[str, Style] = field(
         default_factory=dict
     )  # of what made columns read as numbers
@@ -36,6 +37,7 @@ class Source:
     forecast: int | None = None  # the most steps ahead at which rows are scored
     typical: TypicalRow = field(default_factory=TypicalRow)
     absent_weights: int = 0  # of each member, which a mask or `biases none` fixes at 0
+    seen: SeenRows = SeenRows()  # noqa: RUF009 (frozen)
 
     @staticmethod
     def of(plan: Plan, table: Table, weight_column: str | None) -> Source:
@@ -66,6 +68,13 @@ class Source:
             {"name": name, "shares": dict(x), "plan": _record(own)} for name, x, own in parts
         ]
         return replace(self, plan={"blend": records})
+
+    def recorded_plan(self) -> Plan | None:
+        """Reads the plan that trained the model or, for a blend, that of its largest share."""
+        match self.plan:
+            case {"blend": [{"plan": record}, *_]}:
+                return plan_json.from_json(record)
+        return plan_json.from_json(self.plan) if self.plan else None
 
     @cached_property
     def options(self) -> GridOptions:

@@ -10,7 +10,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from nnspec.arrays import Indexes
-from nnspec.compiler import Search
+from nnspec.compiler import Compiled, Search
 from nnspec.dataset import Dataset, Partition, Series, folds, for_validation, hold_out, partition
 from nnspec.engines import Halt
 from nnspec.engines.engine import Halted
@@ -26,6 +26,7 @@ from nnspec.model.forecasting import (
 from nnspec.plan import Plan
 from nnspec.registry import Registry
 from nnspec.training import scoring
+from nnspec.training.exposure import mark_suspect_parts, remember_rows
 from nnspec.training.intervals import MOST_ROWS
 from nnspec.training.restarts import network_count, train_restarts
 from nnspec.training.result import Fit, Result, ScoresByPart, TrainedNetwork
@@ -52,8 +53,7 @@ def train_with_folds(scheduler: Scheduler) -> Result:
     """Trains the final model and the folds. The final one starts first, for the sake of Ctrl-C."""
     compiled, saved = scheduler.compiled, scheduler.checkpoint
     plan, space = (saved.plan, saved.space) if saved else (compiled.plan, compiled.search)
-    is_dealt = plan.split == compiled.plan.split  # a checkpoint of version 1 may deal otherwise
-    rows = compiled.fitted.rows if is_dealt else partition(plan, compiled.dataset)
+    rows = _final_rows(compiled, plan)
     steps: list[Callable[[], Result | FoldScores | None]]
     steps = [partial(_train_final, scheduler, plan, space, rows)]
     for number, own in enumerate(_fold_partitions(plan, compiled.dataset, rows)):
@@ -61,7 +61,16 @@ def train_with_folds(scheduler: Scheduler) -> Result:
     final, *others = scheduler.cores.map(lambda step: step(), steps)
     assert isinstance(final, Result)
     result = _with_folds(final, [each for each in others if isinstance(each, FoldScores)])
+    if exposure := compiled.dataset.exposure:
+        result, warnings = mark_suspect_parts(result, exposure)
+        for warning in warnings:
+            scheduler.note(warning)
     return replace(result, interrupted=scheduler.halt.is_set())
+
+
+def _final_rows(compiled: Compiled, plan: Plan) -> Partition:
+    is_dealt = plan.split == compiled.plan.split  # a checkpoint of version 1 may deal otherwise
+    return compiled.fitted.rows if is_dealt else partition(plan, compiled.dataset)
 
 
 def train_networks(
@@ -160,6 +169,7 @@ def result_of(scheduler: Scheduler, fit: Fit) -> Result:
         ranking = replace(ranking, spec=compiled.to_spec(fit.plan))
     elif ranking and compiled.searches_by_recipe:
         ranking = replace(ranking, spec=compiled.to_spec())
+    model = model and remember_rows(model, compiled.dataset, _final_rows(compiled, fit.plan))
     if model and ranking and is_blend:
         parts = [(each.name, each.shares, each.plan) for each in ranking.chosen]
         model = replace(model, source=model.source.blended(parts))

@@ -35,7 +35,7 @@ def answers(model, data=None):
 def test_no_epochs_give_the_models_own_answers_on_any_rows(committee, text):
     result = run(text + STILL, table(1, shift=1), committee)
     assert answers(result.model) == answers(committee)
-    assert any("flatter" in each.help for each in result.diagnostics if each.help)
+    assert "from-model" in [each.code for each in result.diagnostics]
 
 
 @pytest.mark.filterwarnings("ignore::UserWarning")
@@ -114,7 +114,11 @@ def test_a_budget_sizes_the_training(committee):
         ("network { output linear }", {}, "has 1 layer, but the model has 2"),
         ("network { hidden choose(4, 8) tanh }", {}, "a search compares networks"),
         ("ignore shop", {}, "the model reads `shop`, which the spec does not"),
-        ("", {"z": np.cos(np.arange(80))}, "the spec reads `z`, which the model does not"),
+        (
+            "inputs all",
+            {"z": np.cos(np.arange(80))},
+            "the spec reads `z`, which the model does not",
+        ),
         ("", {"x": ["p", "q"] * 40}, "`x` is a number to the model, but a category here"),
         ("", {"y": ["p", "q"] * 40}, "predicts `y` as a number"),
     ],
@@ -155,17 +159,20 @@ def test_the_command_never_writes_over_the_model_that_it_starts_from(
     saved, call = path.read_bytes(), ("run", "more.nn", "--from", path.name, "--save")
     assert "this command reads it" in cli(*call, path.name, status=2).stderr
     assert path.read_bytes() == saved
-    assert "flatter" in cli(*call, "new.safetensors", "--engine", "numpy").stderr
+    assert "starts from the weights" in cli(*call, "new.safetensors", "--engine", "numpy").stderr
     assert answers(nnspec.load(tmp_path / "new.safetensors")) == answers(committee)
 
 
-def test_a_rule_and_an_interval_are_those_that_the_spec_states():
+def test_a_rule_and_an_interval_are_the_models_unless_the_spec_states_others():
     data = table(0, rows=200) | {"z": [*"pqqq"] * 50}
     text = f"predict y, z; split {{ validation 40% }}; network {{ hidden 2 tanh }}{STILL}\n"
     model = run(text + "decide threshold(0.1); interval 80%", data).model
-    plain = run(text, data, model)
-    assert [(x.decision, x.interval) for x in plain.model.encoding.targets] == [(None, None)] * 2
-    assert sum(each.code == "dropped-line" for each in plain.diagnostics) == 2
+    assert answers(run(text, data, model).model, data) == answers(model, data)
+    number, label = run("predict y, z; stop when epoch >= 1", data, model).model.encoding.targets
+    assert (number.interval.share, label.decision.cut) == (0.8, 0.1)
+    assert number.interval != model.encoding.targets[0].interval
+    with pytest.warns(nnspec.SpecWarning, match="will lack the `interval`"):
+        run(text.replace("40%", "none"), data, model)
     number, label = run(
         text + "decide threshold(0.3); interval 50%", data, model
     ).model.encoding.targets
