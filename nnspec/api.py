@@ -181,7 +181,8 @@ def _earlier(given: Model | File, plugins: Iterable[Path]) -> EarlierModel:
         raise error("wrong-call", "`from_model` must be a model, or the name of a saved one")
     source, parts = model.source, (model.encoding, model.network, model.committee, model.plugins)
     data = replace(source.data, reader=source.reader)
-    return EarlierModel(name, *parts, data, source.forecast, source.recorded_plan(), source.seen)
+    record = source.forecast, source.recorded_plan(), source.seen, source.styles
+    return EarlierModel(name, *parts, data, *record)
 
 
 def compile_file(spec: File, *, data_dir: File | None = None, **options: Any) -> Program:

@@ -51,6 +51,8 @@ class Operand:
 
     column: str
     label: str | None = None
+    # In place of the number: a date's hours ahead of UTC, or what tells long whole numbers apart.
+    part: Literal["offset", "digits"] | None = None
 
 
 @dataclass(frozen=True)
@@ -58,7 +60,8 @@ class Calculated:
     """A column that a formula works out, named as it is written: `log(width * depth)`.
 
     The formula reads `x0`, `x1`... for its operands, and `gap0`, `gap1`..., which are 1 where
-    those are missing. It gives a `value`, and a `gap` that is 1 where there is none.
+    those are missing. It gives a `value`, and a `gap` that is 1 where there is none. For a date,
+    it may give an `offset` and a `no_offset` likewise.
     """
 
     name: str

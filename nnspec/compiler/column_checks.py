@@ -14,6 +14,7 @@ from nnspec.dataset import (
     time_columns,
 )
 from nnspec.dataset.coded_columns import coded_columns, report_codes
+from nnspec.dataset.date_notes import date_notes
 from nnspec.diagnostics import Diagnostic, SpecError
 from nnspec.plan import Data, Kind, PlannedInput, Split
 from nnspec.protocols import EncoderTraits
@@ -95,6 +96,12 @@ def check_values(
     asked = encode.asked
     for name in (name for name, _ in key if name not in asked):
         context.report(*check_mixture(dataset.table[name]))
+    columns = need(context.columns)
+    numbers = [name for name, kind in key if kind == "number"] + [*time_columns(columns.data)[:1]]
+    read = {*map(columns.lineage.original, numbers), *columns.lineage.read_as_numbers()}
+    names = tuple(name for name in dataset.table.names if name in read)
+    notes = (note for name in names for note in date_notes(dataset.table[name]))
+    context.report(*context.memo.cached("dates", (dataset, names), lambda: list(notes)))
 
 
 def _check_columns(

@@ -12,7 +12,14 @@ import numpy as np
 
 from nnspec.compiler import values
 from nnspec.compiler.context import Context
-from nnspec.compiler.functions import COMPARISONS, CONSTANTS, FUNCTIONS, OPERATORS, OTHER_FUNCTIONS
+from nnspec.compiler.functions import (
+    COMPARISONS,
+    CONSTANTS,
+    FUNCTIONS,
+    OPERATORS,
+    OTHER_FUNCTIONS,
+    Offset,
+)
 from nnspec.compiler.values import DERIVATIONS, Columns
 from nnspec.diagnostics import Diagnostic, Span, SpecError, error, nearest
 from nnspec.formula import Formula
@@ -38,6 +45,7 @@ from nnspec.plan import Calculated, Derived, Kind, Noun, Operand
 from nnspec.table import Column
 from nnspec.table.dates import written_time
 from nnspec.table.limits import LARGEST_NUMBER
+from nnspec.table.numerals import EXACT
 from nnspec.table.stamps import written_date
 from nnspec.wording import as_column, as_string, brief, counted, escaped, listed
 
@@ -57,6 +65,7 @@ class Term:
     gap: Tracer | None = None  # true where it has no value
     holds: Holds = "number"
     column: str | None = None  # if it is just that
+    offset: Offset | None = None  # of a date that may have one
 
     @property
     def is_true(self) -> Tracer:
@@ -85,6 +94,7 @@ class Expressions:
         self.context, self.columns = context, columns
         self._operands: dict[Operand, int] = {}
         self._terms_so_far = 0
+        self._made_offsets: dict[str, Offset] = {}  # by the names of made dates
 
     def columns_of(self, expression: Expression) -> list[str]:
         return [self._column(term, expression) for term in self._terms(expression)]
@@ -107,9 +117,13 @@ class Expressions:
             return term.column
         value = Tracer(as_number(term.value.node))
         if term.holds == "date":  # so that it equals the same moment where a file spells it
-            value = np.floor(value * MILLISECONDS + 0.5) / MILLISECONDS
+            value = _to_milliseconds(value)
         gap = _either(term.gap, ~(abs(value) <= LARGEST_NUMBER))
-        nodes = walk([traced(gap).node, value.node])  # the gaps come in the order of the text
+        outputs = {"gap": traced(gap), "value": value}  # the gaps come in the order of the text
+        if term.offset:
+            outputs |= {"offset": term.offset.hours, "no_offset": term.offset.gap}
+            self._made_offsets[term.text] = term.offset
+        nodes = walk(output.node for output in outputs.values())
         numbers = dict.fromkeys(int(x.value[1:]) for x in nodes if x.operation == "variable")
         if not numbers:
             message = f"`{brief(term.text)}` reads no column, so it is the same in every row"
@@ -122,7 +136,7 @@ class Expressions:
             for new, old in enumerate(numbers)
             for mark, stem in (("=", "x"), ("?", "gap"))
         }
-        outputs = {"value": value, "gap": traced(gap)}
+        outputs = {"value": value} | outputs
         formula = Formula({name: substitute(x.node, names) for name, x in outputs.items()})
         every = list(self._operands)
         operands = tuple(every[number] for number in numbers)
@@ -224,7 +238,21 @@ class Expressions:
         if isinstance(made, Derived) and not is_plain:
             steps = f", {made.steps}" if made.operation == "lag" else ""
             text = f"{made.operation}({self._read(made.source).text}{steps})"
-        return Term(text, *self._variables(Operand(name)), self._holds(name), name)
+        value, gap = self._variables(Operand(name))
+        holds = self._holds(name)
+        return Term(text, value, gap, holds, name, self._offset(name) if holds == "date" else None)
+
+    def _offset(self, name: str) -> Offset | None:
+        hours, gap = self._variables(Operand(name, part="offset"))
+        while isinstance(made := self.columns.derived.get(name), Derived):
+            name = made.source
+        if made:
+            source = self._made_offsets.get(name)
+            return source and replace(source, hours=hours, gap=gap)
+        column = self.columns.raw[name]
+        offsets = column.offsets()
+        seen = np.unique([] if offsets is None else offsets[~np.isnan(column.loose_numbers())])
+        return Offset(hours, gap, name, frozenset(seen if np.isfinite(seen).all() else ()))
 
     def _variables(self, operand: Operand) -> tuple[Tracer, Tracer]:
         number = self._operands.setdefault(operand, len(self._operands))
@@ -264,6 +292,8 @@ class Expressions:
 
     def _comparison(self, node: Compare) -> list[Term]:
         left, right = node.left, node.right
+        if node.operator in ("==", "!=") and (terms := self._long_comparison(node)):
+            return terms
         # Of two strings, the second is the label.
         for one, other in ((left, right), (right, left)):
             if self._columns_named(one) or _looks_back(one):
@@ -274,6 +304,34 @@ class Expressions:
                     return [self._matched(term, label, node, other) for term, label in pairs]
         sides = (self._numbers(each, "date") for each in (left, right))
         return [_compared(node, *pair) for pair in self._abreast(node, sides)]
+
+    def _long_comparison(self, node: Compare) -> list[Term]:
+        """Compares whole numbers too long for a double by their digits. Others give no terms."""
+
+        def long_terms(side: Expression) -> list[Term]:
+            terms = self._terms(side) if self._columns_named(side) or _looks_back(side) else []
+            origins = [self._origin(term.column or "") for term in terms]
+            return terms if all(x is not None and x.has_long_numbers for x in origins) else []
+
+        def compare(one: Term, other: Term) -> Term:
+            digits = [self._variables(Operand(x.column or "", part="digits")) for x in (one, other)]
+            is_same = (one.value == other.value) & (digits[0][0] == digits[1][0])
+            value = is_same if node.operator == "==" else ~is_same
+            return Term(
+                f"{one.text} {node.operator} {other.text}", value, _either(one.gap, other.gap)
+            )
+
+        left, right = long_terms(node.left), long_terms(node.right)
+        if left and right:
+            return [compare(*pair) for pair in self._abreast(node, (left, right))]
+        other = node.right if left else node.left
+        if (
+            isinstance(other, Number)
+            and other.text.lstrip("-").isdigit()
+            and abs(other.value) >= EXACT
+        ):
+            return [self._matched(term, other.text, node, other) for term in left or right]
+        return []
 
     def _label(self, term: Term, other: Expression) -> str | None:
         """The label that `other` is, if the term's column is compared with one."""
@@ -392,24 +450,46 @@ def _count(call: Invocation, allowed: range, example: str, given: int) -> None:
         raise error("wrong-argument", message, call.span, f"for example, `{example}`")
 
 
+def _to_milliseconds(days: Tracer) -> Tracer:
+    return cast(Tracer, np.floor(days * MILLISECONDS + 0.5) / MILLISECONDS)
+
+
+def _ahead(one: Term, other: Term) -> tuple[Tracer, Tracer | None]:
+    """Gives the days by which one date's clock is ahead of another's, and where that is unknown."""
+    return one.offset.ahead_of(other.offset) if one.offset and other.offset else (traced(0), None)
+
+
 def _chained(node: Arithmetic, terms: Sequence[Term]) -> Term:
-    value, gaps, dates = terms[0].value, [terms[0].gap], int(terms[0].holds == "date")
-    pieces = [terms[0].text]
+    """A date that is subtracted pairs with one that is added, and their instants give the days."""
+    value, gaps, pieces = terms[0].value, [terms[0].gap], [terms[0].text]
+    unpaired = [("+", terms[0])] if terms[0].holds == "date" else []
     for operator, term in zip(node.operators, terms[1:], strict=True):
         value, fails = OPERATORS[operator](value, term.value)
         gaps += [term.gap, fails]
         pieces += [operator, term.text]
-        dates += (term.holds == "date") * (1 if operator == "+" else -1)
-    if dates not in (0, 1):
+        if term.holds == "date" and unpaired and unpaired[-1][0] != operator:
+            shift, fails = _ahead(unpaired.pop()[1], term)
+            value = value - shift if operator == "-" else value + shift
+            gaps.append(fails)
+        elif term.holds == "date":
+            unpaired.append((operator, term))
+    if [operator for operator, _ in unpaired] not in ([], ["+"]):
         advice = "add days to a date, or subtract one date from another"
         raise error("wrong-kind", "this is neither a date nor a number", node.span, advice)
-    return Term(" ".join(pieces), value, _either(*gaps), "date" if dates else "number")
+    result = Term(" ".join(pieces), value, _either(*gaps))
+    return replace(result, holds="date", offset=unpaired[0][1].offset) if unpaired else result
 
 
 def _compared(node: Compare, left: Term, right: Term) -> Term:
     _check_alike(node.span, left, right)
-    value = COMPARISONS[node.operator](left.value, right.value)
-    return Term(f"{left.text} {node.operator} {right.text}", value, _either(left.gap, right.gap))
+    (shift, fails), values = _ahead(left, right), (left.value, right.value)
+    if shift.node.varies:
+        distance = left.value - right.value
+        values = where(shift == 0, distance, _to_milliseconds(distance - shift)), traced(0)
+    gap = _either(left.gap, right.gap, fails)
+    return Term(
+        f"{left.text} {node.operator} {right.text}", COMPARISONS[node.operator](*values), gap
+    )
 
 
 def _check_alike(span: Span, one: Term, other: Term) -> None:
@@ -435,19 +515,29 @@ def _chosen(call: Invocation, test: Term, first: Term, second: Term) -> Term:
     ]
     value = where(test.is_true, first.value, second.value)
     text = f"if({test.text}, {first.text}, {second.text})"
-    return Term(text, value, _either(test.gap, *gaps), first.holds)
+    offset = first.offset or second.offset
+    if offset:
+        one, other = (x.offset or Offset(traced(0), traced(0) == 0) for x in (first, second))
+        is_bare = test.is_true & one.gap | ~test.is_true & other.gap
+        offset = replace(offset, hours=where(test.is_true, one.hours, other.hours), gap=is_bare)
+    return Term(text, value, _either(test.gap, *gaps), first.holds, offset=offset)
 
 
 def _moment(string: String) -> Term | None:
     if (days := date_of(string)) is not None:
-        return Term(str(string), traced(days), holds="date")
+        hours = written_date(string.text)[1]
+        offset = None if math.isnan(hours) else Offset(traced(hours), traced(0) == 1)
+        return Term(str(string), traced(days), holds="date", offset=offset)
     days = written_time(string.text)
     return None if math.isnan(days) else Term(str(string), traced(days))
 
 
 def date_of(string: String) -> float | None:
     """The number of the date that a spec's string spells, if it spells one."""
-    readings = written_date(string.text)[0]
+    readings, offset = written_date(string.text)
+    if readings and math.isinf(offset):
+        message = f"{string} has a zone whose name does not settle its offset"
+        raise error("ambiguous-zone", message, string.span, "write the offset, such as `-06:00`")
     if len(readings) > 1:
         message = f"{string} could be more than one date"
         raise error("ambiguous-date", message, string.span, 'put the year first: `"2014-01-31"`')

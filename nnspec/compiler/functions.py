@@ -38,6 +38,26 @@ class Function:
         return traced(self.formula(*safe)), fails
 
 
+@dataclass(frozen=True, eq=False)
+class Offset:
+    """A date's hours ahead of UTC, which are 0 where it has a `gap`."""
+
+    hours: Tracer
+    gap: Tracer
+    column: str = ""  # of the data, from which the date comes
+    seen: frozenset[float] = frozenset()  # that column's offsets, if all its dates have one
+
+    def ahead_of(self, other: "Offset") -> tuple[Tracer, Tracer | None]:
+        """Gives the days by which this clock is ahead of the other, and where that is unknown.
+
+        A bare date shares the other's clock, unless the data shows that they are in other places.
+        """
+        is_bare, seen = self.gap | other.gap, self.seen | other.seen
+        is_one_place = seen in (self.seen, other.seen) and np.ptp([*seen] or [0]) <= 1
+        is_needed = self.seen and other.seen and self.column != other.column and not is_one_place
+        return where(is_bare, 0, self.hours - other.hours) / 24, is_bare if is_needed else None
+
+
 def _gathering(name: str, meaning: str, formula: Callable[..., Any]) -> Function:
     many = range(1, MOST_ARGUMENTS + 1)
     return Function(f"{name}(lags(sales, 12))", meaning, formula, None, many, gathers=True)

@@ -13,6 +13,7 @@ from nnspec.formula import Formula
 from nnspec.formula.node import walk
 from nnspec.plan import Calculated, Derived, MadeColumn, Operand
 from nnspec.table import MISSING, Column, NumberColumn, Places, Table
+from nnspec.table.numerals import fingerprint
 from nnspec.wording import brief, joined
 
 DEEPEST_DERIVATION = 100
@@ -139,16 +140,22 @@ def derive(
             source = find(each.source)
             column = earlier(source, each) if earlier and each.steps else source
             if each.operation == "change":
-                column = NumberColumn("", source.numbers() - column.numbers(), source.places)
+                column = NumberColumn("", source.since(column), source.places)
         columns[each.name] = replace(column, name=each.name)
     return replace(table, columns=tuple(columns.values()))
 
 
 def _calculated(made: Calculated, find: Callable[[str], Column], places: Places) -> Column:
     operands = [operand_values(each, find(each.column)) for each in made.operands]
-    values = calculate(Formula.from_json(made.formula), operands)
+    formula, offsets = Formula.from_json(made.formula), None
+    values, outputs = calculate(formula, operands), formula.outputs
+    if "offset" in outputs:
+        hours = calculate(
+            Formula({"value": outputs["offset"], "gap": outputs["no_offset"]}), operands
+        )
+        offsets = None if np.isnan(hours).all() else hours
     is_date, is_time = made.noun == "date", made.noun == "time"
-    return NumberColumn(made.name, values, places, is_date=is_date, is_time=is_time)
+    return NumberColumn(made.name, values, places, 0, is_date, None, is_time, offsets)
 
 
 def calculate(formula: Formula, operands: Sequence[Floats]) -> Floats:
@@ -166,6 +173,12 @@ def calculate(formula: Formula, operands: Sequence[Floats]) -> Floats:
 
 
 def operand_values(operand: Operand, column: Column) -> Floats:
+    if operand.part == "offset":
+        offsets = column.offsets()
+        return np.full(len(column), np.nan) if offsets is None else offsets
+    if operand.part == "digits":
+        text = column.as_text()
+        return np.array(list(map(fingerprint, text.vocabulary.spellings)))[text.cells]
     if operand.label is None:
         return column.numbers()
     codes = column.lookup([operand.label])
@@ -186,5 +199,7 @@ def uncomputed(table: Table, derived: Sequence[MadeColumn], rows: Array) -> dict
             ]
             message = f"`{brief(made.name, 80)}` cannot be computed where {joined(cells, 'and')}"
             span, advice = table.places.span(int(failed[0])), "it was taken as a missing value"
+            if any(operand.part == "offset" for operand in made.operands):
+                advice += "; dates from several zones each need their offset from UTC"
             found[made.name] = Diagnostic("not-computable", message, span, advice, "warning")
     return found

@@ -9,7 +9,7 @@ import numpy as np
 from nnspec.dataset.dataset import time_columns
 from nnspec.dataset.derived import Lineage, derive
 from nnspec.formula import Formula, Node
-from nnspec.formula.node import apply, as_number, fold, substitute, variable, variables, walk
+from nnspec.formula.node import ONE, apply, as_number, fold, substitute, variable, variables, walk
 from nnspec.formula.tracer import Tracer
 from nnspec.plan import Calculated, Data, Derived, MadeColumn, Operand
 from nnspec.table import Column, NumberColumn, Style, Table
@@ -138,11 +138,14 @@ def _sum(name: str, first: str, second: str) -> Calculated:
 def _solved(made: Calculated, unknown: str) -> Calculated | None:
     """Solves a formula for one of its columns, if it reads that once and can be undone."""
     places = [at for at, operand in enumerate(made.operands) if operand.column == unknown]
-    if places[1:] or made.operands[places[0]] != Operand(unknown):
+    # A date that is solved for has no offset, and so takes the clock of the others.
+    bare = {variable(f"gap{at}"): ONE for at in places if made.operands[at].part == "offset"}
+    places = [at for at in places if made.operands[at].part != "offset"]
+    if len(places) != 1 or made.operands[places[0]] != Operand(unknown):
         return None
     formula, x = Formula.from_json(made.formula), variable(f"x{places[0]}")
-    gap = formula.outputs["gap"]
-    node, result = _unguarded(formula.outputs["value"], gap), Tracer(x)
+    value, gap = (substitute(formula.outputs[name], bare) for name in ("value", "gap"))
+    node, result = _unguarded(value, gap), Tracer(x)
     while node is not x:
         holders = [at for at, own in enumerate(node.arguments) if x.value in variables(own)]
         if len(holders) != 1 or (node.operation, holders[0]) not in _INVERSES:

@@ -9,11 +9,11 @@ from typing import Any, Literal, NamedTuple, Protocol
 
 import numpy as np
 
-from nnspec.arrays import Array
+from nnspec.arrays import Array, Indexes
 from nnspec.formula import Formula
 from nnspec.graph import Operation
 from nnspec.graph.builder import dense, elementwise, indicate, inlined, row
-from nnspec.table import Style
+from nnspec.table import Column, Style
 
 Matrix = tuple[tuple[float, ...], ...]
 PADDING = " "
@@ -50,6 +50,10 @@ class Field:
         margin = NEAR * (self.high - self.low)
         least = -math.inf if self.floor is None else math.nextafter(self.floor, math.inf)
         return max(self.low - margin, least), self.high + margin
+
+    def indexes(self, column: Column) -> Indexes:
+        """Gives each row's index among the categories, or MISSING, or UNSEEN."""
+        return column.lookup(self.categories, any_case=not self.style.exact_case)
 
 
 class RawValues(Protocol):

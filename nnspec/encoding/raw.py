@@ -133,7 +133,7 @@ def _numbers(pieces: Sequence[Piece], raw: RawColumns) -> Operation:
 
 
 def _codes(field: Field, table: Table) -> Array:
-    indexes, count = table[field.name].lookup(field.categories), len(field.categories)
+    indexes, count = field.indexes(table[field.name]), len(field.categories)
     if indexes.min(initial=0) >= 0:
         return indexes
     return np.select([indexes == MISSING, indexes == UNSEEN], [count, count + 1], indexes)

@@ -1,6 +1,7 @@
 """Counts of what a model meets in new rows and never met in training."""
 
 from collections import Counter
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
 
 import numpy as np
@@ -48,12 +49,28 @@ class Surprises:
                 self._stray(known, values[(values < low) | (values > high)])
                 self._miss(known, np.isnan(values), are_forecast)
             elif known.kind == "category":
-                indexes = column.lookup(known.categories)
+                indexes = known.indexes(column)
                 self._meet(known.name, column.take(np.flatnonzero(indexes == UNSEEN)).texts())
                 self._miss(known, indexes == MISSING, are_forecast)
         for window in self.encoding.windows:
             text = "".join(table[window.column].texts())
             self._meet(window.column, [symbol for symbol in text if symbol not in window.alphabet])
+
+    def add_compared(self, table: Table, labels: Mapping[str, Sequence[str]]) -> None:
+        """Counts the new labels in columns that only formulas read, given those of training."""
+        inputs = {known.name for known in self.encoding.fields}
+        for name in labels:
+            if name not in inputs and (column := table.find(name)) is not None:
+                unseen = np.flatnonzero(column.lookup(labels[name]) == UNSEEN)
+                self._meet(name, column.take(unseen).texts())
+
+    def add_offsets(self, column: Column) -> None:
+        """Notes any offsets from UTC in a column whose dates had none in training."""
+        if (offsets := column.offsets()) is not None and np.isfinite(offsets).any():
+            message = f"`{column.name}` has offsets from UTC, and training had none"
+            advice = "hours and days follow the clock as written, so it must be training's clock"
+            span = column.span(int(np.isfinite(offsets).argmax()))
+            self.report(Diagnostic("new-offsets", message, span, advice, "note"))
 
     def _stray(self, known: Field, far: Array) -> None:
         self.far[known.name] += len(far)
@@ -77,7 +94,9 @@ class Surprises:
                 "unseen-category",
                 f"`{name}` has {counted(count, 'value')} that training never saw, "
                 f"such as {listed(self.examples[name])}",
-                help="they were given a neutral code",
+                help="they were given a neutral code"
+                if name in fields
+                else "they equal no label in the spec",
                 severity="warning",
             )
             for name, count in (+self.unseen).items()

@@ -11,6 +11,7 @@ from nnspec.dataset.seen import SeenRows
 from nnspec.encoding import Encoding
 from nnspec.network import Network
 from nnspec.plan import Call, Data, Plan
+from nnspec.table import Style
 
 
 @dataclass(frozen=True, eq=False)
@@ -24,6 +25,7 @@ class EarlierModel:
     forecast: int | None
     plan: Plan | None  # that trained it, if that is on record; of a blend, the largest share's
     seen: SeenRows
+    styles: Mapping[str, Style]  # of the columns that its made columns read
 
 
 @dataclass(frozen=True, eq=False)

@@ -135,7 +135,7 @@ def _read_cell(reader: Field | Operand, cell: Cell | None) -> float:
         column = TextColumn("", np.zeros(1, np.int32), _ONE_ROW, vocabulary=Vocabulary((cell,)))
     else:
         column = NumberColumn("", np.array([cell], float), _ONE_ROW)
-    if isinstance(reader, Operand) and reader.label is not None:
+    if isinstance(reader, Operand) and (reader.label is not None or reader.part):
         return float(operand_values(reader, column)[0])
     return float(column.loose_numbers()[0])
 

@@ -77,6 +77,7 @@ def _record(model: ModelParts) -> dict[str, Any]:
         "forecast": source.forecast,
         "plan": source.plan,
         "styles": {name: store(style) for name, style in source.styles.items()},
+        "labels": {name: list(labels) for name, labels in source.labels.items()},
         "subheaders": list(source.subheaders),
         "weight_column": source.weight_column,
         "typical": dict(source.typical.cells),
@@ -134,7 +135,10 @@ def restore(path: Path, plugins: tuple[str | Path, ...]) -> ModelParts:
         record = migrated(version, record, tensors)
         _check_schema(record)
         json.dumps(
-            [record[key] for key in ("encoding", "layers", "styles", "typical", *_OF_THE_DATA)],
+            [
+                record[key]
+                for key in ("encoding", "layers", "styles", "typical", "labels", *_OF_THE_DATA)
+            ],
             ensure_ascii=False,
         ).encode()
         return _model(record, tensors, plugins)
@@ -206,6 +210,7 @@ def _model(record: Any, tensors: dict[str, Array], files: tuple[str | Path, ...]
     absent = int(record["absent_weights"])
     _require(absent <= network.weight_count, "it lacks more weights than it has")
     source = replace(source, typical=_typical(record, encoding), absent_weights=absent)
+    source = replace(source, labels={name: (*x,) for name, x in record["labels"].items()})
     source, registry = replace(source, seen=seen), load_registry(files) if files else None
     return ModelParts(encoding, network, committee, baselines, source, plugins, registry)
 
@@ -331,7 +336,8 @@ def _data(record: Any) -> Data:
         if isinstance(each, Calculated):
             formula, count = Formula.from_json(each.formula), len(each.operands)
             known = {f"{stem}{number}" for stem in ("x", "gap") for number in range(count)}
-            is_sound = formula.outputs.keys() == {"value", "gap"} and not formula.settings
+            outputs = formula.outputs.keys() ^ {"value", "gap"}
+            is_sound = outputs in (set(), {"offset", "no_offset"}) and not formula.settings
             _require(is_sound and formula.variables <= known, "a column's formula is malformed")
     _require(lineage.depth <= DEEPEST_DERIVATION, "a derived column is nested too deeply")
     _require(not lineage.of(time_columns(data)).history, "its time is made from earlier rows")

@@ -53,7 +53,7 @@ def _from_version_2(record: Any, tensors: Tensors) -> Any:
 
 def _from_version_3(record: Any, _: Tensors) -> Any:
     """Adds what version 4 keeps, with the values under which the model answers as it did."""
-    encoding = record["encoding"]
+    encoding, record["labels"] = record["encoding"], {}
     columns = (*encoding["fields"], *encoding["targets"])
     for style in (*(column["style"] for column in columns), *record["styles"].values()):
         style |= {"zone": None, "first_year": None, "short_periods": False, "exact_case": True}

@@ -58,7 +58,7 @@ from nnspec.plan import Call, Plan
 from nnspec.registry import Registry, plugin_files
 from nnspec.table import Style, Table, numbered, table_from
 from nnspec.table.frames import with_lists
-from nnspec.table.spelling import as_trained, settled
+from nnspec.table.spelling import as_trained, in_case_of, settled
 from nnspec.table.table import loosely
 from nnspec.wording import counted
 
@@ -195,7 +195,7 @@ class Model(ModelParts):
         def inputs() -> Iterator[Table]:
             for chunk in chain([first], chunks):
                 originals.append(chunk)
-                yield self.as_trained(chunk.select([*dict.fromkeys(names)]))
+                yield self.as_trained(chunk.select([*dict.fromkeys(names)]), surprises)
 
         def answer(table: Table) -> list[Answer]:
             return self._predictor(table, forward)[0]
@@ -227,14 +227,25 @@ class Model(ModelParts):
             return np.arange(len(chunk))
         return np.flatnonzero(np.any(given, axis=0))
 
-    def as_trained(self, table: Table) -> Table:
-        """The table with the model's columns of numbers read as its training rows were."""
-        known = {table[name].name: each for name, each in self._spellings.items() if name in table}
-        columns = (
-            as_trained(column, *known[column.name]) if column.name in known else column
-            for column in table.columns
-        )
-        return replace(table, columns=tuple(columns))
+    def as_trained(self, table: Table, surprises: Surprises | None = None) -> Table:
+        """The table with the model's columns read as its training rows were."""
+        columns = {column.name: column for column in table.columns}
+        for name, labels in self._labels.items():
+            if (column := table.find(name)) is not None:
+                columns[column.name] = in_case_of(column, labels)
+        for name, (style, largest) in self._spellings.items():
+            if (column := table.find(name)) is None:
+                continue
+            if name not in self._read_as_labels:
+                columns[column.name] = as_trained(column, style, largest)
+            elif style.is_date:
+                columns[column.name] = column.stating(style)
+            if surprises and style.is_date and not style.zone:
+                surprises.add_offsets(columns[column.name])
+        table = replace(table, columns=tuple(columns.values()))
+        if surprises:
+            surprises.add_compared(table, self.source.labels)
+        return table
 
     def history_notes(self) -> list[Diagnostic]:
         data = self.answering_data
@@ -254,15 +265,15 @@ class Model(ModelParts):
         by = next((x.name for x in data.derived if by and loosely(x.name) == loosely(by)), by)
         columns = [*(each.name for each in self.encoding.fields), *filter(None, [weights, by])]
         targets = [name for target in self.encoding.targets for name in target.columns]
+        surprises = Surprises(self.encoding)
         dataset = load_dataset(
-            self.as_trained(self.source.without_subheaders(table)),
+            self.as_trained(self.source.without_subheaders(table), surprises),
             columns=columns,
             targets=targets,
             data=with_needed(data, [*columns, *targets]),
             registry=Registry(),
             folder=Path(),
         )
-        surprises = Surprises(self.encoding)
         surprises.add(dataset.table)
         notes += [*dataset.notes, *dataset.uncomputed.values(), *surprises.notes()]
         return replace(dataset, notes=tuple(notes))
@@ -336,10 +347,21 @@ class Model(ModelParts):
         for each in inputs:
             if each.kind == "number":
                 found[original(each.name)] = each.style, max(-each.low, each.high)
-        # A column that is also read as labels keeps its spellings.
-        labels = {original(each.name) for each in inputs if each.kind != "number"}
-        labels |= self.source.lineage.compared_labels().keys()
-        return {name: each for name, each in found.items() if name and name not in labels}
+        return {name: each for name, each in found.items() if name}
+
+    @cached_property
+    def _read_as_labels(self) -> set[str | None]:
+        """The data's columns that must keep their spellings, even if they are numbers too."""
+        lineage = self.source.lineage
+        inputs = (field.name for field in self.encoding.fields if field.kind != "number")
+        return {*map(lineage.original, inputs), *lineage.compared_labels()}
+
+    @cached_property
+    def _labels(self) -> dict[str, tuple[str, ...]]:
+        """The labels of the targets, and of the columns that formulas compare with one."""
+        targets = () if self.encoding.windows else self.encoding.targets
+        classes = {x.name: x.classes for x in targets if x.classes and not x.style.exact_case}
+        return classes | dict(self.source.labels)
 
     def _chunks(self, data: Any, names: tuple[str, ...]) -> Callable[[], Iterable[Table]]:
         if isinstance(data, str | PathLike):

@@ -77,7 +77,7 @@ class Slopes:
         if isinstance(made, Calculated):
             operands = [operand_values(x, table[x.column]) for x in made.operands]
             for operand, formula in zip(made.operands, self._formulas[made.name], strict=True):
-                if operand.label is None:
+                if operand.label is None and operand.part is None:
                     yield operand.column, calculate(formula, operands)
             return
         yield made.source, 1

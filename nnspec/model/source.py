@@ -18,7 +18,7 @@ from nnspec.registry import Registry
 from nnspec.table import Style, Table
 from nnspec.table.grid import rows_spelt
 from nnspec.table.options import GridOptions
-from nnspec.table.spelling import learnt_style
+from nnspec.table.spelling import learnt_labels, learnt_style
 
 _FILE_ARGUMENTS = ("path", "file", "labels")
 _CELL_OPTIONS = ("missing", "replace", "decimal", "dates")
@@ -38,6 +38,8 @@ class Source:
     typical: TypicalRow = field(default_factory=TypicalRow)
     absent_weights: int = 0  # of each member, which a mask or `biases none` fixes at 0
     seen: SeenRows = SeenRows()  # noqa: RUF009 (frozen)
+    # All that training had in each column that a formula compares with a label.
+    labels: Mapping[str, tuple[str, ...]] = field(default_factory=dict)
 
     @staticmethod
     def of(plan: Plan, table: Table, weight_column: str | None) -> Source:
@@ -48,6 +50,7 @@ class Source:
         lineage = Lineage(data.derived)
         times = [lineage.original(data.time.column)] if data.time else []
         numbers = [*lineage.read_as_numbers(), *filter(None, times)]
+        labels = {name: learnt_labels(table[name]) for name in lineage.compared_labels() if name}
         return Source(
             Call(**reader) if reader else None,
             data,
@@ -56,6 +59,7 @@ class Source:
             table.subheaders,
             weight_column,
             plan.forecast,
+            labels={name: own for name, own in labels.items() if own},
         )
 
     @cached_property

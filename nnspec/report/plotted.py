@@ -40,7 +40,7 @@ def places_on(field: Field, table: Table, rows: Indexes) -> Floats:
     column = table[field.name].take(rows)
     if field.kind == "number":
         return column.numbers(field.style)
-    indexes = column.lookup(field.categories)
+    indexes = field.indexes(column)
     return np.where(indexes < 0, np.nan, indexes)
 
 

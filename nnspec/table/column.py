@@ -35,6 +35,7 @@ _MOST_LEVELS = 30
 _FEWEST_CODES = 5
 _SERIAL_DATES = 10_000, 100_000  # from 1927 to 2173
 _CODE = re.compile(r"[^\W\d]+[-_ ]?\d[\w.-]*")
+_ROUNDED = re.compile(r"\d[eE]|\.\d*[1-9]")  # an exponent or a fraction
 _FAILED = re.compile(r"[#=].*|[+-]?inf(?:inity)?", re.IGNORECASE)  # a calculation that went wrong
 
 
@@ -290,7 +291,9 @@ class NumeralColumn(NumberColumn):
 
     @cached_property
     def has_long_numbers(self) -> bool:
-        return not self.mark and reaches_exact(self.cells)
+        if self.mark:  # nearly always measurements, so the first few settle it
+            return reaches_exact(self.cells[:100]) and self._text.has_long_numbers
+        return reaches_exact(self.cells)
 
     def as_text(self) -> TextColumn:
         return replace(self._text, name=self.name)
@@ -343,7 +346,9 @@ class TextColumn(Column):
     @cached_property
     def has_long_numbers(self) -> bool:
         words = self.vocabulary
-        return reaches_exact(words.reading.values) and "." not in "".join(words.spellings)
+        return reaches_exact(words.reading.values) and not _ROUNDED.search(
+            " ".join(words.spellings)
+        )
 
     @cached_property
     def text_among_numbers(self) -> str | None:
@@ -517,7 +522,9 @@ def _essence(spelling: str) -> object:
     if spelling.lower() in _TRUTHS:
         return spelling.lower()
     value = plain_number(spelling.replace(",", "."))
-    return value if abs(value) < EXACT else spelling
+    if abs(value) >= EXACT:
+        return spelling.removesuffix(".0")
+    return spelling if np.isnan(value) else value
 
 
 def caseless_labels(labels: Sequence[str]) -> dict[str, int]:

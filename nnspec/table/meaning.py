@@ -206,7 +206,7 @@ class Vocabulary:
         """What the reader was told comes first, then a model's style, and then the spellings."""
         stamps, zone = self._stamps, self.stated.zone or known.zone
         given_year = self.stated.first_year or known.first_year
-        form = max(stamps.surest_form(~self.absent), Form.PERIOD if given_year else Form.DATE)
+        form = max(stamps.borne_out(~self.absent), Form.PERIOD if given_year else Form.DATE)
         if known.short_periods or (self.stated.first_year and not self.stated.is_date):
             form = Form.SHORT_PERIOD
         is_read = (stamps.forms <= form) & ~self.absent

@@ -58,6 +58,13 @@ def reaches_exact(values: Array) -> bool:
     return bool(high >= EXACT or low <= -EXACT)
 
 
+def fingerprint(text: str) -> float:
+    """Gives a number that differs between whole numbers which share a double."""
+    text = text.partition(".")[0]
+    is_long = text.isascii() and text.lstrip("+-").isdigit() and abs(plain_number(text)) >= EXACT
+    return float(int(text[-400:]) % (2**53 - 111)) if is_long else 0.0  # a prime
+
+
 def written_number(text: str, mark: Mark) -> tuple[float, str]:
     """The value, or NaN, and its currency or percent sign. Digits may be grouped."""
     text = text.translate(_TYPOGRAPHY)

@@ -16,6 +16,7 @@ from nnspec.table.column import (
     caseless_labels,
     code_cells,
 )
+from nnspec.table.limits import MOST_CATEGORIES
 from nnspec.table.meaning import Style
 from nnspec.table.stamps import first_year_round
 from nnspec.table.table import Table
@@ -86,6 +87,15 @@ def learnt_style(column: Column) -> Style:
         return style
     zone = style.zone or zone_of(values, column.offsets())
     return replace(style, zone=zone, first_year=style.first_year or first_year_round(values))
+
+
+def learnt_labels(column: Column) -> tuple[str, ...]:
+    """Gives the labels of a column's whole table, whichever rows it has; none for identifiers."""
+    if column.kind != "category" or column.has_long_numbers:
+        return ()
+    words = column.as_text().vocabulary
+    labels = sorted(set(words.spellings) - words.missing)
+    return tuple(labels) if len(labels) <= MOST_CATEGORIES else ()
 
 
 def settled(read: Callable[[], Iterable[Table]], known: Mapping[str, Style]) -> Iterator[Table]:

@@ -9,6 +9,7 @@ from dataclasses import dataclass
 from datetime import datetime, timedelta
 from enum import IntEnum
 from functools import cache, lru_cache
+from itertools import chain
 
 import numpy as np
 
@@ -17,6 +18,7 @@ from nnspec.table.dates import (
     EPOCH,
     ONE_DAY,
     ORDERS,
+    YEAR,
     DateOrder,
     from_civil,
     since_midnight,
@@ -72,6 +74,7 @@ _ISO = re.compile(
     r"(\d{4}-\d\d-\d\d)(?:([T ]\d\d:\d\d(?::\d\d(?:\.\d+)?)?)(Z|[+-]\d\d:\d\d(?::\d\d)?)?)?",
     re.ASCII,
 )
+_TWO_DIGITS = re.compile(r"\d\d")  # which every year has
 _STAMP = re.compile(
     r"(?:(?:mon|tue|wed|thu|fri|sat|sun)[a-z]*\.?,? )?(?P<date>.+?)"
     r"(?:(?:t|,? (?:at )?)(?P<hour>\d\d?):(?P<minute>\d\d)(?::(?P<second>\d\d(?:[.,]\d+)?))?"
@@ -127,6 +130,9 @@ class Form(IntEnum):
     SHORT_PERIOD = 2  # Feb-15, which may also be a day
 
 
+_FORMS = {Form.DATE: _CLEAR, Form.PERIOD: _PERIODS, Form.SHORT_PERIOD: _SHORT_PERIODS}
+
+
 @dataclass(frozen=True, eq=False)
 class Stamps:
     """Some spellings as dates, under each of some orders."""
@@ -138,12 +144,12 @@ class Stamps:
 
     @staticmethod
     def of(texts: Sequence[str], orders: Sequence[DateOrder] = ORDERS) -> "Stamps":
-        rows = np.array([_parse(text, orders) for text in texts], np.float64)
+        rows = np.fromiter(chain.from_iterable(_parse(text, orders) for text in texts), np.float64)
         rows = rows.reshape(-1, 3 + len(orders))
         offsets = None if np.isnan(rows[:, 0]).all() else rows[:, 0]
         return Stamps(rows[:, 3:], offsets, rows[:, 1], rows[:, 2] == 1)
 
-    def surest_form(self, is_present: Array) -> Form:
+    def borne_out(self, is_present: Array) -> Form:
         """Gives the most doubtful form that a column of these spellings bears out."""
         if not self.forms.any():
             return Form.DATE
@@ -158,13 +164,15 @@ class Stamps:
     def first_year(self, days: Floats) -> int | None:
         """Gives the start of the hundred years round these dates, or None if it is in doubt."""
         short, full = (days[~np.isnan(days) & (self.has_short_year == x)] for x in (True, False))
+        if not len(short):
+            return first_year_round(full)
         ends = to_civil(np.array([full.min(), full.max()]))[0] if len(full) else None
-        if len(short):
-            return _first_year(np.unique(to_civil(short)[0] % 100), ends)
-        return first_year_round(full)
+        return _first_year(np.unique(to_civil(short)[0] % 100), ends)
 
     def from_year(self, days: Floats, first_year: int) -> Floats:
         """Moves the dates with two-digit years into the hundred years from this one."""
+        if not self.has_short_year.any():
+            return days
         moved = days.copy()
         year, month, _ = to_civil(days[self.has_short_year])
         meant = (year - first_year) % 100 + first_year
@@ -174,9 +182,9 @@ class Stamps:
 
 def first_year_round(days: Floats) -> int:
     """Gives the start of the hundred years that have these dates in their middle, or the latest."""
-    if np.isnan(days).all():
+    if not np.isfinite(days).any():
         return 1900 + TURNING_YEAR
-    first, last = to_civil(np.clip([np.nanmin(days), np.nanmax(days)], -7e5, 3e6))[0]
+    first, last = (1970 + end.reduce(days) // YEAR for end in (np.fmin, np.fmax))
     return int(max((first + last) // 2 - 49, last - 99))
 
 
@@ -230,8 +238,8 @@ def _parse(text: str, orders: Sequence[DateOrder]) -> tuple[float, ...]:
     if iso := _ISO.fullmatch(text):  # the commonest form, at a tenth of the cost
         with suppress(ValueError):
             days = (datetime.fromisoformat(iso[1] + (iso[2] or "")) - EPOCH) / ONE_DAY
-            return (_offset(iso[3]), Form.DATE, False, *[days] * len(orders))
-    if 4 <= len(text) <= _LONGEST:
+            return (_offset(iso[3]), 0.0, 0.0, *[days] * len(orders))
+    if 4 <= len(text) <= _LONGEST and _TWO_DIGITS.search(text):
         with suppress(ValueError):
             return _parse_written(text, orders)
     return (math.nan, Form.DATE, False, *[math.nan] * len(orders))
@@ -247,26 +255,46 @@ def _parse_written(text: str, orders: Sequence[DateOrder]) -> tuple[float, ...]:
     if named and math.isnan(offset):
         offset = _ZONES.get(named[2], math.inf)
 
-    def read(pattern: str, form: Form) -> tuple[Form, bool, float] | None:
-        if found := re.fullmatch(pattern, date, re.ASCII):
+    form, is_short, days = _parse_day(stamp["date"], tuple(orders))
+    return (
+        offset,
+        form,
+        is_short,
+        *((day + time) / ONE_DAY if day is not None else math.nan for day in days),
+    )
+
+
+@lru_cache(maxsize=1024)  # many times share a day
+def _parse_day(
+    text: str, orders: tuple[DateOrder, ...]
+) -> tuple[Form, bool, list[timedelta | None]]:
+    """Gives the form, whether the year is short, and the time since 1970 under each order."""
+
+    def read(pattern: str, form: Form) -> tuple[Form, bool, timedelta] | None:
+        if found := _compile(pattern).fullmatch(text):
             parts = found.groupdict()
-            with suppress(ValueError, OverflowError):
-                days = (_first_day(parts) + time - EPOCH) / ONE_DAY
+            with suppress(ValueError):
                 month = parts.get("month") or "1"
                 is_english = month.isdigit() or f" {month}" in f" {_ENGLISH}"
-                return max(form, Form(not is_english)), len(parts["year"]) == 2, days
+                form = form if is_english else max(form, Form.PERIOD)
+                return form, len(parts["year"]) == 2, _first_day(parts) - EPOCH
         return None
 
-    date = stamp["date"].replace(" de ", " ")
-    for form, patterns in zip(Form, (_CLEAR, _PERIODS, _SHORT_PERIODS), strict=True):
+    text = text.replace(" de ", " ")
+    for form, patterns in _FORMS.items():
         for pattern in patterns:
             if reading := read(pattern, form):
-                return (offset, *reading[:2], *[reading[2]] * len(orders))
+                return *reading[:2], [reading[2]] * len(orders)
         if form is Form.DATE:
             readings = [read(_BY_ORDER[order], form) for order in orders]
             if first := next(filter(None, readings), None):
-                return (offset, *first[:2], *(x[2] if x else math.nan for x in readings))
+                return *first[:2], [reading and reading[2] for reading in readings]
     raise ValueError("no such date")
+
+
+@cache
+def _compile(pattern: str) -> re.Pattern[str]:
+    return re.compile(pattern, re.ASCII)
 
 
 def _simplified(text: str) -> str:

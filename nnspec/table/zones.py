@@ -58,7 +58,7 @@ def in_zone(
     """Gives the clocks and offsets of dates as a column of this zone reads them."""
     if offsets is None or zone not in ("utc", "gmt"):
         return days, offsets
-    stays = np.isnan(days) | np.isinf(offsets) | (zone == "gmt" and _is_british(days, offsets))
+    stays = ~np.isfinite(days + offsets) | (zone == "gmt" and _is_british(days, offsets))
     return np.where(stays, days, to_utc(days, offsets)), np.where(stays, offsets, 0.0)
 
 

@@ -9,7 +9,7 @@ import re
 import subprocess
 import sys
 from contextlib import closing
-from datetime import date, datetime
+from datetime import date, datetime, timedelta
 
 import numpy as np
 
@@ -33,7 +33,9 @@ def raw(column, row):
         return text
     if text in ("", "?"):
         return math.nan
-    return float((datetime.fromisoformat(text) - EPOCH).days if column.kind == "date" else text)
+    if column.kind == "date":
+        return (datetime.fromisoformat(text) - EPOCH) / timedelta(1)
+    return float(text)
 
 
 def onnx(model, rows, folder, precision="double"):
@@ -175,7 +177,7 @@ def fill_workbook(model, rows, path):
             if column.kind in ("category", "string") or text == "?":
                 cell.value, cell.data_type = text, "s"
             elif text:
-                cell.value = date.fromisoformat(text) if column.kind == "date" else float(text)
+                cell.value = datetime.fromisoformat(text) if column.kind == "date" else float(text)
         if letter is not None:
             book["Predict"].cell(line, len(program.columns) + 1, letter + 1)
     book["Predict"].delete_rows(len(typed) + 2, 1000)

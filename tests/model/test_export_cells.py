@@ -83,7 +83,7 @@ ANY_NUMERAL = [{"level": "2.500000"}, {"level": "+1e0"}, {"level": "0x1"}, {"lev
         ("onnx", EVERYWHERE),
         pytest.param("c", EVERYWHERE + PADDED + ANY_NUMERAL, marks=needs_gcc),
         ("python", [*EVERYWHERE, *PADDED, *ANY_NUMERAL, {"flag": "tRuE"}, {"site": "cafe\u0301"}]),
-        ("equations", [*EVERYWHERE[:5], {"site": "North"}]),
+        ("equations", [*EVERYWHERE[:5], {"site": "Nord"}]),
     ],
 )
 def test_other_spellings_and_the_readers_options_hold(consumer, changes, model, tmp_path):
@@ -97,6 +97,7 @@ def test_the_equations_list_what_the_reader_was_told(model, tmp_path):
     text = (tmp_path / "net.txt").read_text("utf-8")
     for line in ['"N" stands for "north"', '"<1" stands for 0.5', '"-" stands for a missing value']:
         assert line in text
+    assert "its labels match in any letter case" in text
 
 
 @pytest.mark.filterwarnings("ignore:Cell .* is marked as a date")
@@ -135,8 +136,12 @@ TYPED = [
     *(("day", cell, "2023-03-16") for cell in ["20230316", 20230316, 19432, date(2023, 3, 16)]),
     *(("day", np.datetime64(NOON, unit), NOON) for unit in ["h", "s", "ns"]),
     ("day", pd.Timestamp(NOON), NOON),
-    ("day", pd.Timestamp(NOON, tz=UTC).tz_convert(timezone(timedelta(hours=9))), NOON),
-    ("day", datetime(2023, 3, 16, 0, 0, tzinfo=timezone(timedelta(hours=-12))), NOON),
+    (
+        "day",
+        pd.Timestamp(NOON, tz=UTC).tz_convert(timezone(timedelta(hours=9))),
+        "2023-03-16 21:00",
+    ),
+    ("day", datetime(2023, 3, 16, 0, 0, tzinfo=timezone(timedelta(hours=-12))), "2023-03-16"),
 ]
 
 

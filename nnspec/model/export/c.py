@@ -53,15 +53,23 @@ HELPERS = {
     return next;
 }""",
     "code_of": """/* A category's code. A label that is a number also matches by its value.
- * `codes` has one for each spelling, and then one for each value. */
-static long code_of(const char *text, const long *codes, const char *const *spellings, long count,
-                    const double *values, long value_count, long unseen) {
+ * `codes` has one for each spelling, and then one for each value. The spellings after the
+ * `exact` ones match in any case of the letters A to Z. */
+static long code_of(const char *text, const long *codes, const char *const *spellings, long exact,
+                    long count, const double *values, long value_count, long unseen) {
     const char *const spaces = " \\t\\n\\v\\f\\r";
     text = text ? text + strspn(text, spaces) : "";
     size_t length = strlen(text);
     while (length && strchr(spaces, text[length - 1])) length--;
-    for (long i = 0; i < count; i++)
-        if (!strncmp(text, spellings[i], length) && !spellings[i][length]) return codes[i];
+    for (long i = 0; i < count; i++) {
+        size_t same = 0;
+        for (; same < length; same++) {
+            const char own = text[same], other = spellings[i][same];
+            const int is_letter = (own | 32) >= 'a' && (own | 32) <= 'z';
+            if (own != other && !(i >= exact && is_letter && (own ^ 32) == other)) break;
+        }
+        if (same == length && !spellings[i][length]) return codes[i];
+    }
     if (!length || strspn(text, "0123456789+-.eE") < length) return unseen;
     char *end;
     const double value = strtod(text, &end);
@@ -317,13 +325,17 @@ class _Source:
     def _codes(self, step: steps.Cell) -> str:
         """The arguments that `code_of` takes after the text."""
         column = step.column
-        owner, codes = self.fields[column], column.usual_codes
+        owner, exact = self.fields[column], column.exact_codes
+        cases = dict(column.caseless_codes)
+        for text, code in column.caseless_codes.items():
+            cases |= {} if text.isascii() else {text.upper(): code, text.title(): code}
         values = {key: code for key, code in column.alike.items() if not isinstance(key, str)}
-        spellings = self._strings(owner, "SPELLINGS", codes)
-        every = [*codes.values(), *values.values()]
+        spellings = self._strings(owner, "SPELLINGS", [*exact, *cases])
+        every = [*exact.values(), *cases.values(), *values.values()]
         table = self._table("long", owner, "CODES", list(map(str, every)))
         numbers = self._numbers(step, "NUMERALS", np.array([*values]), owner) if values else "NULL"
-        return f"{table}, {spellings}, {len(codes)}, {numbers}, {len(values)}, {column.unseen}"
+        counts = f"{len(exact)}, {len(exact) + len(cases)}"
+        return f"{table}, {spellings}, {counts}, {numbers}, {len(values)}, {column.unseen}"
 
     def _strings(self, owner: str, role: str, labels: Iterable[str]) -> str:
         return self._table("char *const", owner, role, [_string(label) for label in labels])

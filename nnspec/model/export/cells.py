@@ -118,9 +118,10 @@ class SheetLayout:
                 self.first_list[owner] = len(self.lists)
                 self.lists.append((owner.name, owner.labels))
                 if isinstance(owner, ProgramColumn):
-                    codes = {text: code for text, code in owner.usual_codes.items() if text}
-                    self.lists.append((f"{owner.name}: spellings", list(codes)))
-                    self.lists.append((f"{owner.name}: their codes", list(codes.values())))
+                    exact = {text: code for text, code in owner.exact_codes.items() if text}
+                    for title, codes in ("spellings", exact), ("in any case", owner.caseless_codes):
+                        self.lists.append((f"{owner.name}: {title}", list(codes)))
+                        self.lists.append((f"{owner.name}: their codes", list(codes.values())))
         for step in self.program.steps:
             self.first_list[step] = len(self.lists)
             if isinstance(step, steps.FixedDense):
@@ -270,5 +271,12 @@ class RowOfCells:
         """Looks a code up. `same` has EXACT, as MATCH ignores case and reads `*` as a wildcard."""
         if not column.labels:
             return str(column.unseen)
-        spellings, codes = (self.layout.list_range(column, index) for index in (1, 2))
-        return f"MOD(SUMPRODUCT({same.format(text, spellings)}*({codes}+1))-1,{column.unseen + 1})"
+
+        def find(text: str, first_list: int) -> str:
+            spellings, codes = (self.layout.list_range(column, first_list + n) for n in (0, 1))
+            return f"SUMPRODUCT({same.format(text, spellings)}*({codes}+1))"
+
+        found = find(text, 1)
+        if column.caseless_codes:
+            found = f"IF({found}>0,{found},{find(f'LOWER({text})', 3)})"
+        return f"MOD({found}-1,{column.unseen + 1})"

@@ -57,6 +57,8 @@ def write(model: ModelParts, name: str) -> bytes:
 
 def _described(column: ProgramColumn) -> Iterator[str]:
     yield f"#   column({_quoted(column.name)}): {column.description}"
+    if any(label.casefold() in column.alike for label in column.labels):
+        yield "#     its labels match in any letter case"
     meanings = [*map(_quoted, column.labels), "a missing value", "any other"]
     for text, meant in column.spellings.items():
         if column.kind == "category":

@@ -3,6 +3,7 @@
 import math
 from collections.abc import Callable, Mapping, Sequence
 from functools import cache, cached_property
+from typing import Any
 
 import numpy as np
 
@@ -13,34 +14,49 @@ from nnspec.encoding import Encoding, Field
 from nnspec.encoding.forms import CodeKey, pieces_of, units_of
 from nnspec.encoding.raw import filled
 from nnspec.formula import Formula
-from nnspec.formula.node import as_number, variables
+from nnspec.formula.node import as_number, constant, substitute, variable, variables
 from nnspec.graph import Operation
 from nnspec.graph.builder import apply, elementwise, join, reduce, row
 from nnspec.model.export.steps import Absent, Kind, Letter, ProgramColumn, Read
 from nnspec.model.source import Source
-from nnspec.plan import Calculated, Data, Operand
+from nnspec.plan import Calculated, Data, Derived, Operand
 from nnspec.table import MISSING, UNSEEN, Places, Style, TextColumn
+from nnspec.table.column import caseless_labels
 from nnspec.table.numerals import ABSENT, plain_number
 from nnspec.table.options import GridOptions
 from nnspec.wording import brief, tidy
 
 _CASELESS = ("true", "false", *sorted(ABSENT))
+_GAPS = {"": math.nan, "?": math.nan}
+
+# A number that is 0 where it is missing, and whether it is; either may be the same in every row.
+Known = tuple[Operation | float, Operation | float]
 
 
 class Inputs:
-    """Gives the forms their raw values, each as one step however many forms read it."""
+    """Gives the forms their raw values, each as one step however many forms read it.
 
-    def __init__(self, encoding: Encoding, source: Source, data: Data, swaps: bool) -> None:
+    A format that `reads_text` applies the reader's options itself, and finds offsets in its dates.
+    """
+
+    def __init__(
+        self, encoding: Encoding, source: Source, data: Data, reads_text: bool = False
+    ) -> None:
         """`data` has the made columns of the inputs, and of the levels that are answered."""
-        self.encoding, self.source, self.swaps = encoding, source, swaps
+        self.encoding, self.source, self.reads_text = encoding, source, reads_text
         self.spellings = Spellings(source.options)
         self.fields = {field.name: field for field in encoding.fields}
         self.lineage = Lineage(data.derived)
         self.columns = {name: self._column(name) for name in self.lineage.origins(self.fields)}
         self._unfilled: dict[Operation, None] = {}  # gaps that `predict` fills from other rows
+        self.offsets = {
+            name: ProgramColumn(f"offset({name})", "offset", (), _GAPS, zone=column.zone, date=name)
+            for name, column in self.columns.items()
+            if column.kind == "date"
+        }
         self._raw: Callable[[str, int], tuple[Operation, Operation]] = cache(self._read)
         self._filled, self._code = cache(self._fill), cache(self._classify)
-        self._operand = cache(self._read_operand)
+        self._operand, self._offset = cache(self._read_operand), cache(self._read_offset)
 
     def units(self) -> Operation:
         pieces = [piece for form in self.encoding.forms for piece in pieces_of(form)]
@@ -82,7 +98,10 @@ class Inputs:
         compared = self._compared_labels.get(name, [])
         known = _column(compared, GridOptions("")).lookup(labels)
         new = (label for label, code in zip(compared, known, strict=True) if code == UNSEEN)
-        return self.spellings.category(name, tuple(dict.fromkeys([*labels, *new])))
+        trained = self.source.labels.get(name, ())
+        twins = () if caseless_labels(trained) else trained
+        any_case = bool(trained) or any(not field.style.exact_case for field in fields)
+        return self.spellings.category(name, (*dict.fromkeys([*labels, *new, *twins]),), any_case)
 
     @cached_property
     def _fields_of(self) -> dict[str | None, list[Field]]:
@@ -106,7 +125,7 @@ class Inputs:
             column, stem = self.columns[name], f"{name}_back{back}" if back else name
             raw = Read(f"{stem}_raw", 1, column=column, back=back)
             absent = Absent(f"{stem}_missing", 1, column=column, back=back)
-            is_swapped = self.swaps and column.kind != "category"
+            is_swapped = not self.reads_text and column.kind != "category"
             return _swapped(stem, column, raw, absent) if is_swapped else (raw, absent)
         if isinstance(made, Calculated):
             return self._calculate(made, back, {})
@@ -116,10 +135,16 @@ class Inputs:
         if made.operation != "change":
             return earlier, no_earlier
         later, no_later = self._raw(made.source, back)
-        return (
-            elementwise(name, np.subtract, later, earlier),
-            elementwise(f"{name}_missing", np.maximum, no_later, no_earlier),
-        )
+        change = elementwise(name, np.subtract, later, earlier)
+        offsets = *self._offset(made.source, back), *self._offset(made.source, back + made.steps)
+        if isinstance(offsets[0], Operation):
+            change = elementwise(
+                name,
+                lambda x, a, no_a, b, no_b: x - np.where(no_a + no_b > 0, 0, a - b) / 24,
+                change,
+                *offsets,
+            )
+        return change, elementwise(f"{name}_missing", np.maximum, no_later, no_earlier)
 
     def _is_gap(self, name: str, raw: Operation, absent: Operation) -> Operation:
         column = self.columns.get(self.lineage.original(name) or "")
@@ -128,35 +153,68 @@ class Inputs:
         return absent
 
     def _calculate(
-        self, made: Calculated, back: int, known: Mapping[str, tuple[Operation, Operation]]
-    ) -> tuple[Operation, Operation]:
-        """Works out a formula. What is `known` stands in place of the row's own cells."""
-        given = {}
+        self,
+        made: Calculated,
+        back: int,
+        known: Mapping[str, tuple[Operation, Operation]],
+        value: str = "value",
+        gap: str = "gap",
+    ) -> tuple[Any, Any]:
+        """Works out two outputs of a formula. What is `known` stands in place of the row's cells.
+
+        An offset that reads no cell is a plain number.
+        """
+        operands: dict[str, Operation | float] = {}
         for number, operand in enumerate(made.operands):
-            pair = known.get(operand.column) or self._operand(operand, back)
-            given[f"x{number}"], given[f"gap{number}"] = pair
+            pair: Known | None = known.get(operand.column)
+            pair = (0.0, 1.0) if pair and operand.part else pair or self._operand(operand, back)
+            operands[f"x{number}"], operands[f"gap{number}"] = pair
+        given = {name: x for name, x in operands.items() if isinstance(x, Operation)}
+        fixed = {
+            variable(name): constant(x) for name, x in operands.items() if isinstance(x, float)
+        }
         formula = Formula.from_json(made.formula)
 
-        def output(name: str, title: str) -> Operation:
-            node = as_number(formula.outputs[name])
+        def output(name: str, title: str) -> Operation | float:
+            node = as_number(substitute(formula.outputs[name], fixed))
+            if value == "offset" and not node.varies:
+                return float(Formula({"value": node})()["value"])
             read = {each: given[each] for each in sorted(variables(node))} or given
             return apply(title, Formula({"value": node}), read)
 
-        stem = brief(made.name, 30)
-        return output("value", stem), output("gap", f"{stem}_missing")
+        stem = brief(made.name, 30) + "_offset" * (value == "offset")
+        return output(value, stem), output(gap, f"{stem}_missing")
 
-    def _read_operand(self, operand: Operand, back: int) -> tuple[Operation, Operation]:
+    def _read_offset(self, name: str, back: int) -> Known:
+        made = self.lineage.by_name.get(name)
+        if isinstance(made, Derived) and made.operation != "change":
+            return self._offset(made.source, back + made.steps)
+        if isinstance(made, Calculated) and "offset" in made.formula["outputs"]:
+            return self._calculate(made, back, {}, "offset", "no_offset")
+        if (column := self.offsets.get(name)) is None:
+            return 0.0, 1.0
+        if not self.reads_text and column.zone in (None, "utc", "gmt"):
+            return 0.0, float(column.zone is None)
+        stem = f"{name}_offset" + f"_back{back}" * bool(back)
+        raw = Read(f"{stem}_raw", 1, column=column, back=back)
+        return _known(stem, raw, Absent(f"{stem}_missing", 1, column=column, back=back))
+
+    def _read_operand(self, operand: Operand, back: int) -> Known:
+        if operand.part == "offset":
+            return self._offset(operand.column, back)
         name, (raw, absent) = brief(operand.column, 30), self._raw(operand.column, back)
+        if operand.part == "digits":
+            message = f"an export cannot compare `{name}` exactly: its numbers are too long"
+            raise error("export-limit", message, help="make the comparison a column of the data")
         column = self.columns.get(self.lineage.original(operand.column) or "")
         if operand.label is None or column is None or column.kind != "category":
             if operand.label is not None:
                 message = f"an export cannot read `{name}` both as a number and as text"
-                raise error(
-                    "export-limit", message, help="name that text in the reader's `missing`"
-                )
-            return elementwise(
-                f"{name}_known", lambda x, no: filled(x, no == 1, 0), raw, absent
-            ), absent
+                advice = "name that text in the reader's `missing`"
+                if operand.label.lstrip("-").isdigit():
+                    advice = "leave it out of the inputs, or encode it with `onehot`"
+                raise error("export-limit", message, help=advice)
+            return _known(name, raw, absent)
         [code] = _column([operand.label], GridOptions("")).lookup(column.labels).tolist()
         return (
             elementwise(f"{name}_is", np.equal, raw, code),
@@ -191,8 +249,16 @@ class Inputs:
             )
         if own.labels == column.labels:
             return value
-        known = [own.codes.get(label, own.unseen) for label in column.labels]
+        indexes = self.fields[name].indexes(_column(column.labels, GridOptions(""))).tolist()
+        known = [
+            own.codes.get(label, own.unseen if index < 0 else index)
+            for label, index in zip(column.labels, indexes, strict=True)
+        ]
         return row(f"{name}_code", [*known, own.missing, own.unseen], value)
+
+
+def _known(name: str, raw: Operation, absent: Operation) -> Known:
+    return elementwise(f"{name}_known", lambda x, no: filled(x, no == 1, 0), raw, absent), absent
 
 
 def _swapped(
@@ -234,14 +300,15 @@ class Spellings:
             if math.isfinite(value) and value != meant and not math.isinf(meant):
                 values[value] = meant
         doubts = _read("2.400", style, self.options) != 2.4
-        return ProgramColumn(name, _kind(style), (), texts, values, doubts_points=doubts)
+        zone = (self.options.zone or style.zone) if style.is_date else None
+        return ProgramColumn(name, _kind(style), (), texts, values, doubts_points=doubts, zone=zone)
 
-    def category(self, name: str, labels: tuple[str, ...]) -> ProgramColumn:
+    def category(self, name: str, labels: tuple[str, ...], any_case: bool) -> ProgramColumn:
         blank = ProgramColumn(name, "category", labels)
 
         def codes(texts: Sequence[str]) -> list[int]:
             special = {MISSING: blank.missing, UNSEEN: blank.unseen}
-            found = _column(texts, self.options).lookup(labels).tolist()
+            found = _column(texts, self.options).lookup(labels, any_case).tolist()
             return [special.get(index, index) for index in found]
 
         numbers = [plain_number(text.replace(",", ".")) for text in (*labels, *self.missing)]
@@ -249,6 +316,9 @@ class Spellings:
         probes |= {word: word.title().swapcase() for word in _CASELESS}
         found = zip(probes, codes([*probes.values()]), strict=True)
         alike = {key: code for key, code in found if code != blank.unseen}
+        for word, index in caseless_labels(labels if any_case else ()).items():
+            if word != word.upper():  # Python looks up one form, and a spreadsheet the other
+                alike |= dict.fromkeys((word, labels[index].lower()), index)
         named = dict(zip(self.named, codes(self.named), strict=True))
         return ProgramColumn(name, "category", labels, spellings=named, alike=alike)
 

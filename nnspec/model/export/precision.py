@@ -65,7 +65,7 @@ def double_columns(model: ModelParts) -> list[str]:
     made = model.answering_data.derived
     if not all(isinstance(each, Derived) and each.operation != "change" for each in made):
         # Any other made column, such as a difference, may cancel most of the digits.
-        columns = Inputs(model.encoding, source, model.answering_data, swaps=True).columns
+        columns = Inputs(model.encoding, source, model.answering_data).columns
         return [name for name, column in columns.items() if not column.is_text]
     forms = [form for form in model.encoding.forms if isinstance(form, Affine)]
     scaled = {field.name: field for field in fields if field.kind == "number"}

@@ -26,8 +26,10 @@ from nnspec.model.rows import shown_levels
 MOST_COPIES = 10_000_000  # the constants that an export may hold beyond the model's own weights
 
 
-def program_of(model: ModelParts, taken: Iterable[str] = (), swaps: bool = True) -> ExportProgram:
-    """Lists the steps, with names not `taken`. Without `swaps`, the format must apply those."""
+def program_of(
+    model: ModelParts, taken: Iterable[str] = (), reads_text: bool = False
+) -> ExportProgram:
+    """Lists the steps, with names not `taken`. See `Inputs` for `reads_text`."""
     for head in (head for layer in model.network.dense for head in layer.heads):
         if isinstance(head.function, Untraced):
             message = (
@@ -35,7 +37,10 @@ def program_of(model: ModelParts, taken: Iterable[str] = (), swaps: bool = True)
             )
             raise error("untraced-export", message, help=head.function.reason)
     data, targets = model.answering_data, model.encoding.targets
-    inputs, levels = Inputs(model.encoding, model.source, data, swaps), shown_levels(model, data)
+    inputs, levels = (
+        Inputs(model.encoding, model.source, data, reads_text),
+        shown_levels(model, data),
+    )
     units = inputs.units()
     graph = AnswerGraph(model.network, model.committee, targets, Units.of(units))
     answers = {target.name: own for target, own in zip(targets, graph.decoded, strict=True)}
@@ -49,8 +54,9 @@ def program_of(model: ModelParts, taken: Iterable[str] = (), swaps: bool = True)
     _check_copies(roots, model.committee)
     names = Names(taken)
     steps = op.rewritten(roots, lambda each: replace(each, name=names.claim(each.name)))
+    read = {step.column for step in steps if isinstance(step, Cell)}
     return ExportProgram(
-        tuple(inputs.columns.values()),
+        (*inputs.columns.values(), *(x for x in inputs.offsets.values() if x in read)),
         tuple(steps.values()),
         tuple(replace(x, source=steps[root]) for x, root in zip(results, roots[1:], strict=True)),
         steps[roots[0]],

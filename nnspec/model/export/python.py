@@ -80,21 +80,42 @@ HELPERS = {
     return found and (-seconds if found[1] else seconds) / 86400''',
     "duration": """def duration(days):
     return datetime.timedelta(seconds=round(days * 86400))""",
-    "days": r'''def days(cell, text):
-    """Days since 1970, from a date, its ISO spelling, or that very number."""
+    "stamp": r'''def stamp(text, zone):
+    """A date from its ISO spelling, or a period's first day; else None. `zone` is training's."""
     text = re.sub(r"^([12]\d{3})(\d\d)(\d\d)$", r"\1-\2-\3", text)
+    if period := re.fullmatch(r"([12]\d{3})(-?Q|-?W|-?M|-(?=\d\d))(\d\d?)", text, re.ASCII):
+        year, unit, count = int(period[1]), period[2][-1], int(period[3])
+        if unit == "W":
+            return datetime.datetime.fromisocalendar(year, count, 1)
+        return datetime.datetime(year, 3 * count - 2 if unit == "Q" else count, 1)
     if not re.fullmatch(r"\d{4}-\d\d-\d\d([T ]\d\d:\d\d.*)?", text):
+        return None
+    date = datetime.datetime.fromisoformat(text)
+    hours = date.utcoffset().total_seconds() / 3600 if date.tzinfo else None
+    if hours == 0 and (zone == "local" or (zone == "british" and 3 < date.month < 10)):
+        raise ValueError(f"{text!r} is in UTC, and training had local times")
+    is_british_summer = hours == 1 and 3 <= date.month <= 10
+    if hours and (zone == "utc" or (zone == "gmt" and not is_british_summer)):
+        return date.astimezone(datetime.timezone.utc)
+    return date''',
+    "days": '''def days(cell, text, zone=None):
+    """Days since 1970 by a date's own clock, from the date, its spelling, or that very number."""
+    date = stamp(text, zone) if not hasattr(cell, "start_time") else cell.start_time
+    if date is None:
         value = numeral(text) if isinstance(cell, numbers.Number) else None
         return value if value is not None and -719162 <= value < 2932897 else None
-    stamp = datetime.datetime.fromisoformat(text)
-    return stamp.replace(tzinfo=stamp.tzinfo or datetime.timezone.utc).timestamp() / 86400''',
+    return date.replace(tzinfo=datetime.timezone.utc).timestamp() / 86400''',
+    "offset": '''def offset(cell, zone):
+    """The hours by which a date is ahead of UTC, or NaN if it does not say."""
+    date = stamp(spelt(cell), zone)
+    return date.utcoffset().total_seconds() / 3600 if date and date.tzinfo else math.nan''',
     "moment": """def moment(days):
     return datetime.datetime(1970, 1, 1) + datetime.timedelta(seconds=round(days * 86400))""",
     "code": '''def code(cell, codes, alike, unseen):
-    """A category's index. 1.0 may also stand for 1, and True for true."""
+    """A category's index. 1.0 may also stand for 1, and `alike` has the words of any case."""
     text = spelt(cell)
     value = numeral(text.replace(",", "."))
-    found = codes.get(text, alike.get(text.lower() if value is None else value, unseen))
+    found = codes.get(text, alike.get(value, alike.get(text.casefold(), unseen)))
     times = (datetime.date, datetime.time, datetime.timedelta)
     if found == unseen and isinstance(plain(cell), times):
         raise ValueError(f"give the category {cell!r} as text, spelt as it was in training")
@@ -169,7 +190,7 @@ DIALECT = Dialect(
 
 
 def write(model: ModelParts, name: str) -> bytes:
-    return _Module(program_of(model, RESERVED, swaps=False), name).text().encode()
+    return _Module(program_of(model, RESERVED, reads_text=True), name).text().encode()
 
 
 def _names_in(code: str) -> set[str]:
@@ -189,7 +210,11 @@ class _Module:
         used = _names_in(body)
         for name in reversed(HELPERS):  # each uses only those before it
             used |= _names_in(HELPERS[name]) if name in used else set()
-        columns = (f"    {each.name!r}: {each.description!r}," for each in self.program.columns)
+        columns = (
+            f"    {each.name!r}: {each.description!r},"
+            for each in self.program.columns
+            if not each.date
+        )
         parts = [
             f'"""{self.name}: a neural network exported by nnspec, from raw values to answers."""',
             "\n".join(f"import {module}" for module in _MODULES if module in {*used, "math"}),
@@ -255,10 +280,15 @@ class _Module:
     def _read(self, step: steps.Cell) -> str:
         column = step.column
         row = f"earlier[-{step.back}]" if step.back else "row"
+        if column.date:
+            value = f"offset({row}[{column.date!r}], {column.zone!r})"
+            return f"float(math.isnan({value}))" if isinstance(step, steps.Absent) else value
         if not column.is_text:
             special = self._mapping("SPECIAL", column, {**column.spellings, **column.swaps})
             read = "clear_amount" if column.doubts_points else "amount"
             read = {"date": "days", "time": "clock", "share": "share"}.get(column.kind, read)
+            if column.zone:
+                read = f"lambda cell, text: days(cell, text, {column.zone!r})"
             value = f"number({column.name!r}, {row}, {read}, {special})"
             return f"float(math.isnan({value}))" if isinstance(step, steps.Absent) else value
         cell, codes = f"{row}[{column.name!r}]", self._mapping("CODES", column, column.codes)

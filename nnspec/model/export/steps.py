@@ -18,12 +18,14 @@ from nnspec.formula.infix import Dialect
 from nnspec.graph.operations import Map, MatMul, Operation, Reduce, Take, operation
 from nnspec.graph.views import factors, members
 from nnspec.table.numerals import spell
+from nnspec.table.zones import Zone
 
 T = TypeVar("T")
 MOST_TERMS = 1_000_000  # beside those of dense layers, in a format that has no loops
 
-Kind = Literal["number", "share", "date", "time", "category", "string"]
+Kind = Literal["number", "share", "date", "time", "offset", "category", "string"]
 _CASES = {"nan": "NaN", "nat": "NaT"}
+_CLOCKS: dict[Zone | None, str] = {None: "", "utc": " in UTC", "gmt": " in UTC or British time"}
 
 
 @dataclass(frozen=True, eq=False)
@@ -40,6 +42,8 @@ class ProgramColumn:
     # The code of a number however it is spelt, or of a word in any letter case.
     alike: Mapping[float | str, int] = field(default_factory=dict)
     doubts_points: bool = False  # the text 2.400 need not be 2.4
+    zone: Zone | None = None  # whose clock a date had in training
+    date: str = ""  # the column whose offset from UTC this is
 
     @property
     def is_text(self) -> bool:
@@ -63,15 +67,26 @@ class ProgramColumn:
     @cached_property
     def usual_codes(self) -> dict[str, int]:
         """`codes`, and the usual spellings of what is `alike`, for formats that only match text."""
-        found = dict(self.codes)
-        for key, code in self.alike.items():
-            if isinstance(key, str):
-                texts = [key, key.upper(), key.title(), _CASES.get(key, key)]
-            else:
-                texts = [spell(key), repr(key), spell(key).replace(".", ",")]
-            for text in texts:
+        found = dict(self.exact_codes)
+        for key, code in self.caseless_codes.items():
+            for text in (key, key.upper(), key.title(), key.capitalize(), _CASES.get(key, key)):
                 found.setdefault(text, code)
         return found
+
+    @cached_property
+    def exact_codes(self) -> dict[str, int]:
+        """`codes`, and the usual spellings of the numbers among what is `alike`."""
+        found = dict(self.codes)
+        for key, code in self.alike.items():
+            if not isinstance(key, str):
+                for text in (spell(key), repr(key), spell(key).replace(".", ",")):
+                    found.setdefault(text, code)
+        return found
+
+    @cached_property
+    def caseless_codes(self) -> dict[str, int]:
+        """The code of each word that matches in any letter case, by its lower case."""
+        return {key: code for key, code in self.alike.items() if isinstance(key, str)}
 
     @property
     def description(self) -> str:
@@ -79,7 +94,8 @@ class ProgramColumn:
             "number": "a number",
             "share": "a share, as 0.12 for 12%",
             "time": "a time or a duration, in days",
-            "date": "a date, as days since 1970-01-01",
+            "date": "a date, as days since 1970-01-01" + _CLOCKS.get(self.zone, " in local time"),
+            "offset": "the hours by which that date is ahead of UTC, if it has an offset",
             "category": "a category",
             "string": "a string, read letter by letter",
         }[self.kind]

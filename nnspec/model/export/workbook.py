@@ -107,7 +107,9 @@ def _input_columns(book: Any, sheet: Any, layout: SheetLayout) -> None:
         kinds.append("number")  # of the letter
     styles = {
         kind: book.add_format({"num_format": pattern, "bg_color": "#FFF8DC", "border": 7})
-        for kind, pattern in (NUMBER_FORMATS | {"category": "@", "string": "@"}).items()
+        for kind, pattern in (
+            NUMBER_FORMATS | {"offset": "0.00", "category": "@", "string": "@"}
+        ).items()
     }
     for index, kind in enumerate(kinds):
         sheet.set_column(index, index, 14, styles[kind])
