@@ -366,7 +366,8 @@ class Model(ModelParts):
     def _chunks(self, data: Any, names: tuple[str, ...]) -> Callable[[], Iterable[Table]]:
         if isinstance(data, str | PathLike):
             return partial(self.file_chunks, *self._reader(data), Path())
-        table = self._table(data, names)
+        # An index of row names is slow to read, and only earlier rows need more than the inputs.
+        table = self._table(data, names, None if self.source.lineage.history else names)
         return lambda: [table]
 
     def file_chunks(
@@ -386,9 +387,11 @@ class Model(ModelParts):
         registry = self.registry or Registry()
         return self.source.reader_for(Path(path), registry, Path(), {}), registry
 
-    def _table(self, data: Any, names: tuple[str, ...]) -> Table:
+    def _table(
+        self, data: Any, names: tuple[str, ...], levels: Iterable[str] | None = None
+    ) -> Table:
         """An array with just these columns has them in this order."""
-        table = table_from(data)
+        table = table_from(data, levels=levels)
         is_array = not hasattr(type(data), "columns") and not isinstance(data, Mapping)
         is_numbered = list(table.names) == numbered("column", len(names))
         if is_array and is_numbered and set(names) != set(table.names):

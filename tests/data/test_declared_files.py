@@ -313,3 +313,9 @@ def test_an_index_is_an_input_only_by_name(compile_text):
     assert codes_of(compile_text(spec, data=named)) == ["auxiliary-column"]
     assert {*inputs_of(compile_text(f"{spec}; inputs x, id", data=named))} == {"x", "id"}
     assert inputs_of(compile_text(spec, data=frame.set_index("x", drop=False))) == ["x"]
+
+
+def test_predict_takes_an_input_from_the_index(plain_model):
+    frame = pd.DataFrame({"x": [1.0, 2], "name": ["a", "b"], "other": 0}).set_index(["name", "x"])
+    assert plain_model.predict(frame)["predicted_y"].tolist() == pytest.approx([2, 4], abs=1e-3)
+    assert table_from(frame, levels=["X"]).names == ("x", "other")
