@@ -3,6 +3,7 @@
 import numpy as np
 import pytest
 
+from nnspec.report.html.influence import influence
 from nnspec.report.html.regions import regions
 from nnspec.report.html.subject import Subject
 from nnspec.report.tables import part_scores
@@ -58,6 +59,18 @@ def test_a_fitted_curve_is_the_probability_of_the_class_in_its_label(desk, write
     np.testing.assert_allclose(curve.get_ydata(), wanted, atol=1e-4)
     dots = np.vstack([line.get_xydata() for line in axes.lines if line is not curve])
     assert dots[dots[:, 1] == 1, 0].min() > 5  # the faulty parts stand where the curve is high
+
+
+def test_a_response_curve_is_the_probability_of_the_class_in_its_label(run_text):
+    wear, heat = np.random.default_rng(0).uniform(0, 10, (2, 300))
+    rows = {"wear": wear, "heat": heat, "age": heat[::-1]}
+    rows["state"] = np.where(wear > 9, "cracked", "sound")
+    text = RARE.replace('data "parts.csv"; ', "").replace("; SETTINGS", "")
+    result = run_text(text.replace("tanh", "tanh; output 1 sigmoid"), data=rows)
+    plots = influence(Subject.of_result(result))
+    [axes] = next(plot for plot in plots if plot.title == "Response to wear").figure.axes
+    heights = axes.lines[0].get_ydata()
+    assert axes.get_ylabel() == "probability of cracked" and heights[0] < 0.1 < 0.9 < heights[-1]
 
 
 @pytest.mark.parametrize("epochs", [4, 30])

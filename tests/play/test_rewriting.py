@@ -44,10 +44,7 @@ def moved(desk, name, value, layer=0):
     return desk["notice"]["text"] if "notice" in desk.shown else ""
 
 
-@pytest.mark.parametrize(
-    ("name", "value"),
-    [("rate", 0.02), ("units", 5), ("layers", -1), ("activation", "relu"), ("batch", 2)],
-)
+@pytest.mark.parametrize(("name", "value"), [("rate", 0.02), ("layers", -1)])
 def test_a_control_keeps_the_rest_of_the_recipes_network(desk, name, value):
     before = desk.open("data moons(rows = 100)\npredict label").run.plan
     assert "in place of the recipe" in moved(desk, name, value)

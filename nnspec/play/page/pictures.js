@@ -129,7 +129,8 @@ function drawCurve(scene, frame) {
   plot.axes(axes[0], { name: frame.fit.level, ends: range }, { grid: true });
   drawRows(scene, (at) => [places[0][at], height(actual[at])]);
   plot.clipped(() => {
-    for (const pin of pinsWith("fit", scene)) trace(pin.fit, pin.frame.fit, pinColour(pin), 0.15);
+    const pins = pinsWith("fit", scene).filter((pin) => pin.frame.fit.level === frame.fit.level);
+    for (const pin of pins) trace(pin.fit, pin.frame.fit, pinColour(pin), 0.15);
     trace(scene.fit, frame.fit, null, 0.2);
   });
   const row = shown.marks && shown.arithmetic;
