@@ -96,7 +96,8 @@ class Player:
                 if not (was_sliding and self._is_sliding):
                     self._compile()  # what the text leaves unstated is taken from its run
                 session.following.hold("candidate")
-                self._rewrite(lambda x: x.move(name, value, layer), "control", f"{name}{layer}")
+                move = partial(Controls.move, name=name, value=value, layer=layer)
+                self._rewrite(move, "control", gesture=f"{name}{layer}")
             case {"do": "data", "name": str(name)} if name in data.example_names():
                 session.version = Version(folder.example(name), name)
                 session.following = Following()
@@ -105,7 +106,7 @@ class Player:
             case {"do": "data", "name": str(name)}:
                 self._rewrite(partial(data.use_generated, name=name, folder=folder), "data")
             case {"do": "files", "files": dict(files), "withSpec": bool(has_spec)}:
-                self._take_files({str(x): str(name) for x, name in files.items()}, has_spec)
+                self._take_files({dropped: str(name) for dropped, name in files.items()}, has_spec)
             case {"do": "unset"}:
                 self._rewrite(Controls.unset_weights, "weights")
             case {"do": "follow", "name": str(menu), "index": int(index)} if menu in MENUS:
@@ -125,9 +126,9 @@ class Player:
                 self.is_playing = False
             case {"do": "play"}, Scene(run=run):
                 self._show_arithmetic(None)
-                self.is_playing, self._epoch_due = True, 0.0
                 if run.done:
                     self._reset(run)
+                self.is_playing, self._epoch_due = not run.done, 0.0
             case {"do": "reset"}, Scene(run=run):
                 self._show_arithmetic(None)
                 self.is_playing = False
@@ -167,22 +168,26 @@ class Player:
         """Gives the spec the dropped files that it asks for, or else rewrites it for the first."""
         session = self.session
         text, spare = data.with_files(session.version.text, files, session.folder, session.errors)
+        remarks = []
         if len(spare) < len(files) or has_spec:
             session.version = session.version._replace(text=text)
             self._report_rewrite("files")
         elif spare:
             name = files[spare.pop(0)]
-            self._rewrite(partial(data.use_file, name=name, folder=session.folder), "data")
-        if spare:
-            self._send(notice(f"The spec does not read {listing(spare)}."))
+            remarks = session.rewrite(partial(data.use_file, name=name, folder=session.folder))
+            self._report_rewrite("data")
+        self._remark([*remarks, f"The spec does not read {listing(spare)}."] if spare else remarks)
 
     def _rewrite(
         self, change: Callable[[Controls], None], cause: str, gesture: str | None = None
     ) -> None:
         remarks = self.session.rewrite(change)
         self._report_rewrite(cause, gesture)
-        if remarks:
-            self._send(notice(visible(" ".join(remarks))))
+        self._remark(remarks)
+
+    def _remark(self, sentences: list[str]) -> None:
+        if sentences:
+            self._send(notice(visible(" ".join(sentences))))
 
     def _report_rewrite(self, cause: str, gesture: str | None = None) -> None:
         self._is_stale, self._is_held = True, False
