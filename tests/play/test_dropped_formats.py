@@ -19,10 +19,12 @@ WRITERS = {
 def test_a_dropped_file_trains(desk, folder, tmp_path, name):
     pytest.importorskip("pyreadstat")
     WRITERS[name](tmp_path / name)
-    run = desk.open(SPEC)("file", name=folder.admit(tmp_path / name, name)).run
+    files = {name: folder.admit(tmp_path / name, name)}
+    run = desk.open(SPEC)("files", files=files, withSpec=False).run
     assert [each.columns for each in run.plan.inputs] == [("size",)]
 
 
 def test_a_dropped_database_is_named(desk, folder, write):
     name = folder.admit(write("mine.db", b"SQLite format 3\0"), "mine.db")
-    assert "SQLite" in str(desk.open(SPEC)("file", name=name)["check"]["diagnostics"])
+    desk.open(SPEC)("files", files={name: name}, withSpec=False)
+    assert "SQLite" in str(desk["check"]["diagnostics"])
