@@ -151,5 +151,5 @@ def test_n_jobs_means_what_it_does_in_scikit_learn(monkeypatch, n_jobs, configur
 def test_a_frames_dated_index_can_be_the_time():
     X = pd.DataFrame(SIDES, index=pd.date_range("2020-01-01", periods=60, name="day"))[::-1]
     fitted = SpecRegressor(LINE + "time day; split { test 10 }", engine="numpy").fit(X, WIDTH**2)
-    assert fitted.model_.columns == ("width", "height") and len(fitted.predict(X)) == 60
+    assert fitted.model_.columns == ("day", "width", "height") and len(fitted.predict(X)) == 60
     assert fitted.model_.source.data.time.column == "day"
