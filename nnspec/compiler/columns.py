@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator
 from dataclasses import replace
+from functools import partial
 from graphlib import CycleError, TopologicalSorter
 from typing import cast
 
@@ -9,6 +10,7 @@ from nnspec.compiler import time
 from nnspec.compiler.context import Context, blaming, need
 from nnspec.compiler.expressions import Expressions
 from nnspec.compiler.inheriting import inherit_lets, inherited_where
+from nnspec.compiler.resuming import columns_as_begun
 from nnspec.compiler.settings import repeated
 from nnspec.compiler.values import Columns, group_of
 from nnspec.dataset import with_made_columns
@@ -27,6 +29,8 @@ def read_columns(context: Context, data: Data, table: Table) -> Columns:
     """The data's columns and those of `let`, in the rows of `where`, and what orders the rows."""
     table = _without_shadowed(context, table)
     table = _with_dates_of(context.earlier, table) if context.earlier else table
+    if begun := context.begun:
+        table = context.memo.cached("as begun", table, partial(columns_as_begun, table, begun))
     columns = Columns(table, table, data)
     expressions, failed = Expressions(context, columns), set[str]()
     for name, (statement, sources) in _in_order(context).items():

@@ -62,6 +62,8 @@ class Compiled:
     recipe: Recipe | None  # that filled in the spec
     # Compiles the spec again with another recipe, or none. Only for a spec that wants one.
     with_recipe: Callable[[Recipe | None], "Compiled"] | None
+    # Compiles it again with the reading of the data that a run in format 3 or before began with.
+    as_begun: Callable[[Plan], "Compiled"]
 
     @property
     def searches_by_recipe(self) -> bool:
@@ -156,6 +158,7 @@ def _compile(text: str, given: "_Compiler", recipe: Recipe | None) -> Compiled:
         candidates=_named(names, sound),
         recipe=recipe,
         with_recipe=partial(_compile, text, given) if wants_recipe(given.spec) else None,
+        as_begun=lambda begun: _compile(text, replace(given, begun=begun), recipe),
     )
 
 
@@ -191,6 +194,7 @@ class _Compiler:
     has_recipe: bool = False
     positions: Indexes | None = None
     ranks: bool = True  # any candidates, on validation rows
+    begun: Plan | None = None
 
     def find_recipe(self) -> Recipe:
         dimensions = search.find_dimensions(self.spec)
@@ -202,7 +206,8 @@ class _Compiler:
 
     def context(self, spec: Spec) -> Context:
         shared = self.registry, self.folder, self.memo
-        return Context(spec, *shared, None, self.others, self.samples, self.earlier, self.positions)
+        lent = self.others, self.samples, self.earlier, self.positions, self.begun
+        return Context(spec, *shared, None, *lent)
 
     def attempt(self, dimensions: tuple[Dimension, ...], choice: Choice) -> _Attempt:
         spec = search.choose(self.spec, dimensions, choice) if dimensions else self.spec

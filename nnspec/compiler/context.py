@@ -18,7 +18,7 @@ from nnspec.diagnostics import MAX_ERRORS, Diagnostic, Span, SpecError
 from nnspec.files import files_in
 from nnspec.language.tree import Spec, Syntax
 from nnspec.lowering import EarlierModel
-from nnspec.plan import Call
+from nnspec.plan import Call, Plan
 from nnspec.registry import Registry
 
 P = ParamSpec("P")
@@ -82,6 +82,7 @@ class Context:
     samples: Samples | None = None  # that candidates share, while several are being compiled
     earlier: EarlierModel | None = None  # that training starts from
     positions: Indexes | None = None  # of the only rows to use, where specs are compared
+    begun: Plan | None = None  # of a checkpoint in format 3 or before, which is being resumed
     reader: Call | None = None  # of the `data` statement
     diagnostics: list[Diagnostic] = field(default_factory=list)
     defaults: dict[str, None] = field(default_factory=dict)  # an ordered set

@@ -123,6 +123,7 @@ class Draft(ColumnDraft):
         validates = self.searches or (self.stop and conditions.reads_validation(context, self.stop))
         columns, roles = context.columns, self.roles
         date = time.dating_input(columns, roles.inputs) if columns and roles else None
+        date = None if context.begun else date
         needs = data.SplitNeeds(self.rows or 0, bool(validates), self.by_folds, date is not None)
         split = data.read_split(
             context, block, self._with_derived() if self.data else Data(), needs

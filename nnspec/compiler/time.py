@@ -8,6 +8,7 @@ from nnspec.compiler import values
 from nnspec.compiler.context import Context, blaming
 from nnspec.compiler.expressions import date_of
 from nnspec.compiler.inputs import ColumnRoles
+from nnspec.compiler.resuming import data_as_begun
 from nnspec.compiler.settings import only_value
 from nnspec.compiler.values import Columns
 from nnspec.dataset import Dataset, Lineage, time_columns
@@ -70,6 +71,8 @@ def read_time(context: Context, columns: Columns) -> Time | None:
 
 def with_periods(context: Context, table: Table, data: Data, targets: Sequence[str] = ()) -> Data:
     """Settles what a period is and what fills a gap, if the spec counts any periods."""
+    if context.begun:
+        return data_as_begun(data, context.begun)
     lineage, time = Lineage(data.derived), data.time
     if not (lineage.history or context.spec.first("forecast")):
         return data

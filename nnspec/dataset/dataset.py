@@ -19,6 +19,7 @@ from nnspec.diagnostics import Diagnostic, error
 from nnspec.plan import Call, Data
 from nnspec.registry import Registry
 from nnspec.table import Column, Table, join
+from nnspec.table.spelling import in_case_of, learnt_labels
 from nnspec.wording import brief, counted, listed
 
 LONG_GAP = 3  # periods, beyond which the last known value is no stand-in to learn from
@@ -99,7 +100,7 @@ def load_dataset(
     needed += filter(None, [data.where])
     names = [x for x in dict.fromkeys([*needed, *time_columns(data)]) if x not in lineage.by_name]
     # Joined first, the files settle together how their numbers and dates are written.
-    whole = join([source.select(names) for source in sources.values()])
+    whole = join([_in_case(source.select(names), table, lineage) for source in sources.values()])
     files = np.repeat(np.arange(len(sources)), [len(each) for each in sources.values()])
     origins = np.concatenate([_origins(origin, source) for origin, source in sources.items()])
     whole, timeline, picked = with_made_columns(whole, data, files)
@@ -120,6 +121,19 @@ def load_dataset(
     usable = whole if kept.all() and not data.time else whole.take(rows)
     in_time = Series(whole, timeline, rows) if timeline else None
     return Dataset(usable, origins[rows], (*whole.notes, *notes), faults, in_time, positions=rows)
+
+
+def _in_case(source: Table, training: Table, lineage: Lineage) -> Table:
+    """Spells the labels that formulas compare as the training file does, whatever their case."""
+    if source.places is training.places or not (compared := lineage.compared_labels()):
+        return source
+    columns = (
+        in_case_of(column, learnt_labels(training[column.name]))
+        if column.name in compared
+        else column
+        for column in source.columns
+    )
+    return replace(source, columns=tuple(columns))
 
 
 def time_columns(data: Data) -> tuple[str, ...]:
@@ -177,7 +191,8 @@ def _usable(
         leave_out("no-time", table[name].missing & picked, f"with no value for `{name}`")
     if timeline and (history := Lineage(data.derived).history):
         whole = "each series" if data.time and data.time.series else "a file"
-        message = f"the first {counted(history, 'row')} of {whole} serve only as history"
+        first = f"{history:,} rows of {whole} serve" if history > 1 else f"row of {whole} serves"
+        message = f"the first {first} only as history"
         notes.append(Diagnostic("history-rows", message, table.span, severity="note"))
         kept &= timeline.periods >= history
     leave_out("where", ~picked, f"by `where {brief(data.where, 60)}`")

@@ -8,9 +8,10 @@ recipe that filled in the spec, since another release or machine may choose anot
 import hashlib
 import json
 import time
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from contextlib import suppress
 from dataclasses import replace
+from functools import partial
 from pathlib import Path
 from threading import Lock
 from typing import Any
@@ -55,6 +56,12 @@ _KEEPS_RECIPE = Diagnostic(
     help="with this release and these cores, a fresh run would train others",
     severity="note",
 )
+_KEEPS_READING = Diagnostic(
+    "old-checkpoint",
+    "an earlier nnspec began this checkpoint, so the run reads its rows as it did",
+    help="a fresh run may treat dates, gaps and the rows' order otherwise; see the changelog",
+    severity="note",
+)
 
 
 class Checkpoint:
@@ -62,28 +69,38 @@ class Checkpoint:
 
     def __init__(self, path: Path, workspace: Workspace, compiled: Compiled) -> None:
         self.path = path
-        self.compiled = compiled  # with the recipe that the run began with
-        self.plan, self.space = plan, space = compiled.plan, compiled.search  # and its defaults
         self.notes: list[Diagnostic] = []
-        self._begun, self._workspace = VERSION, workspace
-        self._identity = {
-            "data": _digest(_contents(workspace.dataset), _encoder_files(workspace, plan)),
-            "search": _outline(space),
-            "plugins": _digest(file.source for file in workspace.registry.files),
-            "engine": workspace.engine,
-        }
-        if workspace.inherited:
-            self._identity["from"] = _digest([np.ascontiguousarray(workspace.inherited.members)])
+        self._begun = VERSION
+        self._adopt(compiled, workspace)
         self._spec = spec_text(_stated(compiled.text)) if compiled.with_recipe else None
         self._loops: dict[str, dict[str, Array]] = {}
         if path.is_file() and path.stat().st_size:
             self._read()
-        self._candidates = self.space and _candidates(workspace, self.plan, self.space)
+        self._candidates = self.space and _candidates(self.workspace, self.plan, self.space)
         if self._loops:
             self.notes.append(Diagnostic("resumed", f"resumed from `{path}`", severity="note"))
         self._changed = False
         self._due = time.monotonic() + PERIOD_SECONDS
         self._lock = Lock()
+
+    def _adopt(self, compiled: Compiled, workspace: Workspace) -> None:
+        """Takes the compiled spec that the run goes on with, and what identifies its training."""
+        self.compiled, self.plan, self.space = compiled, compiled.plan, compiled.search
+        self.workspace = workspace = replace(workspace, dataset=compiled.dataset)
+        self._identity = {
+            "data": _digest(_contents(workspace.dataset), _encoder_files(workspace, self.plan)),
+            "search": _outline(self.space),
+            "plugins": _digest(file.source for file in workspace.registry.files),
+            "engine": workspace.engine,
+        }
+        if workspace.inherited:
+            self._identity["from"] = _digest([np.ascontiguousarray(workspace.inherited.members)])
+
+    def _compile_again(self, compile_spec: Callable[[], Compiled]) -> None:
+        try:
+            self._adopt(compile_spec(), self.workspace)
+        except SpecError:
+            raise self._refusal(_ANOTHER_SPEC) from None
 
     def resume(self, name: str, loop: EpochLoop) -> None:
         if name in self._loops:
@@ -133,8 +150,12 @@ class Checkpoint:
             is_first = record["version"] == 1
             if is_first and record["checksum"] != _digest(version1.checksummed(arrays)):
                 raise DamagedFile
+            held, self._begun = plan_json.from_json(record["plan"]), record.get("begun", 1)
+            held = version1.with_new_options(held, self.workspace.registry)
+            if self._begun < 4:
+                self._read_as_begun(held)
             self._check_data(record["data"], is_first)
-            self._check_plan(record)
+            self._check_plan(record, held)
         except SpecError:
             raise
         except OSError as fault:
@@ -152,15 +173,20 @@ class Checkpoint:
     def _check_data(self, digest: str, is_version_1: bool) -> None:
         known = [self._identity["data"]]
         if is_version_1:
-            files = list(_encoder_files(self._workspace, self.plan))
+            files = list(_encoder_files(self.workspace, self.plan))
             for is_large in (True, False):
-                known.append(_digest(version1.contents(self._workspace.dataset, is_large), files))
+                known.append(_digest(version1.contents(self.workspace.dataset, is_large), files))
         if digest not in known:
             raise self._refusal("is a checkpoint of other data, or of other columns")
 
-    def _check_plan(self, record: Mapping[str, Any]) -> None:
-        held, self._begun = plan_json.from_json(record["plan"]), record.get("begun", 1)
-        held = version1.with_new_options(held, self._workspace.registry)
+    def _read_as_begun(self, held: Plan) -> None:
+        """Reads dates, gaps and the order of the rows as the run did when it began."""
+        today = _trained_part(self.plan), self._identity["data"]
+        self._compile_again(partial(self.compiled.as_begun, held))
+        if (_trained_part(self.plan), self._identity["data"]) != today:
+            self.notes.append(_KEEPS_READING)
+
+    def _check_plan(self, record: Mapping[str, Any], held: Plan) -> None:
         if record.get("from") != self._identity.get("from"):
             raise self._refusal("is a checkpoint of a run that started from other weights")
         self._take_recipe(record, held)
@@ -190,21 +216,16 @@ class Checkpoint:
             return
         if recipe == own.recipe:
             return
-        try:
-            self.compiled = own.with_recipe(recipe)
-        except SpecError:
-            raise self._refusal(_ANOTHER_SPEC) from None
-        self.plan, self.space = self.compiled.plan, self.compiled.search
-        self._identity["search"] = _outline(self.space)
+        self._compile_again(partial(own.with_recipe, recipe))
         self.notes.append(_KEEPS_RECIPE)
 
     def _check_candidates(self, record: Mapping[str, Any], space: Search) -> None:
-        own = _candidates(self._workspace, self.plan, space)
+        own = _candidates(self.workspace, self.plan, space)
         held = record.get("candidates")  # the earliest searches recorded only their first plan
         plain = _PLAIN_SEARCH | {"by": version1.ranking(self.plan) if self._begun == 1 else None}
         if (held["search"] if held else plain) != own["search"]:
             raise self._refusal("is a checkpoint of a run with another search")
-        are_same = held and _same_plans(record, self.plan, own, self._workspace.registry)
+        are_same = held and _same_plans(record, self.plan, own, self.workspace.registry)
         if held and (held["files"] != own["files"] or not are_same):
             raise self._refusal("is a checkpoint of a run with other candidates")
 

@@ -61,7 +61,7 @@ class Training:
     ) -> None:
         """Starts training. `label` completes its result; `weights` needs it to be `readable`."""
         saved = Checkpoint(checkpoint, workspace, compiled) if checkpoint else None
-        compiled = saved.compiled if saved else compiled
+        compiled, workspace = (saved.compiled, saved.workspace) if saved else (compiled, workspace)
         networks = total_networks(compiled.plan, compiled.search, compiled.registry)
         self._held, remote = ExitStack(), None
         if cluster is not None:

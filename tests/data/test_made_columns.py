@@ -250,3 +250,12 @@ def test_where_takes_a_column_as_a_condition(condition, kept):
     model = nnspec.compile(text, data=cells).run().model
     with pytest.warns(UserWarning, match="left out"):
         assert [*map(int, model.evaluate(cells, by="y")["groups"])] == kept
+
+
+def test_a_test_file_may_spell_a_compared_label_in_another_case(write, compile_text):
+    write("a.csv", "city,y\n" + "".join(f"Oslo,{n}.5\nBern,-{n}.5\n" for n in range(9)))
+    write("b.csv", "city,y\nOSLO,20\nbern,-20\n")
+    text = (
+        'data "a.csv"; let north = city == "Oslo"; predict y; inputs north; split { test "b.csv" }'
+    )
+    assert compile_text(text).compiled.dataset.table["north"].numbers()[-2:].tolist() == [1, 0]

@@ -367,3 +367,29 @@ def test_a_rule_or_an_interval_can_be_added_to_a_checkpoints_spec(tmp_path, name
     assert "resumed" in codes(resumed) and (target.decision or target.interval)
     for score in {"width", "recall"} & whole.scores["test"].keys():
         assert resumed.scores["test"][score] == pytest.approx(whole.scores["test"][score])
+
+
+@pytest.mark.parametrize(
+    ("name", "rmse"),
+    [
+        ("gaps", 21.10560908),
+        ("dated", 17.08418256),
+        ("zoned", 11.04236312),
+    ],  # as version 3 finished
+)
+def test_a_version_3_checkpoint_reads_its_rows_as_it_did(tmp_path, halting, name, rmse):
+    spec, saved = FIXTURES / f"{name}.nn", shutil.copy(FIXTURES / f"{name}.checkpoint", tmp_path)
+    halting.after = 3
+    with pytest.raises(Interrupted):  # which writes it anew, in today's version
+        nnspec.run(spec, checkpoint=saved, jobs=1, watch=True, engine="numpy")
+    resumed = nnspec.run(spec, checkpoint=saved, engine="numpy")
+    assert {"old-checkpoint", "resumed"} <= codes(resumed)
+    assert resumed.scores["test"]["rmse"] == pytest.approx(rmse, rel=1e-3)
+    resumed.model.save(tmp_path / "m.safetensors")
+    table = FIXTURES / "days.csv"
+    again = nnspec.load(tmp_path / "m.safetensors").predict(table)["predicted_y"]
+    assert again == pytest.approx(resumed.model.predict(table)["predicted_y"], nan_ok=True)
+    assert nnspec.run(spec, engine="numpy").scores["test"]["rmse"] != pytest.approx(rmse, rel=1e-3)
+    with pytest.raises(nnspec.SpecError, match="is a checkpoint of"):
+        text = spec.read_text().replace("test 20%", "test 30%")
+        nnspec.compile(text, data_dir=FIXTURES).run(checkpoint=saved, engine="numpy")
