@@ -205,9 +205,8 @@ class _Compiler:
         return replace(self, spec=with_recipe(self.spec, recipe), has_recipe=True)
 
     def context(self, spec: Spec) -> Context:
-        shared = self.registry, self.folder, self.memo
         lent = self.others, self.samples, self.earlier, self.positions, self.begun
-        return Context(spec, *shared, None, *lent)
+        return Context(spec, self.registry, self.folder, self.memo, None, *lent)
 
     def attempt(self, dimensions: tuple[Dimension, ...], choice: Choice) -> _Attempt:
         spec = search.choose(self.spec, dimensions, choice) if dimensions else self.spec

@@ -5,7 +5,7 @@ from dataclasses import replace
 import numpy as np
 
 from nnspec.dataset import Lineage
-from nnspec.plan import Data, Kind, Plan
+from nnspec.plan import Data, Kind, Plan, PlannedInput, Target
 from nnspec.table import Column, Style, Table, TextColumn
 from nnspec.table.stamps import Stamps
 
@@ -16,7 +16,8 @@ def columns_as_begun(table: Table, begun: Plan) -> Table:
     """Reads dates in UTC with years from 1969, and each column as the kind that the run took."""
     lineage = Lineage(begun.data.derived)
     kinds: dict[str | None, Kind] = dict.fromkeys(lineage.compared_labels(), "category")
-    for role in (*begun.inputs, *begun.targets):
+    roles: list[PlannedInput | Target] = [*begun.inputs, *begun.targets]
+    for role in roles:
         kinds |= dict.fromkeys(map(lineage.original, role.columns), role.kind)
     columns = (_as_kind(column, kinds.get(column.name)) for column in table.columns)
     return replace(table, columns=tuple(columns))

@@ -4,6 +4,8 @@ from collections.abc import Sequence
 from dataclasses import replace
 from functools import partial
 
+import numpy as np
+
 from nnspec.compiler import values
 from nnspec.compiler.context import Context, blaming
 from nnspec.compiler.expressions import date_of
@@ -54,7 +56,8 @@ def read_time(context: Context, columns: Columns) -> Time | None:
     if len(set(names)) < len(names):
         raise error("repeated", "`time` names a column twice", statement.span, "name it once")
     column = with_derived(columns.raw, columns.lineage.of([name]).derived, None)[name]
-    if column.kind != "number":
+    # A file may declare years as categories, and they order its rows none the less.
+    if column.kind != "number" and np.isnan(column.loose_numbers()[~column.missing]).any():
         message = f"`time` takes dates or numbers, but `{name}` holds categories"
         message += "".join(f", such as {shown(label)}" for label in column.labels().present[:1])
         advice = (

@@ -303,3 +303,9 @@ def test_trading_days_are_forecast_as_well_as_by_the_last_row(shared, cli, cli_j
         spec.write(f"inputs lags(CLOSE, 5)\nsplit {{ test 15% }}\n{LINE}")
     result = cli_json("run", "vix.nn")
     assert result["scores"]["test"]["rmse"] < 1.02 * result["baselines"]["last_row"]["test"]["rmse"]
+
+
+def test_years_that_are_declared_as_categories_order_the_rows():
+    frame = rising(pd.Categorical(np.arange(1990, 2020)))
+    found = forecasts(train(RISING, frame[::-1]).model, frame, 2)
+    assert found.predicted_y.tolist() == pytest.approx(frame.y[-2:].tolist())
