@@ -150,7 +150,7 @@ def test_a_blend_has_its_shares_and_each_candidates_curve_and_plan():
 
 def test_importance_and_responses_are_those_of_a_known_function():
     x = np.random.default_rng(0).normal(size=(3, 4000))
-    spec = "predict y\nsplit { test 50% }\n"
+    spec = "predict y\ninputs a, b, c\nsplit { test 50% }\n"
     spec += "network { output linear { weights [[3, 1, 0]]; biases [0] } }"
     data = {"a": x[0], "b": x[1], "c": x[2], "y": 3 * x[0] + x[1]}
     subject = Subject.of_result(watched(spec + "\nstop when epoch >= 0", data))

@@ -64,7 +64,7 @@ def test_test_rows_have_no_say(run_text, blobs, blob_spec):
     )
     first = run_text(spec, data=blobs)
     spoilt = {name: column.copy() for name, column in blobs.items()}
-    spoilt["x"][first.rows["test"]] = 1000
+    spoilt["x"][first.rows["test"]] += 1000
     spoilt["kind"][first.rows["test"]] = "a"
     second = run_text(spec, data=spoilt)
     assert np.array_equal(first.model.predict(blobs), second.model.predict(blobs))
