@@ -147,13 +147,9 @@ def derive(
 
 def _calculated(made: Calculated, find: Callable[[str], Column], places: Places) -> Column:
     operands = [operand_values(each, find(each.column)) for each in made.operands]
-    formula, offsets = Formula.from_json(made.formula), None
-    values, outputs = calculate(formula, operands), formula.outputs
-    if "offset" in outputs:
-        hours = calculate(
-            Formula({"value": outputs["offset"], "gap": outputs["no_offset"]}), operands
-        )
-        offsets = None if np.isnan(hours).all() else hours
+    formula = Formula.from_json(made.formula)
+    values, hours = calculate(formula, operands), calculate_offsets(formula, operands)
+    offsets = None if np.isnan(hours).all() else hours
     is_date, is_time = made.noun == "date", made.noun == "time"
     return NumberColumn(made.name, values, places, 0, is_date, None, is_time, offsets)
 
@@ -170,6 +166,13 @@ def calculate(formula: Formula, operands: Sequence[Floats]) -> Floats:
         found = formula(**given)
         values[block] = np.where(found["gap"], np.nan, found["value"])
     return values
+
+
+def calculate_offsets(formula: Formula, operands: Sequence[Floats]) -> Floats:
+    """Works out how many hours a made date is ahead of UTC. NaN is no offset."""
+    if "offset" not in (outputs := formula.outputs):
+        return np.broadcast_to(np.nan, len(operands[0]))
+    return calculate(Formula({"value": outputs["offset"], "gap": outputs["no_offset"]}), operands)
 
 
 def operand_values(operand: Operand, column: Column) -> Floats:

@@ -59,7 +59,7 @@ class Explainer:
         self.factors = Factors(encoding, model.source.data.derived)
         if not self.cells.keys() >= set(self.factors.names):  # as in a model of format 3
             self.factors = Factors(encoding, ())
-        self._typical = self.factors.read_cells({x: self.cells[x] for x in self.factors.names})
+        self._typical = self.factors.read_cells(self.cells)
         # A category's dummies are one player, so that no coalition has two of them on, or none.
         self._teams = typical.teams(self.factors.names)
         players = {name: player for player, team in enumerate(self._teams) for name in team}
@@ -84,6 +84,8 @@ class Explainer:
         choices = np.array([block.choices(number) for number in numbers])
         places = np.maximum(choices, 0) + np.array([[own.start] for own in self._levels])
         is_unusual = (values != self._typical[:, None]) & (choices >= 0).any(axis=0)
+        gaps = np.isnan(self._typical)  # such as the offset of a date that has none
+        is_unusual[gaps] &= ~np.isnan(values[gaps])
         unusual = {name: is_unusual[slots[name]].any(axis=0) for name in names}
         teams = [np.array([unusual[name] for name in team]) for team in self._teams]
         by_team = self._effects(values, np.array([team.any(axis=0) for team in teams]), places)

@@ -5,14 +5,14 @@ An input is a factor, unless `let` makes it from a column that another input rea
 """
 
 from collections import Counter
-from collections.abc import Iterable, Mapping, MutableSequence, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from functools import cached_property
 from typing import Any
 
 import numpy as np
 
 from nnspec.arrays import Array, Floats
-from nnspec.dataset.derived import calculate, operand_values
+from nnspec.dataset.derived import calculate, calculate_offsets, operand_values
 from nnspec.encoding import Encoding, Field
 from nnspec.encoding.raw import RawColumns
 from nnspec.formula import Formula
@@ -78,7 +78,12 @@ class Factors:
         slots = np.zeros(len(self.columns))
         readers: list[Field | Operand] = [*self._fields, *self._operands]
         for slot, reader in enumerate(readers):
-            if (name := self.columns[slot]) in cells:
+            if (name := self.columns[slot]) in self._by_name:
+                continue
+            if slot in self.offsets:
+                hours = cells.get(self.offsets[slot])
+                slots[slot] = hours if isinstance(hours, float) else np.nan
+            else:
                 slots[slot] = _read_cell(reader, cells[name])
         return slots
 
@@ -89,13 +94,24 @@ class Factors:
             operands = [self._operand_slots[operand] for operand in made.operands]
             if any(self.columns[slot] in stale for slot in operands):
                 stale.add(made.name)
-                self._write(slots, made.name, calculate(formula, [slots[x] for x in operands]))
+                self._write(slots, made.name, formula, [slots[slot] for slot in operands])
         return {"numbers": slots[: self._numbers], "codes": slots[self._numbers : self._inputs]}
 
-    def _write(self, slots: MutableSequence[Array], name: str, values: Floats) -> None:
+    def _write(self, slots: Any, name: str, formula: Formula, operands: list[Floats]) -> None:
+        values = calculate(formula, operands)
         for slot in self.slots[name]:
-            is_code = self._numbers <= slot < len(self._fields)
-            slots[slot] = _codes(self._fields[slot], values) if is_code else values
+            if slot in self.offsets:
+                slots[slot] = calculate_offsets(formula, operands)
+            elif self._numbers <= slot < len(self._fields):
+                slots[slot] = _codes(self._fields[slot], values)
+            else:
+                slots[slot] = values
+
+    @cached_property
+    def offsets(self) -> dict[int, str]:
+        """The slots of the dates' offsets from UTC, each with a name for its cell."""
+        slots = (slot for operand, slot in self._operand_slots.items() if operand.part == "offset")
+        return {slot: f"offset({self.columns[slot]})" for slot in slots}
 
     @cached_property
     def _operand_slots(self) -> dict[Operand, int]:

@@ -12,7 +12,7 @@ from nnspec.diagnostics import error
 from nnspec.encoding import Output
 from nnspec.formula import Formula
 from nnspec.formula.derivative import derivative
-from nnspec.formula.node import as_number, substitute, walk
+from nnspec.formula.node import Node, as_number, constant, substitute, walk
 from nnspec.formula.tracer import Tracer, symbol
 from nnspec.graph import Graph, Operation
 from nnspec.graph import operations as op
@@ -105,11 +105,16 @@ def _derivatives(made: Calculated) -> list[Formula]:
     """The formula's slope by each operand, in the form of a made column's formula."""
     outputs = Formula.from_json(made.formula).outputs
     value = outputs["value"]
-    if made.noun == "date":  # whose last step rounds it to a millisecond, which is no real step
-        floors = [node for node in walk([value]) if node.operation == "floor"]
-        value = substitute(value, {node: node.arguments[0] for node in floors[-1:]})
+    while rounding := next(filter(_rounds_to_milliseconds, walk([value])), None):
+        value = substitute(value, {rounding: rounding.arguments[0]})
     slopes = (derivative(Tracer(value), symbol(f"x{n}")) for n in range(len(made.operands)))
     return [Formula({"value": as_number(slope.node), "gap": outputs["gap"]}) for slope in slopes]
+
+
+def _rounds_to_milliseconds(node: Node) -> bool:
+    """Whether it is the floor in floor(days × 86,400,000 + 0.5), which is no real step."""
+    terms = node.arguments[0].arguments if node.operation == "floor" else ()
+    return any(constant(86_400_000) in term.arguments for term in terms)
 
 
 def _gradient(output: Operation, seed: Operation, source: Operation) -> Operation:

@@ -27,9 +27,15 @@ class TypicalRow:
         encoding: Encoding, derived: Sequence[MadeColumn], table: Table, rows: Indexes
     ) -> "TypicalRow":
         """Fits it to these training rows."""
-        fields = {each.name: each for each in encoding.fields}
-        names = [] if encoding.windows else Factors(encoding, derived).names
+        if encoding.windows:
+            return TypicalRow()
+        fields, factors = {each.name: each for each in encoding.fields}, Factors(encoding, derived)
+        names = factors.names
         cells = {name: _usual(table[name].take(rows)) for name in names if name not in fields}
+        for slot, name in factors.offsets.items():
+            hours = table[factors.columns[slot]].take(rows).offsets()
+            if hours is not None and len(hours := hours[np.isfinite(hours)]):
+                cells[name] = _lower_median(hours)
         levels = {name: pair for name in names if (pair := _levels(fields.get(name)))}
         read = {name: _states(table[name].take(rows), levels[name]) for name in levels}
         states = {name: own for name, own in read.items() if own is not None}
@@ -58,12 +64,17 @@ class TypicalRow:
 
 
 def _usual(column: Column) -> Cell:
-    """The commonest label, or the lower median, which unlike a mean of two is a value it has."""
+    """The commonest label, or the median."""
     if column.kind == "category":
         labels = column.labels()
         return labels.names[labels.counts.argmax()] if labels.present else ""
     values = column.numbers()[~column.missing]
-    return float(np.quantile(values, 0.5, method="lower")) if len(values) else 0.0
+    return _lower_median(values) if len(values) else 0.0
+
+
+def _lower_median(values: Array) -> float:
+    """Unlike the mean of the middle two, it is one of the values."""
+    return float(np.quantile(values, 0.5, method="lower"))
 
 
 def _levels(known: Field | None) -> tuple[Cell, Cell] | None:

@@ -47,7 +47,9 @@ def input_codes(column: Column) -> list[float]:
     holds_bytes = low >= 0 and high <= 255  # such as pixels, whose bright ones may be rare
 
     def is_suspect(value: float) -> bool:
-        return is_customary(value) or (not holds_bytes and int(np.sum(numbers == value)) > 1)
+        return is_customary(value) or (
+            not holds_bytes and int(np.count_nonzero(numbers == value)) > 1
+        )
 
     if not low < high or not (is_suspect(low) or is_suspect(high)):
         return []

@@ -159,3 +159,17 @@ def test_forecasts_are_explained_by_the_earlier_values_behind_a_mean():
     )
     assert slopes["slope_lag(y, 2)"].tolist() == pytest.approx(slopes["slope_lag(y, 3)"].tolist())
     assert slopes.notna().all(axis=None)
+
+
+def test_dates_in_two_zones_keep_their_offsets():
+    lines = "let due = left + days; let late = landed - due; inputs late, days, due"
+    stamps = TRIPS["start"].dt.strftime
+    data = TRIPS.assign(left=stamps("%FT09:00+01:00"), landed=stamps("%FT10:00-05:00"))
+    model = trained(lines, data)
+    usual = data[TRIPS["start"] == TRIPS["start"].median()].assign(days=TRIPS["days"].median())
+    moved = pd.concat([usual.assign(days=usual["days"] + step) for step in (0, 0.01, -0.01, 9)])
+    predicted, effects = model.predict(moved)["predicted_y"].to_numpy(), model.explain(moved)
+    assert effects["base"].tolist() == pytest.approx([predicted[0]] * 4)
+    assert effects["effect_days"].tolist() == pytest.approx(predicted - predicted[0])
+    slope = model.slopes(usual)["slope_days"].item()
+    assert slope == pytest.approx((predicted[1] - predicted[2]) / 0.02, rel=1e-3)
