@@ -39,6 +39,9 @@ class Derived:
     # What an earlier value takes where it is missing: nothing, the last known value, or that on
     # the line from there to the next.
     fill: Fill = "none"
+    absent: float | None = (
+        None  # in a period with no row, if its formula has a value for empty cells
+    )
 
     @property
     def sources(self) -> tuple[str, ...]:
@@ -95,6 +98,7 @@ class Time:
     step: float | None = None  # from one period to the next, if anything counts periods
     open_times: tuple[OpenTimes, ...] = ()  # the usual ones first
     holidays: int = 0  # so many absent days in a row count as closed
+    keeps_weeks: bool = False  # it has a weekly pattern, so a row in closed time is no period
     is_local: bool = False  # the clock goes back in autumn and forward in spring
 
 
@@ -162,6 +166,7 @@ class Part:
     reader: Call | None = None
     declared: bool = False  # by the data file itself
     rotating: bool = False  # the restarts take turns, each validating on other rows
+    lone_turn: int = -1  # which of the turns a single network takes
     start: float | None = None  # the time from which on the rows are held out
 
     def turns(self, restarts: int) -> int:

@@ -33,6 +33,7 @@ _RECORDS: dict[type, str] = {
     planned.Rule: "Rule",
     planned.Junction: "Junction",
 }
+_FLAGS = ("keeps_weeks", "is_local")  # of a time
 
 
 def to_json(plan: Plan, candidates: Mapping[str, Plan] | None = None) -> dict[str, Any]:
@@ -69,7 +70,7 @@ def with_open_times(time: Mapping[str, Any]) -> dict[str, Any]:
     edges = [day for day in range(8) if (day in days) != (day - 1 in days)]
     others = {key: value for key, value in time.items() if key != "weekdays"}
     open_times = [{"edges": edges, "series": []}] if days else []
-    return others | {"open_times": open_times, "holidays": 0, "is_local": False}
+    return others | {"open_times": open_times, "holidays": 0, **dict.fromkeys(_FLAGS, False)}
 
 
 def validate(data: object) -> None:

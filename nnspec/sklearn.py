@@ -92,6 +92,10 @@ class _SpecEstimator(BaseEstimator):  # type: ignore[misc]
         result = self._compile(text, data).run(engine=self.engine, jobs=jobs)
         if result.model is None:
             raise SpecError(*(each for each in result.diagnostics if each.severity == "error"))
+        if result.model.history_notes():
+            message = "the spec reads earlier rows, so the estimator's `predict` will refuse it"
+            advice = "an estimator answers every row; `model_.predict` leaves the first ones blank"
+            warn_of([Diagnostic("wrong-call", message, None, advice, "warning")])
         self.model_, self.scores_ = result.model, result.scores
         self.diagnostics_ = result.diagnostics
         warn_of(

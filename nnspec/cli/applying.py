@@ -146,7 +146,7 @@ def evaluate(job: ModelOnFile, by: str | None, as_json: bool) -> None:
     classes = tables.class_scores(name, scores, terminal.width)
     groups = group_scores(scores) if by is not None else []
     steps = tables.step_scores(name, scores, scores["baselines"])
-    for table in filter(None, [steps, tables.target_scores(name, scores), *classes, *groups]):
+    for table in filter(None, [*steps, tables.target_scores(name, scores), *classes, *groups]):
         terminal.print()
         terminal.print(table)
 

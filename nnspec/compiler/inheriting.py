@@ -55,7 +55,9 @@ def inherit_lets(context: Context, columns: Columns) -> list[str]:
         is_ready = all(name in columns.raw or name in columns.derived for name in made.sources)
         if is_ready and not (made.name in columns.raw or columns.let_named(made.name)):
             # What fills a gap is settled afresh, as for the spec's own columns.
-            unfilled = replace(made, fill="none") if isinstance(made, Derived) else made
+            unfilled = (
+                replace(made, fill="none", absent=None) if isinstance(made, Derived) else made
+            )
             columns.derived.setdefault(made.name, unfilled)
             columns.places.setdefault(made.name, context.place())
             if isinstance(made, Derived) and made.operation == "copy":

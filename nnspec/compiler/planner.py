@@ -1,5 +1,7 @@
 """From a spec without choices to its plan, one part after another."""
 
+from dataclasses import replace
+
 import numpy as np
 
 from nnspec.compiler import (
@@ -248,6 +250,10 @@ class Draft(ColumnDraft):
 
     def _assemble(self) -> Plan:
         split = need(self.split)
+        rotates = split.validation and split.validation.rotating and split.by == "sequential"
+        if rotates and self._with_derived().time and not self.context.begun:
+            # With a time, the first turn has the latest rows.
+            split = replace(split, validation=replace(need(split.validation), lone_turn=0))
         limit = conditions.default_limit(need(self.rows), self.optimiser.takes_whole_steps)
         stop, epoch_limit = conditions.with_defaults(self.context, self.stop, split, limit)
         return Plan(

@@ -22,7 +22,9 @@ from nnspec.dataset.time_advice import (
     as_advice,
     dates_of,
     first_fall,
+    is_coded_date,
     is_in_order,
+    numbered_times,
     out_of_order,
     time_lines,
 )
@@ -91,6 +93,9 @@ def with_periods(context: Context, table: Table, data: Data, targets: Sequence[s
         falls = {column: first_fall(column) for column in dates_of(table)}
         if falls and None not in falls.values():
             raise out_of_order(table, *next((x, row) for x, row in falls.items() if row))
+        for column in () if None in falls.values() else numbered_times(table):
+            if row := first_fall(column, or_repeat=is_coded_date(column)):
+                raise out_of_order(table, column, row)
         return None, next((column.name for column, row in falls.items() if not row), None)
 
     with blaming(context.place("time", "inputs")):
@@ -113,8 +118,10 @@ def dating_input(columns: Columns, inputs: Sequence[str]) -> Column | None:
         return None
     read = dict.fromkeys([*inputs, *columns.lineage.of(inputs).by_name])
     read |= dict.fromkeys(columns.lineage.origins(inputs))
-    dates = dates_of(columns.table)
-    return next((date for date in dates if date.name in read and is_in_order(date)), None)
+    table = columns.table.select([name for name in columns.table.names if name in read])
+    return next(
+        filter(is_in_order, [*dates_of(table), *filter(is_coded_date, table.columns)]), None
+    )
 
 
 def order_by(context: Context, columns: Columns, date: Column) -> None:
@@ -127,7 +134,7 @@ def order_by(context: Context, columns: Columns, date: Column) -> None:
     context.note("dated-rows", message, context.place("split", "data"), advice)
     # `time` leaves out rows with no date, which need not go where the file's own order serves.
     if not (date.missing.any() and first_fall(date, or_repeat=False) is None):
-        columns.data = replace(columns.data, time=Time(date.name, is_date=True))
+        columns.data = replace(columns.data, time=Time(date.name, is_date=date.style.is_date))
 
 
 def read_start(columns: Columns, value: Value) -> float:

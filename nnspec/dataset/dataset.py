@@ -160,7 +160,7 @@ def with_made_columns(
     lineage, timeline = Lineage(data.derived), None
     if lineage.history or (data.time and data.time.step):
         table = with_derived(table, lineage.of(time_columns(data)).derived, None)
-        timeline = Timeline.of(table, data.time, files)
+        timeline = Timeline.of(table, data.time, files, lineage.filled)
     if not data.where:
         return with_derived(table, data.derived, timeline), timeline, np.ones(len(table), bool)
     table = with_derived(table, lineage.of([data.where]).derived, timeline)
@@ -189,6 +189,9 @@ def _usable(
     if data.time:
         name = data.time.column
         leave_out("no-time", table[name].missing & picked, f"with no value for `{name}`")
+        if timeline:
+            is_closed = (timeline.periods < 0) & ~table[name].missing
+            leave_out("closed-time", is_closed & picked, "at times when the series is closed")
     if timeline and (history := Lineage(data.derived).history):
         whole = "each series" if data.time and data.time.series else "a file"
         first = f"{history:,} rows of {whole} serve" if history > 1 else f"row of {whole} serves"

@@ -93,7 +93,7 @@ class Forecaster:
 
     def _rows_at(self, rows: Indexes, periods: Indexes) -> Table:
         """Makes a row for each period from the latest that there is, with the period's own time."""
-        table, time = self.table.take(rows), self.data.time
+        table, time = self.table.take(rows), self.timeline.time
         if time is None:
             return table
         ahead, column = periods - self.timeline.periods[rows], table[time.column]

@@ -37,16 +37,13 @@ _INVERSES: dict[tuple[str, int], Callable[..., Any]] = {
 
 @dataclass(frozen=True)
 class Level:
-    """The columns that a target's forecast settles, of which the last is its level."""
+    """The columns that a target's forecast settles."""
 
     target: str
+    name: str  # the last of the settled columns that the user has named
     # Each makes the column of its name from the one before, beginning with the target.
     inverses: tuple[MadeColumn, ...]
     helpers: tuple[MadeColumn, ...]  # made columns that those read and the spec lacks
-
-    @property
-    def name(self) -> str:
-        return self.inverses[-1].name
 
     @property
     def settled(self) -> list[str]:
@@ -88,9 +85,20 @@ def levels_of(data: Data, inputs: Sequence[str], targets: Sequence[str]) -> list
         steps = list(_inverses(lineage, target, known, looked_back))
         if any(made.name in looked_back for made, _ in steps):
             inverses, helpers = zip(*steps, strict=True)
-            levels.append(Level(target, inverses, tuple(filter(None, helpers))))
+            levels.append(
+                Level(
+                    target, _last_named(lineage, inverses), inverses, tuple(filter(None, helpers))
+                )
+            )
             known |= set(levels[-1].settled)
     return levels
+
+
+def _last_named(lineage: Lineage, inverses: Sequence[MadeColumn]) -> str:
+    """Picks the last that is one of the data's columns or a `let`, rather than part of one."""
+    own = ((inverse.name, lineage.by_name.get(inverse.name)) for inverse in reversed(inverses))
+    named = (name for name, made in own if made is None or getattr(made, "operation", "") == "copy")
+    return next(named, inverses[-1].name)
 
 
 def with_helpers(data: Data, levels: Sequence[Level]) -> Data:

@@ -102,6 +102,11 @@ class Timetable:
         closed = ends - starts - (self._open_until(ends) - self._open_until(starts))
         return np.asarray(np.maximum(closed, 0) / self.cycle.stride)
 
+    def is_closed(self, times: Floats) -> Array:
+        """Marks the rows whose own period is closed."""
+        starts, stride = self.cycle.positions(times), self.cycle.stride
+        return np.asarray(self._open_until(starts + stride) - self._open_until(starts) < stride / 2)
+
     def absent_days(self, earlier: Floats, later: Floats) -> tuple[Floats, Floats]:
         """Counts the whole open days between these pairs of times, and the periods in them."""
         starts, ends = (np.floor(times + HALF_SECOND) + weekday(0) for times in (earlier, later))
@@ -156,19 +161,35 @@ def _run(first: str, last: str) -> str:
 
 def timetables(table: Table, time: Time, rows: Indexes) -> Iterator[tuple[Timetable, Array]]:
     """Gives each timetable that closes at times, and marks those of the rows that follow it."""
-    chosen = np.zeros(len(rows), np.intp)
-    if named := [(key, at) for at, own in enumerate(time.open_times) for key in own.series]:
-        codes = []
-        for place, name in enumerate(time.series):
-            labels, wanted = np.unique([key[place] for key, _ in named], return_inverse=True)
-            codes.append(np.append(wanted, table[name].take(rows).lookup(labels.tolist())))
-        keys = np.unique(np.transpose(codes), axis=0, return_inverse=True)[1].ravel()
-        by_key = np.zeros(keys.max() + 1, np.intp)
-        by_key[keys[: len(named)]] = [at for _, at in named]
-        chosen = by_key[keys[len(named) :]]
+    followed = _followed(table, time, rows)
     for at, own in enumerate(time.open_times):
         if own.edges and time.step:
-            yield Timetable(Cycle(time.step), own.edges), chosen == at
+            yield Timetable(Cycle(time.step), own.edges), followed == at
+
+
+def _followed(table: Table, time: Time, rows: Indexes) -> Indexes:
+    """Gives the place, among the open times, of those that each row's series keeps."""
+    named = [(key, at) for at, own in enumerate(time.open_times) for key in own.series]
+    if not named:
+        return np.zeros(len(rows), np.intp)
+    codes = []
+    for place, name in enumerate(time.series):
+        labels, wanted = np.unique([key[place] for key, _ in named], return_inverse=True)
+        codes.append(np.append(wanted, table[name].take(rows).lookup(labels.tolist())))
+    keys = np.zeros(len(named) + len(rows), np.int64)
+    for own in codes:
+        keys = np.unique(keys * (own.max() + 3) + own + 2, return_inverse=True)[1]
+    by_key = np.zeros(keys.max() + 1, np.intp)
+    by_key[keys[: len(named)]] = [at for _, at in named]
+    return by_key[keys[len(named) :]]
+
+
+def closed_rows(table: Table, time: Time) -> Array:
+    """Marks the rows that lie in their series' closed time."""
+    times, marked = table[time.column].numbers(), np.zeros(len(table), bool)
+    for timetable, follows in timetables(table, time, np.arange(len(table))):
+        marked[follows] = timetable.is_closed(times[follows])
+    return marked
 
 
 def are_sound(time: Time) -> bool:
@@ -183,12 +204,15 @@ def are_sound(time: Time) -> bool:
 
 
 def find_open_times(table: Table, time: Time, series: Indexes) -> tuple[OpenTimes, ...]:
-    """Finds the usual open times, and then those of the series that keep others."""
+    """Finds the usual open times, and then those of the series that keep others.
+
+    Open times that `time` already has stand, so that new rows only add those of new series.
+    """
     cycle, times = Cycle(time.step or 0), table[time.column].numbers()
     rows = np.flatnonzero(~np.isnan(times))
     fits = time.is_date and (cycle.is_year or (1 / cycle.step + 1e-6) % 1 < 2e-6)
     if not (fits and len(rows) and 1 < cycle.slots <= MOST_SLOTS):
-        return ()
+        return time.open_times
     positions, series = cycle.positions(times[rows]), series[rows]
     phase = _phase(positions, cycle.stride)
     ticks = np.rint((positions - phase) / cycle.stride).astype(np.int64)
@@ -198,20 +222,23 @@ def find_open_times(table: Table, time: Time, series: Indexes) -> tuple[OpenTime
         is_timetable = closed.any() and len(turns) <= 2 * MOST_SPANS
         return tuple((phase + turns * cycle.stride).tolist()) if is_timetable else ()
 
-    [usual], _ = _closed_slots(cycle, ticks, series, np.zeros_like(series))
-    others: dict[tuple[float, ...], list[int]] = {}
-    sizes = np.bincount(series)
-    if len(sizes) > 1 and len(sizes) * cycle.slots <= 10 * len(rows):
+    known = time.open_times or (
+        OpenTimes(edges(_closed_slots(cycle, ticks, series, np.zeros_like(series))[0][0])),
+    )
+    others: dict[tuple[float, ...], Indexes] = {}
+    firsts = np.zeros(series.max() + 1, np.intp)
+    firsts[series] = rows
+    if time.series and len(firsts) * cycle.slots <= 10 * len(rows):
         closed, is_settled = _closed_slots(cycle, ticks, series, series)
-        firsts = np.zeros(len(sizes), np.intp)
-        firsts[series] = rows
-        for number in np.flatnonzero(is_settled & (closed != usual).any(axis=1)).tolist():
-            others.setdefault(edges(closed[number]), []).append(firsts[number])
-    found = [OpenTimes(edges(usual))]
-    for own, members in sorted(others.items(), key=lambda x: -len(x[1]))[:MOST_TIMETABLES]:
-        labels = (table[name].take(np.array(members)).texts() for name in time.series)
-        found.append(OpenTimes(own, tuple(zip(*labels, strict=True))))
-    return tuple(found) if any(own.edges for own in found) else ()
+        is_settled &= _followed(table, time, firsts) == 0
+        patterns, kinds = np.unique(closed[is_settled], axis=0, return_inverse=True)
+        for kind in np.argsort(-np.bincount(kinds.ravel()))[:MOST_TIMETABLES].tolist():
+            others[edges(patterns[kind])] = firsts[is_settled][kinds.ravel() == kind]
+    others.pop(known[0].edges, None)
+    for own, members in others.items():
+        labels = (table[name].take(members).texts() for name in time.series)
+        known += (OpenTimes(own, tuple(zip(*labels, strict=True))),)
+    return known
 
 
 def _phase(positions: Floats, stride: float) -> float:

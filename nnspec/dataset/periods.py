@@ -2,11 +2,12 @@
 
 from collections.abc import Collection, Iterator, Sequence
 from dataclasses import replace
+from functools import cache
 
 import numpy as np
 
 from nnspec.arrays import Floats, Indexes
-from nnspec.dataset.derived import Lineage
+from nnspec.dataset.derived import Lineage, derive
 from nnspec.dataset.open_times import MONTH, Cycle, Timetable, find_open_times
 from nnspec.dataset.time_advice import as_advice, time_line
 from nnspec.dataset.timeline import SLACK, History, Timeline, distances_between, series_of, spacing
@@ -43,11 +44,11 @@ def settle_periods(table: Table, time: Time, pattern_columns: Sequence[str]) -> 
         line = time_line(replace(time, is_local=True))
         advice = f"if both rows are real, {as_advice([line])}; or else remove one"
         raise error("repeated-time", message, column.span(row), advice)
-    absences = np.sort(absent_days[absent_days > 0])
-    if not len(absences) or any(
-        _has_weekly_pattern(table[name], column, series) for name in pattern_columns
-    ):
+    if not any(own.edges for own in time.open_times) or Cycle(time.step or 1).is_year:
         return time
+    if any(_has_weekly_pattern(table[name], column, series) for name in pattern_columns):
+        return replace(time, keeps_weeks=True)
+    absences = np.sort(absent_days[absent_days > 0])
     holidays = [*absences[absences <= USUAL_HOLIDAYS], *absences[-2:-1]]
     return replace(time, holidays=int(max(holidays, default=0)))
 
@@ -129,12 +130,28 @@ def with_fills(table: Table, lineage: Lineage, targets: Collection[str]) -> tupl
                 fills[name] = "none" if "none" in sources else fills[name]
         return fills[name]
 
-    return tuple(
-        replace(made, fill=fill_of(made.source))
-        if isinstance(made, Derived) and made.steps
-        else made
-        for made in lineage.derived
-    )
+    @cache
+    def when_empty(name: str) -> float | None:
+        return _value_when_empty(lineage.of([name]), table)
+
+    def settle(made: MadeColumn) -> MadeColumn:
+        if not (isinstance(made, Derived) and made.steps):
+            return made
+        if (absent := when_empty(made.source)) is not None:
+            return replace(made, absent=absent)
+        return replace(made, fill=fill_of(made.source))
+
+    return tuple(map(settle, lineage.derived))
+
+
+def _value_when_empty(lineage: Lineage, table: Table) -> float | None:
+    """Works out the last of the made columns for a row of empty cells, if it then has a value."""
+    if not lineage.derived or lineage.history:
+        return None
+    row = table.select(lineage.origins(lineage.by_name)).take(np.zeros(1, np.intp))
+    empty = replace(row, columns=tuple(column.moved(np.array([-1])) for column in row.columns))
+    column = derive(empty, lineage.derived, None)[lineage.derived[-1].name]
+    return None if column.missing[0] else float(column.numbers()[0])
 
 
 def _fill_for(column: Column, is_target: bool) -> Fill:
@@ -160,7 +177,7 @@ def periods_note(table: Table, data: Data, timeline: Timeline) -> Diagnostic | N
     if time is None:
         message = f"each row is a period, with {joined(phrases, 'and')}" if phrases else ""
         return Diagnostic("periods", message, None, advice[0], "note") if message else None
-    facts = [f"the period of `{time.column}` is {_spell_step(time)}", *_open_phrases(time)]
+    facts = [f"the period of `{time.column}` is {spell_step(time)}", *_open_phrases(time)]
     if time.holidays:
         days = spacing(table, time, timeline.series).absent_days
         facts.append(f"{counted(int(days[days <= time.holidays].sum()), 'absent day')} as holidays")
@@ -188,7 +205,8 @@ def _open_phrases(time: Time) -> Iterator[str]:
             yield f"open {hours}"
 
 
-def _spell_step(time: Time) -> str:
+def spell_step(time: Time) -> str:
+    """Writes the length of a period, as in "15 minutes"."""
     assert time.step is not None
     if not time.is_date:
         return f"{time.step:g}"

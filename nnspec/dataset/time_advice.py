@@ -16,10 +16,38 @@ from nnspec.wording import as_column, escaped
 MOST_SERIES_COLUMNS = 20  # among which a `time` line is looked for
 FEWEST_MOVES = 10  # from one date to the next, which show that a table is in date order
 _HOURS = re.compile(r"(?:.*[\W_])?(?:hr|hour)s?(?:[\W_].*)?", re.IGNORECASE)
+_PART_OF_A_DAY = re.compile(
+    r"he|hh|.*(?:time|period|slot|interval|stunde|heure|hora)", re.IGNORECASE
+)
+_PART_OF_A_YEAR = re.compile(r".*(?:month|mon|quarter|qtr|week|season|period|day).*", re.IGNORECASE)
+_YEARS = re.compile(r"(?:.*[\W_])?(?:year|yr|jahr|annee|année|año)s?", re.IGNORECASE)
 
 
 def dates_of(table: Table) -> list[Column]:
     return [each for each in table.columns if each.style.is_date and each.kind == "number"]
+
+
+def is_coded_date(column: Column) -> bool:
+    """Tells whether a column of numbers holds the likes of 20240131."""
+    if column.kind != "number" or column.style.noun != "number":
+        return False
+    values = column.loose_numbers()
+    for codes in (values[:20], values):  # the first few settle nearly every column
+        (years, rest), known = np.divmod(codes, 10_000), ~np.isnan(codes)
+        is_day = (np.abs(rest // 100 - 6.5) < 6) & np.isin(rest % 100, range(1, 32))
+        if not (known.any() and ((np.abs(years - 2000) <= 200) & is_day)[known].all()):
+            return False
+    return True
+
+
+def numbered_times(table: Table) -> list[Column]:
+    """Finds the columns of years, or of coded dates, that order the rows."""
+
+    def are_years(column: Column) -> bool:
+        is_named = column.kind == "number" and _YEARS.fullmatch(column.name)
+        return bool(is_named and not (np.abs(column.loose_numbers() - 1900) > 300).any())
+
+    return [x for x in table.columns if (are_years(x) or is_coded_date(x)) and is_in_order(x)]
 
 
 def is_in_order(column: Column) -> bool:
@@ -62,9 +90,11 @@ def time_lines(table: Table, targets: Sequence[str]) -> list[str]:
         lines = lines_for(others, column) if 2 * len(np.unique(times)) <= len(times) else []
         # One series after another turns back once for each.
         turns = len(times) / len(np.unique(times)) if lines else 0
-        if max(rises, falls) > 2 * turns + 2 and min(rises, falls) <= 2 * turns:
+        is_short = max(rises, falls) > 2 * turns + 2 and min(rises, falls) <= 2 * turns
+        if is_short or is_in_order(column):
             return lines or [f"time {as_column(escaped(column.name))}"]
-    return []
+    # A year may be no more than a trait, as a car's is, unless each row has its own.
+    return next(filter(None, (lines_for(others, column) for column in numbered_times(others))), [])
 
 
 def lines_for(table: Table, date: Column) -> list[str]:
@@ -78,7 +108,8 @@ def lines_for(table: Table, date: Column) -> list[str]:
             per = f" per {series}" if series else ""
             if not clocks:
                 return [f"time {name}{per}"]
-            days = as_column(escaped(clocks[0].name)) + ("" if clocks[0].style.is_time else " / 24")
+            days = as_column(escaped(clocks[0].name))
+            days += "" if clocks[0].style.is_time else f" / {_parts_of_a_day(clocks[0])}"
             return [f"let moment = {name} + {days}", f"time moment{per}"]
     return []
 
@@ -94,6 +125,7 @@ def _companions(table: Table, date: Column) -> Iterator[tuple[Column, ...]]:
         for each in table.columns
         if each.name != date.name and 1 < (size := len(np.unique(comparable(each)))) <= most
         if each.kind == "category" or each.style.is_time or _are_whole(each.loose_numbers()).all()
+        if not _is_finer_time(each, date)
     }
     likely = sorted(sizes, key=lambda x: (x.kind != "category" and not _is_clock(x), sizes[x]))
     for count in (1, 2):
@@ -105,10 +137,25 @@ def _are_whole(values: Floats) -> Array:
 
 
 def _is_clock(column: Column) -> bool:
-    """Whether it holds the time of day, or the hour."""
-    if column.kind != "number" or column.style.is_time:
-        return column.kind == "number"
-    return bool(_HOURS.fullmatch(column.name) and np.nanmax(column.loose_numbers()) <= 24)
+    """Tells whether a column holds the time of day, or numbers its hours or other parts."""
+    return column.kind == "number" and (column.style.is_time or _parts_of_a_day(column) > 0)
+
+
+def _parts_of_a_day(column: Column) -> int:
+    """Gives how many parts a day has by this column's count, or 0 if it counts none."""
+    values = column.loose_numbers()
+    if _HOURS.fullmatch(column.name) and np.nanmax(values) <= 24:
+        return 24
+    span = np.nanmax(values) - np.nanmin(values) + 1
+    return int(span) if span in (24, 48, 96) and _PART_OF_A_DAY.fullmatch(column.name) else 0
+
+
+def _is_finer_time(column: Column, date: Column) -> bool:
+    """Tells whether a column divides the date's period, in a way that no line could add to it."""
+    if not date.style.is_date and not is_coded_date(date):
+        return bool(_PART_OF_A_YEAR.fullmatch(column.name))
+    is_named = _HOURS.fullmatch(column.name) or _PART_OF_A_DAY.fullmatch(column.name)
+    return bool(is_named and not (date.style.is_date and _is_clock(column)))
 
 
 def time_line(time: Time) -> str:

@@ -1,5 +1,6 @@
 """Rows in time: each one's series and period, and the values that lie some periods before it."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import NamedTuple
@@ -7,7 +8,7 @@ from typing import NamedTuple
 import numpy as np
 
 from nnspec.arrays import Array, Floats, Indexes
-from nnspec.dataset.open_times import Cycle, timetables
+from nnspec.dataset.open_times import Cycle, closed_rows, find_open_times, timetables
 from nnspec.dataset.repeats import comparable
 from nnspec.dataset.time_advice import as_advice, lines_for
 from nnspec.diagnostics import SpecError, error
@@ -23,17 +24,25 @@ _CHANGING_MONTHS = (3, 4, 9, 10, 11)  # in which clocks go back or forward somew
 
 @dataclass(frozen=True, eq=False)
 class Timeline:
-    """Each row's series, and its period from that series' first. A row with no time has -1."""
+    """Each row's series, and its period from that series' first. A row with no period has -1."""
 
     series: Indexes
     periods: Indexes
     members: Indexes  # the rows that others may look back to
+    time: Time | None = None  # with the open times of any new series
 
     @staticmethod
-    def of(table: Table, time: Time | None, files: Indexes | None = None) -> "Timeline":
-        """Goes by `time`, or else by the order of the rows. No series runs across `files`."""
+    def of(
+        table: Table, time: Time | None, files: Indexes | None = None, filled: Sequence[str] = ()
+    ) -> "Timeline":
+        """Goes by `time`, or else by the order of the rows. No series runs across `files`.
+
+        A row in closed time is no period if it has no value in any of the `filled` columns.
+        """
         files = np.zeros(len(table), np.intp) if files is None else files
-        return _by_time(table, time, files) if time and time.step else _by_position(table, files)
+        if time and time.step:
+            return _by_time(table, time, files, filled)
+        return _by_position(table, files)
 
     def rows_at(self, series: Indexes, periods: Indexes) -> Indexes:
         """Finds the row of each series and period, or gives -1."""
@@ -99,6 +108,11 @@ class History:
         """
         wanted = periods - made.steps
         rows = self.timeline.rows_at(series, wanted)
+        if made.absent is not None:
+            values = np.where(
+                rows < 0, np.where(wanted < 0, np.nan, made.absent), column.numbers()[rows]
+            )
+            return NumberColumn(column.name, values, column.places, column.position)
         if made.fill == "none":
             return column.moved(rows)
         is_missing, known = self.known(column)
@@ -134,9 +148,14 @@ def _by_position(table: Table, files: Indexes) -> Timeline:
     return Timeline(files, ranks - ranks[np.searchsorted(files, files)], np.flatnonzero(counts))
 
 
-def _by_time(table: Table, time: Time, files: Indexes) -> Timeline:
-    series = series_of(table, time, files)
-    rows, steps, absent_days, absent_periods, _ = spacing(table, time, series)
+def _by_time(table: Table, time: Time, files: Indexes, filled: Sequence[str]) -> Timeline:
+    series, skipped = series_of(table, time, files), None
+    if filled and time.open_times:
+        if time.series:
+            time = replace(time, open_times=find_open_times(table, time, series))
+        is_empty = np.all([table[name].missing for name in filled], axis=0)
+        skipped = closed_rows(table, time) & (is_empty | time.keeps_weeks)
+    rows, steps, absent_days, absent_periods, _ = spacing(table, time, series, skipped)
     whole = np.rint(np.nan_to_num(steps - absent_periods * (absent_days <= time.holidays)))
     whole = np.where(np.isnan(steps), 0, np.maximum(whole, 1))
     if whole.sum() >= MOST_PERIODS:
@@ -144,7 +163,7 @@ def _by_time(table: Table, time: Time, files: Indexes) -> Timeline:
         raise error("too-large", message, table[time.column].span(int(rows[whole.argmax()])))
     counted, periods = np.cumsum(whole).astype(np.int64), np.full(len(table), -1)
     periods[rows] = counted - np.maximum.accumulate(counted * np.isnan(steps))
-    return Timeline(series, periods, rows)
+    return Timeline(series, periods, rows, time)
 
 
 def series_of(table: Table, time: Time, files: Indexes) -> Indexes:
@@ -166,11 +185,12 @@ class Spacing(NamedTuple):
     is_second: Array  # the row is in an hour that repeats, after the clocks went back
 
 
-def spacing(table: Table, time: Time, series: Indexes) -> Spacing:
+def spacing(table: Table, time: Time, series: Indexes, skipped: Array | None = None) -> Spacing:
     """Measures the distances between rows, and refuses rows that repeat or are off their steps."""
     assert time.step is not None
     column = table[time.column]
     clocks, instants = column.numbers(), column.instants()
+    instants = instants if skipped is None else np.where(skipped, np.nan, instants)
     rows, distances = distances_between(instants, series)
     is_second = np.zeros(len(rows), bool)
     if time.is_date and time.step <= HOUR + HALF_SECOND and (instants[rows] == clocks[rows]).all():

@@ -4,7 +4,6 @@ import math
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import replace
 from functools import partial
-from itertools import product
 from statistics import fmean
 from typing import Any
 
@@ -89,12 +88,15 @@ def _series_scales(model: ModelParts, series: Series, held_out: Indexes) -> Floa
     scales = np.full((len(model.encoding.targets), count), np.nan)
     for scale, target in zip(scales, model.encoding.targets, strict=True):
         values = np.append(_known_values(series.table, target), np.nan)
-        for is_read, rows in product([timeline.periods < ends[own], True], earlier):
-            changes = np.abs(values[:-1] - values[rows])
-            known = timeline.in_order[(is_read & ~np.isnan(changes))[timeline.in_order]]
-            totals, counts = (np.bincount(own[known], x, count) for x in (changes[known], None))
-            means = totals / np.maximum(counts, 1)
-            scale[:] = np.where(np.isnan(scale) & (means > 0), means, scale)
+        is_open = np.ones(count, bool)
+        for is_read in (timeline.periods < ends[own], True):
+            for rows in earlier:
+                changes = np.abs(values[:-1] - values[rows])
+                known = timeline.in_order[(is_read & ~np.isnan(changes))[timeline.in_order]]
+                totals, counts = (np.bincount(own[known], x, count) for x in (changes[known], None))
+                is_found = is_open & np.isnan(scale) & (totals > 0)
+                scale[is_found] = totals[is_found] / counts[is_found]
+            is_open = counts == 0  # a constant series has no scale, whatever comes later
     return scales
 
 
@@ -133,7 +135,7 @@ def forecast_scores(
     score = partial(_pooled, {"actual": encoding.actual_values(real).T}, weights, scaling)
 
     scorers: dict[tuple[Output, ...], Scorer] = {}
-    outputs = []
+    outputs, levels = [], _LevelErrors(model, series)
     for step, table in _ahead(model, _answering(model), series, steps, halt):
         targets = tuple(each.ahead(step) for each in encoding.targets)
         if targets not in scorers:
@@ -144,6 +146,7 @@ def forecast_scores(
         outputs.append(
             _outputs(scorers[targets], model.committee, labelled_inputs(encoding, table))
         )
+        levels.add(step, table)
     rivals: dict[str, list[Outputs]] = {}
     linear = _ahead(model, baselines.linear_answers, series, steps, halt) if baselines else ()
     for step, table in linear:
@@ -157,7 +160,41 @@ def forecast_scores(
         places = np.searchsorted(rows, own)
         others = {name: score(judges[name], each, places) for name, each in rivals.items()}
         found[part] = score(next(iter(scorers.values())), outputs, places) | {"baselines": others}
+        found[part] |= {"levels": levels.scores(places)} if levels.errors else {}
     return found
+
+
+class _LevelErrors:
+    """Gathers, step by step, the errors in the levels that made targets lead to."""
+
+    def __init__(self, model: ModelParts, series: Series) -> None:
+        self._model, self._series, self._answer = model, series, _answering(model)
+        self._levels = list(shown_levels(model, model.source.data))
+        self.errors: dict[str, list[dict[str, Floats]]] = {x.name: [] for x in self._levels}
+
+    def add(self, step: int, table: Table) -> None:
+        if not self._levels:
+            return
+        (model, series), timeline = (self._model, self._series), self._series.timeline
+        answers = with_levels(self._levels, model.encoding, table, self._answer(table))
+        seen = np.maximum(timeline.periods[series.rows] - step, model.source.lineage.history - 1)
+        for level, answer in zip(self._levels, answers[-len(self._levels) :], strict=True):
+            values = series.table[level.name].numbers()
+            latest = timeline.among(~np.isnan(values)).latest(timeline.series[series.rows], seen)
+            forecasts = {"network": answer.value, "last_row": values[latest]}
+            self.errors[level.name].append(
+                {k: x - values[series.rows] for k, x in forecasts.items()}
+            )
+
+    def scores(self, rows: Indexes) -> dict[str, dict[str, list[float]]]:
+        """Gives each level's RMSE at each step, for the network and for repeating the last row."""
+        return {
+            name: {
+                who: [math.sqrt(np.mean(np.square(step[who][rows]))) for step in steps]
+                for who in steps[0]
+            }
+            for name, steps in self.errors.items()
+        }
 
 
 def has_scaled_errors(model: ModelParts) -> bool:

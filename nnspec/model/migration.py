@@ -64,7 +64,7 @@ def _from_version_3(record: Any, _: Tensors) -> Any:
     for target in encoding["targets"]:
         target["interval"] = target["interval"] and target["interval"] | {"level_growth": []}
     for made in (made for made in record["derived"] if "operation" in made):
-        made["fill"] = "none"
+        made |= {"fill": "none", "absent": None}
     record["time"] = record["time"] and with_open_times(record["time"])
     record["seen"] = {"is_complete": False, "spared": 0, "sets": []}
     return record | {"typical": {}, "dummies": [], "absent_weights": 0}

@@ -14,6 +14,7 @@ from nnspec.dataset.dataset import check_order, lacks_past
 from nnspec.dataset.derived import uncomputed
 from nnspec.dataset.forecasts import MOST_STEPS, Forecaster, held_columns
 from nnspec.dataset.levels import Level, levels_of
+from nnspec.dataset.periods import spell_step
 from nnspec.dataset.timeline import Timeline
 from nnspec.diagnostics import Diagnostic
 from nnspec.encoding import Encoding, Output
@@ -115,6 +116,13 @@ class RowReader:
     def finish(self, rows: Rows, answers: Sequence[Answer]) -> list[Answer]:
         """Answers for all the `outputs`, with each interval as wide as its steps ahead ask."""
         found = with_levels(self._levels, self.model.encoding, rows.fields, answers)
+        for level, answer in zip(self._levels, found[len(answers) :], strict=True):
+            is_lost = np.isnan(answer.value) & (rows.ahead is not None and rows.ahead > 0)
+            if (is_lost := is_lost & rows.fields[level.name].missing).any():
+                message = f"`{level.name}` cannot be had where `{level.target}` has no value"
+                span = rows.fields.places.span(int(is_lost.argmax()))
+                advice = "its formula may divide by 0 there, or lack a value that it reads"
+                self.report(Diagnostic("not-computable", message, span, advice, "warning"))
         if (ahead := rows.ahead) is None or ahead.max() < 2:
             return found
         for number, output in enumerate(self.outputs):
@@ -168,6 +176,7 @@ class RowReader:
         series, periods = timeline.series, timeline.periods
         last = timeline.among(self._is_known(table)).last_periods
         ahead = np.maximum(periods - last[series], 1) if self._fed_back else np.ones_like(periods)
+        self._report_spacing(table, timeline)
         ahead[self._unanswerable(table, timeline, last, ahead)] = 0
         if ahead.max() < 2:
             return table, ahead
@@ -190,9 +199,13 @@ class RowReader:
         is_early = lacks_past(table, self.data, self._fed_back)
         lacks_history = (ahead > 1) & (last[timeline.series] + 1 < history)
         lacks_history |= np.where(ahead > 1, is_early[is_next] & (is_next >= 0), is_early)
+        time, is_asked = self.data.time, (periods >= history) | (periods > last[timeline.series])
+        lacks_history |= (periods < history) & bool(self._fed_back)
+        has_no_time = table[time.column].missing if time else periods < 0
         faults: list[tuple[Array, str, str | None]] = [
-            (periods < 0, f"has no `{self.data.time and self.data.time.column}`", None),
-            (lacks_history & (periods >= history), "has too few known rows before it", None),
+            (has_no_time, f"has no `{time and time.column}`", None),
+            ((periods < 0) & ~has_no_time, "is at a time when its series is closed", None),
+            (lacks_history & is_asked & (periods >= 0), "has too few known rows before it", None),
             (
                 ahead > MOST_STEPS,
                 f"is more than {MOST_STEPS:,} steps after the last known one",
@@ -208,6 +221,16 @@ class RowReader:
                 span = table.places.span(int(marked.argmax()))
                 self.report(Diagnostic("no-history", message, span, advice, "warning"))
         return np.asarray(np.any([periods < history, *(fault[0] for fault in faults)], axis=0))
+
+    def _report_spacing(self, table: Table, timeline: Timeline) -> None:
+        """Warns where no two rows are one period apart, as when a daily model is given months."""
+        series, periods = timeline.series[timeline.in_order], timeline.periods[timeline.in_order]
+        distances = np.diff(periods)[np.diff(series) == 0]
+        if self.data.time and len(distances) > 2 and distances.min() > 1:
+            apart = counted(int(distances.min()), "period")
+            message = f"the rows are {apart} or more apart, so most earlier values are filled in"
+            advice = f"the model's period is {spell_step(self.data.time)}"
+            self.report(Diagnostic("other-period", message, table.span, advice, "warning"))
 
     def _report_absent(self, count: int) -> None:
         """Warns where a forecast went through periods with no row, and so lacked their inputs."""

@@ -130,24 +130,34 @@ def part_scores(
     return TextTable(["", *map(heading, names)], rows, caption=caption.strip())
 
 
-def step_scores(part: str, scores: Scores, rivals: Mapping[str, Scores]) -> TextTable | None:
-    """The headline score for each step ahead, or for some of many, beside the baselines'."""
+def step_scores(part: str, scores: Scores, rivals: Mapping[str, Scores]) -> Iterator[TextTable]:
+    """Gives the headline score by steps ahead beside the baselines', and each level's error."""
     if (count := len(scores.get("steps", ()))) < 2:
-        return None
+        return
     score = headline(scores)
     own = {"network": scores, **{x: rivals[x] for x in TITLES if x in rivals and x != "trivial"}}
-    stride = math.ceil(count / MOST_ROWS)
-    shown = sorted({0, *range(stride - 1, count, stride), count - 1})
     rows = [
         [
             Styled(str(at + 1)),
             *(Styled(figure(score, x["steps"][at].get(score))) for x in own.values()),
         ]
-        for at in shown
+        for at in _shown_steps(count)
     ]
     headings = ["steps", *(TITLES.get(name, name) for name in own)]
     caption = f"The other {part} scores take in all the steps."
-    return TextTable(headings, rows, f"{heading(score)} by steps ahead ({part})", caption)
+    yield TextTable(headings, rows, f"{heading(score)} by steps ahead ({part})", caption)
+    for name, errors in scores.get("levels", {}).items():
+        rows = [
+            [Styled(str(at + 1)), *(Styled(figure("rmse", own[at])) for own in errors.values())]
+            for at in _shown_steps(len(errors["network"]))
+        ]
+        headings = ["steps", *(TITLES.get(who, who) for who in errors)]
+        yield TextTable(headings, rows, f"RMSE of {label(name)} itself ({part})")
+
+
+def _shown_steps(count: int) -> list[int]:
+    stride = math.ceil(count / MOST_ROWS)
+    return sorted({0, *range(stride - 1, count, stride), count - 1})
 
 
 def headline(scores: Scores) -> str:

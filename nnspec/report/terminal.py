@@ -74,7 +74,9 @@ def _sections(result: Result, console: Console) -> Iterator[RenderableType | Non
     judged = [part for part in result.scores if part in ("test", "folds")] or [*result.scores][-1:]
     yield tables.part_scores(result.scores, {part: baselines_on(result, part) for part in judged})
     yield Text("\n").join(_footnotes(result, judged[0]))
-    yield tables.step_scores(judged[0], result.scores[judged[0]], baselines_on(result, judged[0]))
+    yield from tables.step_scores(
+        judged[0], result.scores[judged[0]], baselines_on(result, judged[0])
+    )
     yield tables.target_scores(judged[0], result.scores[judged[0]])
     yield from tables.class_scores(judged[0], result.scores[judged[0]], console.width)
     yield _every_row(result.model, result.table)

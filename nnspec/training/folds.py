@@ -182,6 +182,7 @@ def result_of(scheduler: Scheduler, fit: Fit) -> Result:
         encoding=setup.encoding,
         table=table,
         rows=fit.rows,
+        row_positions=compiled.dataset.positions,
         model=model,
         engine=setup.engine,
         scores=fit.scores,

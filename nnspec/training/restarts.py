@@ -58,8 +58,8 @@ def restart_rows(dataset: Dataset, plan: Plan, rows: Partition) -> dict[int, Par
         turns = max(2, min(turns, pieces(plan, dataset, rows.train)))
     divisions = rotation(for_validation(plan), dataset, rows.train, turns)
     turned = [Partition(train, validation, rows.test) for train, validation in divisions]
-    if count == 1:  # the last turn, so that rows in time order are validated on the latest
-        return {0: turned[-1]}
+    if count == 1:
+        return {0: turned[plan.split.validation.lone_turn]}
     return {restart: turned[restart % turns] for restart in range(count)}
 
 

@@ -139,6 +139,7 @@ class Result:
     encoding: Encoding  # that training used
     table: Table  # every row of the spec's files
     rows: Mapping[str, Indexes]  # the rows of `train`, and of `validation` and `test` if any
+    row_positions: Indexes  # of each of the table's rows, among those of the data as it was read
     model: Model | None  # None if every restart diverged
     engine: str
     scores: ScoresByPart
@@ -154,6 +155,11 @@ class Result:
     interrupted: bool = False
     digests: Mapping[Path, str | None] = field(default_factory=dict)  # of its files, as read
     display: Callable[[Result], str] | None = None  # writes it as HTML, for a notebook
+
+    @property
+    def positions(self) -> dict[str, Indexes]:
+        """Each part's rows, counted from 0 in the data as it was given."""
+        return {part: self.row_positions[rows] for part, rows in self.rows.items()}
 
     @property
     def restarts(self) -> tuple[TrainedNetwork, ...]:

@@ -242,7 +242,7 @@ def test_a_model_without_time_refuses_new_rows_that_come_newest_first(shops):
 
 def test_a_series_with_too_little_past_gets_no_forecast(shops, result):
     frame = emptied(shops, (shops.city == "Bern") & (shops.month > "2010-02"))
-    with pytest.warns(UserWarning, match="58 rows: this one has too few known rows before it"):
+    with pytest.warns(UserWarning, match="59 rows: this one has too few known rows before it"):
         found = answers(result.model, frame)
     assert found[shops.city == "Bern"].isna().all() and found[shops.city == "Riga"].count() == 58
 

@@ -309,3 +309,90 @@ def test_years_that_are_declared_as_categories_order_the_rows():
     frame = rising(pd.Categorical(np.arange(1990, 2020)))
     found = forecasts(train(RISING, frame[::-1]).model, frame, 2)
     assert found.predicted_y.tolist() == pytest.approx(frame.y[-2:].tolist())
+
+
+WEEK = np.array([10.5, 20, 30, 40, 90, 70, 50])
+
+
+def weekly(days, **more):
+    return pd.DataFrame({"t": days, "y": WEEK[days.day_of_week], **more})
+
+
+def test_a_new_series_keeps_its_own_open_days():
+    days = pd.date_range("2023-02-06", periods=70)
+    frame = pd.concat(weekly(days[days.day_of_week < 6], shop=name) for name in "ab")
+    model = train("time t per shop; predict y as number; inputs lag(y, 6)", frame).model
+    found = forecasts(model, weekly(days[days.day_of_week > 0], shop="new"), 6)
+    assert found.predicted_y.tolist() == pytest.approx(WEEK[1:].tolist())
+
+
+def test_rows_at_closed_times_do_not_shift_a_week():
+    stray = WORKING.union([pd.Timestamp("2023-07-16")])
+    result = train("time t; predict y as number; inputs lag(y, 5)", weekly(stray))
+    assert "left out 1 row" in note(result, "closed-time").message
+    every = weekly(stray.union(pd.date_range("2023-07-22", periods=7)))
+    with pytest.warns(UserWarning, match="is at a time when its series is closed"):
+        found = forecasts(result.model, every, 7).predicted_y
+    assert found.tolist() == pytest.approx([np.nan, np.nan, *WEEK[:5]], nan_ok=True)
+
+
+def test_a_formula_reads_a_period_with_no_row_as_it_does_an_empty_cell():
+    frame = rising(np.arange(40)).drop([20, 21])
+    text = "time t; let z = if(missing(y), 0, y); let gone = missing(y); predict y\n"
+    program = nnspec.compile(f"{text}inputs lag(z, 2), lag(gone, 1)\n{UNTRAINED}", data=frame)
+    table = program.compiled.dataset.table
+    assert table["lag(z, 2)"].numbers()[17:21].tolist() == [117.5, 0, 0, 122.5]
+    assert table["lag(gone, 1)"].numbers()[17:21].tolist() == [0, 1, 0, 0]
+
+
+@pytest.mark.parametrize(
+    ("change", "lines"),
+    [
+        (lambda f: f, "`time year per land`"),
+        (lambda f: f[f.land == "a"][::-1], "`time year`"),
+        (lambda f: f.assign(year=f.year * 10_000 + 131), "`time year per land`"),
+    ],
+)
+def test_years_that_go_back_need_the_time_line(change, lines, cli, write):
+    years = np.arange(1990, 2010)
+    frame = change(
+        pd.concat(rising(years).assign(land=x) for x in "ab").rename(columns={"t": "year"})
+    )
+    with pytest.raises(nnspec.SpecError) as caught:
+        nnspec.compile(f"predict y; inputs lag(y, 1)\n{UNTRAINED}", data=frame)
+    assert caught.value.diagnostics[0].help == f"write {lines} in the spec"
+    write("t.csv", frame.to_csv(index=False))
+    assert lines.strip("`") in cli("init", "t.csv", "-o", "-").stdout.splitlines()
+
+
+def test_a_year_that_is_a_trait_or_has_months_orders_nothing(cli, write):
+    frame = pd.DataFrame({"year": np.repeat(range(1990, 2002), 12), "month": [*range(1, 13)] * 12})
+    frame = frame.assign(year_built=np.arange(144) * 37 % 50 + 1950, y=np.arange(144) ** 1.5)
+    nnspec.compile(f"predict y; inputs lag(y, 1)\n{UNTRAINED}", data=frame)
+    write("t.csv", frame[["year", "month", "y"]].to_csv(index=False))
+    assert "\ntime " not in cli("init", "t.csv", "-o", "-").stdout
+
+
+@pytest.mark.parametrize(("name", "count"), [("HE", 24), ("period", 48)])
+def test_the_parts_of_a_day_are_no_series(name, count):
+    frame = rising(pd.date_range("2023-01-01", periods=5).repeat(count))
+    with pytest.raises(nnspec.SpecError) as caught:
+        data = frame.assign(**{name: [*range(1, count + 1)] * 5})
+        nnspec.compile(f"predict y; inputs lag(y, 1)\n{UNTRAINED}", data=data)
+    assert f"`let moment = t + {name} / {count}`" in caught.value.diagnostics[0].help
+
+
+def test_a_lone_network_validates_on_the_latest_rows_and_says_which_they_are():
+    frame = rising(np.arange(102))[::-1]
+    result = train(f"{RISING}split {{ validation rotating 10%; test 20 }}", frame)
+    times = {part: sorted(frame.t.iloc[rows]) for part, rows in result.positions.items()}
+    assert (times["validation"], times["test"]) == ([*range(74, 82)], [*range(82, 102)])
+
+
+def test_rows_that_cannot_be_forecast_as_they_are_get_a_warning():
+    frame = rising(pd.date_range("2023-01-01", periods=200)).assign(shop="Oslo")
+    model = train(RISING.replace("time t", "time t per shop"), frame).model
+    with pytest.warns(UserWarning, match="2 rows: this one has too few known rows"):
+        forecasts(model, frame.assign(shop=["Oslo"] * 198 + ["Olso"] * 2), 2)
+    with pytest.warns(UserWarning, match="30 periods or more apart"):
+        model.predict(frame[::30])

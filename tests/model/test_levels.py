@@ -139,3 +139,36 @@ def test_the_latest_rows_are_held_out_of_a_table_in_date_order(walk, arrange, li
 def test_other_tables_are_split_as_before(walk, arrange, lines):
     plan = nnspec.compile(f"predict y; {lines}\n{UNTRAINED}", data=arrange(walk)).plan
     assert (plan.split.by, plan.data.time) == ("stratified", None)
+
+
+def test_the_level_is_scored_at_each_step_beside_the_last_row(cli, write):
+    walk = pd.DataFrame({"y": np.random.default_rng(2).normal(0.5, 1, 300).cumsum()})
+    text = "predict change(y); inputs lag(change(y), 1); forecast 3; split { test 40 }\n"
+    result = train(text, walk)
+    errors = [
+        forecasts(result.model, walk[:end], 3).predicted_y.iloc[-1] - walk.y[end - 1]
+        for end in range(261, 301)
+    ]
+    found = result.scores["test"]["levels"]["y"]
+    assert found["network"][2] == pytest.approx(np.sqrt(np.mean(np.square(errors))))
+    assert found["last_row"][2] == pytest.approx(np.sqrt(np.mean(walk.y.diff(3)[-40:] ** 2)))
+    write("t.csv", walk.to_csv(index=False))
+    write("t.nn", f'data "t.csv"\n{text}{LINE}')
+    assert "RMSE of y itself (test)" in cli("run", "t.nn").stdout
+
+
+def test_a_level_that_cannot_be_had_is_reported_and_one_takes_the_name_of_its_let():
+    model = train("time t; let z = y / lag(y, 1); predict z as number; inputs t", GROWING).model
+    with pytest.warns(UserWarning, match="`y` cannot be had"):
+        forecasts(model, GROWING.assign(y=GROWING.y.mask(GROWING.t == 48, 0)), 1)
+    model = train("time t; let z = y * y; predict change(z); inputs t", GROWING).model
+    assert list(model.predict(GROWING)) == ["predicted_change(z)", "predicted_z"]
+
+
+def test_a_series_that_is_constant_before_the_test_has_no_scale(unlike):
+    text = 'time t per shop; predict y; inputs lag(y, 1); split { test from "2021-01" }'
+    new = unlike[unlike.shop == "s1"].assign(shop="new", y=lambda f: f.y * (f.t >= "2021"))
+    without, together = (train(text, pd.concat([unlike, *more])) for more in ([], [new]))
+    assert together.baselines["last_row"]["test"]["mase"] == pytest.approx(
+        without.baselines["last_row"]["test"]["mase"]
+    )

@@ -29,7 +29,7 @@ def summary(subject: Subject) -> Iterator[Piece]:
         caption = NONE_HELD_OUT
     scores = part_scores(subject.scores, {part: rivals})
     yield _sheet("Scores", scores, f"{scores.caption} {caption}".strip())
-    if steps := step_scores(part, subject.scores[part], rivals):
+    for steps in step_scores(part, subject.scores[part], rivals):
         yield _sheet(steps.title, steps, steps.caption)
     if subject.result and subject.result.search and (story := blend_story(subject.result)):
         shares = shares_table(subject.result.search)
