@@ -16,6 +16,7 @@ import numpy as np
 from nnspec.arrays import Array
 from nnspec.diagnostics import Advice, Diagnostic, ReaderOption, Span, SpecError, error
 from nnspec.extras import require
+from nnspec.plugins.readers.isolation import read_apart
 from nnspec.table import Column, Places, Table, join, numbered
 from nnspec.table.formats import is_for
 from nnspec.table.frames import column_from
@@ -265,6 +266,9 @@ class Matlab(_ArrayFile):
         return is_for("matlab", path)
 
     def _stored(self) -> Variables:
+        yield from read_apart(self._variables, self.path, "MATLAB's")
+
+    def _variables(self) -> list[tuple[str, Array | _Unfit]]:
         library = require("scipy.io", "formats", "reading a MATLAB file")
         with open_seekable(self.path) as file, refusing_damage(self.path, "MATLAB's"):
             with warnings.catch_warnings(action="ignore"):
@@ -273,8 +277,11 @@ class Matlab(_ArrayFile):
                 stored = library.loadmat(file)
             stored = {name: value for name, value in stored.items() if not name.startswith("__")}
             structs = sum(bool(value.dtype.names) for value in stored.values())
-            for name, value in stored.items():
-                yield from self._unwrapped(name, value, f"{name}." if structs > 1 else "")
+            return [
+                variable
+                for name, value in stored.items()
+                for variable in self._unwrapped(name, value, f"{name}." if structs > 1 else "")
+            ]
 
     def _unwrapped(self, name: str, value: Any, prefix: str) -> Variables:
         """The plain arrays within a variable. A struct's fields take the prefix."""

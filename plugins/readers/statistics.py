@@ -14,6 +14,7 @@ import numpy as np
 from nnspec.arrays import Array, Floats, Indexes
 from nnspec.diagnostics import Advice, Diagnostic, ReaderOption, Span, error
 from nnspec.extras import require
+from nnspec.plugins.readers.isolation import read_apart
 from nnspec.table import UNSEEN, Column, Places, Style, Table, TextColumn, Vocabulary
 from nnspec.table.formats import is_for
 from nnspec.table.frames import column_from, spell_cell
@@ -74,7 +75,7 @@ class _StatisticsFile(CellOptions):
     encoding: str | None = None
 
     def read(self) -> Table:
-        cells, declared = self._stored()
+        cells, declared = read_apart(self._stored, self.path, f"{self.maker}'s")
         check_names([tidy(name) for name in cells], Span(self.path))
         if not (rows := max(map(len, cells.values()), default=0)):
             raise error("no-rows", "the file has no rows", Span(self.path))

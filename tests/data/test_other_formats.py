@@ -22,6 +22,7 @@ from scipy import sparse
 import nnspec
 from nnspec.dataset import read, reader_call
 from nnspec.diagnostics import error
+from nnspec.plugins.readers import arrays, statistics
 from nnspec.registry import load_registry
 
 pyreadstat = pytest.importorskip("pyreadstat")
@@ -31,6 +32,15 @@ Y = np.array([7, 8, 9])
 TABLE = {"X1": [1.5, 3, 5], "X2": [2, 4, 6.25], "y": [7, 8, 9]}
 CSV = "X1,X2,y\n1.5,2,7\n3,4,8\n5,6.25,9\n"
 LINEAR = "network { output linear }; train { optimiser levenberg_marquardt }; stop when epoch >= 9"
+
+
+@pytest.fixture(autouse=True)
+def _without_child_processes(monkeypatch):
+    """Saves a third of a second a file. What is read must still survive the journey back."""
+    for module in (arrays, statistics):
+        monkeypatch.setattr(
+            module, "read_apart", lambda read, *_: pickle.loads(pickle.dumps(read()))
+        )
 
 
 def saved(save, *arguments, **options):
