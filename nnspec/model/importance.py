@@ -24,6 +24,7 @@ FEWEST_ROWS, MOST_ROWS, SHUFFLES = 200, 20_000, 5
 def permutation_importance(model: ModelParts, table: Table) -> dict[str, Floats]:
     """Each factor's rise in the loss at each shuffle, the largest mean first.
 
+    A category's dummies are shuffled together, and have one entry.
     The `table` has rows that `Model.labelled` gave, and a large one is sampled. The loss is the
     log loss of a class, and the squared error of a number or of a code that gives no probabilities.
     With several targets it is their mean, with each squared error as a share of its variance.
@@ -58,18 +59,14 @@ def permutation_importance(model: ModelParts, table: Table) -> dict[str, Floats]
         inputs = factors.inputs(slots, changed) | {"actual": truths}
         return float(np.mean(forward(inputs, None)["loss"] * weights))
 
-    def shuffled(name: str, team: Sequence[str], order: Indexes) -> list[Array]:
-        if team[1:]:  # where a dummy changes, its category's others change with it
-            values = slots[factors.slots[name][0]]
-            order = np.where(values[order] == values, np.arange(examples), order)
+    def shuffled(team: Sequence[str], order: Indexes) -> list[Array]:
         moved = {slot for member in team for slot in factors.slots[member]}
         return [values[order] if slot in moved else values for slot, values in enumerate(slots)]
 
     intact, orders = loss(slots, ()), [random.permutation(examples) for _ in range(shuffles)]
     rises = {
-        name: np.array([loss(shuffled(name, team, order), team) for order in orders]) - intact
-        for team in model.source.typical.teams(factors.names)
-        for name in team
+        name: np.array([loss(shuffled(team, order), team) for order in orders]) - intact
+        for name, team in model.source.typical.named_teams(factors.names).items()
     }
     return dict(sorted(rises.items(), key=lambda pair: -pair[1].mean()))
 

@@ -1,5 +1,7 @@
 """The typical row that explanations start from. It is one that could occur, and no training row."""
 
+import os
+import re
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 
@@ -11,6 +13,7 @@ from nnspec.model.factors import Cell, Factors
 from nnspec.plan import MadeColumn
 from nnspec.table import Column, Table
 
+_SEPARATORS = "_.=: -"  # between a category's name and a value, in the name of a dummy
 _MOST_SCATTERED = 200  # flags, among which dummies are looked for that do not stand side by side
 _FEWEST_APART = 10  # rows; fewer might miss a flag that half the rows have by chance
 
@@ -36,7 +39,7 @@ class TypicalRow:
             hours = table[factors.columns[slot]].take(rows).offsets()
             if hours is not None and len(hours := hours[np.isfinite(hours)]):
                 cells[name] = _lower_median(hours)
-        levels = {name: pair for name in names if (pair := _levels(fields.get(name)))}
+        levels = {name: pair for name in names if (pair := flag_levels(fields.get(name)))}
         read = {name: _states(table[name].take(rows), levels[name]) for name in levels}
         states = {name: own for name, own in read.items() if own is not None}
         # Rows with a gap say nothing of dummies, but too few others would show some by chance.
@@ -48,7 +51,11 @@ class TypicalRow:
         # The median of a flag that is on in just half the rows is neither of its values.
         even = (x for x in flags if fields[x].kind == "number" and fields[x].fill not in levels[x])
         cells |= {name: levels[name][0] for name in even}
-        cells |= {name: levels[name][name == group[0]] for group in dummies for name in group}
+        known = int(is_known.sum())
+        for group in dummies:  # with one dropped, all are off unless most rows have the same on
+            counts = [flags[name].bit_count() for name in group]
+            is_on = sum(counts) == known or 2 * counts[0] > known
+            cells |= {name: levels[name][is_on and name == group[0]] for name in group}
         return TypicalRow(cells, dummies)
 
     def cells_of(self, encoding: Encoding) -> dict[str, Cell | None]:
@@ -61,6 +68,22 @@ class TypicalRow:
         known = set(names)
         groups = {name: group for group in self.dummies if known >= set(group) for name in group}
         return list(dict.fromkeys(groups.get(name, (name,)) for name in names))
+
+    def named_teams(self, names: Sequence[str]) -> dict[str, list[str]]:
+        """Gives the teams in the columns' order, each by its name: `city` for `city_Oslo`..."""
+        named, places = dict[str, list[str]](), {name: place for place, name in enumerate(names)}
+        for team in self.teams(names):
+            members = sorted(team, key=places.__getitem__)
+            stem = dummy_prefix(members).rstrip(_SEPARATORS)
+            is_free = stem and stem not in places and stem not in named
+            named[stem if team[1:] and is_free else " / ".join(members)] = members
+        return named
+
+
+def dummy_prefix(dummies: Sequence[str]) -> str:
+    """What all the names start with, up to its last separator."""
+    start = os.path.commonprefix(dummies)  # noqa: RUF071 (these are no paths)
+    return re.sub(f"[^{_SEPARATORS}]*$", "", start)
 
 
 def _usual(column: Column) -> Cell:
@@ -77,7 +100,7 @@ def _lower_median(values: Array) -> float:
     return float(np.quantile(values, 0.5, method="lower"))
 
 
-def _levels(known: Field | None) -> tuple[Cell, Cell] | None:
+def flag_levels(known: Field | None) -> tuple[Cell, Cell] | None:
     """What an input would hold for off and on if it were a flag: 0 and 1, or `no` and `yes`."""
     if known and len(known.categories) == 2:
         return min(known.categories, key=str.casefold), max(known.categories, key=str.casefold)
@@ -104,7 +127,7 @@ def _bits(marked: Array) -> int:
 def _dummies(flags: Mapping[str, int], every: int) -> Iterator[tuple[str, ...]]:
     """Finds the groups of flags that stand for one category, given the rows in which each is on."""
     left = {name: rows for name, rows in flags.items() if rows}
-    for find in (_runs, _scattered, _runs_less_one):
+    for find in (_runs, _scattered, _runs_less_one, _rare_runs_less_one):
         for group in list(find(left, every)):
             if group[1:] and all(name in left for name in group):
                 yield tuple(sorted(group, key=lambda name: -flags[name].bit_count()))
@@ -137,10 +160,7 @@ def _scattered(flags: Mapping[str, int], every: int) -> Iterator[list[str]]:
 
 
 def _runs_less_one(flags: Mapping[str, int], every: int) -> Iterator[list[str]]:
-    """Neighbours of which at most one is on, as when a category's first dummy is dropped.
-
-    They matter only if one is typically on. Otherwise all are typically off, as they can be.
-    """
+    """Neighbours of one that most rows have on, as when a category's first dummy is dropped."""
     names = list(flags)
     for place, name in enumerate(names):
         if 2 * flags[name].bit_count() > every.bit_count():
@@ -153,3 +173,23 @@ def _runs_less_one(flags: Mapping[str, int], every: int) -> Iterator[list[str]]:
                     covered |= flags[other]
             if (covered ^ flags[name]).bit_count() >= _FEWEST_APART:
                 yield group
+
+
+def _rare_runs_less_one(flags: Mapping[str, int], every: int) -> Iterator[list[str]]:
+    """Neighbours that are never on together, though by chance they often would be."""
+    runs, run, covered = list[list[str]](), list[str](), 0
+    for name, rows in flags.items():
+        runs += [run.copy()] if covered & rows else []
+        while covered & rows:
+            covered ^= flags[run.pop(0)]
+        run.append(name)
+        covered |= rows
+
+    total, sizes = every.bit_count(), {name: rows.bit_count() for name, rows in flags.items()}
+
+    def chance_meetings(group: list[str]) -> float:
+        counts = [sizes[name] for name in group]
+        return (sum(counts) ** 2 - sum(count**2 for count in counts)) / 2 / total
+
+    likely = (group for group in [*runs, run] if group and chance_meetings(group) >= _FEWEST_APART)
+    yield from sorted(likely, key=chance_meetings, reverse=True)

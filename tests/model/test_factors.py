@@ -7,6 +7,8 @@ import pandas as pd
 import pytest
 
 import nnspec
+from nnspec.report.html.influence import influence
+from nnspec.report.html.subject import Subject
 
 pytestmark = pytest.mark.filterwarnings("ignore::UserWarning")
 ROWS = 121
@@ -135,10 +137,31 @@ def test_dummies_have_the_effects_of_their_category(coding, seed, tmp_path):
         own = colour == name if name != "teal" else (colour == "sand") & ("sand" not in data)
         wanted = colour.map(GAINS).where(own, 0).to_numpy()
         assert effects[f"effect_{name}"].to_numpy() == pytest.approx(wanted, abs=0.05)
-    # A shuffle moves rust's rows to other colours, and as many others to rust.
-    errors = (colour.map(GAINS) - 20) ** 2
-    wanted = 2 * (colour == "rust").mean() * errors.mean()
-    assert model.importance(data)["rust"] == pytest.approx(wanted, rel=0.25)
+    # A shuffle gives each row the colour of another.
+    importance = model.importance(data)
+    assert importance.pop("sale") == pytest.approx(0, abs=0.01)
+    [(name, rise)] = importance.items()
+    assert name == " / ".join(column for column in data if column in GAINS)
+    assert rise == pytest.approx(2 * colour.map(GAINS).var(), rel=0.25)
+
+
+@pytest.mark.parametrize("coding", ["numbers", "truths", "words"])
+@pytest.mark.parametrize("drops_first", [False, True])
+def test_dummies_have_one_bar_and_one_response_curve(coding, drops_first):
+    random = np.random.default_rng(2)
+    colour = pd.Series(random.choice(list(GAINS), ROWS))
+    data = CODINGS[coding][1](pd.get_dummies(colour, prefix="colour", drop_first=drops_first))
+    data = data.assign(sale=random.integers(2, size=ROWS))
+    data["y"] = 100 + colour.map(GAINS) + random.normal(0, 0.01, ROWS)
+    model = trained("", data)
+    assert list(model.importance(data)) == ["colour", "sale"]
+    plots = influence(Subject.of_model(model, "m", model._labelled(data), {}))
+    [axes] = next(plot for plot in plots if plot.title == "Response to colour").figure.axes
+    values = [tick.get_text().replace("none of these", "plum") for tick in axes.get_xticklabels()]
+    gains = dict(zip(values, axes.lines[0].get_ydata() - 100, strict=True))
+    assert gains == pytest.approx(GAINS, abs=0.05)
+    if drops_first:  # the typical row has none on
+        assert model.explain(data)["base"].to_numpy() == pytest.approx(110, abs=0.05)
 
 
 def test_flags_that_are_no_dummies_stay_apart_and_take_a_value_of_theirs():

@@ -1,6 +1,6 @@
 """Which inputs matter, and how: permutation importance and response curves."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import replace
 
 import numpy as np
@@ -10,6 +10,7 @@ from nnspec.dataset.derived import with_derived
 from nnspec.encoding import Field
 from nnspec.model.factors import Factors
 from nnspec.model.importance import permutation_importance
+from nnspec.model.typical import dummy_prefix, flag_levels
 from nnspec.report.html.canvas import (
     BLUE,
     INK,
@@ -39,16 +40,24 @@ def influence(subject: Subject) -> Iterator[Piece]:
         return
     rises = permutation_importance(subject.model, subject.table.take(rows))
     fields = {each.name: each for each in encoding.fields}
-    if width := rises.keys() == fields.keys() and subject.image_width:
-        yield _pixels(subject, np.array([rises[x].mean() for x in fields]).reshape(-1, width))
+    factors = Factors(encoding, subject.model.source.data.derived)
+    teams = subject.model.source.typical.named_teams(factors.names)
+    if width := set(factors.names) == fields.keys() and subject.image_width:
+        by_pixel = {pixel: rises[name].mean() for name, team in teams.items() for pixel in team}
+        yield _pixels(subject, np.array([by_pixel[x] for x in fields]).reshape(-1, width))
         return
     if len(rises) > 1:
         yield _bars(subject, dict(list(rises.items())[:MOST_BARS]), len(rises))
     if encoding.windows or is_drawn_whole(subject):  # whose picture shows each response already
         return
-    varied = [fields[name] for name in rises if name in fields and _varies(fields[name])]
-    shown = varied[: max(2, MOST_CURVES // len(subject.targets))]
-    curves = {field: responses(subject, field) for field in shown}
+    known = (name for name in rises if fields.keys() >= set(teams[name]))
+    inputs = {name: [fields[member] for member in teams[name]] for name in known}
+    varied = [name for name, team in inputs.items() if _varies(team[0])]
+    curves = {}
+    for name in varied[: max(2, MOST_CURVES // len(subject.targets))]:
+        dummies = inputs[name] if inputs[name][1:] else []
+        field = _category_of(subject, name, dummies) if dummies else fields[name]
+        curves[field] = responses(subject, field, dummies)
     for index, _ in subject.targets:
         # One scale for all of a target's curves, so that a slight effect looks slight.
         heights = np.concatenate([[], *(means[index].ravel() for _, means in curves.values())])
@@ -58,6 +67,22 @@ def influence(subject: Subject) -> Iterator[Piece]:
 
 def _varies(field: Field) -> bool:
     return len(field.categories) > 1 or field.low < field.high
+
+
+def _category_of(subject: Subject, name: str, dummies: Sequence[Field]) -> Field:
+    """The category that dummies stand for. It ends with "none" if some row has them all off."""
+    prefix = dummy_prefix([dummy.name for dummy in dummies])
+    values = [dummy.name.removeprefix(prefix) or dummy.name for dummy in dummies]
+    rows = np.concatenate(list(subject.rows.values()))
+    are_off = [subject.places(dummy, rows) == _flag_places(dummy)[0] for dummy in dummies]
+    has_none = np.all(are_off, axis=0).any()
+    return Field(name, "category", (*values, "none of these") if has_none else tuple(values))
+
+
+def _flag_places(dummy: Field) -> list[float]:
+    """Where off and on lie on a dummy's axis."""
+    cells = flag_levels(dummy) or (0.0, 1.0)
+    return [dummy.categories.index(x) if isinstance(x, str) else x for x in cells]
 
 
 def _bars(subject: Subject, rises: dict[str, Floats], count: int) -> Plot:
@@ -88,8 +113,13 @@ def _pixels(subject: Subject, rises: Floats) -> Plot:
     return Plot("Importance of each pixel", caption, canvas)
 
 
-def responses(subject: Subject, field: Field) -> tuple[Floats, list[Floats]]:
-    """Places on the field's axis, and each target's mean answer with every row moved there."""
+def responses(
+    subject: Subject, field: Field, dummies: Sequence[Field] = ()
+) -> tuple[Floats, list[Floats]]:
+    """Places on the field's axis, and each target's mean answer with every row moved there.
+
+    If the field is a category that `dummies` stand for, each place has its own dummy on.
+    """
     rows = subject.sample(CURVE_ROWS)
     places = np.linspace(field.low, field.high, CURVE_POINTS)
     if field.kind == "category":
@@ -98,8 +128,10 @@ def responses(subject: Subject, field: Field) -> tuple[Floats, list[Floats]]:
     factors = Factors(model.encoding, model.source.data.derived)
     table = subject.table.select(factors.names)
     table = table.take(np.tile(rows, len(places)))
-    moved = column_at(field, np.repeat(places, len(rows)), table.places)
-    columns = tuple(moved if each.name == field.name else each for each in table.columns)
+    at = np.repeat(places, len(rows))
+    moves = {x: np.where(at == n, *_flag_places(x)[::-1]) for n, x in enumerate(dummies)}
+    moved = {x.name: column_at(x, to, table.places) for x, to in (moves or {field: at}).items()}
+    columns = tuple(moved.get(column.name, column) for column in table.columns)
     answers = model.answers(with_derived(replace(table, columns=columns), factors.made, None))
     return places, [
         levels(each).reshape(len(places), len(rows), -1).mean(axis=1) for each in answers
