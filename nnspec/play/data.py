@@ -1,24 +1,21 @@
 """Rewriting a spec for other data: a generated set, a dropped file, or one more point."""
 
 from collections.abc import Mapping, Sequence
-from contextlib import suppress
 from itertools import takewhile
-from pathlib import PureWindowsPath
 from textwrap import indent
 
 from nnspec import examples
 from nnspec.compiler import Memo, data_table
 from nnspec.compiler.writer import spelt_cell
-from nnspec.dataset.starter import starter_for
-from nnspec.diagnostics import SpecError, error
+from nnspec.diagnostics import error
 from nnspec.language.editing import SpecEditor
-from nnspec.language.parser import loose_tokens, parse
-from nnspec.language.tree import Invocation, Number, Spec, Statement, Word, unquote
-from nnspec.play.controls import Controls, Errors
+from nnspec.language.parser import parse
+from nnspec.language.tree import Invocation, Number, Spec, Statement, Word
+from nnspec.play.controls import Controls
 from nnspec.play.folder import Folder
 from nnspec.registry import Registry
 from nnspec.table.table import loosely
-from nnspec.wording import as_column, as_string, spelt_call, tidy
+from nnspec.wording import as_column, spelt_call
 
 OWN_POINTS = "points"
 MOST_TYPED_ROWS = 5000
@@ -60,55 +57,8 @@ def use_generated(controls: Controls, name: str, folder: Folder) -> None:
     _replace_data(controls, [data, f"predict {as_column(table.names[-1])}"] if table else [data])
 
 
-def with_files(
-    text: str, files: Mapping[str, str], folder: Folder, errors: Errors
-) -> tuple[str, list[str]]:
-    """Points a spec at the dropped files that it asks for, and lists those that it does not.
-
-    `files` has the name in the tray for each name that was dropped.
-    """
-    # Of two files with one name, the one that is missing is the one that was asked for.
-    strings = sorted(_strings(text), key=lambda string: folder.find(unquote(string)) is not None)
-    spare = []
-    for dropped, name in files.items():
-        if alike := [x for x in strings if _file_name(unquote(x)) == _file_name(dropped)]:
-            text = text.replace(alike[0], as_string(name))
-        else:
-            spare.append(dropped)
-    path = _data_path(text)
-    if not (spare and path) or (len(spare) < len(files) and folder.find(unquote(path))):
-        return text, spare
-    # A file of another name is the spec's own data too, if it has the spec's columns.
-    swapped = text.replace(path, as_string(files[spare[0]]))
-    codes = {each.code for each in errors(swapped)}
-    is_asked_for = not folder.find(unquote(path)) and "unknown-column" not in codes
-    return (swapped, spare[1:]) if is_asked_for or not codes else (text, spare)
-
-
-def _strings(text: str) -> list[str]:
-    """The strings of a spec, with their quotes."""
-    return [token for kind, token in loose_tokens(text) if kind == "STRING"]
-
-
-def _file_name(path: str) -> str:
-    return tidy(PureWindowsPath(path).name).casefold()
-
-
-def _data_path(text: str) -> str | None:
-    """The quoted name of the file in a spec's `data` line, if there is one."""
-    with suppress(SpecError):
-        editor = SpecEditor(text)
-        if (data := editor.spec.first("data")) and data.rows is None:
-            return next(iter(_strings(editor.text_of(data))), None)
-    return None
-
-
-def use_file(controls: Controls, name: str, folder: Folder) -> None:
-    """Takes the lines that `nnspec init` would write. If it cannot, the compiler will say why."""
-    try:
-        starter = SpecEditor(starter_for(name, folder.home, controls.registry))
-    except SpecError:
-        starter = SpecEditor(f"data {as_string(name)}")
+def use_starter(controls: Controls, starter: SpecEditor) -> None:
+    """Takes the lines that `nnspec init` wrote for a file."""
     lines, written = [], starter.text.split("\n")
     for each in starter.spec.statements:
         # The comments above a line say what was guessed, or why a column is left out.

@@ -56,9 +56,11 @@ class Following:
         self._offer(list(islice(_options(compiled), MOST_CANDIDATES)))
         earlier, self._starts_afresh = None if self._starts_afresh else earlier, False
         goes_on = earlier is not None and earlier.can_go_on_with(self._plan)
+        has_same_rows = earlier is not None and earlier.source.table is compiled.dataset.table
         rehearsals, plans = self._rehearsals, [option.plan for option in self._options]
-        self._follow("candidate", rehearsals.kept_candidate(compiled, plans, goes_on), goes_on)
-        self._follow("restart", rehearsals.kept_restart(compiled, self._plan, goes_on), goes_on)
+        recalls = goes_on and has_same_rows  # so that moving a slider trains nothing else
+        self._follow("candidate", rehearsals.kept_candidate(compiled, plans, recalls), goes_on)
+        self._follow("restart", rehearsals.kept_restart(compiled, self._plan, recalls), goes_on)
         self._follow("target", None, goes_on)
         run = LiveRun(compiled, self._plan, self.shown["restart"])
         if earlier:
@@ -78,17 +80,22 @@ class Following:
                 names[menu][kept] = f"{names[menu].get(kept, f'{menu} {kept}')} (kept)"
         return {x: {"options": list(names[x].items()), "index": self.shown[x]} for x in MENUS}
 
-    def advice(self) -> str:
-        """Says what to try when the network in view has missed an `expect`."""
+    def difference(self, run: LiveRun) -> str | None:
+        """Says how the network in view stands to the model of `nnspec run`, unless it is that."""
+        search, train = run.compiled.search, run.plan.train
         candidate, restart = (self._kept.get(menu) for menu in ("candidate", "restart"))
-        if candidate not in (None, self.shown["candidate"]):
-            return f"Try {self._options[candidate or 0].name}, which `nnspec run` keeps."
-        if restart not in (None, self.shown["restart"]):
-            return f"Try restart {restart}, which `nnspec run` keeps."
-        for menu, kept in (("candidate", candidate), ("restart", restart)):
-            if kept is None and self._count(menu) > 1:
-                return f"Try another {menu}: `nnspec run` trains them all."
-        return "Try more epochs or units, or another rate. If you meant this, change the `expect`."
+        if search and search.keep == "blend":
+            return "This is one candidate, and `nnspec run` may blend several."
+        if search and candidate is None:
+            return "This is one candidate, and `nnspec run` may keep another."
+        if candidate is not None and candidate != self.shown["candidate"]:
+            return f"This is one candidate. `nnspec run` keeps {self._options[candidate].name}."
+        if train.restarts == 1 or restart == run.restart:
+            return None
+        if train.keep != "best":
+            return f"This is one member of a committee of {train.restarts:,}."
+        kept = "may keep another" if restart is None else f"keeps restart {restart}"
+        return f"This is one restart of {train.restarts:,}, and `nnspec run` {kept}."
 
     @property
     def _plan(self) -> Plan:

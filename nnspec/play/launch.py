@@ -1,7 +1,6 @@
 """Starting the live page's processes, and ending them without losing the spec."""
 
 import html
-import signal
 import tempfile
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack, closing, contextmanager
@@ -13,6 +12,7 @@ from nnspec.extras import require
 from nnspec.files import write_file
 from nnspec.play.document import START, Document, Version
 from nnspec.play.folder import Folder, safe_name
+from nnspec.play.signals import ending_by
 from nnspec.play.tabs import Tabs
 from nnspec.play.worker import Worker
 
@@ -30,8 +30,7 @@ def launched(
 
         load_registry(plugins)  # so that a broken one is an error of the command
     with ExitStack() as stack:
-        for number in (getattr(signal, x) for x in ("SIGTERM", "SIGHUP") if hasattr(signal, x)):
-            stack.callback(signal.signal, number, signal.signal(number, signal.default_int_handler))
+        stack.enter_context(ending_by(_interrupt))
         is_file = spec is not None and (spec.exists() or str(spec) not in examples.bundled())
         tray = Path(stack.enter_context(tempfile.TemporaryDirectory(prefix="nnspec-")))
         folder = Folder(Path.cwd().resolve(), spec.parent if spec and is_file else Path(), tray)
@@ -59,6 +58,10 @@ def redirection(address: str) -> Iterator[str]:
         refresh = f'<meta http-equiv="refresh" content="0; url={link}">'
         write_file(page, f'<!doctype html>{refresh}<a href="{link}">nnspec play</a>')
         yield page.as_uri()
+
+
+def _interrupt() -> None:
+    raise KeyboardInterrupt
 
 
 def _first_version(spec: Path | None, folder: Folder, is_file: bool) -> Version:

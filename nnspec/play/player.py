@@ -19,6 +19,7 @@ from nnspec.play import data
 from nnspec.play.arithmetic import Arithmetic
 from nnspec.play.controls import ARGUMENTS, Controls
 from nnspec.play.document import Version
+from nnspec.play.dropping import Drop, data_path
 from nnspec.play.folder import Folder
 from nnspec.play.following import MENUS, Following
 from nnspec.play.messages import Command, Message, message, notice, refusal
@@ -71,6 +72,7 @@ class Player:
                 self._is_held &= command["do"] in ("speed", "pause")
                 self._compile()
                 self._changes_run(command)
+                self._is_stale |= command["do"] in ("play", "reset") and self.session.is_outdated
 
     def work(self) -> None:
         """Compiles a changed spec, trains for a moment, and sends a frame if one is due."""
@@ -167,14 +169,15 @@ class Player:
     def _take_files(self, files: dict[str, str], has_spec: bool) -> None:
         """Gives the spec the dropped files that it asks for, or else rewrites it for the first."""
         session = self.session
-        text, spare = data.with_files(session.version.text, files, session.folder, session.errors)
-        remarks = []
+        earlier, remarks = session.version.text, []
+        drop = Drop(session.folder, session.registry, session.memo, session.errors)
+        text, spare = drop.with_files(earlier, files)
         if len(spare) < len(files) or has_spec:
-            session.version = session.version._replace(text=text)
-            self._report_rewrite("files")
+            session.version, remarks = session.version._replace(text=text), drop.remarks
+            self._report_rewrite("files" if data_path(earlier) or has_spec else "data")
         elif spare:
-            name = files[spare.pop(0)]
-            remarks = session.rewrite(partial(data.use_file, name=name, folder=session.folder))
+            starter = drop.starter(files[spare.pop(0)])
+            remarks = session.rewrite(partial(data.use_starter, starter=starter))
             self._report_rewrite("data")
         self._remark([*remarks, f"The spec does not read {listing(spare)}."] if spare else remarks)
 

@@ -8,7 +8,9 @@ import secrets
 import socket
 import tempfile
 from contextlib import suppress
+from functools import partial
 from pathlib import Path
+from typing import Any
 
 import uvicorn
 import websockets.http11
@@ -27,6 +29,7 @@ from nnspec.play.document import Version
 from nnspec.play.folder import MOST_COPIED_BYTES, safe_name
 from nnspec.play.messages import explained
 from nnspec.play.relay import Page
+from nnspec.play.signals import ending_by
 from nnspec.play.tabs import Tabs
 
 LOOPBACK = "127.0.0.1"
@@ -86,6 +89,13 @@ def listening(port: int) -> socket.socket:
         raise error("port", f"cannot listen on port {port}: {cause}", help=advice) from None
 
 
+class _QuietServer(uvicorn.Server):
+    """Ends in good order at any signal, where uvicorn's own would raise it again afterwards."""
+
+    def capture_signals(self) -> Any:
+        return ending_by(partial(setattr, self, "should_exit", True))
+
+
 class Server:
     def __init__(self, tabs: Tabs, listener: socket.socket) -> None:
         self.tabs, self._listener = tabs, listener
@@ -114,8 +124,8 @@ class Server:
 
     def run(self) -> None:
         """Serves until Ctrl-C."""
-        with suppress(KeyboardInterrupt):
-            uvicorn.Server(self._config).run([self._listener])
+        with suppress(KeyboardInterrupt):  # if it comes while the server starts
+            _QuietServer(self._config).run([self._listener])
 
     async def _converse(self, connection: WebSocket) -> None:
         await connection.accept()
@@ -149,7 +159,7 @@ class Server:
                 return JSONResponse(await asyncio.to_thread(self._take, file))
         except SpecError as fault:
             return PlainTextResponse(explained(fault.diagnostics[0]), 400)
-        except (OSError, ClientDisconnect) as fault:
+        except (OSError, ClientDisconnect, asyncio.CancelledError) as fault:
             return PlainTextResponse(f"The file could not be received: {fault}", 400)
 
     def _take(self, file: Path) -> dict[str, str]:

@@ -1,10 +1,11 @@
 """The worker's spec: its text, the compiler's messages on it, and the run that is in view."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Hashable
 from contextlib import suppress
 from pathlib import Path
 
 from nnspec.compiler import Compiled, Memo, compile_spec
+from nnspec.compiler.context import stamps
 from nnspec.dataset import path_of
 from nnspec.diagnostics import Diagnostic, SpecError, error
 from nnspec.language.editing import SpecEditor
@@ -31,6 +32,7 @@ class Session:
         self.diagnostics: list[Diagnostic] = []
         self.scene: Scene | None = None
         self.following = Following()
+        self._stamps: Hashable = None  # of the run's files, as they were when it was compiled
 
     @property
     def run(self) -> LiveRun | None:
@@ -38,8 +40,15 @@ class Session:
 
     @property
     def is_sound(self) -> bool:
-        """Whether the run is that of the text."""
-        return self.run is not None and self.run.compiled.text == self.version.text
+        """Whether the run is that of the text, and of data that can still be read."""
+        if self.run is None or any(found.severity == "error" for found in self.diagnostics):
+            return False
+        return self.run.compiled.text == self.version.text
+
+    @property
+    def is_outdated(self) -> bool:
+        """Whether compiling again may give another run, since a file may have changed."""
+        return not (self.run and self.is_sound and stamps(self.run.compiled.files) == self._stamps)
 
     def check(self) -> Compiled | None:
         text, name = self.version
@@ -48,7 +57,7 @@ class Session:
         except SpecError as fault:
             self.diagnostics = list(fault.diagnostics)
             return None
-        self.diagnostics = list(compiled.diagnostics)
+        self.diagnostics, self._stamps = list(compiled.diagnostics), stamps(compiled.files)
         return compiled
 
     def errors(self, text: str) -> list[Diagnostic]:

@@ -1,11 +1,15 @@
 """What the page says of a run that has ended: why it did, and whether each `expect` holds."""
 
+from nnspec.plan import Comparison, leaves
 from nnspec.play.following import Following
 from nnspec.report.tables import figure
 from nnspec.scores import ScoreName
 from nnspec.training.live import LiveRun
+from nnspec.training.restarts import fold_rules
 from nnspec.training.result import Expectation
 from nnspec.wording import visible
+
+_ADVICE = "Try more epochs or units, or another rate. If you meant this, change the `expect`."
 
 
 class Ending:
@@ -20,16 +24,20 @@ class Ending:
         stopped = run.outcome().stopped
         if stopped.diverged:
             return [f"Diverged in epoch {stopped.epoch:,}. Try a lower rate."], True
-        sentences, expectations = [f"Stopped by {visible(stopped.reason)}."], self._judge(run)
+        sentences = [f"Stopped by {visible(stopped.reason)}."]
+        if difference := following.difference(run) or _other_course(run):
+            caveat = ["Only `nnspec run` can judge `expect`."] if run.plan.expect else []
+            return [*sentences, difference, *caveat], False
+        expectations = self._judge(run)
         judged = [each for each in expectations if all(map(_is_of_one_network, each.found))]
         failed = [each for each in judged if not each.passed]
         if failed:
-            return [*sentences, *map(_failure, failed), following.advice()], True
+            return [*sentences, *map(_failure, failed), _ADVICE], True
         if judged:
             texts = "; ".join(f"`expect {visible(each.text)}`" for each in judged)
             sentences.append(f"Passed {texts}.")
         if len(judged) < len(expectations):
-            sentences.append("Only `nnspec run` can judge an `expect` of folds or of a mean.")
+            sentences.append("Only `nnspec run` can judge an `expect` of folds, means or seconds.")
         return sentences, False
 
     def _judge(self, run: LiveRun) -> tuple[Expectation, ...]:
@@ -40,9 +48,21 @@ class Ending:
         return self._expectations
 
 
+def _other_course(run: LiveRun) -> str | None:
+    """Says why `nnspec run` may train this very network to other weights, if it may."""
+    if run.changes:
+        return "The spec changed in mid-run."
+    if fold_rules(run.plan, run.compiled.registry):
+        return "This ran to its limit, where `nnspec run` chooses the epochs on folds."
+    comparisons = (leaf for leaf in leaves(run.plan.stop) if isinstance(leaf, Comparison))
+    if any(x.name == "seconds" and x.text in run.outcome().stopped.reason for x in comparisons):
+        return "Another run may get further in that time, or less far."
+    return None
+
+
 def _is_of_one_network(name: str) -> bool:
     if name in ("epoch", "seconds", "weights"):
-        return True
+        return name != "seconds"  # a run counts all its networks' time, and at another speed
     score = ScoreName.named(name)
     return not score.mean and score.part != "folds"
 

@@ -13,6 +13,7 @@ from threading import Thread
 
 from nnspec.play.folder import Folder
 from nnspec.play.messages import Command, Message
+from nnspec.play.signals import ENDING
 
 
 class Worker:
@@ -23,7 +24,7 @@ class Worker:
         context = multiprocessing.get_context("spawn")
         self._pipe, theirs = context.Pipe()
         self._process = context.Process(target=_work, args=(theirs, folder, plugins), daemon=True)
-        with _safe_path():
+        with _safe_path(), _deaf_to_terminal():
             self._process.start()
         theirs.close()
         self._sender = ThreadPoolExecutor(1)  # a full pipe must not hold up the server
@@ -68,8 +69,20 @@ def _safe_path() -> Iterator[None]:
         os.environ.update({"PYTHONSAFEPATH": earlier} if earlier else {})
 
 
+@contextmanager
+def _deaf_to_terminal() -> Iterator[None]:
+    """Has a new process ignore the terminal's signals from its start. The server answers them."""
+    numbers = (number for number in ENDING if number != signal.SIGTERM)
+    earlier = {number: signal.signal(number, signal.SIG_IGN) for number in numbers}
+    try:
+        yield
+    finally:
+        for number, handler in earlier.items():
+            signal.signal(number, handler)
+
+
 def _work(pipe: Connection, folder: Folder, plugins: tuple[Path, ...]) -> None:
-    signal.signal(signal.SIGINT, signal.SIG_IGN)  # Ctrl-C is the server's to answer
+    signal.signal(signal.SIGINT, signal.SIG_IGN)  # which Windows does not pass on
     commands: SimpleQueue[Command] = SimpleQueue()
 
     def receive() -> None:

@@ -3,6 +3,7 @@
 import time
 from collections.abc import Sequence
 from contextlib import suppress
+from dataclasses import replace
 from typing import NamedTuple
 
 from nnspec.compiler import Compiled, Search
@@ -45,7 +46,7 @@ class Rehearsals:
         if not 1 < len(plans) <= trial_count(space) <= MOST_CANDIDATES:
             return None
         kept = self._kept(compiled, plans, space, recall_only)
-        return plans.index(kept.plan) if kept else None
+        return _without_expect(plans).index(kept.plan) if kept else None
 
     def kept_restart(self, compiled: Compiled, plan: Plan, recall_only: bool) -> int | None:
         if plan.train.restarts == 1 or plan.train.keep != "best":
@@ -56,7 +57,7 @@ class Rehearsals:
     def _kept(
         self, compiled: Compiled, plans: Sequence[Plan], space: Search | None, recall_only: bool
     ) -> Kept | None:
-        question = compiled.dataset.table, plans, space and space.by
+        question = compiled.dataset.table, _without_expect(plans), space and space.by
         asked, kept = self._answers.get(bool(space), (None, None))
         if asked == question:
             return kept
@@ -68,11 +69,16 @@ class Rehearsals:
         with suppress(SpecError):  # the network in view meets it too, if it is at fault
             fit = train_networks(scheduler, "final", plans[0], space, compiled.fitted.rows)
             if not scheduler.halt.is_set() and (fit := select(scheduler, fit)).committee:
-                kept = Kept(fit.plan, fit.kept.restart)
+                kept = Kept(replace(fit.plan, expect=()), fit.kept.restart)
         if scheduler.halt.is_set():
             self._slow, kept = [*self._slow[-1:], size], None
         self._answers[bool(space)] = question, kept
         return kept
+
+
+def _without_expect(plans: Sequence[Plan]) -> list[Plan]:
+    """Leaves out `expect`, which has no say in what a run keeps."""
+    return [replace(plan, expect=()) for plan in plans]
 
 
 class _HurriedScheduler(LoneScheduler):

@@ -121,9 +121,63 @@ def test_restarts_that_take_long_are_not_waited_for(desk, monkeypatch):
     monkeypatch.setattr(rehearsal, "MOST_EPOCH_WORK", 1)
     desk.open(RESTARTS + "expect train.log_loss < 0").finish()
     assert desk.run.restart == 0 and "kept" not in str(desk["scene"]["following"])
-    assert desk["state"]["fault"] and "Try another restart" in desk["state"]["status"]
+    assert not desk["state"]["fault"] and "may keep another" in desk["state"]["status"]
 
 
-def test_an_expect_that_one_network_cannot_answer_is_not_failed(desk):
-    desk.open(RESTARTS + "expect mean.train.log_loss < 0").finish()
-    assert not desk["state"]["fault"] and "Only `nnspec run`" in desk["state"]["status"]
+@pytest.mark.parametrize(
+    ("old", "new", "words"),
+    [
+        ("restarts 5", "restarts 2; keep average", "one member of a committee of 2"),
+        ("restarts 5", "restarts 3; keep vote", "one member of a committee of 3"),
+        (
+            "rate = 0.1); batch 5; restarts 5; seed 1",
+            "rate = between(0.1, 0.2)) }; search { trials 4",
+            "one candidate",
+        ),
+        (">= 20", ">= 20 or cross_validated(limit = 5)", "chooses the epochs"),
+        (">= 20", ">= 1e9 or seconds >= 0.01", "in that time"),
+        ("weights < 20", "mean.train.log_loss < 0", "means"),
+        ("weights < 20", "seconds < 100", "seconds"),
+    ],
+)
+def test_no_verdict_is_given_where_a_run_may_give_another(desk, old, new, words):
+    status = desk.open(f"{RESTARTS}expect weights < 20".replace(old, new)).finish()["state"][
+        "status"
+    ]
+    assert words in status and "Only `nnspec run`" in status
+    assert "Passed" not in status and "Failed" not in status
+
+
+def test_a_verdict_is_given_on_the_kept_restart_as_the_spec_trains_it(desk):
+    text = RESTARTS + "expect weights < 2"
+    assert "Failed" in desk.open(text).finish()["state"]["status"]
+    text += "0"
+    assert "Passed" in desk.open(text)["state"]["status"]
+    kept = desk.run.restart
+    status = desk("follow", name="restart", index=0).finish()["state"]["status"]
+    assert f"keeps restart {kept}" in status and "Passed" not in status
+    desk.open(text := text.replace("restarts 5", "restarts 1"))("reset")("epoch")
+    assert "Passed" not in desk.open(text.replace("0.1", "0.2")).finish()["state"]["status"]
+    assert "Passed" in desk("reset").finish()["state"]["status"]
+
+
+@pytest.mark.parametrize("button", ["reset", "play"])
+def test_a_file_that_has_changed_is_read_again(desk, write, button):
+    text = RARE.replace("SETTINGS", "restarts 2") + "expect epoch > 0"
+    write_parts(write)
+    desk.open(text).finish()
+    write("root/parts.csv", "wear,state\n1,2,3\n")
+    assert "Passed" not in desk(button).finish()["state"]["status"]
+    write_parts(write, "worn")
+    assert "worn" in desk(button).run.source.table["state"].texts()
+    assert "Passed" in desk.finish()["state"]["status"]
+
+
+def test_saving_a_dropped_file_keeps_the_run_and_its_verdict(desk, folder, write):
+    write_parts(write)
+    folder.admit(folder.home / "parts.csv", "mine.csv")
+    text = RARE.replace("SETTINGS", "restarts 2").replace("parts", "mine") + "expect epoch > 0"
+    desk.open(text)("epoch")("epoch")
+    assert folder.settle(text) == ["mine.csv"]
+    assert desk("speed", value=1e-3)("play").run.epoch in (2, 3)
+    assert "Passed" in desk("speed", value=0).finish()["state"]["status"]

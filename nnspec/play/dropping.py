@@ -1,0 +1,164 @@
+"""Pointing a spec at dropped files. One that cannot be read is refused, and changes nothing."""
+
+from collections.abc import Iterator, Mapping
+from contextlib import suppress
+from dataclasses import dataclass, field, fields
+from pathlib import PureWindowsPath
+
+from nnspec.compiler import Memo
+from nnspec.compiler.context import Context
+from nnspec.compiler.data import read_data
+from nnspec.dataset.advice import data_line
+from nnspec.dataset.reading import reader_call
+from nnspec.dataset.starter import starter_for
+from nnspec.diagnostics import Diagnostic, SpecError, error
+from nnspec.language.editing import SpecEditor
+from nnspec.language.parser import loose_tokens, parse
+from nnspec.language.tree import unquote
+from nnspec.plan import Call
+from nnspec.play.controls import Errors
+from nnspec.play.folder import Folder
+from nnspec.registry import Registry
+from nnspec.table.options import CellOptions
+from nnspec.table.table import loosely
+from nnspec.wording import as_string, brief, shown, tidy
+
+_OF_CELLS = {option.name for option in fields(CellOptions)}  # which suit a file of any layout
+
+
+@dataclass(frozen=True)
+class Reading:
+    """What came of a `data` line."""
+
+    call: Call | None
+    columns: frozenset[str]  # none if it failed
+    fault: Diagnostic | None
+
+
+@dataclass
+class Drop:
+    folder: Folder
+    registry: Registry
+    memo: Memo
+    errors: Errors
+    remarks: list[str] = field(default_factory=list)
+
+    def with_files(self, text: str, files: Mapping[str, str]) -> tuple[str, list[str]]:
+        """Points a spec at the dropped files that it asks for, and lists those that it does not.
+
+        `files` has the name in the tray for each name that was dropped.
+        """
+        # Of two files with one name, the one that is missing is the one that was asked for.
+        strings, spare = sorted(_strings(text), key=self._exists), []
+        for dropped, name in files.items():
+            if alike := [x for x in strings if _file_name(unquote(x)) == _file_name(dropped)]:
+                text = self._with_namesake(text, alike[0], name)
+            else:
+                spare.append(dropped)
+        path = data_path(text)
+        has_its_data = len(spare) < len(files) and (path is None or self._exists(path))
+        if spare and not has_its_data and (changed := self._with_data(text, files[spare[0]])):
+            return changed, spare[1:]
+        return text, spare
+
+    def starter(self, name: str) -> SpecEditor:
+        """Gives the spec that `nnspec init` would write for a file."""
+        try:
+            return SpecEditor(starter_for(name, self.folder.home, self.registry))
+        except SpecError as fault:
+            raise _refusal(name, self._read_alone(name).fault or fault.diagnostics[0]) from None
+
+    def _with_namesake(self, text: str, string: str, name: str) -> str:
+        swapped = text.replace(string, as_string(name))
+        if string == data_path(text):
+            if changed := self._with_data(text, name):
+                return changed
+            if fault := self._read(_data_line(swapped)).fault:
+                raise _refusal(name, fault)
+            return swapped
+        # The file may need the spec's options, so a fault counts only if the spec meets it too.
+        fault = self._read_alone(name).fault
+        if fault and any(other.message == fault.message for other in self.errors(swapped)):
+            raise _refusal(name, fault)
+        return swapped
+
+    def _with_data(self, text: str, name: str) -> str | None:
+        """Changes only the `data` line, if the file has the spec's columns."""
+        if not (old := _data_line(text)):
+            return None
+        path, earlier = data_path(text), self._read(old)
+        for line in self._data_lines(old, path, name):
+            if (reading := self._read(line)).fault:
+                continue
+            editor = SpecEditor(text)
+            editor.replace(next(x for x in editor.spec.statements if x.keyword.key == "data"), line)
+            if reading.columns == earlier.columns or (path and self._fits(editor.text, earlier)):
+                if path and line != old.replace(path, as_string(name)):
+                    self.remarks.append(f"The file needs another line than `{brief(old, 200)}`.")
+                return editor.text
+        return None
+
+    def _fits(self, text: str, earlier: Reading) -> bool:
+        """Whether the spec compiles; or, if its old file was unread, finds the columns it names."""
+        codes = {diagnostic.code for diagnostic in self.errors(text)}
+        return not codes or (earlier.fault is not None and "unknown-column" not in codes)
+
+    def _data_lines(self, old: str, path: str | None, name: str) -> Iterator[str]:
+        """Yields `data` lines for the file, those that keep the most of the old one first."""
+        if path:
+            yield (swapped := old.replace(path, as_string(name)))
+            if call := self._read(swapped).call:
+                options = {**call.arguments, "path": unquote(path)}
+                of_cells = {key: options[key] for key in options if key in _OF_CELLS}
+                for like in (Call(call.name, options), Call(call.name, of_cells)):
+                    own = reader_call(name, self.registry, self.folder.home, like)
+                    yield data_line(own, self.registry)
+        yield f"data {as_string(name)}"
+        with suppress(SpecError):
+            yield _data_line(starter_for(name, self.folder.home, self.registry))
+
+    def _read(self, line: str) -> Reading:
+        context = Context(parse(line), self.registry, self.folder.home, self.memo)
+        found = context.attempt(read_data, context, None)
+        fault = next((x for x in context.diagnostics if x.severity == "error"), None)
+        columns = frozenset(map(loosely, found[1].names if found else ()))
+        return Reading(context.reader, columns, fault)
+
+    def _read_alone(self, name: str) -> Reading:
+        return self._read(f"data {as_string(name)}")
+
+    def _exists(self, string: str) -> bool:
+        return self.folder.find(unquote(string)) is not None
+
+
+def data_path(text: str) -> str | None:
+    """The quoted name of the file in a spec's `data` line, if there is one."""
+    with suppress(SpecError):
+        if (data := parse(text).first("data")) and data.rows is None:
+            return next(iter(_strings(_data_line(text))), None)
+    return None
+
+
+def _data_line(text: str) -> str:
+    """A spec's `data` statement, which is empty if it has none or cannot be parsed."""
+    with suppress(SpecError):
+        editor = SpecEditor(text)
+        if data := editor.spec.first("data"):
+            return editor.text_of(data)
+    return ""
+
+
+def _strings(text: str) -> list[str]:
+    """The strings of a spec, with their quotes."""
+    return [token for kind, token in loose_tokens(text) if kind == "STRING"]
+
+
+def _file_name(path: str) -> str:
+    return tidy(PureWindowsPath(path).name).casefold()
+
+
+def _refusal(name: str, fault: Diagnostic) -> SpecError:
+    span = fault.span
+    line = f", line {span.line:,}" if span and span.line and span.file.endswith(name) else ""
+    message = f"the spec is unchanged, for a fault in {shown(name)}{line}: {fault.message}"
+    return error(fault.code, message, help=fault.help)
