@@ -1,6 +1,8 @@
 """Fixtures for every test."""
 
+import gc
 import json
+import os
 import textwrap
 from pathlib import Path
 
@@ -16,8 +18,16 @@ SHARED = Path(__file__).resolve().parents[2] / "shared"
 @pytest.fixture(scope="session", autouse=True)
 def private_kernel_cache(tmp_path_factory):
     with pytest.MonkeyPatch.context() as patch:
-        patch.setenv("NNSPEC_CACHE", str(tmp_path_factory.mktemp("kernels")))
+        base = tmp_path_factory.getbasetemp()
+        shared_by_workers = base.parent if "PYTEST_XDIST_WORKER" in os.environ else base
+        patch.setenv("NNSPEC_CACHE", str(shared_by_workers / "kernels"))
         yield
+
+
+def pytest_collection_finish():
+    """Spares the collector the libraries and the tests themselves, which it would scan in vain."""
+    gc.freeze()
+    gc.set_threshold(20_000, 20, 20)
 
 
 @pytest.fixture(scope="session")

@@ -33,7 +33,7 @@ def is_coded_date(column: Column) -> bool:
         return False
     values = column.loose_numbers()
     for codes in (values[:20], values):  # the first few settle nearly every column
-        (years, rest), known = np.divmod(codes, 10_000), ~np.isnan(codes)
+        (years, rest), known = np.divmod(codes.astype(float), 10_000), ~np.isnan(codes)
         is_day = (np.abs(rest // 100 - 6.5) < 6) & np.isin(rest % 100, range(1, 32))
         if not (known.any() and ((np.abs(years - 2000) <= 200) & is_day)[known].all()):
             return False
@@ -45,7 +45,7 @@ def numbered_times(table: Table) -> list[Column]:
 
     def are_years(column: Column) -> bool:
         is_named = column.kind == "number" and _YEARS.fullmatch(column.name)
-        return bool(is_named and not (np.abs(column.loose_numbers() - 1900) > 300).any())
+        return bool(is_named and not (np.abs(column.loose_numbers() - 1900.0) > 300).any())
 
     return [x for x in table.columns if (are_years(x) or is_coded_date(x)) and is_in_order(x)]
 
@@ -146,7 +146,7 @@ def _parts_of_a_day(column: Column) -> int:
     values = column.loose_numbers()
     if _HOURS.fullmatch(column.name) and np.nanmax(values) <= 24:
         return 24
-    span = np.nanmax(values) - np.nanmin(values) + 1
+    span = float(np.nanmax(values)) - float(np.nanmin(values)) + 1
     return int(span) if span in (24, 48, 96) and _PART_OF_A_DAY.fullmatch(column.name) else 0
 
 

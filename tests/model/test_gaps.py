@@ -54,7 +54,7 @@ CLOSED = {
         sorted([*opening_hours(25, range(9, 15)), *opening_hours(5, [9, 10], "W-SAT")]),
         "Friday, 09:00 to 14:00; Saturday, 09:00 to 10:00",
     ),
-    "three days": (WORKING[WORKING.weekday % 2 == 0], "open Monday; Wednesday; Friday"),
+    "three days": (WORKING[WORKING.day_of_week % 2 == 0], "open Monday; Wednesday; Friday"),
     "summer": (
         [x for x in pd.date_range("2010-01", periods=94, freq="ME") if x.month not in (7, 8)],
         "1 month; open January to June and September to December",
@@ -94,7 +94,7 @@ def test_a_forecast_goes_through_the_open_periods_that_are_left_out(name):
 
 def test_each_series_keeps_its_own_open_days():
     days = pd.date_range("2023-02-06", periods=70)
-    shops = {"mall": days, "bank": days[days.weekday < 5], "baker": days[days.weekday > 0]}
+    shops = {"mall": days, "bank": days[days.day_of_week < 5], "baker": days[days.day_of_week > 0]}
     frame = pd.concat([rising(own).assign(shop=name) for name, own in shops.items()])
     result = train(RISING.replace("time t", "time t per shop") + "forecast 3", frame)
     assert "1 of the series open Tuesday to Sunday" in note(result).message
@@ -107,7 +107,7 @@ def test_each_series_keeps_its_own_open_days():
 
 def test_a_holiday_keeps_its_place_in_a_series_with_a_weekly_pattern():
     days = WORKING.delete([9, 40, 77, 100])
-    frame = pd.DataFrame({"t": days, "y": np.array([5.5, 9, 2, 7, 20])[days.weekday]})
+    frame = pd.DataFrame({"t": days, "y": np.array([5.5, 9, 2, 7, 20])[days.day_of_week]})
     result = train("time t; predict y; inputs lag(y, 5); split { test 30 }", frame)
     table = result.table
     assert np.count_nonzero(table["lag(y, 5)"].numbers() != table["y"].numbers()) == 4
@@ -251,7 +251,7 @@ def test_a_repeat_at_another_hour_is_no_change_of_the_clocks():
         ("MS", lambda x: x.year + x.month / 100),
         ("MS", lambda x: x.month + x.year / 10_000),
         ("MS", lambda x: x.month * 10_000 + x.year),
-        ("D", lambda x: 1000 * x.year + x.dayofyear),
+        ("D", lambda x: 1000 * x.year + x.day_of_year),
         ("D", lambda x: int(f"{x:%Y%m%d}")),
         ("D", lambda x: int(f"{x:%d%m%Y}")),
         ("h", lambda x: int(f"{x:%Y%m%d%H}")),

@@ -43,5 +43,7 @@ def test_xor_learns_within_seconds_and_a_restart_that_does_not_is_told(page, cli
     expect(page.locator("#epoch")).to_have_text("0")
     play_to_the_end(page)
     expect(page.locator("#status")).to_contain_text(f"run keeps restart {kept['restart']}. Only")
-    shown = float(page.locator("#scores td").last.inner_text())
-    assert shown == pytest.approx(stuck["scores"]["train"]["loss"], rel=0.05)
+    page.wait_for_function(  # the last frame may follow the status
+        "x => Math.abs([...document.querySelectorAll('#scores td')].at(-1).innerText - x) < 0.01",
+        arg=stuck["scores"]["train"]["loss"],
+    )
