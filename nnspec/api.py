@@ -182,7 +182,7 @@ def _earlier(given: Model | File, plugins: Iterable[Path]) -> EarlierModel:
     source, parts = model.source, (model.encoding, model.network, model.committee, model.plugins)
     data = replace(source.data, reader=source.reader)
     record = source.forecast, source.recorded_plan(), source.seen, source.styles
-    return EarlierModel(name, *parts, data, *record)
+    return EarlierModel(name, *parts, data, *record, source.labels, source.headings)
 
 
 def compile_file(spec: File, *, data_dir: File | None = None, **options: Any) -> Program:

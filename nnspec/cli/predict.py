@@ -6,10 +6,10 @@ import csv
 import json
 import re
 import sys
-from collections.abc import Callable, Iterable, Iterator
-from contextlib import contextmanager, suppress
+from collections.abc import Callable, Generator, Iterable, Iterator
+from contextlib import closing, contextmanager, suppress
 from functools import partial
-from itertools import chain, takewhile
+from itertools import chain, dropwhile, islice, takewhile
 from pathlib import Path
 from typing import TYPE_CHECKING, TextIO
 
@@ -35,6 +35,10 @@ _MOST_NOTES = 10  # on lines that are not rows
 _LONGEST_HEADER = 2**24  # characters
 # The names of the columns that `predict` and `explain` add: by word, by class, and by unit.
 _ADDED_NAME = re.compile(r"(predicted|confidence|low|high|effect|base)(_.*)?|.+=.*|.+_\d+", re.S)
+_NUMBER = re.compile(r"-?([\d.]+)(?:e[+-]?\d+)?", re.IGNORECASE)
+_MOMENT = re.compile(r"[-\d]+[-:][-\d :.+T]+")
+_USUAL_DIGITS = range(7, 13)  # of the longest among some numbers that were written here
+_SAMPLE_ROWS = 20
 
 
 @click.command()
@@ -100,35 +104,61 @@ def write_rows(
 
 
 def _holds_answers(job: ModelOnFile, path: Path) -> bool:
-    """Whether the file's columns end with added ones, so that nobody has written more after them.
+    """Tells whether the file is answers as they are written here, and holds nobody's own work.
 
-    Data may end with a column such as `predicted_rain` too. So that must be this model's target,
-    come with its confidence, or follow the very columns that are to be answered now.
+    Its other columns must be among those that are answered now, or be the model's own.
     """
-    names = _written_names(path)
-    added = list(takewhile(_ADDED_NAME.fullmatch, reversed(names)))
-    ours = {f"predicted_{target.name}" for target in job.model.encoding.targets}
-    return any(
-        not ours.isdisjoint([name, re.sub(r"_\d+$", "", name)])
-        or name.replace("predicted_", "confidence_", 1) in added
-        or tuple(names[: names.index(name)]) == next(job.chunks()).names
-        for name in added
-        if name.startswith("predicted_")
+    with closing(_written_rows(path)) as rows:
+        names = list(first := next(rows, {}))
+        ending = list(takewhile(_ADDED_NAME.fullmatch, reversed(names)))[::-1]
+        given, model = next(job.chunks()).names, job.model
+        known = {*given, *model.columns, *model.target_columns}
+        added = list(dropwhile(lambda x: x in known or not x.startswith("predicted_"), ending))
+        copied = names[: len(names) - len(added)]
+        has_inputs = tuple(copied) == given or known >= set(copied) >= set(model.columns)
+        if not (added and has_inputs):
+            return False
+        answered = (row for row in chain([first], rows) if row.get(added[0]))
+        sample = list(islice(answered, _SAMPLE_ROWS))
+    predicted = [name for name in added if name.startswith("predicted_")]
+    cells = (row.get(name) for row in sample for name in added if name not in predicted)
+    if not sample or not all(
+        _NUMBER.fullmatch(x) or _MOMENT.fullmatch(x) for x in filter(None, cells)
+    ):
+        return False
+    return all(
+        name.replace("predicted_", "confidence_", 1) in added
+        or _are_computed([row.get(name, "") for row in sample])
+        for name in predicted
     )
 
 
-def _written_names(path: Path) -> list[str]:
-    """The columns of a file, if it is in one of the forms that are written here."""
-    with path.open(encoding="utf-8", errors="replace", newline="") as stream:
+def _are_computed(cells: list[str]) -> bool:
+    """Tells whether these are dates, or numbers with as many digits as an answer has."""
+    numbers = (match[1] for match in _NUMBER.finditer(" ".join(cells)))
+    digits = max((len(number.replace(".", "").strip("0")) for number in numbers), default=0)
+    return digits in _USUAL_DIGITS or all(map(_MOMENT.fullmatch, filter(None, cells)))
+
+
+def _written_rows(path: Path) -> Generator[dict[str, str], None, None]:
+    """Gives a file's rows, for as long as it is in one of the forms that are written here."""
+    with (
+        path.open(encoding="utf-8", errors="replace", newline="") as stream,
+        suppress(ValueError, RecursionError, csv.Error),
+    ):
         lines = iter(partial(stream.readline, _LONGEST_HEADER), "")
         first = next(lines, "")
-        with suppress(ValueError, RecursionError):
-            row = json.loads(next(lines, "").rstrip(",\n") if first == "[\n" else first)
-            return list(row) if isinstance(row, dict) else []
-        with suppress(csv.Error):
-            separator = "\t" if path.suffix.lower() == ".tsv" else ","
-            return next(csv.reader(chain([first], lines), delimiter=separator))
-    return []
+        if first == "[\n" or first.startswith('{"'):
+            for line in lines if first == "[\n" else chain([first], lines):
+                if not isinstance(row := json.loads(line.rstrip(",\n")), dict):
+                    return
+                yield {name: "" if cell is None else str(cell) for name, cell in row.items()}
+            return
+        records = csv.reader(
+            chain([first], lines), delimiter="\t" if path.suffix.lower() == ".tsv" else ","
+        )
+        names = next(records, [])
+        yield from (dict(zip(names, cells, strict=True)) for cells in records)
 
 
 @contextmanager

@@ -18,9 +18,8 @@ from nnspec.dataset.checks import stray_labels
 from nnspec.dataset.derived import DEEPEST_DERIVATION
 from nnspec.diagnostics import SpecError, error
 from nnspec.language.tree import Compare, Invocation, Statement, String, Syntax, Word
-from nnspec.lowering.earlier import EarlierModel
 from nnspec.plan import Data, Derived
-from nnspec.table import Style, Table
+from nnspec.table import Table
 from nnspec.table.table import loosely
 from nnspec.wording import as_column, brief, listing
 
@@ -28,7 +27,8 @@ from nnspec.wording import as_column, brief, listing
 def read_columns(context: Context, data: Data, table: Table) -> Columns:
     """The data's columns and those of `let`, in the rows of `where`, and what orders the rows."""
     table = _without_shadowed(context, table)
-    table = _with_dates_of(context.earlier, table) if context.earlier else table
+    if earlier := context.earlier:
+        table = context.memo.cached("as known", (table, earlier), partial(earlier.as_known, table))
     if begun := context.begun:
         table = context.memo.cached("as begun", table, partial(columns_as_begun, table, begun))
     columns = Columns(table, table, data)
@@ -51,21 +51,6 @@ def read_columns(context: Context, data: Data, table: Table) -> Columns:
     if columns.derived or picks:
         columns.table = _with_lets(context, columns, inherited)
     return columns
-
-
-def _with_dates_of(earlier: EarlierModel, table: Table) -> Table:
-    """Reads dates on the clock and in the century of the model that training starts from."""
-    styles = dict(earlier.styles)
-    styles |= {field.name: field.style for field in earlier.encoding.fields}
-    styles |= {target.name: target.style for target in earlier.encoding.targets}
-    styles = {name: style for name, style in styles.items() if style.is_date}
-    columns = (
-        column.stating(Style(zone=style.zone, first_year=style.first_year))
-        if (style := styles.get(column.name))
-        else column
-        for column in table.columns
-    )
-    return replace(table, columns=tuple(columns)) if styles else table
 
 
 def _without_shadowed(context: Context, table: Table) -> Table:

@@ -111,9 +111,10 @@ def _with_free_validation(
 ) -> Split:
     """Tells of the rows that the model has used, and ends a rotation that they leave too thin."""
     uses, is_split = exposure.uses, split.validation or split.test or split.folds
-    if not (is_split and exposure.is_known and (used := np.count_nonzero(uses))):
+    if not (is_split and not exposure.doubt and (used := np.count_nonzero(uses))):
         return split
     message = f"{earlier.name} has already used {used:,} of the {counted(len(uses), 'row')}"
+    message += ", or their groups" if split.group else ""
     advice = "none of those tests it again, and none that trained it validates it"
     is_thin = 2 * used > len(uses) and (uses < Use.TRAINED).any()
     if split.validation and split.validation.rotating and is_thin:

@@ -103,6 +103,7 @@ def gather(context: Context, data: Data, roles: ColumnRoles, split: Split) -> Da
             data=data,
             validation=validation,
             test=test,
+            as_known=context.earlier.as_known if context.earlier else lambda table: table,
             registry=context.registry,
             folder=context.folder,
         )

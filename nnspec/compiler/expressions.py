@@ -341,6 +341,8 @@ class Expressions:
             if not isinstance(other, String) or self._columns_named(other) or _moment(other):
                 return None
             return other.text if _has(origin, other.text) else None  # as `n/a` among numbers
+        if isinstance(other, Number) and origin.holds_truths and other.value in (0, 1):
+            return "true" if other.value else "false"
         is_truth = isinstance(other, Word) and other.key in ("true", "false")
         if isinstance(other, String | Number) or (is_truth and not self._columns_named(other)):
             return cast(Word, other).text

@@ -20,7 +20,8 @@ def columns_as_begun(table: Table, begun: Plan) -> Table:
     for role in roles:
         kinds |= dict.fromkeys(map(lineage.original, role.columns), role.kind)
     columns = (_as_kind(column, kinds.get(column.name)) for column in table.columns)
-    return replace(table, columns=tuple(columns))
+    table = replace(table, columns=tuple(columns))
+    return table.changed(lineage.read_as_numbers(), lambda _, x: x.in_doubles(as_written=False))
 
 
 def _as_kind(column: Column, kind: Kind | None) -> Column:

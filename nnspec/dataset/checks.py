@@ -15,8 +15,10 @@ from nnspec.diagnostics import Advice, Diagnostic, ReaderOption, error
 from nnspec.plan import Plan, Split
 from nnspec.table import Column, Table
 from nnspec.table.limits import MOST_CATEGORIES
+from nnspec.table.spelling import in_labels_of
 from nnspec.wording import as_column, counted, escaped, listed, shown
 
+_MOST_SWAPS = 20  # that one piece of advice lists
 _MOST_SUMS = 20  # targets that are tried as sums of the inputs
 
 
@@ -140,6 +142,8 @@ def check_column(dataset: Dataset, name: str, kind: str) -> list[Diagnostic]:
     else:
         distinct = len(column.labels().present)
         check_categories(column, distinct)
+        if len(dataset.own_rows) < len(column):  # in the other files, `Yes` matches `yes`
+            column = in_labels_of(column, column.take(dataset.own_rows).labels().present)
         strays = list(stray_labels(column))
     if distinct > 1 or (distinct and column.missing.any()):
         return strays
@@ -167,22 +171,21 @@ def check_categories(column: Column, count: int) -> None:
 
 
 def stray_labels(column: Column) -> Iterator[Diagnostic]:
-    """Rare labels that differ from a common one only in case, spacing or a final stop."""
+    """Warns, once for a column, of labels that differ only in case, spacing or a final stop."""
     labels = column.labels()
-    families = defaultdict(list)
-    for index, name in enumerate(labels.names):
-        families[" ".join(name.casefold().split()).rstrip(".")].append(index)
-    for family in families.values():
-        common = max(family, key=lambda index: labels.counts[index])
-        for index in family:
-            if 0 < 4 * labels.counts[index] <= labels.counts[common]:
-                rare, usual = labels.names[index], labels.names[common]
-                option = ReaderOption("replace", [[rare, usual]])
-                yield Diagnostic(
-                    "stray-label",
-                    f"`{column.name}` is {shown(rare)} in {counted(labels.counts[index], 'row')} "
-                    f"and {shown(usual)} in {labels.counts[common]:,}, which are kept apart",
-                    column.span(int((labels.indexes == index).argmax())),
-                    Advice("if they are one, ", option),
-                    "warning",
-                )
+    names, counts, families = labels.names, labels.counts, defaultdict(list)
+    for index in np.argsort(-counts, kind="stable")[: np.count_nonzero(counts)].tolist():
+        families[" ".join(names[index].casefold().split()).rstrip(".")].append(index)
+    pairs = [(rarer, usual) for usual, *others in families.values() for rarer in others]
+    if not pairs:
+        return
+    rarer, usual = pairs[0]
+    message = (
+        f"`{column.name}` is {shown(names[rarer])} in {counted(counts[rarer], 'row')} "
+        f"and {shown(names[usual])} in {counts[usual]:,}, which are kept apart"
+    )
+    if pairs[1:]:
+        message += f"; likewise {listed([names[index] for index, _ in pairs[1:]])}"
+    option = ReaderOption("replace", [[names[x] for x in pair] for pair in pairs[:_MOST_SWAPS]])
+    span = column.span(int((labels.indexes == rarer).argmax()))
+    yield Diagnostic("stray-label", message, span, Advice("if they are one, ", option), "warning")

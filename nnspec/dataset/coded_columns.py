@@ -10,7 +10,7 @@ from nnspec.diagnostics import Advice, Diagnostic, ReaderOption
 from nnspec.plan import Derived
 from nnspec.table import Column, Table
 from nnspec.table.missing_codes import input_codes, missing_codes
-from nnspec.table.numerals import spell
+from nnspec.table.numerals import are_among, spell
 from nnspec.wording import as_column, counted, escaped, listed
 
 
@@ -51,7 +51,7 @@ def coded_columns(
 
 def _passes_on(made: Column, source: Column, codes: Sequence[float]) -> bool:
     """Whether a formula is far out where its source has a code, as `max(x, 0)` is not."""
-    values, is_code = made.loose_numbers(), np.isin(source.loose_numbers(), codes)
+    values, is_code = made.loose_numbers(), are_among(source.loose_numbers(), codes)
     usual, coded = values[~is_code], values[is_code]
     low, high = np.fmin.reduce(usual), np.fmax.reduce(usual)
     margin = (high - low) / 2
@@ -64,7 +64,7 @@ def report_codes(
     """One finding for all these columns. `has_option` is whether the reader takes `missing`."""
     first, names = found[0], list(dict.fromkeys(column.name for column in found))
     values = first.cells.loose_numbers()
-    is_code = np.isin(values, first.codes)
+    is_code = are_among(values, first.codes)
     low, high = np.nanmin(values[~is_code]), np.nanmax(values[~is_code])
     message = (
         f"`{first.name}` is {' or '.join(map(spell, first.codes))} in "

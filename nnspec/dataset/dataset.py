@@ -1,6 +1,6 @@
 """All the rows of a spec's files as one table, with its made columns, in the order of time."""
 
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from enum import IntEnum
 from functools import cached_property
@@ -19,7 +19,8 @@ from nnspec.diagnostics import Diagnostic, error
 from nnspec.plan import Call, Data
 from nnspec.registry import Registry
 from nnspec.table import Column, Table, join
-from nnspec.table.spelling import in_case_of, learnt_labels
+from nnspec.table.spelling import in_labels_of, learnt_labels, spelt_like
+from nnspec.table.totals import refuse_summaries
 from nnspec.wording import brief, counted, listed
 
 LONG_GAP = 3  # periods, beyond which the last known value is no stand-in to learn from
@@ -85,14 +86,18 @@ def load_dataset(
     data: Data = Data(),  # noqa: B008 (frozen)
     validation: Call | None = None,
     test: Call | None = None,
+    as_known: Callable[[Table], Table] = lambda table: table,
     registry: Registry,
     folder: Path,
 ) -> Dataset:
-    """Joins the files and keeps the usable rows. `columns` has all but the targets, made or not."""
+    """Joins the files and keeps the usable rows. `columns` has all but the targets, made or not.
+
+    `as_known` spells the other files as the model does that training starts from.
+    """
     sources = {Origin.DATA: table}
     for origin, call in ((Origin.VALIDATION_FILE, validation), (Origin.TEST_FILE, test)):
         if call:
-            sources[origin] = read(call, registry, folder)
+            sources[origin] = as_known(read(call, registry, folder).headed_as(table.headings))
     for source in sources.values():
         check_order(source, data)
     lineage = Lineage(data.derived)
@@ -100,7 +105,9 @@ def load_dataset(
     needed += filter(None, [data.where])
     names = [x for x in dict.fromkeys([*needed, *time_columns(data)]) if x not in lineage.by_name]
     # Joined first, the files settle together how their numbers and dates are written.
-    whole = join([_in_case(source.select(names), table, lineage) for source in sources.values()])
+    whole = join(
+        [_as_training(source.select(names), table, lineage) for source in sources.values()]
+    )
     files = np.repeat(np.arange(len(sources)), [len(each) for each in sources.values()])
     origins = np.concatenate([_origins(origin, source) for origin, source in sources.items()])
     whole, timeline, picked = with_made_columns(whole, data, files)
@@ -113,6 +120,7 @@ def load_dataset(
                 raise error("no-rows", f"no row passes `where {brief(data.where)}`", source.span)
             before = " and enough rows before it" if lineage.history else ""
             raise error("no-rows", f"no row has a value for {listed(targets)}{before}", source.span)
+        refuse_summaries(source, kept[files == number])
     rows = np.flatnonzero(kept)
     if data.time:
         series = series_of(whole, data.time, files)[rows]
@@ -123,17 +131,17 @@ def load_dataset(
     return Dataset(usable, origins[rows], (*whole.notes, *notes), faults, in_time, positions=rows)
 
 
-def _in_case(source: Table, training: Table, lineage: Lineage) -> Table:
-    """Spells the labels that formulas compare as the training file does, whatever their case."""
-    if source.places is training.places or not (compared := lineage.compared_labels()):
+def _as_training(source: Table, training: Table, lineage: Lineage) -> Table:
+    """Spells truth values, and the labels that formulas compare, as the training file does."""
+    if source.places is training.places:
         return source
-    columns = (
-        in_case_of(column, learnt_labels(training[column.name]))
-        if column.name in compared
-        else column
-        for column in source.columns
-    )
-    return replace(source, columns=tuple(columns))
+    compared = lineage.compared_labels()
+
+    def respelt(name: str, column: Column) -> Column:
+        labels = learnt_labels(training[name]) if name in compared else ()
+        return in_labels_of(spelt_like(column, training[name]), labels)
+
+    return source.changed(source.names, respelt)
 
 
 def time_columns(data: Data) -> tuple[str, ...]:
@@ -158,6 +166,8 @@ def with_made_columns(
 ) -> tuple[Table, Timeline | None, Array]:
     """The table with all its made columns, any timeline, and which rows `where` picks."""
     lineage, timeline = Lineage(data.derived), None
+    compared = [*lineage.read_as_numbers(), *lineage.origins(time_columns(data)[:1])]
+    table = table.changed(compared, lambda _, column: column.in_doubles())
     if lineage.history or (data.time and data.time.step):
         table = with_derived(table, lineage.of(time_columns(data)).derived, None)
         timeline = Timeline.of(table, data.time, files, lineage.filled)

@@ -1,18 +1,22 @@
 """What a model remembers of the rows that it learnt from, so that they are never held out.
 
 It keeps the first bits of each row's hash, which can recognise a row but cannot give it back.
+Numbers that may be saved again with fewer digits are hashed coarsely, in several ways.
 """
 
+import math
 import zlib
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 from enum import IntEnum
+from itertools import chain
 
 import numpy as np
 
 from nnspec.arrays import Array, Indexes
 from nnspec.dataset.repeats import repeats_are_natural
 from nnspec.table import Column, Table, TextColumn
+from nnspec.table.numerals import fingerprint
 
 SPARE_BITS = 13  # beyond those that number the rows: one new row in 2**13 is a false match
 LONG_GAP = 2**16 - 1  # stands for that much of a longer gap
@@ -20,6 +24,15 @@ _MIXER = np.uint64(0x9E3779B97F4A7C15)
 _DROPPED_BITS = 5  # of a single-precision number, which another format may round otherwise
 _SECONDS_IN_A_DAY = 86_400
 _TOLD_APART = 0.95  # the share of distinct rows that must differ in their inputs
+# Where the edges of the cells lie in each coarse key: apart, and on no number with few digits.
+_PHASES = (0.1591549, 0.4924882, 0.8258215)
+_KEY_COLUMNS = 8  # of numbers, where so many tell the rows apart
+_SPARE_CELL_BITS = 10  # beyond those that number the rows
+_COARSEST, _FINEST = 3, 14  # a column's middle half has 2 to this power cells
+_MOST_MERGED = 0.001  # the share of distinct rows that a coarse key may confuse
+_MOST_MISSED = 0.02  # the share of seemingly new rows that may be used ones
+_LONG_WHOLE_NUMBER = 1e5  # which six digits may not hold for long
+_SAMPLE_ROWS = 1000
 _COMMON_COPIES, _MOST_RARE_SHARE = 10, 0.05
 
 
@@ -31,17 +44,55 @@ class Use(IntEnum):
     TRAINED = 2
 
 
-@dataclass(frozen=True, eq=False)
-class RowSet:
-    """Rows of one use, as the gaps between their sorted keys. A key is a hash's first `bits`."""
+@dataclass(frozen=True)
+class RowKey:
+    """A way to hash rows. In a column with a step, a number counts only by which step it is on."""
 
     columns: tuple[str, ...]
+    steps: tuple[float, ...] = ()  # of the last so many columns
+    phase: float = 0.0
+    is_group: bool = False  # its one column names groups of rows
+
+    def hashes(self, table: Table) -> Array:
+        """Hashes each row by what its cells mean, whatever format they were read from.
+
+        Saved models depend on these very bits, so they must never change.
+        """
+        hashes = np.full(len(table), _MIXER)
+        for keys in self._keys(table):
+            hashes ^= keys
+            hashes *= _MIXER
+            hashes ^= hashes >> np.uint64(32)
+        return hashes * _MIXER
+
+    def _keys(self, table: Table) -> Iterator[Array]:
+        exact = len(self.columns) - len(self.steps)
+        yield from (_cell_keys(table[name]) for name in self.columns[:exact])
+        for name, step in zip(self.columns[exact:], self.steps, strict=True):
+            yield _whole_keys(table[name].loose_numbers() / np.float64(step) + self.phase)
+        if self.is_group:  # an identifier needs all its digits
+            column = table[self.columns[0]]
+            yield _whole_keys(column.loose_numbers().astype(np.float64))
+            if column.has_long_numbers:
+                text = column.as_text()
+                digits = np.array(list(map(fingerprint, text.vocabulary.spellings)))
+                yield _whole_keys(digits[text.cells])
+
+
+@dataclass(frozen=True, eq=False)
+class RowSet:
+    """Rows of one use, as the gaps between the sorted first `bits` of their hashes."""
+
+    key: RowKey
     use: Use
     bits: int
     gaps: Array
 
+    def __len__(self) -> int:
+        return int(np.count_nonzero(self.gaps != LONG_GAP))
+
     @staticmethod
-    def of(columns: Sequence[str], use: Use, hashes: Array) -> "RowSet":
+    def of(key: RowKey, use: Use, hashes: Array) -> "RowSet":
         hashes = np.sort(hashes)
         bits = int(np.count_nonzero(np.diff(hashes))).bit_length() + SPARE_BITS
         keys = (hashes >> np.uint64(64 - bits)).astype(np.int64)
@@ -49,7 +100,7 @@ class RowSet:
         ends = np.cumsum(long_gaps + 1)
         gaps = np.full(ends[-1], LONG_GAP, np.uint16)
         gaps[ends - 1] = rests
-        return RowSet(tuple(columns), use, bits, gaps)
+        return RowSet(key, use, bits, gaps)
 
     def matches(self, sorted_hashes: Array) -> tuple[Indexes, Indexes]:
         """Finds, for each of its rows, the start and the end of the hashes that have its key."""
@@ -67,26 +118,55 @@ class SeenRows:
     is_complete: bool = False  # no model among those is from before rows were remembered
     spared: int = 0  # how many rows of its data the last run left unused, to test on
 
-    def uses(self, table: Table, counts_copies: bool) -> Array | None:
-        """Gives the `Use` of each of the table's rows, or None if that cannot be told.
+    def uses_by_key(self, table: Table, counts_copies: bool) -> dict[RowKey, Array] | None:
+        """Gives the `Use` of each of the table's rows by each key, or None if that cannot be told.
 
         With `counts_copies`, a row that was used n times accounts for only its first n copies.
         """
-        layouts = dict.fromkeys(rows.columns for rows in self.sets)
-        if not (self.is_complete and all(name in table for names in layouts for name in names)):
+        keys = dict.fromkeys(rows.key for rows in self.sets if not rows.key.is_group)
+        if not (self.is_complete and all(name in table for key in keys for name in key.columns)):
             return None
+        return {key: self._uses(key, table, counts_copies) for key in keys}
+
+    def uses(self, table: Table, counts_copies: bool) -> Array | None:
+        """Gives the furthest `Use` that any key finds for each row."""
+        by_key = self.uses_by_key(table, counts_copies)
+        return (
+            None if by_key is None else np.max([np.zeros(len(table), np.int8), *by_key.values()], 0)
+        )
+
+    def group_uses(self, table: Table, group: str) -> Array:
+        """Gives the `Use` of each row's group, whether or not the table has its used rows."""
+        return self._uses(RowKey((group,), is_group=True), table, counts_copies=False)
+
+    def _uses(self, key: RowKey, table: Table, counts_copies: bool) -> Array:
         uses = np.zeros(len(table), np.int8)
-        for columns in layouts:
-            hashes = row_hashes(table, columns)
+        if sets := [rows for rows in self.sets if rows.key == key]:
+            hashes = key.hashes(table)
             order = np.argsort(hashes, kind="stable")
             hashes = hashes[order]
             earlier = np.arange(len(table)) - hashes.searchsorted(hashes) if counts_copies else 0
-            sets = [rows for rows in self.sets if rows.columns == columns]
             for use in (Use.VALIDATED, Use.TRAINED):
-                copies = _copies([rows for rows in sets if rows.use >= use], hashes)
-                matched = order[earlier < copies]
-                uses[matched] = np.maximum(uses[matched], use)
+                uses[order[earlier < _copies([x for x in sets if x.use >= use], hashes)]] = use
         return uses
+
+    @property
+    def _once_each(self) -> list[RowSet]:
+        """The sets that hold each remembered row under just one of its keys."""
+        return [x for x in self.sets if not x.key.is_group and x.key.phase in (0, _PHASES[0])]
+
+    def misses_rows(self, by_key: dict[RowKey, Array], uses: Array) -> bool:
+        """Tells whether the table has used rows that are changed too much for any key to find.
+
+        An unchanged row is found by all three coarse keys, and a new one by none. From how many
+        are found by one and by two, the binomial law gives how many are found by none.
+        """
+        hits = np.sum([found > 0 for key, found in by_key.items() if key.steps], axis=0)
+        once, twice = np.count_nonzero(hits == 1), np.count_nonzero(hits == 2)
+        remembered, used = sum(map(len, self._once_each)), np.count_nonzero(uses)
+        missed = min(once**2 / (3 * twice + 1), remembered - used)
+        by_chance = 5 + 10 * _MOST_MERGED * len(uses)
+        return bool(once > by_chance and missed > _MOST_MISSED * (len(uses) - used))
 
     def are_commonplace(self, uses: Array) -> bool:
         """Tells whether a table's matches mean nothing, because every sample has such rows.
@@ -94,9 +174,9 @@ class SeenRows:
         That is so if nearly all the model's rows came many times over, as a short survey's do,
         and the table does not hold them all, as one that has grown would.
         """
-        runs = [np.diff(np.flatnonzero(np.r_[1, rows.gaps[1:], 1])) for rows in self.sets]
+        runs = [np.diff(np.flatnonzero(np.r_[1, rows.gaps[1:], 1])) for rows in self._once_each]
         copies = np.concatenate([np.empty(0, int), *runs])
-        total = sum(int(np.count_nonzero(rows.gaps != LONG_GAP)) for rows in self.sets)
+        total = sum(map(len, self._once_each))
         rare = copies[copies < _COMMON_COPIES].sum()
         return bool(np.count_nonzero(uses) < total and rare <= _MOST_RARE_SHARE * total)
 
@@ -108,18 +188,21 @@ class SeenRows:
         train: Indexes,
         validation: Indexes,
         spared: int,
+        group: str | None = None,
     ) -> "SeenRows":
-        """Adds the rows of a run, other than those that it knows already."""
+        """Adds the rows of a run and their groups, other than those that it knows already."""
         if not self.is_complete:
             return self
-        known, sets = self.uses(table, counts_copies=True), list(self.sets)
-        if known is not None and sets:
-            columns, hashes = sets[-1].columns, row_hashes(table, sets[-1].columns)
-        else:
-            columns, hashes = _identify_rows(table, inputs, targets)
+        known = self.uses(table, counts_copies=True)
+        keys = list(dict.fromkeys(x.key for x in self.sets[::-1] if not x.key.is_group))
+        hashes = _hash_rows(table, inputs, targets, [] if known is None else keys[: len(_PHASES)])
+        sets = list(self.sets)
         for use, rows in ((Use.TRAINED, train), (Use.VALIDATED, validation)):
             if len(new_rows := rows if known is None else rows[known[rows] < use]):
-                sets.append(RowSet.of(columns, use, hashes[new_rows]))
+                sets += [RowSet.of(key, use, own[new_rows]) for key, own in hashes.items()]
+            if group and len(new_rows := rows[self.group_uses(table, group)[rows] < use]):
+                key = RowKey((group,), is_group=True)
+                sets.append(RowSet.of(key, use, np.unique(key.hashes(table)[new_rows])))
         return replace(self, sets=tuple(sets), spared=spared)
 
 
@@ -132,7 +215,7 @@ class Exposure:
 
     seen: SeenRows
     uses: Array  # of each row; where that cannot be told, every row counts as trained
-    is_known: bool = True
+    doubt: str | None = None  # why that cannot be told, as the end of a sentence about the model
 
     @staticmethod
     def of(
@@ -140,17 +223,69 @@ class Exposure:
     ) -> "Exposure":
         """Looks the rows up. A `group` of rows counts as used as far as any of them was."""
         repeats = not is_series and repeats_are_natural(table[name] for name in inputs)
-        uses = seen.uses(table, counts_copies=is_series or repeats)
-        if uses is None:
-            return Exposure(seen, np.full(len(table), Use.TRAINED, np.int8), is_known=False)
+        by_key = seen.uses_by_key(table, counts_copies=is_series or repeats)
+        uses = np.max([np.zeros(len(table), np.int8), *(by_key or {}).values()], axis=0)
+        if by_key is None or seen.misses_rows(by_key, uses):
+            doubt = "has used rows that seem to be here with their numbers rounded or changed"
+            if by_key is None:
+                doubt = "keeps no record by which its rows can be told from these"
+            return Exposure(seen, np.full(len(table), Use.TRAINED, np.int8), doubt)
         if repeats and seen.are_commonplace(uses):
             uses[:] = Use.NONE
         if group:
             groups = table[group].labels().indexes + 1
             furthest = np.zeros(groups.max() + 1, np.int8)
-            np.maximum.at(furthest, groups, uses)
+            np.maximum.at(furthest, groups, np.maximum(uses, seen.group_uses(table, group)))
             uses = furthest[groups]
         return Exposure(seen, uses)
+
+
+def _hash_rows(
+    table: Table, inputs: Sequence[str], targets: Sequence[str], earlier: list[RowKey]
+) -> dict[RowKey, Array]:
+    """Hashes the rows by the coarsest keys that tell them apart; failing any, by six digits.
+
+    The `earlier` keys come first, since the copies of a row add up only under one key.
+    """
+    if earlier and not earlier[0].steps:
+        return {earlier[0]: earlier[0].hashes(table)}
+    columns, exact = _identify_rows(table, inputs, targets)
+    enough = (1 - _MOST_MERGED) * _count_distinct(exact)
+    for keys in chain(filter(None, [earlier]), _coarse_keys(table, columns)):
+        hashes = {}
+        for key in keys:
+            hashes[key] = key.hashes(table)
+            if _count_distinct(hashes[key]) < enough:
+                break
+        else:
+            return hashes
+    return {RowKey(columns): exact}
+
+
+def _coarse_keys(table: Table, columns: Sequence[str]) -> Iterator[list[RowKey]]:
+    """Offers ever finer keys. Each has the columns that rounding spares, and some of the others."""
+    sample = table.select(columns).take(slice(None, None, -(-len(table) // _SAMPLE_ROWS)))
+    spreads, variety = {}, {}
+    for column in sample.columns:
+        if column.kind == "number" and column.style.noun == "number":
+            values = np.unique(column.loose_numbers()).astype(np.float64)
+            values = values[~np.isnan(values)]
+            if len(values) > 1 and ((values % 1).any() or abs(values).max() >= _LONG_WHOLE_NUMBER):
+                spread = values[3 * len(values) // 4] - values[len(values) // 4]
+                spreads[column.name], variety[column.name] = float(spread), len(values)
+    spared = tuple(name for name in columns if name not in spreads)
+    ranked = sorted(spreads, key=lambda name: -variety[name])
+    count = len(_PHASES)
+    # Keys with no column in common outlast any change to one column.
+    shares = [ranked[at::count] if len(ranked) >= 4 * count else ranked for at in range(count)]
+    few = [share[:_KEY_COLUMNS] for share in shares]
+    for chosen in ([few] if ranked else []) + [[ranked] * count] * (few[0] != ranked):
+        bits = math.ceil((math.log2(len(table)) + _SPARE_CELL_BITS) / len(chosen[-1]))
+        for level in range(min(max(bits, _COARSEST), _FINEST), _FINEST + 1, 3):
+            yield [
+                RowKey((*spared, *names), tuple(spreads[x] / 2**level for x in names), phase)
+                for names, phase in zip(chosen, _PHASES, strict=True)
+            ]
 
 
 def _identify_rows(
@@ -161,10 +296,10 @@ def _identify_rows(
     Where the inputs alone will do, a row stays known when its label is corrected, and nobody who
     knows its inputs can find its label by trial.
     """
-    hashes, others = row_hashes(table, inputs), [name for name in targets if name not in inputs]
+    hashes, others = RowKey((*inputs,)).hashes(table), [x for x in targets if x not in inputs]
     if (distinct := _count_distinct(hashes)) >= _TOLD_APART * len(table):
         return tuple(inputs), hashes
-    whole = row_hashes(table, [*inputs, *others])
+    whole = RowKey((*inputs, *others)).hashes(table)
     if distinct >= _TOLD_APART * _count_distinct(whole):
         return tuple(inputs), hashes
     return (*inputs, *others), whole
@@ -172,19 +307,6 @@ def _identify_rows(
 
 def _count_distinct(hashes: Array) -> int:
     return int(np.count_nonzero(np.diff(np.sort(hashes)))) + 1
-
-
-def row_hashes(table: Table, columns: Sequence[str]) -> Array:
-    """Hashes each row by what these columns mean, whatever format they were read from.
-
-    Saved models depend on these very bits, so they must never change.
-    """
-    hashes = np.full(len(table), _MIXER)
-    for name in columns:
-        hashes ^= _cell_keys(table[name])
-        hashes *= _MIXER
-        hashes ^= hashes >> np.uint64(32)
-    return hashes * _MIXER
 
 
 def _cell_keys(column: Column) -> Array:
@@ -202,12 +324,15 @@ def _cell_keys(column: Column) -> Array:
 
 def _number_keys(values: Array, is_timed: bool) -> Array:
     if is_timed:
-        seconds = np.floor(values * _SECONDS_IN_A_DAY + 0.5)
-        return np.where(np.isnan(seconds), np.inf, seconds).view(np.uint64)
+        return _whole_keys(values * _SECONDS_IN_A_DAY + 0.5)
     with np.errstate(over="ignore"):
         singles = np.add(values, 0, dtype=np.float32)  # in which -0.0 has become 0.0
     singles[np.isnan(singles)] = np.inf  # NaN has many bit patterns
     return np.asarray((singles.view(np.uint32) + 2 ** (_DROPPED_BITS - 1)) >> _DROPPED_BITS)
+
+
+def _whole_keys(values: Array) -> Array:
+    return np.where(np.isnan(values), np.inf, np.floor(values) + 0.0).view(np.uint64)
 
 
 def _copies(sets: Sequence[RowSet], sorted_hashes: Array) -> Indexes:

@@ -7,11 +7,13 @@ import numpy as np
 
 from nnspec.arrays import FLOAT_TYPES, Floats
 from nnspec.committee import Committee
+from nnspec.dataset import Lineage
 from nnspec.dataset.seen import SeenRows
 from nnspec.encoding import Encoding
 from nnspec.network import Network
 from nnspec.plan import Call, Data, Plan
-from nnspec.table import Style
+from nnspec.table import Column, Style, Table
+from nnspec.table.spelling import as_flags, in_labels_of, is_flag
 
 
 @dataclass(frozen=True, eq=False)
@@ -26,6 +28,29 @@ class EarlierModel:
     plan: Plan | None  # that trained it, if that is on record; of a blend, the largest share's
     seen: SeenRows
     styles: Mapping[str, Style]  # of the columns that its made columns read
+    labels: Mapping[str, tuple[str, ...]]  # of those that they compare with a label
+    headings: Mapping[str, str]
+
+    def as_known(self, table: Table) -> Table:
+        """Gives a table the model's names, labels and flags, and its dates' clock and century."""
+        fields, targets = self.encoding.fields, self.encoding.targets
+        original = Lineage(self.data.derived).original
+        styles = {original(x.name): x.style for x in fields} | dict(self.styles)
+        styles |= {original(target.name): target.style for target in targets}
+        largest = {original(field.name): max(-field.low, field.high) for field in fields}
+        labels = {original(field.name): field.categories for field in fields}
+        labels |= {original(target.name): target.classes for target in targets}
+        labels = {} if self.encoding.windows else labels | dict(self.labels)
+
+        def respelt(name: str, column: Column) -> Column:
+            style = styles.get(name, Style())
+            if labels.get(name):
+                return in_labels_of(column, labels[name], any_case=not style.exact_case)
+            if style.is_date:
+                return column.stating(Style(zone=style.zone, first_year=style.first_year))
+            return as_flags(column) if is_flag(style, largest.get(name, 1.0)) else column
+
+        return table.headed_as(self.headings).changed(filter(None, [*styles, *labels]), respelt)
 
 
 @dataclass(frozen=True, eq=False)

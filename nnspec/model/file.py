@@ -15,7 +15,7 @@ from nnspec.committee import Committee
 from nnspec.dataset import Lineage, time_columns
 from nnspec.dataset.derived import DEEPEST_DERIVATION
 from nnspec.dataset.open_times import are_sound
-from nnspec.dataset.seen import RowSet, SeenRows, Use
+from nnspec.dataset.seen import RowKey, RowSet, SeenRows, Use
 from nnspec.diagnostics import SpecError, error
 from nnspec.encoding import Encoding
 from nnspec.encoding.stored import restore_encoding, restore_value, store
@@ -79,6 +79,7 @@ def _record(model: ModelParts) -> dict[str, Any]:
         "styles": {name: store(style) for name, style in source.styles.items()},
         "labels": {name: list(labels) for name, labels in source.labels.items()},
         "subheaders": list(source.subheaders),
+        "headings": dict(source.headings),
         "weight_column": source.weight_column,
         "typical": dict(source.typical.cells),
         "dummies": list(map(list, source.typical.dummies)),
@@ -87,7 +88,14 @@ def _record(model: ModelParts) -> dict[str, Any]:
             "is_complete": source.seen.is_complete,
             "spared": source.seen.spared,
             "sets": [
-                {"columns": list(rows.columns), "use": rows.use.name.lower(), "bits": rows.bits}
+                {
+                    "columns": list(rows.key.columns),
+                    "steps": list(rows.key.steps),
+                    "phase": rows.key.phase,
+                    "is_group": rows.key.is_group,
+                    "use": rows.use.name.lower(),
+                    "bits": rows.bits,
+                }
                 for rows in source.seen.sets
             ],
         },
@@ -211,7 +219,8 @@ def _model(record: Any, tensors: dict[str, Array], files: tuple[str | Path, ...]
     _require(absent <= network.weight_count, "it lacks more weights than it has")
     source = replace(source, typical=_typical(record, encoding), absent_weights=absent)
     source = replace(source, labels={name: (*x,) for name, x in record["labels"].items()})
-    source, registry = replace(source, seen=seen), load_registry(files) if files else None
+    source = replace(source, seen=seen, headings=record["headings"])
+    registry = load_registry(files) if files else None
     return ModelParts(encoding, network, committee, baselines, source, plugins, registry)
 
 
@@ -229,10 +238,11 @@ def _seen_rows(record: Any, tensors: dict[str, Array]) -> SeenRows:
     sets = []
     for index, rows in enumerate(record["sets"]):
         gaps = tensors.pop(f"seen.{index}", np.empty(0))
-        _require(gaps.dtype == np.uint16 and gaps.ndim == 1, "its record of its rows is malformed")
-        sets.append(
-            RowSet(tuple(rows["columns"]), Use[rows["use"].upper()], int(rows["bits"]), gaps)
-        )
+        columns, steps = tuple(rows["columns"]), tuple(map(float, rows["steps"]))
+        is_sound = gaps.dtype == np.uint16 and gaps.ndim == 1 and len(steps) <= len(columns)
+        _require(is_sound, "its record of its rows is malformed")
+        key = RowKey(columns, steps, float(rows["phase"]), rows["is_group"])
+        sets.append(RowSet(key, Use[rows["use"].upper()], int(rows["bits"]), gaps))
     return SeenRows(tuple(sets), record["is_complete"], int(record["spared"]))
 
 

@@ -57,6 +57,7 @@ def _from_version_3(record: Any, _: Tensors) -> Any:
     columns = (*encoding["fields"], *encoding["targets"])
     for style in (*(column["style"] for column in columns), *record["styles"].values()):
         style |= {"zone": None, "first_year": None, "short_periods": False, "exact_case": True}
+        style["binary_singles"] = True
         if style["is_date"]:
             style |= {"zone": "utc", "first_year": 1969}
     for field in encoding["fields"]:
@@ -67,7 +68,7 @@ def _from_version_3(record: Any, _: Tensors) -> Any:
         made |= {"fill": "none", "absent": None}
     record["time"] = record["time"] and with_open_times(record["time"])
     record["seen"] = {"is_complete": False, "spared": 0, "sets": []}
-    return record | {"typical": {}, "dummies": [], "absent_weights": 0}
+    return record | {"headings": {}, "typical": {}, "dummies": [], "absent_weights": 0}
 
 
 _STEPS = (_from_version_1, _from_version_2, _from_version_3)

@@ -58,7 +58,7 @@ from nnspec.plan import Call, Plan
 from nnspec.registry import Registry, plugin_files
 from nnspec.table import Style, Table, numbered, table_from
 from nnspec.table.frames import with_lists
-from nnspec.table.spelling import as_trained, in_case_of, settled
+from nnspec.table.spelling import as_trained, in_labels_of, settled
 from nnspec.table.table import loosely
 from nnspec.wording import counted
 
@@ -178,7 +178,7 @@ class Model(ModelParts):
         looks_back = self.source.lineage.history
         needed = {*self.columns, *(self.target_columns if looks_back else ())}
         chunks = settled(
-            lambda: filter(len, map(self.source.without_subheaders, read())),
+            lambda: filter(len, map(self.source.laid_out, read())),
             {name: style for name, (style, _) in self._spellings.items() if name in needed},
         )
         if (first := next(chunks, None)) is None:
@@ -232,10 +232,12 @@ class Model(ModelParts):
         columns = {column.name: column for column in table.columns}
         for name, labels in self._labels.items():
             if (column := table.find(name)) is not None:
-                columns[column.name] = in_case_of(column, labels)
+                columns[column.name] = in_labels_of(column, labels)
         for name, (style, largest) in self._spellings.items():
             if (column := table.find(name)) is None:
                 continue
+            if style.binary_singles and name in self.source.styles:
+                column = column.in_doubles(as_written=False)
             if name not in self._read_as_labels:
                 columns[column.name] = as_trained(column, style, largest)
             elif style.is_date:
@@ -267,7 +269,7 @@ class Model(ModelParts):
         targets = [name for target in self.encoding.targets for name in target.columns]
         surprises = Surprises(self.encoding)
         dataset = load_dataset(
-            self.as_trained(self.source.without_subheaders(table), surprises),
+            self.as_trained(self.source.laid_out(table), surprises),
             columns=columns,
             targets=targets,
             data=with_needed(data, [*columns, *targets]),

@@ -40,6 +40,7 @@ class Source:
     seen: SeenRows = SeenRows()  # noqa: RUF009 (frozen)
     # All that training had in each column that a formula compares with a label.
     labels: Mapping[str, tuple[str, ...]] = field(default_factory=dict)
+    headings: Mapping[str, str] = field(default_factory=dict)  # of the columns that were renamed
 
     @staticmethod
     def of(plan: Plan, table: Table, weight_column: str | None) -> Source:
@@ -60,6 +61,7 @@ class Source:
             weight_column,
             plan.forecast,
             labels={name: own for name, own in labels.items() if own},
+            headings=table.headings,
         )
 
     @cached_property
@@ -96,8 +98,9 @@ class Source:
         options: GridOptions = csv.create({"path": "-", **given})
         return options
 
-    def without_subheaders(self, table: Table) -> Table:
-        """Passes over training's units or second header, where too few rows gave them away."""
+    def laid_out(self, table: Table) -> Table:
+        """Names the columns as in training, and passes over any rows of units that it had."""
+        table = table.headed_as(self.headings)
         for cells in self.subheaders:
             shared = [(table[name], cell) for name, cell in cells.items() if name in table]
             if any(cell for _, cell in shared):

@@ -20,16 +20,18 @@ from nnspec.table.numerals import (
     EXACT,
     Mark,
     is_measure,
+    is_narrow,
     is_number,
     plain_number,
     reaches_exact,
+    widened,
 )
 from nnspec.table.zones import in_zone, spell_offset, to_utc, with_nearest_offsets
 from nnspec.wording import as_column, shown
 
 Rows = Array | slice
 MISSING, UNSEEN = -1, -2  # in place of a category's index
-_TRUTHS = ("true", "false")
+TRUTHS = {"false": 0.0, "true": 1.0}
 _FEW = 20  # more kinds of text than this are not strays, unless numbers outnumber them by far
 _MOST_LEVELS = 30
 _FEWEST_CODES = 5
@@ -163,6 +165,15 @@ class Column(ABC):
         """The column, in a file where another has decimal commas."""
         return self
 
+    def in_doubles(self, as_written: bool = True) -> Column:
+        """Widens any single-precision cells. One that is written 0.2 then equals 0.2."""
+        return self
+
+    @property
+    def holds_truths(self) -> bool:
+        """Whether its labels are `true` and `false`, in any letter case."""
+        return False
+
     @property
     def missing(self) -> Array:
         return np.asarray(self.labels().indexes == MISSING)
@@ -178,7 +189,8 @@ class Column(ABC):
     def lookup(self, categories: Sequence[str], any_case: bool = False) -> Indexes:
         """Each row's index among a model's categories, or MISSING, or UNSEEN.
 
-        With `any_case`, `Yes` stands for `yes`, unless two categories differ only in case.
+        With `any_case`, `Yes` stands for `yes`, unless two categories differ only in case,
+        and `1` and `0` are one with `true` and `false`.
         """
         text = self.as_text()
         known: dict[object, int] = {name: index for index, name in enumerate(categories)}
@@ -188,6 +200,9 @@ class Column(ABC):
         if len(alike) < len(categories):
             alike = {}
         caseless = caseless_labels(categories) if any_case else {}
+        for word, number in TRUTHS.items() if any_case else ():
+            if (index := alike.get(word, alike.get(number))) is not None:
+                alike = {word: index, number: index} | alike
 
         def find(spelling: str) -> int:
             if spelling in known:
@@ -244,6 +259,11 @@ class NumberColumn(Column):
         days, offsets = in_zone(self.cells, self.utc_offsets, style.zone)
         return self if days is self.cells else replace(self, cells=days, utc_offsets=offsets)
 
+    def in_doubles(self, as_written: bool = True) -> Column:
+        if not is_narrow(self.cells):
+            return self
+        return replace(self, cells=widened(self.cells) if as_written else self.cells.astype(float))
+
     def loose_numbers(self) -> Floats:
         infinite = np.isinf(self.cells)
         return np.where(infinite, np.nan, self.cells) if infinite.any() else self.cells
@@ -254,11 +274,9 @@ class NumberColumn(Column):
             cells, texts = code_cells(stamps)
             return TextColumn(self.name, cells, self.places, self.position, Vocabulary((*texts,)))
         values, cells = np.unique(self.cells, return_inverse=True)
-        # Going by its own text, a single-precision 0.1 is 0.1.
-        numbers = values.astype(str).astype(float) if values.dtype == np.float32 else values
         spell = self.style.spell
         spellings = (
-            str(each) if isinstance(each, int) else spell(each) for each in numbers.tolist()
+            str(each) if isinstance(each, int) else spell(each) for each in widened(values).tolist()
         )
         return TextColumn(self.name, cells, self.places, self.position, Vocabulary((*spellings,)))
 
@@ -349,6 +367,14 @@ class TextColumn(Column):
         return reaches_exact(words.reading.values) and not _ROUNDED.search(
             " ".join(words.spellings)
         )
+
+    @cached_property
+    def holds_truths(self) -> bool:
+        words = self.vocabulary
+        if len(self.used) > _FEW:
+            return False
+        labels = {words.spellings[at].lower() for at in self.used if not words.absent[at]}
+        return bool(labels) and labels <= TRUTHS.keys()
 
     @cached_property
     def text_among_numbers(self) -> str | None:
@@ -519,7 +545,7 @@ def _all_numbers(names: Iterable[str]) -> bool:
 
 
 def _essence(spelling: str) -> object:
-    if spelling.lower() in _TRUTHS:
+    if spelling.lower() in TRUTHS:
         return spelling.lower()
     value = plain_number(spelling.replace(",", "."))
     if abs(value) >= EXACT:

@@ -3,6 +3,8 @@
 import json
 import math
 from collections.abc import Iterable, Mapping, Sequence
+from contextlib import suppress
+from dataclasses import replace
 from datetime import date, timedelta
 from decimal import Decimal
 from typing import Any
@@ -19,8 +21,10 @@ from nnspec.table.table import Table, check_names, loosely, numbered
 from nnspec.wording import tidy
 
 _SOURCE = "<data>"
+_IN_INDEX = "is in the frame's index"
 _NOTHING = {"NoneType", "NAType", "NaTType", "MaskedConstant"}
 _NUMBERS = (int, float, np.integer, np.floating, Decimal)
+_NARROW = (np.float32, np.float16)
 _FLOAT_TYPES = ("float", "double")  # how the libraries' names for them begin
 
 
@@ -53,7 +57,46 @@ def table_from(
         _series_column(label, values, array, places)
         for label, array, values in zip(labels, arrays, series, strict=True)
     )
-    return Table(tuple(columns), places, auxiliary=dict.fromkeys(index, "is in the frame's index"))
+    table = Table(tuple(columns), places, auxiliary=dict.fromkeys(index, _IN_INDEX))
+    if _is_arrow(data) and hasattr(data, "schema"):
+        return with_saved_index(table, data.schema, len(table))
+    return table
+
+
+def with_saved_index(table: Table, schema: Any, total: int, rows_above: int = 0) -> Table:
+    """Sets apart the index that pandas saved in an Arrow table of `total` rows, as a frame's is.
+
+    An unnamed level of dates is named as in a frame, and answers to its stored name too.
+    """
+    stored: list[str] = []
+    numbering: list[Column] = []
+    with suppress(ValueError, LookupError, TypeError, OverflowError):  # no record, or a broken one
+        for level in schema.pandas_metadata["index_columns"]:
+            if isinstance(level, str):
+                stored += [tidy(level)] if tidy(level) in table.names else []
+            elif level["name"] is not None and (name := tidy(str(level["name"]))) not in table:
+                every = range(level["start"], level["stop"], level["step"])
+                if len(every) == total:  # it is not cut when the rows are
+                    cells = np.array(every[rows_above : rows_above + len(table)], np.int64)
+                    numbering.append(NumberColumn(name, cells, table.places))
+    unnamed = {name: at for at, name in enumerate(stored) if name.startswith("__index_level_")}
+    aliases = {}
+    if len(unnamed) < len(stored) or any(table[name].style.noun != "number" for name in unnamed):
+        wishes = {x: f"level_{at}" if stored[1:] else "index" for x, at in unnamed.items()}
+        aliases = {name: wish for name, wish in wishes.items() if wish not in table}
+
+    def renamed(columns: Iterable[Column]) -> list[Column]:
+        return [replace(x, name=aliases[x.name]) if x.name in aliases else x for x in columns]
+
+    if not (index := numbering + renamed(table[name] for name in stored)):
+        return table
+    return replace(
+        table,
+        columns=(*index, *(column for column in table.columns if column.name not in stored)),
+        verbatim=tuple(renamed(table.verbatim)),
+        auxiliary={column.name: _IN_INDEX for column in index},
+        aliases=aliases,
+    )
 
 
 def _index_levels(data: Any, taken: Sequence[str], wanted: Iterable[str] | None) -> dict[str, Any]:
@@ -279,7 +322,10 @@ def _as_numbers(objects: Any) -> Any:
         return objects
     if any(_is_long(cell) for cell in cells if type(cell) in kinds):
         return objects
-    return np.array([float(cell) if type(cell) in kinds else np.nan for cell in cells])
+    narrow = next((kind for kind in _NARROW if kind in kinds), None)
+    if narrow and len(kinds) > 1:
+        return np.array([float(spell_cell(cell) or "nan") for cell in cells])
+    return np.array([float(cell) if type(cell) in kinds else np.nan for cell in cells], narrow)
 
 
 def _is_long(number: Any) -> bool:
@@ -293,7 +339,11 @@ def spell_cell(cell: Any) -> str:
     if type(cell).__name__ in _NOTHING:
         return ""
     if isinstance(cell, float | np.floating):
-        return spell(float(cell)) if not math.isinf(cell) else str(cell)
+        return (
+            spell(float(str(cell) if type(cell) in _NARROW else cell))
+            if not math.isinf(cell)
+            else str(cell)
+        )
     if isinstance(cell, np.datetime64 | np.timedelta64):
         return spell_cell(cell.astype(f"{cell.dtype.kind}8[us]").item())
     if isinstance(cell, timedelta):

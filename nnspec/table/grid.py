@@ -71,6 +71,7 @@ def finished(layout: TableLayout, columns: Sequence[Column], places: Places, emp
         unnamed=layout.unnamed,
         empty=empty if empty.any() else None,
         subheaders=layout.subheaders,
+        headings=layout.headings,
     )
     if layout.declarations:
         table = as_declared(table, layout.declarations)

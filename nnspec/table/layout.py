@@ -35,6 +35,12 @@ class TableLayout:
         rows = (zip(self.names, row, strict=True) for row in self.header_rows[1:])
         return tuple({name: cell for name, cell in row if name} for row in rows)
 
+    @property
+    def headings(self) -> dict[str, str]:
+        """The header's own name for each column that has been given another."""
+        pairs = zip(self.names, self.header_rows[0], strict=True) if self.header_rows else ()
+        return {x: cell for x, cell in pairs if x and cell and x != " ".join(cell.splitlines())}
+
     def ragged(self, file: str, record: Record) -> SpecError:
         line, cells = record
         other = "the header has" if self.header_rows else "the other rows have"

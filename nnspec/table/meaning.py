@@ -40,7 +40,8 @@ class Style:
     zone: Zone | None = None  # whose clock its dates show, if they have offsets
     first_year: int | None = None  # of the hundred in which a two-digit year lies
     short_periods: bool = False  # Feb-15 is a month, and no day
-    exact_case: bool = False  # `Yes` never stands for the label `yes`
+    exact_case: bool = False  # `Yes` never stands for the label `yes`, nor `1` for `true`
+    binary_singles: bool = False  # a formula takes a single-precision 0.2 as 0.200000003
 
     @property
     def noun(self) -> Literal["number", "date", "time"]:

@@ -1,13 +1,14 @@
 """Numbers such as -9999 that stand for a missing value."""
 
 import re
-from itertools import product
+from collections.abc import Sequence
+from itertools import product, takewhile
 
 import numpy as np
 
-from nnspec.arrays import Floats
+from nnspec.arrays import Floats, Indexes
 from nnspec.table.column import Column
-from nnspec.table.numerals import spell
+from nnspec.table.numerals import spell, widened
 
 # Nines, eights and sevens, a round negative number, and the ends of the integer types.
 _CUSTOMARY = re.compile(
@@ -15,6 +16,8 @@ _CUSTOMARY = re.compile(
     r"|32767|65535|2147483647"
 )
 _MOST_AT_AN_END = 2
+_MOST_IN_A_SERIES = 9  # of codes for several kinds of gap, such as -999, -998 and -997
+_REPEATED_DIGIT = re.compile(r"-?(\d)\1\1+")
 _FEWEST_OTHERS = 5  # distinct values, to tell what is usual
 _ROWS_FOR_FEW = 20  # that show fewer values to be all there are, as with a flag's 0 and 1
 _FAR_FROM_FEW = 20  # widths of their range
@@ -27,15 +30,43 @@ def missing_codes(column: Column) -> list[float]:
     numbers = column.loose_numbers()
     values, counts = np.unique(numbers[~np.isnan(numbers)], return_counts=True)
     fewest = 2 if counts.sum() >= _ROWS_FOR_FEW else _FEWEST_OTHERS
+    lowest, highest = (widened(x[:_MOST_IN_A_SERIES]).tolist() for x in (values, values[::-1]))
+    most = (max(_MOST_AT_AN_END, len(_series(end))) for end in (lowest, highest))
     # Most first, since one code hides another by widening the range.
-    for low, high in product(range(_MOST_AT_AN_END, -1, -1), repeat=2):
-        others = values[low : len(values) - high]
-        ends = [*range(low), *range(len(values) - high, len(values))]
-        if len(others) >= fewest and all(
-            _is_code(float(values[end]), counts[end] > 1, others) for end in ends
+    for low, high in product(*(range(count, -1, -1) for count in most)):
+        others = values[low : max(0, len(values) - high)]
+        if (
+            len(others) >= fewest
+            and _are_codes(lowest[:low], counts[:low], others)
+            and _are_codes(highest[:high], counts[::-1][:high], others)
         ):
-            return [float(values[end]) for end in ends]
+            return sorted(map(float, lowest[:low] + highest[:high]))
     return []
+
+
+def _series(end: Sequence[float]) -> list[float]:
+    """Takes, from the outermost value inwards, a usual code and those that go with it."""
+    # Several round numbers are more likely to be amounts.
+    usual = [value for value in end if value % 100 and is_customary(float(value))]
+
+    def belongs(value: float) -> bool:
+        is_near = any(abs(value - code) < _MOST_IN_A_SERIES for code in usual) and value % 1 == 0
+        return value in usual or is_near or bool(_REPEATED_DIGIT.fullmatch(spell(float(value))))
+
+    return list(takewhile(belongs, end)) if usual else []
+
+
+def _are_codes(end: Sequence[float], counts: Indexes, others: Floats) -> bool:
+    """Judges the values at one end. A series counts as one usual code, if it stands apart."""
+    if len(end) > 1 and len(_series(end)) == len(end):
+        gap = min(abs(end[-1] - float(others[0])), abs(end[-1] - float(others[-1])))
+        is_apart = gap > min(abs(end[0] - end[-1]) + 1, _MOST_IN_A_SERIES)
+        if is_apart and _is_code(float(end[-1]), True, counts.max() > 1, others):
+            return True
+    return len(end) <= _MOST_AT_AN_END and all(
+        _is_code(float(value), is_customary(float(value)), count > 1, others)
+        for value, count in zip(end, counts, strict=True)
+    )
 
 
 def input_codes(column: Column) -> list[float]:
@@ -43,7 +74,8 @@ def input_codes(column: Column) -> list[float]:
     if column.kind != "number":
         return []
     numbers = np.ascontiguousarray(column.loose_numbers())
-    low, high = float(np.fmin.reduce(numbers)), float(np.fmax.reduce(numbers))
+    ends = np.array([np.fmin.reduce(numbers), np.fmax.reduce(numbers)])
+    low, high = map(float, widened(ends))
     holds_bytes = low >= 0 and high <= 255  # such as pixels, whose bright ones may be rare
 
     def is_suspect(value: float) -> bool:
@@ -53,23 +85,25 @@ def input_codes(column: Column) -> list[float]:
 
     if not low < high or not (is_suspect(low) or is_suspect(high)):
         return []
-    return list(filter(is_suspect, missing_codes(column)))
+    codes = missing_codes(column)
+    in_series = _series(codes) + _series(codes[::-1])
+    return [code for code in codes if code in in_series or is_suspect(code)]
 
 
 def is_customary(code: float) -> bool:
     return bool(_CUSTOMARY.fullmatch(spell(code)))
 
 
-def _is_code(value: float, is_repeated: bool, others: Floats) -> bool:
+def _is_code(value: float, is_usual: bool, is_repeated: bool, others: Floats) -> bool:
     """`others` are distinct and sorted, so that a mass of zeros does not narrow their spread."""
     low, high = float(others[0]), float(others[-1])
     distance = max(low - value, value - high) / (high - low)  # in widths of their range
     if len(others) < _FEWEST_OTHERS:
-        return is_customary(value) and bool(distance > _FAR_FROM_FEW)
-    if is_customary(value) and is_repeated:
+        return is_usual and bool(distance > _FAR_FROM_FEW)
+    if is_usual and is_repeated:
         is_only_negative = value < -1 and low >= 0
         return is_only_negative or distance > (0.5 if value < 0 else 2)
-    if is_customary(value):
+    if is_usual:
         return distance > 10
     middle_half = float(others[3 * len(others) // 4]) - float(others[len(others) // 4])
     has_light_tails = len(others) >= 2 * _FEWEST_OTHERS and high - low < 10 * middle_half

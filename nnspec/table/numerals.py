@@ -18,6 +18,8 @@ ABSENT = frozenset({"na", "n/a", "#n/a", "n.a.", "nan", "-nan", "null", "none", 
 EXACT = 2.0**53  # from here on, different whole numbers share a double
 
 _PROBES = 200
+_EXACT_POWERS = np.array([float(10**n) for n in range(23)])
+_MOST_SINGLE_DIGITS = 9
 _PLAIN = re.compile(r"[+-]?(?:\d+(?:\.\d*)?|\.\d+)(?:[eE][+-]?\d+)?", re.ASCII)
 _CURRENCY = "[$€£¥₹]"
 _DRESSED = re.compile(
@@ -56,6 +58,42 @@ def reaches_exact(values: Array) -> bool:
     """Tells whether any of the numbers is too large for a double to count in ones."""
     low, high = np.fmin.reduce(values, initial=0), np.fmax.reduce(values, initial=0)
     return bool(high >= EXACT or low <= -EXACT)
+
+
+def is_narrow(values: Array) -> bool:
+    """Tells whether the numbers have single or half precision."""
+    return values.dtype.kind == "f" and values.dtype.itemsize < 8
+
+
+def widened(values: Array) -> Array:
+    """Gives single-precision numbers as the doubles of their shortest text: 0.2, not 0.200000003.
+
+    Going through the text itself would take ten times as long.
+    """
+    if not is_narrow(values):
+        return values
+    doubles, fewest = values.astype(np.float64), np.finfo(values.dtype).precision
+    with np.errstate(all="ignore"):
+        places = fewest - 1 - np.floor(np.log10(np.abs(doubles)))
+    is_usual = (places >= 0) & (places + _MOST_SINGLE_DIGITS - fewest < len(_EXACT_POWERS))
+    is_usual &= np.abs(doubles) >= np.finfo(values.dtype).smallest_normal
+    is_whole = (doubles == np.rint(doubles)) & (np.abs(doubles) <= 2 / np.finfo(values.dtype).eps)
+    is_extreme = np.isfinite(places) & ~is_usual & ~is_whole
+    doubles[is_extreme] = values[is_extreme].astype(str).astype(np.float64)
+    rows = np.flatnonzero(is_usual)
+    scales = _EXACT_POWERS[places[rows].astype(np.intp)]
+    for _ in range(fewest, _MOST_SINGLE_DIGITS + 1):
+        decimals = np.rint(doubles[rows] * scales) / scales
+        fits = decimals.astype(values.dtype) == values[rows]
+        doubles[rows[fits]] = decimals[fits]
+        rows, scales = rows[~fits], 10 * scales[~fits]
+    return doubles
+
+
+def are_among(values: Array, numbers: Sequence[float]) -> Array:
+    """Marks the values that equal one of the numbers, in the values' own precision."""
+    with np.errstate(over="ignore"):
+        return np.isin(values, np.array(numbers, values.dtype if is_narrow(values) else float))
 
 
 def fingerprint(text: str) -> float:

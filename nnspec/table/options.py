@@ -13,7 +13,7 @@ from nnspec.protocols import FilePath
 from nnspec.table.column import Column, NumberColumn, Places, TextColumn, code_cells
 from nnspec.table.dates import DateOrder
 from nnspec.table.meaning import Style, Vocabulary
-from nnspec.table.numerals import Mark, plain_number, plain_numbers
+from nnspec.table.numerals import Mark, are_among, plain_number, plain_numbers
 from nnspec.wording import tidy
 
 Labels = tuple[str, ...]
@@ -64,7 +64,7 @@ class CellOptions:
 
     def without_codes(self, values: Array) -> Array:
         """The numbers, with NaN for those among the `missing`."""
-        return np.where(np.isin(values, self._codes), np.nan, values) if self._codes else values
+        return np.where(are_among(values, self._codes), np.nan, values) if self._codes else values
 
     def applied(self, column: Column) -> Column:
         """A column that its file has typed already, with these options applied."""

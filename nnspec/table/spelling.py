@@ -9,11 +9,11 @@ import numpy as np
 from nnspec.arrays import Array, Floats
 from nnspec.diagnostics import SpecError, error
 from nnspec.table.column import (
+    TRUTHS,
     Column,
     NumberColumn,
     NumeralColumn,
     TextColumn,
-    caseless_labels,
     code_cells,
 )
 from nnspec.table.limits import MOST_CATEGORIES
@@ -166,6 +166,7 @@ def _ways(column: Column | None, known: Style) -> tuple[list[Style], bool]:
 
 def as_trained(column: Column, known: Style, largest: float = 1.0) -> NumberColumn:
     """The column's numbers, read in the style of training, whose largest magnitude is given."""
+    column = as_flags(column) if is_flag(known, largest) else column
     is_typed = isinstance(column, NumberColumn) and column.style.noun == known.noun
     offsets = column.offsets(known) if known.is_date else None
     # Typed cells pass as they are. Whatever encodes them finds any that are infinite.
@@ -180,15 +181,42 @@ def as_trained(column: Column, known: Style, largest: float = 1.0) -> NumberColu
     return NumberColumn(column.name, values, *place, known.is_date, None, known.is_time, offsets)
 
 
-def in_case_of(column: Column, labels: Sequence[str]) -> Column:
-    """Respells `Yes` as the label `yes`, unless two of the labels differ only in case."""
-    if not isinstance(column, TextColumn) or not (indexes := caseless_labels(labels)):
+def is_flag(known: Style, largest: float = 1.0) -> bool:
+    """Tells whether a column of numbers may have held only 1 and 0 in training."""
+    return known.noun == "number" and known.whole and largest <= 1
+
+
+def as_flags(column: Column) -> Column:
+    """Gives a column of `true` and `false` as the numbers 1 and 0, and any other as it is."""
+    if not column.holds_truths:
         return column
-    words = column.vocabulary
-    cases = {case: labels[index] for case, index in indexes.items()}
-    respelt = (x if x in words.missing else cases.get(x.casefold(), x) for x in words.spellings)
+    spellings = column.as_text().vocabulary.spellings
+    values = np.array([TRUTHS.get(text.lower(), np.nan) for text in spellings])
+    return NumberColumn(column.name, values[column.cells], column.places, column.position)
+
+
+def in_labels_of(column: Column, labels: Sequence[str], any_case: bool = True) -> Column:
+    """Respells each cell as the label that `lookup` finds for it, such as `Yes` as `yes`."""
+    if not labels:
+        return column
+    text, indexes = column.as_text(), column.lookup(labels, any_case)
+    by_spelling = np.full(len(text.vocabulary.spellings), -1)
+    by_spelling[text.cells] = indexes
+    pairs = zip(text.vocabulary.spellings, by_spelling.tolist(), strict=True)
+    respelt = tuple(spelling if index < 0 else labels[index] for spelling, index in pairs)
+    if respelt == text.vocabulary.spellings:
+        return column
     codes, spellings = code_cells(respelt)
-    return replace(column, cells=codes[column.cells]).with_vocabulary(spellings=tuple(spellings))
+    return replace(text, cells=codes[text.cells]).with_vocabulary(spellings=tuple(spellings))
+
+
+def spelt_like(column: Column, training: Column) -> Column:
+    """Gives `true` and `false`, or 1 and 0, whichever of those forms the training column has."""
+    if training.holds_truths:
+        return in_labels_of(column, learnt_labels(training))
+    if column.holds_truths and training.kind == "number":
+        return as_flags(column) if np.nanmax(np.abs(training.loose_numbers())) <= 1 else column
+    return column
 
 
 def _other_zone(column: Column, row: int) -> SpecError:

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections import Counter
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field, replace
 from functools import cached_property, partial
@@ -43,6 +43,8 @@ class Table:
     auxiliary: Mapping[str, str] = field(default_factory=dict)
     has_vetted_inputs: bool = False  # a benchmark's, which may well fix its outputs exactly
     verbatim: tuple[Column, ...] = ()  # as stored, the columns whose values lose something
+    headings: Mapping[str, str] = field(default_factory=dict)  # that `columns` took the place of
+    aliases: Mapping[str, str] = field(default_factory=dict)  # other names that find a column
 
     def __len__(self) -> int:
         return len(self.places.lines)
@@ -63,7 +65,7 @@ class Table:
 
     def find(self, name: str) -> Column | None:
         """By its exact name, else ignoring case and outer spaces where that is unique."""
-        found = self._by_name.get(name)
+        found = self._by_name.get(name, self._by_name.get(self.aliases.get(name, name)))
         if found is None:
             found = self._by_name.get(loosely(name))
             twins = (c for c in self.columns if c is not found and loosely(c.name) == loosely(name))
@@ -92,6 +94,26 @@ class Table:
         """These columns, under these spellings of their names."""
         self.require(names)
         return replace(self, columns=tuple(replace(self[name], name=name) for name in names))
+
+    def changed(self, names: Iterable[str], change: Callable[[str, Column], Column]) -> Table:
+        """Applies the change to those of the named columns that it has. No change, no copy."""
+        found = ((name, self.find(name)) for name in names)
+        changes = {old: change(name, old) for name, old in found if old is not None}
+        if all(new is old for old, new in changes.items()):
+            return self
+        return replace(self, columns=tuple(changes.get(x, x) for x in self.columns))
+
+    def headed_as(self, trained: Mapping[str, str]) -> Table:
+        """Names the columns by the `headings` of training, if they stand in another order here."""
+        counts = Counter(map(loosely, trained.values()))
+        names = {loosely(x): name for name, x in trained.items() if counts[loosely(x)] == 1}
+        if all(names.get(loosely(x), name) == name for name, x in self.headings.items()):
+            return self
+        renamed = {name: names.get(loosely(x), x) for name, x in self.headings.items()}
+        columns = tuple(replace(x, name=renamed.get(x.name, x.name)) for x in self.columns)
+        check_names([column.name for column in columns], self.span)
+        headings = {renamed[name]: heading for name, heading in self.headings.items()}
+        return replace(self, columns=columns, headings=headings)
 
     def take(self, rows: Rows) -> Table:
         places = self.places.take(rows)
@@ -225,6 +247,8 @@ def _is_typed(column: Column) -> TypeGuard[NumberColumn]:
 
 def _join_typed(columns: Sequence[Column], typed: Sequence[NumberColumn], places: Places) -> Column:
     first, style = columns[0], columns[0].style
+    if len({column.cells.dtype for column in columns}) > 1:
+        columns = [column.in_doubles() for column in columns]
     cells = np.concatenate(
         [x.cells if _is_typed(x) and x.style == style else x.numbers(style) for x in columns]
     )

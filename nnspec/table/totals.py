@@ -1,19 +1,30 @@
-"""Finding a last row that sums up the others. It would pass for an example, and outweigh them."""
+"""Finding rows that sum up others. They would pass for examples, and outweigh them."""
 
 import re
+from collections.abc import Iterator
 from itertools import islice
 
 import numpy as np
 
-from nnspec.arrays import Floats
+from nnspec.arrays import Array, Floats, Indexes
 from nnspec.diagnostics import Span, SpecError, error
 from nnspec.table.column import Column, TextColumn
 from nnspec.table.numerals import MARKS, written_number
 from nnspec.table.table import Table
-from nnspec.wording import shown
+from nnspec.wording import as_column, as_string, counted, escaped, shown
 
 _LABEL = re.compile(r"(?:grand |sub)?totals?:?|sum|summe|gesamt|average|mean", re.IGNORECASE)
+_SUMS = ("total", "sum", "gesamt", "ergebnis", "totaal", "итог", "合计", "合計", "小计", "小計")
+_MEANS = ("average", "mean", "mittelwert", "moyenne")
+_SUMMARY = re.compile(
+    rf"\b(?:sub|zwischen|gesamt)?(?:{'|'.join(_SUMS + _MEANS)})(?:s|e|me|o)?\b"
+    r"|^(?:count|median|min(?:imum)?|max(?:imum)?|st\.?d\.? ?(?:dev|ev)?)\W*$",
+    re.IGNORECASE,
+)
+_MOST_SUMMARIES, _FEWEST_UNLABELLED = 12, 3  # rows that are checked; that have to bear a gap out
+_FIRST_ROWS = 20_000  # among which subtotals with no label are looked for
 _LAST_ROWS = 12  # that are looked at before a whole column is
+_FEWEST_TERMS = 5  # that add up to something by more than chance
 _MOST_TRIED = 40  # columns
 
 
@@ -27,9 +38,102 @@ def refuse_totals(table: Table) -> None:
         [text] = label.texts()
         if _LABEL.fullmatch(text) and table[label.name].texts().count(text) == 1:
             raise total_row(f"{shown(text)},", label.span(0))
-    for column in filter(_stands_out, islice(filter(_ends_filled, table.columns), _MOST_TRIED)):
-        if _is_sum(column) and _sums_up(table, column):
-            raise total_row(f"which holds the sum of {shown(column.name)},", column.span(-1))
+    if (column := _summed_column(table)) is not None:
+        raise total_row(f"which holds the sum of {shown(column.name)},", column.span(-1))
+
+
+def refuse_summaries(table: Table, is_used: Array) -> None:
+    """Refuses subtotals, and a total above a footer, where they are used beside their terms."""
+    texts = [column for column in table.columns if isinstance(column, TextColumn)][:_MOST_TRIED]
+    for column, is_marked, are_labelled in _suspects(texts):
+        rows = np.flatnonzero(is_marked & is_used)
+        if len(rows) and (is_used & ~is_marked).any():
+            head = table if are_labelled else table.take(slice(_FIRST_ROWS))
+            if _are_summaries(head, is_marked[: len(head)], are_labelled):
+                raise _summary_rows(column, rows, are_labelled)
+    # The rows of a footer have gaps, and the total above them may have any label.
+    tail = [column.take(slice(-1, None)) for column in table.columns[:_MOST_TRIED]]
+    if is_used.sum() > 1 and not all(map(_ends_filled, tail)):
+        for end in range(len(table) - 1, max(3, len(table) - _LAST_ROWS // 2), -1):
+            summed = _summed_column(table.take(slice(end))) if is_used[end - 1] else None
+            if summed is not None:
+                message = f"this row holds the sum of {shown(summed.name)}, like a summary"
+                advice = "remove it and the rows under it; if it is a real row, move it up"
+                raise error("total-row", message, summed.span(-1), advice)
+
+
+def _suspects(columns: list[TextColumn]) -> Iterator[tuple[TextColumn, Array, bool]]:
+    """Marks the rows with a label such as `North Total`, and then those with none, by column."""
+    for column in columns:
+        spellings = column.vocabulary.spellings
+        if any(map(" ".join(spellings).lower().__contains__, _SUMS + _MEANS)):
+            is_summary = np.array([bool(_SUMMARY.search(text)) for text in spellings])
+            yield column, is_summary[column.cells], True
+    for column in (column for column in columns if "" in column.vocabulary.spellings):
+        is_blank = column.cells == column.vocabulary.spellings.index("")
+        if _FEWEST_UNLABELLED <= is_blank[:_FIRST_ROWS].sum() <= len(column) / 2:
+            yield column, is_blank, False
+
+
+def _are_summaries(table: Table, is_marked: Array, are_labelled: bool) -> bool:
+    """Tells whether the marked rows sum up the others, in a column that chance cannot explain."""
+    rows, plain = np.flatnonzero(is_marked)[:_MOST_SUMMARIES], np.flatnonzero(~is_marked)
+    cuts = np.unique([0, *plain.searchsorted(np.flatnonzero(is_marked)), len(plain)])
+    places = cuts.searchsorted(plain.searchsorted(rows))
+    # Each row may sum up the run above it, the run below it, or all the rows.
+    runs = [
+        [slice(cuts[max(0, at - 1)], cuts[at]), slice(cuts[at], cuts[min(at + 1, len(cuts) - 1)])]
+        + [slice(None)] * are_labelled
+        for at in places.tolist()
+    ]
+    numeric = (x for x in table.columns if x.kind == "number" and x.style.noun == "number")
+    sums, means = [], []
+    for column in islice(numeric, _MOST_TRIED):
+        values = column.loose_numbers().astype(np.float64)
+        terms = values[plain]
+        if not np.isnan(values[rows]).all():
+            pairs = list(zip(values[rows].tolist(), runs, strict=True))
+            sums.append([max(_terms_of_sum(x, terms[run]) for run in own) for x, own in pairs])
+            means.append([any(_is_mean(x, terms[run]) for run in own) for x, own in pairs])
+    if not sums:
+        return False
+    sizes, is_last = np.array(sums), is_marked[rows[0] :].sum() + _LAST_ROWS > len(table) - rows[0]
+    enough = max(len(rows) * (0.5 if are_labelled else 0.75), 0 if are_labelled else 3)
+    if are_labelled and is_last:  # a total among an average, a count and the like
+        enough = 1
+    are_sums = (np.count_nonzero(sizes, axis=1) >= enough) & (sizes.sum(axis=1) >= _FEWEST_TERMS)
+    are_means = np.count_nonzero(2 * np.sum(means, axis=0) > len(means)) >= max(
+        enough, len(rows) / 2
+    )
+    return bool(are_sums.any() or (are_labelled and are_means and (is_last or len(rows) > 2)))
+
+
+def _terms_of_sum(value: float, terms: Floats) -> int:
+    """Counts the terms that add up to the value, or gives 0 if they do not."""
+    terms = terms[np.abs(terms) > 0]
+    return len(terms) if len(terms) > 1 and value and _is_near(value, terms.sum()) else 0
+
+
+def _is_mean(value: float, terms: Floats) -> bool:
+    terms = terms[~np.isnan(terms)]
+    return len(terms) > 2 and bool(abs(value - terms.mean()) < 0.01 * terms.std())
+
+
+def _summary_rows(column: Column, rows: Indexes, are_labelled: bool) -> SpecError:
+    name, labels = as_column(escaped(column.name)), list(dict.fromkeys(column.take(rows).texts()))
+    kind = f"such as {shown(labels[0])}" if are_labelled else f"with no {shown(column.name)}"
+    message = f"the data has {counted(len(rows), 'summary row')} among the others, {kind}"
+    tests = [f"{name} != {as_string(x)}" if x else f"not missing({name})" for x in labels]
+    advice = "remove such rows"
+    if len(tests) <= _MOST_SUMMARIES:
+        advice += f", or leave them out of training with `where {' and '.join(tests)}`"
+    return error("total-row", message, column.span(int(rows[0])), advice)
+
+
+def _summed_column(table: Table) -> Column | None:
+    """Finds a column that ends in its sum, where the rest of the last row bears that out."""
+    columns = filter(_stands_out, islice(filter(_ends_filled, table.columns), _MOST_TRIED))
+    return next((x for x in columns if _is_sum(x) and _sums_up(table, x)), None)
 
 
 def total_row(evidence: str, span: Span) -> SpecError:
@@ -69,7 +173,9 @@ def _sums_up(table: Table, summed: Column) -> bool:
     filled = [values for values in numeric if not np.isnan(values[-1])]
     has_gaps = any(column.missing[-1] for column in table.columns)
     terms = int(np.count_nonzero(np.nan_to_num(summed.loose_numbers()[:-1])))
-    return terms >= (3 if has_gaps else 5) and 2 * sum(map(_is_summary, filled)) > len(filled)
+    return terms >= (3 if has_gaps else _FEWEST_TERMS) and 2 * sum(map(_is_summary, filled)) > len(
+        filled
+    )
 
 
 def _is_summary(values: Floats) -> bool:

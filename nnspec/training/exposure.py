@@ -14,12 +14,12 @@ from nnspec.wording import listing
 T = TypeVar("T")
 
 
-def remember_rows(model: Model, dataset: Dataset, rows: Partition) -> Model:
-    """Gives the model a memory of these rows, and of all that it started with."""
+def remember_rows(model: Model, dataset: Dataset, rows: Partition, group: str | None) -> Model:
+    """Gives the model a memory of these rows and their groups, and of all that it started with."""
     seen = dataset.exposure.seen if dataset.exposure else NO_ROWS
     columns = model.columns, model.target_columns
     spared = max(0, len(dataset.own_rows) - len(rows.train) - len(rows.validation))
-    seen = seen.joined(dataset.table, *columns, rows.train, rows.validation, spared)
+    seen = seen.joined(dataset.table, *columns, rows.train, rows.validation, spared, group)
     return replace(model, source=replace(model.source, seen=seen))
 
 
@@ -50,9 +50,7 @@ def mark_suspect_parts(result: Result, exposure: Exposure) -> tuple[Result, list
         baselines={name: renamed(scores) for name, scores in result.baselines.items()},
         runs=tuple(replace(network, scores=renamed(network.scores)) for network in result.runs),
     )
-    cause = "has already used too many of these rows"
-    if not exposure.is_known:
-        cause = "keeps no record by which its rows can be told from these"
+    cause = exposure.doubt or "has already used too many of these rows"
     message = f"the starting model {cause}, so {listing(names.values())} may flatter it"
     if "validation" in names and any(target.interval for target in result.plan.targets):
         message += ", and the interval may be too narrow"

@@ -169,7 +169,9 @@ def result_of(scheduler: Scheduler, fit: Fit) -> Result:
         ranking = replace(ranking, spec=compiled.to_spec(fit.plan))
     elif ranking and compiled.searches_by_recipe:
         ranking = replace(ranking, spec=compiled.to_spec())
-    model = model and remember_rows(model, compiled.dataset, _final_rows(compiled, fit.plan))
+    if model:
+        rows = _final_rows(compiled, fit.plan)
+        model = remember_rows(model, compiled.dataset, rows, fit.plan.split.group)
     if model and ranking and is_blend:
         parts = [(each.name, each.shares, each.plan) for each in ranking.chosen]
         model = replace(model, source=model.source.blended(parts))

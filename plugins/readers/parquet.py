@@ -13,7 +13,7 @@ from nnspec.diagnostics import Diagnostic, Span, error
 from nnspec.files import files_in, first_bytes
 from nnspec.resources import require_spare_memory
 from nnspec.table import Column, Places, Table, join
-from nnspec.table.frames import column_from, lists_dates
+from nnspec.table.frames import column_from, lists_dates, with_saved_index
 from nnspec.table.options import CellOptions
 from nnspec.table.table import check_names
 from nnspec.table.text import check_cells, open_seekable
@@ -57,6 +57,9 @@ class Parquet(CellOptions):
                     batches = stored.iter_batches(rows) if rows else _whole(stored)
                     for batch in filter(len, batches):
                         table = self._table(batch, path, done, is_copied=bool(rows))
+                        table = with_saved_index(
+                            table, batch.schema, stored.metadata.num_rows, done
+                        )
                         names = names or table.names
                         yield replace(_in_order(table, names), notes=notes)
                         done, notes = done + len(batch), ()

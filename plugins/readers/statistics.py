@@ -128,7 +128,7 @@ class _StatisticsFile(CellOptions):
     ) -> Column:
         """Categories in the order of their codes; or numbers, if only some values have labels."""
         present, indexes = np.unique(values, return_inverse=True)
-        codes = list(map(spell_cell, present.tolist()))
+        codes = list(map(spell_cell, present))
         uses = Counter(map(tidy, labels.values()))
         named = {
             spell_cell(code): label if uses[label] == 1 else f"{label} ({spell_cell(code)})"

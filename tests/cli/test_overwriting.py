@@ -84,7 +84,7 @@ def test_a_checkpoint_and_a_model_do_not_replace_each_other(cli):
 def test_answers_replace_earlier_answers_of_any_kind(cli, write, name):
     write(name, "")
     for command in (
-        "predict y.safetensors rows.csv --layer hidden1",
+        "predict y.safetensors new.csv --layer hidden1",
         "explain y.safetensors new.csv",
         "explain kind.safetensors new.csv",
         "predict y.safetensors rows.csv",
@@ -97,6 +97,12 @@ def test_answers_replace_earlier_answers_of_any_kind(cli, write, name):
     ("name", "content"),
     [
         ("checked.csv", "a,b,predicted_y,checked\n1,2,3,yes\n"),
+        ("budget.csv", "month,owner,predicted_y\nJan,Ann,1.23456789012\n"),
+        ("noted.csv", "a,b,note,predicted_y\n1,2,ask Bo,1.23456789012\n"),
+        ("numbered.csv", "a,b,predicted_y,note_1\n1,2,1.23456789012,ask Bo\n"),
+        ("guessed.csv", "a,b,predicted_y\n1,2,120\n3,4,13.5\n"),
+        ("rival.csv", "a,b,predicted_y\n1,2,1.2345678901234567\n"),
+        ("form.csv", "a,b,predicted_y\n1,2,\n"),
         ("farm.csv", "field,predicted_yield\n1,2\n"),
         ("rows.json", '[\n{"a": 1, "y": 2}\n]\n'),
         ("number.json", "12"),

@@ -8,7 +8,7 @@ import pandas as pd
 import pytest
 
 import nnspec
-from nnspec.dataset.seen import NO_ROWS, SeenRows, Use, row_hashes
+from nnspec.dataset.seen import NO_ROWS, RowKey, SeenRows, Use
 from nnspec.diagnostics import SpecError
 from nnspec.model.container import pack, unpack
 from nnspec.report.html import write_report
@@ -139,6 +139,51 @@ def test_rows_are_known_in_any_format_and_beside_new_columns(first, tmp_path, na
     assert not parts_of(result)[2] & (train | validation)
 
 
+def readings(rows, width):
+    """Rows of many measurements, which `a` tells apart."""
+    random = np.random.default_rng(width)
+    values = random.normal(size=(600, width)) * 10.0 ** random.integers(0, 3, width)
+    frame = pd.DataFrame(values).add_prefix("x").assign(a=np.arange(600))
+    return frame.assign(side=random.choice(["heads", "tails"], 600))[rows]
+
+
+@pytest.mark.parametrize("width", [2, 6, 60])
+@pytest.mark.parametrize("digits", ["%.8g", "%.7g", "%.6g", "%.5g", "%.4f"])
+def test_rows_are_known_after_they_are_saved_with_fewer_digits(tmp_path, width, digits):
+    text = NETWORK + "ignore a; split { test 20% }"
+    old = run(text, readings(slice(500), width))
+    old.model.save(model := tmp_path / "old.safetensors")
+    readings(slice(600), width).to_csv(tmp_path / "all.csv", index=False, float_format=digits)
+    result = run(f'data "all.csv"; {text}', None, model, data_dir=tmp_path)
+    test = result.restarts[0].rows.test
+    assert result.scores["test"]["rows"] > 100
+    assert not set(test) & set(old.restarts[0].rows.train)
+
+
+def test_rows_that_are_rounded_past_knowing_make_the_scores_suspect():
+    text, frame = NETWORK + "ignore a; split { test 20% }", readings(slice(600), 30)
+    numbers = frame.columns[:30]
+    frame[numbers] /= frame[numbers].std()
+    old = run(text, frame[:500]).model
+    assert "test" in run(text, frame[350:].round(3), old).scores  # most rows are merely gone
+    with pytest.warns(nnspec.SpecWarning, match="rounded or changed"):
+        assert set(run(text, frame.round(1), old).scores) == {"train", "suspect_test"}
+
+
+@pytest.mark.parametrize("first_ward", [0, 10**8, 10**17])
+def test_new_rows_of_a_used_group_are_not_held_out(tmp_path, first_ward):
+    def visits(start, wards):
+        frame = tosses(120, start).drop(columns="day")
+        return frame.assign(ward=first_ward + np.arange(120) % wards)
+
+    old = run(NETWORK + "ignore ward; split { by grouped(ward); test 25% }", visits(0, 12))
+    old.model.save(model := tmp_path / "old.safetensors")
+    result = run(NETWORK + "split { test 50% }", visits(120, 20), model)
+    trained = {number % 12 for number in parts_of(old)[0]}
+    tested = {number % 20 for number in parts_of(result)[2]}
+    assert len(tested) > 3 and not tested & trained and "test" in result.scores
+
+
 def test_a_test_file_and_a_validation_file_lose_their_used_rows(first, tmp_path):
     for name, rows in {"new": (50, 300), "check": (100, 0), "test": (120, 100)}.items():
         tosses(*rows).to_csv(tmp_path / f"{name}.csv", index=False)
@@ -211,7 +256,10 @@ def test_the_record_is_small_misses_no_row_and_seldom_matches_another():
 
 def test_the_hash_never_changes():
     table = table_from(tosses(2))
-    assert row_hashes(table, table.names).tolist() == [16069734651839946557, 11266087927140688440]
+    assert RowKey(table.names).hashes(table).tolist() == [
+        16069734651839946557,
+        11266087927140688440,
+    ]
 
 
 @pytest.mark.parametrize("ending", ["c", "py", "txt", "onnx"])

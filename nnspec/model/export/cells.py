@@ -13,6 +13,7 @@ from nnspec.graph import Operation
 from nnspec.graph import operations as op
 from nnspec.model.export import steps
 from nnspec.model.export.steps import ExportProgram, ProgramColumn, ProgramResult
+from nnspec.table.column import TRUTHS
 from nnspec.table.dates import DAYS_TO_1970
 
 LAST_DAY = 2958465  # of the year 9999
@@ -119,6 +120,9 @@ class SheetLayout:
                 self.lists.append((owner.name, owner.labels))
                 if isinstance(owner, ProgramColumn):
                     exact = {text: code for text, code in owner.exact_codes.items() if text}
+                    # LibreOffice may keep a truth value as the number 1 or 0.
+                    for word in (word for word in TRUTHS if word in owner.caseless_codes):
+                        exact.setdefault(f"{TRUTHS[word]:g}", owner.caseless_codes[word])
                     for title, codes in ("spellings", exact), ("in any case", owner.caseless_codes):
                         self.lists.append((f"{owner.name}: {title}", list(codes)))
                         self.lists.append((f"{owner.name}: their codes", list(codes.values())))
@@ -255,6 +259,8 @@ class RowOfCells:
             # TRIM closes up inner spaces too, so FIND checks those.
             same = "EXACT(TRIM({0}),TRIM({1}))*ISNUMBER(FIND({1},{0}))"
             text = f'SUBSTITUTE({cell},"\u00a0"," ")'
+            if not column.caseless_codes.keys().isdisjoint(TRUTHS):  # whose text goes by language
+                text = f'IF(ISLOGICAL({cell}),IF({cell},"TRUE","FALSE"),{text})'
             return f'IF(TRIM({text})="",{column.codes[""]},{self._code(column, text, same)})'
         gap = f'TRIM({cell})=""'
         if math.isnan(column.spellings[""]) and math.isnan(column.spellings["?"]):
@@ -265,7 +271,11 @@ class RowOfCells:
         if column.kind == "date":
             is_date = f"AND(ISNUMBER({cell}),{cell}>=0,{cell}<{LAST_DAY + 1})"
             return f"IF({gap},0,IF({is_date},{cell}-{DAYS_TO_1970},NA()))"
-        return f"IF({gap},0,IF(ISNUMBER({cell}),{cell},NA()))"
+        other = "NA()"
+        if column.takes_truths:
+            spelt = f'IF(TRIM({cell})="true",1,IF(TRIM({cell})="false",0,NA()))'
+            other = f"IF(ISLOGICAL({cell}),IF({cell},1,0),{spelt})"
+        return f"IF({gap},0,IF(ISNUMBER({cell}),{cell},{other}))"
 
     def _code(self, column: ProgramColumn, text: str, same: str) -> str:
         """Looks a code up. `same` has EXACT, as MATCH ignores case and reads `*` as a wildcard."""

@@ -21,12 +21,13 @@ from nnspec.model.export.steps import Absent, Kind, Letter, ProgramColumn, Read
 from nnspec.model.source import Source
 from nnspec.plan import Calculated, Data, Derived, Operand
 from nnspec.table import MISSING, UNSEEN, Places, Style, TextColumn
-from nnspec.table.column import caseless_labels
+from nnspec.table.column import TRUTHS, caseless_labels
 from nnspec.table.numerals import ABSENT, plain_number
 from nnspec.table.options import GridOptions
+from nnspec.table.spelling import is_flag
 from nnspec.wording import brief, tidy
 
-_CASELESS = ("true", "false", *sorted(ABSENT))
+_CASELESS = (*TRUTHS, *sorted(ABSENT))
 _GAPS = {"": math.nan, "?": math.nan}
 
 # A number that is 0 where it is missing, and whether it is; either may be the same in every row.
@@ -93,7 +94,9 @@ class Inputs:
         fields = self._fields_of.get(name, [])
         styles = [field.style for field in fields if field.kind == "number"]
         if styles or name in self._read_as_numbers:
-            return self.spellings.number(name, self.source.styles.get(name, [*styles, Style()][0]))
+            largest = max((max(-field.low, field.high) for field in fields), default=1.0)
+            style = self.source.styles.get(name, [*styles, Style()][0])
+            return self.spellings.number(name, style, is_flag(style, largest))
         labels = [label for field in fields for label in field.categories]
         compared = self._compared_labels.get(name, [])
         known = _column(compared, GridOptions("")).lookup(labels)
@@ -290,7 +293,7 @@ class Spellings:
         self.missing = [tidy(text) for text in self.options.missing]
         self.named = ["", "?", *self.missing, *(tidy(old) for old, _ in self.options.replace)]
 
-    def number(self, name: str, style: Style) -> ProgramColumn:
+    def number(self, name: str, style: Style, takes_truths: bool) -> ProgramColumn:
         texts: dict[str, float] = {}
         values: dict[float, float] = {}
         for text in self.named:
@@ -301,7 +304,16 @@ class Spellings:
                 values[value] = meant
         doubts = _read("2.400", style, self.options) != 2.4
         zone = (self.options.zone or style.zone) if style.is_date else None
-        return ProgramColumn(name, _kind(style), (), texts, values, doubts_points=doubts, zone=zone)
+        return ProgramColumn(
+            name,
+            _kind(style),
+            (),
+            texts,
+            values,
+            doubts_points=doubts,
+            zone=zone,
+            takes_truths=takes_truths,
+        )
 
     def category(self, name: str, labels: tuple[str, ...], any_case: bool) -> ProgramColumn:
         blank = ProgramColumn(name, "category", labels)
@@ -312,6 +324,7 @@ class Spellings:
             return [special.get(index, index) for index in found]
 
         numbers = [plain_number(text.replace(",", ".")) for text in (*labels, *self.missing)]
+        numbers += TRUTHS.values()
         probes: dict[float | str, str] = {x: f"{x:.17e}" for x in numbers if not math.isnan(x)}
         probes |= {word: word.title().swapcase() for word in _CASELESS}
         found = zip(probes, codes([*probes.values()]), strict=True)

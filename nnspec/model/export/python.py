@@ -59,12 +59,13 @@ HELPERS = {
         cell = datetime.datetime.combine(datetime.date.min, cell) - datetime.datetime.min
     if isinstance(cell, datetime.timedelta):
         return cell / datetime.timedelta(days=1)
-    is_number = isinstance(cell, numbers.Number) and numeral(text) is not None
-    return float(cell) if is_number else numeral(text)''',
+    return numeral(text)''',
     "clear_amount": r'''def clear_amount(cell, text):
     """An amount, unless it is text whose point may stand between thousands."""
     is_doubtful = isinstance(cell, str) and re.fullmatch(r"[+-]?[1-9]\d{0,2}\.\d{3}", text)
     return None if is_doubtful else amount(cell, text)''',
+    "flag": """def flag(cell, text):
+    return {"true": 1.0, "false": 0.0}.get(text.lower(), clear_amount(cell, text))""",
     "share": """def share(cell, text):
     # Without its sign, 12 may be meant as 12%.
     if text.endswith("%"):
@@ -286,6 +287,7 @@ class _Module:
         if not column.is_text:
             special = self._mapping("SPECIAL", column, {**column.spellings, **column.swaps})
             read = "clear_amount" if column.doubts_points else "amount"
+            read = "flag" if column.takes_truths else read
             read = {"date": "days", "time": "clock", "share": "share"}.get(column.kind, read)
             if column.zone:
                 read = f"lambda cell, text: days(cell, text, {column.zone!r})"

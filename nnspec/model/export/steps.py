@@ -42,6 +42,7 @@ class ProgramColumn:
     # The code of a number however it is spelt, or of a word in any letter case.
     alike: Mapping[float | str, int] = field(default_factory=dict)
     doubts_points: bool = False  # the text 2.400 need not be 2.4
+    takes_truths: bool = False  # `true` and `false` are the numbers 1 and 0
     zone: Zone | None = None  # whose clock a date had in training
     date: str = ""  # the column whose offset from UTC this is
 
