@@ -5,8 +5,10 @@ either engine measures, and a finished model and its baselines evaluate them on 
 and sum is weighted where the rows have weights, as if those had a mean of 1 over the rows scored.
 """
 
+import math
+from collections.abc import Container, Mapping
 from dataclasses import dataclass
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, TypedDict, cast
 
 import numpy as np
 
@@ -29,6 +31,78 @@ FINAL = ("loss", *OF_A_TARGET)  # that `expect` can read
 LEAST_PROBABILITY = 1e-15
 
 Number = Any  # a float, an array of them, or the tracer that stands for one
+
+
+class _CommonScores(TypedDict, total=False):
+    """The scores that a target has, and that a part has as their mean over its targets."""
+
+    sse: float
+    mse: float
+    rmse: float
+    mae: float
+    r2: float
+    accuracy: float
+    auc: float
+    log_loss: float
+    f1: float
+    average_precision: float
+    cost: float
+    mape: float
+    mase: float
+    coverage: float
+    width: float
+
+
+class TargetScores(_CommonScores, total=False):
+    """One target's scores on some rows. The lists have an item for each of its `classes`."""
+
+    classes: list[str]
+    positive: str
+    sought: bool  # whether finding the positive class is the aim
+    confusion: list[list[int]]  # actual classes × predicted classes
+    support: list[int]
+    ambiguous: int
+    weighted_confusion: list[list[float]]
+    weighted_support: list[float]
+    precision: list[float]
+    recall: list[float]
+    overall_precision: float
+    overall_recall: float
+
+
+class PartScores(_CommonScores, total=False):
+    """A predictor's scores on some rows, such as the test rows, as a plain dict."""
+
+    rows: int
+    loss: float
+    precision: float
+    recall: float
+    targets: dict[str, TargetScores]
+    steps: "list[PartScores]"  # of a forecast, each with the `step` that it looks ahead
+    step: int
+    levels: dict[str, dict[str, list[float]]]  # by level and by predictor, the RMSE at each step
+    baselines: "dict[str, PartScores]"  # on the same rows, from `Model.evaluate`
+    by: str  # the column whose values make the `groups`
+    groups: "dict[str, PartScores]"
+
+
+ScoresByPart = dict[str, PartScores]  # `train`, `validation`, `test`, `folds`
+
+
+def read_score(scores: PartScores | TargetScores, name: str) -> float:
+    """Returns the score that `name` chooses, or NaN if there is no such score."""
+    return cast(Mapping[str, float], scores).get(name, math.nan)
+
+
+def judged_parts(parts: Container[str]) -> list[str]:
+    """Returns those of the parts that say most about new rows. The first is the one to quote."""
+    ranks = (
+        ("test", "folds"),
+        ("suspect_test", "suspect_folds"),
+        ("validation", "suspect_validation"),
+    )
+    present = ([part for part in rank if part in parts] for rank in ranks)
+    return next(filter(None, present), ["train"])
 
 
 class ScoreName(NamedTuple):

@@ -5,7 +5,7 @@ from nnspec.model.answers import Answer
 from nnspec.model.baselines import Baselines, fit_baselines
 from nnspec.model.calibration import calibrate
 from nnspec.model.model import Model, load
-from nnspec.model.scores import Scorer, Scores
+from nnspec.model.scores import Scorer
 
 __all__ = [
     "Answer",
@@ -13,7 +13,6 @@ __all__ = [
     "Committee",
     "Model",
     "Scorer",
-    "Scores",
     "calibrate",
     "fit_baselines",
     "load",

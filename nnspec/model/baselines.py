@@ -36,8 +36,9 @@ from nnspec.graph.operations import Input
 from nnspec.model.answers import Answer, AnswerGraph, answer_outputs, answers_from, decided
 from nnspec.model.judge import Judge
 from nnspec.model.linear import Regression
-from nnspec.model.scores import Scorer, Scores
+from nnspec.model.scores import Scorer
 from nnspec.network import Head, Layer, Network
+from nnspec.scores import PartScores
 from nnspec.table import Table
 
 _IDENTITY = Formula({"value": variable("x")})
@@ -79,7 +80,7 @@ class Baselines:
         halt: Halt | None = None,
         native: bool = True,
         naive: Naive | None = None,
-    ) -> dict[str, dict[str, Scores]]:
+    ) -> dict[str, dict[str, PartScores]]:
         """Each baseline's scores on each part's rows. Raises Halted once `halt` is set."""
         inputs, starts = self.inputs(table, naive or {}), self.encoding.starts(table)
         weights = weights_of(self.encoding, table, np.arange(len(table)), weight_column)

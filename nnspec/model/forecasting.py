@@ -22,8 +22,9 @@ from nnspec.model.answers import AnswerGraph, Predictor
 from nnspec.model.baselines import Naive, labelled_inputs, weights_of
 from nnspec.model.parts import ModelParts
 from nnspec.model.rows import Answering, forecaster, shown_levels, with_levels
-from nnspec.model.scores import Scorer, Scores
+from nnspec.model.scores import Scorer
 from nnspec.plan import Time
+from nnspec.scores import PartScores
 from nnspec.table import Table
 
 Outputs = dict[str, Array]  # of a scorer's graph, for every row
@@ -119,7 +120,7 @@ def forecast_scores(
     halt: Halt,
     steps: int,
     held_out: Indexes | None = None,
-) -> dict[str, Scores]:
+) -> dict[str, PartScores]:
     """Gives each part's scores over all the steps, with each step's under `steps`, and `baselines`.
 
     Several series get `mase` too, whose scales come from the rows before those `held_out`.
@@ -204,12 +205,12 @@ def has_scaled_errors(model: ModelParts) -> bool:
     return bool(time and time.series and time.step and has_numbers)
 
 
-def with_scaled_errors(scores: Scores, scaled: Scores) -> Scores:
+def with_scaled_errors(scores: PartScores, scaled: PartScores) -> PartScores:
     """Adds the `mase` of one tree of scores to another's."""
-    targets = {
-        name: own | {key: x for key, x in scaled["targets"][name].items() if key == "mase"}
-        for name, own in scores["targets"].items()
-    }
+    targets = dict(scores["targets"])
+    for name, target in scaled["targets"].items():
+        if "mase" in target:
+            targets[name] = targets[name] | {"mase": target["mase"]}
     found = scores | {"mase": scaled["mase"], "targets": targets}
     if rivals := scores.get("baselines"):
         own = scaled["baselines"]
@@ -292,11 +293,11 @@ def _pooled(
     scorer: Scorer,
     steps: Sequence[Outputs],
     rows: Indexes,
-) -> Scores:
+) -> PartScores:
     def replay(outputs: Outputs, _: Any, block: Indexes | None) -> Outputs:
         return {name: values[..., block] for name, values in outputs.items()}
 
-    def score(chosen: Sequence[Outputs]) -> Scores:
+    def score(chosen: Sequence[Outputs]) -> PartScores:
         scores = scorer(inputs, [(partial(replay, each), rows) for each in chosen], weights)
         if scaling is None:
             return scores
@@ -308,7 +309,9 @@ def _pooled(
                 targets[target.name]["mase"] = _mase(errors, amounts, series[rows], scales[number])
         return scores | {"mase": fmean(own["mase"] for own in targets.values() if "mase" in own)}
 
-    each = [{"step": at, **score([outputs])} for at, outputs in enumerate(steps, 1)]
+    each: list[PartScores] = [
+        {"step": at, **score([outputs])} for at, outputs in enumerate(steps, 1)
+    ]
     return score(steps) | {"rows": len(rows), "steps": each}
 
 

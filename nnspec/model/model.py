@@ -49,13 +49,14 @@ from nnspec.model.parts import ModelParts
 from nnspec.model.plain_rows import PlainRows
 from nnspec.model.predictions import Prediction, as_frame, joined, predictions_of, titles_for
 from nnspec.model.rows import RowReader
-from nnspec.model.scores import Scorer, Scores
+from nnspec.model.scores import Scorer
 from nnspec.model.slopes import Slopes
 from nnspec.model.source import Source
 from nnspec.model.typical import TypicalRow
 from nnspec.network import Network
 from nnspec.plan import Call, Plan
 from nnspec.registry import Registry, plugin_files
+from nnspec.scores import PartScores
 from nnspec.table import Style, Table, numbered, table_from
 from nnspec.table.frames import with_lists
 from nnspec.table.spelling import as_trained, in_labels_of, settled
@@ -118,7 +119,7 @@ class Model(ModelParts):
         rises = permutation_importance(self, self._labelled(data).table)
         return {name: float(each.mean()) for name, each in rises.items()}
 
-    def evaluate(self, data: Any, by: str | None = None) -> Scores:
+    def evaluate(self, data: Any, by: str | None = None) -> PartScores:
         """The scores on labelled rows, with those of the baselines under `baselines`.
 
         With `by`, `groups` has the same for each value of that column.
@@ -280,14 +281,14 @@ class Model(ModelParts):
         notes += [*dataset.notes, *dataset.uncomputed.values(), *surprises.notes()]
         return replace(dataset, notes=tuple(notes))
 
-    def scores(self, dataset: Dataset, by: str | None = None) -> Scores:
+    def scores(self, dataset: Dataset, by: str | None = None) -> PartScores:
         """The scores on rows that `labelled` gave."""
         if by is None:
             return self._part_scores(dataset, {"all": np.arange(len(dataset.table))})["all"]
         groups = self._part_scores(dataset, groups_of(dataset.table[by]))
         return self.scores(dataset) | {"by": by, "groups": groups}
 
-    def _part_scores(self, dataset: Dataset, parts: Mapping[str, Indexes]) -> dict[str, Scores]:
+    def _part_scores(self, dataset: Dataset, parts: Mapping[str, Indexes]) -> dict[str, PartScores]:
         table, encoding, column = dataset.table, self.encoding, self.weight_column(dataset.table)
         if self.source.forecast and dataset.series:
             return forecast_scores(

@@ -3,7 +3,7 @@
 import math
 from collections.abc import Iterator, Mapping, Sequence
 from functools import partial
-from typing import Any
+from typing import Any, Final, cast
 
 import numpy as np
 from numpy.typing import DTypeLike
@@ -18,12 +18,12 @@ from nnspec.graph import Operation, computed
 from nnspec.graph.builder import elementwise, part, row
 from nnspec.graph.evaluation import Columns
 from nnspec.graph.operations import Constant, Input
+from nnspec.scores import Number, PartScores, TargetScores
 
-Scores = dict[str, Any]
 Turn = tuple[Forward, Indexes]  # a model, and the examples that it answers
 Found = tuple[Indexes, dict[str, Array]]  # a block of examples, and the graph's outputs for them
 
-COUNTS = ("confusion", "support", "ambiguous", "weighted_confusion", "weighted_support")
+COUNTS: Final = ("confusion", "support", "ambiguous", "weighted_confusion", "weighted_support")
 KEPT_CELLS = 2**22  # of the classes' strengths; more are worked out again when AUC needs them
 
 
@@ -77,7 +77,7 @@ class Scorer:
         turns: Sequence[Turn],
         weights: Floats | None = None,
         halt: Halt | None = None,
-    ) -> Scores:
+    ) -> PartScores:
         """Gives each score's mean over the targets that have it, and their own under `targets`.
 
         `weights` has one for each of the inputs' examples, on any scale. A brief scorer may be
@@ -127,8 +127,8 @@ class Scorer:
         weights: Floats | None,
         sums: Mapping[str, Any],
         counters: Mapping[int, "_ClassCounter"],
-    ) -> Scores:
-        each: dict[str, Scores] = {}
+    ) -> PartScores:
+        each: dict[str, dict[str, Number]] = {}
         rows, own_weights = len(examples), None if weights is None else weights[examples]
         for number, target in enumerate(self.targets):
             own = each[target.name] = {}
@@ -149,7 +149,7 @@ class Scorer:
                 spread = scores.spread(target, actual, own_weights)
                 count = rows * (target.decoder.units if target.classes else 1)
                 own |= scores.Errors(count, squared, absolute, spread).scores()
-        found: Scores = {"rows": rows}
+        found: dict[str, Number] = {"rows": rows}
         if "loss" in sums:
             importance = inputs["importance"][0][examples] if "importance" in inputs else 1
             loss = sums["loss"] / np.mean(importance, dtype=np.float64)
@@ -158,7 +158,7 @@ class Scorer:
             key = scores.target_key(name)
             if values := [own[key] for own in each.values() if key in own]:
                 found[name] = sum(values) / len(values)
-        return dict(_plain(found | {"targets": each}))
+        return cast(PartScores, _plain(found | {"targets": each}))
 
 
 def _chance_of(actual: Operation, strengths: Operation, extremes: tuple[float, float]) -> Operation:
@@ -246,18 +246,18 @@ class _ClassCounter:
 
         return float(np.mean([of_class(index) for index in sought.tolist()]))
 
-    def scores(self) -> Scores:
+    def scores(self) -> TargetScores:
         """`confusion` has a row for each actual class, and leaves out the `ambiguous` rows."""
         rows, sums = self.rows, self.sums
         counts = {"confusion": rows[:, 1:], "support": rows.sum(1), "ambiguous": rows[:, 0].sum()}
         if sums is not None:
             counts |= {"weighted_confusion": sums[:, 1:], "weighted_support": sums.sum(axis=1)}
-        found: Scores = {"classes": list(self.classes)}
+        found: TargetScores = {"classes": list(self.classes)}
         if (positive := self.target.positive) is not None:
             found |= {"positive": self.classes[positive], "sought": self.target.is_sought}
         return found | with_shares(counts) | self._overall()
 
-    def _overall(self) -> Scores:
+    def _overall(self) -> TargetScores:
         """The positive class's scores; for more classes, the means of those that are present."""
         sought, support = self._sought(), self._support()
         confusion = (self.rows if self.sums is None else self.sums)[:, 1:]
@@ -271,7 +271,8 @@ class _ClassCounter:
         }
         if rule and rule.threshold is None:
             each["cost"] = (rule.miss * missed + rule.false_alarm * false_alarms) / support.sum()
-        return {scores.target_key(name): x.sum() / len(x) for name, x in each.items()}
+        means = {scores.target_key(name): x.sum() / len(x) for name, x in each.items()}
+        return cast(TargetScores, means)
 
     def _sought(self) -> Indexes:
         positive = self.target.positive
@@ -294,11 +295,11 @@ class _ClassCounter:
         return list(zip(np.split(own[order], ends), np.split(amounts, ends), strict=True))
 
 
-def with_shares(counts: Mapping[str, Array]) -> Scores:
+def with_shares(counts: Mapping[str, Array]) -> TargetScores:
     """The counts as lists, with each class's precision and recall."""
     confusion = counts.get("weighted_confusion", counts["confusion"])
     with np.errstate(invalid="ignore"):
         precision = confusion.diagonal() / confusion.sum(axis=0)
         recall = confusion.diagonal() / counts.get("weighted_support", counts["support"])
     found = {**counts, "precision": precision, "recall": recall}
-    return {name: values.tolist() for name, values in found.items()}
+    return cast(TargetScores, {name: values.tolist() for name, values in found.items()})

@@ -22,7 +22,6 @@ from nnspec.report.tables import label
 from nnspec.table import Places
 from nnspec.table.numerals import spell
 from nnspec.training.live import LiveRun
-from nnspec.training.scoring import named_parts
 
 GRID, FEWEST_CELLS, LINE = 100, 24, 240  # points along each axis
 MULTIPLICATIONS = 5e7  # that a frame's grid may take
@@ -52,21 +51,13 @@ class Answering:
         return answers_from(found, self._decoded)[0]
 
 
-def judged_rows(run: LiveRun) -> tuple[str, Indexes]:
-    """The part that the pictures judge. Test rows serve only where none are for validation."""
-    parts = named_parts(run.rows, "test")
-    return next((name, parts[name]) for name in ("validation", "test", "train") if name in parts)
-
-
 class WholeModel:
     """The answers over all of one input, as a curve, or over two, as regions."""
 
     def __init__(self, run: LiveRun, target: int, earlier: "WholeModel | None") -> None:
         encoding, self._table = run.setup.encoding, run.source.table
         self.fields, self.target = encoding.fields, encoding.targets[target]
-        parts = {
-            k: sample_of(rows, MOST_POINTS) for k, rows in named_parts(run.rows, "test").items()
-        }
+        parts = {k: sample_of(rows, MOST_POINTS) for k, rows in run.parts.items()}
         rows = np.concatenate(list(parts.values()))
         self._held_out, self._places = (
             np.arange(len(rows)) >= len(parts["train"]),
@@ -228,7 +219,7 @@ class Agreement:
     """A number's predictions against its actual values."""
 
     def __init__(self, run: LiveRun, target: int) -> None:
-        examples = sample_of(run.setup.examples.of_rows(judged_rows(run)[1]), MOST_POINTS)
+        examples = sample_of(run.setup.examples.of_rows(run.parts[run.judged_part]), MOST_POINTS)
         self._actual = run.setup.examples.actual[examples, target]
         self._answering = Answering.of_rows(run, target, examples)
 
@@ -244,7 +235,7 @@ class Images:
 
     def __init__(self, run: LiveRun, target: int, width: int) -> None:
         self._run, self.width = run, width
-        self._rows = sample_of(judged_rows(run)[1], MOST_IMAGES)
+        self._rows = sample_of(run.parts[run.judged_part], MOST_IMAGES)
         self._actual = run.setup.examples.actual[self._rows, target]
         self._answering = Answering.of_rows(run, target, self._rows)
         self.filters = plotted.image_weights(run.setup.encoding, run.setup.task.network)

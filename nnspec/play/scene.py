@@ -8,7 +8,7 @@ from nnspec.arrays import Floats
 from nnspec.engines import Step
 from nnspec.play.diagram import Diagram
 from nnspec.play.packing import floats, shades
-from nnspec.play.pictures import Agreement, Images, Json, Surface, WholeModel, judged_rows
+from nnspec.play.pictures import Agreement, Images, Json, Surface, WholeModel
 from nnspec.report.plotted import TrainingSample, image_width
 from nnspec.report.tables import label, part_scores
 from nnspec.training.live import LiveRun
@@ -47,7 +47,7 @@ class Scene:
             **{name: each and each.described() for name, each in pictures.items()},
             "target": label(self._target.name),
             "classes": list(map(label, self._target.classes)),
-            "judged": judged_rows(self.run)[0].replace("train", "training"),
+            "judged": self.run.judged_part.replace("train", "training"),
             "loss": ", ".join(dict.fromkeys(each.loss.name for each in self.run.plan.targets)),
         }
 
@@ -93,7 +93,7 @@ class Scene:
         if scores := run.scores(weights):  # a run that has diverged has none
             table = part_scores(scores, {})
             self._scores["scores"] = [table.headings, *table.texts]
-            judged = scores[judged_rows(run)[0]]["targets"][self._target.name]
+            judged = scores[run.judged_part]["targets"][self._target.name]
             if "confusion" in judged and len(self._target.classes) <= MOST_CONFUSED_CLASSES:
                 self._scores["confusion"] = np.asarray(judged["confusion"]).tolist()
         self._scores_due = began + (time.perf_counter() - began) / SCORING_SHARE

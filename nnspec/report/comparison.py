@@ -17,6 +17,7 @@ from nnspec.language.tree import Statement
 from nnspec.report import tables
 from nnspec.report.summary import NONE_HELD_OUT
 from nnspec.report.tables import Styled, TextTable, figure, heading, headline
+from nnspec.scores import read_score
 from nnspec.training.comparison import Comparison, Record
 from nnspec.wording import counted, visible
 
@@ -53,17 +54,10 @@ def _show_unbroken(table: TextTable, console: Console) -> None:
     console.width = usual
 
 
-def judged_parts(comparison: Comparison) -> list[str]:
-    """The parts that say most about new rows."""
-    split = comparison.records[0].entry.plan.split
-    held_out = [name for name, part in (("test", split.test), ("folds", split.folds)) if part]
-    return held_out or ["validation" if split.validation else "train"]
-
-
 def score_tables(comparison: Comparison) -> Iterator[TextTable]:
     """A row for each entry, with the mean and the deviation of its runs."""
     records = comparison.records
-    for part in judged_parts(comparison):
+    for part in comparison.judged_parts:
         names = _score_names(comparison, part)
         rows = [_row(record, part, names) for record in records]
         headings = [part, *map(heading, names), "epochs", "seconds"]
@@ -83,24 +77,26 @@ def _score_names(comparison: Comparison, part: str) -> list[str]:
     # Without held-out rows, what counts is how far each has brought the loss down.
     by_loss = part == "train" and comparison.lineup.share_their_loss
     others = ("loss",) if by_loss else ("log_loss", "r2")
-    known = (x for x in others if any(not math.isnan(own.get(x, math.nan)) for own in found))
+    known = (x for x in others if any(not math.isnan(read_score(own, x)) for own in found))
     return list(dict.fromkeys([first, next(known, first)]))
 
 
 def _row(record: Record, part: str, names: list[str]) -> list[Styled]:
-    mean, deviation = record.mean, record.deviation
+    mean, deviation = record.mean.get(part, {}), record.deviation.get(part, {})
 
-    def spread(score: str, centre: float | None, width: float | None) -> str:
-        if centre is None or math.isnan(centre):
+    def spread(score: str, centre: float, width: float) -> str:
+        if math.isnan(centre):
             return "-"
         is_fixed = len(record.finished) == 1 or (score == "epoch" and not width)
-        return figure(score, centre) + ("" if is_fixed else f" ± {_deviation(score, width or 0)}")
+        return figure(score, centre) + ("" if is_fixed else f" ± {_deviation(score, width)}")
 
-    cells = [spread(x, mean.get(part, {}).get(x), deviation.get(part, {}).get(x)) for x in names]
+    cells = [spread(x, read_score(mean, x), read_score(deviation, x)) for x in names]
     is_blend = record.entry.compiled.search is not None  # whose networks have their own epochs
-    cells.append("-" if is_blend else spread("epoch", mean.get("epoch"), deviation.get("epoch")))
+    cells.append("-" if is_blend else spread("epoch", *record.epochs))
     # The median passes over the first run's wait for its machine code.
-    cells.append(f"{median(run.seconds for run in record.finished):.3f}" if mean else "-")
+    cells.append(
+        f"{median(run.seconds for run in record.finished):.3f}" if record.finished else "-"
+    )
     return [Styled(cell) for cell in (visible(record.name), *cells)]
 
 
@@ -111,7 +107,7 @@ def _deviation(score: str, value: float) -> str:
 
 
 def footnotes(comparison: Comparison) -> Iterator[str]:
-    count, part = len(comparison.seeds), judged_parts(comparison)[0]
+    count, part = len(comparison.seeds), comparison.judged_part
     if comparison.interrupted:
         yield f"Interrupted: this has the {counted(count, 'seed')} that every entry finished."
     if count > 1:

@@ -2,11 +2,11 @@
 
 from collections.abc import Iterator
 
-from nnspec.model import Scores
 from nnspec.report.tables import MOST_ROWS, TextTable, label, of_one_target, part_scores
+from nnspec.scores import PartScores
 
 
-def group_scores(scores: Scores) -> Iterator[TextTable]:
+def group_scores(scores: PartScores) -> Iterator[TextTable]:
     """A table for each target, with a row for each of the `groups` of `Model.scores`."""
     targets = list(scores["targets"])
     for name in targets[:MOST_ROWS]:

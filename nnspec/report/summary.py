@@ -2,10 +2,10 @@
 
 from html import escape
 
-from nnspec.model import Scores
 from nnspec.model.display import html_table, model_html
 from nnspec.report import tables
 from nnspec.report.candidates import blend_story, shares_table
+from nnspec.scores import PartScores
 from nnspec.training import Result
 from nnspec.wording import visible
 
@@ -13,12 +13,7 @@ NONE_HELD_OUT = "No rows were held out, so these are training scores."
 NOTEBOOK_WIDTH = 160  # characters, within which a confusion matrix is shown whole
 
 
-def judged_part(result: Result) -> str:
-    """The part whose scores say most about new rows."""
-    return next(name for name in ("test", "folds", "validation", "train") if name in result.scores)
-
-
-def baselines_on(result: Result, part: str) -> dict[str, Scores]:
+def baselines_on(result: Result, part: str) -> dict[str, PartScores]:
     return {name: parts[part] for name, parts in result.baselines.items() if part in parts}
 
 
@@ -53,7 +48,7 @@ def result_html(result: Result) -> str:
     ending = story if result.blended else f"{story} {ending}".strip()
     if list(result.scores) == ["train"]:
         ending += f" {NONE_HELD_OUT}"
-    part = judged_part(result)
+    part = result.judged_part
     scores = result.scores[part]
     titled = [
         ("Candidates", shares_table(result.search) if story and result.search else None),

@@ -3,16 +3,15 @@
 import math
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
-from typing import Any, NamedTuple
+from typing import Any, Final, NamedTuple, cast
 
 from rich.cells import cell_len
 from rich.console import Console, RenderableType
 from rich.table import Table
 from rich.text import Text
 
-from nnspec.model import Scores
 from nnspec.model.baselines import TITLES
-from nnspec.scores import OF_A_TARGET, target_key
+from nnspec.scores import OF_A_TARGET, PartScores, TargetScores, read_score, target_key
 from nnspec.wording import brief, visible
 
 _HEADINGS = {
@@ -33,7 +32,7 @@ PERCENTAGES = ("accuracy", "precision", "recall", "coverage", "mape")
 MOST_ROWS = 12  # of targets, or of classes without their confusion matrix
 LONGEST_LABEL = 28
 CORNER = "actual ↓ predicted →"
-_SHARES = ("precision", "recall")
+_SHARES: Final = ("precision", "recall")
 _LESSER = ("width", "mae", "log_loss", "average_precision", "cost")  # the least first
 
 
@@ -89,9 +88,14 @@ def figure(score: str, value: float | None) -> str:
     return f"{value:z#.4g}" if value else "0"
 
 
-def scored_name(name: str, score: str, scores: Mapping[str, Scores]) -> str:
+def score_text(scores: PartScores | TargetScores, name: str) -> str:
+    """Writes the named score as a figure, or as nothing if there is no such score."""
+    return figure(name, read_score(scores, name)) if name in scores else ""
+
+
+def scored_name(name: str, score: str, scores: Mapping[str, TargetScores]) -> str:
     """The network or a baseline, with its score, as a legend names it."""
-    value = figure(score, scores.get(name, {}).get(score))
+    value = score_text(scores.get(name, {}), score)
     return f"{TITLES.get(name, name)} {value}".strip()
 
 
@@ -110,7 +114,7 @@ def show(section: RenderableType, console: Console) -> None:
 
 
 def part_scores(
-    parts: Mapping[str, Scores], baselines: Mapping[str, Mapping[str, Scores]]
+    parts: Mapping[str, PartScores], baselines: Mapping[str, Mapping[str, PartScores]]
 ) -> TextTable:
     """A row for each part. Those that `baselines` has stand out, with their rivals beneath."""
     first = next(iter(parts.values()))
@@ -130,7 +134,9 @@ def part_scores(
     return TextTable(["", *map(heading, names)], rows, caption=caption.strip())
 
 
-def step_scores(part: str, scores: Scores, rivals: Mapping[str, Scores]) -> Iterator[TextTable]:
+def step_scores(
+    part: str, scores: PartScores, rivals: Mapping[str, PartScores]
+) -> Iterator[TextTable]:
     """Gives the headline score by steps ahead beside the baselines', and each level's error."""
     if (count := len(scores.get("steps", ()))) < 2:
         return
@@ -139,7 +145,7 @@ def step_scores(part: str, scores: Scores, rivals: Mapping[str, Scores]) -> Iter
     rows = [
         [
             Styled(str(at + 1)),
-            *(Styled(figure(score, x["steps"][at].get(score))) for x in own.values()),
+            *(Styled(score_text(x["steps"][at], score)) for x in own.values()),
         ]
         for at in _shown_steps(count)
     ]
@@ -160,25 +166,25 @@ def _shown_steps(count: int) -> list[int]:
     return sorted({0, *range(stride - 1, count, stride), count - 1})
 
 
-def headline(scores: Scores) -> str:
+def headline(scores: PartScores) -> str:
     """The one score to quote."""
     return _shown(scores)[0]
 
 
-def of_one_target(scores: Scores, name: str) -> Scores:
+def of_one_target(scores: PartScores, name: str) -> PartScores:
     """A part's scores as they would be with only this target."""
     own = scores["targets"][name]
-    found = {score: own[target_key(score)] for score in OF_A_TARGET if target_key(score) in own}
-    return found | {"rows": scores["rows"], "targets": {name: own}}
+    found = {x: read_score(own, target_key(x)) for x in OF_A_TARGET if target_key(x) in own}
+    return cast(PartScores, found) | {"rows": scores["rows"], "targets": {name: own}}
 
 
-def target_scores(part: str, scores: Scores) -> TextTable | None:
+def target_scores(part: str, scores: PartScores) -> TextTable | None:
     """A row for each target, where there are several."""
     targets = scores["targets"]
     if len(targets) == 1:
         return None
     alone = {name: of_one_target(scores, name) for name in targets}
-    shown = {name: {k: own[k] for k in _shown(own)} for name, own in alone.items()}
+    shown = {name: {k: read_score(own, k) for k in _shown(own)} for name, own in alone.items()}
     every = dict.fromkeys(
         [*CLASS_SCORES[:1], *FINDING_SCORES, "cost", *CLASS_SCORES, *NUMBER_SCORES]
     )
@@ -187,7 +193,7 @@ def target_scores(part: str, scores: Scores) -> TextTable | None:
     return TextTable([part, *map(heading, names)], _first(rows, "targets"))
 
 
-def class_scores(part: str, scores: Scores, width: int) -> Iterator[TextTable]:
+def class_scores(part: str, scores: PartScores, width: int) -> Iterator[TextTable]:
     """Each class target's confusion matrix or, where that is too wide, its weakest classes."""
     targets = {name: own for name, own in scores["targets"].items() if "confusion" in own}
     for name, own in list(targets.items())[:3]:
@@ -199,7 +205,7 @@ def class_scores(part: str, scores: Scores, width: int) -> Iterator[TextTable]:
         yield (_confusion if fits else _weakest)(title, classes, own)
 
 
-def _shown(scores: Scores) -> list[str]:
+def _shown(scores: PartScores) -> list[str]:
     """The scores to show. With several targets, a mean of errors in different units is not one."""
     targets = scores["targets"].values()
     numbers = [own for own in targets if "accuracy" not in own]
@@ -218,7 +224,7 @@ def _fewer(names: list[str], most: int) -> list[str]:
     return [name for name in names if name not in spare]
 
 
-def _sought_note(scores: Scores) -> str:
+def _sought_note(scores: PartScores) -> str:
     """Says what precision and recall are about. Empty unless every class target seeks a class."""
     targets = [own for own in scores["targets"].values() if "accuracy" in own]
     if not targets or not all(own.get("sought") for own in targets):
@@ -238,11 +244,11 @@ def _first(rows: list[list[Styled]], noun: str) -> list[list[Styled]]:
     return [*rows[:MOST_ROWS], [Styled(f"and {len(rows) - MOST_ROWS:,} more {noun}", "dim")]]
 
 
-def _confusion_headings(classes: Sequence[str], own: Scores) -> list[str]:
+def _confusion_headings(classes: Sequence[str], own: TargetScores) -> list[str]:
     return [*classes, "ambiguous", *_SHARES] if own["ambiguous"] else [*classes, *_SHARES]
 
 
-def _confusion(title: str, classes: Sequence[str], own: Scores) -> TextTable:
+def _confusion(title: str, classes: Sequence[str], own: TargetScores) -> TextTable:
     def cell(count: int, right: bool) -> Styled:
         return Styled(f"{count:,}", "green" if right else "red") if count else Styled("·", "dim")
 
@@ -256,7 +262,7 @@ def _confusion(title: str, classes: Sequence[str], own: Scores) -> TextTable:
     return TextTable([CORNER, *_confusion_headings(classes, own)], rows, f"Confusion ({title})")
 
 
-def _weakest(title: str, classes: Sequence[str], own: Scores) -> TextTable:
+def _weakest(title: str, classes: Sequence[str], own: TargetScores) -> TextTable:
     def row(index: int) -> list[Styled]:
         mistakes = [0 if said == index else n for said, n in enumerate(own["confusion"][index])]
         most = max(mistakes)

@@ -31,6 +31,7 @@ from nnspec.report.parameters import nested
 from nnspec.report.summary import NONE_HELD_OUT, baselines_on
 from nnspec.report.tables import Styled, TextTable, figure, heading, label
 from nnspec.report.trace.encoded import encoding_notice, encoding_rows
+from nnspec.scores import ScoresByPart, read_score
 from nnspec.table import Table
 from nnspec.training import Observer, Result, TrainingStatus
 from nnspec.training.raw_weights import raw_layers
@@ -70,8 +71,7 @@ def _sections(result: Result, console: Console) -> Iterator[RenderableType | Non
     if not console.options.ascii_only:
         whose = label(result.blended[0].name) if result.blended else ""
         yield learning_curve(result.kept.history, result.stopped.kept_epoch, console.width, whose)
-    # The parts that say most about new rows.
-    judged = [part for part in result.scores if part in ("test", "folds")] or [*result.scores][-1:]
+    judged = result.judged_parts
     yield tables.part_scores(result.scores, {part: baselines_on(result, part) for part in judged})
     yield Text("\n").join(_footnotes(result, judged[0]))
     yield from tables.step_scores(
@@ -142,8 +142,9 @@ def _footnotes(result: Result, part: str) -> Iterator[Text]:
     is_judged = all(criterion.judges for criterion in result.task.criteria)
     score = "loss" if is_judged else tables.headline(result.scores[part])
 
-    def spread(subject: str, part: str, mean: float) -> Text:
-        deviation = figure(score, result.deviation[part][score])
+    def spread(subject: str, part: str, means: ScoresByPart) -> Text:
+        mean = read_score(means[part], score)
+        deviation = figure(score, read_score(result.deviation[part], score))
         return Text(f"{subject} {heading(score)}: {figure(score, mean)} ± {deviation}")
 
     if (
@@ -152,10 +153,10 @@ def _footnotes(result: Result, part: str) -> Iterator[Text]:
         and "steps" not in result.scores[part]
     ):
         count = len(result.restarts) - result.diverged
-        yield spread(f"Over {counted(count, 'restart')}, {part}", part, result.mean[part][score])
+        yield spread(f"Over {counted(count, 'restart')}, {part}", part, result.mean)
     if "folds" in result.scores:
         count = sum(bool(run.scores) for run in result.folds)
-        yield spread(f"Over {counted(count, 'fold')},", "folds", result.scores["folds"][score])
+        yield spread(f"Over {counted(count, 'fold')},", "folds", result.scores)
     for target in result.model.encoding.targets if result.model else ():
         if target.decision:
             yield Text(visible(f"The model says {rule_text(target.decision)}."), "dim")

@@ -19,6 +19,7 @@ from nnspec.graph import Graph
 from nnspec.graph.builder import apply, part
 from nnspec.graph.operations import Input
 from nnspec.network import Network
+from nnspec.scores import PartScores
 from nnspec.training import scoring
 from nnspec.training.merging import Ingredient, Merger, read_alike
 from nnspec.training.prepare import Testbed
@@ -65,7 +66,7 @@ class Entrant:
             return _entrant(fit, fit, halt)
         return _entrant(fit, sampled(fit), Halt())
 
-    def scores(self) -> tuple[scoring.Tree, list[scoring.Tree]]:
+    def scores(self) -> tuple[PartScores, list[PartScores]]:
         """The validation scores of its restarts together, and of each. Empty if all diverged."""
         if not (own := list(self.held_out.values())):
             return {}, [{}]

@@ -13,10 +13,11 @@ from nnspec.engines.epoch_loop import Stopped
 from nnspec.plan import Comparison as Test
 from nnspec.plan import leaves
 from nnspec.resources import Background, available_cores
+from nnspec.scores import ScoresByPart, judged_parts
 from nnspec.training import scoring
 from nnspec.training.folds import total_networks
 from nnspec.training.prepare import Workspace
-from nnspec.training.result import Result, ScoresByPart
+from nnspec.training.result import Result
 from nnspec.training.run import TICK_SECONDS, Observer, Training
 from nnspec.training.scheduler import Cores, TrainingStatus
 from nnspec.wording import listing
@@ -40,10 +41,6 @@ class SeedRun:
         scores, seconds = result.scores if result.model else {}, result.seconds["train"]
         history = result.kept.history
         return SeedRun(seed, scores, result.stopped, history, seconds, notes)
-
-    @property
-    def figures(self) -> scoring.Tree:
-        return {**self.scores, "epoch": float(self.stopped.epoch), "seconds": self.seconds}
 
     def to_json(self) -> dict[str, Any]:
         return {"seed": self.seed, "stopped": asdict(self.stopped), "scores": self.scores}
@@ -71,20 +68,32 @@ class Record:
         return len(self.runs) - len(self.finished)
 
     @cached_property
-    def mean(self) -> scoring.Tree:
-        return scoring.mean([each.figures for each in self.finished]) if self.finished else {}
+    def mean(self) -> ScoresByPart:
+        return scoring.by_part(scoring.mean, [run.scores for run in self.finished])
 
     @cached_property
-    def deviation(self) -> scoring.Tree:
-        return scoring.deviation([each.figures for each in self.finished]) if self.finished else {}
+    def deviation(self) -> ScoresByPart:
+        return scoring.by_part(scoring.deviation, [run.scores for run in self.finished])
+
+    @property
+    def epochs(self) -> tuple[float, float]:
+        """The mean and the deviation of the epochs at which the finished runs stopped."""
+        return scoring.mean_and_deviation([float(run.stopped.epoch) for run in self.finished])
 
     def to_json(self) -> dict[str, Any]:
+        seconds = scoring.mean_and_deviation([run.seconds for run in self.finished])
+        mean, deviation = (
+            {**scores, "epoch": epoch, "seconds": time} if self.finished else {}
+            for scores, epoch, time in zip(
+                (self.mean, self.deviation), self.epochs, seconds, strict=True
+            )
+        )
         return {
             "name": self.name,
             "spec": self.entry.spec.name,
             "choice": self.entry.choice,
-            "mean": self.mean,
-            "deviation": self.deviation,
+            "mean": mean,
+            "deviation": deviation,
             "diverged": self.diverged,
             "runs": [each.to_json() for each in self.runs],
             "curves": [each.curves() for each in self.runs],
@@ -101,6 +110,18 @@ class Comparison:
     @property
     def seeds(self) -> list[int]:
         return [each.seed for each in self.records[0].runs]
+
+    @property
+    def judged_parts(self) -> list[str]:
+        """The parts whose scores say most about new rows, whether or not any run has scores."""
+        split = self.records[0].entry.plan.split
+        parts = {"validation": split.validation, "test": split.test, "folds": split.folds}
+        return judged_parts([name for name, part in parts.items() if part])
+
+    @property
+    def judged_part(self) -> str:
+        """The one part whose scores to quote."""
+        return self.judged_parts[0]
 
     @property
     def diagnostics(self) -> Iterator[Diagnostic]:

@@ -5,7 +5,7 @@ from contextlib import suppress
 from dataclasses import dataclass, replace
 from functools import partial
 from operator import or_
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 
@@ -25,11 +25,12 @@ from nnspec.model.forecasting import (
 )
 from nnspec.plan import Plan
 from nnspec.registry import Registry
+from nnspec.scores import PartScores, ScoresByPart
 from nnspec.training import scoring
 from nnspec.training.exposure import mark_suspect_parts, remember_rows
 from nnspec.training.intervals import MOST_ROWS
 from nnspec.training.restarts import network_count, train_restarts
-from nnspec.training.result import Fit, Result, ScoresByPart, TrainedNetwork
+from nnspec.training.result import Fit, Result, TrainedNetwork
 from nnspec.training.scheduler import Scheduler
 from nnspec.training.search import search, trial_count
 from nnspec.training.selection import select
@@ -40,8 +41,8 @@ class FoldScores:
     """What remains of a fold once its examples and its model are freed."""
 
     network: TrainedNetwork  # the one that it kept, with the scores of its whole model
-    restarts: list[dict[str, Any]]  # each one's scores on the held-out rows
-    baselines: dict[str, dict[str, Any]]  # on the held-out rows, by the baseline's name
+    restarts: list[PartScores]  # each one's scores on the held-out rows
+    baselines: dict[str, PartScores]  # on the held-out rows, by the baseline's name
 
 
 def total_networks(plan: Plan, space: Search | None, registry: Registry) -> int:
@@ -189,8 +190,8 @@ def result_of(scheduler: Scheduler, fit: Fit) -> Result:
         engine=setup.engine,
         scores=fit.scores,
         runs=fit.networks,
-        mean=scoring.mean(each) if each else {},
-        deviation=scoring.deviation(each) if each else {},
+        mean=scoring.by_part(scoring.mean, each),
+        deviation=scoring.by_part(scoring.deviation, each),
         baselines=baselines,
         naive=naive,
         search=ranking,

@@ -13,12 +13,14 @@ from nnspec.engines.epoch_loop import Outcome, Snapshot
 from nnspec.engines.python_loop import PythonLoop
 from nnspec.engines.update_rule import Update
 from nnspec.plan import Call, Comparison, Junction, Plan
+from nnspec.scores import ScoresByPart, judged_parts
 from nnspec.training.folds import result_of
 from nnspec.training.prepare import Workspace
 from nnspec.training.recording import StepSource
 from nnspec.training.restarts import at_limits, restart_rows
-from nnspec.training.result import Fit, Result, ScoresByPart, TrainedNetwork, concluded
+from nnspec.training.result import Fit, Result, TrainedNetwork, concluded
 from nnspec.training.scheduler import Scheduler
+from nnspec.training.scoring import named_parts
 from nnspec.training.selection import calibrated, select
 
 MOST_PATH_POINTS = 5000
@@ -42,6 +44,9 @@ class LiveRun:
         rows = compiled.fitted.rows
         self.setup = self._scheduler.prepare(at_limits(plan, compiled.registry), rows.train)
         self.rows = restart_rows(compiled.dataset, plan, rows)[restart]
+        self.parts = named_parts(self.rows, "test")
+        # Whoever watches is still tuning, so test rows serve only where none are for validation.
+        self.judged_part = judged_parts(self.parts.keys() & {"validation"} or self.parts)[0]
         self.source = StepSource(self.setup, compiled.dataset.table)
         self.has_two_weights = np.count_nonzero(self.setup.task.free) == 2
         self.reset()

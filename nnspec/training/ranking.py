@@ -10,8 +10,7 @@ from nnspec.dataset import fit_encoding
 from nnspec.diagnostics import SpecError
 from nnspec.encoding import Threshold, Winner
 from nnspec.plan import Kind, Plan
-from nnspec.scores import HIGHER_IS_BETTER
-from nnspec.training.scoring import Tree
+from nnspec.scores import HIGHER_IS_BETTER, PartScores, read_score
 
 _HIGHER_IS_BETTER = (*HIGHER_IS_BETTER, "accuracy and r2")
 
@@ -36,12 +35,12 @@ def fit_score(kinds: set[Kind]) -> str:
     return " and ".join(sorted("accuracy" if kind == "category" else "r2" for kind in kinds))
 
 
-def value_of(scores: Tree, name: str) -> float:
+def value_of(scores: PartScores, name: str) -> float:
     """The named one among a part's scores, or NaN if it is not there."""
     if scores and name == "accuracy and r2":
         each = [own.get("accuracy", own["r2"]) for own in scores["targets"].values()]
         return math.fsum(each) / len(each)
-    return float(scores.get(name, math.nan))
+    return read_score(scores, name)
 
 
 def merit(name: str, value: float) -> float:

@@ -24,14 +24,11 @@ from nnspec.network import Network
 from nnspec.plan import Comparison, Condition, Junction, Plan, leaves
 from nnspec.protocols import EncoderTraits
 from nnspec.registry import Registry
-from nnspec.scores import ScoreName, target_key
+from nnspec.scores import ScoreName, ScoresByPart, judged_parts, read_score, target_key
 from nnspec.table import Table
 from nnspec.training.prepare import Testbed
 from nnspec.training.raw_weights import encoded_inputs, encoded_targets, raw_json, raw_layers
 from nnspec.wording import counted, listed
-
-# By part (`train`, `validation`, `test`, `folds`), then by score.
-ScoresByPart = dict[str, dict[str, Any]]
 
 
 @dataclass(frozen=True, eq=False)
@@ -162,6 +159,21 @@ class Result:
         return {part: self.row_positions[rows] for part, rows in self.rows.items()}
 
     @property
+    def judged_parts(self) -> list[str]:
+        """The parts whose scores say most about new rows: one, or both `test` and `folds`."""
+        return judged_parts(self.scores)
+
+    @property
+    def judged_part(self) -> str:
+        """The one part whose scores to quote."""
+        return self.judged_parts[0]
+
+    @property
+    def pictured_part(self) -> str:
+        """The judged part among those with `rows`, which `folds` lacks as it has other models."""
+        return judged_parts(self.rows)[0]
+
+    @property
     def restarts(self) -> tuple[TrainedNetwork, ...]:
         return tuple(each for each in self.runs if each.fold is None)
 
@@ -224,7 +236,8 @@ class Result:
             return f"<Result of {self.name!r}: diverged at epoch {self.stopped.epoch}>"
         score = "accuracy" if "accuracy" in self.scores["train"] else "r2"
         score = "auc" if all(each.is_sought for each in self.model.encoding.targets) else score
-        scores = ", ".join(f"{part}.{score} {own[score]:.4g}" for part, own in self.scores.items())
+        values = {part: read_score(scores, score) for part, scores in self.scores.items()}
+        scores = ", ".join(f"{part}.{score} {value:.4g}" for part, value in values.items())
         return f"<Result of {self.name!r}: {scores}>"
 
     def _repr_html_(self) -> str | None:
@@ -301,8 +314,8 @@ def _value(name: str, result: Result) -> float:
     over_restarts = is_mean and part in result.mean
     scores = (result.mean if over_restarts else result.scores).get(part, {})
     if target:
-        scores, score = scores.get("targets", {}).get(target, {}), target_key(score)
-    return float(scores.get(score, math.nan))
+        return float(read_score(scores.get("targets", {}).get(target, {}), target_key(score)))
+    return float(read_score(scores, score))
 
 
 def _warnings(result: Result, registry: Registry) -> Iterator[Diagnostic]:

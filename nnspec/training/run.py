@@ -18,10 +18,11 @@ from nnspec.compiler import Compiled
 from nnspec.diagnostics import Diagnostic, SpecError, error, warn_of, without_notes
 from nnspec.extras import require
 from nnspec.resources import Background, available_cores, visible_cores
+from nnspec.scores import ScoresByPart
 from nnspec.training.checkpoint import Checkpoint
 from nnspec.training.folds import total_networks, train_with_folds
 from nnspec.training.prepare import Workspace
-from nnspec.training.result import Result, ScoresByPart, concluded, weights_by_layer
+from nnspec.training.result import Result, concluded, weights_by_layer
 from nnspec.training.scheduler import Glimpse, Scheduler, TrainingStatus
 from nnspec.training.scoring import score_weights
 

@@ -4,11 +4,11 @@ import math
 from collections.abc import Callable, Mapping, Sequence
 from contextlib import suppress
 from functools import partial
-from typing import Any
+from typing import Any, Final, cast
 
 import numpy as np
 
-from nnspec.arrays import Floats, Indexes
+from nnspec.arrays import Array, Floats, Indexes
 from nnspec.committee import ALONE, Committee
 from nnspec.dataset import Partition
 from nnspec.engines import Halt, Step, Task
@@ -21,13 +21,13 @@ from nnspec.model.baselines import Naive, actual_of, weights_of
 from nnspec.model.judge import Judge
 from nnspec.model.scores import COUNTS, Turn, with_shares
 from nnspec.plan import Comparison, leaves
-from nnspec.scores import OF_A_CLASS, scaled, weighted_sum
+from nnspec.scores import OF_A_CLASS, PartScores, ScoresByPart, TargetScores, scaled, weighted_sum
 from nnspec.scores import loss as loss_of
 from nnspec.table import Table
 from nnspec.training.prepare import Testbed
-from nnspec.training.result import Fit, ScoresByPart
+from nnspec.training.result import Fit
 
-Tree = dict[str, Any]  # of scores
+_LABELS: Final = ("classes", "positive", "sought")
 
 # Bounds on the networks that go through NumPy together.
 MEMBERS_AT_ONCE = 256
@@ -78,7 +78,9 @@ def score_committee(
     return {part: _score(setup, scorer, [(forward, own)], halt) for part, own in chosen.items()}
 
 
-def score_in_turn(setup: Testbed, turns: Sequence[tuple[Floats, Indexes]], halt: Halt) -> Tree:
+def score_in_turn(
+    setup: Testbed, turns: Sequence[tuple[Floats, Indexes]], halt: Halt
+) -> PartScores:
     """Scores as one part the rows of several networks, each of which answers for its own."""
     scorer, count = setup.scorer(), sum(len(rows) for _, rows in turns)
     compiled = setup.compiles and scorer.evaluator.repays(count)
@@ -94,12 +96,12 @@ def score_weights(setup: Testbed, rows: Partition, weights: Floats) -> ScoresByP
     return score_committee(setup, Committee.of([weights]), named_parts(rows, None))
 
 
-def score_nets(setup: Testbed, parts: Sequence[tuple[Indexes, Floats]]) -> list[Tree]:
+def score_nets(setup: Testbed, parts: Sequence[tuple[Indexes, Floats]]) -> list[PartScores]:
     """Scores each of some examples and their output net inputs, which are units × examples."""
     net = Input("net", setup.encoding.output_size, double=True)
     scorer = setup.scorer_of(AnswerGraph(setup.task.network, ALONE, setup.encoding.targets, net))
 
-    def score(examples: Indexes, nets: Floats) -> Tree:
+    def score(examples: Indexes, nets: Floats) -> PartScores:
         columns = setup.examples.columns_at(examples)
         weights = columns["importance"][0] if setup.task.weight_column else None
         turn = scorer.evaluator.graph, np.arange(len(examples))
@@ -110,11 +112,11 @@ def score_nets(setup: Testbed, parts: Sequence[tuple[Indexes, Floats]]) -> list[
 
 def _score_each(
     setup: Testbed, scorer: Scorer, members: Floats, compiled: bool, halt: Halt, rows: Indexes
-) -> list[Tree]:
+) -> list[PartScores]:
     """Scores each network on these rows. Small ones go through NumPy together."""
     examples, evaluator = setup.examples.of_rows(rows), scorer.evaluator
 
-    def score(weights: Floats) -> Tree:
+    def score(weights: Floats) -> PartScores:
         forward = evaluator.forward(weights, None, compiled, setup.threads)
         return _score(setup, scorer, [(forward, examples)], halt)
 
@@ -125,7 +127,7 @@ def _score_each(
     return [each for group in groups for each in _apart(score(group), len(group))]
 
 
-def _score(setup: Testbed, scorer: Scorer, turns: Sequence[Turn], halt: Halt | None) -> Tree:
+def _score(setup: Testbed, scorer: Scorer, turns: Sequence[Turn], halt: Halt | None) -> PartScores:
     weights = setup.examples.importance if setup.task.weight_column else None
     return scorer(setup.columns, turns, weights, halt)
 
@@ -195,17 +197,30 @@ def _baseline_losses(
     return {name: score(answers) for name, answers in baselines.answers(table, rows, naive).items()}
 
 
-def mean(scores: Sequence[Tree]) -> Tree:
+def mean_and_deviation(values: Sequence[float]) -> tuple[float, float]:
+    """Returns the mean and the sample deviation of the values that are not NaN."""
+    return _summarise(values, _mean), _summarise(values, _deviation)
+
+
+def mean(scores: Sequence[PartScores]) -> PartScores:
     """Averages several networks' scores, in the same shape as each."""
-    return _reduce(scores, lambda values: math.fsum(values) / len(values))
+    return cast(PartScores, _reduce(scores, _mean))
 
 
-def deviation(scores: Sequence[Tree]) -> Tree:
+def deviation(scores: Sequence[PartScores]) -> PartScores:
     """The sample deviation, which is 0 for one network."""
-    return _reduce(scores, lambda values: float(np.std(values, ddof=len(values) > 1)))
+    return cast(PartScores, _reduce(scores, _deviation))
 
 
-def over_folds(scores: Sequence[Tree]) -> Tree:
+def by_part(
+    summary: Callable[[Sequence[PartScores]], PartScores], networks: Sequence[ScoresByPart]
+) -> ScoresByPart:
+    """Sums up several networks' scores on each part that the first of them has."""
+    parts = networks[0] if networks else ()
+    return {part: summary([x[part] for x in networks if part in x]) for part in parts}
+
+
+def over_folds(scores: Sequence[PartScores]) -> PartScores:
     """The means; but the rows, and the counts for each class, are those of all the folds."""
     total = mean(scores)
     total["rows"] = sum(each["rows"] for each in scores)
@@ -219,24 +234,37 @@ def over_folds(scores: Sequence[Tree]) -> Tree:
     return total
 
 
-def _class_totals(folds: Sequence[Tree]) -> Tree:
-    names = [name for name in COUNTS if name in folds[0]]
-    totals = {name: np.sum([fold[name] for fold in folds], axis=0) for name in names}
-    labels = {
-        name: folds[0][name] for name in ("classes", "positive", "sought") if name in folds[0]
+def _class_totals(folds: Sequence[TargetScores]) -> TargetScores:
+    totals: dict[str, Array] = {
+        x: np.sum([fold[x] for fold in folds], axis=0) for x in COUNTS if x in folds[0]
     }
-    return labels | with_shares(totals)
+    labels = {name: folds[0][name] for name in _LABELS if name in folds[0]}
+    return cast(TargetScores, labels) | with_shares(totals)
 
 
-def _reduce(trees: Sequence[Tree], summary: Callable[[list[float]], float]) -> Tree:
+def _mean(values: Sequence[float]) -> float:
+    return math.fsum(values) / len(values)
+
+
+def _deviation(values: Sequence[float]) -> float:
+    return float(np.std(values, ddof=len(values) > 1))
+
+
+def _summarise(values: Sequence[float], summary: Callable[[Sequence[float]], float]) -> float:
+    defined = [value for value in values if not math.isnan(value)]
+    with np.errstate(all="ignore"):
+        return summary(defined) if defined else math.nan
+
+
+def _reduce(
+    trees: Sequence[Mapping[str, Any]], summary: Callable[[Sequence[float]], float]
+) -> Mapping[str, object]:
     """A score that is undefined in a tree, like the AUC of one class, is summed up without it."""
-    found: Tree = {}
+    found: dict[str, object] = {}
     for name, first in trees[0].items():
         values = [tree[name] for tree in trees if name in tree]
         if isinstance(first, dict):
             found[name] = _reduce(values, summary)
         elif isinstance(first, float) or name == "rows":
-            defined = [value for value in values if not math.isnan(value)]
-            with np.errstate(all="ignore"):
-                found[name] = summary(defined) if defined else math.nan
+            found[name] = _summarise(values, summary)
     return found

@@ -18,13 +18,13 @@ from nnspec.compiler.search import Choice, probes
 from nnspec.dataset import Partition
 from nnspec.diagnostics import Diagnostic, SpecError
 from nnspec.extras import Silence, require
+from nnspec.scores import PartScores
 from nnspec.training import scoring
 from nnspec.training.blending import Entrant, blend
 from nnspec.training.ranking import merit, ranking_score, value_of
 from nnspec.training.restarts import train_restarts
 from nnspec.training.result import Candidate, Fit, Ranking, TrainedNetwork
 from nnspec.training.scheduler import Scheduler
-from nnspec.training.scoring import Tree
 from nnspec.training.selection import select
 from nnspec.wording import counted
 
@@ -164,13 +164,12 @@ class Contest:
             self.refusals[trial] = refusal
             return math.nan
         entrant, kept, whole, each = self._judged(restarts)
-        values = [{"score": value_of(own, self.score)} for own in each]
+        values = [value_of(own, self.score) for own in each]
         candidate = Candidate(
             trial,
             described,
             value_of(whole, self.score),
-            scoring.mean(values)["score"],
-            scoring.deviation(values)["score"],
+            *scoring.mean_and_deviation(values),
             kept.stopped,
             kept.history,
             kept.path,
@@ -184,7 +183,7 @@ class Contest:
         self._enter(candidate, entrant, whole.get("auc", 0.0))
         return merit(self.score, candidate.score)
 
-    def _judged(self, fit: Fit) -> tuple[Entrant, TrainedNetwork, Tree, list[Tree]]:
+    def _judged(self, fit: Fit) -> tuple[Entrant, TrainedNetwork, PartScores, list[PartScores]]:
         """What is kept of it, the restart that stands for it, its scores, and each restart's."""
         if self.space.keep == "blend":
             entrant = Entrant.of(fit, self.scheduler.halt)

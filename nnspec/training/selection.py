@@ -14,10 +14,11 @@ from nnspec.dataset import Partition
 from nnspec.engines.engine import Halt, Halted
 from nnspec.model import Committee, calibrate
 from nnspec.resources import visible_cores
+from nnspec.scores import ScoresByPart, read_score
 from nnspec.training.intervals import with_intervals
 from nnspec.training.prepare import Testbed
 from nnspec.training.restarts import rotates
-from nnspec.training.result import Fit, ScoresByPart, TrainedNetwork
+from nnspec.training.result import Fit, TrainedNetwork
 from nnspec.training.scheduler import Scheduler
 from nnspec.training.scoring import named_parts, score_committee, score_in_turn, score_restarts
 
@@ -105,7 +106,7 @@ def finished(networks: list[TrainedNetwork]) -> list[TrainedNetwork]:
 
 def _merit(scores: ScoresByPart, name: str, worst: float) -> float:
     """A score on the validation rows, else on the training rows."""
-    value = float(scores.get("validation", scores["train"]).get(name, worst))
+    value = read_score(scores.get("validation", scores["train"]), name)
     return worst if math.isnan(value) else value
 
 

@@ -24,7 +24,7 @@ from nnspec.report.html.canvas import (
     line_look,
     new_axes,
 )
-from nnspec.report.tables import figure, heading, headline
+from nnspec.report.tables import figure, heading, headline, score_text
 from nnspec.training import Result
 from nnspec.training.result import Ranking, TrainedNetwork
 from nnspec.wording import visible
@@ -192,7 +192,7 @@ def _runs(
     rows = [
         [
             f"{getattr(run, number)}{' (kept)' if run.kept else ''}",
-            *(figure(name, run.scores.get(part, {}).get(name)) for part, name in columns),
+            *(score_text(run.scores.get(part, {}), name) for part, name in columns),
             *(f"{epoch:,}" for epoch in (run.stopped.kept_epoch, run.stopped.epoch)),
             run.stopped.reason,
         ]

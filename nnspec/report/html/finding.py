@@ -7,9 +7,10 @@ import numpy as np
 
 from nnspec.arrays import Array, Floats
 from nnspec.encoding import Output
-from nnspec.model import Answer, Scores
+from nnspec.model import Answer
 from nnspec.report.html.canvas import BLUE, GREY, INK, ORANGE, Plot, legend, new_axes
 from nnspec.report.tables import label, scored_name
+from nnspec.scores import TargetScores
 
 MOST_STEPS = 400  # of a curve
 MOST_GROUPS, ROWS_IN_A_GROUP = 10, 30
@@ -23,7 +24,7 @@ def finding(
     is_positive: Array,
     weights: Floats | None,
     answers: Mapping[str, Answer],
-    scores: Mapping[str, Scores],
+    scores: Mapping[str, TargetScores],
 ) -> Iterator[Plot]:
     """The plots for a target of two classes, both of which are among the rows."""
     positive = target.positive
@@ -57,7 +58,7 @@ def _precision_and_recall(
     strengths: Mapping[str, Floats],
     is_positive: Array,
     weights: Floats,
-    scores: Mapping[str, Scores],
+    scores: Mapping[str, TargetScores],
 ) -> Plot:
     canvas, axes = new_axes("recall", "precision")
     lines, names = [], []

@@ -8,7 +8,7 @@ from matplotlib.colors import PowerNorm
 
 from nnspec.arrays import Array, Floats, Indexes
 from nnspec.encoding import Output
-from nnspec.model import Answer, Scores
+from nnspec.model import Answer
 from nnspec.model.baselines import weights_of
 from nnspec.report.html.canvas import (
     BLUE,
@@ -27,6 +27,7 @@ from nnspec.report.html.regions import is_drawn_whole
 from nnspec.report.html.subject import FEWEST_ROWS, Subject
 from nnspec.report.plotted import shown_class
 from nnspec.report.tables import CORNER, figure, label, scored_name
+from nnspec.scores import TargetScores
 
 MOST_TABULATED_CLASSES = 12
 MOST_SCATTERED, MOST_INTERVALS = 5000, 150
@@ -76,7 +77,7 @@ def quality(subject: Subject) -> Iterator[Piece]:
                 yield _roc(of, subject.where, target, classes, weights, answers, scores)
 
 
-def _has_a_bend(answer: Answer, scores: Mapping[str, Scores]) -> bool:
+def _has_a_bend(answer: Answer, scores: Mapping[str, TargetScores]) -> bool:
     """Whether a ROC would be more than a few points, or than curves that all hug the corner."""
     if answer.strengths is None or len(np.unique(answer.strengths)) < FEWEST_STRENGTHS:
         return False
@@ -85,7 +86,7 @@ def _has_a_bend(answer: Answer, scores: Mapping[str, Scores]) -> bool:
     )
 
 
-def _classes(of: str, where: str, own: Scores) -> Iterator[Piece]:
+def _classes(of: str, where: str, own: TargetScores) -> Iterator[Piece]:
     names, counts = list(map(label, own["classes"])), np.array(own["confusion"])
     recalls = [figure("recall", value) for value in own["recall"]]
     precisions = [figure("precision", value) for value in own["precision"]]
@@ -131,7 +132,7 @@ def _roc(
     actual: Indexes,
     weights: Floats | None,
     answers: Mapping[str, Answer],
-    scores: Mapping[str, Scores],
+    scores: Mapping[str, TargetScores],
 ) -> Plot:
     canvas, axes = new_axes("false positive rate", "true positive rate")
     present = np.flatnonzero(np.bincount(actual, weights)).tolist()
@@ -158,7 +159,7 @@ def _against_actual(
     target: Output,
     actual: Floats,
     answers: Mapping[str, Answer],
-    scores: Mapping[str, Scores],
+    scores: Mapping[str, TargetScores],
 ) -> Plot:
     name, predicted = label(target.name), answers["network"].value
     tints = {"last_row": GREY, "linear": ORANGE, "network": BLUE}
@@ -191,7 +192,7 @@ def _intervals(
     name: str,
     actual: Floats,
     answer: Answer,
-    scores: Mapping[str, Scores],
+    scores: Mapping[str, TargetScores],
 ) -> Plot:
     canvas, axes = new_axes("rows, in order of prediction", name)
     rows = np.argsort(answer.value)[:: -(-len(actual) // MOST_INTERVALS)]

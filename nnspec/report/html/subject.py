@@ -12,12 +12,13 @@ import numpy as np
 from nnspec.arrays import Floats, Indexes
 from nnspec.dataset import Dataset
 from nnspec.encoding import Field, Output
-from nnspec.model import Answer, Committee, Model, Scores
+from nnspec.model import Answer, Committee, Model
 from nnspec.model.baselines import Naive, actual_of
 from nnspec.model.forecasting import naive_answers
 from nnspec.report.html.stages import Slider, finite_path
 from nnspec.report.plotted import image_width, places_on, sample_of
 from nnspec.report.summary import baselines_on
+from nnspec.scores import PartScores
 from nnspec.table import Table
 from nnspec.training import Result
 
@@ -32,8 +33,8 @@ class Subject:
     model: Model
     table: Table
     rows: Mapping[str, Indexes]  # by part
-    scores: Mapping[str, Scores]  # by part
-    baselines: Mapping[str, Scores]  # on the rows of `part`, by name
+    scores: Mapping[str, PartScores]  # by part
+    baselines: Mapping[str, PartScores]  # on the rows of `part`, by name
     part: str  # the one that the plots judge
     digests: Mapping[Path, str | None]  # of the files, as they were read
     naive: Naive
@@ -42,7 +43,7 @@ class Subject:
     @staticmethod
     def of_result(result: Result) -> Subject:
         assert result.model
-        part = next(name for name in ("test", "validation", "train") if name in result.rows)
+        part = result.pictured_part
         name, model, rivals = result.name, result.model, baselines_on(result, part)
         table, rows, scores, digests = result.table, result.rows, result.scores, result.digests
         return Subject(

@@ -10,7 +10,7 @@ from nnspec.model.display import model_facts
 from nnspec.report.candidates import blend_story, settings_of, shares_table
 from nnspec.report.html.canvas import Listing, PageTable, Piece
 from nnspec.report.html.subject import Subject
-from nnspec.report.summary import NONE_HELD_OUT, baselines_on, expectation_rows, judged_part
+from nnspec.report.summary import NONE_HELD_OUT, baselines_on, expectation_rows
 from nnspec.report.tables import TextTable, part_scores, step_scores, target_scores
 from nnspec.training import Result
 from nnspec.wording import visible
@@ -22,7 +22,7 @@ MOST_OPEN_FACTS = 30
 def summary(subject: Subject) -> Iterator[Piece]:
     part, rivals = subject.part, subject.baselines
     if subject.result:
-        part = judged_part(subject.result)
+        part = subject.result.judged_part
         rivals = baselines_on(subject.result, part)
     caption = "The baselines were fitted to the same training rows." if rivals else ""
     if list(subject.scores) == ["train"]:
