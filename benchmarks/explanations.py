@@ -97,7 +97,7 @@ def seconds_to_reach(
 
 
 def compare(name: str, model: Model, inputs: Floats) -> None:
-    forward = Predictor(model.encoding, model.network, model.committee).forward(10**9)
+    forward = Predictor(model.encoding, model.graph).forward(10**9)
     count = len(model.encoding.targets[0].classes)
 
     def level(place: int, rows: Floats) -> Floats:

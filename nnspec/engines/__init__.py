@@ -1,7 +1,8 @@
-"""The two engines that train a task: plain NumPy, and generated machine code."""
+"""The two engines that train a task or run a graph: plain NumPy, and generated machine code."""
 
+from nnspec.engines.allowance import Halt
 from nnspec.engines.compiled_task import CompiledTask
-from nnspec.engines.engine import Halt, Signals
+from nnspec.engines.engine import Signals
 from nnspec.engines.epoch_loop import EpochLoop, History
 from nnspec.engines.python_loop import Step
 from nnspec.engines.task import Task

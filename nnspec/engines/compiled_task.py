@@ -12,7 +12,7 @@ from nnspec.arrays import Floats, Indexes
 from nnspec.diagnostics import Diagnostic, error
 from nnspec.encoding.examples import Examples
 from nnspec.engines import randomness, totals
-from nnspec.engines.engine import Engine, Halt
+from nnspec.engines.engine import Engine
 from nnspec.engines.epoch_loop import EpochLoop, Job
 from nnspec.engines.numpy_engine import NumpyEngine
 from nnspec.engines.python_loop import Augment, Measurer, PythonLoop, Step
@@ -47,14 +47,13 @@ class CompiledTask:
         self.task, self.augment, self.watch = task, augment, watch
         # An augmentation may change any unit, so it trains on them all, written out.
         self.examples = examples.fed(examples.inputs, examples.targets) if augment else examples
-        self.compiles = engine == "native"  # even where training cannot, scoring may
         self.notes: list[Diagnostic] = task.notes
         self._stopping = cache(partial(Stopping, task, watch=watch))
         compiles = engine == "native" and not task.refusals
         self._native = self._native_engine(threads) if compiles else None
         self.engine = "native" if self._native else "numpy"
-        self.measurer = Measurer(task, self.examples, bool(self._native), threads)
-        self._sampler = Measurer(task, self.examples, compiled=False, threads=1)
+        self.measurer = Measurer(task, self.examples, may_compile=bool(self._native))
+        self._sampler = Measurer(task, self.examples, may_compile=False)
         self.group_size = 1
         if self._native:
             entry = self._native.entry(self._stopping(task.validates))
@@ -86,7 +85,7 @@ class CompiledTask:
     ) -> Iterator[Step]:
         """The first updates of the first restart."""
         loop = self.observed(seed, 0, train, validation)
-        return islice(iter(partial(loop.step, Halt()), None), count)
+        return islice(iter(loop.step, None), count)
 
     def listing(self, form: Literal["ir", "assembly"]) -> str:
         if self._native is None:
@@ -132,7 +131,7 @@ class CompiledTask:
             known |= totals.fixed_totals(task, examples, part, rows, read)
         rows = parts["train"]
         sample = rows[:: -(-len(rows) // SAMPLE)]
-        total = self._sampler.totals(("loss",), weights, sample, Halt())["loss"]
+        total = self._sampler.totals(("loss",), weights, sample)["loss"]
         loss = abs(scores.loss(total, len(sample), task.averaged))
         targets = examples.encoded_targets.numbers[rows]
         size = float(np.square(targets, dtype=np.float64).sum()) / len(rows)

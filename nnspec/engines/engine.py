@@ -4,33 +4,10 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Protocol
 
-import numpy as np
-
 from nnspec.arrays import Floats, Indexes
 from nnspec.encoding import Examples
 
 AVERAGE = "average"  # the name, in an engine's state, of the running mean of the weights
-
-
-class Halt:
-    """A flag that any thread may set, and that kernels read between batches."""
-
-    def __init__(self) -> None:
-        self.cell = np.zeros(1, np.int32)
-
-    def set(self) -> None:
-        self.cell[0] = 1
-
-    def is_set(self) -> bool:
-        return bool(self.cell[0])
-
-    def check(self) -> None:
-        if self.cell[0]:
-            raise Halted
-
-
-class Halted(Exception):
-    """Unwinds an epoch that a Halt cut short."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -64,10 +41,10 @@ class Engine(Protocol):
     def feed(self, examples: Examples) -> None:
         """Trains on these from now on. They have the shape of the first ones."""
 
-    def present(self, epoch: Presentation, halt: Halt) -> float:
+    def present(self, epoch: Presentation) -> float:
         """Updates the weights after each batch, and adds up the errors met on the way."""
 
-    def loss_and_gradient(self, examples: Indexes, halt: Halt) -> tuple[float, Floats]: ...
+    def loss_and_gradient(self, examples: Indexes) -> tuple[float, Floats]: ...
 
     def signals(self, count: int) -> dict[str, Signals]:
         """Of the last batch, which had this many examples. Needs an observed engine."""

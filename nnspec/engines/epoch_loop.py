@@ -10,7 +10,8 @@ import numpy as np
 
 from nnspec.arrays import Array, Floats, Indexes
 from nnspec.encoding.examples import Examples
-from nnspec.engines.engine import AVERAGE, Halt
+from nnspec.engines.allowance import Halt, allowing
+from nnspec.engines.engine import AVERAGE
 from nnspec.engines.stopping import Stopping
 from nnspec.formula import Untraced
 from nnspec.protocols import OptimiserTraits
@@ -97,7 +98,7 @@ class EpochLoop(ABC):
         self._path: dict[int, Floats] = {}
 
     @abstractmethod
-    def _advance(self, halt: Halt, most: int | None) -> None: ...
+    def _advance(self, most: int | None) -> None: ...
 
     @abstractmethod
     def _arrays(self) -> Snapshot:
@@ -143,8 +144,8 @@ class EpochLoop(ABC):
         reached = int(self.stop_state["epoch"].max())
         most = min((end - reached for end in (watched, until) if end is not None), default=None)
         if most is None or most > 0:
-            with np.errstate(all="ignore"):
-                self._advance(halt, most)
+            with np.errstate(all="ignore"), allowing(halt=halt):
+                self._advance(most)
         if self.watch and not halt.is_set() and (self.epoch == watched or self.done):
             self._path[self.epoch] = self.weights
         self.seconds = self.clock()

@@ -11,8 +11,9 @@ import numpy as np
 from nnspec.arrays import Floats, Indexes, batches
 from nnspec.encoding import Examples
 from nnspec.engines import randomness
+from nnspec.engines.allowance import check_halt
 from nnspec.engines.backpropagation import TrainingGraph, added, multiplied
-from nnspec.engines.engine import AVERAGE, Halt, Presentation, Signals
+from nnspec.engines.engine import AVERAGE, Presentation, Signals
 from nnspec.engines.randomness import Purpose, words
 from nnspec.engines.task import Task
 from nnspec.engines.update_rule import AVERAGED, CLIPPING, PULLED, Update
@@ -55,17 +56,17 @@ class NumpyEngine:
     def feed(self, examples: Examples) -> None:
         self.examples = examples
 
-    def present(self, epoch: Presentation, halt: Halt) -> float:
+    def present(self, epoch: Presentation) -> float:
         total = 0.0
         for start, end in pairwise(epoch.bounds.tolist()):
-            loss, gradient = self._batch(epoch.examples[start:end], halt, epoch, start)
+            loss, gradient = self._batch(epoch.examples[start:end], epoch, start)
             factor = self.task.rate_factor(epoch.epoch, start / len(epoch.examples))
             self._update(gradient, loss, float(factor), epoch, start)
             total += loss * (end - start if self.task.averaged else 1)
         return total
 
-    def loss_and_gradient(self, examples: Indexes, halt: Halt) -> tuple[float, Floats]:
-        return self._batch(examples, halt)
+    def loss_and_gradient(self, examples: Indexes) -> tuple[float, Floats]:
+        return self._batch(examples)
 
     def signals(self, count: int) -> dict[str, Signals]:
         def rows(each: Any) -> Floats:
@@ -79,7 +80,7 @@ class NumpyEngine:
     def replay(self, batch: Presentation, factor: float) -> Replay:
         """Works through one batch, with the schedule's `factor`, from the weights and the state."""
         (start, end), update = batch.bounds.tolist(), self.task.update
-        loss, gradient = self._batch(batch.examples[start:end], Halt(), batch, start)
+        loss, gradient = self._batch(batch.examples[start:end], batch, start)
         kept = {each.layer: _kept(each, batch, np.arange(start, end)).T for each in self._dropouts}
         groups = range(len(update.groups) if isinstance(update, ScopedUpdate) else 0)
         draws = [partial(_uniform, _noise_key(batch, start, number)) for number in groups]
@@ -88,13 +89,13 @@ class NumpyEngine:
         return Replay(gradient, kept, draws, unpulled)
 
     def _batch(
-        self, batch: Indexes, halt: Halt, epoch: Presentation | None = None, position: int = 0
+        self, batch: Indexes, epoch: Presentation | None = None, position: int = 0
     ) -> tuple[float, Floats]:
         """The loss and its gradient. `position` is that of the batch in the epoch."""
         loss, gradient = 0.0, np.zeros_like(self.weights)
         scale = 1 / len(batch) if self.task.averaged else 1.0
         for rows in batches(batch, len(batch) if self.observed else self.graph.block_size):
-            halt.check()
+            check_halt()
             inputs = self.examples.columns_at(rows)
             inputs["scale"] = np.array([[scale]])
             for dropout in self._dropouts:

@@ -9,9 +9,10 @@ import numpy as np
 
 from nnspec.arrays import Array, Floats, Indexes, batches
 from nnspec.encoding import Examples
+from nnspec.engines.allowance import allowing
 from nnspec.engines.backpropagation import added, learners, multiplied
-from nnspec.engines.engine import Engine, Halt
-from nnspec.engines.evaluator import Evaluator
+from nnspec.engines.engine import Engine
+from nnspec.engines.runner import Forward, Runner
 from nnspec.engines.task import Task
 from nnspec.graph import Operation
 from nnspec.graph.gradients import gradients
@@ -25,7 +26,6 @@ class TrainingObjective:
         self._jacobian, self.task, self.examples = jacobian, jacobian.task, jacobian.examples
         self.engine, self.rows = engine, rows
         self.fixed = engine.weights.copy()
-        self.halt = Halt()
         self.epoch = 0
 
     @property
@@ -48,15 +48,14 @@ class TrainingObjective:
 
     def loss_and_gradient(self, weights: Floats) -> tuple[float, Floats]:
         self.engine.weights = self.whole(weights)
-        loss, gradient = self.engine.loss_and_gradient(self.rows, self.halt)
+        loss, gradient = self.engine.loss_and_gradient(self.rows)
         pull = self.task.decays[self.task.free] * weights
         return loss + float(pull @ weights) / 2, gradient[self.task.free] + pull
 
     def squared_error(self, weights: Floats) -> float:
-        jacobian, total = self._jacobian, 0.0
-        forward = jacobian.forward.forward(self.whole(weights), None, jacobian.compiled, 1)
-        for rows in jacobian.forward.blocks(self.rows):
-            errors = self._errors(forward(self._inputs(rows), None), rows)
+        forward, total = self._jacobian.bind(self._jacobian.forward, self.whole(weights)), 0.0
+        for rows in batches(self.rows, forward.block_size):
+            errors = self._errors(forward(self._inputs(rows)), rows)
             total += float(np.square(errors * self._scale(rows)).sum())
         return total
 
@@ -73,15 +72,13 @@ class TrainingObjective:
     def jacobians(self, whole: Floats, rows: Indexes) -> Iterator[tuple[Floats, Floats]]:
         """For each output unit in turn: d output / d weight, by example, and its errors."""
         jacobian, inputs = self._jacobian, self._inputs(rows)
-        backward = jacobian.backward.forward(whole, None, jacobian.compiled, 1)
+        backward = jacobian.bind(jacobian.backward, whole)
         for unit, seed in enumerate(np.eye(self.task.network.output.size)):
-            self.halt.check()
             seeds = np.broadcast_to(seed[:, None], (len(seed), len(rows)))
-            values = backward(inputs | {"seed": seeds}, None)
+            values = backward(inputs | {"seed": seeds})
             yield jacobian.by_weight(values, len(rows)), self._errors(values, rows)[unit]
 
     def _inputs(self, rows: Indexes) -> dict[str, Array]:
-        self.halt.check()
         return {"inputs.numbers": self.examples.encoded_inputs[rows].expanded().numbers.T}
 
     def _errors(self, values: Mapping[str, Array], rows: Indexes) -> Floats:
@@ -96,11 +93,16 @@ class TrainingObjective:
 class Jacobian:
     """Backpropagation from one output unit, with each example's gradient kept apart.
 
-    The passes may be `compiled`. Their outer products are NumPy's, as is the algebra that follows.
+    The passes are compiled if `may_compile`. Their outer products and all after are NumPy's.
     """
 
-    def __init__(self, task: Task, examples: Examples, compiled: bool) -> None:
-        self.task, self.examples, self.compiled = task, examples, compiled
+    def __init__(self, task: Task, examples: Examples, may_compile: bool) -> None:
+        self.task, self.examples, self.may_compile = task, examples, may_compile
+
+    def bind(self, runner: Runner, weights: Floats) -> Forward:
+        """Gives one of its two runners these weights, for as many passes as training may take."""
+        with allowing(may_compile=self.may_compile):
+            return runner.bind(weights, job_examples=np.inf)
 
     @cached_property
     def _graph(self) -> tuple[Operation, dict[Operation, Operation]]:
@@ -111,17 +113,17 @@ class Jacobian:
         return output, learners(layers, gradients(output, Input("seed", output.size)))
 
     @cached_property
-    def forward(self) -> Evaluator:
-        return Evaluator({"output": self._graph[0]}, self.task.dtype)
+    def forward(self) -> Runner:
+        return Runner({"output": self._graph[0]}, self.task.dtype)
 
     @cached_property
-    def backward(self) -> Evaluator:
+    def backward(self) -> Runner:
         output, found = self._graph
         outputs = {"output": output}
         for number, (each, gradient) in enumerate(found.items()):
             outputs[f"gradient{number}"] = gradient
             outputs |= {f"source{number}.{n}": source for n, source in enumerate(each.sources)}
-        return Evaluator(outputs, self.task.dtype)
+        return Runner(outputs, self.task.dtype)
 
     def by_weight(self, values: Mapping[str, Array], count: int) -> Floats:
         """Weights × examples, from the outputs of `backward`."""

@@ -14,12 +14,13 @@ import numpy as np
 from nnspec.arrays import Array, Floats, Indexes
 from nnspec.encoding import Examples
 from nnspec.engines import randomness, totals
-from nnspec.engines.engine import AVERAGE, Engine, Halt, Halted, Presentation, Signals
+from nnspec.engines.allowance import Halted, allowing, check_halt
+from nnspec.engines.engine import AVERAGE, Engine, Presentation, Signals
 from nnspec.engines.epoch_loop import SLICE_SECONDS, EpochLoop, Job, Snapshot, under
-from nnspec.engines.evaluator import Evaluator
 from nnspec.engines.numpy_engine import NumpyEngine
 from nnspec.engines.objective import Jacobian, TrainingObjective
 from nnspec.engines.randomness import Purpose, words
+from nnspec.engines.runner import Runner
 from nnspec.engines.stopping import Stopping
 from nnspec.engines.task import Task
 from nnspec.formula import Formula
@@ -50,33 +51,26 @@ class Step:
 
 
 class Measurer:
-    """Finds totals by a fresh pass, from Python. The pass may be `compiled`, where that repays."""
+    """Finds totals by a fresh pass from Python, which may be compiled if `may_compile`."""
 
-    def __init__(self, task: Task, examples: Examples, compiled: bool, threads: int) -> None:
-        self.task, self.examples, self.compiled, self.threads = task, examples, compiled, threads
-        self.jacobian = Jacobian(task, examples, compiled)
-        self._evaluator = cache(
-            lambda names: Evaluator(totals.terms(task, examples, names), task.dtype)
-        )
+    def __init__(self, task: Task, examples: Examples, may_compile: bool) -> None:
+        self.task, self.examples, self.may_compile = task, examples, may_compile
+        self.jacobian = Jacobian(task, examples, may_compile)
+        self._runner = cache(lambda names: Runner(totals.terms(task, examples, names), task.dtype))
 
     def each_example(
-        self, names: tuple[str, ...], weights: Floats, rows: Indexes, halt: Halt
+        self, names: tuple[str, ...], weights: Floats, rows: Indexes
     ) -> Iterator[dict[str, Floats]]:
-        """The terms of these totals, a block of examples at a time."""
-        evaluator = self._evaluator(names)
+        """Yields the terms of these totals, a block of examples at a time."""
         passes = min(self.task.epoch_bound or USUAL_EPOCHS, USUAL_EPOCHS)
-        compiled = self.compiled and evaluator.repays(len(rows) * passes)
-        forward = evaluator.forward(weights, None, compiled, self.threads)
-        for block in evaluator.blocks(rows):
-            halt.check()
-            yield forward(self.examples.columns, block)
+        with allowing(may_compile=self.may_compile):
+            forward = self._runner(names).bind(weights, job_examples=len(rows) * passes)
+        return (terms for _, terms in forward.blocks(self.examples.columns, rows))
 
-    def totals(
-        self, names: tuple[str, ...], weights: Floats, rows: Indexes, halt: Halt
-    ) -> dict[str, float]:
+    def totals(self, names: tuple[str, ...], weights: Floats, rows: Indexes) -> dict[str, float]:
         sums = np.zeros(len(names))
-        for found in self.each_example(names, weights, rows, halt):
-            sums += [found[name].sum() for name in names]
+        for terms in self.each_example(names, weights, rows):
+            sums += [terms[name].sum() for name in names]
         return dict(zip(names, sums.tolist(), strict=True))
 
 
@@ -118,20 +112,20 @@ class PythonLoop(EpochLoop):
     def is_within_epoch(self) -> bool:
         return self._made > 0
 
-    def step(self, halt: Halt) -> Step | None:
+    def step(self) -> Step | None:
         """Makes the next update, if the stop condition allows one."""
         if self._stop_state["epoch"][0] < 0:
-            self._end_epoch(0.0, halt)
+            self._end_epoch(0.0)
         if self.done:
             return None
         whole = self._under_way()
-        step = self._observe(replace(whole, bounds=whole.bounds[self._made :][:2]), halt)
+        step = self._observe(replace(whole, bounds=whole.bounds[self._made :][:2]))
         if self.finished:
             return None
         self._made += 1
         self._met += step.loss * (len(step.rows) if self.task.averaged else 1)
         if self._made == len(whole.bounds) - 1:
-            self._end_epoch(self._met, halt)
+            self._end_epoch(self._met)
         return step
 
     def _under_way(self) -> Presentation:
@@ -140,15 +134,15 @@ class PythonLoop(EpochLoop):
             self._begun = self._presentation(self.epoch)
         return self._begun
 
-    def _observe(self, batch: Presentation, halt: Halt) -> Step:
+    def _observe(self, batch: Presentation) -> Step:
         rows = batch.examples[slice(*batch.bounds)]
         before, state = self.engine.weights.copy(), dict(self._state or self.engine.state)
         if self._is_whole:
-            loss = self.engine.loss_and_gradient(rows, halt)[0]
+            loss = self.engine.loss_and_gradient(rows)[0]
             signals = self.engine.signals(len(rows))
-            self._step_whole(batch.epoch, halt)
+            self._step_whole(batch.epoch)
         else:
-            loss = self.engine.present(batch, halt) / (len(rows) if self.task.averaged else 1)
+            loss = self.engine.present(batch) / (len(rows) if self.task.averaged else 1)
             signals = self.engine.signals(len(rows))
         factor = self.task.rate_factor(batch.epoch, batch.bounds[0] / len(batch.examples))
         after, new_state = self.engine.weights.copy(), dict(self._state or self.engine.state)
@@ -158,21 +152,21 @@ class PythonLoop(EpochLoop):
             before, after, state, new_state, batch, self.fed,
         )  # fmt: skip
 
-    def _advance(self, halt: Halt, most: int | None) -> None:
+    def _advance(self, most: int | None) -> None:
         until = self.clock() + SLICE_SECONDS
         curves: list[list[float]] = []
         with suppress(Halted):
             while not self.done and len(curves) != most and self.clock() < until:
-                halt.check()
-                running = self._train(int(self._stop_state["epoch"][0]), halt)
+                check_halt()
+                running = self._train(int(self._stop_state["epoch"][0]))
                 if self.finished:
                     break
-                self._judge(running, halt)
+                self._judge(running)
                 curves.append(self._point())
         self._record(np.reshape(curves, (-1, 4, 1)))
 
-    def _end_epoch(self, running: float, halt: Halt) -> None:
-        self._judge(running, halt)
+    def _end_epoch(self, running: float) -> None:
+        self._judge(running)
         self._record(np.reshape(self._point(), (1, 4, 1)))
 
     def _point(self) -> list[float]:
@@ -180,20 +174,20 @@ class PythonLoop(EpochLoop):
         rate = float(np.mean((self._state or {}).get("rate", np.nan)))
         return [*(self._stop_state[name][0] for name in ("epoch", "train", "validation")), rate]
 
-    def _train(self, epoch: int, halt: Halt) -> float:
+    def _train(self, epoch: int) -> float:
         """Trains for an epoch, or for what `step` has left of one."""
         if epoch < 0 or self._optimiser is None:
             return 0.0
         if self._is_whole:
-            return self._step_whole(epoch, halt)
+            return self._step_whole(epoch)
         whole = self._under_way()
         rest = replace(whole, bounds=whole.bounds[self._made :])
-        return self._met + self.engine.present(rest, halt)
+        return self._met + self.engine.present(rest)
 
-    def _step_whole(self, epoch: int, halt: Halt) -> float:
+    def _step_whole(self, epoch: int) -> float:
         assert isinstance(self._optimiser, BatchOptimiser)
         objective, weights = self._objective, self.engine.weights[self.task.free].astype(float)
-        objective.halt, objective.epoch = halt, epoch
+        objective.epoch = epoch
         try:
             if self._state is None:
                 self._state = self._optimiser.begin(objective, weights.copy())
@@ -236,20 +230,20 @@ class PythonLoop(EpochLoop):
 
     def _row_errors(self) -> Floats:
         examples, weights = self.examples, self.engine.weights
-        blocks = self.measurer.each_example(("error",), weights, self.rows["train"], Halt())
+        blocks = self.measurer.each_example(("error",), weights, self.rows["train"])
         losses = [found["error"][0] for found in blocks]
         rows = np.arange(len(self.job.train))
         if examples.starts is not None:
             rows = np.repeat(rows, np.diff(examples.starts)[self.job.train])
         return np.bincount(rows, np.concatenate(losses), len(self.job.train)).astype(float)
 
-    def _judge(self, running: float, halt: Halt) -> None:
+    def _judge(self, running: float) -> None:
         (weights,), stopping = self.weights, self.stopping
         self._made, self._met = 0, 0.0
         values = {name: float(value[0]) for name, value in self._stop_state.items()} | self.known
         values |= {"running": running, "broken": float(weights @ np.zeros_like(weights))}
         values["seconds"] = self.clock()
-        evaluate = partial(self._evaluate, values, weights, halt)
+        evaluate = partial(self._evaluate, values, weights)
         for label in stopping.python_rules:
             values[label] = self._consult(label, values["epoch"] + 1, evaluate)
         for name, value in evaluate(stopping.formula).items():
@@ -258,19 +252,17 @@ class PythonLoop(EpochLoop):
             self.kept = weights.copy()
 
     def _evaluate(
-        self, values: dict[str, float], weights: Floats, halt: Halt, formula: Formula
+        self, values: dict[str, float], weights: Floats, formula: Formula
     ) -> dict[str, Any]:
         """A formula over the scores, after measuring the totals that it still lacks."""
         for part, rows in self.rows.items():
             lacking = [x for x in totals.measured(formula, part) if f"{part}:{x}" not in values]
             if "gradient" in lacking:
                 lacking.remove("gradient")
-                gradient = NumpyEngine(self.task, self.examples, weights).loss_and_gradient(
-                    rows, halt
-                )[1]
+                gradient = NumpyEngine(self.task, self.examples, weights).loss_and_gradient(rows)[1]
                 values[f"{part}:gradient"] = float(np.linalg.norm(gradient[self.task.free]))
             if lacking:
-                found = self.measurer.totals(tuple(lacking), weights, rows, halt)
+                found = self.measurer.totals(tuple(lacking), weights, rows)
                 values |= {f"{part}:{name}": total for name, total in found.items()}
         return formula(**values)
 

@@ -26,7 +26,7 @@ _MOST_CELLS = 2**22  # in all of them
 _FEWEST_EXAMPLES = 16  # in a block, unless their values would be more than
 _CRAMMED_CELLS = 2**25
 _TERMS_IN_A_STEP = 30  # a matrix product adds about this many in the time of an element-wise step
-_NO_WEIGHTS = np.empty(0)
+NO_WEIGHTS = np.empty(0)
 
 
 class Graph:
@@ -63,7 +63,7 @@ class Graph:
     def values(
         self,
         inputs: Mapping[str, Array],
-        weights: Floats = _NO_WEIGHTS,
+        weights: Floats = NO_WEIGHTS,
         votes: Floats | None = None,
         dtype: DTypeLike = np.float64,
     ) -> Values:
@@ -86,7 +86,7 @@ class Graph:
         self,
         inputs: Mapping[str, Columns],
         rows: Indexes | None = None,
-        weights: Floats = _NO_WEIGHTS,
+        weights: Floats = NO_WEIGHTS,
         votes: Floats | None = None,
         dtype: DTypeLike = np.float64,
     ) -> Iterator[tuple[slice, dict[str, Array]]]:
@@ -106,7 +106,7 @@ class Graph:
         self,
         inputs: Mapping[str, Columns],
         rows: Indexes | None = None,
-        weights: Floats = _NO_WEIGHTS,
+        weights: Floats = NO_WEIGHTS,
         votes: Floats | None = None,
         dtype: DTypeLike = np.float64,
     ) -> dict[str, Array]:

@@ -5,7 +5,7 @@ from collections.abc import Iterable
 import numpy as np
 
 from nnspec.diagnostics import error, nearest
-from nnspec.graph import Graph
+from nnspec.engines.runner import Runner
 from nnspec.graph.builder import join
 from nnspec.model.answered import Answered, refuse_windows
 from nnspec.model.parts import ModelParts
@@ -28,8 +28,8 @@ class Activations:
         if not (names := list(dict.fromkeys(names))):
             cause = "no layer is named" if _hidden(network) else "the model has no hidden layer"
             raise error("unknown-layer", cause)
-        activities = network.forward(model.encoding.units)
-        self._graph = Graph({"units": join("units", [activities[x].output for x in names])})
+        activities = model.graph.layers
+        self._runner = Runner({"units": join("units", [activities[x].output for x in names])})
         count = len(model.committee.members)
         self._titles = [
             f"{owner}{name}_{unit + 1}"
@@ -45,7 +45,7 @@ class Activations:
     def __call__(self, block: Answered) -> list[Prediction]:
         inputs = self.model.encoding.raw.read(block.fields, None)
         members = self.model.committee.members.astype(np.float64)
-        units = np.concatenate([self._graph(inputs, None, each)["units"] for each in members])
+        units = np.concatenate([self._runner(inputs, None, each)["units"] for each in members])
         return block.titled(zip(self._titles, np.where(block.is_blank, np.nan, units), strict=True))
 
 

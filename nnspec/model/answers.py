@@ -4,22 +4,20 @@ from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
-from functools import partial
+from functools import cached_property, partial
 from typing import Any
 
 import numpy as np
 
 from nnspec.arrays import Array, Floats, Indexes
-from nnspec.committee import Committee
+from nnspec.committee import ALONE, Committee
 from nnspec.encoding import Decoded, Encoding, Output, Units
-from nnspec.engines.evaluator import Evaluator, Forward
+from nnspec.engines.runner import Forward, Runner, Service
 from nnspec.graph import Operation, computed
 from nnspec.graph.builder import elementwise, join, part, reduce, widened
-from nnspec.network import Network
+from nnspec.network import Activity, Network
 from nnspec.scores import probabilities
 from nnspec.table import Table
-
-SERVING_CALLS = 20  # after which a model is taken to be in use for many more
 
 
 @dataclass(frozen=True, eq=False)
@@ -39,35 +37,57 @@ class Answer:
         return computed(partial(probabilities, self.extremes), self.strengths)
 
 
-class AnswerGraph:
-    """The layers, the committee and the decoders, and then any decision rule or interval.
+@dataclass(frozen=True, eq=False)
+class ModelGraph:
+    """A model's operations, from its input units to its answers, among which callers choose.
 
-    From the output layer's net inputs on it is in double precision, since single precision would
-    round every confident probability to 1.
+    They are the layers, the committee and the decoders, and then any decision rule or interval.
+    From the output layer's net inputs on they are in double precision, since single precision would
+    round every confident probability to 1. `replace` gives the graph of a variant of the model.
     """
 
-    def __init__(
-        self,
-        network: Network,
-        committee: Committee,
-        targets: Sequence[Output],
-        inputs: Units | Operation,
-    ) -> None:
-        """An operation in place of the input units is the output layer's net inputs."""
-        self.targets, layer = targets, network.output
-        net = network.forward(inputs)[layer.name].net if isinstance(inputs, Units) else inputs
-        self.net = widened(net)
-        decisions = [
-            committee.decide(target, network.transfer(layer, number, part(self.net, units)))
-            for number, (target, (_, units)) in enumerate(zip(targets, layer.spans(), strict=True))
-        ]
-        self.units = [units for units, _ in decisions]
-        self.decoded = []
-        for target, (_, decoded) in zip(targets, decisions, strict=True):
-            if target.interval and isinstance(inputs, Units):
-                bounds = target.interval.bounds(target.name, decoded.value, inputs)
+    network: Network
+    targets: Sequence[Output]
+    inputs: Units | Operation  # an operation stands for the output layer's net inputs
+    committee: Committee = ALONE
+
+    @cached_property
+    def layers(self) -> Mapping[str, Activity]:
+        """Each layer's net inputs and outputs, by its name, for any one member."""
+        assert isinstance(self.inputs, Units)
+        return self.network.forward(self.inputs)
+
+    @cached_property
+    def net(self) -> Operation:
+        """The output layer's net inputs, for any one member."""
+        if isinstance(self.inputs, Units):
+            return widened(self.layers[self.network.output.name].net)
+        return widened(self.inputs)
+
+    @property
+    def units(self) -> list[Operation]:
+        """Each target's output units, averaged over the members."""
+        return [units for units, _ in self._decisions]
+
+    @cached_property
+    def decoded(self) -> list[Decoded]:
+        """Each target's answer, with its strengths or its interval."""
+        answers = []
+        for target, (_, decoded) in zip(self.targets, self._decisions, strict=True):
+            if target.interval and isinstance(self.inputs, Units):
+                bounds = target.interval.bounds(target.name, decoded.value, self.inputs)
                 decoded = decoded._replace(bounds=bounds)
-            self.decoded.append(decided(target, decoded))
+            answers.append(decided(target, decoded))
+        return answers
+
+    @cached_property
+    def _decisions(self) -> list[tuple[Operation, Decoded]]:
+        layer, transfer = self.network.output, self.network.transfer
+        heads = enumerate(zip(self.targets, layer.spans(), strict=True))
+        return [
+            self.committee.decide(target, transfer(layer, number, part(self.net, units)))
+            for number, (target, (_, units)) in heads
+        ]
 
 
 def decided(target: Output, decoded: Decoded) -> Decoded:
@@ -127,28 +147,14 @@ def answers_from(found: Mapping[str, Array], decoded: Sequence[Decoded]) -> list
 
 
 class Predictor:
-    """Answers in NumPy until the examples so far would have repaid compiling, and then compiles."""
+    """Answers a table's rows with a graph whose inputs are this encoding's units."""
 
-    def __init__(self, encoding: Encoding, network: Network, committee: Committee) -> None:
-        self.encoding, self.committee, units = encoding, committee, encoding.units
-        self.decoded = AnswerGraph(network, committee, encoding.targets, units).decoded
-        outputs = {**answer_outputs(self.decoded), "unusual": encoding.raw.unusual(units)}
-        self.evaluator = Evaluator(outputs, committee.members.dtype)
-        self._calls = self._examples = 0
-        self._forwards: dict[bool, Forward] = {}
-
-    def forward(self, examples: int) -> Forward:
-        """The function for a job of about this many examples. One job keeps to one function."""
-        if True in self._forwards:
-            return self._forwards[True]
-        committee = self.committee
-        self._calls, self._examples = self._calls + 1, self._examples + examples
-        repays = self.evaluator.repays(self._examples, len(committee.members))
-        compiled = repays or self._calls > SERVING_CALLS
-        if compiled not in self._forwards:
-            made = self.evaluator.forward(committee.weights, committee.votes, compiled)
-            self._forwards[compiled] = made
-        return self._forwards[compiled]
+    def __init__(self, encoding: Encoding, graph: ModelGraph) -> None:
+        self.encoding, self.committee, self.decoded = encoding, graph.committee, graph.decoded
+        assert isinstance(graph.inputs, Units)
+        outputs = {**answer_outputs(self.decoded), "unusual": encoding.raw.unusual(graph.inputs)}
+        runner = Runner(outputs, self.committee.members.dtype)
+        self.forward = Service(runner, self.committee.weights, self.committee.votes).begin_job
 
     def __call__(
         self, table: Table, forward: Forward | None = None
@@ -156,7 +162,7 @@ class Predictor:
         """The answers for rows that have their derived columns, and which rows are unusual."""
         encoding, starts = self.encoding, self.encoding.starts(table)
         forward = forward or self.forward(len(table) if starts is None else int(starts[-1]))
-        found = forward(encoding.raw.read(table, starts, checked=False), None)
+        found = forward(encoding.raw.read(table, starts, checked=False))
         rows = np.flatnonzero(found["unusual"][0] > 0)
         if starts is not None:
             rows = np.unique(np.searchsorted(starts, rows, side="right") - 1)

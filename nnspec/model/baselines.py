@@ -26,14 +26,13 @@ from nnspec.encoding import (
     Winner,
 )
 from nnspec.encoding.examples import examples_of
-from nnspec.engines import Halt
+from nnspec.engines.runner import Runner
 from nnspec.formula import Formula
 from nnspec.formula.node import variable
-from nnspec.graph import Graph
 from nnspec.graph.builder import constant, part
 from nnspec.graph.evaluation import Columns
 from nnspec.graph.operations import Input
-from nnspec.model.answers import Answer, AnswerGraph, answer_outputs, answers_from, decided
+from nnspec.model.answers import Answer, ModelGraph, answer_outputs, answers_from, decided
 from nnspec.model.judge import Judge
 from nnspec.model.linear import Regression
 from nnspec.model.scores import Scorer
@@ -76,20 +75,17 @@ class Baselines:
         table: Table,
         parts: Mapping[str, Indexes],
         weight_column: str | None = None,
-        threads: int | None = None,
-        halt: Halt | None = None,
-        native: bool = True,
         naive: Naive | None = None,
     ) -> dict[str, dict[str, PartScores]]:
-        """Each baseline's scores on each part's rows. Raises Halted once `halt` is set."""
+        """Each baseline's scores on each part's rows."""
         inputs, starts = self.inputs(table, naive or {}), self.encoding.starts(table)
         weights = weights_of(self.encoding, table, np.arange(len(table)), weight_column)
         chosen = {name: examples_of(rows, starts) for name, rows in parts.items()}
         count, found = sum(map(len, chosen.values())), {}
         for name, scorer in self.scorers(naive or ()).items():
-            forward = scorer.forward(self.committee, count, native, threads)
+            forward = scorer.forward(self.committee, count)
             found[name] = {
-                key: scorer(inputs, [(forward, own)], weights, halt) for key, own in chosen.items()
+                key: scorer(inputs, [(forward, own)], weights) for key, own in chosen.items()
             }
         return found
 
@@ -99,7 +95,7 @@ class Baselines:
         inputs, weights = self.inputs(table, naive or {}), self.committee.weights
         examples = examples_of(rows, self.encoding.starts(table))
         return {
-            name: answers_from(Graph(answer_outputs(each))(inputs, examples, weights), each)
+            name: answers_from(Runner(answer_outputs(each))(inputs, examples, weights), each)
             for name, each in self._decoded.items()
             if name in inputs or name not in NAIVE
         }
@@ -107,7 +103,7 @@ class Baselines:
     def linear_answers(self, table: Table) -> list[Answer]:
         """For rows that need have no targets."""
         decoded, inputs = self._decoded["linear"], self.encoding.raw.read(table, None)
-        found = Graph(answer_outputs(decoded))(
+        found = Runner(answer_outputs(decoded))(
             inputs, np.arange(len(table)), self.committee.weights
         )
         return answers_from(found, decoded)
@@ -146,7 +142,7 @@ class Baselines:
                 decided(target, target.decoder.decode(target.name, own))
                 for target, own in zip(plain, constants, strict=True)
             ],
-            "linear": AnswerGraph(network, self.committee, plain, self.encoding.units).decoded,
+            "linear": ModelGraph(network, plain, self.encoding.units).decoded,
         }
         if copies_inputs(self.encoding):
             del found["linear"]
@@ -178,17 +174,16 @@ def fit_baselines(
     table: Table,
     rows: Indexes,
     weight_column: str | None = None,
-    halt: Halt | None = None,
     judges: Mapping[str, Judge] | None = None,
 ) -> Baselines:
-    """Fits the baselines to the rows that `encoding` was. Raises Halted once `halt` is set."""
+    """Fits the baselines to the rows that `encoding` was."""
     plain, judges = plain_encoding(encoding), judges or {}
     if weight_column:
         rows = rows[column_weights(table[weight_column].take(rows)) > 0]
     actual, weights = actual_of(plain, table, rows), weights_of(plain, table, rows, weight_column)
     sample = _sample(plain, rows, len(actual))
     inputs = plain.inputs(table.take(sample))
-    regression = Regression(inputs, weights_of(plain, table, sample, weight_column), halt or Halt())
+    regression = Regression(inputs, weights_of(plain, table, sample, weight_column))
     sampled = actual if sample is rows else actual_of(plain, table, sample)
     numbers = [target.kind == "number" and target.name not in judges for target in plain.targets]
     is_needed, nothing = not copies_inputs(plain), np.zeros(plain.input_size + 1)

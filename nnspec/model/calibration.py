@@ -6,8 +6,8 @@ import numpy as np
 
 from nnspec.arrays import Floats, Indexes
 from nnspec.encoding import Examples
+from nnspec.engines.runner import Runner
 from nnspec.formula.softmax import log_softmax
-from nnspec.graph import Graph
 from nnspec.lbfgs import minimise
 from nnspec.network import Network
 from nnspec.plan import Calibration
@@ -34,9 +34,9 @@ def calibrate(
     The members share each fit, so that it rests on all those examples.
     """
     inputs, every = examples.encoded_inputs.units("inputs"), np.concatenate(held_out)
-    graph = Graph({"net": network.forward(inputs)[network.output.name].net})
+    runner = Runner({"net": network.forward(inputs)[network.output.name].net})
     pairs = zip(held_out, members, strict=True)
-    nets = np.vstack([graph(examples.columns, own, weights)["net"].T for own, weights in pairs])
+    nets = np.vstack([runner(examples.columns, own, weights)["net"].T for own, weights in pairs])
     actual = examples.actual[every]
     row_weights = (
         examples.importance[every] if weighted and examples.importance is not None else None

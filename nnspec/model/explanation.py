@@ -5,20 +5,19 @@ explanation needs no training rows, and does not depend on the other rows that a
 """
 
 from collections.abc import Iterator, Mapping
-from dataclasses import replace
 from functools import cached_property, lru_cache, partial
 from typing import NamedTuple
 
 import numpy as np
 
 from nnspec.arrays import Array, Floats, Indexes, batches
-from nnspec.committee import Committee
 from nnspec.diagnostics import error
 from nnspec.encoding import Linear, Threshold, Winner
-from nnspec.engines.evaluator import Evaluator, Forward
+from nnspec.engines.allowance import allowing
+from nnspec.engines.runner import Forward, Runner
 from nnspec.graph.builder import join
 from nnspec.model.answered import Answered, refuse_windows, stems
-from nnspec.model.answers import AnswerGraph
+from nnspec.model.answers import ModelGraph
 from nnspec.model.baselines import columns_of
 from nnspec.model.factors import Factors
 from nnspec.model.parts import ModelParts
@@ -65,7 +64,7 @@ class Explainer:
         players = {name: player for player, team in enumerate(self._teams) for name in team}
         self._players = np.array([players.get(name, 0) for name in self.factors.columns])
         self._levels = columns_of(model.encoding.targets)
-        self._whole = self._evaluator(model.committee)
+        self._whole = self._runner(model.graph)
         self._design = lru_cache(4)(design)
         self._passes = 0
 
@@ -118,7 +117,8 @@ class Explainer:
     def _play_all(
         self, games: list[_Game], own: Design, rows: tuple[Floats, Array, Indexes]
     ) -> Floats:
-        return np.asarray(sum(self._play(game, own, *rows) for game in games))
+        with allowing(count_threads=lambda: 1):  # the blocks of rows share the cores
+            return np.asarray(sum(self._play(game, own, *rows) for game in games))
 
     def _games(self, players: int, rows: int) -> tuple[Design, list[_Game]]:
         """Where coalitions are drawn, each member gets its own, so that their errors cancel."""
@@ -128,14 +128,14 @@ class Explainer:
         is_exact = players <= MOST_EXACT or 2**players <= coalitions
         own = self._design(players, 2**players if is_exact else coalitions)
         self._passes += rows * len(own.solver)
-        compiled = self._whole.repays(self._passes, members)
-        whole = _Game(
-            self._whole.forward(weights, committee.votes, compiled, 1), 1, np.arange(players)
-        )
+        forward = self._whole.bind(weights, committee.votes, job_examples=self._passes)
+        whole = _Game(forward, 1, np.arange(players))
         if is_exact or members == 1:
             return own, [whole]
         shares = (committee.votes / committee.votes.sum()).tolist()
-        each = [self._member.forward(member, None, compiled, 1) for member in committee.members]
+        each = [
+            self._member.bind(x, job_examples=self._passes * members) for x in committee.members
+        ]
         deals = map(np.random.default_rng(0).permutation, [players] * members)
         games = list(map(_Game, each, shares, deals))
         if any(type(x.decoder) not in _LINEAR_DECODERS for x in self.model.encoding.targets):
@@ -162,7 +162,7 @@ class Explainer:
         for start in range(0, len(own.solver), step):
             present = own.present[:, start : start + step][players]
             mixed = _chosen(present, values[..., None], self._typical[:, None, None])
-            levels = game.forward(self._inputs(mixed.reshape(len(values), -1)), None)["levels"]
+            levels = game.forward(self._inputs(mixed.reshape(len(values), -1)))["levels"]
             yield levels.reshape(len(levels), len(rows), -1)[places, rows]
 
     def _inputs(self, values: Floats) -> Mapping[str, Floats]:
@@ -171,20 +171,17 @@ class Explainer:
     @cached_property
     def _bases(self) -> Floats:
         committee = self.model.committee
-        forward = self._whole.forward(committee.weights, committee.votes, compiled=False)
-        return forward(self._inputs(self._typical[:, None].copy()), None)["levels"][:, 0]
+        inputs = self._inputs(self._typical[:, None].copy())
+        return self._whole(inputs, None, committee.weights, committee.votes)["levels"][:, 0]
 
     @cached_property
-    def _member(self) -> Evaluator:
-        committee = self.model.committee
-        return self._evaluator(replace(committee, members=committee.members[:1], votes=np.ones(1)))
+    def _member(self) -> Runner:
+        return self._runner(self.model.member_graph)
 
-    def _evaluator(self, committee: Committee) -> Evaluator:
+    def _runner(self, graph: ModelGraph) -> Runner:
         """Gives the `levels`: each number, and each class's strength."""
-        encoding = self.model.encoding
-        graph = AnswerGraph(self.model.network, committee, encoding.targets, encoding.units)
         levels = join("levels", [each.strengths or each.value for each in graph.decoded])
-        return Evaluator({"levels": levels}, committee.members.dtype)
+        return Runner({"levels": levels}, self.model.committee.members.dtype)
 
 
 def _credit(unusual: Array) -> Floats:

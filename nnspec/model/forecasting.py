@@ -17,8 +17,8 @@ from nnspec.dataset.levels import levels_of, with_helpers
 from nnspec.dataset.open_times import Cycle
 from nnspec.dataset.timeline import MOST_PERIODS, Timeline
 from nnspec.encoding import Encoding, Output
-from nnspec.engines import Halt
-from nnspec.model.answers import AnswerGraph, Predictor
+from nnspec.engines.runner import Forward
+from nnspec.model.answers import Predictor
 from nnspec.model.baselines import Naive, labelled_inputs, weights_of
 from nnspec.model.parts import ModelParts
 from nnspec.model.rows import Answering, forecaster, shown_levels, with_levels
@@ -117,7 +117,6 @@ def forecast_scores(
     series: Series,
     parts: Mapping[str, Indexes],
     weight_column: str | None,
-    halt: Halt,
     steps: int,
     held_out: Indexes | None = None,
 ) -> dict[str, PartScores]:
@@ -137,10 +136,10 @@ def forecast_scores(
 
     scorers: dict[tuple[Output, ...], Scorer] = {}
     outputs, levels = [], _LevelErrors(model, series)
-    for step, table in _ahead(model, _answering(model), series, steps, halt):
+    for step, table in _ahead(model, _answering(model), series, steps):
         targets = tuple(each.ahead(step) for each in encoding.targets)
         if targets not in scorers:
-            graph = AnswerGraph(model.network, model.committee, targets, encoding.units)
+            graph = replace(model.graph, targets=targets)
             scorers[targets] = Scorer(
                 targets, graph.decoded, model.committee.members.dtype, graph.units
             )
@@ -149,7 +148,7 @@ def forecast_scores(
         )
         levels.add(step, table)
     rivals: dict[str, list[Outputs]] = {}
-    linear = _ahead(model, baselines.linear_answers, series, steps, halt) if baselines else ()
+    linear = _ahead(model, baselines.linear_answers, series, steps) if baselines else ()
     for step, table in linear:
         assert baselines is not None
         inputs = baselines.inputs(table, naive := naive_answers(model, series, step))
@@ -218,7 +217,7 @@ def with_scaled_errors(scores: PartScores, scaled: PartScores) -> PartScores:
     return found
 
 
-def with_growth(model: ModelParts, series: Series, halt: Halt) -> Encoding:
+def with_growth(model: ModelParts, series: Series) -> Encoding:
     """Gives the encoding whose intervals widen from step to step as the errors on these rows do."""
     encoding, answer = model.encoding, _answering(model)
     if not any(target.interval for target in encoding.targets):
@@ -227,7 +226,7 @@ def with_growth(model: ModelParts, series: Series, halt: Halt) -> Encoding:
     outputs = [*encoding.targets, *levels.values()]
     actual = [*encoding.actual_values(real).T, *(real[level.name].numbers() for level in levels)]
     reaches: dict[str, list[float]] = {}
-    for _, table in _ahead(model, answer, series, model.source.forecast or 1, halt):
+    for _, table in _ahead(model, answer, series, model.source.forecast or 1):
         answers = with_levels(levels, encoding, table, answer(table))
         for output, true, found in zip(outputs, actual, answers, strict=True):
             if output.interval:
@@ -252,12 +251,12 @@ def with_growth(model: ModelParts, series: Series, halt: Halt) -> Encoding:
 
 
 def _answering(model: ModelParts) -> Answering:
-    predictor = Predictor(model.encoding, model.network, model.committee)
+    predictor = Predictor(model.encoding, model.graph)
     return lambda table: predictor(table)[0]
 
 
 def _ahead(
-    model: ModelParts, answer: Answering, series: Series, steps: int, halt: Halt
+    model: ModelParts, answer: Answering, series: Series, steps: int
 ) -> Iterator[tuple[int, Table]]:
     """For each step, gives the series' rows with the inputs of a forecast from so far back."""
     timeline, encoding = series.timeline, model.encoding
@@ -275,7 +274,6 @@ def _ahead(
     lengths = np.minimum(timeline.last_periods[own] - origins, steps)
     source = forecaster(encoding, data, answer, table, timeline)
     for step, rows, found in source.steps(own, origins, lengths):
-        halt.check()
         places = np.empty(len(table), np.intp)
         places[rows] = np.arange(len(rows))
         yield step, found.take(places[series.rows])
@@ -298,7 +296,11 @@ def _pooled(
         return {name: values[..., block] for name, values in outputs.items()}
 
     def score(chosen: Sequence[Outputs]) -> PartScores:
-        scores = scorer(inputs, [(partial(replay, each), rows) for each in chosen], weights)
+        scores = scorer(
+            inputs,
+            [(Forward(partial(replay, each), len(rows), False), rows) for each in chosen],
+            weights,
+        )
         if scaling is None:
             return scores
         (series, scales), targets = scaling, scores["targets"]

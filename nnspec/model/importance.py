@@ -8,10 +8,9 @@ import numpy as np
 from nnspec import scores
 from nnspec.arrays import Array, Floats, Indexes
 from nnspec.encoding import Decoded, Output
-from nnspec.engines.evaluator import Evaluator
+from nnspec.engines.runner import Runner
 from nnspec.graph import Operation
 from nnspec.graph.builder import elementwise, join, part
-from nnspec.model.answers import AnswerGraph
 from nnspec.model.baselines import weights_of
 from nnspec.model.factors import Factors
 from nnspec.model.parts import ModelParts
@@ -44,20 +43,20 @@ def permutation_importance(model: ModelParts, table: Table) -> dict[str, Floats]
 
     # A vote's shares are too coarse for a log loss, so the members' mean outputs stand in.
     committee = replace(model.committee, voting=False)
-    graph = AnswerGraph(model.network, committee, encoding.targets, encoding.units)
+    graph = replace(model.graph, committee=committee)
     terms = []
     for number, (target, decoded) in enumerate(zip(encoding.targets, graph.decoded, strict=True)):
         actual = part(encoding.actual, range(number, number + 1))
         spread = scores.spread(target, truths[number], weights) / examples
         scale = spread if len(encoding.targets) > 1 and spread else 1.0
         terms.append(_loss(target, graph.units[number], decoded, actual, scale))
-    evaluator = Evaluator({"loss": join("loss", terms)}, committee.members.dtype)
-    compiled = evaluator.repays(examples * len(factors.names) * shuffles, len(committee.members))
-    forward = evaluator.forward(committee.weights, committee.votes, compiled)
+    runner = Runner({"loss": join("loss", terms)}, committee.members.dtype)
+    passes = len(factors.names) * shuffles
+    forward = runner.bind(committee.weights, committee.votes, job_examples=examples * passes)
 
     def loss(slots: list[Array], changed: Sequence[str]) -> float:
         inputs = factors.inputs(slots, changed) | {"actual": truths}
-        return float(np.mean(forward(inputs, None)["loss"] * weights))
+        return float(np.mean(forward(inputs)["loss"] * weights))
 
     def shuffled(team: Sequence[str], order: Indexes) -> list[Array]:
         moved = {slot for member in team for slot in factors.slots[member]}

@@ -10,7 +10,7 @@ import numpy as np
 
 from nnspec.arrays import Floats, Indexes
 from nnspec.encoding import Encoded
-from nnspec.engines import Halt
+from nnspec.engines.allowance import check_halt
 from nnspec.lbfgs import minimise
 
 PENALTIES = 10.0 ** np.arange(5, -9, -1)
@@ -26,11 +26,11 @@ class Regression:
     """Fits linear models of some inputs. Numbers are standardised, and indicators keep their scale.
 
     The examples' `importance` must be above 0, and counts as if its mean were 1. A fitted model has
-    a row for each input unit, and then the biases. Raises Halted once `halt` is set.
+    a row for each input unit, and then the biases.
     """
 
-    def __init__(self, inputs: Encoded, importance: Floats | None, halt: Halt) -> None:
-        self.count, self.units, self.halt = len(inputs.numbers), inputs.units(""), halt
+    def __init__(self, inputs: Encoded, importance: Floats | None) -> None:
+        self.count, self.units = len(inputs.numbers), inputs.units("")
         importance = np.ones(self.count) if importance is None else importance
         self.importance = importance / importance.mean()
         self.centre = self.importance @ inputs.numbers / self.count
@@ -136,9 +136,9 @@ class Regression:
         standard *= roots[:, None]
         tall = len(standard) >= standard.shape[1]
         products = standard.T @ standard if tall else standard @ standard.T
-        self.halt.check()
+        check_halt()
         squares, vectors = np.linalg.eigh(products)
-        self.halt.check()
+        check_halt()
         real = squares > 1e-12 * squares.max(initial=1.0)
         squares, vectors = squares[real], vectors[:, real]
         directions = vectors if tall else standard.T @ vectors / np.sqrt(squares)
@@ -184,7 +184,7 @@ class Regression:
         firsts = np.arange(0, effects.size, effects.shape[1])[:, None]
         step = max(64, BLOCK_CELLS // max(len(weights), 4))
         for block in (slice(at, at + step) for at in range(0, self.count, step)):
-            self.halt.check()
+            check_halt()
             net = slopes @ coordinates[:, block]
             net += biases[:, None]
             for code in self.indexes[:, block]:

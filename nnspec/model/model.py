@@ -25,14 +25,13 @@ from nnspec.dataset import (
     with_needed,
 )
 from nnspec.diagnostics import Diagnostic, warn_of
-from nnspec.encoding import Encoding, Surprises, Units
+from nnspec.encoding import Encoding, Surprises
 from nnspec.encoding.examples import examples_of
-from nnspec.engines import Halt
 from nnspec.formula import Untraced
 from nnspec.lowering.weights import absent_weights
 from nnspec.model.activations import Activations
 from nnspec.model.answered import Answered
-from nnspec.model.answers import Answer, AnswerGraph, Predictor
+from nnspec.model.answers import Answer, Predictor
 from nnspec.model.baselines import Baselines, labelled_inputs, weights_of
 from nnspec.model.display import model_html
 from nnspec.model.explanation import Explainer
@@ -291,10 +290,8 @@ class Model(ModelParts):
     def _part_scores(self, dataset: Dataset, parts: Mapping[str, Indexes]) -> dict[str, PartScores]:
         table, encoding, column = dataset.table, self.encoding, self.weight_column(dataset.table)
         if self.source.forecast and dataset.series:
-            return forecast_scores(
-                self, dataset.series, parts, column, Halt(), self.source.forecast
-            )
-        inputs, scorer = labelled_inputs(encoding, table), self.scorer(encoding.units)
+            return forecast_scores(self, dataset.series, parts, column, self.source.forecast)
+        inputs, scorer = labelled_inputs(encoding, table), self.scorer
         forward = scorer.forward(self.committee, inputs["actual"].shape[1])
         starts = encoding.starts(table)
         weights = weights_of(encoding, table, np.arange(len(table)), column)
@@ -307,13 +304,13 @@ class Model(ModelParts):
         }
         if not (dataset.series and has_scaled_errors(self)):
             return scores
-        scaled = forecast_scores(self, dataset.series, parts, column, Halt(), steps=1)
+        scaled = forecast_scores(self, dataset.series, parts, column, steps=1)
         return {part: with_scaled_errors(own, scaled[part]) for part, own in scores.items()}
 
-    def scorer(self, inputs: Units) -> Scorer:
-        targets, dtype = self.encoding.targets, self.committee.members.dtype
-        graph = AnswerGraph(self.network, self.committee, targets, inputs)
-        return Scorer(targets, graph.decoded, dtype, graph.units)
+    @cached_property
+    def scorer(self) -> Scorer:
+        graph = self.graph
+        return Scorer(graph.targets, graph.decoded, self.committee.members.dtype, graph.units)
 
     def weight_column(self, table: Table) -> str | None:
         """The column that weighted the rows in training, if this table has it too."""
@@ -328,7 +325,7 @@ class Model(ModelParts):
 
     @cached_property
     def _predictor(self) -> Predictor:
-        return Predictor(self.encoding, self.network, self.committee)
+        return Predictor(self.encoding, self.graph)
 
     @cached_property
     def _plain_rows(self) -> PlainRows | None:

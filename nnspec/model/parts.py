@@ -4,10 +4,11 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 
-from nnspec.committee import Committee
+from nnspec.committee import ALONE, Committee
 from nnspec.dataset import time_columns
 from nnspec.dataset.levels import levels_of, with_helpers
 from nnspec.encoding import Encoding
+from nnspec.model.answers import ModelGraph
 from nnspec.model.baselines import Baselines
 from nnspec.model.source import Source
 from nnspec.network import Network
@@ -34,6 +35,16 @@ class ModelParts:
         names = self.source.lineage.origins([*fields, *time_columns(self.answering_data)])
         unnamed = all(name.startswith("column") and name[6:].isdecimal() for name in names)
         return tuple(sorted(names, key=lambda name: int(name[6:])) if unnamed else names)
+
+    @cached_property
+    def graph(self) -> ModelGraph:
+        """The operations from the raw columns to the committee's answers."""
+        return ModelGraph(self.network, self.encoding.targets, self.encoding.units, self.committee)
+
+    @cached_property
+    def member_graph(self) -> ModelGraph:
+        """The operations from the raw columns to the answers of any one member."""
+        return replace(self.graph, committee=ALONE)
 
     @property
     def weight_count(self) -> int:

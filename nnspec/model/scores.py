@@ -12,8 +12,7 @@ from nnspec import scores
 from nnspec.arrays import Array, Floats, Indexes
 from nnspec.committee import Committee
 from nnspec.encoding import Decoded, Output
-from nnspec.engines.engine import Halt
-from nnspec.engines.evaluator import Evaluator, Forward
+from nnspec.engines.runner import Forward, Runner
 from nnspec.graph import Operation, computed
 from nnspec.graph.builder import elementwise, part, row
 from nnspec.graph.evaluation import Columns
@@ -62,26 +61,22 @@ class Scorer:
                     given = _chance_of(own, answer.strengths, answer.extremes)
                     terms["log_loss"] = elementwise("log_loss", lambda p: -np.log(p), given)
             self._terms |= {f"{name}{number}": term for name, term in terms.items()}
-        self.evaluator = Evaluator(answers | self._terms, dtype)
+        self.runner = Runner(answers | self._terms, dtype)
 
-    def forward(
-        self, committee: Committee, examples: int, native: bool = True, threads: int | None = None
-    ) -> Forward:
-        """The committee's function, for scoring this many examples in all."""
-        compiled = native and self.evaluator.repays(examples, len(committee.members))
-        return self.evaluator.forward(committee.weights, committee.votes, compiled, threads)
+    def forward(self, committee: Committee, examples: int) -> Forward:
+        """Returns the committee's function, for scoring this many examples in all."""
+        return self.runner.bind(committee.weights, committee.votes, job_examples=examples)
 
     def __call__(
         self,
         inputs: Mapping[str, Columns],
         turns: Sequence[Turn],
         weights: Floats | None = None,
-        halt: Halt | None = None,
     ) -> PartScores:
         """Gives each score's mean over the targets that have it, and their own under `targets`.
 
         `weights` has one for each of the inputs' examples, on any scale. A brief scorer may be
-        given several networks' function, and then gives lists. A `halt` raises Halted.
+        given several networks' function, and then gives lists.
         """
         examples = np.concatenate([own for _, own in turns])
         if weights is not None:
@@ -92,7 +87,7 @@ class Scorer:
             for number, target in enumerate(self.targets)
             if target.classes and not self.brief
         }
-        blocks = partial(self._blocks, inputs, turns, halt or Halt())
+        blocks = partial(self._blocks, inputs, turns)
         cells = len(examples) * sum(len(each.classes) for each in counters.values())
         kept = list(blocks()) if 0 < cells <= KEPT_CELLS else None
         sums: dict[str, Any] = dict.fromkeys(self._terms, 0.0)
@@ -112,13 +107,9 @@ class Scorer:
         with np.errstate(all="ignore"):
             return self._summary(inputs, examples, weights, sums, counters)
 
-    def _blocks(
-        self, inputs: Mapping[str, Columns], turns: Sequence[Turn], halt: Halt
-    ) -> Iterator[Found]:
+    def _blocks(self, inputs: Mapping[str, Columns], turns: Sequence[Turn]) -> Iterator[Found]:
         for forward, examples in turns:
-            for block in self.evaluator.blocks(examples):
-                halt.check()
-                yield block, forward(inputs, block)
+            yield from forward.blocks(inputs, examples)
 
     def _summary(
         self,

@@ -6,10 +6,10 @@ from dataclasses import replace
 import numpy as np
 
 from nnspec.arrays import Floats
-from nnspec.committee import ALONE
 from nnspec.dataset.derived import calculate, lag_of, operand_values
 from nnspec.diagnostics import error
 from nnspec.encoding import Output
+from nnspec.engines.runner import Runner
 from nnspec.formula import Formula
 from nnspec.formula.derivative import derivative
 from nnspec.formula.node import Node, as_number, constant, substitute, walk
@@ -19,7 +19,6 @@ from nnspec.graph import operations as op
 from nnspec.graph.builder import indicate, zeros
 from nnspec.graph.gradients import gradients
 from nnspec.model.answered import Answered, refuse_windows, stems
-from nnspec.model.answers import AnswerGraph
 from nnspec.model.factors import Factors
 from nnspec.model.parts import ModelParts
 from nnspec.model.predictions import Prediction
@@ -39,8 +38,7 @@ class Slopes:
         if not encoding.raw.number_fields:
             message = "only a number has a slope, and the model's inputs are all categories"
             raise error("no-numbers", message, help="`model.explain` gives their effects")
-        member = AnswerGraph(model.network, ALONE, encoding.targets, encoding.units)
-        self._graphs = list(map(self._graph, encoding.targets, member.units))
+        self._runners = list(map(self._runner, encoding.targets, model.member_graph.units))
         lineage = model.source.lineage.of(field.name for field in encoding.raw.number_fields)
         self._made = [made for made in lineage.derived if not lag_of(made)]
         self._formulas = {x.name: _derivatives(x) for x in self._made if isinstance(x, Calculated)}
@@ -54,7 +52,7 @@ class Slopes:
         for number, stem in enumerate(stems("slope", encoding.targets)):
             choices = block.choices(number)
             given = inputs | {"choice": [choices]}
-            slopes = self._graphs[number](given, None, weights, committee.votes)["slopes"]
+            slopes = self._runners[number](given, None, weights, committee.votes)["slopes"]
             totals = self._totals(block.fields, slopes)
             for name in (name for name in self._names if name in totals):
                 is_blank = block.fields[name].missing | (choices < 0)
@@ -85,7 +83,7 @@ class Slopes:
             if lag_of(other) == 1 and other.sources == made.sources:
                 yield other.name, -1
 
-    def _graph(self, target: Output, units: Operation) -> Graph:
+    def _runner(self, target: Output, units: Operation) -> Runner:
         """Goes back through the decoder from the members' mean, and then through each member."""
         committee, mean = self.model.committee, op.Input("mean", units.size, double=True)
         decoded = target.decoder.decode(target.name, mean)
@@ -97,8 +95,8 @@ class Slopes:
         count = len(self.model.encoding.raw.number_fields)
         numbers = Graph({"units": units}).inputs.get("numbers")
         if numbers is None:  # no layer reads a number
-            return Graph({"slopes": zeros(count)})
-        return Graph({"slopes": committee.mean("slopes", _gradient(units, seed, numbers))})
+            return Runner({"slopes": zeros(count)})
+        return Runner({"slopes": committee.mean("slopes", _gradient(units, seed, numbers))})
 
 
 def _derivatives(made: Calculated) -> list[Formula]:

@@ -5,7 +5,7 @@ from collections.abc import Mapping
 import numpy as np
 
 from nnspec.arrays import Array, Floats, Indexes
-from nnspec.graph import Graph
+from nnspec.engines.runner import Runner
 from nnspec.graph.builder import part
 from nnspec.graph.evaluation import Columns
 from nnspec.play.packing import floats, shades
@@ -49,7 +49,7 @@ class Diagram:
             part(activity[x.name].output, range(len(self._shown(x)))) for x in self.numbering.layers
         ]
         first = [inputs.written_out(np.arange(self._inputs))] if self._inputs else []
-        self._graph = Graph({str(number): each for number, each in enumerate(first + outputs)})
+        self._runner = Runner({str(number): each for number, each in enumerate(first + outputs)})
 
     def described(self) -> Json:
         encoding, network = self._run.setup.encoding, self._run.setup.task.network
@@ -85,9 +85,7 @@ class Diagram:
         }
 
     def frame(self, weights: Floats) -> Json:
-        outputs = np.vstack(
-            list(self._graph(self._columns, None, weights, dtype=weights.dtype).values())
-        )
+        outputs = np.vstack(list(self._runner(self._columns, None, weights).values()))
         scale = np.maximum(1, np.abs(outputs).max(axis=1, keepdims=True))
         return {"weights": floats(weights[self.places]), "thumbnails": shades(outputs / scale)}
 

@@ -2,17 +2,17 @@
 
 import math
 from collections.abc import Mapping
+from dataclasses import replace
 from typing import Any, Self
 
 import numpy as np
 
 from nnspec.arrays import Floats, Indexes
-from nnspec.committee import ALONE
 from nnspec.encoding import Field, Units
-from nnspec.graph import Graph
+from nnspec.engines.runner import Runner
 from nnspec.graph.evaluation import Columns
 from nnspec.model import Answer
-from nnspec.model.answers import AnswerGraph, answer_outputs, answers_from
+from nnspec.model.answers import answer_outputs, answers_from
 from nnspec.model.baselines import actual_of
 from nnspec.network import Layer
 from nnspec.play.packing import floats, shades
@@ -38,16 +38,15 @@ class Answering:
     def __init__(
         self, run: LiveRun, target: int, inputs: Units, columns: Mapping[str, Columns]
     ) -> None:
-        network, targets = run.setup.task.network, run.setup.encoding.targets
-        self._decoded = AnswerGraph(network, ALONE, targets, inputs).decoded[target : target + 1]
-        self._graph, self._columns = Graph(answer_outputs(self._decoded)), columns
+        self._decoded = replace(run.setup.graph, inputs=inputs).decoded[target : target + 1]
+        self._runner, self._columns = Runner(answer_outputs(self._decoded)), columns
 
     @classmethod
     def of_rows(cls, run: LiveRun, target: int, examples: Indexes) -> Self:
         return cls(run, target, run.setup.inputs, run.setup.examples.columns_at(examples))
 
     def __call__(self, weights: Floats) -> Answer:
-        found = self._graph(self._columns, None, weights, dtype=weights.dtype)
+        found = self._runner(self._columns, None, weights)
         return answers_from(found, self._decoded)[0]
 
 

@@ -8,10 +8,11 @@ import numpy as np
 
 from nnspec.arrays import Floats, Indexes
 from nnspec.encoding import Encoding, Examples, Field, Output
-from nnspec.engines import Halt, Task
+from nnspec.engines import Task
 from nnspec.engines.numpy_engine import NumpyEngine
+from nnspec.engines.runner import Runner
 from nnspec.engines.totals import terms
-from nnspec.graph import Graph, Parameter
+from nnspec.graph import Parameter
 from nnspec.model import Answer
 from nnspec.model.baselines import weights_of
 from nnspec.network import AnyLayer, Layer, Network
@@ -214,12 +215,12 @@ class TrainingSample:
     def losses_over(self, weights: Floats, x: Floats, y: Floats) -> Floats:
         """y × x: the loss, with the two free weights at each pair of values."""
         task, examples = self.task, self._examples
-        graph = Graph(terms(task, examples, ["loss"]))
+        runner = Runner(terms(task, examples, ["loss"]))
         networks = np.tile(weights.astype(np.float64), (len(x), 1))
 
         def across(up: float) -> Floats:
             networks[:, task.free] = np.column_stack([x, np.full(len(x), up)])
-            total = graph(examples.columns, None, networks)["loss"].sum(axis=(1, 2))
+            total = runner(examples.columns, None, networks)["loss"].sum(axis=(1, 2))
             return np.asarray(loss(total, len(examples), task.averaged))
 
         losses = np.array([across(up) for up in y])
@@ -230,7 +231,7 @@ class TrainingSample:
         task, network = self.task, self.task.network
         engine = self._engine = self._engine or NumpyEngine(task, self._examples, weights)
         engine.weights = weights
-        gradient = engine.loss_and_gradient(np.arange(len(self._examples)), Halt())[1]
+        gradient = engine.loss_and_gradient(np.arange(len(self._examples)))[1]
         sizes = {}
         for name, parameters in network.parameters.items():
             spans = [slice(each.start, each.stop) for each in parameters.values()]

@@ -13,10 +13,9 @@ from rich.text import Text
 
 from nnspec.arrays import Floats
 from nnspec.encoding import Output
-from nnspec.graph import Graph
+from nnspec.engines.runner import Runner
 from nnspec.graph.builder import join
 from nnspec.model import Answer, Model
-from nnspec.model.answers import AnswerGraph
 from nnspec.model.display import rule_text
 from nnspec.report import tables
 from nnspec.report.candidates import (
@@ -235,9 +234,8 @@ def _every_row(model: Model, table: Table) -> TextTable | None:
     width = len(encoding.fields) + len(encoding.targets)
     if len(table) > MOST_ROWS or width > MOST_COLUMNS or encoding.windows:
         return None
-    graph = AnswerGraph(model.network, model.committee, encoding.targets, encoding.units)
     raw, committee = encoding.raw.read(table, None), model.committee
-    units = Graph({"units": join("units", graph.units)})
+    units = Runner({"units": join("units", model.graph.units)})
     outputs = units(raw, None, committee.weights, committee.votes)["units"].T
     copied = {target.name for target in encoding.targets if len(target.columns) == 1}
     columns = [_as_written(table, x.name) for x in encoding.fields if x.name not in copied]

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 from collections.abc import Iterable, Mapping, Sequence
-from contextlib import suppress
 from dataclasses import dataclass, replace
 from functools import cached_property, reduce
 from math import ceil
@@ -13,9 +12,8 @@ import numpy as np
 from nnspec.arrays import Floats, Indexes
 from nnspec.diagnostics import Diagnostic
 from nnspec.encoding import Encoded
-from nnspec.engines.engine import Halt, Halted
-from nnspec.engines.evaluator import Evaluator
-from nnspec.graph import Graph
+from nnspec.engines.allowance import Halt, check_halt, until_halted
+from nnspec.engines.runner import Runner
 from nnspec.graph.builder import apply, part
 from nnspec.graph.operations import Input
 from nnspec.network import Network
@@ -61,10 +59,10 @@ class Entrant:
     @staticmethod
     def of(fit: Fit, halt: Halt) -> Entrant:
         """A halt, before or meanwhile, has only a sample of a large table's rows answered."""
-        with suppress(Halted):
-            halt.check()
-            return _entrant(fit, fit, halt)
-        return _entrant(fit, sampled(fit), Halt())
+        with until_halted(halt):
+            check_halt()
+            return _entrant(fit, fit)
+        return _entrant(fit, sampled(fit))
 
     def scores(self) -> tuple[PartScores, list[PartScores]]:
         """The validation scores of its restarts together, and of each. Empty if all diverged."""
@@ -85,22 +83,19 @@ class Entrant:
         return 2 * sum(x.stopped.diverged for x in self.fit.networks) > len(self.fit.networks)
 
 
-def _entrant(fit: Fit, thinned: Fit, halt: Halt) -> Entrant:
+def _entrant(fit: Fit, thinned: Fit) -> Entrant:
     setup, network = thinned.setup, thinned.setup.task.network
     healthy = [each for each in thinned.networks if not each.stopped.diverged]
-    adjusted = {each.restart: each for each in calibrated(setup, healthy, halt)}
+    adjusted = {each.restart: each for each in calibrated(setup, healthy)}
     members = finished(list(adjusted.values()))
     chosen = [setup.examples.of_rows(each.rows.validation) for each in members]
-    net = network.forward(setup.inputs)[network.output.name].net
-    evaluator = Evaluator({"net": net}, setup.task.dtype)
-    compiled = setup.compiles and evaluator.repays(sum(map(len, chosen)))
+    runner = Runner({"net": setup.graph.layers[network.output.name].net}, setup.task.dtype)
     held_out = {}
     for each, examples in zip(members, chosen, strict=True):
-        forward, blocks = evaluator.forward(each.weights, None, compiled, setup.threads), []
-        for block in evaluator.blocks(examples):
-            halt.check()
-            blocks.append(forward(setup.columns, block)["net"].astype(setup.task.dtype))
-        held_out[each.restart] = HeldOut(examples, np.hstack(blocks))
+        forward = runner.bind(each.weights, job_examples=sum(map(len, chosen)))
+        blocks = forward.blocks(setup.columns, examples)
+        nets = [outputs["net"].astype(setup.task.dtype) for _, outputs in blocks]
+        held_out[each.restart] = HeldOut(examples, np.hstack(nets))
     networks = (replace(x, weights=adjusted.get(x.restart, x).weights) for x in fit.networks)
     return Entrant(replace(fit, setup=_lightened(fit.setup), networks=tuple(networks)), held_out)
 
@@ -115,8 +110,6 @@ def _lightened(setup: Testbed) -> Testbed:
         setup.task,
         replace(setup.examples, encoded_inputs=nothing),
         setup.engine,
-        setup.compiles,
-        setup.threads,
     )
 
 
@@ -194,11 +187,11 @@ class _Losses:
         x = criterion.argument(setup.task.network, number, net)
         wanted = criterion.target.decoder.encode(part(actual, range(number, number + 1)))
         errors = apply("error", criterion.scored, {"x": x, "target": wanted}, "error")
-        self._graph, self._actual = Graph({"errors": errors}), setup.examples.actual[examples].T
+        self._runner, self._actual = Runner({"errors": errors}), setup.examples.actual[examples].T
         self._importance = 1.0 if importance is None else importance[examples]
 
     def __call__(self, nets: Floats) -> Floats:
-        errors = self._graph({"net": nets, "actual": self._actual})["errors"]
+        errors = self._runner({"net": nets, "actual": self._actual})["errors"]
         return np.asarray(errors.sum(axis=0) * self._importance)
 
 

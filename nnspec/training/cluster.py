@@ -19,6 +19,7 @@ from nnspec.arrays import Indexes
 from nnspec.diagnostics import Diagnostic, SpecError, error
 from nnspec.encoding.stored import restore_encoding, store
 from nnspec.engines import CompiledTask, EpochLoop, Halt
+from nnspec.engines.allowance import allowing
 from nnspec.engines.epoch_loop import Job, Snapshot
 from nnspec.extras import Silence
 from nnspec.plan import Plan
@@ -197,7 +198,8 @@ def _advance(
         loop.restore({name: array.copy() for name, array in snapshot.items()})
     deadline = loop.seconds + SLICE_SECONDS
     while not loop.done and loop.seconds < deadline:
-        loop.advance(Halt(), until)
+        with allowing(count_threads=lambda: 1):  # the worker's other threads train too
+            loop.advance(Halt(), until)
         if loop.epoch == until:
             break
     return loop.snapshot()

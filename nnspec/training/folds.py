@@ -1,7 +1,6 @@
 """The whole procedure: training the final model, and doing the same once more on each fold."""
 
 from collections.abc import Callable, Sequence
-from contextlib import suppress
 from dataclasses import dataclass, replace
 from functools import partial
 from operator import or_
@@ -12,8 +11,7 @@ import numpy as np
 from nnspec.arrays import Indexes
 from nnspec.compiler import Compiled, Search
 from nnspec.dataset import Dataset, Partition, Series, folds, for_validation, hold_out, partition
-from nnspec.engines import Halt
-from nnspec.engines.engine import Halted
+from nnspec.engines.allowance import until_halted
 from nnspec.model import Model
 from nnspec.model.baselines import Naive
 from nnspec.model.forecasting import (
@@ -119,8 +117,8 @@ def _finished(scheduler: Scheduler, fit: Fit, held_out: str, parts: Sequence[str
     baselines = scoring.score_baselines(fit, dataset.table, parts, naive, halt)
     if not (series and (fit.plan.forecast or has_scaled_errors(model))):
         return Finished(fit, model, naive, baselines)
-    with suppress(Halted):
-        return _score_series(Finished(fit, model, naive, baselines), series, held_out, parts, halt)
+    with until_halted(halt):
+        return _score_series(Finished(fit, model, naive, baselines), series, held_out, parts)
     # One step's scores must not pass for those of several.
     scores = {part: own for part, own in fit.scores.items() if part != held_out}
     rows = {part: own for part, own in fit.rows.items() if part != held_out}
@@ -129,7 +127,7 @@ def _finished(scheduler: Scheduler, fit: Fit, held_out: str, parts: Sequence[str
 
 
 def _score_series(
-    finished: Finished, series: Series, held_out: str, parts: Sequence[str], halt: Halt
+    finished: Finished, series: Series, held_out: str, parts: Sequence[str]
 ) -> Finished:
     """Widens the intervals by step, scores the held-out part's forecasts, and adds any `mase`."""
     fit, model, naive, baselines = finished
@@ -138,7 +136,7 @@ def _score_series(
     if plan.forecast:
         validated = np.unique(np.concatenate([each.rows.validation for each in fit.networks]))
         growing = replace(series, rows=series.rows[validated[-MOST_ROWS:]])
-        model = replace(model, encoding=with_growth(model, growing, halt))
+        model = replace(model, encoding=with_growth(model, growing))
     rotates = plan.split.validation and plan.split.validation.rotating
     for part in parts:
         steps = plan.forecast if part == held_out else None
@@ -146,7 +144,7 @@ def _score_series(
         if not (steps or has_scaled_errors(model)) or (part == "validation" and rotates):
             continue
         rows, later = {part: fit.rows[part]}, fit.rows.get(held_out)
-        found = forecast_scores(model, series, rows, column, halt, steps or 1, later)[part]
+        found = forecast_scores(model, series, rows, column, steps or 1, later)[part]
         merge = or_ if steps else with_scaled_errors
         rivals = found.pop("baselines")
         scores[part] = merge(scores[part], found)

@@ -6,14 +6,11 @@ from dataclasses import replace
 import numpy as np
 
 from nnspec.arrays import Floats, Indexes
-from nnspec.committee import ALONE
 from nnspec.encoding import Output
 from nnspec.encoding.intervals import PREDICTION, readings
-from nnspec.engines.engine import Halt
-from nnspec.engines.evaluator import Evaluator
-from nnspec.graph import Graph
+from nnspec.engines.allowance import check_halt
+from nnspec.engines.runner import Runner
 from nnspec.graph.builder import constant, join
-from nnspec.model.answers import AnswerGraph
 from nnspec.model.conformal import HeldOutErrors, fit_interval
 from nnspec.training.prepare import Testbed
 from nnspec.training.result import TrainedNetwork
@@ -23,7 +20,7 @@ MOST_CELLS = 2**24  # of the input units on those rows
 MOST_CATEGORIES = 200  # the commonest, that may each change the width
 
 
-def with_intervals(setup: Testbed, members: Sequence[TrainedNetwork], halt: Halt) -> Testbed:
+def with_intervals(setup: Testbed, members: Sequence[TrainedNetwork]) -> Testbed:
     """The testbed with each interval that its plan asks for, or the same one if there is none."""
     shares = [target.interval for target in setup.plan.targets]
     if not any(shares):
@@ -32,12 +29,12 @@ def with_intervals(setup: Testbed, members: Sequence[TrainedNetwork], halt: Halt
     weights = np.ones(len(setup.examples)) if importance is None else importance.astype(float)
     rows = _calibrating_rows(members, weights)
     held = np.array([np.isin(rows, each.rows.validation) for each in members])
-    answers, (units, inputs) = _answers(setup, members, rows, halt), _inputs(setup, rows)
+    answers, (units, inputs) = _answers(setup, members, rows), _inputs(setup, rows)
 
     def fitted(number: int, target: Output, share: float | None) -> Output:
         if share is None:
             return target
-        halt.check()
+        check_halt()
         usable = np.isfinite(answers[:, number]).all(axis=0)
         each, own, actual = answers[:, number, usable], held[:, usable], setup.examples.actual
         predicted = (each * own).sum(axis=0) / own.sum(axis=0)
@@ -61,31 +58,23 @@ def _calibrating_rows(members: Sequence[TrainedNetwork], weights: Floats) -> Ind
     return np.sort(np.random.default_rng(0).permutation(rows)[:MOST_ROWS])
 
 
-def _answers(
-    setup: Testbed, members: Sequence[TrainedNetwork], rows: Indexes, halt: Halt
-) -> Floats:
+def _answers(setup: Testbed, members: Sequence[TrainedNetwork], rows: Indexes) -> Floats:
     """Members × targets × rows."""
-    graph = AnswerGraph(setup.task.network, ALONE, setup.encoding.targets, setup.inputs)
-    values = join("values", [each.value for each in graph.decoded])
-    evaluator, found = Evaluator({"values": values}, setup.task.dtype), []
-    compiled = setup.compiles and evaluator.repays(len(rows), len(members))
-    for each in members:
-        halt.check()
-        forward = evaluator.forward(each.weights, None, compiled, setup.threads)
-        found.append(forward(setup.columns, rows)["values"])
-    return np.array(found)
+    values = join("values", [each.value for each in setup.graph.decoded])
+    weights = np.array([member.weights for member in members])
+    return Runner({"values": values}, setup.task.dtype)(setup.columns, rows, weights)["values"]
 
 
 def _inputs(setup: Testbed, rows: Indexes) -> tuple[Indexes, Floats]:
     """The input units that may change a width, and their values as units × rows."""
     inputs, units = setup.inputs, setup.inputs.plain
     if inputs.codes:
-        indexes = Graph({"indexes": inputs.indexes})(setup.columns, rows)["indexes"]
+        indexes = Runner({"indexes": inputs.indexes})(setup.columns, rows)["indexes"]
         places, counts = np.unique(indexes[indexes >= 0].astype(np.intp), return_counts=True)
         commonest = places[np.argsort(-counts, kind="stable")[:MOST_CATEGORIES]]
         units = np.union1d(units, inputs.coded[commonest])
     units = units[:: 1 + len(units) * len(rows) // MOST_CELLS]
     if not len(units):
         return units, np.empty((0, len(rows)))
-    graph = Graph({"units": readings(constant("unused", 0), inputs, units)})
-    return units, graph(setup.columns, rows)["units"]
+    runner = Runner({"units": readings(constant("unused", 0), inputs, units)})
+    return units, runner(setup.columns, rows)["units"]

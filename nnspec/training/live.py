@@ -101,7 +101,7 @@ class LiveRun:
         """Makes one update, unless training has ended."""
         self._switch(observed=True)
         assert isinstance(self._loop, PythonLoop)
-        step = self._loop.step(self._scheduler.halt)
+        step = self._loop.step()
         self._extend_path()
         return step
 
@@ -109,7 +109,7 @@ class LiveRun:
         """Works out the update that `step` would make, and leaves the run as it is."""
         loop = self._copied_loop(observed=True)
         assert isinstance(loop, PythonLoop)
-        return loop.step(self._scheduler.halt)
+        return loop.step()
 
     def can_go_on_with(self, plan: Plan) -> bool:
         """Whether it is well defined to go on from where this run stands with another plan.
@@ -152,7 +152,7 @@ class LiveRun:
         """Gives the weights of the model in `result`, which hold any calibration."""
         if not self.plan.train.calibrate or self.has_diverged:
             return weights
-        return calibrated(self.setup, self._fit(weights).networks, self._scheduler.halt)[0].weights
+        return calibrated(self.setup, self._fit(weights).networks)[0].weights
 
     def _fit(self, weights: Floats) -> Fit:
         outcome = self.outcome()

@@ -16,7 +16,7 @@ from nnspec.engines.backpropagation import losses, total, weighted
 from nnspec.graph.evaluation import Columns
 from nnspec.lowering import Inherited, lower
 from nnspec.model import Scorer
-from nnspec.model.answers import AnswerGraph
+from nnspec.model.answers import ModelGraph
 from nnspec.plan import Plan
 from nnspec.registry import Registry
 from nnspec.table import Table
@@ -49,8 +49,6 @@ class Testbed:
     task: Task
     examples: Examples  # of every row of the table
     engine: str  # that trains
-    compiles: bool  # whether scoring may
-    threads: int  # that scoring may use
     # With it, the inputs are worked out from its raw columns, and `examples` need hold none.
     table: Table | None = field(default=None, kw_only=True)
     _scorers: dict[tuple[Committee, bool], Scorer] = field(default_factory=dict, kw_only=True)
@@ -68,21 +66,25 @@ class Testbed:
             return self.examples.columns
         return {**self.examples.columns, **self.encoding.raw.read(self.table, self.examples.starts)}
 
+    @cached_property
+    def graph(self) -> ModelGraph:
+        """The operations from `columns` to the answers of any one network."""
+        return ModelGraph(self.task.network, self.encoding.targets, self.inputs)
+
     def scorer(self, committee: Committee = ALONE, brief: bool = False) -> Scorer:
         """Gives the committee's scorer. Lone networks share one, and so its kernel."""
         if len(committee.members) == 1 and not committee.voting:
             committee = ALONE
         if (committee, brief) not in self._scorers:
-            network, targets = self.task.network, self.encoding.targets
-            graph = AnswerGraph(network, committee, targets, self.inputs)
-            self._scorers[committee, brief] = self.scorer_of(graph, committee, brief)
+            graph = replace(self.graph, committee=committee)
+            self._scorers[committee, brief] = self.scorer_of(graph, brief)
         return self._scorers[committee, brief]
 
-    def scorer_of(
-        self, graph: AnswerGraph, committee: Committee = ALONE, brief: bool = False
-    ) -> Scorer:
+    def scorer_of(self, graph: ModelGraph, brief: bool = False) -> Scorer:
         task, examples, targets = self.task, self.examples, self.encoding.targets
-        loss = weighted(total(losses(task, examples, graph.net, committee=committee)), examples)
+        loss = weighted(
+            total(losses(task, examples, graph.net, committee=graph.committee)), examples
+        )
         return Scorer(targets, graph.decoded, task.dtype, graph.units, loss, task.averaged, brief)
 
 
@@ -120,8 +122,6 @@ def prepare(
         task,
         compiled_task.examples,
         compiled_task.engine,
-        compiled_task.compiles,
-        threads,
         compiled_task,
         time.perf_counter() - began,
     )

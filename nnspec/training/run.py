@@ -16,6 +16,7 @@ from threadpoolctl import threadpool_limits
 from nnspec.arrays import Floats
 from nnspec.compiler import Compiled
 from nnspec.diagnostics import Diagnostic, SpecError, error, warn_of, without_notes
+from nnspec.engines.allowance import allowing
 from nnspec.extras import require
 from nnspec.resources import Background, available_cores, visible_cores
 from nnspec.scores import ScoresByPart
@@ -165,7 +166,8 @@ class Training:
         """Scores the network in view, then the model, on its training and validation rows."""
         shown = self._shown()
         if isinstance(shown, Glimpse):
-            return score_weights(shown.setup, shown.rows, shown.weights)
+            with allowing(may_compile=self._scheduler.workspace.engine == "native"):
+                return score_weights(shown.setup, shown.rows, shown.weights)
         return {part: own for part, own in shown.scores.items() if part in ("train", "validation")}
 
     def __repr__(self) -> str:
@@ -206,7 +208,7 @@ class Training:
             if checkpoint:
                 stack.callback(self._try_to_write, checkpoint.write)
             _limit_blas(stack)
-            procedure = Background(lambda: train_with_folds(scheduler))
+            procedure = Background(self._train)
             while not procedure.wait(TICK_SECONDS):
                 if self._abandoned:
                     raise error("abandoned", "training was abandoned, so it has no result")
@@ -216,6 +218,14 @@ class Training:
         seconds = {"compile": sum(scheduler.compile_seconds), "train": self._pacer.seconds}
         result = replace(procedure.result(), seconds=seconds)
         return concluded(result, scheduler.notes, scheduler.workspace.registry)
+
+    def _train(self) -> Result:
+        scheduler = self._scheduler
+        with allowing(
+            may_compile=scheduler.workspace.engine == "native",
+            count_threads=lambda: min(visible_cores(), scheduler.cores.at_hand),
+        ):
+            return train_with_folds(scheduler)
 
     def _try_to_write(self, write: Callable[[], None]) -> None:
         """A checkpoint is there to keep the work, so failing to write one must not lose it."""

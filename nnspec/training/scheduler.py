@@ -12,6 +12,7 @@ import time
 from collections import deque
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
+from contextvars import copy_context
 from dataclasses import dataclass
 from itertools import groupby
 from typing import TYPE_CHECKING, Literal
@@ -74,7 +75,7 @@ class Cores:
 
     def map(self, work: Callable[[Item], Returned], items: Sequence[Item]) -> list[Returned]:
         """Calls `work` on each item. The items start in order, and the answers keep it."""
-        outer = self.position
+        outer, context = self.position, copy_context()  # new threads keep the allowance
         waiting = deque((*outer, index) for index in range(len(items)))
         answers: dict[int, Returned] = {}
         failures: list[BaseException] = []
@@ -84,7 +85,9 @@ class Cores:
         def recruit() -> None:
             nonlocal serving
             self.spare, serving = self.spare - 1, serving + 1
-            threads.append(threading.Thread(target=serve, args=(take(),), daemon=True))
+            threads.append(
+                threading.Thread(target=context.copy().run, args=(serve, take()), daemon=True)
+            )
             threads[-1].start()
 
         def take() -> Position:

@@ -2,21 +2,20 @@
 
 import math
 from collections.abc import Callable, Mapping, Sequence
-from contextlib import suppress
 from functools import partial
 from typing import Any, Final, cast
 
 import numpy as np
 
 from nnspec.arrays import Array, Floats, Indexes
-from nnspec.committee import ALONE, Committee
+from nnspec.committee import Committee
 from nnspec.dataset import Partition
 from nnspec.engines import Halt, Step, Task
-from nnspec.engines.engine import Halted
+from nnspec.engines.allowance import until_halted
 from nnspec.engines.numpy_engine import NumpyEngine
 from nnspec.graph.operations import Input
 from nnspec.model import Answer, Baselines, Scorer, fit_baselines
-from nnspec.model.answers import AnswerGraph
+from nnspec.model.answers import ModelGraph
 from nnspec.model.baselines import Naive, actual_of, weights_of
 from nnspec.model.judge import Judge
 from nnspec.model.scores import COUNTS, Turn, with_shares
@@ -43,7 +42,6 @@ def named_parts(rows: Partition, test_part: str | None) -> dict[str, Indexes]:
 def score_restarts(
     setup: Testbed,
     teams: Sequence[tuple[Sequence[Floats], Mapping[str, Indexes]]],
-    halt: Halt,
     ranked_by: str = "",
 ) -> list[ScoresByPart]:
     """Scores each network by itself, on the parts that its team shares.
@@ -61,34 +59,30 @@ def score_restarts(
         for members, parts in teams
         for rows in parts.values()
     )
-    compiled = setup.compiles and scorer.evaluator.repays(work)
     for members, parts in teams:
-        score = partial(_score_each, setup, scorer, np.array(members), compiled, halt)
+        score = partial(_score_each, setup, scorer, np.array(members), work)
         found += _apart({part: score(rows) for part, rows in parts.items()}, len(members))
     return found
 
 
 def score_committee(
-    setup: Testbed, committee: Committee, parts: Mapping[str, Indexes], halt: Halt | None = None
+    setup: Testbed, committee: Committee, parts: Mapping[str, Indexes]
 ) -> ScoresByPart:
     scorer = setup.scorer(committee)
     chosen = {part: setup.examples.of_rows(rows) for part, rows in parts.items()}
     count = sum(map(len, chosen.values()))
-    forward = scorer.forward(committee, count, setup.compiles, setup.threads)
-    return {part: _score(setup, scorer, [(forward, own)], halt) for part, own in chosen.items()}
+    forward = scorer.forward(committee, count)
+    return {part: _score(setup, scorer, [(forward, own)]) for part, own in chosen.items()}
 
 
-def score_in_turn(
-    setup: Testbed, turns: Sequence[tuple[Floats, Indexes]], halt: Halt
-) -> PartScores:
+def score_in_turn(setup: Testbed, turns: Sequence[tuple[Floats, Indexes]]) -> PartScores:
     """Scores as one part the rows of several networks, each of which answers for its own."""
     scorer, count = setup.scorer(), sum(len(rows) for _, rows in turns)
-    compiled = setup.compiles and scorer.evaluator.repays(count)
     forwards = [
-        (scorer.evaluator.forward(own, None, compiled, setup.threads), setup.examples.of_rows(rows))
+        (scorer.runner.bind(own, job_examples=count), setup.examples.of_rows(rows))
         for own, rows in turns
     ]
-    return _score(setup, scorer, forwards, halt)
+    return _score(setup, scorer, forwards)
 
 
 def score_weights(setup: Testbed, rows: Partition, weights: Floats) -> ScoresByPart:
@@ -99,37 +93,39 @@ def score_weights(setup: Testbed, rows: Partition, weights: Floats) -> ScoresByP
 def score_nets(setup: Testbed, parts: Sequence[tuple[Indexes, Floats]]) -> list[PartScores]:
     """Scores each of some examples and their output net inputs, which are units × examples."""
     net = Input("net", setup.encoding.output_size, double=True)
-    scorer = setup.scorer_of(AnswerGraph(setup.task.network, ALONE, setup.encoding.targets, net))
+    scorer = setup.scorer_of(ModelGraph(setup.task.network, setup.encoding.targets, net))
+    forward = scorer.runner.bind(job_examples=sum(len(examples) for examples, _ in parts))
 
     def score(examples: Indexes, nets: Floats) -> PartScores:
         columns = setup.examples.columns_at(examples)
         weights = columns["importance"][0] if setup.task.weight_column else None
-        turn = scorer.evaluator.graph, np.arange(len(examples))
+        turn = forward, np.arange(len(examples))
         return scorer(columns | {"net": nets}, [turn], weights)
 
     return [score(*each) for each in parts]
 
 
 def _score_each(
-    setup: Testbed, scorer: Scorer, members: Floats, compiled: bool, halt: Halt, rows: Indexes
+    setup: Testbed, scorer: Scorer, members: Floats, work: int, rows: Indexes
 ) -> list[PartScores]:
-    """Scores each network on these rows. Small ones go through NumPy together."""
-    examples, evaluator = setup.examples.of_rows(rows), scorer.evaluator
+    """Scores each network on these rows, as part of a job of `work` examples."""
+    examples = setup.examples.of_rows(rows)
 
     def score(weights: Floats) -> PartScores:
-        forward = evaluator.forward(weights, None, compiled, setup.threads)
-        return _score(setup, scorer, [(forward, examples)], halt)
+        networks = len(weights) if weights.ndim > 1 else 1
+        forward = scorer.runner.bind(weights, job_examples=work / networks)
+        return _score(setup, scorer, [(forward, examples)])
 
-    if compiled or not scorer.brief:
+    if not scorer.brief:
         return [score(weights) for weights in members]
     size = max(1, min(MEMBERS_AT_ONCE, CELLS_AT_ONCE // max(members.shape[1], len(examples))))
     groups = np.split(members, range(size, len(members), size))
     return [each for group in groups for each in _apart(score(group), len(group))]
 
 
-def _score(setup: Testbed, scorer: Scorer, turns: Sequence[Turn], halt: Halt | None) -> PartScores:
+def _score(setup: Testbed, scorer: Scorer, turns: Sequence[Turn]) -> PartScores:
     weights = setup.examples.importance if setup.task.weight_column else None
-    return scorer(setup.columns, turns, weights, halt)
+    return scorer(setup.columns, turns, weights)
 
 
 def _apart(tree: Any, count: int) -> list[Any]:
@@ -144,7 +140,7 @@ def forward_step(setup: Testbed, rows: Indexes, weights: Floats) -> Step:
     """Makes one forward pass, and records it as a step of epoch 0 that changes nothing."""
     examples, chosen = setup.examples, setup.examples.of_rows(rows)
     engine = NumpyEngine(setup.task, examples, weights, observed=True)
-    engine.loss_and_gradient(chosen, Halt())
+    engine.loss_and_gradient(chosen)
     layers, (inputs, targets) = engine.signals(len(chosen)), examples.written_out(chosen)
     loss = score_committee(setup, Committee.of([weights]), {"train": rows})["train"]["loss"]
     return Step(0, chosen, inputs, targets, layers, loss, 0.0, weights, weights, {}, {})
@@ -154,8 +150,8 @@ def baselines_of(fit: Fit, table: Table, halt: Halt) -> Baselines | None:
     """Fits the baselines to the rows that the model learnt from, unless it is interrupted."""
     setup, rows = fit.setup, fit.rows["train"]
     column, judges = setup.task.weight_column, Judge.of_targets(setup.task)
-    with suppress(Halted):
-        return fit_baselines(setup.encoding, table, rows, column, halt, judges)
+    with until_halted(halt):
+        return fit_baselines(setup.encoding, table, rows, column, judges)
     return None
 
 
@@ -164,10 +160,9 @@ def score_baselines(
 ) -> dict[str, ScoresByPart]:
     """Scores the baselines, by their names and then by part, unless it is interrupted."""
     setup, rows = fit.setup, {part: fit.rows[part] for part in parts}
-    column, compiles = setup.task.weight_column, setup.compiles
     if fit.baselines:
-        with suppress(Halted):
-            found = fit.baselines.scores(table, rows, column, setup.threads, halt, compiles, naive)
+        with until_halted(halt):
+            found = fit.baselines.scores(table, rows, setup.task.weight_column, naive)
             for part, own in rows.items():
                 losses = _baseline_losses(setup.task, fit.baselines, table, own, naive)
                 for name, loss in losses.items():

@@ -3,7 +3,6 @@
 import math
 from collections import defaultdict
 from collections.abc import Sequence
-from contextlib import suppress
 from dataclasses import replace
 from functools import cache
 
@@ -11,9 +10,8 @@ import numpy as np
 
 from nnspec.arrays import Floats, Indexes
 from nnspec.dataset import Partition
-from nnspec.engines.engine import Halt, Halted
+from nnspec.engines.allowance import check_halt, until_halted
 from nnspec.model import Committee, calibrate
-from nnspec.resources import visible_cores
 from nnspec.scores import ScoresByPart, read_score
 from nnspec.training.intervals import with_intervals
 from nnspec.training.prepare import Testbed
@@ -39,17 +37,15 @@ def select(
     are intervals calibrated. A halt, before or meanwhile, has a large table scored on a sample.
     `ranked_by` is a search's score.
     """
-    threads = min(visible_cores(), scheduler.cores.at_hand)
-    fit = replace(fit, setup=replace(fit.setup, threads=threads))
-    with suppress(Halted):
-        scheduler.halt.check()
-        return _select(fit, test_part, scheduler.halt, ranked_by)
-    return _select(sampled(fit), test_part, Halt(), ranked_by)
+    with until_halted(scheduler.halt):
+        check_halt()
+        return _select(fit, test_part, ranked_by)
+    return _select(sampled(fit), test_part, ranked_by)
 
 
-def _select(fit: Fit, test_part: str | None, halt: Halt, ranked_by: str) -> Fit:
+def _select(fit: Fit, test_part: str | None, ranked_by: str) -> Fit:
     setup, how = fit.setup, fit.plan.train.keep
-    scored = _scored(fit, test_part, halt, ranked_by)
+    scored = _scored(fit, test_part, ranked_by)
     members = _members(scored, how)
     latest = {each.restart: each for each in (*fit.networks, *scored)}
     latest |= {each.restart: replace(each, kept=True) for each in members}
@@ -64,20 +60,20 @@ def _select(fit: Fit, test_part: str | None, halt: Halt, ranked_by: str) -> Fit:
         return replace(fit, rows=rows)
     accuracies = [_merit(each.scores, "accuracy", 0.0) for each in members]
     committee = Committee.of([each.weights for each in members], how, accuracies)
-    setup = with_intervals(setup, members, halt) if test_part else setup
+    setup = with_intervals(setup, members) if test_part else setup
     is_scored = len(fit.networks) == 1 and setup is fit.setup
-    scores = members[0].scores if is_scored else score_committee(setup, committee, rows, halt)
+    scores = members[0].scores if is_scored else score_committee(setup, committee, rows)
     if pools_validation:
         turns = [(each.weights, each.rows.validation) for each in members]
-        validation = score_in_turn(setup, turns, halt)
+        validation = score_in_turn(setup, turns)
         scores = {"train": scores["train"], "validation": validation} | scores
     return replace(fit, setup=setup, committee=committee, rows=rows, scores=scores)
 
 
-def _scored(fit: Fit, test_part: str | None, halt: Halt, ranked_by: str) -> list[TrainedNetwork]:
+def _scored(fit: Fit, test_part: str | None, ranked_by: str) -> list[TrainedNetwork]:
     """Calibrates and scores each restart that did not diverge. A lone one gets all its scores."""
     setup, healthy = fit.setup, [each for each in fit.networks if not each.stopped.diverged]
-    networks = calibrated(setup, healthy, halt)
+    networks = calibrated(setup, healthy)
     teams: defaultdict[Partition, list[TrainedNetwork]] = defaultdict(list)
     for each in networks:
         teams[each.rows].append(each)
@@ -86,9 +82,9 @@ def _scored(fit: Fit, test_part: str | None, halt: Halt, ranked_by: str) -> list
         for rows, team in teams.items()
     ]
     if len(fit.networks) == 1:
-        found = [score_committee(setup, Committee.of(own), parts, halt) for own, parts in work]
+        found = [score_committee(setup, Committee.of(own), parts) for own, parts in work]
     else:
-        found = score_restarts(setup, work, halt, ranked_by)
+        found = score_restarts(setup, work, ranked_by)
     scores = dict(zip((each for team in teams.values() for each in team), found, strict=True))
     return [replace(each, scores=scores[each]) for each in networks]
 
@@ -110,9 +106,7 @@ def _merit(scores: ScoresByPart, name: str, worst: float) -> float:
     return worst if math.isnan(value) else value
 
 
-def calibrated(
-    setup: Testbed, networks: Sequence[TrainedNetwork], halt: Halt
-) -> Sequence[TrainedNetwork]:
+def calibrated(setup: Testbed, networks: Sequence[TrainedNetwork]) -> Sequence[TrainedNetwork]:
     """Folds a calibration into the weights. A committee shares one; rivals each have their own."""
     train, examples = setup.plan.train, setup.examples
     if not train.calibrate or not networks:
@@ -125,7 +119,7 @@ def calibrated(
     weighted, method = bool(setup.task.weight_column), train.calibrate
     adjusted: list[Floats] = []
     for team in [[each] for each in networks] if train.keep == "best" else [list(networks)]:
-        halt.check()
+        check_halt()
         samples = [sample(each.rows.validation) for each in team]
         members = [each.weights for each in team]
         adjusted += calibrate(setup.task.network, members, examples, samples, weighted, method)

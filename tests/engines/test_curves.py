@@ -68,7 +68,7 @@ def test_each_point_keeps_its_name_when_a_run_is_resumed_otherwise(
     text = SPEC.format(train="")
     first, second = (start(text, table(), engine, watch=x) for x in (watched, not watched))
     while first.epoch < 3:
-        first._advance(Halt(), 1)
+        first._advance(1)
     second.restore(completed(first.snapshot()))
     losses = finished(second).history.losses
     assert np.flatnonzero(np.isfinite(losses["train"])).tolist() == fresh

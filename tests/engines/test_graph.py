@@ -3,7 +3,7 @@
 import numpy as np
 import pytest
 
-from nnspec.engines.evaluator import Evaluator
+from nnspec.engines.runner import Runner
 from nnspec.graph import Graph, Parameter, builder
 from nnspec.graph.gradients import gradients
 from nnspec.graph.operations import Connection, Dense, Input
@@ -57,11 +57,11 @@ OTHERS = {
 @pytest.mark.parametrize("name", DIFFERENTIABLE | OTHERS)
 def test_an_operation_gives_what_numpy_does(name, compiled):
     build, plain = (DIFFERENTIABLE | OTHERS)[name]
-    evaluator = Evaluator({"y": build(Input("x", SIZE))}, np.float64)
+    forward = Runner({"y": build(Input("x", SIZE))}).bind(job_examples=np.inf if compiled else 0)
+    assert forward.is_compiled == compiled
     tied = np.round(X)  # so that the first of equals must win
     for x in (X, tied):
-        found = evaluator.forward(np.empty(0), None, compiled)({"x": x}, None)["y"]
-        assert not compiled or evaluator._kernel
+        found = forward({"x": x})["y"]
         np.testing.assert_allclose(found, plain(x), atol=1e-13)
 
 
@@ -82,7 +82,6 @@ def test_a_gradient_rule_matches_finite_differences(name):
 
 def test_an_input_may_be_declared_twice():
     twice = builder.elementwise("", np.multiply, Input("x", SIZE), Input("x", SIZE))
-    evaluator = Evaluator({"y": twice}, np.float64)
-    forward = evaluator.forward(np.empty(0), None, compiled=True)
-    assert evaluator._kernel
+    forward = Runner({"y": twice}).bind(job_examples=np.inf)
+    assert forward.is_compiled
     np.testing.assert_allclose(forward({"x": X}, None)["y"], X * X)

@@ -98,7 +98,7 @@ def check_gradient(run, engine_name):
     is_native = engine_name == "native"
     engine = compiled._native.engine("gradient") if is_native else run.engine
     engine.weights = flat
-    loss, gradient = engine.loss_and_gradient(rows, Halt())
+    loss, gradient = engine.loss_and_gradient(rows)
     assert loss == pytest.approx(loss_by_hand(run, flat), rel=1e-11)
     for own in run.task.network.parameters.values():
         for each in own.values():
@@ -106,9 +106,9 @@ def check_gradient(run, engine_name):
             step[each.places] = random.normal(size=each.shape) * 1e-6
             rise = (loss_by_hand(run, flat + step) - loss_by_hand(run, flat - step)) / 2
             assert gradient @ step == pytest.approx(rise, rel=1e-5, abs=loss * 1e-13), each.name
-    evaluator = compiled.measurer._evaluator(("loss",))
-    forward = evaluator.forward(flat, None, compiled=is_native)
-    assert not is_native or evaluator._kernel
+    runner = compiled.measurer._runner(("loss",))
+    forward = runner.bind(flat, job_examples=np.inf if is_native else 0)
+    assert forward.is_compiled == is_native
     assert forward(run.examples.columns, rows)["loss"].sum() == pytest.approx(loss, rel=1e-11)
 
 

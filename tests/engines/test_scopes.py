@@ -66,7 +66,7 @@ def first_step(start, table, network, train):
     """A run, its first weights, their gradient, and the weights after one step."""
     run = start(spec(network, f"batch full; {train}", 1), table(), "numpy", plugins=PLUGINS)
     before = run.engine.weights.copy()
-    gradient = run.engine.loss_and_gradient(np.arange(40), Halt())[1]
+    gradient = run.engine.loss_and_gradient(np.arange(40))[1]
     while not run.done:
         run.advance(Halt())
     return run, before, gradient, run.engine.weights
@@ -123,5 +123,5 @@ def test_the_running_mean_is_what_is_scored_and_kept(finish, table, engine):
     snapshot, (outcome,) = run.snapshot(), run.outcomes()
     assert np.array_equal(outcome.weights, snapshot["average"][0])
     assert not np.allclose(outcome.weights, snapshot["weights"][0], atol=0.01)
-    total = run.compiled_task.measurer.totals(("loss",), outcome.weights, np.arange(30, 40), Halt())
+    total = run.compiled_task.measurer.totals(("loss",), outcome.weights, np.arange(30, 40))
     assert outcome.history.validation[-1] == pytest.approx(total["loss"] / 10)

@@ -6,8 +6,7 @@ from sklearn.preprocessing import StandardScaler
 
 import nnspec
 from nnspec.encoding import Encoded
-from nnspec.engines import Halt
-from nnspec.engines.engine import Halted
+from nnspec.engines.allowance import Halt, Halted, allowance, allowing
 from nnspec.formula import softmax
 from nnspec.model import baselines
 from nnspec.model.linear import PENALTIES, Regression
@@ -17,7 +16,7 @@ UNTRAINED = "\nsplit { test 25%; by sequential }\nnetwork { output }\nstop when 
 
 
 def regression(numbers, importance=None):
-    return Regression(Encoded.of(numbers), importance, Halt())
+    return Regression(Encoded.of(numbers), importance)
 
 
 def applied(weights, inputs):
@@ -163,7 +162,7 @@ def test_logistic_regression_on_indexes_matches_scikit_learn_on_the_units():
     inputs, whole, effects = coded(400, [7, 60, 12])
     classes = effects.argmax(axis=1)
     theirs = LogisticRegression(tol=1e-10, max_iter=1000).fit(whole, classes)
-    ours = softmax(applied(Regression(inputs, None, Halt()).logistic(classes, 3), whole))
+    ours = softmax(applied(Regression(inputs, None).logistic(classes, 3), whole))
     assert ours == pytest.approx(theirs.predict_proba(whole), abs=2e-3)
 
 
@@ -180,7 +179,7 @@ def test_ridge_on_indexes_has_the_penalty_that_exact_cross_validation_prefers(ro
         freedom = max(1e-9, rows - 2 - np.sum(squares / (squares + penalty)))
         return np.square(fitted(penalty) - values).sum() / freedom**2
 
-    ours = applied(Regression(inputs, None, Halt()).ridge(values[:, None]), whole)[:, 0]
+    ours = applied(Regression(inputs, None).ridge(values[:, None]), whole)[:, 0]
     assert ours == pytest.approx(fitted(min(PENALTIES, key=criterion)), abs=1e-2)
 
 
@@ -197,14 +196,15 @@ def test_a_halt_stops_fitting_and_scoring(run_text):
     x = np.sin(np.arange(40))
     result = run_text("predict y" + UNTRAINED, data={"x": x, "y": np.cos(x)}, engine="numpy")
     model, rows, halt = result.model, np.arange(40), Halt()
-    begun = Regression(Encoded.of(x[:, None]), None, halt)
+    begun = Regression(Encoded.of(x[:, None]), None)
     halt.set()
-    with pytest.raises(Halted):
-        begun.logistic(rows % 2, 2)
-    with pytest.raises(Halted):
-        baselines.fit_baselines(model.encoding, result.table, rows, halt=halt)
-    with pytest.raises(Halted):
-        model.baselines.scores(result.table, {"all": rows}, halt=halt)
+    for work in (
+        lambda: begun.logistic(rows % 2, 2),
+        lambda: baselines.fit_baselines(model.encoding, result.table, rows),
+        lambda: model.baselines.scores(result.table, {"all": rows}),
+    ):
+        with allowing(halt=halt), pytest.raises(Halted):
+            work()
 
 
 @pytest.mark.parametrize("step", ["fit_baselines", "Baselines.scores"])
@@ -213,7 +213,7 @@ def test_a_run_that_is_cancelled_at_the_baselines_keeps_its_model(monkeypatch, s
     original = getattr(owner, name)
 
     def halting(*arguments):
-        next(each for each in arguments if isinstance(each, Halt)).set()
+        allowance().halt.set()
         return original(*arguments)
 
     monkeypatch.setattr(owner, name, halting)
@@ -229,7 +229,7 @@ def test_a_run_that_is_cancelled_at_the_baselines_keeps_its_model(monkeypatch, s
 @pytest.mark.parametrize("has_codes", [False, True])
 def test_each_number_target_gets_its_own_penalty(has_codes):
     inputs, whole, effects = coded(900, [40, 8])
-    fitter = Regression(inputs if has_codes else Encoded.of(whole), None, Halt())
+    fitter = Regression(inputs if has_codes else Encoded.of(whole), None)
     noise = np.random.default_rng(1).normal(size=900)
     values = np.column_stack([1e-6 * effects[:, 0], 1e6 * noise, np.full(900, 0.1)])
     exact, shrunk, constant = applied(fitter.ridge(values), whole).T

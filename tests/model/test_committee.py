@@ -7,7 +7,7 @@ from nnspec.formula.node import variable
 from nnspec.graph import Graph
 from nnspec.graph.operations import Input
 from nnspec.model import Committee, calibrate
-from nnspec.model.answers import AnswerGraph, answer_outputs, answers_from
+from nnspec.model.answers import ModelGraph, answer_outputs, answers_from
 from nnspec.model.calibration import fit_temperature
 from nnspec.network import Head, Layer, Network
 from tests.by_hand import outputs_of
@@ -23,7 +23,7 @@ def together(keep, outputs, accuracies=None, target=KIND):
     members = [np.append(each.T, np.zeros(units)) for each in outputs]
     committee, linear = Committee.of(members, keep, accuracies), Formula({"value": variable("x")})
     network = Network(count, (Layer("output", (range(count),), (Head(units, "", linear),)),))
-    decoded = AnswerGraph(network, committee, [target], Units.of(Input("x", count))).decoded
+    decoded = ModelGraph(network, [target], Units.of(Input("x", count)), committee).decoded
     graph = Graph(answer_outputs(decoded))
     found = graph({"x": np.eye(count)}, None, committee.weights, committee.votes)
     return answers_from(found, decoded)[0]

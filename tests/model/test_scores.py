@@ -94,7 +94,7 @@ def test_an_ambiguous_answer_is_wrong_and_in_no_cell():
 @pytest.mark.parametrize("weighted", [False, True])
 def test_auc_is_the_same_when_the_strengths_come_in_blocks(monkeypatch, weighted):
     monkeypatch.setattr(scores, "KEPT_CELLS", 0)
-    monkeypatch.setattr("nnspec.engines.evaluator._BLOCK_CELLS", 0)
+    monkeypatch.setattr("nnspec.engines.runner._BLOCK_CELLS", 0)
     random = np.random.default_rng(0)
     actual, weights = random.integers(4, size=900), random.integers(4, size=900) * 1.0
     weights = weights if weighted else None
@@ -107,7 +107,7 @@ def test_auc_is_the_same_when_the_strengths_come_in_blocks(monkeypatch, weighted
 @pytest.mark.parametrize("weighted", [False, True])
 @pytest.mark.parametrize(("count", "positive"), [(2, 0), (2, 1), (4, None)])
 def test_the_scores_of_finding_match_scikit_learn(monkeypatch, count, positive, weighted):
-    monkeypatch.setattr("nnspec.engines.evaluator._BLOCK_CELLS", 0)
+    monkeypatch.setattr("nnspec.engines.runner._BLOCK_CELLS", 0)
     random = np.random.default_rng(count)
     actual = random.integers(count, size=700)
     weights = random.integers(4, size=700) * 1.0 if weighted else None

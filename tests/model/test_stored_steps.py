@@ -11,7 +11,7 @@ import pytest
 
 import nnspec
 from nnspec.diagnostics import SpecError
-from nnspec.engines import evaluator
+from nnspec.engines.runner import Runner
 from nnspec.graph import Graph, builder
 from nnspec.graph.operations import Input
 from nnspec.model import container, stored_steps
@@ -175,7 +175,7 @@ def test_a_graph_of_many_values_holds_few_examples_at_once():
         [[4 * 2**19]],
         [[7 * 2**19]],
     ]
-    assert evaluator.Evaluator(outputs, np.float32)._kernel is None
+    assert not Runner(outputs, np.float32).bind(job_examples=np.inf).is_compiled
 
 
 def test_a_new_process_predicts_without_the_plugins_files(write, tmp_path):

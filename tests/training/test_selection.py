@@ -4,7 +4,8 @@ import numpy as np
 import pytest
 from sklearn.metrics import log_loss
 
-from nnspec.engines.evaluator import Evaluator
+from nnspec.engines.allowance import allowance
+from nnspec.engines.runner import Forward, Runner
 from nnspec.training import prepare, selection
 from tests.by_hand import input_units, outputs_of
 
@@ -151,16 +152,16 @@ def test_a_cancel_during_scoring_has_a_sample_scored(compile_text, blob_spec, bl
     program = compile_text(blob_spec("restarts 2", split="", stop="epoch >= 1"), data=blobs)
     asked = []
 
-    def one_at_a_time(evaluator, examples):
+    def one_at_a_time(forward, inputs, examples):
         for block in examples[:, None]:
             asked.append(len(examples))
-            yield block
+            yield block, forward(inputs, block)
             training.cancel()
 
     monkeypatch.setattr(selection, "MOST_WORK", 1)
     with program.start(jobs=1, paused=True) as training:
         training.step()  # starting the second restart takes blocks too
-        monkeypatch.setattr(Evaluator, "blocks", one_at_a_time)
+        monkeypatch.setattr(Forward, "blocks", one_at_a_time)
         result = training.result()
     assert asked.count(150) == 2  # the second block was not scored
     assert result.interrupted and result.scores["train"]["rows"] == selection.FEWEST_ROWS
@@ -169,15 +170,15 @@ def test_a_cancel_during_scoring_has_a_sample_scored(compile_text, blob_spec, bl
 
 @pytest.mark.parametrize("jobs", [1, 3])
 def test_scoring_has_as_many_threads_as_jobs(compile_text, blobs, blob_spec, monkeypatch, jobs):
-    forward, seen = Evaluator.forward, set()
+    bind, seen = Runner.bind, set()
 
-    def noting(evaluator, weights, votes, compiled, threads=None):
-        if "wrong0" in evaluator.graph.outputs:
-            seen.add(threads)
-        return forward(evaluator, weights, votes, compiled, threads)
+    def noting(runner, *weights, job_examples):
+        if "wrong0" in runner.graph.outputs:
+            seen.add(allowance().count_threads())
+        return bind(runner, *weights, job_examples=job_examples)
 
-    monkeypatch.setattr(Evaluator, "forward", noting)
-    monkeypatch.setattr(selection, "visible_cores", lambda: 8)
+    monkeypatch.setattr(Runner, "bind", noting)
+    monkeypatch.setattr("nnspec.training.run.visible_cores", lambda: 8)
     spec = blob_spec("restarts 3; keep average", "validation rotating")
     assert compile_text(spec, data=blobs).run(jobs=jobs).baselines
     assert seen == {jobs}

@@ -11,7 +11,8 @@ import numpy as np
 
 from nnspec.arrays import Floats, Indexes
 from nnspec.encoding import Examples
-from nnspec.engines.engine import AVERAGE, Halt, Presentation, Signals
+from nnspec.engines.allowance import allowance, check_halt
+from nnspec.engines.engine import AVERAGE, Presentation, Signals
 from nnspec.engines.native import team
 from nnspec.engines.native.arrays import Arrays, Kernel
 from nnspec.engines.native.epochs import Epochs
@@ -79,9 +80,9 @@ class NativeEngine:
         for name in self._shared:
             self.arrays.register(name)[:] = np.resize(state[name], self.networks)
 
-    def call(self, halt: Halt, clock: Callable[[], float] | None = None, **numbers: float) -> None:
+    def call(self, clock: Callable[[], float] | None = None, **numbers: float) -> None:
         self.arrays.set(**numbers)
-        self.arrays.update({"halt": halt.cell})
+        self.arrays.update({"halt": allowance().halt.cell})
         if clock:
             callback = ctypes.CFUNCTYPE(ctypes.c_double)(clock)
             address = ctypes.cast(callback, ctypes.c_void_p).value
@@ -118,20 +119,20 @@ class NativeEngine:
     def feed(self, examples: Examples) -> None:
         self.arrays.update(examples.arrays)
 
-    def present(self, epoch: Presentation, halt: Halt) -> float:
+    def present(self, epoch: Presentation) -> float:
         order, bounds = epoch.examples.astype(np.int32), epoch.bounds.astype(np.int64)
         self.arrays.update({"order": order, "bounds": bounds})
         self.arrays.register("train:count")[:] = len(order)
-        self.call(halt, batches=len(bounds) - 1, epoch=epoch.epoch, key=epoch.key)
-        halt.check()
+        self.call(batches=len(bounds) - 1, epoch=epoch.epoch, key=epoch.key)
+        check_halt()
         return float(self.arrays.register("running")[0])
 
-    def loss_and_gradient(self, examples: Indexes, halt: Halt) -> tuple[float, Floats]:
+    def loss_and_gradient(self, examples: Indexes) -> tuple[float, Floats]:
         self.arrays.update({"order": examples.astype(np.int32)})
-        self.call(halt, count=len(examples))
+        self.call(count=len(examples))
         gradient = self.read("gradients")[0]
         self.arrays["gradients"][:] = 0
-        halt.check()
+        check_halt()
         rows = len(examples) if self.task.averaged else 1
         return float(self.arrays.register("running")[0]) / rows, gradient
 

@@ -14,6 +14,7 @@ from typing import Any, TypeVar
 import numpy as np
 
 from nnspec.arrays import Array, Floats, Indexes
+from nnspec.engines.allowance import allowance, check_halt
 from nnspec.engines.native import jit
 from nnspec.engines.native.arrays import Arrays, Kernel
 from nnspec.engines.native.ir import BITS, Cell, Code, Index, Type, Value
@@ -24,7 +25,7 @@ from nnspec.engines.native.schedule import lowered
 from nnspec.graph import Graph
 from nnspec.graph import operations as op
 from nnspec.graph.evaluation import Columns, example_count
-from nnspec.resources import overlapped, visible_cores
+from nnspec.resources import overlapped
 
 T = TypeVar("T")
 
@@ -57,17 +58,15 @@ class ForwardKernel:
         self.width = ends[-1]
         self.work = layout.weight_space + 20 * sum(each.size for each in graph.order)
 
-    def bind(self, weights: Floats, votes: Floats | None, threads: int | None) -> _Bound:
-        return _Bound(self, np.atleast_2d(weights), votes, threads or visible_cores())
+    def bind(self, weights: Floats, votes: Floats | None) -> _Bound:
+        return _Bound(self, np.atleast_2d(weights), votes)
 
 
 class _Bound:
     """A kernel with some weights. Any number of threads may call it."""
 
-    def __init__(
-        self, owner: ForwardKernel, members: Floats, votes: Floats | None, threads: int
-    ) -> None:
-        self.owner, self.threads, layout = owner, threads, owner.kernel.layout
+    def __init__(self, owner: ForwardKernel, members: Floats, votes: Floats | None) -> None:
+        self.owner, layout = owner, owner.kernel.layout
         flat, addresses = owner.kernel.places
         weights = np.zeros((len(members), layout.weight_space), DTYPES[layout.lanes.kind])
         weights[:, addresses] = members[:, flat]
@@ -79,13 +78,14 @@ class _Bound:
     def __call__(self, inputs: Mapping[str, Columns], rows: Indexes | None) -> dict[str, Array]:
         owner, count = self.owner, example_count(inputs) if rows is None else len(rows)
         if count <= owner.block and rows is None:
+            check_halt()
             results = self._one_block(inputs, count)
         else:
             own = self._arguments([_readable(inputs[x]) for x in owner.graph.inputs], rows, count)
             run, starts = partial(self._some, own, count), range(0, count, self.step)
-            is_shared = self.threads > 1 and len(starts) > 1
-            for _ in overlapped(run, starts, self.threads) if is_shared else map(run, starts):
-                pass
+            threads = allowance().count_threads() if len(starts) > 1 else 1
+            for _ in overlapped(run, starts, threads) if threads > 1 else map(run, starts):
+                check_halt()
             results = own["results"][:, :count]
         return {name: results[span] for name, span in owner.spans.items()}
 

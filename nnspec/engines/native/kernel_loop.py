@@ -7,7 +7,6 @@ import numpy as np
 
 from nnspec.arrays import Array, Floats, Indexes
 from nnspec.engines import randomness
-from nnspec.engines.engine import Halt
 from nnspec.engines.epoch_loop import SLICE_SECONDS, EpochLoop, Job, Snapshot
 from nnspec.engines.native.engine import NativeEngine
 from nnspec.engines.native.epochs import CURVES
@@ -56,12 +55,12 @@ class KernelLoop(EpochLoop):
     def weights(self) -> Floats:
         return self.engine.read(self.engine.epochs.scored)[: self._count]
 
-    def _advance(self, halt: Halt, most: int | None) -> None:
+    def _advance(self, most: int | None) -> None:
         budget, began = min(self._budget, most or MOST_EPOCHS), time.perf_counter()
         curves = np.empty((budget, len(CURVES), self.engine.networks))
         self.engine.arrays.update({"curves": curves})
         timed = "seconds" in self.stopping.formula.variables
-        self.engine.call(halt, self.clock if timed else None, budget=budget)
+        self.engine.call(self.clock if timed else None, budget=budget)
         done = int(self.engine.arrays.register("done")[0])
         pace = done / (time.perf_counter() - began)
         self._budget = int(max(1, min(MOST_EPOCHS, 8 * self._budget, pace * SLICE_SECONDS)))

@@ -15,7 +15,7 @@ from nnspec.formula.node import ZERO, apply, constant, fold, substitute, variabl
 from nnspec.graph import Graph, Operation, Parameter, builder
 from nnspec.graph import operations as op
 from nnspec.graph.views import factors
-from nnspec.model.answers import AnswerGraph, confidence
+from nnspec.model.answers import confidence
 from nnspec.model.export.inputs import Inputs
 from nnspec.model.export.names import Names
 from nnspec.model.export.steps import Cell, ExportProgram, FixedDense, ProgramResult
@@ -42,7 +42,7 @@ def program_of(
         shown_levels(model, data),
     )
     units = inputs.units()
-    graph = AnswerGraph(model.network, model.committee, targets, Units.of(units))
+    graph = replace(model.graph, targets=targets, inputs=Units.of(units))
     answers = {target.name: own for target, own in zip(targets, graph.decoded, strict=True)}
     outputs, decoded = [*targets, *levels.values()], list(graph.decoded)
     decoded += [_decoded_level(inputs, level, answers[level.target]) for level in levels]

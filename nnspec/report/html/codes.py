@@ -8,7 +8,7 @@ from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
 from nnspec.arrays import Floats, Indexes
-from nnspec.graph import Graph
+from nnspec.engines.runner import Runner
 from nnspec.network import AnyLayer
 from nnspec.report.html.canvas import (
     INK,
@@ -60,11 +60,13 @@ def layer_outputs(
 ) -> list[dict[str, Floats]]:
     """At each of the weights, rows × units: the layer's `code`, and the network's `output`."""
     encoding, network = subject.model.encoding, subject.model.network
-    passes = network.forward(encoding.units)
-    graph = Graph({"code": passes[layer.name].output, "output": passes[network.output.name].output})
+    passes = subject.model.graph.layers
+    runner = Runner(
+        {"code": passes[layer.name].output, "output": passes[network.output.name].output}
+    )
     raw = encoding.raw.read(subject.table.take(rows), None)
     return [
-        {name: np.nan_to_num(values.T) for name, values in graph(raw, None, each).items()}
+        {name: np.nan_to_num(values.T) for name, values in runner(raw, None, each).items()}
         for each in weights
     ]
 

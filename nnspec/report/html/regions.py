@@ -13,7 +13,7 @@ from matplotlib.lines import Line2D
 
 from nnspec.arrays import Floats, Indexes
 from nnspec.encoding import Output
-from nnspec.graph import Graph
+from nnspec.engines.runner import Runner
 from nnspec.model import Answer, Committee, Model
 from nnspec.report.candidates import settings_of
 from nnspec.report.html.canvas import (
@@ -89,7 +89,7 @@ def regions(subject: Subject) -> Iterator[Plot]:
 def _stage(model: Model, committee: Committee, points: Table) -> Frame:
     network, encoding, nets = model.network, model.encoding, np.empty((len(points), 0))
     if len(network.dense) > 1 and len(model.committee.members) == 1:
-        first = Graph({"net": network.forward(encoding.units)[network.dense[0].name].net})
+        first = Runner({"net": model.graph.layers[network.dense[0].name].net})
         nets = first(encoding.raw.read(points, None), None, committee.weights)["net"].T
     return Frame(replace(model, committee=committee).answers(points), nets[:, :MOST_BOUNDARIES])
 
