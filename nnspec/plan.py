@@ -22,7 +22,7 @@ class Call:
     """A plugin by name, with its arguments as JSON values."""
 
     name: str
-    arguments: Mapping[str, Any] = field(default_factory=dict)
+    arguments: Mapping[str, Any] = field(default_factory=dict, hash=False)
 
 
 @dataclass(frozen=True)

@@ -89,8 +89,8 @@ class Fitter:
 
     def __init__(self, table: Table, train_rows: Indexes, registry: Registry, folder: Path) -> None:
         self._table, self._rows, self._registry, self._folder = table, train_rows, registry, folder
-        self._inputs: dict[str, tuple[list[Field], list[Form]]] = {}
-        self._targets: dict[str, Output] = {}
+        self._inputs: dict[PlannedInput, tuple[list[Field], list[Form]]] = {}
+        self._targets: dict[Hashable, Output] = {}
         self._commonest: dict[str, str | None] = {}
 
     def encoding(self, plan: Plan, samples: Samples | None = None) -> Encoding:
@@ -105,7 +105,7 @@ class Fitter:
         return encoding
 
     def _input(self, source: PlannedInput, samples: Samples) -> tuple[list[Field], list[Form]]:
-        if (key := repr(source)) not in self._inputs:
+        if source not in self._inputs:
             with _encoding_of(source.columns[0]):
                 encoders = list(map(self._encoder, source.encoders))
                 by_character = any(EncoderTraits.of(each).by_character for each in encoders)
@@ -113,8 +113,8 @@ class Fitter:
                 sampled = [self._sample(name, way, samples) for name in source.columns]
                 if (floor := self._floor(source.columns, source.encoders)) is not None:
                     sampled = [(x, field and replace(field, floor=floor)) for x, field in sampled]
-                self._inputs[key] = _fit_input(sampled, encoders)
-        return self._inputs[key]
+                self._inputs[source] = _fit_input(sampled, encoders)
+        return self._inputs[source]
 
     def _floor(self, names: Sequence[str], calls: Sequence[Call]) -> float | None:
         """Refuses a number that is too low for one of the encoders, in any part's rows."""
@@ -145,11 +145,8 @@ class Fitter:
         return samples[key]
 
     def _target(self, target: Target) -> Output:
-        if (
-            key := repr(
-                (target.columns, target.kind, target.classes, target.encoder, target.decision)
-            )
-        ) not in self._targets:
+        key = target.columns, target.kind, target.classes, target.encoder, target.decision
+        if key not in self._targets:
             column = self._table[target.columns[0]].take(self._rows)
             with _encoding_of(target.name):
                 encoder = target.encoder and self._encoder(target.encoder)

@@ -18,6 +18,8 @@ from nnspec.table.spelling import as_flags, in_labels_of, is_flag
 
 @dataclass(frozen=True, eq=False)
 class EarlierModel:
+    """Holds what the compiler needs to know of the model that `--from` names."""
+
     name: str  # as messages give it
     encoding: Encoding
     network: Network
@@ -42,7 +44,7 @@ class EarlierModel:
         labels |= {original(target.name): target.classes for target in targets}
         labels = {} if self.encoding.windows else labels | dict(self.labels)
 
-        def respelt(name: str, column: Column) -> Column:
+        def respell(name: str, column: Column) -> Column:
             style = styles.get(name, Style())
             if labels.get(name):
                 return in_labels_of(column, labels[name], any_case=not style.exact_case)
@@ -50,22 +52,22 @@ class EarlierModel:
                 return column.stating(Style(zone=style.zone, first_year=style.first_year))
             return as_flags(column) if is_flag(style, largest.get(name, 1.0)) else column
 
-        return table.headed_as(self.headings).changed(filter(None, [*styles, *labels]), respelt)
+        return table.headed_as(self.headings).changed(filter(None, [*styles, *labels]), respell)
 
 
 @dataclass(frozen=True, eq=False)
 class Inherited:
-    """What a task takes from an earlier model."""
+    """Holds the weights, and perhaps the layers, that a task takes from an earlier model."""
 
     members: Floats  # restarts take them in turn
     network: Network | None  # where the spec states no layers
 
     def weights(self, plan: Plan, network: Network) -> Floats:
-        """The members, less any connections and biases that the plan leaves out."""
+        """Returns the members' weights, with 0 for the connections and biases the plan lacks."""
         flat = self.members.astype(FLOAT_TYPES[plan.train.precision])
-        for layer, own in zip(plan.layers, network.unpack(flat).values(), strict=True):
+        for layer, arrays in zip(plan.layers, network.unpack(flat).values(), strict=True):
             if layer.mask is not None:
-                own["weights"][:, np.equal(layer.mask, 0)] = 0
+                arrays["weights"][:, np.equal(layer.mask, 0)] = 0
             if not layer.has_biases:
-                own["biases"][:] = 0
+                arrays["biases"][:] = 0
         return flat

@@ -1,4 +1,4 @@
-"""From a plan and its fitted encoding to an engine's task."""
+"""Turns a plan and its fitted encoding into the task that an engine trains."""
 
 import math
 from dataclasses import replace
@@ -16,7 +16,7 @@ from nnspec.engines.update_rule import Update
 from nnspec.formula import Formula, Untraced
 from nnspec.formula.trace import with_settings
 from nnspec.lowering.earlier import Inherited
-from nnspec.lowering.weights import paces, penalties, start_of
+from nnspec.lowering.weights import make_start, parameter_penalties, weight_paces
 from nnspec.lowering.wiring import build_network
 from nnspec.network import Head, Network
 from nnspec.plan import Call, Comparison, Condition, Junction, Plan, Rule, leaves
@@ -33,13 +33,16 @@ from nnspec.protocols import (
 from nnspec.registry import Registry
 from nnspec.tensors import ScopedUpdate, scoped_update
 
+LossInput = Literal["output", "net", "log_probability"]
+
 
 def lower(
     plan: Plan, encoding: Encoding, registry: Registry, inherited: Inherited | None = None
 ) -> Task:
-    train, lent = plan.train, inherited.network if inherited else None
-    network = lent or build_network(plan, encoding, registry)
-    pace = paces(plan, network, registry)
+    """Traces the plan's plugins, and gathers all that an engine needs to train it."""
+    train = plan.train
+    network = (inherited and inherited.network) or build_network(plan, encoding, registry)
+    pace = weight_paces(plan, network, registry)
     bound = epoch_bound(plan.stop)
     bound = plan.epoch_limit if bound is None else bound
     validation = plan.split.validation
@@ -47,22 +50,24 @@ def lower(
     task = Task(
         network=network,
         dtype=FLOAT_TYPES[train.precision],
-        criteria=_criteria(plan, encoding, network, registry),
+        criteria=_trace_criteria(plan, encoding, network, registry),
         averaged=registry.create("loss", plan.targets[0].loss).reduction != "sum",
         weight_column=BalanceTraits.of(balance).weight_column,
-        starts=() if inherited else tuple(start_of(layer, registry) for layer in plan.layers),
+        starts=() if inherited else tuple(make_start(layer, registry) for layer in plan.layers),
         dropout={layer.name: layer.dropout for layer in plan.layers if layer.dropout},
         pace=pace,
-        penalties=penalties(plan, network),
+        penalties=parameter_penalties(plan, network),
         clip=train.clip,
         average=train.average,
-        optimiser=_optimiser(plan, network, pace, registry) if train.optimiser else None,
-        schedule=_schedule(train.schedule, bound, registry) if train.schedule else None,
+        optimiser=_trace_optimiser(plan, network, pace, registry) if train.optimiser else None,
+        schedule=_trace_schedule(train.schedule, bound, registry) if train.schedule else None,
         batch=train.batch,
-        order=_order(train.order, train.batch, registry),
+        order=_make_order(train.order, train.batch, registry),
         stop=plan.stop,
         rules=tuple(
-            (leaf, _rule(leaf, registry)) for leaf in leaves(plan.stop) if isinstance(leaf, Rule)
+            (leaf, _trace_rule(leaf, registry))
+            for leaf in leaves(plan.stop)
+            if isinstance(leaf, Rule)
         ),
         epoch_limit=plan.epoch_limit,
         epoch_bound=bound,
@@ -76,7 +81,7 @@ def lower(
 
 
 def epoch_bound(condition: Condition) -> int | None:
-    """An epoch at which the condition is sure to hold, if there is one."""
+    """Returns the first epoch at which the condition is sure to hold, or None if none is."""
     if isinstance(condition, Junction):
         bounds = [epoch_bound(part) for part in condition.conditions]
         known = [bound for bound in bounds if bound is not None]
@@ -93,28 +98,28 @@ def epoch_bound(condition: Condition) -> int | None:
     return None
 
 
-def _criteria(
+def _trace_criteria(
     plan: Plan, encoding: Encoding, network: Network, registry: Registry
 ) -> tuple[Criterion, ...]:
-    heads = network.output.heads
-    pairs = list(zip(plan.targets, heads, strict=True))
-    alike: dict[str, Criterion] = {}
+    """Traces each target's loss, once for all the targets that have the same."""
+    pairs = list(zip(plan.targets, network.output.heads, strict=True))
+    traced: dict[tuple[Call, Call, int], Criterion] = {}
     criteria = []
     for (target, head), fitted in zip(pairs, encoding.targets, strict=True):
-        key = repr((target.loss, target.function, head.size))
-        if key not in alike:
+        key = target.loss, target.function, head.size
+        if key not in traced:
             loss = registry.create("loss", target.loss)
             units = sum(other.size for owner, other in pairs if owner.loss == target.loss)
             share = 1 / units if loss.reduction == "mean" else 1.0
-            alike[key] = Criterion(fitted, *_losses(loss, head), share, LossTraits.of(loss).judges)
-        criteria.append(replace(alike[key], target=fitted))
+            formulas = _trace_loss(loss, head)
+            traced[key] = Criterion(fitted, *formulas, share, LossTraits.of(loss).judges)
+        criteria.append(replace(traced[key], target=fitted))
     return tuple(criteria)
 
 
-def _losses(
-    loss: Any, head: Head
-) -> tuple[Formula, Formula, Literal["output", "net", "log_probability"]]:
-    reads: Literal["output", "net", "log_probability"] = "output"
+def _trace_loss(loss: Any, head: Head) -> tuple[Formula, Formula, LossInput]:
+    """Returns the formula to train on, the formula to score by, and what they read."""
+    reads: LossInput = "output"
     read_as = "output"
     traits = LossTraits.of(loss)
     if traits.logarithmic:
@@ -126,14 +131,11 @@ def _losses(
             read_as = "probability"
     trained = tracing.trace_loss(loss, head.size, read_as)
     scored = traits.scored() if traits.scored else loss
-    return (
-        trained,
-        trained if scored == loss else tracing.trace_loss(scored, head.size, read_as),
-        reads,
-    )
+    scoring = trained if scored == loss else tracing.trace_loss(scored, head.size, read_as)
+    return trained, scoring, reads
 
 
-def _optimiser(
+def _trace_optimiser(
     plan: Plan, network: Network, pace: Floats, registry: Registry
 ) -> Update | ScopedUpdate | BatchOptimiser:
     assert plan.train.optimiser
@@ -145,7 +147,7 @@ def _optimiser(
     if isinstance(optimiser, BatchOptimiser):
         return optimiser
     if tracing.takes_arrays(optimiser):
-        places = {each.name: np.atleast_1d(each.places) for each in network.values}
+        places = {value.name: np.atleast_1d(value.places) for value in network.values}
         return scoped_update(optimiser, places, pace)
     formula, start = tracing.trace_optimiser(optimiser, paced), tracing.start_state(optimiser)
     if uneven:
@@ -153,7 +155,7 @@ def _optimiser(
     return Update(formula, start, rate, paced, uneven, traits.ignores_slope)
 
 
-def _schedule(call: Call, bound: int | None, registry: Registry) -> Formula | Untraced:
+def _trace_schedule(call: Call, bound: int | None, registry: Registry) -> Formula | Untraced:
     formula = tracing.trace_schedule(registry.create("schedule", call))
     if bound is None and isinstance(formula, Formula) and "progress" in formula.variables:
         message = f"the schedule `{call.name}` needs to know how many epochs there will be"
@@ -161,7 +163,7 @@ def _schedule(call: Call, bound: int | None, registry: Registry) -> Formula | Un
     return formula
 
 
-def _order(
+def _make_order(
     call: Call, batch: int | None, registry: Registry
 ) -> Literal["shuffled", "fixed"] | Order:
     order: Order = registry.create("order", call)
@@ -170,7 +172,7 @@ def _order(
     return "fixed" if order.arrange is keep_rows else order
 
 
-def _rule(leaf: Rule, registry: Registry) -> TracedRule:
+def _trace_rule(leaf: Rule, registry: Registry) -> TracedRule:
     rule = registry.create("stopping_rule", leaf.call)
     from_start = RuleTraits.of(rule).from_start
     return TracedRule(tracing.trace_rule(rule), tracing.start_state(rule), from_start)

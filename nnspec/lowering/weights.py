@@ -10,25 +10,26 @@ from nnspec.protocols import LayerPlugin
 from nnspec.registry import Registry
 
 
-def start_of(layer: PlannedLayer, registry: Registry) -> Start | LayerPlugin:
+def make_start(layer: PlannedLayer, registry: Registry) -> Start | LayerPlugin:
+    """Creates what gives the layer its starting parameters."""
     if layer.plugin:
         plugin: LayerPlugin = registry.create("layer", layer.plugin)
         return plugin
     return Start(
         init=registry.create("initialiser", layer.init),
         bias_init=registry.create("initialiser", layer.bias_init) if layer.bias_init else None,
-        weights=_array(layer.weights),
-        biases=_array(layer.biases) if layer.has_biases else np.zeros(1),
-        mask=_array(layer.mask),
+        weights=_as_array(layer.weights),
+        biases=_as_array(layer.biases) if layer.has_biases else np.zeros(1),
+        mask=_as_array(layer.mask),
     )
 
 
-def paces(plan: Plan, network: Network, registry: Registry) -> Floats:
-    """Each weight's multiple of the rate, which is 0 where it is masked, frozen or absent."""
+def weight_paces(plan: Plan, network: Network, registry: Registry) -> Floats:
+    """Returns each weight's multiple of the rate: 0 where it is masked, frozen or absent."""
     flat = np.empty(network.weight_count, FLOAT_TYPES[plan.train.precision])
     rule = registry.create("pace", plan.train.pace) if plan.train.pace else None
     unpacked = zip(plan.layers, network.layers, network.unpack(flat).values(), strict=True)
-    for number, (layer, wired, own) in enumerate(unpacked):
+    for number, (layer, wired, arrays) in enumerate(unpacked):
         kept = np.ones((1, network.fan_in(wired))) if layer.mask is None else np.array(layer.mask)
         by_unit = np.full(wired.size, layer.pace, flat.dtype)
         if rule:
@@ -36,16 +37,16 @@ def paces(plan: Plan, network: Network, registry: Registry) -> Floats:
             by_unit *= rule(fan_in, len(plan.layers) - 1 - number)
         moving = by_unit * 0 if layer.frozen_weights else by_unit
         if not isinstance(wired, Layer):
-            for part in own.values():
+            for part in arrays.values():
                 part[...] = moving[0]
             continue
-        own["weights"][:] = kept * moving[:, None]
-        own["biases"][:] = by_unit if layer.bias_pace is None else layer.bias_pace
+        arrays["weights"][:] = kept * moving[:, None]
+        arrays["biases"][:] = by_unit if layer.bias_pace is None else layer.bias_pace
         if layer.frozen_biases or not layer.has_biases:
-            own["biases"][:] = 0
+            arrays["biases"][:] = 0
         for head, (_, units) in enumerate(wired.spans()):
             for name in wired.learned(head):
-                own[name][:] = moving[units]
+                arrays[name][:] = moving[units]
     return flat
 
 
@@ -55,17 +56,22 @@ def absent_weights(plan: Plan, network: Network) -> int:
     return masked + sum(network.sizes[layer.name] for layer in plan.layers if not layer.has_biases)
 
 
-def penalties(plan: Plan, network: Network) -> dict[str, Penalty]:
-    """Each parameter's. They act on matrices; but a plugin layer's own `l1` acts on all it has."""
-    found, train = {}, plan.train
+def parameter_penalties(plan: Plan, network: Network) -> dict[str, Penalty]:
+    """Returns the decay and the L1 pull on each parameter, by its name.
+
+    They act on matrices alone, but a plugin layer's own `l1` acts on all its parameters.
+    """
+    penalties, train = {}, plan.train
     for layer in plan.layers:
         for parameter in network.parameters[layer.name].values():
             is_matrix = len(parameter.shape) > 1
             is_pulled = is_matrix or (layer.plugin and layer.l1 is not None)
             l1 = train.l1 if layer.l1 is None else layer.l1
-            found[parameter.name] = Penalty(train.decay if is_matrix else 0, l1 if is_pulled else 0)
-    return found
+            penalties[parameter.name] = Penalty(
+                train.decay if is_matrix else 0, l1 if is_pulled else 0
+            )
+    return penalties
 
 
-def _array(values: Matrix | tuple[float, ...] | None) -> Floats | None:
+def _as_array(values: Matrix | tuple[float, ...] | None) -> Floats | None:
     return None if values is None else np.array(values, np.float64)

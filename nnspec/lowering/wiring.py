@@ -1,7 +1,7 @@
-"""From the plan's layers to a network with every size known."""
+"""Turns the plan's layers into a network with every size known."""
 
 from collections.abc import Iterable, Iterator, Mapping
-from dataclasses import replace
+from functools import cache
 
 from nnspec import plan as planned
 from nnspec.encoding import Encoding
@@ -13,40 +13,39 @@ from nnspec.tracing import activation_formula, learned_settings
 
 
 def build_network(plan: Plan, encoding: Encoding, registry: Registry) -> Network:
+    """Wires the plan's layers to the encoding's units."""
     return Network(encoding.input_size, tuple(wire_layers(plan, encoding, registry)))
 
 
 def wire_layers(plan: Plan, encoding: Encoding, registry: Registry) -> Iterator[AnyLayer]:
-    """Each layer in turn. Its plugins are traced only when it is asked for."""
-    heads: dict[str, Head] = {}
+    """Yields each layer in turn, and traces its plugins only when it is asked for."""
 
-    def head(size: int, call: Call) -> Head:
-        if repr(call) not in heads:
-            function = registry.create("activation", call)
-            formula = activation_formula(function)
-            heads[repr(call)] = Head(size, call.name, formula, learned_settings(function))
-        return replace(heads[repr(call)], size=size)
+    @cache
+    def make_head(size: int, call: Call) -> Head:
+        function = registry.create("activation", call)
+        return Head(size, call.name, activation_formula(function), learned_settings(function))
 
     targets = zip(encoding.targets, plan.targets, strict=True)
     outputs = [(fitted.decoder.units, target.function) for fitted, target in targets]
     auto = max(1, (encoding.input_size + sum(size for size, _ in outputs)) // 2)
     layers: dict[str, AnyLayer] = {}
     for layer in plan.layers:
-        sources = _sources(layer.sources, encoding.input_size, encoding.input_units)
+        sources = _locate_sources(layer.sources, encoding.input_size, encoding.input_units)
         if layer.plugin:
             inputs = sum(layers[x].size if isinstance(x, str) else len(x) for x in sources)
             steps = trace_layer(registry.create("layer", layer.plugin), inputs)
             layers[layer.name] = PluginLayer(layer.name, sources, layer.plugin.name, steps)
         else:
-            own = [(layer.size or auto, layer.function)] if layer.function else outputs
-            layers[layer.name] = Layer(layer.name, sources, tuple(head(*each) for each in own))
+            parts = [(layer.size or auto, layer.function)] if layer.function else outputs
+            heads = tuple(make_head(size, function) for size, function in parts)
+            layers[layer.name] = Layer(layer.name, sources, heads)
         yield layers[layer.name]
 
 
-def _sources(
+def _locate_sources(
     sources: Iterable[planned.LayerSource], inputs: int, units: Mapping[str, range]
 ) -> tuple[LayerSource, ...]:
-    """Neighbouring columns become one run of input units."""
+    """Gives a name for each source layer, and one range of units for neighbouring columns."""
     runs: list[LayerSource] = []
     for source in sources:
         if source.kind == "layer":

@@ -5,8 +5,7 @@ from collections.abc import Iterator
 from rich.console import Console
 from rich.text import Text
 
-from nnspec.compiler import Compiled, Dimension, Search
-from nnspec.compiler.dry_run import Fitted
+from nnspec.compiler import Compiled, Dimension, Fitted, Search
 from nnspec.compiler.writer import SpecWriter
 from nnspec.lowering.weights import absent_weights
 from nnspec.network import AnyLayer, Network
