@@ -1,6 +1,7 @@
 """The arrays that the stages pass to each other."""
 
 from collections.abc import Iterator
+from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
@@ -11,6 +12,18 @@ Floats = NDArray[np.floating[Any]]
 Indexes = NDArray[np.integer[Any]]
 
 FLOAT_TYPES: dict[str, type[np.floating[Any]]] = {"single": np.float32, "double": np.float64}
+
+
+@dataclass(frozen=True, eq=False)
+class Partition:
+    """The table's rows in each part, some of which may be empty.
+
+    Rotating validation rows are among `train` until each restart is given its turn.
+    """
+
+    train: Indexes
+    validation: Indexes
+    test: Indexes
 
 
 def batches(examples: Indexes, size: int) -> Iterator[Indexes]:

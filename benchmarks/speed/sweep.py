@@ -11,6 +11,7 @@ import numpy as np
 from threadpoolctl import threadpool_limits
 
 import nnspec
+from nnspec.arrays import Partition
 from nnspec.engines import Halt
 from nnspec.training.prepare import Workspace, prepare
 
@@ -45,7 +46,8 @@ def nanoseconds(sizes, batch, rule, data, engine):
     """
     spec, rows = nnspec.compile(text, data=data).compiled, np.arange(len(data["x0"]))
     setup = prepare(Workspace(spec.dataset, spec.registry, spec.folder, engine), spec.plan, rows)
-    run, best = setup.compiled_task.start(0, [0], rows), np.inf
+    [job] = setup.compiled_task.make_jobs(0, [0], Partition(rows, rows[:0], rows[:0]))
+    run, best = setup.compiled_task.start(job), np.inf
     with threadpool_limits(1):
         for _ in range(SLICES):
             epoch, seconds = run.epoch, run.seconds

@@ -1,5 +1,6 @@
 """From a plan's files to its rows: reading, derived columns, checks, partitions and fitting."""
 
+from nnspec.arrays import Partition
 from nnspec.dataset.advice import with_data_line
 from nnspec.dataset.checks import (
     check_column,
@@ -18,7 +19,6 @@ from nnspec.dataset.dataset import (
 from nnspec.dataset.derived import Lineage
 from nnspec.dataset.fitting import Fitter, Samples, fit_encoding, target_classes, target_kind
 from nnspec.dataset.partition import (
-    Partition,
     folds,
     for_validation,
     hold_out,

@@ -5,10 +5,10 @@ from collections.abc import Iterator, Sequence
 
 import numpy as np
 
+from nnspec.arrays import Partition
 from nnspec.dataset.dataset import Dataset
 from nnspec.dataset.derived import Lineage
 from nnspec.dataset.leaks import gives_sum_away, objections, summands
-from nnspec.dataset.partition import Partition
 from nnspec.dataset.reading import path_of
 from nnspec.dataset.repeats import repeats_are_natural
 from nnspec.diagnostics import Advice, Diagnostic, ReaderOption, error

@@ -8,11 +8,11 @@ import heapq
 import math
 from collections.abc import Callable
 from contextlib import suppress
-from dataclasses import dataclass, replace
+from dataclasses import replace
 
 import numpy as np
 
-from nnspec.arrays import Array, Indexes
+from nnspec.arrays import Array, Indexes, Partition
 from nnspec.dataset.dataset import Dataset, Origin
 from nnspec.dataset.seen import Use
 from nnspec.diagnostics import SpecError, error
@@ -22,15 +22,6 @@ from nnspec.wording import counted
 
 Division = tuple[Indexes, Indexes]  # the rows that train, and those held out
 _NUMBER_STRATA = 10
-
-
-@dataclass(frozen=True, eq=False)
-class Partition:
-    """The rows of each part, if the plan has it. Rotating validation rows are among `train`."""
-
-    train: Indexes
-    validation: Indexes
-    test: Indexes
 
 
 def partition(plan: Plan, dataset: Dataset) -> Partition:

@@ -3,8 +3,17 @@
 from nnspec.engines.allowance import Halt
 from nnspec.engines.compiled_task import CompiledTask
 from nnspec.engines.engine import Signals
-from nnspec.engines.epoch_loop import EpochLoop, History
+from nnspec.engines.epoch_loop import EpochLoop, History, TrainedNetwork
 from nnspec.engines.python_loop import Step
 from nnspec.engines.task import Task
 
-__all__ = ["CompiledTask", "EpochLoop", "Halt", "History", "Signals", "Step", "Task"]
+__all__ = [
+    "CompiledTask",
+    "EpochLoop",
+    "Halt",
+    "History",
+    "Signals",
+    "Step",
+    "Task",
+    "TrainedNetwork",
+]

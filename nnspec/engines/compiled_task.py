@@ -1,21 +1,20 @@
 """Chooses an engine for a task, and starts epoch loops on it."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from functools import cache, partial
-from itertools import islice
 from typing import TYPE_CHECKING, Literal
 
 import numpy as np
 
 from nnspec import scores
-from nnspec.arrays import Floats, Indexes
+from nnspec.arrays import Floats, Indexes, Partition
 from nnspec.diagnostics import Diagnostic, error
 from nnspec.encoding.examples import Examples
 from nnspec.engines import randomness, totals
 from nnspec.engines.engine import Engine
 from nnspec.engines.epoch_loop import EpochLoop, Job
 from nnspec.engines.numpy_engine import NumpyEngine
-from nnspec.engines.python_loop import Augment, Measurer, PythonLoop, Step
+from nnspec.engines.python_loop import Augment, Measurer, PythonLoop
 from nnspec.engines.randomness import Purpose
 from nnspec.engines.starting import first_weights
 from nnspec.engines.stopping import Stopping
@@ -60,32 +59,44 @@ class CompiledTask:
             self._native.compiled(entry)
             self.group_size = self._native.group_size(entry)
 
-    def start(
-        self, seed: int, restarts: Sequence[int], train: Indexes, validation: Indexes | None = None
-    ) -> EpochLoop:
-        """At most `group_size` restarts."""
-        job = _job(seed, restarts, train, validation)
-        stopping = self._stopping(job.validation is not None)
+    def make_jobs(self, seed: int, restarts: Sequence[int], rows: Partition) -> list[Job]:
+        """Draws these restarts' first weights, and returns a job for each `group_size` of them.
+
+        Making many jobs in one call is much quicker than making them one by one.
+        """
+        task, size, train = self.task, self.group_size, self.examples.of_rows(rows.train)
+        if task.inherited is not None:
+            weights = task.inherited.take(restarts, axis=0, mode="wrap")
+        else:
+            randoms = [randomness.generator(seed, restart, Purpose.WEIGHTS) for restart in restarts]
+            weights = first_weights(task, randoms, self.examples.encoded_inputs, train)
+        known, ceilings = self._fixed_totals(rows), self._loss_ceilings(weights[::size], train)
+        groups = (slice(first, first + size) for first in range(0, len(restarts), size))
+        return [
+            Job(seed, restarts[group], rows, weights[group], known | {"ceiling": ceiling})
+            for group, ceiling in zip(groups, ceilings, strict=True)
+        ]
+
+    def start(self, job: Job) -> EpochLoop:
+        """Returns the quickest loop that can do the job."""
+        stopping = self._stopping(len(job.rows.validation) > 0)
         if self._native and self._native.entry(stopping) is stopping:
             from nnspec.engines.native.kernel_loop import KernelLoop
 
-            engine, weights = self._native.engine(stopping), self._first_weights(job)
-            known = self._known(stopping, job, weights[0])
-            return KernelLoop(stopping, job, self.watch, engine, weights, known)
-        return self._stepped(job, observed=False)
+            return KernelLoop(stopping, job, self.watch, self._native.engine(stopping))
+        return self.start_in_python(job)
 
-    def observed(
-        self, seed: int, restart: int, train: Indexes, validation: Indexes | None = None
-    ) -> PythonLoop:
-        """A loop whose `step` makes one update, and gives every unit's part in it."""
-        return self._stepped(_job(seed, [restart], train, validation), observed=True)
-
-    def steps(
-        self, count: int, seed: int, train: Indexes, validation: Indexes | None = None
-    ) -> Iterator[Step]:
-        """The first updates of the first restart."""
-        loop = self.observed(seed, 0, train, validation)
-        return islice(iter(loop.step, None), count)
+    def start_in_python(self, job: Job, observed: bool = False) -> PythonLoop:
+        """Returns a loop for one restart. If `observed`, its `step` gives every unit's part."""
+        (weights,) = job.weights
+        engine: Engine
+        if self._native:
+            engine = self._native.engine(self._native.entry(None), observed)
+            engine.begin(weights)
+        else:
+            engine = NumpyEngine(self.task, self.examples, weights, observed)
+        stopping = self._stopping(len(job.rows.validation) > 0)
+        return PythonLoop(stopping, job, self.watch, engine, self.measurer, self.augment)
 
     def listing(self, form: Literal["ir", "assembly"]) -> str:
         if self._native is None:
@@ -103,42 +114,21 @@ class CompiledTask:
             self.notes.append(Diagnostic("no-native-engine", message, severity="note"))
             return None
 
-    def _stepped(self, job: Job, observed: bool) -> PythonLoop:
-        (weights,) = self._first_weights(job)
-        engine: Engine
-        if self._native:
-            engine = self._native.engine(self._native.entry(None), observed)
-            engine.begin(weights)
-        else:
-            engine = NumpyEngine(self.task, self.examples, weights, observed)
-        stopping = self._stopping(job.validation is not None)
-        known = self._known(stopping, job, weights)
-        return PythonLoop(stopping, job, self.watch, engine, self.measurer, known, self.augment)
-
-    def _first_weights(self, job: Job) -> Floats:
-        if (members := self.task.inherited) is not None:
-            return members.take(job.restarts, axis=0, mode="wrap")
-        rows = job.examples(self.examples)["train"]
-        randoms = [randomness.generator(job.seed, n, Purpose.WEIGHTS) for n in job.restarts]
-        return first_weights(self.task, randoms, self.examples.encoded_inputs, rows)
-
-    def _known(self, stopping: Stopping, job: Job, weights: Floats) -> dict[str, float]:
-        """What the stop condition needs that no epoch changes."""
-        task, examples, parts = self.task, self.examples, job.examples(self.examples)
+    def _fixed_totals(self, rows: Partition) -> dict[str, float]:
+        """Returns the totals that the stop condition needs, and that no weights change."""
+        stopping, known = self._stopping(len(rows.validation) > 0), dict[str, float]()
         read = None if stopping.python_rules else stopping.formula.variables
-        known: dict[str, float] = {}
-        for part, rows in parts.items():
-            known |= totals.fixed_totals(task, examples, part, rows, read)
-        rows = parts["train"]
-        sample = rows[:: -(-len(rows) // SAMPLE)]
-        total = self._sampler.totals(("loss",), weights, sample)["loss"]
-        loss = abs(scores.loss(total, len(sample), task.averaged))
-        targets = examples.encoded_targets.numbers[rows]
-        size = float(np.square(targets, dtype=np.float64).sum()) / len(rows)
-        rows_summed = 1 if task.averaged else len(rows)
-        return known | {"ceiling": min(DIVERGED * max(1, loss, size) * rows_summed, 1e300)}
+        for part in stopping.parts:
+            chosen = self.examples.of_rows(getattr(rows, part))
+            known |= totals.fixed_totals(self.task, self.examples, part, chosen, read)
+        return known
 
-
-def _job(seed: int, restarts: Sequence[int], train: Indexes, validation: Indexes | None) -> Job:
-    held_out = None if validation is None or not len(validation) else np.array(validation, np.int64)
-    return Job(seed, tuple(restarts), np.array(train, np.int64), held_out)
+    def _loss_ceilings(self, weights: Floats, train: Indexes) -> list[float]:
+        """Returns, for each row of first weights, the training loss that means divergence."""
+        sample, averaged = train[:: -(-len(train) // SAMPLE)], self.task.averaged
+        [terms] = self._sampler.each_example(("loss",), weights, sample)
+        losses = abs(scores.loss(terms["loss"].sum(axis=(1, 2)), len(sample), averaged))
+        targets = self.examples.encoded_targets.numbers[train]
+        size = float(np.square(targets, dtype=np.float64).sum()) / len(train)
+        rows_summed = 1 if averaged else len(train)
+        return [min(DIVERGED * max(1, loss, size) * rows_summed, 1e300) for loss in losses.tolist()]

@@ -2,19 +2,21 @@
 
 import time
 from abc import ABC, abstractmethod
-from collections.abc import Iterator, Mapping
-from dataclasses import dataclass
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass, field
+from itertools import pairwise, starmap
 from typing import Any
 
 import numpy as np
 
-from nnspec.arrays import Array, Floats, Indexes
-from nnspec.encoding.examples import Examples
+from nnspec.arrays import Array, Floats, Indexes, Partition
 from nnspec.engines.allowance import Halt, allowing
 from nnspec.engines.engine import AVERAGE
-from nnspec.engines.stopping import Stopping
+from nnspec.engines.stopping import Stopping, met_tests
 from nnspec.formula import Untraced
+from nnspec.plan import Comparison, Rule
 from nnspec.protocols import OptimiserTraits
+from nnspec.scores import ScoresByPart
 
 SLICE_SECONDS = 0.05  # how long `advance` aims to take
 UNTHINNED_EPOCHS = 512  # of a learning curve; each doubling of the epochs adds half as many points
@@ -26,16 +28,13 @@ Snapshot = dict[str, Array]
 
 @dataclass(frozen=True, eq=False)
 class Job:
-    """Which networks a loop trains, and on which of the table's rows."""
+    """Everything that an epoch loop starts from: its restarts, their rows and their weights."""
 
     seed: int
-    restarts: tuple[int, ...]
-    train: Indexes
-    validation: Indexes | None
-
-    def examples(self, examples: Examples) -> dict[str, Indexes]:
-        parts = {"train": self.train, "validation": self.validation}
-        return {k: examples.of_rows(v) for k, v in parts.items() if v is not None}
+    restarts: Sequence[int]
+    rows: Partition
+    weights: Floats  # restarts × weights
+    known: Mapping[str, float]  # the stop condition's measurements that no epoch changes
 
 
 @dataclass(frozen=True, eq=False)
@@ -66,29 +65,47 @@ class History:
 
 @dataclass(frozen=True)
 class Stopped:
+    """When and why a network's training ended. `reason` says it in words, for people alone."""
+
     epoch: int
     kept_epoch: int
     reason: str
     diverged: bool = False
     limited: bool = False  # by the default epoch limit
+    interrupted: bool = False
+    # The tests of the `stop` condition that ended it, if that did.
+    met: tuple[Comparison | Rule, ...] = field(default=(), repr=False)
+
+    def to_json(self) -> dict[str, Any]:
+        names = ("epoch", "kept_epoch", "reason", "diverged", "limited")
+        return {name: getattr(self, name) for name in names}
 
 
 @dataclass(frozen=True, eq=False)
-class Outcome:
+class TrainedNetwork:
+    """One restart, as its training left it. Selection then scores it, and may keep it."""
+
+    restart: int
+    rows: Partition
     weights: Floats
     stopped: Stopped
     history: History
-    path: tuple[tuple[int, Floats], ...]
+    path: tuple[tuple[int, Floats], ...]  # with `watch`: epochs and their weights
+    scores: ScoresByPart = field(default_factory=dict)  # it has none if it diverged
+    kept: bool = False  # it is a member of the model
+    fold: int | None = None  # that it stands for among a result's `runs`
+
+    def to_json(self) -> dict[str, Any]:
+        place = {"restart": self.restart, "fold": self.fold, "kept": self.kept}
+        return {**place, "stopped": self.stopped.to_json(), "scores": self.scores}
 
 
 class EpochLoop(ABC):
     """One or more networks that train together; arrays have a row for each."""
 
-    def __init__(
-        self, stopping: Stopping, job: Job, watch: bool, known: Mapping[str, float]
-    ) -> None:
+    def __init__(self, stopping: Stopping, job: Job, watch: bool) -> None:
         self.stopping, self.task, self.job, self.watch = stopping, stopping.task, job, watch
-        self.known = dict(known)  # the stop condition's measurements that no epoch changes
+        self.known = dict(job.known)
         self.seconds = 0.0
         self.finished = ""  # the optimiser's own reason for stopping
         self._began = 0.0
@@ -198,53 +215,71 @@ class EpochLoop(ABC):
         """What divides each part's loss, and must last for the best so far to compare."""
         return [f"{part}:importance" for part in self.stopping.parts]
 
-    def outcomes(self) -> list[Outcome]:
-        arrays, restores_best, outcomes = self._arrays(), self.stopping.restores_best, []
-        columns = {name: values.tolist() for name, values in self.stop_state.items()}
-        latest = arrays.get(AVERAGE, arrays["weights"])
-        for index, history in enumerate(self._histories()):
-            state = {name: values[index] for name, values in columns.items()}
-            has_kept = state["stopped"] or (restores_best and state["epoch"] >= 0)
-            weights = (arrays["kept"] if has_kept else latest)[index]
-            stopped = self._stopped(state, has_kept)
-            path = {min(at, stopped.epoch): own[index] for at, own in sorted(self._path.items())}
-            if state["stopped"] and path and not restores_best:
-                path[stopped.epoch] = weights
-            outcomes.append(Outcome(weights, stopped, history, tuple(path.items())))
-        return outcomes
+    def networks(self) -> list[TrainedNetwork]:
+        """Returns each network as it stands, with the weights that it would keep."""
+        arrays, restores_best, state = self._arrays(), self.stopping.restores_best, self.stop_state
+        has_kept = (state["stopped"] != 0) | (restores_best & (state["epoch"] >= 0))
+        weights = np.where(
+            has_kept[:, None], arrays["kept"], arrays.get(AVERAGE, arrays["weights"])
+        )
+        recorded, networks = sorted(self._path.items()), []
+        endings = zip(
+            self.job.restarts, weights, self._stops(has_kept), self._histories(), strict=True
+        )
+        for index, (restart, kept, stopped, history) in enumerate(endings):
+            path = {min(epoch, stopped.epoch): watched[index] for epoch, watched in recorded}
+            if path and state["stopped"][index] and not restores_best:
+                path[stopped.epoch] = kept
+            networks.append(
+                TrainedNetwork(restart, self.job.rows, kept, stopped, history, tuple(path.items()))
+            )
+        return networks
 
-    def _stopped(self, state: Mapping[str, float], has_kept: bool) -> Stopped:
-        epoch, diverged = max(0, int(state["epoch"])), bool(state["diverged"])
-        reason = "diverged" if diverged else self.finished or self.stopping.reason(state)
-        limited = bool(state["stopped"]) and not reason
-        if limited:
-            reason = f"the default limit of {epoch:,} epochs"
-        kept_epoch = int(state["kept_epoch"]) if has_kept else epoch
-        return Stopped(epoch, kept_epoch, reason or "interrupted", diverged, limited)
+    def _stops(self, has_kept: Array) -> Iterator[Stopped]:
+        """Yields how each network stopped."""
+        state = self.stop_state
+        last = np.maximum(0, state["epoch"])
+        kept = np.where(has_kept, state["kept_epoch"], last)
+        columns = [last, kept, state["diverged"], state["stopped"]]
+        columns += [state[name] for name in self.stopping.verdicts]
+        for epoch, kept_epoch, diverged, ended, *verdicts in np.array(columns, int).T.tolist():
+            if diverged:
+                yield Stopped(epoch, kept_epoch, "diverged", diverged=True)
+            elif self.finished:
+                yield Stopped(epoch, kept_epoch, self.finished)
+            elif met := met_tests(self.task.stop, iter(verdicts)):
+                yield Stopped(epoch, kept_epoch, " and ".join([test.text for test in met]), met=met)
+            elif ended:
+                yield Stopped(
+                    epoch, kept_epoch, f"the default limit of {epoch:,} epochs", limited=True
+                )
+            else:
+                yield Stopped(epoch, kept_epoch, "interrupted", interrupted=True)
 
     def _histories(self) -> Iterator[History]:
-        """Gives each network's curves, which end at its own last epoch."""
+        """Yields each network's curves, which end at its own last epoch."""
         curves, state = self._curves, self.stop_state
         last = np.maximum(0, state["epoch"])
         rate = curves[-1, 3] if len(curves) else np.full_like(last, np.nan)
         final = [last, state["train"], state["validation"], rate]
-        # Each of these is networks × points.
-        epochs, train, validation, rates = np.concatenate([curves, [final]]).transpose(1, 2, 0)
-        reached = epochs < last[:, None]
+        points = np.concatenate([curves, [final]]).transpose(1, 2, 0)  # 4 × networks × points
+        reached = points[0] < last[:, None]
         reached[:, -1] = True
+        # Each of these has the first network's points, then the second's, and so on.
+        epochs, train, validation, rates = points[:, reached]
         ends_running = self._running[-1] if len(curves) else not self.stopping.fresh
-        running = np.append(self._running, ends_running)
-        per_row = not self.task.averaged and self.job.validation is not None
+        running = np.append(self._running, ends_running)[reached.nonzero()[1]]
+        per_row = not self.task.averaged and "validation" in self.stopping.parts
         if per_row:
             train = train / self.known["train:count"]
             validation = validation / self.known["validation:count"]
         stated = OptimiserTraits.of(self.task.optimiser).rate
         if stated is not None:
             rates = np.where(np.isnan(rates), stated, rates) * self._rate_factors(epochs)
-        for n, own in enumerate(reached):
-            epoch = epochs[n][own].astype(np.int64)
+        epochs = epochs.astype(np.int64)
+        for span in starmap(slice, pairwise([0, *reached.sum(axis=1).cumsum().tolist()])):
             yield History(
-                epoch, train[n][own], validation[n][own], rates[n][own], running[own], per_row
+                epochs[span], train[span], validation[span], rates[span], running[span], per_row
             )
 
     def _rate_factors(self, epochs: Floats) -> Any:

@@ -82,13 +82,12 @@ class PythonLoop(EpochLoop):
         watch: bool,
         engine: Engine,
         measurer: Measurer,
-        known: Mapping[str, float],
         augment: Augment | None,
     ) -> None:
-        super().__init__(stopping, job, watch, known)
+        super().__init__(stopping, job, watch)
         self.engine, self.measurer, self.augment = engine, measurer, augment
         self.examples = self.fed = examples = measurer.examples
-        self.rows = job.examples(examples)
+        self.rows = {x: examples.of_rows(getattr(job.rows, x)) for x in stopping.parts}
         self.kept = engine.weights.copy()
         self._key = randomness.restart_key(job.seed, job.restarts[0])
         self._stop_state = {name: np.array([value]) for name, value in stopping.start.items()}
@@ -208,14 +207,14 @@ class PythonLoop(EpochLoop):
             random = randomness.generator(seed, restart, Purpose.AUGMENT, epoch)
             self.fed = self.examples.fed(*self.augment(random))
             self.engine.feed(self.fed)
-        rows, starts = self.job.train[self._order(epoch)], self.examples.starts
+        rows, starts = self.job.rows.train[self._order(epoch)], self.examples.starts
         bounds = np.append(np.arange(0, len(rows), self.task.batch or len(rows)), len(rows))
         if starts is not None:
             bounds = np.append(0, np.cumsum(starts[rows + 1] - starts[rows]))[bounds]
         return Presentation(self.examples.of_rows(rows), np.unique(bounds), epoch, self._key)
 
     def _order(self, epoch: int) -> Indexes:
-        order, rows = self.task.order, self.job.train
+        order, rows = self.task.order, self.job.rows.train
         if order == "fixed":
             return np.arange(len(rows))
         if order == "shuffled":
@@ -232,10 +231,10 @@ class PythonLoop(EpochLoop):
         examples, weights = self.examples, self.engine.weights
         blocks = self.measurer.each_example(("error",), weights, self.rows["train"])
         losses = [found["error"][0] for found in blocks]
-        rows = np.arange(len(self.job.train))
+        rows = np.arange(len(self.job.rows.train))
         if examples.starts is not None:
-            rows = np.repeat(rows, np.diff(examples.starts)[self.job.train])
-        return np.bincount(rows, np.concatenate(losses), len(self.job.train)).astype(float)
+            rows = np.repeat(rows, np.diff(examples.starts)[self.job.rows.train])
+        return np.bincount(rows, np.concatenate(losses), len(self.job.rows.train)).astype(float)
 
     def _judge(self, running: float) -> None:
         (weights,), stopping = self.weights, self.stopping

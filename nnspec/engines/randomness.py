@@ -54,11 +54,18 @@ def words(values: Any) -> Indexes:
 
 
 def restart_key(seed: int, restart: int) -> int:
-    return int(np.random.SeedSequence([seed, restart]).generate_state(1)[0])
+    return int(_seed_sequence(seed, restart).generate_state(1)[0])
 
 
 def generator(seed: int, restart: int, purpose: Purpose, epoch: int = 0) -> np.random.Generator:
-    return np.random.default_rng([seed, restart, purpose, epoch])
+    return np.random.Generator(np.random.PCG64(_seed_sequence(seed, restart, purpose, epoch)))
+
+
+def _seed_sequence(seed: int, *counters: int) -> np.random.SeedSequence:
+    """Returns `SeedSequence([seed, *counters])`. NumPy is slow to split a list into words."""
+    high, low = divmod(seed, 2**32)
+    halves = (low, high) if high else (low,)
+    return np.random.SeedSequence(np.array([*halves, *counters], np.uint32))
 
 
 def shuffle(count: int, key: Indexes) -> Indexes:

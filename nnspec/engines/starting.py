@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import replace
-from functools import partial
+from functools import cache, partial
 
 import numpy as np
 
@@ -26,7 +26,7 @@ def first_weights(
     for layer, start, own in zip(network.layers, task.starts, parts, strict=True):
         if isinstance(start, Start):
             assert isinstance(layer, Layer)
-            source_range = partial(_source_range, task, layer, inputs, rows)
+            source_range = cache(partial(_source_range, task, layer, inputs, rows))
             function = partial(_first_function, layer)
             shape = LayerShape(layer.size, network.fan_in(layer), source_range, function)
             _draw(start, shape, randoms, own["weights"], own["biases"])
@@ -81,4 +81,5 @@ def _source_range(
             low[columns], high[columns] = np.nan_to_num(known, neginf=-1, posinf=1)
         else:
             low[columns], high[columns] = ends.min(axis=0)[source], ends.max(axis=0)[source]
+    low.flags.writeable = high.flags.writeable = False  # the restarts share them
     return low, high

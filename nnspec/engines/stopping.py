@@ -12,9 +12,8 @@ weights. The measurements are those of `totals`, and:
 
 import math
 import operator
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from functools import cached_property, reduce
-from itertools import count
 from typing import Any
 
 import numpy as np
@@ -49,7 +48,7 @@ class Stopping:
         self._epoch = symbol("epoch") + 1
         self._outputs: dict[str, Any] = {"epoch": self._epoch}
         self._settings: dict[str, float] = {}
-        self._numbers = count()
+        self.verdicts: list[str] = []  # the state that says whether each test of `stop` held
         met = self._met(task.stop)
         # A fresh pass over the training rows costs time, so by default the running loss stands in.
         read = _variables(met, self._outputs)
@@ -74,20 +73,6 @@ class Stopping:
         if ScoreName.named(name).part not in self.parts:
             raise KeyError(name)
         return totals.score_formula(self.task, name)
-
-    def reason(self, stop_state: Mapping[str, Any]) -> str | None:
-        """The text of the first alternative that was met."""
-        numbers = count()
-
-        def met(condition: Condition) -> str | None:
-            if not isinstance(condition, Junction):
-                return condition.text if stop_state[f"met{next(numbers)}"] else None
-            texts = [met(part) for part in condition.conditions]
-            if condition.operator == "or":
-                return next(filter(None, texts), None)
-            return " and ".join(filter(None, texts)) if all(texts) else None
-
-        return met(self.task.stop)
 
     def _setting(self, name: str, value: float) -> Tracer:
         self._settings[name] = value
@@ -116,14 +101,15 @@ class Stopping:
     def _met(self, condition: Condition) -> Any:
         if isinstance(condition, Junction):
             return reduce(_JUNCTIONS[condition.operator], map(self._met, condition.conditions))
-        number = next(self._numbers)
+        number = len(self.verdicts)
+        self.verdicts.append(f"met{number}")
         if isinstance(condition, Comparison):
             bound = self._setting(f"bound{number}", condition.value)
             score = self._known_score(condition.name, condition)
             met = COMPARISONS[condition.operator](score, bound)
         else:
             met = self._rule(condition, f"rule{number}")
-        self._outputs[f"met{number}"] = met
+        self._outputs[self.verdicts[number]] = met
         return met
 
     def _known_score(self, name: str, reader: Comparison | Rule) -> Any:
@@ -155,6 +141,16 @@ class Stopping:
             self.start[f"{label}:{name}"] = float(value)
             self._outputs[f"{label}:{name}"] = where(called, results[name], own[name])
         return np.logical_and(called, results["stop"])
+
+
+def met_tests(condition: Condition, verdicts: Iterator[int]) -> tuple[Comparison | Rule, ...]:
+    """Returns the tests of the first alternative that holds, given each test's verdict in order."""
+    if not isinstance(condition, Junction):
+        return (condition,) if next(verdicts) else ()
+    parts = [met_tests(part, verdicts) for part in condition.conditions]
+    if condition.operator == "or":
+        return next(filter(None, parts), ())
+    return sum(parts, ()) if all(parts) else ()
 
 
 def _variables(met: Any, outputs: Mapping[str, Any]) -> frozenset[str]:

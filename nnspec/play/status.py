@@ -1,6 +1,6 @@
 """What the page says of a run that has ended: why it did, and whether each `expect` holds."""
 
-from nnspec.plan import Comparison, leaves
+from nnspec.plan import Comparison
 from nnspec.play.following import Following
 from nnspec.report.tables import figure
 from nnspec.scores import ScoreName
@@ -54,8 +54,8 @@ def _other_course(run: LiveRun) -> str | None:
         return "The spec changed in mid-run."
     if fold_rules(run.plan, run.compiled.registry):
         return "This ran to its limit, where `nnspec run` chooses the epochs on folds."
-    comparisons = (leaf for leaf in leaves(run.plan.stop) if isinstance(leaf, Comparison))
-    if any(x.name == "seconds" and x.text in run.outcome().stopped.reason for x in comparisons):
+    met = run.outcome().stopped.met
+    if any(isinstance(test, Comparison) and test.name == "seconds" for test in met):
         return "Another run may get further in that time, or less far."
     return None
 

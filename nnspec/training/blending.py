@@ -12,6 +12,7 @@ import numpy as np
 from nnspec.arrays import Floats, Indexes
 from nnspec.diagnostics import Diagnostic
 from nnspec.encoding import Encoded
+from nnspec.engines import TrainedNetwork
 from nnspec.engines.allowance import Halt, check_halt, until_halted
 from nnspec.engines.runner import Runner
 from nnspec.graph.builder import apply, part
@@ -21,7 +22,7 @@ from nnspec.scores import PartScores
 from nnspec.training import scoring
 from nnspec.training.merging import Ingredient, Merger, read_alike
 from nnspec.training.prepare import Testbed
-from nnspec.training.result import Fit, TrainedNetwork
+from nnspec.training.result import Fit
 from nnspec.training.scheduler import Scheduler
 from nnspec.training.selection import calibrated, finished, sampled
 from nnspec.training.shares import choose_shares, optimism

@@ -191,9 +191,9 @@ class WorkerStore(distributed.WorkerPlugin):
 def _advance(
     store: str, order: WorkOrder, snapshot: Snapshot | None, until: int | None
 ) -> Snapshot:
-    plugin, job = distributed.get_worker().plugins[store], order.job
+    plugin = distributed.get_worker().plugins[store]
     assert isinstance(plugin, WorkerStore)
-    loop = plugin.compiled_task(order).start(job.seed, job.restarts, job.train, job.validation)
+    loop = plugin.compiled_task(order).start(order.job)
     if snapshot:
         loop.restore({name: array.copy() for name, array in snapshot.items()})
     deadline = loop.seconds + SLICE_SECONDS

@@ -1,7 +1,7 @@
 """Training each entry of a comparison once for each seed, and summing up its runs."""
 
 from collections.abc import Iterator, Sequence
-from dataclasses import asdict, dataclass, replace
+from dataclasses import dataclass, replace
 from functools import cached_property
 from threading import Lock
 from typing import Any
@@ -43,7 +43,7 @@ class SeedRun:
         return SeedRun(seed, scores, result.stopped, history, seconds, notes)
 
     def to_json(self) -> dict[str, Any]:
-        return {"seed": self.seed, "stopped": asdict(self.stopped), "scores": self.scores}
+        return {"seed": self.seed, "stopped": self.stopped.to_json(), "scores": self.scores}
 
     def curves(self) -> dict[str, Any]:
         curves = {name: values.tolist() for name, values in self.history.losses.items()}

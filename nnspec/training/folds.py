@@ -11,6 +11,7 @@ import numpy as np
 from nnspec.arrays import Indexes
 from nnspec.compiler import Compiled, Search
 from nnspec.dataset import Dataset, Partition, Series, folds, for_validation, hold_out, partition
+from nnspec.engines import TrainedNetwork
 from nnspec.engines.allowance import until_halted
 from nnspec.model import Model
 from nnspec.model.baselines import Naive
@@ -28,7 +29,7 @@ from nnspec.training import scoring
 from nnspec.training.exposure import mark_suspect_parts, remember_rows
 from nnspec.training.intervals import MOST_ROWS
 from nnspec.training.restarts import network_count, train_restarts
-from nnspec.training.result import Fit, Result, TrainedNetwork
+from nnspec.training.result import Fit, Result
 from nnspec.training.scheduler import Scheduler
 from nnspec.training.search import search, trial_count
 from nnspec.training.selection import select

@@ -8,12 +8,12 @@ import numpy as np
 from nnspec.arrays import Floats, Indexes
 from nnspec.encoding import Output
 from nnspec.encoding.intervals import PREDICTION, readings
+from nnspec.engines import TrainedNetwork
 from nnspec.engines.allowance import check_halt
 from nnspec.engines.runner import Runner
 from nnspec.graph.builder import constant, join
 from nnspec.model.conformal import HeldOutErrors, fit_interval
 from nnspec.training.prepare import Testbed
-from nnspec.training.result import TrainedNetwork
 
 MOST_ROWS = 10_000  # which settle a coverage of 90% to within 0.3 points
 MOST_CELLS = 2**24  # of the input units on those rows

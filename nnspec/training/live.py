@@ -8,8 +8,8 @@ import numpy as np
 
 from nnspec.arrays import Floats
 from nnspec.compiler import Compiled
-from nnspec.engines import EpochLoop, Step
-from nnspec.engines.epoch_loop import Outcome, Snapshot
+from nnspec.engines import EpochLoop, Step, TrainedNetwork
+from nnspec.engines.epoch_loop import Snapshot
 from nnspec.engines.python_loop import PythonLoop
 from nnspec.engines.update_rule import Update
 from nnspec.plan import Call, Comparison, Junction, Plan
@@ -18,7 +18,7 @@ from nnspec.training.folds import result_of
 from nnspec.training.prepare import Workspace
 from nnspec.training.recording import StepSource
 from nnspec.training.restarts import at_limits, restart_rows
-from nnspec.training.result import Fit, Result, TrainedNetwork, concluded
+from nnspec.training.result import Fit, Result, concluded
 from nnspec.training.scheduler import Scheduler
 from nnspec.training.scoring import named_parts
 from nnspec.training.selection import calibrated, select
@@ -47,6 +47,7 @@ class LiveRun:
         self.parts = named_parts(self.rows, "test")
         # Whoever watches is still tuning, so test rows serve only where none are for validation.
         self.judged_part = judged_parts(self.parts.keys() & {"validation"} or self.parts)[0]
+        [self._job] = self.setup.compiled_task.make_jobs(plan.train.seed, [restart], self.rows)
         self.source = StepSource(self.setup, compiled.dataset.table)
         self.has_two_weights = np.count_nonzero(self.setup.task.free) == 2
         self.reset()
@@ -85,8 +86,9 @@ class LiveRun:
         weights: Floats = self._loop.weights[0]
         return weights
 
-    def outcome(self) -> Outcome:
-        return self._loop.outcomes()[0]
+    def outcome(self) -> TrainedNetwork:
+        """Returns the network as it would be if training ended now."""
+        return self._loop.networks()[0]
 
     def advance(self, until: int) -> None:
         """Trains for a short while, but not beyond the epoch `until`."""
@@ -155,11 +157,7 @@ class LiveRun:
         return calibrated(self.setup, self._fit(weights).networks)[0].weights
 
     def _fit(self, weights: Floats) -> Fit:
-        outcome = self.outcome()
-        network = TrainedNetwork(
-            self.restart, self.rows, weights, outcome.stopped, outcome.history, ()
-        )
-        return Fit(self.plan, self.setup, (network,))
+        return Fit(self.plan, self.setup, (replace(self.outcome(), weights=weights, path=()),))
 
     def _has_rows_of(self, other: "LiveRun") -> bool:
         ours, theirs = ([x.rows.train, *x.setup.examples.arrays.values()] for x in (self, other))
@@ -180,10 +178,8 @@ class LiveRun:
         return isinstance(self._loop, PythonLoop) and self._loop.is_within_epoch
 
     def _start(self, observed: bool) -> EpochLoop:
-        task, seed, rows = self.setup.compiled_task, self.plan.train.seed, self.rows
-        if observed:
-            return task.observed(seed, self.restart, rows.train, rows.validation)
-        return task.start(seed, [self.restart], rows.train, rows.validation)
+        task = self.setup.compiled_task
+        return task.start_in_python(self._job, observed) if observed else task.start(self._job)
 
     def _switch(self, observed: bool) -> None:
         """Moves between the loop that trains quickly and the one that shows every unit's part."""

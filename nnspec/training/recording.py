@@ -1,6 +1,7 @@
 """The first updates that `run` would make, kept for a trace."""
 
 from collections.abc import Iterator
+from itertools import islice
 
 import numpy as np
 
@@ -54,10 +55,10 @@ class Recording(StepSource):
         plan = at_limits(compiled.plan, compiled.registry)
         workspace = Workspace.of(compiled, engine)
         rows, encoding = compiled.fitted.rows, compiled.fitted.encoding
-        self._rows = restart_rows(compiled.dataset, plan, rows)[0]
+        first_rows = restart_rows(compiled.dataset, plan, rows)[0]
         self._setup = setup = prepare(workspace, plan, rows.train, encoding=encoding)
         super().__init__(setup, compiled.dataset.table)
-        self._compiled_task = setup.compiled_task
+        [self._job] = setup.compiled_task.make_jobs(plan.train.seed, [0], first_rows)
         self.notes = list(setup.compiled_task.notes)
         if compiled.search:
             self._note(f"this is {first_candidate(compiled.search)}")
@@ -66,21 +67,14 @@ class Recording(StepSource):
 
     def steps(self) -> Iterator[Step]:
         """If nothing is trained, there is one forward pass, as a step of epoch 0."""
-        done, rows = 0, self._rows
-        for step in self._compiled_task.steps(
-            self.count, self.plan.train.seed, rows.train, rows.validation
-        ):
+        loop, done = self._setup.compiled_task.start_in_python(self._job, observed=True), 0
+        for step in islice(iter(loop.step, None), self.count):
             done += 1
             yield step
         if not done:
-            yield self._forward_pass()
+            yield forward_step(self._setup, self._job.rows.train, self._job.weights[0])
         elif done < self.count:
             self._note(f"training ends after step {done}")
-
-    def _forward_pass(self) -> Step:
-        rows = self._rows
-        loop = self._compiled_task.start(self.plan.train.seed, [0], rows.train, rows.validation)
-        return forward_step(self._setup, rows.train, loop.outcomes()[0].weights)
 
     def _note(self, message: str) -> None:
         self.notes.append(Diagnostic("trace", message, severity="note"))

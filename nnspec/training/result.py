@@ -9,11 +9,10 @@ from pathlib import Path
 from typing import Any
 
 from nnspec.arrays import Floats, Indexes
-from nnspec.dataset import Partition
 from nnspec.diagnostics import Diagnostic
 from nnspec.encoding import Encoding
 from nnspec.encoding.targets import actual_values
-from nnspec.engines import History, Task
+from nnspec.engines import History, Task, TrainedNetwork
 from nnspec.engines.epoch_loop import Stopped
 from nnspec.engines.stopping import COMPARISONS
 from nnspec.lowering import epoch_bound
@@ -29,30 +28,6 @@ from nnspec.table import Table
 from nnspec.training.prepare import Testbed
 from nnspec.training.raw_weights import encoded_inputs, encoded_targets, raw_json, raw_layers
 from nnspec.wording import counted, listed
-
-
-@dataclass(frozen=True, eq=False)
-class TrainedNetwork:
-    """One restart. In a result, a fold is represented by the restart that it kept."""
-
-    restart: int
-    rows: Partition
-    weights: Floats
-    stopped: Stopped
-    history: History
-    path: tuple[tuple[int, Floats], ...]  # with `watch`: epochs and their weights
-    scores: ScoresByPart = field(default_factory=dict)  # empty if it diverged
-    kept: bool = False  # it is the final model, or a member of it
-    fold: int | None = None
-
-    def to_json(self) -> dict[str, Any]:
-        return {
-            "restart": self.restart,
-            "fold": self.fold,
-            "kept": self.kept,
-            "stopped": asdict(self.stopped),
-            "scores": self.scores,
-        }
 
 
 @dataclass(frozen=True)
@@ -218,7 +193,7 @@ class Result:
             "engine": self.engine,
             "passed": self.passed,
             "interrupted": self.interrupted,
-            "stopped": asdict(self.stopped),
+            "stopped": self.stopped.to_json(),
             "scores": self.scores,
             **{name: value for name, value in optional.items() if value},
             "baselines": self.baselines,
@@ -328,8 +303,7 @@ def _warnings(result: Result, registry: Registry) -> Iterator[Diagnostic]:
         yield Diagnostic("diverged", f"{who} diverged{when}, so there is no model", help=advice)
         return
     stop = result.plan.stop
-    is_stopped = any(leaf.text in result.stopped.reason for leaf in leaves(stop))
-    if result.stopped.epoch == 0 and is_stopped and epoch_bound(stop) != 0:
+    if result.stopped.epoch == 0 and result.stopped.met and epoch_bound(stop) != 0:
         message = f"`{result.stopped.reason}` held before the first epoch, so nothing was trained"
         hint = "`stop when` says when to end, not how long to go on"
         yield Diagnostic("untrained", message, help=hint, severity="warning")

@@ -14,6 +14,7 @@ from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from contextvars import copy_context
 from dataclasses import dataclass
+from functools import lru_cache
 from itertools import groupby
 from typing import TYPE_CHECKING, Literal
 
@@ -21,17 +22,19 @@ from nnspec.arrays import Floats, Indexes
 from nnspec.compiler import Compiled
 from nnspec.dataset import Partition
 from nnspec.diagnostics import Diagnostic
-from nnspec.engines import EpochLoop, Halt
+from nnspec.engines import EpochLoop, Halt, TrainedNetwork
+from nnspec.engines.epoch_loop import Job
 from nnspec.plan import Plan
 from nnspec.resources import Item, Returned
 from nnspec.training.checkpoint import Checkpoint
 from nnspec.training.prepare import Setup, Workspace, prepare
-from nnspec.training.result import TrainedNetwork
 
 if TYPE_CHECKING:
     from nnspec.training.cluster import Cluster
 
 FRAME_SECONDS = 1 / 60  # between copies of the weights, where they can be read
+# Bounds on the restarts whose first weights are drawn together.
+RESTARTS_AT_ONCE, WEIGHTS_AT_ONCE = 256, 2**16
 
 Position = tuple[int, ...]  # an item's index in each of the maps around it
 Phase = Literal["running", "paused", "cancelling", "cancelled", "finished", "failed"]
@@ -364,28 +367,32 @@ class Scheduler:
 
     def train(self, name: str, setup: Setup, rows: Mapping[int, Partition]) -> list[TrainedNetwork]:
         """Trains each restart on its rows. Those with the same rows may share one loop."""
-        size = setup.compiled_task.group_size
-        alike = [list(restarts) for _, restarts in groupby(rows, rows.get)]
-        groups = [own[at : at + size] for own in alike for at in range(0, len(own), size)]
+        task, size = setup.compiled_task, setup.compiled_task.group_size
+        most = min(RESTARTS_AT_ONCE, WEIGHTS_AT_ONCE // max(1, setup.task.network.weight_count))
+        step = size * max(1, most // size)
+        alike = [tuple(restarts) for _, restarts in groupby(rows, rows.get)]
+        batches = [run[at : at + step] for run in alike for at in range(0, len(run), step)]
+        loops = [(batch, index) for batch in batches for index in range(-(-len(batch) // size))]
 
-        def train_group(restarts: list[int]) -> list[TrainedNetwork]:
+        @lru_cache(maxsize=2)  # loops start in order, so older batches are done with
+        def make_jobs(batch: tuple[int, ...]) -> list[Job]:
+            return task.make_jobs(setup.plan.train.seed, batch, rows[batch[0]])
+
+        def train_loop(place: tuple[tuple[int, ...], int]) -> list[TrainedNetwork]:
             # The first starts even after a halt, so that there are some weights.
-            if self.halt.is_set() and restarts is not groups[0]:
+            if self.halt.is_set() and place is not loops[0]:
                 return []
-            return self._train_together(name, setup, restarts, rows[restarts[0]])
+            batch, index = place
+            return self._run_loop(name, setup, task.start(make_jobs(batch)[index]))
 
-        return [each for trained in self.cores.map(train_group, groups) for each in trained]
+        return [network for trained in self.cores.map(train_loop, loops) for network in trained]
 
-    def _train_together(
-        self, name: str, setup: Setup, restarts: list[int], rows: Partition
-    ) -> list[TrainedNetwork]:
-        loop = setup.compiled_task.start(
-            setup.plan.train.seed, restarts, rows.train, rows.validation
-        )
-        key = f"{name}/restarts{restarts[0]}-{restarts[-1]}"
+    def _run_loop(self, name: str, setup: Setup, loop: EpochLoop) -> list[TrainedNetwork]:
+        """Advances the loop, from where any checkpoint left it, until it ends or is halted."""
+        key = f"{name}/restarts{loop.job.restarts[0]}-{loop.job.restarts[-1]}"
         if self.checkpoint:
             self.checkpoint.resume(key, loop)
-        active = ActiveLoop(name, loop, self._glimpse(setup, rows, loop))
+        active = ActiveLoop(name, loop, self._glimpse(setup, loop))
         with self.pacer.following(active):
             while not loop.done:
                 until = self.pacer.await_turn(active)
@@ -394,13 +401,10 @@ class Scheduler:
                 # A halt may cut an epoch short, and only whole epochs can be resumed exactly.
                 if self.halt.is_set():
                     break
-                active.glimpse = self._glimpse(setup, rows, loop)
+                active.glimpse = self._glimpse(setup, loop)
                 if self.checkpoint:
                     self.checkpoint.record(key, loop)
-            return [
-                TrainedNetwork(restart, rows, each.weights, each.stopped, each.history, each.path)
-                for restart, each in zip(restarts, loop.outcomes(), strict=True)
-            ]
+            return loop.networks()
 
     def _advance(self, name: str, setup: Setup, loop: EpochLoop, until: int | None) -> None:
         if self._cluster:
@@ -411,10 +415,10 @@ class Scheduler:
             until = frame_end if until is None else min(until, frame_end)
         loop.advance(self.halt, until)
 
-    def _glimpse(self, setup: Setup, rows: Partition, loop: EpochLoop) -> Glimpse | None:
+    def _glimpse(self, setup: Setup, loop: EpochLoop) -> Glimpse | None:
         if not self._readable:
             return None
-        return Glimpse(setup, rows, loop.weights[_leader(loop)])
+        return Glimpse(setup, loop.job.rows, loop.weights[_leader(loop)])
 
 
 def _leader(loop: EpochLoop) -> int:

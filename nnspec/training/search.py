@@ -17,13 +17,14 @@ from nnspec.compiler import Search
 from nnspec.compiler.search import Choice, probes
 from nnspec.dataset import Partition
 from nnspec.diagnostics import Diagnostic, SpecError
+from nnspec.engines import TrainedNetwork
 from nnspec.extras import Silence, require
 from nnspec.scores import PartScores
 from nnspec.training import scoring
 from nnspec.training.blending import Entrant, blend
 from nnspec.training.ranking import merit, ranking_score, value_of
 from nnspec.training.restarts import train_restarts
-from nnspec.training.result import Candidate, Fit, Ranking, TrainedNetwork
+from nnspec.training.result import Candidate, Fit, Ranking
 from nnspec.training.scheduler import Scheduler
 from nnspec.training.selection import select
 from nnspec.wording import counted

@@ -10,13 +10,14 @@ import numpy as np
 
 from nnspec.arrays import Floats, Indexes
 from nnspec.dataset import Partition
+from nnspec.engines import TrainedNetwork
 from nnspec.engines.allowance import check_halt, until_halted
 from nnspec.model import Committee, calibrate
 from nnspec.scores import ScoresByPart, read_score
 from nnspec.training.intervals import with_intervals
 from nnspec.training.prepare import Testbed
 from nnspec.training.restarts import rotates
-from nnspec.training.result import Fit, TrainedNetwork
+from nnspec.training.result import Fit
 from nnspec.training.scheduler import Scheduler
 from nnspec.training.scoring import named_parts, score_committee, score_in_turn, score_restarts
 
@@ -97,7 +98,7 @@ def _members(scored: list[TrainedNetwork], keep: str) -> list[TrainedNetwork]:
 
 def finished(networks: list[TrainedNetwork]) -> list[TrainedNetwork]:
     """An interrupted committee is better off without the members that had barely begun."""
-    return [each for each in networks if each.stopped.reason != "interrupted"] or networks
+    return [each for each in networks if not each.stopped.interrupted] or networks
 
 
 def _merit(scores: ScoresByPart, name: str, worst: float) -> float:

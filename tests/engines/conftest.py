@@ -3,6 +3,7 @@
 import numpy as np
 import pytest
 
+from nnspec.arrays import Partition
 from nnspec.engines import Halt
 from nnspec.training.prepare import Workspace, prepare
 
@@ -42,7 +43,8 @@ def start(compile_text):
         cut = len(rows) * 3 // 4 if compiled.plan.split.validation else len(rows)
         workspace = Workspace(compiled.dataset, compiled.registry, compiled.folder, engine, watch)
         compiled_task = prepare(workspace, compiled.plan, rows[:cut], threads).compiled_task
-        run = compiled_task.start(0, restarts, rows[:cut], rows[cut:])
+        [job] = compiled_task.make_jobs(0, restarts, Partition(rows[:cut], rows[cut:], rows[:0]))
+        run = compiled_task.start(job)
         run.compiled_task = compiled_task
         return run
 

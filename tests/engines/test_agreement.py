@@ -97,7 +97,7 @@ def check(finish, table, seed, precision, tolerance):
     text, shape = random_spec(seed, precision)
     native, reference = (finish(text, table(**shape), engine) for engine in ("native", "numpy"))
     assert isinstance(native, KernelLoop), native.compiled_task.notes
-    assert_alike(native.outcomes(), reference.outcomes(), tolerance)
+    assert_alike(native.networks(), reference.networks(), tolerance)
 
 
 @pytest.mark.parametrize("seed", range(30))
@@ -146,7 +146,7 @@ def test_other_processors_compile(start, table, monkeypatch, processor, instruct
 def outside_scores(run, data):
     """scikit-learn's scores for the outputs of a run's weights."""
     outputs = outputs_of(
-        run.task.network, run.outcomes()[0].weights, run.compiled_task.examples.inputs
+        run.task.network, run.networks()[0].weights, run.compiled_task.examples.inputs
     )
     weighted = {"sample_weight": data["w"] if run.task.weight_column else None}
     pairs, right = [], []
@@ -200,8 +200,8 @@ def test_networks_that_share_vectors_train_as_they_would_alone(finish, table, tr
     """
     together = finish(text, table(), restarts=(3, 4))
     assert together.compiled_task.group_size > 1
-    alone = [finish(text, table(), "numpy", restarts=(n,)).outcomes()[0] for n in (3, 4)]
-    assert_alike(together.outcomes(), alone, 1e-8)
+    alone = [finish(text, table(), "numpy", restarts=(n,)).networks()[0] for n in (3, 4)]
+    assert_alike(together.networks(), alone, 1e-8)
 
 
 @pytest.mark.parametrize("batch", [100, 300, "full"])
@@ -212,8 +212,8 @@ def test_threads_change_no_bit(finish, table, batch):
     """
     one, three = (finish(text, table(rows=550), threads=count) for count in (1, 3))
     assert three.engine.epochs.team.is_used
-    np.testing.assert_array_equal(one.outcomes()[0].weights, three.outcomes()[0].weights)
-    assert_alike(one.outcomes(), finish(text, table(rows=550), "numpy").outcomes(), 2e-3)
+    np.testing.assert_array_equal(one.networks()[0].weights, three.networks()[0].weights)
+    assert_alike(one.networks(), finish(text, table(rows=550), "numpy").networks(), 2e-3)
 
 
 @pytest.mark.parametrize(
@@ -234,7 +234,7 @@ def test_methods_that_act_on_whole_epochs(finish, table, train):
         train {{ precision double; {train} }}; stop when epoch >= 6
     """
     assert_alike(
-        *(finish(text, table(), engine).outcomes() for engine in ("native", "numpy")), 1e-8
+        *(finish(text, table(), engine).networks() for engine in ("native", "numpy")), 1e-8
     )
 
 
@@ -246,4 +246,4 @@ def test_a_cascade_of_many_layers(finish, table, train):
         train {{ precision double; {train} }}; stop when epoch >= 3
     """
     native, reference = (finish(text, table(), engine) for engine in ("native", "numpy"))
-    assert_alike(native.outcomes(), reference.outcomes(), 1e-8)
+    assert_alike(native.networks(), reference.networks(), 1e-8)

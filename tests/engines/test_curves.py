@@ -21,7 +21,7 @@ SPEC = """
 def finished(run):
     while not run.done:
         run.advance(Halt())
-    return run.outcomes()[0]
+    return run.networks()[0]
 
 
 @pytest.mark.parametrize(
@@ -43,7 +43,7 @@ def test_the_terminal_names_the_training_curve(cli, write, options, name, other)
 @ENGINES
 def test_a_summed_loss_is_drawn_for_one_row(finish, table, engine):
     run = finish(SPEC.format(train="loss sse"), table(), engine, watch=True)
-    [outcome], examples = run.outcomes(), run.compiled_task.examples
+    [outcome], examples = run.networks(), run.compiled_task.examples
     misses = outputs_of(run.task.network, outcome.weights, examples.inputs) - examples.targets
     halves = np.square(misses) / 2
     assert outcome.history.train[-1] == pytest.approx(halves[:30].mean())

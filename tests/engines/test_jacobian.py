@@ -41,7 +41,7 @@ def test_the_normal_equations_are_those_of_the_measured_jacobian(start, table, o
     weights, examples, network = run.engine.weights, run.examples, run.task.network
     jacobian = differences(lambda w: outputs_of(network, w, examples.inputs).ravel(), weights).T
     errors = (examples.targets - outputs_of(network, weights, examples.inputs)).ravel()
-    objective = TrainingObjective(run.measurer.jacobian, run.engine, run.job.train)
+    objective = TrainingObjective(run.measurer.jacobian, run.engine, run.job.rows.train)
     curvature, pull = objective.normal_equations(weights)
     np.testing.assert_allclose(curvature, jacobian.T @ jacobian, atol=1e-7)
     np.testing.assert_allclose(pull, jacobian.T @ errors, atol=1e-7)

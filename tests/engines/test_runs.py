@@ -87,7 +87,7 @@ def test_a_restored_run_goes_on_bit_for_bit(start, finish, table, engine, train)
     second.restore(first.snapshot())
     while not second.done:
         second.advance(Halt())
-    (resumed,), (whole,) = second.outcomes(), finish(*arguments, watch=True).outcomes()
+    (resumed,), (whole,) = second.networks(), finish(*arguments, watch=True).networks()
     np.testing.assert_array_equal(resumed.weights, whole.weights)
     np.testing.assert_array_equal(resumed.history.validation, whole.history.validation)
     assert [epoch for epoch, _ in resumed.path] == list(range(10))
@@ -101,8 +101,8 @@ def test_a_halted_run_gives_its_best_weights_so_far(start, table, engine):
     threading.Timer(0.02, halt.set).start()
     while not halt.is_set():
         run.advance(halt)
-    (outcome,) = run.outcomes()
-    rows, examples = run.job.validation, run.compiled_task.examples
+    (outcome,) = run.networks()
+    rows, examples = run.job.rows.validation, run.compiled_task.examples
     assert outcome.stopped.reason == "interrupted"
     loss = loss_at(run.task, outcome.weights, examples.inputs[rows], examples.targets[rows])
     assert loss == pytest.approx(run.stop_state["best"][0], rel=1e-4)
@@ -114,7 +114,7 @@ def test_a_weights_own_counter_does_not_stall(finish, table, plugins, engine):
         predict y0; inputs x0; network { output linear }
         train { optimiser tally; batch 1 }; stop when epoch >= 2
     """
-    assert (finish(text, table(), engine, plugins=plugins).outcomes()[0].weights == 80).all()
+    assert (finish(text, table(), engine, plugins=plugins).networks()[0].weights == 80).all()
 
 
 def test_spare_lanes_never_spoil_real_ones(finish, table, plugins):
@@ -123,7 +123,7 @@ def test_spare_lanes_never_spoil_real_ones(finish, table, plugins):
         predict y0; inputs x0..x2; network { hidden 5 tanh }
         train { optimiser normalised; batch 1 }; stop when epoch >= 2
     """
-    assert not finish(text, table(), plugins=plugins).outcomes()[0].stopped.diverged
+    assert not finish(text, table(), plugins=plugins).networks()[0].stopped.diverged
 
 
 @pytest.mark.parametrize(("rule", "notes"), [("calls", 0), ("clocked", 1)])
@@ -137,12 +137,12 @@ def test_a_rule_is_called_after_each_epoch(finish, table, plugins, rule, notes):
 
 
 def test_seconds_end_a_run(finish, table):
-    (outcome,) = finish(SPEC.format(train="batch 4", stop="seconds > 0.02"), table()).outcomes()
+    (outcome,) = finish(SPEC.format(train="batch 4", stop="seconds > 0.02"), table()).networks()
     assert outcome.stopped.reason == "seconds > 0.02"
 
 
 def test_a_long_curve_is_thinned_but_keeps_its_start(finish, table):
-    (outcome,) = finish(SPEC.format(train="batch 4", stop="epoch >= 4001"), table()).outcomes()
+    (outcome,) = finish(SPEC.format(train="batch 4", stop="epoch >= 4001"), table()).networks()
     epochs = outcome.history.epoch.tolist()
     assert (epochs[:512], epochs[-3:]) == (list(range(512)), [3992, 4000, 4001])
 

@@ -74,7 +74,7 @@ def first_step(start, table, network, train):
 
 def test_each_matrix_and_vector_is_given_whole_with_units_as_rows(start, table):
     run, *flats = first_step(start, table, PLAIN, "optimiser factored")
-    loss = run.outcomes()[0].history.train[-1]
+    loss = run.networks()[0].history.train[-1]
     before, gradient, after = (run.task.network.unpack(x)["hidden1"]["weights"] for x in flats)
     assert before.shape == (10, 14)
     state = {"rows": 1.0, "last": np.zeros((10, 14)), "older": 0.0}
@@ -120,7 +120,7 @@ def test_an_update_must_keep_the_shape(compile_text, table):
 def test_the_running_mean_is_what_is_scored_and_kept(finish, table, engine):
     text = spec(PLAIN, "optimiser adam(0.3); batch full; average 0.5; restore last", epochs=3)
     run = finish(text + "split { validation 25% }", table(), engine)
-    snapshot, (outcome,) = run.snapshot(), run.outcomes()
+    snapshot, (outcome,) = run.snapshot(), run.networks()
     assert np.array_equal(outcome.weights, snapshot["average"][0])
     assert not np.allclose(outcome.weights, snapshot["weights"][0], atol=0.01)
     total = run.compiled_task.measurer.totals(("loss",), outcome.weights, np.arange(30, 40))

@@ -46,5 +46,5 @@ def test_large_frames_run(finish, table):
     native, reference = (finish(LARGE_FRAMES, data, engine) for engine in ("native", "numpy"))
     assert native.compiled_task.engine == "native"
     np.testing.assert_allclose(
-        native.outcomes()[0].weights, reference.outcomes()[0].weights, atol=1e-6
+        native.networks()[0].weights, reference.networks()[0].weights, atol=1e-6
     )

@@ -61,14 +61,15 @@ class NativeEngine:
 
     def read(self, array: str, places: Indexes | None = None) -> Floats:
         """Flat weights, or the values in other `places`, in a row for each network."""
-        found = self.arrays[array].take(self.places if places is None else places, axis=0)
-        return np.moveaxis(found, -1, 0).copy()
+        return self.arrays[array].T.take(self.places if places is None else places, axis=1)
 
     def write(self, array: str, values: Any, places: Indexes | None = None) -> None:
         """Where there are fewer rows than networks, they are repeated."""
         places = self.places if places is None else places
         rows = np.array(values, ndmin=places.ndim + 1)
-        self.arrays[array][places] = np.moveaxis(rows[np.arange(self.networks) % len(rows)], 0, -1)
+        if len(rows) not in (1, self.networks):
+            rows = rows[np.arange(self.networks) % len(rows)]
+        self.arrays[array].T[:, places] = rows
 
     def read_state(self) -> dict[str, Floats]:
         held = {name: self.read(array, places) for name, (array, places) in self._held.items()}

@@ -5,7 +5,7 @@ from collections.abc import Mapping
 
 import numpy as np
 
-from nnspec.arrays import Array, Floats, Indexes
+from nnspec.arrays import Array, Floats
 from nnspec.engines import randomness
 from nnspec.engines.epoch_loop import SLICE_SECONDS, EpochLoop, Job, Snapshot
 from nnspec.engines.native.engine import NativeEngine
@@ -16,27 +16,17 @@ MOST_EPOCHS = 1 << 16  # in one call
 
 
 class KernelLoop(EpochLoop):
-    def __init__(
-        self,
-        stopping: Stopping,
-        job: Job,
-        watch: bool,
-        engine: NativeEngine,
-        weights: Floats,
-        known: Mapping[str, float],
-    ) -> None:
-        super().__init__(stopping, job, watch, known)
+    def __init__(self, stopping: Stopping, job: Job, watch: bool, engine: NativeEngine) -> None:
+        super().__init__(stopping, job, watch)
         self.engine, self._count = engine, len(job.restarts)
-        networks = engine.networks
-        engine.begin(weights)
-        parts: list[Indexes] = (
-            [job.train] if job.validation is None else [job.train, job.validation]
+        train, validation = job.rows.train.astype(np.int32), job.rows.validation.astype(np.int32)
+        engine.begin(job.weights)
+        rows, order = np.concatenate([train, validation]), np.concatenate([train] * engine.networks)
+        engine.arrays.update({"rows": rows, "order": order})
+        places = {"train:rows": len(train), "validation:first": len(train)}
+        engine.arrays.set(
+            **stopping.start, **job.known, **places, **{"validation:rows": len(validation)}
         )
-        rows, order = np.concatenate(parts), np.resize(job.train, len(job.train) * networks)
-        engine.arrays.update({"rows": rows.astype(np.int32), "order": order.astype(np.int32)})
-        places = {"train:rows": len(job.train), "validation:first": len(job.train)}
-        places["validation:rows"] = len(parts[-1])
-        engine.arrays.set(**stopping.start, **known, **places)
         engine.arrays.register("key")[: self._count] = [
             randomness.restart_key(job.seed, n) for n in job.restarts
         ]
@@ -44,7 +34,7 @@ class KernelLoop(EpochLoop):
         self._stop_state = {
             name: engine.arrays.register(name)[: self._count] for name in stopping.start
         }
-        work = len(job.train) * (self.task.network.weight_count + 200)
+        work = len(train) * (self.task.network.weight_count + 200)
         self._budget = max(1, min(MOST_EPOCHS, 20_000_000 // work))
 
     @property
