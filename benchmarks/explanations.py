@@ -23,7 +23,7 @@ import nnspec
 from nnspec.arrays import Floats
 from nnspec.model import Model
 from nnspec.model.answers import Predictor
-from nnspec.model.shapley import design
+from nnspec.model.explaining.shapley import design
 
 NETWORK = "network { hidden 64 relu; hidden 64 relu }; stop when epoch >= 100"
 TABLES = {

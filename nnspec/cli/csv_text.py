@@ -9,7 +9,7 @@ import pyarrow as pa
 from pyarrow import compute
 
 from nnspec.arrays import Array
-from nnspec.model.predictions import Prediction, rounded
+from nnspec.model.predicting.predictions import Prediction, rounded
 from nnspec.resources import require_spare_memory
 from nnspec.table import Column, Table, arrow
 from nnspec.table.column import NumeralColumn

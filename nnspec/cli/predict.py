@@ -22,8 +22,8 @@ from nnspec.diagnostics import Diagnostic, error
 from nnspec.resources import overlapped, require_spare_memory
 
 if TYPE_CHECKING:
-    from nnspec.model.answered import Answered
-    from nnspec.model.predictions import Prediction
+    from nnspec.model.predicting.answered import Answered
+    from nnspec.model.predicting.predictions import Prediction
     from nnspec.table import Table
 
 Block = tuple["Table", "list[Prediction]"]
@@ -63,7 +63,7 @@ def command(
     if not layers:
         write_rows(job, output, force, as_json, lambda block: block.added)
         return
-    from nnspec.model.activations import Activations
+    from nnspec.model.explaining.activations import Activations
 
     units = Activations(job.model, layers)
     write_rows(

@@ -3,9 +3,9 @@
 from nnspec.committee import Committee
 from nnspec.model.answers import Answer
 from nnspec.model.baselines import Baselines, fit_baselines
-from nnspec.model.calibration import calibrate
+from nnspec.model.fitting.temperature import calibrate
 from nnspec.model.model import Model, load
-from nnspec.model.scores import Scorer
+from nnspec.model.scoring.scorer import Scorer
 
 __all__ = [
     "Answer",

@@ -124,7 +124,7 @@ def confidence(name: str, decoded: Decoded) -> Operation:
 
 
 def answer_outputs(decoded: Sequence[Decoded]) -> dict[str, Operation]:
-    """What `answers_from` reads, in the order of the columns that `predict` adds."""
+    """What `read_answers` reads, in the order of the columns that `predict` adds."""
     outputs = {}
     for number, own in enumerate(decoded):
         outputs[f"value{number}"] = own.value
@@ -136,7 +136,7 @@ def answer_outputs(decoded: Sequence[Decoded]) -> dict[str, Operation]:
     return outputs
 
 
-def answers_from(found: Mapping[str, Array], decoded: Sequence[Decoded]) -> list[Answer]:
+def read_answers(found: Mapping[str, Array], decoded: Sequence[Decoded]) -> list[Answer]:
     def answer(number: int) -> Answer:
         value, strengths = found[f"value{number}"][0], found.get(f"strengths{number}")
         if strengths is None:
@@ -168,4 +168,4 @@ class Predictor:
             rows = np.unique(np.searchsorted(starts, rows, side="right") - 1)
         if len(rows):  # only these can hold an infinity, or a value that has no code
             encoding.inputs(table.take(rows), self.committee.members.dtype)
-        return answers_from(found, self.decoded), rows
+        return read_answers(found, self.decoded), rows

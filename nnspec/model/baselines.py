@@ -32,10 +32,10 @@ from nnspec.formula.node import variable
 from nnspec.graph.builder import constant, part
 from nnspec.graph.evaluation import Columns
 from nnspec.graph.operations import Input
-from nnspec.model.answers import Answer, ModelGraph, answer_outputs, answers_from, decided
-from nnspec.model.judge import Judge
-from nnspec.model.linear import Regression
-from nnspec.model.scores import Scorer
+from nnspec.model.answers import Answer, ModelGraph, answer_outputs, decided, read_answers
+from nnspec.model.fitting.linear import Regression
+from nnspec.model.fitting.target_loss import TargetLoss
+from nnspec.model.scoring.scorer import Scorer
 from nnspec.network import Head, Layer, Network
 from nnspec.scores import PartScores
 from nnspec.table import Table
@@ -79,7 +79,7 @@ class Baselines:
     ) -> dict[str, dict[str, PartScores]]:
         """Each baseline's scores on each part's rows."""
         inputs, starts = self.inputs(table, naive or {}), self.encoding.starts(table)
-        weights = weights_of(self.encoding, table, np.arange(len(table)), weight_column)
+        weights = example_weights(self.encoding, table, np.arange(len(table)), weight_column)
         chosen = {name: examples_of(rows, starts) for name, rows in parts.items()}
         count, found = sum(map(len, chosen.values())), {}
         for name, scorer in self.scorers(naive or ()).items():
@@ -95,7 +95,7 @@ class Baselines:
         inputs, weights = self.inputs(table, naive or {}), self.committee.weights
         examples = examples_of(rows, self.encoding.starts(table))
         return {
-            name: answers_from(Runner(answer_outputs(each))(inputs, examples, weights), each)
+            name: read_answers(Runner(answer_outputs(each))(inputs, examples, weights), each)
             for name, each in self._decoded.items()
             if name in inputs or name not in NAIVE
         }
@@ -106,7 +106,7 @@ class Baselines:
         found = Runner(answer_outputs(decoded))(
             inputs, np.arange(len(table)), self.committee.weights
         )
-        return answers_from(found, decoded)
+        return read_answers(found, decoded)
 
     def scorers(self, naive: Container[str]) -> dict[str, Scorer]:
         """Those of the fitted baselines, and of these naive ones."""
@@ -174,17 +174,20 @@ def fit_baselines(
     table: Table,
     rows: Indexes,
     weight_column: str | None = None,
-    judges: Mapping[str, Judge] | None = None,
+    judges: Mapping[str, TargetLoss] | None = None,
 ) -> Baselines:
     """Fits the baselines to the rows that `encoding` was."""
     plain, judges = plain_encoding(encoding), judges or {}
     if weight_column:
         rows = rows[column_weights(table[weight_column].take(rows)) > 0]
-    actual, weights = actual_of(plain, table, rows), weights_of(plain, table, rows, weight_column)
+    actual, weights = (
+        actual_values_at(plain, table, rows),
+        example_weights(plain, table, rows, weight_column),
+    )
     sample = _sample(plain, rows, len(actual))
     inputs = plain.inputs(table.take(sample))
-    regression = Regression(inputs, weights_of(plain, table, sample, weight_column))
-    sampled = actual if sample is rows else actual_of(plain, table, sample)
+    regression = Regression(inputs, example_weights(plain, table, sample, weight_column))
+    sampled = actual if sample is rows else actual_values_at(plain, table, sample)
     numbers = [target.kind == "number" and target.name not in judges for target in plain.targets]
     is_needed, nothing = not copies_inputs(plain), np.zeros(plain.input_size + 1)
     ridges = iter(regression.ridge(sampled[:, numbers]).T if is_needed and any(numbers) else ())
@@ -235,7 +238,7 @@ def columns_of(targets: tuple[Output, ...]) -> list[slice]:
     return [slice(start, stop) for start, stop in pairwise(edges)]
 
 
-def actual_of(encoding: Encoding, table: Table, rows: Indexes) -> Floats:
+def actual_values_at(encoding: Encoding, table: Table, rows: Indexes) -> Floats:
     """Examples × targets, without encoding any input."""
     names = [name for target in encoding.targets for name in target.columns]
     part = table.select([*names, *(window.column for window in encoding.windows)]).take(rows)
@@ -250,7 +253,7 @@ def labelled_inputs(encoding: Encoding, table: Table) -> dict[str, Any]:
     }
 
 
-def weights_of(
+def example_weights(
     encoding: Encoding, table: Table, rows: Indexes, column: str | None
 ) -> Floats | None:
     """Each example's weight in the scores, where a column gives the rows weights."""

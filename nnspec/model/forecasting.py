@@ -19,10 +19,10 @@ from nnspec.dataset.timeline import MOST_PERIODS, Timeline
 from nnspec.encoding import Encoding, Output
 from nnspec.engines.runner import Forward
 from nnspec.model.answers import Predictor
-from nnspec.model.baselines import Naive, labelled_inputs, weights_of
+from nnspec.model.baselines import Naive, example_weights, labelled_inputs
 from nnspec.model.parts import ModelParts
-from nnspec.model.rows import Answering, forecaster, shown_levels, with_levels
-from nnspec.model.scores import Scorer
+from nnspec.model.predicting.rows import Answering, forecaster, shown_levels, with_levels
+from nnspec.model.scoring.scorer import Scorer
 from nnspec.plan import Time
 from nnspec.scores import PartScores
 from nnspec.table import Table
@@ -131,7 +131,7 @@ def forecast_scores(
         scaling = series.timeline.series[series.rows[rows]], _series_scales(model, series, later)
     series = replace(series, rows=series.rows[rows])
     real = series.table.take(series.rows)
-    weights = weights_of(encoding, real, np.arange(len(rows)), weight_column)
+    weights = example_weights(encoding, real, np.arange(len(rows)), weight_column)
     score = partial(_pooled, {"actual": encoding.actual_values(real).T}, weights, scaling)
 
     scorers: dict[tuple[Output, ...], Scorer] = {}

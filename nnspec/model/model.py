@@ -29,28 +29,34 @@ from nnspec.encoding import Encoding, Surprises
 from nnspec.encoding.examples import examples_of
 from nnspec.formula import Untraced
 from nnspec.lowering.weights import absent_weights
-from nnspec.model.activations import Activations
-from nnspec.model.answered import Answered
 from nnspec.model.answers import Answer, Predictor
-from nnspec.model.baselines import Baselines, labelled_inputs, weights_of
+from nnspec.model.baselines import Baselines, example_weights, labelled_inputs
 from nnspec.model.display import model_html
-from nnspec.model.explanation import Explainer
-from nnspec.model.file import restore, save
+from nnspec.model.explaining.activations import Activations
+from nnspec.model.explaining.explanation import Explainer
+from nnspec.model.explaining.importance import permutation_importance
+from nnspec.model.explaining.slopes import Slopes
 from nnspec.model.forecasting import (
     forecast_scores,
     has_scaled_errors,
     naive_answers,
     with_scaled_errors,
 )
-from nnspec.model.groups import groups_of
-from nnspec.model.importance import permutation_importance
 from nnspec.model.parts import ModelParts
 from nnspec.model.plain_rows import PlainRows
-from nnspec.model.predictions import Prediction, as_frame, joined, predictions_of, titles_for
-from nnspec.model.rows import RowReader
-from nnspec.model.scores import Scorer
-from nnspec.model.slopes import Slopes
+from nnspec.model.predicting.answered import Answered
+from nnspec.model.predicting.predictions import (
+    Prediction,
+    as_frame,
+    joined,
+    predictions_of,
+    titles_for,
+)
+from nnspec.model.predicting.rows import RowReader
+from nnspec.model.scoring.groups import groups_of
+from nnspec.model.scoring.scorer import Scorer
 from nnspec.model.source import Source
+from nnspec.model.storage.file import restore, save
 from nnspec.model.typical import TypicalRow
 from nnspec.network import Network
 from nnspec.plan import Call, Plan
@@ -294,7 +300,7 @@ class Model(ModelParts):
         inputs, scorer = labelled_inputs(encoding, table), self.scorer
         forward = scorer.forward(self.committee, inputs["actual"].shape[1])
         starts = encoding.starts(table)
-        weights = weights_of(encoding, table, np.arange(len(table)), column)
+        weights = example_weights(encoding, table, np.arange(len(table)), column)
         naive = naive_answers(self, dataset.series)
         rivals = self.baselines.scores(table, parts, column, naive=naive) if self.baselines else {}
         scores = {

@@ -11,7 +11,7 @@ import numpy as np
 from nnspec.arrays import Array
 from nnspec.graph.evaluation import Columns
 from nnspec.model.answers import Answer, Predictor
-from nnspec.model.predictions import predictions_of, titles_for
+from nnspec.model.predicting.predictions import predictions_of, titles_for
 from nnspec.model.source import Source
 
 MOST_ROWS = 1000  # of an array; with more, reading it costs little beside the answers

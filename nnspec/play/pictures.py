@@ -12,8 +12,8 @@ from nnspec.encoding import Field, Units
 from nnspec.engines.runner import Runner
 from nnspec.graph.evaluation import Columns
 from nnspec.model import Answer
-from nnspec.model.answers import answer_outputs, answers_from
-from nnspec.model.baselines import actual_of
+from nnspec.model.answers import answer_outputs, read_answers
+from nnspec.model.baselines import actual_values_at
 from nnspec.network import Layer
 from nnspec.play.packing import floats, shades
 from nnspec.report import plotted
@@ -47,7 +47,7 @@ class Answering:
 
     def __call__(self, weights: Floats) -> Answer:
         found = self._runner(self._columns, None, weights)
-        return answers_from(found, self._decoded)[0]
+        return read_answers(found, self._decoded)[0]
 
 
 class WholeModel:
@@ -62,7 +62,7 @@ class WholeModel:
             np.arange(len(rows)) >= len(parts["train"]),
             self.places(rows),
         )
-        self._actual = actual_of(encoding, self._table, rows)[:, target]
+        self._actual = actual_values_at(encoding, self._table, rows)[:, target]
         self.ends = [
             plotted.axis_ends(*each) for each in zip(self.fields, self._places, strict=True)
         ]

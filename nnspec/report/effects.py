@@ -9,9 +9,9 @@ import numpy as np
 from nnspec.arrays import Floats
 from nnspec.diagnostics import error
 from nnspec.encoding import Output
-from nnspec.model.answered import Answered
-from nnspec.model.explanation import Explainer
+from nnspec.model.explaining.explanation import Explainer
 from nnspec.model.factors import Cell
+from nnspec.model.predicting.answered import Answered
 from nnspec.report.tables import Styled, TextTable, label
 from nnspec.table import Column, Style, Table
 

@@ -14,7 +14,7 @@ from nnspec.engines.runner import Runner
 from nnspec.engines.totals import terms
 from nnspec.graph import Parameter
 from nnspec.model import Answer
-from nnspec.model.baselines import weights_of
+from nnspec.model.baselines import example_weights
 from nnspec.network import AnyLayer, Layer, Network
 from nnspec.report.parameters import indexed, learned_by, rows_and_columns
 from nnspec.report.tables import label
@@ -206,7 +206,7 @@ class TrainingSample:
     ) -> None:
         chosen = sample_of(rows, most)
         examples = encoding.examples(table.take(chosen))
-        importance = weights_of(encoding, table, chosen, task.weight_column)
+        importance = example_weights(encoding, table, chosen, task.weight_column)
         self.task = task
         self._examples: Examples = replace(examples, importance=scaled(importance))
         self._scale = 1 if task.averaged else len(rows) / len(chosen)

@@ -12,7 +12,7 @@ from nnspec.engines import TrainedNetwork
 from nnspec.engines.allowance import check_halt
 from nnspec.engines.runner import Runner
 from nnspec.graph.builder import constant, join
-from nnspec.model.conformal import HeldOutErrors, fit_interval
+from nnspec.model.fitting.conformal import HeldOutErrors, fit_interval
 from nnspec.training.prepare import Testbed
 
 MOST_ROWS = 10_000  # which settle a coverage of 90% to within 0.3 points

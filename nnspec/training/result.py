@@ -18,7 +18,7 @@ from nnspec.engines.stopping import COMPARISONS
 from nnspec.lowering import epoch_bound
 from nnspec.model import Baselines, Committee, Model
 from nnspec.model.baselines import Naive
-from nnspec.model.conformal import FEWEST_MISSES
+from nnspec.model.fitting.conformal import FEWEST_MISSES
 from nnspec.network import Network
 from nnspec.plan import Comparison, Condition, Junction, Plan, leaves
 from nnspec.protocols import EncoderTraits

@@ -16,9 +16,9 @@ from nnspec.engines.numpy_engine import NumpyEngine
 from nnspec.graph.operations import Input
 from nnspec.model import Answer, Baselines, Scorer, fit_baselines
 from nnspec.model.answers import ModelGraph
-from nnspec.model.baselines import Naive, actual_of, weights_of
-from nnspec.model.judge import Judge
-from nnspec.model.scores import COUNTS, Turn, with_shares
+from nnspec.model.baselines import Naive, actual_values_at, example_weights
+from nnspec.model.fitting.target_loss import TargetLoss
+from nnspec.model.scoring.scorer import COUNTS, Turn, with_shares
 from nnspec.plan import Comparison, leaves
 from nnspec.scores import OF_A_CLASS, PartScores, ScoresByPart, TargetScores, scaled, weighted_sum
 from nnspec.scores import loss as loss_of
@@ -149,7 +149,7 @@ def forward_step(setup: Testbed, rows: Indexes, weights: Floats) -> Step:
 def baselines_of(fit: Fit, table: Table, halt: Halt) -> Baselines | None:
     """Fits the baselines to the rows that the model learnt from, unless it is interrupted."""
     setup, rows = fit.setup, fit.rows["train"]
-    column, judges = setup.task.weight_column, Judge.of_targets(setup.task)
+    column, judges = setup.task.weight_column, TargetLoss.of_targets(setup.task)
     with until_halted(halt):
         return fit_baselines(setup.encoding, table, rows, column, judges)
     return None
@@ -175,11 +175,11 @@ def _baseline_losses(
     task: Task, baselines: Baselines, table: Table, rows: Indexes, naive: Naive
 ) -> dict[str, float]:
     """Each baseline's score `loss`, which it has where every target's loss judges."""
-    judges, encoding = Judge.of_targets(task), baselines.encoding
+    judges, encoding = TargetLoss.of_targets(task), baselines.encoding
     if len(judges) < len(task.criteria):
         return {}
-    actual = actual_of(encoding, table, rows).T
-    weights = weights_of(encoding, table, rows, task.weight_column)
+    actual = actual_values_at(encoding, table, rows).T
+    weights = example_weights(encoding, table, rows, task.weight_column)
 
     def score(answers: Sequence[Answer]) -> float:
         errors = sum(

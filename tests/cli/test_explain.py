@@ -6,7 +6,7 @@ import io
 import pytest
 
 import nnspec
-from nnspec.model import groups
+from nnspec.model.scoring import groups
 
 ROWS = """\
     x,base,effect_x,town,y

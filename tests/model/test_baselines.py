@@ -9,7 +9,7 @@ from nnspec.encoding import Encoded
 from nnspec.engines.allowance import Halt, Halted, allowance, allowing
 from nnspec.formula import softmax
 from nnspec.model import baselines
-from nnspec.model.linear import PENALTIES, Regression
+from nnspec.model.fitting.linear import PENALTIES, Regression
 from nnspec.training import scoring
 
 UNTRAINED = "\nsplit { test 25%; by sequential }\nnetwork { output }\nstop when epoch >= 0"

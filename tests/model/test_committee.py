@@ -7,8 +7,8 @@ from nnspec.formula.node import variable
 from nnspec.graph import Graph
 from nnspec.graph.operations import Input
 from nnspec.model import Committee, calibrate
-from nnspec.model.answers import ModelGraph, answer_outputs, answers_from
-from nnspec.model.calibration import fit_temperature
+from nnspec.model.answers import ModelGraph, answer_outputs, read_answers
+from nnspec.model.fitting.temperature import fit_temperature
 from nnspec.network import Head, Layer, Network
 from tests.by_hand import outputs_of
 
@@ -26,7 +26,7 @@ def together(keep, outputs, accuracies=None, target=KIND):
     decoded = ModelGraph(network, [target], Units.of(Input("x", count)), committee).decoded
     graph = Graph(answer_outputs(decoded))
     found = graph({"x": np.eye(count)}, None, committee.weights, committee.votes)
-    return answers_from(found, decoded)[0]
+    return read_answers(found, decoded)[0]
 
 
 @pytest.mark.parametrize(

@@ -10,8 +10,8 @@ import pytest
 
 import nnspec
 from nnspec.diagnostics import SpecError
-from nnspec.model import explanation
-from nnspec.model.shapley import design
+from nnspec.model.explaining import explanation
+from nnspec.model.explaining.shapley import design
 from tests.model.cases import new_rows, rows_of, trained
 
 pytestmark = pytest.mark.filterwarnings("ignore::UserWarning")

@@ -14,7 +14,7 @@ from nnspec.graph.operations import Map
 from nnspec.model.export import cells, workbook
 from nnspec.model.export.names import Names
 from nnspec.model.export.program import program_of
-from nnspec.model.rows import shown_levels, with_levels
+from nnspec.model.predicting.rows import shown_levels, with_levels
 from nnspec.table import table_from
 from tests.model import consumers
 from tests.model.cases import SPECS, new_rows, trained

@@ -12,7 +12,7 @@ from safetensors.numpy import save_file
 
 import nnspec
 from nnspec.diagnostics import SpecError
-from nnspec.model import container
+from nnspec.model.storage import container
 from nnspec.table import table_from
 from tests.model.cases import SPECS, new_rows, rows_of, trained
 

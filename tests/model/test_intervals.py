@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 import nnspec
-from nnspec.model.conformal import HeldOutErrors, fit_interval
+from nnspec.model.fitting.conformal import HeldOutErrors, fit_interval
 from nnspec.report.html.quality import quality
 from nnspec.report.html.subject import Subject
 

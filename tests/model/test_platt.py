@@ -9,7 +9,7 @@ from sklearn.linear_model import LogisticRegression
 from nnspec import plan_json
 from nnspec.diagnostics import SpecError
 from nnspec.formula import softmax
-from nnspec.model.calibration import fit_platt, fit_temperature
+from nnspec.model.fitting.temperature import fit_platt, fit_temperature
 
 
 def drawn(rows, count, spread=2.0):

@@ -8,7 +8,7 @@ import pytest
 
 import nnspec
 from nnspec.cli.csv_text import CsvDialect
-from nnspec.model.predictions import Prediction, as_frame, joined
+from nnspec.model.predicting.predictions import Prediction, as_frame, joined
 from nnspec.table import table_from
 from tests.model.cases import HOSTILE, csv_text, new_rows, rows_of, trained
 

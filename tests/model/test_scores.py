@@ -10,7 +10,8 @@ from nnspec.encoding import Bands, Linear, Output, Threshold, Winner
 from nnspec.formula import softmax
 from nnspec.graph.builder import part
 from nnspec.graph.operations import Input
-from nnspec.model import Scorer, scores
+from nnspec.model import Scorer
+from nnspec.model.scoring import scorer as scores
 
 LABELS = ("a", "b", "c", "d")
 

@@ -14,8 +14,8 @@ from nnspec.diagnostics import SpecError
 from nnspec.engines.runner import Runner
 from nnspec.graph import Graph, builder
 from nnspec.graph.operations import Input
-from nnspec.model import container, stored_steps
 from nnspec.model.export import program
+from nnspec.model.storage import container, layer_steps
 from nnspec.sklearn import SpecRegressor
 from nnspec.table import table_from
 from tests.model.cases import LAYERS, PLUGIN, new_rows, trained
@@ -145,7 +145,7 @@ def test_steps_that_reach_outside_or_ask_for_too_much_are_refused(steps, options
 
 @pytest.mark.parametrize("limit", ["MOST_MODEL_VALUES", "MOST_WORK"])
 def test_a_model_that_would_not_load_is_not_saved(limit, tmp_path, monkeypatch):
-    monkeypatch.setattr(stored_steps, limit, 50)
+    monkeypatch.setattr(layer_steps, limit, 50)
     with pytest.raises(SpecError, match="a saved model's layers may"):
         trained("layers").save(tmp_path / "model")
     assert not list(tmp_path.iterdir())

@@ -8,7 +8,7 @@ import pytest
 import nnspec
 from nnspec.encoding import Encoded
 from nnspec.model import fit_baselines
-from nnspec.model.importance import MOST_ROWS, permutation_importance
+from nnspec.model.explaining.importance import MOST_ROWS, permutation_importance
 
 ROWS, VALUES = 12_000, 3_000
 SPEC = "predict y, kind; network { hidden 4 tanh; init nguyen_widrow }; stop when epoch >= 1"

@@ -11,7 +11,7 @@ from nnspec.committee import Committee
 from nnspec.encoding import Encoded, Examples
 from nnspec.engines.backpropagation import losses
 from nnspec.graph import Graph
-from nnspec.model.baselines import actual_of
+from nnspec.model.baselines import actual_values_at
 from nnspec.scores import EACH_EPOCH
 
 ENGINES = pytest.mark.parametrize("engine", ["native", "numpy"])
@@ -149,7 +149,12 @@ def answered(run_text, target, balance, split=""):
     result = run_text(text, data=data, engine="numpy")
     rows, model = result.rows["test"], result.model
     [answer] = model.answers(result.table.take(rows))
-    return result, actual_of(model.encoding, result.table, rows)[:, 0], answer, data["w"][rows]
+    return (
+        result,
+        actual_values_at(model.encoding, result.table, rows)[:, 0],
+        answer,
+        data["w"][rows],
+    )
 
 
 def test_row_weights_weight_a_numbers_scores(run_text):
@@ -192,7 +197,7 @@ def test_the_folds_recall_is_weighted(run_text):
 
 def test_balanced_classes_weight_the_loss_alone(run_text):
     result, actual, answer, _ = answered(run_text, "kind", "classes")
-    trained = actual_of(result.model.encoding, result.table, result.rows["train"])[:, 0]
+    trained = actual_values_at(result.model.encoding, result.table, result.rows["train"])[:, 0]
     by_class = dict(zip(trained, compute_sample_weight("balanced", trained), strict=True))
     weights, scores = [by_class[each] for each in actual], result.scores["test"]
     assert scores["loss"] == pytest.approx(

@@ -20,8 +20,8 @@ from nnspec.model.export.inputs import Inputs
 from nnspec.model.export.names import Names
 from nnspec.model.export.steps import Cell, ExportProgram, FixedDense, ProgramResult
 from nnspec.model.parts import ModelParts
-from nnspec.model.predictions import AMBIGUOUS_LABEL, Titles, titles_for
-from nnspec.model.rows import shown_levels
+from nnspec.model.predicting.predictions import AMBIGUOUS_LABEL, Titles, titles_for
+from nnspec.model.predicting.rows import shown_levels
 
 MOST_COPIES = 10_000_000  # the constants that an export may hold beyond the model's own weights
 

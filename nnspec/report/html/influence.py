@@ -8,8 +8,8 @@ import numpy as np
 from nnspec.arrays import Floats
 from nnspec.dataset.derived import with_derived
 from nnspec.encoding import Field
+from nnspec.model.explaining.importance import permutation_importance
 from nnspec.model.factors import Factors
-from nnspec.model.importance import permutation_importance
 from nnspec.model.typical import dummy_prefix, flag_levels
 from nnspec.report.html.canvas import (
     BLUE,

@@ -9,7 +9,7 @@ from matplotlib.colors import PowerNorm
 from nnspec.arrays import Array, Floats, Indexes
 from nnspec.encoding import Output
 from nnspec.model import Answer
-from nnspec.model.baselines import weights_of
+from nnspec.model.baselines import example_weights
 from nnspec.report.html.canvas import (
     BLUE,
     GREY,
@@ -46,7 +46,7 @@ def quality(subject: Subject) -> Iterator[Piece]:
     baselines = subject.model.baselines
     rivals = baselines.answers(subject.table, rows, subject.naive) if baselines else {}
     column = subject.model.weight_column(subject.table)
-    weights = weights_of(subject.model.encoding, subject.table, rows, column)
+    weights = example_weights(subject.model.encoding, subject.table, rows, column)
     for index, target in subject.targets:
         answers = {"network": ours[index], **{k: v[index] for k, v in rivals.items()}}
         parts = {"network": subject.scores[subject.part], **subject.baselines}

@@ -13,7 +13,7 @@ from nnspec.arrays import Floats, Indexes
 from nnspec.dataset import Dataset
 from nnspec.encoding import Field, Output
 from nnspec.model import Answer, Committee, Model
-from nnspec.model.baselines import Naive, actual_of
+from nnspec.model.baselines import Naive, actual_values_at
 from nnspec.model.forecasting import naive_answers
 from nnspec.report.html.stages import Slider, finite_path
 from nnspec.report.plotted import image_width, places_on, sample_of
@@ -100,7 +100,7 @@ class Subject:
         return sample_of(self.rows[part or self.part], most)
 
     def actual(self, rows: Indexes) -> Floats:
-        return actual_of(self.model.encoding, self.table, rows)
+        return actual_values_at(self.model.encoding, self.table, rows)
 
     @cached_property
     def judged(self) -> tuple[Indexes, Floats, list[Answer]]:

@@ -11,7 +11,7 @@ from nnspec.encoding import Decoded, Output
 from nnspec.engines.runner import Runner
 from nnspec.graph import Operation
 from nnspec.graph.builder import elementwise, join, part
-from nnspec.model.baselines import weights_of
+from nnspec.model.baselines import example_weights
 from nnspec.model.factors import Factors
 from nnspec.model.parts import ModelParts
 from nnspec.table import Table
@@ -35,7 +35,7 @@ def permutation_importance(model: ModelParts, table: Table) -> dict[str, Floats]
         table = table.take(np.sort(random.choice(len(table), most, replace=False)))
     slots, truths = factors.read(table), encoding.actual_values(table).T
     column, examples = model.source.weight_column, truths.shape[1]
-    weights = weights_of(
+    weights = example_weights(
         encoding, table, np.arange(len(table)), column if column and column in table else None
     )
     weights = np.ones(examples) if weights is None else scores.scaled(weights)

@@ -10,13 +10,13 @@ from nnspec.encoding import Linear
 from nnspec.engines import Task
 from nnspec.formula import Formula
 from nnspec.formula.tracer import Tracer
-from nnspec.model.linear import Regression
+from nnspec.model.fitting.linear import Regression
 
 HALVINGS = 60
 
 
 @dataclass(frozen=True)
-class Judge:
+class TargetLoss:
     """The network's own loss, output function and decoder for one target."""
 
     loss: Formula

@@ -18,10 +18,10 @@ from nnspec.graph import Graph, Operation
 from nnspec.graph import operations as op
 from nnspec.graph.builder import indicate, zeros
 from nnspec.graph.gradients import gradients
-from nnspec.model.answered import Answered, refuse_windows, stems
 from nnspec.model.factors import Factors
 from nnspec.model.parts import ModelParts
-from nnspec.model.predictions import Prediction
+from nnspec.model.predicting.answered import Answered, refuse_windows, stems
+from nnspec.model.predicting.predictions import Prediction
 from nnspec.plan import Calculated, MadeColumn
 from nnspec.table import Table
 

@@ -16,13 +16,13 @@ from nnspec.encoding import Linear, Threshold, Winner
 from nnspec.engines.allowance import allowing
 from nnspec.engines.runner import Forward, Runner
 from nnspec.graph.builder import join
-from nnspec.model.answered import Answered, refuse_windows, stems
 from nnspec.model.answers import ModelGraph
 from nnspec.model.baselines import columns_of
+from nnspec.model.explaining.shapley import Design, design
 from nnspec.model.factors import Factors
 from nnspec.model.parts import ModelParts
-from nnspec.model.predictions import Prediction
-from nnspec.model.shapley import Design, design
+from nnspec.model.predicting.answered import Answered, refuse_windows, stems
+from nnspec.model.predicting.predictions import Prediction
 from nnspec.resources import overlapped
 
 MOST_EXACT = 8  # inputs that differ from the typical row's, whatever the model

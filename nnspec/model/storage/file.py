@@ -23,12 +23,11 @@ from nnspec.files import check_destination, write_file
 from nnspec.formula import Formula, Untraced
 from nnspec.graph.operations import Input
 from nnspec.model.baselines import Baselines, columns_of, plain_encoding
-from nnspec.model.container import damaged, pack, unpack
 from nnspec.model.factors import Cell
-from nnspec.model.migration import migrated
 from nnspec.model.parts import ModelParts
 from nnspec.model.source import Source
-from nnspec.model.stored_steps import (
+from nnspec.model.storage.container import damaged, pack, unpack
+from nnspec.model.storage.layer_steps import (
     MOST_MODEL_VALUES,
     MOST_WORK,
     is_affordable,
@@ -36,6 +35,7 @@ from nnspec.model.stored_steps import (
     restore_steps,
     store_steps,
 )
+from nnspec.model.storage.migration import migrated
 from nnspec.model.typical import TypicalRow
 from nnspec.network import AnyLayer, Head, Layer, Network, PluginLayer
 from nnspec.plan import Calculated, Call, Data

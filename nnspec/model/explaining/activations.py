@@ -7,9 +7,9 @@ import numpy as np
 from nnspec.diagnostics import error, nearest
 from nnspec.engines.runner import Runner
 from nnspec.graph.builder import join
-from nnspec.model.answered import Answered, refuse_windows
 from nnspec.model.parts import ModelParts
-from nnspec.model.predictions import Prediction
+from nnspec.model.predicting.answered import Answered, refuse_windows
+from nnspec.model.predicting.predictions import Prediction
 from nnspec.network import Network
 from nnspec.wording import listing
 

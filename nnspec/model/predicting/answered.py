@@ -11,7 +11,7 @@ from nnspec.arrays import Array, Floats, Indexes
 from nnspec.diagnostics import error
 from nnspec.encoding import Encoding, Output
 from nnspec.model.answers import Answer
-from nnspec.model.predictions import Prediction
+from nnspec.model.predicting.predictions import Prediction
 from nnspec.table import Table
 
 

@@ -1,0 +1,1 @@
+"""Why did a model answer so? Effects, importance, slopes and hidden outputs."""

@@ -1,0 +1,1 @@
+"""What is fitted besides the weights? Temperatures, intervals and the baselines."""

@@ -1,0 +1,1 @@
+"""What does a model answer for these rows? Reading them, answering, and the added columns."""
