@@ -88,7 +88,8 @@ class Fitter:
     """Fits encoders to one set of training rows. Plans share the fits that they have in common."""
 
     def __init__(self, table: Table, train_rows: Indexes, registry: Registry, folder: Path) -> None:
-        self._table, self._rows, self._registry, self._folder = table, train_rows, registry, folder
+        self._table, self._registry, self._folder = table, registry, folder
+        self.train_rows = train_rows
         self._inputs: dict[PlannedInput, tuple[list[Field], list[Form]]] = {}
         self._targets: dict[Hashable, Output] = {}
         self._commonest: dict[str, str | None] = {}
@@ -135,19 +136,19 @@ class Fitter:
         if field.kind != "category":
             return field
         if (name := field.name) not in self._commonest:
-            labels = self._table[name].take(self._rows).labels()
+            labels = self._table[name].take(self.train_rows).labels()
             self._commonest[name] = labels.names[labels.counts.argmax()] if labels.present else None
         return replace(field, commonest=self._commonest[name])
 
     def _sample(self, name: str, way: str, samples: Samples) -> Sampled:
         if (key := (self, name, way)) not in samples:
-            samples[key] = _sampled(self._table[name].take(self._rows), way)
+            samples[key] = _sampled(self._table[name].take(self.train_rows), way)
         return samples[key]
 
     def _target(self, target: Target) -> Output:
         key = target.columns, target.kind, target.classes, target.encoder, target.decision
         if key not in self._targets:
-            column = self._table[target.columns[0]].take(self._rows)
+            column = self._table[target.columns[0]].take(self.train_rows)
             with _encoding_of(target.name):
                 encoder = target.encoder and self._encoder(target.encoder)
                 self._floor(target.columns, [target.encoder] if target.encoder else [])

@@ -1,267 +1,227 @@
-"""Blending a search's candidates: their held-out answers, their shares, and the merged restarts."""
+"""Choosing which of a search's candidates join a blend, and each one's share of each target."""
 
-from __future__ import annotations
-
-from collections.abc import Iterable, Mapping, Sequence
-from dataclasses import dataclass, replace
-from functools import cached_property, reduce
-from math import ceil
+import math
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from dataclasses import replace
+from functools import reduce
+from typing import NamedTuple
 
 import numpy as np
 
 from nnspec.arrays import Floats, Indexes
 from nnspec.diagnostics import Diagnostic
-from nnspec.encoding import Encoded
 from nnspec.engines import TrainedNetwork
-from nnspec.engines.allowance import Halt, check_halt, until_halted
 from nnspec.engines.runner import Runner
 from nnspec.graph.builder import apply, part
 from nnspec.graph.operations import Input
-from nnspec.network import Network
 from nnspec.scores import PartScores
-from nnspec.training import scoring
-from nnspec.training.merging import Ingredient, Merger, read_alike
-from nnspec.training.prepare import Testbed
-from nnspec.training.result import Fit
-from nnspec.training.scheduler import Scheduler
-from nnspec.training.selection import calibrated, finished, sampled
-from nnspec.training.shares import choose_shares, optimism
+from nnspec.training.ensemble import TrainedPlan, usable_restarts
+from nnspec.training.merging import most_precise, read_alike
+from nnspec.training.scoring import Evaluator
 
 MOST_CELLS = 500_000  # of one candidate's held-out net inputs that choose a target's shares
-LATER_STEPS = 8  # of a blend's path after its kept epoch; each holds all the candidates' weights
+ROUNDS = 20
+HALVINGS = 4
+NOISY_EXAMPLES = range(40, 5000)  # fewer cannot be halved, and more choose well at once
+# A blend must beat the preferred candidate by one of these. A few rows with huge errors inflate
+# the standard error, however plain the gain is.
+STANDARD_ERRORS = 2.0
+CLEAR_SHARE = 1 / 3  # of its loss
+CHANCE_ROWS = 12  # among n rows, the luckiest blend can divide the loss by about exp(this / n)
+
+Losses = Callable[[Floats], Floats]  # from net inputs, as units × examples, to each example's loss
 
 
-@dataclass(frozen=True, eq=False)
-class HeldOut:
+class HeldOut(NamedTuple):
     """The output layer's net inputs for examples that did not train it."""
 
     examples: Indexes
     nets: Floats  # units × examples
 
-    @staticmethod
-    def mean(parts: Sequence[HeldOut]) -> HeldOut:
-        """Each example once and in order, with the mean of the restarts that held it out."""
-        examples = np.unique(np.concatenate([each.examples for each in parts]))
-        totals, counts = np.zeros((len(parts[0].nets), len(examples))), np.zeros(len(examples))
-        for each in parts:
-            places = np.searchsorted(examples, each.examples)
-            totals[:, places] += each.nets
-            counts[places] += 1
-        return HeldOut(examples, totals / counts)
+
+HeldOutByRestart = Mapping[int, HeldOut]
 
 
-@dataclass(frozen=True, eq=False)
-class Entrant:
-    """A trained candidate as it waits for the others, without its encoded inputs or its kernel."""
-
-    fit: Fit  # whose restarts are calibrated
-    held_out: Mapping[int, HeldOut]  # for each restart that may be a member
-
-    @staticmethod
-    def of(fit: Fit, halt: Halt) -> Entrant:
-        """A halt, before or meanwhile, has only a sample of a large table's rows answered."""
-        with until_halted(halt):
-            check_halt()
-            return _entrant(fit, fit)
-        return _entrant(fit, sampled(fit))
-
-    def scores(self) -> tuple[PartScores, list[PartScores]]:
-        """The validation scores of its restarts together, and of each. Empty if all diverged."""
-        if not (own := list(self.held_out.values())):
-            return {}, [{}]
-        parts = [HeldOut.mean(own), *own] if len(own) > 1 else own
-        found = scoring.score_nets(self.fit.setup, [(x.examples, x.nets) for x in parts])
-        return found[0], found[-len(own) :]
-
-    @property
-    def optimism(self) -> float:
-        """The factor by which its held-out losses are too low, as those rows chose its epochs."""
-        own = [(x.rows, x.history) for x in self.fit.networks if x.restart in self.held_out]
-        return optimism(own) if self.fit.setup.plan.train.restore == "best" else 1.0
-
-    @cached_property
-    def mostly_diverged(self) -> bool:
-        return 2 * sum(x.stopped.diverged for x in self.fit.networks) > len(self.fit.networks)
-
-
-def _entrant(fit: Fit, thinned: Fit) -> Entrant:
-    setup, network = thinned.setup, thinned.setup.task.network
-    healthy = [each for each in thinned.networks if not each.stopped.diverged]
-    adjusted = {each.restart: each for each in calibrated(setup, healthy)}
-    members = finished(list(adjusted.values()))
-    chosen = [setup.examples.of_rows(each.rows.validation) for each in members]
-    runner = Runner({"net": setup.graph.layers[network.output.name].net}, setup.task.dtype)
+def predict_held_out(evaluator: Evaluator, restarts: Iterable[TrainedNetwork]) -> HeldOutByRestart:
+    """Returns the net inputs of each restart that may be a member, on its validation rows."""
+    members, dtype = usable_restarts(restarts), evaluator.task.dtype
+    chosen = [evaluator.examples.of_rows(member.rows.validation) for member in members]
+    runner = Runner({"net": evaluator.graph.layers[evaluator.network.output.name].net}, dtype)
     held_out = {}
-    for each, examples in zip(members, chosen, strict=True):
-        forward = runner.bind(each.weights, job_examples=sum(map(len, chosen)))
-        blocks = forward.blocks(setup.columns, examples)
-        nets = [outputs["net"].astype(setup.task.dtype) for _, outputs in blocks]
-        held_out[each.restart] = HeldOut(examples, np.hstack(nets))
-    networks = (replace(x, weights=adjusted.get(x.restart, x).weights) for x in fit.networks)
-    return Entrant(replace(fit, setup=_lightened(fit.setup), networks=tuple(networks)), held_out)
+    for member, examples in zip(members, chosen, strict=True):
+        forward = runner.bind(member.weights, job_examples=sum(map(len, chosen)))
+        blocks = forward.blocks(evaluator.columns, examples)
+        nets = np.hstack([outputs["net"].astype(dtype) for _, outputs in blocks])
+        held_out[member.restart] = HeldOut(examples, nets)
+    return held_out
 
 
-def _lightened(setup: Testbed) -> Testbed:
-    """Keeps only the targets of the examples. Its weights are taken to be calibrated."""
-    nothing = Encoded.of(np.empty((len(setup.examples), 0), setup.task.dtype))
-    return Testbed(
-        replace(setup.plan, train=replace(setup.plan.train, calibrate=None)),
-        setup.rows,
-        setup.encoding,
-        setup.task,
-        replace(setup.examples, encoded_inputs=nothing),
-        setup.engine,
-    )
+def score_held_out(evaluator: Evaluator, held_out: HeldOutByRestart) -> list[PartScores]:
+    """Returns the scores of the restarts together, and then of each. They are empty with none."""
+    if not (apart := list(held_out.values())):
+        return [{}]
+    if len(apart) == 1:
+        return evaluator.score_nets(apart) * 2
+    return evaluator.score_nets([_pool(apart), *apart])
+
+
+def _pool(parts: Sequence[HeldOut]) -> HeldOut:
+    """Returns each example once and in order, with the mean of the restarts that held it out."""
+    examples = np.unique(np.concatenate([held_out.examples for held_out in parts]))
+    totals, counts = np.zeros((len(parts[0].nets), len(examples))), np.zeros(len(examples))
+    for held_out in parts:
+        places = np.searchsorted(examples, held_out.examples)
+        totals[:, places] += held_out.nets
+        counts[places] += 1
+    return HeldOut(examples, totals / counts)
 
 
 def blend(
-    scheduler: Scheduler, entrants: Mapping[str, Entrant], preferred: str | None
-) -> tuple[Fit, dict[str, Floats]]:
-    """Gives the blend's restarts, and the shares of each target for the candidates that have any.
+    held_out: Mapping[TrainedPlan, HeldOutByRestart],
+    preferred: str | None,
+    note: Callable[[Diagnostic], None],
+) -> list[TrainedPlan]:
+    """Returns the candidates that have a share, with their shares and the largest first.
 
-    `entrants` are by name, the best first. There are no shares if they all diverged.
+    The keys of `held_out` are the candidates, the best first. None has a share if all diverged.
     """
-    table = scheduler.workspace.dataset.table
-    admitted, restarts = _admitted(scheduler, entrants)
-    shares = _shares(admitted, restarts, preferred) if admitted else {}
-    if len(shares) > 1:
-        fit = _merged({name: entrants[name] for name in shares}, shares)
-    else:
-        fit = entrants[next(iter(shares or entrants))].fit
-    return replace(fit, setup=replace(fit.setup, table=table)), shares
+    if not (sound := [candidate for candidate, nets in held_out.items() if nets]):
+        return []
+    admitted, restarts = _admit(sorted(sound, key=_has_mostly_diverged), held_out, note)
+    names, evaluator = [candidate.name for candidate in admitted], most_precise(admitted)
+    pooled = [_pool([held_out[x][restart] for restart in restarts]) for x in admitted]
+    common = reduce(np.intersect1d, (examples for examples, _ in pooled))  # samples differ in size
+    favourite = names.index(preferred) if preferred in names else None
+    optimisms = [
+        optimism(usable_restarts(candidate.restarts))
+        if favourite is not None and candidate.plan.train.restore == "best"
+        else 1.0
+        for candidate in admitted
+    ]
+    by_target = []
+    for number, target in enumerate(evaluator.encoding.targets):
+        sample = common[:: math.ceil(len(common) * len(target.units) / MOST_CELLS)]
+        units = slice(target.units.start, target.units.stop)
+        answers = [nets[units, np.searchsorted(examples, sample)] for examples, nets in pooled]
+        with np.errstate(all="ignore"):
+            losses = _loss_function(evaluator, number, sample)
+            by_target.append(choose_shares(answers, losses, favourite, optimisms))
+    pairs = zip(admitted, np.transpose(by_target), strict=True)
+    blended = [replace(candidate, shares=shares) for candidate, shares in pairs if shares.any()]
+    return sorted(blended, key=lambda candidate: -candidate.shares.sum())
 
 
-def _admitted(
-    scheduler: Scheduler, entrants: Mapping[str, Entrant]
-) -> tuple[dict[str, Entrant], set[int]]:
-    """The candidates that may have a share, and the restarts that they all have.
+def _has_mostly_diverged(candidate: TrainedPlan) -> bool:
+    diverged = sum(network.stopped.diverged for network in candidate.restarts)
+    return 2 * diverged > len(candidate.restarts)
 
-    A member needs its restart of every candidate, so one that would cost the best candidate more
+
+def _admit(
+    candidates: Sequence[TrainedPlan],
+    held_out: Mapping[TrainedPlan, HeldOutByRestart],
+    note: Callable[[Diagnostic], None],
+) -> tuple[list[TrainedPlan], list[int]]:
+    """Returns the candidates that may have a share, and the restarts that they all have.
+
+    A member needs its restart of every candidate, so one that would cost the first candidate more
     than half of its restarts stays out.
     """
-    sound = [name for name, each in entrants.items() if each.held_out]
-    if not sound:
-        return {}, set()
-    first, *others = sorted(sound, key=lambda name: entrants[name].mostly_diverged)
-    best = entrants[first]
-    admitted, restarts = {first: best}, set(best.held_out)
-    for name in others:
-        each = entrants[name]
-        if not read_alike(best.fit.setup.encoding, each.fit.setup.encoding):
-            message = f"`{name}` is left out of the blend, as its windows cannot join `{first}`'s"
+    first, *others = candidates
+    admitted, restarts = [first], set(held_out[first])
+    for candidate in others:
+        if not read_alike(first.evaluator.encoding, candidate.evaluator.encoding):
+            cause = f"its windows cannot join `{first.name}`'s"
+            message = f"`{candidate.name}` is left out of the blend, as {cause}"
             advice = "give the candidates windows on the same columns, with the same `alphabet`"
-            scheduler.note(Diagnostic("bad-candidate", message, None, advice, "warning"))
-        elif 2 * len(common := restarts & set(each.held_out)) >= len(best.held_out):
-            admitted[name], restarts = each, common
-    return admitted, restarts
+            note(Diagnostic("bad-candidate", message, None, advice, "warning"))
+        elif 2 * len(common := restarts & set(held_out[candidate])) >= len(held_out[first]):
+            admitted, restarts = [*admitted, candidate], common
+    return admitted, sorted(restarts)
 
 
-def _shares(
-    entrants: Mapping[str, Entrant], restarts: set[int], preferred: str | None
-) -> dict[str, Floats]:
-    """Of the candidates that have any, the largest first."""
-    names, setup = list(entrants), _most_precise(entrants.values())
-    means = [HeldOut.mean([x.held_out[r] for r in sorted(restarts)]) for x in entrants.values()]
-    common = reduce(np.intersect1d, (each.examples for each in means))  # samples differ in size
-    favourite = names.index(preferred) if preferred in names else None
-    optimisms = None if favourite is None else [each.optimism for each in entrants.values()]
-    found = []
-    for number, target in enumerate(setup.encoding.targets):
-        examples = common[:: ceil(len(common) * len(target.units) / MOST_CELLS)]
-        units = slice(target.units.start, target.units.stop)
-        nets = [each.nets[units, np.searchsorted(each.examples, examples)] for each in means]
-        with np.errstate(all="ignore"):
-            found.append(
-                choose_shares(nets, _Losses(setup, number, examples), favourite, optimisms)
-            )
-    shares = [pair for pair in zip(names, np.transpose(found), strict=True) if pair[1].any()]
-    return dict(sorted(shares, key=lambda pair: -pair[1].sum()))
+def _loss_function(evaluator: Evaluator, number: int, examples: Indexes) -> Losses:
+    """Returns these examples' losses on the target of this number, as a function of net inputs."""
+    task, importance = evaluator.task, evaluator.examples.importance
+    criterion = task.criteria[number]
+    net = Input("net", len(criterion.target.units), double=True)
+    actual = part(Input("actual", len(task.criteria), double=True), range(number, number + 1))
+    operands = {
+        "x": criterion.argument(task.network, number, net),
+        "target": criterion.target.decoder.encode(actual),
+    }
+    runner = Runner({"errors": apply("error", criterion.scored, operands, "error")})
+    values = evaluator.examples.actual[examples].T
+    weights = 1.0 if importance is None else importance[examples]
+    return lambda nets: runner({"net": nets, "actual": values})["errors"].sum(axis=0) * weights
 
 
-class _Losses:
-    """Each example's validation loss on one target, as a function of its net inputs."""
+def choose_shares(
+    nets: Sequence[Floats],
+    losses: Losses,
+    preferred: int | None = None,
+    optimisms: Sequence[float] | None = None,
+) -> Floats:
+    """Returns one target's shares, by bagged forward selection (Caruana et al., 2004).
 
-    def __init__(self, setup: Testbed, number: int, examples: Indexes) -> None:
-        criterion, importance = setup.task.criteria[number], setup.examples.importance
-        net = Input("net", len(criterion.target.units), double=True)
-        actual = Input("actual", len(setup.task.criteria), double=True)
-        x = criterion.argument(setup.task.network, number, net)
-        wanted = criterion.target.decoder.encode(part(actual, range(number, number + 1)))
-        errors = apply("error", criterion.scored, {"x": x, "target": wanted}, "error")
-        self._runner, self._actual = Runner({"errors": errors}), setup.examples.actual[examples].T
-        self._importance = 1.0 if importance is None else importance[examples]
-
-    def __call__(self, nets: Floats) -> Floats:
-        errors = self._runner({"net": nets, "actual": self._actual})["errors"]
-        return np.asarray(errors.sum(axis=0) * self._importance)
-
-
-def _most_precise(entrants: Iterable[Entrant]) -> Testbed:
-    return max((each.fit.setup for each in entrants), key=lambda x: x.examples.dtype.itemsize)
-
-
-def _merged(entrants: Mapping[str, Entrant], shares: Mapping[str, Floats]) -> Fit:
-    """The first entrant's plan and learning curves stand for the blend."""
-    setups = [each.fit.setup for each in entrants.values()]
-    ingredients = [
-        Ingredient(name, setup.encoding, setup.task.network, shares[name])
-        for name, setup in zip(entrants, setups, strict=True)
-    ]
-    merger, widest = Merger(ingredients), _most_precise(entrants.values())
-    layers = [
-        replace(layer, name=each.renamed(layer.name))
-        for each, setup in zip(ingredients, setups, strict=True)
-        for layer in setup.plan.layers[:-1]
-    ]
-    has_biases = any(setup.plan.layers[-1].has_biases for setup in setups)
-    output = replace(setups[0].plan.layers[-1], mask=None, has_biases=has_biases)
-    plan = replace(setups[0].plan, layers=(*layers, output))
-    setup = _rewired(replace(widest, plan=plan, encoding=merger.encoding), merger.network)
-    fit = next(iter(entrants.values())).fit
-    return replace(fit, setup=setup, networks=tuple(_restarts(list(entrants.values()), merger)))
+    `nets` has each candidate's net inputs on held-out examples. The `preferred` candidate is kept
+    alone unless the blend is clearly better, once each one's `optimism` is allowed for.
+    """
+    bags = _draw_bags(nets[0].shape[-1])
+    shares: Floats = np.mean([_select_forwards(nets, losses, bag) for bag in bags], axis=0)
+    if preferred is None:
+        return shares
+    blended = sum(share * net for share, net in zip(shares, nets, strict=True) if share)
+    factors = np.asarray(optimisms or np.ones(len(nets)))
+    before = losses(nets[preferred]) * factors[preferred]
+    after = losses(np.asarray(blended)) * (shares @ factors)
+    return shares if _is_clear_gain(before, after) else np.eye(len(nets))[preferred]
 
 
-def _rewired(setup: Testbed, network: Network) -> Testbed:
-    """With a task that can score this network, and that says nothing of how to train it."""
-    task = replace(
-        setup.task,
-        network=network,
-        pace=np.ones(network.weight_count, setup.task.dtype),
-        starts=(),
-        dropout={},
-        penalties={},
-        average=None,
-        optimiser=None,
-    )
-    return replace(setup, task=task)
+def _draw_bags(examples: int) -> list[Indexes]:
+    """Returns random halves of the examples, so that the luck of a few cannot decide; or all."""
+    if examples not in NOISY_EXAMPLES:
+        return [np.arange(examples)]
+    random = np.random.default_rng(0)
+    return [x for _ in range(HALVINGS) for x in np.array_split(random.permutation(examples), 2)]
 
 
-def _restarts(entrants: Sequence[Entrant], merger: Merger) -> Iterable[TrainedNetwork]:
-    """Merges each restart that all the entrants offer. One diverged if it did so in any of them."""
-    trained = [{each.restart: each for each in own.fit.networks} for own in entrants]
-    for restart, first in trained[0].items():
-        parts = [own[restart] for own in trained if restart in own]
-        failed = [each.stopped for each in parts if each.stopped.diverged]
-        if failed:
-            nothing = np.full(merger.network.weight_count, np.nan)
-            yield replace(first, weights=nothing, stopped=failed[0], path=())
-        elif all(restart in each.held_out for each in entrants):
-            weights = merger.weights([each.weights for each in parts])
-            yield replace(first, weights=weights, path=_path(parts, merger))
+def _select_forwards(nets: Sequence[Floats], losses: Losses, bag: Indexes) -> Floats:
+    """Adds, in each round, the candidate that helps the bag's examples most, perhaps once more.
+
+    Returns the shares of the best round. Ties go to the earlier candidate and the earlier round.
+    """
+    alone, counts, total = np.eye(len(nets)), np.zeros(len(nets)), np.zeros(nets[0].shape)
+    shares, least = alone[0], math.inf
+    for size in range(1, ROUNDS + 1):
+        tried = np.array([losses((total + net) / size)[bag].mean() for net in nets])
+        best = int(np.where(np.isnan(tried), math.inf, tried).argmin())
+        counts, total = counts + alone[best], total + nets[best]
+        if tried[best] < least:
+            shares, least = counts / size, tried[best]
+    return np.asarray(shares)
 
 
-def _path(parts: Sequence[TrainedNetwork], merger: Merger) -> tuple[tuple[int, Floats], ...]:
-    """At each recorded epoch of the first, every part is as far towards its kept or last epoch."""
-    if not all(each.path for each in parts):
-        return ()
-    kept, last = parts[0].stopped.kept_epoch, parts[0].stopped.epoch
+def _is_clear_gain(before: Floats, after: Floats) -> bool:
+    """Tells whether the examples' losses fall by more than chance would give."""
+    gains = before - after
+    if not np.isfinite(gains).all():
+        return True
+    error = gains.std(ddof=1) / math.sqrt(len(gains)) if len(gains) > 1 else math.inf
+    share = max(CLEAR_SHARE, 1 - math.exp(-CHANCE_ROWS / len(gains)))
+    return bool(gains.mean() > min(STANDARD_ERRORS * error, share * abs(before.mean())))
 
-    def at(part: TrainedNetwork, epoch: int) -> Floats:
-        own = 0, part.stopped.kept_epoch, part.stopped.epoch
-        wanted = np.interp(epoch, (0, kept, last), own)
-        return min(part.path, key=lambda step: abs(step[0] - wanted))[1]
 
-    epochs = [epoch for epoch, _ in parts[0].path if epoch < kept]
-    later = [epoch for epoch, _ in parts[0].path if epoch > kept]
-    epochs += later[:: -(len(later) // LATER_STEPS + 1)][::-1]
-    return tuple((x, merger.weights([at(each, x) for each in parts])) for x in epochs)
+def optimism(restarts: Sequence[TrainedNetwork]) -> float:
+    """Returns how many times higher the restarts' validation loss is than their best epochs show.
+
+    Each one's validation rows chose its epoch. Here they judge the epoch that other rows choose.
+    """
+    curves = [network.history for network in restarts]
+    epochs = max((curve.epoch for curve in curves), key=len)
+    losses = np.array([np.interp(epochs, curve.epoch, curve.validation) for curve in curves])
+    others = np.array([[other.rows is not one.rows for other in restarts] for one in restarts])
+    least = losses.min(axis=1).sum()
+    if not (others.any() and np.isfinite(losses).all() and least > 0):
+        return 1.0
+    chosen = (others @ losses).argmin(axis=1)
+    return float(losses[np.arange(len(curves)), chosen].sum() / least)

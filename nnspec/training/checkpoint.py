@@ -76,20 +76,25 @@ class Checkpoint:
         self._loops: dict[str, dict[str, Array]] = {}
         if path.is_file() and path.stat().st_size:
             self._read()
-        self._candidates = self.space and _candidates(self.workspace, self.plan, self.space)
+        space = self.compiled.search
+        self._candidates = space and _candidates(self.workspace, self.plan, space)
         if self._loops:
             self.notes.append(Diagnostic("resumed", f"resumed from `{path}`", severity="note"))
         self._changed = False
         self._due = time.monotonic() + PERIOD_SECONDS
         self._lock = Lock()
 
+    @property
+    def plan(self) -> Plan:
+        return self.compiled.plan
+
     def _adopt(self, compiled: Compiled, workspace: Workspace) -> None:
         """Takes the compiled spec that the run goes on with, and what identifies its training."""
-        self.compiled, self.plan, self.space = compiled, compiled.plan, compiled.search
+        self.compiled = compiled
         self.workspace = workspace = replace(workspace, dataset=compiled.dataset)
         self._identity = {
             "data": _digest(_contents(workspace.dataset), _encoder_files(workspace, self.plan)),
-            "search": _outline(self.space),
+            "search": _outline(compiled.search),
             "plugins": _digest(file.source for file in workspace.registry.files),
             "engine": workspace.engine,
         }
@@ -191,17 +196,16 @@ class Checkpoint:
             raise self._refusal("is a checkpoint of a run that started from other weights")
         self._take_recipe(record, held)
         if self._begun == 1:
-            plan, self.plan = self.plan, version1.with_first_defaults(self.plan)
-            self.space = self.space and version1.search_with_first_defaults(self.space, held)
-            if self.plan != plan:
+            today, self.compiled = self.compiled, version1.with_first_defaults(self.compiled, held)
+            if self.plan != today.plan:
                 self.notes.append(version1.KEEPS_DEFAULTS)
         if held != plan_json.from_json(plan_json.to_json(_trained_part(self.plan))):
             raise self._refusal(_ANOTHER_SPEC)
         for name, difference in _DIFFERENCES.items():
             if record[name] != self._identity[name]:
                 raise self._refusal(f"is a checkpoint of a run with {difference}")
-        if self.space:
-            self._check_candidates(record, self.space)
+        if space := self.compiled.search:
+            self._check_candidates(record, space)
 
     def _take_recipe(self, record: Mapping[str, Any], held: Plan) -> None:
         """Compiles the spec again with the recipe that it began with, if that was another."""

@@ -14,10 +14,10 @@ import numpy as np
 
 from nnspec import plan_json
 from nnspec.arrays import Array
-from nnspec.compiler import Compiled, Recipe, Search
+from nnspec.compiler import Compiled, Recipe
 from nnspec.compiler.settings import setting_name
 from nnspec.compiler.writer import SpecWriter
-from nnspec.dataset import Dataset
+from nnspec.dataset import Dataset, partition
 from nnspec.diagnostics import Diagnostic
 from nnspec.engines.totals import PARTS
 from nnspec.language.parser import parse
@@ -121,7 +121,18 @@ def _block(settings: Mapping[str, str], names: Sequence[str]) -> str:
     return f"{{ {'; '.join(f'{name} {settings[name]}' for name in names if name in settings)} }}"
 
 
-def with_first_defaults(plan: Plan) -> Plan:
+def with_first_defaults(compiled: Compiled, held: Plan) -> Compiled:
+    """Returns the spec with the rows that version 1 dealt, and the score by which it ranked."""
+    plan, rows = _with_independent_repeats(compiled.plan), compiled.fitted.rows
+    if plan.split != compiled.plan.split:
+        rows = partition(plan, compiled.dataset)
+    if space := compiled.search:
+        by, build = space.by or ranking(held), space.build
+        space = replace(space, by=by, build=lambda choice: _with_independent_repeats(build(choice)))
+    return replace(compiled, plan=plan, search=space, fitted=replace(compiled.fitted, rows=rows))
+
+
+def _with_independent_repeats(plan: Plan) -> Plan:
     """Deals repeated rows as version 1 did, unless the spec says how."""
     if "split.repeats" in plan.defaults:
         return replace(plan, split=replace(plan.split, repeats="independent"))
@@ -131,11 +142,6 @@ def with_first_defaults(plan: Plan) -> Plan:
 def ranking(plan: Plan) -> str:
     """The score by which it ranked a search's candidates."""
     return fit_score({target.kind for target in plan.targets})
-
-
-def search_with_first_defaults(space: Search, held: Plan) -> Search:
-    by = space.by or ranking(held)
-    return replace(space, by=by, build=lambda choice: with_first_defaults(space.build(choice)))
 
 
 def completed(snapshot: dict[str, Array]) -> dict[str, Array]:

@@ -73,7 +73,7 @@ class Cluster:
         tell: Callable[[Diagnostic], None],
     ) -> None:
         """Does what `loop.advance` does, on a worker."""
-        order = WorkOrder(name, setup.plan, setup.rows, store(setup.encoding), loop.job)
+        order = WorkOrder(name, setup.plan, setup.train_rows, store(setup.encoding), loop.job)
         snapshot = loop.snapshot() if loop.seconds else None
         try:
             future = self._client.submit(_advance, self._name, order, snapshot, until, pure=False)

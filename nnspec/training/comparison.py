@@ -8,46 +8,20 @@ from typing import Any
 
 from nnspec.compiler.comparison import Entry, Lineup
 from nnspec.diagnostics import Diagnostic
-from nnspec.engines import History
-from nnspec.engines.epoch_loop import Stopped
 from nnspec.plan import Comparison as Test
 from nnspec.plan import leaves
 from nnspec.resources import Background, available_cores
 from nnspec.scores import ScoresByPart, judged_parts
-from nnspec.training import scoring
-from nnspec.training.folds import total_networks
+from nnspec.training import averaging
+from nnspec.training.averaging import summarise
 from nnspec.training.prepare import Workspace
-from nnspec.training.result import Result
+from nnspec.training.procedure import count_networks
+from nnspec.training.result import RunSummary
 from nnspec.training.run import TICK_SECONDS, Observer, Training
 from nnspec.training.scheduler import Cores, TrainingStatus
 from nnspec.wording import listing
 
-
-@dataclass(frozen=True, eq=False)
-class SeedRun:
-    """What is kept of one run."""
-
-    seed: int
-    scores: ScoresByPart  # empty if it diverged
-    stopped: Stopped
-    history: History
-    seconds: float
-    diagnostics: tuple[Diagnostic, ...]
-
-    @staticmethod
-    def of(seed: int, result: Result) -> "SeedRun":
-        # A run that diverged is counted in the table, and is no error.
-        notes = tuple(each for each in result.diagnostics if each.severity != "error")
-        scores, seconds = result.scores if result.model else {}, result.seconds["train"]
-        history = result.kept.history
-        return SeedRun(seed, scores, result.stopped, history, seconds, notes)
-
-    def to_json(self) -> dict[str, Any]:
-        return {"seed": self.seed, "stopped": self.stopped.to_json(), "scores": self.scores}
-
-    def curves(self) -> dict[str, Any]:
-        curves = {name: values.tolist() for name, values in self.history.losses.items()}
-        return {"seed": self.seed, "epoch": self.history.epoch.tolist(), **curves}
+SeedRun = RunSummary
 
 
 @dataclass(frozen=True, eq=False)
@@ -56,12 +30,12 @@ class Record:
 
     name: str
     entry: Entry
-    runs: Sequence[SeedRun]
+    runs: Sequence[RunSummary]
 
     @cached_property
-    def finished(self) -> list[SeedRun]:
+    def finished(self) -> list[RunSummary]:
         """The runs that did not diverge. The means and the deviations are theirs."""
-        return [each for each in self.runs if each.scores]
+        return [run for run in self.runs if run.scores]
 
     @property
     def diverged(self) -> int:
@@ -69,39 +43,49 @@ class Record:
 
     @cached_property
     def mean(self) -> ScoresByPart:
-        return scoring.by_part(scoring.mean, [run.scores for run in self.finished])
+        return summarise(averaging.mean, [run.scores for run in self.finished])
 
     @cached_property
     def deviation(self) -> ScoresByPart:
-        return scoring.by_part(scoring.deviation, [run.scores for run in self.finished])
+        return summarise(averaging.deviation, [run.scores for run in self.finished])
 
     @property
     def epochs(self) -> tuple[float, float]:
         """The mean and the deviation of the epochs at which the finished runs stopped."""
-        return scoring.mean_and_deviation([float(run.stopped.epoch) for run in self.finished])
+        epochs = [float(run.stopped.epoch) for run in self.finished]
+        return averaging.mean(epochs), averaging.deviation(epochs)
 
     def to_json(self) -> dict[str, Any]:
-        seconds = scoring.mean_and_deviation([run.seconds for run in self.finished])
-        mean, deviation = (
-            {**scores, "epoch": epoch, "seconds": time} if self.finished else {}
-            for scores, epoch, time in zip(
-                (self.mean, self.deviation), self.epochs, seconds, strict=True
-            )
-        )
+        seconds = [run.seconds for run in self.finished]
+        mean = {**self.mean, "epoch": self.epochs[0], "seconds": averaging.mean(seconds)}
+        spread = {
+            **self.deviation,
+            "epoch": self.epochs[1],
+            "seconds": averaging.deviation(seconds),
+        }
         return {
             "name": self.name,
             "spec": self.entry.spec.name,
             "choice": self.entry.choice,
-            "mean": mean,
-            "deviation": deviation,
+            "mean": mean if self.finished else {},
+            "deviation": spread if self.finished else {},
             "diverged": self.diverged,
-            "runs": [each.to_json() for each in self.runs],
-            "curves": [each.curves() for each in self.runs],
+            "runs": [
+                {"seed": run.seed, "stopped": run.stopped.to_json(), "scores": run.scores}
+                for run in self.runs
+            ],
+            "curves": [
+                {"seed": run.seed, "epoch": run.history.epoch.tolist()}
+                | {part: losses.tolist() for part, losses in run.history.losses.items()}
+                for run in self.runs
+            ],
         }
 
 
 @dataclass(frozen=True, eq=False)
 class Comparison:
+    """Every entry's runs, on the same rows and seeds."""
+
     lineup: Lineup
     records: Sequence[Record]  # in the order of the specs, and never by score
     interrupted: bool
@@ -109,7 +93,7 @@ class Comparison:
 
     @property
     def seeds(self) -> list[int]:
-        return [each.seed for each in self.records[0].runs]
+        return [run.seed for run in self.records[0].runs]
 
     @property
     def judged_parts(self) -> list[str]:
@@ -128,11 +112,12 @@ class Comparison:
         """The runs' warnings. One that only some entries have names them."""
         known, owners = set(self.lineup.diagnostics), dict[Diagnostic, dict[str, None]]()
         for record in self.records:
-            for each in (x for run in record.runs for x in run.diagnostics if x not in known):
-                owners.setdefault(each, {})[record.name] = None
-        for each, names in owners.items():
+            for diagnostic in (x for run in record.runs for x in run.diagnostics if x not in known):
+                if diagnostic.severity != "error":  # a run that diverged is counted in the table
+                    owners.setdefault(diagnostic, {})[record.name] = None
+        for diagnostic, names in owners.items():
             where = f"in {listing(names, most=5)}, " if len(names) < len(self.records) else ""
-            yield replace(each, message=where + each.message)
+            yield replace(diagnostic, message=where + diagnostic.message)
 
 
 def compare(
@@ -175,8 +160,7 @@ class _Runs:
         self.done: dict[tuple[str, int], SeedRun] = {}
         self._entries, self._seeds, self._engine, self._watch = lineup.entries, seeds, engine, watch
         self._networks = {
-            name: total_networks(each.plan, each.compiled.search, each.compiled.registry)
-            for name, each in lineup.entries.items()
+            name: count_networks(each.compiled) for name, each in lineup.entries.items()
         }
         # Runs that stop on the clock must not take time from one another.
         tests = (x for each in lineup.entries.values() for x in leaves(each.plan.stop))
@@ -239,4 +223,4 @@ class _Runs:
         with self._lock:
             del self._active[key]
             if not result.interrupted:
-                self.done[key] = SeedRun.of(seed, result)
+                self.done[key] = result.summary()

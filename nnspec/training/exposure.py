@@ -1,6 +1,6 @@
 """The rows that a run's model has learnt from, and the scores that an earlier model may spoil."""
 
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from dataclasses import replace
 from typing import TypeVar
 
@@ -23,7 +23,9 @@ def remember_rows(model: Model, dataset: Dataset, rows: Partition, group: str | 
     return replace(model, source=replace(model.source, seen=seen))
 
 
-def mark_suspect_parts(result: Result, exposure: Exposure) -> tuple[Result, list[Diagnostic]]:
+def mark_suspect_parts(
+    result: Result, exposure: Exposure, note: Callable[[Diagnostic], None]
+) -> Result:
     """Renames each part that holds rows which the earlier model may have used, and says why."""
     held_out = {
         "validation": ([network.rows.validation for network in result.restarts], Use.VALIDATED),
@@ -36,19 +38,19 @@ def mark_suspect_parts(result: Result, exposure: Exposure) -> tuple[Result, list
         if part in result.scores and any((exposure.uses[rows] > most).any() for rows in turns)
     }
     if not names:
-        return result, []
+        return result
 
-    def renamed(by_part: Mapping[str, T]) -> dict[str, T]:
+    def rename(by_part: Mapping[str, T]) -> dict[str, T]:
         return {names.get(part, part): value for part, value in by_part.items()}
 
     marked = replace(
         result,
-        rows=renamed(result.rows),
-        scores=renamed(result.scores),
-        mean=renamed(result.mean),
-        deviation=renamed(result.deviation),
-        baselines={name: renamed(scores) for name, scores in result.baselines.items()},
-        runs=tuple(replace(network, scores=renamed(network.scores)) for network in result.runs),
+        rows=rename(result.rows),
+        scores=rename(result.scores),
+        mean=rename(result.mean),
+        deviation=rename(result.deviation),
+        baselines={name: rename(scores) for name, scores in result.baselines.items()},
+        runs=tuple(replace(network, scores=rename(network.scores)) for network in result.runs),
     )
     cause = exposure.doubt or "has already used too many of these rows"
     message = f"the starting model {cause}, so {listing(names.values())} may flatter it"
@@ -58,4 +60,5 @@ def mark_suspect_parts(result: Result, exposure: Exposure) -> tuple[Result, list
         "no `expect` reads such scores; `nnspec evaluate` scores rows that you know to be new, "
         "or train afresh"
     )
-    return marked, [Diagnostic("suspect-scores", message, help=advice, severity="warning")]
+    note(Diagnostic("suspect-scores", message, help=advice, severity="warning"))
+    return marked

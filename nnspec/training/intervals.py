@@ -13,63 +13,65 @@ from nnspec.engines.allowance import check_halt
 from nnspec.engines.runner import Runner
 from nnspec.graph.builder import constant, join
 from nnspec.model.fitting.conformal import HeldOutErrors, fit_interval
-from nnspec.training.prepare import Testbed
+from nnspec.training.scoring import Evaluator
 
 MOST_ROWS = 10_000  # which settle a coverage of 90% to within 0.3 points
 MOST_CELLS = 2**24  # of the input units on those rows
 MOST_CATEGORIES = 200  # the commonest, that may each change the width
 
 
-def with_intervals(setup: Testbed, members: Sequence[TrainedNetwork]) -> Testbed:
-    """The testbed with each interval that its plan asks for, or the same one if there is none."""
-    shares = [target.interval for target in setup.plan.targets]
-    if not any(shares):
-        return setup
-    importance = setup.examples.importance if setup.task.weight_column else None
-    weights = np.ones(len(setup.examples)) if importance is None else importance.astype(float)
+def with_intervals(
+    evaluator: Evaluator, members: Sequence[TrainedNetwork], shares: Sequence[float | None]
+) -> Evaluator:
+    """Returns the evaluator with an interval on each target that has a share of values to hold."""
+    importance = evaluator.examples.importance if evaluator.task.weight_column else None
+    weights = np.ones(len(evaluator.examples)) if importance is None else importance.astype(float)
     rows = _calibrating_rows(members, weights)
-    held = np.array([np.isin(rows, each.rows.validation) for each in members])
-    answers, (units, inputs) = _answers(setup, members, rows), _inputs(setup, rows)
+    held = np.array([np.isin(rows, member.rows.validation) for member in members])
+    answers, (units, inputs) = _answers(evaluator, members, rows), _inputs(evaluator, rows)
 
-    def fitted(number: int, target: Output, share: float | None) -> Output:
+    def add_interval(number: int, target: Output, share: float | None) -> Output:
         if share is None:
             return target
         check_halt()
         usable = np.isfinite(answers[:, number]).all(axis=0)
-        each, own, actual = answers[:, number, usable], held[:, usable], setup.examples.actual
-        predicted = (each * own).sum(axis=0) / own.sum(axis=0)
-        found = HeldOutErrors(
+        values, is_held = answers[:, number, usable], held[:, usable]
+        actual = evaluator.examples.actual
+        predicted = (values * is_held).sum(axis=0) / is_held.sum(axis=0)
+        errors = HeldOutErrors(
             actual[rows[usable], number] - predicted,
             np.append(PREDICTION, units),
             np.vstack([predicted, inputs[:, usable]]),
             weights[rows[usable]],
-            actual[rows[usable], number] - each.mean(axis=0),
+            actual[rows[usable], number] - values.mean(axis=0),
         )
-        is_floored = bool(actual[np.union1d(setup.rows, rows), number].min() >= 0)
-        return replace(target, interval=fit_interval(share, found, is_floored))
+        is_floored = bool(actual[np.union1d(evaluator.train_rows, rows), number].min() >= 0)
+        return replace(target, interval=fit_interval(share, errors, is_floored))
 
-    targets = map(fitted, range(len(shares)), setup.encoding.targets, shares)
-    return replace(setup, encoding=replace(setup.encoding, targets=tuple(targets)), _scorers={})
+    targets = map(add_interval, range(len(shares)), evaluator.encoding.targets, shares)
+    return replace(evaluator, encoding=replace(evaluator.encoding, targets=tuple(targets)))
 
 
 def _calibrating_rows(members: Sequence[TrainedNetwork], weights: Floats) -> Indexes:
-    rows = np.unique(np.concatenate([each.rows.validation for each in members]))
+    rows = np.unique(np.concatenate([member.rows.validation for member in members]))
     rows = rows[weights[rows] > 0]
     return np.sort(np.random.default_rng(0).permutation(rows)[:MOST_ROWS])
 
 
-def _answers(setup: Testbed, members: Sequence[TrainedNetwork], rows: Indexes) -> Floats:
-    """Members × targets × rows."""
-    values = join("values", [each.value for each in setup.graph.decoded])
+def _answers(evaluator: Evaluator, members: Sequence[TrainedNetwork], rows: Indexes) -> Floats:
+    """Returns the members' answers, as members × targets × rows."""
+    values = join("values", [answer.value for answer in evaluator.graph.decoded])
     weights = np.array([member.weights for member in members])
-    return Runner({"values": values}, setup.task.dtype)(setup.columns, rows, weights)["values"]
+    return Runner({"values": values}, evaluator.task.dtype)(evaluator.columns, rows, weights)[
+        "values"
+    ]
 
 
-def _inputs(setup: Testbed, rows: Indexes) -> tuple[Indexes, Floats]:
-    """The input units that may change a width, and their values as units × rows."""
-    inputs, units = setup.inputs, setup.inputs.plain
+def _inputs(evaluator: Evaluator, rows: Indexes) -> tuple[Indexes, Floats]:
+    """Returns the input units that may change a width, and their values as units × rows."""
+    inputs, units = evaluator.inputs, evaluator.inputs.plain
     if inputs.codes:
-        indexes = Runner({"indexes": inputs.indexes})(setup.columns, rows)["indexes"]
+        indexes = Runner({"indexes": inputs.indexes})(evaluator.columns, rows)["indexes"]
         places, counts = np.unique(indexes[indexes >= 0].astype(np.intp), return_counts=True)
         commonest = places[np.argsort(-counts, kind="stable")[:MOST_CATEGORIES]]
         units = np.union1d(units, inputs.coded[commonest])
@@ -77,4 +79,4 @@ def _inputs(setup: Testbed, rows: Indexes) -> tuple[Indexes, Floats]:
     if not len(units):
         return units, np.empty((0, len(rows)))
     runner = Runner({"units": readings(constant("unused", 0), inputs, units)})
-    return units, runner(setup.columns, rows)["units"]
+    return units, runner(evaluator.columns, rows)["units"]

@@ -14,25 +14,18 @@ from nnspec.engines.python_loop import PythonLoop
 from nnspec.engines.update_rule import Update
 from nnspec.plan import Call, Comparison, Junction, Plan
 from nnspec.scores import ScoresByPart, judged_parts
-from nnspec.training.folds import result_of
+from nnspec.training.diagnosis import diagnose
+from nnspec.training.ensemble import TrainedPlan
 from nnspec.training.prepare import Workspace
+from nnspec.training.procedure import final_result
 from nnspec.training.recording import StepSource
-from nnspec.training.restarts import at_limits, restart_rows
-from nnspec.training.result import Fit, Result, concluded
+from nnspec.training.restarts import as_trained_plan, at_limits, restart_rows
+from nnspec.training.result import Result
 from nnspec.training.scheduler import Scheduler
 from nnspec.training.scoring import named_parts
-from nnspec.training.selection import calibrated, select
+from nnspec.training.selection import select
 
 MOST_PATH_POINTS = 5000
-
-
-class LoneScheduler(Scheduler):
-    """Trains on the calling thread alone, with nothing to read or to save meanwhile."""
-
-    def __init__(self, compiled: Compiled, watch: bool = False) -> None:
-        alone: dict[str, Any] = {"checkpoint": None, "cluster": None, "jobs": 1, "networks": 1}
-        workspace = Workspace.of(compiled, watch=watch)
-        super().__init__(compiled, workspace, paused=False, readable=False, **alone)
 
 
 class LiveRun:
@@ -40,7 +33,7 @@ class LiveRun:
 
     def __init__(self, compiled: Compiled, plan: Plan, restart: int = 0) -> None:
         self.compiled, self.plan, self.restart = compiled, plan, restart
-        self._scheduler = LoneScheduler(compiled, watch=True)
+        self._scheduler = Scheduler(compiled, Workspace.of(compiled, watch=True))
         rows = compiled.fitted.rows
         self.setup = self._scheduler.prepare(at_limits(plan, compiled.registry), rows.train)
         self.rows = restart_rows(compiled.dataset, plan, rows)[restart]
@@ -140,24 +133,25 @@ class LiveRun:
 
     def result(self, weights: Floats) -> Result:
         """Finishes the network with these weights as a whole run does: model, scores and all."""
-        result = result_of(self._scheduler, self._fit(weights))
+        result = final_result(self._scheduler, [self._as_trained_plan(weights)])
         result = replace(result, seconds={"train": self._loop.seconds})
-        return concluded(result, (), self.compiled.registry)
+        return diagnose(result, (), self.compiled.registry)
 
     def scores(self, weights: Floats) -> ScoresByPart:
         """Gives the scores of `result`, sooner. Only forecasts need the whole model."""
         if self.plan.forecast:
             return self.result(weights).scores
-        return select(self._scheduler, self._fit(weights), "test").scores
+        return select([self._as_trained_plan(weights)], self._scheduler.halt, "test").scores
 
     def model_weights(self, weights: Floats) -> Floats:
         """Gives the weights of the model in `result`, which hold any calibration."""
-        if not self.plan.train.calibrate or self.has_diverged:
+        if not self.plan.train.calibrate:
             return weights
-        return calibrated(self.setup, self._fit(weights).networks)[0].weights
+        return self._as_trained_plan(weights).restarts[0].weights
 
-    def _fit(self, weights: Floats) -> Fit:
-        return Fit(self.plan, self.setup, (replace(self.outcome(), weights=weights, path=()),))
+    def _as_trained_plan(self, weights: Floats) -> TrainedPlan:
+        network = replace(self.outcome(), weights=weights, path=())
+        return as_trained_plan(self.plan, self.setup, [network], self._scheduler.halt)
 
     def _has_rows_of(self, other: "LiveRun") -> bool:
         ours, theirs = ([x.rows.train, *x.setup.examples.arrays.values()] for x in (self, other))

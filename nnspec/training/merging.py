@@ -5,7 +5,7 @@ Their layers stand side by side on the union of their input forms, under one out
 
 import json
 from collections.abc import Iterable, Mapping, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import replace
 
 import numpy as np
 
@@ -13,52 +13,97 @@ from nnspec.arrays import Floats, Indexes
 from nnspec.encoding import Encoding, Field, Form, Gap, Lookup, OneHot, Window
 from nnspec.encoding.forms import columns_of
 from nnspec.encoding.stored import store
+from nnspec.engines import TrainedNetwork
 from nnspec.formula import Formula
 from nnspec.formula.node import ONE, variable
 from nnspec.network import AnyLayer, Head, Layer, LayerSource, Network
+from nnspec.plan import Plan
+from nnspec.training.ensemble import TrainedPlan, usable_restarts
+from nnspec.training.scoring import Evaluator
+
+LATER_STEPS = 8  # of a blend's path after its kept epoch; each holds all the candidates' weights
 
 _IDENTITY = Formula({"value": variable("x"), "slope": ONE})
 
 
-@dataclass(frozen=True, eq=False)
-class Ingredient:
-    name: str
-    encoding: Encoding
-    network: Network
-    shares: Floats  # one for each target
+def merge(candidates: Sequence[TrainedPlan]) -> tuple[Evaluator, Sequence[TrainedNetwork]]:
+    """Returns the candidates as one network: its evaluator, and each restart that they all offer.
 
-    def renamed(self, layer: str) -> str:
-        return f"{self.name}.{layer}"
+    A restart diverged if it did so in any candidate. Its rows and curves are otherwise the first's.
+    """
+    leader, *others = candidates
+    if not others:
+        return leader.evaluator, leader.restarts
+    merger, restarts = Merger(candidates), []
+    numbered = [{network.restart: network for network in x.restarts} for x in candidates]
+    usable = {
+        network for candidate in candidates for network in usable_restarts(candidate.restarts)
+    }
+    for first in leader.restarts:
+        parts = [networks[first.restart] for networks in numbered if first.restart in networks]
+        if failures := [part.stopped for part in parts if part.stopped.diverged]:
+            nothing = np.full(merger.network.weight_count, np.nan)
+            restarts.append(replace(first, weights=nothing, stopped=failures[0], path=()))
+        elif len(parts) == len(candidates) and usable.issuperset(parts):
+            weights = merger.weights([part.weights for part in parts])
+            restarts.append(replace(first, weights=weights, path=_merge_paths(parts, merger)))
+    evaluator = replace(most_precise(candidates), network=merger.network, encoding=merger.encoding)
+    return evaluator, restarts
+
+
+def merge_plans(candidates: Sequence[TrainedPlan]) -> Plan:
+    """Returns a plan with the merged network's layers, from which a model reads their settings."""
+    plan = candidates[0].plan
+    if len(candidates) == 1:
+        return plan
+    hidden = (
+        replace(layer, name=_merged_name(candidate, layer.name))
+        for candidate in candidates
+        for layer in candidate.plan.layers[:-1]
+    )
+    has_biases = any(candidate.plan.layers[-1].has_biases for candidate in candidates)
+    output = replace(plan.layers[-1], mask=None, has_biases=has_biases)
+    return replace(plan, layers=(*hidden, output))
+
+
+def most_precise(candidates: Iterable[TrainedPlan]) -> Evaluator:
+    """Returns the evaluator of the first candidate in double precision, or else of the first."""
+    evaluators = (candidate.evaluator for candidate in candidates)
+    return max(evaluators, key=lambda evaluator: evaluator.examples.dtype.itemsize)
 
 
 def read_alike(first: Encoding, second: Encoding) -> bool:
-    """Whether one model can read the raw columns for both."""
-    kinds = [{field.name: field.kind for field in each.fields} for each in (first, second)]
-    alphabets = [{form.column: form.alphabet for form in each.windows} for each in (first, second)]
+    """Tells whether one model can read the raw columns for both."""
+    kinds = [{field.name: field.kind for field in x.fields} for x in (first, second)]
+    alphabets = [{form.column: form.alphabet for form in x.windows} for x in (first, second)]
     return kinds[0] == kinds[1] and alphabets[0] == alphabets[1]
 
 
 class Merger:
-    """The merged encoding and network. The ingredients must `read_alike`, and share targets."""
+    """The merged encoding and network. The candidates must `read_alike`, and share targets."""
 
-    def __init__(self, ingredients: Sequence[Ingredient]) -> None:
-        self.ingredients = ingredients
-        self.encoding = _union([each.encoding for each in ingredients])
+    def __init__(self, candidates: Sequence[TrainedPlan]) -> None:
+        self._candidates = candidates
+        self.encoding = _unite([candidate.evaluator.encoding for candidate in candidates])
         self._fields = {field.name: field for field in self.encoding.fields}
         keys = map(_key, self.encoding.forms)
         self._units = dict(zip(keys, self.encoding.form_units, strict=True))
         self._recoders: dict[str, tuple[Layer, Floats]] = {}
         hidden: list[AnyLayer] = [
-            replace(layer, name=each.renamed(layer.name), sources=_runs(self._sources(each, layer)))
-            for each in ingredients
-            for layer in each.network.layers[:-1]
+            replace(
+                layer,
+                name=_merged_name(candidate, layer.name),
+                sources=_join_runs(self._sources(candidate, layer)),
+            )
+            for candidate in candidates
+            for layer in candidate.evaluator.network.layers[:-1]
         ]
-        feeds = [self._sources(each, each.network.output) for each in ingredients]
-        distinct = dict.fromkeys(source for own in feeds for source in own)
-        names = [each for each in distinct if isinstance(each, str)]
-        units = sorted({unit for each in distinct if isinstance(each, range) for unit in each})
-        sources = (*_runs(range(unit, unit + 1) for unit in units), *names)
-        output = replace(ingredients[0].network.output, name="output", sources=sources)
+        feeds = [self._sources(x, x.evaluator.network.output) for x in candidates]
+        distinct = dict.fromkeys(source for feed in feeds for source in feed)
+        names = [source for source in distinct if isinstance(source, str)]
+        units = sorted({unit for run in distinct if isinstance(run, range) for unit in run})
+        sources = (*_join_runs(range(unit, unit + 1) for unit in units), *names)
+        output = replace(candidates[0].evaluator.network.output, name="output", sources=sources)
         recoders = [layer for layer, _ in self._recoders.values()]
         self.network = Network(self.encoding.input_size, (*recoders, *hidden, output))
         spans = dict(self.network.source_spans(output))
@@ -68,43 +113,46 @@ class Merger:
                 return np.searchsorted(units, source)
             return np.arange(spans[source].start, spans[source].stop)
 
-        # Where the weights of each ingredient's output layer go among those of the merged one.
-        self._columns = [np.concatenate(list(map(columns, own))) for own in feeds]
+        # Where the weights of each candidate's output layer go among those of the merged one.
+        self._columns = [np.concatenate(list(map(columns, feed))) for feed in feeds]
 
     def weights(self, members: Sequence[Floats]) -> Floats:
-        """The merged network's flat weights, from those of each ingredient."""
+        """Returns the merged network's flat weights, given those of each candidate."""
         flat = np.zeros(self.network.weight_count, np.result_type(*members))
         merged = self.network.unpack(flat)
         for name, (_, codes) in self._recoders.items():
             merged[name]["weights"][...] = (codes[:-1] - codes[-1]).T
             merged[name]["biases"][...] = codes[-1]
-        for each, weights, columns in zip(self.ingredients, members, self._columns, strict=True):
-            *hidden, (_, output) = each.network.unpack(weights).items()
+        for candidate, weights, columns in zip(
+            self._candidates, members, self._columns, strict=True
+        ):
+            *hidden, (_, output) = candidate.evaluator.network.unpack(weights).items()
             for layer, parameters in hidden:
                 for name, values in parameters.items():
-                    merged[each.renamed(layer)][name][...] = values
-            shares = np.repeat(each.shares, [head.size for head in self.network.output.heads])
+                    merged[_merged_name(candidate, layer)][name][...] = values
+            shares = np.repeat(candidate.shares, [head.size for head in self.network.output.heads])
             np.add.at(merged["output"]["weights"].T, columns, output["weights"].T * shares)
             merged["output"]["biases"] += output["biases"] * shares
         return flat
 
-    def _sources(self, ingredient: Ingredient, layer: AnyLayer) -> list[LayerSource]:
-        """What the layer reads in the merged network, in its own order."""
-        encoding, found = ingredient.encoding, list[LayerSource]()
+    def _sources(self, candidate: TrainedPlan, layer: AnyLayer) -> list[LayerSource]:
+        """Returns what the layer reads in the merged network, in its own order."""
+        encoding, sources = candidate.evaluator.encoding, list[LayerSource]()
         placed = list(zip(encoding.forms, encoding.form_units, strict=True))
         for source in layer.sources:
             if isinstance(source, str):
-                found.append(ingredient.renamed(source))
+                sources.append(_merged_name(candidate, source))
             else:
                 forms = (form for form, units in placed if units and units.start in source)
-                found += [self._source(ingredient, form) for form in forms]
-        return found
+                sources += [self._source(candidate, form) for form in forms]
+        return sources
 
-    def _source(self, ingredient: Ingredient, form: Form) -> LayerSource:
+    def _source(self, candidate: TrainedPlan, form: Form) -> LayerSource:
         stand_in = _stand_in(form, self._fields, self.encoding.windows)
         units = self._units[_key(stand_in)]
         if isinstance(form, OneHot | Lookup) and stand_in != form:
-            name = ingredient.renamed(f"code {ingredient.encoding.forms.index(form) + 1}")
+            number = candidate.evaluator.encoding.forms.index(form) + 1
+            name = _merged_name(candidate, f"code {number}")
             layer = Layer(name, (units,), (Head(form.size, "linear", _IDENTITY),))
             self._recoders[name] = layer, _codes(form, self._fields[form.column].categories)
             return name
@@ -112,14 +160,38 @@ class Merger:
         return units[margin : margin + form.size]
 
 
-def _union(encodings: Sequence[Encoding]) -> Encoding:
-    """Has each distinct form once, with those of a column together."""
+def _merged_name(candidate: TrainedPlan, layer: str) -> str:
+    return f"{candidate.name}.{layer}"
+
+
+def _merge_paths(parts: Sequence[TrainedNetwork], merger: Merger) -> tuple[tuple[int, Floats], ...]:
+    """Returns merged weights for the epochs that the first part recorded.
+
+    At each, every other part is as far on its way to its own kept or last epoch.
+    """
+    if not all(part.path for part in parts):
+        return ()
+    kept, last = parts[0].stopped.kept_epoch, parts[0].stopped.epoch
+
+    def weights_at(part: TrainedNetwork, epoch: int) -> Floats:
+        milestones = 0, part.stopped.kept_epoch, part.stopped.epoch
+        wanted = np.interp(epoch, (0, kept, last), milestones)
+        return min(part.path, key=lambda step: abs(step[0] - wanted))[1]
+
+    epochs = [epoch for epoch, _ in parts[0].path if epoch < kept]
+    later = [epoch for epoch, _ in parts[0].path if epoch > kept]
+    epochs += later[:: -(len(later) // LATER_STEPS + 1)][::-1]
+    return tuple((x, merger.weights([weights_at(part, x) for part in parts])) for x in epochs)
+
+
+def _unite(encodings: Sequence[Encoding]) -> Encoding:
+    """Returns an encoding that has each distinct form once, with a column's forms together."""
     fields = {field.name: field for field in encodings[0].fields}
-    for field in (field for each in encodings[1:] for field in each.fields):
+    for field in (field for encoding in encodings[1:] for field in encoding.fields):
         categories = dict.fromkeys([*fields[field.name].categories, *field.categories])
         fields[field.name] = replace(fields[field.name], categories=tuple(categories))
-    windows = [window for each in encodings for window in each.windows]
-    stand_ins = (_stand_in(form, fields, windows) for each in encodings for form in each.forms)
+    windows = [window for encoding in encodings for window in encoding.windows]
+    stand_ins = (_stand_in(form, fields, windows) for x in encodings for form in x.forms)
     forms = {_key(form): form for form in stand_ins}.values()
     places = {name: place for place, name in enumerate(fields)}
     ordered = sorted(forms, key=lambda form: (places[columns_of(form)[0]], isinstance(form, Gap)))
@@ -127,12 +199,12 @@ def _union(encodings: Sequence[Encoding]) -> Encoding:
 
 
 def _key(form: Form) -> str:
-    """Equal for equal forms, whose formulas cannot be hashed."""
+    """Returns a key that is equal for equal forms, whose formulas cannot be hashed."""
     return json.dumps(store(form))
 
 
 def _stand_in(form: Form, fields: Mapping[str, Field], windows: Iterable[Window]) -> Form:
-    """The merged encoding's form from which this one's units can be had."""
+    """Returns the merged encoding's form from which this one's units can be had."""
     if isinstance(form, Window):
         return max((x for x in windows if x.column == form.column), key=lambda x: x.width)
     if isinstance(form, OneHot | Lookup) and form.categories != fields[form.column].categories:
@@ -141,7 +213,7 @@ def _stand_in(form: Form, fields: Mapping[str, Field], windows: Iterable[Window]
 
 
 def _codes(form: OneHot | Lookup, categories: Sequence[str]) -> Floats:
-    """The form's units for each of these categories, then a missing one, then an unseen one."""
+    """Returns the form's units for each category, then for a missing and for an unseen one."""
     count = len(form.categories)
     if isinstance(form, Lookup):
         table = np.array([*form.codes, form.neutral, form.neutral])
@@ -151,7 +223,7 @@ def _codes(form: OneHot | Lookup, categories: Sequence[str]) -> Floats:
     return table[[*(places.get(name, count + 1) for name in categories), count, count + 1]]
 
 
-def _runs(sources: Iterable[LayerSource]) -> tuple[LayerSource, ...]:
+def _join_runs(sources: Iterable[LayerSource]) -> tuple[LayerSource, ...]:
     """Joins neighbouring runs of input units."""
     runs: list[LayerSource] = []
     for source in sources:

@@ -21,7 +21,7 @@ class StepSource:
 
     def __init__(self, setup: Setup, table: Table) -> None:
         self.plan, self.task, self.encoding = setup.plan, setup.task, setup.encoding
-        self.table, self.examples, self.engine = table, setup.examples, setup.engine
+        self.table, self.examples, self.engine = table, setup.examples, setup.compiled_task.engine
         self._replayer: NumpyEngine | None = None
 
     def replay(self, step: Step) -> Replay:

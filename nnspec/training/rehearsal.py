@@ -10,9 +10,10 @@ from nnspec.compiler import Compiled, Search
 from nnspec.diagnostics import SpecError
 from nnspec.engines import EpochLoop
 from nnspec.plan import Plan
-from nnspec.training.folds import train_networks
-from nnspec.training.live import LoneScheduler
-from nnspec.training.prepare import Setup
+from nnspec.training.ensemble import first_kept
+from nnspec.training.prepare import Setup, Workspace
+from nnspec.training.procedure import train_candidates
+from nnspec.training.scheduler import Scheduler
 from nnspec.training.search import trial_count
 from nnspec.training.selection import select
 
@@ -65,11 +66,15 @@ class Rehearsals:
         size = [(plan.data, plan.stop, plan.train.restarts) for plan in plans]
         if recall_only or size in self._slow:
             return None
-        scheduler, kept = _HurriedScheduler(compiled), None
+        run = replace(compiled, plan=plans[0], search=space)
+        scheduler, kept = _HurriedScheduler(run, Workspace.of(compiled)), None
         with suppress(SpecError):  # the network in view meets it too, if it is at fault
-            fit = train_networks(scheduler, "final", plans[0], space, compiled.fitted.rows)
-            if not scheduler.halt.is_set() and (fit := select(scheduler, fit)).committee:
-                kept = Kept(replace(fit.plan, expect=()), fit.kept.restart)
+            [winner], _ = train_candidates(scheduler, "final", compiled.fitted.rows)
+            if (
+                not scheduler.halt.is_set()
+                and (model := select([winner], scheduler.halt)).committee
+            ):
+                kept = Kept(replace(winner.plan, expect=()), first_kept(model.restarts).restart)
         if scheduler.halt.is_set():
             self._slow, kept = [*self._slow[-1:], size], None
         self._answers[bool(space)] = question, kept
@@ -81,7 +86,7 @@ def _without_expect(plans: Sequence[Plan]) -> list[Plan]:
     return [replace(plan, expect=()) for plan in plans]
 
 
-class _HurriedScheduler(LoneScheduler):
+class _HurriedScheduler(Scheduler):
     """Halts once its time is spent. The processor's time counts, so a busy machine has as much."""
 
     _spent = 0.0

@@ -1,20 +1,24 @@
 """Training a plan's restarts on one partition of the rows, once their epochs are settled."""
 
+from collections.abc import Sequence
 from dataclasses import replace
 
 import numpy as np
 
 from nnspec.dataset import Dataset, Partition, folds, for_validation, pieces, rotation
 from nnspec.diagnostics import Diagnostic
+from nnspec.engines import Halt, TrainedNetwork
 from nnspec.plan import Comparison, Condition, Junction, Part, Plan, Rule, leaves
 from nnspec.protocols import FoldRule
 from nnspec.registry import Registry
-from nnspec.training.result import Fit
+from nnspec.training.ensemble import TrainedPlan, rotates
+from nnspec.training.prepare import Setup
 from nnspec.training.scheduler import Scheduler
+from nnspec.training.selection import calibrate_restarts
 
 
-def train_restarts(scheduler: Scheduler, name: str, plan: Plan, rows: Partition) -> Fit:
-    """Has any rule like `cross_validated` choose its epochs, and then trains every restart."""
+def train_restarts(scheduler: Scheduler, name: str, plan: Plan, rows: Partition) -> TrainedPlan:
+    """Has any rule like `cross_validated` choose its epochs, then trains and calibrates."""
     settled = plan
     for number, (leaf, rule) in enumerate(fold_rules(plan, scheduler.workspace.registry)):
         epochs = _choose_epochs(scheduler, f"{name}/rule{number}", plan, rule, rows)
@@ -22,26 +26,31 @@ def train_restarts(scheduler: Scheduler, name: str, plan: Plan, rows: Partition)
         settled = replace(settled, stop=_with_deadline(settled.stop, leaf, epochs, text))
     setup = scheduler.prepare(settled, rows.train)
     networks = scheduler.train(name, setup, restart_rows(scheduler.workspace.dataset, plan, rows))
-    return Fit(plan, setup, tuple(networks))
+    return as_trained_plan(plan, setup, networks, scheduler.halt)
 
 
-def rotates(plan: Plan) -> bool:
-    return plan.split.validation is not None and plan.split.validation.rotating
+def as_trained_plan(
+    plan: Plan, setup: Setup, networks: Sequence[TrainedNetwork], halt: Halt
+) -> TrainedPlan:
+    """Calibrates the networks, and returns them as a candidate with the whole of every target."""
+    engine, whole = setup.compiled_task.engine, np.ones(len(plan.targets))
+    return calibrate_restarts(TrainedPlan(plan, setup, tuple(networks), engine, "", whole), halt)
 
 
 def network_count(plan: Plan, registry: Registry) -> int:
-    """How many networks `train_restarts` trains."""
+    """Counts the networks that `train_restarts` trains."""
     return plan.train.restarts + sum(rule.folds for _, rule in fold_rules(plan, registry))
 
 
 def fold_rules(plan: Plan, registry: Registry) -> list[tuple[Rule, FoldRule]]:
+    """Returns the rules of `stop` that choose the epochs on folds, each with its plugin."""
     rules = [leaf for leaf in leaves(plan.stop) if isinstance(leaf, Rule)]
     created = [(leaf, registry.create("stopping_rule", leaf.call)) for leaf in rules]
     return [(leaf, rule) for leaf, rule in created if isinstance(rule, FoldRule)]
 
 
 def at_limits(plan: Plan, registry: Registry) -> Plan:
-    """The plan with each rule like `cross_validated` replaced by its most epochs."""
+    """Returns the plan with each rule like `cross_validated` replaced by its most epochs."""
     stop = plan.stop
     for leaf, rule in fold_rules(plan, registry):
         stop = _with_deadline(stop, leaf, rule.limit, leaf.text)
@@ -80,8 +89,8 @@ def _choose_epochs(
         if scheduler.halt.is_set():
             return None
         train, validation = divisions[fold]
-        setup, own = scheduler.prepare(trial, train), Partition(train, validation, rows.test)
-        [network] = scheduler.train(f"{name}/fold{fold}", setup, {fold: own})
+        setup, parts = scheduler.prepare(trial, train), Partition(train, validation, rows.test)
+        [network] = scheduler.train(f"{name}/fold{fold}", setup, {fold: parts})
         return None if network.stopped.diverged else max(1, network.stopped.kept_epoch)
 
     best = [epoch for epoch in scheduler.cores.map(best_epoch, range(len(divisions))) if epoch]

@@ -1,9 +1,9 @@
-"""What training found: each network, the model's scores, its expectations and its warnings."""
+"""The records of what training found: the result of a run, and a search's candidates."""
 
 from __future__ import annotations
 
 import math
-from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping
 from dataclasses import asdict, dataclass, field, replace
 from pathlib import Path
 from typing import Any
@@ -11,27 +11,22 @@ from typing import Any
 from nnspec.arrays import Floats, Indexes
 from nnspec.diagnostics import Diagnostic
 from nnspec.encoding import Encoding
-from nnspec.encoding.targets import actual_values
 from nnspec.engines import History, Task, TrainedNetwork
 from nnspec.engines.epoch_loop import Stopped
-from nnspec.engines.stopping import COMPARISONS
-from nnspec.lowering import epoch_bound
-from nnspec.model import Baselines, Committee, Model
+from nnspec.model import Model
 from nnspec.model.baselines import Naive
-from nnspec.model.fitting.conformal import FEWEST_MISSES
 from nnspec.network import Network
-from nnspec.plan import Comparison, Condition, Junction, Plan, leaves
-from nnspec.protocols import EncoderTraits
-from nnspec.registry import Registry
-from nnspec.scores import ScoreName, ScoresByPart, judged_parts, read_score, target_key
+from nnspec.plan import Plan
+from nnspec.scores import ScoresByPart, judged_parts, read_score
 from nnspec.table import Table
-from nnspec.training.prepare import Testbed
+from nnspec.training.ensemble import first_kept
 from nnspec.training.raw_weights import encoded_inputs, encoded_targets, raw_json, raw_layers
-from nnspec.wording import counted, listed
 
 
 @dataclass(frozen=True)
 class Expectation:
+    """One `expect` condition, and whether it held."""
+
     text: str
     passed: bool
     found: Mapping[str, float]  # the value of each name in the condition
@@ -72,7 +67,7 @@ class Ranking:
     @property
     def chosen(self) -> list[Candidate]:
         """Those that the model is made of, the largest share first."""
-        return sorted((x for x in self.candidates if x.shares), key=lambda each: -each.share)
+        return sorted((x for x in self.candidates if x.shares), key=lambda x: -x.share)
 
     @property
     def is_blend(self) -> bool:
@@ -80,34 +75,44 @@ class Ranking:
 
     def to_json(self) -> dict[str, Any]:
         fields = ("trial", "name", "choice", "score", "mean", "deviation", "share", "shares")
-        rows = [{name: getattr(each, name) for name in fields} for each in self.candidates]
+        rows = [{name: getattr(x, name) for name in fields} for x in self.candidates]
         return {"score": self.score, "keep": self.keep, "candidates": rows, "spec": self.spec}
 
 
 @dataclass(frozen=True, eq=False)
-class Fit:
-    """The restarts of one plan on one partition of the rows, and then what is made of them."""
+class RunSummary:
+    """What is kept of a fold's result, or of one seed's in a comparison, without its model."""
 
-    plan: Plan  # as it was asked for; the setup's has a number of epochs for `cross_validated`
-    setup: Testbed
-    networks: tuple[TrainedNetwork, ...]
-    ranking: Ranking | None = None  # of the search that it won
-    committee: Committee | None = None  # None until selection, or if every restart diverged
-    rows: Mapping[str, Indexes] = field(default_factory=dict)  # but for rotating validation rows
-    scores: ScoresByPart = field(default_factory=dict)  # of the committee, on those rows
-    baselines: Baselines | None = None
+    seed: int
+    network: TrainedNetwork  # the model's first member, with the scores of the whole model
+    restart_scores: list[ScoresByPart]  # of each restart that did not diverge
+    baselines: Mapping[str, ScoresByPart]
+    seconds: float  # of training; NaN for a fold, since a run's folds are timed together
+    diagnostics: tuple[Diagnostic, ...]
 
     @property
-    def kept(self) -> TrainedNetwork:
-        return _first_kept(self.networks)
+    def scores(self) -> ScoresByPart:
+        """The model's scores, which are empty if it diverged."""
+        return self.network.scores
+
+    @property
+    def stopped(self) -> Stopped:
+        return self.network.stopped
+
+    @property
+    def history(self) -> History:
+        return self.network.history
 
 
 @dataclass(frozen=True, eq=False, repr=False)
 class Result:
+    """The model that a run made, with its scores and the story of its training."""
+
     name: str  # of the spec
     text: str
     plan: Plan  # after a search, the winner's; in a blend, that of the largest share
-    task: Task  # of the model's network
+    task: Task  # of that plan
+    network: Network  # of the model, which in a blend has the layers of all its candidates
     encoding: Encoding  # that training used
     table: Table  # every row of the spec's files
     rows: Mapping[str, Indexes]  # the rows of `train`, and of `validation` and `test` if any
@@ -150,16 +155,16 @@ class Result:
 
     @property
     def restarts(self) -> tuple[TrainedNetwork, ...]:
-        return tuple(each for each in self.runs if each.fold is None)
+        return tuple(network for network in self.runs if network.fold is None)
 
     @property
     def folds(self) -> tuple[TrainedNetwork, ...]:
-        return tuple(each for each in self.runs if each.fold is not None)
+        return tuple(network for network in self.runs if network.fold is not None)
 
     @property
     def kept(self) -> TrainedNetwork:
         """The network that became the model, or the first member of a committee."""
-        return _first_kept(self.runs)
+        return first_kept(self.runs)
 
     @property
     def stopped(self) -> Stopped:
@@ -173,7 +178,7 @@ class Result:
     @property
     def diverged(self) -> int:
         """How many restarts were left out."""
-        return sum(each.stopped.diverged for each in self.restarts)
+        return sum(network.stopped.diverged for network in self.restarts)
 
     @property
     def weight_count(self) -> int:
@@ -181,7 +186,14 @@ class Result:
 
     @property
     def passed(self) -> bool:
-        return self.model is not None and all(each.passed for each in self.expectations)
+        return self.model is not None and all(expected.passed for expected in self.expectations)
+
+    def summary(self) -> RunSummary:
+        """Returns the scores and curves, without the model or the data."""
+        network = replace(self.kept, scores=self.scores, kept=False, path=())
+        scores = [restart.scores for restart in self.restarts if restart.scores]
+        seed, seconds = self.plan.train.seed, self.seconds.get("train", math.nan)
+        return RunSummary(seed, network, scores, self.baselines, seconds, self.diagnostics)
 
     def to_json(self, *, weights: bool = False) -> dict[str, Any]:
         optional = {
@@ -197,12 +209,12 @@ class Result:
             "scores": self.scores,
             **{name: value for name, value in optional.items() if value},
             "baselines": self.baselines,
-            "expectations": [asdict(each) for each in self.expectations],
+            "expectations": [asdict(expectation) for expectation in self.expectations],
             "diverged": self.diverged,
             "weight_count": self.weight_count,
-            "runs": [each.to_json() for each in self.runs],
+            "runs": [network.to_json() for network in self.runs],
             **(self._weights() if weights else {}),
-            "diagnostics": [each.to_json() for each in self.diagnostics],
+            "diagnostics": [diagnostic.to_json() for diagnostic in self.diagnostics],
             "seconds": self.seconds,
         }
 
@@ -210,7 +222,7 @@ class Result:
         if self.model is None:
             return f"<Result of {self.name!r}: diverged at epoch {self.stopped.epoch}>"
         score = "accuracy" if "accuracy" in self.scores["train"] else "r2"
-        score = "auc" if all(each.is_sought for each in self.model.encoding.targets) else score
+        score = "auc" if all(target.is_sought for target in self.model.encoding.targets) else score
         values = {part: read_score(scores, score) for part, scores in self.scores.items()}
         scores = ", ".join(f"{part}.{score} {value:.4g}" for part, value in values.items())
         return f"<Result of {self.name!r}: {scores}>"
@@ -219,9 +231,9 @@ class Result:
         return self.display(self) if self.display else None
 
     def _weights(self) -> dict[str, Any]:
-        """`layers` are those of a committee's first member, and `members` has everyone's."""
+        """Returns the weights as JSON: `layers` of the first member, and `members` of them all."""
         members = [
-            list(_layers_json(self.encoding, self.task.network, flat))
+            list(_layers_json(self.encoding, self.network, flat))
             for flat in (self.model.committee.members if self.model else ())
         ]
         inputs, targets = encoded_inputs(self.encoding), encoded_targets(self.encoding)
@@ -232,158 +244,16 @@ class Result:
         return first | {"members": members} if len(members) > 1 else first
 
 
-def _first_kept(networks: Sequence[TrainedNetwork]) -> TrainedNetwork:
-    return next((each for each in networks if each.kept), networks[0])
-
-
 def _layers_json(encoding: Encoding, network: Network, flat: Floats) -> Iterator[dict[str, Any]]:
-    """What plugins name goes under `parameters`, where it can clash with no other key."""
+    """Yields each layer's JSON. A plugin's arrays go under `parameters`, so no key can clash."""
     dense, raw = {layer.name for layer in network.dense}, raw_layers(encoding, network, flat)
     for name, arrays in network.unpack(flat).items():
-        own = {key: array.tolist() for key, array in arrays.items()}
-        usual = {key: own.pop(key) for key in ("weights", "biases") if name in dense}
-        rest = {"parameters": own} if own or not usual else {}
+        lists = {key: array.tolist() for key, array in arrays.items()}
+        usual = {key: lists.pop(key) for key in ("weights", "biases") if name in dense}
+        rest = {"parameters": lists} if lists or not usual else {}
         yield {"name": name, **usual, **raw_json(raw.get(name)), **rest}
 
 
 def weights_by_layer(network: Network, flat: Floats) -> dict[str, dict[str, Floats]]:
     """Copies each layer's parameters out of the flat array."""
     return network.unpack(flat.copy())
-
-
-def concluded(result: Result, notes: Iterable[Diagnostic], registry: Registry) -> Result:
-    """Judges the `expect` conditions, and adds the notes and warnings on how training went."""
-    judged = result.plan.expect if result.model and not result.interrupted else ()
-    return replace(
-        result,
-        expectations=tuple(_judge(condition, result) for condition in judged),
-        diagnostics=(*sorted(set(notes), key=str), *_warnings(result, registry)),
-    )
-
-
-def _judge(condition: Condition, result: Result) -> Expectation:
-    names = [leaf.name for leaf in leaves(condition) if isinstance(leaf, Comparison)]
-    found = {name: _value(name, result) for name in names}
-
-    def holds(part: Condition) -> bool:
-        if isinstance(part, Junction):
-            return (all if part.operator == "and" else any)(map(holds, part.conditions))
-        assert isinstance(part, Comparison)
-        value = found[part.name]
-        # A mean of shares may miss its exact value, such as 90%, by a rounding error.
-        value = part.value if math.isclose(value, part.value, rel_tol=1e-14) else value
-        return not math.isnan(value) and bool(COMPARISONS[part.operator](value, part.value))
-
-    return Expectation(condition.text, holds(condition), found)
-
-
-def _value(name: str, result: Result) -> float:
-    """NaN, which meets no expectation, where the result has no such score."""
-    if name == "epoch":
-        return result.stopped.epoch
-    if name == "seconds":
-        return result.seconds["train"]
-    if name == "weights":
-        return result.weight_count
-    part, score, target, is_mean = ScoreName.named(name)
-    over_restarts = is_mean and part in result.mean
-    scores = (result.mean if over_restarts else result.scores).get(part, {})
-    if target:
-        return float(read_score(scores.get("targets", {}).get(target, {}), target_key(score)))
-    return float(read_score(scores, score))
-
-
-def _warnings(result: Result, registry: Registry) -> Iterator[Diagnostic]:
-    advice = _cure_for_divergence(result, registry)
-    if result.model is None:
-        who = "every restart" if len(result.restarts) > 1 else "training"
-        who = "every candidate" if result.search else who
-        when = f"at epoch {result.stopped.epoch}"
-        when = f" {when}" if who == "training" else f", the first {when}"
-        yield Diagnostic("diverged", f"{who} diverged{when}, so there is no model", help=advice)
-        return
-    stop = result.plan.stop
-    if result.stopped.epoch == 0 and result.stopped.met and epoch_bound(stop) != 0:
-        message = f"`{result.stopped.reason}` held before the first epoch, so nothing was trained"
-        hint = "`stop when` says when to end, not how long to go on"
-        yield Diagnostic("untrained", message, help=hint, severity="warning")
-    for noun, networks in (("restarts", result.restarts), ("folds", result.folds)):
-        if count := sum(each.stopped.diverged for each in networks):
-            message = f"left out {count} of {len(networks)} {noun} that diverged"
-            yield Diagnostic("diverged", message, help=advice, severity="warning")
-    yield from _recipe_off(result)
-    yield from _untested_classes(result, result.model.encoding)
-    yield from _rough_intervals(result.model.encoding)
-
-
-def _recipe_off(result: Result) -> Iterator[Diagnostic]:
-    """Tells of a line that turned the recipe off, and so left the hidden layers to a plain default.
-
-    A spec means what it says if it names a hidden layer, or both its layers and how they are set.
-    """
-    plan, defaults = result.plan, result.plan.defaults
-    has_candidates = result.search and "candidate" in result.search.candidates[0].choice
-    if "recipe" in defaults or has_candidates or result.task.inherited is not None:
-        return
-    names_optimiser = "train.optimiser" not in defaults and plan.train.optimiser
-    is_stated = names_optimiser or any(x.function or x.weights for x in plan.layers)
-    if names_optimiser and "network.hidden" in defaults:
-        units = counted(result.task.network.layers[0].size, "`tanh` unit")
-        line, effect = "optimiser", f"the network has one hidden layer of {units}"
-        cure = "choose the layers, as in `network { hidden 64 relu }`"
-    elif not is_stated:
-        line = "layer" if plan.layers[1:] else "output"
-        effect = "the network has no `hidden` layer" if plan.layers[1:] else "no layer is hidden"
-        cure = "add `hidden 64 relu` before the output; if none is wanted, name an `optimiser`"
-    else:
-        return
-    message = f"the `{line}` line turns the tuned recipe off, and {effect}"
-    advice = f"remove it to get the recipe, or {cure}"
-    yield Diagnostic("recipe-off", message, help=advice, severity="note")
-
-
-def _rough_intervals(encoding: Encoding) -> Iterator[Diagnostic]:
-    """Says where too few rows calibrated an interval for it to keep its promise."""
-    intervals = (target.interval for target in encoding.targets if target.interval)
-    for share, rows in dict.fromkeys((each.share, each.rows) for each in intervals):
-        if rows * (1 - share) >= FEWEST_MISSES - 1e-9:
-            continue
-        if (most := rows / (rows + 1)) < share:
-            effect = f"can be expected to hold only {most:.1%} of new values"
-        else:
-            off = 200 * math.sqrt(share * (1 - share) / rows)
-            effect = f"may hold {off:.2g} points more or less than {100 * share:g}% of new values"
-        message = f"the interval rests on {counted(rows, 'held-out row')}, so it {effect}"
-        advice = (
-            f"it needs about {FEWEST_MISSES / (1 - share):,.0f}: "
-            "hold out more validation rows, or ask for a smaller share"
-        )
-        yield Diagnostic("rough-interval", message, help=advice, severity="warning")
-
-
-def _untested_classes(result: Result, encoding: Encoding) -> Iterator[Diagnostic]:
-    if "test" not in result.rows:
-        return
-    table = result.table.take(result.rows["test"])
-    for target in (each for each in encoding.targets if each.kind == "category"):
-        tested = set(actual_values(table, target, encoding.starts(table)).tolist())
-        if untested := [name for index, name in enumerate(target.classes) if index not in tested]:
-            which = "that class was" if len(untested) == 1 else "those classes were"
-            message = f"no test row has `{target.name}` {listed(untested)}, so {which} not tested"
-            advice = "hold out more rows, or score every row with `split { folds 5 }`"
-            yield Diagnostic("untested-class", message, help=advice, severity="warning")
-
-
-def _cure_for_divergence(result: Result, registry: Registry) -> str:
-    plan, optimiser = result.plan, result.plan.train.optimiser
-    rate = optimiser.arguments.get("rate") if optimiser else None
-    cures = ["start from smaller weights, or try another optimiser"]
-    if optimiser and rate:
-        lower = min(rate / 10, 0.01) if rate > 1 else rate / 10
-        cures = [f"lower the rate, as in `optimiser {optimiser.name}(rate = {lower:.3g})`"]
-    encoders = [registry.find("encoder", call.name) for own in plan.inputs for call in own.encoders]
-    if any(plugin and EncoderTraits.of(plugin.definition).unscaled for plugin in encoders):
-        cures.append("scale the inputs with `encode { numbers: standard }`")
-    if plan.train.batch != 1 and not result.task.averaged:
-        cures.append("use `loss mse`, which does not grow with the batch")
-    return "; or ".join(cures)

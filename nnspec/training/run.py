@@ -14,6 +14,7 @@ from typing import Self
 from threadpoolctl import threadpool_limits
 
 from nnspec.arrays import Floats
+from nnspec.committee import Committee
 from nnspec.compiler import Compiled
 from nnspec.diagnostics import Diagnostic, SpecError, error, warn_of, without_notes
 from nnspec.engines.allowance import allowing
@@ -21,11 +22,12 @@ from nnspec.extras import require
 from nnspec.resources import Background, available_cores, visible_cores
 from nnspec.scores import ScoresByPart
 from nnspec.training.checkpoint import Checkpoint
-from nnspec.training.folds import total_networks, train_with_folds
+from nnspec.training.diagnosis import diagnose
 from nnspec.training.prepare import Workspace
-from nnspec.training.result import Result, concluded, weights_by_layer
+from nnspec.training.procedure import count_networks, train_with_folds
+from nnspec.training.result import Result, weights_by_layer
 from nnspec.training.scheduler import Glimpse, Scheduler, TrainingStatus
-from nnspec.training.scoring import score_weights
+from nnspec.training.scoring import named_parts
 
 TICK_SECONDS = 0.1
 LARGE_EPOCH = 10**7  # weights × rows, over all the networks
@@ -64,7 +66,7 @@ class Training:
         """Starts training. `label` completes its result; `weights` needs it to be `readable`."""
         saved = Checkpoint(checkpoint, workspace, compiled) if checkpoint else None
         compiled, workspace = (saved.compiled, saved.workspace) if saved else (compiled, workspace)
-        networks = total_networks(compiled.plan, compiled.search, compiled.registry)
+        networks = count_networks(compiled)
         self._held, remote = ExitStack(), None
         if cluster is not None:
             require("distributed", "cluster", "training on a cluster")
@@ -158,17 +160,21 @@ class Training:
         """Copies of each layer's `weights` and `biases`: of the network in view, then the model."""
         shown = self._shown()
         if isinstance(shown, Glimpse):
-            return weights_by_layer(shown.setup.task.network, shown.weights)
+            return weights_by_layer(shown.setup.network, shown.weights)
         assert shown.model
-        return weights_by_layer(shown.task.network, shown.model.committee.members[0])
+        return weights_by_layer(shown.network, shown.model.committee.members[0])
 
     def scores(self) -> ScoresByPart:
         """Scores the network in view, then the model, on its training and validation rows."""
         shown = self._shown()
         if isinstance(shown, Glimpse):
             with allowing(may_compile=self._scheduler.workspace.engine == "native"):
-                return score_weights(shown.setup, shown.rows, shown.weights)
-        return {part: own for part, own in shown.scores.items() if part in ("train", "validation")}
+                return shown.setup.score(
+                    Committee.of([shown.weights]), named_parts(shown.rows, None)
+                )
+        return {
+            part: shown.scores[part] for part in ("train", "validation") if part in shown.scores
+        }
 
     def __repr__(self) -> str:
         status = self.status
@@ -207,25 +213,15 @@ class Training:
             stack.enter_context(self._held)
             if checkpoint:
                 stack.callback(self._try_to_write, checkpoint.write)
-            _limit_blas(stack)
-            procedure = Background(self._train)
+            limit_blas(stack)
+            procedure = Background(lambda: train_with_folds(scheduler))
             while not procedure.wait(TICK_SECONDS):
                 if self._abandoned:
                     raise error("abandoned", "training was abandoned, so it has no result")
-                _limit_blas(stack)
+                limit_blas(stack)
                 if checkpoint:
                     self._try_to_write(checkpoint.write_when_due)
-        seconds = {"compile": sum(scheduler.compile_seconds), "train": self._pacer.seconds}
-        result = replace(procedure.result(), seconds=seconds)
-        return concluded(result, scheduler.notes, scheduler.workspace.registry)
-
-    def _train(self) -> Result:
-        scheduler = self._scheduler
-        with allowing(
-            may_compile=scheduler.workspace.engine == "native",
-            count_threads=lambda: min(visible_cores(), scheduler.cores.at_hand),
-        ):
-            return train_with_folds(scheduler)
+        return diagnose(procedure.result(), scheduler.notes, scheduler.workspace.registry)
 
     def _try_to_write(self, write: Callable[[], None]) -> None:
         """A checkpoint is there to keep the work, so failing to write one must not lose it."""
@@ -244,7 +240,7 @@ def _default_jobs(compiled: Compiled, networks: int) -> int:
     return available_cores() if work >= LARGE_EPOCH else visible_cores()
 
 
-def _limit_blas(stack: ExitStack) -> None:
+def limit_blas(stack: ExitStack) -> None:
     """Keeps BLAS to one thread until `stack` closes, since the cores go to whole networks.
 
     The limit is the whole process's, and only the thread that set it can lift it. So of runs that

@@ -332,16 +332,17 @@ class Scheduler:
         compiled: Compiled,
         workspace: Workspace,
         *,
-        jobs: int,
-        networks: int,
-        checkpoint: Checkpoint | None,
-        cluster: Cluster | None,
-        paused: bool,
-        readable: bool,
+        jobs: int = 1,
+        networks: int = 1,
+        checkpoint: Checkpoint | None = None,
+        cluster: Cluster | None = None,
+        paused: bool = False,
+        readable: bool = False,
+        halt: Halt | None = None,
     ) -> None:
         self.compiled, self.workspace = compiled, workspace
         self.checkpoint, self._cluster, self._readable = checkpoint, cluster, readable
-        self.halt = Halt()
+        self.halt = halt or Halt()
         self.cores = Cores(jobs, on_failure=lambda: self.pacer.cancel())
         self.pacer: Pacer = Pacer(self.cores, self.halt, networks, paused)
         self.notes: list[Diagnostic] = list(checkpoint.notes) if checkpoint else []
@@ -355,7 +356,7 @@ class Scheduler:
         """Fits the encoders to `rows`, unless the compiler has, and compiles the plan."""
         fitted = self.compiled.fitted
         encoding = fitted.encoding if fitted.inherited else None
-        if encoding is None and rows is fitted.rows.train:
+        if encoding is None and rows is fitted.fitter.train_rows:
             encoding = fitted.fitter.encoding(plan)
         # A large batch may use the cores that the restarts, and all other work, leave idle.
         threads = 1 if self._cluster else max(1, self.cores.at_hand // plan.train.restarts)

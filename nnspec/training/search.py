@@ -10,23 +10,19 @@ from itertools import islice
 from threading import Lock
 from typing import Any
 
-import numpy as np
-
-from nnspec.arrays import Floats
 from nnspec.compiler import Search
 from nnspec.compiler.search import Choice, probes
 from nnspec.dataset import Partition
 from nnspec.diagnostics import Diagnostic, SpecError
-from nnspec.engines import TrainedNetwork
 from nnspec.extras import Silence, require
-from nnspec.scores import PartScores
-from nnspec.training import scoring
-from nnspec.training.blending import Entrant, blend
+from nnspec.training.averaging import deviation, mean
+from nnspec.training.blending import HeldOutByRestart, blend, predict_held_out, score_held_out
+from nnspec.training.ensemble import TrainedPlan, first_kept, usable_restarts
 from nnspec.training.ranking import merit, ranking_score, value_of
 from nnspec.training.restarts import train_restarts
-from nnspec.training.result import Candidate, Fit, Ranking
+from nnspec.training.result import Candidate, Ranking
 from nnspec.training.scheduler import Scheduler
-from nnspec.training.selection import select
+from nnspec.training.selection import on_sample_if_halted, select
 from nnspec.wording import counted
 
 SIGNIFICANT_DIGITS = 3  # so that the table of candidates shows exactly what was trained
@@ -36,27 +32,31 @@ MOST_BLENDED = 20  # of the best candidates, which with the preferred one may ha
 _NUMBER = r"-?(?:0|[1-9]\d{0,19})(?:\.\d+)?(?:e[-+]\d+)?"
 _TRIAL_NAME = rf"/trial(\d{{1,9}})(\[{_NUMBER}(?:, {_NUMBER})*\])"
 
+Networks = tuple[TrainedPlan, HeldOutByRestart]  # of a candidate; only a blend needs the second
+
 _quiet = Silence("optuna")  # it announces each new study
 
 
-def search(scheduler: Scheduler, name: str, space: Search, rows: Partition, seed: int) -> Fit:
-    """Trains the candidates, and gives the restarts of the winner or the blend, with a ranking."""
-    contest = Contest(scheduler, name, space, rows)
+def search(
+    scheduler: Scheduler, name: str, space: Search, rows: Partition
+) -> tuple[list[TrainedPlan], Ranking]:
+    """Trains the candidates. Returns the winner or those of the blend, and the ranking of all."""
+    trials = Trials(scheduler, name, space, rows)
     if grid := _full_grid(space):
-        contest.hold(grid)
+        trials.train(grid)
     else:
         assert space.trials is not None
-        sampler = Sampler(space, seed, contest.earlier_choices())
+        sampler = Sampler(space, scheduler.compiled.plan.train.seed, trials.recorded_choices())
         for size in _waves(space.trials):
-            contest.record(choices := sampler.ask(size))
-            sampler.tell(contest.hold(choices))
+            trials.record(choices := sampler.ask(size))
+            sampler.tell(trials.train(choices))
             if scheduler.halt.is_set():
                 break
-    return contest.outcome()
+    return trials.choose()
 
 
 def _full_grid(space: Search) -> list[Choice] | None:
-    """Every combination, if the search allows that many."""
+    """Returns every combination of choices, if the search allows that many."""
     if not all(dimension.options for dimension in space.dimensions):
         return None
     grid: list[Choice] = list(islice(space.grid(), space.trials and space.trials + 1))
@@ -73,47 +73,49 @@ def _is_choice_of(space: Search, choice: Choice) -> bool:
 
 
 def trial_count(space: Search) -> int:
+    """Counts the candidates that the search trains."""
     return len(_full_grid(space) or ()) or space.trials or 0
 
 
 def _waves(trials: int) -> Iterator[int]:
-    """How many trials run side by side. The cores have no say, or they would change the result."""
+    """Yields how many trials run side by side. Cores have no say, as it changes the result."""
     size = max(4, trials // 8)
     return (min(size, trials - done) for done in range(0, trials, size))
 
 
-class Contest:
-    """Trains candidates, and keeps the weights of only those that may still be chosen."""
+class Trials:
+    """Trains a search's candidates, and keeps the weights of those that may be chosen."""
 
     def __init__(self, scheduler: Scheduler, name: str, space: Search, rows: Partition) -> None:
         self.scheduler, self.name, self.space, self.rows = scheduler, name, space, rows
         self.score = ranking_score(space, scheduler.compiled)
         self.standings: dict[Candidate, tuple[float, ...]] = {}
         self.refusals: dict[int, SpecError] = {}
-        self._leaders: dict[Candidate, Entrant] = {}  # the best first
-        self._trials = 0
+        self._leaders: dict[Candidate, Networks] = {}  # the best first
+        self._count = 0
         self._lock = Lock()
 
-    def hold(self, choices: Sequence[Choice]) -> list[float]:
+    def train(self, choices: Sequence[Choice]) -> list[float]:
         """Trains the choices side by side, and gives each one's merit, or NaN if it has none."""
-        trials = dict(enumerate(choices, self._trials))
-        self._trials += len(choices)
-        return self.scheduler.cores.map(lambda trial: self._try(trial, trials[trial]), list(trials))
+        trials = list(enumerate(choices, self._count))
+        self._count += len(choices)
+        return self.scheduler.cores.map(lambda trial: self._run_trial(*trial), trials)
 
     def record(self, choices: Sequence[Choice]) -> None:
         """Notes the choices of the next trials in any checkpoint."""
         if checkpoint := self.scheduler.checkpoint:
-            for trial, choice in enumerate(choices, self._trials):
+            for trial, choice in enumerate(choices, self._count):
                 checkpoint.record_trial(self._trial_name(trial, choice))
 
-    def earlier_choices(self) -> dict[int, Choice]:
+    def recorded_choices(self) -> dict[int, Choice]:
         """Reads the choices of each trial that a checkpoint holds from the names of its loops."""
         checkpoint, pattern = self.scheduler.checkpoint, re.escape(self.name) + _TRIAL_NAME
         matches = (re.match(pattern, name) for name in (checkpoint.names if checkpoint else ()))
         choices = {int(match[1]): tuple(json.loads(match[2])) for match in matches if match}
         return {trial: x for trial, x in choices.items() if _is_choice_of(self.space, x)}
 
-    def outcome(self) -> Fit:
+    def choose(self) -> tuple[list[TrainedPlan], Ranking]:
+        """Returns the candidates that make the model, or the first if all diverged, and ranks."""
         if self.refusals:
             first = self.refusals[min(self.refusals)]
             if not self._leaders:
@@ -122,93 +124,90 @@ class Contest:
             message = f"left out {count} whose choices do not go together"
             advice = f"in the first, {first.diagnostics[0].message}"
             self.scheduler.note(Diagnostic("bad-candidate", message, None, advice, "warning"))
-        fit, shares = self._kept()
-        targets = [target.name for target in fit.plan.targets]
+        held_out, preferred = dict(self._leaders.values()), self._preferred(self._leaders)
+        if self.space.keep == "blend":
+            chosen = blend(held_out, preferred.name if preferred else None, self.scheduler.note)
+        else:
+            chosen = [winner for winner in held_out if usable_restarts(winner.restarts)]
+        targets = [target.name for target in self.scheduler.compiled.plan.targets]
+        shares = {x.name: dict(zip(targets, x.shares.tolist(), strict=True)) for x in chosen}
         ranked = (
-            replace(each, shares=dict(zip(targets, shares[each.name].tolist(), strict=True)))
-            if each.name in shares
-            else each
-            for each in sorted(self.standings, key=self.standings.__getitem__)
+            replace(candidate, shares=shares.get(candidate.name, {}))
+            for candidate in sorted(self.standings, key=self.standings.__getitem__)
         )
         ranking = Ranking(self.score, tuple(ranked), self.space.keep, self.space.prefer)
-        return replace(fit, ranking=ranking)
-
-    def _kept(self) -> tuple[Fit, dict[str, Floats]]:
-        """The restarts of the model, and the shares of each target by the candidate's name."""
-        if self.space.keep == "blend":
-            entrants = {each.name: entrant for each, entrant in self._leaders.items()}
-            preferred = self._preferred(self._leaders)
-            return blend(self.scheduler, entrants, preferred.name if preferred else None)
-        [(winner, entrant)] = self._leaders.items()
-        whole = np.ones(len(winner.plan.targets))
-        return entrant.fit, {} if winner.stopped.diverged else {winner.name: whole}
+        return chosen or list(held_out)[:1], ranking
 
     def _preferred(self, ranked: Iterable[Candidate]) -> Candidate | None:
-        """The best of those that `prefer` names, which are several if it has choices of its own."""
+        """Returns the best of those that `prefer` names, which are several if it has choices."""
         name = self.space.prefer if self.space.keep == "blend" else None
         return next((x for x in ranked if name and x.choice.get("candidate") == name), None)
 
     def _trial_name(self, trial: int, choice: Choice) -> str:
         return f"{self.name}/trial{trial}{list(choice)}"
 
-    def _try(self, trial: int, choice: Choice) -> float:
+    def _run_trial(self, trial: int, choice: Choice) -> float:
         scheduler, described = self.scheduler, self.space.described(choice)
         if scheduler.halt.is_set() and self._leaders:
             return math.nan
         name = self._trial_name(trial, choice)
         try:
             with scheduler.pacer.naming(described.get("candidate")):
-                restarts = train_restarts(scheduler, name, self.space.build(choice), self.rows)
+                trained = train_restarts(scheduler, name, self.space.build(choice), self.rows)
         except SpecError as refusal:
             if scheduler.halt.is_set():  # it came from training, and has ended all the others
                 raise
             self.refusals[trial] = refusal
             return math.nan
-        entrant, kept, whole, each = self._judged(restarts)
-        values = [value_of(own, self.score) for own in each]
+        trained = replace(trained, name=_name_candidate(trial, described))
+        held_out: HeldOutByRestart = {}
+        if self.space.keep == "blend":
+            evaluator, restarts = trained.evaluator, trained.restarts
+            held_out = on_sample_if_halted(scheduler.halt, predict_held_out, evaluator, restarts)
+            whole, *apart = score_held_out(evaluator, held_out)
+            kept = (usable_restarts(restarts) or restarts)[0]
+            table = scheduler.compiled.dataset.table
+            trained = replace(trained, evaluator=evaluator.without_encoded_inputs(table))
+        else:
+            ensemble = select([trained], scheduler.halt, ranked_by=self.score)
+            whole = ensemble.scores.get("validation", {})
+            apart = [network.scores.get("validation", {}) for network in ensemble.restarts]
+            kept = first_kept(ensemble.restarts)
+        values = [value_of(scores, self.score) for scores in apart]
         candidate = Candidate(
             trial,
             described,
             value_of(whole, self.score),
-            *scoring.mean_and_deviation(values),
+            mean(values),
+            deviation(values),
             kept.stopped,
             kept.history,
             kept.path,
-            restarts.plan,
-            _name(trial, described),
+            trained.plan,
+            trained.name,
         )
         if whole and math.isnan(candidate.score):
             message = f"a candidate has no `validation.{self.score}`, so it is ranked last"
             advice = "rank by another score, as in `search { by validation.accuracy }`"
             scheduler.note(Diagnostic("no-score", message, None, advice, "warning"))
-        self._enter(candidate, entrant, whole.get("auc", 0.0))
+        self._rank(candidate, (trained, held_out), whole.get("auc", 0.0))
         return merit(self.score, candidate.score)
 
-    def _judged(self, fit: Fit) -> tuple[Entrant, TrainedNetwork, PartScores, list[PartScores]]:
-        """What is kept of it, the restart that stands for it, its scores, and each restart's."""
-        if self.space.keep == "blend":
-            entrant = Entrant.of(fit, self.scheduler.halt)
-            kept = next((x for x in fit.networks if x.restart in entrant.held_out), fit.kept)
-            return entrant, kept, *entrant.scores()
-        selected = select(self.scheduler, fit, ranked_by=self.score)
-        each = [own.scores.get("validation", {}) for own in selected.networks]
-        return Entrant(fit, {}), selected.kept, selected.scores.get("validation", {}), each
-
-    def _enter(self, candidate: Candidate, entrant: Entrant, auc: float) -> None:
-        """A lower standing is better. Where scores tie, the AUC and the restarts' mean decide."""
+    def _rank(self, candidate: Candidate, networks: Networks, auc: float) -> None:
+        """Gives it a standing, the lower the better. The AUC and the restarts' mean break ties."""
         merits = (merit(self.score, candidate.score), auc, merit(self.score, candidate.mean))
-        standing = (math.inf if math.isnan(each) else -each for each in merits)
+        standing = (math.inf if math.isnan(value) else -value for value in merits)
         with self._lock:
             self.standings[candidate] = (candidate.stopped.diverged, *standing, candidate.trial)
-            entrants = self._leaders | {candidate: entrant}
-            ranked = sorted(entrants, key=self.standings.__getitem__)
+            leaders = self._leaders | {candidate: networks}
+            ranked = sorted(leaders, key=self.standings.__getitem__)
             most = MOST_BLENDED if self.space.keep == "blend" else 1
             kept = {*ranked[:most], self._preferred(ranked)}
-            self._leaders = {each: entrants[each] for each in ranked if each in kept}
+            self._leaders = {leader: leaders[leader] for leader in ranked if leader in kept}
 
 
-def _name(trial: int, described: Mapping[str, str]) -> str:
-    """The name that the spec gives a candidate, with its trial unless that name is enough."""
+def _name_candidate(trial: int, described: Mapping[str, str]) -> str:
+    """Returns the name that the spec gives a candidate, with its trial if that is not enough."""
     name = described.get("candidate")
     if name is None:
         return f"trial{trial}"
@@ -248,7 +247,7 @@ class Sampler:
         self._drawn: set[Choice] = set()
 
     def ask(self, count: int) -> list[Choice]:
-        """Choices that are new. There are fewer than `count` once the space is used up."""
+        """Draws choices that are new. There are fewer than `count` once the space is used up."""
         choices: list[Choice] = []
         repeats = 0
         while len(choices) < count and repeats < MOST_REDRAWS:
@@ -266,6 +265,7 @@ class Sampler:
         return choices
 
     def tell(self, scores: Sequence[float]) -> None:
+        """Learns from the merits of the choices that `ask` gave last."""
         for (trial, drawn, choice), score in zip(self._waiting, scores, strict=True):
             value = -math.inf if math.isnan(score) else score
             if choice == drawn:
@@ -280,7 +280,7 @@ class Sampler:
         labelled = enumerate(zip(self.space.dimensions, choice, strict=True))
         trials = self._optuna.trial
         fixed = trials.FixedTrial(
-            {each.label: x for index, (each, x) in labelled if self.space.active(choice, index)}
+            {x.label: value for index, (x, value) in labelled if self.space.active(choice, index)}
         )
         self._draw(fixed)  # which gives it the distributions
         return trials.create_trial(
@@ -289,22 +289,22 @@ class Sampler:
 
     def _draw(self, trial: Any) -> Choice:
         choice: list[float] = []
-        for index, each in enumerate(self.space.dimensions):
+        for index, axis in enumerate(self.space.dimensions):
             if not self.space.active(choice, index):
-                choice.append(each.low)
-            elif each.options:
-                choice.append(trial.suggest_categorical(each.label, range(len(each.options))))
-            elif each.whole:
-                low, high = int(each.low), int(each.high)
-                choice.append(trial.suggest_int(each.label, low, high, log=each.log))
+                choice.append(axis.low)
+            elif axis.options:
+                choice.append(trial.suggest_categorical(axis.label, range(len(axis.options))))
+            elif axis.whole:
+                low, high = int(axis.low), int(axis.high)
+                choice.append(trial.suggest_int(axis.label, low, high, log=axis.log))
             else:
-                drawn = trial.suggest_float(each.label, each.low, each.high, log=each.log)
-                choice.append(_rounded(drawn, each.low, each.high))
+                drawn = trial.suggest_float(axis.label, axis.low, axis.high, log=axis.log)
+                choice.append(_round_within(drawn, axis.low, axis.high))
         return tuple(choice)
 
 
-def _rounded(value: float, low: float, high: float) -> float:
-    """To a few digits of the value, or of the range where that is narrower."""
+def _round_within(value: float, low: float, high: float) -> float:
+    """Rounds to a few digits of the value, or of the range where that is narrower."""
     scale = min(abs(value), high - low) or high - low
     digits = SIGNIFICANT_DIGITS - 1 - math.floor(math.log10(scale))
     return min(max(round(value, digits), low), high)

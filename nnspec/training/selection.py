@@ -1,25 +1,24 @@
-"""Calibrating and scoring the restarts, and keeping the best of them or a committee."""
+"""Calibrating and scoring restarts, and choosing the members of an ensemble among them."""
 
 import math
-from collections import defaultdict
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import replace
-from functools import cache
+from functools import cache, partial
 
 import numpy as np
 
-from nnspec.arrays import Floats, Indexes
-from nnspec.dataset import Partition
-from nnspec.engines import TrainedNetwork
+from nnspec.arrays import Floats, Indexes, Partition
+from nnspec.committee import Committee
+from nnspec.engines import Halt, TrainedNetwork
 from nnspec.engines.allowance import check_halt, until_halted
-from nnspec.model import Committee, calibrate
-from nnspec.scores import ScoresByPart, read_score
+from nnspec.model import calibrate
+from nnspec.plan import Comparison, Plan, leaves
+from nnspec.resources import Returned
+from nnspec.scores import OF_A_CLASS, read_score
+from nnspec.training.ensemble import Ensemble, TrainedPlan, first_kept, rotates, usable_restarts
 from nnspec.training.intervals import with_intervals
-from nnspec.training.prepare import Testbed
-from nnspec.training.restarts import rotates
-from nnspec.training.result import Fit
-from nnspec.training.scheduler import Scheduler
-from nnspec.training.scoring import named_parts, score_committee, score_in_turn, score_restarts
+from nnspec.training.merging import merge
+from nnspec.training.scoring import Evaluator, named_parts
 
 CALIBRATING_ROWS = 20_000  # from each member; plenty for a temperature and offsets
 
@@ -28,122 +27,131 @@ MOST_WORK = 5e8  # examples × weights × networks
 UNIT_WORK = 200  # a transfer function costs about as much as this many weights
 FEWEST_ROWS = 100  # of each part
 
+Restarts = Sequence[TrainedNetwork]
+
 
 def select(
-    scheduler: Scheduler, fit: Fit, test_part: str | None = None, ranked_by: str = ""
-) -> Fit:
-    """Scores every restart, and makes a committee of those that `keep` asks for.
+    candidates: Sequence[TrainedPlan], halt: Halt, test_part: str | None = None, ranked_by: str = ""
+) -> Ensemble:
+    """Scores every restart, and returns the ensemble of those that the setting `keep` asks for.
 
     The test rows have no say in that. They are scored only if `test_part` names them, and only then
-    are intervals calibrated. A halt, before or meanwhile, has a large table scored on a sample.
-    `ranked_by` is a search's score.
+    are intervals calibrated. `ranked_by` is a score that a search will read of each restart.
     """
-    with until_halted(scheduler.halt):
-        check_halt()
-        return _select(fit, test_part, ranked_by)
-    return _select(sampled(fit), test_part, ranked_by)
+    work = partial(_select, tuple(candidates), test_part, ranked_by)
+    return on_sample_if_halted(halt, work, *merge(candidates))
 
 
-def _select(fit: Fit, test_part: str | None, ranked_by: str) -> Fit:
-    setup, how = fit.setup, fit.plan.train.keep
-    scored = _scored(fit, test_part, ranked_by)
-    members = _members(scored, how)
-    latest = {each.restart: each for each in (*fit.networks, *scored)}
-    latest |= {each.restart: replace(each, kept=True) for each in members}
-    fit = replace(fit, networks=tuple(latest.values()))
+def _select(
+    candidates: tuple[TrainedPlan, ...],
+    test_part: str | None,
+    ranked_by: str,
+    evaluator: Evaluator,
+    trained: Restarts,
+) -> Ensemble:
+    plan = candidates[0].plan  # the candidates of a blend agree on all that is read of it here
+    healthy = [network for network in trained if not network.stopped.diverged]
+    is_brief = len(trained) > 1 and not _reads_class_scores(plan, ranked_by)
+    scores_of = evaluator.score_restarts(healthy, test_part, is_brief)
 
-    rows = named_parts(fit.kept.rows, test_part)
-    pools_validation = rotates(fit.plan) and len(members) > 1
-    if pools_validation or not members:
-        rows = {part: own for part, own in rows.items() if part != "validation"}
-        rows["train"] = setup.rows
+    def guiding_score(name: str, worst: float, network: TrainedNetwork) -> float:
+        by_part = scores_of[network]
+        value = read_score(by_part.get("validation", by_part["train"]), name)
+        return worst if math.isnan(value) else value
+
+    members = usable_restarts(healthy)
+    if plan.train.keep == "best" and healthy:
+        members = [min(healthy, key=partial(guiding_score, "loss", math.inf))]
+    kept = set(members)
+    restarts = tuple(
+        replace(network, scores=scores_of.get(network, {}), kept=network in kept)
+        for network in trained
+    )
+    rows = named_parts(first_kept(restarts).rows, test_part)
+    takes_turns = rotates(plan) and len(members) > 1
+    if takes_turns or not members:
+        rows["train"] = evaluator.train_rows
+        rows.pop("validation", None)
     if not members:
-        return replace(fit, rows=rows)
-    accuracies = [_merit(each.scores, "accuracy", 0.0) for each in members]
-    committee = Committee.of([each.weights for each in members], how, accuracies)
-    setup = with_intervals(setup, members) if test_part else setup
-    is_scored = len(fit.networks) == 1 and setup is fit.setup
-    scores = members[0].scores if is_scored else score_committee(setup, committee, rows)
-    if pools_validation:
-        turns = [(each.weights, each.rows.validation) for each in members]
-        validation = score_in_turn(setup, turns)
-        scores = {"train": scores["train"], "validation": validation} | scores
-    return replace(fit, setup=setup, committee=committee, rows=rows, scores=scores)
+        return Ensemble(candidates, evaluator, restarts, None, rows, {})
+
+    accuracies = [guiding_score("accuracy", 0.0, member) for member in members]
+    committee = Committee.of([member.weights for member in members], plan.train.keep, accuracies)
+    shares = [target.interval for target in plan.targets]
+    if test_part and any(shares):
+        evaluator = with_intervals(evaluator, members, shares)
+    elif len(trained) == 1:
+        return Ensemble(candidates, evaluator, restarts, committee, rows, restarts[0].scores)
+    scores = evaluator.score(committee, rows)
+    if takes_turns:
+        scores = {"train": scores["train"], "validation": evaluator.score_in_turn(members)} | scores
+    return Ensemble(candidates, evaluator, restarts, committee, rows, scores)
 
 
-def _scored(fit: Fit, test_part: str | None, ranked_by: str) -> list[TrainedNetwork]:
-    """Calibrates and scores each restart that did not diverge. A lone one gets all its scores."""
-    setup, healthy = fit.setup, [each for each in fit.networks if not each.stopped.diverged]
-    networks = calibrated(setup, healthy)
-    teams: defaultdict[Partition, list[TrainedNetwork]] = defaultdict(list)
-    for each in networks:
-        teams[each.rows].append(each)
-    work = [
-        ([each.weights for each in team], named_parts(rows, test_part))
-        for rows, team in teams.items()
-    ]
-    if len(fit.networks) == 1:
-        found = [score_committee(setup, Committee.of(own), parts) for own, parts in work]
-    else:
-        found = score_restarts(setup, work, ranked_by)
-    scores = dict(zip((each for team in teams.values() for each in team), found, strict=True))
-    return [replace(each, scores=scores[each]) for each in networks]
+def _reads_class_scores(plan: Plan, ranked_by: str) -> bool:
+    """Tells whether a search or an `expect` reads more of each restart's classes than accuracy."""
+    tests = (test for condition in plan.expect for test in leaves(condition))
+    names = (test.name for test in tests if isinstance(test, Comparison))
+    read = [ranked_by, *(name for name in names if name.startswith("mean."))]
+    return any(name.rpartition(".")[2] in set(OF_A_CLASS) - {"accuracy"} for name in read)
 
 
-def _members(scored: list[TrainedNetwork], keep: str) -> list[TrainedNetwork]:
-    if keep == "best" and scored:
-        return [min(scored, key=lambda each: _merit(each.scores, "loss", math.inf))]
-    return finished(scored)
+def calibrate_restarts(trained: TrainedPlan, halt: Halt) -> TrainedPlan:
+    """Folds any calibration into the weights. A committee shares one; rivals each get their own."""
+    settings = trained.plan.train
+    if not (method := settings.calibrate):
+        return trained
+
+    def fit_weights(evaluator: Evaluator, restarts: Restarts) -> dict[int, Floats]:
+        healthy = [network for network in restarts if not network.stopped.diverged]
+        groups = [[network] for network in healthy] if settings.keep == "best" else [healthy]
+        examples, is_weighted = evaluator.examples, bool(evaluator.task.weight_column)
+        fitted: list[Floats] = []
+        for group in filter(None, groups):
+            check_halt()
+            held_out = (examples.of_rows(network.rows.validation) for network in group)
+            samples = [rows[:: math.ceil(len(rows) / CALIBRATING_ROWS)] for rows in held_out]
+            members = [network.weights for network in group]
+            fitted += calibrate(evaluator.network, members, examples, samples, is_weighted, method)
+        return dict(zip((network.restart for network in healthy), fitted, strict=True))
+
+    weights = on_sample_if_halted(halt, fit_weights, trained.evaluator, trained.restarts)
+    restarts = (
+        replace(network, weights=weights.get(network.restart, network.weights))
+        for network in trained.restarts
+    )
+    return replace(trained, restarts=tuple(restarts))
 
 
-def finished(networks: list[TrainedNetwork]) -> list[TrainedNetwork]:
-    """An interrupted committee is better off without the members that had barely begun."""
-    return [each for each in networks if not each.stopped.interrupted] or networks
+def on_sample_if_halted(
+    halt: Halt,
+    work: Callable[[Evaluator, Restarts], Returned],
+    evaluator: Evaluator,
+    restarts: Restarts,
+) -> Returned:
+    """Returns `work(evaluator, restarts)`.
 
-
-def _merit(scores: ScoresByPart, name: str, worst: float) -> float:
-    """A score on the validation rows, else on the training rows."""
-    value = read_score(scores.get("validation", scores["train"]), name)
-    return worst if math.isnan(value) else value
-
-
-def calibrated(setup: Testbed, networks: Sequence[TrainedNetwork]) -> Sequence[TrainedNetwork]:
-    """Folds a calibration into the weights. A committee shares one; rivals each have their own."""
-    train, examples = setup.plan.train, setup.examples
-    if not train.calibrate or not networks:
-        return networks
-
-    def sample(rows: Indexes) -> Indexes:
-        chosen = examples.of_rows(rows)
-        return chosen[:: math.ceil(len(chosen) / CALIBRATING_ROWS)]
-
-    weighted, method = bool(setup.task.weight_column), train.calibrate
-    adjusted: list[Floats] = []
-    for team in [[each] for each in networks] if train.keep == "best" else [list(networks)]:
+    After a halt, before or meanwhile, it works on a sample of a large table's rows, so that the
+    result comes at once after Ctrl-C.
+    """
+    with until_halted(halt):
         check_halt()
-        samples = [sample(each.rows.validation) for each in team]
-        members = [each.weights for each in team]
-        adjusted += calibrate(setup.task.network, members, examples, samples, weighted, method)
-    return [replace(each, weights=own) for each, own in zip(networks, adjusted, strict=True)]
-
-
-def sampled(fit: Fit) -> Fit:
-    """Thins the rows of a large table, so that the result comes at once after Ctrl-C."""
-    setup, network = fit.setup, fit.setup.task.network
-    each_example = network.weight_count + UNIT_WORK * sum(network.sizes.values())
-    share = MOST_WORK / (len(setup.examples) * each_example * len(fit.networks))
+        return work(evaluator, restarts)
+    network, count = evaluator.network, len(evaluator.examples)
+    example_work = network.weight_count + UNIT_WORK * sum(network.sizes.values())
+    share = MOST_WORK / (count * example_work * len(restarts))
     if share > 0.25:
-        return fit
+        return work(evaluator, restarts)
     # One order of preference for all the parts, so that their samples overlap where they do.
-    luck = np.random.default_rng(0).random(len(setup.examples))
+    luck = np.random.default_rng(0).random(count)
 
     def sample(rows: Indexes) -> Indexes:
-        count = max(FEWEST_ROWS, math.ceil(share * len(rows)))
-        return rows if count >= len(rows) else np.sort(rows[luck[rows].argpartition(count)[:count]])
+        size = max(FEWEST_ROWS, math.ceil(share * len(rows)))
+        return rows if size >= len(rows) else np.sort(rows[luck[rows].argpartition(size)[:size]])
 
     @cache
-    def thinned(rows: Partition) -> Partition:
+    def sample_parts(rows: Partition) -> Partition:
         return Partition(sample(rows.train), sample(rows.validation), sample(rows.test))
 
-    networks = tuple(replace(each, rows=thinned(each.rows)) for each in fit.networks)
-    return replace(fit, setup=replace(setup, rows=sample(setup.rows)), networks=networks)
+    sampled = [replace(restart, rows=sample_parts(restart.rows)) for restart in restarts]
+    return work(replace(evaluator, train_rows=sample(evaluator.train_rows)), sampled)

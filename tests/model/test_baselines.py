@@ -10,7 +10,7 @@ from nnspec.engines.allowance import Halt, Halted, allowance, allowing
 from nnspec.formula import softmax
 from nnspec.model import baselines
 from nnspec.model.fitting.linear import PENALTIES, Regression
-from nnspec.training import scoring
+from nnspec.training import finishing
 
 UNTRAINED = "\nsplit { test 25%; by sequential }\nnetwork { output }\nstop when epoch >= 0"
 
@@ -209,7 +209,7 @@ def test_a_halt_stops_fitting_and_scoring(run_text):
 
 @pytest.mark.parametrize("step", ["fit_baselines", "Baselines.scores"])
 def test_a_run_that_is_cancelled_at_the_baselines_keeps_its_model(monkeypatch, step):
-    owner, name = (scoring, step) if step == "fit_baselines" else (baselines.Baselines, "scores")
+    owner, name = (finishing, step) if step == "fit_baselines" else (baselines.Baselines, "scores")
     original = getattr(owner, name)
 
     def halting(*arguments):

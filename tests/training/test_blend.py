@@ -12,8 +12,8 @@ from nnspec.graph import Graph
 from nnspec.sklearn import SpecRegressor
 from nnspec.table import table_from
 from nnspec.training import search, selection
-from nnspec.training.merging import Ingredient, Merger
-from nnspec.training.shares import choose_shares, optimism
+from nnspec.training.blending import choose_shares, optimism
+from nnspec.training.merging import Merger
 
 pytestmark = pytest.mark.filterwarnings("ignore::UserWarning")
 
@@ -163,13 +163,14 @@ def test_the_preferred_does_not_give_way_to_a_flattered_loss(flattery, is_kept):
 
 
 def test_optimism_compares_each_best_epoch_with_that_of_other_rows():
-    def curve(*losses):
-        return SimpleNamespace(epoch=np.arange(len(losses)), validation=np.array(losses))
+    def restart(rows, *losses):
+        curve = SimpleNamespace(epoch=np.arange(len(losses)), validation=np.array(losses))
+        return SimpleNamespace(rows=rows, history=curve)
 
-    first, second = curve(9, 2, 3, 4), curve(9, 5, 4)  # which stopped early
+    first, second = (9, 2, 3, 4), (9, 5, 4)  # which stopped early
     mine, yours = object(), object()
-    assert optimism([(mine, first), (yours, second)]) == (3 + 5) / (2 + 4)
-    assert optimism([(mine, first), (mine, second)]) == 1
+    assert optimism([restart(mine, *first), restart(yours, *second)]) == (3 + 5) / (2 + 4)
+    assert optimism([restart(mine, *first), restart(mine, *second)]) == 1
 
 
 def test_a_preferred_candidate_that_is_right_is_the_whole_model(run):
@@ -202,11 +203,13 @@ def test_a_diverged_candidate_has_no_share(run, blended):
 @pytest.mark.parametrize(("lost", "members", "has_share"), [([1], 2, True), ([0, 2], 3, False)])
 def test_a_diverged_restart_costs_one_member(run, monkeypatch, lost, members, has_share):
     def failing(scheduler, name, *rest, train=search.train_restarts):
-        fit = train(scheduler, name, *rest)
-        networks = list(fit.networks)
+        trained = train(scheduler, name, *rest)
+        networks = list(trained.restarts)
         for at in lost if "trial0" in name else ():
-            networks[at] = replace(networks[at], stopped=replace(fit.kept.stopped, diverged=True))
-        return replace(fit, networks=tuple(networks))
+            networks[at] = replace(
+                networks[at], stopped=replace(networks[at].stopped, diverged=True)
+            )
+        return replace(trained, restarts=tuple(networks))
 
     monkeypatch.setattr(search, "train_restarts", failing)
     result = run(spec())
@@ -291,7 +294,9 @@ def test_windows_merge_unless_their_alphabets_differ(run):
     """
     parts = [run(text % f"window({width})", rows).model for width in (3, 5)]
     half = np.array([0.5])
-    merger = Merger([Ingredient(str(n), x.encoding, x.network, half) for n, x in enumerate(parts)])
+    merger = Merger(
+        [SimpleNamespace(name=str(n), evaluator=x, shares=half) for n, x in enumerate(parts)]
+    )
     merged = replace(parts[0], encoding=merger.encoding, network=merger.network)
     weights = merger.weights([each.committee.members[0] for each in parts])[None]
     assert merger.network.inputs == parts[1].network.inputs

@@ -6,7 +6,7 @@ from sklearn.metrics import log_loss
 
 from nnspec.engines.allowance import allowance
 from nnspec.engines.runner import Forward, Runner
-from nnspec.training import prepare, selection
+from nnspec.training import selection
 from tests.by_hand import input_units, outputs_of
 
 
@@ -178,17 +178,18 @@ def test_scoring_has_as_many_threads_as_jobs(compile_text, blobs, blob_spec, mon
         return bind(runner, *weights, job_examples=job_examples)
 
     monkeypatch.setattr(Runner, "bind", noting)
-    monkeypatch.setattr("nnspec.training.run.visible_cores", lambda: 8)
+    monkeypatch.setattr("nnspec.training.procedure.visible_cores", lambda: 8)
     spec = blob_spec("restarts 3; keep average", "validation rotating")
     assert compile_text(spec, data=blobs).run(jobs=jobs).baselines
     assert seen == {jobs}
 
 
-def test_lone_networks_share_their_scorers(compile_text, blobs, blob_spec, monkeypatch):
-    scorer, built = prepare.Scorer, []
-    monkeypatch.setattr(prepare, "Scorer", lambda *given: built.append(given) or scorer(*given))
+def test_scoring_a_paused_network_again_builds_no_graph(
+    compile_text, blobs, blob_spec, monkeypatch
+):
     program = compile_text(blob_spec("restarts 3", "validation rotating"), data=blobs)
     with program.start(paused=True) as training:
-        assert training.scores() == training.scores()
-        training.result()
-    assert len(built) == 2  # for all the scores, and for the quick ones
+        scores = training.scores()
+        with monkeypatch.context() as patch:
+            patch.delattr(Runner, "__init__")
+            assert training.scores() == scores

@@ -1,0 +1,62 @@
+"""The mean and the deviation of several networks' scores, as over restarts, folds or seeds."""
+
+import math
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any, Final, cast
+
+import numpy as np
+
+from nnspec.arrays import Array
+from nnspec.model.scoring.scorer import COUNTS, with_shares
+from nnspec.scores import PartScores, ScoresByPart, TargetScores
+
+_LABELS: Final = ("classes", "positive", "sought")
+
+Statistic = Callable[[Sequence[float]], float]
+
+
+def mean(values: Sequence[float]) -> float:
+    """Returns the mean of the values that are not NaN, or NaN if there are none."""
+    defined = [value for value in values if not math.isnan(value)]
+    return math.fsum(defined) / len(defined) if defined else math.nan
+
+
+def deviation(values: Sequence[float]) -> float:
+    """Returns the sample deviation of the values that are not NaN. That of one value is 0."""
+    defined = [value for value in values if not math.isnan(value)]
+    with np.errstate(all="ignore"):
+        return float(np.std(defined, ddof=len(defined) > 1)) if defined else math.nan
+
+
+def summarise(statistic: Statistic, networks: Sequence[ScoresByPart]) -> ScoresByPart:
+    """Returns the statistic of every score over the networks, in the shape of the first's."""
+    return cast(ScoresByPart, _summarise(statistic, networks)) if networks else {}
+
+
+def pool_folds(folds: Sequence[PartScores]) -> PartScores:
+    """Returns the folds' mean scores, but with the total of their rows and of each class's."""
+    total = cast(PartScores, _summarise(mean, folds))
+    total["rows"] = sum(fold["rows"] for fold in folds)
+    if "steps" in folds[0]:
+        steps = zip(*(fold["steps"] for fold in folds), strict=True)
+        total["steps"] = [{"step": step[0]["step"], **pool_folds(step)} for step in steps]
+    for name, target in total["targets"].items():
+        by_fold = [fold["targets"][name] for fold in folds]
+        if "confusion" in (first := by_fold[0]):
+            counts: dict[str, Array] = {
+                x: np.sum([fold[x] for fold in by_fold], 0) for x in COUNTS if x in first
+            }
+            target |= cast(TargetScores, {x: first[x] for x in _LABELS if x in first})
+            target |= with_shares(counts)
+    return total
+
+
+def _summarise(statistic: Statistic, trees: Sequence[Mapping[str, Any]]) -> Mapping[str, object]:
+    summary: dict[str, object] = {}
+    for name, first in trees[0].items():
+        values = [tree[name] for tree in trees if name in tree]
+        if isinstance(first, dict):
+            summary[name] = _summarise(statistic, values)
+        elif isinstance(first, float) or name == "rows":
+            summary[name] = statistic(values)
+    return summary

@@ -1,0 +1,157 @@
+"""Judging a finished run: whether each `expect` holds, and what to warn of."""
+
+import math
+from collections.abc import Iterable, Iterator
+from dataclasses import replace
+
+from nnspec.diagnostics import Diagnostic
+from nnspec.encoding import Encoding
+from nnspec.encoding.targets import actual_values
+from nnspec.engines.stopping import COMPARISONS
+from nnspec.lowering import epoch_bound
+from nnspec.model.fitting.conformal import FEWEST_MISSES
+from nnspec.plan import Comparison, Condition, Junction, leaves
+from nnspec.protocols import EncoderTraits
+from nnspec.registry import Registry
+from nnspec.scores import ScoreName, read_score, target_key
+from nnspec.training.result import Expectation, Result
+from nnspec.wording import counted, listed
+
+
+def diagnose(result: Result, notes: Iterable[Diagnostic], registry: Registry) -> Result:
+    """Judges the `expect` conditions, and adds the notes and warnings on how training went."""
+    judged = result.plan.expect if result.model and not result.interrupted else ()
+    return replace(
+        result,
+        expectations=tuple(_check_expectation(condition, result) for condition in judged),
+        diagnostics=(*sorted(set(notes), key=str), *_warnings(result, registry)),
+    )
+
+
+def _check_expectation(condition: Condition, result: Result) -> Expectation:
+    names = [leaf.name for leaf in leaves(condition) if isinstance(leaf, Comparison)]
+    values = {name: _expected_score(name, result) for name in names}
+
+    def holds(part: Condition) -> bool:
+        if isinstance(part, Junction):
+            return (all if part.operator == "and" else any)(map(holds, part.conditions))
+        assert isinstance(part, Comparison)
+        value = values[part.name]
+        # A mean of shares may miss its exact value, such as 90%, by a rounding error.
+        value = part.value if math.isclose(value, part.value, rel_tol=1e-14) else value
+        return not math.isnan(value) and bool(COMPARISONS[part.operator](value, part.value))
+
+    return Expectation(condition.text, holds(condition), values)
+
+
+def _expected_score(name: str, result: Result) -> float:
+    """Returns the value that an `expect` names; or NaN, which meets none, if there is no such."""
+    if name == "epoch":
+        return result.stopped.epoch
+    if name == "seconds":
+        return result.seconds["train"]
+    if name == "weights":
+        return result.weight_count
+    part, score, target, is_mean = ScoreName.named(name)
+    over_restarts = is_mean and part in result.mean
+    scores = (result.mean if over_restarts else result.scores).get(part, {})
+    if target:
+        return float(read_score(scores.get("targets", {}).get(target, {}), target_key(score)))
+    return float(read_score(scores, score))
+
+
+def _warnings(result: Result, registry: Registry) -> Iterator[Diagnostic]:
+    advice = _cure_for_divergence(result, registry)
+    if result.model is None:
+        who = "every restart" if len(result.restarts) > 1 else "training"
+        who = "every candidate" if result.search else who
+        when = f"at epoch {result.stopped.epoch}"
+        when = f" {when}" if who == "training" else f", the first {when}"
+        yield Diagnostic("diverged", f"{who} diverged{when}, so there is no model", help=advice)
+        return
+    stop = result.plan.stop
+    if result.stopped.epoch == 0 and result.stopped.met and epoch_bound(stop) != 0:
+        message = f"`{result.stopped.reason}` held before the first epoch, so nothing was trained"
+        hint = "`stop when` says when to end, not how long to go on"
+        yield Diagnostic("untrained", message, help=hint, severity="warning")
+    for noun, networks in (("restarts", result.restarts), ("folds", result.folds)):
+        if count := sum(network.stopped.diverged for network in networks):
+            message = f"left out {count} of {len(networks)} {noun} that diverged"
+            yield Diagnostic("diverged", message, help=advice, severity="warning")
+    yield from _recipe_off(result)
+    yield from _untested_classes(result, result.model.encoding)
+    yield from _rough_intervals(result.model.encoding)
+
+
+def _recipe_off(result: Result) -> Iterator[Diagnostic]:
+    """Tells of a line that turned the recipe off, and so left the hidden layers to a plain default.
+
+    A spec means what it says if it names a hidden layer, or both its layers and how they are set.
+    """
+    plan, defaults = result.plan, result.plan.defaults
+    has_candidates = result.search and "candidate" in result.search.candidates[0].choice
+    if "recipe" in defaults or has_candidates or result.task.inherited is not None:
+        return
+    names_optimiser = "train.optimiser" not in defaults and plan.train.optimiser
+    is_stated = names_optimiser or any(x.function or x.weights for x in plan.layers)
+    if names_optimiser and "network.hidden" in defaults:
+        units = counted(result.network.layers[0].size, "`tanh` unit")
+        line, effect = "optimiser", f"the network has one hidden layer of {units}"
+        cure = "choose the layers, as in `network { hidden 64 relu }`"
+    elif not is_stated:
+        line = "layer" if plan.layers[1:] else "output"
+        effect = "the network has no `hidden` layer" if plan.layers[1:] else "no layer is hidden"
+        cure = "add `hidden 64 relu` before the output; if none is wanted, name an `optimiser`"
+    else:
+        return
+    message = f"the `{line}` line turns the tuned recipe off, and {effect}"
+    advice = f"remove it to get the recipe, or {cure}"
+    yield Diagnostic("recipe-off", message, help=advice, severity="note")
+
+
+def _rough_intervals(encoding: Encoding) -> Iterator[Diagnostic]:
+    """Says where too few rows calibrated an interval for it to keep its promise."""
+    intervals = (target.interval for target in encoding.targets if target.interval)
+    for share, rows in dict.fromkeys((interval.share, interval.rows) for interval in intervals):
+        if rows * (1 - share) >= FEWEST_MISSES - 1e-9:
+            continue
+        if (most := rows / (rows + 1)) < share:
+            effect = f"can be expected to hold only {most:.1%} of new values"
+        else:
+            off = 200 * math.sqrt(share * (1 - share) / rows)
+            effect = f"may hold {off:.2g} points more or less than {100 * share:g}% of new values"
+        message = f"the interval rests on {counted(rows, 'held-out row')}, so it {effect}"
+        advice = (
+            f"it needs about {FEWEST_MISSES / (1 - share):,.0f}: "
+            "hold out more validation rows, or ask for a smaller share"
+        )
+        yield Diagnostic("rough-interval", message, help=advice, severity="warning")
+
+
+def _untested_classes(result: Result, encoding: Encoding) -> Iterator[Diagnostic]:
+    if "test" not in result.rows:
+        return
+    table = result.table.take(result.rows["test"])
+    for target in (target for target in encoding.targets if target.kind == "category"):
+        tested = set(actual_values(table, target, encoding.starts(table)).tolist())
+        if untested := [name for index, name in enumerate(target.classes) if index not in tested]:
+            which = "that class was" if len(untested) == 1 else "those classes were"
+            message = f"no test row has `{target.name}` {listed(untested)}, so {which} not tested"
+            advice = "hold out more rows, or score every row with `split { folds 5 }`"
+            yield Diagnostic("untested-class", message, help=advice, severity="warning")
+
+
+def _cure_for_divergence(result: Result, registry: Registry) -> str:
+    plan, optimiser = result.plan, result.plan.train.optimiser
+    rate = optimiser.arguments.get("rate") if optimiser else None
+    cures = ["start from smaller weights, or try another optimiser"]
+    if optimiser and rate:
+        lower = min(rate / 10, 0.01) if rate > 1 else rate / 10
+        cures = [f"lower the rate, as in `optimiser {optimiser.name}(rate = {lower:.3g})`"]
+    calls = (call for column in plan.inputs for call in column.encoders)
+    encoders = [registry.find("encoder", call.name) for call in calls]
+    if any(plugin and EncoderTraits.of(plugin.definition).unscaled for plugin in encoders):
+        cures.append("scale the inputs with `encode { numbers: standard }`")
+    if plan.train.batch != 1 and not result.task.averaged:
+        cures.append("use `loss mse`, which does not grow with the batch")
+    return "; or ".join(cures)

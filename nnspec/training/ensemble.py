@@ -1,0 +1,59 @@
+"""What a run's model is made of: members and shares, over the restarts of one plan or several."""
+
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass
+
+from nnspec.arrays import Floats, Indexes
+from nnspec.committee import Committee
+from nnspec.engines import TrainedNetwork
+from nnspec.plan import Plan
+from nnspec.scores import ScoresByPart
+from nnspec.training.scoring import Evaluator
+
+
+@dataclass(frozen=True, eq=False)
+class TrainedPlan:
+    """The restarts of one plan on one partition of the rows, with any calibration folded in."""
+
+    plan: Plan  # as it was asked for, so `cross_validated` is not yet a number of epochs
+    evaluator: Evaluator
+    restarts: tuple[TrainedNetwork, ...]
+    engine: str  # that trained them
+    name: str  # which starts the names of its layers in a blend
+    shares: Floats  # of each target's net inputs
+
+
+@dataclass(frozen=True, eq=False)
+class Ensemble:
+    """A model before it is packed for use, with its scores.
+
+    A member is one restart of every candidate, and adds up their net inputs by their shares.
+    So a lone network has one candidate and one member, a committee has several members, and a
+    blend has several candidates.
+    """
+
+    candidates: tuple[TrainedPlan, ...]  # the largest share first
+    evaluator: Evaluator  # of one restart of them all, as one network
+    restarts: tuple[TrainedNetwork, ...]  # with their scores; the members are those `kept`
+    committee: Committee | None  # the members' weights and votes; None if every restart diverged
+    rows: Mapping[str, Indexes]  # by part, but for validation rows that the members took in turn
+    scores: ScoresByPart
+
+
+def usable_restarts(restarts: Iterable[TrainedNetwork]) -> list[TrainedNetwork]:
+    """Returns the restarts that may be members: those that neither diverged nor were cut short.
+
+    If Ctrl-C cut them all short, they are better than no model.
+    """
+    healthy = [network for network in restarts if not network.stopped.diverged]
+    return [network for network in healthy if not network.stopped.interrupted] or healthy
+
+
+def first_kept(restarts: tuple[TrainedNetwork, ...]) -> TrainedNetwork:
+    """Returns the first member of the model, or the first restart if there is no model."""
+    return next((network for network in restarts if network.kept), restarts[0])
+
+
+def rotates(plan: Plan) -> bool:
+    """Tells whether the plan's restarts take turns to hold out the validation rows."""
+    return plan.split.validation is not None and plan.split.validation.rotating

@@ -1,0 +1,156 @@
+"""From trained candidates to a result: the model, its baselines, and the scores of both."""
+
+from collections.abc import Sequence
+from dataclasses import replace
+from operator import or_
+
+import numpy as np
+
+from nnspec.arrays import Indexes
+from nnspec.dataset import Series
+from nnspec.engines import Task
+from nnspec.engines.allowance import check_halt, until_halted
+from nnspec.model import Answer, Baselines, Model, fit_baselines
+from nnspec.model.baselines import Naive, actual_values_at, example_weights
+from nnspec.model.fitting.target_loss import TargetLoss
+from nnspec.model.forecasting import (
+    forecast_scores,
+    has_scaled_errors,
+    naive_answers,
+    with_growth,
+    with_scaled_errors,
+)
+from nnspec.scores import ScoresByPart, scaled, weighted_sum
+from nnspec.scores import loss as loss_of
+from nnspec.table import Table
+from nnspec.training.ensemble import Ensemble, TrainedPlan, rotates
+from nnspec.training.intervals import MOST_ROWS
+from nnspec.training.merging import merge_plans
+from nnspec.training.result import Result
+from nnspec.training.scheduler import Scheduler
+from nnspec.training.selection import select
+
+
+def build_result(scheduler: Scheduler, candidates: Sequence[TrainedPlan], test_part: str) -> Result:
+    """Chooses the model's members, and only then scores the test rows, as the part `test_part`.
+
+    Baselines and forecasts are left out after a halt, and a fold scores them on that part alone.
+    """
+    compiled, halt, leader = scheduler.compiled, scheduler.halt, candidates[0]
+    ensemble, series = select(candidates, halt, test_part), compiled.dataset.series
+    model = _pack_model(scheduler, ensemble)
+    result = Result(
+        name=compiled.name,
+        text=compiled.text,
+        plan=leader.plan,
+        task=replace(leader.evaluator.task, network=ensemble.evaluator.network),
+        network=ensemble.evaluator.network,
+        encoding=ensemble.evaluator.encoding,
+        table=compiled.dataset.table,
+        rows=ensemble.rows,
+        row_positions=compiled.dataset.positions,
+        model=model,
+        engine=leader.engine,
+        scores=ensemble.scores,
+        runs=ensemble.restarts,
+        naive=naive_answers(model, series) if model else {},
+    )
+    if model is None:
+        return result
+    parts = list(result.rows) if test_part == "test" else [test_part]
+    if model.baselines:
+        with until_halted(halt):
+            result = replace(result, baselines=_score_baselines(result, model.baselines, parts))
+    if not (series and (result.plan.forecast or has_scaled_errors(model))):
+        return result
+    with until_halted(halt):
+        return _score_series(result, model, series, test_part, parts)
+    # One step's scores must not pass for those of several.
+    return replace(
+        result,
+        scores={part: scores for part, scores in result.scores.items() if part != test_part},
+        rows={part: rows for part, rows in result.rows.items() if part != test_part},
+        model=replace(model, source=replace(model.source, forecast=None)),
+        baselines={},
+    )
+
+
+def _pack_model(scheduler: Scheduler, ensemble: Ensemble) -> Model | None:
+    """Returns the ensemble as a model with baselines, or None if it has no members."""
+    if ensemble.committee is None:
+        return None
+    evaluator, table = ensemble.evaluator, scheduler.compiled.dataset.table
+    encoding, column, baselines = evaluator.encoding, evaluator.task.weight_column, None
+    with until_halted(scheduler.halt):
+        check_halt()
+        losses = TargetLoss.of_targets(evaluator.task)
+        baselines = fit_baselines(encoding, table, ensemble.rows["train"], column, losses)
+    return Model.trained(
+        merge_plans(ensemble.candidates),
+        table,
+        evaluator.train_rows,
+        encoding,
+        evaluator.network,
+        ensemble.committee,
+        baselines,
+        scheduler.compiled.registry,
+        column,
+    )
+
+
+def _score_baselines(
+    result: Result, baselines: Baselines, parts: Sequence[str]
+) -> dict[str, ScoresByPart]:
+    """Scores the baselines, by their names and then by part."""
+    table, task, naive = result.table, result.task, result.naive
+    chosen = {part: result.rows[part] for part in parts}
+    scores = baselines.scores(table, chosen, task.weight_column, naive)
+    for part, rows in chosen.items():
+        for name, loss in _baseline_losses(task, baselines, table, rows, naive).items():
+            scores[name][part]["loss"] = loss
+    return scores
+
+
+def _baseline_losses(
+    task: Task, baselines: Baselines, table: Table, rows: Indexes, naive: Naive
+) -> dict[str, float]:
+    """Each baseline's score `loss`, which it has where every target's loss judges."""
+    judges, encoding = TargetLoss.of_targets(task), baselines.encoding
+    if len(judges) < len(task.criteria):
+        return {}
+    actual = actual_values_at(encoding, table, rows).T
+    weights = example_weights(encoding, table, rows, task.weight_column)
+
+    def score(answers: Sequence[Answer]) -> float:
+        errors = sum(
+            criterion.share * judges[criterion.target.name].errors(answer.value, own)
+            for criterion, answer, own in zip(task.criteria, answers, actual, strict=True)
+        )
+        total = weighted_sum(np.asarray(errors), scaled(weights))
+        return float(loss_of(total, len(rows), task.averaged))
+
+    return {name: score(answers) for name, answers in baselines.answers(table, rows, naive).items()}
+
+
+def _score_series(
+    result: Result, model: Model, series: Series, test_part: str, parts: Sequence[str]
+) -> Result:
+    """Widens the intervals by step, scores the test part's forecasts, and adds any `mase`."""
+    plan, scores, baselines = result.plan, dict(result.scores), result.baselines
+    if plan.forecast:
+        validated = np.unique(np.concatenate([network.rows.validation for network in result.runs]))
+        growing = replace(series, rows=series.rows[validated[-MOST_ROWS:]])
+        model = replace(model, encoding=with_growth(model, growing))
+    for part in parts:
+        steps = plan.forecast if part == test_part else None
+        # Each rotating row is scored by one member, and the whole model has trained on it.
+        if not (steps or has_scaled_errors(model)) or (part == "validation" and rotates(plan)):
+            continue
+        rows, later = {part: result.rows[part]}, result.rows.get(test_part)
+        ahead = forecast_scores(model, series, rows, result.task.weight_column, steps or 1, later)
+        merge = or_ if steps else with_scaled_errors
+        rivals = ahead[part].pop("baselines")
+        scores[part] = merge(scores[part], ahead[part])
+        for name in rivals.keys() & baselines.keys():
+            baselines[name][part] = merge(baselines[name][part], rivals[name])
+    return replace(result, model=model, scores=scores)

@@ -1,0 +1,124 @@
+"""The whole procedure of a run: training the final model, and doing the same on each fold."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import replace
+from functools import partial
+
+import numpy as np
+
+from nnspec.arrays import Indexes, Partition
+from nnspec.compiler import Compiled
+from nnspec.dataset import folds, for_validation, hold_out
+from nnspec.engines.allowance import allowing
+from nnspec.resources import visible_cores
+from nnspec.training.averaging import deviation, mean, pool_folds, summarise
+from nnspec.training.ensemble import TrainedPlan
+from nnspec.training.exposure import mark_suspect_parts, remember_rows
+from nnspec.training.finishing import build_result
+from nnspec.training.restarts import network_count, train_restarts
+from nnspec.training.result import Ranking, Result, RunSummary
+from nnspec.training.scheduler import Scheduler
+from nnspec.training.search import search, trial_count
+
+
+def count_networks(compiled: Compiled) -> int:
+    """Counts the networks that a run trains, over all its restarts, trials and folds."""
+    plan, trials = compiled.plan, trial_count(compiled.search) if compiled.search else 1
+    return network_count(plan, compiled.registry) * trials * (1 + (plan.split.folds or 0))
+
+
+def train_with_folds(scheduler: Scheduler) -> Result:
+    """Trains the final model and the folds. The final one starts first, for the sake of Ctrl-C."""
+    compiled, cores = scheduler.compiled, scheduler.cores
+
+    def train_final() -> Result:
+        return final_result(scheduler, *train_candidates(scheduler, "final", compiled.fitted.rows))
+
+    def train_fold(number: int, rows: Partition) -> RunSummary | None:
+        if scheduler.halt.is_set():
+            return None
+        candidates, _ = train_candidates(scheduler, f"fold{number}", rows)
+        fold = build_result(scheduler, candidates, "folds").summary()
+        fold = replace(fold, network=replace(fold.network, fold=number))
+        return None if scheduler.halt.is_set() else fold
+
+    steps: list[Callable[[], Result | RunSummary | None]] = [train_final]
+    steps += [partial(train_fold, *fold) for fold in enumerate(_deal_folds(compiled))]
+    with allowing(
+        may_compile=scheduler.workspace.engine == "native",
+        count_threads=lambda: min(visible_cores(), cores.at_hand),
+    ):
+        final, *others = cores.map(lambda step: step(), steps)
+    assert isinstance(final, Result)
+    result = _with_folds(final, [fold for fold in others if isinstance(fold, RunSummary)])
+    if exposure := compiled.dataset.exposure:
+        result = mark_suspect_parts(result, exposure, scheduler.note)
+    seconds = {"compile": sum(scheduler.compile_seconds), "train": scheduler.pacer.seconds}
+    return replace(result, seconds=seconds, interrupted=scheduler.halt.is_set())
+
+
+def train_candidates(
+    scheduler: Scheduler, name: str, rows: Partition
+) -> tuple[list[TrainedPlan], Ranking | None]:
+    """Trains on one partition. Returns the plans that have a share, and any search's ranking."""
+    if space := scheduler.compiled.search:
+        return search(scheduler, name, space, rows)
+    return [train_restarts(scheduler, name, scheduler.compiled.plan, rows)], None
+
+
+def final_result(
+    scheduler: Scheduler, candidates: Sequence[TrainedPlan], ranking: Ranking | None = None
+) -> Result:
+    """Builds the result that a run gives, whose model records its rows and how it was made."""
+    compiled, result = scheduler.compiled, build_result(scheduler, candidates, "test")
+    if model := result.model:
+        model = remember_rows(
+            model, compiled.dataset, compiled.fitted.rows, result.plan.split.group
+        )
+    if ranking and not ranking.is_blend:
+        ranking = replace(ranking, spec=compiled.to_spec(result.plan))
+    elif ranking and model:
+        ranking = replace(ranking, spec=compiled.to_spec() if compiled.searches_by_recipe else None)
+        parts = [(candidate.name, candidate.shares, candidate.plan) for candidate in ranking.chosen]
+        model = replace(model, source=model.source.blended(parts))
+    scores = [run.scores for run in result.runs if run.scores] if len(result.runs) > 1 else []
+    means, deviations = summarise(mean, scores), summarise(deviation, scores)
+    return replace(result, model=model, search=ranking, mean=means, deviation=deviations)
+
+
+def _deal_folds(compiled: Compiled) -> list[Partition]:
+    """Deals the folds. Each takes the usual share of validation rows from its own training rows."""
+    plan, dataset, rows = compiled.plan, compiled.dataset, compiled.fitted.rows
+    if not plan.split.folds:
+        return []
+    pool = np.union1d(rows.train, rows.validation)
+
+    def with_validation(train: Indexes, held_out: Indexes) -> Partition:
+        if not len(rows.validation):
+            return Partition(train, rows.validation, held_out)
+        count = max(1, round(len(train) * len(rows.validation) / len(pool)))
+        return Partition(*hold_out(for_validation(plan), dataset, train, count), held_out)
+
+    return [with_validation(*fold) for fold in folds(plan, dataset, pool, plan.split.folds)]
+
+
+def _with_folds(result: Result, finished: list[RunSummary]) -> Result:
+    """Adds the folds to the result's runs, and their held-out scores as its part `folds`."""
+    result = replace(result, runs=(*result.runs, *(fold.network for fold in finished)))
+    scored = [fold for fold in finished if fold.scores]
+    if not scored or result.model is None:
+        return result
+    held_out = [{"folds": fold.scores["folds"]} for fold in scored]
+    restarts = [{"folds": scores["folds"]} for fold in scored for scores in fold.restart_scores]
+    baselines = {
+        name: result.baselines.get(name, {})
+        | {"folds": pool_folds([fold.baselines[name]["folds"] for fold in scored])}
+        for name in scored[0].baselines
+    }
+    return replace(
+        result,
+        scores=result.scores | {"folds": pool_folds([fold.scores["folds"] for fold in scored])},
+        mean=result.mean and result.mean | summarise(mean, restarts),
+        deviation=result.deviation | summarise(deviation, held_out),
+        baselines=baselines,
+    )
