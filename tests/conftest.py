@@ -3,6 +3,7 @@
 import gc
 import json
 import os
+import shutil
 import textwrap
 from pathlib import Path
 
@@ -13,6 +14,18 @@ import nnspec
 from nnspec.cli import main
 
 SHARED = Path(__file__).resolve().parents[2] / "shared"
+LEAN_CHROMIUM = [
+    "--disable-gpu",
+    "--disable-software-rasterizer",
+    # This list replaces Playwright's own, from which the second and third lines are taken.
+    "--disable-features=InitialWebUI,WebUIReloadButton,WebUIOmniboxPopup,WebUIOmniboxAimPopup,"
+    "PaintHolding,AvoidUnnecessaryBeforeUnloadCheckSync,HttpsUpgrades,MediaRouter,"
+    "OptimizationHints,NetworkTimeServiceQuerying,PreconnectToSearch,AimEnabled,LensOverlay,"
+    "SpareRendererForSitePerProcess",
+]
+
+# Set before NumPy loads. Idle threads spin, on cores that the other workers need.
+os.environ["OPENBLAS_NUM_THREADS"] = os.environ["OMP_NUM_THREADS"] = "1"
 
 
 @pytest.fixture(scope="session", autouse=True)
@@ -36,6 +49,16 @@ def shared():
     if not SHARED.is_dir():
         pytest.skip("needs the data and reference values in ../shared")
     return SHARED
+
+
+@pytest.fixture(scope="module")
+def browser():
+    """Chromium, without the emulated graphics card and the toolbars that each window would load."""
+    sync_api = pytest.importorskip("playwright.sync_api")
+    if not (chromium := shutil.which("chromium")):
+        pytest.skip("needs Chromium")
+    with sync_api.sync_playwright() as playwright:
+        yield playwright.chromium.launch(executable_path=chromium, args=LEAN_CHROMIUM)
 
 
 @pytest.fixture

@@ -1,5 +1,4 @@
 import hashlib
-import shutil
 from html import escape
 
 import numpy as np
@@ -39,14 +38,10 @@ def hostile():
 
 
 @pytest.fixture(scope="module")
-def page(hostile, tmp_path_factory):
+def page(browser, hostile, tmp_path_factory):
     """The report in a browser, with `.complaints`: errors and requests for anything else."""
-    sync_api = pytest.importorskip("playwright.sync_api")
-    if not (chromium := shutil.which("chromium")):
-        pytest.skip("needs Chromium")
     write_report(hostile, path := tmp_path_factory.mktemp("report") / "report.html")
-    with sync_api.sync_playwright() as playwright:
-        page = playwright.chromium.launch(executable_path=chromium).new_page(offline=True)
+    with browser.new_page(offline=True) as page:
         page.complaints = []
         page.on("console", lambda message: page.complaints.append(message.text))
         page.on("pageerror", lambda fault: page.complaints.append(fault))

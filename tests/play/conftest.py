@@ -1,7 +1,6 @@
 """The live page's server, started as a user starts it, and the page in Chromium."""
 
 import os
-import shutil
 import subprocess
 import sys
 from contextlib import contextmanager
@@ -84,17 +83,6 @@ def server(tmp_path_factory):
     (folder / "mine.py").write_text(PLUGINS)
     with playing(folder, "--plugin", "mine.py") as process:
         yield process
-
-
-@pytest.fixture(scope="module")
-def browser():
-    from tests.play.using import PATIENCE, sync_api
-
-    if not (chromium := shutil.which("chromium")):
-        pytest.skip("needs Chromium")
-    sync_api.expect.set_options(timeout=PATIENCE)
-    with sync_api.sync_playwright() as playwright:
-        yield playwright.chromium.launch(executable_path=chromium)
 
 
 @pytest.fixture

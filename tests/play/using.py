@@ -8,6 +8,7 @@ sync_api = pytest.importorskip("playwright.sync_api")
 expect = sync_api.expect
 
 PATIENCE = 60_000  # milliseconds; a wait ends as soon as the page is right
+expect.set_options(timeout=PATIENCE)
 SPEC = """\
 # Mine.
 data moons(rows = 40)

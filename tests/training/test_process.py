@@ -6,7 +6,7 @@ from concurrent.futures import ThreadPoolExecutor
 from threading import Event
 
 import pytest
-from threadpoolctl import threadpool_info
+from threadpoolctl import threadpool_info, threadpool_limits
 
 import nnspec
 from nnspec.training import checkpoint
@@ -55,6 +55,17 @@ def test_a_checkpoint_that_fails_in_mid_run_is_told_at_once(around_training, mon
     assert result.scores == whole.scores and not list(tmp_path.iterdir())
 
 
+@pytest.fixture
+def two_blas_threads():
+    """Gives a run some threads to take away, since the other tests have only one."""
+    with ThreadPoolExecutor(1) as passing:  # a thread keeps the setting to itself while it lives
+        limits = passing.submit(threadpool_limits, 2, "blas").result()
+    yield
+    with ThreadPoolExecutor(1) as passing:
+        passing.submit(limits.restore_original_limits).result()
+
+
+@pytest.mark.usefixtures("two_blas_threads")
 def test_a_second_ctrl_c_abandons_the_result_but_not_the_checkpoint(around_training, tmp_path):
     def press(_):
         if trained.is_set():
@@ -74,6 +85,7 @@ def blas_threads():
     return {each["num_threads"] for each in threadpool_info() if each["user_api"] == "blas"}
 
 
+@pytest.mark.usefixtures("two_blas_threads")
 def test_overlapping_runs_give_blas_its_threads_back(around_training):
     """The first run to begin is also the first to end."""
     if max(blas_threads(), default=1) == 1:
