@@ -22,7 +22,6 @@ from sklearn import datasets
 import nnspec
 from nnspec.arrays import Floats
 from nnspec.model import Model
-from nnspec.model.answers import Predictor
 from nnspec.model.explaining.shapley import design
 
 NETWORK = "network { hidden 64 relu; hidden 64 relu }; stop when epoch >= 100"
@@ -97,7 +96,7 @@ def seconds_to_reach(
 
 
 def compare(name: str, model: Model, inputs: Floats) -> None:
-    forward = Predictor(model.encoding, model.graph).forward(10**9)
+    forward = model.predictor.bind(10**9)
     count = len(model.encoding.targets[0].classes)
 
     def level(place: int, rows: Floats) -> Floats:

@@ -5,6 +5,7 @@ import subprocess
 import sys
 import time
 import tracemalloc
+from dataclasses import replace
 from pathlib import Path
 from tempfile import TemporaryDirectory
 
@@ -14,7 +15,9 @@ from threadpoolctl import threadpool_limits
 import nnspec
 from benchmarks.speed.with_nnspec import spec, table
 from benchmarks.speed.workloads import Workload
+from nnspec.dataset import Dataset
 from nnspec.model import fit_baselines
+from nnspec.model.scoring.evaluation import Evaluation
 
 RECIPE = 'data "shops.csv"\npredict sales\n'
 BY_HAND = RECIPE + "network { hidden 16 relu }\ntrain { optimiser adam }\nstop when epoch >= 3\n"
@@ -80,10 +83,13 @@ def classes():
         text = spec(workload, 3).replace("order fixed", "order shuffled")
         program, began = nnspec.compile(text, data=table(workload)), time.perf_counter()
         result = program.run(jobs=1)
+        dataset = Dataset(result.table, np.zeros(rows, np.int8), positions=np.arange(rows))
         whole, began, every = time.perf_counter() - began, time.perf_counter(), np.arange(rows)
         with threadpool_limits(1):
             baselines = fit_baselines(result.model.encoding, result.table, every)
-            baselines.scores(result.table, {"train": every})
+            evaluation = Evaluation(replace(result.model, baselines=baselines), dataset)
+            for predictor in evaluation.baselines.values():
+                evaluation.score(predictor, [every])
         share = (time.perf_counter() - began) / whole
         program = nnspec.compile(text, data=table(workload))
         tracemalloc.start()

@@ -13,7 +13,7 @@ from nnspec.encoding.forms import CodeKey, Field, Piece, Window, likeness, units
 from nnspec.graph import Operation
 from nnspec.graph.builder import elementwise, join, reduce, take
 from nnspec.graph.operations import Input
-from nnspec.table import MISSING, UNSEEN, NumberColumn, Table
+from nnspec.table import MISSING, UNSEEN, Column, NumberColumn, Table
 from nnspec.table.column import strings_of
 
 LARGEST_UNIT = 1e15  # leaves a single-precision network room to answer
@@ -47,7 +47,7 @@ class RawColumns:
             return column.cells if is_ready and not checked else column.numbers(field.style)
 
         numbers = list(map(numbers_of, self.number_fields))
-        codes = [_codes(field, table) for field in self.category_fields]
+        codes = [category_codes(field, table[field.name]) for field in self.category_fields]
         if starts is not None:
             numbers, codes = (
                 [np.repeat(x, np.diff(starts)) for x in xs] for xs in (numbers, codes)
@@ -132,8 +132,9 @@ def _numbers(pieces: Sequence[Piece], raw: RawColumns) -> Operation:
     return take(grouped, np.argsort(np.concatenate(list(places.values())))) if pieces else grouped
 
 
-def _codes(field: Field, table: Table) -> Array:
-    indexes, count = field.indexes(table[field.name]), len(field.categories)
+def category_codes(field: Field, column: Column) -> Array:
+    """Returns each label's index. The two after the last are for a gap and an unseen label."""
+    indexes, count = field.indexes(column), len(field.categories)
     if indexes.min(initial=0) >= 0:
         return indexes
     return np.select([indexes == MISSING, indexes == UNSEEN], [count, count + 1], indexes)

@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
 from functools import cached_property
+from operator import itemgetter
 from typing import Any
 
 import numpy as np
@@ -28,37 +29,29 @@ class Formula:
         return variables_of(*self.outputs.values()) - self.settings.keys()
 
     @cached_property
-    def _orders(self) -> dict[str | None, list[Node]]:
-        orders: dict[str | None, list[Node]] = {None: walk(self.outputs.values())}
-        orders.update((name, walk([node])) for name, node in self.outputs.items())
-        return orders
+    def _order(self) -> list[Node]:
+        return walk(self.outputs.values())
+
+    @cached_property
+    def _programs(self) -> dict[str | None, _Program]:
+        """The program of each output, and under None that of them all."""
+        programs = {name: _Program([node]) for name, node in self.outputs.items()}
+        return {None: _Program(list(self.outputs.values())), **programs}
+
+    @property
+    def size(self) -> int:
+        """How many nodes it has."""
+        return len(self._order)
 
     def __call__(self, **values: Any) -> dict[str, Any]:
-        results = self._run(self._orders[None], values)
-        return {name: results[node] for name, node in self.outputs.items()}
+        return dict(zip(self.outputs, self._programs[None].run(self.settings, values), strict=True))
 
     def evaluate(self, output: str, /, **values: Any) -> Any:
-        return self._run(self._orders[output], values)[self.outputs[output]]
+        return self._programs[output].run(self.settings, values)[0]
 
-    def _run(self, order: list[Node], values: Mapping[str, Any]) -> dict[Node, Any]:
-        known = {**self.settings, **values}
-        arrays = [value.dtype for value in values.values() if isinstance(value, np.ndarray)]
-        precision = np.result_type(*arrays, 0.0)
-        results: dict[Node, Any] = {}
-        with np.errstate(all="ignore"):
-            for node in order:
-                if node.arguments:
-                    meaning = PRIMITIVES[node.operation][1]
-                    result = meaning(*[results[argument] for argument in node.arguments])
-                    # Python's scalars leave the precision of the arrays alone; NumPy's do not.
-                    if not result.ndim:
-                        result = result.item()
-                    elif not node.is_boolean:
-                        result = result.astype(precision, copy=False)
-                else:
-                    result = node.value if node.operation == "constant" else known[node.value]
-                results[node] = result
-        return results
+    def __getstate__(self) -> dict[str, Any]:
+        """Leaves out the programs, whose functions cannot be pickled."""
+        return {"outputs": self.outputs, "settings": self.settings}
 
     def bound(self, output: str) -> Node:
         """One output, with the settings as constants."""
@@ -67,7 +60,7 @@ class Formula:
 
     def to_json(self) -> dict[str, Any]:
         """Each node is its operation and then its arguments' positions, its name or its number."""
-        position = {node: index for index, node in enumerate(self._orders[None])}
+        position = {node: index for index, node in enumerate(self._order)}
         nodes = [
             [node.operation, *(position[part] for part in node.arguments)]
             if node.arguments
@@ -90,6 +83,45 @@ class Formula:
             return Formula(outputs, {str(k): float(v) for k, v in stored["settings"].items()})
         except (LookupError, TypeError, AttributeError, OverflowError) as fault:
             raise ValueError("a formula is malformed") from fault
+
+
+class _Program:
+    """The NumPy calls that work out some nodes, each reading earlier results by their places."""
+
+    def __init__(self, roots: list[Node]) -> None:
+        order = sorted(
+            walk(roots), key=lambda node: (bool(node.arguments), node.varies and not node.arguments)
+        )
+        places = {node: place for place, node in enumerate(order)}
+        self._constants = [node.value for node in order if node.operation == "constant"]
+        self._variables = [node.value for node in order if node.operation == "variable"]
+        self._calls = [
+            (PRIMITIVES[x.operation][1], _getter([places[y] for y in x.arguments]), x.is_boolean)
+            for x in order
+            if x.arguments
+        ]
+        self._roots = [places[root] for root in roots]
+
+    def run(self, settings: Mapping[str, float], values: Mapping[str, Any]) -> list[Any]:
+        known = {**settings, **values}
+        dtypes = {value.dtype for value in values.values() if isinstance(value, np.ndarray)}
+        precision = np.result_type(*dtypes, 0.0)
+        results = self._constants + [known[name] for name in self._variables]
+        with np.errstate(all="ignore"):
+            for meaning, arguments, is_boolean in self._calls:
+                result = meaning(*arguments(results))
+                # Python's scalars leave the precision of the arrays alone; NumPy's do not.
+                if not result.ndim:
+                    result = result.item()
+                elif not is_boolean and result.dtype is not precision:
+                    result = result.astype(precision, copy=False)
+                results.append(result)
+        return [results[place] for place in self._roots]
+
+
+def _getter(places: list[int]) -> Callable[[list[Any]], Any]:
+    """Returns a function that picks these items of a list, even one alone, as a sequence."""
+    return itemgetter(*places) if places[1:] else itemgetter(slice(places[0], places[0] + 1))
 
 
 def _stored_node(operation: str, operands: list[Any], earlier: Mapping[int, Node]) -> Node:

@@ -32,6 +32,7 @@ class Answer:
 
     @property
     def probabilities(self) -> Floats | None:
+        """The strengths as shares of one, or None for a code that has no probabilities."""
         if self.strengths is None or self.extremes is None:
             return None
         return computed(partial(probabilities, self.extremes), self.strengths)
@@ -77,7 +78,7 @@ class ModelGraph:
             if target.interval and isinstance(self.inputs, Units):
                 bounds = target.interval.bounds(target.name, decoded.value, self.inputs)
                 decoded = decoded._replace(bounds=bounds)
-            answers.append(decided(target, decoded))
+            answers.append(apply_rule(target, decoded))
         return answers
 
     @cached_property
@@ -90,8 +91,8 @@ class ModelGraph:
         ]
 
 
-def decided(target: Output, decoded: Decoded) -> Decoded:
-    """With the class that the target's rule says, if it has one.
+def apply_rule(target: Output, decoded: Decoded) -> Decoded:
+    """Returns the answer with the class that the target's decision rule says, if it has one.
 
     The confidence is then the share of the way from the rule's cut to certainty. At a cut of a
     half, that is the highest probability less the next.
@@ -114,6 +115,7 @@ def decided(target: Output, decoded: Decoded) -> Decoded:
 
 
 def confidence(name: str, decoded: Decoded) -> Operation:
+    """Builds a class's confidence: that of its rule, or else the top strength less the next."""
     if decoded.confidence:
         return decoded.confidence
     strengths = decoded.strengths
@@ -124,48 +126,70 @@ def confidence(name: str, decoded: Decoded) -> Operation:
 
 
 def answer_outputs(decoded: Sequence[Decoded]) -> dict[str, Operation]:
-    """What `read_answers` reads, in the order of the columns that `predict` adds."""
+    """Names the operations whose values `read_answers` needs."""
     outputs = {}
-    for number, own in enumerate(decoded):
-        outputs[f"value{number}"] = own.value
-        if own.bounds:
-            outputs[f"bounds{number}"] = join("bounds", own.bounds)
-        if own.strengths:
-            outputs[f"confidence{number}"] = confidence("target", own)
-            outputs[f"strengths{number}"] = own.strengths
+    for number, answer in enumerate(decoded):
+        outputs[f"value{number}"] = answer.value
+        if answer.bounds:
+            outputs[f"bounds{number}"] = join("bounds", answer.bounds)
+        if answer.strengths:
+            outputs[f"confidence{number}"] = confidence("target", answer)
+            outputs[f"strengths{number}"] = answer.strengths
     return outputs
 
 
-def read_answers(found: Mapping[str, Array], decoded: Sequence[Decoded]) -> list[Answer]:
-    def answer(number: int) -> Answer:
-        value, strengths = found[f"value{number}"][0], found.get(f"strengths{number}")
-        if strengths is None:
-            return Answer(value, bounds=tuple(found.get(f"bounds{number}", ())))
-        return Answer(value, strengths.T, found[f"confidence{number}"][0], decoded[number].extremes)
+def read_answers(outputs: Mapping[str, Array], decoded: Sequence[Decoded]) -> list[Answer]:
+    """Returns each target's answer, from the values of the `answer_outputs`."""
+    answers = []
+    for number, answer in enumerate(decoded):
+        value = outputs[f"value{number}"][0]
+        if answer.strengths:
+            strengths, leads = outputs[f"strengths{number}"], outputs[f"confidence{number}"]
+            answers.append(Answer(value, strengths.T, leads[0], answer.extremes))
+        else:
+            answers.append(Answer(value, bounds=tuple(outputs.get(f"bounds{number}", ()))))
+    return answers
 
-    return list(map(answer, range(len(decoded))))
 
-
+@dataclass(frozen=True, eq=False)
 class Predictor:
-    """Answers a table's rows with a graph whose inputs are this encoding's units."""
+    """Whatever gives an answer for each target: a trained model, or one of its baselines."""
 
-    def __init__(self, encoding: Encoding, graph: ModelGraph) -> None:
-        self.encoding, self.committee, self.decoded = encoding, graph.committee, graph.decoded
-        assert isinstance(graph.inputs, Units)
-        outputs = {**answer_outputs(self.decoded), "unusual": encoding.raw.unusual(graph.inputs)}
-        runner = Runner(outputs, self.committee.members.dtype)
-        self.forward = Service(runner, self.committee.weights, self.committee.votes).begin_job
+    encoding: Encoding
+    decoded: Sequence[Decoded]
+    committee: Committee = ALONE
+    graph: ModelGraph | None = None  # None where the answers do not depend on the input columns
 
-    def __call__(
-        self, table: Table, forward: Forward | None = None
-    ) -> tuple[list[Answer], Indexes]:
-        """The answers for rows that have their derived columns, and which rows are unusual."""
+    @staticmethod
+    def of(encoding: Encoding, graph: ModelGraph) -> Predictor:
+        """Returns the predictor of a graph whose inputs are this encoding's units."""
+        return Predictor(encoding, graph.decoded, graph.committee, graph)
+
+    def bind(self, job_examples: float) -> Forward:
+        """Returns its function, for a job of about this many examples in all."""
+        committee = self.committee
+        return self._runner.bind(committee.weights, committee.votes, job_examples=job_examples)
+
+    @cached_property
+    def service(self) -> Service:
+        """What gives its function for one job after another, as a loaded model gets them."""
+        return Service(self._runner, self.committee.weights, self.committee.votes)
+
+    def answer(self, table: Table, forward: Forward | None = None) -> tuple[list[Answer], Indexes]:
+        """Returns the answers for rows that have their made columns, and the unusual rows."""
         encoding, starts = self.encoding, self.encoding.starts(table)
-        forward = forward or self.forward(len(table) if starts is None else int(starts[-1]))
-        found = forward(encoding.raw.read(table, starts, checked=False))
-        rows = np.flatnonzero(found["unusual"][0] > 0)
+        forward = forward or self.service.begin_job(len(table) if starts is None else starts[-1])
+        outputs = forward(encoding.raw.read(table, starts, checked=False))
+        rows = np.flatnonzero(outputs["unusual"][0] > 0)
         if starts is not None:
             rows = np.unique(np.searchsorted(starts, rows, side="right") - 1)
         if len(rows):  # only these can hold an infinity, or a value that has no code
             encoding.inputs(table.take(rows), self.committee.members.dtype)
-        return read_answers(found, self.decoded), rows
+        return read_answers(outputs, self.decoded), rows
+
+    @cached_property
+    def _runner(self) -> Runner:
+        outputs = answer_outputs(self.decoded)
+        if self.graph:
+            outputs["unusual"] = self.encoding.raw.unusual(self.encoding.units)
+        return Runner(outputs, self.committee.members.dtype)

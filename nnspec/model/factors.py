@@ -1,12 +1,13 @@
-"""The factors of an answer: the columns that can each change while the others stay.
+"""Rows held as slots, in which the made columns can be worked out again with no table.
 
+Explanations change the slots of factors: the columns that can each change while the others stay.
 An input is a factor, unless `let` makes it from a column that another input reads too. With
 `speed` and its square as inputs, the one factor is `speed`, and the square follows it.
 """
 
 from collections import Counter
 from collections.abc import Iterable, Mapping, Sequence
-from functools import cached_property
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -14,57 +15,65 @@ import numpy as np
 from nnspec.arrays import Array, Floats
 from nnspec.dataset.derived import calculate, calculate_offsets, operand_values
 from nnspec.encoding import Encoding, Field
-from nnspec.encoding.raw import RawColumns
+from nnspec.encoding.raw import category_codes
 from nnspec.formula import Formula
 from nnspec.plan import Calculated, Derived, MadeColumn, Operand
 from nnspec.table import Column, NumberColumn, Places, Table, TextColumn, Vocabulary
+from nnspec.table.literals import MOST_ROWS, CellCache
 
 Cell = float | str  # a number or a label
 _ONE_ROW = Places.within("", np.arange(1))
 
 
-class Factors:
-    """Works out the inputs for rows whose factors have been changed.
+class Slots:
+    """Works out a graph's inputs from rows that are held in slots, with an array in each.
 
-    Rows are held in slots, with an array in each: the graph's numbers, its codes, and then what
-    the formulas read and give. `derived` has the model's made columns.
+    The slots are the graph's numbers, its codes, and then what the formulas of `made` read.
     """
 
-    def __init__(self, encoding: Encoding, derived: Sequence[MadeColumn]) -> None:
-        self._encoding, raw = encoding, encoding.raw
-        self.made = _shared([field.name for field in encoding.fields], derived)
-        self._by_name = {made.name: made for made in self.made}
-        self._formulas = {
-            made.name: (made, Formula.from_json(made.formula))
-            for made in self.made
-            if isinstance(made, Calculated)
-        }
+    def __init__(self, encoding: Encoding, made: Sequence[MadeColumn]) -> None:
+        self._encoding, raw, self.made = encoding, encoding.raw, made
+        self._by_name = {column.name: column for column in made}
+        formulas = [column for column in made if isinstance(column, Calculated)]
         letters = [f"{window.column}[{at:+}]" for window in raw.windows for at in window.offsets]
         self._fields = [*raw.number_fields, *raw.category_fields]
         self._numbers, self._inputs = len(raw.number_fields), len(self._fields) + len(letters)
-        self._operands = list(
-            dict.fromkeys(x for made, _ in self._formulas.values() for x in made.operands)
-        )
+        self._operands = list(dict.fromkeys(x for column in formulas for x in column.operands))
+        self.readers: list[Field | Operand] = [*self._fields, *self._operands]  # with no window
+        places = {operand: self._inputs + place for place, operand in enumerate(self._operands)}
+        # Each formula's column, with the slots of its operands.
+        self.formulas = [(column, [places[x] for x in column.operands]) for column in formulas]
+        self._restored = {x.name: Formula.from_json(x.formula) for x in formulas}
+        self._coders = {
+            slot: CellCache(partial(_code_numbers, self._fields[slot]))
+            for slot in range(self._numbers, len(self._fields))
+        }
         read = [*(x.name for x in self._fields), *letters, *(x.column for x in self._operands)]
         self.columns = list(map(self._uncopied, read))  # the factor or formula in each slot
         self.slots: dict[str, list[int]] = {}
         for slot, name in enumerate(self.columns):
             self.slots.setdefault(name, []).append(slot)
         inputs = [field.name for field in encoding.fields if field.kind != "string"]
-        self.names = self._factors_of([*inputs, *letters])
+        self.names = self._sources_of([*inputs, *letters])  # the columns that are not made
+        # The slots of the dates' offsets from UTC, each with a name for its cell.
+        self.offsets = {
+            slot: f"offset({self.columns[slot]})"
+            for x, slot in places.items()
+            if x.part == "offset"
+        }
 
     def _uncopied(self, name: str) -> str:
         while isinstance(made := self._by_name.get(name), Derived):
             name = made.source
         return name
 
-    def _factors_of(self, names: Sequence[str]) -> list[str]:
-        found, waiting = dict[str, None](), list(names)[::-1]
+    def _sources_of(self, names: Sequence[str]) -> list[str]:
+        visited, waiting = dict[str, None](), list(names)[::-1]
         while waiting:
-            if (name := waiting.pop()) not in found:
-                found[name] = None
+            if (name := waiting.pop()) not in visited:
+                visited[name] = None
                 waiting += self._by_name[name].sources[::-1] if name in self._by_name else ()
-        return [name for name in found if name not in self._by_name]
+        return [name for name in visited if name not in self._by_name]
 
     def read(self, table: Table) -> list[Array]:
         """Reads the slots from rows that have their made columns."""
@@ -76,8 +85,7 @@ class Factors:
     def read_cells(self, cells: Mapping[str, Cell | None]) -> Floats:
         """Reads the slots of one row from a cell for each factor. None is an unseen label."""
         slots = np.zeros(len(self.columns))
-        readers: list[Field | Operand] = [*self._fields, *self._operands]
-        for slot, reader in enumerate(readers):
+        for slot, reader in enumerate(self.readers):
             if (name := self.columns[slot]) in self._by_name:
                 continue
             if slot in self.offsets:
@@ -88,34 +96,33 @@ class Factors:
         return slots
 
     def inputs(self, slots: Any, changed: Iterable[str]) -> dict[str, Any]:
-        """Works out anew the slots that follow these factors, and gives the graph's inputs."""
-        stale = set(changed)
-        for made, formula in self._formulas.values():
-            operands = [self._operand_slots[operand] for operand in made.operands]
-            if any(self.columns[slot] in stale for slot in operands):
+        """Works out anew the slots that follow these columns, and returns the graph's inputs."""
+        stale = set(changed) if self.formulas else set()
+        for made, operands in self.formulas:
+            if not stale.isdisjoint(map(self.columns.__getitem__, operands)):
                 stale.add(made.name)
-                self._write(slots, made.name, formula, [slots[slot] for slot in operands])
+                self._write(slots, made, [slots[slot] for slot in operands])
         return {"numbers": slots[: self._numbers], "codes": slots[self._numbers : self._inputs]}
 
-    def _write(self, slots: Any, name: str, formula: Formula, operands: list[Floats]) -> None:
+    def _write(self, slots: Any, made: Calculated, operands: list[Floats]) -> None:
+        formula = self._restored[made.name]
         values = calculate(formula, operands)
-        for slot in self.slots[name]:
+        for slot in self.slots[made.name]:
             if slot in self.offsets:
                 slots[slot] = calculate_offsets(formula, operands)
-            elif self._numbers <= slot < len(self._fields):
-                slots[slot] = _codes(self._fields[slot], values)
-            else:
+            elif slot not in self._coders:
                 slots[slot] = values
+            elif len(values) <= MOST_ROWS:
+                slots[slot] = np.array(self._coders[slot](values.tolist()))
+            else:
+                slots[slot] = _code_numbers(self._fields[slot], values)
 
-    @cached_property
-    def offsets(self) -> dict[int, str]:
-        """The slots of the dates' offsets from UTC, each with a name for its cell."""
-        slots = (slot for operand, slot in self._operand_slots.items() if operand.part == "offset")
-        return {slot: f"offset({self.columns[slot]})" for slot in slots}
 
-    @cached_property
-    def _operand_slots(self) -> dict[Operand, int]:
-        return {operand: self._inputs + place for place, operand in enumerate(self._operands)}
+class Factors(Slots):
+    """The slots in which the `names` are the factors. `derived` has the model's made columns."""
+
+    def __init__(self, encoding: Encoding, derived: Sequence[MadeColumn]) -> None:
+        super().__init__(encoding, _shared([field.name for field in encoding.fields], derived))
 
 
 def _shared(inputs: Sequence[str], derived: Sequence[MadeColumn]) -> list[MadeColumn]:
@@ -143,7 +150,7 @@ def _shared(inputs: Sequence[str], derived: Sequence[MadeColumn]) -> list[MadeCo
 def _read_cell(reader: Field | Operand, cell: Cell | None) -> float:
     if isinstance(reader, Field) and reader.kind == "category":
         if isinstance(cell, float):
-            return float(_codes(reader, np.array([cell]))[0])
+            return float(_code_numbers(reader, [cell])[0])
         known = reader.categories
         return known.index(cell) if cell in known else len(known) + 1
     column: Column
@@ -156,8 +163,9 @@ def _read_cell(reader: Field | Operand, cell: Cell | None) -> float:
     return float(column.loose_numbers()[0])
 
 
-def _codes(field: Field, numbers: Floats) -> Array:
-    """Codes numbers that the field reads as categories."""
+def _code_numbers(field: Field, values: Sequence[float] | Floats) -> Array:
+    """Returns the codes of numbers that the field reads as categories."""
+    numbers = np.asarray(values, np.float64)
     places = Places.within("", np.arange(len(numbers)))
     column = NumberColumn(field.name, numbers, places, is_date=field.style.is_date)
-    return RawColumns([field], ()).read(Table((column,), places), None)["codes"][0]
+    return category_codes(field, column)

@@ -8,9 +8,10 @@ from nnspec.committee import ALONE, Committee
 from nnspec.dataset import time_columns
 from nnspec.dataset.levels import levels_of, with_helpers
 from nnspec.encoding import Encoding
-from nnspec.model.answers import ModelGraph
+from nnspec.model.answers import ModelGraph, Predictor
 from nnspec.model.baselines import Baselines
 from nnspec.model.source import Source
+from nnspec.model.spelling import Spelling
 from nnspec.network import Network
 from nnspec.plan import Call, Data
 from nnspec.registry import Registry
@@ -19,6 +20,8 @@ from nnspec.table import Table
 
 @dataclass(frozen=True, eq=False, repr=False)
 class ModelParts:
+    """A trained model's records, and what follows from them alone."""
+
     encoding: Encoding
     network: Network
     committee: Committee
@@ -31,7 +34,7 @@ class ModelParts:
     @cached_property
     def columns(self) -> tuple[str, ...]:
         """The columns that `predict` needs, in the order in which it reads an array's."""
-        fields = (each.name for each in self.encoding.fields)
+        fields = (column.name for column in self.encoding.fields)
         names = self.source.lineage.origins([*fields, *time_columns(self.answering_data)])
         unnamed = all(name.startswith("column") and name[6:].isdecimal() for name in names)
         return tuple(sorted(names, key=lambda name: int(name[6:])) if unnamed else names)
@@ -42,6 +45,16 @@ class ModelParts:
         return ModelGraph(self.network, self.encoding.targets, self.encoding.units, self.committee)
 
     @cached_property
+    def predictor(self) -> Predictor:
+        """What answers rows that have their made columns."""
+        return Predictor.of(self.encoding, self.graph)
+
+    @cached_property
+    def spelling(self) -> Spelling:
+        """What reads new rows' cells as the training rows' were read."""
+        return Spelling(self.encoding, self.source)
+
+    @cached_property
     def member_graph(self) -> ModelGraph:
         """The operations from the raw columns to the answers of any one member."""
         return replace(self.graph, committee=ALONE)
@@ -49,11 +62,12 @@ class ModelParts:
     @property
     def weight_count(self) -> int:
         """The parameters of all its members, less those that a mask or `biases none` fixes at 0."""
-        each = self.network.weight_count - self.source.absent_weights
-        return each * len(self.committee.members)
+        per_member = self.network.weight_count - self.source.absent_weights
+        return per_member * len(self.committee.members)
 
-    @property
+    @cached_property
     def target_columns(self) -> tuple[str, ...]:
+        """The data's columns that the targets are, or are made from."""
         names = (name for target in self.encoding.targets for name in target.columns)
         return tuple(self.source.lineage.origins(names))
 
@@ -63,9 +77,9 @@ class ModelParts:
         return self.answering_data_for(None)
 
     def answering_data_for(self, rows: Table | None) -> Data:
-        """Gives the same for these rows, whose further columns may allow a level."""
+        """Returns the `answering_data` for these rows, whose further columns may allow a level."""
         data, lineage = self.source.data, self.source.lineage
-        names = [each.name for each in self.encoding.fields]
+        names = [column.name for column in self.encoding.fields]
         timed = [*names, *time_columns(data)]
         read = set(lineage.origins(timed if lineage.of(names).history else names))
         targets = [x.name for x in self.encoding.targets if read >= {*lineage.origins([x.name])}]

@@ -7,7 +7,7 @@ from typing import Any, Final, cast
 import numpy as np
 
 from nnspec.arrays import Array
-from nnspec.model.scoring.scorer import COUNTS, with_shares
+from nnspec.model.scoring.classes import COUNTS, with_shares
 from nnspec.scores import PartScores, ScoresByPart, TargetScores
 
 _LABELS: Final = ("classes", "positive", "sought")

@@ -2,25 +2,18 @@
 
 from collections.abc import Sequence
 from dataclasses import replace
-from operator import or_
 
 import numpy as np
 
 from nnspec.arrays import Indexes
-from nnspec.dataset import Series
 from nnspec.engines import Task
 from nnspec.engines.allowance import check_halt, until_halted
 from nnspec.model import Answer, Baselines, Model, fit_baselines
 from nnspec.model.baselines import Naive, actual_values_at, example_weights
 from nnspec.model.fitting.target_loss import TargetLoss
-from nnspec.model.forecasting import (
-    forecast_scores,
-    has_scaled_errors,
-    naive_answers,
-    with_growth,
-    with_scaled_errors,
-)
-from nnspec.scores import ScoresByPart, scaled, weighted_sum
+from nnspec.model.forecasting import has_scaled_errors, naive_answers, with_growth
+from nnspec.model.scoring.evaluation import Evaluation
+from nnspec.scores import PartScores, ScoresByPart, scaled, weighted_sum
 from nnspec.scores import loss as loss_of
 from nnspec.table import Table
 from nnspec.training.ensemble import Ensemble, TrainedPlan, rotates
@@ -58,13 +51,14 @@ def build_result(scheduler: Scheduler, candidates: Sequence[TrainedPlan], test_p
     if model is None:
         return result
     parts = list(result.rows) if test_part == "test" else [test_part]
-    if model.baselines:
-        with until_halted(halt):
-            result = replace(result, baselines=_score_baselines(result, model.baselines, parts))
+    column, held_out = result.task.weight_column, result.rows.get(test_part)
+    evaluation = Evaluation(model, compiled.dataset, column, held_out)
+    with until_halted(halt):
+        result = replace(result, baselines=_score_baselines(result, evaluation, parts))
     if not (series and (result.plan.forecast or has_scaled_errors(model))):
         return result
     with until_halted(halt):
-        return _score_series(result, model, series, test_part, parts)
+        return _score_series(result, model, evaluation, test_part, parts)
     # One step's scores must not pass for those of several.
     return replace(
         result,
@@ -99,14 +93,19 @@ def _pack_model(scheduler: Scheduler, ensemble: Ensemble) -> Model | None:
 
 
 def _score_baselines(
-    result: Result, baselines: Baselines, parts: Sequence[str]
+    result: Result, evaluation: Evaluation, parts: Sequence[str]
 ) -> dict[str, ScoresByPart]:
     """Scores the baselines, by their names and then by part."""
-    table, task, naive = result.table, result.task, result.naive
-    chosen = {part: result.rows[part] for part in parts}
-    scores = baselines.scores(table, chosen, task.weight_column, naive)
-    for part, rows in chosen.items():
-        for name, loss in _baseline_losses(task, baselines, table, rows, naive).items():
+    if (baselines := evaluation.model.baselines) is None:
+        return {}
+    groups = [result.rows[part] for part in parts]
+    scores = {
+        name: dict(zip(parts, evaluation.score(predictor, groups), strict=True))
+        for name, predictor in evaluation.baselines.items()
+    }
+    for part, rows in zip(parts, groups, strict=True):
+        losses = _baseline_losses(result.task, baselines, result.table, rows, result.naive)
+        for name, loss in losses.items():
             scores[name][part]["loss"] = loss
     return scores
 
@@ -133,24 +132,35 @@ def _baseline_losses(
 
 
 def _score_series(
-    result: Result, model: Model, series: Series, test_part: str, parts: Sequence[str]
+    result: Result, model: Model, evaluation: Evaluation, test_part: str, parts: Sequence[str]
 ) -> Result:
     """Widens the intervals by step, scores the test part's forecasts, and adds any `mase`."""
-    plan, scores, baselines = result.plan, dict(result.scores), result.baselines
-    if plan.forecast:
+    plan, scores, series = result.plan, dict(result.scores), evaluation.dataset.series
+    if plan.forecast and series:
         validated = np.unique(np.concatenate([network.rows.validation for network in result.runs]))
         growing = replace(series, rows=series.rows[validated[-MOST_ROWS:]])
         model = replace(model, encoding=with_growth(model, growing))
+        evaluation = replace(evaluation, model=model)
     for part in parts:
-        steps = plan.forecast if part == test_part else None
+        groups = [result.rows[part]]
+        if plan.forecast and part == test_part:
+            scores[part] = (
+                scores[part] | evaluation.score(model.predictor, groups, plan.forecast)[0]
+            )
+            for name, by_part in result.baselines.items():
+                by_part[part] |= evaluation.score(
+                    evaluation.baselines[name], groups, plan.forecast
+                )[0]
         # Each rotating row is scored by one member, and the whole model has trained on it.
-        if not (steps or has_scaled_errors(model)) or (part == "validation" and rotates(plan)):
-            continue
-        rows, later = {part: result.rows[part]}, result.rows.get(test_part)
-        ahead = forecast_scores(model, series, rows, result.task.weight_column, steps or 1, later)
-        merge = or_ if steps else with_scaled_errors
-        rivals = ahead[part].pop("baselines")
-        scores[part] = merge(scores[part], ahead[part])
-        for name in rivals.keys() & baselines.keys():
-            baselines[name][part] = merge(baselines[name][part], rivals[name])
+        elif has_scaled_errors(model) and not (part == "validation" and rotates(plan)):
+            scores[part] = _with_mase(scores[part], evaluation.score(model.predictor, groups)[0])
     return replace(result, model=model, scores=scores)
+
+
+def _with_mase(scores: PartScores, scaled: PartScores) -> PartScores:
+    """Adds the `mase` of one tree of scores to another's."""
+    targets = dict(scores["targets"])
+    for name, target in scaled["targets"].items():
+        if "mase" in target:
+            targets[name] = targets[name] | {"mase": target["mase"]}
+    return scores | {"mase": scaled["mase"], "targets": targets}

@@ -6,7 +6,7 @@ import io
 import pytest
 
 import nnspec
-from nnspec.model.scoring import groups
+from nnspec.model.scoring import evaluation
 
 ROWS = """\
     x,base,effect_x,town,y
@@ -84,5 +84,5 @@ def test_a_group_keeps_the_history_that_other_groups_rows_give_it(cli_json, save
 def test_a_wrong_column_to_group_by_is_an_error(cli, saved, monkeypatch):
     files = saved()
     assert "the nearest is `town`" in cli("evaluate", *files, "--by", "twon", status=2).stderr
-    monkeypatch.setattr(groups, "MOST_GROUPS", 4)
+    monkeypatch.setattr(evaluation, "MOST_GROUPS", 4)
     assert "`x` has 5 values" in cli("evaluate", *files, "--by", "x", status=2).stderr

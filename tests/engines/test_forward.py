@@ -62,7 +62,7 @@ def test_machine_code_answers_and_scores_as_numpy_does(train, monkeypatch, text,
     again = train(text, precision)[0]
     model = pickle.loads(pickle.dumps(again.model))
     compiled = model.predict(data), model.evaluate(data), again.scores
-    assert model._predictor.forward(1).is_compiled
+    assert model.predictor.service.begin_job(1).is_compiled
     tolerance = 1e-10 if precision == "double" else 1e-4
     for name in plain[0].dtype.names:
         assert compiled[0][name].tolist() == pytest.approx(plain[0][name].tolist(), abs=tolerance)
@@ -101,9 +101,9 @@ def test_a_few_rows_are_not_compiled_for_until_they_keep_coming(train):
     result, _ = train("predict kind; inputs x0, town")
     model, row = result.model, {"x0": [0.5], "town": ["t03"]}
     first = model.predict(row)
-    assert not model._predictor.forward(1).is_compiled
+    assert not model.predictor.service.begin_job(1).is_compiled
     *_, last = (model.predict(row) for _ in range(runner.SERVING_CALLS))
-    assert model._predictor.forward(1).is_compiled
+    assert model.predictor.service.begin_job(1).is_compiled
     by_table = model.predict({"x0": np.array([0.5]), "town": ["t03"]})
     assert (last.dtype, last.tolist()) == (by_table.dtype, by_table.tolist())
     assert last.tolist()[0] == pytest.approx(first.tolist()[0])

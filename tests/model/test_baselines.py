@@ -1,3 +1,5 @@
+from dataclasses import replace
+
 import numpy as np
 import pytest
 from sklearn import metrics
@@ -8,8 +10,10 @@ import nnspec
 from nnspec.encoding import Encoded
 from nnspec.engines.allowance import Halt, Halted, allowance, allowing
 from nnspec.formula import softmax
-from nnspec.model import baselines
+from nnspec.model import fit_baselines
+from nnspec.model.fitting import baselines
 from nnspec.model.fitting.linear import PENALTIES, Regression
+from nnspec.model.scoring.evaluation import Evaluation
 from nnspec.training import finishing
 
 UNTRAINED = "\nsplit { test 25%; by sequential }\nnetwork { output }\nstop when epoch >= 0"
@@ -118,14 +122,15 @@ def test_a_weight_column_weights_the_fit_and_the_scores(run_text):
         engine="numpy",
     )
     encoding, table, rows = result.model.encoding, result.table, np.arange(300, 400)
-    fitted = baselines.fit_baselines(encoding, table, np.arange(300), weight_column="w")
+    fitted = fit_baselines(encoding, table, np.arange(300), weight_column="w")
     share = np.average(w[:300] == 30, weights=w[:300])
     mean = np.average(y[:300], weights=w[:300])
     assert fitted.trivial == pytest.approx([mean, share, 1 - share])
-    scores = fitted.scores(table, {"test": rows}, "w")
+    model = replace(result.model, baselines=fitted)
+    scores = model.evaluate({name: values[rows] for name, values in data.items()})["baselines"]
     theirs = LinearRegression().fit(x[:300, None], y[:300], w[:300])
     r2 = theirs.score(x[300:, None], y[300:], w[300:])
-    assert scores["linear"]["test"]["targets"]["y"]["r2"] == pytest.approx(r2, abs=1e-3)
+    assert scores["linear"]["targets"]["y"]["r2"] == pytest.approx(r2, abs=1e-3)
 
 
 def test_a_run_and_its_saved_model_weight_the_baselines_alike(run_text, tmp_path):
@@ -200,16 +205,16 @@ def test_a_halt_stops_fitting_and_scoring(run_text):
     halt.set()
     for work in (
         lambda: begun.logistic(rows % 2, 2),
-        lambda: baselines.fit_baselines(model.encoding, result.table, rows),
-        lambda: model.baselines.scores(result.table, {"all": rows}),
+        lambda: fit_baselines(model.encoding, result.table, rows),
+        lambda: model.evaluate({"x": x, "y": np.cos(x)}),
     ):
         with allowing(halt=halt), pytest.raises(Halted):
             work()
 
 
-@pytest.mark.parametrize("step", ["fit_baselines", "Baselines.scores"])
+@pytest.mark.parametrize("step", ["fit_baselines", "Evaluation.score"])
 def test_a_run_that_is_cancelled_at_the_baselines_keeps_its_model(monkeypatch, step):
-    owner, name = (finishing, step) if step == "fit_baselines" else (baselines.Baselines, "scores")
+    owner, name = (finishing, step) if step == "fit_baselines" else (Evaluation, "score")
     original = getattr(owner, name)
 
     def halting(*arguments):

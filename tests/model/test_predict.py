@@ -8,7 +8,7 @@ import pytest
 
 import nnspec
 from nnspec.cli.csv_text import CsvDialect
-from nnspec.model.predicting.predictions import Prediction, as_frame, joined
+from nnspec.model.predicting.predictions import Prediction, as_frame, join_chunks
 from nnspec.table import table_from
 from tests.model.cases import HOSTILE, csv_text, new_rows, rows_of, trained
 
@@ -240,7 +240,7 @@ def test_a_terminal_gets_no_control_characters():
 @pytest.mark.parametrize("frame_of", [pd.DataFrame, pl.DataFrame])
 def test_a_frames_numbers_reach_the_model_without_a_copy(frame_of):
     frame = frame_of({"a": np.ones(9, np.float32), "b": np.ones(9)})
-    table = trained("activations").as_trained(table_from(frame))
+    table = trained("activations").spelling.read(table_from(frame))
     assert all(np.shares_memory(table[name].cells, frame[name].to_numpy()) for name in "ab")
 
 
@@ -248,7 +248,7 @@ def test_a_frames_numbers_reach_the_model_without_a_copy(frame_of):
 def test_labels_keep_their_meaning_across_chunks_and_gaps(frame_of):
     first = Prediction("y", np.array([1, 0]), ("a", "b")).blank(np.array([0]))
     second = Prediction("y", np.array([2, 1]), ("a", "b", "ambiguous"))
-    found = as_frame(joined([[first], [second]]), like=frame_of({"x": [0] * 4}))["y"]
+    found = as_frame(join_chunks([[first], [second]]), like=frame_of({"x": [0] * 4}))["y"]
     assert [None if pd.isna(each) else each for each in found] == [None, "a", "ambiguous", "b"]
 
 

@@ -17,7 +17,7 @@ from nnspec.engines.allowance import allowing
 from nnspec.engines.runner import Forward, Runner
 from nnspec.graph.builder import join
 from nnspec.model.answers import ModelGraph
-from nnspec.model.baselines import columns_of
+from nnspec.model.baselines import target_slices
 from nnspec.model.explaining.shapley import Design, design
 from nnspec.model.factors import Factors
 from nnspec.model.parts import ModelParts
@@ -63,7 +63,7 @@ class Explainer:
         self._teams = typical.teams(self.factors.names)
         players = {name: player for player, team in enumerate(self._teams) for name in team}
         self._players = np.array([players.get(name, 0) for name in self.factors.columns])
-        self._levels = columns_of(model.encoding.targets)
+        self._levels = target_slices(model.encoding.targets)
         self._whole = self._runner(model.graph)
         self._design = lru_cache(4)(design)
         self._passes = 0

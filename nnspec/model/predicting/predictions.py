@@ -4,10 +4,11 @@ from __future__ import annotations
 
 import math
 import re
-from collections.abc import Callable, Iterable, Sequence
-from dataclasses import dataclass, replace
+from collections.abc import Callable, Container, Iterable, Sequence
+from dataclasses import dataclass
+from functools import lru_cache, partial
 from itertools import count, pairwise
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -32,16 +33,16 @@ class Titles:
     bounds: tuple[str, ...]  # the low and the high, if it has an interval
 
 
+def free_title(wish: str, theirs: Container[str], ours: set[str]) -> str:
+    """Adds a title to `ours`, numbered if need be, that is not among `theirs` in lower case."""
+    titles = (f"{wish}_{number}" if number > 1 else wish for number in count(1))
+    ours.add(title := next(x for x in titles if x.casefold() not in theirs and x not in ours))
+    return title
+
+
 def titles_for(targets: Sequence[Output], taken: Iterable[str]) -> list[Titles]:
-    """A name that is taken, in any letter case, gets a number."""
-    theirs, ours = {name.casefold() for name in taken}, set()
-
-    def fresh(wish: str) -> str:
-        names = (f"{wish}_{number}" if number > 1 else wish for number in count(1))
-        name = next(name for name in names if name.casefold() not in theirs and name not in ours)
-        ours.add(name)
-        return name
-
+    """Names each target's columns. A name that is taken, in any letter case, gets a number."""
+    fresh = partial(free_title, theirs={name.casefold() for name in taken}, ours=set())
     return [
         Titles(
             fresh(f"predicted_{target.name}"),
@@ -54,14 +55,13 @@ def titles_for(targets: Sequence[Output], taken: Iterable[str]) -> list[Titles]:
     ]
 
 
-@dataclass(frozen=True, eq=False)
-class Prediction:
-    """One added column."""
+class Prediction(NamedTuple):
+    """One column that `predict` or an explanation adds to the rows."""
 
     title: str
     values: Array  # numbers, or indexes into `labels`; no answer is NaN, or the index -1
     labels: tuple[str, ...] | None = None
-    style: Style = Style()  # noqa: RUF009 (frozen)
+    style: Style = Style()
     are_strings: bool = False  # the labels stay text, whatever they look like
     no_label: str | None = None  # what Python gets where there is no answer
 
@@ -70,26 +70,28 @@ class Prediction:
         return self.labels is None and self.style.noun == "number"
 
     def blank(self, rows: Indexes) -> Prediction:
-        """Without answers for these rows."""
+        """Returns the column with no answers in these rows."""
         if not len(rows):
             return self
         values = self.values.copy()
         values[rows] = np.nan if self.labels is None else -1
-        return replace(self, values=values)
+        return self._replace(values=values)
 
     def texts(self) -> list[str]:
+        """Returns each cell as it is printed."""
         if self.labels is not None:
             return list(np.array([*self.labels, ""], object)[self.values].tolist())
         return list(map(self.style.spell, self._doubles()))
 
     def to_json(self) -> list[str | float | None]:
+        """Returns each cell as a number or a string, or None where there is no answer."""
         if self.is_number:
             return [value if math.isfinite(value) else None for value in self._doubles()]
         known = np.isfinite(self.values) if self.labels is None else self.values >= 0
         return [text if has else None for text, has in zip(self.texts(), known, strict=True)]
 
     def typed(self, series: Callable[[Array], Any]) -> Any:
-        """The column as the array or series that `series` makes of an array.
+        """Returns the column as the series that `series` makes of an array.
 
         Labels that are all whole numbers or truth values become so, unless given as text.
         """
@@ -101,36 +103,33 @@ class Prediction:
                 return series(seconds.astype("timedelta64[s]"))
         if self.labels is None:
             return series(self.values)
-        labels = self.labels if self.are_strings else _typed_labels(self.labels)
-        if self.values.min() < 0:
-            return series(np.array([*labels, self.no_label], object))[self.values]
-        return series(np.array(labels, object if isinstance(labels[0], str) else None))[self.values]
+        no_label = (self.no_label,) if self.values.min() < 0 else ()
+        return series(_type_labels(self.labels, self.are_strings, no_label))[self.values]
 
     def _doubles(self) -> list[float]:
         return list((rounded(self.values) if self.is_number else self.values).tolist())
 
 
 def rounded(values: Array) -> Array:
-    """The numbers to be printed, without the digits that the order of a sum decides."""
+    """Rounds numbers for printing, to drop the digits that the order of a sum decides."""
     with np.errstate(all="ignore"):
         places = _DIGITS - 1 - np.floor(np.log10(np.abs(values)))
         is_near = (places >= 0) & (places < len(_EXACT_POWERS))
         scales = _EXACT_POWERS[np.where(is_near, places, 0).astype(np.intp)]
-        found: Array = np.rint(values * scales) / scales
+        result: Array = np.rint(values * scales) / scales
     is_far = ~is_near & np.isfinite(places)
-    found[is_far] = [float(f"{value:.{_DIGITS}g}") for value in values[is_far].tolist()]
-    return found
+    result[is_far] = [float(f"{value:.{_DIGITS}g}") for value in values[is_far].tolist()]
+    return result
 
 
 def predictions_of(
     target: Output, titles: Titles, answer: Answer, starts: Indexes | None
 ) -> list[Prediction]:
+    """Returns a target's added columns. With a window, `starts` are those of each row's letters."""
     if target.kind == "number":
-        numbers = [
-            (titles.predicted, answer.value),
-            *zip(titles.bounds, answer.bounds, strict=True),
-        ]
-        columns = [Prediction(title, values, style=target.style) for title, values in numbers]
+        columns = [Prediction(titles.predicted, answer.value, None, target.style)]
+        for title, values in zip(titles.bounds, answer.bounds, strict=True):
+            columns.append(Prediction(title, values, None, target.style))
     else:
         assert answer.strengths is not None and answer.confidence is not None
         labels, values = target.classes, answer.value
@@ -148,28 +147,31 @@ def predictions_of(
 
 
 def _by_string(columns: list[Prediction], spans: list[tuple[int, int]]) -> list[Prediction]:
-    """A string of answers for each row, and the confidence of its least sure letter."""
+    """Returns a string of answers for each row, and the confidence of its least sure letter."""
     predicted, letters = columns[0], columns[0].texts()
     between = " " if predicted.labels is None else ""
     strings = tuple(between.join(letters[start:stop]) for start, stop in spans)
     rows = np.arange(len(spans))
-    found = [Prediction(predicted.title, rows, strings, are_strings=True, no_label="")]
+    by_row = [Prediction(predicted.title, rows, strings, are_strings=True, no_label="")]
     for confidence in columns[1:2]:
         least = [min(confidence.values[start:stop], default=np.nan) for start, stop in spans]
-        found.append(Prediction(confidence.title, np.array(least)))
-    return found
+        by_row.append(Prediction(confidence.title, np.array(least)))
+    return by_row
 
 
-def _typed_labels(labels: Sequence[str]) -> Sequence[Any]:
-    if all(re.fullmatch("0|-?[1-9][0-9]{0,17}", label) for label in labels):
-        return [int(label) for label in labels]
-    if sorted(label.lower() for label in set(labels)) == ["false", "true"]:
-        return [label.lower() == "true" for label in labels]
-    return labels
+@lru_cache(16)
+def _type_labels(labels: tuple[str, ...], are_strings: bool, more: tuple[str | None, ...]) -> Array:
+    """Returns the labels as whole numbers, truth values or text, followed by `more`."""
+    typed: Sequence[Any] = labels
+    if not are_strings and all(re.fullmatch("0|-?[1-9][0-9]{0,17}", label) for label in labels):
+        typed = [int(label) for label in labels]
+    elif not are_strings and sorted(label.lower() for label in set(labels)) == ["false", "true"]:
+        typed = [label.lower() == "true" for label in labels]
+    return np.array([*typed, *more], object if more or typed is labels else None)
 
 
-def joined(blocks: Sequence[Sequence[Prediction]]) -> list[Prediction]:
-    """Each added column, over all the chunks."""
+def join_chunks(blocks: Sequence[Sequence[Prediction]]) -> list[Prediction]:
+    """Joins each added column over all the chunks."""
     if len(blocks) == 1:
         return list(blocks[0])
     return [_join(parts) for parts in zip(*blocks, strict=True)]
@@ -177,25 +179,25 @@ def joined(blocks: Sequence[Sequence[Prediction]]) -> list[Prediction]:
 
 def _join(parts: Sequence[Prediction]) -> Prediction:
     if parts[0].labels is None:
-        return replace(parts[0], values=np.concatenate([part.values for part in parts]))
+        return parts[0]._replace(values=np.concatenate([part.values for part in parts]))
     labels: list[str] = []
     indexes = []
     for part in parts:  # each chunk may have labels of its own
         indexes.append(np.where(part.values < 0, -1, part.values + len(labels)))
         labels += part.labels or ()
-    return replace(parts[0], values=np.concatenate(indexes), labels=tuple(labels))
+    return parts[0]._replace(values=np.concatenate(indexes), labels=tuple(labels))
 
 
 def as_frame(columns: Sequence[Prediction], like: Any) -> Any:
-    """A frame of the same library as `like`, or else a structured array."""
-    library = {kind.__module__.partition(".")[0] for kind in type(like).__mro__}
+    """Returns the columns as a frame of the same library as `like`, or as a structured array."""
+    library = _libraries(type(like))  # type: ignore[arg-type]
     if "pandas" in library:
         import pandas
 
         def for_pandas(values: Array) -> Any:
             return pandas.Series(values).array if values.dtype == object else values
 
-        arrays = {each.title: each.typed(for_pandas) for each in columns}
+        arrays = {column.title: column.typed(for_pandas) for column in columns}
         return pandas.DataFrame(arrays, index=like.index, copy=False)
     if "polars" in library:
         import polars
@@ -203,9 +205,19 @@ def as_frame(columns: Sequence[Prediction], like: Any) -> Any:
         def for_polars(values: Array) -> Any:
             return polars.Series(values.tolist() if values.dtype.kind in "OMm" else values)
 
-        return type(like)({each.title: each.typed(for_polars) for each in columns})
-    arrays = {each.title: each.typed(np.asarray) for each in columns}
-    table = np.zeros(len(columns[0].values), [(k, v.dtype) for k, v in arrays.items()])
+        return type(like)({column.title: column.typed(for_polars) for column in columns})
+    arrays = {column.title: column.typed(np.asarray) for column in columns}
+    table = np.empty(len(columns[0].values), _row_type(*((k, v.dtype) for k, v in arrays.items())))
     for title, values in arrays.items():
         table[title] = values
     return table
+
+
+@lru_cache(16)
+def _libraries(kind: type) -> frozenset[str]:
+    return frozenset(base.__module__.partition(".")[0] for base in kind.__mro__)
+
+
+@lru_cache(16)
+def _row_type(*columns: tuple[str, np.dtype[Any]]) -> np.dtype[Any]:
+    return np.dtype(list(columns))

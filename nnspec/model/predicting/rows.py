@@ -18,34 +18,37 @@ from nnspec.dataset.periods import spell_step
 from nnspec.dataset.timeline import Timeline
 from nnspec.diagnostics import Diagnostic
 from nnspec.encoding import Encoding, Output
-from nnspec.model.answers import Answer
+from nnspec.engines.runner import Forward
+from nnspec.model.answers import Answer, Predictor
 from nnspec.model.parts import ModelParts
 from nnspec.plan import Data
 from nnspec.table import Column, NumberColumn, Style, Table, TextColumn, Vocabulary, join
 from nnspec.wording import counted, listed
 
-Answering = Callable[[Table], Sequence[Answer]]
+Report = Callable[[Diagnostic], None]
 
 
 class Rows(NamedTuple):
+    """Rows that have the columns which the encoding reads."""
+
     fields: Table
     # How many steps each row is after the last known target of its series: 1 if it needs no
     # forecast, and 0 if it cannot be answered. None where no row looks back.
     ahead: Indexes | None
 
 
-def forecaster(
-    encoding: Encoding, data: Data, answer: Answering, table: Table, timeline: Timeline
+def make_forecaster(
+    predictor: Predictor, forward: Forward, data: Data, table: Table, timeline: Timeline
 ) -> Forecaster:
-    """Feeds back the answers for the targets that the table has."""
-    targets = [each for each in encoding.targets if each.columns[1:] == () and each.name in table]
+    """Returns a forecaster that feeds back the predictor's answers for the table's targets."""
+    encoding = predictor.encoding
+    targets = [x.name for x in encoding.targets if x.columns[1:] == () and x.name in table]
 
-    def columns(rows: Table) -> Mapping[str, Column]:
-        answers = dict(zip(encoding.targets, answer(rows), strict=True))
-        return {each.name: _as_column(each, answers[each], rows) for each in targets}
+    def answer(rows: Table) -> Mapping[str, Column]:
+        pairs = zip(encoding.targets, predictor.answer(rows, forward)[0], strict=True)
+        return {x.name: _as_column(x, answer, rows) for x, answer in pairs if x.name in targets}
 
-    inputs = [each.name for each in encoding.fields]
-    return Forecaster(data, inputs, [each.name for each in targets], columns, table, timeline)
+    return Forecaster(data, [x.name for x in encoding.fields], targets, answer, table, timeline)
 
 
 def _as_column(target: Output, answer: Answer, rows: Table) -> Column:
@@ -59,30 +62,31 @@ def _as_column(target: Output, answer: Answer, rows: Table) -> Column:
 def shown_levels(model: ModelParts, data: Data) -> dict[Level, Output]:
     """Finds the levels that `predict` gives beside the targets, each as an output of its own."""
     targets = {target.name: target for target in model.encoding.targets}
-    inputs, found = [field.name for field in model.encoding.fields], {}
+    inputs, outputs = [field.name for field in model.encoding.fields], {}
     for level in levels_of(data, inputs, list(targets)):
         if (target := targets[level.target]).kind == "number" and not level.is_copy:
             interval = target.interval and replace(
                 target.interval, growth=target.interval.level_growth, floored=False
             )
             style = model.source.styles.get(level.name, Style())
-            found[level] = replace(target, name=level.name, style=style, interval=interval)
-    return found
+            outputs[level] = replace(target, name=level.name, style=style, interval=interval)
+    return outputs
 
 
 def with_levels(
     levels: Iterable[Level], encoding: Encoding, table: Table, answers: Sequence[Answer]
 ) -> list[Answer]:
     """Adds an answer for each level, whose interval has the ends that its target's lead to."""
-    found, targets = list(answers), [target.name for target in encoding.targets]
+    extended, targets = list(answers), [target.name for target in encoding.targets]
     for level in levels:
-        own = answers[targets.index(level.target)]
+        made = answers[targets.index(level.target)]
         value, *ends = (
             level.recover(table, NumberColumn("", values, table.places))[level.name].numbers()
-            for values in (own.value, *own.bounds)
+            for values in (made.value, *made.bounds)
         )
-        found.append(replace(own, value=value, bounds=tuple(np.sort(ends, axis=0) if ends else ())))
-    return found
+        bounds = tuple(np.sort(ends, axis=0)) if ends else ()
+        extended.append(replace(made, value=value, bounds=bounds))
+    return extended
 
 
 @dataclass(frozen=True, eq=False)
@@ -91,52 +95,58 @@ class RowReader:
 
     model: ModelParts
     data: Data
-    answer: Answering
-    report: Callable[[Diagnostic], None]
 
     @cached_property
     def outputs(self) -> list[Output]:
         """The targets, and then their levels."""
         return [*self.model.encoding.targets, *self._levels.values()]
 
-    def __call__(self, chunks: Iterable[Table]) -> Iterator[Rows]:
-        """Gives one for each chunk. It reads on until later rows can change nothing in it."""
+    @cached_property
+    def columns(self) -> list[str]:
+        """The data's columns that it reads."""
+        made = [*self._lineage.by_name, *time_columns(self.data)]
+        return list(dict.fromkeys([*self.model.columns, *self._lineage.origins(made)]))
+
+    def read(self, chunks: Iterable[Table], forward: Forward, report: Report) -> Iterator[Rows]:
+        """Yields each chunk's rows. It reads on until later rows can change nothing in them.
+
+        `forward` is the model's function, whose answers stand in for targets that are not known.
+        """
         tail: list[Table] = []
         for group in self._groups(chunks):
             table = join([*tail, *group])
-            fields, ahead = self._rows(table)
+            fields, ahead = self._make_columns(table, forward, report)
             start = sum(map(len, tail))
             for chunk in group:
-                own = slice(start, start := start + len(chunk))
-                is_whole = len(chunk) == len(table)
-                part = fields if is_whole else fields.take(own)
-                yield Rows(part, None if ahead is None else ahead[own])
+                rows = slice(start, start := start + len(chunk))
+                part = fields if len(chunk) == len(table) else fields.take(rows)
+                yield Rows(part, None if ahead is None else ahead[rows])
             tail = [self._tail(table)] if self._lineage.history else []
 
-    def finish(self, rows: Rows, answers: Sequence[Answer]) -> list[Answer]:
-        """Answers for all the `outputs`, with each interval as wide as its steps ahead ask."""
-        found = with_levels(self._levels, self.model.encoding, rows.fields, answers)
-        for level, answer in zip(self._levels, found[len(answers) :], strict=True):
+    def finish(self, rows: Rows, answers: Sequence[Answer], report: Report) -> list[Answer]:
+        """Returns answers for all the `outputs`, with each interval as wide as its step asks."""
+        extended = with_levels(self._levels, self.model.encoding, rows.fields, answers)
+        for level, answer in zip(self._levels, extended[len(answers) :], strict=True):
             is_lost = np.isnan(answer.value) & (rows.ahead is not None and rows.ahead > 0)
             if (is_lost := is_lost & rows.fields[level.name].missing).any():
                 message = f"`{level.name}` cannot be had where `{level.target}` has no value"
                 span = rows.fields.places.span(int(is_lost.argmax()))
                 advice = "its formula may divide by 0 there, or lack a value that it reads"
-                self.report(Diagnostic("not-computable", message, span, advice, "warning"))
+                report(Diagnostic("not-computable", message, span, advice, "warning"))
         if (ahead := rows.ahead) is None or ahead.max() < 2:
-            return found
-        for number, output in enumerate(self.outputs):
+            return extended
+        for number, (output, answer) in enumerate(zip(self.outputs, extended, strict=True)):
             if interval := output.interval:
-                bounds = interval.widened(found[number].value, found[number].bounds, ahead)
-                found[number] = replace(found[number], bounds=tuple(bounds))
+                bounds = interval.widened(answer.value, answer.bounds, ahead)
+                extended[number] = replace(answer, bounds=tuple(bounds))
                 if ahead.max() > (most := 1 + len(interval.growth)):
                     message = f"a forecast of more than {counted(most, 'step')} has no interval"
                     advice = "`forecast N` in the spec calibrates the intervals of N steps"
-                    self.report(Diagnostic("no-interval", message, None, advice, "warning"))
-        return found
+                    report(Diagnostic("no-interval", message, None, advice, "warning"))
+        return extended
 
     def _groups(self, chunks: Iterable[Table]) -> Iterator[list[Table]]:
-        """Rows with a `time` may come in any order. Others end a group where its tail is whole."""
+        """Groups the chunks that must be read together: all of them, if rows have a `time`."""
         group: list[Table] = []
         for chunk in chunks:
             group.append(chunk)
@@ -157,7 +167,7 @@ class RowReader:
             bool(self._is_known(chunk)[-1]) and len(tail) == self._lineage.history and not has_gaps
         )
 
-    def _rows(self, table: Table) -> Rows:
+    def _make_columns(self, table: Table, forward: Forward, report: Report) -> Rows:
         if not self.data.derived:
             return Rows(table, None)
         check_order(table, self.data)
@@ -166,32 +176,36 @@ class RowReader:
         if timeline:
             if self.data.time and self._lineage.filled:  # training may have had only one year
                 refuse_coded_dates(table[self.data.time.column], self.data.time, True)
-            table, ahead = self._continued(table, timeline)
+            table, ahead = self._forecast(table, timeline, forward, report)
         for fault in uncomputed(table, self._of_inputs.derived, every).values():
-            self.report(fault)
+            report(fault)
         return Rows(table, ahead)
 
-    def _continued(self, table: Table, timeline: Timeline) -> tuple[Table, Indexes]:
+    def _forecast(
+        self, table: Table, timeline: Timeline, forward: Forward, report: Report
+    ) -> tuple[Table, Indexes]:
         """Forecasts the rows after each series' last known one, each from those before it."""
         series, periods = timeline.series, timeline.periods
         last = timeline.among(self._is_known(table)).last_periods
         ahead = np.maximum(periods - last[series], 1) if self._fed_back else np.ones_like(periods)
-        self._report_spacing(table, timeline)
-        ahead[self._unanswerable(table, timeline, last, ahead)] = 0
+        self._report_spacing(table, timeline, report)
+        ahead[self._unanswerable(table, timeline, last, ahead, report)] = 0
         if ahead.max() < 2:
             return table, ahead
         counts = np.zeros_like(last)
         np.maximum.at(counts, series, ahead)
         unfinished = np.flatnonzero(counts > 1)
-        own = forecaster(self.model.encoding, self.data, self.answer, table, timeline)
-        found = list(own.steps(unfinished, last[unfinished], counts[unfinished], reads_ahead=True))
-        order, rows = np.arange(len(table)), np.concatenate([rows for _, rows, _ in found])
-        self._report_absent(int(counts[unfinished].sum()) - len(rows))
+        forecaster = make_forecaster(self.model.predictor, forward, self.data, table, timeline)
+        steps = list(
+            forecaster.steps(unfinished, last[unfinished], counts[unfinished], reads_ahead=True)
+        )
+        order, rows = np.arange(len(table)), np.concatenate([rows for _, rows, _ in steps])
+        self._report_absent(int(counts[unfinished].sum()) - len(rows), report)
         order[rows] = len(table) + np.arange(len(rows))
-        return join([table, *(each for _, _, each in found if len(each))]).take(order), ahead
+        return join([table, *(made for _, _, made in steps if len(made))]).take(order), ahead
 
     def _unanswerable(
-        self, table: Table, timeline: Timeline, last: Indexes, ahead: Indexes
+        self, table: Table, timeline: Timeline, last: Indexes, ahead: Indexes, report: Report
     ) -> Array:
         """Marks the rows that get no answer, and reports all but the first rows of a series."""
         history, periods = self._of_inputs.history, timeline.periods
@@ -219,10 +233,10 @@ class RowReader:
             if count := int(marked.sum()):
                 message = f"no prediction for {counted(count, 'row')}: this one {reason}"
                 span = table.places.span(int(marked.argmax()))
-                self.report(Diagnostic("no-history", message, span, advice, "warning"))
+                report(Diagnostic("no-history", message, span, advice, "warning"))
         return np.asarray(np.any([periods < history, *(fault[0] for fault in faults)], axis=0))
 
-    def _report_spacing(self, table: Table, timeline: Timeline) -> None:
+    def _report_spacing(self, table: Table, timeline: Timeline, report: Report) -> None:
         """Warns where no two rows are one period apart, as when a daily model is given months."""
         series, periods = timeline.series[timeline.in_order], timeline.periods[timeline.in_order]
         distances = np.diff(periods)[np.diff(series) == 0]
@@ -230,17 +244,17 @@ class RowReader:
             apart = counted(int(distances.min()), "period")
             message = f"the rows are {apart} or more apart, so most earlier values are filled in"
             advice = f"the model's period is {spell_step(self.data.time)}"
-            self.report(Diagnostic("other-period", message, table.span, advice, "warning"))
+            report(Diagnostic("other-period", message, table.span, advice, "warning"))
 
-    def _report_absent(self, count: int) -> None:
+    def _report_absent(self, count: int, report: Report) -> None:
         """Warns where a forecast went through periods with no row, and so lacked their inputs."""
         timed = time_columns(self.data)
-        made = [own for own in self._lineage.derived if own.name not in timed]
+        made = [column for column in self._lineage.derived if column.name not in timed]
         unknown = [x for x in Lineage(made).origins(self._inputs, present=True) if x not in timed]
         if count and unknown:
             message = f"the forecasts go through {counted(count, 'period')} with no row"
             advice = f"{listed(unknown)} took the values of the row before; give each period a row"
-            self.report(Diagnostic("absent-period", message, None, advice, "warning"))
+            report(Diagnostic("absent-period", message, None, advice, "warning"))
 
     def _is_known(self, table: Table) -> Array:
         """Marks the rows that have every target which later rows read."""
@@ -262,7 +276,7 @@ class RowReader:
 
     @cached_property
     def _unsettled(self) -> dict[str, int]:
-        """Those of them that no answer gives, each with the least lag that reads it."""
+        """The columns fed back that no answer gives, each with the least lag that reads it."""
         targets = [x.name for x in self.model.encoding.targets if not x.columns[1:]]
         held = held_columns(self.data, self._inputs, targets)
         return {name: lag for name, lag in held.items() if name in self._fed_back}

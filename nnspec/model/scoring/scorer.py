@@ -1,9 +1,12 @@
-"""How well answers match the actual values. A score that is undefined is NaN."""
+"""How well answers match the actual values. A score that is undefined is NaN.
 
-import math
+Examples stream past in blocks, and leave only totals. Totals add up, as over a forecast's steps.
+"""
+
 from collections.abc import Iterator, Mapping, Sequence
 from functools import partial
-from typing import Any, Final, cast
+from itertools import pairwise
+from typing import Any
 
 import numpy as np
 from numpy.typing import DTypeLike
@@ -12,18 +15,58 @@ from nnspec import scores
 from nnspec.arrays import Array, Floats, Indexes
 from nnspec.committee import Committee
 from nnspec.encoding import Decoded, Output
-from nnspec.engines.runner import Forward, Runner
+from nnspec.engines.runner import Forward, Inputs, Outputs, Runner
 from nnspec.graph import Operation, computed
 from nnspec.graph.builder import elementwise, part, row
-from nnspec.graph.evaluation import Columns
 from nnspec.graph.operations import Constant, Input
-from nnspec.scores import Number, PartScores, TargetScores
+from nnspec.model.scoring.classes import ClassCounter, confusion_scores
+from nnspec.scores import Number, PartScores
 
-Turn = tuple[Forward, Indexes]  # a model, and the examples that it answers
-Found = tuple[Indexes, dict[str, Array]]  # a block of examples, and the graph's outputs for them
+Turn = tuple[Forward, Indexes]  # a predictor's function, and the examples that it answers
+Totals = dict[
+    tuple[str, int], Array
+]  # by a term's name and its target, with an item for each group
 
-COUNTS: Final = ("confusion", "support", "ambiguous", "weighted_confusion", "weighted_support")
 KEPT_CELLS = 2**22  # of the classes' strengths; more are worked out again when AUC needs them
+
+
+class Truth:
+    """The actual values of the examples to be scored, which stand in one or more groups.
+
+    `actual` is targets × examples. `weights`, on any scale, has one for each of those examples.
+    """
+
+    def __init__(
+        self,
+        targets: Sequence[Output],
+        actual: Sequence[Floats] | Floats,
+        groups: Sequence[Indexes],
+        weights: Floats | None = None,
+    ) -> None:
+        self.examples, self.sizes = np.concatenate(groups), np.array(list(map(len, groups)))
+        self.edges = np.append(0, np.cumsum(self.sizes))
+        self.spans = [slice(*ends) for ends in pairwise(self.edges.tolist())]
+        self.actual = [values[self.examples] for values in actual]
+        by_group = [None if weights is None else scores.scaled(weights[x]) for x in groups]
+        self.weights = None if weights is None else np.concatenate(by_group)
+        self.spreads, self.has_zeros = np.zeros((2, len(targets), len(groups)))
+        for number, (target, values) in enumerate(zip(targets, self.actual, strict=True)):
+            for group, (span, amounts) in enumerate(zip(self.spans, by_group, strict=True)):
+                self.spreads[number, group] = scores.spread(target, values[span], amounts)
+                self.has_zeros[number, group] = scores.weighted_sum(values[span] == 0, amounts)
+        self.mase_factors: dict[int, Floats] = {}  # by target: what each error counts in `mase`
+
+    def scale_errors(self, target: int, series: Indexes, scales: Floats) -> None:
+        """Asks for a target's `mase`, given each example's series and each series' scale or NaN.
+
+        That is the mean, over the series that have a scale, of their mean error over that scale.
+        """
+        factors = np.ones(len(series)) if self.weights is None else self.weights.copy()
+        for span in self.spans:
+            divisors = np.bincount(series[span], factors[span], len(scales)) * scales
+            shares = 1 / np.where(divisors > 0, divisors, np.inf)
+            factors[span] *= shares[series[span]] / (np.count_nonzero(shares) or np.nan)
+        self.mase_factors[target] = factors
 
 
 class Scorer:
@@ -44,253 +87,176 @@ class Scorer:
         brief: bool = False,
     ) -> None:
         self.targets, self.averaged, self.brief = targets, averaged, brief
-        actual = Input("actual", len(targets), double=True)
-        self._terms = {"loss": loss} if loss else {}  # that are added up over the examples
-        self._is_constant = [isinstance(each.strengths, Constant) for each in decoded]
-        answers: dict[str, Operation] = {}
+        every_actual = Input("actual", len(targets), double=True)
+        self._terms = {("loss", 0): loss} if loss else {}  # that are added up over the examples
+        self._has_strengths = [answer.strengths is not None for answer in decoded]
+        outputs: dict[str, Operation] = {}
         for number, (target, answer) in enumerate(zip(targets, decoded, strict=True)):
-            own = part(actual, range(number, number + 1))
-            terms = scores.terms(target, units[number] if units else None, answer, own)
+            actual = part(every_actual, range(number, number + 1))
+            terms = scores.terms(target, units[number] if units else None, answer, actual)
             if target.kind == "number":
-                terms |= scores.number_terms(answer, own)
+                terms |= scores.number_terms(answer, actual)
             elif not brief:
-                answers[f"value{number}"] = answer.value
-                if answer.strengths and not self._is_constant[number]:
-                    answers[f"strengths{number}"] = answer.strengths
+                outputs[f"value{number}"] = answer.value
+                if answer.strengths and not isinstance(answer.strengths, Constant):
+                    outputs[f"strengths{number}"] = answer.strengths
                 if answer.strengths and answer.extremes:
-                    given = _chance_of(own, answer.strengths, answer.extremes)
-                    terms["log_loss"] = elementwise("log_loss", lambda p: -np.log(p), given)
-            self._terms |= {f"{name}{number}": term for name, term in terms.items()}
-        self.runner = Runner(answers | self._terms, dtype)
+                    chance = _chance_of(actual, answer.strengths, answer.extremes)
+                    terms["log_loss"] = elementwise("log_loss", lambda p: -np.log(p), chance)
+            self._terms |= {(name, number): term for name, term in terms.items()}
+        outputs |= {f"{name}{number}": term for (name, number), term in self._terms.items()}
+        self.runner = Runner(outputs, dtype)
 
     def forward(self, committee: Committee, examples: int) -> Forward:
         """Returns the committee's function, for scoring this many examples in all."""
         return self.runner.bind(committee.weights, committee.votes, job_examples=examples)
 
     def __call__(
-        self,
-        inputs: Mapping[str, Columns],
-        turns: Sequence[Turn],
-        weights: Floats | None = None,
+        self, inputs: Inputs, turns: Sequence[Turn], weights: Floats | None = None
     ) -> PartScores:
-        """Gives each score's mean over the targets that have it, and their own under `targets`.
+        """Returns the scores on the turns' examples, as one group.
 
-        `weights` has one for each of the inputs' examples, on any scale. A brief scorer may be
-        given several networks' function, and then gives lists.
+        A brief scorer may be given several networks' function, and then gives lists.
         """
-        examples = np.concatenate([own for _, own in turns])
-        if weights is not None:
+        examples = np.concatenate([examples for _, examples in turns])
+        truth = Truth(self.targets, inputs["actual"], [examples], weights)
+        totals = self.add_up(truth, inputs, turns)
+        if ("loss", 0) in totals and "importance" in inputs:
             with np.errstate(all="ignore"):
-                weights = weights / weights[examples].mean(dtype=np.float64)
+                totals["loss", 0] /= np.mean(inputs["importance"][0][examples], dtype=np.float64)
+        return self.summarise(truth, totals)[0]
+
+    def add_up(self, truth: Truth, inputs: Inputs, turns: Sequence[Turn]) -> Totals:
+        """Returns each group's totals. The turns go through the truth's examples, in order."""
+        weights = truth.weights
         counters = {
-            number: _ClassCounter(target, inputs["actual"][number], weights)
+            (number, group): ClassCounter(
+                target, truth.actual[number][span], None if weights is None else weights[span]
+            )
             for number, target in enumerate(self.targets)
             if target.classes and not self.brief
+            for group, span in enumerate(truth.spans)
         }
-        blocks = partial(self._blocks, inputs, turns)
-        cells = len(examples) * sum(len(each.classes) for each in counters.values())
-        kept = list(blocks()) if 0 < cells <= KEPT_CELLS else None
-        sums: dict[str, Any] = dict.fromkeys(self._terms, 0.0)
-        for block, found in kept or blocks():
-            for name in sums:
-                values = found[name][..., 0, :]
-                if weights is None or name == "loss":
-                    sums[name] += values.sum(axis=-1)
-                else:
-                    sums[name] += values @ weights[block]
-            for number, counter in counters.items():
-                counter.count(block, found[f"value{number}"][0], found.get(f"strengths{number}"))
-        if ranked := {number: each for number, each in counters.items() if each.own_strengths}:
-            for block, found in kept or blocks():
-                for number, counter in ranked.items():
-                    counter.rank(block, found[f"strengths{number}"])
+        counted = dict.fromkeys(number for number, _ in counters)
+        ranked = [number for number in counted if f"strengths{number}" in self.runner.graph.outputs]
+        pieces = partial(_pieces, truth, inputs, turns)
+        cells = len(truth.examples) * sum(len(self.targets[number].classes) for number in ranked)
+        kept = list(pieces()) if 0 < cells <= KEPT_CELLS else None
+        totals: Totals = {}
+        for block, cuts, outputs in kept or pieces():
+            self._add_terms(totals, truth, block, cuts, outputs)
+            for number in counted:
+                predicted, strengths = outputs[f"value{number}"], outputs.get(f"strengths{number}")
+                for group, in_group, in_block in _overlaps(truth, block, cuts):
+                    some = None if strengths is None else strengths[:, in_block]
+                    counters[number, group].count(in_group, predicted[0, in_block], some)
+        for block, cuts, outputs in (kept or pieces()) if ranked else ():
+            for group, in_group, in_block in _overlaps(truth, block, cuts):
+                for number in ranked:
+                    counters[number, group].rank(
+                        in_group, outputs[f"strengths{number}"][:, in_block]
+                    )
+        for number in counted:
+            by_group = [counters[number, group] for group in range(len(truth.spans))]
+            totals["counts", number] = np.array([counter.counts for counter in by_group])
+            totals["weighted", number] = np.array([counter.weighted for counter in by_group])
+            if self._has_strengths[number]:
+                with np.errstate(all="ignore"):
+                    ranks = np.array([(x.auc(), x.average_precision()) for x in by_group])
+                totals["auc", number], totals["average_precision", number] = ranks.T
+        return totals
+
+    def _add_terms(
+        self, totals: Totals, truth: Truth, block: slice, cuts: Indexes, outputs: Outputs
+    ) -> None:
+        """Adds each term of a block's examples to the total of their group."""
+        groups = np.flatnonzero(np.diff(cuts))
+        terms = {key: outputs[f"{key[0]}{key[1]}"][..., 0, :] for key in self._terms}
         with np.errstate(all="ignore"):
-            return self._summary(inputs, examples, weights, sums, counters)
+            scaled = {n: terms["absolute", n] * x[block] for n, x in truth.mase_factors.items()}
+            for key in terms.keys() - {("loss", 0)} if truth.weights is not None else ():
+                terms[key] = terms[key] * truth.weights[block]  # type: ignore[index]
+            for key, values in (terms | {("mase", n): x for n, x in scaled.items()}).items():
+                if key not in totals:
+                    totals[key] = np.zeros((*values.shape[:-1], len(truth.spans)))
+                totals[key][..., groups] += np.add.reduceat(values, cuts[groups], axis=-1)
 
-    def _blocks(self, inputs: Mapping[str, Columns], turns: Sequence[Turn]) -> Iterator[Found]:
-        for forward, examples in turns:
-            yield from forward.blocks(inputs, examples)
+    def summarise(self, truth: Truth, totals: Totals, passes: int = 1) -> list[PartScores]:
+        """Returns each group's scores, from totals over so many passes through its examples.
 
-    def _summary(
-        self,
-        inputs: Mapping[str, Columns],
-        examples: Indexes,
-        weights: Floats | None,
-        sums: Mapping[str, Any],
-        counters: Mapping[int, "_ClassCounter"],
-    ) -> PartScores:
-        each: dict[str, dict[str, Number]] = {}
-        rows, own_weights = len(examples), None if weights is None else weights[examples]
-        for number, target in enumerate(self.targets):
-            own = each[target.name] = {}
-            counter = counters.get(number)
-            if target.classes:
-                own["accuracy"] = scores.accuracy(sums[f"wrong{number}"], rows)
-            if counter and (counter.own_strengths or self._is_constant[number]):
-                own |= {"auc": counter.auc(), "average_precision": counter.average_precision()}
-            means = (x for x in ("log_loss", *scores.OF_A_NUMBER) if f"{x}{number}" in sums)
-            own |= {name: sums[f"{name}{number}"] / rows for name in means}
-            actual = inputs["actual"][number][examples]
-            if "mape" in own and scores.weighted_sum(actual == 0, own_weights):
-                own["mape"] = own["mape"] * math.nan  # an error is no share of 0
-            if counter:
-                own |= counter.scores()
-            if f"squared{number}" in sums:
-                squared, absolute = sums[f"squared{number}"], sums[f"absolute{number}"]
-                spread = scores.spread(target, actual, own_weights)
-                count = rows * (target.decoder.units if target.classes else 1)
-                own |= scores.Errors(count, squared, absolute, spread).scores()
-        found: dict[str, Number] = {"rows": rows}
-        if "loss" in sums:
-            importance = inputs["importance"][0][examples] if "importance" in inputs else 1
-            loss = sums["loss"] / np.mean(importance, dtype=np.float64)
-            found["loss"] = scores.loss(loss, rows, self.averaged)
-        for name in scores.OF_A_TARGET:
-            key = scores.target_key(name)
-            if values := [own[key] for own in each.values() if key in own]:
-                found[name] = sum(values) / len(values)
-        return cast(PartScores, _plain(found | {"targets": each}))
+        A score is the mean over the targets that have it, and their own are under `targets`.
+        """
+        with np.errstate(all="ignore"):
+            numbers = range(len(self.targets))
+            by_target = [self._target_scores(number, truth, totals, passes) for number in numbers]
+            overall: dict[str, Any] = {"rows": truth.sizes}
+            if ("loss", 0) in totals:
+                overall["loss"] = scores.loss(totals["loss", 0], truth.sizes, self.averaged)
+            for name in scores.OF_A_TARGET:
+                key = scores.target_key(name)
+                if values := [np.asarray(target[key]) for target in by_target if key in target]:
+                    overall[name] = sum(values) / len(values)
+        names = (target.name for target in self.targets)
+        return _unstack(overall | {"targets": dict(zip(names, by_target, strict=True))})
+
+    def _target_scores(
+        self, number: int, truth: Truth, totals: Totals, passes: int
+    ) -> dict[str, Number]:
+        """Returns one target's scores, each as an array or a list with an item for each group."""
+        target, rows = self.targets[number], truth.sizes * passes
+        sums = {name: total for (name, owner), total in totals.items() if owner == number}
+        result = {"accuracy": scores.accuracy(sums["wrong"], rows)} if target.classes else {}
+        result |= {x: sums[x] / passes for x in ("auc", "average_precision") if x in sums}
+        means = ("log_loss", "mape", *scores.OF_AN_INTERVAL)
+        result |= {name: sums[name] / rows for name in means if name in sums}
+        if "mape" in result:  # an error is no share of 0
+            result["mape"] = np.where(truth.has_zeros[number], np.nan, result["mape"])
+        if "counts" in sums:
+            groups: list[Any] = [
+                confusion_scores(target, counts, None if truth.weights is None else weighted)
+                for counts, weighted in zip(sums["counts"], sums["weighted"], strict=True)
+            ]
+            result |= {name: [group[name] for group in groups] for name in groups[0]}
+        if "squared" in sums:
+            count = rows * (target.decoder.units if target.classes else 1)
+            spread = truth.spreads[number] * passes
+            result |= scores.Errors(count, sums["squared"], sums["absolute"], spread).scores()
+        return result | ({"mase": sums["mase"] / passes} if "mase" in sums else {})
+
+
+def _unstack(tree: Mapping[str, Any]) -> list[Any]:
+    """Splits a tree whose leaves are lists into one tree for each place in those lists.
+
+    An array is split along its last axis.
+    """
+    columns = (
+        _unstack(x) if isinstance(x, dict) else x.T.tolist() if isinstance(x, np.ndarray) else x
+        for x in tree.values()
+    )
+    return [dict(zip(tree, values, strict=True)) for values in zip(*columns, strict=True)]
+
+
+def _pieces(
+    truth: Truth, inputs: Inputs, turns: Sequence[Turn]
+) -> Iterator[tuple[slice, Indexes, Outputs]]:
+    """Yields each block of the truth's examples, the groups' edges within it, and its outputs."""
+    start = 0
+    for forward, examples in turns:
+        for block, outputs in forward.blocks(inputs, examples):
+            cuts = np.minimum(np.maximum(truth.edges - start, 0), len(block))
+            yield slice(start, start := start + len(block)), cuts, outputs
+
+
+def _overlaps(truth: Truth, block: slice, cuts: Indexes) -> Iterator[tuple[int, slice, slice]]:
+    """Yields each group that a block meets, and their common examples in it and in the block."""
+    for group in np.flatnonzero(np.diff(cuts)).tolist():
+        first, last, shift = cuts[group], cuts[group + 1], block.start - truth.edges[group]
+        yield group, slice(first + shift, last + shift), slice(first, last)
 
 
 def _chance_of(actual: Operation, strengths: Operation, extremes: tuple[float, float]) -> Operation:
-    """The probability given to the actual class. Constant ones are worked out only once."""
+    """Builds the probability given to the actual class. Constant ones are worked out only once."""
     chances = partial(scores.probabilities, extremes)
     if isinstance(strengths, Constant):
         return row("own", computed(chances, strengths.values[None])[0], actual)
     return scores.of_class(chances(strengths), actual)
-
-
-def _plain(tree: Any) -> Any:
-    """With Python's numbers and lists in place of NumPy's."""
-    if isinstance(tree, dict):
-        return {name: _plain(value) for name, value in tree.items()}
-    return tree.tolist() if isinstance(tree, np.ndarray | np.generic) else tree
-
-
-class _ClassCounter:
-    """One class target's confusion matrix and ranking, without holding every strength.
-
-    `count` sees every block of examples, and then `rank` does.
-    """
-
-    def __init__(self, target: Output, actual: Floats, weights: Floats | None) -> None:
-        self.target, self.classes = target, target.classes
-        self.actual, self.weights = actual, weights
-        count = len(self.classes)
-        # A row for each actual class. The first column is for the ambiguous answers.
-        self.rows = np.zeros((count, count + 1), np.int64)
-        self.sums = None if weights is None else np.zeros(self.rows.shape)
-        self.own_strengths: list[tuple[Indexes, Floats]] = []
-        self._positives: list[tuple[Floats, Floats]] = []
-        self._wins = np.zeros(count)
-        # For each of a class's examples, how many of all give that class at least its strength.
-        self._rivals: dict[int, Floats] = {}
-
-    def count(self, block: Indexes, predicted: Floats, strengths: Floats | None) -> None:
-        actual = self.actual[block].astype(np.intp)
-        cells = actual * self.rows.shape[1] + predicted.astype(np.intp) + 1
-        np.add.at(self.rows.ravel(), cells, 1)
-        if self.sums is not None and self.weights is not None:
-            np.add.at(self.sums.ravel(), cells, self.weights[block])
-        if strengths is not None:
-            self.own_strengths.append((block, strengths[actual, np.arange(len(block))]))
-
-    def rank(self, block: Indexes, strengths: Floats) -> None:
-        """Adds how many of these each example outranks in its own class. A tie counts a half."""
-        self._positives = self._positives or self._by_class()
-        for index in np.union1d(self._judged(), self._sought()).tolist():
-            own, amounts = self._positives[index]
-            if self.weights is None:
-                ranked, below = np.sort(strengths[index]), np.arange(len(block) + 1.0)
-            else:
-                order = np.argsort(strengths[index])
-                ranked = strengths[index][order]
-                below = np.append(0, np.cumsum(self.weights[block][order]))
-            beaten, met = (below[np.searchsorted(ranked, own, side)] for side in ("left", "right"))
-            self._wins[index] += (beaten + met) @ amounts / 2
-            self._rivals[index] = self._rivals.get(index, 0) + (below[-1] - beaten)
-
-    def auc(self) -> float:
-        """The area under the ROC curve; for more classes, the mean of each one against the rest."""
-        support, judged = self._support(), self._judged()
-        if np.count_nonzero(support) < 2:
-            return math.nan
-        if not self.own_strengths:  # they are the same for every example
-            return 0.5
-        positive = support[judged]
-        wins = self._wins[judged] - positive**2 / 2  # without those within the class
-        return float(np.mean(np.clip(wins / (positive * (support.sum() - positive)), 0, 1)))
-
-    def average_precision(self) -> float:
-        """The mean, over a class's examples, of the precision with each as the threshold."""
-        support, sought = self._support(), self._sought()
-        if not (len(sought) and support[sought].all()):
-            return math.nan
-        if not self.own_strengths:
-            return float(np.mean(support[sought] / support.sum()))
-
-        def of_class(index: int) -> float:
-            own, amounts = self._positives[index]
-            hits = np.cumsum(amounts[::-1])[::-1][np.searchsorted(own, own)]
-            precisions = np.minimum(hits / self._rivals[index], 1)
-            return float(np.average(precisions[amounts > 0], weights=amounts[amounts > 0]))
-
-        return float(np.mean([of_class(index) for index in sought.tolist()]))
-
-    def scores(self) -> TargetScores:
-        """`confusion` has a row for each actual class, and leaves out the `ambiguous` rows."""
-        rows, sums = self.rows, self.sums
-        counts = {"confusion": rows[:, 1:], "support": rows.sum(1), "ambiguous": rows[:, 0].sum()}
-        if sums is not None:
-            counts |= {"weighted_confusion": sums[:, 1:], "weighted_support": sums.sum(axis=1)}
-        found: TargetScores = {"classes": list(self.classes)}
-        if (positive := self.target.positive) is not None:
-            found |= {"positive": self.classes[positive], "sought": self.target.is_sought}
-        return found | with_shares(counts) | self._overall()
-
-    def _overall(self) -> TargetScores:
-        """The positive class's scores; for more classes, the means of those that are present."""
-        sought, support = self._sought(), self._support()
-        confusion = (self.rows if self.sums is None else self.sums)[:, 1:]
-        hits, said = confusion.diagonal()[sought], confusion.sum(axis=0)[sought]
-        missed, false_alarms, rule = support[sought] - hits, said - hits, self.target.decision
-        each = {
-            # Among several, a class that is never said must count against the mean.
-            "precision": hits / said if len(self.classes) == 2 else np.nan_to_num(hits / said),
-            "recall": hits / support[sought],
-            "f1": 2 * hits / (said + support[sought]),
-        }
-        if rule and rule.threshold is None:
-            each["cost"] = (rule.miss * missed + rule.false_alarm * false_alarms) / support.sum()
-        means = {scores.target_key(name): x.sum() / len(x) for name, x in each.items()}
-        return cast(TargetScores, means)
-
-    def _sought(self) -> Indexes:
-        positive = self.target.positive
-        return self._judged() if positive is None else np.array([positive])
-
-    def _support(self) -> Array:
-        return np.asarray((self.rows if self.sums is None else self.sums).sum(axis=1), float)
-
-    def _judged(self) -> Indexes:
-        present = np.flatnonzero(self._support())
-        return present[1:] if len(self.classes) == 2 else present
-
-    def _by_class(self) -> list[tuple[Floats, Floats]]:
-        """The strengths that each class's examples give it, in order, and their weights."""
-        examples, own = map(np.concatenate, zip(*self.own_strengths, strict=True))
-        order = np.argsort(own)
-        order = order[np.argsort(self.actual[examples[order]].astype(np.int16), kind="stable")]
-        amounts = np.ones(len(order)) if self.weights is None else self.weights[examples[order]]
-        ends = np.cumsum(self.rows.sum(axis=1))[:-1]
-        return list(zip(np.split(own[order], ends), np.split(amounts, ends), strict=True))
-
-
-def with_shares(counts: Mapping[str, Array]) -> TargetScores:
-    """The counts as lists, with each class's precision and recall."""
-    confusion = counts.get("weighted_confusion", counts["confusion"])
-    with np.errstate(invalid="ignore"):
-        precision = confusion.diagonal() / confusion.sum(axis=0)
-        recall = confusion.diagonal() / counts.get("weighted_support", counts["support"])
-    found = {**counts, "precision": precision, "recall": recall}
-    return cast(TargetScores, {name: values.tolist() for name, values in found.items()})

@@ -22,7 +22,7 @@ from nnspec.encoding.stored import restore_encoding, restore_value, store
 from nnspec.files import check_destination, write_file
 from nnspec.formula import Formula, Untraced
 from nnspec.graph.operations import Input
-from nnspec.model.baselines import Baselines, columns_of, plain_encoding
+from nnspec.model.baselines import Baselines, plain_encoding, target_slices
 from nnspec.model.factors import Cell
 from nnspec.model.parts import ModelParts
 from nnspec.model.source import Source
@@ -324,7 +324,7 @@ def _check_tensors(tensors: Mapping[str, Array], network: Network, plain: Encodi
     for index, own in enumerate(network.parameters.values()):
         shapes |= {f"layers.{index}.{name}": (members, *x.shape) for name, x in own.items()}
     if plain:
-        width = columns_of(plain.targets)[-1].stop
+        width = target_slices(plain.targets)[-1].stop
         shapes |= {"baselines.trivial": (width,), "baselines.linear": (plain.input_size + 1, width)}
     _require(
         {k: v.shape for k, v in tensors.items()} == shapes, "its tensors do not fit its layers"

@@ -1,0 +1,83 @@
+"""Fitting the trivial and the linear baseline to a model's training rows."""
+
+from collections.abc import Mapping
+
+import numpy as np
+
+from nnspec.arrays import Floats, Indexes
+from nnspec.dataset.synthetic import column_weights
+from nnspec.encoding import Encoding
+from nnspec.model.baselines import (
+    Baselines,
+    actual_values_at,
+    copies_inputs,
+    example_weights,
+    plain_encoding,
+    target_slices,
+)
+from nnspec.model.fitting.linear import Regression
+from nnspec.model.fitting.target_loss import TargetLoss
+from nnspec.table import Table
+
+# The linear model learns from a sample of this many examples, or of fewer with many classes,
+MOST_EXAMPLES, MOST_CLASS_CELLS = 100_000, 1_000_000
+# but of enough for each class and each value of a category,
+EXAMPLES_EACH = 100
+# unless the numbers and indexes would exceed these.
+MOST_CELLS, MOST_AXES = 20_000_000, 2_500
+
+
+def fit_baselines(
+    encoding: Encoding,
+    table: Table,
+    rows: Indexes,
+    weight_column: str | None = None,
+    losses: Mapping[str, TargetLoss] | None = None,
+) -> Baselines:
+    """Fits the baselines to the rows that `encoding` was fitted to, under any targets' `losses`."""
+    plain, losses = plain_encoding(encoding), losses or {}
+    if weight_column:
+        rows = rows[column_weights(table[weight_column].take(rows)) > 0]
+    actual, weights = (
+        actual_values_at(plain, table, rows),
+        example_weights(plain, table, rows, weight_column),
+    )
+    sample = _sample_rows(plain, rows, len(actual))
+    inputs = plain.inputs(table.take(sample))
+    regression = Regression(inputs, example_weights(plain, table, sample, weight_column))
+    sampled = actual if sample is rows else actual_values_at(plain, table, sample)
+    numbers = [target.kind == "number" and target.name not in losses for target in plain.targets]
+    is_needed, nothing = not copies_inputs(plain), np.zeros(plain.input_size + 1)
+    ridges = iter(regression.ridge(sampled[:, numbers]).T if is_needed and any(numbers) else ())
+    trivial: list[Floats] = []
+    linear: list[Floats] = []
+    for target, every, some in zip(plain.targets, actual.T, sampled.T, strict=True):
+        if target.name in losses:
+            best, slopes = losses[target.name].fit(regression, some)
+            trivial.append(best)
+            linear.append(slopes)
+        elif target.kind == "number":
+            trivial.append(np.average(every, weights=weights, keepdims=True))
+            linear.append(next(ridges, nothing))
+        else:
+            count = len(target.classes)
+            shares = np.bincount(every.astype(np.intp), weights, count)
+            trivial.append(shares / shares.sum())
+            classes = some.astype(np.intp)
+            linear += [regression.logistic(classes, count)] if is_needed else [nothing] * count
+    links = {name: loss.link for name, loss in losses.items()}
+    return Baselines(plain, np.concatenate(trivial), np.column_stack(linear), links)
+
+
+def _sample_rows(encoding: Encoding, rows: Indexes, examples: int) -> Indexes:
+    """Returns as many of the rows as the linear model needs and can afford."""
+    units, classes = encoding.units, target_slices(encoding.targets)[-1].stop
+    needed = EXAMPLES_EACH * max([classes, *map(len, units.codes)])
+    most = max(needed, min(MOST_EXAMPLES, MOST_CLASS_CELLS // classes))
+    most = min(most, MOST_CELLS // max(1, units.numbers.size + units.indexes.size))
+    if units.numbers.size > MOST_AXES:
+        most = MOST_AXES
+    if examples <= most:
+        return rows
+    count = max(1, len(rows) * most // examples)
+    return np.sort(np.random.default_rng(0).choice(rows, count, replace=False))

@@ -1,0 +1,138 @@
+"""Reading a model's inputs straight from Python's values, where those need no table."""
+
+from collections.abc import Callable
+from functools import partial
+from typing import Any
+
+import numpy as np
+
+from nnspec.arrays import Array, Floats
+from nnspec.dataset.derived import operand_values
+from nnspec.encoding import Field, Surprises
+from nnspec.encoding.raw import category_codes
+from nnspec.engines.runner import Inputs
+from nnspec.model.factors import Slots
+from nnspec.model.parts import ModelParts
+from nnspec.plan import Operand
+from nnspec.table import Style, table_from
+from nnspec.table.literals import (
+    CellCache,
+    Cells,
+    NotLiteral,
+    list_cells,
+    read_days,
+    require_numbers,
+)
+
+
+class LiteralReader:
+    """Gives the graph the inputs that a table of the same rows would, or raises `NotLiteral`.
+
+    It raises that too wherever the table would have something to report.
+    """
+
+    def __init__(self, model: ModelParts) -> None:
+        """Raises `NotLiteral` for a model whose rows are read together, as a series' are."""
+        source, made = model.source, model.answering_data.derived
+        if model.encoding.windows or source.lineage.history:
+            raise NotLiteral
+        self._model, self._slots = model, Slots(model.encoding, made)
+        self._expects_no_gaps = bool(source.data.time or source.forecast)  # in rows to forecast
+        places = {name: place for place, name in enumerate(model.columns)}
+        self._places = [places.get(name, 0) for name in self._slots.columns]
+        self._numbers: list[int] = []  # the slots whose cells go in as they are
+        self._readers: dict[int, Callable[[Cells], Any]] = {}  # for each of the others
+        for slot, (name, reader) in enumerate(
+            zip(self._slots.columns, self._slots.readers, strict=True)
+        ):
+            if convert := self._choose_reader(name, reader):
+                self._readers[slot] = convert
+            else:
+                self._numbers.append(slot)
+        self._makes_codes = any(
+            source.lineage.original(field.name) is None
+            for field in model.encoding.raw.category_fields
+        )
+        self._header = frozenset(model.columns)
+        self._takes_arrays = not self._readers and tuple(self._slots.columns) == model.columns
+
+    def __call__(self, data: Any) -> tuple[frozenset[Any], Inputs]:
+        """Returns all the names of the data's columns, and the graph's inputs."""
+        options = self._model.source.options
+        if self._takes_arrays and _is_matrix(data, len(self._places)):
+            header, slots = self._header, data.T
+        else:
+            header, columns = list_cells(data, self._model.columns)
+            cells = list(map(columns.__getitem__, self._places))
+            require_numbers(list(map(cells.__getitem__, self._numbers)))
+            for slot, read in self._readers.items():
+                cells[slot] = read(cells[slot])
+            try:
+                slots = np.array(cells, np.float64)
+            except OverflowError:
+                raise NotLiteral from None
+        if options.missing:
+            slots = slots.copy() if slots.base is data else slots
+            slots[self._numbers] = options.without_codes(slots[self._numbers])
+        inputs = self._slots.inputs(slots, self._slots.names)
+        if (self._slots.formulas or self._expects_no_gaps) and self._has_faults(slots, inputs):
+            raise NotLiteral
+        return header, inputs
+
+    def _has_faults(self, slots: Floats, inputs: Inputs) -> bool:
+        """Tells whether a number is infinite, a formula failed, or a row to forecast has a gap."""
+        layout, fields = self._slots, self._model.encoding.raw.category_fields
+        if not (self._expects_no_gaps or self._makes_codes) and np.isfinite(slots).all():
+            return False
+        gaps, first_code = np.isnan(slots), len(inputs["numbers"])
+        for slot, field in enumerate(fields, first_code):
+            gaps[slot] = slots[slot] == len(field.categories)
+        gaps[list(layout.offsets)] = False
+        if np.isinf(slots).any() or (self._expects_no_gaps and gaps.any()):
+            return True
+        results = ((gaps[layout.slots[x.name]], gaps[operands]) for x, operands in layout.formulas)
+        return bool(gaps.any()) and any((made & ~read.any(axis=0)).any() for made, read in results)
+
+    def _choose_reader(self, name: str, reader: Field | Operand) -> Callable[[Cells], Any] | None:
+        """Returns what turns a column's cells into a slot's numbers, or None if they are those."""
+        model, options = self._model, self._model.source.options
+        if isinstance(reader, Field):
+            is_label, is_offset = reader.kind == "category", False
+        else:
+            is_label = reader.label is not None or reader.part == "digits"
+            is_offset = reader.part == "offset"
+        is_made = name in model.source.lineage.by_name
+        if is_made and is_label and isinstance(reader, Operand):
+            raise NotLiteral
+        if is_made or is_offset:
+            return lambda cells: [None] * len(cells)
+        if is_label:
+            return CellCache(partial(self._read_labels, name, reader))
+        style = model.spelling.styles.get(name, Style())
+        if style.is_time or style.sign == "%" or options.replace:
+            raise NotLiteral
+        missing = options.vocabulary(()).missing
+        return partial(read_days, order=style.dates, missing=missing) if style.is_date else None
+
+    def _read_labels(self, name: str, reader: Field | Operand, cells: list[Any]) -> Array:
+        """Reads new labels as a table does, so that their meaning is decided in one place."""
+        model, surprises = self._model, Surprises(self._model.encoding)
+        table = table_from({name: cells}).changed(
+            [name], lambda _, x: model.source.options.applied(x)
+        )
+        column = model.spelling.read(table, surprises)[name]
+        if surprises.notes():
+            raise NotLiteral
+        if isinstance(reader, Operand):
+            return operand_values(reader, column)
+        return category_codes(reader, column)
+
+
+def _is_matrix(data: Any, width: int) -> bool:
+    """Tells whether the data is an array of floats with this many columns, and some rows."""
+    return (
+        type(data) is np.ndarray
+        and data.dtype.kind == "f"
+        and data.shape[1:] == (width,)
+        and len(data) > 0
+    )

@@ -1,0 +1,196 @@
+"""Scoring a model or a baseline on labelled rows, as they are or as forecasts of several steps."""
+
+import math
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, replace
+from functools import cached_property
+from itertools import islice, repeat
+from typing import Any
+
+import numpy as np
+
+from nnspec.arrays import Floats, Indexes
+from nnspec.dataset import Dataset, Series
+from nnspec.diagnostics import error
+from nnspec.encoding.examples import examples_of
+from nnspec.engines.runner import Inputs
+from nnspec.model.answers import Predictor
+from nnspec.model.baselines import NAIVE, Naive, example_weights, labelled_inputs
+from nnspec.model.forecasting import (
+    forecast_inputs,
+    forecast_levels,
+    has_scaled_errors,
+    naive_answers,
+    naive_forecasts,
+    series_scales,
+)
+from nnspec.model.parts import ModelParts
+from nnspec.model.predicting.rows import shown_levels
+from nnspec.model.scoring.scorer import Scorer, Totals, Truth
+from nnspec.scores import PartScores
+from nnspec.table import Column, Table
+
+MOST_GROUPS = 1000
+NO_VALUE = "?"  # the name of the group whose cells are missing
+
+
+@dataclass(frozen=True, eq=False)
+class Evaluation:
+    """A model with labelled rows, on which it and its baselines are scored alike.
+
+    Several series get `mase` too, whose scales come from the rows before those `held_out`.
+    """
+
+    model: ModelParts
+    dataset: Dataset
+    weight_column: str | None = None
+    held_out: Indexes | None = None
+
+    @cached_property
+    def naive(self) -> Naive:
+        """The naive answers for every row, from one period back."""
+        return naive_answers(self.model, self.dataset.series)
+
+    @property
+    def baselines(self) -> dict[str, Predictor]:
+        """The model's baselines that can answer these rows, by name."""
+        return self.model.baselines.available(self.naive) if self.model.baselines else {}
+
+    def score_all(self, by: str | None = None) -> PartScores:
+        """Returns the model's scores on every row, with `baselines`, and `groups` by a column."""
+        table = self.dataset.table
+        named = {} if by is None else _split_by_value(table[by])
+        groups = [np.arange(len(table)), *named.values()]
+        steps = self.model.source.forecast if self.dataset.series else None
+        whole, *others = parts = self.score(self.model.predictor, groups, steps)
+        rivals = {name: self.score(x, groups, steps) for name, x in self.baselines.items()}
+        for place, scores in enumerate(parts):
+            scores["baselines"] = {name: rival[place] for name, rival in rivals.items()}
+        if by is None:
+            return whole
+        return whole | {"by": by, "groups": dict(zip(named, others, strict=True))}
+
+    def score(
+        self, predictor: Predictor, groups: Sequence[Indexes], steps: int | None = None
+    ) -> list[PartScores]:
+        """Returns a predictor's scores on each group of rows. The groups may overlap.
+
+        With `steps`, they are the scores of all the forecasts from 1 to so many steps ahead, and
+        each step's own are under `steps`. Only one step is in memory at a time.
+        """
+        truth, scorer = self._read_truth(groups), self._make_scorer(predictor)
+        if not steps:
+            turn = scorer.forward(predictor.committee, len(truth.examples)), truth.examples
+            inputs = {**self._inputs, **self.naive}
+            return scorer.summarise(truth, scorer.add_up(truth, inputs, [turn]))
+        assert self.dataset.series
+        rows, places = np.unique(truth.examples, return_inverse=True)
+        series = replace(self.dataset.series, rows=self.dataset.series.rows[rows])
+        levels = _LevelErrors(self.model, series, [places[span] for span in truth.spans])
+        actual, sums, by_step = {"actual": self._inputs["actual"][:, rows]}, Totals(), []
+        for step, inputs in enumerate(self._inputs_ahead(predictor, series, steps, levels), 1):
+            if any(target.interval for target in scorer.targets):
+                scorer = self._make_scorer(predictor, step)
+            turn = scorer.forward(predictor.committee, len(places)), places
+            totals = scorer.add_up(truth, {**inputs, **actual}, [turn])
+            sums = {key: sums.get(key, 0) + total for key, total in totals.items()}
+            by_step.append(scorer.summarise(truth, totals))
+        parts = scorer.summarise(truth, sums, steps)
+        for group, scores in enumerate(parts):
+            scores["steps"] = [{"step": n, **step[group]} for n, step in enumerate(by_step, 1)]
+            if levels.by_group[group]:
+                scores["levels"] = levels.by_group[group]
+        return parts
+
+    def _inputs_ahead(
+        self, predictor: Predictor, series: Series, steps: int, levels: "_LevelErrors"
+    ) -> Iterator[Inputs]:
+        """Yields what the predictor reads at each step, for the series' rows."""
+        if predictor.graph is None:
+            is_naive = any(self.baselines.get(name) is predictor for name in NAIVE)
+            yield from islice(
+                naive_forecasts(self.model, series) if is_naive else repeat({}), steps
+            )
+            return
+        for table in forecast_inputs(self.model, predictor, series, steps):
+            if predictor is self.model.predictor:
+                levels.add_step(table)
+            yield predictor.encoding.raw.read(table, None)
+
+    def _make_scorer(self, predictor: Predictor, step: int = 1) -> Scorer:
+        """Builds the predictor's scorer, with any intervals as wide as they are at this step."""
+        targets, decoded, graph = predictor.encoding.targets, predictor.decoded, predictor.graph
+        if step > 1 and graph:
+            decoded = (graph := replace(graph, targets=[x.ahead(step) for x in targets])).decoded
+        # A baseline's classes are coded otherwise, so the errors of its units would not compare.
+        units = graph.units if graph and predictor is self.model.predictor else ()
+        return Scorer(targets, decoded, predictor.committee.members.dtype, units)
+
+    def _read_truth(self, groups: Sequence[Indexes]) -> Truth:
+        encoding, table, series = self.model.encoding, self.dataset.table, self.dataset.series
+        weights = example_weights(encoding, table, np.arange(len(table)), self.weight_column)
+        examples = [examples_of(rows, encoding.starts(table)) for rows in groups]
+        truth = Truth(encoding.targets, self._inputs["actual"], examples, weights)
+        if series and has_scaled_errors(self.model):
+            owners = series.timeline.series[series.rows[truth.examples]]
+            for number, target in enumerate(encoding.targets):
+                if target.kind == "number":
+                    truth.scale_errors(number, owners, self._scales[number])
+        return truth
+
+    @cached_property
+    def _inputs(self) -> dict[str, Any]:
+        return labelled_inputs(self.model.encoding, self.dataset.table)
+
+    @cached_property
+    def _scales(self) -> Floats:
+        series = self.dataset.series
+        assert series
+        later = series.rows[:0] if self.held_out is None else series.rows[self.held_out]
+        return series_scales(self.model, series, later)
+
+
+class _LevelErrors:
+    """Gathers each step's RMSE in the levels of made targets, for the network and the last row."""
+
+    def __init__(self, model: ModelParts, series: Series, groups: Sequence[Indexes]) -> None:
+        self._model, self._groups = model, groups
+        self._names = [level.name for level in shown_levels(model, model.source.data)]
+        columns = [series.table[name].numbers() for name in self._names]
+        self._actual = [values[series.rows] for values in columns]
+        self._naive = naive_forecasts(model, series, columns)
+        self.by_group: list[dict[str, dict[str, list[float]]]] = [{} for _ in groups]
+
+    def add_step(self, inputs: Table) -> None:
+        """Adds the errors of the next step, whose rows have these inputs."""
+        if not self._names:
+            return
+        answers = forecast_levels(self._model, inputs)[-len(self._names) :]
+        forecasts = {
+            "network": [x.value for x in answers],
+            "last_row": next(self._naive)["last_row"],
+        }
+        for predictor, values in forecasts.items():
+            for name, squares in zip(
+                self._names, np.subtract(values, self._actual) ** 2, strict=True
+            ):
+                for rows, errors in zip(self._groups, self.by_group, strict=True):
+                    by_step = errors.setdefault(name, {}).setdefault(predictor, [])
+                    by_step.append(math.sqrt(squares[rows].mean()))
+
+
+def _split_by_value(column: Column) -> dict[str, Indexes]:
+    """Returns the rows that have each value, in the values' order. Those with none come last."""
+    names = list(column.labels().present)
+    if len(names) > MOST_GROUPS:
+        message = (
+            f"`{column.name}` has {len(names):,} values, and the limit is {MOST_GROUPS:,} groups"
+        )
+        raise error("too-many-groups", message, help="group by a column with fewer values")
+    indexes, nameless = column.lookup(tuple(names)), NO_VALUE
+    while nameless in names:
+        nameless += NO_VALUE
+    indexes = np.where(indexes < 0, len(names), indexes)
+    ends = np.cumsum(np.bincount(indexes, minlength=len(names) + 1))
+    parts = np.split(np.argsort(indexes, kind="stable"), ends[:-1])
+    return {name: rows for name, rows in zip([*names, nameless], parts, strict=True) if len(rows)}

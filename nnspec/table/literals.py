@@ -1,0 +1,127 @@
+"""Literals: Python's own values, whose meaning depends on no other cell of their table.
+
+Such cells can be read one by one, and so without the fixed cost of making a table. Whatever is not
+one raises `NotLiteral`, and is left to a table, which settles it or says what is wrong.
+"""
+
+import math
+import sys
+from collections.abc import Callable, Sequence
+from datetime import date
+from itertools import chain
+from typing import Any
+
+import numpy as np
+
+from nnspec.arrays import Array
+from nnspec.table.dates import ORDERS, DateOrder
+from nnspec.table.frames import spell_cell
+from nnspec.table.stamps import Stamps
+
+Cells = Sequence[Any]
+
+# Beyond these, a table takes a frame's arrays in less time than listing their cells does.
+MOST_ROWS, MOST_CELLS = 128, 2**13
+_MOST_REMEMBERED = 2**16  # distinct cells of one column
+_NUMBERS = frozenset({float, int, np.float64, np.int64, np.int32, type(None)})
+_LABELS = _NUMBERS | {str, bool, np.str_, np.bool_, date}
+
+
+class NotLiteral(Exception):
+    """The data has a form or a cell that only a table can read."""
+
+
+def list_cells(data: Any, names: Sequence[str]) -> tuple[frozenset[Any], list[Cells]]:
+    """Returns all the names in a dict, a list of dicts or a small frame, and these columns' cells.
+
+    An array must have just these columns, in this order.
+    """
+    if type(data) is list and {*map(type, data)} == {dict}:
+        header = frozenset().union(*data)
+        if not header.issuperset(names):
+            raise NotLiteral
+        return header, [[row.get(name) for row in data] for name in names]
+    by_name = data if type(data) is dict else _frame_cells(data, names)
+    try:
+        columns = list(map(by_name.__getitem__, names))
+    except KeyError:
+        raise NotLiteral from None
+    kinds = {*map(type, columns)}
+    if all(kind is str or not hasattr(kind, "__iter__") for kind in kinds):
+        return frozenset(by_name), list(zip(columns))
+    if kinds != {list}:
+        columns = [cells if type(cells) in (list, tuple) else _listed(cells) for cells in columns]
+    if len({*map(len, columns)}) > 1 or not columns[0]:
+        raise NotLiteral
+    return frozenset(by_name), columns
+
+
+def _frame_cells(data: Any, names: Sequence[str]) -> dict[Any, Cells]:
+    shape = getattr(data, "shape", ())
+    if len(shape) != 2 or shape[0] > MOST_ROWS or shape[0] * shape[1] > MOST_CELLS:
+        raise NotLiteral
+    pandas, polars = sys.modules.get("pandas"), sys.modules.get("polars")
+    if pandas and isinstance(data, pandas.DataFrame) and data.columns.is_unique:
+        dtypes = set(data.dtypes.tolist())
+        if not any(x.kind == "f" and getattr(x, "itemsize", 0) < 8 for x in dtypes):
+            has_na = any(getattr(x, "na_value", None) is pandas.NA for x in dtypes)
+            cells = data.to_numpy(object, na_value=None) if has_na else data.to_numpy(object)
+            return dict(zip(data.columns.tolist(), cells.T.tolist(), strict=True))
+    elif polars and isinstance(data, polars.DataFrame) and polars.Float32 not in data.dtypes:
+        return {x.name: x.to_list() if x.name in names else [] for x in data.get_columns()}
+    elif type(data) is np.ndarray and shape[1] == len(names):
+        return dict(zip(names, _listed(data.T), strict=True))
+    raise NotLiteral
+
+
+def _listed(array: Any) -> Any:
+    """Lists a short array, unless that would lose what its type says, as single precision does."""
+    if type(array) is not np.ndarray or not array.ndim or array.shape[-1] > MOST_ROWS:
+        raise NotLiteral
+    if array.dtype.kind not in "iubUO" and array.dtype != np.float64:
+        raise NotLiteral
+    return array.tolist()
+
+
+def require_numbers(columns: Sequence[Cells]) -> None:
+    """Checks that every cell is a number, or None for a gap."""
+    if not _NUMBERS.issuperset(map(type, chain.from_iterable(columns))):
+        raise NotLiteral
+
+
+def read_days(cells: Cells, order: DateOrder | None, missing: frozenset[str]) -> Array:
+    """Returns the numbers of whole dates with no offset. Without an `order`, none may need one."""
+    if not all(isinstance(x, str | date) or x is None or _is_nan(x) for x in cells):
+        raise NotLiteral
+    texts = list(map(spell_cell, cells))
+    stamps = Stamps.of(["" if x in missing else x for x in texts], [order] if order else ORDERS)
+    days = stamps.days.min(axis=1)  # which is NaN if an order does not suit it
+    is_clear = days == stamps.days.max(axis=1)
+    if np.count_nonzero(is_clear) + sum(map(missing.__contains__, texts)) < len(texts):
+        raise NotLiteral
+    if stamps.offsets is not None or stamps.forms.any() or stamps.has_short_year.any():
+        raise NotLiteral
+    return days
+
+
+def _is_nan(cell: Any) -> bool:
+    return isinstance(cell, float) and math.isnan(cell)
+
+
+class CellCache:
+    """Remembers the number that `read` gives for each distinct cell, such as a label's code."""
+
+    def __init__(self, read: Callable[[list[Any]], Array]) -> None:
+        self._read = read
+        self._known: dict[tuple[type, Any], float] = {}  # with the type, since 1 equals True
+
+    def __call__(self, cells: Cells) -> list[float]:
+        if not _LABELS.issuperset(map(type, cells)):
+            raise NotLiteral
+        keys = [(type(cell), cell) if cell == cell else (float, None) for cell in cells]
+        known = self._known
+        if unknown := list({*keys}.difference(known)):
+            known |= zip(unknown, self._read([cell for _, cell in unknown]).tolist(), strict=True)
+            if len(known) > _MOST_REMEMBERED:
+                self._known = {}
+        return list(map(known.__getitem__, keys))

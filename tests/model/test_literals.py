@@ -1,0 +1,138 @@
+"""Python's own values get the answers, warnings and errors that a table of them gets."""
+
+import warnings
+from datetime import UTC, date, datetime
+
+import numpy as np
+import pandas as pd
+import polars as pl
+import pytest
+
+import nnspec
+from nnspec.model import model as model_module
+from nnspec.table import table_from
+from tests.model.cases import new_rows, rows_of, trained
+
+UNTRAINED = "\nnetwork { hidden 3 tanh; init normal(1) }\nstop when epoch >= 0"
+FORMS = {
+    "dicts": lambda rows: rows,
+    "lists": lambda rows: {name: [row[name] for row in rows] for name in rows[0]},
+    "pandas": pd.DataFrame,
+    "nullable": lambda rows: pd.DataFrame(rows).convert_dtypes(),
+    "polars": lambda rows: pl.DataFrame(rows, strict=False),
+}
+
+
+def typed(text):
+    for kind in (int, float):
+        try:
+            return kind(text)
+        except ValueError:
+            pass
+    return text or None
+
+
+def outcome(model, data):
+    with warnings.catch_warnings(record=True) as caught:
+        warnings.simplefilter("always")
+        try:
+            added = model.predict(data)
+        except nnspec.SpecError as fault:
+            return str(fault)
+    names = added.columns if hasattr(added, "columns") else added.dtype.names
+    cells = {name: [str(x) for x in np.asarray(added[name])] for name in names}
+    return cells, [str(warning.message) for warning in caught]
+
+
+def assert_as_table(model, data, monkeypatch):
+    """Returns whether the rows were answered with no table."""
+    tables = []
+    with monkeypatch.context() as patch:
+        patch.setattr(
+            model_module, "table_from", lambda *a, **k: tables.append(1) or table_from(*a, **k)
+        )
+        direct = outcome(model, data)
+        is_direct = not tables
+        patch.setattr(model._pipeline, "answer_literals", lambda _: None)
+        assert direct == outcome(model, data)
+    return is_direct
+
+
+@pytest.mark.parametrize("name", ["made", "encoders", "vote", "decoders", "winner", "decisions"])
+def test_every_form_of_rows_is_answered_as_its_table_is(name, monkeypatch):
+    monkeypatch.setattr("nnspec.engines.runner.SERVING_CALLS", np.inf)
+    model, direct = trained(name), 0
+    rows = [{k: typed(v) for k, v in row.items()} for row in rows_of(6, 0) + new_rows()[5:9]]
+    for start in range(len(rows)):
+        direct += assert_as_table(model, rows[start], monkeypatch)
+        for form in FORMS.values():
+            direct += assert_as_table(model, form(rows[start : start + 2]), monkeypatch)
+    assert direct >= 12
+
+
+@pytest.fixture(scope="module")
+def dated(tmp_path_factory):
+    random, path = np.random.default_rng(0), tmp_path_factory.mktemp("dated") / "rows.csv"
+    pd.DataFrame(
+        {
+            "x": np.where(np.arange(80) % 5, random.uniform(-1, 2, 80), -99),
+            "z": random.normal(size=80),
+            "day": pd.date_range("2021-01-01", periods=80, freq="9D").strftime("%d/%m/%Y"),
+            "town": random.choice(["Oslo", "Bern", "1", ""], 80),
+            "open": random.choice(["yes", "no"], 80),
+            "y": random.normal(size=80),
+        }
+    ).to_csv(path, index=False)
+    spec = f"""data csv("{path.name}", missing = ["-99"]); predict y
+        let m = month(day); let root = sqrt(x + 1) * (open == "yes") + tanh(z)
+        inputs x, day, town, m, root; encode {{ m: onehot }}"""
+    return nnspec.compile(spec + UNTRAINED, data_dir=path.parent).run(engine="numpy").model
+
+
+@pytest.mark.parametrize(
+    ("change", "is_direct"),
+    [
+        ({}, True),
+        *(({"x": x}, True) for x in (None, np.nan, -99, 1, np.float64(0.5))),
+        *(({"day": x}, True) for x in ("2021-04-03", " 3 Apr 2021", date(2021, 4, 3))),
+        ({"day": pd.Timestamp("2021-04-03 10:30")}, True),
+        *(({"town": x}, True) for x in (" oslo", 1, 1.0, None, np.nan, "?", "-99")),
+        ({"open": "YES"}, True),
+        ({"Predicted_y": 3}, True),
+        *(({"x": x}, False) for x in ("0,5", True, np.float32(0.1), 10**400, np.inf, -1.01, 90)),
+        ({"z": np.inf}, False),
+        *(({"day": x}, False) for x in ("04/13/2021", "03/04/21", "2021Q2", 18720, "soon", None)),
+        *(
+            ({"day": x}, False)
+            for x in ("2021-04-03T10:00+02:00", datetime(2021, 4, 3, tzinfo=UTC))
+        ),
+        ({"town": "Rome"}, False),
+        ({"open": "maybe"}, False),
+    ],
+    ids=lambda x: str(x)[:40],
+)
+def test_only_a_cell_that_needs_no_context_and_no_report_skips_the_table(
+    dated, change, is_direct, monkeypatch
+):
+    monkeypatch.setattr("nnspec.engines.runner.SERVING_CALLS", np.inf)
+    row = {"x": 0.5, "z": 0.1, "day": "03/04/2021", "town": "Bern", "open": "yes"}
+    assert assert_as_table(dated, [row, row | change], monkeypatch) == is_direct
+    assert assert_as_table(dated, row | change, monkeypatch) == is_direct
+
+
+@pytest.mark.parametrize(
+    "data",
+    [
+        [],
+        {},
+        {"a": [], "b": []},
+        {"a": [1, 2], "b": [1]},
+        {"a": 1, "b": [1]},
+        [{"a": 1}],
+        np.ones((0, 2)),
+        np.ones((2, 3)),
+    ],
+)
+def test_what_is_no_table_is_still_an_error(data):
+    with pytest.raises(nnspec.SpecError):
+        trained("perceptron").predict(data)
