@@ -35,8 +35,9 @@ class Formula:
     @cached_property
     def _programs(self) -> dict[str | None, _Program]:
         """The program of each output, and under None that of them all."""
-        programs = {name: _Program([node]) for name, node in self.outputs.items()}
-        return {None: _Program(list(self.outputs.values())), **programs}
+        roots: dict[str | None, list[Node]] = {None: list(self.outputs.values())}
+        roots.update((name, [node]) for name, node in self.outputs.items())
+        return {name: _Program(nodes) for name, nodes in roots.items()}
 
     @property
     def size(self) -> int:

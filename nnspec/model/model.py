@@ -106,7 +106,7 @@ class Model(ModelParts):
 
     def importance(self, data: Any) -> dict[str, float]:
         """Returns how far the loss on labelled rows rises as each input is shuffled, most first."""
-        rises = permutation_importance(self, self._read_labelled(data).table)
+        rises = permutation_importance(self, self._labelled(data).table)
         return {name: float(by_shuffle.mean()) for name, by_shuffle in rises.items()}
 
     def evaluate(self, data: Any, by: str | None = None) -> PartScores:
@@ -114,7 +114,7 @@ class Model(ModelParts):
 
         With `by`, `groups` has the same for each value of that column.
         """
-        return self.scores(self._read_labelled(data, by), by)
+        return self.scores(self._labelled(data, by), by)
 
     def save(self, path: str | PathLike[str]) -> None:
         """Writes the model to a safetensors file, which `nnspec.load` opens."""
@@ -165,7 +165,7 @@ class Model(ModelParts):
             yield block
         warn_of([*notes, *surprises.notes()])
 
-    def _read_labelled(self, data: Any, by: str | None = None) -> Dataset:
+    def _labelled(self, data: Any, by: str | None = None) -> Dataset:
         if isinstance(data, str | PathLike):
             whole = read(*self._reader(data), Path())
         else:

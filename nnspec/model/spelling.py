@@ -2,7 +2,7 @@
 
 from dataclasses import replace
 
-from nnspec.encoding import Encoding, Surprises
+from nnspec.encoding import Encoding, Field, Output, Surprises
 from nnspec.model.source import Source
 from nnspec.table import Table
 from nnspec.table.spelling import as_trained, in_labels_of
@@ -13,7 +13,8 @@ class Spelling:
 
     def __init__(self, encoding: Encoding, source: Source) -> None:
         self._source, original = source, source.lineage.original
-        numbers = [x for x in (*encoding.targets, *encoding.fields) if x.kind == "number"]
+        columns: list[Output | Field] = [*encoding.targets, *encoding.fields]
+        numbers = [x for x in columns if x.kind == "number"]
         self.styles = dict(source.styles)  # of each column that holds numbers
         self.styles |= {name: x.style for x in numbers if (name := original(x.name))}
         self._largest = {original(x.name): max(-x.low, x.high) for x in encoding.raw.number_fields}

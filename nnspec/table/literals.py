@@ -57,7 +57,7 @@ def list_cells(data: Any, names: Sequence[str]) -> tuple[frozenset[Any], list[Ce
 
 
 def _frame_cells(data: Any, names: Sequence[str]) -> dict[Any, Cells]:
-    shape = getattr(data, "shape", ())
+    shape: tuple[int, ...] = getattr(data, "shape", ())
     if len(shape) != 2 or shape[0] > MOST_ROWS or shape[0] * shape[1] > MOST_CELLS:
         raise NotLiteral
     pandas, polars = sys.modules.get("pandas"), sys.modules.get("polars")
@@ -95,7 +95,7 @@ def read_days(cells: Cells, order: DateOrder | None, missing: frozenset[str]) ->
         raise NotLiteral
     texts = list(map(spell_cell, cells))
     stamps = Stamps.of(["" if x in missing else x for x in texts], [order] if order else ORDERS)
-    days = stamps.days.min(axis=1)  # which is NaN if an order does not suit it
+    days: Array = stamps.days.min(axis=1)  # which is NaN if an order does not suit it
     is_clear = days == stamps.days.max(axis=1)
     if np.count_nonzero(is_clear) + sum(map(missing.__contains__, texts)) < len(texts):
         raise NotLiteral

@@ -81,7 +81,7 @@ class Evaluation:
         truth, scorer = self._read_truth(groups), self._make_scorer(predictor)
         if not steps:
             turn = scorer.forward(predictor.committee, len(truth.examples)), truth.examples
-            inputs = {**self._inputs, **self.naive}
+            inputs: Inputs = {**self._inputs, **self.naive}
             return scorer.summarise(truth, scorer.add_up(truth, inputs, [turn]))
         assert self.dataset.series
         rows, places = np.unique(truth.examples, return_inverse=True)
@@ -166,7 +166,7 @@ class _LevelErrors:
         if not self._names:
             return
         answers = forecast_levels(self._model, inputs)[-len(self._names) :]
-        forecasts = {
+        forecasts: dict[str, Any] = {
             "network": [x.value for x in answers],
             "last_row": next(self._naive)["last_row"],
         }

@@ -6,7 +6,7 @@ Examples stream past in blocks, and leave only totals. Totals add up, as over a 
 from collections.abc import Iterator, Mapping, Sequence
 from functools import partial
 from itertools import pairwise
-from typing import Any
+from typing import Any, cast
 
 import numpy as np
 from numpy.typing import DTypeLike
@@ -48,7 +48,7 @@ class Truth:
         self.spans = [slice(*ends) for ends in pairwise(self.edges.tolist())]
         self.actual = [values[self.examples] for values in actual]
         by_group = [None if weights is None else scores.scaled(weights[x]) for x in groups]
-        self.weights = None if weights is None else np.concatenate(by_group)
+        self.weights = None if weights is None else np.concatenate(cast(list[Floats], by_group))
         self.spreads, self.has_zeros = np.zeros((2, len(targets), len(groups)))
         for number, (target, values) in enumerate(zip(targets, self.actual, strict=True)):
             for group, (span, amounts) in enumerate(zip(self.spans, by_group, strict=True)):
