@@ -86,9 +86,9 @@ def compile_text(tmp_path):
 
 @pytest.fixture
 def run_text(compile_text):
-    """Trains a spec's text, and returns the result."""
+    """Trains a spec's text, and returns the result. Small networks cost least on one thread."""
 
-    def run_text(text, *, engine="native", jobs=None, **options):
+    def run_text(text, *, engine="native", jobs=1, **options):
         return compile_text(text, **options).run(engine=engine, jobs=jobs)
 
     return run_text

@@ -81,7 +81,7 @@ def test_round_trips(compiled, spec):
 
 
 def test_a_written_recipe_gives_the_same_result(run_text, compiled, data_folder):
-    spec = 'data "fruit.csv"\npredict species'
+    spec = 'data "fruit.csv"\npredict species; train { restarts 2 }; stop when epoch >= 20'
     first, second = (run_text(x, data_dir=data_folder) for x in (spec, compiled(spec).to_spec()))
     assert first.to_json(weights=True)["layers"] == second.to_json(weights=True)["layers"]
     assert first.scores["test"] == second.scores["test"]

@@ -47,15 +47,15 @@ def spec(parts=PARTS, split="validation rotating; test 20%", train="", keep="kee
 
 @pytest.fixture(scope="module")
 def run(data):
-    def run(text, rows=data, **options):
-        return nnspec.compile(text, data=rows).run(engine="numpy", **options)
+    def run(text, rows=data, jobs=1, **options):
+        return nnspec.compile(text, data=rows).run(engine="numpy", jobs=jobs, **options)
 
     return run
 
 
 @pytest.fixture(scope="module")
 def blended(run):
-    return run(spec(), jobs=1, watch=True)
+    return run(spec(), watch=True)
 
 
 def nets(model, rows, members=None):
@@ -232,7 +232,7 @@ def test_cancelling_gives_a_model_and_a_checkpoint_the_rest(
         assert training.scores()["train"] == result.scores["train"]
     assert result.interrupted
     assert len(result.model.committee.members) == members
-    assert program.run(engine="numpy", **options).scores == blended.scores
+    assert program.run(engine="numpy", jobs=1, **options).scores == blended.scores
 
 
 def test_the_model_is_double_only_if_a_chosen_candidate_is(run):

@@ -279,7 +279,7 @@ def test_a_version_1_checkpoint_of_the_recipe_refuses_another_spec(tmp_path, nam
 
 @pytest.mark.parametrize("change", ["cores", "constants"])
 def test_a_checkpoint_keeps_its_recipe(compile_text, blobs, tmp_path, halting, monkeypatch, change):
-    spec = "predict kind; train { budget 5; restarts 2 }; stop when epoch >= 2"
+    spec = "predict kind; train { budget 5; restarts 2 }; stop when epoch >= 2; search { trials 3 }"
     options = {"engine": "numpy", "jobs": 1, "watch": True, "checkpoint": tmp_path / "saved"}
     monkeypatch.setattr(facts, "available_cores", lambda: 1)
     begun = compile_text(spec, data=blobs)

@@ -48,7 +48,7 @@ def test_a_plateau_is_not_called_convergence(cli, write):
 
 
 def test_a_large_target_is_fitted_and_scored_in_its_own_units(run_text):
-    result = run_text("predict y", data=LINE)
+    result = run_text("predict y; train { restarts 2 }; stop when epoch >= 20", data=LINE)
     test = result.scores["test"]
     errors = (result.model.predict(LINE)["predicted_y"] - LINE["y"])[result.rows["test"]]
     assert test["r2"] > 0.99

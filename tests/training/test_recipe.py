@@ -11,6 +11,8 @@ from nnspec.compiler.recipe import facts
 from nnspec.examples import folder
 
 pytestmark = pytest.mark.filterwarnings("ignore:.*far outside its training range")
+# An exact fit trains for long. These lines keep every candidate, but train two networks of each.
+FEWER = "train { restarts 2 }; stop when epoch >= 450"
 
 
 @pytest.fixture(autouse=True)
@@ -48,7 +50,7 @@ def test_iris_is_learnt_and_its_model_saves_and_exports(run_text, tmp_path):
 
 @pytest.mark.parametrize(
     ("rows", "noise", "scale", "more"),
-    [(4, 0, 1, ""), (10, 1, 1e-6, ""), (100, 1, 1e9, ""), (30, 0, 1, "train { loss huber }")],
+    [(4, 0, 1, ""), (10, 1, 1e-6, ""), (100, 1, 1e9, FEWER), (30, 0, 1, "train { loss huber }")],
 )
 def test_a_straight_line_goes_on_both_ways(run_text, rows, noise, scale, more):
     x = np.linspace(100 / rows, 100, rows)
@@ -59,7 +61,7 @@ def test_a_straight_line_goes_on_both_ways(run_text, rows, noise, scale, more):
 
 def test_a_series_is_continued(run_text):
     series = np.arange(1.0, 101)
-    result = run_text("predict y; inputs lags(y, 1)", data={"y": series})
+    result = run_text(f"predict y; inputs lags(y, 1); {FEWER}", data={"y": series})
     assert answers(result, y=[98, 99, 100, np.nan])[-1] == pytest.approx(101)
 
 
@@ -69,7 +71,7 @@ def test_a_smooth_function_is_fitted_as_well_as_levenberg_marquardt_fits_it(run_
         train { optimiser levenberg_marquardt }; stop when epoch >= 200"""
     found, rival = (
         answers(run_text(f"predict y; {more}", data={"x": x, "y": np.sin(2 * x)}), x=new)
-        for more in ("", classic)
+        for more in (FEWER, classic)
     )
     truth = np.sin(2 * new)
     assert np.linalg.norm(found - truth) < 2 * np.linalg.norm(rival - truth)
