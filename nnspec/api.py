@@ -237,9 +237,9 @@ def read_spec(path: Path) -> str:
 
 
 def _notebook_html(result: Result) -> str:
-    from nnspec.report.summary import result_html  # slow to import, and seldom needed
+    from nnspec.report.notebook import render_result  # slow to import, and seldom needed
 
-    return result_html(result)
+    return render_result(result)
 
 
 def _check_options(engine: str, jobs: int | None) -> None:

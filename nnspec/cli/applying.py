@@ -137,18 +137,16 @@ def evaluate(job: ModelOnFile, by: str | None, as_json: bool) -> None:
     if as_json:
         print_json(scores)
         return
-    from nnspec.report import tables
-    from nnspec.report.groups import group_scores
+    from nnspec.report.console import render_table
+    from nnspec.views.scores import tabulate_details, tabulate_groups, tabulate_parts
+    from nnspec.views.text import label
 
-    terminal, part = console(), job.data_file.name
-    terminal.print(tables.part_scores({part: scores}, {part: scores["baselines"]}))
-    name = tables.label(part)
-    classes = tables.class_scores(name, scores, terminal.width)
-    groups = group_scores(scores) if by is not None else []
-    steps = tables.step_scores(name, scores, scores["baselines"])
-    for table in filter(None, [*steps, tables.target_scores(name, scores), *classes, *groups]):
+    terminal, part, baselines = console(), job.data_file.name, scores["baselines"]
+    terminal.print(render_table(tabulate_parts({part: scores}, {part: baselines})))
+    groups = tabulate_groups(scores) if by is not None else []
+    for table in (*tabulate_details(label(part), scores, baselines, terminal.width), *groups):
         terminal.print()
-        terminal.print(table)
+        terminal.print(render_table(table))
 
 
 @click.command()
@@ -164,13 +162,14 @@ def report(job: ModelOnFile, output: Path, force: bool) -> None:
 
     check_destination(output, job.files)
     check_report(output, force=force)
-    from nnspec.report.html.page import page
-    from nnspec.report.html.subject import Subject
+    from nnspec.report.html.page import render_page
+    from nnspec.views.report import report_on_model
+    from nnspec.views.subject import Subject
 
     model, began = job.model, time.time()
     rows = job.labelled()
     subject = Subject.of_model(model, job.model_file.name, rows, digests(job.data_files, began))
-    write_file(output, page(subject))
+    write_file(output, render_page(report_on_model(subject)))
     say(f"wrote the report to {output}", stderr=True)
 
 

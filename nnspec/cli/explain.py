@@ -44,14 +44,15 @@ def command(
             job, output, force, as_json, columns_for, lambda x: [_row(job, x, row)] if row else x
         )
         return
-    from nnspec.report.effects import effect_tables
+    from nnspec.report.console import render_table
+    from nnspec.views.effects import tabulate_effects
 
     explainer, terminal = job.model.explainer, console()
     with answering(job) as blocks:
-        for place, table in enumerate(effect_tables(explainer, _row(job, blocks, row), row)):
+        for place, table in enumerate(tabulate_effects(explainer, _row(job, blocks, row), row)):
             if place:
                 terminal.print()
-            terminal.print(table)
+            terminal.print(render_table(table))
 
 
 def _row(job: ModelOnFile, blocks: Iterable[Answered], number: int) -> Answered:

@@ -64,7 +64,8 @@ def plan(
     """Show what a spec compiles to, with every default that it took."""
     from nnspec.api import compile_file
     from nnspec.plan_json import to_json
-    from nnspec.report.plan import show_plan
+    from nnspec.report.console import print_lines
+    from nnspec.views.plan import describe_plan
 
     if as_spec + ir + assembly + as_json > 1:
         raise click.UsageError("give only one of --spec, --ir, --assembly and --json")
@@ -79,7 +80,7 @@ def plan(
     elif as_json:
         print_json(to_json(compiled.plan, {x: own for x, (own, _) in compiled.candidates.items()}))
     else:
-        show_plan(compiled, console())
+        print_lines(describe_plan(compiled), console())
 
 
 def _search_notes(compiled: Compiled, as_spec: bool, is_code: bool) -> Iterator[Diagnostic]:
@@ -161,25 +162,25 @@ def trace(
 ) -> None:
     """Show the first updates as textbook tables, with every number."""
     from nnspec.api import compile_file
-    from nnspec.report.trace.document import blanked, latex, markdown, terminal
-    from nnspec.report.trace.walkthrough import trace_json, walkthrough
+    from nnspec.report.console import print_lines
+    from nnspec.report.trace import render_latex, render_markdown, render_terminal
     from nnspec.training.recording import Recording
+    from nnspec.views.trace.blocks import blank_answers
+    from nnspec.views.trace.walkthrough import trace_json, walk_through
 
     if (as_json or form == "json") and (worksheet or form in ("markdown", "latex")):
         raise click.UsageError("JSON holds only the numbers, so it is no worksheet or document")
     program = compile_file(spec, **options)
     show_diagnostics(program.diagnostics)
     recording = Recording(program.compiled, steps, engine)
-    blocks = walkthrough(recording, digits, limit)
-    blocks = map(blanked, blocks) if worksheet else blocks
+    blocks = walk_through(recording, digits, limit)
+    blocks = map(blank_answers, blocks) if worksheet else blocks
     if as_json or form == "json":
         print_json(trace_json(recording))
     elif form == "terminal":
-        screen = console()
-        for text in terminal(blocks):
-            screen.print(text, soft_wrap=True)
+        print_lines(render_terminal(blocks), console())
     else:
-        for line in (markdown if form == "markdown" else latex)(blocks):
+        for line in (render_markdown if form == "markdown" else render_latex)(blocks):
             click.echo(line.encode())
     show_diagnostics(recording.notes)
 

@@ -11,8 +11,8 @@ from nnspec.editor.cursor import let_names
 from nnspec.language.parser import loose_tokens, parse
 from nnspec.language.vocabulary import LAYERS
 from nnspec.registry import Registry
-from nnspec.report.plan import layer_sizes
 from nnspec.table import Column, Table
+from nnspec.views.plan import describe_layer
 
 Columns = Mapping[str, str]  # each column's name, and what it holds
 
@@ -76,7 +76,7 @@ def _sizes(compiled: Compiled) -> dict[tuple[int, int], str]:
     for own, network in networks:
         spans = [line.span for line in own.block("network") if line.keyword.key in LAYERS]
         for span, layer in zip(spans, network.layers, strict=False):  # the output may be unstated
-            sizes[span.line, span.column] = f"{layer.name}: {layer_sizes(network, layer)}"
+            sizes[span.line, span.column] = f"{layer.name}: {describe_layer(network, layer)}"
     return sizes
 
 

@@ -6,32 +6,26 @@ import numpy as np
 
 from nnspec.arrays import Floats
 from nnspec.engines import Step
-from nnspec.play.pictures import Json
-from nnspec.report.trace.changes import Changes
-from nnspec.report.trace.document import (
-    Block,
-    Givens,
-    Heading,
-    Line,
-    Prose,
-    WorkedTable,
-    subscripted,
-)
-from nnspec.report.trace.flow import Flow, plugins_of
-from nnspec.report.trace.notation import Notation
-from nnspec.report.trace.numbering import Numbering, Wired
-from nnspec.report.trace.passes import Backward, Forward
-from nnspec.training.live import LiveRun
+from nnspec.play.packing import Json
+from nnspec.play.scene import Scene
+from nnspec.views.maths import split_subscripts
+from nnspec.views.numbering import NumberedDense
+from nnspec.views.trace.blocks import Block, Calculation, Givens, Heading, Prose, WorkedTable
+from nnspec.views.trace.changes import UpdateWorkings
+from nnspec.views.trace.flow import StepValues, build_plugin_graphs
+from nnspec.views.trace.notation import Notation
+from nnspec.views.trace.passes import BackwardWorkings, ForwardWorkings
 from nnspec.wording import visible
 
 _NOTATION = Notation(digits=4, limit=10)
 
 
-class Arithmetic:
-    def __init__(self, run: LiveRun, step: Step) -> None:
-        self._numbering = numbering = Numbering(run.setup.plan, run.setup.task)
-        plugins = plugins_of(numbering)
-        self._flow = Flow(run.source, numbering, plugins, step)
+class LiveTrace:
+    """The trace of one update, shown for one `row` of its batch at a time."""
+
+    def __init__(self, scene: Scene, step: Step) -> None:
+        self._numbering = numbering = scene.numbering
+        self._flow = StepValues(scene.run.source, numbering, build_plugin_graphs(numbering), step)
         self.step, self.row = step, 0
 
     @property
@@ -40,19 +34,19 @@ class Arithmetic:
 
     @property
     def weights(self) -> Floats:
-        """They change only after the batch's last row."""
+        """The weights in view, which change only after the batch's last row."""
         return self.step.after if self.is_at_last_row else self.step.before
 
-    def described(self) -> Json:
+    def pack(self) -> Json:
         step, title = self.step, self._flow.recording.describe(int(self.step.rows[self.row]))
         if len(step.rows) > 1:
             title += f", {self.row + 1:,} of {len(step.rows):,} in its batch"
-        marks = dict(self._marks())
+        marks = dict(self._list_marks())
         return {
             "title": f"{title}, in epoch {step.epoch:,}"
             if step.epoch
             else f"{title}, forwards only",
-            "blocks": [_described(block, marks) for block in self._blocks()],
+            "blocks": [_pack_block(block, marks) for block in self._blocks()],
             "last": self.is_at_last_row,
         }
 
@@ -61,23 +55,23 @@ class Arithmetic:
         network = flow.task.network
         if max(network.inputs, *network.sizes.values()) > limit:
             yield Prose(f"Only the first {limit} units and terms are shown.")
-        yield from Forward(flow, _NOTATION, self.row).blocks()
+        yield from ForwardWorkings(flow, _NOTATION, self.row).blocks()
         if not self.step.epoch:
             return
-        yield from Backward(flow, _NOTATION, self.row).blocks()
+        yield from BackwardWorkings(flow, _NOTATION, self.row).blocks()
         if self.is_at_last_row:
             yield Heading(3, "Update")
-            yield from Changes(flow, _NOTATION).blocks()
+            yield from UpdateWorkings(flow, _NOTATION).blocks()
         else:
             yield Prose("The weights change after the batch's last row.")
 
-    def _marks(self) -> Iterator[tuple[str, Json]]:
-        """By a line's symbol, the unit that it is about and the places of the weights in it."""
+    def _list_marks(self) -> Iterator[tuple[str, Json]]:
+        """Yields each line's symbol, with its unit and the places of the weights in it."""
         numbering, limit = self._numbering, _NOTATION.limit
         for layer in numbering.layers:
             for index, q in enumerate(layer.units[:limit]):
                 feeding = []
-                if isinstance(layer, Wired):
+                if isinstance(layer, NumberedDense):
                     biases = [] if layer.biases is None else [layer.biases[index]]
                     feeding = np.append(layer.weights[index, layer.columns(index)], biases).tolist()
                 yield f"net_{{{q}}}", {"unit": q, "places": feeding}
@@ -87,28 +81,28 @@ class Arithmetic:
                 yield weight.symbol, {"places": [weight.place]}
 
 
-def _described(block: Block, marks: dict[str, Json]) -> Json:
+def _pack_block(block: Block, marks: dict[str, Json]) -> Json:
     match block:
         case Heading(_, text):
             return {"heading": visible(text)}
         case Prose(text):
             return {"prose": visible(text)}
         case Givens(caption, equations):
-            return {"caption": visible(caption), "givens": subscripted(", ".join(equations))}
+            return {"caption": visible(caption), "givens": split_subscripts(", ".join(equations))}
         case WorkedTable(caption, formulas, lines):
             return {
                 "caption": visible(caption),
-                "formulas": list(map(subscripted, formulas)),
-                "lines": [_line(line, marks) for line in lines],
+                "formulas": list(map(split_subscripts, formulas)),
+                "lines": [_pack_line(line, marks) for line in lines],
             }
 
 
-def _line(line: Line, marks: dict[str, Json]) -> Json:
-    """A line such as `Δw_{13}` or `g(w_{13})` concerns the weight that it names."""
+def _pack_line(line: Calculation, marks: dict[str, Json]) -> Json:
+    """Packs a line with its marks. One such as `Δw_{13}` or `g(w_{13})` has those of its weight."""
     named = (
         line.symbol,
         line.symbol.removeprefix("Δ"),
         line.symbol.partition("(")[2].partition(")")[0],
     )
-    cells = [subscripted(each) for each in (line.symbol, line.working, line.value)]
+    cells = [split_subscripts(cell) for cell in (line.symbol, line.working, line.value)]
     return {"cells": cells, "marks": next((marks[x] for x in named if x in marks), None)}

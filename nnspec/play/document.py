@@ -144,7 +144,7 @@ class Document:
             alike.saved_text = text
         return f"Saved {shown(name)}{f', with {listed(data)}' if data else ''}."
 
-    def described(self) -> dict[str, object]:
+    def pack(self) -> dict[str, object]:
         return {
             **self.version._asdict(),
             "command": self._command,

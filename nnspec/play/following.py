@@ -9,10 +9,10 @@ from nnspec.compiler import Compiled
 from nnspec.compiler.search import probes, settings_text
 from nnspec.diagnostics import SpecError
 from nnspec.plan import Plan
-from nnspec.play.pictures import Json
-from nnspec.report.tables import label
+from nnspec.play.packing import Json
 from nnspec.training.live import LiveRun
 from nnspec.training.rehearsal import Rehearsals
+from nnspec.views.text import label
 from nnspec.wording import brief, visible
 
 MENUS = ("candidate", "restart", "target")

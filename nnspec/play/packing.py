@@ -5,15 +5,15 @@ from typing import Any
 
 import numpy as np
 
-Packed = dict[str, str]
+Json = dict[str, Any]
 
 
-def floats(values: Any) -> Packed:
-    """Flat and in single precision. Unlike JSON's numbers, they may be infinite or NaN."""
+def pack_floats(values: Any) -> Json:
+    """Packs an array flat, in single precision. Unlike JSON's numbers, it may hold NaN."""
     return {"floats": b64encode(np.asarray(values, "<f4").tobytes()).decode()}
 
 
-def shades(values: Any) -> Packed:
-    """Values from −1 to 1 as bytes from −127 to 127. NaN is −128."""
+def pack_shades(values: Any) -> Json:
+    """Packs values from −1 to 1 as bytes from −127 to 127. NaN is −128."""
     steps = np.where(np.isnan(values), -128, np.rint(127 * np.clip(values, -1, 1)))
     return {"shades": b64encode(steps.astype(np.int8).tobytes()).decode()}

@@ -16,14 +16,14 @@ import numpy as np
 from nnspec.arrays import Floats
 from nnspec.diagnostics import SpecError, error
 from nnspec.play import data
-from nnspec.play.arithmetic import Arithmetic
+from nnspec.play.arithmetic import LiveTrace
 from nnspec.play.controls import ARGUMENTS, Controls
 from nnspec.play.document import Version
 from nnspec.play.dropping import Drop, data_path
 from nnspec.play.folder import Folder
 from nnspec.play.following import MENUS, Following
 from nnspec.play.messages import Command, Message, message, notice, refusal
-from nnspec.play.pictures import Json
+from nnspec.play.packing import Json
 from nnspec.play.scene import Scene
 from nnspec.play.session import Session
 from nnspec.play.status import Ending
@@ -48,7 +48,7 @@ class Player:
         self._is_sliding = False  # the last command moved a slider
         self._needs_frame = False
         self._ending = Ending()
-        self._arithmetic: Arithmetic | None = None
+        self._arithmetic: LiveTrace | None = None
         self._forward_rows = 0  # that have been shown since training ended
         self._dragged: dict[int, float] = {}
         self._epoch_due = self._frame_due = 0.0
@@ -139,9 +139,9 @@ class Player:
                 self._show_arithmetic(None)
                 self.is_playing = False
                 run.advance(run.epoch + 1)
-            case {"do": "row" | "batch" as stride}, Scene(run=run):
+            case {"do": "row" | "batch" as stride}, Scene() as scene:
                 self.is_playing = False
-                self._step(run, to_update=stride == "batch")
+                self._step(scene, to_update=stride == "batch")
             case {"do": "drag", "place": int(place), "value": value}, Scene(run=run):
                 self._require_undiverged(run)
                 self._dragged = self._placed([place], [value])
@@ -209,7 +209,7 @@ class Player:
             session.start(compiled)
             if session.scene is not earlier:
                 self._show_arithmetic(None)
-                self._send(message("scene", session.described()))
+                self._send(message("scene", session.pack()))
                 self._needs_frame, self._epoch_due, self._frame_due = True, 0.0, 0.0
                 self._epoch_seconds = FRAME_SECONDS
         self._send(message("check", session.checked()))
@@ -245,37 +245,37 @@ class Player:
         began, weights = time.perf_counter(), self._weights(scene.run).copy()
         weights[list(self._dragged)] = list(self._dragged.values())
         self._needs_frame = False
-        self._send(message("frame", scene.frame(weights, self._is_training)))
+        self._send(message("frame", scene.pack_frame(weights, self._is_training)))
         # Drawing takes at most half of the time. The slack keeps it in step with the epochs.
         self._frame_due = began + max(0.9 * FRAME_SECONDS, 2 * (time.perf_counter() - began))
 
     def _weights(self, run: LiveRun) -> Floats:
         return self._arithmetic.weights if self._arithmetic else run.weights
 
-    def _step(self, run: LiveRun, to_update: bool) -> None:
+    def _step(self, scene: Scene, to_update: bool) -> None:
         """Shows the next row, and makes the update only with the batch's last.
 
         Once training has ended, rows only go forwards.
         """
-        arithmetic = self._arithmetic
+        arithmetic, run = self._arithmetic, scene.run
         if arithmetic and not arithmetic.is_at_last_row:
             arithmetic.row += 1
         elif step := run.preview():
-            arithmetic = Arithmetic(run, step)
+            arithmetic = LiveTrace(scene, step)
         else:
             rows = run.rows.train[[self._forward_rows % len(run.rows.train)]]
             self._forward_rows += 1
             run.step()  # in which an optimiser may find that it has finished
-            arithmetic = Arithmetic(run, forward_step(run.setup, rows, run.weights))
+            arithmetic = LiveTrace(scene, forward_step(run.setup, rows, run.weights))
         arithmetic.row = len(arithmetic.step.rows) - 1 if to_update else arithmetic.row
         if arithmetic.is_at_last_row and not run.done:
             run.step()
         self._show_arithmetic(arithmetic)
 
-    def _show_arithmetic(self, arithmetic: Arithmetic | None) -> None:
+    def _show_arithmetic(self, arithmetic: LiveTrace | None) -> None:
         self._arithmetic, scene, content = arithmetic, self.session.scene, None
         if arithmetic and scene:
-            content = arithmetic.described() | scene.row(arithmetic.step, arithmetic.row)
+            content = arithmetic.pack() | scene.pack_row(arithmetic.step, arithmetic.row)
         self._send(message("arithmetic", content))
 
     def _placed(self, places: list[int], values: list[float]) -> dict[int, float]:
@@ -291,10 +291,10 @@ class Player:
 
     def _add_point(self, scene: Scene, x: float, y: float, label: int) -> None:
         self._require_sound()
-        whole, session = scene.whole, self.session
-        if not (whole and session.takes_points):
+        regions, session = scene.regions, self.session
+        if not (regions and session.takes_points):
             raise error("wrong-call", "points cannot be added to this data")
-        cells = whole.cells_at(x, y, label)
+        cells = regions.read_click(x, y, label)
         self._rewrite(
             partial(data.add_point, cells=cells, folder=session.folder, memo=session.memo), "point"
         )

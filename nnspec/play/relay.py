@@ -148,7 +148,7 @@ class Relay:
     def _show_document(self) -> None:
         if page := self.page:
             details = {"stroke": page.stroke, "returning": page.is_returning}
-            self._show(message("document", self.document.described() | details))
+            self._show(message("document", self.document.pack() | details))
 
     async def _watch(self) -> None:
         """Tells the page when the worker has been silent for long."""

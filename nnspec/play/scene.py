@@ -6,12 +6,17 @@ import numpy as np
 
 from nnspec.arrays import Floats
 from nnspec.engines import Step
-from nnspec.play.diagram import Diagram
-from nnspec.play.packing import floats, shades
-from nnspec.play.pictures import Agreement, Images, Json, Surface, WholeModel
-from nnspec.report.plotted import TrainingSample, image_width
-from nnspec.report.tables import label, part_scores
+from nnspec.play.diagram import LiveDiagram
+from nnspec.play.packing import Json, pack_floats, pack_shades
+from nnspec.play.pictures import LiveAgreement, LiveImages, LiveRegions, pack_surface
 from nnspec.training.live import LiveRun
+from nnspec.views.inputs import ImageInputs, place_on_axis
+from nnspec.views.numbering import Numbering
+from nnspec.views.plots import PALETTE
+from nnspec.views.regions import can_be_drawn_whole
+from nnspec.views.scores import tabulate_parts
+from nnspec.views.surface import TrainingSample
+from nnspec.views.text import label
 
 GRADIENT_ROWS = 300
 MOST_CONFUSED_CLASSES = 40
@@ -19,79 +24,91 @@ SCORING_SHARE = 0.1  # of the time while training; a large table's scores skip s
 
 
 class Scene:
+    """The pictures of one target of a run. They keep the `earlier` axes where those still suit."""
+
     def __init__(self, run: LiveRun, target: int, earlier: "Scene | None") -> None:
-        """The pictures keep the axes of the `earlier` scene where those still suit."""
         self.run, self._index, self._target = run, target, run.setup.encoding.targets[target]
-        encoding, table = run.setup.encoding, run.source.table
-        training = run.setup.task, encoding, table, run.rows.train
-        self._sample = TrainingSample(*training, GRADIENT_ROWS)
-        self.whole: WholeModel | None = None
-        self.surface: Surface | None = None
-        if WholeModel.suits(run):
-            self.whole = WholeModel(run, target, earlier.whole if earlier else None)
+        encoding, table, task = run.setup.encoding, run.source.table, run.setup.task
+        self.numbering = numbering = Numbering(encoding, task.network, run.setup.plan.layers)
+        self._sample = TrainingSample(task, encoding, table, run.rows.train, GRADIENT_ROWS)
+        self.regions: LiveRegions | None = None
+        self._surface: Json | None = None
+        if can_be_drawn_whole(encoding) and [x.kind for x in encoding.fields] != ["category"]:
+            self.regions = LiveRegions(run, target, earlier.regions if earlier else None)
         if run.has_two_weights:
-            self.surface = Surface(
-                run, TrainingSample(*training), earlier.surface if earlier else None
-            )
-        width = image_width(encoding, table, run.rows.train)
-        self._images = Images(run, target, width) if width else None
-        self._diagram = Diagram(run, target, self.whole, bool(width))
-        agreement = None if self._target.classes else Agreement(run, target)
-        self._moving = {"fit": self.whole, "images": self._images, "agreement": agreement}
+            self._surface = pack_surface(run, numbering, earlier._surface if earlier else None)
+        self._image = image = ImageInputs.find(encoding, table, run.rows.train)
+        space = self.regions.space if self.regions else None
+        self._diagram = LiveDiagram(run, target, numbering, space, bool(image))
+        self._moving: dict[str, LiveRegions | LiveImages | LiveAgreement | None] = {
+            "fit": self.regions,
+            "images": LiveImages(run, target, image, numbering) if image else None,
+            "agreement": None if self._target.classes else LiveAgreement(run, target),
+        }
         self._scores: Json = {}
         self._scores_due = 0.0
 
-    def described(self) -> Json:
-        pictures = {**self._moving, "surface": self.surface, "diagram": self._diagram}
+    def pack(self) -> Json:
+        """Packs what stays the same through the run."""
         return {
-            **{name: each and each.described() for name, each in pictures.items()},
+            **{name: picture and picture.pack() for name, picture in self._moving.items()},
+            "surface": self._surface,
+            "diagram": self._diagram.pack(),
+            "palette": PALETTE,
             "target": label(self._target.name),
             "classes": list(map(label, self._target.classes)),
             "judged": self.run.judged_part.replace("train", "training"),
-            "loss": ", ".join(dict.fromkeys(each.loss.name for each in self.run.plan.targets)),
+            "loss": ", ".join(dict.fromkeys(x.loss.name for x in self.run.plan.targets)),
         }
 
-    def frame(self, weights: Floats, is_moving: bool) -> Json:
+    def pack_frame(self, weights: Floats, is_moving: bool) -> Json:
+        """Packs the pictures, curves and scores at these weights."""
         run = self.run
-        outcome, sizes = run.outcome(), self._sample.gradient_sizes(weights)
+        outcome, sizes = run.outcome(), self._sample.measure_gradients(weights)
         history = outcome.history
         # The answers are the model's, while the diagram shows the weights that are being trained.
         answering = run.model_weights(weights) if any(self._moving.values()) else weights
-        curves = {name: floats(values) for name, values in history.losses.items()}
+        curves = {name: pack_floats(values) for name, values in history.losses.items()}
         return {
-            **{name: each and each.frame(answering) for name, each in self._moving.items()},
-            "diagram": self._diagram.frame(weights),
-            **self._scored(weights, is_moving),
+            **{name: x and x.pack_frame(answering) for name, x in self._moving.items()},
+            "diagram": self._diagram.pack_frame(weights),
+            **self._pack_scores(weights, is_moving),
             "epoch": run.epoch,
             "curves": {
-                "epochs": floats(history.epoch),
+                "epochs": pack_floats(history.epoch),
                 "losses": curves,
                 "measure": history.measure,
                 "diverged": outcome.stopped.diverged,
             },
             "changes": run.changes,
             "kept": outcome.stopped.kept_epoch if run.done else None,
-            "gradients": {"layers": list(map(label, sizes)), "sizes": floats([*sizes.values()])},
-            "path": floats(run.path) if self.surface else None,
+            "gradients": {
+                "layers": list(map(label, sizes)),
+                "sizes": pack_floats([*sizes.values()]),
+            },
+            "path": pack_floats(run.path) if self._surface else None,
         }
 
-    def row(self, step: Step, row: int) -> Json:
-        """Where the pictures show one row of a batch, and the weights that it meets."""
-        rows = step.rows[[row]]
+    def pack_row(self, step: Step, row: int) -> Json:
+        """Packs where the pictures show one row of a batch, and the weights that it meets."""
+        rows, place = step.rows[[row]], None
+        if regions := self.regions:
+            places = [place_on_axis(x, self.run.source.table, rows) for x in regions.space.fields]
+            actual = self.run.setup.examples.actual[rows, self._index]
+            place = pack_floats(regions.place_rows(np.column_stack(places), actual))
         return {
-            "weights": floats(step.before[self._diagram.places]),
-            "place": self.whole and floats(np.ravel(self.whole.places(rows))),
-            "actual": floats(self.run.setup.examples.actual[rows, self._index]),
-            "pixels": self._images and shades(self._images.pixels(rows)),
+            "weights": pack_floats(step.before[self._diagram.places]),
+            "place": place,
+            "pixels": self._image and pack_shades(self._image.read(rows)),
         }
 
-    def _scored(self, weights: Floats, is_moving: bool) -> Json:
+    def _pack_scores(self, weights: Floats, is_moving: bool) -> Json:
         began, run = time.perf_counter(), self.run
         if is_moving and began < self._scores_due:
             return self._scores
         self._scores = {"scores": [], "confusion": None}
         if scores := run.scores(weights):  # a run that has diverged has none
-            table = part_scores(scores, {})
+            table = tabulate_parts(scores, {})
             self._scores["scores"] = [table.headings, *table.texts]
             judged = scores[run.judged_part]["targets"][self._target.name]
             if "confusion" in judged and len(self._target.classes) <= MOST_CONFUSED_CLASSES:

@@ -14,11 +14,11 @@ from nnspec.play.controls import Controls
 from nnspec.play.document import Version
 from nnspec.play.folder import Folder
 from nnspec.play.following import Following
-from nnspec.play.pictures import Json
+from nnspec.play.packing import Json
 from nnspec.play.scene import Scene
 from nnspec.registry import load_registry
-from nnspec.report.tables import label
 from nnspec.training.live import LiveRun
+from nnspec.views.text import label
 from nnspec.wording import spelt, spelt_call, visible
 
 
@@ -113,9 +113,9 @@ class Session:
             },
         }
 
-    def described(self) -> Json:
+    def pack(self) -> Json:
         assert self.scene
-        return self.scene.described() | {
+        return self.scene.pack() | {
             "following": self.following.menus(),
             "settings": self._settings(self.scene.run),
             "takesPoints": self.takes_points,
@@ -124,13 +124,13 @@ class Session:
     @property
     def takes_points(self) -> bool:
         """Whether a click on the picture says all of a row that the spec itself could hold."""
-        whole = self.scene and self.scene.whole
-        if not (self.run and whole and whole.is_plane == bool(whole.target.classes)):
+        regions = self.scene and self.scene.regions
+        if not (self.run and regions and regions.space.is_plane == bool(regions.target.classes)):
             return False
         plan = self.run.plan
         is_own = plan.data.reader is None or path_of(plan.data.reader) is None
-        is_plain = not plan.data.derived and len(plan.targets) == 1 == len(whole.target.columns)
-        return is_own and is_plain and not any(each.style.is_date for each in whole.fields)
+        is_plain = not plan.data.derived and len(plan.targets) == 1 == len(regions.target.columns)
+        return is_own and is_plain and not any(x.style.is_date for x in regions.space.fields)
 
     def _settings(self, run: LiveRun) -> dict[str, str]:
         """What may tell a pinned run from the others."""

@@ -2,11 +2,11 @@
 
 from nnspec.plan import Comparison
 from nnspec.play.following import Following
-from nnspec.report.tables import figure
 from nnspec.scores import ScoreName
 from nnspec.training.live import LiveRun
 from nnspec.training.restarts import fold_rules
 from nnspec.training.result import Expectation
+from nnspec.views.summary import format_found
 from nnspec.wording import visible
 
 _ADVICE = "Try more epochs or units, or another rate. If you meant this, change the `expect`."
@@ -29,12 +29,14 @@ class Ending:
             caveat = ["Only `nnspec run` can judge `expect`."] if run.plan.expect else []
             return [*sentences, difference, *caveat], False
         expectations = self._judge(run)
-        judged = [each for each in expectations if all(map(_is_of_one_network, each.found))]
-        failed = [each for each in judged if not each.passed]
-        if failed:
-            return [*sentences, *map(_failure, failed), _ADVICE], True
+        judged = [x for x in expectations if all(map(_is_of_one_network, x.found))]
+        if failed := [expectation for expectation in judged if not expectation.passed]:
+            failures = (
+                f"Failed `expect {visible(x.text)}`, with {format_found(x)}." for x in failed
+            )
+            return [*sentences, *failures, _ADVICE], True
         if judged:
-            texts = "; ".join(f"`expect {visible(each.text)}`" for each in judged)
+            texts = "; ".join(f"`expect {visible(x.text)}`" for x in judged)
             sentences.append(f"Passed {texts}.")
         if len(judged) < len(expectations):
             sentences.append("Only `nnspec run` can judge an `expect` of folds, means or seconds.")
@@ -65,12 +67,3 @@ def _is_of_one_network(name: str) -> bool:
         return name != "seconds"  # a run counts all its networks' time, and at another speed
     score = ScoreName.named(name)
     return not score.mean and score.part != "folds"
-
-
-def _failure(expectation: Expectation) -> str:
-    figures = (
-        (f"{name} " if len(expectation.found) > 1 else "") + figure(name.rpartition(".")[2], value)
-        for name, value in expectation.found.items()
-    )
-    found = visible(", ".join(figures))
-    return f"Failed `expect {visible(expectation.text)}`, with {found}."

@@ -10,8 +10,8 @@ from pytest import approx
 from nnspec.compiler.comparison import ComparedSpec, line_up
 from nnspec.diagnostics import SpecError
 from nnspec.registry import load_registry
-from nnspec.report.html.comparison import spread
 from nnspec.training import comparison, run
+from nnspec.views.comparison import measure_spread
 
 BRIEF = "network { hidden 2 tanh }; train { optimiser rprop }; stop when epoch >= 3\n"
 MOONS = "data moons(rows = 60); predict label\n"
@@ -67,7 +67,7 @@ def test_candidates_keep_their_order_and_diverged_runs_are_counted(cli, write, t
 
 def test_a_stopped_run_keeps_its_last_loss_in_the_band():
     curves = [np.array(x, float) for x in ([[0, 4], [1, 1]], [[0, 6], [2, 2]], [[0, 5], [2, 5]])]
-    assert spread(curves).tolist() == [[0, 1, 2], [4, 1, 1], [5, 4, 2], [6, 5, 5]]
+    assert measure_spread(curves).tolist() == [[0, 1, 2], [4, 1, 1], [5, 4, 2], [6, 5, 5]]
 
 
 def test_named_candidates_are_entries_and_the_recipe_is_one(lined_up):

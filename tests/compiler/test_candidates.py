@@ -8,8 +8,9 @@ from rich.console import Console
 from nnspec.compiler import compilation, dry_run
 from nnspec.dataset import fitting
 from nnspec.diagnostics import SpecError
-from nnspec.report.plan import show_plan
+from nnspec.report.console import print_lines
 from nnspec.training.restarts import restart_rows
+from nnspec.views.plan import describe_plan
 
 SPEC = """
 predict species
@@ -161,7 +162,7 @@ def test_candidates_share_their_split_and_equal_encoders_with_training(
 
 def test_the_plan_shows_what_is_shared_and_then_each_candidate(compiled):
     console = Console(width=200, record=True)
-    show_plan(compiled(SPEC), console)
+    print_lines(describe_plan(compiled(SPEC)), console)
     shared, plain, linear, other = console.export_text().split("\ncandidate ")
     assert "validation rotating 10%" in shared
     assert "restarts 3" in shared

@@ -5,9 +5,9 @@ import pytest
 from sklearn import metrics
 
 import nnspec
-from nnspec.report import tables
-from nnspec.report.html import finding
-from nnspec.report.html.contents import of_result
+from nnspec.views.fit import group_by_probability
+from nnspec.views.report import report_on_result
+from nnspec.views.scores import tabulate_parts, tabulate_targets
 from tests.model.cases import csv_text
 
 pytestmark = pytest.mark.filterwarnings("ignore::UserWarning")
@@ -166,26 +166,27 @@ def test_a_rare_class_leads_the_result_and_evaluate(cli, write):
 def test_targets_of_both_kinds_keep_their_tables_narrow():
     spec = PLAIN.replace("loan", "loan, noise").replace("softmax", "softmax, linear")
     scores = run(COSTS + "interval 90%", spec).scores
-    each = tables.target_scores("train", scores["train"])
-    assert each.headings[1:] == ["AUC", "precision", "recall", "RMSE", "R²", "coverage"]
-    assert each.texts[0][3] == f"{scores['train']['recall']:.1%}"
-    assert len(tables.part_scores(scores, {}).headings) == 7
+    [table] = tabulate_targets("train", scores["train"])
+    assert table.headings[1:] == ["AUC", "precision", "recall", "RMSE", "R²", "coverage"]
+    assert table.texts[0][3] == f"{scores['train']['recall']:.1%}"
+    assert len(tabulate_parts(scores, {}).headings) == 7
 
 
-@pytest.mark.filterwarnings("ignore:Glyph")
 def test_the_report_of_a_rare_class_has_its_curves_and_finds_the_input(undecided):
-    plots = {piece.title: piece for piece in of_result(undecided).pieces}
-    assert {"Reliability", "ROC"} <= plots.keys()
-    recall, precision = plots["Precision and recall"].figure.axes[0].lines[0].get_data()
+    plots = {exhibit.title: exhibit for exhibit in report_on_result(undecided).exhibits}
+    assert "Reliability" in plots
+    false, true = plots["ROC"].marks[0].points.T
+    assert metrics.auc(false, true) == pytest.approx(undecided.scores["test"]["auc"], abs=0.005)
+    recall, precision = plots["Precision and recall"].marks[1].points.T
     area = np.diff(recall) @ precision[1:]
     assert area == pytest.approx(undecided.scores["test"]["average_precision"])
-    assert plots["Permutation importance"].figure.axes[0].get_yticklabels()[0].get_text() == "debt"
+    assert plots["Permutation importance"].y.ticks[0] == "debt"
 
 
 def test_reliability_shows_probabilities_that_are_twice_too_high():
     random = np.random.default_rng(0)
     chances = random.beta(1, 4, 50_000)
-    given, found, counts = finding.reliability(
+    given, found, counts = group_by_probability(
         chances, random.random(50_000) < chances / 2, np.ones(50_000)
     )
     assert (len(counts), counts.sum()) == (10, 50_000)

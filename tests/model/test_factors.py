@@ -7,8 +7,8 @@ import pandas as pd
 import pytest
 
 import nnspec
-from nnspec.report.html.influence import influence
-from nnspec.report.html.subject import Subject
+from nnspec.views.influence import plot_influence
+from nnspec.views.subject import Subject
 
 pytestmark = pytest.mark.filterwarnings("ignore::UserWarning")
 ROWS = 121
@@ -155,10 +155,10 @@ def test_dummies_have_one_bar_and_one_response_curve(coding, drops_first):
     data["y"] = 100 + colour.map(GAINS) + random.normal(0, 0.01, ROWS)
     model = trained("", data)
     assert list(model.importance(data)) == ["colour", "sale"]
-    plots = influence(Subject.of_model(model, "m", model._labelled(data), {}))
-    [axes] = next(plot for plot in plots if plot.title == "Response to colour").figure.axes
-    values = [tick.get_text().replace("none of these", "plum") for tick in axes.get_xticklabels()]
-    gains = dict(zip(values, axes.lines[0].get_ydata() - 100, strict=True))
+    plots = plot_influence(Subject.of_model(model, "m", model._labelled(data), {}))
+    plot = next(plot for plot in plots if plot.title == "Response to colour")
+    values = [tick.replace("none of these", "plum") for tick in plot.x.ticks.values()]
+    gains = dict(zip(values, plot.marks[0].points[:, 1] - 100, strict=True))
     assert gains == pytest.approx(GAINS, abs=0.05)
     if drops_first:  # the typical row has none on
         assert model.explain(data)["base"].to_numpy() == pytest.approx(110, abs=0.05)

@@ -5,8 +5,8 @@ import pytest
 
 import nnspec
 from nnspec.model.fitting.conformal import HeldOutErrors, fit_interval
-from nnspec.report.html.quality import quality
-from nnspec.report.html.subject import Subject
+from nnspec.views.fit import show_fit
+from nnspec.views.subject import Subject
 
 pytestmark = pytest.mark.filterwarnings("ignore::UserWarning")
 LINE = "predict y\nnetwork { output linear }\nstop when epoch >= 40\ninterval 90%\n"
@@ -139,10 +139,14 @@ def test_few_rows_get_a_warning(rows, words):
     assert [words in message for message in messages] == ([True] if words else [])
 
 
-@pytest.mark.filterwarnings("ignore:Glyph")
 def test_the_report_plots_the_intervals(result):
-    *_, plot = quality(Subject.of_result(result))
+    *_, plot = show_fit(Subject.of_result(result))
     assert f"They hold {result.scores['test']['coverage']:.1%}" in plot.caption
+    missed, held, lines = plot.marks
+    for dots, is_held in ((missed, False), (held, True)):
+        for place, actual in dots.points:
+            low, high = lines.lines[int(place)][:, 1]
+            assert (low <= actual <= high) == is_held
 
 
 def fitted(errors, seen=None, readings=None):

@@ -3,11 +3,11 @@
 import numpy as np
 import pytest
 
-from nnspec.report.html.influence import influence
-from nnspec.report.html.regions import regions
-from nnspec.report.html.subject import Subject
-from nnspec.report.tables import part_scores
 from nnspec.training import rehearsal
+from nnspec.views.influence import plot_influence
+from nnspec.views.regions import plot_regions
+from nnspec.views.scores import tabulate_parts
+from nnspec.views.subject import Subject
 from tests.play.desk import unpacked
 
 RARE = """
@@ -51,13 +51,12 @@ def test_a_fitted_curve_is_the_probability_of_the_class_in_its_label(desk, write
     np.testing.assert_allclose(unpacked(frame["curves"]), wanted, atol=1e-4)
 
     result = run_text(text, data_dir=desk.folder.home)
-    [plot] = regions(Subject.of_result(result))
-    [axes] = plot.figure.axes
-    [curve] = [line for line in axes.lines if line.get_linestyle() == "-"]
-    wanted = result.model.predict({"wear": curve.get_xdata()})[f"state={rare}"]
-    assert axes.get_ylabel() == f"probability of {rare}"
-    np.testing.assert_allclose(curve.get_ydata(), wanted, atol=1e-4)
-    dots = np.vstack([line.get_xydata() for line in axes.lines if line is not curve])
+    [plot] = plot_regions(Subject.of_result(result))
+    *rows, curve = plot.marks
+    wanted = result.model.predict({"wear": curve.points[:, 0]})[f"state={rare}"]
+    assert plot.y.title == f"probability of {rare}"
+    np.testing.assert_allclose(curve.points[:, 1], wanted, atol=1e-4)
+    dots = np.vstack([mark.points for mark in rows])
     assert dots[dots[:, 1] == 1, 0].min() > 5  # the faulty parts stand where the curve is high
 
 
@@ -67,10 +66,10 @@ def test_a_response_curve_is_the_probability_of_the_class_in_its_label(run_text)
     rows["state"] = np.where(wear > 9, "cracked", "sound")
     text = RARE.replace('data "parts.csv"; ', "").replace("; SETTINGS", "")
     result = run_text(text.replace("tanh", "tanh; output 1 sigmoid"), data=rows)
-    plots = influence(Subject.of_result(result))
-    [axes] = next(plot for plot in plots if plot.title == "Response to wear").figure.axes
-    heights = axes.lines[0].get_ydata()
-    assert axes.get_ylabel() == "probability of cracked" and heights[0] < 0.1 < 0.9 < heights[-1]
+    plots = plot_influence(Subject.of_result(result))
+    plot = next(plot for plot in plots if plot.title == "Response to wear")
+    heights = plot.marks[0].points[:, 1]
+    assert plot.y.title == "probability of cracked" and heights[0] < 0.1 < 0.9 < heights[-1]
 
 
 @pytest.mark.parametrize("epochs", [4, 30])
@@ -83,7 +82,7 @@ def test_the_scores_are_those_of_the_calibrated_model_that_is_downloaded(desk, w
     assert not np.allclose(model.committee.members[0], run.weights, atol=0.05)
     rows = run.source.table.take(run.rows.validation)
     scores = model.evaluate({"wear": rows["wear"].numbers(), "state": rows["state"].texts()})
-    table = part_scores({"validation": scores}, {})
+    table = tabulate_parts({"validation": scores}, {})
     assert desk["frame"]["scores"][2][: len(table.headings)] == list(table.texts[0])
     assert (
         desk["frame"]["confusion"] == np.asarray(scores["targets"]["state"]["confusion"]).tolist()

@@ -103,7 +103,12 @@ function drawPlane(scene, frame) {
     for (const pin of pinsWith("fit", scene)) plot.stroke(borders(pin.fit, pin.frame.fit), pinColour(pin), 0.15);
     plot.stroke(borders(scene.fit, frame.fit), INK, 0.12);
   });
-  drawRows(scene, (at) => [scene.fit.places[0][at], scene.fit.places[1][at]]);
+  drawRows(scene);
+  ringRow();
+}
+
+/** Marks the row whose arithmetic is in view. */
+function ringRow() {
   const row = shown.marks && shown.arithmetic?.place;
   if (row) plot.ring(plot.x(row[0]), plot.y(row[1]), 0.7, MARK);
 }
@@ -118,33 +123,30 @@ function borders({ axes, count }, { classes = [], confidence }) {
 }
 
 function drawCurve(scene, frame) {
-  const { axes, range, places, actual } = scene.fit;
-  // Of two classes, the rows of the one that the curve follows stand at 1.
-  const height = (value) => (scene.classes.length === 2 ? +(value === scene.fit.curves[0]) : scene.classes.length ? -0.05 : value);
+  const { axes, range } = scene.fit;
   const trace = (fit, { curves }, colour, width) => {
     const xs = Array.from({ length: fit.count }, (_, at) => between(fit.axes[0].ends, at / (fit.count - 1)));
     const own = (number) => colour ?? (fit.curves.length > 1 ? classColour(number) : INK);
     fit.curves.forEach((number, at) => plot.line(xs, curves.subarray(at * fit.count), own(number), width));
   };
   plot.axes(axes[0], { name: frame.fit.level, ends: range }, { grid: true });
-  drawRows(scene, (at) => [places[0][at], height(actual[at])]);
+  drawRows(scene);
   plot.clipped(() => {
     const pins = pinsWith("fit", scene).filter((pin) => pin.frame.fit.level === frame.fit.level);
     for (const pin of pins) trace(pin.fit, pin.frame.fit, pinColour(pin), 0.15);
     trace(scene.fit, frame.fit, null, 0.2);
   });
-  const row = shown.marks && shown.arithmetic;
-  if (row?.place) plot.ring(plot.x(row.place[0]), plot.y(height(row.actual[0])), 0.7, MARK);
+  ringRow();
 }
 
-function drawRows({ fit, classes }, placeOf) {
+function drawRows({ fit, classes }) {
   const key = [title, plot.width, plot.height, devicePixelRatio].join();
   if (key !== dotsKey) {
     const layer = new Plot(dots, plot.width, plot.height);
     const radius = Math.max(0.8 * plot.rem, plot.box[3] / 32) * Math.max(0.2, Math.min(0.7, 1.35 / fit.actual.length ** 0.25));
     // The training rows come first, and are drawn last, on top.
     for (let at = fit.actual.length - 1; at >= 0; at--) {
-      const [[x, y], actual] = [placeOf(at), fit.actual[at]];
+      const [x, y, actual] = [...fit.places, fit.actual].map((values) => values[at]);
       const [tint, share] = signed((2 * (actual - fit.range[0])) / (fit.range[1] - fit.range[0]) - 1);
       const ofNumber = fit.axes.length === 1 ? (fit.heldOut[at] ? "#98a0aa" : classColour(0)) : `rgb(${tint.map((each) => 235 - share * (235 - each))})`;
       layer.marker(plot.x(x), plot.y(y), radius * (fit.heldOut[at] ? 0.75 : 1), classes.length ? actual : 0, classes.length ? classColour(actual) : ofNumber, fit.heldOut[at]);

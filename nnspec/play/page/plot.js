@@ -1,21 +1,18 @@
 // Drawing on a canvas: axes, markers, lines, colour fields and contours.
 
-import { element, figure } from "./page.js";
+import { element, figure, shown } from "./page.js";
 
 export const INK = "#1f2630";
 export const SOFT = "#56606b";
 export const RULE = "#d5dae0";
 export const ALARM = "#b3261e";
 export const MARK = "#ffd23e";
-// The report's colours, which colour-blind readers can tell apart. A class has a shape too, and a
-// pinned run a number.
-const PALETTE = ["#3f90da", "#e76300", "#832db6", "#b9ac70", "#717581", "#bd1f01", "#ffa90e", "#92dadd", "#a96b59", "#94a4a2"];
-const PINNED = [5, 0, 6, 2, 3].map((at) => PALETTE[at]);
+const PINNED = [5, 0, 6, 2, 3]; // places in the palette, which comes with the scene
 export const POSITIVE = "#1b7837";
 export const NEGATIVE = "#8e3fa8";
 
-export const classColour = (number) => PALETTE[number % PALETTE.length] ?? SOFT;
-export const pinColour = (pin) => PINNED[pin.style];
+export const classColour = (number) => shown.scene?.palette[number % shown.scene.palette.length] ?? SOFT;
+export const pinColour = (pin) => classColour(PINNED[pin.style]);
 export const rgb = (colour) => [1, 3, 5].map((at) => parseInt(colour.slice(at, at + 2), 16));
 export const rem = () => parseFloat(getComputedStyle(document.documentElement).fontSize);
 

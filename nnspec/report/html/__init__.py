@@ -15,7 +15,7 @@ if TYPE_CHECKING:
 
 
 def check_report(path: Path, *, force: bool = True) -> None:
-    """Refuse a name that promises another format, and a report whose libraries are missing.
+    """Refuses a name that promises another format, and a report whose libraries are missing.
 
     Without `force`, the only file that may be there already is an earlier report.
     """
@@ -42,14 +42,16 @@ def check_figures(folder: Path) -> bool:
 def write_report(result: Result, path: Path) -> None:
     """Writes a result's page. Training with `watch` adds the weights' path and a true curve."""
     check_report(path)
-    from nnspec.report.html.page import page
+    from nnspec.report.html.page import render_page
+    from nnspec.views.report import report_on_result
 
-    write_file(path, page(result))
+    write_file(path, render_page(report_on_result(result)))
 
 
 def write_figures(result: Result, folder: Path) -> list[Diagnostic]:
     """Writes the report's plots as SVG files, and training as a GIF. Gives notes on the folder."""
     check_figures(folder)
-    from nnspec.report.html.figures import figures
+    from nnspec.report.html.figures import render_figures
+    from nnspec.views.report import report_on_result
 
-    return write_folder(folder, list(figures(result)))
+    return write_folder(folder, list(render_figures(report_on_result(result))))

@@ -1,19 +1,89 @@
-"""The report's plots as files of their own."""
+"""A report's plots as SVG files, and its training as a GIF."""
 
 from collections.abc import Iterator
+from dataclasses import replace
+from io import BytesIO
+from typing import Any
 
-from nnspec.report.html.animation import animation
-from nnspec.report.html.canvas import Plot, plot_style, svg_file
-from nnspec.report.html.contents import of_result
-from nnspec.training import Result
+import numpy as np
+from matplotlib.backends.backend_agg import FigureCanvasAgg
+from matplotlib.font_manager import findfont
+from matplotlib.transforms import Bbox
+from PIL import Image, ImageDraw, ImageFont
+
+from nnspec.arrays import Array
+from nnspec.report.html.drawing import BESIDE, MAIN, draw_plot, plot_style, render_file
+from nnspec.views.plots import INK, Curve, Plot, Raster, Slider
+from nnspec.views.report import Report
+
+DPI = 110
+HEADING, MARGIN = 44, 12  # pixels
+CURVE_FRAMES = 24  # where only the curve moves
+FRAME_MS, PAUSE_MS = 200, 1500
 
 
-def figures(result: Result) -> Iterator[tuple[str, str, bytes]]:
-    """Each file's title, ending and content."""
-    with plot_style():
-        contents = of_result(result)
-        for plot in contents.pieces:
-            if isinstance(plot, Plot):
-                yield plot.title, ".svg", svg_file(plot)
-        if moving := animation(contents):
-            yield "Training", ".gif", moving
+def render_figures(report: Report) -> Iterator[tuple[str, str, bytes]]:
+    """Yields each file's title, ending and content."""
+    plots = [exhibit for exhibit in report.exhibits if isinstance(exhibit, Plot)]
+    for plot in plots:
+        size = MAIN if plot is report.main else plot.size
+        yield plot.title, ".svg", render_file(replace(plot, size=size))
+    if curve := report.curve:
+        main = next((plot for plot in plots if plot.slider), None)
+        ends = [mark.points[:, 0].max(initial=0) for mark in curve.marks if isinstance(mark, Curve)]
+        epochs = np.linspace(0, max(ends, default=0), CURVE_FRAMES).astype(int).tolist()
+        if slider := main.slider if main else Slider.over(epochs, None):
+            with plot_style():
+                yield "Training", ".gif", _animate(main, curve, slider)
+
+
+def _animate(main: Plot | None, curve: Plot, slider: Slider) -> bytes:
+    """Plays the slider of any main picture, beside a curve that is drawn as the epochs pass."""
+    panels = [_draw_frames(replace(main, size=MAIN), slider)] if main else []
+    panels.append(_draw_frames(replace(curve, size=(BESIDE[0], MAIN[1]) if main else MAIN), slider))
+    font = ImageFont.truetype(str(findfont("DejaVu Sans")), HEADING // 2)
+    frames, room = [], ((HEADING, MARGIN), (MARGIN, MARGIN), (0, 0))
+    for position, pixels in enumerate(zip(*panels, strict=True)):
+        frames.append(
+            Image.fromarray(np.hstack([np.pad(x, room, constant_values=255) for x in pixels]))
+        )
+        heading = f"epoch {slider.epochs[position]:,}{' (kept)' * (position == slider.kept)}"
+        ImageDraw.Draw(frames[-1]).text((2 * MARGIN, MARGIN), heading, INK, font)
+    stops = (slider.start, len(frames) - 1)
+    return _encode_gif(frames, [PAUSE_MS if at in stops else FRAME_MS for at in range(len(frames))])
+
+
+def _draw_frames(plot: Plot, slider: Slider) -> Iterator[Array]:
+    """Yields the plot's pixels at each epoch. One without a slider of its own is cut off there."""
+    figure, artists = draw_plot(plot, DPI)
+    canvas: Any = FigureCanvasAgg(figure)
+    for mark, artist in artists.items():
+        artist.set_visible(False)
+        if isinstance(mark, Raster) and mark.is_smooth:
+            artist.set_interpolation("bilinear")
+    canvas.draw()  # the axes and their text are slow to draw, and never change
+    axes, background = figure.axes[0], canvas.copy_from_bbox(figure.bbox)
+    for position, epoch in enumerate(slider.epochs):
+        canvas.restore_region(background)
+        right = axes.get_xaxis_transform().transform((epoch, 0))[0] + 1
+        so_far = Bbox.from_extents(axes.bbox.x0, axes.bbox.y0, right, axes.bbox.y1)
+        for mark in reversed([x for x in plot.marks if x.frame in (None, position)]):
+            artists[mark].set(visible=True, clip_box=axes.bbox if plot.slider else so_far)
+            axes.draw_artist(artists[mark])
+        yield np.array(canvas.buffer_rgba())[..., :3]
+
+
+def _encode_gif(frames: list[Image.Image], durations: list[int]) -> bytes:
+    """Gives all the frames one palette, so that each stores only what has changed."""
+    samples = np.vstack([np.asarray(frames[at])[::2, ::2] for at in (0, len(frames) // 2, -1)])
+    palette = Image.fromarray(samples).quantize(255, Image.Quantize.MAXCOVERAGE)
+    first, *rest = (x.quantize(palette=palette, dither=Image.Dither.NONE) for x in frames)
+    colours, paper = np.reshape(first.getpalette() or [], (-1, 3)), np.asarray(first)[0, 0]
+    colours[paper] = 255  # or the background would be a shade off the slide's white
+    for frame in (first, *rest):
+        frame.putpalette(colours.ravel().tolist())
+    stream = BytesIO()
+    first.save(
+        stream, "GIF", save_all=True, append_images=rest, duration=durations, loop=0, optimize=False
+    )
+    return stream.getvalue()

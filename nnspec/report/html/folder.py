@@ -35,12 +35,12 @@ def make_folder(folder: Path) -> bool:
             cause = (fault.strerror or str(fault)).lower()
     if cause:
         raise error("destination", f"cannot write `{folder}`: {cause}", help=advice)
-    check_destination(_free_path(folder, "learning-curve", ".svg", ()))
+    check_destination(_find_free_path(folder, "learning-curve", ".svg", ()))
     return is_new
 
 
-def file_name(title: str) -> str:
-    """A title's letters and digits, in any script, with hyphens for all else."""
+def _name_file(title: str) -> str:
+    """Keeps a title's letters and digits, in any script, with hyphens for all else."""
     kept = (x if unicodedata.category(x)[0] in "LMN" else " " for x in title.lower())
     return "-".join("".join(kept).split())[:LONGEST_NAME].rstrip("-")
 
@@ -50,10 +50,10 @@ def write_folder(folder: Path, files: Iterable[tuple[str, str, bytes]]) -> list[
     written: list[Path] = []
     notes = []
     for title, ending, content in files:
-        path = _free_path(folder, file_name(title), ending, written)
-        write_file(path, _sealed(content, ending))
+        path = _find_free_path(folder, _name_file(title), ending, written)
+        write_file(path, _seal(content, ending))
         written.append(path)
-        if (usual := folder / (file_name(title) + ending)) not in written:
+        if (usual := folder / (_name_file(title) + ending)) not in written:
             message = f"`{usual}` is your own, or was edited, so the figure is in `{path.name}`"
             notes.append(Diagnostic("figures", message, severity="note"))
     if stale := sorted(x.name for x in folder.iterdir() if x not in written and _is_ours(x)):
@@ -62,21 +62,22 @@ def write_folder(folder: Path, files: Iterable[tuple[str, str, bytes]]) -> list[
     return notes
 
 
-def _free_path(folder: Path, name: str, ending: str, taken: Iterable[Path]) -> Path:
+def _find_free_path(folder: Path, name: str, ending: str, taken: Iterable[Path]) -> Path:
     paths = (folder / f"{name}{f'-{n}' if n > 1 else ''}{ending}" for n in count(1))
     return next(x for x in paths if x not in taken and (not os.path.lexists(x) or _is_ours(x)))
 
 
-def _sealed(content: bytes, ending: str) -> bytes:
-    """With its own checksum in a comment at its end."""
+def _seal(content: bytes, ending: str) -> bytes:
+    """Adds the content's own checksum, in a comment at its end."""
     comment, end = _SEALS[ending]
     checksum = hashlib.sha256(content).hexdigest()[:_DIGITS]
     return content[: len(content) - len(end)] + comment % checksum.encode() + end
 
 
 def _is_ours(path: Path) -> bool:
+    """Tells whether a file is a figure that nnspec wrote, and that nobody has changed."""
     if path.suffix not in _SEALS or not os.access(path, os.R_OK | os.W_OK) or not path.is_file():
         return False
     stored, (comment, end) = path.read_bytes(), _SEALS[path.suffix]
     content = stored[: -len(comment % bytes(_DIGITS) + end)] + end
-    return not path.is_symlink() and _sealed(content, path.suffix) == stored
+    return not path.is_symlink() and _seal(content, path.suffix) == stored

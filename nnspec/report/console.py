@@ -1,0 +1,43 @@
+"""Tables and paragraphs on a terminal."""
+
+from collections.abc import Iterable
+
+from rich.console import Console
+from rich.table import Table
+from rich.text import Text
+
+from nnspec.views.text import Paragraph, Phrases, TextTable
+
+
+def render_table(table: TextTable) -> Table:
+    """Turns a table into one that a console can print."""
+    grid = Table(box=None, header_style="dim", pad_edge=False, padding=(0, 1))
+    grid.title, grid.title_justify = Text(table.title, "bold"), "left"
+    grid.caption, grid.caption_justify = Text(table.caption, "dim"), "left"
+    for index, heading in enumerate(table.headings):
+        is_left = index < table.left_columns
+        grid.add_column(Text(heading), justify="left" if is_left else "right", overflow="fold")
+    for row in table.cells:
+        grid.add_row(*(Text(*cell) for cell in row))
+    return grid
+
+
+def print_lines(lines: Iterable[Phrases], console: Console) -> None:
+    """Prints lines as they are, without breaking long ones."""
+    for line in lines:
+        console.print(Text.assemble(*line), soft_wrap=True)
+
+
+def print_section(section: TextTable | Paragraph, console: Console) -> None:
+    """Prints a section that is not empty: indented, after a blank line, and with no end spaces."""
+    if not section:
+        return
+    if isinstance(section, TextTable):
+        content: Table | Text = render_table(section)
+    else:
+        content = Text("\n").join(Text.assemble(*line) for line in section)
+    lines = [Text()]
+    for line in console.render_lines(content, console.options.update_width(console.width - 2)):
+        lines.append(Text.assemble("  ", *((piece.text, piece.style or "") for piece in line)))
+        lines[-1].rstrip()
+    console.print(Text("\n").join(lines), soft_wrap=True)

@@ -1,0 +1,39 @@
+"""A result as a notebook shows it."""
+
+from dataclasses import replace
+from html import escape
+
+from nnspec.model.display import html_table, model_html
+from nnspec.training import Result
+from nnspec.views import summary
+from nnspec.views.scores import tabulate_details
+from nnspec.views.text import Paragraph, TextTable
+
+WIDTH = 160  # characters, within which a confusion matrix is shown whole
+
+
+def render_result(result: Result) -> str:
+    """Returns HTML that says how training ended, with the scores and the model side by side."""
+    lines, warnings = list(summary.describe_ending(result)), summary.tabulate_warnings(result)
+    if result.model is None:
+        return _render_paragraph([*lines, ["There is no model."]]) + _render_table(warnings)
+    part, search = result.judged_part, result.search
+    tables = [
+        *([replace(summary.tabulate_candidates(search), title="Candidates")] if search else []),
+        replace(summary.tabulate_scores(result), title="Scores"),
+        *tabulate_details(part, result.scores[part], summary.baselines_on(result, part), WIDTH),
+        summary.tabulate_expectations(result),
+    ]
+    opening = _render_paragraph(lines + list(summary.annotate_scores(result)))
+    body = "".join(map(_render_table, tables)) + model_html(result.model)
+    layout = "display:flex;flex-wrap:wrap;gap:1em 2em;align-items:flex-start"
+    return f'{opening}{_render_table(warnings)}<div style="{layout}">{body}</div>'
+
+
+def _render_paragraph(lines: Paragraph) -> str:
+    text = "<br>".join(escape("".join(line)) for line in TextTable([], lines).texts)
+    return f'<p class="tex2jax_ignore mathjax_ignore">{text}</p>'
+
+
+def _render_table(table: TextTable) -> str:
+    return html_table(table.title, table.headings, table.texts) if table.rows else ""

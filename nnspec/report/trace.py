@@ -1,0 +1,140 @@
+"""A trace as terminal text, Markdown or LaTeX."""
+
+import re
+from collections.abc import Callable, Iterable, Iterator
+from functools import partial
+
+from nnspec.views.maths import SUBSCRIPT, to_plain_text, translate_maths
+from nnspec.views.text import Phrases, Styled
+from nnspec.views.trace.blocks import Block, Calculation, Givens, Heading, Prose, WorkedTable
+from nnspec.wording import visible
+
+
+def render_terminal(blocks: Iterable[Block]) -> Iterator[Phrases]:
+    """Yields the trace's lines, styled for a terminal."""
+    for block in blocks:
+        match block:
+            case Heading(level, text):
+                yield [Styled(visible(text), "bold" if level == 3 else "bold underline")]
+            case Prose(text):
+                yield [visible(text)]
+            case Givens(caption, equations):
+                yield [Styled(f"{visible(caption)}: ", "cyan"), to_plain_text(", ".join(equations))]
+            case WorkedTable(caption, formulas, lines):
+                yield [Styled(visible(caption), "cyan")]
+                yield from ([Styled(f"  {to_plain_text(formula)}", "dim")] for formula in formulas)
+                width = max((len(to_plain_text(line.symbol)) for line in lines), default=0)
+                for line in lines:
+                    working = f"{to_plain_text(line.working)} = " if line.working else ""
+                    start = f"    {to_plain_text(line.symbol):{width}} = {working}"
+                    yield [start, Styled(line.value or "_" * 12, "bold")]
+        yield []
+
+
+def render_markdown(blocks: Iterable[Block]) -> Iterator[str]:
+    """Yields the lines of a Markdown document."""
+
+    def words(text: str) -> str:
+        return re.sub(r"[\\`*_\[\]<>|#&~$!:@]", r"\\\g<0>", visible(text))
+
+    def symbols(text: str) -> str:
+        parts = map(words, SUBSCRIPT.split(text))
+        return "".join(f"<sub>{part}</sub>" if n % 2 else part for n, part in enumerate(parts))
+
+    maths = partial(translate_maths, symbols=symbols, names=words)
+    for block in blocks:
+        match block:
+            case Heading(level, text):
+                yield f"{'#' * level} {words(text)}"
+            case Prose(text):
+                yield words(text)
+            case Givens(caption, equations):
+                yield f"**{words(caption)}:** {maths(', '.join(equations))}"
+            case WorkedTable(caption, formulas, lines):
+                yield from (f"**{words(caption)}**", "")
+                yield from (f"{maths(formula)}\n" for formula in formulas)
+                yield from ("| Quantity | Working | Value |", "|---|---|--:|") if lines else ()
+                yield from (f"| {' | '.join(_write_cells(line, maths))} |" for line in lines)
+        yield ""
+
+
+_PREAMBLE = r"""\documentclass{article}
+\usepackage[margin=2cm]{geometry}
+\usepackage{longtable}
+\setlength{\parindent}{0pt}
+\setlength{\parskip}{1ex}
+\renewcommand{\arraystretch}{1.4}
+\begin{document}
+"""
+_LATEX_TEXT = {
+    **{character: "\\" + character for character in "#$%&_{}"},
+    "\\": r"\textbackslash{}",
+    "~": r"\textasciitilde{}",
+    "^": r"\textasciicircum{}",
+    "<": r"\textless{}",
+    ">": r"\textgreater{}",
+    "|": r"\textbar{}",
+    "-": "-{}",
+}
+_LATEX_MATHS = {
+    "−": "-",
+    "×": r"\times ",
+    "·": r"\cdot ",
+    "…": r"\dots ",
+    "←": r"\leftarrow ",
+    "∂": r"\partial ",
+    "Σ": r"\sum ",
+    "Δ": r"\Delta ",
+    "δ": r"\delta ",
+    "η": r"\eta ",
+    "μ": r"\mu ",
+    "τ": r"\tau ",
+    "²": "^2",
+}
+
+
+def render_latex(blocks: Iterable[Block]) -> Iterator[str]:
+    """Yields the lines of a whole LaTeX document, which needs only the standard packages."""
+    yield _PREAMBLE
+    for block in blocks:
+        match block:
+            case Heading(level, text):
+                yield f"\\{'sub' * (level - 1)}section*{{{_latex_words(text)}}}"
+            case Prose(text):
+                yield _latex_words(text)
+            case Givens(caption, equations):
+                listed = ", ".join(map(_latex_maths, equations))
+                yield f"\\textbf{{{_latex_words(caption)}:}} {listed}"
+            case WorkedTable(caption, formulas, lines):
+                heading = [f"\\textbf{{{_latex_words(caption)}}}", *map(_latex_maths, formulas)]
+                yield " \\\\*\n".join(heading) + "\\nopagebreak"
+                if lines:
+                    yield r"\begin{longtable}{|p{2.6cm}|p{10.5cm}|p{2.6cm}|} \hline"
+                    yield from (
+                        " & ".join(_write_cells(x, _latex_maths)) + r" \\ \hline" for x in lines
+                    )
+                    yield r"\end{longtable}"
+        yield ""
+    yield r"\end{document}"
+
+
+def _latex_words(text: str) -> str:
+    return visible(text).translate(str.maketrans(_LATEX_TEXT))
+
+
+def _latex_maths(text: str) -> str:
+    maths = translate_maths(text, _latex_symbols, lambda name: f"\\textrm{{{_latex_words(name)}}}")
+    return f"${maths}$" if text else ""
+
+
+def _latex_symbols(text: str) -> str:
+    def name(word: re.Match[str]) -> str:
+        return f"\\mathrm{{{_latex_words(word[0])}}}"
+
+    text = re.sub(r"(?<=\d)e\+?(−?)0?(\d+)", r"·10^{\1\2}", text)
+    text = re.sub(r"(?<![{a-zA-Z])[a-zA-Z](?:[a-zA-Z0-9]|_(?!\{))+", name, text)
+    return text.translate(str.maketrans(_LATEX_MATHS))
+
+
+def _write_cells(line: Calculation, maths: Callable[[str], str]) -> list[str]:
+    return [maths(part) for part in (line.symbol, line.working, line.value)]

@@ -1,0 +1,203 @@
+"""A comparison of specs: their scores side by side, their learning curves and their settings."""
+
+import math
+import re
+from collections.abc import Iterator, Sequence
+from dataclasses import replace
+from pathlib import Path
+from statistics import median
+
+import numpy as np
+
+from nnspec.arrays import Floats
+from nnspec.compiler.comparison import ComparedSpec
+from nnspec.language.printer import spec_text
+from nnspec.language.tree import Statement
+from nnspec.scores import read_score
+from nnspec.training.comparison import Comparison, Record, SeedRun
+from nnspec.views import plots
+from nnspec.views.curves import EPOCHS, MOST_POINTS, PART_NAMES, fit_loss_axis, thin_curve
+from nnspec.views.plots import Band, Curve, Dots, Exhibit, Mark, Plot, xy
+from nnspec.views.report import Report
+from nnspec.views.scores import headline_score
+from nnspec.views.summary import LEGEND_LINE, NONE_HELD_OUT, wrap_for_legend
+from nnspec.views.text import (
+    PERCENTAGES,
+    Listing,
+    Phrases,
+    Styled,
+    TextTable,
+    format_heading,
+    format_score,
+)
+from nnspec.wording import brief, counted, visible
+
+_OF_THE_METHOD = ("let", "inputs", "ignore", "encode", "network", "train", "stop", "decide")
+
+
+def report_on_comparison(comparison: Comparison) -> Report:
+    """Works out the page of a comparison."""
+    specs = comparison.lineup.specs
+    shared = (f"Note: {visible(x.message.replace('`', ''))}." for x in comparison.lineup.shared)
+    caption, title = " ".join([*list_caveats(comparison), *shared]), "On the same rows and seeds"
+    tables = [replace(x, title=title, caption=caption) for x in tabulate_entries(comparison)]
+    tables += [
+        replace(x, headings=[], title="Where the specs differ")
+        for x in tabulate_differences(comparison)
+    ]
+    sections: dict[str, Sequence[Exhibit]] = {
+        "Scores": [replace(table, is_wide=True) for table in tables],
+        "Curves": [x for part in ("train", "validation") for x in _plot_losses(comparison, part)],
+        "Specs": [Listing(visible(spec.name), spec.text) for spec in specs],
+    }
+    return Report(", ".join(Path(spec.name).name for spec in specs), sections)
+
+
+def describe_comparison(comparison: Comparison) -> Phrases:
+    """Writes the comparison's first line: the specs' names and the seeds."""
+    names, seeds = ", ".join(visible(x.name) for x in comparison.lineup.specs), comparison.seeds
+    which = f"seeds {seeds[0]} to {seeds[-1]}" if seeds[1:] else f"seed {seeds[0]}"
+    return [Styled(names, "bold"), Styled(f"  the same rows, and {which}", "dim")]
+
+
+def tabulate_entries(comparison: Comparison) -> Iterator[TextTable]:
+    """Yields a table for each judged part, with the mean and deviation of each entry's runs."""
+    records = comparison.records
+    for part in comparison.judged_parts:
+        names = _choose_scores(comparison, part)
+        rows = [_entry_row(record, part, names) for record in records]
+        headings = [part, *map(format_heading, names), "epochs", "seconds"]
+        if any(record.diverged for record in records):
+            headings.append("diverged")
+            for row, record in zip(rows, records, strict=True):
+                count = f"{record.diverged} of {len(record.runs)}"
+                row.append(Styled(count, "red" if record.diverged else "dim"))
+        yield TextTable(headings, rows)
+
+
+def _choose_scores(comparison: Comparison, part: str) -> list[str]:
+    runs = (run for record in comparison.records for run in record.finished)
+    if not (scores := [run.scores[part] for run in runs if part in run.scores]):
+        return []
+    first = headline_score(scores[0])
+    # Without held-out rows, what counts is how far each has brought the loss down.
+    by_loss = part == "train" and comparison.lineup.share_their_loss
+    others = ("loss",) if by_loss else ("log_loss", "r2")
+    known = (name for name in others if any(not math.isnan(read_score(x, name)) for x in scores))
+    return list(dict.fromkeys([first, next(known, first)]))
+
+
+def _entry_row(record: Record, part: str, names: list[str]) -> list[str | Styled]:
+    def spread(score: str, mean: float, deviation: float) -> str:
+        is_fixed = len(record.finished) == 1 or (score == "epoch" and not deviation)
+        if math.isnan(mean) or is_fixed:
+            return format_score(score, mean)
+        # A deviation needs fewer digits than a score.
+        is_free = score not in (*PERCENTAGES, "epoch", "auc", "r2", "log_loss") and deviation < 100
+        width = f"{deviation:.2g}" if is_free else format_score(score, deviation)
+        return f"{format_score(score, mean)} ± {width}"
+
+    means, deviations = record.mean.get(part, {}), record.deviation.get(part, {})
+    cells = [spread(x, read_score(means, x), read_score(deviations, x)) for x in names]
+    is_blend = record.entry.compiled.search is not None  # whose networks have their own epochs
+    cells.append("-" if is_blend else spread("epoch", *record.epochs))
+    # The median passes over the first run's wait for its machine code.
+    seconds = f"{median(run.seconds for run in record.finished):.3f}" if record.finished else "-"
+    return [visible(record.name), *cells, seconds]
+
+
+def list_caveats(comparison: Comparison) -> Iterator[str]:
+    """Yields sentences on how to read the table of scores."""
+    count, part = len(comparison.seeds), comparison.judged_part
+    if comparison.interrupted:
+        yield f"Interrupted: this has the {counted(count, 'seed')} that every entry finished."
+    if count > 1:
+        yield f"Scores and epochs are the mean ± the standard deviation over {count} seeds."
+    if comparison.overlapped:
+        yield "Runs shared the cores; for exact seconds, add --jobs 1."
+    if any(record.diverged for record in comparison.records):
+        yield "Runs that diverged are left out, which flatters their entries."
+    if part == "train":
+        yield NONE_HELD_OUT
+    elif part == "validation":
+        yield "Validation rows may choose an epoch or a restart, so their scores can flatter."
+
+
+def tabulate_differences(comparison: Comparison) -> Iterator[TextTable]:
+    """Yields a table of what each spec states of its method and another does not, if several."""
+    specs, rows = comparison.lineup.specs, []
+    for spec in specs:
+        statements = (_drop_shared(statement, specs) for statement in spec.tree.statements)
+        texts = [_write_on_one_line(spec, statement) for statement in statements if statement]
+        texts += ["the recipe"] if spec.compiled.recipe else []
+        rows.append([visible(spec.name), visible("; ".join(texts)) or "-"])
+    if len(specs) > 1:
+        yield TextTable(["spec", "its own settings"], rows, left_columns=2)
+
+
+def _drop_shared(statement: Statement, specs: Sequence[ComparedSpec]) -> Statement | None:
+    keyword = statement.keyword.key
+    if keyword not in _OF_THE_METHOD or all(statement in x.tree.statements for x in specs):
+        return None
+    if keyword != "train":
+        return statement
+    lines = tuple(x for x in statement.block if not all(x in y.tree.block(keyword) for y in specs))
+    return replace(statement, block=lines) if lines else None
+
+
+def _write_on_one_line(spec: ComparedSpec, statement: Statement) -> str:
+    text = spec_text(replace(spec.tree, statements=(statement,))).strip()
+    return re.sub(r"\s*\n\s*", "; ", re.sub(r"(?<=[{,])\s+|\s+(?=})", " ", text))
+
+
+def _plot_losses(comparison: Comparison, part: str) -> Iterator[Plot]:
+    """Yields the entries' losses on one part, with as many entries to a plot as it has colours."""
+
+    def trace(runs: Sequence[SeedRun]) -> list[Floats]:
+        curves = (thin_curve(run.history, getattr(run.history, part)) for run in runs)
+        return [points for points in curves if len(points)]
+
+    records = [record for record in comparison.records if trace(record.runs)]
+    for start in range(0, len(records), len(plots.PALETTE)):
+        some, marks, bands, extents = records[start:][: len(plots.PALETTE)], list[Mark](), [], []
+        for index, record in enumerate(some):
+            style, colour = plots.nth_line_style(index), plots.nth_colour(index)
+            medians = xy([], [])
+            if finished := trace(record.finished):
+                epochs, low, middle, high = measure_spread(finished)
+                medians = xy(epochs, middle)
+                bands.append(Band(epochs, low, high, colour=colour, opacity=0.18))
+                extents += [xy(epochs, low), xy(epochs, high)]
+            lost = f" ({record.diverged} of {len(record.runs)} diverged)" * bool(record.diverged)
+            name = wrap_for_legend(brief(visible(record.name), 3 * LEGEND_LINE) + lost)
+            marks += [Curve(medians, name=name, **style), Dots(medians[-1:], 3, colour=colour)]
+            for points in trace([run for run in record.runs if not run.scores]):
+                marks += [Curve(points, 0.8, **style), Dots(points[-1:], 6, "x", colour)]
+                extents.append(points)
+        y = fit_loss_axis(f"{PART_NAMES[part]} {some[0].runs[0].history.measure}", extents)
+        title, caption = f"{PART_NAMES[part].title()} loss", " ".join(_explain(comparison, some))
+        yield Plot("training", title, caption, marks + bands, EPOCHS, y, (plots.WIDEST, 4.4))
+
+
+def measure_spread(curves: Sequence[Floats]) -> Floats:
+    """Returns four rows: the epochs, and the lowest, median and highest loss at each.
+
+    A run that has stopped keeps its last loss, or the later epochs would show only the slow runs.
+    """
+    epochs = np.unique(np.concatenate([points[:, 0] for points in curves]))
+    epochs = epochs[plots.space_evenly(len(epochs), MOST_POINTS)]
+    losses = [np.interp(epochs, *points.T) for points in curves]
+    return np.vstack([epochs, np.quantile(losses, [0, 0.5, 1], axis=0)])
+
+
+def _explain(comparison: Comparison, records: Sequence[Record]) -> Iterator[str]:
+    """Yields the sentences of the caption under these entries' curves."""
+    if (count := len(comparison.seeds)) > 1:
+        yield f"Each line is the median of {count} seeds, in a band from the lowest to the highest."
+        yield "A run that has stopped keeps its last loss."
+    if any(record.diverged for record in records):
+        yield "A run that diverged has a thin line of its own."
+    if any(record.entry.plan.train.restarts > 1 for record in records):
+        yield "A run of several networks has the curve of the first one that it kept."
+    if not comparison.lineup.share_their_loss:
+        yield "The losses are not all measured alike, so compare only their shapes."

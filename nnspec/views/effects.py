@@ -1,0 +1,109 @@
+"""One row's explanation as a table with bars, the largest effect first."""
+
+import math
+from collections.abc import Iterator
+from typing import NamedTuple
+
+import numpy as np
+
+from nnspec.arrays import Floats
+from nnspec.diagnostics import error
+from nnspec.encoding import Output
+from nnspec.model.explaining.explanation import Explainer
+from nnspec.model.factors import Cell
+from nnspec.model.predicting.answered import Answered
+from nnspec.table import Column, Style, Table
+from nnspec.views.text import Phrases, Styled, TextTable, label, style_all
+
+MOST_BARS, BAR_WIDTH = 15, 10
+_CAPTION = "The base is the answer for the typical values."
+
+
+def tabulate_effects(explainer: Explainer, row: Answered, number: int) -> Iterator[TextTable]:
+    """Yields a table for each target that has an answer in the row."""
+    targets = explainer.model.encoding.targets
+    choices = [int(row.choices(place)[0]) for place in range(len(targets))]
+    if max(choices) < 0:
+        message = f"row {number:,} has no prediction to explain"
+        advice = "it lacks the earlier rows that the model reads, or its class is ambiguous"
+        raise error("no-answer", message, row.chunk.places.span(0), advice)
+    for place, explanation in enumerate(explainer.explanations(row)):
+        if (choice := choices[place]) < 0:
+            continue
+        target = targets[place]
+        title, total = f"Row {number:,}: {label(target.name)}", "prediction"
+        if target.classes:
+            title += f" is {label(target.classes[choice])}"
+            total = "probability" if row.answers[place].extremes else "strength"
+        lines = list(_list_effects(explainer, row.fields, explanation.effects[0]))
+        rows = _write_rows(target, float(explanation.base[0]), lines, total)
+        yield TextTable(
+            ["", "", "effect", "value", "typical"], rows, title, _CAPTION, left_columns=2
+        )
+
+
+class _Effect(NamedTuple):
+    """What one column adds to the answer, with its value in the row and its typical one."""
+
+    name: str
+    effect: float
+    value: str = ""
+    typical: str = ""
+
+
+def _list_effects(explainer: Explainer, row: Table, effects: Floats) -> Iterator[_Effect]:
+    order = np.argsort(-np.abs(effects), kind="stable").tolist()
+    shown = order if len(order) <= MOST_BARS + 1 else order[:MOST_BARS]
+    styles = {field.name: field.style for field in explainer.model.encoding.fields}
+    for place in shown:
+        name, effect = explainer.factors.names[place], float(effects[place])
+        style = styles.get(name, row[name].style)
+        cell = explainer.cells[name]
+        value = _spell_value(row[name], style, isinstance(cell, float))
+        yield _Effect(label(name), effect, value, _spell_typical(cell, style))
+    if rest := order[len(shown) :]:
+        yield _Effect(f"{len(rest):,} more columns", float(effects[rest].sum()))
+
+
+def _write_rows(target: Output, base: float, lines: list[_Effect], total: str) -> list[Phrases]:
+    """Writes all the figures with the same decimals, so that they can be seen to add up."""
+    largest = max(abs(line.effect) for line in lines) or abs(base) or 1.0
+    decimals = 3 if target.classes else max(0, 3 - math.floor(math.log10(largest)))
+    form = f"z,.{decimals}f" if decimals < 10 and largest < 1e15 else "z.4g"
+
+    def level(name: str, value: float) -> Phrases:
+        text = format(value, form) if target.style.noun == "number" else target.style.spell(value)
+        return style_all([name, "", text], "bold")
+
+    def effect(line: _Effect) -> Phrases:
+        bar, amount = _draw_bar(line.effect / largest), format(line.effect, f"+{form}")
+        return [line.name, bar, amount, line.value, Styled(line.typical, "dim")]
+
+    answer = base + sum(line.effect for line in lines)
+    return [level("base", base), *map(effect, lines), level(total, answer)]
+
+
+def _spell_value(column: Column, style: Style, is_number: bool) -> str:
+    if column.missing[0]:
+        return "?"
+    return (
+        _spell_number(float(column.numbers(style)[0]), style)
+        if is_number
+        else label(column.texts()[0])
+    )
+
+
+def _spell_typical(cell: Cell | None, style: Style) -> str:
+    return _spell_number(cell, style) if isinstance(cell, float) else label(cell or "(none)")
+
+
+def _spell_number(value: float, style: Style) -> str:
+    digits = 5 if abs(value) < 1e4 else 10
+    return f"{value:.{digits}g}" if style.noun == "number" else style.spell(value)
+
+
+def _draw_bar(share: float) -> Styled:
+    bar = "█" * round(abs(share) * BAR_WIDTH)
+    if share < 0:
+        return Styled(f"{bar:>{BAR_WIDTH}}│", "red")
+    return Styled(f"{'':{BAR_WIDTH}}│{bar}", "green")

@@ -1,0 +1,247 @@
+"""How good the answers are, target by target, beside those of the baselines."""
+
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass, replace
+
+import numpy as np
+
+from nnspec.arrays import Array, Floats
+from nnspec.encoding import Output
+from nnspec.model import Answer
+from nnspec.model.baselines import TITLES, example_weights
+from nnspec.scores import TargetScores
+from nnspec.views import plots
+from nnspec.views.plots import BLUE, GREY, INK, ORANGE, Axis, Curve, Dots, Mark, Plot, xy
+from nnspec.views.regions import can_be_drawn_whole, followed_classes
+from nnspec.views.scores import confusion_shares, tabulate_classes, tabulate_confusion
+from nnspec.views.subject import FEWEST_ROWS, Subject
+from nnspec.views.text import TextTable, format_score, label, quote_score
+
+MOST_TABULATED_CLASSES, MOST_NAMED_CLASSES = 12, 60
+MOST_DOTS, MOST_INTERVALS, MOST_STEPS = 5000, 150, 400
+MOST_GROUPS, ROWS_IN_A_GROUP = 10, 30  # of a reliability plot
+FEWEST_DOTS = 8  # of a lone target's answers against its actual values
+FEWEST_RANKED = 50  # rows, for a curve of their order
+FEWEST_STRENGTHS = 20  # distinct ones, likewise
+NEARLY_PERFECT = 0.995  # an AUC
+RATES = np.union1d(np.linspace(0, 1, 201), np.geomspace(1e-4, 0.05, 40))
+_COLOURS = {"network": BLUE, "linear": ORANGE, "last_row": GREY}
+
+
+@dataclass(frozen=True, eq=False)
+class JudgedTarget:
+    """One target on the judged rows. Answers and scores are by "network" or a baseline's name."""
+
+    target: Output
+    where: str  # the rows, in words
+    actual: Floats
+    row_weights: Floats
+    answers: Mapping[str, Answer]
+    scores: Mapping[str, TargetScores]
+
+    def legend_entry(self, name: str, score: str) -> str:
+        """Names the network or a baseline, with its value of a score."""
+        return f"{TITLES.get(name, name)} {quote_score(self.scores.get(name, {}), score)}".strip()
+
+    @property
+    def strengths(self) -> dict[str, Floats]:
+        """Rows × classes, from the network and from the linear model if it has any."""
+        ranking = ((name, self.answers.get(name)) for name in ("network", "linear"))
+        return {name: x.strengths for name, x in ranking if x and x.strengths is not None}
+
+
+def show_fit(subject: Subject) -> Iterator[Plot | TextTable]:
+    """Yields each target's plots, but none that has too few rows or that repeats another."""
+    if subject.is_autoencoder and (len(subject.targets) > 1 or len(subject.table) < FEWEST_ROWS):
+        return
+    model, table, (rows, actual, answers) = subject.model, subject.table, subject.judged
+    baselines = model.baselines.answers(table, rows, subject.naive) if model.baselines else {}
+    weights = example_weights(model.encoding, table, rows, model.weight_column(table))
+    parts = {"network": subject.scores[subject.part], **subject.baselines}
+    parts = {name: part.get("steps", [part])[0] for name, part in parts.items()}  # one step ahead
+    fewest = FEWEST_DOTS if len(subject.targets) == 1 else FEWEST_ROWS
+    has_curve = can_be_drawn_whole(model.encoding) and len(model.encoding.fields) == 1
+    for index, target in subject.targets:
+        judged = JudgedTarget(
+            target,
+            subject.where,
+            actual[:, index],
+            np.ones(len(actual)) if weights is None else weights,
+            {name: x[index] for name, x in {"network": answers, **baselines}.items()},
+            {name: part["targets"][target.name] for name, part in parts.items()},
+        )
+        if target.kind == "number":
+            wanted = {_plot_against_actual: len(rows) >= fewest and not has_curve}
+            wanted |= {_plot_residuals: len(rows) >= FEWEST_ROWS}
+            wanted |= {_plot_intervals: bool(target.interval)}
+            shown: list[Plot | TextTable] = [plot(judged) for plot in wanted if wanted[plot]]
+        else:
+            shown = list(_show_classes(judged, len(rows)))
+        yield from (replace(x, title=subject.title_for(x.title, target)) for x in shown)
+
+
+def _show_classes(judged: JudgedTarget, rows: int) -> Iterator[Plot | TextTable]:
+    present = np.unique(judged.actual[judged.row_weights > 0]).astype(int).tolist()
+    can_be_ranked, scores = len(present) > 1 and rows >= FEWEST_RANKED, judged.scores["network"]
+    if can_be_ranked and judged.target.is_sought:
+        yield from _plot_sought_class(judged)
+    caption, classes = f"On {judged.where}.", list(map(label, scores["classes"]))
+    if scores["ambiguous"]:
+        caption += f" Another {scores['ambiguous']:,} were ambiguous, which counts as wrong."
+    if len(classes) <= MOST_TABULATED_CLASSES:
+        yield replace(tabulate_confusion(scores), title="Confusion matrix", caption=caption)
+    else:
+        key = "share of the actual class"
+        shares = plots.Raster(confusion_shares(scores), "Blues", (0, 1), key=key, gamma=0.5)
+        ticks = plots.number_ticks(classes) if len(classes) <= MOST_NAMED_CLASSES else None
+        x, y = Axis("predicted", ticks=ticks), Axis("actual", ticks=ticks)
+        yield Plot("fit", "Confusion matrix", caption, [shares], x, y, (4.3, 3.8))
+        yield replace(tabulate_classes(scores), title="Each class", is_folded=True, is_wide=True)
+    # A ROC must be more than a few points, and than curves that all hug the corner.
+    is_graded = len(np.unique(judged.strengths.get("network", ()))) >= FEWEST_STRENGTHS
+    aucs = [judged.scores[name].get("auc", 1) for name in judged.strengths if name in judged.scores]
+    if can_be_ranked and is_graded and any(auc < NEARLY_PERFECT for auc in aucs):
+        yield _plot_roc(judged, present)
+
+
+def count_positives(strengths: Floats, is_positive: Array, weights: Floats) -> Floats:
+    """Returns the false and the true positives, as the threshold falls past each strength."""
+    order = np.argsort(-strengths)[weights[np.argsort(-strengths)] > 0]
+    ends = np.append(np.flatnonzero(np.diff(strengths[order])), len(order) - 1)
+    sides = np.array([~is_positive[order], is_positive[order]])
+    return np.asarray(np.cumsum(sides * weights[order], axis=1)[:, ends])
+
+
+def _plot_roc(judged: JudgedTarget, present: list[int]) -> Plot:
+    target, marks = judged.target, []
+    classes = present if target.positive is None else followed_classes(target)
+    for name, strengths in judged.strengths.items():
+        curves = []
+        for n in classes:
+            counts = count_positives(strengths[:, n], judged.actual == n, judged.row_weights)
+            curves.append(np.interp(RATES, *np.pad(counts / counts[:, -1:], ((0, 0), (1, 0)))))
+        points = xy([0, *RATES], [0, *np.mean(curves, axis=0)])
+        marks.append(Curve(points, name=judged.legend_entry(name, "auc"), colour=_COLOURS[name]))
+    marks.append(Curve(xy([0, 1], [0, 1]), 1, plots.DASHED, name="trivial 0.500", colour=GREY))
+    meaning = "the mean of each class against the rest"
+    if target.positive is not None:
+        meaning = f"{label(target.classes[classes[0]])} is the positive class"
+    x, y = (Axis(f"{side} positive rate", has_grid=True) for side in ("false", "true"))
+    return Plot("fit", "ROC", f"On {judged.where}; {meaning}. The figures are AUCs.", marks, x, y)
+
+
+def _plot_sought_class(judged: JudgedTarget) -> Iterator[Plot]:
+    """Yields the precision-recall curve, and the reliability plot if there are probabilities."""
+    positive, weights, scores = judged.target.positive, judged.row_weights, judged.scores["network"]
+    assert positive is not None
+    is_positive, name = judged.actual == positive, label(judged.target.classes[positive])
+    caption = f"For {name}, on {judged.where}. The figures are average precisions."
+    marks: list[Mark] = []
+    if np.isfinite(place := xy(scores["overall_recall"], scores["overall_precision"])).all():
+        marks.append(Dots(place, 6, colour=INK))
+        caption += " The dot is where the model decides."
+    for model, strengths in judged.strengths.items():
+        false, true = count_positives(strengths[:, positive], is_positive, weights)
+        rises = np.flatnonzero(np.diff(true, prepend=0))
+        steps = rises[plots.space_evenly(len(rises), MOST_STEPS)]
+        recall, precision = true[steps] / true[-1], (true / (true + false))[steps]
+        stairs = xy(np.append(0, recall.repeat(2))[:-1], precision.repeat(2))
+        entry = judged.legend_entry(model, "average_precision")
+        marks.append(Curve(stairs, name=entry, colour=_COLOURS[model]))
+    share = np.average(is_positive, weights=weights)
+    marks.append(
+        Curve(xy([0, 1], share), 1, plots.DASHED, name=f"trivial {share:.3f}", colour=GREY)
+    )
+    x, y = (Axis(title, (-0.02, 1.02), has_grid=True) for title in ("recall", "precision"))
+    yield Plot("fit", "Precision and recall", caption, marks, x, y)
+    if (chances := judged.answers["network"].probabilities) is not None:
+        kept = weights > 0
+        groups = group_by_probability(chances[kept, positive], is_positive[kept], weights[kept])
+        yield _plot_reliability(judged, name, *groups)
+
+
+def group_by_probability(chances: Floats, is_positive: Array, weights: Floats) -> Floats:
+    """Sorts rows into groups, and returns each one's mean probability, share positive and size.
+
+    The groups get smaller towards high probabilities, where the rows of a rare class are.
+    """
+    order = np.argsort(chances, kind="stable")
+    count = int(np.clip(len(chances) // ROWS_IN_A_GROUP, 2, MOST_GROUPS))
+    mass = np.cumsum((weights * (chances + chances.mean()))[order])
+    starts = np.searchsorted(mass, mass[-1] * np.arange(1, count) / count)
+    starts = np.searchsorted(chances[order], chances[order][starts])  # equal ones stay together
+    groups = [rows for rows in np.split(order, np.unique(starts)) if len(rows)]
+    values = np.array([chances, is_positive])
+    return np.array([[*np.average(values[:, x], 1, weights[x]), len(x)] for x in groups]).T
+
+
+def _plot_reliability(
+    judged: JudgedTarget, name: str, given: Floats, shares: Floats, counts: Floats
+) -> Plot:
+    luck = 2 * np.sqrt(given * (1 - given) / counts)
+    marks: list[Mark] = [
+        Curve(xy(given, shares), marker="o"),
+        Curve(xy([0, 1], [0, 1]), 0.8, colour=INK),
+        plots.Band(given, np.maximum(given - luck, 0), given + luck, colour=GREY, opacity=0.25),
+    ]
+    caption = f"On {judged.where}, grouped by probability. True probabilities follow the line, "
+    caption += "and luck seldom takes them out of the band."
+    top = max(given.max(), shares.max())
+    if rule := judged.target.decision:
+        marks.append(plots.VerticalLine(rule.cut, dashes=plots.DASHED, colour=ORANGE))
+        top, caption = max(top, rule.cut), f"{caption} The dashes mark the threshold."
+    titles = f"probability given to {name}", f"share that were {name}"
+    x, y = (Axis(title, (-0.02 * top, min(1.02, 1.1 * top)), has_grid=True) for title in titles)
+    return Plot("fit", "Reliability", caption, marks, x, y)
+
+
+def _scatter(x: Floats, y: Floats, model: str = "network", name: str = "") -> Dots:
+    is_crowded, points = len(x) > 300, xy(x, y)[plots.space_evenly(len(x), MOST_DOTS)]
+    opacity = (0.8 if model == "network" else 0.45) * (0.7 if is_crowded else 1)
+    return Dots(
+        points, 2.7 if is_crowded else 4, name=name, colour=_COLOURS[model], opacity=opacity
+    )
+
+
+def _plot_against_actual(judged: JudgedTarget) -> Plot:
+    # A baseline's wild guesses must not shrink the rest.
+    limits = plots.pad_limits([judged.actual, judged.answers["network"].value])
+    marks: list[Mark] = [Curve(xy(limits, limits), 0.8, colour=INK)]
+    for model in filter(judged.answers.get, _COLOURS):
+        name = judged.legend_entry(model, "rmse")
+        marks.append(_scatter(judged.actual, judged.answers[model].value, model, name))
+    caption = f"On {judged.where}, with each one's RMSE."
+    if "trivial" in judged.scores:
+        caption += (
+            f" Always giving the mean scores {quote_score(judged.scores['trivial'], 'rmse')}."
+        )
+    titles = f"actual {label(judged.target.name)}", "predicted"
+    x, y = (Axis(title, limits, has_grid=True) for title in titles)
+    return Plot("fit", "Predicted against actual", caption, marks, x, y)
+
+
+def _plot_residuals(judged: JudgedTarget) -> Plot:
+    predicted = judged.answers["network"].value
+    limits = plots.pad_limits(predicted)
+    marks = [Curve(xy(limits, 0), 0.8, colour=INK), _scatter(predicted, judged.actual - predicted)]
+    x = Axis(f"predicted {label(judged.target.name)}", limits, has_grid=True)
+    caption = "A pattern here is something that the network missed."
+    return Plot("fit", "Residuals", caption, marks, x, Axis("actual less predicted", has_grid=True))
+
+
+def _plot_intervals(judged: JudgedTarget) -> Plot:
+    answer, interval = judged.answers["network"], judged.target.interval
+    assert interval
+    rows = np.argsort(answer.value)[plots.space_evenly(len(answer.value), MOST_INTERVALS)]
+    actual, bounds = judged.actual[rows], np.array(answer.bounds)[:, rows]
+    points, is_held = xy(range(len(rows)), actual), (bounds[0] <= actual) & (actual <= bounds[1])
+    marks = [
+        Dots(points[~is_held], 2.7, colour=ORANGE),
+        Dots(points[is_held], 2.7, colour=INK),
+        plots.Bundle([xy(place, ends) for place, ends in enumerate(bounds.T)], 1.2, opacity=0.35),
+    ]
+    coverage = format_score("coverage", judged.scores["network"]["coverage"])
+    caption = f"Each line is a {100 * interval.share:g}% interval, and its dot is the actual value."
+    caption += f" They hold {coverage} on {judged.where}."
+    x, y = Axis("rows, in order of prediction", ticks={}), Axis(label(judged.target.name))
+    return Plot("fit", "Intervals", caption, marks, x, replace(y, has_grid=True))

@@ -1,0 +1,148 @@
+"""Which inputs matter, and how: permutation importance and response curves."""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import replace
+
+import numpy as np
+
+from nnspec.arrays import Floats
+from nnspec.dataset.derived import with_derived
+from nnspec.encoding import Field
+from nnspec.model.explaining.importance import permutation_importance
+from nnspec.model.factors import Factors
+from nnspec.model.typical import dummy_prefix, flag_levels
+from nnspec.views import plots
+from nnspec.views.inputs import make_axis, make_column, place_on_axis, sample_rows
+from nnspec.views.plots import PALETTE, Axis, Curve, Dots, Mark, Plot, xy
+from nnspec.views.regions import can_be_drawn_whole, curve_heights, followed_classes, name_heights
+from nnspec.views.subject import FEWEST_ROWS, Subject
+from nnspec.views.text import label
+
+MOST_BARS, MOST_CURVES, CURVE_POINTS, CURVE_ROWS = 15, 5, 25, 200
+
+
+def plot_influence(subject: Subject) -> Iterator[Plot]:
+    """Yields the inputs' importance, and the response to the top ones.
+
+    There is nothing for a lone input or an autoencoder, or where the rows are too few to tell.
+    """
+    model, encoding, rows = subject.model, subject.model.encoding, subject.rows[subject.part]
+    is_lone = len(encoding.fields) == 1 and not encoding.windows
+    if len(rows) < FEWEST_ROWS or is_lone or subject.is_autoencoder:
+        return
+    rises = permutation_importance(model, subject.table.take(rows))
+    fields = {field.name: field for field in encoding.fields}
+    factors = Factors(encoding, model.source.data.derived)
+    teams = model.source.typical.named_teams(factors.names)
+    if subject.image and set(factors.names) == fields.keys():
+        by_pixel = {pixel: rises[name].mean() for name, team in teams.items() for pixel in team}
+        values = np.reshape([by_pixel[name] for name in fields], subject.image.shape)
+        raster = plots.Raster(values, "Blues", (0, max(values.max(), 1e-9)), key="")
+        caption = f"The rise in loss on {subject.where} when one pixel is shuffled."
+        yield Plot("inputs", "Importance of each pixel", caption, [raster])
+        return
+    if len(rises) > 1:
+        yield _plot_importance(subject, rises)
+    if encoding.windows or can_be_drawn_whole(encoding):  # whose picture shows each response
+        return
+    known = (name for name in rises if fields.keys() >= set(teams[name]))
+    varied = [name for name in known if _varies(fields[teams[name][0]])]
+    curves = {}
+    for name in varied[: max(2, MOST_CURVES // len(subject.targets))]:
+        dummies = [fields[member] for member in teams[name]] if teams[name][1:] else []
+        field = _join_dummies(subject, name, dummies) if dummies else fields[name]
+        curves[field] = _measure_responses(subject, factors, field, dummies)
+    for index, _ in subject.targets if curves else ():
+        # One scale for all of a target's curves, so that a slight effect looks slight.
+        heights = np.vstack([means[index] for _, means in curves.values()])
+        for field, (places, means) in curves.items():
+            yield _plot_response(subject, field, index, places, means[index], heights)
+
+
+def _varies(field: Field) -> bool:
+    return len(field.categories) > 1 or field.low < field.high
+
+
+def _join_dummies(subject: Subject, name: str, dummies: Sequence[Field]) -> Field:
+    """Returns the category that dummies stand for, with "none" if some row has them all off."""
+    prefix = dummy_prefix([dummy.name for dummy in dummies])
+    values = [dummy.name.removeprefix(prefix) or dummy.name for dummy in dummies]
+    rows = np.concatenate(list(subject.rows.values()))
+    are_off = [place_on_axis(x, subject.table, rows) == _place_off_and_on(x)[0] for x in dummies]
+    has_none = np.all(are_off, axis=0).any()
+    return Field(name, "category", (*values, "none of these") if has_none else tuple(values))
+
+
+def _place_off_and_on(dummy: Field) -> list[float]:
+    """Returns where off and on lie on a dummy's axis."""
+    cells = flag_levels(dummy) or (0.0, 1.0)
+    return [dummy.categories.index(x) if isinstance(x, str) else x for x in cells]
+
+
+def _plot_importance(subject: Subject, rises: dict[str, Floats]) -> Plot:
+    names, shuffles = list(rises)[:MOST_BARS], np.array(list(rises.values())[:MOST_BARS])
+    bars = plots.Bars(shuffles.mean(axis=1), shuffles.std(axis=1) if shuffles[0, 1:].size else None)
+    losses = {"log loss" if x.extremes else "squared error": None for x in subject.judged.answers}
+    spare = max(5 - len(names), 0) / 2 + 0.6
+    x = Axis(f"rise in {' and '.join(losses)}", has_grid=True)
+    y = Axis("", (len(names) - 1 + spare, -spare), plots.number_ticks(map(label, names)))
+    caption = f"What is lost on {subject.where} when one input is shuffled."
+    if len(rises) > len(names):
+        caption += f" These are the top {len(names)} of {len(rises):,}."
+    return Plot("inputs", "Permutation importance", caption, [bars], x, y)
+
+
+def _measure_responses(
+    subject: Subject, factors: Factors, field: Field, dummies: Sequence[Field]
+) -> tuple[Floats, list[Floats]]:
+    """Returns places on the field's axis, and each target's mean answer with the rows moved there.
+
+    If the field is a category that `dummies` stand for, each place has its own dummy on.
+    """
+    rows = sample_rows(subject.rows[subject.part], CURVE_ROWS)
+    places = np.linspace(field.low, field.high, CURVE_POINTS)
+    if field.kind == "category":
+        places = np.arange(min(len(field.categories), 2 * CURVE_POINTS), dtype=np.float64)
+    table = subject.table.select(factors.names).take(np.tile(rows, len(places)))
+    at = np.repeat(places, len(rows))
+    moves = {x: np.where(at == n, *_place_off_and_on(x)[::-1]) for n, x in enumerate(dummies)}
+    moved = {x.name: make_column(x, to) for x, to in (moves or {field: at}).items()}
+    table = replace(table, columns=tuple(moved.get(x.name, x) for x in table.columns))
+    answers = subject.model.answers(with_derived(table, factors.made, None))
+    return places, [curve_heights(x).reshape(len(places), len(rows), -1).mean(1) for x in answers]
+
+
+def _plot_response(
+    subject: Subject, field: Field, index: int, places: Floats, means: Floats, heights: Floats
+) -> Plot:
+    target, answer = subject.model.encoding.targets[index], subject.judged.answers[index]
+    liveliest = np.sort(np.argsort(-np.ptp(means, axis=0))[: len(PALETTE)]).tolist()
+    shown = liveliest if len(target.classes) > 2 else followed_classes(target)
+    marks: list[Mark] = []
+    for rank, column in enumerate(shown):
+        n = column if len(target.classes) <= len(PALETTE) else rank
+        points, name = (
+            xy(places, means[:, column]),
+            label(target.classes[column]) if shown[1:] else "",
+        )
+        if field.kind == "category":
+            marks.append(
+                Dots(points, 6, plots.nth_marker(n), name=name, colour=plots.nth_colour(n))
+            )
+        else:
+            style = plots.nth_line_style(n) if shown[1:] else {"colour": plots.nth_colour(n)}
+            marks.append(Curve(points, name=name, **style))
+    top = heights[:, shown].max() if target.is_lopsided else 1  # or a rare class would lie flat
+    low, high = plots.pad_limits([0, top] if answer.extremes else heights)
+    caption = "The mean answer as this input moves and the others stay."
+    if field.kind == "number":
+        seen = place_on_axis(field, subject.table, sample_rows(subject.judged.rows, CURVE_ROWS))
+        ticks = xy(seen, low + 0.015 * (high - low))
+        marks.append(Dots(ticks, 6, "|", plots.INK, opacity=0.35))
+        caption += " Ticks mark the rows."
+    elif len(field.categories) > len(places):
+        caption += f" These are the first {len(places)} of {len(field.categories):,} categories."
+        field = replace(field, categories=field.categories[: len(places)])
+    whose = f" of {label(target.name)}" if len(subject.targets) > 1 else ""
+    x, y = make_axis(field), Axis(name_heights(target, answer), (low, high), has_grid=True)
+    return Plot("inputs", f"Response{whose} to {label(field.name)}", caption, marks, x, y)

@@ -1,0 +1,188 @@
+"""The names of units and weights. Units count from the inputs up, and w_pq leads from p to q."""
+
+import math
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass
+from itertools import accumulate, zip_longest
+
+import numpy as np
+
+from nnspec.arrays import Array, Indexes
+from nnspec.encoding import Encoding
+from nnspec.graph import Parameter
+from nnspec.network import AnyLayer, Layer, Network
+from nnspec.plan import PlannedLayer
+from nnspec.views.maths import verbatim
+from nnspec.views.text import label
+
+
+@dataclass(frozen=True, eq=False)
+class NumberedLayer:
+    """Any layer, with the numbers of its units and of the units that it reads."""
+
+    layer: AnyLayer
+    units: range
+    sources: Indexes
+    parameters: Mapping[str, Parameter]
+
+    @property
+    def name(self) -> str:
+        return self.layer.name
+
+    @property
+    def function(self) -> str:
+        """The name of its plugin, or those of its transfer functions."""
+        if isinstance(self.layer, Layer):
+            return ", ".join(dict.fromkeys(head.name for head in self.layer.heads))
+        return self.layer.plugin
+
+
+@dataclass(frozen=True, eq=False)
+class NumberedDense(NumberedLayer):
+    """A dense layer, with the places of its weights among the network's flat weights."""
+
+    layer: Layer
+    weights: Indexes  # units × sources
+    biases: Indexes | None
+    wired: Array  # units × sources: false where the mask leaves a connection out
+
+    def columns(self, unit: int) -> Indexes:
+        """Returns the indexes of the sources that a unit is connected to."""
+        return np.flatnonzero(self.wired[unit])
+
+    @property
+    def settings(self) -> dict[str, tuple[str, range]]:
+        """For each parameter that holds a learned setting, that setting and the units with it."""
+        return {
+            name: (setting, range(span.start, span.stop))
+            for number, (head, span) in enumerate(self.layer.spans())
+            for setting, name in zip(head.learned, self.layer.learned(number), strict=True)
+        }
+
+    def learned(self, unit: int) -> dict[str, int]:
+        """Returns the place of each of a unit's learned settings."""
+        return {
+            setting: self.parameters[name].start + units.index(unit)
+            for name, (setting, units) in self.settings.items()
+            if unit in units
+        }
+
+
+@dataclass(frozen=True)
+class Weight:
+    """A connection, a bias, a unit's learned setting, or an element of a plugin's parameter."""
+
+    symbol: str  # as mathematics, such as w_{13}
+    name: str  # in words, such as "a → hidden1[2]"
+    place: int
+    unit: int | None = None  # within a dense layer
+    source: int | None = None  # the number of the unit that a connection leaves
+    setting: str | None = None
+
+
+class Numbering:
+    """A network's layers with their units' numbers. `planned` layers add their masks."""
+
+    def __init__(
+        self, encoding: Encoding, network: Network, planned: Sequence[PlannedLayer] = ()
+    ) -> None:
+        self.encoding, self.inputs = encoding, range(1, network.inputs + 1)
+        starts = accumulate(network.sizes.values(), initial=self.inputs.stop)
+        units = {
+            name: range(start, start + size)
+            for (name, size), start in zip(network.sizes.items(), starts, strict=False)
+        }
+        self.count = units[network.output.name][-1]
+        self.layers: list[NumberedLayer] = []
+        for layer, stated in zip_longest(network.layers, planned):
+            runs = [units[run] if isinstance(run, str) else np.add(run, 1) for run in layer.sources]
+            parameters = network.parameters[layer.name]
+            numbers = units[layer.name], np.concatenate(runs).astype(int), parameters
+            if not isinstance(layer, Layer):
+                self.layers.append(NumberedLayer(layer, *numbers))
+                continue
+            weights = parameters["weights"].places
+            biases = parameters["biases"].places if not stated or stated.has_biases else None
+            mask = stated.mask if stated and stated.mask is not None else True
+            wired = np.broadcast_to(np.array(mask, bool), weights.shape)
+            self.layers.append(NumberedDense(layer, *numbers, weights, biases, wired))
+        self.dense = [layer for layer in self.layers if isinstance(layer, NumberedDense)]
+
+    def name_unit(self, number: int) -> str:
+        """Names a unit by its input, by its class or target, or else by its layer."""
+        if number in self.inputs:
+            return label(self.encoding.unit_names[number - 1])
+        layer = next(layer for layer in self.layers if number < layer.units.stop)
+        name, index, count = layer.name, number - layer.units.start, len(layer.units)
+        if layer is self.layers[-1]:
+            target = next(target for target in self.encoding.targets if index in target.units)
+            name, index, count = target.name, index - target.start, len(target.units)
+            if count == len(target.classes):
+                return label(target.classes[index])
+        return f"{label(name)}[{index + 1}]" if count > 1 else label(name)
+
+    def weights(self, layer: NumberedLayer, limit: int) -> Iterator[Weight]:
+        """Yields the first weights of a layer's first units, or of each parameter's first rows."""
+        if not isinstance(layer, NumberedDense):
+            for parameter in layer.parameters.values():
+                yield from map(self.weight, as_matrix(parameter.places)[:limit, :limit].flat)
+            return
+        for unit in range(min(len(layer.units), limit)):
+            places = layer.weights[unit, layer.columns(unit)[:limit]].tolist()
+            places += [] if layer.biases is None else [layer.biases[unit]]
+            yield from map(self.weight, [*places, *layer.learned(unit).values()])
+
+    def weight(self, place: int) -> Weight:
+        """Returns the weight at this place of the flat weights."""
+        layer, name, parameter = next(
+            (layer, name, parameter)
+            for layer in self.layers
+            for name, parameter in layer.parameters.items()
+            if place < parameter.stop
+        )
+        place, index = int(place), int(place) - parameter.start
+        if not isinstance(layer, NumberedDense):
+            element = subscript(parameter.shape, index)
+            words = f"{label(name)}{element} of {label(layer.name)}"
+            return Weight(verbatim(name) + element, words, place)
+        if name == "weights":
+            unit, column = divmod(index, len(layer.sources))
+            p, q = int(layer.sources[column]), layer.units[unit]
+            words = f"{self.name_unit(p)} → {self.name_unit(q)}"
+            return Weight(f"w_{{{p}{',' * (self.count > 9)}{q}}}", words, place, unit, p)
+        setting, units = layer.settings.get(name, (None, range(len(layer.units))))
+        q = layer.units[units[index]]
+        symbol = f"{verbatim(setting)}[{q}]" if setting else f"b_{{{q}}}"
+        words = f"{label(setting or 'bias')} of {self.name_unit(q)}"
+        return Weight(symbol, words, place, units[index], setting=setting)
+
+    def onward(self, number: int) -> Iterator[tuple[int, int]]:
+        """Yields each weight that leaves a unit: its place, and the number of the unit it feeds."""
+        for layer in self.dense:
+            for column in np.flatnonzero(layer.sources == number):
+                for unit in np.flatnonzero(layer.wired[:, column]):
+                    yield int(layer.weights[unit, column]), layer.units[unit]
+
+    def edges(self, shown: Sequence[int]) -> Indexes:
+        """Returns a row for each weight among the shown units: its source, its end and its place.
+
+        A bias has the source 0.
+        """
+        edges = []
+        for layer in self.dense:
+            is_shown = np.isin(layer.sources, shown)
+            for unit in np.flatnonzero(np.isin(layer.units, shown)):
+                end, columns = layer.units[unit], np.flatnonzero(is_shown & layer.wired[unit])
+                edges += [(layer.sources[x], end, layer.weights[unit, x]) for x in columns]
+                edges += [] if layer.biases is None else [(0, end, layer.biases[unit])]
+        return np.array(edges, int).reshape(-1, 3)
+
+
+def subscript(shape: tuple[int, ...], index: int) -> str:
+    """Writes which element of an array has this flat index, as in [2,1], counting from 1."""
+    return f"[{','.join(str(at + 1) for at in np.unravel_index(index, shape))}]" if shape else ""
+
+
+def as_matrix(array: Array) -> Array:
+    """Reshapes an array of any shape to a matrix whose rows run along its last axis."""
+    return array.reshape(math.prod(array.shape[:-1]), math.prod(array.shape[-1:]))

@@ -1,0 +1,185 @@
+"""A plan in words, with its sizes worked out and its defaults marked."""
+
+from collections.abc import Iterator
+
+from nnspec.compiler import Compiled, Dimension, Fitted, Search
+from nnspec.compiler.writer import SpecWriter
+from nnspec.lowering.weights import absent_weights
+from nnspec.network import AnyLayer, Network
+from nnspec.plan import Plan, PlannedInput
+from nnspec.views.text import Phrases, Styled
+from nnspec.wording import counted, listing, visible
+
+Line = tuple[str, str | None]  # its text, and its name among the plan's defaults
+Sections = dict[str, list[Line]]
+
+
+def describe_plan(compiled: Compiled) -> Iterator[Phrases]:
+    """Yields the lines of what all the candidates share, and then of what each has alone."""
+    if "recipe" in compiled.plan.defaults:
+        yield ["The spec names no layer or optimiser, so it gets the tuned recipe.\n"]
+    candidates = {
+        name: _PlanDescription(compiled, *pair) for name, pair in compiled.candidates.items()
+    }
+    views = list(candidates.values()) or [
+        _PlanDescription(compiled, compiled.plan, compiled.fitted)
+    ]
+    shared = _find_shared([view.sections() for view in views])
+    yield from _lay_out(shared, set.intersection(*(set(view.plan.defaults) for view in views)))
+    for name, view in candidates.items():
+        yield [Styled(f"\ncandidate {visible(name)}", "bold")]
+        yield from _lay_out(view.omit(shared), set(view.plan.defaults), indent="  ")
+
+
+def _lay_out(sections: Sections, defaults: set[str], indent: str = "") -> Iterator[Phrases]:
+    for title, lines in sections.items():
+        for index, (text, setting) in enumerate(lines):
+            heading = indent + ("" if index else title).ljust(len("network  "))
+            mark = "  (default)" if setting in defaults else ""
+            line = visible(text.replace("\n", " "))
+            yield [Styled(heading, "bold"), line, Styled(mark, "dim")]
+
+
+def _find_shared(plans: list[Sections]) -> Sections:
+    """Returns the lines that all the plans have. A network or a `stop` is shared only whole."""
+
+    def is_shared(title: str, line: Line) -> bool:
+        if title in ("network", "stop"):
+            return all(plan[title] == plans[0][title] for plan in plans)
+        return all(line in plan[title] for plan in plans[1:])
+
+    return {title: [x for x in lines if is_shared(title, x)] for title, lines in plans[0].items()}
+
+
+class _PlanDescription:
+    """Writes the sections of one plan. Each method yields the lines of the section of its name."""
+
+    def __init__(self, compiled: Compiled, plan: Plan, fitted: Fitted) -> None:
+        self.compiled, self.plan, self.fitted = compiled, plan, fitted
+        self.writer = SpecWriter(plan, compiled.columns, compiled.registry)
+
+    def omit(self, shared: Sections) -> Sections:
+        """Returns what is not shared, with a line for each layer and one for the training."""
+        rest = {
+            title: [line for line in lines if line not in shared[title]]
+            for title, lines in self.sections().items()
+        }
+        rest["network"] = rest["network"] and list(self.network(is_brief=True))
+        rest["train"] = rest["train"] and [("; ".join(text for text, _ in rest["train"]), None)]
+        return rest
+
+    def sections(self) -> Sections:
+        search = self.compiled.search
+        sections: dict[str, Iterator[Line]] = {
+            "data": self.data(),
+            "inputs": self.inputs(),
+            "predict": self.targets(),
+            "decide": self.statement("decide"),
+            "interval": self.statement("interval"),
+            "split": self.split(),
+            "network": self.network(),
+            "train": ((f"{k} {v}", f"train.{k}") for k, v in self.writer.train().items()),
+            "stop": self.stop(),
+            "expect": ((condition.text, None) for condition in self.plan.expect),
+            "search": ((text, None) for text in (_describe_search(search) if search else ())),
+        }
+        return {title: list(lines) for title, lines in sections.items()}
+
+    def data(self) -> Iterator[Line]:
+        reader, rows = self.plan.data.reader, counted(len(self.compiled.dataset.own_rows), "row")
+        source = f"from {self.writer.call(reader)}" if reader else "typed in the spec"
+        if reader and reader.arguments.get("path"):
+            source = f"{reader.arguments['path']} ({reader.name})"
+        yield f"{rows}, {source}", None
+        yield from ((line, None) for line in self.writer.rows())
+        if self.plan.forecast:
+            yield f"forecast {self.plan.forecast}", None
+
+    def inputs(self) -> Iterator[Line]:
+        groups: dict[tuple[str, bool], list[PlannedInput]] = {}
+        defaults = set(self.plan.defaults)
+        for planned in self.plan.inputs:
+            encoders = ", ".join(map(self.writer.call, planned.encoders))
+            groups.setdefault((encoders, f"encode.{planned.columns[0]}" in defaults), []).append(
+                planned
+            )
+        for (encoders, _), members in groups.items():
+            columns = [name for member in members for name in member.columns]
+            names = self.writer.columns(columns)
+            units = sum(len(self.fitted.encoding.input_units[x.columns[0]]) for x in members)
+            yield f"{names}: {encoders}; {counted(units, 'unit')}", f"encode.{columns[0]}"
+
+    def targets(self) -> Iterator[Line]:
+        for target, fitted in zip(self.plan.targets, self.fitted.encoding.targets, strict=True):
+            kind = listing(target.classes, "or", most=8) if target.classes else "a number"
+            yield f"{target.name} is {kind}", "predict.as"
+            code = self.writer.call(target.encoder) if target.encoder else "winner"
+            units = counted(len(fitted.units), "unit")
+            yield f"{target.name}: {code}; {units}", f"encode.{target.name}"
+
+    def statement(self, keyword: str) -> Iterator[Line]:
+        """Yields what follows `decide` or `interval`."""
+        lines = (line.partition(" ") for line in self.writer.decisions())
+        return ((rest, None) for first, _, rest in lines if first == keyword)
+
+    def split(self) -> Iterator[Line]:
+        rows = self.fitted.rows
+        sizes = {"validation": len(rows.validation), "test": len(rows.test)}
+        yield f"train {counted(len(rows.train), 'row')}", None
+        for name, value in self.writer.split().items():
+            size = f"; {counted(sizes[name], 'row')}" if sizes.get(name) else ""
+            yield f"{name} {value}{size}", f"split.{name}"
+
+    def network(self, is_brief: bool = False) -> Iterator[Line]:
+        network = self.fitted.network
+        sizes = "-".join(map(str, [network.inputs, *network.sizes.values()]))
+        is_plain = all(list(x) == ["weights", "biases"] for x in network.parameters.values())
+        noun = "weights and biases" if is_plain else "parameters"
+        members = 1 if self.plan.train.keep == "best" else self.plan.train.restarts
+        count = members * (network.weight_count - absent_weights(self.plan, network))
+        sizes = f"{members:,} networks of {sizes}" if members > 1 else sizes
+        yield f"{sizes}; {count:,} {noun}", None
+        for index, layer in enumerate(self.plan.layers):
+            keyword = "layer" if layer.plugin else "hidden" if layer.function else "output"
+            wired, line = network.layers[index], self.writer.layer_line(index)
+            settings = {
+                name: "as stated" if len(f"{name} {value}") > 80 else value
+                for name, value in self.writer.layer_settings(layer).items()
+            }
+            if is_brief:
+                told = (x for x in settings if f"{layer.name}.{x}" not in self.plan.defaults)
+                block = "; ".join(f"{name} {settings[name]}" for name in told)
+                yield f"{line} {{ {block} }}" if block else line, None
+                continue
+            sized = line if is_plain else f"{line}; {describe_layer(network, wired)}"
+            yield sized, f"network.{keyword}"
+            for name, shown in settings.items():
+                yield f"  {name} {shown}", f"{layer.name}.{name}"
+
+    def stop(self) -> Iterator[Line]:
+        yield f"when {self.plan.stop.text}", "stop"
+        if self.plan.epoch_limit is not None:
+            yield f"at epoch {self.plan.epoch_limit} at the latest", "epoch_limit"
+
+
+def describe_layer(network: Network, layer: AnyLayer) -> str:
+    """Says how many inputs and units a layer has, and the shape of each parameter."""
+    parameters = network.parameters[layer.name]
+    shapes = (f"{name} {' × '.join(map(str, x.shape)) or 1}" for name, x in parameters.items())
+    sizes = f"{counted(network.fan_in(layer), 'input')} to {counted(layer.size, 'unit')}"
+    return f"{sizes}; {', '.join(shapes) or 'no parameters'}"
+
+
+def _describe_search(search: Search) -> Iterator[str]:
+    yield from dict.fromkeys(
+        map(_describe_dimension, search.dimensions)
+    )  # a shared one is listed once
+    yield from search.settings()
+
+
+def _describe_dimension(dimension: Dimension) -> str:
+    if dimension.options:
+        return f"{dimension.label}: {', '.join(dimension.options)}"
+    scale = ", on a log scale" if dimension.log else ""
+    whole = ", whole numbers" if dimension.whole else ""
+    return f"{dimension.label}: {dimension.low:g} to {dimension.high:g}{scale}{whole}"

@@ -1,0 +1,255 @@
+"""The records that describe a plot: its axes, and its marks in the units of those axes."""
+
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import KW_ONLY, dataclass, replace
+from typing import Any, Literal, Self
+
+import numpy as np
+
+from nnspec.arrays import Array, Floats, Indexes
+from nnspec.views.text import Listing, TextTable, label
+
+# Petroff's ten colours ("Accessible color sequences for data visualization", 2021), in an order
+# that puts the darker ones first. A class also has its marker, and a curve its dashes.
+PALETTE = (
+    *("#3f90da", "#e76300", "#832db6", "#b9ac70", "#717581"),
+    *("#bd1f01", "#ffa90e", "#92dadd", "#a96b59", "#94a4a2"),
+)
+BLUE, ORANGE, RED = PALETTE[0], PALETTE[1], PALETTE[5]
+WHITE, PALE, GREY, SLATE, INK = "#ffffff", "#e8ebef", "#98a0aa", "#5c6670", "#1f2630"
+DASHED, DOTTED = (4, 1.6), (1, 1.6)
+USUAL_SIZE, WIDEST = (4.3, 3.2), 8.8  # inches
+_MARKERS = "os^DvPX<>*"
+_DASHES = ((), (4, 1.2), (1, 1), (5, 1, 1, 1), (8, 2), (2.5, 2.5))
+
+Limits = tuple[float, float]
+# By their ColorBrewer names. "RdBu" is red below zero and blue above.
+ColourScale = Literal["RdBu", "Blues", "Greys", "viridis"]
+PlotKind = Literal[
+    "error surface",
+    "regions",
+    "images",
+    "codes",
+    "fit",
+    "candidates",
+    "lopsided gradients",
+    "training",
+    "network",
+    "inputs",
+]
+
+
+@dataclass(frozen=True, eq=False, kw_only=True)
+class Mark:
+    """Anything that is drawn within a plot's axes."""
+
+    name: str = ""  # in the legend, if it has one
+    colour: str = BLUE
+    opacity: float | Floats = 1
+    frame: int | None = None  # the only position of the plot's slider at which it shows
+
+
+@dataclass(frozen=True, eq=False)
+class Curve(Mark):
+    """A line through some points, with a small marker at each if one is named."""
+
+    points: Floats  # points × 2
+    width: float = 1.6
+    dashes: tuple[float, ...] = ()
+    marker: str = ""
+
+
+@dataclass(frozen=True, eq=False)
+class Bundle(Mark):
+    """Many lines of one colour. The width and the opacity may be given for each line."""
+
+    lines: Sequence[Floats]  # each is points × 2
+    width: float | Floats = 0.9
+    dashes: tuple[float, ...] = ()
+
+
+@dataclass(frozen=True, eq=False)
+class Dots(Mark):
+    """A marker at each point. With `values`, each has its value's colour between the `limits`."""
+
+    points: Floats  # points × 2
+    size: float = 4
+    marker: str = "o"
+    outline: str = ""  # a colour
+    values: Floats | None = None
+    limits: Limits = (0, 1)
+
+
+@dataclass(frozen=True, eq=False)
+class Band(Mark):
+    """The area between a low and a high curve."""
+
+    x: Floats
+    low: Floats
+    high: Floats
+
+
+@dataclass(frozen=True, eq=False)
+class Bars(Mark):
+    """A horizontal bar at each of the heights 0, 1, 2 and so on, with whiskers for any spreads."""
+
+    lengths: Floats
+    spreads: Floats | None = None
+
+
+@dataclass(frozen=True, eq=False)
+class VerticalLine(Mark):
+    """A thin line across the plot's whole height."""
+
+    x: float
+    width: float = 1
+    dashes: tuple[float, ...] = DOTTED
+
+
+@dataclass(frozen=True, eq=False)
+class Raster(Mark):
+    """An image, whose first row is at the top. NaN leaves a pixel clear."""
+
+    values: Floats  # rows × columns on the `scale`, or rows × columns × (red, green, blue)
+    scale: ColourScale = "RdBu"
+    limits: Limits = (-1, 1)
+    extent: tuple[float, float, float, float] | None = None  # left, right, bottom and top
+    key: str | None = None  # the title of its colour bar, if it has one
+    gamma: float = 1  # the power that spreads the values over the scale
+    is_smooth: bool = False  # it samples a smooth surface, so its pixels may blur
+
+
+@dataclass(frozen=True, eq=False)
+class Contours(Mark):
+    """A surface, shaded in bands between some levels, with a colour bar titled `key`."""
+
+    x: Floats
+    y: Floats
+    heights: Floats  # y × x
+    levels: Floats
+    key: str
+
+
+@dataclass(frozen=True, eq=False)
+class Note(Mark):
+    """Some text on a point, or so many printer's points to one side of it."""
+
+    text: str
+    point: Sequence[float] | Floats
+    side: Literal["on", "above", "left", "right"] = "on"
+    gap: float = 0
+    size: float = 9
+    is_backed: bool = False  # by white, to be read over lines
+    _: KW_ONLY
+    colour: str = INK
+
+
+@dataclass(frozen=True)
+class Axis:
+    """One axis of a plot. Without `limits`, it holds all the marks."""
+
+    title: str = ""
+    limits: Limits | None = None
+    ticks: Mapping[float, str] | None = None  # the text at each place, if they are not numbers
+    scale: Literal["linear", "whole", "date", "log", "symlog"] = "linear"
+    has_grid: bool = False
+
+
+@dataclass(frozen=True)
+class Slider:
+    """The epochs that a plot can be shown at."""
+
+    epochs: tuple[int, ...]
+    kept: int | None = None  # the position of the model's epoch, unless training diverged
+
+    @classmethod
+    def over(cls, recorded: Sequence[int], kept: int | None, most: int = 40) -> Self | None:
+        """Chooses among the epochs, keeping the first, the last and the kept. None if just one."""
+        epochs = {recorded[at] for at in space_evenly(len(recorded), most)}
+        if len(ordered := sorted(epochs if kept is None else epochs | {kept})) < 2:
+            return None
+        return cls(tuple(ordered), None if kept is None else ordered.index(kept))
+
+    @property
+    def start(self) -> int:
+        """The position that is shown first, and on paper."""
+        return len(self.epochs) - 1 if self.kept is None else self.kept
+
+
+@dataclass(frozen=True, eq=False)
+class Plot:
+    """A titled picture. Its marks run from the front to the back, as its legend lists them."""
+
+    kind: PlotKind
+    title: str
+    caption: str
+    marks: Sequence[Mark]
+    x: Axis | None = None  # None for an image, which has square pixels and no axes
+    y: Axis | None = None
+    size: tuple[float, float] = USUAL_SIZE
+    slider: Slider | None = None
+    has_spines: bool = True
+
+    @property
+    def is_wide(self) -> bool:
+        return self.size[0] >= WIDEST
+
+    @property
+    def still(self) -> Self:
+        """The plot as it is at the kept epoch, without a slider."""
+        shown = (None, self.slider.start if self.slider else 0)
+        return replace(self, marks=[x for x in self.marks if x.frame in shown], slider=None)
+
+
+Exhibit = Plot | TextTable | Listing
+
+
+def xy(x: Any, y: Any) -> Floats:
+    """Pairs coordinates as points × 2. Either may be a single number."""
+    return np.column_stack(np.broadcast_arrays(np.atleast_1d(x), y)).astype(float)
+
+
+def pad_limits(values: Any, share: float = 0.05) -> Limits:
+    """Returns the limits of an axis that holds the values, with a share of their range to spare."""
+    low, high = float(np.nanmin(values)), float(np.nanmax(values))
+    margin = share * (high - low) or abs(low) or 1
+    return low - margin, high + margin
+
+
+def space_evenly(count: int, most: int) -> Indexes:
+    """Returns up to `most` evenly spaced indexes below `count`, from the first to the last."""
+    return np.unique(np.linspace(0, count - 1, min(count, most)).round().astype(int))
+
+
+def nth_colour(index: int) -> str:
+    return PALETTE[index % len(PALETTE)]
+
+
+def nth_marker(index: int) -> str:
+    return _MARKERS[index % len(_MARKERS)]
+
+
+def nth_line_style(index: int) -> dict[str, Any]:
+    """Returns the `colour` and `dashes` of one of several curves."""
+    return {"colour": nth_colour(index), "dashes": _DASHES[index % len(_DASHES)]}
+
+
+def number_ticks(names: Iterable[str], start: int = 0) -> dict[float, str]:
+    """Places some names at the whole numbers of an axis, from `start` on."""
+    return dict(enumerate(names, start))
+
+
+def mark_classes(points: Floats, classes: Array, size: float, **style: Any) -> list[Dots]:
+    """Gives each class's points that class's colour and marker."""
+    return [
+        Dots(points[classes == n], size, nth_marker(n), colour=nth_colour(n), **style)
+        for n in np.unique(classes).astype(int).tolist()
+    ]
+
+
+def key_classes(classes: Sequence[str]) -> list[Dots]:
+    """Returns empty marks that name the classes in a legend, if each has a colour of its own."""
+    return [
+        Dots(xy([], []), 6, nth_marker(n), name=label(name), colour=nth_colour(n))
+        for n, name in enumerate(classes if len(classes) <= len(PALETTE) else ())
+    ]

@@ -1,0 +1,254 @@
+"""A model of one or two inputs, drawn whole: a fitted curve, a surface or decision regions."""
+
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from dataclasses import dataclass, replace
+from typing import Any, Self
+
+import numpy as np
+
+from nnspec.arrays import Array, Floats, Indexes
+from nnspec.encoding import Encoding, Field, Output
+from nnspec.engines.runner import Runner
+from nnspec.model import Answer, Committee
+from nnspec.model.baselines import actual_values_at
+from nnspec.table import Table
+from nnspec.views import plots
+from nnspec.views.inputs import make_axis, make_column, place_on_axis, sample_rows
+from nnspec.views.plots import Axis, Bundle, Curve, Dots, Limits, Mark, Plot, Raster, xy
+from nnspec.views.subject import Subject
+from nnspec.views.summary import name_candidate
+from nnspec.views.text import label
+
+GRID, LINE = 96, 300  # points along each axis of a plane, and along a curve
+MOST_ROWS = 1000  # of each part
+MOST_CURVES, MOST_BOUNDARIES = 10, 64
+WORK = 5e9  # multiplications that the frames may take
+
+
+def can_be_drawn_whole(encoding: Encoding) -> bool:
+    """Tells whether a model's answers make a curve over one input, or a picture over two."""
+    has_empty_axis = any(x.kind == "category" and not x.categories for x in encoding.fields)
+    return len(encoding.fields) <= 2 and not encoding.windows and not has_empty_axis
+
+
+@dataclass(frozen=True, eq=False)
+class InputSpace:
+    """The axes of a model's one or two inputs, and where some of its rows lie on them."""
+
+    fields: Sequence[Field]
+    limits: Sequence[Limits]
+    places: Floats  # rows × fields
+    actual: Floats  # rows × targets
+    is_held_out: Array
+
+    @classmethod
+    def around(cls, encoding: Encoding, table: Table, parts: Mapping[str, Indexes]) -> Self:
+        """Samples each part's rows, and fits the axes round them and the training rows."""
+        samples = {part: sample_rows(rows, MOST_ROWS) for part, rows in parts.items()}
+        rows, fields = np.concatenate(list(samples.values())), encoding.fields
+        places = [place_on_axis(field, table, rows) for field in fields]
+        is_held_out = ~np.isin(rows, samples.get("train", rows))
+        limits, actual = (
+            list(map(_fit_limits, fields, places)),
+            actual_values_at(encoding, table, rows),
+        )
+        return cls(fields, limits, np.column_stack(places), actual, is_held_out)
+
+    @property
+    def is_plane(self) -> bool:
+        return len(self.fields) == 2
+
+    def steps(self, count: int) -> list[Floats]:
+        """Returns so many evenly spaced places along each axis."""
+        return [np.linspace(*limits, count) for limits in self.limits]
+
+    def grid(self, count: int) -> Table:
+        """Returns a row for each combination of the steps, the first input changing fastest."""
+        places = (axis.ravel() for axis in np.meshgrid(*self.steps(count)))
+        columns = tuple(map(make_column, self.fields, places))
+        return Table(columns, columns[0].places)
+
+
+def _fit_limits(field: Field, places: Floats) -> Limits:
+    if field.kind == "category":
+        return -0.49, len(field.categories) - 0.51
+    known = np.append(places, [field.low, field.high])
+    return plots.pad_limits(known, 0.25 if len(places) <= 16 else 0.06)
+
+
+def followed_classes(target: Output) -> list[int]:
+    """Returns the columns of `curve_heights` to draw. Of two classes, the sought or the second."""
+    if len(target.classes) != 2:
+        return list(range(len(target.classes) or 1))
+    return [target.positive if target.is_sought and target.positive is not None else 1]
+
+
+def curve_heights(answer: Answer) -> Floats:
+    """Returns what a curve plots, as rows × curves: the number, or each class's probability."""
+    options = (answer.probabilities, answer.strengths, answer.value[:, None])
+    return next(heights for heights in options if heights is not None)
+
+
+def name_heights(target: Output, answer: Answer) -> str:
+    """Returns the title of the axis that `curve_heights` are drawn on."""
+    if not target.classes:
+        return label(target.name)
+    whose = f" of {label(target.classes[followed_classes(target)[0]])}"
+    return ("probability" if answer.extremes else "strength") + whose * (len(target.classes) == 2)
+
+
+def row_heights(target: Output, actual: Floats) -> Floats:
+    """Returns the heights of rows beside a curve. The class that a lone curve follows is at 1."""
+    if len(target.classes) == 2:
+        return np.asarray(actual == followed_classes(target)[0], float)
+    return np.full(len(actual), -0.05) if target.classes else actual
+
+
+def plot_regions(subject: Subject) -> Iterator[Plot]:
+    """Yields a picture of each target's answers over all the inputs, with a slider of epochs."""
+    model, result = subject.model, subject.result
+    if subject.is_autoencoder or not can_be_drawn_whole(model.encoding):
+        return
+    space = InputSpace.around(model.encoding, subject.table, subject.rows)
+    grid = space.grid(GRID if space.is_plane else LINE)
+    affordable = WORK / (len(grid) * model.network.weight_count)
+    slider, committees = subject.replay_training(int(np.clip(affordable, 4, 40)))
+    answers = [replace(model, committee=committee).answers(grid) for committee in committees]
+    boundaries, remarks = list(_mark_boundaries(subject, space, grid, committees)), ""
+    if boundaries:
+        layer = label(model.network.dense[0].name)
+        remarks += f" Each dashed line is where the net input of a unit in {layer} is 0."
+    if len(model.committee.members) > 1 and slider:
+        remarks += " The slider follows one member, and shows the committee at the kept epoch."
+    if result and result.blended and slider:
+        first = name_candidate(result.blended[0])
+        remarks += f" The epochs are those of {first}; the other candidates keep in step."
+    for index, target in subject.targets[:3]:
+        frames, kept = [frame[index] for frame in answers], slider.start if slider else 0
+        if space.is_plane:
+            plot = _plot_plane(space, target, space.actual[:, index], frames, kept, boundaries)
+        else:
+            plot = _plot_curve(space, target, space.actual[:, index], frames, kept)
+        title = subject.title_for(plot.title, target)
+        yield replace(plot, title=title, caption=plot.caption + remarks, slider=slider)
+
+
+def _plot_curve(
+    space: InputSpace, target: Output, actual: Floats, frames: list[Answer], kept: int
+) -> Plot:
+    [x], shown = space.steps(LINE), followed_classes(target)[:MOST_CURVES]
+    rows, held_out = xy(space.places[:, 0], row_heights(target, actual)), space.is_held_out
+    if target.classes:
+        marks: list[Mark] = [*_mark_class_rows(target, rows, actual, held_out, 5)]
+    else:
+        name = "training rows" if held_out.any() else "rows"
+        marks = [Dots(rows[~held_out], 4.5, name=name, colour=plots.INK)]
+        hollow: dict[str, Any] = {"colour": "none", "outline": plots.ORANGE, "name": "held out"}
+        marks += [Dots(rows[held_out], 3.5, **hollow)] if held_out.any() else []
+    for frame, heights in enumerate(map(curve_heights, frames)):
+        for n in shown:
+            style = plots.nth_line_style(n) if shown[1:] else {"colour": plots.nth_colour(n)}
+            name = "network" if frame == kept and not target.classes else ""
+            marks.append(Curve(xy(x, heights[:, n]), 2, name=name, frame=frame, **style))
+    seen = np.append(rows[:, 1], curve_heights(frames[kept])[:, shown])  # the finished curve alone
+    y = Axis(name_heights(target, frames[kept]), plots.pad_limits(seen), has_grid=True)
+    caption = "The network's answer for every value of its input."
+    return Plot("regions", "Fitted curve", caption, marks, make_axis(space.fields[0]), y)
+
+
+def _plot_plane(
+    space: InputSpace,
+    target: Output,
+    actual: Floats,
+    frames: list[Answer],
+    kept: int,
+    boundaries: list[Bundle],
+) -> Plot:
+    size, held_out = float(np.clip(7000 / len(actual), 12, 130)) ** 0.5, space.is_held_out
+    image: dict[str, Any] = {"extent": (*space.limits[0], *space.limits[1]), "is_smooth": True}
+    if target.classes:
+        marks: list[Mark] = [*_mark_class_rows(target, space.places, actual, held_out, size)]
+        marks += boundaries
+        for frame, answer in enumerate(frames):
+            borders = _trace_zeros(space, _class_leads(target, answer))
+            marks.append(Bundle(borders, 1.2, colour=plots.INK, frame=frame))
+            marks.append(Raster(_as_image(_tint_classes(target, answer)), frame=frame, **image))
+    else:
+        limits = frames[kept].value.min(), frames[kept].value.max()
+        groups = {"^": held_out, "o": ~held_out}.items()
+        marks = [Dots(space.places[x], size, k, plots.WHITE, actual[x], limits) for k, x in groups]
+        marks += boundaries
+        for frame, answer in enumerate(frames):
+            image |= {"key": label(target.name) if frame == kept else None, "frame": frame}
+            marks.append(Raster(_as_image(answer.value), "viridis", limits, opacity=0.8, **image))
+    others = f"; {'hollow ones' if target.classes else 'triangles'} were held out"
+    caption = f"Dots are the rows{others if held_out.any() else ''}."
+    x, y = map(make_axis, space.fields, space.limits, (False, False))
+    title = "Decision regions" if target.classes else "Fitted surface"
+    return Plot("regions", title, caption, marks, x, y, (4.3, 3.9))
+
+
+def _mark_class_rows(
+    target: Output, points: Floats, actual: Floats, held_out: Array, size: float
+) -> Iterator[Dots]:
+    """Yields the classes' legend, hollow dots for held-out rows, and solid ones for the rest."""
+    yield from plots.key_classes(target.classes)
+    for dots in plots.mark_classes(points[held_out], actual[held_out], 0.8 * size):
+        yield replace(dots, colour=plots.WHITE, outline=dots.colour)
+    yield from plots.mark_classes(points[~held_out], actual[~held_out], size, outline=plots.WHITE)
+
+
+def _as_image(values: Floats) -> Floats:
+    return values.reshape(GRID, GRID, *values.shape[1:])[::-1]
+
+
+def _tint_classes(target: Output, answer: Answer) -> Floats:
+    """Returns each point's red, green and blue: its class's colour, deeper with the confidence."""
+    assert answer.confidence is not None
+    colours = [*map(plots.nth_colour, range(len(target.classes))), plots.WHITE]
+    tints = np.array([list(bytes.fromhex(colour[1:])) for colour in colours]) / 255
+    depth = 0.1 + 0.3 * np.clip(answer.confidence, 0, 1)[:, None]
+    return np.asarray(np.nan_to_num(1 - depth * (1 - tints[answer.value.astype(int)])))
+
+
+def _class_leads(target: Output, answer: Answer) -> list[Floats]:
+    """Returns, for all winning classes but one, how far each leads the others at each point."""
+    assert answer.strengths is not None and answer.confidence is not None
+    if target.decision:
+        return [np.where(answer.value == 1, answer.confidence, -answer.confidence)]
+    winners, strengths = np.unique(answer.value[answer.value >= 0]).astype(int), answer.strengths
+    second, top = np.sort(strengths, axis=1)[:, -2:].T if winners[1:].size else (0, 0)
+    return [strengths[:, n] - np.where(strengths[:, n] == top, second, top) for n in winners[1:]]
+
+
+def _mark_boundaries(
+    subject: Subject, space: InputSpace, grid: Table, committees: list[Committee]
+) -> Iterator[Bundle]:
+    """Yields, for each frame, the lines where the first dense hidden layer's net inputs are 0."""
+    model = subject.model
+    if not space.is_plane or len(model.network.dense) < 2 or len(model.committee.members) > 1:
+        return
+    runner = Runner({"net": model.graph.layers[model.network.dense[0].name].net})
+    raw = model.encoding.raw.read(grid, None)
+    for frame, committee in enumerate(committees):
+        nets = runner(raw, None, committee.weights)["net"][:MOST_BOUNDARIES]
+        width, opacity = (1.3, 1.0) if len(nets) <= 4 else (0.7, 0.6)
+        lines = _trace_zeros(space, nets)
+        yield Bundle(lines, width, plots.DASHED, colour=plots.SLATE, opacity=opacity, frame=frame)
+
+
+def _trace_zeros(space: InputSpace, surfaces: Iterable[Floats]) -> list[Floats]:
+    """Returns the lines along which each surface over the grid is zero."""
+    from contourpy import contour_generator  # comes with matplotlib, which the live page may lack
+
+    x, y = space.steps(GRID)
+    contours = (contour_generator(x, y, surface.reshape(GRID, GRID)) for surface in surfaces)
+    return [_straighten(line) for contour in contours for line in contour.lines(0)]
+
+
+def _straighten(line: Any) -> Any:
+    """Keeps only the ends of a line that is straight."""
+    steps, chord = np.diff(line, axis=0), line[-1] - line[0]
+    across, along = steps[:, 0] * chord[1], steps[:, 1] * chord[0]
+    is_straight = np.any(line[0] != line[-1]) and np.allclose(across, along, rtol=1e-4, atol=0)
+    return line[[0, -1]] if is_straight else line

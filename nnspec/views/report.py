@@ -1,0 +1,171 @@
+"""What a report holds, section by section, and which of its plots gets the most room."""
+
+import hashlib
+import json
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass, replace
+from pathlib import Path
+from weakref import WeakKeyDictionary
+
+import numpy as np
+
+from nnspec.compiler import plan_to_spec
+from nnspec.model.display import model_facts
+from nnspec.training import Result
+from nnspec.views import summary
+from nnspec.views.codes import plot_codes
+from nnspec.views.curves import plot_training, tabulate_training
+from nnspec.views.fit import show_fit
+from nnspec.views.images import plot_images
+from nnspec.views.influence import plot_influence
+from nnspec.views.plots import Exhibit, Plot, PlotKind
+from nnspec.views.regions import plot_regions
+from nnspec.views.scores import tabulate_parts, tabulate_steps, tabulate_targets
+from nnspec.views.subject import Subject
+from nnspec.views.surface import plot_error_surface
+from nnspec.views.text import Listing, TextTable
+from nnspec.views.weights import show_network
+from nnspec.wording import visible
+
+MOST_OPEN_FACTS = 30
+LEADING_KINDS: tuple[PlotKind, ...] = ("error surface", "regions", "images", "codes", "fit")
+
+
+@dataclass(frozen=True, eq=False)
+class Report:
+    """A page. Its main picture comes first, with the scores and a curve over epochs beside it."""
+
+    name: str
+    sections: Mapping[str, Sequence[Exhibit]]  # without the three below
+    main: Plot | None = None
+    scores: Exhibit | None = None
+    curve: Plot | None = None  # which is the main picture too, if there is no other
+    warnings: Sequence[Sequence[str]] = ()  # each one's message and help
+    engine: str = ""  # that trained the model
+    is_interrupted: bool = False
+
+    @property
+    def exhibits(self) -> list[Exhibit]:
+        """Every plot, table and listing, in the page's order."""
+        lead = dict.fromkeys([self.main, self.curve])
+        rest = (exhibit for section in self.sections.values() for exhibit in section)
+        return [exhibit for exhibit in (*lead, self.scores, *rest) if exhibit]
+
+
+_REPORTS: WeakKeyDictionary[Result, Report] = WeakKeyDictionary()
+
+
+def report_on_result(result: Result) -> Report:
+    """Works out a result's report, once for both its page and its figures."""
+    if result not in _REPORTS:
+        with np.errstate(all="ignore"):
+            surfaces = list(plot_error_surface(result))
+            training: list[Exhibit] = [*surfaces, *plot_training(result)]
+        training += tabulate_training(result)
+        record = list(_list_record(result))
+        if result.model:
+            report = report_on_model(Subject.of_result(result), training, record)
+        else:
+            fault: list[Exhibit] = [_tabulate_divergence(result)]
+            sections = {"Summary": fault, "Training": training}
+            report = _arrange(result.name, {**sections, "Record": record}, LEADING_KINDS)
+        warnings = summary.tabulate_warnings(result).texts
+        _REPORTS[result] = replace(
+            report, warnings=warnings, engine=result.engine, is_interrupted=result.interrupted
+        )
+    return _REPORTS[result]
+
+
+@np.errstate(all="ignore")
+def report_on_model(
+    subject: Subject, training: Sequence[Exhibit] = (), record: Sequence[Exhibit] = ()
+) -> Report:
+    """Works out a model's report. Without the `record` of a run, it lists the stored plan."""
+    is_sought = any(target.is_sought for _, target in subject.targets)
+    regions = list(plot_regions(subject))
+    has_slider = bool(regions or _first_plot(training, ["error surface"]))
+    plan = json.dumps(subject.model.source.plan, indent=2, ensure_ascii=False) if not record else ""
+    sections: dict[str, Sequence[Exhibit]] = {
+        "Summary": list(_summarise(subject)),
+        "Fit": [*regions, *plot_images(subject), *show_fit(subject)],
+        "Training": training,
+        "Network": [*plot_codes(subject, not (has_slider or is_sought)), *show_network(subject)],
+        "Inputs": list(plot_influence(subject)),
+        "Record": record or [_tabulate_digests(subject.digests), Listing("Resolved plan", plan)],
+    }
+    # For a rare class, how well it is found matters more than the codes.
+    kinds = sorted(LEADING_KINDS, key=lambda kind: is_sought and kind == "codes")
+    return _arrange(subject.name, sections, kinds)
+
+
+def _arrange(
+    name: str, sections: Mapping[str, Sequence[Exhibit]], kinds: Sequence[PlotKind]
+) -> Report:
+    """Takes the first plot of these kinds, the scores and a curve out of their sections."""
+    picture = _first_plot([x for section in sections.values() for x in section], kinds)
+    race: list[PlotKind] = ["candidates"] if picture and picture.kind == "error surface" else []
+    curve = _first_plot(
+        sections["Training"], [*race, "lopsided gradients", "training", "candidates"]
+    )
+    main = picture or curve
+    scores = sections["Summary"][0] if main else None
+    taken = {id(exhibit) for exhibit in (main, scores, curve)}
+    rest = {
+        title: [x for x in section if id(x) not in taken] for title, section in sections.items()
+    }
+    return Report(name, {title: x for title, x in rest.items() if x}, main, scores, curve)
+
+
+def _first_plot(exhibits: Sequence[Exhibit], kinds: Sequence[PlotKind]) -> Plot | None:
+    """Returns the first plot of the first of these kinds that has one."""
+    plots = [exhibit for exhibit in exhibits if isinstance(exhibit, Plot)]
+    return next((plot for kind in kinds for plot in plots if plot.kind == kind), None)
+
+
+def _summarise(subject: Subject) -> Iterator[TextTable]:
+    result, part, baselines = subject.result, subject.part, subject.baselines
+    scores = tabulate_parts(subject.scores, {part: baselines})
+    if result:
+        part, scores = result.judged_part, summary.tabulate_scores(result)
+        baselines = summary.baselines_on(result, part)
+    note = "The baselines were fitted to the same training rows." if baselines else ""
+    note = summary.NONE_HELD_OUT if part == "train" else note
+    yield replace(scores, title="Scores", caption=f"{scores.caption} {note}".strip())
+    yield from tabulate_steps(part, subject.scores[part], baselines)
+    if result and result.search and (story := summary.describe_blend(result)):
+        shares = summary.tabulate_candidates(result.search)
+        yield replace(shares, title="Blend", caption=f"{story} {shares.caption}".strip())
+    facts = [list(map(visible, fact)) for fact in model_facts(subject.model)]
+    yield TextTable([], facts, "Model", is_folded=len(facts) > MOST_OPEN_FACTS)
+    for targets in tabulate_targets("target", subject.scores[subject.part]):
+        yield replace(targets, title="Each target", caption=f"On {subject.where}.")
+    if result and result.expectations:
+        yield summary.tabulate_expectations(result)
+
+
+def _tabulate_divergence(result: Result) -> TextTable:
+    """Says what happened and what to try, in place of the scores of a run with no model."""
+    fault = next(diagnostic for diagnostic in result.diagnostics if diagnostic.code == "diverged")
+    advice = visible(fault.help or "").replace("`", "")
+    return TextTable([], [["result", visible(fault.message)], ["to try", advice]], "Diverged")
+
+
+def _list_record(result: Result) -> Iterator[Exhibit]:
+    """Yields what a reader needs to repeat the run: the data's checksums, the spec and its plan."""
+    digests = dict(result.digests)
+    if result.plan.data.reader is None:
+        digest = hashlib.sha256()
+        for column in result.table.columns:
+            digest.update(json.dumps([column.name, *column.texts()]).encode())
+        digests[Path("the rows")] = digest.hexdigest()
+    yield _tabulate_digests(digests)
+    yield Listing("Spec", result.text)
+    plans = [(f"Resolved plan of {summary.name_candidate(x)}", x.plan) for x in result.blended]
+    for title, plan in plans or [("Resolved plan", result.plan)]:
+        yield Listing(title, plan_to_spec(plan, result.table.names))
+
+
+def _tabulate_digests(digests: Mapping[Path, str | None]) -> TextTable:
+    unknown = "unknown: the file changed while it was being read"
+    rows = [[visible(path.name), digest or unknown] for path, digest in digests.items()]
+    return TextTable(["", "SHA-256"], rows, "Data", is_wide=True)

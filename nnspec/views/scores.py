@@ -1,0 +1,208 @@
+"""The tables of a model's scores: by part, step ahead, target, class and group."""
+
+import math
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import replace
+from typing import Any, Final, cast
+
+import numpy as np
+
+from nnspec.arrays import Floats
+from nnspec.model.baselines import TITLES
+from nnspec.scores import OF_A_TARGET, PartScores, TargetScores, read_score, target_key
+from nnspec.views.text import (
+    Phrases,
+    Styled,
+    TextTable,
+    display_width,
+    format_heading,
+    format_score,
+    label,
+    quote_score,
+    style_all,
+)
+
+CLASS_SCORES = ("accuracy", "auc", "log_loss")
+SOUGHT_CLASS_SCORES = ("auc", "average_precision", "precision", "recall")
+NUMBER_SCORES = ("mase", "rmse", "mae", "r2", "coverage", "width")
+MOST_ROWS = 12  # of targets, of steps, or of classes without their confusion matrix
+_RATES: Final = ("precision", "recall")
+_MINOR_SCORES = ("width", "mae", "log_loss", "average_precision", "cost")  # the least first
+
+
+def headline_score(scores: PartScores) -> str:
+    """Returns the name of the one score to quote."""
+    return _choose_scores(scores)[0]
+
+
+def tabulate_parts(
+    parts: Mapping[str, PartScores], baselines: Mapping[str, Mapping[str, PartScores]]
+) -> TextTable:
+    """Gives each part a row. A part in `baselines` stands out, with its baselines beneath."""
+    first = next(iter(parts.values()))
+    caption = _name_sought_class(first)
+    names = [x for x in ("rows", *_choose_scores(first), "" if caption else "loss") if x in first]
+    rows = []
+    for part, scores in parts.items():
+        rows.append(_score_row(label(part), scores, names, "bold" if part in baselines else ""))
+        rows += [
+            _score_row(f"  {title}", {**baselines[part][name], "rows": None}, names, "dim")
+            for name, title in TITLES.items()
+            if name in baselines.get(part, ())
+        ]
+    if "mase" in names:
+        caption += " In MASE each series counts alike; in the others, the largest count most."
+    return TextTable(["", *map(format_heading, names)], rows, caption=caption.strip())
+
+
+def tabulate_groups(scores: PartScores) -> Iterator[TextTable]:
+    """Yields a table for each target, with a row for each group of rows that was scored apart."""
+    targets = list(scores["targets"])
+    for name in targets[:MOST_ROWS]:
+        groups = scores["groups"].items()
+        table = tabulate_parts({group: _keep_target(x, name) for group, x in groups}, {})
+        headings = [label(scores["by"]), *table.headings[1:]]
+        yield TextTable(headings, table.rows, label(name) if targets[1:] else "")
+
+
+def tabulate_details(
+    part: str, scores: PartScores, baselines: Mapping[str, PartScores], width: int
+) -> Iterator[TextTable]:
+    """Yields one part's tables by step, by target and by class, to fit so many characters."""
+    yield from tabulate_steps(part, scores, baselines)
+    yield from tabulate_targets(part, scores)
+    targets = {name: x for name, x in scores["targets"].items() if "confusion" in x}
+    for name, target in list(targets.items())[:3]:
+        where = part if len(scores["targets"]) == 1 else f"{part}: {label(name)}"
+        matrix, digits = tabulate_confusion(target), len(f"{max(target['support']):,}")
+        widths = [max(display_width(heading), digits) + 2 for heading in matrix.headings]
+        if max(widths) + sum(widths[1:]) <= width:
+            yield replace(matrix, title=f"Confusion ({where})")
+        else:
+            table = tabulate_classes(target)
+            yield _shorten(replace(table, title=f"Weakest classes ({where})"), "classes")
+
+
+def tabulate_steps(
+    part: str, scores: PartScores, baselines: Mapping[str, PartScores]
+) -> Iterator[TextTable]:
+    """Yields a forecast's headline score by steps ahead, and then the error of each level."""
+    if len(scores.get("steps", ())) < 2:
+        return
+
+    def by_step(columns: Mapping[str, list[str]], title: str, caption: str = "") -> TextTable:
+        count = len(columns["network"])
+        stride = math.ceil(count / MOST_ROWS)
+        steps = sorted({0, *range(stride - 1, count, stride), count - 1})
+        rows = [[str(step + 1), *(cells[step] for cells in columns.values())] for step in steps]
+        headings = ["steps", *(TITLES.get(name, name) for name in columns)]
+        return TextTable(headings, rows, f"{title} ({part})", caption)
+
+    score = headline_score(scores)
+    rivals = {name: baselines[name] for name in TITLES if name in baselines and name != "trivial"}
+    scored = {"network": scores, **rivals}.items()
+    columns = {name: [quote_score(step, score) for step in x["steps"]] for name, x in scored}
+    caption = f"The other {part} scores take in all the steps."
+    yield by_step(columns, f"{format_heading(score)} by steps ahead", caption)
+    for level, errors in scores.get("levels", {}).items():
+        columns = {name: [format_score("rmse", x) for x in rmse] for name, rmse in errors.items()}
+        yield by_step(columns, f"RMSE of {label(level)} itself")
+
+
+def tabulate_targets(corner: str, scores: PartScores) -> Iterator[TextTable]:
+    """Yields a table with a row for each target, if there are several."""
+    if len(scores["targets"]) == 1:
+        return
+    alone = {name: _keep_target(scores, name) for name in scores["targets"]}
+    shown = {name: {k: read_score(x, k) for k in _choose_scores(x)} for name, x in alone.items()}
+    order = dict.fromkeys(["accuracy", *SOUGHT_CLASS_SCORES, "cost", *CLASS_SCORES, *NUMBER_SCORES])
+    names = _drop_minor([name for name in order if any(name in x for x in shown.values())], most=6)
+    rows = [_score_row(label(target), values, names, "") for target, values in shown.items()]
+    yield _shorten(TextTable([corner, *map(format_heading, names)], rows), "targets")
+
+
+def confusion_shares(scores: TargetScores) -> Floats:
+    """Returns actual × predicted classes: the share of each class's rows that got each answer."""
+    return np.asarray(scores["confusion"] / np.maximum(scores["support"], 1)[:, None])
+
+
+def tabulate_confusion(scores: TargetScores) -> TextTable:
+    """Counts each actual class's rows by their predicted class, beside its precision and recall."""
+    classes, rows = list(map(label, scores["classes"])), list[Phrases]()
+    right, wrong, none = "green", "red", Styled("·", "dim")
+    for actual, counts in enumerate(scores["confusion"]):
+        ambiguous = [scores["support"][actual] - sum(counts)] if scores["ambiguous"] else []
+        cells = [
+            Styled(f"{count:,}", right if said == actual else wrong) if count else none
+            for said, count in enumerate([*counts, *ambiguous])
+        ]
+        rows.append([classes[actual], *cells, *style_all(_quote_rates(scores, actual), "dim")])
+    headings = ["actual ↓ predicted →", *classes, *["ambiguous"] * bool(scores["ambiguous"])]
+    shades = np.sqrt(confusion_shares(scores)) * (2 * np.eye(len(classes)) - 1)
+    return TextTable([*headings, *_RATES], rows, shades=shades.tolist())
+
+
+def tabulate_classes(scores: TargetScores) -> TextTable:
+    """Lists the classes that have rows, the lowest recall first, each with its commonest error."""
+    classes, rows = list(map(label, scores["classes"])), []
+    present = [index for index, count in enumerate(scores["support"]) if count]
+    for index in sorted(present, key=scores["recall"].__getitem__):
+        mistakes = [0 if said == index else n for said, n in enumerate(scores["confusion"][index])]
+        most = max(mistakes)
+        taken_for = f"{classes[mistakes.index(most)]} ({most:,})" if most else ""
+        support = f"{scores['support'][index]:,}"
+        rows.append([classes[index], support, *_quote_rates(scores, index), taken_for])
+    return TextTable(["class", "rows", *_RATES, "most often taken for"], rows)
+
+
+def _quote_rates(scores: TargetScores, index: int) -> list[str]:
+    return [format_score(rate, scores[rate][index]) for rate in _RATES]
+
+
+def _keep_target(scores: PartScores, name: str) -> PartScores:
+    """Returns a part's scores as they would be with only this target."""
+    target = scores["targets"][name]
+    values = {x: read_score(target, target_key(x)) for x in OF_A_TARGET if target_key(x) in target}
+    return cast(PartScores, values) | {"rows": scores["rows"], "targets": {name: target}}
+
+
+def _choose_scores(scores: PartScores) -> list[str]:
+    """Names the scores to show. A mean of several targets' errors, in their own units, is none."""
+    targets = scores["targets"].values()
+    numbers = [target for target in targets if "accuracy" not in target]
+    of_classes: Sequence[str] = CLASS_SCORES
+    if _name_sought_class(scores):
+        has_cost = any("cost" in target for target in targets)
+        of_classes = (*SOUGHT_CLASS_SCORES, "cost" if has_cost else "log_loss")
+    of_numbers = NUMBER_SCORES if len(targets) == 1 else ("mase", "r2", "coverage")
+    names = [name for name in of_classes if any(target_key(name) in x for x in targets)]
+    names += [name for name in of_numbers if any(name in target for target in numbers)]
+    return _drop_minor(names, most=5)
+
+
+def _drop_minor(names: list[str], most: int) -> list[str]:
+    """Drops the minor scores, where targets of both kinds have too many for a terminal's width."""
+    spare = [name for name in _MINOR_SCORES if name in names][: max(0, len(names) - most)]
+    return [name for name in names if name not in spare]
+
+
+def _name_sought_class(scores: PartScores) -> str:
+    """Says which class precision and recall are for. Empty unless every class target seeks one."""
+    targets = [target for target in scores["targets"].values() if "accuracy" in target]
+    if not targets or not all(target.get("sought") for target in targets):
+        return ""
+    if len(targets) > 1:
+        return "Precision and recall are means over the targets' positive classes."
+    return f'Precision and recall are for the class "{label(targets[0]["positive"])}".'
+
+
+def _score_row(title: str, scores: Mapping[str, Any], names: Sequence[str], style: str) -> Phrases:
+    return style_all([title, *(format_score(name, scores.get(name)) for name in names)], style)
+
+
+def _shorten(table: TextTable, noun: str) -> TextTable:
+    """Keeps the first rows of a long table, and says how many more there are."""
+    if (rest := len(table.rows) - MOST_ROWS) <= 1:
+        return table
+    more = [Styled(f"and {rest:,} more {noun}", "dim")]
+    return replace(table, rows=[*table.rows[:MOST_ROWS], more])

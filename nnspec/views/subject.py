@@ -1,0 +1,125 @@
+"""What a report is about: a model and its rows, and perhaps the training that made it."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+from functools import cached_property
+from pathlib import Path
+from typing import NamedTuple, Self
+
+import numpy as np
+
+from nnspec.arrays import Floats, Indexes
+from nnspec.dataset import Dataset
+from nnspec.encoding import Output
+from nnspec.model import Answer, Committee, Model
+from nnspec.model.baselines import Naive, actual_values_at
+from nnspec.model.forecasting import naive_answers
+from nnspec.scores import PartScores
+from nnspec.table import Table
+from nnspec.training import Result
+from nnspec.views.inputs import ImageInputs, sample_rows
+from nnspec.views.numbering import Numbering
+from nnspec.views.plots import Slider
+from nnspec.views.summary import baselines_on
+from nnspec.views.text import label
+
+MOST_ROWS = 20_000  # that a plot is made from; the scores use them all
+FEWEST_ROWS = 20  # below which a plot of their statistics shows only chance
+MOST_TARGETS = 8
+
+
+class AnsweredRows(NamedTuple):
+    """Some rows of a table, with each target's actual values and the model's answers."""
+
+    rows: Indexes
+    actual: Floats  # rows × targets
+    answers: list[Answer]
+
+
+@dataclass(frozen=True, eq=False)
+class Subject:
+    """A model with the rows that it is shown on, and its result if it has just been trained."""
+
+    name: str
+    model: Model
+    table: Table
+    rows: Mapping[str, Indexes]  # by part
+    scores: Mapping[str, PartScores]  # by part
+    part: str  # the one that the plots judge
+    baselines: Mapping[str, PartScores]  # on the rows of `part`, by name
+    digests: Mapping[Path, str | None]  # of the files, as they were read
+    naive: Naive
+    result: Result | None = None
+
+    @classmethod
+    def of_result(cls, result: Result) -> Self:
+        assert result.model
+        part = result.pictured_part
+        scored = result.table, result.rows, result.scores, part, baselines_on(result, part)
+        return cls(result.name, result.model, *scored, result.digests, result.naive, result)
+
+    @classmethod
+    def of_model(
+        cls, model: Model, name: str, dataset: Dataset, digests: Mapping[Path, str | None]
+    ) -> Self:
+        """Takes a saved model. `dataset` is what `Model.labelled` made of the files."""
+        table, scores = dataset.table, model.scores(dataset)
+        part = Path(table.span.file).name
+        scored = table, {part: np.arange(len(table))}, {part: scores}, part, scores["baselines"]
+        return cls(name, model, *scored, digests, naive_answers(model, dataset.series))
+
+    @property
+    def where(self) -> str:
+        """The judged rows in words, such as "the test rows"."""
+        ahead = ", one step ahead" if "steps" in self.scores[self.part] else ""
+        if self.result is None:
+            return f"the rows of {self.part}{ahead}"
+        return "the training rows" if self.part == "train" else f"the {self.part} rows{ahead}"
+
+    @property
+    def targets(self) -> list[tuple[int, Output]]:
+        """The targets that get plots of their own, each with its index."""
+        return list(enumerate(self.model.encoding.targets))[:MOST_TARGETS]
+
+    def title_for(self, title: str, target: Output) -> str:
+        """Adds the target's name to a plot's title, if the model has several."""
+        return f"{title}: {label(target.name)}" if len(self.targets) > 1 else title
+
+    @property
+    def is_blend(self) -> bool:
+        return bool(self.model.source.plan.get("blend"))
+
+    @cached_property
+    def is_autoencoder(self) -> bool:
+        """Whether the model predicts nothing but its own inputs."""
+        encoding = self.model.encoding
+        targets = {name for target in encoding.targets for name in target.columns}
+        return targets <= {field.name for field in encoding.fields}
+
+    @cached_property
+    def numbering(self) -> Numbering:
+        return Numbering(self.model.encoding, self.model.network)
+
+    @cached_property
+    def image(self) -> ImageInputs | None:
+        return ImageInputs.find(self.model.encoding, self.table, self.rows[self.part])
+
+    @cached_property
+    def judged(self) -> AnsweredRows:
+        """The rows of the judged part, or a sample of them, with their answers."""
+        rows = sample_rows(self.rows[self.part], MOST_ROWS)
+        actual = actual_values_at(self.model.encoding, self.table, rows)
+        return AnsweredRows(rows, actual, self.model.answers(self.table.take(rows)))
+
+    def replay_training(self, most: int) -> tuple[Slider | None, list[Committee]]:
+        """Returns up to `most` epochs and the weights at each. The kept epoch has the model's."""
+        path, final = finite_path(self.result) if self.result else {}, self.model.committee
+        kept = self.result.stopped.kept_epoch if self.result else 0
+        if (slider := Slider.over(list(path), kept, most)) is None:
+            return None, [final]
+        return slider, [final if x == kept else Committee.of([path[x]]) for x in slider.epochs]
+
+
+def finite_path(result: Result) -> dict[int, Floats]:
+    """Returns the kept network's recorded weights by epoch, for as long as they were numbers."""
+    return {epoch: weights for epoch, weights in result.kept.path if np.isfinite(weights).all()}

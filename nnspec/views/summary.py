@@ -1,0 +1,262 @@
+"""A result in words and small tables: how training ended, its scores and its verdicts."""
+
+import textwrap
+from collections.abc import Iterator
+
+from nnspec.arrays import Floats
+from nnspec.compiler.search import settings_text
+from nnspec.encoding import Output
+from nnspec.engines.runner import Runner
+from nnspec.graph.builder import join
+from nnspec.model import Answer, Model
+from nnspec.model.display import rule_text
+from nnspec.scores import PartScores, ScoresByPart, read_score
+from nnspec.table import Table
+from nnspec.training import Result
+from nnspec.training.result import Candidate, Expectation, Ranking
+from nnspec.views.scores import headline_score, tabulate_parts
+from nnspec.views.text import (
+    PERCENTAGES,
+    Phrases,
+    Styled,
+    TextTable,
+    format_heading,
+    format_score,
+    label,
+    style_all,
+)
+from nnspec.wording import brief, counted, visible
+
+NONE_HELD_OUT = "No rows were held out, so these are training scores."
+MOST_CANDIDATES = 20
+MOST_TARGETS = 4  # that have a column of shares each
+MOST_ROWS, MOST_COLUMNS, MOST_OUTPUTS = 16, 8, 4  # of a table whose every answer is shown
+LEGEND_LINE = 56  # characters
+_COMMITTEES = {"average": "the average", "vote": "a vote", "weighted_vote": "a weighted vote"}
+
+
+def describe_model(result: Result) -> Phrases:
+    """Writes the result's first line: the spec's name, the network's size and the time taken."""
+    network, members = result.task.network, sum(run.kept for run in result.restarts)
+    shape = "-".join(map(str, [network.inputs, *network.sizes.values()]))
+    shape = f"{members:,} networks of {shape}" if members > 1 else f"{shape} network"
+    facts = [
+        f"a blend of {len(result.blended)} candidates" if result.blended else shape,
+        *([counted(result.weight_count, "weight")] if result.model else []),
+        f"{_format_duration(result.seconds['train'])} on the {result.engine} engine",
+    ]
+    return [Styled(visible(result.name), "bold"), Styled(f"  {', '.join(facts)}", "dim")]
+
+
+def _format_duration(seconds: float) -> str:
+    if seconds < 1:
+        return f"{seconds * 1000:.{int(seconds < 0.01)}f} ms"
+    return f"{seconds:.1f} s" if seconds < 120 else f"{seconds / 60:,.0f} min"
+
+
+def describe_ending(result: Result) -> Iterator[Phrases]:
+    """Yields lines that say why training stopped, and which weights were kept."""
+    if result.model is None:
+        yield [Styled(f"Diverged at epoch {result.stopped.epoch:,}.", "bold red")]
+        return
+    how, count = result.plan.train.keep, len(result.restarts)
+    stops = [run.stopped for run in result.restarts if run.kept]
+    if result.interrupted:
+        yield [Styled("Interrupted: these are the best weights so far.", "bold yellow")]
+    if sentence := describe_blend(result):
+        yield [sentence]
+    if result.blended:
+        for cut in (candidate for candidate in result.blended if candidate.stopped.limited):
+            yield [Styled(visible(f"{cut.name} stopped at {cut.stopped.reason}."), "yellow")]
+        return
+    if count > 1 and how == "best":
+        judge = "validation" if "validation" in result.scores else "training"
+        yield [f"Kept restart {result.kept.restart}, the best of {count:,} by {judge} loss."]
+    elif len(stops) > 1:
+        yield [f"The model is {_COMMITTEES[how]} of {len(stops):,} networks."]
+    reasons = "; ".join(dict.fromkeys(stop.reason for stop in stops))
+    style = "yellow" if any(stop.limited for stop in stops) else "cyan"
+    epochs = _format_epochs([stop.epoch for stop in stops])
+    yield [f"Stopped at {epochs}: ", Styled(visible(reasons), style)]
+    if any(stop.kept_epoch != stop.epoch for stop in stops):
+        kept = _format_epochs([stop.kept_epoch for stop in stops])
+        yield [f"The weights are those of {kept}, where the validation loss was lowest."]
+    if result.task.average:
+        yield ["The model holds the running mean of the weights."]
+
+
+def _format_epochs(epochs: list[int]) -> str:
+    low, high = min(epochs), max(epochs)
+    return f"epoch {low:,}" if low == high else f"epochs {low:,} to {high:,}"
+
+
+def describe_blend(result: Result) -> str:
+    """Says in a sentence what came of `keep blend`. It is empty for any other run."""
+    if not (result.model and result.search and result.search.keep == "blend"):
+        return ""
+    if not result.blended:
+        [only] = result.search.chosen
+        is_preferred = only.choice.get("candidate", "") == result.search.prefer
+        better = "clearly better" if is_preferred else "better"
+        return f"Kept {label(only.name)} alone, as no blend was {better}."
+    members = len(result.model.committee.members)
+    restarts = f", with {members:,} networks of each" if members > 1 else ""
+    return f"The model blends the candidates in these shares{restarts}."
+
+
+def name_candidate(candidate: Candidate) -> str:
+    """Names a candidate by the settings that set it apart."""
+    return brief(visible(settings_text(candidate.choice) or candidate.name), 3 * LEGEND_LINE)
+
+
+def wrap_for_legend(name: str) -> str:
+    """Breaks a long name into lines that fit a plot's legend."""
+    return textwrap.fill(name, LEGEND_LINE)
+
+
+def tabulate_candidates(ranking: Ranking, most: int | None = MOST_CANDIDATES) -> TextTable:
+    """Lists a search's candidates with their settings and scores: by share, or else by rank."""
+    is_blend, score = ranking.keep == "blend", ranking.score.rpartition(" ")[2]
+    candidates = sorted(ranking.candidates, key=lambda x: -x.share if is_blend else 0)
+    settings = list(dict.fromkeys(name for x in candidates for name in x.choice))
+    settings = [name for name in settings if not (is_blend and name == "candidate")]
+    targets = list(candidates[0].shares) if 1 < len(candidates[0].shares) <= MOST_TARGETS else []
+    is_restarted = not is_blend and any(x.plan.train.restarts > 1 for x in candidates)
+    rows = []
+    for rank, candidate in enumerate(candidates[:most], 1):
+        values = [candidate.choice.get(name, "") for name in settings]
+        if is_blend:
+            shares = [candidate.shares.get(name, 0.0) for name in targets] or [candidate.share]
+            cells = [*map(label, [candidate.name, *values])]
+            cells += [f"{share:.0%}" if share else "-" for share in shares]
+            style = "" if candidate.share else "dim"
+        else:
+            cells, style = [str(rank), *map(visible, values)], "bold" if rank == 1 else ""
+        numbers = candidate.score, candidate.mean, candidate.deviation
+        best, mean, deviation = (format_score(score, number) for number in numbers)
+        scores = [best, f"{mean} ± {deviation}"] if is_restarted else [best]
+        rows.append(
+            style_all(cells + (["diverged"] if candidate.stopped.diverged else scores), style)
+        )
+    headings = ["candidate" if is_blend else "", *map(label, settings)]
+    headings += ([f"share of {label(name)}" for name in targets] or ["share"]) if is_blend else []
+    headings.append(" ".join(["validation", *map(format_heading, ranking.score.split())]))
+    rest = len(candidates) - len(rows)
+    caption = f"and {rest:,} more, in --json" if rest else ""
+    return TextTable(headings + ["restarts"] * is_restarted, rows, "", caption, 1 + len(settings))
+
+
+def baselines_on(result: Result, part: str) -> dict[str, PartScores]:
+    """Returns each baseline's scores on one part of the rows, by the baseline's name."""
+    return {name: parts[part] for name, parts in result.baselines.items() if part in parts}
+
+
+def tabulate_scores(result: Result) -> TextTable:
+    """Lists every part's scores, with the baselines under the parts that are judged."""
+    return tabulate_parts(result.scores, {x: baselines_on(result, x) for x in result.judged_parts})
+
+
+def annotate_scores(result: Result) -> Iterator[Phrases]:
+    """Yields the lines under the scores: their spread, and what a reader should know of them."""
+    part, judges_by_loss = result.judged_part, all(x.judges for x in result.task.criteria)
+    score = "loss" if judges_by_loss else headline_score(result.scores[part])
+
+    def spread(subject: str, part: str, means: ScoresByPart) -> Phrases:
+        mean, deviation = (read_score(x[part], score) for x in (means, result.deviation))
+        figures = f"{format_score(score, mean)} ± {format_score(score, deviation)}"
+        return [f"{subject} {format_heading(score)}: {figures}"]
+
+    is_forecast = "steps" in result.scores[part]
+    if part != "folds" and score in result.mean.get(part, ()) and not is_forecast:
+        count = len(result.restarts) - result.diverged
+        yield spread(f"Over {counted(count, 'restart')}, {part}", part, result.mean)
+    if "folds" in result.scores:
+        count = sum(bool(run.scores) for run in result.folds)
+        yield spread(f"Over {counted(count, 'fold')},", "folds", result.scores)
+    yield from ([Styled(caveat, "dim")] for caveat in _list_caveats(result))
+
+
+def _list_caveats(result: Result) -> Iterator[str]:
+    for target in result.model.encoding.targets if result.model else ():
+        if target.decision:
+            yield visible(f"The model says {rule_text(target.decision)}.")
+        elif target.is_lopsided:
+            rare = label(target.classes[target.rarer])
+            yield f'To say "{rare}" from a lower probability, add `decide`.'
+    if column := result.task.weight_column:
+        yield f"The scores are weighted by `{visible(column)}`; the counts are not."
+    if result.interrupted and sum(map(len, result.rows.values())) < len(result.table) / 2:
+        yield "To stop quickly, only a sample of the rows was scored."
+    if result.judged_part == "train":
+        yield NONE_HELD_OUT
+    elif result.judged_part == "validation" and result.search:
+        chosen = "blend" if result.blended else "winner"
+        yield f"The validation rows chose the {chosen}, so their scores flatter it."
+
+
+def format_found(expectation: Expectation) -> str:
+    """Writes the values that an `expect` was judged on, with their names if there are several."""
+    figures = (
+        (f"{name} " if len(expectation.found) > 1 else "")
+        + (f"{100 * value:.4g}%" if name.rpartition(".")[2] in PERCENTAGES else f"{value:.6g}")
+        for name, value in expectation.found.items()
+    )
+    return visible(", ".join(figures))
+
+
+def tabulate_expectations(result: Result) -> TextTable:
+    """Gives each `expect` a row: its verdict, its condition and the values that were found."""
+    verdicts = Styled("FAILED", "bold red"), Styled("passed", "bold green")
+    rows = ((verdicts[x.passed], visible(x.text), format_found(x)) for x in result.expectations)
+    return TextTable([], list(rows), "Expectations")
+
+
+def tabulate_warnings(result: Result) -> TextTable:
+    """Gives each warning of the compiler and of training a row: its message, and its help."""
+    warnings = (x for x in result.diagnostics if x.severity == "warning")
+    return TextTable(
+        [], [[visible(x.message), visible(x.help or "")] for x in warnings], "Warnings"
+    )
+
+
+def tabulate_answers(model: Model, table: Table) -> Iterator[TextTable]:
+    """Yields a table of every row with the model's answer, if the data is tiny."""
+    encoding = model.encoding
+    width = len(encoding.fields) + len(encoding.targets)
+    if len(table) > MOST_ROWS or width > MOST_COLUMNS or encoding.windows:
+        return
+    raw, committee = encoding.raw.read(table, None), model.committee
+    units = Runner({"units": join("units", model.graph.units)})
+    outputs = units(raw, None, committee.weights, committee.votes)["units"].T
+    copied = {target.name for target in encoding.targets if len(target.columns) == 1}
+    columns = [_copy_column(table, x.name) for x in encoding.fields if x.name not in copied]
+    actual = encoding.actual_values(table).T
+    for target, answer, true in zip(encoding.targets, model.answers(table), actual, strict=True):
+        columns += _answer_columns(table, outputs, target, answer, true)
+    headings, cells = zip(*columns, strict=True)
+    yield TextTable(headings, list(zip(*cells, strict=True)), left_columns=0)
+
+
+def _copy_column(table: Table, name: str) -> tuple[str, Phrases]:
+    return label(name), [label(cell or "?") for cell in table[name].texts()]
+
+
+def _answer_columns(
+    table: Table, outputs: Floats, target: Output, answer: Answer, actual: Floats
+) -> Iterator[tuple[str, Phrases]]:
+    """Yields the heading and cells of a target's actual values, its answers and its outputs."""
+    classes = [*map(label, target.classes), "ambiguous"]
+    if len(target.columns) == 1:
+        yield _copy_column(table, target.columns[0])
+    else:
+        yield label(target.name), [classes[int(index)] for index in actual]
+    if target.kind == "number":
+        yield "predicted", [format_score("value", value) for value in answer.value]
+        for end, values in zip(("low", "high"), answer.bounds, strict=False):
+            yield end, style_all([format_score("value", value) for value in values], "dim")
+        return
+    pairs = zip(answer.value.astype(int), actual, strict=True)
+    yield "predicted", [Styled(classes[x], "green" if x == true else "red") for x, true in pairs]
+    if len(target.units) <= MOST_OUTPUTS:
+        rows = [" ".join(f"{unit:z.4f}" for unit in row) for row in outputs[:, target.units]]
+        yield "outputs" if len(target.units) > 1 else "output", style_all(rows, "dim")

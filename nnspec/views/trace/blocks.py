@@ -1,0 +1,50 @@
+"""What a trace is made of. Symbols, formulas and workings are written as `views.maths` says."""
+
+from dataclasses import dataclass, replace
+
+
+@dataclass(frozen=True)
+class Heading:
+    level: int
+    text: str
+
+
+@dataclass(frozen=True)
+class Prose:
+    text: str
+
+
+@dataclass(frozen=True)
+class Givens:
+    """Values that a reader needs and cannot work out, so a worksheet keeps them."""
+
+    caption: str
+    equations: list[str]
+
+
+@dataclass(frozen=True)
+class Calculation:
+    """One line of a worked table: a symbol, its working and its value."""
+
+    symbol: str
+    working: str  # the formula with its numbers filled in; empty if there is none to show
+    value: str  # empty on a worksheet
+
+
+@dataclass(frozen=True)
+class WorkedTable:
+    """Some formulas in symbols, and then their lines in numbers."""
+
+    caption: str
+    formulas: list[str]
+    lines: list[Calculation]
+
+
+Block = Heading | Prose | Givens | WorkedTable
+
+
+def blank_answers(block: Block) -> Block:
+    """Returns the block for a worksheet. Workings go too, since they hold earlier answers."""
+    if not isinstance(block, WorkedTable):
+        return block
+    return replace(block, lines=[Calculation(line.symbol, "", "") for line in block.lines])

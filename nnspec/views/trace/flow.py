@@ -1,0 +1,206 @@
+"""One step's numbers by unit: the engine's signals, and the slopes that lie between them."""
+
+from collections.abc import Iterator
+from dataclasses import replace
+from functools import cached_property
+
+import numpy as np
+
+from nnspec.arrays import Floats, batches
+from nnspec.engines import Step
+from nnspec.engines.update_rule import CLIPPING
+from nnspec.formula import Formula
+from nnspec.formula.derivative import derivative
+from nnspec.formula.tracer import Tracer, symbol
+from nnspec.graph import Graph, Operation
+from nnspec.graph.builder import zeros
+from nnspec.graph.gradients import gradients
+from nnspec.graph.operations import Input, Weights, rewritten
+from nnspec.network import Head, PluginLayer
+from nnspec.training.recording import StepSource
+from nnspec.views.numbering import NumberedDense, NumberedLayer, Numbering
+
+_MOST_CELLS = 2**20  # that one pass back through a plugin layer holds
+
+
+class PluginGraphs:
+    """A plugin layer as graphs of its own, from its input `x` and the network's flat weights."""
+
+    def __init__(self, placed: NumberedLayer) -> None:
+        def in_network(each: Operation) -> Operation:
+            if isinstance(each, Weights):
+                return replace(each, parameter=placed.parameters[each.parameter.name])
+            return each
+
+        assert isinstance(placed.layer, PluginLayer)
+        last = placed.layer.steps[-1]
+        self.output = rewritten([last], in_network)[last]
+        self.forward = Graph({"output": self.output})
+        leaves = [x for x in self.forward.order if isinstance(x, Input | Weights)]
+        x = self.forward.inputs["x"]
+        found = gradients(self.output, Input("seed", last.size), x)
+        self._gradients = {each: found.get(each) or zeros(each.size) for each in leaves}
+        self._to_inputs = Graph({"x": self._gradients[x]})
+        self._to_all = Graph({str(n): each for n, each in enumerate(self._gradients.values())})
+
+    def passed_back(self, inputs: Floats, deltas: Floats, weights: Floats) -> Floats:
+        """Examples × inputs: each delta times its unit's slope by the input, added up."""
+        found, graph = np.empty(inputs.shape), self._to_inputs
+        for rows in batches(np.arange(len(inputs)), max(1, _MOST_CELLS // _cells(graph))):
+            values = graph.values({"x": inputs[rows].T, "seed": deltas[rows].T}, weights)
+            found[rows] = values[graph.outputs["x"]].T
+        return found
+
+    def slopes(self, inputs: Floats, weights: Floats) -> dict[str | None, Floats] | None:
+        """Elements × units: each unit's slope by a parameter, or under None by the inputs.
+
+        A large layer has too many.
+        """
+        size = self.output.size
+        if size * _cells(self._to_all) > _MOST_CELLS:
+            return None
+        values = self._to_all.values({"x": inputs[:, None], "seed": np.eye(size)}, weights)
+        return {
+            each.parameter.name if isinstance(each, Weights) else None: np.broadcast_to(
+                values[gradient], (each.size, size)
+            )
+            for each, gradient in self._gradients.items()
+        }
+
+
+def build_plugin_graphs(numbering: Numbering) -> dict[str, PluginGraphs]:
+    return {x.name: PluginGraphs(x) for x in numbering.layers if not isinstance(x, NumberedDense)}
+
+
+def _cells(graph: Graph) -> int:
+    return sum(each.size for each in graph.order)
+
+
+class StepValues:
+    """Each array has a row for each example of the batch, and is indexed by a unit's number."""
+
+    def __init__(
+        self,
+        recording: StepSource,
+        numbering: Numbering,
+        plugins: dict[str, PluginGraphs],
+        step: Step,
+    ) -> None:
+        self.recording, self.numbering, self.plugins = recording, numbering, plugins
+        self.task, self.step, self.replay = recording.task, step, recording.replay(step)
+        self.weights = step.before.astype(float)
+        # Column by column, so that the zeros beside a wide table's inputs take no memory.
+        shape = len(step.rows), numbering.count + 1
+        self.output, self.net, self.delta = (np.zeros(shape, order="F") for _ in range(3))
+        self.output[:, 1 : self.task.network.inputs + 1] = step.inputs
+        for layer in numbering.layers:
+            own, units = step.layers[layer.name], layer.units
+            self.output[:, units], self.net[:, units] = own.output, own.net
+            self.delta[:, units] = own.delta
+        # What dropout multiplied each output by.
+        self.kept = np.ones(shape) if self.replay.kept else np.broadcast_to(1.0, shape)
+        for number, kept in self.replay.kept.items():
+            self.kept[:, numbering.layers[number].units] = kept
+        self.passed_back: dict[str, Floats] = {}  # by each plugin layer, to each of its sources
+        self.error = np.zeros(shape, order="F")  # −∂E/∂f of a hidden unit, before its dropout
+        self._slopes: dict[tuple[str, int], dict[str | None, Floats] | None] = {}
+        for layer in reversed(numbering.layers):
+            self._pass_back(layer)
+
+    def _pass_back(self, layer: NumberedLayer) -> None:
+        self.error[:, layer.units] *= self.kept[:, layer.units]
+        hidden = layer.sources > self.task.network.inputs
+        if isinstance(layer, NumberedDense):
+            back = self.delta[:, layer.units] @ self.weights[layer.weights[:, hidden]]
+        else:  # an engine works out no delta that no weight needs
+            deltas = self.delta[:, layer.units] = self.error[:, layer.units]
+            back = self.plugins[layer.name].passed_back(self.inputs(layer), deltas, self.weights)
+            self.passed_back[layer.name], back = back, back[:, hidden]
+        np.add.at(self.error.T, layer.sources[hidden], back.T)
+
+    def inputs(self, layer: NumberedLayer) -> Floats:
+        return self.output[:, layer.sources]
+
+    def slopes(self, layer: NumberedLayer, row: int) -> dict[str | None, Floats] | None:
+        """Of a plugin layer, as `PluginGraphs.slopes` gives them."""
+        if (layer.name, row) not in self._slopes:
+            inputs = self.output[row, layer.sources]
+            self._slopes[layer.name, row] = self.plugins[layer.name].slopes(inputs, self.weights)
+        return self._slopes[layer.name, row]
+
+    def passed_to(self, number: int, row: int) -> Iterator[float]:
+        """What each plugin layer that reads a unit passes back to it."""
+        for layer in self.numbering.layers:
+            if layer.name in self.passed_back:
+                yield from self.passed_back[layer.name][row, layer.sources == number]
+
+    def arguments(self, layer: NumberedDense, unit: int, row: int) -> dict[str, float]:
+        """The values of the variables of a unit's transfer function."""
+        learned = {f"setting:{name}": self.weights[at] for name, at in layer.learned(unit).items()}
+        return {"x": self.net[row, layer.units[unit]], **learned}
+
+    def loss_errors(self, index: int, row: int) -> tuple[Floats, float]:
+        """Minus the loss's slopes by what it reads of one target, and the factor within them."""
+        criterion, network = self.task.criteria[index], self.task.network
+        units = criterion.target.units
+        net = self.step.layers[network.output.name].net[row, units, None]
+        x = criterion.argument(network, index, Input("net", len(units), double=True))
+        values = Graph({"x": x}).values({"net": net.astype(float)}, self.weights)[x][:, 0]
+        slopes = criterion.loss.evaluate("slope", x=values, target=self.step.targets[row, units])
+        scale = criterion.share * self.recording.row_weight(self.step, row)
+        return -scale * np.broadcast_to(slopes, values.shape), scale
+
+    def head_of(self, layer: NumberedDense, unit: int) -> tuple[int, Head, slice]:
+        spans = enumerate(layer.layer.spans())
+        return next((index, head, span) for index, (head, span) in spans if unit < span.stop)
+
+    def unit_error(self, layer: NumberedDense, unit: int, row: int) -> float:
+        """Minus the loss's slope by the result of a unit's transfer function."""
+        if layer is not self.numbering.layers[-1]:
+            return float(self.error[row, layer.units[unit]])
+        index, _, span = self.head_of(layer, unit)
+        reads_it = self.task.criteria[index].reads == "output" and not self.task.ignores_slope
+        return float(self.loss_errors(index, row)[0][unit - span.start]) if reads_it else 0.0
+
+    @cached_property
+    def norm(self) -> float:
+        """Of the loss's gradient by the free weights."""
+        return float(np.linalg.norm(self.replay.gradient[self.task.free].astype(float)))
+
+    @cached_property
+    def clipping(self) -> float:
+        """What `clip` multiplies the loss's gradient by."""
+        most = self.task.clip
+        return float(CLIPPING.evaluate("value", square=self.norm**2, most=most)) if most else 1.0
+
+    @cached_property
+    def gradient(self) -> Floats:
+        """What the optimiser is given: the loss's gradient, clipped, and then the decay."""
+        whole = self.clipping * self.replay.gradient + self.task.decays * self.weights
+        return np.where(self.task.free, whole, 0)
+
+    @property
+    def rate(self) -> float:
+        """After the schedule, and before each weight's pace."""
+        return ((self.task.update and self.task.update.rate) or 0) * self.step.rate_factor
+
+    @cached_property
+    def pulls(self) -> Floats:
+        """The furthest that `l1` moves each weight."""
+        return np.multiply(self.rate, self.task.pulls, dtype=float)
+
+    @cached_property
+    def unpulled(self) -> Floats:
+        """The new weights as the optimiser left them. Only those pulled to 0 need the replay."""
+        after = self.step.after.astype(float)
+        if self.replay.unpulled is None:
+            return after
+        within = np.clip(self.replay.unpulled, -self.pulls, self.pulls)
+        return np.where(after != 0, after + np.sign(after) * self.pulls, within)
+
+
+def derive_by_setting(head: Head, setting: str) -> Formula:
+    """The derivative of a transfer function by one of its learned settings, as `slope`."""
+    assert isinstance(head.function, Formula)
+    slope = derivative(Tracer(head.function.outputs["value"]), symbol(f"setting:{setting}"))
+    return Formula({"slope": slope.node}, head.function.settings)

@@ -1,0 +1,218 @@
+"""A recording as a document, or as JSON."""
+
+from collections.abc import Iterator
+from typing import Any
+
+import numpy as np
+
+from nnspec.arrays import Floats, Indexes
+from nnspec.engines.engine import AVERAGE
+from nnspec.network import PluginLayer
+from nnspec.training.raw_weights import RawLayer, raw_json, raw_layers
+from nnspec.training.recording import Recording, StepSource
+from nnspec.views.maths import to_plain_text, verbatim
+from nnspec.views.numbering import NumberedDense, NumberedLayer, Numbering, as_matrix
+from nnspec.views.trace.blocks import Block, Givens, Heading, Prose, WorkedTable
+from nnspec.views.trace.changes import UpdateWorkings
+from nnspec.views.trace.encoded import (
+    CellValue,
+    describe_encoding,
+    input_cells,
+    input_forms,
+    input_formula,
+    target_cells,
+    target_forms,
+    target_formula,
+)
+from nnspec.views.trace.flow import StepValues, build_plugin_graphs
+from nnspec.views.trace.notation import Notation
+from nnspec.views.trace.passes import BackwardWorkings, ForwardWorkings
+from nnspec.wording import spelt_call
+
+WHOLE, SAMPLE = 10, 3  # a network up to this wide is shown whole, and a wider one this much
+MOST_TERMS = 10_000  # of a formula in JSON
+
+
+def walk_through(recording: Recording, digits: int, limit: int | None) -> Iterator[Block]:
+    """Yields the trace of the recorded steps. `limit` caps the rows, units and terms shown."""
+    write = Notation(digits, limit or (WHOLE if _width(recording) <= WHOLE else SAMPLE))
+    yield Heading(1, f"Trace of {recording.name}")
+    for number, flow in enumerate(_flows(recording), 1):
+        if number == 1:
+            yield from _network(recording, write, flow)
+        step, trains = flow.step, flow.step.epoch > 0
+        yield Heading(2, f"Step {number}, in epoch {step.epoch}" if trains else "No training")
+        for row, example in enumerate(step.rows[: write.limit]):
+            yield Heading(3, recording.describe(example))
+            for direction in (ForwardWorkings, BackwardWorkings) if trains else (ForwardWorkings,):
+                yield from direction(flow, write, row).blocks()
+        if (hidden := len(step.rows) - write.limit) > 0:
+            yield Prose(f"The batch has {hidden:,} more; a higher --limit shows them.")
+        if trains:
+            yield Heading(3, "Update")
+            losses = ", ".join(dict.fromkeys(target.loss.name for target in recording.plan.targets))
+            yield WorkedTable(f"The batch's loss ({losses})", [], [write.line("E", "", step.loss)])
+            yield from UpdateWorkings(flow, write).blocks()
+
+
+def _flows(recording: Recording) -> Iterator[StepValues]:
+    numbering = Numbering(recording.encoding, recording.task.network, recording.plan.layers)
+    plugins = build_plugin_graphs(numbering)
+    return (StepValues(recording, numbering, plugins, step) for step in recording.steps())
+
+
+def _network(recording: Recording, write: Notation, first: StepValues) -> Iterator[Block]:
+    numbering = first.numbering
+    names = recording.encoding.unit_names[: write.limit]
+    inputs = ", ".join(f"{number} is {name}" for number, name in enumerate(names, 1))
+    outputs = numbering.layers[-1].units
+    targets = ", ".join(
+        f"{_span(outputs[target.units.start : target.units.stop])} for {target.name}"
+        for target in recording.encoding.targets[: write.limit]
+    )
+    yield Prose(f"Input units: {inputs}. Outputs: {targets}.")
+    yield Prose(
+        "A weight's subscripts are the unit it leaves and the unit it feeds. A bias is a weight "
+        "whose input is 1. A delta is minus the slope of the loss E by a unit's net input."
+    )
+    if first.plugins:
+        yield Prose(
+            "A plugin layer has no net inputs, so its deltas are by its outputs before any "
+            "dropout. Its parameters' elements are counted from 1 along each axis."
+        )
+    if _width(recording) > write.limit:
+        yield Prose(f"Only the first {write.limit} units and terms are shown; --limit sets that.")
+    if call := recording.plan.train.optimiser:
+        yield Prose(f"Optimiser: {spelt_call(call.name, call.arguments)}.")
+    if notice := describe_encoding(recording.encoding):
+        yield Prose(f"{notice} Each row shows that step first.")
+    raw = raw_layers(recording.encoding, recording.task.network, first.step.before)
+    for layer, stated in zip(numbering.layers, recording.plan.layers, strict=True):
+        if call := stated.plugin:
+            yield from _plugin(layer, spelt_call(call.name, call.arguments), write, first)
+        equations = [
+            f"{weight.symbol} = {write.number(first.step.before[weight.place])}"
+            for weight in numbering.weights(layer, write.limit)
+        ]
+        if equations:
+            yield Givens(f"Starting weights of {layer.name} ({_span(layer.units)})", equations)
+        if layer.name in raw:
+            yield _in_own_units(layer, raw[layer.name], write)
+
+
+def _in_own_units(layer: NumberedLayer, raw: RawLayer, write: Notation) -> Givens:
+    equations = []
+    for unit, q in enumerate(layer.units[: write.limit]):
+        pairs = zip(raw.weights[unit], raw.sources, strict=True)
+        terms = write.sum(f"{write.factor(w)} × {verbatim(name)}" for w, name in pairs if w)
+        terms = " + ".join(filter(None, [terms, write.factor(raw.biases[unit])]))
+        symbol = verbatim(raw.targets[unit]) if unit in raw.targets else f"net_{{{q}}}"
+        equations.append(f"{symbol} = {terms}")
+    return Givens("The same in the data's own units", equations)
+
+
+def _plugin(layer: NumberedLayer, call: str, write: Notation, first: StepValues) -> Iterator[Block]:
+    """What a plugin layer reads, and its formula, which serves every row."""
+    runs = np.split(layer.sources, np.flatnonzero(np.diff(layer.sources) != 1) + 1)
+    reads = write.sum((_span(range(run[0], run[-1] + 1)) for run in runs), ", ")
+    yield Prose(f"{layer.name} is {call}, from {reads} to {_span(layer.units)}.")
+    every = [formula for _, formula in ForwardWorkings(first, write, 0).plugin_lines(layer)]
+    if formulas := list(filter(None, every)):
+        yield WorkedTable(f"Formulas of {layer.name}", formulas, [])
+        if not all(every):
+            yield Prose("Its other formulas are too long to write out.")
+    else:
+        yield Prose("Its formula is too long to write out, so only its answers are shown.")
+
+
+def _width(recording: Recording) -> int:
+    network = recording.task.network
+    sides = (side for parameter in network.values for side in as_matrix(parameter.places).shape)
+    return int(max(*sides, *network.sizes.values(), *map(network.fan_in, network.layers)))
+
+
+def _span(units: range) -> str:
+    return f"unit {units[0]}" if len(units) == 1 else f"units {units[0]} to {units[-1]}"
+
+
+def trace_json(recording: Recording) -> dict[str, Any]:
+    """Every number, in full. Weights have a row for each unit, as in a spec."""
+    encoding, write = recording.encoding, Notation(17, MOST_TERMS)
+    return {
+        "engine": recording.engine,
+        "inputs": encoding.unit_names,
+        "encoding": {
+            "inputs": [
+                to_plain_text(input_formula(*each, write)) for each in input_forms(encoding)
+            ],
+            "targets": [
+                to_plain_text(target_formula(*each, write)) for each in target_forms(encoding)
+            ],
+        },
+        "steps": [_step_json(flow) for flow in _flows(recording)],
+    }
+
+
+def _encoding_json(recording: StepSource, chosen: Indexes) -> dict[str, Any]:
+    """Some examples' cells, and their units before any augmentation."""
+    encoding, examples = recording.encoding, recording.examples
+    inputs, targets = examples.written_out(chosen)
+    cells: dict[str, list[CellValue]] = {}
+    for field in encoding.fields:
+        cells |= input_cells(encoding, recording.table, field, chosen, examples.starts)
+    actual = zip(encoding.targets, examples.actual[chosen].T, strict=True)
+    return {
+        "cells": {"inputs": cells, "targets": {x.name: target_cells(x, own) for x, own in actual}},
+        "encoded": {"inputs": inputs.tolist(), "targets": targets.tolist()},
+    }
+
+
+def _step_json(flow: StepValues) -> dict[str, Any]:
+    step = flow.step
+    arrays: dict[str, Floats] = {"values": step.before}
+    arrays |= {"gradients": flow.gradient} if step.epoch else {}
+    arrays |= {"changes": step.after - flow.weights, "new_values": step.after}
+    arrays |= {"averages": step.state_after[AVERAGE]} if step.epoch and flow.task.average else {}
+    raw = raw_layers(flow.recording.encoding, flow.task.network, step.before)
+    return {
+        "epoch": step.epoch,
+        "examples": (step.rows + 1).tolist(),
+        **_encoding_json(flow.recording, step.rows),
+        "inputs": step.inputs.tolist(),
+        "targets": step.targets.tolist(),
+        "loss": step.loss,
+        **({"gradient_norm": flow.norm, "clipping": flow.clipping} if flow.task.clip else {}),
+        "layers": [
+            _layer_json(flow, layer, arrays) | raw_json(raw.get(layer.name))
+            for layer in flow.numbering.layers
+        ],
+    }
+
+
+def _layer_json(
+    flow: StepValues, layer: NumberedLayer, arrays: dict[str, Floats]
+) -> dict[str, Any]:
+    """`arrays` have a number for each weight of the network."""
+
+    def if_trained(array: Floats) -> Any:
+        return array.tolist() if flow.step.epoch else None
+
+    found: dict[str, Any] = {"name": layer.name}
+    parameters = {
+        name: {key: parameter.view(flat).tolist() for key, flat in arrays.items()}
+        for name, parameter in layer.parameters.items()
+    }
+    if isinstance(layer.layer, PluginLayer):
+        found |= {"plugin": layer.layer.plugin, "inputs": flow.inputs(layer).tolist()}
+    else:
+        found["nets"] = flow.net[:, layer.units].tolist()
+    found["outputs"] = flow.output[:, layer.units].tolist()
+    found["deltas"] = if_trained(flow.delta[:, layer.units])
+    if isinstance(layer, NumberedDense):
+        for name, one in (("weights", "weight"), ("biases", "bias")):
+            own = parameters.pop(name)
+            found |= {name: own.pop("values"), f"new_{name}": own.pop("new_values")}
+            found |= {f"{one}_{key}": values for key, values in own.items()}
+    else:
+        found["passed_back"] = if_trained(flow.passed_back[layer.name])
+    return found | {"parameters": parameters}
