@@ -1,7 +1,12 @@
 """No command loses a file that its user would want back."""
 
+import shutil
+from contextlib import chdir
+from pathlib import Path
+
 import pytest
 
+import nnspec
 from nnspec.engines.epoch_loop import EpochLoop
 
 ROWS = "a,b,kind,y\n" + "".join(
@@ -14,12 +19,20 @@ network {{ hidden 2 tanh }}; stop when epoch >= 8
 QUICK = ("--engine", "numpy")
 
 
+@pytest.fixture(scope="module")
+def trained_project(tmp_path_factory):
+    with chdir(folder := tmp_path_factory.mktemp("project")):
+        Path("rows.csv").write_text(ROWS)
+        for target in ("y", "kind"):
+            Path(f"{target}.nn").write_text(SPEC.format(target=target))
+            nnspec.run(f"{target}.nn", engine="numpy").model.save(f"{target}.safetensors")
+    return folder
+
+
 @pytest.fixture(autouse=True)
-def project(cli, write):
-    write("rows.csv", ROWS), write("new.csv", "a,b\n1,2\n")
-    for target in ("y", "kind"):
-        write(f"{target}.nn", SPEC.format(target=target))
-        cli("run", f"{target}.nn", "--save", f"{target}.safetensors", *QUICK)
+def project(trained_project, write, tmp_path):
+    shutil.copytree(trained_project, tmp_path, dirs_exist_ok=True)
+    write("new.csv", "a,b\n1,2\n")
     write("bad.nn", SPEC.format(target="y") + "expect train.rmse < 0")
 
 

@@ -2,6 +2,8 @@
 
 import pytest
 
+import nnspec
+
 BASE = {"encode": "", "split": "validation 20%", "hidden": "", "network": "", "train": ""}
 
 CHANGES = {
@@ -31,8 +33,8 @@ CHANGES = {
 }
 
 
-@pytest.fixture
-def weights(run_text, data_folder):
+@pytest.fixture(scope="module")
+def weights(data_folder):
     def weights(**changes):
         parts = BASE | changes
         held_out = "" if "validation" in parts["split"] else "validation 20%"
@@ -44,10 +46,15 @@ def weights(run_text, data_folder):
             train {{ {parts["train"]}; restore last }}
             stop when epoch >= 2
         """
-        result = run_text(spec, engine="numpy", jobs=1, data_dir=data_folder)
+        result = nnspec.compile(spec, data_dir=data_folder).run(engine="numpy", jobs=1)
         return result.to_json(weights=True)["layers"]
 
     return weights
+
+
+@pytest.fixture(scope="module")
+def usual_weights(weights):
+    return weights()
 
 
 @pytest.mark.parametrize("line", ["dropout 20%", "pace 2", "freeze weights", "l1 0.1"])
@@ -55,10 +62,10 @@ def test_a_plugin_layer_s_setting_has_an_effect(weights, line):
     assert weights(network=f"layer scale {{ {line} }}") != weights(network="layer scale")
 
 
-def test_nothing_else_varies(weights):
-    assert weights() == weights()
+def test_nothing_else_varies(weights, usual_weights):
+    assert weights() == usual_weights
 
 
 @pytest.mark.parametrize(("block", "line"), [(b, x) for b, lines in CHANGES.items() for x in lines])
-def test_a_setting_has_an_effect(weights, block, line):
-    assert weights(**{block: line}) != weights()
+def test_a_setting_has_an_effect(weights, usual_weights, block, line):
+    assert weights(**{block: line}) != usual_weights

@@ -1,6 +1,7 @@
 """Numbers that stand for a missing value, and real values that lie far out."""
 
 import shlex
+from pathlib import Path
 
 import numpy as np
 import pandas as pd
@@ -156,7 +157,8 @@ def test_the_starter_reads_codes_as_gaps_and_learns(cli, write):
     x, y = np.where(np.arange(200) % 20, X, -200), np.where(np.arange(200) % 10, Y, -200)
     write("a.csv", csv(";", x=x, y=y).replace(".", ","))
     cli("init", "a.csv")
-    result = nnspec.run("a.nn")
+    fewer = "\ntrain { restarts 2 }; stop when epoch >= 60"
+    result = nnspec.compile(Path("a.nn").read_text("utf-8") + fewer).run()
     assert len(result.table) == 180
     assert result.scores["test"]["rmse"] < 0.2
 

@@ -22,6 +22,7 @@ from nnspec.registry import Registry
 from nnspec.table import join, text
 
 pytestmark = pytest.mark.filterwarnings("ignore::UserWarning")
+REGISTRY = Registry()
 UNTRAINED = "\nnetwork { hidden 3 tanh; init normal(1) }\nstop when epoch >= 0"
 
 
@@ -226,9 +227,9 @@ def test_a_reader_plugin_serves_a_saved_model(run_text, write, tmp_path):
         assert each.evaluate(path)["rows"] == 2
 
 
-def random_table(random):
+def random_table(random, rows):
     """Typed columns. Somewhere in each, a cell shows which way the rest are written."""
-    rows, start = random.randint(2, 40), date(2023, 1, 1)
+    start = date(2023, 1, 1)
     makers = {
         "amount": lambda: round(random.uniform(-3000, 3000), random.choice([0, 2, 3])),
         "count": lambda: random.randrange(1, 5000),
@@ -274,18 +275,24 @@ def spelt_at_random(table, random):
     return "new.csv", gzip.compress(content) if random.random() < 0.2 else content
 
 
+@pytest.fixture(scope="module")
+def model_of_random_tables():
+    table = random_table(Random(0), rows=60)
+    data = table | {"y": [row / 3 for row in range(len(table["day"]))]}
+    program = nnspec.compile("predict y\ninputs amount..kind" + UNTRAINED, data=data)
+    return program.run(engine="numpy").model
+
+
 @pytest.mark.parametrize("seed", range(80))
 def test_any_spelling_in_chunks_of_any_size_gives_one_table_and_one_answer(
-    seed, run_text, write, tmp_path, monkeypatch
+    seed, model_of_random_tables, write, tmp_path, monkeypatch
 ):
-    random = Random(seed)
-    table = random_table(random)
-    data = table | {"y": [row / 3 for row in range(len(table["day"]))]}
-    model = run_text("predict y\ninputs amount..kind" + UNTRAINED, data=data, engine="numpy").model
+    random, model = Random(seed), model_of_random_tables
+    table = random_table(random, rows=random.randint(2, 40))
     name, content = spelt_at_random(table, random)
     path = write(name, content)
-    call = reader_call(name, Registry(), tmp_path)
-    tables = [read(call, Registry(), tmp_path)]
+    call = reader_call(name, REGISTRY, tmp_path)
+    tables = [read(call, REGISTRY, tmp_path)]
     found = [model.predict(path)["predicted_y"].tolist()]
 
     monkeypatch.setattr(text, "BLOCK_SIZE", random.choice([1, 30, 200]))
@@ -294,8 +301,8 @@ def test_any_spelling_in_chunks_of_any_size_gives_one_table_and_one_answer(
     chunks = partial(read_chunks, rows=random.randint(1, 9))
     monkeypatch.setattr("nnspec.model.model.CHUNK_CELLS", random.randint(1, 60))
     monkeypatch.setattr(delimited, "_MOST_KEPT", random.choice([0, 2**20]))
-    tables.append(read(call, Registry(), tmp_path))
-    tables.append(join(list(chunks(call, Registry(), tmp_path))).without_empty_rows())
+    tables.append(read(call, REGISTRY, tmp_path))
+    tables.append(join(list(chunks(call, REGISTRY, tmp_path))).without_empty_rows())
     found.append(model.predict(path)["predicted_y"].tolist())
 
     assert found == [wanted(model, **table)] * 2
