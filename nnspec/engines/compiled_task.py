@@ -77,12 +77,15 @@ class CompiledTask:
             for group, ceiling in zip(groups, ceilings, strict=True)
         ]
 
-    def start(self, job: Job) -> EpochLoop:
-        """Returns the quickest loop that can do the job."""
+    def start(self, job: Job, spent: EpochLoop | None = None) -> EpochLoop:
+        """Returns the quickest loop that can do the job. It may take a `spent` loop's memory."""
         stopping = self._stopping(len(job.rows.validation) > 0)
         if self._native and self._native.entry(stopping) is stopping:
             from nnspec.engines.native.kernel_loop import KernelLoop
 
+            if isinstance(spent, KernelLoop) and spent.stopping is stopping:
+                spent.engine.arrays.clear()
+                return KernelLoop(stopping, job, self.watch, spent.engine)
             return KernelLoop(stopping, job, self.watch, self._native.engine(stopping))
         return self.start_in_python(job)
 

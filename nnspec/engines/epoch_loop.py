@@ -2,9 +2,9 @@
 
 import time
 from abc import ABC, abstractmethod
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
-from itertools import pairwise, starmap
+from functools import cache, cached_property, partial
 from typing import Any
 
 import numpy as np
@@ -13,6 +13,7 @@ from nnspec.arrays import Array, Floats, Indexes, Partition
 from nnspec.engines.allowance import Halt, allowing
 from nnspec.engines.engine import AVERAGE
 from nnspec.engines.stopping import Stopping, met_tests
+from nnspec.engines.task import Task
 from nnspec.formula import Untraced
 from nnspec.plan import Comparison, Rule
 from nnspec.protocols import OptimiserTraits
@@ -89,11 +90,21 @@ class TrainedNetwork:
     rows: Partition
     weights: Floats
     stopped: Stopped
-    history: History
+    make_history: Callable[[], History] = field(repr=False)  # few restarts' curves are ever read
     path: tuple[tuple[int, Floats], ...]  # with `watch`: epochs and their weights
     scores: ScoresByPart = field(default_factory=dict)  # it has none if it diverged
     kept: bool = False  # it is a member of the model
     fold: int | None = None  # that it stands for among a result's `runs`
+
+    @cached_property
+    def history(self) -> History:
+        """Its learning curves."""
+        return self.make_history()
+
+    def with_scores(self, scores: ScoresByPart, kept: bool) -> "TrainedNetwork":
+        """Returns it as selection leaves it. For many restarts, `replace` is too slow."""
+        trained = self.restart, self.rows, self.weights, self.stopped, self.make_history, self.path
+        return TrainedNetwork(*trained, scores, kept)
 
     def to_json(self) -> dict[str, Any]:
         place = {"restart": self.restart, "fold": self.fold, "kept": self.kept}
@@ -179,13 +190,16 @@ class EpochLoop(ABC):
         if not len(curves):
             return
         first = int(curves[0, 0].max())
-        stride = 1 << (first // UNTHINNED_EPOCHS).bit_length()
-        few = curves[-first % stride :: stride]  # so that the exact choice has little to look at
-        epochs = few[:, 0].max(axis=1)
-        few = few[epochs % np.exp2(np.frexp(epochs // UNTHINNED_EPOCHS)[1]) == 0]
-        rates = np.full_like(few[:, : 4 - few.shape[1]], np.nan)  # where they were not given
-        self._curves = np.concatenate([self._curves, np.hstack([few, rates])])
-        self._running = np.append(self._running, np.full(len(few), not self.stopping.fresh))
+        if first + len(curves) > UNTHINNED_EPOCHS:
+            stride = 1 << (first // UNTHINNED_EPOCHS).bit_length()
+            curves = curves[-first % stride :: stride]  # so the exact choice has little to look at
+            epochs = curves[:, 0].max(axis=1)
+            curves = curves[epochs % np.exp2(np.frexp(epochs // UNTHINNED_EPOCHS)[1]) == 0]
+        points = np.full((len(curves), *self._curves.shape[1:]), np.nan)
+        points[:, : curves.shape[1]] = curves  # which may give no rates
+        self._curves = np.concatenate([self._curves, points])
+        running = np.full(len(curves), not self.stopping.fresh)
+        self._running = np.concatenate([self._running, running])
 
     def snapshot(self) -> Snapshot:
         """Everything needed to go on exactly, in a form that does not depend on the machine."""
@@ -217,76 +231,72 @@ class EpochLoop(ABC):
 
     def networks(self) -> list[TrainedNetwork]:
         """Returns each network as it stands, with the weights that it would keep."""
-        arrays, restores_best, state = self._arrays(), self.stopping.restores_best, self.stop_state
-        has_kept = (state["stopped"] != 0) | (restores_best & (state["epoch"] >= 0))
-        weights = np.where(
-            has_kept[:, None], arrays["kept"], arrays.get(AVERAGE, arrays["weights"])
-        )
-        recorded, networks = sorted(self._path.items()), []
-        endings = zip(
-            self.job.restarts, weights, self._stops(has_kept), self._histories(), strict=True
-        )
-        for index, (restart, kept, stopped, history) in enumerate(endings):
-            path = {min(epoch, stopped.epoch): watched[index] for epoch, watched in recorded}
-            if path and state["stopped"][index] and not restores_best:
-                path[stopped.epoch] = kept
+        arrays, restores_best, networks = self._arrays(), self.stopping.restores_best, []
+        kept, latest = arrays["kept"], arrays.get(AVERAGE, arrays["weights"])
+        names = ("train", "validation", "epoch", "kept_epoch", "stopped", "diverged")
+        states = np.array([self.stop_state[name] for name in (*names, *self.stopping.verdicts)])
+        recorded, per_row = sorted(self._path.items()), self._row_counts()
+        running = self._running if len(self._running) else np.array([not self.stopping.fresh])
+        describe_stop = cache(self._describe_stop)  # a loop's restarts often end alike
+        for index, state in enumerate(states.T.tolist()):
+            train, validation, reached, kept_epoch, ended, diverged, *verdicts = state
+            has_kept, epoch = ended or (restores_best and reached >= 0), max(0, int(reached))
+            weights = (kept if has_kept else latest)[index]
+            kept_epoch = int(kept_epoch) if has_kept else epoch
+            stopped = describe_stop(epoch, kept_epoch, diverged, ended, *verdicts)
+            path = {min(at, epoch): watched[index] for at, watched in recorded}
+            if path and ended and not restores_best:
+                path[epoch] = weights
+            points, last = self._curves[:, :, index], (epoch, train, validation)
+            curves = partial(_make_history, self.task, points, running, last, per_row)
+            restart, rows = self.job.restarts[index], self.job.rows
             networks.append(
-                TrainedNetwork(restart, self.job.rows, kept, stopped, history, tuple(path.items()))
+                TrainedNetwork(restart, rows, weights, stopped, curves, (*path.items(),))
             )
         return networks
 
-    def _stops(self, has_kept: Array) -> Iterator[Stopped]:
-        """Yields how each network stopped."""
-        state = self.stop_state
-        last = np.maximum(0, state["epoch"])
-        kept = np.where(has_kept, state["kept_epoch"], last)
-        columns = [last, kept, state["diverged"], state["stopped"]]
-        columns += [state[name] for name in self.stopping.verdicts]
-        for epoch, kept_epoch, diverged, ended, *verdicts in np.array(columns, int).T.tolist():
-            if diverged:
-                yield Stopped(epoch, kept_epoch, "diverged", diverged=True)
-            elif self.finished:
-                yield Stopped(epoch, kept_epoch, self.finished)
-            elif met := met_tests(self.task.stop, iter(verdicts)):
-                yield Stopped(epoch, kept_epoch, " and ".join([test.text for test in met]), met=met)
-            elif ended:
-                yield Stopped(
-                    epoch, kept_epoch, f"the default limit of {epoch:,} epochs", limited=True
-                )
-            else:
-                yield Stopped(epoch, kept_epoch, "interrupted", interrupted=True)
+    def _row_counts(self) -> tuple[float, float] | None:
+        """Returns the training and validation rows, if summed losses need them to compare."""
+        if self.task.averaged or "validation" not in self.stopping.parts:
+            return None
+        return self.known["train:count"], self.known["validation:count"]
 
-    def _histories(self) -> Iterator[History]:
-        """Yields each network's curves, which end at its own last epoch."""
-        curves, state = self._curves, self.stop_state
-        last = np.maximum(0, state["epoch"])
-        rate = curves[-1, 3] if len(curves) else np.full_like(last, np.nan)
-        final = [last, state["train"], state["validation"], rate]
-        points = np.concatenate([curves, [final]]).transpose(1, 2, 0)  # 4 × networks × points
-        reached = points[0] < last[:, None]
-        reached[:, -1] = True
-        # Each of these has the first network's points, then the second's, and so on.
-        epochs, train, validation, rates = points[:, reached]
-        ends_running = self._running[-1] if len(curves) else not self.stopping.fresh
-        running = np.append(self._running, ends_running)[reached.nonzero()[1]]
-        per_row = not self.task.averaged and "validation" in self.stopping.parts
-        if per_row:
-            train = train / self.known["train:count"]
-            validation = validation / self.known["validation:count"]
-        stated = OptimiserTraits.of(self.task.optimiser).rate
-        if stated is not None:
-            rates = np.where(np.isnan(rates), stated, rates) * self._rate_factors(epochs)
-        epochs = epochs.astype(np.int64)
-        for span in starmap(slice, pairwise([0, *reached.sum(axis=1).cumsum().tolist()])):
-            yield History(
-                epochs[span], train[span], validation[span], rates[span], running[span], per_row
-            )
+    def _describe_stop(
+        self, epoch: int, kept_epoch: int, diverged: float, ended: float, *verdicts: float
+    ) -> Stopped:
+        if diverged:
+            return Stopped(epoch, kept_epoch, "diverged", diverged=True)
+        if self.finished:
+            return Stopped(epoch, kept_epoch, self.finished)
+        if met := met_tests(self.task.stop, iter(verdicts)):
+            return Stopped(epoch, kept_epoch, " and ".join(test.text for test in met), met=met)
+        if ended:
+            reason = f"the default limit of {epoch:,} epochs"
+            return Stopped(epoch, kept_epoch, reason, limited=True)
+        return Stopped(epoch, kept_epoch, "interrupted", interrupted=True)
 
-    def _rate_factors(self, epochs: Floats) -> Any:
-        """A schedule that runs as Python may branch on the epoch, so it is given one at a time."""
-        if isinstance(self.task.schedule, Untraced):
-            return np.vectorize(self.task.rate_factor, otypes=[float])(epochs.astype(int))
-        return self.task.rate_factor(epochs)
+
+def _make_history(
+    task: Task,
+    points: Floats,
+    running: Array,
+    last: tuple[int, float, float],
+    row_counts: tuple[float, float] | None,
+) -> History:
+    """Returns one network's curves from its loop's points, up to its `last` epoch and losses."""
+    earlier = np.flatnonzero(points[:, 0] < last[0])
+    last_rate = points[-1, 3] if len(points) else np.nan
+    epochs, train, validation, rates = np.vstack([points[earlier], [*last, last_rate]]).T
+    if row_counts:
+        train, validation = train / row_counts[0], validation / row_counts[1]
+    if (stated := OptimiserTraits.of(task.optimiser).rate) is not None:
+        if isinstance(task.schedule, Untraced):  # it may branch, so it gets one epoch at a time
+            factors = np.vectorize(task.rate_factor, otypes=[float])(epochs.astype(int))
+        else:
+            factors = task.rate_factor(epochs)
+        rates = np.where(np.isnan(rates), stated, rates) * factors
+    running = running[np.append(earlier, -1)]
+    return History(epochs.astype(np.int64), train, validation, rates, running, bool(row_counts))
 
 
 def under(prefix: str, snapshot: Mapping[str, Array]) -> dict[str, Array]:

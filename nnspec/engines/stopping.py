@@ -143,7 +143,7 @@ class Stopping:
         return np.logical_and(called, results["stop"])
 
 
-def met_tests(condition: Condition, verdicts: Iterator[int]) -> tuple[Comparison | Rule, ...]:
+def met_tests(condition: Condition, verdicts: Iterator[float]) -> tuple[Comparison | Rule, ...]:
     """Returns the tests of the first alternative that holds, given each test's verdict in order."""
     if not isinstance(condition, Junction):
         return (condition,) if next(verdicts) else ()

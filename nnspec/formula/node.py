@@ -16,7 +16,9 @@ T = TypeVar("T")
 
 def _sigmoid(x: Any) -> Any:
     with np.errstate(over="ignore"):
-        return 1 / (1 + np.exp(-x))
+        denominator = np.asarray(np.exp(-x))
+        denominator += 1  # in place, since fresh memory takes longer than the arithmetic
+        return np.reciprocal(denominator, out=denominator)[()]
 
 
 def _erf(x: Any) -> Any:

@@ -28,6 +28,10 @@ _CRAMMED_CELLS = 2**25
 _TERMS_IN_A_STEP = 30  # a matrix product adds about this many in the time of an element-wise step
 NO_WEIGHTS = np.empty(0)
 
+# glibc hands freed memory back to the system until it has seen a large array freed. Each block's
+# values would then need fresh pages, which take as long as the arithmetic.
+np.empty(8 * _CACHED_CELLS)
+
 
 class Graph:
     """Named outputs, and the operations that they need."""
@@ -57,6 +61,15 @@ class Graph:
         """NumPy's time for one example, in element-wise steps."""
         return sum(_cells(each) + _terms(each) / _TERMS_IN_A_STEP for each in self.order)
 
+    @cached_property
+    def _last_read_by(self) -> dict[Operation, list[Operation]]:
+        """For each operation, those of its sources that no later one reads, nor any caller."""
+        unread, spent = set(self.order) - set(self.outputs.values()), {}
+        for operation in reversed(self.order):
+            spent[operation] = list(unread.intersection(operation.sources))
+            unread.difference_update(operation.sources)
+        return spent
+
     def _fewest(self, members: int) -> int:
         return max(1, min(_FEWEST_EXAMPLES, _CRAMMED_CELLS // max(1, members * self.cells)))
 
@@ -66,12 +79,18 @@ class Graph:
         weights: Floats = NO_WEIGHTS,
         votes: Floats | None = None,
         dtype: DTypeLike = np.float64,
+        outputs_only: bool = False,
     ) -> Values:
-        """Every operation's value. `inputs` has those of the Input and Dropout ones, by name."""
+        """Returns each operation's value, given those of the Input and Dropout ones by name.
+
+        With `outputs_only`, the others are freed once read, and their memory serves again.
+        """
         values: Values = {}
         with np.errstate(all="ignore"):
             for each in self.order:
                 sources = [values[source] for source in each.sources]
+                for source in self._last_read_by[each] if outputs_only else ():
+                    del values[source]
                 if isinstance(each, op.Input | op.Dropout):
                     values[each] = inputs[each.name]
                     continue
@@ -98,7 +117,7 @@ class Graph:
             block = slice(start, min(start + step, count))
             chosen = block if rows is None else rows[block]
             given = {name: _chosen(inputs[name], chosen) for name in self.inputs}
-            values = self.values(given, weights, votes, dtype)
+            values = self.values(given, weights, votes, dtype, outputs_only=True)
             outputs = {name: values[each] for name, each in self.outputs.items()}
             yield block, {k: _with_examples(v, block.stop - start) for k, v in outputs.items()}
 

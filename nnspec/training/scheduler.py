@@ -375,6 +375,8 @@ class Scheduler:
         batches = [run[at : at + step] for run in alike for at in range(0, len(run), step)]
         loops = [(batch, index) for batch in batches for index in range(-(-len(batch) // size))]
 
+        thread = threading.local()  # holds each thread's last loop, whose memory its next takes
+
         @lru_cache(maxsize=2)  # loops start in order, so older batches are done with
         def make_jobs(batch: tuple[int, ...]) -> list[Job]:
             return task.make_jobs(setup.plan.train.seed, batch, rows[batch[0]])
@@ -384,7 +386,9 @@ class Scheduler:
             if self.halt.is_set() and place is not loops[0]:
                 return []
             batch, index = place
-            return self._run_loop(name, setup, task.start(make_jobs(batch)[index]))
+            loop = task.start(make_jobs(batch)[index], getattr(thread, "loop", None))
+            thread.loop = loop
+            return self._run_loop(name, setup, loop)
 
         return [network for trained in self.cores.map(train_loop, loops) for network in trained]
 

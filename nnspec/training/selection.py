@@ -64,8 +64,7 @@ def _select(
         members = [min(healthy, key=partial(guiding_score, "loss", math.inf))]
     kept = set(members)
     restarts = tuple(
-        replace(network, scores=scores_of.get(network, {}), kept=network in kept)
-        for network in trained
+        network.with_scores(scores_of.get(network, {}), network in kept) for network in trained
     )
     rows = named_parts(first_kept(restarts).rows, test_part)
     takes_turns = rotates(plan) and len(members) > 1

@@ -36,6 +36,7 @@ class Arrays:
         self.addresses = np.zeros(len(kernel.arrays), np.uintp)
         self.table = self.addresses.ctypes.data
         self.update({**kernel.constants, **given})
+        self._allocated: list[Array] = []
         self._registers = self.allocate("registers", len(kernel.slots), np.float64)
         self.set(**kernel.settings)
         for kind, length in kernel.layout.workspace.items():
@@ -54,13 +55,19 @@ class Arrays:
             del self._arrays[name]
 
     def allocate(self, name: str, length: int, dtype: Any) -> Array:
-        """Zeros, with a column for each copy."""
+        """Adds an array of zeros, with a column for each copy, and returns it."""
         copies = self.kernel.layout.lanes.copies
-        size = length * copies * np.dtype(dtype).itemsize
-        space = np.zeros(size + ALIGNMENT, np.uint8)
+        space = np.zeros(length * copies * np.dtype(dtype).itemsize + ALIGNMENT, np.uint8)
         start = (STAGGER * len(self._arrays) - space.ctypes.data) % ALIGNMENT
-        self.update({name: space[start : start + size].view(dtype).reshape(length, copies)})
+        self.update({name: np.ndarray((length, copies), dtype, space, start)})
+        self._allocated.append(self[name])
         return self[name]
+
+    def clear(self) -> None:
+        """Makes the allocated arrays as they were when new, which is quicker than new ones."""
+        for array in self._allocated:
+            array.fill(0)
+        self.set(**self.kernel.settings)
 
     def register(self, name: str) -> Floats:
         """A view; a register that the kernel never uses is a throwaway."""

@@ -33,13 +33,13 @@ class NativeEngine:
         self._assistants = threads - 1 if self._assist else 0
         task, allocate, space = self.task, self.arrays.allocate, kernel.layout.weight_space
         allocate("losses", epochs.batching.chunk, np.float64)
-        allocate("team", team.SIZE, np.int64)[team.YIELD] = _yield_address()
+        allocate("team", team.SIZE, np.int64)
         spare = kernel.layout.lanes.units  # a vector may be read from any element of a parameter
         for name in dict.fromkeys(["weights", "kept", "gradients", epochs.scored]):
             allocate(name, space + spare, task.dtype)
-        if any(link.pace is None for link in epochs.links.moving):
+        self._has_paces = any(link.pace is None for link in epochs.links.moving)
+        if self._has_paces:
             allocate("paces", space, task.dtype)
-            self.write("paces", task.pace)
         # The parts of the state that are in arrays, with their places; and those in registers.
         self._held: dict[str, tuple[str, Indexes]] = {}
         self._shared: tuple[str, ...] = ()
@@ -50,12 +50,16 @@ class NativeEngine:
                 allocate(array, space, np.float64 if task.optimiser.counts else task.dtype)
         elif isinstance(epochs.updates, ScopedUpdates):
             self._held = dict(epochs.updates.state)
-        if task.update:
-            self.write_state(task.update.start)
         if task.average:
             self._held[AVERAGE] = AVERAGE, self.places
 
     def begin(self, weights: Floats) -> None:
+        """Fills the arrays, which are new or cleared, for training from these weights."""
+        self.arrays["team"][team.YIELD] = _yield_address()
+        if self._has_paces:
+            self.write("paces", self.task.pace)
+        if update := self.task.update:
+            self.write_state({**update.start, AVERAGE: weights})
         for array in {"weights", "kept", self.epochs.scored}:
             self.write(array, weights)
 

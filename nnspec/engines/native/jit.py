@@ -3,7 +3,7 @@
 import ctypes
 import sys
 from dataclasses import dataclass
-from functools import cache, lru_cache
+from functools import cache, lru_cache, partial
 from threading import RLock
 from typing import Any
 
@@ -103,14 +103,18 @@ class Library:
         self._engine = llvm.create_mcjit_compiler(llvm.parse_assembly(""), machine)
         self._engine.add_object_file(llvm.ObjectFileRef.from_data(code))
         self._engine.finalize_object()
+        self._address_of = cache(partial(_function_address, self._engine))
 
     def function(self, name: str) -> Any:
-        """A function of one pointer. Python's other threads run while it does."""
-        with _lock:
-            address = self._engine.get_function_address(name)
-        function: Any = ctypes.CFUNCTYPE(None, ctypes.c_void_p)(address)
+        """Returns a function of one pointer. Python's other threads run while it does."""
+        function: Any = ctypes.CFUNCTYPE(None, ctypes.c_void_p)(self._address_of(name))
         function.library = self
         return function
+
+
+def _function_address(engine: Any, name: str) -> int:
+    with _lock:
+        return int(engine.get_function_address(name))
 
 
 def load(module: Module, processor: Processor) -> Library:

@@ -27,9 +27,9 @@ class KernelLoop(EpochLoop):
         engine.arrays.set(
             **stopping.start, **job.known, **places, **{"validation:rows": len(validation)}
         )
-        engine.arrays.register("key")[: self._count] = [
-            randomness.restart_key(job.seed, n) for n in job.restarts
-        ]
+        if self.task.order == "shuffled" or self.task.dropout:  # nothing else draws from the keys
+            keys = [randomness.restart_key(job.seed, restart) for restart in job.restarts]
+            engine.arrays.register("key")[: self._count] = keys
         engine.arrays.register("stopped")[self._count :] = 1
         self._stop_state = {
             name: engine.arrays.register(name)[: self._count] for name in stopping.start

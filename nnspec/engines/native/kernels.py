@@ -44,10 +44,16 @@ class Kernels:
         self.task, self.examples, self.augments, self.threads = task, examples, augments, threads
         self.processor = jit.host()
         self._compiled: dict[Hashable, tuple[Kernel, Epochs, jit.Library]] = {}
+        self._entries: dict[Stopping | None, Entry] = {}
         self._lock = Lock()
 
     def entry(self, stopping: Stopping | None) -> Entry:
-        """The stop condition itself, if nothing needs Python between epochs."""
+        """Returns the most that a kernel can do: the stop condition too, if it needs no Python."""
+        if stopping not in self._entries:
+            self._entries[stopping] = self._choose_entry(stopping)
+        return self._entries[stopping]
+
+    def _choose_entry(self, stopping: Stopping | None) -> Entry:
         if isinstance(self.task.optimiser, BatchOptimiser):
             return "gradient"
         if stopping is None or stopping.python_rules or not isinstance(self.task.order, str):
