@@ -7,14 +7,14 @@ from collections.abc import Iterable, Mapping, Sequence
 from typing import Any
 
 _BARE = re.compile(r"[^\W\d]\w*(?:[-.]\w+)*")
-_INVISIBLE = str.maketrans("\u00a0", " ", "\u200b\ufeff")
 _KEYWORDS = {"numbers", "categories", "input", "all", "as", "from", "and", "or", "not"}
 
 
 def tidy(text: str) -> str:
     """Removes the differences that nobody can see: outer spaces, and how an accent is stored."""
     if not text.isascii():
-        text = unicodedata.normalize("NFC", text).translate(_INVISIBLE)
+        text = unicodedata.normalize("NFC", text)
+        text = text.replace("\u00a0", " ").replace("\u200b", "").replace("\ufeff", "")
     return text.strip()
 
 

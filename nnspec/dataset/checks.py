@@ -95,7 +95,10 @@ def exact_sums(
 def check_held_out(plan: Plan, dataset: Dataset, rows: Partition) -> Iterator[Diagnostic]:
     """Finds held-out rows that repeat training rows, where the split could not prevent it."""
     split, firsts, table = plan.split, dataset.first_occurrences, dataset.table
-    if np.array_equal(firsts, np.arange(len(table))):
+    if not dataset.has_repeats:
+        return
+    is_dealt = split.by in ("stratified", "random")
+    if is_dealt and not any(x and (x.reader or x.declared) for x in (split.validation, split.test)):
         return
     is_natural = repeats_are_natural(table[name] for each in plan.inputs for name in each.columns)
     own = np.sort(firsts[dataset.own_rows])
@@ -106,7 +109,7 @@ def check_held_out(plan: Plan, dataset: Dataset, rows: Partition) -> Iterator[Di
         seen = np.isin(firsts[held], firsts[rows.train])
         span = table.places.span(int(held[seen.argmax()]))
         is_copy = np.array_equal(np.sort(firsts[held]), own)
-        is_dealt = split.by in ("stratified", "random") and not (part.reader or part.declared)
+        is_drawn = is_dealt and not (part.reader or part.declared)
         if part.reader and (is_copy or (not is_natural and np.isin(firsts[held], own).all())):
             message = f"every row of the {name} file is a row of the training file"
             advice = f"name a file of other rows, or write `{name} 20%` in its place"
@@ -115,7 +118,7 @@ def check_held_out(plan: Plan, dataset: Dataset, rows: Partition) -> Iterator[Di
                 other = "another `seed`" if "seed" in part.reader.arguments else "other settings"
                 advice = f"give `{part.reader.name}` {other}, or write `{name} 20%` in its place"
             yield Diagnostic("not-held-out", message, span, advice)
-        elif not (is_natural or is_dealt) and seen.mean() >= 0.01:
+        elif not (is_natural or is_drawn) and seen.mean() >= 0.01:
             message = f"training rows recur as {seen.sum():,} of the {len(held):,} {name} rows"
             advice = "they flatter its scores, unless new rows will repeat old ones as often"
             yield Diagnostic(

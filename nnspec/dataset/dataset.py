@@ -67,7 +67,7 @@ class Dataset:
             positions=self.positions[kept],
         )
 
-    @property
+    @cached_property
     def own_rows(self) -> Indexes:
         """The rows of the `data` statement, rather than of a validation or test file."""
         return np.flatnonzero(self.origins < Origin.VALIDATION_FILE)
@@ -76,6 +76,10 @@ class Dataset:
     def first_occurrences(self) -> Indexes:
         """For each row, the first that equals it in every column that the spec uses."""
         return first_occurrences(self.table)
+
+    @cached_property
+    def has_repeats(self) -> bool:
+        return not np.array_equal(self.first_occurrences, np.arange(len(self.table)))
 
 
 def load_dataset(
@@ -133,11 +137,11 @@ def load_dataset(
 
 def _as_training(source: Table, training: Table, lineage: Lineage) -> Table:
     """Spells truth values, and the labels that formulas compare, as the training file does."""
-    if source.places is training.places:
-        return source
     compared = lineage.compared_labels()
 
     def respelt(name: str, column: Column) -> Column:
+        if source.places is training.places:
+            return column
         labels = learnt_labels(training[name]) if name in compared else ()
         return in_labels_of(spelt_like(column, training[name]), labels)
 
@@ -179,7 +183,8 @@ def with_made_columns(
         return with_derived(table, data.derived, timeline), timeline, picked
     # Nothing reads the other rows, so no formula may stumble over their cells.
     rows = np.where(picked, np.arange(len(table)), -1)
-    blanked = replace(table, columns=tuple(each.moved(rows) for each in table.columns))
+    sources = dict.fromkeys(name for made in data.derived for name in made.sources)
+    blanked = table.changed(sources, lambda _, column: column.moved(rows))
     made = with_derived(blanked, data.derived, None).columns[len(table.columns) :]
     return replace(table, columns=(*table.columns, *made)), None, picked
 

@@ -129,7 +129,7 @@ def derive(
     columns = {column.name: column for column in table.columns} | dict(given or {})
 
     def find(name: str) -> Column:
-        return columns[name] if name in columns else replace(table[name], name=name)
+        return columns[name].materialised if name in columns else replace(table[name], name=name)
 
     for each in derived:
         if given and each.name in given:

@@ -245,27 +245,30 @@ def _strata(plan: Plan, dataset: Dataset, rows: Indexes) -> Indexes:
         return np.asarray(strata, np.intp)
     values = column.numbers()[rows]
     count = max(1, min(_NUMBER_STRATA, len(rows) // 10))
-    return np.searchsorted(np.sort(values)[np.arange(1, count) * len(rows) // count], values)
+    strata = np.zeros(len(rows), np.uint8)
+    for edge in np.sort(values)[np.arange(1, count) * len(rows) // count]:
+        strata += values > edge
+    return strata
 
 
 def _shuffled_within(strata: Indexes, random: np.random.Generator) -> Indexes:
     order = random.permutation(len(strata))
     narrow = strata.astype(np.min_scalar_type(strata.max()))  # these sort in linear time
-    return order[np.argsort(narrow[order], kind="stable")]
+    return order.take(np.argsort(narrow.take(order), kind="stable"))
 
 
 def _some_of_each(strata: Indexes, count: int, random: np.random.Generator) -> Array:
-    sizes, quotas = np.bincount(strata), _quotas(strata, count, random)
+    sizes = np.bincount(strata)
+    quotas, order = _quotas(sizes, count, random), _shuffled_within(strata, random)
     held = np.zeros(len(strata), bool)
-    is_early = np.arange(len(strata)) < np.repeat(np.cumsum(sizes) - sizes + quotas, sizes)
-    held[_shuffled_within(strata, random)[is_early]] = True
+    for start, quota in zip(np.cumsum(sizes) - sizes, quotas, strict=True):
+        held[order[start : start + quota]] = True
     return held
 
 
-def _quotas(strata: Indexes, count: int, random: np.random.Generator) -> Indexes:
+def _quotas(sizes: Indexes, count: int, random: np.random.Generator) -> Indexes:
     """Each stratum's share, by largest remainder. A stratum's last row is held out last."""
-    sizes = np.bincount(strata)
-    shares, lots = sizes * count / len(strata), random.random(len(sizes))
+    shares, lots = sizes * count / sizes.sum(), random.random(len(sizes))
     quotas = shares.astype(np.intp)
     while short := count - quotas.sum():
         spare = sizes - quotas
@@ -276,7 +279,7 @@ def _quotas(strata: Indexes, count: int, random: np.random.Generator) -> Indexes
 
 def _repeats(plan: Plan, dataset: Dataset, rows: Indexes, needed: int) -> Indexes | None:
     """A group for each distinct row, or None if each row may be dealt by itself."""
-    if plan.split.repeats == "independent":
+    if plan.split.repeats == "independent" or not dataset.has_repeats:
         return None
     is_first = np.zeros(len(dataset.table), bool)
     is_first[firsts := dataset.first_occurrences[rows]] = True
@@ -304,7 +307,7 @@ def _some_groups_of_each(
     sizes, own = _of_groups(groups, strata)
     queues = np.split(_shuffled_within(own, random), np.cumsum(np.bincount(own))[:-1])
     held, owed = np.zeros(len(sizes), bool), 0
-    for queue, quota in zip(queues, _quotas(strata, count, random), strict=True):
+    for queue, quota in zip(queues, _quotas(np.bincount(strata), count, random), strict=True):
         owed += quota  # what one stratum cannot make up passes to the next
         taken = queue[_filling(sizes[queue], owed)][: len(queue) - 1]
         held[taken] = True

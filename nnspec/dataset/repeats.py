@@ -24,18 +24,25 @@ def comparable(column: Column) -> Floats:
 
 def first_occurrences(table: Table) -> Indexes:
     """For each row, the first row that equals it, going by a 64-bit hash."""
-    hashes = np.zeros(len(table), np.uint64)
+    hashes, values = np.zeros(len(table), np.uint64), np.zeros(len(table))
+    bits = values.view(np.uint64)
     for count, column in enumerate(table.columns, 1):
-        values = comparable(column) + 0.0  # a copy, in which -0.0 has become 0.0
+        np.add(comparable(column), 0.0, out=values)  # which makes 0.0 of -0.0
         values[np.isnan(values)] = np.nan  # NaN has many bit patterns
-        hashes ^= values.view(np.uint64)
+        hashes ^= bits
         hashes *= _MIXER
-        hashes ^= hashes >> np.uint64(32)
+        hashes ^= np.right_shift(hashes, np.uint64(32), out=bits)
         # Usually all rows differ, which is much quicker to find, and a few columns often show it.
-        if count in (_FEW_COLUMNS, len(table.columns)) and np.diff(np.sort(hashes)).all():
-            return np.arange(len(table))
-    _, firsts, inverse = np.unique(hashes, return_index=True, return_inverse=True)
-    return firsts[inverse]
+        if count in (_FEW_COLUMNS, len(table.columns)):
+            bits[:] = hashes
+            bits.sort()
+            if (bits[1:] != bits[:-1]).all():
+                return np.arange(len(table))
+    order = hashes.argsort()
+    starts = np.flatnonzero(np.append(True, bits[1:] != bits[:-1]))
+    firsts = np.empty_like(order)
+    firsts[order] = np.minimum.reduceat(order, starts).repeat(np.diff(starts, append=len(order)))
+    return firsts
 
 
 def repeats_are_natural(inputs: Iterable[Column]) -> bool:

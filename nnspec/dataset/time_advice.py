@@ -24,7 +24,7 @@ _YEARS = re.compile(r"(?:.*[\W_])?(?:year|yr|jahr|annee|année|año)s?", re.IGNO
 
 
 def dates_of(table: Table) -> list[Column]:
-    return [each for each in table.columns if each.style.is_date and each.kind == "number"]
+    return [x.materialised for x in table.columns if x.kind == "number" and x.style.is_date]
 
 
 def is_coded_date(column: Column) -> bool:

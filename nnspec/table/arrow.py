@@ -7,8 +7,10 @@ from collections.abc import Iterable
 
 import numpy as np
 import pyarrow as pa
+from pyarrow import compute
 
 from nnspec.arrays import Array
+from nnspec.table.column import Search
 
 
 def to_numpy(array: pa.Array, dtype: type) -> Array:
@@ -28,6 +30,27 @@ def from_texts(texts: Iterable[str]) -> pa.Array:
     offsets = np.cumsum([0, *map(len, encoded)], dtype=np.int32)
     buffers = pa.py_buffer(offsets), pa.py_buffer(b"".join(encoded))
     return pa.StringArray.from_buffers(len(encoded), *buffers)
+
+
+def to_truths(array: pa.Array) -> Array:
+    return to_numpy(array.cast(pa.uint8()), np.bool_)
+
+
+def matching(strings: pa.Array, search: Search) -> Array:
+    """Marks the strings in which the search finds something."""
+    marks = np.diff(offsets_of(strings)) <= search.most_bytes
+    short = strings if marks.all() else strings.filter(from_numpy(marks))
+    ends = pa.py_buffer(offsets_of(short)[[0, -1]])
+    joined = pa.StringArray.from_buffers(1, ends, short.buffers()[2])
+    if not (len(short) and compute.match_substring_regex(joined, search.clue).true_count):
+        return np.zeros(len(strings), bool)
+    marks[marks] = to_truths(compute.match_substring_regex(short, search.pattern))
+    return marks
+
+
+def is_varied(strings: pa.Array) -> bool:
+    """Tells whether more than one in ten of the strings is new."""
+    return 10 * len(strings.unique()) > len(strings)
 
 
 def bitmap(truths: Array) -> pa.Buffer:

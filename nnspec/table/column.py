@@ -7,7 +7,7 @@ from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property, partial
-from typing import Any, Literal, Self, cast
+from typing import Any, Literal, NamedTuple, Self, cast
 
 import numpy as np
 
@@ -36,9 +36,18 @@ _FEW = 20  # more kinds of text than this are not strays, unless numbers outnumb
 _MOST_LEVELS = 30
 _FEWEST_CODES = 5
 _SERIAL_DATES = 10_000, 100_000  # from 1927 to 2173
+_SAMPLE_ROWS, _FEWEST_SAMPLED = 400, 30
 _CODE = re.compile(r"[^\W\d]+[-_ ]?\d[\w.-]*")
 _ROUNDED = re.compile(r"\d[eE]|\.\d*[1-9]")  # an exponent or a fraction
 _FAILED = re.compile(r"[#=].*|[+-]?inf(?:inity)?", re.IGNORECASE)  # a calculation that went wrong
+
+
+class Search(NamedTuple):
+    """What to look for in cells of text, as regular expressions for RE2."""
+
+    pattern: str
+    clue: str  # is in every match, and is quick to look for in many cells at once
+    most_bytes: int  # longer cells are passed over
 
 
 @dataclass(frozen=True, eq=False)
@@ -73,10 +82,7 @@ class Labels:
 
     names: tuple[str, ...]
     indexes: Indexes
-
-    @cached_property
-    def counts(self) -> Indexes:
-        return np.bincount(self.indexes[self.indexes >= 0], minlength=len(self.names))
+    counts: Indexes  # of the rows in each category
 
     @property
     def present(self) -> tuple[str, ...]:
@@ -99,6 +105,46 @@ class Column(ABC):
     def take(self, rows: Rows, places: Places | None = None) -> Self:
         return replace(self, cells=self.cells[rows], places=places or self.places.take(rows))
 
+    def excerpt(self, rows: Rows) -> Column:
+        """Takes a few rows to look at, without the cost of reading all the column's spellings."""
+        return self.take(rows)
+
+    @property
+    def materialised(self) -> Column:
+        """The column ready for use. A reader may have put off listing its spellings."""
+        return self
+
+    @cached_property
+    def sampled_noun(self) -> str | None:
+        """What most cells of a sample are: `number`, `date`, `time` or `word`; None if in doubt."""
+        rows = np.random.default_rng(0).integers(len(self), size=_SAMPLE_ROWS)
+        sample = self.excerpt(np.unique(rows)).as_text()
+        words = sample.vocabulary
+        others = sample.used[
+            np.isnan(words.reading.values[sample.used]) & ~words.absent[sample.used]
+        ]
+        others = [index for index in others if not is_measure(words.spellings[index])]
+        filled = sample.filled_counts.sum()
+        if len(others) >= _FEWEST_SAMPLED and 2 * len(others) > filled:
+            return "word"
+        return sample.style.noun if filled >= _FEWEST_SAMPLED > 3 * len(others) else None
+
+    @property
+    def holds_amounts(self) -> bool:
+        """Whether it has numbers that are not dates or times. A sample passes over other text."""
+        is_small = isinstance(self, TextColumn) and self.vocabulary.is_small
+        if isinstance(self, NumberColumn) or is_small or self.sampled_noun in ("number", None):
+            return self.kind == "number" and self.style.noun == "number"
+        return False
+
+    def matching(self, search: Search) -> Array:
+        """Marks the cells in which the search finds something."""
+        from nnspec.table import arrow
+
+        text = self.as_text()
+        spellings = arrow.from_texts(text.vocabulary.spellings)
+        return np.asarray(arrow.matching(spellings, search)[text.cells])
+
     @property
     @abstractmethod
     def kind(self) -> Literal["number", "category"]:
@@ -120,7 +166,7 @@ class Column(ABC):
     def as_text(self) -> TextColumn: ...
 
     @abstractmethod
-    def moved(self, origins: Indexes) -> Self:
+    def moved(self, origins: Indexes) -> Column:
         """The same rows, each with the cell of the row that `origins` names, or none for -1."""
 
     def offsets(self, style: Style | None = None) -> Floats | None:
@@ -213,7 +259,7 @@ class Column(ABC):
 
         found = np.zeros(len(text.vocabulary.spellings), np.int32)
         found[text.used] = [find(text.vocabulary.spellings[index]) for index in text.used]
-        return np.asarray(found[text.cells])
+        return found.take(text.cells)
 
 
 @dataclass(frozen=True, eq=False)
@@ -246,7 +292,7 @@ class NumberColumn(Column):
         if style and (style.is_date != self.is_date or (style.is_time and not self.is_time)):
             return self.as_text().numbers(style)
         values = np.asarray(self.cells, np.float64)
-        if self.cells.dtype.kind == "f" and np.isinf(values).any():
+        if self._has_infinity:
             message = f"column `{self.name}` holds an infinite value"
             span = self.span(int(np.isinf(values).argmax()))
             raise error("not-a-number", message, span, "make it a missing value, or a finite one")
@@ -265,8 +311,13 @@ class NumberColumn(Column):
         return replace(self, cells=widened(self.cells) if as_written else self.cells.astype(float))
 
     def loose_numbers(self) -> Floats:
-        infinite = np.isinf(self.cells)
-        return np.where(infinite, np.nan, self.cells) if infinite.any() else self.cells
+        return (
+            np.where(np.isinf(self.cells), np.nan, self.cells) if self._has_infinity else self.cells
+        )
+
+    @cached_property
+    def _has_infinity(self) -> bool:
+        return bool(np.isinf(self.cells).any())
 
     def as_text(self) -> TextColumn:
         if self.utc_offsets is not None:
@@ -354,7 +405,15 @@ class TextColumn(Column):
     @cached_property
     def used(self) -> Indexes:
         """The spellings that these rows have."""
-        return np.flatnonzero(np.bincount(self.cells))
+        return np.flatnonzero(self._counts)
+
+    def excerpt(self, rows: Rows) -> Column:
+        part, words = self.take(rows), self.vocabulary
+        if words.is_small:
+            return part
+        used, cells = np.unique(part.cells, return_inverse=True)
+        spellings = tuple(words.spellings[index] for index in used.tolist())
+        return replace(part, cells=cells).with_vocabulary(spellings=spellings)
 
     @cached_property
     def kind(self) -> Literal["number", "category"]:
@@ -382,7 +441,7 @@ class TextColumn(Column):
 
         Those are a few recurring levels such as 1, 2, 3 and `>20`, or codes such as 250 and `V56`.
         """
-        words, counts = self.vocabulary, self._counts
+        words, counts = self.vocabulary, self.filled_counts
         if not self._looks_like_numbers or words.reading.style.noun != "number":
             return None
         numbers = counts[(counts > 0) & ~np.isnan(words.reading.values)]
@@ -397,16 +456,19 @@ class TextColumn(Column):
 
     @cached_property
     def _counts(self) -> Indexes:
-        """How many rows have each spelling, unless it is missing among numbers."""
-        words = self.vocabulary
-        return np.bincount(self.cells, minlength=len(words.spellings)) * ~words.absent
+        return np.bincount(self.cells, minlength=len(self.vocabulary.spellings))
+
+    @cached_property
+    def filled_counts(self) -> Indexes:
+        """How many rows have each spelling, or 0 for one that is missing among numbers."""
+        return self._counts * ~self.vocabulary.absent
 
     @cached_property
     def _looks_like_numbers(self) -> bool:
         words = self.vocabulary
         if words.declared:
             return False
-        counts, numeric = self._counts, ~np.isnan(words.reading.values)
+        counts, numeric = self.filled_counts, ~np.isnan(words.reading.values)
         if _mostly_measures(words, counts) or not counts.any():
             return True
         if np.count_nonzero(counts[~numeric]) > _FEW:
@@ -419,10 +481,17 @@ class TextColumn(Column):
         return self.vocabulary.reading.style
 
     def loose_numbers(self) -> Floats:
-        return np.asarray(self.vocabulary.reading.values[self.cells])
+        return self.vocabulary.reading.values.take(self.cells)
 
     def as_text(self) -> TextColumn:
         return self
+
+    def spelt(self, spelling: str) -> Array:
+        """Marks the cells that have exactly this spelling."""
+        spellings = self.vocabulary.spellings
+        return np.asarray(
+            self.cells == (spellings.index(spelling) if spelling in spellings else -1)
+        )
 
     def moved(self, origins: Indexes) -> Self:
         blank, words = self.vocabulary.with_blank
@@ -451,7 +520,8 @@ class TextColumn(Column):
                 order.sort(key=words.reading.values.__getitem__)
         indexes = np.full(len(words.spellings), MISSING, np.int32)
         indexes[order] = np.arange(len(order))
-        return Labels(tuple(words.spellings[index] for index in order), indexes[self.cells])
+        names = tuple(words.spellings[index] for index in order)
+        return Labels(names, indexes.take(self.cells), self._counts[order])
 
     def offsets(self, style: Style | None = None) -> Floats | None:
         offsets = self._reading(style).offsets
@@ -462,9 +532,9 @@ class TextColumn(Column):
 
     def numbers(self, style: Style | None = None) -> Floats:
         words, reading = self.vocabulary, self._reading(style)
-        values: Floats = reading.values[self.cells]
-        strays = np.isnan(values) & ~words.absent[self.cells]
-        if strays.any():
+        values = reading.values.take(self.cells)
+        is_stray = np.isnan(reading.values) & ~words.absent
+        if is_stray.any() and (strays := is_stray[self.cells]).any():
             raise self._stray(int(strays.argmax()), reading, style)
         if reading.rival is not None:
             doubtful = ~np.isnan(values) & (reading.rival[self.cells] != values)

@@ -19,6 +19,7 @@ ORDERS: tuple[DateOrder, ...] = get_args(DateOrder)
 
 EPOCH = datetime(1970, 1, 1)
 ONE_DAY = timedelta(days=1)
+MICROSECONDS = 86_400e6  # of a day
 YEAR = 365.2425  # days
 HALF_SECOND = 0.5 / 86400  # keeps a rounding error from falling into the hour or the day before
 DAYS_TO_1970 = 25569  # from a spreadsheet's day 0

@@ -7,10 +7,12 @@ from contextlib import suppress
 from dataclasses import replace
 from datetime import date, timedelta
 from decimal import Decimal
+from functools import partial
 from typing import Any
 
 import numpy as np
 
+from nnspec.arrays import Indexes
 from nnspec.diagnostics import Span, error
 from nnspec.table.column import Column, NumberColumn, NumeralColumn, Places, TextColumn, code_cells
 from nnspec.table.dates import period_starts
@@ -25,6 +27,8 @@ _IN_INDEX = "is in the frame's index"
 _NOTHING = {"NoneType", "NAType", "NaTType", "MaskedConstant"}
 _NUMBERS = (int, float, np.integer, np.floating, Decimal)
 _NARROW = (np.float32, np.float16)
+_STRING_TYPES = ("str", "string", "String", "large_string", "string_view")
+_FEW_STRINGS = 1000  # are quicker to list in Python than in Arrow
 _FLOAT_TYPES = ("float", "double")  # how the libraries' names for them begin
 
 
@@ -47,7 +51,7 @@ def table_from(
     labels, series = [*index, *labels], [*index.values(), *series]
     check_names(labels, Span(_SOURCE))
     arrays = [_array(values) for values in series]
-    if not arrays or any(array.ndim != 1 or len(array) != len(arrays[0]) for array in arrays):
+    if not arrays or any(getattr(x, "ndim", 1) != 1 or len(x) != len(arrays[0]) for x in arrays):
         message = "the data needs columns, each a list of the same length"
         raise error("not-a-table", message, help="for one row, each may be a single value")
     if not len(arrays[0]):
@@ -163,8 +167,10 @@ def _is_arrow(values: Any) -> bool:
 
 
 def _array(values: Any) -> Any:
-    """The values in NumPy, where a gap is NaN, NaT or None."""
+    """Gives the values in NumPy, where a gap is NaN, NaT or None; but many strings in Arrow."""
     dtype = getattr(values, "dtype", None)
+    if (strings := _arrow_strings(values)) is not None:
+        return strings
     if _is_arrow(values) or hasattr(dtype, "pyarrow_dtype"):
         return _from_arrow(values)
     if isinstance(values, np.ma.MaskedArray):
@@ -177,6 +183,39 @@ def _array(values: Any) -> Any:
         array = values.to_numpy()
         return np.array(values.to_list(), object) if _may_be_rounded(array, dtype) else array
     return np.asarray(values, None if hasattr(values, "__array__") else object)
+
+
+def _arrow_strings(values: Any) -> Any:
+    """Gives the strings of a series that holds them in Arrow's form, or else None."""
+    dtype = getattr(values, "type" if _is_arrow(values) else "dtype", None)
+    if dtype is None or isinstance(dtype, np.dtype) or len(values) <= _FEW_STRINGS:
+        return None
+    if str(dtype).removesuffix("[pyarrow]") not in _STRING_TYPES:
+        return None
+    import pyarrow as pa
+
+    from nnspec.table.arrow import from_texts
+
+    to_arrow = getattr(values, "to_arrow", partial(pa.array, values))
+    strings = values if _is_arrow(values) else to_arrow()
+    strings = strings if hasattr(strings, "chunks") else pa.chunked_array([strings])
+    with suppress(pa.ArrowException):  # they are over 2 GB
+        return strings.cast(pa.string()).fill_null(from_texts([""])[0])
+    return None
+
+
+def _text_column(name: str, strings: Any, places: Places) -> Column:
+    from nnspec.table.arrow import is_varied
+    from nnspec.table.arrow_text import StoredStrings
+
+    stored = StoredStrings(strings, partial(_coded_column, name, places))
+    return stored.column(name, places) if is_varied(strings[:_FEW_STRINGS]) else stored.materialised
+
+
+def _coded_column(name: str, places: Places, codes: Indexes, texts: Sequence[str]) -> TextColumn:
+    merged, spellings = code_cells(map(tidy, texts))
+    words = Vocabulary(tuple(spellings), are_strings=any(spellings), shows_marks=False)
+    return TextColumn(name, merged[codes], places, vocabulary=words)
 
 
 def _may_be_rounded(array: Any, dtype: Any) -> bool:
@@ -245,6 +284,8 @@ def column_from(name: str, values: Any, places: Places, field: Any = None) -> Co
 
 def _series_column(name: str, values: Any, array: Any, places: Places, field: Any = None) -> Column:
     """Adds to the array what only its series knows: categories, a time zone or periods."""
+    if _is_arrow(array):
+        return _text_column(name, array, places)
     column = _column(name, array, places, _declared(values))
     if array.dtype.kind == "M" and (clock := _local_clock(values)) is not None:
         offsets = (clock - array) / np.timedelta64(1, "h")

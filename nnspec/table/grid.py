@@ -8,7 +8,7 @@ import numpy as np
 
 from nnspec.arrays import Array
 from nnspec.diagnostics import Diagnostic, error
-from nnspec.table.column import Column, NumberColumn, Places
+from nnspec.table.column import Column, NumberColumn, Places, TextColumn
 from nnspec.table.layout import Record, TableLayout, find_layout, is_blank
 from nnspec.table.numerals import ABSENT, is_number, plain_number
 from nnspec.table.options import GridOptions
@@ -87,19 +87,18 @@ def rows_spelt(columns: Sequence[Column], cells: Sequence[str]) -> Array:
     """Which rows hold exactly these cells."""
     matches = np.ones(len(columns[0]), bool)
     pairs = list(zip(columns, cells, strict=True))
-    for column, cell in pairs:  # the numbers nearly always settle it, without their spellings
-        if isinstance(column, NumberColumn):
+    for column, cell in pairs:  # these nearly always settle it, with no spellings to be listed
+        if isinstance(column, TextColumn):
+            matches &= column.spelt(cell)
+        elif isinstance(column, NumberColumn):
             value = plain_number(cell.replace(",", "."))
             matches &= column.missing if np.isnan(value) else column.cells == value
             matches &= is_number(cell) or cell in ("", "?") or cell.lower() in ABSENT
         if not matches.any():
             return matches
     for column, cell in pairs:
-        text = column.as_text()
-        spellings = text.vocabulary.spellings
-        matches &= text.cells == (spellings.index(cell) if cell in spellings else -1)
-        if not matches.any():
-            break
+        if len(rows := np.flatnonzero(matches)):
+            matches[rows] = column.excerpt(rows).as_text().spelt(cell)
     return matches
 
 

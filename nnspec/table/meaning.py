@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Hashable, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property
+from itertools import compress
 from typing import Literal
 
 import numpy as np
@@ -19,12 +20,13 @@ from nnspec.table.numerals import (
     plain_numbers,
     points_may_group,
     spell,
-    written_number,
+    written_numbers,
 )
 from nnspec.table.stamps import TURNING_YEAR, Form, Stamps, is_date
 from nnspec.table.zones import Zone, in_zone
 
 _PROBES = 50
+_FEW_SPELLINGS = 2000
 
 
 @dataclass(frozen=True)
@@ -82,6 +84,11 @@ class Vocabulary:
     shows_marks: bool = True  # its decimal marks are the writer's, and not those of typed numbers
     _readings: dict[Hashable, list[Reading]] = field(default_factory=dict, init=False, repr=False)
 
+    @property
+    def is_small(self) -> bool:
+        """Whether its spellings are few enough to be read for the sake of a few rows."""
+        return self.declared or len(self.spellings) <= _FEW_SPELLINGS
+
     @cached_property
     def blank(self) -> Array:
         """The spellings that are missing in any column."""
@@ -90,9 +97,9 @@ class Vocabulary:
     @cached_property
     def absent(self) -> Array:
         """The spellings that are missing in a column of numbers."""
-        absent, words = self.blank.copy(), np.flatnonzero(np.isnan(self._plain))
-        absent[words] |= np.array([self.spellings[at].lower() in ABSENT for at in words], bool)
-        return absent
+        return self.blank | np.fromiter(
+            map(ABSENT.__contains__, map(str.lower, self.spellings)), bool
+        )
 
     @cached_property
     def with_blank(self) -> tuple[int, Vocabulary]:
@@ -153,10 +160,6 @@ class Vocabulary:
         return [each for each in self.readings(known) if _explained(each) == most]
 
     @cached_property
-    def _plain(self) -> Floats:
-        return plain_numbers(self.spellings)
-
-    @cached_property
     def _has_commas(self) -> bool:
         return "," in "".join(self.spellings)
 
@@ -173,17 +176,18 @@ class Vocabulary:
 
     def _numbers(self) -> list[Reading]:
         marks = [self.stated.decimal] if self.stated.decimal else MARKS
-        if (self.absent | ~np.isnan(self._plain)).all():  # as programs write them, which is quick
+        cells = tuple(compress(self.spellings, ~self.absent))
+        if (numbers := plain_numbers(cells)) is not None:  # as programs write them, which is quick
+            values = np.full(len(self.spellings), np.nan)
+            values[~self.absent] = numbers
             if "." not in "".join(self.spellings).lower().replace("n.a.", ""):
-                return [Reading(self._plain.copy(), Style(decimal=mark)) for mark in marks]
+                return [Reading(values.copy(), Style(decimal=mark)) for mark in marks]
             if "," not in marks or ("." in marks and not points_may_group(self.spellings)):
-                return [Reading(self._plain.copy(), Style(decimal="."))]
+                return [Reading(values, Style(decimal="."))]
         return [self._with_mark(mark) for mark in marks]
 
     def _with_mark(self, mark: Mark) -> Reading:
-        pairs = [written_number(text, mark) for text in self.spellings]
-        values = np.array([value for value, _ in pairs], np.float64)
-        signs = np.array([sign for _, sign in pairs], str)
+        values, signs = written_numbers(self.spellings, mark)
         counted = ~np.isnan(values) & ~self.absent & (values != 0)
         kinds, counts = np.unique(signs[counted], return_counts=True)
         if not any(kinds):

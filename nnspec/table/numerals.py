@@ -2,13 +2,13 @@
 
 import math
 import re
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from contextlib import suppress
 from typing import Literal
 
 import numpy as np
 
-from nnspec.arrays import Array, Floats
+from nnspec.arrays import Array, Floats, Indexes
 
 Mark = Literal[".", ","]
 MARKS: tuple[Mark, ...] = (".", ",")
@@ -18,9 +18,13 @@ ABSENT = frozenset({"na", "n/a", "#n/a", "n.a.", "nan", "-nan", "null", "none", 
 EXACT = 2.0**53  # from here on, different whole numbers share a double
 
 _PROBES = 200
+_MANY = 100  # texts; fewer are quicker to read one by one
+_ZEROS = bytes.maketrans(b"123456789", b"000000000")
+_NOT_DIGITS = bytes(range(256)).translate(None, b"0123456789")
 _EXACT_POWERS = np.array([float(10**n) for n in range(23)])
 _MOST_SINGLE_DIGITS = 9
 _PLAIN = re.compile(r"[+-]?(?:\d+(?:\.\d*)?|\.\d+)(?:[eE][+-]?\d+)?", re.ASCII)
+_LETTER = re.compile(r"[a-df-zA-DF-Z]")
 _CURRENCY = "[$€£¥₹]"
 _DRESSED = re.compile(
     rf"(?P<sign>[+-]?)(?P<before>{_CURRENCY}?) ?(?P<inner>-?)"
@@ -45,13 +49,13 @@ def plain_number(text: str) -> float:
     return value if math.isfinite(value) else math.nan
 
 
-def plain_numbers(texts: Sequence[str]) -> Floats:
-    """`plain_number` of each, and quickly where they are all numbers or empty."""
+def plain_numbers(texts: Sequence[str]) -> Floats | None:
+    """Gives the texts' values if all are finite numbers as programs write them, or else None."""
     with suppress(ValueError):
         if not "".join(texts).encode("ascii").translate(None, b"0123456789.eE+-"):
-            values = np.array([float(text or "nan") for text in texts])
-            return np.where(np.isinf(values), np.nan, values)
-    return np.array([plain_number(text) for text in texts])
+            values = np.fromiter(map(float, texts), np.float64)
+            return values if np.isfinite(values).all() else None
+    return None
 
 
 def reaches_exact(values: Array) -> bool:
@@ -105,7 +109,9 @@ def fingerprint(text: str) -> float:
 
 def written_number(text: str, mark: Mark) -> tuple[float, str]:
     """The value, or NaN, and its currency or percent sign. Digits may be grouped."""
-    text = text.translate(_TYPOGRAPHY)
+    if _LETTER.search(text):
+        return math.nan, ""
+    text = text if text.isascii() else text.translate(_TYPOGRAPHY)
     if text.startswith("(") and text.endswith(")"):  # an accountant's negative
         text = "-" + text[1:-1]
     found = _DRESSED.fullmatch(text)
@@ -117,6 +123,50 @@ def written_number(text: str, mark: Mark) -> tuple[float, str]:
     exponent = "e-2" if found["after"] == "%" else ""
     value = plain_number(found["sign"] + found["inner"] + digits + exponent)
     return value, found["before"] + found["after"]
+
+
+def written_numbers(texts: Sequence[str], mark: Mark) -> tuple[Floats, Array]:
+    """Gives `written_number` of each text, as an array of values and one of signs."""
+    values, signs = np.full(len(texts), np.nan), np.zeros(len(texts), "U2")
+    is_left = np.ones(len(texts), bool)
+    for shape, members, digits in common_shapes(texts):
+        ones, sign = written_number(shape.replace("0", "1"), mark)
+        if not re.search(r"[0.,][eE][-+−–]?0", shape) and (
+            math.isnan(ones) or shape.count("0") < 16
+        ):
+            is_left[members], signs[members] = False, sign
+            if not math.isnan(ones):
+                scale = 10 ** round(math.log10(int("1" * digits.shape[1]) / abs(ones)))
+                values[members] = np.copysign(spelt_by(digits) / scale, ones)
+                is_left[members] = digits[:, 0] == 0  # 0,125 is not grouped
+    for index in np.flatnonzero(is_left).tolist():
+        values[index], signs[index] = written_number(texts[index], mark)
+    return values, signs
+
+
+def common_shapes(texts: Sequence[str]) -> Iterator[tuple[str, Indexes, Array]]:
+    """Finds the large groups of texts that differ only in their digits, to be read all at once.
+
+    Each comes as its text with zeros for digits, its members' indexes, and their rows of digits.
+    """
+    content = "\0".join(texts).encode(errors="replace") if len(texts) > _MANY else b""
+    shapes = content.translate(_ZEROS).split(b"\0")
+    if len(shapes) != len(texts):
+        return
+    codes = {shape: code for code, shape in enumerate(set(shapes))}
+    groups = np.fromiter(map(codes.__getitem__, shapes), np.intp)
+    widths = np.array([shape.count(b"0") for shape in codes])[groups]
+    digits = np.frombuffer(content.translate(None, _NOT_DIGITS), np.uint8) - ord("0")
+    starts = np.cumsum(widths) - widths
+    for code in np.flatnonzero(np.bincount(groups, widths > 0) > max(_MANY, len(texts) / 1000)):
+        members = np.flatnonzero(groups == code)
+        rows = np.lib.stride_tricks.sliding_window_view(digits, widths[members[0]])
+        yield shapes[members[0]].decode(), members, rows[starts[members]]
+
+
+def spelt_by(digits: Array) -> Floats:
+    """Gives the whole number that each row of digits spells."""
+    return np.asarray(digits @ 10.0 ** np.arange(digits.shape[1])[::-1])
 
 
 def is_number(text: str) -> bool:

@@ -13,7 +13,7 @@ from nnspec.protocols import FilePath
 from nnspec.table.column import Column, NumberColumn, Places, TextColumn, code_cells
 from nnspec.table.dates import DateOrder
 from nnspec.table.meaning import Style, Vocabulary
-from nnspec.table.numerals import Mark, are_among, plain_number, plain_numbers
+from nnspec.table.numerals import Mark, are_among, plain_number
 from nnspec.wording import tidy
 
 Labels = tuple[str, ...]
@@ -58,8 +58,8 @@ class CellOptions:
         )
         if not self._codes:
             return words
-        values = words.read_as(Style()).values
-        are_codes = np.isin(values, self._codes) | np.isin(plain_numbers(spellings), self._codes)
+        values, plain = words.read_as(Style()).values, list(map(plain_number, spellings))
+        are_codes = np.isin(values, self._codes) | np.isin(plain, self._codes)
         return dataclasses.replace(words, missing=missing.union(compress(spellings, are_codes)))
 
     def without_codes(self, values: Array) -> Array:

@@ -17,7 +17,7 @@ from nnspec.table.column import (
     code_cells,
 )
 from nnspec.table.limits import MOST_CATEGORIES
-from nnspec.table.meaning import Style
+from nnspec.table.meaning import Style, Vocabulary
 from nnspec.table.stamps import first_year_round
 from nnspec.table.table import Table
 from nnspec.table.zones import has_lost_clock, zone_of
@@ -39,29 +39,37 @@ def with_marks_settled(table: Table) -> Table:
 
 def _has_doubtful_commas(column: Column) -> bool:
     """Whether it has commas, each of which may be a decimal mark or stand between thousands."""
-    if not isinstance(column, TextColumn) or column.vocabulary.stated.decimal:
+    if (words := _written_amounts(column)) is None or words.stated.decimal:
         return False
-    spellings = column.vocabulary.spellings
+    spellings = words.spellings
     commas = (text for text in spellings if "," in text)
     return "," in "".join(spellings) and all(map(_GROUPED_OR_DECIMAL.fullmatch, commas))
 
 
+def _written_amounts(column: Column) -> Vocabulary | None:
+    """Gives the spellings of a column of text, unless a sample shows that they are no amounts."""
+    if isinstance(column, NumberColumn):
+        return None
+    is_small = isinstance(column, TextColumn) and column.vocabulary.is_small
+    return column.as_text().vocabulary if is_small or column.holds_amounts else None
+
+
 def _has_decimal_points(table: Table) -> bool:
     def has_points(column: Column) -> bool:
-        if not isinstance(column, TextColumn):
+        if (words := _written_amounts(column)) is None:
             return isinstance(column, NumeralColumn) and column.mark == "."
-        words = column.vocabulary
         if not words.shows_marks or words.stated.decimal or "." not in "".join(words.spellings):
             return False
-        is_number = column.kind == "number" and column.style.noun == "number"
-        return is_number and [x.style.decimal for x in words.best_readings(Style())] == ["."]
+        marks = (reading.style.decimal for reading in words.best_readings(Style()))
+        return column.holds_amounts and list(marks) == ["."]
 
     return any(map(has_points, table.columns))
 
 
 def has_decimal_commas(table: Table) -> bool:
     def has_commas(column: Column) -> bool:
-        return not isinstance(column, TextColumn) or "," in "".join(column.vocabulary.spellings)
+        words = _written_amounts(column)
+        return "," in "".join(words.spellings) if words else isinstance(column, NumberColumn)
 
     return any(
         has_commas(column)
@@ -127,9 +135,9 @@ class _Evidence:
         self._has_commas = self._has_commas or has_decimal_commas(chunk)
         is_open = False
         for name, known in self._known.items():
-            if known.dates or len(self._possible.get(name, ())) == 1:
+            if name not in chunk or known.dates or len(self._possible.get(name, ())) == 1:
                 continue
-            suited, differ = _ways(chunk.find(name), known)
+            suited, differ = _ways(chunk[name], known)
             if suited:
                 earlier = self._possible.get(name, suited)
                 # A contradiction leaves the earlier way, under which the cell is then reported.
@@ -153,7 +161,7 @@ class _Evidence:
         return replace(chunk, columns=tuple(columns))
 
 
-def _ways(column: Column | None, known: Style) -> tuple[list[Style], bool]:
+def _ways(column: Column, known: Style) -> tuple[list[Style], bool]:
     """The styles that explain the column best, and whether they give it different values."""
     if isinstance(column, NumeralColumn) and column.mark and not known.is_date:
         return [Style(decimal=column.mark)], False
@@ -166,7 +174,7 @@ def _ways(column: Column | None, known: Style) -> tuple[list[Style], bool]:
 
 def as_trained(column: Column, known: Style, largest: float = 1.0) -> NumberColumn:
     """The column's numbers, read in the style of training, whose largest magnitude is given."""
-    column = as_flags(column) if is_flag(known, largest) else column
+    column = as_flags(column.materialised) if is_flag(known, largest) else column.materialised
     is_typed = isinstance(column, NumberColumn) and column.style.noun == known.noun
     offsets = column.offsets(known) if known.is_date else None
     # Typed cells pass as they are. Whatever encodes them finds any that are infinite.

@@ -9,13 +9,13 @@ from dataclasses import dataclass
 from datetime import datetime, timedelta
 from enum import IntEnum
 from functools import cache, lru_cache
-from itertools import chain
 
 import numpy as np
 
 from nnspec.arrays import Array, Floats
 from nnspec.table.dates import (
     EPOCH,
+    MICROSECONDS,
     ONE_DAY,
     ORDERS,
     YEAR,
@@ -24,6 +24,7 @@ from nnspec.table.dates import (
     since_midnight,
     to_civil,
 )
+from nnspec.table.numerals import EXACT, common_shapes, spelt_by
 
 TURNING_YEAR = 40  # where nothing else decides, 39 is 2039 and 40 is 1940
 _LEAST_PERIODS = 0.95  # of a column's spellings; with fewer, the likes of 2005Q2 are codes
@@ -144,8 +145,12 @@ class Stamps:
 
     @staticmethod
     def of(texts: Sequence[str], orders: Sequence[DateOrder] = ORDERS) -> "Stamps":
-        rows = np.fromiter(chain.from_iterable(_parse(text, orders) for text in texts), np.float64)
-        rows = rows.reshape(-1, 3 + len(orders))
+        rows, is_left = np.empty((len(texts), 3 + len(orders))), np.ones(len(texts), bool)
+        for shape, members, digits in common_shapes(texts):
+            if (stamp := _match_stamp(shape)[0]) and stamp["hour"] and len(shape) <= _LONGEST:
+                rows[members], is_left[members] = _parse_alike(shape, stamp, digits, orders)
+        for index in np.flatnonzero(is_left).tolist():
+            rows[index] = _parse(texts[index], orders)
         offsets = None if np.isnan(rows[:, 0]).all() else rows[:, 0]
         return Stamps(rows[:, 3:], offsets, rows[:, 1], rows[:, 2] == 1)
 
@@ -245,15 +250,43 @@ def _parse(text: str, orders: Sequence[DateOrder]) -> tuple[float, ...]:
     return (math.nan, Form.DATE, False, *[math.nan] * len(orders))
 
 
-def _parse_written(text: str, orders: Sequence[DateOrder]) -> tuple[float, ...]:
+def _parse_alike(
+    shape: str, stamp: re.Match[str], digits: Array, orders: Sequence[DateOrder]
+) -> tuple[Floats, Array]:
+    """Gives `_parse` of stamps of one shape, and marks those whose clocks are unusual.
+
+    Each day is parsed once, with a clock of zeros, and then the clocks are added.
+    """
+    start, end = (stamp.string.count("0", 0, at) for at in stamp.span("hour"))
+    last = end + 2 + (stamp["second"] or "").count("0")
+    hours, minutes = spelt_by(digits[:, start:end]), spelt_by(digits[:, end : end + 2])
+    seconds = digits[:, end + 2 : min(last, end + 10)]
+    microseconds = spelt_by(seconds) * 10 ** (8 - seconds.shape[1])
+    is_unusual = (hours > (12 if stamp["half"] else 23)) | (minutes > 59) | (microseconds >= 60e6)
+    microseconds += ((hours % 12 if stamp["half"] else hours) * 60 + minutes) * 60e6
+    digits[:, start:last] = 0
+    keys = spelt_by(np.delete(digits, slice(start, last), axis=1))
+    _, firsts, days = np.unique(keys, return_index=True, return_inverse=True)
+    template = shape.replace("%", "%%").replace("0", "%d")
+    rows = np.array([_parse(template % (*day,), orders) for day in digits[firsts].tolist()])[days]
+    rows[:, 3:] = (rows[:, 3:] * MICROSECONDS + microseconds[:, None]) / MICROSECONDS
+    return rows, is_unusual | (keys >= EXACT)
+
+
+def _match_stamp(text: str) -> tuple[re.Match[str] | None, str | None]:
+    """Finds the parts of a stamp, and the name of any zone after it."""
     named = _ZONE_NAME.fullmatch(text) if ":" in text else None
-    stamp = _STAMP.fullmatch(_simplified(named[1] if named else text))
+    return _STAMP.fullmatch(_simplified(named[1] if named else text)), named[2] if named else None
+
+
+def _parse_written(text: str, orders: Sequence[DateOrder]) -> tuple[float, ...]:
+    stamp, zone_name = _match_stamp(text)
     if stamp is None or int(stamp["hour"] or 0) > 24:
         raise ValueError("no such time")
     time = since_midnight(stamp) if stamp["hour"] else timedelta()
     offset = _offset(stamp["zone"] or stamp["utc"])
-    if named and math.isnan(offset):
-        offset = _ZONES.get(named[2], math.inf)
+    if zone_name and math.isnan(offset):
+        offset = _ZONES.get(zone_name, math.inf)
 
     form, is_short, days = _parse_day(stamp["date"], tuple(orders))
     return (

@@ -7,7 +7,7 @@ from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field, replace
 from functools import cached_property, partial
-from typing import TypeGuard
+from typing import TypeGuard, cast
 
 import numpy as np
 
@@ -79,7 +79,7 @@ class Table:
         if (column := self.find(name)) is None:
             self.require([name])
         assert column is not None
-        return column
+        return column.materialised
 
     def require(self, names: Iterable[str]) -> None:
         """Raises an error that names every column that is not here."""
@@ -93,12 +93,14 @@ class Table:
     def select(self, names: Sequence[str]) -> Table:
         """These columns, under these spellings of their names."""
         self.require(names)
-        return replace(self, columns=tuple(replace(self[name], name=name) for name in names))
+        pairs = ((name, cast(Column, self.find(name))) for name in names)
+        columns = (x if x.name == name else replace(x, name=name) for name, x in pairs)
+        return replace(self, columns=tuple(columns))
 
     def changed(self, names: Iterable[str], change: Callable[[str, Column], Column]) -> Table:
         """Applies the change to those of the named columns that it has. No change, no copy."""
         found = ((name, self.find(name)) for name in names)
-        changes = {old: change(name, old) for name, old in found if old is not None}
+        changes = {old: change(name, old.materialised) for name, old in found if old is not None}
         if all(new is old for old, new in changes.items()):
             return self
         return replace(self, columns=tuple(changes.get(x, x) for x in self.columns))

@@ -192,7 +192,11 @@ def _utf8_pieces(
                 notes.append(_guess_note(path))
         rest = chain([piece], iter(partial(file.read, BLOCK_SIZE), b""))
         try:
-            yield from map(str.encode, codecs.iterdecode(rest, encoding))
+            decoder, is_utf8 = codecs.getincrementaldecoder(encoding)(), encoding == "utf-8"
+            for piece in rest:
+                text = decoder.decode(piece)
+                yield piece if is_utf8 else text.encode()
+            yield decoder.decode(b"", final=True).encode()
         except UnicodeError as fault:
             line = _first_undecodable_line(path, encoding)
             raise _undecodable(path, f"the file is not {encoding} text throughout", line) from fault

@@ -1,14 +1,13 @@
 """Finding rows that sum up others. They would pass for examples, and outweigh them."""
 
 import re
-from collections.abc import Iterator
-from itertools import islice
+from itertools import islice, product
 
 import numpy as np
 
 from nnspec.arrays import Array, Floats, Indexes
 from nnspec.diagnostics import Span, SpecError, error
-from nnspec.table.column import Column, TextColumn
+from nnspec.table.column import Column, NumberColumn, Search, TextColumn
 from nnspec.table.numerals import MARKS, written_number
 from nnspec.table.table import Table
 from nnspec.wording import as_column, as_string, counted, escaped, shown
@@ -16,11 +15,17 @@ from nnspec.wording import as_column, as_string, counted, escaped, shown
 _LABEL = re.compile(r"(?:grand |sub)?totals?:?|sum|summe|gesamt|average|mean", re.IGNORECASE)
 _SUMS = ("total", "sum", "gesamt", "ergebnis", "totaal", "итог", "合计", "合計", "小计", "小計")
 _MEANS = ("average", "mean", "mittelwert", "moyenne")
-_SUMMARY = re.compile(
-    rf"\b(?:sub|zwischen|gesamt)?(?:{'|'.join(_SUMS + _MEANS)})(?:s|e|me|o)?\b"
-    r"|^(?:count|median|min(?:imum)?|max(?:imum)?|st\.?d\.? ?(?:dev|ev)?)\W*$",
-    re.IGNORECASE,
+_EDGE = r"[^\pL\pN_]"  # of a word, in any script
+_WORDS = "|".join(_SUMS + _MEANS)
+_STATISTICS = r"count|median|min(imum)?|max(imum)?|st\.?d\.? ?(dev|ev)?"
+_LONGEST_LABEL = 200  # bytes
+_SUMMARY = Search(
+    rf"(?i)(^|{_EDGE})(sub|zwischen|gesamt)?({_WORDS})(s|e|me|o)?($|{_EDGE})"
+    rf"|^\s*({_STATISTICS}){_EDGE}*$",
+    rf"(?i){_WORDS}|{_STATISTICS}",
+    _LONGEST_LABEL,
 )
+_BLANK = Search(r"^[\s\pZ\x{200b}\x{feff}]*$", "", _LONGEST_LABEL)
 _MOST_SUMMARIES, _FEWEST_UNLABELLED = 12, 3  # rows that are checked; that have to bear a gap out
 _FIRST_ROWS = 20_000  # among which subtotals with no label are looked for
 _LAST_ROWS = 12  # that are looked at before a whole column is
@@ -32,8 +37,8 @@ def refuse_totals(table: Table) -> None:
     """Refuses a last row that is labelled as a total, or whose numbers are the columns' sums."""
     if len(table) < 3:
         return
-    last = table.take(slice(-1, None))
-    label = next((column for column in last.columns if not column.missing[0]), None)
+    last = (column.excerpt(slice(-1, None)) for column in table.columns)
+    label = next((column for column in last if not column.missing[0]), None)
     if isinstance(label, TextColumn):
         [text] = label.texts()
         if _LABEL.fullmatch(text) and table[label.name].texts().count(text) == 1:
@@ -44,16 +49,16 @@ def refuse_totals(table: Table) -> None:
 
 def refuse_summaries(table: Table, is_used: Array) -> None:
     """Refuses subtotals, and a total above a footer, where they are used beside their terms."""
-    texts = [column for column in table.columns if isinstance(column, TextColumn)][:_MOST_TRIED]
-    for column, is_marked, are_labelled in _suspects(texts):
-        rows = np.flatnonzero(is_marked & is_used)
-        if len(rows) and (is_used & ~is_marked).any():
-            head = table if are_labelled else table.take(slice(_FIRST_ROWS))
-            if _are_summaries(head, is_marked[: len(head)], are_labelled):
+    texts = [column for column in table.columns if not isinstance(column, NumberColumn)]
+    for are_labelled, column in product((True, False), texts[:_MOST_TRIED]):
+        if _has_summaries(table, column, are_labelled):
+            is_marked = _labelled_rows(column) if are_labelled else _blank_rows(column)
+            rows = np.flatnonzero(is_marked & is_used)
+            is_rare = are_labelled or np.count_nonzero(is_marked[:_FIRST_ROWS]) <= len(column) / 2
+            if is_rare and len(rows) and (is_used & ~is_marked).any():
                 raise _summary_rows(column, rows, are_labelled)
     # The rows of a footer have gaps, and the total above them may have any label.
-    tail = [column.take(slice(-1, None)) for column in table.columns[:_MOST_TRIED]]
-    if is_used.sum() > 1 and not all(map(_ends_filled, tail)):
+    if np.count_nonzero(is_used) > 1 and not all(map(_ends_filled, table.columns[:_MOST_TRIED])):
         for end in range(len(table) - 1, max(3, len(table) - _LAST_ROWS // 2), -1):
             summed = _summed_column(table.take(slice(end))) if is_used[end - 1] else None
             if summed is not None:
@@ -62,21 +67,33 @@ def refuse_summaries(table: Table, is_used: Array) -> None:
                 raise error("total-row", message, summed.span(-1), advice)
 
 
-def _suspects(columns: list[TextColumn]) -> Iterator[tuple[TextColumn, Array, bool]]:
-    """Marks the rows with a label such as `North Total`, and then those with none, by column."""
-    for column in columns:
-        spellings = column.vocabulary.spellings
-        if any(map(" ".join(spellings).lower().__contains__, _SUMS + _MEANS)):
-            is_summary = np.array([bool(_SUMMARY.search(text)) for text in spellings])
-            yield column, is_summary[column.cells], True
-    for column in (column for column in columns if "" in column.vocabulary.spellings):
-        is_blank = column.cells == column.vocabulary.spellings.index("")
-        if _FEWEST_UNLABELLED <= is_blank[:_FIRST_ROWS].sum() <= len(column) / 2:
-            yield column, is_blank, False
+def _has_summaries(table: Table, column: Column, are_labelled: bool) -> bool:
+    """Tells whether the rows with a label such as `North Total`, or with none, sum up others."""
+    head = column.take(slice(_FIRST_ROWS))
+    is_marked = _labelled_rows(head) if are_labelled else _blank_rows(head)
+    if are_labelled and np.count_nonzero(is_marked) <= _MOST_SUMMARIES and len(head) < len(column):
+        is_marked = _labelled_rows(column)
+    is_enough = np.count_nonzero(is_marked) >= (1 if are_labelled else _FEWEST_UNLABELLED)
+    return is_enough and not is_marked.all() and _are_summaries(table, is_marked, are_labelled)
+
+
+def _labelled_rows(column: Column) -> Array:
+    if isinstance(column, TextColumn):  # then most columns are passed without loading Arrow
+        text = " ".join(column.vocabulary.spellings).lower()
+        if not any(word in text for word in _SUMS + _MEANS):
+            return np.zeros(len(column), bool)
+    return column.matching(_SUMMARY)
+
+
+def _blank_rows(column: Column) -> Array:
+    return column.spelt("") if isinstance(column, TextColumn) else column.matching(_BLANK)
 
 
 def _are_summaries(table: Table, is_marked: Array, are_labelled: bool) -> bool:
-    """Tells whether the marked rows sum up the others, in a column that chance cannot explain."""
+    """Tells whether the marked rows sum up the others, in a column that chance cannot explain.
+
+    The marks may be for the table's first rows only.
+    """
     rows, plain = np.flatnonzero(is_marked)[:_MOST_SUMMARIES], np.flatnonzero(~is_marked)
     cuts = np.unique([0, *plain.searchsorted(np.flatnonzero(is_marked)), len(plain)])
     places = cuts.searchsorted(plain.searchsorted(rows))
@@ -86,10 +103,10 @@ def _are_summaries(table: Table, is_marked: Array, are_labelled: bool) -> bool:
         + [slice(None)] * are_labelled
         for at in places.tolist()
     ]
-    numeric = (x for x in table.columns if x.kind == "number" and x.style.noun == "number")
+    numeric = (column for column in table.columns if column.holds_amounts)
     sums, means = [], []
     for column in islice(numeric, _MOST_TRIED):
-        values = column.loose_numbers().astype(np.float64)
+        values = column.loose_numbers()[: len(is_marked)].astype(np.float64)
         terms = values[plain]
         if not np.isnan(values[rows]).all():
             pairs = list(zip(values[rows].tolist(), runs, strict=True))
@@ -97,7 +114,10 @@ def _are_summaries(table: Table, is_marked: Array, are_labelled: bool) -> bool:
             means.append([any(_is_mean(x, terms[run]) for run in own) for x, own in pairs])
     if not sums:
         return False
-    sizes, is_last = np.array(sums), is_marked[rows[0] :].sum() + _LAST_ROWS > len(table) - rows[0]
+    sizes, is_last = (
+        np.array(sums),
+        is_marked[rows[0] :].sum() + _LAST_ROWS > len(is_marked) - rows[0],
+    )
     enough = max(len(rows) * (0.5 if are_labelled else 0.75), 0 if are_labelled else 3)
     if are_labelled and is_last:  # a total among an average, a count and the like
         enough = 1
@@ -142,14 +162,14 @@ def total_row(evidence: str, span: Span) -> SpecError:
 
 
 def _ends_filled(column: Column) -> bool:
-    if isinstance(column, TextColumn):
-        return bool(column.vocabulary.spellings[column.cells[-1]])
-    return not np.isnan(column.cells[-1])
+    if isinstance(column, NumberColumn):
+        return not np.isnan(column.cells[-1])
+    return column.excerpt(slice(-1, None)).texts() != [""]
 
 
 def _stands_out(column: Column) -> bool:
     """Whether its last number is the largest of the last few. A whole column is slow to read."""
-    tail = column.take(slice(-_LAST_ROWS, None))
+    tail = column.excerpt(slice(-_LAST_ROWS, None))
     if not isinstance(tail, TextColumn):
         return _outweighs(tail.loose_numbers())
     texts = tail.texts()

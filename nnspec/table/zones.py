@@ -6,7 +6,7 @@ from typing import Literal
 import numpy as np
 
 from nnspec.arrays import Array, Floats
-from nnspec.table.dates import to_civil
+from nnspec.table.dates import MICROSECONDS, to_civil
 
 # Whose clock a column's offsets show. It decides what a model makes of other offsets.
 #   utc      UTC all year, so new dates are brought to it
@@ -16,8 +16,6 @@ from nnspec.table.dates import to_civil
 #   several  Those of several places, so every date has its own
 Zone = Literal["utc", "gmt", "british", "local", "several"]
 
-_MICROSECONDS = 86_400e6  # of a day
-
 
 def to_utc(days: Floats, offsets: Floats | None) -> Floats:
     """Gives the instants of dates. One with no offset stays as it is."""
@@ -25,9 +23,9 @@ def to_utc(days: Floats, offsets: Floats | None) -> Floats:
         return days
     # Counted in microseconds, one instant is the same double in every zone.
     whole = np.floor(days)
-    clock = whole * _MICROSECONDS + np.rint((days - whole) * _MICROSECONDS)
+    clock = whole * MICROSECONDS + np.rint((days - whole) * MICROSECONDS)
     is_shifted = np.isfinite(offsets) & (offsets != 0)
-    return np.where(is_shifted, (clock - np.rint(offsets * 3600e6)) / _MICROSECONDS, days)
+    return np.where(is_shifted, (clock - np.rint(offsets * 3600e6)) / MICROSECONDS, days)
 
 
 def with_nearest_offsets(days: Floats, offsets: Floats | None) -> Floats | None:

@@ -84,7 +84,7 @@ class Csv(GridOptions):
             from nnspec.plugins.readers import strings
 
             cells, lines = self._rows(layout, next(records))
-            varied = strings.varied_columns(cells)
+            varied = strings.VariedColumns.among(cells)
             first = strings.batch_of(cells, lines, varied, self, keep)
             mark: Mark = "," if first.proven(",") else "."
             needs_strings = keep or self.replace or "," in "".join(self.missing)
@@ -142,8 +142,8 @@ class Csv(GridOptions):
             if not is_blank(record[1]):
                 raise layout.ragged(self.path, record)
         is_row = np.delete((np.diff(block.starts) > 1) | (len(layout.names) == 1), ragged)
-        cells = cells if is_row.all() else cells.filter(from_numpy(is_row))
-        return cells, np.delete(block.lines, ragged)[is_row]
+        lines = np.delete(block.lines, ragged) if ragged else block.lines
+        return (cells, lines) if is_row.all() else (cells.filter(from_numpy(is_row)), lines[is_row])
 
     def _table(
         self,

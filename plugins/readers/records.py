@@ -99,7 +99,7 @@ def blocks(
             content = _strict(text.decode(), separator, delimiter, Span(file, line)).encode()
             quotes = _places(content, _QUOTE)
         feeds = _places(content, _LINE_FEED)
-        ends = np.flatnonzero(np.searchsorted(quotes, feeds) % 2 == 0)
+        ends = np.flatnonzero(np.searchsorted(quotes, feeds) & 1 == 0)
         starts = np.append(0, feeds[ends] + 1)
         filled = np.flatnonzero(np.diff(starts) > 1)
         count = filled[-1] + 1 if len(filled) else 0

@@ -15,6 +15,7 @@ from pyarrow import compute
 
 from nnspec.arrays import Array, Floats, Indexes
 from nnspec.table import Column, Places, TextColumn, arrow
+from nnspec.table.arrow_text import MakeColumn, StoredStrings, list_spellings
 from nnspec.table.column import NumeralColumn
 from nnspec.table.numerals import MARKS, Mark, is_number
 from nnspec.table.options import GridOptions
@@ -47,19 +48,27 @@ class Batch:
         return {at for at, each in self.numerals.items() if each.is_proven and each.mark == mark}
 
 
-def varied_columns(cells: pa.Table) -> set[int]:
-    """The positions of the columns of numbers whose spellings are too many to list quickly."""
-    if len(cells) * max(cells.num_columns, _SHORT_ROW) <= PROBE_ROWS * _SHORT_ROW:
-        return set()
-    probes = enumerate(cells.slice(0, PROBE_ROWS).columns)
-    varied = {at: probe for at, probe in probes if 10 * len(probe.unique()) > len(probe)}
-    return {
-        at for at, probe in varied.items() if any(map(is_number, probe[:_FIRST_CELLS].to_pylist()))
-    }
+@dataclass(frozen=True)
+class VariedColumns:
+    """The positions of the columns whose spellings are too many to list quickly."""
+
+    numbers: Collection[int] = ()
+    texts: Collection[int] = ()
+
+    @staticmethod
+    def among(cells: pa.Table) -> "VariedColumns":
+        if len(cells) * max(cells.num_columns, _SHORT_ROW) <= PROBE_ROWS * _SHORT_ROW:
+            return VariedColumns()
+        probes = cells.slice(0, PROBE_ROWS).columns
+        varied = {at for at, probe in enumerate(probes) if arrow.is_varied(probe)}
+        numbers = {
+            at for at in varied if any(map(is_number, probes[at][:_FIRST_CELLS].to_pylist()))
+        }
+        return VariedColumns(numbers, varied - numbers)
 
 
 def batch_of(
-    cells: pa.Table, lines: Indexes, varied: Collection[int], options: GridOptions, keep: bool
+    cells: pa.Table, lines: Indexes, varied: VariedColumns, options: GridOptions, keep: bool
 ) -> Batch:
     """Converts those of the `varied` columns that it can. With `keep`, their strings stay too.
 
@@ -77,18 +86,31 @@ def batch_of(
             empty &= np.isnan(values)
             continue
         if empty.any():
-            empty &= np.diff(arrow.offsets_of(compute.utf8_trim_whitespace(column))) == 0
-        if at in varied and len(column):
+            empty[empty] = _are_blank(
+                column if empty.all() else column.filter(arrow.from_numpy(empty))
+            )
+        if at in varied.numbers and len(column):
             column, found = _numerals(column, options)
             if found:
                 numerals[at] = found
-        if at not in numerals:
+        if at not in numerals and at not in varied.texts:
             strings[at] = column.dictionary_encode()
-        elif keep:
+        elif keep or at in varied.texts:
             strings[at] = column
     if empty.any() and pa.float64() in cells.schema.types:
         raise ValueError("a row of gaps may not be an empty row")
     return Batch(lines, empty, numerals, strings)
+
+
+def _are_blank(strings: pa.Array) -> Array:
+    """Marks the strings that have nothing but spaces. Most show otherwise by their first byte."""
+    offsets = arrow.offsets_of(strings)
+    is_blank = offsets[1:] == offsets[:-1]
+    if not is_blank.all():
+        firsts = np.frombuffer(strings.buffers()[2], np.uint8).take(offsets[:-1], mode="clip")
+        if (~is_blank & ((firsts <= ord(" ")) | (firsts > ord("~")))).any():
+            return is_blank | arrow.to_truths(compute.utf8_is_space(strings))
+    return np.asarray(is_blank)
 
 
 def column_of(
@@ -103,7 +125,10 @@ def column_of(
     found = [batch.numerals.pop(at) for batch in batches if at in batch.numerals]
     kept = [batch.strings[at] for batch in batches if at in batch.strings]
     strings = partial(reread, at) if reread and len(kept) < len(batches) else kept.copy
-    spell = partial(_text_column, strings, name, places, at + 1, options)
+    make_column = partial(options.text_column, name, places=places, position=at + 1)
+    if reread and not found and not options.replace and kept[0].type == pa.string():
+        return StoredStrings(pa.chunked_array(kept), make_column).column(name, places, at + 1)
+    spell = partial(_text_column, strings, make_column)
     marks = {each.mark for each in found if each.mark}
     is_settled = not marks or (len(marks) == 1 and any(each.is_proven for each in found))
     is_complete = sum(len(each.values) for each in found) == len(places.lines)
@@ -122,23 +147,17 @@ def column_of(
     )
 
 
-def _text_column(
-    strings: Callable[[], list[pa.Array]],
-    name: str,
-    places: Places,
-    position: int,
-    options: GridOptions,
-) -> TextColumn:
-    coded = pa.chunked_array([each.dictionary_encode() for each in strings()]).combine_chunks()
-    codes = arrow.to_numpy(coded.indices, np.int32)
-    return options.text_column(name, codes, coded.dictionary.to_pylist(), places, position)
+def _text_column(strings: Callable[[], list[pa.Array]], make_column: MakeColumn) -> TextColumn:
+    return list_spellings(
+        pa.chunked_array([part.dictionary_encode() for part in strings()]), make_column
+    )
 
 
 def _with_gaps(numbers: pa.Array) -> Floats:
     """The doubles, with NaN written over their nulls."""
     values = arrow.to_numpy(numbers, np.float64)
     if numbers.null_count:
-        values[arrow.to_numpy(numbers.is_null().cast(pa.uint8()), np.bool_)] = np.nan
+        values[arrow.to_truths(numbers.is_null())] = np.nan
     return values
 
 
@@ -172,12 +191,9 @@ def _values(
             if not options.vocabulary(words).absent.all():
                 return None
             has_value &= ~is_word
-    if mark == ",":
-        strings = compute.replace_substring(strings, ",", ".")
-    if not has_value.all():
-        valid = arrow.bitmap(np.append(np.zeros(strings.offset, bool), has_value))
-        buffers = [valid, *strings.buffers()[1:]]
-        strings = pa.Array.from_buffers(strings.type, len(strings), buffers, offset=strings.offset)
+    parts = offsets - offsets[0], content.replace(b",", b".") if mark == "," else content
+    valid = None if has_value.all() else arrow.bitmap(has_value)
+    strings = pa.StringArray.from_buffers(len(strings), *map(pa.py_buffer, parts), valid)
     try:
         values = _with_gaps(strings.cast(pa.float64()))
     except pa.ArrowInvalid:

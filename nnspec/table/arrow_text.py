@@ -1,0 +1,111 @@
+"""Columns of text that arrive as Arrow's strings."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, field, replace
+from functools import cached_property
+from typing import Literal, Self
+
+import numpy as np
+import pyarrow as pa
+
+from nnspec.arrays import Array, Floats, Indexes
+from nnspec.table import arrow
+from nnspec.table.column import Column, Places, Rows, Search, TextColumn
+from nnspec.table.meaning import Style
+
+# Makes a column of each row's code, and of the spellings that the codes stand for.
+MakeColumn = Callable[[Indexes, Sequence[str]], TextColumn]
+
+
+def list_spellings(strings: pa.ChunkedArray, make_column: MakeColumn) -> TextColumn:
+    """Makes a column of the strings, with a Python object for each distinct one."""
+    coded = strings.dictionary_encode().combine_chunks()
+    return make_column(arrow.to_numpy(coded.indices, np.int32), coded.dictionary.to_pylist())
+
+
+@dataclass(frozen=True, eq=False)
+class StoredStrings:
+    """All the strings of a column, which every selection of its rows shares."""
+
+    strings: pa.ChunkedArray
+    make_column: MakeColumn
+
+    @cached_property
+    def materialised(self) -> TextColumn:
+        return list_spellings(self.strings, self.make_column)
+
+    def column(self, name: str, places: Places, position: int = 0) -> LazyTextColumn:
+        return LazyTextColumn(name, np.arange(len(self.strings)), places, position, stored=self)
+
+    def at(self, rows: Indexes) -> pa.ChunkedArray:
+        """Gathers some rows chunk by chunk, where Arrow's `take` would first join the chunks."""
+        starts = np.cumsum([0, *map(len, self.strings.chunks)])
+        chunks = starts.searchsorted(rows, "right") - 1
+        runs = np.flatnonzero(np.diff(chunks, prepend=-1))
+        pairs = zip(chunks[runs], np.split(rows - starts[chunks], runs[1:]), strict=False)
+        parts = [self.strings.chunk(at).take(arrow.from_numpy(run)) for at, run in pairs]
+        return pa.chunked_array(parts, pa.string())
+
+
+@dataclass(frozen=True, eq=False)
+class LazyTextColumn(Column):
+    """Text that differs in many rows. Listing its spellings is slow, so that waits for a use.
+
+    Each cell is an index into the stored strings.
+    """
+
+    stored: StoredStrings = field(kw_only=True)
+    has_commas_beside: bool = False
+
+    @cached_property
+    def materialised(self) -> TextColumn:
+        return self._in_place(self.stored.materialised, self.stored.materialised.cells[self.cells])
+
+    def excerpt(self, rows: Rows) -> Column:
+        part = self.take(rows)
+        text = list_spellings(self.stored.at(part.cells), self.stored.make_column)
+        return part._in_place(text, text.cells)
+
+    def _in_place(self, text: TextColumn, cells: Array) -> TextColumn:
+        text = replace(text, name=self.name, cells=cells, places=self.places)
+        return text.among_decimal_commas() if self.has_commas_beside else text
+
+    def matching(self, search: Search) -> Array:
+        strings = self.stored.strings[: self.cells.max(initial=0) + 1]
+        marks = [arrow.matching(chunk, search) for chunk in strings.chunks]
+        return np.asarray(np.concatenate(marks)[self.cells])
+
+    @cached_property
+    def kind(self) -> Literal["number", "category"]:
+        return "category" if self.sampled_noun == "word" else self.materialised.kind
+
+    @cached_property
+    def has_long_numbers(self) -> bool:
+        return self.materialised.has_long_numbers
+
+    @property
+    def style(self) -> Style:
+        return self.materialised.style
+
+    def numbers(self, style: Style | None = None) -> Floats:
+        return self.materialised.numbers(style)
+
+    def loose_numbers(self) -> Floats:
+        return self.materialised.loose_numbers()
+
+    def offsets(self, style: Style | None = None) -> Floats | None:
+        return self.materialised.offsets(style)
+
+    def as_text(self) -> TextColumn:
+        return self.materialised
+
+    def moved(self, origins: Indexes) -> Column:
+        return self.materialised.moved(origins)
+
+    def stating(self, style: Style) -> Column:
+        return self.materialised.stating(style)
+
+    def among_decimal_commas(self) -> Self:
+        return replace(self, has_commas_beside=True)
