@@ -45,6 +45,8 @@ def target_kind(column: Column) -> Kind | None:
     if column.kind == "category":
         return "category"
     values = column.numbers()
+    if len(np.unique(values[:1000])) > MOST_AMBIGUOUS + 1:  # one may be a gap
+        return "number"
     distinct = np.unique(values[~np.isnan(values)])
     if column.style.is_date or (distinct % 1).any() or not 2 <= len(distinct) <= MOST_AMBIGUOUS:
         return "number"
@@ -89,7 +91,7 @@ class Fitter:
 
     def __init__(self, table: Table, train_rows: Indexes, registry: Registry, folder: Path) -> None:
         self._table, self._registry, self._folder = table, registry, folder
-        self.train_rows = train_rows
+        self.train_rows, self._places = train_rows, table.places.take(train_rows)
         self._inputs: dict[PlannedInput, tuple[list[Field], list[Form]]] = {}
         self._targets: dict[Hashable, Output] = {}
         self._commonest: dict[str, str | None] = {}
@@ -136,19 +138,22 @@ class Fitter:
         if field.kind != "category":
             return field
         if (name := field.name) not in self._commonest:
-            labels = self._table[name].take(self.train_rows).labels()
+            labels = self._training(name).labels()
             self._commonest[name] = labels.names[labels.counts.argmax()] if labels.present else None
         return replace(field, commonest=self._commonest[name])
 
+    def _training(self, name: str) -> Column:
+        return self._table[name].take(self.train_rows, self._places)
+
     def _sample(self, name: str, way: str, samples: Samples) -> Sampled:
         if (key := (self, name, way)) not in samples:
-            samples[key] = _sampled(self._table[name].take(self.train_rows), way)
+            samples[key] = _sampled(self._training(name), way)
         return samples[key]
 
     def _target(self, target: Target) -> Output:
         key = target.columns, target.kind, target.classes, target.encoder, target.decision
         if key not in self._targets:
-            column = self._table[target.columns[0]].take(self.train_rows)
+            column = self._training(target.columns[0])
             with _encoding_of(target.name):
                 encoder = target.encoder and self._encoder(target.encoder)
                 self._floor(target.columns, [target.encoder] if target.encoder else [])

@@ -254,7 +254,7 @@ def _strata(plan: Plan, dataset: Dataset, rows: Indexes) -> Indexes:
 def _shuffled_within(strata: Indexes, random: np.random.Generator) -> Indexes:
     order = random.permutation(len(strata))
     narrow = strata.astype(np.min_scalar_type(strata.max()))  # these sort in linear time
-    return order.take(np.argsort(narrow.take(order), kind="stable"))
+    return order[np.argsort(narrow[order], kind="stable")]
 
 
 def _some_of_each(strata: Indexes, count: int, random: np.random.Generator) -> Array:

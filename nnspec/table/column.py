@@ -7,6 +7,7 @@ from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property, partial
+from itertools import compress
 from typing import Any, Literal, NamedTuple, Self, cast
 
 import numpy as np
@@ -120,10 +121,8 @@ class Column(ABC):
         rows = np.random.default_rng(0).integers(len(self), size=_SAMPLE_ROWS)
         sample = self.excerpt(np.unique(rows)).as_text()
         words = sample.vocabulary
-        others = sample.used[
-            np.isnan(words.reading.values[sample.used]) & ~words.absent[sample.used]
-        ]
-        others = [index for index in others if not is_measure(words.spellings[index])]
+        is_unread = np.isnan(words.reading.values) & (sample.filled_counts > 0)
+        others = [text for text in compress(words.spellings, is_unread) if not is_measure(text)]
         filled = sample.filled_counts.sum()
         if len(others) >= _FEWEST_SAMPLED and 2 * len(others) > filled:
             return "word"

@@ -97,9 +97,8 @@ class Vocabulary:
     @cached_property
     def absent(self) -> Array:
         """The spellings that are missing in a column of numbers."""
-        return self.blank | np.fromiter(
-            map(ABSENT.__contains__, map(str.lower, self.spellings)), bool
-        )
+        is_absent = map(ABSENT.__contains__, map(str.lower, self.spellings))
+        return np.asarray(self.blank | np.fromiter(is_absent, bool))
 
     @cached_property
     def with_blank(self) -> tuple[int, Vocabulary]:

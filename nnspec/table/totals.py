@@ -73,7 +73,7 @@ def _has_summaries(table: Table, column: Column, are_labelled: bool) -> bool:
     is_marked = _labelled_rows(head) if are_labelled else _blank_rows(head)
     if are_labelled and np.count_nonzero(is_marked) <= _MOST_SUMMARIES and len(head) < len(column):
         is_marked = _labelled_rows(column)
-    is_enough = np.count_nonzero(is_marked) >= (1 if are_labelled else _FEWEST_UNLABELLED)
+    is_enough = int(is_marked.sum()) >= (1 if are_labelled else _FEWEST_UNLABELLED)
     return is_enough and not is_marked.all() and _are_summaries(table, is_marked, are_labelled)
 
 
