@@ -15,6 +15,7 @@ from nnspec.language.advice import belongs, meant, unknown_setting
 from nnspec.language.builder import Builder, token_span
 from nnspec.language.source import SpecText
 from nnspec.language.vocabulary import BLOCKS, LAYERS, STATEMENTS, british, homes
+from nnspec.startup import beside_bytecode
 
 MAX_NESTING = 32
 ARITHMETIC = ("PLUS", "MINUS", "TIMES", "POWER")
@@ -47,7 +48,7 @@ def loose_tokens(text: str) -> Iterator[tuple[str, str]]:
 @cache
 def _grammar() -> Lark:
     text = (files("nnspec.grammar") / "nnspec.lark").read_text("utf-8")
-    return Lark(text, parser="lalr", lexer="basic")
+    return Lark(text, parser="lalr", lexer="basic", cache=str(beside_bytecode("grammar")))
 
 
 @dataclass(frozen=True)

@@ -1,11 +1,13 @@
 """One plugin: its name, its settings, and whether some arguments suit them."""
 
 import inspect
+import operator
 import re
 import traceback
 from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass
 from functools import cached_property, partial
+from itertools import starmap
 from typing import Any, get_type_hints
 
 from nnspec.diagnostics import error, nearest
@@ -20,11 +22,12 @@ _NOUNS = {
     "null": ("`none`", "`none`"),
     "array": ("a list", "lists"),
 }
+_JSON_TYPES = {bool: ["boolean"], int: ["integer", "number"], float: ["number"], str: ["string"]}
 _BOUNDS = {
-    "exclusiveMinimum": "above",
-    "minimum": "at least",
-    "exclusiveMaximum": "below",
-    "maximum": "at most",
+    "exclusiveMinimum": ("above", operator.gt),
+    "minimum": ("at least", operator.ge),
+    "exclusiveMaximum": ("below", operator.lt),
+    "maximum": ("at most", operator.le),
 }
 
 
@@ -178,9 +181,28 @@ def union_advice(fault: BaseException) -> str | None:
 
 
 def _is_valid(value: Any, schema: Schema) -> bool:
-    from jsonschema import Draft202012Validator  # slow to import, and only checking needs it
+    if _plainly_fits(value, schema):
+        return True
+    from jsonschema import Draft202012Validator  # its import takes longer than most compiling
 
     return Draft202012Validator(schema).is_valid(value)
+
+
+def _plainly_fits(value: Any, schema: Schema) -> bool:
+    """Tells whether a single value is sure to meet each of the schema's keywords."""
+
+    def meets(keyword: str, wanted: Any) -> bool:
+        if keyword == "anyOf":
+            return any(_plainly_fits(value, branch) for branch in wanted)
+        if keyword == "type":
+            return wanted in _JSON_TYPES.get(type(value), ())
+        if keyword == "enum":
+            return isinstance(value, str) and value in wanted
+        if keyword in _BOUNDS:
+            return type(value) in (int, float) and bool(_BOUNDS[keyword][1](value, wanted))
+        return keyword == "format"
+
+    return all(starmap(meets, schema.items()))
 
 
 def _parameters(definition: Callable[..., Any]) -> Iterator[PluginSetting]:
@@ -225,7 +247,7 @@ def describe(schema: Schema, plural: bool = False) -> str:
             size += "or more "
         return f"{noun} of {size}{describe(schema.get('items', {}), plural=True)}"
     is_number = schema["type"] in ("integer", "number")
-    bounds = [f"{words} {schema[key]}" for key, words in _BOUNDS.items() if key in schema]
+    bounds = [f"{words} {schema[key]}" for key, (words, _) in _BOUNDS.items() if key in schema]
     return f"{noun}, {' and '.join(bounds)}" if bounds and is_number else noun
 
 

@@ -109,7 +109,7 @@ def _are_blank(strings: pa.Array) -> Array:
     if not is_blank.all():
         firsts = np.frombuffer(strings.buffers()[2], np.uint8).take(offsets[:-1], mode="clip")
         if (~is_blank & ((firsts <= ord(" ")) | (firsts > ord("~")))).any():
-            return is_blank | arrow.to_truths(compute.utf8_is_space(strings))
+            is_blank |= arrow.to_truths(compute.utf8_is_space(strings))
     return np.asarray(is_blank)
 
 
