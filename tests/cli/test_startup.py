@@ -46,6 +46,8 @@ def test_a_setting_passes_without_jsonschema_only_if_it_would_pass_with_it():
 
     values = [None, True, -1, 0, 0.5, 1, 1.0, 3, 1e9, "", "utc", "best", [1], ["a"]]
     schemas = {str(x.schema): x.schema for plugin in load_registry() for x in plugin.parameters}
-    passed = [(x, schema) for schema in schemas.values() for x in values if _plainly_fits(x, schema)]
+    passed = [
+        (x, schema) for schema in schemas.values() for x in values if _plainly_fits(x, schema)
+    ]
     assert len(passed) > len(schemas)
     assert all(Draft202012Validator(schema).is_valid(value) for value, schema in passed)
