@@ -42,7 +42,7 @@ def true_values(function: Function, row: Floats, typical: Floats) -> Floats:
     players = len(row)
     if players > MOST_ENUMERATED:
         many = design(players, 2**17)
-        return np.asarray(function(np.where(many.present.T, row, typical)) @ many.solver)
+        return many.solve(function(np.where(many.present.T, row, typical)))
     present = (np.arange(2**players)[:, None] >> np.arange(players) & 1).astype(bool)
     worths = function(np.where(present, row, typical))
     shares = np.array([1 / players / math.comb(players - 1, size) for size in range(players)])

@@ -4,6 +4,7 @@ Predictions, scores, explanations and pictures all come from here. The runner al
 size of a block, the threads, when to look for a halt, and whether to compile.
 """
 
+import math
 import warnings
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
@@ -19,6 +20,7 @@ from nnspec.formula import Untraced
 from nnspec.graph import Graph, Operation
 from nnspec.graph import operations as op
 from nnspec.graph.evaluation import NO_WEIGHTS, Columns, example_count
+from nnspec.graph.revision import Changes, Revision, work_after_inputs
 
 if TYPE_CHECKING:
     from nnspec.engines.native.forward import ForwardKernel
@@ -32,6 +34,8 @@ SERVING_CALLS = 20  # after which a service is taken to be in use for many more
 # Rough costs in seconds. Being fixed, they make the same choice on every run of a job.
 _COMPILING, _COMPILING_AN_OPERATION = 0.12, 0.002
 _NUMPY_STEP = 1.5e-9
+_COMPILED_GAIN = 5  # how many times as fast as NumPy machine code is, roughly
+_MOST_HELD_CELLS = 2**23  # of all the values that are held while inputs vary
 _BLOCK_CELLS = 2**21  # of the outputs of one block of examples
 _MOST_KERNEL_CELLS = 2**23  # for one example, of which each thread's kernel holds up to 64
 
@@ -93,6 +97,35 @@ class Runner:
         side_by_side = partial(_evaluate_each, [kernel.bind(row, None) for row in weights])
         return Forward(side_by_side, self._block_size, is_compiled=True)
 
+    def vary(
+        self,
+        inputs: Inputs,
+        examples: Indexes,
+        weights: Floats,
+        votes: Floats | None,
+        *,
+        times: int,
+    ) -> Iterator[tuple[slice, Callable[[Changes], Outputs]]]:
+        """Yields each block of the examples, and what gives its outputs when a few inputs change.
+
+        Where reading the inputs is most of the work, only what the changes reach is worked out.
+        """
+        graph, networks = self.graph, len(weights) if weights.ndim > 1 else 1
+        is_local = _COMPILED_GAIN * work_after_inputs(graph) < graph.work
+        held = graph.order if is_local else graph.inputs.values()
+        cells = networks * sum(x.size for x in held if not isinstance(x, op.Constant | op.Weights))
+        step = math.ceil(len(examples) / math.ceil(len(examples) * cells / _MOST_HELD_CELLS))
+        for block in (slice(start, start + step) for start in range(0, len(examples), step)):
+            some = {
+                x: np.array([unit[examples[block]] for unit in inputs[x]], float)
+                for x in graph.inputs
+            }
+            if is_local:
+                yield block, Revision(graph, some, weights.astype(np.float64), votes)
+            else:
+                forward = self.bind(weights, votes, job_examples=len(examples) * times)
+                yield block, partial(_evaluate_changed, forward, some)
+
     def _repays_compiling(self, examples: float) -> bool:
         """Tells whether the job may compile, and NumPy would take longer than compiling does."""
         compiling = _COMPILING + _COMPILING_AN_OPERATION * len(self.graph.order)
@@ -142,6 +175,18 @@ class Service:
             so_far = np.inf if self._calls > SERVING_CALLS else self._examples
             self._forward = self._bind(job_examples=so_far)
         return self._forward
+
+
+def _evaluate_changed(forward: Forward, inputs: dict[str, Array], changes: Changes) -> Outputs:
+    """Returns the outputs with these changes to the inputs, and then restores the inputs."""
+    units = [(inputs[x][unit], new) for x in inputs for unit, new in changes.get(x, {}).items()]
+    bases = [unit.copy() for unit, _ in units]
+    for unit, new in units:
+        unit[:] = new
+    outputs = forward(inputs)
+    for (unit, _), base in zip(units, bases, strict=True):
+        unit[:] = base
+    return outputs
 
 
 def _evaluate_each(

@@ -12,11 +12,12 @@ from typing import Any
 
 import numpy as np
 
-from nnspec.arrays import Array, Floats
+from nnspec.arrays import Array, Floats, Indexes
 from nnspec.dataset.derived import calculate, calculate_offsets, operand_values
 from nnspec.encoding import Encoding, Field
 from nnspec.encoding.raw import category_codes
 from nnspec.formula import Formula
+from nnspec.graph.revision import Changes
 from nnspec.plan import Calculated, Derived, MadeColumn, Operand
 from nnspec.table import Column, NumberColumn, Places, Table, TextColumn, Vocabulary
 from nnspec.table.literals import MOST_ROWS, CellCache
@@ -95,14 +96,25 @@ class Slots:
                 slots[slot] = _read_cell(reader, cells[name])
         return slots
 
-    def inputs(self, slots: Any, changed: Iterable[str]) -> dict[str, Any]:
-        """Works out anew the slots that follow these columns, and returns the graph's inputs."""
-        stale = set(changed) if self.formulas else set()
+    def inputs(self, slots: Any) -> dict[str, Any]:
+        """Works out the made columns' slots, and returns the graph's inputs."""
         for made, operands in self.formulas:
-            if not stale.isdisjoint(map(self.columns.__getitem__, operands)):
-                stale.add(made.name)
-                self._write(slots, made, [slots[slot] for slot in operands])
+            self._write(slots, made, [slots[slot] for slot in operands])
         return {"numbers": slots[: self._numbers], "codes": slots[self._numbers : self._inputs]}
+
+    def shuffle(
+        self, slots: Sequence[Array], names: Iterable[str], rows: Indexes, donors: Indexes
+    ) -> Changes:
+        """Returns how the rows' inputs change if these columns take the values of the `donors`."""
+        changed = {slot: slots[slot][donors] for name in names for slot in self.slots[name]}
+        for made, operands in self.formulas:
+            if not changed.keys().isdisjoint(operands):
+                self._write(
+                    changed, made, [changed.get(slot, slots[slot][rows]) for slot in operands]
+                )
+        first, last = self._numbers, self._inputs
+        codes = {slot - first: values for slot, values in changed.items() if first <= slot < last}
+        return {"numbers": {slot: x for slot, x in changed.items() if slot < first}, "codes": codes}
 
     def _write(self, slots: Any, made: Calculated, operands: list[Floats]) -> None:
         formula = self._restored[made.name]

@@ -11,8 +11,8 @@ from nnspec.engines.allowance import check_halt, until_halted
 from nnspec.model import Answer, Baselines, Model, fit_baselines
 from nnspec.model.baselines import Naive, actual_values_at, example_weights
 from nnspec.model.fitting.target_loss import TargetLoss
-from nnspec.model.forecasting import has_scaled_errors, naive_answers, with_growth
 from nnspec.model.scoring.evaluation import Evaluation
+from nnspec.model.scoring.forecasts import has_scaled_errors, naive_answers, with_growth
 from nnspec.scores import PartScores, ScoresByPart, scaled, weighted_sum
 from nnspec.scores import loss as loss_of
 from nnspec.table import Table

@@ -13,7 +13,7 @@ from nnspec.dataset import Dataset
 from nnspec.encoding import Output
 from nnspec.model import Answer, Committee, Model
 from nnspec.model.baselines import Naive, actual_values_at
-from nnspec.model.forecasting import naive_answers
+from nnspec.model.scoring.forecasts import naive_answers
 from nnspec.scores import PartScores
 from nnspec.table import Table
 from nnspec.training import Result

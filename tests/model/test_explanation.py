@@ -54,7 +54,7 @@ def sales(shops):
 @pytest.mark.parametrize("players", [1, 2, 3, 6])
 def test_every_coalition_gives_the_definition(players):
     worths, own = np.random.default_rng(0).normal(size=2**players), design(players, 2**players)
-    found = worths[2 ** np.arange(players) @ own.present] @ own.solver
+    found = own.solve(worths[2 ** np.arange(players) @ own.present])
     np.testing.assert_allclose(found, shapley(worths, players), atol=1e-12)
 
 
@@ -62,7 +62,7 @@ def test_drawn_coalitions_are_exact_for_interactions_of_two():
     pairs, own = np.random.default_rng(0).normal(size=(40, 40)), design(40, 320)
     worths = ((pairs @ own.present) * own.present).sum(axis=0)
     assert len(worths) < 340
-    np.testing.assert_allclose(worths @ own.solver, (pairs + pairs.T).sum(axis=0) / 2, atol=1e-9)
+    np.testing.assert_allclose(own.solve(worths), (pairs + pairs.T).sum(axis=0) / 2, atol=1e-9)
 
 
 @pytest.mark.parametrize("x", [1.5, math.nan])

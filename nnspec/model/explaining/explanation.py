@@ -4,7 +4,7 @@ A coalition of the factors keeps the row's own values, and the others take the t
 explanation needs no training rows, and does not depend on the other rows that are explained.
 """
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator
 from functools import cached_property, lru_cache, partial
 from typing import NamedTuple
 
@@ -34,7 +34,7 @@ _LINEAR_DECODERS = (Linear, Threshold, Winner)
 
 
 class Explanation(NamedTuple):
-    """One target's. A row with no answer has NaN."""
+    """One target's base and effects for some rows. A row with no answer has NaN."""
 
     base: Floats  # the typical row's number, or its strength of the class that each row was given
     effects: Floats  # rows × factors
@@ -49,7 +49,7 @@ class _Game(NamedTuple):
 
 
 class Explainer:
-    """Called with a chunk of answered rows, it gives the columns `base` and `effect_COLUMN`."""
+    """Explains chunks of answered rows. A call returns the columns `base` and `effect_COLUMN`."""
 
     def __init__(self, model: ModelParts) -> None:
         refuse_windows(model.encoding, "one explanation")
@@ -71,17 +71,17 @@ class Explainer:
     def __call__(self, block: Answered) -> list[Prediction]:
         targets, columns = self.model.encoding.targets, []
         named = zip(stems("base", targets), stems("effect", targets), strict=True)
-        for (base, effect), own in zip(named, self.explanations(block), strict=True):
+        for (base, effect), explanation in zip(named, self.explanations(block), strict=True):
             titles = (f"{effect}_{name}" for name in self.factors.names)
-            columns += [(base, own.base), *zip(titles, own.effects.T, strict=True)]
+            columns += [(base, explanation.base), *zip(titles, explanation.effects.T, strict=True)]
         return block.titled(columns)
 
     def explanations(self, block: Answered) -> list[Explanation]:
-        """Each target's, for the rows of a chunk."""
+        """Returns each target's explanation of the rows of a chunk."""
         slots, names = self.factors.slots, self.factors.names
         values, numbers = np.array(self.factors.read(block.fields), float), range(len(self._levels))
         choices = np.array([block.choices(number) for number in numbers])
-        places = np.maximum(choices, 0) + np.array([[own.start] for own in self._levels])
+        places = np.maximum(choices, 0) + np.array([[levels.start] for levels in self._levels])
         is_unusual = (values != self._typical[:, None]) & (choices >= 0).any(axis=0)
         gaps = np.isnan(self._typical)  # such as the offset of a date that has none
         is_unusual[gaps] &= ~np.isnan(values[gaps])
@@ -91,87 +91,84 @@ class Explainer:
         by_name = {
             name: by_team[..., player] * share
             for player, team in enumerate(self._teams)
-            for name, share in zip(team, _credit(teams[player]), strict=True)
+            for name, share in zip(team, _credit_shares(teams[player]), strict=True)
         }
         effects = np.stack([by_name[name] for name in names], axis=-1)
-        return [_summing(block.levels(n), self._bases[places[n]], effects[n]) for n in numbers]
+        return [_make_exact(block.levels(n), self._bases[places[n]], effects[n]) for n in numbers]
 
     def _effects(self, values: Floats, differs: Array, places: Indexes) -> Floats:
-        """Targets × rows × teams. A team that has its typical values is no player."""
+        """Returns effects as targets × rows × teams. A team with typical values is no player."""
         counts, effects = differs.sum(axis=0), np.zeros((len(places), *differs.T.shape))
         if (most := counts.max()) > MOST_INPUTS:
             message = f"a row has {most:,} inputs to explain, and the limit is {MOST_INPUTS:,}"
             raise error("too-large", message, help="`model.slopes` takes any number")
         for players in np.unique(counts[counts > 0]).tolist():
             rows = np.flatnonzero(counts == players)
-            own, games = self._games(players, len(rows))
-            size = _BLOCK_CELLS // (len(own.solver) * (len(values) + self._levels[-1].stop))
+            coalitions, games = self._make_games(players, len(rows))
+            size = _BLOCK_CELLS // (len(coalitions) * (len(values) + self._levels[-1].stop))
             blocks = list(batches(rows, max(1, size)))
             given = ((values[:, x], differs[:, x], places[:, x]) for x in blocks)
-            work = partial(self._play_all, games, own)
-            found = overlapped(work, given) if blocks[1:] else map(work, given)
-            for some, own_effects in zip(blocks, found, strict=True):
-                effects[:, some] = own_effects
+            work = partial(self._solve_games, games, coalitions)
+            results = overlapped(work, given) if blocks[1:] else map(work, given)
+            for block, result in zip(blocks, results, strict=True):
+                effects[:, block] = result
         return effects
 
-    def _play_all(
-        self, games: list[_Game], own: Design, rows: tuple[Floats, Array, Indexes]
+    def _solve_games(
+        self, games: list[_Game], coalitions: Design, rows: tuple[Floats, Array, Indexes]
     ) -> Floats:
         with allowing(count_threads=lambda: 1):  # the blocks of rows share the cores
-            return np.asarray(sum(self._play(game, own, *rows) for game in games))
+            return np.asarray(sum(self._solve_game(game, coalitions, *rows) for game in games))
 
-    def _games(self, players: int, rows: int) -> tuple[Design, list[_Game]]:
-        """Where coalitions are drawn, each member gets its own, so that their errors cancel."""
+    def _make_games(self, players: int, rows: int) -> tuple[Design, list[_Game]]:
+        """Returns coalitions and games. Members deal drawn coalitions apart, so errors cancel."""
         committee = self.model.committee
         members, weights = len(committee.members), committee.weights
-        coalitions = max(COALITIONS_EACH * players, PASSES // members)
-        is_exact = players <= MOST_EXACT or 2**players <= coalitions
-        own = self._design(players, 2**players if is_exact else coalitions)
-        self._passes += rows * len(own.solver)
+        count = max(COALITIONS_EACH * players, PASSES // members)
+        is_exact = players <= MOST_EXACT or 2**players <= count
+        coalitions = self._design(players, 2**players if is_exact else count)
+        self._passes += rows * len(coalitions)
         forward = self._whole.bind(weights, committee.votes, job_examples=self._passes)
         whole = _Game(forward, 1, np.arange(players))
         if is_exact or members == 1:
-            return own, [whole]
+            return coalitions, [whole]
         shares = (committee.votes / committee.votes.sum()).tolist()
-        each = [
+        forwards = [
             self._member.bind(x, job_examples=self._passes * members) for x in committee.members
         ]
         deals = map(np.random.default_rng(0).permutation, [players] * members)
-        games = list(map(_Game, each, shares, deals))
+        games = list(map(_Game, forwards, shares, deals))
         if any(type(x.decoder) not in _LINEAR_DECODERS for x in self.model.encoding.targets):
             # The answer is not quite the members' mean answer, and the rest is one more game.
             games += [whole, *(_Game(forward, -share, whole.dealt) for forward, share, _ in games)]
-        return own, games
+        return coalitions, games
 
-    def _play(
-        self, game: _Game, own: Design, values: Floats, differs: Array, places: Indexes
+    def _solve_game(
+        self, game: _Game, coalitions: Design, values: Floats, differs: Array, places: Indexes
     ) -> Floats:
-        """One game's share of the effects, for rows that have equally many players."""
+        """Returns one game's share of the effects, for rows that have equally many players."""
         players = game.dealt[np.cumsum(differs, axis=0) - 1]  # teams × rows
         worths = np.concatenate(
-            list(self._worths(game, own, values, players[self._players], places)), axis=-1
+            list(self._worths(game, coalitions, values, players[self._players], places)), axis=-1
         )
-        found = np.take_along_axis(worths @ own.solver, players.T[None], axis=2)
-        return np.where(differs.T, game.share * found, 0)
+        effects = np.take_along_axis(coalitions.solve(worths), players.T[None], axis=2)
+        return np.where(differs.T, game.share * effects, 0)
 
     def _worths(
-        self, game: _Game, own: Design, values: Floats, players: Indexes, places: Indexes
+        self, game: _Game, coalitions: Design, values: Floats, players: Indexes, places: Indexes
     ) -> Iterator[Floats]:
-        """Targets × rows × coalitions, for as many coalitions at a time as memory should hold."""
+        """Yields worths as targets × rows × coalitions, for as many as memory should hold."""
         rows, step = np.arange(values.shape[1]), max(64, _BLOCK_CELLS // values.size)
-        for start in range(0, len(own.solver), step):
-            present = own.present[:, start : start + step][players]
-            mixed = _chosen(present, values[..., None], self._typical[:, None, None])
-            levels = game.forward(self._inputs(mixed.reshape(len(values), -1)))["levels"]
+        for start in range(0, len(coalitions), step):
+            present = coalitions.present[:, start : start + step][players]
+            mixed = _select_bits(present, values[..., None], self._typical[:, None, None])
+            levels = game.forward(self.factors.inputs(mixed.reshape(len(values), -1)))["levels"]
             yield levels.reshape(len(levels), len(rows), -1)[places, rows]
-
-    def _inputs(self, values: Floats) -> Mapping[str, Floats]:
-        return self.factors.inputs(values, self.factors.names)
 
     @cached_property
     def _bases(self) -> Floats:
         committee = self.model.committee
-        inputs = self._inputs(self._typical[:, None].copy())
+        inputs = self.factors.inputs(self._typical[:, None].copy())
         return self._whole(inputs, None, committee.weights, committee.votes)["levels"][:, 0]
 
     @cached_property
@@ -179,26 +176,26 @@ class Explainer:
         return self._runner(self.model.member_graph)
 
     def _runner(self, graph: ModelGraph) -> Runner:
-        """Gives the `levels`: each number, and each class's strength."""
-        levels = join("levels", [each.strengths or each.value for each in graph.decoded])
+        """Builds the runner of the `levels`: each number, and each class's strength."""
+        levels = join("levels", [answer.strengths or answer.value for answer in graph.decoded])
         return Runner({"levels": levels}, self.model.committee.members.dtype)
 
 
-def _credit(unusual: Array) -> Floats:
+def _credit_shares(unusual: Array) -> Floats:
     """Gives each column's share of its team's effect, which goes to the dummy that is on."""
     credited = unusual.copy()
     credited[0] &= ~unusual[1:].any(axis=0)
     return np.asarray(credited / np.maximum(credited.sum(axis=0), 1))
 
 
-def _chosen(present: Array, own: Floats, others: Floats) -> Floats:
-    """What `np.where` gives, but on the bits, since its branches are slow on random choices."""
-    bits = present * (own.view(np.int64) ^ others.view(np.int64))
+def _select_bits(present: Array, chosen: Floats, others: Floats) -> Floats:
+    """Does what `np.where` does, but on the bits, since its branches are slow on random choices."""
+    bits = present * (chosen.view(np.int64) ^ others.view(np.int64))
     bits ^= others.view(np.int64)
     return np.asarray(bits.view(np.float64))
 
 
-def _summing(levels: Floats, base: Floats, effects: Floats) -> Explanation:
+def _make_exact(levels: Floats, base: Floats, effects: Floats) -> Explanation:
     """Shares out what the effects lack of the answer, in proportion to their sizes."""
     sizes, lack = np.abs(effects), levels - base - effects.sum(axis=1)
     total = sizes.sum(axis=1)

@@ -1,13 +1,13 @@
 """Permutation importance (Breiman, 2001): how far the loss rises when one input is shuffled."""
 
-from collections.abc import Sequence
 from dataclasses import replace
 
 import numpy as np
 
 from nnspec import scores
-from nnspec.arrays import Array, Floats, Indexes
+from nnspec.arrays import Floats
 from nnspec.encoding import Decoded, Output
+from nnspec.engines.allowance import check_halt
 from nnspec.engines.runner import Runner
 from nnspec.graph import Operation
 from nnspec.graph.builder import elementwise, join, part
@@ -21,7 +21,7 @@ FEWEST_ROWS, MOST_ROWS, SHUFFLES = 200, 20_000, 5
 
 
 def permutation_importance(model: ModelParts, table: Table) -> dict[str, Floats]:
-    """Each factor's rise in the loss at each shuffle, the largest mean first.
+    """Returns each factor's rise in the loss at each shuffle, the largest mean first.
 
     A category's dummies are shuffled together, and have one entry.
     The `table` has rows that `Model.labelled` gave, and a large one is sampled. The loss is the
@@ -38,7 +38,7 @@ def permutation_importance(model: ModelParts, table: Table) -> dict[str, Floats]
     weights = example_weights(
         encoding, table, np.arange(len(table)), column if column and column in table else None
     )
-    weights = np.ones(examples) if weights is None else scores.scaled(weights)
+    weights = np.ones(examples) if weights is None else np.asarray(scores.scaled(weights))
     shuffles = int(np.clip(affordable // examples, 1, SHUFFLES))
 
     # A vote's shares are too coarse for a log loss, so the members' mean outputs stand in.
@@ -51,28 +51,25 @@ def permutation_importance(model: ModelParts, table: Table) -> dict[str, Floats]
         scale = spread if len(encoding.targets) > 1 and spread else 1.0
         terms.append(_loss(target, graph.units[number], decoded, actual, scale))
     runner = Runner({"loss": join("loss", terms)}, committee.members.dtype)
-    passes = len(factors.names) * shuffles
-    forward = runner.bind(committee.weights, committee.votes, job_examples=examples * passes)
-
-    def loss(slots: list[Array], changed: Sequence[str]) -> float:
-        inputs = factors.inputs(slots, changed) | {"actual": truths}
-        return float(np.mean(forward(inputs)["loss"] * weights))
-
-    def shuffled(team: Sequence[str], order: Indexes) -> list[Array]:
-        moved = {slot for member in team for slot in factors.slots[member]}
-        return [values[order] if slot in moved else values for slot, values in enumerate(slots)]
-
-    intact, orders = loss(slots, ()), [random.permutation(examples) for _ in range(shuffles)]
-    rises = {
-        name: np.array([loss(shuffled(team, order), team) for order in orders]) - intact
-        for name, team in model.source.typical.named_teams(factors.names).items()
-    }
+    inputs = factors.inputs(slots) | {"actual": truths}
+    teams = model.source.typical.named_teams(factors.names)
+    rows, rounds = np.tile(np.arange(examples), shuffles), np.repeat(np.arange(shuffles), examples)
+    donors = np.concatenate([random.permutation(examples) for _ in range(shuffles)])
+    rises = {name: np.zeros(shuffles) for name in teams}
+    blocks = runner.vary(inputs, rows, committee.weights, committee.votes, times=len(teams))
+    for block, evaluate in blocks:
+        intact, shares = evaluate({})["loss"], weights[rows[block]] / truths.size
+        for name, team in teams.items():
+            check_halt()
+            losses = evaluate(factors.shuffle(slots, team, rows[block], donors[block]))["loss"]
+            rises[name] += np.bincount(rounds[block], (losses - intact).sum(0) * shares, shuffles)
     return dict(sorted(rises.items(), key=lambda pair: -pair[1].mean()))
 
 
 def _loss(
     target: Output, units: Operation, decoded: Decoded, actual: Operation, scale: float
 ) -> Operation:
+    """Builds an example's log loss, or else its squared error over the `scale`."""
     if decoded.strengths and decoded.extremes:
         given = scores.of_class(scores.probabilities(decoded.extremes, decoded.strengths), actual)
         return elementwise("log_loss", lambda chance: -np.log(chance), given)

@@ -1,11 +1,10 @@
-"""Shapley values as a matrix times the worth of some coalitions of the players.
+"""Shapley values from the worth of some coalitions of the players.
 
 They are the constrained least-squares fit of an additive game, under Shapley's kernel (Charnes et
 al., 1988). With every coalition the fit is exact. Otherwise each drawn coalition comes with its
 complement, which makes it exact for interactions of two players (Covert and Lee, 2021).
 """
 
-from dataclasses import dataclass
 from itertools import combinations
 from math import comb
 
@@ -13,42 +12,71 @@ import numpy as np
 
 from nnspec.arrays import Array, Floats
 
+_BLOCK_CELLS = 2**20  # of the coalitions that are written out as numbers at once
 
-@dataclass(frozen=True, eq=False)
+
 class Design:
-    """The first coalition is empty, and the second has every player."""
+    """Coalitions, each followed by its complement. The first is empty.
 
-    present: Array  # players × coalitions
-    solver: Floats  # coalitions × players; their worths times this are the values
+    It is made from one of each pair, as pairs × players, and from the pairs' weights.
+    """
+
+    def __init__(self, halves: Array, weights: Floats) -> None:
+        pairs, players = halves.shape
+        self._halves, self._weights, self._shares = halves, weights, halves.mean(axis=1)
+        step = max(1, _BLOCK_CELLS // players)
+        self._blocks = [slice(start, start + step) for start in range(0, pairs, step)]
+        # The constant keeps the fit at a sum of 0, to which each player's even share is added.
+        gram = np.full((players, players), 1 / players)
+        for block in self._blocks:
+            scaled = (halves[block] - self._shares[block, None]) * np.sqrt(weights[block, None])
+            gram += scaled.T @ scaled
+        self._inverse = np.linalg.inv(gram)
+        self.present = np.empty((players, 2 * pairs), bool)  # players × coalitions
+        self.present[:, ::2], self.present[:, 1::2] = halves.T, ~halves.T
+
+    def __len__(self) -> int:
+        return self.present.shape[1]
+
+    def solve(self, worths: Floats) -> Floats:
+        """Returns each player's Shapley value, from each coalition's worth, along the last axis."""
+        total = worths[..., 1:2] - worths[..., :1]
+        differences = (worths[..., ::2] - worths[..., 1::2]) / 2  # which are all that counts
+        pulls = (differences + total * (0.5 - self._shares)) * self._weights
+        sums = sum(pulls[..., block] @ self._halves[block].astype(float) for block in self._blocks)
+        centred = sums - (pulls @ self._shares)[..., None]
+        return np.asarray(centred @ self._inverse + total / len(self._inverse))
 
 
 def design(players: int, coalitions: int) -> Design:
-    """About so many coalitions, or all that there are. The same arguments give the same ones."""
+    """Draws about so many coalitions, or all that there are, and the same ones every time."""
     random = np.random.default_rng(0)
     halves, weights = [np.zeros((1, players), bool)], [np.zeros(1)]
-    sizes = list(range(1, players // 2 + 1))
+    sizes = range(1, players // 2 + 1)
+    masses = [_kernel_mass(players, size) for size in sizes]
     pairs = (coalitions - 2) // 2
     for size in sizes:
         # Small coalitions weigh most, and are taken whole if their share of the pairs allows.
         every = comb(players, size) // (2 if 2 * size == players else 1)
-        shares = [_weight(players, each) for each in sizes[size - 1 :]]
+        shares = masses[size - 1 :]
         wanted = max(1, round(pairs * shares[0] / sum(shares)))
         count = every if coalitions >= 2**players or size == 1 else min(every, wanted)
-        halves.append(_drawn(players, size, count, every, random))
+        halves.append(_draw_coalitions(players, size, count, every, random))
         weights.append(np.full(count, shares[0] / count))
         pairs -= count
-    half = np.vstack(halves)
-    present = np.stack([half, ~half], axis=1).reshape(-1, players)
-    return Design(np.ascontiguousarray(present.T), _solver(half, np.concatenate(weights)))
+    stacked, halves = np.vstack(halves), []  # which frees the pieces
+    return Design(stacked, np.concatenate(weights))
 
 
-def _weight(players: int, size: int) -> float:
-    """The kernel's total over the coalitions of a size and their complements."""
+def _kernel_mass(players: int, size: int) -> float:
+    """Returns the kernel's total over the coalitions of a size and their complements."""
     return (1 if 2 * size == players else 2) / (size * (players - size))
 
 
-def _drawn(players: int, size: int, count: int, every: int, random: np.random.Generator) -> Array:
-    """Coalitions × players. Of `every` one that is not another's complement, `count` are taken."""
+def _draw_coalitions(
+    players: int, size: int, count: int, every: int, random: np.random.Generator
+) -> Array:
+    """Draws `count` of `every` coalition of a size but complements, as coalitions × players."""
     if every <= 4 * count:
         listed = np.array(list(combinations(range(players), size))[:every])
         members = listed[random.choice(every, count, replace=False)]
@@ -57,16 +85,3 @@ def _drawn(players: int, size: int, count: int, every: int, random: np.random.Ge
     present = np.zeros((count, players), bool)
     np.put_along_axis(present, members, True, axis=1)
     return present
-
-
-def _solver(half: Array, weights: Floats) -> Floats:
-    """From one coalition of each pair. Only the difference between a pair's worths counts."""
-    players, shares = half.shape[1], half.mean(axis=1)
-    centred = half - shares[:, None]
-    weighted = centred * weights[:, None]
-    # The constant keeps the fit at a sum of 0, to which each player's even share is added.
-    fit = np.linalg.solve(centred.T @ weighted + 1 / players, weighted.T).T
-    solver: Floats = np.stack([fit, -fit], axis=1).reshape(-1, players) / 2
-    whole = 1 / players + (0.5 - shares) @ fit
-    solver[0], solver[1] = -whole, whole
-    return solver

@@ -74,7 +74,7 @@ class LiteralReader:
         if options.missing:
             slots = slots.copy() if slots.base is data else slots
             slots[self._numbers] = options.without_codes(slots[self._numbers])
-        inputs = self._slots.inputs(slots, self._slots.names)
+        inputs = self._slots.inputs(slots)
         if (self._slots.formulas or self._expects_no_gaps) and self._has_faults(slots, inputs):
             raise NotLiteral
         return header, inputs

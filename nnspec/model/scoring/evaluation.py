@@ -16,7 +16,9 @@ from nnspec.encoding.examples import examples_of
 from nnspec.engines.runner import Inputs
 from nnspec.model.answers import Predictor
 from nnspec.model.baselines import NAIVE, Naive, example_weights, labelled_inputs
-from nnspec.model.forecasting import (
+from nnspec.model.parts import ModelParts
+from nnspec.model.predicting.rows import shown_levels
+from nnspec.model.scoring.forecasts import (
     forecast_inputs,
     forecast_levels,
     has_scaled_errors,
@@ -24,8 +26,6 @@ from nnspec.model.forecasting import (
     naive_forecasts,
     series_scales,
 )
-from nnspec.model.parts import ModelParts
-from nnspec.model.predicting.rows import shown_levels
 from nnspec.model.scoring.scorer import Scorer, Totals, Truth
 from nnspec.scores import PartScores
 from nnspec.table import Column, Table

@@ -1,0 +1,123 @@
+"""A graph's outputs after a few units of its inputs change, at the cost of only what they reach."""
+
+from collections.abc import Mapping
+from dataclasses import replace
+from functools import reduce
+
+import numpy as np
+
+from nnspec.arrays import Array, Floats, Indexes
+from nnspec.formula import Formula
+from nnspec.graph import operations as op
+from nnspec.graph.evaluation import _TERMS_IN_A_STEP, Graph, _cells, _product, _terms, _value
+from nnspec.graph.operations import Operation
+
+Changes = Mapping[str, Mapping[int, Array]]  # by an input's name and a unit, each example's value
+Revised = tuple[Indexes, Array]  # some units of an operation, and their values
+
+
+class Revision:
+    """Holds every value of a graph for some examples, in NumPy, as the base for many changes."""
+
+    def __init__(
+        self, graph: Graph, inputs: Mapping[str, Array], weights: Floats, votes: Floats | None
+    ) -> None:
+        self._graph, self._weights, self._votes = graph, weights, votes
+        self._values = graph.values(inputs, weights, votes)
+        for operation, value in self._values.items():  # no two may share their memory
+            self._values[operation] = value.copy()
+        self._before: dict[Operation, Revised] = {}  # the base's values of what has changed
+
+    def __call__(self, changes: Changes) -> dict[str, Array]:
+        """Returns the outputs with these changes to the inputs, and then restores the base."""
+        base, before = self._values, self._before
+        self._values = values = dict(base)
+        with np.errstate(all="ignore"):
+            for operation in self._graph.order:
+                revised = self._revise(operation, changes)
+                if isinstance(revised, np.ndarray):
+                    before[operation] = np.arange(operation.size), base[operation]
+                    values[operation] = revised
+                elif revised and len(units := revised[0]):
+                    before[operation] = units, base[operation][..., units, :]
+                    base[operation][..., units, :] = revised[1]
+        outputs = {name: values[output].copy() for name, output in self._graph.outputs.items()}
+        for operation, (units, earlier) in before.items():
+            if values[operation] is base[operation]:
+                base[operation][..., units, :] = earlier
+        self._values, self._before = base, {}
+        return outputs
+
+    def _revise(self, operation: Operation, changes: Changes) -> Revised | Array | None:
+        """Returns an operation's units that follow from those changed, or its whole value."""
+        if isinstance(operation, op.Input):
+            given = changes.get(operation.name, {})
+            return np.array(list(given), np.intp), np.array(list(given.values()))
+        sources = [self._values[source] for source in operation.sources]
+        moved = {n: self._before[x] for n, x in enumerate(operation.sources) if x in self._before}
+        if not moved:
+            return None
+        match operation:
+            case op.Slice(start=start, size=size):
+                units = moved[0][0][(start <= moved[0][0]) & (moved[0][0] < start + size)]
+                return units - start, sources[0][..., units, :]
+            case op.Take(places=places):
+                is_moved = np.zeros(operation.source.size, bool)
+                is_moved[moved[0][0]] = True
+                units = np.flatnonzero(is_moved[places])
+                return units, sources[0][..., places[units], :]
+            case op.Join():
+                starts = np.cumsum([0, *(source.size for source in operation.sources)])
+                *members, _, examples = self._values[operation].shape
+                parts = [
+                    np.broadcast_to(sources[n][..., units, :], (*members, len(units), examples))
+                    for n, (units, _) in moved.items()
+                ]
+                return np.concatenate([x[0] + starts[n] for n, x in moved.items()]), np.concatenate(
+                    parts, -2
+                )
+            case op.Map(formula=Formula()) if all(
+                len(x[0]) < sources[n].shape[-2] for n, x in moved.items()
+            ):
+                units = reduce(np.union1d, (units for units, _ in moved.values()))
+                some = (x if x.shape[-2] == 1 else x[..., units, :] for x in sources)
+                operands = dict(zip(operation.variables, some, strict=True))
+                return units, operation.formula.evaluate(operation.output, **operands)
+            case op.Dense() if 2 * sum(len(x[0]) for x in moved.values()) < sum(
+                x.size for x in operation.sources
+            ):
+                net = self._values[operation]
+                for n, (units, base) in moved.items():
+                    net = net + self._net_change(
+                        operation.connections[n], units, sources[n][..., units, :], base
+                    )
+                return net
+        whole = _value(operation, sources, self._weights, self._votes, np.float64)
+        return np.asarray(whole, np.float64)
+
+    def _net_change(
+        self, connection: op.Connection, units: Indexes, new: Array, base: Array
+    ) -> Array:
+        """Returns how far a Dense's net inputs move when these units of one source do."""
+        if not connection.one_hot:
+            some = replace(connection, columns=connection.columns[units])
+            return np.asarray(_product(some, self._weights, new - base, np.float64))
+        after, before = (_product(connection, self._weights, x, np.float64) for x in (new, base))
+        return np.asarray(after - before)
+
+
+def work_after_inputs(graph: Graph) -> float:
+    """Returns the part of `Graph.work` that a change to one unit of an input may still cost."""
+    local: set[Operation] = set()  # whose units each follow only a few of the inputs'
+    work = 0.0
+    for operation in graph.order:
+        reads_local = local.issuperset(operation.sources)
+        if reads_local and not isinstance(operation, op.Dense | op.Reduce | op.MatMul | op.Pool):
+            local.add(operation)
+        else:
+            work += (
+                operation.size
+                if reads_local and isinstance(operation, op.Dense)
+                else _cells(operation) + _terms(operation) / _TERMS_IN_A_STEP
+            )
+    return work
