@@ -3,7 +3,7 @@ import os
 from importlib import import_module
 from tempfile import TemporaryDirectory
 
-from benchmarks.speed import habits, history, own, peers, restarts, streaming, sweep, wide
+from benchmarks.speed import habits, history, own, peers, reports, restarts, streaming, sweep, wide
 
 PARTS = {
     "peers": lambda: peers.compare(options.only, options.peers, options.rounds),
@@ -18,6 +18,8 @@ PARTS = {
     "late": lambda: habits.late(options.rounds),
     "growth": lambda: habits.growth(options.rounds),
     "restarts": lambda: restarts.overhead(options.rounds),
+    "report": reports.images,
+    "report-growth": reports.growth,
     "categories": lambda: wide.categories(options.rounds),
     "million": wide.million,
     "classes": wide.classes,

@@ -22,13 +22,13 @@ def command(spec: Path | None, port: int, no_browser: bool, plugins: tuple[Path,
     SPEC is a file, or the name of a bundled example such as xor.nn. The page reads no file outside
     the current folder. Ctrl-C ends the command.
     """
-    from nnspec.play.launch import launched, redirection
+    from nnspec.play.launch import launch, write_redirect
 
     with ExitStack() as stack:
-        server = stack.enter_context(launched(spec, port, plugins, partial(say, stderr=True)))
+        server = stack.enter_context(launch(spec, port, plugins, partial(say, stderr=True)))
         click.echo(server.address)
         say("the page is at that address until you press Ctrl-C", stderr=True)
         if not no_browser:
-            url = stack.enter_context(redirection(server.address))
+            url = stack.enter_context(write_redirect(server.address))
             Thread(target=click.launch, args=[url], daemon=True).start()
         server.run()

@@ -12,7 +12,7 @@ from nnspec.views.maths import split_subscripts
 from nnspec.views.numbering import NumberedDense
 from nnspec.views.trace.blocks import Block, Calculation, Givens, Heading, Prose, WorkedTable
 from nnspec.views.trace.changes import UpdateWorkings
-from nnspec.views.trace.flow import StepValues, build_plugin_graphs
+from nnspec.views.trace.flow import StepFlow, build_plugin_graphs
 from nnspec.views.trace.notation import Notation
 from nnspec.views.trace.passes import BackwardWorkings, ForwardWorkings
 from nnspec.wording import visible
@@ -25,7 +25,7 @@ class LiveTrace:
 
     def __init__(self, scene: Scene, step: Step) -> None:
         self._numbering = numbering = scene.numbering
-        self._flow = StepValues(scene.run.source, numbering, build_plugin_graphs(numbering), step)
+        self._flow = StepFlow(scene.run.source, numbering, build_plugin_graphs(numbering), step)
         self.step, self.row = step, 0
 
     @property

@@ -41,9 +41,10 @@ class Controls:
         self.remarks: list[str] = []  # on what a change did besides what was asked
 
     def values(self) -> dict[str, Any]:
-        optimiser, arguments = self._optimiser()
-        layers, train = self._hidden(), self.run.plan.train if self.run else None
-        batch = self._stated("batch")
+        """Returns what each control shows, by the control's name."""
+        optimiser, arguments = self._read_optimiser()
+        layers, train = self._read_hidden(), self.run.plan.train if self.run else None
+        batch = self._read_setting("batch")
         is_full = isinstance(batch, Word) or (batch is None and train and train.batch is None)
         functions = {function for _, function in layers}
         return {
@@ -51,8 +52,8 @@ class Controls:
             "activation": functions.pop() if len(functions) == 1 else "",
             "optimiser": optimiser.name if optimiser else "",
             **{name: arguments.get(name) for name in ARGUMENTS},
-            "batch": "full" if is_full else _number(batch, train and train.batch),
-            "decay": _number(self._stated("decay"), train.decay if train else 0),
+            "batch": "full" if is_full else _number_or(batch, train and train.batch),
+            "decay": _number_or(self._read_setting("decay"), train.decay if train else 0),
         }
 
     def move(self, name: str, value: Any, layer: int = 0) -> None:
@@ -62,7 +63,7 @@ class Controls:
         earlier = self.editor.spec
         self._state_recipe()
         if name == "layers":
-            self._set_depth(len(self._hidden()) + (1 if value > 0 else -1))
+            self._set_depth(len(self._read_hidden()) + (1 if value > 0 else -1))
         elif name == "units":
             self._state_layers()
             self.editor.replace(self._hidden_lines[layer].values[0], spelt(value))
@@ -85,12 +86,13 @@ class Controls:
     def remark_on_removals(self, earlier: Spec, *expected: str) -> None:
         """Names the settings that the earlier spec had and this one lacks, but for the expected."""
         before, after = (
-            Counter(_settings(spec.statements)) for spec in (earlier, self.editor.spec)
+            Counter(_name_settings(spec.statements)) for spec in (earlier, self.editor.spec)
         )
         if removed := [name for name in before - after if name not in expected]:
             self.remarks.append(f"That removed {listing(removed)}. Undo takes it back.")
 
     def remove(self, block: str, *names: str) -> None:
+        """Removes every line of a block that starts with one of these names."""
         while lines := self.editor.lines(block, *names):
             self.editor.remove(lines[0])
 
@@ -105,7 +107,7 @@ class Controls:
         network, differs = run.setup.task.network, weights != run.first_weights
         differs[list(changed)] = True
         marked = network.unpack(differs)
-        layers = [x for x in network.dense if any(each.any() for each in marked[x.name].values())]
+        layers = [x for x in network.dense if any(x.any() for x in marked[x.name].values())]
         if sum(map(network.count, layers)) > MOST_WRITTEN_WEIGHTS:
             message = f"the spec would have to hold over {MOST_WRITTEN_WEIGHTS:,} weights"
             raise error("too-large", message, help="use a smaller network")
@@ -130,7 +132,7 @@ class Controls:
 
     @property
     def has_set_weights(self) -> bool:
-        return any(x.keyword.key == "weights" for each in self._layer_lines for x in each.block)
+        return any(x.keyword.key == "weights" for line in self._layer_lines for x in line.block)
 
     @property
     def _layer_lines(self) -> list[Statement]:
@@ -140,53 +142,52 @@ class Controls:
     def _hidden_lines(self) -> list[Statement]:
         return [line for line in self.editor.lines("network", "hidden") if len(line.values) == 2]
 
-    def _stated(self, setting: str) -> Value | None:
-        """A setting of `train`, unless it is unstated or searched."""
+    def _read_setting(self, setting: str) -> Value | None:
+        """Returns a setting of `train`, unless it is unstated or searched."""
         values = [value for line in self.editor.lines("train", setting) for value in line.values]
         return values[0] if values and not is_searched(values[0]) else None
 
-    def _hidden(self) -> list[tuple[int, str]]:
-        """Each hidden layer's units and transfer function."""
+    def _read_hidden(self) -> list[tuple[int, str]]:
+        """Returns each hidden layer's units and transfer function."""
         dense = self.run.setup.task.network.dense[:-1] if self.run else ()
         planned = [(layer.size, layer.heads[0].name) for layer in dense]
         if not self._layer_lines:
             return planned
-        found = []
+        layers = []
         for number, line in enumerate(self._hidden_lines):
             size, name = planned[number] if number < len(planned) else NEW_LAYER
-            plugin = self._plugin("activation", line.values[1])
-            found.append((int(_number(line.values[0], size)), plugin.name if plugin else name))
-        return found
+            plugin = self._find_plugin("activation", line.values[1])
+            layers.append((int(_number_or(line.values[0], size)), plugin.name if plugin else name))
+        return layers
 
-    def _plugin(self, kind: str, call: Value | None) -> Plugin | None:
+    def _find_plugin(self, kind: str, call: Value | None) -> Plugin | None:
         name = call.name if isinstance(call, Invocation) else call
         return self.registry.find(kind, name.text) if isinstance(name, Word) else None
 
-    def _optimiser(self) -> tuple[Plugin | None, dict[str, float]]:
-        """The optimiser, and those of its numbers that have controls."""
-        call, planned = self._stated("optimiser"), self.run and self.run.plan.train.optimiser
-        plugin = self._plugin("optimiser", call)
+    def _read_optimiser(self) -> tuple[Plugin | None, dict[str, float]]:
+        """Returns the optimiser, and those of its numbers that have controls."""
+        call, planned = self._read_setting("optimiser"), self.run and self.run.plan.train.optimiser
+        plugin = self._find_plugin("optimiser", call)
         plugin = plugin or (self.registry.find("optimiser", planned.name) if planned else None)
         if plugin is None:
             return None, {}
         is_planned = planned and planned.name == plugin.name
         known = plugin.defaults | (dict(planned.arguments) if planned and is_planned else {})
-        arguments = dict(plugin.defaults if call else known)
-        for index, each in enumerate(call.arguments if isinstance(call, Invocation) else ()):
-            name = each.name.key if isinstance(each, Named) else _positional(plugin).get(index, "")
-            arguments[name] = _number(
-                each.value if isinstance(each, Named) else each, known.get(name)
-            )
+        arguments, positions = dict(plugin.defaults if call else known), _name_positions(plugin)
+        for index, given in enumerate(call.arguments if isinstance(call, Invocation) else ()):
+            name = given.name.key if isinstance(given, Named) else positions.get(index, "")
+            value = given.value if isinstance(given, Named) else given
+            arguments[name] = _number_or(value, known.get(name))
         return plugin, {k: x for k in ARGUMENTS if isinstance(x := arguments.get(k), int | float)}
 
     def _set_optimiser(self, name: str) -> None:
-        """The rate and the momentum stay, so that only the rule differs."""
-        [plugin], (_, arguments) = self.registry.named(name, "optimiser"), self._optimiser()
+        """Changes the optimiser. The rate and the momentum stay, so that only the rule differs."""
+        [plugin], (_, arguments) = self.registry.named(name, "optimiser"), self._read_optimiser()
         kept = {key: value for key, value in arguments.items() if key in plugin.defaults}
         shown = {key: plugin.defaults[key] for key in ARGUMENTS if key in plugin.defaults}
         # The default layers and the default batch depend on the optimiser.
         batch = self.values()["batch"]
-        self._state_layers(with_output=not self._hidden())
+        self._state_layers(with_output=not self._read_hidden())
         self.editor.put("train", "optimiser", spelt_call(plugin.name, shown | kept))
         is_whole = issubclass(plugin.definition, BatchOptimiser)
         if is_whole or OptimiserTraits.of(plugin.definition).full_batch:
@@ -198,11 +199,11 @@ class Controls:
             self.editor.put("train", "batch", spelt(batch))
 
     def _set_argument(self, name: str, value: float) -> None:
-        plugin, arguments = self._optimiser()
+        plugin, arguments = self._read_optimiser()
         if plugin is None:
             raise error("wrong-call", "the spec has no optimiser", help="choose one first")
-        if call := self._stated("optimiser"):
-            places = {each: index for index, each in _positional(plugin).items()}
+        if call := self._read_setting("optimiser"):
+            places = {key: index for index, key in _name_positions(plugin).items()}
             self.editor.put_argument(call, name, spelt(value), places.get(name))
         else:
             planned = self.run.plan.train.optimiser if self.run else None
@@ -241,14 +242,14 @@ class Controls:
     def _unset_misfits(self, names: tuple[str, ...] = _SIZED) -> None:
         """Removes those of these settings, of layers or `train`, that the compiler now refuses."""
         had_weights = self.has_set_weights
-        while misfit := self._misfit(names):
+        while misfit := self._find_misfit(names):
             self._remove_setting(*misfit)
             if had_weights and not self.has_set_weights and self.run:
                 self._state_encoders(self.run)
                 had_weights = False
 
-    def _misfit(self, names: tuple[str, ...]) -> tuple[Statement, Statement] | None:
-        """A statement, and a setting in its block in which the compiler finds an error."""
+    def _find_misfit(self, names: tuple[str, ...]) -> tuple[Statement, Statement] | None:
+        """Finds a statement with a setting in its block in which the compiler finds an error."""
         owners = [*self._layer_lines, *self.editor.spec.all("train")]
         settings = [(x, line) for x in owners for line in x.block if line.keyword.key in names]
         for fault in self._errors(self.editor.text) if settings else ():
@@ -288,7 +289,7 @@ class Controls:
     def _state_layers(self, with_output: bool = False) -> None:
         """Writes out the layers that the spec leaves to their defaults."""
         if not self._layer_lines:
-            for size, function in self._hidden():
+            for size, function in self._read_hidden():
                 self._add_layer(f"hidden {size} {function}")
         if with_output and not self.editor.lines("network", "output"):
             self.editor.add_to("network", "output")
@@ -307,18 +308,18 @@ class Controls:
         for columns, call in lines.items():
             assert call
             defaults = self.registry.named(call.name, "encoder")[0].defaults
-            own = {key: value for key, value in call.arguments.items() if value != defaults[key]}
-            self.editor.add_to("encode", f"{columns}: {spelt_call(call.name, own)}")
+            given = {key: x for key, x in call.arguments.items() if x != defaults[key]}
+            self.editor.add_to("encode", f"{columns}: {spelt_call(call.name, given)}")
 
     def _state_weights(self, run: LiveRun, layer: Layer, weights: Floats, differs: Floats) -> None:
         network = run.setup.task.network
         number = network.layers.index(layer)
-        planned, own = run.plan.layers[number], network.parameters[layer.name]
+        planned, slots = run.plan.layers[number], network.parameters[layer.name]
         for name in ("weights", "biases") if planned.has_biases else ("weights",):
-            values, stated = own[name].view(weights), getattr(planned, name)
+            values, stated = slots[name].view(weights), getattr(planned, name)
             rounded = np.vectorize(lambda x: float(f"{x:.{WEIGHT_DIGITS}g}"))(values)
             if stated is not None:  # what was typed, and has not moved, stays exact
-                if not (moved := own[name].view(differs)).any():
+                if not (moved := slots[name].view(differs)).any():
                     continue
                 rounded = np.where(moved, rounded, stated)
             line = self._layer_lines[number]
@@ -330,8 +331,8 @@ class Controls:
                 self.editor.add_within(line, f"{name} {text}")
 
 
-def _settings(part: object, is_optimiser: bool = False) -> Iterator[str]:
-    """The names of the statements, the searches and the optimiser's arguments in some syntax."""
+def _name_settings(part: object, is_optimiser: bool = False) -> Iterator[str]:
+    """Yields the names of the statements, searches and optimiser's arguments in some syntax."""
     if isinstance(part, Statement):
         is_optimiser = british(part.keyword.text) == "optimiser"
         yield british(part.keyword.text)
@@ -344,12 +345,12 @@ def _settings(part: object, is_optimiser: bool = False) -> Iterator[str]:
     if isinstance(part, Syntax):
         part = tuple(child for _, child in part.children())
     for child in part if isinstance(part, tuple) else ():
-        yield from _settings(child, is_optimiser)
+        yield from _name_settings(child, is_optimiser)
 
 
-def _positional(plugin: Plugin) -> dict[int, str]:
-    return dict(enumerate(each.name for each in plugin.parameters if each.positional))
+def _name_positions(plugin: Plugin) -> dict[int, str]:
+    return dict(enumerate(x.name for x in plugin.parameters if x.positional))
 
 
-def _number(value: Value | None, otherwise: Any) -> Any:
+def _number_or(value: Value | None, otherwise: Any) -> Any:
     return value.value if isinstance(value, Number) and math.isfinite(value.value) else otherwise

@@ -26,18 +26,18 @@ _SHOWN_ARGUMENTS = ("rows", "noise")
 
 
 def generated_sets(registry: Registry) -> list[str]:
-    """The readers that need no file, nor any other argument."""
-    readers = (each for each in registry if each.kind == "reader")
-    return [each.name for each in readers if not any(x.required for x in each.parameters)]
+    """Names the readers that need no file, nor any other argument."""
+    readers = (plugin for plugin in registry if plugin.kind == "reader")
+    return [plugin.name for plugin in readers if not any(x.required for x in plugin.parameters)]
 
 
 def example_names() -> list[str]:
-    """Those examples whose data comes with them."""
+    """Names the bundled examples whose data comes with them."""
     return [name for name, path in examples.bundled().items() if path.parent == examples.folder()]
 
 
 def source_of(spec: Spec, registry: Registry) -> str:
-    """The name of a spec's generated set, if it has one."""
+    """Returns the name of the generated set that a spec reads, or nothing."""
     data = spec.first("data")
     if data is None or data.rows is not None:
         return ""
@@ -46,9 +46,10 @@ def source_of(spec: Spec, registry: Registry) -> str:
 
 
 def use_generated(controls: Controls, name: str, folder: Folder) -> None:
+    """Rewrites the spec to read a generated set, or a table of the user's own points."""
     if name == OWN_POINTS:
         _replace_data(controls, ["predict label"], holds_out=False)
-        controls.editor.append(_table(_FIRST_POINTS))
+        controls.editor.append(_write_table(_FIRST_POINTS))
         return
     registry = controls.registry
     defaults = registry.named(name, "reader")[0].defaults
@@ -60,13 +61,11 @@ def use_generated(controls: Controls, name: str, folder: Folder) -> None:
 def use_starter(controls: Controls, starter: SpecEditor) -> None:
     """Takes the lines that `nnspec init` wrote for a file."""
     lines, written = [], starter.text.split("\n")
-    for each in starter.spec.statements:
+    for statement in starter.spec.statements:
         # The comments above a line say what was guessed, or why a column is left out.
-        above = reversed(written[1 : each.span.line - 1])  # the first gives only the table's size
-        lines += [
-            *reversed(list(takewhile(lambda x: x.startswith("#"), above))),
-            starter.text_of(each),
-        ]
+        above = written[1 : statement.span.line - 1]  # the first gives only the table's size
+        comments = list(takewhile(lambda line: line.startswith("#"), reversed(above)))
+        lines += [*reversed(comments), starter.text_of(statement)]
     if starter.spec.first("split"):
         _remove(controls.editor, "split")
     _replace_data(controls, lines)
@@ -90,16 +89,16 @@ def add_point(controls: Controls, cells: Mapping[str, str], folder: Folder, memo
         raise error("too-large", message, help="lower `rows`")
     editor.remove(data)
     rows = zip(*(column.texts() for column in table.columns), strict=True)
-    editor.append(_table([table.names, *rows, row]))
+    editor.append(_write_table([table.names, *rows, row]))
 
 
-def _table(rows: Sequence[Sequence[str | None]]) -> str:
+def _write_table(rows: Sequence[Sequence[str | None]]) -> str:
     lines = "\n".join(" ".join(map(spelt_cell, row)) for row in rows)
     return f"data table {{\n{indent(lines, '  ')}\n}}"
 
 
 def _replace_data(controls: Controls, lines: list[str], holds_out: bool = True) -> None:
-    """The hidden layers and their training stay. What speaks of the old columns goes."""
+    """Puts these lines in place of all that speaks of the old columns. The layers stay."""
     editor, earlier = controls.editor, controls.editor.spec
     controls.unset_weights("mask")
     controls.remove("train", "loss", "balance", "augment", "calibrate")
@@ -114,7 +113,7 @@ def _replace_data(controls: Controls, lines: list[str], holds_out: bool = True) 
     lines = lines if has_split or not holds_out else [*lines, "split { validation 30% }"]
     # The new lines take the place of the first old one, under its comments.
     old = ("data", *_OF_COLUMNS, *_OF_TARGETS)
-    numbers = [n for n, each in enumerate(editor.spec.statements) if each.keyword.key in old]
+    numbers = [n for n, x in enumerate(editor.spec.statements) if x.keyword.key in old]
     for number in reversed(numbers[1:]):
         editor.remove(editor.spec.statements[number])
     if numbers:
@@ -125,7 +124,7 @@ def _replace_data(controls: Controls, lines: list[str], holds_out: bool = True) 
 
 
 def _is_share(line: Statement) -> bool:
-    is_percentage = (isinstance(each, Number) and each.is_percentage for each in line.values)
+    is_percentage = (isinstance(x, Number) and x.is_percentage for x in line.values)
     return line.keyword.key == "seed" or all(is_percentage)
 
 

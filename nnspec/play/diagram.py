@@ -50,18 +50,15 @@ class LiveDiagram:
             examples = examples[np.argsort(setup.examples.actual[examples, target], kind="stable")]
             self._classes = setup.examples.actual[examples, target]
             inputs, self._columns = setup.inputs, setup.examples.columns_at(examples)
-        activity = setup.task.network.forward(inputs)
+        activity, layers = setup.task.network.forward(inputs), numbering.layers
         outputs = [inputs.written_out(np.arange(len(shown_inputs)))] if shown_inputs else []
-        outputs += [
-            part(activity[x.name].output, range(len(x.units[:most]))) for x in numbering.layers
-        ]
+        outputs += [part(activity[x.name].output, range(len(x.units))[:most]) for x in layers]
         self._runner = Runner({str(number): output for number, output in enumerate(outputs)})
 
     def pack(self) -> Json:
         numbering = self._numbering
-        columns: list[Json] = [
-            {"name": "", "title": "inputs", "first": 1, "size": len(numbering.inputs)}
-        ]
+        inputs = {"name": "", "title": "inputs", "first": 1, "size": len(numbering.inputs)}
+        columns: list[Json] = [inputs]
         for layer in numbering.layers:
             reads = [] if isinstance(layer, NumberedDense) else layer.sources.tolist()
             columns.append({"name": label(layer.name), "title": label(layer.function)})

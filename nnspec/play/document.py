@@ -41,6 +41,8 @@ stop when epoch >= 2000
 
 
 class Version(NamedTuple):
+    """A spec's text at one moment, with its file's name."""
+
     text: str
     name: str  # of the file that it is saved as
 
@@ -52,7 +54,7 @@ class Version(NamedTuple):
 
 
 @dataclass(eq=False)
-class Draft:
+class OpenSpec:
     """One spec, from its opening until another is opened. Undo changes its text, but no more."""
 
     text: str
@@ -66,18 +68,21 @@ class Draft:
         return self.text == self.saved_text
 
 
+Trail = deque[tuple[OpenSpec, str]]  # the specs and texts that Undo or Redo goes through
+
+
 class Document:
     """The drafts of one tab, and the way back through their texts."""
 
     def __init__(self, version: Version, folder: Folder, is_file: bool) -> None:
-        self.folder, self.draft = folder, Draft(*version, saved_text=version.text)
+        self.folder, self.draft = folder, OpenSpec(*version, saved_text=version.text)
         if is_file:
             self.draft.files[version.name] = (folder.home / version.name).read_bytes()
         # The browser files its own copy under these. Copies of a document share the first.
         self._command, self._identity = secrets.token_hex(8), secrets.token_hex(8)
         self._drafts = [self.draft]
-        self._earlier: deque[tuple[Draft, str]] = deque(maxlen=MOST_VERSIONS)
-        self._later: deque[tuple[Draft, str]] = deque()
+        self._earlier: Trail = deque(maxlen=MOST_VERSIONS)
+        self._later: Trail = deque()
         self._gesture: tuple[str | None, float] = None, 0.0
 
     @property
@@ -99,16 +104,16 @@ class Document:
 
     def open(self, version: Version, is_saved: bool) -> None:
         """Begins another draft, which may replace no file. An example `is_saved` already."""
-        text = _cleaned(version.text)
+        text = _clean(version.text)
         self._earlier.append((self.draft, self.draft.text))
         self._later.clear()
-        self.draft = Draft(text, version.name, text if is_saved else None)
+        self.draft = OpenSpec(text, version.name, text if is_saved else None)
         self._drafts.append(self.draft)
         self._gesture = None, 0.0
 
     def edit(self, text: str, cause: str, gesture: str | None = None) -> None:
         """Changes the text. The changes of one `gesture` are undone together."""
-        draft, text = self.draft, _cleaned(text)
+        draft, text = self.draft, _clean(text)
         if text == draft.text:
             return
         if cause == "data" and draft.has_handwork:  # its rows and its columns' lines are going
@@ -149,27 +154,27 @@ class Document:
             **self.version._asdict(),
             "command": self._command,
             "identity": self._identity,
-            "colours": _colours(self.draft.text),
+            "colours": _highlight(self.draft.text),
             "saved": self.draft.is_saved,
             "undo": bool(self._earlier),
             "redo": bool(self._later),
         }
 
-    def _move(self, source: deque[tuple[Draft, str]], trail: deque[tuple[Draft, str]]) -> None:
+    def _move(self, source: Trail, trail: Trail) -> None:
         if source:
             trail.append((self.draft, self.draft.text))
             self.draft, text = source.pop()
             self.draft.text, self._gesture = text, (None, 0.0)
 
 
-def _cleaned(text: str) -> str:
-    """The text as the compiler reads it. One that is too long stays, for the compiler to refuse."""
+def _clean(text: str) -> str:
+    """Returns the text as the compiler reads it. One that is too long stays, to be refused."""
     text = text.encode(errors="replace").decode()
     return text if len(text) > MAX_CHARACTERS else SpecText(text, "").text
 
 
-def _colours(text: str) -> list[tuple[str, str]]:
-    """The text's pieces, each after Pygments' short name for its kind."""
+def _highlight(text: str) -> list[tuple[str, str]]:
+    """Cuts the text into pieces, each after Pygments' short name for its kind."""
     pieces = NnspecLexer().get_tokens_unprocessed(text[:MOST_COLOURED])
     coloured = [(STANDARD_TYPES.get(kind, ""), piece) for _, kind, piece in pieces]
     return [*coloured, ("", text[MOST_COLOURED:])]

@@ -23,18 +23,20 @@ _UNSAFE = re.compile(r"^\.|[/\\:\x00-\x1f\x7f-\x9f\u2028-\u202e\u2066-\u2069\ud8
 
 @dataclass(frozen=True)
 class Folder:
+    """The three folders of a live page, which may read nothing outside them."""
+
     root: Path  # in which the command was started; nothing outside it is read
     home: Path  # the spec's own, from which its names start and in which it is saved
     tray: Path  # a temporary one, for dropped files and examples' data until the spec is saved
 
     def locate(self, folder: Path, name: str) -> Path:
-        """The file that a spec's name means. One outside the root is refused, even by a link."""
-        if name in self._waiting:
+        """Returns the file that a spec's name means. One outside the root is refused."""
+        if name in self._names_in_tray:
             return self.tray / name
         with suppress(OSError, RuntimeError, ValueError):
             # Judged first as it is written, since on Windows resolving may call another machine.
             is_remote = PureWindowsPath(name).drive.startswith("\\\\")
-            if not is_remote and self._holds(Path(folder, name)):
+            if not is_remote and self._is_within_root(Path(folder, name)):
                 return Path(folder, name)
         message = f"{shown(name)} is not in the folder in which `nnspec play` was started"
         raise error("outside-folder", message, help="drop the file on the page, or start above it")
@@ -44,27 +46,27 @@ class Folder:
         stem, dot, endings = name.partition(".")
         for number in count(1):
             free = name if number == 1 else f"{stem}-{number}{dot}{endings}"
-            rival = self.tray / free if free in self._waiting else self.home / free
+            rival = self.tray / free if free in self._names_in_tray else self.home / free
             if not (rival.exists() or rival.is_symlink()):
                 break
             if rival.is_file() and not rival.is_symlink() and filecmp.cmp(source, rival, False):
                 break
-        if not (rival.exists() and self._holds(rival)):
+        if not (rival.exists() and self._is_within_root(rival)):
             shutil.copyfile(source, self.tray / free)
         return free
 
     def example(self, name: str) -> str:
-        """A bundled example's text. Its data is put in the tray."""
+        """Returns a bundled example's text, and puts its data in the tray."""
         path = examples.bundled()[name]
         text = path.read_text("utf-8")
-        for data in strings_in(text) & {each.name for each in path.parent.iterdir()}:
+        for data in strings_in(text) & {file.name for file in path.parent.iterdir()}:
             text = text.replace(as_string(data), as_string(self.admit(path.parent / data, data)))
         return text
 
     def settle(self, text: str) -> list[str]:
         """Puts the tray's files that a spec names in its home, and gives the names of new ones."""
         written = []
-        for name in sorted(self._waiting & strings_in(text)):
+        for name in sorted(self._names_in_tray & strings_in(text)):
             waiting, place = self.tray / name, self.home / name
             if not place.exists():
                 with replacing(place) as draft:
@@ -73,12 +75,12 @@ class Folder:
             elif not (place.is_file() and filecmp.cmp(waiting, place, False)):
                 message = f"the spec reads {shown(name)}, and another file here now has that name"
                 raise error("destination", message, help="move that file, and save again")
-            if self._holds(place):
+            if self._is_within_root(place):
                 waiting.unlink()
         return written
 
     def find(self, name: str) -> Path | None:
-        """The file that a spec's name means, if it is there and may be read."""
+        """Returns the file that a spec's name means, if it is there and may be read."""
         with suppress(SpecError, OSError):
             if (path := self.locate(self.home, name)).is_file():
                 return path
@@ -94,21 +96,21 @@ class Folder:
                     place.parent.mkdir(parents=True, exist_ok=True)
                     shutil.copyfile(source, place)
 
-    def _holds(self, path: Path) -> bool:
+    def _is_within_root(self, path: Path) -> bool:
         return path.resolve().is_relative_to(self.root)
 
     @property
-    def _waiting(self) -> set[str]:
-        return {each.name for each in self.tray.iterdir()}
+    def _names_in_tray(self) -> set[str]:
+        return {file.name for file in self.tray.iterdir()}
 
 
 def strings_in(text: str) -> set[str]:
-    """The quoted texts of a spec, which may be unfinished."""
+    """Returns the quoted texts of a spec, which may be unfinished."""
     return {unquote(token) for kind, token in loose_tokens(text) if kind == "STRING"}
 
 
 def plain_name(name: str) -> str:
-    """A name from the page, if it is that of an ordinary file with no folder."""
+    """Returns a name from the page if it is an ordinary file's, with no folder. Else raises."""
     if not name or name != safe_name(name):
         advice = "use a short name with no `/`, `\\` or `:`, and no `.` at its start"
         raise error("destination", f"{shown(name)} cannot be a file's name here", help=advice)

@@ -31,6 +31,8 @@ class Option(NamedTuple):
 
 
 class Following:
+    """Keeps track of which candidate, restart and target are in view, and of their menus."""
+
     def __init__(self) -> None:
         self.shown = dict.fromkeys(MENUS, 0)
         self._kept: dict[str, int | None] = {}  # by `nnspec run`, where that is known
@@ -53,7 +55,7 @@ class Following:
 
     def start(self, compiled: Compiled, earlier: LiveRun | None) -> LiveRun:
         """Makes the run to show. It goes on from the `earlier` one where it can."""
-        self._offer(list(islice(_options(compiled), MOST_CANDIDATES)))
+        self._offer(list(islice(_list_options(compiled), MOST_CANDIDATES)))
         earlier, self._starts_afresh = None if self._starts_afresh else earlier, False
         goes_on = earlier is not None and earlier.can_go_on_with(self._plan)
         has_same_rows = earlier is not None and earlier.source.table is compiled.dataset.table
@@ -68,7 +70,7 @@ class Following:
         return run
 
     def menus(self) -> Json:
-        """Each menu's options, as pairs of an index and a text, and the index that is in view."""
+        """Packs each menu's options, as pairs of an index and a text, and the index in view."""
         restarts = {*range(min(self._count("restart"), MOST_RESTARTS)), self.shown["restart"]}
         names = {
             "candidate": dict(enumerate(option.name for option in self._options)),
@@ -125,8 +127,8 @@ class Following:
             self.shown[menu] = kept or 0
 
 
-def _options(compiled: Compiled) -> Iterator[Option]:
-    """The plans that the spec trains. A range gives only its ends."""
+def _list_options(compiled: Compiled) -> Iterator[Option]:
+    """Yields the plans that the spec trains. A range gives only its ends."""
     space = compiled.search
     if space is None:
         yield Option({}, compiled.plan)

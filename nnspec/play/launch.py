@@ -17,14 +17,14 @@ from nnspec.play.tabs import Tabs
 from nnspec.play.worker import Worker
 
 if TYPE_CHECKING:
-    from nnspec.play.server import Server
+    from nnspec.play.server import PageServer
 
 
 @contextmanager
-def launched(
+def launch(
     spec: Path | None, port: int, plugins: tuple[Path, ...], tell: Callable[[str], None]
-) -> Iterator["Server"]:
-    """A server that is listening, and ready to run. `tell` is given a last line for the user."""
+) -> Iterator["PageServer"]:
+    """Gives a server that is listening and ready to run. `tell` gets any last lines."""
     if plugins:
         from nnspec.registry import load_registry
 
@@ -38,17 +38,17 @@ def launched(
         worker = stack.enter_context(closing(Worker(folder, plugins)))
         for module in ("starlette", "uvicorn", "websockets"):
             require(module, "play", "the live page")
-        from nnspec.play.server import Server, listening
+        from nnspec.play.server import PageServer, listen_on
 
-        document = Document(_first_version(spec, folder, is_file), folder, is_file)
+        document = Document(_read_first_version(spec, folder, is_file), folder, is_file)
         tabs = Tabs(document, worker)
         stack.callback(_rescue, tabs, tell)
         stack.callback(tabs.close)
-        yield Server(tabs, stack.enter_context(listening(port)))
+        yield PageServer(tabs, stack.enter_context(listen_on(port)))
 
 
 @contextmanager
-def redirection(address: str) -> Iterator[str]:
+def write_redirect(address: str) -> Iterator[str]:
     """Gives the URL of a private file that leads to the address.
 
     Every user of a machine can read a browser's command line, so the secret must not be on it.
@@ -64,7 +64,7 @@ def _interrupt() -> None:
     raise KeyboardInterrupt
 
 
-def _first_version(spec: Path | None, folder: Folder, is_file: bool) -> Version:
+def _read_first_version(spec: Path | None, folder: Folder, is_file: bool) -> Version:
     if spec is None:
         return Version(START, "play.nn")
     return Version.read(spec) if is_file else Version(folder.example(str(spec)), str(spec))

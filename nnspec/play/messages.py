@@ -30,9 +30,10 @@ def notice(text: str, is_fault: bool = False) -> Message:
 
 
 def refusal(fault: SpecError) -> Message:
-    return notice(explained(fault.diagnostics[0]), is_fault=True)
+    return notice(write_sentence(fault.diagnostics[0]), is_fault=True)
 
 
-def explained(diagnostic: Diagnostic) -> str:
+def write_sentence(diagnostic: Diagnostic) -> str:
+    """Writes a diagnostic and its help as one sentence for the page."""
     text = visible("; ".join(filter(None, [diagnostic.message, diagnostic.help])))
     return f"{text[:1].upper()}{text[1:]}."

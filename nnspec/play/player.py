@@ -37,6 +37,8 @@ USUAL_SPEED = 60  # epochs a second; 0 is as fast as it can
 
 
 class Player:
+    """Obeys the page's commands and trains between them, in the worker's process."""
+
     def __init__(
         self, folder: Folder, plugins: tuple[Path, ...], send: Callable[[Message], None]
     ) -> None:
@@ -66,26 +68,27 @@ class Player:
         if command["do"] == "confirm":  # that all the commands before it have been obeyed
             self._send(message("confirmed", None))
             return
-        with self._answering(is_command=True):
+        with self._report_faults(is_command=True):
             self._dragged, self._needs_frame = {}, True
-            if not self._changes_spec(command):
+            if not self._change_spec(command):
                 self._is_held &= command["do"] in ("speed", "pause")
                 self._compile()
-                self._changes_run(command)
+                self._change_run(command)
                 self._is_stale |= command["do"] in ("play", "reset") and self.session.is_outdated
 
     def work(self) -> None:
         """Compiles a changed spec, trains for a moment, and sends a frame if one is due."""
-        with self._answering(is_command=False):
+        with self._report_faults(is_command=False):
             self._compile()
             if self._is_training and self.session.run:
                 self._train(self.session.run)
             if self._needs_frame and self.session.scene and time.perf_counter() >= self._frame_due:
                 self._draw(self.session.scene)
-        with self._answering(is_command=False):
-            self._send(message("state", self._state()))
+        with self._report_faults(is_command=False):
+            self._send(message("state", self._pack_state()))
 
-    def _changes_spec(self, command: Command) -> bool:
+    def _change_spec(self, command: Command) -> bool:
+        """Obeys a command if it is one that changes the spec, and says whether it was."""
         session, folder = self.session, self.session.folder
         was_sliding, self._is_sliding = self._is_sliding, False
         match command:
@@ -118,7 +121,7 @@ class Player:
                 return False
         return True
 
-    def _changes_run(self, command: Command) -> None:
+    def _change_run(self, command: Command) -> None:
         match command, self.session.scene:
             case {"do": "speed", "value": int() | float() as speed}, _ if 0 <= speed < math.inf:
                 self.speed, self._epoch_due = speed, 0.0
@@ -144,15 +147,14 @@ class Player:
                 self._step(scene, to_update=stride == "batch")
             case {"do": "drag", "place": int(place), "value": value}, Scene(run=run):
                 self._require_undiverged(run)
-                self._dragged = self._placed([place], [value])
+                self._dragged = self._place_weights([place], [value])
             case {"do": "weights", "places": list(places), "values": list(values)}, Scene(run=run):
                 if not command.get("afresh"):
                     self._require_undiverged(run)
-                start = run.first_weights if command.get("afresh") else self._weights(run)
-                changed = self._placed(places, values)
-                self._rewrite(
-                    lambda controls: controls.set_weights(start, changed), "weights", "weights"
-                )
+                start = run.first_weights if command.get("afresh") else self._weights_in_view(run)
+                changed = self._place_weights(places, values)
+                set_weights = partial(Controls.set_weights, start=start, changed=changed)
+                self._rewrite(set_weights, "weights", gesture="weights")
                 for menu in MENUS:  # the layers that are not stated must keep their weights
                     self.session.following.hold(menu)
                 self.is_playing |= bool(command.get("afresh"))
@@ -160,7 +162,7 @@ class Player:
                 self._add_point(scene, float(x), float(y), label)
             case {"do": "model", "spec": spec}, Scene(run=run):
                 self.is_playing = False  # so that the scores in view stay those of the file
-                self._send(message("download", self._model(run, spec)))
+                self._send(message("download", self._pack_model(run, spec)))
 
     def _reset(self, run: LiveRun) -> None:
         self._is_stale |= bool(run.changes)  # with its new settings, a run may keep another network
@@ -204,7 +206,7 @@ class Player:
         self._is_stale = self._is_held
         compiled = None if self._is_held else session.check()
         if compiled:
-            self._send(message("check", session.checked()))  # sooner than the kernel is ready
+            self._send(message("check", session.pack_check()))  # sooner than the kernel is ready
             earlier = session.scene
             session.start(compiled)
             if session.scene is not earlier:
@@ -212,7 +214,7 @@ class Player:
                 self._send(message("scene", session.pack()))
                 self._needs_frame, self._epoch_due, self._frame_due = True, 0.0, 0.0
                 self._epoch_seconds = FRAME_SECONDS
-        self._send(message("check", session.checked()))
+        self._send(message("check", session.pack_check()))
 
     @property
     def _is_training(self) -> bool:
@@ -242,14 +244,14 @@ class Player:
         self._needs_frame, self.is_playing = True, not run.done
 
     def _draw(self, scene: Scene) -> None:
-        began, weights = time.perf_counter(), self._weights(scene.run).copy()
+        began, weights = time.perf_counter(), self._weights_in_view(scene.run).copy()
         weights[list(self._dragged)] = list(self._dragged.values())
         self._needs_frame = False
         self._send(message("frame", scene.pack_frame(weights, self._is_training)))
         # Drawing takes at most half of the time. The slack keeps it in step with the epochs.
         self._frame_due = began + max(0.9 * FRAME_SECONDS, 2 * (time.perf_counter() - began))
 
-    def _weights(self, run: LiveRun) -> Floats:
+    def _weights_in_view(self, run: LiveRun) -> Floats:
         return self._arithmetic.weights if self._arithmetic else run.weights
 
     def _step(self, scene: Scene, to_update: bool) -> None:
@@ -278,7 +280,7 @@ class Player:
             content = arithmetic.pack() | scene.pack_row(arithmetic.step, arithmetic.row)
         self._send(message("arithmetic", content))
 
-    def _placed(self, places: list[int], values: list[float]) -> dict[int, float]:
+    def _place_weights(self, places: list[int], values: list[float]) -> dict[int, float]:
         self._require_sound()
         count = len(self.session.run.first_weights) if self.session.run else 0
         if not all(isinstance(value, int | float) for value in values):
@@ -295,23 +297,22 @@ class Player:
         if not (regions and session.takes_points):
             raise error("wrong-call", "points cannot be added to this data")
         cells = regions.read_click(x, y, label)
-        self._rewrite(
-            partial(data.add_point, cells=cells, folder=session.folder, memo=session.memo), "point"
-        )
+        add_point = partial(data.add_point, cells=cells, folder=session.folder, memo=session.memo)
+        self._rewrite(add_point, "point")
 
     def _require_sound(self) -> None:
         if not self.session.is_sound:
             raise error("wrong-call", "the spec has an error", help="mend that first")
 
-    def _model(self, run: LiveRun, spec: str) -> Json:
-        if (model := run.result(self._weights(run)).model) is None:
+    def _pack_model(self, run: LiveRun, spec: str) -> Json:
+        if (model := run.result(self._weights_in_view(run)).model) is None:
             raise error("no-model", "training diverged, so there is no model")
         with tempfile.TemporaryDirectory(prefix="nnspec-") as scratch:
             model.save(path := Path(scratch, "model.safetensors"))
             name = Path(spec).with_suffix(path.suffix).name
             return {"name": name, "bytes": b64encode(path.read_bytes()).decode()}
 
-    def _state(self) -> Json:
+    def _pack_state(self) -> Json:
         run, sentences, is_fault = self.session.run, [], False
         if self._is_held:
             sentences.append("Stopped. Change the spec, or press Play to try it again.")
@@ -332,7 +333,7 @@ class Player:
         }
 
     @contextmanager
-    def _answering(self, is_command: bool) -> Iterator[None]:
+    def _report_faults(self, is_command: bool) -> Iterator[None]:
         """Whatever fails, a plugin above all, the page is told and the worker lives on."""
         try:
             with np.errstate(all="ignore"):

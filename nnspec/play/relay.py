@@ -38,6 +38,8 @@ class Page:
 
 
 class Relay:
+    """Passes one tab's commands to its worker, and the worker's messages back."""
+
     def __init__(self, document: Document, worker: Worker) -> None:
         self.document = document
         self.tab: str | None = None  # the last that it served
@@ -51,7 +53,7 @@ class Relay:
         self._speed: Command | None = None
         self._worker, self._heard = worker, time.monotonic()
         self._watching: asyncio.Task[None] | None = None
-        self._edited()
+        self._send_text()
 
     def attach(self, tab: str) -> Page:
         """Takes a new connection in place of any other, which may be dead without a sign."""
@@ -66,7 +68,7 @@ class Relay:
         self._worker.close()
 
     def news(self, page: Page) -> Iterator[Message]:
-        """What the page has yet to be sent."""
+        """Yields the messages that the page has yet to be sent."""
         for kind in SHOWN:
             latest = self._shown.get(kind)
             if latest and latest is not page.seen.get(kind):
@@ -90,7 +92,7 @@ class Relay:
                 self._waiting = deque(x for x in self._waiting if x["do"] not in ("undo", "redo"))
                 self.document.edit(text, "type", gesture="typing")
                 page.stroke = stroke
-                self._edited()
+                self._send_text()
             case {"do": "stop"}:
                 self._replace_worker("Stopped.")
             case {"do": str()}:
@@ -110,10 +112,10 @@ class Relay:
                 self.document.open(Version(text, name), is_saved)
                 if self.page:
                     self.page.stroke = command.get("stroke", self.page.stroke)
-                self._edited()
+                self._send_text()
             case {"do": "undo" | "redo" as way}:
                 getattr(self.document, way)()
-                self._edited()
+                self._send_text()
             case {"do": "save", "name": str(name)}:
                 self._show(notice(self.document.save(name)))
                 self._show_document()
@@ -134,11 +136,11 @@ class Relay:
         pin = {key: scene[key] for key in _PINNED_OF_SCENE}
         pin["frame"] = {key: frame[key] for key in _PINNED_OF_FRAME}
         kept = self._pins[1 - MOST_PINS :]
-        pin["style"] = min(set(range(MOST_PINS)) - {each["style"] for each in kept})
+        pin["style"] = min(set(range(MOST_PINS)) - {other["style"] for other in kept})
         self._pins = [*kept, pin]
         self._show(message("pins", self._pins))
 
-    def _edited(self, held: bool = False) -> None:
+    def _send_text(self, held: bool = False) -> None:
         self._edition += 1
         is_new, self._given = self.document.draft is not self._given, self.document.draft
         details = {"edition": self._edition, "held": held, "new": is_new}
@@ -189,11 +191,11 @@ class Relay:
         self._show_document()
 
     def _replace_worker(self, cause: str) -> None:
-        """The new worker leaves the spec alone until it is changed, or until it is asked to."""
+        """Starts a new worker, which leaves the spec alone until it is changed or played."""
         self._worker.close()
         self._worker, self._awaited = self._worker.another(), 0
         self._listen()
-        self._edited(held=True)
+        self._send_text(held=True)
         if self._speed:
             self._worker.send(self._speed)
         self._show(notice(f"{cause} Change the spec, or press Play to try it again.", True))

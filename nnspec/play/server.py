@@ -27,7 +27,7 @@ from nnspec.diagnostics import SpecError, error
 from nnspec.language.source import MAX_CHARACTERS
 from nnspec.play.document import Version
 from nnspec.play.folder import MOST_COPIED_BYTES, safe_name
-from nnspec.play.messages import explained
+from nnspec.play.messages import write_sentence
 from nnspec.play.relay import Page
 from nnspec.play.signals import ending_by
 from nnspec.play.tabs import Tabs
@@ -79,8 +79,8 @@ class Guard:
         )
 
 
-def listening(port: int) -> socket.socket:
-    """A socket on this port, or on any free one for 0."""
+def listen_on(port: int) -> socket.socket:
+    """Opens a socket on this port, or on any free one for 0."""
     try:
         return socket.create_server((LOOPBACK, port))
     except OSError as fault:
@@ -96,7 +96,9 @@ class _QuietServer(uvicorn.Server):
         return ending_by(partial(setattr, self, "should_exit", True))
 
 
-class Server:
+class PageServer:
+    """Serves the page's files, its socket of commands and its dropped files."""
+
     def __init__(self, tabs: Tabs, listener: socket.socket) -> None:
         self.tabs, self._listener = tabs, listener
         port, secret = listener.getsockname()[1], secrets.token_urlsafe(24)
@@ -150,7 +152,7 @@ class Server:
     async def _receive_file(self, request: Request) -> Response:
         """Answers with a spec's text, or with the name by which a spec can read the data."""
         try:
-            name = _dropped_name(request)
+            name = _read_dropped_name(request)
             with tempfile.TemporaryDirectory(prefix="nnspec-") as scratch:
                 file = Path(scratch, name)
                 with file.open("wb") as stream:
@@ -158,7 +160,7 @@ class Server:
                         stream.write(chunk)
                 return JSONResponse(await asyncio.to_thread(self._take, file))
         except SpecError as fault:
-            return PlainTextResponse(explained(fault.diagnostics[0]), 400)
+            return PlainTextResponse(write_sentence(fault.diagnostics[0]), 400)
         except (OSError, ClientDisconnect, asyncio.CancelledError) as fault:
             return PlainTextResponse(f"The file could not be received: {fault}", 400)
 
@@ -168,7 +170,7 @@ class Server:
         return {"name": self.tabs.folder.admit(file, file.name)}
 
 
-def _dropped_name(request: Request) -> str:
+def _read_dropped_name(request: Request) -> str:
     name = safe_name(request.query_params.get("name") or "dropped")
     if name.lower().endswith(_CODE):
         advice = "name a plugin's file on the command line: `nnspec play --plugin FILE`"

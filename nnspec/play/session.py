@@ -23,7 +23,7 @@ from nnspec.wording import spelt, spelt_call, visible
 
 
 class Session:
-    """While the text has an error, the run is that of the last text that had none."""
+    """The spec in view and its run. While the text has an error, the last good run stays."""
 
     def __init__(self, folder: Folder, plugins: tuple[Path, ...]) -> None:
         self.folder, self.memo = folder, Memo()
@@ -41,7 +41,7 @@ class Session:
     @property
     def is_sound(self) -> bool:
         """Whether the run is that of the text, and of data that can still be read."""
-        if self.run is None or any(found.severity == "error" for found in self.diagnostics):
+        if self.run is None or any(x.severity == "error" for x in self.diagnostics):
             return False
         return self.run.compiled.text == self.version.text
 
@@ -51,6 +51,7 @@ class Session:
         return not (self.run and self.is_sound and stamps(self.run.compiled.files) == self._stamps)
 
     def check(self) -> Compiled | None:
+        """Compiles the text, and keeps the compiler's messages. Returns None if it has an error."""
         text, name = self.version
         try:
             compiled = compile_spec(text, name, self.folder.home, self.registry, memo=self.memo)
@@ -61,11 +62,11 @@ class Session:
         return compiled
 
     def errors(self, text: str) -> list[Diagnostic]:
-        """What the compiler would refuse in another text."""
+        """Returns what the compiler would refuse in another text."""
         try:
             compile_spec(text, self.version.name, self.folder.home, self.registry, memo=self.memo)
         except SpecError as fault:
-            return [each for each in fault.diagnostics if each.severity == "error"]
+            return [x for x in fault.diagnostics if x.severity == "error"]
         return []
 
     def start(self, compiled: Compiled) -> None:
@@ -76,9 +77,8 @@ class Session:
         except SpecError as fault:
             self.diagnostics = list(fault.diagnostics)
         else:
-            self.diagnostics += [
-                x for x in run.setup.compiled_task.notes if x not in self.diagnostics
-            ]
+            notes = run.setup.compiled_task.notes
+            self.diagnostics += [note for note in notes if note not in self.diagnostics]
 
     def rewrite(self, change: Callable[[Controls], None]) -> list[str]:
         """Changes the text, and gives sentences on what else the change did."""
@@ -92,8 +92,8 @@ class Session:
         self.version = self.version._replace(text=editor.text)
         return controls.remarks
 
-    def checked(self) -> Json:
-        """The messages, and what the controls show. A syntax error leaves those as they are."""
+    def pack_check(self) -> Json:
+        """Packs the messages, and what the controls show. A syntax error leaves those alone."""
         registry, values = self.registry, None
         with suppress(SpecError):
             controls = Controls(SpecEditor(self.version.text), registry, self.run, self.errors)
@@ -103,7 +103,7 @@ class Session:
                 "locked": bool(controls.editor.spec.first("candidate")),
             }
         return {
-            "diagnostics": list(map(self._described, self.diagnostics)),
+            "diagnostics": list(map(self._pack_diagnostic, self.diagnostics)),
             "controls": values,
             "menus": {
                 "activation": registry.names("activation"),
@@ -117,7 +117,7 @@ class Session:
         assert self.scene
         return self.scene.pack() | {
             "following": self.following.menus(),
-            "settings": self._settings(self.scene.run),
+            "settings": self._list_settings(self.scene.run),
             "takesPoints": self.takes_points,
         }
 
@@ -132,8 +132,8 @@ class Session:
         is_plain = not plan.data.derived and len(plan.targets) == 1 == len(regions.target.columns)
         return is_own and is_plain and not any(x.style.is_date for x in regions.space.fields)
 
-    def _settings(self, run: LiveRun) -> dict[str, str]:
-        """What may tell a pinned run from the others."""
+    def _list_settings(self, run: LiveRun) -> dict[str, str]:
+        """Returns the settings that may tell a pinned run from the others."""
         train, reader, network = run.plan.train, run.plan.data.reader, run.setup.task.network
         call, layers = train.optimiser, network.dense[:-1]
         arguments = call.arguments if call else {}
@@ -152,14 +152,13 @@ class Session:
             "restart": f"restart {run.restart}",
         }
         if run.has_two_weights:
-            settings["start"] = "from {:.3g}, {:.3g}".format(
-                *run.first_weights[run.setup.task.free]
-            )
+            across, up = run.first_weights[run.setup.task.free]
+            settings["start"] = f"from {across:.3g}, {up:.3g}"
         return {key: label(value) for key, value in settings.items()}
 
-    def _described(self, diagnostic: Diagnostic) -> Json:
+    def _pack_diagnostic(self, diagnostic: Diagnostic) -> Json:
         span, use = diagnostic.span, diagnostic.used_at
-        own = next((x for x in (use, span) if x and x.file == self.version.name and x.line), None)
+        place = next((x for x in (use, span) if x and x.file == self.version.name and x.line), None)
         other = str(span) if span and span.file != self.version.name else ""
         texts = {"message": diagnostic.message, "help": diagnostic.help or "", "place": other}
         tray = str(self.folder.tray / "_")[:-1]
@@ -169,5 +168,5 @@ class Session:
                 for key, text in texts.items()
             },
             "severity": diagnostic.severity,
-            "span": own and [own.line, own.column, own.length],
+            "span": place and [place.line, place.column, place.length],
         }

@@ -13,7 +13,7 @@ _ADVICE = "Try more epochs or units, or another rate. If you meant this, change 
 
 
 class Ending:
-    """Remembers the last run's expectations, since judging them takes the whole model."""
+    """Describes how a run ended. It keeps the last verdicts, which take the whole model."""
 
     def __init__(self) -> None:
         self._run: LiveRun | None = None
@@ -25,16 +25,16 @@ class Ending:
         if stopped.diverged:
             return [f"Diverged in epoch {stopped.epoch:,}. Try a lower rate."], True
         sentences = [f"Stopped by {visible(stopped.reason)}."]
-        if difference := following.difference(run) or _other_course(run):
+        if difference := following.difference(run) or _explain_other_course(run):
             caveat = ["Only `nnspec run` can judge `expect`."] if run.plan.expect else []
             return [*sentences, difference, *caveat], False
         expectations = self._judge(run)
         judged = [x for x in expectations if all(map(_is_of_one_network, x.found))]
         if failed := [expectation for expectation in judged if not expectation.passed]:
-            failures = (
+            sentences += [
                 f"Failed `expect {visible(x.text)}`, with {format_found(x)}." for x in failed
-            )
-            return [*sentences, *failures, _ADVICE], True
+            ]
+            return [*sentences, _ADVICE], True
         if judged:
             texts = "; ".join(f"`expect {visible(x.text)}`" for x in judged)
             sentences.append(f"Passed {texts}.")
@@ -50,7 +50,7 @@ class Ending:
         return self._expectations
 
 
-def _other_course(run: LiveRun) -> str | None:
+def _explain_other_course(run: LiveRun) -> str | None:
     """Says why `nnspec run` may train this very network to other weights, if it may."""
     if run.changes:
         return "The spec changed in mid-run."

@@ -6,6 +6,8 @@ from nnspec.play.worker import Worker
 
 
 class Tabs:
+    """Gives each of the browser's tabs a relay, with a spec and a worker of its own."""
+
     def __init__(self, document: Document, worker: Worker) -> None:
         self.folder, self._first_worker = document.folder, worker
         self.relays = [Relay(document, worker)]  # in the order in which tabs last came or went

@@ -17,7 +17,7 @@ from nnspec.play.signals import ENDING
 
 
 class Worker:
-    """The server's end. Another thread calls `hear` with each message, and last with None."""
+    """The server's end of the process that compiles and trains."""
 
     def __init__(self, folder: Folder, plugins: tuple[Path, ...]) -> None:
         self._made_from, self.has_spoken = (folder, plugins), False
@@ -30,6 +30,8 @@ class Worker:
         self._sender = ThreadPoolExecutor(1)  # a full pipe must not hold up the server
 
     def listen(self, hear: Callable[[Message | None], object]) -> None:
+        """Has another thread call `hear` with each message, and last with None."""
+
         def receive() -> None:
             with suppress(RuntimeError):  # the server's loop has closed
                 with suppress(EOFError, OSError):

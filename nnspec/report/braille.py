@@ -53,9 +53,8 @@ def _draw_line(row: int, label: str, cells: Mapping[str, Array]) -> Iterator[Sty
     yield Styled(f"{label:>{_MARGIN}} {'┤' if label else '│'}", "dim")
     for stack in zip(*(characters[row] for characters in cells.values()), strict=True):
         styles = [STYLES[part] for part, dots in zip(cells, stack, strict=True) if dots]
-        yield (
-            Styled(chr(_BLANK + np.bitwise_or.reduce(stack)), styles[-1]) if styles else Styled(" ")
-        )
+        character = chr(_BLANK + np.bitwise_or.reduce(stack))
+        yield Styled(character, styles[-1]) if styles else Styled(" ")
 
 
 def _draw_axis(width: int, last: int, kept: int, measure: str) -> Iterator[Phrases]:

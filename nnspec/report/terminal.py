@@ -41,9 +41,8 @@ def _list_sections(
         return
     if not console.options.ascii_only:
         whose = label(result.blended[0].name) if result.blended else ""
-        yield draw_learning_curve(
-            result.kept.history, result.stopped.kept_epoch, console.width, whose
-        )
+        history, kept = result.kept.history, result.stopped.kept_epoch
+        yield draw_learning_curve(history, kept, console.width, whose)
     yield summary.tabulate_scores(result)
     yield list(summary.annotate_scores(result))
     part = result.judged_part

@@ -110,9 +110,8 @@ def render_latex(blocks: Iterable[Block]) -> Iterator[str]:
                 yield " \\\\*\n".join(heading) + "\\nopagebreak"
                 if lines:
                     yield r"\begin{longtable}{|p{2.6cm}|p{10.5cm}|p{2.6cm}|} \hline"
-                    yield from (
-                        " & ".join(_write_cells(x, _latex_maths)) + r" \\ \hline" for x in lines
-                    )
+                    for line in lines:
+                        yield " & ".join(_write_cells(line, _latex_maths)) + r" \\ \hline"
                     yield r"\end{longtable}"
         yield ""
     yield r"\end{document}"

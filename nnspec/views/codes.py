@@ -40,10 +40,8 @@ def plot_codes(subject: Subject, has_slider: bool) -> Iterator[Plot]:
     raw, job = encoding.raw.read(subject.table.take(rows), None), len(rows) * len(committees)
     frames = [runner.bind(x.members[0], job_examples=job)(raw) for x in committees]
     outputs = [np.nan_to_num([frame[x.name].T for frame in frames]) for x in layers]
-    classes, kept = (
-        actual_values_at(encoding, subject.table, rows)[:, 0],
-        slider.start if slider else 0,
-    )
+    classes = actual_values_at(encoding, subject.table, rows)[:, 0]
+    kept = slider.start if slider else 0
     if is_listed:
         plot = _plot_cells(subject, layers, rows, classes, outputs, kept)
     else:
@@ -82,10 +80,8 @@ def _plot_cells(
         ):
             colour = plots.WHITE if abs(x) > 0.65 * reach else plots.INK
             marks.append(Note(f"{x:z.2f}", (float(places[unit]), row), colour=colour, frame=kept))
-        limits, extent = (
-            (-1.15 * reach, 1.15 * reach),
-            (left, left + width * count, len(rows) - 0.5, -0.5),
-        )
+        limits = -1.15 * reach, 1.15 * reach
+        extent = left, left + width * count, len(rows) - 0.5, -0.5
         marks += [Raster(x, limits=limits, extent=extent, frame=n) for n, x in enumerate(frames)]
         left = extent[1] + 0.5
     row_names, target = _name_rows(subject, rows), subject.model.encoding.targets[0]

@@ -176,9 +176,8 @@ def plot_gradients(result: Result) -> Iterator[Plot]:
     curves = [xy(epochs, values)[(values > 0) & (values < LARGEST)] for values in sizes[shown]]
     if len(curves) < 2 or not any(map(len, curves)):
         return
-    marks = [
-        Curve(x, name=layers[shown[n]], **plots.nth_line_style(n)) for n, x in enumerate(curves)
-    ]
+    names = [layers[at] for at in shown]
+    marks = [Curve(x, name=names[n], **plots.nth_line_style(n)) for n, x in enumerate(curves)]
     remark = _remark_on_ratio(layers[0], layers[-1], sizes[-1] / sizes[0])
     caption = f"The root mean square of the loss's slopes by each layer's weights.{remark}"
     y = fit_loss_axis("size of the gradient", curves, is_whole=True)

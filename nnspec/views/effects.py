@@ -16,6 +16,7 @@ from nnspec.table import Column, Style, Table
 from nnspec.views.text import Phrases, Styled, TextTable, label, style_all
 
 MOST_BARS, BAR_WIDTH = 15, 10
+_HEADINGS = ("", "", "effect", "value", "typical")
 _CAPTION = "The base is the answer for the typical values."
 
 
@@ -37,9 +38,7 @@ def tabulate_effects(explainer: Explainer, row: Answered, number: int) -> Iterat
             total = "probability" if row.answers[place].extremes else "strength"
         lines = list(_list_effects(explainer, row.fields, explanation.effects[0]))
         rows = _write_rows(target, float(explanation.base[0]), lines, total)
-        yield TextTable(
-            ["", "", "effect", "value", "typical"], rows, title, _CAPTION, left_columns=2
-        )
+        yield TextTable(_HEADINGS, rows, title, _CAPTION, left_columns=2)
 
 
 class _Effect(NamedTuple):
@@ -86,11 +85,9 @@ def _write_rows(target: Output, base: float, lines: list[_Effect], total: str) -
 def _spell_value(column: Column, style: Style, is_number: bool) -> str:
     if column.missing[0]:
         return "?"
-    return (
-        _spell_number(float(column.numbers(style)[0]), style)
-        if is_number
-        else label(column.texts()[0])
-    )
+    if is_number:
+        return _spell_number(float(column.numbers(style)[0]), style)
+    return label(column.texts()[0])
 
 
 def _spell_typical(cell: Cell | None, style: Style) -> str:

@@ -112,6 +112,10 @@ def count_positives(strengths: Floats, is_positive: Array, weights: Floats) -> F
     return np.asarray(np.cumsum(sides * weights[order], axis=1)[:, ends])
 
 
+def _mark_trivial(points: Floats, score: float) -> Curve:
+    return Curve(points, 1, plots.DASHED, name=f"trivial {score:.3f}", colour=GREY)
+
+
 def _plot_roc(judged: JudgedTarget, present: list[int]) -> Plot:
     target, marks = judged.target, []
     classes = present if target.positive is None else followed_classes(target)
@@ -122,7 +126,7 @@ def _plot_roc(judged: JudgedTarget, present: list[int]) -> Plot:
             curves.append(np.interp(RATES, *np.pad(counts / counts[:, -1:], ((0, 0), (1, 0)))))
         points = xy([0, *RATES], [0, *np.mean(curves, axis=0)])
         marks.append(Curve(points, name=judged.legend_entry(name, "auc"), colour=_COLOURS[name]))
-    marks.append(Curve(xy([0, 1], [0, 1]), 1, plots.DASHED, name="trivial 0.500", colour=GREY))
+    marks.append(_mark_trivial(xy([0, 1], [0, 1]), 0.5))
     meaning = "the mean of each class against the rest"
     if target.positive is not None:
         meaning = f"{label(target.classes[classes[0]])} is the positive class"
@@ -149,9 +153,7 @@ def _plot_sought_class(judged: JudgedTarget) -> Iterator[Plot]:
         entry = judged.legend_entry(model, "average_precision")
         marks.append(Curve(stairs, name=entry, colour=_COLOURS[model]))
     share = np.average(is_positive, weights=weights)
-    marks.append(
-        Curve(xy([0, 1], share), 1, plots.DASHED, name=f"trivial {share:.3f}", colour=GREY)
-    )
+    marks.append(_mark_trivial(xy([0, 1], share), share))
     x, y = (Axis(title, (-0.02, 1.02), has_grid=True) for title in ("recall", "precision"))
     yield Plot("fit", "Precision and recall", caption, marks, x, y)
     if (chances := judged.answers["network"].probabilities) is not None:
@@ -198,9 +200,8 @@ def _plot_reliability(
 def _scatter(x: Floats, y: Floats, model: str = "network", name: str = "") -> Dots:
     is_crowded, points = len(x) > 300, xy(x, y)[plots.space_evenly(len(x), MOST_DOTS)]
     opacity = (0.8 if model == "network" else 0.45) * (0.7 if is_crowded else 1)
-    return Dots(
-        points, 2.7 if is_crowded else 4, name=name, colour=_COLOURS[model], opacity=opacity
-    )
+    size = 2.7 if is_crowded else 4
+    return Dots(points, size, name=name, colour=_COLOURS[model], opacity=opacity)
 
 
 def _plot_against_actual(judged: JudgedTarget) -> Plot:
@@ -211,10 +212,8 @@ def _plot_against_actual(judged: JudgedTarget) -> Plot:
         name = judged.legend_entry(model, "rmse")
         marks.append(_scatter(judged.actual, judged.answers[model].value, model, name))
     caption = f"On {judged.where}, with each one's RMSE."
-    if "trivial" in judged.scores:
-        caption += (
-            f" Always giving the mean scores {quote_score(judged.scores['trivial'], 'rmse')}."
-        )
+    if trivial := judged.scores.get("trivial"):
+        caption += f" Always giving the mean scores {quote_score(trivial, 'rmse')}."
     titles = f"actual {label(judged.target.name)}", "predicted"
     x, y = (Axis(title, limits, has_grid=True) for title in titles)
     return Plot("fit", "Predicted against actual", caption, marks, x, y)

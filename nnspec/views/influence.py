@@ -121,16 +121,12 @@ def _plot_response(
     marks: list[Mark] = []
     for rank, column in enumerate(shown):
         n = column if len(target.classes) <= len(PALETTE) else rank
-        points, name = (
-            xy(places, means[:, column]),
-            label(target.classes[column]) if shown[1:] else "",
-        )
+        points, colour = xy(places, means[:, column]), plots.nth_colour(n)
+        name = label(target.classes[column]) if shown[1:] else ""
         if field.kind == "category":
-            marks.append(
-                Dots(points, 6, plots.nth_marker(n), name=name, colour=plots.nth_colour(n))
-            )
+            marks.append(Dots(points, 6, plots.nth_marker(n), name=name, colour=colour))
         else:
-            style = plots.nth_line_style(n) if shown[1:] else {"colour": plots.nth_colour(n)}
+            style = plots.nth_line_style(n) if shown[1:] else {"colour": colour}
             marks.append(Curve(points, name=name, **style))
     top = heights[:, shown].max() if target.is_lopsided else 1  # or a rare class would lie flat
     low, high = plots.pad_limits([0, top] if answer.extremes else heights)

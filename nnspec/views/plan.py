@@ -18,12 +18,8 @@ def describe_plan(compiled: Compiled) -> Iterator[Phrases]:
     """Yields the lines of what all the candidates share, and then of what each has alone."""
     if "recipe" in compiled.plan.defaults:
         yield ["The spec names no layer or optimiser, so it gets the tuned recipe.\n"]
-    candidates = {
-        name: _PlanDescription(compiled, *pair) for name, pair in compiled.candidates.items()
-    }
-    views = list(candidates.values()) or [
-        _PlanDescription(compiled, compiled.plan, compiled.fitted)
-    ]
+    candidates = {name: _PlanText(compiled, *pair) for name, pair in compiled.candidates.items()}
+    views = list(candidates.values()) or [_PlanText(compiled, compiled.plan, compiled.fitted)]
     shared = _find_shared([view.sections() for view in views])
     yield from _lay_out(shared, set.intersection(*(set(view.plan.defaults) for view in views)))
     for name, view in candidates.items():
@@ -51,7 +47,7 @@ def _find_shared(plans: list[Sections]) -> Sections:
     return {title: [x for x in lines if is_shared(title, x)] for title, lines in plans[0].items()}
 
 
-class _PlanDescription:
+class _PlanText:
     """Writes the sections of one plan. Each method yields the lines of the section of its name."""
 
     def __init__(self, compiled: Compiled, plan: Plan, fitted: Fitted) -> None:
@@ -100,9 +96,8 @@ class _PlanDescription:
         defaults = set(self.plan.defaults)
         for planned in self.plan.inputs:
             encoders = ", ".join(map(self.writer.call, planned.encoders))
-            groups.setdefault((encoders, f"encode.{planned.columns[0]}" in defaults), []).append(
-                planned
-            )
+            is_default = f"encode.{planned.columns[0]}" in defaults
+            groups.setdefault((encoders, is_default), []).append(planned)
         for (encoders, _), members in groups.items():
             columns = [name for member in members for name in member.columns]
             names = self.writer.columns(columns)
@@ -171,9 +166,7 @@ def describe_layer(network: Network, layer: AnyLayer) -> str:
 
 
 def _describe_search(search: Search) -> Iterator[str]:
-    yield from dict.fromkeys(
-        map(_describe_dimension, search.dimensions)
-    )  # a shared one is listed once
+    yield from dict.fromkeys(map(_describe_dimension, search.dimensions))  # each only once
     yield from search.settings()
 
 

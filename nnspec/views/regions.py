@@ -48,10 +48,8 @@ class InputSpace:
         rows, fields = np.concatenate(list(samples.values())), encoding.fields
         places = [place_on_axis(field, table, rows) for field in fields]
         is_held_out = ~np.isin(rows, samples.get("train", rows))
-        limits, actual = (
-            list(map(_fit_limits, fields, places)),
-            actual_values_at(encoding, table, rows),
-        )
+        limits = list(map(_fit_limits, fields, places))
+        actual = actual_values_at(encoding, table, rows)
         return cls(fields, limits, np.column_stack(places), actual, is_held_out)
 
     @property

@@ -5,6 +5,7 @@ import json
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
+from typing import get_args
 from weakref import WeakKeyDictionary
 
 import numpy as np
@@ -18,7 +19,7 @@ from nnspec.views.curves import plot_training, tabulate_training
 from nnspec.views.fit import show_fit
 from nnspec.views.images import plot_images
 from nnspec.views.influence import plot_influence
-from nnspec.views.plots import Exhibit, Plot, PlotKind
+from nnspec.views.plots import CurveKind, Exhibit, PictureKind, Plot, PlotKind
 from nnspec.views.regions import plot_regions
 from nnspec.views.scores import tabulate_parts, tabulate_steps, tabulate_targets
 from nnspec.views.subject import Subject
@@ -28,7 +29,6 @@ from nnspec.views.weights import show_network
 from nnspec.wording import visible
 
 MOST_OPEN_FACTS = 30
-LEADING_KINDS: tuple[PlotKind, ...] = ("error surface", "regions", "images", "codes", "fit")
 
 
 @dataclass(frozen=True, eq=False)
@@ -68,7 +68,7 @@ def report_on_result(result: Result) -> Report:
         else:
             fault: list[Exhibit] = [_tabulate_divergence(result)]
             sections = {"Summary": fault, "Training": training}
-            report = _arrange(result.name, {**sections, "Record": record}, LEADING_KINDS)
+            report = _arrange(result.name, {**sections, "Record": record}, get_args(PictureKind))
         warnings = summary.tabulate_warnings(result).texts
         _REPORTS[result] = replace(
             report, warnings=warnings, engine=result.engine, is_interrupted=result.interrupted
@@ -94,7 +94,7 @@ def report_on_model(
         "Record": record or [_tabulate_digests(subject.digests), Listing("Resolved plan", plan)],
     }
     # For a rare class, how well it is found matters more than the codes.
-    kinds = sorted(LEADING_KINDS, key=lambda kind: is_sought and kind == "codes")
+    kinds = sorted(get_args(PictureKind), key=lambda kind: is_sought and kind == "codes")
     return _arrange(subject.name, sections, kinds)
 
 
@@ -104,15 +104,11 @@ def _arrange(
     """Takes the first plot of these kinds, the scores and a curve out of their sections."""
     picture = _first_plot([x for section in sections.values() for x in section], kinds)
     race: list[PlotKind] = ["candidates"] if picture and picture.kind == "error surface" else []
-    curve = _first_plot(
-        sections["Training"], [*race, "lopsided gradients", "training", "candidates"]
-    )
+    curve = _first_plot(sections["Training"], [*race, *get_args(CurveKind)])
     main = picture or curve
     scores = sections["Summary"][0] if main else None
     taken = {id(exhibit) for exhibit in (main, scores, curve)}
-    rest = {
-        title: [x for x in section if id(x) not in taken] for title, section in sections.items()
-    }
+    rest = {title: [x for x in sections[title] if id(x) not in taken] for title in sections}
     return Report(name, {title: x for title, x in rest.items() if x}, main, scores, curve)
 
 

@@ -135,9 +135,8 @@ def tabulate_candidates(ranking: Ranking, most: int | None = MOST_CANDIDATES) ->
         numbers = candidate.score, candidate.mean, candidate.deviation
         best, mean, deviation = (format_score(score, number) for number in numbers)
         scores = [best, f"{mean} ± {deviation}"] if is_restarted else [best]
-        rows.append(
-            style_all(cells + (["diverged"] if candidate.stopped.diverged else scores), style)
-        )
+        cells += ["diverged"] if candidate.stopped.diverged else scores
+        rows.append(style_all(cells, style))
     headings = ["candidate" if is_blend else "", *map(label, settings)]
     headings += ([f"share of {label(name)}" for name in targets] or ["share"]) if is_blend else []
     headings.append(" ".join(["validation", *map(format_heading, ranking.score.split())]))
@@ -214,9 +213,8 @@ def tabulate_expectations(result: Result) -> TextTable:
 def tabulate_warnings(result: Result) -> TextTable:
     """Gives each warning of the compiler and of training a row: its message, and its help."""
     warnings = (x for x in result.diagnostics if x.severity == "warning")
-    return TextTable(
-        [], [[visible(x.message), visible(x.help or "")] for x in warnings], "Warnings"
-    )
+    rows = [[visible(warning.message), visible(warning.help or "")] for warning in warnings]
+    return TextTable([], rows, "Warnings")
 
 
 def tabulate_answers(model: Model, table: Table) -> Iterator[TextTable]:

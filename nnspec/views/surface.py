@@ -115,9 +115,8 @@ def plot_error_surface(result: Result) -> Iterator[Plot]:
         caption += " The star is the model that was kept."
     elif len(paths) == 1:
         steps = paths[0].points[1:DIVERGING_STEPS]
-        marks += [
-            Note(str(n), x, "above", 5) for n, x in zip(paths[0].epochs[1:], steps, strict=False)
-        ]
+        numbered = zip(paths[0].epochs[1:], steps, strict=False)
+        marks += [Note(str(epoch), point, "above", 5) for epoch, point in numbered]
         marks.append(Dots(steps, 5))
         caption += " The first epochs are numbered."
     marks += _mark_paths(paths, slider)

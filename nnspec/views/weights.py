@@ -20,7 +20,7 @@ from nnspec.wording import counted, visible
 
 MOST_DRAWN_UNITS, MOST_DRAWN_LAYERS, MOST_DRAWN_WEIGHTS, MOST_WRITTEN_WEIGHTS = 16, 24, 400, 12
 MOST_MAPS, MOST_NAMED = 9, 24
-MOST_PLOTTED_PARAMETERS = 6  # of one layer
+MOST_ARRAYS = 6  # of one layer's parameters, that are plotted
 
 
 def show_network(subject: Subject) -> Iterator[Plot | TextTable]:
@@ -59,10 +59,8 @@ def _plot_diagram(numbering: Numbering, weights: Floats) -> Plot:
     heights = [-(np.arange(len(units)) + 0.5) / len(units) for units in columns]
     places = np.vstack([(0, 0), *(xy(x, y) for x, y in enumerate(heights))])  # by a unit's number
     edges = numbering.edges(range(1, numbering.count + 1))
-    biases, connections = (
-        edges[edges[:, 0] == 0],
-        edges[(edges[:, 0] > 0) & (weights[edges[:, 2]] != 0)],
-    )
+    biases, connections = edges[edges[:, 0] == 0], edges[edges[:, 0] > 0]
+    connections = connections[weights[connections[:, 2]] != 0]
     marks: list[Mark] = [Note(_abridge(weights[at]), places[q], size=6.5) for _, q, at in biases]
     marks += [Note(numbering.name_unit(q), places[q], "left", 15, size=8) for q in columns[0]]
     marks += [Note(numbering.name_unit(q), places[q], "right", 15, size=8) for q in columns[-1]]
@@ -88,9 +86,10 @@ def _plot_diagram(numbering: Numbering, weights: Floats) -> Plot:
     shares = np.minimum(np.abs(values) / np.quantile(np.abs(values) if lines else 1, 0.95), 1)
     for colour, is_so in ((plots.BLUE, values > 0), (plots.RED, values < 0)):
         chosen, share = [lines[at] for at in np.flatnonzero(is_so)], shares[is_so]
-        marks += [
-            Bundle(chosen, 0.4 + 2.8 * share, colour=colour, opacity=0.3 + 0.6 * share)
-        ] * bool(chosen)
+        if chosen:
+            marks.append(
+                Bundle(chosen, 0.4 + 2.8 * share, colour=colour, opacity=0.3 + 0.6 * share)
+            )
     titles = [f"{label(layer.name)}\n{label(layer.function)}" for layer in numbering.layers]
     x = Axis("", (-0.25, len(columns) - 0.75), number_ticks(["inputs", *titles]))
     y, size = Axis("", (-1.03, 0.03), {}), (width, max(2.2, 0.9 + 0.38 * max(map(len, columns))))
@@ -140,10 +139,8 @@ def _tabulate_dense(numbering: Numbering, layer: NumberedDense, weights: Floats)
         cells += [f"{weights[learned[name]]:.4g}" if name in learned else "" for name in settings]
         rows.append([numbering.name_unit(number), *cells])
     sources = map(numbering.name_unit, layer.sources.tolist())
-    headings, title = (
-        ["unit", *sources, "bias", *map(label, settings)],
-        f"Weights of {label(layer.name)}",
-    )
+    headings = ["unit", *sources, "bias", *map(label, settings)]
+    title = f"Weights of {label(layer.name)}"
     return TextTable(headings, rows, title, is_folded=len(layer.sources) > 8)
 
 
@@ -180,21 +177,18 @@ def _format_weights(values: Iterable[float]) -> list[str]:
 def _plot_parameters(layer: NumberedLayer, values: Mapping[str, Floats]) -> Iterator[Plot]:
     """Yields a plot of each of a plugin's parameters, or learned settings, but single numbers."""
     arrays = {name: array for name, array in values.items() if array.size > 1}
-    for name, array in list(arrays.items())[:MOST_PLOTTED_PARAMETERS]:
+    for name, array in list(arrays.items())[:MOST_ARRAYS]:
         title = f"{label(name)} of {label(layer.name)}"
         caption = f"{' × '.join(f'{side:,}' for side in array.shape)} values"
         caption += ", with a column for each place on the last axis." if array.ndim > 2 else "."
-        if len(arrays) > MOST_PLOTTED_PARAMETERS:
-            caption += (
-                f" The first {MOST_PLOTTED_PARAMETERS} of the layer's {len(arrays):,} are shown."
-            )
+        if len(arrays) > MOST_ARRAYS:
+            caption += f" The first {MOST_ARRAYS} of the layer's {len(arrays):,} are shown."
         if array.ndim > 1:
             yield _map_matrix(title, caption, as_matrix(array), Axis("column"), Axis("row"))
             continue
         dots = Dots(xy(range(1, len(array) + 1), array), 1 if len(array) > 1500 else 3)
-        x = Axis(
-            "unit" if isinstance(layer, NumberedDense) else "element", None, None, "whole", True
-        )
+        noun = "unit" if isinstance(layer, NumberedDense) else "element"
+        x = Axis(noun, scale="whole", has_grid=True)
         yield Plot("network", title, caption, [dots], x, Axis(label(name), has_grid=True))
 
 

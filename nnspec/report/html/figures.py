@@ -44,9 +44,8 @@ def _animate(main: Plot | None, curve: Plot, slider: Slider) -> bytes:
     font = ImageFont.truetype(str(findfont("DejaVu Sans")), HEADING // 2)
     frames, room = [], ((HEADING, MARGIN), (MARGIN, MARGIN), (0, 0))
     for position, pixels in enumerate(zip(*panels, strict=True)):
-        frames.append(
-            Image.fromarray(np.hstack([np.pad(x, room, constant_values=255) for x in pixels]))
-        )
+        padded = [np.pad(panel, room, constant_values=255) for panel in pixels]
+        frames.append(Image.fromarray(np.hstack(padded)))
         heading = f"epoch {slider.epochs[position]:,}{' (kept)' * (position == slider.kept)}"
         ImageDraw.Draw(frames[-1]).text((2 * MARGIN, MARGIN), heading, INK, font)
     stops = (slider.start, len(frames) - 1)

@@ -16,10 +16,10 @@ from nnspec.tracing import RATE, STATE
 from nnspec.views.maths import verbatim
 from nnspec.views.numbering import NumberedDense, NumberedLayer, Weight
 from nnspec.views.trace.blocks import Block, Calculation, Givens, Prose, WorkedTable
-from nnspec.views.trace.elements import change
-from nnspec.views.trace.flow import StepValues, derive_by_setting
+from nnspec.views.trace.elements import subtract_old
+from nnspec.views.trace.flow import StepFlow, derive_by_setting
 from nnspec.views.trace.notation import Notation, bracket_sum
-from nnspec.views.trace.scoped import ArrayUpdateWorkings
+from nnspec.views.trace.scoped import GroupWorkings
 
 # The new weights that textbooks write with deltas. Any other is shown by its own traced formula.
 _DESCENT = symbol(RATE) * symbol("gradient")
@@ -33,53 +33,55 @@ _MOMENTUM_RULE = {
 
 
 class UpdateWorkings:
-    def __init__(self, flow: StepValues, write: Notation) -> None:
+    """Writes out how one step changes the weights, layer by layer."""
+
+    def __init__(self, flow: StepFlow, write: Notation) -> None:
         self.flow, self.write, self.numbering = flow, write, flow.numbering
         self.task, self.step, self.optimiser = flow.task, flow.step, flow.task.optimiser
         assert flow.recording.plan.train.optimiser
         self.call = flow.recording.plan.train.optimiser
-        is_scoped = isinstance(self.optimiser, ScopedUpdate)
-        self.scoped = ArrayUpdateWorkings(flow, write) if is_scoped else None
+        self.groups: list[GroupWorkings] = []  # of an optimiser that takes whole arrays
+        if isinstance(update := self.optimiser, ScopedUpdate):
+            self.groups = [GroupWorkings(flow, write, update, n) for n in range(len(update.groups))]
         formula = self.optimiser.formula if isinstance(self.optimiser, Update) else None
         outputs = formula.outputs if isinstance(formula, Formula) else {}
         self.has_momentum = outputs == _MOMENTUM_RULE
         self.is_delta_rule = self.has_momentum or outputs == _DELTA_RULE
-        self.formula = _with_change(formula) if isinstance(formula, Formula) else None
+        self.formula = _add_change(formula) if isinstance(formula, Formula) else None
         # Only the state that the formula reads again matters.
-        self.state = [
-            x for x in self.step.state_after if self.formula and x in self.formula.variables
-        ]
+        variables = self.formula.variables if self.formula else ()
+        self.state = [name for name in self.step.state_after if name in variables]
 
     def blocks(self) -> Iterator[Block]:
         if self.task.clip:
-            yield self._clipping(self.task.clip)
-        if not self.scoped:
-            yield from self._shared_state()
+            yield self._tabulate_clipping(self.task.clip)
+        if not self.groups:
+            yield from self._tabulate_shared_state()
         for layer in reversed(self.numbering.layers):
             weights = self.numbering.weights(layer, self.write.limit)
             if free := [weight for weight in weights if self.task.free[weight.place]]:
-                yield from self._changes(layer, free)
-                yield self._new_weights(layer, free)
+                yield from self._tabulate_changes(layer, free)
+                yield self._tabulate_new_weights(layer, free)
                 if self.task.average:
-                    yield self._averages(layer, free, 1 - self.task.average)
+                    yield self._tabulate_averages(layer, free, 1 - self.task.average)
             elif layer.parameters:
                 yield Prose(f"The weights of {layer.name} are frozen.")
 
-    def _changes(self, layer: NumberedLayer, weights: list[Weight]) -> Iterator[Block]:
-        formulas = list(dict.fromkeys(self._formula(layer, weight) for weight in weights))
-        if self.scoped:
-            lines = [self._gradient(layer, weight) for weight in weights]
+    def _tabulate_changes(self, layer: NumberedLayer, weights: list[Weight]) -> Iterator[Block]:
+        formulas = list(dict.fromkeys(self._write_rule(layer, weight) for weight in weights))
+        if self.groups:
+            lines = [self._work_out_gradient(layer, weight) for weight in weights]
             yield WorkedTable(f"Gradients of {layer.name}", formulas, lines)
-            yield from self.scoped.blocks(weights, self.call.name)
+            yield from (x for group in self.groups for x in group.blocks(weights, self.call.name))
             return
-        rule = self._by_deltas if self.is_delta_rule else self._by_gradient
+        rule = self._apply_delta_rule if self.is_delta_rule else self._apply_formula
         if not self.is_delta_rule:
-            own = [name for name in self.state if np.ndim(self.step.state_after[name])]
-            formulas += self._equations([*own, "change"])
+            per_weight = [name for name in self.state if np.ndim(self.step.state_after[name])]
+            formulas += self._write_equations([*per_weight, "change"])
         lines = [line for weight in weights for line in rule(layer, weight)]
         yield WorkedTable(f"Changes in {layer.name} ({self.call.name})", formulas, lines)
 
-    def _clipping(self, most: float) -> WorkedTable:
+    def _tabulate_clipping(self, most: float) -> WorkedTable:
         write, flow = self.write, self.flow
         slopes = flow.replay.gradient[self.task.free]
         squares = write.sum(f"({write.number(slope)})²" for slope in slopes)
@@ -91,11 +93,11 @@ class UpdateWorkings:
         formulas = ["norm = sqrt(Σ (∂E/∂w)²)", "c = min(1, clip / norm)"]
         return WorkedTable("Clipping of the gradient", formulas, lines)
 
-    def _shared_state(self) -> Iterator[Block]:
+    def _tabulate_shared_state(self) -> Iterator[Block]:
         if isinstance(self.optimiser, Update):
             if shared := [name for name in self.state if not np.ndim(self.step.state_after[name])]:
-                lines = [self._state_line(name, "", 0, {}) for name in shared]
-                formulas = self._equations(shared)
+                lines = [self._work_out_state(name, "", 0, {}) for name in shared]
+                formulas = self._write_equations(shared)
                 yield WorkedTable("State that all the weights share", formulas, lines)
             return
         numbers = {name: x for name, x in self.step.state_after.items() if not np.ndim(x)}
@@ -103,54 +105,54 @@ class UpdateWorkings:
         yield Prose(f"{self.call.name} chooses the changes of all the weights together.")
         yield Givens("Its state afterwards", equations)
 
-    def _formula(self, layer: NumberedLayer, weight: Weight) -> str:
-        """The gradient or the delta rule, for this kind of weight. A bias shares a connection's."""
-        total, own = "Σ " if len(self.step.rows) > 1 else "", "w_{pq}"
+    def _write_rule(self, layer: NumberedLayer, weight: Weight) -> str:
+        """Writes the gradient or the delta rule for this kind of weight, in symbols."""
+        total, term = "Σ " if len(self.step.rows) > 1 else "", "w_{pq}"
         if weight.setting:
-            own = f"{verbatim(weight.setting)}[q]"
-            pull = f"{total}e_{{q}} × ∂f/∂{own}"
+            term = f"{verbatim(weight.setting)}[q]"
+            pull = f"{total}e_{{q}} × ∂f/∂{term}"
         elif isinstance(layer, NumberedDense):
             pull = f"{total}δ_{{q}} o_{{p}}"
         else:
-            own, result = "w", "f" if layer.name in self.task.dropout else "o"
+            term, result = "w", "f" if layer.name in self.task.dropout else "o"
             pull = f"Σ δ_{{q}} × ∂{result}_{{q}}/∂w"
         pull = f"c × {pull}" if self.task.clip else pull
-        decays = any(self.task.penalties[each.name].decay for each in layer.parameters.values())
+        decays = any(self.task.penalties[x.name].decay for x in layer.parameters.values())
         is_bias = weight.unit is not None and weight.source is None and not weight.setting
         if self.task.decays[weight.place] or (is_bias and decays):
-            pull += f" − decay × {own}"
+            pull += f" − decay × {term}"
         if not self.is_delta_rule:
-            return f"g({own}) = −{bracket_sum(pull)}"
-        carried = f" + μ Δ{own}(t − 1)" if self.has_momentum else ""
-        return f"Δ{own} = η {bracket_sum(pull)}{carried}"
+            return f"g({term}) = −{bracket_sum(pull)}"
+        carried = f" + μ Δ{term}(t − 1)" if self.has_momentum else ""
+        return f"Δ{term} = η {bracket_sum(pull)}{carried}"
 
-    def _equations(self, outputs: list[str]) -> list[str]:
+    def _write_equations(self, outputs: list[str]) -> list[str]:
         """Writes these outputs in symbols, where a prime marks a new value."""
         if self.formula is None:
             return []
-        symbols = {name: _primed(name) for name in self.state} | {"change": "Δw"}
+        symbols = {name: _prime(name) for name in self.state} | {"change": "Δw"}
         names: dict[Node, str] = {self.formula.outputs[name]: symbols[name] for name in self.state}
         names |= {variable("gradient"): "g", variable("weight"): "w"}
         return [
             equation
             for name in outputs
-            for equation in self.write.symbolic(self.formula, name, names, symbols[name])
+            for equation in self.write.equation(self.formula, name, names, symbols[name])
         ]
 
-    def _pull(self, layer: NumberedLayer, weight: Weight) -> str:
-        """Minus the gradient, written out unless it goes through a large plugin layer."""
-        write, text = self.write, self._by_loss(layer, weight)
+    def _write_descent(self, layer: NumberedLayer, weight: Weight) -> str:
+        """Writes out minus a weight's gradient, unless it goes through a large plugin layer."""
+        write, text = self.write, self._write_loss_slope(layer, weight)
         if text and self.task.clip:
             text = f"{write.factor(self.flow.clipping)} × {bracket_sum(text)}"
         if text and (decay := self.task.decays[weight.place]):
             text += f" − {write.product(decay, self.step.before[weight.place])}"
         return text
 
-    def _by_loss(self, layer: NumberedLayer, weight: Weight) -> str:
-        """Minus the loss's slope by a weight, as a sum over the batch."""
+    def _write_loss_slope(self, layer: NumberedLayer, weight: Weight) -> str:
+        """Writes out minus the loss's slope by a weight, as a sum over the batch."""
         write, flow, unit = self.write, self.flow, weight.unit
         if unit is None or not isinstance(layer, NumberedDense):
-            return self._through_plugin(layer, weight.place)
+            return self._write_plugin_slope(layer, weight.place)
         if weight.setting:
             slope = derive_by_setting(flow.head_of(layer, unit)[1], weight.setting)
             rows = range(len(self.step.rows))
@@ -162,62 +164,65 @@ class UpdateWorkings:
             return write.sum(map(write.factor, deltas))
         return write.products(deltas, flow.output[:, weight.source])
 
-    def _through_plugin(self, layer: NumberedLayer, place: int) -> str:
+    def _write_plugin_slope(self, layer: NumberedLayer, place: int) -> str:
         write, flow, rows = self.write, self.flow, range(len(self.step.rows))
-        parameter = next(each for each in layer.parameters.values() if place < each.stop)
+        parameter = next(x for x in layer.parameters.values() if place < x.stop)
         terms: list[str] = []
         for row in rows[: write.limit]:
             if (slopes := flow.slopes(layer, row)) is None:
                 return ""
-            own = slopes[parameter.name][place - parameter.start]
-            terms += write.chained(flow.delta[row, layer.units], own)
+            by_weight = slopes[parameter.name][place - parameter.start]
+            terms += write.chain_rule(flow.delta[row, layer.units], by_weight)
         return write.sum(chain(terms or ["0"], ["…"] * (len(rows) > write.limit)))
 
     def _rate(self, place: int) -> float:
         return self.flow.rate * float(self.task.pace[place])
 
-    def _by_deltas(self, layer: NumberedLayer, weight: Weight) -> Iterator[Calculation]:
-        write, pull = self.write, self._pull(layer, weight)
+    def _apply_delta_rule(self, layer: NumberedLayer, weight: Weight) -> Iterator[Calculation]:
+        write, pull = self.write, self._write_descent(layer, weight)
         working = f"{write.factor(self._rate(weight.place))} × {bracket_sum(pull)}"
         if self.has_momentum:
-            last = _at(self.step.state_before[_LAST_CHANGE], weight.place)
+            last = _read_state(self.step.state_before[_LAST_CHANGE], weight.place)
             working += f" + {write.product(self.call.arguments['momentum'], last)}"
-        yield write.line(f"Δ{weight.symbol}", pull and working, self._change(weight))
+        yield write.line(f"Δ{weight.symbol}", pull and working, self._measure_change(weight))
 
-    def _gradient(self, layer: NumberedLayer, weight: Weight) -> Calculation:
-        pull, value = self._pull(layer, weight), self.flow.gradient[weight.place]
+    def _work_out_gradient(self, layer: NumberedLayer, weight: Weight) -> Calculation:
+        pull, value = self._write_descent(layer, weight), self.flow.gradient[weight.place]
         return self.write.line(f"g({weight.symbol})", pull and f"−({pull})", value)
 
-    def _by_gradient(self, layer: NumberedLayer, weight: Weight) -> Iterator[Calculation]:
+    def _apply_formula(self, layer: NumberedLayer, weight: Weight) -> Iterator[Calculation]:
         write, place, working = self.write, weight.place, ""
-        yield self._gradient(layer, weight)
+        yield self._work_out_gradient(layer, weight)
         if self.formula:
             values = {"weight": self.step.before[place], "gradient": self.flow.gradient[place]}
             for name in self.state:
                 if np.ndim(self.step.state_after[name]):
-                    yield self._state_line(name, f"({weight.symbol})", place, values)
-            working = self._filled("change", place, values)
-        yield write.line(f"Δ{weight.symbol}", working, self._change(weight))
+                    yield self._work_out_state(name, f"({weight.symbol})", place, values)
+            working = self._fill_in("change", place, values)
+        yield write.line(f"Δ{weight.symbol}", working, self._measure_change(weight))
 
-    def _state_line(self, name: str, owner: str, place: int, values: dict[str, Any]) -> Calculation:
-        after = _at(self.step.state_after[name], place)
-        return self.write.line(_primed(name) + owner, self._filled(name, place, values), after)
+    def _work_out_state(
+        self, name: str, owner: str, place: int, values: dict[str, Any]
+    ) -> Calculation:
+        after = _read_state(self.step.state_after[name], place)
+        return self.write.line(_prime(name) + owner, self._fill_in(name, place, values), after)
 
-    def _filled(self, output: str, place: int, values: dict[str, Any]) -> str:
+    def _fill_in(self, output: str, place: int, values: dict[str, Any]) -> str:
         assert self.formula
-        known = {name: _at(self.step.state_before[name], place) for name in self.state}
+        known = {name: _read_state(self.step.state_before[name], place) for name in self.state}
         known |= {"weight": 0.0, "gradient": 0.0, "loss": self.step.loss, RATE: self._rate(place)}
         worked = [self.formula.outputs[name] for name in self.state]
-        return self.write.filled(self.formula, output, known | values, worked)
+        return self.write.fill_in(self.formula, output, known | values, worked)
 
-    def _change(self, weight: Weight) -> float:
+    def _measure_change(self, weight: Weight) -> float:
         return float(self.flow.unpulled[weight.place] - self.flow.weights[weight.place])
 
-    def _new_weights(self, layer: NumberedLayer, weights: list[Weight]) -> WorkedTable:
+    def _tabulate_new_weights(self, layer: NumberedLayer, weights: list[Weight]) -> WorkedTable:
         write, formulas, lines = self.write, [], []
         for weight in weights:
             place, formula = weight.place, "w ← w + Δw"
-            working = " + ".join(map(write.factor, (self.step.before[place], self._change(weight))))
+            terms = self.step.before[place], self._measure_change(weight)
+            working = " + ".join(map(write.factor, terms))
             if pull := self.flow.pulls[place]:
                 formula = "w ← max(0, w + Δw − pull) + min(0, w + Δw + pull), pull = η × l1"
                 side, sign = ("max", "−") if self.flow.unpulled[place] > 0 else ("min", "+")
@@ -226,7 +231,9 @@ class UpdateWorkings:
             lines.append(write.line(weight.symbol, working, self.step.after[place]))
         return WorkedTable(f"New weights of {layer.name}", list(dict.fromkeys(formulas)), lines)
 
-    def _averages(self, layer: NumberedLayer, weights: list[Weight], share: float) -> WorkedTable:
+    def _tabulate_averages(
+        self, layer: NumberedLayer, weights: list[Weight], share: float
+    ) -> WorkedTable:
         write, step, lines = self.write, self.step, []
         for weight in weights:
             mean = write.factor(step.state_before[AVERAGE][weight.place])
@@ -237,15 +244,15 @@ class UpdateWorkings:
         return WorkedTable(f"Running means of the weights of {layer.name}", [formula], lines)
 
 
-def _with_change(formula: Formula) -> Formula:
+def _add_change(formula: Formula) -> Formula:
     """Adds the output `change`, which is the new weight less the old."""
-    step = change(formula.outputs["weight"], variable("weight"))
+    step = subtract_old(formula.outputs["weight"], variable("weight"))
     return Formula({**formula.outputs, "change": step}, formula.settings)
 
 
-def _primed(name: str) -> str:
+def _prime(name: str) -> str:
     return f"{verbatim(name.removeprefix(STATE))}'"
 
 
-def _at(state: Any, place: int) -> float:
+def _read_state(state: Any, place: int) -> float:
     return float(state[place] if np.ndim(state) else state)

@@ -20,7 +20,7 @@ Element = tuple[Operation, int]
 
 
 class ElementWorkings:
-    """The workings of some of a graph's results, for one example.
+    """Writes out how some of a graph's results are reached, for one example.
 
     Each sum, maximum and product of matrices on the way is a step τ, with lines of its own. `name`
     gives the symbol for an element of an input or a parameter.
@@ -35,11 +35,11 @@ class ElementWorkings:
         name: Callable[[Operation, int], str],
     ) -> None:
         self.write, self._name = write, name
-        results = [each for each in graph.outputs.values() if isinstance(each, op.Map)]
-        steps = (each for each in graph.order if _is_step(each) and each not in results)
-        self._steps = {each: number for number, each in enumerate(steps, 1)}
+        results = [x for x in graph.outputs.values() if isinstance(x, op.Map)]
+        steps = (x for x in graph.order if _is_step(x) and x not in results)
+        self._steps = {x: number for number, x in enumerate(steps, 1)}
         self.is_short = len(graph.order) <= MOST_OPERATIONS and len(self._steps) <= MOST_STEPS
-        columns = {key: np.reshape(each, (-1, 1)).astype(float) for key, each in inputs.items()}
+        columns = {key: np.reshape(x, (-1, 1)).astype(float) for key, x in inputs.items()}
         self._values = graph.values(columns, weights) if self.is_short else {}
         self._written: dict[Element, str] = {}  # those that have a line, with their symbols
         self._counts = Counter[Operation]()
@@ -50,92 +50,98 @@ class ElementWorkings:
     def lines(
         self, symbol: str, element: Element, value: float, less: Element | None = None
     ) -> Iterator[tuple[Calculation, str]]:
-        """The lines that lead to an element, or to it `less` another, each with its formula."""
+        """Yields the lines that lead to an element, or to it `less` another, with formulas."""
         if not self.is_short:
             yield self.write.line(symbol, "", value), ""
             return
-        element = _origin(*element)
+        element = _find_origin(*element)
         if less:
-            function, terms = "", [change(self._node(element), self._node(less))]
+            function, terms = "", [subtract_old(self._expand(element), self._expand(less))]
         elif element in self._written:
-            function, terms = "", [self._variable(element)]
+            function, terms = "", [self._make_variable(element)]
         else:
-            function, terms = self._terms(element)
+            function, terms = self._split_into_terms(element)
         for needed in [self._elements[x] for x in walk(terms) if x.operation == "variable"]:
             step = needed[0]
             is_new = step in self._steps and needed not in self._written
             if is_new and self._counts[step] < self.write.limit:
                 self._counts[step] += 1
-                yield from self.lines(self._symbol(needed), needed, self._value(needed))
+                yield from self.lines(self._write_symbol(needed), needed, self._read_value(needed))
         leaves = {x: self._elements[x] for x in walk(terms) if x.operation == "variable"}
-        names = {node: self._symbol(each) for node, each in leaves.items()}
-        values = {node.value: self._value(each) for node, each in leaves.items()}
-        numbers = [self.write.filled(Formula({"term": x}), "term", values) for x in terms]
-        formula = self._joined(function, [self.write.written(x, names) for x in terms])
+        names = {node: self._write_symbol(x) for node, x in leaves.items()}
+        values = {node.value: self._read_value(x) for node, x in leaves.items()}
+        numbers = [self.write.fill_in(Formula({"term": x}), "term", values) for x in terms]
+        formula = self._join_terms(function, [self.write.in_symbols(x, names) for x in terms])
         if not less and element[0].sources:
             self._written.setdefault(element, symbol)
-        line = self.write.line(symbol, self._joined(function, numbers), value)
+        line = self.write.line(symbol, self._join_terms(function, numbers), value)
         yield line, formula and f"{symbol} = {formula}"
 
-    def _joined(self, function: str, terms: list[str]) -> str:
+    def _join_terms(self, function: str, terms: list[str]) -> str:
         if not all(terms):
             return ""
         return f"{function}({self.write.sum(terms, ', ')})" if function else self.write.sum(terms)
 
-    def _terms(self, element: Element) -> tuple[str, list[Node]]:
-        """The first terms of which an element is the sum, or else a function such as `max`."""
-        (each, index), most = element, self.write.limit + 1
-        if isinstance(each, op.Reduce):
-            length = each.source.size // each.size
-            piece, offset = divmod(index, each.stride)
-            places = [(piece * length + n) * each.stride + offset for n in range(min(length, most))]
-            function = "" if each.reduction == "sum" else each.reduction
-            return function, [self._node((each.source, place)) for place in places]
-        if isinstance(each, op.MatMul):
-            (left, right), (count, rows, _, columns) = factors(each), each.shape
+    def _split_into_terms(self, element: Element) -> tuple[str, list[Node]]:
+        """Returns the first terms of an element, and the function that joins them if not a sum."""
+        (operation, index), most = element, self.write.limit + 1
+        if isinstance(operation, op.Reduce):
+            length = operation.source.size // operation.size
+            piece, offset = divmod(index, operation.stride)
+            places = (piece * length + np.arange(min(length, most))) * operation.stride + offset
+            function = "" if operation.reduction == "sum" else operation.reduction
+            return function, [self._expand((operation.source, place)) for place in places.tolist()]
+        if isinstance(operation, op.MatMul):
+            (left, right), (count, rows, _, columns) = factors(operation), operation.shape
             stack, row, column = np.unravel_index(index, (count, rows, columns))
             across, down = left.places[stack, row, :most], right.places[stack, :most, column]
             return "", [
-                apply("multiply", self._node((left.source, a)), self._node((right.source, b)))
+                apply("multiply", self._expand((left.source, a)), self._expand((right.source, b)))
                 for a, b in zip(across.tolist(), down.tolist(), strict=True)
             ]
-        return "", [self._mapped(each, index) if isinstance(each, op.Map) else self._node(element)]
+        if isinstance(operation, op.Map):
+            return "", [self._expand_map(operation, index)]
+        return "", [self._expand(element)]
 
-    def _node(self, element: Element) -> Node:
-        """A formula of the inputs, the parameters and the steps."""
-        each, index = element = _origin(*element)
-        if isinstance(each, op.Constant):
-            return constant(each.values[index])
-        if isinstance(each, op.Map) and each not in self._steps and element not in self._written:
-            return self._mapped(each, index)
-        return self._variable(element)
+    def _expand(self, element: Element) -> Node:
+        """Returns an element as a formula of the inputs, the parameters and the steps."""
+        operation, index = element = _find_origin(*element)
+        if isinstance(operation, op.Constant):
+            return constant(operation.values[index])
+        if (
+            isinstance(operation, op.Map)
+            and operation not in self._steps
+            and element not in self._written
+        ):
+            return self._expand_map(operation, index)
+        return self._make_variable(element)
 
-    def _mapped(self, each: op.Map, index: int) -> Node:
-        if (each, index) not in self._expanded:
-            operands = each.operands.items()
-            own = {variable(name): self._node((x, index % x.size)) for name, x in operands}
-            self._expanded[each, index] = substitute(each.node, own)
-        return self._expanded[each, index]
+    def _expand_map(self, operation: op.Map, index: int) -> Node:
+        if (operation, index) not in self._expanded:
+            operands = operation.operands.items()
+            terms = {variable(name): self._expand((x, index % x.size)) for name, x in operands}
+            self._expanded[operation, index] = substitute(operation.node, terms)
+        return self._expanded[operation, index]
 
-    def _variable(self, element: Element) -> Node:
+    def _make_variable(self, element: Element) -> Node:
         node = self._variables.setdefault(element, variable(f"element{len(self._variables)}"))
         self._elements[node] = element
         return node
 
-    def _symbol(self, element: Element) -> str:
-        each, index = element
+    def _write_symbol(self, element: Element) -> str:
+        operation, index = element
         if element in self._written:
             return self._written[element]
-        if each in self._steps:
-            return f"τ_{{{self._steps[each]}}}" + (f"[{index + 1}]" if each.size > 1 else "")
-        return self._name(each, index)
+        if operation in self._steps:
+            return f"τ_{{{self._steps[operation]}}}" + f"[{index + 1}]" * (operation.size > 1)
+        return self._name(operation, index)
 
-    def _value(self, element: Element) -> float:
+    def _read_value(self, element: Element) -> float:
         return float(self._values[element[0]][element[1], 0])
 
 
-def change(new: Node, old: Node) -> Node:
-    """The new less the old, which is simply the steps if steps are added to the old."""
+def subtract_old(new: Node, old: Node) -> Node:
+    """Returns the new less the old, which is simply the steps if they are added to the old."""
     first, steps = new, []
     while first is not old and first.operation in ("add", "subtract"):
         steps.append((first.operation, first.arguments[1]))
@@ -149,26 +155,26 @@ def change(new: Node, old: Node) -> Node:
     return total
 
 
-def _is_step(each: Operation) -> bool:
-    """One number that serves a whole array, such as a mean, is a step too."""
-    if isinstance(each, op.Map):
-        return each.size == 1 and each.node.varies and bool(each.node.arguments)
-    return isinstance(each, op.Reduce | op.MatMul)
+def _is_step(operation: Operation) -> bool:
+    """Tells whether an operation gets lines of its own. So does a lone number, such as a mean."""
+    if isinstance(operation, op.Map):
+        return operation.size == 1 and operation.node.varies and bool(operation.node.arguments)
+    return isinstance(operation, op.Reduce | op.MatMul)
 
 
-def _origin(each: Operation, index: int) -> Element:
-    """The same element, before it was moved."""
-    match each:
+def _find_origin(operation: Operation, index: int) -> Element:
+    """Follows an element back through slices and joins, to the operation that computed it."""
+    match operation:
         case op.Slice():
-            return _origin(each.source, each.start + index)
+            return _find_origin(operation.source, operation.start + index)
         case op.Take():
-            return _origin(each.source, int(each.places[index]))
-        case op.Map() if each.node.operation == "variable":
-            source = each.operands[each.node.value]
-            return _origin(source, index % source.size)
+            return _find_origin(operation.source, int(operation.places[index]))
+        case op.Map() if operation.node.operation == "variable":
+            source = operation.operands[operation.node.value]
+            return _find_origin(source, index % source.size)
         case op.Join():
-            for source in each.sources:
+            for source in operation.sources:
                 if index < source.size:
-                    return _origin(source, index)
+                    return _find_origin(source, index)
                 index -= source.size
-    return each, index
+    return operation, index

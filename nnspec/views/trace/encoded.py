@@ -45,76 +45,77 @@ MOST_NAMED = 4  # columns in a sentence
 MOST_LISTED = 16  # formulas beside a model's weights
 
 
-def input_formula(form: Form, unit: int, write: Notation) -> str:
-    """One of a form's units, from its columns' names."""
+def write_input_unit(form: Form, unit: int, write: Notation) -> str:
+    """Writes one input unit as a formula of its columns' names."""
     match form:
         case Affine(curve=None):
-            return _scaled(form, unit, write, verbatim)
+            return _write_affine(form, unit, write, verbatim)
         case Affine():
-            if (inner := _scaled(form, unit, write, verbatim)) == verbatim(form.columns[0]):
-                return _curved(form, write, inner)
-            return _curved(form, write, "z") + verbatim(", where ") + f"z = {inner}"
+            if (inner := _write_affine(form, unit, write, verbatim)) == verbatim(form.columns[0]):
+                return _write_curve(form, write, inner)
+            return _write_curve(form, write, "z") + verbatim(", where ") + f"z = {inner}"
         case Gap(column):
-            return _either(write, 1, 0, f"{column} is missing")
+            return _write_either(write, 1, 0, f"{column} is missing")
         case OneHot(column, categories, off, on):
-            return _either(write, on, off, f"{column} is {(*categories, 'missing')[unit]}")
+            return _write_either(write, on, off, f"{column} is {(*categories, 'missing')[unit]}")
         case Lookup(column, categories, codes, neutral):
             others = write.number(neutral[unit]) + verbatim(" otherwise")
-            return f"{_each(write, column, categories, [x[unit] for x in codes])}, {others}"
+            return f"{_write_cases(write, column, categories, [x[unit] for x in codes])}, {others}"
         case Window(column, _, alphabet):
             position, symbol = divmod(unit, len(alphabet))
             letter = f"{column}[{form.offsets[position]:+}]"
-            return _either(write, 1, 0, f'{letter} is "{alphabet[symbol]}"')
+            return _write_either(write, 1, 0, f'{letter} is "{alphabet[symbol]}"')
     raise TypeError(form)
 
 
-def target_formula(target: Output, unit: int, write: Notation, number: str | None = None) -> str:
-    """One of a target's units, from its name or else from this `number`."""
+def write_target_unit(target: Output, unit: int, write: Notation, number: str | None = None) -> str:
+    """Writes one of a target's units as a formula of its name, or else of this `number`."""
     name, y = target.name, number or verbatim(target.name)
     match decoder := target.decoder:
         case Linear():
-            return _standardised(write, y, decoder.offset, decoder.scale or 1)
+            return _write_scaling(write, y, decoder.offset, decoder.scale or 1)
         case Exponential(scale, offset, shift):
-            return _standardised(write, f"log({_plus(write, y, shift)})", offset, scale or 1)
+            return _write_scaling(write, f"log({_write_sum(write, y, shift)})", offset, scale or 1)
         case Hill():
-            centre = _standardised(write, y, decoder.low, decoder.scale)
+            centre = _write_scaling(write, y, decoder.low, decoder.scale)
             away = f"({unit} − {bracket_sum(centre)}) / {write.factor(decoder.deviation)}"
             return f"exp(−0.5 × ({away})²)"
         case Winner(_, off, on):
-            return _either(write, on, off, f"{name} is {target.classes[unit]}")
+            return _write_either(write, on, off, f"{name} is {target.classes[unit]}")
         case Threshold(off, on):
-            return _either(write, on, off, f"{name} is {target.classes[1]}")
+            return _write_either(write, on, off, f"{name} is {target.classes[1]}")
         case Bands(levels):
-            return _each(write, name, target.classes, list(levels))
+            return _write_cases(write, name, target.classes, list(levels))
         case Codebook(codes):
-            return _each(write, name, target.classes, [code[unit] for code in codes])
+            return _write_cases(write, name, target.classes, [code[unit] for code in codes])
     raise TypeError(decoder)
 
 
-def input_forms(encoding: Encoding) -> Iterator[tuple[Form, int]]:
-    """For each input unit, its form and its place there."""
+def list_input_units(encoding: Encoding) -> Iterator[tuple[Form, int]]:
+    """Yields, for each input unit, the encoder's form that gives it and its index there."""
     return ((form, unit) for form in encoding.forms for unit in range(form.size))
 
 
-def target_forms(encoding: Encoding) -> Iterator[tuple[Output, int]]:
+def list_target_units(encoding: Encoding) -> Iterator[tuple[Output, int]]:
+    """Yields, for each output unit, its target and its index there."""
     return ((target, unit) for target in encoding.targets for unit in range(len(target.units)))
 
 
 def list_encodings(encoding: Encoding) -> tuple[list[tuple[str, str]], str]:
-    """The first encoded units' names and formulas, in plain text, and a word on any others."""
-    rows = list(islice(_equations(encoding, Notation(6, MOST_LISTED)), MOST_LISTED + 1))
+    """Returns the first encoded units' names and formulas, and a sentence on any others."""
+    rows = list(islice(_write_equations(encoding, Notation(6, MOST_LISTED)), MOST_LISTED + 1))
     rest = "`nnspec trace --json` has the other units' formulas."
     return rows[:MOST_LISTED], rest if len(rows) > MOST_LISTED else ""
 
 
-def _equations(encoding: Encoding, write: Notation) -> Iterator[tuple[str, str]]:
-    for name, (form, unit) in zip(encoding.unit_names, input_forms(encoding), strict=True):
+def _write_equations(encoding: Encoding, write: Notation) -> Iterator[tuple[str, str]]:
+    for name, (form, unit) in zip(encoding.unit_names, list_input_units(encoding), strict=True):
         if not is_raw(form):
-            yield name, to_plain_text(input_formula(form, unit, write))
-    for target, unit in target_forms(encoding):
+            yield name, to_plain_text(write_input_unit(form, unit, write))
+    for target, unit in list_target_units(encoding):
         if target.kind == "number" and not is_raw_target(target):
             name = f"{target.name}[{unit + 1}]" if len(target.units) > 1 else target.name
-            yield name, to_plain_text(target_formula(target, unit, write))
+            yield name, to_plain_text(write_target_unit(target, unit, write))
 
 
 def describe_encoding(encoding: Encoding) -> str:
@@ -129,48 +130,48 @@ def describe_encoding(encoding: Encoding) -> str:
     return f"The weights {', and '.join(facts)}." if facts else ""
 
 
-def _either(write: Notation, on: float, off: float, condition: str) -> str:
+def _write_either(write: Notation, on: float, off: float, condition: str) -> str:
     return write.number(on) + verbatim(f" if {condition}, else ") + write.number(off)
 
 
-def _each(write: Notation, name: str, labels: tuple[str, ...], codes: list[float]) -> str:
+def _write_cases(write: Notation, name: str, labels: tuple[str, ...], codes: list[float]) -> str:
     pairs = zip(codes, labels, strict=True)
     return write.sum((write.number(x) + verbatim(f" if {name} is {y}") for x, y in pairs), ", ")
 
 
-def _plus(write: Notation, term: str, number: float) -> str:
+def _write_sum(write: Notation, term: str, number: float) -> str:
     return f"{term} {'+' if number > 0 else '−'} {write.number(abs(number))}" if number else term
 
 
-def _standardised(write: Notation, term: str, centre: float, spread: float) -> str:
-    centred = _plus(write, term, -centre)
+def _write_scaling(write: Notation, term: str, centre: float, spread: float) -> str:
+    centred = _write_sum(write, term, -centre)
     if spread == 1:
         return centred
     return f"{f'({centred})' if centre else centred} / {write.factor(spread)}"
 
 
-def _scaled(form: Affine, unit: int, write: Notation, spell: Spelling) -> str:
-    """An Affine form's unit before any curve."""
+def _write_affine(form: Affine, unit: int, write: Notation, spell: Spelling) -> str:
+    """Writes an affine form's unit as it is before any curve."""
     rows = zip(form.columns, form.centres, form.weights[unit], strict=True)
-    terms = write.sum(_standardised(write, spell(x), c, 1 / w) for x, c, w in rows if w)
-    return _plus(write, terms, form.offsets[unit]) if terms else write.number(form.offsets[unit])
+    terms = write.sum(_write_scaling(write, spell(x), c, 1 / w) for x, c, w in rows if w)
+    offset = form.offsets[unit]
+    return _write_sum(write, terms, offset) if terms else write.number(offset)
 
 
-def _curved(form: Affine, write: Notation, x: str) -> str:
+def _write_curve(form: Affine, write: Notation, x: str) -> str:
     assert form.curve
-    return write.written(form.curve.bound("value"), {variable("x"): x}) or f"f({x})"
+    return write.in_symbols(form.curve.bound("value"), {variable("x"): x}) or f"f({x})"
 
 
-def input_cells(
+def read_input_cells(
     encoding: Encoding, table: Table, field: Field, examples: Indexes, starts: Indexes | None
 ) -> dict[str, list[CellValue]]:
-    """What some examples hold of one field, or for a window, of each of its positions."""
+    """Returns what some examples hold of one field, or of each position of its window."""
     rows = examples if starts is None else np.searchsorted(starts, examples, side="right") - 1
     column = table[field.name].take(rows)
     if field.kind == "number":
-        return {
-            field.name: [None if math.isnan(x) else x for x in column.numbers(field.style).tolist()]
-        }
+        numbers = column.numbers(field.style).tolist()
+        return {field.name: [None if math.isnan(number) else number for number in numbers]}
     if field.kind == "category":
         texts = zip(column.texts(), column.missing, strict=True)
         return {field.name: [None if is_missing else text for text, is_missing in texts]}
@@ -186,31 +187,32 @@ def input_cells(
     }
 
 
-def target_cells(target: Output, actual: Floats) -> list[CellValue]:
+def read_target_cells(target: Output, actual: Floats) -> list[CellValue]:
     return [target.classes[int(x)] if target.classes else x for x in actual.tolist()]
 
 
 @dataclass(frozen=True)
 class EncodedRow:
-    """One example on its way to the network."""
+    """Writes out how one example's cells become input units and target units."""
 
     recording: StepSource
     write: Notation
     example: int
 
     def blocks(self, inputs: Floats, targets: Floats, outputs: range) -> Iterator[Block]:
-        """`inputs` and `targets` are what the network was given, after any augmentation."""
+        """Yields the tables. The network was given `inputs` and `targets`, after augmentation."""
         encoding, limit = self.recording.encoding, self.write.limit
         [own_inputs], [own_targets] = self.recording.examples.written_out(np.array([self.example]))
-        forms = list(islice(input_forms(encoding), limit))
-        wanted = list(islice(target_forms(encoding), limit))
+        forms = list(islice(list_input_units(encoding), limit))
+        wanted = list(islice(list_target_units(encoding), limit))
         units = range(1, len(inputs) + 1)
-        work = None if all(is_raw(x) for x, _ in forms) else partial(self._inputs, forms)
-        yield from self._side("Inputs", ("o", "x"), units, own_inputs, inputs, work)
-        work = None if all(is_raw_target(x) for x, _ in wanted) else partial(self._targets, wanted)
-        yield from self._side("Targets", ("d", "y"), outputs, own_targets, targets, work)
+        work = None if all(is_raw(x) for x, _ in forms) else partial(self._tabulate_inputs, forms)
+        yield from self._tabulate_side("Inputs", ("o", "x"), units, own_inputs, inputs, work)
+        are_raw = all(is_raw_target(target) for target, _ in wanted)
+        work = None if are_raw else partial(self._tabulate_targets, wanted)
+        yield from self._tabulate_side("Targets", ("d", "y"), outputs, own_targets, targets, work)
 
-    def _side(
+    def _tabulate_side(
         self,
         noun: str,
         letters: tuple[str, str],  # for the units as given, and before an augmentation
@@ -228,7 +230,7 @@ class EncodedRow:
         if is_augmented:
             yield self.write.givens(f"{noun} after augmentation", letters[0], units, given)
 
-    def _inputs(
+    def _tabulate_inputs(
         self, forms: list[tuple[Form, int]], symbols: list[str], values: Floats
     ) -> Iterator[Block]:
         recording, write = self.recording, self.write
@@ -237,63 +239,61 @@ class EncodedRow:
         place = np.array([self.example]), recording.examples.starts
         equations, numbers = [], {}
         for field in fields:
-            found = input_cells(recording.encoding, recording.table, field, *place)
-            for name, [cell] in found.items():
+            cells = read_input_cells(recording.encoding, recording.table, field, *place)
+            for name, [cell] in cells.items():
                 numbers[name] = cell if isinstance(cell, float) else field.fill
-                equations.append(self._cell(name, cell, field))
+                equations.append(self._write_cell(name, cell, field))
         yield Givens("Input cells", equations[: write.limit])
         formulas, lines = [], []
         for (form, unit), symbol, value in zip(forms, symbols, values, strict=False):
             if isinstance(form, Affine):
-                for formula, line in self._worked(form, unit, symbol, value, numbers):
+                for formula, line in self._work_out_unit(form, unit, symbol, value, numbers):
                     formulas.append(f"{line.symbol} = {formula}")
                     lines.append(line)
             else:
-                formulas.append(f"{symbol} = {input_formula(form, unit, write)}")
+                formulas.append(f"{symbol} = {write_input_unit(form, unit, write)}")
                 lines.append(write.line(symbol, "", value))
         yield WorkedTable("Encoded inputs", formulas, lines)
 
-    def _worked(
+    def _work_out_unit(
         self, form: Affine, unit: int, symbol: str, value: float, numbers: Mapping[str, float]
     ) -> Iterator[tuple[str, Calculation]]:
-        """The lines of a unit, each after its formula. What enters a curve has its own, as z."""
+        """Yields a unit's formulas and lines. What enters a curve has a line of its own, as z."""
         write = self.write
-        formula = _scaled(form, unit, write, verbatim)
-        working = _scaled(form, unit, write, lambda name: write.factor(numbers[name]))
+        formula = _write_affine(form, unit, write, verbatim)
+        working = _write_affine(form, unit, write, lambda name: write.factor(numbers[name]))
         if form.curve:
             centred = np.subtract([numbers[name] for name in form.columns], form.centres)
             z = float(centred @ form.weights[unit] + form.offsets[unit])
             if formula != verbatim(form.columns[0]):
                 yield formula, write.line(f"z{symbol[1:]}", working, z)
                 formula = f"z{symbol[1:]}"
-            formula = _curved(form, write, formula)
-            working = write.filled(form.curve, "value", {"x": z})
+            formula = _write_curve(form, write, formula)
+            working = write.fill_in(form.curve, "value", {"x": z})
         yield formula, write.line(symbol, working, value)
 
-    def _targets(
+    def _tabulate_targets(
         self, wanted: list[tuple[Output, int]], symbols: list[str], values: Floats
     ) -> Iterator[Block]:
         write, actual = self.write, self.recording.examples.actual[[self.example]].T
         targets = zip(self.recording.encoding.targets, actual, strict=True)
-        cells = {target.name: target_cells(target, own)[0] for target, own in targets}
+        cells = {target.name: read_target_cells(target, column)[0] for target, column in targets}
         shown = dict.fromkeys(target.name for target, _ in wanted)
-        yield Givens("Target cells", [self._cell(name, cells[name]) for name in shown])
+        yield Givens("Target cells", [self._write_cell(name, cells[name]) for name in shown])
         formulas, lines = [], []
         for (target, unit), symbol, value in zip(wanted, symbols, values, strict=False):
-            formulas.append(f"{symbol} = {target_formula(target, unit, write)}")
+            formulas.append(f"{symbol} = {write_target_unit(target, unit, write)}")
             number = "" if target.classes else write.factor(cells[target.name])
-            working = number and target_formula(target, unit, write, number)
+            working = number and write_target_unit(target, unit, write, number)
             lines.append(write.line(symbol, working, value))
         yield WorkedTable("Encoded targets", formulas, lines)
 
-    def _cell(self, name: str, cell: CellValue, field: Field | None = None) -> str:
+    def _write_cell(self, name: str, cell: CellValue, field: Field | None = None) -> str:
         if isinstance(cell, str):
             is_letter = field and field.kind == "string"
             return verbatim(f'{name} is "{cell}"' if is_letter else f"{name} is {cell}")
         if cell is None and field and field.kind == "number":
-            return (
-                verbatim(f"{name} (missing, so its median)") + f" = {self.write.number(field.fill)}"
-            )
+            name, cell, field = f"{name} (missing, so its median)", field.fill, None
         if cell is None:
             return verbatim(f"{name} is missing")
         if field and field.style.is_date:

@@ -27,10 +27,10 @@ class PluginGraphs:
     """A plugin layer as graphs of its own, from its input `x` and the network's flat weights."""
 
     def __init__(self, placed: NumberedLayer) -> None:
-        def in_network(each: Operation) -> Operation:
-            if isinstance(each, Weights):
-                return replace(each, parameter=placed.parameters[each.parameter.name])
-            return each
+        def in_network(leaf: Operation) -> Operation:
+            if isinstance(leaf, Weights):
+                return replace(leaf, parameter=placed.parameters[leaf.parameter.name])
+            return leaf
 
         assert isinstance(placed.layer, PluginLayer)
         last = placed.layer.steps[-1]
@@ -38,33 +38,33 @@ class PluginGraphs:
         self.forward = Graph({"output": self.output})
         leaves = [x for x in self.forward.order if isinstance(x, Input | Weights)]
         x = self.forward.inputs["x"]
-        found = gradients(self.output, Input("seed", last.size), x)
-        self._gradients = {each: found.get(each) or zeros(each.size) for each in leaves}
+        slopes = gradients(self.output, Input("seed", last.size), x)
+        self._gradients = {leaf: slopes.get(leaf) or zeros(leaf.size) for leaf in leaves}
         self._to_inputs = Graph({"x": self._gradients[x]})
-        self._to_all = Graph({str(n): each for n, each in enumerate(self._gradients.values())})
+        self._to_all = Graph({str(n): leaf for n, leaf in enumerate(self._gradients.values())})
 
     def passed_back(self, inputs: Floats, deltas: Floats, weights: Floats) -> Floats:
-        """Examples × inputs: each delta times its unit's slope by the input, added up."""
-        found, graph = np.empty(inputs.shape), self._to_inputs
-        for rows in batches(np.arange(len(inputs)), max(1, _MOST_CELLS // _cells(graph))):
+        """Returns examples × inputs: each delta times its unit's slope by the input, added up."""
+        sums, graph = np.empty(inputs.shape), self._to_inputs
+        for rows in batches(np.arange(len(inputs)), max(1, _MOST_CELLS // _count_cells(graph))):
             values = graph.values({"x": inputs[rows].T, "seed": deltas[rows].T}, weights)
-            found[rows] = values[graph.outputs["x"]].T
-        return found
+            sums[rows] = values[graph.outputs["x"]].T
+        return sums
 
     def slopes(self, inputs: Floats, weights: Floats) -> dict[str | None, Floats] | None:
-        """Elements × units: each unit's slope by a parameter, or under None by the inputs.
+        """Returns elements × units: each unit's slope by a parameter, or under None by inputs.
 
-        A large layer has too many.
+        It is None for a large layer, which has too many.
         """
         size = self.output.size
-        if size * _cells(self._to_all) > _MOST_CELLS:
+        if size * _count_cells(self._to_all) > _MOST_CELLS:
             return None
         values = self._to_all.values({"x": inputs[:, None], "seed": np.eye(size)}, weights)
         return {
-            each.parameter.name if isinstance(each, Weights) else None: np.broadcast_to(
-                values[gradient], (each.size, size)
+            leaf.parameter.name if isinstance(leaf, Weights) else None: np.broadcast_to(
+                values[gradient], (leaf.size, size)
             )
-            for each, gradient in self._gradients.items()
+            for leaf, gradient in self._gradients.items()
         }
 
 
@@ -72,12 +72,12 @@ def build_plugin_graphs(numbering: Numbering) -> dict[str, PluginGraphs]:
     return {x.name: PluginGraphs(x) for x in numbering.layers if not isinstance(x, NumberedDense)}
 
 
-def _cells(graph: Graph) -> int:
-    return sum(each.size for each in graph.order)
+def _count_cells(graph: Graph) -> int:
+    return sum(operation.size for operation in graph.order)
 
 
-class StepValues:
-    """Each array has a row for each example of the batch, and is indexed by a unit's number."""
+class StepFlow:
+    """One step's signals. Each array has a row for each example, and a column for each unit."""
 
     def __init__(
         self,
@@ -94,9 +94,9 @@ class StepValues:
         self.output, self.net, self.delta = (np.zeros(shape, order="F") for _ in range(3))
         self.output[:, 1 : self.task.network.inputs + 1] = step.inputs
         for layer in numbering.layers:
-            own, units = step.layers[layer.name], layer.units
-            self.output[:, units], self.net[:, units] = own.output, own.net
-            self.delta[:, units] = own.delta
+            signals, units = step.layers[layer.name], layer.units
+            self.output[:, units], self.net[:, units] = signals.output, signals.net
+            self.delta[:, units] = signals.delta
         # What dropout multiplied each output by.
         self.kept = np.ones(shape) if self.replay.kept else np.broadcast_to(1.0, shape)
         for number, kept in self.replay.kept.items():
@@ -122,25 +122,25 @@ class StepValues:
         return self.output[:, layer.sources]
 
     def slopes(self, layer: NumberedLayer, row: int) -> dict[str | None, Floats] | None:
-        """Of a plugin layer, as `PluginGraphs.slopes` gives them."""
+        """Returns a plugin layer's slopes for one row, as `PluginGraphs.slopes` gives them."""
         if (layer.name, row) not in self._slopes:
             inputs = self.output[row, layer.sources]
             self._slopes[layer.name, row] = self.plugins[layer.name].slopes(inputs, self.weights)
         return self._slopes[layer.name, row]
 
     def passed_to(self, number: int, row: int) -> Iterator[float]:
-        """What each plugin layer that reads a unit passes back to it."""
+        """Yields what each plugin layer that reads a unit passes back to it."""
         for layer in self.numbering.layers:
             if layer.name in self.passed_back:
                 yield from self.passed_back[layer.name][row, layer.sources == number]
 
     def arguments(self, layer: NumberedDense, unit: int, row: int) -> dict[str, float]:
-        """The values of the variables of a unit's transfer function."""
+        """Returns the values of the variables of a unit's transfer function."""
         learned = {f"setting:{name}": self.weights[at] for name, at in layer.learned(unit).items()}
         return {"x": self.net[row, layer.units[unit]], **learned}
 
     def loss_errors(self, index: int, row: int) -> tuple[Floats, float]:
-        """Minus the loss's slopes by what it reads of one target, and the factor within them."""
+        """Returns minus the loss's slopes by what it reads of a target, and the factor in them."""
         criterion, network = self.task.criteria[index], self.task.network
         units = criterion.target.units
         net = self.step.layers[network.output.name].net[row, units, None]
@@ -151,11 +151,12 @@ class StepValues:
         return -scale * np.broadcast_to(slopes, values.shape), scale
 
     def head_of(self, layer: NumberedDense, unit: int) -> tuple[int, Head, slice]:
+        """Returns the index, the transfer function and the units of the head that has a unit."""
         spans = enumerate(layer.layer.spans())
         return next((index, head, span) for index, (head, span) in spans if unit < span.stop)
 
     def unit_error(self, layer: NumberedDense, unit: int, row: int) -> float:
-        """Minus the loss's slope by the result of a unit's transfer function."""
+        """Returns minus the loss's slope by the result of a unit's transfer function."""
         if layer is not self.numbering.layers[-1]:
             return float(self.error[row, layer.units[unit]])
         index, _, span = self.head_of(layer, unit)
@@ -164,7 +165,7 @@ class StepValues:
 
     @cached_property
     def norm(self) -> float:
-        """Of the loss's gradient by the free weights."""
+        """The length of the loss's gradient by the free weights."""
         return float(np.linalg.norm(self.replay.gradient[self.task.free].astype(float)))
 
     @cached_property
@@ -181,7 +182,7 @@ class StepValues:
 
     @property
     def rate(self) -> float:
-        """After the schedule, and before each weight's pace."""
+        """The learning rate after the schedule, and before each weight's pace."""
         return ((self.task.update and self.task.update.rate) or 0) * self.step.rate_factor
 
     @cached_property
@@ -200,7 +201,7 @@ class StepValues:
 
 
 def derive_by_setting(head: Head, setting: str) -> Formula:
-    """The derivative of a transfer function by one of its learned settings, as `slope`."""
+    """Returns the derivative of a transfer function by a learned setting, named `slope`."""
     assert isinstance(head.function, Formula)
     slope = derivative(Tracer(head.function.outputs["value"]), symbol(f"setting:{setting}"))
     return Formula({"slope": slope.node}, head.function.settings)

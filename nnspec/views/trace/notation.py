@@ -29,6 +29,8 @@ LONGEST_FORMULA = 400  # characters; shared parts are written out again at each 
 
 @dataclass(frozen=True)
 class Notation:
+    """Writes numbers, sums and formulas as text, to so many digits and terms."""
+
     digits: int
     limit: int  # on the rows of a batch, the units of a layer and the terms of a sum
 
@@ -36,20 +38,22 @@ class Notation:
         return f"{float(value) + 0.0:.{self.digits}g}".replace("-", "−")
 
     def factor(self, value: Any) -> str:
+        """Writes a number, in brackets if it is negative."""
         return f"({self.number(value)})" if value < 0 else self.number(value)
 
     def product(self, *values: Any) -> str:
         return " × ".join(map(self.factor, values))
 
     def sum(self, terms: Iterable[str], between: str = " + ") -> str:
+        """Joins the first terms, with an ellipsis for any others."""
         shown = list(islice(terms, self.limit + 1))
         return between.join(shown if len(shown) <= self.limit else [*shown[:-1], "…"])
 
     def products(self, left: Iterable[Any], right: Iterable[Any]) -> str:
         return self.sum(map(self.product, left, right))
 
-    def chained(self, deltas: Floats, slopes: Floats) -> Iterator[str]:
-        """The terms of the chain rule, without those whose slope is 0."""
+    def chain_rule(self, deltas: Floats, slopes: Floats) -> Iterator[str]:
+        """Writes the terms of the chain rule, without those whose slope is 0."""
         return map(self.product, deltas[slopes != 0], slopes[slopes != 0])
 
     def line(self, symbol: str, working: str, value: Any) -> Calculation:
@@ -60,10 +64,10 @@ class Notation:
         shown = zip(units[: self.limit], values, strict=False)
         return Givens(caption, [f"{letter}_{{{q}}} = {self.number(x)}" for q, x in shown])
 
-    def filled(
+    def fill_in(
         self, formula: Formula, output: str, values: Mapping[str, Any], known: Iterable[Node] = ()
     ) -> str:
-        """The branch that these values take, with numbers for its variables and `known` parts."""
+        """Writes the branch that these values take, with numbers for variables and `known`."""
         root, given = formula.outputs[output], {**formula.settings, **values}
         earlier = set(known) - {root}
 
@@ -80,11 +84,11 @@ class Notation:
                 return Expression(self.factor(results[node]))
             if node.operation == "where":
                 return terms[1] if results[node.arguments[0]] else terms[2]
-            return _applied(node, terms)
+            return _write_primitive(node, terms)
 
-        return _within_reason(fold([root], write)[root].text)
+        return _drop_if_long(fold([root], write)[root].text)
 
-    def symbolic(
+    def equation(
         self,
         formula: Formula,
         output: str,
@@ -92,38 +96,38 @@ class Notation:
         symbol: str,
         always: bool = False,
     ) -> list[str]:
-        """The equation for `symbol`. One that branches is left out, unless `always` wanted."""
+        """Writes the equation for `symbol`. One that branches is left out, unless `always`."""
         root = formula.outputs[output]
         branches = any(node.operation == "where" for node in walk([root]))
-        text = "" if branches and not always else self.written(root, names)
+        text = "" if branches and not always else self.in_symbols(root, names)
         return [f"{symbol} = {text}"] if text else []
 
-    def written(self, root: Node, names: Mapping[Node, str]) -> str:
-        """A formula in symbols, or nothing if it is long."""
+    def in_symbols(self, root: Node, names: Mapping[Node, str]) -> str:
+        """Writes a formula in symbols, or nothing if it is long."""
 
         def write(node: Node, terms: list[Expression]) -> Expression:
             if node in names and not (node is root and terms):
                 return Expression(names[node])
             if node.operation == "variable":
-                own, _, given = node.value.partition(":")  # as in `setting:rate`
-                return Expression(verbatim(given) if given else own)
-            return _applied(node, terms) if terms else Expression(self.factor(node.value))
+                kind, _, given = node.value.partition(":")  # as in `setting:rate`
+                return Expression(verbatim(given) if given else kind)
+            return _write_primitive(node, terms) if terms else Expression(self.factor(node.value))
 
-        return _within_reason(fold([root], write)[root].text)
+        return _drop_if_long(fold([root], write)[root].text)
 
 
 def bracket_sum(terms: str) -> str:
-    """In brackets if it is a sum."""
+    """Puts brackets round some mathematics if it is a sum."""
     depths = accumulate((letter == "(") - (letter == ")") for letter in terms)
     outer = "".join(letter for letter, depth in zip(terms, depths, strict=True) if not depth)
     return f"({terms})" if " + " in outer or " − " in outer else terms
 
 
-def _within_reason(text: str) -> str:
+def _drop_if_long(text: str) -> str:
     return text if len(text) < LONGEST_FORMULA else ""
 
 
-def _applied(node: Node, terms: list[Expression]) -> Expression:
+def _write_primitive(node: Node, terms: list[Expression]) -> Expression:
     """Writes one primitive. Text that is already too long to show grows no further."""
     longest = max(terms, key=lambda term: len(term.text))
     if len(longest.text) >= LONGEST_FORMULA:

@@ -18,20 +18,21 @@ from nnspec.views.numbering import NumberedDense, NumberedLayer
 from nnspec.views.trace.blocks import Block, Calculation, WorkedTable
 from nnspec.views.trace.elements import ElementWorkings
 from nnspec.views.trace.encoded import EncodedRow
-from nnspec.views.trace.flow import StepValues, derive_by_setting
+from nnspec.views.trace.flow import StepFlow, derive_by_setting
 from nnspec.views.trace.notation import Notation, bracket_sum
 
 # The slopes that textbooks write in terms of the output.
 _X: Any = symbol("x")
 _SLOPES = {sigmoid(_X).node: "{0} × (1 − {0})", np.tanh(_X).node: "(1 − {0} × {0})", _X.node: ""}
+_BY_OUTPUT = "−∂E/∂o_{q}", ""  # an output unit's error, which has no working
 
 Written = tuple[str, str]  # in symbols, and in numbers
 
 
 class RowWorkings:
-    """One row of a step's batch. `net`, `output` and `delta` are indexed by a unit's number."""
+    """Writes out one row of a batch. `net`, `output` and `delta` are by a unit's number."""
 
-    def __init__(self, flow: StepValues, write: Notation, row: int) -> None:
+    def __init__(self, flow: StepFlow, write: Notation, row: int) -> None:
         self.flow, self.write, self.row = flow, write, row
         self.task, self.step, self.numbering = flow.task, flow.step, flow.numbering
         self.output, self.net = flow.output[row], flow.net[row]
@@ -44,11 +45,13 @@ class RowWorkings:
         return self.flow.arguments(layer, q - layer.units.start, self.row)
 
     def plugin_result(self, layer: NumberedLayer) -> str:
-        """The letter for what a plugin layer's `forward` gives."""
+        """Returns the letter for what a plugin layer's `forward` gives."""
         return "f" if layer.name in self.task.dropout else "o"
 
 
 class ForwardWorkings(RowWorkings):
+    """Writes out a row's encoding, and then each layer's net inputs and outputs."""
+
     def blocks(self) -> Iterator[Block]:
         step, outputs = self.step, self.numbering.layers[-1].units
         row = EncodedRow(self.flow.recording, self.write, int(step.rows[self.row]))
@@ -58,16 +61,16 @@ class ForwardWorkings(RowWorkings):
                 caption = f"Dropout's multipliers in {layer.name}"
                 yield self.write.givens(caption, "m", layer.units, self.kept[layer.units])
             if isinstance(layer, NumberedDense):
-                yield from (self._table(layer, head, units) for head, units in self.heads(layer))
+                yield from (self._tabulate(layer, head, units) for head, units in self.heads(layer))
             else:
-                yield self._plugin_table(layer)
+                yield self._tabulate_plugin(layer)
 
     def plugin_lines(self, layer: NumberedLayer) -> Iterator[tuple[Calculation, str]]:
-        """The lines that lead to a plugin layer's first results, each with its formula."""
+        """Yields the lines that lead to a plugin layer's first results, each with its formula."""
 
-        def name(each: Operation, index: int) -> str:
-            if isinstance(each, Weights):
-                return self.numbering.weight(each.parameter.start + index).symbol
+        def name(operation: Operation, index: int) -> str:
+            if isinstance(operation, Weights):
+                return self.numbering.weight(operation.parameter.start + index).symbol
             return f"o_{{{layer.sources[index]}}}"
 
         plugin, inputs = self.flow.plugins[layer.name], {"x": self.output[layer.sources]}
@@ -76,7 +79,7 @@ class ForwardWorkings(RowWorkings):
             result = f"{self.plugin_result(layer)}_{{{q}}}"
             yield from elements.lines(result, (plugin.output, unit), self.net[q])
 
-    def _plugin_table(self, layer: NumberedLayer) -> WorkedTable:
+    def _tabulate_plugin(self, layer: NumberedLayer) -> WorkedTable:
         formulas, lines = [], [line for line, _ in self.plugin_lines(layer)]
         if layer.name in self.task.dropout:
             formulas.append("o_{q} = m_{q} f_{q}")
@@ -85,26 +88,26 @@ class ForwardWorkings(RowWorkings):
                 lines.append(self.write.line(f"o_{{{q}}}", working, self.output[q]))
         return WorkedTable(f"Outputs of {layer.name}", formulas, lines)
 
-    def _table(self, layer: NumberedDense, head: Head, units: range) -> WorkedTable:
+    def _tabulate(self, layer: NumberedDense, head: Head, units: range) -> WorkedTable:
         lines = []
         for q in units[: self.write.limit]:
-            lines += [self._net(layer, q), self._output(layer, head, units, q)]
+            lines += [self._work_out_net(layer, q), self._work_out_output(layer, head, units, q)]
         bias = "" if layer.biases is None else " + b_{q}"
-        formulas = [f"net_{{q}} = Σ w_{{pq}} o_{{p}}{bias}", *self._transfer(layer, head)]
+        formulas = [f"net_{{q}} = Σ w_{{pq}} o_{{p}}{bias}", *self._write_transfer(layer, head)]
         return WorkedTable(f"Net inputs and outputs of {layer.name} ({head.name})", formulas, lines)
 
-    def _transfer(self, layer: NumberedDense, head: Head) -> list[str]:
+    def _write_transfer(self, layer: NumberedDense, head: Head) -> list[str]:
         symbol = "f(net_{q})" if layer.name in self.task.dropout else "o_{q}"
         dropout = ["o_{q} = m_{q} f(net_{q})"] if layer.name in self.task.dropout else []
         if head.function is None:
             return [f"{symbol} = exp(net_{{q}}) / Σ exp(net_{{k}})", *dropout]
         if isinstance(head.function, Formula):
-            names, learns = _names(head), bool(head.learned)
-            if equations := self.write.symbolic(head.function, "value", names, symbol, learns):
+            names, learns = _name_variables(head), bool(head.learned)
+            if equations := self.write.equation(head.function, "value", names, symbol, learns):
                 return equations + dropout
         return dropout or ["o_{q} = f(net_{q})"]
 
-    def _net(self, layer: NumberedDense, q: int) -> Calculation:
+    def _work_out_net(self, layer: NumberedDense, q: int) -> Calculation:
         unit = q - layer.units.start
         columns = layer.columns(unit)
         weights = self.step.before[layer.weights[unit, columns]]
@@ -113,13 +116,15 @@ class ForwardWorkings(RowWorkings):
             terms.append(self.write.factor(self.step.before[layer.biases[unit]]))
         return self.write.line(f"net_{{{q}}}", " + ".join(filter(None, terms)), self.net[q])
 
-    def _output(self, layer: NumberedDense, head: Head, units: range, q: int) -> Calculation:
+    def _work_out_output(
+        self, layer: NumberedDense, head: Head, units: range, q: int
+    ) -> Calculation:
         write = self.write
         if head.function is None:
             powers = write.sum(f"exp({write.number(self.net[k])})" for k in units)
             working = f"exp({write.number(self.net[q])}) / ({powers})"
         elif isinstance(head.function, Formula):
-            working = write.filled(head.function, "value", self.arguments(layer, q))
+            working = write.fill_in(head.function, "value", self.arguments(layer, q))
         else:
             working = f"f({write.number(self.net[q])})"
         if working and layer.name in self.task.dropout:
@@ -128,21 +133,24 @@ class ForwardWorkings(RowWorkings):
 
 
 class BackwardWorkings(RowWorkings):
+    """Writes out a row's deltas, from the output layer back."""
+
     def blocks(self) -> Iterator[Block]:
         *hidden, last = self.numbering.layers
         assert isinstance(last, NumberedDense)
         for index, (head, units) in enumerate(self.heads(last)):
-            yield self._table(last, units, partial(self._output_delta, last, index, head, units))
-            yield from self._learned(last, head, units)
+            write_delta = partial(self._write_output_delta, last, index, head, units)
+            yield self._tabulate(last, units, write_delta)
+            yield from self._tabulate_settings(last, head, units)
         for layer in reversed(hidden):
             if isinstance(layer, NumberedDense):
-                yield self._table(layer, layer.units, partial(self._hidden_delta, layer))
-                yield from self._learned(layer, layer.layer.heads[0], layer.units)
+                yield self._tabulate(layer, layer.units, partial(self._write_hidden_delta, layer))
+                yield from self._tabulate_settings(layer, layer.layer.heads[0], layer.units)
             else:
-                yield self._table(layer, layer.units, partial(self._hidden_error, layer))
-                yield from self._passed_back(layer)
+                yield self._tabulate(layer, layer.units, partial(self._write_hidden_error, layer))
+                yield from self._tabulate_passed_back(layer)
 
-    def _table(
+    def _tabulate(
         self, layer: NumberedLayer, units: range, delta: Callable[[int], Written]
     ) -> WorkedTable:
         formulas, lines = [], []
@@ -152,41 +160,41 @@ class BackwardWorkings(RowWorkings):
             lines.append(self.write.line(f"δ_{{{q}}}", numbers, self.delta[q]))
         return WorkedTable(f"Deltas of {layer.name}", list(dict.fromkeys(formulas)), lines)
 
-    def _passed_back(self, layer: NumberedLayer) -> Iterator[Block]:
-        """What a plugin layer passes back to those of its sources that are hidden units."""
+    def _tabulate_passed_back(self, layer: NumberedLayer) -> Iterator[Block]:
+        """Yields what a plugin layer passes back to those of its sources that are hidden units."""
         write, lines = self.write, []
         for column in np.flatnonzero(layer.sources > self.task.network.inputs)[: write.limit]:
             slopes, deltas = self.flow.slopes(layer, self.row), self.delta[layer.units]
-            working = write.sum(write.chained(deltas, slopes[None][column])) if slopes else ""
+            working = write.sum(write.chain_rule(deltas, slopes[None][column])) if slopes else ""
             value = self.flow.passed_back[layer.name][self.row, column]
             lines.append(write.line(f"back_{{{layer.sources[column]}}}", working, value))
         if lines:
             formula = f"back_{{p}} = Σ δ_{{q}} × ∂{self.plugin_result(layer)}_{{q}}/∂o_{{p}}"
             yield WorkedTable(f"Passed back by {layer.name}", [formula], lines)
 
-    def _learned(self, layer: NumberedDense, head: Head, units: range) -> Iterator[Block]:
-        """The two factors of each learned setting's gradient."""
+    def _tabulate_settings(self, layer: NumberedDense, head: Head, units: range) -> Iterator[Block]:
+        """Yields a table of the two factors of each learned setting's gradient."""
         if not head.learned:
             return
         write, is_hidden = self.write, layer is not self.numbering.layers[-1]
         slopes = {f"∂f/∂{verbatim(name)}": derive_by_setting(head, name) for name in head.learned}
-        formulas, lines = [], []
+        formulas, lines, variables = [], [], _name_variables(head)
         for q in units[: write.limit]:
-            symbols, numbers = self._hidden_error(layer, q) if is_hidden else ("−∂E/∂o_{q}", "")
+            symbols, numbers = self._write_hidden_error(layer, q) if is_hidden else _BY_OUTPUT
             formulas.append(f"e_{{q}} = {symbols}")
             error = self.flow.unit_error(layer, q - layer.units.start, self.row)
             lines.append(write.line(f"e_{{{q}}}", numbers, error))
             for name, slope in slopes.items():
                 values = self.arguments(layer, q)
-                working, value = write.filled(slope, "slope", values), slope(**values)["slope"]
+                working, value = write.fill_in(slope, "slope", values), slope(**values)["slope"]
                 lines.append(write.line(f"{name}[{q}]", working, value))
         for name, slope in slopes.items():
-            formulas += write.symbolic(slope, "slope", _names(head), f"{name}[q]", always=True)
+            formulas += write.equation(slope, "slope", variables, f"{name}[q]", always=True)
         caption = f"Slopes by the learned settings of {layer.name}"
         yield WorkedTable(caption, list(dict.fromkeys(formulas)), lines)
 
-    def _hidden_error(self, layer: NumberedLayer, q: int) -> Written:
-        """What comes back to a unit from the layers that read it, and through its dropout."""
+    def _write_hidden_error(self, layer: NumberedLayer, q: int) -> Written:
+        """Writes what comes back to a unit from the layers that read it, through its dropout."""
         write, before = self.write, self.step.before
         onward = [(before[place], self.delta[r]) for place, r in self.numbering.onward(q)]
         passed = list(self.flow.passed_to(q, self.row))
@@ -195,19 +203,19 @@ class BackwardWorkings(RowWorkings):
         numbers = [write.sum(write.product(*pair) for pair in onward), *map(write.factor, passed)]
         error = " + ".join(symbols), " + ".join(filter(None, numbers)) or "0"
         if layer.name in self.task.dropout:
-            return _times(("m_{q}", write.factor(self.kept[q])), error)
+            return _multiply(("m_{q}", write.factor(self.kept[q])), error)
         return error
 
-    def _hidden_delta(self, layer: NumberedDense, q: int) -> Written:
-        head, error = layer.layer.heads[0], self._hidden_error(layer, q)
+    def _write_hidden_delta(self, layer: NumberedDense, q: int) -> Written:
+        head, error = layer.layer.heads[0], self._write_hidden_error(layer, q)
         if head.function is not None:
-            return _times(self._slope(layer, head, q), error)
+            return _multiply(self._write_slope(layer, head, q), error)
         errors = self.flow.error[self.row, layer.units]
         outputs = computed(partial(head.transfer, layer.name), self.net[None, layer.units])[0]
-        symbols, numbers = self._through_softmax(outputs, errors, q - layer.units.start)
+        symbols, numbers = self._write_softmax_delta(outputs, errors, q - layer.units.start)
         return f"{symbols}, e_{{q}} = {error[0]}", numbers
 
-    def _output_delta(
+    def _write_output_delta(
         self, layer: NumberedDense, index: int, head: Head, units: range, q: int
     ) -> Written:
         write, criterion, unit = self.write, self.task.criteria[index], q - units.start
@@ -219,34 +227,34 @@ class BackwardWorkings(RowWorkings):
                 "e_{q} − o_{q} Σ e_{k}, e_{k} = −∂E/∂log(o_{k})",
                 f"{write.factor(errors[unit])} − {write.product(outputs[unit], errors.sum())}",
             )
-            return self._as_miss(deltas, misses, scale, targets[unit], q) or general
+            return self._write_as_difference(deltas, misses, scale, targets[unit], q) or general
         if head.function is None:
-            symbols, numbers = self._through_softmax(outputs, errors, unit)
+            symbols, numbers = self._write_softmax_delta(outputs, errors, unit)
             return f"{symbols}, e_{{q}} = −∂E/∂o_{{q}}", numbers
         by = "net" if criterion.reads == "net" else "o"
         general = f"(−∂E/∂{by}_{{q}})", write.factor(errors[unit])
-        error = self._as_miss(errors, misses, scale, targets[unit], q) or general
+        error = self._write_as_difference(errors, misses, scale, targets[unit], q) or general
         if by == "net" or self.task.ignores_slope:
             return error
-        return _times(error, self._slope(layer, head, q))
+        return _multiply(error, self._write_slope(layer, head, q))
 
-    def _as_miss(
+    def _write_as_difference(
         self, errors: Floats, misses: Floats, scale: float, target: float, q: int
     ) -> Written | None:
-        """The errors as a multiple of target less output, which the usual losses make them."""
+        """Writes the errors as a multiple of target less output, if they are one."""
         for multiple in (scale, 2 * scale):
             if np.allclose(errors, multiple * misses, rtol=1e-4, atol=1e-6 * scale):
                 numbers = f"({self.write.number(target)} − {self.write.factor(self.output[q])})"
                 factor = "" if multiple == 1 else self.write.factor(multiple)
-                return _times((factor, factor), ("(d_{q} − o_{q})", numbers))
+                return _multiply((factor, factor), ("(d_{q} − o_{q})", numbers))
         return None
 
-    def _through_softmax(self, outputs: Floats, errors: Floats, unit: int) -> Written:
+    def _write_softmax_delta(self, outputs: Floats, errors: Floats, unit: int) -> Written:
         factor, mean = self.write.factor, self.write.products(outputs, errors)
         numbers = f"{factor(outputs[unit])} × ({factor(errors[unit])} − ({mean}))"
         return "f(net_{q}) × (e_{q} − Σ f(net_{k}) e_{k})", numbers
 
-    def _slope(self, layer: NumberedDense, head: Head, q: int) -> Written:
+    def _write_slope(self, layer: NumberedDense, head: Head, q: int) -> Written:
         assert head.function is not None
         value = head.function.outputs["value"] if isinstance(head.function, Formula) else None
         if layer.name not in self.task.dropout and value in _SLOPES:
@@ -256,13 +264,13 @@ class BackwardWorkings(RowWorkings):
         return "f'(net_{q})", self.write.factor(np.ravel(slope)[0])
 
 
-def _names(head: Head) -> dict[Node, str]:
-    """The symbols for the variables of a transfer function."""
+def _name_variables(head: Head) -> dict[Node, str]:
+    """Returns the symbols for the variables of a transfer function."""
     learned = {variable(f"setting:{name}"): f"{verbatim(name)}[q]" for name in head.learned}
     return {variable("x"): "net_{q}", **learned}
 
 
-def _times(*factors: Written) -> Written:
+def _multiply(*factors: Written) -> Written:
     symbols, numbers = (
         " × ".join(map(bracket_sum, filter(None, side))) for side in zip(*factors, strict=True)
     )

@@ -17,14 +17,14 @@ from nnspec.views.trace.changes import UpdateWorkings
 from nnspec.views.trace.encoded import (
     CellValue,
     describe_encoding,
-    input_cells,
-    input_forms,
-    input_formula,
-    target_cells,
-    target_forms,
-    target_formula,
+    list_input_units,
+    list_target_units,
+    read_input_cells,
+    read_target_cells,
+    write_input_unit,
+    write_target_unit,
 )
-from nnspec.views.trace.flow import StepValues, build_plugin_graphs
+from nnspec.views.trace.flow import StepFlow, build_plugin_graphs
 from nnspec.views.trace.notation import Notation
 from nnspec.views.trace.passes import BackwardWorkings, ForwardWorkings
 from nnspec.wording import spelt_call
@@ -35,11 +35,11 @@ MOST_TERMS = 10_000  # of a formula in JSON
 
 def walk_through(recording: Recording, digits: int, limit: int | None) -> Iterator[Block]:
     """Yields the trace of the recorded steps. `limit` caps the rows, units and terms shown."""
-    write = Notation(digits, limit or (WHOLE if _width(recording) <= WHOLE else SAMPLE))
+    write = Notation(digits, limit or (WHOLE if _measure_width(recording) <= WHOLE else SAMPLE))
     yield Heading(1, f"Trace of {recording.name}")
-    for number, flow in enumerate(_flows(recording), 1):
+    for number, flow in enumerate(_replay_steps(recording), 1):
         if number == 1:
-            yield from _network(recording, write, flow)
+            yield from _introduce_network(recording, write, flow)
         step, trains = flow.step, flow.step.epoch > 0
         yield Heading(2, f"Step {number}, in epoch {step.epoch}" if trains else "No training")
         for row, example in enumerate(step.rows[: write.limit]):
@@ -55,19 +55,19 @@ def walk_through(recording: Recording, digits: int, limit: int | None) -> Iterat
             yield from UpdateWorkings(flow, write).blocks()
 
 
-def _flows(recording: Recording) -> Iterator[StepValues]:
+def _replay_steps(recording: Recording) -> Iterator[StepFlow]:
     numbering = Numbering(recording.encoding, recording.task.network, recording.plan.layers)
     plugins = build_plugin_graphs(numbering)
-    return (StepValues(recording, numbering, plugins, step) for step in recording.steps())
+    return (StepFlow(recording, numbering, plugins, step) for step in recording.steps())
 
 
-def _network(recording: Recording, write: Notation, first: StepValues) -> Iterator[Block]:
+def _introduce_network(recording: Recording, write: Notation, first: StepFlow) -> Iterator[Block]:
     numbering = first.numbering
     names = recording.encoding.unit_names[: write.limit]
     inputs = ", ".join(f"{number} is {name}" for number, name in enumerate(names, 1))
     outputs = numbering.layers[-1].units
     targets = ", ".join(
-        f"{_span(outputs[target.units.start : target.units.stop])} for {target.name}"
+        f"{_name_units(outputs[target.units.start : target.units.stop])} for {target.name}"
         for target in recording.encoding.targets[: write.limit]
     )
     yield Prose(f"Input units: {inputs}. Outputs: {targets}.")
@@ -80,7 +80,7 @@ def _network(recording: Recording, write: Notation, first: StepValues) -> Iterat
             "A plugin layer has no net inputs, so its deltas are by its outputs before any "
             "dropout. Its parameters' elements are counted from 1 along each axis."
         )
-    if _width(recording) > write.limit:
+    if _measure_width(recording) > write.limit:
         yield Prose(f"Only the first {write.limit} units and terms are shown; --limit sets that.")
     if call := recording.plan.train.optimiser:
         yield Prose(f"Optimiser: {spelt_call(call.name, call.arguments)}.")
@@ -89,18 +89,19 @@ def _network(recording: Recording, write: Notation, first: StepValues) -> Iterat
     raw = raw_layers(recording.encoding, recording.task.network, first.step.before)
     for layer, stated in zip(numbering.layers, recording.plan.layers, strict=True):
         if call := stated.plugin:
-            yield from _plugin(layer, spelt_call(call.name, call.arguments), write, first)
+            yield from _introduce_plugin(layer, spelt_call(call.name, call.arguments), write, first)
         equations = [
             f"{weight.symbol} = {write.number(first.step.before[weight.place])}"
             for weight in numbering.weights(layer, write.limit)
         ]
         if equations:
-            yield Givens(f"Starting weights of {layer.name} ({_span(layer.units)})", equations)
+            caption = f"Starting weights of {layer.name} ({_name_units(layer.units)})"
+            yield Givens(caption, equations)
         if layer.name in raw:
-            yield _in_own_units(layer, raw[layer.name], write)
+            yield _write_raw_weights(layer, raw[layer.name], write)
 
 
-def _in_own_units(layer: NumberedLayer, raw: RawLayer, write: Notation) -> Givens:
+def _write_raw_weights(layer: NumberedLayer, raw: RawLayer, write: Notation) -> Givens:
     equations = []
     for unit, q in enumerate(layer.units[: write.limit]):
         pairs = zip(raw.weights[unit], raw.sources, strict=True)
@@ -111,11 +112,13 @@ def _in_own_units(layer: NumberedLayer, raw: RawLayer, write: Notation) -> Given
     return Givens("The same in the data's own units", equations)
 
 
-def _plugin(layer: NumberedLayer, call: str, write: Notation, first: StepValues) -> Iterator[Block]:
-    """What a plugin layer reads, and its formula, which serves every row."""
+def _introduce_plugin(
+    layer: NumberedLayer, call: str, write: Notation, first: StepFlow
+) -> Iterator[Block]:
+    """Yields what a plugin layer reads, and its formula, which serves every row."""
     runs = np.split(layer.sources, np.flatnonzero(np.diff(layer.sources) != 1) + 1)
-    reads = write.sum((_span(range(run[0], run[-1] + 1)) for run in runs), ", ")
-    yield Prose(f"{layer.name} is {call}, from {reads} to {_span(layer.units)}.")
+    reads = write.sum((_name_units(range(run[0], run[-1] + 1)) for run in runs), ", ")
+    yield Prose(f"{layer.name} is {call}, from {reads} to {_name_units(layer.units)}.")
     every = [formula for _, formula in ForwardWorkings(first, write, 0).plugin_lines(layer)]
     if formulas := list(filter(None, every)):
         yield WorkedTable(f"Formulas of {layer.name}", formulas, [])
@@ -125,49 +128,50 @@ def _plugin(layer: NumberedLayer, call: str, write: Notation, first: StepValues)
         yield Prose("Its formula is too long to write out, so only its answers are shown.")
 
 
-def _width(recording: Recording) -> int:
+def _measure_width(recording: Recording) -> int:
+    """Returns the most units, sources or elements that any layer has along one side."""
     network = recording.task.network
     sides = (side for parameter in network.values for side in as_matrix(parameter.places).shape)
     return int(max(*sides, *network.sizes.values(), *map(network.fan_in, network.layers)))
 
 
-def _span(units: range) -> str:
+def _name_units(units: range) -> str:
     return f"unit {units[0]}" if len(units) == 1 else f"units {units[0]} to {units[-1]}"
 
 
 def trace_json(recording: Recording) -> dict[str, Any]:
-    """Every number, in full. Weights have a row for each unit, as in a spec."""
+    """Returns every number of the steps in full. Weights have a row for each unit."""
     encoding, write = recording.encoding, Notation(17, MOST_TERMS)
     return {
         "engine": recording.engine,
         "inputs": encoding.unit_names,
         "encoding": {
             "inputs": [
-                to_plain_text(input_formula(*each, write)) for each in input_forms(encoding)
+                to_plain_text(write_input_unit(*unit, write)) for unit in list_input_units(encoding)
             ],
             "targets": [
-                to_plain_text(target_formula(*each, write)) for each in target_forms(encoding)
+                to_plain_text(write_target_unit(*unit, write))
+                for unit in list_target_units(encoding)
             ],
         },
-        "steps": [_step_json(flow) for flow in _flows(recording)],
+        "steps": [_step_json(flow) for flow in _replay_steps(recording)],
     }
 
 
 def _encoding_json(recording: StepSource, chosen: Indexes) -> dict[str, Any]:
-    """Some examples' cells, and their units before any augmentation."""
+    """Returns some examples' cells, and their units before any augmentation."""
     encoding, examples = recording.encoding, recording.examples
     inputs, targets = examples.written_out(chosen)
     cells: dict[str, list[CellValue]] = {}
     for field in encoding.fields:
-        cells |= input_cells(encoding, recording.table, field, chosen, examples.starts)
+        cells |= read_input_cells(encoding, recording.table, field, chosen, examples.starts)
     actual = zip(encoding.targets, examples.actual[chosen].T, strict=True)
-    return {
-        "cells": {"inputs": cells, "targets": {x.name: target_cells(x, own) for x, own in actual}},
-        "encoded": {"inputs": inputs.tolist(), "targets": targets.tolist()},
-    }
+    wanted = {target.name: read_target_cells(target, values) for target, values in actual}
+    encoded = {"inputs": inputs.tolist(), "targets": targets.tolist()}
+    return {"cells": {"inputs": cells, "targets": wanted}, "encoded": encoded}
 
 
-def _step_json(flow: StepValues) -> dict[str, Any]:
+def _step_json(flow: StepFlow) -> dict[str, Any]:
     step = flow.step
     arrays: dict[str, Floats] = {"values": step.before}
     arrays |= {"gradients": flow.gradient} if step.epoch else {}
@@ -189,30 +193,28 @@ def _step_json(flow: StepValues) -> dict[str, Any]:
     }
 
 
-def _layer_json(
-    flow: StepValues, layer: NumberedLayer, arrays: dict[str, Floats]
-) -> dict[str, Any]:
-    """`arrays` have a number for each weight of the network."""
+def _layer_json(flow: StepFlow, layer: NumberedLayer, arrays: dict[str, Floats]) -> dict[str, Any]:
+    """Returns one layer's part of a step. `arrays` have a number for each weight."""
 
     def if_trained(array: Floats) -> Any:
         return array.tolist() if flow.step.epoch else None
 
-    found: dict[str, Any] = {"name": layer.name}
+    fields: dict[str, Any] = {"name": layer.name}
     parameters = {
         name: {key: parameter.view(flat).tolist() for key, flat in arrays.items()}
         for name, parameter in layer.parameters.items()
     }
     if isinstance(layer.layer, PluginLayer):
-        found |= {"plugin": layer.layer.plugin, "inputs": flow.inputs(layer).tolist()}
+        fields |= {"plugin": layer.layer.plugin, "inputs": flow.inputs(layer).tolist()}
     else:
-        found["nets"] = flow.net[:, layer.units].tolist()
-    found["outputs"] = flow.output[:, layer.units].tolist()
-    found["deltas"] = if_trained(flow.delta[:, layer.units])
+        fields["nets"] = flow.net[:, layer.units].tolist()
+    fields["outputs"] = flow.output[:, layer.units].tolist()
+    fields["deltas"] = if_trained(flow.delta[:, layer.units])
     if isinstance(layer, NumberedDense):
         for name, one in (("weights", "weight"), ("biases", "bias")):
-            own = parameters.pop(name)
-            found |= {name: own.pop("values"), f"new_{name}": own.pop("new_values")}
-            found |= {f"{one}_{key}": values for key, values in own.items()}
+            views = parameters.pop(name)
+            fields |= {name: views.pop("values"), f"new_{name}": views.pop("new_values")}
+            fields |= {f"{one}_{key}": values for key, values in views.items()}
     else:
-        found["passed_back"] = if_trained(flow.passed_back[layer.name])
-    return found | {"parameters": parameters}
+        fields["passed_back"] = if_trained(flow.passed_back[layer.name])
+    return fields | {"parameters": parameters}
