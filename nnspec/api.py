@@ -8,7 +8,7 @@ from pathlib import Path
 from typing import Any
 
 from nnspec import examples
-from nnspec.compiler import Compiled, compile_spec
+from nnspec.compiler import Compilation, Compiled
 from nnspec.diagnostics import Diagnostic, SpecError, error, nearest, warn_of, without_notes
 from nnspec.files import check_destination, check_safetensors_name, digests
 from nnspec.language.source import MAX_CHARACTERS
@@ -16,6 +16,7 @@ from nnspec.lowering import EarlierModel
 from nnspec.model import Model, load
 from nnspec.plan import Plan
 from nnspec.registry import Registry, load_registry, plugin_files
+from nnspec.table import Table, table_from
 from nnspec.table.text import lines_of
 from nnspec.training import Interrupted, Observer, Result, Training, Workspace
 
@@ -160,19 +161,25 @@ def compile(
     if not isinstance(text, str) or (text.endswith(".nn") and len(text.split()) == 1):
         advice = "pass a file to `nnspec.run` or `nnspec.api.compile_file`"
         raise error("wrong-call", "`compile` takes the text of a spec", help=advice)
-    began, moment = time.perf_counter(), time.time()
-    files = plugin_files(plugins)
-    folder, seed = Path(data_dir or ""), _whole("seed", seed, 0, MOST_SEED)
-    earlier = None if from_model is None else _earlier(from_model, files)
-    compiled = compile_spec(text, name, folder, load_registry(files), data, seed, earlier=earlier)
+    began, files = time.time(), plugin_files(plugins)
+    earlier = None if from_model is None else _load_starting_model(from_model, files)
+    table = data if data is None or isinstance(data, Table) else table_from(data)
+    spec = Compilation.from_text(text, name, Path(data_dir or ""), load_registry(files))
     models = [Path(from_model)] if isinstance(from_model, str | PathLike) else []
-    read = (*compiled.files, *files, *models)
-    found = digests(read, moment)
+    return build_program(
+        replace(spec, table=table, earlier=earlier), seed, [*files, *models], began
+    )
+
+
+def build_program(spec: Compilation, seed: object, files: Iterable[Path], began: float) -> Program:
+    """Compiles settings, and warns as `compile` does. The other `files` were read since `began`."""
+    compiled = replace(spec, seed=_whole("seed", seed, 0, MOST_SEED)).compiled
+    read = (*compiled.files, *files)
     warn_of(without_notes(compiled.diagnostics))
-    return Program(compiled, compiled.diagnostics, read, found, time.perf_counter() - began)
+    return Program(compiled, compiled.diagnostics, read, digests(read, began), time.time() - began)
 
 
-def _earlier(given: Model | File, plugins: Iterable[Path]) -> EarlierModel:
+def _load_starting_model(given: Model | File, plugins: Iterable[Path]) -> EarlierModel:
     if isinstance(given, Model):
         name, model = "the model", given
     elif isinstance(given, str | PathLike):

@@ -2,9 +2,10 @@
 
 from __future__ import annotations
 
+import time
 from collections.abc import Iterable
 from dataclasses import replace
-from functools import partial
+from pathlib import Path
 from typing import Any, Self
 
 import numpy as np
@@ -16,13 +17,15 @@ from sklearn.utils.validation import check_is_fitted, column_or_1d, validate_dat
 
 from nnspec import api
 from nnspec.arrays import Array, Floats
-from nnspec.compiler.overlay import overlay
-from nnspec.compiler.settings import setting_name
+from nnspec.compiler import Compilation
+from nnspec.compiler.settings.reading import read_settings
+from nnspec.compiler.settings.supplied import bare_word, block, call, column, statement
 from nnspec.diagnostics import Diagnostic, SpecError, error, warn_of
 from nnspec.encoding import Surprises
-from nnspec.language.parser import parse
 from nnspec.language.printer import spec_text
+from nnspec.language.tree import Statement
 from nnspec.model import Answer
+from nnspec.registry import load_registry, plugin_files
 from nnspec.table import Table, TextColumn, Vocabulary, numbered, table_from
 from nnspec.table.frames import spell_cell
 from nnspec.training.result import Expectation
@@ -77,19 +80,24 @@ class _SpecEstimator(BaseEstimator):  # type: ignore[misc]
         """Trains `model_`. With `classes`, the one target holds indexes into them."""
         check_consistent_length(range(len(inputs)), *targets)
         kind = "class" if classes else "number"
-        text, names = _completed(self.spec, list(inputs.names), len(targets), kind)
+        began, files = time.time(), plugin_files(self.plugins)
+        spec = Compilation.from_text(self.spec, "<spec>", Path(), load_registry(files))
+        names, implied = _name_targets(spec, list(inputs.names), len(targets), kind)
+        if "split" not in spec.settings:  # scikit-learn holds out its own test rows
+            implied.append(block("split", {"test": "none"}))
         weights = {}
         if sample_weight is not None:
             [name] = _unlike(["sample_weight"], [*inputs.names, *names])
-            text, weights = _weighted(text, name), {name: _weights(sample_weight, len(inputs))}
+            implied.append(_balance_rows(spec, name))
+            weights = {name: _weights(sample_weight, len(inputs))}
         added = list(table_from({**weights, **dict(zip(names, targets, strict=True))}).columns)
         if classes:
             added[-1] = TextColumn(names[0], targets[0], inputs.places, vocabulary=classes)
         data = replace(inputs, columns=(*inputs.columns, *added))
         for own in weights.values():  # a row of no weight must not teach the encoders either
             data = data.take(own > 0)
-        jobs = effective_n_jobs(self.n_jobs)
-        result = self._compile(text, data).run(engine=self.engine, jobs=jobs)
+        program = api.build_program(self._complete(spec, implied, data), self._seed(), files, began)
+        result = program.run(engine=self.engine, jobs=effective_n_jobs(self.n_jobs))
         if result.model is None:
             raise SpecError(*(each for each in result.diagnostics if each.severity == "error"))
         if result.model.history_notes():
@@ -102,20 +110,16 @@ class _SpecEstimator(BaseEstimator):  # type: ignore[misc]
             _failure(expectation) for expectation in result.expectations if not expectation.passed
         )
 
-    def _compile(self, text: str, data: Table) -> api.Program:
-        """Compiles the spec. Where unnamed columns give y away, that is only a warning.
+    def _complete(self, spec: Compilation, implied: list[Statement], data: Table) -> Compilation:
+        """Lays the spec over the statements that `fit` implies, and gives it the rows.
 
-        scikit-learn requires as much: its own checks fit y to a column of X.
+        That unnamed columns give y away is only a warning, since scikit-learn's own checks fit y
+        to a column of X.
         """
-        compile_text = partial(api.compile, data=data, plugins=self.plugins, seed=self._seed())
-        try:
-            return compile_text(text)
-        except SpecError as fault:
-            are_leaks = all(refusal.code in _LEAKS for refusal in fault.diagnostics)
-            if not are_leaks or hasattr(self, "feature_names_in_") or parse(text).first("inputs"):
-                raise
-            warn_of(replace(refusal, severity="warning") for refusal in fault.diagnostics)
-        return compile_text(f"{text}\ninputs all, x1..x{self.n_features_in_}")
+        settings = spec.settings.over(read_settings(implied, spec.registry, "caller"))
+        text = spec_text(replace(spec.tree, statements=tuple(settings.to_statements())))
+        tolerated = () if hasattr(self, "feature_names_in_") or "inputs" in settings else _LEAKS
+        return replace(spec, text=text, settings=settings, table=data, tolerated=tolerated)
 
     def _seed(self) -> int | None:
         """The seed that `random_state` stands for. None leaves it to the spec."""
@@ -229,20 +233,19 @@ def _places(labels: Iterable[str], among: Iterable[str]) -> list[int]:
     return [indexes.get(label, -1) for label in labels]
 
 
-def _completed(spec: str, inputs: list[str], targets: int, kind: str) -> tuple[str, list[str]]:
-    """The spec with what `fit` implies added at its end, and the names of the targets."""
-    tree, lines = parse(spec), [spec]
-    stated = [value for each in tree.all("predict") for value in each.values]
-    names = [getattr(value, "text", "") for value in stated]
+def _name_targets(
+    spec: Compilation, inputs: list[str], count: int, kind: str
+) -> tuple[list[str], list[Statement]]:
+    """Returns the names of y's columns, and a `predict` for them unless the spec has one."""
+    stated = [value for setting in spec.settings.all("predict") for value in setting.line.values]
     if not stated:
-        names = _unlike(["y"] if targets == 1 else numbered("y", targets), inputs)
-        lines.append(f"predict {', '.join(names)} as {kind}")
-    if len(names) != targets or "" in names or {*names} & {*inputs}:
+        names = _unlike(["y"] if count == 1 else numbered("y", count), inputs)
+        return names, [statement("predict", *map(column, names), alias=bare_word(kind))]
+    names = [getattr(value, "text", "") for value in stated]
+    if len(names) != count or "" in names or {*names} & {*inputs}:
         message = "`predict` must name each column of y, and none of X"
         raise error("wrong-call", message, help="leave `predict` out of the spec")
-    if not tree.first("split"):  # scikit-learn holds out its own test rows
-        lines.append("split { test none }")
-    return "\n".join(lines), names
+    return names, []
 
 
 def _unlike(names: list[str], taken: list[str]) -> list[str]:
@@ -261,13 +264,10 @@ def _weights(sample_weight: Any, rows: int) -> Floats:
     return weights
 
 
-def _weighted(text: str, column: str) -> str:
-    """The spec with the rows weighted by a column. Its own lines keep their numbers if they can."""
-    spec, line = parse(text), f"train {{ balance rows({column}) }}"
-    blocks = [spec.block("train"), *(x.block for own in spec.all("candidate") for x in own.block)]
-    if any("balance" in map(setting_name, block) for block in blocks):
+def _balance_rows(spec: Compilation, name: str) -> Statement:
+    """Builds the `train` block that weights the rows by this column."""
+    candidates = (candidate.block for candidate in spec.settings.all("candidate"))
+    if any("train.balance" in settings for settings in (spec.settings, *candidates)):
         message = "the spec's `balance` and `sample_weight` would both weight the rows"
         raise error("wrong-call", message, help="leave one of them out")
-    if not spec.first("train"):
-        return f"{text}\n{line}"
-    return spec_text(replace(spec, statements=overlay(spec.statements, parse(line).statements)))
+    return block("train", {"balance": call("rows", column(name))})

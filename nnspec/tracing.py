@@ -2,10 +2,10 @@
 
 import inspect
 import math
-from collections.abc import Callable, Iterator, Mapping, Sequence
-from functools import partial
+from collections.abc import Callable, Hashable, Iterator, Mapping, Sequence
+from functools import lru_cache, partial, wraps
 from types import CodeType
-from typing import Any, get_type_hints
+from typing import Any, Concatenate, ParamSpec, TypeVar, get_type_hints
 
 import numpy as np
 
@@ -14,7 +14,7 @@ from nnspec.formula import Formula, Node, Untraced, sigmoid, softmax, softplus
 from nnspec.formula.derivative import derivative
 from nnspec.formula.probing import SteadyRandom, line_across_elements, line_in
 from nnspec.formula.purity import impurity
-from nnspec.formula.trace import PROBES, Body, trace, with_settings
+from nnspec.formula.trace import PROBES, Body, settings_of, trace, with_settings
 from nnspec.formula.tracer import Tracer, Untraceable, symbol
 from nnspec.protocols import (
     ActivationTraits,
@@ -28,6 +28,8 @@ from nnspec.serialise import schema_of
 STATE = "state:"  # starts the name of each variable and result that is part of a plugin's state
 RATE = "setting:rate"
 
+P = ParamSpec("P")
+T = TypeVar("T")
 Read = Callable[[str], Any]
 
 _AS_A_LAYER = (
@@ -37,6 +39,37 @@ _AS_A_LAYER = (
 _LATE_STEP = 100_000  # by which any warm-up is over
 
 
+def recall(plugin: Any, question: Hashable, work_out: Callable[[], T]) -> T:
+    """Returns what `work_out` finds, which for a built-in plugin and its settings is found once.
+
+    Any other plugin is asked every time, since its author may change what its code reads.
+    """
+    definition: Any = plugin.func if isinstance(plugin, partial) else type(plugin)
+    if not definition.__module__.startswith(("nnspec.plugins.", "nnspec.formula")):
+        return work_out()
+    answers: list[T] = _answers(question, definition, **settings_of(plugin))
+    if not answers:
+        answers.append(work_out())
+    return answers[0]
+
+
+@lru_cache(maxsize=1024, typed=True)
+def _answers(question: Hashable, definition: object, /, **settings: Hashable) -> list[Any]:
+    """Returns the list that holds, or is to hold, the answer for a plugin with these settings."""
+    return []
+
+
+def _recalled(ask: Callable[Concatenate[Any, P], T]) -> Callable[Concatenate[Any, P], T]:
+    """Has a function of a plugin go through `recall`."""
+
+    @wraps(ask)
+    def recalling(plugin: Any, /, *args: P.args, **kwargs: P.kwargs) -> T:
+        return recall(plugin, (ask, *args, *kwargs.items()), partial(ask, plugin, *args, **kwargs))
+
+    return recalling
+
+
+@_recalled
 def activation_formula(function: partial[Any]) -> Formula | Untraced | None:
     """The formula of one unit, or None for a function that normalises its units."""
     if not ActivationTraits.of(function).normalises:
@@ -85,6 +118,7 @@ def trace_activation(function: partial[Any]) -> Formula | Untraced:
     return _with_slope(formula, "value", by="x")
 
 
+@_recalled
 def learned_settings(function: partial[Any]) -> tuple[str, ...]:
     """The names of an activation's settings that are `Learned`."""
     hints = get_type_hints(function.func, include_extras=True)
@@ -92,6 +126,7 @@ def learned_settings(function: partial[Any]) -> tuple[str, ...]:
     return tuple(name for name, each in formats.items() if each == "learned")
 
 
+@_recalled
 def trace_optimiser(optimiser: Optimiser, paced: bool = False) -> Formula | Untraced:
     """From `weight`, `gradient`, `loss`, the state and (if paced) the rate to new ones."""
     body = _update_body(optimiser)
@@ -161,6 +196,7 @@ def _later(first: Any, now: Any) -> Any:
     return first + _LATE_STEP - 2 if counts else now
 
 
+@_recalled
 def trace_rule(rule: StoppingRule) -> Formula | Untraced:
     """From the scores and the state to `stop` and the new state."""
     start = start_state(rule)
@@ -172,6 +208,7 @@ def trace_rule(rule: StoppingRule) -> Formula | Untraced:
     return _trace(rule, body, "update")
 
 
+@_recalled
 def trace_schedule(schedule: partial[Any]) -> Formula | Untraced:
     """From `progress` and `epoch` to `factor`."""
     return _trace(
@@ -179,6 +216,7 @@ def trace_schedule(schedule: partial[Any]) -> Formula | Untraced:
     )
 
 
+@_recalled
 def trace_loss(loss: Loss, units: int, read_as: str = "output") -> Formula:
     """From `x` and `target` to `error` and its `slope` by `x`.
 

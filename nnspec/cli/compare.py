@@ -84,7 +84,7 @@ def _line_up(
 ) -> Lineup:
     """Compiles the specs, and checks that the report can be written."""
     from nnspec.api import find_spec, read_spec
-    from nnspec.compiler.comparison import ComparedSpec, line_up
+    from nnspec.compiler.comparison import line_up
     from nnspec.files import check_destination
     from nnspec.registry import load_registry
     from nnspec.report.html import check_report
@@ -93,11 +93,11 @@ def _line_up(
     for name in names:
         path, notes = find_spec(name)
         show_diagnostics(notes)
-        specs.append(ComparedSpec(read_spec(path), str(name), data_dir or path.parent, registry))
+        specs.append((read_spec(path), str(name), data_dir or path.parent))
         if path.resolve() in paths:
             raise error("wrong-call", f"`{name}` is named twice", help="name each spec once")
         paths.append(path.resolve())
-    lineup = line_up(specs)
+    lineup = line_up(specs, registry)
     show_diagnostics(lineup.diagnostics)
     if report:
         data = (file for spec in lineup.specs for file in spec.compiled.files)

@@ -1,12 +1,14 @@
-"""From a syntax tree, its data and the plugins to a checked plan.
+"""From a syntax tree, its data and the plugins to a checked plan, in three stages.
 
-Start at `compilation`. For each candidate, `planner` reads the statements in order, with a module
-for each, and `dry_run` tries the result on the rows. `writer` turns a plan back into a spec.
+`settings` holds what the text says, `problem` what is in the data and is asked of it, and
+`planning` what will be trained. Start at `compilation`, which runs them. `recipe` supplies the
+settings that a spec leaves out, `search` varies them, and `comparison` gives several specs the
+same rows. `writer` turns a plan back into a spec.
 """
 
-from nnspec.compiler.compilation import Compiled, compile_spec, data_table
+from nnspec.compiler.compilation import Compilation, Compiled, compile_spec, data_table, read_source
 from nnspec.compiler.context import Memo
-from nnspec.compiler.dry_run import Fitted
+from nnspec.compiler.planning.dry_run import Fitted
 from nnspec.compiler.recipe.portfolio import Recipe
-from nnspec.compiler.search import Dimension, Search
+from nnspec.compiler.search.dimensions import Dimension, Search
 from nnspec.compiler.writer import plan_to_spec

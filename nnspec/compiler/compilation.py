@@ -1,46 +1,55 @@
-"""One spec's text to its checked plan, its search if it has one, and its diagnostics."""
+"""One spec through the three stages, to its checked plan, its search and its diagnostics."""
 
 import re
 from collections import Counter
-from collections.abc import Callable, Collection, Iterable, Mapping
-from dataclasses import dataclass, replace
-from functools import partial
-from itertools import chain
+from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
+from dataclasses import dataclass, field, replace
+from functools import cached_property, partial
 from pathlib import Path
-from typing import Self
+from typing import Literal, NamedTuple, Self, cast
 
-from nnspec.arrays import Indexes
-from nnspec.compiler import candidates, continuing, search
-from nnspec.compiler.agreement import Rival
-from nnspec.compiler.context import NO_EFFECT, Context, Memo, need
-from nnspec.compiler.data import read_data
-from nnspec.compiler.dry_run import Fitted, dry_run
-from nnspec.compiler.inheriting import with_inherited
-from nnspec.compiler.planner import Draft
-from nnspec.compiler.recipe.expansion import find_recipe, wants_recipe, with_recipe
+from nnspec.compiler.common.settings import Settings
+from nnspec.compiler.context import Context, Memo, need
+from nnspec.compiler.planning import continuing
+from nnspec.compiler.planning.dry_run import Fitted, dry_run
+from nnspec.compiler.planning.planner import Draft
+from nnspec.compiler.problem.data import read_data
+from nnspec.compiler.problem.lets import read_columns
+from nnspec.compiler.problem.posing import Problem, RowTerms, pose
+from nnspec.compiler.problem.roles import read_roles, read_targets
+from nnspec.compiler.recipe.expansion import find_recipe, lay_over_recipe, wants_recipe
 from nnspec.compiler.recipe.portfolio import Recipe
-from nnspec.compiler.search import Choice, Dimension, Search
-from nnspec.compiler.search_block import StatedSearch, check_search, read_search
-from nnspec.compiler.settings import repeated
-from nnspec.compiler.values import NOT_WHOLE
+from nnspec.compiler.search.agreement import PlannedCandidate, find_disagreements
+from nnspec.compiler.search.block import check_search, settle_search
+from nnspec.compiler.search.candidates import (
+    VARIED,
+    check_candidates,
+    lay_candidates,
+    merge_candidates,
+    merge_choices,
+)
+from nnspec.compiler.search.dimensions import (
+    Choice,
+    Dimension,
+    Search,
+    choose,
+    find_dimensions,
+    lowest,
+    probes,
+    reaching,
+)
+from nnspec.compiler.settings.inherited import inherited_settings
+from nnspec.compiler.settings.reading import read_settings, resolve
 from nnspec.compiler.writer import blend_to_spec, plan_to_spec
 from nnspec.dataset import Dataset, Samples
-from nnspec.diagnostics import Diagnostic, Span, SpecError, capped
+from nnspec.diagnostics import Diagnostic, SpecError, capped
 from nnspec.language.formatter import format_spec
 from nnspec.language.parser import parse
-from nnspec.language.tree import Spec, Statement
+from nnspec.language.tree import Spec
 from nnspec.lowering import EarlierModel
-from nnspec.plan import Plan
+from nnspec.plan import Call, Plan
 from nnspec.registry import Registry
 from nnspec.table import Table, table_from
-
-_OF_COMBINATIONS = ("conflict", "no-slope", "out-of-range")
-_REPEATABLE = ("let", "predict", "expect", "candidate")
-_MERGING_ADVICE = {
-    "data": 'name a test file in `split { test "file" }`',
-    "stop": "join the conditions with `or`",
-    "where": "join the conditions with `and`",
-}
 
 
 @dataclass(frozen=True, eq=False)
@@ -73,8 +82,8 @@ class Compiled:
     def to_spec(self, plan: Plan | None = None) -> str:
         """The plan, or a candidate's, with every default written out. A stated search stays."""
         if plan is None and self.search and self.searches_by_recipe:
-            texts = {name: self.to_spec(own) for name, (own, _) in self.candidates.items()}
-            return blend_to_spec(texts, self.search)
+            plans = {name: candidate for name, (candidate, _) in self.candidates.items()}
+            return blend_to_spec(plans, self.search.settings(), self.columns, self.registry)
         if plan is None and self.search:
             return format_spec(self.text, self.name)
         return plan_to_spec(plan or self.plan, self.columns, self.registry)
@@ -92,244 +101,234 @@ def compile_spec(
 ) -> Compiled:
     """Compiles a spec, or raises SpecError with every error. A `memo` saves reading files again."""
     table = data if data is None or isinstance(data, Table) else table_from(data)
-    spec = parse(text, name)
-    compiler = _Compiler(spec, Path(folder), registry, table, seed, memo or Memo(), earlier)
-    if earlier and search.find_dimensions(spec):
-        raise continuing.refuse_search(compiler.context(spec), earlier)
-    if earlier:
-        scratch = compiler.context(spec)
-        _, rows = scratch.attempt(read_data, scratch, table) or (None, None)
-        compiler = replace(compiler, spec=with_inherited(scratch, earlier, rows))
-    return _compile(text, compiler, compiler.find_recipe() if wants_recipe(spec) else None)
-
-
-@dataclass(frozen=True, eq=False)
-class Terms:
-    """What a spec takes over from those that it is compared with."""
-
-    columns: tuple[str, ...] = ()  # to load too, so that the same rows count as repeats
-    positions: Indexes | None = None  # of the only rows to use
-
-
-def compile_for_comparison(
-    spec: Spec, text: str, folder: Path, registry: Registry, memo: Memo, terms: Terms
-) -> Compiled:
-    """Compiles a spec whose own candidates will not be ranked, and so need no validation rows."""
-    compiler = _Compiler(spec, folder, registry, None, None, memo, None, terms.columns)
-    compiler = replace(compiler, positions=terms.positions, ranks=not search.find_dimensions(spec))
-    return _compile(text, compiler, compiler.find_recipe() if wants_recipe(spec) else None)
-
-
-def _compile(text: str, given: "_Compiler", recipe: Recipe | None) -> Compiled:
-    compiler = given.with_recipe(recipe) if recipe else given
-    spec, registry = compiler.spec, compiler.registry
-    top = compiler.context(spec)
-    _check_statements(top, given.spec.statements)
-    candidates.check_candidates(top)
-    found = tuple(search.find_dimensions(spec))
-    dimensions = tuple(compiler.settle(found, index) for index in range(len(found)))
-    stated = read_search(top, dimensions)
-    compiler, attempts = compiler.probe(dimensions)
-    sound = {choice: attempt for choice, attempt in attempts.items() if attempt.outcome}
-    first = next(iter((sound or attempts).values()))
-    if dimensions:
-        check_search(top, stated, [attempt.rival for attempt in sound.values()])
-    diagnostics = _in_order(spec, [*top.diagnostics, *_findings(spec, dimensions, attempts)])
-    if any(each.severity == "error" for each in diagnostics):
-        raise SpecError(*diagnostics)
-    if first.outcome is None:  # each candidate that was tried fails in a way of its own
-        raise SpecError(*_in_order(spec, first.context.diagnostics))
-    names = tuple(map(candidates.name_of, spec.all("candidate")))
-    build = _Builder(compiler, dimensions, stated, sound)
-    space = Search(dimensions, stated.trials, build, stated.by, stated.keep, stated.prefer, names)
-    plan, dataset, fitted = first.outcome
-    return Compiled(
-        plan=plan,
-        dataset=dataset,
-        fitted=fitted,
-        search=space if dimensions else None,
-        diagnostics=(*registry.diagnostics, *diagnostics),
-        text=text,
-        name=spec.name,
-        folder=compiler.folder,
-        registry=registry,
-        files=tuple(dict.fromkeys(x for each in attempts.values() for x in each.context.files)),
-        columns=need(first.context.columns).table.names,
-        candidates=_named(names, sound),
-        recipe=recipe,
-        with_recipe=partial(_compile, text, given) if wants_recipe(given.spec) else None,
-        as_begun=lambda begun: _compile(text, replace(given, begun=begun), recipe),
-    )
+    compilation = Compilation.from_text(text, name, folder, registry, memo)
+    return replace(compilation, table=table, seed=seed, earlier=earlier).compiled
 
 
 def data_table(spec: Spec, folder: Path, registry: Registry, memo: Memo) -> Table | None:
-    """The table of a spec's `data` statement, if it can be read."""
-    context = Context(spec, registry, folder, memo)
-    found = context.attempt(read_data, context, None)
-    return found[1] if found else None
+    """Returns the table of a spec's `data` statement, if it can be read."""
+    return read_source(spec, folder, registry, memo).table
 
 
-@dataclass(frozen=True)
-class _Attempt:
-    context: Context
-    outcome: tuple[Plan, Dataset, Fitted] | None
+class DataSource(NamedTuple):
+    """What a `data` statement gives: its reader's call, and its table or else its errors."""
 
-    @property
-    def rival(self) -> Rival:
-        plan, _, fitted = need(self.outcome)
-        return Rival(self.context, plan, fitted.network)
+    reader: Call | None
+    table: Table | None
+    diagnostics: list[Diagnostic]
 
 
-@dataclass(frozen=True)
-class _Compiler:
-    spec: Spec
+def read_source(spec: Spec, folder: Path, registry: Registry, memo: Memo) -> DataSource:
+    """Reads a spec's `data` statement alone."""
+    settings = read_settings(spec.all("data"), registry)
+    context = Context(registry, settings, spec.name, folder, memo, reads_files=True)
+    _, table = context.attempt(read_data, context, None) or (None, None)
+    return DataSource(context.reader, table, context.diagnostics)
+
+
+@dataclass(frozen=True, eq=False)
+class Compilation:
+    """A spec's settings, and all that they are compiled against. Each later stage is run once."""
+
+    text: str
+    tree: Spec
+    settings: Settings
     folder: Path
     registry: Registry
-    table: Table | None
-    seed: int | None
     memo: Memo
-    earlier: EarlierModel | None
-    others: tuple[str, ...] = ()
-    samples: Samples | None = None
-    has_recipe: bool = False
-    positions: Indexes | None = None
-    ranks: bool = True  # any candidates, on validation rows
-    begun: Plan | None = None
+    table: Table | None = None  # in place of the `data` statement
+    seed: int | None = None  # in place of `train { seed }`
+    earlier: EarlierModel | None = None  # that training starts from
+    begun: Plan | None = None  # of a checkpoint in format 3 or before, which is being resumed
+    recipe: Recipe | Literal["auto"] | None = "auto"  # for a spec that wants one
+    tolerated: Collection[str] = ()  # the codes of errors that are to be only warnings
+    ranks: bool = True  # any candidates, which then need validation rows
+    terms: RowTerms = field(default_factory=RowTerms)
 
-    def find_recipe(self) -> Recipe:
-        dimensions = search.find_dimensions(self.spec)
-        first = search.choose(self.spec, dimensions, search.lowest(dimensions))
-        return find_recipe(self.context(first), self.table, bool(dimensions))
+    @classmethod
+    def from_text(
+        cls, text: str, name: str, folder: Path, registry: Registry, memo: Memo | None = None
+    ) -> Self:
+        """Parses a spec and reads its settings."""
+        tree = parse(text, name)
+        settings = read_settings(tree.statements, registry)
+        return cls(text, tree, settings, Path(folder), registry, memo or Memo())
 
-    def with_recipe(self, recipe: Recipe) -> Self:
-        return replace(self, spec=with_recipe(self.spec, recipe), has_recipe=True)
+    @property
+    def name(self) -> str:
+        return self.tree.name
 
-    def context(self, spec: Spec) -> Context:
-        lent = self.others, self.samples, self.earlier, self.positions, self.begun
-        return Context(spec, self.registry, self.folder, self.memo, None, *lent)
+    @cached_property
+    def dimensions(self) -> tuple[Dimension, ...]:
+        """What the spec itself varies, without the recipe's candidates."""
+        return find_dimensions(lay_candidates(self.settings), self.registry)
 
-    def attempt(self, dimensions: tuple[Dimension, ...], choice: Choice) -> _Attempt:
-        spec = search.choose(self.spec, dimensions, choice) if dimensions else self.spec
-        first = last = self._plan(spec, searches=bool(dimensions))
-        while last.context.idle_places:  # leaving one setting out may make another idle
-            spec = _without_settings(spec, last.context.idle_places)
-            last = self._plan(spec, searches=bool(dimensions))
-            first.context.diagnostics += last.context.diagnostics
-        return replace(first, outcome=last.outcome)
-
-    def _plan(self, spec: Spec, searches: bool) -> _Attempt:
-        context = self.context(spec)
-        if self.has_recipe:
+    @cached_property
+    def posed(self) -> "Posed":
+        """The second stage: the problem, with the candidates that are to be planned on it."""
+        registry, settings, recipe = self.registry, self.settings, None
+        given = self.name, self.folder, self.memo, self.earlier, self.begun, self.tolerated
+        context = Context(registry, settings, *given, reads_files=True)
+        if self.dimensions and self.earlier:
+            raise continuing.refuse_search(context, self.earlier)
+        if wants_recipe(settings) and self.recipe:
             context.default("recipe", None)
-        draft = Draft(context, self.table, searches and self.ranks)
+        source = context.attempt(read_data, context, self.table)
+        if self.earlier:
+            inherited = inherited_settings(context, self.earlier, source[1] if source else None)
+            settings = context.settings = settings.over(inherited)
+        context.columns = source and context.attempt(read_columns, context, *source)
+        predicted = context.attempt(read_targets, context)
+        if context.columns:
+            context.columns.targets = predicted
+        roles = context.attempt(read_roles, context)
+
+        candidates, dimensions = lay_candidates(settings), self.dimensions
+        if "recipe" in context.defaults:
+            first = context.fork(choose(candidates, dimensions, lowest(dimensions), registry))
+            is_held = isinstance(self.recipe, Recipe)
+            recipe = (
+                cast(Recipe, self.recipe)
+                if is_held
+                else find_recipe(first, roles, bool(dimensions))
+            )
+            candidates = lay_over_recipe(settings, recipe, registry)
+            dimensions = find_dimensions(candidates, registry)
+        check_candidates(context, settings, candidates)
+        errors = tuple(dict.fromkeys(x for candidate in candidates for x in candidate.errors))
+        shared = resolve(context, replace(candidates[0].without(*VARIED), errors=errors))
+        context.settings = shared.over(candidates[0].only(*VARIED))
+        readings: dict[Choice, Context] = {
+            tuple(choice): _read_choice(context, choose(candidates, dimensions, choice, registry))
+            for choice in probes(dimensions)
+        }
+        ranks = self.ranks and bool(dimensions)
+        problem = pose(context, roles, list(readings.values()), ranks, self.terms)
+        return Posed(context, problem, recipe, candidates, dimensions, readings)
+
+    @property
+    def problem(self) -> Problem:
+        """The problem, whole. It raises SpecError if the data or the shared settings are wrong."""
+        if self.posed.context.errors:
+            raise SpecError(*_in_order(self.tree, self.posed.context.diagnostics))
+        return self.posed.problem
+
+    @cached_property
+    def compiled(self) -> Compiled:
+        """The third stage: a plan for each option. It raises SpecError with every error."""
+        posed, samples = self.posed, Samples() if self.posed.dimensions else None
+        context, dimensions = posed.context.fork(posed.context.settings), posed.dimensions
+        tried = {choice: self._plan(reading, samples) for choice, reading in posed.readings.items()}
+        sound = {choice: planned for choice, (_, planned) in tried.items() if planned}
+        names = tuple(x["candidate"].value for x in posed.candidates if "candidate" in x)
+        block = settle_search(context, dimensions, names)
+        if dimensions:
+            check_search(block, list(sound.values()))
+        contexts = {choice: own for choice, (own, _) in tried.items()}
+        findings = [*posed.context.diagnostics, *context.diagnostics, *posed.merge(contexts, sound)]
+        diagnostics = _in_order(self.tree, findings)
+        if any(diagnostic.severity == "error" for diagnostic in diagnostics):
+            raise SpecError(*diagnostics)
+        if not sound:  # each candidate that was tried fails in a way of its own
+            raise SpecError(*_in_order(self.tree, next(iter(contexts.values())).diagnostics))
+        first, named = next(iter(sound.values())), dict[str, tuple[Plan, Fitted]]()
+        for choice, planned in sound.items() if names else ():
+            named.setdefault(names[int(choice[0])], (planned.plan, planned.fitted))
+        build = partial(self._build, {x: y.plan for x, y in sound.items()}, first, block["keep"])
+        return Compiled(
+            plan=first.plan,
+            dataset=need(posed.problem.dataset),
+            fitted=first.fitted,
+            search=Search(dimensions, build=build, names=names, **block.values)
+            if dimensions
+            else None,
+            diagnostics=(*self.registry.diagnostics, *diagnostics),
+            text=self.text,
+            name=self.name,
+            folder=self.folder,
+            registry=self.registry,
+            files=tuple(dict.fromkeys(file for own in contexts.values() for file in own.files)),
+            columns=need(context.columns).table.names,
+            candidates={name: named[name] for name in names},
+            recipe=posed.recipe,
+            with_recipe=(lambda x: replace(self, recipe=x).compiled)
+            if wants_recipe(self.settings)
+            else None,
+            as_begun=lambda begun: replace(self, begun=begun, recipe=posed.recipe).compiled,
+        )
+
+    def _plan(
+        self, reading: Context, samples: Samples | None = None
+    ) -> tuple[Context, PlannedCandidate | None]:
+        """Plans one choice. Returns its context, and the candidate unless it has an error."""
+        context = self.posed.context.fork(reading.settings)
+        context.report(*reading.diagnostics)
+        context.files += reading.files
+        draft = Draft(context, self.posed.problem, self.ranks and bool(self.posed.dimensions))
         if self.earlier:
             context.attempt(continuing.adopt, draft, self.earlier)
-            if context.errors:
-                return _Attempt(context, None)
-        plan, fitted = draft.plan, context.attempt(dry_run, draft)
-        if plan is None or fitted is None or context.errors:
-            return _Attempt(context, None)
+        is_adrift = self.earlier and context.errors
+        if is_adrift or not (outcome := context.attempt(dry_run, draft, samples)):
+            return context, None
+        plan, fitted = outcome
         if self.seed is not None:
             defaults = tuple(name for name in plan.defaults if name != "train.seed")
             plan = replace(plan, train=replace(plan.train, seed=self.seed), defaults=defaults)
-        return _Attempt(context, (plan, need(draft.dataset), fitted))
+        return context, PlannedCandidate(context, plan, fitted)
 
-    def probe(self, dimensions: tuple[Dimension, ...]) -> tuple[Self, dict[Choice, _Attempt]]:
-        """Attempts each option. Gives a compiler whose dataset holds the columns of them all."""
-        choices: list[Choice] = list(map(tuple, search.probes(dimensions)))
-        samples: Samples = {}
-        sharing = replace(self, samples=samples if choices[1:] else None)
-        attempts = {choice: sharing.attempt(dimensions, choice) for choice in choices}
-        samples.clear()  # they are as large as the table
-        loaded = [each.outcome[1].table.names for each in attempts.values() if each.outcome]
-        uses, columns = Counter(chain(*loaded)), attempts[choices[0]].context.columns
-        others = tuple(x for x in uses if uses[x] < len(loaded) and x in need(columns).table)
-        if others and not self.others:
-            return replace(self, others=others).probe(dimensions)
-        return self, attempts
-
-    def settle(self, dimensions: tuple[Dimension, ...], index: int) -> Dimension:
-        """Settles whether `between(0, 1)` draws whole numbers: only if it may draw no others."""
-        dimension = dimensions[index]
-        if not dimension.whole:
-            return dimension
-        loose = (*dimensions[:index], replace(dimension, whole=False), *dimensions[index + 1 :])
-        found = self.attempt(loose, search.reaching(loose, index, dimension.low + 0.5)).context
-        whole = any((d.code, d.span) == (NOT_WHOLE, dimension.span) for d in found.diagnostics)
-        return replace(dimension, whole=whole)
-
-
-class _Builder:
-    """Gives each choice's plan. Those that were checked with the spec are not planned again."""
-
-    def __init__(
-        self,
-        compiler: _Compiler,
-        dimensions: tuple[Dimension, ...],
-        stated: StatedSearch,
-        sound: Mapping[Choice, _Attempt],
-    ) -> None:
-        self._compiler, self._dimensions, self._stated = compiler, dimensions, stated
-        self._first = next(iter(sound.values())).rival
-        self._plans = {choice: attempt.rival.plan for choice, attempt in sound.items()}
-
-    def __call__(self, choice: Choice) -> Plan:
-        if plan := self._plans.get(tuple(choice)):
+    def _build(
+        self, plans: Mapping[Choice, Plan], first: PlannedCandidate, keep: str, choice: Choice
+    ) -> Plan:
+        """Returns the plan of any choice. Those among `plans` are not planned again."""
+        if plan := plans.get(tuple(choice)):
             return plan
-        attempt = self._compiler.attempt(self._dimensions, choice)
-        if attempt.outcome is None:
-            raise SpecError(*(d for d in attempt.context.diagnostics if d.severity == "error"))
-        if faults := list(self._stated.disagreements(self._first, attempt.rival)):
+        posed = self.posed
+        settings = choose(posed.candidates, posed.dimensions, choice, self.registry)
+        context, planned = self._plan(_read_choice(posed.context, settings))
+        if planned is None:
+            raise SpecError(*(x for x in context.diagnostics if x.severity == "error"))
+        if faults := list(find_disagreements(first, planned, keep == "blend")):
             raise SpecError(*faults)
-        return attempt.rival.plan
+        return planned.plan
 
 
-def _named(
-    names: tuple[str, ...], sound: Mapping[Choice, _Attempt]
-) -> dict[str, tuple[Plan, Fitted]]:
-    found: dict[str, tuple[Plan, Fitted]] = {}
-    for choice, attempt in sound.items() if names else ():
-        plan, _, fitted = need(attempt.outcome)
-        found.setdefault(names[int(choice[0])], (plan, fitted))
-    return {name: found[name] for name in names}
+@dataclass(frozen=True, eq=False)
+class Posed:
+    """A problem, and the settings of the candidates that are to be planned on it."""
+
+    context: Context  # with what was found in the data and in the shared settings
+    problem: Problem
+    recipe: Recipe | None
+    candidates: Sequence[Settings]  # each named one or each of the recipe's, or else the spec's own
+    dimensions: tuple[Dimension, ...]
+    readings: Mapping[Choice, Context]  # of choices that between them reach every option
+
+    def merge(
+        self, contexts: Mapping[Choice, Context], sound: Collection[Choice]
+    ) -> Iterable[Diagnostic]:
+        """Merges what was found in each choice into what concerns the whole spec."""
+        dimensions = self.dimensions
+        if "candidate" not in self.candidates[0]:
+            return merge_choices(list(contexts.values()), len(dimensions) > 1 and bool(sound))
+        uses, findings = Counter(dimension.span for dimension in dimensions), []
+        for option in range(len(self.candidates)):
+            choices = [choice for choice in contexts if choice[0] == option]
+            inner = (
+                at for at in range(1, len(dimensions)) if reaching(dimensions, at, 0)[0] == option
+            )
+            # A shared choice may clash with a candidate, as two choices may with each other.
+            may_clash = sum(uses[dimensions[at].span] for at in inner) > 1
+            may_clash &= any(choice in sound for choice in choices)
+            findings.append(merge_choices([contexts[choice] for choice in choices], may_clash))
+        return merge_candidates(self.candidates, findings)
 
 
-def _findings(
-    spec: Spec, dimensions: tuple[Dimension, ...], attempts: Mapping[Choice, _Attempt]
-) -> Iterable[Diagnostic]:
-    """What the attempts found, as it concerns the whole spec."""
-    if not spec.first("candidate"):
-        return _of_choices(list(attempts.values()), len(dimensions) > 1)
-    uses, found = Counter(each.span for each in dimensions), []
-    for option in range(len(dimensions[0].options)):
-        own = [attempt for choice, attempt in attempts.items() if choice[0] == option]
-        places = range(1, len(dimensions))
-        inner = [at for at in places if search.reaching(dimensions, at, 0)[0] == option]
-        # A shared choice may clash with a candidate, as two choices may with each other.
-        found.append(_of_choices(own, sum(uses[dimensions[at].span] for at in inner) > 1))
-    return candidates.merge_diagnostics(spec, found)
-
-
-def _of_choices(attempts: list[_Attempt], may_clash: bool) -> list[Diagnostic]:
-    is_sound = any(attempt.outcome for attempt in attempts)
-    return list(_of_candidates([each.context for each in attempts], may_clash and is_sound))
-
-
-def _of_candidates(contexts: list[Context], may_clash: bool) -> Iterable[Diagnostic]:
-    """Merges a search's diagnostics. A setting may suit only some candidates, and choices clash."""
-    idle = ({each.span for each in x.diagnostics if each.code == NO_EFFECT} for x in contexts)
-    always_idle = set.intersection(*idle)
-
-    def stands(diagnostic: Diagnostic) -> bool:
-        if diagnostic.code == NO_EFFECT:
-            return diagnostic.span in always_idle
-        return not (may_clash and diagnostic.code in _OF_COMBINATIONS)
-
-    seen: set[object] = set()
-    for context in contexts:
-        news = [each for each in context.diagnostics if (each.code, each.span) not in seen]
-        yield from filter(stands, news)
-        seen.update((each.code, each.span) for each in news)
+def _read_choice(shared: Context, settings: Settings) -> Context:
+    """Resolves the settings in which candidates may differ, and adds those that all share."""
+    context = shared.fork(settings)
+    varied = resolve(context, settings.only("candidate", *VARIED))
+    context.settings = varied.over(shared.settings.without(*VARIED))
+    return context
 
 
 def _in_order(spec: Spec, diagnostics: Iterable[Diagnostic]) -> list[Diagnostic]:
@@ -352,25 +351,3 @@ def _with_source(diagnostic: Diagnostic, comment: str) -> Diagnostic:
     source = re.search(r"^Source:.*", comment, re.MULTILINE | re.DOTALL)
     quoted = source[0] if source else f"the spec says: {comment}"
     return replace(diagnostic, help="\n".join(filter(None, [diagnostic.help, quoted])))
-
-
-def _check_statements(context: Context, statements: Iterable[Statement]) -> None:
-    firsts: dict[str, Statement] = {}
-    for statement in statements:
-        keyword = statement.keyword.key
-        first = firsts.setdefault(keyword, statement)
-        if first is not statement and keyword not in _REPEATABLE:
-            advice = _MERGING_ADVICE.get(keyword, "merge the two")
-            context.report(repeated(keyword, statement.keyword, first, advice))
-        if keyword == "candidate":
-            _check_statements(context, statement.block)
-
-
-def _without_settings(spec: Spec, spans: Collection[Span]) -> Spec:
-    """The spec without the settings at these places."""
-
-    def pruned(statement: Statement) -> Statement:
-        kept = (line for line in statement.block if line.span not in spans)
-        return replace(statement, block=tuple(map(pruned, kept)))
-
-    return replace(spec, statements=tuple(map(pruned, spec.statements)))

@@ -1,22 +1,22 @@
-"""What every part of the compiler shares: the spec, the plugins and the findings so far.
+"""What every part of the compiler shares: the settings, the plugins and the findings so far.
 
 Compiling goes on past an error. `Context.attempt` reports it and gives None, and a check that
 cannot do without that result calls `need`, so each cause is reported once.
 """
 
-from collections.abc import Callable, Hashable, Iterable, Iterator
+from collections.abc import Callable, Collection, Hashable, Iterable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 from threading import RLock
-from typing import Any, ParamSpec, TypeVar
+from typing import Any, ParamSpec, Self, TypeVar
 
-from nnspec.arrays import Indexes
-from nnspec.compiler.values import Columns
-from nnspec.dataset import Samples, with_data_line
+from nnspec.compiler.common.columns import Columns
+from nnspec.compiler.common.settings import NOWHERE, NoValue, Setting, Settings
+from nnspec.dataset import with_data_line
 from nnspec.diagnostics import MAX_ERRORS, Diagnostic, Span, SpecError
 from nnspec.files import files_in
-from nnspec.language.tree import Spec, Syntax
+from nnspec.language.tree import Statement, Syntax
 from nnspec.lowering import EarlierModel
 from nnspec.plan import Call, Plan
 from nnspec.registry import Registry
@@ -24,15 +24,15 @@ from nnspec.registry import Registry
 P = ParamSpec("P")
 T = TypeVar("T")
 
-RECIPE = "<recipe>"  # the file that the tuned recipe's statements come from
 NO_EFFECT = "no-effect"
-_KEPT = 3  # results of each kind, by a memo
 
 
 class Memo:
     """Remembers the slow work on data, for a search's candidates and an editor's keystrokes."""
 
-    def __init__(self) -> None:
+    def __init__(self, kept: int = 3) -> None:
+        """It keeps the latest results of each kind, as many as `kept`."""
+        self._kept = kept
         self._results: dict[str, dict[Hashable, Any]] = {}
         self._lock = RLock()
 
@@ -45,7 +45,7 @@ class Memo:
             except SpecError as fault:
                 result = fault
             results[key] = result
-            if len(results) > _KEPT:
+            if len(results) > self._kept:
                 del results[next(iter(results))]
         if isinstance(result, SpecError):
             raise SpecError(*result.diagnostics)
@@ -71,25 +71,34 @@ class Skip(Exception):
 
 @dataclass
 class Context:
-    """One pass of the compiler over one spec."""
+    """One stage's work on one set of settings, with what it has found so far."""
 
-    spec: Spec
     registry: Registry
-    folder: Path
-    memo: Memo
-    columns: Columns | None = None  # None if the data could not be read
-    others: tuple[str, ...] = ()  # columns to load, because other candidates use them
-    samples: Samples | None = None  # that candidates share, while several are being compiled
+    settings: Settings = field(default_factory=Settings)
+    name: str = ""  # of the spec
+    folder: Path = Path()
+    memo: Memo = field(default_factory=Memo)
     earlier: EarlierModel | None = None  # that training starts from
-    positions: Indexes | None = None  # of the only rows to use, where specs are compared
     begun: Plan | None = None  # of a checkpoint in format 3 or before, which is being resumed
+    tolerated: Collection[str] = ()  # the codes of errors that are only warnings here
+    reads_files: bool = False  # the first stage does not
+    columns: Columns | None = None  # None before the data is read, or if it cannot be
     reader: Call | None = None  # of the `data` statement
     diagnostics: list[Diagnostic] = field(default_factory=list)
-    defaults: dict[str, None] = field(default_factory=dict)  # an ordered set
+    defaults: set[str] = field(default_factory=set)  # the settings that the spec leaves unstated
     files: list[Path] = field(default_factory=list)
-    idle_places: set[Span] = field(default_factory=set)  # of settings to plan again without
     errors: int = 0
     failures: int = 0  # errors and skips, by which a step learns of those within it
+
+    def fork(self, settings: Settings) -> Self:
+        """Makes a context for other settings on the same data, whose findings stay apart."""
+        copies: Any = {"defaults": set(self.defaults), "files": list(self.files)}
+        columns = self.columns and self.columns.scratch()
+        return replace(self, settings=settings, columns=columns, diagnostics=[], **copies)
+
+    def value(self, name: str, default: Any = None) -> Any:
+        """Returns a setting's value, or the default if it is absent. Skips if it is wrong."""
+        return need_value(self.settings[name]) if name in self.settings else default
 
     def attempt(self, step: Callable[P, T], *args: P.args, **kwargs: P.kwargs) -> T | None:
         """The step's result, or None if it met an error. Compiling goes on either way."""
@@ -113,10 +122,12 @@ class Context:
 
     def report(self, *diagnostics: Diagnostic) -> None:
         for diagnostic in diagnostics:
+            if diagnostic.code in self.tolerated:
+                diagnostic = replace(diagnostic, severity="warning")
             self.errors += diagnostic.severity == "error"
             self.failures += diagnostic.severity == "error"
-            if diagnostic.span and diagnostic.span.file == RECIPE:
-                diagnostic = replace(diagnostic, span=Span(self.spec.name))
+            if diagnostic.span == NOWHERE:
+                diagnostic = replace(diagnostic, span=Span(self.name))
             if self.reader:
                 diagnostic = with_data_line(diagnostic, self.reader, self.registry)
             self.diagnostics.append(diagnostic)
@@ -132,12 +143,12 @@ class Context:
 
     def idle(self, node: Syntax, what: str, reason: str, help: str = "remove it") -> None:
         """Warns of what changes nothing, so that a spec can be altered a line at a time."""
-        if is_stated(node):
+        if node.span != NOWHERE:
             self.warn(NO_EFFECT, f"`{what}` has no effect {reason}", node.span, help)
 
     def default(self, setting: str, value: T) -> T:
         """Records that the spec leaves this setting unstated, and passes its value on."""
-        self.defaults[setting] = None
+        self.defaults.add(setting)
         return value
 
     def call(self, kind: str, name: str, **arguments: Any) -> Call:
@@ -149,9 +160,53 @@ class Context:
 
     def place(self, *keywords: str) -> Span:
         """The first of these statements that the spec has, or else the whole spec."""
-        found = (self.spec.first(keyword) for keyword in keywords)
-        spans = (each.span for each in found if each and is_stated(each))
-        return next(spans, Span(self.spec.name))
+        spans = (self.settings[keyword].span for keyword in keywords if keyword in self.settings)
+        return next((span for span in spans if span != NOWHERE), Span(self.name))
+
+
+class Block:
+    """The values of one block of settings, each as it is given or else by default."""
+
+    def __init__(self, context: Context, settings: Settings, kind: str, owner: str = "") -> None:
+        """`owner` is the name of a layer, under which its defaults are recorded."""
+        self.context, self.owner, self._is_layer = context, owner or kind, kind == "layer"
+        self.settings = settings.within(kind)
+        self.values: dict[str, Any] = {}
+        self.wrong = {name for name, x in self.settings.items() if x.value is NoValue.WRONG}
+        self.wrong |= {x.partition(".")[2] for x in settings.misstated if x.startswith(kind)}
+        self._defaults: dict[str, Any] = {}
+
+    def __contains__(self, name: str) -> bool:
+        return name in self.settings
+
+    def __getitem__(self, name: str) -> Any:
+        return self.values[name]
+
+    def states(self, name: str) -> bool:
+        """Tells whether the spec or its caller states this setting."""
+        return name in self and self.settings[name].is_stated
+
+    def line(self, name: str) -> Statement:
+        return self.settings[name].line
+
+    def take(self, name: str, default: Any = None) -> Any:
+        """Settles a setting's value. The default stands in if it is unstated or wrong."""
+        if not self.states(name) and (name in self or not self._is_layer):
+            self.context.default(f"{self.owner}.{name}", None)
+        is_given = name in self and not isinstance(self.settings[name].value, NoValue)
+        self._defaults[name] = default
+        return self.values.setdefault(name, self.settings[name].value if is_given else default)
+
+    def refuse(self, name: str, message: str, help: str, code: str = "conflict") -> None:
+        self.context.error(code, message, self.line(name).span, help)
+
+    def idle(self, name: str, reason: str, help: str = "remove it") -> None:
+        """Warns that a stated setting changes nothing, and puts its default in its place."""
+        if self.states(name) and name not in self.wrong:
+            self.context.idle(self.line(name), name, reason, help)
+            if name in self.values:
+                del self.settings[name], self.values[name]
+                self.take(name, self._defaults[name])
 
 
 def need(value: T | None) -> T:
@@ -160,9 +215,11 @@ def need(value: T | None) -> T:
     return value
 
 
-def is_stated(node: Syntax) -> bool:
-    """Whether the user wrote it, rather than the recipe."""
-    return node.span.file != RECIPE
+def need_value(setting: Setting) -> Any:
+    """Returns the setting's value, or skips the step if it has none."""
+    if isinstance(setting.value, NoValue):
+        raise Skip
+    return setting.value
 
 
 @contextmanager

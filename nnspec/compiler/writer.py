@@ -1,21 +1,19 @@
 """A plan as a spec that states everything, and compiles to the same plan."""
 
+import sys
 from collections.abc import Iterable, Iterator, Mapping, Sequence
-from dataclasses import replace
 from decimal import Decimal
 from itertools import groupby
 from typing import Any
 
-from nnspec.compiler.conditions import at_epoch, join
-from nnspec.compiler.data import deals_rows, default_method
-from nnspec.compiler.layers import uses_init
-from nnspec.compiler.search import Search
-from nnspec.compiler.sources import usual_source
+from nnspec.compiler.planning.layers import uses_init
+from nnspec.compiler.planning.sources import usual_source
+from nnspec.compiler.problem.split import deals_rows, default_method
+from nnspec.compiler.settings.conditions import at_epoch, join
 from nnspec.dataset.time_advice import time_line
 from nnspec.language.formatter import format_spec
-from nnspec.language.parser import parse
-from nnspec.language.printer import spec_text
-from nnspec.language.vocabulary import SETTINGS, numbered
+from nnspec.language.printer import block_text, join_statements
+from nnspec.language.vocabulary import numbered
 from nnspec.plan import Calculated, Call, Derived, Matrix, Part, Plan, PlannedLayer, Target, Train
 from nnspec.registry import Plugin
 from nnspec.table.dates import spell_date
@@ -31,52 +29,54 @@ def plan_to_spec(plan: Plan, names: Sequence[str] = (), plugins: Iterable[Plugin
     With `plugins`, arguments that are empty and have an empty default are left out.
     """
     writer = SpecWriter(plan, names, plugins)
-    stop = plan.stop
-    if plan.epoch_limit is not None:
-        stop = join("or", [stop, at_epoch(plan.epoch_limit)])
     paragraphs = [
-        [
-            *writer.data(),
-            *writer.rows(),
-            *map(writer.predict, plan.targets),
-            f"inputs {writer.inputs()}",
-            *([f"forecast {plan.forecast}"] if plan.forecast else []),
-        ],
+        list(writer.opening()),
         list(writer.decisions()),
         _block("encode", writer.encodings()),
         _block("split", _lines(writer.split())),
         _block("network", map(writer.layer, range(len(plan.layers)))),
         _block("train", _lines(writer.train())),
-        [f"stop when {stop.text}", *(f"expect {condition.text}" for condition in plan.expect)],
+        [writer.stop(), *(f"expect {condition.text}" for condition in plan.expect)],
     ]
     return format_spec("\n\n".join("\n".join(lines) for lines in paragraphs if lines))
 
 
-def blend_to_spec(candidates: Mapping[str, str], search: Search) -> str:
-    """Joins the specs of named candidates into one, which states once what they share."""
-    specs = {name: parse(text, name) for name, text in candidates.items()}
-    first, *others = specs.values()
-    common = [x for x in first.block("train") if all(x in own.block("train") for own in others)]
-    shared = [
-        replace(each, block=tuple(common)) if each.keyword.key == "train" else each
-        for each in first.statements
-        if each.keyword.key == "train" or each.keyword.key not in SETTINGS["candidate"]
-    ]
-    for name, spec in specs.items():
-        own = (each for each in spec.statements if each.keyword.key in SETTINGS["candidate"])
-        block = (replace(x, block=tuple(y for y in x.block if y not in common)) for x in own)
-        shared.append(replace(*parse(f"candidate {name} {{}}", name).statements, block=(*block,)))
-    shared += parse(f"search {{ {'; '.join(search.settings())} }}", first.name).statements
-    return spec_text(replace(first, statements=tuple(shared)))
+def blend_to_spec(
+    plans: Mapping[str, Plan], search: list[str], names: Sequence[str], plugins: Iterable[Plugin]
+) -> str:
+    """Writes named candidates as one spec, which states once what they share."""
+    writers = {name: SpecWriter(plan, names, plugins, sys.maxsize) for name, plan in plans.items()}
+    first, trains = next(iter(writers.values())), [_lines(x.train()) for x in writers.values()]
+    common = [line for line in trains[0] if all(line in train for train in trains)]
+    texts = [*first.opening(), *first.decisions(), block_text("split", _lines(first.split()))]
+    texts += [block_text("train", common), *(f"expect {x.text}" for x in first.plan.expect)]
+    for (name, writer), train in zip(writers.items(), trains, strict=True):
+        layers = [
+            block_text(writer.layer_line(index), settings) if settings else writer.layer_line(index)
+            for index, settings in enumerate(
+                map(_lines, map(writer.layer_settings, writer.plan.layers))
+            )
+        ]
+        blocks = [
+            block_text("encode", list(writer.encodings())),
+            block_text("network", layers, may_inline=len(layers) < 2),
+            block_text("train", [line for line in train if line not in common]),
+        ]
+        texts.append("\n".join(_block(f"candidate {name}", [*blocks, writer.stop()])))
+    return join_statements([*texts, block_text("search", search)])
 
 
 class SpecWriter:
     """Writes a plan's parts: the text of one statement, or the settings of one block."""
 
     def __init__(
-        self, plan: Plan, names: Sequence[str] = (), plugins: Iterable[Plugin] = ()
+        self,
+        plan: Plan,
+        names: Sequence[str] = (),
+        plugins: Iterable[Plugin] = (),
+        width: int = _WIDTH,
     ) -> None:
-        self.plan, self.plugins = plan, list(plugins)
+        self.plan, self.plugins, self.width = plan, list(plugins), width
         self.positions = {name: position for position, name in enumerate(names)}
         self.predicted = {name for target in plan.targets for name in target.columns}
         made = plan.data.derived
@@ -86,6 +86,17 @@ class SpecWriter:
         self.derived = {each.name: each for each in steps if each.operation != "copy"}
         for each in self.lets:  # a run would take in the ones that the plan leaves out
             self.positions.pop(each.name, None)
+
+    def opening(self) -> Iterator[str]:
+        """Yields the statements on the data and its columns, from `data` to `forecast`."""
+        yield from filter(None, ["\n".join(self.data())])
+        yield from (*self.rows(), *map(self.predict, self.plan.targets), f"inputs {self.inputs()}")
+        if self.plan.forecast:
+            yield f"forecast {self.plan.forecast}"
+
+    def stop(self) -> str:
+        stop, limit = self.plan.stop, self.plan.epoch_limit
+        return f"stop when {(stop if limit is None else join('or', [stop, at_epoch(limit)])).text}"
 
     def data(self) -> list[str]:
         data = self.plan.data
@@ -264,7 +275,7 @@ class SpecWriter:
                 runs[-1].append(name)
             else:
                 runs.append([name])
-        return _wrapped(text for run in runs for text in self._run(run))
+        return _wrapped((text for run in runs for text in self._run(run)), self.width)
 
     def _is_unset(self, plugin: str, argument: str, value: Any) -> bool:
         if value not in (None, []):
@@ -289,7 +300,7 @@ class SpecWriter:
 
     def _argument(self, value: Any) -> str:
         if isinstance(value, list):
-            return f"[{_wrapped(map(self._argument, value))}]"
+            return f"[{_wrapped(map(self._argument, value), self.width)}]"
         if isinstance(value, str) and value in self.derived:
             return self.column(value)
         is_column = isinstance(value, str) and value in self.positions
@@ -313,8 +324,8 @@ def _lines(settings: dict[str, str]) -> list[str]:
     return [f"{name} {value}" for name, value in settings.items()]
 
 
-def _wrapped(items: Iterable[str]) -> str:
-    return wrapped(items, width=_WIDTH + 1).removesuffix(",")
+def _wrapped(items: Iterable[str], width: int = _WIDTH) -> str:
+    return wrapped(items, width=width + 1).removesuffix(",")
 
 
 def _value(value: Any) -> str:

@@ -5,7 +5,6 @@ from dataclasses import dataclass, field, replace
 from pathlib import Path
 
 from nnspec.compiler import Compiled, Memo, compile_spec, data_table
-from nnspec.compiler.candidates import name_of
 from nnspec.diagnostics import Diagnostic, SpecError
 from nnspec.editor.cursor import let_names
 from nnspec.language.parser import loose_tokens, parse
@@ -70,7 +69,7 @@ def _sizes(compiled: Compiled) -> dict[tuple[int, int], str]:
     varied = {each.within for each in search.dimensions} if search else set()
     for option, candidate in enumerate(spec.all("candidate")):
         if (0, option) not in varied:
-            _, fitted = compiled.candidates[name_of(candidate)]
+            _, fitted = compiled.candidates[str(candidate.values[0])]
             networks.append((replace(spec, statements=candidate.block), fitted.network))
     sizes = {}
     for own, network in networks:

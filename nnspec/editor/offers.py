@@ -4,8 +4,8 @@ from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 from typing import Literal
 
-from nnspec.compiler.conditions import PARTLESS, PARTS, SCORES
-from nnspec.compiler.functions import FUNCTIONS, OTHER_FUNCTIONS
+from nnspec.compiler.common.functions import FUNCTIONS, OTHER_FUNCTIONS
+from nnspec.compiler.settings.conditions import PARTLESS, PARTS, SCORES
 from nnspec.editor.analysis import Columns
 from nnspec.editor.cursor import Bracket, Cursor
 from nnspec.language.vocabulary import (

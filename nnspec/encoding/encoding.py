@@ -39,7 +39,7 @@ class Encoding:
     def unit_names(self) -> tuple[str, ...]:
         return tuple(name for form in self.forms for name in form.names)
 
-    @property
+    @cached_property
     def input_size(self) -> int:
         return sum(form.size for form in self.forms)
 

@@ -14,9 +14,13 @@ _FOR_EACH = ("output", "loss", "freeze")  # whose names read better with them
 
 def spec_text(spec: Spec) -> str:
     """Text that parses to this tree. The tree holds no comments, so neither does the text."""
-    texts = ["", *map(_statement, spec.statements)]
-    spaced = (f"\n{own}" if "\n" in last + own else own for last, own in pairwise(texts))
-    return format_spec("\n".join(spaced), spec.name)
+    return join_statements(map(_statement, spec.statements), spec.name)
+
+
+def join_statements(texts: Iterable[str], name: str = "<spec>") -> str:
+    """Joins statements into a tidy spec, with blank lines round those of several lines."""
+    spaced = (f"\n{text}" if "\n" in last + text else text for last, text in pairwise(["", *texts]))
+    return format_spec("\n".join(spaced), name)
 
 
 def _statement(statement: Statement) -> str:
@@ -34,16 +38,17 @@ def _statement(statement: Statement) -> str:
         return _line(statement)
     encodings = (f"{_listed(x.columns)}: {_listed(x.encoders)}" for x in statement.encodings)
     lines = [*encodings, *map(_setting, statement.block)]
-    return _block(
+    return block_text(
         keyword, lines, may_inline=sum(x.keyword.key in LAYERS for x in statement.block) < 2
     )
 
 
 def _setting(line: Statement) -> str:
-    return _block(_line(line), list(map(_line, line.block))) if line.block else _line(line)
+    return block_text(_line(line), list(map(_line, line.block))) if line.block else _line(line)
 
 
-def _block(opening: str, lines: list[str], may_inline: bool = True) -> str:
+def block_text(opening: str, lines: list[str], may_inline: bool = True) -> str:
+    """Writes a block, on one line if it fits there."""
     inline = f"{opening} {{ {'; '.join(lines)} }}"
     if may_inline and len(inline) <= _WIDEST_INLINE and "\n" not in inline:
         return inline

@@ -2,13 +2,15 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator
-from dataclasses import dataclass, field, fields
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass, field, replace
 from decimal import Decimal
-from typing import Any
+from typing import Any, TypeVar, cast
 
 from nnspec.diagnostics import Span
 from nnspec.wording import as_string
+
+T = TypeVar("T")
 
 
 @dataclass(frozen=True)
@@ -19,8 +21,7 @@ class Syntax:
 
     def children(self) -> Iterator[tuple[str, Any]]:
         """Its fields by name, but for its place and a table's rows."""
-        names = (each.name for each in fields(self) if each.name not in ("span", "rows"))
-        return ((name, getattr(self, name)) for name in names)
+        return (pair for pair in vars(self).items() if pair[0] not in ("span", "rows"))
 
 
 @dataclass(frozen=True)
@@ -177,7 +178,6 @@ class TableRow(Syntax):
 class EncodeLine(Syntax):
     columns: tuple[Value, ...]
     encoders: tuple[Value, ...]
-    yields: bool = field(default=False, compare=False)  # its columns, to lines laid over it
 
 
 @dataclass(frozen=True)
@@ -210,6 +210,30 @@ class Spec:
     def block(self, keyword: str) -> tuple[Statement, ...]:
         statement = self.first(keyword)
         return statement.block if statement else ()
+
+
+def parts_of(node: Syntax) -> Iterator[Syntax]:
+    """Yields the nodes directly within a node, but for a table's rows."""
+    for _, child in node.children():
+        parts = child if isinstance(child, tuple) else (child,)
+        yield from (part for part in parts if isinstance(part, Syntax))
+
+
+def nodes_in(node: Syntax) -> Iterator[Syntax]:
+    """Yields the node and every node within it, but for a table's rows."""
+    yield node
+    for part in parts_of(node):
+        yield from nodes_in(part)
+
+
+def rewrite(part: T, change: Callable[[Syntax], Syntax]) -> T:
+    """Copies a node, or a tuple of nodes, with `change` applied to each from the outside in."""
+    if isinstance(part, tuple):
+        return cast(T, tuple(rewrite(item, change) for item in part))
+    if not isinstance(part, Syntax):
+        return part
+    node = change(part)
+    return cast(T, replace(node, **{name: rewrite(x, change) for name, x in node.children()}))
 
 
 def unquote(token: str) -> str:

@@ -5,9 +5,7 @@ from contextlib import suppress
 from dataclasses import dataclass, field, fields
 from pathlib import PureWindowsPath
 
-from nnspec.compiler import Memo
-from nnspec.compiler.context import Context
-from nnspec.compiler.data import read_data
+from nnspec.compiler import Memo, read_source
 from nnspec.dataset.advice import data_line
 from nnspec.dataset.reading import reader_call
 from nnspec.dataset.starter import starter_for
@@ -118,11 +116,10 @@ class Drop:
             yield _data_line(starter_for(name, self.folder.home, self.registry))
 
     def _read(self, line: str) -> Reading:
-        context = Context(parse(line), self.registry, self.folder.home, self.memo)
-        found = context.attempt(read_data, context, None)
-        fault = next((x for x in context.diagnostics if x.severity == "error"), None)
-        columns = frozenset(map(loosely, found[1].names if found else ()))
-        return Reading(context.reader, columns, fault)
+        source = read_source(parse(line), self.folder.home, self.registry, self.memo)
+        fault = next((x for x in source.diagnostics if x.severity == "error"), None)
+        columns = frozenset(map(loosely, source.table.names if source.table is not None else ()))
+        return Reading(source.reader, columns, fault)
 
     def _read_alone(self, name: str) -> Reading:
         return self._read(f"data {as_string(name)}")

@@ -4,7 +4,7 @@ import inspect
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import dataclass, replace
-from functools import cached_property
+from functools import cached_property, partial
 from typing import Any
 
 import numpy as np
@@ -21,7 +21,7 @@ from nnspec.graph.views import View
 from nnspec.protocols import Optimiser, OptimiserTraits, Traits
 from nnspec.tensors.layers import agrees
 from nnspec.tensors.tensor import Tape
-from nnspec.tracing import STATE, code_of, plugin_fault, plugin_name, start_state
+from nnspec.tracing import STATE, code_of, plugin_fault, plugin_name, recall, start_state
 
 NOISE = "noise"  # starts the name of each input of uniform draws; their stream's number follows
 MOST_ELEMENTS = 100_000_000  # in any array of an update
@@ -264,13 +264,19 @@ def _own(value: Any) -> Any:
 def _check_traces(update: ScopedUpdate) -> None:
     if not Traits.of(update.optimiser).traced:
         raise Untraceable("it sets `traced = False`")
-    for group in {each.places.shape: each for each in update.groups}.values():
-        graph = update.graph(group, np.arange(group.places.size).reshape(group.places.shape))
-        if fault := impurity(update.optimiser, "update", arrays=True):
-            raise fault
-        with np.errstate(all="ignore"):
-            values, real = _tried(update, group)
-        found = graph.values({name: np.reshape(x, (-1, 1)) for name, x in values.items()})
-        for name, output in graph.outputs.items():
-            if not agrees(found[output], np.broadcast_to(real[name], np.shape(values[name]))):
-                raise Untraceable("its result depends on more than its arguments' values")
+    for shape, group in {each.places.shape: each for each in update.groups}.items():
+        question = _check_trace, shape, np.ndim(group.pace)
+        recall(update.optimiser, question, partial(_check_trace, update, group))
+
+
+def _check_trace(update: ScopedUpdate, group: Group) -> None:
+    """Checks that the group's graph gives what the plugin's own Python does."""
+    graph = update.graph(group, np.arange(group.places.size).reshape(group.places.shape))
+    if fault := impurity(update.optimiser, "update", arrays=True):
+        raise fault
+    with np.errstate(all="ignore"):
+        values, real = _tried(update, group)
+    found = graph.values({name: np.reshape(x, (-1, 1)) for name, x in values.items()})
+    for name, output in graph.outputs.items():
+        if not agrees(found[output], np.broadcast_to(real[name], np.shape(values[name]))):
+            raise Untraceable("its result depends on more than its arguments' values")

@@ -145,7 +145,7 @@ class Checkpoint:
         }
         plan = plan_json.to_json(_trained_part(self.plan))
         record = {"version": VERSION, "begun": self._begun, "plan": plan, **self._identity}
-        recipe = _recipe_record(self.compiled.recipe) if self.compiled.recipe else None
+        recipe = self.compiled.recipe.to_json() if self.compiled.recipe else None
         more = {"candidates": self._candidates, "spec": self._spec, "recipe": recipe}
         write_file(self.path, seal(KEY, {**record, **more}, arrays))
 
@@ -215,7 +215,7 @@ class Checkpoint:
         if "spec" not in record:
             recipe = version1.recipe_of(held, own)
         elif record["spec"] and _stated(record["spec"]) == _stated(own.text):
-            recipe = record["recipe"] and _recipe(record["recipe"])
+            recipe = record["recipe"] and Recipe.from_json(record["recipe"])
         else:
             return
         if recipe == own.recipe:
@@ -281,16 +281,6 @@ def _stated(text: str) -> Spec:
     spec = parse(text, "<checkpoint>")
     statements = tuple(each for each in spec.statements if each.keyword.key not in _AFTER_TRAINING)
     return replace(spec, statements=statements, opening_comment="")
-
-
-def _recipe_record(recipe: Recipe) -> dict[str, Any]:
-    """The candidates are a list, since their order counts."""
-    candidates = list(recipe.candidates.items())
-    return {"shared": recipe.shared, "candidates": candidates, "time_shares": recipe.time_shares}
-
-
-def _recipe(record: Mapping[str, Any]) -> Recipe:
-    return Recipe(record["shared"], dict(record["candidates"]), dict(record["time_shares"]))
 
 
 def _outline(space: Search | None) -> list[object] | None:

@@ -15,7 +15,7 @@ import numpy as np
 from nnspec import plan_json
 from nnspec.arrays import Array
 from nnspec.compiler import Compiled, Recipe
-from nnspec.compiler.settings import setting_name
+from nnspec.compiler.common.values import setting_name
 from nnspec.compiler.writer import SpecWriter
 from nnspec.dataset import Dataset, partition
 from nnspec.diagnostics import Diagnostic
@@ -114,7 +114,7 @@ def recipe_of(held: Plan, compiled: Compiled) -> Recipe | None:
         train {_block(train, _RECIPE_TRAIN)}
         stop when {held.stop.text}
     """
-    return Recipe(statements, {"lone": ""}, {})
+    return Recipe.from_json({"shared": statements, "candidates": [("lone", "")], "time_shares": {}})
 
 
 def _block(settings: Mapping[str, str], names: Sequence[str]) -> str:

@@ -10,7 +10,7 @@ from statistics import median
 import numpy as np
 
 from nnspec.arrays import Floats
-from nnspec.compiler.comparison import ComparedSpec
+from nnspec.compiler import Compilation
 from nnspec.language.printer import spec_text
 from nnspec.language.tree import Statement
 from nnspec.scores import read_score
@@ -135,7 +135,7 @@ def tabulate_differences(comparison: Comparison) -> Iterator[TextTable]:
         yield TextTable(["spec", "its own settings"], rows, left_columns=2)
 
 
-def _drop_shared(statement: Statement, specs: Sequence[ComparedSpec]) -> Statement | None:
+def _drop_shared(statement: Statement, specs: Sequence[Compilation]) -> Statement | None:
     keyword = statement.keyword.key
     if keyword not in _OF_THE_METHOD or all(statement in x.tree.statements for x in specs):
         return None
@@ -145,7 +145,7 @@ def _drop_shared(statement: Statement, specs: Sequence[ComparedSpec]) -> Stateme
     return replace(statement, block=lines) if lines else None
 
 
-def _write_on_one_line(spec: ComparedSpec, statement: Statement) -> str:
+def _write_on_one_line(spec: Compilation, statement: Statement) -> str:
     text = spec_text(replace(spec.tree, statements=(statement,))).strip()
     return re.sub(r"\s*\n\s*", "; ", re.sub(r"(?<=[{,])\s+|\s+(?=})", " ", text))
 

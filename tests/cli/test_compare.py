@@ -7,7 +7,7 @@ import numpy as np
 import pytest
 from pytest import approx
 
-from nnspec.compiler.comparison import ComparedSpec, line_up
+from nnspec.compiler.comparison import line_up
 from nnspec.diagnostics import SpecError
 from nnspec.registry import load_registry
 from nnspec.training import comparison, run
@@ -27,7 +27,7 @@ def lined_up(write, tmp_path):
 
     def lined_up(*texts):
         named = zip(texts, ("a.nn", "b.nn"), strict=False)
-        return line_up([ComparedSpec(x, name, tmp_path, load_registry()) for x, name in named])
+        return line_up([(x, name, tmp_path) for x, name in named], load_registry())
 
     return lined_up
 
@@ -105,7 +105,7 @@ def test_a_test_file_is_found_from_another_folder(write, tmp_path):
         write(name, TABLE)
     write("one/held.csv", "a,b,y\n9,9,0\n8,8,1\n")
     texts = {"one": CSV + BRIEF + 'split { test "held.csv" }', "two": CSV + BRIEF}
-    lineup = line_up([ComparedSpec(x, k, tmp_path / k, load_registry()) for k, x in texts.items()])
+    lineup = line_up([(x, k, tmp_path / k) for k, x in texts.items()], load_registry())
     assert Path(lineup.entries["two"].compiled.dataset.table.places.files[1]).parent.name == "one"
 
 

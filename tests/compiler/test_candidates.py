@@ -1,12 +1,8 @@
 """Named candidates, and the `search` block."""
 
-from collections import Counter
-
 import pytest
 from rich.console import Console
 
-from nnspec.compiler import compilation, dry_run
-from nnspec.dataset import fitting
 from nnspec.diagnostics import SpecError
 from nnspec.report.console import print_lines
 from nnspec.training.restarts import restart_rows
@@ -137,27 +133,18 @@ def test_a_column_that_only_a_later_candidate_names_is_loaded(run_text, data_fol
     assert first.score != second.score
 
 
-def test_candidates_share_their_split_and_equal_encoders_with_training(
-    compile_text, data_folder, monkeypatch
-):
-    calls = Counter()
-
-    def count(module, name):
-        original = getattr(module, name)
-        monkeypatch.setattr(module, name, lambda *x: calls.update([name]) or original(*x))
-
-    count(dry_run, "partition")
-    count(fitting, "_sampled")
-    count(fitting, "_fit_input")
-    count(compilation, "Draft")
-    compile_text(
+def test_candidates_share_their_rows_and_equal_encoders(compiled):
+    candidates = compiled(
         """data "fruit.csv"; predict species; inputs length, width; stop when epoch >= 1
         candidate a {}
         candidate b { encode { width: robust } }
-        candidate c { encode { numbers: robust } }""",
-        data_dir=data_folder,
-    ).run()
-    assert calls == {"partition": 1, "_sampled": 2, "_fit_input": 4, "Draft": 3}
+        candidate c { encode { numbers: robust } }"""
+    ).candidates
+    a, b, c = (fitted for _, fitted in candidates.values())
+    assert a.rows is b.rows is c.rows
+    lengths, widths = zip(a.encoding.forms, b.encoding.forms, c.encoding.forms, strict=True)
+    assert lengths[0] is lengths[1] is not lengths[2]
+    assert widths[0] is not widths[1] is widths[2]
 
 
 def test_the_plan_shows_what_is_shared_and_then_each_candidate(compiled):

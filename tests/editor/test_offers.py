@@ -92,7 +92,7 @@ def test_a_table_is_read_once_however_the_spec_changes(write, tmp_path, monkeypa
     write("a.csv", "x,y\n1,a\n2,b\n")
     analyser = Analyser(REGISTRY)
     assert analyser.analyse('data "a.csv"; predict y', tmp_path / "a.nn").diagnostics == []
-    monkeypatch.setattr("nnspec.compiler.data.read", None)
+    monkeypatch.setattr("nnspec.compiler.problem.data.read", None)
     (fault,) = analyser.analyse('data "a.csv"; predict z', tmp_path / "a.nn").diagnostics
     assert fault.code == "unknown-column"
 

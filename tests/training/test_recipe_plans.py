@@ -9,7 +9,7 @@ import pytest
 
 from nnspec.compiler.recipe import facts
 from nnspec.compiler.recipe.facts import RecipeFacts
-from nnspec.compiler.recipe.portfolio import recipe
+from nnspec.compiler.recipe.portfolio import make_recipe
 from nnspec.lowering import epoch_bound
 from nnspec.plan import Comparison, leaves
 
@@ -36,6 +36,10 @@ CLASS, NUMBER = "predict kind; inputs x", "predict price; inputs x"
 def plans_of(program):
     plans = [plan for plan, _ in program.compiled.candidates.values()] or [program.plan]
     return [replace(plan, defaults=()) for plan in plans]
+
+
+def texts_of(recipe):
+    return dict(recipe.to_json()["candidates"])
 
 
 def work(program):
@@ -116,22 +120,22 @@ def test_a_budget_buys_work_for_each_core_and_keeps_the_held_out_rows(compile_te
 
 def test_a_large_budget_widens_the_networks():
     def widest(budget):
-        found = recipe(RecipeFacts(rows=20_000, numbers=10, has_classes=False, budget=budget))
-        return max(map(int, re.findall(r"hidden (\d+)", found.candidates["ripples"])))
+        found = make_recipe(RecipeFacts(rows=20_000, numbers=10, has_classes=False, budget=budget))
+        return max(map(int, re.findall(r"hidden (\d+)", texts_of(found)["ripples"])))
 
     assert widest(10_000) == 2 * widest(150)
 
 
 def test_many_categories_start_with_dropout_and_never_get_muon():
     def candidates(categories, budget):
-        return recipe(RecipeFacts(20_000, 2, 5, categories, budget=budget)).candidates
+        return make_recipe(RecipeFacts(20_000, 2, 5, categories, budget=budget)).candidates
 
     assert list(candidates(50, 0.1)) == ["sparse"] and list(candidates(5000, 0.1)) == ["noisy"]
     assert "muon" in str(candidates(50, 10_000)) and "muon" not in str(candidates(5000, 10_000))
 
 
 def test_without_a_time_the_cores_have_no_say():
-    alone, many = (recipe(RecipeFacts(rows=5000, cores=cores)) for cores in (1, 64))
+    alone, many = (make_recipe(RecipeFacts(rows=5000, cores=cores)) for cores in (1, 64))
     assert (alone.shared, alone.candidates) == (many.shared, many.candidates)
 
 
@@ -152,7 +156,7 @@ def test_a_stop_on_epochs_caps_every_network(compile_text):
 
 def test_long_and_wide_tables_get_fewer_bins():
     def bins(rows, numbers):
-        text = "".join(recipe(RecipeFacts(rows, numbers, is_single=True)).candidates.values())
+        text = "".join(texts_of(make_recipe(RecipeFacts(rows, numbers, is_single=True))).values())
         return max(map(int, re.findall(r"bins\((\d+)", text)), default=0)
 
     assert bins(200, 10) < bins(20_000, 10) > bins(10_000_000, 10)
@@ -208,12 +212,14 @@ def test_only_amounts_that_stop_near_zero_always_have_a_floor(
 
 
 def test_classes_with_many_numbers_get_a_network_without_bins():
-    few, many = (recipe(RecipeFacts(rows=3000, numbers=n, outputs=2)).candidates for n in (5, 20))
+    few, many = (
+        make_recipe(RecipeFacts(rows=3000, numbers=n, outputs=2)).candidates for n in (5, 20)
+    )
     assert "unbinned" not in few and "bins" not in many["unbinned"]
 
 
 def test_more_rows_get_less_decay():
-    own = (recipe(RecipeFacts(rows=n, outputs=2)).candidates["noisy"] for n in (10_000, 40_000))
+    own = (texts_of(make_recipe(RecipeFacts(rows=n, outputs=2)))["noisy"] for n in (10_000, 40_000))
     assert [re.search(r"decay ([\d.]+)", text)[1] for text in own] == ["0.0003", "0.00015"]
 
 

@@ -1,29 +1,29 @@
-"""One spec of a comparison, and the entries that it stands for."""
+"""The entries of a comparison: every spec and candidate, planned on the rows that they share."""
 
-from dataclasses import dataclass, field, replace
-from functools import cached_property
+from collections.abc import Callable, Iterable, Sequence
+from dataclasses import dataclass, replace
+from functools import partial
 from pathlib import Path
-from typing import Self
+from typing import Any, TypeVar
 
-from nnspec.compiler import search
-from nnspec.compiler.compilation import Compiled, Terms, compile_for_comparison
+from nnspec.compiler.comparison import fairness
+from nnspec.compiler.comparison.sharing import share_problem
+from nnspec.compiler.compilation import Compilation, Compiled
 from nnspec.compiler.context import Memo
-from nnspec.compiler.overlay import overlay
-from nnspec.diagnostics import Diagnostic, Span, SpecError, error
-from nnspec.language.parser import parse
-from nnspec.language.tree import Spec
+from nnspec.compiler.search.dimensions import combinations, settings_text
+from nnspec.diagnostics import Diagnostic, SpecError, error
 from nnspec.plan import Plan
 from nnspec.registry import Registry
 
+T = TypeVar("T")
 MOST_ENTRIES = 100  # of one spec
-_SHARED = "<shared split>"  # the file that lines from other specs are said to come from
 
 
 @dataclass(frozen=True, eq=False)
 class Entry:
     """One row of a comparison: a spec, or one of its candidates."""
 
-    spec: "ComparedSpec"
+    spec: Compilation
     compiled: Compiled  # which has no search but the recipe's
     choice: dict[str, str]  # each setting that its spec varies, as the spec writes it
 
@@ -40,76 +40,111 @@ class Entry:
             space = replace(space, build=lambda choice: seeded(build(choice)))
         return replace(self.compiled, plan=seeded(self.plan), search=space)
 
-    def place(self, setting: str) -> Span:
-        """The spec's line for this statement or this setting of `split`, or else the whole spec."""
-        lines = (*self.spec.tree.block("split"), *self.spec.tree.statements)
-        return next((x.span for x in lines if x.keyword.key == setting), Span(self.spec.name))
-
 
 @dataclass(frozen=True, eq=False)
-class ComparedSpec:
-    text: str
-    name: str
-    folder: Path
-    registry: Registry
-    lent: tuple[str, ...] = ()  # lines of `split` that replace its own; later ones win
-    terms: Terms = field(default_factory=Terms)
-    memo: Memo = field(default_factory=Memo)
+class Lineup:
+    """Entries that train and are scored on the same rows."""
 
-    def with_line(self, line: str) -> Self:
-        return replace(self, lent=(*self.lent, line))
-
-    @cached_property
-    def tree(self) -> Spec:
-        return parse(self.text, self.name)
-
-    @cached_property
-    def compiled(self) -> Compiled:
-        """Nothing is judged or chosen, so `expect` and the `search` of its choices are left out."""
-        unused = ("expect", "search") if self._dimensions else ("expect",)
-        statements = tuple(x for x in self.tree.statements if x.keyword.key not in unused)
-        for line in self.lent:
-            statements = overlay(parse(f"split {{ {line} }}", _SHARED).statements, statements)
-        spec, given = replace(self.tree, statements=statements), (self.registry, self.memo)
-        return compile_for_comparison(spec, self.text, self.folder, *given, self.terms)
+    specs: Sequence[Compilation]
+    entries: dict[str, Entry]  # by name
+    shared: list[Diagnostic]  # notes on what was changed to make the rows the same
+    diagnostics: list[Diagnostic]  # those notes, after the specs' own warnings
 
     @property
-    def entries(self) -> list[Entry]:
-        return self._built[0]
+    def share_their_loss(self) -> bool:
+        """Whether the score `loss`, and so the height of a curve, means the same for all."""
+        plans = [entry.plan for entry in self.entries.values()]
+        found = [({x.name: (x.encoder, x.loss) for x in y.targets}, y.train.balance) for y in plans]
+        return all(each == found[0] for each in found)
 
-    @property
-    def diagnostics(self) -> list[Diagnostic]:
-        found = [*self.compiled.diagnostics, *self._built[1]]
-        if self._dimensions and (block := self.tree.first("search")):
-            message = "a comparison trains every candidate and keeps none, so it ignores `search`"
-            found.append(Diagnostic("no-search", message, block.keyword.span, severity="note"))
-        return found
 
-    @cached_property
-    def _dimensions(self) -> list[search.Dimension]:
-        found = search.find_dimensions(self.tree)
-        for each in (each for each in found if not each.options):
-            message = "a comparison lists its candidates, and `between` has no end of them"
-            advice = f"name some values, as in `choose({each.low:g}, {each.high:g})`"
-            raise error("unlisted", message, each.span, advice)
-        if (count := search.combinations(found)) > MOST_ENTRIES:
-            message = f"the choices make {count:,} candidates, and the limit is {MOST_ENTRIES}"
-            raise error("too-large", message, found[-1].span, "`nnspec run` can search that many")
-        return found
+def line_up(sources: Sequence[tuple[str, str, Path]], registry: Registry) -> Lineup:
+    """Compiles specs, each given as its text, name and folder, so that they share their rows.
 
-    @cached_property
-    def _built(self) -> tuple[list[Entry], list[Diagnostic]]:
-        """The entries, and a warning for each candidate whose choices do not go together."""
-        if not (self._dimensions and (space := self.compiled.search)):
-            return [Entry(self, self.compiled, {})], []
-        entries, warnings = [], []
+    It raises SpecError if one is wrong, or if their rows cannot be made the same.
+    """
+    memo = Memo(kept=3 * len(sources))
+    read = partial(Compilation.from_text, registry=registry, memo=memo)
+    alone = _collect(lambda source: _enter(read(*source)), sources)
+    try:
+        specs, notes = share_problem(alone)
+    except SpecError:  # what is wrong with one spec, or with what they ask, is the deeper cause
+        _list_entries(alone, [])
+        raise
+    diagnostics: list[Diagnostic] = []
+    entries = _list_entries(specs, diagnostics)
+    for other in specs[1:]:
+        fairness.check_parts(specs[0], other)
+    _check_rotation(entries)
+    named = {_name(entry, is_alone=len(specs) == 1): entry for entry in entries}
+    return Lineup(specs, named, notes, [*dict.fromkeys(diagnostics), *notes])
+
+
+def _collect(step: Callable[[Any], T], specs: Iterable[Any]) -> list[T]:
+    """Returns the step's result for each spec, or raises the errors of them all at once."""
+    results, faults = [], list[Diagnostic]()
+    for spec in specs:
+        try:
+            results.append(step(spec))
+        except SpecError as fault:
+            faults += fault.diagnostics
+    if faults:
+        raise SpecError(*dict.fromkeys(faults))
+    return results
+
+
+def _enter(spec: Compilation) -> Compilation:
+    """Leaves out `expect` and the `search` of the spec's choices, as nothing is judged or kept."""
+    for dimension in (dimension for dimension in spec.dimensions if not dimension.options):
+        message = "a comparison lists its candidates, and `between` has no end of them"
+        advice = f"name some values, as in `choose({dimension.low:g}, {dimension.high:g})`"
+        raise error("unlisted", message, dimension.span, advice)
+    if (count := combinations(spec.dimensions)) > MOST_ENTRIES:
+        message = f"the choices make {count:,} candidates, and the limit is {MOST_ENTRIES}"
+        advice = "`nnspec run` can search that many"
+        raise error("too-large", message, spec.dimensions[-1].span, advice)
+    unused = ("expect", "search") if spec.dimensions else ("expect",)
+    return replace(spec, settings=spec.settings.without(*unused), ranks=not spec.dimensions)
+
+
+def _list_entries(specs: Sequence[Compilation], diagnostics: list[Diagnostic]) -> list[Entry]:
+    """Plans every candidate of every spec, and adds their warnings to `diagnostics`."""
+    entries = []
+    for spec, compiled in zip(specs, _collect(lambda spec: spec.compiled, specs), strict=True):
+        diagnostics += compiled.diagnostics
+        if not (spec.dimensions and (space := compiled.search)):
+            entries.append(Entry(spec, compiled, {}))
+            continue
         for choice in space.grid():
             described = space.described(choice)
             try:
-                own = replace(self.compiled, plan=space.build(choice), search=None, candidates={})
-                entries.append(Entry(self, own, described))
+                alone = replace(compiled, plan=space.build(choice), search=None, candidates={})
+                entries.append(Entry(spec, alone, described))
             except SpecError as fault:
                 cause = fault.diagnostics[0]
-                message = f"left out `{search.settings_text(described)}`: {cause.message}"
-                warnings.append(Diagnostic("bad-candidate", message, cause.span, None, "warning"))
-        return entries, warnings
+                message = f"left out `{settings_text(described)}`: {cause.message}"
+                diagnostics += [Diagnostic("bad-candidate", message, cause.span, None, "warning")]
+        if block := spec.tree.first("search"):
+            message = "a comparison trains every candidate and keeps none, so it ignores `search`"
+            diagnostics += [Diagnostic("no-search", message, block.keyword.span, severity="note")]
+    for other in entries[1:]:
+        fairness.check_question(entries[0].spec, entries[0].plan, other.spec, other.plan)
+    return entries
+
+
+def _name(entry: Entry, is_alone: bool) -> str:
+    settings = settings_text(entry.choice)
+    if not settings:
+        return entry.spec.name
+    return settings if is_alone else f"{entry.spec.name}: {settings}"
+
+
+def _check_rotation(entries: Sequence[Entry]) -> None:
+    """Refuses to score by rotating rows, unless the same ones take their turns in every entry."""
+    plans = [each.plan for each in entries]
+    parts = [(each.split.validation, each.train.restarts) for each in plans]
+    rotating = [x for x, (part, _) in zip(entries, parts, strict=True) if part and part.rotating]
+    if rotating and not (plans[0].split.test or plans[0].split.folds) and len(set(parts)) > 1:
+        message = f"`{rotating[0].spec.name}` validates on rows of its own, and no rows test it"
+        advice = "add `split { test 20% }` or `split { folds 5 }` to one of the specs"
+        raise error("unlike-specs", message, fairness.place(rotating[0].spec, "validation"), advice)

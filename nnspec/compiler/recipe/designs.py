@@ -1,12 +1,25 @@
-"""The recipe's networks: how each is written for a table, and what it costs to train."""
+"""The recipe's networks: the settings of each for a table, and what it costs to train."""
 
 import math
+from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from typing import Self
 
+from nnspec.compiler.common.settings import NOWHERE
 from nnspec.compiler.recipe.facts import RecipeFacts
 from nnspec.compiler.recipe.trends import NEARLY_EXACT
-from nnspec.wording import as_column
+from nnspec.compiler.settings.supplied import (
+    Statements,
+    bare_word,
+    block,
+    call,
+    column,
+    comparison,
+    encode,
+    lines,
+    statement,
+)
+from nnspec.language.tree import Connective, Invocation, Statement, Test, Value
 
 SOME_ROWS = 10_000
 MANY_ROWS = 100_000
@@ -31,6 +44,8 @@ ORTHOGONALISING = 0.35  # for each weight, step and unit of its layer
 NORMAL_EQUATIONS = 0.04  # for each example, output and pair of weights
 WHOLE_STEP = 400_000.0
 
+_PACED_ADAM = call("adam", rate=0.3, beta2=0.95)
+
 
 @dataclass(frozen=True)
 class Descent:
@@ -43,7 +58,7 @@ class Descent:
     bins: int = 0  # the most for each number
     periodic: float = 0.0  # the spread of the frequencies, if the numbers are embedded
     dropout: float = 0.0
-    optimiser: str = "adam(rate = 0.3, beta2 = 0.95)"
+    optimiser: Value = _PACED_ADAM
     paced: bool = True  # by fan-in, as in RealMLP (Holzmüller et al., 2024), with shortcuts
     schedule: str = "cosine"
     l1: float = 0.0  # for up to SOME_ROWS
@@ -84,50 +99,50 @@ class Descent:
         weights = (numbers + facts.categories) * readers + inner
         return 1e-9 * (example * facts.rows + update * weights * self._steps_per_epoch(facts))
 
-    def statements(self, facts: RecipeFacts, epochs: int, validates: bool) -> str:
-        bins = self._bins(facts)
+    def statements(self, facts: RecipeFacts, epochs: int, validates: bool) -> Statements:
+        """Builds the candidate's `encode`, `network`, `train` and `stop`."""
         pull = min(1, math.sqrt(SOME_ROWS / facts.rows))  # more rows overrule more of a prior
-        biases = "pace biases 0.1" if self.paced else ""
-        hidden = [biases, _setting("dropout", self.dropout)]
-        first = [*hidden, _setting("l1", self.first_l1 * pull)]
-        network = [
-            f"hidden {width} {self.function} {'from all' if self.periodic and not at else ''}"
-            f" {_block(hidden if at else first)}"
-            for at, width in enumerate(self.widths)
-        ]
-        if self.periodic:
-            embedding = f"periodic({PERIODIC_UNITS}, spread = {self.periodic})"
-            network.insert(0, f"layer {embedding} from numbers")
-        if self.paced:
-            network += [f"output from all {{ init zeros; pace 0.5; {biases} }}"]
-            network += ["init he", "init biases normal(1)"] if self.widths else []
-        else:
-            network += ["output { init zeros }", "init he"]
         # Smoothing biases the probabilities. Calibration undoes that, but not for a rare class.
         smoothing = round(min(self.smoothing, facts.evenness / 10), 2) if validates else 0
         is_long = epochs * self._steps_per_epoch(facts) >= LEAST_AVERAGED_STEPS
-        train = [
-            f"loss cross_entropy(smoothing = {smoothing})" if smoothing else "",
-            f"optimiser {self.optimiser}",
-            "pace fan_in(-0.5)" if self.paced else "",
-            f"schedule {self.schedule}",
-            f"batch {self._batch(facts)}",
-            _setting("l1", self.l1 * pull),
-            _setting("decay", self.decay * pull),
-            "restore last" if self.restores_last else "",
-            _setting("average", self.average if is_long else 0),
-        ]
-        encoders = f"{self.scaling}, bins({bins})" if bins else self.scaling
-        return f"""
-            {_encode(facts, encoders, self.reads_cycles)}
-            network {_block(network)}
-            train {_block(train)}
-            stop when epoch >= {epochs}
-        """
+        train = {
+            "loss": smoothing and call("cross_entropy", smoothing=smoothing),
+            "optimiser": self.optimiser,
+            "pace": self.paced and call("fan_in", -0.5),
+            "schedule": self.schedule,
+            "batch": self._batch(facts),
+            "l1": _round(self.l1 * pull),
+            "decay": _round(self.decay * pull),
+            "restore": self.restores_last and "last",
+            "average": is_long and self.average,
+        }
+        encoders = [call(self.scaling), *([call("bins", x)] if (x := self._bins(facts)) else [])]
+        return (
+            _encode(facts, encoders, self.reads_cycles),
+            statement("network", block=tuple(self._network(pull))),
+            block("train", train),
+            statement("stop", test=comparison("epoch", ">=", epochs)),
+        )
+
+    def _network(self, pull: float) -> Iterator[Statement]:
+        """Builds the lines of `network`. `pull` scales the first layer's `l1`."""
+        biases = {"pace biases": self.paced and 0.1}
+        if self.periodic:
+            embedding = call("periodic", PERIODIC_UNITS, spread=self.periodic)
+            yield statement("layer", embedding, sources=(bare_word("numbers"),))
+        for index, width in enumerate(self.widths):
+            sources = (bare_word("all"),) if self.periodic and not index else ()
+            l1 = 0 if index else _round(self.first_l1 * pull)
+            settings = lines(biases | {"dropout": _round(self.dropout), "l1": l1})
+            yield statement("hidden", width, self.function, sources=sources, block=settings)
+        settings = lines({"init": "zeros", "pace": self.paced and 0.5} | biases)
+        yield statement("output", sources=(bare_word("all"),) if self.paced else (), block=settings)
+        if self.widths or not self.paced:
+            yield from lines({"init": "he", "init biases": self.paced and call("normal", 1)})
 
     @property
     def _orthogonalises(self) -> bool:
-        return self.optimiser.startswith("muon")
+        return isinstance(self.optimiser, Invocation) and self.optimiser.name.key == "muon"
 
     def _batch(self, facts: RecipeFacts) -> int:
         most = self.batch if facts.rows < 2 * SOME_ROWS else max(self.batch, 256)
@@ -178,21 +193,21 @@ class LeastSquares:
         example = EXAMPLE + facts.outputs * weights * (UNIT + NORMAL_EQUATIONS * weights)
         return 1e-9 * (WHOLE_STEP + example * facts.rows)
 
-    def statements(self, facts: RecipeFacts, epochs: int, validates: bool) -> str:
-        network, train = "output { init zeros }", "optimiser levenberg_marquardt; restore last"
-        stop = f"epoch >= {epochs}"
+    def statements(self, facts: RecipeFacts, epochs: int, validates: bool) -> Statements:
+        """Builds the candidate's `encode`, `network`, `train` and `stop`."""
+        network: Statements = (block("output", {"init": "zeros"}),)
+        train = {"optimiser": "levenberg_marquardt", "restore": "last"}
+        stop: Test = comparison("epoch", ">=", epochs)
         if width := self._width(facts):
-            network = f"hidden {width} tanh; init nguyen_widrow"
-            train = f"optimiser bayesian; restore {'last' if facts.is_tiny else 'best'}"
-            usual = f"({stop} or patience(30))" if validates else stop
+            network = statement("hidden", width, "tanh"), statement("init", "nguyen_widrow")
+            train = {"optimiser": "bayesian", "restore": "last" if facts.is_tiny else "best"}
+            usual = Connective(NOWHERE, "or", (stop, call("patience", 30))) if validates else stop
             # A fit that is nearly exact gains digits for long, and after long pauses.
-            stop = f"epoch >= {EXACT_LENGTH * epochs} or train.r2 < {NEARLY_EXACT} and {usual}"
-        return f"""
-            {_encode(facts, "standard")}
-            network {{ {network} }}
-            train {{ {train} }}
-            stop when {stop}
-        """
+            rough = Connective(NOWHERE, "and", (comparison("train.r2", "<", NEARLY_EXACT), usual))
+            longest = comparison("epoch", ">=", EXACT_LENGTH * epochs)
+            stop = Connective(NOWHERE, "or", (longest, rough))
+        layers, scaling = statement("network", block=network), _encode(facts, [call("standard")])
+        return scaling, layers, block("train", train), statement("stop", test=stop)
 
     def _width(self, facts: RecipeFacts) -> int:
         """As wide as leaves a row and a half for each weight. A handful of rows may share some."""
@@ -205,20 +220,34 @@ class LeastSquares:
         return inputs * width + (width + 1) * facts.outputs if width else inputs * facts.outputs
 
 
+@dataclass(frozen=True)
+class Continuation(Descent):
+    """A network that has been trained before. Small steps keep what it knows."""
+
+    weights: int = 0
+    units: int = 0
+
+    def epoch_seconds(self, facts: RecipeFacts) -> float:
+        example = EXAMPLE + UNIT * self.units + WEIGHT * self.weights
+        updates = UPDATE * self.weights * self._steps_per_epoch(facts)
+        return 1e-9 * (example * facts.rows + updates)
+
+    def statements(self, facts: RecipeFacts, epochs: int, validates: bool = True) -> Statements:
+        train = {"optimiser": self.optimiser, "schedule": "cosine", "batch": self._batch(facts)}
+        return block("train", train), statement("stop", test=comparison("epoch", ">=", epochs))
+
+
 Design = Descent | LeastSquares
 
 
-def _encode(facts: RecipeFacts, numbers: str, reads_cycles: bool = True) -> str:
-    dates = [f"{as_column(name)}: calendar" for name in facts.dates if reads_cycles]
-    return f"encode {_block([f'numbers: {numbers}', *dates])}"
+def _encode(facts: RecipeFacts, numbers: list[Value], reads_cycles: bool = True) -> Statement:
+    dates = [(column(name), [call("calendar")]) for name in facts.dates if reads_cycles]
+    return encode(dict([(bare_word("numbers"), numbers), *dates]))
 
 
-def _setting(name: str, value: float) -> str:
-    return f"{name} {value:.2g}" if value else ""
-
-
-def _block(lines: list[str]) -> str:
-    return f"{{ {'; '.join(filter(None, lines))} }}" if any(lines) else ""
+def _round(value: float) -> float:
+    """Rounds to two significant digits, so that the recipe reads well as a spec."""
+    return float(f"{value:.2g}")
 
 
 LINEAR = LeastSquares("linear")
@@ -261,7 +290,7 @@ NOISY = Descent(
     function="relu",
     bins=8,
     dropout=0.4,
-    optimiser="adam(rate = 0.01)",
+    optimiser=call("adam", rate=0.01),
     paced=False,
     decay=0.0003,
     average=0.98,
@@ -274,7 +303,7 @@ DEEP = Descent(
     (64, 64, 64),
     "relu",
     bins=4,
-    optimiser="muon(rate = 0.02, decay = 0.3)",
+    optimiser=call("muon", rate=0.02, decay=0.3),
     paced=False,
     average=0.98,
     batch=512,
@@ -298,7 +327,7 @@ BROAD = replace(
     name="broad",
     widths=(256, 256),
     dropout=0.5,
-    optimiser="adam(rate = 0.003)",
+    optimiser=call("adam", rate=0.003),
     restores_last=True,
     epochs=15,
     steps=800,
@@ -309,7 +338,7 @@ WIDE = Descent(
     (192, 192, 192),
     periodic=5,
     dropout=0.15,
-    optimiser="adam(rate = 0.1, beta2 = 0.95)",
+    optimiser=call("adam", rate=0.1, beta2=0.95),
     l1=0.01,
     batch=256,
     epochs=80,
@@ -321,9 +350,11 @@ LONE = Descent(
     "lone",
     function="mish",
     bins=32,
-    optimiser="adam(rate = 0.2, beta2 = 0.95)",
+    optimiser=call("adam", rate=0.2, beta2=0.95),
     schedule="cosine_cycles",
     smoothing=0.05,
     epochs=40,
     steps=600,
 )
+
+CONTINUED = Continuation("continued", optimiser=call("adam", rate=0.003), epochs=30, steps=1500)

@@ -1,81 +1,59 @@
 """Joining the recipe to a spec, whose own lines replace the recipe's."""
 
-from collections.abc import Sequence
+from contextlib import suppress
 from dataclasses import replace
 
-from nnspec.compiler.context import RECIPE, Context, is_stated
-from nnspec.compiler.continuing import states_layers
-from nnspec.compiler.overlay import overlay
-from nnspec.compiler.planner import ColumnDraft
-from nnspec.compiler.recipe.continuing import continuing_recipe
+from nnspec.compiler.common.settings import LAYER, Setting, Settings
+from nnspec.compiler.common.values import is_word
+from nnspec.compiler.context import Context, Skip, need
+from nnspec.compiler.problem.roles import ColumnRoles
 from nnspec.compiler.recipe.facts import RecipeFacts, find_facts
-from nnspec.compiler.recipe.portfolio import Recipe, recipe
-from nnspec.compiler.settings import setting_name
-from nnspec.compiler.values import is_word
-from nnspec.language.parser import parse
-from nnspec.language.tree import Compare, Connective, Number, Spec, Statement, Test, Value
-from nnspec.table import Table
+from nnspec.compiler.recipe.portfolio import Recipe, continuing_recipe, make_recipe
+from nnspec.compiler.settings.reading import read_setting, read_settings, resolve
+from nnspec.compiler.settings.supplied import statement
+from nnspec.diagnostics import SpecError
+from nnspec.language.tree import Compare, Connective, Number, Statement, Test, Value
+from nnspec.registry import Registry
 
 
-def wants_recipe(spec: Spec) -> bool:
-    has_optimiser = "optimiser" in map(setting_name, spec.block("train"))
-    return not (states_layers(spec) or has_optimiser or spec.first("candidate"))
+def wants_recipe(settings: Settings) -> bool:
+    """Tells whether the spec names no layer, no optimiser and no candidate."""
+    return not any(name in settings for name in (LAYER, "train.optimiser", "candidate"))
 
 
-def find_recipe(scratch: Context, given: Table | None, searches: bool) -> Recipe:
-    """The recipe for a spec with its first choices.
-
-    Any error in `scratch` is found again when the whole is compiled.
-    """
-    facts = scratch.attempt(find_facts, ColumnDraft(scratch, given)) or RecipeFacts(is_single=True)
-    if scratch.earlier:
-        return continuing_recipe(facts, scratch.earlier.network)
-    return recipe(replace(facts, is_single=facts.is_single or searches))
-
-
-def with_recipe(spec: Spec, found: Recipe) -> Spec:
-    """The spec, and each line of the recipe that it does not replace."""
-    cap = spec.first("stop")
-    own = [each for each in spec.statements if each is not cap]
-    statements = overlay(own, _parsed(found.shared))
-    blocks = {
-        name: [_capped(each, cap, found.time_shares.get(name, 1)) for each in _parsed(text)]
-        for name, text in found.candidates.items()
-    }
-    if len(blocks) == 1:
-        return replace(spec, statements=overlay(statements, *blocks.values()))
-    candidates = (
-        replace(*_parsed(f"candidate {name} {{}}"), block=_unreplaced(block, own))
-        for name, block in blocks.items()
-    )
-    return replace(spec, statements=(*statements, *candidates))
+def find_recipe(context: Context, roles: ColumnRoles | None, searches: bool) -> Recipe:
+    """Makes the recipe for a spec's first choices. Errors here are for the planner to report."""
+    context.settings = resolve(context, context.settings)
+    facts = RecipeFacts(is_single=True)
+    with suppress(Skip, SpecError):
+        facts = find_facts(context, need(roles))
+    if context.earlier:
+        return continuing_recipe(facts, context.earlier.network)
+    return make_recipe(replace(facts, is_single=facts.is_single or searches))
 
 
-def _parsed(text: str) -> tuple[Statement, ...]:
-    return parse(text, RECIPE).statements
+def lay_over_recipe(settings: Settings, recipe: Recipe, registry: Registry) -> list[Settings]:
+    """Lays the spec's settings over each of the recipe's candidates."""
+    shared, candidates = read_settings(recipe.shared, registry, "recipe"), []
+    for name, statements in recipe.candidates.items():
+        supplied = read_settings(statements, registry, "recipe")
+        if "stop" in settings and "stop" in supplied:
+            stop = _join_stops(
+                settings["stop"].line, supplied["stop"].line, recipe.time_shares.get(name, 1)
+            )
+            supplied = Settings((read_setting("stop", stop, registry, "spec"),)).over(supplied)
+        named = Setting("candidate", statement("candidate", name), "recipe", name)
+        supplied = supplied.over(Settings((named,))) if len(recipe.candidates) > 1 else supplied
+        candidates.append(settings.without("stop").over(supplied.over(shared)))
+    return candidates
 
 
-def _unreplaced(block: Sequence[Statement], own: Sequence[Statement]) -> tuple[Statement, ...]:
-    """A candidate's statements, less the lines that the spec states for itself."""
-    merged = {each.keyword.key: each for each in overlay(own, block)}
-
-    def left(statement: Statement) -> Statement:
-        whole = merged[statement.keyword.key]
-        lines = tuple(each for each in whole.block if not is_stated(each))
-        encodings = tuple(each for each in whole.encodings if not is_stated(each))
-        return replace(statement, block=lines, encodings=encodings)
-
-    return tuple(map(left, block))
-
-
-def _capped(statement: Statement, cap: Statement | None, time_share: float) -> Statement:
+def _join_stops(stated: Statement, supplied: Statement, time_share: float) -> Statement:
     """Joins the spec's own `stop` to the recipe's. Each network gets its share of any time."""
-    if not (cap and cap.test and statement.test):
-        return statement
-    own = _alternatives(_in_time(cap.test, time_share))
-    tests = (*own, *(each for each in _alternatives(statement.test) if each not in own))
-    joined = Connective(cap.test.span, "or", tests) if tests[1:] else tests[0]
-    return replace(cap, test=joined)
+    first = _alternatives(_in_time(need(stated.test), time_share))
+    tests = (*first, *(test for test in _alternatives(need(supplied.test)) if test not in first))
+    joined = Connective(need(stated.test).span, "or", tests) if tests[1:] else tests[0]
+    return replace(stated, test=joined)
 
 
 def _alternatives(test: Test) -> tuple[Test, ...]:

@@ -6,19 +6,19 @@ from dataclasses import dataclass
 import numpy as np
 
 from nnspec.arrays import Array
-from nnspec.compiler import conditions, values
+from nnspec.compiler.common import values
+from nnspec.compiler.common.columns import Columns, StatedTarget
 from nnspec.compiler.context import Context, need
-from nnspec.compiler.data import FEW_ROWS, SplitNeeds, declares, read_split
-from nnspec.compiler.inputs import StatedTarget, without_bookkeeping
-from nnspec.compiler.planner import ColumnDraft
+from nnspec.compiler.planning.encode import assign_encoders
+from nnspec.compiler.planning.targets import find_kinds
+from nnspec.compiler.problem.roles import ColumnRoles
+from nnspec.compiler.problem.split import FEW_ROWS, SplitNeeds, declared_share, settle_split
 from nnspec.compiler.recipe import trends
-from nnspec.compiler.settings import Settings, setting_name
-from nnspec.compiler.train import MAX_RESTARTS, read_batch
-from nnspec.compiler.values import Columns
+from nnspec.compiler.settings.conditions import join
 from nnspec.dataset.time_advice import dates_of
 from nnspec.encoding import Sample
 from nnspec.lowering import epoch_bound
-from nnspec.plan import Comparison, Condition, Part, Split, Train
+from nnspec.plan import Comparison, Condition, Part, Split
 from nnspec.resources import available_cores, visible_cores
 from nnspec.table import Column
 
@@ -68,38 +68,33 @@ class RecipeFacts:
         return self.rows < FEWEST_TO_VALIDATE
 
 
-def find_facts(draft: ColumnDraft) -> RecipeFacts:
-    """Gathers the facts from the spec and its table."""
-    context, data, rows = draft.context, need(draft.data), need(draft.rows)
-    roles, encode, kinds = need(draft.roles), need(draft.encode), need(draft.kinds)
-    spec, columns = context.spec, need(context.columns)
-    # A wrong setting must not spoil the other facts.
-    scratch = Context(spec, context.registry, context.folder, context.memo, columns.scratch())
-    split_block, train = (Settings(scratch, name, spec.block(name)) for name in ("split", "train"))
-    split = read_split(scratch, split_block, data, SplitNeeds(rows, validation=False, folds=False))
-    stop = scratch.attempt(conditions.read_stop, scratch, list(kinds))
+def find_facts(context: Context, roles: ColumnRoles) -> RecipeFacts:
+    """Gathers the facts from the settings and the table. A wrong setting counts as unstated."""
+    settings, columns = context.settings, need(context.columns)
+    encode, rows = assign_encoders(context, roles), columns.count_rows()
+    kinds, stated = find_kinds(context, encode), settings.within("train").keys()
+    dealt = SplitNeeds(folds=True)  # so that `by` counts, as it will once the recipe holds rows out
+    split = context.attempt(settle_split, context, columns.data, dealt) or Split()
+    stop, budget = settings.get("stop"), settings.get("train.budget")
     most_epochs = epoch_bound(stop.condition) if stop else None
-    roles = without_bookkeeping(scratch, roles, split, Train(None, balance=train.call("balance")))
-    batch = train.read("batch", read_batch, None) or rows
-    numbers = [columns[x] for x in roles.inputs if encode.kind(x, columns[x].kind) == "number"]
-    labelled = [columns[x] for x in roles.inputs if encode.kind(x, columns[x].kind) == "category"]
+    most_seconds = _time_limit(stop.condition) if stop else math.inf
+    inputs = roles.without_weights(settings.get("train.balance")).inputs
+    numbers = [columns[x] for x in inputs if encode.kind(x, columns[x].kind) == "number"]
+    labelled = [columns[x] for x in inputs if encode.kind(x, columns[x].kind) == "category"]
     classes = [_class_counts(columns, x) for x in roles.targets if kinds[x.name] == "category"]
     amounts = [name for name, kind in kinds.items() if kind == "number"]
     is_small = rows < FEW_ROWS and not classes
-    stated = set(map(setting_name, spec.block("train")))
     unencoded = (x for x in amounts if x in columns.table and x not in encode.targets)
     plain = () if "loss" in stated else tuple(unencoded)
-    unnamed = (x for x in roles.inputs if x in columns.table and x not in encode.named)
+    unnamed = (x for x in inputs if x in columns.table and x not in encode.named)
     dates = [] if "number" in encode.groups else dates_of(columns.table.select(list(unnamed)))
-    dates = [each for each in dates if not each.missing.all()]
-    budget = train.read("budget", values.positive, None)
-    most_seconds = _time_limit(stop.condition) if stop else math.inf
+    dates = [date for date in dates if not date.missing.all()]
     return RecipeFacts(
         rows=rows,
         numbers=len(numbers) + sum(_calendar_units(context, x) - 1 for x in dates),
-        dates=tuple(each.name for each in dates),
+        dates=tuple(date.name for date in dates),
         category_columns=len(labelled),
-        categories=sum(len(each.labels().present) for each in labelled),
+        categories=sum(len(column.labels().present) for column in labelled),
         outputs=sum(map(len, classes)) + len(amounts),
         has_classes=bool(classes),
         has_amounts=bool(amounts),
@@ -112,24 +107,24 @@ def find_facts(draft: ColumnDraft) -> RecipeFacts:
             for name in plain
             if trends.nears_zero(columns[name]) and not trends.is_straight(numbers, columns[name])
         ),
-        is_typed=data.rows is not None,
+        is_typed=columns.data.rows is not None,
         states_held_out_rows=bool(
-            "test" in split_block or split.folds or declares(context, "test")
+            "split.test" in settings or split.folds or declared_share(context, "test")
         ),
         folds=split.folds or 0,
-        training_share=_training_share(split, columns, rows, "test" in split_block),
-        validates=split.validation is not None if "validation" in split_block else None,
+        training_share=_training_share(split, columns, rows, "split.test" in settings),
+        validates=split.validation is not None if "split.validation" in settings else None,
         rotates=split.validation == Part(rotating=True),
         groups=len(columns[split.group].labels().present) if split.group else None,
-        restarts=train.whole("restarts", 0, most=MAX_RESTARTS) or None,
-        trials=Settings(scratch, "search", spec.block("search")).whole("trials", 0) or None,
-        batch=min(batch, rows) if "batch" in train else None,
+        restarts=settings.get("train.restarts"),
+        trials=settings.get("search.trials"),
+        batch=min(settings.get("train.batch") or rows, rows) if "batch" in stated else None,
         budget=budget,
         most_seconds=most_seconds,
         most_epochs=values.MAX_WHOLE if most_epochs is None else most_epochs,
         cores=available_cores() if budget or most_seconds < math.inf else visible_cores(),
         allows_whole_steps=not classes and stated <= _FOR_ANY_OPTIMISER,
-        is_single=train.word("keep", "average") != "average",
+        is_single=settings.get("train.keep", "average") != "average",
     )
 
 
@@ -162,6 +157,6 @@ def _training_share(split: Split, columns: Columns, rows: int, states_test: bool
 
 def _time_limit(stop: Condition) -> float:
     """The seconds after which the condition is sure to hold."""
-    parts = (x for x in conditions.join("or", [stop]).conditions if isinstance(x, Comparison))
+    parts = (x for x in join("or", [stop]).conditions if isinstance(x, Comparison))
     limits = (x.value for x in parts if x.name == "seconds" and x.operator[0] == ">")
     return min(limits, default=math.inf)

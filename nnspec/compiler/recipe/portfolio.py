@@ -2,13 +2,27 @@
 
 import math
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from typing import Any, Self
 
-from nnspec.compiler.data import FEW_ROWS
+from nnspec.compiler.common.settings import NOWHERE
+from nnspec.compiler.problem.split import FEW_ROWS
 from nnspec.compiler.recipe import designs
 from nnspec.compiler.recipe.designs import LINEAR, LONE, MANY_ROWS, SOME_ROWS, Design
 from nnspec.compiler.recipe.facts import RecipeFacts
-from nnspec.wording import as_column
+from nnspec.compiler.settings.supplied import (
+    Statements,
+    block,
+    call,
+    column,
+    encode,
+    percentage,
+    statement,
+)
+from nnspec.language.parser import parse
+from nnspec.language.printer import spec_text
+from nnspec.language.tree import Spec, Statement, rewrite
+from nnspec.network import Network
 
 FEWEST_TO_FIT_A_LINE = 6
 TEST_SHARE = 0.2
@@ -65,12 +79,30 @@ FOR_MANY_CATEGORIES: Mapping[Design, float] = {designs.NOISY: 0, designs.BROAD: 
 
 @dataclass(frozen=True)
 class Recipe:
-    shared: str  # statements
-    candidates: Mapping[str, str]  # the statements of each, by its name
+    """The settings that the recipe supplies for one table, as statements."""
+
+    shared: Statements
+    candidates: Mapping[str, Statements]  # by name
     time_shares: Mapping[str, float]  # of the whole run's clock, for one network of each
 
+    def to_json(self) -> dict[str, Any]:
+        """Returns it as a checkpoint stores it: as spec text, with the candidates in order."""
+        parts = self.shared, *self.candidates.values()
+        shared, *texts = (spec_text(Spec("", statements, "")) for statements in parts)
+        candidates = list(zip(self.candidates, texts, strict=True))
+        return {"shared": shared, "candidates": candidates, "time_shares": self.time_shares}
 
-def recipe(facts: RecipeFacts) -> Recipe:
+    @classmethod
+    def from_json(cls, record: Mapping[str, Any]) -> Self:
+        def read(text: str) -> Statements:
+            return rewrite(parse(text).statements, lambda node: replace(node, span=NOWHERE))
+
+        candidates = {name: read(text) for name, text in record["candidates"]}
+        return cls(read(record["shared"]), candidates, dict(record["time_shares"]))
+
+
+def make_recipe(facts: RecipeFacts) -> Recipe:
+    """Chooses the networks for a table, and how many of each are trained for how long."""
     validates, seconds = _validates(facts), fit_seconds(facts)
     chosen = _portfolio(facts, seconds) if validates and not facts.is_single else [LONE]
     effort = _effort(facts, chosen, seconds)
@@ -87,6 +119,21 @@ def recipe(facts: RecipeFacts) -> Recipe:
         _shared(facts, chosen, members, validates),
         {each.name: each.statements(facts, epochs[each], validates) for each in chosen},
         {name: min(1, at_once * x / networks / sum(costs.values())) for name, x in costs.items()},
+    )
+
+
+def continuing_recipe(facts: RecipeFacts, network: Network) -> Recipe:
+    """Makes the recipe for a trained network. It holds out the rows that the usual one would."""
+    facts = replace(facts, is_single=True, restarts=facts.restarts or 1)
+    design = replace(
+        designs.CONTINUED, weights=network.weight_count, units=sum(network.sizes.values())
+    )
+    affordable = fit_seconds(facts) / (facts.restarts or 1) / design.epoch_seconds(facts)
+    longest = design.usual_epochs(facts) * (LONGEST if facts.budget else 1)
+    epochs = min(max(1, round(min(affordable, longest))), facts.most_epochs)
+    usual = make_recipe(facts)
+    return replace(
+        usual, candidates=dict.fromkeys(usual.candidates, design.statements(facts, epochs))
     )
 
 
@@ -155,31 +202,31 @@ def _pieces(facts: RecipeFacts) -> int:
     return max(1, int((facts.groups or facts.rows) * share))
 
 
-def _validation(facts: RecipeFacts, members: int) -> str:
+def _validation(facts: RecipeFacts, members: int) -> Statement:
     """Each member holds out rows of its own: a tenth, unless that would leave too few in all."""
     turns = 20 if facts.rows >= MANY_ROWS else 10
     turns = turns if facts.rows >= SOME_ROWS // 2 else min(max(members, 5), turns)
     if facts.groups is not None and facts.groups * facts.training_share < 2 * turns:
-        return "20%"
+        return statement("validation", percentage(0.2))
     turns = max(2, min(turns, _pieces(facts)))
-    return "rotating" if turns == members else f"rotating {100 / turns:.3g}%"
+    return statement("validation rotating", *([] if turns == members else [percentage(1 / turns)]))
 
 
-def _shared(facts: RecipeFacts, chosen: Sequence[Design], members: int, validates: bool) -> str:
-    validation = _validation(facts, members) if validates else "none"
-    test = f"{share:.0%}" if (share := _test_share(facts)) else "none"
-    floors = (
-        f"{as_column(name)}: positive(if_skewed = {str(name not in facts.floored).lower()})"
-        for name in facts.plain_amounts
-    )
+def _shared(
+    facts: RecipeFacts, chosen: Sequence[Design], members: int, validates: bool
+) -> Statements:
+    """Builds the statements that all the candidates share."""
+    floors = {x: call("positive", if_skewed=x not in facts.floored) for x in facts.plain_amounts}
+    validation = _validation(facts, members) if validates else statement("validation none")
+    test = statement("test", percentage(share) if (share := _test_share(facts)) else "none")
     # A temperature alone cannot sharpen the answers without shifting a rare class's base rate.
     calibration = "platt" if facts.evenness < 0.5 else "temperature"
-    restore = "restore last" if facts.is_tiny else ""
-    has_line = any(each.name == LINEAR.name for each in chosen)
-    preference = "prefer linear" if has_line and facts.has_amounts else ""
-    return f"""
-        encode {{ {"; ".join(floors)} }}
-        split {{ validation {validation}; test {test} }}
-        train {{ restarts {members}; keep average; calibrate {calibration}; {restore} }}
-        {f"search {{ keep blend; {preference} }}" if chosen[1:] else ""}
-    """
+    train = {"restarts": members, "keep": "average", "calibrate": calibration}
+    has_line = facts.has_amounts and any(design.name == LINEAR.name for design in chosen)
+    search = block("search", {"keep": "blend", "prefer": has_line and LINEAR.name})
+    return (
+        encode({column(name): [floor] for name, floor in floors.items()}),
+        statement("split", block=(validation, test)),
+        block("train", train | {"restore": facts.is_tiny and "last"}),
+        *([search] if chosen[1:] else []),
+    )

@@ -1,0 +1,209 @@
+"""The columns that a spec can name: the data's own, runs of them, and those that it makes."""
+
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass, field, replace
+from itertools import chain
+from typing import cast
+
+import numpy as np
+
+from nnspec.compiler.common.functions import FUNCTIONS
+from nnspec.compiler.common.values import MAX_LAGS, group_of, whole, wrong
+from nnspec.dataset import Lineage, with_needed
+from nnspec.diagnostics import Diagnostic, Span, SpecError, error, nearest
+from nnspec.language.advice import unknown
+from nnspec.language.tree import ColumnRange, Invocation, Named, Number, String, Syntax, Value, Word
+from nnspec.plan import Data, Derived, Kind, MadeColumn
+from nnspec.table import Column, Table
+from nnspec.table.limits import MOST_COLUMNS
+from nnspec.table.table import loosely
+from nnspec.wording import as_column, brief, escaped, listing
+
+MAX_MENTIONS = 1_000_000  # of columns, by all the runs and groups of a spec
+DERIVATIONS = {"change": "change(price)", "lags": "lags(price, 5)", "lag": "lag(price, 12)"}
+
+
+@dataclass(frozen=True)
+class StatedTarget:
+    """A target, as `predict` gives it."""
+
+    columns: tuple[str, ...]
+    alias: str | None  # the word after `as`
+    value: Value
+
+    @property
+    def name(self) -> str:
+        return self.columns[0]
+
+
+@dataclass
+class Columns:
+    """The columns that a spec names: the data's own, runs of them, and those that it makes."""
+
+    table: Table  # with the columns of `let`, and only the rows of `where`
+    raw: Table  # as it was read
+    data: Data  # without its made columns
+    derived: dict[str, MadeColumn] = field(default_factory=dict)
+    lets: dict[str, list[str]] = field(default_factory=dict)  # each one's columns, by loose name
+    places: dict[str, Span] = field(default_factory=dict)  # of each formula
+    extra: list[str] = field(default_factory=list)  # that settings name
+    targets: list[StatedTarget] | None = None  # None until `predict` is read, or if it is wrong
+    mentions: int = 0
+
+    def __getitem__(self, name: str) -> Column:
+        return self.table[self.origin(name)]
+
+    def origin(self, name: str) -> str:
+        """The table's column that this one is made from by `lag` and `change`, or is."""
+        while isinstance(made := self.derived.get(name), Derived) and name not in self.table:
+            name = made.source
+        return name
+
+    @property
+    def lineage(self) -> Lineage:
+        return Lineage(tuple(self.derived.values()))
+
+    def count_rows(self) -> int:
+        """Counts the rows of the spec's `data` that have their targets."""
+        columns = [self[name] for target in self.targets or () for name in target.columns]
+        lacking = np.any([column.missing for column in columns], axis=0)
+        return max(1, int(np.sum(~lacking)) - self.lineage.history)
+
+    def data_for(self, names: Iterable[str]) -> Data:
+        """The data, with the made columns that these, `time` and `where` need."""
+        return with_needed(replace(self.data, derived=tuple(self.derived.values())), names)
+
+    def scratch(self) -> "Columns":
+        """A copy, in which to select columns without leaving a trace."""
+        return replace(self, derived=dict(self.derived), extra=[])
+
+    def select(self, value: Value) -> list[str]:
+        match value:
+            case ColumnRange(first=first, last=last):
+                return self._run(value, self.own(first), self.own(last))
+            case Invocation():
+                return self._derive(value)
+            case Word(text=name) | String(text=name) if len(self.let_named(name)) > 1:
+                return self._counted(value, self.let_named(name))
+        return [self.own(value)]
+
+    def select_extra(self, value: Value) -> list[str]:
+        """Columns that a setting names, which must be loaded even if they are not inputs."""
+        names = self.select(value)
+        self.extra += names
+        return names
+
+    def one_extra(self, value: Value) -> str:
+        names = self.select_extra(value)
+        if len(names) > 1:
+            raise wrong(value, "this", "one column")
+        return names[0]
+
+    def let_named(self, name: str) -> list[str]:
+        """The columns that the `let` of this name makes, if there is one."""
+        return self.lets.get(loosely(name), [])
+
+    def find(self, name: str) -> Column | None:
+        """Finds a column, even by a name whose control characters are spelt out."""
+        found = self.table.find(name)
+        if found is None and "\\" in name:
+            return next((each for each in self.table.columns if escaped(each.name) == name), None)
+        return found
+
+    def own(self, value: Value) -> str:
+        if not isinstance(value, Word | String):
+            advice = f'quote a name that is a number: `"{value}"`'
+            if self.table.find(str(value)) is None:
+                names = listing(self.table.names, most=12)
+                advice = f"use names, not a count or a position; the data has {names}"
+            raise wrong(value, "this", "a column", advice if type(value) is Number else None)
+        column = self.find(value.text)
+        if group_of(value):
+            advice = f'quote it to name the column: `"{value}"`' if column else "name the columns"
+            message = f"the keyword `{value}` cannot stand here"
+            raise error("wrong-value", message, value.span, advice)
+        if column is None:
+            raise SpecError(self.unknown(value))
+        return column.name
+
+    def unknown(self, value: Word | String) -> Diagnostic:
+        names, loose = (
+            [*dict.fromkeys(chain(self.table.names, *self.lets.values()))],
+            value.text.strip().casefold(),
+        )
+        if twins := [name for name in names if name.strip().casefold() == loose]:
+            message = f"`{value.text}` could be {listing(twins, 'or')}"
+            return Diagnostic("ambiguous-column", message, value.span, "spell it exactly")
+        near = nearest(value.text, names)
+        fix = None if near is None else as_column(escaped(near))
+        advice = f"the nearest is `{fix}`" if fix else f"it has {listing(names, most=12)}"
+        message = f"the data has no column `{brief(value.text, 60)}`"
+        return Diagnostic("unknown-column", message, value.span, advice, replacement=fix)
+
+    def _run(self, run: ColumnRange, first: str, last: str) -> list[str]:
+        names = self.table.names
+        start, end = names.index(first), names.index(last)
+        if start > end:
+            fix, message = f"{run.last}..{run.first}", f"`{first}` comes after `{last}` in the data"
+            advice = f"write `{fix}`"
+            raise SpecError(Diagnostic("wrong-value", message, run.span, advice, replacement=fix))
+        return self._counted(run, names[start : end + 1])
+
+    def group(self, value: Value) -> list[str]:
+        names = self._counted(value, self.table.names)
+        return [name for name in names if self[name].kind in group_of(value)]
+
+    def _counted(self, value: Value, names: Sequence[str]) -> list[str]:
+        self.mentions += len(names)
+        if self.mentions > MAX_MENTIONS:
+            message = f"the spec names columns more often than the limit of {MAX_MENTIONS:,} times"
+            raise error("too-large", message, value.span)
+        return list(names)
+
+    def _derive(self, call: Invocation) -> list[str]:
+        if call.name.key not in DERIVATIONS:
+            fault = unknown("function", call.name.text, call.name.span, DERIVATIONS)
+            if call.name.key in FUNCTIONS:
+                message = f"`{call.name}` stands only in `let` and `where`"
+                advice = f"write `let NAME = {brief(call)}`, and use that name"
+                fault = Diagnostic("misplaced", message, call.name.span, advice)
+            raise SpecError(fault)
+        sources = self.select(derivation_source(call))
+        return self.derive(call, {name: self[name].kind for name in sources})
+
+    def derive(self, call: Invocation, sources: Mapping[str, Kind]) -> list[str]:
+        """Makes the columns that a call of `change`, `lag` or `lags` gives for these sources."""
+        operation = call.name.key
+        if operation == "change":
+            if text := [name for name, kind in sources.items() if kind != "number"]:
+                message = f"`change` takes numbers, but `{text[0]}` holds categories"
+                raise error("wrong-kind", message, call.arguments[0].span)
+            return [self.add(call, Derived(f"change({name})", "change", name)) for name in sources]
+        steps = whole(cast(Value, call.arguments[1]), "the number of rows", most=MAX_LAGS)
+        self._counted(call, [*sources] * (steps if operation == "lags" else 1))
+        return [
+            self.add(call, Derived(f"lag({name}, {step})", "lag", name, step))
+            for name in sources
+            for step in range(1 if operation == "lags" else steps, steps + 1)
+        ]
+
+    def add(self, place: Syntax, made: MadeColumn) -> str:
+        if made.name in self.raw or self.derived.get(made.name, made) != made:
+            message = f"there is already a column named `{made.name}`"
+            raise error("ambiguous-column", message, place.span, "rename that column")
+        if len(self.derived) >= MOST_COLUMNS:
+            message = f"this makes more columns than the limit of {MOST_COLUMNS:,}"
+            raise error("too-large", message, place.span)
+        self.derived.setdefault(made.name, made)
+        return made.name
+
+
+def derivation_source(call: Invocation) -> Value:
+    """What a call of `change`, `lag` or `lags` looks back at, once its arguments are counted."""
+    operation = call.name.key
+    arguments = [item for item in call.arguments if not isinstance(item, Named)]
+    if not len(arguments) == len(call.arguments) == (1 if operation == "change" else 2):
+        wanted = "a column" if operation == "change" else "a column and a number of rows"
+        advice = f"for example, `{DERIVATIONS[operation]}`"
+        raise error("wrong-argument", f"`{operation}` takes {wanted}", call.span, advice)
+    return arguments[0]

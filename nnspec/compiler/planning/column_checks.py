@@ -1,0 +1,110 @@
+"""Checks of the chosen columns: inputs that would mislead, and cells of the wrong kind."""
+
+from functools import partial
+
+from nnspec.compiler.context import Context, blaming, need
+from nnspec.compiler.planning.encode import EncodeBlock, find_strings
+from nnspec.compiler.problem.posing import Problem
+from nnspec.compiler.problem.roles import ColumnRoles
+from nnspec.dataset import (
+    Dataset,
+    Lineage,
+    check_column,
+    check_inputs,
+    check_mixture,
+    time_columns,
+)
+from nnspec.dataset.coded_columns import coded_columns, report_codes
+from nnspec.dataset.date_notes import date_notes
+from nnspec.diagnostics import Diagnostic, SpecError
+from nnspec.plan import Kind, PlannedInput, Split
+from nnspec.wording import as_column, listing
+
+
+def check_unasked_inputs(
+    context: Context, problem: Problem, roles: ColumnRoles, encode: EncodeBlock
+) -> None:
+    """Refuses the inputs that would mislead, unless the spec asks for them by name."""
+    columns, data, dataset = need(context.columns), need(problem.data), need(problem.dataset)
+    split, asked = problem.split or Split(), {*roles.named, *encode.asked, *time_columns(data)}
+    if "category" in encode.groups and encode.groups["category"].traits.by_character:
+        asked |= {name for name in roles.inputs if columns[name].kind == "category"}
+    names = tuple(name for name in roles.inputs if name not in asked)
+    if answers := [name for name in names if name in columns.table.outputs]:
+        line = ", ".join(map(as_column, [*roles.ignored, *answers]))
+        message = f"the file marks {listing(answers, most=5)} as outputs, but they would be inputs"
+        advice = f"predict them too, or write `ignore {line}`"
+        context.error("copy-of-target", message, context.place("predict"), advice)
+    elif data.rows is None:
+        inputs, ignored, targets = tuple(roles.inputs), tuple(roles.ignored), roles.target_columns
+        method, lineage = Split(by=split.by, group=split.group), Lineage(data.derived)
+        check = partial(check_inputs, dataset, inputs, names, targets, ignored, method, lineage)
+        context.report(*context.memo.cached("inputs", check.args, check))
+
+
+def check_codes(
+    context: Context,
+    problem: Problem,
+    roles: ColumnRoles | None,
+    kinds: dict[str, Kind],
+    encode: EncodeBlock,
+) -> None:
+    """Refuses a code for "missing" in a number target or input, unless `encode` names that."""
+    columns, dataset = need(context.columns), need(problem.dataset)
+    lineage = Lineage(need(problem.data).derived)
+    targets = {name: columns.origin(name) for name, kind in kinds.items() if kind == "number"}
+    inputs = [x for x in (roles.inputs if roles else ()) if encode.kind(x, "number") == "number"]
+    find = partial(coded_columns, dataset.table, lineage, targets, inputs)
+    found = context.memo.cached("codes", (dataset, *targets.items(), *inputs), find)
+    has_option = context.reader is not None and "missing" in context.reader.arguments
+    asked = encode.asked
+    for is_asked in (False, True):
+        if alike := [x for x in found if (x.reached in asked or x.name in asked) == is_asked]:
+            context.report(report_codes(alike, lineage, has_option, is_asked))
+
+
+def check_values(
+    context: Context,
+    problem: Problem,
+    inputs: tuple[PlannedInput, ...],
+    targets: dict[str, Kind],
+    encode: EncodeBlock,
+) -> None:
+    """Checks that every cell is of its column's kind."""
+    data, dataset = need(problem.data), need(problem.dataset)
+    windows = find_strings(context, inputs)
+    kinds = {name: each.kind for each in inputs for name in each.columns if name not in windows}
+    key = tuple((kinds if windows else kinds | targets).items())
+    findings, constants = context.memo.cached(
+        "values", (dataset, key), lambda: _check_columns(dataset, key)
+    )
+    context.report(*findings)
+    if data.rows is None and len(constants) > 3:
+        message = f"{listing(constants, most=3)} have the same value in every row"
+        context.warn("constant-column", message, dataset.table.span)
+    elif data.rows is None:
+        context.report(*constants.values())
+    asked = encode.asked
+    for name in (name for name, _ in key if name not in asked):
+        context.report(*check_mixture(dataset.table[name]))
+    columns = need(context.columns)
+    numbers = [name for name, kind in key if kind == "number"] + [*time_columns(columns.data)[:1]]
+    read = {*map(columns.lineage.original, numbers), *columns.lineage.read_as_numbers()}
+    names = tuple(name for name in dataset.table.names if name in read)
+    notes = (note for name in names for note in date_notes(dataset.table[name]))
+    context.report(*context.memo.cached("dates", (dataset, names), lambda: list(notes)))
+
+
+def _check_columns(
+    dataset: Dataset, kinds: tuple[tuple[str, Kind], ...]
+) -> tuple[list[Diagnostic], dict[str, Diagnostic]]:
+    """What is wrong with the columns and, apart from that, the warning of each constant one."""
+    found: list[tuple[str, Diagnostic]] = []
+    for name, kind in kinds:
+        try:
+            with blaming(dataset.table.span):
+                found += [(name, each) for each in check_column(dataset, name, kind)]
+        except SpecError as fault:
+            found += [(name, each) for each in fault.diagnostics]
+    constants = {name: each for name, each in found if each.code == "constant-column"}
+    return [each for _, each in found if each.code != "constant-column"], constants

@@ -1,0 +1,314 @@
+"""Starting from an earlier model: its network and encoders, and where a spec must agree with it."""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import replace
+
+import numpy as np
+
+from nnspec.compiler.common.settings import LAYER
+from nnspec.compiler.context import Context, need
+from nnspec.compiler.planning.layers import StatedLayer
+from nnspec.compiler.planning.planner import Draft
+from nnspec.dataset import Dataset, Partition
+from nnspec.dataset.seen import Exposure, Use
+from nnspec.diagnostics import SpecError, error
+from nnspec.encoding import Encoding, Field, Output, Threshold, Winner
+from nnspec.encoding.decoders import Exponential, Floored, Hill, Linear
+from nnspec.formula import Formula
+from nnspec.formula.derivative import derivative
+from nnspec.formula.tracer import Tracer, symbol
+from nnspec.lowering import EarlierModel, epoch_bound
+from nnspec.network import AnyLayer, Head, Network, PluginLayer
+from nnspec.plan import Call, Derived, LayerSource, Part, Plan, Split, Target
+from nnspec.table import Column
+from nnspec.wording import brief, counted, joined, listed, listing
+
+MISMATCH = "other-model"
+FIXED_VALIDATION = Part(share=0.1)  # in place of a rotation, where most rows are used already
+_PROBES = np.sinh(np.linspace(-3, 3, 25))[None]  # at which two activations are compared
+_KINDS = {"number": "a number", "category": "a category", "string": "a string in a `window`"}
+
+
+def refuse_search(context: Context, earlier: EarlierModel) -> SpecError:
+    message = f"a search compares networks of its own, so it cannot start from {earlier.name}"
+    advice = "remove the choices and the layers, and the model's own network goes on training"
+    return error(MISMATCH, message, context.place("candidate", "search"), advice)
+
+
+def adopt(draft: Draft, earlier: EarlierModel) -> None:
+    """Gives the draft the model's classes and, unless the spec states its own, its layers."""
+    context, plan = draft.context, draft.assemble()
+    _check_targets(context, plan.targets, earlier)
+    _check_lets(context, plan, earlier)
+    pairs = zip(plan.targets, earlier.encoding.targets, strict=True)
+    targets = [replace(target, classes=known.classes) for target, known in pairs]
+    if not context.settings.states(LAYER):
+        draft.layers = list(_layers(need(draft.layers)[-1], earlier))
+        output = earlier.network.output.name
+        targets = [
+            replace(target, function=earlier.plugins.get((output, number), target.function))
+            for number, target in enumerate(targets)
+        ]
+    _report_inherited(context, plan, earlier)
+    train, is_still = plan.train, epoch_bound(plan.stop) == 0
+    # What is not trained keeps its answers, and the recipe must not calibrate a balance away.
+    was_calibrated = earlier.plan and earlier.plan.train.calibrate
+    if not draft.train.states("calibrate") and (is_still or (train.balance and not was_calibrated)):
+        draft.train.values["calibrate"] = None
+    if is_still and not context.settings.states("interval"):
+        targets = [replace(target, interval=None) for target in targets]
+    exposure = need(need(draft.problem.dataset).exposure)
+    draft.targets = targets
+    draft.split = _with_free_validation(context, plan.split, exposure, earlier)
+    if train.restarts < (members := len(earlier.committee.members)):
+        message = f"{earlier.name} has {members:,} members, and only {train.restarts:,} can go on"
+        advice = "leave out `restarts` to train them all"
+        context.warn("fewer-members", message, context.place("train"), advice)
+
+
+def _report_inherited(context: Context, plan: Plan, earlier: EarlierModel) -> None:
+    """Says which of the model's settings the spec takes over, and warns of those that it cannot."""
+    known, targets = earlier.plan, earlier.encoding.targets
+    stated = {x.short_name for x in context.settings.without("search").entries if x.is_stated}
+    settings = {  # what the model has, and what the plan has
+        "loss": (known, plan),
+        "balance": (known and known.train.balance, plan.train.balance),
+        "decide": (any(x.decision for x in targets), any(x.decision for x in plan.targets)),
+        "interval": (any(x.interval for x in targets), any(x.interval for x in plan.targets)),
+        "where": (earlier.data.where, plan.data.where),
+        "time": (earlier.data.time, plan.data.time),
+        "forecast": (earlier.forecast, plan.forecast),
+        "by": (known and known.split.group, plan.split.group),
+    }
+    unstated = {name: has for name, (had, has) in settings.items() if had and name not in stated}
+    message = f"training starts from the weights of {earlier.name}, and keeps its encoders"
+    kept = [name for name, has in unstated.items() if has]
+    advice = f"it also keeps its {listing(kept)}, since the spec does not say" if kept else None
+    context.note("from-model", message, None, advice)
+    for name in (name for name, has in unstated.items() if not has):
+        message = f"the new model will lack the `{name}` that {earlier.name} has"
+        needs = {"interval": "validation rows", "forecast": "a sequential split"}
+        advice = f"to keep it, the run needs {needs.get(name, 'the columns that it reads')}"
+        context.warn("dropped-line", message, context.place("data"), advice)
+
+
+def _with_free_validation(
+    context: Context, split: Split, exposure: Exposure, earlier: EarlierModel
+) -> Split:
+    """Tells of the rows that the model has used, and ends a rotation that they leave too thin."""
+    uses, is_split = exposure.uses, split.validation or split.test or split.folds
+    if not (is_split and not exposure.doubt and (used := np.count_nonzero(uses))):
+        return split
+    message = f"{earlier.name} has already used {used:,} of the {counted(len(uses), 'row')}"
+    message += ", or their groups" if split.group else ""
+    advice = "none of those tests it again, and none that trained it validates it"
+    is_thin = 2 * used > len(uses) and (uses < Use.TRAINED).any()
+    if split.validation and split.validation.rotating and is_thin:
+        split = replace(split, validation=FIXED_VALIDATION)
+        advice += "; so few are left that validation does not rotate"
+    context.note("seen-rows", message, None, advice)
+    return split
+
+
+def _check_targets(context: Context, targets: Sequence[Target], earlier: EarlierModel) -> None:
+    known, span = earlier.encoding.targets, context.place("predict")
+    ours, theirs = ([each.name for each in own] for own in (targets, known))
+    if ours != theirs:
+        message = f"the spec predicts {listed(ours)}, but {earlier.name} predicts {listed(theirs)}"
+        raise error(MISMATCH, message, span, "predict the same columns, in the same order")
+    for own, other in zip(targets, known, strict=True):
+        if own.kind != other.kind or own.columns != other.columns:
+            kind = "winner" if other.columns[1:] else "class" if other.classes else "number"
+            message = f"{earlier.name} predicts `{own.name}` as a {kind}, and the spec does not"
+            raise error(MISMATCH, message, span, f"add `as {kind}`")
+        if new := [label for label in own.classes if label not in other.classes]:
+            message = f"`{own.name}` has {listed(new)}, for which {earlier.name} has no output"
+            advice = f"its classes are {listed(other.classes, 10)}; to add one, train afresh"
+            raise error(MISMATCH, message, span, advice)
+        if own.decision and not isinstance(other.decoder, Winner | Threshold):
+            message = f"`decide` needs probabilities, and {earlier.name} gives none"
+            raise error(MISMATCH, message, context.place("decide"), "remove it, or train afresh")
+
+
+def _check_lets(context: Context, plan: Plan, earlier: EarlierModel) -> None:
+    """A column that both make must be made alike, or the weights would meet other values."""
+    ours, theirs = (
+        {each.name: each.sources[0] for each in own if isinstance(each, Derived)}
+        for own in (plan.data.derived, earlier.data.derived)
+    )
+    for name in (name for name in ours if theirs.get(name, ours[name]) != ours[name]):
+        message = f"{earlier.name} makes `{name}` as `{brief(theirs[name], 80)}`"
+        raise error(MISMATCH, message, context.place("let"), "make it so here too, or train afresh")
+
+
+def _layers(output: StatedLayer, earlier: EarlierModel) -> Iterator[StatedLayer]:
+    """The model's layers as a plan has them. They are named there, but never wired from it."""
+    recorded = {layer.name: layer for layer in earlier.plan.layers} if earlier.plan else {}
+    is_recorded = list(recorded) == list(earlier.network.sizes)  # a blend's layers are not
+    for layer in earlier.network.layers:
+        sources = (
+            LayerSource("layer", each) if isinstance(each, str) else LayerSource("input")
+            for each in layer.sources
+        )
+        planned = replace(output.layer, name=layer.name, sources=tuple(dict.fromkeys(sources)))
+        if is_recorded and not isinstance(layer, PluginLayer):
+            known, shape = recorded[layer.name], (layer.size, earlier.network.fan_in(layer))
+            fits = known.mask and (len(known.mask), *{len(row) for row in known.mask}) == shape
+            planned = replace(
+                planned, mask=known.mask if fits else None, has_biases=known.has_biases
+            )
+        if isinstance(layer, PluginLayer):
+            planned = replace(planned, plugin=Call(layer.plugin))
+        elif layer is not earlier.network.output:
+            function = earlier.plugins.get((layer.name, 0), Call(layer.heads[0].name))
+            planned = replace(planned, size=layer.size, function=function)
+        yield replace(output, untuned=planned)
+
+
+def with_slopes(network: Network) -> Network:
+    """A saved activation has only its value, and training needs its derivative too."""
+
+    def head(own: Head) -> Head:
+        if not isinstance(own.function, Formula) or "slope" in own.function.outputs:
+            return own
+        value = own.function.outputs["value"]
+        outputs = {"value": value, "slope": derivative(Tracer(value), symbol("x")).node}
+        return replace(own, function=Formula(outputs, own.function.settings))
+
+    layers = (
+        each if isinstance(each, PluginLayer) else replace(each, heads=tuple(map(head, each.heads)))
+        for each in network.layers
+    )
+    return replace(network, layers=tuple(layers))
+
+
+def kept_encoding(context: Context, fresh: Encoding, earlier: EarlierModel) -> Encoding:
+    """The model's encoders, if they suit the columns that `fresh` was fitted to."""
+    ours, theirs = ({x.name: x for x in own.fields} for own in (fresh, earlier.encoding))
+    span = context.place("inputs", "ignore", "data")
+    if extra := [name for name in ours if name not in theirs]:
+        message = f"the spec reads {listed(extra)}, which {earlier.name} does not"
+        context.error(MISMATCH, message, span, "leave such columns out with `ignore`")
+    if lacking := [name for name in theirs if name not in ours]:
+        message = f"{earlier.name} reads {listed(lacking)}, which the spec does not"
+        advice = "the data must have each of its columns, and `inputs` must name them"
+        context.error(MISMATCH, message, span, advice)
+    fields = context.each(
+        lambda x: _field(context, need(ours.get(x.name)), x, earlier), theirs.values()
+    )
+    pairs = zip(fresh.targets, earlier.encoding.targets, strict=True)
+    targets = (_kept_target(own, known) for own, known in pairs)
+    return Encoding(tuple(fields), earlier.encoding.forms, tuple(targets))
+
+
+def _kept_target(fresh: Output, known: Output) -> Output:
+    """Gives the model's target the plan's rule. Its positive class stays, however common now."""
+    is_lopsided = fresh.is_lopsided and fresh.rarer == known.rarer
+    return replace(known, is_lopsided=is_lopsided, decision=fresh.decision)
+
+
+def with_new_range(
+    plan: Plan, dataset: Dataset, rows: Partition, encoding: Encoding, earlier: EarlierModel
+) -> Encoding:
+    """Lowers each target's floor to the new rows, and refuses numbers that an encoder cannot take.
+
+    A run that trains nothing keeps the model's floors and intervals.
+    """
+    table, targets, trains = dataset.table, [], epoch_bound(plan.stop) != 0
+    for field in encoding.fields:
+        if field.floor is not None:
+            _refuse_outside(table[field.name], np.nextafter(field.floor, np.inf), np.inf, earlier)
+    for target in encoding.targets:
+        column, decoder = table[target.columns[0]], target.decoder
+        if isinstance(decoder, Exponential):
+            _refuse_outside(column, np.nextafter(-decoder.shift, np.inf), np.inf, earlier)
+        elif isinstance(decoder, Hill) and trains:
+            margin = (decoder.high - decoder.low) / 10  # any new sample strays a little
+            ends = decoder.low - margin, decoder.high + margin
+            _refuse_outside(column.take(rows.train), *ends, earlier)
+        elif isinstance(decoder, Floored) and trains:
+            least = min(decoder.least, float(column.numbers()[rows.train].min()))
+            plain = Linear(decoder.scale, decoder.offset)
+            decoder = plain if least < 0 else replace(decoder, least=least)
+        interval = None if trains else target.interval
+        targets.append(replace(target, decoder=decoder, interval=interval))
+    return replace(encoding, targets=tuple(targets))
+
+
+def _refuse_outside(column: Column, low: float, high: float, earlier: EarlierModel) -> None:
+    values = column.numbers()
+    if len(rows := np.flatnonzero((values < low) | (values > high))):
+        takes = f"from {low:g} to {high:g}" if high < np.inf else f"above {round(low, 12):zg}"
+        found = f"`{column.name}` is {values[rows[0]]:g} here"
+        message = f"{found}, but the encoder of {earlier.name} takes only numbers {takes}"
+        advice = "leave such rows out with `where`, or train afresh with another encoder"
+        raise error("out-of-range", message, column.span(int(rows[0])), advice)
+
+
+def _field(context: Context, fresh: Field, known: Field, earlier: EarlierModel) -> Field:
+    """The model's field, with a training range that takes in the new rows."""
+    if fresh.kind != known.kind:
+        message = (
+            f"`{known.name}` is {_KINDS[known.kind]} to {earlier.name}, "
+            f"but {_KINDS[fresh.kind]} here"
+        )
+        advice = "give it the `encode` line that the model was trained with, or correct its cells"
+        raise error(MISMATCH, message, context.place("encode", "data"), advice)
+    seen = set(known.categories)
+    if new := [label for label in fresh.categories if label not in seen]:
+        message = (
+            f"`{known.name}` has {counted(len(new), 'value')} that {earlier.name} never saw: "
+            f"{listed(new, 3)}"
+        )
+        advice = "they share a neutral code; to tell them apart, train afresh"
+        context.note("new-category", message, None, advice)
+    return replace(known, low=min(known.low, fresh.low), high=max(known.high, fresh.high))
+
+
+def check_layers(stated: Sequence[StatedLayer], network: Network, earlier: EarlierModel) -> None:
+    """The spec's layers must be the model's, whatever they are called."""
+    theirs = earlier.network
+    advice = "state the layers that it was trained with, or state none and they are taken from it"
+    if len(network.layers) != len(theirs.layers):
+        count = counted(len(network.layers), "layer")
+        message = f"the spec has {count}, but {earlier.name} has {len(theirs.layers):,}"
+        raise error(MISMATCH, message, stated[0].line.span, advice)
+    for declared, own, other in zip(stated, network.layers, theirs.layers, strict=True):
+        if _described(own) != _described(other):
+            cause = f"is {_described(own)}, but {_described(other)}"
+        elif _sources(network, own) != _sources(theirs, other):
+            cause = "reads other sources than"
+        elif not _are_alike(own, other, network.fan_in(own)):
+            cause = "has other settings than"
+        else:
+            continue
+        raise error(MISMATCH, f"`{own.name}` {cause} in {earlier.name}", declared.line.span, advice)
+
+
+def _described(layer: AnyLayer) -> str:
+    if isinstance(layer, PluginLayer):
+        return f"a `{layer.plugin}` of {counted(layer.size, 'unit')}"
+    return joined([counted(head.size, f"`{head.name}` unit") for head in layer.heads], "and")
+
+
+def _sources(network: Network, layer: AnyLayer) -> list[int | range]:
+    names = list(network.sizes)
+    return [names.index(each) if isinstance(each, str) else each for each in layer.sources]
+
+
+def _are_alike(own: AnyLayer, other: AnyLayer, fan_in: int) -> bool:
+    if list(own.shapes(fan_in).items()) != list(other.shapes(fan_in).items()):
+        return False
+    if isinstance(own, PluginLayer) or isinstance(other, PluginLayer):
+        return True
+    return all(map(_is_same_function, own.heads, other.heads))
+
+
+def _is_same_function(own: Head, other: Head) -> bool:
+    if own.function is None or other.function is None or own.learned:
+        return True
+    with np.errstate(all="ignore"):
+        ours, theirs = (
+            each.evaluate("value", x=_PROBES) for each in (own.function, other.function)
+        )
+    return bool(np.allclose(ours, theirs, equal_nan=True))

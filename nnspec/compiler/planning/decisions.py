@@ -1,0 +1,134 @@
+"""`decide` and `interval`: what a model makes of its probabilities, and how it shows doubt."""
+
+from dataclasses import replace
+
+from nnspec.compiler.common import values
+from nnspec.compiler.context import Block, Context
+from nnspec.compiler.planning.layers import shape_of
+from nnspec.dataset import Dataset
+from nnspec.diagnostics import Span, error, nearest
+from nnspec.encoding import Sample, Threshold, Winner
+from nnspec.encoding.targets import class_counts, rarer_class
+from nnspec.language.tree import Number, Statement, String, Value, Word
+from nnspec.plan import Split, Target, Train
+from nnspec.protocols import BalanceTraits
+from nnspec.wording import as_string, listing
+
+NEARLY_EVEN = 0.45  # from this share, the rarer class may not be the one that is meant
+
+
+def add_decisions(
+    context: Context, dataset: Dataset, targets: list[Target], split: Split | None
+) -> list[Target]:
+    """Gives each target its decision rule or its interval. `split` is None if it is wrong."""
+    if line := context.settings.line("decide"):
+        targets = context.attempt(_with_rule, context, line, dataset, targets) or targets
+    if line := context.settings.line("interval"):
+        targets = _with_intervals(context, line, targets, split)
+    return targets
+
+
+def check_training(block: Block) -> None:
+    """Checks that training leaves `decide` the probabilities that it needs."""
+    context, train = block.context, Train(**block.values)
+    if "decide" not in context.settings:
+        return
+    if train.keep.endswith("vote"):
+        message = f"`decide` needs probabilities, and `keep {train.keep}` gives shares of votes"
+        block.refuse("keep", message, "write `keep average`")
+    balance = context.create("balance", train.balance) if train.balance else None
+    if BalanceTraits.of(balance).needs_classes and train.calibrate != "platt":
+        message = "this raises the rarer class's probability, so `decide` says it too often"
+        advice = "remove it, or undo its shift with `calibrate platt` and validation rows"
+        context.warn("shifted-probabilities", message, block.line("balance").span, advice)
+
+
+def _with_rule(
+    context: Context, line: Statement, dataset: Dataset, targets: list[Target]
+) -> list[Target]:
+    rule, label, span = context.value("decide")
+    target = _decided(line, targets, label)
+    _check_probabilities(context, line, target)
+    positive = _class_named(label, target) if label else _positive(context, span, dataset, target)
+    decided = replace(target, decision=replace(rule, positive=positive))
+    return [decided if each is target else each for each in targets]
+
+
+def _decided(line: Statement, targets: list[Target], label: Value | None) -> Target:
+    """The target of two classes. Among several, it is the one that has the positive class."""
+    pairs = [target for target in targets if len(target.classes) == 2]
+    if not pairs:
+        first = targets[0]
+        has = f"has {len(first.classes):,}" if first.classes else "is a number"
+        advice = "remove it" if first.classes else "for a number, `interval 90%` shows the doubt"
+        message = f"`decide` needs a target of two classes, and `{first.name}` {has}"
+        raise error("wrong-kind", message, line.span, advice)
+    named = [target for target in pairs if label and _find(label, target)] or pairs
+    if len(named) > 1:
+        message = f"`decide` could apply to {listing([each.name for each in named], 'or')}"
+        advice = "name a class that only one of them has with `positive`, or give each its own spec"
+        raise error("ambiguous-target", message, line.span, advice)
+    return named[0]
+
+
+def _check_probabilities(context: Context, line: Statement, target: Target) -> None:
+    if target.encoder:
+        encoder = context.create("encoder", target.encoder)
+        decoder = encoder.encode_target(Sample(target.name, categories=target.classes))
+        if not isinstance(decoder, Winner | Threshold):
+            message = f"`decide` needs probabilities, and `{target.encoder.name}` gives none"
+            advice = "encode the target with `onehot` or `binary`"
+            raise error("conflict", message, line.span, advice)
+    if shape_of(context, target.function).is_flat:
+        message = f"`decide` needs probabilities, and `{target.function.name}` gives none"
+        raise error("conflict", message, line.span, "write `output softmax` or `output sigmoid`")
+
+
+def _find(label: Value, target: Target) -> str | None:
+    if not isinstance(label, Word | String | Number):
+        raise values.wrong(label, "`positive`", "a class", 'for example, `positive = "yes"`')
+    alike = [name for name in target.classes if name.casefold() == label.text.casefold()]
+    return label.text if label.text in alike else next(iter(alike), None)
+
+
+def _class_named(label: Value, target: Target) -> str:
+    if found := _find(label, target):
+        return found
+    text = getattr(label, "text", "")
+    near = nearest(text, target.classes)
+    advice = f"the nearest is `{near}`" if near else f"it has {listing(target.classes)}"
+    raise error("unknown-label", f"`{target.name}` has no class `{text}`", label.span, advice)
+
+
+def _positive(context: Context, span: Span, dataset: Dataset, target: Target) -> str:
+    """Picks the positive class: that of the model which training starts from, else the rarer."""
+    for known in context.earlier.encoding.targets if context.earlier else ():
+        if known.name == target.name and known.positive is not None:
+            return known.classes[known.positive]
+    table = dataset.table.select(target.columns).take(dataset.own_rows)
+    counts = class_counts(table, target.columns, target.classes)
+    label, share = target.classes[rarer_class(counts)], counts.min() / max(1, counts.sum())
+    advice = f"say which is meant, as in `positive = {as_string(label)}`"
+    if counts[0] == counts[1]:
+        message = f"neither class of `{target.name}` is the rarer, so neither is the positive one"
+        raise error("missing-value", message, span, advice)
+    if share >= NEARLY_EVEN:
+        message = f"`{label}` is taken as the positive class, but it is barely the rarer"
+        context.warn("even-classes", message, span, advice)
+    return label
+
+
+def _with_intervals(
+    context: Context, line: Statement, targets: list[Target], split: Split | None
+) -> list[Target]:
+    share = context.value("interval")
+    if all(target.kind != "number" for target in targets):
+        message = f"`interval` needs a number to predict, and `{targets[0].name}` is a class"
+        advice = "a class's doubt is in its probabilities; for amounts, predict `as number`"
+        raise error("wrong-kind", message, line.span, advice)
+    if split and split.validation is None:
+        is_stated = context.settings.states("split.validation")
+        cause = "there are none" if is_stated else "so small a table gets none"
+        message = f"`interval` is calibrated on validation rows, and {cause}"
+        raise error("missing-part", message, line.span, "write `split { validation 30% }`")
+    return [replace(x, interval=share) if x.kind == "number" else x for x in targets]

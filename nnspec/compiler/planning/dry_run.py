@@ -1,0 +1,404 @@
+"""Tries a plan on its rows as far as can be done without training: split, encode, wire, lower.
+
+The checks that need every size are made on the way.
+"""
+
+import math
+from dataclasses import dataclass, replace
+
+import numpy as np
+
+from nnspec.compiler.common.settings import LAYER
+from nnspec.compiler.context import Block, Context, Skip, blaming, need
+from nnspec.compiler.planning import continuing
+from nnspec.compiler.planning.layers import ActivationShape, StatedLayer
+from nnspec.compiler.planning.planner import Draft
+from nnspec.compiler.planning.train import optimiser_of
+from nnspec.compiler.planning.wiring import check_hand_set, free_weights, responses, wire
+from nnspec.compiler.problem.split import FEW_ROWS
+from nnspec.compiler.settings.conditions import at_epoch, fold_rule
+from nnspec.compiler.settings.layers import LayerShape
+from nnspec.dataset import (
+    Dataset,
+    Fitter,
+    Material,
+    Partition,
+    Samples,
+    augmenter,
+    check_held_out,
+    folds,
+    for_validation,
+    importance,
+    partition,
+    pieces,
+)
+from nnspec.diagnostics import Span, error
+from nnspec.encoding import Encoding, Output, Winner
+from nnspec.encoding.targets import actual_values
+from nnspec.formula import Formula
+from nnspec.formula.node import variables
+from nnspec.graph import computed
+from nnspec.lowering import Inherited, epoch_bound, lower
+from nnspec.network import AnyLayer, Head, Network
+from nnspec.plan import Call, LayerSource, Plan, Target
+from nnspec.protocols import LossTraits
+from nnspec.tracing import RATE, takes_arrays, trace_optimiser
+from nnspec.wording import as_column, counted, listing
+
+MAX_WEIGHTS_OF_ALL_RESTARTS = 500_000_000
+MAX_MATRIX_BYTES = 2 * 10**9
+_MOST_LEFT_OF_START = 0.1  # in the running mean of the weights, when training ends
+_SQUARE_MATRICES = 4  # that a least-squares step holds at once
+
+
+@dataclass(frozen=True)
+class Fitted:
+    """A plan's partition, the encoding fitted to its training rows, and the network that suits it.
+
+    Training starts from these. A search's candidates share the rows and their `fitter`, but each
+    fold fits encoders of its own.
+    """
+
+    rows: Partition
+    encoding: Encoding
+    network: Network
+    fitter: Fitter
+    inherited: Inherited | None = None  # with it, every fold has this encoding too
+
+
+@dataclass(frozen=True)
+class DryRun:
+    """A plan with every size known, and the parts of the spec that its messages point at."""
+
+    context: Context
+    plan: Plan
+    dataset: Dataset
+    fitted: Fitted
+    layers: list[StatedLayer]
+    train: Block
+
+    @property
+    def pairs(self) -> list[tuple[StatedLayer, AnyLayer]]:
+        return list(zip(self.layers, self.fitted.network.layers, strict=True))
+
+    @property
+    def examples(self) -> int:
+        """How many the training rows make."""
+        train, starts = self.fitted.rows.train, self.fitted.encoding.starts(self.dataset.table)
+        return len(train) if starts is None else int(np.diff(starts)[train].sum())
+
+    def place(self, setting: str) -> Span:
+        return self.train.line(setting).span if setting in self.train else self.layers[-1].line.span
+
+
+def dry_run(draft: Draft, samples: Samples | None) -> tuple[Plan, Fitted]:
+    """Checks the sizes as far as they are known, whatever else in the draft holds an error.
+
+    `samples` holds the columns' training rows, while several candidates are being tried.
+    """
+    context, dataset = draft.context, need(draft.problem.dataset)
+    plan = context.attempt(draft.assemble) or replace(
+        draft.problem.outline(need(draft.targets)), inputs=draft.inputs or ()
+    )
+    strata = tuple((target.columns, target.kind, target.classes) for target in plan.targets)
+    key = dataset, plan.split, strata
+    rows, fitter = context.memo.cached("split", key, lambda: _divide(context, plan, dataset))
+    encoding = _encode(context, plan, dataset, rows, fitter, samples)
+    _check_output_size(need(draft.lines)[-1].value, encoding)
+    layers = need(draft.layers)
+    plan = replace(plan, inputs=need(draft.inputs), layers=tuple(x.layer for x in layers))
+    network, inherited = _wire(context, plan, encoding, layers)
+    fitted = Fitted(rows, encoding, network, fitter, inherited)
+    run = DryRun(context, plan, dataset, fitted, layers, draft.train)
+    _check_sizes(run)
+    heads = fitted.network.output.heads
+    for target, coded, head in zip(plan.targets, encoding.targets, heads, strict=True):
+        context.attempt(_check_output, run, target, coded, head)
+    _check_divisions(run)
+    if plan.data.rows is None:
+        read = rows, *(name for source in plan.inputs for name in source.columns)
+        notes = context.memo.cached("held", read, lambda: [*check_held_out(plan, dataset, rows)])
+        context.report(*notes)
+    if plan.train.optimiser and not context.errors:
+        _check_learning(run)
+    if context.errors:
+        raise Skip
+    plan = draft.assemble()  # without the settings that the sizes have shown to be idle
+    with blaming(context.place("train", "stop", "network")):
+        _try_plugins(replace(run, plan=plan))
+    return plan, fitted
+
+
+def _wire(
+    context: Context, plan: Plan, encoding: Encoding, layers: list[StatedLayer]
+) -> tuple[Network, Inherited | None]:
+    if (earlier := context.earlier) is None:
+        return wire(context, plan, encoding, layers), None
+    if not context.settings.states(LAYER):
+        network = continuing.with_slopes(earlier.network)
+        return network, Inherited(earlier.committee.members, network)
+    network = wire(context, plan, encoding, layers)
+    continuing.check_layers(layers, network, earlier)
+    return network, Inherited(earlier.committee.members, None)
+
+
+def _divide(context: Context, plan: Plan, dataset: Dataset) -> tuple[Partition, Fitter]:
+    with blaming(context.place("split", "data")):
+        rows = partition(plan, dataset)
+    return rows, Fitter(dataset.table, rows.train, context.registry, context.folder)
+
+
+def _encode(
+    context: Context,
+    plan: Plan,
+    dataset: Dataset,
+    rows: Partition,
+    fitter: Fitter,
+    samples: Samples | None,
+) -> Encoding:
+    def check_targets() -> None:
+        for target in encoding.targets:
+            actual_values(dataset.table, target, encoding.starts(dataset.table))
+
+    with blaming(context.place("encode", "data")):
+        encoding = fitter.encoding(plan, samples)
+        if context.earlier:
+            encoding = continuing.kept_encoding(context, encoding, context.earlier)
+            encoding = continuing.with_new_range(plan, dataset, rows, encoding, context.earlier)
+        if plan.inputs:
+            strings = [each.name for each in encoding.fields if each.kind == "string"]
+            key = fitter, *(target.encoder for target in plan.targets), *strings
+            context.memo.cached("targets", key, check_targets)
+    return encoding
+
+
+def _check_divisions(run: DryRun) -> None:
+    """Checks that folds and rotations find enough rows, or groups, in the smallest set."""
+    context, plan, rows = run.context, run.plan, run.fitted.rows
+    split, smallest = plan.split, rows.train
+    drawn = split.validation and not (split.validation.reader or split.validation.declared)
+    rest = np.union1d(rows.train, rows.validation) if drawn and split.folds else rows.train
+    if split.folds and (split.group or split.folds >= pieces(plan, run.dataset, rest)):
+        with blaming(context.place("split")):
+            divisions = folds(plan, run.dataset, rest, split.folds)
+        smallest = min((train for train, _ in divisions), key=len)
+    dealing = for_validation(plan)
+    count = context.memo.cached("pieces", rows, lambda: pieces(dealing, run.dataset, smallest))
+    has_repeats = count < len(smallest) and not split.group
+    noun = "group" if split.group else "row"
+    found = counted(count, f"distinct training {noun}" if has_repeats else f"training {noun}")
+    if (rule := fold_rule(context, plan.stop)) and rule.folds > count:
+        message = f"{rule.folds:,} folds are more than the {found}"
+        raise error("bad-split", message, context.place("stop"), "use fewer folds")
+    turns = split.validation.turns(plan.train.restarts) if split.validation else 0
+    if split.validation and split.validation.rotating and (2 if has_repeats else turns) > count:
+        message = f"validation cannot rotate in {turns:,} turns over {found}"
+        advice = "write `split { validation 20% }`"
+        raise error("bad-split", message, context.place("split"), advice)
+
+
+def _try_plugins(run: DryRun) -> None:
+    context, plan, fitted = run.context, run.plan, run.fitted
+    if rule := fold_rule(context, plan.stop):
+        plan = replace(plan, stop=at_epoch(rule.limit))
+    context.report(*lower(plan, fitted.encoding, context.registry, fitted.inherited).notes)
+    if plan.train.balance or plan.train.augment:
+        encoded = plan.inputs if plan.train.augment else None
+        key = fitted.rows, plan.train.balance, plan.train.augment, encoded
+        context.memo.cached("synthetic", key, lambda: _try_rows(run))
+
+
+def _try_rows(run: DryRun) -> None:
+    table, encoding = run.dataset.table, run.fitted.encoding
+    examples = encoding.examples(table, np.float32)
+    material = Material(table, encoding, examples, run.fitted.rows.train)
+    importance(run.plan, material, run.context.registry)
+    augmenter(run.plan, material, run.context.registry)
+
+
+def _check_output_size(output: LayerShape, encoding: Encoding) -> None:
+    stated, needed = output.size, encoding.output_size
+    if stated and stated.value != needed:
+        needs = [_needs(target) for target in encoding.targets]
+        message = f"the output has {counted(int(stated.value), 'unit')}, but needs {needed}"
+        advice = f"{', and '.join(needs[:3])}; leave the size out to take it from the data"
+        raise error("wrong-size", message, stated.span, advice)
+
+
+def _check_sizes(run: DryRun) -> None:
+    network = run.fitted.network
+    total = network.weight_count * run.plan.train.restarts
+    if total > MAX_WEIGHTS_OF_ALL_RESTARTS:
+        message = (
+            f"the restarts have {total:,} weights, and the limit is {MAX_WEIGHTS_OF_ALL_RESTARTS:,}"
+        )
+        raise error("too-large", message, run.place("restarts"), "use fewer, or smaller layers")
+    for declared, layer in run.pairs:
+        check_hand_set(run.context, declared, layer.size, network.fan_in(layer))
+        for name in () if network.count(layer) else ("freeze weights", "pace", "l1"):
+            declared.block.idle(name, "on a layer with no parameters")
+
+
+def _needs(target: Output) -> str:
+    what = f"has {len(target.classes)} classes and " if target.classes else ""
+    return f"`{target.name}` {what}takes {counted(len(target.units), 'unit')}"
+
+
+def _check_output(run: DryRun, target: Target, fitted: Output, head: Head) -> None:
+    name, span, function = head.name, run.layers[-1].line.span, ActivationShape(head.function)
+    if function.normalises and len(fitted.units) == 1:
+        advice = (
+            "use `linear`" if target.kind == "number" else "use `sigmoid`, or a unit for each class"
+        )
+        raise error("conflict", f"`{name}` over one unit always gives 1", span, advice)
+    if function.normalises and run.plan.train.calibrate and not isinstance(fitted.decoder, Winner):
+        message = f"`calibrate` needs a unit for each class, and `{target.name}` has another code"
+        raise error("conflict", message, run.place("calibrate"), "remove it")
+    codes = computed(fitted.decoder.encode, _extremes(run, target)[:, None])
+    least, most = float(codes.min()), float(codes.max())
+    low, high = function.bounds
+    may_stretch = head.learned and not run.plan.layers[-1].frozen_weights
+    if (least < low - 1e-9 or most > high + 1e-9) and not may_stretch:
+        message = (
+            f"`{name}` gives values from {low:g} to {high:g}, "
+            f"but `{target.name}` is coded from {least:g} to {most:g}"
+        )
+        encoder = "minmax" if target.kind == "number" else "onehot"
+        advice = f"use `output linear`, or `encode {{ {as_column(target.name)}: {encoder} }}`"
+        raise error("out-of-range", message, span, advice)
+    is_logarithmic = LossTraits.of(run.context.create("loss", target.loss)).logarithmic
+    if is_logarithmic and (low < 0 or high > 1 or function.is_flat):
+        message = f"`{target.loss.name}` needs probabilities, which a `{name}` output does not give"
+        advice = "use `loss mse`" + (", or `output softmax`" if target.kind == "category" else "")
+        raise error("conflict", message, run.place("loss"), advice)
+
+
+def _extremes(run: DryRun, target: Target) -> np.ndarray:
+    if target.kind == "category":
+        return np.arange(len(target.classes), dtype=float)
+    numbers = run.dataset.table[target.name].numbers()[run.fitted.rows.train]
+    return np.array([numbers.min(), numbers.max()])
+
+
+def _check_learning(run: DryRun) -> None:
+    """Checks that the optimiser can reach every weight that is free to change."""
+    context, optimiser = run.context, optimiser_of(run.context, run.plan.train.optimiser)
+    network = run.fitted.network
+    free = {layer.name: free_weights(stated.layer, layer, network) for stated, layer in run.pairs}
+    if not any(free.values()):
+        advice = "to evaluate the weights as they are, write `stop when epoch >= 0`"
+        raise error("conflict", "every weight is frozen", context.place("network"), advice)
+    if not optimiser.traits.ignores_slope:
+        _check_slopes(run, free, optimiser.name)
+    elif hidden := [each for each in run.layers[:-1] if free[each.layer.name]]:
+        message = (
+            f"`{optimiser.name}` trains a single layer, and cannot train `{hidden[0].layer.name}`"
+        )
+        raise error("conflict", message, hidden[0].line.span, "remove or freeze it, or use `plain`")
+    if optimiser.traits.least_squares:
+        _check_least_squares(run, sum(free.values()), optimiser.name)
+    _check_l1(run)
+    _check_average(run)
+    is_pulled = run.train["l1"] or any(stated.layer.l1 for stated in run.layers)  # at each rate
+    if run.plan.train.schedule and optimiser.is_formula and not (optimiser.unpaced or is_pulled):
+        with blaming(run.place("optimiser")):
+            _check_schedule(run, need(run.plan.train.optimiser))
+    _warn_of_shape(run, sum(free.values()))
+
+
+def _check_schedule(run: DryRun, optimiser: Call) -> None:
+    plugin = run.context.create("optimiser", optimiser)
+    update = None if takes_arrays(plugin) else trace_optimiser(plugin, paced=True)
+    if isinstance(update, Formula) and RATE not in variables(*update.outputs.values()):
+        run.train.idle("schedule", f"on `{optimiser.name}`, which uses its `rate` only to start")
+
+
+def _check_l1(run: DryRun) -> None:
+    heirs = (layer for layer in run.plan.layers if layer.l1 is None and not layer.frozen_weights)
+    parameters = (x for layer in heirs for x in run.fitted.network.parameters[layer.name].values())
+    if not any(len(each.shape) > 1 for each in parameters):
+        run.train.idle("l1", "where every matrix is frozen, or has an `l1` of its own")
+
+
+def _check_average(run: DryRun) -> None:
+    """Warns of a running mean that training is too short to move from the first weights."""
+    train, epochs = run.plan.train, epoch_bound(run.plan.stop) or run.plan.epoch_limit
+    if train.average and epochs:
+        updates = epochs * math.ceil(run.examples / (train.batch or run.examples))
+        if (left := train.average**updates) > _MOST_LEFT_OF_START:
+            message = (
+                f"after {counted(updates, 'update')}, "
+                f"the mean will still be {left:.0%} the starting weights"
+            )
+            advice = "use a smaller `average`, or train for longer"
+            run.context.warn("slow-average", message, run.place("average"), advice)
+
+
+def _check_slopes(run: DryRun, free: dict[str, int], optimiser: str) -> None:
+    reached, blocker = {run.fitted.network.output.name}, None
+    for declared, layer in reversed(run.pairs):
+        flat = [name for name, x in responses(declared.layer, layer).items() if x == "flat"]
+        blocker = (flat[0], declared) if flat else blocker
+        # A plugin's parameters may come after its flat part, but weights come before a function.
+        is_cut_off = layer.name not in reached or (flat and not declared.layer.plugin)
+        if layer.name in reached and not flat:
+            reached.update(source for source in layer.sources if isinstance(source, str))
+        elif is_cut_off and free[layer.name] and blocker:
+            message = f"`{blocker[0]}` has no slope, so `{optimiser}` cannot train `{layer.name}`"
+            advice = "use `sigmoid` or, for a single layer, `optimiser perceptron`"
+            if blocker[1].layer.plugin:
+                advice = f"give its `forward` a slope, or freeze `{layer.name}`"
+            raise error("no-slope", message, blocker[1].line.span, advice)
+
+
+def _check_least_squares(run: DryRun, weights: int, optimiser: str) -> None:
+    for target in run.plan.targets:
+        if not LossTraits.of(run.context.create("loss", target.loss)).squared:
+            message = (
+                f"`{optimiser}` minimises only a plain squared error, not this `{target.loss.name}`"
+            )
+            advice = "write `loss mse`, or use `lbfgs`"
+            raise error("conflict", message, run.place("loss"), advice)
+    needed = _SQUARE_MATRICES * 8 * weights**2
+    if needed > MAX_MATRIX_BYTES:
+        message = (
+            f"`{optimiser}` would need {needed / 1e9:,.1f} GB of memory for {weights:,} weights, "
+            f"and the limit is {MAX_MATRIX_BYTES / 1e9:g} GB"
+        )
+        advice = "use `scaled_conjugate_gradient` or `lbfgs`, or a smaller network"
+        raise error("too-large", message, run.place("optimiser"), advice)
+
+
+def _warn_of_shape(run: DryRun, weights: int) -> None:
+    context, encoding = run.context, run.fitted.encoding
+    # A linear plugin, such as one that scales or embeds, has its uses with no hidden layer.
+    hidden = [stated for stated in run.layers[:-1] if not stated.layer.plugin]
+    found = (x for stated, layer in run.pairs[:-1] for x in responses(stated.layer, layer).values())
+    if hidden and all(response == "linear" for response in found):
+        message = "every hidden layer is linear, so the network can do no more than a single layer"
+        context.warn("linear-layers", message, hidden[0].line.span, "use `tanh` or `relu`")
+    sources = {source for layer in run.plan.layers for source in layer.sources}
+    unread = [name for name in encoding.input_units if LayerSource("column", name) not in sources]
+    if unread and LayerSource("input") not in sources:
+        message = f"no layer reads {listing(unread, 'or', most=5)}"
+        advice = "leave it out with `ignore`"
+        context.warn("unread-input", message, context.place("network"), advice)
+    split, rows = run.plan.split, run.examples
+    is_declared = "network" in context.settings and run.layers[0].setting.origin != "recipe"
+    is_judged = split.validation or split.test or split.folds
+    is_by_hand = all(layer.weights for layer in run.plan.layers)
+    if is_declared and weights > rows and not (is_judged or is_by_hand or _is_toy(run)):
+        message = f"the network has {weights:,} weights and only {counted(rows, 'training row')}"
+        advice = "it can learn them by heart, so hold some out with `split { test 20% }`"
+        context.warn("few-rows", message, context.place("network"), advice)
+
+
+def _is_toy(run: DryRun) -> bool:
+    """Whether the rows are there to be learnt by heart: typed, a handful, or a truth table."""
+    rows, names = len(run.dataset.table), run.fitted.encoding.input_units
+    if run.plan.data.rows is not None or rows < FEW_ROWS:
+        return True
+    if not 1 < len(names) <= math.log2(rows):
+        return False
+    cells = [run.dataset.table[name].texts() for name in names]
+    return len(set(zip(*cells, strict=True))) == math.prod(len(set(each)) for each in cells)

@@ -1,0 +1,230 @@
+"""`encode`: the encoders of each input and each target."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, field, replace
+from functools import cached_property
+from typing import Any
+
+from nnspec.compiler.common.settings import ENCODING, Setting
+from nnspec.compiler.common.values import group_of
+from nnspec.compiler.context import Context, need, need_value
+from nnspec.compiler.problem.roles import ColumnRoles
+from nnspec.diagnostics import error
+from nnspec.encoding.encoder import InputEncoder, TargetEncoder
+from nnspec.language.tree import EncodeLine, Value
+from nnspec.plan import Call, Kind, PlannedInput
+from nnspec.protocols import EncoderTraits
+
+_NOUNS = {"number": "numbers", "category": "categories"}
+
+
+@dataclass(frozen=True, eq=False)
+class EncoderLine:
+    """The encoders of one line of `encode`, whose units stand side by side."""
+
+    setting: Setting
+    calls: tuple[Call, ...]
+    plugins: tuple[Any, ...]
+
+    @property
+    def line(self) -> EncodeLine:
+        return self.setting.encoding
+
+    @property
+    def kind(self) -> Kind:
+        kind: Kind = self.plugins[0].kind
+        return kind
+
+    @cached_property
+    def traits(self) -> EncoderTraits:
+        """The first encoder's traits. One that is `together` or `by_character` stands alone."""
+        return EncoderTraits.of(self.plugins[0])
+
+    @property
+    def takes_inputs(self) -> bool:
+        return all(isinstance(each, InputEncoder) for each in self.plugins)
+
+    @property
+    def takes_targets(self) -> bool:
+        return len(self.plugins) == 1 and isinstance(self.plugins[0], TargetEncoder)
+
+    def check_kind(self, name: str, kind: Kind) -> None:
+        """Refuses categories as numbers. Numbers can be taken as categories."""
+        if self.kind == "number" and kind == "category":
+            message = f"`{self.calls[0].name}` takes numbers, but `{name}` holds categories"
+            advice = "use `onehot`, or `ordinal(order = [...])` for categories that have an order"
+            raise error("wrong-kind", message, self.line.encoders[0].span, advice)
+
+
+@dataclass
+class EncodeBlock:
+    """The lines of `encode`, by the column that they name and by the kind that they select."""
+
+    named: dict[str, EncoderLine] = field(default_factory=dict)  # for inputs
+    targets: dict[str, EncoderLine] = field(default_factory=dict)
+    groups: dict[Kind, EncoderLine] = field(default_factory=dict)
+    selectors: list[Value] = field(default_factory=list)  # such as `numbers`
+
+    @property
+    def asked(self) -> set[str]:
+        """The columns that the user names, and so vouches for. The recipe vouches for none."""
+        lines = (*self.named.items(), *self.targets.items())
+        return {name for name, each in lines if each.setting.is_stated}
+
+    @property
+    def by_character(self) -> bool:
+        lines = (*self.named.values(), *self.targets.values(), *self.groups.values())
+        return any(line.traits.by_character for line in lines)
+
+    def kind(self, name: str, held: Kind) -> Kind:
+        """What an input is encoded as, given the kind of values that it holds."""
+        line = self.named.get(name) or self.groups.get(held)
+        return line.kind if line else held
+
+
+def assign_encoders(context: Context, roles: ColumnRoles | None) -> EncodeBlock:
+    """Assigns each line of `encode` to the columns, or the kinds, that it selects."""
+    encode = EncodeBlock()
+    copied: dict[str, list[EncoderLine]] = {name: [] for name in (roles.copied if roles else ())}
+    for setting in context.settings.all(ENCODING):
+        encoders = context.attempt(_create_encoders, context, setting)
+        for value in setting.encoding.columns:
+            context.attempt(_assign, context, encode, encoders, value, roles, copied)
+    if roles is None:
+        return replace(encode, targets=encode.named)
+    for target in roles.targets:
+        for name in target.columns:
+            if name in copied:
+                _assign_copied(encode, name, copied[name], target.alias == "winner")
+            elif name in encode.named:
+                encode.targets[name] = encode.named.pop(name)
+    return encode
+
+
+def _assign_copied(
+    encode: EncodeBlock, name: str, lines: list[EncoderLine], is_own_code: bool
+) -> None:
+    """The input takes the first line that suits it, and the target the last."""
+    for yields in (True, False):  # a candidate's lines replace the shared ones
+        own = [each for each in lines if each.setting.yields == yields]
+        for_input = [each for each in own if each.takes_inputs or not each.takes_targets][:1]
+        for_target = [each for each in own if each.takes_targets and not is_own_code][-1:]
+        for each in (each for each in own if each not in (*for_input, *for_target)):
+            message = f"this line is left over for `{name}`, which is an input and a target"
+            advice = "give it one line for both, or the input's line and then the target's"
+            raise error("repeated", message, each.line.span, advice)
+        encode.named |= dict(zip([name], for_input, strict=False))
+        encode.targets |= dict(zip([name], for_target, strict=False))
+
+
+def _create_encoders(context: Context, setting: Setting) -> EncoderLine:
+    line, calls = setting.encoding, [stated.call for stated in need_value(setting)]
+    plugins = tuple(context.create("encoder", call) for call in calls)
+    encoders, traits = EncoderLine(setting, tuple(calls), plugins), map(EncoderTraits.of, plugins)
+    stands_alone = any(each.together or each.by_character for each in traits)
+    for index, (call, plugin) in enumerate(zip(calls, plugins, strict=True)):
+        span = line.encoders[index].span
+        if plugin.kind != encoders.kind:
+            takes = f"takes {_NOUNS[plugin.kind]}, and `{calls[0].name}` {_NOUNS[encoders.kind]}"
+            raise error("wrong-kind", f"`{call.name}` {takes}", span)
+        if call in calls[:index]:
+            raise error(
+                "repeated", f"`{call.name}` is on this line twice", span, "keep one of them"
+            )
+        if index and stands_alone:
+            raise error("conflict", "these encoders cannot stand side by side", span, "keep one")
+    return encoders
+
+
+def _assign(
+    context: Context,
+    encode: EncodeBlock,
+    encoders: EncoderLine | None,
+    value: Value,
+    roles: ColumnRoles | None,
+    copied: dict[str, list[EncoderLine]],
+) -> None:
+    for kind in group_of(value):
+        if kind in encode.groups:
+            message = f"{_NOUNS[kind]} are encoded twice"
+            raise error("repeated", message, value.span, "keep one line")
+        encode.groups[kind] = need(encoders)
+    if group_of(value):
+        encode.selectors.append(value)
+        return
+    names = need(context.columns).select(value)
+    used = {*roles.inputs, *roles.target_columns} if roles else set(names)
+    if used.isdisjoint(names):
+        context.idle(value, str(value), "here, because it is neither an input nor a target")
+    for name in filter(copied.__contains__, names):
+        copied[name].append(need(encoders))
+    wanted = [name for name in names if name in used and name not in copied]
+    if encoders and encoders.setting.yields and wanted:
+        wanted = [x for x in wanted if x not in encode.named or encode.named[x].setting.yields]
+        if not wanted and copied.keys().isdisjoint(names):
+            context.idle(value, str(value), "here, because every candidate encodes it itself")
+    for name in wanted:
+        if name in encode.named:
+            need(encoders)
+            advice = "keep one line; encoders side by side are written `robust, bins(8)`"
+            raise error("repeated", f"`{name}` is encoded twice", value.span, advice)
+        encode.named[name] = need(encoders)
+
+
+def encode_inputs(
+    context: Context, roles: ColumnRoles, encode: EncodeBlock, by_hand: bool
+) -> tuple[PlannedInput, ...]:
+    """Gives each input its encoders. Weights that are set `by_hand` must meet the raw numbers."""
+    columns = need(context.columns)
+    defaults = {
+        "number": context.call("encoder", "raw" if by_hand else "standard"),
+        "category": context.call("encoder", "onehot"),
+    }
+    fields = context.earlier.encoding.fields if context.earlier else ()
+    inherited_categories = {field.name for field in fields if field.kind == "category"}
+    inputs: dict[object, PlannedInput] = {}
+    used: dict[EncoderLine, list[str]] = {}
+    for name in roles.inputs:
+        kind = columns[name].kind
+        encoders = encode.named.get(name) or encode.groups.get(kind)
+        if encoders is None or not encoders.setting.is_stated:
+            context.default(f"encode.{name}", None)
+        if encoders is None:
+            kind = "category" if name in inherited_categories else kind
+            inputs[name] = PlannedInput((name,), kind, (defaults[kind],))
+            continue
+        used.setdefault(encoders, []).append(name)
+        if encoders.traits.together:
+            inputs[encoders] = PlannedInput(tuple(used[encoders]), encoders.kind, encoders.calls)
+        else:
+            inputs[name] = PlannedInput((name,), encoders.kind, encoders.calls)
+    context.each(lambda encoders: _check_inputs(context, encoders, used[encoders]), used)
+    _warn_of_idle_groups(context, roles, encode)
+    return tuple(inputs.values())
+
+
+def _check_inputs(context: Context, encoders: EncoderLine, names: list[str]) -> EncoderLine:
+    for plugin, call, value in zip(
+        encoders.plugins, encoders.calls, encoders.line.encoders, strict=True
+    ):
+        if not isinstance(plugin, InputEncoder):
+            message = f"`{call.name}` encodes only targets, and `{names[0]}` is an input"
+            raise error("wrong-kind", message, value.span)
+    for name in names:
+        encoders.check_kind(name, need(context.columns)[name].kind)
+    return encoders
+
+
+def _warn_of_idle_groups(context: Context, roles: ColumnRoles, encode: EncodeBlock) -> None:
+    left = {need(context.columns)[n].kind for n in roles.inputs if n not in encode.named}
+    for value in encode.selectors:
+        if left.isdisjoint(group_of(value)):
+            advice = "remove it; a target is encoded by its name"
+            context.idle(value, str(value), "here, because it selects no input", advice)
+
+
+def find_strings(context: Context, inputs: Sequence[PlannedInput]) -> set[str]:
+    """Finds the input columns whose encoder reads them character by character."""
+    encoders = {source.encoders[0] for source in inputs}
+    windows = [x for x in encoders if EncoderTraits.of(context.create("encoder", x)).by_character]
+    return {source.columns[0] for source in inputs if source.encoders[0] in windows}

@@ -1,0 +1,220 @@
+"""Each target's kind, code, output function and loss."""
+
+import math
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+
+from nnspec.compiler.common.columns import StatedTarget
+from nnspec.compiler.context import Context, blaming, need
+from nnspec.compiler.planning.encode import EncodeBlock, EncoderLine
+from nnspec.compiler.planning.layers import ActivationShape, shape_of
+from nnspec.compiler.planning.loss_needs import LossNeeds
+from nnspec.compiler.settings.calls import StatedCall, plugin_call
+from nnspec.compiler.settings.layers import LayerShape
+from nnspec.dataset import Dataset, target_classes, target_kind, with_made_columns
+from nnspec.diagnostics import error
+from nnspec.encoding.encoder import TargetEncoder
+from nnspec.plan import Call, Kind, Target
+from nnspec.protocols import EncoderTraits, LossTraits, OptimiserTraits
+from nnspec.wording import counted
+
+
+def find_kinds(context: Context, encode: EncodeBlock) -> dict[str, Kind]:
+    """Finds whether each target is a number or a class."""
+    targets, muted = need(need(context.columns).targets), context.fork(context.settings)
+
+    def ask_losses() -> dict[str, Kind | None]:
+        losses = _by_target(muted.value("train.loss", ()), targets, "loss")
+        return {name: LossNeeds(muted, loss).kind for name, loss in losses.items()}
+
+    wanted = muted.attempt(ask_losses) or {}  # a wrong loss is reported with the targets
+    if context.earlier:
+        wanted |= {target.name: target.kind for target in context.earlier.encoding.targets}
+    kinds = context.each(lambda x: _kind_of(context, x, encode, wanted.get(x.name)), targets)
+    return {target.name: kind for target, kind in zip(targets, kinds, strict=True)}
+
+
+def _kind_of(
+    context: Context, target: StatedTarget, encode: EncodeBlock, wanted: Kind | None
+) -> Kind:
+    """A column of numbers is of the kind that is `wanted` by its loss, unless the spec says."""
+    columns, encoders = need(context.columns), encode.targets.get(target.name)
+    if target.alias in ("number", "winner"):
+        for name in (name for name in target.columns if columns[name].kind != "number"):
+            message = f"`as {target.alias}` takes numbers, but `{name}` holds categories"
+            raise error("wrong-kind", message, target.value.span, "write `as class`")
+    if target.alias:
+        return "number" if target.alias == "number" else "category"
+    if encoders or encode.by_character:
+        return encoders.kind if encoders else "category"
+    if wanted and columns[target.name].kind == "number":
+        return context.default("predict.as", wanted)
+    table = columns.table
+    if target.name not in table:
+        table, _, picked = with_made_columns(columns.raw, columns.data_for([target.name]))
+        table = table.select([target.name]).take(picked)
+    key = columns.table, target.name
+    kind = context.memo.cached("kind", key, lambda: target_kind(table[target.name]))
+    if kind is None:
+        count = len(table[target.name].labels().present)
+        message = (
+            f"`{target.name}` holds {count} different whole numbers, "
+            "which may be classes or amounts"
+        )
+        advice = f"write `predict {target.value} as class` or `predict {target.value} as number`"
+        raise error("ambiguous-target", message, target.value.span, advice)
+    return context.default("predict.as", kind)
+
+
+@dataclass(frozen=True)
+class TargetSettler:
+    """Settles the targets from what the spec states; each default depends on the other choices."""
+
+    context: Context
+    dataset: Dataset
+    encode: EncodeBlock
+    output: LayerShape
+    by_hand: bool  # some weights are set in the spec
+    optimiser: OptimiserTraits
+
+    def settle(self, kinds: Mapping[str, Kind]) -> list[Target]:
+        context, size = self.context, self.output.size
+        targets = need(need(context.columns).targets)
+        stated_losses = context.settings.get("train.loss", ())
+        functions = _by_target(self.output.calls, targets, "function")
+        losses = _by_target(stated_losses, targets, "loss")
+        found = context.each(lambda target: self._classes(target, kinds[target.name]), targets)
+        classes = {target.name: own for target, own in zip(targets, found, strict=True)}
+        is_narrow = size is not None and size.value < sum(len(own) or 1 for own in found)
+
+        def settled(target: StatedTarget) -> Target:
+            name, kind, stated = target.name, kinds[target.name], functions.get(target.name)
+            needs = LossNeeds(context, losses.get(name))
+            needs.check_kind(name, kind)
+            needs.check_values(self.dataset.table[name])
+            if stated:
+                needs.check_function(stated)
+            function = stated.call if stated else needs.function
+            shape = shape_of(context, function) if function else None
+            one_unit = is_narrow and len(classes[name]) == 2
+            encoder = self._encoder(target, kind, shape, one_unit, needs)
+            if not stated:
+                function = context.default("network.output", function or self._function(encoder))
+            assert function
+            loss = self._loss(losses.get(name), kind, shape_of(context, function))
+            return Target(name, target.columns, kind, classes[name], encoder, function, loss)
+
+        planned = context.each(settled, targets)
+        if len({context.create("loss", each.loss).reduction == "sum" for each in planned}) > 1:
+            message = "a loss that is summed over rows cannot be added to one that is averaged"
+            advice = "use `mse` in place of `sse`"
+            raise error("conflict", message, stated_losses[0].value.span, advice)
+        return planned
+
+    def _classes(self, target: StatedTarget, kind: Kind) -> tuple[str, ...]:
+        context, encoders = self.context, self._line(target, kind)
+        if target.alias == "winner":
+            return target.columns
+        if kind == "number":
+            return ()
+        encoder, by_character = encoders.calls[0] if encoders else None, self.encode.by_character
+        with blaming(encoders.line.span if encoders else target.value.span):
+            return target_classes(
+                self.dataset, target.name, encoder, context.registry, context.folder, by_character
+            )
+
+    def _line(self, target: StatedTarget, kind: Kind) -> EncoderLine | None:
+        encoders = next(filter(None, map(self.encode.targets.get, target.columns)), None)
+        if self.encode.by_character and (kind == "number" or target.alias == "winner"):
+            message = "with `window`, each target is a string with a class for each character"
+            raise error("wrong-kind", message, target.value.span, "write `as class`")
+        if encoders is None:
+            return None
+        name, (first, *others) = encoders.calls[0].name, encoders.line.encoders
+        if target.alias == "winner":
+            message = "the columns of `as winner` already are a code, and take no encoder"
+            raise error("conflict", message, first.span, "remove this line")
+        if others:
+            raise error("conflict", f"the target `{target.name}` takes one encoder", others[0].span)
+        if not isinstance(encoders.plugins[0], TargetEncoder):
+            message = f"`{name}` encodes only inputs, and `{target.name}` is a target"
+            raise error("wrong-kind", message, first.span)
+        encoders.check_kind(target.name, need(self.context.columns)[target.name].kind)
+        if encoders.kind != kind:
+            message = f"`{name}` cannot encode a target that is predicted `as {target.alias}`"
+            raise error("wrong-kind", message, first.span, "change the encoder, or the kind")
+        return encoders
+
+    def _encoder(
+        self,
+        target: StatedTarget,
+        kind: Kind,
+        function: ActivationShape | None,
+        one_unit: bool,
+        needs: LossNeeds,
+    ) -> Call | None:
+        if target.alias == "winner":
+            return None
+        codes = {"off": -1.0, "on": 1.0} if function and function.is_like_tanh else {}
+        if encoders := self.encode.targets.get(target.name):
+            stated = plugin_call(self.context, "encoder", encoders.line.encoders[0], codes)
+            needs.check_encoder(stated, encoders.line.encoders[0].span)
+            return stated
+        self.context.default(f"encode.{target.name}", None)
+        usual = self._usual_encoder(kind, function, one_unit, codes)
+        return usual if needs.takes(usual) else needs.encoder
+
+    def _usual_encoder(
+        self, kind: Kind, function: ActivationShape | None, one_unit: bool, codes: dict[str, float]
+    ) -> Call:
+        if kind == "category":
+            return self.context.call("encoder", "binary" if one_unit else "onehot", **codes)
+        if self.by_hand:
+            return self.context.call("encoder", "raw")
+        if function is None or function.bounds == (-math.inf, math.inf):
+            return self.context.call("encoder", "standard")
+        return self.context.call("encoder", "minmax", **_inner_range(*function.bounds))
+
+    def _function(self, encoder: Call | None) -> Call:
+        context, name = self.context, "softmax"
+        if encoder:
+            name = EncoderTraits.of(context.create("encoder", encoder)).activation
+        function = context.call("activation", name)
+        if self.optimiser.ignores_slope and not shape_of(context, function).is_linear:
+            function = context.call("activation", "hardlim")
+        return function
+
+    def _loss(self, stated: StatedCall | None, kind: Kind, function: ActivationShape) -> Call:
+        is_choice = kind == "category" and function.gives_probabilities
+        if stated and self.context.settings.states("train.loss"):
+            return stated.call
+        self.context.default("train.loss", None)
+        if stated:  # by the recipe
+            traits = LossTraits.of(self.context.create("loss", stated.call))
+            if is_choice or not traits.logarithmic:
+                return stated.call
+        if self.optimiser.ignores_slope:
+            return self.context.call("loss", "sse")  # which makes the step Rosenblatt's
+        is_choice = is_choice and not self.optimiser.least_squares
+        return self.context.call("loss", "cross_entropy" if is_choice else "mse")
+
+
+def _by_target(
+    stated: Sequence[StatedCall], targets: list[StatedTarget], noun: str
+) -> dict[str, StatedCall]:
+    """Each target's call, from one for them all or one for each. Empty if none is stated."""
+    if len(stated) <= 1:
+        return {target.name: each for target in targets for each in stated}
+    if len(stated) != len(targets):
+        given = f"{len(stated)} {noun}{'es' if noun == 'loss' else 's'}"
+        message = f"there are {given} for {counted(len(targets), 'target')}"
+        advice = "give one for all the targets, or one for each in the order of `predict`"
+        raise error("wrong-size", message, stated[1].value.span, advice)
+    return {target.name: each for target, each in zip(targets, stated, strict=True)}
+
+
+def _inner_range(low: float, high: float) -> dict[str, float]:
+    """The inner 80% of a function's range or, where one end is open, of one unit of it."""
+    low, high = (high - 1 if math.isinf(low) else low), (low + 1 if math.isinf(high) else high)
+    margin = (high - low) / 10
+    return {"low": round(low + margin, 9), "high": round(high - margin, 9)}

@@ -1,0 +1,219 @@
+"""The `train` block, and whether it suits the split, the targets and the layers."""
+
+import inspect
+from dataclasses import dataclass
+
+from nnspec.compiler.context import Block, Context, Skip
+from nnspec.compiler.planning.layers import StatedLayer, draws_biases, draws_weights, shape_of
+from nnspec.plan import Call, Split, Target, Train
+from nnspec.protocols import (
+    BalanceTraits,
+    BatchOptimiser,
+    Optimiser,
+    OptimiserTraits,
+    Order,
+    OrderTraits,
+    keep_rows,
+    shuffle_rows,
+)
+
+_OF_UPDATES = ("l1", "clip", "average")  # which act on each update of a rule
+_TRAINING_ONLY = ("batch", "order", "schedule", "decay", "pace", "augment", "restore", *_OF_UPDATES)
+
+
+@dataclass(frozen=True)
+class ChosenOptimiser:
+    """The plan's optimiser. It has no name where nothing is trained."""
+
+    name: str
+    takes_whole_steps: bool
+    traits: OptimiserTraits
+    draws: bool  # its `update` takes `random`
+
+    @property
+    def is_formula(self) -> bool:
+        """Whether its update is a fixed formula of one weight."""
+        return not (self.takes_whole_steps or self.traits.scope or self.draws)
+
+    @property
+    def needs_full_batch(self) -> bool:
+        return self.takes_whole_steps or self.traits.full_batch
+
+    @property
+    def unpaced(self) -> str | None:
+        """Why a schedule or a pace has no effect, if it has none."""
+        if not self.name:
+            return "where nothing is trained"
+        return f"on `{self.name}`, which has no `rate`" if self.traits.rate is None else None
+
+
+def optimiser_of(context: Context, call: Call | None) -> ChosenOptimiser:
+    plugin = context.create("optimiser", call) if call else None
+    name = call.name if call else ""
+    draws = (
+        isinstance(plugin, Optimiser) and "random" in inspect.signature(plugin.update).parameters
+    )
+    traits = OptimiserTraits.of(plugin)
+    return ChosenOptimiser(name, isinstance(plugin, BatchOptimiser), traits, draws)
+
+
+def settle_train(block: Block, trains: bool) -> ChosenOptimiser:
+    """Settles the block's values as far as it alone fixes them, and returns its optimiser."""
+    context = block.context
+    is_default = trains and "optimiser" not in block
+    call = block.take("optimiser", context.call("optimiser", "adam") if is_default else None)
+    if call and not trains and block.states("optimiser"):
+        message = "`stop` ends training before the first epoch, so the optimiser never runs"
+        context.warn("untrained", message, block.line("optimiser").span)
+    optimiser = optimiser_of(context, call)
+    traits = optimiser.traits
+    defaults = {
+        "batch": None if optimiser.needs_full_batch else 1 if traits.ignores_slope else 32,
+        "order": context.call("order", "shuffled"),
+        "restarts": 1,
+        "keep": "best",
+        "seed": 0,
+        "precision": "double" if traits.second_order else "single",
+        "restore": traits.restore,
+        "decay": 0.0,
+        "l1": 0.0,
+        **dict.fromkeys(("clip", "average", "calibrate", "schedule", "pace", "augment", "balance")),
+    }
+    for name, default in defaults.items():
+        block.take(name, default)
+    # A budget sizes the recipe, so it is no part of the plan, nor one of its defaults.
+    if (seconds := context.settings.get("train.budget")) and "recipe" not in context.defaults:
+        reason = "in a spec that names a layer, an optimiser or a candidate"
+        advice = f"it sizes the recipe; limit a network with `stop when seconds >= {seconds:g}`"
+        block.idle("budget", reason, advice)
+    if "optimiser" not in block.wrong:
+        _check_optimiser(block, optimiser)
+    _fit_keep(block)
+    if block.wrong - {"loss"}:
+        raise Skip
+    return optimiser
+
+
+def _fit_keep(block: Block) -> None:
+    if block["restarts"] == 1 and "restarts" not in block.wrong:
+        block.idle("keep", "without restarts", "add `restarts 10`, or remove it")
+        block.values["keep"] = "best"
+
+
+def _check_optimiser(block: Block, optimiser: ChosenOptimiser) -> None:
+    context, train = block.context, Train(**block.values)
+    if train.optimiser is None:
+        for name in _TRAINING_ONLY:
+            block.idle(name, "where nothing is trained")
+        return
+    if optimiser.needs_full_batch and train.batch is not None:
+        message = f"`{optimiser.name}` needs the full batch"
+        block.refuse("batch", message, "write `batch full`, or remove this")
+    if optimiser.takes_whole_steps:
+        block.idle("order", f"on `{optimiser.name}`, which takes all the rows at once")
+        if train.augment:
+            message = f"`{optimiser.name}` compares errors on the same rows, so they cannot vary"
+            block.refuse("augment", message, "remove `augment`, or use `adam`")
+    elif train.batch is None and _permutes(context.create("order", train.order)):
+        block.idle("order", "on the full batch", "remove it, or write `batch 1`")
+    if optimiser.unpaced:
+        block.idle("schedule", optimiser.unpaced)
+        block.idle("pace", optimiser.unpaced)
+    if optimiser.traits.least_squares and train.decay:
+        message = f"`{optimiser.name}` minimises the squared error alone, and takes no `decay`"
+        block.refuse("decay", message, "`bayesian` finds its own decay")
+    for name in _OF_UPDATES:
+        if getattr(train, name):
+            _check_update_setting(block, name, optimiser)
+
+
+def _check_update_setting(block: Block, name: str, optimiser: ChosenOptimiser) -> None:
+    advice = "remove it, or use `adam`"
+    if optimiser.takes_whole_steps:
+        message = f"`{optimiser.name}` works out whole steps of its own, so it takes no `{name}`"
+        block.refuse(name, message, advice)
+    elif name == "l1" and optimiser.unpaced:
+        message = f"`l1` moves in proportion to the `rate`, and `{optimiser.name}` has none"
+        block.refuse(name, message, advice)
+
+
+def _permutes(order: Order) -> bool:
+    return order.arrange in (shuffle_rows, keep_rows) or OrderTraits.of(order).permutes
+
+
+def fit_to_split(block: Block, split: Split, by_folds: bool) -> None:
+    """Turns off the settings that need validation rows, if there are none."""
+    if split.validation is None:
+        advice = "add `split { validation 20% }`, or remove it"
+        block.idle("restore", "without validation rows", advice)
+        block.idle("calibrate", "without validation rows", advice)
+        block.values |= {"restore": "last", "calibrate": None}
+    elif by_folds and "restore" not in block:
+        block.values["restore"] = "last"
+
+
+def fit_to_targets(block: Block, targets: list[Target]) -> None:
+    """Refuses or turns off the settings that need classes, where the targets have none."""
+    context, train = block.context, Train(**block.values)
+    if all(target.kind == "number" for target in targets):
+        balance = context.create("balance", train.balance) if train.balance else None
+        needs_classes = {
+            "keep": train.keep.endswith("vote"),
+            "order": OrderTraits.of(context.create("order", train.order)).needs_classes,
+            "balance": BalanceTraits.of(balance).needs_classes,
+        }
+        for name in (name for name, needs in needs_classes.items() if needs and name in block):
+            message = f"`{name} {block.line(name).values[0]}` needs a class to predict"
+            advice = "`keep average` combines numbers" if name == "keep" else "remove it"
+            block.refuse(name, message, advice, "wrong-kind")
+    if not any(shape_of(context, target.function).normalises for target in targets):
+        block.idle("calibrate", "without a softmax output")
+        block.values["calibrate"] = None
+
+
+def fit_to_layers(block: Block, optimiser: ChosenOptimiser, layers: list[StatedLayer]) -> None:
+    """Checks each layer's settings against the optimiser, and `restarts` against the layers."""
+    for stated in layers:
+        _check_layer(stated, optimiser, is_output=stated is layers[-1])
+    is_random = optimiser.draws or _varies(block.context, Train(**block.values), layers)
+    if block["restarts"] > 1 and not is_random:
+        block.idle("restarts", "where every weight is set by hand and nothing is random")
+        _fit_keep(block)
+    if "precision" not in block and any(stated.layer.weights for stated in layers):
+        block.values["precision"] = "double"
+
+
+def _varies(context: Context, train: Train, layers: list[StatedLayer]) -> bool:
+    order = context.create("order", train.order)
+    shuffles = order.arrange is not keep_rows and (train.batch or not _permutes(order))
+    drawn = (draws_weights(x.layer) or draws_biases(x.layer) or x.layer.dropout for x in layers)
+    plugged = (each.layer.plugin for each in layers)  # its `start` may draw
+    return bool(shuffles or train.augment or any(drawn) or any(plugged))
+
+
+def _check_layer(declared: StatedLayer, optimiser: ChosenOptimiser, is_output: bool) -> None:
+    layer, block = declared.layer, declared.block
+    learns_biases = layer.plugin is None and layer.has_biases and not layer.frozen_biases
+    if layer.dropout and is_output:
+        message = "dropout on the output layer would silence the predictions"
+        block.refuse("dropout", message, "move it to a hidden layer")
+    elif layer.dropout and optimiser.takes_whole_steps:
+        message = f"`{optimiser.name}` compares errors of one network, so it takes no dropout"
+        block.refuse("dropout", message, "remove it, or use `adam`")
+    if not layer.has_biases:
+        block.idle("freeze biases", "with `biases none`")
+    if not optimiser.name:
+        block.idle("dropout", "where nothing is trained")
+        block.idle("l1", "where nothing is trained")
+    elif layer.frozen_weights:
+        block.idle("l1", "where the weights are frozen")
+    elif layer.l1:
+        _check_update_setting(block, "l1", optimiser)
+    if optimiser.unpaced:
+        block.idle("pace", optimiser.unpaced)
+        block.idle("pace biases", optimiser.unpaced)
+    else:
+        if layer.frozen_weights and (not learns_biases or layer.bias_pace is not None):
+            block.idle("pace", "on a frozen layer")
+        if not learns_biases:
+            block.idle("pace biases", "where the biases are frozen or absent")

@@ -1,0 +1,140 @@
+"""Wires the stated layers within the limits, and finds what training can do with each."""
+
+from dataclasses import replace
+from typing import Literal
+
+import numpy as np
+
+from nnspec.compiler.context import Context, calling
+from nnspec.compiler.planning.layers import ActivationShape, StatedLayer
+from nnspec.compiler.settings.layers import MAX_UNITS
+from nnspec.diagnostics import error
+from nnspec.encoding import Encoding
+from nnspec.formula import Formula
+from nnspec.formula.derivative import derivative
+from nnspec.formula.node import Node, variables
+from nnspec.formula.tracer import Tracer, symbol
+from nnspec.graph import Operation
+from nnspec.graph.operations import Input, Map, MatMul, Reduce
+from nnspec.lowering import wire_layers
+from nnspec.network import AnyLayer, Head, Layer, Network, PluginLayer
+from nnspec.plan import Plan, PlannedLayer
+from nnspec.wording import counted
+
+MAX_WEIGHTS = 50_000_000
+
+Response = Literal["flat", "linear", "curved"]  # of a function to its inputs
+
+
+def wire(context: Context, plan: Plan, encoding: Encoding, stated: list[StatedLayer]) -> Network:
+    """The network. A plugin makes its parameters only if the layers before it are in the limit."""
+    network = Network(encoding.input_size, ())
+    layers = wire_layers(plan, encoding, context.registry)
+    for each in stated:
+        if each.layer.plugin:
+            _check_count(network, stated)
+            _check_units(each, each.layer.plugin.arguments.get("units"))
+        with calling(each.line.span):
+            layer = next(layers)
+        if each.layer.plugin:
+            _check_units(each, layer.size)
+        network = replace(network, layers=(*network.layers, layer))
+    _check_count(network, stated)
+    return network
+
+
+def _check_units(declared: StatedLayer, units: object) -> None:
+    if isinstance(units, int) and units > MAX_UNITS:
+        message = f"`{declared.layer.name}` has {units:,} units, and the limit is {MAX_UNITS:,}"
+        raise error("too-large", message, declared.line.span, "use a smaller layer")
+
+
+def _check_count(network: Network, stated: list[StatedLayer]) -> None:
+    counts = [network.count(layer) for layer in network.layers]
+    if sum(counts) > MAX_WEIGHTS:
+        total = f"{'over ' if len(counts) < len(stated) else ''}{sum(counts):,}"
+        message = f"the network has {total} weights, and the limit is {MAX_WEIGHTS:,}"
+        largest = stated[counts.index(max(counts))]
+        raise error("too-large", message, largest.line.span, "use smaller layers")
+
+
+def check_hand_set(context: Context, declared: StatedLayer, units: int, fan_in: int) -> None:
+    layer, block = declared.layer, declared.block
+    matrices = {"weights": layer.weights, "mask": layer.mask}
+    wrong = {name: x for name, x in matrices.items() if x and np.shape(x) != (units, fan_in)}
+    for name, rows in wrong.items():
+        has = f"{counted(len(rows), 'row')} of {len(rows[0])}"
+        needs = f"{counted(units, 'unit')} with {counted(fan_in, 'source')} each"
+        advice = "give each unit a row, with a number for each source in the order of `from`"
+        message = f"`{name}` has {has}, but `{layer.name}` has {needs}"
+        context.error("wrong-size", message, block.line(name).values[0].span, advice)
+    for name, numbers in (("biases", layer.biases), ("pace", layer.pace)):
+        if isinstance(numbers, tuple) and len(numbers) != units:
+            has, needs = counted(len(numbers), "number"), counted(units, "unit")
+            message = f"`{name}` has {has}, but `{layer.name}` has {needs}"
+            advice = "give one for each unit"
+            context.error("wrong-size", message, block.line(name).values[0].span, advice)
+    if layer.weights and layer.mask and not wrong and np.where(layer.mask, 0, layer.weights).any():
+        message = "the mask removes connections whose weights are set, so those stay 0"
+        context.warn("masked-weight", message, block.line("mask").span)
+
+
+def free_weights(planned: PlannedLayer, layer: AnyLayer, network: Network) -> int:
+    """How many of the layer's parameters training may change."""
+    biases = layer.size if isinstance(layer, Layer) else 0
+    masked = np.size(planned.mask) - int(np.sum(planned.mask)) if planned.mask else 0
+    others = 0 if planned.frozen_weights else network.count(layer) - biases - masked
+    return others + (biases if planned.has_biases and not planned.frozen_biases else 0)
+
+
+def responses(planned: PlannedLayer, layer: AnyLayer) -> dict[str, Response]:
+    """How the layer's plugin, or each of its transfer functions, follows its inputs."""
+    if isinstance(layer, PluginLayer):
+        return {layer.plugin: _of_steps(layer.steps)}
+    return {head.name: _of_head(head, planned.frozen_weights) for head in layer.heads}
+
+
+def _of_head(head: Head, is_frozen: bool) -> Response:
+    function = head.function
+    if head.learned and not is_frozen and isinstance(function, Formula):
+        # Training moves them off their starts, at which `prelu(slope = 1)` is a straight line.
+        moved = (start + 0.37 for start in head.starts)
+        settings = {f"setting:{name}": x for name, x in zip(head.learned, moved, strict=True)}
+        function = replace(function, settings={**function.settings, **settings})
+    shape = ActivationShape(function)
+    return "flat" if shape.is_flat else "linear" if shape.is_linear else "curved"
+
+
+def _of_steps(steps: tuple[Operation, ...]) -> Response:
+    """Found step by step, since a bump over many inputs is flat wherever it could be tried."""
+    found: dict[Operation, Response] = {}  # of the steps that depend on the inputs
+    for step in steps:
+        varying = [found[source] for source in step.sources if source in found]
+        if isinstance(step, Input):
+            found[step] = "linear"
+        elif varying and isinstance(step, Map):
+            found[step] = _of_map(step, found)
+        elif set(varying) == {"flat"}:
+            found[step] = "flat"
+        elif varying:
+            bends = isinstance(step, MatMul) and len(varying) > 1
+            bends |= isinstance(step, Reduce) and step.reduction != "sum"
+            found[step] = "curved" if bends or set(varying) != {"linear"} else "linear"
+    return found[steps[-1]]
+
+
+def _of_map(step: Map, found: dict[Operation, Response]) -> Response:
+    varying = {name: found[source] for name, source in step.operands.items() if source in found}
+    slopes = {name: derivative(Tracer(step.node), symbol(name)).node for name in varying}
+    level = {name for name, slope in slopes.items() if _is_zero(slope)}
+    if all(name in level or varying[name] == "flat" for name in varying):
+        return "flat"
+    bends = level or not varying.keys().isdisjoint(variables(*slopes.values()))
+    return "curved" if bends or set(varying.values()) != {"linear"} else "linear"
+
+
+def _is_zero(slope: Node) -> bool:
+    """Whether it is 0 but for single points, as the slope of `np.sign` is."""
+    random = np.random.default_rng(0)
+    probes = {name: np.sinh(random.uniform(-8, 8, 1000)) for name in sorted(variables(slope))}
+    return not np.any(Formula({"slope": slope}).evaluate("slope", **probes))

@@ -1,0 +1,82 @@
+"""`data`: where the rows come from."""
+
+from nnspec.compiler.common import values
+from nnspec.compiler.common.values import only_value
+from nnspec.compiler.context import Context, blaming, stamps
+from nnspec.compiler.settings.calls import generates_rows, plugin_call, use_file
+from nnspec.dataset import (
+    files_of,
+    path_of,
+    read,
+    reader_call,
+    takes_path,
+)
+from nnspec.diagnostics import Diagnostic, Span, SpecError, error, nearest
+from nnspec.language.tree import Invocation, String, TableRow, Value, Word
+from nnspec.plan import Call, Data
+from nnspec.table import Table, inline_table
+from nnspec.wording import brief
+
+
+def read_data(context: Context, given: Table | None) -> tuple[Data, Table]:
+    """Reads the spec's table, unless the caller has `given` one in its place."""
+    statement = context.settings.line("data")
+    if given is not None:
+        if statement:
+            message = "the table that was passed in takes the place of this `data`"
+            context.note("data-replaced", message, statement.span)
+        return Data(), given
+    if statement is None:
+        advice = 'add `data "file.csv"`, or type the rows in `data table { ... }`'
+        raise error("missing-statement", "the spec has no `data`", Span(context.name), advice)
+    if statement.rows is not None:
+        return _typed(context, statement.rows, statement.span)
+    like = context.earlier.data.reader if context.earlier else None
+    like = like if like and path_of(like) else None
+    call = context.reader = choose_reader(context, only_value(statement), like)
+    key = call, stamps(files_of("reader", call, context.registry, context.folder).values())
+    with blaming(statement.values[0].span):
+        table = context.memo.cached(
+            "table", key, lambda: read(call, context.registry, context.folder)
+        )
+    return Data(reader=call), table
+
+
+def choose_reader(context: Context, value: Value, like: Call | None) -> Call:
+    """A file's name or a reader's call. It takes the options of `like` that it does not state."""
+    if isinstance(value, String):
+        use_file(context, value.text, value.span)
+        with blaming(value.span):
+            return reader_call(value.text, context.registry, context.folder, like)
+    if not (isinstance(value, Invocation) or generates_rows(context, value)):
+        raise _unquoted(context, value)
+    call = plugin_call(context, "reader", value)
+    if like and (path := path_of(call)):
+        with blaming(value.span):
+            like = reader_call(path, context.registry, context.folder, like)
+    elif like is None or like.name != call.name:
+        return call
+    return plugin_call(context, "reader", value, like.arguments)
+
+
+def _typed(context: Context, rows: tuple[TableRow, ...], span: Span) -> tuple[Data, Table]:
+    if not rows:
+        raise error("no-rows", "the table is empty", span, "type a header, and rows under it")
+    cells = tuple(
+        tuple(None if values.is_word(cell, "?") else cell.text for cell in row.cells)
+        for row in rows
+    )
+    lines = tuple(row.span.line for row in rows)
+    key = context.name, cells, lines
+    table = context.memo.cached("table", key, lambda: inline_table(cells, context.name, lines))
+    return Data(rows=cells), table
+
+
+def _unquoted(context: Context, value: Value) -> SpecError:
+    message = f"`{brief(value)}` is neither a file's name in quotes nor a reader's call"
+    fix = f'"{value}"' if isinstance(value, Word) and "." in value.text else None
+    if isinstance(value, Word) and not fix:
+        readers = (each for each in context.registry if each.kind == "reader")
+        fix = nearest(value.text, [each.name for each in readers if not takes_path(each)])
+    advice = f"write `{fix}`" if fix else 'write `"file.csv"` or `csv("file.csv", skip = 1)`'
+    return SpecError(Diagnostic("wrong-value", message, value.span, advice, replacement=fix))

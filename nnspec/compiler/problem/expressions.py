@@ -1,0 +1,546 @@
+"""The expression of a `let` or a `where`, as made columns. No Python is ever evaluated."""
+
+import math
+import re
+from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import dataclass, replace
+from functools import reduce
+from operator import or_
+from typing import Literal, cast
+
+import numpy as np
+
+from nnspec.compiler.common import values
+from nnspec.compiler.common.columns import DERIVATIONS, Columns, derivation_source
+from nnspec.compiler.common.functions import (
+    COMPARISONS,
+    CONSTANTS,
+    FUNCTIONS,
+    OPERATORS,
+    OTHER_FUNCTIONS,
+    Offset,
+)
+from nnspec.compiler.context import Context
+from nnspec.diagnostics import Diagnostic, Span, SpecError, error, nearest
+from nnspec.formula import Formula
+from nnspec.formula.formula import MOST_NODES
+from nnspec.formula.node import as_number, substitute, variable, walk
+from nnspec.formula.tracer import Tracer, symbol, traced, where
+from nnspec.language.advice import unknown
+from nnspec.language.tree import (
+    Arithmetic,
+    Bracketed,
+    ColumnRange,
+    Compare,
+    Connective,
+    Expression,
+    Invocation,
+    Number,
+    Prefixed,
+    String,
+    Syntax,
+    Word,
+)
+from nnspec.plan import Calculated, Derived, Kind, Noun, Operand
+from nnspec.table import Column
+from nnspec.table.dates import written_time
+from nnspec.table.limits import LARGEST_NUMBER
+from nnspec.table.numerals import EXACT
+from nnspec.table.stamps import written_date
+from nnspec.wording import as_column, as_string, brief, counted, escaped, listed
+
+Holds = Noun | Literal["category"]
+MOST_TERMS = 50_000  # in all of a spec's expressions, where most are counted twice
+TERM_LENGTH = 20  # characters; a longer term counts as several
+MILLISECONDS = 86_400_000  # of a day
+_HOLDING = {"number": "a number", "date": "a date", "time": "a time", "category": "a category"}
+
+
+@dataclass(frozen=True, eq=False)
+class Term:
+    """Part of an expression, for one column of its result."""
+
+    text: str  # as a spec writes it
+    value: Tracer
+    gap: Tracer | None = None  # true where it has no value
+    holds: Holds = "number"
+    column: str | None = None  # if it is just that
+    offset: Offset | None = None  # of a date that may have one
+
+    @property
+    def is_true(self) -> Tracer:
+        truth = self.value if self.value.node.is_boolean else self.value != 0
+        return cast(Tracer, truth if self.gap is None else truth & ~self.gap)
+
+    @property
+    def is_false(self) -> Tracer:
+        return _denied(self).is_true
+
+
+def _denied(term: Term) -> Term:
+    text = f"({term.text})" if term.text[0] == "-" else term.text  # or it would subtract
+    return Term(f"not {text}", cast(Tracer, np.logical_not(term.value)), term.gap)
+
+
+def _either(*gaps: Tracer | None) -> Tracer | None:
+    known = {each.node: each for each in gaps if each is not None}
+    return reduce(or_, known.values()) if known else None
+
+
+class Expressions:
+    """Reads expressions, and adds the columns that they need. Each gives one column or several."""
+
+    def __init__(self, context: Context, columns: Columns) -> None:
+        self.context, self.columns = context, columns
+        self._operands: dict[Operand, int] = {}
+        self._terms_so_far = 0
+        self._made_offsets: dict[str, Offset] = {}  # by the names of made dates
+
+    def columns_of(self, expression: Expression) -> list[str]:
+        return [self._column(term, expression) for term in self._terms(expression)]
+
+    def condition(self, expression: Expression) -> str:
+        terms = self._numbers(expression)
+        if len(terms) > 1 or not self._is_condition(terms[0]):
+            advice = f"compare it with something, as in `{brief(terms[0].text)} > 0`"
+            raise error("wrong-kind", "this is not one condition", expression.span, advice)
+        return self._column(terms[0], expression)
+
+    def _is_condition(self, term: Term) -> bool:
+        if term.column is None:
+            return term.value.node.is_boolean
+        origin = self._origin(term.column)
+        return origin is None or set(origin.labels().present) <= {"0", "1"}
+
+    def _column(self, term: Term, place: Syntax) -> str:
+        if term.column is not None:
+            return term.column
+        value = Tracer(as_number(term.value.node))
+        if term.holds == "date":  # so that it equals the same moment where a file spells it
+            value = _to_milliseconds(value)
+        gap = _either(term.gap, ~(abs(value) <= LARGEST_NUMBER))
+        outputs = {"gap": traced(gap), "value": value}  # the gaps come in the order of the text
+        if term.offset:
+            outputs |= {"offset": term.offset.hours, "no_offset": term.offset.gap}
+            self._made_offsets[term.text] = term.offset
+        nodes = walk(output.node for output in outputs.values())
+        numbers = dict.fromkeys(int(x.value[1:]) for x in nodes if x.operation == "variable")
+        if not numbers:
+            message = f"`{brief(term.text)}` reads no column, so it is the same in every row"
+            raise error("wrong-value", message, place.span, "write the value where it is used")
+        if len(nodes) > MOST_NODES:
+            message = f"this takes more operations than the limit of {MOST_NODES:,}"
+            raise error("too-large", message, place.span, "make its parts with `let`")
+        names = {
+            variable(f"{mark}{old}"): variable(f"{stem}{new}")
+            for new, old in enumerate(numbers)
+            for mark, stem in (("=", "x"), ("?", "gap"))
+        }
+        outputs = {"value": value} | outputs
+        formula = Formula({name: substitute(x.node, names) for name, x in outputs.items()})
+        every = list(self._operands)
+        operands = tuple(every[number] for number in numbers)
+        self.columns.places.setdefault(term.text, place.span)
+        made = Calculated(term.text, operands, formula.to_json(), cast(Noun, term.holds))
+        return self.columns.add(place, made)
+
+    def _terms(self, node: Expression) -> list[Term]:
+        match node:
+            case Number():
+                return [Term(node.text, traced(node.value))]
+            case Word() | String():
+                return self._named(node)
+            case ColumnRange():
+                return list(map(self._read, self.columns.select(node)))
+            case Bracketed(inner=inner):
+                own = self._terms(inner)
+                return [x if x.column else replace(x, text=f"({x.text})") for x in own]
+            case Prefixed(operator="not", operand=operand):
+                return list(map(_denied, self._numbers(operand)))
+            case Prefixed(operand=operand):
+                return [Term(f"- {x.text}", -x.value, x.gap) for x in self._numbers(operand)]
+            case Arithmetic():
+                return self._arithmetic(node)
+            case Compare():
+                return self._comparison(node)
+            case Connective(operator=operator, tests=tests):
+                return [
+                    _connected(operator, x) for x in self._abreast(node, map(self._numbers, tests))
+                ]
+        assert isinstance(node, Invocation)
+        return self._call(node)
+
+    def _abreast(self, node: Syntax, parts: Iterable[list[Term]]) -> list[tuple[Term, ...]]:
+        """The first term of each part, then the second, and so on. A single one goes with all."""
+        lists = list(parts)
+        sizes = {len(each) for each in lists} - {1}
+        if len(sizes) > 1:
+            message = f"this pairs {min(sizes)} columns with {max(sizes)}"
+            raise error("wrong-size", message, node.span, "give each side as many, or one")
+        count = max(sizes, default=1)
+        self._spend(node, count * sum(1 + len(each[0].text) // TERM_LENGTH for each in lists))
+        return [tuple(each[at % len(each)] for each in lists) for at in range(count)]
+
+    def _spend(self, node: Syntax, terms: int) -> None:
+        """Counts work before it is done, since lists within lists multiply it."""
+        self._terms_so_far += terms
+        if self._terms_so_far > MOST_TERMS:
+            message = f"the expressions have more terms than the limit of about {MOST_TERMS // 2:,}"
+            raise error("too-large", message, node.span)
+
+    def _numbers(self, node: Expression, *others: Holds) -> list[Term]:
+        """Terms that are numbers, or else hold one of the `others`."""
+        terms = list(map(self._as_truth, self._terms(node)))
+        self._spend(node, len(terms))
+        for term in terms:
+            if term.holds not in ("number", *others):
+                advice = {
+                    "category": f'compare it with a label, as in `{brief(term.text)} == "yes"`',
+                    "date": "subtract another date to count the days, or use `year` or `month`",
+                }.get(term.holds)
+                message = f"`{brief(term.text)}` is {_HOLDING[term.holds]}, and this takes a number"
+                raise error("wrong-kind", message, node.span, advice)
+        return terms
+
+    def _as_truth(self, term: Term) -> Term:
+        """A column of `true` and `false` as 1 and 0. A time counts its days."""
+        if term.holds == "category":
+            labels = {each.lower() for each in self._labels(term).labels().present}
+            if labels <= {"true", "false"}:
+                return self._has_label(term, "true")
+        return replace(term, holds="number") if term.holds == "time" else term
+
+    def _named(self, name: Word | String) -> list[Term]:
+        if names := self._columns_named(name):
+            return list(map(self._read, names))
+        if isinstance(name, Word) and name.key in CONSTANTS:
+            return [Term(name.key, traced(CONSTANTS[name.key]))]
+        if isinstance(name, String) and (term := _moment(name)):
+            return [term]
+        if values.group_of(name):
+            self.columns.own(name)
+        fault, parts = self.columns.unknown(name), name.text.split("-")
+        if parts[1:] and self._columns_named(replace(name, text=parts[0])):
+            fix = " - ".join(parts)
+            fault = replace(fault, help=f"to subtract, add spaces: `{fix}`", replacement=fix)
+        raise SpecError(fault)
+
+    def _columns_named(self, name: Expression) -> list[str]:
+        if not isinstance(name, Word | String) or values.group_of(name):
+            return []
+        found = self.columns.find(name.text)
+        return [found.name] if found is not None else self.columns.let_named(name.text)
+
+    def _read(self, name: str) -> Term:
+        made = self.columns.derived.get(name)
+        is_plain = made is None or (isinstance(made, Derived) and made.operation == "copy")
+        text = as_column(escaped(name)) if is_plain else name
+        if isinstance(made, Derived) and not is_plain:
+            steps = f", {made.steps}" if made.operation == "lag" else ""
+            text = f"{made.operation}({self._read(made.source).text}{steps})"
+        value, gap = self._variables(Operand(name))
+        holds = self._holds(name)
+        return Term(text, value, gap, holds, name, self._offset(name) if holds == "date" else None)
+
+    def _offset(self, name: str) -> Offset | None:
+        hours, gap = self._variables(Operand(name, part="offset"))
+        while isinstance(made := self.columns.derived.get(name), Derived):
+            name = made.source
+        if made:
+            source = self._made_offsets.get(name)
+            return source and replace(source, hours=hours, gap=gap)
+        column = self.columns.raw[name]
+        offsets = column.offsets()
+        seen = np.unique([] if offsets is None else offsets[~np.isnan(column.loose_numbers())])
+        return Offset(hours, gap, name, frozenset(seen if np.isfinite(seen).all() else ()))
+
+    def _variables(self, operand: Operand) -> tuple[Tracer, Tracer]:
+        number = self._operands.setdefault(operand, len(self._operands))
+        return symbol(f"={number}"), symbol(f"?{number}") == 1
+
+    def _holds(self, name: str) -> Holds:
+        while isinstance(made := self.columns.derived.get(name), Derived):
+            if made.operation == "change":
+                return "number"
+            name = made.source
+        if made:
+            return made.noun
+        column = self.columns.raw[name]
+        return column.style.noun if column.kind == "number" else "category"
+
+    def _origin(self, name: str) -> Column | None:
+        """The data's column whose cells this one has."""
+        while isinstance(made := self.columns.derived.get(name), Derived):
+            name = made.source
+        return None if made else self.columns.raw[name]
+
+    def _labels(self, term: Term) -> Column:
+        return cast(Column, self._origin(cast(str, term.column)))
+
+    def _has_label(self, term: Term, label: str) -> Term:
+        value, gap = self._variables(Operand(cast(str, term.column), label))
+        return Term(term.text, value == 1, gap)
+
+    def _arithmetic(self, node: Arithmetic) -> list[Term]:
+        first, *others = node.operands
+        if node.operators == ("^",) and isinstance(first, Number) and first.text[0] == "-":
+            unsigned = replace(node, operands=(replace(first, text=first.text[1:]), *others))
+            return self._terms(Prefixed(node.span, "-", unsigned))
+        dates: tuple[Holds, ...] = ("date",) if node.operators[0] in "+-" else ()
+        operands = (self._numbers(each, *dates) for each in node.operands)
+        return [_chained(node, terms) for terms in self._abreast(node, operands)]
+
+    def _comparison(self, node: Compare) -> list[Term]:
+        left, right = node.left, node.right
+        if node.operator in ("==", "!=") and (terms := self._long_comparison(node)):
+            return terms
+        # Of two strings, the second is the label.
+        for one, other in ((left, right), (right, left)):
+            if self._columns_named(one) or _looks_back(one):
+                terms = self._terms(one)
+                labels = [self._label(term, other) for term in terms]
+                if None not in labels:
+                    pairs = zip(terms, cast(list[str], labels), strict=True)
+                    return [self._matched(term, label, node, other) for term, label in pairs]
+        sides = (self._numbers(each, "date") for each in (left, right))
+        return [_compared(node, *pair) for pair in self._abreast(node, sides)]
+
+    def _long_comparison(self, node: Compare) -> list[Term]:
+        """Compares whole numbers too long for a double by their digits. Others give no terms."""
+
+        def long_terms(side: Expression) -> list[Term]:
+            terms = self._terms(side) if self._columns_named(side) or _looks_back(side) else []
+            origins = [self._origin(term.column or "") for term in terms]
+            return terms if all(x is not None and x.has_long_numbers for x in origins) else []
+
+        def compare(one: Term, other: Term) -> Term:
+            digits = [self._variables(Operand(x.column or "", part="digits")) for x in (one, other)]
+            is_same = (one.value == other.value) & (digits[0][0] == digits[1][0])
+            value = is_same if node.operator == "==" else ~is_same
+            return Term(
+                f"{one.text} {node.operator} {other.text}", value, _either(one.gap, other.gap)
+            )
+
+        left, right = long_terms(node.left), long_terms(node.right)
+        if left and right:
+            return [compare(*pair) for pair in self._abreast(node, (left, right))]
+        other = node.right if left else node.left
+        if (
+            isinstance(other, Number)
+            and other.text.lstrip("-").isdigit()
+            and abs(other.value) >= EXACT
+        ):
+            return [self._matched(term, other.text, node, other) for term in left or right]
+        return []
+
+    def _label(self, term: Term, other: Expression) -> str | None:
+        """The label that `other` is, if the term's column is compared with one."""
+        if term.column is None or (origin := self._origin(term.column)) is None:
+            return None
+        if term.holds != "category":
+            if not isinstance(other, String) or self._columns_named(other) or _moment(other):
+                return None
+            return other.text if _has(origin, other.text) else None  # as `n/a` among numbers
+        if isinstance(other, Number) and origin.holds_truths and other.value in (0, 1):
+            return "true" if other.value else "false"
+        is_truth = isinstance(other, Word) and other.key in ("true", "false")
+        if isinstance(other, String | Number) or (is_truth and not self._columns_named(other)):
+            return cast(Word, other).text
+        if isinstance(other, Word) and not self._columns_named(other):
+            fault = self.columns.unknown(other)
+            fix = as_string(other.text)
+            raise SpecError(replace(fault, help=f"quote a label: `{fix}`", replacement=fix))
+        return None
+
+    def _matched(self, term: Term, label: str, node: Compare, written: Expression) -> Term:
+        if node.operator not in ("==", "!="):
+            message = f"`{term.text}` holds categories, which have no order"
+            raise error("wrong-kind", message, node.span, "compare with `==` or `!=`")
+        if label.strip() in ("", "?"):
+            advice = f"write `missing({term.text})`"
+            raise error("wrong-value", "a missing value is no label", written.span, advice)
+        if not _has(column := self._labels(term), label):
+            self.context.report(_unknown_label(term.column or "", column, label, written.span))
+        found = self._has_label(term, label)
+        value = found.value if node.operator == "==" else ~found.value
+        return Term(f"{term.text} {node.operator} {as_string(label)}", value, found.gap)
+
+    def _call(self, call: Invocation) -> list[Term]:
+        name, arguments = call.name.key, cast(Sequence[Expression], call.arguments)
+        if name in DERIVATIONS:
+            sources = self.columns_of(derivation_source(call))
+            kinds: dict[str, Kind] = {
+                each: "category" if self._holds(each) == "category" else "number"
+                for each in sources
+            }
+            return list(map(self._read, self.columns.derive(call, kinds)))
+        if name == "missing":
+            _count(call, range(1, 2), OTHER_FUNCTIONS[name][0], len(arguments))
+            return list(map(self._missing, self._terms(arguments[0])))
+        if name == "if":
+            _count(call, range(3, 4), OTHER_FUNCTIONS[name][0], len(arguments))
+            own = [self._numbers(arguments[0]), *(self._numbers(x, "date") for x in arguments[1:])]
+            return [_chosen(call, *terms) for terms in self._abreast(call, own)]
+        if name not in FUNCTIONS:
+            known = [*FUNCTIONS, *OTHER_FUNCTIONS, *DERIVATIONS]
+            raise SpecError(unknown("function", call.name.text, call.name.span, known))
+        function = FUNCTIONS[name]
+        given = [self._numbers(each, function.takes) for each in arguments]
+        rows = (
+            [[x for each in given for x in each]]
+            if function.gathers
+            else self._abreast(call, given)
+        )
+        found = []
+        for terms in rows:
+            _count(call, function.arguments, function.example, len(terms))
+            if function.takes == "date" and terms[0].holds != "date":
+                message = f"`{name}` takes a date, and `{brief(terms[0].text)}` is none"
+                raise error("wrong-kind", message, arguments[0].span)
+            value, fails = function(*(term.value for term in terms))
+            # `mean(lags(x, 100))` keeps its short name.
+            texts = map(self._spelt, arguments, given) if function.gathers else _texts(terms)
+            gap = _either(*(term.gap for term in terms), fails)
+            found.append(Term(f"{name}({', '.join(texts)})", value, gap, function.gives))
+        return found
+
+    def _spelt(self, argument: Expression, terms: list[Term]) -> str:
+        made = self.columns.derived.get(terms[-1].column or "")
+        is_lags = isinstance(argument, Invocation) and argument.name.key == "lags"
+        if is_lags and isinstance(made, Derived) and made.steps == len(terms):
+            return f"lags({self._read(made.source).text}, {made.steps})"
+        return ", ".join(_texts(terms))
+
+    def _missing(self, term: Term) -> Term:
+        gap = term.gap
+        if term.holds == "category":  # any label will do
+            gap = self._has_label(term, self._labels(term).labels().names[0]).gap
+        return Term(f"missing({term.text})", traced(0) == 1 if gap is None else gap)
+
+
+def _texts(terms: Sequence[Term]) -> Iterator[str]:
+    return (term.text for term in terms)
+
+
+def _looks_back(node: Expression) -> bool:
+    """Whether it is a plain `lag` or `lags`, which may hold labels."""
+    if not isinstance(node, Invocation) or node.name.key not in ("lag", "lags"):
+        return False
+    return all(isinstance(each, Word | String | Number) for each in node.arguments)
+
+
+def _has(column: Column, label: str) -> bool:
+    return bool((column.lookup([label]) == 0).any())
+
+
+def _unknown_label(name: str, column: Column, label: str, span: Span) -> Diagnostic:
+    """An error for a misspelt label. One that is like no other may just not occur in these rows."""
+    present = column.labels().present
+    message = f"`{name}` is never `{brief(label)}` in the data"
+    digits = re.findall(r"\d", label)  # `site 5` does not misspell `site 4`
+    if near := nearest(label.strip(), (x for x in present if re.findall(r"\d", x) == digits)):
+        advice = f"the nearest is `{near}`; if you mean another, remove the comparison"
+        return Diagnostic("unknown-label", message, span, advice, replacement=as_string(near))
+    return Diagnostic("unknown-label", message, span, f"it has {listed(present)}", "warning")
+
+
+def _count(call: Invocation, allowed: range, example: str, given: int) -> None:
+    if given not in allowed:
+        least = counted(allowed.start, "value")
+        wanted = least if len(allowed) == 1 else f"from {least} to {allowed[-1]:,}"
+        message = f"`{call.name.key}` takes {wanted}, not {given}"
+        raise error("wrong-argument", message, call.span, f"for example, `{example}`")
+
+
+def _to_milliseconds(days: Tracer) -> Tracer:
+    return cast(Tracer, np.floor(days * MILLISECONDS + 0.5) / MILLISECONDS)
+
+
+def _ahead(one: Term, other: Term) -> tuple[Tracer, Tracer | None]:
+    """Gives the days by which one date's clock is ahead of another's, and where that is unknown."""
+    return one.offset.ahead_of(other.offset) if one.offset and other.offset else (traced(0), None)
+
+
+def _chained(node: Arithmetic, terms: Sequence[Term]) -> Term:
+    """A date that is subtracted pairs with one that is added, and their instants give the days."""
+    value, gaps, pieces = terms[0].value, [terms[0].gap], [terms[0].text]
+    unpaired = [("+", terms[0])] if terms[0].holds == "date" else []
+    for operator, term in zip(node.operators, terms[1:], strict=True):
+        value, fails = OPERATORS[operator](value, term.value)
+        gaps += [term.gap, fails]
+        pieces += [operator, term.text]
+        if term.holds == "date" and unpaired and unpaired[-1][0] != operator:
+            shift, fails = _ahead(unpaired.pop()[1], term)
+            value = value - shift if operator == "-" else value + shift
+            gaps.append(fails)
+        elif term.holds == "date":
+            unpaired.append((operator, term))
+    if [operator for operator, _ in unpaired] not in ([], ["+"]):
+        advice = "add days to a date, or subtract one date from another"
+        raise error("wrong-kind", "this is neither a date nor a number", node.span, advice)
+    result = Term(" ".join(pieces), value, _either(*gaps))
+    return replace(result, holds="date", offset=unpaired[0][1].offset) if unpaired else result
+
+
+def _compared(node: Compare, left: Term, right: Term) -> Term:
+    _check_alike(node.span, left, right)
+    (shift, fails), values = _ahead(left, right), (left.value, right.value)
+    if shift.node.varies:
+        distance = left.value - right.value
+        values = where(shift == 0, distance, _to_milliseconds(distance - shift)), traced(0)
+    gap = _either(left.gap, right.gap, fails)
+    return Term(
+        f"{left.text} {node.operator} {right.text}", COMPARISONS[node.operator](*values), gap
+    )
+
+
+def _check_alike(span: Span, one: Term, other: Term) -> None:
+    if one.holds != other.holds:
+        kinds = (f"`{brief(x.text)}` is {_HOLDING[x.holds]}" for x in (one, other))
+        advice = 'a date stands in quotes: `"2014-01-31"`'
+        raise error("wrong-kind", ", but ".join(kinds), span, advice)
+
+
+def _connected(operator: str, terms: Sequence[Term]) -> Term:
+    """One true part settles an `or`, and one false part an `and`, whatever else is missing."""
+    settling = (term.is_true if operator == "or" else term.is_false for term in terms)
+    settled, gap = reduce(or_, settling), _either(*(term.gap for term in terms))
+    value = settled if operator == "or" else ~settled
+    return Term(f" {operator} ".join(_texts(terms)), value, None if gap is None else gap & ~settled)
+
+
+def _chosen(call: Invocation, test: Term, first: Term, second: Term) -> Term:
+    _check_alike(call.span, first, second)
+    gaps = [
+        None if term.gap is None else term.gap & is_taken
+        for term, is_taken in ((first, test.is_true), (second, test.is_false))
+    ]
+    value = where(test.is_true, first.value, second.value)
+    text = f"if({test.text}, {first.text}, {second.text})"
+    offset = first.offset or second.offset
+    if offset:
+        one, other = (x.offset or Offset(traced(0), traced(0) == 0) for x in (first, second))
+        is_bare = test.is_true & one.gap | ~test.is_true & other.gap
+        offset = replace(offset, hours=where(test.is_true, one.hours, other.hours), gap=is_bare)
+    return Term(text, value, _either(test.gap, *gaps), first.holds, offset=offset)
+
+
+def _moment(string: String) -> Term | None:
+    if (days := date_of(string)) is not None:
+        hours = written_date(string.text)[1]
+        offset = None if math.isnan(hours) else Offset(traced(hours), traced(0) == 1)
+        return Term(str(string), traced(days), holds="date", offset=offset)
+    days = written_time(string.text)
+    return None if math.isnan(days) else Term(str(string), traced(days))
+
+
+def date_of(string: String) -> float | None:
+    """The number of the date that a spec's string spells, if it spells one."""
+    readings, offset = written_date(string.text)
+    if readings and math.isinf(offset):
+        message = f"{string} has a zone whose name does not settle its offset"
+        raise error("ambiguous-zone", message, string.span, "write the offset, such as `-06:00`")
+    if len(readings) > 1:
+        message = f"{string} could be more than one date"
+        raise error("ambiguous-date", message, string.span, 'put the year first: `"2014-01-31"`')
+    return next(iter(readings), None)

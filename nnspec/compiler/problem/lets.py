@@ -1,0 +1,183 @@
+"""`let` and `where`: the columns that a spec makes, and the rows that it picks."""
+
+from collections.abc import Iterator
+from dataclasses import replace
+from functools import partial
+from graphlib import CycleError, TopologicalSorter
+from typing import cast
+
+from nnspec.compiler.common.columns import Columns
+from nnspec.compiler.common.values import group_of, repeated
+from nnspec.compiler.context import Context, blaming, need
+from nnspec.compiler.problem import time
+from nnspec.compiler.problem.expressions import Expressions
+from nnspec.compiler.problem.resuming import columns_as_begun
+from nnspec.dataset import with_made_columns
+from nnspec.dataset.checks import stray_labels
+from nnspec.dataset.derived import DEEPEST_DERIVATION
+from nnspec.diagnostics import SpecError, error
+from nnspec.language.tree import Compare, Invocation, Statement, String, Syntax, Word
+from nnspec.plan import Data, Derived
+from nnspec.table import Table
+from nnspec.table.table import loosely
+from nnspec.wording import as_column, brief, listing
+
+
+def read_columns(context: Context, data: Data, table: Table) -> Columns:
+    """The data's columns and those of `let`, in the rows of `where`, and what orders the rows."""
+    table = _without_shadowed(context, table)
+    if earlier := context.earlier:
+        table = context.memo.cached("as known", (table, earlier), partial(earlier.as_known, table))
+    if begun := context.begun:
+        table = context.memo.cached("as begun", table, partial(columns_as_begun, table, begun))
+    columns = Columns(table, table, data)
+    expressions, failed = Expressions(context, columns), set[str]()
+    for name, (statement, sources) in _in_order(context).items():
+        if failed & sources or not context.attempt(_let, expressions, statement):
+            failed.add(name)
+    where = context.settings.line("where")
+    need(None if failed else columns)
+    picks = expressions.condition(need(where.expression)) if where else None
+    inherited = _inherit_lets(context, columns)
+    picks = picks or _inherited_where(context, columns)
+    if columns.lineage.depth > DEEPEST_DERIVATION:
+        message = (
+            f"columns are made from made columns over {DEEPEST_DERIVATION // 2} times in a row"
+        )
+        raise error("too-deep", message, context.place("let"))
+    columns.data = replace(data, where=picks, time=time.read_time(context, columns))
+    _check_labels(context, columns)
+    if columns.derived or picks:
+        columns.table = _with_lets(context, columns, inherited)
+    return columns
+
+
+def _without_shadowed(context: Context, table: Table) -> Table:
+    """The table without any auxiliary column, such as an index, whose name a `let` takes."""
+    lets = {loosely(let_name(each)) for each in let_statements(context)}
+    shadowed = [name for name in table.auxiliary if loosely(name) in lets]
+    if not shadowed:
+        return table
+    kept = [name for name in table.names if name not in shadowed]
+    return context.memo.cached("unshadowed", (table, *shadowed), lambda: table.select(kept))
+
+
+def _check_labels(context: Context, columns: Columns) -> None:
+    """Warns of a label's stray spelling, which fails a comparison or starts a series of its own."""
+    lineage, time = columns.lineage, columns.data.time
+    names = [*lineage.compared_labels(), *map(lineage.original, time.series if time else ())]
+    for column in (columns.raw[name] for name in dict.fromkeys(names) if name):
+        context.report(*stray_labels(column))
+
+
+def let_statements(context: Context) -> list[Statement]:
+    return [setting.line for setting in context.settings.all("let")]
+
+
+def let_name(let: Statement) -> str:
+    return cast(Word | String, let.values[0]).text
+
+
+def _in_order(context: Context) -> dict[str, tuple[Statement, set[str]]]:
+    """Each `let` after those that it reads, and with their names."""
+    lets: dict[str, Statement] = {}
+    for each in let_statements(context):
+        if (first := lets.setdefault(loosely(let_name(each)), each)) is not each:
+            advice = "give each column a name of its own"
+            raise SpecError(repeated(let_name(each), each.values[0], first, advice))
+    sources = {
+        name: {other for other in _mentions(each.expression) if other in lets and other != name}
+        for name, each in lets.items()
+    }
+    try:
+        order = TopologicalSorter({x: sorted(own) for x, own in sources.items()}).static_order()
+        return {name: (lets[name], sources[name]) for name in order}
+    except CycleError as cycle:
+        circle = [lets[name] for name in cycle.args[1][1:]]
+        message = f"{listing(map(let_name, circle), most=5)} are made from one another"
+        raise error("conflict", message, circle[0].span) from None
+
+
+def _mentions(node: object) -> Iterator[str]:
+    match node:
+        case Word(text=name) | String(text=name):
+            yield loosely(name)
+        case Compare(operator="==" | "!=", right=String()):  # a label
+            yield from _mentions(node.left)
+        case Invocation():
+            yield from _mentions(node.arguments)
+        case Syntax():
+            yield from _mentions(tuple(child for _, child in node.children()))
+        case tuple():
+            yield from (name for each in node for name in _mentions(each))
+
+
+def _let(expressions: Expressions, let: Statement) -> list[str]:
+    columns, name, place = expressions.columns, let_name(let), let.values[0]
+    if group_of(place) or not name.strip():
+        message = f"`{place}` cannot name a column"
+        raise error("wrong-value", message, place.span, "choose another name")
+    sources = expressions.columns_of(need(let.expression))
+    names = [f"{name}_{at + 1}" for at in range(len(sources))] if sources[1:] else [name]
+    for each in dict.fromkeys([name, *names]):
+        if each in columns.raw or each in columns.derived or columns.let_named(each):
+            message = f"there is already a column `{brief(each)}`"
+            raise error("repeated", message, place.span, "give the new one another name")
+    for each, source in zip(names, sources, strict=True):
+        columns.lets[loosely(each)] = [columns.add(place, Derived(each, "copy", source, 0))]
+    columns.lets[loosely(name)] = names
+    return names
+
+
+def _with_lets(context: Context, columns: Columns, inherited: list[str]) -> Table:
+    written = (columns.let_named(let_name(each)) for each in let_statements(context))
+    lets = [name for names in written for name in names] + inherited
+    data = time.with_periods(context, columns.raw, columns.data_for(lets))
+
+    def make() -> Table:
+        table, _, picked = with_made_columns(columns.raw, data)
+        if not picked.any() and context.earlier and "where" not in context.settings:
+            message = f"no row passes `where {brief(data.where)}`, which {context.earlier.name} has"
+            target = as_column(context.earlier.encoding.targets[0].columns[0])
+            advice = f"state another; `where not missing({target})` keeps every row"
+            raise error("no-rows", message, help=advice)
+        if not picked.any():
+            advice = "a row with a missing value passes no comparison"
+            raise error("no-rows", "no row passes this `where`", context.place("where"), advice)
+        table = table.select([*columns.raw.names, *lets])
+        return table if picked.all() else table.take(picked)
+
+    with blaming(context.place("let", "where")):
+        key = columns.raw, data.derived, data.where, data.time
+        return context.memo.cached("lets", key, make)
+
+
+def _inherit_lets(context: Context, columns: Columns) -> list[str]:
+    """Adds the model's made columns that neither the spec nor the data has. Names its `let`s."""
+    names = []
+    for made in context.earlier.data.derived if context.earlier else ():
+        is_ready = all(name in columns.raw or name in columns.derived for name in made.sources)
+        if is_ready and not (made.name in columns.raw or columns.let_named(made.name)):
+            # What fills a gap is settled afresh, as for the spec's own columns.
+            unfilled = (
+                replace(made, fill="none", absent=None) if isinstance(made, Derived) else made
+            )
+            columns.derived.setdefault(made.name, unfilled)
+            columns.places.setdefault(made.name, context.place())
+            if isinstance(made, Derived) and made.operation == "copy":
+                columns.lets[loosely(made.name)] = [made.name]
+                names.append(made.name)
+    return names
+
+
+def _inherited_where(context: Context, columns: Columns) -> str | None:
+    """Gives the column that picked the model's rows, if the data can make it too."""
+    name = context.earlier.data.where if context.earlier else None
+    return name if name and (name in columns.derived or name in columns.raw) else None
+
+
+def warn_of_unused_lets(context: Context, data: Data) -> None:
+    used = {made.name for made in data.derived}
+    for let in let_statements(context):
+        if used.isdisjoint(need(context.columns).let_named(let_name(let))):
+            context.idle(let, f"let {let.values[0]}", "here", "name it in `inputs`, or remove it")

@@ -1,0 +1,138 @@
+"""The problem: the rows, the columns' roles and the split, which all candidates share."""
+
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass, replace
+from functools import partial
+
+from nnspec.arrays import Indexes
+from nnspec.compiler.context import Context, blaming, need, stamps
+from nnspec.compiler.problem import time
+from nnspec.compiler.problem.lets import warn_of_unused_lets
+from nnspec.compiler.problem.roles import ColumnRoles
+from nnspec.compiler.problem.split import SplitNeeds, deals_rows, settle_repeats, settle_split
+from nnspec.compiler.settings.conditions import at_epoch, fold_rule, reads_validation
+from nnspec.dataset import Dataset, Lineage, load_dataset
+from nnspec.dataset.seen import Exposure
+from nnspec.plan import Data, Plan, Split, Target, Train
+from nnspec.wording import as_column
+
+
+@dataclass(frozen=True, eq=False)
+class Problem:
+    """What is to be learnt from which rows. A part is None if it, or one it needs, is wrong."""
+
+    data: Data | None  # with the made columns that any candidate uses
+    roles: ColumnRoles | None
+    split: Split | None
+    dataset: Dataset | None
+
+    def outline(self, targets: Iterable[Target] = ()) -> Plan:
+        """Makes a plan with no inputs, layers or training, which is enough to divide the rows."""
+        split = self.split or Split()
+        return Plan(need(self.data), (), tuple(targets), split, (), Train(None), at_epoch(0))
+
+
+@dataclass(frozen=True, eq=False)
+class RowTerms:
+    """What a comparison asks of a spec's rows, so that they are those of the other specs."""
+
+    columns: tuple[str, ...] = ()  # to load too, so that the same rows count as repeats
+    positions: Indexes | None = None  # of the only rows to use
+
+
+def pose(
+    context: Context,
+    roles: ColumnRoles | None,
+    candidates: Sequence[Context],
+    ranks: bool,
+    terms: RowTerms,
+) -> Problem:
+    """Settles the split and loads the rows, with every column that one of the candidates uses.
+
+    `ranks` says whether they will be ranked, and so need validation rows.
+    """
+    columns, step = context.columns, context.attempt
+    for named in filter(None, (candidate.columns for candidate in candidates)):
+        need(columns).derived |= named.derived
+        need(columns).extra += named.extra
+    data = step(_settle_data, context, roles, terms)
+    stops = list(filter(None, (candidate.settings.get("stop") for candidate in candidates)))
+    needs = SplitNeeds(
+        validation=ranks or any(reads_validation(context, stop) for stop in stops),
+        folds=any(fold_rule(context, stop.condition) for stop in stops),
+        date=time.dating_input(columns, roles.inputs) if columns and roles else None,
+    )
+    needs = replace(needs, date=None) if context.begun else needs
+    split = step(settle_split, context, data or Data(), needs)
+    split = split if data and need(columns).targets else None  # its defaults depend on the rows
+    data = data and step(_settle_data, context, roles, terms)  # a date may order the rows now
+    if roles and split and split.group in roles.inputs and split.group not in roles.named:
+        message = f"`{split.group}` groups the rows, and also is an input"
+        advice = f"write `ignore {as_column(split.group)}`, or name it in `inputs`"
+        context.warn("doubtful-input", message, context.place("split"), advice)
+    if roles and data:
+        warn_of_unused_lets(context, data)
+    first = roles and roles.without_weights(candidates[0].settings.get("train.balance"))
+    dataset = step(_load_rows, context, data, first, split or Split(), terms) if data else None
+    if split and dataset and first and need(data).rows is None:
+        is_dealt = deals_rows(split) or needs.folds
+        split = settle_repeats(context, split, dataset, first.inputs) if is_dealt else split
+    turns = split and split.by == "sequential" and split.validation
+    if split and turns and turns.rotating and need(data).time and not context.begun:
+        # With a time, the first turn has the latest rows.
+        split = replace(split, validation=replace(turns, lone_turn=0))
+    return Problem(data, roles, split, dataset)
+
+
+def _settle_data(context: Context, roles: ColumnRoles | None, terms: RowTerms) -> Data:
+    """Returns the data, with the made columns that are in use and with its periods."""
+    columns = need(context.columns)
+    used = [*roles.inputs, *roles.target_columns] if roles else [*columns.derived]
+    data = columns.data_for([*used, *columns.extra, *terms.columns])
+    targets = [name for target in columns.targets or () for name in target.columns]
+    return time.with_periods(context, columns.raw, data, targets)
+
+
+def _load_rows(
+    context: Context, data: Data, roles: ColumnRoles | None, split: Split, terms: RowTerms
+) -> Dataset:
+    """Loads the rows of all the spec's files. If the inputs are wrong, it loads the targets."""
+    columns = need(context.columns)
+    roles = (
+        need(roles) if data.derived else roles or ColumnRoles(need(columns.targets), [], set(), [])
+    )
+    names = tuple(dict.fromkeys((*roles.inputs, *terms.columns, *columns.extra)))
+    validation, test = (part.reader if part else None for part in (split.validation, split.test))
+
+    def load() -> Dataset:
+        return load_dataset(
+            columns.raw,
+            columns=names,
+            targets=roles.target_columns,
+            data=data,
+            validation=validation,
+            test=test,
+            as_known=context.earlier.as_known if context.earlier else lambda table: table,
+            registry=context.registry,
+            folder=context.folder,
+        )
+
+    made = data.derived, data.where, data.time
+    key = columns.raw, names, roles.target_columns, made, validation, test
+    with blaming(context.place("split", "data")):
+        dataset = context.memo.cached("dataset", (key, stamps(context.files)), load)
+    if (positions := terms.positions) is not None:
+        trim = partial(dataset.only, positions)
+        dataset = context.memo.cached("only", (dataset, positions.tobytes()), trim)
+    if context.earlier:
+        rows = context.earlier.seen, dataset.table, tuple(roles.inputs)
+        look_up = partial(Exposure.of, *rows, bool(Lineage(data.derived).history), split.group)
+        exposure = context.memo.cached("exposure", look_up.args, look_up)
+        exposed = partial(replace, dataset, exposure=exposure)
+        dataset = context.memo.cached("exposed", (dataset, exposure), exposed)
+    context.report(*dataset.notes)
+    advice = "leave such rows out with `where`, or give them a value with `if(condition, a, b)`"
+    for name, fault in dataset.uncomputed.items():
+        context.report(replace(fault, severity="error", help=advice, used_at=columns.places[name]))
+    time.note_periods(context, data, dataset)
+    return dataset

@@ -1,0 +1,150 @@
+"""`split`: which rows are held out, and how they are dealt."""
+
+from dataclasses import dataclass, replace
+
+import numpy as np
+
+from nnspec.arrays import Indexes
+from nnspec.compiler.common.settings import NOWHERE
+from nnspec.compiler.context import Block, Context, Skip, need
+from nnspec.compiler.problem import time
+from nnspec.compiler.problem.data import choose_reader
+from nnspec.compiler.problem.time import read_start
+from nnspec.compiler.settings.split import SplitMethod, StatedPart
+from nnspec.dataset import Dataset, Lineage, inputs_recur, repeats_are_natural
+from nnspec.diagnostics import error
+from nnspec.plan import Data, Part, Repeats, Split
+from nnspec.table import Column
+from nnspec.table.table import TEST, VALIDATION
+from nnspec.wording import counted
+
+FEW_ROWS = 50  # a smaller table has no test rows to spare
+DEFAULT_SHARE = 0.15
+_DECLARED = {"validation": VALIDATION, "test": TEST}
+_KEPT = {
+    "together": "and equal rows stay on one side of every split",
+    "together_in_test": "which may flatter validation scores; tests and folds keep them together",
+}
+
+
+@dataclass(frozen=True)
+class SplitNeeds:
+    """What the candidates and the inputs ask of the split."""
+
+    validation: bool = False  # a `stop` or a search reads validation scores
+    folds: bool = False  # a `stop` divides the training rows into folds of its own
+    date: Column | None = None  # an input that orders the rows
+
+
+def settle_split(context: Context, data: Data, needs: SplitNeeds) -> Split:
+    """Completes the `split` block with its defaults, and checks it."""
+    settings, columns, failures = context.settings, context.columns, context.failures
+    block = Block(context, settings, "split")
+    folds = block.take("folds")
+    # Named candidates are ranked on the same rows, whichever of them have a `stop`.
+    holds_out = "candidate" in settings or "stop" not in settings
+    holds_out &= bool(columns and columns.targets and columns.count_rows() >= FEW_ROWS)
+    validates = holds_out or bool(folds and needs.validation) or "interval" in settings
+    usual = SplitMethod("sequential" if "forecast" in settings else default_method(data))
+    group = block.take("by", usual).group
+    group = group and context.attempt(lambda: need(columns).scratch().one_extra(group))
+    parts = [
+        context.attempt(_settle_part, block, name, data, by_default)
+        for name, by_default in (("validation", validates), ("test", holds_out))
+    ]
+    split = Split(parts[0], parts[1], block["by"].name, group, folds, block.take("seed", 0))
+    if block.wrong or context.failures > failures:
+        raise Skip
+    is_dealt = deals_rows(split) or needs.folds
+    if needs.date and is_dealt and not block.states("by"):
+        split = replace(split, by="sequential")
+    _check_split(block, split, data, is_dealt)
+    if not is_dealt:
+        split = replace(split, by=block["by"].name, group=block["by"].group and group)
+    if needs.date and split.by == "sequential" and not block.states("by"):
+        time.order_by(context, need(columns), needs.date)
+    if split.group:
+        need(columns).select_extra(block["by"].group)
+    repeats = block["by"].repeats or context.default("split.repeats", split.repeats)
+    return replace(split, seed=block["seed"], repeats=repeats)
+
+
+def _settle_part(block: Block, name: str, data: Data, by_default: bool) -> Part | None:
+    """Returns the validation or the test part, which the data itself may declare."""
+    context = block.context
+    if declared_share(context, name) and not block.states(name):
+        return context.default(f"split.{name}", Part(declared=True))
+    stated = block.take(name, StatedPart(Part(share=DEFAULT_SHARE) if by_default else None))
+    if stated.reader:
+        return Part(reader=choose_reader(context, stated.reader, like=data.reader))
+    if stated.start:
+        return Part(start=read_start(need(context.columns), stated.start))
+    part: Part | None = stated.part
+    if part and part.start is not None:  # lent by another spec of a comparison
+        time.require_time(need(context.columns), NOWHERE)
+    if part and part.declared and need(context.columns) and not declared_share(context, name):
+        message, span = f"the data declares no {name} rows", block.line(name).values[0].span
+        raise error("missing-part", message, span, "give a share")
+    return part
+
+
+def settle_repeats(context: Context, split: Split, dataset: Dataset, inputs: list[str]) -> Split:
+    """Keeps equal rows together, unless the spec says how to deal them or they are natural."""
+    if split.by not in ("stratified", "random") or "split.repeats" not in context.defaults:
+        return split
+    own = dataset.own_rows
+    few = len(own) / 100  # fewer repeats change little, and are not worth a reader's attention
+
+    def find() -> tuple[Indexes, Repeats]:
+        firsts = dataset.first_occurrences[own]
+        found = own[firsts != own]
+        if len(found) and repeats_are_natural(dataset.table[x] for x in inputs):
+            return found, "independent"
+        # Holding out all of one target's rows would leave only the other targets to learn there.
+        recur = len(found) >= few and inputs_recur(dataset.table.select(inputs).take(own), firsts)
+        return found, "together_in_test" if recur else "together"
+
+    repeated, repeats = context.memo.cached("repeats", (dataset, *inputs), find)
+    if repeats != "independent" and len(repeated) >= few:
+        message = (
+            f"the data has {counted(len(repeated), 'repeat')} of earlier rows, {_KEPT[repeats]}"
+        )
+        line = f"split {{ by {split.by}(repeats = independent) }}"
+        advice = f"if new rows will repeat old ones as often, write `{line}`"
+        span = dataset.table.places.span(int(repeated[0]))
+        context.note("repeated-rows", message, span, advice)
+    return replace(split, repeats=repeats)
+
+
+def default_method(data: Data) -> str:
+    return "sequential" if data.time or Lineage(data.derived).history else "stratified"
+
+
+def deals_rows(split: Split) -> bool:
+    """Whether any rows are divided here, rather than by the files."""
+    parts = filter(None, (split.validation, split.test))
+    return bool(split.folds) or any(part.share or part.count or part.rotating for part in parts)
+
+
+def declared_share(context: Context, name: str) -> float:
+    """Returns the share of its rows that the data itself marks as `validation` or as `test`."""
+    parts = context.columns.table.parts if context.columns else None
+    return 0.0 if parts is None else float(np.mean(parts == _DECLARED[name]))
+
+
+def _check_split(block: Block, split: Split, data: Data, is_dealt: bool) -> None:
+    context, parts = block.context, filter(None, (split.validation, split.test))
+    shares = [part.share for part in parts if part.share and not part.rotating]
+    if sum(shares) >= 1:
+        message = (
+            f"the held-out parts add up to {sum(shares):.0%}, which leaves no rows to train on"
+        )
+        context.error("bad-split", message, context.place("split"), "make them smaller")
+    if not is_dealt:
+        for name in ("by", "seed"):
+            block.idle(name, "where no rows are drawn for a part", "add `test 20%`, or remove it")
+    elif split.by == "sequential":
+        block.idle("seed", "on a sequential split")
+    elif Lineage(data.derived).history:
+        message = "rows made from earlier rows overlap, so a shuffled split flatters the scores"
+        context.warn("leak", message, block.line("by").span, "write `by sequential`")

@@ -1,0 +1,318 @@
+"""`candidate`, `choose` and `between`: where a spec varies, and the settings for each choice."""
+
+import math
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import suppress
+from dataclasses import dataclass, replace
+from typing import Any, Literal
+
+from nnspec.compiler.common import values
+from nnspec.compiler.common.settings import Setting, Settings
+from nnspec.compiler.search.candidates import VARIED, spans_within
+from nnspec.compiler.settings.calls import whole_arguments
+from nnspec.compiler.settings.reading import is_searched, read_setting
+from nnspec.diagnostics import Span, SpecError, error
+from nnspec.language.tree import (
+    Compare,
+    EncodeLine,
+    Invocation,
+    Named,
+    Number,
+    Statement,
+    Syntax,
+    Word,
+    parts_of,
+    rewrite,
+)
+from nnspec.language.vocabulary import PLUGIN_KINDS, british, numbered
+from nnspec.plan import Plan
+from nnspec.registry import Registry
+
+Choice = Sequence[float]  # for each dimension, an option's index or a number
+
+_WHOLE_SETTINGS = ("hidden", "output", "batch", "restarts", "seed")
+MAX_DIMENSIONS = 50
+MAX_OPTIONS = 500  # in all; each is checked before any is trained
+
+
+@dataclass(frozen=True)
+class Dimension:
+    """A `choose`, with its options as they are written, or a `between`, or the named candidates.
+
+    Those come first. A shared `choose` is then a dimension within each of them, under one label.
+    """
+
+    label: str
+    span: Span
+    options: tuple[str, ...] = ()
+    low: float = 0.0
+    high: float = 0.0
+    log: bool = False
+    whole: bool = False
+    within: tuple[int, int] | None = None  # the dimension and the option that it is part of
+
+
+@dataclass(frozen=True)
+class Search:
+    dimensions: tuple[Dimension, ...]
+    trials: int | None
+    build: Callable[[Choice], Plan]  # raises SpecError if the choices do not go together
+    by: str | None = None  # the validation score that ranks, where the spec names it: `log_loss`
+    keep: Literal["best", "blend"] = "best"
+    prefer: str | None = None  # the candidate that is kept alone unless a blend clearly beats it
+    names: tuple[str, ...] = ()  # of the `candidate` statements: the first dimension's options
+
+    def settings(self) -> list[str]:
+        """The lines of its `search` block."""
+        values = {
+            "trials": self.trials,
+            "by": self.by and f"validation.{self.by}",
+            "keep": self.keep != "best" and self.keep,
+            "prefer": self.prefer,
+        }
+        return [f"{name} {value}" for name, value in values.items() if value]
+
+    def active(self, choice: Choice, index: int) -> bool:
+        """Whether a dimension counts, given the choices before it."""
+        return is_active(self.dimensions, choice, index)
+
+    def described(self, choice: Choice) -> dict[str, str]:
+        """The value of each dimension that counts, as a spec writes it."""
+        return {
+            each.label: each.options[int(value)] if each.options else f"{value:.15g}"
+            for index, (each, value) in enumerate(zip(self.dimensions, choice, strict=True))
+            if self.active(choice, index)
+        }
+
+    def grid(self, start: tuple[int, ...] = ()) -> Iterator[tuple[int, ...]]:
+        """Every distinct combination of `choose`."""
+        index = len(start)
+        if index == len(self.dimensions):
+            yield start
+            return
+        count = len(self.dimensions[index].options) if self.active(start, index) else 1
+        for option in range(count):
+            yield from self.grid((*start, option))
+
+
+def settings_text(described: Mapping[str, str]) -> str:
+    """Names a candidate by what sets it apart: `wide, hidden1 size 8, adam(rate = 0.1)`."""
+    name = described.get("candidate", "")
+    own = {key.removeprefix(f"{name} "): x for key, x in described.items() if key != "candidate"}
+    settings = (value if key == "optimiser" else f"{key} {value}" for key, value in own.items())
+    return ", ".join(filter(None, [name, *settings]))
+
+
+def is_active(dimensions: Sequence[Dimension], choice: Choice, index: int) -> bool:
+    if (within := dimensions[index].within) is None:
+        return True
+    return choice[within[0]] == within[1] and is_active(dimensions, choice, within[0])
+
+
+def combinations(dimensions: Sequence[Dimension], within: tuple[int, int] | None = None) -> int:
+    """The size of the grid, or of its part within one option."""
+    return math.prod(
+        sum(combinations(dimensions, (index, option)) for option in range(len(each.options)))
+        for index, each in enumerate(dimensions)
+        if each.within == within
+    )
+
+
+def find_dimensions(candidates: Sequence[Settings], registry: Registry) -> tuple[Dimension, ...]:
+    """Lists all that varies: which of the named candidates it is, and then the choices of each."""
+    choices = [_find_choices(settings, registry) for settings in candidates]
+    if "candidate" not in candidates[0]:
+        return tuple(choices[0])
+    names = tuple(settings["candidate"].value for settings in candidates)
+    found = [Dimension("candidate", candidates[0]["candidate"].span, names)]
+    labels: dict[Span, str] = {}
+    for option, dimensions in enumerate(choices):
+        start, inside = len(found), spans_within(candidates[option]["candidate"].line)
+        for each in dimensions:
+            _check_size(found, len(each.options), each.span)
+            owner = f"{names[option]} " if each.span in inside else ""
+            label = labels.setdefault(each.span, _fresh(owner + each.label, found))
+            within = (start + each.within[0], each.within[1]) if each.within else (0, option)
+            found.append(replace(each, label=label, within=within))
+    return tuple(found)
+
+
+def _find_choices(settings: Settings, registry: Registry) -> list[Dimension]:
+    found: list[Dimension] = []
+    varying = {setting.keyword for setting in settings.entries if setting.varies}
+    statements = [x for x in settings.to_statements() if x.keyword.key in varying]
+    for statement in statements:
+        count = len(found)
+        _collect(statement, "", None, found)
+        if statement.keyword.key not in VARIED:
+            message = f"a search cannot vary `{statement.keyword}`"
+            advice = "candidates share their rows: vary `encode`, `network`, `train` or `stop`"
+            raise error("unsearchable", message, found[count].span, advice)
+    if budget := next((each for each in found if each.label == "budget"), None):
+        advice = "it is for the whole run, so give one number"
+        raise error("unsearchable", "a search cannot vary `budget`", budget.span, advice)
+    whole = {span for statement in statements for span in _find_whole_places(statement, registry)}
+    return [replace(each, whole=each.whole and each.span in whole) for each in found]
+
+
+def _find_whole_places(node: Syntax, registry: Registry, kind: str = "encoder") -> Iterator[Span]:
+    """Yields the places that take only whole numbers, so that a `between` there draws no others."""
+    whole: Sequence[Syntax] = ()
+    match node:
+        case Statement(keyword=keyword):
+            kind = PLUGIN_KINDS.get(british(keyword.text), kind)
+            whole = node.values if keyword.key in _WHOLE_SETTINGS else ()
+        case Compare(left=left, right=right) if values.is_word(left, "epoch") or values.is_word(
+            right, "epoch"
+        ):
+            whole = left, right
+        case Invocation(name=Word(key="lag" | "lags")):
+            whole = node.arguments
+        case Invocation() if plugin := registry.find(kind, node.name.text):
+            with suppress(SpecError):  # the call is checked when it is read
+                whole = whole_arguments(plugin, node)
+    while whole:
+        yield from (value.span for value in whole)
+        whole = [option for value in whole if is_searched(value) for option in value.arguments]
+    for part in parts_of(node):
+        yield from _find_whole_places(part, registry, kind)
+
+
+def choose(
+    candidates: Sequence[Settings],
+    dimensions: Sequence[Dimension],
+    choice: Choice,
+    registry: Registry,
+) -> Settings:
+    """Returns the chosen candidate's settings, with a value for each `choose` and `between`."""
+    settings = candidates[int(choice[0]) if "candidate" in candidates[0] else 0]
+    chosen = {
+        dimension.span: (dimension, choice[index])
+        for index, dimension in enumerate(dimensions)
+        if is_active(dimensions, choice, index)
+    }
+
+    def substitute(node: Syntax) -> Syntax:
+        if not is_searched(node):
+            return node
+        dimension, value = chosen[node.span]
+        if dimension.options:
+            return substitute(node.arguments[int(value)])
+        return Number(node.span, repr(round(value) if dimension.whole else float(value)))
+
+    def settle(setting: Setting) -> Setting:
+        line = rewrite(setting.line, substitute)
+        return replace(read_setting(setting.name, line, registry, "spec"), yields=setting.yields)
+
+    return replace(settings, entries=tuple(settle(x) if x.varies else x for x in settings.entries))
+
+
+def probes(dimensions: Sequence[Dimension]) -> Iterator[list[float]]:
+    """Choices that between them reach each option and both ends of each range."""
+    yield lowest(dimensions)
+    for index, dimension in enumerate(dimensions):
+        for value in range(1, len(dimension.options)) if dimension.options else [dimension.high]:
+            yield reaching(dimensions, index, value)
+
+
+def lowest(dimensions: Sequence[Dimension]) -> list[float]:
+    return [dimension.low for dimension in dimensions]
+
+
+def reaching(dimensions: Sequence[Dimension], index: int, value: float) -> list[float]:
+    """The first choice in which this dimension counts and has this value."""
+    within = dimensions[index].within
+    choice = reaching(dimensions, within[0], within[1]) if within else lowest(dimensions)
+    choice[index] = value
+    return choice
+
+
+def _check_size(found: Sequence[Dimension], options: int, span: Span) -> None:
+    """Refuses one more dimension, with this many options, where that passes a limit."""
+    options += sum(len(each.options) for each in found)
+    if len(found) == MAX_DIMENSIONS or options > MAX_OPTIONS:
+        message = f"a search has at most {MAX_DIMENSIONS} dimensions and {MAX_OPTIONS} options"
+        raise error("too-large", message, span)
+
+
+def _collect(part: Any, label: str, within: tuple[int, int] | None, found: list[Dimension]) -> None:
+    if is_searched(part):
+        index = len(found)
+        _check_size(found, len(part.arguments), part.span)
+        read = _options if part.name.key == "choose" else _range
+        found.append(replace(read(part, _fresh(label, found)), within=within))
+        for option, value in enumerate(part.arguments):
+            _collect(value, label, (index, option), found)
+    elif isinstance(part, Syntax):
+        for child, child_label in _labelled(part, label):
+            _collect(child, child_label, within, found)
+
+
+def _labelled(node: Syntax, label: str) -> Iterator[tuple[Any, str]]:
+    """A node's children, each with the name that a table of candidates would give it."""
+    match node:
+        case Statement():
+            own = label or node.keyword.key
+            is_layer = node.keyword.key == "hidden" and len(node.values) == 2
+            names = [f"{own} size", f"{own} function"] if is_layer else [own] * len(node.values)
+            yield from zip(node.values, names, strict=True)
+            yield from ((child, own) for child in (*node.sources, *node.encodings, node.test))
+            yield from _labelled_lines(node.block, f"{own} " if label else "")
+        case EncodeLine():
+            own = ", ".join(map(str, node.columns))
+            yield from ((child, own) for child in (*node.columns, *node.encoders))
+        case Named():
+            yield node.value, f"{label}.{node.name}"
+        case Invocation():
+            yield from ((argument, node.name.key) for argument in node.arguments)
+        case _:
+            for _, child in node.children():
+                yield from ((item, label) for item in (child if type(child) is tuple else [child]))
+
+
+def _labelled_lines(lines: Sequence[Statement], prefix: str) -> Iterator[tuple[Statement, str]]:
+    stems = [_stem(line) for line in lines]
+    for line, stem, name in zip(lines, stems, numbered(stems), strict=True):
+        is_numbered = stem == "hidden" or stem != line.keyword.key
+        yield line, prefix + str(line.alias or (name if is_numbered else stem))
+
+
+def _stem(line: Statement) -> str:
+    """A line's keyword or, for a `layer` line, its plugin where that is not itself searched."""
+    first = line.values[0] if line.keyword.key == "layer" and line.values else line.keyword
+    name = str(first.name if isinstance(first, Invocation) else first).lower()
+    return line.keyword.key if name == "choose" else name
+
+
+def _fresh(label: str, found: Sequence[Dimension]) -> str:
+    taken = {dimension.label for dimension in found}
+    names = (label, *(f"{label} {number}" for number in range(2, len(found) + 2)))
+    return next(name for name in names if name not in taken)
+
+
+def _options(call: Invocation, label: str) -> Dimension:
+    options = tuple(map(str, call.arguments))
+    if len(options) < 2 or any(isinstance(argument, Named) for argument in call.arguments):
+        message = "`choose` takes two or more options, without names"
+        raise error("wrong-argument", message, call.span, "for example, `choose(4, 8, 16)`")
+    if len(set(options)) < len(options):
+        raise error("repeated", "`choose` has the same option twice", call.span, "keep one of them")
+    return Dimension(label, call.span, options)
+
+
+def _range(call: Invocation, label: str) -> Dimension:
+    match call.arguments:
+        case (Number() as low, Number() as high):
+            log = False
+        case (Number() as low, Number() as high, Named(name=name) as scale) if name.key == "log":
+            log = values.word(scale.value, "`log`", ("true", "false")) == "true"
+        case _:
+            message = "`between` takes two numbers, and perhaps `log`"
+            advice = "for example, `between(0.001, 0.1, log = true)`"
+            raise error("wrong-argument", message, call.span, advice)
+    if not low.value < high.value:
+        raise values.wrong(high, "the upper end", f"above {low}")
+    if log and low.value <= 0:
+        raise values.wrong(low, "the lower end of a logarithmic range", "above 0")
+    whole = low.is_whole and high.is_whole
+    return Dimension(label, call.span, (), low.value, high.value, log, whole)

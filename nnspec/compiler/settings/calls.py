@@ -1,0 +1,198 @@
+"""Calls of plugins, checked against their schemas and completed with their defaults."""
+
+from collections.abc import Iterable, Mapping
+from typing import Any, NamedTuple
+
+from nnspec.compiler.common import values
+from nnspec.compiler.context import Context, Skip, blaming, need
+from nnspec.dataset import file_arguments, takes_path
+from nnspec.diagnostics import Diagnostic, Span, SpecError, error
+from nnspec.language.advice import unknown
+from nnspec.language.tree import (
+    ColumnRange,
+    Invocation,
+    List,
+    Named,
+    Number,
+    String,
+    Value,
+    Word,
+)
+from nnspec.language.vocabulary import british
+from nnspec.plan import Call
+from nnspec.registry import Plugin
+from nnspec.registry.plugin import Problem as ArgumentProblem
+from nnspec.registry.plugin import alternatives, as_json, as_python
+from nnspec.serialise import Schema
+from nnspec.wording import listing
+
+Arguments = dict[str, tuple[Span, Value]]  # each with the place of its name
+_CONSTANTS = {"true": ("boolean", True), "false": ("boolean", False), "none": ("null", None)}
+
+
+class StatedCall(NamedTuple):
+    """A plugin's call, and the value in the spec that a message about it can point at."""
+
+    call: Call
+    value: Value
+
+
+def plugin_call(
+    context: Context, kind: str, value: Value, preset: Mapping[str, Any] | None = None
+) -> Call:
+    """The call with every argument. `preset` replaces some of the plugin's own defaults."""
+    plugin = _find_plugin(context, kind, value)
+    given = _arguments(plugin, value) if isinstance(value, Invocation) else {}
+    schemas = plugin.schema["properties"]
+    before = context.failures
+    for name, (span, _) in given.items():
+        if name not in schemas:
+            context.report(_unknown_argument(plugin, name, span))
+    given = {name: argument for name, argument in given.items() if name in schemas}
+    arguments = {name: preset[name] for name in schemas if preset and name in preset}
+    for name, (_, item) in given.items():
+        if name == "percent" and isinstance(item, Number):  # `percent = 5%` can only mean five
+            item = Number(item.span, item.text.removesuffix("%"))
+        arguments[name] = _json(context, item, schemas[name])
+    for problem in plugin.problems(arguments):
+        if problem.argument in given:
+            context.report(_wrong_argument(given[problem.argument][1], problem, schemas))
+        elif context.failures == before:
+            context.error("wrong-argument", problem.message, value.span, problem.help)
+    if context.failures > before:
+        raise Skip
+    complete = plugin.defaults | arguments
+    call = Call(plugin.name, {n: as_json(as_python(complete[n], schemas[n])) for n in schemas})
+    for name, path in file_arguments(plugin, call).items():
+        use_file(context, path, given[name][1].span if name in given else value.span)
+    return call
+
+
+def use_file(context: Context, path: str, span: Span) -> None:
+    """Counts a file among those that the spec reads, if the registry lets the spec name it."""
+    if not path.strip() or "\0" in path:
+        raise error("missing-file", "this is not the name of a file", span)
+    if not context.reads_files:
+        raise Skip
+    with blaming(span):
+        context.files.append(context.registry.locate(context.folder, path))
+
+
+def plugin_calls(context: Context, kind: str, written: Iterable[Value]) -> list[StatedCall]:
+    return context.each(lambda value: StatedCall(plugin_call(context, kind, value), value), written)
+
+
+def plugin_named(context: Context, kind: str, value: Value) -> Plugin | None:
+    """The plugin of this kind that the value names or calls, if there is one."""
+    name = value.name if isinstance(value, Invocation) else value
+    return context.registry.find(kind, name.text) if isinstance(name, Word) else None
+
+
+def generates_rows(context: Context, value: Value) -> bool:
+    """Whether the value names a reader that needs no file."""
+    plugin = plugin_named(context, "reader", value)
+    return plugin is not None and (not takes_path(plugin) or "path" in plugin.defaults)
+
+
+def _find_plugin(context: Context, kind: str, value: Value) -> Plugin:
+    noun = kind.replace("_", " ")
+    name = value.name if isinstance(value, Invocation) else value
+    if not isinstance(name, Word):
+        advice = "write it without quotes" if isinstance(name, String) else None
+        raise values.wrong(value, f"the {noun}", "a name", advice)
+    plugin = context.registry.find(kind, name.text)
+    if plugin is None:
+        raise SpecError(unknown(noun, name.text, name.span, context.registry.names(kind)))
+    return plugin
+
+
+def _arguments(plugin: Plugin, call: Invocation) -> Arguments:
+    names = {british(parameter.name): parameter.name for parameter in plugin.parameters}
+    positional = [parameter.name for parameter in plugin.parameters if parameter.positional]
+    given: Arguments = {}
+    for index, argument in enumerate(call.arguments):
+        if isinstance(argument, Named):
+            name = names.get(british(argument.name.text), argument.name.text)
+            if name in given:
+                message = f"`{name}` is given twice"
+                raise error("repeated", message, argument.span, "keep one of them")
+            given[name] = argument.name.span, argument.value
+        elif index and isinstance(call.arguments[index - 1], Named):
+            message = "an argument with no name follows a named one"
+            advice = f"as in `{plugin.signature}`; the decimal mark is a point"
+            raise error("wrong-argument", message, argument.span, advice)
+        elif index >= len(positional):
+            raise _too_many(plugin, positional, argument)
+        else:
+            given[positional[index]] = argument.span, argument
+    return given
+
+
+def _too_many(plugin: Plugin, positional: list[str], extra: Value) -> SpecError:
+    if not plugin.parameters:
+        message, advice = f"`{plugin.name}` takes no arguments", f"write just `{plugin.name}`"
+    else:
+        allowed = f"only {listing(positional)}" if positional else "no argument"
+        message = f"`{plugin.name}` takes {allowed} without a name"
+        advice = f"its arguments are `{plugin.signature}`"
+    return error("wrong-argument", message, extra.span, advice)
+
+
+def _unknown_argument(plugin: Plugin, name: str, span: Span) -> Diagnostic:
+    found = unknown("argument", name, span, list(plugin.schema["properties"]))
+    message, advice = f"`{plugin.name}` has no argument `{name}`", found.help or "it takes none"
+    return Diagnostic(found.code, message, span, advice, replacement=found.replacement)
+
+
+def _wrong_argument(
+    value: Value, problem: ArgumentProblem, schemas: Mapping[str, Schema]
+) -> Diagnostic:
+    is_fraction = isinstance(value, Number) and not value.is_whole
+    is_whole = _takes_whole(schemas[need(problem.argument)])
+    code = values.NOT_WHOLE if is_fraction and is_whole else "wrong-argument"
+    return Diagnostic(code, problem.message, value.span, problem.help)
+
+
+def whole_arguments(plugin: Plugin, call: Invocation) -> list[Value]:
+    """Lists the call's arguments that take whole numbers and no others."""
+    schemas = plugin.schema["properties"]
+    given = _arguments(plugin, call).items()
+    return [value for name, (_, value) in given if _takes_whole(schemas.get(name, {}))]
+
+
+def _takes_whole(schema: Schema) -> bool:
+    return _types(schema) & {"integer", "number"} == {"integer"}
+
+
+def _types(schema: Schema) -> set[str]:
+    """The JSON types that the schema names; none if it takes anything."""
+    return {branch["type"] for branch in alternatives(schema) if "type" in branch}
+
+
+def _json(context: Context, value: Value, schema: Schema) -> Any:
+    """The value as the setting's schema would have it: `01` is text in a list of labels."""
+    branches, types = alternatives(schema), _types(schema)
+    formats = {branch.get("format") for branch in branches}
+    if "columns" in formats:
+        items = value.items if isinstance(value, List) else [value]
+        return [name for item in items for name in need(context.columns).select_extra(item)]
+    if "column" in formats and not (values.is_word(value, "none") and "null" in types):
+        return need(context.columns).one_extra(value)
+    match value:
+        case List():
+            inner: Schema = next((branch["items"] for branch in branches if "items" in branch), {})
+            return [_json(context, item, inner) for item in value.items]
+        case Number() if types & {"string", "number", "integer"} == {"string"}:
+            return value.text
+        case Number():
+            return int(value.exact) if value.is_whole and "number" not in types else value.value
+        case Word() if value.key in _CONSTANTS and (
+            not schema or _CONSTANTS[value.key][0] in types
+        ):
+            return _CONSTANTS[value.key][1]
+        case Word() | String():
+            choices = (choice for branch in branches for choice in branch.get("enum", ()))
+            same = (choice for choice in choices if british(str(choice)) == british(value.text))
+            return next(same, value.text)
+    shape = "a run of columns" if isinstance(value, ColumnRange) else "a call"
+    raise error("wrong-argument", f"this argument cannot be {shape}", value.span)

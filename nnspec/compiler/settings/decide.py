@@ -1,0 +1,66 @@
+"""The rule after `decide`."""
+
+from typing import NamedTuple
+
+from nnspec.compiler.common import values
+from nnspec.compiler.common.values import repeated
+from nnspec.diagnostics import Span, SpecError, error
+from nnspec.language.advice import unknown
+from nnspec.language.tree import Invocation, Named, Value
+from nnspec.plan import Decision
+from nnspec.wording import listing
+
+RULES = {"threshold": ("p", "positive"), "cost": ("miss", "false_alarm", "positive")}
+_EXAMPLES = "write `decide threshold(0.06)` or `decide cost(miss = 15, false_alarm = 1)`"
+
+
+class StatedDecision(NamedTuple):
+    """A decision rule whose positive class is still to be looked up among the target's."""
+
+    rule: Decision
+    positive: Value | None
+    span: Span
+
+
+def read_decision(call: Value, what: str) -> StatedDecision:
+    if not isinstance(call, Invocation):
+        raise values.wrong(call, what, "a rule", _EXAMPLES)
+    given = _arguments(call)
+    rule = _threshold(call, given) if call.name.key == "threshold" else _costs(call, given)
+    return StatedDecision(rule, given.get("positive"), call.span)
+
+
+def _arguments(call: Invocation) -> dict[str, Value]:
+    if call.name.key not in RULES:
+        raise SpecError(unknown("rule", call.name.text, call.name.span, RULES))
+    names, found = RULES[call.name.key], dict[str, Value]()
+    for place, item in enumerate(call.arguments):
+        if isinstance(item, Named) and item.name.key not in names:
+            raise SpecError(unknown("argument", item.name.text, item.name.span, names))
+        if not isinstance(item, Named) and place >= len(names):
+            message = f"`{call.name.key}` takes only {listing(names)}"
+            raise error("wrong-argument", message, item.span)
+        name, value = (
+            (item.name.key, item.value) if isinstance(item, Named) else (names[place], item)
+        )
+        if name in found:
+            raise SpecError(repeated(name, item, found[name]))
+        found[name] = value
+    return found
+
+
+def _threshold(call: Invocation, given: dict[str, Value]) -> Decision:
+    if "p" not in given:
+        raise error("missing-value", "`threshold` needs a probability", call.span, _EXAMPLES)
+    return Decision("", values.inner_share(given["p"], "a threshold"))
+
+
+def _costs(call: Invocation, given: dict[str, Value]) -> Decision:
+    if lacking := [name for name in ("miss", "false_alarm") if name not in given]:
+        raise error("missing-value", f"`cost` needs {listing(lacking)}", call.span, _EXAMPLES)
+    miss, false_alarm = (values.positive(given[x], f"`{x}`") for x in ("miss", "false_alarm"))
+    rule = Decision("", None, miss, false_alarm)
+    if not 0 < rule.cut < 1:
+        message = "these costs are so far apart that one class would never be said"
+        raise error("wrong-value", message, call.span)
+    return rule

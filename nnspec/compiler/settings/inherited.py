@@ -1,0 +1,129 @@
+"""What a spec leaves unsaid, and so takes from the model that it starts from."""
+
+from collections.abc import Collection, Iterable, Iterator, Sequence
+
+import numpy as np
+
+from nnspec.compiler.common.settings import Settings
+from nnspec.compiler.common.values import is_word
+from nnspec.compiler.context import Context
+from nnspec.compiler.settings.calls import plugin_named
+from nnspec.compiler.settings.reading import read_settings
+from nnspec.compiler.settings.split import SplitMethod
+from nnspec.compiler.settings.supplied import block, call, column, encode, lines, statement
+from nnspec.dataset import Lineage
+from nnspec.diagnostics import error
+from nnspec.language.tree import (
+    Statement,
+    Value,
+)
+from nnspec.lowering import EarlierModel
+from nnspec.plan import Call, Split
+from nnspec.protocols import BalanceTraits, OptimiserTraits
+from nnspec.table import Table
+
+_DEFAULT_LOSSES = ("cross_entropy", "mse")
+
+
+def inherited_settings(context: Context, earlier: EarlierModel, table: Table | None) -> Settings:
+    """Returns the model's settings, but for those whose columns the table lacks."""
+    training = (*_committee(earlier), *_objective(context, earlier, table))
+    statements = [statement("train", block=training)]
+    if table is not None:
+        statements += _decisions(context.settings, earlier)
+        statements += [*_order(context.settings, earlier, table), *_codes(earlier, table)]
+    return read_settings(statements, context.registry, "model")
+
+
+def _committee(earlier: EarlierModel) -> Iterator[Statement]:
+    """Gives each of the model's members a restart."""
+    committee = earlier.committee
+    votes = "weighted_vote" if np.ptp(committee.votes) else "vote"
+    if committee.members.dtype == np.float64:
+        yield statement("precision", "double")
+    if (members := len(committee.members)) > 1 or committee.voting:
+        yield from lines({"restarts": members, "keep": votes if committee.voting else "average"})
+
+
+def _objective(context: Context, earlier: EarlierModel, table: Table | None) -> Iterator[Statement]:
+    """Gives the settings that decide what an answer means: the loss, balance and calibration."""
+    if (plan := earlier.plan) is None:
+        return
+    settings, losses = context.settings, [target.loss for target in plan.targets]
+    if not ("train.loss" in settings or _optimiser_picks_loss(context, losses)):
+        _require(context, earlier, "loss", losses)
+        yield statement("loss", *(losses[:1] if losses[1:] == losses[:-1] else losses))
+    if (balance := plan.train.balance) and "train.balance" not in settings:
+        _require(context, earlier, "balance", [balance])
+        weights = BalanceTraits.of(context.create("balance", balance)).weight_column
+        if not weights or _can_make(earlier, table, [weights]):
+            yield statement("balance", balance)
+    if plan.train.calibrate:
+        yield statement("calibrate", plan.train.calibrate)
+
+
+def _optimiser_picks_loss(context: Context, losses: Sequence[Call]) -> bool:
+    """Tells whether the spec's optimiser has a loss of its own to put in place of a usual one."""
+    line = context.settings.line("train.optimiser")
+    plugin = plugin_named(context, "optimiser", line.values[0]) if line else None
+    traits = OptimiserTraits.of(plugin and plugin.definition)
+    are_usual = all(loss.name in _DEFAULT_LOSSES for loss in losses)
+    return are_usual and (traits.least_squares or traits.ignores_slope)
+
+
+def _require(context: Context, earlier: EarlierModel, kind: str, calls: Sequence[Call]) -> None:
+    for used in calls:
+        plugin = context.registry.find(kind, used.name)
+        if plugin is None or plugin.problems(used.arguments):
+            message = f"{earlier.name} was trained with `{kind} {used.name}`, which is not here"
+            advice = f"name its file with `--plugin`, or state another `{kind}` in `train`"
+            raise error("missing-plugin", message, context.place("train"), advice)
+
+
+def _decisions(settings: Settings, earlier: EarlierModel) -> Iterator[Statement]:
+    """Gives the model's `decide`, and its `interval` unless the spec has `validation none`."""
+    targets, validation = earlier.encoding.targets, settings.line("split.validation")
+    if rule := next((target.decision for target in targets if target.decision), None):
+        costs = call("cost", rule.miss, rule.false_alarm, rule.positive)
+        threshold = call("threshold", rule.threshold, rule.positive)
+        yield statement("decide", costs if rule.threshold is None else threshold)
+    interval = next((target.interval for target in targets if target.interval), None)
+    if interval and not (validation and is_word(validation.values[0], "none")):
+        yield statement("interval", interval.share)
+
+
+def _order(settings: Settings, earlier: EarlierModel, table: Table) -> Iterator[Statement]:
+    """Gives the statements on the order of the rows, and on which of them stay together."""
+    time, in_order = earlier.data.time, SplitMethod("sequential")
+    if time and _can_make(earlier, table, [time.column, *time.series]):
+        clock = call("local", time.column) if time.is_local else column(time.column)
+        yield statement("time", clock, sources=tuple(map(column, time.series)))
+    if earlier.forecast and settings.get("split.by", in_order) == in_order:
+        yield statement("forecast", earlier.forecast)
+    split = earlier.plan.split if earlier.plan else Split()
+    if split.group and _can_make(earlier, table, [split.group]):
+        yield block("split", {"by": call("grouped", split.group)})
+    elif split.by == "sequential":
+        yield block("split", {"by": "sequential"})
+
+
+def _codes(earlier: EarlierModel, table: Table) -> Iterator[Statement]:
+    """Has the columns that the model took as categories, or by character, be taken so again."""
+    inputs = earlier.plan.inputs if earlier.plan else ()
+    recorded = {source.columns[0]: source.encoders for source in inputs}
+    encoders: dict[Value, Iterable[Call]] = {}
+    for field in (field for field in earlier.encoding.fields if field.name in table):
+        if field.kind == "category" and table[field.name].kind == "number":
+            encoders[column(field.name)] = [Call("onehot")]
+        elif field.kind == "string" and field.name in recorded:
+            encoders[column(field.name)] = recorded[field.name]
+    if encoders:
+        yield encode(encoders)
+
+
+def _can_make(earlier: EarlierModel, table: Table | None, names: Collection[str]) -> bool:
+    """Tells whether the table has these columns, or all that the model makes them from."""
+    if table is None:
+        return False
+    sources = Lineage(earlier.data.derived).origins(name for name in names if name not in table)
+    return all(name in table for name in sources)
