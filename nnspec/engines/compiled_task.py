@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 from functools import cache, partial
-from typing import TYPE_CHECKING, Literal
+from typing import TYPE_CHECKING, Any, Literal
 
 import numpy as np
 
@@ -32,6 +32,7 @@ class CompiledTask:
 
     With `watch`, the training loss is measured afresh after each epoch, and weights are recorded
     along the way. `threads` may share the work of a large batch, and never changes a result.
+    Tasks of one plan may be given one list as `shared_kernels`, and then compile less.
     """
 
     def __init__(
@@ -42,6 +43,7 @@ class CompiledTask:
         augment: Augment | None = None,
         watch: bool = False,
         threads: int = 1,
+        shared_kernels: list[Any] | None = None,
     ) -> None:
         self.task, self.augment, self.watch = task, augment, watch
         # An augmentation may change any unit, so it trains on them all, written out.
@@ -49,7 +51,7 @@ class CompiledTask:
         self.notes: list[Diagnostic] = task.notes
         self._stopping = cache(partial(Stopping, task, watch=watch))
         compiles = engine == "native" and not task.refusals
-        self._native = self._native_engine(threads) if compiles else None
+        self._native = self._native_engine(threads, shared_kernels) if compiles else None
         self.engine = "native" if self._native else "numpy"
         self.measurer = Measurer(task, self.examples, may_compile=bool(self._native))
         self._sampler = Measurer(task, self.examples, may_compile=False)
@@ -107,11 +109,14 @@ class CompiledTask:
             raise error("no-kernel", "this spec runs on the NumPy engine", help=causes or None)
         return self._native.listing(self._native.entry(self._stopping(self.task.validates)), form)
 
-    def _native_engine(self, threads: int) -> "Kernels | None":
+    def _native_engine(self, threads: int, shared: list[Any] | None) -> "Kernels | None":
         try:
             from nnspec.engines.native.kernels import Kernels
 
-            return Kernels(self.task, self.examples, self.augment is not None, threads)
+            augments = self.augment is not None
+            return Kernels(
+                self.task, self.examples, augments, threads, [] if shared is None else shared
+            )
         except (ImportError, OSError) as fault:
             message = f"machine code cannot run here ({fault}), so the NumPy engine trains"
             self.notes.append(Diagnostic("no-native-engine", message, severity="note"))

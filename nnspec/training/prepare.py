@@ -1,8 +1,9 @@
 """From a plan and its training rows to a compiled task."""
 
 import time
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from pathlib import Path
+from typing import Any
 
 from nnspec.arrays import FLOAT_TYPES, Indexes
 from nnspec.compiler import Compiled
@@ -13,6 +14,9 @@ from nnspec.lowering import Inherited, lower
 from nnspec.plan import Plan
 from nnspec.registry import Registry
 from nnspec.training.scoring import Evaluator
+
+# Bounds on the plans whose kernels are kept for other folds and seeds.
+MOST_PLANS, MOST_SHARING_WEIGHTS = 32, 50_000
 
 
 @dataclass(frozen=True, eq=False)
@@ -25,6 +29,7 @@ class Workspace:
     engine: str = "native"
     watch: bool = False
     inherited: Inherited | None = None  # from the model that training starts from
+    kernels: dict[Plan, list[Any]] = field(default_factory=dict)  # that each plan's tasks share
 
     @staticmethod
     def of(compiled: Compiled, engine: str = "native", watch: bool = False) -> "Workspace":
@@ -57,8 +62,12 @@ def prepare(
     augment = augmenter(plan, material, registry)
     began = time.perf_counter()
     task = lower(plan, encoding, registry, workspace.inherited)
+    unseeded = replace(plan, train=replace(plan.train, seed=0))
+    if task.network.weight_count <= MOST_SHARING_WEIGHTS and len(workspace.kernels) < MOST_PLANS:
+        workspace.kernels.setdefault(unseeded, [])
+    kernels = workspace.kernels.get(unseeded)
     compiled_task = CompiledTask(
-        task, examples, workspace.engine, augment, workspace.watch, threads
+        task, examples, workspace.engine, augment, workspace.watch, threads, kernels
     )
     seconds, examples = time.perf_counter() - began, compiled_task.examples
     return Setup(task.network, encoding, task, examples, rows, plan, compiled_task, seconds)

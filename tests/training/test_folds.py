@@ -67,3 +67,18 @@ def test_cross_validated_trains_for_the_mean_best_epoch(run_text, blobs, blob_sp
 def test_cross_validated_warns_of_a_limit_that_is_too_low(run_text, blobs, blob_spec):
     result = run_text(blob_spec(split="", stop="cross_validated(5, 2)"), data=blobs)
     assert "still improving at epoch 2" in result.diagnostics[-1].message
+
+
+@pytest.mark.parametrize("stop", ["epoch >= 3", "validation.rmse < 15 or epoch >= 30"])
+def test_folds_that_share_a_kernel_train_as_they_would_alone(run_text, monkeypatch, stop):
+    """Each fold scales the target otherwise, and one of them lacks a category."""
+    x = np.linspace(0, 1, 40)
+    data = {"x": x, "c": [*"ab" * 19, "a", "z"], "y": np.exp(5 * x)}
+    spec = f"""
+        predict y; inputs x, c; split {{ validation 25%; folds 4 }}; network {{ hidden 3 tanh }}
+        train {{ optimiser adam(0.05); batch 4 }}; stop when {stop}
+    """
+    shared = run_text(spec, data=data)
+    monkeypatch.setattr("nnspec.training.prepare.MOST_PLANS", 0)
+    alone = run_text(spec, data=data)
+    assert [run.to_json() for run in shared.runs] == [run.to_json() for run in alone.runs]

@@ -25,9 +25,11 @@ from nnspec.graph import Operation
 class NativeEngine:
     """Holds one network for each copy in a vector; as an `Engine`, it has just one."""
 
-    def __init__(self, kernel: Kernel, epochs: Epochs, library: Library, threads: int) -> None:
+    def __init__(
+        self, kernel: Kernel, epochs: Epochs, library: Library, examples: Examples, threads: int
+    ) -> None:
         self.epochs, self.task, self.places = epochs, epochs.task, kernel.places[1]
-        self.networks, self.arrays = epochs.networks, Arrays(kernel, epochs.examples.arrays)
+        self.networks, self.arrays = epochs.networks, Arrays(kernel, examples.arrays)
         self._train = library.function("train")
         self._assist = library.function("assist") if epochs.team.is_used else None
         self._assistants = threads - 1 if self._assist else 0

@@ -4,7 +4,7 @@ from collections.abc import Hashable
 from dataclasses import replace
 from functools import cached_property
 from threading import Lock
-from typing import Literal
+from typing import Any, Literal
 
 import numpy as np
 
@@ -31,19 +31,27 @@ ARRAYS = (
 )
 TINY_WEIGHTS = 400
 LEAST_SHARED_STEPS = 500  # in an epoch of all the restarts; fewer seldom repay a longer compile
+MOST_SHARED = 8  # kernels of one plan, whose folds may differ in their categories
 MOST_TOTALS = 100  # that a kernel measures; each has its own code
 
 # Whole epochs with their stopping, one epoch's batches, or the gradient of some rows.
 Entry = Stopping | Literal["present", "gradient"]
+Compiled = tuple[Kernel, Epochs, jit.Library]
 
 
 class Kernels:
-    """Raises OSError where generated code cannot run."""
+    """Compiles one task's kernels as they are needed. Raises OSError where they cannot run.
 
-    def __init__(self, task: Task, examples: Examples, augments: bool, threads: int) -> None:
+    `shared` holds those of other tasks of the same plan, as of other folds, which often serve.
+    """
+
+    def __init__(
+        self, task: Task, examples: Examples, augments: bool, threads: int, shared: list[Any]
+    ) -> None:
         self.task, self.examples, self.augments, self.threads = task, examples, augments, threads
+        self._shared: list[tuple[object, Compiled]] = shared
         self.processor = jit.host()
-        self._compiled: dict[Hashable, tuple[Kernel, Epochs, jit.Library]] = {}
+        self._compiled: dict[Hashable, Compiled] = {}
         self._entries: dict[Stopping | None, Entry] = {}
         self._lock = Lock()
 
@@ -70,15 +78,36 @@ class Kernels:
         return width if isinstance(entry, Stopping) and self._is_tiny and enough else 1
 
     def engine(self, entry: Entry, observed: bool = False) -> NativeEngine:
-        return NativeEngine(*self.compiled(entry, observed), self.threads)
+        return NativeEngine(*self.compiled(entry, observed), self._fed(entry), self.threads)
 
-    def compiled(self, entry: Entry, observed: bool = False) -> tuple[Kernel, Epochs, jit.Library]:
+    def compiled(self, entry: Entry, observed: bool = False) -> Compiled:
         with self._lock:
             if (entry, observed) not in self._compiled:
-                kernel, epochs = self.emit(entry, observed)
-                library = jit.load(kernel.module, self.processor)
-                self._compiled[entry, observed] = kernel, epochs, library
+                self._compiled[entry, observed] = self._find_or_compile(entry, observed)
             return self._compiled[entry, observed]
+
+    def _find_or_compile(self, entry: Entry, observed: bool) -> Compiled:
+        """Even where machine code is cached, writing its IR takes longer than a small fold does."""
+        signature = self._signature(entry, observed)
+        for known, compiled in self._shared:
+            if known == signature:
+                return compiled
+        kernel, epochs = self.emit(entry, observed)
+        compiled = kernel, epochs, jit.load(kernel.module, self.processor)
+        self._shared[MOST_SHARED - 1 :] = [(signature, compiled)]
+        return compiled
+
+    def _signature(self, entry: Entry, observed: bool) -> object:
+        """Returns all that a kernel depends on and that its plan does not settle."""
+        task, examples = self.task, self.examples
+        codes = examples.encoded_inputs.codes, examples.encoded_targets.codes, [*examples.arrays]
+        losses = [(x.loss, x.scored, x.reads, x.share, x.target.units) for x in task.criteria]
+        work: object = entry
+        if isinstance(entry, Stopping):
+            totals = [entry.measured(part) for part in entry.parts]
+            decodes = any(not name.startswith("loss") for names in totals for name in names)
+            work = entry.formula, totals, decodes and [x.target for x in task.criteria]
+        return task.network, codes, losses, work, self.group_size(entry), self._batching(observed)
 
     def listing(self, entry: Entry, form: str) -> str:
         module = self.compiled(entry)[0].module
@@ -86,7 +115,7 @@ class Kernels:
 
     def emit(self, entry: Entry, observed: bool = False) -> tuple[Kernel, Epochs]:
         task, networks = self.task, self.group_size(entry)
-        examples = self.examples if networks == 1 else self._written_out
+        examples = _without_rows(self._fed(entry))  # since a shared kernel outlives its task
         graph = TrainingGraph(task, examples)
         batching = replace(
             self._batching(observed), room=room_for(walk([graph.loss, *graph.needed()]))
@@ -114,6 +143,10 @@ class Kernels:
         """Whether a step waits on its own results, more than it works."""
         return self.task.batch == 1 and self.task.network.weight_count <= TINY_WEIGHTS
 
+    def _fed(self, entry: Entry) -> Examples:
+        """Returns the examples in the form that this entry's kernel reads."""
+        return self.examples if self.group_size(entry) == 1 else self._written_out
+
     @cached_property
     def _written_out(self) -> Examples:
         """Networks that share vectors would each pick another row of their weights."""
@@ -133,3 +166,11 @@ class Kernels:
         lengths = np.ones(1) if starts is None else np.diff(starts)
         usual, most = (min(count, int(batch * x)) for x in (np.ceil(lengths.mean()), lengths.max()))
         return Batching(usual, most, observed)
+
+
+def _without_rows(examples: Examples) -> Examples:
+    """Returns examples of the same units, of which there are none."""
+    none, importance = np.arange(0), examples.importance
+    inputs, targets = examples.encoded_inputs[none], examples.encoded_targets[none]
+    importance = None if importance is None else importance[none]
+    return Examples(inputs, targets, examples.actual[none], None, importance)
