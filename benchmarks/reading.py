@@ -3,7 +3,8 @@
     python benchmarks/reading.py [--rows 1000000]
 
 Each measurement is the best of three, in a process of its own, with its imports left out of the
-time. nnspec's time runs from the spec's text to the encoded examples, all checks included.
+time. nnspec's time runs from the spec's text to the encoded examples, all checks included. The
+`notes` file, of 400,000 rows with a column of free text that the spec ignores, is only checked.
 """
 
 import argparse
@@ -21,7 +22,8 @@ import numpy as np
 COLUMNS = 20
 SPEC = 'data "{name}"\npredict target\nnetwork {{ hidden 8 tanh }}\n'
 TINY_SPEC = "data table { x y; 1 a; 2 b }\npredict y\nnetwork { hidden 8 tanh }"
-MOST_RATIO, MOST_GROWTH, MOST_BYTES = 3, 12, 1.5e9
+MOST_RATIO, MOST_GROWTH, MOST_BYTES = 2, 12, 1.5e9
+WORDS = "the order came late, and two of its 12 boxes were wet. we sent new ones in total"
 
 
 def write_table(path: Path, rows: int, kind: str) -> None:
@@ -39,6 +41,9 @@ def write_table(path: Path, rows: int, kind: str) -> None:
             columns[f"x{n}"] = random.integers(0, 10 ** (2 * n - 22), rows)
         for n in range(15, COLUMNS - 1):
             columns[f"x{n}"] = random.choice(["north", "south", "east", "west", "centre"], rows)
+    if kind == "notes":
+        columns = {f"x{n}": random.normal(50, 20, rows).round(3) for n in range(6)}
+        columns["note"] = list(map(" ".join, random.choice(WORDS.split(), (rows, 12)).tolist()))
     columns["target"] = random.choice(["yes", "no"], rows)
     polars.DataFrame(columns).write_csv(path)
 
@@ -52,6 +57,7 @@ def with_pandas(path: Path) -> Callable[[], object]:
 def with_nnspec(path: Path) -> Callable[[], object]:
     import pyarrow.csv  # noqa: F401
 
+    import nnspec.api
     import nnspec.plugins.readers.strings  # noqa: F401
     from nnspec.compiler import compile_spec
     from nnspec.registry import load_registry
@@ -63,15 +69,17 @@ def with_nnspec(path: Path) -> Callable[[], object]:
         compiled = compile_spec(SPEC.format(name=path.name), "large.nn", path.parent, registry)
         return compiled.fitted.encoding.examples(compiled.dataset.table, np.float32)
 
-    return read_and_encode
+    def check() -> object:
+        return nnspec.compile(SPEC.format(name=path.name) + "ignore note", data_dir=path.parent)
+
+    return check if path.stem.endswith("notes") else read_and_encode
 
 
 def measure_here(tool: str, path: Path) -> None:
     work = {"pandas": with_pandas, "nnspec": with_nnspec}[tool](path)
-    started = time.perf_counter()
+    started, used = time.perf_counter(), time.process_time()
     work()
-    seconds = time.perf_counter() - started
-    print(json.dumps([seconds, peak_bytes()]))
+    print(json.dumps([time.perf_counter() - started, time.process_time() - used, peak_bytes()]))
 
 
 def peak_bytes() -> int:
@@ -81,26 +89,35 @@ def peak_bytes() -> int:
     return resource.getrusage(resource.RUSAGE_SELF).ru_maxrss
 
 
-def measure(tool: str, path: Path, repeats: int = 3) -> tuple[float, float]:
-    """The least seconds and the most bytes."""
+def measure(tool: str, path: Path, repeats: int = 3) -> tuple[float, float, float]:
+    """Gives the least seconds, the least seconds of CPU, and the most bytes."""
     command = [sys.executable, __file__, "--measure", tool, str(path)]
-    runs = [json.loads(subprocess.check_output(command)) for _ in range(repeats)]
-    return min(seconds for seconds, _ in runs), max(peak for _, peak in runs)
+    runs = (json.loads(subprocess.check_output(command)) for _ in range(repeats))
+    seconds, cpu_seconds, peaks = zip(*runs, strict=True)
+    return min(seconds), min(cpu_seconds), max(peaks)
 
 
 def compare(kind: str, rows: int, folder: Path) -> bool:
-    large, small = folder / "large.csv", folder / "small.csv"
+    large, small = folder / f"large-{kind}.csv", folder / f"small-{kind}.csv"
     write_table(large, rows, kind)
     write_table(small, rows // 10, kind)
-    (theirs, _), (ours, peak) = measure("pandas", large), measure("nnspec", large)
+    (theirs, their_cpu, _), (ours, cpu, peak) = measure("pandas", large), measure("nnspec", large)
     growth = ours / measure("nnspec", small)[0]
     print(
         f"{kind:8} {large.stat().st_size / 1e6:4.0f} MB  pandas {theirs:.2f} s  "
-        f"nnspec {ours:.2f} s ({ours / theirs:.2f} times)  peak {peak / 1e9:.2f} GB  "
-        f"{growth:.1f} times a tenth of the rows",
+        f"nnspec {ours:.2f} s ({ours / theirs:.2f} times; {cpu / their_cpu:.2f} by CPU)  "
+        f"peak {peak / 1e9:.2f} GB  {growth:.1f} times a tenth of the rows",
         flush=True,
     )
     return ours <= MOST_RATIO * theirs and peak <= MOST_BYTES and growth <= MOST_GROWTH
+
+
+def compare_all(rows: int = 1_000_000) -> bool:
+    """Prints each comparison, and tells whether all the targets are met."""
+    sizes = {"numbers": rows, "mixed": rows, "notes": 2 * rows // 5}
+    with tempfile.TemporaryDirectory() as folder:
+        met = [compare(kind, size, Path(folder)) for kind, size in sizes.items()]
+    return all(met)
 
 
 def main() -> int:
@@ -111,9 +128,7 @@ def main() -> int:
     if options.measure:
         measure_here(options.measure[0], Path(options.measure[1]))
         return 0
-    with tempfile.TemporaryDirectory() as folder:
-        met = [compare(kind, options.rows, Path(folder)) for kind in ("numbers", "mixed")]
-    return 0 if all(met) else 1
+    return 0 if compare_all(options.rows) else 1
 
 
 if __name__ == "__main__":

@@ -3,6 +3,7 @@ import os
 from importlib import import_module
 from tempfile import TemporaryDirectory
 
+from benchmarks import reading
 from benchmarks.speed import habits, history, own, peers, reports, restarts, streaming, sweep, wide
 
 PARTS = {
@@ -11,6 +12,7 @@ PARTS = {
     "peak": lambda: habits.peak(options.rounds),
     "predict": lambda: import_module("benchmarks.speed.answering").predicting(options.rounds),
     "predict-file": lambda: streaming.compare(options.rounds),
+    "reading": reading.compare_all,
     "start-up": lambda: habits.start_up(options.rounds),
     "copies": lambda: habits.copies(options.rounds),
     "plugins": lambda: own.plugins(options.rounds),

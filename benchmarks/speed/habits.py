@@ -49,6 +49,7 @@ def start_up(rounds):
         2 * rounds,
         sklearn=lambda: process_seconds(sys.executable, "-c", SKLEARN_XOR),
         run=lambda: process_seconds(command, "run", "xor.nn"),
+        check=lambda: process_seconds(command, "check", "xor.nn"),
         help=lambda: process_seconds(command, "--help"),
     )
     for name, value in seconds.items():

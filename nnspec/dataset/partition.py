@@ -269,7 +269,7 @@ def _some_of_each(strata: Indexes, count: int, random: np.random.Generator) -> A
 def _quotas(sizes: Indexes, count: int, random: np.random.Generator) -> Indexes:
     """Each stratum's share, by largest remainder. A stratum's last row is held out last."""
     shares, lots = sizes * count / sizes.sum(), random.random(len(sizes))
-    quotas = shares.astype(np.intp)
+    quotas: Indexes = shares.astype(np.intp)
     while short := count - quotas.sum():
         spare = sizes - quotas
         able = np.flatnonzero(spare > (spare.max() > 1))

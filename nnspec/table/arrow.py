@@ -10,7 +10,6 @@ import pyarrow as pa
 from pyarrow import compute
 
 from nnspec.arrays import Array
-from nnspec.table.column import Search
 
 
 def to_numpy(array: pa.Array, dtype: type) -> Array:
@@ -36,15 +35,18 @@ def to_truths(array: pa.Array) -> Array:
     return to_numpy(array.cast(pa.uint8()), np.bool_)
 
 
-def matching(strings: pa.Array, search: Search) -> Array:
-    """Marks the strings in which the search finds something."""
-    marks = np.diff(offsets_of(strings)) <= search.most_bytes
+def matching(strings: pa.Array, pattern: str, clue: str, most_bytes: int) -> Array:
+    """Marks the strings that are no longer than `most_bytes`, and in which RE2 finds the pattern.
+
+    The clue is a pattern that is in every match. It is sought first, in all the strings at once.
+    """
+    marks = np.diff(offsets_of(strings)) <= most_bytes
     short = strings if marks.all() else strings.filter(from_numpy(marks))
     ends = pa.py_buffer(offsets_of(short)[[0, -1]])
     joined = pa.StringArray.from_buffers(1, ends, short.buffers()[2])
-    if not (len(short) and compute.match_substring_regex(joined, search.clue).true_count):
+    if not (len(short) and compute.match_substring_regex(joined, clue).true_count):
         return np.zeros(len(strings), bool)
-    marks[marks] = to_truths(compute.match_substring_regex(short, search.pattern))
+    marks[marks] = to_truths(compute.match_substring_regex(short, pattern))
     return marks
 
 

@@ -12,7 +12,7 @@ import pyarrow as pa
 
 from nnspec.arrays import Array, Floats, Indexes
 from nnspec.table import arrow
-from nnspec.table.column import Column, Places, Rows, Search, TextColumn
+from nnspec.table.column import Column, Places, Rows, TextColumn
 from nnspec.table.meaning import Style
 
 # Makes a column of each row's code, and of the spellings that the codes stand for.
@@ -72,9 +72,9 @@ class LazyTextColumn(Column):
         text = replace(text, name=self.name, cells=cells, places=self.places)
         return text.among_decimal_commas() if self.has_commas_beside else text
 
-    def matching(self, search: Search) -> Array:
+    def matching(self, pattern: str, clue: str, most_bytes: int) -> Array:
         strings = self.stored.strings[: self.cells.max(initial=0) + 1]
-        marks = [arrow.matching(chunk, search) for chunk in strings.chunks]
+        marks = [arrow.matching(chunk, pattern, clue, most_bytes) for chunk in strings.chunks]
         return np.asarray(np.concatenate(marks)[self.cells])
 
     @cached_property

@@ -8,7 +8,7 @@ from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property, partial
 from itertools import compress
-from typing import Any, Literal, NamedTuple, Self, cast
+from typing import Any, Literal, Self, cast
 
 import numpy as np
 
@@ -41,14 +41,6 @@ _SAMPLE_ROWS, _FEWEST_SAMPLED = 400, 30
 _CODE = re.compile(r"[^\W\d]+[-_ ]?\d[\w.-]*")
 _ROUNDED = re.compile(r"\d[eE]|\.\d*[1-9]")  # an exponent or a fraction
 _FAILED = re.compile(r"[#=].*|[+-]?inf(?:inity)?", re.IGNORECASE)  # a calculation that went wrong
-
-
-class Search(NamedTuple):
-    """What to look for in cells of text, as regular expressions for RE2."""
-
-    pattern: str
-    clue: str  # is in every match, and is quick to look for in many cells at once
-    most_bytes: int  # longer cells are passed over
 
 
 @dataclass(frozen=True, eq=False)
@@ -136,13 +128,13 @@ class Column(ABC):
             return self.kind == "number" and self.style.noun == "number"
         return False
 
-    def matching(self, search: Search) -> Array:
-        """Marks the cells in which the search finds something."""
+    def matching(self, pattern: str, clue: str, most_bytes: int) -> Array:
+        """Marks the cells that a regular expression matches, as `arrow.matching` does."""
         from nnspec.table import arrow
 
         text = self.as_text()
         spellings = arrow.from_texts(text.vocabulary.spellings)
-        return np.asarray(arrow.matching(spellings, search)[text.cells])
+        return np.asarray(arrow.matching(spellings, pattern, clue, most_bytes)[text.cells])
 
     @property
     @abstractmethod

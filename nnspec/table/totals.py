@@ -7,7 +7,7 @@ import numpy as np
 
 from nnspec.arrays import Array, Floats, Indexes
 from nnspec.diagnostics import Span, SpecError, error
-from nnspec.table.column import Column, NumberColumn, Search, TextColumn
+from nnspec.table.column import Column, NumberColumn, TextColumn
 from nnspec.table.numerals import MARKS, written_number
 from nnspec.table.table import Table
 from nnspec.wording import as_column, as_string, counted, escaped, shown
@@ -19,13 +19,11 @@ _EDGE = r"[^\pL\pN_]"  # of a word, in any script
 _WORDS = "|".join(_SUMS + _MEANS)
 _STATISTICS = r"count|median|min(imum)?|max(imum)?|st\.?d\.? ?(dev|ev)?"
 _LONGEST_LABEL = 200  # bytes
-_SUMMARY = Search(
+_SUMMARY = (  # for RE2
     rf"(?i)(^|{_EDGE})(sub|zwischen|gesamt)?({_WORDS})(s|e|me|o)?($|{_EDGE})"
-    rf"|^\s*({_STATISTICS}){_EDGE}*$",
-    rf"(?i){_WORDS}|{_STATISTICS}",
-    _LONGEST_LABEL,
+    rf"|^\s*({_STATISTICS}){_EDGE}*$"
 )
-_BLANK = Search(r"^[\s\pZ\x{200b}\x{feff}]*$", "", _LONGEST_LABEL)
+_BLANK = r"^[\s\pZ\x{200b}\x{feff}]*$"
 _MOST_SUMMARIES, _FEWEST_UNLABELLED = 12, 3  # rows that are checked; that have to bear a gap out
 _FIRST_ROWS = 20_000  # among which subtotals with no label are looked for
 _LAST_ROWS = 12  # that are looked at before a whole column is
@@ -82,11 +80,15 @@ def _labelled_rows(column: Column) -> Array:
         text = " ".join(column.vocabulary.spellings).lower()
         if not any(word in text for word in _SUMS + _MEANS):
             return np.zeros(len(column), bool)
-    return column.matching(_SUMMARY)
+    return column.matching(_SUMMARY, f"(?i){_WORDS}|{_STATISTICS}", _LONGEST_LABEL)
 
 
 def _blank_rows(column: Column) -> Array:
-    return column.spelt("") if isinstance(column, TextColumn) else column.matching(_BLANK)
+    return (
+        column.spelt("")
+        if isinstance(column, TextColumn)
+        else column.matching(_BLANK, "", _LONGEST_LABEL)
+    )
 
 
 def _are_summaries(table: Table, is_marked: Array, are_labelled: bool) -> bool:
