@@ -58,7 +58,7 @@ def with_nnspec(path: Path) -> Callable[[], object]:
     import pyarrow.csv  # noqa: F401
 
     import nnspec.api
-    import nnspec.plugins.readers.strings  # noqa: F401
+    import nnspec.plugins.readers.strings
     from nnspec.compiler import compile_spec
     from nnspec.registry import load_registry
 
