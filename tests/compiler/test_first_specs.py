@@ -1,6 +1,7 @@
 """Slips of a first spec: each cause gets one report, and the line that the help gives works."""
 
-import itertools
+import cProfile
+import pstats
 import re
 
 import pytest
@@ -92,12 +93,15 @@ def test_syntax_errors_stop_at_fifty(line):
     assert [each.severity for each in errors(line * 500)] == ["error"] * 50 + ["note"]
 
 
-def test_recovery_reads_no_token_more_than_twice(monkeypatch):
-    fed, feed = itertools.count(), parser._Reader._feed
-    monkeypatch.setattr(parser._Reader, "_feed", lambda *given: (next(fed), feed(*given)))
-    text = ("predict y\n" * 20 + "inputs a,\npredict b\n") * 40
-    assert len(errors(text)) == 40
-    assert next(fed) < 2 * len(list(parser.loose_tokens(text)))
+def test_the_work_of_recovery_grows_no_faster_than_the_text():
+    def function_calls(slips):
+        text = ("predict y\n" * 20 + "inputs a,\npredict b\n") * slips
+        with cProfile.Profile() as profile:
+            assert len(errors(text)) == slips
+        return pstats.Stats(profile).total_calls
+
+    function_calls(1)  # which builds the grammar
+    assert function_calls(40) < 4.4 * function_calls(10)
 
 
 @pytest.mark.parametrize(

@@ -66,7 +66,7 @@ def essence(plan):
 def check_round_trips(result, compiled):
     text = result.to_spec()
     assert format_spec(text) == text
-    for written in (text, plan_to_spec(result.plan)):
+    for written in dict.fromkeys([text, plan_to_spec(result.plan)]):
         assert essence(compiled(written, result.folder).plan) == essence(result.plan)
     assert (
         plan_json.from_json(json.loads(json.dumps(plan_json.to_json(result.plan)))) == result.plan

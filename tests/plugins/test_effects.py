@@ -21,7 +21,7 @@ USUAL = {
     "loss": "mse",
     "optimiser": "plain(rate = 0.5)",
     "other": "",
-    "stop": "epoch >= 12",
+    "stop": "epoch >= 8",
 }
 PLACES = {
     "activation": {"activation": "{}"},

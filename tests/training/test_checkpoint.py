@@ -144,10 +144,16 @@ def test_after_a_kill_the_same_command_gives_the_same_model(
     assert (tmp_path / "resumed").read_bytes() == (tmp_path / "whole").read_bytes()
 
 
+@pytest.fixture(scope="module")
+def finished_checkpoint(blobs, blob_spec, tmp_path_factory):
+    path = tmp_path_factory.mktemp("finished") / "saved"
+    nnspec.compile(blob_spec(), data=blobs).run(checkpoint=path)
+    return path
+
+
 @pytest.fixture
-def saved(compile_text, blobs, blob_spec, tmp_path):
-    compile_text(blob_spec(), data=blobs).run(checkpoint=tmp_path / "saved")
-    return tmp_path / "saved"
+def saved(finished_checkpoint, tmp_path):
+    return Path(shutil.copy(finished_checkpoint, tmp_path))
 
 
 def test_a_finished_checkpoint_trains_nothing_more(compile_text, blobs, blob_spec, saved, halting):
