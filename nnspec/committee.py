@@ -18,7 +18,7 @@ _LOG_OF_NOTHING = -1e300  # finite, so that a first member with no say leaves it
 
 @dataclass(frozen=True, eq=False)
 class Committee:
-    """Outputs are a weighted mean. With `voting`, the members' votes decide the classes."""
+    """Networks whose outputs are averaged. With `voting`, their votes decide the classes."""
 
     members: Floats  # members × weights, each flat as `Network` lays them out
     votes: Floats  # each member's say
@@ -28,24 +28,25 @@ class Committee:
     def of(
         members: Sequence[Floats], keep: str = "best", accuracies: Sequence[float] | None = None
     ) -> Committee:
-        """The committee that `keep` names. For `best`, pass the best member alone."""
+        """Returns the committee that `keep` names. For `best`, pass the best member alone."""
         weighted = keep == "weighted_vote" and accuracies is not None and any(accuracies)
         votes = np.array(accuracies, np.float64) if weighted else np.ones(len(members))
         return Committee(np.stack(members), votes, voting=keep in ("vote", "weighted_vote"))
 
     @property
     def weights(self) -> Floats:
-        """As its graph takes them: a lone member's have no axis of members."""
+        """The weights as a graph takes them: a lone member's have no axis of members."""
         return self.members if len(self.members) > 1 else self.members[0]
 
-    def mean(self, name: str, each: Operation) -> Operation:
+    def mean(self, name: str, values: Operation) -> Operation:
+        """Returns the mean of the members' values, weighted by their votes."""
         if len(self.members) == 1:
-            return each
-        total = pool(f"{name}_sum", lambda total, x, vote: total + vote * x, 0, each)
+            return values
+        total = pool(f"{name}_sum", lambda total, x, vote: total + vote * x, 0, values)
         return elementwise(f"{name}_mean", np.divide, total, self.votes.sum())
 
     def log_mean(self, logs: Operation) -> Operation:
-        """The logarithm of the mean of probabilities that are too near 0 to leave their logs."""
+        """Returns the logarithm of the members' mean probability, given each one's logarithm."""
         if len(self.members) == 1:
             return logs
         total = pool(
@@ -57,7 +58,7 @@ class Committee:
         return elementwise("logs", np.subtract, total, np.log(self.votes.sum()))
 
     def decide(self, target: Output, units: Operation) -> tuple[Operation, Decoded]:
-        """The members' mean output units for a target, and their answer.
+        """Returns the members' mean output units for a target, and their answer.
 
         In a vote, ties go to the first class, and an ambiguous member abstains.
         """

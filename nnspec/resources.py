@@ -1,15 +1,18 @@
-"""The machine's cores and memory."""
+"""The machine's cores and memory, and the threads that share them."""
 
+import math
 import mmap
 import os
 from collections import deque
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor, wait
-from threading import Thread
+from contextvars import copy_context
+from threading import Condition, Thread, local
 from typing import Generic, TypeVar
 
 Item = TypeVar("Item")
 Returned = TypeVar("Returned")
+Position = tuple[int, ...]  # an item's index in each of the maps around it
 
 
 _MOST_AHEAD = 8  # items; more would only wait in memory for the one thread that takes them
@@ -61,6 +64,104 @@ def overlapped(
                 yield begun.popleft().result()
         while begun:
             yield begun.popleft().result()
+
+
+class Cores:
+    """Shares the processor's cores among nested maps.
+
+    Each thread at work holds one core, and a core that falls spare goes at once to a waiting item.
+    So no more folds or trials are in memory than there are cores.
+    """
+
+    def __init__(self, count: int, on_failure: Callable[[], None]) -> None:
+        self.spare = count - 1  # the first caller holds one
+        self.changed = Condition()
+        self._on_failure = on_failure
+        self._at_work: set[Position] = set()
+        # For each map whose items wait, what starts one more thread on them.
+        self._wanting: dict[Position, Callable[[], None]] = {}
+        self._thread = local()
+
+    @property
+    def position(self) -> Position:
+        """The position of the item on which the calling thread works."""
+        return getattr(self._thread, "position", ())
+
+    @property
+    def at_hand(self) -> int:
+        """How many cores the calling thread may use: its own, and those that are spare."""
+        return 1 + max(0, self.spare)
+
+    @property
+    def innermost(self) -> set[Position]:
+        """The items at work that have none at work within them."""
+        return self._at_work - {position[:-1] for position in self._at_work}
+
+    @property
+    def front(self) -> Position:
+        """The innermost of the earliest items at work."""
+        return min(self._at_work, key=lambda position: (*position, math.inf), default=())
+
+    def map(self, work: Callable[[Item], Returned], items: Sequence[Item]) -> list[Returned]:
+        """Calls `work` on each item. The items start in order, and the answers keep it."""
+        outer, context = self.position, copy_context()  # new threads keep the allowance
+        waiting = deque((*outer, index) for index in range(len(items)))
+        answers: dict[int, Returned] = {}
+        failures: list[BaseException] = []
+        threads: list[Thread] = []
+        serving = 1
+
+        def recruit() -> None:
+            nonlocal serving
+            self.spare, serving = self.spare - 1, serving + 1
+            threads.append(Thread(target=context.copy().run, args=(serve, take()), daemon=True))
+            threads[-1].start()
+
+        def take() -> Position:
+            position = waiting.popleft()
+            self._at_work.add(position)
+            if not waiting:
+                del self._wanting[outer]
+            return position
+
+        def take_next(finished: Position | None) -> Position | None:
+            # One step under the lock, so that `front` never skips an item that is about to start.
+            nonlocal serving
+            with self.changed:
+                self._at_work -= {finished}
+                self.changed.notify_all()
+                if failures:
+                    waiting.clear()
+                    self._wanting.pop(outer, None)
+                position = take() if waiting else None
+                if position is None:
+                    serving -= 1
+                    self.spare += serving > 0  # the last one's core goes back to the caller
+                while self.spare > 0 and self._wanting:
+                    self._wanting[min(self._wanting)]()
+                return position
+
+        def serve(position: Position | None) -> None:
+            while position:
+                self._thread.position = position
+                try:
+                    answers[position[-1]] = work(items[position[-1]])
+                except BaseException as failure:
+                    failures.append(failure)
+                    self._on_failure()
+                position = take_next(position)
+
+        with self.changed:
+            if waiting:
+                self._wanting[outer] = recruit
+            first = take_next(None)
+        serve(first)
+        for thread in threads:
+            thread.join()
+        self._thread.position = outer
+        if failures:
+            raise failures[0]
+        return [answers[index] for index in range(len(items))]
 
 
 class Background(Generic[Returned]):

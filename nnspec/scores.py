@@ -106,7 +106,7 @@ def judged_parts(parts: Container[str]) -> list[str]:
 
 
 class ScoreName(NamedTuple):
-    """`mean.test.species.accuracy`, in its pieces."""
+    """The pieces of a score's name, such as `mean.test.species.accuracy`."""
 
     part: str
     score: str
@@ -126,32 +126,32 @@ class ScoreName(NamedTuple):
 
 
 def target_key(score: str) -> str:
-    """A score's key among one target's own, where `precision` and `recall` list every class's."""
+    """Returns a score's key in a target's scores, where `precision` and `recall` are lists."""
     return f"overall_{score}" if score in ("precision", "recall") else score
 
 
 def terms(
     target: Output, units: Operation | None, decoded: Decoded, actual: Operation
 ) -> dict[str, Operation]:
-    """What one example adds to a target's totals.
+    """Returns what one example adds to a target's totals.
 
     A number's errors are in its own units. A class's are those of its output `units`, if any.
     """
-    found = {}
+    added = {}
     got, wanted = decoded.value, actual
     if target.kind == "category":
-        found["wrong"] = elementwise("wrong", np.not_equal, decoded.value, actual)
+        added["wrong"] = elementwise("wrong", np.not_equal, decoded.value, actual)
         if units is None:
-            return found
+            return added
         got, wanted = units, target.decoder.encode(actual)
     error = elementwise("error", np.subtract, got, wanted)
     for name, size in (("squared", np.square), ("absolute", np.abs)):
-        found[name] = reduce(name, "sum", elementwise(name, size, error))
-    return found
+        added[name] = reduce(name, "sum", elementwise(name, size, error))
+    return added
 
 
 def number_terms(decoded: Decoded, actual: Operation) -> dict[str, Operation]:
-    """What one example adds to the means that only a finished model's number has."""
+    """Returns what one example adds to the means that only a finished model's number has."""
 
     def relative(x: Any, actual: Any) -> Any:
         return np.where(actual == 0, 0, abs(x - actual) / abs(actual))
@@ -159,15 +159,15 @@ def number_terms(decoded: Decoded, actual: Operation) -> dict[str, Operation]:
     def holds(low: Any, high: Any, actual: Any) -> Any:
         return (low <= actual) & (actual <= high)
 
-    found = {"mape": elementwise("relative", relative, decoded.value, actual)}
+    added = {"mape": elementwise("relative", relative, decoded.value, actual)}
     if decoded.bounds:
-        found["coverage"] = elementwise("covered", holds, *decoded.bounds, actual, double=True)
-        found["width"] = elementwise("width", lambda low, high: high - low, *decoded.bounds)
-    return found
+        added["coverage"] = elementwise("covered", holds, *decoded.bounds, actual, double=True)
+        added["width"] = elementwise("width", lambda low, high: high - low, *decoded.bounds)
+    return added
 
 
 def probabilities(extremes: tuple[float, float], strengths: Operation) -> Operation:
-    """The classes' strengths as shares of one. A softmax's are already so."""
+    """Returns the classes' strengths as shares of one. A softmax's are already so."""
     never, surely = extremes
     chances = elementwise(
         "chances",
@@ -178,7 +178,7 @@ def probabilities(extremes: tuple[float, float], strengths: Operation) -> Operat
 
 
 def of_class(values: Operation, actual: Operation) -> Operation:
-    """The one of the values that belongs to the example's own class."""
+    """Picks, from a value for each class, that of the example's actual class."""
     return reduce("own", "sum", indicate("own", actual, range(values.size), on=values))
 
 
@@ -192,7 +192,7 @@ class Errors:
     spread: Number  # the squared errors of always answering with the mean
 
     def scores(self) -> dict[str, Number]:
-        """`sse` is halved, like the loss. A constant's R² is 1 if it is met exactly, else 0."""
+        """Returns the scores by name. `sse` is halved, like the loss; a constant's R² is 1 or 0."""
         mse = self.squared / self.count
         return {
             "sse": self.squared / 2,
@@ -204,16 +204,17 @@ class Errors:
 
 
 def accuracy(wrong: Number, rows: Number) -> Number:
-    """From the wrong answers, so that none gives exactly 1 however the weights round."""
+    """Returns the share of right answers: exactly 1 if none is wrong, however weights round."""
     return np.maximum(rows - wrong, 0) / rows
 
 
 def loss(total: Number, rows: Number, averaged: bool) -> Number:
+    """Returns the score `loss`, given the total of the rows' losses."""
     return total / rows if averaged else total
 
 
 def spread(target: Output, actual: Floats, weights: Floats | None) -> float:
-    """The sum of squares about each unit's mean; exactly 0 for a constant, whose mean may round."""
+    """Returns the sum of squares about each unit's mean, which is exactly 0 for a constant."""
     values, amounts = actual[:, None], np.ones(len(actual)) if weights is None else weights
     if target.kind == "category":
         values = class_codes(target)
@@ -225,17 +226,17 @@ def spread(target: Output, actual: Floats, weights: Floats | None) -> float:
 
 
 def class_codes(target: Output) -> Floats:
-    """Classes × units."""
+    """Returns the output units that stand for each class, as classes × units."""
     return computed(target.decoder.encode, np.arange(len(target.classes), dtype=float)[:, None])
 
 
 def weighted_sum(values: Array, weights: Floats | None) -> float:
-    """The sum of all the values, each times the weight of its row."""
+    """Returns the sum of all the values, each times the weight of its row."""
     return float(np.sum(values if weights is None else weights @ values, dtype=np.float64))
 
 
 def scaled(weights: Floats | None) -> Floats | None:
-    """The weights with a mean of 1. Where all are 0 they become NaN, and so do the scores."""
+    """Scales the weights to a mean of 1. If all are 0 they become NaN, and so do the scores."""
     if weights is None:
         return None
     with np.errstate(invalid="ignore"):

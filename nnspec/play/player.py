@@ -320,7 +320,7 @@ class Player:
             sentences.append("The pictures are those of the last spec that had no error.")
         elif run and run.done:
             sentences, is_fault = self._ending.describe(run, self.session.following)
-            kept = run.outcome().stopped.kept_epoch
+            kept = run.network().stopped.kept_epoch
             if kept != run.epoch and not (run.has_diverged or self._arithmetic):
                 sentences.append(f"Showing epoch {kept:,}, the best on validation.")
         if run and run.changes and not run.has_diverged:

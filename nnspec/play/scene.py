@@ -64,7 +64,7 @@ class Scene:
     def pack_frame(self, weights: Floats, is_moving: bool) -> Json:
         """Packs the pictures, curves and scores at these weights."""
         run = self.run
-        outcome, sizes = run.outcome(), self._sample.measure_gradients(weights)
+        outcome, sizes = run.network(), self._sample.measure_gradients(weights)
         history = outcome.history
         # The answers are the model's, while the diagram shows the weights that are being trained.
         answering = run.model_weights(weights) if any(self._moving.values()) else weights

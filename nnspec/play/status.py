@@ -21,7 +21,7 @@ class Ending:
 
     def describe(self, run: LiveRun, following: Following) -> tuple[list[str], bool]:
         """Gives some sentences, and whether they tell of a fault."""
-        stopped = run.outcome().stopped
+        stopped = run.network().stopped
         if stopped.diverged:
             return [f"Diverged in epoch {stopped.epoch:,}. Try a lower rate."], True
         sentences = [f"Stopped by {visible(stopped.reason)}."]
@@ -56,7 +56,7 @@ def _explain_other_course(run: LiveRun) -> str | None:
         return "The spec changed in mid-run."
     if fold_rules(run.plan, run.compiled.registry):
         return "This ran to its limit, where `nnspec run` chooses the epochs on folds."
-    met = run.outcome().stopped.met
+    met = run.network().stopped.met
     if any(isinstance(test, Comparison) and test.name == "seconds" for test in met):
         return "Another run may get further in that time, or less far."
     return None

@@ -53,7 +53,7 @@ class Cluster:
             self._check_workers()
             # The scheduler hands a plugin to each worker once, and to any that joins later.
             self._client.register_plugin(WorkerStore(workspace), name=self._name)
-            stack.callback(self._withdraw)
+            stack.callback(self._unregister_store)
             self.threads: int = sum(self._client.nthreads().values())
             self._stack = stack.pop_all()
 
@@ -126,23 +126,23 @@ class Cluster:
             raise error("cluster", message, help=f"start `dask worker {self.address}`") from None
         for package in ("nnspec", "numpy", "distributed"):
             ours = __version__ if package == "nnspec" else metadata.version(package)
-            found = self._client.run(metadata.version, package, on_error="return")
-            found["the scheduler"] = self._on_scheduler(package)
-            for place, theirs in found.items():
+            versions = self._client.run(metadata.version, package, on_error="return")
+            versions["the scheduler"] = self._scheduler_version(package)
+            for place, theirs in versions.items():
                 if theirs != ours:
                     raise _mismatch(place, package, ours, theirs if type(theirs) is str else None)
 
-    def _on_scheduler(self, package: str) -> str | None:
+    def _scheduler_version(self, package: str) -> str | None:
         with suppress(metadata.PackageNotFoundError):
             return str(self._client.run_on_scheduler(metadata.version, package))
         return None
 
     def _await_threads(self) -> None:
-        """Those that still wait for a worker's answer end once the client has closed."""
+        """Waits for the threads that await a worker's answer, which end with the client."""
         for answer in list(self._awaited):
             answer.wait(CONNECT_SECONDS)
 
-    def _withdraw(self) -> None:
+    def _unregister_store(self) -> None:
         if self._client.status == "running":
             with suppress(OSError):
                 self._client.unregister_worker_plugin(self._name)

@@ -10,7 +10,7 @@ from nnspec.compiler.comparison import Entry, Lineup
 from nnspec.diagnostics import Diagnostic
 from nnspec.plan import Comparison as Test
 from nnspec.plan import leaves
-from nnspec.resources import Background, available_cores
+from nnspec.resources import Background, Cores, available_cores
 from nnspec.scores import ScoresByPart, judged_parts
 from nnspec.training import averaging
 from nnspec.training.averaging import summarise
@@ -18,7 +18,7 @@ from nnspec.training.prepare import Workspace
 from nnspec.training.procedure import count_networks
 from nnspec.training.result import RunSummary
 from nnspec.training.run import TICK_SECONDS, Observer, Training
-from nnspec.training.scheduler import Cores, TrainingStatus
+from nnspec.training.scheduler import TrainingStatus
 from nnspec.wording import listing
 
 SeedRun = RunSummary

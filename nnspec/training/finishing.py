@@ -36,7 +36,7 @@ def build_result(scheduler: Scheduler, candidates: Sequence[TrainedPlan], test_p
         name=compiled.name,
         text=compiled.text,
         plan=leader.plan,
-        task=replace(leader.evaluator.task, network=ensemble.evaluator.network),
+        task=leader.evaluator.task,
         network=ensemble.evaluator.network,
         encoding=ensemble.evaluator.encoding,
         table=compiled.dataset.table,
@@ -113,17 +113,17 @@ def _score_baselines(
 def _baseline_losses(
     task: Task, baselines: Baselines, table: Table, rows: Indexes, naive: Naive
 ) -> dict[str, float]:
-    """Each baseline's score `loss`, which it has where every target's loss judges."""
-    judges, encoding = TargetLoss.of_targets(task), baselines.encoding
-    if len(judges) < len(task.criteria):
+    """Returns each baseline's score `loss`, if the baselines were fitted to every target's."""
+    losses, encoding = TargetLoss.of_targets(task), baselines.encoding
+    if len(losses) < len(task.criteria):
         return {}
     actual = actual_values_at(encoding, table, rows).T
     weights = example_weights(encoding, table, rows, task.weight_column)
 
     def score(answers: Sequence[Answer]) -> float:
         errors = sum(
-            criterion.share * judges[criterion.target.name].errors(answer.value, own)
-            for criterion, answer, own in zip(task.criteria, answers, actual, strict=True)
+            criterion.share * losses[criterion.target.name].errors(answer.value, values)
+            for criterion, answer, values in zip(task.criteria, answers, actual, strict=True)
         )
         total = weighted_sum(np.asarray(errors), scaled(weights))
         return float(loss_of(total, len(rows), task.averaged))

@@ -28,7 +28,7 @@ def with_intervals(
     weights = np.ones(len(evaluator.examples)) if importance is None else importance.astype(float)
     rows = _calibrating_rows(members, weights)
     held = np.array([np.isin(rows, member.rows.validation) for member in members])
-    answers, (units, inputs) = _answers(evaluator, members, rows), _inputs(evaluator, rows)
+    answers, (units, inputs) = _predict(evaluator, members, rows), _read_inputs(evaluator, rows)
 
     def add_interval(number: int, target: Output, share: float | None) -> Output:
         if share is None:
@@ -53,12 +53,13 @@ def with_intervals(
 
 
 def _calibrating_rows(members: Sequence[TrainedNetwork], weights: Floats) -> Indexes:
+    """Returns a sample of the rows that any member held out, and that have a weight."""
     rows = np.unique(np.concatenate([member.rows.validation for member in members]))
     rows = rows[weights[rows] > 0]
     return np.sort(np.random.default_rng(0).permutation(rows)[:MOST_ROWS])
 
 
-def _answers(evaluator: Evaluator, members: Sequence[TrainedNetwork], rows: Indexes) -> Floats:
+def _predict(evaluator: Evaluator, members: Sequence[TrainedNetwork], rows: Indexes) -> Floats:
     """Returns the members' answers, as members × targets × rows."""
     values = join("values", [answer.value for answer in evaluator.graph.decoded])
     weights = np.array([member.weights for member in members])
@@ -67,7 +68,7 @@ def _answers(evaluator: Evaluator, members: Sequence[TrainedNetwork], rows: Inde
     ]
 
 
-def _inputs(evaluator: Evaluator, rows: Indexes) -> tuple[Indexes, Floats]:
+def _read_inputs(evaluator: Evaluator, rows: Indexes) -> tuple[Indexes, Floats]:
     """Returns the input units that may change a width, and their values as units × rows."""
     inputs, units = evaluator.inputs, evaluator.inputs.plain
     if inputs.codes:

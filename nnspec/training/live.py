@@ -64,22 +64,17 @@ class LiveRun:
 
     @property
     def has_diverged(self) -> bool:
-        return self.done and self.outcome().stopped.diverged
-
-    @property
-    def has_begun(self) -> bool:
-        return self.epoch > 0 or self._is_within_epoch
+        return self.done and self.network().stopped.diverged
 
     @property
     def weights(self) -> Floats:
-        """As they stand; or, once training has ended well, those that it keeps."""
-        outcome = self.outcome() if self.done else None
-        if outcome and not outcome.stopped.diverged:
-            return outcome.weights
+        """The weights as they stand; or, once training has ended well, those that it keeps."""
+        if self.done and not (network := self.network()).stopped.diverged:
+            return network.weights
         weights: Floats = self._loop.weights[0]
         return weights
 
-    def outcome(self) -> TrainedNetwork:
+    def network(self) -> TrainedNetwork:
         """Returns the network as it would be if training ended now."""
         return self._loop.networks()[0]
 
@@ -102,19 +97,20 @@ class LiveRun:
 
     def preview(self) -> Step | None:
         """Works out the update that `step` would make, and leaves the run as it is."""
-        loop = self._copied_loop(observed=True)
+        loop = self._copy_loop(observed=True)
         assert isinstance(loop, PythonLoop)
         return loop.step()
 
     def can_go_on_with(self, plan: Plan) -> bool:
-        """Whether it is well defined to go on from where this run stands with another plan.
+        """Tells whether it is well defined to go on from where this run stands with another plan.
 
         The plans may differ in the optimiser's numbers, the decay and the bounds of `stop`. A run
         that has ended goes on only if nothing but `stop` has changed.
         """
         is_retuned, has_new_stop = self.plan.train != plan.train, self.plan.stop != plan.stop
         has_ended = self.done and (is_retuned or (has_new_stop and self.has_diverged))
-        return self.has_begun and not has_ended and _lasting(self.plan) == _lasting(plan)
+        has_begun = self.epoch > 0 or self._is_within_epoch
+        return has_begun and not has_ended and _fixed_part(self.plan) == _fixed_part(plan)
 
     def take_over(self, earlier: "LiveRun") -> None:
         """Goes on from where another run of the same restart stands, if that can go on."""
@@ -127,7 +123,7 @@ class LiveRun:
         self._loop = self._start(self._is_observed)
         snapshot = earlier._loop.snapshot()
         if is_changed:
-            snapshot = self._adapted(snapshot, earlier)
+            snapshot = self._adapt_snapshot(snapshot, earlier)
         self._loop.restore(snapshot)
         self.path, self.changes = earlier.path, earlier.changes + [self.epoch] * is_changed
 
@@ -150,15 +146,15 @@ class LiveRun:
         return self._as_trained_plan(weights).restarts[0].weights
 
     def _as_trained_plan(self, weights: Floats) -> TrainedPlan:
-        network = replace(self.outcome(), weights=weights, path=())
+        network = replace(self.network(), weights=weights, path=())
         return as_trained_plan(self.plan, self.setup, [network], self._scheduler.halt)
 
     def _has_rows_of(self, other: "LiveRun") -> bool:
         ours, theirs = ([x.rows.train, *x.setup.examples.arrays.values()] for x in (self, other))
         return all(map(partial(np.array_equal, equal_nan=True), ours, theirs))
 
-    def _adapted(self, snapshot: Snapshot, earlier: "LiveRun") -> Snapshot:
-        """State that a changed setting starts, such as an adaptive rate, starts again from it."""
+    def _adapt_snapshot(self, snapshot: Snapshot, earlier: "LiveRun") -> Snapshot:
+        """Renews the state that a changed setting starts, such as an adaptive rate."""
         fresh, old, new = self._loop.snapshot(), earlier.setup.task.update, self.setup.task.update
         renewed = {"ledger:stopped", "finished"}
         if earlier.plan.train != self.plan.train:
@@ -178,9 +174,9 @@ class LiveRun:
     def _switch(self, observed: bool) -> None:
         """Moves between the loop that trains quickly and the one that shows every unit's part."""
         if observed != self._is_observed:
-            self._loop, self._is_observed = self._copied_loop(observed), observed
+            self._loop, self._is_observed = self._copy_loop(observed), observed
 
-    def _copied_loop(self, observed: bool) -> EpochLoop:
+    def _copy_loop(self, observed: bool) -> EpochLoop:
         loop = self._start(observed)
         loop.restore(loop.snapshot() | self._loop.snapshot())
         return loop
@@ -190,8 +186,8 @@ class LiveRun:
             self.path[MOST_PATH_POINTS:] = [self._loop.weights[0][self.setup.task.free]]
 
 
-def _lasting(plan: Plan) -> object:
-    """What cannot change while a network trains."""
+def _fixed_part(plan: Plan) -> object:
+    """Returns the part of a plan that cannot change while a network trains."""
 
     def shape(condition: Any) -> object:
         if isinstance(condition, Junction):

@@ -16,7 +16,7 @@ _HIGHER_IS_BETTER = (*HIGHER_IS_BETTER, "accuracy and r2")
 
 
 def ranking_score(space: Search, compiled: Compiled) -> str:
-    """The score's name, without its part: `log_loss`, `loss` or `accuracy and r2`, for instance."""
+    """Names the validation score that ranks the candidates, such as `log_loss` or `loss`."""
     if space.by:
         return space.by
     kinds = {target.kind for target in compiled.plan.targets}
@@ -31,25 +31,25 @@ def ranking_score(space: Search, compiled: Compiled) -> str:
 
 
 def fit_score(kinds: set[Kind]) -> str:
-    """The score that targets of these kinds have, whatever their loss."""
+    """Names the score that targets of these kinds have, whatever their loss."""
     return " and ".join(sorted("accuracy" if kind == "category" else "r2" for kind in kinds))
 
 
 def value_of(scores: PartScores, name: str) -> float:
-    """The named one among a part's scores, or NaN if it is not there."""
+    """Returns the named one among a part's scores, or NaN if it is not there."""
     if scores and name == "accuracy and r2":
-        each = [own.get("accuracy", own["r2"]) for own in scores["targets"].values()]
-        return math.fsum(each) / len(each)
+        fits = [target.get("accuracy", target["r2"]) for target in scores["targets"].values()]
+        return math.fsum(fits) / len(fits)
     return read_score(scores, name)
 
 
 def merit(name: str, value: float) -> float:
-    """The score with the sign that makes higher better."""
+    """Returns the score with the sign that makes higher better."""
     return value if name in _HIGHER_IS_BETTER else -value
 
 
 def _probed(space: Search) -> list[Plan]:
-    """Plans that between them take every option."""
+    """Returns plans that between them take every option."""
     plans = []
     for choice in probes(space.dimensions):
         with suppress(SpecError):
@@ -63,4 +63,4 @@ def _gives_probabilities(plan: Plan, compiled: Compiled) -> bool:
         table, rows = compiled.dataset.table, compiled.fitted.rows.train
         bare = replace(plan, inputs=())
         encoding = fit_encoding(bare, table, rows, compiled.registry, compiled.folder)
-    return all(isinstance(each.decoder, Winner | Threshold) for each in encoding.targets)
+    return all(isinstance(target.decoder, Winner | Threshold) for target in encoding.targets)

@@ -17,7 +17,7 @@ from nnspec.training.search import first_candidate
 
 
 class StepSource:
-    """What some steps were made from, which a trace of them needs."""
+    """The plan, the task and the examples behind some updates, which a trace of them needs."""
 
     def __init__(self, setup: Setup, table: Table) -> None:
         self.plan, self.task, self.encoding = setup.plan, setup.task, setup.encoding
@@ -25,7 +25,7 @@ class StepSource:
         self._replayer: NumpyEngine | None = None
 
     def replay(self, step: Step) -> Replay:
-        """The values within a step that its engine did not keep."""
+        """Works out again the values within a step that its engine did not keep."""
         if step.batch is None or step.fed is None:
             return Replay(np.zeros_like(step.before), {}, (), None)
         engine = self._replayer = self._replayer or NumpyEngine(self.task, step.fed, step.before)
@@ -35,20 +35,21 @@ class StepSource:
         return engine.replay(step.batch, step.rate_factor)
 
     def describe(self, example: int) -> str:
+        """Names an example by its row, and with `window` by its character."""
         if (starts := self.examples.starts) is None:
             return f"Row {example + 1}"
         row = int(np.searchsorted(starts, example, side="right"))
         return f"Row {row}, character {example - starts[row - 1] + 1}"
 
     def row_weight(self, step: Step, row: int) -> float:
-        """What multiplies the error of one of the batch's rows in its loss."""
+        """Returns what multiplies the error of one of the batch's rows in its loss."""
         importance = self.examples.importance
         weight = 1.0 if importance is None else float(importance[step.rows[row]])
         return weight / len(step.rows) if self.task.averaged else weight
 
 
 class Recording(StepSource):
-    """Follows the first restart; of a search, the first candidate. `notes` grow as it goes."""
+    """The first `count` updates of the first restart, of a search's first candidate."""
 
     def __init__(self, compiled: Compiled, count: int, engine: str) -> None:
         self.name, self.count = compiled.name, count
@@ -66,7 +67,7 @@ class Recording(StepSource):
             self._note(f"this is the first of {plan.train.restarts} restarts")
 
     def steps(self) -> Iterator[Step]:
-        """If nothing is trained, there is one forward pass, as a step of epoch 0."""
+        """Yields the updates, or one forward pass if nothing is trained. It may add to `notes`."""
         loop, done = self._setup.compiled_task.start_in_python(self._job, observed=True), 0
         for step in islice(iter(loop.step, None), self.count):
             done += 1

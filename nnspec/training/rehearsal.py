@@ -23,13 +23,16 @@ MOST_CANDIDATES = 12  # each of which may need a kernel of its own
 
 
 class Kept(NamedTuple):
+    """The candidate and the restart that a whole run keeps."""
+
     plan: Plan
     restart: int
 
 
 class Rehearsals:
-    """Gives None where a run keeps no single one, or where finding it would take long.
+    """Finds the candidate and the restart that a run would keep, for the live page to follow.
 
+    An answer is None where a run keeps no single one, or where finding it would take long.
     The last answers are remembered, and with `recall_only` nothing is trained.
     """
 
@@ -40,22 +43,22 @@ class Rehearsals:
     def kept_candidate(
         self, compiled: Compiled, plans: Sequence[Plan], recall_only: bool
     ) -> int | None:
-        """The winner's place among `plans`, which are those of the spec's search."""
+        """Returns the winner's place among `plans`, which are those of the spec's search."""
         space = compiled.search
         if not (space and space.keep == "best" and all(x.options for x in space.dimensions)):
             return None
         if not 1 < len(plans) <= trial_count(space) <= MOST_CANDIDATES:
             return None
-        kept = self._kept(compiled, plans, space, recall_only)
+        kept = self._rehearse(compiled, plans, space, recall_only)
         return _without_expect(plans).index(kept.plan) if kept else None
 
     def kept_restart(self, compiled: Compiled, plan: Plan, recall_only: bool) -> int | None:
         if plan.train.restarts == 1 or plan.train.keep != "best":
             return None
-        kept = self._kept(compiled, [plan], None, recall_only)
+        kept = self._rehearse(compiled, [plan], None, recall_only)
         return kept.restart if kept else None
 
-    def _kept(
+    def _rehearse(
         self, compiled: Compiled, plans: Sequence[Plan], space: Search | None, recall_only: bool
     ) -> Kept | None:
         question = compiled.dataset.table, _without_expect(plans), space and space.by
@@ -67,7 +70,7 @@ class Rehearsals:
         if recall_only or size in self._slow:
             return None
         run = replace(compiled, plan=plans[0], search=space)
-        scheduler, kept = _HurriedScheduler(run, Workspace.of(compiled)), None
+        scheduler, kept = _TimedScheduler(run, Workspace.of(compiled)), None
         with suppress(SpecError):  # the network in view meets it too, if it is at fault
             [winner], _ = train_candidates(scheduler, "final", compiled.fitted.rows)
             if (
@@ -86,7 +89,7 @@ def _without_expect(plans: Sequence[Plan]) -> list[Plan]:
     return [replace(plan, expect=()) for plan in plans]
 
 
-class _HurriedScheduler(Scheduler):
+class _TimedScheduler(Scheduler):
     """Halts once its time is spent. The processor's time counts, so a busy machine has as much."""
 
     _spent = 0.0

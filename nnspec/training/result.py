@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Mapping
 from dataclasses import asdict, dataclass, field, replace
 from pathlib import Path
 from typing import Any
@@ -15,12 +15,12 @@ from nnspec.engines import History, Task, TrainedNetwork
 from nnspec.engines.epoch_loop import Stopped
 from nnspec.model import Model
 from nnspec.model.baselines import Naive
+from nnspec.model.raw_weights import weights_json
 from nnspec.network import Network
 from nnspec.plan import Plan
 from nnspec.scores import ScoresByPart, judged_parts, read_score
 from nnspec.table import Table
 from nnspec.training.ensemble import first_kept
-from nnspec.training.raw_weights import encoded_inputs, encoded_targets, raw_json, raw_layers
 
 
 @dataclass(frozen=True)
@@ -66,7 +66,7 @@ class Ranking:
 
     @property
     def chosen(self) -> list[Candidate]:
-        """Those that the model is made of, the largest share first."""
+        """The candidates that the model is made of, the largest share first."""
         return sorted((x for x in self.candidates if x.shares), key=lambda x: -x.share)
 
     @property
@@ -177,7 +177,7 @@ class Result:
 
     @property
     def diverged(self) -> int:
-        """How many restarts were left out."""
+        """How many restarts diverged, and so were left out."""
         return sum(network.stopped.diverged for network in self.restarts)
 
     @property
@@ -186,6 +186,7 @@ class Result:
 
     @property
     def passed(self) -> bool:
+        """Whether there is a model, and every `expect` holds."""
         return self.model is not None and all(expected.passed for expected in self.expectations)
 
     def summary(self) -> RunSummary:
@@ -196,6 +197,8 @@ class Result:
         return RunSummary(seed, network, scores, self.baselines, seconds, self.diagnostics)
 
     def to_json(self, *, weights: bool = False) -> dict[str, Any]:
+        """Returns what `nnspec run --json` prints, and with `weights` the model's too."""
+        members = list(self.model.committee.members) if self.model else []
         optional = {
             "mean": self.mean,
             "deviation": self.deviation,
@@ -213,7 +216,7 @@ class Result:
             "diverged": self.diverged,
             "weight_count": self.weight_count,
             "runs": [network.to_json() for network in self.runs],
-            **(self._weights() if weights else {}),
+            **(weights_json(self.encoding, self.network, members) if weights else {}),
             "diagnostics": [diagnostic.to_json() for diagnostic in self.diagnostics],
             "seconds": self.seconds,
         }
@@ -229,31 +232,3 @@ class Result:
 
     def _repr_html_(self) -> str | None:
         return self.display(self) if self.display else None
-
-    def _weights(self) -> dict[str, Any]:
-        """Returns the weights as JSON: `layers` of the first member, and `members` of them all."""
-        members = [
-            list(_layers_json(self.encoding, self.network, flat))
-            for flat in (self.model.committee.members if self.model else ())
-        ]
-        inputs, targets = encoded_inputs(self.encoding), encoded_targets(self.encoding)
-        first = {
-            "encoded": {"inputs": inputs, "targets": targets},
-            "layers": members[0] if members else [],
-        }
-        return first | {"members": members} if len(members) > 1 else first
-
-
-def _layers_json(encoding: Encoding, network: Network, flat: Floats) -> Iterator[dict[str, Any]]:
-    """Yields each layer's JSON. A plugin's arrays go under `parameters`, so no key can clash."""
-    dense, raw = {layer.name for layer in network.dense}, raw_layers(encoding, network, flat)
-    for name, arrays in network.unpack(flat).items():
-        lists = {key: array.tolist() for key, array in arrays.items()}
-        usual = {key: lists.pop(key) for key in ("weights", "biases") if name in dense}
-        rest = {"parameters": lists} if lists or not usual else {}
-        yield {"name": name, **usual, **raw_json(raw.get(name)), **rest}
-
-
-def weights_by_layer(network: Network, flat: Floats) -> dict[str, dict[str, Floats]]:
-    """Copies each layer's parameters out of the flat array."""
-    return network.unpack(flat.copy())

@@ -25,8 +25,8 @@ from nnspec.training.checkpoint import Checkpoint
 from nnspec.training.diagnosis import diagnose
 from nnspec.training.prepare import Workspace
 from nnspec.training.procedure import count_networks, train_with_folds
-from nnspec.training.result import Result, weights_by_layer
-from nnspec.training.scheduler import Glimpse, Scheduler, TrainingStatus
+from nnspec.training.result import Result
+from nnspec.training.scheduler import Scheduler, TrainingStatus, WeightsInView
 from nnspec.training.scoring import named_parts
 
 TICK_SECONDS = 0.1
@@ -67,12 +67,12 @@ class Training:
         saved = Checkpoint(checkpoint, workspace, compiled) if checkpoint else None
         compiled, workspace = (saved.compiled, saved.workspace) if saved else (compiled, workspace)
         networks = count_networks(compiled)
-        self._held, remote = ExitStack(), None
+        self._connections, remote = ExitStack(), None
         if cluster is not None:
             require("distributed", "cluster", "training on a cluster")
             from nnspec.training.cluster import Cluster
 
-            remote = self._held.enter_context(Cluster(cluster, workspace))
+            remote = self._connections.enter_context(Cluster(cluster, workspace))
         self._scheduler = Scheduler(
             compiled,
             workspace,
@@ -145,6 +145,7 @@ class Training:
 
     @property
     def status(self) -> TrainingStatus:
+        """How far training has come, or how it ended."""
         status = self._pacer.status(self._scheduler.notes)
         if not self._pacer.has_ended:
             return status
@@ -158,16 +159,16 @@ class Training:
     @property
     def weights(self) -> dict[str, dict[str, Floats]]:
         """Copies of each layer's `weights` and `biases`: of the network in view, then the model."""
-        shown = self._shown()
-        if isinstance(shown, Glimpse):
-            return weights_by_layer(shown.setup.network, shown.weights)
+        shown = self._in_view()
+        if isinstance(shown, WeightsInView):
+            return shown.setup.network.unpack(shown.weights.copy())
         assert shown.model
-        return weights_by_layer(shown.network, shown.model.committee.members[0])
+        return shown.network.unpack(shown.model.committee.members[0].copy())
 
     def scores(self) -> ScoresByPart:
         """Scores the network in view, then the model, on its training and validation rows."""
-        shown = self._shown()
-        if isinstance(shown, Glimpse):
+        shown = self._in_view()
+        if isinstance(shown, WeightsInView):
             with allowing(may_compile=self._scheduler.workspace.engine == "native"):
                 return shown.setup.score(
                     Committee.of([shown.weights]), named_parts(shown.rows, None)
@@ -181,13 +182,13 @@ class Training:
         done = f"{status.finished:,} of {status.networks:,} networks done"
         return f"<Training of {self._scheduler.compiled.name!r}: {status.state}, {done}>"
 
-    def _shown(self) -> Glimpse | Result:
-        """The result once it has a model, and otherwise the last weights that were in view."""
-        glimpse = self._pacer.glimpse()
+    def _in_view(self) -> WeightsInView | Result:
+        """Returns the result once it has a model, or else the last weights that were in view."""
+        latest = self._pacer.in_view()
         if self._pacer.has_ended and (result := self._supervisor.result()).model:
             return result
-        assert glimpse
-        return glimpse
+        assert latest
+        return latest
 
     def _raise_failure(self) -> None:
         if self._pacer.has_ended:
@@ -210,7 +211,7 @@ class Training:
         with ExitStack() as stack:
             stack.callback(self._pacer.cancel)
             stack.callback(self._pacer.end)
-            stack.enter_context(self._held)
+            stack.enter_context(self._connections)
             if checkpoint:
                 stack.callback(self._try_to_write, checkpoint.write)
             limit_blas(stack)

@@ -6,13 +6,10 @@ One epoch loop is always in front: the one that a single core would be training.
 
 from __future__ import annotations
 
-import math
 import threading
 import time
-from collections import deque
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
-from contextvars import copy_context
 from dataclasses import dataclass
 from functools import lru_cache
 from itertools import groupby
@@ -25,7 +22,7 @@ from nnspec.diagnostics import Diagnostic
 from nnspec.engines import EpochLoop, Halt, TrainedNetwork
 from nnspec.engines.epoch_loop import Job
 from nnspec.plan import Plan
-from nnspec.resources import Item, Returned
+from nnspec.resources import Cores, Position
 from nnspec.training.checkpoint import Checkpoint
 from nnspec.training.prepare import Setup, Workspace, prepare
 
@@ -36,108 +33,7 @@ FRAME_SECONDS = 1 / 60  # between copies of the weights, where they can be read
 # Bounds on the restarts whose first weights are drawn together.
 RESTARTS_AT_ONCE, WEIGHTS_AT_ONCE = 256, 2**16
 
-Position = tuple[int, ...]  # an item's index in each of the maps around it
 Phase = Literal["running", "paused", "cancelling", "cancelled", "finished", "failed"]
-
-
-class Cores:
-    """Shares the processor's cores among nested maps.
-
-    Each thread at work holds one core, and a core that falls spare goes at once to a waiting item.
-    So no more folds or trials are in memory than there are cores.
-    """
-
-    def __init__(self, count: int, on_failure: Callable[[], None]) -> None:
-        self.spare = count - 1  # the first caller holds one
-        self.changed = threading.Condition()
-        self._on_failure = on_failure
-        self._at_work: set[Position] = set()
-        # For each map whose items wait, what starts one more thread on them.
-        self._wanting: dict[Position, Callable[[], None]] = {}
-        self._thread = threading.local()
-
-    @property
-    def position(self) -> Position:
-        """That of the item on which the calling thread works."""
-        return getattr(self._thread, "position", ())
-
-    @property
-    def at_hand(self) -> int:
-        """How many cores the calling thread may use: its own, and those that are spare."""
-        return 1 + max(0, self.spare)
-
-    @property
-    def innermost(self) -> set[Position]:
-        """The items at work that have none at work within them."""
-        return self._at_work - {position[:-1] for position in self._at_work}
-
-    @property
-    def front(self) -> Position:
-        """The innermost of the earliest items at work."""
-        return min(self._at_work, key=lambda position: (*position, math.inf), default=())
-
-    def map(self, work: Callable[[Item], Returned], items: Sequence[Item]) -> list[Returned]:
-        """Calls `work` on each item. The items start in order, and the answers keep it."""
-        outer, context = self.position, copy_context()  # new threads keep the allowance
-        waiting = deque((*outer, index) for index in range(len(items)))
-        answers: dict[int, Returned] = {}
-        failures: list[BaseException] = []
-        threads: list[threading.Thread] = []
-        serving = 1
-
-        def recruit() -> None:
-            nonlocal serving
-            self.spare, serving = self.spare - 1, serving + 1
-            threads.append(
-                threading.Thread(target=context.copy().run, args=(serve, take()), daemon=True)
-            )
-            threads[-1].start()
-
-        def take() -> Position:
-            position = waiting.popleft()
-            self._at_work.add(position)
-            if not waiting:
-                del self._wanting[outer]
-            return position
-
-        def take_next(finished: Position | None) -> Position | None:
-            # One step under the lock, so that `front` never skips an item that is about to start.
-            nonlocal serving
-            with self.changed:
-                self._at_work -= {finished}
-                self.changed.notify_all()
-                if failures:
-                    waiting.clear()
-                    self._wanting.pop(outer, None)
-                position = take() if waiting else None
-                if position is None:
-                    serving -= 1
-                    self.spare += serving > 0  # the last one's core goes back to the caller
-                while self.spare > 0 and self._wanting:
-                    self._wanting[min(self._wanting)]()
-                return position
-
-        def serve(position: Position | None) -> None:
-            while position:
-                self._thread.position = position
-                try:
-                    answers[position[-1]] = work(items[position[-1]])
-                except BaseException as failure:
-                    failures.append(failure)
-                    self._on_failure()
-                position = take_next(position)
-
-        with self.changed:
-            if waiting:
-                self._wanting[outer] = recruit
-            first = take_next(None)
-        serve(first)
-        for thread in threads:
-            thread.join()
-        self._thread.position = outer
-        if failures:
-            raise failures[0]
-        return [answers[index] for index in range(len(items))]
 
 
 @dataclass(frozen=True)
@@ -156,7 +52,7 @@ class TrainingStatus:
 
 
 @dataclass(frozen=True, eq=False)
-class Glimpse:
+class WeightsInView:
     """A network's weights at the end of an epoch, with what is needed to score them."""
 
     setup: Setup
@@ -166,14 +62,17 @@ class Glimpse:
 
 @dataclass(eq=False)
 class ActiveLoop:
+    """An epoch loop in progress, as the pacer follows it."""
+
     name: str
     loop: EpochLoop
-    glimpse: Glimpse | None
+    view: WeightsInView | None
     allowed: int = 0  # the epoch up to which it may train during a pause
     is_waiting: bool = False
 
     @property
     def label(self) -> str:
+        """The name of its network in view, as in `fold2/restart0`."""
         return f"{self.name}/restart{self.loop.job.restarts[_leader(self.loop)]}"
 
     @property
@@ -192,13 +91,14 @@ class Pacer:
         self._paused, self.has_ended = paused, False
         self._loops: dict[Position, ActiveLoop] = {}
         self._candidates: dict[Position, str | None] = {}
-        self._last_glimpse: Glimpse | None = None
+        self._last_view: WeightsInView | None = None
         self._since = 0.0
 
     # For the threads that train.
 
     @contextmanager
     def following(self, active: ActiveLoop) -> Iterator[None]:
+        """Counts the loop as in progress within a `with` block, and afterwards as finished."""
         with self._changing():
             self._loops[self._cores.position] = active
         try:
@@ -207,18 +107,12 @@ class Pacer:
             with self._changing():
                 del self._loops[self._cores.position]
                 self._finished += len(active.loop.job.restarts)
-                self._last_glimpse = active.glimpse
+                self._last_view = active.view
 
-    @contextmanager
-    def naming(self, candidate: str | None) -> Iterator[None]:
-        """Has the status name this candidate for the loops that begin within."""
+    def name_candidate(self, name: str | None) -> None:
+        """Has the status name this candidate for the loops of the calling thread's trial."""
         with self._changed:
-            self._candidates[self._cores.position] = candidate
-        try:
-            yield
-        finally:
-            with self._changed:
-                del self._candidates[self._cores.position]
+            self._candidates[self._cores.position] = name
 
     def await_turn(self, active: ActiveLoop) -> int | None:
         """Waits until the loop may go on, and gives the epoch at which it must wait again."""
@@ -267,18 +161,18 @@ class Pacer:
                     front.allowed = 0
                     raise
 
-    def glimpse(self) -> Glimpse | None:
-        """The latest of the loop in front, or between loops of the last. It waits for the first."""
+    def in_view(self) -> WeightsInView | None:
+        """Returns the latest weights of the loop in front, or of the last; it waits for one."""
         with self._changed:
             self._changed.wait_for(lambda: self._loops or self._finished or self.has_ended)
-            return self._loops[min(self._loops)].glimpse if self._loops else self._last_glimpse
+            return self._loops[min(self._loops)].view if self._loops else self._last_view
 
     def status(self, notes: Sequence[Diagnostic]) -> TrainingStatus:
         with self._changed:
             position = min(self._loops, default=())
             front = self._loops.get(position)
             names = [name for at, name in self._candidates.items() if position[: len(at)] == at]
-            loops, finished = [each.loop for each in self._loops.values()], self._finished
+            loops, finished = [active.loop for active in self._loops.values()], self._finished
             state: Phase = "paused" if self._is_still else "running"
         bounded = [(loop, bound) for loop in loops if (bound := loop.task.epoch_bound)]
         begun = [len(loop.job.restarts) * loop.epoch / bound for loop, bound in bounded]
@@ -302,7 +196,7 @@ class Pacer:
     @property
     def _is_still(self) -> bool:
         """Whether a pause holds every loop, and no thread is about to begin another."""
-        all_held = all(each.is_waiting and each.is_held for each in self._loops.values())
+        all_held = all(x.is_waiting and x.is_held for x in self._loops.values())
         in_loops = bool(self._loops) and self._cores.innermost == self._loops.keys()
         return self._is_pausing and all_held and in_loops
 
@@ -314,7 +208,7 @@ class Pacer:
         """Holds the lock, brings `seconds` up to date, and afterwards wakes those who wait."""
         with self._changed:
             now = time.perf_counter()
-            if not all(each.is_waiting for each in self._loops.values()):
+            if not all(active.is_waiting for active in self._loops.values()):
                 self.seconds += now - self._since
             self._since = now
             yield
@@ -349,6 +243,7 @@ class Scheduler:
         self.compile_seconds: list[float] = []
 
     def note(self, diagnostic: Diagnostic) -> None:
+        """Adds a warning or a note to the run's, unless it has it."""
         if diagnostic not in self.notes:
             self.notes.append(diagnostic)
 
@@ -397,7 +292,7 @@ class Scheduler:
         key = f"{name}/restarts{loop.job.restarts[0]}-{loop.job.restarts[-1]}"
         if self.checkpoint:
             self.checkpoint.resume(key, loop)
-        active = ActiveLoop(name, loop, self._glimpse(setup, loop))
+        active = ActiveLoop(name, loop, self._copy_weights(setup, loop))
         with self.pacer.following(active):
             while not loop.done:
                 until = self.pacer.await_turn(active)
@@ -406,7 +301,7 @@ class Scheduler:
                 # A halt may cut an epoch short, and only whole epochs can be resumed exactly.
                 if self.halt.is_set():
                     break
-                active.glimpse = self._glimpse(setup, loop)
+                active.view = self._copy_weights(setup, loop)
                 if self.checkpoint:
                     self.checkpoint.record(key, loop)
             return loop.networks()
@@ -420,12 +315,12 @@ class Scheduler:
             until = frame_end if until is None else min(until, frame_end)
         loop.advance(self.halt, until)
 
-    def _glimpse(self, setup: Setup, loop: EpochLoop) -> Glimpse | None:
+    def _copy_weights(self, setup: Setup, loop: EpochLoop) -> WeightsInView | None:
         if not self._readable:
             return None
-        return Glimpse(setup, loop.job.rows, loop.weights[_leader(loop)])
+        return WeightsInView(setup, loop.job.rows, loop.weights[_leader(loop)])
 
 
 def _leader(loop: EpochLoop) -> int:
-    """Of restarts that train together, the first of those that have come furthest."""
+    """Returns the place in the loop of the first of the restarts that have come furthest."""
     return int(loop.stop_state["epoch"].argmax())

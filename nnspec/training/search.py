@@ -147,13 +147,14 @@ class Trials:
         return f"{self.name}/trial{trial}{list(choice)}"
 
     def _run_trial(self, trial: int, choice: Choice) -> float:
+        """Trains and ranks one candidate, and returns its merit."""
         scheduler, described = self.scheduler, self.space.described(choice)
         if scheduler.halt.is_set() and self._leaders:
             return math.nan
         name = self._trial_name(trial, choice)
+        scheduler.pacer.name_candidate(described.get("candidate"))
         try:
-            with scheduler.pacer.naming(described.get("candidate")):
-                trained = train_restarts(scheduler, name, self.space.build(choice), self.rows)
+            trained = train_restarts(scheduler, name, self.space.build(choice), self.rows)
         except SpecError as refusal:
             if scheduler.halt.is_set():  # it came from training, and has ended all the others
                 raise

@@ -165,7 +165,7 @@ def plot_gradients(result: Result) -> Iterator[Plot]:
     """Yields the size of each trained layer's gradient by epoch, if several layers train."""
     path, task = finite_path(result), result.task
     epochs = [list(path)[at] for at in space_evenly(len(path), GRADIENT_EPOCHS)]
-    if len(epochs) < 2 or len(task.network.layers) < 2 or not task.optimiser:
+    if result.blended or len(epochs) < 2 or len(task.network.layers) < 2 or not task.optimiser:
         return
     affordable = GRADIENT_WORK / (len(epochs) * task.network.weight_count)
     rows = int(np.clip(affordable, FEWEST_ROWS, MOST_ROWS))

@@ -37,7 +37,7 @@ _COMMITTEES = {"average": "the average", "vote": "a vote", "weighted_vote": "a w
 
 def describe_model(result: Result) -> Phrases:
     """Writes the result's first line: the spec's name, the network's size and the time taken."""
-    network, members = result.task.network, sum(run.kept for run in result.restarts)
+    network, members = result.network, sum(run.kept for run in result.restarts)
     shape = "-".join(map(str, [network.inputs, *network.sizes.values()]))
     shape = f"{members:,} networks of {shape}" if members > 1 else f"{shape} network"
     facts = [

@@ -126,7 +126,7 @@ def plot_error_surface(result: Result) -> Iterator[Plot]:
     if len(levels := np.unique(np.nanquantile(losses, np.linspace(0, 1, LEVELS) ** 1.5))) > 1:
         across, up = (np.linspace(*ends, GRID) for ends in limits)
         marks.append(Contours(across, up, losses, levels, "training loss"))
-    numbering = Numbering(result.encoding, result.task.network)
+    numbering = Numbering(result.encoding, result.network)
     x, y = map(Axis, (numbering.weight(place).name for place in free.tolist()), limits)
     yield Plot("error surface", "Error surface", caption, marks, x, y, slider=slider)
 

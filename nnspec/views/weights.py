@@ -8,7 +8,7 @@ import numpy as np
 
 from nnspec.arrays import Floats
 from nnspec.model import Model
-from nnspec.training.raw_weights import RawLayer, raw_layers
+from nnspec.model.raw_weights import RawLayer, raw_layers
 from nnspec.views import plots
 from nnspec.views.images import ImageWeights
 from nnspec.views.numbering import NumberedDense, NumberedLayer, Numbering, as_matrix, subscript

@@ -59,7 +59,7 @@ def test_momentum_and_an_adaptive_rate_get_further_along_the_valley():
 
 def test_the_encoder_gives_each_letter_its_own_corner_of_the_cube():
     result = compile_file(SPECS / "encoder.nn").run()
-    assert [result.task.network.inputs, *result.task.network.sizes.values()] == [8, 3, 8]
+    assert [result.network.inputs, *result.network.sizes.values()] == [8, 3, 8]
     codes = result.model.activations({"letter": list("abcdefgh")}, "code").tolist()
     assert len(np.unique(np.round(codes), axis=0)) == 8
 

@@ -49,7 +49,7 @@ def test_epochs_and_single_updates_in_any_mix_give_the_whole_run(program, settin
         run.step() if move == "s" else run.advance(run.epoch + 1)
     advanced(run)
     np.testing.assert_allclose(run.weights, whole.weights, rtol=1e-4, atol=1e-6)
-    history = run.outcome().history
+    history = run.network().history
     assert history.epoch.tolist() == list(range(7))
     np.testing.assert_allclose(history.validation, whole.history.validation, rtol=1e-4)
 

@@ -29,9 +29,9 @@ from nnspec.encoding import (
 )
 from nnspec.encoding.forms import PADDING, columns_of
 from nnspec.formula.node import variable
+from nnspec.model.raw_weights import encoded_inputs, encoded_targets, is_raw, is_raw_target
 from nnspec.table import Table
 from nnspec.table.column import strings_of
-from nnspec.training.raw_weights import encoded_inputs, encoded_targets, is_raw, is_raw_target
 from nnspec.training.recording import StepSource
 from nnspec.views.maths import to_plain_text, verbatim
 from nnspec.views.trace.blocks import Block, Calculation, Givens, WorkedTable

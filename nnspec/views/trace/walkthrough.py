@@ -7,8 +7,8 @@ import numpy as np
 
 from nnspec.arrays import Floats, Indexes
 from nnspec.engines.engine import AVERAGE
+from nnspec.model.raw_weights import RawLayer, raw_json, raw_layers
 from nnspec.network import PluginLayer
-from nnspec.training.raw_weights import RawLayer, raw_json, raw_layers
 from nnspec.training.recording import Recording, StepSource
 from nnspec.views.maths import to_plain_text, verbatim
 from nnspec.views.numbering import NumberedDense, NumberedLayer, Numbering, as_matrix

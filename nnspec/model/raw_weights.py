@@ -1,6 +1,6 @@
 """A network's weights in the data's own units, with the encoders' scaling multiplied into them."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -25,7 +25,7 @@ class RawLayer:
 
 
 def is_raw(form: Form) -> bool:
-    """Whether its one unit is the column's number as it is."""
+    """Tells whether the form's one unit is the column's number as it is."""
     return form == Affine.scaling(columns_of(form)[0], 0, 1)
 
 
@@ -34,37 +34,55 @@ def is_raw_target(target: Output) -> bool:
 
 
 def encoded_inputs(encoding: Encoding) -> list[str]:
-    """The input columns whose units are not just their numbers."""
+    """Lists the input columns whose units are not just their numbers."""
     forms = (form for form in encoding.forms if not is_raw(form))
     return list(dict.fromkeys(name for form in forms for name in columns_of(form)))
 
 
 def encoded_targets(encoding: Encoding) -> list[str]:
-    """The numbers among the targets that the output units do not give as they are."""
+    """Lists the number targets that the output units do not give as they are."""
     return [x.name for x in encoding.targets if x.kind == "number" and not is_raw_target(x)]
 
 
 def raw_layers(encoding: Encoding, network: Network, flat: Floats) -> dict[str, RawLayer]:
-    """By name, each dense layer that reads scaled inputs or gives scaled targets."""
-    found, values = {}, network.unpack(flat.astype(np.float64))
+    """Returns, by name, each dense layer that reads scaled inputs or gives scaled targets."""
+    layers, values = {}, network.unpack(flat.astype(np.float64))
     for layer in network.dense:
-        own, targets = values[layer.name], _scaled_targets(encoding, network, layer)
-        parts = list(_parts(encoding, network, layer, own["weights"]))
+        arrays, targets = values[layer.name], _scaled_targets(encoding, network, layer)
+        parts = list(_parts(encoding, network, layer, arrays["weights"]))
         if not targets and not any(part.is_changed for part in parts):
             continue
         weights = np.hstack([part.weights for part in parts])
-        biases = own["biases"] + sum(part.shift for part in parts)
+        biases = arrays["biases"] + sum(part.shift for part in parts)
         for unit, (_, decoder) in targets.items():
             weights[unit] *= decoder.scale
             biases[unit] = biases[unit] * decoder.scale + decoder.offset
         sources = [name for part in parts for name in part.names]
         names = {unit: name for unit, (name, _) in targets.items()}
-        found[layer.name] = RawLayer(sources, weights, biases, names)
-    return found
+        layers[layer.name] = RawLayer(sources, weights, biases, names)
+    return layers
+
+
+def weights_json(encoding: Encoding, network: Network, members: Sequence[Floats]) -> dict[str, Any]:
+    """Returns weights as JSON: `layers` of the first member, and `members` if there are several."""
+    layers = [list(_layers_json(encoding, network, flat)) for flat in members]
+    encoded = {"inputs": encoded_inputs(encoding), "targets": encoded_targets(encoding)}
+    first = {"encoded": encoded, "layers": layers[0] if layers else []}
+    return first | {"members": layers} if len(layers) > 1 else first
+
+
+def _layers_json(encoding: Encoding, network: Network, flat: Floats) -> Iterator[dict[str, Any]]:
+    """Yields each layer's JSON. A plugin's arrays go under `parameters`, so no key can clash."""
+    dense, raw = {layer.name for layer in network.dense}, raw_layers(encoding, network, flat)
+    for name, arrays in network.unpack(flat).items():
+        lists = {key: array.tolist() for key, array in arrays.items()}
+        usual = {key: lists.pop(key) for key in ("weights", "biases") if name in dense}
+        rest = {"parameters": lists} if lists or not usual else {}
+        yield {"name": name, **usual, **raw_json(raw.get(name)), **rest}
 
 
 def raw_json(layer: RawLayer | None) -> dict[str, Any]:
-    """What a layer's JSON gains, which is nothing where no scaling touches it."""
+    """Returns what a layer's JSON gains, which is nothing where no scaling touches it."""
     if layer is None:
         return {}
     arrays = {"weights": layer.weights.tolist(), "biases": layer.biases.tolist()}
@@ -84,20 +102,20 @@ class _Part:
 def _parts(encoding: Encoding, network: Network, layer: Layer, weights: Floats) -> Iterator[_Part]:
     starts = np.array([units.start for units in encoding.form_units])
     for source, span in network.source_spans(layer):
-        own = weights[:, span]
+        block = weights[:, span]
         if isinstance(source, str):
-            yield _Part([f"{source}[{unit + 1}]" for unit in range(own.shape[1])], own)
+            yield _Part([f"{source}[{unit + 1}]" for unit in range(block.shape[1])], block)
             continue
         first, last = np.searchsorted(starts, [source.start, source.stop - 1], side="right") - 1
         for form, units in zip(
             encoding.forms[first : last + 1], encoding.form_units[first : last + 1], strict=True
         ):
             shared = np.arange(max(units.start, source.start), min(units.stop, source.stop))
-            yield _unscaled(form, shared - units.start, own[:, shared - source.start])
+            yield _unscale(form, shared - units.start, block[:, shared - source.start])
 
 
-def _unscaled(form: Form, units: Indexes, weights: Floats) -> _Part:
-    """`weights` lead from these of the form's units."""
+def _unscale(form: Form, units: Indexes, weights: Floats) -> _Part:
+    """Returns the weights from these of a form's units, as weights from its raw columns."""
     if isinstance(form, Affine) and not form.curve:
         raw = weights @ np.array(form.weights)[units]
         shift = weights @ np.array(form.offsets)[units] - raw @ np.array(form.centres)
@@ -113,7 +131,7 @@ def _unscaled(form: Form, units: Indexes, weights: Floats) -> _Part:
 def _scaled_targets(
     encoding: Encoding, network: Network, layer: Layer
 ) -> dict[int, tuple[str, Linear]]:
-    """By unit, the targets that are just a net input, scaled."""
+    """Returns, by unit, the targets that are just a net input, scaled."""
     if layer is not network.output:
         return {}
     return {
