@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace
-from functools import cached_property, partial
+from functools import cached_property, lru_cache, partial
 
 import numpy as np
 
@@ -10,7 +10,6 @@ from nnspec.arrays import Array, Floats, Indexes
 from nnspec.dataset.timeline import History, Timeline
 from nnspec.diagnostics import Diagnostic
 from nnspec.formula import Formula
-from nnspec.formula.node import walk
 from nnspec.plan import Calculated, Derived, MadeColumn, Operand
 from nnspec.table import MISSING, Column, NumberColumn, Places, Table
 from nnspec.table.numerals import fingerprint
@@ -147,24 +146,32 @@ def derive(
 
 def _calculated(made: Calculated, find: Callable[[str], Column], places: Places) -> Column:
     operands = [operand_values(each, find(each.column)) for each in made.operands]
-    formula = Formula.from_json(made.formula)
+    formula = formula_of(made)
     values, hours = calculate(formula, operands), calculate_offsets(formula, operands)
     offsets = None if np.isnan(hours).all() else hours
     is_date, is_time = made.noun == "date", made.noun == "time"
     return NumberColumn(made.name, values, places, 0, is_date, None, is_time, offsets)
 
 
+@lru_cache(1024)
+def formula_of(made: Calculated) -> Formula:
+    """Returns a made column's formula, which is restored from its record only once."""
+    return Formula.from_json(made.formula)
+
+
 def calculate(formula: Formula, operands: Sequence[Floats]) -> Floats:
     """Works out a made column's formula from the values of its operands. NaN is a gap."""
     values = np.empty(len(operands[0]))
-    size = max(1, BLOCK_CELLS // len(walk(formula.outputs.values())))
+    size = max(1, BLOCK_CELLS // formula.size)
     for start in range(0, len(values), size):
         block, given = slice(start, start + size), dict[str, Floats]()
-        for number, operand in enumerate(operands):
-            gaps = np.isnan(operand[block])
-            given |= {f"x{number}": np.where(gaps, 0, operand[block]), f"gap{number}": 1.0 * gaps}
-        found = formula(**given)
-        values[block] = np.where(found["gap"], np.nan, found["value"])
+        known = np.array([operand[block] for operand in operands], np.float64)
+        gaps = np.isnan(known)
+        known[gaps] = 0
+        for number, pair in enumerate(zip(known, gaps.astype(np.float64), strict=True)):
+            given[f"x{number}"], given[f"gap{number}"] = pair
+        results = formula(**given)
+        values[block] = np.where(results["gap"], np.nan, results["value"])
     return values
 
 

@@ -59,7 +59,7 @@ class Graph:
     @cached_property
     def work(self) -> float:
         """NumPy's time for one example, in element-wise steps."""
-        return sum(_cells(each) + _terms(each) / _TERMS_IN_A_STEP for each in self.order)
+        return sum(map(work_of, self.order))
 
     @cached_property
     def _last_read_by(self) -> dict[Operation, list[Operation]]:
@@ -96,7 +96,7 @@ class Graph:
                     continue
                 own = np.float64 if each.double else dtype
                 widest = np.float64 if any(source.double for source in each.sources) else own
-                value = _value(each, sources, weights, votes, widest)
+                value = evaluate_operation(each, sources, weights, votes, widest)
                 is_exact = isinstance(each, op.Constant)  # it takes its reader's precision
                 values[each] = value if is_exact else value.astype(own, copy=False)
         return values
@@ -151,6 +151,11 @@ def one_hot(indexes: Array, size: int) -> Array:
     return units[:size]
 
 
+def work_of(operation: Operation) -> float:
+    """Returns NumPy's time for one example of an operation, in element-wise steps."""
+    return _cells(operation) + _terms(operation) / _TERMS_IN_A_STEP
+
+
 def _cells(each: Operation) -> int:
     is_traced = isinstance(each, op.Map) and not isinstance(each.formula, Untraced)
     nodes = walk([each.node]) if isinstance(each, op.Map) and is_traced else []
@@ -174,9 +179,10 @@ def _with_examples(value: Array, count: int) -> Array:
     return value if value.shape[-1] == count else np.repeat(value, count, axis=-1)
 
 
-def _value(
+def evaluate_operation(
     each: Operation, sources: list[Array], weights: Floats, votes: Floats | None, dtype: DTypeLike
 ) -> Any:
+    """Returns an operation's value, given those of its sources."""
     match each:
         case op.Constant():
             return each.values[:, None]
@@ -202,7 +208,7 @@ def _value(
             return _multiplied(each, *(source.astype(dtype, copy=False) for source in sources))
         case op.Dense():
             pairs = zip(each.connections, sources, strict=True)
-            products = [_product(own, weights, source, dtype) for own, source in pairs]
+            products = [multiply_weights(own, weights, source, dtype) for own, source in pairs]
             return sum(products, _array(each.biases, weights)[..., None].astype(dtype))
         case op.Transposed():
             matrix = _array(each.connection.matrix, weights)[..., each.connection.selection]
@@ -228,7 +234,10 @@ def _array(values: Parameter | Floats, weights: Floats) -> Floats:
     return values.view(weights) if isinstance(values, Parameter) else values
 
 
-def _product(connection: Connection, weights: Floats, source: Array, dtype: DTypeLike) -> Any:
+def multiply_weights(
+    connection: Connection, weights: Floats, source: Array, dtype: DTypeLike
+) -> Any:
+    """Returns what one source of a Dense adds to its net inputs."""
     matrix = _array(connection.matrix, weights)
     if not connection.one_hot:
         return matrix[..., connection.selection] @ source.astype(dtype, copy=False)

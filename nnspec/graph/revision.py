@@ -9,7 +9,7 @@ import numpy as np
 from nnspec.arrays import Array, Floats, Indexes
 from nnspec.formula import Formula
 from nnspec.graph import operations as op
-from nnspec.graph.evaluation import _TERMS_IN_A_STEP, Graph, _cells, _product, _terms, _value
+from nnspec.graph.evaluation import Graph, evaluate_operation, multiply_weights, work_of
 from nnspec.graph.operations import Operation
 
 Changes = Mapping[str, Mapping[int, Array]]  # by an input's name and a unit, each example's value
@@ -92,7 +92,7 @@ class Revision:
                         operation.connections[n], units, sources[n][..., units, :], base
                     )
                 return net
-        whole = _value(operation, sources, self._weights, self._votes, np.float64)
+        whole = evaluate_operation(operation, sources, self._weights, self._votes, np.float64)
         return np.asarray(whole, np.float64)
 
     def _net_change(
@@ -101,8 +101,10 @@ class Revision:
         """Returns how far a Dense's net inputs move when these units of one source do."""
         if not connection.one_hot:
             some = replace(connection, columns=connection.columns[units])
-            return np.asarray(_product(some, self._weights, new - base, np.float64))
-        after, before = (_product(connection, self._weights, x, np.float64) for x in (new, base))
+            return np.asarray(multiply_weights(some, self._weights, new - base, np.float64))
+        after, before = (
+            multiply_weights(connection, self._weights, x, np.float64) for x in (new, base)
+        )
         return np.asarray(after - before)
 
 
@@ -118,6 +120,6 @@ def work_after_inputs(graph: Graph) -> float:
             work += (
                 operation.size
                 if reads_local and isinstance(operation, op.Dense)
-                else _cells(operation) + _terms(operation) / _TERMS_IN_A_STEP
+                else work_of(operation)
             )
     return work

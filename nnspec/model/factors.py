@@ -13,10 +13,9 @@ from typing import Any
 import numpy as np
 
 from nnspec.arrays import Array, Floats, Indexes
-from nnspec.dataset.derived import calculate, calculate_offsets, operand_values
+from nnspec.dataset.derived import calculate, calculate_offsets, formula_of, operand_values
 from nnspec.encoding import Encoding, Field
 from nnspec.encoding.raw import category_codes
-from nnspec.formula import Formula
 from nnspec.graph.revision import Changes
 from nnspec.plan import Calculated, Derived, MadeColumn, Operand
 from nnspec.table import Column, NumberColumn, Places, Table, TextColumn, Vocabulary
@@ -44,7 +43,6 @@ class Slots:
         places = {operand: self._inputs + place for place, operand in enumerate(self._operands)}
         # Each formula's column, with the slots of its operands.
         self.formulas = [(column, [places[x] for x in column.operands]) for column in formulas]
-        self._restored = {x.name: Formula.from_json(x.formula) for x in formulas}
         self._coders = {
             slot: CellCache(partial(_code_numbers, self._fields[slot]))
             for slot in range(self._numbers, len(self._fields))
@@ -117,7 +115,7 @@ class Slots:
         return {"numbers": {slot: x for slot, x in changed.items() if slot < first}, "codes": codes}
 
     def _write(self, slots: Any, made: Calculated, operands: list[Floats]) -> None:
-        formula = self._restored[made.name]
+        formula = formula_of(made)
         values = calculate(formula, operands)
         for slot in self.slots[made.name]:
             if slot in self.offsets:

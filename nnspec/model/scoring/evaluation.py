@@ -88,10 +88,12 @@ class Evaluation:
         series = replace(self.dataset.series, rows=self.dataset.series.rows[rows])
         levels = _LevelErrors(self.model, series, [places[span] for span in truth.spans])
         actual, sums, by_step = {"actual": self._inputs["actual"][:, rows]}, Totals(), []
+        has_intervals = any(target.interval for target in scorer.targets)
         for step, inputs in enumerate(self._inputs_ahead(predictor, series, steps, levels), 1):
-            if any(target.interval for target in scorer.targets):
+            if has_intervals:  # which differ at each step
                 scorer = self._make_scorer(predictor, step)
-            turn = scorer.forward(predictor.committee, len(places)), places
+            job = len(places) * (1 if has_intervals else steps)
+            turn = scorer.forward(predictor.committee, job), places
             totals = scorer.add_up(truth, {**inputs, **actual}, [turn])
             sums = {key: sums.get(key, 0) + total for key, total in totals.items()}
             by_step.append(scorer.summarise(truth, totals))
