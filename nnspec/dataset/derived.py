@@ -159,7 +159,9 @@ def formula_of(made: Calculated) -> Formula:
     return Formula.from_json(made.formula)
 
 
-def calculate(formula: Formula, operands: Sequence[Floats]) -> Floats:
+def calculate(
+    formula: Formula, operands: Sequence[Floats], value: str = "value", gap: str = "gap"
+) -> Floats:
     """Works out a made column's formula from the values of its operands. NaN is a gap."""
     values = np.empty(len(operands[0]))
     size = max(1, BLOCK_CELLS // formula.size)
@@ -171,15 +173,15 @@ def calculate(formula: Formula, operands: Sequence[Floats]) -> Floats:
         for number, pair in enumerate(zip(known, gaps.astype(np.float64), strict=True)):
             given[f"x{number}"], given[f"gap{number}"] = pair
         results = formula(**given)
-        values[block] = np.where(results["gap"], np.nan, results["value"])
+        values[block] = np.where(results[gap], np.nan, results[value])
     return values
 
 
 def calculate_offsets(formula: Formula, operands: Sequence[Floats]) -> Floats:
     """Works out how many hours a made date is ahead of UTC. NaN is no offset."""
-    if "offset" not in (outputs := formula.outputs):
+    if "offset" not in formula.outputs:
         return np.broadcast_to(np.nan, len(operands[0]))
-    return calculate(Formula({"value": outputs["offset"], "gap": outputs["no_offset"]}), operands)
+    return calculate(formula, operands, "offset", "no_offset")
 
 
 def operand_values(operand: Operand, column: Column) -> Floats:

@@ -70,10 +70,9 @@ class RawColumns:
         return take(self._codes, [self._code_places[key] for key in keys])
 
     def unusual(self, units: Units) -> Operation:
-        """1 for an example that may hold what training never met, or has a unit that is NaN."""
+        """Gives 1 for an example that may hold what training never met, and 2 if a unit is NaN."""
         excesses = []
-        if units.numbers.size:
-            excesses.append(elementwise("undefined", np.isnan, reduce("all", "sum", units.numbers)))
+        total = reduce("all", "sum", units.numbers) if units.numbers.size else 0
         if fields := self.number_fields:
             low, high = np.transpose([field.usual_range for field in fields])
             gaps = np.where([field.expects_gaps for field in fields], low, np.inf)
@@ -84,7 +83,11 @@ class RawColumns:
         if sizes:
             unseen = elementwise("unseen", lambda code, size: code - size + 1, self._codes, sizes)
             excesses.append(reduce("unseen", "max", unseen))
-        return elementwise("unusual", lambda *each: sum(x > 0 for x in each) > 0, *excesses)
+
+        def grade(total: Any, *excesses: Any) -> Any:
+            return np.where(np.isnan(total), 2, sum(excess > 0 for excess in excesses) > 0)
+
+        return elementwise("unusual", grade, total, *excesses)
 
 
 def filled(x: Any, is_missing: Any, fill: Any) -> Any:

@@ -183,8 +183,10 @@ class Predictor:
         rows = np.flatnonzero(outputs["unusual"][0] > 0)
         if starts is not None:
             rows = np.unique(np.searchsorted(starts, rows, side="right") - 1)
-        if len(rows):  # only these can hold an infinity, or a value that has no code
+        if len(rows) and outputs["unusual"].max() > 1:  # this names the value that has no code
             encoding.inputs(table.take(rows), self.committee.members.dtype)
+        elif len(rows):  # only these can hold an infinity, which this refuses
+            encoding.raw.read(some := table.take(rows), encoding.starts(some))
         return read_answers(outputs, self.decoded), rows
 
     @cached_property

@@ -6,25 +6,24 @@ one raises `NotLiteral`, and is left to a table, which settles it or says what i
 
 import math
 import sys
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from datetime import date
 from itertools import chain
 from typing import Any
 
 import numpy as np
 
-from nnspec.arrays import Array
 from nnspec.table.dates import ORDERS, DateOrder
 from nnspec.table.frames import spell_cell
-from nnspec.table.stamps import Stamps
+from nnspec.table.stamps import parse_stamp
 
 Cells = Sequence[Any]
 
 # Beyond these, a table takes a frame's arrays in less time than listing their cells does.
-MOST_ROWS, MOST_CELLS = 128, 2**13
-_MOST_REMEMBERED = 2**16  # distinct cells of one column
+MOST_ROWS, MOST_CELLS = 512, 2**16
+_MOST_REMEMBERED = 2**14  # distinct cells of one column
 _NUMBERS = frozenset({float, int, np.float64, np.int64, np.int32, type(None)})
-_LABELS = _NUMBERS | {str, bool, np.str_, np.bool_, date}
+_SCALARS = (str, float, int, date, np.integer, np.bool_, type(None))
 
 
 class NotLiteral(Exception):
@@ -89,39 +88,34 @@ def require_numbers(columns: Sequence[Cells]) -> None:
         raise NotLiteral
 
 
-def read_days(cells: Cells, order: DateOrder | None, missing: frozenset[str]) -> Array:
-    """Returns the numbers of whole dates with no offset. Without an `order`, none may need one."""
-    if not all(isinstance(x, str | date) or x is None or _is_nan(x) for x in cells):
+def read_day(cell: Any, order: DateOrder | None, missing: frozenset[str]) -> float:
+    """Returns the number of a whole date with no offset. Without an `order`, it must need none."""
+    if (text := spell_cell(cell)) in missing:
+        return math.nan
+    offset, form, is_short, *days = parse_stamp(text, [order] if order else ORDERS)
+    is_doubtful = form or is_short or math.isnan(sum(days)) or min(days) < max(days)
+    if is_doubtful or not math.isnan(offset) or not isinstance(cell, str | date):
         raise NotLiteral
-    texts = list(map(spell_cell, cells))
-    stamps = Stamps.of(["" if x in missing else x for x in texts], [order] if order else ORDERS)
-    days: Array = stamps.days.min(axis=1)  # which is NaN if an order does not suit it
-    is_clear = days == stamps.days.max(axis=1)
-    if np.count_nonzero(is_clear) + sum(map(missing.__contains__, texts)) < len(texts):
-        raise NotLiteral
-    if stamps.offsets is not None or stamps.forms.any() or stamps.has_short_year.any():
-        raise NotLiteral
-    return days
-
-
-def _is_nan(cell: Any) -> bool:
-    return isinstance(cell, float) and math.isnan(cell)
+    return days[0]
 
 
 class CellCache:
     """Remembers the number that `read` gives for each distinct cell, such as a label's code."""
 
-    def __init__(self, read: Callable[[list[Any]], Array]) -> None:
+    def __init__(self, read: Callable[[list[Any]], Iterable[float]]) -> None:
         self._read = read
         self._known: dict[tuple[type, Any], float] = {}  # with the type, since 1 equals True
 
     def __call__(self, cells: Cells) -> list[float]:
-        if not _LABELS.issuperset(map(type, cells)):
+        kinds, known = list(map(type, cells)), self._known
+        if not all(issubclass(kind, _SCALARS) for kind in set(kinds)):
             raise NotLiteral
-        keys = [(type(cell), cell) if cell == cell else (float, None) for cell in cells]
-        known = self._known
+        keys = list(zip(kinds, [cell if cell == cell else None for cell in cells], strict=True))
         if unknown := list({*keys}.difference(known)):
-            known |= zip(unknown, self._read([cell for _, cell in unknown]).tolist(), strict=True)
+            # Dates in different zones may be equal, and yet be spelt apart.
+            if any(getattr(cell, "tzinfo", None) for _, cell in unknown):
+                raise NotLiteral
+            known |= zip(unknown, self._read([cell for _, cell in unknown]), strict=True)
             if len(known) > _MOST_REMEMBERED:
                 self._known = {}
         return list(map(known.__getitem__, keys))

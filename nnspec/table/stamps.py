@@ -150,7 +150,7 @@ class Stamps:
             if (stamp := _match_stamp(shape)[0]) and stamp["hour"] and len(shape) <= _LONGEST:
                 rows[members], is_left[members] = _parse_alike(shape, stamp, digits, orders)
         for index in np.flatnonzero(is_left).tolist():
-            rows[index] = _parse(texts[index], orders)
+            rows[index] = parse_stamp(texts[index], orders)
         offsets = None if np.isnan(rows[:, 0]).all() else rows[:, 0]
         return Stamps(rows[:, 3:], offsets, rows[:, 1], rows[:, 2] == 1)
 
@@ -234,11 +234,11 @@ def written_date(text: str) -> tuple[list[float], float]:
 
 def is_date(text: str, form: Form = Form.DATE) -> bool:
     """Tells whether the text is a date of this form, or of a surer one."""
-    _, own_form, _, *days = _parse(text, ORDERS)
+    _, own_form, _, *days = parse_stamp(text, ORDERS)
     return own_form <= form and not all(map(math.isnan, days))
 
 
-def _parse(text: str, orders: Sequence[DateOrder]) -> tuple[float, ...]:
+def parse_stamp(text: str, orders: Sequence[DateOrder]) -> tuple[float, ...]:
     """Gives the offset, the form, whether the year is short, and the number under each order."""
     if iso := _ISO.fullmatch(text):  # the commonest form, at a tenth of the cost
         with suppress(ValueError):
@@ -253,7 +253,7 @@ def _parse(text: str, orders: Sequence[DateOrder]) -> tuple[float, ...]:
 def _parse_alike(
     shape: str, stamp: re.Match[str], digits: Array, orders: Sequence[DateOrder]
 ) -> tuple[Floats, Array]:
-    """Gives `_parse` of stamps of one shape, and marks those whose clocks are unusual.
+    """Gives `parse_stamp` of stamps of one shape, and marks those whose clocks are unusual.
 
     Each day is parsed once, with a clock of zeros, and then the clocks are added.
     """
@@ -268,7 +268,9 @@ def _parse_alike(
     keys = spelt_by(np.delete(digits, slice(start, last), axis=1))
     _, firsts, days = np.unique(keys, return_index=True, return_inverse=True)
     template = shape.replace("%", "%%").replace("0", "%d")
-    rows = np.array([_parse(template % (*day,), orders) for day in digits[firsts].tolist()])[days]
+    rows = np.array([parse_stamp(template % (*day,), orders) for day in digits[firsts].tolist()])[
+        days
+    ]
     rows[:, 3:] = (rows[:, 3:] * MICROSECONDS + microseconds[:, None]) / MICROSECONDS
     return rows, is_unusual | (keys >= EXACT)
 

@@ -59,18 +59,21 @@ class Table:
 
     @cached_property
     def _by_name(self) -> dict[str, Column]:
-        loose = Counter(loosely(column.name) for column in self.columns)
-        unique = {loosely(c.name): c for c in self.columns if loose[loosely(c.name)] == 1}
-        return unique | {column.name: column for column in self.columns}
+        return {column.name: column for column in self.columns}
+
+    @cached_property
+    def _by_loose_name(self) -> dict[str, Column | None]:
+        """Each column by its name without case and outer spaces, or None where several share it."""
+        columns: dict[str, Column | None] = {}
+        for column in self.columns:
+            name = loosely(column.name)
+            columns[name] = None if name in columns else column
+        return columns
 
     def find(self, name: str) -> Column | None:
         """By its exact name, else ignoring case and outer spaces where that is unique."""
-        found = self._by_name.get(name, self._by_name.get(self.aliases.get(name, name)))
-        if found is None:
-            found = self._by_name.get(loosely(name))
-            twins = (c for c in self.columns if c is not found and loosely(c.name) == loosely(name))
-            return None if found is None or next(twins, None) is not None else found
-        return found
+        column = self._by_name.get(name, self._by_name.get(self.aliases.get(name, name)))
+        return self._by_loose_name.get(loosely(name)) if column is None else column
 
     def __contains__(self, name: str) -> bool:
         return self.find(name) is not None

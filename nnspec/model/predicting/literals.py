@@ -20,7 +20,7 @@ from nnspec.table.literals import (
     Cells,
     NotLiteral,
     list_cells,
-    read_days,
+    read_day,
     require_numbers,
 )
 
@@ -111,8 +111,8 @@ class LiteralReader:
         style = model.spelling.styles.get(name, Style())
         if style.is_time or style.sign == "%" or options.replace:
             raise NotLiteral
-        missing = options.vocabulary(()).missing
-        return partial(read_days, order=style.dates, missing=missing) if style.is_date else None
+        read = partial(read_day, order=style.dates, missing=options.vocabulary(()).missing)
+        return CellCache(partial(map, read)) if style.is_date else None
 
     def _read_labels(self, name: str, reader: Field | Operand, cells: list[Any]) -> Array:
         """Reads new labels as a table does, so that their meaning is decided in one place."""

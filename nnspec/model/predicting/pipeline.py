@@ -32,7 +32,7 @@ class Pipeline:
     def __init__(self, model: ModelParts) -> None:
         self._model = model
         self._titles = lru_cache(16)(self._choose_titles)
-        self._reader = lru_cache(16)(lambda data: RowReader(model, data))
+        self._readers: dict[tuple[str, ...], RowReader] = {}  # for the latest columns met
 
     def answer_literals(self, data: Any) -> tuple[list[Answer], list[Prediction]] | None:
         """Returns the answers and the added columns, if every cell is a usual literal."""
@@ -69,8 +69,12 @@ class Pipeline:
         size = file.stat().st_size if file else 0
         expected = max(len(first), size // (USUAL_CELL_BYTES * len(first.names)))
         forward = model.predictor.service.begin_job(expected)
-        data = model.answering_data_for(first) if looks_back else model.answering_data
-        reader, originals = self._reader(data), deque[Table]()
+        if (reader := self._readers.get(first.names)) is None:
+            reader = RowReader(
+                model, model.answering_data_for(first) if looks_back else model.answering_data
+            )
+            self._readers = {first.names: reader}
+        data, originals = reader.data, deque[Table]()
         dated_by = [data.dated_by] if data.dated_by and data.dated_by in first else []
         names = list(dict.fromkeys([*reader.columns, *dated_by]))
 
