@@ -32,35 +32,35 @@ class TrainingGraph:
         self.layers = task.network.forward(inputs, task.dropout)
         net = self.layers[task.network.output.name].net
         self.loss = weighted(total(losses(task, examples, net, training=True)), examples)
-        self._found = gradients(self.loss, SCALE)
-        self.learners = learners(self.layers, self._found)
+        self._gradients = gradients(self.loss, SCALE)
+        self.learners = learners(self.layers, self._gradients)
 
     @cached_property
     def signals(self) -> dict[str, tuple[Operation, Operation, Operation]]:
         """Each layer's net inputs, its outputs, and the gradient of those net inputs."""
         return {
-            name: (net, output, self._found.get(net) or zeros(net.size))
+            name: (net, output, self._gradients.get(net) or zeros(net.size))
             for name, (net, output) in self.layers.items()
         }
 
     def needed(self, observed: bool = False) -> list[Operation]:
-        """What an update reads besides the loss. To be `observed`, the `signals` are kept too."""
-        factors = [x for each in self.learners for x in each.sources if not is_indexes(x)]
-        shown = [x for own in self.signals.values() for x in own] if observed else []
-        unread = [each for each in self.learners if each not in self._found]  # they still decay
+        """Lists what an update reads besides the loss, and if `observed` the `signals` too."""
+        factors = [x for learner in self.learners for x in learner.sources if not is_indexes(x)]
+        shown = [x for layer in self.signals.values() for x in layer] if observed else []
+        unread = [x for x in self.learners if x not in self._gradients]  # they still decay
         return [*self.learners.values(), *factors, *unread, *shown]
 
 
 def learners(
-    layers: Mapping[str, Activity], found: Mapping[Operation, Operation]
+    layers: Mapping[str, Activity], gradient_of: Mapping[Operation, Operation]
 ) -> dict[Operation, Operation]:
-    """Each operation that reads parameters, with its gradient. That is 0 if nothing reads it."""
+    """Returns each operation that reads parameters, with its gradient, which is 0 if unread."""
     order = walk(output for _, output in layers.values())
-    return {each: found.get(each) or zeros(each.size) for each in order if learns(each)}
+    return {step: gradient_of.get(step) or zeros(step.size) for step in order if learns(step)}
 
 
 def added(learner: Operation) -> Parameter | None:
-    """The parameter whose gradient is the operation's own: its biases, or what it reads."""
+    """Returns the parameter whose gradient is the operation's: its biases, or what it reads."""
     if isinstance(learner, Dense):
         return learner.biases if isinstance(learner.biases, Parameter) else None
     assert isinstance(learner, Weights)
@@ -68,7 +68,7 @@ def added(learner: Operation) -> Parameter | None:
 
 
 def multiplied(learner: Operation) -> Iterator[tuple[Operation, Connection, Parameter]]:
-    """Each source that it multiplies by a matrix, with its connection and that matrix."""
+    """Yields each source that the operation multiplies by a matrix, its connection and matrix."""
     if isinstance(learner, Dense):
         for source, connection in zip(learner.sources, learner.connections, strict=True):
             assert isinstance(connection.matrix, Parameter)
@@ -84,7 +84,7 @@ def losses(
     apart: bool = False,
     committee: Committee = ALONE,
 ) -> list[Operation]:
-    """An example's loss on each run of alike targets, or on each target `apart`.
+    """Returns an example's loss on each run of alike targets, or on each target `apart`.
 
     `net` has the net inputs of the output layer. Unless it is for `training`, this is the score.
     """
@@ -92,12 +92,12 @@ def losses(
     coded = {code.start for code in targets.codes}
 
     def likeness(number: int) -> object:
-        """Lowering gives alike targets the very same formulas."""
+        """Returns a key that alike targets share, since lowering gives them the same formulas."""
         criterion = task.criteria[number]
         is_alone = apart or task.network.output.heads[number].learned
         return number if is_alone else (id(criterion.loss), criterion.target.start in coded)
 
-    found = []
+    terms = []
     for _, group in groupby(range(len(task.criteria)), likeness):
         numbers = list(group)
         first, last, head = task.criteria[numbers[0]], task.criteria[numbers[-1]], numbers[0]
@@ -107,8 +107,8 @@ def losses(
             x = apply("output", _WITHOUT_SLOPE, {"x": part(net, units), "y": detached(x)})
         formula = first.loss if training else first.scored
         errors = apply("error", formula, {"x": x, "target": targets.written_out(units)}, "error")
-        found.append(elementwise("loss", np.multiply, reduce("loss", "sum", errors), first.share))
-    return found
+        terms.append(elementwise("loss", np.multiply, reduce("loss", "sum", errors), first.share))
+    return terms
 
 
 def total(terms: list[Operation]) -> Operation:
@@ -116,6 +116,7 @@ def total(terms: list[Operation]) -> Operation:
 
 
 def weighted(term: Operation, examples: Examples) -> Operation:
+    """Multiplies an example's term by its sample weight, if the examples have any."""
     if examples.importance is None:
         return term
     return elementwise(term.name, np.multiply, term, IMPORTANCE)

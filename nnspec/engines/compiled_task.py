@@ -104,6 +104,7 @@ class CompiledTask:
         return PythonLoop(stopping, job, self.watch, engine, self.measurer, self.augment)
 
     def listing(self, form: Literal["ir", "assembly"]) -> str:
+        """Returns the training kernel as text."""
         if self._native is None:
             causes = "; ".join(note.message for note in self.notes)
             raise error("no-kernel", "this spec runs on the NumPy engine", help=causes or None)

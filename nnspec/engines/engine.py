@@ -30,7 +30,7 @@ class Signals:
 
 
 class Engine(Protocol):
-    """One network. Weights and state are flat, as `Network` lays them out."""
+    """Holds one network's weights and optimiser state, flat as `Network` lays them out."""
 
     weights: Floats
     state: Mapping[str, Floats]
@@ -44,7 +44,8 @@ class Engine(Protocol):
     def present(self, epoch: Presentation) -> float:
         """Updates the weights after each batch, and adds up the errors met on the way."""
 
-    def loss_and_gradient(self, examples: Indexes) -> tuple[float, Floats]: ...
+    def loss_and_gradient(self, examples: Indexes) -> tuple[float, Floats]:
+        """Returns the loss on these examples and its gradient, and changes no weight."""
 
     def signals(self, count: int) -> dict[str, Signals]:
-        """Of the last batch, which had this many examples. Needs an observed engine."""
+        """Returns each layer's values in the last batch, of this size, if it was observed."""

@@ -112,7 +112,7 @@ class TrainedNetwork:
 
 
 class EpochLoop(ABC):
-    """One or more networks that train together; arrays have a row for each."""
+    """Trains one network, or several together, epoch by epoch. Arrays have a row for each."""
 
     def __init__(self, stopping: Stopping, job: Job, watch: bool) -> None:
         self.stopping, self.task, self.job, self.watch = stopping, stopping.task, job, watch
@@ -130,14 +130,15 @@ class EpochLoop(ABC):
 
     @abstractmethod
     def _arrays(self) -> Snapshot:
-        """`weights`, `kept`, and the state of the optimiser and the rules."""
+        """Returns `weights`, `kept`, and the state of the optimiser and the rules."""
 
     @abstractmethod
     def _restore(self, snapshot: Mapping[str, Array]) -> None: ...
 
     @property
     @abstractmethod
-    def stop_state(self) -> Mapping[str, Floats]: ...
+    def stop_state(self) -> Mapping[str, Floats]:
+        """The stop condition's state by name, such as `epoch`, with a value for each network."""
 
     @property
     @abstractmethod
@@ -154,12 +155,14 @@ class EpochLoop(ABC):
 
     @property
     def latest(self) -> dict[str, float]:
+        """The latest losses by name; of several networks, the lowest."""
         names = {"train": "train.loss" if self.stopping.fresh else "running train.loss"}
         names["validation"] = "validation.loss"
         losses = {name: float(self.stop_state[part].min()) for part, name in names.items()}
         return {name: loss for name, loss in losses.items() if np.isfinite(loss)}
 
     def clock(self) -> float:
+        """Returns the seconds of training so far, during `advance`."""
         return self.seconds + time.perf_counter() - self._began
 
     def advance(self, halt: Halt, until: int | None = None) -> None:
@@ -179,7 +182,7 @@ class EpochLoop(ABC):
         self.seconds = self.clock()
 
     def _next_watched(self) -> int:
-        """Two free weights trace a path that can be drawn, so they are watched more closely."""
+        """Returns the next epoch whose weights are recorded; sooner if two weights draw a path."""
         last = max(self._path, default=-1)
         growth = PLANE_PATH_GROWTH if self.task.free.sum() == 2 else PATH_GROWTH
         # A loop that was not watched at first is resumed beyond its path's end.
@@ -202,7 +205,7 @@ class EpochLoop(ABC):
         self._running = np.concatenate([self._running, running])
 
     def snapshot(self) -> Snapshot:
-        """Everything needed to go on exactly, in a form that does not depend on the machine."""
+        """Returns all that is needed to go on exactly, in a form that suits any machine."""
         return {
             **self._arrays(),
             **{f"ledger:{name}": np.array(values) for name, values in self.stop_state.items()},
@@ -215,6 +218,7 @@ class EpochLoop(ABC):
         }
 
     def restore(self, snapshot: Mapping[str, Array]) -> None:
+        """Goes on from a snapshot."""
         self.known |= zip(self._importances, snapshot["importance"].tolist(), strict=False)
         self._running = snapshot["running"].astype(bool)
         self._restore(snapshot)
@@ -226,7 +230,7 @@ class EpochLoop(ABC):
 
     @property
     def _importances(self) -> list[str]:
-        """What divides each part's loss, and must last for the best so far to compare."""
+        """The names of the mean sample weights, which a resumed loop needs to compare losses."""
         return [f"{part}:importance" for part in self.stopping.parts]
 
     def networks(self) -> list[TrainedNetwork]:
@@ -300,4 +304,5 @@ def _make_history(
 
 
 def under(prefix: str, snapshot: Mapping[str, Array]) -> dict[str, Array]:
+    """Returns the snapshot's arrays whose names have this prefix, without it."""
     return {k.removeprefix(prefix): v for k, v in snapshot.items() if k.startswith(prefix)}

@@ -35,15 +35,17 @@ class Replay(NamedTuple):
 
 
 class NumpyEngine:
+    """Trains one network in NumPy. If `observed`, it keeps each layer's values for `signals`."""
+
     def __init__(
         self, task: Task, examples: Examples, weights: Floats, observed: bool = False
     ) -> None:
         self.task, self.examples, self.observed = task, examples, observed
         self.training = TrainingGraph(task, examples)
         needed = [self.training.loss, *self.training.needed(observed)]
-        self.graph = Graph({str(number): each for number, each in enumerate(needed)})
+        self.graph = Graph({str(number): value for number, value in enumerate(needed)})
         self._values: Values = {}
-        self._dropouts = [each for each in self.graph.order if isinstance(each, Dropout)]
+        self._dropouts = [step for step in self.graph.order if isinstance(step, Dropout)]
         start = task.update.start if task.update else {}
         self.state: Mapping[str, Floats] = {name: np.array(x, float) for name, x in start.items()}
         self.begin(weights)
@@ -59,18 +61,18 @@ class NumpyEngine:
     def present(self, epoch: Presentation) -> float:
         total = 0.0
         for start, end in pairwise(epoch.bounds.tolist()):
-            loss, gradient = self._batch(epoch.examples[start:end], epoch, start)
+            loss, gradient = self._backpropagate(epoch.examples[start:end], epoch, start)
             factor = self.task.rate_factor(epoch.epoch, start / len(epoch.examples))
             self._update(gradient, loss, float(factor), epoch, start)
             total += loss * (end - start if self.task.averaged else 1)
         return total
 
     def loss_and_gradient(self, examples: Indexes) -> tuple[float, Floats]:
-        return self._batch(examples)
+        return self._backpropagate(examples)
 
     def signals(self, count: int) -> dict[str, Signals]:
-        def rows(each: Any) -> Floats:
-            return np.broadcast_to(self._values[each], (each.size, count)).T
+        def rows(value: Any) -> Floats:
+            return np.broadcast_to(self._values[value], (value.size, count)).T
 
         return {
             name: Signals(rows(net), rows(output), -rows(gradient))
@@ -80,18 +82,18 @@ class NumpyEngine:
     def replay(self, batch: Presentation, factor: float) -> Replay:
         """Works through one batch, with the schedule's `factor`, from the weights and the state."""
         (start, end), update = batch.bounds.tolist(), self.task.update
-        loss, gradient = self._batch(batch.examples[start:end], batch, start)
-        kept = {each.layer: _kept(each, batch, np.arange(start, end)).T for each in self._dropouts}
+        loss, gradient = self._backpropagate(batch.examples[start:end], batch, start)
+        kept = {x.layer: _dropout_mask(x, batch, np.arange(start, end)).T for x in self._dropouts}
         groups = range(len(update.groups) if isinstance(update, ScopedUpdate) else 0)
         draws = [partial(_uniform, _noise_key(batch, start, number)) for number in groups]
-        pulls = any(each.l1 for each in self.task.penalties.values())
+        pulls = any(penalty.l1 for penalty in self.task.penalties.values())
         unpulled = self._update(gradient, loss, factor, batch, start) if pulls else None
         return Replay(gradient, kept, draws, unpulled)
 
-    def _batch(
+    def _backpropagate(
         self, batch: Indexes, epoch: Presentation | None = None, position: int = 0
     ) -> tuple[float, Floats]:
-        """The loss and its gradient. `position` is that of the batch in the epoch."""
+        """Returns a batch's loss and its gradient. `position` is the batch's in the epoch."""
         loss, gradient = 0.0, np.zeros_like(self.weights)
         scale = 1 / len(batch) if self.task.averaged else 1.0
         for rows in batches(batch, len(batch) if self.observed else self.graph.block_size):
@@ -99,7 +101,9 @@ class NumpyEngine:
             inputs = self.examples.columns_at(rows)
             inputs["scale"] = np.array([[scale]])
             for dropout in self._dropouts:
-                inputs[dropout.name] = _kept(dropout, epoch, position + np.arange(len(rows)))
+                inputs[dropout.name] = _dropout_mask(
+                    dropout, epoch, position + np.arange(len(rows))
+                )
             self._values = self.graph.values(inputs, self.weights, dtype=self.task.dtype)
             loss += scale * float(self._values[self.training.loss].sum(dtype=np.float64))
             self._add_gradient(gradient, len(rows))
@@ -107,12 +111,12 @@ class NumpyEngine:
         return loss, gradient
 
     def _add_gradient(self, flat: Floats, count: int) -> None:
-        """d loss / d weight = d loss / d net × the input that the weight carries."""
-        for each, gradient in self.training.learners.items():
-            by_net = np.broadcast_to(self._values[gradient], (each.size, count))
-            if direct := added(each):
+        """Adds to `flat` each weight's gradient: d loss / d net × the input that it carries."""
+        for learner, gradient in self.training.learners.items():
+            by_net = np.broadcast_to(self._values[gradient], (learner.size, count))
+            if direct := added(learner):
                 flat[direct.start : direct.stop] += by_net.sum(axis=1)
-            for source, connection, matrix in multiplied(each):
+            for source, connection, matrix in multiplied(learner):
                 carried = np.broadcast_to(self._values[source], (source.size, count))
                 if not connection.one_hot:
                     matrix.view(flat)[:, connection.selection] += by_net @ carried.T
@@ -130,15 +134,15 @@ class NumpyEngine:
         if task.clip:
             square = np.square(gradient[task.free]).sum(dtype=np.float64)
             gradient = gradient * CLIPPING.evaluate("value", square=square, most=task.clip)
-        if any(each.decay for each in task.penalties.values()):
+        if any(penalty.decay for penalty in task.penalties.values()):
             gradient = gradient + task.decays * self.weights
         rate = (update.rate or 0) * factor
         if isinstance(update, Update):
-            weights, state = self._each_weight(update, gradient, loss, rate)
+            weights, state = self._update_each_weight(update, gradient, loss, rate)
         else:
-            weights, state = self._each_group(update, gradient, loss, rate, epoch, position)
+            weights, state = self._update_each_group(update, gradient, loss, rate, epoch, position)
         unpulled = weights
-        if any(each.l1 for each in task.penalties.values()):
+        if any(penalty.l1 for penalty in task.penalties.values()):
             weights = PULLED.evaluate("value", weight=weights, pull=rate * task.pulls)
         self.weights = np.where(task.free, weights, self.weights).astype(task.dtype)
         if average is not None:
@@ -147,7 +151,7 @@ class NumpyEngine:
         self.state = {name: np.asarray(part) for name, part in state.items()}
         return unpulled
 
-    def _each_weight(
+    def _update_each_weight(
         self, update: Update, gradient: Floats, loss: float, rate: float
     ) -> tuple[Floats, dict[str, Any]]:
         precision = np.float64 if update.counts else self.task.dtype
@@ -161,7 +165,7 @@ class NumpyEngine:
         results = dict(update.formula(**values))
         return results.pop("weight"), results
 
-    def _each_group(
+    def _update_each_group(
         self,
         update: ScopedUpdate,
         gradient: Floats,
@@ -175,8 +179,8 @@ class NumpyEngine:
         for number, group in enumerate(update.groups):
             values = {name: self.state[name] for name in map(group.key, group.state)}
             values |= {"weight": weights[group.places], "gradient": gradient[group.places]}
-            own = _noise_key(epoch, position, number)
-            uniform, rest = partial(_uniform, own), partial(np.random.default_rng, own)
+            key = _noise_key(epoch, position, number)
+            uniform, rest = partial(_uniform, key), partial(np.random.default_rng, key)
             with update.blamed():
                 results = update.step(group, values | {"loss": loss, "rate": rate}, uniform, rest)
                 weights[group.places] = results.pop("weight")
@@ -196,8 +200,8 @@ def _uniform(key: Indexes, stream: int, shape: tuple[int, ...]) -> Any:
     ]
 
 
-def _kept(dropout: Dropout, epoch: Presentation | None, positions: Indexes) -> Floats:
-    """Units × examples. Outside an epoch, nothing is dropped."""
+def _dropout_mask(dropout: Dropout, epoch: Presentation | None, positions: Indexes) -> Floats:
+    """Returns dropout's multipliers, as units × examples. Outside an epoch, none is dropped."""
     if epoch is None:
         return np.ones((dropout.size, 1))
     purpose = words(Purpose.DROPOUT + dropout.layer)

@@ -22,6 +22,8 @@ _JACOBIAN_CELLS = 2**21
 
 
 class TrainingObjective:
+    """What a batch optimiser minimises: the loss on the training rows, by the free weights."""
+
     def __init__(self, jacobian: Jacobian, engine: Engine, rows: Indexes) -> None:
         self._jacobian, self.task, self.examples = jacobian, jacobian.task, jacobian.examples
         self.engine, self.rows = engine, rows
@@ -38,7 +40,7 @@ class TrainingObjective:
         return paces * float(self.task.rate_factor(self.epoch))
 
     def whole(self, weights: Floats) -> Floats:
-        """The free weights among the fixed ones."""
+        """Returns all the network's weights, given the free ones."""
         whole = self.fixed.copy()
         whole[self.task.free] = weights
         return whole
@@ -60,6 +62,7 @@ class TrainingObjective:
         return total
 
     def normal_equations(self, weights: Floats) -> tuple[Floats, Floats]:
+        """Returns JᵀJ and Jᵀe, for the Jacobian J of the outputs and their errors e."""
         whole, count = self.whole(weights), len(weights)
         curvature, pull = np.zeros((count, count)), np.zeros(count)
         for rows in batches(self.rows, max(16, _JACOBIAN_CELLS // len(whole))):
@@ -70,7 +73,7 @@ class TrainingObjective:
         return curvature, pull
 
     def jacobians(self, whole: Floats, rows: Indexes) -> Iterator[tuple[Floats, Floats]]:
-        """For each output unit in turn: d output / d weight, by example, and its errors."""
+        """Yields, for each output unit, d output / d weight by example, and the unit's errors."""
         jacobian, inputs = self._jacobian, self._inputs(rows)
         backward = jacobian.bind(jacobian.backward, whole)
         for unit, seed in enumerate(np.eye(self.task.network.output.size)):
@@ -118,21 +121,21 @@ class Jacobian:
 
     @cached_property
     def backward(self) -> Runner:
-        output, found = self._graph
+        output, gradient_of = self._graph
         outputs = {"output": output}
-        for number, (each, gradient) in enumerate(found.items()):
+        for number, (learner, gradient) in enumerate(gradient_of.items()):
             outputs[f"gradient{number}"] = gradient
-            outputs |= {f"source{number}.{n}": source for n, source in enumerate(each.sources)}
+            outputs |= {f"source{number}.{n}": source for n, source in enumerate(learner.sources)}
         return Runner(outputs, self.task.dtype)
 
     def by_weight(self, values: Mapping[str, Array], count: int) -> Floats:
-        """Weights × examples, from the outputs of `backward`."""
-        found = np.empty((self.task.network.weight_count, count))
-        for number, each in enumerate(self._graph[1]):
+        """Returns d output / d weight as weights × examples, given the outputs of `backward`."""
+        slopes = np.empty((self.task.network.weight_count, count))
+        for number, learner in enumerate(self._graph[1]):
             gradient = values[f"gradient{number}"]
-            if direct := added(each):
-                found[direct.start : direct.stop] = gradient
-            for n, (_, connection, matrix) in enumerate(multiplied(each)):
-                by_unit = matrix.view(found.T).transpose(1, 2, 0)
+            if direct := added(learner):
+                slopes[direct.start : direct.stop] = gradient
+            for n, (_, connection, matrix) in enumerate(multiplied(learner)):
+                by_unit = matrix.view(slopes.T).transpose(1, 2, 0)
                 by_unit[:, connection.selection] = gradient[:, None] * values[f"source{number}.{n}"]
-        return found
+        return slopes

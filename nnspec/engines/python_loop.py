@@ -51,7 +51,7 @@ class Step:
 
 
 class Measurer:
-    """Finds totals by a fresh pass from Python, which may be compiled if `may_compile`."""
+    """Measures totals, such as the loss, by a fresh pass that is compiled if `may_compile`."""
 
     def __init__(self, task: Task, examples: Examples, may_compile: bool) -> None:
         self.task, self.examples, self.may_compile = task, examples, may_compile
@@ -75,6 +75,8 @@ class Measurer:
 
 
 class PythonLoop(EpochLoop):
+    """Trains one network, calling its engine for each epoch or, with `step`, for each update."""
+
     def __init__(
         self,
         stopping: Stopping,
@@ -93,11 +95,11 @@ class PythonLoop(EpochLoop):
         self._stop_state = {name: np.array([value]) for name, value in stopping.start.items()}
         self._rules = {label: dict(rule.start) for label, rule in stopping.python_rules.items()}
         self._optimiser = self.task.optimiser
-        self._is_whole = isinstance(self._optimiser, BatchOptimiser)
+        self._has_batch_optimiser = isinstance(self._optimiser, BatchOptimiser)
         self._objective = TrainingObjective(measurer.jacobian, engine, self.rows["train"])
-        self._state: State | None = None  # a batch optimiser's
-        self._begun: Presentation | None = None
-        self._made, self._met = 0, 0.0  # the updates that `step` made in this epoch; their errors
+        self._optimiser_state: State | None = None
+        self._epoch_begun: Presentation | None = None
+        self._updates_made, self._errors_met = 0, 0.0  # by `step`, in this epoch
 
     @property
     def stop_state(self) -> Mapping[str, Floats]:
@@ -109,7 +111,7 @@ class PythonLoop(EpochLoop):
 
     @property
     def is_within_epoch(self) -> bool:
-        return self._made > 0
+        return self._updates_made > 0
 
     def step(self) -> Step | None:
         """Makes the next update, if the stop condition allows one."""
@@ -117,34 +119,38 @@ class PythonLoop(EpochLoop):
             self._end_epoch(0.0)
         if self.done:
             return None
-        whole = self._under_way()
-        step = self._observe(replace(whole, bounds=whole.bounds[self._made :][:2]))
+        whole = self._current_epoch()
+        step = self._observe(replace(whole, bounds=whole.bounds[self._updates_made :][:2]))
         if self.finished:
             return None
-        self._made += 1
-        self._met += step.loss * (len(step.rows) if self.task.averaged else 1)
-        if self._made == len(whole.bounds) - 1:
-            self._end_epoch(self._met)
+        self._updates_made += 1
+        self._errors_met += step.loss * (len(step.rows) if self.task.averaged else 1)
+        if self._updates_made == len(whole.bounds) - 1:
+            self._end_epoch(self._errors_met)
         return step
 
-    def _under_way(self) -> Presentation:
-        """The whole of the epoch that is being trained."""
-        if self._begun is None or self._begun.epoch != self.epoch:
-            self._begun = self._presentation(self.epoch)
-        return self._begun
+    def _current_epoch(self) -> Presentation:
+        """Returns the examples and the batches of the epoch that is being trained."""
+        if self._epoch_begun is None or self._epoch_begun.epoch != self.epoch:
+            self._epoch_begun = self._arrange_epoch(self.epoch)
+        return self._epoch_begun
 
     def _observe(self, batch: Presentation) -> Step:
+        """Makes one batch's update, and returns it with every unit's values."""
         rows = batch.examples[slice(*batch.bounds)]
-        before, state = self.engine.weights.copy(), dict(self._state or self.engine.state)
-        if self._is_whole:
+        before, state = self.engine.weights.copy(), dict(self._optimiser_state or self.engine.state)
+        if self._has_batch_optimiser:
             loss = self.engine.loss_and_gradient(rows)[0]
             signals = self.engine.signals(len(rows))
-            self._step_whole(batch.epoch)
+            self._step_batch_optimiser(batch.epoch)
         else:
             loss = self.engine.present(batch) / (len(rows) if self.task.averaged else 1)
             signals = self.engine.signals(len(rows))
         factor = self.task.rate_factor(batch.epoch, batch.bounds[0] / len(batch.examples))
-        after, new_state = self.engine.weights.copy(), dict(self._state or self.engine.state)
+        after, new_state = (
+            self.engine.weights.copy(),
+            dict(self._optimiser_state or self.engine.state),
+        )
         inputs, targets = self.fed.written_out(rows)
         return Step(
             batch.epoch + 1, rows, inputs, targets, signals, loss, float(factor),
@@ -160,37 +166,39 @@ class PythonLoop(EpochLoop):
                 running = self._train(int(self._stop_state["epoch"][0]))
                 if self.finished:
                     break
-                self._judge(running)
-                curves.append(self._point())
+                self._decide_stop(running)
+                curves.append(self._curve_point())
         self._record(np.reshape(curves, (-1, 4, 1)))
 
     def _end_epoch(self, running: float) -> None:
-        self._judge(running)
-        self._record(np.reshape(self._point(), (1, 4, 1)))
+        self._decide_stop(running)
+        self._record(np.reshape(self._curve_point(), (1, 4, 1)))
 
-    def _point(self) -> list[float]:
-        """The latest epoch's place on the curves."""
-        rate = float(np.mean((self._state or {}).get("rate", np.nan)))
+    def _curve_point(self) -> list[float]:
+        """Returns the latest epoch with its two losses and its rate."""
+        rate = float(np.mean((self._optimiser_state or {}).get("rate", np.nan)))
         return [*(self._stop_state[name][0] for name in ("epoch", "train", "validation")), rate]
 
     def _train(self, epoch: int) -> float:
         """Trains for an epoch, or for what `step` has left of one."""
         if epoch < 0 or self._optimiser is None:
             return 0.0
-        if self._is_whole:
-            return self._step_whole(epoch)
-        whole = self._under_way()
-        rest = replace(whole, bounds=whole.bounds[self._made :])
-        return self._met + self.engine.present(rest)
+        if self._has_batch_optimiser:
+            return self._step_batch_optimiser(epoch)
+        whole = self._current_epoch()
+        rest = replace(whole, bounds=whole.bounds[self._updates_made :])
+        return self._errors_met + self.engine.present(rest)
 
-    def _step_whole(self, epoch: int) -> float:
+    def _step_batch_optimiser(self, epoch: int) -> float:
         assert isinstance(self._optimiser, BatchOptimiser)
         objective, weights = self._objective, self.engine.weights[self.task.free].astype(float)
         objective.epoch = epoch
         try:
-            if self._state is None:
-                self._state = self._optimiser.begin(objective, weights.copy())
-            weights, self._state = self._optimiser.step(objective, weights.copy(), self._state)
+            if self._optimiser_state is None:
+                self._optimiser_state = self._optimiser.begin(objective, weights.copy())
+            weights, self._optimiser_state = self._optimiser.step(
+                objective, weights.copy(), self._optimiser_state
+            )
         except Finished as finish:
             self.finished = str(finish)
         finally:
@@ -201,7 +209,7 @@ class PythonLoop(EpochLoop):
                 self.kept, self._stop_state["kept_epoch"][:] = self.engine.weights.copy(), epoch
         return 0.0
 
-    def _presentation(self, epoch: int) -> Presentation:
+    def _arrange_epoch(self, epoch: int) -> Presentation:
         seed, restart = self.job.seed, self.job.restarts[0]
         if self.augment:
             random = randomness.generator(seed, restart, Purpose.AUGMENT, epoch)
@@ -223,28 +231,30 @@ class PythonLoop(EpochLoop):
         assert not isinstance(order, str)
         random = randomness.generator(self.job.seed, self.job.restarts[0], Purpose.ORDER, epoch)
         firsts = rows if self.examples.starts is None else self.examples.starts[rows]
-        classed = [n for n, each in enumerate(self.task.criteria) if each.target.kind == "category"]
+        classed = [n for n, x in enumerate(self.task.criteria) if x.target.kind == "category"]
         classes = self.examples.actual[firsts, classed[0]] if classed else np.zeros(len(rows))
         return order.arrange(random, classes.astype(np.int64), self._row_errors)
 
     def _row_errors(self) -> Floats:
+        """Returns the error of each training row, for an order that depends on it."""
         examples, weights = self.examples, self.engine.weights
         blocks = self.measurer.each_example(("error",), weights, self.rows["train"])
-        losses = [found["error"][0] for found in blocks]
+        losses = [terms["error"][0] for terms in blocks]
         rows = np.arange(len(self.job.rows.train))
         if examples.starts is not None:
             rows = np.repeat(rows, np.diff(examples.starts)[self.job.rows.train])
         return np.bincount(rows, np.concatenate(losses), len(self.job.rows.train)).astype(float)
 
-    def _judge(self, running: float) -> None:
+    def _decide_stop(self, running: float) -> None:
+        """Ends an epoch: runs the stop condition, and keeps the weights if they are the best."""
         (weights,), stopping = self.weights, self.stopping
-        self._made, self._met = 0, 0.0
+        self._updates_made, self._errors_met = 0, 0.0
         values = {name: float(value[0]) for name, value in self._stop_state.items()} | self.known
         values |= {"running": running, "broken": float(weights @ np.zeros_like(weights))}
         values["seconds"] = self.clock()
         evaluate = partial(self._evaluate, values, weights)
         for label in stopping.python_rules:
-            values[label] = self._consult(label, values["epoch"] + 1, evaluate)
+            values[label] = self._ask_rule(label, values["epoch"] + 1, evaluate)
         for name, value in evaluate(stopping.formula).items():
             self._stop_state[name][0] = value
         if self._stop_state["keep"][0]:
@@ -253,7 +263,7 @@ class PythonLoop(EpochLoop):
     def _evaluate(
         self, values: dict[str, float], weights: Floats, formula: Formula
     ) -> dict[str, Any]:
-        """A formula over the scores, after measuring the totals that it still lacks."""
+        """Evaluates a formula over the scores, after measuring the totals that it still lacks."""
         for part, rows in self.rows.items():
             lacking = [x for x in totals.measured(formula, part) if f"{part}:{x}" not in values]
             if "gradient" in lacking:
@@ -261,11 +271,13 @@ class PythonLoop(EpochLoop):
                 gradient = NumpyEngine(self.task, self.examples, weights).loss_and_gradient(rows)[1]
                 values[f"{part}:gradient"] = float(np.linalg.norm(gradient[self.task.free]))
             if lacking:
-                found = self.measurer.totals(tuple(lacking), weights, rows)
-                values |= {f"{part}:{name}": total for name, total in found.items()}
+                sums = self.measurer.totals(tuple(lacking), weights, rows)
+                values |= {f"{part}:{name}": total for name, total in sums.items()}
         return formula(**values)
 
-    def _consult(self, label: str, epoch: float, evaluate: Callable[[Formula], Any]) -> bool:
+    def _ask_rule(self, label: str, epoch: float, evaluate: Callable[[Formula], Any]) -> bool:
+        """Calls a stopping rule that runs as Python, and returns whether it says to stop."""
+
         def lookup(name: str) -> Any:
             if name == "names":
                 return self.stopping.score_names
@@ -283,8 +295,10 @@ class PythonLoop(EpochLoop):
     def _arrays(self) -> Snapshot:
         arrays: dict[str, Any] = {"weights": self.engine.weights, "kept": self.kept}
         arrays |= self.engine.state
-        arrays |= {f"optimiser:{name}": value for name, value in (self._state or {}).items()}
-        within = {"within:made": self._made, "within:met": self._met}
+        arrays |= {
+            f"optimiser:{name}": value for name, value in (self._optimiser_state or {}).items()
+        }
+        within = {"within:made": self._updates_made, "within:met": self._errors_met}
         arrays |= within if self.is_within_epoch else {}
         for label, state in self._rules.items():
             arrays |= {f"{label}:{name}": value for name, value in state.items()}
@@ -297,7 +311,10 @@ class PythonLoop(EpochLoop):
 
         self.engine.weights, self.kept = snapshot["weights"][0], snapshot["kept"][0]
         self.engine.state = {name: np.asarray(snapshot[name][0]) for name in self.engine.state}
-        self._state = plain("optimiser:") or None
+        self._optimiser_state = plain("optimiser:") or None
         if "within:made" in snapshot:
-            self._made, self._met = snapshot["within:made"].item(), snapshot["within:met"].item()
+            self._updates_made, self._errors_met = (
+                snapshot["within:made"].item(),
+                snapshot["within:met"].item(),
+            )
         self._rules = {label: plain(f"{label}:") for label in self._rules}

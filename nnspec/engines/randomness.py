@@ -15,6 +15,8 @@ NOISE_RANGE = 2**24
 
 
 class Purpose(IntEnum):
+    """What random numbers are for, so that each use has a stream of its own."""
+
     WEIGHTS = 0
     ORDER = 1
     AUGMENT = 2
@@ -23,7 +25,7 @@ class Purpose(IntEnum):
 
 
 def draw(key: Any, counter: Any) -> Any:
-    """The finaliser of MurmurHash3, on a Weyl sequence that starts at the key."""
+    """Returns 32 random bits: MurmurHash3's finaliser, on a Weyl sequence from the key."""
     bits = key + (counter + 1) * 0x9E3779B9
     bits = (bits ^ (bits >> 16)) * 0x85EBCA6B
     bits = (bits ^ (bits >> 13)) * 0xC2B2AE35
@@ -35,12 +37,12 @@ def epoch_key(key: Any, epoch: Any, purpose: Any) -> Any:
 
 
 def is_kept(key: Any, position: Any, unit: Any, dropout: Any) -> Any:
-    """Whether a unit survives dropout. `dropout` is the probability times 2²⁴."""
+    """Tells whether a unit survives dropout. `dropout` is the probability times 2²⁴."""
     return draw(draw(key, position), unit) >> 8 >= dropout
 
 
 def noise(key: Any, stream: Any, place: Any) -> Any:
-    """An odd number below NOISE_RANGE. Divided by that, it is uniform, and neither 0 nor 1."""
+    """Returns an odd number below NOISE_RANGE. Divided by that, it is uniform, and not 0 or 1."""
     return draw(draw(key, stream), place) >> 8 | 1
 
 
@@ -49,15 +51,17 @@ def dropout_threshold(probability: float) -> int:
 
 
 def words(values: Any) -> Indexes:
-    """As an array, since NumPy warns when its scalars wrap round."""
+    """Returns the values as an array of 32-bit words, since NumPy warns when its scalars wrap."""
     return np.atleast_1d(values).astype(np.uint32)
 
 
 def restart_key(seed: int, restart: int) -> int:
+    """Returns the key from which a restart's shuffles and dropout are drawn."""
     return int(_seed_sequence(seed, restart).generate_state(1)[0])
 
 
 def generator(seed: int, restart: int, purpose: Purpose, epoch: int = 0) -> np.random.Generator:
+    """Returns NumPy's generator for one restart, purpose and epoch."""
     return np.random.Generator(np.random.PCG64(_seed_sequence(seed, restart, purpose, epoch)))
 
 
@@ -69,7 +73,7 @@ def _seed_sequence(seed: int, *counters: int) -> np.random.SeedSequence:
 
 
 def shuffle(count: int, key: Indexes) -> Indexes:
-    """Fisher and Yates's shuffle, inside out, as the kernels do it."""
+    """Returns a random order, by Fisher and Yates's shuffle inside out, as the kernels do it."""
     places = np.arange(count, dtype=np.uint64)
     swaps = draw(key, words(places)).astype(np.uint64) * (places + 1) >> 32
     order = [0] * count

@@ -23,22 +23,22 @@ def first_weights(
     network = task.network
     flat = np.zeros((len(randoms), network.weight_count), task.dtype)
     parts = network.unpack(flat).values()
-    for layer, start, own in zip(network.layers, task.starts, parts, strict=True):
+    for layer, start, arrays in zip(network.layers, task.starts, parts, strict=True):
         if isinstance(start, Start):
             assert isinstance(layer, Layer)
             source_range = cache(partial(_source_range, task, layer, inputs, rows))
             function = partial(_first_function, layer)
             shape = LayerShape(layer.size, network.fan_in(layer), source_range, function)
-            _draw(start, shape, randoms, own["weights"], own["biases"])
+            _draw(start, shape, randoms, arrays["weights"], arrays["biases"])
             for number, head in enumerate(layer.heads):
                 for name, value in zip(layer.learned(number), head.starts, strict=True):
-                    own[name][:] = value
+                    arrays[name][:] = value
             continue
         shapes = layer.shapes(network.fan_in(layer))
         for index, random in enumerate(randoms):
             drawn = first_parameters(start, network.fan_in(layer), random, shapes)
-            for name in own:
-                own[name][index] = drawn[name]
+            for name in arrays:
+                arrays[name][index] = drawn[name]
     return flat
 
 
@@ -62,6 +62,7 @@ def _draw(
 
 
 def _first_function(layer: Layer, net: Floats) -> Floats:
+    """Applies the transfer function of the layer's first head."""
     nets = np.atleast_2d(net)
     head = replace(layer.heads[0], size=nets.shape[1])
     return computed(partial(head.transfer, layer.name), nets).reshape(np.shape(net))
@@ -70,7 +71,8 @@ def _first_function(layer: Layer, net: Floats) -> Floats:
 def _source_range(
     task: Task, layer: Layer, inputs: Encoded, rows: Indexes
 ) -> tuple[Floats, Floats]:
-    """Inputs range as the training rows do, and units as their function does, or over ±1."""
+    """Returns the least and the greatest value of each of the layer's sources."""
+    # Inputs range as the training rows do, and units as their function does, or over ±1.
     size = max(16, 2**21 // (inputs.numbers.shape[1] + len(inputs.codes)))
     ends = np.vstack([inputs[block].ranges() for block in batches(rows, size)])
     low, high = np.empty((2, task.network.fan_in(layer)))

@@ -39,6 +39,8 @@ _JUNCTIONS = {"and": np.logical_and, "or": np.logical_or}
 
 
 class Stopping:
+    """A task's stop condition, divergence test and choice of weights to keep, as one formula."""
+
     def __init__(self, task: Task, validates: bool, watch: bool) -> None:
         self.task = task
         self.parts = totals.PARTS[: 1 + validates]
@@ -49,12 +51,12 @@ class Stopping:
         self._outputs: dict[str, Any] = {"epoch": self._epoch}
         self._settings: dict[str, float] = {}
         self.verdicts: list[str] = []  # the state that says whether each test of `stop` held
-        met = self._met(task.stop)
+        met = self._trace_condition(task.stop)
         # A fresh pass over the training rows costs time, so by default the running loss stands in.
         read = _variables(met, self._outputs)
         self.fresh = watch or not task.update
         self.fresh |= any(name.startswith("train:") for name in read)
-        self._decide(met)
+        self._trace_decision(met)
         self.start = dict.fromkeys(self._outputs, 0.0) | self.start
         nodes = {name: traced(value).node for name, value in self._outputs.items()}
         self.formula = Formula(nodes, self._settings)
@@ -64,10 +66,11 @@ class Stopping:
         return ("epoch", "seconds", *totals.score_names(self.task, self.parts))
 
     def measured(self, part: str) -> tuple[str, ...]:
-        """The totals of a part that need a fresh pass."""
+        """Names the totals of a part that need a fresh pass after each epoch."""
         return totals.measured(self.formula, part)
 
     def score(self, name: str) -> Any:
+        """Returns a score as a formula over the totals, or raises KeyError if there is none."""
         if name in ("epoch", "seconds"):
             return self._epoch if name == "epoch" else symbol(name)
         if ScoreName.named(name).part not in self.parts:
@@ -78,7 +81,7 @@ class Stopping:
         self._settings[name] = value
         return symbol(name)
 
-    def _decide(self, met: Any) -> None:
+    def _trace_decision(self, met: Any) -> None:
         running = totals.as_loss(self.task, "train", symbol("running"))
         train = self.score("train.loss") if self.fresh else running
         validation = self.score("validation.loss") if len(self.parts) > 1 else math.nan
@@ -98,9 +101,11 @@ class Stopping:
             "validation": validation,
         }
 
-    def _met(self, condition: Condition) -> Any:
+    def _trace_condition(self, condition: Condition) -> Any:
         if isinstance(condition, Junction):
-            return reduce(_JUNCTIONS[condition.operator], map(self._met, condition.conditions))
+            return reduce(
+                _JUNCTIONS[condition.operator], map(self._trace_condition, condition.conditions)
+            )
         number = len(self.verdicts)
         self.verdicts.append(f"met{number}")
         if isinstance(condition, Comparison):
@@ -108,7 +113,7 @@ class Stopping:
             score = self._known_score(condition.name, condition)
             met = COMPARISONS[condition.operator](score, bound)
         else:
-            met = self._rule(condition, f"rule{number}")
+            met = self._trace_rule(condition, f"rule{number}")
         self._outputs[self.verdicts[number]] = met
         return met
 
@@ -123,15 +128,17 @@ class Stopping:
             message = f"`{reader.text}` reads the score `{name}`, which this spec does not have"
             raise error("unknown-score", message, help=advice) from None
 
-    def _rule(self, leaf: Rule, label: str) -> Any:
+    def _trace_rule(self, leaf: Rule, label: str) -> Any:
         rule = next(traced_rule for owner, traced_rule in self.task.rules if owner is leaf)
         if isinstance(rule.formula, Untraced):
             self.python_rules[label] = rule
             return symbol(label) != 0
-        own = {name: symbol(f"{label}:{name}") for name in rule.start}
-        own |= {k: self._setting(f"{label}:{k}", v) for k, v in rule.formula.settings.items()}
-        own |= {name: self._known_score(name, leaf) for name in rule.formula.variables - own.keys()}
-        replacements = {variable(name): traced(value).node for name, value in own.items()}
+        values = {name: symbol(f"{label}:{name}") for name in rule.start}
+        values |= {k: self._setting(f"{label}:{k}", v) for k, v in rule.formula.settings.items()}
+        values |= {
+            name: self._known_score(name, leaf) for name in rule.formula.variables - values.keys()
+        }
+        replacements = {variable(name): traced(value).node for name, value in values.items()}
         results = {
             name: Tracer(substitute(node, replacements))
             for name, node in rule.formula.outputs.items()
@@ -139,7 +146,7 @@ class Stopping:
         called = self._epoch >= (0 if rule.from_start else 1)
         for name, value in rule.start.items():
             self.start[f"{label}:{name}"] = float(value)
-            self._outputs[f"{label}:{name}"] = where(called, results[name], own[name])
+            self._outputs[f"{label}:{name}"] = where(called, results[name], values[name])
         return np.logical_and(called, results["stop"])
 
 

@@ -23,7 +23,7 @@ from nnspec.tensors import ScopedUpdate
 
 @dataclass(frozen=True)
 class Criterion:
-    """How one target's output units are judged."""
+    """One target's loss, with how it reads that target's output units."""
 
     target: Output
     loss: Formula  # from `x` and `target` to `error` and `slope`
@@ -35,7 +35,7 @@ class Criterion:
     def argument(
         self, network: Network, head: int, net: Operation, committee: Committee = ALONE
     ) -> Operation:
-        """The loss's `x` for the members' mean output, from the net inputs of alike heads."""
+        """Returns the loss's `x` for the members' mean output, given their net inputs."""
         if self.reads == "output":
             return committee.mean("output", network.transfer(network.output, head, net))
         if self.reads == "log_probability":
@@ -68,6 +68,8 @@ class Penalty(NamedTuple):
 
 @dataclass(frozen=True)
 class TracedRule:
+    """A stopping rule as a formula, with its starting state."""
+
     formula: Formula | Untraced
     start: Mapping[str, Any]
     from_start: bool
@@ -75,6 +77,8 @@ class TracedRule:
 
 @dataclass(frozen=True, eq=False)
 class Task:
+    """All that an engine needs to train a plan's network, apart from the examples."""
+
     network: Network
     dtype: type[np.floating[Any]]
     criteria: tuple[Criterion, ...]
@@ -101,20 +105,23 @@ class Task:
 
     @cached_property
     def free(self) -> Array:
+        """For each weight, whether training may change it."""
         return np.not_equal(self.pace, 0)
 
     @cached_property
     def decays(self) -> Floats:
         """Each weight's decay."""
-        return self._for_each_weight([each.decay for each in self.penalties.values()])
+        return self._for_each_weight([penalty.decay for penalty in self.penalties.values()])
 
     @cached_property
     def pulls(self) -> Floats:
         """How far `l1` moves each weight, for a rate of 1."""
-        return self._for_each_weight([each.l1 for each in self.penalties.values()]) * self.pace
+        return (
+            self._for_each_weight([penalty.l1 for penalty in self.penalties.values()]) * self.pace
+        )
 
     def _for_each_weight(self, values: list[float]) -> Floats:
-        sizes = [each.size for each in self.network.values.values()]
+        sizes = [parameter.size for parameter in self.network.values.values()]
         return np.repeat(np.array(values, self.dtype), sizes)
 
     @property
@@ -134,7 +141,7 @@ class Task:
             self.optimiser.formula if isinstance(self.optimiser, Update) else None,
             self.schedule,
         ]
-        reasons = [each.reason for each in formulas if isinstance(each, Untraced)]
+        reasons = [formula.reason for formula in formulas if isinstance(formula, Untraced)]
         if isinstance(self.optimiser, ScopedUpdate) and self.optimiser.refusal:
             reasons.append(self.optimiser.refusal)
         return tuple(dict.fromkeys(reasons))
@@ -153,7 +160,7 @@ class Task:
         ]
 
     def rate_factor(self, epoch: Any, done: Any = 0.0) -> Any:
-        """The schedule's value after `epoch` epochs and the share `done` of the next."""
+        """Returns the schedule's value after `epoch` epochs and the share `done` of the next."""
         if self.schedule is None:
             return 1.0
         progress = (epoch + done) / (self.epoch_bound or 1)

@@ -27,19 +27,19 @@ FIXED = ("count", "importance", "weight", "spread")  # whatever the network's we
 
 
 def score_formula(task: Task, name: str) -> Any:
-    """Raises KeyError for a score that this task does not have."""
+    """Returns a score as a formula over totals, or raises KeyError if the task lacks it."""
     part, score, target, is_mean = ScoreName.named(name)
     if is_mean:  # over the restarts, which no one network can know
         raise KeyError(name)
     if part in PARTS and not target and score in ("loss", "gradient"):
         total = symbol(f"{part}:{score}")
         return as_loss(task, part, total) if score == "loss" else total
-    each = [
+    by_target = [
         _target_scores(task, part, number)
         for number, criterion in enumerate(task.criteria)
         if part in PARTS and target in (None, criterion.target.name)
     ]
-    terms = [own[score] for own in each if score in own]
+    terms = [formulas[score] for formulas in by_target if score in formulas]
     if not terms:
         raise KeyError(name)
     return sum(terms[1:], terms[0]) / len(terms)
@@ -67,12 +67,12 @@ def _target_scores(task: Task, part: str, number: int) -> dict[str, Any]:
     is_class = criterion.target.kind == "category"
     count = rows * (criterion.target.decoder.units if is_class else 1)
     errors = scores.Errors(count, total("squared"), total("absolute"), total("spread"))
-    found = {"loss": as_loss(task, part, symbol(f"{part}:loss:{number}")), **errors.scores()}
-    return found | {"accuracy": scores.accuracy(total("wrong"), rows)} if is_class else found
+    named = {"loss": as_loss(task, part, symbol(f"{part}:loss:{number}")), **errors.scores()}
+    return named | {"accuracy": scores.accuracy(total("wrong"), rows)} if is_class else named
 
 
 def measured(formula: Formula, part: str) -> tuple[str, ...]:
-    """The totals of a part that the formula reads and that need a fresh pass, without the part."""
+    """Names the totals of a part that the formula reads and that need a fresh pass."""
     names = (
         name.removeprefix(f"{part}:") for name in formula.variables if name.startswith(f"{part}:")
     )
@@ -82,7 +82,7 @@ def measured(formula: Formula, part: str) -> tuple[str, ...]:
 def fixed_totals(
     task: Task, examples: Examples, part: str, rows: Indexes, wanted: frozenset[str] | None
 ) -> dict[str, float]:
-    """The totals that no epoch changes. Spreads take time, so `wanted` may name some alone."""
+    """Returns the totals that no epoch changes. `wanted` may name the only spreads to find."""
     importance = None if examples.importance is None else examples.importance[rows].astype(float)
     if importance is not None and not importance.any():
         message = f"`balance` gives every {part} row of one of the networks the weight 0"
@@ -101,7 +101,7 @@ def fixed_totals(
 
 
 def terms(task: Task, examples: Examples, names: Iterable[str]) -> dict[str, Operation]:
-    """What one example adds to each of these totals, which are named without their part."""
+    """Returns what one example adds to each of these totals, named without their part."""
     network = task.network
     net, output = network.forward(examples.encoded_inputs.units("inputs"))[network.output.name]
     actual = Input("actual", len(task.criteria), double=True)
@@ -110,9 +110,9 @@ def terms(task: Task, examples: Examples, names: Iterable[str]) -> dict[str, Ope
     @cache
     def of_target(number: int) -> dict[str, Operation]:
         target = task.criteria[number].target
-        units, own = part_of(output, target.units), part_of(actual, range(number, number + 1))
-        found = scores.terms(target, units, target.decoder.decode(target.name, units), own)
-        return {k: weighted(v, examples) if task.weight_column else v for k, v in found.items()}
+        units, wanted = part_of(output, target.units), part_of(actual, range(number, number + 1))
+        named = scores.terms(target, units, target.decoder.decode(target.name, units), wanted)
+        return {k: weighted(v, examples) if task.weight_column else v for k, v in named.items()}
 
     def term(name: str) -> Operation:
         what, _, number = name.partition(":")

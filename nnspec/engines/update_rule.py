@@ -15,7 +15,7 @@ from nnspec.tracing import RATE
 
 
 def _formula(function: Callable[..., Any]) -> Formula:
-    """Its variables have the names of the function's arguments."""
+    """Traces a function to a formula, whose variables have the names of its arguments."""
     return Formula({"value": function(*map(symbol, signature(function).parameters)).node})
 
 
@@ -27,6 +27,8 @@ AVERAGED = _formula(lambda mean, weight, share: mean + share * (weight - mean))
 
 @dataclass(frozen=True, eq=False)
 class Update:
+    """An optimiser that was traced to a formula for one weight, with its starting state."""
+
     formula: Formula | Untraced
     start: Mapping[str, Any]  # each part of the state: a number, or one for each weight
     rate: float | None
@@ -107,6 +109,7 @@ class Update:
 
 
 def _without_gradient(node: Node, arguments: list[Node]) -> Node:
+    """Simplifies a node for a gradient of 0."""
     if not arguments:
         return ZERO if node is variable("gradient") else node
     if node.operation in ("multiply", "negative") and ZERO in arguments:

@@ -70,11 +70,12 @@ class Arrays:
         self.set(**self.kernel.settings)
 
     def register(self, name: str) -> Floats:
-        """A view; a register that the kernel never uses is a throwaway."""
+        """Returns a view of a register, or a throwaway if the kernel never uses it."""
         slot = self.kernel.slots.get(name)
         return np.zeros(self._registers.shape[1]) if slot is None else self._registers[slot]
 
     def set(self, **numbers: float) -> None:
+        """Gives every copy these numbers, in those of the registers that the kernel uses."""
         for name, number in numbers.items():
             if (slot := self.kernel.slots.get(name)) is not None:
                 self._registers[slot] = number

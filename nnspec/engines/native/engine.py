@@ -66,11 +66,11 @@ class NativeEngine:
             self.write(array, weights)
 
     def read(self, array: str, places: Indexes | None = None) -> Floats:
-        """Flat weights, or the values in other `places`, in a row for each network."""
+        """Returns an array's flat weights, or its values at `places`, in a row per network."""
         return self.arrays[array].T.take(self.places if places is None else places, axis=1)
 
     def write(self, array: str, values: Any, places: Indexes | None = None) -> None:
-        """Where there are fewer rows than networks, they are repeated."""
+        """Writes what `read` returns. Fewer rows than networks are repeated."""
         places = self.places if places is None else places
         rows = np.array(values, ndmin=places.ndim + 1)
         if len(rows) not in (1, self.networks):
@@ -88,6 +88,7 @@ class NativeEngine:
             self.arrays.register(name)[:] = np.resize(state[name], self.networks)
 
     def call(self, clock: Callable[[], float] | None = None, **numbers: float) -> None:
+        """Runs the kernel with these numbers in its registers, beside any assisting threads."""
         self.arrays.set(**numbers)
         self.arrays.update({"halt": allowance().halt.cell})
         if clock:
@@ -144,10 +145,10 @@ class NativeEngine:
         return float(self.arrays.register("running")[0]) / rows, gradient
 
     def signals(self, count: int) -> dict[str, Signals]:
-        def rows(each: Operation) -> Floats:
-            kind, start, stride = self.epochs.training.areas[each]
+        def rows(value: Operation) -> Floats:
+            kind, start, stride = self.epochs.training.areas[value]
             area = self.arrays[f"workspace.{kind}"][start : start + count * stride]
-            return area.reshape(count, stride)[:, : each.size].copy()
+            return area.reshape(count, stride)[:, : value.size].copy()
 
         return {
             name: Signals(rows(net), rows(output), -rows(gradient))
@@ -157,7 +158,7 @@ class NativeEngine:
 
 @cache
 def _yield_address() -> int:
-    """Of the system's function that lets another thread have this core."""
+    """Returns the address of the system's function that lets another thread have this core."""
     if sys.platform == "win32":
         function = ctypes.windll.kernel32.SwitchToThread
     else:

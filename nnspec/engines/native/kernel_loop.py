@@ -16,6 +16,8 @@ MOST_EPOCHS = 1 << 16  # in one call
 
 
 class KernelLoop(EpochLoop):
+    """Trains its restarts in one kernel, and returns to Python about twenty times a second."""
+
     def __init__(self, stopping: Stopping, job: Job, watch: bool, engine: NativeEngine) -> None:
         super().__init__(stopping, job, watch)
         self.engine, self._count = engine, len(job.restarts)

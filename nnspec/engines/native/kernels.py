@@ -72,7 +72,7 @@ class Kernels:
         return stopping if is_plain and fits else "present"
 
     def group_size(self, entry: Entry) -> int:
-        """Tiny networks that share vectors waste no lanes, and hide each other's latency."""
+        """Counts the restarts that train together. Tiny ones share vectors, to waste no lanes."""
         width = self.processor.vector_bits // (8 * np.dtype(self.task.dtype).itemsize)
         enough = self.task.alike_restarts >= max(width, LEAST_SHARED_STEPS / len(self.examples))
         return width if isinstance(entry, Stopping) and self._is_tiny and enough else 1
@@ -87,7 +87,7 @@ class Kernels:
             return self._compiled[entry, observed]
 
     def _find_or_compile(self, entry: Entry, observed: bool) -> Compiled:
-        """Even where machine code is cached, writing its IR takes longer than a small fold does."""
+        """Returns a shared kernel if one fits, since writing IR takes longer than a small fold."""
         signature = self._signature(entry, observed)
         for known, compiled in self._shared:
             if known == signature:
@@ -114,6 +114,7 @@ class Kernels:
         return module.ir if form == "ir" else jit.assembly(module, self.processor)
 
     def emit(self, entry: Entry, observed: bool = False) -> tuple[Kernel, Epochs]:
+        """Writes the kernel's IR, and returns it with the emitter that knows its layout."""
         task, networks = self.task, self.group_size(entry)
         examples = _without_rows(self._fed(entry))  # since a shared kernel outlives its task
         graph = TrainingGraph(task, examples)
@@ -149,7 +150,7 @@ class Kernels:
 
     @cached_property
     def _written_out(self) -> Examples:
-        """Networks that share vectors would each pick another row of their weights."""
+        """The examples with categories as units, since networks in one vector cannot look up."""
         return replace(self.examples, encoded_inputs=self.examples.encoded_inputs.expanded())
 
     def _lanes(self, networks: int) -> Lanes:
