@@ -2,17 +2,18 @@
 
 import math
 from collections.abc import Callable, Mapping, Sequence
-from typing import Any, Final, cast
+from typing import Any, Final, TypeVar, cast
 
 import numpy as np
 
 from nnspec.arrays import Array
 from nnspec.model.scoring.classes import COUNTS, with_shares
-from nnspec.scores import PartScores, ScoresByPart, TargetScores
+from nnspec.scores import PartScores, TargetScores
 
 _LABELS: Final = ("classes", "positive", "sought")
 
 Statistic = Callable[[Sequence[float]], float]
+Scores = TypeVar("Scores", bound=Mapping[str, object])
 
 
 def mean(values: Sequence[float]) -> float:
@@ -28,14 +29,14 @@ def deviation(values: Sequence[float]) -> float:
         return float(np.std(defined, ddof=len(defined) > 1)) if defined else math.nan
 
 
-def summarise(statistic: Statistic, networks: Sequence[ScoresByPart]) -> ScoresByPart:
+def summarise(statistic: Statistic, networks: Sequence[Scores]) -> Scores:
     """Returns the statistic of every score over the networks, in the shape of the first's."""
-    return cast(ScoresByPart, _summarise(statistic, networks)) if networks else {}
+    return cast(Scores, _summarise(statistic, networks) if networks else {})
 
 
 def pool_folds(folds: Sequence[PartScores]) -> PartScores:
     """Returns the folds' mean scores, but with the total of their rows and of each class's."""
-    total = cast(PartScores, _summarise(mean, folds))
+    total = summarise(mean, folds)
     total["rows"] = sum(fold["rows"] for fold in folds)
     if "steps" in folds[0]:
         steps = zip(*(fold["steps"] for fold in folds), strict=True)

@@ -9,7 +9,6 @@ import hashlib
 import json
 import time
 from collections.abc import Callable, Iterable, Iterator, Mapping
-from contextlib import suppress
 from dataclasses import replace
 from functools import partial
 from pathlib import Path
@@ -21,7 +20,6 @@ import numpy as np
 from nnspec import plan_json
 from nnspec.arrays import Array
 from nnspec.compiler import Compiled, Dimension, Recipe, Search
-from nnspec.compiler.search import probes
 from nnspec.dataset import Dataset, files_of
 from nnspec.dataset.repeats import comparable
 from nnspec.diagnostics import Diagnostic, Span, SpecError, error
@@ -35,6 +33,7 @@ from nnspec.registry import Registry
 from nnspec.sealed import DamagedFile, ForeignFile, NewerFile, seal, unseal
 from nnspec.training import checkpoint_version1 as version1
 from nnspec.training.prepare import Workspace
+from nnspec.training.ranking import probe_plans
 
 VERSION = 4
 KEY = "nnspec-checkpoint"
@@ -65,19 +64,21 @@ _KEEPS_READING = Diagnostic(
 
 
 class Checkpoint:
-    """Reads the file if there is one, and refuses one that belongs to other training."""
+    """A run's progress on disk. It reads any such file, and refuses one of other training."""
 
     def __init__(self, path: Path, workspace: Workspace, compiled: Compiled) -> None:
         self.path = path
         self.notes: list[Diagnostic] = []
         self._begun = VERSION
         self._adopt(compiled, workspace)
-        self._spec = spec_text(_stated(compiled.text)) if compiled.with_recipe else None
+        self._spec = (
+            spec_text(_training_statements(compiled.text)) if compiled.with_recipe else None
+        )
         self._loops: dict[str, dict[str, Array]] = {}
         if path.is_file() and path.stat().st_size:
             self._read()
         space = self.compiled.search
-        self._candidates = space and _candidates(self.workspace, self.plan, space)
+        self._candidates = space and _candidates_record(self.workspace, self.plan, space)
         if self._loops:
             self.notes.append(Diagnostic("resumed", f"resumed from `{path}`", severity="note"))
         self._changed = False
@@ -93,8 +94,10 @@ class Checkpoint:
         self.compiled = compiled
         self.workspace = workspace = replace(workspace, dataset=compiled.dataset)
         self._identity = {
-            "data": _digest(_contents(workspace.dataset), _encoder_files(workspace, self.plan)),
-            "search": _outline(compiled.search),
+            "data": _digest(
+                _data_contents(workspace.dataset), _encoder_files(workspace, self.plan)
+            ),
+            "search": _search_record(compiled.search),
             "plugins": _digest(file.source for file in workspace.registry.files),
             "engine": workspace.engine,
         }
@@ -108,6 +111,7 @@ class Checkpoint:
             raise self._refusal(_ANOTHER_SPEC) from None
 
     def resume(self, name: str, loop: EpochLoop) -> None:
+        """Restores the loop of this name, if the checkpoint has it."""
         if name in self._loops:
             try:
                 loop.restore({key: array.copy() for key, array in self._loops[name].items()})
@@ -115,6 +119,7 @@ class Checkpoint:
                 raise self._refusal("does not fit the network of this spec") from None
 
     def record(self, name: str, loop: EpochLoop) -> None:
+        """Keeps a snapshot of the loop for the next write."""
         snapshot = {key: np.array(array, order="C") for key, array in loop.snapshot().items()}
         with self._lock:
             self._loops[name], self._changed = snapshot, True
@@ -131,17 +136,19 @@ class Checkpoint:
             return list(self._loops)
 
     def write_when_due(self) -> None:
+        """Writes the file if the last write was long enough ago."""
         if (began := time.monotonic()) >= self._due:
             self.write()
             self._due = began + max(PERIOD_SECONDS, PATIENCE * (time.monotonic() - began))
 
     def write(self) -> None:
+        """Writes the file, if anything has changed."""
         with self._lock:
             loops, changed, self._changed = dict(self._loops), self._changed, False
         if not changed:
             return
         arrays = {
-            f"{loop}|{key}": array for loop, own in loops.items() for key, array in own.items()
+            f"{loop}|{key}": array for loop, state in loops.items() for key, array in state.items()
         }
         plan = plan_json.to_json(_trained_part(self.plan))
         record = {"version": VERSION, "begun": self._begun, "plan": plan, **self._identity}
@@ -155,12 +162,12 @@ class Checkpoint:
             is_first = record["version"] == 1
             if is_first and record["checksum"] != _digest(version1.checksummed(arrays)):
                 raise DamagedFile
-            held, self._begun = plan_json.from_json(record["plan"]), record.get("begun", 1)
-            held = version1.with_new_options(held, self.workspace.registry)
+            stored, self._begun = plan_json.from_json(record["plan"]), record.get("begun", 1)
+            stored = version1.with_new_options(stored, self.workspace.registry)
             if self._begun < 4:
-                self._read_as_begun(held)
+                self._read_as_begun(stored)
             self._check_data(record["data"], is_first)
-            self._check_plan(record, held)
+            self._check_plan(record, stored)
         except SpecError:
             raise
         except OSError as fault:
@@ -173,7 +180,7 @@ class Checkpoint:
             loop, _, key = name.partition("|")
             self._loops.setdefault(loop, {})[key] = array
         if is_first:
-            self._loops = {loop: version1.completed(own) for loop, own in self._loops.items()}
+            self._loops = {loop: version1.complete(x) for loop, x in self._loops.items()}
 
     def _check_data(self, digest: str, is_version_1: bool) -> None:
         known = [self._identity["data"]]
@@ -184,22 +191,25 @@ class Checkpoint:
         if digest not in known:
             raise self._refusal("is a checkpoint of other data, or of other columns")
 
-    def _read_as_begun(self, held: Plan) -> None:
+    def _read_as_begun(self, stored: Plan) -> None:
         """Reads dates, gaps and the order of the rows as the run did when it began."""
         today = _trained_part(self.plan), self._identity["data"]
-        self._compile_again(partial(self.compiled.as_begun, held))
+        self._compile_again(partial(self.compiled.as_begun, stored))
         if (_trained_part(self.plan), self._identity["data"]) != today:
             self.notes.append(_KEEPS_READING)
 
-    def _check_plan(self, record: Mapping[str, Any], held: Plan) -> None:
+    def _check_plan(self, record: Mapping[str, Any], stored: Plan) -> None:
         if record.get("from") != self._identity.get("from"):
             raise self._refusal("is a checkpoint of a run that started from other weights")
-        self._take_recipe(record, held)
+        self._take_recipe(record, stored)
         if self._begun == 1:
-            today, self.compiled = self.compiled, version1.with_first_defaults(self.compiled, held)
+            today, self.compiled = (
+                self.compiled,
+                version1.with_first_defaults(self.compiled, stored),
+            )
             if self.plan != today.plan:
                 self.notes.append(version1.KEEPS_DEFAULTS)
-        if held != plan_json.from_json(plan_json.to_json(_trained_part(self.plan))):
+        if stored != plan_json.from_json(plan_json.to_json(_trained_part(self.plan))):
             raise self._refusal(_ANOTHER_SPEC)
         for name, difference in _DIFFERENCES.items():
             if record[name] != self._identity[name]:
@@ -207,30 +217,32 @@ class Checkpoint:
         if space := self.compiled.search:
             self._check_candidates(record, space)
 
-    def _take_recipe(self, record: Mapping[str, Any], held: Plan) -> None:
+    def _take_recipe(self, record: Mapping[str, Any], stored: Plan) -> None:
         """Compiles the spec again with the recipe that it began with, if that was another."""
-        own = self.compiled
-        if own.with_recipe is None:
+        compiled = self.compiled
+        if compiled.with_recipe is None:
             return
         if "spec" not in record:
-            recipe = version1.recipe_of(held, own)
-        elif record["spec"] and _stated(record["spec"]) == _stated(own.text):
+            recipe = version1.recipe_of(stored, compiled)
+        elif record["spec"] and _training_statements(record["spec"]) == _training_statements(
+            compiled.text
+        ):
             recipe = record["recipe"] and Recipe.from_json(record["recipe"])
         else:
             return
-        if recipe == own.recipe:
+        if recipe == compiled.recipe:
             return
-        self._compile_again(partial(own.with_recipe, recipe))
+        self._compile_again(partial(compiled.with_recipe, recipe))
         self.notes.append(_KEEPS_RECIPE)
 
     def _check_candidates(self, record: Mapping[str, Any], space: Search) -> None:
-        own = _candidates(self.workspace, self.plan, space)
-        held = record.get("candidates")  # the earliest searches recorded only their first plan
+        current = _candidates_record(self.workspace, self.plan, space)
+        stored = record.get("candidates")  # the earliest searches recorded only their first plan
         plain = _PLAIN_SEARCH | {"by": version1.ranking(self.plan) if self._begun == 1 else None}
-        if (held["search"] if held else plain) != own["search"]:
+        if (stored["search"] if stored else plain) != current["search"]:
             raise self._refusal("is a checkpoint of a run with another search")
-        are_same = held and _same_plans(record, self.plan, own, self.workspace.registry)
-        if held and (held["files"] != own["files"] or not are_same):
+        are_same = stored and _same_plans(record, self.plan, current, self.workspace.registry)
+        if stored and (stored["files"] != current["files"] or not are_same):
             raise self._refusal("is a checkpoint of a run with other candidates")
 
     def _refusal(self, cause: str) -> SpecError:
@@ -239,60 +251,54 @@ class Checkpoint:
 
 
 def _trained_part(plan: Plan) -> Plan:
+    """Returns the plan without what has no say in training, and so may change on resuming."""
     data = replace(plan.data, dated_by=None)
-    targets = tuple(replace(each, decision=None, interval=None) for each in plan.targets)
+    targets = tuple(replace(target, decision=None, interval=None) for target in plan.targets)
     return replace(plan, data=data, targets=targets, expect=(), defaults=(), forecast=None)
 
 
-def _candidates(workspace: Workspace, first: Plan, space: Search) -> dict[str, Any]:
+def _candidates_record(workspace: Workspace, first: Plan, space: Search) -> dict[str, Any]:
     """Records the search's settings, and how the plan of each option differs from the first."""
-    plans = []
-    for choice in probes(space.dimensions):
-        with suppress(SpecError):
-            plans.append(space.build(choice))
-    base, *each = (plan_json.to_json(_trained_part(plan)) for plan in (first, *plans))
+    plans = probe_plans(space)
+    base, *options = (plan_json.to_json(_trained_part(plan)) for plan in (first, *plans))
+    settings = {"by": space.by, "keep": space.keep, "prefer": space.prefer, "names": [*space.names]}
     return {
-        "search": {
-            "by": space.by,
-            "keep": space.keep,
-            "prefer": space.prefer,
-            "names": list(space.names),
-        },
-        "plans": [{key: part for key, part in own.items() if part != base[key]} for own in each],
+        "search": settings,
+        "plans": [{key: part for key, part in x.items() if part != base[key]} for x in options],
         "files": _digest(*(_encoder_files(workspace, plan) for plan in plans)),
     }
 
 
 def _same_plans(
-    record: Mapping[str, Any], first: Plan, own: Mapping[str, Any], registry: Registry
+    record: Mapping[str, Any], first: Plan, current: Mapping[str, Any], registry: Registry
 ) -> bool:
     """Compares plans as they are read, since a later release may write an equal one otherwise."""
-    held, base = record["candidates"]["plans"], plan_json.to_json(_trained_part(first))
-    return len(held) == len(own["plans"]) and all(
+    stored, base = record["candidates"]["plans"], plan_json.to_json(_trained_part(first))
+    return len(stored) == len(current["plans"]) and all(
         theirs == ours
         or version1.with_new_options(plan_json.from_json(record["plan"] | theirs), registry)
         == plan_json.from_json(base | ours)
-        for theirs, ours in zip(held, own["plans"], strict=True)
+        for theirs, ours in zip(stored, current["plans"], strict=True)
     )
 
 
-def _stated(text: str) -> Spec:
-    """What a spec itself says about training, however it is laid out."""
+def _training_statements(text: str) -> Spec:
+    """Returns what a spec itself says about training, however it is laid out."""
     spec = parse(text, "<checkpoint>")
-    statements = tuple(each for each in spec.statements if each.keyword.key not in _AFTER_TRAINING)
+    statements = tuple(x for x in spec.statements if x.keyword.key not in _AFTER_TRAINING)
     return replace(spec, statements=statements, opening_comment="")
 
 
-def _outline(space: Search | None) -> list[object] | None:
-    return [space.trials, *map(_dimension, space.dimensions)] if space else None
+def _search_record(space: Search | None) -> list[object] | None:
+    return [space.trials, *map(_dimension_record, space.dimensions)] if space else None
 
 
-def _dimension(each: Dimension) -> list[object]:
-    return [each.label, list(each.options), each.low, each.high, each.log, each.whole]
+def _dimension_record(axis: Dimension) -> list[object]:
+    return [axis.label, list(axis.options), axis.low, axis.high, axis.log, axis.whole]
 
 
-def _contents(dataset: Dataset) -> Iterator[Any]:
-    """What the cells mean, however the reader holds them."""
+def _data_contents(dataset: Dataset) -> Iterator[Any]:
+    """Yields what the cells mean, however the reader holds them, for a digest."""
     yield dataset.origins.astype(np.int8)
     for column in dataset.table.columns:
         yield column.name
@@ -303,7 +309,7 @@ def _contents(dataset: Dataset) -> Iterator[Any]:
 
 def _encoder_files(workspace: Workspace, plan: Plan) -> Iterator[bytes]:
     calls = [target.encoder for target in plan.targets if target.encoder]
-    calls += [encoder for each in plan.inputs for encoder in each.encoders]
+    calls += [encoder for column in plan.inputs for encoder in column.encoders]
     for call in calls:
         for path in files_of("encoder", call, workspace.registry, workspace.folder).values():
             yield path.read_bytes()

@@ -40,13 +40,13 @@ _RECIPE_TRAIN = ("loss", "optimiser", "pace", "schedule", "batch", "restarts", "
 
 
 def checksummed(arrays: Mapping[str, Array]) -> list[Any]:
-    """Lists what its checksum is a digest of: the arrays, and not the whole file."""
+    """Lists what version 1's checksum is a digest of: the arrays, and not the whole file."""
     named = sorted(arrays.items())
     return [f"{name} {a.dtype} {a.shape}" for name, a in named] + [a for _, a in named]
 
 
 def contents(dataset: Dataset, is_large: bool) -> Iterator[Any]:
-    """Gives what its digest of the data covers, which followed the storage of its readers.
+    """Yields what version 1's digest of the data covers, which followed its readers' storage.
 
     They kept spellings, except for the varied numbers of a large delimited file (2 MB or more).
     """
@@ -64,47 +64,51 @@ def contents(dataset: Dataset, is_large: bool) -> Iterator[Any]:
 def _is_varied(column: Column) -> bool:
     first = column.take(slice(500))
     spellings = set(first.take(~first.missing).texts())
-    is_whole = all(each.lstrip("-").isdecimal() for each in spellings)
+    is_whole = all(spelling.lstrip("-").isdecimal() for spelling in spellings)
     is_plain = all(re.fullmatch(r"-?(0|[1-9]\d{0,14})([.,]\d+)?([eE].+)?", s) for s in spellings)
     has_strays = (np.isnan(column.loose_numbers()) & ~column.missing).any()
     return is_plain and not has_strays and len(spellings) > (len(first) / 2 if is_whole else 20)
 
 
-def with_new_options(held: Plan, registry: Registry) -> Plan:
+def with_new_options(stored: Plan, registry: Registry) -> Plan:
     """Gives the readers in a plan of version 1 the options that they have gained since."""
 
     def reader(call: Call | None) -> Call | None:
         plugin = registry.find("reader", call.name) if call else None
         return Call(call.name, {**plugin.defaults, **call.arguments}) if call and plugin else call
 
-    def part(own: Part | None) -> Part | None:
-        return own and replace(own, reader=reader(own.reader))
+    def part(old: Part | None) -> Part | None:
+        return old and replace(old, reader=reader(old.reader))
 
-    split = replace(held.split, validation=part(held.split.validation), test=part(held.split.test))
-    filled = replace(held, data=replace(held.data, reader=reader(held.data.reader)), split=split)
+    split = replace(
+        stored.split, validation=part(stored.split.validation), test=part(stored.split.test)
+    )
+    filled = replace(
+        stored, data=replace(stored.data, reader=reader(stored.data.reader)), split=split
+    )
     return plan_json.from_json(plan_json.to_json(filled))  # in which tuples are lists
 
 
-def recipe_of(held: Plan, compiled: Compiled) -> Recipe | None:
+def recipe_of(stored: Plan, compiled: Compiled) -> Recipe | None:
     """Reads the recipe off a plan that was stored without it. The spec's own lines still win."""
-    defaults, writer = compiled.plan.defaults, SpecWriter(held)
+    defaults, writer = compiled.plan.defaults, SpecWriter(stored)
     spec = parse(compiled.text, compiled.name)
     if "budget" in map(setting_name, spec.block("train")):
         return compiled.recipe  # another spec began it, as there was no such setting
     if spec.first("stop"):
         return None  # a spec with a `stop` had none
-    shape = [(layer.size, layer.function and layer.function.name) for layer in held.layers]
+    shape = [(layer.size, layer.function and layer.function.name) for layer in stored.layers]
     if shape != _RECIPE_SHAPE:
         return compiled.recipe  # another spec began it
-    open_to_it = (x for x in held.inputs if f"encode.{x.columns[0]}" in defaults)
+    open_to_it = (x for x in stored.inputs if f"encode.{x.columns[0]}" in defaults)
     numbers = [x.encoders for x in open_to_it if x.kind == "number"]
     encoders = f"numbers: {', '.join(map(writer.call, numbers[0]))}" if numbers else ""
-    lines = [*map(writer.layer_line, range(len(held.layers) - 1)), "output from all"]
+    lines = [*map(writer.layer_line, range(len(stored.layers) - 1)), "output from all"]
     layers = (
         f"{line} {_block(writer.layer_settings(layer), _RECIPE_LAYER)}"
-        for line, layer in zip(lines, held.layers, strict=True)
+        for line, layer in zip(lines, stored.layers, strict=True)
     )
-    losses = [writer.call(x.loss) for x in held.targets if x.loss.name == "cross_entropy"]
+    losses = [writer.call(x.loss) for x in stored.targets if x.loss.name == "cross_entropy"]
     train = writer.train() | {"loss": next(iter(losses), "cross_entropy")}
     train |= {"keep": "average", "calibrate": "temperature"}  # which a first choice may not show
     statements = f"""
@@ -112,7 +116,7 @@ def recipe_of(held: Plan, compiled: Compiled) -> Recipe | None:
         split {_block(writer.split(), ["validation", "test"])}
         network {{ {"; ".join(layers)} }}
         train {_block(train, _RECIPE_TRAIN)}
-        stop when {held.stop.text}
+        stop when {stored.stop.text}
     """
     return Recipe.from_json({"shared": statements, "candidates": [("lone", "")], "time_shares": {}})
 
@@ -121,13 +125,13 @@ def _block(settings: Mapping[str, str], names: Sequence[str]) -> str:
     return f"{{ {'; '.join(f'{name} {settings[name]}' for name in names if name in settings)} }}"
 
 
-def with_first_defaults(compiled: Compiled, held: Plan) -> Compiled:
+def with_first_defaults(compiled: Compiled, stored: Plan) -> Compiled:
     """Returns the spec with the rows that version 1 dealt, and the score by which it ranked."""
     plan, rows = _with_independent_repeats(compiled.plan), compiled.fitted.rows
     if plan.split != compiled.plan.split:
         rows = partition(plan, compiled.dataset)
     if space := compiled.search:
-        by, build = space.by or ranking(held), space.build
+        by, build = space.by or ranking(stored), space.build
         space = replace(space, by=by, build=lambda choice: _with_independent_repeats(build(choice)))
     return replace(compiled, plan=plan, search=space, fitted=replace(compiled.fitted, rows=rows))
 
@@ -140,11 +144,11 @@ def _with_independent_repeats(plan: Plan) -> Plan:
 
 
 def ranking(plan: Plan) -> str:
-    """The score by which it ranked a search's candidates."""
+    """Names the score by which version 1 ranked a search's candidates."""
     return fit_score({target.kind for target in plan.targets})
 
 
-def completed(snapshot: dict[str, Array]) -> dict[str, Array]:
+def complete(snapshot: dict[str, Array]) -> dict[str, Array]:
     """Adds what a loop's snapshot lacks.
 
     It divided each part's loss by the rows alone, and only a running loss has no value at epoch 0.

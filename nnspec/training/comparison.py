@@ -1,31 +1,31 @@
 """Training each entry of a comparison once for each seed, and summing up its runs."""
 
 from collections.abc import Iterator, Sequence
+from contextlib import ExitStack
 from dataclasses import dataclass, replace
 from functools import cached_property
-from threading import Lock
 from typing import Any
 
 from nnspec.compiler.comparison import Entry, Lineup
 from nnspec.diagnostics import Diagnostic
+from nnspec.engines import Halt
 from nnspec.plan import Comparison as Test
 from nnspec.plan import leaves
 from nnspec.resources import Background, Cores, available_cores
 from nnspec.scores import ScoresByPart, judged_parts
 from nnspec.training import averaging
 from nnspec.training.averaging import summarise
+from nnspec.training.diagnosis import diagnose
 from nnspec.training.prepare import Workspace
-from nnspec.training.procedure import count_networks
+from nnspec.training.procedure import count_networks, train_with_folds
 from nnspec.training.result import RunSummary
-from nnspec.training.run import TICK_SECONDS, Observer, Training
-from nnspec.training.scheduler import TrainingStatus
+from nnspec.training.run import TICK_SECONDS, Observer, limit_blas
+from nnspec.training.scheduler import Scheduler, TrainingStatus
 from nnspec.wording import listing
-
-SeedRun = RunSummary
 
 
 @dataclass(frozen=True, eq=False)
-class Record:
+class EntryResult:
     """One entry's runs, in the order of their seeds."""
 
     name: str
@@ -56,19 +56,17 @@ class Record:
         return averaging.mean(epochs), averaging.deviation(epochs)
 
     def to_json(self) -> dict[str, Any]:
-        seconds = [run.seconds for run in self.finished]
-        mean = {**self.mean, "epoch": self.epochs[0], "seconds": averaging.mean(seconds)}
-        spread = {
-            **self.deviation,
-            "epoch": self.epochs[1],
-            "seconds": averaging.deviation(seconds),
-        }
+        """Returns the entry as `nnspec compare --json` prints it."""
+        runs = [
+            {**run.scores, "epoch": float(run.stopped.epoch), "seconds": run.seconds}
+            for run in self.finished
+        ]
         return {
             "name": self.name,
             "spec": self.entry.spec.name,
             "choice": self.entry.choice,
-            "mean": mean if self.finished else {},
-            "deviation": spread if self.finished else {},
+            "mean": summarise(averaging.mean, runs),
+            "deviation": summarise(averaging.deviation, runs),
             "diverged": self.diverged,
             "runs": [
                 {"seed": run.seed, "stopped": run.stopped.to_json(), "scores": run.scores}
@@ -87,7 +85,7 @@ class Comparison:
     """Every entry's runs, on the same rows and seeds."""
 
     lineup: Lineup
-    records: Sequence[Record]  # in the order of the specs, and never by score
+    records: Sequence[EntryResult]  # in the order of the specs, and never by score
     interrupted: bool
     overlapped: bool  # runs trained side by side, and so may have slowed one another
 
@@ -109,7 +107,7 @@ class Comparison:
 
     @property
     def diagnostics(self) -> Iterator[Diagnostic]:
-        """The runs' warnings. One that only some entries have names them."""
+        """The runs' warnings. A warning that only some entries have names those."""
         known, owners = set(self.lineup.diagnostics), dict[Diagnostic, dict[str, None]]()
         for record in self.records:
             for diagnostic in (x for run in record.runs for x in run.diagnostics if x not in known):
@@ -130,97 +128,60 @@ def compare(
     observer: Observer | None = None,
 ) -> Comparison:
     """Trains every entry with every seed. After Ctrl-C, only the seeds that all finished count."""
-    runs = _Runs(lineup, seeds, engine, jobs or available_cores(), watch)
-    work, interrupted = Background(runs.train_all), False
-    try:
-        while not work.wait(TICK_SECONDS):
-            if observer:
-                observer(runs.status)
-    except KeyboardInterrupt:
-        interrupted = True
-    finally:
-        runs.cancel()
-    work.result()
-    whole = [seed for seed in seeds if all((name, seed) in runs.done for name in lineup.entries)]
+    entries, halt, jobs = lineup.entries, Halt(), jobs or available_cores()
+    networks = {name: count_networks(entry.compiled) for name, entry in entries.items()}
+    workspaces = {name: Workspace.of(x.compiled, engine, watch) for name, x in entries.items()}
+    keys = [(name, seed) for seed in seeds for name in entries]
+    # Runs that stop on the clock must not take time from one another.
+    tests = (test for entry in entries.values() for test in leaves(entry.plan.stop))
+    is_timed = any(isinstance(test, Test) and test.name == "seconds" for test in tests)
+    at_once = 1 if is_timed else max(1, min(jobs // max(networks.values()), len(keys)))
+    active: dict[tuple[str, int], Scheduler] = {}
+    done: dict[tuple[str, int], RunSummary] = {}
+
+    def train(key: tuple[str, int]) -> None:
+        if halt.is_set():
+            return
+        name, seed = key
+        compiled = entries[name].with_seed(seed)
+        scheduler = active[key] = Scheduler(
+            compiled, workspaces[name], jobs=jobs // at_once, networks=networks[name], halt=halt
+        )
+        result = diagnose(train_with_folds(scheduler), scheduler.notes, compiled.registry)
+        del active[key]
+        if not result.interrupted:
+            done[key] = result.summary()
+
+    def status() -> TrainingStatus:
+        """Returns that of the earliest run in progress, with the whole comparison's counts."""
+        finished = sum(networks[name] for name, _ in done.copy())
+        runs = [(name, run.pacer.status(())) for (name, _), run in active.copy().items()]
+        total = sum(networks.values()) * len(seeds)
+        share = (finished + sum((run.share or 0) * run.networks for _, run in runs)) / total
+        finished += sum(run.finished for _, run in runs)
+        if not runs:
+            return TrainingStatus("running", total, finished, share, (), None, None, {})
+        name, front = runs[0]
+        return replace(front, networks=total, finished=finished, share=share, candidate=name)
+
+    interrupted = False
+    with ExitStack() as stack:
+        limit_blas(stack)
+        work = Background(lambda: Cores(at_once, on_failure=halt.set).map(train, keys))
+        try:
+            while not work.wait(TICK_SECONDS):
+                if observer:
+                    observer(status())
+        except KeyboardInterrupt:
+            interrupted = True
+        finally:
+            halt.set()
+        work.result()
+    whole = [seed for seed in seeds if all((name, seed) in done for name in entries)]
     if not whole:
         raise KeyboardInterrupt
     records = [
-        Record(name, entry, [runs.done[name, seed] for seed in whole])
-        for name, entry in lineup.entries.items()
+        EntryResult(name, entry, [done[name, seed] for seed in whole])
+        for name, entry in entries.items()
     ]
-    return Comparison(lineup, records, interrupted, runs.at_once > 1)
-
-
-class _Runs:
-    """Takes one seed after another, with as many runs at once as the cores have room for."""
-
-    def __init__(
-        self, lineup: Lineup, seeds: Sequence[int], engine: str, jobs: int, watch: bool
-    ) -> None:
-        self.done: dict[tuple[str, int], SeedRun] = {}
-        self._entries, self._seeds, self._engine, self._watch = lineup.entries, seeds, engine, watch
-        self._networks = {
-            name: count_networks(each.compiled) for name, each in lineup.entries.items()
-        }
-        # Runs that stop on the clock must not take time from one another.
-        tests = (x for each in lineup.entries.values() for x in leaves(each.plan.stop))
-        is_timed = any(isinstance(each, Test) and each.name == "seconds" for each in tests)
-        at_once = min(jobs // max(self._networks.values()), len(self._entries) * len(seeds))
-        self.at_once = 1 if is_timed else max(1, at_once)
-        self._jobs = jobs // self.at_once
-        self._active: dict[tuple[str, int], Training] = {}
-        self._lock, self._is_cancelled = Lock(), False
-
-    def train_all(self) -> None:
-        keys = [(name, seed) for seed in self._seeds for name in self._entries]
-        Cores(self.at_once, on_failure=self.cancel).map(self._train, keys)
-
-    def cancel(self) -> None:
-        with self._lock:
-            self._is_cancelled = True
-            for training in self._active.values():
-                training.cancel()
-
-    @property
-    def status(self) -> TrainingStatus:
-        """That of the earliest run in progress, with the counts of the whole comparison."""
-        with self._lock:
-            own = [(name, training.status) for (name, _), training in self._active.items()]
-            finished = sum(self._networks[name] for name, _ in self.done)
-        total = sum(self._networks.values()) * len(self._seeds)
-        begun = sum((each.share or 0) * each.networks for _, each in own)
-        name, front = own[0] if own else (None, None)
-        return TrainingStatus(
-            state="running",
-            networks=total,
-            finished=finished + sum(each.finished for _, each in own),
-            share=(finished + begun) / total,
-            diagnostics=(),
-            network=front.network if front else None,
-            epoch=front.epoch if front else None,
-            scores=front.scores if front else {},
-            candidate=name,
-        )
-
-    def _train(self, key: tuple[str, int]) -> None:
-        name, seed = key
-        compiled = self._entries[name].with_seed(seed)
-        with self._lock:
-            if self._is_cancelled:
-                return
-            training = self._active[key] = Training(
-                compiled,
-                Workspace.of(compiled, self._engine, self._watch),
-                lambda result: result,
-                jobs=self._jobs,
-                cluster=None,
-                checkpoint=None,
-                paused=False,
-                readable=False,
-            )
-        with training:
-            result = training.result()
-        with self._lock:
-            del self._active[key]
-            if not result.interrupted:
-                self.done[key] = result.summary()
+    return Comparison(lineup, records, interrupted, at_once > 1)

@@ -21,10 +21,10 @@ def ranking_score(space: Search, compiled: Compiled) -> str:
         return space.by
     kinds = {target.kind for target in compiled.plan.targets}
     # The candidates of a blend share their loss and their targets' encoders.
-    plans = [compiled.plan] if space.keep == "blend" else _probed(space)
+    plans = [compiled.plan] if space.keep == "blend" else probe_plans(space)
     if kinds == {"category"} and all(_gives_probabilities(plan, compiled) for plan in plans):
         return "log_loss"
-    meanings = {repr([x.train.balance, *((t.loss, t.encoder) for t in x.targets)]) for x in plans}
+    meanings = {(x.train.balance, *((t.loss, t.encoder) for t in x.targets)) for x in plans}
     if "number" in kinds and len(meanings) == 1:
         return "loss"
     return fit_score(kinds)
@@ -48,8 +48,8 @@ def merit(name: str, value: float) -> float:
     return value if name in _HIGHER_IS_BETTER else -value
 
 
-def _probed(space: Search) -> list[Plan]:
-    """Returns plans that between them take every option."""
+def probe_plans(space: Search) -> list[Plan]:
+    """Returns plans that between them take every option of the search."""
     plans = []
     for choice in probes(space.dimensions):
         with suppress(SpecError):

@@ -14,7 +14,8 @@ from nnspec.compiler import Compilation
 from nnspec.language.printer import spec_text
 from nnspec.language.tree import Statement
 from nnspec.scores import read_score
-from nnspec.training.comparison import Comparison, Record, SeedRun
+from nnspec.training.comparison import Comparison, EntryResult
+from nnspec.training.result import RunSummary
 from nnspec.views import plots
 from nnspec.views.curves import EPOCHS, MOST_POINTS, PART_NAMES, fit_loss_axis, thin_curve
 from nnspec.views.plots import Band, Curve, Dots, Exhibit, Mark, Plot, xy
@@ -87,7 +88,7 @@ def _choose_scores(comparison: Comparison, part: str) -> list[str]:
     return list(dict.fromkeys([first, next(known, first)]))
 
 
-def _entry_row(record: Record, part: str, names: list[str]) -> list[str | Styled]:
+def _entry_row(record: EntryResult, part: str, names: list[str]) -> list[str | Styled]:
     def spread(score: str, mean: float, deviation: float) -> str:
         is_fixed = len(record.finished) == 1 or (score == "epoch" and not deviation)
         if math.isnan(mean) or is_fixed:
@@ -153,7 +154,7 @@ def _write_on_one_line(spec: Compilation, statement: Statement) -> str:
 def _plot_losses(comparison: Comparison, part: str) -> Iterator[Plot]:
     """Yields the entries' losses on one part, with as many entries to a plot as it has colours."""
 
-    def trace(runs: Sequence[SeedRun]) -> list[Floats]:
+    def trace(runs: Sequence[RunSummary]) -> list[Floats]:
         curves = (thin_curve(run.history, getattr(run.history, part)) for run in runs)
         return [points for points in curves if len(points)]
 
@@ -190,7 +191,7 @@ def measure_spread(curves: Sequence[Floats]) -> Floats:
     return np.vstack([epochs, np.quantile(losses, [0, 0.5, 1], axis=0)])
 
 
-def _explain(comparison: Comparison, records: Sequence[Record]) -> Iterator[str]:
+def _explain(comparison: Comparison, records: Sequence[EntryResult]) -> Iterator[str]:
     """Yields the sentences of the caption under these entries' curves."""
     if (count := len(comparison.seeds)) > 1:
         yield f"Each line is the median of {count} seeds, in a band from the lowest to the highest."

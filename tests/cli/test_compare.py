@@ -10,7 +10,7 @@ from pytest import approx
 from nnspec.compiler.comparison import line_up
 from nnspec.diagnostics import SpecError
 from nnspec.registry import load_registry
-from nnspec.training import comparison, run
+from nnspec.training import comparison, scheduler
 from nnspec.views.comparison import measure_spread
 
 BRIEF = "network { hidden 2 tanh }; train { optimiser rprop }; stop when epoch >= 3\n"
@@ -135,15 +135,15 @@ def test_ctrl_c_keeps_the_seeds_that_every_entry_finished(lined_up, monkeypatch)
     lineup, began = lined_up(MOONS + BRIEF, MOONS + BRIEF), []
     endless = lined_up(MOONS + BRIEF.replace(">= 3", ">= 1000000000")).entries["a.nn"].compiled
 
-    def training(compiled, *others, **options):
+    def schedule(compiled, *others, **options):
         began.append(compiled.plan.train.seed)
-        return run.Training(endless if len(began) == 4 else compiled, *others, **options)
+        return scheduler.Scheduler(endless if len(began) == 4 else compiled, *others, **options)
 
     def press(status):
         if len(began) == 4:
             raise KeyboardInterrupt
 
-    monkeypatch.setattr(comparison, "Training", training)
+    monkeypatch.setattr(comparison, "Scheduler", schedule)
     found = comparison.compare(lineup, [0, 1, 2], engine="numpy", jobs=1, observer=press)
     assert began == [0, 0, 1, 1]
     assert found.interrupted and [len(each.runs) for each in found.records] == [1, 1]
