@@ -67,9 +67,10 @@ def command(
     show_diagnostics(comparison.diagnostics)
     if report:
         from nnspec.files import write_file
-        from nnspec.report.html.comparison import comparison_page
+        from nnspec.report.html.page import render_page
+        from nnspec.views.comparison import report_on_comparison
 
-        write_file(report, comparison_page(comparison))
+        write_file(report, render_page(report_on_comparison(comparison)))
         say(f"wrote the report to {report}", stderr=True)
     if comparison.interrupted:
         raise click.exceptions.Exit(Status.INTERRUPTED)

@@ -25,8 +25,8 @@ _OF_CELLS = {option.name for option in fields(CellOptions)}  # which suit a file
 
 
 @dataclass(frozen=True)
-class Reading:
-    """What came of a `data` line."""
+class ReadAttempt:
+    """What came of reading a `data` line: its reader, and its columns or its fault."""
 
     call: Call | None
     columns: frozenset[str]  # none if it failed
@@ -35,6 +35,8 @@ class Reading:
 
 @dataclass
 class Drop:
+    """Rewrites a spec for some dropped files, and keeps `remarks` on what it did."""
+
     folder: Folder
     registry: Registry
     memo: Memo
@@ -50,12 +52,12 @@ class Drop:
         strings, spare = sorted(_strings(text), key=self._exists), []
         for dropped, name in files.items():
             if alike := [x for x in strings if _file_name(unquote(x)) == _file_name(dropped)]:
-                text = self._with_namesake(text, alike[0], name)
+                text = self._swap_namesake(text, alike[0], name)
             else:
                 spare.append(dropped)
         path = data_path(text)
         has_its_data = len(spare) < len(files) and (path is None or self._exists(path))
-        if spare and not has_its_data and (changed := self._with_data(text, files[spare[0]])):
+        if spare and not has_its_data and (changed := self._swap_data(text, files[spare[0]])):
             return changed, spare[1:]
         return text, spare
 
@@ -66,10 +68,10 @@ class Drop:
         except SpecError as fault:
             raise _refusal(name, self._read_alone(name).fault or fault.diagnostics[0]) from None
 
-    def _with_namesake(self, text: str, string: str, name: str) -> str:
+    def _swap_namesake(self, text: str, string: str, name: str) -> str:
         swapped = text.replace(string, as_string(name))
         if string == data_path(text):
-            if changed := self._with_data(text, name):
+            if changed := self._swap_data(text, name):
                 return changed
             if fault := self._read(_data_line(swapped)).fault:
                 raise _refusal(name, fault)
@@ -80,7 +82,7 @@ class Drop:
             raise _refusal(name, fault)
         return swapped
 
-    def _with_data(self, text: str, name: str) -> str | None:
+    def _swap_data(self, text: str, name: str) -> str | None:
         """Changes only the `data` line, if the file has the spec's columns."""
         if not (old := _data_line(text)):
             return None
@@ -96,8 +98,8 @@ class Drop:
                 return editor.text
         return None
 
-    def _fits(self, text: str, earlier: Reading) -> bool:
-        """Whether the spec compiles; or, if its old file was unread, finds the columns it names."""
+    def _fits(self, text: str, earlier: ReadAttempt) -> bool:
+        """Tells whether the spec compiles, or, if its old file was unread, finds its columns."""
         codes = {diagnostic.code for diagnostic in self.errors(text)}
         return not codes or (earlier.fault is not None and "unknown-column" not in codes)
 
@@ -109,19 +111,19 @@ class Drop:
                 options = {**call.arguments, "path": unquote(path)}
                 of_cells = {key: options[key] for key in options if key in _OF_CELLS}
                 for like in (Call(call.name, options), Call(call.name, of_cells)):
-                    own = reader_call(name, self.registry, self.folder.home, like)
-                    yield data_line(own, self.registry)
+                    rewritten = reader_call(name, self.registry, self.folder.home, like)
+                    yield data_line(rewritten, self.registry)
         yield f"data {as_string(name)}"
         with suppress(SpecError):
             yield _data_line(starter_for(name, self.folder.home, self.registry))
 
-    def _read(self, line: str) -> Reading:
+    def _read(self, line: str) -> ReadAttempt:
         source = read_source(parse(line), self.folder.home, self.registry, self.memo)
         fault = next((x for x in source.diagnostics if x.severity == "error"), None)
         columns = frozenset(map(loosely, source.table.names if source.table is not None else ()))
-        return Reading(source.reader, columns, fault)
+        return ReadAttempt(source.reader, columns, fault)
 
-    def _read_alone(self, name: str) -> Reading:
+    def _read_alone(self, name: str) -> ReadAttempt:
         return self._read(f"data {as_string(name)}")
 
     def _exists(self, string: str) -> bool:
@@ -129,7 +131,7 @@ class Drop:
 
 
 def data_path(text: str) -> str | None:
-    """The quoted name of the file in a spec's `data` line, if there is one."""
+    """Returns the quoted name of the file in a spec's `data` line, if there is one."""
     with suppress(SpecError):
         if (data := parse(text).first("data")) and data.rows is None:
             return next(iter(_strings(_data_line(text))), None)
@@ -137,7 +139,7 @@ def data_path(text: str) -> str | None:
 
 
 def _data_line(text: str) -> str:
-    """A spec's `data` statement, which is empty if it has none or cannot be parsed."""
+    """Returns a spec's `data` statement, or nothing if it has none or cannot be parsed."""
     with suppress(SpecError):
         editor = SpecEditor(text)
         if data := editor.spec.first("data"):
@@ -146,7 +148,7 @@ def _data_line(text: str) -> str:
 
 
 def _strings(text: str) -> list[str]:
-    """The strings of a spec, with their quotes."""
+    """Returns the strings of a spec, with their quotes."""
     return [token for kind, token in loose_tokens(text) if kind == "STRING"]
 
 

@@ -22,7 +22,7 @@ from nnspec.views.inputs import ImageInputs, make_column, sample_rows
 from nnspec.views.numbering import NumberedDense, Numbering
 from nnspec.views.plots import Limits, pad_limits
 from nnspec.views.regions import InputSpace
-from nnspec.views.surface import TrainingSample, frame_points
+from nnspec.views.surface import TrainingSample, choose_levels, frame_points
 from nnspec.views.text import label
 
 GRID, FEWEST_CELLS, LINE, SURFACE_GRID = 100, 24, 240, 72  # points along each axis
@@ -137,8 +137,9 @@ def pack_surface(run: LiveRun, numbering: Numbering, earlier: Json | None) -> Js
     def pack(limits: list[Limits]) -> Json:
         names = (numbering.weight(place).name for place in places)
         axes = [{"name": name, "ends": ends} for name, ends in zip(names, limits, strict=True)]
-        losses = pack_floats(sample.measure_surface(weights, limits, SURFACE_GRID))
-        return {"axes": axes, "places": places, "count": SURFACE_GRID, "losses": losses}
+        losses = sample.measure_surface(weights, limits, SURFACE_GRID)
+        heights = {"losses": pack_floats(losses), "levels": pack_floats(choose_levels(losses))}
+        return {"axes": axes, "places": places, "count": SURFACE_GRID, **heights}
 
     if earlier:
         low, high = np.transpose(limits := [axis["ends"] for axis in earlier["axes"]])
@@ -156,7 +157,7 @@ class LiveAgreement:
         self._answer = LiveAnswers.of_examples(run, target, examples)
 
     def pack(self) -> Json:
-        return {"actual": pack_floats(self._actual)}
+        return {"actual": pack_floats(self._actual), "ends": pad_limits(self._actual, 0.1)}
 
     def pack_frame(self, weights: Floats) -> Json:
         return {"predicted": pack_floats(self._answer(weights).value)}

@@ -14,7 +14,7 @@ from nnspec.views.inputs import ImageInputs, place_on_axis
 from nnspec.views.numbering import Numbering
 from nnspec.views.plots import PALETTE
 from nnspec.views.regions import can_be_drawn_whole
-from nnspec.views.scores import tabulate_parts
+from nnspec.views.scores import tabulate_confusion, tabulate_parts
 from nnspec.views.surface import TrainingSample
 from nnspec.views.text import label
 
@@ -112,6 +112,8 @@ class Scene:
             self._scores["scores"] = [table.headings, *table.texts]
             judged = scores[run.judged_part]["targets"][self._target.name]
             if "confusion" in judged and len(self._target.classes) <= MOST_CONFUSED_CLASSES:
-                self._scores["confusion"] = np.asarray(judged["confusion"]).tolist()
+                table = tabulate_confusion(judged)
+                rows = [table.headings, *table.texts]
+                self._scores["confusion"] = {"rows": rows, "shades": table.shades}
         self._scores_due = began + (time.perf_counter() - began) / SCORING_SHARE
         return self._scores

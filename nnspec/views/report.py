@@ -3,6 +3,7 @@
 import hashlib
 import json
 from collections.abc import Iterator, Mapping, Sequence
+from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import get_args
@@ -13,6 +14,7 @@ import numpy as np
 from nnspec.compiler import plan_to_spec
 from nnspec.model.display import model_facts
 from nnspec.training import Result
+from nnspec.training.run import limit_blas
 from nnspec.views import summary
 from nnspec.views.codes import plot_codes
 from nnspec.views.curves import plot_training, tabulate_training
@@ -30,13 +32,15 @@ from nnspec.wording import visible
 
 MOST_OPEN_FACTS = 30
 
+Sections = Mapping[str, Sequence[Exhibit]]  # by their titles
+
 
 @dataclass(frozen=True, eq=False)
 class Report:
     """A page. Its main picture comes first, with the scores and a curve over epochs beside it."""
 
     name: str
-    sections: Mapping[str, Sequence[Exhibit]]  # without the three below
+    sections: Sections  # without the three below
     main: Plot | None = None
     scores: Exhibit | None = None
     curve: Plot | None = None  # which is the main picture too, if there is no other
@@ -55,54 +59,58 @@ class Report:
 _REPORTS: WeakKeyDictionary[Result, Report] = WeakKeyDictionary()
 
 
+@contextmanager
+def _limit_numpy() -> Iterator[None]:
+    """Silences overflows, and holds BLAS to one thread, as more only wait on such small arrays."""
+    with np.errstate(all="ignore"), ExitStack() as stack:
+        limit_blas(stack)
+        yield
+
+
+@_limit_numpy()
 def report_on_result(result: Result) -> Report:
     """Works out a result's report, once for both its page and its figures."""
-    if result not in _REPORTS:
-        with np.errstate(all="ignore"):
-            surfaces = list(plot_error_surface(result))
-            training: list[Exhibit] = [*surfaces, *plot_training(result)]
-        training += tabulate_training(result)
-        record = list(_list_record(result))
-        if result.model:
-            report = report_on_model(Subject.of_result(result), training, record)
-        else:
-            fault: list[Exhibit] = [_tabulate_divergence(result)]
-            sections = {"Summary": fault, "Training": training}
-            report = _arrange(result.name, {**sections, "Record": record}, get_args(PictureKind))
-        warnings = summary.tabulate_warnings(result).texts
-        _REPORTS[result] = replace(
-            report, warnings=warnings, engine=result.engine, is_interrupted=result.interrupted
-        )
-    return _REPORTS[result]
+    if result in _REPORTS:
+        return _REPORTS[result]
+    training: list[Exhibit] = [*plot_error_surface(result), *plot_training(result)]
+    training += tabulate_training(result)
+    run: Sections = {"Training": training, "Record": list(_list_record(result))}
+    if result.model:
+        report = report_on_model(Subject.of_result(result), run)
+    else:
+        report = _arrange(result.name, {"Summary": [_tabulate_divergence(result)], **run})
+    warnings = summary.tabulate_warnings(result).texts
+    report = replace(report, warnings=warnings, engine=result.engine)
+    return _REPORTS.setdefault(result, replace(report, is_interrupted=result.interrupted))
 
 
-@np.errstate(all="ignore")
-def report_on_model(
-    subject: Subject, training: Sequence[Exhibit] = (), record: Sequence[Exhibit] = ()
-) -> Report:
-    """Works out a model's report. Without the `record` of a run, it lists the stored plan."""
+@_limit_numpy()
+def report_on_model(subject: Subject, run: Sections | None = None) -> Report:
+    """Works out a model's report. Without the sections on its `run`, it lists the stored plan."""
+    if run is None:
+        plan = json.dumps(subject.model.source.plan, indent=2, ensure_ascii=False)
+        record = _tabulate_digests(subject.digests), Listing("Resolved plan", plan)
+        run = {"Training": [], "Record": record}
+    # For a rare class, how well it is found matters more than the codes.
     is_sought = any(target.is_sought for _, target in subject.targets)
+    kinds = sorted(get_args(PictureKind), key=lambda kind: is_sought and kind == "codes")
     regions = list(plot_regions(subject))
-    has_slider = bool(regions or _first_plot(training, ["error surface"]))
-    plan = json.dumps(subject.model.source.plan, indent=2, ensure_ascii=False) if not record else ""
-    sections: dict[str, Sequence[Exhibit]] = {
+    has_slider = bool(regions or _first_plot(run["Training"], ["error surface"]))
+    sections: Sections = {
         "Summary": list(_summarise(subject)),
         "Fit": [*regions, *plot_images(subject), *show_fit(subject)],
-        "Training": training,
+        "Training": run["Training"],
         "Network": [*plot_codes(subject, not (has_slider or is_sought)), *show_network(subject)],
         "Inputs": list(plot_influence(subject)),
-        "Record": record or [_tabulate_digests(subject.digests), Listing("Resolved plan", plan)],
+        "Record": run["Record"],
     }
-    # For a rare class, how well it is found matters more than the codes.
-    kinds = sorted(get_args(PictureKind), key=lambda kind: is_sought and kind == "codes")
     return _arrange(subject.name, sections, kinds)
 
 
-def _arrange(
-    name: str, sections: Mapping[str, Sequence[Exhibit]], kinds: Sequence[PlotKind]
-) -> Report:
+def _arrange(name: str, sections: Sections, kinds: Sequence[PlotKind] = ()) -> Report:
     """Takes the first plot of these kinds, the scores and a curve out of their sections."""
-    picture = _first_plot([x for section in sections.values() for x in section], kinds)
+    exhibits = [exhibit for section in sections.values() for exhibit in section]
+    picture = _first_plot(exhibits, kinds or get_args(PictureKind))
     race: list[PlotKind] = ["candidates"] if picture and picture.kind == "error surface" else []
     curve = _first_plot(sections["Training"], [*race, *get_args(CurveKind)])
     main = picture or curve

@@ -88,6 +88,12 @@ def frame_points(points: Floats, margin: float, least_span: float) -> list[Limit
     return list(zip(*np.array([points.min(0) - room, points.max(0) + room]).tolist(), strict=True))
 
 
+def choose_levels(losses: Floats) -> Floats:
+    """Returns contour levels at quantiles, which show a narrow valley as clearly as a plateau."""
+    known = losses[np.isfinite(losses)]
+    return np.unique(np.quantile(known, np.linspace(0, 1, LEVELS) ** 1.5) if len(known) else known)
+
+
 class WeightPath(NamedTuple):
     """The course of one network's two free weights."""
 
@@ -122,8 +128,7 @@ def plot_error_surface(result: Result) -> Iterator[Plot]:
     marks += _mark_paths(paths, slider)
     sample = TrainingSample(result.task, result.encoding, result.table, result.rows["train"])
     losses = sample.measure_surface(weights, limits, GRID)
-    # Levels at quantiles show a narrow valley as clearly as a plateau.
-    if len(levels := np.unique(np.nanquantile(losses, np.linspace(0, 1, LEVELS) ** 1.5))) > 1:
+    if len(levels := choose_levels(losses)) > 1:
         across, up = (np.linspace(*ends, GRID) for ends in limits)
         marks.append(Contours(across, up, losses, levels, "training loss"))
     numbering = Numbering(result.encoding, result.network)

@@ -84,9 +84,10 @@ def test_the_scores_are_those_of_the_calibrated_model_that_is_downloaded(desk, w
     scores = model.evaluate({"wear": rows["wear"].numbers(), "state": rows["state"].texts()})
     table = tabulate_parts({"validation": scores}, {})
     assert desk["frame"]["scores"][2][: len(table.headings)] == list(table.texts[0])
-    assert (
-        desk["frame"]["confusion"] == np.asarray(scores["targets"]["state"]["confusion"]).tolist()
-    )
+    counts = [
+        [str(count or "·") for count in row] for row in scores["targets"]["state"]["confusion"]
+    ]
+    assert [row[1:3] for row in desk["frame"]["confusion"]["rows"][1:]] == counts
 
 
 def test_a_batch_is_learnt_only_with_its_last_row(desk, run_text):

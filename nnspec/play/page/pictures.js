@@ -1,7 +1,7 @@
 // The main picture, of which a spec may have several, and the scores beneath it.
 
 import { announce, byId, element, on, send, setText, shown } from "./page.js";
-import { ALARM, INK, MARK, Plot, SOFT, between, classColour, extent, field, pinColour, rem, rgb, signed } from "./plot.js";
+import { ALARM, INK, MARK, Plot, SOFT, between, classColour, field, pinColour, rem, rgb, signed } from "./plot.js";
 
 const MOST_KEYED_CLASSES = 10;
 const CURSOR_STEPS = 40; // of the arrow keys, across the picture
@@ -157,18 +157,16 @@ function drawRows({ fit, classes }) {
 }
 
 function drawSurface(scene, frame) {
-  const { axes, count, losses } = scene.surface;
+  const { axes, count, losses, levels } = scene.surface;
   plot.axes(...axes, { square: true });
   const key = [title, plot.width, plot.height, devicePixelRatio].join();
   if (key !== dotsKey) {
-    // Levels at quantiles show a narrow valley as clearly as a plateau.
     const sorted = losses.filter(isFinite).sort();
-    const levels = Array.from({ length: 15 }, (_, at) => sorted[Math.floor(sorted.length * ((at + 1) / 16) ** 1.8)]);
     const rank = new Map([...sorted].map((loss, at) => [loss, at / sorted.length]));
     const layer = new Plot(dots, plot.width, plot.height).axes(...axes, { square: true });
     layer.clipped(() => {
       layer.image(field(count, count, (at) => [rgb(SOFT), 0.5 * rank.get(losses[at])]));
-      for (const level of levels) layer.stroke(layer.contour(losses.map((each) => each - level), count, axes), "#1f263045", 0.06);
+      for (const level of levels.slice(1, -1)) layer.stroke(layer.contour(losses.map((each) => each - level), count, axes), "#1f263045", 0.06);
     });
     dotsKey = key;
   }
@@ -187,31 +185,22 @@ function drawSurface(scene, frame) {
   });
 }
 
-function drawAgreement({ agreement: { actual }, target, judged }, { agreement: { predicted } }) {
-  const [low, high] = extent(actual);
-  const margin = 0.1 * (high - low) || 1;
-  const ends = [low - margin, high + margin];
+function drawAgreement({ agreement: { actual, ends }, target, judged }, { agreement: { predicted } }) {
   plot.axes({ name: `actual ${target}, ${judged} rows`, ends }, { name: "predicted", ends }, { square: true }).clipped(() => {
     plot.line(ends, ends, SOFT, 0.08, true);
     actual.forEach((x, at) => plot.marker(plot.x(x), plot.y(predicted[at]), 0.24 * plot.rem, 0, classColour(0)));
   });
 }
 
-function drawConfusion({ classes, judged }, { confusion, curves }) {
+function drawConfusion({ judged }, { confusion, curves }) {
   const table = byId("confusion");
   if (!confusion) return table.replaceChildren(element("caption", {}, curves.diverged ? "Training diverged." : "There are too many classes to show."));
-  const headings = [...classes, "unsure"].slice(0, confusion[0].length);
-  fill(table, [["", ...headings], ...confusion.map((counts, at) => [classes[at], ...counts])]);
-  setText(table.createCaption(), `The ${judged} rows: actual ↓, predicted →`);
-  table.style.fontSize = `${Math.min(1.25, 13 / classes.length)}rem`;
-  confusion.forEach((counts, actual) => {
-    const total = counts.reduce((sum, each) => sum + each);
-    counts.forEach((count, said) => {
-      const { style } = table.rows[actual + 1].cells[said + 1];
-      style.background = `rgb(${rgb(classColour(actual === said ? 0 : 1))} / ${count && 0.12 + (0.45 * count) / total})`.replaceAll(",", " ");
-      style.color = count ? "" : "#8793a0";
-    });
-  });
+  const [[corner, ...headings], ...rows] = confusion.rows;
+  fill(table, [["", ...headings], ...rows]);
+  setText(table.createCaption(), `The ${judged} rows: ${corner}`);
+  table.style.fontSize = `${Math.min(1.25, 9 / headings.length)}rem`;
+  const tint = (shade) => `rgb(${rgb(classColour(shade > 0 ? 0 : 1)).join(" ")} / ${0.55 * Math.abs(shade)})`;
+  confusion.shades.forEach((row, actual) => row.forEach((shade, said) => (table.rows[actual + 1].cells[said + 1].style.background = tint(shade))));
 }
 
 export function drawImage({ pen }, { width, size }, tint, [left, top, wide, high]) {

@@ -33,10 +33,10 @@ def render_figures(report: Report) -> Iterator[tuple[str, str, bytes]]:
         ends = [mark.points[:, 0].max(initial=0) for mark in curve.marks if isinstance(mark, Curve)]
         epochs = np.linspace(0, max(ends, default=0), CURVE_FRAMES).astype(int).tolist()
         if slider := main.slider if main else Slider.over(epochs, None):
-            with plot_style():
-                yield "Training", ".gif", _animate(main, curve, slider)
+            yield "Training", ".gif", _animate(main, curve, slider)
 
 
+@plot_style()
 def _animate(main: Plot | None, curve: Plot, slider: Slider) -> bytes:
     """Plays the slider of any main picture, beside a curve that is drawn as the epochs pass."""
     panels = [_draw_frames(replace(main, size=MAIN), slider)] if main else []
