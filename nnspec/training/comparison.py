@@ -147,10 +147,10 @@ def compare(
         scheduler = active[key] = Scheduler(
             compiled, workspaces[name], jobs=jobs // at_once, networks=networks[name], halt=halt
         )
-        result = diagnose(train_with_folds(scheduler), scheduler.notes, compiled.registry)
+        result = train_with_folds(scheduler, scores_only=True)
         del active[key]
         if not result.interrupted:
-            done[key] = result.summary()
+            done[key] = diagnose(result, scheduler.notes, compiled.registry).summary()
 
     def status() -> TrainingStatus:
         """Returns that of the earliest run in progress, with the whole comparison's counts."""

@@ -7,7 +7,7 @@ import numpy as np
 
 from nnspec.arrays import Indexes
 from nnspec.engines import Task
-from nnspec.engines.allowance import check_halt, until_halted
+from nnspec.engines.allowance import until_halted
 from nnspec.model import Answer, Baselines, Model, fit_baselines
 from nnspec.model.baselines import Naive, actual_values_at, example_weights
 from nnspec.model.fitting.target_loss import TargetLoss
@@ -24,14 +24,20 @@ from nnspec.training.scheduler import Scheduler
 from nnspec.training.selection import select
 
 
-def build_result(scheduler: Scheduler, candidates: Sequence[TrainedPlan], test_part: str) -> Result:
+def build_result(
+    scheduler: Scheduler,
+    candidates: Sequence[TrainedPlan],
+    test_part: str,
+    scores_only: bool = False,
+) -> Result:
     """Chooses the model's members, and only then scores the test rows, as the part `test_part`.
 
     Baselines and forecasts are left out after a halt, and a fold scores them on that part alone.
+    With `scores_only`, no baselines are fitted.
     """
     compiled, halt, leader = scheduler.compiled, scheduler.halt, candidates[0]
     ensemble, series = select(candidates, halt, test_part), compiled.dataset.series
-    model = _pack_model(scheduler, ensemble)
+    model = _pack_model(scheduler, ensemble, scores_only)
     result = Result(
         name=compiled.name,
         text=compiled.text,
@@ -69,16 +75,16 @@ def build_result(scheduler: Scheduler, candidates: Sequence[TrainedPlan], test_p
     )
 
 
-def _pack_model(scheduler: Scheduler, ensemble: Ensemble) -> Model | None:
-    """Returns the ensemble as a model with baselines, or None if it has no members."""
+def _pack_model(scheduler: Scheduler, ensemble: Ensemble, scores_only: bool) -> Model | None:
+    """Returns the ensemble as a model, or None if it has no members."""
     if ensemble.committee is None:
         return None
     evaluator, table = ensemble.evaluator, scheduler.compiled.dataset.table
     encoding, column, baselines = evaluator.encoding, evaluator.task.weight_column, None
-    with until_halted(scheduler.halt):
-        check_halt()
-        losses = TargetLoss.of_targets(evaluator.task)
-        baselines = fit_baselines(encoding, table, ensemble.rows["train"], column, losses)
+    if not (scores_only or scheduler.halt.is_set()):
+        with until_halted(scheduler.halt):
+            losses = TargetLoss.of_targets(evaluator.task)
+            baselines = fit_baselines(encoding, table, ensemble.rows["train"], column, losses)
     return Model.trained(
         merge_plans(ensemble.candidates),
         table,
@@ -143,14 +149,10 @@ def _score_series(
         evaluation = replace(evaluation, model=model)
     for part in parts:
         groups = [result.rows[part]]
-        if plan.forecast and part == test_part:
-            scores[part] = (
-                scores[part] | evaluation.score(model.predictor, groups, plan.forecast)[0]
-            )
+        if (steps := plan.forecast) and part == test_part:
+            scores[part] = scores[part] | evaluation.score(model.predictor, groups, steps)[0]
             for name, by_part in result.baselines.items():
-                by_part[part] |= evaluation.score(
-                    evaluation.baselines[name], groups, plan.forecast
-                )[0]
+                by_part[part] |= evaluation.score(evaluation.baselines[name], groups, steps)[0]
         # Each rotating row is scored by one member, and the whole model has trained on it.
         elif has_scaled_errors(model) and not (part == "validation" and rotates(plan)):
             scores[part] = _with_mase(scores[part], evaluation.score(model.predictor, groups)[0])

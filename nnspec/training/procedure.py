@@ -27,18 +27,24 @@ def count_networks(compiled: Compiled) -> int:
     return network_count(plan, compiled.registry) * trials * (1 + (plan.split.folds or 0))
 
 
-def train_with_folds(scheduler: Scheduler) -> Result:
-    """Trains the final model and the folds. The final one starts first, for the sake of Ctrl-C."""
+def train_with_folds(scheduler: Scheduler, scores_only: bool = False) -> Result:
+    """Trains the final model and the folds. The final one starts first, for the sake of Ctrl-C.
+
+    With `scores_only`, as in a comparison, there are no baselines and the model is not for keeping.
+    """
     compiled, cores = scheduler.compiled, scheduler.cores
 
     def train_final() -> Result:
-        return final_result(scheduler, *train_candidates(scheduler, "final", compiled.fitted.rows))
+        candidates, ranking = train_candidates(scheduler, "final", compiled.fitted.rows)
+        if scores_only:
+            return replace(build_result(scheduler, candidates, "test", scores_only), search=ranking)
+        return final_result(scheduler, candidates, ranking)
 
     def train_fold(number: int, rows: Partition) -> RunSummary | None:
         if scheduler.halt.is_set():
             return None
         candidates, _ = train_candidates(scheduler, f"fold{number}", rows)
-        fold = build_result(scheduler, candidates, "folds").summary()
+        fold = build_result(scheduler, candidates, "folds", scores_only).summary()
         fold = replace(fold, network=replace(fold.network, fold=number))
         return None if scheduler.halt.is_set() else fold
 
