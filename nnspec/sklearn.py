@@ -56,7 +56,7 @@ class _SpecEstimator(BaseEstimator):  # type: ignore[misc]
         tags.input_tags.allow_nan = True
         return tags
 
-    def _table(self, X: Any, *, reset: bool) -> Table:
+    def _read_inputs(self, X: Any, *, reset: bool) -> Table:
         """Reads X. A frame keeps its text, categories and dates; an array has only numbers."""
         if not hasattr(X, "columns"):
             options = {"dtype": np.float64, "ensure_all_finite": "allow-nan"}
@@ -87,19 +87,23 @@ class _SpecEstimator(BaseEstimator):  # type: ignore[misc]
             implied.append(block("split", {"test": "none"}))
         weights = {}
         if sample_weight is not None:
-            [name] = _unlike(["sample_weight"], [*inputs.names, *names])
+            [name] = _make_unique(["sample_weight"], [*inputs.names, *names])
             implied.append(_balance_rows(spec, name))
-            weights = {name: _weights(sample_weight, len(inputs))}
+            weights = {name: _check_weights(sample_weight, len(inputs))}
         added = list(table_from({**weights, **dict(zip(names, targets, strict=True))}).columns)
         if classes:
             added[-1] = TextColumn(names[0], targets[0], inputs.places, vocabulary=classes)
         data = replace(inputs, columns=(*inputs.columns, *added))
-        for own in weights.values():  # a row of no weight must not teach the encoders either
-            data = data.take(own > 0)
-        program = api.build_program(self._complete(spec, implied, data), self._seed(), files, began)
+        for (
+            row_weights
+        ) in weights.values():  # a row of no weight must not teach the encoders either
+            data = data.take(row_weights > 0)
+        program = api.build_program(
+            self._complete(spec, implied, data), self._draw_seed(), files, began
+        )
         result = program.run(engine=self.engine, jobs=effective_n_jobs(self.n_jobs))
         if result.model is None:
-            raise SpecError(*(each for each in result.diagnostics if each.severity == "error"))
+            raise SpecError(*(fault for fault in result.diagnostics if fault.severity == "error"))
         if result.model.history_notes():
             message = "the spec reads earlier rows, so the estimator's `predict` will refuse it"
             advice = "an estimator answers every row; `model_.predict` leaves the first ones blank"
@@ -107,7 +111,9 @@ class _SpecEstimator(BaseEstimator):  # type: ignore[misc]
         self.model_, self.scores_ = result.model, result.scores
         self.diagnostics_ = result.diagnostics
         warn_of(
-            _failure(expectation) for expectation in result.expectations if not expectation.passed
+            _describe_failure(expectation)
+            for expectation in result.expectations
+            if not expectation.passed
         )
 
     def _complete(self, spec: Compilation, implied: list[Statement], data: Table) -> Compilation:
@@ -121,15 +127,15 @@ class _SpecEstimator(BaseEstimator):  # type: ignore[misc]
         tolerated = () if hasattr(self, "feature_names_in_") or "inputs" in settings else _LEAKS
         return replace(spec, text=text, settings=settings, table=data, tolerated=tolerated)
 
-    def _seed(self) -> int | None:
-        """The seed that `random_state` stands for. None leaves it to the spec."""
+    def _draw_seed(self) -> int | None:
+        """Returns the seed that `random_state` stands for. None leaves it to the spec."""
         if self.random_state is None or isinstance(self.random_state, int | np.integer):
             return None if self.random_state is None else int(self.random_state)
         return int(check_random_state(self.random_state).randint(2**31 - 1))
 
     def _answers(self, X: Any) -> list[Answer]:
         check_is_fitted(self, "model_")
-        table = self._table(X, reset=False)
+        table = self._read_inputs(X, reset=False)
         surprises = Surprises(self.model_.encoding)
         [block] = self.model_.answered(lambda: [table], surprises)
         if (block.choices(0) < 0).any() and self.model_.history_notes():
@@ -149,37 +155,37 @@ class SpecClassifier(ClassifierMixin, _SpecEstimator):  # type: ignore[misc]
     """
 
     def fit(self, X: Any, y: Any, sample_weight: Any = None) -> Self:
-        inputs, y = self._table(X, reset=True), column_or_1d(_given(y), warn=True)
+        inputs, y = self._read_inputs(X, reset=True), column_or_1d(_require_y(y), warn=True)
         check_classification_targets(check_array(y, ensure_2d=False, dtype=None, input_name="y"))
         self.classes_, indexes = np.unique(y, return_inverse=True)
         if len(self.classes_) < 2:
             raise ValueError("y has only one class, so there is nothing to learn")
-        self._labels = _labels(self.classes_)
-        classes = _vocabulary(self._labels, are_strings=isinstance(self.classes_[0], str))
+        self._labels = _spell_classes(self.classes_)
+        classes = _make_vocabulary(self._labels, are_strings=isinstance(self.classes_[0], str))
         self._train(inputs, [indexes], sample_weight, classes)
         return self
 
     def predict_proba(self, X: Any) -> Floats:
-        """Each class's probability. A code that has none, as `ordinal`, gives its choice 1."""
+        """Returns each class's probability. A code with none, as `ordinal`, gives its choice 1."""
         [answer] = self._answers(X)
-        return self._chances(answer)
+        return self._order_probabilities(answer)
 
     def predict(self, X: Any) -> Array:
-        """The model's own class, or the likeliest where that is ambiguous or not among y's."""
+        """Returns the model's class, or the likeliest where that is ambiguous or not in y."""
         [answer] = self._answers(X)
         known = self.model_.encoding.targets[0].classes
-        places = np.array([*_places(known, self._labels), -1])[answer.value.astype(np.intp)]
-        chosen = np.where(places < 0, self._chances(answer).argmax(axis=1), places)
+        places = np.array([*_find_indexes(known, self._labels), -1])[answer.value.astype(np.intp)]
+        chosen = np.where(places < 0, self._order_probabilities(answer).argmax(axis=1), places)
         return np.asarray(self.classes_[chosen])
 
-    def _chances(self, answer: Answer) -> Floats:
-        """In the order of `classes_`. A class whose rows had no weight gets 0."""
+    def _order_probabilities(self, answer: Answer) -> Floats:
+        """Returns probabilities in the order of `classes_`. A class with no weight gets 0."""
         assert answer.strengths is not None
         chances = answer.probabilities
         if chances is None:
             chances = np.eye(answer.strengths.shape[1])[answer.strengths.argmax(axis=1)]
         known = self.model_.encoding.targets[0].classes
-        return np.pad(chances, [(0, 0), (0, 1)])[:, _places(self._labels, known)]
+        return np.pad(chances, [(0, 0), (0, 1)])[:, _find_indexes(self._labels, known)]
 
 
 class SpecRegressor(RegressorMixin, _SpecEstimator):  # type: ignore[misc]
@@ -191,8 +197,8 @@ class SpecRegressor(RegressorMixin, _SpecEstimator):  # type: ignore[misc]
         return tags
 
     def fit(self, X: Any, y: Any, sample_weight: Any = None) -> Self:
-        inputs = self._table(X, reset=True)
-        y = check_array(_given(y), ensure_2d=False, dtype=np.float64, input_name="y")
+        inputs = self._read_inputs(X, reset=True)
+        y = check_array(_require_y(y), ensure_2d=False, dtype=np.float64, input_name="y")
         self._flat = y.ndim == 1
         self._train(inputs, list(y.reshape(len(y), -1).T), sample_weight)
         return self
@@ -202,33 +208,33 @@ class SpecRegressor(RegressorMixin, _SpecEstimator):  # type: ignore[misc]
         return values[:, 0] if self._flat else values
 
 
-def _failure(expectation: Expectation) -> Diagnostic:
-    found = ", ".join(f"{name} is {value:.6g}" for name, value in expectation.found.items())
-    message = f"`expect {expectation.text}` failed: {found}"
+def _describe_failure(expectation: Expectation) -> Diagnostic:
+    scores = ", ".join(f"{name} is {value:.6g}" for name, value in expectation.found.items())
+    message = f"`expect {expectation.text}` failed: {scores}"
     return Diagnostic("failed-expect", message, severity="warning")
 
 
-def _given(y: Any) -> Any:
+def _require_y(y: Any) -> Any:
     if y is None:
         raise ValueError("this estimator requires y to be passed, but the target y is None")
     return y
 
 
-def _labels(classes: Array) -> list[str]:
+def _spell_classes(classes: Array) -> list[str]:
     """Spells the classes, or numbers them where spelling would merge two or make one missing."""
-    spelt = [spell_cell(each) for each in classes.tolist()]
+    spelt = [spell_cell(value) for value in classes.tolist()]
     distinct = len(set(spelt) - {"", "?"}) == len(spelt)
     return spelt if distinct else numbered("class", len(spelt))
 
 
-def _vocabulary(labels: list[str], are_strings: bool) -> Vocabulary:
+def _make_vocabulary(labels: list[str], are_strings: bool) -> Vocabulary:
     """Has the classes read as any column is, unless one such as `NA` would then be missing."""
     is_lossy = set(table_from({"y": labels})["y"].labels().present) != set(labels)
     return Vocabulary(tuple(labels), declared=is_lossy, are_strings=are_strings, shows_marks=False)
 
 
-def _places(labels: Iterable[str], among: Iterable[str]) -> list[int]:
-    """Each label's index among the others, or -1."""
+def _find_indexes(labels: Iterable[str], among: Iterable[str]) -> list[int]:
+    """Returns each label's index among the others, or -1."""
     indexes = {label: index for index, label in enumerate(among)}
     return [indexes.get(label, -1) for label in labels]
 
@@ -239,7 +245,7 @@ def _name_targets(
     """Returns the names of y's columns, and a `predict` for them unless the spec has one."""
     stated = [value for setting in spec.settings.all("predict") for value in setting.line.values]
     if not stated:
-        names = _unlike(["y"] if count == 1 else numbered("y", count), inputs)
+        names = _make_unique(["y"] if count == 1 else numbered("y", count), inputs)
         return names, [statement("predict", *map(column, names), alias=bare_word(kind))]
     names = [getattr(value, "text", "") for value in stated]
     if len(names) != count or "" in names or {*names} & {*inputs}:
@@ -248,13 +254,13 @@ def _name_targets(
     return names, []
 
 
-def _unlike(names: list[str], taken: list[str]) -> list[str]:
+def _make_unique(names: list[str], taken: list[str]) -> list[str]:
     while {*names} & {name.lower() for name in taken}:
         names = [f"{name}_" for name in names]
     return names
 
 
-def _weights(sample_weight: Any, rows: int) -> Floats:
+def _check_weights(sample_weight: Any, rows: int) -> Floats:
     given = np.full(rows, sample_weight) if np.isscalar(sample_weight) else sample_weight
     weights: Floats = check_array(given, ensure_2d=False, dtype=float, input_name="sample_weight")
     if weights.shape != (rows,):

@@ -1,14 +1,13 @@
 """One spec through the three stages, to its checked plan, its search and its diagnostics."""
 
 import re
-from collections import Counter
-from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterable, Mapping
 from dataclasses import dataclass, field, replace
-from functools import cached_property, partial
+from functools import cached_property
 from pathlib import Path
-from typing import Literal, NamedTuple, Self, cast
+from typing import Literal, NamedTuple, Self
 
-from nnspec.compiler.common.settings import Settings
+from nnspec.compiler.common.settings import VARIED, Settings
 from nnspec.compiler.context import Context, Memo, need
 from nnspec.compiler.planning import continuing
 from nnspec.compiler.planning.dry_run import Fitted, dry_run
@@ -16,28 +15,13 @@ from nnspec.compiler.planning.planner import Draft
 from nnspec.compiler.problem.data import read_data
 from nnspec.compiler.problem.lets import read_columns
 from nnspec.compiler.problem.posing import Problem, RowTerms, pose
-from nnspec.compiler.problem.roles import read_roles, read_targets
+from nnspec.compiler.problem.roles import ColumnRoles, read_roles, read_targets
 from nnspec.compiler.recipe.expansion import find_recipe, lay_over_recipe, wants_recipe
 from nnspec.compiler.recipe.portfolio import Recipe
 from nnspec.compiler.search.agreement import PlannedCandidate, find_disagreements
-from nnspec.compiler.search.block import check_search, settle_search
-from nnspec.compiler.search.candidates import (
-    VARIED,
-    check_candidates,
-    lay_candidates,
-    merge_candidates,
-    merge_choices,
-)
-from nnspec.compiler.search.dimensions import (
-    Choice,
-    Dimension,
-    Search,
-    choose,
-    find_dimensions,
-    lowest,
-    probes,
-    reaching,
-)
+from nnspec.compiler.search.block import settle_search
+from nnspec.compiler.search.candidates import Candidates
+from nnspec.compiler.search.dimensions import Choice, Dimension, Search, first_choice, probes
 from nnspec.compiler.settings.inherited import inherited_settings
 from nnspec.compiler.settings.reading import read_settings, resolve
 from nnspec.compiler.writer import blend_to_spec, plan_to_spec
@@ -80,7 +64,7 @@ class Compiled:
         return bool(self.candidates) and "recipe" in self.plan.defaults
 
     def to_spec(self, plan: Plan | None = None) -> str:
-        """The plan, or a candidate's, with every default written out. A stated search stays."""
+        """Writes the plan, or a candidate's, with every default. A search that is stated stays."""
         if plan is None and self.search and self.searches_by_recipe:
             plans = {name: candidate for name, (candidate, _) in self.candidates.items()}
             return blend_to_spec(plans, self.search.settings(), self.columns, self.registry)
@@ -126,6 +110,56 @@ def read_source(spec: Spec, folder: Path, registry: Registry, memo: Memo) -> Dat
     return DataSource(context.reader, table, context.diagnostics)
 
 
+class PosedProblem:
+    """A problem that suits all of a spec's candidates, and on which any of them can be planned."""
+
+    def __init__(
+        self,
+        context: Context,
+        roles: ColumnRoles | None,
+        candidates: Candidates,
+        recipe: Recipe | None,
+        ranks: bool,
+        terms: RowTerms,
+    ) -> None:
+        """Resolves the settings of every option, and then loads and splits the rows."""
+        self.context, self.candidates, self.recipe = context, candidates, recipe
+        self.ranks = ranks and bool(candidates.dimensions)
+        candidates.check(context)
+        first, errors = candidates.settings[0], (x for y in candidates.settings for x in y.errors)
+        shared = replace(first.without(*VARIED), errors=tuple(dict.fromkeys(errors)))
+        context.settings = resolve(context, shared).over(first.only(*VARIED))
+        self.probes = {tuple(x): self.resolve(x) for x in probes(candidates.dimensions)}
+        self.problem = pose(context, roles, list(self.probes.values()), self.ranks, terms)
+
+    def resolve(self, choice: Choice) -> Context:
+        """Reads the settings in which a choice differs from others, and adds the shared ones."""
+        context = self.context.fork(self.candidates.choose(choice))
+        varied = resolve(context, context.settings.only("candidate", *VARIED))
+        context.settings = varied.over(self.context.settings.without(*VARIED))
+        return context
+
+    def plan(
+        self, resolved: Context, seed: int | None, samples: Samples | None = None
+    ) -> tuple[Context, PlannedCandidate | None]:
+        """Plans a resolved choice. Returns its context, and the candidate unless it is wrong."""
+        context = self.context.fork(resolved.settings)
+        context.report(*resolved.diagnostics)
+        context.files += resolved.files
+        draft = Draft(context, self.problem, self.ranks)
+        if context.earlier:
+            context.attempt(continuing.adopt, draft, context.earlier)
+            if context.errors:
+                return context, None
+        if not (outcome := context.attempt(dry_run, draft, samples)):
+            return context, None
+        plan, fitted = outcome
+        if seed is not None:
+            defaults = tuple(name for name in plan.defaults if name != "train.seed")
+            plan = replace(plan, train=replace(plan.train, seed=seed), defaults=defaults)
+        return context, PlannedCandidate(context, plan, fitted)
+
+
 @dataclass(frozen=True, eq=False)
 class Compilation:
     """A spec's settings, and all that they are compiled against. Each later stage is run once."""
@@ -161,190 +195,111 @@ class Compilation:
     @cached_property
     def dimensions(self) -> tuple[Dimension, ...]:
         """What the spec itself varies, without the recipe's candidates."""
-        return find_dimensions(lay_candidates(self.settings), self.registry)
+        return Candidates.of(self.settings, self.registry).dimensions
 
     @cached_property
-    def posed(self) -> "Posed":
+    def posed(self) -> PosedProblem:
         """The second stage: the problem, with the candidates that are to be planned on it."""
-        registry, settings, recipe = self.registry, self.settings, None
+        context, roles = self._read_columns()
+        candidates = Candidates.of(context.settings, self.registry)
+        if recipe := self.recipe if wants_recipe(self.settings) else None:
+            context.default("recipe", None)
+        if isinstance(recipe, str):
+            first = context.fork(candidates.choose(first_choice(self.dimensions)))
+            recipe = find_recipe(first, roles, searches=bool(self.dimensions))
+        if recipe:
+            candidates = lay_over_recipe(context.settings, recipe, self.registry)
+        return PosedProblem(context, roles, candidates, recipe, self.ranks, self.terms)
+
+    def _read_columns(self) -> tuple[Context, ColumnRoles | None]:
+        """Reads the data and its columns' roles, and takes on a starting model's settings."""
         given = self.name, self.folder, self.memo, self.earlier, self.begun, self.tolerated
-        context = Context(registry, settings, *given, reads_files=True)
+        context = Context(self.registry, self.settings, *given, reads_files=True)
         if self.dimensions and self.earlier:
             raise continuing.refuse_search(context, self.earlier)
-        if wants_recipe(settings) and self.recipe:
-            context.default("recipe", None)
         source = context.attempt(read_data, context, self.table)
         if self.earlier:
             inherited = inherited_settings(context, self.earlier, source[1] if source else None)
-            settings = context.settings = settings.over(inherited)
+            context.settings = self.settings.over(inherited)
         context.columns = source and context.attempt(read_columns, context, *source)
         predicted = context.attempt(read_targets, context)
         if context.columns:
             context.columns.targets = predicted
-        roles = context.attempt(read_roles, context)
-
-        candidates, dimensions = lay_candidates(settings), self.dimensions
-        if "recipe" in context.defaults:
-            first = context.fork(choose(candidates, dimensions, lowest(dimensions), registry))
-            is_held = isinstance(self.recipe, Recipe)
-            recipe = (
-                cast(Recipe, self.recipe)
-                if is_held
-                else find_recipe(first, roles, bool(dimensions))
-            )
-            candidates = lay_over_recipe(settings, recipe, registry)
-            dimensions = find_dimensions(candidates, registry)
-        check_candidates(context, settings, candidates)
-        errors = tuple(dict.fromkeys(x for candidate in candidates for x in candidate.errors))
-        shared = resolve(context, replace(candidates[0].without(*VARIED), errors=errors))
-        context.settings = shared.over(candidates[0].only(*VARIED))
-        readings: dict[Choice, Context] = {
-            tuple(choice): _read_choice(context, choose(candidates, dimensions, choice, registry))
-            for choice in probes(dimensions)
-        }
-        ranks = self.ranks and bool(dimensions)
-        problem = pose(context, roles, list(readings.values()), ranks, self.terms)
-        return Posed(context, problem, recipe, candidates, dimensions, readings)
+        return context, context.attempt(read_roles, context)
 
     @property
     def problem(self) -> Problem:
         """The problem, whole. It raises SpecError if the data or the shared settings are wrong."""
         if self.posed.context.errors:
-            raise SpecError(*_in_order(self.tree, self.posed.context.diagnostics))
+            raise SpecError(*self._sort(self.posed.context.diagnostics))
         return self.posed.problem
 
     @cached_property
     def compiled(self) -> Compiled:
         """The third stage: a plan for each option. It raises SpecError with every error."""
-        posed, samples = self.posed, Samples() if self.posed.dimensions else None
-        context, dimensions = posed.context.fork(posed.context.settings), posed.dimensions
-        tried = {choice: self._plan(reading, samples) for choice, reading in posed.readings.items()}
-        sound = {choice: planned for choice, (_, planned) in tried.items() if planned}
-        names = tuple(x["candidate"].value for x in posed.candidates if "candidate" in x)
-        block = settle_search(context, dimensions, names)
-        if dimensions:
-            check_search(block, list(sound.values()))
-        contexts = {choice: own for choice, (own, _) in tried.items()}
-        findings = [*posed.context.diagnostics, *context.diagnostics, *posed.merge(contexts, sound)]
-        diagnostics = _in_order(self.tree, findings)
+        posed, dimensions = self.posed, self.posed.candidates.dimensions
+        samples: Samples | None = {} if dimensions else None
+        contexts, sound = dict[Choice, Context](), dict[Choice, PlannedCandidate]()
+        for choice, resolved in posed.probes.items():
+            contexts[choice], planned = posed.plan(resolved, self.seed, samples)
+            sound |= {choice: planned} if planned else {}
+        context, names = posed.context.fork(posed.context.settings), posed.candidates.names
+        block = settle_search(context, dimensions, names, list(sound.values()))
+        merged = posed.candidates.merge_findings(contexts, sound)
+        diagnostics = self._sort([*posed.context.diagnostics, *context.diagnostics, *merged])
         if any(diagnostic.severity == "error" for diagnostic in diagnostics):
             raise SpecError(*diagnostics)
         if not sound:  # each candidate that was tried fails in a way of its own
-            raise SpecError(*_in_order(self.tree, next(iter(contexts.values())).diagnostics))
-        first, named = next(iter(sound.values())), dict[str, tuple[Plan, Fitted]]()
-        for choice, planned in sound.items() if names else ():
-            named.setdefault(names[int(choice[0])], (planned.plan, planned.fitted))
-        build = partial(self._build, {x: y.plan for x, y in sound.items()}, first, block["keep"])
+            raise SpecError(*self._sort(next(iter(contexts.values())).diagnostics))
+        first, plans = next(iter(sound.values())), {x: y.plan for x, y in sound.items()}
+        named = {x.context.settings.get("candidate"): x for x in reversed(sound.values())}
+
+        def build(choice: Choice) -> Plan:
+            if plan := plans.get(tuple(choice)):
+                return plan
+            context, planned = posed.plan(posed.resolve(choice), self.seed)
+            if planned is None:
+                raise SpecError(*(x for x in context.diagnostics if x.severity == "error"))
+            if faults := list(find_disagreements(first, planned, block["keep"] == "blend")):
+                raise SpecError(*faults)
+            return planned.plan
+
+        search = Search(dimensions, build=build, names=names, **block.values)
         return Compiled(
             plan=first.plan,
             dataset=need(posed.problem.dataset),
             fitted=first.fitted,
-            search=Search(dimensions, build=build, names=names, **block.values)
-            if dimensions
-            else None,
+            search=search if dimensions else None,
             diagnostics=(*self.registry.diagnostics, *diagnostics),
             text=self.text,
             name=self.name,
             folder=self.folder,
             registry=self.registry,
-            files=tuple(dict.fromkeys(file for own in contexts.values() for file in own.files)),
+            files=tuple(dict.fromkeys(file for x in contexts.values() for file in x.files)),
             columns=need(context.columns).table.names,
-            candidates={name: named[name] for name in names},
+            candidates={name: (named[name].plan, named[name].fitted) for name in names},
             recipe=posed.recipe,
-            with_recipe=(lambda x: replace(self, recipe=x).compiled)
-            if wants_recipe(self.settings)
-            else None,
+            with_recipe=self._with_recipe if wants_recipe(self.settings) else None,
             as_begun=lambda begun: replace(self, begun=begun, recipe=posed.recipe).compiled,
         )
 
-    def _plan(
-        self, reading: Context, samples: Samples | None = None
-    ) -> tuple[Context, PlannedCandidate | None]:
-        """Plans one choice. Returns its context, and the candidate unless it has an error."""
-        context = self.posed.context.fork(reading.settings)
-        context.report(*reading.diagnostics)
-        context.files += reading.files
-        draft = Draft(context, self.posed.problem, self.ranks and bool(self.posed.dimensions))
-        if self.earlier:
-            context.attempt(continuing.adopt, draft, self.earlier)
-        is_adrift = self.earlier and context.errors
-        if is_adrift or not (outcome := context.attempt(dry_run, draft, samples)):
-            return context, None
-        plan, fitted = outcome
-        if self.seed is not None:
-            defaults = tuple(name for name in plan.defaults if name != "train.seed")
-            plan = replace(plan, train=replace(plan.train, seed=self.seed), defaults=defaults)
-        return context, PlannedCandidate(context, plan, fitted)
+    def _with_recipe(self, recipe: Recipe | None) -> Compiled:
+        return replace(self, recipe=recipe).compiled
 
-    def _build(
-        self, plans: Mapping[Choice, Plan], first: PlannedCandidate, keep: str, choice: Choice
-    ) -> Plan:
-        """Returns the plan of any choice. Those among `plans` are not planned again."""
-        if plan := plans.get(tuple(choice)):
-            return plan
-        posed = self.posed
-        settings = choose(posed.candidates, posed.dimensions, choice, self.registry)
-        context, planned = self._plan(_read_choice(posed.context, settings))
-        if planned is None:
-            raise SpecError(*(x for x in context.diagnostics if x.severity == "error"))
-        if faults := list(find_disagreements(first, planned, keep == "blend")):
-            raise SpecError(*faults)
-        return planned.plan
+    def _sort(self, diagnostics: Iterable[Diagnostic]) -> list[Diagnostic]:
+        """Sorts the findings: the data's first, and then the spec's from top to bottom."""
+
+        def place(diagnostic: Diagnostic) -> tuple[int, int]:
+            span = diagnostic.used_at or diagnostic.span
+            return (span.line, span.column) if span and span.file == self.name else (0, 0)
+
+        ordered = sorted(dict.fromkeys(diagnostics), key=place)
+        errors = [diagnostic for diagnostic in ordered if diagnostic.severity == "error"]
+        ordered = capped(errors) or ordered  # advice can wait until the spec is right
+        return [_add_data_source(diagnostic, self.tree.opening_comment) for diagnostic in ordered]
 
 
-@dataclass(frozen=True, eq=False)
-class Posed:
-    """A problem, and the settings of the candidates that are to be planned on it."""
-
-    context: Context  # with what was found in the data and in the shared settings
-    problem: Problem
-    recipe: Recipe | None
-    candidates: Sequence[Settings]  # each named one or each of the recipe's, or else the spec's own
-    dimensions: tuple[Dimension, ...]
-    readings: Mapping[Choice, Context]  # of choices that between them reach every option
-
-    def merge(
-        self, contexts: Mapping[Choice, Context], sound: Collection[Choice]
-    ) -> Iterable[Diagnostic]:
-        """Merges what was found in each choice into what concerns the whole spec."""
-        dimensions = self.dimensions
-        if "candidate" not in self.candidates[0]:
-            return merge_choices(list(contexts.values()), len(dimensions) > 1 and bool(sound))
-        uses, findings = Counter(dimension.span for dimension in dimensions), []
-        for option in range(len(self.candidates)):
-            choices = [choice for choice in contexts if choice[0] == option]
-            inner = (
-                at for at in range(1, len(dimensions)) if reaching(dimensions, at, 0)[0] == option
-            )
-            # A shared choice may clash with a candidate, as two choices may with each other.
-            may_clash = sum(uses[dimensions[at].span] for at in inner) > 1
-            may_clash &= any(choice in sound for choice in choices)
-            findings.append(merge_choices([contexts[choice] for choice in choices], may_clash))
-        return merge_candidates(self.candidates, findings)
-
-
-def _read_choice(shared: Context, settings: Settings) -> Context:
-    """Resolves the settings in which candidates may differ, and adds those that all share."""
-    context = shared.fork(settings)
-    varied = resolve(context, settings.only("candidate", *VARIED))
-    context.settings = varied.over(shared.settings.without(*VARIED))
-    return context
-
-
-def _in_order(spec: Spec, diagnostics: Iterable[Diagnostic]) -> list[Diagnostic]:
-    """Sorts the findings: the data's first, and then the spec's from top to bottom."""
-
-    def place(diagnostic: Diagnostic) -> tuple[int, int]:
-        span = diagnostic.used_at or diagnostic.span
-        return (span.line, span.column) if span and span.file == spec.name else (0, 0)
-
-    ordered = sorted(dict.fromkeys(diagnostics), key=place)
-    errors = [each for each in ordered if each.severity == "error"]
-    ordered = capped(errors) or ordered  # advice can wait until the spec is right
-    return [_with_source(each, spec.opening_comment) for each in ordered]
-
-
-def _with_source(diagnostic: Diagnostic, comment: str) -> Diagnostic:
+def _add_data_source(diagnostic: Diagnostic, comment: str) -> Diagnostic:
     """Adds the spec's opening comment, which says where to get it, to a missing file's error."""
     if diagnostic.code != "missing-file" or not comment:
         return diagnostic

@@ -37,7 +37,7 @@ class Memo:
         self._lock = RLock()
 
     def cached(self, kind: str, key: Hashable, compute: Callable[[], T]) -> T:
-        """What `compute` returned or raised the last time that the key was the same."""
+        """Returns, or raises, what `compute` did the last time that the key was the same."""
         with self._lock:
             results = self._results.setdefault(kind, {})
             try:
@@ -53,7 +53,7 @@ class Memo:
 
 
 def stamps(files: Iterable[Path]) -> Hashable:
-    """A key that changes when one of the files does."""
+    """Returns a key that changes when one of the files does."""
     return tuple(_stamp(file) for path in files for file in files_in(path) or [path])
 
 
@@ -66,7 +66,7 @@ def _stamp(file: Path) -> Hashable:
 
 
 class Skip(Exception):
-    """Ends a check whose ground is missing because of an error that is already reported."""
+    """Ends a check that needs something which an error, already reported, has left missing."""
 
 
 @dataclass
@@ -101,7 +101,7 @@ class Context:
         return need_value(self.settings[name]) if name in self.settings else default
 
     def attempt(self, step: Callable[P, T], *args: P.args, **kwargs: P.kwargs) -> T | None:
-        """The step's result, or None if it met an error. Compiling goes on either way."""
+        """Returns the step's result, or None if it met an error. Compiling goes on either way."""
         before = self.failures
         try:
             if self.errors >= MAX_ERRORS:
@@ -115,8 +115,8 @@ class Context:
             return result if self.failures == before else None
         return None
 
-    def each(self, step: Callable[[Any], T], items: Iterable[Any]) -> list[T]:
-        """The step's result for every item, once all of them have had their errors reported."""
+    def attempt_all(self, step: Callable[[Any], T], items: Iterable[Any]) -> list[T]:
+        """Returns the step's result for every item, or skips once all their errors are reported."""
         results = [self.attempt(step, item) for item in items]
         return [need(result) for result in results]
 
@@ -152,19 +152,19 @@ class Context:
         return value
 
     def call(self, kind: str, name: str, **arguments: Any) -> Call:
-        """A plugin that the compiler itself chooses, with all its arguments."""
+        """Returns the call of a plugin that the compiler itself chooses, with all its arguments."""
         return Call(name, need(self.registry.find(kind, name)).defaults | arguments)
 
     def create(self, kind: str, call: Call) -> Any:
         return self.registry.create(kind, call)
 
     def place(self, *keywords: str) -> Span:
-        """The first of these statements that the spec has, or else the whole spec."""
+        """Returns the place of the first of these statements in the spec, or the whole spec."""
         spans = (self.settings[keyword].span for keyword in keywords if keyword in self.settings)
         return next((span for span in spans if span != NOWHERE), Span(self.name))
 
 
-class Block:
+class BlockValues:
     """The values of one block of settings, each as it is given or else by default."""
 
     def __init__(self, context: Context, settings: Settings, kind: str, owner: str = "") -> None:
@@ -210,6 +210,7 @@ class Block:
 
 
 def need(value: T | None) -> T:
+    """Returns the value, or skips the step if an earlier error has left it None."""
     if value is None:
         raise Skip
     return value
@@ -228,7 +229,7 @@ def blaming(span: Span) -> Iterator[None]:
     try:
         yield
     except SpecError as fault:
-        placed = (replace(each, span=each.span or span) for each in fault.diagnostics)
+        placed = (replace(x, span=x.span or span) for x in fault.diagnostics)
         raise SpecError(*placed) from None
 
 
@@ -239,5 +240,5 @@ def calling(span: Span) -> Iterator[None]:
         with blaming(span):
             yield
     except SpecError as fault:
-        found = (x if x.span == span else replace(x, used_at=span) for x in fault.diagnostics)
-        raise SpecError(*found) from None
+        placed = (x if x.span == span else replace(x, used_at=span) for x in fault.diagnostics)
+        raise SpecError(*placed) from None

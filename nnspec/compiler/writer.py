@@ -6,8 +6,7 @@ from decimal import Decimal
 from itertools import groupby
 from typing import Any
 
-from nnspec.compiler.planning.layers import uses_init
-from nnspec.compiler.planning.sources import usual_source
+from nnspec.compiler.planning.layers import uses_init, usual_source
 from nnspec.compiler.problem.split import deals_rows, default_method
 from nnspec.compiler.settings.conditions import at_epoch, join
 from nnspec.dataset.time_advice import time_line
@@ -80,12 +79,12 @@ class SpecWriter:
         self.positions = {name: position for position, name in enumerate(names)}
         self.predicted = {name for target in plan.targets for name in target.columns}
         made = plan.data.derived
-        self.formulas = {each.name for each in made if isinstance(each, Calculated)}
-        steps = [each for each in made if isinstance(each, Derived)]
-        self.lets = [each for each in steps if each.operation == "copy"]
-        self.derived = {each.name: each for each in steps if each.operation != "copy"}
-        for each in self.lets:  # a run would take in the ones that the plan leaves out
-            self.positions.pop(each.name, None)
+        self.formulas = {column.name for column in made if isinstance(column, Calculated)}
+        steps = [column for column in made if isinstance(column, Derived)]
+        self.lets = [column for column in steps if column.operation == "copy"]
+        self.derived = {column.name: column for column in steps if column.operation != "copy"}
+        for column in self.lets:  # a run would take in the ones that the plan leaves out
+            self.positions.pop(column.name, None)
 
     def opening(self) -> Iterator[str]:
         """Yields the statements on the data and its columns, from `data` to `forecast`."""
@@ -105,7 +104,7 @@ class SpecWriter:
         return [f"data {self.call(data.reader)}"] if data.reader else []
 
     def rows(self) -> Iterator[str]:
-        """The `let`, `where` and `time` lines."""
+        """Yields the `let`, `where` and `time` lines."""
         data = self.plan.data
         yield from (f"let {self.column(x.name)} = {self.column(x.source)}" for x in self.lets)
         if data.where:
@@ -118,26 +117,28 @@ class SpecWriter:
         return f"predict {self.columns(target.columns)} as {word if target.encoder else 'winner'}"
 
     def inputs(self) -> str:
-        return self.columns([name for each in self.plan.inputs for name in each.columns])
+        return self.columns([name for source in self.plan.inputs for name in source.columns])
 
     def decisions(self) -> Iterator[str]:
-        """The `decide` and `interval` lines."""
+        """Yields the `decide` and `interval` lines."""
         targets = self.plan.targets
-        for rule in (each.decision for each in targets if each.decision):
+        for rule in (target.decision for target in targets if target.decision):
             costs = f"cost(miss = {_value(rule.miss)}, false_alarm = {_value(rule.false_alarm)}"
             opening = costs if rule.threshold is None else f"threshold({_value(rule.threshold)}"
             yield f"decide {opening}, positive = {as_string(rule.positive)})"
-        if share := next((each.interval for each in targets if each.interval), None):
+        if share := next((target.interval for target in targets if target.interval), None):
             yield f"interval {_percentage(share)}"
 
     def encodings(self) -> Iterator[str]:
         lines: dict[tuple[str, tuple[str, ...]], list[str]] = {}
-        for each in self.plan.inputs:
-            together = each.columns if each.columns[1:] else ()
-            encoders = ", ".join(map(self.call, each.encoders))
-            lines.setdefault((encoders, together), []).extend(each.columns)
+        for source in self.plan.inputs:
+            together = source.columns if source.columns[1:] else ()
+            encoders = ", ".join(map(self.call, source.encoders))
+            lines.setdefault((encoders, together), []).extend(source.columns)
         yield from (f"{self.columns(names)}: {key[0]}" for key, names in lines.items())
-        of_inputs = {name: each.encoders for each in self.plan.inputs for name in each.columns}
+        of_inputs = {
+            name: source.encoders for source in self.plan.inputs for name in source.columns
+        }
         for target in self.plan.targets:
             if target.encoder and (target.encoder,) != of_inputs.get(target.name):
                 yield f"{self.column(target.name)}: {self.call(target.encoder)}"
@@ -147,7 +148,7 @@ class SpecWriter:
         is_stated = "split.repeats" not in self.plan.defaults
         has_method = is_dealt or is_stated or split.by != default_method(self.plan.data)
         has_seed = split.seed or (is_dealt and split.by != "sequential")
-        return _settings(
+        return _drop_unset(
             {
                 "validation": self.part(split.validation),
                 "test": self.part(split.test),
@@ -192,10 +193,10 @@ class SpecWriter:
             line = f"hidden {layer.size or 'auto'} {self.call(layer.function)}"
         else:
             line = f"output {self._for_each_target(t.function for t in self.plan.targets)}"
-        stems = [each.plugin.name if each.plugin else "hidden" for each in self.plan.layers]
+        stems = [other.plugin.name if other.plugin else "hidden" for other in self.plan.layers]
         if layer.name not in (numbered(stems)[index], "output"):
             line += f" as {layer.name}"
-        previous = usual_source([each.name for each in self.plan.layers], index)
+        previous = usual_source([other.name for other in self.plan.layers], index)
         return line if layer.sources == (previous,) else f"{line} from {self.sources(layer)}"
 
     def sources(self, layer: PlannedLayer) -> str:
@@ -208,13 +209,13 @@ class SpecWriter:
     def layer_settings(self, layer: PlannedLayer) -> dict[str, str]:
         biases = _value(layer.biases) if layer.biases else None
         frozen = {"weights": layer.frozen_weights, "biases": layer.frozen_biases}
-        return _settings(
+        return _drop_unset(
             {
                 "init": uses_init(layer) and self.call(layer.init),
                 "init biases": layer.bias_init and self.call(layer.bias_init),
-                "weights": layer.weights and _matrix(layer.weights),
+                "weights": layer.weights and _write_matrix(layer.weights),
                 "biases": biases if layer.has_biases else "none",
-                "mask": layer.mask and _matrix(layer.mask),
+                "mask": layer.mask and _write_matrix(layer.mask),
                 "freeze": ", ".join(part for part, is_frozen in frozen.items() if is_frozen),
                 "dropout": layer.dropout and _percentage(layer.dropout),
                 "pace": layer.pace != 1 and _value(layer.pace),
@@ -226,7 +227,7 @@ class SpecWriter:
     def train(self) -> dict[str, str]:
         train = self.plan.train
         is_ordered = train.batch is not None or train.order != Train(None).order
-        return _settings(
+        return _drop_unset(
             {
                 "loss": self._for_each_target(target.loss for target in self.plan.targets),
                 "optimiser": train.optimiser and self.call(train.optimiser),
@@ -253,7 +254,7 @@ class SpecWriter:
         arguments = ", ".join(
             as_string(value)
             if name == "path" and not index and isinstance(value, str)
-            else f"{name} = {self._argument(value)}"
+            else f"{name} = {self._write_argument(value)}"
             for index, (name, value) in enumerate(call.arguments.items())
             if not self._is_unset(call.name, name, value)
         )
@@ -271,19 +272,19 @@ class SpecWriter:
     def columns(self, names: Sequence[str]) -> str:
         runs: list[list[str]] = []
         for name in names:
-            if runs and self._follows(runs[-1], name):
+            if runs and self._extends_run(runs[-1], name):
                 runs[-1].append(name)
             else:
                 runs.append([name])
-        return _wrapped((text for run in runs for text in self._run(run)), self.width)
+        return _wrap((text for run in runs for text in self._write_run(run)), self.width)
 
     def _is_unset(self, plugin: str, argument: str, value: Any) -> bool:
         if value not in (None, []):
             return False
-        defaults = [each.defaults for each in self.plugins if each.name == plugin]
-        return bool(defaults) and all(each.get(argument, ...) == value for each in defaults)
+        defaults = [known.defaults for known in self.plugins if known.name == plugin]
+        return bool(defaults) and all(default.get(argument, ...) == value for default in defaults)
 
-    def _follows(self, run: list[str], name: str) -> bool:
+    def _extends_run(self, run: list[str], name: str) -> bool:
         if (run[-1] in self.predicted) != (name in self.predicted):
             return False  # a run of `inputs` holds only targets, or none
         step, first = self.derived.get(name), self.derived.get(run[0])
@@ -292,15 +293,15 @@ class SpecWriter:
             return starts_lags and step.steps == len(run) + 1
         return self.positions.get(run[-1], -2) + 1 == self.positions.get(name)
 
-    def _run(self, run: list[str]) -> list[str]:
+    def _write_run(self, run: list[str]) -> list[str]:
         if run[1:] and run[0] in self.derived:
             return [f"lags({self.column(self.derived[run[0]].source)}, {len(run)})"]
         shown = list(map(self.column, run))
         return [f"{shown[0]}..{shown[-1]}"] if len(run) > 3 else shown
 
-    def _argument(self, value: Any) -> str:
+    def _write_argument(self, value: Any) -> str:
         if isinstance(value, list):
-            return f"[{_wrapped(map(self._argument, value), self.width)}]"
+            return f"[{_wrap(map(self._write_argument, value), self.width)}]"
         if isinstance(value, str) and value in self.derived:
             return self.column(value)
         is_column = isinstance(value, str) and value in self.positions
@@ -315,8 +316,8 @@ def _block(opening: str, lines: Iterable[str]) -> list[str]:
     return [f"{opening} {{", *lines, "}"]
 
 
-def _settings(settings: dict[str, object]) -> dict[str, str]:
-    """The settings that have a value."""
+def _drop_unset(settings: dict[str, object]) -> dict[str, str]:
+    """Keeps the settings that have a value, as text."""
     return {name: str(value) for name, value in settings.items() if value}
 
 
@@ -324,7 +325,7 @@ def _lines(settings: dict[str, str]) -> list[str]:
     return [f"{name} {value}" for name, value in settings.items()]
 
 
-def _wrapped(items: Iterable[str], width: int = _WIDTH) -> str:
+def _wrap(items: Iterable[str], width: int = _WIDTH) -> str:
     return wrapped(items, width=width + 1).removesuffix(",")
 
 
@@ -337,11 +338,11 @@ def _value(value: Any) -> str:
                 as_string(value) if value.lower() in ("none", "true", "false") else as_column(value)
             )
         case tuple():
-            return f"[{_wrapped(map(_value, value))}]"
+            return f"[{_wrap(map(_value, value))}]"
     return repr(value).removesuffix(".0")
 
 
-def _matrix(rows: Matrix) -> str:
+def _write_matrix(rows: Matrix) -> str:
     text = f"[{', '.join(map(_value, rows))}]"
     return text if len(text) <= _WIDTH else "[\n" + ",\n".join(map(_value, rows)) + "\n]"
 
@@ -351,7 +352,7 @@ def _percentage(share: float) -> str:
 
 
 def spelt_cell(cell: str | None) -> str:
-    """A cell as `data table` writes it."""
+    """Spells a cell as `data table` writes it."""
     if cell is None:
         return "?"
     is_plain = cell not in ("", "?") and not any(c.isspace() or c in ',;#}"“”„' for c in cell)

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 
 
 @dataclass(frozen=True)
-class Term:
+class Help:
     """What a statement or setting is for, an example of it, and its other forms."""
 
     meaning: str
@@ -17,115 +17,115 @@ class Term:
 
 
 STATEMENTS = {
-    "data": Term(
+    "data": Help(
         "Where the rows come from",
         'data "file.csv"',
         ", a named reader, generated rows such as `data moons`, or `data table { ... }`",
     ),
-    "let": Term("Makes a column from others", "let ratio = debt / income"),
-    "where": Term("The rows to train and score on", 'where price > 0 and city != "Test"'),
-    "time": Term("What orders the rows", "time month", ", or `time month per city`"),
-    "predict": Term("The target columns", "predict species", ", `predict grade as class`"),
-    "inputs": Term("The columns that feed the network", "inputs a, b..f"),
-    "ignore": Term("The columns that do not feed the network", "ignore id, name"),
-    "forecast": Term("Scores the test rows as forecasts of up to this many steps", "forecast 6"),
-    "decide": Term(
+    "let": Help("Makes a column from others", "let ratio = debt / income"),
+    "where": Help("The rows to train and score on", 'where price > 0 and city != "Test"'),
+    "time": Help("What orders the rows", "time month", ", or `time month per city`"),
+    "predict": Help("The target columns", "predict species", ", `predict grade as class`"),
+    "inputs": Help("The columns that feed the network", "inputs a, b..f"),
+    "ignore": Help("The columns that do not feed the network", "ignore id, name"),
+    "forecast": Help("Scores the test rows as forecasts of up to this many steps", "forecast 6"),
+    "decide": Help(
         "When a model of two classes says the positive one",
         "decide threshold(0.06)",
         ", or `decide cost(miss = 15, false_alarm = 1)`",
     ),
-    "interval": Term("Adds a range that holds this share of the actual values", "interval 90%"),
-    "encode": Term("How columns become units", "encode { numbers: standard }"),
-    "split": Term("Which rows are held out", "split { validation 20%; test 20% }"),
-    "network": Term("The layers", "network { hidden 4 tanh; output sigmoid }"),
-    "train": Term("How the weights are found", "train { optimiser adam; batch 32 }"),
-    "stop": Term("When training ends", "stop when patience(50) or epoch >= 2000"),
-    "expect": Term("What the finished model must reach", "expect test.accuracy >= 85%"),
-    "candidate": Term(
+    "interval": Help("Adds a range that holds this share of the actual values", "interval 90%"),
+    "encode": Help("How columns become units", "encode { numbers: standard }"),
+    "split": Help("Which rows are held out", "split { validation 20%; test 20% }"),
+    "network": Help("The layers", "network { hidden 4 tanh; output sigmoid }"),
+    "train": Help("How the weights are found", "train { optimiser adam; batch 32 }"),
+    "stop": Help("When training ends", "stop when patience(50) or epoch >= 2000"),
+    "expect": Help("What the finished model must reach", "expect test.accuracy >= 85%"),
+    "candidate": Help(
         "A named variant of the spec, for a search to try",
         "candidate wide { network { hidden 64 relu } }",
     ),
-    "search": Term("How candidates are tried, ranked and kept", "search { trials 20 }"),
+    "search": Help("How candidates are tried, ranked and kept", "search { trials 20 }"),
 }
 
 BLOCKS = ("encode", "split", "network", "train", "search")
 LAYERS = ("hidden", "layer", "output")
 
-_INIT = Term("How the weights start", "init glorot", "; `init biases zeros` for the biases alone")
+_INIT = Help("How the weights start", "init glorot", "; `init biases zeros` for the biases alone")
 
 # The settings of each block. `layer` is the block after `hidden`, `layer` or `output`.
 SETTINGS = {
     "split": {
-        "validation": Term(
+        "validation": Help(
             "The rows that stop and choose",
             "validation 20%",
             ", a count, a file, `rotating`, `rotating 10%` or `none`",
         ),
-        "test": Term(
+        "test": Help(
             "The rows that only score",
             "test 20%",
             ', a count, a file, `from "2014-01-01"` or `none`',
         ),
-        "by": Term(
+        "by": Help(
             "How rows are dealt", "by stratified", ", `random`, `sequential` or `grouped(column)`"
         ),
-        "folds": Term("Cross-validates the whole procedure", "folds 10"),
-        "seed": Term("Fixes the partition", "seed 1"),
+        "folds": Help("Cross-validates the whole procedure", "folds 10"),
+        "seed": Help("Fixes the partition", "seed 1"),
     },
     "network": {
-        "hidden": Term(
+        "hidden": Help(
             "A hidden layer", "hidden 4 tanh", ", then perhaps `as NAME` and `from SOURCES`"
         ),
-        "layer": Term(
+        "layer": Help(
             "A layer that a plugin defines",
             "layer layer_norm",
             ", then perhaps `as NAME` and `from SOURCES`",
         ),
-        "output": Term("The output layer", "output softmax", ", then perhaps `from SOURCES`"),
+        "output": Help("The output layer", "output softmax", ", then perhaps `from SOURCES`"),
         "init": _INIT,
     },
     "layer": {
-        "weights": Term("Starting weights, a row for each unit", "weights [[0.1, -0.2], [0, 0.2]]"),
-        "biases": Term(
+        "weights": Help("Starting weights, a row for each unit", "weights [[0.1, -0.2], [0, 0.2]]"),
+        "biases": Help(
             "Starting biases, one for each unit", "biases [0.1, 0.2]", ", or `biases none`"
         ),
-        "mask": Term("Which connections exist, a row for each unit", "mask [[1, 0], [0, 1]]"),
-        "freeze": Term("What training leaves alone", "freeze weights", " or `freeze biases`"),
+        "mask": Help("Which connections exist, a row for each unit", "mask [[1, 0], [0, 1]]"),
+        "freeze": Help("What training leaves alone", "freeze weights", " or `freeze biases`"),
         "init": _INIT,
-        "dropout": Term("The share of units silenced for each training example", "dropout 10%"),
-        "pace": Term(
+        "dropout": Help("The share of units silenced for each training example", "dropout 10%"),
+        "pace": Help(
             "A multiple of the rate", "pace 2", ", `pace [1, 2]` by unit, or `pace biases 0.1`"
         ),
-        "l1": Term("This layer's L1 pull, in place of the network's", "l1 0.05"),
+        "l1": Help("This layer's L1 pull, in place of the network's", "l1 0.05"),
     },
     "train": {
-        "loss": Term("What training minimises", "loss mse"),
-        "optimiser": Term("The update rule", "optimiser momentum(rate = 0.1, momentum = 0.9)"),
-        "batch": Term("The rows in each update", "batch 32", ", or `batch full`"),
-        "order": Term("The order of presentation", "order shuffled"),
-        "restarts": Term("How many networks to train from different weights", "restarts 10"),
-        "keep": Term(
+        "loss": Help("What training minimises", "loss mse"),
+        "optimiser": Help("The update rule", "optimiser momentum(rate = 0.1, momentum = 0.9)"),
+        "batch": Help("The rows in each update", "batch 32", ", or `batch full`"),
+        "order": Help("The order of presentation", "order shuffled"),
+        "restarts": Help("How many networks to train from different weights", "restarts 10"),
+        "keep": Help(
             "What becomes of the restarts", "keep best", ", `vote`, `weighted_vote` or `average`"
         ),
-        "seed": Term("Fixes the starting weights and the shuffling", "seed 1"),
-        "precision": Term("The width of the numbers", "precision single", " or `double`"),
-        "restore": Term("Which epoch's weights are the result", "restore best", " or `last`"),
-        "schedule": Term("How the learning rate changes over training", "schedule cosine"),
-        "decay": Term("Pulls the weights towards zero", "decay 1e-4"),
-        "l1": Term("Moves each weight towards zero by a fixed step, and stops there", "l1 0.05"),
-        "clip": Term("The largest norm of the whole gradient", "clip 1", ", or `clip none`"),
-        "average": Term("Scores and saves a running mean of the weights", "average 0.99"),
-        "pace": Term("A learning rate for each unit", "pace fan_in(0.5)"),
-        "balance": Term("Weights the rows", "balance classes", " or `balance rows(column)`"),
-        "augment": Term("Varies the training rows in each epoch", "augment noise(0.1)"),
-        "budget": Term("The seconds that the recipe aims to take for the whole run", "budget 60"),
-        "calibrate": Term("Corrects the probabilities on validation rows", "calibrate temperature"),
+        "seed": Help("Fixes the starting weights and the shuffling", "seed 1"),
+        "precision": Help("The width of the numbers", "precision single", " or `double`"),
+        "restore": Help("Which epoch's weights are the result", "restore best", " or `last`"),
+        "schedule": Help("How the learning rate changes over training", "schedule cosine"),
+        "decay": Help("Pulls the weights towards zero", "decay 1e-4"),
+        "l1": Help("Moves each weight towards zero by a fixed step, and stops there", "l1 0.05"),
+        "clip": Help("The largest norm of the whole gradient", "clip 1", ", or `clip none`"),
+        "average": Help("Scores and saves a running mean of the weights", "average 0.99"),
+        "pace": Help("A learning rate for each unit", "pace fan_in(0.5)"),
+        "balance": Help("Weights the rows", "balance classes", " or `balance rows(column)`"),
+        "augment": Help("Varies the training rows in each epoch", "augment noise(0.1)"),
+        "budget": Help("The seconds that the recipe aims to take for the whole run", "budget 60"),
+        "calibrate": Help("Corrects the probabilities on validation rows", "calibrate temperature"),
     },
     "search": {
-        "trials": Term("The most candidates to train", "trials 20"),
-        "by": Term("The score that ranks the candidates", "by validation.loss"),
-        "keep": Term("What becomes of the candidates", "keep best", " or `keep blend`"),
-        "prefer": Term(
+        "trials": Help("The most candidates to train", "trials 20"),
+        "by": Help("The score that ranks the candidates", "by validation.loss"),
+        "keep": Help("What becomes of the candidates", "keep best", " or `keep blend`"),
+        "prefer": Help(
             "The candidate that is kept alone unless the blend clearly beats it", "prefer linear"
         ),
     },

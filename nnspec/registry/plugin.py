@@ -60,7 +60,7 @@ class PluginSetting:
 
 
 @dataclass(frozen=True)
-class Problem:
+class ArgumentProblem:
     """What is wrong with one argument or, where `argument` is None, with the whole call."""
 
     argument: str | None
@@ -132,14 +132,14 @@ class Plugin:
             "additionalProperties": False,
         }
 
-    def problems(self, arguments: Mapping[str, Any]) -> list[Problem]:
+    def problems(self, arguments: Mapping[str, Any]) -> list[ArgumentProblem]:
         """Everything wrong with the arguments, by the schema and then by `__post_init__`."""
         problems = [*self._wrong_names(arguments), *self._wrong_values(arguments)]
         if not problems:
             try:
                 self.create(arguments)
             except ValueError as fault:
-                return [Problem(None, f"in `{self.name}`, {fault}")]
+                return [ArgumentProblem(None, f"in `{self.name}`, {fault}")]
         return problems
 
     def create(self, arguments: Mapping[str, Any]) -> Any:
@@ -151,25 +151,27 @@ class Plugin:
             return self.definition(**settings)
         return partial(self.definition, **settings)
 
-    def _wrong_names(self, arguments: Mapping[str, Any]) -> Iterator[Problem]:
+    def _wrong_names(self, arguments: Mapping[str, Any]) -> Iterator[ArgumentProblem]:
         names = list(self.schema["properties"])
         guesses = {name: nearest(name, names) for name in arguments if name not in names}
         settings = ", ".join(f"`{name}`" for name in names)
         for name, guess in guesses.items():
             advice = f"its settings are {settings}" if names else "it takes no settings"
             advice = f"the nearest name is `{guess}`" if guess else advice
-            yield Problem(name, f"`{self.name}` has no setting `{name}`", advice)
+            yield ArgumentProblem(name, f"`{self.name}` has no setting `{name}`", advice)
         for each in self.parameters:
             if each.required and each.name not in (*arguments, *guesses.values()):
                 advice = f"`{each.name}` is {each.expected}"
-                yield Problem(None, f"`{self.name}` needs `{each.name}`", advice)
+                yield ArgumentProblem(None, f"`{self.name}` needs `{each.name}`", advice)
 
-    def _wrong_values(self, arguments: Mapping[str, Any]) -> Iterator[Problem]:
+    def _wrong_values(self, arguments: Mapping[str, Any]) -> Iterator[ArgumentProblem]:
         for each in self.parameters:
             value = as_json(arguments.get(each.name))
             if each.name in arguments and not _is_valid(value, each.schema):
                 setting = f"`{each.name}` of `{self.name}`"
-                yield Problem(each.name, f"{setting} must be {each.expected}, not `{spelt(value)}`")
+                yield ArgumentProblem(
+                    each.name, f"{setting} must be {each.expected}, not `{spelt(value)}`"
+                )
 
 
 def union_advice(fault: BaseException) -> str | None:

@@ -54,7 +54,7 @@ class Columns:
         return self.table[self.origin(name)]
 
     def origin(self, name: str) -> str:
-        """The table's column that this one is made from by `lag` and `change`, or is."""
+        """Returns the table's column from which `lag` and `change` make this one, or itself."""
         while isinstance(made := self.derived.get(name), Derived) and name not in self.table:
             name = made.source
         return name
@@ -70,47 +70,52 @@ class Columns:
         return max(1, int(np.sum(~lacking)) - self.lineage.history)
 
     def data_for(self, names: Iterable[str]) -> Data:
-        """The data, with the made columns that these, `time` and `where` need."""
+        """Returns the data, with the made columns that these names, `time` and `where` need."""
         return with_needed(replace(self.data, derived=tuple(self.derived.values())), names)
 
     def scratch(self) -> "Columns":
-        """A copy, in which to select columns without leaving a trace."""
+        """Makes a copy, in which columns can be selected without changing this one."""
         return replace(self, derived=dict(self.derived), extra=[])
 
     def select(self, value: Value) -> list[str]:
+        """Returns the names of the columns that a name, a run or a call such as `lags` selects."""
         match value:
             case ColumnRange(first=first, last=last):
-                return self._run(value, self.own(first), self.own(last))
+                return self._select_run(
+                    value, self.require_column(first), self.require_column(last)
+                )
             case Invocation():
                 return self._derive(value)
             case Word(text=name) | String(text=name) if len(self.let_named(name)) > 1:
-                return self._counted(value, self.let_named(name))
-        return [self.own(value)]
+                return self._count_mentions(value, self.let_named(name))
+        return [self.require_column(value)]
 
     def select_extra(self, value: Value) -> list[str]:
-        """Columns that a setting names, which must be loaded even if they are not inputs."""
+        """Selects columns for a setting, and has them loaded even if they are not inputs."""
         names = self.select(value)
         self.extra += names
         return names
 
-    def one_extra(self, value: Value) -> str:
+    def select_one_extra(self, value: Value) -> str:
         names = self.select_extra(value)
         if len(names) > 1:
             raise wrong(value, "this", "one column")
         return names[0]
 
     def let_named(self, name: str) -> list[str]:
-        """The columns that the `let` of this name makes, if there is one."""
+        """Returns the columns that the `let` of this name makes, if there is one."""
         return self.lets.get(loosely(name), [])
 
     def find(self, name: str) -> Column | None:
         """Finds a column, even by a name whose control characters are spelt out."""
-        found = self.table.find(name)
-        if found is None and "\\" in name:
-            return next((each for each in self.table.columns if escaped(each.name) == name), None)
-        return found
+        column = self.table.find(name)
+        if column is None and "\\" in name:
+            return next(
+                (other for other in self.table.columns if escaped(other.name) == name), None
+            )
+        return column
 
-    def own(self, value: Value) -> str:
+    def require_column(self, value: Value) -> str:
         if not isinstance(value, Word | String):
             advice = f'quote a name that is a number: `"{value}"`'
             if self.table.find(str(value)) is None:
@@ -123,10 +128,10 @@ class Columns:
             message = f"the keyword `{value}` cannot stand here"
             raise error("wrong-value", message, value.span, advice)
         if column is None:
-            raise SpecError(self.unknown(value))
+            raise SpecError(self.explain_unknown(value))
         return column.name
 
-    def unknown(self, value: Word | String) -> Diagnostic:
+    def explain_unknown(self, value: Word | String) -> Diagnostic:
         names, loose = (
             [*dict.fromkeys(chain(self.table.names, *self.lets.values()))],
             value.text.strip().casefold(),
@@ -140,20 +145,20 @@ class Columns:
         message = f"the data has no column `{brief(value.text, 60)}`"
         return Diagnostic("unknown-column", message, value.span, advice, replacement=fix)
 
-    def _run(self, run: ColumnRange, first: str, last: str) -> list[str]:
+    def _select_run(self, run: ColumnRange, first: str, last: str) -> list[str]:
         names = self.table.names
         start, end = names.index(first), names.index(last)
         if start > end:
             fix, message = f"{run.last}..{run.first}", f"`{first}` comes after `{last}` in the data"
             advice = f"write `{fix}`"
             raise SpecError(Diagnostic("wrong-value", message, run.span, advice, replacement=fix))
-        return self._counted(run, names[start : end + 1])
+        return self._count_mentions(run, names[start : end + 1])
 
-    def group(self, value: Value) -> list[str]:
-        names = self._counted(value, self.table.names)
+    def select_kind(self, value: Value) -> list[str]:
+        names = self._count_mentions(value, self.table.names)
         return [name for name in names if self[name].kind in group_of(value)]
 
-    def _counted(self, value: Value, names: Sequence[str]) -> list[str]:
+    def _count_mentions(self, value: Value, names: Sequence[str]) -> list[str]:
         self.mentions += len(names)
         if self.mentions > MAX_MENTIONS:
             message = f"the spec names columns more often than the limit of {MAX_MENTIONS:,} times"
@@ -180,7 +185,7 @@ class Columns:
                 raise error("wrong-kind", message, call.arguments[0].span)
             return [self.add(call, Derived(f"change({name})", "change", name)) for name in sources]
         steps = whole(cast(Value, call.arguments[1]), "the number of rows", most=MAX_LAGS)
-        self._counted(call, [*sources] * (steps if operation == "lags" else 1))
+        self._count_mentions(call, [*sources] * (steps if operation == "lags" else 1))
         return [
             self.add(call, Derived(f"lag({name}, {step})", "lag", name, step))
             for name in sources
@@ -199,7 +204,7 @@ class Columns:
 
 
 def derivation_source(call: Invocation) -> Value:
-    """What a call of `change`, `lag` or `lags` looks back at, once its arguments are counted."""
+    """Returns what a call of `change`, `lag` or `lags` looks back at, and checks its arguments."""
     operation = call.name.key
     arguments = [item for item in call.arguments if not isinstance(item, Named)]
     if not len(arguments) == len(call.arguments) == (1 if operation == "change" else 2):

@@ -30,11 +30,14 @@ class Function:
     gives: Noun = "number"
 
     def __call__(self, *arguments: Tracer) -> tuple[Tracer, Tracer | None]:
-        """Its value, and where it has none. A spreadsheet would fail at a value it then drops."""
+        """Returns its value and where it has none. No undefined value is ever worked out."""
         if self.undefined is None:
             return traced(self.formula(*arguments)), None
         fails = self.undefined(*arguments)
-        safe = (where(fails, 1, each) if each.node.varies else each for each in arguments)
+        safe = (
+            where(fails, 1, argument) if argument.node.varies else argument
+            for argument in arguments
+        )
         return traced(self.formula(*safe)), fails
 
 
@@ -58,16 +61,16 @@ class Offset:
         return where(is_bare, 0, self.hours - other.hours) / 24, is_bare if is_needed else None
 
 
-def _gathering(name: str, meaning: str, formula: Callable[..., Any]) -> Function:
+def _define_aggregate(name: str, meaning: str, formula: Callable[..., Any]) -> Function:
     many = range(1, MOST_ARGUMENTS + 1)
     return Function(f"{name}(lags(sales, 12))", meaning, formula, None, many, gathers=True)
 
 
-def _logarithm(name: str, meaning: str) -> Function:
+def _define_logarithm(name: str, meaning: str) -> Function:
     return Function(f"{name}(price)", meaning, getattr(np, name), lambda x: x <= 0)
 
 
-def _of_a_date(name: str, meaning: str, formula: Callable[..., Any]) -> Function:
+def _define_date_part(name: str, meaning: str, formula: Callable[..., Any]) -> Function:
     return Function(f"{name}(sold)", meaning, formula, takes="date")
 
 
@@ -91,9 +94,9 @@ def _total(*terms: Any) -> Any:
 
 _TWO = range(2, 3)
 FUNCTIONS = {
-    "log": _logarithm("log", "The natural logarithm"),
-    "log10": _logarithm("log10", "The logarithm to base 10"),
-    "log2": _logarithm("log2", "The logarithm to base 2"),
+    "log": _define_logarithm("log", "The natural logarithm"),
+    "log10": _define_logarithm("log10", "The logarithm to base 10"),
+    "log2": _define_logarithm("log2", "The logarithm to base 2"),
     "log1p": Function("log1p(count)", "The logarithm of 1 more", np.log1p, lambda x: x <= -1),
     "exp": Function("exp(x)", "e to this power", np.exp, lambda x: x > LARGEST_EXPONENT),
     "sqrt": Function("sqrt(area)", "The square root", np.sqrt, lambda x: x < 0),
@@ -107,15 +110,17 @@ FUNCTIONS = {
     "cos": Function("cos(angle)", "The cosine, of radians", np.cos),
     "tan": Function("tan(angle)", "The tangent, of radians", np.tan),
     "tanh": Function("tanh(x)", "The hyperbolic tangent", np.tanh),
-    "min": _gathering("min", "The least", lambda *each: reduce(np.minimum, each)),
-    "max": _gathering("max", "The greatest", lambda *each: reduce(np.maximum, each)),
-    "sum": _gathering("sum", "The total", _total),
-    "mean": _gathering("mean", "The mean", lambda *each: _total(*each) / len(each)),
-    "year": _of_a_date("year", "A date's year", lambda x: dates.to_civil(x)[0]),
-    "month": _of_a_date("month", "A date's month, from 1", lambda x: dates.to_civil(x)[1]),
-    "day": _of_a_date("day", "A date's day of the month", lambda x: dates.to_civil(x)[2]),
-    "weekday": _of_a_date("weekday", "From 1 for Monday to 7", lambda x: dates.weekday(x) + 1),
-    "hour": _of_a_date("hour", "A date's hour, from 0 to 23", dates.hour),
+    "min": _define_aggregate("min", "The least", lambda *terms: reduce(np.minimum, terms)),
+    "max": _define_aggregate("max", "The greatest", lambda *terms: reduce(np.maximum, terms)),
+    "sum": _define_aggregate("sum", "The total", _total),
+    "mean": _define_aggregate("mean", "The mean", lambda *terms: _total(*terms) / len(terms)),
+    "year": _define_date_part("year", "A date's year", lambda x: dates.to_civil(x)[0]),
+    "month": _define_date_part("month", "A date's month, from 1", lambda x: dates.to_civil(x)[1]),
+    "day": _define_date_part("day", "A date's day of the month", lambda x: dates.to_civil(x)[2]),
+    "weekday": _define_date_part(
+        "weekday", "From 1 for Monday to 7", lambda x: dates.weekday(x) + 1
+    ),
+    "hour": _define_date_part("hour", "A date's hour, from 0 to 23", dates.hour),
     "date": Function(
         "date(year, month, day)",
         "The date of a year, and perhaps of a month and a day",

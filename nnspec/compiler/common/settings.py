@@ -11,13 +11,14 @@ from typing import Any, Literal
 from nnspec.compiler.common.values import group_of
 from nnspec.diagnostics import Diagnostic, Span
 from nnspec.language.tree import EncodeLine, Statement, Value, Word
-from nnspec.language.vocabulary import BLOCKS
+from nnspec.language.vocabulary import BLOCKS, SETTINGS
 
 # The spec's text, the program that compiles it, the recipe, a starting model, or none of them.
 Origin = Literal["spec", "caller", "recipe", "model", "default"]
 NOWHERE = Span("")  # the place of a line that no file holds
 LAYER = "network.layer"  # the name of each `hidden`, `layer` and `output` line
 ENCODING = "encode.line"  # the name of each line of `encode`
+VARIED = tuple(SETTINGS["candidate"])  # the statements in which candidates may differ
 _GROUP_WORDS = {"number": "numbers", "category": "categories"}
 
 
@@ -37,14 +38,14 @@ class Settings:
     misstated: frozenset[str] = frozenset()  # the settings that those lines were meant to state
 
     @cached_property
-    def _firsts(self) -> dict[str, Setting]:
+    def _first_by_name(self) -> dict[str, Setting]:
         return {setting.name: setting for setting in reversed(self.entries)}
 
     def __contains__(self, name: str) -> bool:
-        return name in self._firsts
+        return name in self._first_by_name
 
     def __getitem__(self, name: str) -> Setting:
-        return self._firsts[name]
+        return self._first_by_name[name]
 
     def all(self, name: str) -> list[Setting]:
         return [setting for setting in self.entries if setting.name == name]
@@ -64,7 +65,9 @@ class Settings:
 
     def within(self, block: str) -> dict[str, Setting]:
         """Returns a block's settings by their short names: `batch` for `train.batch`."""
-        inside = (x for x in reversed(self._firsts.values()) if x.name.startswith(f"{block}."))
+        inside = (
+            x for x in reversed(self._first_by_name.values()) if x.name.startswith(f"{block}.")
+        )
         return {setting.name.partition(".")[2]: setting for setting in inside}
 
     def without(self, *keywords: str) -> Settings:
@@ -81,14 +84,14 @@ class Settings:
 
         So blocks merge line by line, but any layer replaces all the layers.
         """
-        kept = (self._remainder(setting) for setting in lower.entries)
+        kept = (self._keep_unsaid(setting) for setting in lower.entries)
         entries = (*self.entries, *filter(None, kept))
         return Settings(entries, self.errors + lower.errors, self.misstated | lower.misstated)
 
-    def _remainder(self, lower: Setting) -> Setting | None:
+    def _keep_unsaid(self, lower: Setting) -> Setting | None:
         """Returns what is left of a lower setting once these are laid over it."""
         if lower.name == ENCODING:
-            return self._encoding_remainder(lower) if "encode" in self else lower
+            return self._keep_unselected(lower) if "encode" in self else lower
         if lower.name in self:
             return None
         if lower.is_stated or not ("network.init" in self or "network.init biases" in self):
@@ -98,7 +101,7 @@ class Settings:
         inner = (x for x in lower.block.entries if x.short_name not in outranked)
         return None if lower.short_name in outranked else replace(lower, block=Settings((*inner,)))
 
-    def _encoding_remainder(self, lower: Setting) -> Setting | None:
+    def _keep_unselected(self, lower: Setting) -> Setting | None:
         """Takes from a lower line the kinds that these select. Only the data can match names."""
         selected = (value for setting in self.all(ENCODING) for value in setting.encoding.columns)
         taken = {kind for value in selected for kind in group_of(value)}

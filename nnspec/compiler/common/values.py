@@ -28,6 +28,7 @@ MAX_LAGS = 1_000
 
 
 def wrong(value: Value, what: str, expected: str, help: str | None = None) -> SpecError:
+    """Makes the error that `what` must be something other than this value."""
     message = f"{what} must be {expected}, not `{brief(value)}`"
     return error("wrong-value", message, value.span, help)
 
@@ -112,11 +113,12 @@ def matrix(value: Value, what: str) -> Matrix:
 
 
 def group_of(value: Value) -> tuple[Kind, ...]:
-    """The kinds of column that a bare `numbers`, `categories` or `all` stands for."""
+    """Returns the kinds of column that a bare `numbers`, `categories` or `all` stands for."""
     return GROUPS.get(value.key, ()) if isinstance(value, Word) else ()
 
 
 def repeated(what: str, again: Syntax, first: Syntax, help: str = "keep one of them") -> Diagnostic:
+    """Makes the error that something is stated twice."""
     where = "" if again.span.line == first.span.line else f", first on line {first.span.line}"
     return Diagnostic("repeated", f"`{what}` is stated twice{where}", again.span, help)
 
@@ -125,11 +127,11 @@ def only_value(line: Statement) -> Value:
     first, *others = line.values
     if others:
         message = f"`{line.keyword}` takes one value, but `{brief(others[0])}` follows it"
-        raise error("extra-value", message, others[0].span, _one_value(line))
+        raise error("extra-value", message, others[0].span, _advise_one_value(line))
     return first
 
 
-def _one_value(line: Statement) -> str:
+def _advise_one_value(line: Statement) -> str:
     name, (first, second, *_) = british(line.keyword.text), line.values
     if isinstance(second, Word) and homes(british(second.text)):
         return f"end the setting with a line end or `;` before `{second}`"
@@ -140,7 +142,7 @@ def _one_value(line: Statement) -> str:
 
 
 def setting_name(line: Statement) -> str:
-    """The setting that a line states. `init biases` and `pace biases` are settings of their own."""
+    """Returns the setting that a line states. `init biases` and `pace biases` have both words."""
     name = british(line.keyword.text)
     if name in ("init", "pace") and line.values and is_word(line.values[0], "biases"):
         return f"{name} biases"

@@ -10,7 +10,8 @@ from nnspec.compiler.comparison import fairness
 from nnspec.compiler.comparison.sharing import share_problem
 from nnspec.compiler.compilation import Compilation, Compiled
 from nnspec.compiler.context import Memo
-from nnspec.compiler.search.dimensions import combinations, settings_text
+from nnspec.compiler.search.agreement import share_their_loss
+from nnspec.compiler.search.dimensions import count_combinations, settings_text
 from nnspec.diagnostics import Diagnostic, SpecError, error
 from nnspec.plan import Plan
 from nnspec.registry import Registry
@@ -53,9 +54,7 @@ class Lineup:
     @property
     def share_their_loss(self) -> bool:
         """Whether the score `loss`, and so the height of a curve, means the same for all."""
-        plans = [entry.plan for entry in self.entries.values()]
-        found = [({x.name: (x.encoder, x.loss) for x in y.targets}, y.train.balance) for y in plans]
-        return all(each == found[0] for each in found)
+        return share_their_loss([x.plan for x in self.entries.values()], self.specs[0].registry)
 
 
 def line_up(sources: Sequence[tuple[str, str, Path]], registry: Registry) -> Lineup:
@@ -65,7 +64,7 @@ def line_up(sources: Sequence[tuple[str, str, Path]], registry: Registry) -> Lin
     """
     memo = Memo(kept=3 * len(sources))
     read = partial(Compilation.from_text, registry=registry, memo=memo)
-    alone = _collect(lambda source: _enter(read(*source)), sources)
+    alone = _collect(lambda source: _prepare_for_comparison(read(*source)), sources)
     try:
         specs, notes = share_problem(alone)
     except SpecError:  # what is wrong with one spec, or with what they ask, is the deeper cause
@@ -74,9 +73,9 @@ def line_up(sources: Sequence[tuple[str, str, Path]], registry: Registry) -> Lin
     diagnostics: list[Diagnostic] = []
     entries = _list_entries(specs, diagnostics)
     for other in specs[1:]:
-        fairness.check_parts(specs[0], other)
+        fairness.check_scored_rows(specs[0], other)
     _check_rotation(entries)
-    named = {_name(entry, is_alone=len(specs) == 1): entry for entry in entries}
+    named = {_name_entry(entry, is_alone=len(specs) == 1): entry for entry in entries}
     return Lineup(specs, named, notes, [*dict.fromkeys(diagnostics), *notes])
 
 
@@ -93,13 +92,13 @@ def _collect(step: Callable[[Any], T], specs: Iterable[Any]) -> list[T]:
     return results
 
 
-def _enter(spec: Compilation) -> Compilation:
+def _prepare_for_comparison(spec: Compilation) -> Compilation:
     """Leaves out `expect` and the `search` of the spec's choices, as nothing is judged or kept."""
     for dimension in (dimension for dimension in spec.dimensions if not dimension.options):
         message = "a comparison lists its candidates, and `between` has no end of them"
         advice = f"name some values, as in `choose({dimension.low:g}, {dimension.high:g})`"
         raise error("unlisted", message, dimension.span, advice)
-    if (count := combinations(spec.dimensions)) > MOST_ENTRIES:
+    if (count := count_combinations(spec.dimensions)) > MOST_ENTRIES:
         message = f"the choices make {count:,} candidates, and the limit is {MOST_ENTRIES}"
         advice = "`nnspec run` can search that many"
         raise error("too-large", message, spec.dimensions[-1].span, advice)
@@ -132,7 +131,7 @@ def _list_entries(specs: Sequence[Compilation], diagnostics: list[Diagnostic]) -
     return entries
 
 
-def _name(entry: Entry, is_alone: bool) -> str:
+def _name_entry(entry: Entry, is_alone: bool) -> str:
     settings = settings_text(entry.choice)
     if not settings:
         return entry.spec.name
@@ -141,8 +140,8 @@ def _name(entry: Entry, is_alone: bool) -> str:
 
 def _check_rotation(entries: Sequence[Entry]) -> None:
     """Refuses to score by rotating rows, unless the same ones take their turns in every entry."""
-    plans = [each.plan for each in entries]
-    parts = [(each.split.validation, each.train.restarts) for each in plans]
+    plans = [entry.plan for entry in entries]
+    parts = [(plan.split.validation, plan.train.restarts) for plan in plans]
     rotating = [x for x, (part, _) in zip(entries, parts, strict=True) if part and part.rotating]
     if rotating and not (plans[0].split.test or plans[0].split.folds) and len(set(parts)) > 1:
         message = f"`{rotating[0].spec.name}` validates on rows of its own, and no rows test it"

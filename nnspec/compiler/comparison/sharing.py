@@ -67,7 +67,7 @@ def _share_setting(specs: Specs, name: str, lent: dict[str, dict[str, str]]) -> 
     leader = stating[0] if stating else max(specs, key=lambda spec: stances[spec].care)
     key, text, value, _ = stances[leader]
     for other in (spec for spec in stating if stances[spec].key != key):
-        raise fairness.unlike(
+        raise fairness.refuse_difference(
             leader, other, keyword, "split", f"`{text}`", f"`{stances[other].text}`"
         )
     shared = Settings((Setting(f"split.{keyword}", statement(keyword, text), "caller", value),))

@@ -55,11 +55,11 @@ def check_codes(
     targets = {name: columns.origin(name) for name, kind in kinds.items() if kind == "number"}
     inputs = [x for x in (roles.inputs if roles else ()) if encode.kind(x, "number") == "number"]
     find = partial(coded_columns, dataset.table, lineage, targets, inputs)
-    found = context.memo.cached("codes", (dataset, *targets.items(), *inputs), find)
+    coded = context.memo.cached("codes", (dataset, *targets.items(), *inputs), find)
     has_option = context.reader is not None and "missing" in context.reader.arguments
     asked = encode.asked
     for is_asked in (False, True):
-        if alike := [x for x in found if (x.reached in asked or x.name in asked) == is_asked]:
+        if alike := [x for x in coded if (x.reached in asked or x.name in asked) == is_asked]:
             context.report(report_codes(alike, lineage, has_option, is_asked))
 
 
@@ -73,7 +73,9 @@ def check_values(
     """Checks that every cell is of its column's kind."""
     data, dataset = need(problem.data), need(problem.dataset)
     windows = find_strings(context, inputs)
-    kinds = {name: each.kind for each in inputs for name in each.columns if name not in windows}
+    kinds = {
+        name: source.kind for source in inputs for name in source.columns if name not in windows
+    }
     key = tuple((kinds if windows else kinds | targets).items())
     findings, constants = context.memo.cached(
         "values", (dataset, key), lambda: _check_columns(dataset, key)
@@ -98,13 +100,16 @@ def check_values(
 def _check_columns(
     dataset: Dataset, kinds: tuple[tuple[str, Kind], ...]
 ) -> tuple[list[Diagnostic], dict[str, Diagnostic]]:
-    """What is wrong with the columns and, apart from that, the warning of each constant one."""
-    found: list[tuple[str, Diagnostic]] = []
+    """Returns what is wrong with the columns and, by name, the warning of each constant one."""
+    findings, constants = list[Diagnostic](), dict[str, Diagnostic]()
     for name, kind in kinds:
         try:
             with blaming(dataset.table.span):
-                found += [(name, each) for each in check_column(dataset, name, kind)]
+                for finding in check_column(dataset, name, kind):
+                    if finding.code == "constant-column":
+                        constants[name] = finding
+                    else:
+                        findings.append(finding)
         except SpecError as fault:
-            found += [(name, each) for each in fault.diagnostics]
-    constants = {name: each for name, each in found if each.code == "constant-column"}
-    return [each for _, each in found if each.code != "constant-column"], constants
+            findings += fault.diagnostics
+    return findings, constants

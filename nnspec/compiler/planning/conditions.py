@@ -3,7 +3,7 @@
 from collections.abc import Mapping, Set
 
 from nnspec.compiler.context import Context, need
-from nnspec.compiler.settings.conditions import StatedCondition, at_epoch, is_bounded, scores_read
+from nnspec.compiler.settings.conditions import StatedCondition, at_epoch, is_bounded, list_scores
 from nnspec.diagnostics import Span
 from nnspec.language.tree import (
     Invocation,
@@ -23,7 +23,7 @@ PATIENCE = 50
 def complete_stop(
     context: Context, stated: StatedCondition | None, split: Split, limit: int
 ) -> tuple[Condition, int | None]:
-    """The condition, and the epoch limit if it might otherwise never hold."""
+    """Returns the stop condition, and the default limit on epochs if it might never hold."""
     if not context.settings.states("stop"):
         context.default("stop", None)
     patience = Rule(context.call("stopping_rule", "patience", n=PATIENCE), f"patience({PATIENCE})")
@@ -31,14 +31,17 @@ def complete_stop(
     return stop, None if is_bounded(context, stop) else context.default("epoch_limit", limit)
 
 
-def default_limit(rows: int, in_whole_steps: bool) -> int:
-    """The default limit on epochs, which is higher for small tables as they give few updates."""
+def choose_epoch_limit(rows: int, in_whole_steps: bool) -> int:
+    """Returns the default limit on epochs, which is higher for small tables with few updates."""
     return 10_000 if rows <= 1_000 and not in_whole_steps else 1_000
 
 
-def check_parts(context: Context, stated: StatedCondition, split: Split, restarts: int) -> None:
+def check_scored_rows(
+    context: Context, stated: StatedCondition, split: Split, restarts: int
+) -> None:
+    """Checks that the split has the rows, and training the restarts, that a condition reads."""
     present = {"validation": split.validation, "test": split.test, "folds": split.folds}
-    for subject, score, span in scores_read(context, stated):
+    for subject, score, span in list_scores(context, stated):
         if not present.get(score.part, True):
             wanted = "folds 10" if score.part == "folds" else f"{score.part} 20%"
             rows = "folds" if score.part == "folds" else f"{score.part} rows"
@@ -63,20 +66,23 @@ def check_parts(context: Context, stated: StatedCondition, split: Split, restart
             )
 
 
-def check_kinds(context: Context, stated: StatedCondition, targets: Mapping[str, Kind]) -> None:
-    for subject, score, span in scores_read(context, stated):
+def check_score_kinds(
+    context: Context, stated: StatedCondition, targets: Mapping[str, Kind]
+) -> None:
+    for subject, score, span in list_scores(context, stated):
         kinds = {kind for name, kind in targets.items() if score.target in (None, name)}
         check_kind(context, subject, score.score, kinds, span)
 
 
-def check_series(context: Context, stated: StatedCondition, data: Data) -> None:
-    for subject, score, span in scores_read(context, stated):
+def check_mase_series(context: Context, stated: StatedCondition, data: Data) -> None:
+    for subject, score, span in list_scores(context, stated):
         if score.score == "mase" and not (data.time and data.time.series and data.time.step):
             advice = "write `time COLUMN per SERIES`, with `lags` or `forecast`; or use `mae`"
             context.error("missing-value", f"`{subject}` needs several series", span, advice)
 
 
 def check_kind(context: Context, subject: str, score: str, kinds: Set[Kind], span: Span) -> None:
+    """Checks that a score can be worked out for targets of these kinds."""
     if score in OF_A_CLASS and "category" not in kinds:
         advice = "score a number with `rmse`, `mae` or `r2`, or predict it `as class`"
         context.error("wrong-kind", f"`{subject}` needs a class to predict", span, advice)

@@ -43,7 +43,7 @@ def adopt(draft: Draft, earlier: EarlierModel) -> None:
     pairs = zip(plan.targets, earlier.encoding.targets, strict=True)
     targets = [replace(target, classes=known.classes) for target, known in pairs]
     if not context.settings.states(LAYER):
-        draft.layers = list(_layers(need(draft.layers)[-1], earlier))
+        draft.layers = list(_inherit_layers(need(draft.layers)[-1], earlier))
         output = earlier.network.output.name
         targets = [
             replace(target, function=earlier.plugins.get((output, number), target.function))
@@ -59,7 +59,7 @@ def adopt(draft: Draft, earlier: EarlierModel) -> None:
         targets = [replace(target, interval=None) for target in targets]
     exposure = need(need(draft.problem.dataset).exposure)
     draft.targets = targets
-    draft.split = _with_free_validation(context, plan.split, exposure, earlier)
+    draft.split = _free_validation(context, plan.split, exposure, earlier)
     if train.restarts < (members := len(earlier.committee.members)):
         message = f"{earlier.name} has {members:,} members, and only {train.restarts:,} can go on"
         advice = "leave out `restarts` to train them all"
@@ -92,10 +92,10 @@ def _report_inherited(context: Context, plan: Plan, earlier: EarlierModel) -> No
         context.warn("dropped-line", message, context.place("data"), advice)
 
 
-def _with_free_validation(
+def _free_validation(
     context: Context, split: Split, exposure: Exposure, earlier: EarlierModel
 ) -> Split:
-    """Tells of the rows that the model has used, and ends a rotation that they leave too thin."""
+    """Notes the rows that the model has used, and ends a rotation that they leave too thin."""
     uses, is_split = exposure.uses, split.validation or split.test or split.folds
     if not (is_split and not exposure.doubt and (used := np.count_nonzero(uses))):
         return split
@@ -112,43 +112,43 @@ def _with_free_validation(
 
 def _check_targets(context: Context, targets: Sequence[Target], earlier: EarlierModel) -> None:
     known, span = earlier.encoding.targets, context.place("predict")
-    ours, theirs = ([each.name for each in own] for own in (targets, known))
+    ours, theirs = ([target.name for target in side] for side in (targets, known))
     if ours != theirs:
         message = f"the spec predicts {listed(ours)}, but {earlier.name} predicts {listed(theirs)}"
         raise error(MISMATCH, message, span, "predict the same columns, in the same order")
-    for own, other in zip(targets, known, strict=True):
-        if own.kind != other.kind or own.columns != other.columns:
+    for target, other in zip(targets, known, strict=True):
+        if target.kind != other.kind or target.columns != other.columns:
             kind = "winner" if other.columns[1:] else "class" if other.classes else "number"
-            message = f"{earlier.name} predicts `{own.name}` as a {kind}, and the spec does not"
+            message = f"{earlier.name} predicts `{target.name}` as a {kind}, and the spec does not"
             raise error(MISMATCH, message, span, f"add `as {kind}`")
-        if new := [label for label in own.classes if label not in other.classes]:
-            message = f"`{own.name}` has {listed(new)}, for which {earlier.name} has no output"
+        if new := [label for label in target.classes if label not in other.classes]:
+            message = f"`{target.name}` has {listed(new)}, for which {earlier.name} has no output"
             advice = f"its classes are {listed(other.classes, 10)}; to add one, train afresh"
             raise error(MISMATCH, message, span, advice)
-        if own.decision and not isinstance(other.decoder, Winner | Threshold):
+        if target.decision and not isinstance(other.decoder, Winner | Threshold):
             message = f"`decide` needs probabilities, and {earlier.name} gives none"
             raise error(MISMATCH, message, context.place("decide"), "remove it, or train afresh")
 
 
 def _check_lets(context: Context, plan: Plan, earlier: EarlierModel) -> None:
-    """A column that both make must be made alike, or the weights would meet other values."""
+    """Checks that the spec and the model make each column of the same name in the same way."""
     ours, theirs = (
-        {each.name: each.sources[0] for each in own if isinstance(each, Derived)}
-        for own in (plan.data.derived, earlier.data.derived)
+        {made.name: made.sources[0] for made in columns if isinstance(made, Derived)}
+        for columns in (plan.data.derived, earlier.data.derived)
     )
     for name in (name for name in ours if theirs.get(name, ours[name]) != ours[name]):
         message = f"{earlier.name} makes `{name}` as `{brief(theirs[name], 80)}`"
         raise error(MISMATCH, message, context.place("let"), "make it so here too, or train afresh")
 
 
-def _layers(output: StatedLayer, earlier: EarlierModel) -> Iterator[StatedLayer]:
-    """The model's layers as a plan has them. They are named there, but never wired from it."""
+def _inherit_layers(output: StatedLayer, earlier: EarlierModel) -> Iterator[StatedLayer]:
+    """Yields the model's layers as a plan names them. They are never wired from that plan."""
     recorded = {layer.name: layer for layer in earlier.plan.layers} if earlier.plan else {}
     is_recorded = list(recorded) == list(earlier.network.sizes)  # a blend's layers are not
     for layer in earlier.network.layers:
         sources = (
-            LayerSource("layer", each) if isinstance(each, str) else LayerSource("input")
-            for each in layer.sources
+            LayerSource("layer", source) if isinstance(source, str) else LayerSource("input")
+            for source in layer.sources
         )
         planned = replace(output.layer, name=layer.name, sources=tuple(dict.fromkeys(sources)))
         if is_recorded and not isinstance(layer, PluginLayer):
@@ -165,26 +165,28 @@ def _layers(output: StatedLayer, earlier: EarlierModel) -> Iterator[StatedLayer]
         yield replace(output, untuned=planned)
 
 
-def with_slopes(network: Network) -> Network:
-    """A saved activation has only its value, and training needs its derivative too."""
+def add_slopes(network: Network) -> Network:
+    """Gives each saved activation its derivative, which only training needs."""
 
-    def head(own: Head) -> Head:
-        if not isinstance(own.function, Formula) or "slope" in own.function.outputs:
-            return own
-        value = own.function.outputs["value"]
+    def head(saved: Head) -> Head:
+        if not isinstance(saved.function, Formula) or "slope" in saved.function.outputs:
+            return saved
+        value = saved.function.outputs["value"]
         outputs = {"value": value, "slope": derivative(Tracer(value), symbol("x")).node}
-        return replace(own, function=Formula(outputs, own.function.settings))
+        return replace(saved, function=Formula(outputs, saved.function.settings))
 
     layers = (
-        each if isinstance(each, PluginLayer) else replace(each, heads=tuple(map(head, each.heads)))
-        for each in network.layers
+        layer
+        if isinstance(layer, PluginLayer)
+        else replace(layer, heads=tuple(map(head, layer.heads)))
+        for layer in network.layers
     )
     return replace(network, layers=tuple(layers))
 
 
-def kept_encoding(context: Context, fresh: Encoding, earlier: EarlierModel) -> Encoding:
-    """The model's encoders, if they suit the columns that `fresh` was fitted to."""
-    ours, theirs = ({x.name: x for x in own.fields} for own in (fresh, earlier.encoding))
+def keep_encoding(context: Context, fresh: Encoding, earlier: EarlierModel) -> Encoding:
+    """Returns the model's encoders, once they are found to suit the columns of `fresh`."""
+    ours, theirs = ({x.name: x for x in encoding.fields} for encoding in (fresh, earlier.encoding))
     span = context.place("inputs", "ignore", "data")
     if extra := [name for name in ours if name not in theirs]:
         message = f"the spec reads {listed(extra)}, which {earlier.name} does not"
@@ -193,21 +195,21 @@ def kept_encoding(context: Context, fresh: Encoding, earlier: EarlierModel) -> E
         message = f"{earlier.name} reads {listed(lacking)}, which the spec does not"
         advice = "the data must have each of its columns, and `inputs` must name them"
         context.error(MISMATCH, message, span, advice)
-    fields = context.each(
-        lambda x: _field(context, need(ours.get(x.name)), x, earlier), theirs.values()
+    fields = context.attempt_all(
+        lambda x: _widen_field(context, need(ours.get(x.name)), x, earlier), theirs.values()
     )
     pairs = zip(fresh.targets, earlier.encoding.targets, strict=True)
-    targets = (_kept_target(own, known) for own, known in pairs)
+    targets = (_keep_target(target, known) for target, known in pairs)
     return Encoding(tuple(fields), earlier.encoding.forms, tuple(targets))
 
 
-def _kept_target(fresh: Output, known: Output) -> Output:
+def _keep_target(fresh: Output, known: Output) -> Output:
     """Gives the model's target the plan's rule. Its positive class stays, however common now."""
     is_lopsided = fresh.is_lopsided and fresh.rarer == known.rarer
     return replace(known, is_lopsided=is_lopsided, decision=fresh.decision)
 
 
-def with_new_range(
+def fit_new_range(
     plan: Plan, dataset: Dataset, rows: Partition, encoding: Encoding, earlier: EarlierModel
 ) -> Encoding:
     """Lowers each target's floor to the new rows, and refuses numbers that an encoder cannot take.
@@ -239,14 +241,14 @@ def _refuse_outside(column: Column, low: float, high: float, earlier: EarlierMod
     values = column.numbers()
     if len(rows := np.flatnonzero((values < low) | (values > high))):
         takes = f"from {low:g} to {high:g}" if high < np.inf else f"above {round(low, 12):zg}"
-        found = f"`{column.name}` is {values[rows[0]]:g} here"
-        message = f"{found}, but the encoder of {earlier.name} takes only numbers {takes}"
+        cell = f"`{column.name}` is {values[rows[0]]:g} here"
+        message = f"{cell}, but the encoder of {earlier.name} takes only numbers {takes}"
         advice = "leave such rows out with `where`, or train afresh with another encoder"
         raise error("out-of-range", message, column.span(int(rows[0])), advice)
 
 
-def _field(context: Context, fresh: Field, known: Field, earlier: EarlierModel) -> Field:
-    """The model's field, with a training range that takes in the new rows."""
+def _widen_field(context: Context, fresh: Field, known: Field, earlier: EarlierModel) -> Field:
+    """Returns the model's field, with a training range that takes in the new rows."""
     if fresh.kind != known.kind:
         message = (
             f"`{known.name}` is {_KINDS[known.kind]} to {earlier.name}, "
@@ -266,49 +268,51 @@ def _field(context: Context, fresh: Field, known: Field, earlier: EarlierModel) 
 
 
 def check_layers(stated: Sequence[StatedLayer], network: Network, earlier: EarlierModel) -> None:
-    """The spec's layers must be the model's, whatever they are called."""
+    """Checks that the spec's layers are the model's, whatever they are called."""
     theirs = earlier.network
     advice = "state the layers that it was trained with, or state none and they are taken from it"
     if len(network.layers) != len(theirs.layers):
         count = counted(len(network.layers), "layer")
         message = f"the spec has {count}, but {earlier.name} has {len(theirs.layers):,}"
         raise error(MISMATCH, message, stated[0].line.span, advice)
-    for declared, own, other in zip(stated, network.layers, theirs.layers, strict=True):
-        if _described(own) != _described(other):
-            cause = f"is {_described(own)}, but {_described(other)}"
-        elif _sources(network, own) != _sources(theirs, other):
+    for declared, layer, other in zip(stated, network.layers, theirs.layers, strict=True):
+        if _describe_layer(layer) != _describe_layer(other):
+            cause = f"is {_describe_layer(layer)}, but {_describe_layer(other)}"
+        elif _locate_sources(network, layer) != _locate_sources(theirs, other):
             cause = "reads other sources than"
-        elif not _are_alike(own, other, network.fan_in(own)):
+        elif not _are_layers_alike(layer, other, network.fan_in(layer)):
             cause = "has other settings than"
         else:
             continue
-        raise error(MISMATCH, f"`{own.name}` {cause} in {earlier.name}", declared.line.span, advice)
+        raise error(
+            MISMATCH, f"`{layer.name}` {cause} in {earlier.name}", declared.line.span, advice
+        )
 
 
-def _described(layer: AnyLayer) -> str:
+def _describe_layer(layer: AnyLayer) -> str:
     if isinstance(layer, PluginLayer):
         return f"a `{layer.plugin}` of {counted(layer.size, 'unit')}"
     return joined([counted(head.size, f"`{head.name}` unit") for head in layer.heads], "and")
 
 
-def _sources(network: Network, layer: AnyLayer) -> list[int | range]:
+def _locate_sources(network: Network, layer: AnyLayer) -> list[int | range]:
     names = list(network.sizes)
-    return [names.index(each) if isinstance(each, str) else each for each in layer.sources]
+    return [names.index(source) if isinstance(source, str) else source for source in layer.sources]
 
 
-def _are_alike(own: AnyLayer, other: AnyLayer, fan_in: int) -> bool:
-    if list(own.shapes(fan_in).items()) != list(other.shapes(fan_in).items()):
+def _are_layers_alike(layer: AnyLayer, other: AnyLayer, fan_in: int) -> bool:
+    if list(layer.shapes(fan_in).items()) != list(other.shapes(fan_in).items()):
         return False
-    if isinstance(own, PluginLayer) or isinstance(other, PluginLayer):
+    if isinstance(layer, PluginLayer) or isinstance(other, PluginLayer):
         return True
-    return all(map(_is_same_function, own.heads, other.heads))
+    return all(map(_is_same_function, layer.heads, other.heads))
 
 
-def _is_same_function(own: Head, other: Head) -> bool:
-    if own.function is None or other.function is None or own.learned:
+def _is_same_function(head: Head, other: Head) -> bool:
+    if head.function is None or other.function is None or head.learned:
         return True
     with np.errstate(all="ignore"):
         ours, theirs = (
-            each.evaluate("value", x=_PROBES) for each in (own.function, other.function)
+            function.evaluate("value", x=_PROBES) for function in (head.function, other.function)
         )
     return bool(np.allclose(ours, theirs, equal_nan=True))

@@ -3,8 +3,8 @@
 from dataclasses import replace
 
 from nnspec.compiler.common import values
-from nnspec.compiler.context import Block, Context
-from nnspec.compiler.planning.layers import shape_of
+from nnspec.compiler.context import BlockValues, Context
+from nnspec.compiler.planning.layers import probe_activation
 from nnspec.dataset import Dataset
 from nnspec.diagnostics import Span, error, nearest
 from nnspec.encoding import Sample, Threshold, Winner
@@ -22,13 +22,13 @@ def add_decisions(
 ) -> list[Target]:
     """Gives each target its decision rule or its interval. `split` is None if it is wrong."""
     if line := context.settings.line("decide"):
-        targets = context.attempt(_with_rule, context, line, dataset, targets) or targets
+        targets = context.attempt(_add_rule, context, line, dataset, targets) or targets
     if line := context.settings.line("interval"):
-        targets = _with_intervals(context, line, targets, split)
+        targets = _add_intervals(context, line, targets, split)
     return targets
 
 
-def check_training(block: Block) -> None:
+def check_training(block: BlockValues) -> None:
     """Checks that training leaves `decide` the probabilities that it needs."""
     context, train = block.context, Train(**block.values)
     if "decide" not in context.settings:
@@ -43,19 +43,23 @@ def check_training(block: Block) -> None:
         context.warn("shifted-probabilities", message, block.line("balance").span, advice)
 
 
-def _with_rule(
+def _add_rule(
     context: Context, line: Statement, dataset: Dataset, targets: list[Target]
 ) -> list[Target]:
     rule, label, span = context.value("decide")
-    target = _decided(line, targets, label)
+    target = _find_decided_target(line, targets, label)
     _check_probabilities(context, line, target)
-    positive = _class_named(label, target) if label else _positive(context, span, dataset, target)
+    positive = (
+        _require_class(label, target)
+        if label
+        else _pick_positive_class(context, span, dataset, target)
+    )
     decided = replace(target, decision=replace(rule, positive=positive))
-    return [decided if each is target else each for each in targets]
+    return [decided if other is target else other for other in targets]
 
 
-def _decided(line: Statement, targets: list[Target], label: Value | None) -> Target:
-    """The target of two classes. Among several, it is the one that has the positive class."""
+def _find_decided_target(line: Statement, targets: list[Target], label: Value | None) -> Target:
+    """Finds the target of two classes. Among several, it is the one with the positive class."""
     pairs = [target for target in targets if len(target.classes) == 2]
     if not pairs:
         first = targets[0]
@@ -63,9 +67,9 @@ def _decided(line: Statement, targets: list[Target], label: Value | None) -> Tar
         advice = "remove it" if first.classes else "for a number, `interval 90%` shows the doubt"
         message = f"`decide` needs a target of two classes, and `{first.name}` {has}"
         raise error("wrong-kind", message, line.span, advice)
-    named = [target for target in pairs if label and _find(label, target)] or pairs
+    named = [target for target in pairs if label and _match_class(label, target)] or pairs
     if len(named) > 1:
-        message = f"`decide` could apply to {listing([each.name for each in named], 'or')}"
+        message = f"`decide` could apply to {listing([target.name for target in named], 'or')}"
         advice = "name a class that only one of them has with `positive`, or give each its own spec"
         raise error("ambiguous-target", message, line.span, advice)
     return named[0]
@@ -79,28 +83,28 @@ def _check_probabilities(context: Context, line: Statement, target: Target) -> N
             message = f"`decide` needs probabilities, and `{target.encoder.name}` gives none"
             advice = "encode the target with `onehot` or `binary`"
             raise error("conflict", message, line.span, advice)
-    if shape_of(context, target.function).is_flat:
+    if probe_activation(context, target.function).is_flat:
         message = f"`decide` needs probabilities, and `{target.function.name}` gives none"
         raise error("conflict", message, line.span, "write `output softmax` or `output sigmoid`")
 
 
-def _find(label: Value, target: Target) -> str | None:
+def _match_class(label: Value, target: Target) -> str | None:
     if not isinstance(label, Word | String | Number):
         raise values.wrong(label, "`positive`", "a class", 'for example, `positive = "yes"`')
     alike = [name for name in target.classes if name.casefold() == label.text.casefold()]
     return label.text if label.text in alike else next(iter(alike), None)
 
 
-def _class_named(label: Value, target: Target) -> str:
-    if found := _find(label, target):
-        return found
+def _require_class(label: Value, target: Target) -> str:
+    if name := _match_class(label, target):
+        return name
     text = getattr(label, "text", "")
     near = nearest(text, target.classes)
     advice = f"the nearest is `{near}`" if near else f"it has {listing(target.classes)}"
     raise error("unknown-label", f"`{target.name}` has no class `{text}`", label.span, advice)
 
 
-def _positive(context: Context, span: Span, dataset: Dataset, target: Target) -> str:
+def _pick_positive_class(context: Context, span: Span, dataset: Dataset, target: Target) -> str:
     """Picks the positive class: that of the model which training starts from, else the rarer."""
     for known in context.earlier.encoding.targets if context.earlier else ():
         if known.name == target.name and known.positive is not None:
@@ -118,7 +122,7 @@ def _positive(context: Context, span: Span, dataset: Dataset, target: Target) ->
     return label
 
 
-def _with_intervals(
+def _add_intervals(
     context: Context, line: Statement, targets: list[Target], split: Split | None
 ) -> list[Target]:
     share = context.value("interval")

@@ -9,15 +9,15 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from nnspec.compiler.common.settings import LAYER
-from nnspec.compiler.context import Block, Context, Skip, blaming, need
+from nnspec.compiler.context import BlockValues, Context, Skip, blaming, need
 from nnspec.compiler.planning import continuing
 from nnspec.compiler.planning.layers import ActivationShape, StatedLayer
 from nnspec.compiler.planning.planner import Draft
-from nnspec.compiler.planning.train import optimiser_of
-from nnspec.compiler.planning.wiring import check_hand_set, free_weights, responses, wire
+from nnspec.compiler.planning.train import inspect_optimiser
+from nnspec.compiler.planning.wiring import check_hand_set, count_free_weights, find_responses, wire
 from nnspec.compiler.problem.split import FEW_ROWS
-from nnspec.compiler.settings.conditions import at_epoch, fold_rule
-from nnspec.compiler.settings.layers import LayerShape
+from nnspec.compiler.settings.conditions import at_epoch, find_fold_rule
+from nnspec.compiler.settings.layers import LayerLine
 from nnspec.dataset import (
     Dataset,
     Fitter,
@@ -75,7 +75,7 @@ class DryRun:
     dataset: Dataset
     fitted: Fitted
     layers: list[StatedLayer]
-    train: Block
+    train: BlockValues
 
     @property
     def pairs(self) -> list[tuple[StatedLayer, AnyLayer]]:
@@ -83,11 +83,12 @@ class DryRun:
 
     @property
     def examples(self) -> int:
-        """How many the training rows make."""
+        """The number of examples that the training rows make."""
         train, starts = self.fitted.rows.train, self.fitted.encoding.starts(self.dataset.table)
         return len(train) if starts is None else int(np.diff(starts)[train].sum())
 
     def place(self, setting: str) -> Span:
+        """Returns the line of a `train` setting, or else the output layer's."""
         return self.train.line(setting).span if setting in self.train else self.layers[-1].line.span
 
 
@@ -102,12 +103,14 @@ def dry_run(draft: Draft, samples: Samples | None) -> tuple[Plan, Fitted]:
     )
     strata = tuple((target.columns, target.kind, target.classes) for target in plan.targets)
     key = dataset, plan.split, strata
-    rows, fitter = context.memo.cached("split", key, lambda: _divide(context, plan, dataset))
-    encoding = _encode(context, plan, dataset, rows, fitter, samples)
+    rows, fitter = context.memo.cached(
+        "split", key, lambda: _partition_rows(context, plan, dataset)
+    )
+    encoding = _fit_encoding(context, plan, dataset, rows, fitter, samples)
     _check_output_size(need(draft.lines)[-1].value, encoding)
     layers = need(draft.layers)
     plan = replace(plan, inputs=need(draft.inputs), layers=tuple(x.layer for x in layers))
-    network, inherited = _wire(context, plan, encoding, layers)
+    network, inherited = _wire_or_inherit(context, plan, encoding, layers)
     fitted = Fitted(rows, encoding, network, fitter, inherited)
     run = DryRun(context, plan, dataset, fitted, layers, draft.train)
     _check_sizes(run)
@@ -129,26 +132,26 @@ def dry_run(draft: Draft, samples: Samples | None) -> tuple[Plan, Fitted]:
     return plan, fitted
 
 
-def _wire(
+def _wire_or_inherit(
     context: Context, plan: Plan, encoding: Encoding, layers: list[StatedLayer]
 ) -> tuple[Network, Inherited | None]:
     if (earlier := context.earlier) is None:
         return wire(context, plan, encoding, layers), None
     if not context.settings.states(LAYER):
-        network = continuing.with_slopes(earlier.network)
+        network = continuing.add_slopes(earlier.network)
         return network, Inherited(earlier.committee.members, network)
     network = wire(context, plan, encoding, layers)
     continuing.check_layers(layers, network, earlier)
     return network, Inherited(earlier.committee.members, None)
 
 
-def _divide(context: Context, plan: Plan, dataset: Dataset) -> tuple[Partition, Fitter]:
+def _partition_rows(context: Context, plan: Plan, dataset: Dataset) -> tuple[Partition, Fitter]:
     with blaming(context.place("split", "data")):
         rows = partition(plan, dataset)
     return rows, Fitter(dataset.table, rows.train, context.registry, context.folder)
 
 
-def _encode(
+def _fit_encoding(
     context: Context,
     plan: Plan,
     dataset: Dataset,
@@ -163,10 +166,10 @@ def _encode(
     with blaming(context.place("encode", "data")):
         encoding = fitter.encoding(plan, samples)
         if context.earlier:
-            encoding = continuing.kept_encoding(context, encoding, context.earlier)
-            encoding = continuing.with_new_range(plan, dataset, rows, encoding, context.earlier)
+            encoding = continuing.keep_encoding(context, encoding, context.earlier)
+            encoding = continuing.fit_new_range(plan, dataset, rows, encoding, context.earlier)
         if plan.inputs:
-            strings = [each.name for each in encoding.fields if each.kind == "string"]
+            strings = [field.name for field in encoding.fields if field.kind == "string"]
             key = fitter, *(target.encoder for target in plan.targets), *strings
             context.memo.cached("targets", key, check_targets)
     return encoding
@@ -186,29 +189,30 @@ def _check_divisions(run: DryRun) -> None:
     count = context.memo.cached("pieces", rows, lambda: pieces(dealing, run.dataset, smallest))
     has_repeats = count < len(smallest) and not split.group
     noun = "group" if split.group else "row"
-    found = counted(count, f"distinct training {noun}" if has_repeats else f"training {noun}")
-    if (rule := fold_rule(context, plan.stop)) and rule.folds > count:
-        message = f"{rule.folds:,} folds are more than the {found}"
+    available = counted(count, f"distinct training {noun}" if has_repeats else f"training {noun}")
+    if (rule := find_fold_rule(context, plan.stop)) and rule.folds > count:
+        message = f"{rule.folds:,} folds are more than the {available}"
         raise error("bad-split", message, context.place("stop"), "use fewer folds")
     turns = split.validation.turns(plan.train.restarts) if split.validation else 0
     if split.validation and split.validation.rotating and (2 if has_repeats else turns) > count:
-        message = f"validation cannot rotate in {turns:,} turns over {found}"
+        message = f"validation cannot rotate in {turns:,} turns over {available}"
         advice = "write `split { validation 20% }`"
         raise error("bad-split", message, context.place("split"), advice)
 
 
 def _try_plugins(run: DryRun) -> None:
+    """Lowers the plan, so that a plugin that cannot be traced or run fails before training."""
     context, plan, fitted = run.context, run.plan, run.fitted
-    if rule := fold_rule(context, plan.stop):
+    if rule := find_fold_rule(context, plan.stop):
         plan = replace(plan, stop=at_epoch(rule.limit))
     context.report(*lower(plan, fitted.encoding, context.registry, fitted.inherited).notes)
     if plan.train.balance or plan.train.augment:
         encoded = plan.inputs if plan.train.augment else None
         key = fitted.rows, plan.train.balance, plan.train.augment, encoded
-        context.memo.cached("synthetic", key, lambda: _try_rows(run))
+        context.memo.cached("synthetic", key, lambda: _try_balance_and_augment(run))
 
 
-def _try_rows(run: DryRun) -> None:
+def _try_balance_and_augment(run: DryRun) -> None:
     table, encoding = run.dataset.table, run.fitted.encoding
     examples = encoding.examples(table, np.float32)
     material = Material(table, encoding, examples, run.fitted.rows.train)
@@ -216,10 +220,10 @@ def _try_rows(run: DryRun) -> None:
     augmenter(run.plan, material, run.context.registry)
 
 
-def _check_output_size(output: LayerShape, encoding: Encoding) -> None:
+def _check_output_size(output: LayerLine, encoding: Encoding) -> None:
     stated, needed = output.size, encoding.output_size
     if stated and stated.value != needed:
-        needs = [_needs(target) for target in encoding.targets]
+        needs = [_describe_units(target) for target in encoding.targets]
         message = f"the output has {counted(int(stated.value), 'unit')}, but needs {needed}"
         advice = f"{', and '.join(needs[:3])}; leave the size out to take it from the data"
         raise error("wrong-size", message, stated.span, advice)
@@ -239,7 +243,7 @@ def _check_sizes(run: DryRun) -> None:
             declared.block.idle(name, "on a layer with no parameters")
 
 
-def _needs(target: Output) -> str:
+def _describe_units(target: Output) -> str:
     what = f"has {len(target.classes)} classes and " if target.classes else ""
     return f"`{target.name}` {what}takes {counted(len(target.units), 'unit')}"
 
@@ -254,7 +258,7 @@ def _check_output(run: DryRun, target: Target, fitted: Output, head: Head) -> No
     if function.normalises and run.plan.train.calibrate and not isinstance(fitted.decoder, Winner):
         message = f"`calibrate` needs a unit for each class, and `{target.name}` has another code"
         raise error("conflict", message, run.place("calibrate"), "remove it")
-    codes = computed(fitted.decoder.encode, _extremes(run, target)[:, None])
+    codes = computed(fitted.decoder.encode, _find_extreme_values(run, target)[:, None])
     least, most = float(codes.min()), float(codes.max())
     low, high = function.bounds
     may_stretch = head.learned and not run.plan.layers[-1].frozen_weights
@@ -273,7 +277,7 @@ def _check_output(run: DryRun, target: Target, fitted: Output, head: Head) -> No
         raise error("conflict", message, run.place("loss"), advice)
 
 
-def _extremes(run: DryRun, target: Target) -> np.ndarray:
+def _find_extreme_values(run: DryRun, target: Target) -> np.ndarray:
     if target.kind == "category":
         return np.arange(len(target.classes), dtype=float)
     numbers = run.dataset.table[target.name].numbers()[run.fitted.rows.train]
@@ -282,15 +286,17 @@ def _extremes(run: DryRun, target: Target) -> np.ndarray:
 
 def _check_learning(run: DryRun) -> None:
     """Checks that the optimiser can reach every weight that is free to change."""
-    context, optimiser = run.context, optimiser_of(run.context, run.plan.train.optimiser)
+    context, optimiser = run.context, inspect_optimiser(run.context, run.plan.train.optimiser)
     network = run.fitted.network
-    free = {layer.name: free_weights(stated.layer, layer, network) for stated, layer in run.pairs}
+    free = {
+        layer.name: count_free_weights(stated.layer, layer, network) for stated, layer in run.pairs
+    }
     if not any(free.values()):
         advice = "to evaluate the weights as they are, write `stop when epoch >= 0`"
         raise error("conflict", "every weight is frozen", context.place("network"), advice)
     if not optimiser.traits.ignores_slope:
         _check_slopes(run, free, optimiser.name)
-    elif hidden := [each for each in run.layers[:-1] if free[each.layer.name]]:
+    elif hidden := [stated for stated in run.layers[:-1] if free[stated.layer.name]]:
         message = (
             f"`{optimiser.name}` trains a single layer, and cannot train `{hidden[0].layer.name}`"
         )
@@ -303,7 +309,7 @@ def _check_learning(run: DryRun) -> None:
     if run.plan.train.schedule and optimiser.is_formula and not (optimiser.unpaced or is_pulled):
         with blaming(run.place("optimiser")):
             _check_schedule(run, need(run.plan.train.optimiser))
-    _warn_of_shape(run, sum(free.values()))
+    _warn_of_architecture(run, sum(free.values()))
 
 
 def _check_schedule(run: DryRun, optimiser: Call) -> None:
@@ -316,7 +322,7 @@ def _check_schedule(run: DryRun, optimiser: Call) -> None:
 def _check_l1(run: DryRun) -> None:
     heirs = (layer for layer in run.plan.layers if layer.l1 is None and not layer.frozen_weights)
     parameters = (x for layer in heirs for x in run.fitted.network.parameters[layer.name].values())
-    if not any(len(each.shape) > 1 for each in parameters):
+    if not any(len(parameter.shape) > 1 for parameter in parameters):
         run.train.idle("l1", "where every matrix is frozen, or has an `l1` of its own")
 
 
@@ -337,7 +343,7 @@ def _check_average(run: DryRun) -> None:
 def _check_slopes(run: DryRun, free: dict[str, int], optimiser: str) -> None:
     reached, blocker = {run.fitted.network.output.name}, None
     for declared, layer in reversed(run.pairs):
-        flat = [name for name, x in responses(declared.layer, layer).items() if x == "flat"]
+        flat = [name for name, x in find_responses(declared.layer, layer).items() if x == "flat"]
         blocker = (flat[0], declared) if flat else blocker
         # A plugin's parameters may come after its flat part, but weights come before a function.
         is_cut_off = layer.name not in reached or (flat and not declared.layer.plugin)
@@ -369,12 +375,14 @@ def _check_least_squares(run: DryRun, weights: int, optimiser: str) -> None:
         raise error("too-large", message, run.place("optimiser"), advice)
 
 
-def _warn_of_shape(run: DryRun, weights: int) -> None:
+def _warn_of_architecture(run: DryRun, weights: int) -> None:
     context, encoding = run.context, run.fitted.encoding
     # A linear plugin, such as one that scales or embeds, has its uses with no hidden layer.
     hidden = [stated for stated in run.layers[:-1] if not stated.layer.plugin]
-    found = (x for stated, layer in run.pairs[:-1] for x in responses(stated.layer, layer).values())
-    if hidden and all(response == "linear" for response in found):
+    kinds = (
+        x for stated, layer in run.pairs[:-1] for x in find_responses(stated.layer, layer).values()
+    )
+    if hidden and all(response == "linear" for response in kinds):
         message = "every hidden layer is linear, so the network can do no more than a single layer"
         context.warn("linear-layers", message, hidden[0].line.span, "use `tanh` or `relu`")
     sources = {source for layer in run.plan.layers for source in layer.sources}
@@ -394,11 +402,11 @@ def _warn_of_shape(run: DryRun, weights: int) -> None:
 
 
 def _is_toy(run: DryRun) -> bool:
-    """Whether the rows are there to be learnt by heart: typed, a handful, or a truth table."""
+    """Tells whether the rows are there to be learnt by heart: typed, few, or a truth table."""
     rows, names = len(run.dataset.table), run.fitted.encoding.input_units
     if run.plan.data.rows is not None or rows < FEW_ROWS:
         return True
     if not 1 < len(names) <= math.log2(rows):
         return False
     cells = [run.dataset.table[name].texts() for name in names]
-    return len(set(zip(*cells, strict=True))) == math.prod(len(set(each)) for each in cells)
+    return len(set(zip(*cells, strict=True))) == math.prod(len(set(texts)) for texts in cells)

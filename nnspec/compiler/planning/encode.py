@@ -42,7 +42,7 @@ class EncoderLine:
 
     @property
     def takes_inputs(self) -> bool:
-        return all(isinstance(each, InputEncoder) for each in self.plugins)
+        return all(isinstance(plugin, InputEncoder) for plugin in self.plugins)
 
     @property
     def takes_targets(self) -> bool:
@@ -69,7 +69,7 @@ class EncodeBlock:
     def asked(self) -> set[str]:
         """The columns that the user names, and so vouches for. The recipe vouches for none."""
         lines = (*self.named.items(), *self.targets.items())
-        return {name for name, each in lines if each.setting.is_stated}
+        return {name for name, line in lines if line.setting.is_stated}
 
     @property
     def by_character(self) -> bool:
@@ -77,7 +77,7 @@ class EncodeBlock:
         return any(line.traits.by_character for line in lines)
 
     def kind(self, name: str, held: Kind) -> Kind:
-        """What an input is encoded as, given the kind of values that it holds."""
+        """Returns the kind that an input is encoded as, given the kind of values that it holds."""
         line = self.named.get(name) or self.groups.get(held)
         return line.kind if line else held
 
@@ -89,7 +89,7 @@ def assign_encoders(context: Context, roles: ColumnRoles | None) -> EncodeBlock:
     for setting in context.settings.all(ENCODING):
         encoders = context.attempt(_create_encoders, context, setting)
         for value in setting.encoding.columns:
-            context.attempt(_assign, context, encode, encoders, value, roles, copied)
+            context.attempt(_assign_columns, context, encode, encoders, value, roles, copied)
     if roles is None:
         return replace(encode, targets=encode.named)
     for target in roles.targets:
@@ -104,15 +104,15 @@ def assign_encoders(context: Context, roles: ColumnRoles | None) -> EncodeBlock:
 def _assign_copied(
     encode: EncodeBlock, name: str, lines: list[EncoderLine], is_own_code: bool
 ) -> None:
-    """The input takes the first line that suits it, and the target the last."""
+    """Gives a column that is input and target the first and the last line that suit it."""
     for yields in (True, False):  # a candidate's lines replace the shared ones
-        own = [each for each in lines if each.setting.yields == yields]
-        for_input = [each for each in own if each.takes_inputs or not each.takes_targets][:1]
-        for_target = [each for each in own if each.takes_targets and not is_own_code][-1:]
-        for each in (each for each in own if each not in (*for_input, *for_target)):
+        level = [line for line in lines if line.setting.yields == yields]
+        for_input = [line for line in level if line.takes_inputs or not line.takes_targets][:1]
+        for_target = [line for line in level if line.takes_targets and not is_own_code][-1:]
+        for line in (line for line in level if line not in (*for_input, *for_target)):
             message = f"this line is left over for `{name}`, which is an input and a target"
             advice = "give it one line for both, or the input's line and then the target's"
-            raise error("repeated", message, each.line.span, advice)
+            raise error("repeated", message, line.line.span, advice)
         encode.named |= dict(zip([name], for_input, strict=False))
         encode.targets |= dict(zip([name], for_target, strict=False))
 
@@ -121,7 +121,7 @@ def _create_encoders(context: Context, setting: Setting) -> EncoderLine:
     line, calls = setting.encoding, [stated.call for stated in need_value(setting)]
     plugins = tuple(context.create("encoder", call) for call in calls)
     encoders, traits = EncoderLine(setting, tuple(calls), plugins), map(EncoderTraits.of, plugins)
-    stands_alone = any(each.together or each.by_character for each in traits)
+    stands_alone = any(trait.together or trait.by_character for trait in traits)
     for index, (call, plugin) in enumerate(zip(calls, plugins, strict=True)):
         span = line.encoders[index].span
         if plugin.kind != encoders.kind:
@@ -136,7 +136,7 @@ def _create_encoders(context: Context, setting: Setting) -> EncoderLine:
     return encoders
 
 
-def _assign(
+def _assign_columns(
     context: Context,
     encode: EncodeBlock,
     encoders: EncoderLine | None,
@@ -198,7 +198,7 @@ def encode_inputs(
             inputs[encoders] = PlannedInput(tuple(used[encoders]), encoders.kind, encoders.calls)
         else:
             inputs[name] = PlannedInput((name,), encoders.kind, encoders.calls)
-    context.each(lambda encoders: _check_inputs(context, encoders, used[encoders]), used)
+    context.attempt_all(lambda encoders: _check_inputs(context, encoders, used[encoders]), used)
     _warn_of_idle_groups(context, roles, encode)
     return tuple(inputs.values())
 

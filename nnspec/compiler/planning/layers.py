@@ -1,28 +1,33 @@
 """The `network` block, as the plan's layers."""
 
+from collections.abc import Mapping
 from dataclasses import dataclass, replace
 from functools import cached_property
 
 import numpy as np
 
 from nnspec.arrays import Floats
+from nnspec.compiler.common import values
 from nnspec.compiler.common.settings import LAYER, Setting
 from nnspec.compiler.common.values import repeated
-from nnspec.compiler.context import Block, Context, Skip, need_value
-from nnspec.compiler.planning.sources import Inputs, name_layers, read_sources
-from nnspec.compiler.settings.calls import StatedCall
-from nnspec.compiler.settings.layers import LayerShape
+from nnspec.compiler.context import BlockValues, Context, Skip, need, need_value
+from nnspec.compiler.settings.calls import StatedCall, plugin_named
+from nnspec.compiler.settings.layers import LayerLine
 from nnspec.compiler.settings.supplied import bare_word
-from nnspec.diagnostics import SpecError, error
+from nnspec.diagnostics import Diagnostic, SpecError, error, nearest
 from nnspec.formula import Formula, Untraced
-from nnspec.language.tree import Statement
-from nnspec.plan import Call, LayerSource, PlannedLayer
+from nnspec.language.tree import Statement, String, Value, Word
+from nnspec.language.vocabulary import numbered
+from nnspec.plan import Call, Kind, LayerSource, PlannedLayer
 from nnspec.tracing import activation_formula, bounds, is_logistic
+from nnspec.wording import listing
 
 MAX_LAYERS = 100
 _LAYER_DEFAULTS = {"dropout": 0.0, "pace": 1.0} | dict.fromkeys(
     ("l1", "biases", "init", "init biases", "weights", "mask", "pace biases")
 )
+Inputs = Mapping[str, Kind] | None  # each input column as it is encoded; None after an error
+_RESERVED = ("output", *values.GROUPS)
 
 
 @dataclass(frozen=True)
@@ -31,7 +36,7 @@ class StatedLayer:
 
     untuned: PlannedLayer  # without the settings that may yet turn out to have no effect
     setting: Setting
-    block: Block
+    block: BlockValues
 
     @property
     def layer(self) -> PlannedLayer:
@@ -53,7 +58,7 @@ def list_layers(context: Context, single_layer: bool) -> list[Setting]:
     def make_default(keyword: str, *functions: str) -> Setting:
         calls = [StatedCall(context.call("activation", x), bare_word(x)) for x in functions]
         line = Statement(context.place("network"), bare_word(keyword))
-        return Setting(LAYER, line, "default", LayerShape(None, calls))
+        return Setting(LAYER, line, "default", LayerLine(None, calls))
 
     if "network" not in context.settings and not single_layer:
         layers = [context.default("network.hidden", make_default("hidden", "tanh"))]
@@ -69,7 +74,7 @@ def list_layers(context: Context, single_layer: bool) -> list[Setting]:
 def settle_layers(context: Context, settings: list[Setting], inputs: Inputs) -> list[StatedLayer]:
     """Gives each layer its name, its sources and its settings, the network's `init` among them."""
     shared, glorot = (
-        Block(context, context.settings, "network"),
+        BlockValues(context, context.settings, "network"),
         context.call("initialiser", "glorot"),
     )
     shared.take("init", glorot)
@@ -78,11 +83,14 @@ def settle_layers(context: Context, settings: list[Setting], inputs: Inputs) -> 
 
     def settle(index: int) -> StatedLayer:
         setting, name = settings[index], names[index]
-        block, keyword = Block(context, setting.block, "layer", name), setting.line.keyword.key
+        block, keyword = (
+            BlockValues(context, setting.block, "layer", name),
+            setting.line.keyword.key,
+        )
         for key, default in _LAYER_DEFAULTS.items():
             block.take(key, default)
         sources = read_sources(context, setting.line, names, index, inputs)
-        shape: LayerShape = need_value(setting)
+        shape: LayerLine = need_value(setting)
         if block.wrong or shared.wrong or setting.block.errors:
             raise Skip
         layer = PlannedLayer(
@@ -104,7 +112,7 @@ def settle_layers(context: Context, settings: list[Setting], inputs: Inputs) -> 
         bias_init = layer.bias_init if draws_biases(layer) else None
         return StatedLayer(replace(layer, init=init, bias_init=bias_init), setting, block)
 
-    layers = context.each(settle, range(len(settings)))
+    layers = context.attempt_all(settle, range(len(settings)))
     _warn_of_idle_inits(shared, layers)
     _warn_of_unread(context, layers)
     for stated in layers:
@@ -128,25 +136,27 @@ def uses_init(layer: PlannedLayer) -> bool:
     return draws_weights(layer) or (draws_biases(layer) and layer.bias_init is None)
 
 
-def _warn_of_idle_inits(shared: Block, declared: list[StatedLayer]) -> None:
-    for each in declared:
-        if not uses_init(each.layer):
-            each.block.idle("init", "where the weights are set by hand")
-        if not draws_biases(each.layer):
-            each.block.idle("init biases", "where the biases are set by hand, or absent")
-    heirs = [each for each in declared if "init" not in each.block]
-    if not any(uses_init(each.layer) for each in heirs):
+def _warn_of_idle_inits(shared: BlockValues, declared: list[StatedLayer]) -> None:
+    for stated in declared:
+        if not uses_init(stated.layer):
+            stated.block.idle("init", "where the weights are set by hand")
+        if not draws_biases(stated.layer):
+            stated.block.idle("init biases", "where the biases are set by hand, or absent")
+    heirs = [stated for stated in declared if "init" not in stated.block]
+    if not any(uses_init(stated.layer) for stated in heirs):
         shared.idle("init", "where every layer has its own weights or `init`")
-    if not any(draws_biases(each.layer) and "init biases" not in each.block for each in heirs):
+    if not any(
+        draws_biases(stated.layer) and "init biases" not in stated.block for stated in heirs
+    ):
         shared.idle("init biases", "where every layer has its own biases or `init`")
 
 
 def _warn_of_unread(context: Context, declared: list[StatedLayer]) -> None:
-    read = {source for each in declared for source in each.layer.sources}
-    for each in declared[:-1]:
-        if LayerSource("layer", each.layer.name) not in read:
+    read = {source for stated in declared for source in stated.layer.sources}
+    for stated in declared[:-1]:
+        if LayerSource("layer", stated.layer.name) not in read:
             advice = "name it after a later layer's `from`, or remove it"
-            context.idle(each.line, each.layer.name, "where no layer reads it", advice)
+            context.idle(stated.line, stated.layer.name, "where no layer reads it", advice)
 
 
 @dataclass(frozen=True)
@@ -187,5 +197,102 @@ class ActivationShape:
         return np.atleast_1d(self.formula.evaluate("slope", x=np.concatenate([-sizes, sizes])))
 
 
-def shape_of(context: Context, call: Call) -> ActivationShape:
+def probe_activation(context: Context, call: Call) -> ActivationShape:
     return ActivationShape(activation_formula(context.create("activation", call)))
+
+
+def name_layers(context: Context, lines: list[Statement], inputs: Inputs) -> list[str]:
+    usual = numbered([_name_stem(context, line) for line in lines[:-1]])
+    names = [str(line.alias or name) for line, name in zip(lines[:-1], usual, strict=True)]
+    folded = [name.lower() for name in names]
+    for index, line in enumerate(lines):
+        alias, others = line.alias, folded[:index] + folded[index + 1 :]
+        if alias and line is lines[-1]:
+            message = "the output layer cannot be renamed"
+            context.error("wrong-name", message, alias.span, f"remove `as {alias}`")
+        elif alias and alias.key in _RESERVED:
+            message = f"`{alias}` is a keyword"
+            context.error("wrong-name", message, alias.span, "choose another name")
+        elif alias and alias.text in (inputs or ()) and any(other.sources for other in lines):
+            message = f"`{alias}` is an input column too, so `from` would be ambiguous"
+            context.error("ambiguous-column", message, alias.span, "choose another name")
+        elif alias and alias.key in others and not _is_renamed_later(alias, lines[index + 1 :]):
+            message = f"two layers are named `{alias}`"
+            context.error("repeated", message, alias.span, "choose another name")
+    return [*names, "output"]
+
+
+def _name_stem(context: Context, line: Statement) -> str:
+    """Returns what an unnamed layer is called, less its number: `hidden`, or its plugin's name."""
+    if line.keyword.key == "hidden":
+        return "hidden"
+    plugins = (plugin_named(context, "layer", value) for value in line.values)
+    return next((plugin.name for plugin in plugins if plugin), "layer")
+
+
+def _is_renamed_later(alias: Word, later: list[Statement]) -> bool:
+    return any(line.alias and line.alias.key == alias.key for line in later)
+
+
+def usual_source(names: list[str], index: int) -> LayerSource:
+    """Returns what a layer reads where it has no `from`."""
+    return LayerSource("layer", names[index - 1]) if index else LayerSource("input")
+
+
+def read_sources(
+    context: Context, line: Statement, names: list[str], index: int, inputs: Inputs
+) -> tuple[LayerSource, ...]:
+    if not line.sources:
+        return (usual_source(names, index),)
+    chosen: dict[LayerSource, None] = {}
+    selections = context.attempt_all(
+        lambda value: _select_sources(context, value, names, index, inputs), line.sources
+    )
+    for value, sources in zip(line.sources, selections, strict=True):
+        for source in sources:
+            overlaps = source.kind == "column" and LayerSource("input") in chosen
+            overlaps |= source.kind == "input" and any(other.kind == "column" for other in chosen)
+            if source in chosen or overlaps:
+                message = f"this layer already reads `{source.name}`, or a part of it"
+                raise error("repeated", message, value.span, "name each source once")
+            chosen[source] = None
+    if not chosen:
+        message = f"no input holds {line.sources[0]}, so this layer would read nothing"
+        raise error("no-inputs", message, line.sources[0].span, "remove the layer, or its `from`")
+    return tuple(chosen)
+
+
+def _select_sources(
+    context: Context, value: Value, names: list[str], index: int, inputs: Inputs
+) -> list[LayerSource]:
+    if values.is_word(value, "input", "all"):
+        earlier = names[:index] if values.is_word(value, "all") else []
+        return [LayerSource("input"), *(LayerSource("layer", name) for name in earlier)]
+    if kinds := values.group_of(value):
+        alike = [name for name, kind in need(inputs).items() if kind in kinds]
+        if not alike:
+            context.idle(value, str(value), "where there are no such inputs")
+        return [LayerSource("column", name) for name in alike]
+    named = [name for name in names if values.is_word(value, name.lower())]
+    if named and named[0] in names[:index]:
+        return [LayerSource("layer", named[0])]
+    columns = need(context.columns)
+    if isinstance(value, Word | String) and columns.find(value.text) is None:
+        raise SpecError(_unknown_source(value, bool(named), [*names[:index], *need(inputs)]))
+    chosen = columns.select(value)
+    if outside := sorted(set(chosen) - set(need(inputs))):
+        raise error("not-an-input", f"`{outside[0]}` is not an input", value.span)
+    return [LayerSource("column", name) for name in chosen]
+
+
+def _unknown_source(value: Word | String, is_later: bool, known: list[str]) -> Diagnostic:
+    if is_later:
+        message = f"`{value}` is not an earlier layer"
+        advice = "a layer reads only those declared above it"
+        return Diagnostic("cycle", message, value.span, advice)
+    near = nearest(value.text, [*values.GROUPS, *known])
+    choices = listing(["input", "all", *known], "or", most=8)
+    advice = f"the nearest name is `{near}`" if near else f"use {choices}"
+    message = f"there is no layer or input column `{value.text}`"
+    fix = near if near and near.isidentifier() else None
+    return Diagnostic("unknown-source", message, value.span, advice, replacement=fix)

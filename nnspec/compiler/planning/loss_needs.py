@@ -6,7 +6,7 @@ from functools import cached_property
 import numpy as np
 
 from nnspec.compiler.context import Context
-from nnspec.compiler.planning.layers import ActivationShape, shape_of
+from nnspec.compiler.planning.layers import ActivationShape, probe_activation
 from nnspec.compiler.settings.calls import StatedCall
 from nnspec.diagnostics import Span, error
 from nnspec.encoding.encoder import TargetEncoder
@@ -30,12 +30,12 @@ class LossNeeds:
     @cached_property
     def encoder(self) -> Call | None:
         names = self.traits.encoders
-        return self._named("encoder", names[0]) if names else None
+        return self._call_plugin("encoder", names[0]) if names else None
 
     @cached_property
     def function(self) -> Call | None:
         name = self.traits.activation
-        return None if name is None else self._named("activation", name)
+        return None if name is None else self._call_plugin("activation", name)
 
     @property
     def kind(self) -> Kind | None:
@@ -45,7 +45,7 @@ class LossNeeds:
         kind: Kind = self.context.create("encoder", self.encoder).kind
         return kind
 
-    def takes(self, encoder: Call) -> bool:
+    def accepts_encoder(self, encoder: Call) -> bool:
         return self.encoder is None or encoder.name in self.traits.encoders
 
     def check_kind(self, name: str, kind: Kind) -> None:
@@ -57,29 +57,31 @@ class LossNeeds:
             raise error("wrong-kind", message, self._span, advice)
 
     def check_values(self, column: Column) -> None:
-        """Looks at the held-out rows too, whose loss would be undefined."""
+        """Refuses a negative target, in any part's rows, if the loss is undefined for it."""
         if self.traits.nonnegative and len(rows := np.flatnonzero(column.numbers() < 0)):
-            found = f"`{column.name}` is {column.numbers()[rows[0]]:g} here"
-            message = f"`{self._name}` takes no negative target, but {found}"
+            cell = f"`{column.name}` is {column.numbers()[rows[0]]:g} here"
+            message = f"`{self._name}` takes no negative target, but {cell}"
             advice = "correct the row, or use `loss mse`"
             raise error("out-of-range", message, column.span(int(rows[0])), advice)
 
     def check_encoder(self, encoder: Call, span: Span) -> None:
-        if not self.takes(encoder):
+        if not self.accepts_encoder(encoder):
             message = f"`{self._name}` cannot take a target that is encoded by `{encoder.name}`"
             advice = f"remove it, or use {listing(self.traits.encoders, 'or')}"
             raise error("conflict", message, span, advice)
 
     def check_function(self, stated: StatedCall) -> None:
-        """Another function will do if it gives the same values, as `softplus` does for `exp`."""
+        """Checks that the output function has the range that the loss needs, as `exp` has."""
         if self.function is None or self.function.name == stated.call.name:
             return
-        needed, given = (_range(shape_of(self.context, x)) for x in (self.function, stated.call))
+        needed, given = (
+            _describe_range(probe_activation(self.context, x)) for x in (self.function, stated.call)
+        )
         if needed != given:
             message = f"`{self._name}` needs outputs that are {needed}"
-            found = f"those of `{stated.call.name}` are {given}"
+            actual = f"those of `{stated.call.name}` are {given}"
             advice = f"leave the function out, or use `{self.function.name}`"
-            raise error("conflict", f"{message}, but {found}", stated.value.span, advice)
+            raise error("conflict", f"{message}, but {actual}", stated.value.span, advice)
 
     @property
     def _name(self) -> str:
@@ -89,8 +91,8 @@ class LossNeeds:
     def _span(self) -> Span | None:
         return self.loss.value.span if self.loss else None
 
-    def _named(self, kind: str, name: object) -> Call:
-        """A plugin that the loss names, with its default settings."""
+    def _call_plugin(self, kind: str, name: object) -> Call:
+        """Returns a call, with its default settings, of a plugin that the loss names."""
         plugin = self.context.registry.find(kind, name) if isinstance(name, str) else None
         if plugin and not plugin.problems({}):
             call = self.context.call(kind, plugin.name)
@@ -101,8 +103,8 @@ class LossNeeds:
         raise error("broken-plugin", message, self._span, advice)
 
 
-def _range(function: ActivationShape) -> str:
-    """The values that an output function gives, in words."""
+def _describe_range(function: ActivationShape) -> str:
+    """Says in words which values an output function gives."""
     if function.formula is None:
         return "shares of 1"
     low, high = function.bounds

@@ -1,14 +1,14 @@
 """From one candidate's settings and the problem to its plan, one part after another."""
 
 from nnspec.compiler.common.settings import NoValue
-from nnspec.compiler.context import Block, Context, need, need_value
+from nnspec.compiler.context import BlockValues, Context, need, need_value
 from nnspec.compiler.planning import column_checks, conditions, decisions, layers, targets, train
 from nnspec.compiler.planning.encode import assign_encoders, encode_inputs
 from nnspec.compiler.planning.layers import StatedLayer
 from nnspec.compiler.problem import time
 from nnspec.compiler.problem.posing import Problem
 from nnspec.compiler.problem.roles import ColumnRoles, note_copies
-from nnspec.compiler.settings.conditions import StatedCondition, fold_rule
+from nnspec.compiler.settings.conditions import StatedCondition, find_fold_rule
 from nnspec.lowering import epoch_bound
 from nnspec.plan import Plan, PlannedInput, Target, Train
 from nnspec.wording import listing
@@ -23,10 +23,10 @@ class Draft:
         self.encode = step(assign_encoders, context, problem.roles)
         self.kinds = step(lambda: targets.find_kinds(context, need(self.encode)))
         self.stop: StatedCondition | None = context.settings.get("stop")
-        self.train = Block(context, context.settings, "train")
+        self.train = BlockValues(context, context.settings, "train")
         trains = self.stop is None or epoch_bound(self.stop.condition) != 0
         self.optimiser = step(train.settle_train, self.train, trains)
-        self.traits = (self.optimiser or train.optimiser_of(context, None)).traits
+        self.traits = (self.optimiser or train.inspect_optimiser(context, None)).traits
         self.lines = step(layers.list_layers, context, self.traits.ignores_slope)
         self.is_by_hand = any("layer.weights" in line.block for line in self.lines or ())
 
@@ -47,7 +47,7 @@ class Draft:
         context, split, optimiser = self.context, need(self.split), need(self.optimiser)
         need(self.is_trainable)
         rows = need(context.columns).count_rows()
-        limit = conditions.default_limit(rows, optimiser.takes_whole_steps)
+        limit = conditions.choose_epoch_limit(rows, optimiser.takes_whole_steps)
         stop, epoch_limit = conditions.complete_stop(context, self.stop, split, limit)
         return Plan(
             data=need(self.problem.data),
@@ -113,7 +113,7 @@ class Draft:
     def _fit_train(self) -> bool:
         """Fits the `train` block to the split, the targets and the layers."""
         optimiser, stop = need(self.optimiser), self.context.value("stop")
-        by_folds = bool(stop and fold_rule(self.context, stop.condition))
+        by_folds = bool(stop and find_fold_rule(self.context, stop.condition))
         train.fit_to_split(self.train, need(self.split), by_folds)
         train.fit_to_targets(self.train, need(self.targets))
         decisions.check_training(self.train)
@@ -127,7 +127,7 @@ class Draft:
     def _check_parts(self, is_ranked: bool) -> None:
         split, restarts = need(self.split), self.train["restarts"] if self.optimiser else 2
         for stated in self._list_conditions():
-            conditions.check_parts(self.context, stated, split, restarts)
+            conditions.check_scored_rows(self.context, stated, split, restarts)
         if is_ranked and split.validation is None:
             message = "a search ranks its candidates on validation rows, and there are none"
             span = self.context.place("search", "split", "stop")
@@ -135,5 +135,5 @@ class Draft:
 
     def _check_scores(self) -> None:
         for stated in self._list_conditions():
-            conditions.check_kinds(self.context, stated, need(self.kinds))
-            conditions.check_series(self.context, stated, need(self.problem.data))
+            conditions.check_score_kinds(self.context, stated, need(self.kinds))
+            conditions.check_mase_series(self.context, stated, need(self.problem.data))

@@ -7,10 +7,10 @@ from dataclasses import dataclass
 from nnspec.compiler.common.columns import StatedTarget
 from nnspec.compiler.context import Context, blaming, need
 from nnspec.compiler.planning.encode import EncodeBlock, EncoderLine
-from nnspec.compiler.planning.layers import ActivationShape, shape_of
+from nnspec.compiler.planning.layers import ActivationShape, probe_activation
 from nnspec.compiler.planning.loss_needs import LossNeeds
-from nnspec.compiler.settings.calls import StatedCall, plugin_call
-from nnspec.compiler.settings.layers import LayerShape
+from nnspec.compiler.settings.calls import StatedCall, read_call
+from nnspec.compiler.settings.layers import LayerLine
 from nnspec.dataset import Dataset, target_classes, target_kind, with_made_columns
 from nnspec.diagnostics import error
 from nnspec.encoding.encoder import TargetEncoder
@@ -24,20 +24,22 @@ def find_kinds(context: Context, encode: EncodeBlock) -> dict[str, Kind]:
     targets, muted = need(need(context.columns).targets), context.fork(context.settings)
 
     def ask_losses() -> dict[str, Kind | None]:
-        losses = _by_target(muted.value("train.loss", ()), targets, "loss")
+        losses = _match_to_targets(muted.value("train.loss", ()), targets, "loss")
         return {name: LossNeeds(muted, loss).kind for name, loss in losses.items()}
 
     wanted = muted.attempt(ask_losses) or {}  # a wrong loss is reported with the targets
     if context.earlier:
         wanted |= {target.name: target.kind for target in context.earlier.encoding.targets}
-    kinds = context.each(lambda x: _kind_of(context, x, encode, wanted.get(x.name)), targets)
+    kinds = context.attempt_all(
+        lambda x: _find_kind(context, x, encode, wanted.get(x.name)), targets
+    )
     return {target.name: kind for target, kind in zip(targets, kinds, strict=True)}
 
 
-def _kind_of(
+def _find_kind(
     context: Context, target: StatedTarget, encode: EncodeBlock, wanted: Kind | None
 ) -> Kind:
-    """A column of numbers is of the kind that is `wanted` by its loss, unless the spec says."""
+    """Finds a target's kind. Unless the spec says, numbers take the kind `wanted` by the loss."""
     columns, encoders = need(context.columns), encode.targets.get(target.name)
     if target.alias in ("number", "winner"):
         for name in (name for name in target.columns if columns[name].kind != "number"):
@@ -73,7 +75,7 @@ class TargetSettler:
     context: Context
     dataset: Dataset
     encode: EncodeBlock
-    output: LayerShape
+    output: LayerLine
     by_hand: bool  # some weights are set in the spec
     optimiser: OptimiserTraits
 
@@ -81,11 +83,13 @@ class TargetSettler:
         context, size = self.context, self.output.size
         targets = need(need(context.columns).targets)
         stated_losses = context.settings.get("train.loss", ())
-        functions = _by_target(self.output.calls, targets, "function")
-        losses = _by_target(stated_losses, targets, "loss")
-        found = context.each(lambda target: self._classes(target, kinds[target.name]), targets)
-        classes = {target.name: own for target, own in zip(targets, found, strict=True)}
-        is_narrow = size is not None and size.value < sum(len(own) or 1 for own in found)
+        functions = _match_to_targets(self.output.calls, targets, "function")
+        losses = _match_to_targets(stated_losses, targets, "loss")
+        labels = context.attempt_all(
+            lambda target: self._find_classes(target, kinds[target.name]), targets
+        )
+        classes = {target.name: names for target, names in zip(targets, labels, strict=True)}
+        is_narrow = size is not None and size.value < sum(len(names) or 1 for names in labels)
 
         def settled(target: StatedTarget) -> Target:
             name, kind, stated = target.name, kinds[target.name], functions.get(target.name)
@@ -95,24 +99,26 @@ class TargetSettler:
             if stated:
                 needs.check_function(stated)
             function = stated.call if stated else needs.function
-            shape = shape_of(context, function) if function else None
+            shape = probe_activation(context, function) if function else None
             one_unit = is_narrow and len(classes[name]) == 2
-            encoder = self._encoder(target, kind, shape, one_unit, needs)
+            encoder = self._choose_encoder(target, kind, shape, one_unit, needs)
             if not stated:
-                function = context.default("network.output", function or self._function(encoder))
+                function = context.default(
+                    "network.output", function or self._choose_function(encoder)
+                )
             assert function
-            loss = self._loss(losses.get(name), kind, shape_of(context, function))
+            loss = self._choose_loss(losses.get(name), kind, probe_activation(context, function))
             return Target(name, target.columns, kind, classes[name], encoder, function, loss)
 
-        planned = context.each(settled, targets)
-        if len({context.create("loss", each.loss).reduction == "sum" for each in planned}) > 1:
+        planned = context.attempt_all(settled, targets)
+        if len({context.create("loss", target.loss).reduction == "sum" for target in planned}) > 1:
             message = "a loss that is summed over rows cannot be added to one that is averaged"
             advice = "use `mse` in place of `sse`"
             raise error("conflict", message, stated_losses[0].value.span, advice)
         return planned
 
-    def _classes(self, target: StatedTarget, kind: Kind) -> tuple[str, ...]:
-        context, encoders = self.context, self._line(target, kind)
+    def _find_classes(self, target: StatedTarget, kind: Kind) -> tuple[str, ...]:
+        context, encoders = self.context, self._check_encoder_line(target, kind)
         if target.alias == "winner":
             return target.columns
         if kind == "number":
@@ -123,7 +129,7 @@ class TargetSettler:
                 self.dataset, target.name, encoder, context.registry, context.folder, by_character
             )
 
-    def _line(self, target: StatedTarget, kind: Kind) -> EncoderLine | None:
+    def _check_encoder_line(self, target: StatedTarget, kind: Kind) -> EncoderLine | None:
         encoders = next(filter(None, map(self.encode.targets.get, target.columns)), None)
         if self.encode.by_character and (kind == "number" or target.alias == "winner"):
             message = "with `window`, each target is a string with a class for each character"
@@ -145,7 +151,7 @@ class TargetSettler:
             raise error("wrong-kind", message, first.span, "change the encoder, or the kind")
         return encoders
 
-    def _encoder(
+    def _choose_encoder(
         self,
         target: StatedTarget,
         kind: Kind,
@@ -157,12 +163,12 @@ class TargetSettler:
             return None
         codes = {"off": -1.0, "on": 1.0} if function and function.is_like_tanh else {}
         if encoders := self.encode.targets.get(target.name):
-            stated = plugin_call(self.context, "encoder", encoders.line.encoders[0], codes)
+            stated = read_call(self.context, "encoder", encoders.line.encoders[0], codes)
             needs.check_encoder(stated, encoders.line.encoders[0].span)
             return stated
         self.context.default(f"encode.{target.name}", None)
         usual = self._usual_encoder(kind, function, one_unit, codes)
-        return usual if needs.takes(usual) else needs.encoder
+        return usual if needs.accepts_encoder(usual) else needs.encoder
 
     def _usual_encoder(
         self, kind: Kind, function: ActivationShape | None, one_unit: bool, codes: dict[str, float]
@@ -175,16 +181,18 @@ class TargetSettler:
             return self.context.call("encoder", "standard")
         return self.context.call("encoder", "minmax", **_inner_range(*function.bounds))
 
-    def _function(self, encoder: Call | None) -> Call:
+    def _choose_function(self, encoder: Call | None) -> Call:
         context, name = self.context, "softmax"
         if encoder:
             name = EncoderTraits.of(context.create("encoder", encoder)).activation
         function = context.call("activation", name)
-        if self.optimiser.ignores_slope and not shape_of(context, function).is_linear:
+        if self.optimiser.ignores_slope and not probe_activation(context, function).is_linear:
             function = context.call("activation", "hardlim")
         return function
 
-    def _loss(self, stated: StatedCall | None, kind: Kind, function: ActivationShape) -> Call:
+    def _choose_loss(
+        self, stated: StatedCall | None, kind: Kind, function: ActivationShape
+    ) -> Call:
         is_choice = kind == "category" and function.gives_probabilities
         if stated and self.context.settings.states("train.loss"):
             return stated.call
@@ -199,22 +207,22 @@ class TargetSettler:
         return self.context.call("loss", "cross_entropy" if is_choice else "mse")
 
 
-def _by_target(
+def _match_to_targets(
     stated: Sequence[StatedCall], targets: list[StatedTarget], noun: str
 ) -> dict[str, StatedCall]:
-    """Each target's call, from one for them all or one for each. Empty if none is stated."""
+    """Gives each target its call, from one for all or one for each. Empty if none is stated."""
     if len(stated) <= 1:
-        return {target.name: each for target in targets for each in stated}
+        return {target.name: call for target in targets for call in stated}
     if len(stated) != len(targets):
         given = f"{len(stated)} {noun}{'es' if noun == 'loss' else 's'}"
         message = f"there are {given} for {counted(len(targets), 'target')}"
         advice = "give one for all the targets, or one for each in the order of `predict`"
         raise error("wrong-size", message, stated[1].value.span, advice)
-    return {target.name: each for target, each in zip(targets, stated, strict=True)}
+    return {target.name: call for target, call in zip(targets, stated, strict=True)}
 
 
 def _inner_range(low: float, high: float) -> dict[str, float]:
-    """The inner 80% of a function's range or, where one end is open, of one unit of it."""
+    """Returns the inner 80% of a function's range or, if one end is open, of one unit of it."""
     low, high = (high - 1 if math.isinf(low) else low), (low + 1 if math.isinf(high) else high)
     margin = (high - low) / 10
     return {"low": round(low + margin, 9), "high": round(high - margin, 9)}

@@ -3,8 +3,13 @@
 import inspect
 from dataclasses import dataclass
 
-from nnspec.compiler.context import Block, Context, Skip
-from nnspec.compiler.planning.layers import StatedLayer, draws_biases, draws_weights, shape_of
+from nnspec.compiler.context import BlockValues, Context, Skip
+from nnspec.compiler.planning.layers import (
+    StatedLayer,
+    draws_biases,
+    draws_weights,
+    probe_activation,
+)
 from nnspec.plan import Call, Split, Target, Train
 from nnspec.protocols import (
     BalanceTraits,
@@ -47,7 +52,7 @@ class ChosenOptimiser:
         return f"on `{self.name}`, which has no `rate`" if self.traits.rate is None else None
 
 
-def optimiser_of(context: Context, call: Call | None) -> ChosenOptimiser:
+def inspect_optimiser(context: Context, call: Call | None) -> ChosenOptimiser:
     plugin = context.create("optimiser", call) if call else None
     name = call.name if call else ""
     draws = (
@@ -57,7 +62,7 @@ def optimiser_of(context: Context, call: Call | None) -> ChosenOptimiser:
     return ChosenOptimiser(name, isinstance(plugin, BatchOptimiser), traits, draws)
 
 
-def settle_train(block: Block, trains: bool) -> ChosenOptimiser:
+def settle_train(block: BlockValues, trains: bool) -> ChosenOptimiser:
     """Settles the block's values as far as it alone fixes them, and returns its optimiser."""
     context = block.context
     is_default = trains and "optimiser" not in block
@@ -65,7 +70,7 @@ def settle_train(block: Block, trains: bool) -> ChosenOptimiser:
     if call and not trains and block.states("optimiser"):
         message = "`stop` ends training before the first epoch, so the optimiser never runs"
         context.warn("untrained", message, block.line("optimiser").span)
-    optimiser = optimiser_of(context, call)
+    optimiser = inspect_optimiser(context, call)
     traits = optimiser.traits
     defaults = {
         "batch": None if optimiser.needs_full_batch else 1 if traits.ignores_slope else 32,
@@ -94,13 +99,13 @@ def settle_train(block: Block, trains: bool) -> ChosenOptimiser:
     return optimiser
 
 
-def _fit_keep(block: Block) -> None:
+def _fit_keep(block: BlockValues) -> None:
     if block["restarts"] == 1 and "restarts" not in block.wrong:
         block.idle("keep", "without restarts", "add `restarts 10`, or remove it")
         block.values["keep"] = "best"
 
 
-def _check_optimiser(block: Block, optimiser: ChosenOptimiser) -> None:
+def _check_optimiser(block: BlockValues, optimiser: ChosenOptimiser) -> None:
     context, train = block.context, Train(**block.values)
     if train.optimiser is None:
         for name in _TRAINING_ONLY:
@@ -114,7 +119,7 @@ def _check_optimiser(block: Block, optimiser: ChosenOptimiser) -> None:
         if train.augment:
             message = f"`{optimiser.name}` compares errors on the same rows, so they cannot vary"
             block.refuse("augment", message, "remove `augment`, or use `adam`")
-    elif train.batch is None and _permutes(context.create("order", train.order)):
+    elif train.batch is None and _only_permutes(context.create("order", train.order)):
         block.idle("order", "on the full batch", "remove it, or write `batch 1`")
     if optimiser.unpaced:
         block.idle("schedule", optimiser.unpaced)
@@ -127,7 +132,7 @@ def _check_optimiser(block: Block, optimiser: ChosenOptimiser) -> None:
             _check_update_setting(block, name, optimiser)
 
 
-def _check_update_setting(block: Block, name: str, optimiser: ChosenOptimiser) -> None:
+def _check_update_setting(block: BlockValues, name: str, optimiser: ChosenOptimiser) -> None:
     advice = "remove it, or use `adam`"
     if optimiser.takes_whole_steps:
         message = f"`{optimiser.name}` works out whole steps of its own, so it takes no `{name}`"
@@ -137,11 +142,11 @@ def _check_update_setting(block: Block, name: str, optimiser: ChosenOptimiser) -
         block.refuse(name, message, advice)
 
 
-def _permutes(order: Order) -> bool:
+def _only_permutes(order: Order) -> bool:
     return order.arrange in (shuffle_rows, keep_rows) or OrderTraits.of(order).permutes
 
 
-def fit_to_split(block: Block, split: Split, by_folds: bool) -> None:
+def fit_to_split(block: BlockValues, split: Split, by_folds: bool) -> None:
     """Turns off the settings that need validation rows, if there are none."""
     if split.validation is None:
         advice = "add `split { validation 20% }`, or remove it"
@@ -152,7 +157,7 @@ def fit_to_split(block: Block, split: Split, by_folds: bool) -> None:
         block.values["restore"] = "last"
 
 
-def fit_to_targets(block: Block, targets: list[Target]) -> None:
+def fit_to_targets(block: BlockValues, targets: list[Target]) -> None:
     """Refuses or turns off the settings that need classes, where the targets have none."""
     context, train = block.context, Train(**block.values)
     if all(target.kind == "number" for target in targets):
@@ -166,16 +171,18 @@ def fit_to_targets(block: Block, targets: list[Target]) -> None:
             message = f"`{name} {block.line(name).values[0]}` needs a class to predict"
             advice = "`keep average` combines numbers" if name == "keep" else "remove it"
             block.refuse(name, message, advice, "wrong-kind")
-    if not any(shape_of(context, target.function).normalises for target in targets):
+    if not any(probe_activation(context, target.function).normalises for target in targets):
         block.idle("calibrate", "without a softmax output")
         block.values["calibrate"] = None
 
 
-def fit_to_layers(block: Block, optimiser: ChosenOptimiser, layers: list[StatedLayer]) -> None:
+def fit_to_layers(
+    block: BlockValues, optimiser: ChosenOptimiser, layers: list[StatedLayer]
+) -> None:
     """Checks each layer's settings against the optimiser, and `restarts` against the layers."""
     for stated in layers:
         _check_layer(stated, optimiser, is_output=stated is layers[-1])
-    is_random = optimiser.draws or _varies(block.context, Train(**block.values), layers)
+    is_random = optimiser.draws or _restarts_differ(block.context, Train(**block.values), layers)
     if block["restarts"] > 1 and not is_random:
         block.idle("restarts", "where every weight is set by hand and nothing is random")
         _fit_keep(block)
@@ -183,11 +190,11 @@ def fit_to_layers(block: Block, optimiser: ChosenOptimiser, layers: list[StatedL
         block.values["precision"] = "double"
 
 
-def _varies(context: Context, train: Train, layers: list[StatedLayer]) -> bool:
+def _restarts_differ(context: Context, train: Train, layers: list[StatedLayer]) -> bool:
     order = context.create("order", train.order)
-    shuffles = order.arrange is not keep_rows and (train.batch or not _permutes(order))
+    shuffles = order.arrange is not keep_rows and (train.batch or not _only_permutes(order))
     drawn = (draws_weights(x.layer) or draws_biases(x.layer) or x.layer.dropout for x in layers)
-    plugged = (each.layer.plugin for each in layers)  # its `start` may draw
+    plugged = (stated.layer.plugin for stated in layers)  # its `start` may draw
     return bool(shuffles or train.augment or any(drawn) or any(plugged))
 
 

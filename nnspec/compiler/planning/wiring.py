@@ -27,19 +27,19 @@ Response = Literal["flat", "linear", "curved"]  # of a function to its inputs
 
 
 def wire(context: Context, plan: Plan, encoding: Encoding, stated: list[StatedLayer]) -> Network:
-    """The network. A plugin makes its parameters only if the layers before it are in the limit."""
+    """Wires the network. A plugin makes its parameters only if earlier layers are in the limit."""
     network = Network(encoding.input_size, ())
     layers = wire_layers(plan, encoding, context.registry)
-    for each in stated:
-        if each.layer.plugin:
-            _check_count(network, stated)
-            _check_units(each, each.layer.plugin.arguments.get("units"))
-        with calling(each.line.span):
+    for declared in stated:
+        if declared.layer.plugin:
+            _check_weight_count(network, stated)
+            _check_units(declared, declared.layer.plugin.arguments.get("units"))
+        with calling(declared.line.span):
             layer = next(layers)
-        if each.layer.plugin:
-            _check_units(each, layer.size)
+        if declared.layer.plugin:
+            _check_units(declared, layer.size)
         network = replace(network, layers=(*network.layers, layer))
-    _check_count(network, stated)
+    _check_weight_count(network, stated)
     return network
 
 
@@ -49,7 +49,7 @@ def _check_units(declared: StatedLayer, units: object) -> None:
         raise error("too-large", message, declared.line.span, "use a smaller layer")
 
 
-def _check_count(network: Network, stated: list[StatedLayer]) -> None:
+def _check_weight_count(network: Network, stated: list[StatedLayer]) -> None:
     counts = [network.count(layer) for layer in network.layers]
     if sum(counts) > MAX_WEIGHTS:
         total = f"{'over ' if len(counts) < len(stated) else ''}{sum(counts):,}"
@@ -59,6 +59,7 @@ def _check_count(network: Network, stated: list[StatedLayer]) -> None:
 
 
 def check_hand_set(context: Context, declared: StatedLayer, units: int, fan_in: int) -> None:
+    """Checks that the weights, biases, mask and paces that the spec sets fit the layer's size."""
     layer, block = declared.layer, declared.block
     matrices = {"weights": layer.weights, "mask": layer.mask}
     wrong = {name: x for name, x in matrices.items() if x and np.shape(x) != (units, fan_in)}
@@ -79,22 +80,22 @@ def check_hand_set(context: Context, declared: StatedLayer, units: int, fan_in: 
         context.warn("masked-weight", message, block.line("mask").span)
 
 
-def free_weights(planned: PlannedLayer, layer: AnyLayer, network: Network) -> int:
-    """How many of the layer's parameters training may change."""
+def count_free_weights(planned: PlannedLayer, layer: AnyLayer, network: Network) -> int:
+    """Counts the layer's parameters that training may change."""
     biases = layer.size if isinstance(layer, Layer) else 0
     masked = np.size(planned.mask) - int(np.sum(planned.mask)) if planned.mask else 0
     others = 0 if planned.frozen_weights else network.count(layer) - biases - masked
     return others + (biases if planned.has_biases and not planned.frozen_biases else 0)
 
 
-def responses(planned: PlannedLayer, layer: AnyLayer) -> dict[str, Response]:
-    """How the layer's plugin, or each of its transfer functions, follows its inputs."""
+def find_responses(planned: PlannedLayer, layer: AnyLayer) -> dict[str, Response]:
+    """Finds whether the layer's plugin, or each of its activations, is flat, linear or curved."""
     if isinstance(layer, PluginLayer):
-        return {layer.plugin: _of_steps(layer.steps)}
-    return {head.name: _of_head(head, planned.frozen_weights) for head in layer.heads}
+        return {layer.plugin: _classify_steps(layer.steps)}
+    return {head.name: _classify_head(head, planned.frozen_weights) for head in layer.heads}
 
 
-def _of_head(head: Head, is_frozen: bool) -> Response:
+def _classify_head(head: Head, is_frozen: bool) -> Response:
     function = head.function
     if head.learned and not is_frozen and isinstance(function, Formula):
         # Training moves them off their starts, at which `prelu(slope = 1)` is a straight line.
@@ -105,26 +106,26 @@ def _of_head(head: Head, is_frozen: bool) -> Response:
     return "flat" if shape.is_flat else "linear" if shape.is_linear else "curved"
 
 
-def _of_steps(steps: tuple[Operation, ...]) -> Response:
-    """Found step by step, since a bump over many inputs is flat wherever it could be tried."""
-    found: dict[Operation, Response] = {}  # of the steps that depend on the inputs
+def _classify_steps(steps: tuple[Operation, ...]) -> Response:
+    """Classifies a plugin step by step, since a bump over many inputs is flat wherever tried."""
+    known: dict[Operation, Response] = {}  # of the steps that depend on the inputs
     for step in steps:
-        varying = [found[source] for source in step.sources if source in found]
+        varying = [known[source] for source in step.sources if source in known]
         if isinstance(step, Input):
-            found[step] = "linear"
+            known[step] = "linear"
         elif varying and isinstance(step, Map):
-            found[step] = _of_map(step, found)
+            known[step] = _classify_map(step, known)
         elif set(varying) == {"flat"}:
-            found[step] = "flat"
+            known[step] = "flat"
         elif varying:
             bends = isinstance(step, MatMul) and len(varying) > 1
             bends |= isinstance(step, Reduce) and step.reduction != "sum"
-            found[step] = "curved" if bends or set(varying) != {"linear"} else "linear"
-    return found[steps[-1]]
+            known[step] = "curved" if bends or set(varying) != {"linear"} else "linear"
+    return known[steps[-1]]
 
 
-def _of_map(step: Map, found: dict[Operation, Response]) -> Response:
-    varying = {name: found[source] for name, source in step.operands.items() if source in found}
+def _classify_map(step: Map, known: dict[Operation, Response]) -> Response:
+    varying = {name: known[source] for name, source in step.operands.items() if source in known}
     slopes = {name: derivative(Tracer(step.node), symbol(name)).node for name in varying}
     level = {name for name, slope in slopes.items() if _is_zero(slope)}
     if all(name in level or varying[name] == "flat" for name in varying):
@@ -134,7 +135,7 @@ def _of_map(step: Map, found: dict[Operation, Response]) -> Response:
 
 
 def _is_zero(slope: Node) -> bool:
-    """Whether it is 0 but for single points, as the slope of `np.sign` is."""
+    """Tells whether a slope is 0 but for single points, as that of `np.sign` is."""
     random = np.random.default_rng(0)
     probes = {name: np.sinh(random.uniform(-8, 8, 1000)) for name in sorted(variables(slope))}
     return not np.any(Formula({"slope": slope}).evaluate("slope", **probes))

@@ -3,7 +3,7 @@
 from nnspec.compiler.common import values
 from nnspec.compiler.common.values import only_value
 from nnspec.compiler.context import Context, blaming, stamps
-from nnspec.compiler.settings.calls import generates_rows, plugin_call, use_file
+from nnspec.compiler.settings.calls import generates_rows, read_call, use_file
 from nnspec.dataset import (
     files_of,
     path_of,
@@ -30,7 +30,7 @@ def read_data(context: Context, given: Table | None) -> tuple[Data, Table]:
         advice = 'add `data "file.csv"`, or type the rows in `data table { ... }`'
         raise error("missing-statement", "the spec has no `data`", Span(context.name), advice)
     if statement.rows is not None:
-        return _typed(context, statement.rows, statement.span)
+        return _read_typed_rows(context, statement.rows, statement.span)
     like = context.earlier.data.reader if context.earlier else None
     like = like if like and path_of(like) else None
     call = context.reader = choose_reader(context, only_value(statement), like)
@@ -43,23 +43,25 @@ def read_data(context: Context, given: Table | None) -> tuple[Data, Table]:
 
 
 def choose_reader(context: Context, value: Value, like: Call | None) -> Call:
-    """A file's name or a reader's call. It takes the options of `like` that it does not state."""
+    """Returns the reader for a file's name or a call, with the options of `like` as defaults."""
     if isinstance(value, String):
         use_file(context, value.text, value.span)
         with blaming(value.span):
             return reader_call(value.text, context.registry, context.folder, like)
     if not (isinstance(value, Invocation) or generates_rows(context, value)):
-        raise _unquoted(context, value)
-    call = plugin_call(context, "reader", value)
+        raise _refuse_unquoted(context, value)
+    call = read_call(context, "reader", value)
     if like and (path := path_of(call)):
         with blaming(value.span):
             like = reader_call(path, context.registry, context.folder, like)
     elif like is None or like.name != call.name:
         return call
-    return plugin_call(context, "reader", value, like.arguments)
+    return read_call(context, "reader", value, like.arguments)
 
 
-def _typed(context: Context, rows: tuple[TableRow, ...], span: Span) -> tuple[Data, Table]:
+def _read_typed_rows(
+    context: Context, rows: tuple[TableRow, ...], span: Span
+) -> tuple[Data, Table]:
     if not rows:
         raise error("no-rows", "the table is empty", span, "type a header, and rows under it")
     cells = tuple(
@@ -72,11 +74,11 @@ def _typed(context: Context, rows: tuple[TableRow, ...], span: Span) -> tuple[Da
     return Data(rows=cells), table
 
 
-def _unquoted(context: Context, value: Value) -> SpecError:
+def _refuse_unquoted(context: Context, value: Value) -> SpecError:
     message = f"`{brief(value)}` is neither a file's name in quotes nor a reader's call"
     fix = f'"{value}"' if isinstance(value, Word) and "." in value.text else None
     if isinstance(value, Word) and not fix:
-        readers = (each for each in context.registry if each.kind == "reader")
-        fix = nearest(value.text, [each.name for each in readers if not takes_path(each)])
+        readers = (plugin for plugin in context.registry if plugin.kind == "reader")
+        fix = nearest(value.text, [plugin.name for plugin in readers if not takes_path(plugin)])
     advice = f"write `{fix}`" if fix else 'write `"file.csv"` or `csv("file.csv", skip = 1)`'
     return SpecError(Diagnostic("wrong-value", message, value.span, advice, replacement=fix))

@@ -74,16 +74,16 @@ class Term:
 
     @property
     def is_false(self) -> Tracer:
-        return _denied(self).is_true
+        return _negate(self).is_true
 
 
-def _denied(term: Term) -> Term:
+def _negate(term: Term) -> Term:
     text = f"({term.text})" if term.text[0] == "-" else term.text  # or it would subtract
     return Term(f"not {text}", cast(Tracer, np.logical_not(term.value)), term.gap)
 
 
-def _either(*gaps: Tracer | None) -> Tracer | None:
-    known = {each.node: each for each in gaps if each is not None}
+def _join_gaps(*gaps: Tracer | None) -> Tracer | None:
+    known = {gap.node: gap for gap in gaps if gap is not None}
     return reduce(or_, known.values()) if known else None
 
 
@@ -97,14 +97,16 @@ class Expressions:
         self._made_offsets: dict[str, Offset] = {}  # by the names of made dates
 
     def columns_of(self, expression: Expression) -> list[str]:
-        return [self._column(term, expression) for term in self._terms(expression)]
+        """Adds the columns that a `let` expression gives, and returns their names."""
+        return [self._add_column(term, expression) for term in self._read_terms(expression)]
 
     def condition(self, expression: Expression) -> str:
-        terms = self._numbers(expression)
+        """Adds the column that is true where a `where` holds, and returns its name."""
+        terms = self._read_numbers(expression)
         if len(terms) > 1 or not self._is_condition(terms[0]):
             advice = f"compare it with something, as in `{brief(terms[0].text)} > 0`"
             raise error("wrong-kind", "this is not one condition", expression.span, advice)
-        return self._column(terms[0], expression)
+        return self._add_column(terms[0], expression)
 
     def _is_condition(self, term: Term) -> bool:
         if term.column is None:
@@ -112,13 +114,13 @@ class Expressions:
         origin = self._origin(term.column)
         return origin is None or set(origin.labels().present) <= {"0", "1"}
 
-    def _column(self, term: Term, place: Syntax) -> str:
+    def _add_column(self, term: Term, place: Syntax) -> str:
         if term.column is not None:
             return term.column
         value = Tracer(as_number(term.value.node))
         if term.holds == "date":  # so that it equals the same moment where a file spells it
             value = _to_milliseconds(value)
-        gap = _either(term.gap, ~(abs(value) <= LARGEST_NUMBER))
+        gap = _join_gaps(term.gap, ~(abs(value) <= LARGEST_NUMBER))
         outputs = {"gap": traced(gap), "value": value}  # the gaps come in the order of the text
         if term.offset:
             outputs |= {"offset": term.offset.hours, "no_offset": term.offset.gap}
@@ -144,42 +146,43 @@ class Expressions:
         made = Calculated(term.text, operands, formula.to_json(), cast(Noun, term.holds))
         return self.columns.add(place, made)
 
-    def _terms(self, node: Expression) -> list[Term]:
+    def _read_terms(self, node: Expression) -> list[Term]:
         match node:
             case Number():
                 return [Term(node.text, traced(node.value))]
             case Word() | String():
-                return self._named(node)
+                return self._read_name(node)
             case ColumnRange():
-                return list(map(self._read, self.columns.select(node)))
+                return list(map(self._read_column, self.columns.select(node)))
             case Bracketed(inner=inner):
-                own = self._terms(inner)
-                return [x if x.column else replace(x, text=f"({x.text})") for x in own]
+                terms = self._read_terms(inner)
+                return [x if x.column else replace(x, text=f"({x.text})") for x in terms]
             case Prefixed(operator="not", operand=operand):
-                return list(map(_denied, self._numbers(operand)))
+                return list(map(_negate, self._read_numbers(operand)))
             case Prefixed(operand=operand):
-                return [Term(f"- {x.text}", -x.value, x.gap) for x in self._numbers(operand)]
+                return [Term(f"- {x.text}", -x.value, x.gap) for x in self._read_numbers(operand)]
             case Arithmetic():
-                return self._arithmetic(node)
+                return self._read_arithmetic(node)
             case Compare():
-                return self._comparison(node)
+                return self._read_comparison(node)
             case Connective(operator=operator, tests=tests):
                 return [
-                    _connected(operator, x) for x in self._abreast(node, map(self._numbers, tests))
+                    _connect_terms(operator, x)
+                    for x in self._zip_terms(node, map(self._read_numbers, tests))
                 ]
         assert isinstance(node, Invocation)
-        return self._call(node)
+        return self._read_call(node)
 
-    def _abreast(self, node: Syntax, parts: Iterable[list[Term]]) -> list[tuple[Term, ...]]:
-        """The first term of each part, then the second, and so on. A single one goes with all."""
+    def _zip_terms(self, node: Syntax, parts: Iterable[list[Term]]) -> list[tuple[Term, ...]]:
+        """Pairs the first term of each part, then the second, and so on. A lone one joins all."""
         lists = list(parts)
-        sizes = {len(each) for each in lists} - {1}
+        sizes = {len(terms) for terms in lists} - {1}
         if len(sizes) > 1:
             message = f"this pairs {min(sizes)} columns with {max(sizes)}"
             raise error("wrong-size", message, node.span, "give each side as many, or one")
         count = max(sizes, default=1)
-        self._spend(node, count * sum(1 + len(each[0].text) // TERM_LENGTH for each in lists))
-        return [tuple(each[at % len(each)] for each in lists) for at in range(count)]
+        self._spend(node, count * sum(1 + len(terms[0].text) // TERM_LENGTH for terms in lists))
+        return [tuple(terms[at % len(terms)] for terms in lists) for at in range(count)]
 
     def _spend(self, node: Syntax, terms: int) -> None:
         """Counts work before it is done, since lists within lists multiply it."""
@@ -188,9 +191,9 @@ class Expressions:
             message = f"the expressions have more terms than the limit of about {MOST_TERMS // 2:,}"
             raise error("too-large", message, node.span)
 
-    def _numbers(self, node: Expression, *others: Holds) -> list[Term]:
-        """Terms that are numbers, or else hold one of the `others`."""
-        terms = list(map(self._as_truth, self._terms(node)))
+    def _read_numbers(self, node: Expression, *others: Holds) -> list[Term]:
+        """Reads terms that must be numbers, or else hold one of the `others`."""
+        terms = list(map(self._as_number, self._read_terms(node)))
         self._spend(node, len(terms))
         for term in terms:
             if term.holds not in ("number", *others):
@@ -202,24 +205,24 @@ class Expressions:
                 raise error("wrong-kind", message, node.span, advice)
         return terms
 
-    def _as_truth(self, term: Term) -> Term:
-        """A column of `true` and `false` as 1 and 0. A time counts its days."""
+    def _as_number(self, term: Term) -> Term:
+        """Takes a column of `true` and `false` as 1 and 0, and a time as its days."""
         if term.holds == "category":
-            labels = {each.lower() for each in self._labels(term).labels().present}
+            labels = {label.lower() for label in self._labelled_column(term).labels().present}
             if labels <= {"true", "false"}:
                 return self._has_label(term, "true")
         return replace(term, holds="number") if term.holds == "time" else term
 
-    def _named(self, name: Word | String) -> list[Term]:
+    def _read_name(self, name: Word | String) -> list[Term]:
         if names := self._columns_named(name):
-            return list(map(self._read, names))
+            return list(map(self._read_column, names))
         if isinstance(name, Word) and name.key in CONSTANTS:
             return [Term(name.key, traced(CONSTANTS[name.key]))]
-        if isinstance(name, String) and (term := _moment(name)):
+        if isinstance(name, String) and (term := _read_moment(name)):
             return [term]
         if values.group_of(name):
-            self.columns.own(name)
-        fault, parts = self.columns.unknown(name), name.text.split("-")
+            self.columns.require_column(name)
+        fault, parts = self.columns.explain_unknown(name), name.text.split("-")
         if parts[1:] and self._columns_named(replace(name, text=parts[0])):
             fix = " - ".join(parts)
             fault = replace(fault, help=f"to subtract, add spaces: `{fix}`", replacement=fix)
@@ -228,22 +231,24 @@ class Expressions:
     def _columns_named(self, name: Expression) -> list[str]:
         if not isinstance(name, Word | String) or values.group_of(name):
             return []
-        found = self.columns.find(name.text)
-        return [found.name] if found is not None else self.columns.let_named(name.text)
+        column = self.columns.find(name.text)
+        return [column.name] if column is not None else self.columns.let_named(name.text)
 
-    def _read(self, name: str) -> Term:
+    def _read_column(self, name: str) -> Term:
         made = self.columns.derived.get(name)
         is_plain = made is None or (isinstance(made, Derived) and made.operation == "copy")
         text = as_column(escaped(name)) if is_plain else name
         if isinstance(made, Derived) and not is_plain:
             steps = f", {made.steps}" if made.operation == "lag" else ""
-            text = f"{made.operation}({self._read(made.source).text}{steps})"
-        value, gap = self._variables(Operand(name))
-        holds = self._holds(name)
-        return Term(text, value, gap, holds, name, self._offset(name) if holds == "date" else None)
+            text = f"{made.operation}({self._read_column(made.source).text}{steps})"
+        value, gap = self._make_variables(Operand(name))
+        holds = self._find_noun(name)
+        return Term(
+            text, value, gap, holds, name, self._find_offset(name) if holds == "date" else None
+        )
 
-    def _offset(self, name: str) -> Offset | None:
-        hours, gap = self._variables(Operand(name, part="offset"))
+    def _find_offset(self, name: str) -> Offset | None:
+        hours, gap = self._make_variables(Operand(name, part="offset"))
         while isinstance(made := self.columns.derived.get(name), Derived):
             name = made.source
         if made:
@@ -254,11 +259,11 @@ class Expressions:
         seen = np.unique([] if offsets is None else offsets[~np.isnan(column.loose_numbers())])
         return Offset(hours, gap, name, frozenset(seen if np.isfinite(seen).all() else ()))
 
-    def _variables(self, operand: Operand) -> tuple[Tracer, Tracer]:
+    def _make_variables(self, operand: Operand) -> tuple[Tracer, Tracer]:
         number = self._operands.setdefault(operand, len(self._operands))
         return symbol(f"={number}"), symbol(f"?{number}") == 1
 
-    def _holds(self, name: str) -> Holds:
+    def _find_noun(self, name: str) -> Holds:
         while isinstance(made := self.columns.derived.get(name), Derived):
             if made.operation == "change":
                 return "number"
@@ -269,152 +274,159 @@ class Expressions:
         return column.style.noun if column.kind == "number" else "category"
 
     def _origin(self, name: str) -> Column | None:
-        """The data's column whose cells this one has."""
+        """Returns the data's column whose cells this one has, unless a formula makes it."""
         while isinstance(made := self.columns.derived.get(name), Derived):
             name = made.source
         return None if made else self.columns.raw[name]
 
-    def _labels(self, term: Term) -> Column:
+    def _labelled_column(self, term: Term) -> Column:
         return cast(Column, self._origin(cast(str, term.column)))
 
     def _has_label(self, term: Term, label: str) -> Term:
-        value, gap = self._variables(Operand(cast(str, term.column), label))
+        value, gap = self._make_variables(Operand(cast(str, term.column), label))
         return Term(term.text, value == 1, gap)
 
-    def _arithmetic(self, node: Arithmetic) -> list[Term]:
+    def _read_arithmetic(self, node: Arithmetic) -> list[Term]:
         first, *others = node.operands
         if node.operators == ("^",) and isinstance(first, Number) and first.text[0] == "-":
             unsigned = replace(node, operands=(replace(first, text=first.text[1:]), *others))
-            return self._terms(Prefixed(node.span, "-", unsigned))
+            return self._read_terms(Prefixed(node.span, "-", unsigned))
         dates: tuple[Holds, ...] = ("date",) if node.operators[0] in "+-" else ()
-        operands = (self._numbers(each, *dates) for each in node.operands)
-        return [_chained(node, terms) for terms in self._abreast(node, operands)]
+        operands = (self._read_numbers(operand, *dates) for operand in node.operands)
+        return [_apply_operators(node, terms) for terms in self._zip_terms(node, operands)]
 
-    def _comparison(self, node: Compare) -> list[Term]:
+    def _read_comparison(self, node: Compare) -> list[Term]:
         left, right = node.left, node.right
-        if node.operator in ("==", "!=") and (terms := self._long_comparison(node)):
+        if node.operator in ("==", "!=") and (terms := self._compare_digits(node)):
             return terms
         # Of two strings, the second is the label.
         for one, other in ((left, right), (right, left)):
             if self._columns_named(one) or _looks_back(one):
-                terms = self._terms(one)
-                labels = [self._label(term, other) for term in terms]
+                terms = self._read_terms(one)
+                labels = [self._find_label(term, other) for term in terms]
                 if None not in labels:
                     pairs = zip(terms, cast(list[str], labels), strict=True)
-                    return [self._matched(term, label, node, other) for term, label in pairs]
-        sides = (self._numbers(each, "date") for each in (left, right))
-        return [_compared(node, *pair) for pair in self._abreast(node, sides)]
+                    return [self._compare_label(term, label, node, other) for term, label in pairs]
+        sides = (self._read_numbers(side, "date") for side in (left, right))
+        return [_compare_terms(node, *pair) for pair in self._zip_terms(node, sides)]
 
-    def _long_comparison(self, node: Compare) -> list[Term]:
+    def _compare_digits(self, node: Compare) -> list[Term]:
         """Compares whole numbers too long for a double by their digits. Others give no terms."""
 
         def long_terms(side: Expression) -> list[Term]:
-            terms = self._terms(side) if self._columns_named(side) or _looks_back(side) else []
+            terms = self._read_terms(side) if self._columns_named(side) or _looks_back(side) else []
             origins = [self._origin(term.column or "") for term in terms]
             return terms if all(x is not None and x.has_long_numbers for x in origins) else []
 
         def compare(one: Term, other: Term) -> Term:
-            digits = [self._variables(Operand(x.column or "", part="digits")) for x in (one, other)]
+            digits = [
+                self._make_variables(Operand(x.column or "", part="digits")) for x in (one, other)
+            ]
             is_same = (one.value == other.value) & (digits[0][0] == digits[1][0])
             value = is_same if node.operator == "==" else ~is_same
             return Term(
-                f"{one.text} {node.operator} {other.text}", value, _either(one.gap, other.gap)
+                f"{one.text} {node.operator} {other.text}", value, _join_gaps(one.gap, other.gap)
             )
 
         left, right = long_terms(node.left), long_terms(node.right)
         if left and right:
-            return [compare(*pair) for pair in self._abreast(node, (left, right))]
+            return [compare(*pair) for pair in self._zip_terms(node, (left, right))]
         other = node.right if left else node.left
         if (
             isinstance(other, Number)
             and other.text.lstrip("-").isdigit()
             and abs(other.value) >= EXACT
         ):
-            return [self._matched(term, other.text, node, other) for term in left or right]
+            return [self._compare_label(term, other.text, node, other) for term in left or right]
         return []
 
-    def _label(self, term: Term, other: Expression) -> str | None:
-        """The label that `other` is, if the term's column is compared with one."""
+    def _find_label(self, term: Term, other: Expression) -> str | None:
+        """Returns the label that `other` is, if the term's column is compared with one."""
         if term.column is None or (origin := self._origin(term.column)) is None:
             return None
         if term.holds != "category":
-            if not isinstance(other, String) or self._columns_named(other) or _moment(other):
+            if not isinstance(other, String) or self._columns_named(other) or _read_moment(other):
                 return None
-            return other.text if _has(origin, other.text) else None  # as `n/a` among numbers
+            return other.text if _column_has(origin, other.text) else None  # as `n/a` among numbers
         if isinstance(other, Number) and origin.holds_truths and other.value in (0, 1):
             return "true" if other.value else "false"
         is_truth = isinstance(other, Word) and other.key in ("true", "false")
         if isinstance(other, String | Number) or (is_truth and not self._columns_named(other)):
             return cast(Word, other).text
         if isinstance(other, Word) and not self._columns_named(other):
-            fault = self.columns.unknown(other)
+            fault = self.columns.explain_unknown(other)
             fix = as_string(other.text)
             raise SpecError(replace(fault, help=f"quote a label: `{fix}`", replacement=fix))
         return None
 
-    def _matched(self, term: Term, label: str, node: Compare, written: Expression) -> Term:
+    def _compare_label(self, term: Term, label: str, node: Compare, written: Expression) -> Term:
         if node.operator not in ("==", "!="):
             message = f"`{term.text}` holds categories, which have no order"
             raise error("wrong-kind", message, node.span, "compare with `==` or `!=`")
         if label.strip() in ("", "?"):
             advice = f"write `missing({term.text})`"
             raise error("wrong-value", "a missing value is no label", written.span, advice)
-        if not _has(column := self._labels(term), label):
+        if not _column_has(column := self._labelled_column(term), label):
             self.context.report(_unknown_label(term.column or "", column, label, written.span))
-        found = self._has_label(term, label)
-        value = found.value if node.operator == "==" else ~found.value
-        return Term(f"{term.text} {node.operator} {as_string(label)}", value, found.gap)
+        match = self._has_label(term, label)
+        value = match.value if node.operator == "==" else ~match.value
+        return Term(f"{term.text} {node.operator} {as_string(label)}", value, match.gap)
 
-    def _call(self, call: Invocation) -> list[Term]:
+    def _read_call(self, call: Invocation) -> list[Term]:
         name, arguments = call.name.key, cast(Sequence[Expression], call.arguments)
         if name in DERIVATIONS:
             sources = self.columns_of(derivation_source(call))
             kinds: dict[str, Kind] = {
-                each: "category" if self._holds(each) == "category" else "number"
-                for each in sources
+                source: "category" if self._find_noun(source) == "category" else "number"
+                for source in sources
             }
-            return list(map(self._read, self.columns.derive(call, kinds)))
+            return list(map(self._read_column, self.columns.derive(call, kinds)))
         if name == "missing":
-            _count(call, range(1, 2), OTHER_FUNCTIONS[name][0], len(arguments))
-            return list(map(self._missing, self._terms(arguments[0])))
+            _check_argument_count(call, range(1, 2), OTHER_FUNCTIONS[name][0], len(arguments))
+            return list(map(self._test_missing, self._read_terms(arguments[0])))
         if name == "if":
-            _count(call, range(3, 4), OTHER_FUNCTIONS[name][0], len(arguments))
-            own = [self._numbers(arguments[0]), *(self._numbers(x, "date") for x in arguments[1:])]
-            return [_chosen(call, *terms) for terms in self._abreast(call, own)]
+            _check_argument_count(call, range(3, 4), OTHER_FUNCTIONS[name][0], len(arguments))
+            branches = [
+                self._read_numbers(arguments[0]),
+                *(self._read_numbers(x, "date") for x in arguments[1:]),
+            ]
+            return [_apply_if(call, *terms) for terms in self._zip_terms(call, branches)]
         if name not in FUNCTIONS:
             known = [*FUNCTIONS, *OTHER_FUNCTIONS, *DERIVATIONS]
             raise SpecError(unknown("function", call.name.text, call.name.span, known))
         function = FUNCTIONS[name]
-        given = [self._numbers(each, function.takes) for each in arguments]
+        given = [self._read_numbers(argument, function.takes) for argument in arguments]
         rows = (
-            [[x for each in given for x in each]]
+            [[x for part in given for x in part]]
             if function.gathers
-            else self._abreast(call, given)
+            else self._zip_terms(call, given)
         )
-        found = []
+        results = []
         for terms in rows:
-            _count(call, function.arguments, function.example, len(terms))
+            _check_argument_count(call, function.arguments, function.example, len(terms))
             if function.takes == "date" and terms[0].holds != "date":
                 message = f"`{name}` takes a date, and `{brief(terms[0].text)}` is none"
                 raise error("wrong-kind", message, arguments[0].span)
             value, fails = function(*(term.value for term in terms))
             # `mean(lags(x, 100))` keeps its short name.
-            texts = map(self._spelt, arguments, given) if function.gathers else _texts(terms)
-            gap = _either(*(term.gap for term in terms), fails)
-            found.append(Term(f"{name}({', '.join(texts)})", value, gap, function.gives))
-        return found
+            texts = (
+                map(self._spell_argument, arguments, given) if function.gathers else _texts(terms)
+            )
+            gap = _join_gaps(*(term.gap for term in terms), fails)
+            results.append(Term(f"{name}({', '.join(texts)})", value, gap, function.gives))
+        return results
 
-    def _spelt(self, argument: Expression, terms: list[Term]) -> str:
+    def _spell_argument(self, argument: Expression, terms: list[Term]) -> str:
         made = self.columns.derived.get(terms[-1].column or "")
         is_lags = isinstance(argument, Invocation) and argument.name.key == "lags"
         if is_lags and isinstance(made, Derived) and made.steps == len(terms):
-            return f"lags({self._read(made.source).text}, {made.steps})"
+            return f"lags({self._read_column(made.source).text}, {made.steps})"
         return ", ".join(_texts(terms))
 
-    def _missing(self, term: Term) -> Term:
+    def _test_missing(self, term: Term) -> Term:
         gap = term.gap
         if term.holds == "category":  # any label will do
-            gap = self._has_label(term, self._labels(term).labels().names[0]).gap
+            gap = self._has_label(term, self._labelled_column(term).labels().names[0]).gap
         return Term(f"missing({term.text})", traced(0) == 1 if gap is None else gap)
 
 
@@ -423,18 +435,18 @@ def _texts(terms: Sequence[Term]) -> Iterator[str]:
 
 
 def _looks_back(node: Expression) -> bool:
-    """Whether it is a plain `lag` or `lags`, which may hold labels."""
+    """Tells whether the node is a plain `lag` or `lags`, which may hold labels."""
     if not isinstance(node, Invocation) or node.name.key not in ("lag", "lags"):
         return False
-    return all(isinstance(each, Word | String | Number) for each in node.arguments)
+    return all(isinstance(argument, Word | String | Number) for argument in node.arguments)
 
 
-def _has(column: Column, label: str) -> bool:
+def _column_has(column: Column, label: str) -> bool:
     return bool((column.lookup([label]) == 0).any())
 
 
 def _unknown_label(name: str, column: Column, label: str, span: Span) -> Diagnostic:
-    """An error for a misspelt label. One that is like no other may just not occur in these rows."""
+    """Makes an error of a misspelt label, and a warning of one that is like no other."""
     present = column.labels().present
     message = f"`{name}` is never `{brief(label)}` in the data"
     digits = re.findall(r"\d", label)  # `site 5` does not misspell `site 4`
@@ -444,7 +456,7 @@ def _unknown_label(name: str, column: Column, label: str, span: Span) -> Diagnos
     return Diagnostic("unknown-label", message, span, f"it has {listed(present)}", "warning")
 
 
-def _count(call: Invocation, allowed: range, example: str, given: int) -> None:
+def _check_argument_count(call: Invocation, allowed: range, example: str, given: int) -> None:
     if given not in allowed:
         least = counted(allowed.start, "value")
         wanted = least if len(allowed) == 1 else f"from {least} to {allowed[-1]:,}"
@@ -456,13 +468,13 @@ def _to_milliseconds(days: Tracer) -> Tracer:
     return cast(Tracer, np.floor(days * MILLISECONDS + 0.5) / MILLISECONDS)
 
 
-def _ahead(one: Term, other: Term) -> tuple[Tracer, Tracer | None]:
+def _clock_difference(one: Term, other: Term) -> tuple[Tracer, Tracer | None]:
     """Gives the days by which one date's clock is ahead of another's, and where that is unknown."""
     return one.offset.ahead_of(other.offset) if one.offset and other.offset else (traced(0), None)
 
 
-def _chained(node: Arithmetic, terms: Sequence[Term]) -> Term:
-    """A date that is subtracted pairs with one that is added, and their instants give the days."""
+def _apply_operators(node: Arithmetic, terms: Sequence[Term]) -> Term:
+    """Works out a chain of arithmetic. A date less another gives the days between the instants."""
     value, gaps, pieces = terms[0].value, [terms[0].gap], [terms[0].text]
     unpaired = [("+", terms[0])] if terms[0].holds == "date" else []
     for operator, term in zip(node.operators, terms[1:], strict=True):
@@ -470,7 +482,7 @@ def _chained(node: Arithmetic, terms: Sequence[Term]) -> Term:
         gaps += [term.gap, fails]
         pieces += [operator, term.text]
         if term.holds == "date" and unpaired and unpaired[-1][0] != operator:
-            shift, fails = _ahead(unpaired.pop()[1], term)
+            shift, fails = _clock_difference(unpaired.pop()[1], term)
             value = value - shift if operator == "-" else value + shift
             gaps.append(fails)
         elif term.holds == "date":
@@ -478,17 +490,17 @@ def _chained(node: Arithmetic, terms: Sequence[Term]) -> Term:
     if [operator for operator, _ in unpaired] not in ([], ["+"]):
         advice = "add days to a date, or subtract one date from another"
         raise error("wrong-kind", "this is neither a date nor a number", node.span, advice)
-    result = Term(" ".join(pieces), value, _either(*gaps))
+    result = Term(" ".join(pieces), value, _join_gaps(*gaps))
     return replace(result, holds="date", offset=unpaired[0][1].offset) if unpaired else result
 
 
-def _compared(node: Compare, left: Term, right: Term) -> Term:
+def _compare_terms(node: Compare, left: Term, right: Term) -> Term:
     _check_alike(node.span, left, right)
-    (shift, fails), values = _ahead(left, right), (left.value, right.value)
+    (shift, fails), values = _clock_difference(left, right), (left.value, right.value)
     if shift.node.varies:
         distance = left.value - right.value
         values = where(shift == 0, distance, _to_milliseconds(distance - shift)), traced(0)
-    gap = _either(left.gap, right.gap, fails)
+    gap = _join_gaps(left.gap, right.gap, fails)
     return Term(
         f"{left.text} {node.operator} {right.text}", COMPARISONS[node.operator](*values), gap
     )
@@ -501,15 +513,15 @@ def _check_alike(span: Span, one: Term, other: Term) -> None:
         raise error("wrong-kind", ", but ".join(kinds), span, advice)
 
 
-def _connected(operator: str, terms: Sequence[Term]) -> Term:
-    """One true part settles an `or`, and one false part an `and`, whatever else is missing."""
+def _connect_terms(operator: str, terms: Sequence[Term]) -> Term:
+    """Joins terms by `and` or `or`. One part may settle it, whatever else is missing."""
     settling = (term.is_true if operator == "or" else term.is_false for term in terms)
-    settled, gap = reduce(or_, settling), _either(*(term.gap for term in terms))
+    settled, gap = reduce(or_, settling), _join_gaps(*(term.gap for term in terms))
     value = settled if operator == "or" else ~settled
     return Term(f" {operator} ".join(_texts(terms)), value, None if gap is None else gap & ~settled)
 
 
-def _chosen(call: Invocation, test: Term, first: Term, second: Term) -> Term:
+def _apply_if(call: Invocation, test: Term, first: Term, second: Term) -> Term:
     _check_alike(call.span, first, second)
     gaps = [
         None if term.gap is None else term.gap & is_taken
@@ -522,11 +534,11 @@ def _chosen(call: Invocation, test: Term, first: Term, second: Term) -> Term:
         one, other = (x.offset or Offset(traced(0), traced(0) == 0) for x in (first, second))
         is_bare = test.is_true & one.gap | ~test.is_true & other.gap
         offset = replace(offset, hours=where(test.is_true, one.hours, other.hours), gap=is_bare)
-    return Term(text, value, _either(test.gap, *gaps), first.holds, offset=offset)
+    return Term(text, value, _join_gaps(test.gap, *gaps), first.holds, offset=offset)
 
 
-def _moment(string: String) -> Term | None:
-    if (days := date_of(string)) is not None:
+def _read_moment(string: String) -> Term | None:
+    if (days := read_date(string)) is not None:
         hours = written_date(string.text)[1]
         offset = None if math.isnan(hours) else Offset(traced(hours), traced(0) == 1)
         return Term(str(string), traced(days), holds="date", offset=offset)
@@ -534,8 +546,8 @@ def _moment(string: String) -> Term | None:
     return None if math.isnan(days) else Term(str(string), traced(days))
 
 
-def date_of(string: String) -> float | None:
-    """The number of the date that a spec's string spells, if it spells one."""
+def read_date(string: String) -> float | None:
+    """Returns the number of the date that a spec's string spells, if it spells one."""
     readings, offset = written_date(string.text)
     if readings and math.isinf(offset):
         message = f"{string} has a zone whose name does not settle its offset"

@@ -24,16 +24,16 @@ from nnspec.wording import as_column, brief, listing
 
 
 def read_columns(context: Context, data: Data, table: Table) -> Columns:
-    """The data's columns and those of `let`, in the rows of `where`, and what orders the rows."""
-    table = _without_shadowed(context, table)
+    """Adds the columns of `let` to the data's, keeps the rows of `where`, and reads `time`."""
+    table = _drop_shadowed(context, table)
     if earlier := context.earlier:
         table = context.memo.cached("as known", (table, earlier), partial(earlier.as_known, table))
     if begun := context.begun:
         table = context.memo.cached("as begun", table, partial(columns_as_begun, table, begun))
     columns = Columns(table, table, data)
     expressions, failed = Expressions(context, columns), set[str]()
-    for name, (statement, sources) in _in_order(context).items():
-        if failed & sources or not context.attempt(_let, expressions, statement):
+    for name, (statement, sources) in _sort_lets(context).items():
+        if failed & sources or not context.attempt(_define_let, expressions, statement):
             failed.add(name)
     where = context.settings.line("where")
     need(None if failed else columns)
@@ -48,13 +48,13 @@ def read_columns(context: Context, data: Data, table: Table) -> Columns:
     columns.data = replace(data, where=picks, time=time.read_time(context, columns))
     _check_labels(context, columns)
     if columns.derived or picks:
-        columns.table = _with_lets(context, columns, inherited)
+        columns.table = _compute_lets(context, columns, inherited)
     return columns
 
 
-def _without_shadowed(context: Context, table: Table) -> Table:
-    """The table without any auxiliary column, such as an index, whose name a `let` takes."""
-    lets = {loosely(let_name(each)) for each in let_statements(context)}
+def _drop_shadowed(context: Context, table: Table) -> Table:
+    """Drops any auxiliary column, such as an index, whose name a `let` takes."""
+    lets = {loosely(let_name(let)) for let in let_statements(context)}
     shadowed = [name for name in table.auxiliary if loosely(name) in lets]
     if not shadowed:
         return table
@@ -78,19 +78,19 @@ def let_name(let: Statement) -> str:
     return cast(Word | String, let.values[0]).text
 
 
-def _in_order(context: Context) -> dict[str, tuple[Statement, set[str]]]:
-    """Each `let` after those that it reads, and with their names."""
+def _sort_lets(context: Context) -> dict[str, tuple[Statement, set[str]]]:
+    """Returns each `let`, with the names of those that it reads, after those."""
     lets: dict[str, Statement] = {}
-    for each in let_statements(context):
-        if (first := lets.setdefault(loosely(let_name(each)), each)) is not each:
+    for let in let_statements(context):
+        if (first := lets.setdefault(loosely(let_name(let)), let)) is not let:
             advice = "give each column a name of its own"
-            raise SpecError(repeated(let_name(each), each.values[0], first, advice))
+            raise SpecError(repeated(let_name(let), let.values[0], first, advice))
     sources = {
-        name: {other for other in _mentions(each.expression) if other in lets and other != name}
-        for name, each in lets.items()
+        name: {other for other in _find_mentions(let.expression) if other in lets and other != name}
+        for name, let in lets.items()
     }
     try:
-        order = TopologicalSorter({x: sorted(own) for x, own in sources.items()}).static_order()
+        order = TopologicalSorter({x: sorted(names) for x, names in sources.items()}).static_order()
         return {name: (lets[name], sources[name]) for name in order}
     except CycleError as cycle:
         circle = [lets[name] for name in cycle.args[1][1:]]
@@ -98,41 +98,41 @@ def _in_order(context: Context) -> dict[str, tuple[Statement, set[str]]]:
         raise error("conflict", message, circle[0].span) from None
 
 
-def _mentions(node: object) -> Iterator[str]:
+def _find_mentions(node: object) -> Iterator[str]:
     match node:
         case Word(text=name) | String(text=name):
             yield loosely(name)
         case Compare(operator="==" | "!=", right=String()):  # a label
-            yield from _mentions(node.left)
+            yield from _find_mentions(node.left)
         case Invocation():
-            yield from _mentions(node.arguments)
+            yield from _find_mentions(node.arguments)
         case Syntax():
-            yield from _mentions(tuple(child for _, child in node.children()))
+            yield from _find_mentions(tuple(child for _, child in node.children()))
         case tuple():
-            yield from (name for each in node for name in _mentions(each))
+            yield from (name for part in node for name in _find_mentions(part))
 
 
-def _let(expressions: Expressions, let: Statement) -> list[str]:
+def _define_let(expressions: Expressions, let: Statement) -> list[str]:
     columns, name, place = expressions.columns, let_name(let), let.values[0]
     if group_of(place) or not name.strip():
         message = f"`{place}` cannot name a column"
         raise error("wrong-value", message, place.span, "choose another name")
     sources = expressions.columns_of(need(let.expression))
     names = [f"{name}_{at + 1}" for at in range(len(sources))] if sources[1:] else [name]
-    for each in dict.fromkeys([name, *names]):
-        if each in columns.raw or each in columns.derived or columns.let_named(each):
-            message = f"there is already a column `{brief(each)}`"
+    for made in dict.fromkeys([name, *names]):
+        if made in columns.raw or made in columns.derived or columns.let_named(made):
+            message = f"there is already a column `{brief(made)}`"
             raise error("repeated", message, place.span, "give the new one another name")
-    for each, source in zip(names, sources, strict=True):
-        columns.lets[loosely(each)] = [columns.add(place, Derived(each, "copy", source, 0))]
+    for made, source in zip(names, sources, strict=True):
+        columns.lets[loosely(made)] = [columns.add(place, Derived(made, "copy", source, 0))]
     columns.lets[loosely(name)] = names
     return names
 
 
-def _with_lets(context: Context, columns: Columns, inherited: list[str]) -> Table:
-    written = (columns.let_named(let_name(each)) for each in let_statements(context))
+def _compute_lets(context: Context, columns: Columns, inherited: list[str]) -> Table:
+    written = (columns.let_named(let_name(let)) for let in let_statements(context))
     lets = [name for names in written for name in names] + inherited
-    data = time.with_periods(context, columns.raw, columns.data_for(lets))
+    data = time.add_periods(context, columns.raw, columns.data_for(lets))
 
     def make() -> Table:
         table, _, picked = with_made_columns(columns.raw, data)

@@ -10,7 +10,7 @@ from nnspec.compiler.problem import time
 from nnspec.compiler.problem.lets import warn_of_unused_lets
 from nnspec.compiler.problem.roles import ColumnRoles
 from nnspec.compiler.problem.split import SplitNeeds, deals_rows, settle_repeats, settle_split
-from nnspec.compiler.settings.conditions import at_epoch, fold_rule, reads_validation
+from nnspec.compiler.settings.conditions import at_epoch, find_fold_rule, reads_validation
 from nnspec.dataset import Dataset, Lineage, load_dataset
 from nnspec.dataset.seen import Exposure
 from nnspec.plan import Data, Plan, Split, Target, Train
@@ -59,8 +59,8 @@ def pose(
     stops = list(filter(None, (candidate.settings.get("stop") for candidate in candidates)))
     needs = SplitNeeds(
         validation=ranks or any(reads_validation(context, stop) for stop in stops),
-        folds=any(fold_rule(context, stop.condition) for stop in stops),
-        date=time.dating_input(columns, roles.inputs) if columns and roles else None,
+        folds=any(find_fold_rule(context, stop.condition) for stop in stops),
+        date=time.find_ordering_date(columns, roles.inputs) if columns and roles else None,
     )
     needs = replace(needs, date=None) if context.begun else needs
     split = step(settle_split, context, data or Data(), needs)
@@ -90,7 +90,7 @@ def _settle_data(context: Context, roles: ColumnRoles | None, terms: RowTerms) -
     used = [*roles.inputs, *roles.target_columns] if roles else [*columns.derived]
     data = columns.data_for([*used, *columns.extra, *terms.columns])
     targets = [name for target in columns.targets or () for name in target.columns]
-    return time.with_periods(context, columns.raw, data, targets)
+    return time.add_periods(context, columns.raw, data, targets)
 
 
 def _load_rows(

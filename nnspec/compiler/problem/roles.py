@@ -50,8 +50,8 @@ def read_targets(context: Context) -> list[StatedTarget]:
         last = as_column(context.columns.table.names[-1]) if context.columns else "COLUMN"
         message, advice = "the spec has no `predict`", f"name the target, as in `predict {last}`"
         raise error("missing-statement", message, Span(context.name), advice)
-    each = context.each(lambda statement: _targets(context, statement), statements)
-    targets = list(chain.from_iterable(each))
+    groups = context.attempt_all(lambda statement: _read_predict(context, statement), statements)
+    targets = list(chain.from_iterable(groups))
     seen: set[str] = set()
     for target in targets:
         for name in target.columns:
@@ -61,10 +61,10 @@ def read_targets(context: Context) -> list[StatedTarget]:
     return targets
 
 
-def _targets(context: Context, statement: Statement) -> list[StatedTarget]:
+def _read_predict(context: Context, statement: Statement) -> list[StatedTarget]:
     alias = statement.alias
     stated = context.attempt(values.word, alias, "the kind", CHOICES["as"]) if alias else None
-    chosen = _each_column(context, statement, groups=False)
+    chosen = _select_columns(context, statement, groups=False)
     lineage = need(context.columns).lineage
     for name, value in chosen:
         if not lineage.origins([name], present=True):
@@ -80,12 +80,14 @@ def _targets(context: Context, statement: Statement) -> list[StatedTarget]:
 def read_roles(context: Context) -> ColumnRoles:
     """Picks the inputs, once the targets are known."""
     statements = [context.settings.line(keyword) for keyword in ("inputs", "ignore")]
-    listed, dropped = context.each(lambda s: _each_column(context, s) if s else [], statements)
+    listed, dropped = context.attempt_all(
+        lambda s: _select_columns(context, s) if s else [], statements
+    )
     columns = need(context.columns)
     targets = need(columns.targets)
     ignored = [name for name, _ in dropped]
-    left_out, predicted = set(ignored), [x for each in targets for x in each.columns]
-    offered = _offered(context, columns, listed, predicted, left_out)
+    left_out, predicted = set(ignored), [x for target in targets for x in target.columns]
+    offered = _list_inputs(context, columns, listed, predicted, left_out)
     for name, value in dropped:
         if name in offered and not isinstance(offered[name], ColumnRange | None):
             message = f"`{name}` is named in both `inputs` and `ignore`"
@@ -94,9 +96,9 @@ def read_roles(context: Context) -> ColumnRoles:
     for value in dict.fromkeys(value for _, value in dropped if value not in effective):
         context.idle(value, f"ignore {value}", "on a column that is not an input")
     if context.earlier and not statements[0]:
-        inputs = _models_inputs(context, context.earlier, list(offered), left_out)
+        inputs = _inherit_inputs(context, context.earlier, list(offered), left_out)
         return ColumnRoles(targets, inputs, set(inputs), ignored)
-    left_out |= _unasked_auxiliary(context, columns, offered, left_out)
+    left_out |= _find_auxiliary(context, columns, offered, left_out)
     inputs = [name for name in offered if name not in left_out]
     if not inputs:
         advice = "to predict a series from its own past, write `inputs lags(COLUMN, 5)`"
@@ -106,10 +108,10 @@ def read_roles(context: Context) -> ColumnRoles:
     return ColumnRoles(targets, inputs, {name for name in inputs if offered[name]}, ignored)
 
 
-def _unasked_auxiliary(
+def _find_auxiliary(
     context: Context, columns: Columns, offered: dict[str, Value | None], ignored: set[str]
 ) -> set[str]:
-    """The columns that the data sets apart, such as an index, and that the spec does not name."""
+    """Finds the columns that the data sets apart, such as an index, and the spec does not name."""
     reasons, settled = columns.raw.auxiliary, {*ignored, *time_columns(columns.data)}
     unasked = [x for x in reasons if x in offered and not offered[x] and x not in settled]
     for reason in dict.fromkeys(map(reasons.get, unasked)):
@@ -120,7 +122,7 @@ def _unasked_auxiliary(
     return set(unasked)
 
 
-def _models_inputs(
+def _inherit_inputs(
     context: Context, earlier: EarlierModel, offered: list[str], ignored: set[str]
 ) -> list[str]:
     """Picks the inputs of the model that training starts from, and tells of the other columns."""
@@ -141,14 +143,14 @@ def _models_inputs(
     return names
 
 
-def _offered(
+def _list_inputs(
     context: Context,
     columns: Columns,
     listed: list[tuple[str, Value]],
     targets: list[str],
     ignored: set[str],
 ) -> dict[str, Value | None]:
-    """The inputs before `ignore`, each with the value that names it, if one does."""
+    """Lists the inputs before `ignore`, each with the value that names it, if one does."""
     # Today's price gives away today's change, and the other way round.
     reads = partial(columns.lineage.origins, present=True)
     answers = {origin: name for name in targets for origin in reads([name])}
@@ -156,7 +158,7 @@ def _offered(
         names = (name for name in columns.table.names if answers.keys().isdisjoint(reads([name])))
         return context.default("inputs", dict.fromkeys(names))
     # A target that is made from several columns is given away only by them all.
-    copied = _copied([each for each in listed if each[0] not in ignored], set(targets))
+    copied = _find_copied_targets([pair for pair in listed if pair[0] not in ignored], set(targets))
     unknown = {name: set(reads([name])) for name in targets if name not in copied}
     offered: dict[str, Value | None] = {}
     for name, value in listed:
@@ -177,8 +179,8 @@ def _offered(
     return offered
 
 
-def _copied(listed: list[tuple[str, Value]], targets: set[str]) -> set[str]:
-    """The targets that `inputs` asks for. A run of other columns may take one in by accident."""
+def _find_copied_targets(listed: list[tuple[str, Value]], targets: set[str]) -> set[str]:
+    """Finds the targets that `inputs` asks for, and refuses a run that takes one in by accident."""
     named = [(name, value) for name, value in listed if not group_of(value)]
     mixed = {value.span for name, value in named if name not in targets}
     for name, value in named:
@@ -208,7 +210,7 @@ def note_copies(context: Context, roles: ColumnRoles) -> None:
         context.note("autoencoder", message, span, advice)
 
 
-def _each_column(
+def _select_columns(
     context: Context, statement: Statement, groups: bool = True
 ) -> list[tuple[str, Value]]:
     columns = need(context.columns)
@@ -216,9 +218,9 @@ def _each_column(
     def select(value: Value) -> list[tuple[str, Value]]:
         if not (groups and group_of(value)):
             return [(name, value) for name in columns.select(value)]
-        names = columns.group(value)
+        names = columns.select_kind(value)
         if not names:
             context.idle(value, str(value), "where the data has no such columns")
         return [(name, value) for name in names]
 
-    return list(chain.from_iterable(context.each(select, statement.values)))
+    return list(chain.from_iterable(context.attempt_all(select, statement.values)))

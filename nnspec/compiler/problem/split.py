@@ -6,7 +6,7 @@ import numpy as np
 
 from nnspec.arrays import Indexes
 from nnspec.compiler.common.settings import NOWHERE
-from nnspec.compiler.context import Block, Context, Skip, need
+from nnspec.compiler.context import BlockValues, Context, Skip, need
 from nnspec.compiler.problem import time
 from nnspec.compiler.problem.data import choose_reader
 from nnspec.compiler.problem.time import read_start
@@ -39,7 +39,7 @@ class SplitNeeds:
 def settle_split(context: Context, data: Data, needs: SplitNeeds) -> Split:
     """Completes the `split` block with its defaults, and checks it."""
     settings, columns, failures = context.settings, context.columns, context.failures
-    block = Block(context, settings, "split")
+    block = BlockValues(context, settings, "split")
     folds = block.take("folds")
     # Named candidates are ranked on the same rows, whichever of them have a `stop`.
     holds_out = "candidate" in settings or "stop" not in settings
@@ -47,7 +47,7 @@ def settle_split(context: Context, data: Data, needs: SplitNeeds) -> Split:
     validates = holds_out or bool(folds and needs.validation) or "interval" in settings
     usual = SplitMethod("sequential" if "forecast" in settings else default_method(data))
     group = block.take("by", usual).group
-    group = group and context.attempt(lambda: need(columns).scratch().one_extra(group))
+    group = group and context.attempt(lambda: need(columns).scratch().select_one_extra(group))
     parts = [
         context.attempt(_settle_part, block, name, data, by_default)
         for name, by_default in (("validation", validates), ("test", holds_out))
@@ -69,7 +69,7 @@ def settle_split(context: Context, data: Data, needs: SplitNeeds) -> Split:
     return replace(split, seed=block["seed"], repeats=repeats)
 
 
-def _settle_part(block: Block, name: str, data: Data, by_default: bool) -> Part | None:
+def _settle_part(block: BlockValues, name: str, data: Data, by_default: bool) -> Part | None:
     """Returns the validation or the test part, which the data itself may declare."""
     context = block.context
     if declared_share(context, name) and not block.states(name):
@@ -92,17 +92,17 @@ def settle_repeats(context: Context, split: Split, dataset: Dataset, inputs: lis
     """Keeps equal rows together, unless the spec says how to deal them or they are natural."""
     if split.by not in ("stratified", "random") or "split.repeats" not in context.defaults:
         return split
-    own = dataset.own_rows
-    few = len(own) / 100  # fewer repeats change little, and are not worth a reader's attention
+    rows = dataset.own_rows
+    few = len(rows) / 100  # fewer repeats change little, and are not worth a reader's attention
 
     def find() -> tuple[Indexes, Repeats]:
-        firsts = dataset.first_occurrences[own]
-        found = own[firsts != own]
-        if len(found) and repeats_are_natural(dataset.table[x] for x in inputs):
-            return found, "independent"
+        firsts = dataset.first_occurrences[rows]
+        later = rows[firsts != rows]
+        if len(later) and repeats_are_natural(dataset.table[x] for x in inputs):
+            return later, "independent"
         # Holding out all of one target's rows would leave only the other targets to learn there.
-        recur = len(found) >= few and inputs_recur(dataset.table.select(inputs).take(own), firsts)
-        return found, "together_in_test" if recur else "together"
+        recur = len(later) >= few and inputs_recur(dataset.table.select(inputs).take(rows), firsts)
+        return later, "together_in_test" if recur else "together"
 
     repeated, repeats = context.memo.cached("repeats", (dataset, *inputs), find)
     if repeats != "independent" and len(repeated) >= few:
@@ -121,7 +121,7 @@ def default_method(data: Data) -> str:
 
 
 def deals_rows(split: Split) -> bool:
-    """Whether any rows are divided here, rather than by the files."""
+    """Tells whether any rows are divided here, rather than by the files."""
     parts = filter(None, (split.validation, split.test))
     return bool(split.folds) or any(part.share or part.count or part.rotating for part in parts)
 
@@ -132,7 +132,7 @@ def declared_share(context: Context, name: str) -> float:
     return 0.0 if parts is None else float(np.mean(parts == _DECLARED[name]))
 
 
-def _check_split(block: Block, split: Split, data: Data, is_dealt: bool) -> None:
+def _check_split(block: BlockValues, split: Split, data: Data, is_dealt: bool) -> None:
     context, parts = block.context, filter(None, (split.validation, split.test))
     shares = [part.share for part in parts if part.share and not part.rotating]
     if sum(shares) >= 1:

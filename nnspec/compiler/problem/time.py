@@ -9,7 +9,7 @@ import numpy as np
 from nnspec.compiler.common import values
 from nnspec.compiler.common.columns import Columns
 from nnspec.compiler.context import Context, blaming
-from nnspec.compiler.problem.expressions import date_of
+from nnspec.compiler.problem.expressions import read_date
 from nnspec.compiler.problem.resuming import data_as_begun
 from nnspec.compiler.problem.roles import ColumnRoles
 from nnspec.dataset import Dataset, Lineage, time_columns
@@ -42,7 +42,7 @@ def read_time(context: Context, columns: Columns) -> Time | None:
 
     def one(value: Value) -> str:
         names = columns.let_named(value.text) if isinstance(value, Word | String) else []
-        name = names[0] if len(names) == 1 else columns.own(value)
+        name = names[0] if len(names) == 1 else columns.require_column(value)
         if columns.lineage.of([name]).history:
             message = f"`{name}` is made from earlier rows, so it cannot say which are earlier"
             raise error("wrong-value", message, value.span)
@@ -73,20 +73,20 @@ def read_time(context: Context, columns: Columns) -> Time | None:
     return time
 
 
-def with_periods(context: Context, table: Table, data: Data, targets: Sequence[str] = ()) -> Data:
+def add_periods(context: Context, table: Table, data: Data, targets: Sequence[str] = ()) -> Data:
     """Settles what a period is and what fills a gap, if the spec counts any periods."""
     if context.begun:
         return data_as_begun(data, context.begun)
     lineage, time = Lineage(data.derived), data.time
     if not (lineage.history or "forecast" in context.settings):
         return data
-    own, sources = lineage.of(time_columns(data)).derived, lineage.origins(targets, present=True)
+    clocks, sources = lineage.of(time_columns(data)).derived, lineage.origins(targets, present=True)
     looked_back = lineage.origins(made.source for made in lineage.lookbacks)
     patterned = ([x for x in looked_back if x in sources] or looked_back)[:MOST_PATTERN_COLUMNS]
 
     def settle() -> tuple[Time | None, str | None]:
         if time:
-            timed = with_derived(table, own, None)
+            timed = with_derived(table, clocks, None)
             refuse_coded_dates(timed[time.column], time, counts_periods=True)
             return settle_periods(timed, time, patterned), None
         falls = {column: first_fall(column) for column in dates_of(table)}
@@ -98,10 +98,12 @@ def with_periods(context: Context, table: Table, data: Data, targets: Sequence[s
         return None, next((column.name for column, row in falls.items() if not row), None)
 
     with blaming(context.place("time", "inputs")):
-        found, dated_by = context.memo.cached("periods", (table, time, own, *patterned), settle)
+        settled, dated_by = context.memo.cached(
+            "periods", (table, time, clocks, *patterned), settle
+        )
     key = table, data.derived, *sources
     derived = context.memo.cached("fills", key, lambda: with_fills(table, lineage, sources))
-    return replace(data, derived=derived, time=found, dated_by=dated_by)
+    return replace(data, derived=derived, time=settled, dated_by=dated_by)
 
 
 def note_periods(context: Context, data: Data, dataset: Dataset) -> None:
@@ -111,7 +113,7 @@ def note_periods(context: Context, data: Data, dataset: Dataset) -> None:
             context.report(replace(note, span=context.place("time", "inputs")))
 
 
-def dating_input(columns: Columns, inputs: Sequence[str]) -> Column | None:
+def find_ordering_date(columns: Columns, inputs: Sequence[str]) -> Column | None:
     """Finds a date that the inputs read and that orders the rows, where no `time` is stated."""
     if columns.data.time or columns.lineage.history:
         return None
@@ -148,7 +150,7 @@ def read_start(columns: Columns, value: Value) -> float:
     """Reads the time after `from`."""
     if not (time := require_time(columns, value.span)).is_date:
         return values.number(value, f"a value of `{time.column}`")
-    if not isinstance(value, String) or (start := date_of(value)) is None:
+    if not isinstance(value, String) or (start := read_date(value)) is None:
         raise values.wrong(value, "this", "a date", 'write it in quotes, as `"2014-01-31"`')
     return start
 

@@ -6,8 +6,7 @@ from dataclasses import dataclass, replace
 from typing import Self
 
 from nnspec.compiler.common.settings import NOWHERE
-from nnspec.compiler.recipe.facts import RecipeFacts
-from nnspec.compiler.recipe.trends import NEARLY_EXACT
+from nnspec.compiler.recipe.facts import NEARLY_EXACT, RecipeFacts
 from nnspec.compiler.settings.supplied import (
     Statements,
     bare_word,
@@ -74,23 +73,24 @@ class Descent:
     reads_cycles: bool = True  # of dates; where they mean nothing, as of a birth date, they mislead
 
     def suits(self, facts: RecipeFacts) -> bool:
-        """Muon would spend its time on orthogonalising the weights of many categories."""
+        """Tells whether the table has the numbers it needs, and few enough categories for Muon."""
         is_slow = self._orthogonalises and facts.categories >= MANY_CATEGORIES
         return facts.numbers >= max(self.least_numbers, bool(self.periodic)) and not is_slow
 
-    def widened(self) -> Self:
-        """Twice as wide, which repays a large budget better than longer training does."""
+    def widen(self) -> Self:
+        """Doubles the widths, which repays a large budget better than longer training does."""
         return replace(self, widths=tuple(2 * x for x in self.widths), dropout=1.3 * self.dropout)
 
     def usual_epochs(self, facts: RecipeFacts) -> float:
-        """A small table needs enough steps, and a large one fewer passes."""
+        """Returns its epochs at usual effort: more for a small table, fewer for a large one."""
         passes = self.epochs * min(1, math.sqrt(3 * SOME_ROWS / facts.rows))
         return max(passes, self.steps / self._steps_per_epoch(facts))
 
     def epoch_seconds(self, facts: RecipeFacts) -> float:
+        """Estimates the time of one epoch on one core."""
         first, *others = sizes = (*self.widths, facts.outputs)
         embedded = facts.numbers if self.periodic else 0
-        numbers = facts.numbers * (1 + self._bins(facts)) + embedded * PERIODIC_UNITS
+        numbers = facts.numbers * (1 + self._count_bins(facts)) + embedded * PERIODIC_UNITS
         readers = first + (facts.outputs if self.paced and self.widths else 0)
         inner = sum(a * b for a, b in zip(sizes, others, strict=False))
         example = EXAMPLE + UNIT * sum(sizes) + PERIODIC * embedded
@@ -110,21 +110,24 @@ class Descent:
             "optimiser": self.optimiser,
             "pace": self.paced and call("fan_in", -0.5),
             "schedule": self.schedule,
-            "batch": self._batch(facts),
+            "batch": self._batch_size(facts),
             "l1": _round(self.l1 * pull),
             "decay": _round(self.decay * pull),
             "restore": self.restores_last and "last",
             "average": is_long and self.average,
         }
-        encoders = [call(self.scaling), *([call("bins", x)] if (x := self._bins(facts)) else [])]
+        encoders = [
+            call(self.scaling),
+            *([call("bins", x)] if (x := self._count_bins(facts)) else []),
+        ]
         return (
-            _encode(facts, encoders, self.reads_cycles),
-            statement("network", block=tuple(self._network(pull))),
+            _build_encode(facts, encoders, self.reads_cycles),
+            statement("network", block=tuple(self._build_network(pull))),
             block("train", train),
             statement("stop", test=comparison("epoch", ">=", epochs)),
         )
 
-    def _network(self, pull: float) -> Iterator[Statement]:
+    def _build_network(self, pull: float) -> Iterator[Statement]:
         """Builds the lines of `network`. `pull` scales the first layer's `l1`."""
         biases = {"pace biases": self.paced and 0.1}
         if self.periodic:
@@ -144,15 +147,15 @@ class Descent:
     def _orthogonalises(self) -> bool:
         return isinstance(self.optimiser, Invocation) and self.optimiser.name.key == "muon"
 
-    def _batch(self, facts: RecipeFacts) -> int:
+    def _batch_size(self, facts: RecipeFacts) -> int:
         most = self.batch if facts.rows < 2 * SOME_ROWS else max(self.batch, 256)
         return facts.batch or min(max(facts.rows // 8, 16), most)
 
     def _steps_per_epoch(self, facts: RecipeFacts) -> int:
-        return math.ceil(facts.rows / self._batch(facts))
+        return math.ceil(facts.rows / self._batch_size(facts))
 
-    def _bins(self, facts: RecipeFacts) -> int:
-        """The bins for each number: finer with more rows, but only as many as fit a large table."""
+    def _count_bins(self, facts: RecipeFacts) -> int:
+        """Counts each number's bins: more with more rows, but only as many as fit in memory."""
         units = min(MOST_NUMBER_UNITS, MOST_CELLS // facts.rows)
         columns = max(facts.numbers, 1)
         wanted = max(4, facts.rows // (ROWS_PER_BIN_UNIT * columns))
@@ -165,7 +168,7 @@ class DescentLine(Descent):
     """A linear model where least squares cannot fit one: for classes, or under a stated setting."""
 
     def suits(self, facts: RecipeFacts) -> bool:
-        """Classes need it if one is rare: that lies in the tails, where other designs level off."""
+        """Tells whether a line is needed: for numbers, or for a rare class in the tails."""
         is_needed = facts.has_amounts or facts.evenness < RARE
         return is_needed and bool(facts.numbers) and not facts.allows_whole_steps
 
@@ -182,14 +185,20 @@ class LeastSquares:
     epochs: int = 6
 
     def suits(self, facts: RecipeFacts) -> bool:
-        has_room = self._width(facts) >= 2 if self.width else self._weights(facts) < facts.rows
-        return has_room and facts.allows_whole_steps and self._weights(facts) <= MOST_LINEAR_WEIGHTS
+        has_room = (
+            self._count_units(facts) >= 2 if self.width else self._count_weights(facts) < facts.rows
+        )
+        return (
+            has_room
+            and facts.allows_whole_steps
+            and self._count_weights(facts) <= MOST_LINEAR_WEIGHTS
+        )
 
     def usual_epochs(self, facts: RecipeFacts) -> float:
         return self.epochs
 
     def epoch_seconds(self, facts: RecipeFacts) -> float:
-        weights = self._weights(facts)
+        weights = self._count_weights(facts)
         example = EXAMPLE + facts.outputs * weights * (UNIT + NORMAL_EQUATIONS * weights)
         return 1e-9 * (WHOLE_STEP + example * facts.rows)
 
@@ -198,7 +207,7 @@ class LeastSquares:
         network: Statements = (block("output", {"init": "zeros"}),)
         train = {"optimiser": "levenberg_marquardt", "restore": "last"}
         stop: Test = comparison("epoch", ">=", epochs)
-        if width := self._width(facts):
+        if width := self._count_units(facts):
             network = statement("hidden", width, "tanh"), statement("init", "nguyen_widrow")
             train = {"optimiser": "bayesian", "restore": "last" if facts.is_tiny else "best"}
             usual = Connective(NOWHERE, "or", (stop, call("patience", 30))) if validates else stop
@@ -206,17 +215,20 @@ class LeastSquares:
             rough = Connective(NOWHERE, "and", (comparison("train.r2", "<", NEARLY_EXACT), usual))
             longest = comparison("epoch", ">=", EXACT_LENGTH * epochs)
             stop = Connective(NOWHERE, "or", (longest, rough))
-        layers, scaling = statement("network", block=network), _encode(facts, [call("standard")])
+        layers, scaling = (
+            statement("network", block=network),
+            _build_encode(facts, [call("standard")]),
+        )
         return scaling, layers, block("train", train), statement("stop", test=stop)
 
-    def _width(self, facts: RecipeFacts) -> int:
-        """As wide as leaves a row and a half for each weight. A handful of rows may share some."""
+    def _count_units(self, facts: RecipeFacts) -> int:
+        """Counts the hidden units that leave a row and a half for each weight, or a few more."""
         each_unit = facts.numbers + facts.categories + 1 + facts.outputs
         weights = max(facts.rows / 1.5, min(1.5 * facts.rows, FEW_WEIGHTS))
         return min(self.width, int(min(weights, MOST_SMOOTH_WEIGHTS) / each_unit))
 
-    def _weights(self, facts: RecipeFacts) -> int:
-        inputs, width = facts.numbers + facts.categories + 1, self._width(facts)
+    def _count_weights(self, facts: RecipeFacts) -> int:
+        inputs, width = facts.numbers + facts.categories + 1, self._count_units(facts)
         return inputs * width + (width + 1) * facts.outputs if width else inputs * facts.outputs
 
 
@@ -233,14 +245,18 @@ class Continuation(Descent):
         return 1e-9 * (example * facts.rows + updates)
 
     def statements(self, facts: RecipeFacts, epochs: int, validates: bool = True) -> Statements:
-        train = {"optimiser": self.optimiser, "schedule": "cosine", "batch": self._batch(facts)}
+        train = {
+            "optimiser": self.optimiser,
+            "schedule": "cosine",
+            "batch": self._batch_size(facts),
+        }
         return block("train", train), statement("stop", test=comparison("epoch", ">=", epochs))
 
 
 Design = Descent | LeastSquares
 
 
-def _encode(facts: RecipeFacts, numbers: list[Value], reads_cycles: bool = True) -> Statement:
+def _build_encode(facts: RecipeFacts, numbers: list[Value], reads_cycles: bool = True) -> Statement:
     dates = [(column(name), [call("calendar")]) for name in facts.dates if reads_cycles]
     return encode(dict([(bare_word("numbers"), numbers), *dates]))
 

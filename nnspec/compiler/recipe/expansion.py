@@ -8,7 +8,8 @@ from nnspec.compiler.common.values import is_word
 from nnspec.compiler.context import Context, Skip, need
 from nnspec.compiler.problem.roles import ColumnRoles
 from nnspec.compiler.recipe.facts import RecipeFacts, find_facts
-from nnspec.compiler.recipe.portfolio import Recipe, continuing_recipe, make_recipe
+from nnspec.compiler.recipe.portfolio import Recipe, make_continuing_recipe, make_recipe
+from nnspec.compiler.search.candidates import Candidates
 from nnspec.compiler.settings.reading import read_setting, read_settings, resolve
 from nnspec.compiler.settings.supplied import statement
 from nnspec.diagnostics import SpecError
@@ -28,11 +29,11 @@ def find_recipe(context: Context, roles: ColumnRoles | None, searches: bool) -> 
     with suppress(Skip, SpecError):
         facts = find_facts(context, need(roles))
     if context.earlier:
-        return continuing_recipe(facts, context.earlier.network)
+        return make_continuing_recipe(facts, context.earlier.network)
     return make_recipe(replace(facts, is_single=facts.is_single or searches))
 
 
-def lay_over_recipe(settings: Settings, recipe: Recipe, registry: Registry) -> list[Settings]:
+def lay_over_recipe(settings: Settings, recipe: Recipe, registry: Registry) -> Candidates:
     """Lays the spec's settings over each of the recipe's candidates."""
     shared, candidates = read_settings(recipe.shared, registry, "recipe"), []
     for name, statements in recipe.candidates.items():
@@ -45,24 +46,27 @@ def lay_over_recipe(settings: Settings, recipe: Recipe, registry: Registry) -> l
         named = Setting("candidate", statement("candidate", name), "recipe", name)
         supplied = supplied.over(Settings((named,))) if len(recipe.candidates) > 1 else supplied
         candidates.append(settings.without("stop").over(supplied.over(shared)))
-    return candidates
+    return Candidates(candidates, registry)
 
 
 def _join_stops(stated: Statement, supplied: Statement, time_share: float) -> Statement:
     """Joins the spec's own `stop` to the recipe's. Each network gets its share of any time."""
-    first = _alternatives(_in_time(need(stated.test), time_share))
-    tests = (*first, *(test for test in _alternatives(need(supplied.test)) if test not in first))
+    first = _list_alternatives(_scale_seconds(need(stated.test), time_share))
+    tests = (
+        *first,
+        *(test for test in _list_alternatives(need(supplied.test)) if test not in first),
+    )
     joined = Connective(need(stated.test).span, "or", tests) if tests[1:] else tests[0]
     return replace(stated, test=joined)
 
 
-def _alternatives(test: Test) -> tuple[Test, ...]:
+def _list_alternatives(test: Test) -> tuple[Test, ...]:
     return test.tests if isinstance(test, Connective) and test.operator == "or" else (test,)
 
 
-def _in_time(test: Test, share: float) -> Test:
+def _scale_seconds(test: Test, share: float) -> Test:
     if isinstance(test, Connective):
-        return replace(test, tests=tuple(_in_time(each, share) for each in test.tests))
+        return replace(test, tests=tuple(_scale_seconds(part, share) for part in test.tests))
     if not isinstance(test, Compare):
         return test
 

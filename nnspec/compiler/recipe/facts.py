@@ -1,6 +1,7 @@
 """What the recipe adapts to: the table's sizes, and whatever the spec states for itself."""
 
 import math
+from collections.abc import Sequence
 from dataclasses import dataclass
 
 import numpy as np
@@ -13,7 +14,6 @@ from nnspec.compiler.planning.encode import assign_encoders
 from nnspec.compiler.planning.targets import find_kinds
 from nnspec.compiler.problem.roles import ColumnRoles
 from nnspec.compiler.problem.split import FEW_ROWS, SplitNeeds, declared_share, settle_split
-from nnspec.compiler.recipe import trends
 from nnspec.compiler.settings.conditions import join
 from nnspec.dataset.time_advice import dates_of
 from nnspec.encoding import Sample
@@ -26,11 +26,13 @@ FEWEST_TO_VALIDATE = 20
 
 # The settings that an optimiser of whole steps can obey as well as any other.
 _FOR_ANY_OPTIMISER = {"balance", "budget", "keep", "precision", "restarts", "restore", "seed"}
+NEARLY_EXACT = 0.99  # an R²
+MOST_ROWS, MOST_INPUTS = 2000, 200  # to which a line is fitted
 
 
 @dataclass(frozen=True)
 class RecipeFacts:
-    """The defaults are those of a small table, and serve where the data cannot be read."""
+    """What the recipe adapts to. The defaults, of a small table, serve if the data is wrong."""
 
     rows: int = 100  # with a target, in the spec's `data`
     numbers: int = 1  # input columns, with a date's calendar as several
@@ -81,7 +83,7 @@ def find_facts(context: Context, roles: ColumnRoles) -> RecipeFacts:
     inputs = roles.without_weights(settings.get("train.balance")).inputs
     numbers = [columns[x] for x in inputs if encode.kind(x, columns[x].kind) == "number"]
     labelled = [columns[x] for x in inputs if encode.kind(x, columns[x].kind) == "category"]
-    classes = [_class_counts(columns, x) for x in roles.targets if kinds[x.name] == "category"]
+    classes = [_count_class_rows(columns, x) for x in roles.targets if kinds[x.name] == "category"]
     amounts = [name for name, kind in kinds.items() if kind == "number"]
     is_small = rows < FEW_ROWS and not classes
     unencoded = (x for x in amounts if x in columns.table and x not in encode.targets)
@@ -91,7 +93,7 @@ def find_facts(context: Context, roles: ColumnRoles) -> RecipeFacts:
     dates = [date for date in dates if not date.missing.all()]
     return RecipeFacts(
         rows=rows,
-        numbers=len(numbers) + sum(_calendar_units(context, x) - 1 for x in dates),
+        numbers=len(numbers) + sum(_count_calendar_units(context, x) - 1 for x in dates),
         dates=tuple(date.name for date in dates),
         category_columns=len(labelled),
         categories=sum(len(column.labels().present) for column in labelled),
@@ -99,13 +101,13 @@ def find_facts(context: Context, roles: ColumnRoles) -> RecipeFacts:
         has_classes=bool(classes),
         has_amounts=bool(amounts),
         evenness=min((float(x.min() / x.mean()) for x in classes if len(x)), default=1.0),
-        is_measured=is_small and trends.is_measured(numbers, [columns[x] for x in amounts], rows),
-        is_straight=is_small and all(trends.is_straight(numbers, columns[x]) for x in amounts),
+        is_measured=is_small and is_measured(numbers, [columns[x] for x in amounts], rows),
+        is_straight=is_small and all(is_straight(numbers, columns[x]) for x in amounts),
         plain_amounts=plain,
         floored=tuple(
             name
             for name in plain
-            if trends.nears_zero(columns[name]) and not trends.is_straight(numbers, columns[name])
+            if nears_zero(columns[name]) and not is_straight(numbers, columns[name])
         ),
         is_typed=columns.data.rows is not None,
         states_held_out_rows=bool(
@@ -128,20 +130,20 @@ def find_facts(context: Context, roles: ColumnRoles) -> RecipeFacts:
     )
 
 
-def _calendar_units(context: Context, column: Column) -> int:
+def _count_calendar_units(context: Context, column: Column) -> int:
     times = column.loose_numbers()
     sample = Sample(column.name, times[~np.isnan(times)], noun="date")
     forms = context.create("encoder", context.call("encoder", "calendar")).encode_input(sample)
     return sum(form.size for form in forms)
 
 
-def _class_counts(columns: Columns, target: StatedTarget) -> Array:
-    """The rows of each class that has any."""
-    own = [columns[name] for name in target.columns]
-    if len(own) == 1:
-        counts = own[0].labels().counts
+def _count_class_rows(columns: Columns, target: StatedTarget) -> Array:
+    """Counts the rows of each class that has any."""
+    code = [columns[name] for name in target.columns]
+    if len(code) == 1:
+        counts = code[0].labels().counts
     else:
-        counts = np.bincount(np.argmax([column.numbers() for column in own], axis=0))
+        counts = np.bincount(np.argmax([column.numbers() for column in code], axis=0))
     return np.asarray(counts[counts > 0])
 
 
@@ -156,7 +158,41 @@ def _training_share(split: Split, columns: Columns, rows: int, states_test: bool
 
 
 def _time_limit(stop: Condition) -> float:
-    """The seconds after which the condition is sure to hold."""
+    """Returns the seconds after which the condition is sure to hold."""
     parts = (x for x in join("or", [stop]).conditions if isinstance(x, Comparison))
     limits = (x.value for x in parts if x.name == "seconds" and x.operator[0] == ">")
     return min(limits, default=math.inf)
+
+
+def is_measured(inputs: Sequence[Column], targets: Sequence[Column], rows: int) -> bool:
+    """Tells whether most answers differ and some input is no mere switch, unlike a truth table."""
+    return all(2 * _count_distinct(x) > rows for x in targets) and any(
+        _count_distinct(x) > 2 for x in inputs
+    )
+
+
+def is_straight(inputs: Sequence[Column], target: Column) -> bool:
+    """Tells whether least squares fits the target nearly exactly, on a sample of whole rows."""
+    if not 0 < len(inputs) <= MOST_INPUTS:
+        return False
+    sample = slice(None, None, math.ceil(len(target) / MOST_ROWS))
+    cells = np.column_stack([column.take(sample).numbers() for column in (*inputs, target)])
+    cells = cells[np.isfinite(cells).all(axis=1)]
+    if (spare := len(cells) - len(inputs) - 1) < 1:
+        return False
+    cells = cells / np.maximum(np.abs(cells).max(axis=0), np.finfo(float).tiny)
+    x, y = np.hsplit(cells - cells.mean(axis=0), [len(inputs)])
+    left = y - x @ np.linalg.lstsq(x, y, rcond=None)[0]
+    return bool(np.square(left).sum() / spare <= (1 - NEARLY_EXACT) * y.var(ddof=1))
+
+
+def nears_zero(target: Column) -> bool:
+    """Tells whether the values come within a deviation of 0, and yet none is negative."""
+    values = target.numbers()[~target.missing]
+    if not len(values) or values.min() < 0 or not values.max():
+        return False
+    return bool(values.min() / values.max() < (values / values.max()).std())
+
+
+def _count_distinct(column: Column) -> int:
+    return len(np.unique(column.numbers()))

@@ -49,10 +49,10 @@ FOR_CLASSES: Mapping[Design, float] = {
     designs.UNBINNED: 3,
     designs.DEEP: 3,
     designs.BROAD: 6,
-    designs.THOROUGH.widened(): 7,
+    designs.THOROUGH.widen(): 7,
     designs.WIDE: 7,
     designs.BINNED: 8,
-    designs.DEEP.widened(): 9,
+    designs.DEEP.widen(): 9,
     designs.BROADER: 9,
     designs.RIPPLES: 9,
 }
@@ -67,12 +67,12 @@ FOR_NUMBERS: Mapping[Design, float] = {
     designs.WAVES: 4,
     designs.SPARSE: 4,
     designs.ADDITIVE: 6,
-    designs.RIPPLES.widened(): 6,
+    designs.RIPPLES.widen(): 6,
     designs.WIDE: 6,
-    designs.THOROUGH_FOR_NUMBERS.widened(): 7,
+    designs.THOROUGH_FOR_NUMBERS.widen(): 7,
     designs.WIDE_AND_THOROUGH: 7,
     designs.NOISY: 8,
-    designs.DEEP.widened(): 10,
+    designs.DEEP.widen(): 10,
 }
 FOR_MANY_CATEGORIES: Mapping[Design, float] = {designs.NOISY: 0, designs.BROAD: 2}
 
@@ -103,32 +103,32 @@ class Recipe:
 
 def make_recipe(facts: RecipeFacts) -> Recipe:
     """Chooses the networks for a table, and how many of each are trained for how long."""
-    validates, seconds = _validates(facts), fit_seconds(facts)
-    chosen = _portfolio(facts, seconds) if validates and not facts.is_single else [LONE]
-    effort = _effort(facts, chosen, seconds)
+    validates, seconds = _gets_validation(facts), _allow_seconds(facts)
+    chosen = _choose_designs(facts, seconds) if validates and not facts.is_single else [LONE]
+    effort = _estimate_effort(facts, chosen, seconds)
     effort = effort if facts.budget else min(effort, MOST_USUAL_EFFORT)
     members = facts.restarts or min(
-        _members(effort), _pieces(facts) if facts.rotates else MOST_MEMBERS
+        _count_members(effort), _count_pieces(facts) if facts.rotates else MOST_MEMBERS
     )
     length = min(effort / members, 1 if chosen == [LONE] else LONGEST)
-    epochs = {each: _epochs(facts, each, length) for each in chosen}
-    costs = {each.name: max(1, epochs[each]) * each.epoch_seconds(facts) for each in chosen}
+    epochs = {design: _count_epochs(facts, design, length) for design in chosen}
+    costs = {design.name: max(1, epochs[design]) * design.epoch_seconds(facts) for design in chosen}
     networks = members * (1 + facts.folds)
     at_once = min(facts.cores, networks * len(chosen))
     return Recipe(
-        _shared(facts, chosen, members, validates),
-        {each.name: each.statements(facts, epochs[each], validates) for each in chosen},
+        _build_shared(facts, chosen, members, validates),
+        {design.name: design.statements(facts, epochs[design], validates) for design in chosen},
         {name: min(1, at_once * x / networks / sum(costs.values())) for name, x in costs.items()},
     )
 
 
-def continuing_recipe(facts: RecipeFacts, network: Network) -> Recipe:
+def make_continuing_recipe(facts: RecipeFacts, network: Network) -> Recipe:
     """Makes the recipe for a trained network. It holds out the rows that the usual one would."""
     facts = replace(facts, is_single=True, restarts=facts.restarts or 1)
     design = replace(
         designs.CONTINUED, weights=network.weight_count, units=sum(network.sizes.values())
     )
-    affordable = fit_seconds(facts) / (facts.restarts or 1) / design.epoch_seconds(facts)
+    affordable = _allow_seconds(facts) / (facts.restarts or 1) / design.epoch_seconds(facts)
     longest = design.usual_epochs(facts) * (LONGEST if facts.budget else 1)
     epochs = min(max(1, round(min(affordable, longest))), facts.most_epochs)
     usual = make_recipe(facts)
@@ -137,8 +137,8 @@ def continuing_recipe(facts: RecipeFacts, network: Network) -> Recipe:
     )
 
 
-def fit_seconds(facts: RecipeFacts) -> float:
-    """The time for one fit. By default it grows with the table, but more slowly."""
+def _allow_seconds(facts: RecipeFacts) -> float:
+    """Returns the time allowed for one fit. By default it grows, slowly, with the table."""
     each_second = USABLE * facts.cores / (1 + facts.folds)
     usual = min(facts.rows / 60, 1.7 * facts.rows**0.36, MOST_USUAL_SECONDS)
     usual = max(usual, LEAST_USUAL_SECONDS)
@@ -146,7 +146,7 @@ def fit_seconds(facts: RecipeFacts) -> float:
     return float(min(wanted, facts.most_seconds * each_second))
 
 
-def _portfolio(facts: RecipeFacts, seconds: float) -> list[Design]:
+def _choose_designs(facts: RecipeFacts, seconds: float) -> list[Design]:
     chosen: list[Design] = []
     order = FOR_CLASSES if facts.has_classes else FOR_NUMBERS
     if facts.categories >= designs.MANY_CATEGORIES:
@@ -154,36 +154,36 @@ def _portfolio(facts: RecipeFacts, seconds: float) -> list[Design]:
         others = {x: least or 2 for x, least in order.items() if x not in FOR_MANY_CATEGORIES}
         order = {**FOR_MANY_CATEGORIES, **others}
     for design, least in order.items():
-        joined = [*(each for each in chosen if each.name != design.name), design]
-        if design.suits(facts) and _effort(facts, joined, seconds) >= least:
+        joined = [*(other for other in chosen if other.name != design.name), design]
+        if design.suits(facts) and _estimate_effort(facts, joined, seconds) >= least:
             chosen = joined
     return chosen[: facts.trials]
 
 
-def _effort(facts: RecipeFacts, chosen: Sequence[Design], seconds: float) -> float:
+def _estimate_effort(facts: RecipeFacts, chosen: Sequence[Design], seconds: float) -> float:
     cost = sum((x.usual_epochs(facts) + SCORING_EPOCHS) * x.epoch_seconds(facts) for x in chosen)
     return max(seconds - COMPILING_SECONDS * len(chosen), seconds / 4) / cost
 
 
-def _members(effort: float) -> int:
-    """Effort goes half to more networks, and half to longer training, as far as that helps."""
+def _count_members(effort: float) -> int:
+    """Counts the networks of each candidate. Half of the effort goes to them, half to epochs."""
     members = max(math.sqrt(USUAL_MEMBERS * effort), effort / LONGEST)
     return min(max(1, round(members)), MOST_MEMBERS)
 
 
-def _epochs(facts: RecipeFacts, design: Design, length: float) -> int:
+def _count_epochs(facts: RecipeFacts, design: Design, length: float) -> int:
     epochs = design.usual_epochs(facts) * (1 if design is LINEAR else length)
     return min(max(1, round(epochs)), facts.most_epochs)
 
 
-def _validates(facts: RecipeFacts) -> bool:
-    """A tiny table has no validation rows, as each row may be alone of its kind.
+def _gets_validation(facts: RecipeFacts) -> bool:
+    """Tells whether rows are held out to validate. In a tiny table each may be one of a kind.
 
     But one of measurements has them, so that it can be told whether a straight line fits.
     """
     if facts.validates is not None:
         return facts.validates
-    if _pieces(facts) < 2:
+    if _count_pieces(facts) < 2:
         return False
     can_tell = facts.is_straight or facts.rows >= FEWEST_TO_FIT_A_LINE
     may_be_a_line = (
@@ -196,28 +196,28 @@ def _test_share(facts: RecipeFacts) -> float:
     return TEST_SHARE if facts.rows >= FEW_ROWS and not facts.states_held_out_rows else 0
 
 
-def _pieces(facts: RecipeFacts) -> int:
-    """The rows, or groups, that the smallest fit has to train and validate on."""
+def _count_pieces(facts: RecipeFacts) -> int:
+    """Counts the rows, or groups, that the smallest fit has to train and validate on."""
     share = facts.training_share * (1 - _test_share(facts))
     return max(1, int((facts.groups or facts.rows) * share))
 
 
-def _validation(facts: RecipeFacts, members: int) -> Statement:
-    """Each member holds out rows of its own: a tenth, unless that would leave too few in all."""
+def _build_validation(facts: RecipeFacts, members: int) -> Statement:
+    """Builds `validation`. Each member holds out a tenth, unless that leaves too few in all."""
     turns = 20 if facts.rows >= MANY_ROWS else 10
     turns = turns if facts.rows >= SOME_ROWS // 2 else min(max(members, 5), turns)
     if facts.groups is not None and facts.groups * facts.training_share < 2 * turns:
         return statement("validation", percentage(0.2))
-    turns = max(2, min(turns, _pieces(facts)))
+    turns = max(2, min(turns, _count_pieces(facts)))
     return statement("validation rotating", *([] if turns == members else [percentage(1 / turns)]))
 
 
-def _shared(
+def _build_shared(
     facts: RecipeFacts, chosen: Sequence[Design], members: int, validates: bool
 ) -> Statements:
     """Builds the statements that all the candidates share."""
     floors = {x: call("positive", if_skewed=x not in facts.floored) for x in facts.plain_amounts}
-    validation = _validation(facts, members) if validates else statement("validation none")
+    validation = _build_validation(facts, members) if validates else statement("validation none")
     test = statement("test", percentage(share) if (share := _test_share(facts)) else "none")
     # A temperature alone cannot sharpen the answers without shifting a rare class's base rate.
     calibration = "platt" if facts.evenness < 0.5 else "temperature"

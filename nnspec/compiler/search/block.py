@@ -2,19 +2,24 @@
 
 from collections.abc import Sequence
 
-from nnspec.compiler.context import Block, Context
+from nnspec.compiler.context import BlockValues, Context
 from nnspec.compiler.planning import conditions
 from nnspec.compiler.search.agreement import PlannedCandidate, find_disagreements, share_their_loss
-from nnspec.compiler.search.dimensions import Dimension, combinations
+from nnspec.compiler.search.dimensions import Dimension, count_combinations
 from nnspec.compiler.settings.reading import MAX_TRIALS
 from nnspec.diagnostics import SpecError, error
 from nnspec.language.advice import unknown
 from nnspec.language.tree import Word
 
 
-def settle_search(context: Context, dimensions: Sequence[Dimension], names: Sequence[str]) -> Block:
-    """Settles the block's values, given all that varies and the candidates' names."""
-    block = Block(context, context.settings, "search")
+def settle_search(
+    context: Context,
+    dimensions: Sequence[Dimension],
+    names: Sequence[str],
+    planned: Sequence[PlannedCandidate],
+) -> BlockValues:
+    """Settles the block's values, and checks the candidates that were `planned` against them."""
+    block = BlockValues(context, context.settings, "search")
     if "search" in context.settings and not dimensions:
         reason = "without a `candidate`, a `choose` or a `between`"
         context.idle(context.settings["search"].line, "search", reason)
@@ -31,10 +36,12 @@ def settle_search(context: Context, dimensions: Sequence[Dimension], names: Sequ
     elif block["prefer"] and block["keep"] != "blend" and "keep" not in block.wrong:
         block.idle("prefer", "without a blend", "add `keep blend`, or remove it")
         block.values["prefer"] = None
+    if dimensions:
+        _check_ranking(block, planned)
     return block
 
 
-def check_search(block: Block, candidates: Sequence[PlannedCandidate]) -> None:
+def _check_ranking(block: BlockValues, candidates: Sequence[PlannedCandidate]) -> None:
     """Checks that the candidates can be ranked, and blended, as the block asks."""
     context, by, blends = block.context, block["by"], block["keep"] == "blend"
     faults = {
@@ -48,13 +55,13 @@ def check_search(block: Block, candidates: Sequence[PlannedCandidate]) -> None:
     span = block.line("by").values[0].span
     for kinds in {frozenset(target.kind for target in x.plan.targets) for x in candidates}:
         conditions.check_kind(context, f"validation.{by}", by, kinds, span)
-    if by == "loss" and not all(share_their_loss(candidates[0], other) for other in candidates):
+    if by == "loss" and not share_their_loss([x.plan for x in candidates], context.registry):
         message = "the candidates measure their loss in different ways, so it ranks them unfairly"
         score = "log_loss" if candidates[0].plan.targets[0].kind == "category" else "rmse"
         context.warn("unlike-losses", message, span, f"write `by validation.{score}`")
 
 
-def _check_trials(block: Block, dimensions: Sequence[Dimension], named: int) -> None:
+def _check_trials(block: BlockValues, dimensions: Sequence[Dimension], named: int) -> None:
     context, trials, advice = block.context, block["trials"], "add `search { trials 20 }`"
     if trials and trials < named:
         message = f"`trials {trials}` would leave out some of the {named} named candidates"
@@ -63,7 +70,7 @@ def _check_trials(block: Block, dimensions: Sequence[Dimension], named: int) -> 
         return
     if ranges := [dimension for dimension in dimensions if not dimension.options]:
         context.error("missing-value", "`between` needs a number of trials", ranges[0].span, advice)
-    elif combinations(dimensions) > MAX_TRIALS:
+    elif count_combinations(dimensions) > MAX_TRIALS:
         message = f"the choices have more combinations than the limit of {MAX_TRIALS:,}"
         context.error("too-large", message, dimensions[-1].span, advice)
 

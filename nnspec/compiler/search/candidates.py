@@ -1,46 +1,110 @@
 """`candidate`: the named variants of a spec, and what is found in several, said once."""
 
-from collections.abc import Iterator, Sequence
+from collections import Counter
+from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 from dataclasses import replace
+from typing import Self
 
 from nnspec.compiler.common import values
-from nnspec.compiler.common.settings import ENCODING, NOWHERE, Setting, Settings
+from nnspec.compiler.common.settings import ENCODING, VARIED, Setting, Settings
 from nnspec.compiler.common.values import repeated
 from nnspec.compiler.context import NO_EFFECT, Context
-from nnspec.diagnostics import Diagnostic, Span, error
-from nnspec.language.tree import Syntax, nodes_in
-from nnspec.language.vocabulary import BLOCKS, SETTINGS
+from nnspec.compiler.search.dimensions import (
+    Choice,
+    choice_with,
+    find_dimensions,
+    is_active,
+    spans_within,
+)
+from nnspec.compiler.settings.reading import is_searched, read_setting
+from nnspec.diagnostics import Diagnostic, error
+from nnspec.language.tree import Number, Syntax, rewrite
+from nnspec.language.vocabulary import BLOCKS
+from nnspec.registry import Registry
 from nnspec.wording import listing
 
 MAX_CANDIDATES = 50
-VARIED = tuple(SETTINGS["candidate"])  # the statements in which candidates may differ
 _OF_COMBINATIONS = ("conflict", "no-slope", "out-of-range")
 
 
-def lay_candidates(settings: Settings) -> list[Settings]:
-    """Lays each named candidate over the shared settings, or else gives the spec's own alone."""
-    named, shared = settings.all("candidate"), settings.without("candidate")
-    if len(named) > MAX_CANDIDATES:
-        message = f"the spec has more than the limit of {MAX_CANDIDATES} named candidates"
-        raise error("too-large", message, named[MAX_CANDIDATES].span)
-    return [x.block.over(shared).over(Settings((x,))) for x in named] or [settings]
+class Candidates:
+    """The settings of each named candidate, or else the spec's own, and all that they vary."""
+
+    def __init__(self, settings: Sequence[Settings], registry: Registry) -> None:
+        self.settings, self.registry = settings, registry
+        self.names = tuple(x["candidate"].value for x in settings if "candidate" in x)
+        self.dimensions = find_dimensions(settings, registry)
+
+    @classmethod
+    def of(cls, spec: Settings, registry: Registry) -> Self:
+        """Lays each of the spec's `candidate` statements over the settings that they share."""
+        named, shared = spec.all("candidate"), spec.without("candidate")
+        if len(named) > MAX_CANDIDATES:
+            message = f"the spec has more than the limit of {MAX_CANDIDATES} named candidates"
+            raise error("too-large", message, named[MAX_CANDIDATES].span)
+        return cls([x.block.over(shared).over(Settings((x,))) for x in named] or [spec], registry)
+
+    def choose(self, choice: Choice) -> Settings:
+        """Returns the chosen candidate's settings, with a value for each `choose` and `between`."""
+        settings = self.settings[int(choice[0]) if self.names else 0]
+        chosen = {
+            dimension.span: (dimension, choice[index])
+            for index, dimension in enumerate(self.dimensions)
+            if is_active(self.dimensions, choice, index)
+        }
+
+        def substitute(node: Syntax) -> Syntax:
+            if not is_searched(node):
+                return node
+            dimension, value = chosen[node.span]
+            if dimension.options:
+                return substitute(node.arguments[int(value)])
+            return Number(node.span, repr(round(value) if dimension.whole else float(value)))
+
+        def settle(setting: Setting) -> Setting:
+            line = rewrite(setting.line, substitute)
+            return replace(
+                read_setting(setting.name, line, self.registry, "spec"), yields=setting.yields
+            )
+
+        return replace(
+            settings, entries=tuple(settle(x) if x.varies else x for x in settings.entries)
+        )
+
+    def check(self, context: Context) -> None:
+        """Refuses a repeated name, and warns of the shared lines that no candidate takes."""
+        firsts: dict[str, Setting] = {}
+        for named in context.settings.all("candidate"):
+            if (first := firsts.setdefault(named.value.lower(), named)) is not named:
+                what, advice = f"candidate {named.value}", "give each its own name"
+                context.report(repeated(what, named.line.values[0], first.line, advice))
+        if firsts:
+            taken = {
+                node.span for settings in self.settings for _, node in _list_replaceable(settings)
+            }
+            for what, node in _list_replaceable(context.settings):
+                if node.span not in taken:
+                    context.idle(node, what, "here, because every candidate replaces it")
+
+    def merge_findings(
+        self, contexts: Mapping[Choice, Context], sound: Collection[Choice]
+    ) -> Iterable[Diagnostic]:
+        """Merges what was found in each choice, of which some were `sound`, for the whole spec."""
+        dimensions = self.dimensions
+        if not self.names:
+            return _merge_choices(list(contexts.values()), len(dimensions) > 1 and bool(sound))
+        uses, findings = Counter(dimension.span for dimension in dimensions), []
+        owners = {at: choice_with(dimensions, at, 0)[0] for at in range(1, len(dimensions))}
+        for option in range(len(self.names)):
+            choices = [choice for choice in contexts if choice[0] == option]
+            # A shared choice may clash with a candidate, as two choices may with each other.
+            may_clash = sum(uses[dimensions[at].span] for at in owners if owners[at] == option) > 1
+            may_clash &= any(choice in sound for choice in choices)
+            findings.append(_merge_choices([contexts[choice] for choice in choices], may_clash))
+        return _merge_candidates(self.settings, findings)
 
 
-def check_candidates(context: Context, spec: Settings, candidates: Sequence[Settings]) -> None:
-    """Refuses a repeated name, and warns of the shared lines that no candidate takes."""
-    firsts: dict[str, Setting] = {}
-    for named in spec.all("candidate"):
-        if (first := firsts.setdefault(named.value.lower(), named)) is not named:
-            what, advice = f"candidate {named.value}", "give each its own name"
-            context.report(repeated(what, named.line.values[0], first.line, advice))
-    if firsts:
-        taken = {node.span for settings in candidates for _, node in _replaceable(settings)}
-        for what, node in _replaceable(spec):
-            if node.span not in taken:
-                context.idle(node, what, "here, because every candidate replaces it")
-
-
-def _replaceable(settings: Settings) -> Iterator[tuple[str, Syntax]]:
+def _list_replaceable(settings: Settings) -> Iterator[tuple[str, Syntax]]:
     """Yields each line, or column of `encode`, that a candidate may replace, with its name."""
     for setting in settings.entries:
         if setting.name == ENCODING:
@@ -49,11 +113,7 @@ def _replaceable(settings: Settings) -> Iterator[tuple[str, Syntax]]:
             yield values.setting_name(setting.line), setting.line
 
 
-def spans_within(*nodes: Syntax) -> set[Span]:
-    return {part.span for node in nodes for part in nodes_in(node)} - {NOWHERE}
-
-
-def merge_choices(contexts: Sequence[Context], may_clash: bool) -> list[Diagnostic]:
+def _merge_choices(contexts: Sequence[Context], may_clash: bool) -> list[Diagnostic]:
     """Merges the findings of one candidate's choices. A setting may suit only some of them.
 
     If they `may_clash`, the errors of a combination are left for the search to skip.
@@ -74,7 +134,7 @@ def merge_choices(contexts: Sequence[Context], may_clash: bool) -> list[Diagnost
     return merged
 
 
-def merge_candidates(
+def _merge_candidates(
     candidates: Sequence[Settings], findings: Sequence[Sequence[Diagnostic]]
 ) -> Iterator[Diagnostic]:
     """Merges the findings of the named candidates. A shared line is idle only if it is in all."""

@@ -1,4 +1,4 @@
-"""`candidate`, `choose` and `between`: where a spec varies, and the settings for each choice."""
+"""`candidate`, `choose` and `between`: where a spec varies."""
 
 import math
 from collections.abc import Callable, Iterator, Mapping, Sequence
@@ -7,10 +7,9 @@ from dataclasses import dataclass, replace
 from typing import Any, Literal
 
 from nnspec.compiler.common import values
-from nnspec.compiler.common.settings import Setting, Settings
-from nnspec.compiler.search.candidates import VARIED, spans_within
+from nnspec.compiler.common.settings import NOWHERE, VARIED, Settings
 from nnspec.compiler.settings.calls import whole_arguments
-from nnspec.compiler.settings.reading import is_searched, read_setting
+from nnspec.compiler.settings.reading import is_searched
 from nnspec.diagnostics import Span, SpecError, error
 from nnspec.language.tree import (
     Compare,
@@ -21,8 +20,8 @@ from nnspec.language.tree import (
     Statement,
     Syntax,
     Word,
+    nodes_in,
     parts_of,
-    rewrite,
 )
 from nnspec.language.vocabulary import PLUGIN_KINDS, british, numbered
 from nnspec.plan import Plan
@@ -54,6 +53,8 @@ class Dimension:
 
 @dataclass(frozen=True)
 class Search:
+    """All that a spec varies, how a choice becomes a plan, and how the plans are ranked."""
+
     dimensions: tuple[Dimension, ...]
     trials: int | None
     build: Callable[[Choice], Plan]  # raises SpecError if the choices do not go together
@@ -63,7 +64,7 @@ class Search:
     names: tuple[str, ...] = ()  # of the `candidate` statements: the first dimension's options
 
     def settings(self) -> list[str]:
-        """The lines of its `search` block."""
+        """Returns the lines of its `search` block."""
         values = {
             "trials": self.trials,
             "by": self.by and f"validation.{self.by}",
@@ -73,19 +74,19 @@ class Search:
         return [f"{name} {value}" for name, value in values.items() if value]
 
     def active(self, choice: Choice, index: int) -> bool:
-        """Whether a dimension counts, given the choices before it."""
+        """Tells whether a dimension counts, given the choices before it."""
         return is_active(self.dimensions, choice, index)
 
     def described(self, choice: Choice) -> dict[str, str]:
-        """The value of each dimension that counts, as a spec writes it."""
+        """Returns the value of each dimension that counts, as a spec writes it."""
         return {
-            each.label: each.options[int(value)] if each.options else f"{value:.15g}"
-            for index, (each, value) in enumerate(zip(self.dimensions, choice, strict=True))
+            dimension.label: dimension.options[int(value)] if dimension.options else f"{value:.15g}"
+            for index, (dimension, value) in enumerate(zip(self.dimensions, choice, strict=True))
             if self.active(choice, index)
         }
 
     def grid(self, start: tuple[int, ...] = ()) -> Iterator[tuple[int, ...]]:
-        """Every distinct combination of `choose`."""
+        """Yields every distinct combination of the options of `choose`."""
         index = len(start)
         if index == len(self.dimensions):
             yield start
@@ -98,8 +99,10 @@ class Search:
 def settings_text(described: Mapping[str, str]) -> str:
     """Names a candidate by what sets it apart: `wide, hidden1 size 8, adam(rate = 0.1)`."""
     name = described.get("candidate", "")
-    own = {key.removeprefix(f"{name} "): x for key, x in described.items() if key != "candidate"}
-    settings = (value if key == "optimiser" else f"{key} {value}" for key, value in own.items())
+    choices = {
+        key.removeprefix(f"{name} "): x for key, x in described.items() if key != "candidate"
+    }
+    settings = (value if key == "optimiser" else f"{key} {value}" for key, value in choices.items())
     return ", ".join(filter(None, [name, *settings]))
 
 
@@ -109,12 +112,17 @@ def is_active(dimensions: Sequence[Dimension], choice: Choice, index: int) -> bo
     return choice[within[0]] == within[1] and is_active(dimensions, choice, within[0])
 
 
-def combinations(dimensions: Sequence[Dimension], within: tuple[int, int] | None = None) -> int:
-    """The size of the grid, or of its part within one option."""
+def count_combinations(
+    dimensions: Sequence[Dimension], within: tuple[int, int] | None = None
+) -> int:
+    """Counts the choices in the whole grid, or in its part within one option."""
     return math.prod(
-        sum(combinations(dimensions, (index, option)) for option in range(len(each.options)))
-        for index, each in enumerate(dimensions)
-        if each.within == within
+        sum(
+            count_combinations(dimensions, (index, option))
+            for option in range(len(dimension.options))
+        )
+        for index, dimension in enumerate(dimensions)
+        if dimension.within == within
     )
 
 
@@ -124,35 +132,42 @@ def find_dimensions(candidates: Sequence[Settings], registry: Registry) -> tuple
     if "candidate" not in candidates[0]:
         return tuple(choices[0])
     names = tuple(settings["candidate"].value for settings in candidates)
-    found = [Dimension("candidate", candidates[0]["candidate"].span, names)]
+    listed = [Dimension("candidate", candidates[0]["candidate"].span, names)]
     labels: dict[Span, str] = {}
     for option, dimensions in enumerate(choices):
-        start, inside = len(found), spans_within(candidates[option]["candidate"].line)
-        for each in dimensions:
-            _check_size(found, len(each.options), each.span)
-            owner = f"{names[option]} " if each.span in inside else ""
-            label = labels.setdefault(each.span, _fresh(owner + each.label, found))
-            within = (start + each.within[0], each.within[1]) if each.within else (0, option)
-            found.append(replace(each, label=label, within=within))
-    return tuple(found)
+        start, inside = len(listed), spans_within(candidates[option]["candidate"].line)
+        for dimension in dimensions:
+            _check_size(listed, len(dimension.options), dimension.span)
+            owner = f"{names[option]} " if dimension.span in inside else ""
+            label = labels.setdefault(dimension.span, _make_unique(owner + dimension.label, listed))
+            within = (
+                (start + dimension.within[0], dimension.within[1])
+                if dimension.within
+                else (0, option)
+            )
+            listed.append(replace(dimension, label=label, within=within))
+    return tuple(listed)
 
 
 def _find_choices(settings: Settings, registry: Registry) -> list[Dimension]:
-    found: list[Dimension] = []
+    dimensions: list[Dimension] = []
     varying = {setting.keyword for setting in settings.entries if setting.varies}
     statements = [x for x in settings.to_statements() if x.keyword.key in varying]
     for statement in statements:
-        count = len(found)
-        _collect(statement, "", None, found)
+        count = len(dimensions)
+        _collect_dimensions(statement, "", None, dimensions)
         if statement.keyword.key not in VARIED:
             message = f"a search cannot vary `{statement.keyword}`"
             advice = "candidates share their rows: vary `encode`, `network`, `train` or `stop`"
-            raise error("unsearchable", message, found[count].span, advice)
-    if budget := next((each for each in found if each.label == "budget"), None):
+            raise error("unsearchable", message, dimensions[count].span, advice)
+    if budget := next((dimension for dimension in dimensions if dimension.label == "budget"), None):
         advice = "it is for the whole run, so give one number"
         raise error("unsearchable", "a search cannot vary `budget`", budget.span, advice)
     whole = {span for statement in statements for span in _find_whole_places(statement, registry)}
-    return [replace(each, whole=each.whole and each.span in whole) for each in found]
+    return [
+        replace(dimension, whole=dimension.whole and dimension.span in whole)
+        for dimension in dimensions
+    ]
 
 
 def _find_whole_places(node: Syntax, registry: Registry, kind: str = "encoder") -> Iterator[Span]:
@@ -178,89 +193,66 @@ def _find_whole_places(node: Syntax, registry: Registry, kind: str = "encoder") 
         yield from _find_whole_places(part, registry, kind)
 
 
-def choose(
-    candidates: Sequence[Settings],
-    dimensions: Sequence[Dimension],
-    choice: Choice,
-    registry: Registry,
-) -> Settings:
-    """Returns the chosen candidate's settings, with a value for each `choose` and `between`."""
-    settings = candidates[int(choice[0]) if "candidate" in candidates[0] else 0]
-    chosen = {
-        dimension.span: (dimension, choice[index])
-        for index, dimension in enumerate(dimensions)
-        if is_active(dimensions, choice, index)
-    }
-
-    def substitute(node: Syntax) -> Syntax:
-        if not is_searched(node):
-            return node
-        dimension, value = chosen[node.span]
-        if dimension.options:
-            return substitute(node.arguments[int(value)])
-        return Number(node.span, repr(round(value) if dimension.whole else float(value)))
-
-    def settle(setting: Setting) -> Setting:
-        line = rewrite(setting.line, substitute)
-        return replace(read_setting(setting.name, line, registry, "spec"), yields=setting.yields)
-
-    return replace(settings, entries=tuple(settle(x) if x.varies else x for x in settings.entries))
-
-
 def probes(dimensions: Sequence[Dimension]) -> Iterator[list[float]]:
-    """Choices that between them reach each option and both ends of each range."""
-    yield lowest(dimensions)
+    """Yields choices that between them reach each option and both ends of each range."""
+    yield first_choice(dimensions)
     for index, dimension in enumerate(dimensions):
         for value in range(1, len(dimension.options)) if dimension.options else [dimension.high]:
-            yield reaching(dimensions, index, value)
+            yield choice_with(dimensions, index, value)
 
 
-def lowest(dimensions: Sequence[Dimension]) -> list[float]:
+def first_choice(dimensions: Sequence[Dimension]) -> list[float]:
     return [dimension.low for dimension in dimensions]
 
 
-def reaching(dimensions: Sequence[Dimension], index: int, value: float) -> list[float]:
-    """The first choice in which this dimension counts and has this value."""
+def choice_with(dimensions: Sequence[Dimension], index: int, value: float) -> list[float]:
+    """Returns the first choice in which this dimension counts and has this value."""
     within = dimensions[index].within
-    choice = reaching(dimensions, within[0], within[1]) if within else lowest(dimensions)
+    choice = choice_with(dimensions, within[0], within[1]) if within else first_choice(dimensions)
     choice[index] = value
     return choice
 
 
-def _check_size(found: Sequence[Dimension], options: int, span: Span) -> None:
+def spans_within(*nodes: Syntax) -> set[Span]:
+    return {part.span for node in nodes for part in nodes_in(node)} - {NOWHERE}
+
+
+def _check_size(dimensions: Sequence[Dimension], options: int, span: Span) -> None:
     """Refuses one more dimension, with this many options, where that passes a limit."""
-    options += sum(len(each.options) for each in found)
-    if len(found) == MAX_DIMENSIONS or options > MAX_OPTIONS:
+    options += sum(len(dimension.options) for dimension in dimensions)
+    if len(dimensions) == MAX_DIMENSIONS or options > MAX_OPTIONS:
         message = f"a search has at most {MAX_DIMENSIONS} dimensions and {MAX_OPTIONS} options"
         raise error("too-large", message, span)
 
 
-def _collect(part: Any, label: str, within: tuple[int, int] | None, found: list[Dimension]) -> None:
+def _collect_dimensions(
+    part: Any, label: str, within: tuple[int, int] | None, dimensions: list[Dimension]
+) -> None:
     if is_searched(part):
-        index = len(found)
-        _check_size(found, len(part.arguments), part.span)
-        read = _options if part.name.key == "choose" else _range
-        found.append(replace(read(part, _fresh(label, found)), within=within))
+        index = len(dimensions)
+        _check_size(dimensions, len(part.arguments), part.span)
+        read = _read_choose if part.name.key == "choose" else _read_between
+        dimensions.append(replace(read(part, _make_unique(label, dimensions)), within=within))
         for option, value in enumerate(part.arguments):
-            _collect(value, label, (index, option), found)
+            _collect_dimensions(value, label, (index, option), dimensions)
     elif isinstance(part, Syntax):
-        for child, child_label in _labelled(part, label):
-            _collect(child, child_label, within, found)
+        for child, child_label in _label_children(part, label):
+            _collect_dimensions(child, child_label, within, dimensions)
 
 
-def _labelled(node: Syntax, label: str) -> Iterator[tuple[Any, str]]:
-    """A node's children, each with the name that a table of candidates would give it."""
+def _label_children(node: Syntax, label: str) -> Iterator[tuple[Any, str]]:
+    """Yields a node's children, each with the name that a table of candidates gives it."""
     match node:
         case Statement():
-            own = label or node.keyword.key
+            stem = label or node.keyword.key
             is_layer = node.keyword.key == "hidden" and len(node.values) == 2
-            names = [f"{own} size", f"{own} function"] if is_layer else [own] * len(node.values)
+            names = [f"{stem} size", f"{stem} function"] if is_layer else [stem] * len(node.values)
             yield from zip(node.values, names, strict=True)
-            yield from ((child, own) for child in (*node.sources, *node.encodings, node.test))
-            yield from _labelled_lines(node.block, f"{own} " if label else "")
+            yield from ((child, stem) for child in (*node.sources, *node.encodings, node.test))
+            yield from _label_lines(node.block, f"{stem} " if label else "")
         case EncodeLine():
-            own = ", ".join(map(str, node.columns))
-            yield from ((child, own) for child in (*node.columns, *node.encoders))
+            stem = ", ".join(map(str, node.columns))
+            yield from ((child, stem) for child in (*node.columns, *node.encoders))
         case Named():
             yield node.value, f"{label}.{node.name}"
         case Invocation():
@@ -270,27 +262,27 @@ def _labelled(node: Syntax, label: str) -> Iterator[tuple[Any, str]]:
                 yield from ((item, label) for item in (child if type(child) is tuple else [child]))
 
 
-def _labelled_lines(lines: Sequence[Statement], prefix: str) -> Iterator[tuple[Statement, str]]:
-    stems = [_stem(line) for line in lines]
+def _label_lines(lines: Sequence[Statement], prefix: str) -> Iterator[tuple[Statement, str]]:
+    stems = [_label_stem(line) for line in lines]
     for line, stem, name in zip(lines, stems, numbered(stems), strict=True):
         is_numbered = stem == "hidden" or stem != line.keyword.key
         yield line, prefix + str(line.alias or (name if is_numbered else stem))
 
 
-def _stem(line: Statement) -> str:
-    """A line's keyword or, for a `layer` line, its plugin where that is not itself searched."""
+def _label_stem(line: Statement) -> str:
+    """Returns a line's keyword or, for a `layer` line, its plugin unless that is searched."""
     first = line.values[0] if line.keyword.key == "layer" and line.values else line.keyword
     name = str(first.name if isinstance(first, Invocation) else first).lower()
     return line.keyword.key if name == "choose" else name
 
 
-def _fresh(label: str, found: Sequence[Dimension]) -> str:
-    taken = {dimension.label for dimension in found}
-    names = (label, *(f"{label} {number}" for number in range(2, len(found) + 2)))
+def _make_unique(label: str, dimensions: Sequence[Dimension]) -> str:
+    taken = {dimension.label for dimension in dimensions}
+    names = (label, *(f"{label} {number}" for number in range(2, len(dimensions) + 2)))
     return next(name for name in names if name not in taken)
 
 
-def _options(call: Invocation, label: str) -> Dimension:
+def _read_choose(call: Invocation, label: str) -> Dimension:
     options = tuple(map(str, call.arguments))
     if len(options) < 2 or any(isinstance(argument, Named) for argument in call.arguments):
         message = "`choose` takes two or more options, without names"
@@ -300,7 +292,7 @@ def _options(call: Invocation, label: str) -> Dimension:
     return Dimension(label, call.span, options)
 
 
-def _range(call: Invocation, label: str) -> Dimension:
+def _read_between(call: Invocation, label: str) -> Dimension:
     match call.arguments:
         case (Number() as low, Number() as high):
             log = False

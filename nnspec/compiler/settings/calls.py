@@ -21,8 +21,7 @@ from nnspec.language.tree import (
 from nnspec.language.vocabulary import british
 from nnspec.plan import Call
 from nnspec.registry import Plugin
-from nnspec.registry.plugin import Problem as ArgumentProblem
-from nnspec.registry.plugin import alternatives, as_json, as_python
+from nnspec.registry.plugin import ArgumentProblem, alternatives, as_json, as_python
 from nnspec.serialise import Schema
 from nnspec.wording import listing
 
@@ -37,12 +36,12 @@ class StatedCall(NamedTuple):
     value: Value
 
 
-def plugin_call(
+def read_call(
     context: Context, kind: str, value: Value, preset: Mapping[str, Any] | None = None
 ) -> Call:
-    """The call with every argument. `preset` replaces some of the plugin's own defaults."""
+    """Reads a plugin's call, with every argument. `preset` replaces some of its defaults."""
     plugin = _find_plugin(context, kind, value)
-    given = _arguments(plugin, value) if isinstance(value, Invocation) else {}
+    given = _bind_arguments(plugin, value) if isinstance(value, Invocation) else {}
     schemas = plugin.schema["properties"]
     before = context.failures
     for name, (span, _) in given.items():
@@ -53,7 +52,7 @@ def plugin_call(
     for name, (_, item) in given.items():
         if name == "percent" and isinstance(item, Number):  # `percent = 5%` can only mean five
             item = Number(item.span, item.text.removesuffix("%"))
-        arguments[name] = _json(context, item, schemas[name])
+        arguments[name] = _to_json(context, item, schemas[name])
     for problem in plugin.problems(arguments):
         if problem.argument in given:
             context.report(_wrong_argument(given[problem.argument][1], problem, schemas))
@@ -78,18 +77,20 @@ def use_file(context: Context, path: str, span: Span) -> None:
         context.files.append(context.registry.locate(context.folder, path))
 
 
-def plugin_calls(context: Context, kind: str, written: Iterable[Value]) -> list[StatedCall]:
-    return context.each(lambda value: StatedCall(plugin_call(context, kind, value), value), written)
+def read_calls(context: Context, kind: str, written: Iterable[Value]) -> list[StatedCall]:
+    return context.attempt_all(
+        lambda value: StatedCall(read_call(context, kind, value), value), written
+    )
 
 
 def plugin_named(context: Context, kind: str, value: Value) -> Plugin | None:
-    """The plugin of this kind that the value names or calls, if there is one."""
+    """Returns the plugin of this kind that the value names or calls, if there is one."""
     name = value.name if isinstance(value, Invocation) else value
     return context.registry.find(kind, name.text) if isinstance(name, Word) else None
 
 
 def generates_rows(context: Context, value: Value) -> bool:
-    """Whether the value names a reader that needs no file."""
+    """Tells whether the value names a reader that needs no file."""
     plugin = plugin_named(context, "reader", value)
     return plugin is not None and (not takes_path(plugin) or "path" in plugin.defaults)
 
@@ -106,7 +107,7 @@ def _find_plugin(context: Context, kind: str, value: Value) -> Plugin:
     return plugin
 
 
-def _arguments(plugin: Plugin, call: Invocation) -> Arguments:
+def _bind_arguments(plugin: Plugin, call: Invocation) -> Arguments:
     names = {british(parameter.name): parameter.name for parameter in plugin.parameters}
     positional = [parameter.name for parameter in plugin.parameters if parameter.positional]
     given: Arguments = {}
@@ -122,13 +123,13 @@ def _arguments(plugin: Plugin, call: Invocation) -> Arguments:
             advice = f"as in `{plugin.signature}`; the decimal mark is a point"
             raise error("wrong-argument", message, argument.span, advice)
         elif index >= len(positional):
-            raise _too_many(plugin, positional, argument)
+            raise _refuse_extra_argument(plugin, positional, argument)
         else:
             given[positional[index]] = argument.span, argument
     return given
 
 
-def _too_many(plugin: Plugin, positional: list[str], extra: Value) -> SpecError:
+def _refuse_extra_argument(plugin: Plugin, positional: list[str], extra: Value) -> SpecError:
     if not plugin.parameters:
         message, advice = f"`{plugin.name}` takes no arguments", f"write just `{plugin.name}`"
     else:
@@ -139,9 +140,9 @@ def _too_many(plugin: Plugin, positional: list[str], extra: Value) -> SpecError:
 
 
 def _unknown_argument(plugin: Plugin, name: str, span: Span) -> Diagnostic:
-    found = unknown("argument", name, span, list(plugin.schema["properties"]))
-    message, advice = f"`{plugin.name}` has no argument `{name}`", found.help or "it takes none"
-    return Diagnostic(found.code, message, span, advice, replacement=found.replacement)
+    fault = unknown("argument", name, span, list(plugin.schema["properties"]))
+    message, advice = f"`{plugin.name}` has no argument `{name}`", fault.help or "it takes none"
+    return Diagnostic(fault.code, message, span, advice, replacement=fault.replacement)
 
 
 def _wrong_argument(
@@ -156,32 +157,32 @@ def _wrong_argument(
 def whole_arguments(plugin: Plugin, call: Invocation) -> list[Value]:
     """Lists the call's arguments that take whole numbers and no others."""
     schemas = plugin.schema["properties"]
-    given = _arguments(plugin, call).items()
+    given = _bind_arguments(plugin, call).items()
     return [value for name, (_, value) in given if _takes_whole(schemas.get(name, {}))]
 
 
 def _takes_whole(schema: Schema) -> bool:
-    return _types(schema) & {"integer", "number"} == {"integer"}
+    return _json_types(schema) & {"integer", "number"} == {"integer"}
 
 
-def _types(schema: Schema) -> set[str]:
-    """The JSON types that the schema names; none if it takes anything."""
+def _json_types(schema: Schema) -> set[str]:
+    """Returns the JSON types that the schema names, or none if it takes anything."""
     return {branch["type"] for branch in alternatives(schema) if "type" in branch}
 
 
-def _json(context: Context, value: Value, schema: Schema) -> Any:
-    """The value as the setting's schema would have it: `01` is text in a list of labels."""
-    branches, types = alternatives(schema), _types(schema)
+def _to_json(context: Context, value: Value, schema: Schema) -> Any:
+    """Converts a value as the setting's schema would have it: `01` is text in a list of labels."""
+    branches, types = alternatives(schema), _json_types(schema)
     formats = {branch.get("format") for branch in branches}
     if "columns" in formats:
         items = value.items if isinstance(value, List) else [value]
         return [name for item in items for name in need(context.columns).select_extra(item)]
     if "column" in formats and not (values.is_word(value, "none") and "null" in types):
-        return need(context.columns).one_extra(value)
+        return need(context.columns).select_one_extra(value)
     match value:
         case List():
             inner: Schema = next((branch["items"] for branch in branches if "items" in branch), {})
-            return [_json(context, item, inner) for item in value.items]
+            return [_to_json(context, item, inner) for item in value.items]
         case Number() if types & {"string", "number", "integer"} == {"string"}:
             return value.text
         case Number():

@@ -6,7 +6,7 @@ from typing import Any
 
 from nnspec.compiler.common import values
 from nnspec.compiler.context import Context, need
-from nnspec.compiler.settings.calls import plugin_call
+from nnspec.compiler.settings.calls import read_call
 from nnspec.diagnostics import Diagnostic, Span, SpecError, error, nearest
 from nnspec.formula import Formula
 from nnspec.language.advice import translation, unknown
@@ -76,13 +76,13 @@ def read_stop(context: Context, statement: Statement) -> StatedCondition:
         elif isinstance(leaf, Comparison) and (leaf.name, leaf.operator) == ("seconds", "=="):
             message = "the clock may never show exactly this"
             context.error("wrong-condition", message, span, "use `>=`")
-    for _, span in [place for place in stated.places if _fold_rule(context, place[0])][1:]:
+    for _, span in [place for place in stated.places if _as_fold_rule(context, place[0])][1:]:
         context.error("repeated", "only one rule can fix the number of epochs", span)
     return stated
 
 
 def read_ranking_score(value: Value) -> str:
-    """The score after a search's `by`, without its part."""
+    """Reads the score after a search's `by`, and returns it without its part."""
     if not isinstance(value, Word | String):
         raise values.wrong(value, "`by`", "a score", "for example, `by validation.loss`")
     score = ScoreName.named(value.text)
@@ -97,22 +97,24 @@ def read_ranking_score(value: Value) -> str:
         raise SpecError(
             Diagnostic("wrong-value", message, value.span, advice, replacement=str(plain))
         )
-    return _score("by", value, None).score
+    return _read_score_name("by", value, None).score
 
 
 def reads_validation(context: Context, stated: StatedCondition) -> bool:
-    return any(score.part == "validation" for _, score, _ in scores_read(context, stated))
+    return any(score.part == "validation" for _, score, _ in list_scores(context, stated))
 
 
-def fold_rule(context: Context, stop: Condition) -> FoldRule | None:
-    return next(filter(None, (_fold_rule(context, leaf) for leaf in leaves(stop))), None)
+def find_fold_rule(context: Context, stop: Condition) -> FoldRule | None:
+    return next(filter(None, (_as_fold_rule(context, leaf) for leaf in leaves(stop))), None)
 
 
 def join(operator: Any, conditions: Sequence[Condition]) -> Junction:
     """Joins conditions, on one level for `a or (b or c)`."""
     parts = (
-        each.conditions if isinstance(each, Junction) and each.operator == operator else (each,)
-        for each in conditions
+        joined.conditions
+        if isinstance(joined, Junction) and joined.operator == operator
+        else (joined,)
+        for joined in conditions
     )
     return Junction(operator, tuple(condition for part in parts for condition in part))
 
@@ -130,36 +132,36 @@ def read_condition(context: Context, statement: Statement) -> StatedCondition:
 
     def read(test: Test) -> Condition:
         if isinstance(test, Connective):
-            return join(test.operator, context.each(read, test.tests))
+            return join(test.operator, context.attempt_all(read, test.tests))
         leaf = (
-            _comparison(keyword, test, targets)
+            _read_comparison(keyword, test, targets)
             if isinstance(test, Compare)
-            else _rule(context, keyword, test)
+            else _read_rule(context, keyword, test)
         )
         places.append((leaf, test.span))
         return leaf
 
-    if _size(test) > MAX_TESTS:
+    if _count_tests(test) > MAX_TESTS:
         message = f"the condition has more parts than the limit of {MAX_TESTS}"
         raise error("too-large", message, test.span)
     return StatedCondition(read(test), places)
 
 
-def _size(test: Test) -> int:
-    return sum(map(_size, test.tests)) if isinstance(test, Connective) else 1
+def _count_tests(test: Test) -> int:
+    return sum(map(_count_tests, test.tests)) if isinstance(test, Connective) else 1
 
 
-def _rule(context: Context, keyword: str, value: Value) -> Rule:
+def _read_rule(context: Context, keyword: str, value: Value) -> Rule:
     is_name = isinstance(value, Word) and (value.key in (*CLOCKS, *EACH_EPOCH) or "." in value.text)
     if is_name or keyword == "expect" or not isinstance(value, Word | Invocation):
         sample = "epoch >= 100" if keyword == "stop" else "test.accuracy >= 90%"
         message = f"`{brief(value)}` is not a comparison"
         advice = f"compare a name with a number: `{sample}`"
         raise error("wrong-condition", message, value.span, advice)
-    return Rule(plugin_call(context, "stopping_rule", value), str(value))
+    return Rule(read_call(context, "stopping_rule", value), str(value))
 
 
-def _comparison(keyword: str, test: Compare, targets: Sequence[str] | None) -> Comparison:
+def _read_comparison(keyword: str, test: Compare, targets: Sequence[str] | None) -> Comparison:
     left, right = test.left, test.right
     operator: Any = test.operator
     if isinstance(left, Number):
@@ -174,7 +176,7 @@ def _comparison(keyword: str, test: Compare, targets: Sequence[str] | None) -> C
     elif name in PARTLESS[keyword]:
         values.whole(right, "a number of weights", least=0)
     else:
-        score = _score(keyword, left, targets)
+        score = _read_score_name(keyword, left, targets)
         _check_level(score, right)
         name = str(score)
     shown = name if isinstance(left, Word) else left
@@ -195,7 +197,7 @@ def _check_level(score: ScoreName, level: Number) -> None:
         values.not_negative(level, f"`{score.score}`")
 
 
-def _score(keyword: str, name: Word | String, targets: Sequence[str] | None) -> ScoreName:
+def _read_score_name(keyword: str, name: Word | String, targets: Sequence[str] | None) -> ScoreName:
     score, parts, scores = ScoreName.named(name.text), PARTS[keyword], SCORES[keyword]
     if keyword == "stop" and (score.mean or score.part in ("test", "folds")):
         advice = (
@@ -263,7 +265,7 @@ def _warn_of_score(context: Context, leaf: Comparison, span: Span, is_tested_at_
 
 
 def _tested_at_once(condition: Condition) -> Iterator[Leaf]:
-    """The leaves that do not wait for a deadline."""
+    """Yields the comparisons and rules that do not wait for a deadline."""
     if not isinstance(condition, Junction):
         yield condition
     elif condition.operator == "or" or not any(
@@ -274,7 +276,7 @@ def _tested_at_once(condition: Condition) -> Iterator[Leaf]:
 
 
 def _is_certain(condition: Condition, holds: Callable[[Leaf], bool]) -> bool:
-    """Whether the condition must hold, given which of its leaves must."""
+    """Tells whether the condition must hold, given which of its leaves must."""
     if isinstance(condition, Junction):
         together = any if condition.operator == "or" else all
         return together(_is_certain(part, holds) for part in condition.conditions)
@@ -282,7 +284,7 @@ def _is_certain(condition: Condition, holds: Callable[[Leaf], bool]) -> bool:
 
 
 def _is_deadline(leaf: Leaf) -> bool:
-    """Whether time alone makes it true, and keeps it so."""
+    """Tells whether time alone makes a comparison true, and keeps it so."""
     return isinstance(leaf, Comparison) and leaf.name in CLOCKS and leaf.operator in (">", ">=")
 
 
@@ -295,7 +297,7 @@ def _holds_at_once(leaf: Leaf) -> bool:
 
 def is_bounded(context: Context, stop: Condition) -> bool:
     def comes_in_time(leaf: Leaf) -> bool:
-        return _is_deadline(leaf) or _fold_rule(context, leaf) is not None
+        return _is_deadline(leaf) or _as_fold_rule(context, leaf) is not None
 
     # `epoch == 5` holds only for a moment, so it bounds nothing when joined by `and`.
     alternatives = join("or", [stop]).conditions
@@ -306,24 +308,24 @@ def _is_one_epoch(condition: Condition) -> bool:
     return isinstance(condition, Comparison) and epoch_bound(condition) is not None
 
 
-def _fold_rule(context: Context, leaf: Leaf) -> FoldRule | None:
+def _as_fold_rule(context: Context, leaf: Leaf) -> FoldRule | None:
     rule = context.create("stopping_rule", leaf.call) if isinstance(leaf, Rule) else None
     return rule if isinstance(rule, FoldRule) else None
 
 
-def scores_read(context: Context, stated: StatedCondition) -> Iterator[tuple[str, ScoreName, Span]]:
-    """Each score that is read, with the name that the spec uses for it and its place."""
+def list_scores(context: Context, stated: StatedCondition) -> Iterator[tuple[str, ScoreName, Span]]:
+    """Yields each score that a condition reads, with the spec's name for it and its place."""
     for leaf, span in stated.places:
         if isinstance(leaf, Comparison):
             subject, names = leaf.name, [leaf.name]
         else:
-            subject, names = leaf.call.name, _read_by(context, leaf)
+            subject, names = leaf.call.name, _list_rule_scores(context, leaf)
         scores = (ScoreName.named(name) for name in names if name not in PARTLESS["expect"])
         yield from ((subject, score, span) for score in scores)
 
 
-def _read_by(context: Context, rule: Rule) -> list[str]:
-    if _fold_rule(context, rule):
+def _list_rule_scores(context: Context, rule: Rule) -> list[str]:
+    if _as_fold_rule(context, rule):
         return []
     formula = trace_rule(context.create("stopping_rule", rule.call))
     names = formula.variables if isinstance(formula, Formula) else ()

@@ -25,15 +25,17 @@ class StatedDecision(NamedTuple):
 def read_decision(call: Value, what: str) -> StatedDecision:
     if not isinstance(call, Invocation):
         raise values.wrong(call, what, "a rule", _EXAMPLES)
-    given = _arguments(call)
-    rule = _threshold(call, given) if call.name.key == "threshold" else _costs(call, given)
+    given = _bind_arguments(call)
+    rule = (
+        _read_threshold(call, given) if call.name.key == "threshold" else _read_costs(call, given)
+    )
     return StatedDecision(rule, given.get("positive"), call.span)
 
 
-def _arguments(call: Invocation) -> dict[str, Value]:
+def _bind_arguments(call: Invocation) -> dict[str, Value]:
     if call.name.key not in RULES:
         raise SpecError(unknown("rule", call.name.text, call.name.span, RULES))
-    names, found = RULES[call.name.key], dict[str, Value]()
+    names, given = RULES[call.name.key], dict[str, Value]()
     for place, item in enumerate(call.arguments):
         if isinstance(item, Named) and item.name.key not in names:
             raise SpecError(unknown("argument", item.name.text, item.name.span, names))
@@ -43,19 +45,19 @@ def _arguments(call: Invocation) -> dict[str, Value]:
         name, value = (
             (item.name.key, item.value) if isinstance(item, Named) else (names[place], item)
         )
-        if name in found:
-            raise SpecError(repeated(name, item, found[name]))
-        found[name] = value
-    return found
+        if name in given:
+            raise SpecError(repeated(name, item, given[name]))
+        given[name] = value
+    return given
 
 
-def _threshold(call: Invocation, given: dict[str, Value]) -> Decision:
+def _read_threshold(call: Invocation, given: dict[str, Value]) -> Decision:
     if "p" not in given:
         raise error("missing-value", "`threshold` needs a probability", call.span, _EXAMPLES)
     return Decision("", values.inner_share(given["p"], "a threshold"))
 
 
-def _costs(call: Invocation, given: dict[str, Value]) -> Decision:
+def _read_costs(call: Invocation, given: dict[str, Value]) -> Decision:
     if lacking := [name for name in ("miss", "false_alarm") if name not in given]:
         raise error("missing-value", f"`cost` needs {listing(lacking)}", call.span, _EXAMPLES)
     miss, false_alarm = (values.positive(given[x], f"`{x}`") for x in ("miss", "false_alarm"))

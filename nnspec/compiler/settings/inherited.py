@@ -27,15 +27,18 @@ _DEFAULT_LOSSES = ("cross_entropy", "mse")
 
 def inherited_settings(context: Context, earlier: EarlierModel, table: Table | None) -> Settings:
     """Returns the model's settings, but for those whose columns the table lacks."""
-    training = (*_committee(earlier), *_objective(context, earlier, table))
+    training = (*_inherit_restarts(earlier), *_inherit_objective(context, earlier, table))
     statements = [statement("train", block=training)]
     if table is not None:
-        statements += _decisions(context.settings, earlier)
-        statements += [*_order(context.settings, earlier, table), *_codes(earlier, table)]
+        statements += _inherit_decisions(context.settings, earlier)
+        statements += [
+            *_inherit_order(context.settings, earlier, table),
+            *_inherit_encoders(earlier, table),
+        ]
     return read_settings(statements, context.registry, "model")
 
 
-def _committee(earlier: EarlierModel) -> Iterator[Statement]:
+def _inherit_restarts(earlier: EarlierModel) -> Iterator[Statement]:
     """Gives each of the model's members a restart."""
     committee = earlier.committee
     votes = "weighted_vote" if np.ptp(committee.votes) else "vote"
@@ -45,16 +48,18 @@ def _committee(earlier: EarlierModel) -> Iterator[Statement]:
         yield from lines({"restarts": members, "keep": votes if committee.voting else "average"})
 
 
-def _objective(context: Context, earlier: EarlierModel, table: Table | None) -> Iterator[Statement]:
+def _inherit_objective(
+    context: Context, earlier: EarlierModel, table: Table | None
+) -> Iterator[Statement]:
     """Gives the settings that decide what an answer means: the loss, balance and calibration."""
     if (plan := earlier.plan) is None:
         return
     settings, losses = context.settings, [target.loss for target in plan.targets]
     if not ("train.loss" in settings or _optimiser_picks_loss(context, losses)):
-        _require(context, earlier, "loss", losses)
+        _require_plugins(context, earlier, "loss", losses)
         yield statement("loss", *(losses[:1] if losses[1:] == losses[:-1] else losses))
     if (balance := plan.train.balance) and "train.balance" not in settings:
-        _require(context, earlier, "balance", [balance])
+        _require_plugins(context, earlier, "balance", [balance])
         weights = BalanceTraits.of(context.create("balance", balance)).weight_column
         if not weights or _can_make(earlier, table, [weights]):
             yield statement("balance", balance)
@@ -71,7 +76,9 @@ def _optimiser_picks_loss(context: Context, losses: Sequence[Call]) -> bool:
     return are_usual and (traits.least_squares or traits.ignores_slope)
 
 
-def _require(context: Context, earlier: EarlierModel, kind: str, calls: Sequence[Call]) -> None:
+def _require_plugins(
+    context: Context, earlier: EarlierModel, kind: str, calls: Sequence[Call]
+) -> None:
     for used in calls:
         plugin = context.registry.find(kind, used.name)
         if plugin is None or plugin.problems(used.arguments):
@@ -80,7 +87,7 @@ def _require(context: Context, earlier: EarlierModel, kind: str, calls: Sequence
             raise error("missing-plugin", message, context.place("train"), advice)
 
 
-def _decisions(settings: Settings, earlier: EarlierModel) -> Iterator[Statement]:
+def _inherit_decisions(settings: Settings, earlier: EarlierModel) -> Iterator[Statement]:
     """Gives the model's `decide`, and its `interval` unless the spec has `validation none`."""
     targets, validation = earlier.encoding.targets, settings.line("split.validation")
     if rule := next((target.decision for target in targets if target.decision), None):
@@ -92,7 +99,7 @@ def _decisions(settings: Settings, earlier: EarlierModel) -> Iterator[Statement]
         yield statement("interval", interval.share)
 
 
-def _order(settings: Settings, earlier: EarlierModel, table: Table) -> Iterator[Statement]:
+def _inherit_order(settings: Settings, earlier: EarlierModel, table: Table) -> Iterator[Statement]:
     """Gives the statements on the order of the rows, and on which of them stay together."""
     time, in_order = earlier.data.time, SplitMethod("sequential")
     if time and _can_make(earlier, table, [time.column, *time.series]):
@@ -107,7 +114,7 @@ def _order(settings: Settings, earlier: EarlierModel, table: Table) -> Iterator[
         yield block("split", {"by": "sequential"})
 
 
-def _codes(earlier: EarlierModel, table: Table) -> Iterator[Statement]:
+def _inherit_encoders(earlier: EarlierModel, table: Table) -> Iterator[Statement]:
     """Has the columns that the model took as categories, or by character, be taken so again."""
     inputs = earlier.plan.inputs if earlier.plan else ()
     recorded = {source.columns[0]: source.encoders for source in inputs}

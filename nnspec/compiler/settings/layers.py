@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from nnspec.compiler.common import values
 from nnspec.compiler.common.values import setting_name
 from nnspec.compiler.context import Context
-from nnspec.compiler.settings.calls import StatedCall, plugin_call, plugin_calls, plugin_named
+from nnspec.compiler.settings.calls import StatedCall, plugin_named, read_call, read_calls
 from nnspec.diagnostics import error
 from nnspec.language.advice import hidden_lines, means_hidden
 from nnspec.language.tree import Invocation, List, Number, Statement, Value, Word
@@ -18,7 +18,7 @@ MAX_UNITS = 1_000_000
 
 
 @dataclass(frozen=True)
-class LayerShape:
+class LayerLine:
     """What a layer's line says before its `as`, its `from` and its block."""
 
     size: Number | None  # None is `auto`, or unstated
@@ -27,10 +27,10 @@ class LayerShape:
     ]  # its plugin or function; an output may have one for each target, or none
 
 
-def read_layer(context: Context, line: Statement) -> LayerShape:
+def read_layer(context: Context, line: Statement) -> LayerLine:
     """Reads a `hidden`, `layer` or `output` line."""
     if line.keyword.key == "layer":
-        return LayerShape(None, [StatedCall(_layer_plugin(context, line), line.values[0])])
+        return LayerLine(None, [StatedCall(_read_layer_plugin(context, line), line.values[0])])
     _refuse_layer_plugins(context, line)
     size = line.values[0] if line.values and _is_size(line.values[0]) else None
     if line.keyword.key == "hidden" and not (size and len(line.values) == 2):
@@ -39,8 +39,8 @@ def read_layer(context: Context, line: Statement) -> LayerShape:
         raise error("wrong-value", "`hidden` takes a size and then a function", line.span, advice)
     if isinstance(size, Number):
         context.attempt(values.whole, size, "a layer's size", most=MAX_UNITS)
-    functions = plugin_calls(context, "activation", line.values[1:] if size else line.values)
-    return LayerShape(size if isinstance(size, Number) else None, functions)
+    functions = read_calls(context, "activation", line.values[1:] if size else line.values)
+    return LayerLine(size if isinstance(size, Number) else None, functions)
 
 
 def _is_size(value: Value) -> bool:
@@ -54,26 +54,26 @@ def _refuse_layer_plugins(context: Context, line: Statement) -> None:
         if plugin and not plugin_named(context, "activation", value):
             message = f"`{plugin.name}` is a layer, not an activation"
             place = "before `output`" if line.keyword.key == "output" else "of its own"
-            advice = f"give it a line {place}: `{_layer_line(plugin, value, line)}`"
+            advice = f"give it a line {place}: `{_suggest_line(plugin, value, line)}`"
             raise error("wrong-kind", message, value.span, advice)
 
 
-def _layer_line(plugin: Plugin, value: Value, line: Statement) -> str:
-    """The line for this plugin, with any size that stands loose in the user's line."""
-    sizes = [each for each in line.values if isinstance(each, Number)]
+def _suggest_line(plugin: Plugin, value: Value, line: Statement) -> str:
+    """Writes the `layer` line for this plugin, with any size that stands loose in the user's."""
+    sizes = [size for size in line.values if isinstance(size, Number)]
     if sizes and "units" in plugin.schema["properties"] and isinstance(value, Word):
         return f"layer {plugin.name}(units = {brief(sizes[0])})"
     return f"layer {brief(value, 60)}"
 
 
-def _layer_plugin(context: Context, line: Statement) -> Call:
+def _read_layer_plugin(context: Context, line: Statement) -> Call:
     if not line.values:
         advice = f"for example, `{example('layer', 'network')}`"
         raise error("missing-value", "`layer` needs a plugin's name", line.span, advice)
     for value in line.values:
         if plugin := plugin_named(context, "layer", value):
             _check_alone(context, plugin, value, line)
-            return plugin_call(context, "layer", value)
+            return read_call(context, "layer", value)
     first, written = line.values[0], " ".join(map(str, line.values))
     advice = f"write `{hidden_lines(written, context.registry.names('activation'))}`"
     if function := plugin_named(context, "activation", first):
@@ -88,11 +88,11 @@ def _layer_plugin(context: Context, line: Statement) -> Call:
     if means_hidden(written):
         message = "`layer` names a plugin, and a plain layer is `hidden`"
         raise error("wrong-value", message, line.span, advice)
-    return plugin_call(context, "layer", first)  # which says what is wrong with the name
+    return read_call(context, "layer", first)  # which says what is wrong with the name
 
 
 def _check_alone(context: Context, plugin: Plugin, value: Value, line: Statement) -> None:
-    for extra in (each for each in line.values if each is not value):
+    for extra in (other for other in line.values if other is not value):
         message = f"`layer` takes one plugin, but `{brief(extra)}` stands beside it"
         advice = f"its arguments stand in brackets: `{plugin.signature}`"
         if plugin_named(context, "layer", extra):
@@ -100,7 +100,7 @@ def _check_alone(context: Context, plugin: Plugin, value: Value, line: Statement
         elif plugin_named(context, "activation", extra):
             advice = f"a function belongs to a `hidden` line: `hidden 4 {brief(extra)}`"
         elif isinstance(extra, Number) or not plugin.parameters:
-            advice = f"write `{_layer_line(plugin, value, line)}`"
+            advice = f"write `{_suggest_line(plugin, value, line)}`"
         raise error("extra-value", message, extra.span, advice)
 
 
@@ -109,9 +109,9 @@ def plugin_layer_lines(context: Context, line: Statement) -> list[Statement]:
     kept = []
     for setting in line.block:
         name = setting_name(setting)
-        if name == "freeze" and any(values.is_word(each, "biases") for each in setting.values):
+        if name == "freeze" and any(values.is_word(value, "biases") for value in setting.values):
             name = "freeze biases"
-        elif name == "pace" and any(isinstance(each, List) for each in setting.values):
+        elif name == "pace" and any(isinstance(value, List) for value in setting.values):
             name = "pace [...]"
         if name in PLUGIN_LAYER_SETTINGS:
             kept.append(setting)

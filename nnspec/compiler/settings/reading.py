@@ -9,7 +9,7 @@ from nnspec.compiler.common import values
 from nnspec.compiler.common.settings import ENCODING, LAYER, NoValue, Origin, Setting, Settings
 from nnspec.compiler.common.values import only_value, repeated, setting_name
 from nnspec.compiler.context import Context
-from nnspec.compiler.settings.calls import plugin_call, plugin_calls, plugin_named
+from nnspec.compiler.settings.calls import plugin_named, read_call, read_calls
 from nnspec.compiler.settings.conditions import read_condition, read_ranking_score, read_stop
 from nnspec.compiler.settings.decide import read_decision
 from nnspec.compiler.settings.layers import (
@@ -124,7 +124,7 @@ def _read_block(context: Context, kind: str, statement: Statement, origin: Origi
             advice = f"for example, `{example(name.split()[0], kind)}`"
             context.error("missing-value", f"`{name}` needs a value", line.span, advice)
         else:
-            for part in context.attempt(_frozen_parts, line) or () if name == "freeze" else [name]:
+            for part in context.attempt(_read_freeze, line) or () if name == "freeze" else [name]:
                 if (first := firsts.setdefault(part, line)) is not line:
                     context.report(repeated(part, line, first))
                 else:
@@ -133,7 +133,7 @@ def _read_block(context: Context, kind: str, statement: Statement, origin: Origi
     return Settings(tuple(entries), tuple(context.diagnostics), frozenset(misstated))
 
 
-def _frozen_parts(line: Statement) -> list[str]:
+def _read_freeze(line: Statement) -> list[str]:
     return [f"freeze {values.word(x, '`freeze`', CHOICES['freeze'])}" for x in line.values]
 
 
@@ -151,7 +151,7 @@ def _read_value(context: Context, setting: Setting) -> Any:
             return _VALUE_READERS[setting.name](value, f"`{name}`")
         if name == "balance" and values.is_word(value, "none"):
             return None
-        return plugin_call(context, PLUGIN_KINDS[name.split()[0]], value)
+        return read_call(context, PLUGIN_KINDS[name.split()[0]], value)
 
     return (context.attempt(lambda: [read()]) or [NoValue.WRONG])[0]
 
@@ -170,11 +170,11 @@ def _read_candidate_name(value: Value, what: str) -> Word:
 
 
 _LINE_READERS: dict[str, Callable[[Context, Statement], Any]] = {
-    ENCODING: lambda context, line: plugin_calls(context, "encoder", line.encodings[0].encoders),
+    ENCODING: lambda context, line: read_calls(context, "encoder", line.encodings[0].encoders),
     LAYER: read_layer,
     "stop": read_stop,
     "expect": read_condition,
-    "train.loss": lambda context, line: plugin_calls(context, "loss", line.values),
+    "train.loss": lambda context, line: read_calls(context, "loss", line.values),
     "split.validation": read_part,
     "split.test": read_part,
 }

@@ -27,7 +27,7 @@ class StatedPart:
 
 @dataclass(frozen=True)
 class SplitMethod:
-    """What `by` says."""
+    """How the rows are dealt among the parts, as `by` states it."""
 
     name: Any  # one of `Split.by`
     group: Value | None = None
@@ -39,7 +39,9 @@ def read_part(context: Context, line: Statement) -> StatedPart:
     name = line.keyword.key
     match name, line.values:
         case "validation", (Word(key="rotating"), Number(), *_):
-            return StatedPart(_rotating_share(only_value(replace(line, values=line.values[1:]))))
+            return StatedPart(
+                _read_rotating_share(only_value(replace(line, values=line.values[1:])))
+            )
         case "validation", (Number() as share, Word(key="rotating") as word):
             advice = f"write `validation rotating {share}`"
             raise error("extra-value", "`rotating` comes before the share", word.span, advice)
@@ -58,7 +60,7 @@ def read_part(context: Context, line: Statement) -> StatedPart:
     return StatedPart(parts.get(values.word(value, f"`{name}`", words)))
 
 
-def _rotating_share(value: Value) -> Part:
+def _read_rotating_share(value: Value) -> Part:
     what = "the share of each turn"
     if not 1 / MAX_TURNS <= (share := values.number(value, what)) <= 0.5:
         expected = f"from {1 / MAX_TURNS:.0%} to 50%"

@@ -28,7 +28,7 @@ Statements = tuple[Statement, ...]
 def statement(keyword: str, *values: Any, **parts: Any) -> Statement:
     """Builds a line, in which a `str` is a keyword. `parts` are other fields of `Statement`."""
     first, *rest = map(bare_word, keyword.split())
-    given = (bare_word(value) if isinstance(value, str) else _syntax(value) for value in values)
+    given = (bare_word(value) if isinstance(value, str) else _to_syntax(value) for value in values)
     return Statement(NOWHERE, first, (*rest, *given), **parts)
 
 
@@ -44,19 +44,19 @@ def lines(settings: Mapping[str, Any]) -> Statements:
 
 def encode(encoders: Mapping[Value, Iterable[Value | Call]]) -> Statement:
     """Builds an `encode` block from the encoders of each column or kind."""
-    built = (EncodeLine(NOWHERE, (key,), (*map(_syntax, x),)) for key, x in encoders.items())
+    built = (EncodeLine(NOWHERE, (key,), (*map(_to_syntax, x),)) for key, x in encoders.items())
     return statement("encode", encodings=tuple(built))
 
 
 def call(name: str, /, *positional: Any, **named: Any) -> Value:
     """Builds a plugin's call, which is a bare word if it has no arguments."""
-    pairs = (Named(NOWHERE, bare_word(key), _syntax(value)) for key, value in named.items())
-    arguments = (*map(_syntax, positional), *pairs)
+    pairs = (Named(NOWHERE, bare_word(key), _to_syntax(value)) for key, value in named.items())
+    arguments = (*map(_to_syntax, positional), *pairs)
     return Invocation(NOWHERE, bare_word(name), arguments) if arguments else bare_word(name)
 
 
 def comparison(name: str, operator: str, number: float) -> Compare:
-    return Compare(NOWHERE, bare_word(name), operator, _syntax(number))
+    return Compare(NOWHERE, bare_word(name), operator, _to_syntax(number))
 
 
 def bare_word(text: str) -> Word:
@@ -73,7 +73,7 @@ def percentage(share: float) -> Number:
     return Number(NOWHERE, f"{100 * share:.3g}%")
 
 
-def _syntax(value: Any) -> Value:
+def _to_syntax(value: Any) -> Value:
     """Builds the syntax of a call or a JSON value. Syntax stays as it is."""
     match value:
         case Word() | String() | Number() | Invocation():
@@ -85,5 +85,5 @@ def _syntax(value: Any) -> Value:
         case int() | float():
             return Number(NOWHERE, repr(value))
         case list() | tuple():
-            return List(NOWHERE, tuple(map(_syntax, value)))
+            return List(NOWHERE, tuple(map(_to_syntax, value)))
     return String(NOWHERE, str(value))
