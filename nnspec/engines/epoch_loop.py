@@ -4,7 +4,7 @@ import time
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
-from functools import cache, cached_property, partial
+from functools import cached_property, partial
 from typing import Any
 
 import numpy as np
@@ -241,13 +241,14 @@ class EpochLoop(ABC):
         states = np.array([self.stop_state[name] for name in (*names, *self.stopping.verdicts)])
         recorded, per_row = sorted(self._path.items()), self._row_counts()
         running = self._running if len(self._running) else np.array([not self.stopping.fresh])
-        describe_stop = cache(self._describe_stop)  # a loop's restarts often end alike
+        stops: dict[tuple[Any, ...], Stopped] = {}  # since a loop's restarts often end alike
         for index, state in enumerate(states.T.tolist()):
             train, validation, reached, kept_epoch, ended, diverged, *verdicts = state
             has_kept, epoch = ended or (restores_best and reached >= 0), max(0, int(reached))
             weights = (kept if has_kept else latest)[index]
             kept_epoch = int(kept_epoch) if has_kept else epoch
-            stopped = describe_stop(epoch, kept_epoch, diverged, ended, *verdicts)
+            ending = epoch, kept_epoch, diverged, ended, *verdicts
+            stopped = stops[ending] = stops.get(ending) or self._describe_stop(*ending)
             path = {min(at, epoch): watched[index] for at, watched in recorded}
             if path and ended and not restores_best:
                 path[epoch] = weights

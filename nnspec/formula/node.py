@@ -16,9 +16,9 @@ T = TypeVar("T")
 
 def _sigmoid(x: Any) -> Any:
     with np.errstate(over="ignore"):
-        denominator = np.asarray(np.exp(-x))
-        denominator += 1  # in place, since fresh memory takes longer than the arithmetic
-        return np.reciprocal(denominator, out=denominator)[()]
+        y = np.asarray(-x, np.result_type(x, 0.0))
+        # 1 / (1 + exp(-x)) in place, since fresh memory takes longer than the arithmetic.
+        return np.reciprocal(np.add(np.exp(y, y), 1, y), y)[()]
 
 
 def _erf(x: Any) -> Any:

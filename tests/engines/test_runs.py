@@ -193,3 +193,20 @@ class TestCache:
         for number in range(20):
             cache.fetch(str(number), lambda: b"code")
         assert 2 <= len(list(folder.iterdir())) <= 4
+
+
+@pytest.mark.parametrize(
+    "train", ["momentum(0.1, 0.9); batch 1", "adam(0.1); batch 4; average 0.9"]
+)
+def test_a_loop_in_a_spent_loops_memory_trains_as_a_new_one(finish, table, train):
+    text = f"""
+        predict y0; inputs x0..x2; split {{ validation 25% }}
+        network {{ hidden 3 tanh {{ pace 0.5 }} }}
+        train {{ optimiser {train} }}; stop when patience(2) or epoch >= 9
+    """
+    spent, fresh = (finish(text, table(), restarts=(restart,)) for restart in (0, 1))
+    second = spent.compiled_task.start(fresh.job, spent)
+    assert second.engine is spent.engine
+    while not second.done:
+        second.advance(Halt())
+    np.testing.assert_equal(second.snapshot() | {"seconds": 0}, fresh.snapshot() | {"seconds": 0})

@@ -14,6 +14,7 @@ from nnspec.table import table_from
 from nnspec.training import search, selection
 from nnspec.training.blending import choose_shares, optimism
 from nnspec.training.merging import Merger
+from nnspec.views.curves import plot_gradients
 
 pytestmark = pytest.mark.filterwarnings("ignore::UserWarning")
 
@@ -335,6 +336,13 @@ def test_what_people_see(blended, cli, cli_json, write, data):
     assert {each["name"]: each["shares"] for each in found["candidates"]} == shares(blended)
     assert "this is the candidate `left`" in cli("trace", path, "--engine", "numpy").output
     assert f"<th>{first.name}</th><td>{percents[0]}</td>" in blended._repr_html_()
+
+
+def test_a_blend_has_its_leaders_task_beside_the_merged_network(blended):
+    leader = blended.blended[0]
+    assert blended.network is blended.model.network
+    assert list(blended.task.network.sizes) == [layer.name for layer in leader.plan.layers]
+    assert not list(plot_gradients(blended))  # since no one optimiser moved those weights
 
 
 def test_the_recorded_path_passes_near_the_model_and_runs_to_the_last_epoch(blended, data):
