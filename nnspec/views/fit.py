@@ -106,7 +106,8 @@ def _show_classes(judged: JudgedTarget, rows: int) -> Iterator[Plot | TextTable]
 
 def count_positives(strengths: Floats, is_positive: Array, weights: Floats) -> Floats:
     """Returns the false and the true positives, as the threshold falls past each strength."""
-    order = np.argsort(-strengths)[weights[np.argsort(-strengths)] > 0]
+    order = np.argsort(-strengths)
+    order = order[weights[order] > 0]
     ends = np.append(np.flatnonzero(np.diff(strengths[order])), len(order) - 1)
     sides = np.array([~is_positive[order], is_positive[order]])
     return np.asarray(np.cumsum(sides * weights[order], axis=1)[:, ends])

@@ -13,6 +13,7 @@ import numpy as np
 
 from nnspec.compiler import plan_to_spec
 from nnspec.model.display import model_facts
+from nnspec.table import NumberColumn
 from nnspec.training import Result
 from nnspec.training.run import limit_blas
 from nnspec.views import summary
@@ -160,7 +161,10 @@ def _list_record(result: Result) -> Iterator[Exhibit]:
     if result.plan.data.reader is None:
         digest = hashlib.sha256()
         for column in result.table.columns:
-            digest.update(json.dumps([column.name, *column.texts()]).encode())
+            is_binary = isinstance(column, NumberColumn)  # whose numbers are slow to spell
+            texts = () if is_binary else column.texts()
+            digest.update(json.dumps([column.name, *texts]).encode())
+            digest.update(column.cells.astype("<f8").tobytes() if is_binary else b"")
         digests[Path("the rows")] = digest.hexdigest()
     yield _tabulate_digests(digests)
     yield Listing("Spec", result.text)

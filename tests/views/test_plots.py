@@ -267,6 +267,16 @@ def test_each_pixel_of_a_fitted_surface_is_the_answer_at_its_place():
     assert image.values == pytest.approx(3 * a - b + 2, abs=1e-4)
 
 
+def test_the_checksum_of_rows_in_memory_follows_their_numbers_and_labels():
+    def checksum(last_number, last_label):
+        data = {"x": np.array([0.5, 2, last_number]), "y": ["a", "b", last_label]}
+        result = watched("predict y; network { output sigmoid }; stop when epoch >= 0", data)
+        return by_title(report_on_result(result).exhibits)["Data"].texts[0][1]
+
+    assert checksum(3, "a") == checksum(3, "a")
+    assert len({checksum(3, "a"), checksum(3 + 1e-12, "a"), checksum(3, "b")}) == 3
+
+
 @pytest.mark.parametrize("rate", [1, 1e30])
 def test_a_diverged_run_gets_its_curve(tmp_path, rate):
     spec = f"""

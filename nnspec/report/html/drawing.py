@@ -20,7 +20,7 @@ from nnspec.views import plots
 from nnspec.views.plots import INK, Axis, Mark, Plot
 
 MAIN, BESIDE = (6.2, 4.4), (4.3, 2.7)  # inches of the main picture, and of the curve next to it
-MOST_VECTOR_DOTS, MOST_VECTOR_POINTS = 1000, 10_000  # of one mark, which is otherwise an image
+MOST_VECTOR_DOTS, MOST_VECTOR_POINTS = 500, 10_000  # of one mark, which is otherwise an image
 _IDENTIFIED = re.compile(r'(<(?:g|image)\b[^<>]*?) id="(?:frame-(\d+)|[^"]*)"')
 _PIXELATED = re.compile(r'(<image\b[^<>]*?) style="image-rendering:[^"]*"')
 _SIDES = {  # the direction in which a note moves, and its alignment
