@@ -67,7 +67,8 @@ def _frame_cells(data: Any, names: Sequence[str]) -> dict[Any, Cells]:
             cells = data.to_numpy(object, na_value=None) if has_na else data.to_numpy(object)
             return dict(zip(data.columns.tolist(), cells.T.tolist(), strict=True))
     elif polars and isinstance(data, polars.DataFrame) and polars.Float32 not in data.dtypes:
-        return {x.name: x.to_list() if x.name in names else [] for x in data.get_columns()}
+        wanted = set(names)
+        return {x.name: x.to_list() if x.name in wanted else [] for x in data.get_columns()}
     elif type(data) is np.ndarray and shape[1] == len(names):
         return dict(zip(names, _listed(data.T), strict=True))
     raise NotLiteral

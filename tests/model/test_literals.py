@@ -136,3 +136,13 @@ def test_only_a_cell_that_needs_no_context_and_no_report_skips_the_table(
 def test_what_is_no_table_is_still_an_error(data):
     with pytest.raises(nnspec.SpecError):
         trained("perceptron").predict(data)
+
+
+def test_a_code_for_a_gap_stays_in_the_callers_array(run_text, write):
+    write("rows.csv", "x,y\n1,2\n-9,1\n3,5\n2,2\n")
+    model = run_text(
+        'data csv("rows.csv", missing = ["-9"]); predict y as number' + UNTRAINED
+    ).model
+    rows = np.array([[0.0], [-9], [np.nan]])[1:]
+    first, second = model.predict(rows)["predicted_y"]
+    assert (first, rows[0, 0]) == (second, -9)

@@ -72,7 +72,7 @@ class LiteralReader:
             except OverflowError:
                 raise NotLiteral from None
         if options.missing:
-            slots = slots.copy() if slots.base is data else slots
+            slots = slots.copy()  # it may be the caller's array
             slots[self._numbers] = options.without_codes(slots[self._numbers])
         inputs = self._slots.inputs(slots)
         if (self._slots.formulas or self._expects_no_gaps) and self._has_faults(slots, inputs):
