@@ -117,5 +117,4 @@ def memory():
         ("one row of 2,000 columns", "explain", train("predict y", wide), wide[:1]),
         ("100,000 rows at `forecast 240`", "evaluate", train(forecasting, series), series),
     ):
-        print(title, *(f"{x}: {peak_of(x, model, rows)}" for x in (call, "predict")), sep="
-  ")
+        print(title, *(f"{x}: {peak_of(x, model, rows)}" for x in (call, "predict")), sep="\n  ")

@@ -14,24 +14,26 @@ MOST_NAMES = 12
 
 
 def model_html(model: ModelParts) -> str:
+    """Returns the model's facts as an HTML table."""
     return html_table("Model", [], model_facts(model))
 
 
 def model_facts(model: ModelParts) -> list[tuple[str, str]]:
+    """Returns what the model reads, its layers and what it predicts, as titles and texts."""
     network, members = model.network, len(model.committee.members)
-    facts = [("reads", f"{_names(model.columns)} ({counted(network.inputs, 'unit')})")]
+    facts = [("reads", f"{_list_names(model.columns)} ({counted(network.inputs, 'unit')})")]
     for layer in network.layers:
         if isinstance(layer, PluginLayer):
             facts.append((layer.name, f"{layer.size} {layer.plugin}"))
         else:
             facts.append((layer.name, ", ".join(f"{x.size} {x.name}" for x in layer.heads)))
     for target in model.encoding.targets:
-        facts.append(("predicts", f"{target.name}: {_names(target.classes) or 'a number'}"))
+        facts.append(("predicts", f"{target.name}: {_list_names(target.classes) or 'a number'}"))
         if target.decision:
             facts.append(("says", rule_text(target.decision)))
-        if own := target.interval:
-            rows = counted(own.rows, "held-out row")
-            facts.append(("interval", f"{100 * own.share:g}%, calibrated on {rows}"))
+        if interval := target.interval:
+            rows = counted(interval.rows, "held-out row")
+            facts.append(("interval", f"{100 * interval.share:g}%, calibrated on {rows}"))
     if members > 1:
         facts.append(
             ("committee", f"{members}, by {'vote' if model.committee.voting else 'average'}")
@@ -40,11 +42,12 @@ def model_facts(model: ModelParts) -> list[tuple[str, str]]:
 
 
 def rule_text(rule: Decision) -> str:
+    """Returns a decision rule in words."""
     return f'"{rule.positive}" from a probability of {rule.cut:.4g}'
 
 
 def html_table(caption: str, header: Sequence[str], rows: Iterable[Sequence[str]]) -> str:
-    """Every cell is text, and the first of each row is its heading."""
+    """Returns a table in which every cell is text, and the first of each row is its heading."""
     head = "".join(f"<th>{escape(cell)}</th>" for cell in header)
     body = "".join(
         f"<tr><th>{escape(first)}</th>{''.join(f'<td>{escape(cell)}</td>' for cell in rest)}</tr>"
@@ -56,6 +59,6 @@ def html_table(caption: str, header: Sequence[str], rows: Iterable[Sequence[str]
     )
 
 
-def _names(names: Sequence[str]) -> str:
+def _list_names(names: Sequence[str]) -> str:
     rest = f" and {len(names) - MOST_NAMES:,} more" if len(names) > MOST_NAMES else ""
     return ", ".join(names[:MOST_NAMES]) + rest

@@ -48,7 +48,7 @@ class Slots:
             for slot in range(self._numbers, len(self._fields))
         }
         read = [*(x.name for x in self._fields), *letters, *(x.column for x in self._operands)]
-        self.columns = list(map(self._uncopied, read))  # the factor or formula in each slot
+        self.columns = list(map(self._original_name, read))  # the factor or formula in each slot
         self.slots: dict[str, list[int]] = {}
         for slot, name in enumerate(self.columns):
             self.slots.setdefault(name, []).append(slot)
@@ -61,7 +61,7 @@ class Slots:
             if x.part == "offset"
         }
 
-    def _uncopied(self, name: str) -> str:
+    def _original_name(self, name: str) -> str:
         while isinstance(made := self._by_name.get(name), Derived):
             name = made.source
         return name
@@ -97,7 +97,7 @@ class Slots:
     def inputs(self, slots: Any) -> dict[str, Any]:
         """Works out the made columns' slots, and returns the graph's inputs."""
         for made, operands in self.formulas:
-            self._write(slots, made, [slots[slot] for slot in operands])
+            self._recalculate(slots, made, [slots[slot] for slot in operands])
         return {"numbers": slots[: self._numbers], "codes": slots[self._numbers : self._inputs]}
 
     def shuffle(
@@ -107,14 +107,14 @@ class Slots:
         changed = {slot: slots[slot][donors] for name in names for slot in self.slots[name]}
         for made, operands in self.formulas:
             if not changed.keys().isdisjoint(operands):
-                self._write(
+                self._recalculate(
                     changed, made, [changed.get(slot, slots[slot][rows]) for slot in operands]
                 )
         first, last = self._numbers, self._inputs
         codes = {slot - first: values for slot, values in changed.items() if first <= slot < last}
         return {"numbers": {slot: x for slot, x in changed.items() if slot < first}, "codes": codes}
 
-    def _write(self, slots: Any, made: Calculated, operands: list[Floats]) -> None:
+    def _recalculate(self, slots: Any, made: Calculated, operands: list[Floats]) -> None:
         formula = formula_of(made)
         values = calculate(formula, operands)
         for slot in self.slots[made.name]:
@@ -132,10 +132,12 @@ class Factors(Slots):
     """The slots in which the `names` are the factors. `derived` has the model's made columns."""
 
     def __init__(self, encoding: Encoding, derived: Sequence[MadeColumn]) -> None:
-        super().__init__(encoding, _shared([field.name for field in encoding.fields], derived))
+        super().__init__(
+            encoding, _shared_columns([field.name for field in encoding.fields], derived)
+        )
 
 
-def _shared(inputs: Sequence[str], derived: Sequence[MadeColumn]) -> list[MadeColumn]:
+def _shared_columns(inputs: Sequence[str], derived: Sequence[MadeColumn]) -> list[MadeColumn]:
     """Finds the made columns that are no factors. A value of an earlier row is always one."""
     made_in_row = [made for made in derived if isinstance(made, Calculated) or not made.steps]
     behind: dict[str, set[str]] = {}

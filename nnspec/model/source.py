@@ -26,6 +26,8 @@ _CELL_OPTIONS = ("missing", "replace", "decimal", "dates")
 
 @dataclass(frozen=True)
 class Source:
+    """How a model's training data was read and what was made of it, with a record of the plan."""
+
     reader: Call | None = None  # whose options other files take too
     data: Data = Data()  # noqa: RUF009 (frozen); without its reader and its rows
     plan: Mapping[str, Any] = field(default_factory=dict)  # a record, which answers never read
@@ -44,8 +46,8 @@ class Source:
 
     @staticmethod
     def of(plan: Plan, table: Table, weight_column: str | None) -> Source:
-        """Without the rows typed in the spec, and with files by their names alone."""
-        record = _record(plan)
+        """Records a plan's data, without the rows typed in the spec or the folders of its files."""
+        record = _record_plan(plan)
         reader = record["data"]["reader"]
         data = replace(plan.data, reader=None, rows=None)
         lineage = Lineage(data.derived)
@@ -60,18 +62,19 @@ class Source:
             table.subheaders,
             weight_column,
             plan.forecast,
-            labels={name: own for name, own in labels.items() if own},
+            labels={name: known for name, known in labels.items() if known},
             headings=table.headings,
         )
 
     @cached_property
     def lineage(self) -> Lineage:
+        """What traces the made columns back to the data's own."""
         return Lineage(self.data.derived)
 
     def blended(self, parts: Iterable[tuple[str, Mapping[str, float], Plan]]) -> Source:
-        """With a record of each candidate's name, shares and plan, in place of one plan."""
+        """Returns it with each candidate's name, shares and plan in place of one plan."""
         records = [
-            {"name": name, "shares": dict(x), "plan": _record(own)} for name, x, own in parts
+            {"name": name, "shares": dict(x), "plan": _record_plan(plan)} for name, x, plan in parts
         ]
         return replace(self, plan={"blend": records})
 
@@ -104,18 +107,18 @@ class Source:
         for cells in self.subheaders:
             shared = [(table[name], cell) for name, cell in cells.items() if name in table]
             if any(cell for _, cell in shared):
-                found = rows_spelt(*zip(*shared, strict=True))
-                if found.any():
+                is_subheader = rows_spelt(*zip(*shared, strict=True))
+                if is_subheader.any():
                     message = "skipped a line of units or headings, as in training"
-                    span = table.places.span(int(found.argmax()))
+                    span = table.places.span(int(is_subheader.argmax()))
                     note = Diagnostic("subheader", message, span, severity="note")
-                    table = replace(table.take(~found), notes=(*table.notes, note))
+                    table = replace(table.take(~is_subheader), notes=(*table.notes, note))
         return table
 
     def reader_for(
         self, path: Path, registry: Registry, folder: Path, options: Mapping[str, Any]
     ) -> Call:
-        """`options` are the reader's, and replace those of the training data."""
+        """Returns the call that reads a file as in training, but for these `options`."""
         call = reader_call(str(path), registry, folder, like=self.reader)
         call = Call(call.name, {**call.arguments, **options})
         plugin = registry.find("reader", call.name)
@@ -127,7 +130,7 @@ class Source:
         return call
 
 
-def _record(plan: Plan) -> Any:
+def _record_plan(plan: Plan) -> Any:
     return _without_folders(plan_json.to_json(replace(plan, data=replace(plan.data, rows=None))))
 
 

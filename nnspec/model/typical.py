@@ -29,24 +29,27 @@ class TypicalRow:
     def of(
         encoding: Encoding, derived: Sequence[MadeColumn], table: Table, rows: Indexes
     ) -> "TypicalRow":
-        """Fits it to these training rows."""
+        """Fits the typical row to these training rows."""
         if encoding.windows:
             return TypicalRow()
-        fields, factors = {each.name: each for each in encoding.fields}, Factors(encoding, derived)
+        fields, factors = (
+            {field.name: field for field in encoding.fields},
+            Factors(encoding, derived),
+        )
         names = factors.names
-        cells = {name: _usual(table[name].take(rows)) for name in names if name not in fields}
+        cells = {name: _usual_cell(table[name].take(rows)) for name in names if name not in fields}
         for slot, name in factors.offsets.items():
             hours = table[factors.columns[slot]].take(rows).offsets()
             if hours is not None and len(hours := hours[np.isfinite(hours)]):
                 cells[name] = _lower_median(hours)
         levels = {name: pair for name in names if (pair := flag_levels(fields.get(name)))}
         read = {name: _states(table[name].take(rows), levels[name]) for name in levels}
-        states = {name: own for name, own in read.items() if own is not None}
+        states = {name: state for name, state in read.items() if state is not None}
         # Rows with a gap say nothing of dummies, but too few others would show some by chance.
-        if np.all([own >= 0 for own in states.values()], axis=0).mean() < 0.5:
-            states = {name: own for name, own in states.items() if own.min() >= 0}
-        is_known = np.all([own >= 0 for own in states.values()], axis=0)
-        flags = {name: _bits((own == 1) & is_known) for name, own in states.items()}
+        if np.all([state >= 0 for state in states.values()], axis=0).mean() < 0.5:
+            states = {name: state for name, state in states.items() if state.min() >= 0}
+        is_known = np.all([state >= 0 for state in states.values()], axis=0)
+        flags = {name: _bits((state == 1) & is_known) for name, state in states.items()}
         dummies = tuple(_dummies(flags, _bits(is_known))) if flags else ()
         # The median of a flag that is on in just half the rows is neither of its values.
         even = (x for x in flags if fields[x].kind == "number" and fields[x].fill not in levels[x])
@@ -59,7 +62,7 @@ class TypicalRow:
         return TypicalRow(cells, dummies)
 
     def cells_of(self, encoding: Encoding) -> dict[str, Cell | None]:
-        """Every cell that it has. A model of format 1 or 2 knows no commonest category."""
+        """Returns every cell of the row. A model of format 1 or 2 knows no commonest category."""
         inputs = {x.name: x.fill if x.kind == "number" else x.commonest for x in encoding.fields}
         return {**inputs, **self.cells}
 
@@ -81,13 +84,13 @@ class TypicalRow:
 
 
 def dummy_prefix(dummies: Sequence[str]) -> str:
-    """What all the names start with, up to its last separator."""
+    """Returns what all the dummies' names start with, up to its last separator."""
     start = os.path.commonprefix(dummies)  # noqa: RUF071 (these are no paths)
     return re.sub(f"[^{_SEPARATORS}]*$", "", start)
 
 
-def _usual(column: Column) -> Cell:
-    """The commonest label, or the median."""
+def _usual_cell(column: Column) -> Cell:
+    """Returns a column's commonest label, or its median."""
     if column.kind == "category":
         labels = column.labels()
         return labels.names[labels.counts.argmax()] if labels.present else ""
@@ -96,12 +99,12 @@ def _usual(column: Column) -> Cell:
 
 
 def _lower_median(values: Array) -> float:
-    """Unlike the mean of the middle two, it is one of the values."""
+    """Returns the median or, of two middle values, the lower."""
     return float(np.quantile(values, 0.5, method="lower"))
 
 
 def flag_levels(known: Field | None) -> tuple[Cell, Cell] | None:
-    """What an input would hold for off and on if it were a flag: 0 and 1, or `no` and `yes`."""
+    """Returns what an input holds for off and on, such as 0 and 1, if it may be a flag."""
     if known and len(known.categories) == 2:
         return min(known.categories, key=str.casefold), max(known.categories, key=str.casefold)
     if known and known.kind == "number" and known.high - known.low in (1, 2):
@@ -120,7 +123,7 @@ def _states(column: Column, levels: tuple[Cell, Cell]) -> Array | None:
 
 
 def _bits(marked: Array) -> int:
-    """A set of rows as one number, so that two sets are compared at once."""
+    """Returns a set of rows as one number, so that two sets are compared at once."""
     return int.from_bytes(np.packbits(marked).tobytes())
 
 
@@ -135,7 +138,7 @@ def _dummies(flags: Mapping[str, int], every: int) -> Iterator[tuple[str, ...]]:
 
 
 def _runs(flags: Mapping[str, int], every: int) -> Iterator[list[str]]:
-    """Neighbours of which just one is on in every row."""
+    """Yields the groups of neighbouring flags of which just one is on in every row."""
     run, covered = list[str](), 0
     for name, rows in flags.items():
         while covered & rows:
@@ -147,7 +150,7 @@ def _runs(flags: Mapping[str, int], every: int) -> Iterator[list[str]]:
 
 
 def _scattered(flags: Mapping[str, int], every: int) -> Iterator[list[str]]:
-    """The same in any order. The common ones go first, as rare ones may be apart by chance."""
+    """Yields such groups in any order. Common flags go first, as rare ones may miss by chance."""
     names = sorted(flags, key=lambda name: -flags[name].bit_count())
     for start in range(len(names) if len(names) <= _MOST_SCATTERED else 0):
         group, covered = [], 0
@@ -160,7 +163,7 @@ def _scattered(flags: Mapping[str, int], every: int) -> Iterator[list[str]]:
 
 
 def _runs_less_one(flags: Mapping[str, int], every: int) -> Iterator[list[str]]:
-    """Neighbours of one that most rows have on, as when a category's first dummy is dropped."""
+    """Yields the neighbours of a flag that most rows have on, as when one dummy is dropped."""
     names = list(flags)
     for place, name in enumerate(names):
         if 2 * flags[name].bit_count() > every.bit_count():
@@ -176,7 +179,7 @@ def _runs_less_one(flags: Mapping[str, int], every: int) -> Iterator[list[str]]:
 
 
 def _rare_runs_less_one(flags: Mapping[str, int], every: int) -> Iterator[list[str]]:
-    """Neighbours that are never on together, though by chance they often would be."""
+    """Yields neighbours that are never on together, though by chance they often would be."""
     runs, run, covered = list[list[str]](), list[str](), 0
     for name, rows in flags.items():
         runs += [run.copy()] if covered & rows else []

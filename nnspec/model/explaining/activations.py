@@ -21,12 +21,18 @@ class Activations:
     """
 
     def __init__(self, model: ModelParts, layers: Iterable[str] | None) -> None:
-        """With no `layers`, it gives all the hidden ones."""
+        """Prepares the outputs of these `layers`, or with None of all the hidden ones."""
         refuse_windows(model.encoding, "one set of hidden outputs")
         self.model, network = model, model.network
-        names = _hidden(network) if layers is None else [_named(network, str(x)) for x in layers]
+        names = (
+            _hidden_layers(network)
+            if layers is None
+            else [_find_layer(network, str(x)) for x in layers]
+        )
         if not (names := list(dict.fromkeys(names))):
-            cause = "no layer is named" if _hidden(network) else "the model has no hidden layer"
+            cause = (
+                "no layer is named" if _hidden_layers(network) else "the model has no hidden layer"
+            )
             raise error("unknown-layer", cause)
         activities = model.graph.layers
         self._runner = Runner({"units": join("units", [activities[x].output for x in names])})
@@ -40,24 +46,25 @@ class Activations:
 
     @property
     def width(self) -> int:
+        """How many columns it adds."""
         return len(self._titles)
 
     def __call__(self, block: Answered) -> list[Prediction]:
         inputs = self.model.encoding.raw.read(block.fields, None)
         members = self.model.committee.members.astype(np.float64)
-        units = np.concatenate([self._runner(inputs, None, each)["units"] for each in members])
+        units = np.concatenate([self._runner(inputs, None, member)["units"] for member in members])
         return block.titled(zip(self._titles, np.where(block.is_blank, np.nan, units), strict=True))
 
 
-def _hidden(network: Network) -> list[str]:
+def _hidden_layers(network: Network) -> list[str]:
     return [layer.name for layer in network.layers[:-1]]
 
 
-def _named(network: Network, name: str) -> str:
-    """The layer of this name, in any letter case."""
-    if found := next((each for each in network.sizes if each.lower() == name.lower()), None):
-        return found
-    hidden = _hidden(network)
+def _find_layer(network: Network, name: str) -> str:
+    """Returns the layer of this name in any letter case, or raises an error."""
+    if match := next((layer for layer in network.sizes if layer.lower() == name.lower()), None):
+        return match
+    hidden = _hidden_layers(network)
     advice = f"its hidden layers are {listing(hidden, most=20)}"
     if len(hidden) < 2:
         advice = f"its hidden layer is `{hidden[0]}`" if hidden else "it has no hidden layer"

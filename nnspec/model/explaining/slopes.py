@@ -38,10 +38,12 @@ class Slopes:
         if not encoding.raw.number_fields:
             message = "only a number has a slope, and the model's inputs are all categories"
             raise error("no-numbers", message, help="`model.explain` gives their effects")
-        self._runners = list(map(self._runner, encoding.targets, model.member_graph.units))
+        self._runners = list(map(self._build_runner, encoding.targets, model.member_graph.units))
         lineage = model.source.lineage.of(field.name for field in encoding.raw.number_fields)
         self._made = [made for made in lineage.derived if not lag_of(made)]
-        self._formulas = {x.name: _derivatives(x) for x in self._made if isinstance(x, Calculated)}
+        self._formulas = {
+            x.name: _differentiate(x) for x in self._made if isinstance(x, Calculated)
+        }
         factors = Factors(encoding, model.source.data.derived).names
         self._names = list(dict.fromkeys([*factors, *lineage.origins(factors, present=True)]))
 
@@ -53,25 +55,27 @@ class Slopes:
             choices = block.choices(number)
             given = inputs | {"choice": [choices]}
             slopes = self._runners[number](given, None, weights, committee.votes)["slopes"]
-            totals = self._totals(block.fields, slopes)
+            totals = self._chain_back(block.fields, slopes)
             for name in (name for name in self._names if name in totals):
                 is_blank = block.fields[name].missing | (choices < 0)
                 columns.append((f"{stem}_{name}", np.where(is_blank, np.nan, totals[name])))
         return block.titled(columns)
 
-    def _totals(self, table: Table, by_input: Floats) -> Mapping[str, Floats]:
+    def _chain_back(self, table: Table, by_input: Floats) -> Mapping[str, Floats]:
         """Passes each made column's slope back to its sources, by the chain rule."""
         names = (field.name for field in self.model.encoding.raw.number_fields)
         totals = dict(zip(names, by_input, strict=True))
         for made in (made for made in reversed(self._made) if made.name in totals):
             is_flat = table[made.name].missing | (totals[made.name] == 0)
-            for source, slope in self._by_source(table, made):
+            for source, slope in self._slopes_by_source(table, made):
                 passed = totals[made.name] * np.where(is_flat, 0, slope)
                 totals[source] = totals.get(source, 0) + passed
         return totals
 
-    def _by_source(self, table: Table, made: MadeColumn) -> Iterator[tuple[str, Floats | float]]:
-        """The made column's slope by each number that it reads."""
+    def _slopes_by_source(
+        self, table: Table, made: MadeColumn
+    ) -> Iterator[tuple[str, Floats | float]]:
+        """Yields the made column's slope by each number that it reads."""
         if isinstance(made, Calculated):
             operands = [operand_values(x, table[x.column]) for x in made.operands]
             for operand, formula in zip(made.operands, self._formulas[made.name], strict=True):
@@ -83,24 +87,24 @@ class Slopes:
             if lag_of(other) == 1 and other.sources == made.sources:
                 yield other.name, -1
 
-    def _runner(self, target: Output, units: Operation) -> Runner:
+    def _build_runner(self, target: Output, units: Operation) -> Runner:
         """Goes back through the decoder from the members' mean, and then through each member."""
         committee, mean = self.model.committee, op.Input("mean", units.size, double=True)
         decoded = target.decoder.decode(target.name, mean)
         levels = decoded.strengths or decoded.value
         chosen = indicate("chosen", op.Input("choice", 1), range(levels.size))
-        by_mean = _gradient(levels, chosen, mean)
+        by_mean = _build_gradient(levels, chosen, mean)
         pooled = committee.mean("mean", units)
-        seed = op.rewritten([by_mean], lambda each: pooled if each is mean else each)[by_mean]
+        seed = op.rewritten([by_mean], lambda step: pooled if step is mean else step)[by_mean]
         count = len(self.model.encoding.raw.number_fields)
         numbers = Graph({"units": units}).inputs.get("numbers")
         if numbers is None:  # no layer reads a number
             return Runner({"slopes": zeros(count)})
-        return Runner({"slopes": committee.mean("slopes", _gradient(units, seed, numbers))})
+        return Runner({"slopes": committee.mean("slopes", _build_gradient(units, seed, numbers))})
 
 
-def _derivatives(made: Calculated) -> list[Formula]:
-    """The formula's slope by each operand, in the form of a made column's formula."""
+def _differentiate(made: Calculated) -> list[Formula]:
+    """Returns the formula's slope by each operand, as formulas of made columns."""
     outputs = Formula.from_json(made.formula).outputs
     value = outputs["value"]
     while rounding := next(filter(_rounds_to_milliseconds, walk([value])), None):
@@ -110,15 +114,15 @@ def _derivatives(made: Calculated) -> list[Formula]:
 
 
 def _rounds_to_milliseconds(node: Node) -> bool:
-    """Whether it is the floor in floor(days × 86,400,000 + 0.5), which is no real step."""
+    """Tells whether it is floor(days × 86,400,000 + 0.5), which is no real step."""
     terms = node.arguments[0].arguments if node.operation == "floor" else ()
     return any(constant(86_400_000) in term.arguments for term in terms)
 
 
-def _gradient(output: Operation, seed: Operation, source: Operation) -> Operation:
-    def held(each: Operation) -> Operation:
-        is_choice = isinstance(each, op.Reduce) and each.reduction == "argmax"
-        return replace(each, detached=True) if is_choice or isinstance(each, op.Row) else each
+def _build_gradient(output: Operation, seed: Operation, source: Operation) -> Operation:
+    def held(step: Operation) -> Operation:
+        is_choice = isinstance(step, op.Reduce) and step.reduction == "argmax"
+        return replace(step, detached=True) if is_choice or isinstance(step, op.Row) else step
 
     smooth = op.rewritten([output], held)[output]
     return gradients(smooth, seed, source).get(source) or zeros(source.size)

@@ -143,14 +143,14 @@ def write(model: ModelParts, name: str, single: bool = False) -> bytes:
     return _Source(program, name, Precision.of(model, program, single)).text().encode()
 
 
-def _string(text: str) -> str:
-    """A literal, which is also safe inside a comment."""
+def _quote(text: str) -> str:
+    """Returns a string literal, which is also safe inside a comment."""
     escaped = re.sub(rb"[^ !#-)+-.0->@-\[\]-~]", lambda byte: b"\\%03o" % byte[0][0], text.encode())
     return f'"{escaped.decode()}"'
 
 
-def _term(source: Operation, piece: str, length: int, stride: int) -> str:
-    """Element `j` of one of the source's equal pieces, of which `stride` are interleaved."""
+def _index_piece(source: Operation, piece: str, length: int, stride: int) -> str:
+    """Writes element `j` of one of the source's equal pieces, `stride` of them interleaved."""
     if stride == 1:
         return f"{source.name}[{piece} * {length} + j]"
     return f"{source.name}[({piece} / {stride} * {length} + j) * {stride} + {piece} % {stride}]"
@@ -164,14 +164,15 @@ class _Source:
         self.answers = {result: outputs.claim(result.name) for result in program.results}
         self.tables: dict[str, str] = {}  # their names have capitals, unlike any step's
         arrays = (x for x in program.steps if not isinstance(x, op.Constant | op.Slice | op.Row))
-        self.is_static = sum(each.size for each in arrays) > MOST_ON_STACK
+        self.is_static = sum(step.size for step in arrays) > MOST_ON_STACK
 
     def text(self) -> str:
+        """Returns the whole file."""
         lines = [line for step in self.program.steps for line in self._step(step)]
         lines += [self._answer(result) for result in self.program.results]
         body = "\n".join(f"    {line}" for line in lines)
         calls = set(_HELPER_CALL.findall(body))
-        helpers = [self._prefixed(code) for name, code in HELPERS.items() if name in calls]
+        helpers = [self._add_prefixes(code) for name, code in HELPERS.items() if name in calls]
         parts = [
             "\n".join(self._declarations()),
             f"#ifndef {self.name.upper()}_DECLARATIONS_ONLY",
@@ -179,19 +180,19 @@ class _Source:
             "#include <math.h>\n#include <stdlib.h>\n#include <string.h>",
             *self.tables.values(),
             *helpers,
-            f"{self._signature()} {{\n{self._prefixed(body)}\n}}",
+            f"{self._signature()} {{\n{self._add_prefixes(body)}\n}}",
             "#endif\n",
         ]
         return "\n\n".join(parts)
 
     def _type(self, what: Operation | str) -> str:
-        """Of a step's numbers, or of a column's."""
+        """Returns the C type of a step's numbers, or of a column's."""
         return "double" if self.precision.is_double(what) else "float"
 
-    def _called(self, function: str, step: Operation) -> str:
+    def _typed_name(self, function: str, step: Operation) -> str:
         return function if self.precision.is_double(step) else f"{function}f"
 
-    def _prefixed(self, code: str) -> str:
+    def _add_prefixes(self, code: str) -> str:
         return _HELPER_CALL.sub(lambda call: f"{self.name}_{call[0].upper()}", code)
 
     def _declarations(self) -> Iterator[str]:
@@ -207,13 +208,13 @@ class _Source:
         yield " */\n\ntypedef struct {"
         for column, field in self.fields.items():
             kind = "const char *" if column.is_text else f"{self._type(column.name)} "
-            yield f"    {kind}{field}; /* {_string(column.name)}: {column.description} */"
+            yield f"    {kind}{field}; /* {_quote(column.name)}: {column.description} */"
         yield f"}} {self.name}_row;\n\ntypedef struct {{"
         for result, field in self.answers.items():
             kind = "const char *" if result.labels else f"{self._type(result.source)} "
             size = f"[{result.source.size}]" if result.by_class else ""
             unit = f": {result.unit}" if result.unit else ""
-            yield f"    {kind}{field}{size}; /* {', '.join(map(_string, result.titles))}{unit} */"
+            yield f"    {kind}{field}{size}; /* {', '.join(map(_quote, result.titles))}{unit} */"
         yield f"}} {self.name}_answer;\n\n{self._signature()};"
 
     def _signature(self) -> str:
@@ -232,7 +233,7 @@ class _Source:
                 yield f"const {kind} *const {name} = {table} + (long){index}[0] * {size};"
             case op.Map():
                 yield from self._map(step)
-            case steps.Cell() | op.Reduce(size=1):
+            case steps.CellLeaf() | op.Reduce(size=1):
                 yield f"const {kind} {name}[1] = {{{self._scalar(step)}}};"
             case op.Join():
                 yield from [self._array(step), *self._join(step)]
@@ -248,9 +249,9 @@ class _Source:
 
     def _scalar(self, step: Operation) -> str:
         if isinstance(step, op.Reduce):
-            helper = self._called(f"{step.reduction}_of", step.source)
+            helper = self._typed_name(f"{step.reduction}_of", step.source)
             return f"{helper}({step.source.name}, {step.source.size})"
-        assert isinstance(step, steps.Cell)
+        assert isinstance(step, steps.CellLeaf)
         field = self.fields[step.column]
         if isinstance(step, steps.Letter):
             position = f"position + {step.offset}".replace("+ -", "- ")
@@ -260,46 +261,47 @@ class _Source:
             return f"isnan({cell}) ? 1 : 0"
         if step.column.kind != "category":
             return cell
-        return f"{self._called('code_of', step)}({cell}, {self._codes(step)})"
+        return f"{self._typed_name('code_of', step)}({cell}, {self._codes(step)})"
 
     def _join(self, step: op.Join) -> Iterator[str]:
         start, kind = 0, self._type(step)
-        for each in step.sources:
-            if self._type(each) == kind:
-                yield f"memcpy({step.name} + {start}, {each.name}, {each.size} * sizeof({kind}));"
+        for part in step.sources:
+            if self._type(part) == kind:
+                yield f"memcpy({step.name} + {start}, {part.name}, {part.size} * sizeof({kind}));"
             else:
-                yield f"for (long i = 0; i < {each.size}; i++)"
-                yield f"    {step.name}[{start} + i] = ({kind}){each.name}[i];"
-            start += each.size
+                yield f"for (long i = 0; i < {part.size}; i++)"
+                yield f"    {step.name}[{start} + i] = ({kind}){part.name}[i];"
+            start += part.size
 
     def _element(self, step: Operation) -> Iterator[str]:
-        """The lines that work out element `i`."""
-        own = f"{step.name}[i]"
+        """Yields the lines that work out element `i`."""
+        element = f"{step.name}[i]"
         match step:
             case steps.FixedDense(source=source):
                 weights = self._numbers(step, "WEIGHTS", step.weights)
-                yield f"{own} = {self._numbers(step, 'BIASES', step.biases)}[i];"
+                yield f"{element} = {self._numbers(step, 'BIASES', step.biases)}[i];"
                 yield f"for (long j = 0; j < {source.size}; j++)"
-                yield f"    {own} += {weights}[i * {source.size} + j] * {source.name}[j];"
+                yield f"    {element} += {weights}[i * {source.size} + j] * {source.name}[j];"
             case op.Take(runs=(firsts, rise)):
                 table = self._table("long", step.name, "FIRSTS", list(map(str, firsts.tolist())))
                 length = step.size // len(firsts)
                 within = f" + i % {length}" if rise else ""
-                yield f"{own} = {step.source.name}[{table}[i / {length}]{within}];"
+                yield f"{element} = {step.source.name}[{table}[i / {length}]{within}];"
             case op.Reduce(source=source):
                 length, is_sum = source.size // step.size, step.reduction == "sum"
-                term = _term(source, "i", length, step.stride)
-                yield f"{own} = {0 if is_sum else '-INFINITY'};"
+                term = _index_piece(source, "i", length, step.stride)
+                yield f"{element} = {0 if is_sum else '-INFINITY'};"
                 yield f"for (long j = 0; j < {length}; j++)"
-                larger = f"{self._called('fmax', step)}({own}, {term})"
-                yield f"    {own} += {term};" if is_sum else f"    {own} = {larger};"
+                larger = f"{self._typed_name('fmax', step)}({element}, {term})"
+                yield f"    {element} += {term};" if is_sum else f"    {element} = {larger};"
             case op.MatMul(sources=(left, right), shape=(_, rows, depth, columns)):
                 yield f"const long ROW = i / {columns};"
                 yield f"const long COLUMN = ROW / {rows} * {columns} + i % {columns};"
-                yield f"{own} = 0;"
+                yield f"{element} = 0;"
                 yield f"for (long j = 0; j < {depth}; j++)"
-                yield f"    {own} += {_term(left, 'ROW', depth, rows if step.is_turned else 1)}"
-                yield f"        * {_term(right, 'COLUMN', depth, columns)};"
+                stride = rows if step.is_turned else 1
+                yield f"    {element} += {_index_piece(left, 'ROW', depth, stride)}"
+                yield f"        * {_index_piece(right, 'COLUMN', depth, columns)};"
 
     def _map(self, step: op.Map) -> list[str]:
         kind = self._type(step)
@@ -322,8 +324,8 @@ class _Source:
         table = self._strings(self.fields[column], "LABELS", column.labels or [""])
         return f"{table}, {len(column.labels)}"
 
-    def _codes(self, step: steps.Cell) -> str:
-        """The arguments that `code_of` takes after the text."""
+    def _codes(self, step: steps.CellLeaf) -> str:
+        """Returns the arguments that `code_of` takes after the text."""
         column = step.column
         owner, exact = self.fields[column], column.exact_codes
         cases = dict(column.caseless_codes)
@@ -338,7 +340,7 @@ class _Source:
         return f"{table}, {spellings}, {counts}, {numbers}, {len(values)}, {column.unseen}"
 
     def _strings(self, owner: str, role: str, labels: Iterable[str]) -> str:
-        return self._table("char *const", owner, role, [_string(label) for label in labels])
+        return self._table("char *const", owner, role, [_quote(label) for label in labels])
 
     def _numbers(self, step: Operation, role: str, values: Floats, owner: str = "") -> str:
         """Declares an array and gives its name. Single-precision weights take half the room."""

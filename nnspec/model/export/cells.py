@@ -57,6 +57,8 @@ ListOwner = Operation | ProgramColumn | ProgramResult
 
 @dataclass(frozen=True)
 class FormulaCell:
+    """A cell of one row: its column, that column's title, and its formula."""
+
     column: int
     title: str
     formula: str
@@ -74,7 +76,9 @@ class SheetLayout:
         self.inputs = [column.name for column in program.columns]
         if program.strings:
             self.inputs.append("letter number")
-        self.first_working = len(self.inputs) + sum(len(each.titles) for each in program.results)
+        self.first_working = len(self.inputs) + sum(
+            len(result.titles) for result in program.results
+        )
         self.lists: list[tuple[str, Sequence[str] | Sequence[float]]] = []
         self.first_list: dict[ListOwner, int] = {}
         self.places: dict[Operation, Sequence[int]] = {}
@@ -85,32 +89,34 @@ class SheetLayout:
     def _place_steps(self) -> None:
         """Gives each step its columns. A join's parts stand side by side, to be one range."""
         joins = [step for step in self.program.steps if isinstance(step, op.Join)]
-        joined = {each for join in joins for each in join.sources}
+        joined = {source for join in joins for source in join.sources}
         for step in self.program.steps:
             if step in joined and not isinstance(step, op.Join):
                 continue
             parts = dict.fromkeys(step.sources if isinstance(step, op.Join) else [step])
             worked = [x for x in parts if not isinstance(x, _UNWORKED) and x not in self.places]
             room = MOST_COLUMNS - self.width % MOST_COLUMNS
-            if room < sum(each.size for each in worked) <= MOST_COLUMNS:
+            if room < sum(step.size for step in worked) <= MOST_COLUMNS:
                 self.width += room  # a range cannot run on to another sheet
-            for each in worked:
-                self.places[each] = range(self.width, self.width + each.size)
-                self.width += each.size
+            for part in worked:
+                self.places[part] = range(self.width, self.width + part.size)
+                self.width += part.size
 
     @cached_property
     def columns(self) -> dict[Operation, Sequence[int]]:
         """`places`, and where the elements stand of the steps that only arrange others."""
-        found = dict(self.places)
+        columns = dict(self.places)
         for step in self.program.steps:
             match step:
                 case op.Slice():
-                    found[step] = found[step.source][step.start : step.start + step.size]
+                    columns[step] = columns[step.source][step.start : step.start + step.size]
                 case op.Take():
-                    found[step] = [found[step.source][place] for place in step.places.tolist()]
+                    columns[step] = [columns[step.source][place] for place in step.places.tolist()]
                 case op.Join():
-                    found[step] = [column for each in step.sources for column in found[each]]
-        return found
+                    columns[step] = [
+                        column for source in step.sources for column in columns[source]
+                    ]
+        return columns
 
     def _place_lists(self) -> None:
         owners: list[ProgramColumn | ProgramResult] = [*self.program.columns, *self.program.results]
@@ -132,11 +138,14 @@ class SheetLayout:
                 rows = zip(
                     steps.titles(step), step.weights.tolist(), step.biases.tolist(), strict=True
                 )
-                self.lists += [(f"{name}: weights, bias", [*own, bias]) for name, own, bias in rows]
+                self.lists += [
+                    (f"{name}: weights, bias", [*weights, bias]) for name, weights, bias in rows
+                ]
             elif isinstance(step, op.Row):
                 self.lists += zip(steps.titles(step), step.table.T.tolist(), strict=True)
 
     def list_range(self, owner: ListOwner, index: int = 0, span: range | None = None) -> str:
+        """Returns the address of an owner's list on the sheet `Model`, or of a span of it."""
         row = self.first_list[owner] + index
         span = span or range(len(self.lists[row][1]))
         ends = dict.fromkeys(f"${xl_col_to_name(n + 1)}${row + 1}" for n in (span[0], span[-1]))
@@ -144,11 +153,12 @@ class SheetLayout:
 
 
 def sheet_name(number: int) -> str:
+    """Returns the name of a sheet of working, counted from 0."""
     return f"Working{number + 1}" if number else "Predict"
 
 
 def _runs(columns: Sequence[int]) -> list[range]:
-    """The places in the list of each run of neighbouring columns on one sheet."""
+    """Returns the places in the list of each run of neighbouring columns on one sheet."""
     groups = groupby(range(len(columns)), lambda n: (columns[n] - n, columns[n] // MOST_COLUMNS))
     return [range(run[0], run[-1] + 1) for run in (list(group) for _, group in groups)]
 
@@ -161,6 +171,7 @@ class RowOfCells:
         self.kept: list[FormulaCell] = []
 
     def cells(self) -> list[FormulaCell]:
+        """Returns the row's answers and then its working."""
         working = [
             FormulaCell(at, title, text)
             for step, places in self.layout.places.items()
@@ -196,7 +207,7 @@ class RowOfCells:
     def _formulas(self, step: Operation) -> Iterator[str]:
         layout = self.layout
         match step:
-            case steps.Cell():
+            case steps.CellLeaf():
                 yield self._read(step)
             case op.Reduce():
                 for piece in steps.pieces(step, layout.columns[step.source]):
@@ -211,9 +222,11 @@ class RowOfCells:
             case steps.FixedDense():
                 yield from self._dense(step)
             case op.Map():
-                terms = {key: self._terms(each) for key, each in step.operands.items()}
+                terms = {key: self._terms(source) for key, source in step.operands.items()}
                 for unit in range(step.size):
-                    values = {key: own[unit % len(own)] for key, own in terms.items()}
+                    values = {
+                        key: elements[unit % len(elements)] for key, elements in terms.items()
+                    }
                     yield DIALECT.write(step.node, values, self._keep)
 
     def _terms(self, step: Operation) -> list[str]:
@@ -234,7 +247,7 @@ class RowOfCells:
         return total
 
     def _reduce(self, template: str, columns: Sequence[int]) -> str:
-        """Only a sum or a maximum is ever of columns that stand apart."""
+        """Writes a reduction. Only a sum or a maximum is ever of columns that stand apart."""
         parts = [self._range(columns[run.start : run.stop]) for run in _runs(columns)]
         while len(parts) > MOST_ARGUMENTS:
             parts[:MOST_ARGUMENTS] = [self._keep(template.format(",".join(parts[:MOST_ARGUMENTS])))]
@@ -248,7 +261,7 @@ class RowOfCells:
             products = (f"SUMPRODUCT({x},{weights(step, unit, run)})" for run, x in sources.items())
             yield self._sum([bias, *products])
 
-    def _read(self, step: steps.Cell) -> str:
+    def _read(self, step: steps.CellLeaf) -> str:
         column, inputs = step.column, self.layout.inputs
         cell = self._at(inputs.index(column.name), step.back)
         if isinstance(step, steps.Letter):
@@ -286,7 +299,7 @@ class RowOfCells:
             spellings, codes = (self.layout.list_range(column, first_list + n) for n in (0, 1))
             return f"SUMPRODUCT({same.format(text, spellings)}*({codes}+1))"
 
-        found = find(text, 1)
+        lookup = find(text, 1)
         if column.caseless_codes:
-            found = f"IF({found}>0,{found},{find(f'LOWER({text})', 3)})"
-        return f"MOD({found}-1,{column.unseen + 1})"
+            lookup = f"IF({lookup}>0,{lookup},{find(f'LOWER({text})', 3)})"
+        return f"MOD({lookup}-1,{column.unseen + 1})"

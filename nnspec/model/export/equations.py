@@ -41,10 +41,11 @@ DIALECT = Dialect(ARITHMETIC | {"where": "if({0}, {1}, {2})"}, _literal)
 
 
 def write(model: ModelParts, name: str) -> bytes:
+    """Returns the model's equations as a text file."""
     program = program_of(model, RESERVED)
     program.check_terms("the equations")
     equations = _Equations(program).text()
-    columns = (line for each in program.columns for line in _described(each))
+    columns = (line for column in program.columns for line in _describe_column(column))
     lines = [
         f"# {name}: a neural network exported by nnspec. Work from the top down.",
         "# It reads",
@@ -55,11 +56,11 @@ def write(model: ModelParts, name: str) -> bytes:
     return "\n".join([*lines, "", equations, ""]).encode()
 
 
-def _described(column: ProgramColumn) -> Iterator[str]:
-    yield f"#   column({_quoted(column.name)}): {column.description}"
+def _describe_column(column: ProgramColumn) -> Iterator[str]:
+    yield f"#   column({_quote(column.name)}): {column.description}"
     if any(label.casefold() in column.alike for label in column.labels):
         yield "#     its labels match in any letter case"
-    meanings = [*map(_quoted, column.labels), "a missing value", "any other"]
+    meanings = [*map(_quote, column.labels), "a missing value", "any other"]
     for text, meant in column.spellings.items():
         if column.kind == "category":
             meaning = meanings[int(meant)]
@@ -67,10 +68,10 @@ def _described(column: ProgramColumn) -> Iterator[str]:
             meaning = "a missing value" if np.isnan(meant) else _literal(meant)
         is_plain = text in ("", "?") and meaning == "a missing value"
         if not (is_plain or np.isinf(meant) or plain_number(text) in column.swaps):
-            yield f"#     {_quoted(text)} stands for {meaning}"
+            yield f"#     {_quote(text)} stands for {meaning}"
 
 
-def _quoted(text: str) -> str:
+def _quote(text: str) -> str:
     return json.dumps(text, ensure_ascii=not text.isprintable())
 
 
@@ -82,14 +83,15 @@ class _Equations:
         self.kept = 0
 
     def text(self) -> str:
+        """Returns every equation, and then the answers."""
         for step in self.program.steps:
             self.terms[step] = self._terms(step)
         self.lines += ["", "# Answers"]
         for result in self.program.results:
             for title, term in zip(result.titles, self.terms[result.source], strict=True):
-                value = _call("pick", term, *map(_quoted, result.labels)) if result.labels else term
+                value = _call("pick", term, *map(_quote, result.labels)) if result.labels else term
                 unit = f"  # {result.unit}" if result.unit else ""
-                self.lines.append(f"{_quoted(title)} = {value}{unit}")
+                self.lines.append(f"{_quote(title)} = {value}{unit}")
         return "\n".join(self.lines)
 
     def _terms(self, step: Operation) -> list[str]:
@@ -101,7 +103,7 @@ class _Equations:
             case op.Take():
                 return [self.terms[step.source][place] for place in step.places.tolist()]
             case op.Join():
-                return [term for each in step.sources for term in self.terms[each]]
+                return [term for source in step.sources for term in self.terms[source]]
             case steps.Absent():
                 return [_call("missing", _cell(step))]
             case steps.Read() if step.column.kind != "category":
@@ -148,13 +150,13 @@ def _call(function: str, *arguments: str) -> str:
     return f"{function}({', '.join(arguments)})"
 
 
-def _cell(step: steps.Cell) -> str:
-    name = _quoted(step.column.name)
+def _cell(step: steps.CellLeaf) -> str:
+    name = _quote(step.column.name)
     return _call("back", name, str(step.back)) if step.back else _call("column", name)
 
 
 def _code(value: str, column: ProgramColumn) -> str:
-    return _call("code", value, *map(_quoted, column.labels))
+    return _call("code", value, *map(_quote, column.labels))
 
 
 def _sum(terms: Sequence[str]) -> str:

@@ -34,7 +34,7 @@ _GAPS = {"": math.nan, "?": math.nan}
 Known = tuple[Operation | float, Operation | float]
 
 
-class Inputs:
+class CellInputs:
     """Gives the forms their raw values, each as one step however many forms read it.
 
     A format that `reads_text` applies the reader's options itself, and finds offsets in its dates.
@@ -43,7 +43,7 @@ class Inputs:
     def __init__(
         self, encoding: Encoding, source: Source, data: Data, reads_text: bool = False
     ) -> None:
-        """`data` has the made columns of the inputs, and of the levels that are answered."""
+        """Takes `data` with the made columns of the inputs, and of the levels that are answered."""
         self.encoding, self.source, self.reads_text = encoding, source, reads_text
         self.spellings = Spellings(source.options)
         self.fields = {field.name: field for field in encoding.fields}
@@ -60,6 +60,7 @@ class Inputs:
         self._operand, self._offset = cache(self._read_operand), cache(self._read_offset)
 
     def units(self) -> Operation:
+        """Builds the network's input units."""
         pieces = [piece for form in self.encoding.forms for piece in pieces_of(form)]
         return join("input", [units_of([piece], self) for piece in pieces])
 
@@ -79,12 +80,15 @@ class Inputs:
         return reduce("lacks_past", "max", join("earlier_gaps", gaps)) if gaps else None
 
     def numbers(self, names: Sequence[str]) -> Operation:
+        """Builds these columns' numbers, with any gaps filled."""
         return join(names[0], list(map(self._filled, names)))
 
     def gaps(self, names: Sequence[str]) -> Operation:
+        """Builds, for each of these columns, 1 where it is missing."""
         return join(names[0], [self._raw(name, 0)[1] for name in names])
 
     def codes(self, keys: Sequence[CodeKey]) -> Operation:
+        """Builds the codes of these categories or letters."""
         return join("codes", list(map(self._code, keys)))
 
     def _column(self, name: str) -> ProgramColumn:
@@ -109,10 +113,10 @@ class Inputs:
     @cached_property
     def _fields_of(self) -> dict[str | None, list[Field]]:
         """The fields that have the very cells of each of the data's columns."""
-        found: dict[str | None, list[Field]] = {}
+        fields: dict[str | None, list[Field]] = {}
         for field in self.encoding.fields:
-            found.setdefault(self.lineage.original(field.name), []).append(field)
-        return found
+            fields.setdefault(self.lineage.original(field.name), []).append(field)
+        return fields
 
     @cached_property
     def _read_as_numbers(self) -> set[str]:
@@ -123,13 +127,13 @@ class Inputs:
         return self.lineage.compared_labels()
 
     def _read(self, name: str, back: int) -> tuple[Operation, Operation]:
-        """A value some rows back, and whether it is missing."""
+        """Builds a value some rows back, and whether it is missing."""
         if (made := self.lineage.by_name.get(name)) is None:
             column, stem = self.columns[name], f"{name}_back{back}" if back else name
             raw = Read(f"{stem}_raw", 1, column=column, back=back)
             absent = Absent(f"{stem}_missing", 1, column=column, back=back)
             is_swapped = not self.reads_text and column.kind != "category"
-            return _swapped(stem, column, raw, absent) if is_swapped else (raw, absent)
+            return _apply_options(stem, column, raw, absent) if is_swapped else (raw, absent)
         if isinstance(made, Calculated):
             return self._calculate(made, back, {})
         earlier, no_earlier = self._raw(made.source, back + made.steps)
@@ -182,7 +186,7 @@ class Inputs:
             node = as_number(substitute(formula.outputs[name], fixed))
             if value == "offset" and not node.varies:
                 return float(Formula({"value": node})()["value"])
-            read = {each: given[each] for each in sorted(variables(node))} or given
+            read = {key: given[key] for key in sorted(variables(node))} or given
             return apply(title, Formula({"value": node}), read)
 
         stem = brief(made.name, 30) + "_offset" * (value == "offset")
@@ -229,58 +233,62 @@ class Inputs:
         return elementwise(f"{name}_filled", lambda x, no: filled(x, no == 1, fill), raw, absent)
 
     def _classify(self, name: CodeKey) -> Operation:
-        """The code among the field's own categories, which may be fewer than its column's."""
+        """Builds the code among the field's categories, which may be fewer than its column's."""
         if not isinstance(name, str):
             string, offset = name
             stem = f"{string}_{'before' if offset < 0 else 'after' if offset else 'letter'}"
             stem += str(abs(offset) or "")
             return Letter(stem, 1, column=self.columns[string], offset=offset)
-        own = ProgramColumn(name, "category", self.fields[name].categories)
+        coded = ProgramColumn(name, "category", self.fields[name].categories)
         column = self.columns.get(self.lineage.original(name) or "")
         value, absent = self._raw(name, 0)
         if column is None or column.kind != "category":
-            numbers = [plain_number(label) for label in own.labels]
+            numbers = [plain_number(label) for label in coded.labels]
             hits = elementwise(f"{name}_is", np.equal, value, numbers)
             return elementwise(
                 f"{name}_code",
                 lambda gone, any_hit, first: np.where(
-                    gone == 1, own.missing, np.where(any_hit == 1, first, own.unseen)
+                    gone == 1, coded.missing, np.where(any_hit == 1, first, coded.unseen)
                 ),
                 absent,
                 reduce(f"{name}_known", "max", hits),
                 reduce(f"{name}_first", "argmax", hits),
             )
-        if own.labels == column.labels:
+        if coded.labels == column.labels:
             return value
         indexes = self.fields[name].indexes(_column(column.labels, GridOptions(""))).tolist()
         known = [
-            own.codes.get(label, own.unseen if index < 0 else index)
+            coded.codes.get(label, coded.unseen if index < 0 else index)
             for label, index in zip(column.labels, indexes, strict=True)
         ]
-        return row(f"{name}_code", [*known, own.missing, own.unseen], value)
+        return row(f"{name}_code", [*known, coded.missing, coded.unseen], value)
 
 
 def _known(name: str, raw: Operation, absent: Operation) -> Known:
     return elementwise(f"{name}_known", lambda x, no: filled(x, no == 1, 0), raw, absent), absent
 
 
-def _swapped(
+def _apply_options(
     name: str, column: ProgramColumn, raw: Operation, absent: Operation
 ) -> tuple[Operation, Operation]:
-    """A number and whether it is missing, after the reader's `missing` and `replace`."""
+    """Builds a number and whether it is missing, after the reader's `missing` and `replace`."""
     value, gone = raw, absent
     if math.isfinite(blank := column.spellings[""]):
         value = elementwise(f"{name}_read", lambda x, no: np.where(no == 1, blank, x), raw, absent)
         gone = elementwise(f"{name}_gone", lambda no: no < 0, absent)
     for old, new in column.swaps.items():
         hit = elementwise(
-            f"{name}_named", lambda x, no, own: (no == 0) & (x == own), raw, absent, old
+            f"{name}_named", lambda x, no, number: (no == 0) & (x == number), raw, absent, old
         )
         if math.isnan(new):
             gone = elementwise(f"{name}_gone", np.maximum, gone, hit)
         else:
             value = elementwise(
-                f"{name}_read", lambda x, yes, own: np.where(yes == 1, own, x), value, hit, new
+                f"{name}_read",
+                lambda x, yes, number: np.where(yes == 1, number, x),
+                value,
+                hit,
+                new,
             )
     return value, gone
 
@@ -294,6 +302,7 @@ class Spellings:
         self.named = ["", "?", *self.missing, *(tidy(old) for old, _ in self.options.replace)]
 
     def number(self, name: str, style: Style, takes_truths: bool) -> ProgramColumn:
+        """Describes a column of numbers, with the cells that the reader's options name."""
         texts: dict[str, float] = {}
         values: dict[float, float] = {}
         for text in self.named:
@@ -316,19 +325,20 @@ class Spellings:
         )
 
     def category(self, name: str, labels: tuple[str, ...], any_case: bool) -> ProgramColumn:
+        """Describes a column of labels, with every spelling that stands for one."""
         blank = ProgramColumn(name, "category", labels)
 
         def codes(texts: Sequence[str]) -> list[int]:
             special = {MISSING: blank.missing, UNSEEN: blank.unseen}
-            found = _column(texts, self.options).lookup(labels, any_case).tolist()
-            return [special.get(index, index) for index in found]
+            matches = _column(texts, self.options).lookup(labels, any_case).tolist()
+            return [special.get(index, index) for index in matches]
 
         numbers = [plain_number(text.replace(",", ".")) for text in (*labels, *self.missing)]
         numbers += TRUTHS.values()
         probes: dict[float | str, str] = {x: f"{x:.17e}" for x in numbers if not math.isnan(x)}
         probes |= {word: word.title().swapcase() for word in _CASELESS}
-        found = zip(probes, codes([*probes.values()]), strict=True)
-        alike = {key: code for key, code in found if code != blank.unseen}
+        matches = zip(probes, codes([*probes.values()]), strict=True)
+        alike = {key: code for key, code in matches if code != blank.unseen}
         for word, index in caseless_labels(labels if any_case else ()).items():
             if word != word.upper():  # Python looks up one form, and a spreadsheet the other
                 alike |= dict.fromkeys((word, labels[index].lower()), index)
@@ -348,7 +358,7 @@ def _column(texts: Sequence[str], options: GridOptions) -> TextColumn:
 
 
 def _read(text: str, style: Style, options: GridOptions) -> float:
-    """The cell's number; NaN if it is missing, and infinity if it is refused."""
+    """Returns a cell's number: NaN if it is missing, and infinity if it is refused."""
     try:
         return float(_column([text], options).numbers(style)[0])
     except SpecError:

@@ -24,6 +24,7 @@ class Names:
         self._uses = dict.fromkeys([*KEYWORDS, *taken], 1)
 
     def claim(self, wish: str) -> str:
+        """Returns an identifier like the wish, numbered if it is taken."""
         stem = name = identifier(wish)
         while name in self._uses:
             self._uses[stem] += 1
@@ -33,6 +34,7 @@ class Names:
 
 
 def identifier(text: str) -> str:
+    """Returns the text as lower-case ASCII words joined by `_`, starting with a letter."""
     plain = "".join(c for c in unicodedata.normalize("NFKD", text) if not unicodedata.combining(c))
     word = "_".join(re.findall("[a-z0-9]+", plain.lower()))[:LONGEST]
     return word if word[:1].isalpha() else f"x{word}"

@@ -50,6 +50,7 @@ COMPOSITES: dict[str, Callable[[Callable[..., str], str], str]] = {
 
 
 def write(model: ModelParts, name: str, single: bool = False) -> bytes:
+    """Returns the model as an ONNX file, in `single` precision or else in double."""
     program = program_of(model)
     if (count := sum(map(_stored_numbers, program.steps))) > MOST_NUMBERS:
         message = f"an ONNX file cannot hold {count:,} weights and constants"
@@ -109,11 +110,11 @@ class _Graph:
             self.tensors[step] = self._step(step)
 
     def kind(self, what: Operation | str) -> int:
-        """The type of a step's numbers, or of a column's."""
+        """Returns the ONNX type of a step's numbers, or of a column's."""
         return TensorProto.DOUBLE if self.precision.is_double(what) else TensorProto.FLOAT
 
     def _source(self, step: Operation) -> str:
-        """A step's tensor, in the precision of the step that reads it."""
+        """Returns a step's tensor, in the precision of the step that reads it."""
         tensor = self.tensors[step]
         return tensor if self.kind(step) == self._kind else self._cast(tensor)
 
@@ -122,7 +123,7 @@ class _Graph:
 
     def op(self, operator: str, *inputs: Any, count: int = 1, **attributes: Any) -> str:
         """Adds a node, and gives the first of its `count` outputs. Numbers become constants."""
-        names = [each if isinstance(each, str) else self._constant(each) for each in inputs]
+        names = [item if isinstance(item, str) else self._constant(item) for item in inputs]
         outputs = [f"{self.prefix}{operator}{len(self.nodes)}.{n}" for n in range(count)]
         self.nodes.append(helper.make_node(operator, names, outputs, **attributes))
         return outputs[0]
@@ -137,6 +138,7 @@ class _Graph:
         return name
 
     def output(self, result: ProgramResult) -> ValueInfoProto:
+        """Adds the nodes of a result, and returns its declaration."""
         tensor = self.tensors[result.source]
         if result.labels:
             tensor = self.op("Gather", np.array(result.labels, object), self._index(result.source))
@@ -149,7 +151,7 @@ class _Graph:
         return _declare(result.name, bool(result.labels), self.kind(result.source), shape, meaning)
 
     def _step(self, step: Operation) -> str:
-        op, tensors = self.op, {each: self._source(each) for each in step.sources}
+        op, tensors = self.op, {source: self._source(source) for source in step.sources}
         match step:
             case operations.Constant():
                 return self._constant(step.values[None, :])
@@ -159,7 +161,7 @@ class _Graph:
             case operations.Take():
                 return op("Gather", tensors[step.source], step.places.astype(np.int32), axis=1)
             case operations.Join():
-                return op("Concat", *(tensors[each] for each in step.sources), axis=1)
+                return op("Concat", *(tensors[source] for source in step.sources), axis=1)
             case operations.Row():
                 return op("Gather", step.table, self._index(step.source))
             case steps.FixedDense():
@@ -170,14 +172,14 @@ class _Graph:
             case operations.Reduce(size=1):
                 return self._reduce(step.reduction, tensors[step.source], 1)
             case operations.Reduce(size=size, stride=stride, source=source):
-                pieces = self._shaped(tensors[source], size // stride, source.size // size, stride)
-                return self._shaped(self._reduce(step.reduction, pieces, 2), size)
+                pieces = self._reshape(tensors[source], size // stride, source.size // size, stride)
+                return self._reshape(self._reduce(step.reduction, pieces, 2), size)
             case operations.MatMul():
-                return self._multiply(step, *(tensors[each] for each in step.sources))
-        assert isinstance(step, steps.Cell)
+                return self._multiply(step, *(tensors[source] for source in step.sources))
+        assert isinstance(step, steps.CellLeaf)
         return op("Unsqueeze", self._cast(self._read(step)), [1])
 
-    def _read(self, step: steps.Cell) -> str:
+    def _read(self, step: steps.CellLeaf) -> str:
         values = self._values(step.column)
         if isinstance(step, steps.Letter):
             before, after = max(-step.offset, 0), max(step.offset, 0)
@@ -200,7 +202,7 @@ class _Graph:
         )
 
     def _rows(self, values: str, back: int) -> str:
-        """The value `back` rows before each row that has its history."""
+        """Returns the value `back` rows before each row that has its history."""
         if not self.history:
             return values
         return self.op("Slice", values, [self.history - back], [-back or END])
@@ -222,23 +224,23 @@ class _Graph:
 
         tensor = fold([step.node], visit)[step.node]
         varying = (x for x in step.operands.values() if not isinstance(x, operations.Constant))
-        if any(each.size == step.size for each in varying):
+        if any(operand.size == step.size for operand in varying):
             return tensor
         rows = self.op("Shape", self._rows(self.program.columns[0].name, 0))
         return self.op("Expand", tensor, self.op("Concat", rows, [step.size], axis=0))
 
-    def _shaped(self, tensor: str, *shape: int) -> str:
-        """With each row in this shape."""
+    def _reshape(self, tensor: str, *shape: int) -> str:
+        """Returns the tensor with each row in this shape."""
         return self.op("Reshape", tensor, [0, *shape])
 
     def _multiply(self, step: operations.MatMul, left: str, right: str) -> str:
         count, rows, depth, columns = step.shape
         if step.is_turned:
-            left = self.op("Transpose", self._shaped(left, count, depth, rows), perm=[0, 1, 3, 2])
+            left = self.op("Transpose", self._reshape(left, count, depth, rows), perm=[0, 1, 3, 2])
         else:
-            left = self._shaped(left, count, rows, depth)
-        product = self.op("MatMul", left, self._shaped(right, count, depth, columns))
-        return self._shaped(product, step.size)
+            left = self._reshape(left, count, rows, depth)
+        product = self.op("MatMul", left, self._reshape(right, count, depth, columns))
+        return self._reshape(product, step.size)
 
     def _reduce(self, operation: operations.Reduction, source: str, axis: int) -> str:
         match operation:

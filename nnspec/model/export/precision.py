@@ -15,8 +15,8 @@ from nnspec.encoding import Affine, Field, Output
 from nnspec.formula.node import walk
 from nnspec.graph import Graph, Operation, computed
 from nnspec.graph import operations as op
-from nnspec.model.export.inputs import Inputs
-from nnspec.model.export.steps import Cell, ExportProgram
+from nnspec.model.export.inputs import CellInputs
+from nnspec.model.export.steps import CellLeaf, ExportProgram
 from nnspec.model.parts import ModelParts
 from nnspec.plan import Derived
 from nnspec.wording import listed
@@ -40,7 +40,7 @@ class Precision:
         if not single:
             return Precision()
         columns, encoding = frozenset(double_columns(model)), set(op.walk([program.units]))
-        decoding = set(_decoding(program)) if double_targets(model) else set[Operation]()
+        decoding = set(_decoding_steps(program)) if double_targets(model) else set[Operation]()
         double = set(decoding)
         for step in program.steps:
             if not decoding.isdisjoint(step.sources):  # as an interval reads the prediction
@@ -55,17 +55,17 @@ class Precision:
         return Precision(True, frozenset(double | constants), columns)
 
     def is_double(self, what: Operation | str) -> bool:
-        """Of a step, or of a column by its name."""
+        """Tells whether a step, or a column of this name, is in double precision."""
         return not self.single or what in self.steps or what in self.columns
 
 
 def double_columns(model: ModelParts) -> list[str]:
-    """The data's columns that must be read in double precision."""
+    """Returns the data's columns that must be read in double precision."""
     source, fields = model.source, model.encoding.fields
     made = model.answering_data.derived
-    if not all(isinstance(each, Derived) and each.operation != "change" for each in made):
+    if not all(isinstance(column, Derived) and column.operation != "change" for column in made):
         # Any other made column, such as a difference, may cancel most of the digits.
-        columns = Inputs(model.encoding, source, model.answering_data).columns
+        columns = CellInputs(model.encoding, source, model.answering_data).columns
         return [name for name, column in columns.items() if not column.is_text]
     forms = [form for form in model.encoding.forms if isinstance(form, Affine)]
     scaled = {field.name: field for field in fields if field.kind == "number"}
@@ -75,11 +75,11 @@ def double_columns(model: ModelParts) -> list[str]:
 
 
 def _is_delicate(form: Affine, fields: dict[str, Field]) -> bool:
-    """Whether its scaling cancels most of a float's digits, or its curve has steps."""
-    own, weights = [fields[name] for name in form.columns], np.array(form.weights)
-    if max(np.abs(weights).max(), *(max(-x.low, x.high) for x in own)) > LARGEST:
+    """Tells whether a form's scaling cancels most of a float's digits, or its curve has steps."""
+    read, weights = [fields[name] for name in form.columns], np.array(form.weights)
+    if max(np.abs(weights).max(), *(max(-x.low, x.high) for x in read)) > LARGEST:
         return True
-    fills, centres = np.array([field.fill for field in own]), np.abs(form.centres)
+    fills, centres = np.array([field.fill for field in read]), np.abs(form.centres)
     gains = np.abs(weights) @ np.abs(fills)  # of the units, when every column grows by itself
     if form.curve:
         if any(node.operation == "floor" for node in walk([form.curve.bound("value")])):
@@ -93,7 +93,7 @@ def _is_delicate(form: Affine, fields: dict[str, Field]) -> bool:
 
 
 def double_targets(model: ModelParts) -> list[str]:
-    """The numbers that must be decoded in double precision."""
+    """Returns the number targets that must be decoded in double precision."""
     return [x.name for x in model.encoding.targets if x.kind == "number" and _is_far_out(x)]
 
 
@@ -105,8 +105,8 @@ def _is_far_out(target: Output) -> bool:
     return target.style.is_date or size > MOST_OFFSET * np.ptp(values) or not _fits(size)
 
 
-def _decoding(program: ExportProgram) -> Iterator[Operation]:
-    """The last steps of the answers that are single numbers."""
+def _decoding_steps(program: ExportProgram) -> Iterator[Operation]:
+    """Yields the last steps of the answers that are single numbers."""
     waiting = {x.source for x in program.results if not x.labels and not x.by_class}
     for step in reversed(program.steps):
         if step in waiting and isinstance(step, op.Map) and step.size == 1:
@@ -115,8 +115,8 @@ def _decoding(program: ExportProgram) -> Iterator[Operation]:
 
 
 def _needs_double(step: Operation, columns: frozenset[str]) -> bool:
-    if isinstance(step, Cell):
-        numerals = [each for each in step.column.alike if not isinstance(each, str)]
+    if isinstance(step, CellLeaf):
+        numerals = [key for key in step.column.alike if not isinstance(key, str)]
         with np.errstate(over="ignore"):
             return step.column.name in columns or any(float(np.float32(x)) != x for x in numerals)
     if not isinstance(step, op.Map):
@@ -153,6 +153,7 @@ def check_network(model: ModelParts) -> None:
 
 
 def notes(model: ModelParts) -> list[Diagnostic]:
+    """Returns a note that names any columns which a single-precision export keeps in double."""
     if not (names := list(dict.fromkeys([*double_columns(model), *double_targets(model)]))):
         return []
     message = f"single precision has too few digits for {listed(names)}, so the export keeps double"

@@ -16,9 +16,9 @@ from nnspec.graph import Graph, Operation, Parameter, builder
 from nnspec.graph import operations as op
 from nnspec.graph.views import factors
 from nnspec.model.answers import confidence
-from nnspec.model.export.inputs import Inputs
+from nnspec.model.export.inputs import CellInputs
 from nnspec.model.export.names import Names
-from nnspec.model.export.steps import Cell, ExportProgram, FixedDense, ProgramResult
+from nnspec.model.export.steps import CellLeaf, ExportProgram, FixedDense, ProgramResult
 from nnspec.model.parts import ModelParts
 from nnspec.model.predicting.predictions import AMBIGUOUS_LABEL, Titles, titles_for
 from nnspec.model.predicting.rows import shown_levels
@@ -29,7 +29,7 @@ MOST_COPIES = 10_000_000  # the constants that an export may hold beyond the mod
 def program_of(
     model: ModelParts, taken: Iterable[str] = (), reads_text: bool = False
 ) -> ExportProgram:
-    """Lists the steps, with names not `taken`. See `Inputs` for `reads_text`."""
+    """Lists the steps, with names not `taken`. See `CellInputs` for `reads_text`."""
     for head in (head for layer in model.network.dense for head in layer.heads):
         if isinstance(head.function, Untraced):
             message = (
@@ -38,23 +38,23 @@ def program_of(
             raise error("untraced-export", message, help=head.function.reason)
     data, targets = model.answering_data, model.encoding.targets
     inputs, levels = (
-        Inputs(model.encoding, model.source, data, reads_text),
+        CellInputs(model.encoding, model.source, data, reads_text),
         shown_levels(model, data),
     )
     units = inputs.units()
     graph = replace(model.graph, targets=targets, inputs=Units.of(units))
-    answers = {target.name: own for target, own in zip(targets, graph.decoded, strict=True)}
+    answers = {target.name: answer for target, answer in zip(targets, graph.decoded, strict=True)}
     outputs, decoded = [*targets, *levels.values()], list(graph.decoded)
     decoded += [_decoded_level(inputs, level, answers[level.target]) for level in levels]
     titled = zip(outputs, titles_for(outputs, inputs.columns), decoded, strict=True)
-    results = [x for output, titles, own in titled for x in _results(output, titles, own)]
+    results = [x for output, titles, answer in titled for x in _results(output, titles, answer)]
     if lacks_past := inputs.lacks_past():
-        results = [_blanked(result, lacks_past) for result in results]
-    roots = _written_out([units, *(result.source for result in results)], model.committee)
+        results = [_blank_result(result, lacks_past) for result in results]
+    roots = _copy_for_members([units, *(result.source for result in results)], model.committee)
     _check_copies(roots, model.committee)
     names = Names(taken)
-    steps = op.rewritten(roots, lambda each: replace(each, name=names.claim(each.name)))
-    read = {step.column for step in steps if isinstance(step, Cell)}
+    steps = op.rewritten(roots, lambda step: replace(step, name=names.claim(step.name)))
+    read = {step.column for step in steps if isinstance(step, CellLeaf)}
     return ExportProgram(
         (*inputs.columns.values(), *(x for x in inputs.offsets.values() if x in read)),
         tuple(steps.values()),
@@ -63,8 +63,8 @@ def program_of(
     )
 
 
-def _decoded_level(inputs: Inputs, level: Level, target: Decoded) -> Decoded:
-    value, *ends = (inputs.level(level, own) for own in (target.value, *(target.bounds or ())))
+def _decoded_level(inputs: CellInputs, level: Level, target: Decoded) -> Decoded:
+    value, *ends = (inputs.level(level, end) for end in (target.value, *(target.bounds or ())))
     if not ends:
         return Decoded(value)
     low, high = (
@@ -74,7 +74,7 @@ def _decoded_level(inputs: Inputs, level: Level, target: Decoded) -> Decoded:
     return Decoded(value, bounds=(low, high))
 
 
-def _blanked(result: ProgramResult, lacks_past: Operation) -> ProgramResult:
+def _blank_result(result: ProgramResult, lacks_past: Operation) -> ProgramResult:
     """Gives the result that is NaN, or an empty label, for a row that looks back at a gap."""
     blank = len(result.labels) or np.nan
     source = builder.elementwise(
@@ -87,8 +87,8 @@ def _blanked(result: ProgramResult, lacks_past: Operation) -> ProgramResult:
 
 
 def _check_copies(roots: Sequence[Operation], committee: Committee) -> None:
-    """A parameter that a layer broadcasts is written out once for each use of each element."""
-    constants = sum(each.size for each in op.walk(roots) if isinstance(each, op.Constant))
+    """Refuses a model whose broadcast parameters would be written out too many times."""
+    constants = sum(step.size for step in op.walk(roots) if isinstance(step, op.Constant))
     if (count := constants - committee.members.size) > MOST_COPIES:
         message = (
             f"an export of this model would hold {count:,} copies of its weights, "
@@ -98,72 +98,74 @@ def _check_copies(roots: Sequence[Operation], committee: Committee) -> None:
         raise error("export-limit", message, help=advice)
 
 
-def _written_out(outputs: Sequence[Operation], committee: Committee) -> list[Operation]:
-    """The outputs, with a copy for each member of whatever its weights decide."""
+def _copy_for_members(outputs: Sequence[Operation], committee: Committee) -> list[Operation]:
+    """Returns the outputs, with a copy for each member of whatever its weights decide."""
     order, members = op.walk(outputs), committee.members
-    own = op.learned(order)
+    learned = op.learned(order)
     copies: dict[Operation, list[Operation]] = {}
-    for each in order:
-        if isinstance(each, op.Pool):
-            copies[each] = [_pooled(each, copies[each.source], committee.votes.tolist())]
+    for step in order:
+        if isinstance(step, op.Pool):
+            copies[step] = [_unroll_pool(step, copies[step.source], committee.votes.tolist())]
             continue
-        copies[each] = []
-        for number, weights in enumerate(members if each in own else members[:1]):
-            sources = tuple(copies[x][number if x in own else 0] for x in each.sources)
-            prefix = f"member{number + 1}_" if each in own and len(members) > 1 else ""
-            copy = replace(each, name=prefix + each.name, sources=sources)
-            copies[each].append(_simplest(copy, weights))
-    return [_for_each_row(copies[each][0]) for each in outputs]
+        copies[step] = []
+        for number, weights in enumerate(members if step in learned else members[:1]):
+            sources = tuple(copies[x][number if x in learned else 0] for x in step.sources)
+            prefix = f"member{number + 1}_" if step in learned and len(members) > 1 else ""
+            copy = replace(step, name=prefix + step.name, sources=sources)
+            copies[step].append(_simplify(copy, weights))
+    return [_for_each_row(copies[output][0]) for output in outputs]
 
 
-def _pooled(pool: op.Pool, sources: Sequence[Operation], votes: Sequence[float]) -> Operation:
-    total, operands = constant(pool.start), {f"x{n}": each for n, each in enumerate(sources)}
+def _unroll_pool(pool: op.Pool, sources: Sequence[Operation], votes: Sequence[float]) -> Operation:
+    total, operands = constant(pool.start), {f"x{n}": source for n, source in enumerate(sources)}
     step = pool.formula.outputs["value"]
     for name, vote in zip(operands, votes, strict=True):
         given = {"total": total, "x": variable(name), "vote": constant(vote)}
         total = substitute(step, {variable(k): v for k, v in given.items()})
-    formula = Formula({"value": fold([total], _tidied)[total]})
+    formula = Formula({"value": fold([total], _tidy_sum)[total]})
     return builder.apply(pool.name, formula, operands)
 
 
-def _simplest(each: Operation, flat: Floats) -> Operation:
-    """The operation in the few forms that the formats write."""
+def _simplify(step: Operation, flat: Floats) -> Operation:
+    """Rewrites an operation in the few forms that the formats write."""
 
     def filled(values: Parameter | Floats) -> Floats:
         return values.view(flat) if isinstance(values, Parameter) else values
 
-    if not isinstance(each, Cell) and all(isinstance(x, op.Constant) for x in each.sources):
-        return _worked_out(each, flat)
-    match each:
+    if not isinstance(step, CellLeaf) and all(isinstance(x, op.Constant) for x in step.sources):
+        return _fold_constant(step, flat)
+    match step:
         case op.Dense(connections=connections):
-            weights = np.hstack([filled(own.matrix)[:, own.selection] for own in connections])
-            parts = list(map(_for_each_row, each.sources))
-            source = builder.join(f"{each.name.removesuffix('_net')}_sources", parts)
-            biases = filled(each.biases)
-            return FixedDense(each.name, each.size, (source,), weights=weights, biases=biases)
+            weights = np.hstack(
+                [filled(connection.matrix)[:, connection.selection] for connection in connections]
+            )
+            parts = list(map(_for_each_row, step.sources))
+            source = builder.join(f"{step.name.removesuffix('_net')}_sources", parts)
+            biases = filled(step.biases)
+            return FixedDense(step.name, step.size, (source,), weights=weights, biases=biases)
         case op.Join():
-            return replace(each, sources=tuple(map(_for_each_row, each.sources)))
+            return replace(step, sources=tuple(map(_for_each_row, step.sources)))
         case op.MatMul():
-            return _as_dense(each) or each
+            return _as_dense(step) or step
         case op.Map():
-            return _simplest_map(each, flat)
-    return each
+            return _simplify_map(step, flat)
+    return step
 
 
-def _worked_out(each: Operation, flat: Floats) -> Operation:
-    """The constant that an operation on parameters and constants comes to."""
-    return builder.constant(each.name, Graph({"value": each}).values({}, flat)[each])
+def _fold_constant(step: Operation, flat: Floats) -> Operation:
+    """Returns the constant that an operation on parameters and constants comes to."""
+    return builder.constant(step.name, Graph({"value": step}).values({}, flat)[step])
 
 
-def _for_each_row(each: Operation) -> Operation:
-    """A constant as an ordinary step, since only a Map or a MatMul may read one."""
-    if not isinstance(each, op.Constant):
-        return each
-    return builder.apply(each.name, Formula({"value": variable("x")}), {"x": each})
+def _for_each_row(step: Operation) -> Operation:
+    """Returns a constant as an ordinary step, since only a Map or a MatMul may read one."""
+    if not isinstance(step, op.Constant):
+        return step
+    return builder.apply(step.name, Formula({"value": variable("x")}), {"x": step})
 
 
 def _as_dense(product: op.MatMul) -> Operation | None:
-    """For the product of a vector and a matrix of finite constants."""
+    """Rewrites the product of a vector and a matrix of finite constants, or returns None."""
     left, right = factors(product)
     for (matrix, places), (vector, _) in ((left, right), (right.transposed, left)):
         is_vector = vector.size == places.shape[-1]
@@ -173,31 +175,31 @@ def _as_dense(product: op.MatMul) -> Operation | None:
     return None
 
 
-def _simplest_map(each: op.Map, flat: Floats) -> Operation:
-    """With any part of its formula that reads only constants as one more constant."""
-    operands = each.operands
+def _simplify_map(step: op.Map, flat: Floats) -> Operation:
+    """Returns the Map with any part that reads only constants as one more constant."""
+    operands = step.operands
     fixed = {variable(name) for name, x in operands.items() if isinstance(x, op.Constant)}
 
     def mapped(node: Node, size: int = 0) -> Operation:
         read = {name: operands[name] for name in sorted(variables(node))}
-        return builder.apply(each.name, Formula({"value": node}), read, size=size)
+        return builder.apply(step.name, Formula({"value": node}), read, size=size)
 
     def visit(old: Node, arguments: list[Node]) -> Node:
-        node = _tidied(old, arguments)
+        node = _tidy_sum(old, arguments)
         varying = {x for x in node.arguments if x.varies}
         if node.is_boolean or not varying or not varying <= fixed:
             return node
-        operands[name := f"fixed:{len(fixed)}"] = _worked_out(mapped(node), flat)
+        operands[name := f"fixed:{len(fixed)}"] = _fold_constant(mapped(node), flat)
         fixed.add(variable(name))
         return variable(name)
 
-    node = fold([each.node], visit)[each.node]
+    node = fold([step.node], visit)[step.node]
     same = operands[node.value] if node.operation == "variable" else None
-    return same if same and same.size == each.size else mapped(node, each.size)
+    return same if same and same.size == step.size else mapped(node, step.size)
 
 
-def _tidied(node: Node, arguments: list[Node]) -> Node:
-    """Sums as a person would write them: with no 0, and no sign after a sign."""
+def _tidy_sum(node: Node, arguments: list[Node]) -> Node:
+    """Rewrites a sum as a person would: with no 0, and no sign after a sign."""
     if node.operation in ("add", "subtract"):
         left, right = arguments
         if right.equals(0) or (left is ZERO and node.operation == "add"):

@@ -191,6 +191,7 @@ DIALECT = Dialect(
 
 
 def write(model: ModelParts, name: str) -> bytes:
+    """Returns the model as the source of a Python module."""
     return _Module(program_of(model, RESERVED, reads_text=True), name).text().encode()
 
 
@@ -205,16 +206,19 @@ class _Module:
         self.numbers = {column: number for number, column in enumerate(program.columns, 1)}
 
     def text(self) -> str:
+        """Returns the whole module."""
         lines = [line for step in self.program.steps for line in self._step(step)]
-        answers = [f"    {entry}," for each in self.program.results for entry in self._answer(each)]
+        answers = [
+            f"    {entry}," for result in self.program.results for entry in self._answer(result)
+        ]
         body = "\n".join(f"    {line}" for line in [*lines, "return {", *answers, "}"])
         used = _names_in(body)
         for name in reversed(HELPERS):  # each uses only those before it
             used |= _names_in(HELPERS[name]) if name in used else set()
         columns = (
-            f"    {each.name!r}: {each.description!r},"
-            for each in self.program.columns
-            if not each.date
+            f"    {column.name!r}: {column.description!r},"
+            for column in self.program.columns
+            if not column.date
         )
         parts = [
             f'"""{self.name}: a neural network exported by nnspec, from raw values to answers."""',
@@ -256,7 +260,9 @@ class _Module:
             case op.Slice():
                 return f"{step.source.name}[{step.start}:{step.start + step.size}]"
             case op.Join():
-                return f"[\n{wrapped([f'*{each.name}' for each in step.sources], ' ' * 8)}\n    ]"
+                return (
+                    f"[\n{wrapped([f'*{source.name}' for source in step.sources], ' ' * 8)}\n    ]"
+                )
             case op.Row():
                 table = self._numbers(f"TABLE_{step.name}", step.table)
                 return f"{table}[int({step.source.name}[0])]"
@@ -275,10 +281,10 @@ class _Module:
             case op.MatMul(sources=(left, right), shape=(_, rows, depth, columns)):
                 shape = f"{rows}, {depth}, {columns}, turned={step.is_turned}"
                 return f"products({left.name}, {right.name}, {shape})"
-        assert isinstance(step, steps.Cell)
+        assert isinstance(step, steps.CellLeaf)
         return f"[{self._read(step)}]"
 
-    def _read(self, step: steps.Cell) -> str:
+    def _read(self, step: steps.CellLeaf) -> str:
         column = step.column
         row = f"earlier[-{step.back}]" if step.back else "row"
         if column.date:

@@ -48,6 +48,7 @@ class ProgramColumn:
 
     @property
     def is_text(self) -> bool:
+        """Whether its cells are given as text."""
         return self.kind in ("category", "string")
 
     @property
@@ -57,6 +58,7 @@ class ProgramColumn:
 
     @property
     def unseen(self) -> int:
+        """The code of a category that training never saw."""
         return len(self.labels) + 1
 
     @cached_property
@@ -68,21 +70,21 @@ class ProgramColumn:
     @cached_property
     def usual_codes(self) -> dict[str, int]:
         """`codes`, and the usual spellings of what is `alike`, for formats that only match text."""
-        found = dict(self.exact_codes)
+        codes = dict(self.exact_codes)
         for key, code in self.caseless_codes.items():
             for text in (key, key.upper(), key.title(), key.capitalize(), _CASES.get(key, key)):
-                found.setdefault(text, code)
-        return found
+                codes.setdefault(text, code)
+        return codes
 
     @cached_property
     def exact_codes(self) -> dict[str, int]:
         """`codes`, and the usual spellings of the numbers among what is `alike`."""
-        found = dict(self.codes)
+        codes = dict(self.codes)
         for key, code in self.alike.items():
             if not isinstance(key, str):
                 for text in (spell(key), repr(key), spell(key).replace(".", ",")):
-                    found.setdefault(text, code)
-        return found
+                    codes.setdefault(text, code)
+        return codes
 
     @cached_property
     def caseless_codes(self) -> dict[str, int]:
@@ -91,6 +93,7 @@ class ProgramColumn:
 
     @property
     def description(self) -> str:
+        """What to supply, in words."""
         return {
             "number": "a number",
             "share": "a share, as 0.12 for 12%",
@@ -103,23 +106,23 @@ class ProgramColumn:
 
 
 @operation
-class Cell(Operation):
+class CellLeaf(Operation):
     """A leaf, which reads the column's cell in the current row or one some rows `back`."""
 
     column: ProgramColumn
     back: int = 0
 
 
-class Read(Cell):
+class Read(CellLeaf):
     """A number, which has no meaning where it is missing; or a category's code."""
 
 
-class Absent(Cell):
+class Absent(CellLeaf):
     """1 where a number is missing, else 0."""
 
 
 @operation
-class Letter(Cell):
+class Letter(CellLeaf):
     """The code of a string's character. Beyond both ends stand spaces."""
 
     offset: int
@@ -134,12 +137,12 @@ class FixedDense(Operation):
 
 
 def titles(step: Operation) -> list[str]:
-    """The name of each element."""
+    """Returns a name for each element of a step."""
     return [f"{step.name}[{n + 1}]" for n in range(step.size)] if step.size > 1 else [step.name]
 
 
 def in_loop(step: Map, dialect: Dialect) -> tuple[list[str], str]:
-    """The assignments that element `i` needs first, and its expression."""
+    """Returns the assignments that a Map's element `i` needs first, and its expression."""
     kept: list[str] = []
     values = {k: f"{v.name}[{'i' if v.size > 1 else 0}]" for k, v in step.operands.items()}
 
@@ -151,13 +154,13 @@ def in_loop(step: Map, dialect: Dialect) -> tuple[list[str], str]:
 
 
 def pieces(step: Reduce, terms: Sequence[T]) -> Iterator[list[T]]:
-    """For each element, those of the source's terms that it is made from."""
+    """Yields, for each element of a reduction, the source's terms that it is made from."""
     for places in members(step.size, step.source.size // step.size, step.stride).tolist():
         yield [terms[place] for place in places]
 
 
 def products(step: MatMul, left: Sequence[T], right: Sequence[T]) -> Iterator[list[tuple[T, T]]]:
-    """For each element, the pairs of the sources' terms whose products it adds up."""
+    """Yields, for each element, the pairs of the sources' terms whose products it adds up."""
     first, second = factors(step)
     for rows, columns in zip(first.places.tolist(), second.transposed.places.tolist(), strict=True):
         for row, column in product(rows, columns):
@@ -187,11 +190,14 @@ class ProgramResult:
 
     @property
     def unit(self) -> str:
+        """What a date's or a time's number counts, and nothing for any other result."""
         return "days since 1970-01-01" if self.is_date else "days" if self.is_time else ""
 
 
 @dataclass(frozen=True)
 class ExportProgram:
+    """A model as a straight list of steps, from the columns that it reads to its results."""
+
     columns: tuple[ProgramColumn, ...]
     steps: tuple[Operation, ...]  # each after those that it reads
     results: tuple[ProgramResult, ...]

@@ -23,12 +23,13 @@ Rows = dict[int, list[FormulaCell]]  # by the row's index
 
 
 def write(model: ModelParts, name: str) -> bytes:
+    """Returns the model as an Excel file."""
     layout = SheetLayout(program_of(model))
-    _check("columns", layout.first_working, MOST_COLUMNS)
+    _check_limit("columns", layout.first_working, MOST_COLUMNS)
     _sheets_for(layout.width)
     layout.program.check_terms("a row of the workbook")
-    _check("rows", len(layout.lists), MOST_ROWS)
-    _check("columns", 1 + max(len(items) for _, items in layout.lists), MOST_COLUMNS)
+    _check_limit("rows", len(layout.lists), MOST_ROWS)
+    _check_limit("columns", 1 + max(len(items) for _, items in layout.lists), MOST_COLUMNS)
     rows = _ready_rows(layout, names_sheets=layout.width > MOST_COLUMNS)
     if layout.width <= MOST_COLUMNS < _width(rows):  # the parts of long formulas run over
         rows = _ready_rows(layout, names_sheets=True)
@@ -37,13 +38,13 @@ def write(model: ModelParts, name: str) -> bytes:
     with Workbook(stream, {"in_memory": True}) as book:
         # A fixed date, so that the same model gives the same bytes.
         book.set_properties({"title": name, "created": datetime(2000, 1, 1)})
-        _predict_sheets(book, layout, rows, sheets)
-        _model_sheet(book, layout)
-        _help_sheet(book, layout, sheets)
+        _write_predict_sheets(book, layout, rows, sheets)
+        _write_model_sheet(book, layout)
+        _write_help_sheet(book, layout, sheets)
     return stream.getvalue()
 
 
-def _check(what: str, needed: int, most: int) -> None:
+def _check_limit(what: str, needed: int, most: int) -> None:
     if needed > most:
         message = f"a worksheet holds {most:,} {what}, and this model needs {needed:,}"
         raise error("export-limit", message, help=_ADVICE)
@@ -68,7 +69,7 @@ def _sheets_for(columns: int) -> int:
 
 
 def _write_text(sheet: Any, row: int, column: int, text: str, style: Any = None) -> None:
-    _check("characters in a cell", len(text), LONGEST_TEXT)
+    _check_limit("characters in a cell", len(text), LONGEST_TEXT)
     if text.startswith("<r>"):  # XlsxWriter would take it for its own markup
         pieces = [text[:1], text[1:2], text[2:]]
         sheet.write_rich_string(row, column, *([*pieces, style] if style else pieces))
@@ -76,13 +77,13 @@ def _write_text(sheet: Any, row: int, column: int, text: str, style: Any = None)
         sheet.write_string(row, column, text, style)
 
 
-def _predict_sheets(book: Any, layout: SheetLayout, rows: Rows, count: int) -> None:
-    """The sheet `Predict`, and those on which its working goes on."""
+def _write_predict_sheets(book: Any, layout: SheetLayout, rows: Rows, count: int) -> None:
+    """Writes the sheet `Predict`, and those on which its working goes on."""
     sheets = [book.add_worksheet(sheet_name(number)) for number in range(count)]
     sheet, program = sheets[0], layout.program
     heading = book.add_format({"bold": True, "bottom": 1})
     faint = book.add_format({"font_color": "#808080"})
-    _input_columns(book, sheet, layout)
+    _format_inputs(book, sheet, layout)
     sheet.set_column(len(layout.inputs), layout.first_working - 1, 20)
     sheet.freeze_panes(1, 0)
     formats = {
@@ -101,7 +102,7 @@ def _predict_sheets(book: Any, layout: SheetLayout, rows: Rows, count: int) -> N
         _write_text(sheets[column // MOST_COLUMNS], 0, column % MOST_COLUMNS, title, heading)
 
 
-def _input_columns(book: Any, sheet: Any, layout: SheetLayout) -> None:
+def _format_inputs(book: Any, sheet: Any, layout: SheetLayout) -> None:
     kinds = [column.kind for column in layout.program.columns]
     if layout.program.strings:
         kinds.append("number")  # of the letter
@@ -119,7 +120,7 @@ def _input_columns(book: Any, sheet: Any, layout: SheetLayout) -> None:
             sheet.data_validation(1, index, MOST_ROWS - 1, index, {"validate": "list", **choices})
 
 
-def _model_sheet(book: Any, layout: SheetLayout) -> None:
+def _write_model_sheet(book: Any, layout: SheetLayout) -> None:
     sheet, bold = book.add_worksheet("Model"), book.add_format({"bold": True})
     sheet.set_column(0, 0, 36)
     for row, (title, items) in enumerate(layout.lists):
@@ -131,7 +132,7 @@ def _model_sheet(book: Any, layout: SheetLayout) -> None:
                 sheet.write_number(row, column, item)
 
 
-def _help_sheet(book: Any, layout: SheetLayout, sheets: int) -> None:
+def _write_help_sheet(book: Any, layout: SheetLayout, sheets: int) -> None:
     lines = [
         "A neural network exported by nnspec.",
         "On the sheet Predict, put raw values in the shaded columns, one case to a row.",

@@ -35,13 +35,14 @@ class HeldOutErrors:
     committee_errors: Floats  # of the whole committee, though some members trained on each row
 
 
-def fit_interval(share: float, found: HeldOutErrors, floored: bool) -> Interval:
-    errors, weights = found.errors, found.weights
+def fit_interval(share: float, held_out: HeldOutErrors, floored: bool) -> Interval:
+    """Returns the interval that should hold this `share` of new rows' actual values."""
+    errors, weights = held_out.errors, held_out.weights
     if not errors.any():
         return Interval(share, len(errors), 0.0, 0.0, floored=floored)
     rows = round(weights.sum() ** 2 / (weights @ weights))  # Kish's effective sample size
-    ramps, logarithms = _shape(found)
-    errors, seen = errors / np.exp(logarithms), found.committee_errors / np.exp(logarithms)
+    ramps, logarithms = _fit_ramps(held_out)
+    errors, seen = errors / np.exp(logarithms), held_out.committee_errors / np.exp(logarithms)
     below = above = float(np.abs(errors).mean())
     if rows * (1 - share) >= FEWEST_MISSES:
         shortest = below / 20  # so that it holds the prediction, however one-sided the errors are
@@ -68,43 +69,43 @@ def _optimism(held_out: Floats, seen: Floats) -> float:
 
 
 def _quantile(values: Floats, weights: Floats, level: float) -> float:
-    """The least value with at least this share of the weight at or below it, else the largest."""
+    """Returns the least value with this share of the weight at or below it, or else the largest."""
     order = np.argsort(values)
     place = np.searchsorted(np.cumsum(weights[order]), (level - 1e-12) * weights.sum())
     return float(values[order[min(place, len(values) - 1)]])
 
 
-def _shape(found: HeldOutErrors) -> tuple[tuple[Ramp, ...], Floats]:
-    """The ramps, and for each row what they add up to in the fold that left it out."""
-    count, sizes = len(found.errors), np.abs(found.errors)
+def _fit_ramps(held_out: HeldOutErrors) -> tuple[tuple[Ramp, ...], Floats]:
+    """Fits the ramps, and returns them with each row's log width from a fit that left it out."""
+    count, sizes = len(held_out.errors), np.abs(held_out.errors)
     sizes = sizes / sizes.mean() + 1e-3  # an exact answer must not draw a width down without end
     pulls = np.minimum(sizes, LARGEST_PULL)
     pulls -= pulls.mean()
     offers = [
         (-abs(heights @ pulls) / heights.std(), place, ramp.start, ramp.end)
-        for place, (unit, values) in enumerate(zip(found.units, found.readings, strict=True))
+        for place, (unit, values) in enumerate(zip(held_out.units, held_out.readings, strict=True))
         for ramp, heights in _ramps_on(int(unit), values)
     ]
     if count < FEWEST_TO_SHAPE or not offers:
         return (), np.zeros(count)
-    best = sorted(each[1:] for each in sorted(offers)[:MOST_RAMPS])
-    heights = np.array([rise(found.readings[place], start, end) for place, start, end in best])
+    best = sorted(offer[1:] for offer in sorted(offers)[:MOST_RAMPS])
+    heights = np.array([rise(held_out.readings[place], start, end) for place, start, end in best])
     means = heights.mean(axis=1)
     heights -= means[:, None]
     folds = np.random.default_rng(0).permutation(count) % FOLDS
     # Of so many ramps that explain nothing, the best is about this many standard errors from 0.
     chance = max(2.0, math.sqrt(2 * math.log(len(offers))))
-    weights = _boosted(heights, sizes, folds != np.arange(FOLDS)[:, None], chance)
+    weights = _boost(heights, sizes, folds != np.arange(FOLDS)[:, None], chance)
     logarithms = (weights @ heights)[folds, np.arange(count)] + weights.mean(axis=0) @ means
     ramps = (
-        Ramp(int(found.units[place]), start, end, weight)
+        Ramp(int(held_out.units[place]), start, end, weight)
         for (place, start, end), weight in zip(best, weights.mean(axis=0).tolist(), strict=True)
     )
     return tuple(ramp for ramp in ramps if ramp.weight), logarithms
 
 
 def _ramps_on(unit: int, values: Floats) -> Iterator[tuple[Ramp, Floats]]:
-    """A ramp between each two of some quantiles, and its heights less their mean."""
+    """Yields a ramp between each two of some quantiles, with its heights less their mean."""
     levels = _PREDICTION_KNOTS if unit == PREDICTION else _KNOTS
     knots = np.unique(np.quantile(values, levels, method="nearest")).tolist()
     for start, end in combinations(knots, 2):
@@ -114,8 +115,8 @@ def _ramps_on(unit: int, values: Floats) -> Iterator[tuple[Ramp, Floats]]:
             yield Ramp(unit, start, end), heights - heights.mean()
 
 
-def _boosted(heights: Floats, sizes: Floats, trains: Array, chance: float) -> Floats:
-    """Each fold's weights of the ramps, whose sum is the logarithm of an error's expected size.
+def _boost(heights: Floats, sizes: Floats, trains: Array, chance: float) -> Floats:
+    """Returns folds × ramps of weights, whose sum is the log of an error's expected size.
 
     Each round steps along the ramp that does most for the errors' Laplace likelihood. A new ramp
     must do more than `chance`, and one that is in use more than one standard error.

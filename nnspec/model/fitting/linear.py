@@ -25,34 +25,36 @@ Loss = Callable[[Floats, slice], tuple[Floats, Floats]]
 class Regression:
     """Fits linear models of some inputs. Numbers are standardised, and indicators keep their scale.
 
-    The examples' `importance` must be above 0, and counts as if its mean were 1. A fitted model has
-    a row for each input unit, and then the biases.
+    The `sample_weights` must be above 0, and count as if their mean were 1. A fitted model has a
+    row for each input unit, and then the biases.
     """
 
-    def __init__(self, inputs: Encoded, importance: Floats | None) -> None:
+    def __init__(self, inputs: Encoded, sample_weights: Floats | None) -> None:
         self.count, self.units = len(inputs.numbers), inputs.units("")
-        importance = np.ones(self.count) if importance is None else importance
-        self.importance = importance / importance.mean()
-        self.centre = self.importance @ inputs.numbers / self.count
+        sample_weights = np.ones(self.count) if sample_weights is None else sample_weights
+        self.sample_weights = sample_weights / sample_weights.mean()
+        self.centre = self.sample_weights @ inputs.numbers / self.count
         squares, self.directions, self.coordinates = self._principal_axes(inputs.numbers)
         coded = len(self.units.coded)
         # The bias is an axis too. The last one takes the examples that have no unit in a code.
         self.indexes = np.where(inputs.indexes < 0, coded, inputs.indexes).T.astype(np.intp, "C")
         counts = np.zeros(coded + 1)
         for code in self.indexes:
-            counts += np.bincount(code, self.importance, coded + 1)
+            counts += np.bincount(code, self.sample_weights, coded + 1)
         self.squares = np.concatenate([squares, counts[:-1], [self.count]])
         self.shares = np.append(np.zeros(len(squares)), counts[:-1] / self.count)
 
     def ridge(self, values: Floats) -> Floats:
-        """Least squares for each column, with a penalty chosen by generalised cross-validation."""
-        means = self.importance @ values / self.count
+        """Fits least squares for each column, with a penalty from generalised cross-validation."""
+        means = self.sample_weights @ values / self.count
         scales = np.maximum(np.ptp(values, axis=0), 1e-100)  # so that the columns count alike
         fits = self._ridge_fits(((values - means) / scales).T.copy())
         best = np.zeros((len(means), len(self.squares)))
         least = last = np.full(len(means), np.inf)
         smallest = self.squares[self.squares > 0].min()
-        for penalty, left, (errors, weights) in zip(PENALTIES, self._freedom(), fits, strict=True):
+        for penalty, left, (errors, weights) in zip(
+            PENALTIES, self._residual_freedom(), fits, strict=True
+        ):
             # A whole degree of freedom is held back, or a wide table would always be interpolated.
             if (freedom := left - 1) <= 0:
                 break
@@ -63,40 +65,40 @@ class Regression:
             least, last = np.minimum(least, scores), scores
         best *= scales[:, None]
         best[:, -1] += means
-        return self._for_units(best)
+        return self._to_unit_weights(best)
 
     def logistic(self, classes: Indexes, count: int) -> Floats:
-        """A softmax, minimising the summed log loss plus half the squared slopes."""
-        importance = self.importance.astype(np.float32)
+        """Fits a softmax, minimising the summed log loss plus half the squared slopes."""
+        sample_weights = self.sample_weights.astype(np.float32)
 
         def loss(net: Floats, block: slice) -> tuple[Floats, Floats]:
-            own, amounts = (classes[block], np.arange(net.shape[1])), importance[block]
+            true_cells, amounts = (classes[block], np.arange(net.shape[1])), sample_weights[block]
             net -= net.max(axis=0)
-            given = net[own]
+            given = net[true_cells]
             np.exp(np.maximum(net, -40, out=net), out=net)  # denormal numbers are slow
             totals = net.sum(axis=0)
             net *= amounts / totals
-            net[own] -= amounts
-            return self.importance[block] @ (np.log(totals) - given), net
+            net[true_cells] -= amounts
+            return self.sample_weights[block] @ (np.log(totals) - given), net
 
-        shares = (np.bincount(classes, self.importance, count) + 0.5) / (self.count + count / 2)
+        shares = (np.bincount(classes, self.sample_weights, count) + 0.5) / (self.count + count / 2)
         start = np.zeros((count, len(self.squares)), np.float32)
         start[:, -1] = np.log(shares)
         trials = int(np.clip(MOST_WORK // (self.count * count), FEWEST_TRIALS, MOST_TRIALS))
-        return self._for_units(self._fit(loss, start, 1.0, shares, trials))
+        return self._to_unit_weights(self._fit(loss, start, 1.0, shares, trials))
 
     def general(self, loss: Loss, bias: float) -> Floats:
         """Minimises any summed loss of one net input, plus half the squared slopes."""
         start = np.zeros((1, len(self.squares)))
         start[:, -1] = bias
-        return self._for_units(self._fit(loss, start, 1.0))
+        return self._to_unit_weights(self._fit(loss, start, 1.0))
 
     def _ridge_fits(self, wanted: Floats) -> Iterator[tuple[Floats, Floats]]:
-        """For each penalty, the squared errors and the weights of each row of `wanted`."""
+        """Yields, for each penalty, the squared errors and the weights of each row of `wanted`."""
 
         def loss(net: Floats, block: slice) -> tuple[Floats, Floats]:
             net -= wanted[:, block]
-            weighted = net * self.importance[block]
+            weighted = net * self.sample_weights[block]
             return np.einsum("ij,ij->i", net, weighted) / 2, weighted
 
         weights: Floats = np.zeros((len(wanted), len(self.squares)))
@@ -110,8 +112,8 @@ class Regression:
                 explained = np.square(weights) @ (self.squares + 2 * penalty)
                 yield np.maximum(2 * halves - explained, 0), weights
 
-    def _freedom(self) -> Iterator[float]:
-        """The degrees of freedom that ridge leaves to the errors, for each penalty."""
+    def _residual_freedom(self) -> Iterator[float]:
+        """Yields the degrees of freedom that ridge leaves to the errors, for each penalty."""
         squares = self.squares[:-1]
         if not len(self.indexes) or 10 * len(squares) < self.count:
             # Exact for uncorrelated axes. Codes that overlap cannot put it out by over a tenth.
@@ -121,17 +123,17 @@ class Regression:
         # Girard's estimate: how much of some noise is left unexplained.
         probes = min(16, 1 + PROBE_CELLS // self.count)
         noise = np.random.default_rng(0).choice([-1.0, 1.0], (probes, self.count))
-        fits = self._ridge_fits(noise / np.sqrt(self.importance))
+        fits = self._ridge_fits(noise / np.sqrt(self.sample_weights))
         for penalty, (errors, weights) in zip(PENALTIES, fits, strict=True):
             yield (errors.sum() + penalty * np.square(weights[:, :-1]).sum()) / probes
 
     def _principal_axes(self, numbers: Floats) -> tuple[Floats, Floats, Floats]:
-        """The sum of squares along each, their directions, and axes × examples of coordinates."""
+        """Returns the principal axes' sums of squares and directions, and each example's place."""
         is_indicator = ((numbers == 0) | (numbers == 1)).all(axis=0)
         standard = numbers - self.centre
-        scale = np.sqrt(self.importance @ np.square(standard) / self.count)
+        scale = np.sqrt(self.sample_weights @ np.square(standard) / self.count)
         scale[is_indicator | (numbers == numbers[0]).all(axis=0)] = 1
-        roots = np.sqrt(self.importance)
+        roots = np.sqrt(self.sample_weights)
         standard /= scale
         standard *= roots[:, None]
         tall = len(standard) >= standard.shape[1]
@@ -154,7 +156,7 @@ class Regression:
         curvatures: Floats | float = 1.0,
         trials: int = MOST_TRIALS,
     ) -> Floats:
-        """The weights with the least penalised loss, as outputs × axes in the precision of `start`.
+        """Returns the weights of least penalised loss, as outputs × axes in `start`'s precision.
 
         `curvatures` has a guess at the loss's second derivative for each output.
         """
@@ -189,8 +191,8 @@ class Regression:
             net += biases[:, None]
             for code in self.indexes[:, block]:
                 net += effects.take(code, axis=1)
-            own, errors = loss(net, block)
-            parts.append(own)
+            block_loss, errors = loss(net, block)
+            parts.append(block_loss)
             of_slopes += errors @ coordinates[:, block].T
             of_biases += errors.sum(axis=1)
             for code in self.indexes[:, block]:
@@ -198,11 +200,11 @@ class Regression:
         centred = np.hstack([of_slopes, of_effects[:, :-1]]) - np.outer(of_biases, shares)
         return np.sum(parts, axis=0), np.column_stack([centred, of_biases])
 
-    def _for_units(self, weights: Floats) -> Floats:
-        """Weights along the axes, as those of the input units."""
+    def _to_unit_weights(self, weights: Floats) -> Floats:
+        """Turns weights along the axes into those of the input units."""
         plain, coded, axes = self.units.plain, self.units.coded, len(self.coordinates)
-        found = np.empty((len(plain) + len(coded) + 1, len(weights)))
-        found[plain] = self.directions @ weights[:, :axes].T
-        found[coded] = weights[:, axes:-1].T
-        found[-1] = weights[:, -1] - self.centre @ found[plain] - weights[:, :-1] @ self.shares
-        return found
+        by_unit = np.empty((len(plain) + len(coded) + 1, len(weights)))
+        by_unit[plain] = self.directions @ weights[:, :axes].T
+        by_unit[coded] = weights[:, axes:-1].T
+        by_unit[-1] = weights[:, -1] - self.centre @ by_unit[plain] - weights[:, :-1] @ self.shares
+        return by_unit

@@ -25,7 +25,7 @@ class TargetLoss:
 
     @classmethod
     def of_targets(cls, task: Task) -> dict[str, Self]:
-        """By the target's name. An output that is more than a fixed formula has none."""
+        """Returns the targets' losses by name. An output that is no fixed formula has none."""
         pairs = zip(task.criteria, task.network.output.heads, strict=True)
         return {
             criterion.target.name: cls(criterion.scored, head.function, criterion.target.decoder)
@@ -44,18 +44,19 @@ class TargetLoss:
         return Formula({"value": value.node})
 
     def errors(self, answers: Floats, actual: Floats) -> Floats:
-        x, target = self._coded(answers), self._coded(actual)
+        """Returns each example's loss, for answers in the user's units."""
+        x, target = self._encode(answers), self._encode(actual)
         return np.asarray(self.loss.evaluate("error", x=x, target=target))
 
     def fit(self, regression: Regression, actual: Floats) -> tuple[Floats, Floats]:
-        """The constant answer with the least loss, and the linear model that `link` follows."""
-        codes, importance = self._coded(actual), regression.importance
+        """Returns the constant answer of least loss, and the linear model that `link` follows."""
+        codes, sample_weights = self._encode(actual), regression.sample_weights
 
         def loss(net: Floats, block: slice) -> tuple[Floats, Floats]:
             output = self.function(x=net)
-            found = self.loss(x=output["value"], target=codes[None, block])
-            amounts = importance[None, block]
-            return np.sum(found["error"] * amounts), found["slope"] * output["slope"] * amounts
+            losses = self.loss(x=output["value"], target=codes[None, block])
+            amounts = sample_weights[None, block]
+            return np.sum(losses["error"] * amounts), losses["slope"] * output["slope"] * amounts
 
         high = 30 + np.abs(codes).max(keepdims=True)
         low = -high
@@ -65,5 +66,5 @@ class TargetLoss:
             low, high = (low, middle) if rises else (middle, high)
         return self.link.evaluate("value", x=high), regression.general(loss, float(high[0]))
 
-    def _coded(self, numbers: Floats) -> Floats:
+    def _encode(self, numbers: Floats) -> Floats:
         return (numbers - self.decoder.offset) / (self.decoder.scale or 1.0)

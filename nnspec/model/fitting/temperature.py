@@ -27,7 +27,7 @@ def calibrate(
     weighted: bool = False,
     method: Calibration = "temperature",
 ) -> list[Floats]:
-    """The members, with each softmax's net inputs divided by a fitted temperature.
+    """Returns the members, with each softmax's net inputs divided by a fitted temperature.
 
     `platt` then adds a fitted offset for each class.
     `held_out` has each member's validation examples, which may be `weighted` by their importance.
@@ -36,7 +36,7 @@ def calibrate(
     inputs, every = examples.encoded_inputs.units("inputs"), np.concatenate(held_out)
     runner = Runner({"net": network.forward(inputs)[network.output.name].net})
     pairs = zip(held_out, members, strict=True)
-    nets = np.vstack([runner(examples.columns, own, weights)["net"].T for own, weights in pairs])
+    nets = np.vstack([runner(examples.columns, rows, weights)["net"].T for rows, weights in pairs])
     actual = examples.actual[every]
     row_weights = (
         examples.importance[every] if weighted and examples.importance is not None else None
@@ -49,15 +49,15 @@ def calibrate(
                 fit_platt(*rows) if method == "platt" else (fit_temperature(*rows), 0.0)
             )
             for weights in calibrated:
-                own = network.unpack(weights)[network.output.name]
-                own["weights"][units] /= temperature
-                own["biases"][units] /= temperature
-                own["biases"][units] += offsets
+                layer = network.unpack(weights)[network.output.name]
+                layer["weights"][units] /= temperature
+                layer["biases"][units] /= temperature
+                layer["biases"][units] += offsets
     return calibrated
 
 
 def fit_temperature(nets: Floats, classes: Floats, row_weights: Floats | None = None) -> float:
-    """The temperature with the least log loss, by bisection on the slope of that convex loss."""
+    """Finds the temperature of least log loss, by bisection on the slope of that convex loss."""
     count, weights = nets.shape[1], scaled(row_weights)
     rows = len(nets) if weights is None else np.count_nonzero(weights)
     # Laplace's rule of succession: a few rows, all of them right, do not justify certainty.
@@ -75,14 +75,14 @@ def fit_temperature(nets: Floats, classes: Floats, row_weights: Floats | None = 
 def fit_platt(
     nets: Floats, classes: Floats, row_weights: Floats | None = None
 ) -> tuple[float, Floats]:
-    """The temperature, and each class's offset, with the least log loss on smoothed targets.
+    """Finds the temperature and the classes' offsets of least log loss on smoothed targets.
 
     Weak penalties on the offsets and on the temperature's logarithm keep a few rows from moving
     them far.
     """
-    count, own = nets.shape[1], classes.astype(np.intp)
+    count, labels = nets.shape[1], classes.astype(np.intp)
     weights = np.ones(len(nets)) if row_weights is None else row_weights.astype(np.float64)
-    sizes = np.bincount(own[weights > 0], minlength=count)
+    sizes = np.bincount(labels[weights > 0], minlength=count)
     if np.count_nonzero(sizes) < 2:  # offsets would fit one class best by ignoring the network
         return fit_temperature(nets, classes, row_weights) if sizes.any() else 1.0, np.zeros(count)
     weights *= weights.sum() / (weights @ weights)  # their sum is now Kish's effective sample size
@@ -90,11 +90,11 @@ def fit_platt(
 
     # Platt doubts each of two classes by about one row. More classes share those two rows.
     share = 2 / count
-    to_each = weights * (share / (sizes + 2 * share))[own] / (count - 1)
+    to_each = weights * (share / (sizes + 2 * share))[labels] / (count - 1)
     to_own = weights - count * to_each
     # The loss needs only these sums of the targets. A row's net inputs add up to 0.
-    wanted_net = to_own @ nets[np.arange(len(nets)), own]
-    wanted = np.bincount(own, to_own, count) + to_each.sum()
+    wanted_net = to_own @ nets[np.arange(len(nets)), labels]
+    wanted = np.bincount(labels, to_own, count) + to_each.sum()
 
     # A point is the logarithm of 1 / temperature and then the offsets, scaled to curve alike.
     penalties = np.append(1.0, np.full(count, SHRINKAGE * count))

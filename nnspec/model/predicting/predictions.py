@@ -67,6 +67,7 @@ class Prediction(NamedTuple):
 
     @property
     def is_number(self) -> bool:
+        """Whether it holds plain numbers, rather than labels, dates or times."""
         return self.labels is None and self.style.noun == "number"
 
     def blank(self, rows: Indexes) -> Prediction:

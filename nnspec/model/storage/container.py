@@ -13,6 +13,7 @@ VERSION = 4
 
 
 def pack(model: Mapping[str, Any], tensors: Mapping[str, Array]) -> bytes:
+    """Returns the bytes of a model's file, from its record and its tensors."""
     return seal(KEY, {"model": model, "version": VERSION}, tensors)
 
 
@@ -38,5 +39,6 @@ def unpack(path: Path) -> tuple[int, Any, dict[str, Array]]:
 
 
 def damaged(path: Path, cause: str) -> SpecError:
+    """Returns the error for a model's file that fails a check."""
     advice = "copy the file again, or train again with `--save`"
     return error("damaged-model", f"the model is damaged: {cause}", Span(str(path)), advice)

@@ -35,7 +35,7 @@ from nnspec.model.storage.layer_steps import (
     restore_steps,
     store_steps,
 )
-from nnspec.model.storage.migration import migrated
+from nnspec.model.storage.migration import migrate
 from nnspec.model.typical import TypicalRow
 from nnspec.network import AnyLayer, Head, Layer, Network, PluginLayer
 from nnspec.plan import Calculated, Call, Data
@@ -47,7 +47,8 @@ _OF_THE_DATA = ("derived", "where", "time", "dated_by")
 
 
 def save(model: ModelParts, path: Path) -> None:
-    tensors = _tensors(model)
+    """Writes the model to a file, unless loading it would be refused."""
+    tensors = _model_tensors(model)
     if not all(np.isfinite(tensor).all() for tensor in tensors.values()):
         raise error("not-finite", "the model has weights that are not finite, so it is not saved")
     tensors |= {f"seen.{index}": x.gaps for index, x in enumerate(model.source.seen.sets)}
@@ -63,10 +64,10 @@ def save(model: ModelParts, path: Path) -> None:
         message = f"a saved model's layers may take {MOST_WORK:,} operations for an example"
         raise error("too-large", message, help="use fewer units, layers or committee members")
     check_destination(path)
-    write_file(path, pack(_record(model) | {"layers": layers}, tensors))
+    write_file(path, pack(_model_record(model) | {"layers": layers}, tensors))
 
 
-def _record(model: ModelParts) -> dict[str, Any]:
+def _model_record(model: ModelParts) -> dict[str, Any]:
     source, reader, baselines = model.source, model.source.reader, model.baselines
     return {
         "encoding": store(model.encoding),
@@ -105,7 +106,7 @@ def _record(model: ModelParts) -> dict[str, Any]:
 def _layer_record(
     layer: AnyLayer, index: int, plugins: Mapping[tuple[str, int], Call]
 ) -> tuple[dict[str, Any], dict[str, Array]]:
-    """With any arrays that belong to its steps."""
+    """Returns a layer's record, and any arrays that belong to its steps."""
     sources = [s if isinstance(s, str) else [s.start, s.stop] for s in layer.sources]
     record = {"name": layer.name, "sources": sources}
     if isinstance(layer, PluginLayer):
@@ -128,19 +129,20 @@ def _head_record(head: Head, plugin: Call | None) -> dict[str, Any]:
     return record | {"softmax": True}
 
 
-def _tensors(model: ModelParts) -> dict[str, Array]:
+def _model_tensors(model: ModelParts) -> dict[str, Array]:
     tensors = {"votes": model.committee.votes}
-    for index, own in enumerate(model.network.unpack(model.committee.members).values()):
-        tensors |= {f"layers.{index}.{name}": part.copy() for name, part in own.items()}
+    for index, parameters in enumerate(model.network.unpack(model.committee.members).values()):
+        tensors |= {f"layers.{index}.{name}": part.copy() for name, part in parameters.items()}
     if baselines := model.baselines:
         tensors |= {"baselines.trivial": baselines.trivial, "baselines.linear": baselines.linear}
     return tensors
 
 
 def restore(path: Path, plugins: tuple[str | Path, ...]) -> ModelParts:
+    """Reads and checks a model's file of any version. `plugins` are files that the user named."""
     version, record, tensors = unpack(path)
     try:
-        record = migrated(version, record, tensors)
+        record = migrate(version, record, tensors)
         _check_schema(record)
         json.dumps(
             [
@@ -149,7 +151,7 @@ def restore(path: Path, plugins: tuple[str | Path, ...]) -> ModelParts:
             ],
             ensure_ascii=False,
         ).encode()
-        return _model(record, tensors, plugins)
+        return _restore_model(record, tensors, plugins)
     except SpecError:
         raise
     except UnicodeError:
@@ -179,10 +181,17 @@ def _require(condition: object, cause: str) -> None:
         raise ValueError(cause)
 
 
-def _model(record: Any, tensors: dict[str, Array], files: tuple[str | Path, ...]) -> ModelParts:
-    encoding, seen = restore_encoding(record["encoding"]), _seen_rows(record["seen"], tensors)
+def _restore_model(
+    record: Any, tensors: dict[str, Array], files: tuple[str | Path, ...]
+) -> ModelParts:
+    encoding, seen = (
+        restore_encoding(record["encoding"]),
+        _restore_seen_rows(record["seen"], tensors),
+    )
     _require(is_within_limits(record["layers"]), "its layers' steps are too many or too large")
-    layers = (_layer(each, index, tensors, files) for index, each in enumerate(record["layers"]))
+    layers = (
+        _restore_layer(item, index, tensors, files) for index, item in enumerate(record["layers"])
+    )
     network = Network(encoding.input_size, tuple(layers))
     _check_wiring(network, encoding)
     plain = None if record["baselines"] is None else plain_encoding(encoding)
@@ -190,15 +199,15 @@ def _model(record: Any, tensors: dict[str, Array], files: tuple[str | Path, ...]
     _require(is_affordable(network, len(tensors["votes"])), "its layers' steps take too much work")
     parts = [
         tensors[f"layers.{index}.{part}"].reshape(len(tensors["votes"]), -1)
-        for index, own in enumerate(network.parameters.values())
-        for part in own
+        for index, parameters in enumerate(network.parameters.values())
+        for part in parameters
     ]
     committee = Committee(np.hstack(parts), tensors["votes"].astype(np.float64), record["voting"])
     baselines = None
     if plain:
         fitted = tensors["baselines.trivial"], tensors["baselines.linear"]
         stored = record["baselines"].get("links", {})
-        links = {name: _formula(link) for name, link in stored.items()}
+        links = {name: _restore_formula(link) for name, link in stored.items()}
         baselines = Baselines(plain, *fitted, links)
     plugins = {
         (layer["name"], index): Call(head["name"], head["plugin_arguments"])
@@ -207,24 +216,30 @@ def _model(record: Any, tensors: dict[str, Array], files: tuple[str | Path, ...]
         if "plugin_arguments" in head
     }
     reader = record["reader"] and Call(**record["reader"])
-    styles = {name: restore_value(each, Style) for name, each in record["styles"].items()}
+    styles = {name: restore_value(item, Style) for name, item in record["styles"].items()}
     subheaders, forecast = (
         tuple(record["subheaders"]),
         record["forecast"] and int(record["forecast"]),
     )
     source = Source(
-        reader, _data(record), record["plan"], styles, subheaders, record["weight_column"], forecast
+        reader,
+        _restore_data(record),
+        record["plan"],
+        styles,
+        subheaders,
+        record["weight_column"],
+        forecast,
     )
     absent = int(record["absent_weights"])
     _require(absent <= network.weight_count, "it lacks more weights than it has")
-    source = replace(source, typical=_typical(record, encoding), absent_weights=absent)
+    source = replace(source, typical=_restore_typical(record, encoding), absent_weights=absent)
     source = replace(source, labels={name: (*x,) for name, x in record["labels"].items()})
     source = replace(source, seen=seen, headings=record["headings"])
     registry = load_registry(files) if files else None
     return ModelParts(encoding, network, committee, baselines, source, plugins, registry)
 
 
-def _typical(record: Any, encoding: Encoding) -> TypicalRow:
+def _restore_typical(record: Any, encoding: Encoding) -> TypicalRow:
     cells = {name: Codec().load(cell, Cell) for name, cell in record["typical"].items()}
     dummies = [name for group in record["dummies"] for name in group]
     _require(len(set(dummies)) == len(dummies), "a dummy is in two categories")
@@ -233,7 +248,7 @@ def _typical(record: Any, encoding: Encoding) -> TypicalRow:
     return TypicalRow(cells, tuple(map(tuple, record["dummies"])))
 
 
-def _seen_rows(record: Any, tensors: dict[str, Array]) -> SeenRows:
+def _restore_seen_rows(record: Any, tensors: dict[str, Array]) -> SeenRows:
     """Reads the rows that the model remembers, and takes their arrays out of `tensors`."""
     sets = []
     for index, rows in enumerate(record["sets"]):
@@ -246,7 +261,7 @@ def _seen_rows(record: Any, tensors: dict[str, Array]) -> SeenRows:
     return SeenRows(tuple(sets), record["is_complete"], int(record["spared"]))
 
 
-def _layer(
+def _restore_layer(
     record: Any, index: int, tensors: dict[str, Array], files: tuple[str | Path, ...]
 ) -> AnyLayer:
     name = record["name"]
@@ -254,33 +269,33 @@ def _layer(
     if "steps" in record:
         steps = restore_steps(record["steps"], f"steps.{index}.", tensors)
         return PluginLayer(name, sources, record["plugin"], steps)
-    return Layer(name, sources, tuple(_head(each, files) for each in record["heads"]))
+    return Layer(name, sources, tuple(_restore_head(head, files) for head in record["heads"]))
 
 
-def _head(record: Any, files: tuple[str | Path, ...]) -> Head:
-    function, learned = _function(record, files), tuple(record.get("learned", ()))
+def _restore_head(record: Any, files: tuple[str | Path, ...]) -> Head:
+    function, learned = _restore_function(record, files), tuple(record.get("learned", ()))
     settings = function.settings if isinstance(function, Formula) else {}
     _require(all(f"setting:{x}" in settings for x in learned), "a learned setting has no start")
     return Head(int(record["size"]), record["name"], function, learned)
 
 
-def _function(head: Any, files: tuple[str | Path, ...]) -> Formula | Untraced | None:
+def _restore_function(head: Any, files: tuple[str | Path, ...]) -> Formula | Untraced | None:
     if "softmax" in head:
         return None
     if "plugin_arguments" in head:
-        return _plugin_function(Call(head["name"], head["plugin_arguments"]), files)
-    return _formula(head["formula"])
+        return _trace_plugin(Call(head["name"], head["plugin_arguments"]), files)
+    return _restore_formula(head["formula"])
 
 
-def _formula(stored: Any) -> Formula:
+def _restore_formula(stored: Any) -> Formula:
     formula = Formula.from_json(stored)
     _require(formula.outputs.keys() == {"value"}, "an activation has no value")
     _require(formula.variables <= {"x"}, "an activation reads more than its net input")
     return formula
 
 
-def _plugin_function(call: Call, files: tuple[str | Path, ...]) -> Formula | Untraced:
-    """The name only picks among the plugins that the user has installed or named."""
+def _trace_plugin(call: Call, files: tuple[str | Path, ...]) -> Formula | Untraced:
+    """Traces an activation, which must be among the plugins that the user installed or named."""
     from nnspec.tracing import trace_activation
 
     registry = load_registry(files)
@@ -307,7 +322,7 @@ def _check_wiring(network: Network, encoding: Encoding) -> None:
         _require(layer.name not in earlier, "two layers have one name")
         _require(network.fan_in(layer), "a layer reads nothing")
         if isinstance(layer, PluginLayer):
-            inputs = [each.size for each in layer.steps if isinstance(each, Input)]
+            inputs = [step.size for step in layer.steps if isinstance(step, Input)]
             _require(inputs == [network.fan_in(layer)], "a layer's steps do not fit its sources")
         else:
             count = 2 + sum(len(head.learned) for head in layer.heads)
@@ -321,30 +336,32 @@ def _check_wiring(network: Network, encoding: Encoding) -> None:
 def _check_tensors(tensors: Mapping[str, Array], network: Network, plain: Encoding | None) -> None:
     members = tensors["votes"].size if "votes" in tensors else 0
     shapes: dict[str, tuple[int, ...]] = {"votes": (members,)}
-    for index, own in enumerate(network.parameters.values()):
-        shapes |= {f"layers.{index}.{name}": (members, *x.shape) for name, x in own.items()}
+    for index, parameters in enumerate(network.parameters.values()):
+        shapes |= {f"layers.{index}.{name}": (members, *x.shape) for name, x in parameters.items()}
     if plain:
         width = target_slices(plain.targets)[-1].stop
         shapes |= {"baselines.trivial": (width,), "baselines.linear": (plain.input_size + 1, width)}
     _require(
         {k: v.shape for k, v in tensors.items()} == shapes, "its tensors do not fit its layers"
     )
-    are_floats = all(each.dtype in (np.float32, np.float64) for each in tensors.values())
+    are_floats = all(tensor.dtype in (np.float32, np.float64) for tensor in tensors.values())
     _require(are_floats, "a tensor is not of single or double precision")
-    _require(all(np.isfinite(each).all() for each in tensors.values()), "a weight is not finite")
+    _require(
+        all(np.isfinite(tensor).all() for tensor in tensors.values()), "a weight is not finite"
+    )
     votes = tensors["votes"]
     _require(votes.any() and ((votes >= 0) & (votes <= 1)).all(), "its votes are not from 0 to 1")
 
 
-def _data(record: Any) -> Data:
+def _restore_data(record: Any) -> Data:
     data: Data = Codec().load({key: record[key] for key in _OF_THE_DATA}, Data)
     lineage, made = Lineage(data.derived), set[str]()
-    for each in data.derived:
-        is_ready = all(name in made or name not in lineage.by_name for name in each.sources)
-        _require(is_ready and each.name not in made, "its derived columns are out of order")
-        made.add(each.name)
-        if isinstance(each, Calculated):
-            formula, count = Formula.from_json(each.formula), len(each.operands)
+    for column in data.derived:
+        is_ready = all(name in made or name not in lineage.by_name for name in column.sources)
+        _require(is_ready and column.name not in made, "its derived columns are out of order")
+        made.add(column.name)
+        if isinstance(column, Calculated):
+            formula, count = Formula.from_json(column.formula), len(column.operands)
             known = {f"{stem}{number}" for stem in ("x", "gap") for number in range(count)}
             outputs = formula.outputs.keys() ^ {"value", "gap"}
             is_sound = outputs in (set(), {"offset", "no_offset"}) and not formula.settings

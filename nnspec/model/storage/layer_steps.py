@@ -23,19 +23,19 @@ MOST_WORK = 200_000_000  # element-wise steps for one example, in those layers o
 
 
 def store_steps(steps: Sequence[Operation], prefix: str) -> tuple[list[Any], dict[str, Array]]:
-    """A record of each step, and the arrays of those that have one, named `prefix` and a number."""
-    weights = [each for each in steps if isinstance(each, op.Weights)]
-    weights.sort(key=lambda each: each.parameter.start)
-    numbers = {each: n for n, each in enumerate(dict.fromkeys([*weights, *steps]))}
+    """Returns a record of each step, and their arrays, each named `prefix` and a number."""
+    weights = [step for step in steps if isinstance(step, op.Weights)]
+    weights.sort(key=lambda step: step.parameter.start)
+    numbers = {step: n for n, step in enumerate(dict.fromkeys([*weights, *steps]))}
     records, arrays = [], {}
-    for each, number in numbers.items():
-        sources = [numbers[source] for source in each.sources]
-        kind = type(each).__name__.lower()
-        records.append({"type": kind, "size": each.size, "sources": sources, **_details(each)})
-        if isinstance(each, op.Constant):
-            arrays[f"{prefix}{number}"] = each.values
-        elif isinstance(each, op.Take):
-            arrays[f"{prefix}{number}"] = each.runs[0].astype(np.int32)
+    for step, number in numbers.items():
+        sources = [numbers[source] for source in step.sources]
+        kind = type(step).__name__.lower()
+        records.append({"type": kind, "size": step.size, "sources": sources, **_details(step)})
+        if isinstance(step, op.Constant):
+            arrays[f"{prefix}{number}"] = step.values
+        elif isinstance(step, op.Take):
+            arrays[f"{prefix}{number}"] = step.runs[0].astype(np.int32)
     return records, arrays
 
 
@@ -58,20 +58,20 @@ def _details(step: Operation) -> dict[str, Any]:
 
 
 def is_within_limits(layers: Iterable[Any]) -> bool:
-    """Whether the steps in these records of layers are few and small enough to restore."""
+    """Tells whether the steps in these records of layers are few and small enough to restore."""
     steps = [layer.get("steps", ()) for layer in layers]
-    values = [sum(x["size"] for x in own if x["type"] != "weights") for own in steps]
+    values = [sum(x["size"] for x in step if x["type"] != "weights") for step in steps]
     is_short = max(map(len, steps)) <= MOST_STEPS
     return is_short and max(values) <= MOST_VALUES and sum(values) <= MOST_MODEL_VALUES
 
 
 def is_affordable(network: Network, members: int) -> bool:
-    """Whether the plugin layers' work for one example is within the limit.
+    """Tells whether the plugin layers' work for one example is within the limit.
 
     A few bytes can ask for a large product or a long formula, and each member repeats them.
     """
-    layers = (each for each in network.layers if isinstance(each, PluginLayer))
-    work = sum(Graph({"output": each.steps[-1]}).work - network.count(each) for each in layers)
+    layers = (layer for layer in network.layers if isinstance(layer, PluginLayer))
+    work = sum(Graph({"output": layer.steps[-1]}).work - network.count(layer) for layer in layers)
     return members * work <= MOST_WORK
 
 
@@ -91,26 +91,26 @@ def restore_steps(
         has_array = record["type"] in ("constant", "take")
         array = tensors.pop(f"{prefix}{number}", None) if has_array else None
         if record["type"] == "weights":
-            step = None if sources else _weights(record, parameters)
+            step = None if sources else _restore_weights(record, parameters)
         else:
-            step = _step(record, sources, array)
+            step = _restore_step(record, sources, array)
         if step is None or step.size != record["size"]:
             raise ValueError(f"a layer's `{record['type']}` step is malformed")
         steps.append(step)
     return tuple(op.walk(steps[-1:]))
 
 
-def _weights(record: Mapping[str, Any], earlier: dict[str, Parameter]) -> Operation | None:
+def _restore_weights(record: Mapping[str, Any], earlier: dict[str, Parameter]) -> Operation | None:
     if not record.keys() >= {"name", "shape"} or record["name"] in earlier:
         return None
-    name, start = record["name"], max((each.stop for each in earlier.values()), default=0)
-    earlier[name] = own = Parameter(name, tuple(map(int, record["shape"])), start)
-    is_sound = own.stop <= MOST_PARAMETERS
-    return op.Weights(name, math.prod(own.shape), parameter=own) if is_sound else None
+    name, start = record["name"], max((other.stop for other in earlier.values()), default=0)
+    earlier[name] = parameter = Parameter(name, tuple(map(int, record["shape"])), start)
+    is_sound = parameter.stop <= MOST_PARAMETERS
+    return op.Weights(name, math.prod(parameter.shape), parameter=parameter) if is_sound else None
 
 
-def _step(record: Any, sources: list[Operation], array: Array | None) -> Operation | None:
-    """None unless the record fits its sources. The caller compares its size with the result's."""
+def _restore_step(record: Any, sources: list[Operation], array: Array | None) -> Operation | None:
+    """Returns the step of a record, or None unless that fits its sources."""
     size = int(record["size"])
     match record, sources:
         case {"type": "input"}, []:
@@ -120,11 +120,11 @@ def _step(record: Any, sources: list[Operation], array: Array | None) -> Operati
         case {"type": "slice", "start": start}, [source] if start + size <= source.size:
             return builder.part(source, range(int(start), int(start) + size))
         case {"type": "take", "rise": rise}, [source] if array is not None:
-            return _take(source, size, array, int(rise))
+            return _restore_take(source, size, array, int(rise))
         case {"type": "join"}, [_, *_]:
             return builder.join("step", sources)
         case {"type": "map", "formula": stored}, _ if all(x.size in (1, size) for x in sources):
-            return _map(Formula.from_json(stored), sources, size)
+            return _restore_map(Formula.from_json(stored), sources, size)
         case {"type": "reduce", "reduction": reduction, "stride": stride}, [source]:
             if source.size > size and source.size % size == size % stride == 0:
                 return op.Reduce("step", size, (source,), reduction=reduction, stride=int(stride))
@@ -136,7 +136,7 @@ def _step(record: Any, sources: list[Operation], array: Array | None) -> Operati
     return None
 
 
-def _take(source: Operation, size: int, firsts: Array, rise: int) -> Operation | None:
+def _restore_take(source: Operation, size: int, firsts: Array, rise: int) -> Operation | None:
     if firsts.dtype != np.int32 or firsts.ndim != 1 or not 0 < len(firsts) <= size:
         return None
     places = firsts[:, None].astype(np.intp) + rise * np.arange(size // len(firsts))
@@ -144,7 +144,7 @@ def _take(source: Operation, size: int, firsts: Array, rise: int) -> Operation |
     return builder.take(source, places.ravel()) if is_inside else None
 
 
-def _map(formula: Formula, sources: list[Operation], size: int) -> Operation | None:
+def _restore_map(formula: Formula, sources: list[Operation], size: int) -> Operation | None:
     operands = {f"x{n}": source for n, source in enumerate(sources)}
     is_plain = formula.outputs.keys() == {"value"} and not formula.settings
     if not is_plain or formula.outputs["value"].is_boolean or formula.variables != operands.keys():

@@ -10,8 +10,8 @@ from nnspec.plan_json import with_open_times
 Tensors = Mapping[str, Array]
 
 
-def migrated(version: int, record: Any, tensors: Tensors) -> Any:
-    """Raises ValueError for a record that its version could not have written."""
+def migrate(version: int, record: Any, tensors: Tensors) -> Any:
+    """Returns the record in today's format, or raises ValueError if it fits no version."""
     try:
         for step in _STEPS[int(version) - 1 :]:
             record = step(record, tensors)
@@ -28,26 +28,26 @@ def _from_version_1(record: Any, _: Tensors) -> Any:
         for form in encoding["forms"]
         if form["type"] in ("gap", "lookup") or form.get("missing_unit")
     }
-    for each in encoding["fields"]:
-        each |= {"style": each["style"] | unknown, "has_gaps": each["name"] in with_gaps}
-    for each in encoding["targets"]:
-        each |= {"style": each["style"] | unknown, "string_labels": False}
+    for column in encoding["fields"]:
+        column |= {"style": column["style"] | unknown, "has_gaps": column["name"] in with_gaps}
+    for column in encoding["targets"]:
+        column |= {"style": column["style"] | unknown, "string_labels": False}
     return record | {"styles": {}, "subheaders": [], "weight_column": None}
 
 
 def _from_version_2(record: Any, tensors: Tensors) -> Any:
     """Adds no rule, interval or time. The trivial baseline knows the rarer class."""
-    for each in record["encoding"]["fields"]:
-        each |= {"commonest": None, "floor": None}
+    for column in record["encoding"]["fields"]:
+        column |= {"commonest": None, "floor": None}
     if record["baselines"]:
         del record["baselines"]["in_time_order"]  # the made columns show it
     trivial, start = tensors.get("baselines.trivial"), 0
-    for each in record["encoding"]["targets"]:
-        each |= {"rarer": 1, "is_lopsided": False, "decision": None, "interval": None}
-        if len(each["classes"]) == 2 and trivial is not None:
+    for column in record["encoding"]["targets"]:
+        column |= {"rarer": 1, "is_lopsided": False, "decision": None, "interval": None}
+        if len(column["classes"]) == 2 and trivial is not None:
             shares = [float(trivial[start]), float(trivial[start + 1])]
-            each |= {"rarer": rarer_class(shares), "is_lopsided": min(shares) < RARE_SHARE}
-        start += len(each["classes"]) or 1
+            column |= {"rarer": rarer_class(shares), "is_lopsided": min(shares) < RARE_SHARE}
+        start += len(column["classes"]) or 1
     return record | dict.fromkeys(("where", "time", "dated_by", "forecast"))
 
 
