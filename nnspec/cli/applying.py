@@ -64,7 +64,7 @@ class ModelOnFile:
 
     def advised(self, diagnostic: Diagnostic) -> Diagnostic:
         """Words advice on the reader's options for the command line."""
-        from nnspec.dataset.advice import with_lines
+        from nnspec.dataset.reading import with_lines
 
         def option(name: str, value: Any) -> str:
             text = value if isinstance(value, str) else json.dumps(value, ensure_ascii=False)

@@ -5,7 +5,7 @@ from __future__ import annotations
 import os
 import sys
 import tempfile
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from contextlib import ExitStack, nullcontext, suppress
 from dataclasses import replace
 from functools import cached_property
@@ -61,6 +61,7 @@ def command(
     SPEC is a file, or the name of a bundled example such as xor.nn.
     """
     from nnspec.api import compile_file
+    from nnspec.report.html import write_figures, write_report
 
     program = compile_file(spec, plugins=plugins, data_dir=data_dir, seed=seed, from_model=model)
     teller = _Teller()
@@ -83,8 +84,8 @@ def command(
         if is_saved:
             say(f"saved the model as {place}", stderr=True)
         try:
-            faults += _write_report(result, report)
-            faults += _write_figures(result, figures)
+            faults += _write("report", write_report, result, report)
+            faults += _write("figures", write_figures, result, figures)
         finally:
             teller.tell(faults)
             if as_json:  # last, so that it holds the faults
@@ -205,28 +206,15 @@ def _save(result: Result, path: Path | None) -> tuple[Diagnostic, ...]:
     return ()
 
 
-def _write_report(result: Result, path: Path | None) -> tuple[Diagnostic, ...]:
-    """Writes the report, and gives what went wrong."""
-    if path:
-        from nnspec.report.html import write_report
-
-        try:
-            write_report(result, path)
-        except SpecError as fault:
-            return fault.diagnostics
-        say(f"wrote the report to {path}", stderr=True)
-    return ()
-
-
-def _write_figures(result: Result, folder: Path | None) -> tuple[Diagnostic, ...]:
-    """Writes the figures, and gives what went wrong or else any notes."""
-    if not folder:
+def _write(
+    noun: str, write: Callable[[Result, Path], Any], result: Result, path: Path | None
+) -> tuple[Diagnostic, ...]:
+    """Writes the report or the figures if they have a path, and gives any faults or notes."""
+    if not path:
         return ()
-    from nnspec.report.html import write_figures
-
     try:
-        notes = write_figures(result, folder)
+        notes = write(result, path) or ()
     except SpecError as fault:
         return fault.diagnostics
-    say(f"wrote the figures to {folder}", stderr=True)
+    say(f"wrote the {noun} to {path}", stderr=True)
     return tuple(notes)

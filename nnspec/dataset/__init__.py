@@ -1,7 +1,6 @@
 """From a plan's files to its rows: reading, derived columns, checks, partitions and fitting."""
 
 from nnspec.arrays import Partition
-from nnspec.dataset.advice import with_data_line
 from nnspec.dataset.checks import (
     check_column,
     check_held_out,
@@ -34,6 +33,7 @@ from nnspec.dataset.reading import (
     read_chunks,
     reader_call,
     takes_path,
+    with_data_line,
 )
 from nnspec.dataset.repeats import inputs_recur, repeats_are_natural
 from nnspec.dataset.synthetic import Material, augmenter, importance

@@ -12,7 +12,6 @@ from nnspec.diagnostics import Diagnostic
 from nnspec.formula import Formula
 from nnspec.plan import Calculated, Derived, MadeColumn, Operand
 from nnspec.table import MISSING, Column, NumberColumn, Places, Table
-from nnspec.table.numerals import fingerprint
 from nnspec.wording import brief, joined
 
 DEEPEST_DERIVATION = 100
@@ -189,8 +188,7 @@ def operand_values(operand: Operand, column: Column) -> Floats:
         offsets = column.offsets()
         return np.full(len(column), np.nan) if offsets is None else offsets
     if operand.part == "digits":
-        text = column.as_text()
-        return np.array(list(map(fingerprint, text.vocabulary.spellings)))[text.cells]
+        return column.fingerprints()
     if operand.label is None:
         return column.numbers()
     codes = column.lookup([operand.label])

@@ -1,13 +1,14 @@
 """Choosing a file's reader, and running it."""
 
 import zlib
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager, suppress
+from dataclasses import replace
 from pathlib import Path
 from typing import Any, Protocol
 from zipfile import BadZipFile
 
-from nnspec.diagnostics import Span, SpecError, error, nearest
+from nnspec.diagnostics import Advice, Diagnostic, ReaderOption, Span, SpecError, error, nearest
 from nnspec.files import files_in
 from nnspec.plan import Call
 from nnspec.protocols import ReaderTraits
@@ -15,6 +16,7 @@ from nnspec.registry import BUILT_IN, Plugin, Registry
 from nnspec.table import Table, table_from
 from nnspec.table.formats import check_format
 from nnspec.table.text import unpacked_name
+from nnspec.wording import as_string, spelt
 
 CHUNK_ROWS = 8192
 _OF_ONE_FILE = {"path", "labels", "skip", "subheaders"}
@@ -182,3 +184,43 @@ def _chunks(call: Call, registry: Registry, folder: Path, rows: int) -> Iterator
     stream = ReaderTraits.of(reader).chunks
     with _reading(_origin(call, registry, folder)):
         yield from stream(rows) if stream else table_from(reader.read()).chunks(rows)
+
+
+def data_line(call: Call, registry: Registry) -> str:
+    """The shortest `data` statement for the call."""
+    plugin = registry.find("reader", call.name)
+    defaults = plugin.defaults if plugin else {}
+    options = [
+        f"{name} = {spelt(value, quoted=True)}"
+        for name, value in call.arguments.items()
+        if name != "path" and value != defaults.get(name)
+    ]
+    arguments = ", ".join([as_string(path), *options] if (path := path_of(call)) else options)
+    return f"data {call.name}({arguments})" if arguments else f"data {call.name}"
+
+
+def with_data_line(diagnostic: Diagnostic, call: Call, registry: Registry) -> Diagnostic:
+    """Words the help as a `data` line for `call`, whose options the spec's other files reuse."""
+
+    def line(name: str, value: Any) -> str:
+        return f"write `{data_line(Call(call.name, {**call.arguments, name: value}), registry)}`"
+
+    advice = with_lines(diagnostic, call.arguments, line).help
+    advice = "; ".join(filter(None, [advice, diagnostic.spec_help]))
+    return replace(diagnostic, help=advice or None, spec_help=None)
+
+
+def with_lines(
+    diagnostic: Diagnostic, stated: Mapping[str, Any], line: Callable[[str, Any], str]
+) -> Diagnostic:
+    """Words each option of the help with `line`. A list keeps what is `stated` already."""
+
+    def worded(option: ReaderOption) -> str:
+        if isinstance(option.value, list):
+            return line(option.name, [*(stated.get(option.name) or ()), *option.value])
+        return line(option.name, option.value)
+
+    if not isinstance(diagnostic.help, Advice):
+        return diagnostic
+    parts = (part if isinstance(part, str) else worded(part) for part in diagnostic.help.parts)
+    return replace(diagnostic, help="".join(parts))

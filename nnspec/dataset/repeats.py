@@ -4,11 +4,11 @@ from collections.abc import Iterable
 
 import numpy as np
 
-from nnspec.arrays import Floats, Indexes
+from nnspec.arrays import Array, Floats, Indexes
 from nnspec.table import Column, Table
 from nnspec.table.zones import to_utc
 
-_MIXER = np.uint64(0x9E3779B97F4A7C15)  # odd, so that multiplying by it loses nothing
+MIXER = np.uint64(0x9E3779B97F4A7C15)  # odd, so that multiplying by it loses nothing
 _FEW_LEVELS = 20
 _FEW_COLUMNS = 4
 _OFTEN = 0.1
@@ -22,6 +22,13 @@ def comparable(column: Column) -> Floats:
     return np.where(indexes < 0, np.nan, indexes)
 
 
+def mix_into(hashes: Array, keys: Array) -> None:
+    """Changes each row's hash by one more of its cells. Saved models depend on these very bits."""
+    hashes ^= keys
+    hashes *= MIXER
+    hashes ^= hashes >> np.uint64(32)
+
+
 def first_occurrences(table: Table) -> Indexes:
     """For each row, the first row that equals it, going by a 64-bit hash."""
     hashes, values = np.zeros(len(table), np.uint64), np.zeros(len(table))
@@ -29,9 +36,7 @@ def first_occurrences(table: Table) -> Indexes:
     for count, column in enumerate(table.columns, 1):
         np.add(comparable(column), 0.0, out=values)  # which makes 0.0 of -0.0
         values[np.isnan(values)] = np.nan  # NaN has many bit patterns
-        hashes ^= bits
-        hashes *= _MIXER
-        hashes ^= np.right_shift(hashes, np.uint64(32), out=bits)
+        mix_into(hashes, bits)
         # Usually all rows differ, which is much quicker to find, and a few columns often show it.
         if count in (_FEW_COLUMNS, len(table.columns)):
             bits[:] = hashes

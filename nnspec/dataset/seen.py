@@ -14,13 +14,11 @@ from itertools import chain
 import numpy as np
 
 from nnspec.arrays import Array, Indexes
-from nnspec.dataset.repeats import repeats_are_natural
+from nnspec.dataset.repeats import MIXER, mix_into, repeats_are_natural
 from nnspec.table import Column, Table, TextColumn
-from nnspec.table.numerals import fingerprint
 
 SPARE_BITS = 13  # beyond those that number the rows: one new row in 2**13 is a false match
 LONG_GAP = 2**16 - 1  # stands for that much of a longer gap
-_MIXER = np.uint64(0x9E3779B97F4A7C15)
 _DROPPED_BITS = 5  # of a single-precision number, which another format may round otherwise
 _SECONDS_IN_A_DAY = 86_400
 _TOLD_APART = 0.95  # the share of distinct rows that must differ in their inputs
@@ -58,12 +56,10 @@ class RowKey:
 
         Saved models depend on these very bits, so they must never change.
         """
-        hashes = np.full(len(table), _MIXER)
+        hashes = np.full(len(table), MIXER)
         for keys in self._keys(table):
-            hashes ^= keys
-            hashes *= _MIXER
-            hashes ^= hashes >> np.uint64(32)
-        return hashes * _MIXER
+            mix_into(hashes, keys)
+        return hashes * MIXER
 
     def _keys(self, table: Table) -> Iterator[Array]:
         exact = len(self.columns) - len(self.steps)
@@ -74,9 +70,7 @@ class RowKey:
             column = table[self.columns[0]]
             yield _whole_keys(column.loose_numbers().astype(np.float64))
             if column.has_long_numbers:
-                text = column.as_text()
-                digits = np.array(list(map(fingerprint, text.vocabulary.spellings)))
-                yield _whole_keys(digits[text.cells])
+                yield _whole_keys(column.fingerprints())
 
 
 @dataclass(frozen=True, eq=False)

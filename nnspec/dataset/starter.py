@@ -7,7 +7,6 @@ from pathlib import Path
 
 import numpy as np
 
-from nnspec.dataset.advice import data_line, with_data_line
 from nnspec.dataset.checks import exact_sums, grouping_line, ignore_line
 from nnspec.dataset.coded_columns import (
     CodedColumn,
@@ -19,7 +18,7 @@ from nnspec.dataset.coded_columns import (
 from nnspec.dataset.derived import Lineage
 from nnspec.dataset.fitting import target_kind
 from nnspec.dataset.leaks import distinct_share, objection, objections
-from nnspec.dataset.reading import read, reader_call
+from nnspec.dataset.reading import data_line, read, reader_call, with_data_line
 from nnspec.dataset.time_advice import time_lines
 from nnspec.diagnostics import Advice, ReaderOption, SpecError, error
 from nnspec.plan import Call

@@ -2,7 +2,7 @@
 
 from collections import Counter
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field
 
 import numpy as np
 
@@ -16,6 +16,13 @@ from nnspec.table.numerals import spell
 from nnspec.wording import counted, listed
 
 _EXAMPLES = 3
+# Each kind's code in the order of the notes, and what is said of the columns that get no note.
+_KINDS = {
+    "unknown-ahead": "missing in rows to forecast",
+    "unseen-gap": "missing, where training had few or none",
+    "unseen-category": "that training never saw",
+    "far-value": "far outside their training ranges",
+}
 _STAND_INS = "a number was given the training median, and a category a neutral code"
 
 
@@ -24,10 +31,7 @@ class Surprises:
     """`add` each chunk of rows, and then ask for the notes."""
 
     encoding: Encoding
-    unseen: Counter[str] = field(default_factory=Counter)
-    far: Counter[str] = field(default_factory=Counter)
-    gaps: Counter[str] = field(default_factory=Counter)
-    unknown: Counter[str] = field(default_factory=Counter)  # gaps in rows to forecast
+    counts: Counter[tuple[str, str]] = field(default_factory=Counter)  # by kind and column
     codes: dict[str, float] = field(default_factory=dict)  # far values that seem to mean a gap
     examples: dict[str, list[str]] = field(default_factory=dict)
     firsts: dict[str, Diagnostic] = field(default_factory=dict)  # of each kind that has a line
@@ -73,90 +77,58 @@ class Surprises:
             self.report(Diagnostic("new-offsets", message, span, advice, "note"))
 
     def _stray(self, known: Field, far: Array) -> None:
-        self.far[known.name] += len(far)
+        self.counts["far-value", known.name] += len(far)
         for end in (far.max(), far.min()) if len(far) and known.style.noun == "number" else ():
             if is_customary(float(end)):
                 self.codes[known.name] = float(end)
 
     def _miss(self, known: Field, missing: Array, are_forecast: bool) -> None:
         if are_forecast or not known.expects_gaps:
-            counts = self.unknown if are_forecast else self.gaps
-            counts[known.name] += int(np.count_nonzero(missing))
+            kind = "unknown-ahead" if are_forecast else "unseen-gap"
+            self.counts[kind, known.name] += int(np.count_nonzero(missing))
 
     def _meet(self, name: str, labels: list[str]) -> None:
-        self.unseen[name] += len(labels)
+        self.counts["unseen-category", name] += len(labels)
         self.examples[name] = [*dict.fromkeys(self.examples.get(name, []) + labels)][:_EXAMPLES]
 
     def notes(self) -> list[Diagnostic]:
-        fields = {known.name: known for known in self.encoding.fields}
-        unseen = [
-            Diagnostic(
-                "unseen-category",
-                f"`{name}` has {counted(count, 'value')} that training never saw, "
-                f"such as {listed(self.examples[name])}",
-                help="they were given a neutral code"
-                if name in fields
-                else "they equal no label in the spec",
-                severity="warning",
-            )
-            for name, count in (+self.unseen).items()
-        ]
-        far = [_far(fields[x], count, self.codes.get(x)) for x, count in (+self.far).items()]
-        gaps = [
-            Diagnostic(
-                "unseen-gap",
-                f"`{name}` has {counted(count, 'missing value')}, "
-                f"and training had {'few' if fields[name].gap_share else 'none'}",
-                help=_STAND_INS,
-                severity="warning",
-            )
-            for name, count in (+self.gaps).items()
-        ]
-        unknown = [
-            Diagnostic(
-                "unknown-ahead",
-                f"`{name}` is missing in {counted(count, 'row')} to forecast",
-                help=f"fill it in if it is known ahead; {_STAND_INS}",
-                severity="warning",
-            )
-            for name, count in (+self.unknown).items()
-        ]
-        return [
-            *self.firsts.values(),
-            *_abridged(unknown, +self.unknown, "missing in rows to forecast"),
-            *_abridged(gaps, +self.gaps, "missing, where training had few or none"),
-            *_abridged(unseen, +self.unseen, "that training never saw"),
-            *_abridged(far, +self.far, "far outside their training ranges"),
-        ]
+        """Gives, for each kind, a warning on each of the first few columns and one on the rest."""
+        notes = list(self.firsts.values())
+        for kind, phrase in _KINDS.items():
+            counts = [(name, n) for (code, name), n in self.counts.items() if n and code == kind]
+            texts = [self._describe(kind, *pair) for pair in counts[: _EXAMPLES + 1]]
+            if len(rest := [count for _, count in counts[_EXAMPLES:]]) > 1:
+                message = f"{len(rest):,} more columns have {sum(rest):,} values {phrase}"
+                texts[-1] = message, texts[-1][1]
+            notes += (Diagnostic(kind, text, None, advice, "warning") for text, advice in texts)
+        return notes
 
-
-def _far(known: Field, count: int, code: float | None) -> Diagnostic:
-    values = counted(count, "value")
-    message = f"`{known.name}` has {values} far outside its training range, {_range(known)}"
-    advice = "" if known.style.is_date else "check the column's units; "
-    advice += "such predictions are extrapolations"
-    if code is not None:
-        message += f", and {spell(code)} looks like a code for a missing value"
+    def _describe(self, kind: str, name: str, count: int) -> tuple[str, str]:
+        """Gives the message and the advice on one column."""
+        known = next((field for field in self.encoding.fields if field.name == name), None)
+        values = f"`{name}` has {counted(count, 'value')}"
+        if kind == "unseen-category" or known is None:
+            advice = "were given a neutral code" if known else "equal no label in the spec"
+            examples = listed(self.examples[name])
+            return f"{values} that training never saw, such as {examples}", f"they {advice}"
+        if kind == "unknown-ahead":
+            message = f"`{name}` is missing in {counted(count, 'row')} to forecast"
+            return message, f"fill it in if it is known ahead; {_STAND_INS}"
+        if kind == "unseen-gap":
+            had = f"training had {'few' if known.gap_share else 'none'}"
+            return f"`{name}` has {counted(count, 'missing value')}, and {had}", _STAND_INS
+        spelt = "{:g}".format if known.style.noun == "number" else known.style.spell
+        extent = f"{spelt(known.low)} to {spelt(known.high)}"
+        message = f"{values} far outside its training range, {extent}"
+        if (code := self.codes.get(name)) is None:
+            units = "" if known.style.is_date else "check the column's units; "
+            return message, f"{units}such predictions are extrapolations"
         option = ReaderOption("missing", [spell(code)])
-        advice = Advice("it was taken as a number; if it is a gap, ", option)
-    return Diagnostic("far-value", message, help=advice, severity="warning")
+        message += f", and {spell(code)} looks like a code for a missing value"
+        return message, Advice("it was taken as a number; if it is a gap, ", option)
 
 
 def _too_low(column: Column, known: Field, row: int) -> Diagnostic:
     message = f"`{known.name}` cannot be encoded where it is {known.floor:g} or less"
     advice = f"it was taken as the least training value, {known.low:g}"
     return Diagnostic("not-computable", message, column.span(row), advice, "warning")
-
-
-def _abridged(notes: list[Diagnostic], counts: Counter[str], what: str) -> list[Diagnostic]:
-    """A note for each of the first few columns, and one for all the rest."""
-    if len(notes) <= _EXAMPLES + 1:
-        return notes
-    rest = list(counts.values())[_EXAMPLES:]
-    message = f"{len(rest):,} more columns have {sum(rest):,} values {what}"
-    return [*notes[:_EXAMPLES], replace(notes[_EXAMPLES], message=message)]
-
-
-def _range(known: Field) -> str:
-    spelt = "{:g}".format if known.style.noun == "number" else known.style.spell
-    return f"{spelt(known.low)} to {spelt(known.high)}"

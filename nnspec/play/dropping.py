@@ -6,8 +6,7 @@ from dataclasses import dataclass, field, fields
 from pathlib import PureWindowsPath
 
 from nnspec.compiler import Memo, read_source
-from nnspec.dataset.advice import data_line
-from nnspec.dataset.reading import reader_call
+from nnspec.dataset.reading import data_line, reader_call
 from nnspec.dataset.starter import starter_for
 from nnspec.diagnostics import Diagnostic, SpecError, error
 from nnspec.language.editing import SpecEditor

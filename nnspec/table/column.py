@@ -4,10 +4,11 @@ from __future__ import annotations
 
 import re
 from abc import ABC, abstractmethod
+from collections import defaultdict
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property, partial
-from itertools import compress
+from itertools import compress, count
 from typing import Any, Literal, Self, cast
 
 import numpy as np
@@ -20,6 +21,7 @@ from nnspec.table.numerals import (
     ABSENT,
     EXACT,
     Mark,
+    fingerprint,
     is_measure,
     is_narrow,
     is_number,
@@ -79,7 +81,7 @@ class Labels:
 
     @property
     def present(self) -> tuple[str, ...]:
-        return tuple(name for name, count in zip(self.names, self.counts, strict=True) if count)
+        return tuple(compress(self.names, self.counts))
 
 
 @dataclass(frozen=True, eq=False)
@@ -219,6 +221,11 @@ class Column(ABC):
         """Each cell as it was spelt."""
         text = self.as_text()
         return list(map(text.vocabulary.spellings.__getitem__, text.cells.tolist()))
+
+    def fingerprints(self) -> Floats:
+        """Gives a number for each cell that differs between whole numbers which share a double."""
+        text = self.as_text()
+        return np.array(list(map(fingerprint, text.vocabulary.spellings))).take(text.cells)
 
     def labels(self) -> Labels:
         return self.as_text().sorted_labels
@@ -371,11 +378,8 @@ class NumeralColumn(NumberColumn):
 
     def stating(self, style: Style) -> Column:
         agrees = None in (self.mark, style.decimal) or self.mark == style.decimal
-        return (
-            self
-            if self.is_date or (agrees and not style.is_date)
-            else self.as_text().stating(style)
-        )
+        is_settled = self.is_date or (agrees and not style.is_date)
+        return self if is_settled else self.as_text().stating(style)
 
     def among_decimal_commas(self) -> Column:
         return self if self.mark else replace(self, decimal=",")
@@ -414,9 +418,8 @@ class TextColumn(Column):
     @cached_property
     def has_long_numbers(self) -> bool:
         words = self.vocabulary
-        return reaches_exact(words.reading.values) and not _ROUNDED.search(
-            " ".join(words.spellings)
-        )
+        is_long = reaches_exact(words.reading.values)
+        return is_long and not _ROUNDED.search(" ".join(words.spellings))
 
     @cached_property
     def holds_truths(self) -> bool:
@@ -627,9 +630,8 @@ def _spell_stamp(days: float, offset: float) -> str:
 
 def code_cells(cells: Iterable[str]) -> tuple[Indexes, list[str]]:
     """Each cell's index among the distinct cells, and those in order of appearance."""
-    seen: dict[str, int] = {}
-    codes = [seen.setdefault(cell, len(seen)) for cell in cells]
-    return np.array(codes, np.int32), list(seen)
+    codes: dict[str, int] = defaultdict(count().__next__)
+    return np.fromiter(map(codes.__getitem__, cells), np.int32), list(codes)
 
 
 def strings_of(column: Column, lengths: Sequence[int] | Indexes | None = None) -> list[str]:

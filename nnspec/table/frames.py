@@ -1,7 +1,6 @@
 """Tables from Python objects: pandas, polars and Arrow frames, arrays, and dictionaries."""
 
 import json
-import math
 from collections.abc import Iterable, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import replace
@@ -311,13 +310,19 @@ def _local_clock(values: Any) -> Any:
     return _from_arrow(compute.local_timestamp(values if _is_arrow(values) else pa.array(values)))
 
 
-def _period_starts(values: Any, array: Any, field: Any) -> Any:
-    """The first moments of pandas' periods, as objects or as Arrow stores them; else None."""
+def period_frequency(values: Any, field: Any) -> str | None:
+    """Gives the frequency of pandas' periods. Arrow knows their type once pandas is loaded."""
     metadata = getattr(field, "metadata", None) or {}
     if metadata.get(b"ARROW:extension:name") == b"pandas.period":
-        return period_starts(1.0 * array, json.loads(metadata[b"ARROW:extension:metadata"])["freq"])
-    if _is_arrow(values) and getattr(values.type, "extension_name", "") == "pandas.period":
-        return period_starts(1.0 * array, values.type.freq)
+        return str(json.loads(metadata[b"ARROW:extension:metadata"])["freq"])
+    is_period = _is_arrow(values) and getattr(values.type, "extension_name", "") == "pandas.period"
+    return str(values.type.freq) if is_period else None
+
+
+def _period_starts(values: Any, array: Any, field: Any) -> Any:
+    """The first moments of pandas' periods, as objects or as Arrow stores them; else None."""
+    if frequency := period_frequency(values, field):
+        return period_starts(1.0 * array, frequency)
     cells = (x for x in (array if array.dtype.kind == "O" else ()) if spell_cell(x))
     first: Any = next(cells, None)
     if type(first).__name__ != "Period":
@@ -355,11 +360,8 @@ def _as_numbers(objects: Any) -> Any:
     """Objects that are all numbers or gaps, as doubles, so that no spelling comes into it."""
     cells = objects.tolist()
     kinds = {kind for kind in set(map(type, cells)) if kind.__name__ not in _NOTHING}
-    if (
-        not kinds
-        or kinds & {bool, np.timedelta64}
-        or not all(issubclass(k, _NUMBERS) for k in kinds)
-    ):
+    are_numbers = all(issubclass(kind, _NUMBERS) for kind in kinds)
+    if not (kinds and are_numbers) or kinds & {bool, np.timedelta64}:
         return objects
     if any(_is_long(cell) for cell in cells if type(cell) in kinds):
         return objects
@@ -380,24 +382,13 @@ def spell_cell(cell: Any) -> str:
     if type(cell).__name__ in _NOTHING:
         return ""
     if isinstance(cell, float | np.floating):
-        return (
-            spell(float(str(cell) if type(cell) in _NARROW else cell))
-            if not math.isinf(cell)
-            else str(cell)
-        )
+        return spell(float(str(cell) if type(cell) in _NARROW else cell))
     if isinstance(cell, np.datetime64 | np.timedelta64):
         return spell_cell(cell.astype(f"{cell.dtype.kind}8[us]").item())
     if isinstance(cell, timedelta):
-        return _spell_duration(cell)
+        seconds, microseconds = divmod(abs(cell) // timedelta(microseconds=1), 10**6)
+        clock = f"{seconds // 3600}:{seconds // 60 % 60:02}:{seconds % 60:02}.{microseconds:06}"
+        return "-" * (cell < timedelta()) + clock.removesuffix(".000000")
     if isinstance(cell, date):
         return cell.isoformat().removesuffix("T00:00:00")
     return str(cell)
-
-
-def _spell_duration(duration: timedelta) -> str:
-    """H:MM:SS, with as many hours as it takes."""
-    hours, rest = divmod(abs(duration), timedelta(hours=1))
-    sign = "-" if duration < timedelta() else ""
-    return f"{sign}{hours}:{rest.seconds // 60:02}:{rest.seconds % 60:02}" + (
-        f".{rest.microseconds:06}" if rest.microseconds else ""
-    )

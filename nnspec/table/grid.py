@@ -2,13 +2,13 @@
 
 from collections.abc import Iterable, Sequence
 from dataclasses import replace
-from itertools import islice, tee
+from itertools import islice
 
 import numpy as np
 
 from nnspec.arrays import Array
 from nnspec.diagnostics import Diagnostic, error
-from nnspec.table.column import Column, NumberColumn, Places, TextColumn
+from nnspec.table.column import Column, NumberColumn, Places, TextColumn, code_cells
 from nnspec.table.layout import Record, TableLayout, find_layout, is_blank
 from nnspec.table.numerals import ABSENT, is_number, plain_number
 from nnspec.table.options import GridOptions
@@ -19,7 +19,6 @@ from nnspec.table.totals import refuse_totals
 from nnspec.wording import counted
 
 _HEAD_ROWS = 500
-_BATCH_ROWS = 4096
 
 
 def head_of(records: Iterable[Record], options: GridOptions) -> list[Record]:
@@ -30,27 +29,14 @@ def head_of(records: Iterable[Record], options: GridOptions) -> list[Record]:
 
 def grid_table(records: Iterable[Record], options: GridOptions) -> Table:
     """The table among a sheet's records, which all have the same number of cells."""
-    probed, every = tee(records)
-    layout = find_layout(head_of(probed, options), options)
-    del probed  # or it would hold on to every record
-    rows = (each for each in every if each[0] >= layout.first_line)
-    vocabularies: list[dict[str, int]] = [{} for _ in layout.names]
-    codes: list[list[Array]] = [[] for _ in layout.names]
-    lines: list[int] = []
-    while batch := list(islice(rows, _BATCH_ROWS)):
-        for record in batch:
-            if len(record[1]) != len(layout.names):
-                raise layout.ragged(options.path, record)
-        lines += [line for line, _ in batch]
-        by_column = zip(*(cells for _, cells in batch), strict=True)
-        for seen, parts, cells in zip(vocabularies, codes, by_column, strict=True):
-            parts.append(np.array([seen.setdefault(cell, len(seen)) for cell in cells], np.int32))
+    records = list(records)
+    layout = find_layout(head_of(records, options), options)
+    lines, rows = zip(*(pair for pair in records if pair[0] >= layout.first_line), strict=True)
     places = Places.within(options.path, lines)
+    named = enumerate(zip(layout.names, zip(*rows, strict=True), strict=True), 1)
     columns = [
-        options.text_column(name or "", np.concatenate(parts), list(seen), places, at)
-        for at, (name, parts, seen) in enumerate(
-            zip(layout.names, codes, vocabularies, strict=True), 1
-        )
+        options.text_column(name or "", *code_cells(cells), places, position)
+        for position, (name, cells) in named
     ]
     return finished(layout, columns, places, rows_spelt(columns, [""] * len(columns)))
 

@@ -22,7 +22,7 @@ from nnspec.wording import counted, listed, shown, tidy
 Lines = Iterator[tuple[Span, str]]
 _QUOTED = r"""'(?:[^'\\]|\\.)*+'|"(?:[^"\\]|\\.)*+\""""
 _ATTRIBUTE = rf"(?i)@attribute\s+({_QUOTED}|[^\s{{]+)\s*(.*)"
-_TOKEN = rf"""{_QUOTED}|[^\s,{{}}%'"][^\s,{{}}%]*|\S"""
+_TOKEN = re.compile(rf"""{_QUOTED}|[^\s,{{}}%'"][^\s,{{}}%]*|[^\s,]""")
 _ESCAPES = {"n": "\n", "r": "\r", "t": "\t"}
 _ROWS_AT_ONCE = 4096
 # Java's date patterns in Python's terms. A run of letters that is not here goes by its first.
@@ -107,12 +107,8 @@ class Arff(CellOptions):
         for word in spellings if labels else ():
             if word not in allowed:
                 message = f"{shown(word)} is not a declared value of `{attribute.name}`"
-                raise error(
-                    "bad-cell",
-                    message,
-                    column.span(cells.index(word)),
-                    f"those are {listed(labels)}",
-                )
+                span = column.span(cells.index(word))
+                raise error("bad-cell", message, span, f"those are {listed(labels)}")
         column = self.applied(column).as_text()
         return _in_iso(column, attribute.pattern) if attribute.pattern else column
 
@@ -182,7 +178,7 @@ def _attribute(name: str, declaration: str, lines: Lines, span: Span) -> _Attrib
             if line.startswith("@"):
                 raise _malformed(f"the values of `{name}` have no closing brace", span)
             rest += _tokens(line, span)
-        return _Attribute(name, [_unquoted(token) for token in rest[:-1] if token != ","])
+        return _Attribute(name, list(map(_unquoted, rest[:-1])))
     if kind.lower() == "date":
         pattern = " ".join(map(_unquoted, rest))
         letters = re.sub("[^yMd]", "", pattern)[:1]
@@ -196,13 +192,10 @@ def _attribute(name: str, declaration: str, lines: Lines, span: Span) -> _Attrib
 
 
 def _tokens(text: str, span: Span) -> list[str]:
-    tokens: list[str] = []
-    for found in re.finditer(_TOKEN, text):
-        if found[0] == "%":
-            break
-        if found[0] in "'\"":
-            raise _malformed("a quote opens in this line and is never closed", span)
-        tokens.append(found[0])
+    tokens = _TOKEN.findall(text)
+    tokens = tokens[: tokens.index("%")] if "%" in tokens else tokens
+    if "'" in tokens or '"' in tokens:
+        raise _malformed("a quote opens in this line and is never closed", span)
     return tokens
 
 
@@ -217,7 +210,7 @@ def _value(token: str) -> str:
 
 
 def _row(text: str, zeros: list[str], span: Span) -> list[str]:
-    tokens = [token for token in _tokens(text, span) if token != ","]
+    tokens = _tokens(text, span)
     if "{" in tokens[1:]:
         advice = "put the weights in an attribute, and write `balance rows(...)`"
         raise error("bad-format", "this row carries a weight, which is not read", span, advice)

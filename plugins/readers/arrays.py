@@ -52,6 +52,10 @@ class _ArrayFile(CellOptions):
     variables: Labels | None = None
     transpose: bool | None = None
 
+    @classmethod
+    def claims(cls, path: Path) -> bool:
+        return is_for(cls.__name__.lower(), path)
+
     def read(self) -> Table:
         table = self._table(self._chosen(needs_all=True))
         if self.transpose is None and len(table.columns) > len(table) > 1:
@@ -78,10 +82,8 @@ class _ArrayFile(CellOptions):
         lacking = [name for name in self.variables or () if name not in stored]
         names = [name for name in self.variables or stored if name in stored]
         if lacking and (needs_all or not names):
-            message, advice = (
-                f"the file has no {listed(lacking)}",
-                f"it has {listed([*stored], 10)}",
-            )
+            message = f"the file has no {listed(lacking)}"
+            advice = f"it has {listed([*stored], 10)}"
             raise error("missing-variable", message, Span(self.path), advice)
         arrays = {name: array for name in names if not isinstance(array := stored[name], _Unfit)}
         for name in names:
@@ -220,10 +222,6 @@ class Numpy(_ArrayFile):
     `variables` chooses among the arrays, and `transpose` reads a column for each example.
     """
 
-    @staticmethod
-    def claims(path: Path) -> bool:
-        return is_for("numpy", path)
-
     def _stored(self) -> Variables:
         with open_seekable(self.path) as file, refusing_damage(self.path, "NumPy's"):
             if file.read(2) != b"PK":
@@ -243,9 +241,8 @@ class Numpy(_ArrayFile):
 
         stream.seek(0)
         is_old = npy.read_magic(stream) == (1, 0)
-        shape, _, dtype = (npy.read_array_header_1_0 if is_old else npy.read_array_header_2_0)(
-            stream
-        )
+        read_header = npy.read_array_header_1_0 if is_old else npy.read_array_header_2_0
+        shape, _, dtype = read_header(stream)
         if dtype.hasobject:
             noun = "Python objects, which are never loaded since a pickle can run code"
             yield name, _Unfit(noun, "save it after `astype(float)` or `astype(str)`")
@@ -260,10 +257,6 @@ class Matlab(_ArrayFile):
 
     `variables` chooses among the arrays, and `transpose` reads a column for each example.
     """
-
-    @staticmethod
-    def claims(path: Path) -> bool:
-        return is_for("matlab", path)
 
     def _stored(self) -> Variables:
         yield from read_apart(self._variables, self.path, "MATLAB's")

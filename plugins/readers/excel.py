@@ -12,9 +12,8 @@ from nnspec.arrays import Array, Floats, Indexes
 from nnspec.diagnostics import Advice, Diagnostic, ReaderOption, Span, SpecError, error
 from nnspec.table import Column, Style, Table, TextColumn, grid
 from nnspec.table.frames import spell_cell
-from nnspec.table.merges import spread_merges
 from nnspec.table.options import GridOptions
-from nnspec.table.sheets import Sheet, Unreadable, Unworked, read_sheets
+from nnspec.table.sheets import Sheet, Unreadable, Unworked, read_sheets, spread_merges
 from nnspec.table.text import open_bytes
 from nnspec.table.totals import total_row
 from nnspec.wording import listed, shown, tidy

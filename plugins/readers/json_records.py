@@ -23,6 +23,7 @@ from nnspec.table.text import blocks_of, check_cells, check_encoding, open_bytes
 from nnspec.wording import listed, shown, tidy
 
 Row = dict[str, str]
+_CONTAINERS = tuple, list  # an object is read as a tuple of pairs
 _BETWEEN = re.compile(r"[\s,\x1e]*")
 _OPENING = re.compile(rb'(?:\xef\xbb\xbf)?\s*\[?\s*\{\s*"[^"\n]*"\s*:')
 _MILLISECONDS = re.compile(r"-?[0-9]{1,13}(\.0)?")
@@ -35,6 +36,8 @@ _DATE_NAME = re.compile(
 
 class _Number(str):
     """A number as it was spelt."""
+
+    __slots__ = ()
 
 
 @dataclass(frozen=True)
@@ -62,14 +65,14 @@ class Json(CellOptions):
         return replace(super().style, dates=self.dates)
 
     def read(self) -> Table:
-        lines, rows, names, notes = [], [], dict[str, None](), list[Diagnostic]()
+        lines, rows, names, notes = [], [], Row(), list[Diagnostic]()
         for line, value in self._values(notes):
             span = Span(self.path, line)
             if not isinstance(value, tuple):
                 raise _not_rows("this is not an object with a key for each column", span)
             lines.append(line)
-            rows.append(_flattened(value, span))
-            names |= dict.fromkeys(rows[-1])
+            rows.append(_flatten(value, "", {}, span))
+            names |= rows[-1]
             check_width(len(names), span)
         if len(rows) == 1 and _holds_columns(value):
             raise _not_rows("the file is one object, which holds the whole table", span)
@@ -126,13 +129,9 @@ class _Milliseconds(Vocabulary):
     @cached_property
     def _as_dates(self) -> Vocabulary:
         def respell(text: str) -> str:
-            if text in self.missing:
-                return ""
-            return (
-                str(np.datetime64(int(float(text)), "ms"))
-                if _MILLISECONDS.fullmatch(text)
-                else text
-            )
+            is_count = _MILLISECONDS.fullmatch(text)
+            date = str(np.datetime64(int(float(text)), "ms")) if is_count else text
+            return "" if text in self.missing else date
 
         return Vocabulary(tuple(map(respell, self.spellings)))
 
@@ -165,25 +164,19 @@ def _holds_columns(pairs: tuple[tuple[str, Any], ...]) -> bool:
     )
 
 
-def _flattened(pairs: tuple[tuple[str, Any], ...], span: Span) -> Row:
-    row: Row = {}
-    for name, cell in _cells(pairs, "", span, 0):
-        if name in row:
+def _flatten(value: Any, prefix: str, row: Row, span: Span, depth: int = 1) -> Row:
+    """Adds the plain values within an object or a list to the row, by their paths."""
+    for key, item in value if isinstance(value, tuple) else enumerate(value, 1):
+        name = tidy(f"{prefix}{key}")
+        if depth > DEEPEST_NESTING:
+            raise _too_deep(span)
+        if isinstance(item, _CONTAINERS):
+            _flatten(item, f"{name}.", row, span, depth + 1)
+        elif name in row:
             raise error("repeated-column", f"this row has {shown(name)} twice", span)
-        row[name] = cell
+        else:
+            row[name] = item if isinstance(item, str) else "" if item is None else json.dumps(item)
     return row
-
-
-def _cells(value: Any, name: str, span: Span, depth: int) -> Iterator[tuple[str, str]]:
-    """The plain values within one, by their paths. A list's items are numbered from 1."""
-    if depth > DEEPEST_NESTING:
-        raise _too_deep(span)
-    if isinstance(value, tuple | list):
-        for key, item in value if isinstance(value, tuple) else enumerate(value, 1):
-            path = f"{name}.{key}" if depth else tidy(str(key))
-            yield from _cells(item, tidy(path), span, depth + 1)
-    else:
-        yield name, "" if value is None else value if isinstance(value, str) else json.dumps(value)
 
 
 def _not_rows(message: str, span: Span) -> SpecError:

@@ -113,12 +113,9 @@ def _examples(path: str, words: Words, rows: int, inputs: int, outputs: int) -> 
 def _numbers(texts: list[str], span: Span) -> list[float]:
     values = list(map(plain_number, texts))
     if math.isnan(sum(values)):
-        for at in np.flatnonzero(np.isnan(values)):
-            raise error(
-                "not-a-number",
-                f"{shown(texts[at])} is not a number",
-                replace(span, column=int(at) + 1),
-            )
+        for at in np.flatnonzero(np.isnan(values)).tolist():
+            message = f"{shown(texts[at])} is not a number"
+            raise error("not-a-number", message, replace(span, column=at + 1))
     return values
 
 
@@ -171,8 +168,5 @@ def _idx_array(path: str) -> Array:
             f"the file declares {rows:,} items of {counted(width, 'value')}, and has another size"
         )
         raise error("row-count", message, Span(path))
-    return (
-        np.frombuffer(content, dtype)
-        .astype(dtype.newbyteorder("="), copy=False)
-        .reshape(rows, width)
-    )
+    values = np.frombuffer(content, dtype).reshape(rows, width)
+    return values.astype(dtype.newbyteorder("="), copy=False)

@@ -36,6 +36,8 @@ class RecordBlock:
     def record(self, index: int) -> Record:
         """One record, however many cells it has. This is for looking at a few."""
         text = self.content[self.starts[index] : self.starts[index + 1] - 1].decode()
+        if '"' not in text:
+            return int(self.lines[index]), text.split(self.delimiter)
         end = re.escape(self.delimiter)
         cells = re.findall(f'"((?:[^"]|"")*+)"{end}|([^{end}]*){end}', text + self.delimiter)
         return int(self.lines[index]), [quoted.replace('""', '"') + bare for quoted, bare in cells]

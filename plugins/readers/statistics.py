@@ -74,6 +74,10 @@ class _StatisticsFile(CellOptions):
     clocks: ClassVar[Clocks]
     encoding: str | None = None
 
+    @classmethod
+    def claims(cls, path: Path) -> bool:
+        return is_for(cls.maker.lower(), path)
+
     def read(self) -> Table:
         cells, declared = read_apart(self._stored, self.path, f"{self.maker}'s")
         check_names([tidy(name) for name in cells], Span(self.path))
@@ -186,10 +190,6 @@ class Spss(_StatisticsFile):
         r"[DM]?TIME[\d.]*": ("s", None),
     }
 
-    @staticmethod
-    def claims(path: Path) -> bool:
-        return is_for("spss", path)
-
     def _read_with(self, library: Any, file: IO[bytes], **options: Any) -> Any:
         is_portable = _start(file) != b"$FL"
         if is_portable:
@@ -208,10 +208,6 @@ class Stata(_StatisticsFile):
         **{f"%-?t{unit.lower()}.*": (unit, "1960-01") for unit in "WMQH"},
     }
 
-    @staticmethod
-    def claims(path: Path) -> bool:
-        return is_for("stata", path)
-
     def _read_with(self, library: Any, file: IO[bytes], **options: Any) -> Any:
         return library.read_dta(file, **options)
 
@@ -222,23 +218,15 @@ class Sas(_StatisticsFile):
 
     maker: ClassVar = "SAS"
     clocks: ClassVar = {
-        r"(?i)(DATETIME|DATEAMPM|MDYAMPM|DT[A-Z]+|NLDATM[A-Z]*|(E|B|IS)8601(D[NTXZ]|LX))[\d.]*": (
-            "s",
-            "1960-01-01",
-        ),
-        r"(?i)(TIME|TIMEAMPM|TOD|HHMM|MMSS|HOUR|NLTIME?|(E|B|IS)8601(T[MXZ]|LZ))[\d.]*": (
-            "s",
-            None,
-        ),
+        r"(?i)(DATETIME|DATEAMPM|MDYAMPM|DT[A-Z]+|NLDATM[A-Z]*"
+        r"|(E|B|IS)8601(D[NTXZ]|LX))[\d.]*": ("s", "1960-01-01"),
+        r"(?i)(TIME|TIMEAMPM|TOD|HHMM|MMSS|HOUR|NLTIME?"
+        r"|(E|B|IS)8601(T[MXZ]|LZ))[\d.]*": ("s", None),
         r"(?i)(DATE|(DDMMYY|MMDDYY|YYMMDD|MMYY|YYMM|YYQR?)[BCDNPS]?|MONYY|YYMON|JULIAN|(E|B|IS)8601DA"
         r"|(WEEK|WORD)DAT[EX]|NLDATE[A-Z]*|EURDF(DD|DE|MY|WDX|WKX)|YEAR|MONTH|QTR|DAY|WEEKDAY"
         r"|DOWNAME|MONNAME|WEEK[UVW])[\d.]*": ("D", "1960-01-01"),
     }
     formats: Annotated[str | None, {"format": "file"}] = None
-
-    @staticmethod
-    def claims(path: Path) -> bool:
-        return is_for("sas", path)
 
     def _read_with(self, library: Any, file: IO[bytes], **options: Any) -> Any:
         read = library.read_xport if _start(file) == b"HEA" else library.read_sas7bdat

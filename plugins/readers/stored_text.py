@@ -1,6 +1,5 @@
 """The text of Arrow's cells, for those types whose numbers do not give it back."""
 
-import json
 from functools import partial
 
 import numpy as np
@@ -10,6 +9,7 @@ from pyarrow import compute
 from nnspec.table import Column, TextColumn, Vocabulary, arrow
 from nnspec.table.column import NumeralColumn, code_cells
 from nnspec.table.dates import spell_date, spell_time
+from nnspec.table.frames import period_frequency
 
 # Arrow pads a fraction with zeros, and writes an offset with no colon.
 _RESPELLINGS = (
@@ -24,14 +24,14 @@ _RESPELLINGS = (
 def verbatim_column(field: pa.Field, values: pa.Array, column: Column) -> Column | None:
     """The column spelt in full, if it holds stamps, times, periods or decimals."""
     kinds = pa.types.is_timestamp, pa.types.is_time, pa.types.is_duration, pa.types.is_decimal
-    if not (_frequency(field) or any(is_kind(field.type) for is_kind in kinds)):
+    if not (period_frequency(values, field) or any(is_kind(field.type) for is_kind in kinds)):
         return None
     spell = partial(_spelt, field, values, column)  # which only the command line needs
     return NumeralColumn(column.name, column.cells, column.places, spell=spell)
 
 
 def _spelt(field: pa.Field, values: pa.Array, column: Column) -> TextColumn:
-    if frequency := _frequency(field):
+    if frequency := period_frequency(values, field):
         ordinals = values.cast(pa.int64()).to_pylist()
         starts = column.loose_numbers().tolist()
         return _column(column, [_period(*x, frequency) for x in zip(ordinals, starts, strict=True)])
@@ -49,16 +49,6 @@ def _spelt(field: pa.Field, values: pa.Array, column: Column) -> TextColumn:
 def _column(column: Column, texts: list[str]) -> TextColumn:
     codes, spellings = code_cells(texts)
     return TextColumn(column.name, codes, column.places, 0, Vocabulary(tuple(spellings)))
-
-
-def _frequency(field: pa.Field) -> str | None:
-    """That of pandas' periods. Arrow knows their type only once pandas has been imported."""
-    if getattr(field.type, "extension_name", "") == "pandas.period":
-        return str(field.type.freq)
-    metadata = field.metadata or {}
-    if metadata.get(b"ARROW:extension:name") == b"pandas.period":
-        return str(json.loads(metadata[b"ARROW:extension:metadata"])["freq"])
-    return None
 
 
 def _period(ordinal: int | None, start: float, frequency: str) -> str:
