@@ -99,9 +99,9 @@ def _explaining(ctx: click.Context) -> Iterator[None]:
 def _answer(ctx: click.Context, diagnostics: Sequence[Diagnostic]) -> None:
     """Prints what went wrong as JSON, if a program is waiting for some."""
     if ctx.meta[OWES_JSON]:
-        found = [each.to_json() for each in diagnostics]
+        entries = [diagnostic.to_json() for diagnostic in diagnostics]
         with suppress(OSError):
-            print_json(found if ctx.invoked_subcommand == "check" else {"diagnostics": found})
+            print_json(entries if ctx.invoked_subcommand == "check" else {"diagnostics": entries})
         with suppress(OSError):
             streams.flush_output()
 

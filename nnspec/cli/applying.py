@@ -38,7 +38,7 @@ class ModelOnFile:
 
     @property
     def data_files(self) -> list[Path]:
-        named = [self.folder / each for each in self.options.values() if isinstance(each, str)]
+        named = [self.folder / text for text in self.options.values() if isinstance(text, str)]
         return [self.folder / self.data_file, *filter(os.path.isfile, named)]
 
     @property
@@ -55,7 +55,7 @@ class ModelOnFile:
         return self.model.file_chunks(*self._reader(), self.folder, more)
 
     def labelled(self, by: str | None = None) -> Dataset:
-        """The rows that can be scored. Notes on them go to standard error."""
+        """Gives the rows that can be scored. Notes on them go to standard error."""
         from nnspec.dataset import read
 
         dataset = self.model.labelled(read(*self._reader(), self.folder), by)

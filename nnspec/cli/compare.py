@@ -108,7 +108,7 @@ def _line_up(
 
 
 def _first_seed(lineup: Lineup) -> int:
-    """The first seed that a spec states, or else the default."""
+    """Gives the first seed that a spec states, or else the default."""
     plans = [entry.plan for entry in lineup.entries.values()]
     stated = [plan.train.seed for plan in plans if "train.seed" not in plan.defaults]
     if len(set(stated)) > 1:

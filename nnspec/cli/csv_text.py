@@ -28,7 +28,7 @@ class CsvDialect:
         return self.separator.join(self._texts(names).to_pylist()) + "\n"
 
     def rows(self, table: Table, added: Sequence[Prediction]) -> memoryview:
-        """The table's lines with the added cells, as UTF-8."""
+        """Gives the table's lines with the added cells, as UTF-8."""
         pa.default_memory_pool().release_unused()  # or the peak drifts upwards in a long file
         require_spare_memory()
         cells = [*map(self._echo, table.stored_columns), *self._answers(added)]
@@ -40,7 +40,7 @@ class CsvDialect:
         return arrow.from_texts([self.separator])[0]
 
     def _echo(self, column: Column) -> pa.Array:
-        """The cells as they were spelt."""
+        """Gives the cells as they were spelt."""
         if isinstance(column, NumeralColumn) and column.strings and not self.is_terminal:
             return self._quoted(column.strings)
         text = column.as_text()
@@ -50,9 +50,9 @@ class CsvDialect:
         return used.take(arrow.from_numpy(ranks[text.cells]))
 
     def _answers(self, added: Sequence[Prediction]) -> Iterator[pa.Array]:
-        for are_numbers, run in groupby(added, lambda each: each.is_number):
+        for are_numbers, run in groupby(added, lambda column: column.is_number):
             if are_numbers:
-                yield self._numbers(np.stack([each.values for each in run], axis=1))
+                yield self._numbers(np.stack([column.values for column in run], axis=1))
             else:
                 yield from map(self._words, run)
 
@@ -62,7 +62,7 @@ class CsvDialect:
         return self._texts(["", *column.labels]).take(arrow.from_numpy(column.values + 1))
 
     def _numbers(self, matrix: Array) -> pa.Array:
-        """A string for each row, with the fewest digits that give each number back."""
+        """Gives a string for each row, with the fewest digits that give each number back."""
         values = rounded(matrix.ravel())
         texts = arrow.from_numpy(values, valid=~np.isnan(values)).cast(pa.string())
         if texts.null_count:
@@ -84,6 +84,5 @@ class CsvDialect:
             return strings
         doubled = compute.replace_substring(strings, '"', '""')
         quoted = compute.binary_join_element_wise(_QUOTE, doubled, _QUOTE, _NOTHING)
-        return compute.if_else(
-            compute.match_substring_regex(strings, f"[{special}]"), quoted, strings
-        )
+        needs_quotes = compute.match_substring_regex(strings, f"[{special}]")
+        return compute.if_else(needs_quotes, quoted, strings)

@@ -57,7 +57,7 @@ def _list() -> None:
 
 
 def _summary(path: Path) -> str:
-    """The first sentence of the opening comment."""
+    """Gives the first sentence of the opening comment."""
     from nnspec.language.source import SpecText
 
     comment = SpecText(path.read_text("utf-8"), path.name).opening_comment().replace("\n", " ")
@@ -89,9 +89,7 @@ def _copy(specs: list[Path], folder: Path, force: bool) -> list[Path]:
 
 
 def _companions(spec: Path) -> list[Path]:
-    """The files beside a spec that it names: its data, and any script that makes or prepares it."""
+    """Finds the files beside a spec that it names: its data, and any script that makes it."""
     words = {word.rstrip(".") for word in re.findall(r"[\w.-]+", spec.read_text("utf-8"))}
     files = sorted(spec.parent.iterdir())
-    return [
-        file for file in files if file.name in words and file.is_file() and file.suffix != ".nn"
-    ]
+    return [x for x in files if x.name in words and x.is_file() and x.suffix != ".nn"]

@@ -24,28 +24,27 @@ def plugin_json(plugin: Plugin) -> dict[str, Any]:
 
 @group()
 def catalogue(plugins: Sequence[Plugin]) -> Iterator[RenderableType]:
-    """Each plugin's call and summary, under its kind."""
+    """Gives each plugin's call and summary, under its kind."""
     for kind, members in groupby(plugins, lambda plugin: plugin.kind):
         yield Text(HOOKS[kind].removeprefix("nnspec_").replace("_", " ").capitalize(), "bold")
         for plugin in members:
             origin = "" if plugin.origin == BUILT_IN else f"  from {plugin.origin}"
-            yield Padding.indent(
-                Text.assemble((visible(plugin.signature), "cyan"), visible(origin)), 2
-            )
+            line = Text.assemble((visible(plugin.signature), "cyan"), visible(origin))
+            yield Padding.indent(line, 2)
             yield Padding.indent(Text(visible(plugin.summary)), 6)
         yield ""
 
 
 @group()
 def manual(plugins: Sequence[Plugin]) -> Iterator[RenderableType]:
-    """Each plugin's whole description, and what its settings take."""
+    """Gives each plugin's whole description, and what its settings take."""
     for plugin in plugins:
         yield _heading(plugin)
         for paragraph in plugin.description.split("\n\n"):
             yield Padding.indent(Text(visible(" ".join(paragraph.split()))), 2)
         settings = Table.grid(padding=(0, 2))
-        for each in plugin.parameters:
-            settings.add_row(Text(visible(str(each)), "cyan"), Text(visible(each.expected)))
+        for setting in plugin.parameters:
+            settings.add_row(Text(visible(str(setting)), "cyan"), Text(visible(setting.expected)))
         yield Padding.indent(settings, 4)
         yield ""
 

@@ -40,8 +40,8 @@ def list_plugins(names: tuple[str, ...], plugins: Files, as_json: bool) -> None:
     from nnspec.cli.plugin_text import catalogue, manual, plugin_json
 
     registry = _registry(plugins)
-    chosen = _chosen(registry, names) or list(registry)
-    if as_json or _outer()["as_json"]:
+    chosen = _choose_plugins(registry, names) or list(registry)
+    if as_json or _outer_options()["as_json"]:
         print_json([plugin_json(plugin) for plugin in chosen])
     else:
         console().print(manual(chosen) if names else catalogue(chosen))
@@ -63,13 +63,13 @@ def check(names: tuple[str, ...], plugins: Files, as_json: bool) -> None:
 
     registry = _registry(plugins + tuple(Path(name) for name in names if name.endswith(".py")))
     chosen = (
-        _chosen(registry, tuple(name for name in names if not name.endswith(".py")))
+        _choose_plugins(registry, tuple(name for name in names if not name.endswith(".py")))
         or [plugin for plugin in registry if plugin.origin in [f.path for f in registry.files]]
         or [plugin for plugin in registry if plugin.origin != BUILT_IN]
         or list(registry)
     )
-    as_json, rows = as_json or _outer()["as_json"], []
-    failed = not names and any(each.severity == "warning" for each in registry.diagnostics)
+    as_json, rows = as_json or _outer_options()["as_json"], []
+    failed = not names and any(note.severity == "warning" for note in registry.diagnostics)
     for plugin in chosen:
         findings = check_plugin(registry, plugin)
         failed |= any(finding.status == "failed" for finding in findings)
@@ -113,8 +113,8 @@ def new(folder: Path, kind: str) -> None:
         say(f"  {step}")
 
 
-def _outer() -> dict[str, Any]:
-    """The options that came before the subcommand."""
+def _outer_options() -> dict[str, Any]:
+    """Gives the options that came before the subcommand."""
     parent = click.get_current_context().parent
     assert parent
     return parent.params
@@ -123,14 +123,11 @@ def _outer() -> dict[str, Any]:
 def _registry(files: Files) -> Registry:
     from nnspec.registry import load_registry
 
-    registry = load_registry(_outer()["plugins"] + files)
+    registry = load_registry(_outer_options()["plugins"] + files)
     show_diagnostics(registry.diagnostics)
     return registry
 
 
-def _chosen(registry: Registry, names: tuple[str, ...]) -> list[Plugin]:
-    return [
-        plugin
-        for name in names
-        for plugin in [each for each in registry if each.kind == name] or registry.named(name)
-    ]
+def _choose_plugins(registry: Registry, names: tuple[str, ...]) -> list[Plugin]:
+    by_kind = {name: [plugin for plugin in registry if plugin.kind == name] for name in names}
+    return [plugin for name in names for plugin in by_kind[name] or registry.named(name)]

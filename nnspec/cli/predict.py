@@ -66,9 +66,7 @@ def command(
     from nnspec.model.explaining.activations import Activations
 
     units = Activations(job.model, layers)
-    write_rows(
-        job, output, force, as_json, lambda block: block.added + units(block), more=units.width
-    )
+    write_rows(job, output, force, as_json, lambda x: x.added + units(x), more=units.width)
 
 
 def write_rows(
@@ -86,7 +84,7 @@ def write_rows(
     """
     from nnspec.files import check_destination, check_replaceable
 
-    write = _writer(output, as_json)
+    write = _choose_writer(output, as_json)
     if output:
         check_destination(output, job.files)
         if not force:
@@ -99,7 +97,7 @@ def write_rows(
                 click.get_current_context().meta[shared.OWES_JSON] = False
             yield block.chunk, added
 
-    with answering(job, more) as answered, _opened(output) as stream:
+    with answering(job, more) as answered, _open_output(output) as stream:
         write(blocks(chosen(answered)), stream)
 
 
@@ -122,9 +120,7 @@ def _holds_answers(job: ModelOnFile, path: Path) -> bool:
         sample = list(islice(answered, _SAMPLE_ROWS))
     predicted = [name for name in added if name.startswith("predicted_")]
     cells = (row.get(name) for row in sample for name in added if name not in predicted)
-    if not sample or not all(
-        _NUMBER.fullmatch(x) or _MOMENT.fullmatch(x) for x in filter(None, cells)
-    ):
+    if not (sample and all(_NUMBER.fullmatch(x) or _MOMENT.fullmatch(x) for x in cells if x)):
         return False
     return all(
         name.replace("predicted_", "confidence_", 1) in added
@@ -154,16 +150,15 @@ def _written_rows(path: Path) -> Generator[dict[str, str], None, None]:
                     return
                 yield {name: "" if cell is None else str(cell) for name, cell in row.items()}
             return
-        records = csv.reader(
-            chain([first], lines), delimiter="\t" if path.suffix.lower() == ".tsv" else ","
-        )
+        separator = "\t" if path.suffix.lower() == ".tsv" else ","
+        records = csv.reader(chain([first], lines), delimiter=separator)
         names = next(records, [])
         yield from (dict(zip(names, cells, strict=True)) for cells in records)
 
 
 @contextmanager
 def answering(job: ModelOnFile, more: int = 0) -> Iterator[Iterator[Answered]]:
-    """The file's chunks with their answers. Notes on those that were read follow at the end."""
+    """Gives the file's chunks with their answers, and prints the notes on them at the end."""
     from nnspec.encoding import Surprises
 
     model = job.model
@@ -180,7 +175,7 @@ def answering(job: ModelOnFile, more: int = 0) -> Iterator[Iterator[Answered]]:
     show_diagnostics(map(job.advised, [*notes, *model.history_notes(), *surprises.notes()]))
 
 
-def _writer(output: Path | None, as_json: bool) -> Callable[[Blocks, TextIO], None]:
+def _choose_writer(output: Path | None, as_json: bool) -> Callable[[Blocks, TextIO], None]:
     """Chooses the format, and refuses a name that promises another."""
     from mimetypes import MimeTypes
 
@@ -199,7 +194,7 @@ def _writer(output: Path | None, as_json: bool) -> Callable[[Blocks, TextIO], No
 
 
 @contextmanager
-def _opened(output: Path | None) -> Iterator[TextIO]:
+def _open_output(output: Path | None) -> Iterator[TextIO]:
     from nnspec.files import replacing
 
     if output:
@@ -230,18 +225,18 @@ def _names(chunk: Table, added: list[Prediction]) -> list[str]:
 
 def _write_json(blocks: Blocks, stream: TextIO) -> None:
     opening = "[\n"
-    for row in _objects(blocks):
+    for row in _json_rows(blocks):
         stream.write(opening + row)
         opening = ",\n"
     stream.write("\n]\n")
 
 
 def _write_json_lines(blocks: Blocks, stream: TextIO) -> None:
-    stream.writelines(row + "\n" for row in _objects(blocks))
+    stream.writelines(row + "\n" for row in _json_rows(blocks))
 
 
-def _objects(blocks: Blocks) -> Iterator[str]:
-    """Each row as a JSON object. The file's own cells stay as they were spelt."""
+def _json_rows(blocks: Blocks) -> Iterator[str]:
+    """Yields each row as a JSON object. The file's own cells stay as they were spelt."""
     for chunk, added in blocks:
         names = _names(chunk, added)
         cells = [column.texts() for column in chunk.stored_columns]

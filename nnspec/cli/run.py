@@ -64,12 +64,12 @@ def command(
     from nnspec.report.html import write_figures, write_report
 
     program = compile_file(spec, plugins=plugins, data_dir=data_dir, seed=seed, from_model=model)
-    teller = _Teller()
-    teller.tell(program.diagnostics)
+    printer = _DiagnosticPrinter()
+    printer.show(program.diagnostics)
     _check_destinations(program, save, report, figures, training["checkpoint"], force)
-    result = _train(program, teller, watch=bool(report or figures), **training)
+    result = _train(program, printer, watch=bool(report or figures), **training)
     # The model goes first, and no failure keeps the steps after it from being tried.
-    place = save and (save if force else _place_for(result, save))
+    place = save and (save if force else _choose_place(result, save))
     faults = _save(result, place)
     is_saved = bool(result.model and place and not faults)
     if is_saved and place != save:
@@ -80,36 +80,36 @@ def command(
 
             show_result(result, console(), weights=weights)
     finally:
-        teller.tell([*result.diagnostics, *faults])
+        printer.show([*result.diagnostics, *faults])
         if is_saved:
             say(f"saved the model as {place}", stderr=True)
         try:
             faults += _write("report", write_report, result, report)
             faults += _write("figures", write_figures, result, figures)
         finally:
-            teller.tell(faults)
+            printer.show(faults)
             if as_json:  # last, so that it holds the faults
                 whole = replace(result, diagnostics=(*result.diagnostics, *faults))
                 print_json(whole.to_json(weights=weights))
-    if any(each.severity == "error" for each in faults):
+    if any(fault.severity == "error" for fault in faults):
         raise click.exceptions.Exit(Status.WRONG)
     if result.interrupted or not result.passed:
         raise click.exceptions.Exit(Status.INTERRUPTED if result.interrupted else Status.FAILED)
 
 
-class _Teller:
+class _DiagnosticPrinter:
     """Prints each diagnostic once, as soon as it is known, above any progress bar."""
 
     def __init__(self) -> None:
-        self._told: set[str] = set()
+        self._shown: set[str] = set()
 
     @cached_property
     def screen(self) -> Console:
         return console(stderr=True)
 
-    def tell(self, diagnostics: Iterable[Diagnostic]) -> None:
-        if news := [each for each in dict.fromkeys(diagnostics) if each.message not in self._told]:
-            self._told.update(each.message for each in news)
+    def show(self, diagnostics: Iterable[Diagnostic]) -> None:
+        if news := [note for note in dict.fromkeys(diagnostics) if note.message not in self._shown]:
+            self._shown.update(note.message for note in news)
             show_diagnostics(news, self.screen)
 
 
@@ -145,25 +145,25 @@ def _check_destinations(
 
 
 def _is_model(path: Path) -> bool:
-    """Whether the file starts as a saved model does, even if the rest is damaged."""
+    """Tells whether the file starts as a saved model does, even if the rest is damaged."""
     from nnspec.files import first_bytes
     from nnspec.model.storage.container import KEY
 
     return f'"__metadata__":{{"{KEY}"'.encode() in first_bytes(path, 64)
 
 
-def _train(program: Program, teller: _Teller, **options: Any) -> Result:
+def _train(program: Program, printer: _DiagnosticPrinter, **options: Any) -> Result:
     from nnspec.api import Interrupted
 
     bar: Any = nullcontext()
     if sys.stderr.isatty():
         from nnspec.report.terminal import progress_bar
 
-        bar = progress_bar(teller.screen)
+        bar = progress_bar(printer.screen)
     with bar as draw:
 
         def observe(status: TrainingStatus) -> None:
-            teller.tell(status.diagnostics)
+            printer.show(status.diagnostics)
             if draw:
                 draw(status)
 
@@ -173,8 +173,8 @@ def _train(program: Program, teller: _Teller, **options: Any) -> Result:
             return interruption.result
 
 
-def _place_for(result: Result, path: Path) -> Path:
-    """Where to save the model. One from a run that fell short takes a new name beside any other."""
+def _choose_place(result: Result, path: Path) -> Path:
+    """Chooses where to save the model. One that fell short takes a new name beside any other."""
     from nnspec.files import has_content
 
     if (result.passed and not result.interrupted) or not has_content(path):

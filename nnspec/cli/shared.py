@@ -65,7 +65,7 @@ force_option = click.option("--force", is_flag=True, help="Replace a file that i
 
 
 def console(*, stderr: bool = False) -> Console:
-    """A console on which a string is only text: style it with `rich.text.Text`."""
+    """Gives a console on which a string is only text: style it with `rich.text.Text`."""
     from rich.console import Console
 
     class Piped(Console):
@@ -76,12 +76,12 @@ def console(*, stderr: bool = False) -> Console:
 
 
 def say(line: str, *, stderr: bool = False) -> None:
-    """Print a line that holds a user's text, such as a file's name."""
+    """Prints a line that holds a user's text, such as a file's name."""
     click.echo(visible(line), err=stderr)
 
 
 def show_diagnostics(diagnostics: Iterable[Diagnostic], screen: Console | None = None) -> None:
-    """Print errors, warnings and notes on standard error."""
+    """Prints errors, warnings and notes on standard error."""
     for diagnostic in diagnostics:
         from nnspec.report.diagnostics import render
 
@@ -89,7 +89,7 @@ def show_diagnostics(diagnostics: Iterable[Diagnostic], screen: Console | None =
 
 
 def print_json(value: object) -> None:
-    """Print strict JSON, in which a number that is not finite is `null`."""
+    """Prints strict JSON, in which a number that is not finite is `null`."""
     text = json.dumps(_finite(value), indent=2, allow_nan=False)
     click.get_current_context().meta[OWES_JSON] = False
     click.echo(text)

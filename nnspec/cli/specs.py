@@ -30,21 +30,22 @@ def check(specs: tuple[Path, ...], as_json: bool, **options: Any) -> None:
     every: list[Diagnostic] = []
     for spec in specs:
         try:
-            found = compile_file(spec, **options).diagnostics
+            diagnostics = compile_file(spec, **options).diagnostics
         except SpecError as fault:
-            found = fault.diagnostics
-        every += found
+            diagnostics = fault.diagnostics
+        every += diagnostics
         if not as_json:
-            show_diagnostics(found)
-            say(f"{spec}: {_verdict(found)}")
+            show_diagnostics(diagnostics)
+            say(f"{spec}: {_verdict(diagnostics)}")
     if as_json:
         print_json([diagnostic.to_json() for diagnostic in every])
     if any(diagnostic.severity == "error" for diagnostic in every):
         raise click.exceptions.Exit(Status.WRONG)
 
 
-def _verdict(found: tuple[Diagnostic, ...]) -> str:
-    errors, warnings = (sum(d.severity == level for d in found) for level in ("error", "warning"))
+def _verdict(diagnostics: tuple[Diagnostic, ...]) -> str:
+    severities = [diagnostic.severity for diagnostic in diagnostics]
+    errors, warnings = severities.count("error"), severities.count("warning")
     verdict = counted(errors, "error") if errors else "ok"
     return f"{verdict}, {counted(warnings, 'warning')}" if warnings else verdict
 
@@ -78,7 +79,8 @@ def plan(
     elif ir or assembly:
         click.echo(_listing(compiled, "ir" if ir else "assembly"))
     elif as_json:
-        print_json(to_json(compiled.plan, {x: own for x, (own, _) in compiled.candidates.items()}))
+        candidates = {name: plan for name, (plan, _) in compiled.candidates.items()}
+        print_json(to_json(compiled.plan, candidates))
     else:
         print_lines(describe_plan(compiled), console())
 
@@ -240,9 +242,8 @@ def init(
         # The shell has already made the file, empty, in `nnspec init x.csv > x.nn`.
         is_empty = output.is_file() and not output.stat().st_size
         check_destination(output, [data], replace=force or is_empty)
-    text = starter_for(
-        _seen_from(output.parent, data), output.parent, load_registry(plugins), target
-    )
+    folder = output.parent
+    text = starter_for(_seen_from(folder, data), folder, load_registry(plugins), target)
     if writes:
         write_file(output, text)
     click.echo(text, nl=False)
@@ -252,7 +253,7 @@ def init(
 
 
 def _seen_from(folder: Path, data: Path) -> str:
-    """The data's path from the spec's folder, with the slashes that every system takes."""
+    """Gives the data's path from the spec's folder, with the slashes that every system takes."""
     if data.is_absolute() or data.resolve().anchor != folder.resolve().anchor:
         return data.absolute().as_posix()
     path = os.path.relpath(data.parent.resolve() / data.name, folder.resolve())

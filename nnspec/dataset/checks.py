@@ -39,24 +39,24 @@ def check_inputs(
     split: Split,
     lineage: Lineage,
 ) -> list[Diagnostic]:
-    """An error for each unasked input that a spec must name or ignore; else any exact sums."""
+    """Reports each unasked input that a spec must name or ignore, or else any exact sums."""
     table = dataset.table
     table = table if len(dataset.own_rows) == len(table) else table.take(dataset.own_rows)
-    found = {
+    refusals = {
         name: objection
         for name, objection in objections(table, inputs, unasked, targets).items()
         # A series may be told its own name, and a split by groups leaves nothing to memorise.
         if objection.code != "group-column" or (split.by != "sequential" and split.group != name)
     }
     findings = []
-    for name, objection in found.items():
-        lines = f"`{ignore_line([*ignored, *found])}`"
+    for name, objection in refusals.items():
+        lines = f"`{ignore_line([*ignored, *refusals])}`"
         if objection.groups and not split.group:
             lines += f" and `{grouping_line(name)}`"
         advice = f"write {lines}; to use it anyway, name it in `inputs` or `encode`"
         message = f"`{name}` {objection.reason}"
         findings.append(Diagnostic(objection.code, message, table.span, advice))
-    if found or len(inputs) == 1:
+    if refusals or len(inputs) == 1:
         return findings
     sums, refused = exact_sums(table, inputs, unasked, targets, lineage)
     for target, terms in sums.items():
@@ -100,17 +100,17 @@ def check_held_out(plan: Plan, dataset: Dataset, rows: Partition) -> Iterator[Di
     is_dealt = split.by in ("stratified", "random")
     if is_dealt and not any(x and (x.reader or x.declared) for x in (split.validation, split.test)):
         return
-    is_natural = repeats_are_natural(table[name] for each in plan.inputs for name in each.columns)
-    own = np.sort(firsts[dataset.own_rows])
+    is_natural = repeats_are_natural(table[name] for x in plan.inputs for name in x.columns)
+    data_rows = np.sort(firsts[dataset.own_rows])
     parts = ("validation", split.validation, rows.validation), ("test", split.test, rows.test)
     for name, part, held in parts:
         if part is None or not len(held):
             continue
         seen = np.isin(firsts[held], firsts[rows.train])
         span = table.places.span(int(held[seen.argmax()]))
-        is_copy = np.array_equal(np.sort(firsts[held]), own)
+        is_copy = np.array_equal(np.sort(firsts[held]), data_rows)
         is_drawn = is_dealt and not (part.reader or part.declared)
-        if part.reader and (is_copy or (not is_natural and np.isin(firsts[held], own).all())):
+        if part.reader and (is_copy or (not is_natural and np.isin(firsts[held], data_rows).all())):
             message = f"every row of the {name} file is a row of the training file"
             advice = f"name a file of other rows, or write `{name} 20%` in its place"
             if not path_of(part.reader):
@@ -132,7 +132,7 @@ def check_held_out(plan: Plan, dataset: Dataset, rows: Partition) -> Iterator[Di
 
 
 def check_column(dataset: Dataset, name: str, kind: str) -> list[Diagnostic]:
-    """Warnings on a column of a file, whether it is an input or a target.
+    """Warns of a constant column or stray labels, whether in an input or a target.
 
     Raises SpecError if it cannot be read as this kind, "number" or "category".
     """
@@ -155,7 +155,7 @@ def check_column(dataset: Dataset, name: str, kind: str) -> list[Diagnostic]:
 
 
 def check_mixture(column: Column) -> Iterator[Diagnostic]:
-    """A note where some text has made categories of a column that is mostly numbers."""
+    """Yields a note where some text has made categories of a column that is mostly numbers."""
     if text := getattr(column, "text_among_numbers", None):
         message = (
             f"`{column.name}` holds text such as {shown(text)} among its numbers, "

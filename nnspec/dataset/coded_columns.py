@@ -28,20 +28,20 @@ def coded_columns(
     table: Table, lineage: Lineage, targets: Mapping[str, str], inputs: Sequence[str]
 ) -> list[CodedColumn]:
     """Finds the codes behind some numbers. `targets` has the column that each is made from."""
-    found = [
+    coded = [
         CodedColumn(origin, codes, table[origin], name, True)
         for name, origin in targets.items()
         if (codes := missing_codes(table[origin]))
     ]
-    reported, derived = {column.name for column in found}, lineage.of(inputs).derived
+    reported, derived = {column.name for column in coded}, lineage.of(inputs).derived
     # For each column, the columns with codes that it is or is made from.
     behind: dict[str, dict[str, list[float]]] = {}
     for name in dict.fromkeys([*inputs, *(x for made in derived for x in made.sources)]):
         is_judged = lineage.original(name) not in {None, *reported}
         behind[name] = {name: codes} if is_judged and (codes := input_codes(table[name])) else {}
     for made in (made for made in derived if lineage.original(made.name) is None):
-        behind[made.name] = {x: own for name in made.sources for x, own in behind[name].items()}
-    return found + [
+        behind[made.name] = dict(pair for name in made.sources for pair in behind[name].items())
+    return coded + [
         CodedColumn(lineage.original(source) or source, codes, table[source], name, False)
         for name in inputs
         for source, codes in behind[name].items()
@@ -50,7 +50,7 @@ def coded_columns(
 
 
 def _passes_on(made: Column, source: Column, codes: Sequence[float]) -> bool:
-    """Whether a formula is far out where its source has a code, as `max(x, 0)` is not."""
+    """Tells whether a formula is far out where its source has a code, as `max(x, 0)` is not."""
     values, is_code = made.loose_numbers(), are_among(source.loose_numbers(), codes)
     usual, coded = values[~is_code], values[is_code]
     low, high = np.fmin.reduce(usual), np.fmax.reduce(usual)
@@ -59,10 +59,10 @@ def _passes_on(made: Column, source: Column, codes: Sequence[float]) -> bool:
 
 
 def report_codes(
-    found: Sequence[CodedColumn], lineage: Lineage, has_option: bool, is_asked: bool
+    coded: Sequence[CodedColumn], lineage: Lineage, has_option: bool, is_asked: bool
 ) -> Diagnostic:
-    """One finding for all these columns. `has_option` is whether the reader takes `missing`."""
-    first, names = found[0], list(dict.fromkeys(column.name for column in found))
+    """Makes one finding of these columns. `has_option` is whether the reader has `missing`."""
+    first, names = coded[0], list(dict.fromkeys(column.name for column in coded))
     values = first.cells.loose_numbers()
     is_code = are_among(values, first.codes)
     low, high = np.nanmin(values[~is_code]), np.nanmax(values[~is_code])
@@ -72,29 +72,28 @@ def report_codes(
     )
     if others := names[1:]:
         message += f"; {listed(others)} {'have' if others[1:] else 'has'} such a value too"
-    remedy: str | ReaderOption = ReaderOption("missing", distinct_codes(found))
+    remedy: str | ReaderOption = ReaderOption("missing", distinct_codes(coded))
     if not has_option:
-        remedy = f"empty its cells, or leave its rows out with `{where_line(found)}`"
-    otherwise = (
-        f"; if it is a slip, correct it; if it is real, write `{encode_line(found, lineage)}`"
-    )
+        remedy = f"empty its cells, or leave its rows out with `{where_line(coded)}`"
+    line = encode_line(coded, lineage)
+    otherwise = f"; if it is a slip, correct it; if it is real, write `{line}`"
     advice = Advice("if that stands for a missing value, ", remedy, "" if is_asked else otherwise)
     span = first.cells.span(int(is_code.argmax()))
     return Diagnostic("missing-code", message, span, advice, "note" if is_asked else "error")
 
 
-def distinct_codes(found: Iterable[CodedColumn]) -> list[float]:
-    return list(dict.fromkeys(code for column in found for code in column.codes))
+def distinct_codes(coded: Iterable[CodedColumn]) -> list[float]:
+    return list(dict.fromkeys(code for column in coded for code in column.codes))
 
 
-def where_line(found: Iterable[CodedColumn]) -> str:
-    """The statement that leaves out the rows with a code."""
-    tests = (f"{as_column(escaped(x.name))} != {spell(code)}" for x in found for code in x.codes)
+def where_line(coded: Iterable[CodedColumn]) -> str:
+    """Gives the statement that leaves out the rows with a code."""
+    tests = (f"{as_column(escaped(x.name))} != {spell(code)}" for x in coded for code in x.codes)
     return "where " + " and ".join(dict.fromkeys(tests))
 
 
-def encode_line(found: Iterable[CodedColumn], lineage: Lineage) -> str:
-    """The statement that takes the codes as real values."""
+def encode_line(coded: Iterable[CodedColumn], lineage: Lineage) -> str:
+    """Gives the statement that takes the codes as real values."""
 
     def written(name: str) -> str:
         made = lineage.by_name.get(name)
@@ -103,5 +102,5 @@ def encode_line(found: Iterable[CodedColumn], lineage: Lineage) -> str:
         steps = f", {made.steps}" if made.operation == "lag" else ""
         return f"{made.operation}({written(made.source)}{steps})"
 
-    lines = (f"{written(x.reached)}: {'standard' if x.is_target else 'robust'}" for x in found)
+    lines = (f"{written(x.reached)}: {'standard' if x.is_target else 'robust'}" for x in coded)
     return f"encode {{ {'; '.join(dict.fromkeys(lines))} }}"

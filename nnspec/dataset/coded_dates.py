@@ -65,8 +65,8 @@ def _year_first(codes: Floats, name: str) -> Iterator[tuple[str, str]]:
 
 def _week_formula(years: Floats, weeks: Floats, year: str, week: str) -> str:
     """Gives the Monday of an ISO week, or else a count of weeks, for those numbered otherwise."""
-    long_years = (int(each) for each in years[weeks == 53])
-    if weeks.min() >= 1 and all(date(each, 12, 28).isocalendar().week == 53 for each in long_years):
+    long_years = (int(long_year) for long_year in years[weeks == 53])
+    if weeks.min() >= 1 and all(date(x, 12, 28).isocalendar().week == 53 for x in long_years):
         return f"date({year}, 1, 4) - weekday(date({year}, 1, 4)) + 7 * {week} - 6"
     return f"{year} * {int(np.ptp(weeks)) + 1} + {week}"
 
@@ -74,12 +74,11 @@ def _week_formula(years: Floats, weeks: Floats, year: str, week: str) -> str:
 def _full_dates(whole: Floats, code: str, year: str, scale: int) -> Iterator[tuple[str, str]]:
     units = [scale // 100**place for place in range(1, 6) if scale >= 100**place]
     months, days, *clock = (whole // unit % 100 for unit in units)
-    month, day, *hours = (
-        f"mod({code if unit == 1 else f'floor({code} / {unit})'}, 100)" for unit in units
-    )
-    is_clock = all(own.max() <= most for own, (_, most) in zip(clock, _CLOCK, strict=False))
+    shifted = (code if unit == 1 else f"floor({code} / {unit})" for unit in units)
+    month, day, *hours = (f"mod({formula}, 100)" for formula in shifted)
+    is_clock = all(part.max() <= most for part, (_, most) in zip(clock, _CLOCK, strict=False))
     if is_clock and _are_days(months, days) and (clock or np.ptp(whole // 100) > 0):
-        shares = (f" + {own} / {share}" for own, (share, _) in zip(hours, _CLOCK, strict=False))
+        shares = (f" + {part} / {share}" for part, (share, _) in zip(hours, _CLOCK, strict=False))
         yield "dates", f"date({year}, {month}, {day}){''.join(shares)}"
 
 

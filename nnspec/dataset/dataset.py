@@ -57,7 +57,7 @@ class Dataset:
     positions: Indexes = field(kw_only=True)  # of each row among all those of the files, as read
 
     def only(self, positions: Indexes) -> "Dataset":
-        """Those of its rows that have these positions."""
+        """Keeps the rows that have these positions."""
         kept = np.flatnonzero(np.isin(self.positions, positions))
         return replace(
             self,
@@ -69,12 +69,12 @@ class Dataset:
 
     @cached_property
     def own_rows(self) -> Indexes:
-        """The rows of the `data` statement, rather than of a validation or test file."""
+        """Gives the rows of the `data` statement, rather than of a validation or test file."""
         return np.flatnonzero(self.origins < Origin.VALIDATION_FILE)
 
     @cached_property
     def first_occurrences(self) -> Indexes:
-        """For each row, the first that equals it in every column that the spec uses."""
+        """Finds, for each row, the first that equals it in every column that the spec uses."""
         return first_occurrences(self.table)
 
     @cached_property
@@ -105,17 +105,15 @@ def load_dataset(
     for source in sources.values():
         check_order(source, data)
     lineage = Lineage(data.derived)
-    needed = [*columns, *targets, *(x for each in data.derived for x in each.sources)]
+    needed = [*columns, *targets, *(x for made in data.derived for x in made.sources)]
     needed += filter(None, [data.where])
     names = [x for x in dict.fromkeys([*needed, *time_columns(data)]) if x not in lineage.by_name]
     # Joined first, the files settle together how their numbers and dates are written.
-    whole = join(
-        [_as_training(source.select(names), table, lineage) for source in sources.values()]
-    )
-    files = np.repeat(np.arange(len(sources)), [len(each) for each in sources.values()])
+    whole = join([_spell_as_training(x.select(names), table, lineage) for x in sources.values()])
+    files = np.repeat(np.arange(len(sources)), [len(part) for part in sources.values()])
     origins = np.concatenate([_origins(origin, source) for origin, source in sources.items()])
     whole, timeline, picked = with_made_columns(whole, data, files)
-    kept, notes = _usable(whole, data, timeline, picked, targets)
+    kept, notes = _mark_usable(whole, data, timeline, picked, targets)
     faults = uncomputed(whole, data.derived, picked)
     faults |= uncomputed(whole, [x for x in data.derived if x.name == data.where], ~picked)
     for number, source in enumerate(sources.values()):
@@ -135,7 +133,7 @@ def load_dataset(
     return Dataset(usable, origins[rows], (*whole.notes, *notes), faults, in_time, positions=rows)
 
 
-def _as_training(source: Table, training: Table, lineage: Lineage) -> Table:
+def _spell_as_training(source: Table, training: Table, lineage: Lineage) -> Table:
     """Spells truth values, and the labels that formulas compare, as the training file does."""
     compared = lineage.compared_labels()
 
@@ -153,7 +151,7 @@ def time_columns(data: Data) -> tuple[str, ...]:
 
 
 def with_needed(data: Data, names: Iterable[str]) -> Data:
-    """The data with just the made columns that these, `time` and `where` need."""
+    """Gives the data with just the made columns that these, `time` and `where` need."""
     needed = [*names, *time_columns(data), *filter(None, [data.where])]
     return replace(data, derived=tuple(Lineage(data.derived).of(needed).derived))
 
@@ -168,7 +166,7 @@ def check_order(table: Table, data: Data) -> None:
 def with_made_columns(
     table: Table, data: Data, files: Indexes | None = None
 ) -> tuple[Table, Timeline | None, Array]:
-    """The table with all its made columns, any timeline, and which rows `where` picks."""
+    """Gives the table with all its made columns, any timeline, and which rows `where` picks."""
     lineage, timeline = Lineage(data.derived), None
     compared = [*lineage.read_as_numbers(), *lineage.origins(time_columns(data)[:1])]
     table = table.changed(compared, lambda _, column: column.in_doubles())
@@ -189,7 +187,7 @@ def with_made_columns(
     return replace(table, columns=(*table.columns, *made)), None, picked
 
 
-def _usable(
+def _mark_usable(
     table: Table, data: Data, timeline: Timeline | None, picked: Array, targets: Sequence[str]
 ) -> tuple[Array, list[Diagnostic]]:
     """Marks the rows that can train and score, and counts the others."""
@@ -216,17 +214,15 @@ def _usable(
     leave_out("where", ~picked, f"by `where {brief(data.where, 60)}`")
     lacking = np.any([table[name].missing for name in targets], axis=0)
     leave_out("no-target", lacking, f"with no value for {listed(targets)}")
-    if timeline and (names := _own_past(Lineage(data.derived), targets)):
+    if timeline and (names := _lagged_targets(Lineage(data.derived), targets)):
         leave_out("history-rows", lacks_past(table, data, targets), "with too little known past")
-        is_stale = np.any(
-            [_gaps_before(table[name], timeline) > LONG_GAP for name in names], axis=0
-        )
+        is_stale = np.max([_gaps_before(table[x], timeline) for x in names], axis=0) > LONG_GAP
         if np.count_nonzero(is_stale & kept) <= RARE_SHARE * np.count_nonzero(kept):
             leave_out("long-gap", is_stale, f"after a gap of more than {LONG_GAP} periods")
     return kept, notes
 
 
-def _own_past(lineage: Lineage, targets: Sequence[str]) -> list[str]:
+def _lagged_targets(lineage: Lineage, targets: Sequence[str]) -> list[str]:
     """Names the data's columns behind the targets whose earlier values are read, and filled."""
     return [name for name in lineage.origins(targets, present=True) if name in lineage.filled]
 
@@ -234,9 +230,9 @@ def _own_past(lineage: Lineage, targets: Sequence[str]) -> list[str]:
 def lacks_past(table: Table, data: Data, targets: Sequence[str]) -> Array:
     """Marks the rows that look back to before the first known target of their series."""
     lineage, marked = Lineage(data.derived), np.zeros(len(table), bool)
-    own = set(_own_past(lineage, targets))
+    lagged = set(_lagged_targets(lineage, targets))
     for made in lineage.lookbacks:
-        if made.operation == "lag" and own.issuperset(lineage.origins([made.name])):
+        if made.operation == "lag" and lagged.issuperset(lineage.origins([made.name])):
             marked |= table[made.name].missing
     return marked
 

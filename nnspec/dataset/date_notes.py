@@ -22,9 +22,7 @@ def date_notes(column: Column) -> Iterator[Diagnostic]:
 
     days, offsets, name = column.loose_numbers(), column.offsets(), column.name
     if (is_short := _inferred_years(column)).any():
-        first, last = to_civil(np.array([days[is_short].min(), days[is_short].max()]))[0].astype(
-            int
-        )
+        first, last = to_civil(np.sort(days[is_short])[[0, -1]])[0].astype(int)
         [text] = column.take(np.flatnonzero(is_short)[:1]).texts()
         years = f"{first} to {last}" if first < last else first
         message = f"`{name}` has two-digit years, as in {shown(text)}, which are read as {years}"

@@ -30,67 +30,67 @@ class Lineage:
 
     @cached_property
     def by_name(self) -> dict[str, MadeColumn]:
-        return {each.name: each for each in self.derived}
+        return {made.name: made for made in self.derived}
 
     def of(self, names: Iterable[str]) -> "Lineage":
-        """Only the made columns that these are, or are made from."""
+        """Keeps only the made columns that these are, or are made from."""
         wanted = set(names)
-        for each in reversed(self.derived):
-            if each.name in wanted:
-                wanted.update(each.sources)
-        return Lineage(tuple(each for each in self.derived if each.name in wanted))
+        for made in reversed(self.derived):
+            if made.name in wanted:
+                wanted.update(made.sources)
+        return Lineage(tuple(made for made in self.derived if made.name in wanted))
 
     def origins(self, names: Iterable[str], present: bool = False) -> list[str]:
-        """The data's columns behind these; with `present`, those read in the row itself."""
-        found: dict[str, None] = {}
+        """Gives the data's columns behind these; with `present`, those read in the row itself."""
+        visited: dict[str, None] = {}
         waiting = list(names)[::-1]
         while waiting:
-            if (name := waiting.pop()) not in found:
-                found[name] = None
+            if (name := waiting.pop()) not in visited:
+                visited[name] = None
                 made = self.by_name.get(name)
                 if made and not (present and lag_of(made)):
                     waiting += made.sources[::-1]
-        return [name for name in found if name not in self.by_name]
+        return [name for name in visited if name not in self.by_name]
 
     def original(self, name: str) -> str | None:
-        """The data's column whose very cells this one has, from whichever row."""
+        """Gives the data's column whose very cells this one has, from whichever row."""
         while isinstance(made := self.by_name.get(name), Derived) and made.operation != "change":
             name = made.source
         return None if made else name
 
     def read_as_numbers(self) -> list[str]:
-        """The data's columns that a formula or a `change` takes as numbers."""
+        """Gives the data's columns that a formula or a `change` takes as numbers."""
         names: list[str] = []
-        for each in self.derived:
-            if isinstance(each, Calculated):
-                names += (operand.column for operand in each.operands if operand.label is None)
-            elif each.operation == "change":
-                names.append(each.source)
+        for made in self.derived:
+            if isinstance(made, Calculated):
+                names += (operand.column for operand in made.operands if operand.label is None)
+            elif made.operation == "change":
+                names.append(made.source)
         return list(dict.fromkeys(filter(None, map(self.original, names))))
 
     def compared_labels(self) -> dict[str | None, list[str]]:
-        """The labels that formulas look for in each of the data's columns."""
-        found: dict[str | None, list[str]] = {}
-        for made in (each for each in self.derived if isinstance(each, Calculated)):
-            for each in made.operands:
-                if each.label is not None:
-                    found.setdefault(self.original(each.column), []).append(each.label)
-        return found
+        """Gives the labels that formulas look for in each of the data's columns."""
+        labels: dict[str | None, list[str]] = {}
+        for made in (made for made in self.derived if isinstance(made, Calculated)):
+            for operand in made.operands:
+                if operand.label is not None:
+                    labels.setdefault(self.original(operand.column), []).append(operand.label)
+        return labels
 
     @cached_property
     def lookbacks(self) -> list[Derived]:
-        """The made columns that read earlier rows."""
+        """Gives the made columns that read earlier rows."""
         return [made for made in self.derived if isinstance(made, Derived) and made.steps]
 
     @cached_property
     def filled(self) -> list[str]:
-        """The data's columns whose gaps are filled where they are looked back at."""
+        """Gives the data's columns whose gaps are filled where they are looked back at."""
         return self.origins(made.source for made in self.lookbacks if made.fill != "none")
 
     @cached_property
     def history(self) -> int:
-        """How many periods must come before a row that has all its made values."""
-        return self._longest(lambda each: each.steps if isinstance(each, Derived) else 0)
+        """Gives how many periods must come before a row that has all its made values."""
+        return self._longest(lambda made: made.steps if isinstance(made, Derived) else 0)
 
     @property
     def depth(self) -> int:
@@ -98,13 +98,13 @@ class Lineage:
 
     def _longest(self, length: Callable[[MadeColumn], int]) -> int:
         totals: dict[str, int] = {}
-        for each in self.derived:
-            totals[each.name] = length(each) + max(totals.get(x, 0) for x in each.sources)
+        for made in self.derived:
+            totals[made.name] = length(made) + max(totals.get(x, 0) for x in made.sources)
         return max(totals.values(), default=0)
 
 
 def lag_of(made: MadeColumn) -> int:
-    """How many steps back the latest cell is that it reads."""
+    """Gives how many steps back the latest cell is that it reads."""
     return made.steps if isinstance(made, Derived) and made.operation == "lag" else 0
 
 
@@ -129,22 +129,22 @@ def derive(
     def find(name: str) -> Column:
         return columns[name].materialised if name in columns else replace(table[name], name=name)
 
-    for each in derived:
-        if given and each.name in given:
+    for made in derived:
+        if given and made.name in given:
             continue
-        if isinstance(each, Calculated):
-            column = _calculated(each, find, table.places)
+        if isinstance(made, Calculated):
+            column = _calculate_column(made, find, table.places)
         else:
-            source = find(each.source)
-            column = earlier(source, each) if earlier and each.steps else source
-            if each.operation == "change":
+            source = find(made.source)
+            column = earlier(source, made) if earlier and made.steps else source
+            if made.operation == "change":
                 column = NumberColumn("", source.since(column), source.places)
-        columns[each.name] = replace(column, name=each.name)
+        columns[made.name] = replace(column, name=made.name)
     return replace(table, columns=tuple(columns.values()))
 
 
-def _calculated(made: Calculated, find: Callable[[str], Column], places: Places) -> Column:
-    operands = [operand_values(each, find(each.column)) for each in made.operands]
+def _calculate_column(made: Calculated, find: Callable[[str], Column], places: Places) -> Column:
+    operands = [operand_values(operand, find(operand.column)) for operand in made.operands]
     formula = formula_of(made)
     values, hours = calculate(formula, operands), calculate_offsets(formula, operands)
     offsets = None if np.isnan(hours).all() else hours
@@ -196,9 +196,9 @@ def operand_values(operand: Operand, column: Column) -> Floats:
 
 
 def uncomputed(table: Table, derived: Sequence[MadeColumn], rows: Array) -> dict[str, Diagnostic]:
-    """A warning for each formula that has its operands but no value in a marked row: the first."""
-    found = {}
-    for made in (each for each in derived if isinstance(each, Calculated)):
+    """Warns of the first marked row in which each formula has its operands but no value."""
+    warnings = {}
+    for made in (made for made in derived if isinstance(made, Calculated)):
         failed: Indexes = np.flatnonzero(table[made.name].missing & rows)
         for name in made.sources if len(failed) else ():
             failed = failed[~table[name].take(failed).missing]
@@ -211,5 +211,5 @@ def uncomputed(table: Table, derived: Sequence[MadeColumn], rows: Array) -> dict
             span, advice = table.places.span(int(failed[0])), "it was taken as a missing value"
             if any(operand.part == "offset" for operand in made.operands):
                 advice += "; dates from several zones each need their offset from UTC"
-            found[made.name] = Diagnostic("not-computable", message, span, advice, "warning")
-    return found
+            warnings[made.name] = Diagnostic("not-computable", message, span, advice, "warning")
+    return warnings

@@ -41,7 +41,7 @@ Samples = dict[Hashable, Sampled]
 
 
 def target_kind(column: Column) -> Kind | None:
-    """Whether a target is a class or a number. A few whole numbers may be either, and give None."""
+    """Tells whether a target is a class or a number, or gives None for a few whole numbers."""
     if column.kind == "category":
         return "category"
     values = column.numbers()
@@ -61,15 +61,15 @@ def target_classes(
     folder: Path,
     by_character: bool = False,
 ) -> tuple[str, ...]:
-    """A target's classes, in the order of their units. A validation or test file may add none."""
-    column, own = dataset.table[name], dataset.table[name].take(dataset.own_rows)
+    """Lists a target's classes in their units' order, and refuses others in held-out files."""
+    column, training = dataset.table[name], dataset.table[name].take(dataset.own_rows)
     if by_character:
-        column, own = characters(column), characters(own)
-    classes = own.labels().present
-    check_categories(own, len(classes))
+        column, training = characters(column), characters(training)
+    classes = training.labels().present
+    check_categories(training, len(classes))
     plugin = create("encoder", encoder, registry, folder) if encoder else None
     if settle := EncoderTraits.of(plugin).classes:
-        with _encoding_of(name):
+        with _blaming_encoder(name):
             classes = tuple(settle(classes))
     if len(classes) < 2:
         message = f"`{name}` is always {listed(classes)}, so there is nothing to learn"
@@ -97,10 +97,10 @@ class Fitter:
         self._commonest: dict[str, str | None] = {}
 
     def encoding(self, plan: Plan, samples: Samples | None = None) -> Encoding:
-        """The plan's encoding. `samples` keeps each column's training rows for other encoders."""
+        """Fits the plan's encoders. `samples` keeps each column's training rows for others."""
         inputs = [self._input(source, {} if samples is None else samples) for source in plan.inputs]
-        fields = tuple(self._with_commonest(field) for own, _ in inputs for field in own)
-        forms = tuple(form for _, own in inputs for form in own)
+        fields = tuple(self._with_commonest(field) for fitted, _ in inputs for field in fitted)
+        forms = tuple(form for _, fitted in inputs for form in fitted)
         encoding = Encoding(fields, forms, side_by_side(list(map(self._target, plan.targets))))
         if (size := encoding.input_size) > MOST_UNITS:
             message = f"the inputs need {size:,} units, and the limit is {MOST_UNITS:,}"
@@ -109,9 +109,9 @@ class Fitter:
 
     def _input(self, source: PlannedInput, samples: Samples) -> tuple[list[Field], list[Form]]:
         if source not in self._inputs:
-            with _encoding_of(source.columns[0]):
+            with _blaming_encoder(source.columns[0]):
                 encoders = list(map(self._encoder, source.encoders))
-                by_character = any(EncoderTraits.of(each).by_character for each in encoders)
+                by_character = any(EncoderTraits.of(encoder).by_character for encoder in encoders)
                 way = "string" if by_character else source.kind
                 sampled = [self._sample(name, way, samples) for name in source.columns]
                 if (floor := self._floor(source.columns, source.encoders)) is not None:
@@ -122,14 +122,14 @@ class Fitter:
     def _floor(self, names: Sequence[str], calls: Sequence[Call]) -> float | None:
         """Refuses a number that is too low for one of the encoders, in any part's rows."""
         floors = {EncoderTraits.of(self._encoder(call)).floor: call.name for call in calls}
-        floor = max((each for each in floors if each is not None), default=None)
+        floor = max((bound for bound in floors if bound is not None), default=None)
         if floor is None:
             return None
         for name in names:
             column = self._table[name]
             if len(rows := np.flatnonzero(column.numbers() <= floor)):
-                found = f"`{name}` is {column.numbers()[rows[0]]:g} here"
-                message = f"`{floors[floor]}` takes only numbers above {floor:g}, but {found}"
+                finding = f"`{name}` is {column.numbers()[rows[0]]:g} here"
+                message = f"`{floors[floor]}` takes only numbers above {floor:g}, but {finding}"
                 advice = "leave such rows out with `where`, or use another encoder or `shift`"
                 raise error("out-of-range", message, column.span(int(rows[0])), advice)
         return floor
@@ -138,23 +138,23 @@ class Fitter:
         if field.kind != "category":
             return field
         if (name := field.name) not in self._commonest:
-            labels = self._training(name).labels()
+            labels = self._training_cells(name).labels()
             self._commonest[name] = labels.names[labels.counts.argmax()] if labels.present else None
         return replace(field, commonest=self._commonest[name])
 
-    def _training(self, name: str) -> Column:
+    def _training_cells(self, name: str) -> Column:
         return self._table[name].take(self.train_rows, self._places)
 
     def _sample(self, name: str, way: str, samples: Samples) -> Sampled:
         if (key := (self, name, way)) not in samples:
-            samples[key] = _sampled(self._training(name), way)
+            samples[key] = _sample_column(self._training_cells(name), way)
         return samples[key]
 
     def _target(self, target: Target) -> Output:
         key = target.columns, target.kind, target.classes, target.encoder, target.decision
         if key not in self._targets:
-            column = self._training(target.columns[0])
-            with _encoding_of(target.name):
+            column = self._training_cells(target.columns[0])
+            with _blaming_encoder(target.name):
                 encoder = target.encoder and self._encoder(target.encoder)
                 self._floor(target.columns, [target.encoder] if target.encoder else [])
                 self._targets[key] = _fit_target(target, column, encoder)
@@ -165,17 +165,16 @@ class Fitter:
         return create("encoder", call, self._registry, self._folder)
 
 
-def _encoding_of(name: str) -> AbstractContextManager[None]:
+def _blaming_encoder(name: str) -> AbstractContextManager[None]:
     return plugin_refusal("unencodable", f"`{name}` cannot be encoded")
 
 
-def _sampled(column: Column, way: str) -> Sampled:
+def _sample_column(column: Column, way: str) -> Sampled:
     if way != "number":
-        return _categories(characters(column) if way == "string" else column), None
-    s = _numbers(column)
-    return s, Field(
-        s.name, "number", (), s.median, s.low, s.high, learnt_style(column), _gap_share(s)
-    )
+        return _sample_categories(characters(column) if way == "string" else column), None
+    s = _sample_numbers(column)
+    extent = s.median, s.low, s.high
+    return s, Field(s.name, "number", (), *extent, learnt_style(column), _gap_share(s))
 
 
 def _fit_input(sampled: list[Sampled], encoders: list[Any]) -> tuple[list[Field], list[Form]]:
@@ -205,7 +204,8 @@ def _fit_target(target: Target, column: Column, encoder: Any) -> Output:
     if target.kind == "number":
         if target.encoder and EncoderTraits.of(encoder).nonnegative:
             _refuse_negatives(column, target.encoder.name)
-        return Output(*named, encoder.encode_target(_numbers(column)), style=learnt_style(column))
+        decoder = encoder.encode_target(_sample_numbers(column))
+        return Output(*named, decoder, style=learnt_style(column))
     decoder = encoder.encode_target(Sample(target.name, categories=target.classes))
     are_strings = isinstance(column, TextColumn) and column.vocabulary.are_strings
     return Output(*named, decoder, string_labels=are_strings)
@@ -214,13 +214,13 @@ def _fit_target(target: Target, column: Column, encoder: Any) -> Output:
 def _refuse_negatives(column: Column, encoder: str) -> None:
     values = column.numbers()
     if len(rows := np.flatnonzero(values < 0)):
-        found = f"`{column.name}` is {values[rows[0]]:g} here"
-        message = f"`{encoder}` takes no negative target, but {found}"
+        finding = f"`{column.name}` is {values[rows[0]]:g} here"
+        message = f"`{encoder}` takes no negative target, but {finding}"
         advice = "correct the row, or encode the target with `standard`"
         raise error("out-of-range", message, column.span(int(rows[0])), advice)
 
 
-def _numbers(column: Column) -> Sample:
+def _sample_numbers(column: Column) -> Sample:
     values, noun = column.numbers(), column.style.noun
     gaps = np.isnan(values)
     if gaps.all():  # what training never saw filled is a constant, and so has no say
@@ -232,7 +232,7 @@ def _numbers(column: Column) -> Sample:
     return sample
 
 
-def _categories(column: Column) -> Sample:
+def _sample_categories(column: Column) -> Sample:
     labels = column.labels()
     check_categories(column, len(labels.present))
     return Sample(column.name, categories=labels.present, gaps=labels.indexes == MISSING)

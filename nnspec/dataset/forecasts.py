@@ -52,7 +52,7 @@ class Forecaster:
     def steps(
         self, series: Indexes, origins: Indexes, counts: Indexes, reads_ahead: bool = False
     ) -> Iterator[tuple[int, Indexes, Table]]:
-        """For each step after the origins, gives the rows there, with the inputs that they get.
+        """Yields each step after the origins, the rows there, and the inputs that they get.
 
         Each origin goes on for its count of steps, through any periods that have no row. Unless it
         `reads_ahead`, it sees no later cell of a target or of a held column, save in the first
@@ -64,23 +64,23 @@ class Forecaster:
             live = np.flatnonzero((step <= counts) & (origins + step >= 0))
             if not len(live):
                 continue
-            own, periods = series[live], origins[live] + step
-            rows = self.timeline.latest(own, periods)
+            members, periods = series[live], origins[live] + step
+            rows = self.timeline.latest(members, periods)
             is_absent = self.timeline.periods[rows] < periods
             real = self._rows_at(rows, periods) if is_absent.any() else self.table.take(rows)
             seen = periods if reads_ahead else np.clip(depth - 1, origins[live], periods)
-            earlier = partial(self._earlier, past, step, live, own, periods, seen)
+            earlier = partial(self._earlier, past, step, live, members, periods, seen)
             given = {name: real[name] for name in time_columns(self.data)}
             for name in self._held:
-                latest = self._history.known(self.table[name])[1].latest(own, seen)
-                given[name] = _picked(self.table[name], latest, real.places)
+                latest = self._history.known(self.table[name])[1].latest(members, seen)
+                given[name] = _pick_cells(self.table[name], latest, real.places)
             made = derive(real, self._of_inputs.derived, earlier, given)
-            given |= self._settled(made, real, (seen == periods) & ~is_absent)
+            given |= self._forecast_targets(made, real, (seen == periods) & ~is_absent)
             known = derive(real, self._remembered.derived, earlier, given)
             places = np.full(len(origins), -1)
             places[live] = np.arange(len(live))
             sources = (
-                _filled(known[name], partial(earlier, known[name], before))
+                _fill_gaps(known[name], partial(earlier, known[name], before))
                 if before.fill != "none"
                 else known[name]
                 for name, before in self._sources.items()
@@ -88,8 +88,8 @@ class Forecaster:
             past[step] = Table(tuple(sources), real.places), places
             past.pop(step - depth, None)
             columns = (made[x.name] if x.name in self._made_names else x for x in real.columns)
-            found = replace(real, columns=tuple(columns))
-            yield step, rows[~is_absent], found.take(~is_absent) if is_absent.any() else found
+            ahead = replace(real, columns=tuple(columns))
+            yield step, rows[~is_absent], ahead.take(~is_absent) if is_absent.any() else ahead
 
     def _rows_at(self, rows: Indexes, periods: Indexes) -> Table:
         """Makes a row for each period from the latest that there is, with the period's own time."""
@@ -116,25 +116,25 @@ class Forecaster:
         """Gives the cells some steps back: real ones up to the origin, and forecasts after it."""
         if step - made.steps in past:
             table, places = past[step - made.steps]
-            return _picked(table[made.source], places[live], column.places)
+            return _pick_cells(table[made.source], places[live], column.places)
         cells = self._history.earlier(self.table[made.source], made, series, periods, seen)
         return replace(cells, places=column.places)
 
-    def _settled(self, made: Table, real: Table, is_seen: Array) -> dict[str, Column]:
+    def _forecast_targets(self, made: Table, real: Table, is_seen: Array) -> dict[str, Column]:
         """Gives the targets and their levels: real cells where seen, or else forecasts."""
         visible = np.where(is_seen, np.arange(len(real)), -1)
 
         def preferring_real(name: str, forecast: Column) -> Column:
             forecast = replace(forecast, name=name)
-            return (
-                _filled(real[name].moved(visible), lambda: forecast) if is_seen.any() else forecast
-            )
+            if not is_seen.any():
+                return forecast
+            return _fill_gaps(real[name].moved(visible), lambda: forecast)
 
-        found = {name: preferring_real(name, own) for name, own in self.answer(made).items()}
+        cells = {name: preferring_real(name, column) for name, column in self.answer(made).items()}
         for level in self._levels:
-            recovered = level.recover(made, found[level.target])
-            found |= {name: preferring_real(name, own) for name, own in recovered.items()}
-        return found
+            recovered = level.recover(made, cells[level.target])
+            cells |= {name: preferring_real(name, forecast) for name, forecast in recovered.items()}
+        return cells
 
     @cached_property
     def _history(self) -> History:
@@ -146,7 +146,7 @@ class Forecaster:
 
     @cached_property
     def _read(self) -> list[str]:
-        """The columns from which a row's targets and levels are worked out."""
+        """Gives the columns from which a row's targets and levels are worked out."""
         return [*self.inputs, *(name for level in self._levels for name in level.operands)]
 
     @cached_property
@@ -163,7 +163,7 @@ class Forecaster:
 
     @cached_property
     def _sources(self) -> dict[str, Derived]:
-        """The columns that later rows look back at, each with its lag of one period."""
+        """Gives the columns that later rows look back at, each with its lag of one period."""
         lags = self._lineage.lookbacks
         return {made.source: replace(made, operation="lag", steps=1) for made in lags}
 
@@ -181,12 +181,12 @@ class Forecaster:
         return sorted(held - set(self.targets))
 
 
-def _picked(column: Column, rows: Indexes, places: Places) -> Column:
+def _pick_cells(column: Column, rows: Indexes, places: Places) -> Column:
     """Gives the cells of these rows, or none for -1."""
     return replace(column.moved(rows), places=places)
 
 
-def _filled(column: Column, make_other: Callable[[], Column]) -> Column:
+def _fill_gaps(column: Column, make_other: Callable[[], Column]) -> Column:
     """Puts another column's cells in the gaps of this one."""
     gaps = column.missing
     if not gaps.any():
@@ -194,5 +194,5 @@ def _filled(column: Column, make_other: Callable[[], Column]) -> Column:
     other = replace(make_other(), name=column.name)
     if gaps.all():
         return other
-    both = join([Table((own,), column.places) for own in (column, other)])
+    both = join([Table((part,), column.places) for part in (column, other)])
     return both.take(np.arange(len(gaps)) + len(gaps) * gaps).columns[0]

@@ -42,24 +42,24 @@ class Objection:
 def objections(
     table: Table, inputs: Sequence[str], names: Sequence[str], targets: Sequence[str]
 ) -> dict[str, Objection]:
-    """Why those of the inputs with these `names` should not be inputs."""
-    found = {name: own for name in names if (own := objection(table, table[name]))}
-    real = (name for name in inputs if name not in found and not is_constant(table[name]))
+    """Finds why any of the inputs with these `names` should not be inputs."""
+    reasons = {name: why for name in names if (why := objection(table, table[name]))}
+    real = (name for name in inputs if name not in reasons and not is_constant(table[name]))
     is_only_input = len(list(islice(real, 2))) < 2  # which is meant to fix the target
     if not table.has_vetted_inputs:
         for name, target in _likely_copies(table, names, targets):
             if _is_copy(table[name], table[target]):
-                found[name] = Objection("copy-of-target", f"is a copy of the target `{target}`")
+                reasons[name] = Objection("copy-of-target", f"is a copy of the target `{target}`")
             elif not is_only_input and (reason := _gives_away(table, name, target)):
-                found.setdefault(name, reason)
+                reasons.setdefault(name, reason)
     for name in names:
-        if name not in found and (reason := _names_groups(table, table[name], targets)):
-            found[name] = reason
-    return {name: found[name] for name in names if name in found}
+        if name not in reasons and (reason := _names_groups(table, table[name], targets)):
+            reasons[name] = reason
+    return {name: reasons[name] for name in names if name in reasons}
 
 
 def objection(table: Table, column: Column) -> Objection | None:
-    """Why a column should not be an input, whatever the target."""
+    """Finds why a column should not be an input, whatever the target."""
     if column.kind == "number" and _is_index(table, column):
         return Objection("index-column", "looks like an index, which says nothing about new rows")
     if column.kind == "category" and distinct_share(column) >= 0.9:
@@ -69,20 +69,20 @@ def objection(table: Table, column: Column) -> Objection | None:
 
 
 def is_constant(column: Column) -> bool:
-    """Whether it is empty, or has one value in every row."""
+    """Tells whether it is empty, or has one value in every row."""
     values = comparable(column)
     gaps = np.isnan(values)
     return bool(gaps.all() or (not gaps.any() and values.min() == values.max()))
 
 
 def distinct_share(column: Column) -> float:
-    """Distinct labels for each filled cell; 0 where there are too few to tell."""
+    """Gives the distinct labels as a share of the filled cells, or 0 for too few cells."""
     counts = column.labels().counts
     return np.count_nonzero(counts) / int(counts.sum()) if counts.sum() >= 8 else 0.0
 
 
 def summands(table: Table, inputs: Sequence[str], target: str) -> list[str]:
-    """The number inputs of which the target is an exact weighted sum."""
+    """Gives the number inputs of which the target is an exact weighted sum."""
     names = [name for name in inputs if table[name].kind == "number"]
     if table[target].kind != "number" or not 0 < len(names) <= _MOST_TERMS:
         return []
@@ -93,7 +93,7 @@ def summands(table: Table, inputs: Sequence[str], target: str) -> list[str]:
 
 
 def gives_sum_away(table: Table, terms: Sequence[str], others: Sequence[str]) -> bool:
-    """Whether the terms of a target leave the other inputs with nothing to predict.
+    """Tells whether the terms of a target leave the other inputs with nothing to predict.
 
     Where the others are constant, or follow from the terms as the last dummy of a category does,
     the sum is the very thing to be learnt. A lone term is judged as a copy.
@@ -109,7 +109,7 @@ def gives_sum_away(table: Table, terms: Sequence[str], others: Sequence[str]) ->
 
 
 def _centred_sample(table: Table, names: Sequence[str], last: str) -> tuple[list[str], Floats]:
-    """Whole rows of these columns and the `last`, and the names of those that it has kept."""
+    """Samples whole rows of these columns and the `last`, and names the columns kept."""
     rows = _sample(np.flatnonzero(~table[last].missing), 10 * _MOST_TERMS)
     cells = {name: table[name].take(rows).loose_numbers() for name in [*names, last]}
     # A column with many gaps would leave no whole rows in which to find the others.
@@ -195,7 +195,7 @@ def _is_monotonic(cells: Floats) -> Array:
 
 
 def _in_blocks(classes: Floats, count: int) -> Array:
-    """Whether each of `count` classes lies in one piece along the last axis."""
+    """Tells whether each of `count` classes lies in one piece along the last axis."""
     return np.asarray((np.abs(np.diff(classes)) > 0).sum(axis=-1) < count)
 
 
@@ -230,12 +230,8 @@ def _gives_away(table: Table, input_name: str, target_name: str) -> Objection | 
         return Objection("copy-of-target", f"is the target `{target.name}` on another scale")
     counts_rows = ours.min() in (0, 1) and (np.diff(np.sort(ours)) == 1).all()
     is_shuffled = (np.diff(ours) < 0).any()
-    if (
-        has_classes
-        and counts_rows
-        and is_shuffled
-        and _in_blocks(theirs[ours.argsort()], len(levels))
-    ):
+    may_be_index = has_classes and counts_rows and is_shuffled
+    if may_be_index and _in_blocks(theirs[ours.argsort()], len(levels)):
         return Objection("index-column", f"numbers the rows in the order of `{target.name}`")
     return None
 
@@ -257,7 +253,7 @@ def _is_one_to_one(values: Floats, classes: Array, count: int) -> bool:
 
 
 def _is_rescaled(ours: Floats, theirs: Floats) -> bool:
-    """Whether one is a straight line in the other, or in its logarithm, but for rounding."""
+    """Tells whether one is a straight line in the other, or in its logarithm, but for rounding."""
     pairs = [(ours, theirs)]
     with np.errstate(all="ignore"):  # a pair with a value that is not finite does not fit
         for log in (np.log, np.log1p):
@@ -270,7 +266,7 @@ def _is_rescaled(ours: Floats, theirs: Floats) -> bool:
 
 
 def _spread(values: Floats) -> float:
-    """The interquartile range of the distinct values, which neither outliers nor zeros rule."""
+    """Measures the interquartile range of the distinct values, which zeros cannot rule."""
     return float(np.ptp(np.quantile(np.unique(values), [0.25, 0.75])))
 
 
@@ -291,7 +287,7 @@ def _names_groups(table: Table, column: Column, targets: Sequence[str]) -> Objec
 
 
 def _variance_within(groups: Array, values: Floats, is_class: bool) -> float:
-    """The pooled variance about each group's mean; for classes, that of their one-hot code."""
+    """Pools the variance about each group's mean; for classes, that of their one-hot code."""
     sizes = np.bincount(groups)
     if is_class:
         width = int(values.max()) + 1

@@ -51,24 +51,23 @@ class Level:
 
     @property
     def is_copy(self) -> bool:
-        """Whether it is the target itself, under another name."""
+        """Tells whether it is the target itself, under another name."""
         return all(isinstance(made, Derived) for made in self.inverses)
 
     @property
     def operands(self) -> list[str]:
-        """The other columns that the inverses read."""
-        own = {self.target, *self.settled}
-        return [name for made in self.inverses for name in made.sources if name not in own]
+        """Gives the other columns that the inverses read."""
+        solved = {self.target, *self.settled}
+        return [name for made in self.inverses for name in made.sources if name not in solved]
 
     def recover(self, table: Table, forecast: Column) -> dict[str, Column]:
         """Works out the settled columns for rows that have the operands."""
-        made = derive(
-            table, self.inverses, None, {self.target: replace(forecast, name=self.target)}
-        )
-        return {name: _styled(made[name], table[name].style) for name in self.settled}
+        given = {self.target: replace(forecast, name=self.target)}
+        made = derive(table, self.inverses, None, given)
+        return {name: _apply_style(made[name], table[name].style) for name in self.settled}
 
 
-def _styled(column: Column, style: Style) -> Column:
+def _apply_style(column: Column, style: Style) -> Column:
     if isinstance(column, NumberColumn):
         return replace(column, is_date=style.is_date, is_time=style.is_time)
     return column
@@ -85,19 +84,16 @@ def levels_of(data: Data, inputs: Sequence[str], targets: Sequence[str]) -> list
         steps = list(_inverses(lineage, target, known, looked_back))
         if any(made.name in looked_back for made, _ in steps):
             inverses, helpers = zip(*steps, strict=True)
-            levels.append(
-                Level(
-                    target, _last_named(lineage, inverses), inverses, tuple(filter(None, helpers))
-                )
-            )
+            name = _last_named(lineage, inverses)
+            levels.append(Level(target, name, inverses, tuple(filter(None, helpers))))
             known |= set(levels[-1].settled)
     return levels
 
 
 def _last_named(lineage: Lineage, inverses: Sequence[MadeColumn]) -> str:
     """Picks the last that is one of the data's columns or a `let`, rather than part of one."""
-    own = ((inverse.name, lineage.by_name.get(inverse.name)) for inverse in reversed(inverses))
-    named = (name for name, made in own if made is None or getattr(made, "operation", "") == "copy")
+    pairs = ((inverse.name, lineage.by_name.get(inverse.name)) for inverse in reversed(inverses))
+    named = (name for name, made in pairs if not made or getattr(made, "operation", "") == "copy")
     return next(named, inverses[-1].name)
 
 
@@ -117,14 +113,14 @@ def _inverses(
             for source in made.sources
             if source not in known
         }
-        unknown = [source for source, own in origins.items() if own]
+        unknown = [source for source, unknowns in origins.items() if unknowns]
         if unknown[1:]:  # the others keep their last known values
             unknown = [source for source in unknown if not origins[source].isdisjoint(looked_back)]
         if len(unknown) != 1:
             return
         [name] = unknown
         if isinstance(made, Calculated):
-            if (inverse := _solved(made, name)) is None:
+            if (inverse := _solve_for(made, name)) is None:
                 return
             yield inverse, None
         elif made.operation == "change":
@@ -143,7 +139,7 @@ def _sum(name: str, first: str, second: str) -> Calculated:
     return Calculated(name, (Operand(first), Operand(second)), formula)
 
 
-def _solved(made: Calculated, unknown: str) -> Calculated | None:
+def _solve_for(made: Calculated, unknown: str) -> Calculated | None:
     """Solves a formula for one of its columns, if it reads that once and can be undone."""
     places = [at for at, operand in enumerate(made.operands) if operand.column == unknown]
     # A date that is solved for has no offset, and so takes the clock of the others.
@@ -153,15 +149,14 @@ def _solved(made: Calculated, unknown: str) -> Calculated | None:
         return None
     formula, x = Formula.from_json(made.formula), variable(f"x{places[0]}")
     value, gap = (substitute(formula.outputs[name], bare) for name in ("value", "gap"))
-    node, result = _unguarded(value, gap), Tracer(x)
+    node, result = _remove_guards(value, gap), Tracer(x)
     while node is not x:
-        holders = [at for at, own in enumerate(node.arguments) if x.value in variables(own)]
+        holders = [at for at, term in enumerate(node.arguments) if x.value in variables(term)]
         if len(holders) != 1 or (node.operation, holders[0]) not in _INVERSES:
             return None
-        others = [own for at, own in enumerate(node.arguments) if at != holders[0]]
-        if (node.operation, holders[0]) == ("power", 0) and (
-            others[0].varies or others[0].value >= 1
-        ):
+        others = [argument for at, argument in enumerate(node.arguments) if at != holders[0]]
+        is_base = (node.operation, holders[0]) == ("power", 0)
+        if is_base and (others[0].varies or others[0].value >= 1):
             return None  # a negative number may have the same power
         result = _INVERSES[node.operation, holders[0]](result, *map(Tracer, others))
         node = node.arguments[holders[0]]
@@ -171,7 +166,7 @@ def _solved(made: Calculated, unknown: str) -> Calculated | None:
     return Calculated(unknown, tuple(operands), inverse.to_json())
 
 
-def _unguarded(value: Node, gap: Node) -> Node:
+def _remove_guards(value: Node, gap: Node) -> Node:
     """Removes the stand-ins that keep a function from values for which it is undefined."""
     failures = set(walk([gap]))
 

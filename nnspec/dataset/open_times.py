@@ -46,7 +46,7 @@ class Cycle:
 
     @property
     def slots(self) -> int:
-        """How many periods a cycle has, or 0 if they do not fit it."""
+        """Gives how many periods a cycle has, or 0 if they do not fit it."""
         count = self.length / self.stride
         return round(count) if abs(count - round(count)) < 1e-6 * count else 0
 
@@ -77,28 +77,26 @@ class Timetable:
 
     @cached_property
     def _knots(self) -> tuple[Floats, Floats]:
-        """The edges, and the open time up to each, both counted from the first."""
+        """Gives the edges, and the open time up to each, both counted from the first."""
         edges = np.array(self.edges) - self.edges[0]
         lengths = np.diff(edges) * (np.arange(len(edges) - 1) % 2 == 0)
         return edges, np.append(0, np.cumsum(lengths))
 
     @property
     def periods(self) -> int:
-        """How many open periods a cycle has."""
+        """Gives how many open periods a cycle has."""
         return round(float(self._knots[1][-1]) / self.cycle.stride)
 
     @cached_property
     def open_days(self) -> int:
-        """On how many days of the week it is open at all."""
+        """Counts the days of the week on which it is open at all."""
         lengths = np.diff(self._open_until(np.arange(8.0)))
         return int(np.count_nonzero(lengths > self.cycle.stride / 2))
 
     def closed_periods(self, earlier: Floats, later: Floats) -> Floats:
         """Counts the closed periods between the rows at these pairs of times."""
-        starts, ends = (
-            self.cycle.positions(earlier) + self.cycle.stride,
-            self.cycle.positions(later),
-        )
+        starts = self.cycle.positions(earlier) + self.cycle.stride
+        ends = self.cycle.positions(later)
         closed = ends - starts - (self._open_until(ends) - self._open_until(starts))
         return np.asarray(np.maximum(closed, 0) / self.cycle.stride)
 
@@ -121,8 +119,8 @@ class Timetable:
         # The middle of a period is never on an edge, where open time stands still.
         middles = self._open_until(positions + stride) + (periods - 0.5) * stride
         turns, within = np.divmod(middles, totals[-1])
-        found = self.edges[0] + turns * self.cycle.length + np.interp(within, totals, edges)
-        return self.cycle.moved(times, found - stride / 2 - positions)
+        middle = self.edges[0] + turns * self.cycle.length + np.interp(within, totals, edges)
+        return self.cycle.moved(times, middle - stride / 2 - positions)
 
     def _open_until(self, positions: Floats) -> Floats:
         edges, totals = self._knots
@@ -130,16 +128,17 @@ class Timetable:
         return np.asarray(turns * totals[-1] + np.interp(within, edges, totals))
 
     def __str__(self) -> str:
-        """As in "Monday to Friday, 09:00 to 16:00". Hours are those of the first and last rows."""
+        """Spells it as "Monday to Friday, 09:00 to 16:00", by the first and last rows."""
         spans = list(zip(self.edges[::2], self.edges[1::2], strict=True))
         if self.cycle.is_year:
             names, stride = calendar.month_name[1:], self.cycle.stride
-            return joined([_run(names[int(a)], names[int(b - stride)]) for a, b in spans], "and")
+            months = [_spell_range(names[int(a)], names[int(b - stride)]) for a, b in spans]
+            return joined(months, "and")
         phrases = []
         for hours, days in groupby(range(7), lambda day: self._hours(spans, day)):
             names = [calendar.day_name[day] for day in days]
             if hours is not None:
-                phrases.append(", ".join(filter(None, [_run(names[0], names[-1]), hours])))
+                phrases.append(", ".join(filter(None, [_spell_range(names[0], names[-1]), hours])))
         return "; ".join(phrases)
 
     def _hours(self, spans: list[tuple[float, float]], day: int) -> str | None:
@@ -152,24 +151,24 @@ class Timetable:
         if cut[0][1] - cut[0][0] > 1 - stride / 2:
             return ""
         clocks = ([spell_time(x).removesuffix(":00") for x in (a, b - stride)] for a, b in cut)
-        return joined([_run(*pair) for pair in clocks], "and")
+        return joined([_spell_range(*pair) for pair in clocks], "and")
 
 
-def _run(first: str, last: str) -> str:
+def _spell_range(first: str, last: str) -> str:
     return first if first == last else f"{first} to {last}"
 
 
 def timetables(table: Table, time: Time, rows: Indexes) -> Iterator[tuple[Timetable, Array]]:
     """Gives each timetable that closes at times, and marks those of the rows that follow it."""
-    followed = _followed(table, time, rows)
-    for at, own in enumerate(time.open_times):
-        if own.edges and time.step:
-            yield Timetable(Cycle(time.step), own.edges), followed == at
+    followed = _find_timetables(table, time, rows)
+    for at, opening in enumerate(time.open_times):
+        if opening.edges and time.step:
+            yield Timetable(Cycle(time.step), opening.edges), followed == at
 
 
-def _followed(table: Table, time: Time, rows: Indexes) -> Indexes:
+def _find_timetables(table: Table, time: Time, rows: Indexes) -> Indexes:
     """Gives the place, among the open times, of those that each row's series keeps."""
-    named = [(key, at) for at, own in enumerate(time.open_times) for key in own.series]
+    named = [(key, at) for at, opening in enumerate(time.open_times) for key in opening.series]
     if not named:
         return np.zeros(len(rows), np.intp)
     codes = []
@@ -177,8 +176,8 @@ def _followed(table: Table, time: Time, rows: Indexes) -> Indexes:
         labels, wanted = np.unique([key[place] for key, _ in named], return_inverse=True)
         codes.append(np.append(wanted, table[name].take(rows).lookup(labels.tolist())))
     keys = np.zeros(len(named) + len(rows), np.int64)
-    for own in codes:
-        keys = np.unique(keys * (own.max() + 3) + own + 2, return_inverse=True)[1]
+    for column in codes:
+        keys = np.unique(keys * (column.max() + 3) + column + 2, return_inverse=True)[1]
     by_key = np.zeros(keys.max() + 1, np.intp)
     by_key[keys[: len(named)]] = [at for _, at in named]
     return by_key[keys[len(named) :]]
@@ -194,9 +193,9 @@ def closed_rows(table: Table, time: Time) -> Array:
 
 def are_sound(time: Time) -> bool:
     """Tells whether stored open times rise in pairs within a cycle, and name whole series."""
-    for own in time.open_times:
-        edges, cycle = np.array(own.edges), Cycle(time.step or 1)
-        if len(edges) % 2 or any(len(key) != len(time.series) or not key for key in own.series):
+    for opening in time.open_times:
+        edges, cycle = np.array(opening.edges), Cycle(time.step or 1)
+        if len(edges) % 2 or any(len(key) != len(time.series) or not key for key in opening.series):
             return False
         if len(edges) and not (np.diff(edges).min() > 1e-9 and np.ptp(edges) < cycle.length + 1e-9):
             return False
@@ -230,19 +229,19 @@ def find_open_times(table: Table, time: Time, series: Indexes) -> tuple[OpenTime
     firsts[series] = rows
     if time.series and len(firsts) * cycle.slots <= 10 * len(rows):
         closed, is_settled = _closed_slots(cycle, ticks, series, series)
-        is_settled &= _followed(table, time, firsts) == 0
+        is_settled &= _find_timetables(table, time, firsts) == 0
         patterns, kinds = np.unique(closed[is_settled], axis=0, return_inverse=True)
         for kind in np.argsort(-np.bincount(kinds.ravel()))[:MOST_TIMETABLES].tolist():
             others[edges(patterns[kind])] = firsts[is_settled][kinds.ravel() == kind]
     others.pop(known[0].edges, None)
-    for own, members in others.items():
+    for pattern, members in others.items():
         labels = (table[name].take(members).texts() for name in time.series)
-        known += (OpenTimes(own, tuple(zip(*labels, strict=True))),)
+        known += (OpenTimes(pattern, tuple(zip(*labels, strict=True))),)
     return known
 
 
 def _phase(positions: Floats, stride: float) -> float:
-    """How far past the start of a period the rows usually are, as 30 minutes past the hour."""
+    """Finds how far past the start of a period the rows usually are, such as half an hour."""
     angle = np.angle(np.exp(2j * np.pi * (positions % stride) / stride).sum())
     grain = max(round(stride * 86400) // 60, 1)  # seconds; a logger's jitter is no phase
     seconds = round(angle / (2 * np.pi) * stride * 86400 / grain) * grain

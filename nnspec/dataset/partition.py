@@ -27,8 +27,8 @@ _NUMBER_STRATA = 10
 def partition(plan: Plan, dataset: Dataset) -> Partition:
     """Draws the test rows, then validation. Shares are of the rows that no file gave a part."""
     split = plan.split
-    test = _given(split.test, dataset, Origin.DECLARED_TEST, Origin.TEST_FILE)
-    validation = _given(
+    test = _stated_rows(split.test, dataset, Origin.DECLARED_TEST, Origin.TEST_FILE)
+    validation = _stated_rows(
         split.validation, dataset, Origin.DECLARED_VALIDATION, Origin.VALIDATION_FILE
     )
     free = dataset.origins < Origin.VALIDATION_FILE
@@ -36,19 +36,18 @@ def partition(plan: Plan, dataset: Dataset) -> Partition:
     train: Indexes = np.flatnonzero(free)
     total = len(train)
     if split.test and split.test.start is not None:
-        train, test = _from_time(plan, dataset, train, split.test.start)
+        train, test = _split_at_time(plan, dataset, train, split.test.start)
     if not total:
         raise error("bad-split", "the split leaves no rows to train on")
     test_count, validation_count = _drawn_counts(plan, dataset, train, total)
     if test_count:
         train, test = hold_out(plan, dataset, train, test_count, Use.NONE)
     if split.validation and split.validation.start is not None:
-        train, validation = _from_time(plan, dataset, train, split.validation.start)
+        train, validation = _split_at_time(plan, dataset, train, split.validation.start)
     if validation_count:
         train, validation = hold_out(for_validation(plan), dataset, train, validation_count)
-    return Partition(
-        train, _eligible(dataset, validation, Use.VALIDATED), _eligible(dataset, test, Use.NONE)
-    )
+    validation = _pick_eligible(dataset, validation, Use.VALIDATED)
+    return Partition(train, validation, _pick_eligible(dataset, test, Use.NONE))
 
 
 def _drawn_counts(plan: Plan, dataset: Dataset, rows: Indexes, total: int) -> tuple[int, int]:
@@ -58,7 +57,7 @@ def _drawn_counts(plan: Plan, dataset: Dataset, rows: Indexes, total: int) -> tu
     since, they take only their usual shares, so that the rest can train.
     """
     parts = [x if x and _is_drawn(x) else None for x in (plan.split.test, plan.split.validation)]
-    test, validation = (_size(part, total) if part else 0 for part in parts)
+    test, validation = (_part_size(part, total) if part else 0 for part in parts)
     if dataset.exposure is None or not test + validation:
         return test, validation
     unused, validated, _ = np.bincount(dataset.exposure.uses[rows], minlength=len(Use)).tolist()
@@ -72,14 +71,14 @@ def _drawn_counts(plan: Plan, dataset: Dataset, rows: Indexes, total: int) -> tu
     return test, min(validation, max(1, pool - test))
 
 
-def _eligible(dataset: Dataset, rows: Indexes, most: Use) -> Indexes:
+def _pick_eligible(dataset: Dataset, rows: Indexes, most: Use) -> Indexes:
     """Picks the rows that the earlier model has used no further than this; failing any, all."""
     eligible = rows[dataset.exposure.uses[rows] <= most] if dataset.exposure else rows
     return eligible if len(eligible) else rows
 
 
 def for_validation(plan: Plan) -> Plan:
-    """The plan by which to draw validation rows."""
+    """Gives the plan by which to draw validation rows."""
     if plan.split.repeats != "together_in_test":
         return plan
     return replace(plan, split=replace(plan.split, repeats="independent"))
@@ -89,15 +88,15 @@ def hold_out(
     plan: Plan, dataset: Dataset, rows: Indexes, size: int | Part, most: Use = Use.VALIDATED
 ) -> Division:
     """Holds out this many of the rows, or this part, among those with at `most` this use."""
-    count = _size(size, len(rows)) if isinstance(size, Part) else size
-    if len(held := _eligible(dataset, rows, most)) == len(rows):
+    count = _part_size(size, len(rows)) if isinstance(size, Part) else size
+    if len(held := _pick_eligible(dataset, rows, most)) == len(rows):
         return _hold_out(plan, dataset, rows, count)
     with suppress(SpecError):  # they are too few to divide, so all of them are held out
         _, held = _hold_out(plan, dataset, held, count)
-    return _without(rows, held), held
+    return _remove_rows(rows, held), held
 
 
-def _without(rows: Indexes, held: Indexes) -> Indexes:
+def _remove_rows(rows: Indexes, held: Indexes) -> Indexes:
     is_kept = np.ones(rows[-1] + 1, bool)
     is_kept[held] = False
     return rows[is_kept[rows]]
@@ -111,18 +110,18 @@ def _hold_out(plan: Plan, dataset: Dataset, rows: Indexes, count: int) -> Divisi
     if plan.split.by == "sequential":
         held = np.arange(len(rows)) >= _cuts(plan, dataset, rows, [len(rows) - count])[0]
     elif plan.split.by == "grouped":
-        held = _some_groups(_groups(plan, dataset, rows, 2), count, random)
-    elif (repeats := _repeats(plan, dataset, rows, 2)) is not None:
-        held = _some_groups_of_each(repeats, _strata(plan, dataset, rows), count, random)
+        held = _draw_groups(_groups(plan, dataset, rows, 2), count, random)
+    elif (repeats := _repeat_groups(plan, dataset, rows, 2)) is not None:
+        held = _draw_by_stratum(repeats, _strata(plan, dataset, rows), count, random)
     else:
-        held = _some_of_each(_strata(plan, dataset, rows), count, random)
+        held = _draw_stratified(_strata(plan, dataset, rows), count, random)
     return rows[~held], rows[held]
 
 
 def rotation(plan: Plan, dataset: Dataset, rows: Indexes, count: int) -> list[Division]:
     """Divides the rows `count` times, so that each new row is held out exactly once."""
     turns = _among_new_rows(_rotation, plan, dataset, rows, count)
-    return [(_without(rows, held), held) for held in turns]
+    return [(_remove_rows(rows, held), held) for held in turns]
 
 
 def _among_new_rows(
@@ -134,7 +133,7 @@ def _among_new_rows(
 ) -> list[Indexes]:
     """Deals the held-out rows from those that are new to any earlier model, if they are enough."""
     with suppress(SpecError):
-        return deal(plan, dataset, _eligible(dataset, rows, Use.NONE), count)
+        return deal(plan, dataset, _pick_eligible(dataset, rows, Use.NONE), count)
     return deal(plan, dataset, rows, count)
 
 
@@ -150,7 +149,7 @@ def _rotation(plan: Plan, dataset: Dataset, rows: Indexes, count: int) -> list[I
     elif plan.split.by == "grouped":
         groups = _groups(plan, dataset, rows, count)
         turns = _deal_groups(groups, np.zeros_like(groups), count, random)
-    elif (repeats := _repeats(plan, dataset, rows, count)) is not None:
+    elif (repeats := _repeat_groups(plan, dataset, rows, count)) is not None:
         turns = _deal_groups(repeats, _strata(plan, dataset, rows), count, random)
     else:
         turns = np.empty(len(rows), np.intp)
@@ -159,7 +158,7 @@ def _rotation(plan: Plan, dataset: Dataset, rows: Indexes, count: int) -> list[I
 
 
 def folds(plan: Plan, dataset: Dataset, rows: Indexes, count: int) -> list[Division]:
-    """A rotation; but rows in time order are only ever scored by training on earlier ones."""
+    """Divides the rows into folds. Those in time order train only on earlier rows."""
     if plan.split.by != "sequential":
         return rotation(plan, dataset, rows, count)
     blocks = _among_new_rows(_later_blocks, plan, dataset, rows, count)
@@ -168,19 +167,19 @@ def folds(plan: Plan, dataset: Dataset, rows: Indexes, count: int) -> list[Divis
 
 def _later_blocks(plan: Plan, dataset: Dataset, rows: Indexes, count: int) -> list[Indexes]:
     _check_folds(rows[1:], count)
-    ends = np.cumsum([len(each) for each in np.array_split(rows, count + 1)])
+    ends = np.cumsum([len(block) for block in np.array_split(rows, count + 1)])
     return np.split(rows, _cuts(plan, dataset, rows, ends[:-1].tolist()))[1:]
 
 
 def pieces(plan: Plan, dataset: Dataset, rows: Indexes) -> int:
-    """Into how many parts these rows can be divided at most."""
+    """Counts the most parts into which these rows can be divided."""
     if plan.split.group:
         return len(dataset.table[plan.split.group].take(rows).labels().present)
-    repeats = _repeats(plan, dataset, rows, 1)
+    repeats = _repeat_groups(plan, dataset, rows, 1)
     return len(rows) if repeats is None else int(repeats.max()) + 1
 
 
-def _from_time(plan: Plan, dataset: Dataset, rows: Indexes, start: float) -> Division:
+def _split_at_time(plan: Plan, dataset: Dataset, rows: Indexes, start: float) -> Division:
     assert plan.data.time is not None
     column = dataset.table[plan.data.time.column]
     times = column.numbers()[rows]
@@ -206,7 +205,7 @@ def _cuts(plan: Plan, dataset: Dataset, rows: Indexes, wanted: list[int]) -> lis
     return cuts
 
 
-def _given(part: Part | None, dataset: Dataset, declared: Origin, file: Origin) -> Indexes:
+def _stated_rows(part: Part | None, dataset: Dataset, declared: Origin, file: Origin) -> Indexes:
     if part and (part.declared or part.reader):
         return np.flatnonzero(dataset.origins == (declared if part.declared else file))
     return np.empty(0, np.intp)
@@ -216,7 +215,7 @@ def _is_drawn(part: Part) -> bool:
     return bool(part.share or part.count) and not part.rotating
 
 
-def _size(part: Part, total: int) -> int:
+def _part_size(part: Part, total: int) -> int:
     return part.count or max(1, int((part.share or 0) * total + 0.5))
 
 
@@ -232,7 +231,7 @@ def _check_folds(rows: Indexes, count: int) -> None:
 
 
 def _strata(plan: Plan, dataset: Dataset, rows: Indexes) -> Indexes:
-    """The first class target's classes, else ranges of the first number target."""
+    """Gives the first class target's classes, else ranges of the first number target."""
     target = min(plan.targets, key=lambda target: target.kind != "category")
     if plan.split.by == "random":
         return np.zeros(len(rows), np.intp)
@@ -257,7 +256,7 @@ def _shuffled_within(strata: Indexes, random: np.random.Generator) -> Indexes:
     return order[np.argsort(narrow[order], kind="stable")]
 
 
-def _some_of_each(strata: Indexes, count: int, random: np.random.Generator) -> Array:
+def _draw_stratified(strata: Indexes, count: int, random: np.random.Generator) -> Array:
     sizes = np.bincount(strata)
     quotas, order = _quotas(sizes, count, random), _shuffled_within(strata, random)
     held = np.zeros(len(strata), bool)
@@ -267,7 +266,7 @@ def _some_of_each(strata: Indexes, count: int, random: np.random.Generator) -> A
 
 
 def _quotas(sizes: Indexes, count: int, random: np.random.Generator) -> Indexes:
-    """Each stratum's share, by largest remainder. A stratum's last row is held out last."""
+    """Gives each stratum's share, by largest remainder. A stratum's last row is held out last."""
     shares, lots = sizes * count / sizes.sum(), random.random(len(sizes))
     quotas: Indexes = shares.astype(np.intp)
     while short := count - quotas.sum():
@@ -277,47 +276,49 @@ def _quotas(sizes: Indexes, count: int, random: np.random.Generator) -> Indexes:
     return quotas
 
 
-def _repeats(plan: Plan, dataset: Dataset, rows: Indexes, needed: int) -> Indexes | None:
-    """A group for each distinct row, or None if each row may be dealt by itself."""
+def _repeat_groups(plan: Plan, dataset: Dataset, rows: Indexes, needed: int) -> Indexes | None:
+    """Gives a group for each distinct row, or None if each row may be dealt by itself."""
     if plan.split.repeats == "independent" or not dataset.has_repeats:
         return None
     is_first = np.zeros(len(dataset.table), bool)
     is_first[firsts := dataset.first_occurrences[rows]] = True
-    if (found := int(is_first.sum())) == len(rows):
+    if (distinct := int(is_first.sum())) == len(rows):
         return None
-    if found < needed:
-        message = f"there are {counted(found, 'distinct row')} to divide, and {needed} are needed"
+    if distinct < needed:
+        have = counted(distinct, "distinct row")
+        message = f"there are {have} to divide, and {needed} are needed"
         advice = f"hold out fewer parts, or write `by {plan.split.by}(repeats = independent)`"
         raise error("bad-split", message, help=advice)
     return np.asarray(np.cumsum(is_first)[firsts] - 1)
 
 
-def _of_groups(groups: Indexes, strata: Indexes) -> tuple[Indexes, Indexes]:
-    """Each group's size, and the stratum that its rows share."""
+def _measure_groups(groups: Indexes, strata: Indexes) -> tuple[Indexes, Indexes]:
+    """Gives each group's size, and the stratum that its rows share."""
     sizes = np.bincount(groups)
-    own = np.empty(len(sizes), np.intp)
-    own[groups] = strata
-    return sizes, own
+    group_strata = np.empty(len(sizes), np.intp)
+    group_strata[groups] = strata
+    return sizes, group_strata
 
 
-def _some_groups_of_each(
+def _draw_by_stratum(
     groups: Indexes, strata: Indexes, count: int, random: np.random.Generator
 ) -> Array:
-    """Whole groups, near to each stratum's quota. A stratum keeps at least one for training."""
-    sizes, own = _of_groups(groups, strata)
-    queues = np.split(_shuffled_within(own, random), np.cumsum(np.bincount(own))[:-1])
+    """Draws whole groups, near to each stratum's quota, and leaves each one for training."""
+    sizes, group_strata = _measure_groups(groups, strata)
+    ends = np.cumsum(np.bincount(group_strata))[:-1]
+    queues = np.split(_shuffled_within(group_strata, random), ends)
     held, owed = np.zeros(len(sizes), bool), 0
     for queue, quota in zip(queues, _quotas(np.bincount(strata), count, random), strict=True):
         owed += quota  # what one stratum cannot make up passes to the next
-        taken = queue[_filling(sizes[queue], owed)][: len(queue) - 1]
+        taken = queue[_fill_quota(sizes[queue], owed)][: len(queue) - 1]
         held[taken] = True
         owed -= sizes[taken].sum()
     if not held.any():
-        held[np.lexsort((sizes, np.bincount(own)[own] == 1))[0]] = True
+        held[np.lexsort((sizes, np.bincount(group_strata)[group_strata] == 1))[0]] = True
     return np.asarray(held[groups])
 
 
-def _filling(sizes: Indexes, room: int) -> Array:
+def _fill_quota(sizes: Indexes, room: int) -> Array:
     """Takes each size in turn that still fits, and then one more if that comes nearer."""
     taken = np.zeros(len(sizes), bool)
     while len(fitting := np.flatnonzero(~taken & (sizes <= room))):
@@ -335,16 +336,15 @@ def _groups(plan: Plan, dataset: Dataset, rows: Indexes, needed: int) -> Indexes
         span = column.span(int(column.missing.argmax()))
         raise error("bad-split", f"this row has no `{column.name}` to be grouped by", span)
     groups = np.unique(column.labels().indexes, return_inverse=True)[1]
-    if (found := int(groups.max()) + 1) < needed:
-        message = (
-            f"`{column.name}` has {counted(found, 'group')} to divide, and {needed} are needed"
-        )
+    if (distinct := int(groups.max()) + 1) < needed:
+        have = counted(distinct, "group")
+        message = f"`{column.name}` has {have} to divide, and {needed} are needed"
         raise error("bad-split", message, help="hold out fewer parts, or use fewer folds")
     return groups
 
 
-def _some_groups(groups: Indexes, count: int, random: np.random.Generator) -> Array:
-    """Whole groups, with about `count` rows between them."""
+def _draw_groups(groups: Indexes, count: int, random: np.random.Generator) -> Array:
+    """Draws whole groups, with about `count` rows between them."""
     order = random.permutation(int(groups.max()) + 1)
     totals = np.cumsum(np.bincount(groups)[order])[:-1]
     return np.isin(groups, order[: np.abs(totals - count).argmin() + 1])
@@ -353,9 +353,9 @@ def _some_groups(groups: Indexes, count: int, random: np.random.Generator) -> Ar
 def _deal_groups(
     groups: Indexes, strata: Indexes, count: int, random: np.random.Generator
 ) -> Indexes:
-    """Stratum by stratum, the largest groups first, each to the turn that has fewest rows."""
-    sizes, own = _of_groups(groups, strata)
-    order = _shuffled_within(own * sizes.max() + sizes.max() - sizes, random)
+    """Deals each stratum's groups, the largest first, to the turn that has fewest rows."""
+    sizes, group_strata = _measure_groups(groups, strata)
+    order = _shuffled_within(group_strata * sizes.max() + sizes.max() - sizes, random)
     loads, turns = [(0, turn) for turn in range(count)], np.empty(len(sizes), np.intp)
     for group, size in zip(order.tolist(), sizes[order].tolist(), strict=True):
         load, turn = loads[0]

@@ -44,7 +44,7 @@ def settle_periods(table: Table, time: Time, pattern_columns: Sequence[str]) -> 
         line = time_line(replace(time, is_local=True))
         advice = f"if both rows are real, {as_advice([line])}; or else remove one"
         raise error("repeated-time", message, column.span(row), advice)
-    if not any(own.edges for own in time.open_times) or Cycle(time.step or 1).is_year:
+    if not any(opening.edges for opening in time.open_times) or Cycle(time.step or 1).is_year:
         return time
     if any(_has_weekly_pattern(table[name], column, series) for name in pattern_columns):
         return replace(time, keeps_weeks=True)
@@ -167,9 +167,8 @@ def _fill_for(column: Column, is_target: bool) -> Fill:
 def periods_note(table: Table, data: Data, timeline: Timeline) -> Diagnostic | None:
     """Says what a period is, when the series are open, and how many gaps they have."""
     history, time = History(timeline), data.time
-    gaps = {
-        name: _count_gaps(history.known(table[name])[1]) for name in Lineage(data.derived).filled
-    }
+    filled = Lineage(data.derived).filled
+    gaps = {name: _count_gaps(history.known(table[name])[1]) for name in filled}
     phrases = [f"{counted(n, 'gap')} in `{name}`" for name, n in gaps.items() if n][:_MOST_NAMED]
     if not gaps and (absent := _count_gaps(timeline)):
         phrases = [counted(absent, "gap")]
@@ -197,11 +196,11 @@ def _count_gaps(timeline: Timeline) -> int:
 
 
 def _open_phrases(time: Time) -> Iterator[str]:
-    for at, own in enumerate(time.open_times[:_MOST_NAMED]):
-        hours = Timetable(Cycle(time.step or 1), own.edges) if own.edges else "throughout"
+    for at, opening in enumerate(time.open_times[:_MOST_NAMED]):
+        hours = Timetable(Cycle(time.step or 1), opening.edges) if opening.edges else "throughout"
         if at:
-            yield f"{len(own.series):,} of the series open {hours}"
-        elif own.edges:
+            yield f"{len(opening.series):,} of the series open {hours}"
+        elif opening.edges:
             yield f"open {hours}"
 
 

@@ -30,21 +30,21 @@ class Reader(Protocol):
     """
 
     def read(self) -> Any:
-        """A `Table`, or whatever `table_from` takes, such as a frame or a dict of columns."""
+        """Returns a `Table`, or whatever `table_from` takes, such as a frame or a dict."""
 
 
 def path_of(call: Call) -> str | None:
-    """The file that a reader's call names. One that makes its own rows names none."""
+    """Gives the file that a reader's call names. One that makes its own rows names none."""
     path = call.arguments.get("path")
     return path if isinstance(path, str) else None
 
 
 def takes_path(plugin: Plugin) -> bool:
-    return any(each.name == "path" for each in plugin.parameters)
+    return any(setting.name == "path" for setting in plugin.parameters)
 
 
 def reader_call(path: str, registry: Registry, folder: Path, like: Call | None = None) -> Call:
-    """The call for a file named alone. It takes those options of `like` that its reader has."""
+    """Chooses the reader for a file named alone, with those options of `like` that it has."""
     like = like if like and path_of(like) else None
     earlier = registry.find("reader", like.name) if like else None
     file = registry.locate(folder, path)
@@ -56,9 +56,8 @@ def reader_call(path: str, registry: Registry, folder: Path, like: Call | None =
         plugins = [earlier]
     plugin = plugins[0] if plugins else registry.find("reader", "csv")
     assert plugin is not None
-    shared = (
-        plugin.defaults.keys() - _OF_ONE_FILE - (set() if plugin is earlier else _OF_ONE_FORMAT)
-    )
+    unshared = _OF_ONE_FILE if plugin is earlier else _OF_ONE_FILE | _OF_ONE_FORMAT
+    shared = plugin.defaults.keys() - unshared
     options = {k: v for k, v in like.arguments.items() if k in shared} if like else {}
     return Call(plugin.name, {"path": path} | plugin.defaults | options)
 
@@ -82,20 +81,20 @@ def _claims(plugin: Plugin, file: Path) -> bool:
 
 
 def file_arguments(plugin: Plugin, call: Call) -> dict[str, str]:
-    """The arguments of a call that name files."""
-    names = (each.name for each in plugin.parameters if each.name == "path" or each.is_file)
+    """Gives the arguments of a call that name files."""
+    names = (x.name for x in plugin.parameters if x.name == "path" or x.is_file)
     return {x: call.arguments[x] for x in names if isinstance(call.arguments.get(x), str)}
 
 
 def files_of(kind: str, call: Call, registry: Registry, folder: Path) -> dict[str, Path]:
-    """The arguments of a call that name files, and where those files are."""
+    """Gives the arguments of a call that name files, and where those files are."""
     plugin = registry.find(kind, call.name)
     written = file_arguments(plugin, call) if plugin else {}
     return {name: registry.locate(folder, path) for name, path in written.items()}
 
 
 def create(kind: str, call: Call, registry: Registry, folder: Path) -> Any:
-    """The plugin, with its files found in the folder."""
+    """Gives the plugin, with its files found in the folder."""
     files = files_of(kind, call, registry, folder)
     plugin = registry.find(kind, call.name)
     is_reader = plugin is not None and kind == "reader"
@@ -128,7 +127,7 @@ def _check_file(file: Path, written: str) -> None:
             message = f"`{file}` is a pipe or a device, and the data is read more than once"
             raise error("not-a-table", message, help="save the rows in a file")
         if not file.exists():
-            beside = [each.name for each in file.parent.iterdir()] if file.parent.is_dir() else []
+            beside = [entry.name for entry in file.parent.iterdir()] if file.parent.is_dir() else []
             near = nearest(file.name, beside)
             advice = f"`{near}` is there" if near else "`--data-dir` names the folder of the data"
             raise error("missing-file", f"there is no file `{file}`", help=advice)
@@ -140,13 +139,12 @@ def _reading(file: Path) -> Iterator[None]:
         yield
     except (OSError, EOFError, zlib.error, BadZipFile) as fault:
         cause = str(getattr(fault, "strerror", None) or fault).lower()
-        raise error(
-            "unreadable-file", f"the file cannot be read: {cause}", Span(str(file))
-        ) from fault
+        message = f"the file cannot be read: {cause}"
+        raise error("unreadable-file", message, Span(str(file))) from fault
 
 
 def _origin(call: Call, registry: Registry, folder: Path) -> Path:
-    """Where a failure to read is said to be."""
+    """Gives where a failure to read is said to be."""
     path = path_of(call)
     return registry.locate(folder, path) if path else Path(f"<{call.name}>")
 
@@ -164,7 +162,7 @@ def read_chunks(
     optional: Sequence[str] = (),
     rows: int = CHUNK_ROWS,
 ) -> Iterator[Table]:
-    """The file, some rows at a time. One with no header may lack the `optional` columns."""
+    """Yields the file, some rows at a time. One with no header may lack the `optional` columns."""
     chunks = _chunks(call, registry, folder, rows)
     try:
         yield next(chunks)
@@ -173,9 +171,8 @@ def read_chunks(
         needed = [name for name in columns if name not in optional]
         if fault.diagnostics[0].code != "column-count" or needed == list(columns):
             raise
-        chunks = _chunks(
-            Call(call.name, {**call.arguments, "columns": needed}), registry, folder, rows
-        )
+        shorter = Call(call.name, {**call.arguments, "columns": needed})
+        chunks = _chunks(shorter, registry, folder, rows)
     yield from chunks
 
 
@@ -187,7 +184,7 @@ def _chunks(call: Call, registry: Registry, folder: Path, rows: int) -> Iterator
 
 
 def data_line(call: Call, registry: Registry) -> str:
-    """The shortest `data` statement for the call."""
+    """Gives the shortest `data` statement for the call."""
     plugin = registry.find("reader", call.name)
     defaults = plugin.defaults if plugin else {}
     options = [

@@ -15,7 +15,7 @@ _OFTEN = 0.1
 
 
 def comparable(column: Column) -> Floats:
-    """A number for each cell, equal where the cells mean the same, and NaN for a gap."""
+    """Gives a number for each cell, equal where the cells mean the same, and NaN for a gap."""
     if column.kind == "number" and not column.has_merged_numbers:
         return to_utc(np.asarray(column.loose_numbers(), np.float64), column.offsets())
     indexes = column.labels().indexes
@@ -30,7 +30,7 @@ def mix_into(hashes: Array, keys: Array) -> None:
 
 
 def first_occurrences(table: Table) -> Indexes:
-    """For each row, the first row that equals it, going by a 64-bit hash."""
+    """Finds, for each row, the first row that equals it, going by a 64-bit hash."""
     hashes, values = np.zeros(len(table), np.uint64), np.zeros(len(table))
     bits = values.view(np.uint64)
     for count, column in enumerate(table.columns, 1):
@@ -51,7 +51,7 @@ def first_occurrences(table: Table) -> Indexes:
 
 
 def repeats_are_natural(inputs: Iterable[Column]) -> bool:
-    """Whether the inputs have no more likely combinations than there are rows.
+    """Tells whether the inputs have no more likely combinations than there are rows.
 
     New rows will then repeat the training rows too, so a score on repeats is a fair one.
     """
@@ -64,7 +64,7 @@ def repeats_are_natural(inputs: Iterable[Column]) -> bool:
 
 
 def inputs_recur(inputs: Table, first_rows: Indexes) -> bool:
-    """Whether rows with equal inputs often differ in their targets, which copies never do.
+    """Tells whether rows with equal inputs often differ in their targets, which copies never do.
 
     `first_rows` are the first occurrences of whole rows.
     """
@@ -75,7 +75,7 @@ def inputs_recur(inputs: Table, first_rows: Indexes) -> bool:
 
 
 def _likely_values(column: Column) -> float:
-    """The perplexity of a column's values; for a measurement, the steps in its range."""
+    """Gives the perplexity of a column's values; for a measurement, the steps in its range."""
     values, counts = np.unique(comparable(column), return_counts=True)
     values = values[~np.isnan(values)]
     if len(values) > _FEW_LEVELS and (values % 1).any():

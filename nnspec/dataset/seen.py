@@ -125,9 +125,8 @@ class SeenRows:
     def uses(self, table: Table, counts_copies: bool) -> Array | None:
         """Gives the furthest `Use` that any key finds for each row."""
         by_key = self.uses_by_key(table, counts_copies)
-        return (
-            None if by_key is None else np.max([np.zeros(len(table), np.int8), *by_key.values()], 0)
-        )
+        unused = np.zeros(len(table), np.int8)
+        return None if by_key is None else np.max([unused, *by_key.values()], 0)
 
     def group_uses(self, table: Table, group: str) -> Array:
         """Gives the `Use` of each row's group, whether or not the table has its used rows."""
@@ -141,12 +140,13 @@ class SeenRows:
             hashes = hashes[order]
             earlier = np.arange(len(table)) - hashes.searchsorted(hashes) if counts_copies else 0
             for use in (Use.VALIDATED, Use.TRAINED):
-                uses[order[earlier < _copies([x for x in sets if x.use >= use], hashes)]] = use
+                copies = _count_copies([rows for rows in sets if rows.use >= use], hashes)
+                uses[order[earlier < copies]] = use
         return uses
 
     @property
-    def _once_each(self) -> list[RowSet]:
-        """The sets that hold each remembered row under just one of its keys."""
+    def _primary_sets(self) -> list[RowSet]:
+        """Gives the sets that hold each remembered row under just one of its keys."""
         return [x for x in self.sets if not x.key.is_group and x.key.phase in (0, _PHASES[0])]
 
     def misses_rows(self, by_key: dict[RowKey, Array], uses: Array) -> bool:
@@ -155,9 +155,9 @@ class SeenRows:
         An unchanged row is found by all three coarse keys, and a new one by none. From how many
         are found by one and by two, the binomial law gives how many are found by none.
         """
-        hits = np.sum([found > 0 for key, found in by_key.items() if key.steps], axis=0)
+        hits = np.sum([marks > 0 for key, marks in by_key.items() if key.steps], axis=0)
         once, twice = np.count_nonzero(hits == 1), np.count_nonzero(hits == 2)
-        remembered, used = sum(map(len, self._once_each)), np.count_nonzero(uses)
+        remembered, used = sum(map(len, self._primary_sets)), np.count_nonzero(uses)
         missed = min(once**2 / (3 * twice + 1), remembered - used)
         by_chance = 5 + 10 * _MOST_MERGED * len(uses)
         return bool(once > by_chance and missed > _MOST_MISSED * (len(uses) - used))
@@ -168,9 +168,9 @@ class SeenRows:
         That is so if nearly all the model's rows came many times over, as a short survey's do,
         and the table does not hold them all, as one that has grown would.
         """
-        runs = [np.diff(np.flatnonzero(np.r_[1, rows.gaps[1:], 1])) for rows in self._once_each]
+        runs = [np.diff(np.flatnonzero(np.r_[1, rows.gaps[1:], 1])) for rows in self._primary_sets]
         copies = np.concatenate([np.empty(0, int), *runs])
-        total = sum(map(len, self._once_each))
+        total = sum(map(len, self._primary_sets))
         rare = copies[copies < _COMMON_COPIES].sum()
         return bool(np.count_nonzero(uses) < total and rare <= _MOST_RARE_SHARE * total)
 
@@ -193,7 +193,7 @@ class SeenRows:
         sets = list(self.sets)
         for use, rows in ((Use.TRAINED, train), (Use.VALIDATED, validation)):
             if len(new_rows := rows if known is None else rows[known[rows] < use]):
-                sets += [RowSet.of(key, use, own[new_rows]) for key, own in hashes.items()]
+                sets += [RowSet.of(key, use, keyed[new_rows]) for key, keyed in hashes.items()]
             if group and len(new_rows := rows[self.group_uses(table, group)[rows] < use]):
                 key = RowKey((group,), is_group=True)
                 sets.append(RowSet.of(key, use, np.unique(key.hashes(table)[new_rows])))
@@ -329,7 +329,7 @@ def _whole_keys(values: Array) -> Array:
     return np.where(np.isnan(values), np.inf, np.floor(values) + 0.0).view(np.uint64)
 
 
-def _copies(sets: Sequence[RowSet], sorted_hashes: Array) -> Indexes:
+def _count_copies(sets: Sequence[RowSet], sorted_hashes: Array) -> Indexes:
     """Counts, for each hash, the rows of these sets that match it."""
     starts, ends = np.hstack([np.empty((2, 0), np.intp), *(x.matches(sorted_hashes) for x in sets)])
     size = len(sorted_hashes) + 1

@@ -42,7 +42,7 @@ _FEW_CLASSES = 10
 
 def starter_for(path: str, folder: Path, registry: Registry, target: str | None = None) -> str:
     """Writes a spec for the data at `path`, to be kept in the folder that `path` starts from."""
-    if any(unicodedata.category(each) == "Cc" for each in path):
+    if any(unicodedata.category(char) == "Cc" for char in path):
         raise error("missing-file", f"`{path}` holds a control character", help="rename the file")
     call, table, remarks = _first_reading(reader_call(path, registry, folder), registry, folder)
     data = data_line(call, registry) if remarks else f"data {as_string(path)}"
@@ -52,13 +52,13 @@ def starter_for(path: str, folder: Path, registry: Registry, target: str | None 
         advice = with_data_line(note, call, registry).help or ""
         remarks += [f"# {text[0].upper()}{text[1:]}." for text in (note.message, advice)]
     targets = [table[target].name] if target else _likely_targets(table)
-    if "missing" in call.arguments and (found := _coded(table, targets)):
-        names, codes = [column.name for column in found], distinct_codes(found)
+    if "missing" in call.arguments and (coded := _find_codes(table, targets)):
+        names, codes = [column.name for column in coded], distinct_codes(coded)
         remarks.append(
             f"# In {listed(names)}, {' or '.join(map(spell, codes))} seems to mean a gap."
         )
         call = Call(call.name, {**call.arguments, "missing": codes})
-        if set(names) & set(targets) or not _is_ordinary_elsewhere(table, found):
+        if set(names) & set(targets) or not _is_ordinary_elsewhere(table, coded):
             remarks.append("# If it is a real value, remove `missing`.")
             data = data_line(call, registry)
             call = Call(call.name, {**call.arguments, "missing": list(map(spell, codes))})
@@ -71,8 +71,8 @@ def starter_for(path: str, folder: Path, registry: Registry, target: str | None 
     paragraphs = [
         [size, *remarks, data],
         ["# The rows are in date order, so the latest are held out.", *time] if time else [],
-        list(_predict(table, targets, is_guess=not (target or table.outputs))),
-        *_inputs(table, targets),
+        list(_predict_lines(table, targets, is_guess=not (target or table.outputs))),
+        *_input_paragraphs(table, targets),
         [
             "# Everything else is left to the defaults, which `nnspec plan` shows.",
             "# To choose for yourself, start from these:",
@@ -105,28 +105,30 @@ def _one_line(line: str) -> str:
     return escaped(line) if line.startswith("#") else line
 
 
-def _coded(table: Table, targets: Sequence[str], ignored: Sequence[str] = ()) -> list[CodedColumn]:
-    """The columns with codes for "missing", among the targets and the inputs."""
+def _find_codes(
+    table: Table, targets: Sequence[str], ignored: Sequence[str] = ()
+) -> list[CodedColumn]:
+    """Gives the columns with codes for "missing", among the targets and the inputs."""
     left_out = {*targets, *ignored}
     inputs = [name for name in table.names if name not in left_out]
     return coded_columns(table, Lineage(()), {name: name for name in targets}, inputs)
 
 
-def _is_ordinary_elsewhere(table: Table, found: Sequence[CodedColumn]) -> bool:
-    """Whether a column that could be an input has one of the codes amid its other values."""
-    codes = {column.name: column.codes for column in found}
+def _is_ordinary_elsewhere(table: Table, coded: Sequence[CodedColumn]) -> bool:
+    """Tells whether a column that could be an input has one of the codes amid its other values."""
+    codes = {column.name: column.codes for column in coded}
     for column in table.columns:
         if column.kind == "number" and not objection(table, column):
             values = column.loose_numbers()
-            for code in set(distinct_codes(found)).difference(codes.get(column.name, ())):
+            for code in set(distinct_codes(coded)).difference(codes.get(column.name, ())):
                 if (values == code).any() and (values < code).any() and (values > code).any():
                     return True
     return False
 
 
-def _codes_left(found: Sequence[CodedColumn]) -> list[list[str]]:
-    """The paragraphs on the codes that the reader is not told of."""
-    targets, inputs = ([x for x in found if x.is_target == wanted] for wanted in (True, False))
+def _codes_left(coded: Sequence[CodedColumn]) -> list[list[str]]:
+    """Gives the paragraphs on the codes that the reader is not told of."""
+    targets, inputs = ([x for x in coded if x.is_target == wanted] for wanted in (True, False))
     dropping = "# These values of the target seem to mean a gap, so their rows are left out."
     keeping = "# These inputs seem to have a code for a gap, which `robust` keeps within bounds."
     return [
@@ -135,32 +137,32 @@ def _codes_left(found: Sequence[CodedColumn]) -> list[list[str]]:
     ]
 
 
-def _inputs(table: Table, targets: Sequence[str]) -> list[list[str]]:
-    """The paragraphs on the inputs, and on the columns that are ignored."""
+def _input_paragraphs(table: Table, targets: Sequence[str]) -> list[list[str]]:
+    """Gives the paragraphs on the inputs, and on the columns that are ignored."""
     others = [name for name in table.names if name not in targets]
     ignored = {name: reason for name in others if (reason := _why_unfit(table, table[name]))}
     fit = [name for name in others if name not in ignored]
-    found = objections(table, fit, fit, targets)
-    ignored |= {name: each.reason for name, each in found.items()}
+    refusals = objections(table, fit, fit, targets)
+    ignored |= {name: refusal.reason for name, refusal in refusals.items()}
     inputs = [name for name in others if name not in ignored]
     terms = exact_sums(table, inputs, inputs, targets, Lineage(()))[1]
     ignored |= {name: f"is a term of a sum that gives `{terms[name]}` exactly" for name in terms}
     inputs = [name for name in inputs if name not in terms]
     if not inputs:
-        cause = _causes(ignored) or f"the file has only {listed(targets)}"
+        cause = _list_causes(ignored) or f"the file has only {listed(targets)}"
         advice = "a network learns from columns of numbers, dates or categories"
         raise error("no-inputs", f"no column is left to predict from: {cause}", table.span, advice)
     reasons = [f"# {name} {ignored[name]}." for name in others if name in ignored]
-    groups = [name for name, each in found.items() if each.groups]
+    groups = [name for name, refusal in refusals.items() if refusal.groups]
     return [
-        ["# The inputs:", *_described([table[name] for name in inputs])],
+        ["# The inputs:", *_describe_columns([table[name] for name in inputs])],
         [*reasons, ignore_line([name for name in others if name in ignored])] if ignored else [],
         [grouping_line(name) for name in groups[:1]],
-        *_codes_left(_coded(table, targets, [*ignored])),
+        *_codes_left(_find_codes(table, targets, [*ignored])),
     ]
 
 
-def _causes(reasons: dict[str, str]) -> str:
+def _list_causes(reasons: dict[str, str]) -> str:
     causes = [f"`{name}` {reason}" for name, reason in reasons.items()]
     rest = [f"and {len(causes) - _MOST_CAUSES:,} more"] if len(causes) > _MOST_CAUSES else []
     return "; ".join([*causes[:_MOST_CAUSES], *rest])
@@ -169,8 +171,8 @@ def _causes(reasons: dict[str, str]) -> str:
 def _why_unfit(table: Table, column: Column) -> str | None:
     if column.name in table.auxiliary:
         return table.auxiliary[column.name]
-    if found := objection(table, column):
-        return found.reason
+    if refusal := objection(table, column):
+        return refusal.reason
     if column.kind == "category":
         if distinct_share(column) > 0.5 or len(column.labels().present) > MOST_CATEGORIES:
             return "has too many different values to learn from"
@@ -194,7 +196,7 @@ def _likely_targets(table: Table) -> list[str]:
     }
     fit = [column for column in table.columns if column.name not in unfit]
     if not fit:
-        message = f"no column looks like a target: {_causes(unfit)}"
+        message = f"no column looks like a target: {_list_causes(unfit)}"
         raise error("no-target", message, table.span, "name one with `--predict COLUMN`")
     # Among hundreds of columns, such as the words of a text, one is bound to have a likely name.
     for pattern in _TARGET_NAMES[: 1 if len(fit) > 100 else None]:
@@ -205,7 +207,7 @@ def _likely_targets(table: Table) -> list[str]:
     return [fit[0 if opens_with_label else -1].name]
 
 
-def _predict(table: Table, targets: Sequence[str], is_guess: bool) -> Iterator[str]:
+def _predict_lines(table: Table, targets: Sequence[str], is_guess: bool) -> Iterator[str]:
     if is_guess:
         yield "# The target is a guess: change it if it is wrong."
     if len(targets) > 1:
@@ -220,20 +222,20 @@ def _predict(table: Table, targets: Sequence[str], is_guess: bool) -> Iterator[s
         yield "# A few whole numbers may be classes (`as class`) or amounts (`as number`)."
         kind = "category" if len(column.labels().present) <= _FEW_CLASSES else "number"
     word = "class" if kind == "category" else "number"
-    yield f"# {column.name}: {_summary(column)}"
+    yield f"# {column.name}: {_summarise(column)}"
     yield f"predict {as_column(escaped(column.name))} as {word}"
 
 
-def _described(columns: Sequence[Column]) -> Iterator[str]:
+def _describe_columns(columns: Sequence[Column]) -> Iterator[str]:
     shown = columns[:_MOST_DESCRIBED]
     width = min(30, max(len(column.name) for column in shown))
     for column in shown:
-        yield f"#   {column.name:{width}}  {_summary(column)}"
+        yield f"#   {column.name:{width}}  {_summarise(column)}"
     if len(columns) > len(shown):
         yield f"#   and {len(columns) - len(shown):,} more"
 
 
-def _summary(column: Column) -> str:
+def _summarise(column: Column) -> str:
     gaps = int(column.missing.sum())
     missing = f"; {gaps:,} missing" if gaps else ""
     if column.kind == "category":

@@ -27,13 +27,13 @@ class Material:
 
     @property
     def rows(self) -> Indexes:
-        """The table's row of each example."""
+        """Gives the table's row of each example."""
         rows, starts = np.arange(len(self.table)), self.examples.starts
         return rows if starts is None else np.repeat(rows, np.diff(starts))
 
     @property
     def training(self) -> Indexes:
-        """The examples of the training rows."""
+        """Gives the examples of the training rows."""
         return np.flatnonzero(np.isin(self.rows, self.train_rows))
 
 
@@ -41,19 +41,19 @@ class Balance(Protocol):
     """Weights the loss. It may declare `BalanceTraits`."""
 
     def weights(self, material: Material) -> Floats:
-        """A weight for each example, on any scale. To refuse the plan, raise ValueError."""
+        """Gives a weight for each example, on any scale. To refuse the plan, raise ValueError."""
 
 
 class Augmentation(Protocol):
     def prepare(self, material: Material) -> Augmenter:
-        """A picklable function that gives fresh inputs and targets for all the examples.
+        """Gives a picklable function that gives fresh inputs and targets for all the examples.
 
         To refuse the plan, raise ValueError.
         """
 
 
 def column_weights(column: Column) -> Floats:
-    """A column's numbers as the weights of its rows."""
+    """Gives a column's numbers as the weights of its rows."""
     weights = column.numbers()
     for row in np.flatnonzero(~(weights >= 0)):
         message = f"`{column.name}` weights the rows, so it must be a number of at least 0"
@@ -62,7 +62,7 @@ def column_weights(column: Column) -> Floats:
 
 
 def importance(plan: Plan, material: Material, registry: Registry) -> Floats | None:
-    """Each example's weight in the loss, with a mean of 1 over the training rows."""
+    """Gives each example's weight in the loss, with a mean of 1 over the training rows."""
     if plan.train.balance is None:
         return None
     balance: Balance = registry.create("balance", plan.train.balance)

@@ -68,7 +68,7 @@ def first_fall(column: Column, or_repeat: bool = True) -> int | None:
 
 
 def out_of_order(table: Table, column: Column, row: int) -> SpecError:
-    """The error for a table without `time`, whose earlier rows are not earlier."""
+    """Gives the error for a table without `time`, whose earlier rows are not earlier."""
     times = column.loose_numbers()
     verb = "repeats" if times[row] in times[:row] else "goes back in time"
     message = f"`{column.name}` {verb} here, so the row before is not the period before"
@@ -81,7 +81,7 @@ def as_advice(lines: Sequence[str]) -> str:
 
 
 def time_lines(table: Table, targets: Sequence[str]) -> list[str]:
-    """The lines that state the time of a table in date order, rising or falling; else none."""
+    """Writes the lines that state the time of a table, if its rows are in date order."""
     others = table.select([name for name in table.names if name not in targets])
     for column in dates_of(others):
         times = column.loose_numbers()
@@ -98,12 +98,12 @@ def time_lines(table: Table, targets: Sequence[str]) -> list[str]:
 
 
 def lines_for(table: Table, date: Column) -> list[str]:
-    """The lines by which each row has a period of its own, if any can be found."""
+    """Gives the lines by which each row has a period of its own, if any can be found."""
     name, dated = as_column(escaped(date.name)), table.take(~date.missing)
-    for columns in _companions(dated, date):
-        firsts = first_occurrences(dated.select([date.name, *(each.name for each in columns)]))
+    for columns in _offer_series_columns(dated, date):
+        firsts = first_occurrences(dated.select([date.name, *(column.name for column in columns)]))
         if (firsts == np.arange(len(dated))).all():
-            clocks = [each for each in columns if date.style.is_date and _is_clock(each)][:1]
+            clocks = [column for column in columns if date.style.is_date and _is_clock(column)][:1]
             series = ", ".join(as_column(escaped(x.name)) for x in columns if x not in clocks)
             per = f" per {series}" if series else ""
             if not clocks:
@@ -114,18 +114,19 @@ def lines_for(table: Table, date: Column) -> list[str]:
     return []
 
 
-def _companions(table: Table, date: Column) -> Iterator[tuple[Column, ...]]:
-    """None, and then one or two columns with about as many values as a date has rows."""
+def _offer_series_columns(table: Table, date: Column) -> Iterator[tuple[Column, ...]]:
+    """Offers no column, and then one or two with about as many values as a date has rows."""
     yield ()
     counts = np.unique(comparable(table[date.name]), return_counts=True)[1]
     # Where few dates repeat, any column would tell them apart by chance.
     most = 2 * counts.max(initial=0) if 1.5 * len(counts) <= len(table) else 0
+    others = (x for x in table.columns if x.name != date.name)
     sizes = {
-        each: size
-        for each in table.columns
-        if each.name != date.name and 1 < (size := len(np.unique(comparable(each)))) <= most
-        if each.kind == "category" or each.style.is_time or _are_whole(each.loose_numbers()).all()
-        if not _is_finer_time(each, date)
+        x: size
+        for x in others
+        if 1 < (size := len(np.unique(comparable(x)))) <= most
+        if x.kind == "category" or x.style.is_time or _are_whole(x.loose_numbers()).all()
+        if not _is_finer_time(x, date)
     }
     likely = sorted(sizes, key=lambda x: (x.kind != "category" and not _is_clock(x), sizes[x]))
     for count in (1, 2):
@@ -160,6 +161,6 @@ def _is_finer_time(column: Column, date: Column) -> bool:
 
 def time_line(time: Time) -> str:
     """Writes the `time` statement."""
-    name, *series = (as_column(escaped(each)) for each in (time.column, *time.series))
+    name, *series = (as_column(escaped(name)) for name in (time.column, *time.series))
     per = f" per {', '.join(series)}" if series else ""
     return f"time local({name}){per}" if time.is_local else f"time {name}{per}"

@@ -54,14 +54,15 @@ class Timeline:
     def latest(self, series: Indexes, periods: Indexes) -> Indexes:
         """Finds the last row of each series that is not after each period, or gives -1."""
         keys, rows = self._index
-        found = rows[np.searchsorted(keys[:-1], _key(series, periods), side="right") - 1]
-        return np.where((found >= 0) & (self.series[found] == series) & (periods >= 0), found, -1)
+        nearest = rows[np.searchsorted(keys[:-1], _key(series, periods), side="right") - 1]
+        is_found = (nearest >= 0) & (self.series[nearest] == series) & (periods >= 0)
+        return np.where(is_found, nearest, -1)
 
     def following(self, series: Indexes, periods: Indexes) -> Indexes:
         """Finds the first row of each series that is after each period, or gives -1."""
         keys, rows = self._index
-        found = rows[np.searchsorted(keys[:-1], _key(series, periods), side="right")]
-        return np.where((found >= 0) & (self.series[found] == series), found, -1)
+        nearest = rows[np.searchsorted(keys[:-1], _key(series, periods), side="right")]
+        return np.where((nearest >= 0) & (self.series[nearest] == series), nearest, -1)
 
     def among(self, marked: Array) -> "Timeline":
         """Gives the timeline on which only the marked rows can be found."""
@@ -69,19 +70,19 @@ class Timeline:
 
     @cached_property
     def last_periods(self) -> Indexes:
-        """The period of each series' last member, or -1 if it has none."""
+        """Gives the period of each series' last member, or -1 if it has none."""
         last = np.full(self.series.max(initial=0) + 1, -1)
         np.maximum.at(last, self.series[self.members], self.periods[self.members])
         return last
 
     @cached_property
     def in_order(self) -> Indexes:
-        """The members, by series and then by period."""
+        """Gives the members, by series and then by period."""
         return self._index[1][:-1]
 
     @cached_property
     def _index(self) -> tuple[Indexes, Indexes]:
-        """The members' keys in order and their rows, with one more for whatever is not found."""
+        """Sorts the members' keys and rows, and adds one more for whatever is not found."""
         keys = _key(self.series[self.members], self.periods[self.members])
         order = np.argsort(keys, kind="stable")
         return np.append(keys[order], -1), np.append(self.members[order], -1)
@@ -109,9 +110,8 @@ class History:
         wanted = periods - made.steps
         rows = self.timeline.rows_at(series, wanted)
         if made.absent is not None:
-            values = np.where(
-                rows < 0, np.where(wanted < 0, np.nan, made.absent), column.numbers()[rows]
-            )
+            absent = np.where(wanted < 0, np.nan, made.absent)
+            values = np.where(rows < 0, absent, column.numbers()[rows])
             return NumberColumn(column.name, values, column.places, column.position)
         if made.fill == "none":
             return column.moved(rows)
@@ -210,7 +210,7 @@ def spacing(table: Table, time: Time, series: Indexes, skipped: Array | None = N
             absent[:, apart] = timetable.absent_days(earlier[apart], later[apart])
     if faults.any():
         at = int(faults.argmax())
-        raise _misplaced(table, time, rows[at - 1], rows[at], is_repeat=not distances[at])
+        raise _spacing_error(table, time, rows[at - 1], rows[at], is_repeat=not distances[at])
     return Spacing(rows, steps, absent[0], absent[1], is_second)
 
 
@@ -256,7 +256,7 @@ def _is_night_of_change(clocks: Floats) -> Array:
     return np.asarray(is_night & np.isin(to_civil(later)[1], _CHANGING_MONTHS))
 
 
-def _misplaced(table: Table, time: Time, earlier: int, row: int, is_repeat: bool) -> SpecError:
+def _spacing_error(table: Table, time: Time, earlier: int, row: int, is_repeat: bool) -> SpecError:
     column = table[time.column]
     first, second = (column.style.spell(float(x)) for x in column.numbers()[[earlier, row]])
     line = table.places.lines[earlier]
@@ -275,9 +275,9 @@ def later_times(table: Table, time: Time, periods: Indexes) -> Floats:
     """Gives the time that lies so many open periods after each of the table's rows."""
     assert time.step is not None
     times, cycle = table[time.column].numbers(), Cycle(time.step)
-    found = times + periods * time.step
+    later = times + periods * time.step
     if time.is_date:
-        found = cycle.moved(times, periods * cycle.stride)
+        later = cycle.moved(times, periods * cycle.stride)
     for timetable, follows in timetables(table, time, np.arange(len(table))):
-        found[follows] = timetable.later(times[follows], periods[follows])
-    return found
+        later[follows] = timetable.later(times[follows], periods[follows])
+    return later

@@ -132,7 +132,7 @@ class Bands:
         return row("target", self.levels, actual)
 
     def decode(self, name: str, units: Operation) -> Decoded:
-        """A class's strength is 1 at its own level, and 0 a whole range away."""
+        """Gives a class's strength is 1 at its own level, and 0 a whole range away."""
         low, high, margin = min(self.levels), max(self.levels), self.margin
         nearness = elementwise(
             f"{name}_nearness",
@@ -167,7 +167,7 @@ class Codebook:
         return row("target", self.codes, actual)
 
     def decode(self, name: str, units: Operation) -> Decoded:
-        """A class's strength is the cosine of the angle to its code."""
+        """Gives a class's strength is the cosine of the angle to its code."""
         directions = np.array(self.codes) / np.linalg.norm(self.codes, axis=1, keepdims=True)
         first = np.sort(np.unique(directions, axis=0, return_index=True)[1])
         products = dense(f"{name}_product", directions, np.zeros(len(directions)), units)
@@ -207,7 +207,7 @@ class Hill:
 
     @property
     def scale(self) -> float:
-        """The user's units from one output unit to the next."""
+        """Gives the user's units from one output unit to the next."""
         return (self.high - self.low) / (self.units - 1)
 
     def encode(self, actual: Operation) -> Operation:
@@ -246,7 +246,7 @@ class Hill:
         winner = reduce(f"{name}_winner", "argmax", units)
         mass = elementwise(
             f"{name}_mass",
-            lambda x, top, own: np.where(abs(own - top) <= 1, np.maximum(x, 0), 0),
+            lambda x, top, place: np.where(abs(place - top) <= 1, np.maximum(x, 0), 0),
             units,
             winner,
             places,
@@ -269,7 +269,7 @@ def _unscaled(x: Any, scale: Any, offset: Any) -> Any:
 
 
 def _levelled(x: Any, least: Any) -> Any:
-    """x from `least` up, and least² / (2 least − x) below it, where that is the larger."""
+    """Gives x from `least` up, and below it least² / (2 least − x), which levels off at 0."""
     return np.maximum(x, least * (least / (2 * least - np.minimum(x, least))))
 
 

@@ -52,12 +52,12 @@ class Sample:
 
     @property
     def is_constant(self) -> bool:
-        """Whether the numbers differ by no more than rounding."""
+        """Tells whether the numbers differ by no more than rounding."""
         return self.high - self.low <= max(4e-16 * max(-self.low, self.high), 1e-140)
 
     @property
     def filled(self) -> Floats:
-        """A number for each row, the median where it is missing."""
+        """Gives a number for each row, the median where it is missing."""
         values = np.full(len(self.gaps), self.median)
         values[~self.gaps] = self.numbers
         return values
@@ -67,7 +67,7 @@ class Sample:
         return np.sort(self.numbers)
 
     def quantiles(self, shares: Sequence[float] | Floats) -> list[float]:
-        """Interpolated, as `np.quantile` gives them, but from one sort for all the encoders."""
+        """Interpolates quantiles as `np.quantile` does, from one sort for all the encoders."""
         position = np.asarray(shares) * (len(self.numbers) - 1)
         below, above = (self._sorted[side(position).astype(int)] for side in (np.floor, np.ceil))
         return [float(value) for value in below + (above - below) * (position % 1)]
@@ -85,7 +85,7 @@ class TargetEncoder(Protocol):
 
 @lru_cache(maxsize=256)
 def curve(function: Callable[[Any], Any]) -> Formula:
-    """A NumPy function of one array, as the curve of an Affine form."""
+    """Gives a NumPy function of one array, as the curve of an Affine form."""
     try:
         return trace(partial(function), lambda bound, read: {"value": bound(read("x"))})
     except Untraceable as refusal:

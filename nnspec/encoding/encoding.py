@@ -49,19 +49,19 @@ class Encoding:
 
     @cached_property
     def input_units(self) -> dict[str, range]:
-        """Each column's units. Columns that are encoded together share theirs."""
-        found: dict[str, range] = {}
+        """Gives each column's units. Columns that are encoded together share theirs."""
+        spans: dict[str, range] = {}
         for form, units in zip(self.forms, self.form_units, strict=True):
             for name in columns_of(form):
-                found[name] = range(found.get(name, units).start, units.stop)
-        return {field.name: found.get(field.name, range(0)) for field in self.fields}
+                spans[name] = range(spans.get(name, units).start, units.stop)
+        return {field.name: spans.get(field.name, range(0)) for field in self.fields}
 
     @cached_property
     def windows(self) -> tuple[Window, ...]:
         return tuple(form for form in self.forms if isinstance(form, Window))
 
     def starts(self, table: Table) -> Indexes | None:
-        """With a window: where each row's examples begin, and then their number."""
+        """Gives where each row's examples begin, and then their number; None with no window."""
         if not self.windows:
             return None
         first, *others = (table[window.column] for window in self.windows)
@@ -76,18 +76,18 @@ class Encoding:
 
     @cached_property
     def units(self) -> Units:
-        """The input units, as operations on the raw columns."""
+        """Gives the input units, as operations on the raw columns."""
         pieces = [piece for form in self.forms for piece in pieces_of(form)]
         return input_units(pieces, list(map(_is_one_hot, pieces)), self.raw)
 
     @cached_property
     def actual(self) -> Input:
-        """Each target's class index or number, as the input of a graph."""
+        """Gives each target's class index or number, as the input of a graph."""
         return Input("actual", len(self.targets), double=True)
 
     @cached_property
     def target_units(self) -> Units:
-        """The output units that are wanted, as operations on the actual values."""
+        """Gives the output units that are wanted, as operations on the actual values."""
         numbers, indexes = [], []
         codes: list[range] = []
         for place, target in enumerate(self.targets):
@@ -101,7 +101,7 @@ class Encoding:
         return Units(bounded(join("numbers", numbers)), join("indexes", indexes), tuple(codes))
 
     def inputs(self, table: Table, dtype: DTypeLike = np.float64) -> Encoded:
-        """The input units. Columns match by name, and are read with the training types."""
+        """Gives the input units. Columns match by name, and are read with the training types."""
         starts = self.starts(table)
         encoded = self.units.encode(self.raw.read(table, starts), dtype)
         if np.isnan(encoded.numbers.min(initial=0)):
@@ -112,7 +112,7 @@ class Encoding:
         return encoded
 
     def actual_values(self, table: Table) -> Floats:
-        """Examples × targets. Every row must have its targets."""
+        """Reads the targets' values, as examples × targets. Every row must have them."""
         starts = self.starts(table)
         return np.column_stack([actual_values(table, target, starts) for target in self.targets])
 
@@ -122,7 +122,7 @@ class Encoding:
         return Examples(self.inputs(table, dtype), targets, actual, self.starts(table))
 
     def encode_targets(self, actual: Floats, dtype: DTypeLike = np.float64) -> Floats:
-        """Examples × output units, written out in full."""
+        """Encodes actual values as examples × output units, written out in full."""
         return self.target_units.encode({"actual": actual.T}, dtype).expanded().numbers
 
 

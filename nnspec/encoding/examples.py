@@ -34,19 +34,19 @@ class Units:
 
     @cached_property
     def coded(self) -> Indexes:
-        """The units that belong to codes."""
+        """Gives the units that belong to codes."""
         return np.array([unit for code in self.codes for unit in code], np.intp)
 
     @cached_property
     def plain(self) -> Indexes:
-        """The units that `numbers` holds."""
+        """Gives the units that `numbers` holds."""
         return np.delete(np.arange(self.numbers.size + len(self.coded)), self.coded)
 
     def numbers_of(self, units: Indexes) -> Operation:
         return take(self.numbers, np.searchsorted(self.plain, units))
 
     def indexes_of(self, units: Indexes) -> Operation:
-        """For the units of some whole codes: indexes that count among those units alone."""
+        """Gives the indexes of some whole codes, counted among those codes' units alone."""
         starts = [code.start for code in self.codes]
         firsts = np.flatnonzero(np.isin(units, starts))
         indexes = take(self.indexes, np.searchsorted(starts, units[firsts]))
@@ -56,12 +56,12 @@ class Units:
         return elementwise("indexes", lambda x, by: np.where(x < 0, x, x + by), indexes, shifts)
 
     def written_out(self, span: range | Indexes) -> Operation:
-        """The values of some units that cut no code."""
+        """Gives the values of some units that cut no code."""
         sizes = np.zeros(len(self.plain) + len(self.coded), np.intp)  # of each unit's code
         sizes[self.coded] = [len(code) for code in self.codes for _ in code]
         units = np.asarray(span, np.intp)
         alike = np.split(units, np.flatnonzero(np.diff(sizes[units])) + 1)
-        return join("units", [self._alike(each, sizes[each[0]]) for each in alike])
+        return join("units", [self._alike(run, sizes[run[0]]) for run in alike])
 
     def _alike(self, units: Indexes, code_size: int) -> Operation:
         if not code_size:
@@ -72,15 +72,15 @@ class Units:
         return indicate("units", indexes, range(len(units)))
 
     def encode(self, inputs: Mapping[str, Columns], dtype: DTypeLike) -> Encoded:
-        """The values for every example, worked out in double precision."""
+        """Gives the values for every example, worked out in double precision."""
         count = example_count(inputs)
         arrays = {
             "numbers": np.empty((count, self.numbers.size), dtype),
             "indexes": np.empty((count, self.indexes.size), np.int32),
         }
         wanted = {"numbers": self.numbers, "indexes": self.indexes}
-        for block, found in Graph({k: v for k, v in wanted.items() if v.size}).blocks(inputs):
-            for name, values in found.items():
+        for block, outputs in Graph({k: v for k, v in wanted.items() if v.size}).blocks(inputs):
+            for name, values in outputs.items():
                 arrays[name][block] = values.T
         return Encoded(arrays["numbers"], arrays["indexes"], self.codes)
 
@@ -101,7 +101,7 @@ class Encoded:
         return Encoded(self.numbers[examples], self.indexes[examples], self.codes)
 
     def units(self, name: str) -> Units:
-        """The inputs of a graph that `arrays` supplies."""
+        """Gives the inputs of a graph that `arrays` supplies."""
         indexes = Input(f"{name}.indexes", len(self.codes), whole=True)
         return Units(Input(f"{name}.numbers", self.numbers.shape[1]), indexes, self.codes)
 
@@ -109,7 +109,7 @@ class Encoded:
         return {f"{name}.numbers": self.numbers, f"{name}.indexes": self.indexes}
 
     def ranges(self) -> tuple[Floats, Floats]:
-        """Each unit's least and greatest value."""
+        """Gives each unit's least and greatest value."""
         units = self.units("")
         counts = np.bincount(self.indexes.ravel() + 1, minlength=len(units.coded) + 1)[1:]
         low, high = np.empty((2, len(units.plain) + len(units.coded)))
@@ -118,13 +118,12 @@ class Encoded:
         return low, high
 
     def expanded(self) -> Encoded:
-        """The same units with the codes written out, which can take far more memory."""
+        """Gives the same units with the codes written out, which can take far more memory."""
         if not self.codes:
             return self
         units = self.units("")
-        whole = np.empty(
-            (len(self.numbers), len(units.plain) + len(units.coded)), self.numbers.dtype
-        )
+        size = len(units.plain) + len(units.coded)
+        whole = np.empty((len(self.numbers), size), self.numbers.dtype)
         whole[:, units.plain] = self.numbers
         whole[:, units.coded] = one_hot(self.indexes.T, len(units.coded)).T
         return Encoded.of(whole)
@@ -149,17 +148,17 @@ class Examples:
 
     @cached_property
     def inputs(self) -> Floats:
-        """Examples × input units, written out for a plugin that changes them."""
+        """Writes out the examples × input units, for a plugin that changes them."""
         return self.encoded_inputs.expanded().numbers
 
     @cached_property
     def targets(self) -> Floats:
-        """Examples × output units, likewise."""
+        """Writes out the examples × output units, for a plugin that changes them."""
         return self.encoded_targets.expanded().numbers
 
     @cached_property
     def arrays(self) -> dict[str, Array]:
-        """The values of a graph's inputs by name, with a row for each example."""
+        """Gives the values of a graph's inputs by name, with a row for each example."""
         arrays = self.encoded_inputs.arrays("inputs") | self.encoded_targets.arrays("targets")
         if self.importance is not None:
             arrays["importance"] = self.importance[:, None]
@@ -170,26 +169,26 @@ class Examples:
         return {name: array.T for name, array in self.arrays.items()}
 
     def columns_at(self, examples: Indexes) -> dict[str, Array]:
-        """The `columns` of some examples."""
+        """Gives the `columns` of some examples."""
         return {name: array[examples].T for name, array in self.arrays.items()}
 
     def fed(self, inputs: Floats, targets: Floats) -> Examples:
-        """The examples with these units, written out, in place of their own."""
-        inputs, targets = (np.ascontiguousarray(each, self.dtype) for each in (inputs, targets))
+        """Gives the examples with these units, written out, in place of their own."""
+        inputs, targets = (np.ascontiguousarray(units, self.dtype) for units in (inputs, targets))
         return replace(self, encoded_inputs=Encoded.of(inputs), encoded_targets=Encoded.of(targets))
 
     def written_out(self, examples: Indexes) -> tuple[Floats, Floats]:
-        """The input units and the target units of a few examples."""
+        """Gives the input units and the target units of a few examples."""
         inputs, targets = self.encoded_inputs[examples], self.encoded_targets[examples]
         return inputs.expanded().numbers, targets.expanded().numbers
 
     def of_rows(self, rows: Indexes) -> Indexes:
-        """The examples that the table's rows give, in the same order."""
+        """Gives the examples that the table's rows give, in the same order."""
         return examples_of(rows, self.starts)
 
 
 def examples_of(rows: Indexes, starts: Indexes | None) -> Indexes:
-    """The examples of some rows, given where each row's begin."""
+    """Gives the examples of some rows, given where each row's begin."""
     if starts is None:
         return rows
     lengths = starts[rows + 1] - starts[rows]

@@ -46,7 +46,7 @@ class Field:
 
     @property
     def usual_range(self) -> tuple[float, float]:
-        """A number beyond these is far outside the training range."""
+        """Gives a number beyond these is far outside the training range."""
         margin = NEAR * (self.high - self.low)
         least = -math.inf if self.floor is None else math.nextafter(self.floor, math.inf)
         return max(self.low - margin, least), self.high + margin
@@ -60,13 +60,13 @@ class RawValues(Protocol):
     """Where a graph finds the columns. Each method gives one element for each name."""
 
     def numbers(self, names: Sequence[str]) -> Operation:
-        """Numbers, of which the missing ones are filled in."""
+        """Gives the numbers, with the missing ones filled in."""
 
     def gaps(self, names: Sequence[str]) -> Operation:
-        """1 where a number is missing, else 0."""
+        """Gives 1 where a number is missing, and else 0."""
 
     def codes(self, keys: Sequence[CodeKey]) -> Operation:
-        """Each label's index. The two after the last are for a missing label and an unseen one."""
+        """Gives each label's index. The two after the last are for a gap and an unseen label."""
 
 
 class Indicators(NamedTuple):
@@ -95,9 +95,7 @@ class Affine:
 
     @property
     def names(self) -> list[str]:
-        stem = (
-            self.columns[0] if len(self.columns) == 1 else f"{self.columns[0]}..{self.columns[-1]}"
-        )
+        stem = f"{self.columns[0]}..{self.columns[-1]}" if self.columns[1:] else self.columns[0]
         if len(self.offsets) == 1 and not self.label:
             return [stem]
         return [f"{stem}:{self.label}{unit + 1}" for unit in range(len(self.offsets))]
@@ -176,18 +174,18 @@ class Window:
 
     @property
     def names(self) -> list[str]:
-        return [f"{self.column}[{at:+}]={each}" for at in self.offsets for each in self.alphabet]
+        return [f"{self.column}[{at:+}]={char}" for at in self.offsets for char in self.alphabet]
 
     @property
     def size(self) -> int:
         return self.width * len(self.alphabet)
 
     def symbols(self, strings: list[str]) -> Array:
-        """Width × characters: the code that each position of the window sees."""
+        """Gives the code that each position of the window sees, as width × characters."""
         margin = PADDING * (self.width // 2)
         index = {symbol: position for position, symbol in enumerate(self.alphabet)}
         text = margin + margin.join(strings) + margin
-        symbols = np.array([index.get(each, len(index) + 1) for each in text], np.int32)
+        symbols = np.array([index.get(symbol, len(index) + 1) for symbol in text], np.int32)
         rows = np.repeat(np.arange(len(strings)), [len(string) for string in strings])
         first = np.arange(len(rows)) + rows * len(margin)
         return np.asarray(symbols[first + np.arange(self.width)[:, None]])
@@ -202,7 +200,7 @@ def columns_of(form: Form) -> tuple[str, ...]:
 
 
 def pieces_of(form: Form) -> Sequence[Piece]:
-    """The form's units in runs. A one-hot code and a window's letters are all indicators."""
+    """Cuts an encoder's units into runs. One-hot codes and letters become `Indicators`."""
     if isinstance(form, OneHot):
         return [Indicators(form.column, form.size, form.off, form.on)]
     if isinstance(form, Window):
@@ -211,20 +209,20 @@ def pieces_of(form: Form) -> Sequence[Piece]:
 
 
 def likeness(piece: Piece) -> Hashable:
-    """Equal for pieces that one operation can work out together."""
+    """Gives a key that is equal for pieces that one operation can work out together."""
     if isinstance(piece, Affine) and len(piece.columns) == 1:
         return piece.curve and piece.curve.bound("value")
     return type(piece).__name__ if isinstance(piece, Gap | Indicators) else id(piece)
 
 
 def units_of(pieces: Sequence[Any], raw: RawValues) -> Operation:
-    """The units of some alike pieces, side by side."""
+    """Gives the units of some alike pieces, side by side."""
 
-    def for_each_unit(own: Callable[[Any], Any]) -> list[Any]:
-        return [own(piece) for piece in pieces for _ in range(piece.size)]
+    def for_each_unit(read: Callable[[Any], Any]) -> list[Any]:
+        return [read(piece) for piece in pieces for _ in range(piece.size)]
 
-    def keys(own: Callable[[Any], Any]) -> list[Any]:
-        return for_each_unit(own) if len(pieces) > 1 else [own(pieces[0])]
+    def keys(read: Callable[[Any], Any]) -> list[Any]:
+        return for_each_unit(read) if len(pieces) > 1 else [read(pieces[0])]
 
     match first := pieces[0]:
         case Gap():

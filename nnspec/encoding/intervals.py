@@ -36,18 +36,18 @@ class Interval:
     level_growth: tuple[float, ...] = ()  # likewise for the level that a made target leads to
 
     def factors(self, steps: Any) -> Any:
-        """How many times as far it reaches so many steps ahead; NaN where that is not known."""
+        """Gives how many times as far it reaches so many steps ahead, or NaN if unknown."""
         known = np.array([1, 1, *self.growth, np.nan])
         return known[np.minimum(steps, len(known) - 1)]
 
     def widened(self, value: Floats, bounds: Sequence[Floats], steps: Indexes) -> list[Floats]:
-        """The low and the high ends of forecasts, from those that one step would have."""
+        """Gives the low and the high ends of forecasts, from those that one step would have."""
         low, high = (value + (end - value) * self.factors(steps) for end in bounds)
         ends = _floored(low, value) if self.floored else low, high
         return [np.where(steps > 1, *pair) for pair in zip(ends, bounds, strict=True)]
 
     def bounds(self, name: str, value: Operation, inputs: Units) -> tuple[Operation, Operation]:
-        """The low and the high end."""
+        """Gives the low and the high end."""
         logarithm: Operation | float = 0.0
         if self.ramps:
             units, *settings = np.array([(x.unit, x.start, x.end, x.weight) for x in self.ramps]).T
@@ -65,10 +65,10 @@ def rise(x: Any, start: Any, end: Any) -> Any:
 
 
 def readings(value: Operation, inputs: Units, units: Indexes) -> Operation:
-    """The values of any input units, or of the prediction, in this order."""
+    """Gives the values of any input units, or of the prediction, in this order."""
     is_own, is_coded = units == PREDICTION, np.isin(units, inputs.coded)
     groups: Sequence[Any] = (
-        (is_own, lambda own: take(value, np.zeros(len(own)))),
+        (is_own, lambda places: take(value, np.zeros(len(places)))),
         (is_coded, lambda coded: _indicators(inputs, coded)),
         (~is_own & ~is_coded, inputs.numbers_of),
     )
@@ -91,5 +91,5 @@ def _moved(value: Any, reach: Any, logarithm: Any) -> Any:
 
 
 def _floored(low: Any, value: Any) -> Any:
-    """A negative prediction shows that the floor does not hold for its row."""
+    """Gives a negative prediction shows that the floor does not hold for its row."""
     return np.where(value < 0, low, np.maximum(low, 0))

@@ -36,7 +36,7 @@ class RawColumns:
     def read(
         self, table: Table, starts: Indexes | None, checked: bool = True
     ) -> dict[str, list[Array]]:
-        """The values of both inputs. `starts` are those of each row's examples.
+        """Gives the values of both inputs. `starts` are those of each row's examples.
 
         Unless they are `checked` for infinities, columns of numbers are neither read nor copied.
         """
@@ -49,9 +49,8 @@ class RawColumns:
         numbers = list(map(numbers_of, self.number_fields))
         codes = [category_codes(field, table[field.name]) for field in self.category_fields]
         if starts is not None:
-            numbers, codes = (
-                [np.repeat(x, np.diff(starts)) for x in xs] for xs in (numbers, codes)
-            )
+            lengths = np.diff(starts)
+            numbers, codes = ([np.repeat(x, lengths) for x in xs] for xs in (numbers, codes))
         for window in self.windows:
             codes += list(window.symbols(strings_of(table[window.column])))
         return {"numbers": numbers, "codes": codes}
@@ -70,7 +69,7 @@ class RawColumns:
         return take(self._codes, [self._code_places[key] for key in keys])
 
     def unusual(self, units: Units) -> Operation:
-        """Gives 1 for an example that may hold what training never met, and 2 if a unit is NaN."""
+        """Gives 1 for an example that may hold what training never met, or a NaN unit."""
         excesses = []
         total = reduce("all", "sum", units.numbers) if units.numbers.size else 0
         if fields := self.number_fields:
@@ -95,7 +94,7 @@ def filled(x: Any, is_missing: Any, fill: Any) -> Any:
 
 
 def bounded(units: Operation) -> Operation:
-    """The units within limits, and in the network's own precision."""
+    """Gives the units within limits, and in the network's own precision."""
     if not units.size:
         return units
     return elementwise(
@@ -104,7 +103,7 @@ def bounded(units: Operation) -> Operation:
 
 
 def input_units(pieces: Sequence[Any], one_hot: Sequence[bool], raw: RawColumns) -> Units:
-    """The pieces' units, of which those marked `one_hot` stay indexes."""
+    """Gives the pieces' units, of which those marked `one_hot` stay indexes."""
     starts = accumulate((piece.size for piece in pieces), initial=0)
     spans = [range(start, start + piece.size) for start, piece in zip(starts, pieces, strict=False)]
     numbers = _numbers([piece for piece, hot in zip(pieces, one_hot, strict=True) if not hot], raw)
@@ -122,7 +121,7 @@ def input_units(pieces: Sequence[Any], one_hot: Sequence[bool], raw: RawColumns)
 
 
 def _numbers(pieces: Sequence[Piece], raw: RawColumns) -> Operation:
-    """Alike pieces are worked out together, however many there are, and then put in order."""
+    """Works out the pieces' units, the alike ones together, and puts them in order."""
     groups: defaultdict[Hashable, list[Piece]] = defaultdict(list)
     places: defaultdict[Hashable, list[int]] = defaultdict(list)
     start = 0
@@ -144,7 +143,7 @@ def category_codes(field: Field, column: Column) -> Array:
 
 
 def _excess(x: Any, for_a_gap: Any, low: Any, high: Any) -> Any:
-    """How far a number lies outside a range."""
+    """Gives how far a number lies outside a range."""
     known = np.where(np.isnan(x), for_a_gap, x)
     below, above = low - known, known - high
     return np.where(below > above, below, above)

@@ -64,7 +64,7 @@ def restore_encoding(stored: Any) -> Encoding:
 
 
 def _soundness(encoding: Encoding) -> Iterator[bool]:
-    """Each check may rely on those before it."""
+    """Yields each check may rely on those before it."""
     kinds = {field.name: field.kind for field in encoding.fields}
     categories = {field.name: field.categories for field in encoding.fields}
     yield len(kinds) == len(encoding.fields) and bool(encoding.forms and encoding.targets)
@@ -133,8 +133,7 @@ def _fits_decoder(target: Output) -> bool:
             return len(levels) == classes > 0
         case Codebook(codes):
             lengths = {len(code) for code in codes}
-            return (
-                len(codes) == classes and len(lengths) == 1 and all(math.hypot(*c) for c in codes)
-            )
+            have_directions = all(math.hypot(*code) for code in codes)
+            return len(codes) == classes and len(lengths) == 1 and have_directions
         case Hill(units, low, high, deviation):
             return not classes and 2 <= units <= _MOST_HILL_UNITS and low < high and deviation > 0

@@ -47,18 +47,18 @@ class Surprises:
             if known.kind == "number":
                 values = column.numbers(known.style)
                 if known.floor is not None and (is_low := values <= known.floor).any():
-                    self.report(_too_low(column, known, int(is_low.argmax())))
+                    self.report(_warn_too_low(column, known, int(is_low.argmax())))
                     values = values[~is_low]
                 low, high = known.usual_range
-                self._stray(known, values[(values < low) | (values > high)])
-                self._miss(known, np.isnan(values), are_forecast)
+                self._count_far(known, values[(values < low) | (values > high)])
+                self._count_gaps(known, np.isnan(values), are_forecast)
             elif known.kind == "category":
                 indexes = known.indexes(column)
-                self._meet(known.name, column.take(np.flatnonzero(indexes == UNSEEN)).texts())
-                self._miss(known, indexes == MISSING, are_forecast)
+                self._count_unseen(known.name, column.take(indexes == UNSEEN).texts())
+                self._count_gaps(known, indexes == MISSING, are_forecast)
         for window in self.encoding.windows:
             text = "".join(table[window.column].texts())
-            self._meet(window.column, [symbol for symbol in text if symbol not in window.alphabet])
+            self._count_unseen(window.column, [x for x in text if x not in window.alphabet])
 
     def add_compared(self, table: Table, labels: Mapping[str, Sequence[str]]) -> None:
         """Counts the new labels in columns that only formulas read, given those of training."""
@@ -66,7 +66,7 @@ class Surprises:
         for name in labels:
             if name not in inputs and (column := table.find(name)) is not None:
                 unseen = np.flatnonzero(column.lookup(labels[name]) == UNSEEN)
-                self._meet(name, column.take(unseen).texts())
+                self._count_unseen(name, column.take(unseen).texts())
 
     def add_offsets(self, column: Column) -> None:
         """Notes any offsets from UTC in a column whose dates had none in training."""
@@ -76,18 +76,18 @@ class Surprises:
             span = column.span(int(np.isfinite(offsets).argmax()))
             self.report(Diagnostic("new-offsets", message, span, advice, "note"))
 
-    def _stray(self, known: Field, far: Array) -> None:
+    def _count_far(self, known: Field, far: Array) -> None:
         self.counts["far-value", known.name] += len(far)
         for end in (far.max(), far.min()) if len(far) and known.style.noun == "number" else ():
             if is_customary(float(end)):
                 self.codes[known.name] = float(end)
 
-    def _miss(self, known: Field, missing: Array, are_forecast: bool) -> None:
+    def _count_gaps(self, known: Field, missing: Array, are_forecast: bool) -> None:
         if are_forecast or not known.expects_gaps:
             kind = "unknown-ahead" if are_forecast else "unseen-gap"
             self.counts[kind, known.name] += int(np.count_nonzero(missing))
 
-    def _meet(self, name: str, labels: list[str]) -> None:
+    def _count_unseen(self, name: str, labels: list[str]) -> None:
         self.counts["unseen-category", name] += len(labels)
         self.examples[name] = [*dict.fromkeys(self.examples.get(name, []) + labels)][:_EXAMPLES]
 
@@ -128,7 +128,7 @@ class Surprises:
         return message, Advice("it was taken as a number; if it is a gap, ", option)
 
 
-def _too_low(column: Column, known: Field, row: int) -> Diagnostic:
+def _warn_too_low(column: Column, known: Field, row: int) -> Diagnostic:
     message = f"`{known.name}` cannot be encoded where it is {known.floor:g} or less"
     advice = f"it was taken as the least training value, {known.low:g}"
     return Diagnostic("not-computable", message, column.span(row), advice, "warning")

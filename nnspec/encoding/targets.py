@@ -45,23 +45,22 @@ class Output:
 
     @property
     def positive(self) -> int | None:
-        """Of two classes, the one that a rule, precision and recall are about."""
+        """Gives which of two classes a rule, precision and recall are about."""
         if len(self.classes) != 2:
             return None
         return self.classes.index(self.decision.positive) if self.decision else self.rarer
 
     def ahead(self, steps: int) -> Output:
-        """With the interval of a forecast of so many steps."""
-        if (own := self.interval) is None:
+        """Gives the target with the interval of a forecast of so many steps."""
+        if (interval := self.interval) is None:
             return self
-        factor = float(own.factors(steps))
-        return replace(
-            self, interval=replace(own, below=own.below * factor, above=own.above * factor)
-        )
+        factor = float(interval.factors(steps))
+        wider = replace(interval, below=interval.below * factor, above=interval.above * factor)
+        return replace(self, interval=wider)
 
     @property
     def is_sought(self) -> bool:
-        """Whether finding the positive class matters more than accuracy does."""
+        """Tells whether finding the positive class matters more than accuracy does."""
         return self.is_lopsided or self.decision is not None
 
     @property
@@ -75,7 +74,7 @@ def side_by_side(targets: list[Output]) -> tuple[Output, ...]:
 
 
 def with_positive(target: Output, decision: Decision | None, table: Table) -> Output:
-    """A target of two classes with its rule, and with the rarer class of all the rows.
+    """Gives a target of two classes with its rule, and with the rarer class of all the rows.
 
     That class only says what the scores are about, and must be the same in every fold.
     """
@@ -95,7 +94,7 @@ def class_counts(table: Table, columns: Sequence[str], classes: Sequence[str]) -
 
 
 def rarer_class(counts: Sequence[float] | Indexes) -> int:
-    """Of two. A tie goes to the second."""
+    """Picks the rarer of two classes. A tie goes to the second."""
     return int(counts[1] <= counts[0])
 
 
@@ -119,7 +118,7 @@ def actual_values(table: Table, target: Output, starts: Indexes | None) -> Float
 
 
 def characters(column: Column, lengths: Indexes | None = None) -> TextColumn:
-    """A column of strings as one row for each character, every one of which is a label."""
+    """Gives a column of strings as one row for each character, every one of which is a label."""
     strings = strings_of(column, lengths)
     text = "".join(strings)
     symbols = sorted(set(text))

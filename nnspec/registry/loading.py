@@ -36,7 +36,7 @@ _FUNCTIONS = ("activation", "schedule", "pace")
 _loading = RLock()  # so that no thread finds a module that another is still running
 
 
-class _Mistake(Exception):
+class _HookError(Exception):
     """A module that imports, but does not keep to the hooks."""
 
 
@@ -58,12 +58,11 @@ class PluginFile:
     def plugins(self) -> list[Plugin]:
         try:
             with _loading:
-                return _offered(self.path, self._module())
+                return _collect_plugins(self.path, self._module())
         except (Exception, SystemExit) as fault:
             message = f"the plugin file cannot be used: {_cause(fault)}"
-            raise error(
-                "broken-plugin", message, self._place(fault), union_advice(fault)
-            ) from fault
+            span, advice = self._place(fault), union_advice(fault)
+            raise error("broken-plugin", message, span, advice) from fault
 
     def _module(self) -> ModuleType:
         # Dataclasses and pickle look a module up by name, the same in every process.
@@ -91,8 +90,8 @@ class PluginFile:
 @cache
 def built_in_plugins() -> Sequence[Plugin]:
     package = import_module("nnspec.plugins")
-    found = pkgutil.iter_modules(package.__path__, f"{package.__name__}.")
-    return _offered(BUILT_IN, *(import_module(module.name) for module in found))
+    modules = pkgutil.iter_modules(package.__path__, f"{package.__name__}.")
+    return _collect_plugins(BUILT_IN, *(import_module(module.name) for module in modules))
 
 
 def installed_plugins() -> Iterator[Plugin | Diagnostic]:
@@ -100,7 +99,7 @@ def installed_plugins() -> Iterator[Plugin | Diagnostic]:
     for point in entry_points(group="nnspec"):
         origin = point.dist.name if point.dist else point.name
         try:
-            yield from _offered(origin, point.load())
+            yield from _collect_plugins(origin, point.load())
         except (Exception, SystemExit) as fault:
             message = f"the installed plugin `{origin}` is left out: {_cause(fault)}"
             advice = union_advice(fault) or "mend or uninstall it"
@@ -108,12 +107,12 @@ def installed_plugins() -> Iterator[Plugin | Diagnostic]:
 
 
 def _cause(fault: BaseException) -> str:
-    if isinstance(fault, _Mistake):
+    if isinstance(fault, _HookError):
         return str(fault)
     return f"{type(fault).__name__}: {fault.msg if isinstance(fault, SyntaxError) else fault}"
 
 
-def _offered(origin: str, *modules: object) -> list[Plugin]:
+def _collect_plugins(origin: str, *modules: object) -> list[Plugin]:
     manager = pluggy.PluginManager("nnspec")
     manager.add_hookspecs(Hooks)
     for module in reversed(modules):  # pluggy calls the last registered first
@@ -124,10 +123,11 @@ def _offered(origin: str, *modules: object) -> list[Plugin]:
     for kind, hook in HOOKS.items():
         for definitions in getattr(manager.hook, hook)():
             if callable(definitions):
-                raise _Mistake(f"`{hook}` must return a list")
-            plugins += [Plugin(kind, _checked(kind, each), origin) for each in definitions]
+                raise _HookError(f"`{hook}` must return a list")
+            plugins += [Plugin(kind, _check_definition(kind, x), origin) for x in definitions]
     if not plugins:
-        raise _Mistake("it offers nothing; a hook such as `nnspec_activations` must return a list")
+        message = "it offers nothing; a hook such as `nnspec_activations` must return a list"
+        raise _HookError(message)
     return plugins
 
 
@@ -137,24 +137,24 @@ def _check_hook_names(manager: pluggy.PluginManager, module: object) -> None:
             continue
         options = manager.parse_hookimpl_opts(module, name)
         if options is None:
-            raise _Mistake(f"`{name}` needs the decorator `@nnspec.hookimpl`")
+            raise _HookError(f"`{name}` needs the decorator `@nnspec.hookimpl`")
         if name not in HOOKS.values() and not (options["specname"] or options["optionalhook"]):
             guess = nearest(name, HOOKS.values())
             advice = f"; the nearest is `{guess}`" if guess else ""
-            raise _Mistake(f"`{name}` is no hook{advice}")
+            raise _HookError(f"`{name}` is no hook{advice}")
 
 
-def _checked(kind: str, definition: Any) -> Any:
+def _check_definition(kind: str, definition: Any) -> Any:
     noun = kind.replace("_", " ")
     is_function = inspect.isfunction(definition)
     if not (is_function or inspect.isclass(definition)) or not definition.__name__.isidentifier():
-        raise _Mistake(f"each {noun} must be a named function or class, not `{definition!r}`")
+        raise _HookError(f"each {noun} must be a named function or class, not `{definition!r}`")
     named = f"the {noun} `{definition.__name__}`"
     if kind in _FUNCTIONS and not is_function:
-        raise _Mistake(f"{named} must be a function")
+        raise _HookError(f"{named} must be a function")
     if (kind in _MEMBERS or not is_function) and not is_dataclass(definition):
-        raise _Mistake(f"{named} must be a class with `@dataclass(frozen=True)`")
+        raise _HookError(f"{named} must be a class with `@dataclass(frozen=True)`")
     members = {*dir(definition), *getattr(definition, "__dataclass_fields__", ())}
     if kind in _MEMBERS and not any(members.issuperset(way) for way in _MEMBERS[kind]):
-        raise _Mistake(f"{named} needs " + " and ".join(f"`{name}`" for name in _MEMBERS[kind][0]))
+        raise _HookError(f"{named} needs " + " and ".join(f"`{x}`" for x in _MEMBERS[kind][0]))
     return definition

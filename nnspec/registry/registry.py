@@ -21,20 +21,21 @@ class Registry:
     """Built-in and installed plugins, and those of named files, which shadow the others."""
 
     def __init__(self, files: tuple[PluginFile, ...] = (), locate: Locate = Path) -> None:
-        """Every file that a plugin is given to read is found by `locate`."""
-        found = [*built_in_plugins(), *installed_plugins()]
+        """Loads the plugins. Every file that one is given to read is found by `locate`."""
+        offered = [*built_in_plugins(), *installed_plugins()]
         self.files, self.locate = files, locate
-        self.diagnostics = [each for each in found if isinstance(each, Diagnostic)]
-        self._claims = _claims(each for each in found if isinstance(each, Plugin))
-        for key, claims in _claims(each for file in files for each in file.plugins()).items():
-            self.diagnostics += [_shadowed(old, claims[0]) for old in self._claims.get(key, [])]
+        self.diagnostics = [offer for offer in offered if isinstance(offer, Diagnostic)]
+        self._claims = _claims(offer for offer in offered if isinstance(offer, Plugin))
+        for key, claims in _claims(plugin for file in files for plugin in file.plugins()).items():
+            replaced = self._claims.get(key, [])
+            self.diagnostics += [_replacement_note(old, claims[0]) for old in replaced]
             self._claims[key] = claims
 
     def __reduce__(self) -> tuple[Any, ...]:
         return Registry, (self.files,)
 
     def __iter__(self) -> Iterator[Plugin]:
-        """Every plugin, kind by kind, with those whose names clash."""
+        """Yields every plugin, kind by kind, even those whose names clash."""
         plugins = [plugin for claims in self._claims.values() for plugin in claims]
         return iter(sorted(plugins, key=lambda plugin: KINDS.index(plugin.kind)))
 
@@ -51,16 +52,16 @@ class Registry:
         return claims[0] if claims else None
 
     def named(self, name: str, kind: str | None = None) -> list[Plugin]:
-        """The one or more plugins of this name: `linear` is an activation and a schedule."""
+        """Finds the plugins of this name, such as the activation and the schedule `linear`."""
         kinds = [kind] if kind else KINDS
-        if found := [plugin for each in kinds if (plugin := self.find(each, name))]:
-            return found
-        guess = nearest(name, (other for each in kinds for other in self.names(each)))
+        if plugins := [plugin for sought in kinds if (plugin := self.find(sought, name))]:
+            return plugins
+        guess = nearest(name, (other for sought in kinds for other in self.names(sought)))
         advice = f"the nearest name is `{guess}`" if guess else "install it, or name its file"
         raise error("missing-plugin", f"no plugin is named `{name}`", help=advice)
 
     def create(self, kind: str, call: Call) -> Any:
-        """The dataclass's instance, or the function with its settings bound."""
+        """Gives the dataclass's instance, or the function with its settings bound."""
         plugin = self.find(kind, call.name)
         if plugin is None:
             message = f"no plugin defines the {_noun(kind)} `{call.name}`"
@@ -106,6 +107,6 @@ def _claims(plugins: Iterable[Plugin]) -> dict[tuple[str, str], list[Plugin]]:
     return claims
 
 
-def _shadowed(old: Plugin, new: Plugin) -> Diagnostic:
+def _replacement_note(old: Plugin, new: Plugin) -> Diagnostic:
     message = f"`{new.origin}` replaces the {_noun(old.kind)} `{old.name}` ({old.origin})"
     return Diagnostic("shadowed-plugin", message, severity="note")

@@ -13,12 +13,12 @@ from nnspec.arrays import Array
 
 
 def to_numpy(array: pa.Array, dtype: type) -> Array:
-    """A view of the numbers. What stands in the place of a null is arbitrary."""
+    """Gives a view of the numbers. What stands in the place of a null is arbitrary."""
     return np.frombuffer(array.buffers()[1], dtype, array.offset + len(array))[array.offset :]
 
 
 def from_numpy(values: Array, valid: Array | None = None) -> pa.Array:
-    """The numbers or truth values, with nulls where `valid` is false."""
+    """Gives the numbers or truth values, with nulls where `valid` is false."""
     content = bitmap(values) if values.dtype == bool else pa.py_buffer(np.ascontiguousarray(values))
     buffers = [None if valid is None else bitmap(valid), content]
     return pa.Array.from_buffers(pa.from_numpy_dtype(values.dtype), len(values), buffers)
@@ -60,11 +60,11 @@ def bitmap(truths: Array) -> pa.Buffer:
 
 
 def offsets_of(strings: pa.Array) -> Array:
-    """Where each string starts in the array's buffer, and where the last one ends."""
+    """Gives where each string starts in the array's buffer, and where the last one ends."""
     return np.frombuffer(strings.buffers()[1], np.int32)[strings.offset :][: len(strings) + 1]
 
 
 def content_of(strings: pa.Array) -> memoryview:
-    """The strings' bytes, end to end."""
+    """Gives the strings' bytes, end to end."""
     offsets = offsets_of(strings)
     return memoryview(strings.buffers()[2])[offsets[0] : offsets[-1]]

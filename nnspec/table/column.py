@@ -106,12 +106,12 @@ class Column(ABC):
 
     @property
     def materialised(self) -> Column:
-        """The column ready for use. A reader may have put off listing its spellings."""
+        """Gives the column ready for use, with any spellings that were put off now listed."""
         return self
 
     @cached_property
     def sampled_noun(self) -> str | None:
-        """What most cells of a sample are: `number`, `date`, `time` or `word`; None if in doubt."""
+        """Names what most sampled cells are: `number`, `date`, `time`, `word`, or else None."""
         rows = np.random.default_rng(0).integers(len(self), size=_SAMPLE_ROWS)
         sample = self.excerpt(np.unique(rows)).as_text()
         words = sample.vocabulary
@@ -124,7 +124,7 @@ class Column(ABC):
 
     @property
     def holds_amounts(self) -> bool:
-        """Whether it has numbers that are not dates or times. A sample passes over other text."""
+        """Tells whether it has numbers that are no dates or times. A sample may rule it out."""
         is_small = isinstance(self, TextColumn) and self.vocabulary.is_small
         if isinstance(self, NumberColumn) or is_small or self.sampled_noun in ("number", None):
             return self.kind == "number" and self.style.noun == "number"
@@ -149,18 +149,18 @@ class Column(ABC):
 
     @abstractmethod
     def numbers(self, style: Style | None = None) -> Floats:
-        """Doubles, with NaN for missing values. `style` is that of a model's training rows."""
+        """Reads the cells as doubles, with NaN for gaps, in any given `style` of training."""
 
     @abstractmethod
     def loose_numbers(self) -> Floats:
-        """For looking at a column, never for encoding it: whatever is no number is NaN."""
+        """Gives the numbers with NaN for any other cell. This is for checks, not encoding."""
 
     @abstractmethod
     def as_text(self) -> TextColumn: ...
 
     @abstractmethod
     def moved(self, origins: Indexes) -> Column:
-        """The same rows, each with the cell of the row that `origins` names, or none for -1."""
+        """Gives each row the cell of the row that `origins` names, or a gap for -1."""
 
     def offsets(self, style: Style | None = None) -> Floats | None:
         """Gives each date's hours ahead of UTC, or NaN; or None, where the column has no offset."""
@@ -173,17 +173,19 @@ class Column(ABC):
 
     def since(self, earlier: Column) -> Floats:
         """Subtracts another column. Two dates that both have offsets go by their instants."""
-        change, own, other = self.numbers() - earlier.numbers(), self.offsets(), earlier.offsets()
-        return change if own is None or other is None else change - np.nan_to_num(own - other) / 24
+        change, ours, theirs = self.numbers() - earlier.numbers(), self.offsets(), earlier.offsets()
+        if ours is None or theirs is None:
+            return change
+        return change - np.nan_to_num(ours - theirs) / 24
 
     @cached_property
     def has_long_numbers(self) -> bool:
-        """Whether it has whole numbers too long for a double, which only their text tells apart."""
+        """Tells whether it has whole numbers too long for a double to tell apart."""
         return False
 
     @cached_property
     def has_merged_numbers(self) -> bool:
-        """Whether different whole numbers in it share a double."""
+        """Tells whether different whole numbers in it share a double."""
         if not self.has_long_numbers:
             return False
         text = self.as_text()
@@ -192,16 +194,16 @@ class Column(ABC):
 
     @property
     def _has_long_names(self) -> bool:
-        """Whether its numbers recur, as names do, and would be confused as numbers."""
+        """Tells whether its numbers recur, as names do, and would be confused as numbers."""
         recurs = self.has_long_numbers and 2 * len(np.unique(self.loose_numbers())) <= len(self)
         return recurs and self.has_merged_numbers and 2 * len(self.as_text().used) <= len(self)
 
     def stating(self, style: Style) -> Column:
-        """The column with whatever the style settles, such as its decimal mark or date order."""
+        """Fixes what the style states, such as the decimal mark or the date order."""
         return self
 
     def among_decimal_commas(self) -> Column:
-        """The column, in a file where another has decimal commas."""
+        """Gives the column as it reads in a file where another has decimal commas."""
         return self
 
     def in_doubles(self, as_written: bool = True) -> Column:
@@ -210,7 +212,7 @@ class Column(ABC):
 
     @property
     def holds_truths(self) -> bool:
-        """Whether its labels are `true` and `false`, in any letter case."""
+        """Tells whether its labels are `true` and `false`, in any letter case."""
         return False
 
     @property
@@ -218,7 +220,7 @@ class Column(ABC):
         return np.asarray(self.labels().indexes == MISSING)
 
     def texts(self) -> list[str]:
-        """Each cell as it was spelt."""
+        """Lists the cells as they were spelt."""
         text = self.as_text()
         return list(map(text.vocabulary.spellings.__getitem__, text.cells.tolist()))
 
@@ -231,16 +233,16 @@ class Column(ABC):
         return self.as_text().sorted_labels
 
     def lookup(self, categories: Sequence[str], any_case: bool = False) -> Indexes:
-        """Each row's index among a model's categories, or MISSING, or UNSEEN.
+        """Gives each row's index among a model's categories, or MISSING, or UNSEEN.
 
         With `any_case`, `Yes` stands for `yes`, unless two categories differ only in case,
         and `1` and `0` are one with `true` and `false`.
         """
         text = self.as_text()
         known: dict[object, int] = {name: index for index, name in enumerate(categories)}
-        numeric = _all_numbers(categories)
+        numeric = _are_numbers(categories)
         # 1.0 stands for 1, and TRUE for true, unless the model tells such spellings apart.
-        alike = {_essence(name): index for index, name in enumerate(categories)}
+        alike = {_canonical(name): index for index, name in enumerate(categories)}
         if len(alike) < len(categories):
             alike = {}
         caseless = caseless_labels(categories) if any_case else {}
@@ -253,11 +255,11 @@ class Column(ABC):
                 return known[spelling]
             if spelling in text.vocabulary.missing or (numeric and spelling.lower() in ABSENT):
                 return MISSING
-            return alike.get(_essence(spelling), caseless.get(spelling.casefold(), UNSEEN))
+            return alike.get(_canonical(spelling), caseless.get(spelling.casefold(), UNSEEN))
 
-        found = np.zeros(len(text.vocabulary.spellings), np.int32)
-        found[text.used] = [find(text.vocabulary.spellings[index]) for index in text.used]
-        return found.take(text.cells)
+        indexes = np.zeros(len(text.vocabulary.spellings), np.int32)
+        indexes[text.used] = [find(text.vocabulary.spellings[index]) for index in text.used]
+        return indexes.take(text.cells)
 
 
 @dataclass(frozen=True, eq=False)
@@ -309,9 +311,8 @@ class NumberColumn(Column):
         return replace(self, cells=widened(self.cells) if as_written else self.cells.astype(float))
 
     def loose_numbers(self) -> Floats:
-        return (
-            np.where(np.isinf(self.cells), np.nan, self.cells) if self._has_infinity else self.cells
-        )
+        cells = self.cells
+        return np.where(np.isinf(cells), np.nan, cells) if self._has_infinity else cells
 
     @cached_property
     def _has_infinity(self) -> bool:
@@ -324,9 +325,7 @@ class NumberColumn(Column):
             return TextColumn(self.name, cells, self.places, self.position, Vocabulary((*texts,)))
         values, cells = np.unique(self.cells, return_inverse=True)
         spell = self.style.spell
-        spellings = (
-            str(each) if isinstance(each, int) else spell(each) for each in widened(values).tolist()
-        )
+        spellings = (str(x) if isinstance(x, int) else spell(x) for x in widened(values).tolist())
         return TextColumn(self.name, cells, self.places, self.position, Vocabulary((*spellings,)))
 
     def moved(self, origins: Indexes) -> Self:
@@ -399,7 +398,7 @@ class TextColumn(Column):
 
     @cached_property
     def used(self) -> Indexes:
-        """The spellings that these rows have."""
+        """Lists the indexes of the spellings that these rows have."""
         return np.flatnonzero(self._counts)
 
     def excerpt(self, rows: Rows) -> Column:
@@ -431,7 +430,7 @@ class TextColumn(Column):
 
     @cached_property
     def text_among_numbers(self) -> str | None:
-        """The commonest text that makes categories of what would pass for numbers, if any does.
+        """Finds the commonest text that makes categories of what would pass for numbers.
 
         Those are a few recurring levels such as 1, 2, 3 and `>20`, or codes such as 250 and `V56`.
         """
@@ -454,7 +453,7 @@ class TextColumn(Column):
 
     @cached_property
     def filled_counts(self) -> Indexes:
-        """How many rows have each spelling, or 0 for one that is missing among numbers."""
+        """Gives how many rows have each spelling, or 0 for one that is missing among numbers."""
         return self._counts * ~self.vocabulary.absent
 
     @cached_property
@@ -463,7 +462,7 @@ class TextColumn(Column):
         if words.declared:
             return False
         counts, numeric = self.filled_counts, ~np.isnan(words.reading.values)
-        if _mostly_measures(words, counts) or not counts.any():
+        if _are_measures(words, counts) or not counts.any():
             return True
         if np.count_nonzero(counts[~numeric]) > _FEW:
             return bool(counts[numeric].sum() > 0.9 * counts.sum())
@@ -483,9 +482,8 @@ class TextColumn(Column):
     def spelt(self, spelling: str) -> Array:
         """Marks the cells that have exactly this spelling."""
         spellings = self.vocabulary.spellings
-        return np.asarray(
-            self.cells == (spellings.index(spelling) if spelling in spellings else -1)
-        )
+        code = spellings.index(spelling) if spelling in spellings else -1
+        return np.asarray(self.cells == code)
 
     def moved(self, origins: Indexes) -> Self:
         blank, words = self.vocabulary.with_blank
@@ -529,21 +527,21 @@ class TextColumn(Column):
         values = reading.values.take(self.cells)
         is_stray = np.isnan(reading.values) & ~words.absent
         if is_stray.any() and (strays := is_stray[self.cells]).any():
-            raise self._stray(int(strays.argmax()), reading, style)
+            raise self._stray_error(int(strays.argmax()), reading, style)
         if reading.rival is not None:
             doubtful = ~np.isnan(values) & (reading.rival[self.cells] != values)
             if doubtful.any():
-                raise self._ambiguous(int(doubtful.argmax()), reading)
+                raise self._ambiguity_error(int(doubtful.argmax()), reading)
         if reading.short_years is not None and reading.style.first_year is None:
             self._refuse_short_years(reading.short_years[self.cells], values)
         if reading.offsets is not None and (unnamed := np.isinf(reading.offsets)[self.cells]).any():
             row = int(unnamed.argmax())
-            message = f"{self._shown(row)} has a zone whose name does not settle its offset"
+            message = f"{self._quote_cell(row)} has a zone whose name does not settle its offset"
             advice = "write the offset, such as `-06:00`, in place of the name; or leave it out"
             raise error("ambiguous-zone", message, self.span(row), advice)
         return values
 
-    def _shown(self, row: int) -> str:
+    def _quote_cell(self, row: int) -> str:
         return f"{shown(self.vocabulary.spellings[self.cells[row]])} in column `{self.name}`"
 
     def _refuse_short_years(self, is_short: Array, days: Floats) -> None:
@@ -551,42 +549,41 @@ class TextColumn(Column):
             return
         row = int(np.nanargmax(np.where(is_short, days, np.nan)))
         year = 1900 + int(to_civil(days[row])[0]) % 100
-        message = f"{self._shown(row)} could be in {year} or {year + 100}"
+        message = f"{self._quote_cell(row)} could be in {year} or {year + 100}"
         option = ReaderOption("first_year", 1900)
         advice = Advice("for the years from 1900 to 1999, ", option, "; any other start will do")
         raise error("ambiguous-year", message, self.span(row), advice)
 
-    def _stray(self, row: int, reading: Reading, known: Style | None) -> SpecError:
+    def _stray_error(self, row: int, reading: Reading, known: Style | None) -> SpecError:
         index, noun = self.cells[row], reading.style.noun
         text = self.vocabulary.spellings[index]
-        message = f"{self._shown(row)} is not a {noun} like the rest"
+        message = f"{self._quote_cell(row)} is not a {noun} like the rest"
         advice: str = Advice("correct the cell, or ", ReaderOption("missing", [text]))
         if is_measure(text) and text[0] not in "<>≤≥":
             advice = "write the numbers without their unit"
         if noun == "date" and _SERIAL_DATES[0] <= (serial := plain_number(text)) < _SERIAL_DATES[1]:
             day = spell_date(serial - DAYS_TO_1970)
-            message = f"{self._shown(row)} is not a date, but may be a spreadsheet's count of days"
+            cell = self._quote_cell(row)
+            message = f"{cell} is not a date, but may be a spreadsheet's count of days"
             advice = f"format the column as dates, and save it again; or write `{day}`"
         if known and known.dates and not self.vocabulary.stated.dates:
             for other in self.vocabulary.best_readings(known):
                 if not np.isnan(other.values[index]):
                     order = known.dates.replace("_", " ")
-                    message = f"{self._shown(row)} is not {order}, as in training"
+                    message = f"{self._quote_cell(row)} is not {order}, as in training"
                     option = ReaderOption("dates", other.style.dates)
-                    advice = Advice(
-                        "correct the cell or, if all its dates are written so, ", option
-                    )
+                    remedy = "correct the cell or, if all its dates are written so, "
+                    advice = Advice(remedy, option)
                     break
-        encode = (
-            f"if the column holds categories, write `encode {{ {as_column(self.name)}: onehot }}`"
-        )
+        line = f"encode {{ {as_column(self.name)}: onehot }}"
+        encode = f"if the column holds categories, write `{line}`"
         problem = Diagnostic(f"not-a-{noun}", message, self.span(row), advice)
         return SpecError(replace(problem, spec_help=encode))
 
-    def _ambiguous(self, row: int, reading: Reading) -> SpecError:
+    def _ambiguity_error(self, row: int, reading: Reading) -> SpecError:
         assert reading.rival is not None
         index, style = self.cells[row], reading.style
-        one, other = (style.spell(float(each[index])) for each in (reading.values, reading.rival))
+        one, other = (style.spell(float(way[index])) for way in (reading.values, reading.rival))
         if style.is_date:
             option = ReaderOption("dates", style.dates)
             orders = "`day_first`, `month_first` and `year_first`"
@@ -594,21 +591,21 @@ class TextColumn(Column):
         else:
             point, comma = ReaderOption("decimal", "."), ReaderOption("decimal", ",")
             advice = Advice(f"for {one}, ", point, f"; for {other}, ", comma)
-        message = f"{self._shown(row)} could be {one} or {other or 'something else'}"
+        message = f"{self._quote_cell(row)} could be {one} or {other or 'something else'}"
         return error(f"ambiguous-{style.noun}", message, self.span(row), advice)
 
 
-def _mostly_measures(words: Vocabulary, counts: Indexes) -> bool:
-    """Whether the cells are many different quantities, each with its unit."""
+def _are_measures(words: Vocabulary, counts: Indexes) -> bool:
+    """Tells whether the cells are many different quantities, each with its unit."""
     sample = [words.spellings[index] for index in np.flatnonzero(counts)[:100]]
     return len(sample) > 5 and 2 * sum(map(is_measure, sample)) > len(sample)
 
 
-def _all_numbers(names: Iterable[str]) -> bool:
+def _are_numbers(names: Iterable[str]) -> bool:
     return not any(np.isnan(plain_number(name)) for name in names)
 
 
-def _essence(spelling: str) -> object:
+def _canonical(spelling: str) -> object:
     if spelling.lower() in TRUTHS:
         return spelling.lower()
     value = plain_number(spelling.replace(",", "."))
@@ -629,13 +626,13 @@ def _spell_stamp(days: float, offset: float) -> str:
 
 
 def code_cells(cells: Iterable[str]) -> tuple[Indexes, list[str]]:
-    """Each cell's index among the distinct cells, and those in order of appearance."""
+    """Gives each cell's index among the distinct cells, and those in order of appearance."""
     codes: dict[str, int] = defaultdict(count().__next__)
     return np.fromiter(map(codes.__getitem__, cells), np.int32), list(codes)
 
 
 def strings_of(column: Column, lengths: Sequence[int] | Indexes | None = None) -> list[str]:
-    """A column whose cells are read character by character, and must have these lengths."""
+    """Gives a column whose cells are read character by character, and must have these lengths."""
     strings = column.texts()
     for row, length in enumerate(() if lengths is None else lengths):
         if len(strings[row]) != length:

@@ -34,7 +34,7 @@ _UNITS = {"min": "m", "T": "m", "H": "h", "S": "s", "L": "ms", "U": "us", "N": "
 
 
 def written_time(text: str) -> float:
-    """The days in a time of day or a duration, such as 07:50 or 26:10:30; else NaN."""
+    """Gives the days in a time of day or a duration, such as 07:50 or 26:10:30; else NaN."""
     if clock := _CLOCK.fullmatch(text.lower()):
         with suppress(ValueError):
             return since_midnight(clock) / ONE_DAY * (-1 if clock["minus"] else 1)
@@ -42,7 +42,7 @@ def written_time(text: str) -> float:
 
 
 def spell_time(days: float) -> str:
-    """A time's number as hours, minutes and seconds."""
+    """Gives a time's number as hours, minutes and seconds."""
     if not math.isfinite(days * 86400):
         return ""
     minutes, second = divmod(round(abs(days) * 86400), 60)
@@ -50,7 +50,7 @@ def spell_time(days: float) -> str:
 
 
 def spell_date(days: float) -> str:
-    """A date's number in ISO form, to the second."""
+    """Gives a date's number in ISO form, to the second."""
     try:
         moment = EPOCH + timedelta(seconds=round(days * 86400))
     except (ValueError, OverflowError):
@@ -59,7 +59,7 @@ def spell_date(days: float) -> str:
 
 
 def weekday(days: Any) -> Any:
-    """From 0 for Monday. Like the functions below, it takes numbers, arrays or tracers."""
+    """Gives the weekday, from 0 for Monday. Like those below, it takes arrays or tracers."""
     return (np.floor(days + HALF_SECOND) + _FIRST_WEEKDAY) % 7
 
 
@@ -68,7 +68,7 @@ def hour(days: Any) -> Any:
 
 
 def from_civil(year: Any, month: Any, day: Any) -> Any:
-    """A date's number. Years are counted from March, so that the leap day comes last."""
+    """Gives a date's number. Years are counted from March, so that the leap day comes last."""
     months = 12 * year + month - 3
     years = months // 12
     leap_days = years // 4 - years // 100 + years // 400
@@ -76,7 +76,7 @@ def from_civil(year: Any, month: Any, day: Any) -> Any:
 
 
 def to_civil(days: Any) -> tuple[Any, Any, Any]:
-    """A date's year, month and day."""
+    """Gives a date's year, month and day."""
     whole = np.floor(days + HALF_SECOND)
     guess = np.floor((whole + 3) / YEAR) + EPOCH.year  # too high only in a year's last days
     year = guess - 1 * (whole < from_civil(guess, 1, 1))

@@ -87,17 +87,17 @@ _FORMATS = (
 
 
 def format_of(path: Path) -> Format | None:
-    """The format of a file that is known to be no plain table of text."""
+    """Gives the format of a file that is known to be no plain table of text."""
     with open_bytes(path) as file:
         start = file.read(_START)
     suffix = Path(unpacked_name(path)).suffix if _CONTROLS.search(start) else None
-    by_start = (each for each in _FORMATS if re.match(each.signature, start, re.DOTALL))
-    by_suffix = (each for each in _FORMATS if suffix in each.suffixes.split())
+    by_start = (known for known in _FORMATS if re.match(known.signature, start, re.DOTALL))
+    by_suffix = (known for known in _FORMATS if suffix in known.suffixes.split())
     return next(by_start, None) or next(by_suffix, None)
 
 
 def is_for(reader: str, path: Path) -> bool:
-    """Whether the file is in this reader's format."""
+    """Tells whether the file is in this reader's format."""
     known = format_of(path)
     return known is not None and known.reader == reader
 

@@ -7,6 +7,7 @@ from dataclasses import replace
 from datetime import date, timedelta
 from decimal import Decimal
 from functools import partial
+from itertools import repeat
 from typing import Any
 
 import numpy as np
@@ -44,22 +45,19 @@ def table_from(
     """
     if isinstance(data, Table):
         return data
-    labels, series = _columns(with_lists(data), names)
+    labels, series = _split_columns(with_lists(data), names)
     labels = [tidy(str(label)) for label in labels]
     index = _index_levels(data, labels, levels)
     labels, series = [*index, *labels], [*index.values(), *series]
     check_names(labels, Span(_SOURCE))
-    arrays = [_array(values) for values in series]
+    arrays = [_to_array(values) for values in series]
     if not arrays or any(getattr(x, "ndim", 1) != 1 or len(x) != len(arrays[0]) for x in arrays):
         message = "the data needs columns, each a list of the same length"
         raise error("not-a-table", message, help="for one row, each may be a single value")
     if not len(arrays[0]):
         raise error("no-rows", "the data has no rows")
     places = Places.within(_SOURCE, range(first_row, first_row + len(arrays[0])))
-    columns = (
-        _series_column(label, values, array, places)
-        for label, array, values in zip(labels, arrays, series, strict=True)
-    )
+    columns = map(_series_column, labels, series, arrays, repeat(places))
     table = Table(tuple(columns), places, auxiliary=dict.fromkeys(index, _IN_INDEX))
     if _is_arrow(data) and hasattr(data, "schema"):
         return with_saved_index(table, data.schema, len(table))
@@ -103,7 +101,7 @@ def with_saved_index(table: Table, schema: Any, total: int, rows_above: int = 0)
 
 
 def _index_levels(data: Any, taken: Sequence[str], wanted: Iterable[str] | None) -> dict[str, Any]:
-    """The levels of a pandas index that says more than a row's number, by `reset_index`'s names."""
+    """Gives the levels of a pandas index that is more than row numbers, by name."""
     index = getattr(data, "index", None) if hasattr(type(data), "columns") else None
     if index is None or not hasattr(index, "get_level_values"):
         return {}
@@ -126,7 +124,7 @@ def _is_dated(level: Any) -> bool:
 
 
 def with_lists(data: Any) -> Any:
-    """A dictionary of single values as the columns of one row. Other data stay as they are."""
+    """Turns a dictionary of single values into columns of one row, and leaves other data."""
     if isinstance(data, Mapping) and all(map(_is_single, data.values())):
         return {name: [value] for name, value in data.items()}
     return data
@@ -136,7 +134,7 @@ def _is_single(value: Any) -> bool:
     return isinstance(value, str) or not hasattr(value, "__iter__")
 
 
-def _columns(data: Any, names: Sequence[str] | None) -> tuple[list[Any], list[Any]]:
+def _split_columns(data: Any, names: Sequence[str] | None) -> tuple[list[Any], list[Any]]:
     if isinstance(data, Mapping):
         return list(data), list(data.values())
     if type(data).__name__ == "LazyFrame":
@@ -148,7 +146,7 @@ def _columns(data: Any, names: Sequence[str] | None) -> tuple[list[Any], list[An
     if isinstance(data, list) and data and all(isinstance(row, Mapping) for row in data):
         keys = list({key: None for row in data for key in row})
         return keys, [[row.get(key) for row in data] for key in keys]
-    array = _array(data)
+    array = _to_array(data)
     if array.dtype.names:
         return list(array.dtype.names), [array[name] for name in array.dtype.names]
     if array.ndim != 2:
@@ -165,7 +163,7 @@ def _is_arrow(values: Any) -> bool:
     return type(values).__module__.startswith("pyarrow")
 
 
-def _array(values: Any) -> Any:
+def _to_array(values: Any) -> Any:
     """Gives the values in NumPy, where a gap is NaN, NaT or None; but many strings in Arrow."""
     dtype = getattr(values, "dtype", None)
     if (strings := _arrow_strings(values)) is not None:
@@ -173,7 +171,7 @@ def _array(values: Any) -> Any:
     if _is_arrow(values) or hasattr(dtype, "pyarrow_dtype"):
         return _from_arrow(values)
     if isinstance(values, np.ma.MaskedArray):
-        return _unmasked(values)
+        return _fill_masked(values)
     if hasattr(dtype, "is_nested") and (values.dtype.is_nested() or str(dtype) == "Time"):
         return _from_arrow(values.to_arrow())
     if hasattr(dtype, "is_nested") and str(dtype).endswith("Int128"):  # which NumPy lacks
@@ -218,13 +216,13 @@ def _coded_column(name: str, places: Places, codes: Indexes, texts: Sequence[str
 
 
 def _may_be_rounded(array: Any, dtype: Any) -> bool:
-    """Whether these may be long whole numbers, which a library made doubles to hold their gaps."""
+    """Tells whether a library may have rounded long whole numbers to hold their gaps."""
     if array.ndim != 1 or array.dtype.kind != "f" or str(dtype).lower().startswith(_FLOAT_TYPES):
         return False
     return bool(np.isnan(array).any() and (abs(array) >= np.float64(EXACT)).any())
 
 
-def _unmasked(values: Any) -> Any:
+def _fill_masked(values: Any) -> Any:
     if values.ndim != 1 or values.dtype.names:
         return values  # its columns come here one by one
     gap = {"f": "nan", "M": "NaT", "m": "NaT"}.get(values.dtype.kind)
@@ -254,8 +252,8 @@ def _nested_text(cell: Any) -> str:
         return f"<{cell.type}>"
 
 
-def _declared(values: Any) -> list[Any] | None:
-    """The categories of a categorical series, in their order."""
+def _categories_of(values: Any) -> list[Any] | None:
+    """Gives the categories of a categorical series, in their order."""
     if _is_arrow(values):
         if not hasattr(values.type, "ordered"):
             return None
@@ -272,20 +270,20 @@ def _declared(values: Any) -> list[Any] | None:
 
 
 def lists_dates(dictionary: Any) -> bool:
-    """Whether an Arrow dictionary is of dates, which it holds to save room, and not as labels."""
+    """Tells whether an Arrow dictionary holds dates, to save room, rather than labels."""
     return all(is_date(spell_cell(cell.as_py())) for cell in dictionary)
 
 
 def column_from(name: str, values: Any, places: Places, field: Any = None) -> Column:
-    """A column of the values of a series, an array or a list. Arrow's may have their `field`."""
-    return _series_column(name, values, _array(values), places, field)
+    """Makes a column of a series, an array or a list. Arrow's may come with their `field`."""
+    return _series_column(name, values, _to_array(values), places, field)
 
 
 def _series_column(name: str, values: Any, array: Any, places: Places, field: Any = None) -> Column:
     """Adds to the array what only its series knows: categories, a time zone or periods."""
     if _is_arrow(array):
         return _text_column(name, array, places)
-    column = _column(name, array, places, _declared(values))
+    column = _array_column(name, array, places, _categories_of(values))
     if array.dtype.kind == "M" and (clock := _local_clock(values)) is not None:
         offsets = (clock - array) / np.timedelta64(1, "h")
         return NumberColumn(name, _days(clock), places, is_date=True, utc_offsets=offsets)
@@ -298,7 +296,7 @@ def _series_column(name: str, values: Any, array: Any, places: Places, field: An
 
 
 def _local_clock(values: Any) -> Any:
-    """The clock of zoned dates, which Arrow and polars give to NumPy in UTC; else None."""
+    """Gives the clock of zoned dates, which Arrow and polars give to NumPy in UTC; else None."""
     dtype = values.type if _is_arrow(values) else getattr(values, "dtype", None)
     if getattr(dtype, "time_zone", None):
         return values.dt.replace_time_zone(None).to_numpy()
@@ -320,7 +318,7 @@ def period_frequency(values: Any, field: Any) -> str | None:
 
 
 def _period_starts(values: Any, array: Any, field: Any) -> Any:
-    """The first moments of pandas' periods, as objects or as Arrow stores them; else None."""
+    """Gives the first moments of pandas' periods, or None if these are not periods."""
     if frequency := period_frequency(values, field):
         return period_starts(1.0 * array, frequency)
     cells = (x for x in (array if array.dtype.kind == "O" else ()) if spell_cell(x))
@@ -337,7 +335,7 @@ def _days(stamps: Any) -> Any:
     return (stamps - np.datetime64(0, "s")) / np.timedelta64(1, "D")
 
 
-def _column(name: str, array: Any, places: Places, declared: list[Any] | None) -> Column:
+def _array_column(name: str, array: Any, places: Places, declared: list[Any] | None) -> Column:
     if declared is None and array.dtype.kind == "O":
         array = _as_numbers(array)
     if declared is None and array.dtype.kind in "iuf":
@@ -350,14 +348,13 @@ def _column(name: str, array: Any, places: Places, declared: list[Any] | None) -
     cells = array if array.dtype.kind == "M" else array.tolist()  # which makes some dates integers
     codes, spellings = code_cells(map(spell_cell, [*categories, *cells]))
     are_strings = any(isinstance(cell, str) for cell in cells)
-    words = Vocabulary(
-        tuple(spellings), declared is not None, are_strings=are_strings, shows_marks=False
-    )
+    is_declared = declared is not None
+    words = Vocabulary(tuple(spellings), is_declared, are_strings=are_strings, shows_marks=False)
     return TextColumn(name, codes[len(categories) :], places, vocabulary=words)
 
 
 def _as_numbers(objects: Any) -> Any:
-    """Objects that are all numbers or gaps, as doubles, so that no spelling comes into it."""
+    """Turns objects that are all numbers or gaps into doubles, and leaves any others."""
     cells = objects.tolist()
     kinds = {kind for kind in set(map(type, cells)) if kind.__name__ not in _NOTHING}
     are_numbers = all(issubclass(kind, _NUMBERS) for kind in kinds)
@@ -376,7 +373,7 @@ def _is_long(number: Any) -> bool:
 
 
 def spell_cell(cell: Any) -> str:
-    """A typed value as text that reads back as the same value."""
+    """Gives a typed value as text that reads back as the same value."""
     if isinstance(cell, str):
         return tidy(cell)
     if type(cell).__name__ in _NOTHING:

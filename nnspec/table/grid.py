@@ -22,13 +22,13 @@ _HEAD_ROWS = 500
 
 
 def head_of(records: Iterable[Record], options: GridOptions) -> list[Record]:
-    """The first records that are not blank, from which the layout is found."""
-    filled = (each for each in records if each[0] > options.skip and not is_blank(each[1]))
+    """Gives the first records that are not blank, from which the layout is found."""
+    filled = (record for record in records if record[0] > options.skip and not is_blank(record[1]))
     return list(islice(filled, _HEAD_ROWS))
 
 
 def grid_table(records: Iterable[Record], options: GridOptions) -> Table:
-    """The table among a sheet's records, which all have the same number of cells."""
+    """Gives the table among a sheet's records, which all have the same number of cells."""
     records = list(records)
     layout = find_layout(head_of(records, options), options)
     lines, rows = zip(*(pair for pair in records if pair[0] >= layout.first_line), strict=True)
@@ -42,7 +42,7 @@ def grid_table(records: Iterable[Record], options: GridOptions) -> Table:
 
 
 def finished(layout: TableLayout, columns: Sequence[Column], places: Places, empty: Array) -> Table:
-    """The table without its blank margins or repeats of its header. `empty` marks rows."""
+    """Gives the table without its blank margins or repeats of its header. `empty` marks rows."""
     repeats = np.zeros(len(places.lines), bool)
     for cells in layout.header_rows:
         repeats |= rows_spelt(columns, cells)
@@ -70,7 +70,7 @@ def finished(layout: TableLayout, columns: Sequence[Column], places: Places, emp
 
 
 def rows_spelt(columns: Sequence[Column], cells: Sequence[str]) -> Array:
-    """Which rows hold exactly these cells."""
+    """Gives which rows hold exactly these cells."""
     matches = np.ones(len(columns[0]), bool)
     pairs = list(zip(columns, cells, strict=True))
     for column, cell in pairs:  # these nearly always settle it, with no spellings to be listed
@@ -89,7 +89,7 @@ def rows_spelt(columns: Sequence[Column], cells: Sequence[str]) -> Array:
 
 
 def for_training(table: Table) -> Table:
-    """A whole file's rows, without the empty ones. A last row of totals is refused."""
+    """Gives a whole file's rows, without the empty ones. A last row of totals is refused."""
     table = table.without_empty_rows()
     if not len(table):
         raise error("no-rows", "the file has no rows under its header", table.span)

@@ -31,13 +31,13 @@ class TableLayout:
 
     @property
     def subheaders(self) -> tuple[dict[str, str], ...]:
-        """The cells of each row of units or second header, by column."""
+        """Gives the cells of each row of units or second header, by column."""
         rows = (zip(self.names, row, strict=True) for row in self.header_rows[1:])
         return tuple({name: cell for name, cell in row if name} for row in rows)
 
     @property
     def headings(self) -> dict[str, str]:
-        """The header's own name for each column that has been given another."""
+        """Gives the header's own name for each column that has been given another."""
         pairs = zip(self.names, self.header_rows[0], strict=True) if self.header_rows else ()
         return {x: cell for x, cell in pairs if x and cell and x != " ".join(cell.splitlines())}
 
@@ -58,7 +58,7 @@ def is_blank(cells: Sequence[str]) -> bool:
 
 
 def find_layout(head: Sequence[Record], options: GridOptions) -> TableLayout:
-    """`head` is the file's first records, without the blank ones."""
+    """Finds the header and the first row in `head`, a file's first records that are filled."""
     file = options.path
     if not head:
         raise error("no-rows", "the file is empty", Span(file))
@@ -75,23 +75,20 @@ def find_layout(head: Sequence[Record], options: GridOptions) -> TableLayout:
     span = Span(file, head[start][0])
     if not body:
         raise error("no-rows", "the file has no rows under its header", span)
-    written = _aligned(header, body) if header else [""] * _usual_length(body)
+    written = _align_header(header, body) if header else [""] * _usual_length(body)
     subheaders = [(row + [""] * len(written))[: len(written)] for row in subheaders]
-    names = _names(_with_lower_names(written, subheaders), body, options, span)
+    names = _name_columns(_with_lower_names(written, subheaders), body, options, span)
     check_names([name for name in names if name is not None], span)
-    unnamed = {
-        n for n, text in zip(names, written, strict=True) if n and not (text or options.columns)
-    }
+    pairs = zip(names, written, strict=True)
+    unnamed = frozenset(name for name, text in pairs if name and not (text or options.columns))
     header_rows = tuple(map(tuple, [written, *subheaders])) if header else ()
     first_line = head[start + len(subheaders)][0] + 1 if header else head[start][0]
-    notes = tuple(_notes(head, start, 0 if declared else len(subheaders), options))
+    notes = tuple(_skip_notes(head, start, 0 if declared else len(subheaders), options))
     declarations = tuple(declarations_of(written, declared))
-    return TableLayout(
-        tuple(names), header_rows, first_line, frozenset(unnamed), notes, declarations
-    )
+    return TableLayout(tuple(names), header_rows, first_line, unnamed, notes, declarations)
 
 
-def _notes(
+def _skip_notes(
     head: Sequence[Record], titles: int, subheaders: int, options: GridOptions
 ) -> Iterator[Diagnostic]:
     if titles:
@@ -105,14 +102,14 @@ def _notes(
 
 
 def _with_lower_names(header: list[str], subheaders: list[list[str]]) -> list[str]:
-    """A column that the header leaves blank takes its name from the row below, if that is new."""
+    """Names each column that the header leaves blank after the row below, if that is new."""
     below = Counter([*header, *subheaders[0]]) if subheaders else Counter()
     pairs = zip(header, subheaders[0] if subheaders else header, strict=True)
     return [name or (lower if below[lower] == 1 else "") for name, lower in pairs]
 
 
 def _subheader_count(body: list[list[str]], options: GridOptions) -> int:
-    """How many rows under the header are units or further headings."""
+    """Gives how many rows under the header are units or further headings."""
     if options.subheaders is not None:
         return options.subheaders
     wordy = _wordy_rows(body)
@@ -124,13 +121,13 @@ def _subheader_count(body: list[list[str]], options: GridOptions) -> int:
 
 
 def _wordy_rows(rows: Sequence[Sequence[str]]) -> int:
-    """How many rows come before the first that has a number or a date, if it comes soon."""
+    """Gives how many rows come before the first that has a number or a date, if it comes soon."""
     firsts = enumerate(rows[: _MOST_SUBHEADERS + 1])
     return next((index for index, row in firsts if any(map(_is_value, row))), 0)
 
 
 def _is_subheader(row: list[str], data: list[list[str]], options: GridOptions) -> bool:
-    """Whether the row is unlike the data in a way that a few gaps or slips would not explain."""
+    """Tells whether the row is more unlike the data than a few gaps or slips would explain."""
     width = _usual_length(data)
     stated = {*options.missing, *(old for old, _ in options.replace)}
     cells = {at: cell for at, cell in enumerate(row) if not _is_absent(cell) and cell not in stated}
@@ -142,9 +139,7 @@ def _is_subheader(row: list[str], data: list[list[str]], options: GridOptions) -
     numeric = set(_value_columns(data, width))
     units = {cell for at, cell in cells.items() if at in numeric}
     # Where a column's labels recur, one that never does is no label.
-    headings = [
-        cell for at, cell in cells.items() if at not in numeric and 3 * len(below[at]) <= len(data)
-    ]
+    headings = [cells[at] for at in cells if at not in numeric and 3 * len(below[at]) <= len(data)]
     if not any(re.search(r"[^\W\d]|[-%°$€£]", unit) for unit in units):
         return len(headings) > len(set(headings)) or len(headings) >= 4
     if len(units) > 1:
@@ -153,7 +148,7 @@ def _is_subheader(row: list[str], data: list[list[str]], options: GridOptions) -
     return not names_a_row and (width > 1 or row[0][0] in "[(")
 
 
-def _filled(row: Sequence[str]) -> int:
+def _count_filled(row: Sequence[str]) -> int:
     return sum(map(bool, row))
 
 
@@ -166,14 +161,14 @@ def _is_value(cell: str) -> bool:
 
 
 def _table_start(rows: list[list[str]], options: GridOptions) -> int:
-    """A row is passed over only if it is plainly narrower than the table and holds no data."""
+    """Finds the table's first row, below any that are plainly narrower and hold no data."""
     if len(rows) > 2 and _is_banner(rows[0], rows[1], rows[2:]):
         return 1
-    counts = [_filled(row) for row in rows[: _MOST_TITLE_ROWS + _EVIDENCE_ROWS]]
+    counts = [_count_filled(row) for row in rows[: _MOST_TITLE_ROWS + _EVIDENCE_ROWS]]
     width = sorted(counts)[len(counts) * 3 // 4]
     for index, row in enumerate(rows[:_MOST_TITLE_ROWS]):
         if counts[index] + (not row[0] and counts[index] > 0 and len(row) == width) >= width:
-            if options.header is not False and _text_over_values(row, rows[index + 1 :]):
+            if options.header is not False and _heads_values(row, rows[index + 1 :]):
                 return index
             break
     start = 0
@@ -181,31 +176,29 @@ def _table_start(rows: list[list[str]], options: GridOptions) -> int:
         start += 1
     # Padded to the table's width, a lone cell is a title only if a header follows it.
     padded = [index for index in range(start) if len(rows[index]) == len(rows[start])]
-    return (
-        padded[0] if padded and not _has_header(rows[start], rows[start + 1 :], options) else start
-    )
+    is_data = padded and not _has_header(rows[start], rows[start + 1 :], options)
+    return padded[0] if is_data else start
 
 
 def _is_banner(row: list[str], header: list[str], below: list[list[str]]) -> bool:
-    """Whether the row is a logger's description of itself, which may be wider than the table."""
-    is_wider = _filled(row) > len(header) == _usual_length(below) == _filled(header)
-    return (row[0] == "TOA5" or is_wider) and _text_over_values(header, below)
+    """Tells whether the row is a logger's description of itself, above the real header."""
+    is_wider = _count_filled(row) > len(header) == _usual_length(below) == _count_filled(header)
+    return (row[0] == "TOA5" or is_wider) and _heads_values(header, below)
 
 
 def _is_title(row: list[str], last: list[str], width: int) -> bool:
     text = next(filter(None, row), "")
     if text.startswith(("#", "//")) and len(row) != len(last):
         return True
-    is_lone = _filled(row) <= 1 < width and not _is_value(text)
+    is_lone = _count_filled(row) <= 1 < width and not _is_value(text)
     return is_lone and (len(row) < width or bool(row[0]) or width > 2)
 
 
 def _value_columns(below: Sequence[Sequence[str]], width: int) -> list[int]:
-    """The positions at which most cells are numbers or dates."""
+    """Gives the positions at which most cells are numbers or dates."""
     below = below[_wordy_rows(below) :]
-    sample = [
-        row for row in below[: max(5, min(_EVIDENCE_ROWS, 4000 // width))] if len(row) >= width
-    ]
+    most = max(5, min(_EVIDENCE_ROWS, 4000 // width))
+    sample = [row for row in below[:most] if len(row) >= width]
 
     def holds_values(at: int) -> bool:
         cells = [row[at] for row in sample if not _is_absent(row[at])]
@@ -218,12 +211,10 @@ def _is_absent(cell: str) -> bool:
     return cell in ("", "?") or cell.lower() in ABSENT
 
 
-def _text_over_values(row: list[str], below: list[list[str]]) -> bool:
+def _heads_values(row: list[str], below: list[list[str]]) -> bool:
     width = min(len(row), _usual_length(below)) if below else 0
     texts = (row[at] for at in (_value_columns(below, width) if width else ()))
-    return any(
-        re.search(r"[^\W\d]", text) and not (_is_absent(text) or _is_value(text)) for text in texts
-    )
+    return any(re.search(r"[^\W\d]", x) and not (_is_absent(x) or _is_value(x)) for x in texts)
 
 
 def _has_header(row: list[str], below: list[list[str]], options: GridOptions) -> bool:
@@ -231,10 +222,9 @@ def _has_header(row: list[str], below: list[list[str]], options: GridOptions) ->
         return options.header
     if options.columns:
         known = {name.casefold() for name in options.columns}
-        return 2 * sum(cell.casefold() in known for cell in row) > len(row) or _text_over_values(
-            row, below
-        )
-    if _text_over_values(row, below):
+        is_known = 2 * sum(cell.casefold() in known for cell in row) > len(row)
+        return is_known or _heads_values(row, below)
+    if _heads_values(row, below):
         return True
     others = [other for other in below if other != row and len(other) == len(row)]
     recurs = [any(other[at] == cell for other in others) for at, cell in enumerate(row)]
@@ -245,14 +235,14 @@ def _has_header(row: list[str], below: list[list[str]], options: GridOptions) ->
 
 
 def _is_numbering(cells: list[str]) -> bool:
-    """pandas heads its columns 0, 1, 2..., and people head them with years."""
+    """Tells whether the cells count up from 0, as pandas' headings do, or from a year."""
     if len(cells) < 3 or not re.fullmatch(r"0|(?:19|20)[0-9]{2}", cells[0]):
         return False
     return all(cell == str(number) for number, cell in enumerate(cells, int(cells[0])))
 
 
-def _aligned(header: list[str], body: list[list[str]]) -> list[str]:
-    """The header, with a cell for each of a row's."""
+def _align_header(header: list[str], body: list[list[str]]) -> list[str]:
+    """Gives the header, with a cell for each of a row's."""
     lengths = {len(row) for row in body}
     if len(lengths) > 1:
         return header
@@ -264,24 +254,20 @@ def _aligned(header: list[str], body: list[list[str]]) -> list[str]:
     return header
 
 
-def _names(
+def _name_columns(
     written: list[str], body: list[list[str]], options: GridOptions, span: Span
 ) -> list[str | None]:
-    used = [
-        at for at, name in enumerate(written) if name or any(any(row[at : at + 1]) for row in body)
-    ]
+    used = [at for at, x in enumerate(written) if x or any(any(row[at : at + 1]) for row in body)]
     given = options.columns
     if not any(written):
         exact = given and len(given) == len(written)
         used = list(range(len(written)) if exact else range(used[0], used[-1] + 1))
     names = [" ".join(written[at].splitlines()) or f"column{n}" for n, at in enumerate(used, 1)]
-    if given and not {name.casefold() for name in given} & {
-        name.casefold() for name in names if any(written)
-    }:
+    headings = {name.casefold() for name in names if any(written)}
+    if given and headings.isdisjoint(map(str.casefold, given)):
         if len(given) != len(used):
-            message = (
-                f"`columns` names {counted(len(given), 'column')}, and the file has {len(used)}"
-            )
+            count = counted(len(given), "column")
+            message = f"`columns` names {count}, and the file has {len(used)}"
             raise error("column-count", message, span)
         if any(written) and options.header is None:
             message = f"`columns` is for a file with no header, and this has one: {listed(names)}"

@@ -50,12 +50,12 @@ class Style:
         return "date" if self.is_date else "time" if self.is_time else "number"
 
     def spell(self, value: float) -> str:
-        """A value's shortest plain text; nothing for a missing one."""
+        """Gives a value's shortest plain text; nothing for a missing one."""
         return (spell_date if self.is_date else spell_time if self.is_time else spell)(value)
 
     @property
     def convention(self) -> Mark | DateOrder | None:
-        """The date order or the decimal mark, whichever applies."""
+        """Gives the date order or the decimal mark, whichever applies."""
         return self.dates if self.is_date else self.decimal
 
 
@@ -86,30 +86,30 @@ class Vocabulary:
 
     @property
     def is_small(self) -> bool:
-        """Whether its spellings are few enough to be read for the sake of a few rows."""
+        """Tells whether its spellings are few enough to be read for the sake of a few rows."""
         return self.declared or len(self.spellings) <= _FEW_SPELLINGS
 
     @cached_property
     def blank(self) -> Array:
-        """The spellings that are missing in any column."""
+        """Marks the spellings that are missing in any column."""
         return np.fromiter(map(self.missing.__contains__, self.spellings), bool)
 
     @cached_property
     def absent(self) -> Array:
-        """The spellings that are missing in a column of numbers."""
+        """Marks the spellings that are missing in a column of numbers."""
         is_absent = map(ABSENT.__contains__, map(str.lower, self.spellings))
         return np.asarray(self.blank | np.fromiter(is_absent, bool))
 
     @cached_property
     def with_blank(self) -> tuple[int, Vocabulary]:
-        """The index of an empty cell, in a vocabulary that has one."""
+        """Gives the index of an empty cell, in a vocabulary that has one."""
         if "" in self.spellings:
             return self.spellings.index(""), self
         return len(self.spellings), replace(self, spellings=(*self.spellings, ""))
 
     @cached_property
     def reading(self) -> Reading:
-        """As numbers, dates or times, whichever explains most spellings."""
+        """Reads the spellings as numbers, dates or times, whichever explains most of them."""
         if self.stated.is_date:
             return self.read_as(self.stated)
         readings = [self.read_as(Style())]
@@ -119,7 +119,7 @@ class Vocabulary:
             readings.append(self.read_as(Style(is_date=True)))
         if not np.isnan([written_time(text) for text in probes]).all():
             readings.append(self.read_as(Style(is_time=True)))
-        return max(readings, key=_explained)
+        return max(readings, key=_count_explained)
 
     def read_as(self, known: Style) -> Reading:
         """Reads the spellings as the numbers, dates or times of a column whose style is known.
@@ -128,11 +128,11 @@ class Vocabulary:
         round. A known decimal mark settles only what the spellings leave open.
         """
         readings = self.readings(known)
-        usual = [each for each in readings if each.style.convention == known.convention]
+        usual = [reading for reading in readings if reading.style.convention == known.convention]
         if known.is_date and usual:
             return usual[0]
         first, *others = best = self.best_readings(known)
-        rivals = [each for each in others if not _same(each.values, first.values)]
+        rivals = [reading for reading in others if not _are_equal(reading.values, first.values)]
         is_belied = known.decimal == "." and self.among_decimal_commas
         if rivals and usual and usual[0] in best and not is_belied:
             return usual[0]
@@ -143,37 +143,37 @@ class Vocabulary:
         return replace(first, style=replace(first.style, decimal=self._mark_to_keep(first, best)))
 
     def readings(self, known: Style) -> list[Reading]:
-        """A reading for each date order or decimal mark that could apply."""
+        """Gives a reading for each date order or decimal mark that could apply."""
         key = known.noun, known.zone, known.first_year, known.short_periods
         if key not in self._readings:
-            read = self._times if known.is_time else self._numbers
-            readings = self._dates(known) if known.is_date else read()
-            for each in readings:
-                each.values[self.absent] = np.nan
+            read = self._read_times if known.is_time else self._read_numbers
+            readings = self._read_dates(known) if known.is_date else read()
+            for reading in readings:
+                reading.values[self.absent] = np.nan
             self._readings[key] = readings
         return self._readings[key]
 
     def best_readings(self, known: Style) -> list[Reading]:
-        """Those of the `readings` that explain most spellings."""
-        most = max(map(_explained, self.readings(known)))
-        return [each for each in self.readings(known) if _explained(each) == most]
+        """Picks those of the `readings` that explain most spellings."""
+        most = max(map(_count_explained, self.readings(known)))
+        return [reading for reading in self.readings(known) if _count_explained(reading) == most]
 
     @cached_property
     def _has_commas(self) -> bool:
         return "," in "".join(self.spellings)
 
     def _doubts_points(self, known: Style) -> bool:
-        """Whether there is a reason not to take the likes of 1.255 for decimals."""
+        """Tells whether there is a reason not to take the likes of 1.255 for decimals."""
         signs = (self._has_commas, self.among_decimal_commas, known.whole)
         return any(signs) or may_group_by_points(self.spellings)
 
     def _mark_to_keep(self, chosen: Reading, best: Sequence[Reading]) -> Mark | None:
-        """The mark that settles later files. Plain decimals say nothing about 1,255."""
+        """Gives the mark that settles later files. Plain decimals say nothing about 1,255."""
         if len(best) > 1:
             return "," if self.among_decimal_commas else None
         return chosen.style.decimal if self._has_commas or chosen.style.decimal == "," else None
 
-    def _numbers(self) -> list[Reading]:
+    def _read_numbers(self) -> list[Reading]:
         marks = [self.stated.decimal] if self.stated.decimal else MARKS
         cells = tuple(compress(self.spellings, ~self.absent))
         if (numbers := plain_numbers(cells)) is not None:  # as programs write them, which is quick
@@ -183,9 +183,9 @@ class Vocabulary:
                 return [Reading(values.copy(), Style(decimal=mark)) for mark in marks]
             if "," not in marks or ("." in marks and not points_may_group(self.spellings)):
                 return [Reading(values, Style(decimal="."))]
-        return [self._with_mark(mark) for mark in marks]
+        return [self._read_with_mark(mark) for mark in marks]
 
-    def _with_mark(self, mark: Mark) -> Reading:
+    def _read_with_mark(self, mark: Mark) -> Reading:
         values, signs = written_numbers(self.spellings, mark)
         counted = ~np.isnan(values) & ~self.absent & (values != 0)
         kinds, counts = np.unique(signs[counted], return_counts=True)
@@ -206,8 +206,8 @@ class Vocabulary:
     def _orders(self) -> Sequence[DateOrder]:
         return [self.stated.dates] if self.stated.dates else ORDERS
 
-    def _dates(self, known: Style) -> list[Reading]:
-        """What the reader was told comes first, then a model's style, and then the spellings."""
+    def _read_dates(self, known: Style) -> list[Reading]:
+        """Reads dates in each order, by the reader's options, a model's style or the text."""
         stamps, zone = self._stamps, self.stated.zone or known.zone
         given_year = self.stated.first_year or known.first_year
         form = max(stamps.borne_out(~self.absent), Form.PERIOD if given_year else Form.DATE)
@@ -222,26 +222,25 @@ class Vocabulary:
             first_year = given_year or stamps.first_year(days)
             days = stamps.from_year(days, first_year or 1900 + TURNING_YEAR)
             days, offsets = in_zone(days, stamps.offsets, zone)
-            style = Style(
-                True, dates=order, zone=zone, first_year=first_year, short_periods=has_short_periods
-            )
+            style = Style(True, dates=order, zone=zone, first_year=first_year)
+            style = replace(style, short_periods=has_short_periods)
             marks = short_years if short_years.any() else None
             return Reading(days, style, offsets=offsets, short_years=marks)
 
         return list(map(reading, self._orders, stamps.days.T))
 
-    def _times(self) -> list[Reading]:
+    def _read_times(self) -> list[Reading]:
         values = np.array([written_time(text) for text in self.spellings], np.float64)
         colons = np.array([text.count(":") for text in self.spellings], np.intp)
-        if len(found := colons[~np.isnan(values)]):
+        if len(counts := colons[~np.isnan(values)]):
             # Beside 1:02:10, 59:30 may be minutes and seconds, so the two forms do not mix.
-            values[colons != np.bincount(found).argmax()] = np.nan
+            values[colons != np.bincount(counts).argmax()] = np.nan
         return [Reading(values, Style(is_time=True))]
 
 
-def _explained(reading: Reading) -> int:
+def _count_explained(reading: Reading) -> int:
     return int(np.count_nonzero(~np.isnan(reading.values)))
 
 
-def _same(first: Floats, second: Floats) -> bool:
+def _are_equal(first: Floats, second: Floats) -> bool:
     return np.array_equal(first, second, equal_nan=True)

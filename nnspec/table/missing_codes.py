@@ -24,14 +24,14 @@ _FAR_FROM_FEW = 20  # widths of their range
 
 
 def missing_codes(column: Column) -> list[float]:
-    """The values at the ends of a column's range that lie too far out to be measurements."""
+    """Finds the values at the ends of a column's range that are too far out to be measured."""
     if column.kind != "number" or column.style.noun != "number":
         return []
     numbers = column.loose_numbers()
     values, counts = np.unique(numbers[~np.isnan(numbers)], return_counts=True)
     fewest = 2 if counts.sum() >= _ROWS_FOR_FEW else _FEWEST_OTHERS
     lowest, highest = (widened(x[:_MOST_IN_A_SERIES]).tolist() for x in (values, values[::-1]))
-    most = (max(_MOST_AT_AN_END, len(_series(end))) for end in (lowest, highest))
+    most = (max(_MOST_AT_AN_END, len(_code_run(end))) for end in (lowest, highest))
     # Most first, since one code hides another by widening the range.
     for low, high in product(*(range(count, -1, -1) for count in most)):
         others = values[low : max(0, len(values) - high)]
@@ -44,7 +44,7 @@ def missing_codes(column: Column) -> list[float]:
     return []
 
 
-def _series(end: Sequence[float]) -> list[float]:
+def _code_run(end: Sequence[float]) -> list[float]:
     """Takes, from the outermost value inwards, a usual code and those that go with it."""
     # Several round numbers are more likely to be amounts.
     usual = [value for value in end if value % 100 and is_customary(float(value))]
@@ -58,7 +58,7 @@ def _series(end: Sequence[float]) -> list[float]:
 
 def _are_codes(end: Sequence[float], counts: Indexes, others: Floats) -> bool:
     """Judges the values at one end. A series counts as one usual code, if it stands apart."""
-    if len(end) > 1 and len(_series(end)) == len(end):
+    if len(end) > 1 and len(_code_run(end)) == len(end):
         gap = min(abs(end[-1] - float(others[0])), abs(end[-1] - float(others[-1])))
         is_apart = gap > min(abs(end[0] - end[-1]) + 1, _MOST_IN_A_SERIES)
         if is_apart and _is_code(float(end[-1]), True, counts.max() > 1, others):
@@ -70,7 +70,7 @@ def _are_codes(end: Sequence[float], counts: Indexes, others: Floats) -> bool:
 
 
 def input_codes(column: Column) -> list[float]:
-    """The codes in an input. A lone outlier that is no usual code is left to its encoder."""
+    """Finds an input's codes for a gap. A lone, unusual outlier is left to the encoder."""
     if column.kind != "number":
         return []
     numbers = np.ascontiguousarray(column.loose_numbers())
@@ -79,14 +79,12 @@ def input_codes(column: Column) -> list[float]:
     holds_bytes = low >= 0 and high <= 255  # such as pixels, whose bright ones may be rare
 
     def is_suspect(value: float) -> bool:
-        return is_customary(value) or (
-            not holds_bytes and int(np.count_nonzero(numbers == value)) > 1
-        )
+        return is_customary(value) or (not holds_bytes and int((numbers == value).sum()) > 1)
 
     if not low < high or not (is_suspect(low) or is_suspect(high)):
         return []
     codes = missing_codes(column)
-    in_series = _series(codes) + _series(codes[::-1])
+    in_series = _code_run(codes) + _code_run(codes[::-1])
     return [code for code in codes if code in in_series or is_suspect(code)]
 
 
@@ -95,7 +93,7 @@ def is_customary(code: float) -> bool:
 
 
 def _is_code(value: float, is_usual: bool, is_repeated: bool, others: Floats) -> bool:
-    """`others` are distinct and sorted, so that a mass of zeros does not narrow their spread."""
+    """Tells whether a value is too far from the `others`, which are distinct and sorted."""
     low, high = float(others[0]), float(others[-1])
     distance = max(low - value, value - high) / (high - low)  # in widths of their range
     if len(others) < _FEWEST_OTHERS:

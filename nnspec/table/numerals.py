@@ -44,7 +44,7 @@ _UNGROUP = str.maketrans("", "", ",' ")
 
 
 def plain_number(text: str) -> float:
-    """A finite number as programs write it, or NaN."""
+    """Gives a finite number as programs write it, or NaN."""
     value = float(text) if _PLAIN.fullmatch(text) else math.nan
     return value if math.isfinite(value) else math.nan
 
@@ -108,21 +108,21 @@ def fingerprint(text: str) -> float:
 
 
 def written_number(text: str, mark: Mark) -> tuple[float, str]:
-    """The value, or NaN, and its currency or percent sign. Digits may be grouped."""
+    """Gives the value, or NaN, and its currency or percent sign. Digits may be grouped."""
     if _LETTER.search(text):
         return math.nan, ""
     text = text if text.isascii() else text.translate(_TYPOGRAPHY)
     if text.startswith("(") and text.endswith(")"):  # an accountant's negative
         text = "-" + text[1:-1]
-    found = _DRESSED.fullmatch(text)
-    if not found or (found["sign"] and found["inner"]):
+    parts = _DRESSED.fullmatch(text)
+    if not parts or (parts["sign"] and parts["inner"]):
         return math.nan, ""
-    digits = found["digits"] if mark == "." else found["digits"].translate(_SWAP_MARKS)
+    digits = parts["digits"] if mark == "." else parts["digits"].translate(_SWAP_MARKS)
     if _GROUPED.fullmatch(digits):
         digits = digits.translate(_UNGROUP)
-    exponent = "e-2" if found["after"] == "%" else ""
-    value = plain_number(found["sign"] + found["inner"] + digits + exponent)
-    return value, found["before"] + found["after"]
+    exponent = "e-2" if parts["after"] == "%" else ""
+    value = plain_number(parts["sign"] + parts["inner"] + digits + exponent)
+    return value, parts["before"] + parts["after"]
 
 
 def written_numbers(texts: Sequence[str], mark: Mark) -> tuple[Floats, Array]:
@@ -131,9 +131,8 @@ def written_numbers(texts: Sequence[str], mark: Mark) -> tuple[Floats, Array]:
     is_left = np.ones(len(texts), bool)
     for shape, members, digits in common_shapes(texts):
         ones, sign = written_number(shape.replace("0", "1"), mark)
-        if not re.search(r"[0.,][eE][-+−–]?0", shape) and (
-            math.isnan(ones) or shape.count("0") < 16
-        ):
+        has_exponent = re.search(r"[0.,][eE][-+−–]?0", shape)
+        if not has_exponent and (math.isnan(ones) or shape.count("0") < 16):
             is_left[members], signs[members] = False, sign
             if not math.isnan(ones):
                 scale = 10 ** round(math.log10(int("1" * digits.shape[1]) / abs(ones)))
@@ -174,14 +173,12 @@ def is_number(text: str) -> bool:
 
 
 def points_may_group(texts: Sequence[str]) -> bool:
-    """Whether every point in these plain numbers could stand between thousands."""
-    return all(
-        _THOUSANDS.fullmatch(text) or text.lower() in ABSENT for text in texts if "." in text
-    )
+    """Tells whether every point in these plain numbers could stand between thousands."""
+    return all(_THOUSANDS.fullmatch(x) or x.lower() in ABSENT for x in texts if "." in x)
 
 
 def may_group_by_points(texts: Sequence[str]) -> bool:
-    """Whether they run like 258, 1.090 and 37: whole below a thousand, and otherwise x.yyy."""
+    """Tells whether the texts run like 258, 1.090 and 37, where points group thousands."""
     pointed = [text for text in texts[:_PROBES] if "." in text]
     whole = [text for text in texts[:_PROBES] if text.isdigit()]
     is_mixed = len(pointed) > 2 and len(whole) > 2 and max(map(len, whole)) == 3
@@ -189,12 +186,12 @@ def may_group_by_points(texts: Sequence[str]) -> bool:
 
 
 def is_measure(text: str) -> bool:
-    """Whether it is a number with a unit, such as `12.5 kg`, or a bound, such as `<0.1`."""
+    """Tells whether it is a number with a unit, such as `12.5 kg`, or a bound, such as `<0.1`."""
     return bool(_MEASURE.fullmatch(text))
 
 
 def spell(value: float) -> str:
-    """The shortest text of a number; nothing for a missing one."""
+    """Gives the shortest text of a number; nothing for a missing one."""
     if math.isnan(value):
         return ""
     return str(int(value)) if value.is_integer() and abs(value) < 1e16 else repr(value)

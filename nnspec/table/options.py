@@ -51,7 +51,7 @@ class CellOptions:
         return TextColumn(name, codes, places, position, self.vocabulary(words))
 
     def vocabulary(self, spellings: Sequence[str]) -> Vocabulary:
-        """A number among the `missing` is missing however it is spelt: -200, -200.0 or -200,0."""
+        """Makes a vocabulary, in which a `missing` -200 is missing even as -200.0 or -200,0."""
         missing = frozenset({"", "?", *map(tidy, self.missing)})
         words = Vocabulary(
             tuple(spellings), missing=missing, stated=self.style, shows_marks=self.shows_marks
@@ -63,11 +63,11 @@ class CellOptions:
         return dataclasses.replace(words, missing=missing.union(compress(spellings, are_codes)))
 
     def without_codes(self, values: Array) -> Array:
-        """The numbers, with NaN for those among the `missing`."""
+        """Gives the numbers, with NaN for those among the `missing`."""
         return np.where(are_among(values, self._codes), np.nan, values) if self._codes else values
 
     def applied(self, column: Column) -> Column:
-        """A column that its file has typed already, with these options applied."""
+        """Gives a column that its file has typed already, with these options applied."""
         if self.zone or self.first_year:
             column = column.stating(Style(zone=self.zone, first_year=self.first_year))
         if not (self.missing or self.replace):

@@ -23,7 +23,7 @@ class Declaration(NamedTuple):
 
 
 def declared_in_rows(rows: Sequence[Sequence[str]], is_likely: bool) -> list[list[str]]:
-    """Those of the rows under a header that give the types and then the roles, if any do.
+    """Picks the rows under a header that give the types and then the roles, if any do.
 
     Single letters could be labels or units, so they count only if the file `is_likely` Orange's.
     """
@@ -39,9 +39,9 @@ def declared_in_rows(rows: Sequence[Sequence[str]], is_likely: bool) -> list[lis
 
 
 def declarations_of(header: Sequence[str], rows: Sequence[Sequence[str]]) -> list[Declaration]:
-    """Each column's declaration, from the rows of types and roles, or else from its name."""
+    """Reads each column's type and role from their rows, or else from its name's prefix."""
     if not rows:
-        prefixes = [found.groups() if (found := _PREFIX.fullmatch(x)) else ("", "") for x in header]
+        prefixes = [match.groups() if (match := _PREFIX.fullmatch(x)) else ("", "") for x in header]
         if not any(role and kind for role, kind in prefixes):
             return []
         rows = [[kind.lower() for _, kind in prefixes], [role for role, _ in prefixes]]
@@ -62,18 +62,19 @@ def _words(cell: str) -> list[str]:
 
 
 def as_declared(table: Table, declarations: Sequence[Declaration]) -> Table:
-    """The table with its categories, its targets, and the columns that are no inputs."""
+    """Gives the table with its categories, its targets, and the columns that are no inputs."""
     pairs = [(column, declarations[column.position - 1]) for column in table.columns]
     return replace(
         table,
         columns=tuple(
-            _categories(x, own.labels) if own.kind == "discrete" else x for x, own in pairs
+            _categories(x, declared.labels) if declared.kind == "discrete" else x
+            for x, declared in pairs
         ),
-        outputs=tuple(column.name for column, own in pairs if own.role == "class"),
+        outputs=tuple(column.name for column, declared in pairs if declared.role == "class"),
         auxiliary={
-            column.name: f"is marked `{own.role}` in the file"
-            for column, own in pairs
-            if own.role not in ("", "class")
+            column.name: f"is marked `{declared.role}` in the file"
+            for column, declared in pairs
+            if declared.role not in ("", "class")
         },
     )
 

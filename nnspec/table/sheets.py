@@ -73,11 +73,11 @@ class Sheet:
 
 
 def read_sheets(content: bytes, choose: Choice) -> list[Sheet]:
-    """An error cell gives its text, and so does a formula that was never worked out."""
-    return list((_xlsx if is_zipfile(BytesIO(content)) else _xls)(content, choose))
+    """Gives an error cell gives its text, and so does a formula that was never worked out."""
+    return list((_read_xlsx if is_zipfile(BytesIO(content)) else _read_xls)(content, choose))
 
 
-def _xls(content: bytes, choose: Choice) -> Iterator[Sheet]:
+def _read_xls(content: bytes, choose: Choice) -> Iterator[Sheet]:
     import xlrd
 
     try:
@@ -86,11 +86,9 @@ def _xls(content: bytes, choose: Choice) -> Iterator[Sheet]:
         )
     except Exception as fault:  # xlrd meets damage with errors of every kind
         raise Unreadable("it is damaged, or in another format") from fault
-    visible = [each.name for each in book.sheets() if not each.visibility]
+    visible = [stored.name for stored in book.sheets() if not stored.visibility]
     for stored in map(book.sheet_by_name, choose(book.sheet_names()) or visible):
-        merges = [
-            ((top, left), (end - 1, stop - 1)) for top, end, left, stop in stored.merged_cells
-        ]
+        merges = [((row, at), (end - 1, stop - 1)) for row, end, at, stop in stored.merged_cells]
         sheet = Sheet(stored.name, merges)
         sheet.fill(
             ((row, column), _xls_value(cell, book))
@@ -119,19 +117,19 @@ def _xls_value(cell: Any, book: Any) -> Any:
     return moment.time() if 0 <= cell.value < 1 else moment
 
 
-def _xlsx(content: bytes, choose: Choice) -> Iterator[Sheet]:
-    """The library fills the whole rectangle round a sheet's cells, so it is given them packed."""
+def _read_xlsx(content: bytes, choose: Choice) -> Iterator[Sheet]:
+    """Reads sheets with their cells packed, since the library fills the rectangle round them."""
     from python_calamine import CalamineError, CalamineWorkbook
 
     try:
         with ZipFile(BytesIO(content)) as original, ZipFile(copy := BytesIO(), "w") as packed:
-            members = _members(original, choose)
+            members = _sheet_members(original, choose)
             is_stale = bool(_ASKS_FOR_WORKING.search(original.read("xl/workbook.xml")))
             places, formulas = {}, {}
             for member in dict.fromkeys(original.namelist()):
                 xml = original.read(member)
                 if member in members.values():
-                    xml, places[member] = _packed(xml)
+                    xml, places[member] = _pack_cells(xml)
                     formulas[member] = list(_formulas(xml, places[member]))
                 packed.writestr(member, xml)
         copy.seek(0)
@@ -146,8 +144,8 @@ def _xlsx(content: bytes, choose: Choice) -> Iterator[Sheet]:
                 for at, cell in enumerate(cells)
                 if cell != ""
             )
-            sheet.fill(list(_unworked(sheet, formulas[member], is_stale)))
-            sheet.totals.extend(each.place for each in formulas[member] if _is_total(each))
+            sheet.fill(list(_unsaved_cells(sheet, formulas[member], is_stale)))
+            sheet.totals.extend(formula.place for formula in formulas[member] if _is_total(formula))
             yield sheet
     except SpecError:
         raise
@@ -155,8 +153,8 @@ def _xlsx(content: bytes, choose: Choice) -> Iterator[Sheet]:
         raise Unreadable(str(fault).lower()) from fault
 
 
-def _members(book: ZipFile, choose: Choice) -> dict[str, str]:
-    """The member of the archive that holds each chosen sheet."""
+def _sheet_members(book: ZipFile, choose: Choice) -> dict[str, str]:
+    """Gives the member of the archive that holds each chosen sheet."""
     if "xl/workbook.xml" not in book.namelist():
         raise Unreadable("save it as `.xlsx`")
     links = ElementTree.fromstring(book.read("xl/_rels/workbook.xml.rels"))
@@ -172,24 +170,24 @@ def _members(book: ZipFile, choose: Choice) -> dict[str, str]:
     }
 
 
-def _packed(xml: bytes) -> tuple[bytes, list[Place]]:
-    """The sheet with its cells moved to A1, B1... Z1, A2..., and the place that each came from."""
+def _pack_cells(xml: bytes) -> tuple[bytes, list[Place]]:
+    """Moves a sheet's cells to A1, B1... Z1, A2..., and lists where each came from."""
     places: list[Place] = []
     row = column = -1
 
     def move(tag: re.Match[bytes]) -> bytes:
         nonlocal row, column
         name, rest = tag.groups()
-        found = _REFERENCE.search(rest)  # without one, a row or a cell follows the last
+        reference = _REFERENCE.search(rest)  # without one, a row or a cell follows the last
         if name.endswith(b"row"):
-            row, column = int(found[2]) - 1 if found else row + 1, -1
+            row, column = int(reference[2]) - 1 if reference else row + 1, -1
             return tag[0]
-        column = _column_index(found[1]) if found else column + 1
+        column = _column_index(reference[1]) if reference else column + 1
         if rest.endswith(b"/"):
             return b""
         line, at = divmod(len(places), len(_PACKED_COLUMNS))
-        places.append((int(found[2]) - 1 if found else row, column))
-        rest = rest.replace(found[0], b"") if found else rest
+        places.append((int(reference[2]) - 1 if reference else row, column))
+        rest = rest.replace(reference[0], b"") if reference else rest
         return b'<%s r="%c%d"%s>' % (name, _PACKED_COLUMNS[at], line + 1, rest)
 
     return _TAG.sub(move, xml), places
@@ -201,29 +199,28 @@ def _column_index(letters: bytes) -> int:
 
 
 def _formulas(xml: bytes, places: list[Place]) -> Iterator[_Formula]:
-    """The formulas of a packed sheet, of which the library gives only the values."""
+    """Yields the formulas of a packed sheet, of which the library gives only the values."""
     from html import unescape
 
-    for found in _FORMULA.finditer(xml) if _HAS_FORMULA.search(xml) else ():
-        letter, line, of_cell, of_formula, text, value = found.groups()
+    for match in _FORMULA.finditer(xml) if _HAS_FORMULA.search(xml) else ():
+        letter, line, of_cell, of_formula, text, value = match.groups()
         place = places[(int(line) - 1) * len(_PACKED_COLUMNS) + _PACKED_COLUMNS.index(letter)]
         spill = _SPILL.search(of_formula) if b"array" in of_formula else None
         last = (int(spill[2]) - 1, _column_index(spill[1])) if spill else place
         is_saved = value or re.search(rb"""\st\s*=\s*["']str""", of_cell)
-        yield _Formula(
-            place, unescape((text or b"").decode()), (value or b"") if is_saved else None, last
-        )
+        saved = (value or b"") if is_saved else None
+        yield _Formula(place, unescape((text or b"").decode()), saved, last)
 
 
-def _unworked(
+def _unsaved_cells(
     sheet: Sheet, formulas: list[_Formula], is_stale: bool
 ) -> Iterator[tuple[Place, Unworked]]:
-    """The cells of the formulas that have no saved value.
+    """Yields the cells of the formulas that have no saved value.
 
     Some programs save 0 in its place, and mark the workbook as one to work out when it is opened.
     There, a 0 is real only if another formula in its column has some other value.
     """
-    worked = {each.place[1] for each in formulas if each.value not in (None, b"0")}
+    worked = {formula.place[1] for formula in formulas if formula.value not in (None, b"0")}
     for (top, left), text, value, (bottom, right) in formulas:
         if value is None or (is_stale and left not in worked):
             yield (top, left), Unworked(f"={text}")
@@ -233,13 +230,14 @@ def _unworked(
 
 
 def _is_total(formula: _Formula) -> bool:
-    """Whether it sums up a whole column of an Excel table, or the cells above it in its own."""
-    if not (found := _AGGREGATE.fullmatch(formula.text)):
+    """Tells whether the formula sums up a column of an Excel table, or the cells above it."""
+    if not (aggregate := _AGGREGATE.fullmatch(formula.text)):
         return False
-    if not found[1]:
+    if not aggregate[1]:
         return formula.text.startswith("SUBTOTAL")
     row, column = formula.place
-    return _column_index(found[1].encode()) == column and int(found[2]) < int(found[3]) <= row
+    letters, first, last = aggregate.groups()
+    return _column_index(letters.encode()) == column and int(first) < int(last) <= row
 
 
 def spread_merges(sheet: Sheet, skip: int, header: bool | None) -> None:
@@ -250,9 +248,8 @@ def spread_merges(sheet: Sheet, skip: int, header: bool | None) -> None:
         for (top, left), (bottom, right) in sheet.merges
         if top >= skip and left in sheet.rows.get(top, ())
     }
-    heading = (
-        _header_row(sheet, rows, len(columns), blocks) if blocks and header is not False else -1
-    )
+    has_header = blocks and header is not False
+    heading = _header_row(sheet, rows, len(columns), blocks) if has_header else -1
     while heading >= 0 and (lower := _subheading(sheet, rows, heading, blocks)):
         _join_headings(sheet, heading, lower, blocks)
         heading = lower
@@ -269,15 +266,15 @@ def _between(ordered: list[int], first: int, last: int) -> list[int]:
     return ordered[bisect_left(ordered, first) : bisect_right(ordered, last)]
 
 
-def _covered(blocks: Blocks, row: int, column: int) -> tuple[Sequence[int], Sequence[int]]:
+def _merged_range(blocks: Blocks, row: int, column: int) -> tuple[Sequence[int], Sequence[int]]:
     return blocks.get((row, column), ([row], [column]))
 
 
 def _header_row(sheet: Sheet, rows: list[int], width: int, blocks: Blocks) -> int:
-    """The first row of several texts that covers most columns; -1 if values come first."""
+    """Gives the first row of several texts that covers most columns; -1 if values come first."""
     for row in rows:
         cells = sheet.rows[row]
-        covered = sum(len(_covered(blocks, row, column)[1]) for column in cells)
+        covered = sum(len(_merged_range(blocks, row, column)[1]) for column in cells)
         if all(isinstance(cell, str) for cell in cells.values()):
             if len(cells) > 1 and 2 * covered > width:
                 return row
@@ -287,9 +284,9 @@ def _header_row(sheet: Sheet, rows: list[int], width: int, blocks: Blocks) -> in
 
 
 def _subheading(sheet: Sheet, rows: list[int], heading: int, blocks: Blocks) -> int | None:
-    """The next row, if it names the columns that the headings of this one are merged over."""
+    """Finds the next row, if it names the columns that this row's headings are merged over."""
     following = rows[bisect_right(rows, heading) :][:2]
-    spans = [_covered(blocks, heading, column) for column in sheet.rows[heading]]
+    spans = [_merged_range(blocks, heading, column) for column in sheet.rows[heading]]
     groups = [across for _, across in spans if len(across) > 1]
     if len(following) < 2 or not groups:
         return None
@@ -304,11 +301,11 @@ def _subheading(sheet: Sheet, rows: list[int], heading: int, blocks: Blocks) -> 
 
 
 def _join_headings(sheet: Sheet, upper: int, lower: int, blocks: Blocks) -> None:
-    """The lower row names the columns. A name that it repeats takes the upper one before it."""
+    """Names the columns by the lower row, with the upper heading before any repeated name."""
     names = sheet.rows[lower]
     uses = Counter(names.values())
     for left, heading in sheet.rows.pop(upper).items():
-        down, across = _covered(blocks, upper, left)
+        down, across = _merged_range(blocks, upper, left)
         if left not in names:
             names[left], blocks[lower, left] = heading, (down, [left])
         for column in across:

@@ -38,7 +38,7 @@ def with_marks_settled(table: Table) -> Table:
 
 
 def _has_doubtful_commas(column: Column) -> bool:
-    """Whether it has commas, each of which may be a decimal mark or stand between thousands."""
+    """Tells whether it has commas, which may all be decimal marks or all group thousands."""
     if (words := _written_amounts(column)) is None or words.stated.decimal:
         return False
     spellings = words.spellings
@@ -81,12 +81,12 @@ def has_decimal_commas(table: Table) -> bool:
 
 
 def among_decimal_commas(table: Table) -> Table:
-    """Where one column has decimal commas, a point in another may be grouping thousands."""
-    return replace(table, columns=tuple(each.among_decimal_commas() for each in table.columns))
+    """Marks the columns as beside decimal commas, so that a point may group thousands."""
+    return replace(table, columns=tuple(column.among_decimal_commas() for column in table.columns))
 
 
 def learnt_style(column: Column) -> Style:
-    """What a model keeps of how a column of numbers was written."""
+    """Gives what a model keeps of how a column of numbers was written."""
     values = column.numbers()
     # The first few rows usually settle it.
     has_fractions = any((abs(part - np.rint(part)) > 0).any() for part in (values[:100], values))
@@ -107,12 +107,12 @@ def learnt_labels(column: Column) -> tuple[str, ...]:
 
 
 def settled(read: Callable[[], Iterable[Table]], known: Mapping[str, Style]) -> Iterator[Table]:
-    """A file's chunks, with one decimal mark or date order for each of the `known` columns.
+    """Yields a file's chunks, with one decimal mark or date order for each of the `known` columns.
 
     The whole file decides, so the size of a chunk changes nothing. It is read a second time only
     if a chunk leaves open what one of its cells means.
     """
-    evidence, is_complete = _Evidence(known), False
+    evidence, is_complete = _StyleEvidence(known), False
     for chunk in read():
         if not is_complete and evidence.add(chunk):
             for other in read():
@@ -121,7 +121,7 @@ def settled(read: Callable[[], Iterable[Table]], known: Mapping[str, Style]) -> 
         yield evidence.applied(chunk)
 
 
-class _Evidence:
+class _StyleEvidence:
     """The ways of reading each column that suit all the cells seen so far."""
 
     def __init__(self, known: Mapping[str, Style]) -> None:
@@ -137,11 +137,11 @@ class _Evidence:
         for name, known in self._known.items():
             if name not in chunk or known.dates or len(self._possible.get(name, ())) == 1:
                 continue
-            suited, differ = _ways(chunk[name], known)
+            suited, differ = _best_styles(chunk[name], known)
             if suited:
                 earlier = self._possible.get(name, suited)
                 # A contradiction leaves the earlier way, under which the cell is then reported.
-                self._possible[name] = [each for each in earlier if each in suited] or earlier[:1]
+                self._possible[name] = [way for way in earlier if way in suited] or earlier[:1]
                 is_open |= differ and len(self._possible[name]) > 1
                 if differ and not known.decimal and _has_doubtful_commas(chunk[name]):
                     self._doubtful.add(name)
@@ -161,19 +161,19 @@ class _Evidence:
         return replace(chunk, columns=tuple(columns))
 
 
-def _ways(column: Column, known: Style) -> tuple[list[Style], bool]:
-    """The styles that explain the column best, and whether they give it different values."""
+def _best_styles(column: Column, known: Style) -> tuple[list[Style], bool]:
+    """Finds the styles that explain the column best, and tells whether their values differ."""
     if isinstance(column, NumeralColumn) and column.mark and not known.is_date:
         return [Style(decimal=column.mark)], False
     if not isinstance(column, TextColumn):
         return [], False
     first, *others = best = column.vocabulary.best_readings(known)
-    differ = any(not np.array_equal(each.values, first.values, equal_nan=True) for each in others)
-    return [Style(decimal=each.style.decimal, dates=each.style.dates) for each in best], differ
+    differ = any(not np.array_equal(way.values, first.values, equal_nan=True) for way in others)
+    return [Style(decimal=way.style.decimal, dates=way.style.dates) for way in best], differ
 
 
 def as_trained(column: Column, known: Style, largest: float = 1.0) -> NumberColumn:
-    """The column's numbers, read in the style of training, whose largest magnitude is given."""
+    """Reads a column's numbers in the style of training, whose `largest` size is given."""
     column = as_flags(column.materialised) if is_flag(known, largest) else column.materialised
     is_typed = isinstance(column, NumberColumn) and column.style.noun == known.noun
     offsets = column.offsets(known) if known.is_date else None
@@ -182,7 +182,7 @@ def as_trained(column: Column, known: Style, largest: float = 1.0) -> NumberColu
     if known.sign is not None and known.noun == "number":
         _check_signs(column, values, known, largest)
     if offsets is not None and (is_lost := has_lost_clock(values, offsets, known.zone)).any():
-        raise _other_zone(column, int(is_lost.argmax()))
+        raise _zone_error(column, int(is_lost.argmax()))
     place = column.places, column.position
     if known.noun == "number" and column.has_long_numbers:
         return NumeralColumn(column.name, values, *place, spell=column.as_text)
@@ -227,7 +227,7 @@ def spelt_like(column: Column, training: Column) -> Column:
     return column
 
 
-def _other_zone(column: Column, row: int) -> SpecError:
+def _zone_error(column: Column, row: int) -> SpecError:
     [text] = column.take(slice(row, row + 1)).texts()
     message = f"{shown(text)} in column `{column.name}` is in UTC, and training had local times"
     advice = "write the local time, with its offset or with none, since hours and days follow it"
@@ -236,18 +236,18 @@ def _other_zone(column: Column, row: int) -> SpecError:
 
 def _check_signs(column: Column, values: Floats, known: Style, largest: float) -> None:
     """Refuses another currency, and a percentage that may be a hundred times off."""
-    found = column.vocabulary.read_as(known).signs if isinstance(column, TextColumn) else None
-    if found is None and known.sign != "%":
+    written = column.vocabulary.read_as(known).signs if isinstance(column, TextColumn) else None
+    if written is None and known.sign != "%":
         return
-    signs: Array = np.full(len(column), "") if found is None else found[column.cells]
+    signs: Array = np.full(len(column), "") if written is None else written[column.cells]
     is_share = (largest <= 1) & (np.abs(values) <= min(1, 2 * largest))
     scales_differ = ((signs == "%") != (known.sign == "%")) & ~is_share
     currencies_differ = (signs != known.sign) & (signs != "") & (known.sign != "")
     if (wrong := (scales_differ | currencies_differ) & (np.abs(values) > 0)).any():
-        raise _other_unit(column, int(wrong.argmax()), known.sign)
+        raise _unit_error(column, int(wrong.argmax()), known.sign)
 
 
-def _other_unit(column: Column, row: int, sign: str | None) -> SpecError:
+def _unit_error(column: Column, row: int, sign: str | None) -> SpecError:
     [text] = column.take(slice(row, row + 1)).texts()
     usual = f"with `{sign}`" if sign else "without a sign"
     message = f"{shown(text)} in column `{column.name}` may be in another unit than training's"

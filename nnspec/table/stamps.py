@@ -268,9 +268,8 @@ def _parse_alike(
     keys = spelt_by(np.delete(digits, slice(start, last), axis=1))
     _, firsts, days = np.unique(keys, return_index=True, return_inverse=True)
     template = shape.replace("%", "%%").replace("0", "%d")
-    rows = np.array([parse_stamp(template % (*day,), orders) for day in digits[firsts].tolist()])[
-        days
-    ]
+    midnights = (template % tuple(day) for day in digits[firsts].tolist())
+    rows = np.array([parse_stamp(midnight, orders) for midnight in midnights])[days]
     rows[:, 3:] = (rows[:, 3:] * MICROSECONDS + microseconds[:, None]) / MICROSECONDS
     return rows, is_unusual | (keys >= EXACT)
 
@@ -278,7 +277,7 @@ def _parse_alike(
 def _match_stamp(text: str) -> tuple[re.Match[str] | None, str | None]:
     """Finds the parts of a stamp, and the name of any zone after it."""
     named = _ZONE_NAME.fullmatch(text) if ":" in text else None
-    return _STAMP.fullmatch(_simplified(named[1] if named else text)), named[2] if named else None
+    return _STAMP.fullmatch(_simplify(named[1] if named else text)), named[2] if named else None
 
 
 def _parse_written(text: str, orders: Sequence[DateOrder]) -> tuple[float, ...]:
@@ -291,12 +290,8 @@ def _parse_written(text: str, orders: Sequence[DateOrder]) -> tuple[float, ...]:
         offset = _ZONES.get(zone_name, math.inf)
 
     form, is_short, days = _parse_day(stamp["date"], tuple(orders))
-    return (
-        offset,
-        form,
-        is_short,
-        *((day + time) / ONE_DAY if day is not None else math.nan for day in days),
-    )
+    numbers = (math.nan if day is None else (day + time) / ONE_DAY for day in days)
+    return offset, form, is_short, *numbers
 
 
 @lru_cache(maxsize=1024)  # many times share a day
@@ -306,8 +301,8 @@ def _parse_day(
     """Gives the form, whether the year is short, and the time since 1970 under each order."""
 
     def read(pattern: str, form: Form) -> tuple[Form, bool, timedelta] | None:
-        if found := _compile(pattern).fullmatch(text):
-            parts = found.groupdict()
+        if match := _compile(pattern).fullmatch(text):
+            parts = match.groupdict()
             with suppress(ValueError):
                 month = parts.get("month") or "1"
                 is_english = month.isdigit() or f" {month}" in f" {_ENGLISH}"
@@ -332,7 +327,7 @@ def _compile(pattern: str) -> re.Pattern[str]:
     return re.compile(pattern, re.ASCII)
 
 
-def _simplified(text: str) -> str:
+def _simplify(text: str) -> str:
     """Gives the text in lower case, with single spaces and no accents."""
     if not text.isascii():
         text = re.sub("[\u0300-\u036f]", "", unicodedata.normalize("NFD", text)).replace("’", "'")

@@ -63,7 +63,7 @@ class Table:
 
     @cached_property
     def _by_loose_name(self) -> dict[str, Column | None]:
-        """Each column by its name without case and outer spaces, or None where several share it."""
+        """Maps each name without case or outer spaces to its column, or to None if shared."""
         columns: dict[str, Column | None] = {}
         for column in self.columns:
             name = loosely(column.name)
@@ -71,7 +71,7 @@ class Table:
         return columns
 
     def find(self, name: str) -> Column | None:
-        """By its exact name, else ignoring case and outer spaces where that is unique."""
+        """Finds a column by its exact name, or else ignoring case and outer spaces."""
         column = self._by_name.get(name, self._by_name.get(self.aliases.get(name, name)))
         return self._by_loose_name.get(loosely(name)) if column is None else column
 
@@ -94,7 +94,7 @@ class Table:
             raise error("missing-column", message, self.span, advice)
 
     def select(self, names: Sequence[str]) -> Table:
-        """These columns, under these spellings of their names."""
+        """Keeps the named columns, and spells their names as given."""
         self.require(names)
         pairs = ((name, cast(Column, self.find(name))) for name in names)
         columns = (x if x.name == name else replace(x, name=name) for name, x in pairs)
@@ -102,8 +102,8 @@ class Table:
 
     def changed(self, names: Iterable[str], change: Callable[[str, Column], Column]) -> Table:
         """Applies the change to those of the named columns that it has. No change, no copy."""
-        found = ((name, self.find(name)) for name in names)
-        changes = {old: change(name, old.materialised) for name, old in found if old is not None}
+        named = ((name, self.find(name)) for name in names)
+        changes = {old: change(name, old.materialised) for name, old in named if old is not None}
         if all(new is old for old, new in changes.items()):
             return self
         return replace(self, columns=tuple(changes.get(x, x) for x in self.columns))
@@ -132,7 +132,7 @@ class Table:
 
     @property
     def stored_columns(self) -> list[Column]:
-        """The columns for copying out, whose text is all that their file held."""
+        """Gives the columns for copying out, whose text is all that their file held."""
         verbatim = {column.name: column for column in self.verbatim}
         return [verbatim.get(column.name, column) for column in self.columns]
 
@@ -144,7 +144,7 @@ class Table:
         return self if self.empty is None else replace(self.take(~self.empty), empty=None)
 
     def chunks(self, rows: int) -> Iterator[Table]:
-        """This many rows at a time. The notes go with the first."""
+        """Cuts the table into runs of this many rows. The notes go with the first."""
         if 0 < len(self) <= rows:
             yield self
             return
@@ -153,7 +153,7 @@ class Table:
 
 
 def loosely(name: str) -> str:
-    """A column's name, without its letter case and outer spaces."""
+    """Gives a column's name, without its letter case and outer spaces."""
     return tidy(name).casefold()
 
 
@@ -200,32 +200,23 @@ def inline_table(
 
 
 def join(tables: Sequence[Table]) -> Table:
-    """One table under another. The columns are those of the first."""
+    """Stacks tables, one under another. The columns are those of the first."""
     first = tables[0]
     if len(tables) == 1:
         return first
     files = tuple(dict.fromkeys(file for table in tables for file in table.places.files))
     numbers, smallest = {x: at for at, x in enumerate(files)}, np.min_scalar_type(-len(files))
+    renumbered = (np.array([numbers[x] for x in table.places.files], smallest) for table in tables)
     indexes = [
-        np.array([numbers[file] for file in table.places.files], smallest)[
-            table.places.file_indexes
-        ]
-        for table in tables
+        new[table.places.file_indexes] for new, table in zip(renumbered, tables, strict=True)
     ]
     lines = np.concatenate([table.places.lines for table in tables])
     places = Places(files, lines, np.concatenate(indexes))
     columns = tuple(_join([table[name] for table in tables], places) for name in first.names)
     notes = tuple(note for table in tables for note in table.notes)
     empty = np.concatenate([np.zeros(len(t), bool) if t.empty is None else t.empty for t in tables])
-    return replace(
-        first,
-        columns=columns,
-        places=places,
-        parts=None,
-        verbatim=(),
-        notes=notes,
-        empty=empty if empty.any() else None,
-    )
+    joined = replace(first, columns=columns, places=places, parts=None, verbatim=(), notes=notes)
+    return replace(joined, empty=empty if empty.any() else None)
 
 
 def _join(columns: Sequence[Column], places: Places) -> Column:
@@ -254,16 +245,14 @@ def _join_typed(columns: Sequence[Column], typed: Sequence[NumberColumn], places
     first, style = columns[0], columns[0].style
     if len({column.cells.dtype for column in columns}) > 1:
         columns = [column.in_doubles() for column in columns]
-    cells = np.concatenate(
-        [x.cells if _is_typed(x) and x.style == style else x.numbers(style) for x in columns]
-    )
+    parts = [x.cells if _is_typed(x) and x.style == style else x.numbers(style) for x in columns]
+    cells = np.concatenate(parts)
     offsets = [column.offsets(style) for column in columns]
     joined_offsets = None
     if any(part is not None for part in offsets):
         pairs = zip(columns, offsets, strict=True)
-        joined_offsets = np.concatenate(
-            [np.full(len(column), np.nan) if part is None else part for column, part in pairs]
-        )
+        filled = [np.full(len(column), np.nan) if part is None else part for column, part in pairs]
+        joined_offsets = np.concatenate(filled)
     place = first.name, cells, places, typed[0].position
     meaning = typed[0].is_date, typed[0].decimal, typed[0].is_time, joined_offsets
     if isinstance(typed[0], NumeralColumn) or any(x.has_long_numbers for x in columns):

@@ -46,13 +46,13 @@ def open_bytes(path: str | Path) -> Iterator[IO[bytes]]:
 
 @contextmanager
 def open_seekable(path: str | Path) -> Iterator[IO[bytes]]:
-    """`open_bytes` for a library that jumps about, which would unpack a file again and again."""
+    """Opens a file as `open_bytes` does, but unpacked once, for a library that jumps about."""
     with open_bytes(path) as file:
         yield file if isinstance(file, io.BufferedReader) else io.BytesIO(file.read())
 
 
 def unpacked_name(path: Path) -> str:
-    """The name, in lower case, of what `open_bytes` gives."""
+    """Gives the name, in lower case, of what `open_bytes` gives."""
     name = path.name
     if _is_zip(path) and path.is_file():
         with refusing_damage(path, "a zip archive"), ZipFile(path) as archive:
@@ -100,24 +100,24 @@ def refusing_damage(path: str | Path, noun: str) -> Iterator[None]:
 
 
 def encoding_of(path: str) -> str:
-    """The encoding that a byte-order mark names; else UTF-8 if it is valid; else Windows-1252."""
+    """Finds the encoding: that of a byte-order mark, else UTF-8 if valid, else Windows-1252."""
     with open_bytes(path) as file:
-        sample = _beyond_ascii(file)
+        sample = _sample_non_ascii(file)
     if not sample:
         return "utf-8"
     from bs4.dammit import UnicodeDammit
 
     # Any bytes are Latin-1, so the library never gets as far as guessing.
     encodings = ["utf-8", GUESSED_ENCODING, "latin-1"]
-    found = UnicodeDammit(sample, user_encodings=encodings).original_encoding
-    if found in (None, "latin-1"):
+    encoding = UnicodeDammit(sample, user_encodings=encodings).original_encoding
+    if encoding in (None, "latin-1"):
         message = "the file is not UTF-8, UTF-16 or Windows-1252 text"
-        raise _undecodable(path, message, _first_undecodable_line(path, "utf-8"))
-    return str(found)
+        raise _text_error(path, message, _first_undecodable_line(path, "utf-8"))
+    return str(encoding)
 
 
 def with_notes(table: Table, notes: list[Diagnostic]) -> Table:
-    """The table with the notes that reading has gathered, which leave the list."""
+    """Gives the table with the notes that reading has gathered, which leave the list."""
     if notes and len(table):
         table = replace(table, notes=(*notes, *table.notes))
         notes.clear()
@@ -138,18 +138,18 @@ def blocks_of(
     longest: int | None = LONGEST_LINE,
     notes: list[Diagnostic] | None = None,
 ) -> Generator[bytes, None, None]:
-    """The text as UTF-8, in runs of whole lines. Each ends in a line feed, whatever ended it.
+    """Yields the text as UTF-8, in runs of whole lines that each end in a line feed.
 
     If the encoding is a guess, a note joins `notes` before the first text that depends on it.
     """
     with closing(_whole_lines(path, encoding, longest, notes)) as blocks:
         for number, block in enumerate(blocks):
             if b"\0" in block:
-                raise _undecodable(path, "the file does not hold text")
-            if longest and (start := _long_line(block, longest)) is not None:
+                raise _text_error(path, "the file does not hold text")
+            if longest and (start := _find_long_line(block, longest)) is not None:
                 # Counting lines all along would slow every file for the sake of this error.
                 with closing(_whole_lines(path, encoding, longest)) as again:
-                    above = sum(each.count(b"\n") for each in islice(again, number))
+                    above = sum(earlier.count(b"\n") for earlier in islice(again, number))
                 span = Span(path, above + block.count(b"\n", 0, start) + 1)
                 message = f"this line is longer than the limit of {longest:,} characters"
                 raise error("long-line", message, span)
@@ -178,7 +178,7 @@ def _whole_lines(
 def _utf8_pieces(
     path: str, encoding: str | None, notes: list[Diagnostic] | None
 ) -> Generator[bytes, None, None]:
-    """The text, in pieces. While it is ASCII, there is no need to find an encoding or apply it."""
+    """Yields the text in pieces of UTF-8. It looks for no encoding while they are ASCII."""
     with open_bytes(path) as file:
         piece = file.read(BLOCK_SIZE)
         while piece and not encoding and piece.isascii():
@@ -199,12 +199,12 @@ def _utf8_pieces(
             yield decoder.decode(b"", final=True).encode()
         except UnicodeError as fault:
             line = _first_undecodable_line(path, encoding)
-            raise _undecodable(path, f"the file is not {encoding} text throughout", line) from fault
+            raise _text_error(path, f"the file is not {encoding} text throughout", line) from fault
 
 
 def _guess_note(path: str) -> Diagnostic:
     """Names the encoding that was taken, with the word that best shows whether it is right."""
-    lines = (each for each in _numbered_lines(path, GUESSED_ENCODING) if not each[1].isascii())
+    lines = (pair for pair in _numbered_lines(path, GUESSED_ENCODING) if not pair[1].isascii())
     words = ((at, word) for at, line in lines for word in re.findall(r"[\w\x80-\uffff]+", line))
     sample = islice((pair for pair in words if not pair[1].isascii()), _SAMPLE_WORDS)
     line, word = max(sample, key=lambda pair: sum(x.isalpha() for x in pair[1] if x > "\x7f"))
@@ -218,7 +218,7 @@ def _guess_note(path: str) -> Diagnostic:
 
 
 def _numbered_lines(path: str, encoding: str) -> Iterator[tuple[int, str]]:
-    """For finding a place to show. What cannot be decoded is U+FFFD."""
+    """Yields each line with its number, and with U+FFFD for what cannot be decoded."""
     with open_bytes(path) as file, io.TextIOWrapper(file, encoding, "replace") as text:
         yield from enumerate(iter(partial(text.readline, LONGEST_LINE), ""), 1)
 
@@ -235,8 +235,8 @@ def _with_line_feeds(text: bytes) -> bytes:
     return text.replace(b"\r\n", b"\n").replace(b"\r", b"\n")
 
 
-def _long_line(block: bytes, longest: int) -> int | None:
-    """Where the first line of this many characters or more starts."""
+def _find_long_line(block: bytes, longest: int) -> int | None:
+    """Gives where the first line of this many characters or more starts."""
     start = 0
     while len(block) - start > longest:
         if (end := block.rfind(b"\n", start, start + longest)) < 0:
@@ -250,14 +250,14 @@ def _long_line(block: bytes, longest: int) -> int | None:
 def lines_of(
     path: str, encoding: str | None = None, notes: list[Diagnostic] | None = None
 ) -> Generator[str, None, None]:
-    """Each line, with its line feed."""
+    """Yields each line, with its line feed."""
     with closing(blocks_of(path, encoding, notes=notes)) as blocks:
         for block in blocks:
             yield from io.StringIO(block.decode())  # which splits at line feeds alone
 
 
-def _beyond_ascii(file: IO[bytes]) -> bytes:
-    """The first stretch of the file that is not plain ASCII, cut between two characters."""
+def _sample_non_ascii(file: IO[bytes]) -> bytes:
+    """Gives the first stretch of the file that is not plain ASCII, cut between two characters."""
     while (sample := file.read(_SAMPLE_SIZE)) and sample.isascii():
         pass
     stretch = bytearray(sample)
@@ -268,7 +268,7 @@ def _beyond_ascii(file: IO[bytes]) -> bytes:
     return bytes(stretch)
 
 
-def _undecodable(path: str, message: str, line: int = 0) -> SpecError:
+def _text_error(path: str, message: str, line: int = 0) -> SpecError:
     with open_bytes(path) as file:
         start = file.read(_SAMPLE_SIZE)
     if start.startswith(_WORKBOOKS):

@@ -54,7 +54,7 @@ def refuse_summaries(table: Table, is_used: Array) -> None:
             rows = np.flatnonzero(is_marked & is_used)
             is_rare = are_labelled or np.count_nonzero(is_marked[:_FIRST_ROWS]) <= len(column) / 2
             if is_rare and len(rows) and (is_used & ~is_marked).any():
-                raise _summary_rows(column, rows, are_labelled)
+                raise _summary_rows_error(column, rows, are_labelled)
     # The rows of a footer have gaps, and the total above them may have any label.
     if np.count_nonzero(is_used) > 1 and not all(map(_ends_filled, table.columns[:_MOST_TRIED])):
         for end in range(len(table) - 1, max(3, len(table) - _LAST_ROWS // 2), -1):
@@ -84,11 +84,9 @@ def _labelled_rows(column: Column) -> Array:
 
 
 def _blank_rows(column: Column) -> Array:
-    return (
-        column.spelt("")
-        if isinstance(column, TextColumn)
-        else column.matching(_BLANK, "", _LONGEST_LABEL)
-    )
+    if isinstance(column, TextColumn):
+        return column.spelt("")
+    return column.matching(_BLANK, "", _LONGEST_LABEL)
 
 
 def _are_summaries(table: Table, is_marked: Array, are_labelled: bool) -> bool:
@@ -112,21 +110,18 @@ def _are_summaries(table: Table, is_marked: Array, are_labelled: bool) -> bool:
         terms = values[plain]
         if not np.isnan(values[rows]).all():
             pairs = list(zip(values[rows].tolist(), runs, strict=True))
-            sums.append([max(_terms_of_sum(x, terms[run]) for run in own) for x, own in pairs])
-            means.append([any(_is_mean(x, terms[run]) for run in own) for x, own in pairs])
+            sums.append([max(_terms_of_sum(x, terms[run]) for run in near) for x, near in pairs])
+            means.append([any(_is_mean(x, terms[run]) for run in slices) for x, slices in pairs])
     if not sums:
         return False
-    sizes, is_last = (
-        np.array(sums),
-        is_marked[rows[0] :].sum() + _LAST_ROWS > len(is_marked) - rows[0],
-    )
+    sizes = np.array(sums)
+    is_last = is_marked[rows[0] :].sum() + _LAST_ROWS > len(is_marked) - rows[0]
     enough = max(len(rows) * (0.5 if are_labelled else 0.75), 0 if are_labelled else 3)
     if are_labelled and is_last:  # a total among an average, a count and the like
         enough = 1
     are_sums = (np.count_nonzero(sizes, axis=1) >= enough) & (sizes.sum(axis=1) >= _FEWEST_TERMS)
-    are_means = np.count_nonzero(2 * np.sum(means, axis=0) > len(means)) >= max(
-        enough, len(rows) / 2
-    )
+    mean_rows = np.count_nonzero(2 * np.sum(means, axis=0) > len(means))
+    are_means = mean_rows >= max(enough, len(rows) / 2)
     return bool(are_sums.any() or (are_labelled and are_means and (is_last or len(rows) > 2)))
 
 
@@ -141,7 +136,7 @@ def _is_mean(value: float, terms: Floats) -> bool:
     return len(terms) > 2 and bool(abs(value - terms.mean()) < 0.01 * terms.std())
 
 
-def _summary_rows(column: Column, rows: Indexes, are_labelled: bool) -> SpecError:
+def _summary_rows_error(column: Column, rows: Indexes, are_labelled: bool) -> SpecError:
     name, labels = as_column(escaped(column.name)), list(dict.fromkeys(column.take(rows).texts()))
     kind = f"such as {shown(labels[0])}" if are_labelled else f"with no {shown(column.name)}"
     message = f"the data has {counted(len(rows), 'summary row')} among the others, {kind}"
@@ -170,7 +165,7 @@ def _ends_filled(column: Column) -> bool:
 
 
 def _stands_out(column: Column) -> bool:
-    """Whether its last number is the largest of the last few. A whole column is slow to read."""
+    """Tells whether the column's last number is the largest of its last few."""
     tail = column.excerpt(slice(-_LAST_ROWS, None))
     if not isinstance(tail, TextColumn):
         return _outweighs(tail.loose_numbers())
@@ -190,14 +185,13 @@ def _is_sum(column: Column) -> bool:
 
 
 def _sums_up(table: Table, summed: Column) -> bool:
-    """Whether the rest of the row bears out one column's sum, which a few rows give by chance."""
+    """Tells whether the rest of the last row bears out one column's sum, which may be chance."""
     numeric = [x.loose_numbers() for x in table.columns if x.kind == "number"]
     filled = [values for values in numeric if not np.isnan(values[-1])]
     has_gaps = any(column.missing[-1] for column in table.columns)
     terms = int(np.count_nonzero(np.nan_to_num(summed.loose_numbers()[:-1])))
-    return terms >= (3 if has_gaps else _FEWEST_TERMS) and 2 * sum(map(_is_summary, filled)) > len(
-        filled
-    )
+    are_most_summed = 2 * sum(map(_is_summary, filled)) > len(filled)
+    return terms >= (3 if has_gaps else _FEWEST_TERMS) and are_most_summed
 
 
 def _is_summary(values: Floats) -> bool:
@@ -207,5 +201,5 @@ def _is_summary(values: Floats) -> bool:
 
 
 def _is_near(shown_value: float, exact: float) -> bool:
-    """Whether they agree, but for the rounding of cells as a spreadsheet shows them."""
+    """Tells whether they agree, but for the rounding of cells as a spreadsheet shows them."""
     return bool(abs(shown_value - exact) <= 2e-3 * abs(exact))

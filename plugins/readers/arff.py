@@ -58,7 +58,7 @@ class _Attribute:
 
     @property
     def zero(self) -> str:
-        """What a sparse row leaves out."""
+        """Gives what a sparse row leaves out."""
         return self.labels[0] if self.labels else "0"
 
 
@@ -110,10 +110,10 @@ class Arff(CellOptions):
                 span = column.span(cells.index(word))
                 raise error("bad-cell", message, span, f"those are {listed(labels)}")
         column = self.applied(column).as_text()
-        return _in_iso(column, attribute.pattern) if attribute.pattern else column
+        return _respell_dates(column, attribute.pattern) if attribute.pattern else column
 
 
-def _in_iso(column: TextColumn, pattern: str) -> TextColumn:
+def _respell_dates(column: TextColumn, pattern: str) -> TextColumn:
     """Dates in a declared pattern, spelt so that they can be read only one way."""
     directives, words = _directives(pattern), column.vocabulary
 
@@ -134,15 +134,15 @@ def _in_iso(column: TextColumn, pattern: str) -> TextColumn:
         advice = Advice("correct the cell, or ", ReaderOption("missing", [text]))
         raise error("not-a-date", message, span, advice)
 
-    codes, spellings = code_cells(respell(*each) for each in enumerate(words.spellings))
+    codes, spellings = code_cells(respell(*pair) for pair in enumerate(words.spellings))
     return replace(column, cells=codes[column.cells]).with_vocabulary(spellings=tuple(spellings))
 
 
 def _directives(pattern: str) -> str:
-    def translate(found: re.Match[str]) -> str:
-        if found[2]:
-            return _DIRECTIVES.get(found[0]) or _DIRECTIVES.get(found[2], "%?")
-        return found[1] or "'"
+    def translate(match: re.Match[str]) -> str:
+        if match[2]:
+            return _DIRECTIVES.get(match[0]) or _DIRECTIVES.get(match[2], "%?")
+        return match[1] or "'"
 
     return re.sub(r"'([^']*)'|([A-Za-z])\2*", translate, pattern.replace("%", "%%"))
 
@@ -153,21 +153,22 @@ def _without_comments(lines: Iterator[str], path: str) -> Lines:
             yield Span(path, number), line
 
 
-def _malformed(message: str, span: Span) -> SpecError:
+def _format_error(message: str, span: Span) -> SpecError:
     return error("bad-format", message, span)
 
 
 def _header(lines: Lines, path: str) -> list[_Attribute]:
     attributes = []
     for span, line in lines:
-        if found := re.fullmatch(_ATTRIBUTE, line):
-            attributes.append(_attribute(_unquoted(found[1]), found[2], lines, span))
+        if match := re.fullmatch(_ATTRIBUTE, line):
+            attributes.append(_attribute(_unquote(match[1]), match[2], lines, span))
         elif line.lower().startswith("@data") and attributes:
             check_names([attribute.name for attribute in attributes], span)
             return attributes
         elif not line.lower().startswith("@relation"):
-            raise _malformed("an ARFF header has `@relation`, `@attribute` lines and `@data`", span)
-    raise _malformed("the file has no `@data` line", Span(path))
+            message = "an ARFF header has `@relation`, `@attribute` lines and `@data`"
+            raise _format_error(message, span)
+    raise _format_error("the file has no `@data` line", Span(path))
 
 
 def _attribute(name: str, declaration: str, lines: Lines, span: Span) -> _Attribute:
@@ -176,37 +177,36 @@ def _attribute(name: str, declaration: str, lines: Lines, span: Span) -> _Attrib
         while rest[-1:] != ["}"]:
             _, line = next(lines, (span, "@"))
             if line.startswith("@"):
-                raise _malformed(f"the values of `{name}` have no closing brace", span)
+                raise _format_error(f"the values of `{name}` have no closing brace", span)
             rest += _tokens(line, span)
-        return _Attribute(name, list(map(_unquoted, rest[:-1])))
+        return _Attribute(name, list(map(_unquote, rest[:-1])))
     if kind.lower() == "date":
-        pattern = " ".join(map(_unquoted, rest))
+        pattern = " ".join(map(_unquote, rest))
         letters = re.sub("[^yMd]", "", pattern)[:1]
         orders: dict[str, DateOrder] = {"d": "day_first", "M": "month_first"}
         return _Attribute(name, dates=orders.get(letters), pattern=pattern)
     if kind.lower() in ("numeric", "real", "integer", "string"):
         return _Attribute(name, is_string=kind.lower() == "string")
-    raise _malformed(
-        f"`{name}` must be numeric, nominal, a string or a date, not {shown(kind)}", span
-    )
+    message = f"`{name}` must be numeric, nominal, a string or a date, not {shown(kind)}"
+    raise _format_error(message, span)
 
 
 def _tokens(text: str, span: Span) -> list[str]:
     tokens = _TOKEN.findall(text)
     tokens = tokens[: tokens.index("%")] if "%" in tokens else tokens
     if "'" in tokens or '"' in tokens:
-        raise _malformed("a quote opens in this line and is never closed", span)
+        raise _format_error("a quote opens in this line and is never closed", span)
     return tokens
 
 
-def _unquoted(token: str) -> str:
+def _unquote(token: str) -> str:
     if token[0] not in "'\"":
         return tidy(token)
-    return tidy(re.sub(r"\\(.)", lambda found: _ESCAPES.get(found[1], found[1]), token[1:-1]))
+    return tidy(re.sub(r"\\(.)", lambda match: _ESCAPES.get(match[1], match[1]), token[1:-1]))
 
 
 def _value(token: str) -> str:
-    return "" if token == "?" else _unquoted(token)
+    return "" if token == "?" else _unquote(token)
 
 
 def _row(text: str, zeros: list[str], span: Span) -> list[str]:
@@ -217,9 +217,8 @@ def _row(text: str, zeros: list[str], span: Span) -> list[str]:
     if tokens[:1] == ["{"]:
         return _sparse_row(tokens[1:], zeros, span)
     if len(tokens) != len(zeros):
-        message = (
-            f"this row has {counted(len(tokens), 'value')} for {counted(len(zeros), 'attribute')}"
-        )
+        have, wanted = counted(len(tokens), "value"), counted(len(zeros), "attribute")
+        message = f"this row has {have} for {wanted}"
         raise error("ragged-row", message, span)
     return list(map(_value, tokens))
 
@@ -227,13 +226,10 @@ def _row(text: str, zeros: list[str], span: Span) -> list[str]:
 def _sparse_row(tokens: list[str], zeros: list[str], span: Span) -> list[str]:
     positions = [int(t) if re.fullmatch("[0-9]{1,9}", t) else len(zeros) for t in tokens[:-1:2]]
     is_paired = len(tokens) % 2 == 1 and tokens[-1] == "}"
-    if (
-        not is_paired
-        or max(positions, default=0) >= len(zeros)
-        or len({*positions}) < len(positions)
-    ):
+    are_distinct = len({*positions}) == len(positions)
+    if not (is_paired and are_distinct) or max(positions, default=0) >= len(zeros):
         message = f"a sparse row holds pairs of a position, from 0 to {len(zeros) - 1}, and a value"
-        raise _malformed(message, span)
+        raise _format_error(message, span)
     row = zeros.copy()
     for position, token in zip(positions, tokens[1::2], strict=True):
         row[position] = _value(token)

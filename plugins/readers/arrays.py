@@ -37,14 +37,14 @@ _PART_NAMES = (
 _TARGETS = r"(?i)[yt]|.*(target|label|output)s?"
 
 
-class _Unfit(NamedTuple):
+class _Unusable(NamedTuple):
     """Stands for a variable that cannot be columns, which is an error only if it is wanted."""
 
     noun: str
     advice: str
 
 
-Variables = Iterator[tuple[str, Array | _Unfit]]
+Variables = Iterator[tuple[str, Array | _Unusable]]
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -57,7 +57,7 @@ class _ArrayFile(CellOptions):
         return is_for(cls.__name__.lower(), path)
 
     def read(self) -> Table:
-        table = self._table(self._chosen(needs_all=True))
+        table = self._table(self._choose_arrays(needs_all=True))
         if self.transpose is None and len(table.columns) > len(table) > 1:
             message = f"the arrays give only {len(table):,} rows, of {len(table.columns):,} columns"
             advice = Advice("if each column is an example, ", ReaderOption("transpose", True))
@@ -65,18 +65,18 @@ class _ArrayFile(CellOptions):
         return table
 
     def chunks(self, rows: int) -> Iterator[Table]:
-        """New rows may come without the variable that held the targets."""
-        return self._table(self._chosen(needs_all=False)).chunks(rows)
+        """Gives new rows in runs. They may lack the variable that held the targets."""
+        return self._table(self._choose_arrays(needs_all=False)).chunks(rows)
 
-    def _stored(self) -> Variables:
+    def _read_stored(self) -> Variables:
         raise NotImplementedError
 
     def _vector_rows(self, vectors: Arrays) -> int:
-        """How many rows there are in a file with no matrix, where `transpose` does not say."""
+        """Counts the rows in a file with no matrix, where `transpose` does not say."""
         return len(next(iter(vectors.values())))
 
-    def _chosen(self, needs_all: bool) -> Arrays:
-        pairs = list(self._stored())
+    def _choose_arrays(self, needs_all: bool) -> Arrays:
+        pairs = list(self._read_stored())
         stored = dict(pairs)
         check_names([name for name, _ in pairs], Span(self.path))
         lacking = [name for name in self.variables or () if name not in stored]
@@ -85,9 +85,9 @@ class _ArrayFile(CellOptions):
             message = f"the file has no {listed(lacking)}"
             advice = f"it has {listed([*stored], 10)}"
             raise error("missing-variable", message, Span(self.path), advice)
-        arrays = {name: array for name in names if not isinstance(array := stored[name], _Unfit)}
+        arrays = {name: array for name in names if not isinstance(array := stored[name], _Unusable)}
         for name in names:
-            if isinstance(unfit := stored[name], _Unfit):
+            if isinstance(unfit := stored[name], _Unusable):
                 others = ["; to leave it out, ", ReaderOption("variables", (*arrays,))]
                 advice = Advice(unfit.advice, *(others if arrays else ()))
                 message = f"{shown(name) if name else 'the array'} holds {unfit.noun}"
@@ -99,25 +99,24 @@ class _ArrayFile(CellOptions):
             raise error("no-rows", "the file has no rows", Span(self.path))
         least = 2 if any(array.size > 1 for array in arrays.values()) else 1
         tables: list[Table] = []
-        parts = _by_part({x: own for x, own in arrays.items() if own.size >= least})
-        for own in parts.values():
-            tables.append(self._side_by_side(self._matrices(own), sum(map(len, tables))))
+        parts = _by_part({x: array for x, array in arrays.items() if array.size >= least})
+        for part in parts.values():
+            tables.append(self._side_by_side(self._matrices(part), sum(map(len, tables))))
         if any(set(table.names) != set(tables[0].names) for table in tables):
-            raise self._misfit(arrays)
+            raise self._shape_error(arrays)
         table, notes = join(tables), []
         if single := [name for name, array in arrays.items() if array.size < least]:
             message = f"left out {listed(single)}, with no value for each row"
             notes.append(self._note("single-values", message))
         if len(parts) > 1:
-            table = replace(
-                table, parts=np.repeat(np.array([*parts], np.int8), [*map(len, tables)])
-            )
+            by_row = np.repeat(np.array([*parts], np.int8), [*map(len, tables)])
+            table = replace(table, parts=by_row)
             message = "the arrays' names say which rows are for training, and which are held out"
             notes.append(self._note("declared-parts", message))
         return replace(table, notes=tuple(notes))
 
     def _matrices(self, arrays: Arrays) -> Arrays:
-        """Each array as rows by columns."""
+        """Gives each array as rows by columns."""
         has_matrix = any(map(_is_matrix, arrays.values()))
         rows = None if has_matrix or self.transpose is not None else self._vector_rows(arrays)
         matrices = _as_matrices(arrays, bool(self.transpose), rows)
@@ -127,13 +126,13 @@ class _ArrayFile(CellOptions):
             advice = Advice("to read them so, ", ReaderOption("transpose", True))
             raise error("transposed", message, Span(self.path), advice)
         if matrices is None:
-            raise self._misfit(arrays)
+            raise self._shape_error(arrays)
         check_width(sum(matrix.shape[1] for matrix in matrices.values()), Span(self.path))
         return matrices
 
-    def _misfit(self, arrays: Arrays) -> SpecError:
+    def _shape_error(self, arrays: Arrays) -> SpecError:
         axis = -1 if self.transpose else 0
-        lengths = {x: own.shape[axis] if _is_matrix(own) else own.size for x, own in arrays.items()}
+        lengths = {name: x.shape[axis] if _is_matrix(x) else x.size for name, x in arrays.items()}
         counts = Counter(lengths.values())
         usual = max(counts, key=lambda length: (counts[length] > 1, length))
         option = ReaderOption("variables", tuple(x for x in arrays if lengths[x] == usual))
@@ -167,10 +166,10 @@ def _is_matrix(array: Array) -> bool:
 
 
 def _as_matrices(arrays: Arrays, transpose: bool, rows: int | None = None) -> Arrays | None:
-    """Each array as rows by columns, or None if they differ in rows. A vector may lie any way."""
-    turned = {x: np.moveaxis(own, -1, 0) if transpose else own for x, own in arrays.items()}
+    """Shapes each array as rows by columns, or gives None if they differ in rows."""
+    turned = {x: np.moveaxis(array, -1, 0) if transpose else array for x, array in arrays.items()}
     rows = rows or len(max(turned.values(), key=_is_matrix))
-    if all(len(own) == rows or own.size == max(own.shape) == rows for own in turned.values()):
+    if all(len(x) == rows or x.size == max(x.shape) == rows for x in turned.values()):
         return {name: array.reshape(rows, -1) for name, array in turned.items()}
     return None
 
@@ -180,34 +179,34 @@ def _is_table(matrices: Arrays | None) -> bool:
 
 
 def _shapes(arrays: Arrays) -> str:
-    shapes = [f"{name} {'×'.join(map(str, own.shape))}".strip() for name, own in arrays.items()]
+    shapes = [f"{name} {'×'.join(map(str, array.shape))}".strip() for name, array in arrays.items()]
     return listed(shapes, 8)
 
 
 def _by_part(arrays: Arrays) -> Mapping[int, Arrays]:
-    """The arrays of each part under their stems, if every part has the same; or else as one."""
+    """Groups the arrays by the part that their names give, if every part has the same."""
     parts: dict[int, Arrays] = {}
     for name, array in arrays.items():
-        found = next(filter(None, (re.fullmatch(each, name) for each in _PART_NAMES)), None)
-        word, stem = (found["part"].lower(), found["stem"]) if found else ("train", name)
+        match = next(filter(None, (re.fullmatch(pattern, name) for pattern in _PART_NAMES)), None)
+        word, stem = (match["part"].lower(), match["stem"]) if match else ("train", name)
         part = {"tr": TRAIN, "va": VALIDATION, "te": TEST}[word[:2]]
         parts.setdefault(part, {})[stem] = array
-    is_regular = all(own.keys() == parts[min(parts)].keys() for own in parts.values())
+    is_regular = all(part.keys() == parts[min(parts)].keys() for part in parts.values())
     is_regular &= len(parts) > 1 or parts[min(parts)].keys().isdisjoint(arrays)
     if is_regular and sum(map(len, parts.values())) == len(arrays):
         return dict(sorted(parts.items()))
     return {TRAIN: arrays}
 
 
-def _plain(name: str, array: Array) -> Variables:
-    """An array, or each field of its records, in the types that a column takes."""
+def _plain_arrays(name: str, array: Array) -> Variables:
+    """Yields an array, or each field of its records, in the types that a column takes."""
     kind, array = array.dtype.kind, np.atleast_1d(array)
     if array.dtype.names:
         for field in array.dtype.names:
-            yield from _plain(tidy(field), array[field])
+            yield from _plain_arrays(tidy(field), array[field])
     elif kind in "cV":
         noun = "complex numbers" if kind == "c" else "raw bytes"
-        yield name, _Unfit(noun, "save arrays of real numbers")
+        yield name, _Unusable(noun, "save arrays of real numbers")
     elif kind == "S":
         yield name, np.char.decode(array, errors="backslashreplace")
     elif kind == "f" and array.itemsize not in (4, 8):
@@ -222,10 +221,10 @@ class Numpy(_ArrayFile):
     `variables` chooses among the arrays, and `transpose` reads a column for each example.
     """
 
-    def _stored(self) -> Variables:
+    def _read_stored(self) -> Variables:
         with open_seekable(self.path) as file, refusing_damage(self.path, "NumPy's"):
             if file.read(2) != b"PK":
-                yield from self._loaded("", file)
+                yield from self._load_array("", file)
                 return
             with ZipFile(file) as archive:
                 if {"indptr.npy", "format.npy"} <= {*archive.namelist()}:
@@ -234,9 +233,9 @@ class Numpy(_ArrayFile):
                 check_cells(sum(x.file_size for x in archive.infolist()) // 8, self.path)
                 for member in archive.namelist():
                     with archive.open(member) as stream:
-                        yield from self._loaded(tidy(member.removesuffix(".npy")), stream)
+                        yield from self._load_array(tidy(member.removesuffix(".npy")), stream)
 
-    def _loaded(self, name: str, stream: IO[bytes]) -> Variables:
+    def _load_array(self, name: str, stream: IO[bytes]) -> Variables:
         from numpy.lib import format as npy
 
         stream.seek(0)
@@ -245,11 +244,11 @@ class Numpy(_ArrayFile):
         shape, _, dtype = read_header(stream)
         if dtype.hasobject:
             noun = "Python objects, which are never loaded since a pickle can run code"
-            yield name, _Unfit(noun, "save it after `astype(float)` or `astype(str)`")
+            yield name, _Unusable(noun, "save it after `astype(float)` or `astype(str)`")
             return
         check_cells(math.prod(shape) * max(1, dtype.itemsize // 8), self.path)
         stream.seek(0)
-        yield from _plain(name, npy.read_array(stream, allow_pickle=False))
+        yield from _plain_arrays(name, npy.read_array(stream, allow_pickle=False))
 
 
 class Matlab(_ArrayFile):
@@ -258,10 +257,10 @@ class Matlab(_ArrayFile):
     `variables` chooses among the arrays, and `transpose` reads a column for each example.
     """
 
-    def _stored(self) -> Variables:
+    def _read_stored(self) -> Variables:
         yield from read_apart(self._variables, self.path, "MATLAB's")
 
-    def _variables(self) -> list[tuple[str, Array | _Unfit]]:
+    def _variables(self) -> list[tuple[str, Array | _Unusable]]:
         library = require("scipy.io", "formats", "reading a MATLAB file")
         with open_seekable(self.path) as file, refusing_damage(self.path, "MATLAB's"):
             with warnings.catch_warnings(action="ignore"):
@@ -273,35 +272,36 @@ class Matlab(_ArrayFile):
             return [
                 variable
                 for name, value in stored.items()
-                for variable in self._unwrapped(name, value, f"{name}." if structs > 1 else "")
+                for variable in self._unwrap(name, value, f"{name}." if structs > 1 else "")
             ]
 
-    def _unwrapped(self, name: str, value: Any, prefix: str) -> Variables:
-        """The plain arrays within a variable. A struct's fields take the prefix."""
+    def _unwrap(self, name: str, value: Any, prefix: str) -> Variables:
+        """Yields the plain arrays within a variable. A struct's fields take the prefix."""
         if hasattr(value, "toarray"):
             check_cells(math.prod(value.shape), self.path)
-            yield from _plain(name, value.toarray())
+            yield from _plain_arrays(name, value.toarray())
         elif type(value).__name__ == "MatlabOpaque":
             noun = "a table, string, categorical or datetime, which only MATLAB can open"
             advice = "in MATLAB, save a table with `writetable`, or use `cellstr` or `double`"
-            yield value[0][0].decode() if name == "None" else name, _Unfit(noun, advice)
+            yield value[0][0].decode() if name == "None" else name, _Unusable(noun, advice)
         elif type(value) is not np.ndarray:
-            yield name, _Unfit("a function or an object", "save plain arrays")
+            yield name, _Unusable("a function or an object", "save plain arrays")
         elif value.dtype.names:
             for field in value.dtype.names:
-                yield from self._unwrapped(prefix + field, value[field], f"{prefix}{field}.")
+                yield from self._unwrap(prefix + field, value[field], f"{prefix}{field}.")
         elif not value.dtype.hasobject:
-            yield from _plain(name, value)
+            yield from _plain_arrays(name, value)
         elif value.size == 1 and value.item() is not None:
-            yield from self._unwrapped(name, value.item(), prefix)
+            yield from self._unwrap(name, value.item(), prefix)
         elif all(map(_is_one_cell, value.flat)):
             cells = [None if cell is None or not cell.size else cell.item() for cell in value.flat]
             yield name, np.array(cells, object).reshape(value.shape)
         else:
-            yield name, _Unfit("cells that hold several values each", "join them with `cell2mat`")
+            noun = "cells that hold several values each"
+            yield name, _Unusable(noun, "join them with `cell2mat`")
 
     def _vector_rows(self, vectors: Arrays) -> int:
-        """MATLAB has no array of one dimension, so a column of values is often saved as a row."""
+        """Counts the rows, and refuses a lone row vector, which may have meant a column."""
         (name, first), *others = vectors.items()
         if not others and len(first) < first.size:
             message = f"{shown(name)} could be one row, or {first.size:,} rows of one value"

@@ -123,8 +123,8 @@ class Csv(GridOptions):
                 yield from block.records()
 
         layout = find_layout(grid.head_of(probed(), self), self)
-        under = (each for each in chain(seen, unseen) if each.lines[-1] >= layout.first_line)
-        return layout, (each.from_line(layout.first_line) for each in under)
+        under = (block for block in chain(seen, unseen) if block.lines[-1] >= layout.first_line)
+        return layout, (block.from_line(layout.first_line) for block in under)
 
     def _rows(
         self,
@@ -133,7 +133,7 @@ class Csv(GridOptions):
         numbers: Collection[int] = (),
         mark: str = ".",
     ) -> Rows:
-        """The block's records that are rows. An empty line is one only if there is one column."""
+        """Parses a block's rows. An empty line is a row only if there is one column."""
         require_spare_memory()
         from nnspec.table.arrow import from_numpy
 
@@ -153,7 +153,7 @@ class Csv(GridOptions):
     ) -> Table:
         from nnspec.plugins.readers.strings import column_of
 
-        places = Places.within(self.path, np.concatenate([each.lines for each in batches]))
+        places = Places.within(self.path, np.concatenate([batch.lines for batch in batches]))
 
         def column(at: int) -> Column:
             require_spare_memory()
@@ -161,7 +161,7 @@ class Csv(GridOptions):
 
         positions = range(len(layout.names))
         columns = list(overlapped(column, positions) if batches[1:] else map(column, positions))
-        empty = np.concatenate([each.empty for each in batches])
+        empty = np.concatenate([batch.empty for batch in batches])
         return grid.finished(layout, columns, places, empty)
 
 
@@ -191,20 +191,20 @@ def _stamp(path: str) -> tuple[int, int]:
 
 
 def _find_separator(sample: list[str]) -> str:
-    """The one that gives most lines the same number of cells."""
-    trials = {separator: _trial(sample, separator) for separator in _SEPARATORS}
+    """Finds the separator that gives most lines the same number of cells."""
+    trials = {separator: _split_sample(sample, separator) for separator in _SEPARATORS}
     shares = {separator: _agreement(rows) for separator, rows in trials.items()}
     best = max(_SEPARATORS[:-1], key=shares.__getitem__)
-    if not shares[best] and _spaced_table(trials[" "]):
+    if not shares[best] and _is_spaced_table(trials[" "]):
         return " "
-    if shares[" "] >= shares[best] > 0 and _spaced_numbers(trials[best]):
+    if shares[" "] >= shares[best] > 0 and _are_spaced_numbers(trials[best]):
         return " "
-    if best == "," and _one_column_of_decimal_commas(trials[","]):
+    if best == "," and _is_one_decimal_column(trials[","]):
         return ";"
     return best if shares[best] else ","
 
 
-def _trial(sample: list[str], separator: str) -> list[list[str]]:
+def _split_sample(sample: list[str], separator: str) -> list[list[str]]:
     rows: list[list[str]] = []
     # The sample may end inside a cell; a real fault is reported when the file is read.
     with suppress(SpecError):
@@ -214,28 +214,26 @@ def _trial(sample: list[str], separator: str) -> list[list[str]]:
 
 
 def _agreement(rows: list[list[str]]) -> float:
-    """The share of rows that have the usual number of cells, among those that have several."""
+    """Measures the share of rows that have the usual number of cells, if that is several."""
     lengths = Counter(len(row) for row in rows if len(row) > 1)
     if 2 * lengths.total() < len(rows) - 5 or not rows or max(map(len, rows[-3:])) < 2:
         return 0.0
     return lengths.most_common(1)[0][1] / len(rows)
 
 
-def _spaced_table(rows: list[list[str]]) -> bool:
-    """Rather than one column of phrases or dates under a heading."""
+def _is_spaced_table(rows: list[list[str]]) -> bool:
+    """Tells whether spaces part the columns, rather than the words of one column."""
     return _agreement(rows) > 0.5 and (len(rows[0]) > 1 or all(map(is_number, rows[-1][:2])))
 
 
-def _spaced_numbers(rows: list[list[str]]) -> bool:
-    """Whether what passed for one cell is several numbers, lined up with spaces."""
-    return any(
-        (len(cell.split()) > 3 or "  " in cell.strip()) and all(map(is_number, cell.split()))
-        for cell in rows[-1]
-    )
+def _are_spaced_numbers(rows: list[list[str]]) -> bool:
+    """Tells whether what passed for one cell is several numbers, lined up with spaces."""
+    runs = (cell.split() for cell in rows[-1] if len(cell.split()) > 3 or "  " in cell.strip())
+    return any(all(map(is_number, words)) for words in runs)
 
 
-def _one_column_of_decimal_commas(rows: list[list[str]]) -> bool:
-    """A heading with no comma, over cells such as 1,5."""
+def _is_one_decimal_column(rows: list[list[str]]) -> bool:
+    """Gives a heading with no comma, over cells such as 1,5."""
     if len(rows) < 2 or len(rows[0]) > 1 or is_number(rows[0][0]):
         return False
     return all(len(row) < 3 and is_number(",".join(row)) for row in rows[1:])

@@ -55,11 +55,11 @@ class Excel(GridOptions):
         try:
             table = grid.grid_table(records, self)
         except SpecError as fault:
-            raise SpecError(*(_moved(each, columns) for each in fault.diagnostics)) from None
-        placed = (replace(each, position=columns[each.position - 1] + 1) for each in table.columns)
+            raise SpecError(*(_at_sheet_column(x, columns) for x in fault.diagnostics)) from None
+        placed = (replace(x, position=columns[x.position - 1] + 1) for x in table.columns)
         cells = (cell for row in sheet.rows.values() for cell in row.values())
         formulas = frozenset(tidy(cell) for cell in cells if isinstance(cell, Unworked))
-        return replace(table, columns=tuple(_with_formulas(each, formulas) for each in placed))
+        return replace(table, columns=tuple(_with_formulas(column, formulas) for column in placed))
 
     def _spell(self, cell: Any) -> str:
         if isinstance(cell, bool):
@@ -70,7 +70,7 @@ class Excel(GridOptions):
         return text.replace(".", self.decimal or ".") if isinstance(cell, float) else text
 
     def _columns(self, sheet: Sheet) -> list[int]:
-        """Those that hold something, and short runs of empty ones before them."""
+        """Lists the columns that hold something, and short runs of empty ones before them."""
         columns = _with_short_gaps(sheet.columns)
         cells = sum(map(len, sheet.rows.values()))
         if len(sheet.rows) * len(columns) > _MOST_ROOM_PER_CELL * cells:
@@ -82,7 +82,7 @@ class Excel(GridOptions):
         with open_bytes(self.path) as file:
             content = file.read()
         try:
-            filled = [sheet for sheet in read_sheets(content, self._named) if sheet.rows]
+            filled = [sheet for sheet in read_sheets(content, self._choose_sheet) if sheet.rows]
         except Unreadable as fault:
             message = f"the file is not a workbook that can be read: {fault}"
             raise error("not-a-table", message, Span(self.path)) from fault
@@ -96,19 +96,18 @@ class Excel(GridOptions):
             raise error("several-sheets", message, Span(self.path), advice)
         return first
 
-    def _named(self, names: list[str]) -> list[str]:
+    def _choose_sheet(self, names: list[str]) -> list[str]:
         if self.sheet is None:
             return []
         if isinstance(self.sheet, int):
-            found = names[self.sheet - 1 : self.sheet]
+            chosen = names[self.sheet - 1 : self.sheet]
         else:
-            found = [
-                name for name in names if name.strip().casefold() == self.sheet.strip().casefold()
-            ]
-        if not found:
+            wanted = self.sheet.strip().casefold()
+            chosen = [name for name in names if name.strip().casefold() == wanted]
+        if not chosen:
             message = f"the workbook has no sheet `{self.sheet}`"
             raise error("missing-sheet", message, Span(self.path), f"it has {listed(names, 10)}")
-        return found[:1]
+        return chosen[:1]
 
 
 @dataclass(frozen=True, eq=False)
@@ -152,16 +151,16 @@ def _with_formulas(column: Column, formulas: frozenset[str]) -> Column:
 
 
 def _with_short_gaps(filled: list[int]) -> list[int]:
-    """These rows or columns, and the short runs of empty ones before them."""
+    """Adds to these rows or columns the short runs of empty ones before them."""
     return [
-        each
+        place
         for before, index in pairwise([-1, *filled])
-        for each in range(before + 1 if index - before <= _LONGEST_GAP else index, index + 1)
+        for place in range(before + 1 if index - before <= _LONGEST_GAP else index, index + 1)
     ]
 
 
-def _moved(problem: Diagnostic, columns: list[int]) -> Diagnostic:
-    """The diagnostic at the sheet's own column."""
+def _at_sheet_column(problem: Diagnostic, columns: list[int]) -> Diagnostic:
+    """Gives the diagnostic at the sheet's own column."""
     span = problem.span
     if span is None or not span.column:
         return problem

@@ -64,7 +64,7 @@ class _Shapes(_Generated):
         return getattr(self, "classes", 2)
 
     def points(self, label: Indexes, along: Floats, random: np.random.Generator) -> Array:
-        """Each row's place as x + iy. `along` runs from 0 to 1 within each class."""
+        """Gives each row's place as x + iy. `along` runs from 0 to 1 within each class."""
         raise NotImplementedError
 
     def read(self) -> Table:

@@ -69,13 +69,13 @@ class Json(CellOptions):
         for line, value in self._values(notes):
             span = Span(self.path, line)
             if not isinstance(value, tuple):
-                raise _not_rows("this is not an object with a key for each column", span)
+                raise _layout_error("this is not an object with a key for each column", span)
             lines.append(line)
             rows.append(_flatten(value, "", {}, span))
             names |= rows[-1]
             check_width(len(names), span)
         if len(rows) == 1 and _holds_columns(value):
-            raise _not_rows("the file is one object, which holds the whole table", span)
+            raise _layout_error("the file is one object, which holds the whole table", span)
         if not names:
             raise error("no-rows", "the file has no rows", Span(self.path))
         check_cells(len(rows) * len(names), self.path)
@@ -97,7 +97,7 @@ class Json(CellOptions):
         return column.with_vocabulary(are_strings=bool({*cells} - {"", "true", "false"}))
 
     def _values(self, notes: list[Diagnostic]) -> Iterator[tuple[int, Any]]:
-        """Each value at the top of the file, or of its array, with its line. Objects are pairs."""
+        """Yields each top value of the file or its array, with its line. Objects are pairs."""
         with closing(blocks_of(self.path, self.encoding, None, notes)) as blocks:
             text = b"".join(blocks).decode().rstrip()
         decoder = json.JSONDecoder(
@@ -106,7 +106,8 @@ class Json(CellOptions):
         at, line, counted = 0, 1, 0
         if opening := re.match(r"\s*\[", text):
             if not text.endswith("]"):
-                raise _not_rows("the array is never closed", Span(self.path, text.count("\n") + 1))
+                last_line = Span(self.path, text.count("\n") + 1)
+                raise _layout_error("the array is never closed", last_line)
             text, at = text[:-1], opening.end()
         while (gap := _BETWEEN.match(text, at)) and (at := gap.end()) < len(text):
             line, counted = line + text.count("\n", counted, at), at
@@ -116,7 +117,7 @@ class Json(CellOptions):
                 span = Span(self.path, fault.lineno, fault.colno)
                 raise error("bad-format", f"this is not JSON: {fault.msg.lower()}", span) from None
             except RecursionError:
-                raise _too_deep(Span(self.path, line)) from None
+                raise _depth_error(Span(self.path, line)) from None
             yield line, value
 
 
@@ -152,15 +153,13 @@ def _with_epoch_dates(column: TextColumn) -> TextColumn:
 
 
 def _holds_columns(pairs: tuple[tuple[str, Any], ...]) -> bool:
-    """Whether a lone object is a list of rows or a set of columns, rather than one nested row."""
+    """Tells whether a lone object holds the whole table, rather than one nested row."""
     values = [value for _, value in pairs]
-    if any(
-        isinstance(each, list) and each and isinstance(each[0], tuple | list) for each in values
-    ):
+    if any(isinstance(x, list) and x and isinstance(x[0], _CONTAINERS) for x in values):
         return True
     return bool(values) and all(
-        isinstance(each, list) or (isinstance(each, tuple) and all(k.isdigit() for k, _ in each))
-        for each in values
+        isinstance(value, list) or (isinstance(value, tuple) and all(k.isdigit() for k, _ in value))
+        for value in values
     )
 
 
@@ -169,7 +168,7 @@ def _flatten(value: Any, prefix: str, row: Row, span: Span, depth: int = 1) -> R
     for key, item in value if isinstance(value, tuple) else enumerate(value, 1):
         name = tidy(f"{prefix}{key}")
         if depth > DEEPEST_NESTING:
-            raise _too_deep(span)
+            raise _depth_error(span)
         if isinstance(item, _CONTAINERS):
             _flatten(item, f"{name}.", row, span, depth + 1)
         elif name in row:
@@ -179,10 +178,10 @@ def _flatten(value: Any, prefix: str, row: Row, span: Span, depth: int = 1) -> R
     return row
 
 
-def _not_rows(message: str, span: Span) -> SpecError:
+def _layout_error(message: str, span: Span) -> SpecError:
     advice = 'write an object for each row; in pandas, `to_json(path, orient="records")`'
     return error("bad-format", message, span, advice)
 
 
-def _too_deep(span: Span) -> SpecError:
+def _depth_error(span: Span) -> SpecError:
     return error("bad-format", f"this row is nested more than {DEEPEST_NESTING} deep", span)

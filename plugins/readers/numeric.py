@@ -36,7 +36,7 @@ class Fann:
 
     @staticmethod
     def claims(path: Path) -> bool:
-        """FANN shares its usual endings with delimited text, so the first lines decide."""
+        """Tells FANN's files from delimited text, with the same endings, by their first lines."""
         with open_bytes(path) as file:
             lines = [line.split() for line in file.read(2**16).splitlines() if line.strip()]
         if len(lines) < 3 or len(lines[0]) != 3 or not all(word.isdigit() for word in lines[0]):
@@ -74,9 +74,8 @@ class Proben1:
         return replace(table, parts=np.repeat(np.arange(3, dtype=np.int8), sizes))
 
     def _bad_header(self, line: int) -> Exception:
-        message = (
-            f"a Proben1 file starts with a line `key=count` for each of {', '.join(_PROBEN_KEYS)}"
-        )
+        keys = ", ".join(_PROBEN_KEYS)
+        message = f"a Proben1 file starts with a line `key=count` for each of {keys}"
         return error("bad-format", message, Span(self.path, line))
 
 
@@ -86,7 +85,7 @@ def _words(path: str) -> Words:
 
 
 def _examples(path: str, words: Words, rows: int, inputs: int, outputs: int) -> Table:
-    """Rows may run over several lines, but each starts a line."""
+    """Reads the rows into a table. A row may run over several lines, but starts a line."""
     width = inputs + outputs
     check_width(width, Span(path))
     values: list[float] = []
@@ -98,9 +97,8 @@ def _examples(path: str, words: Words, rows: int, inputs: int, outputs: int) -> 
         if len(values) > width * len(lines):
             break
     if len(values) != width * len(lines):
-        message = (
-            f"this row does not have {counted(inputs, 'input')} and {counted(outputs, 'output')}"
-        )
+        wanted = f"{counted(inputs, 'input')} and {counted(outputs, 'output')}"
+        message = f"this row does not have {wanted}"
         raise error("ragged-row", message, Span(path, lines[-1]))
     if len(lines) != rows or not rows:
         message = f"the file declares {counted(rows, 'row')} and holds {len(lines):,}"
@@ -145,16 +143,15 @@ class Idx:
             return table
         labels = _idx_array(self.labels)
         if labels.shape != (len(images), 1):
-            message = (
-                f"the file does not hold one label for each of {counted(len(images), 'image')}"
-            )
+            count = counted(len(images), "image")
+            message = f"the file does not hold one label for each of {count}"
             raise error("row-count", message, Span(self.labels))
         columns = (*table.columns, NumberColumn("label", labels[:, 0], places))
         return replace(table, columns=columns, outputs=("label",), has_vetted_inputs=True)
 
 
 def _idx_array(path: str) -> Array:
-    """Items × their values."""
+    """Reads an IDX file as an array of items × their values."""
     with open_bytes(path) as file:
         magic = file.read(4)
         if len(magic) < 4 or any(magic[:2]) or magic[2] not in _IDX_TYPES or not magic[3]:
@@ -164,9 +161,8 @@ def _idx_array(path: str) -> Array:
         check_width(min(width, 10**15), Span(path))
         content = file.read()
     if not content or len(content) != rows * width * dtype.itemsize:
-        message = (
-            f"the file declares {rows:,} items of {counted(width, 'value')}, and has another size"
-        )
+        items = f"{rows:,} items of {counted(width, 'value')}"
+        message = f"the file declares {items}, and has another size"
         raise error("row-count", message, Span(path))
     values = np.frombuffer(content, dtype).reshape(rows, width)
     return values.astype(dtype.newbyteorder("="), copy=False)

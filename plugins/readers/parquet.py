@@ -39,7 +39,7 @@ class Parquet(CellOptions):
         return self._tables(rows)
 
     def _tables(self, rows: int | None) -> Iterator[Table]:
-        """So many rows at a time, with their text to copy out; or else each file whole."""
+        """Yields so many rows at a time, with their text to copy out; or each file whole."""
         require_spare_memory()
         import pyarrow as pa
         from pyarrow.parquet import ParquetFile
@@ -57,9 +57,8 @@ class Parquet(CellOptions):
                     batches = stored.iter_batches(rows) if rows else _whole(stored)
                     for batch in filter(len, batches):
                         table = self._table(batch, path, done, is_copied=bool(rows))
-                        table = with_saved_index(
-                            table, batch.schema, stored.metadata.num_rows, done
-                        )
+                        total = stored.metadata.num_rows
+                        table = with_saved_index(table, batch.schema, total, done)
                         names = names or table.names
                         yield replace(_in_order(table, names), notes=notes)
                         done, notes = done + len(batch), ()
@@ -76,7 +75,7 @@ class Parquet(CellOptions):
             raise error("no-rows", "the file has no rows", Span(self.path))
 
     def _files(self) -> tuple[list[Path], tuple[Diagnostic, ...]]:
-        """The files to read, and a note on any others in the folder."""
+        """Gives the files to read, and a note on any others in the folder."""
         if not Path(self.path).is_dir():
             return [Path(self.path)], ()
         files, others = [], []
@@ -108,7 +107,7 @@ class Parquet(CellOptions):
         return Table(tuple(columns), places, verbatim=tuple(verbatim))
 
     def _partitions(self, path: Path, stored: list[str], places: Places) -> Iterator[Column]:
-        """The columns that the names of a file's folders give, unless it holds them itself."""
+        """Yields the columns that a file's folders name, unless it holds them itself."""
         pairs = (folder.partition("=") for folder in path.relative_to(self.path).parts[:-1])
         for name, text in {unquote(x): unquote(y) for x, equals, y in pairs if equals}.items():
             if name not in stored:
@@ -117,20 +116,20 @@ class Parquet(CellOptions):
 
 
 def _whole(stored: Any) -> Any:
-    """The file as one batch, so that each column's categories have one order."""
+    """Gives the file as one batch, so that each column's categories have one order."""
     return stored.read(use_threads=False).combine_chunks().to_batches()
 
 
 def _pandas_categories(schema: Any) -> set[str]:
-    """The columns that pandas saved as categories. Arrow gives back those of numbers as numbers."""
+    """Names the columns that pandas saved as categories, even those of numbers."""
     with suppress(ValueError, LookupError, TypeError):
         columns = schema.pandas_metadata["columns"]
-        return {each["field_name"] for each in columns if each["pandas_type"] == "categorical"}
+        return {x["field_name"] for x in columns if x["pandas_type"] == "categorical"}
     return set()
 
 
 def _in_pandas_order(values: Any) -> Any:
-    """The values with an ordered dictionary: the file's own, or else a sorted one."""
+    """Gives the values with an ordered dictionary: the file's own, or else a sorted one."""
     import pyarrow as pa
     from pyarrow import compute
 
@@ -145,7 +144,7 @@ def _in_pandas_order(values: Any) -> Any:
 
 
 def _in_order(table: Table, names: tuple[str, ...]) -> Table:
-    """The table with its columns in the first file's order. They must be the same columns."""
+    """Puts the columns in the first file's order, and refuses any that differ."""
     if differing := sorted(set(names) ^ set(table.names)):
         message = f"the folder's files are not one table: only some have {listed(differing)}"
         raise error("not-a-table", message, table.span, "name one of the files")

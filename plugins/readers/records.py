@@ -34,7 +34,7 @@ class RecordBlock:
     lines: Indexes  # the line on which each starts
 
     def record(self, index: int) -> Record:
-        """One record, however many cells it has. This is for looking at a few."""
+        """Splits one record, however many cells it has. This is for looking at a few."""
         text = self.content[self.starts[index] : self.starts[index + 1] - 1].decode()
         if '"' not in text:
             return int(self.lines[index]), text.split(self.delimiter)
@@ -52,7 +52,7 @@ class RecordBlock:
     def parse(
         self, width: int, numbers: Collection[int] = (), mark: str = "."
     ) -> tuple[Any, list[int]]:
-        """An Arrow table of the records that have this many cells, and the others' indexes.
+        """Gives an Arrow table of the records that have this many cells, and the others' indexes.
 
         An empty line counts as a record of empty cells. The columns are strings, but for those at
         the positions `numbers`, where any cell that is no number or gap raises ValueError.
@@ -96,20 +96,19 @@ def blocks(
     rest = b""
     for more in texts:
         content = text = rest + more
-        quotes = _places(content, _QUOTE)
+        quotes = _find_byte(content, _QUOTE)
         if delimiter != separator or not _is_strict(content, quotes, delimiter):
-            content = _strict(text.decode(), separator, delimiter, Span(file, line)).encode()
-            quotes = _places(content, _QUOTE)
-        feeds = _places(content, _LINE_FEED)
+            content = _make_strict(text.decode(), separator, delimiter, Span(file, line)).encode()
+            quotes = _find_byte(content, _QUOTE)
+        feeds = _find_byte(content, _LINE_FEED)
         ends = np.flatnonzero(np.searchsorted(quotes, feeds) & 1 == 0)
         starts = np.append(0, feeds[ends] + 1)
         filled = np.flatnonzero(np.diff(starts) > 1)
         count = filled[-1] + 1 if len(filled) else 0
         lines = np.append(0, ends + 1)
         if count:
-            yield RecordBlock(
-                content[: starts[count]], delimiter, starts[: count + 1], lines[:count] + line
-            )
+            whole = content[: starts[count]]
+            yield RecordBlock(whole, delimiter, starts[: count + 1], lines[:count] + line)
         # What is held back is empty lines, and perhaps a record whose quote is still open.
         left = len(feeds) - int(lines[count])
         rest = b"\n".join(text.rsplit(b"\n", left + 1)[-left - 1 :]) if left else b""
@@ -117,24 +116,24 @@ def blocks(
         if len(rest.decode().lstrip()) > LONGEST_LINE:
             break
     if rest.strip():
-        raise _unclosed(Span(file, line + rest.count(b"\n") - rest.lstrip().count(b"\n")))
+        raise _quote_error(Span(file, line + rest.count(b"\n") - rest.lstrip().count(b"\n")))
 
 
-def _places(content: bytes, byte: int) -> Array:
+def _find_byte(content: bytes, byte: int) -> Array:
     if byte not in content:
         return np.empty(0, np.intp)
     return np.flatnonzero(np.frombuffer(content, np.uint8) == byte)
 
 
 def _is_strict(content: bytes, quotes: Array, delimiter: str) -> bool:
-    """Whether every quote is at the edge of a cell, or doubled."""
+    """Tells whether every quote is at the edge of a cell, or doubled."""
     data = np.frombuffer(content, np.uint8)
     # The content ends in a line feed, which also serves as the byte before its start.
     outside = np.concatenate([data[quotes[0::2] - 1], data[quotes[1::2] + 1]])
     return not outside.tobytes().translate(None, bytes([ord(delimiter), _QUOTE, _LINE_FEED]))
 
 
-def _strict(text: str, separator: str, delimiter: str, start: Span) -> str:
+def _make_strict(text: str, separator: str, delimiter: str, start: Span) -> str:
     """Rewrites the text so that it keeps to RFC 4180, line for line."""
     ends = r" \t\n" if separator == SPACES else re.escape(separator) + r"\n"
     spaces = "" if separator == SPACES else " *+"
@@ -149,21 +148,21 @@ def _strict(text: str, separator: str, delimiter: str, start: Span) -> str:
         elif after is None:
             quoted = '"' + inside
         elif "\n" in inside and after.strip():  # a stray quote has swallowed the rows after it
-            raise _unclosed(replace(start, line=start.line + text.count("\n", 0, cell.start())))
+            raise _quote_error(replace(start, line=start.line + text.count("\n", 0, cell.start())))
         else:
             quoted = '"' + inside + after.replace('"', '""') + '"'
-        pieces += [_delimited(text[done : cell.start()], separator, delimiter), quoted]
+        pieces += [_swap_separators(text[done : cell.start()], separator, delimiter), quoted]
         done = cell.end()
-    pieces.append(_delimited(text[done:], separator, delimiter))
+    pieces.append(_swap_separators(text[done:], separator, delimiter))
     return "".join(pieces).removeprefix(delimiter if separator == SPACES else "")
 
 
-def _delimited(unquoted: str, separator: str, delimiter: str) -> str:
+def _swap_separators(unquoted: str, separator: str, delimiter: str) -> str:
     if separator != SPACES:
         return unquoted.replace(separator, delimiter)
     joined = re.sub(r"[ \t]+", delimiter, unquoted)
     return joined.replace(delimiter + "\n", "\n").replace("\n" + delimiter, "\n")
 
 
-def _unclosed(span: Span) -> SpecError:
+def _quote_error(span: Span) -> SpecError:
     return error("bad-cell", "a quote opens in this row and is never properly closed", span)

@@ -79,7 +79,7 @@ class _StatisticsFile(CellOptions):
         return is_for(cls.maker.lower(), path)
 
     def read(self) -> Table:
-        cells, declared = read_apart(self._stored, self.path, f"{self.maker}'s")
+        cells, declared = read_apart(self._read_stored, self.path, f"{self.maker}'s")
         check_names([tidy(name) for name in cells], Span(self.path))
         if not (rows := max(map(len, cells.values()), default=0)):
             raise error("no-rows", "the file has no rows", Span(self.path))
@@ -90,8 +90,8 @@ class _StatisticsFile(CellOptions):
     def _read_with(self, library: Any, file: IO[bytes], **options: Any) -> Any:
         raise NotImplementedError
 
-    def _stored(self) -> tuple[dict[str, list[Any]], Any]:
-        """Each column's cells, with none for a declared missing value, and the declarations."""
+    def _read_stored(self) -> tuple[dict[str, list[Any]], Any]:
+        """Reads each column's cells, with none for a declared gap, and the declarations."""
         library = require("pyreadstat", "formats", f"reading a file of {self.maker}")
         options = {"output_format": "dict", "disable_datetime_conversion": True}
         options |= {"encoding": self.encoding} if self.encoding else {}
@@ -125,12 +125,12 @@ class _StatisticsFile(CellOptions):
         if name not in labels:
             return self.applied(column_from(tidy(name), values, places))
         is_nominal = declared.variable_measure.get(name) == "nominal"
-        return self._labelled(tidy(name), values, labels[name], is_nominal, places)
+        return self._labelled_column(tidy(name), values, labels[name], is_nominal, places)
 
-    def _labelled(
+    def _labelled_column(
         self, name: str, values: Floats, labels: Mapping[Any, str], is_nominal: bool, places: Places
     ) -> Column:
-        """Categories in the order of their codes; or numbers, if only some values have labels."""
+        """Makes categories in their codes' order; or numbers, if only some have labels."""
         present, indexes = np.unique(values, return_inverse=True)
         codes = list(map(spell_cell, present))
         uses = Counter(map(tidy, labels.values()))
@@ -191,7 +191,7 @@ class Spss(_StatisticsFile):
     }
 
     def _read_with(self, library: Any, file: IO[bytes], **options: Any) -> Any:
-        is_portable = _start(file) != b"$FL"
+        is_portable = _first_bytes(file) != b"$FL"
         if is_portable:
             options.pop("encoding", None)  # such a file spells out its own
         return (library.read_por if is_portable else library.read_sav)(file, **options)
@@ -229,7 +229,7 @@ class Sas(_StatisticsFile):
     formats: Annotated[str | None, {"format": "file"}] = None
 
     def _read_with(self, library: Any, file: IO[bytes], **options: Any) -> Any:
-        read = library.read_xport if _start(file) == b"HEA" else library.read_sas7bdat
+        read = library.read_xport if _first_bytes(file) == b"HEA" else library.read_sas7bdat
         cells, declared = read(file, **options)
         if self.formats:
             with open_seekable(self.formats) as stream, refusing_damage(self.formats, "SAS's"):
@@ -243,8 +243,8 @@ class Sas(_StatisticsFile):
         return cells, declared
 
 
-def _start(file: IO[bytes]) -> bytes:
-    """The first three bytes, which tell a maker's two formats apart."""
+def _first_bytes(file: IO[bytes]) -> bytes:
+    """Gives the first three bytes, which tell a maker's two formats apart."""
     start = file.read(3)
     file.seek(0)
     return start

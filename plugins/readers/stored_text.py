@@ -1,6 +1,7 @@
 """The text of Arrow's cells, for those types whose numbers do not give it back."""
 
 from functools import partial
+from itertools import repeat
 
 import numpy as np
 import pyarrow as pa
@@ -22,22 +23,22 @@ _RESPELLINGS = (
 
 
 def verbatim_column(field: pa.Field, values: pa.Array, column: Column) -> Column | None:
-    """The column spelt in full, if it holds stamps, times, periods or decimals."""
+    """Gives the column spelt in full, if it holds stamps, times, periods or decimals."""
     kinds = pa.types.is_timestamp, pa.types.is_time, pa.types.is_duration, pa.types.is_decimal
     if not (period_frequency(values, field) or any(is_kind(field.type) for is_kind in kinds)):
         return None
-    spell = partial(_spelt, field, values, column)  # which only the command line needs
+    spell = partial(_spell_values, field, values, column)  # which only the command line needs
     return NumeralColumn(column.name, column.cells, column.places, spell=spell)
 
 
-def _spelt(field: pa.Field, values: pa.Array, column: Column) -> TextColumn:
+def _spell_values(field: pa.Field, values: pa.Array, column: Column) -> TextColumn:
     if frequency := period_frequency(values, field):
         ordinals = values.cast(pa.int64()).to_pylist()
         starts = column.loose_numbers().tolist()
-        return _column(column, [_period(*x, frequency) for x in zip(ordinals, starts, strict=True)])
+        return _column(column, list(map(_spell_period, ordinals, starts, repeat(frequency))))
     if pa.types.is_duration(field.type):
         counts = values.cast(pa.int64()).to_pylist()
-        return _column(column, [_duration(count, field.type.unit) for count in counts])
+        return _column(column, [_spell_duration(count, field.type.unit) for count in counts])
     coded = values.dictionary_encode(null_encoding="encode")
     texts = coded.dictionary.cast(pa.string())
     for pattern, replacement in () if pa.types.is_decimal(field.type) else _RESPELLINGS:
@@ -51,8 +52,8 @@ def _column(column: Column, texts: list[str]) -> TextColumn:
     return TextColumn(column.name, codes, column.places, 0, Vocabulary(tuple(spellings)))
 
 
-def _period(ordinal: int | None, start: float, frequency: str) -> str:
-    """A period as pandas writes it."""
+def _spell_period(ordinal: int | None, start: float, frequency: str) -> str:
+    """Gives a period as pandas writes it."""
     unit = frequency.lstrip("0123456789").partition("-")[0]
     if ordinal is None:
         return ""
@@ -65,7 +66,7 @@ def _period(ordinal: int | None, start: float, frequency: str) -> str:
     return spell_date(start)[:7] if unit == "M" else spell_date(start)
 
 
-def _duration(count: int | None, unit: str) -> str:
+def _spell_duration(count: int | None, unit: str) -> str:
     if count is None:
         return ""
     digits = {"s": 0, "ms": 3, "us": 6, "ns": 9}[unit]

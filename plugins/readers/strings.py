@@ -44,8 +44,8 @@ class Batch:
     strings: dict[int, pa.Array]  # with a dictionary; or beside numerals, plain or dropped
 
     def proven(self, mark: Mark) -> set[int]:
-        """The columns that are sure to have this decimal mark."""
-        return {at for at, each in self.numerals.items() if each.is_proven and each.mark == mark}
+        """Gives the columns that are sure to have this decimal mark."""
+        return {at for at, part in self.numerals.items() if part.is_proven and part.mark == mark}
 
 
 @dataclass(frozen=True)
@@ -61,9 +61,8 @@ class VariedColumns:
             return VariedColumns()
         probes = cells.slice(0, PROBE_ROWS).columns
         varied = {at for at, probe in enumerate(probes) if arrow.is_varied(probe)}
-        numbers = {
-            at for at in varied if any(map(is_number, probes[at][:_FIRST_CELLS].to_pylist()))
-        }
+        firsts = {at: probes[at][:_FIRST_CELLS].to_pylist() for at in varied}
+        numbers = {at for at in varied if any(map(is_number, firsts[at]))}
         return VariedColumns(numbers, varied - numbers)
 
 
@@ -74,7 +73,7 @@ def batch_of(
 
     Raises ValueError if a column came as numbers, and only its strings can tell what it means.
     """
-    columns = [each.chunk(0) if each.num_chunks == 1 else each.combine_chunks() for each in cells]
+    columns = [x.chunk(0) if x.num_chunks == 1 else x.combine_chunks() for x in cells]
     numerals, strings = {}, {}
     empty = np.ones(len(lines), bool)
     for at, column in enumerate(columns):
@@ -86,13 +85,12 @@ def batch_of(
             empty &= np.isnan(values)
             continue
         if empty.any():
-            empty[empty] = _are_blank(
-                column if empty.all() else column.filter(arrow.from_numpy(empty))
-            )
+            doubtful = column if empty.all() else column.filter(arrow.from_numpy(empty))
+            empty[empty] = _are_blank(doubtful)
         if at in varied.numbers and len(column):
-            column, found = _numerals(column, options)
-            if found:
-                numerals[at] = found
+            column, parsed = _numerals(column, options)
+            if parsed:
+                numerals[at] = parsed
         if at not in numerals and at not in varied.texts:
             strings[at] = column.dictionary_encode()
         elif keep or at in varied.texts:
@@ -121,23 +119,23 @@ def column_of(
     options: GridOptions,
     reread: Callable[[int], list[pa.Array]] | None,
 ) -> Column:
-    """One column of the batches, which give up its numerals. `reread` gives dropped strings."""
-    found = [batch.numerals.pop(at) for batch in batches if at in batch.numerals]
+    """Joins one column of the batches, and frees its parts. `reread` gives dropped strings."""
+    parts = [batch.numerals.pop(at) for batch in batches if at in batch.numerals]
     kept = [batch.strings[at] for batch in batches if at in batch.strings]
     strings = partial(reread, at) if reread and len(kept) < len(batches) else kept.copy
     make_column = partial(options.text_column, name, places=places, position=at + 1)
-    if reread and not found and not options.replace and kept[0].type == pa.string():
+    if reread and not parts and not options.replace and kept[0].type == pa.string():
         return StoredStrings(pa.chunked_array(kept), make_column).column(name, places, at + 1)
     spell = partial(_text_column, strings, make_column)
-    marks = {each.mark for each in found if each.mark}
-    is_settled = not marks or (len(marks) == 1 and any(each.is_proven for each in found))
-    is_complete = sum(len(each.values) for each in found) == len(places.lines)
-    if not (found and is_complete and is_settled):
+    marks = {part.mark for part in parts if part.mark}
+    is_settled = not marks or (len(marks) == 1 and any(part.is_proven for part in parts))
+    is_complete = sum(len(part.values) for part in parts) == len(places.lines)
+    if not (parts and is_complete and is_settled):
         return spell()
     mark = marks.pop() if marks else None
     return NumeralColumn(
         name,
-        np.concatenate([each.values for each in found]),
+        np.concatenate([part.values for part in parts]),
         places,
         at + 1,
         decimal="," if mark == "," else None,
@@ -148,13 +146,12 @@ def column_of(
 
 
 def _text_column(strings: Callable[[], list[pa.Array]], make_column: MakeColumn) -> TextColumn:
-    return list_spellings(
-        pa.chunked_array([part.dictionary_encode() for part in strings()]), make_column
-    )
+    parts = [part.dictionary_encode() for part in strings()]
+    return list_spellings(pa.chunked_array(parts), make_column)
 
 
 def _with_gaps(numbers: pa.Array) -> Floats:
-    """The doubles, with NaN written over their nulls."""
+    """Gives the doubles, with NaN written over their nulls."""
     values = arrow.to_numpy(numbers, np.float64)
     if numbers.null_count:
         values[arrow.to_truths(numbers.is_null())] = np.nan
@@ -162,26 +159,26 @@ def _with_gaps(numbers: pa.Array) -> Floats:
 
 
 def _numerals(strings: pa.Array, options: GridOptions) -> tuple[pa.Array, Numerals | None]:
-    """The strings without their outer spaces, and their values if they are all plain."""
+    """Gives the strings without their outer spaces, and their values if they are all plain."""
     content = bytes(arrow.content_of(strings))
     if b" " in content:
         strings = compute.ascii_trim_whitespace(strings)
         content = bytes(arrow.content_of(strings))
     special = [old for old, _ in options.replace] + [m for m in options.missing if "," in m]
     marks = {mark for mark in MARKS if mark.encode() in content or mark == options.decimal}
-    if len(marks) > 1 or any(each.strip().encode() in content for each in special):
+    if len(marks) > 1 or any(text.strip().encode() in content for text in special):
         return strings, None
     mark = marks.pop() if marks else None
-    if (values := _values(strings, content, mark, options)) is None:
+    if (values := _convert_cells(strings, content, mark, options)) is None:
         return strings, None
-    is_proven = bool(mark and (options.decimal or _proves(strings, values, mark)))
+    is_proven = bool(mark and (options.decimal or _proves_mark(strings, values, mark)))
     return strings, Numerals(values, mark, is_proven)
 
 
-def _values(
+def _convert_cells(
     strings: pa.Array, content: bytes, mark: Mark | None, options: GridOptions
 ) -> Floats | None:
-    """Each cell's number, or None unless all are missing or plain numbers with this mark."""
+    """Converts the cells, or gives None unless all are gaps or plain numbers with this mark."""
     offsets, data = arrow.offsets_of(strings), np.frombuffer(content, np.uint8)
     has_value = offsets[1:] > offsets[:-1]
     if content and (options.missing or data.max() > ord("9")):
@@ -201,8 +198,8 @@ def _values(
     return None if np.isinf(values).any() else options.without_codes(values)
 
 
-def _proves(strings: pa.Array, values: Floats, mark: Mark) -> bool:
-    """Whether some number is neither whole, nor like 1.255, whose mark may group thousands."""
+def _proves_mark(strings: pa.Array, values: Floats, mark: Mark) -> bool:
+    """Tells whether some number's mark cannot be grouping thousands, as that of 1.255 may."""
     doubtful = rf"^[+-]?(\d+([eE].*)?|[1-9]\d?\d?[{mark}]\d\d\d)$"
     has_value = ~np.isnan(values)
     first = zip(strings[:_FIRST_CELLS], has_value, strict=False)
