@@ -170,7 +170,7 @@ def _is_index(table: Table, column: Column) -> bool:
 def _likely_copies(
     table: Table, names: Sequence[str], targets: Sequence[str]
 ) -> Iterator[tuple[str, str]]:
-    """Inputs and targets that go together in a sample, so that few pairs are compared in full."""
+    """Yields the inputs and targets that go together in a sample, to be compared in full."""
     rows = _sample(np.arange(len(table)), _SAMPLE_ROWS)
     inputs = np.array([comparable(table[name])[rows] for name in names]).reshape(-1, len(rows))
     varies = np.fmin.reduce(inputs, axis=1) < np.fmax.reduce(inputs, axis=1)

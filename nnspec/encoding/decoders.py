@@ -201,7 +201,7 @@ class Hill:
 
     @cached_property
     def profiles(self) -> Floats:
-        """Candidates × units, from a step before the first unit to a step after the last."""
+        """Gives the bumps as candidates × units, with one centre beyond either end."""
         centres = np.arange(-1, round((self.units - 1) / self.STEP) + 2) * self.STEP
         return np.asarray(self._bump(np.arange(self.units), centres[:, None]))
 

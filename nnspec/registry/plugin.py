@@ -43,17 +43,17 @@ class PluginSetting:
 
     @property
     def expected(self) -> str:
-        """What it takes, in words."""
+        """Gives what it takes, in words."""
         return describe(self.schema)
 
     @property
     def is_learned(self) -> bool:
-        """Whether it is the starting value of a trained parameter for each unit."""
+        """Tells whether it is the starting value of a trained parameter for each unit."""
         return self.schema.get("format") == "learned"
 
     @property
     def is_file(self) -> bool:
-        return "file" in (each.get("format") for each in (self.schema, *alternatives(self.schema)))
+        return "file" in (x.get("format") for x in (self.schema, *alternatives(self.schema)))
 
     def __str__(self) -> str:
         return self.name if self.required else f"{self.name} = {spelt(self.default)}"
@@ -96,9 +96,10 @@ class Plugin:
         except (NameError, TypeError, SyntaxError) as fault:
             message = f"the settings of `{self.name}` in {self.origin} cannot be read: {fault}"
             raise error("broken-plugin", message, help=union_advice(fault)) from fault
-        for each in settings:
-            if _holds_learned(each.schema) and not (each.is_learned and self.kind == "activation"):
-                message = f"`{each.name}` of `{self.name}` in {self.origin} cannot be `Learned`"
+        for setting in settings:
+            may_learn = setting.is_learned and self.kind == "activation"
+            if _holds_learned(setting.schema) and not may_learn:
+                message = f"`{setting.name}` of `{self.name}` in {self.origin} cannot be `Learned`"
                 advice = (
                     "only an activation's setting can, with no union or tuple round it; "
                     "a layer gives its trained parameters from `start`"
@@ -108,32 +109,32 @@ class Plugin:
 
     @property
     def signature(self) -> str:
-        """The call with its defaults, as a spec writes it."""
+        """Gives the call with its defaults, as a spec writes it."""
         settings = ", ".join(map(str, self.parameters))
         return f"{self.name}({settings})" if settings else self.name
 
     @property
     def defaults(self) -> dict[str, Any]:
-        return {each.name: each.default for each in self.parameters if not each.required}
+        return {x.name: x.default for x in self.parameters if not x.required}
 
     @cached_property
     def schema(self) -> Schema:
-        """The JSON Schema of the named arguments."""
+        """Gives the JSON Schema of the named arguments."""
         return {
             "$schema": "https://json-schema.org/draft/2020-12/schema",
             "title": self.name,
             "description": self.description,
             "type": "object",
             "properties": {
-                each.name: each.schema | ({} if each.required else {"default": each.default})
-                for each in self.parameters
+                x.name: x.schema | ({} if x.required else {"default": x.default})
+                for x in self.parameters
             },
-            "required": [each.name for each in self.parameters if each.required],
+            "required": [setting.name for setting in self.parameters if setting.required],
             "additionalProperties": False,
         }
 
     def problems(self, arguments: Mapping[str, Any]) -> list[ArgumentProblem]:
-        """Everything wrong with the arguments, by the schema and then by `__post_init__`."""
+        """Finds all that is wrong with the arguments, by the schema and `__post_init__`."""
         problems = [*self._wrong_names(arguments), *self._wrong_values(arguments)]
         if not problems:
             try:
@@ -143,7 +144,7 @@ class Plugin:
         return problems
 
     def create(self, arguments: Mapping[str, Any]) -> Any:
-        """The dataclass's instance, or the function with all its settings bound."""
+        """Gives the dataclass's instance, or the function with all its settings bound."""
         schemas = self.schema["properties"]
         given = self.defaults | dict(arguments)
         settings = {name: as_python(value, schemas[name]) for name, value in given.items()}
@@ -159,23 +160,21 @@ class Plugin:
             advice = f"its settings are {settings}" if names else "it takes no settings"
             advice = f"the nearest name is `{guess}`" if guess else advice
             yield ArgumentProblem(name, f"`{self.name}` has no setting `{name}`", advice)
-        for each in self.parameters:
-            if each.required and each.name not in (*arguments, *guesses.values()):
-                advice = f"`{each.name}` is {each.expected}"
-                yield ArgumentProblem(None, f"`{self.name}` needs `{each.name}`", advice)
+        for setting in self.parameters:
+            if setting.required and setting.name not in (*arguments, *guesses.values()):
+                advice = f"`{setting.name}` is {setting.expected}"
+                yield ArgumentProblem(None, f"`{self.name}` needs `{setting.name}`", advice)
 
     def _wrong_values(self, arguments: Mapping[str, Any]) -> Iterator[ArgumentProblem]:
-        for each in self.parameters:
-            value = as_json(arguments.get(each.name))
-            if each.name in arguments and not _is_valid(value, each.schema):
-                setting = f"`{each.name}` of `{self.name}`"
-                yield ArgumentProblem(
-                    each.name, f"{setting} must be {each.expected}, not `{spelt(value)}`"
-                )
+        for setting in self.parameters:
+            value = as_json(arguments.get(setting.name))
+            if setting.name in arguments and not _is_valid(value, setting.schema):
+                message = f"`{setting.name}` of `{self.name}` must be {setting.expected}"
+                yield ArgumentProblem(setting.name, f"{message}, not `{spelt(value)}`")
 
 
 def union_advice(fault: BaseException) -> str | None:
-    """The cure for a dict within a union of types, which Python before 3.11.9 refuses."""
+    """Gives the cure for a dict within a union of types, which Python before 3.11.9 refuses."""
     frames = [frame for frame, _ in traceback.walk_tb(fault.__traceback__)]
     if "unhashable type" in str(fault) and frames[-1].f_globals.get("__name__") == "typing":
         return 'put the union inside the annotation: `Annotated[float | None, {"maximum": 2}]`'
@@ -208,15 +207,16 @@ def _plainly_fits(value: Any, schema: Schema) -> bool:
 
 
 def _parameters(definition: Callable[..., Any]) -> Iterator[PluginSetting]:
-    """A dataclass's fields, or those arguments of a function that its caller does not pass."""
+    """Yields a dataclass's fields, or a function's arguments that its caller does not pass."""
     is_class = inspect.isclass(definition)
     hints = get_type_hints(definition, include_extras=True)
     factories = getattr(definition, "__dataclass_fields__", {})
-    for name, each in inspect.signature(definition).parameters.items():
-        named_only, required = each.kind is each.KEYWORD_ONLY, each.default is each.empty
+    for name, argument in inspect.signature(definition).parameters.items():
+        named_only = argument.kind is argument.KEYWORD_ONLY
+        required = argument.default is argument.empty
         if not (is_class or named_only or not required):
             continue
-        default = None if required else each.default
+        default = None if required else argument.default
         if name in factories and callable(factory := factories[name].default_factory):
             default = factory()
         schema = schema_of(hints.get(name, Any if default is None else type(default)))
@@ -229,12 +229,12 @@ def _holds_learned(schema: Schema) -> bool:
 
 
 def alternatives(schema: Schema) -> list[Schema]:
-    """The branches of a union, or the schema alone."""
+    """Gives the branches of a union, or the schema alone."""
     return list(schema.get("anyOf", [schema]))
 
 
 def describe(schema: Schema, plural: bool = False) -> str:
-    """What the schema accepts: `a number, at least 0 and below 1`."""
+    """Gives what the schema accepts: `a number, at least 0 and below 1`."""
     if "anyOf" in schema:
         shared = {key: schema[key] for key in _BOUNDS if key in schema}
         return " or ".join(describe(branch | shared, plural) for branch in schema["anyOf"])

@@ -178,7 +178,7 @@ def check_width(width: int, span: Span) -> None:
 def inline_table(
     rows: Sequence[Sequence[str | None]], file: str = "<spec>", lines: Sequence[int] | None = None
 ) -> Table:
-    """Rows typed in a spec, the header first, with None for `?`. `lines` has one for each."""
+    """Makes a table of rows typed in a spec, with the header first and None for `?`."""
     lines = lines or range(1, len(rows) + 1)
     if len(rows) < 2:
         span = Span(file, lines[0] if rows else 0)

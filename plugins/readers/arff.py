@@ -114,7 +114,7 @@ class Arff(CellOptions):
 
 
 def _respell_dates(column: TextColumn, pattern: str) -> TextColumn:
-    """Dates in a declared pattern, spelt so that they can be read only one way."""
+    """Respells dates of a declared pattern, so that they can be read only one way."""
     directives, words = _directives(pattern), column.vocabulary
 
     def respell(code: int, text: str) -> str:

@@ -42,12 +42,12 @@ class _Generated:
 
 
 def _spread_out(ranks: Indexes, count: Array | int, random: np.random.Generator) -> Floats:
-    """Numbers from 0 to 1, one in each of `count` equal steps, so that they leave no wide gap."""
+    """Draws a number in each of `count` equal steps from 0 to 1, to leave no wide gap."""
     return np.asarray((ranks + random.random(len(ranks))) / count)
 
 
 def _at_angle(turns: Floats) -> Array:
-    """Points on the unit circle, as complex numbers."""
+    """Gives points on the unit circle, as complex numbers."""
     return np.asarray(np.exp(2j * np.pi * turns))
 
 
