@@ -21,7 +21,6 @@ from nnspec.compiler import Compilation
 from nnspec.compiler.settings.reading import read_settings
 from nnspec.compiler.settings.supplied import bare_word, block, call, column, statement
 from nnspec.diagnostics import Diagnostic, SpecError, error, warn_of
-from nnspec.encoding import Surprises
 from nnspec.language.printer import spec_text
 from nnspec.language.tree import Statement
 from nnspec.model import Answer
@@ -56,8 +55,8 @@ class _SpecEstimator(BaseEstimator):  # type: ignore[misc]
         tags.input_tags.allow_nan = True
         return tags
 
-    def _read_inputs(self, X: Any, *, reset: bool) -> Table:
-        """Reads X. A frame keeps its text, categories and dates; an array has only numbers."""
+    def _validate_inputs(self, X: Any, *, reset: bool) -> Any:
+        """Returns X with names. A frame keeps its text and dates; an array has only numbers."""
         if not hasattr(X, "columns"):
             options = {"dtype": np.float64, "ensure_all_finite": "allow-nan"}
             series = list(validate_data(self, X, reset=reset, **options).T)
@@ -65,10 +64,10 @@ class _SpecEstimator(BaseEstimator):  # type: ignore[misc]
             validate_data(self, X, reset=reset, skip_check_array=True)
             labels = list(getattr(X, "column_names", X.columns))  # Arrow's `columns` are arrays
             if labels == list(getattr(self, "feature_names_in_", ())):
-                return table_from(X)
+                return X
             series = [X[label] for label in labels]
         names = getattr(self, "feature_names_in_", numbered("x", self.n_features_in_))
-        return table_from(dict(zip(names, series, strict=True)))
+        return dict(zip(names, series, strict=True))
 
     def _train(
         self,
@@ -135,14 +134,11 @@ class _SpecEstimator(BaseEstimator):  # type: ignore[misc]
 
     def _answers(self, X: Any) -> list[Answer]:
         check_is_fitted(self, "model_")
-        table = self._read_inputs(X, reset=False)
-        surprises = Surprises(self.model_.encoding)
-        [block] = self.model_.answered(lambda: [table], surprises)
-        if (block.choices(0) < 0).any() and self.model_.history_notes():
+        rows = self._validate_inputs(X, reset=False)
+        if self.model_.history_notes():
             message = "an estimator answers every row, so its spec cannot read earlier rows"
             raise error("wrong-call", message, help="`model_.predict` leaves the first ones blank")
-        warn_of(surprises.notes())
-        return block.answers
+        return self.model_.answer_raw_rows(rows)
 
 
 class SpecClassifier(ClassifierMixin, _SpecEstimator):  # type: ignore[misc]
@@ -155,7 +151,10 @@ class SpecClassifier(ClassifierMixin, _SpecEstimator):  # type: ignore[misc]
     """
 
     def fit(self, X: Any, y: Any, sample_weight: Any = None) -> Self:
-        inputs, y = self._read_inputs(X, reset=True), column_or_1d(_require_y(y), warn=True)
+        inputs, y = (
+            table_from(self._validate_inputs(X, reset=True)),
+            column_or_1d(_require_y(y), warn=True),
+        )
         check_classification_targets(check_array(y, ensure_2d=False, dtype=None, input_name="y"))
         self.classes_, indexes = np.unique(y, return_inverse=True)
         if len(self.classes_) < 2:
@@ -175,8 +174,9 @@ class SpecClassifier(ClassifierMixin, _SpecEstimator):  # type: ignore[misc]
         [answer] = self._answers(X)
         known = self.model_.encoding.targets[0].classes
         places = np.array([*_find_indexes(known, self._labels), -1])[answer.value.astype(np.intp)]
-        chosen = np.where(places < 0, self._order_probabilities(answer).argmax(axis=1), places)
-        return np.asarray(self.classes_[chosen])
+        if places.min() < 0:
+            places = np.where(places < 0, self._order_probabilities(answer).argmax(axis=1), places)
+        return np.asarray(self.classes_[places])
 
     def _order_probabilities(self, answer: Answer) -> Floats:
         """Returns probabilities in the order of `classes_`. A class with no weight gets 0."""
@@ -197,7 +197,7 @@ class SpecRegressor(RegressorMixin, _SpecEstimator):  # type: ignore[misc]
         return tags
 
     def fit(self, X: Any, y: Any, sample_weight: Any = None) -> Self:
-        inputs = self._read_inputs(X, reset=True)
+        inputs = table_from(self._validate_inputs(X, reset=True))
         y = check_array(_require_y(y), ensure_2d=False, dtype=np.float64, input_name="y")
         self._flat = y.ndim == 1
         self._train(inputs, list(y.reshape(len(y), -1).T), sample_weight)

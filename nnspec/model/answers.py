@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
-from functools import cached_property, partial
+from functools import cached_property, lru_cache
 from typing import Any
 
 import numpy as np
@@ -13,8 +13,9 @@ from nnspec.arrays import Array, Floats, Indexes
 from nnspec.committee import ALONE, Committee
 from nnspec.encoding import Decoded, Encoding, Output, Units
 from nnspec.engines.runner import Forward, Runner, Service
-from nnspec.graph import Operation, computed
+from nnspec.graph import Graph, Operation
 from nnspec.graph.builder import elementwise, join, part, reduce, widened
+from nnspec.graph.operations import Input
 from nnspec.network import Activity, Network
 from nnspec.scores import probabilities
 from nnspec.table import Table
@@ -35,7 +36,15 @@ class Answer:
         """The strengths as shares of one, or None for a code that has no probabilities."""
         if self.strengths is None or self.extremes is None:
             return None
-        return computed(partial(probabilities, self.extremes), self.strengths)
+        graph = _probability_graph(self.extremes, self.strengths.shape[1])
+        return graph({"strengths": self.strengths.T})["probabilities"].T
+
+
+@lru_cache(16)
+def _probability_graph(extremes: tuple[float, float], classes: int) -> Graph:
+    return Graph(
+        {"probabilities": probabilities(extremes, Input("strengths", classes, double=True))}
+    )
 
 
 @dataclass(frozen=True, eq=False)

@@ -13,8 +13,9 @@ from typing import Any
 
 import numpy as np
 
-from nnspec.table.dates import ORDERS, DateOrder
+from nnspec.table.dates import ORDERS
 from nnspec.table.frames import spell_cell
+from nnspec.table.meaning import Style
 from nnspec.table.stamps import parse_stamp
 
 Cells = Sequence[Any]
@@ -39,7 +40,7 @@ def list_cells(data: Any, names: Sequence[str]) -> tuple[frozenset[Any], list[Ce
         header = frozenset().union(*data)
         if not header.issuperset(names):
             raise NotLiteral
-        return header, [[row.get(name) for row in data] for name in names]
+        return header, list(zip(*(map(row.get, names) for row in data), strict=True))
     by_name = data if type(data) is dict else _frame_cells(data, names)
     try:
         columns = list(map(by_name.__getitem__, names))
@@ -89,15 +90,18 @@ def require_numbers(columns: Sequence[Cells]) -> None:
         raise NotLiteral
 
 
-def read_day(cell: Any, order: DateOrder | None, missing: frozenset[str]) -> float:
-    """Returns the number of a whole date with no offset. Without an `order`, it must need none."""
+def read_date(cell: Any, known: Style, missing: frozenset[str]) -> tuple[float, float]:
+    """Returns a whole date's number and its offset, if training's style leaves both as written."""
     if (text := spell_cell(cell)) in missing:
-        return math.nan
-    offset, form, is_short, *days = parse_stamp(text, [order] if order else ORDERS)
+        return math.nan, math.nan
+    offset, form, is_short, *days = parse_stamp(text, [known.dates] if known.dates else ORDERS)
     is_doubtful = form or is_short or math.isnan(sum(days)) or min(days) < max(days)
-    if is_doubtful or not math.isnan(offset) or not isinstance(cell, str | date):
+    if not math.isnan(offset):
+        is_other_clock = (offset == 0) != (known.zone in ("utc", "gmt"))
+        is_doubtful = is_doubtful or is_other_clock or not known.zone or math.isinf(offset)
+    if is_doubtful or not isinstance(cell, str | date):
         raise NotLiteral
-    return days[0]
+    return days[0], offset
 
 
 class CellCache:

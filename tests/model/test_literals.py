@@ -2,6 +2,7 @@
 
 import warnings
 from datetime import UTC, date, datetime
+from itertools import product
 
 import numpy as np
 import pandas as pd
@@ -146,3 +147,15 @@ def test_a_code_for_a_gap_stays_in_the_callers_array(run_text, write):
     rows = np.array([[0.0], [-9], [np.nan]])[1:]
     first, second = model.predict(rows)["predicted_y"]
     assert (first, rows[0, 0]) == (second, -9)
+
+
+@pytest.mark.parametrize("zone", ["UTC", "Europe/London", "Asia/Tokyo", None])
+def test_a_stamp_with_an_offset_is_read_on_the_clock_of_training(run_text, zone, monkeypatch):
+    monkeypatch.setattr("nnspec.engines.runner.SERVING_CALLS", np.inf)
+    stamps = pd.date_range("2021-01-01", periods=60, freq="149h", tz=zone)
+    data = {"at": stamps.astype(str).tolist(), "y": np.sin(np.arange(60))}
+    spec = 'predict y; let w = at - "2021-02-01T00:00+01:00"; let h = hour(at); inputs at, w, h'
+    model = run_text(spec + UNTRAINED, data=data, engine="numpy").model
+    assert assert_as_table(model, {"at": data["at"][30]}, monkeypatch)
+    for month, ending in product(("02", "07"), ("", "Z", "+01:00", "+09:00", " CST")):
+        assert_as_table(model, {"at": f"2021-{month}-10 10:00{ending}"}, monkeypatch)

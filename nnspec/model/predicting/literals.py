@@ -20,7 +20,7 @@ from nnspec.table.literals import (
     Cells,
     NotLiteral,
     list_cells,
-    read_day,
+    read_date,
     require_numbers,
 )
 
@@ -42,10 +42,9 @@ class LiteralReader:
         self._places = [places.get(name, 0) for name in self._slots.columns]
         self._numbers: list[int] = []  # the slots whose cells go in as they are
         self._readers: dict[int, Callable[[Cells], Any]] = {}  # for each of the others
-        for slot, (name, reader) in enumerate(
-            zip(self._slots.columns, self._slots.readers, strict=True)
-        ):
-            if convert := self._choose_reader(name, reader):
+        converters = map(self._choose_reader, self._slots.columns, self._slots.readers)
+        for slot, convert in enumerate(converters):
+            if convert:
                 self._readers[slot] = convert
             else:
                 self._numbers.append(slot)
@@ -104,15 +103,17 @@ class LiteralReader:
         is_made = name in model.source.lineage.by_name
         if is_made and is_label and isinstance(reader, Operand):
             raise NotLiteral
-        if is_made or is_offset:
+        style = model.spelling.styles.get(name, Style())
+        if is_made or (is_offset and not style.zone):
             return lambda cells: [None] * len(cells)
         if is_label:
             return CellCache(partial(self._read_labels, name, reader))
-        style = model.spelling.styles.get(name, Style())
         if style.is_time or style.sign == "%" or options.replace:
             raise NotLiteral
-        read = partial(read_day, order=style.dates, missing=options.vocabulary(()).missing)
-        return CellCache(partial(map, read)) if style.is_date else None
+        read = partial(read_date, known=style, missing=options.vocabulary(()).missing)
+        return (
+            CellCache(lambda cells: [read(x)[is_offset] for x in cells]) if style.is_date else None
+        )
 
     def _read_labels(self, name: str, reader: Field | Operand, cells: list[Any]) -> Array:
         """Reads new labels as a table does, so that their meaning is decided in one place."""
