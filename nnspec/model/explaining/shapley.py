@@ -36,7 +36,7 @@ class Design:
         self.present[:, ::2], self.present[:, 1::2] = halves.T, ~halves.T
 
     def __len__(self) -> int:
-        return self.present.shape[1]
+        return 2 * len(self._halves)
 
     def solve(self, worths: Floats) -> Floats:
         """Returns each player's Shapley value, from each coalition's worth, along the last axis."""
