@@ -99,8 +99,8 @@ class Fitter:
     def encoding(self, plan: Plan, samples: Samples | None = None) -> Encoding:
         """Fits the plan's encoders. `samples` keeps each column's training rows for others."""
         inputs = [self._input(source, {} if samples is None else samples) for source in plan.inputs]
-        fields = tuple(self._with_commonest(field) for fitted, _ in inputs for field in fitted)
-        forms = tuple(form for _, fitted in inputs for form in fitted)
+        fields = tuple(self._with_commonest(field) for part, _ in inputs for field in part)
+        forms = tuple(form for _, part in inputs for form in part)
         encoding = Encoding(fields, forms, side_by_side(list(map(self._target, plan.targets))))
         if (size := encoding.input_size) > MOST_UNITS:
             message = f"the inputs need {size:,} units, and the limit is {MOST_UNITS:,}"

@@ -1,4 +1,4 @@
-"""Choosing a file's reader, and running it."""
+"""Choosing a file's reader, running it, and wording advice on its options."""
 
 import zlib
 from collections.abc import Callable, Iterator, Mapping, Sequence

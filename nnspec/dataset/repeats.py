@@ -6,7 +6,7 @@ import numpy as np
 
 from nnspec.arrays import Array, Floats, Indexes
 from nnspec.table import Column, Table
-from nnspec.table.zones import to_utc
+from nnspec.table.dates import to_utc
 
 MIXER = np.uint64(0x9E3779B97F4A7C15)  # odd, so that multiplying by it loses nothing
 _FEW_LEVELS = 20

@@ -15,7 +15,15 @@ import numpy as np
 
 from nnspec.arrays import Array, Floats, Indexes
 from nnspec.diagnostics import Advice, Diagnostic, ReaderOption, Span, SpecError, error
-from nnspec.table.dates import DAYS_TO_1970, spell_date, to_civil
+from nnspec.table.dates import (
+    DAYS_TO_1970,
+    in_zone,
+    spell_date,
+    spell_offset,
+    to_civil,
+    to_utc,
+    with_nearest_offsets,
+)
 from nnspec.table.meaning import Reading, Style, Vocabulary
 from nnspec.table.numerals import (
     ABSENT,
@@ -29,7 +37,6 @@ from nnspec.table.numerals import (
     reaches_exact,
     widened,
 )
-from nnspec.table.zones import in_zone, spell_offset, to_utc, with_nearest_offsets
 from nnspec.wording import as_column, shown
 
 Rows = Array | slice

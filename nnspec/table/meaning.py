@@ -11,7 +11,15 @@ from typing import Literal
 import numpy as np
 
 from nnspec.arrays import Array, Floats
-from nnspec.table.dates import ORDERS, DateOrder, spell_date, spell_time, written_time
+from nnspec.table.dates import (
+    ORDERS,
+    DateOrder,
+    Zone,
+    in_zone,
+    spell_date,
+    spell_time,
+    written_time,
+)
 from nnspec.table.numerals import (
     ABSENT,
     MARKS,
@@ -23,7 +31,6 @@ from nnspec.table.numerals import (
     written_numbers,
 )
 from nnspec.table.stamps import TURNING_YEAR, Form, Stamps, is_date
-from nnspec.table.zones import Zone, in_zone
 
 _PROBES = 50
 _FEW_SPELLINGS = 2000

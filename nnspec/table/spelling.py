@@ -16,11 +16,11 @@ from nnspec.table.column import (
     TextColumn,
     code_cells,
 )
+from nnspec.table.dates import has_lost_clock, zone_of
 from nnspec.table.limits import MOST_CATEGORIES
 from nnspec.table.meaning import Style, Vocabulary
 from nnspec.table.stamps import first_year_round
 from nnspec.table.table import Table
-from nnspec.table.zones import has_lost_clock, zone_of
 from nnspec.wording import shown
 
 _GROUPED_OR_DECIMAL = re.compile(r"[^\w,]*[1-9]\d{0,2},\d{3}[^\w,]*")

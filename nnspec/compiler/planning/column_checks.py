@@ -14,8 +14,8 @@ from nnspec.dataset import (
     check_mixture,
     time_columns,
 )
+from nnspec.dataset.checks import date_notes
 from nnspec.dataset.coded_columns import coded_columns, report_codes
-from nnspec.dataset.date_notes import date_notes
 from nnspec.diagnostics import Diagnostic, SpecError
 from nnspec.plan import Kind, PlannedInput, Split
 from nnspec.wording import as_column, listing

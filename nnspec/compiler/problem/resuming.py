@@ -19,7 +19,7 @@ def columns_as_begun(table: Table, begun: Plan) -> Table:
     roles: list[PlannedInput | Target] = [*begun.inputs, *begun.targets]
     for role in roles:
         kinds |= dict.fromkeys(map(lineage.original, role.columns), role.kind)
-    columns = (_as_kind(column, kinds.get(column.name)) for column in table.columns)
+    columns = (_as_kind(x.materialised, kinds.get(x.name)) for x in table.columns)
     table = replace(table, columns=tuple(columns))
     return table.changed(lineage.read_as_numbers(), lambda _, x: x.in_doubles(as_written=False))
 

@@ -17,8 +17,8 @@ from nnspec.diagnostics import error
 from nnspec.formula.infix import Dialect
 from nnspec.graph.operations import Map, MatMul, Operation, Reduce, Take, operation
 from nnspec.graph.views import factors, members
+from nnspec.table.dates import Zone
 from nnspec.table.numerals import spell
-from nnspec.table.zones import Zone
 
 T = TypeVar("T")
 MOST_TERMS = 1_000_000  # beside those of dense layers, in a format that has no loops
