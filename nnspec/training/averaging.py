@@ -53,6 +53,7 @@ def pool_folds(folds: Sequence[PartScores]) -> PartScores:
 
 
 def _summarise(statistic: Statistic, trees: Sequence[Mapping[str, Any]]) -> Mapping[str, object]:
+    """Applies the statistic to each number of nested dicts, leaving out lists and labels."""
     summary: dict[str, object] = {}
     for name, first in trees[0].items():
         values = [tree[name] for tree in trees if name in tree]

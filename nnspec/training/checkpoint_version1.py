@@ -62,6 +62,7 @@ def contents(dataset: Dataset, is_large: bool) -> Iterator[Any]:
 
 
 def _is_varied(column: Column) -> bool:
+    """Tells whether version 1's reader of large files kept this column as numbers."""
     first = column.take(slice(500))
     spellings = set(first.take(~first.missing).texts())
     is_whole = all(spelling.lstrip("-").isdecimal() for spelling in spellings)

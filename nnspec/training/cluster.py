@@ -130,7 +130,9 @@ class Cluster:
             versions["the scheduler"] = self._scheduler_version(package)
             for place, theirs in versions.items():
                 if theirs != ours:
-                    raise _mismatch(place, package, ours, theirs if type(theirs) is str else None)
+                    raise _version_error(
+                        place, package, ours, theirs if type(theirs) is str else None
+                    )
 
     def _scheduler_version(self, package: str) -> str | None:
         with suppress(metadata.PackageNotFoundError):
@@ -175,7 +177,7 @@ class WorkerStore(distributed.WorkerPlugin):
 
     def compiled_task(self, order: WorkOrder) -> CompiledTask:
         if self.version != __version__:  # this worker joined after the others were checked
-            raise _mismatch(self._address, "nnspec", self.version, __version__)
+            raise _version_error(self._address, "nnspec", self.version, __version__)
         with self._lock:
             compiled_task = self._tasks.pop(order.name, None) or self._prepare(order)
             self._tasks[order.name] = compiled_task
@@ -191,6 +193,7 @@ class WorkerStore(distributed.WorkerPlugin):
 def _advance(
     store: str, order: WorkOrder, snapshot: Snapshot | None, until: int | None
 ) -> Snapshot:
+    """Trains an order's loop from its snapshot for a few seconds, and returns the next."""
     plugin = distributed.get_worker().plugins[store]
     assert isinstance(plugin, WorkerStore)
     loop = plugin.compiled_task(order).start(order.job)
@@ -205,7 +208,7 @@ def _advance(
     return loop.snapshot()
 
 
-def _mismatch(place: str, package: str, ours: str, theirs: str | None) -> SpecError:
+def _version_error(place: str, package: str, ours: str, theirs: str | None) -> SpecError:
     has = f"{package} {theirs}" if theirs else f"no {package}"
     message = f"{place} has {has}, and this machine has {package} {ours}"
     advice = f'pip install "{package}=={ours}" there'

@@ -39,6 +39,7 @@ class EntryResult:
 
     @property
     def diverged(self) -> int:
+        """How many of its runs diverged."""
         return len(self.runs) - len(self.finished)
 
     @cached_property

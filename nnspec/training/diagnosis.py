@@ -24,7 +24,7 @@ def diagnose(result: Result, notes: Iterable[Diagnostic], registry: Registry) ->
     return replace(
         result,
         expectations=tuple(_check_expectation(condition, result) for condition in judged),
-        diagnostics=(*sorted(set(notes), key=str), *_warnings(result, registry)),
+        diagnostics=(*sorted(set(notes), key=str), *_find_warnings(result, registry)),
     )
 
 
@@ -60,7 +60,7 @@ def _expected_score(name: str, result: Result) -> float:
     return float(read_score(scores, score))
 
 
-def _warnings(result: Result, registry: Registry) -> Iterator[Diagnostic]:
+def _find_warnings(result: Result, registry: Registry) -> Iterator[Diagnostic]:
     advice = _cure_for_divergence(result, registry)
     if result.model is None:
         who = "every restart" if len(result.restarts) > 1 else "training"
@@ -78,12 +78,12 @@ def _warnings(result: Result, registry: Registry) -> Iterator[Diagnostic]:
         if count := sum(network.stopped.diverged for network in networks):
             message = f"left out {count} of {len(networks)} {noun} that diverged"
             yield Diagnostic("diverged", message, help=advice, severity="warning")
-    yield from _recipe_off(result)
-    yield from _untested_classes(result, result.model.encoding)
-    yield from _rough_intervals(result.model.encoding)
+    yield from _note_recipe_off(result)
+    yield from _warn_of_untested_classes(result, result.model.encoding)
+    yield from _warn_of_rough_intervals(result.model.encoding)
 
 
-def _recipe_off(result: Result) -> Iterator[Diagnostic]:
+def _note_recipe_off(result: Result) -> Iterator[Diagnostic]:
     """Tells of a line that turned the recipe off, and so left the hidden layers to a plain default.
 
     A spec means what it says if it names a hidden layer, or both its layers and how they are set.
@@ -109,7 +109,7 @@ def _recipe_off(result: Result) -> Iterator[Diagnostic]:
     yield Diagnostic("recipe-off", message, help=advice, severity="note")
 
 
-def _rough_intervals(encoding: Encoding) -> Iterator[Diagnostic]:
+def _warn_of_rough_intervals(encoding: Encoding) -> Iterator[Diagnostic]:
     """Says where too few rows calibrated an interval for it to keep its promise."""
     intervals = (target.interval for target in encoding.targets if target.interval)
     for share, rows in dict.fromkeys((interval.share, interval.rows) for interval in intervals):
@@ -128,7 +128,7 @@ def _rough_intervals(encoding: Encoding) -> Iterator[Diagnostic]:
         yield Diagnostic("rough-interval", message, help=advice, severity="warning")
 
 
-def _untested_classes(result: Result, encoding: Encoding) -> Iterator[Diagnostic]:
+def _warn_of_untested_classes(result: Result, encoding: Encoding) -> Iterator[Diagnostic]:
     if "test" not in result.rows:
         return
     table = result.table.take(result.rows["test"])

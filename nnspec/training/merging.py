@@ -148,6 +148,7 @@ class Merger:
         return sources
 
     def _source(self, candidate: TrainedPlan, form: Form) -> LayerSource:
+        """Returns the merged units that stand for a form, or a layer that recodes them for it."""
         stand_in = _stand_in(form, self._fields, self.encoding.windows)
         units = self._units[_key(stand_in)]
         if isinstance(form, OneHot | Lookup) and stand_in != form:

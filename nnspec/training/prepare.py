@@ -33,6 +33,7 @@ class Workspace:
 
     @staticmethod
     def of(compiled: Compiled, engine: str = "native", watch: bool = False) -> "Workspace":
+        """Returns the workspace of a compiled spec."""
         shared = compiled.dataset, compiled.registry, compiled.folder
         return Workspace(*shared, engine, watch, compiled.fitted.inherited)
 

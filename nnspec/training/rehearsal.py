@@ -53,6 +53,7 @@ class Rehearsals:
         return _without_expect(plans).index(kept.plan) if kept else None
 
     def kept_restart(self, compiled: Compiled, plan: Plan, recall_only: bool) -> int | None:
+        """Returns the number of the restart that a run of this plan keeps."""
         if plan.train.restarts == 1 or plan.train.keep != "best":
             return None
         kept = self._rehearse(compiled, [plan], None, recall_only)

@@ -104,6 +104,7 @@ def _choose_epochs(
 
 
 def _with_deadline(condition: Condition, leaf: Rule, epochs: int, text: str) -> Condition:
+    """Returns the condition with `epoch >= epochs` in the place of one rule."""
     if isinstance(condition, Junction):
         parts = (_with_deadline(part, leaf, epochs, text) for part in condition.conditions)
         return replace(condition, conditions=tuple(parts))

@@ -207,6 +207,7 @@ class Training:
         self._supervisor.wait()
 
     def _supervise(self) -> Result:
+        """Runs the procedure on another thread, writes checkpoints meanwhile, and cleans up."""
         scheduler, checkpoint = self._scheduler, self._scheduler.checkpoint
         with ExitStack() as stack:
             stack.callback(self._pacer.cancel)
@@ -225,7 +226,7 @@ class Training:
         return diagnose(procedure.result(), scheduler.notes, scheduler.workspace.registry)
 
     def _try_to_write(self, write: Callable[[], None]) -> None:
-        """A checkpoint is there to keep the work, so failing to write one must not lose it."""
+        """Writes the checkpoint, and only warns if that fails, so that the work is not lost."""
         try:
             write()
         except (SpecError, OSError, MemoryError) as fault:

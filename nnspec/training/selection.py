@@ -54,14 +54,14 @@ def _select(
     is_brief = len(trained) > 1 and not _reads_class_scores(plan, ranked_by)
     scores_of = evaluator.score_restarts(healthy, test_part, is_brief)
 
-    def guiding_score(name: str, worst: float, network: TrainedNetwork) -> float:
+    def selection_score(name: str, worst: float, network: TrainedNetwork) -> float:
         by_part = scores_of[network]
         value = read_score(by_part.get("validation", by_part["train"]), name)
         return worst if math.isnan(value) else value
 
     members = usable_restarts(healthy)
     if plan.train.keep == "best" and healthy:
-        members = [min(healthy, key=partial(guiding_score, "loss", math.inf))]
+        members = [min(healthy, key=partial(selection_score, "loss", math.inf))]
     kept = set(members)
     restarts = tuple(
         network.with_scores(scores_of.get(network, {}), network in kept) for network in trained
@@ -74,7 +74,7 @@ def _select(
     if not members:
         return Ensemble(candidates, evaluator, restarts, None, rows, {})
 
-    accuracies = [guiding_score("accuracy", 0.0, member) for member in members]
+    accuracies = [selection_score("accuracy", 0.0, member) for member in members]
     committee = Committee.of([member.weights for member in members], plan.train.keep, accuracies)
     shares = [target.interval for target in plan.targets]
     if test_part and any(shares):

@@ -1,6 +1,7 @@
 """Starting, stepping, reading and cancelling training through `Program.start`."""
 
 import threading
+import time
 from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
@@ -118,23 +119,19 @@ def test_networks_come_into_view_in_one_order(compile_text, blobs, blob_spec, jo
 def test_a_pause_waits_for_networks_that_are_yet_to_begin(
     compile_text, blobs, blob_spec, monkeypatch
 ):
-    states = []
+    prepared = []
 
     def late(scheduler, plan, rows, prepare=Scheduler.prepare):
-        """Holds the second candidate back until the first one stands still."""
-        if scheduler.cores.position == (0, 1):
-            loops = scheduler.pacer._loops.values()
-            with scheduler.cores.changed:
-                assert scheduler.cores.changed.wait_for(
-                    lambda: any(x.is_waiting for x in loops), 60
-                )
-                states.append(scheduler.pacer.status([]).state)
-        return prepare(scheduler, plan, rows)
+        """Holds the second candidate back until the first one stands at its starting weights."""
+        while scheduler.cores.position == (0, 1) and not scheduler.pacer.status([]).scores:
+            time.sleep(0.05)
+        prepared.append(setup := prepare(scheduler, plan, rows))
+        return setup
 
     monkeypatch.setattr(Scheduler, "prepare", late)
     program = compile_text(blob_spec(rate="choose(0.1, 1)"), data=blobs)
     with program.start(engine="numpy", jobs=2, paused=True) as training:
-        assert [*states, training.status.state] == ["running", "paused"]
+        assert (len(prepared), training.status.state) == (2, "paused")
 
 
 @ENGINES
