@@ -14,7 +14,7 @@ _FOR_EACH = ("output", "loss", "freeze")  # whose names read better with them
 
 def spec_text(spec: Spec) -> str:
     """Text that parses to this tree. The tree holds no comments, so neither does the text."""
-    return join_statements(map(_statement, spec.statements), spec.name)
+    return join_statements(map(statement_text, spec.statements), spec.name)
 
 
 def join_statements(texts: Iterable[str], name: str = "<spec>") -> str:
@@ -23,7 +23,8 @@ def join_statements(texts: Iterable[str], name: str = "<spec>") -> str:
     return format_spec("\n".join(spaced), name)
 
 
-def _statement(statement: Statement) -> str:
+def statement_text(statement: Statement) -> str:
+    """Writes one statement, without indenting the lines of its block."""
     keyword = statement.keyword.key
     if statement.rows is not None:
         rows = (" ".join(map(str, row.cells)) for row in statement.rows)
@@ -33,7 +34,7 @@ def _statement(statement: Statement) -> str:
     if statement.expression is not None:
         return f"{_line(statement)}{' =' if statement.values else ''} {statement.expression}"
     if keyword == "candidate":
-        return "\n".join([f"{_line(statement)} {{", *map(_statement, statement.block), "}"])
+        return "\n".join([f"{_line(statement)} {{", *map(statement_text, statement.block), "}"])
     if keyword not in BLOCKS:
         return _line(statement)
     encodings = (f"{_listed(x.columns)}: {_listed(x.encoders)}" for x in statement.encodings)

@@ -56,13 +56,7 @@ def pose(
         need(columns).derived |= named.derived
         need(columns).extra += named.extra
     data = step(_settle_data, context, roles, terms)
-    stops = list(filter(None, (candidate.settings.get("stop") for candidate in candidates)))
-    needs = SplitNeeds(
-        validation=ranks or any(reads_validation(context, stop) for stop in stops),
-        folds=any(find_fold_rule(context, stop.condition) for stop in stops),
-        date=time.find_ordering_date(columns, roles.inputs) if columns and roles else None,
-    )
-    needs = replace(needs, date=None) if context.begun else needs
+    needs = step(_find_needs, context, roles, candidates, ranks) or SplitNeeds()
     split = step(settle_split, context, data or Data(), needs)
     split = split if data and need(columns).targets else None  # its defaults depend on the rows
     data = data and step(_settle_data, context, roles, terms)  # a date may order the rows now
@@ -82,6 +76,19 @@ def pose(
         # With a time, the first turn has the latest rows.
         split = replace(split, validation=replace(turns, lone_turn=0))
     return Problem(data, roles, split, dataset)
+
+
+def _find_needs(
+    context: Context, roles: ColumnRoles | None, candidates: Sequence[Context], ranks: bool
+) -> SplitNeeds:
+    """Finds what the candidates' stop conditions, and a date among the inputs, ask of the split."""
+    stops = list(filter(None, (candidate.settings.get("stop") for candidate in candidates)))
+    inputs = roles.inputs if roles and not context.begun else ()
+    return SplitNeeds(
+        validation=ranks or any(reads_validation(context, stop) for stop in stops),
+        folds=any(find_fold_rule(context, stop.condition) for stop in stops),
+        date=time.find_ordering_date(need(context.columns), inputs) if inputs else None,
+    )
 
 
 def _settle_data(context: Context, roles: ColumnRoles | None, terms: RowTerms) -> Data:

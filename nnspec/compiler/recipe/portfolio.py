@@ -20,8 +20,8 @@ from nnspec.compiler.settings.supplied import (
     statement,
 )
 from nnspec.language.parser import parse
-from nnspec.language.printer import spec_text
-from nnspec.language.tree import Spec, Statement, rewrite
+from nnspec.language.printer import statement_text
+from nnspec.language.tree import Statement, rewrite
 from nnspec.network import Network
 
 FEWEST_TO_FIT_A_LINE = 6
@@ -88,7 +88,7 @@ class Recipe:
     def to_json(self) -> dict[str, Any]:
         """Returns it as a checkpoint stores it: as spec text, with the candidates in order."""
         parts = self.shared, *self.candidates.values()
-        shared, *texts = (spec_text(Spec("", statements, "")) for statements in parts)
+        shared, *texts = ("\n".join(map(statement_text, statements)) for statements in parts)
         candidates = list(zip(self.candidates, texts, strict=True))
         return {"shared": shared, "candidates": candidates, "time_shares": self.time_shares}
 

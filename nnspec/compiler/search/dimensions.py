@@ -156,7 +156,7 @@ def _find_choices(settings: Settings, registry: Registry) -> list[Dimension]:
     for statement in statements:
         count = len(dimensions)
         _collect_dimensions(statement, "", None, dimensions)
-        if statement.keyword.key not in VARIED:
+        if dimensions[count:] and statement.keyword.key not in VARIED:
             message = f"a search cannot vary `{statement.keyword}`"
             advice = "candidates share their rows: vary `encode`, `network`, `train` or `stop`"
             raise error("unsearchable", message, dimensions[count].span, advice)
