@@ -46,22 +46,22 @@ class LiveTrace:
             "title": f"{title}, in epoch {step.epoch:,}"
             if step.epoch
             else f"{title}, forwards only",
-            "blocks": [_pack_block(block, marks) for block in self._blocks()],
+            "blocks": [_pack_block(block, marks) for block in self._write_out_row()],
             "last": self.is_at_last_row,
         }
 
-    def _blocks(self) -> Iterator[Block]:
+    def _write_out_row(self) -> Iterator[Block]:
         flow, limit = self._flow, _NOTATION.limit
         network = flow.task.network
         if max(network.inputs, *network.sizes.values()) > limit:
             yield Prose(f"Only the first {limit} units and terms are shown.")
-        yield from ForwardWorkings(flow, _NOTATION, self.row).blocks()
+        yield from ForwardWorkings(flow, _NOTATION, self.row).write_out()
         if not self.step.epoch:
             return
-        yield from BackwardWorkings(flow, _NOTATION, self.row).blocks()
+        yield from BackwardWorkings(flow, _NOTATION, self.row).write_out()
         if self.is_at_last_row:
             yield Heading(3, "Update")
-            yield from UpdateWorkings(flow, _NOTATION).blocks()
+            yield from UpdateWorkings(flow, _NOTATION).write_out()
         else:
             yield Prose("The weights change after the batch's last row.")
 

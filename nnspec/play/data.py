@@ -67,7 +67,7 @@ def use_starter(controls: Controls, starter: SpecEditor) -> None:
         comments = list(takewhile(lambda line: line.startswith("#"), reversed(above)))
         lines += [*reversed(comments), starter.text_of(statement)]
     if starter.spec.first("split"):
-        _remove(controls.editor, "split")
+        _remove_statements(controls.editor, "split")
     _replace_data(controls, lines)
     if predict := starter.spec.first("predict"):
         controls.remarks.append(f"`{starter.text_of(predict)}` is a guess, so check it.")
@@ -108,7 +108,7 @@ def _replace_data(controls: Controls, lines: list[str], holds_out: bool = True) 
         editor.replace(output[0], "output")
     split = editor.spec.block("split")
     if not (holds_out and all(map(_is_share, split))):
-        _remove(editor, "split")
+        _remove_statements(editor, "split")
     has_split = editor.spec.first("split") or any(x.startswith("split") for x in lines)
     lines = lines if has_split or not holds_out else [*lines, "split { validation 30% }"]
     # The new lines take the place of the first old one, under its comments.
@@ -128,6 +128,6 @@ def _is_share(line: Statement) -> bool:
     return line.keyword.key == "seed" or all(is_percentage)
 
 
-def _remove(editor: SpecEditor, keyword: str) -> None:
+def _remove_statements(editor: SpecEditor, keyword: str) -> None:
     while statement := editor.spec.first(keyword):
         editor.remove(statement)

@@ -126,10 +126,10 @@ class Document:
         draft.text, self._gesture = text, (gesture, now)
 
     def undo(self) -> None:
-        self._move(self._earlier, self._later)
+        self._travel(self._earlier, self._later)
 
     def redo(self) -> None:
-        self._move(self._later, self._earlier)
+        self._travel(self._later, self._earlier)
 
     def save(self, name: str) -> str:
         """Writes the spec, with any data that is not yet beside it, and says what it wrote."""
@@ -160,7 +160,7 @@ class Document:
             "redo": bool(self._later),
         }
 
-    def _move(self, source: Trail, trail: Trail) -> None:
+    def _travel(self, source: Trail, trail: Trail) -> None:
         if source:
             trail.append((self.draft, self.draft.text))
             self.draft, text = source.pop()

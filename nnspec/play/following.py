@@ -44,13 +44,13 @@ class Following:
     def choose(self, menu: str, index: int) -> None:
         if not self._options:
             return
-        self.shown[menu] = index if index in range(self._count(menu)) else 0
+        self.shown[menu] = index if index in range(self._menu_size(menu)) else 0
         self._starts_afresh |= menu == "candidate"
         self.hold(menu)
 
     def hold(self, menu: str) -> None:
         """Keeps a menu at its present choice when the spec changes, if it offers any other."""
-        if self._options and self._count(menu) > 1:
+        if self._options and self._menu_size(menu) > 1:
             self._chosen.add(menu)
 
     def start(self, compiled: Compiled, earlier: LiveRun | None) -> LiveRun:
@@ -71,7 +71,7 @@ class Following:
 
     def menus(self) -> Json:
         """Packs each menu's options, as pairs of an index and a text, and the index in view."""
-        restarts = {*range(min(self._count("restart"), MOST_RESTARTS)), self.shown["restart"]}
+        restarts = {*range(min(self._menu_size("restart"), MOST_RESTARTS)), self.shown["restart"]}
         names = {
             "candidate": dict(enumerate(option.name for option in self._options)),
             "restart": {number: f"restart {number}" for number in sorted(restarts)},
@@ -103,7 +103,7 @@ class Following:
     def _plan(self) -> Plan:
         return self._options[self.shown["candidate"]].plan
 
-    def _count(self, menu: str) -> int:
+    def _menu_size(self, menu: str) -> int:
         if menu == "candidate":
             return len(self._options)
         return self._plan.train.restarts if menu == "restart" else len(self._plan.targets)
@@ -120,7 +120,7 @@ class Following:
 
     def _follow(self, menu: str, kept: int | None, goes_on: bool) -> None:
         self._kept[menu] = kept
-        if self.shown[menu] not in range(self._count(menu)):
+        if self.shown[menu] not in range(self._menu_size(menu)):
             self.shown[menu] = 0
             self._chosen.discard(menu)
         if menu not in self._chosen and not goes_on:

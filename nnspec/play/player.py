@@ -83,7 +83,7 @@ class Player:
             if self._is_training and self.session.run:
                 self._train(self.session.run)
             if self._needs_frame and self.session.scene and time.perf_counter() >= self._frame_due:
-                self._draw(self.session.scene)
+                self._send_frame(self.session.scene)
         with self._report_faults(is_command=False):
             self._send(message("state", self._pack_state()))
 
@@ -243,7 +243,7 @@ class Player:
         self._epoch_due += (run.epoch - first) / self.speed if self.speed else 0
         self._needs_frame, self.is_playing = True, not run.done
 
-    def _draw(self, scene: Scene) -> None:
+    def _send_frame(self, scene: Scene) -> None:
         began, weights = time.perf_counter(), self._weights_in_view(scene.run).copy()
         weights[list(self._dragged)] = list(self._dragged.values())
         self._needs_frame = False
@@ -281,7 +281,7 @@ class Player:
         self._send(message("arithmetic", content))
 
     def _place_weights(self, places: list[int], values: list[float]) -> dict[int, float]:
-        self._require_sound()
+        self._require_valid_spec()
         count = len(self.session.run.first_weights) if self.session.run else 0
         if not all(isinstance(value, int | float) for value in values):
             raise error("wrong-call", "that weight is not a number", help="press Reset first")
@@ -292,7 +292,7 @@ class Player:
             raise error("wrong-call", "training has diverged", help="press Reset first")
 
     def _add_point(self, scene: Scene, x: float, y: float, label: int) -> None:
-        self._require_sound()
+        self._require_valid_spec()
         regions, session = scene.regions, self.session
         if not (regions and session.takes_points):
             raise error("wrong-call", "points cannot be added to this data")
@@ -300,7 +300,7 @@ class Player:
         add_point = partial(data.add_point, cells=cells, folder=session.folder, memo=session.memo)
         self._rewrite(add_point, "point")
 
-    def _require_sound(self) -> None:
+    def _require_valid_spec(self) -> None:
         if not self.session.is_sound:
             raise error("wrong-call", "the spec has an error", help="mend that first")
 

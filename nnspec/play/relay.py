@@ -102,11 +102,11 @@ class Relay:
     def _catch_up(self) -> None:
         while self._waiting and not (self._awaited and self._waiting[0]["do"] in _NEEDS_TEXT):
             try:
-                self._obey(self._waiting.popleft())
+                self._carry_out(self._waiting.popleft())
             except SpecError as fault:
                 self._show(refusal(fault))
 
-    def _obey(self, command: Command) -> None:
+    def _carry_out(self, command: Command) -> None:
         match command:
             case {"do": "open", "text": str(text), "name": str(name), "saved": bool(is_saved)}:
                 self.document.open(Version(text, name), is_saved)
@@ -120,7 +120,7 @@ class Relay:
                 self._show(notice(self.document.save(name)))
                 self._show_document()
             case {"do": "pin"} if {"scene", "frame"} <= self._shown.keys():
-                self._pin()
+                self._pin_run()
             case {"do": "unpin", "index": int(index)}:
                 del self._pins[index : index + 1]
                 self._show(message("pins", self._pins))
@@ -131,7 +131,7 @@ class Relay:
                     self._awaited += 1
                     self._worker.send({"do": "confirm"})
 
-    def _pin(self) -> None:
+    def _pin_run(self) -> None:
         scene, frame = (content_of(self._shown[kind]) for kind in ("scene", "frame"))
         pin = {key: scene[key] for key in _PINNED_OF_SCENE}
         pin["frame"] = {key: frame[key] for key in _PINNED_OF_FRAME}

@@ -104,7 +104,7 @@ class PageServer:
         port, secret = listener.getsockname()[1], secrets.token_urlsafe(24)
         self.address = f"http://{LOOPBACK}:{port}/{secret}/"
         routes = [
-            WebSocketRoute("/live", self._converse),
+            WebSocketRoute("/live", self._serve_socket),
             Route("/drop", self._receive_file, methods=["POST"]),
             Mount("/", StaticFiles(directory=Path(__file__).parent / "page", html=True)),
         ]
@@ -129,10 +129,10 @@ class PageServer:
         with suppress(KeyboardInterrupt):  # if it comes while the server starts
             _QuietServer(self._config).run([self._listener])
 
-    async def _converse(self, connection: WebSocket) -> None:
+    async def _serve_socket(self, connection: WebSocket) -> None:
         await connection.accept()
         page = self.tabs.attach(connection.query_params.get("tab") or secrets.token_hex(8))
-        telling = asyncio.create_task(self._tell(connection, page))
+        telling = asyncio.create_task(self._send_news(connection, page))
         try:
             async for text in connection.iter_text():
                 with suppress(ValueError, RecursionError):
@@ -141,7 +141,7 @@ class PageServer:
             telling.cancel()
             self.tabs.detach(page)
 
-    async def _tell(self, connection: WebSocket, page: Page) -> None:
+    async def _send_news(self, connection: WebSocket, page: Page) -> None:
         with suppress(WebSocketDisconnect, RuntimeError):
             while True:
                 page.changed.clear()
@@ -158,13 +158,13 @@ class PageServer:
                 with file.open("wb") as stream:
                     async for chunk in request.stream():
                         stream.write(chunk)
-                return JSONResponse(await asyncio.to_thread(self._take, file))
+                return JSONResponse(await asyncio.to_thread(self._admit_file, file))
         except SpecError as fault:
             return PlainTextResponse(write_sentence(fault.diagnostics[0]), 400)
         except (OSError, ClientDisconnect, asyncio.CancelledError) as fault:
             return PlainTextResponse(f"The file could not be received: {fault}", 400)
 
-    def _take(self, file: Path) -> dict[str, str]:
+    def _admit_file(self, file: Path) -> dict[str, str]:
         if file.suffix.lower() == ".nn":
             return Version.read(file)._asdict()
         return {"name": self.tabs.folder.admit(file, file.name)}

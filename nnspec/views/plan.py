@@ -20,11 +20,11 @@ def describe_plan(compiled: Compiled) -> Iterator[Phrases]:
         yield ["The spec names no layer or optimiser, so it gets the tuned recipe.\n"]
     candidates = {name: _PlanText(compiled, *pair) for name, pair in compiled.candidates.items()}
     views = list(candidates.values()) or [_PlanText(compiled, compiled.plan, compiled.fitted)]
-    shared = _find_shared([view.sections() for view in views])
+    shared = _find_shared([view.list_sections() for view in views])
     yield from _lay_out(shared, set.intersection(*(set(view.plan.defaults) for view in views)))
     for name, view in candidates.items():
         yield [Styled(f"\ncandidate {visible(name)}", "bold")]
-        yield from _lay_out(view.omit(shared), set(view.plan.defaults), indent="  ")
+        yield from _lay_out(view.omit_shared(shared), set(view.plan.defaults), indent="  ")
 
 
 def _lay_out(sections: Sections, defaults: set[str], indent: str = "") -> Iterator[Phrases]:
@@ -48,40 +48,40 @@ def _find_shared(plans: list[Sections]) -> Sections:
 
 
 class _PlanText:
-    """Writes the sections of one plan. Each method yields the lines of the section of its name."""
+    """Writes the sections of one plan, as lines that each name any default that they show."""
 
     def __init__(self, compiled: Compiled, plan: Plan, fitted: Fitted) -> None:
         self.compiled, self.plan, self.fitted = compiled, plan, fitted
         self.writer = SpecWriter(plan, compiled.columns, compiled.registry)
 
-    def omit(self, shared: Sections) -> Sections:
+    def omit_shared(self, shared: Sections) -> Sections:
         """Returns what is not shared, with a line for each layer and one for the training."""
         rest = {
             title: [line for line in lines if line not in shared[title]]
-            for title, lines in self.sections().items()
+            for title, lines in self.list_sections().items()
         }
-        rest["network"] = rest["network"] and list(self.network(is_brief=True))
+        rest["network"] = rest["network"] and list(self.describe_network(is_brief=True))
         rest["train"] = rest["train"] and [("; ".join(text for text, _ in rest["train"]), None)]
         return rest
 
-    def sections(self) -> Sections:
+    def list_sections(self) -> Sections:
         search = self.compiled.search
         sections: dict[str, Iterator[Line]] = {
-            "data": self.data(),
-            "inputs": self.inputs(),
-            "predict": self.targets(),
-            "decide": self.statement("decide"),
-            "interval": self.statement("interval"),
-            "split": self.split(),
-            "network": self.network(),
+            "data": self.describe_data(),
+            "inputs": self.describe_inputs(),
+            "predict": self.describe_targets(),
+            "decide": self.quote_statement("decide"),
+            "interval": self.quote_statement("interval"),
+            "split": self.describe_split(),
+            "network": self.describe_network(),
             "train": ((f"{k} {v}", f"train.{k}") for k, v in self.writer.train().items()),
-            "stop": self.stop(),
+            "stop": self.describe_stop(),
             "expect": ((condition.text, None) for condition in self.plan.expect),
             "search": ((text, None) for text in (_describe_search(search) if search else ())),
         }
         return {title: list(lines) for title, lines in sections.items()}
 
-    def data(self) -> Iterator[Line]:
+    def describe_data(self) -> Iterator[Line]:
         reader, rows = self.plan.data.reader, counted(len(self.compiled.dataset.own_rows), "row")
         source = f"from {self.writer.call(reader)}" if reader else "typed in the spec"
         if reader and reader.arguments.get("path"):
@@ -91,7 +91,7 @@ class _PlanText:
         if self.plan.forecast:
             yield f"forecast {self.plan.forecast}", None
 
-    def inputs(self) -> Iterator[Line]:
+    def describe_inputs(self) -> Iterator[Line]:
         groups: dict[tuple[str, bool], list[PlannedInput]] = {}
         defaults = set(self.plan.defaults)
         for planned in self.plan.inputs:
@@ -104,7 +104,7 @@ class _PlanText:
             units = sum(len(self.fitted.encoding.input_units[x.columns[0]]) for x in members)
             yield f"{names}: {encoders}; {counted(units, 'unit')}", f"encode.{columns[0]}"
 
-    def targets(self) -> Iterator[Line]:
+    def describe_targets(self) -> Iterator[Line]:
         for target, fitted in zip(self.plan.targets, self.fitted.encoding.targets, strict=True):
             kind = listing(target.classes, "or", most=8) if target.classes else "a number"
             yield f"{target.name} is {kind}", "predict.as"
@@ -112,12 +112,12 @@ class _PlanText:
             units = counted(len(fitted.units), "unit")
             yield f"{target.name}: {code}; {units}", f"encode.{target.name}"
 
-    def statement(self, keyword: str) -> Iterator[Line]:
+    def quote_statement(self, keyword: str) -> Iterator[Line]:
         """Yields what follows `decide` or `interval`."""
         lines = (line.partition(" ") for line in self.writer.decisions())
         return ((rest, None) for first, _, rest in lines if first == keyword)
 
-    def split(self) -> Iterator[Line]:
+    def describe_split(self) -> Iterator[Line]:
         rows = self.fitted.rows
         sizes = {"validation": len(rows.validation), "test": len(rows.test)}
         yield f"train {counted(len(rows.train), 'row')}", None
@@ -125,7 +125,7 @@ class _PlanText:
             size = f"; {counted(sizes[name], 'row')}" if sizes.get(name) else ""
             yield f"{name} {value}{size}", f"split.{name}"
 
-    def network(self, is_brief: bool = False) -> Iterator[Line]:
+    def describe_network(self, is_brief: bool = False) -> Iterator[Line]:
         network = self.fitted.network
         sizes = "-".join(map(str, [network.inputs, *network.sizes.values()]))
         is_plain = all(list(x) == ["weights", "biases"] for x in network.parameters.values())
@@ -151,7 +151,7 @@ class _PlanText:
             for name, shown in settings.items():
                 yield f"  {name} {shown}", f"{layer.name}.{name}"
 
-    def stop(self) -> Iterator[Line]:
+    def describe_stop(self) -> Iterator[Line]:
         yield f"when {self.plan.stop.text}", "stop"
         if self.plan.epoch_limit is not None:
             yield f"at epoch {self.plan.epoch_limit} at the latest", "epoch_limit"

@@ -52,7 +52,7 @@ class UpdateWorkings:
         variables = self.formula.variables if self.formula else ()
         self.state = [name for name in self.step.state_after if name in variables]
 
-    def blocks(self) -> Iterator[Block]:
+    def write_out(self) -> Iterator[Block]:
         if self.task.clip:
             yield self._tabulate_clipping(self.task.clip)
         if not self.groups:
@@ -72,7 +72,8 @@ class UpdateWorkings:
         if self.groups:
             lines = [self._work_out_gradient(layer, weight) for weight in weights]
             yield WorkedTable(f"Gradients of {layer.name}", formulas, lines)
-            yield from (x for group in self.groups for x in group.blocks(weights, self.call.name))
+            for group in self.groups:
+                yield from group.write_out(weights, self.call.name)
             return
         rule = self._apply_delta_rule if self.is_delta_rule else self._apply_formula
         if not self.is_delta_rule:

@@ -121,12 +121,12 @@ def _write_equations(encoding: Encoding, write: Notation) -> Iterator[tuple[str,
 def describe_encoding(encoding: Encoding) -> str:
     """Says which columns the weights meet in encoded form. Empty if there are none."""
 
-    def some(names: list[str]) -> str:
+    def name_some(names: list[str]) -> str:
         rest = [f"{len(names) - MOST_NAMED:,} more"] if len(names) > MOST_NAMED else []
         return joined([*map(brief, names[:MOST_NAMED]), *rest], "and")
 
     sides = ("act on", encoded_inputs(encoding)), ("give", encoded_targets(encoding))
-    facts = [f"{verb} encoded values of {some(names)}" for verb, names in sides if names]
+    facts = [f"{verb} encoded values of {name_some(names)}" for verb, names in sides if names]
     return f"The weights {', and '.join(facts)}." if facts else ""
 
 
@@ -199,7 +199,7 @@ class EncodedRow:
     write: Notation
     example: int
 
-    def blocks(self, inputs: Floats, targets: Floats, outputs: range) -> Iterator[Block]:
+    def write_out(self, inputs: Floats, targets: Floats, outputs: range) -> Iterator[Block]:
         """Yields the tables. The network was given `inputs` and `targets`, after augmentation."""
         encoding, limit = self.recording.encoding, self.write.limit
         [own_inputs], [own_targets] = self.recording.examples.written_out(np.array([self.example]))

@@ -38,7 +38,7 @@ class RowWorkings:
         self.output, self.net = flow.output[row], flow.net[row]
         self.delta, self.kept = flow.delta[row], flow.kept[row]
 
-    def heads(self, layer: NumberedDense) -> list[tuple[Head, range]]:
+    def list_heads(self, layer: NumberedDense) -> list[tuple[Head, range]]:
         return [(head, layer.units[span]) for head, span in layer.layer.spans()][: self.write.limit]
 
     def arguments(self, layer: NumberedDense, q: int) -> dict[str, float]:
@@ -52,16 +52,17 @@ class RowWorkings:
 class ForwardWorkings(RowWorkings):
     """Writes out a row's encoding, and then each layer's net inputs and outputs."""
 
-    def blocks(self) -> Iterator[Block]:
+    def write_out(self) -> Iterator[Block]:
         step, outputs = self.step, self.numbering.layers[-1].units
         row = EncodedRow(self.flow.recording, self.write, int(step.rows[self.row]))
-        yield from row.blocks(step.inputs[self.row], step.targets[self.row], outputs)
+        yield from row.write_out(step.inputs[self.row], step.targets[self.row], outputs)
         for layer in self.numbering.layers:
             if layer.name in self.task.dropout:
                 caption = f"Dropout's multipliers in {layer.name}"
                 yield self.write.givens(caption, "m", layer.units, self.kept[layer.units])
             if isinstance(layer, NumberedDense):
-                yield from (self._tabulate(layer, head, units) for head, units in self.heads(layer))
+                for head, units in self.list_heads(layer):
+                    yield self._tabulate(layer, head, units)
             else:
                 yield self._tabulate_plugin(layer)
 
@@ -135,10 +136,10 @@ class ForwardWorkings(RowWorkings):
 class BackwardWorkings(RowWorkings):
     """Writes out a row's deltas, from the output layer back."""
 
-    def blocks(self) -> Iterator[Block]:
+    def write_out(self) -> Iterator[Block]:
         *hidden, last = self.numbering.layers
         assert isinstance(last, NumberedDense)
-        for index, (head, units) in enumerate(self.heads(last)):
+        for index, (head, units) in enumerate(self.list_heads(last)):
             write_delta = partial(self._write_output_delta, last, index, head, units)
             yield self._tabulate(last, units, write_delta)
             yield from self._tabulate_settings(last, head, units)

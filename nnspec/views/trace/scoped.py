@@ -37,7 +37,7 @@ class GroupWorkings:
         read = {name: inputs[name] for name in graph.inputs} if graph else {}
         self.elements = graph and ElementWorkings(write, graph, read, flow.weights, self._name)
 
-    def blocks(self, weights: list[Weight], optimiser: str) -> Iterator[Block]:
+    def write_out(self, weights: list[Weight], optimiser: str) -> Iterator[Block]:
         """Yields the draws and the changes for those of these weights that are in the group."""
         flow, write, name = self.flow, self.write, self.group.name
         indexes = np.flatnonzero(np.isin(self.places, [x.place for x in weights])).tolist()

@@ -45,14 +45,14 @@ def walk_through(recording: Recording, digits: int, limit: int | None) -> Iterat
         for row, example in enumerate(step.rows[: write.limit]):
             yield Heading(3, recording.describe(example))
             for direction in (ForwardWorkings, BackwardWorkings) if trains else (ForwardWorkings,):
-                yield from direction(flow, write, row).blocks()
+                yield from direction(flow, write, row).write_out()
         if (hidden := len(step.rows) - write.limit) > 0:
             yield Prose(f"The batch has {hidden:,} more; a higher --limit shows them.")
         if trains:
             yield Heading(3, "Update")
             losses = ", ".join(dict.fromkeys(target.loss.name for target in recording.plan.targets))
             yield WorkedTable(f"The batch's loss ({losses})", [], [write.line("E", "", step.loss)])
-            yield from UpdateWorkings(flow, write).blocks()
+            yield from UpdateWorkings(flow, write).write_out()
 
 
 def _replay_steps(recording: Recording) -> Iterator[StepFlow]:
