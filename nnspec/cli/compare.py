@@ -15,7 +15,7 @@ from nnspec.diagnostics import Diagnostic, error
 
 if TYPE_CHECKING:
     from nnspec.compiler.comparison import Lineup
-    from nnspec.training.comparison import Comparison
+    from nnspec.training.comparison import ComparisonResult
 
 USUAL_SEEDS, MOST_SEEDS = 5, 1000
 
@@ -117,7 +117,7 @@ def _first_seed(lineup: Lineup) -> int:
     return stated[0] if stated else plans[0].train.seed
 
 
-def _train(lineup: Lineup, seeds: list[int], **options: Any) -> Comparison:
+def _train(lineup: Lineup, seeds: list[int], **options: Any) -> ComparisonResult:
     from nnspec.report.terminal import progress_bar
     from nnspec.training.comparison import compare
 

@@ -7,7 +7,7 @@ from rich.cells import cell_len
 from rich.console import Console
 
 from nnspec.report.console import print_lines, print_section
-from nnspec.training.comparison import Comparison
+from nnspec.training.comparison import ComparisonResult
 from nnspec.views.comparison import (
     describe_comparison,
     list_caveats,
@@ -19,7 +19,7 @@ from nnspec.views.text import Styled, TextTable
 _NARROWEST_NAME = 16
 
 
-def show_comparison(comparison: Comparison, console: Console) -> None:
+def show_comparison(comparison: ComparisonResult, console: Console) -> None:
     """Prints each entry's scores, and where the specs differ."""
     print_lines([describe_comparison(comparison)], console)
     for table in tabulate_entries(comparison):

@@ -9,8 +9,7 @@ from typing import Any
 from nnspec.compiler.comparison import Entry, Lineup
 from nnspec.diagnostics import Diagnostic
 from nnspec.engines import Halt
-from nnspec.plan import Comparison as Test
-from nnspec.plan import leaves
+from nnspec.plan import Comparison, leaves
 from nnspec.resources import Background, Cores, available_cores
 from nnspec.scores import ScoresByPart, judged_parts
 from nnspec.training import averaging
@@ -82,7 +81,7 @@ class EntryResult:
 
 
 @dataclass(frozen=True, eq=False)
-class Comparison:
+class ComparisonResult:
     """Every entry's runs, on the same rows and seeds."""
 
     lineup: Lineup
@@ -127,7 +126,7 @@ def compare(
     jobs: int | None = None,
     watch: bool = False,
     observer: Observer | None = None,
-) -> Comparison:
+) -> ComparisonResult:
     """Trains every entry with every seed. After Ctrl-C, only the seeds that all finished count."""
     entries, halt, jobs = lineup.entries, Halt(), jobs or available_cores()
     networks = {name: count_networks(entry.compiled) for name, entry in entries.items()}
@@ -135,7 +134,7 @@ def compare(
     keys = [(name, seed) for seed in seeds for name in entries]
     # Runs that stop on the clock must not take time from one another.
     tests = (test for entry in entries.values() for test in leaves(entry.plan.stop))
-    is_timed = any(isinstance(test, Test) and test.name == "seconds" for test in tests)
+    is_timed = any(isinstance(test, Comparison) and test.name == "seconds" for test in tests)
     at_once = 1 if is_timed else max(1, min(jobs // max(networks.values()), len(keys)))
     active: dict[tuple[str, int], Scheduler] = {}
     done: dict[tuple[str, int], RunSummary] = {}
@@ -185,4 +184,4 @@ def compare(
         EntryResult(name, entry, [done[name, seed] for seed in whole])
         for name, entry in entries.items()
     ]
-    return Comparison(lineup, records, interrupted, at_once > 1)
+    return ComparisonResult(lineup, records, interrupted, at_once > 1)

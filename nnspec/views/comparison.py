@@ -14,7 +14,7 @@ from nnspec.compiler import Compilation
 from nnspec.language.printer import spec_text
 from nnspec.language.tree import Statement
 from nnspec.scores import read_score
-from nnspec.training.comparison import Comparison, EntryResult
+from nnspec.training.comparison import ComparisonResult, EntryResult
 from nnspec.training.result import RunSummary
 from nnspec.views import plots
 from nnspec.views.curves import EPOCHS, MOST_POINTS, PART_NAMES, fit_loss_axis, thin_curve
@@ -36,7 +36,7 @@ from nnspec.wording import brief, counted, visible
 _OF_THE_METHOD = ("let", "inputs", "ignore", "encode", "network", "train", "stop", "decide")
 
 
-def report_on_comparison(comparison: Comparison) -> Report:
+def report_on_comparison(comparison: ComparisonResult) -> Report:
     """Works out the page of a comparison."""
     specs = comparison.lineup.specs
     shared = (f"Note: {visible(x.message.replace('`', ''))}." for x in comparison.lineup.shared)
@@ -54,14 +54,14 @@ def report_on_comparison(comparison: Comparison) -> Report:
     return Report(", ".join(Path(spec.name).name for spec in specs), sections)
 
 
-def describe_comparison(comparison: Comparison) -> Phrases:
+def describe_comparison(comparison: ComparisonResult) -> Phrases:
     """Writes the comparison's first line: the specs' names and the seeds."""
     names, seeds = ", ".join(visible(x.name) for x in comparison.lineup.specs), comparison.seeds
     which = f"seeds {seeds[0]} to {seeds[-1]}" if seeds[1:] else f"seed {seeds[0]}"
     return [Styled(names, "bold"), Styled(f"  the same rows, and {which}", "dim")]
 
 
-def tabulate_entries(comparison: Comparison) -> Iterator[TextTable]:
+def tabulate_entries(comparison: ComparisonResult) -> Iterator[TextTable]:
     """Yields a table for each judged part, with the mean and deviation of each entry's runs."""
     records = comparison.records
     for part in comparison.judged_parts:
@@ -76,7 +76,7 @@ def tabulate_entries(comparison: Comparison) -> Iterator[TextTable]:
         yield TextTable(headings, rows)
 
 
-def _choose_scores(comparison: Comparison, part: str) -> list[str]:
+def _choose_scores(comparison: ComparisonResult, part: str) -> list[str]:
     runs = (run for record in comparison.records for run in record.finished)
     if not (scores := [run.scores[part] for run in runs if part in run.scores]):
         return []
@@ -107,7 +107,7 @@ def _entry_row(record: EntryResult, part: str, names: list[str]) -> list[str | S
     return [visible(record.name), *cells, seconds]
 
 
-def list_caveats(comparison: Comparison) -> Iterator[str]:
+def list_caveats(comparison: ComparisonResult) -> Iterator[str]:
     """Yields sentences on how to read the table of scores."""
     count, part = len(comparison.seeds), comparison.judged_part
     if comparison.interrupted:
@@ -124,7 +124,7 @@ def list_caveats(comparison: Comparison) -> Iterator[str]:
         yield "Validation rows may choose an epoch or a restart, so their scores can flatter."
 
 
-def tabulate_differences(comparison: Comparison) -> Iterator[TextTable]:
+def tabulate_differences(comparison: ComparisonResult) -> Iterator[TextTable]:
     """Yields a table of what each spec states of its method and another does not, if several."""
     specs, rows = comparison.lineup.specs, []
     for spec in specs:
@@ -151,7 +151,7 @@ def _write_on_one_line(spec: Compilation, statement: Statement) -> str:
     return re.sub(r"\s*\n\s*", "; ", re.sub(r"(?<=[{,])\s+|\s+(?=})", " ", text))
 
 
-def _plot_losses(comparison: Comparison, part: str) -> Iterator[Plot]:
+def _plot_losses(comparison: ComparisonResult, part: str) -> Iterator[Plot]:
     """Yields the entries' losses on one part, with as many entries to a plot as it has colours."""
 
     def trace(runs: Sequence[RunSummary]) -> list[Floats]:
@@ -191,7 +191,7 @@ def measure_spread(curves: Sequence[Floats]) -> Floats:
     return np.vstack([epochs, np.quantile(losses, [0, 0.5, 1], axis=0)])
 
 
-def _explain(comparison: Comparison, records: Sequence[EntryResult]) -> Iterator[str]:
+def _explain(comparison: ComparisonResult, records: Sequence[EntryResult]) -> Iterator[str]:
     """Yields the sentences of the caption under these entries' curves."""
     if (count := len(comparison.seeds)) > 1:
         yield f"Each line is the median of {count} seeds, in a band from the lowest to the highest."
