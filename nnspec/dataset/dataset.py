@@ -14,7 +14,7 @@ from nnspec.dataset.reading import read
 from nnspec.dataset.repeats import first_occurrences
 from nnspec.dataset.seen import Exposure
 from nnspec.dataset.time_advice import first_fall, out_of_order
-from nnspec.dataset.timeline import History, Timeline, series_of
+from nnspec.dataset.timeline import Lookback, Timeline, series_of
 from nnspec.diagnostics import Diagnostic, error
 from nnspec.plan import Call, Data
 from nnspec.registry import Registry
@@ -120,7 +120,7 @@ def load_dataset(
         if not kept[files == number].any():
             if data.where and not picked[files == number].any():
                 raise error("no-rows", f"no row passes `where {brief(data.where)}`", source.span)
-            before = " and enough rows before it" if lineage.history else ""
+            before = " and enough rows before it" if lineage.max_lag else ""
             raise error("no-rows", f"no row has a value for {listed(targets)}{before}", source.span)
         refuse_summaries(source, kept[files == number])
     rows = np.flatnonzero(kept)
@@ -170,7 +170,7 @@ def with_made_columns(
     lineage, timeline = Lineage(data.derived), None
     compared = [*lineage.read_as_numbers(), *lineage.origins(time_columns(data)[:1])]
     table = table.changed(compared, lambda _, column: column.in_doubles())
-    if lineage.history or (data.time and data.time.step):
+    if lineage.max_lag or (data.time and data.time.step):
         table = with_derived(table, lineage.of(time_columns(data)).derived, None)
         timeline = Timeline.of(table, data.time, files, lineage.filled)
     if not data.where:
@@ -205,12 +205,12 @@ def _mark_usable(
         if timeline:
             is_closed = (timeline.periods < 0) & ~table[name].missing
             leave_out("closed-time", is_closed & picked, "at times when the series is closed")
-    if timeline and (history := Lineage(data.derived).history):
+    if timeline and (max_lag := Lineage(data.derived).max_lag):
         whole = "each series" if data.time and data.time.series else "a file"
-        first = f"{history:,} rows of {whole} serve" if history > 1 else f"row of {whole} serves"
+        first = f"{max_lag:,} rows of {whole} serve" if max_lag > 1 else f"row of {whole} serves"
         message = f"the first {first} only as history"
         notes.append(Diagnostic("history-rows", message, table.span, severity="note"))
-        kept &= timeline.periods >= history
+        kept &= timeline.periods >= max_lag
     leave_out("where", ~picked, f"by `where {brief(data.where, 60)}`")
     lacking = np.any([table[name].missing for name in targets], axis=0)
     leave_out("no-target", lacking, f"with no value for {listed(targets)}")
@@ -239,7 +239,7 @@ def lacks_past(table: Table, data: Data, targets: Sequence[str]) -> Array:
 
 def _gaps_before(column: Column, timeline: Timeline) -> Indexes:
     """Counts, for each row, the periods since the column was last known."""
-    latest = History(timeline).known(column)[1].latest(timeline.series, timeline.periods - 1)
+    latest = Lookback(timeline).known(column)[1].latest(timeline.series, timeline.periods - 1)
     return np.where(latest < 0, 0, timeline.periods - timeline.periods[latest] - 1)
 
 

@@ -7,7 +7,7 @@ from functools import cached_property, lru_cache, partial
 import numpy as np
 
 from nnspec.arrays import Array, Floats, Indexes
-from nnspec.dataset.timeline import History, Timeline
+from nnspec.dataset.timeline import Lookback, Timeline
 from nnspec.diagnostics import Diagnostic
 from nnspec.formula import Formula
 from nnspec.plan import Calculated, Derived, MadeColumn, Operand
@@ -88,8 +88,8 @@ class Lineage:
         return self.origins(made.source for made in self.lookbacks if made.fill != "none")
 
     @cached_property
-    def history(self) -> int:
-        """Gives how many periods must come before a row that has all its made values."""
+    def max_lag(self) -> int:
+        """Counts the periods that must come before a row that has all its made values."""
         return self._longest(lambda made: made.steps if isinstance(made, Derived) else 0)
 
     @property
@@ -113,7 +113,7 @@ def with_derived(table: Table, derived: Sequence[MadeColumn], timeline: Timeline
     if timeline is None:
         return derive(table, derived, None)
     series, periods = timeline.series, timeline.periods
-    earlier = partial(History(timeline).earlier, series=series, periods=periods, seen=periods)
+    earlier = partial(Lookback(timeline).earlier, series=series, periods=periods, seen=periods)
     return derive(table, derived, earlier)
 
 

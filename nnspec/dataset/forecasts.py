@@ -10,7 +10,7 @@ from nnspec.arrays import Array, Indexes
 from nnspec.dataset.dataset import time_columns
 from nnspec.dataset.derived import Lineage, derive, lag_of
 from nnspec.dataset.levels import Level, levels_of
-from nnspec.dataset.timeline import History, Timeline, later_times
+from nnspec.dataset.timeline import Lookback, Timeline, later_times
 from nnspec.plan import Data, Derived
 from nnspec.table import Column, NumberColumn, Places, Table, join
 
@@ -59,7 +59,7 @@ class Forecaster:
         rows of a series, which have too little before them to be forecast.
         """
         past: Past = {}
-        depth = self._lineage.history
+        depth = self._lineage.max_lag
         for step in range(1, counts.max(initial=0) + 1):
             live = np.flatnonzero((step <= counts) & (origins + step >= 0))
             if not len(live):
@@ -72,7 +72,7 @@ class Forecaster:
             earlier = partial(self._earlier, past, step, live, members, periods, seen)
             given = {name: real[name] for name in time_columns(self.data)}
             for name in self._held:
-                latest = self._history.known(self.table[name])[1].latest(members, seen)
+                latest = self._lookback.known(self.table[name])[1].latest(members, seen)
                 given[name] = _pick_cells(self.table[name], latest, real.places)
             made = derive(real, self._of_inputs.derived, earlier, given)
             given |= self._forecast_targets(made, real, (seen == periods) & ~is_absent)
@@ -117,7 +117,7 @@ class Forecaster:
         if step - made.steps in past:
             table, places = past[step - made.steps]
             return _pick_cells(table[made.source], places[live], column.places)
-        cells = self._history.earlier(self.table[made.source], made, series, periods, seen)
+        cells = self._lookback.earlier(self.table[made.source], made, series, periods, seen)
         return replace(cells, places=column.places)
 
     def _forecast_targets(self, made: Table, real: Table, is_seen: Array) -> dict[str, Column]:
@@ -137,8 +137,8 @@ class Forecaster:
         return cells
 
     @cached_property
-    def _history(self) -> History:
-        return History(self.timeline)
+    def _lookback(self) -> Lookback:
+        return Lookback(self.timeline)
 
     @cached_property
     def _levels(self) -> list[Level]:

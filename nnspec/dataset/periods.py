@@ -10,7 +10,7 @@ from nnspec.arrays import Floats, Indexes
 from nnspec.dataset.derived import Lineage, derive
 from nnspec.dataset.open_times import MONTH, Cycle, Timetable, find_open_times
 from nnspec.dataset.time_advice import as_advice, time_line
-from nnspec.dataset.timeline import SLACK, History, Timeline, distances_between, series_of, spacing
+from nnspec.dataset.timeline import SLACK, Lookback, Timeline, distances_between, series_of, spacing
 from nnspec.diagnostics import Diagnostic, error
 from nnspec.plan import Data, Derived, Fill, MadeColumn, Time
 from nnspec.table import Column, Table
@@ -146,7 +146,7 @@ def with_fills(table: Table, lineage: Lineage, targets: Collection[str]) -> tupl
 
 def _value_when_empty(lineage: Lineage, table: Table) -> float | None:
     """Works out the last of the made columns for a row of empty cells, if it then has a value."""
-    if not lineage.derived or lineage.history:
+    if not lineage.derived or lineage.max_lag:
         return None
     row = table.select(lineage.origins(lineage.by_name)).take(np.zeros(1, np.intp))
     empty = replace(row, columns=tuple(column.moved(np.array([-1])) for column in row.columns))
@@ -166,9 +166,9 @@ def _fill_for(column: Column, is_target: bool) -> Fill:
 
 def periods_note(table: Table, data: Data, timeline: Timeline) -> Diagnostic | None:
     """Says what a period is, when the series are open, and how many gaps they have."""
-    history, time = History(timeline), data.time
+    lookback, time = Lookback(timeline), data.time
     filled = Lineage(data.derived).filled
-    gaps = {name: _count_gaps(history.known(table[name])[1]) for name in filled}
+    gaps = {name: _count_gaps(lookback.known(table[name])[1]) for name in filled}
     phrases = [f"{counted(n, 'gap')} in `{name}`" for name, n in gaps.items() if n][:_MOST_NAMED]
     if not gaps and (absent := _count_gaps(timeline)):
         phrases = [counted(absent, "gap")]

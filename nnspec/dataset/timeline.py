@@ -93,7 +93,7 @@ def _key(series: Indexes, periods: Indexes) -> Indexes:
 
 
 @dataclass(frozen=True, eq=False)
-class History:
+class Lookback:
     """Looks back along a timeline, and fills a gap from the values on either side of it."""
 
     timeline: Timeline

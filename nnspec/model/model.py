@@ -157,7 +157,7 @@ class Model(ModelParts):
             blocks = self.answered(read, surprises, Path(data))
         else:
             # An index of names is slow to read, and only earlier rows need more than the inputs.
-            levels = None if self.source.lineage.history else self.columns
+            levels = None if self.source.lineage.max_lag else self.columns
             table = self._table(data, self.columns, levels)
             blocks = self.answered(lambda: [table], surprises)
         for block in blocks:
@@ -177,7 +177,7 @@ class Model(ModelParts):
     def history_notes(self) -> list[Diagnostic]:
         """Returns a note that the first rows get no prediction, if the model looks back."""
         data = self.answering_data
-        if not (rows := self.source.lineage.history and Lineage(data.derived).history):
+        if not (rows := self.source.lineage.max_lag and Lineage(data.derived).max_lag):
             return []
         first = counted(rows, "row") + (" of each series" if data.time and data.time.series else "")
         message = f"no prediction for the first {first}, for want of earlier rows"

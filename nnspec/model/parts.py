@@ -81,7 +81,7 @@ class ModelParts:
         data, lineage = self.source.data, self.source.lineage
         names = [column.name for column in self.encoding.fields]
         timed = [*names, *time_columns(data)]
-        read = set(lineage.origins(timed if lineage.of(names).history else names))
+        read = set(lineage.origins(timed if lineage.of(names).max_lag else names))
         targets = [x.name for x in self.encoding.targets if read >= {*lineage.origins([x.name])}]
         levels = [
             level
@@ -91,7 +91,7 @@ class ModelParts:
                 for x in lineage.origins([level.target, *timed])
             )
         ]
-        if not (levels or lineage.of(names).history):
+        if not (levels or lineage.of(names).max_lag):
             return Data(derived=tuple(lineage.of(names).derived))
         needed = lineage.of([*timed, *targets, *(level.target for level in levels)])
         return with_helpers(replace(data, derived=tuple(needed.derived), where=None), levels)

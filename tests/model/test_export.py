@@ -36,7 +36,7 @@ def narrow_the_sheets(patch):
 def expected(model):
     """What `predict` works out for each example; but nothing for one that looks back at a gap."""
     table, *_ = with_made_columns(table_from(new_rows()), data := model.answering_data)
-    rows, levels = slice(Lineage(data.derived).history, None), shown_levels(model, data)
+    rows, levels = slice(Lineage(data.derived).max_lag, None), shown_levels(model, data)
     answers = with_levels(levels, model.encoding, table, model.answers(table))
     columns = []
     for target, answer in zip([*model.encoding.targets, *levels.values()], answers, strict=True):

@@ -67,7 +67,7 @@ class Columns:
         """Counts the rows of the spec's `data` that have their targets."""
         columns = [self[name] for target in self.targets or () for name in target.columns]
         lacking = np.any([column.missing for column in columns], axis=0)
-        return max(1, int(np.sum(~lacking)) - self.lineage.history)
+        return max(1, int(np.sum(~lacking)) - self.lineage.max_lag)
 
     def data_for(self, names: Iterable[str]) -> Data:
         """Returns the data, with the made columns that these names, `time` and `where` need."""

@@ -87,7 +87,7 @@ def _target_columns(spec: Compilation) -> tuple[str, ...]:
 
 def count_history(spec: Compilation) -> int:
     """Counts the first rows, which the spec needs only to look back at."""
-    return Lineage(need(spec.problem.data).derived).history
+    return Lineage(need(spec.problem.data).derived).max_lag
 
 
 def _own_positions(spec: Compilation) -> Indexes:

@@ -133,7 +133,7 @@ def _load_rows(
         dataset = context.memo.cached("only", (dataset, positions.tobytes()), trim)
     if context.earlier:
         rows = context.earlier.seen, dataset.table, tuple(roles.inputs)
-        look_up = partial(Exposure.of, *rows, bool(Lineage(data.derived).history), split.group)
+        look_up = partial(Exposure.of, *rows, bool(Lineage(data.derived).max_lag), split.group)
         exposure = context.memo.cached("exposure", look_up.args, look_up)
         exposed = partial(replace, dataset, exposure=exposure)
         dataset = context.memo.cached("exposed", (dataset, exposure), exposed)

@@ -117,7 +117,7 @@ def settle_repeats(context: Context, split: Split, dataset: Dataset, inputs: lis
 
 
 def default_method(data: Data) -> str:
-    return "sequential" if data.time or Lineage(data.derived).history else "stratified"
+    return "sequential" if data.time or Lineage(data.derived).max_lag else "stratified"
 
 
 def deals_rows(split: Split) -> bool:
@@ -145,6 +145,6 @@ def _check_split(block: BlockValues, split: Split, data: Data, is_dealt: bool) -
             block.idle(name, "where no rows are drawn for a part", "add `test 20%`, or remove it")
     elif split.by == "sequential":
         block.idle("seed", "on a sequential split")
-    elif Lineage(data.derived).history:
+    elif Lineage(data.derived).max_lag:
         message = "rows made from earlier rows overlap, so a shuffled split flatters the scores"
         context.warn("leak", message, block.line("by").span, "write `by sequential`")

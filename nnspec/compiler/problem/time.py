@@ -43,7 +43,7 @@ def read_time(context: Context, columns: Columns) -> Time | None:
     def one(value: Value) -> str:
         names = columns.let_named(value.text) if isinstance(value, Word | String) else []
         name = names[0] if len(names) == 1 else columns.require_column(value)
-        if columns.lineage.of([name]).history:
+        if columns.lineage.of([name]).max_lag:
             message = f"`{name}` is made from earlier rows, so it cannot say which are earlier"
             raise error("wrong-value", message, value.span)
         return name
@@ -78,7 +78,7 @@ def add_periods(context: Context, table: Table, data: Data, targets: Sequence[st
     if context.begun:
         return data_as_begun(data, context.begun)
     lineage, time = Lineage(data.derived), data.time
-    if not (lineage.history or "forecast" in context.settings):
+    if not (lineage.max_lag or "forecast" in context.settings):
         return data
     clocks, sources = lineage.of(time_columns(data)).derived, lineage.origins(targets, present=True)
     looked_back = lineage.origins(made.source for made in lineage.lookbacks)
@@ -115,7 +115,7 @@ def note_periods(context: Context, data: Data, dataset: Dataset) -> None:
 
 def find_ordering_date(columns: Columns, inputs: Sequence[str]) -> Column | None:
     """Finds a date that the inputs read and that orders the rows, where no `time` is stated."""
-    if columns.data.time or columns.lineage.history:
+    if columns.data.time or columns.lineage.max_lag:
         return None
     read = dict.fromkeys([*inputs, *columns.lineage.of(inputs).by_name])
     read |= dict.fromkeys(columns.lineage.origins(inputs))

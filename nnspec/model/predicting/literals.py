@@ -34,7 +34,7 @@ class LiteralReader:
     def __init__(self, model: ModelParts) -> None:
         """Raises `NotLiteral` for a model whose rows are read together, as a series' are."""
         source, made = model.source, model.answering_data.derived
-        if model.encoding.windows or source.lineage.history:
+        if model.encoding.windows or source.lineage.max_lag:
             raise NotLiteral
         self._model, self._slots = model, Slots(model.encoding, made)
         self._expects_no_gaps = bool(source.data.time or source.forecast)  # in rows to forecast

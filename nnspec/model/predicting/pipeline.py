@@ -58,7 +58,7 @@ class Pipeline:
 
         Rows that lack their history get no answers. The `file` tells how many rows to expect.
         """
-        model, looks_back = self._model, self._model.source.lineage.history
+        model, looks_back = self._model, self._model.source.lineage.max_lag
         needed = {*model.columns, *(model.target_columns if looks_back else ())}
         chunks = settled(
             lambda: filter(len, map(model.source.laid_out, read())),
@@ -105,7 +105,7 @@ class Pipeline:
     ) -> None:
         """Counts what is unusual in the answered rows. In a row to forecast, every gap is."""
         source, is_future = self._model.source, np.zeros(len(chunk), bool)
-        if source.data.time or source.forecast or source.lineage.history:
+        if source.data.time or source.forecast or source.lineage.max_lag:
             gaps = [chunk[name].missing for name in self._model.target_columns if name in chunk]
             is_future = np.any(gaps, axis=0) if gaps else ~is_future
         is_unusual = np.zeros(len(chunk), bool)

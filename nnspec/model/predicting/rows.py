@@ -121,7 +121,7 @@ class RowReader:
                 rows = slice(start, start := start + len(chunk))
                 part = fields if len(chunk) == len(table) else fields.take(rows)
                 yield Rows(part, None if ahead is None else ahead[rows])
-            tail = [self._tail(table)] if self._lineage.history else []
+            tail = [self._tail(table)] if self._lineage.max_lag else []
 
     def finish(self, rows: Rows, answers: Sequence[Answer], report: Report) -> list[Answer]:
         """Returns answers for all the `outputs`, with each interval as wide as its step asks."""
@@ -150,7 +150,7 @@ class RowReader:
         group: list[Table] = []
         for chunk in chunks:
             group.append(chunk)
-            if not self._lineage.history or (not self.data.time and self._ends_whole(chunk)):
+            if not self._lineage.max_lag or (not self.data.time and self._ends_whole(chunk)):
                 yield group
                 group = []
         if group:
@@ -158,13 +158,13 @@ class RowReader:
 
     def _tail(self, table: Table) -> Table:
         """Takes the rows that those after the table look back at."""
-        return table.take(table.filled_rows[-self._lineage.history :])
+        return table.take(table.filled_rows[-self._lineage.max_lag :])
 
     def _ends_whole(self, chunk: Table) -> bool:
         tail = self._tail(chunk)
         has_gaps = any(tail[name].missing.any() for name in self._lineage.filled)
         return (
-            bool(self._is_known(chunk)[-1]) and len(tail) == self._lineage.history and not has_gaps
+            bool(self._is_known(chunk)[-1]) and len(tail) == self._lineage.max_lag and not has_gaps
         )
 
     def _make_columns(self, table: Table, forward: Forward, report: Report) -> Rows:
@@ -283,7 +283,7 @@ class RowReader:
 
     @cached_property
     def _levels(self) -> dict[Level, Output]:
-        return shown_levels(self.model, self.data) if self._lineage.history else {}
+        return shown_levels(self.model, self.data) if self._lineage.max_lag else {}
 
     @cached_property
     def _inputs(self) -> list[str]:

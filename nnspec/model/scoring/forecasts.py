@@ -65,7 +65,7 @@ def naive_forecasts(
     model: ModelParts, series: Series, columns: list[Floats] | None = None
 ) -> Iterator[Naive]:
     """Yields the naive answers from 1, 2, 3... periods back, for the targets or other `columns`."""
-    timeline, history = series.timeline, model.source.lineage.history
+    timeline, history = series.timeline, model.source.lineage.max_lag
     owners, periods = timeline.series[series.rows], timeline.periods[series.rows]
     columns = columns or [_known_values(series.table, target) for target in model.encoding.targets]
     values = np.pad(columns, [(0, 0), (0, 1)], constant_values=np.nan)  # for the row -1

@@ -367,6 +367,6 @@ def _restore_data(record: Any) -> Data:
             is_sound = outputs in (set(), {"offset", "no_offset"}) and not formula.settings
             _require(is_sound and formula.variables <= known, "a column's formula is malformed")
     _require(lineage.depth <= DEEPEST_DERIVATION, "a derived column is nested too deeply")
-    _require(not lineage.of(time_columns(data)).history, "its time is made from earlier rows")
+    _require(not lineage.of(time_columns(data)).max_lag, "its time is made from earlier rows")
     _require(data.time is None or are_sound(data.time), "its open times are malformed")
     return data
