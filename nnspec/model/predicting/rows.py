@@ -208,7 +208,7 @@ class RowReader:
         self, table: Table, timeline: Timeline, last: Indexes, ahead: Indexes, report: Report
     ) -> Array:
         """Marks the rows that get no answer, and reports all but the first rows of a series."""
-        history, periods = self._of_inputs.history, timeline.periods
+        history, periods = self._of_inputs.max_lag, timeline.periods
         is_next = timeline.rows_at(timeline.series, last[timeline.series] + 1)
         is_early = lacks_past(table, self.data, self._fed_back)
         lacks_history = (ahead > 1) & (last[timeline.series] + 1 < history)
