@@ -103,7 +103,7 @@ class Program:
         return Training(
             compiled,
             Workspace.of(compiled, engine, watch),
-            lambda result: self._labelled(result, time.perf_counter() - began),
+            lambda result: self._complete_result(result, time.perf_counter() - began),
             jobs=jobs,
             cluster=cluster,
             checkpoint=path,
@@ -111,10 +111,10 @@ class Program:
             readable=readable,
         )
 
-    def _labelled(self, result: Result, seconds: float) -> Result:
+    def _complete_result(self, result: Result, seconds: float) -> Result:
         """Adds what is known from reading and checking the spec, and the display in a notebook."""
-        known = {each.message for each in self.diagnostics}
-        news = (each for each in result.diagnostics if each.message not in known)
+        known = {diagnostic.message for diagnostic in self.diagnostics}
+        news = (diagnostic for diagnostic in result.diagnostics if diagnostic.message not in known)
         return replace(
             result,
             digests=self.digests,
@@ -173,7 +173,7 @@ def compile(
 
 def build_program(spec: Compilation, seed: object, files: Iterable[Path], began: float) -> Program:
     """Compiles settings, and warns as `compile` does. The other `files` were read since `began`."""
-    compiled = replace(spec, seed=_whole("seed", seed, 0, MOST_SEED)).compiled
+    compiled = replace(spec, seed=_check_whole("seed", seed, 0, MOST_SEED)).compiled
     read = (*compiled.files, *files)
     warn_of(without_notes(compiled.diagnostics))
     return Program(compiled, compiled.diagnostics, read, digests(read, began), time.time() - began)
@@ -193,7 +193,7 @@ def _load_starting_model(given: Model | File, plugins: Iterable[Path]) -> Earlie
 
 
 def compile_file(spec: File, *, data_dir: File | None = None, **options: Any) -> Program:
-    """`compile` for a file, or for a bundled example if the name is not a file here."""
+    """Compiles a spec's file or, if no file here has the name, the bundled example."""
     path, notes = find_spec(spec)
     moment = time.time()
     text, digest = read_spec(path), digests([path], moment)
@@ -210,7 +210,7 @@ def compile_file(spec: File, *, data_dir: File | None = None, **options: Any) ->
 
 
 def find_spec(spec: File) -> tuple[Path, list[Diagnostic]]:
-    """The file of this name or else, with a note that says so, the bundled example."""
+    """Finds the file of this name or else, with a note that says so, the bundled example."""
     if "\n" in str(spec):
         advice = "pass a spec's text to `nnspec.compile`"
         raise error("wrong-call", "this takes the name of a spec's file", help=advice)
@@ -222,10 +222,10 @@ def find_spec(spec: File) -> tuple[Path, list[Diagnostic]]:
 
 
 def read_spec(path: Path) -> str:
-    """The text, cut off just past the limit on its length."""
+    """Reads a spec's text, and cuts it off just past the limit on its length."""
     if not path.exists():
         near = nearest(
-            path.name, [*(each.name for each in path.parent.glob("*.nn")), *examples.bundled()]
+            path.name, [*(other.name for other in path.parent.glob("*.nn")), *examples.bundled()]
         )
         advice = f"the nearest name is `{near}`" if near else "`nnspec examples` lists some specs"
         raise error("missing-file", f"there is no spec `{path}`", help=advice)
@@ -252,10 +252,10 @@ def _notebook_html(result: Result) -> str:
 def _check_options(engine: str, jobs: int | None) -> None:
     if engine not in ENGINES:
         raise error("wrong-call", f"`engine` must be `native` or `numpy`, not `{engine}`")
-    _whole("jobs", jobs, 1, 4096)
+    _check_whole("jobs", jobs, 1, 4096)
 
 
-def _whole(name: str, value: Any, least: int, most: int) -> int | None:
+def _check_whole(name: str, value: Any, least: int, most: int) -> int | None:
     if value is None:
         return None
     if not hasattr(value, "__index__") or not least <= value <= most:

@@ -74,7 +74,7 @@ class Calculated:
 
     @property
     def sources(self) -> tuple[str, ...]:
-        return tuple(each.column for each in self.operands)
+        return tuple(operand.column for operand in self.operands)
 
 
 MadeColumn = Derived | Calculated
@@ -170,7 +170,7 @@ class Part:
     start: float | None = None  # the time from which on the rows are held out
 
     def turns(self, restarts: int) -> int:
-        """How many turns rotating rows take: by their share, or one for each restart."""
+        """Counts the turns that rotating rows take: by their share, or one for each restart."""
         if self.share:
             return round(1 / self.share)
         return restarts if restarts > 1 else LONE_TURNS
@@ -197,7 +197,7 @@ class LayerSource:
 
 @dataclass(frozen=True)
 class PlannedLayer:
-    """The last layer is the output: its size and functions come from the targets.
+    """One layer. The last is the output, whose size and functions come from the targets.
 
     A layer that a `plugin` defines has no size or function here. Of the settings it takes only
     `dropout`, one `pace`, `l1`, and `frozen_weights`, which freezes all its parameters.
@@ -274,7 +274,7 @@ Condition = Comparison | Rule | Junction
 
 
 def leaves(condition: Condition) -> Iterator[Comparison | Rule]:
-    """The comparisons and rules of a condition, from left to right."""
+    """Yields the comparisons and rules of a condition, from left to right."""
     if isinstance(condition, Junction):
         for part in condition.conditions:
             yield from leaves(part)

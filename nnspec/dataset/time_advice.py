@@ -34,7 +34,7 @@ def is_coded_date(column: Column) -> bool:
     values = column.loose_numbers()
     for codes in (values[:20], values):  # the first few settle nearly every column
         (years, rest), known = np.divmod(codes.astype(float), 10_000), ~np.isnan(codes)
-        is_day = (np.abs(rest // 100 - 6.5) < 6) & np.isin(rest % 100, range(1, 32))
+        is_day = (np.abs(rest // 100 - 6.5) < 6) & (np.abs(rest % 100 - 16) < 16) & (rest % 1 == 0)
         if not (known.any() and ((np.abs(years - 2000) <= 200) & is_day)[known].all()):
             return False
     return True
