@@ -79,9 +79,7 @@ class Diagnostic:
 
     def to_json(self) -> dict[str, object]:
         span, use = self.span, self.used_at
-        used = (
-            {"used_at": {"file": use.file, "line": use.line, "column": use.column}} if use else {}
-        )
+        used_at = {"file": use.file, "line": use.line, "column": use.column} if use else None
         return {
             "severity": self.severity,
             "code": self.code,
@@ -90,7 +88,7 @@ class Diagnostic:
             "line": (span.line or None) if span else None,
             "column": (span.column or None) if span else None,
             "help": self.help,
-            **used,
+            **({"used_at": used_at} if used_at else {}),
         }
 
 
@@ -133,7 +131,7 @@ def without_notes(diagnostics: Iterable[Diagnostic]) -> list[Diagnostic]:
 
 
 def error(code: str, message: str, span: Span | None = None, help: str | None = None) -> SpecError:
-    """An exception that holds one error: `raise error(...)`."""
+    """Makes an exception that holds one error: `raise error(...)`."""
     return SpecError(Diagnostic(code, message, span, help))
 
 
@@ -149,7 +147,7 @@ def plugin_refusal(code: str, opening: str) -> Iterator[None]:
 
 
 def capped(errors: Sequence[Diagnostic]) -> list[Diagnostic]:
-    """As many errors as are shown at once, with a note if there may be more."""
+    """Keeps as many errors as are shown at once, with a note if there may be more."""
     if len(errors) < MAX_ERRORS:
         return list(errors)
     note = Diagnostic("too-many-errors", f"stopped after {MAX_ERRORS} errors", severity="note")
@@ -157,7 +155,7 @@ def capped(errors: Sequence[Diagnostic]) -> list[Diagnostic]:
 
 
 def nearest(name: str, candidates: Iterable[str], likeness: float = 0.65) -> str | None:
-    """The candidate that `name` most likely misspells."""
+    """Finds the candidate that `name` most likely misspells."""
     folded = {candidate.casefold(): candidate for candidate in candidates}
     matches = get_close_matches(name.casefold(), folded, n=1, cutoff=likeness)
     return folded[matches[0]] if matches else None

@@ -74,7 +74,7 @@ def check_safetensors_name(path: Path, content: str, otherwise: str = "") -> Non
 
 @contextmanager
 def replacing(path: Path) -> Iterator[Path]:
-    """A path to write to, which takes the place of `path` if the block ends without a fault."""
+    """Yields a path to write to, which replaces `path` if the block ends without a fault."""
     try:
         if _is_stream(path):
             yield path
@@ -103,12 +103,12 @@ def write_file(path: Path, content: bytes | str) -> None:
 
 
 def digests(paths: Iterable[Path], began: float) -> dict[Path, str | None]:
-    """The SHA-256 of files just read, or None for any that has changed since the time `began`."""
+    """Gives the SHA-256 of files just read, or None for any changed since the time `began`."""
     return {file: _digest(file, began) for path in paths for file in files_in(path)}
 
 
 def files_in(path: Path) -> list[Path]:
-    """The file itself, or all the files under a folder, with `part-2` before `part-10`.
+    """Lists the file itself, or all the files under a folder, with `part-2` before `part-10`.
 
     Names that start with `.` or `_` are other programs' bookkeeping, and are passed over.
     """
@@ -142,7 +142,7 @@ def _new_draft(target: Path) -> Path:
 
 
 def _is_stream(path: Path) -> bool:
-    """A device or a pipe, which must be written to and never replaced."""
+    """Tells whether it is a device or a pipe, which must be written to and never replaced."""
     return path.is_char_device() or path.is_fifo()
 
 

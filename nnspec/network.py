@@ -30,12 +30,12 @@ class Head:
 
     @property
     def starts(self) -> list[float]:
-        """The first value of each learned setting."""
+        """Lists the first value of each learned setting."""
         settings = self.function.settings if isinstance(self.function, Formula) else {}
         return [settings[f"setting:{name}"] for name in self.learned]
 
     def transfer(self, name: str, net: Operation, *learned: Operation) -> Operation:
-        """The outputs for the net inputs of this head, or of several like it side by side.
+        """Builds the outputs from the net inputs of this head, or of several like it in a row.
 
         Without their values, the learned settings are as they start.
         """
@@ -66,19 +66,19 @@ class Layer:
         return sum(head.size for head in self.heads)
 
     def spans(self) -> Iterator[tuple[Head, slice]]:
-        """Each head with its units."""
+        """Yields each head with its units."""
         start = 0
         for head in self.heads:
             yield head, slice(start, start + head.size)
             start += head.size
 
     def learned(self, number: int) -> list[str]:
-        """The names of the parameters that hold one head's learned settings."""
+        """Names the parameters that hold one head's learned settings."""
         prefix = f"target{number + 1}." if len(self.heads) > 1 else ""
         return [prefix + setting for setting in self.heads[number].learned]
 
     def shapes(self, fan_in: int) -> dict[str, tuple[int, ...]]:
-        """Of its parameters, by name. Masked weights and absent biases are zeros."""
+        """Gives each parameter's shape. Masked weights and absent biases are stored as zeros."""
         learned = {x: (head.size,) for n, head in enumerate(self.heads) for x in self.learned(n)}
         return {"weights": (self.size, fan_in), "biases": (self.size,), **learned}
 
@@ -97,8 +97,8 @@ class PluginLayer:
         return self.steps[-1].size
 
     def shapes(self, fan_in: int) -> dict[str, tuple[int, ...]]:
-        used = [each.parameter for each in self.steps if isinstance(each, Weights)]
-        return {each.name: each.shape for each in sorted(used, key=lambda each: each.start)}
+        used = [step.parameter for step in self.steps if isinstance(step, Weights)]
+        return {array.name: array.shape for array in sorted(used, key=lambda array: array.start)}
 
 
 AnyLayer = Layer | PluginLayer
@@ -138,7 +138,7 @@ class Network:
         return sum(map(self.width, layer.sources))
 
     def source_spans(self, layer: AnyLayer) -> Iterator[tuple[LayerSource, slice]]:
-        """Each source with its places among the layer's inputs."""
+        """Yields each source with its places among the layer's inputs."""
         start = 0
         for source in layer.sources:
             yield source, slice(start, start + self.width(source))
@@ -151,39 +151,39 @@ class Network:
         start = 0
         for layer in self.layers:
             for name, shape in layer.shapes(self.fan_in(layer)).items():
-                table[layer.name][name] = own = Parameter(f"{layer.name}.{name}", shape, start)
-                start = own.stop
+                table[layer.name][name] = Parameter(f"{layer.name}.{name}", shape, start)
+                start = table[layer.name][name].stop
         return table
 
     @cached_property
     def values(self) -> dict[Parameter, Operation]:
         """The one operation that reads each parameter, so that all its gradient is in one place."""
-        parameters = (each for own in self.parameters.values() for each in own.values())
+        parameters = (array for arrays in self.parameters.values() for array in arrays.values())
         return {x: Weights(x.name, x.stop - x.start, parameter=x) for x in parameters}
 
     def count(self, layer: AnyLayer) -> int:
-        """How many numbers the layer's parameters hold."""
-        return sum(each.stop - each.start for each in self.parameters[layer.name].values())
+        """Counts the numbers in the layer's parameters."""
+        return sum(array.stop - array.start for array in self.parameters[layer.name].values())
 
     @cached_property
     def weight_count(self) -> int:
-        return max(each.stop for each in self.parameters[self.output.name].values())
+        return max(array.stop for array in self.parameters[self.output.name].values())
 
     def unpack(self, flat: Array) -> dict[str, dict[str, Array]]:
-        """Views of the `parameters` in some flat weights."""
+        """Returns views of the `parameters` in some flat weights."""
         return {
-            layer: {name: parameter.view(flat) for name, parameter in own.items()}
-            for layer, own in self.parameters.items()
+            layer: {name: parameter.view(flat) for name, parameter in parameters.items()}
+            for layer, parameters in self.parameters.items()
         }
 
     def transfer(self, layer: Layer, number: int, net: Operation) -> Operation:
-        """The outputs of one of a layer's heads, from that head's net inputs."""
+        """Builds the outputs of one of a layer's heads from that head's net inputs."""
         learned = (self.values[self.parameters[layer.name][name]] for name in layer.learned(number))
         return layer.heads[number].transfer(layer.name, net, *learned)
 
     def forward(self, inputs: Units, dropout: Mapping[str, float] = {}) -> dict[str, Activity]:
-        """Each layer's operations, by name. `dropout` has the probabilities, for training."""
-        forward = _Forward(self, inputs)
+        """Builds each layer's operations. `dropout` has the probabilities, for training."""
+        forward = _ForwardPass(self, inputs)
         for number, layer in enumerate(self.layers):
             net, output = (
                 forward.dense(layer) if isinstance(layer, Layer) else forward.plugin(layer)
@@ -196,7 +196,7 @@ class Network:
         return forward.done
 
 
-class _Forward:
+class _ForwardPass:
     """Builds the operations of a network's layers, each after those that are `done`."""
 
     def __init__(self, network: Network, inputs: Units) -> None:
@@ -205,8 +205,8 @@ class _Forward:
         self._joins: dict[tuple[str, ...], Operation] = {}
 
     def dense(self, layer: Layer) -> Activity:
-        own = self.network.parameters[layer.name]
-        net = self._product(f"{layer.name}_net", layer, own["weights"], own["biases"])
+        arrays = self.network.parameters[layer.name]
+        net = self._multiply(f"{layer.name}_net", layer, arrays["weights"], arrays["biases"])
         outputs = [
             self.network.transfer(layer, number, part(net, units))
             for number, (_, units) in enumerate(layer.spans())
@@ -214,33 +214,33 @@ class _Forward:
         return Activity(net, join(layer.name, outputs))
 
     def plugin(self, layer: PluginLayer) -> Activity:
-        """The traced steps, on this layer's sources and parameters.
+        """Copies the traced steps onto this layer's sources and parameters.
 
         A parameter that does nothing but multiply a vector becomes a Dense, which is as fast as a
         built-in layer, and keeps one-hot inputs as indexes.
         """
-        own, made = self.network.parameters[layer.name], dict[Operation, Operation]()
-        readers = Counter(source for each in layer.steps for source in each.sources)
-        for each in layer.steps:
-            name = layer.name if each is layer.steps[-1] else f"{layer.name}_{each.name}"
-            if isinstance(each, Input):
-                made[each] = self._written_out(layer)
-            elif isinstance(each, Weights):
-                made[each] = self.network.values[own[each.parameter.name]]
-            elif found := _matrix_times_vector(each, readers):
-                weights, vector, is_transposed = found
-                shape, zeros = (each.size, vector.size), np.zeros(each.size)
-                matrix = replace(own[weights.parameter.name], shape=shape, transposed=is_transposed)
+        arrays, made = self.network.parameters[layer.name], dict[Operation, Operation]()
+        readers = Counter(source for step in layer.steps for source in step.sources)
+        for step in layer.steps:
+            name = layer.name if step is layer.steps[-1] else f"{layer.name}_{step.name}"
+            if isinstance(step, Input):
+                made[step] = self._join_sources(layer)
+            elif isinstance(step, Weights):
+                made[step] = self.network.values[arrays[step.parameter.name]]
+            elif factors := _matrix_times_vector(step, readers):
+                weights, vector, is_transposed = factors
+                array, shape = arrays[weights.parameter.name], (step.size, vector.size)
+                matrix = replace(array, shape=shape, transposed=is_transposed)
                 source = layer if isinstance(vector, Input) else made[vector]
-                made[each] = self._product(name, source, matrix, zeros)
+                made[step] = self._multiply(name, source, matrix, np.zeros(step.size))
             else:
-                made[each] = replace(each, name=name, sources=tuple(made[x] for x in each.sources))
+                made[step] = replace(step, name=name, sources=tuple(made[x] for x in step.sources))
         return Activity(made[layer.steps[-1]], made[layer.steps[-1]])
 
-    def _product(
+    def _multiply(
         self, name: str, source: AnyLayer | Operation, matrix: Parameter, biases: Parameter | Floats
     ) -> Dense:
-        """The matrix times an operation, or times a layer's sources."""
+        """Multiplies the matrix by an operation, or by a layer's sources."""
         if isinstance(source, Operation):
             pairs = [(source, Connection(matrix, np.arange(source.size)))]
         else:
@@ -248,9 +248,9 @@ class _Forward:
         sources, connections = zip(*pairs, strict=True)
         return Dense(name, matrix.shape[0], sources, connections=connections, biases=biases)
 
-    def _written_out(self, layer: PluginLayer) -> Operation:
+    def _join_sources(self, layer: PluginLayer) -> Operation:
         parts: list[Operation] = []
-        for are_layers, group in groupby(layer.sources, lambda each: isinstance(each, str)):
+        for are_layers, group in groupby(layer.sources, lambda source: isinstance(source, str)):
             if are_layers:
                 parts += [self.done[str(name)].output for name in group]
             else:  # in a blend, there may be a run for each column
@@ -258,8 +258,8 @@ class _Forward:
         name = f"{layer.name}_inputs"
         return elementwise(name, np.positive, join(name, parts), double=False)
 
-    def _joined(self, names: tuple[str, ...]) -> Operation:
-        """In a cascade, each layer adds just one output to the join of the layer before."""
+    def _join_outputs(self, names: tuple[str, ...]) -> Operation:
+        """Joins layers' outputs. In a cascade, each layer adds one to the join before it."""
         earlier = [self._joins[names[:-1]]] if names[:-1] in self._joins else []
         outputs = [self.done[name].output for name in (names[-1:] if earlier else names)]
         return self._joins.setdefault(names, join("sources", earlier + outputs))
@@ -268,15 +268,14 @@ class _Forward:
         self, layer: AnyLayer, weights: Parameter
     ) -> Iterator[tuple[Operation, Connection]]:
         inputs, spans = self.inputs, self.network.source_spans(layer)
-        sources = [(each, np.arange(own.start, own.stop)) for each, own in spans]
-        layers = [(each, columns) for each, columns in sources if isinstance(each, str)]
-        for group in [layers] if len(layers) > MOST_PRODUCTS else ([each] for each in layers):
+        sources = [(source, np.arange(span.start, span.stop)) for source, span in spans]
+        layers = [(source, columns) for source, columns in sources if isinstance(source, str)]
+        for group in [layers] if len(layers) > MOST_PRODUCTS else ([pair] for pair in layers):
             names, columns = zip(*group, strict=True)
-            yield self._joined(names), Connection(weights, np.concatenate(columns))
-        if runs := [(each, columns) for each, columns in sources if isinstance(each, range)]:
-            units, places = (
-                np.concatenate(each).astype(np.intp) for each in zip(*runs, strict=True)
-            )
+            yield self._join_outputs(names), Connection(weights, np.concatenate(columns))
+        if runs := [(source, columns) for source, columns in sources if isinstance(source, range)]:
+            units = np.concatenate([run for run, _ in runs]).astype(np.intp)
+            places = np.concatenate([columns for _, columns in runs]).astype(np.intp)
             coded = np.isin(units, inputs.coded)
             if coded.any():
                 yield inputs.indexes_of(units[coded]), Connection(weights, places[coded], True)
@@ -287,7 +286,7 @@ class _Forward:
 def _matrix_times_vector(
     step: Operation, readers: Mapping[Operation, int]
 ) -> tuple[Weights, Operation, bool] | None:
-    """For such a step: the parameter that only it reads, the vector, and whether that is first."""
+    """Returns the matrix that only this step reads, its vector, and whether the vector is first."""
     if isinstance(step, MatMul) and not step.is_turned:
         (left, right), (count, rows, _, columns) = step.sources, step.shape
         for matrix, vector, vectors in ((left, right, columns), (right, left, rows)):

@@ -17,6 +17,7 @@ from nnspec.arrays import Floats, Indexes
 
 Value: TypeAlias = Any  # a number, an array, or the tracer that stands for one
 State: TypeAlias = Mapping[str, Value]
+Errors: TypeAlias = Callable[[], Floats]  # measures each training row's loss
 
 
 class Keywords(dict[str, Any]):
@@ -237,19 +238,13 @@ class Order(Protocol):
     return to Python.
     """
 
-    def arrange(
-        self, random: np.random.Generator, classes: Indexes, errors: Callable[[], Floats]
-    ) -> Indexes:
+    def arrange(self, random: np.random.Generator, classes: Indexes, errors: Errors) -> Indexes:
         """As many indexes as there are training rows. `errors()` measures each row's loss."""
 
 
-def shuffle_rows(
-    random: np.random.Generator, classes: Indexes, errors: Callable[[], Floats]
-) -> Indexes:
+def shuffle_rows(random: np.random.Generator, classes: Indexes, errors: Errors) -> Indexes:
     return random.permutation(len(classes))
 
 
-def keep_rows(
-    random: np.random.Generator, classes: Indexes, errors: Callable[[], Floats]
-) -> Indexes:
+def keep_rows(random: np.random.Generator, classes: Indexes, errors: Errors) -> Indexes:
     return np.arange(len(classes))

@@ -126,7 +126,7 @@ class {identifier}:
 
 
 def plugin_name(wanted: str, kind: str, registry: Registry) -> str:
-    """The name that specs will use."""
+    """Returns the name that specs will use, or refuses one that is unfit or taken."""
     name = wanted.lower().replace("-", "_").removeprefix("nnspec_")
     reserved = keyword.iskeyword(name) or name in ("np", "hookimpl", "none", "true", "false")
     # A class's name must turn back into this one, so each word starts with two letters.
@@ -140,7 +140,7 @@ def plugin_name(wanted: str, kind: str, registry: Registry) -> str:
 
 
 def package_files(name: str, kind: str) -> dict[str, str]:
-    """Each file's name and text."""
+    """Returns each file's text, by its name."""
     module, is_class = f"nnspec_{name}", kind != "activation"
     identifier = "".join(map(str.capitalize, name.split("_"))) if is_class else name
     words = {

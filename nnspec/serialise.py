@@ -29,7 +29,7 @@ class Codec:
             return value.to_json()
         if is_dataclass(value):
             tag = {"type": self.tags[type(value)]} if self.tags else {}
-            return tag | {each.name: self.dump(getattr(value, each.name)) for each in fields(value)}
+            return tag | {part.name: self.dump(getattr(value, part.name)) for part in fields(value)}
         if isinstance(value, Mapping):
             return {key: self.dump(item) for key, item in value.items()}
         return [self.dump(item) for item in value] if isinstance(value, tuple | list) else value
@@ -67,48 +67,29 @@ class Codec:
             return True
         if self.tags:
             return data.keys() == {"type", *_hints(kind)} and data["type"] == self.tags[kind]
-        return set(_required(kind)) <= data.keys() <= _hints(kind).keys()
+        required = {x.name for x in fields(kind) if x.default is x.default_factory is MISSING}
+        return required <= data.keys() <= _hints(kind).keys()
 
 
-def schema_of(annotation: Any, records: Mapping[type, str] | None = None) -> Schema:
-    """The JSON Schema of a type. One that JSON has no word for accepts anything.
-
-    `records` gives the name under `$defs` of each dataclass that the schema may refer to.
-    """
+def schema_of(annotation: Any) -> Schema:
+    """Returns the JSON Schema of a type. One that JSON has no word for accepts anything."""
     origin, parts = get_origin(annotation), get_args(annotation)
     if origin is Annotated:
         extras = [extra for extra in parts[1:] if isinstance(extra, Mapping)]
-        return schema_of(parts[0], records) | {key: each[key] for each in extras for key in each}
+        return schema_of(parts[0]) | {key: extra[key] for extra in extras for key in extra}
     if origin is Literal:
         return {"enum": list(parts)}
     if _is_union(annotation):
-        return {"anyOf": [schema_of(part, records) for part in parts]}
+        return {"anyOf": [schema_of(part) for part in parts]}
     if origin is tuple and parts and Ellipsis not in parts:
-        items = [schema_of(part, records) for part in parts]
+        items = [schema_of(part) for part in parts]
         size = {"minItems": len(parts), "maxItems": len(parts)}
         if all(item == items[0] for item in items):
             return {"type": "array", "items": items[0], **size}
         return {"type": "array", "prefixItems": items, **size}
     if (origin or annotation) in (tuple, list, Sequence):
-        return {"type": "array", "items": schema_of(parts[0], records) if parts else {}}
-    if records and origin is Mapping:
-        return {"type": "object"}
-    if records and annotation in records:
-        return {"$ref": f"#/$defs/{records[annotation]}"}
+        return {"type": "array", "items": schema_of(parts[0]) if parts else {}}
     return {"type": _SCALARS[annotation]} if annotation in _SCALARS else {}
-
-
-def record_schema(record: type, records: Mapping[type, str]) -> Schema:
-    return {
-        "type": "object",
-        "properties": {name: schema_of(hint, records) for name, hint in _hints(record).items()},
-        "required": _required(record),
-        "additionalProperties": False,
-    }
-
-
-def _required(record: type) -> list[str]:
-    return [each.name for each in fields(record) if each.default is each.default_factory is MISSING]
 
 
 def _is_union(annotation: Any) -> bool:

@@ -10,19 +10,13 @@ from typing import Any, Concatenate, ParamSpec, TypeVar, get_type_hints
 import numpy as np
 
 from nnspec.diagnostics import Span, SpecError, error
-from nnspec.formula import Formula, Node, Untraced, sigmoid, softmax, softplus
+from nnspec.formula import Formula, Untraced, sigmoid, softmax, softplus
 from nnspec.formula.derivative import derivative
-from nnspec.formula.probing import SteadyRandom, line_across_elements, line_in
+from nnspec.formula.probing import SteadyRandom, Trial, line_across_elements, line_in
 from nnspec.formula.purity import impurity
 from nnspec.formula.trace import PROBES, Body, settings_of, trace, with_settings
 from nnspec.formula.tracer import Tracer, Untraceable, symbol
-from nnspec.protocols import (
-    ActivationTraits,
-    Loss,
-    Optimiser,
-    OptimiserTraits,
-    StoppingRule,
-)
+from nnspec.protocols import ActivationTraits, Loss, Optimiser, OptimiserTraits, StoppingRule
 from nnspec.serialise import schema_of
 
 STATE = "state:"  # starts the name of each variable and result that is part of a plugin's state
@@ -71,7 +65,7 @@ def _recalled(ask: Callable[Concatenate[Any, P], T]) -> Callable[Concatenate[Any
 
 @_recalled
 def activation_formula(function: partial[Any]) -> Formula | Untraced | None:
-    """The formula of one unit, or None for a function that normalises its units."""
+    """Traces the formula of one unit, or returns None for a function that normalises its units."""
     if not ActivationTraits.of(function).normalises:
         return trace_activation(function)
     nets = np.reshape(PROBES[:10], (2, 5))
@@ -86,7 +80,7 @@ def activation_formula(function: partial[Any]) -> Formula | Untraced | None:
 
 
 def trace_activation(function: partial[Any]) -> Formula | Untraced:
-    """From `x` to `value` and `slope`."""
+    """Traces a formula from `x` to `value` and `slope`."""
     own_slope = ActivationTraits.of(function).derivative
 
     def body(plugin: partial[Any], read: Read) -> dict[str, Any]:
@@ -99,36 +93,29 @@ def trace_activation(function: partial[Any]) -> Formula | Untraced:
 
     learned = learned_settings(function)
     formula = _trace(function, body, varying=learned, also=own_slope)
-    if isinstance(formula, Untraced):
-        name, refused = plugin_name(function), _refused_line(function, body)
-        if span := _line_across(function, body, refused):
-            message = (
-                f"`{name}` works across its units, but an activation is a function of one unit"
-            )
-            raise error("not-element-wise", message, span, _AS_A_LAYER)
-        if learned:
-            advice = f"it must compile for `{learned[0]}` to be learned"
-            raise error("untraced-formula", formula.reason, refused, advice)
-        if own_slope:
-            return formula
-        advice = f"rewrite it or, to run it in Python, set `{name}.derivative` to one unit's slope"
-        raise error("untraced-formula", formula.reason, refused, advice)
-    if own_slope:
+    if isinstance(formula, Formula):
+        return formula if own_slope else _with_slope(formula, "value")
+    cause = "its units, but an activation is a function of one unit"
+    refused, name = _refuse_across(function, body, cause, _AS_A_LAYER), plugin_name(function)
+    if own_slope and not learned:
         return formula
-    return _with_slope(formula, "value", by="x")
+    advice = f"rewrite it or, to run it in Python, set `{name}.derivative` to one unit's slope"
+    if learned:
+        advice = f"it must compile for `{learned[0]}` to be learned"
+    raise error("untraced-formula", formula.reason, refused, advice)
 
 
 @_recalled
 def learned_settings(function: partial[Any]) -> tuple[str, ...]:
-    """The names of an activation's settings that are `Learned`."""
+    """Names the activation's settings that are `Learned`."""
     hints = get_type_hints(function.func, include_extras=True)
-    formats = {name: schema_of(hints.get(name)).get("format") for name in function.keywords}
-    return tuple(name for name, each in formats.items() if each == "learned")
+    schemas = {name: schema_of(hints.get(name)) for name in function.keywords}
+    return tuple(name for name, schema in schemas.items() if schema.get("format") == "learned")
 
 
 @_recalled
 def trace_optimiser(optimiser: Optimiser, paced: bool = False) -> Formula | Untraced:
-    """From `weight`, `gradient`, `loss`, the state and (if paced) the rate to new ones."""
+    """Traces the new weight and state from the old, `gradient`, `loss` and (if paced) the rate."""
     body = _update_body(optimiser)
     formula = _trace(optimiser, body, "update", varying=["rate"] if paced else [])
     if isinstance(formula, Untraced):
@@ -160,20 +147,18 @@ def _check_elementwise(optimiser: Optimiser) -> None:
         state, weights = dict(start), []
         for step in range(6):
             if step == 3:
-                state = {name: _later(start[name], value) for name, value in state.items()}
+                state = {name: _skip_ahead(start[name], value) for name, value in state.items()}
             given = {name: read(f"{name}{step}") for name in ("weight", "gradient")}
             values = {**state, **given, "loss": 1 / (1 + step)}
             state = dict(body(optimiser, values.__getitem__))
             weights.append(state.pop("weight"))
         return weights
 
-    if span := line_across_elements(trial, code_of(optimiser), _refused_line(optimiser, body)):
-        message = f"`{plugin_name(optimiser)}` works across weights, but has no `scope`"
-        advice = (
-            'set `scope = "tensor"` on its class to give `update` each matrix and vector whole, '
-            'or `scope = "network"` to give it all the weights as one vector'
-        )
-        raise error("not-element-wise", message, span, advice)
+    advice = (
+        'set `scope = "tensor"` on its class to give `update` each matrix and vector whole, '
+        'or `scope = "network"` to give it all the weights as one vector'
+    )
+    _refuse_across(optimiser, body, "weights, but has no `scope`", advice, trial)
 
 
 def _update_body(optimiser: Optimiser) -> Body:
@@ -183,34 +168,34 @@ def _update_body(optimiser: Optimiser) -> Body:
         extra = {"loss": read("loss")} if "loss" in wanted else {}
         extra |= {"random": SteadyRandom()} if "random" in wanted else {}  # only ever in a trial
         weight, state = plugin.update(
-            read("weight"), read("gradient"), _state(start, read), **extra
+            read("weight"), read("gradient"), _read_state(start, read), **extra
         )
-        return {"weight": weight, **_new_state(start, state)}
+        return {"weight": weight, **_name_new_state(start, state)}
 
     return body
 
 
-def _later(first: Any, now: Any) -> Any:
-    """A part of the state after three steps, moved on to a late step if it counts them."""
-    counts = all(isinstance(each, int | float) for each in (first, now)) and now == first + 3
+def _skip_ahead(first: Any, now: Any) -> Any:
+    """Takes a part of the state after three steps, and moves it far on if it counts steps."""
+    counts = all(isinstance(value, int | float) for value in (first, now)) and now == first + 3
     return first + _LATE_STEP - 2 if counts else now
 
 
 @_recalled
 def trace_rule(rule: StoppingRule) -> Formula | Untraced:
-    """From the scores and the state to `stop` and the new state."""
+    """Traces a formula from the scores and the state to `stop` and the new state."""
     start = start_state(rule)
 
     def body(plugin: Any, read: Read) -> dict[str, Any]:
-        stop, state = plugin.update(_Scores(read), _state(start, read))
-        return {"stop": stop, **_new_state(start, state)}
+        stop, state = plugin.update(_Scores(read), _read_state(start, read))
+        return {"stop": stop, **_name_new_state(start, state)}
 
     return _trace(rule, body, "update")
 
 
 @_recalled
 def trace_schedule(schedule: partial[Any]) -> Formula | Untraced:
-    """From `progress` and `epoch` to `factor`."""
+    """Traces a formula from `progress` and `epoch` to `factor`."""
     return _trace(
         schedule, lambda plugin, read: {"factor": plugin(read("progress"), read("epoch"))}
     )
@@ -218,7 +203,7 @@ def trace_schedule(schedule: partial[Any]) -> Formula | Untraced:
 
 @_recalled
 def trace_loss(loss: Loss, units: int, read_as: str = "output") -> Formula:
-    """From `x` and `target` to `error` and its `slope` by `x`.
+    """Traces a formula from `x` and `target` to `error` and its `slope` by `x`.
 
     `x` is what `Loss.error` takes, unless a logarithmic loss meets a unit that is no softmax: then
     it is that unit's "probability" or, for a sigmoid, its "net" input.
@@ -236,18 +221,14 @@ def trace_loss(loss: Loss, units: int, read_as: str = "output") -> Formula:
         return {"error": plugin.error(yes, target, 2) + plugin.error(no, 1 - target, 2)}
 
     formula = _trace(loss, body, "error")
-    if isinstance(formula, Untraced):
-        refused = _refused_line(loss, body)
-        if span := _line_across(loss, body, refused):
-            message = f"`{plugin_name(loss)}` works across outputs or rows, but `error` is of one"
-            advice = (
-                "give one output's error, which `reduction` adds up; "
-                "work across units belongs in a layer, on the hook `nnspec_layers`"
-            )
-            raise error("not-element-wise", message, span, advice)
-        advice = "a loss must compile, to be derived"
-        raise error("untraced-formula", formula.reason, refused, advice)
-    return _with_slope(formula, "error", by="x")
+    if isinstance(formula, Formula):
+        return _with_slope(formula, "error")
+    advice = (
+        "give one output's error, which `reduction` adds up; "
+        "work across units belongs in a layer, on the hook `nnspec_layers`"
+    )
+    refused = _refuse_across(loss, body, "outputs or rows, but `error` is of one", advice)
+    raise error("untraced-formula", formula.reason, refused, "a loss must compile, to be derived")
 
 
 def is_logistic(function: Formula | Untraced | None) -> bool:
@@ -255,7 +236,7 @@ def is_logistic(function: Formula | Untraced | None) -> bool:
 
 
 def bounds(function: Formula | Untraced | None) -> tuple[float, float]:
-    """The range of an activation's values; None is softmax."""
+    """Finds the range of an activation's values. None stands for softmax."""
     if function is None:
         return 0.0, 1.0
     x = np.append(np.linspace(-20, 20, 801), [-1e6, 1e6, -1e12, 1e12])
@@ -310,7 +291,7 @@ class _Scores(Mapping[str, Any]):
         return tuple(self.read("names"))
 
 
-def _state(start: Mapping[str, Any], read: Read) -> dict[str, Any]:
+def _read_state(start: Mapping[str, Any], read: Read) -> dict[str, Any]:
     state = {name.removeprefix(STATE): read(name) for name in start}
     for name, value in state.items():
         if isinstance(start[STATE + name], bool) and isinstance(value, Tracer | np.ndarray):
@@ -318,7 +299,7 @@ def _state(start: Mapping[str, Any], read: Read) -> dict[str, Any]:
     return state
 
 
-def _new_state(start: Mapping[str, Any], state: Mapping[str, Any] | None) -> dict[str, Any]:
+def _name_new_state(start: Mapping[str, Any], state: Mapping[str, Any] | None) -> dict[str, Any]:
     named = {STATE + name: value for name, value in (state or {}).items()}
     if named.keys() != start.keys():
         raise ValueError("`update` must return a state with the same names as `start`")
@@ -326,32 +307,33 @@ def _new_state(start: Mapping[str, Any], state: Mapping[str, Any] | None) -> dic
 
 
 def code_of(plugin: Any) -> CodeType:
-    """The code of a plugin's formula, or of one of its methods."""
+    """Finds the code of a plugin's formula, or of one of its methods."""
     methods = (getattr(plugin, name, None) for name in ("func", "update", "error", "step"))
     function = inspect.unwrap(next(filter(None, methods), plugin))
     code: CodeType = getattr(function, "__code__", None) or code_of.__code__
     return code
 
 
-def _refused_line(plugin: Any, body: Body) -> Span:
-    """Where the plugin first does what a traced value cannot."""
+def _refuse_across(
+    plugin: Any, body: Body, cause: str, advice: str, trial: Trial | None = None
+) -> Span:
+    """Refuses untraced code that works across elements, or returns the line that stops tracing."""
+    code = code_of(plugin)
+    refused = line_in(code)
     try:
         with np.errstate(all="ignore"):
             body(plugin, symbol)
     except Exception as fault:
-        return line_in(code_of(plugin), fault)
-    return line_in(code_of(plugin))
+        refused = line_in(code, fault)
+    trial = trial or (lambda read: list(body(plugin, read).values()))
+    if span := line_across_elements(trial, code, refused):
+        message = f"`{plugin_name(plugin)}` works across {cause}"
+        raise error("not-element-wise", message, span, advice)
+    return refused
 
 
-def _line_across(plugin: Any, body: Body, refused: Span) -> Span | None:
-    def trial(read: Read) -> list[Any]:
-        return list(body(plugin, read).values())
-
-    return line_across_elements(trial, code_of(plugin), refused)
-
-
-def _with_slope(formula: Formula, output: str, by: str) -> Formula:
-    slope: Node = derivative(Tracer(formula.outputs[output]), symbol(by)).node
+def _with_slope(formula: Formula, output: str) -> Formula:
+    slope = derivative(Tracer(formula.outputs[output]), symbol("x")).node
     return Formula({**formula.outputs, "slope": slope}, formula.settings)
 
 

@@ -20,7 +20,7 @@ def tidy(text: str) -> str:
 
 def escaped(text: str) -> str:
     """Spells out the characters that would act on a terminal. A spec may name a column so."""
-    return "".join(each if each.isprintable() else ascii(each)[1:-1] for each in text)
+    return "".join(char if char.isprintable() else ascii(char)[1:-1] for char in text)
 
 
 def visible(text: str) -> str:
@@ -29,7 +29,7 @@ def visible(text: str) -> str:
 
 
 def brief(value: object, most: int = 40) -> str:
-    """The value's text, cut short if it is long."""
+    """Returns the value's text, cut short if it is long."""
     text = str(value)
     return text if len(text) <= most else text[: most - 3] + "..."
 
@@ -46,7 +46,7 @@ def as_column(name: str) -> str:
 
 
 def spelt(value: Any, *, quoted: bool = False) -> str:
-    """A JSON value as a spec writes it. Users' text needs `quoted`, since it may be `none`."""
+    """Writes a JSON value as a spec does. Users' text needs `quoted`, since it may be `none`."""
     if isinstance(value, list | tuple):
         return f"[{', '.join(spelt(item, quoted=quoted) for item in value)}]"
     if isinstance(value, str):
@@ -60,18 +60,18 @@ def spelt_call(name: str, arguments: Mapping[str, Any]) -> str:
 
 
 def shown(text: str) -> str:
-    """A cell in backticks, cut short if it is long."""
+    """Puts a cell in backticks, cut short if it is long."""
     return f"`{brief(text, 60)}`"
 
 
 def listed(names: Sequence[str], most: int = 5) -> str:
-    """A sample of a table's cells or columns: `a`, `b` and 7 more."""
+    """Lists a sample of a table's cells or columns: `a`, `b` and 7 more."""
     rest = f" and {len(names) - most:,} more" if len(names) > most else ""
     return ", ".join(map(shown, names[:most])) + rest
 
 
 def listing(names: Iterable[str], conjunction: str = "and", most: int = 24) -> str:
-    """Names in full, as a phrase: `a`, `b` and `c`."""
+    """Lists names in full, as a phrase: `a`, `b` and `c`."""
     every = [f"`{name}`" for name in names]
     rest = [f"{len(every) - most:,} more"] if len(every) > most else []
     return joined([*every[:most], *rest], conjunction)
@@ -87,7 +87,7 @@ def counted(count: int, noun: str) -> str:
 
 
 def wrapped(items: Iterable[str], indent: str = "", width: int = 100) -> str:
-    """Items with a comma after each, on as few indented lines as will hold them."""
+    """Puts a comma after each item, on as few indented lines as will hold them."""
     lines = [indent]
     for item in items:
         if len(lines[-1]) + len(item) >= width and lines[-1] != indent:

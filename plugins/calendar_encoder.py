@@ -44,7 +44,7 @@ class Calendar:
 
 
 def _cycles(sample: Sample) -> Iterator[Affine]:
-    """A cycle needs rows in several of its phases, and from more than one of its turns."""
+    """Yields the cycles that have rows in several phases, and from more than one turn."""
     name, times, span = sample.name, sample.numbers, sample.high - sample.low
     days = np.unique(np.floor(times + HALF_SECOND))
     if len(np.unique(hour(times))) > 2 and (span >= 2 or sample.noun == "time"):
@@ -64,7 +64,7 @@ def _cycles(sample: Sample) -> Iterator[Affine]:
 
 def _turns(name: str, label: str, starts: Value, is_first: Callable[[Value], Value]) -> Affine:
     """A unit for each part of a cycle, which is 1 from that part's start."""
-    offsets = tuple(-float(each) for each in starts)
+    offsets = tuple(-float(start) for start in starts)
     return Affine((name,), (0.0,), ((1.0,),) * len(offsets), offsets, curve(is_first), label)
 
 

@@ -18,7 +18,7 @@ from nnspec.wording import listed, shown
 Labels = tuple[str, ...]
 
 
-def _ordered(found: Sequence[str], order: Sequence[str] | None, source: str) -> tuple[str, ...]:
+def _put_in_order(found: Sequence[str], order: Sequence[str] | None, source: str) -> Labels:
     if order is None:
         return tuple(found)
     if repeated := [label for label, count in Counter(order).items() if count > 1]:
@@ -33,7 +33,7 @@ class _Ordered:
     order: Labels | None
 
     def classes(self, found: Sequence[str]) -> tuple[str, ...]:
-        return _ordered(found, self.order, "`order`")
+        return _put_in_order(found, self.order, "`order`")
 
 
 @dataclass(frozen=True)
@@ -84,7 +84,7 @@ class Binary(Onehot):
         return Threshold(self.off, self.on)
 
 
-def _evenly(count: int) -> tuple[float, ...]:
+def _even_levels(count: int) -> tuple[float, ...]:
     return tuple(np.linspace(0, 1, count).tolist())
 
 
@@ -96,11 +96,11 @@ class Ordinal(_Ordered):
 
     def encode_input(self, sample: Sample) -> Sequence[Lookup]:
         categories = self.classes(sample.categories)
-        codes = tuple((level,) for level in _evenly(len(categories)))
+        codes = tuple((level,) for level in _even_levels(len(categories)))
         return [Lookup(sample.name, categories, codes, (0.5,))]
 
     def encode_target(self, sample: Sample) -> Bands:
-        return Bands(_evenly(len(sample.categories)))
+        return Bands(_even_levels(len(sample.categories)))
 
 
 @dataclass(frozen=True)
@@ -115,7 +115,7 @@ class Local:
     margin: NotNegative = 0.2
 
     def encode_target(self, sample: Sample) -> Bands:
-        levels = self.levels or _evenly(len(sample.categories))
+        levels = self.levels or _even_levels(len(sample.categories))
         if not len(set(levels)) == len(levels) == len(sample.categories):
             raise ValueError(
                 f"`levels` needs a different number for each of {listed(sample.categories)}"
@@ -141,7 +141,7 @@ class Codebook:
         labels, *units = table.columns
         if not units:
             raise error("bad-codebook", "each line needs a label and its units", Span(self.path))
-        names = _ordered((), labels.texts(), f"`{self.path}`")
+        names = _put_in_order((), labels.texts(), f"`{self.path}`")
         codes = np.column_stack([column.numbers() for column in units])
         for row in np.flatnonzero(np.isnan(codes).any(axis=1) | ~codes.any(axis=1)):
             message = f"the code of {shown(names[row])} needs every unit, and one that is not 0"
@@ -149,7 +149,7 @@ class Codebook:
         return dict(zip(names, map(tuple, codes.tolist()), strict=True))
 
     def classes(self, found: Sequence[str]) -> tuple[str, ...]:
-        return _ordered(found, list(self._codes), f"`{self.path}`")
+        return _put_in_order(found, list(self._codes), f"`{self.path}`")
 
     def encode_input(self, sample: Sample) -> Sequence[Lookup]:
         codes = tuple(self._codes.values())
@@ -178,11 +178,10 @@ class Window:
             raise ValueError("`width` must be odd, so that the window has a centre")
 
     def encode_input(self, sample: Sample) -> Sequence[encoding.Window]:
-        found = [symbol for symbol in sample.categories if symbol != PADDING]
-        alphabet = "".join(_ordered(found, self.alphabet, "`alphabet`"))
-        return [
-            encoding.Window(sample.name, self.width, alphabet + PADDING * (PADDING not in alphabet))
-        ]
+        symbols = [symbol for symbol in sample.categories if symbol != PADDING]
+        alphabet = "".join(_put_in_order(symbols, self.alphabet, "`alphabet`"))
+        alphabet += "" if PADDING in alphabet else PADDING
+        return [encoding.Window(sample.name, self.width, alphabet)]
 
 
 @hookimpl

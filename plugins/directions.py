@@ -31,21 +31,21 @@ class ConjugateGradient:
 
     def step(self, objective: Objective, weights: Floats, state: State) -> tuple[Floats, State]:
         direction = state["direction"]
-        found = start = origin(state, direction)
+        end = start = origin(state, direction)
         if start.slope < 0:
             trial = float(state["fall"]) / -start.slope
-            found = search(objective, weights, direction, start, trial, 0.1, thorough=True)
-        if found is start:
+            end = search(objective, weights, direction, start, trial, 0.1, thorough=True)
+        if end is start:
             if state["age"] == 0:
                 raise Finished(STUCK)
             return self.step(objective, weights, self.afresh(start.loss, start.gradient))
         age = (state["age"] + 1) % len(weights)
-        beta = self.beta(start.gradient, found.gradient) if age else 0.0
-        return weights + found.step * direction, {
-            "loss": found.loss,
-            "gradient": found.gradient,
-            "direction": beta * direction - found.gradient,
-            "fall": -found.step * start.slope,
+        beta = self.beta(start.gradient, end.gradient) if age else 0.0
+        return weights + end.step * direction, {
+            "loss": end.loss,
+            "gradient": end.gradient,
+            "direction": beta * direction - end.gradient,
+            "fall": -end.step * start.slope,
             "age": age,
         }
 
@@ -118,19 +118,19 @@ class Lbfgs:
     def step(self, objective: Objective, weights: Floats, state: State) -> tuple[Floats, State]:
         gradient, moves, turns = state["gradient"], state["moves"], state["turns"]
         direction = lbfgs.direction(gradient, moves, turns)
-        found = start = origin(state, direction)
+        end = start = origin(state, direction)
         if start.slope < 0:
             trial = 1.0 if len(moves) else min(1.0, 1 / float(np.abs(gradient).sum()))
-            found = search(objective, weights, direction, start, trial, 0.9)
-        if found is start:
+            end = search(objective, weights, direction, start, trial, 0.9)
+        if end is start:
             if not len(moves):
                 raise Finished(STUCK)
             return self.step(objective, weights, self.begin(objective, weights))
-        move, turn = found.step * direction, found.gradient - gradient
+        move, turn = end.step * direction, end.gradient - gradient
         if move @ turn > 1e-10:
             moves = np.vstack([moves, move])[-self.memory :]
             turns = np.vstack([turns, turn])[-self.memory :]
-        known = {"loss": found.loss, "gradient": found.gradient}
+        known = {"loss": end.loss, "gradient": end.gradient}
         return weights + move, {**known, "moves": moves, "turns": turns}
 
 

@@ -1,7 +1,5 @@
 """Starting weights."""
 
-from __future__ import annotations
-
 import math
 from dataclasses import dataclass
 from typing import Literal

@@ -82,9 +82,8 @@ class Bayesian(LevenbergMarquardt):
             return float(beta * objective.squared_error(trial) + alpha * (trial @ trial))
 
         curvature = plus_diagonal(beta * curvature, alpha)
-        weights, mu = self.descend(
-            cost, weights, curvature, beta * descent - alpha * weights, state
-        )
+        descent = beta * descent - alpha * weights
+        weights, mu = self.descend(cost, weights, curvature, descent, state)
         return weights, {**state, "mu": mu, "moved": 1}
 
 

@@ -7,15 +7,7 @@ import numpy as np
 
 from nnspec.hookspecs import Definitions, hookimpl
 from nnspec.plugins.scaled_descent import running_mean
-from nnspec.protocols import (
-    Fraction,
-    Growth,
-    NotNegative,
-    Positive,
-    Shrinkage,
-    State,
-    Value,
-)
+from nnspec.protocols import Fraction, Growth, NotNegative, Positive, Shrinkage, State, Value
 
 
 @dataclass(frozen=True)

@@ -1,18 +1,13 @@
 """Orders in which an epoch presents the training rows."""
 
-from __future__ import annotations
-
-from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Annotated, ClassVar
 
 import numpy as np
 
-from nnspec.arrays import Floats, Indexes
+from nnspec.arrays import Indexes
 from nnspec.hookspecs import Definitions, hookimpl
-from nnspec.protocols import Positive, keep_rows, shuffle_rows
-
-Errors = Callable[[], Floats]
+from nnspec.protocols import Errors, Positive, keep_rows, shuffle_rows
 
 
 @dataclass(frozen=True)

@@ -26,10 +26,8 @@ class Classes:
     needs_classes: ClassVar = True
 
     def weights(self, material: "Material") -> Floats:
-        balanced = []
-        for target, actual in zip(
-            material.encoding.targets, material.examples.actual.T, strict=True
-        ):
+        targets, balanced = material.encoding.targets, []
+        for target, actual in zip(targets, material.examples.actual.T, strict=True):
             if target.kind == "category":
                 classes = actual.astype(np.intp)
                 counts = np.bincount(classes[material.training], minlength=len(target.classes))

@@ -6,15 +6,7 @@ import numpy as np
 
 from nnspec.arrays import Floats
 from nnspec.hookspecs import Definitions, hookimpl
-from nnspec.protocols import (
-    Finished,
-    Fraction,
-    Growth,
-    Objective,
-    Positive,
-    Shrinkage,
-    State,
-)
+from nnspec.protocols import Finished, Fraction, Growth, Objective, Positive, Shrinkage, State
 
 
 @dataclass(frozen=True)

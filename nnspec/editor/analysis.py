@@ -47,39 +47,39 @@ class Analyser:
             compiled = compile_spec(text, str(path), folder, self.registry, memo=self.memo)
         except SpecError as fault:
             return Analysis(text, list(fault.diagnostics))
-        return Analysis(text, list(compiled.diagnostics), _sizes(compiled))
+        return Analysis(text, list(compiled.diagnostics), _describe_layers(compiled))
 
     def columns(self, text: str, path: Path) -> Columns:
-        """The columns of the spec's data, even while its other statements are unfinished."""
+        """Describes the columns of the spec's data, even while other statements are unfinished."""
         try:
-            spec = parse(_data_statement(text), str(path))
+            spec = parse(_find_data_statement(text), str(path))
         except SpecError:
             return {}
         table = data_table(spec, self.data_dir or path.parent, self.registry, self.memo)
         if table is None:
             return {}
         made = dict.fromkeys(let_names(text), "made by `let`")
-        return {**self.memo.cached("columns", table, lambda: _described(table)), **made}
+        return {**self.memo.cached("columns", table, lambda: _describe_columns(table)), **made}
 
 
-def _sizes(compiled: Compiled) -> dict[tuple[int, int], str]:
-    """Each stated layer's sizes, by its line and column, unless a search varies them."""
+def _describe_layers(compiled: Compiled) -> dict[tuple[int, int], str]:
+    """Gives each stated layer's sizes, by its line and column, unless a search varies them."""
     spec, search = parse(compiled.text, compiled.name), compiled.search
     networks = [] if search else [(spec, compiled.fitted.network)]
-    varied = {each.within for each in search.dimensions} if search else set()
+    varied = {dimension.within for dimension in search.dimensions} if search else set()
     for option, candidate in enumerate(spec.all("candidate")):
         if (0, option) not in varied:
             _, fitted = compiled.candidates[str(candidate.values[0])]
             networks.append((replace(spec, statements=candidate.block), fitted.network))
     sizes = {}
-    for own, network in networks:
-        spans = [line.span for line in own.block("network") if line.keyword.key in LAYERS]
+    for tree, network in networks:
+        spans = [line.span for line in tree.block("network") if line.keyword.key in LAYERS]
         for span, layer in zip(spans, network.layers, strict=False):  # the output may be unstated
             sizes[span.line, span.column] = f"{layer.name}: {describe_layer(network, layer)}"
     return sizes
 
 
-def _data_statement(text: str) -> str:
+def _find_data_statement(text: str) -> str:
     words: list[str] = []
     depth, starts_statement = 0, True
     for kind, token in loose_tokens(text):
@@ -93,9 +93,9 @@ def _data_statement(text: str) -> str:
     return " ".join(words)
 
 
-def _described(table: Table) -> Columns:
-    def holds(column: Column) -> str:
+def _describe_columns(table: Table) -> Columns:
+    def describe(column: Column) -> str:
         noun = "numbers" if column.kind == "number" else "categories"
         return f"{noun}; {int(column.missing.sum()):,} of {len(table):,} missing"
 
-    return {column.name: holds(column) for column in table.columns}
+    return {column.name: describe(column) for column in table.columns}

@@ -12,6 +12,7 @@ from nnspec.language.vocabulary import LAYERS, british, numbered
 _ENDING = re.compile(
     r'(?P<comment>#.*)|"[^"]*"|(?P<typed>"[^"]*$|(?<![\w.])[^\W\d](?:[-.]?\w)*+[-.]?$)'
 )
+_LINKS = ("when", "expect", "and", "or", "not", "where")  # a `(` after these opens no call
 
 
 @dataclass
@@ -35,7 +36,7 @@ class Cursor:
 
     @property
     def layers(self) -> list[str]:
-        """The names of those declared so far."""
+        """Names the layers that are declared so far."""
         return [self.aliases.get(index, name) for index, name in enumerate(numbered(self.stems))]
 
     @property
@@ -53,9 +54,9 @@ class Cursor:
 
     @property
     def call(self) -> Bracket | None:
-        """The innermost call whose arguments these are; `choose` stands for one of its own."""
-        calls = (each for each in reversed(self.brackets) if each.call not in (None, "choose"))
-        return next(calls, None)
+        """Finds the innermost open call, and looks through any `choose` within it."""
+        calls = [bracket for bracket in self.brackets if bracket.call not in (None, "choose")]
+        return calls[-1] if calls else None
 
     def advance(self, token: str, runs_on: bool) -> None:
         if token in ("(", "["):
@@ -88,16 +89,13 @@ class Cursor:
         self.words.append(token)
 
 
-_LINKS = ("when", "expect", "and", "or", "not", "where")
-
-
 def candidate_names(text: str) -> tuple[str, ...]:
-    """The names that an unfinished spec gives its candidates."""
+    """Finds the names that an unfinished spec gives its candidates."""
     return _names_between(text, "CANDIDATE", "{")
 
 
 def let_names(text: str) -> tuple[str, ...]:
-    """The columns that an unfinished spec makes."""
+    """Finds the columns that an unfinished spec makes."""
     names = _names_between(text, "LET", "=")
     return tuple(unquote(name) if name[0] in QUOTES else name for name in names)
 
@@ -109,7 +107,7 @@ def _names_between(text: str, keyword: str, mark: str) -> tuple[str, ...]:
 
 
 def cursor_after(text: str) -> Cursor | None:
-    """The cursor at the end of this text. None in a comment, or among the rows of a table."""
+    """Returns the cursor at the end of the text, or None in a comment or among a table's rows."""
     pieces = list(_ENDING.finditer(text.rpartition("\n")[2]))
     if pieces and pieces[-1]["comment"]:
         return None

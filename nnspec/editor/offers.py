@@ -29,7 +29,7 @@ _DERIVED = {
     "lag": "The value some rows back: `lag(price, 12)`.",
 }
 _CALCULATIONS = {
-    **{name: f"{each.meaning}: `{each.example}`." for name, each in FUNCTIONS.items()},
+    **{name: f"{entry.meaning}: `{entry.example}`." for name, entry in FUNCTIONS.items()},
     **{name: f"{meaning}: `{example}`." for name, (example, meaning) in OTHER_FUNCTIONS.items()},
 }
 _DECISIONS = {
@@ -68,14 +68,6 @@ class Offer:
 
 
 @dataclass(frozen=True)
-class Signature:
-    text: str
-    help: str
-    settings: dict[str, str]  # each as the text shows it, with its help
-    active: int  # the index of the one that is being typed
-
-
-@dataclass(frozen=True)
 class Offers:
     cursor: Cursor
     registry: Registry
@@ -102,16 +94,6 @@ class Offers:
         every = list(self)
         same = (offer for offer in every if british(offer.name) == british(name))
         return next((offer for offer in every if offer.name == name), next(same, None))
-
-    def signature(self) -> Signature | None:
-        """The plugin whose arguments the cursor is among."""
-        call = self.cursor.call
-        if not (call and (plugin := self._plugin(call))):
-            return None
-        names = [each.name for each in plugin.parameters]
-        active = names.index(call.argument) if call.argument in names else call.position
-        settings = {str(each): _setting_help(each) for each in plugin.parameters}
-        return Signature(plugin.signature, plugin.summary, settings, active)
 
     def _after_keyword(self) -> Iterator[Offer]:
         keyword, previous = self.cursor.keyword, self.cursor.previous.lower()
@@ -196,22 +178,22 @@ class Offers:
             yield from (Offer(name, "argument") for name in names)
         elif call.call == "between":
             yield from _values(["true", "false"]) if call.argument else [Offer("log", "argument")]
-        elif plugin := self._plugin(call):
+        elif plugin := self.called_plugin(call):
             yield from self._arguments(plugin, call)
 
     def _arguments(self, plugin: Plugin, call: Bracket) -> Iterator[Offer]:
-        named = [each for each in plugin.parameters if each.name == call.argument]
+        named = [setting for setting in plugin.parameters if setting.name == call.argument]
         if not call.argument:
-            for each in plugin.parameters:
-                yield Offer(each.name, "argument", str(each), _setting_help(each))
+            for setting in plugin.parameters:
+                yield Offer(setting.name, "argument", str(setting), setting_help(setting))
         settings = named or plugin.parameters[:1]
-        for branch in (b for each in settings for b in alternatives(each.schema)):
+        for branch in (option for setting in settings for option in alternatives(setting.schema)):
             yield from _values(map(spelt, branch.get("enum", ())))
             yield from _values(["true", "false"] if branch.get("type") == "boolean" else ())
             yield from self._columns() if branch.get("format") in ("column", "columns") else ()
         yield from self._searches()
 
-    def _plugin(self, call: Bracket) -> Plugin | None:
+    def called_plugin(self, call: Bracket) -> Plugin | None:
         kind = "encoder" if self.cursor.block == "encode" else PLUGIN_KINDS.get(self.cursor.keyword)
         name = british(call.call or "")
         return next((p for p in self.registry if (p.kind, british(p.name)) == (kind, name)), None)
@@ -234,7 +216,7 @@ class Offers:
         return _functions(_SEARCH) if is_searchable else ()
 
 
-def _setting_help(setting: PluginSetting) -> str:
+def setting_help(setting: PluginSetting) -> str:
     learned = " Each unit starts from it, and trains its own." if setting.is_learned else ""
     return f"It takes {setting.expected}.{learned}"
 

@@ -4,7 +4,6 @@ import asyncio
 import io
 import re
 from collections.abc import Iterable, Iterator, Sequence
-from dataclasses import replace
 from pathlib import Path
 from typing import Any
 from urllib.parse import unquote
@@ -17,7 +16,7 @@ from pygls.workspace import TextDocument
 from nnspec.diagnostics import Diagnostic, SpecError
 from nnspec.editor.analysis import Analyser, Analysis, Columns
 from nnspec.editor.cursor import candidate_names, cursor_after
-from nnspec.editor.offers import Offer, Offers
+from nnspec.editor.offers import Offers, setting_help
 from nnspec.language.formatter import format_spec
 from nnspec.version import __version__
 from nnspec.wording import as_string
@@ -68,17 +67,16 @@ class Server(LanguageServer):
         return self.workspace.get_text_document(identifier.uri)
 
     def publish(self, document: TextDocument, diagnostics: Iterable[Diagnostic]) -> None:
-        items = [_diagnostic(document, each) for each in diagnostics]
+        items = [_convert_diagnostic(document, diagnostic) for diagnostic in diagnostics]
         report = types.PublishDiagnosticsParams(document.uri, items, document.version)
         self.text_document_publish_diagnostics(report)
 
     def offers(self, document: TextDocument, offset: int) -> Offers | None:
         cursor = cursor_after(re.sub(r"\r\n?", "\n", document.source[:offset]))
-        columns = self.columns.get(document.uri, {})
         if cursor is None:
             return None
         names = candidate_names(document.source) if cursor.keyword == "prefer" else ()
-        return Offers(cursor, self.analyser.registry, columns, names)
+        return Offers(cursor, self.analyser.registry, self.columns.get(document.uri, {}), names)
 
 
 def create_server(analyser: Analyser) -> Server:
@@ -114,10 +112,10 @@ async def check(ls: Server, params: types.DidSaveTextDocumentParams) -> None:
         if is_current():
             ls.columns[uri] = await asyncio.to_thread(ls.analyser.columns, text, path)
         if is_current() and not faults:
-            found = await asyncio.to_thread(ls.analyser.analyse, text, path)
+            analysis = await asyncio.to_thread(ls.analyser.analyse, text, path)
             if is_current():
-                ls.analyses[uri] = found
-                ls.publish(document, found.diagnostics)
+                ls.analyses[uri] = analysis
+                ls.publish(document, analysis.diagnostics)
 
 
 def forget(ls: Server, params: types.DidCloseTextDocumentParams) -> None:
@@ -161,40 +159,48 @@ def hover(ls: Server, params: types.HoverParams) -> types.Hover | None:
         return None
     word = re.compile(r'"([^"\n]*)"|([^\W\d](?:[-.]?\w)*)')
     start = offset - len(offers.cursor.typed)
-    found = word.match(document.source, start)
-    offer = offers.find(found[1] or found[2] or "") if found else None
-    analysis = ls.analyses.get(document.uri)
-    if offer and analysis and analysis.text == document.source:
+    match = word.match(document.source, start)
+    offer = offers.find(match[1] or match[2] or "") if match else None
+    if offer is None:
+        return None
+    detail, analysis = offer.detail, ls.analyses.get(document.uri)
+    if analysis and analysis.text == document.source:
         column = start - _offset(document, types.Position(params.position.line, 0))
-        sizes = analysis.sizes.get((params.position.line + 1, column + 1))
-        offer = replace(offer, detail=sizes or offer.detail)
-    return types.Hover(_help(offer)) if offer and (offer.help or offer.detail) else None
+        detail = analysis.sizes.get((params.position.line + 1, column + 1)) or detail
+    # A column's name is the user's own text, so it stays out of the Markdown.
+    heading = f"`{detail}`" if detail and offer.kind != "column" else detail
+    text = "\n\n".join(filter(None, [heading, offer.help]))
+    return types.Hover(_markdown(text)) if text else None
 
 
 def signature_help(ls: Server, params: types.SignatureHelpParams) -> types.SignatureHelp | None:
     document = ls.document(params.text_document)
     offers = ls.offers(document, _offset(document, params.position))
-    found = offers.signature() if offers else None
-    if found is None:
+    if not (offers and (call := offers.cursor.call) and (plugin := offers.called_plugin(call))):
         return None
-    settings = [types.ParameterInformation(x, _markdown(y)) for x, y in found.settings.items()]
-    information = types.SignatureInformation(found.text, _markdown(found.help), settings)
-    return types.SignatureHelp([information], active_parameter=found.active)
+    names = [setting.name for setting in plugin.parameters]
+    active = names.index(call.argument) if call.argument in names else call.position
+    settings = [
+        types.ParameterInformation(str(setting), _markdown(setting_help(setting)))
+        for setting in plugin.parameters
+    ]
+    information = types.SignatureInformation(plugin.signature, _markdown(plugin.summary), settings)
+    return types.SignatureHelp([information], active_parameter=active)
 
 
 def fix(ls: Server, params: types.CodeActionParams) -> list[types.CodeAction]:
     return [
         types.CodeAction(
-            f"Replace with {each.data}",
+            f"Replace with {fault.data}",
             types.CodeActionKind.QuickFix,
-            diagnostics=[each],
+            diagnostics=[fault],
             is_preferred=True,
             edit=types.WorkspaceEdit(
-                {params.text_document.uri: [types.TextEdit(each.range, each.data)]}
+                {params.text_document.uri: [types.TextEdit(fault.range, fault.data)]}
             ),
         )
-        for each in params.context.diagnostics
-        if each.source == "nnspec" and isinstance(each.data, str)
+        for fault in params.context.diagnostics
+        if fault.source == "nnspec" and isinstance(fault.data, str)
     ]
 
 
@@ -218,18 +224,12 @@ def _markdown(text: str) -> types.MarkupContent:
     return types.MarkupContent(types.MarkupKind.Markdown, text)
 
 
-def _help(offer: Offer) -> types.MarkupContent:
-    """An offer's help as Markdown, without a column's name, which is the user's own text."""
-    heading = offer.detail if offer.kind == "column" or not offer.detail else f"`{offer.detail}`"
-    return _markdown("\n\n".join(filter(None, [heading, offer.help])))
-
-
-def _diagnostic(document: TextDocument, diagnostic: Diagnostic) -> types.Diagnostic:
+def _convert_diagnostic(document: TextDocument, diagnostic: Diagnostic) -> types.Diagnostic:
     span, message = diagnostic.span, diagnostic.message
     if span and span.file != str(Path(document.path)):
         message = f"{span}: {message}"
     return types.Diagnostic(
-        _range(document, diagnostic),
+        _find_range(document, diagnostic),
         f"{message}\nhelp: {diagnostic.help}" if diagnostic.help else message,
         _SEVERITIES[diagnostic.severity],
         diagnostic.code,
@@ -238,8 +238,8 @@ def _diagnostic(document: TextDocument, diagnostic: Diagnostic) -> types.Diagnos
     )
 
 
-def _range(document: TextDocument, diagnostic: Diagnostic) -> types.Range:
-    """The text to mark. For what is wrong in a data file, that is the `data` statement."""
+def _find_range(document: TextDocument, diagnostic: Diagnostic) -> types.Range:
+    """Finds the text to mark. For a fault in a data file, that is the `data` statement."""
     span = diagnostic.used_at or diagnostic.span
     lines = [line.rstrip("\r\n") for line in document.lines] or [""]
     if span and span.line and span.file == str(Path(document.path)):

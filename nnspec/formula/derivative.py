@@ -53,36 +53,36 @@ def _slope(node: Node, arguments: list[Tracer], slopes: list[Tracer]) -> Any:
         case "where", [condition, _, _], [_, yes, no]:
             return where(condition, yes, no)
         case "maximum", [a, b], [da, db]:
-            return _sided(a, b, da, db, np.minimum(da, db))
+            return _choose_by_side(a, b, da, db, np.minimum(da, db))
         case "minimum", [a, b], [da, db]:
-            return _sided(b, a, da, db, np.maximum(da, db))
+            return _choose_by_side(b, a, da, db, np.maximum(da, db))
         case "absolute", [x], [dx]:
-            return _sided(x, traced(0), dx, -dx, -abs(dx))
+            return _choose_by_side(x, traced(0), dx, -dx, -abs(dx))
     partials = PARTIALS[node.operation](Tracer(node), *arguments)
-    return _gathered(zip(map(traced, partials), slopes, strict=True))
+    return _sum_products(zip(map(traced, partials), slopes, strict=True))
 
 
-def _gathered(products: Iterable[tuple[Tracer, Tracer]]) -> Any:
-    """A sum of products, with its like terms gathered."""
+def _sum_products(products: Iterable[tuple[Tracer, Tracer]]) -> Any:
+    """Adds up the products, and gathers like terms."""
     terms: dict[Node, float] = {}
     for partial, slope in products:
         if ZERO not in (partial.node, slope.node):
-            (a, left), (b, right) = _factored(partial.node), _factored(slope.node)
+            (a, left), (b, right) = _split_factor(partial.node), _split_factor(slope.node)
             product = apply("chain", left, right)
             terms[product] = terms.get(product, 0) + a * b
     first, *rest = [factor * Tracer(term) for term, factor in terms.items()] or [traced(0)]
     return sum(rest, first)
 
 
-def _factored(node: Node) -> tuple[float, Node]:
-    """A node as a plain number times the rest."""
+def _split_factor(node: Node) -> tuple[float, Node]:
+    """Splits a node into a plain number and what that multiplies."""
     if node.operation == "constant" and math.isfinite(node.value):
         return node.value, ONE
     if node.operation == "multiply" and node.arguments[0].operation == "constant":
-        factor, rest = _factored(node.arguments[0])
+        factor, rest = _split_factor(node.arguments[0])
         return (factor, node.arguments[1]) if rest is ONE else (1.0, node)
     return 1.0, node
 
 
-def _sided(a: Tracer, b: Tracer, above: Tracer, below: Tracer, tie: Any) -> Any:
+def _choose_by_side(a: Tracer, b: Tracer, above: Tracer, below: Tracer, tie: Any) -> Any:
     return where(a > b, above, where(a < b, below, tie))

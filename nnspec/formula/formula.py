@@ -18,7 +18,7 @@ MOST_NODES = 10_000
 
 @dataclass(frozen=True)
 class Formula:
-    """`settings` are variables with known values; a kernel takes them as arguments."""
+    """Named outputs over variables. `settings` are variables whose values are known."""
 
     outputs: Mapping[str, Node]
     settings: Mapping[str, float] = field(default_factory=dict)
@@ -55,12 +55,12 @@ class Formula:
         return {"outputs": self.outputs, "settings": self.settings}
 
     def bound(self, output: str) -> Node:
-        """One output, with the settings as constants."""
+        """Returns one output, with the settings as constants."""
         numbers = {variable(name): constant(value) for name, value in self.settings.items()}
         return substitute(self.outputs[output], numbers)
 
     def to_json(self) -> dict[str, Any]:
-        """Each node is its operation and then its arguments' positions, its name or its number."""
+        """Writes each node as its operation, then its arguments' positions, its name or number."""
         position = {node: index for index, node in enumerate(self._order)}
         nodes = [
             [node.operation, *(position[part] for part in node.arguments)]
@@ -79,7 +79,7 @@ class Formula:
                 raise ValueError(f"a formula has more than {MOST_NODES} operations")
             nodes: dict[int, Node] = {}
             for operation, *operands in stored["nodes"]:
-                nodes[len(nodes)] = _stored_node(operation, operands, nodes)
+                nodes[len(nodes)] = _restore_node(operation, operands, nodes)
             outputs = {str(name): nodes[index] for name, index in stored["outputs"].items()}
             return Formula(outputs, {str(k): float(v) for k, v in stored["settings"].items()})
         except (LookupError, TypeError, AttributeError, OverflowError) as fault:
@@ -125,7 +125,7 @@ def _getter(places: list[int]) -> Callable[[list[Any]], Any]:
     return itemgetter(*places) if places[1:] else itemgetter(slice(places[0], places[0] + 1))
 
 
-def _stored_node(operation: str, operands: list[Any], earlier: Mapping[int, Node]) -> Node:
+def _restore_node(operation: str, operands: list[Any], earlier: Mapping[int, Node]) -> Node:
     if operation == "constant":
         return constant(operands[0])
     if operation == "variable":

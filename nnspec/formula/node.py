@@ -123,7 +123,7 @@ def as_boolean(node: Node) -> Node:
 
 
 def apply(operation: str, *arguments: Node) -> Node:
-    """A primitive of its arguments, simplified only where that changes no result."""
+    """Applies a primitive, and simplifies only where that changes no result."""
     truths = len(arguments) if operation in LOGICAL else int(operation == "where")
     arguments = (*map(as_boolean, arguments[:truths]), *map(as_number, arguments[truths:]))
     if operation == "where" and not arguments[0].varies:
@@ -148,12 +148,12 @@ def _constant_value(node: Node) -> Any:
 
 
 def walk(roots: Iterable[Node]) -> list[Node]:
-    """Every node under the roots once, each after its arguments."""
+    """Lists every node under the roots once, each after its arguments."""
     return post_order(roots, lambda node: node.arguments)
 
 
 def post_order(roots: Iterable[T], children: Callable[[T], Sequence[T]]) -> list[T]:
-    """Everything under the roots once, each after its children, however deep they lie."""
+    """Lists everything under the roots once, each after its children, without recursion."""
     order: dict[T, None] = {}
     stack = [(root, False) for root in reversed(list(roots))]
     while stack:
@@ -167,7 +167,7 @@ def post_order(roots: Iterable[T], children: Callable[[T], Sequence[T]]) -> list
 
 
 def fold(roots: Iterable[Node], visit: Callable[[Node, list[T]], T]) -> dict[Node, T]:
-    """What `visit` makes of each node, given what it made of the node's arguments."""
+    """Calls `visit` on each node, with what it returned for the node's arguments."""
     results: dict[Node, T] = {}
     for node in walk(roots):
         results[node] = visit(node, [results[argument] for argument in node.arguments])

@@ -42,25 +42,24 @@ _REDUCING = "@ argsort cumsum dot max mean median min norm softmax sort std sum 
 
 
 def line_across_elements(trial: Trial, code: CodeType, refused: Span) -> Span | None:
-    """The line at which the code works across its elements, or None if it keeps them apart.
+    """Finds the line at which the code works across its elements, or None if there is none.
 
     `refused` is where tracing stopped, which may be an earlier line that is element-wise.
     """
     for sizes in _SIZES:
-        if layouts := _differing(trial, sizes):
-            watched = (_watched_line(trial, sizes, layout, code) for layout in layouts)
-            return next(filter(None, watched), None) or _reducing_line(code) or refused
+        if layouts := _find_differing_layouts(trial, sizes):
+            watched = (_watch_for_line(trial, sizes, layout, code) for layout in layouts)
+            return next(filter(None, watched), None) or _find_reducing_line(code) or refused
     return None
 
 
 def line_in(code: CodeType, fault: BaseException | None = None) -> Span:
-    """The last line of the code's file that a fault passed through, or else the code's first."""
-    lines = [code.co_firstlineno]
+    """Finds the last line of the code's file that a fault passed, or else the code's first."""
     if isinstance(fault, Untraceable) and fault.place and fault.place[0] == code.co_filename:
         return _span(code, fault.place[1])
-    for frame, line in walk_tb(fault.__traceback__ if fault else None):
-        lines += [line] * (frame.f_code.co_filename == code.co_filename)
-    return _span(code, lines[-1])
+    frames = walk_tb(fault.__traceback__ if fault else None)
+    lines = [line for frame, line in frames if frame.f_code.co_filename == code.co_filename]
+    return _span(code, lines[-1] if lines else code.co_firstlineno)
 
 
 class SteadyRandom:
@@ -77,12 +76,12 @@ class SteadyRandom:
         return lambda *given, **named: np.full_like(draw(*given, **named), 0.25)
 
 
-def _differing(trial: Trial, sizes: Floats) -> tuple[Indexes, ...]:
-    """Layouts that show a dependence. Those that the code refuses show nothing."""
-    found = [(layout, _results(trial, sizes, layout)) for layout in _LAYOUTS]
-    tried = [(layout, results) for layout, results in found if results is not None]
+def _find_differing_layouts(trial: Trial, sizes: Floats) -> tuple[Indexes, ...]:
+    """Finds layouts whose results show that elements depend on each other."""
+    outcomes = [(layout, _run_trial(trial, sizes, layout)) for layout in _LAYOUTS]
+    tried = [(layout, results) for layout, results in outcomes if results is not None]
     for layout, results in tried:
-        if not all(each.shape == layout.shape for each in results):
+        if not all(result.shape == layout.shape for result in results):
             return (layout,)
         first, expected = tried[0]
         if _agree(first, expected, layout, results):
@@ -99,37 +98,37 @@ def _agree(first: Indexes, expected: list[Floats], layout: Indexes, results: lis
     places[first.ravel()] = np.arange(first.size)
     shared = places[layout] >= 0
     return all(
-        np.allclose(each.take(places[layout][shared]), own[shared], 1e-6, 1e-10, equal_nan=True)
-        for each, own in zip(expected, results, strict=False)
+        np.allclose(old.take(places[layout][shared]), new[shared], 1e-6, 1e-10, equal_nan=True)
+        for old, new in zip(expected, results, strict=False)
     )
 
 
 def _repeats(trial: Trial, sizes: Floats, layout: Indexes, results: list[Floats]) -> bool:
-    stored = [each.tobytes() for each in results]
-    again = (_results(trial, sizes, layout) or () for _ in range(_REPEATS))
-    return all([each.tobytes() for each in own] == stored for own in again)
+    stored = [result.tobytes() for result in results]
+    again = (_run_trial(trial, sizes, layout) or () for _ in range(_REPEATS))
+    return all([result.tobytes() for result in rerun] == stored for rerun in again)
 
 
 def _spreads_nan(trial: Trial, layout: Indexes) -> bool:
-    """Noise changes every result, but it does not carry a NaN from one element to another."""
-    clean = _results(trial, _SIZES[0], layout) or ()
-    spoilt = _results(trial, np.where(_ALL == 0, np.nan, _SIZES[0]), layout) or ()
+    """Tells whether a NaN passes from one element to another, which noise alone never causes."""
+    clean = _run_trial(trial, _SIZES[0], layout) or ()
+    spoilt = _run_trial(trial, np.where(_ALL == 0, np.nan, _SIZES[0]), layout) or ()
     return any(
         np.isnan(after[layout != 0]).any() and not np.isnan(before).any()
         for before, after in zip(clean, spoilt, strict=False)
     )
 
 
-def _results(trial: Trial, sizes: Floats, layout: Indexes) -> list[Floats] | None:
-    """None if the code fails. A result that is one number stands for every element."""
+def _run_trial(trial: Trial, sizes: Floats, layout: Indexes) -> list[Floats] | None:
+    """Returns the results in the shape of the layout, or None if the code fails."""
     with suppress(Exception), np.errstate(all="ignore"):
-        found = [np.array(each, float) for each in trial(_reader(sizes, layout))]
-        found = [each if each.ndim else np.full(layout.shape, each) for each in found]
-        return [each.reshape(layout.shape) if each.size == layout.size else each for each in found]
+        results = [np.array(result, float) for result in trial(_make_reader(sizes, layout))]
+        results = [result if result.ndim else np.full(layout.shape, result) for result in results]
+        return [x.reshape(layout.shape) if x.size == layout.size else x for x in results]
     return None
 
 
-def _reader(sizes: Floats, layout: Indexes) -> Callable[[str], Floats]:
+def _make_reader(sizes: Floats, layout: Indexes) -> Callable[[str], Floats]:
     """Gives each name the sizes in an order and with signs of its own."""
 
     def read(name: str) -> Floats:
@@ -146,8 +145,8 @@ def _shuffle(name: str) -> tuple[Indexes, Indexes]:
     return random.permutation(_COUNT), random.choice([-1, 1], _COUNT)
 
 
-def _watched_line(trial: Trial, sizes: Floats, layout: Indexes, code: CodeType) -> Span | None:
-    """The first line that does more to an array than element-wise mathematics."""
+def _watch_for_line(trial: Trial, sizes: Floats, layout: Indexes, code: CodeType) -> Span | None:
+    """Finds the first line that does more to an array than element-wise mathematics."""
     lines: list[int] = []
 
     def note() -> None:
@@ -155,7 +154,7 @@ def _watched_line(trial: Trial, sizes: Floats, layout: Indexes, code: CodeType) 
         lines.extend(n for frame, n in frames if frame.f_code.co_filename == code.co_filename)
 
     def plain(values: Any) -> Iterator[Any]:
-        return (np.asarray(each) if isinstance(each, Watched) else each for each in values)
+        return (np.asarray(value) if isinstance(value, Watched) else value for value in values)
 
     def watched(result: Any) -> Any:
         return result.view(Watched) if isinstance(result, np.ndarray) else result
@@ -177,14 +176,14 @@ def _watched_line(trial: Trial, sizes: Floats, layout: Indexes, code: CodeType) 
                 note()
             return super().__getitem__(key)
 
-    read = _reader(sizes, layout)
+    read = _make_reader(sizes, layout)
     with suppress(Exception), np.errstate(all="ignore"):
         trial(lambda name: watched(read(name)))
     return _span(code, lines[0]) if lines else None
 
 
-def _reducing_line(code: CodeType) -> Span | None:
-    """The first line that names a reduction, for arrays that `np.asarray` took out of sight."""
+def _find_reducing_line(code: CodeType) -> Span | None:
+    """Finds the first line that names a reduction, for arrays that `np.asarray` has hidden."""
     for step in dis.get_instructions(code):
         is_call = step.opname in ("LOAD_ATTR", "LOAD_METHOD", "BINARY_OP")
         name = step.argval if isinstance(step.argval, str) else step.argrepr

@@ -35,7 +35,7 @@ _SIDE_EFFECTS = {
 
 
 def impurity(plugin: Any, *methods: str, arrays: bool = False) -> tracer.Untraceable | None:
-    """The first thing that a function, or an object's methods, reach beyond mathematics.
+    """Finds the first thing beyond mathematics that a function, or an object's methods, reach.
 
     Code on whole `arrays` may also use constant ones, and all of NumPy but its random numbers.
     """
@@ -49,7 +49,7 @@ def impurity(plugin: Any, *methods: str, arrays: bool = False) -> tracer.Untrace
 
 
 def _suits_arrays(value: Any) -> bool:
-    """Constants, and the parts of Python and NumPy that give the same for the same arguments."""
+    """Accepts constants, and the parts of Python and NumPy that draw no random numbers."""
     home = getattr(value, "__module__", None) or type(getattr(value, "__self__", value)).__module__
     is_numpy = home.partition(".")[0] == "numpy" and not home.startswith("numpy.random")
     return is_numpy or (home == "builtins" and not isinstance(value, ModuleType))
@@ -108,7 +108,7 @@ class _Inspection:
                 yield from self._code_faults(function, name)
 
     def _attribute_faults(self, name: str) -> Iterator[str]:
-        """Any attribute might be the plugin's own, so every one of that name is looked at."""
+        """Inspects the plugin's attributes of this name, since the code may be reading them."""
         for holder in (self.owner, *type(self.owner).__mro__[:-1]):
             attributes = getattr(holder, "__dict__", {})
             if is_dataclass(self.owner) and name in attributes and name not in self.settings:
@@ -117,7 +117,7 @@ class _Inspection:
 
 @cache
 def _instructions(code: CodeType) -> list[_Step]:
-    """Each one's name, its argument and its line."""
+    """Lists each instruction's name, argument and line."""
     steps = (step for step in dis.get_instructions(code) if step.opname != "EXTENDED_ARG")
     return [(x.opname, x.argval, (x.positions and x.positions.lineno) or 0) for x in steps]
 
@@ -125,10 +125,8 @@ def _instructions(code: CodeType) -> list[_Step]:
 def _through_modules(value: Any, name: str, following: list[_Step]) -> tuple[Any, str]:
     """Follows `np.random.normal` to its end."""
     for operation, attribute, _ in following:
-        if not isinstance(value, ModuleType | type) or operation not in (
-            "LOAD_ATTR",
-            "LOAD_METHOD",
-        ):
+        is_attribute = operation in ("LOAD_ATTR", "LOAD_METHOD")
+        if not (is_attribute and isinstance(value, ModuleType | type)):
             break
         value, name = getattr(value, attribute, None), f"{name}.{attribute}"
     return value, name

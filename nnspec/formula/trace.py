@@ -21,7 +21,7 @@ PROBES = (0.3, 2.0, -0.7, 1.0, 7.0, -3.0, 0.01, 5.0, 0.0, -1.0, 1.6)
 
 
 def trace(plugin: Any, body: Body, *methods: str, varying: Collection[str] = ()) -> Formula:
-    """Raises Untraceable. Float settings stay variables unless Python needs their values.
+    """Traces a formula, or raises Untraceable. Float settings stay variables where they can.
 
     The `varying` settings change during training, so they must stay variables.
     """
@@ -56,7 +56,7 @@ def settings_of(plugin: Any) -> dict[str, Any]:
 
 
 def with_settings(plugin: Any, settings: Mapping[str, Any]) -> Any:
-    """A copy with other settings, which skips the plugin's own checks of their values."""
+    """Copies a plugin with other settings, and skips its own checks of their values."""
     if isinstance(plugin, partial):
         return partial(plugin, **settings)
     changed = copy.copy(plugin)

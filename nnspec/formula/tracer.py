@@ -94,7 +94,7 @@ def traced(value: Any) -> Tracer:
 
 
 def primitive(operation: str) -> Callable[..., Any]:
-    """A primitive as a function of arrays or of tracers."""
+    """Makes a primitive into a function of arrays or of tracers."""
 
     def function(*arguments: Any) -> Any:
         if called := getattr(arguments[0], "called", None):  # a traced array
@@ -118,7 +118,7 @@ def _call(name: str, inputs: Any) -> Any:
 
 
 def _divide(top: Tracer, bottom: Tracer) -> Any:
-    """Sees the logistic function written out, whose own slope neither overflows nor cancels."""
+    """Divides, but turns 1 / (1 + exp(-x)) into a sigmoid, whose slope cannot overflow."""
     terms = [term for term in bottom.node.arguments if term is not ONE]
     if bottom.node.operation == "add" and len(terms) == 1 and terms[0].operation == "exp":
         return top * sigmoid(-Tracer(terms[0].arguments[0]))

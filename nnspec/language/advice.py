@@ -181,7 +181,7 @@ _INPUT_LAYER = (
 
 
 def unknown(what: str, name: str, span: Span, known: Collection[str]) -> Diagnostic:
-    """The error for a word of the language or a plugin's name, with ours for another tool's."""
+    """Reports an unknown word or plugin, with our name for it if it is another tool's."""
     code, message = f"unknown-{what.replace(' ', '-')}", f"unknown {what} `{name}`"
     if ours := translation(name, known):
         return Diagnostic(code, message, span, f"here it is called `{ours}`", replacement=ours)
@@ -191,11 +191,11 @@ def unknown(what: str, name: str, span: Span, known: Collection[str]) -> Diagnos
 
 
 def translation(name: str, known: Collection[str], misspelt: bool = False) -> str | None:
-    """The known name that another tool calls `name`."""
+    """Finds the known name that another tool calls `name`."""
     ours = {
-        british(other): each
-        for each in reversed(list(known))
-        for other in _OTHER_NAMES.get(each, "").split()
+        british(other): term
+        for term in reversed(list(known))
+        for other in _OTHER_NAMES.get(term, "").split()
     }
     return ours.get(nearest(name, ours, _STRICT) or "" if misspelt else british(name))
 
@@ -206,7 +206,7 @@ def belongs(name: str, block: str | None) -> bool:
 
 
 def meant(name: str, block: str | None) -> str:
-    """The statement or setting that a line's first word most likely stands for."""
+    """Guesses the statement or setting that a line's first word stands for."""
     key = _key(name).rpartition(".")[2]  # MATLAB's `net.trainParam.lr`
     known = SETTINGS.get(block or "", STATEMENTS)
     if homes(key) or key in _HABIT_OF:
@@ -223,7 +223,7 @@ def meant(name: str, block: str | None) -> str:
 
 
 def unknown_setting(keyword: Word, rest: str, block: str | None) -> Diagnostic:
-    """The error for a line's first word. `rest` is the text that follows it."""
+    """Reports a line's first word. `rest` is the text that follows it."""
     what = "statement" if block in (None, "candidate") else "setting"
     known = SETTINGS[block] if block else STATEMENTS
     name, key, span = meant(keyword.text, block), _key(keyword.text), keyword.span
@@ -231,7 +231,7 @@ def unknown_setting(keyword: Word, rest: str, block: str | None) -> Diagnostic:
     if homes(key):
         place = {None: "outside a block", "candidate": "in a candidate"}.get(block, "in this block")
         fault = Diagnostic("misplaced", f"`{keyword.text.split()[0]}` cannot stand {place}", span)
-    if advice := _advice(key, name, as_values(rest), block):
+    if advice := _advise(key, name, as_values(rest), block):
         return replace(fault, help=advice)
     if name not in known:
         return replace(fault, help=f"use {listing(known, 'or')}")
@@ -240,8 +240,8 @@ def unknown_setting(keyword: Word, rest: str, block: str | None) -> Diagnostic:
     return replace(fault, help=f"{advice} `{name}`", replacement=name)
 
 
-def _advice(key: str, name: str, rest: str, block: str | None) -> str | None:
-    """The line to write, with the user's own values. None if only the word needs mending."""
+def _advise(key: str, name: str, rest: str, block: str | None) -> str | None:
+    """Gives the line to write, with the user's values, or None if only the word is wrong."""
     numbers = _NUMBER.findall(rest)
     if key in ("and", "or"):
         return f"a condition goes on only if the line before ends in `{key}`"
@@ -250,15 +250,15 @@ def _advice(key: str, name: str, rest: str, block: str | None) -> str | None:
     if name == "inputs" and (block == "network" or _NUMBER.match(rest)):
         return _INPUT_LAYER
     if name == "train" and block == "split":
-        return _other_parts(numbers)
-    is_column = rest and block != "network" and not (numbers or _function(rest))
+        return _advise_other_parts(numbers)
+    is_column = rest and block != "network" and not (numbers or _find_function(rest))
     if key in ("output", "outputs") and is_column:
         return f"name the target{', outside any block' if block else ''}: `predict {rest}`"
     if name in ("activation", "transfer", "transferfcn"):
-        return f"the function follows the layer's size: `hidden 4 {_function(rest) or 'tanh'}`"
+        return f"the function follows the layer's size: `hidden 4 {_find_function(rest) or 'tanh'}`"
     if name == "weights" and not _fits(name, "layer", rest):
         most = rest if re.fullmatch(_COUNT, rest) else "500"
-        return f"to limit their number, {_placed(f'expect weights <= {most}', None, block)}"
+        return f"to limit their number, {_say_where(f'expect weights <= {most}', None, block)}"
     if name == "time" and _NUMBER.match(rest):
         name = "seconds"
     if name == "stop" and block not in homes(name) and not _fits(name, None, rest):
@@ -266,12 +266,11 @@ def _advice(key: str, name: str, rest: str, block: str | None) -> str | None:
     if name in _HABIT_OF:
         reason, home, line, shape, usual = _HABIT_OF[name]
         fitting = (number for number in numbers if re.fullmatch(shape, number))
-        advice = _placed(line.format(*fitting, usual), home, block)
+        advice = _say_where(line.format(*fitting, usual), home, block)
         return f"{reason}: {advice}" if reason else advice
-    if name == "layer" and means_hidden(rest):
-        return _placed(hidden_lines(rest), "network", block)
-    if name == "hidden" and (numbers or block != "network") and not _is_layer(rest):
-        return _placed(hidden_lines(rest), "network", block)
+    is_wrong_hidden = name == "hidden" and (numbers or block != "network") and not _is_layer(rest)
+    if is_wrong_hidden or (name == "layer" and means_hidden(rest)):
+        return _say_where(hidden_lines(rest), "network", block)
     if block == "network" and not homes(name) and rest.startswith("("):
         return f"a plugin's layer starts with its keyword: `layer {key}{rest}`"
     if not homes(name) or block in homes(name):
@@ -281,8 +280,8 @@ def _advice(key: str, name: str, rest: str, block: str | None) -> str | None:
     rest = translation(rest, _TRANSLATED.get(name, "").split()) or rest
     for home in homes(name):
         if _fits(name, home, rest):
-            return _placed(f"{name} {rest}", home, block)
-    return _placed(example(name, homes(name)[0]), homes(name)[0], block)
+            return _say_where(f"{name} {rest}", home, block)
+    return _say_where(example(name, homes(name)[0]), homes(name)[0], block)
 
 
 def _fits(name: str, home: str | None, values: str) -> bool:
@@ -291,10 +290,10 @@ def _fits(name: str, home: str | None, values: str) -> bool:
     return bool(re.fullmatch(shape, values, re.IGNORECASE))
 
 
-def _placed(line: str, home: str | None, block: str | None) -> str:
+def _say_where(line: str, home: str | None, block: str | None) -> str:
     """Says what to write in `block`, or outside it, for a line that belongs in `home`."""
     if home == "layer" and block != "layer":
-        line, home = f"hidden {_units_of(line)} tanh {{ {line} }}", "network"
+        line, home = f"hidden {_count_units(line)} tanh {{ {line} }}", "network"
     if home == block:
         return f"write `{line}`"
     line = f"{home} {{ {line} }}" if home else line
@@ -304,26 +303,26 @@ def _placed(line: str, home: str | None, block: str | None) -> str:
     return f"write `{line}`" if is_plainly_outside else f"write `{line}`, outside any block"
 
 
-def _units_of(line: str) -> int:
+def _count_units(line: str) -> int:
     """Counts the units of the layer that a setting's list or matrix describes. It is 4 without."""
     if rows := re.findall(r"\[[^\[\]]*\]", line):
         return len(rows) if line.count("[") > 1 else rows[0].count(",") + 1
     return 4
 
 
-def _other_parts(numbers: list[str]) -> str:
-    """How to get the share of training rows that `split { train 70% }` asks for."""
+def _advise_other_parts(numbers: list[str]) -> str:
+    """Says how to get the share of training rows that `split { train 70% }` asks for."""
     stated = numbers[0] if numbers else ""
     share = float(stated.removesuffix("%") or 0)
     percent = share if stated.endswith("%") or share >= 1 else 100 * share
     left = 100 - percent if 0 < percent <= 100 else 30
     parts = [f"validation {left / 2:g}%; test {left / 2:g}%", f"validation none; test {left:g}%"]
-    lines = listing((f"split {{ {each} }}" for each in parts), "or")
+    lines = listing((f"split {{ {part} }}" for part in parts), "or")
     return f"training takes the rows that the other parts leave: state only those, as in {lines}"
 
 
 def as_values(text: str) -> str:
-    """What follows a setting's name in another tool, as it is written here. Empty if long."""
+    """Rewrites what follows a setting's name in another tool as our values, or drops it if long."""
     text = re.sub(r"['‘`](.*?)['’`]", r'"\1"', text.lstrip("=: \t")[: _LONGEST + 1])
     return text if len(text) <= _LONGEST and "\n" not in text else ""
 
@@ -335,25 +334,25 @@ def _is_layer(rest: str) -> bool:
 def means_hidden(rest: str) -> bool:
     """Whether what follows `layer` describes a plain layer, by its size or its function."""
     sized = re.match(r"\W*(\d|(auto|dense|hidden|units|size)\b)", rest, re.IGNORECASE)
-    return bool(sized or _function(rest.partition("(")[0]))
+    return bool(sized or _find_function(rest.partition("(")[0]))
 
 
 def hidden_lines(rest: str, functions: Collection[str] = _FUNCTIONS) -> str:
-    """The `hidden` lines for the sizes and the function that this text names, in any order."""
+    """Writes `hidden` lines for the sizes and the function that this text names, in any order."""
     rest = rest[:_LONGEST]
     sizes = re.findall(r"(?<![\w.])(?:[1-9]\d*|auto)\b(?!\.\d)", re.split(r",\s*\w+\s*=", rest)[0])
-    function = _function(rest, functions) or "tanh"
+    function = _find_function(rest, functions) or "tanh"
     if function == "softmax":
         return "output softmax"
     return "; ".join(f"hidden {size} {function}" for size in sizes[:5] or ["4"])
 
 
-def _function(rest: str, functions: Collection[str] = _FUNCTIONS) -> str | None:
+def _find_function(rest: str, functions: Collection[str] = _FUNCTIONS) -> str | None:
     words = re.findall(r"\w+", rest.lower())
-    found = (word if word in functions else translation(word, functions) for word in words)
-    return next(filter(None, found), None)
+    names = (word if word in functions else translation(word, functions) for word in words)
+    return next(filter(None, names), None)
 
 
 def _key(name: str) -> str:
-    """A line's first word in our spelling. A typed table is one token, and starts with `data`."""
+    """Returns a line's first word in our spelling. A typed table is one token, so it is split."""
     return british(name.split(maxsplit=1)[0]) if name.strip() else ""

@@ -3,14 +3,14 @@
 import math
 import re
 from collections.abc import Iterator
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 from lark import ParseTree, Token, Tree
 
 from nnspec.diagnostics import Diagnostic, Span, SpecError, error
 from nnspec.language import tree
-from nnspec.language.source import SpecText, between
+from nnspec.language.source import SpecText
 from nnspec.language.syntax_errors import QUOTES, open_string
 from nnspec.wording import as_string
 
@@ -25,7 +25,7 @@ def token_span(source: SpecText, token: Token) -> Span:
 
 
 def spelling(token: Token) -> str:
-    """The token as it is best written."""
+    """Spells a token as the formatter writes it."""
     match token.type:
         case "STRING":
             return as_string(tree.unquote(token))
@@ -41,21 +41,18 @@ class Builder:
         self.source = source
         self.leaves: dict[int | None, tree.Syntax] = {}  # by their tokens' offsets
 
-    def statements(self, parsed: ParseTree) -> tuple[tree.Statement, ...]:
-        return tuple(map(self._node, parsed.children))
-
-    def _node(self, parsed: ParseTree | Token | None) -> Any:
+    def node(self, parsed: ParseTree | Token | None) -> Any:
         if isinstance(parsed, Tree):
-            return _rule(parsed.data, [self._node(child) for child in parsed.children])
+            return _build_rule(parsed.data, [self.node(child) for child in parsed.children])
         return None if parsed is None else self.leaf(parsed)
 
     def leaf(self, token: Token) -> tree.Syntax:
-        """The token's node, built once. A table or a number may be wrong within itself."""
+        """Builds the token's node, once. Raises SpecError for a wrong table or number."""
         if token.start_pos not in self.leaves:
-            self.leaves[token.start_pos] = self._leaf(token)
+            self.leaves[token.start_pos] = self._build_leaf(token)
         return self.leaves[token.start_pos]
 
-    def _leaf(self, token: Token) -> tree.Syntax:
+    def _build_leaf(self, token: Token) -> tree.Syntax:
         span = token_span(self.source, token)
         match token.type:
             case "TABLE":
@@ -77,15 +74,13 @@ def _number(span: Span, text: str) -> tree.Number:
     return tree.Number(span, text)
 
 
-def _rule(name: str, parts: list[Any]) -> Any:
-    if name in ("values", "phrase", "block"):
+def _build_rule(name: str, parts: list[Any]) -> Any:
+    if name in ("start", "values", "phrase", "block"):
         return tuple(parts)
     span = _extent(parts)
     match name, parts:
-        case "plain" | "setting", [keyword, values]:
-            return tree.Statement(span, keyword, values)
-        case "predict", [keyword, values, kind]:
-            return tree.Statement(span, keyword, values, kind)
+        case "plain" | "setting" | "predict", _:
+            return tree.Statement(span, *parts)
         case "let", [keyword, column, expression]:
             return tree.Statement(span, keyword, (column,), expression=expression)
         case "where", [keyword, expression]:
@@ -129,8 +124,12 @@ def _rule(name: str, parts: list[Any]) -> Any:
 
 
 def _extent(parts: list[Any]) -> Span:
+    """Returns the span from the first node to the last, or to the end of the first's line."""
     nodes = [node for part in parts if part for node in (part if type(part) is tuple else [part])]
-    return between(nodes[0].span, nodes[-1].span)
+    first: Span = nodes[0].span
+    last: Span = nodes[-1].span
+    end = last.column + last.length if last.line == first.line else len(first.excerpt) + 1
+    return replace(first, length=max(1, end - first.column))
 
 
 @dataclass
@@ -142,7 +141,7 @@ class TableLine:
 
 
 def table_lines(source: SpecText, opening: Span, table: str) -> Iterator[TableLine]:
-    """The lines of the `table` token whose `data` keyword is at `opening`."""
+    """Yields the lines of the `table` token whose `data` keyword is at `opening`."""
     start = opening.excerpt.index("{", opening.column) + 1
     faults: list[Diagnostic] = []
     for number in range(opening.line, opening.line + table.count("\n") + 1):
@@ -173,5 +172,4 @@ def table_lines(source: SpecText, opening: Span, table: str) -> Iterator[TableLi
                 expects_cell = False
         yield line
         start = 0
-    advice = "add `}` after its last row"
-    raise SpecError(Diagnostic("syntax", "this table is never closed", opening, advice))
+    raise error("syntax", "this table is never closed", opening, "add `}` after its last row")

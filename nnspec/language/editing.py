@@ -25,7 +25,7 @@ class SpecEditor:
         self._read(text)
 
     def lines(self, block: str, *names: str) -> list[Statement]:
-        """The lines of a block that begin with one of these words."""
+        """Lists the lines of a block that begin with one of these words."""
         return [line for line in self.spec.block(block) if british(line.keyword.text) in names]
 
     def text_of(self, part: Syntax) -> str:
@@ -61,8 +61,9 @@ class SpecEditor:
         self._splice(start, end, "")
 
     def remove_block(self, statement: Statement) -> None:
-        opening, closing = self._braces(statement)
-        self._splice(len(self.text[:opening].rstrip()), closing + 1, "")
+        start, end = self._extent(statement)
+        opening = next(token for token in self._tokens[self._indexes[start] :] if token == "{")
+        self._splice(len(self.text[: opening.start_pos].rstrip()), end, "")
 
     def add_after(self, statement: Statement | EncodeLine, text: str) -> None:
         """Adds a line of its own if the statement has one, and otherwise one after a `;`."""
@@ -120,9 +121,9 @@ class SpecEditor:
     def put_argument(self, call: Syntax, name: str, value: str, position: int | None) -> None:
         """Gives a plugin's argument this value. Without its name, it stands at `position`."""
         arguments = call.arguments if isinstance(call, Invocation) else ()
-        for index, each in enumerate(arguments):
-            if each.name.key == name if isinstance(each, Named) else index == position:
-                self.replace(each.value if isinstance(each, Named) else each, value)
+        for index, given in enumerate(arguments):
+            if given.name.key == name if isinstance(given, Named) else index == position:
+                self.replace(given.value if isinstance(given, Named) else given, value)
                 return
         if arguments:
             _, end = self._extent(arguments[-1])
@@ -141,14 +142,14 @@ class SpecEditor:
         """Replaces some characters. The comments among them move to lines of their own above."""
         above, margin = self._line_start(start), self._margin(start)
         lost = (token for token in self._tokens if start <= (token.start_pos or 0) < end)
-        comments = "".join(f"{margin}{each}\n" for each in _comments(lost))
+        comments = "".join(f"{margin}{comment}\n" for comment in _comments(lost))
         head, tail = self.text[:above] + comments + self.text[above:start], self.text[end:]
         if not text and head[-2:] in ("", "\n\n"):  # so that empty lines do not pile up
             tail = tail.lstrip("\n")
         self._read(head + text + tail)
 
     def _extent(self, part: Syntax) -> tuple[int, int]:
-        """Where a part starts and ends in the text. Its span reaches only to its line's end."""
+        """Finds where a part starts and ends, which may be lines below the end of its span."""
         start = end = self._offset(part.span)
         is_line = isinstance(part, Statement | EncodeLine)
         depth, runs_on = 0, False
@@ -163,11 +164,6 @@ class SpecEditor:
 
     def _offset(self, span: Span) -> int:
         return self._line_starts[span.line - 1] + span.column - 1
-
-    def _braces(self, statement: Statement) -> tuple[int, int]:
-        start, end = self._extent(statement)
-        opening = next(token for token in self._tokens[self._indexes[start] :] if token == "{")
-        return opening.start_pos or 0, end - 1
 
     def _line_start(self, offset: int) -> int:
         return self.text.rfind("\n", 0, offset) + 1

@@ -21,7 +21,7 @@ def format_spec(text: str, name: str = "<spec>") -> str:
     layout = _Layout(source)
     for token in tokens:
         layout.add(token)
-    tidy = _without_spare_lines([*layout.lines, layout.line])
+    tidy = _join_lines([*layout.lines, layout.line])
     if parse(tidy, name) != original:
         raise AssertionError(f"formatting would change the meaning of {name}")
     return tidy
@@ -70,7 +70,7 @@ class _Layout:
         opening = "data table {"
         if not lines[0].cells and lines[0].comment:
             opening += "  " + lines.pop(0).comment
-        return "\n".join([opening, *(_INDENT + row for row in _aligned(lines)), "}"])
+        return "\n".join([opening, *(_INDENT + row for row in _align_rows(lines)), "}"])
 
 
 def _gap(previous: Token | None, token: Token) -> str:
@@ -82,23 +82,23 @@ def _gap(previous: Token | None, token: Token) -> str:
     return "" if is_call or is_empty_block or hugs else " "
 
 
-def _aligned(lines: list[TableLine]) -> list[str]:
+def _align_rows(lines: list[TableLine]) -> list[str]:
     rows = [[str(cell) for cell in line.cells] for line in lines]
     widths: dict[int, int] = {}
     for row in rows:
         for column, cell in enumerate(row):
             widths[column] = max(widths.get(column, 0), min(cell_len(cell), _WIDEST_COLUMN))
     return [
-        "  ".join([*(_padded(cell, widths[i]) for i, cell in enumerate(row)), line.comment])
+        "  ".join([*(_pad(cell, widths[i]) for i, cell in enumerate(row)), line.comment])
         for row, line in zip(rows, lines, strict=True)
     ]
 
 
-def _padded(cell: str, width: int) -> str:
+def _pad(cell: str, width: int) -> str:
     return cell + " " * (width - cell_len(cell))
 
 
-def _without_spare_lines(lines: list[str]) -> str:
+def _join_lines(lines: list[str]) -> str:
     """Joins the lines, with at most one blank in a row, and none just inside a bracket."""
     kept: list[str] = []
     every = [line.rstrip() for line in "\n".join(lines).split("\n")]

@@ -7,7 +7,7 @@ from importlib.resources import files
 from itertools import islice
 from typing import Any
 
-from lark import Lark, ParseTree, Token, UnexpectedToken
+from lark import Lark, Token, UnexpectedToken
 
 from nnspec.diagnostics import MAX_ERRORS, Diagnostic, SpecError, capped, error
 from nnspec.language import syntax_errors, tree
@@ -30,18 +30,18 @@ _OPENERS = {  # the lines that take a block, by where they stand
 
 
 def parse(text: str, name: str = "<spec>") -> tree.Spec:
-    """The spec's tree. Raises SpecError with every syntax error."""
+    """Parses a spec, or raises SpecError with every syntax error."""
     return parse_with_tokens(SpecText(text, name))[0]
 
 
 def parse_with_tokens(source: SpecText) -> tuple[tree.Spec, list[Token]]:
-    """The tree and its tokens, with the comments and every line end, but no spaces."""
+    """Returns the tree and its tokens, with the comments and every line end, but no spaces."""
     reader = _Reader(source)
-    return tree.Spec(source.name, reader.statements(), source.opening_comment()), reader.every
+    return tree.Spec(source.name, reader.statements(), source.opening_comment()), reader.all_tokens
 
 
 def loose_tokens(text: str) -> Iterator[tuple[str, str]]:
-    """The kind and text of an unfinished spec's tokens, without those that no spec holds."""
+    """Yields the kind and text of an unfinished spec's tokens, but for those that no spec holds."""
     return ((token.type, str(token)) for token in _grammar().lex(text))
 
 
@@ -71,39 +71,38 @@ class _Reader:
     def __init__(self, source: SpecText) -> None:
         self.source, self.builder = source, Builder(source)
         lexed = _grammar().lex(source.text, dont_ignore=True)
-        self.every = [token for token in lexed if token.type != "SPACE"]
-        self.tokens = [token for token in self.every if not token.type.endswith("COMMENT")]
+        self.all_tokens = [token for token in lexed if token.type != "SPACE"]
+        self.tokens = [token for token in self.all_tokens if not token.type.endswith("COMMENT")]
         self.tokens.append(Token("$END", "", len(source.text)))
         self.types = [token.type for token in self.tokens]  # as lexed, for a second reading
-        self.closers = _closers(self.tokens)
+        self.closers = _match_brackets(self.tokens)
         self.at = 0
         self.parser: Any = _grammar().parse_interactive()
         self.blocks: list[_Block] = []
         self.unclosed = 0  # how many of the open blocks lack their `}`
         self.braceless: str | None = None  # a block whose missing brace is already reported
         self.faults: list[Diagnostic] = []
-        self.strangers: list[tuple[int, int, str]] = []  # the compiler's to report, if it runs
+        self.misplaced: list[tuple[int, int, str]] = []  # the compiler's to report, if it runs
 
     def statements(self) -> tuple[tree.Statement, ...]:
         while self.tokens[self.at] and len(self.faults) < MAX_ERRORS:
-            self._line()
+            self._read_line()
         if self.blocks and not self.tokens[self.at]:
             self.faults.append(syntax_errors.left_open(self._word(self.blocks[-1].brace)))
-        comments = (token for token in self.every if token.type == "FOREIGN_COMMENT")
+        comments = (token for token in self.all_tokens if token.type == "FOREIGN_COMMENT")
         words = map(self._word, islice(comments, MAX_ERRORS))
         self.faults += map(syntax_errors.foreign_comment, words)
         if self.faults:
-            for start, end, block in self.strangers[:MAX_ERRORS]:
-                self.faults.append(self._stranger(start, end, block))
+            for start, end, block in self.misplaced[:MAX_ERRORS]:
+                self.faults.append(self._report_misplaced(start, end, block))
             raise SpecError(*capped(sorted(self.faults, key=_place)))
-        parsed: ParseTree = self.parser.feed_eof()
-        return self.builder.statements(parsed)
+        return tuple(self.builder.node(self.parser.feed_eof()))
 
     @property
     def _block(self) -> str | None:
         return self.blocks[-1].kind if self.blocks else None
 
-    def _line(self) -> None:
+    def _read_line(self) -> None:
         start, first = self.at, self.tokens[self.at]
         if self.unclosed and self._starts_line(start):
             self._close_blocks_before(first)
@@ -116,11 +115,11 @@ class _Reader:
             self._recover(start, brackets)
         except SpecError as fault:
             self.faults += fault.diagnostics
-            self._pass(self._line_end(brackets), "")
+            self._skip_line(self._find_line_end(brackets), "")
         else:
             end = self.at - (self.tokens[self.at - 1] in _ENDS)
             if block and start < end and not belongs(first, block):
-                self.strangers.append((start, end, block))
+                self.misplaced.append((start, end, block))
             elif end - start == 2 and self._text(start, end).lower().split() == ["data", "table"]:
                 self.faults.append(syntax_errors.braceless_table(self._word(self.tokens[end - 1])))
                 self.braceless = "table"
@@ -182,42 +181,43 @@ class _Reader:
         first, block = self.tokens[start], self._block
         is_outside = block in (None, "candidate")  # where statements stand
         if is_outside and self.braceless and _could_be_in(first, self.braceless):
-            self._pass(self._line_end([]), self.braceless if first == "{" else first.lower())
+            keyword = self.braceless if first == "{" else first.lower()
+            self._skip_line(self._find_line_end([]), keyword)
             return
-        overrun = self._overrun(start, brackets)
-        end = overrun or self._line_end(brackets)
+        overrun = self._find_hidden_end(start, brackets)
+        end = overrun or self._find_line_end(brackets)
         if first[:1].isalpha() and not belongs(first, block):
-            self.faults.append(self._stranger(start, end, block))
+            self.faults.append(self._report_misplaced(start, end, block))
         elif overrun:
-            self.faults.append(self._unfinished(overrun, brackets))
+            self.faults.append(self._report_unfinished(overrun, brackets))
         elif self.tokens[self.at] in (")", "]") and self.unclosed and not brackets:
             self._close_blocks(1, self.tokens[self.at])
         else:
-            self.faults.append(self._unexpected(start, end, brackets))
+            self.faults.append(self._report_unexpected(start, end, brackets))
         keyword = meant(first, block)
         if not is_outside:
             self.braceless = block if self.tokens[end] == "}" else None  # it may be a slip too
         else:
-            self.braceless = _home(keyword, self.tokens[start:end])
-        self._pass(end, keyword)
+            self.braceless = _guess_block(keyword, self.tokens[start:end])
+        self._skip_line(end, keyword)
 
-    def _overrun(self, start: int, brackets: list[Token]) -> int | None:
-        """The line end that an open bracket or a last comma hid, if a new line starts after it."""
-        if brackets and all(each.start_pos in self.closers for each in brackets):
+    def _find_hidden_end(self, start: int, brackets: list[Token]) -> int | None:
+        """Finds a line end that an open bracket or a last comma hid, if a new line follows it."""
+        if brackets and all(bracket.start_pos in self.closers for bracket in brackets):
             return None
         ends = [at for at in range(start, self.at) if self.tokens[at] == "\n"]
         is_new_line = brackets and self.at - 1 in ends and self.tokens[self.at][:1].isalpha()
         starts = (at for at in ends if self._starts_line(at + 1))
         return next(starts, self.at - 1 if is_new_line else None)
 
-    def _unfinished(self, end: int, brackets: list[Token]) -> Diagnostic:
+    def _report_unfinished(self, end: int, brackets: list[Token]) -> Diagnostic:
         offset = self.tokens[end].start_pos or 0
-        if earlier := [each for each in brackets if (each.start_pos or 0) < offset]:
+        if earlier := [bracket for bracket in brackets if (bracket.start_pos or 0) < offset]:
             return syntax_errors.left_open(self._word(earlier[-1]))
         last = next(self.tokens[at] for at in range(end, -1, -1) if self.tokens[at] != "\n")
         return syntax_errors.dangling(self._word(last))
 
-    def _pass(self, end: int, keyword: str) -> None:
+    def _skip_line(self, end: int, keyword: str) -> None:
         """Goes on from a wrong line's end. Its block is read only if its kind is clear."""
         self.at, last = end, self.tokens[end]
         if last == "{" and keyword in _OPENERS.get(self._block, ()):
@@ -240,9 +240,9 @@ class _Reader:
                 self.parser.feed_token(Token("WORD", "name"))
             self.parser.feed_token(block.brace)
 
-    def _line_end(self, brackets: list[Token]) -> int:
-        """Where a wrong line ends, though some of its open brackets may never close."""
-        partners = (self.closers.get(each.start_pos) for each in brackets)
+    def _find_line_end(self, brackets: list[Token]) -> int:
+        """Finds where a wrong line ends, though some of its open brackets may never close."""
+        partners = (self.closers.get(bracket.start_pos) for bracket in brackets)
         closed = list(filter(None, partners))
         at = max(closed) + 1 if closed else self.at
         depth, runs_on = len(brackets) - len(closed), False
@@ -261,27 +261,25 @@ class _Reader:
         is_name = token.type == "TABLE" or bool(homes(british(token)))
         return is_name and self.tokens[at + 1] not in ("=", ":", ",", "..", ")", "]")
 
-    def _stranger(self, start: int, end: int, block: str | None) -> Diagnostic:
+    def _report_misplaced(self, start: int, end: int, block: str | None) -> Diagnostic:
         first = self.tokens[start]
         return unknown_setting(self._word(first), self._text(start + 1, end), block)
 
-    def _unexpected(self, start: int, end: int, brackets: list[Token]) -> Diagnostic:
+    def _report_unexpected(self, start: int, end: int, brackets: list[Token]) -> Diagnostic:
         fed = (token for token in self.tokens[start : self.at] if token != "\n")
         kind, calculates = self.tokens[self.at].type, self.tokens[start].type in ("LET", "WHERE")
-        return syntax_errors.unexpected(
-            syntax_errors.Situation(
-                found=self._word(self.tokens[self.at]),
-                is_stray=kind == "STRAY" or (kind in ARITHMETIC and not calculates),
-                before=list(map(self._word, fed)),
-                after=self._text(self.at + 1, end),
-                bracket=self._word(brackets[-1]) if brackets else None,
-                block=self._block,
-                accepted=self.parser.accepts(),
-            )
+        situation = syntax_errors.Situation(
+            found=self._word(self.tokens[self.at]),
+            is_stray=kind == "STRAY" or (kind in ARITHMETIC and not calculates),
+            before=list(map(self._word, fed)),
+            after=self._text(self.at + 1, end),
+            bracket=self._word(brackets[-1]) if brackets else None,
+            block=self._block,
+            accepted=self.parser.accepts(),
         )
+        return syntax_errors.unexpected(situation)
 
     def _text(self, start: int, end: int) -> str:
-        """The text of these tokens."""
         kept = self.tokens[start:end]
         return self.source.text[kept[0].start_pos : kept[-1].end_pos] if kept else ""
 
@@ -289,8 +287,8 @@ class _Reader:
         return tree.Word(token_span(self.source, token) if token else self.source.end(), str(token))
 
 
-def _closers(tokens: list[Token]) -> dict[int | None, int]:
-    """The index of each bracket's partner, by the offset of the one that opens."""
+def _match_brackets(tokens: list[Token]) -> dict[int | None, int]:
+    """Maps the offset of each opening bracket to the index of its partner."""
     braces, brackets, closers = list[Token](), list[Token](), {}
     for at, token in enumerate(tokens):
         opened = braces if token in ("{", "}") else brackets
@@ -303,8 +301,8 @@ def _closers(tokens: list[Token]) -> dict[int | None, int]:
     return closers
 
 
-def _home(keyword: str, line: list[Token]) -> str | None:
-    """The block that a wrong line outside any block was meant to open, or to stand in."""
+def _guess_block(keyword: str, line: list[Token]) -> str | None:
+    """Guesses the block that a wrong line outside any block was meant to open or stand in."""
     is_bare = not any(token.type in ("STRING", "STRAY", "WORD") for token in line[1:])
     if keyword == "table" or (is_bare and (keyword == "data" or keyword[:1].isdigit())):
         return "table"

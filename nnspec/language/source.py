@@ -1,7 +1,6 @@
 """A spec's text, and the spans in it."""
 
 import re
-from dataclasses import replace
 from itertools import takewhile
 
 from nnspec.diagnostics import Span, error
@@ -24,7 +23,7 @@ class SpecText:
         return Span(self.name, line, column, length, excerpt)
 
     def end(self) -> Span:
-        """Just after the last thing written."""
+        """Returns the place just after the last thing written."""
         lines = self.text.rstrip().split("\n")
         return self.span(len(lines), len(lines[-1]) + 1)
 
@@ -32,9 +31,3 @@ class SpecText:
         lines = (line.strip() for line in self.text.lstrip().split("\n"))
         comments = takewhile(lambda line: line.startswith("#"), lines)
         return "\n".join(line.lstrip("#").strip() for line in comments)
-
-
-def between(first: Span, last: Span) -> Span:
-    """From the start of `first` to the end of `last`, or of the line if `last` is further down."""
-    end = last.column + last.length if last.line == first.line else len(first.excerpt) + 1
-    return replace(first, length=max(1, end - first.column))

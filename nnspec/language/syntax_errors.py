@@ -91,7 +91,7 @@ def dangling(last: Word) -> Diagnostic:
 def unexpected(situation: Situation) -> Diagnostic:
     found, bracket = situation.found, situation.bracket
     if situation.is_stray:
-        return _stray(found)
+        return _report_stray(found)
     if bracket and found.text in ("", "}", ";", "{") and not _is_matlab_matrix(situation):
         return left_open(bracket)
     if found.text in ((")", "]") if situation.block else _CLOSERS.values()) and not bracket:
@@ -109,12 +109,12 @@ def unexpected(situation: Situation) -> Diagnostic:
     shown = ends.get(found.text, f"`{beginning}`")
     message = f"expected {_expected(situation)}, found {shown}"
     if situation.keyword in ("let", "where") and not situation.block:
-        return Diagnostic("syntax", message, found.span, _in_expression(situation))
-    within = _in_brackets(situation) if bracket else None
-    return Diagnostic("syntax", message, found.span, within or _advice(situation))
+        return Diagnostic("syntax", message, found.span, _advise_in_expression(situation))
+    within = _advise_in_brackets(situation) if bracket else None
+    return Diagnostic("syntax", message, found.span, within or _advise(situation))
 
 
-def _stray(found: Word) -> Diagnostic:
+def _report_stray(found: Word) -> Diagnostic:
     mark, span = found.text[0], _first_character(found)
     if mark in QUOTES:
         return open_string(span)
@@ -145,7 +145,7 @@ def _expected(situation: Situation) -> str:
     return joined(names, "or")
 
 
-def _in_brackets(situation: Situation) -> str | None:
+def _advise_in_brackets(situation: Situation) -> str | None:
     found = situation.found.text
     if _is_matlab_matrix(situation):
         return "each row is a list of its own: `[[1, 2], [3, 4]]`"
@@ -158,10 +158,10 @@ def _in_brackets(situation: Situation) -> str | None:
     return None
 
 
-def _advice(situation: Situation) -> str | None:
+def _advise(situation: Situation) -> str | None:
     found, keyword, accepted = situation.found.text, situation.keyword, situation.accepted
     if keyword in ("stop", "expect"):
-        return _in_condition(situation)
+        return _advise_in_condition(situation)
     if found == "{" and not situation.before:
         return "a block opens with `{` on its statement's line"
     if found[:1].isdigit() and not (situation.before or situation.block):
@@ -190,9 +190,7 @@ def _advice(situation: Situation) -> str | None:
     if not situation.block and "COMMA" in accepted and _starts_value(found):
         return 'separate the items with `,`, and quote a name that holds a space: `"unit price"`'
     if keyword in LAYERS and not any(word.key in ("as", "from") for word in situation.before):
-        words = " ".join(
-            [*(word.text for word in situation.before[1:]), as_values(situation.after)]
-        )
+        words = " ".join([*map(str, situation.before[1:]), as_values(situation.after)])
         if keyword == "hidden" or (keyword == "layer" and means_hidden(words)):
             return f"write `{hidden_lines(words)}`"
     if situation.block in homes(keyword):
@@ -200,7 +198,7 @@ def _advice(situation: Situation) -> str | None:
     return None
 
 
-def _in_condition(situation: Situation) -> str:
+def _advise_in_condition(situation: Situation) -> str:
     found, accepted = situation.found.text, situation.accepted
     if "_WHEN" in accepted:
         count = re.search(r"\b\d+(?= *epochs?)|^\d+$", f"{found} {situation.after[:80]}".strip())
@@ -216,7 +214,7 @@ def _in_condition(situation: Situation) -> str:
     return "a condition looks like `epoch >= 100`, `train.mse < 0.01` or `patience(10)`"
 
 
-def _in_expression(situation: Situation) -> str:
+def _advise_in_expression(situation: Situation) -> str:
     found, accepted = situation.found.text, situation.accepted
     if found == "=" and "OPERATOR" in accepted:
         return "compare with `==`"

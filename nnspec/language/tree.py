@@ -20,7 +20,7 @@ class Syntax:
     span: Span = field(compare=False, repr=False)
 
     def children(self) -> Iterator[tuple[str, Any]]:
-        """Its fields by name, but for its place and a table's rows."""
+        """Yields its fields with their names, but for its span and a table's rows."""
         return (pair for pair in vars(self).items() if pair[0] not in ("span", "rows"))
 
 

@@ -173,7 +173,7 @@ _BRITISH = {"iz": "is", "neighbor": "neighbour", "center": "centre"}
 
 
 def british(name: str) -> str:
-    """A name in the lower case and the spelling that the language uses."""
+    """Puts a name in the lower case and the spelling that the language uses."""
     name = name.lower()
     for american, ours in _BRITISH.items():
         name = name.replace(american, ours)
@@ -181,17 +181,17 @@ def british(name: str) -> str:
 
 
 def homes(name: str) -> list[str | None]:
-    """The blocks that have this setting, the likeliest first. None stands for a statement."""
+    """Lists the blocks that have this setting, the likeliest first. None stands for a statement."""
     blocks = ("train", "network", "split", "layer", "search", "candidate")
-    found: list[str | None] = [block for block in blocks if name in SETTINGS[block]]
-    return [None, *found] if name in STATEMENTS else found
+    owners: list[str | None] = [block for block in blocks if name in SETTINGS[block]]
+    return [None, *owners] if name in STATEMENTS else owners
 
 
 def example(name: str, block: str | None) -> str:
-    """An example of a block's setting, or of a statement."""
+    """Returns an example of a block's setting, or of a statement."""
     return (SETTINGS[block] if block else STATEMENTS)[name].example
 
 
 def numbered(stems: Sequence[str]) -> list[str]:
-    """The names of layers without `as`: each `hidden`, or plugin's name, with its own count."""
+    """Names layers that have no `as`, by counting each stem: `hidden1`, `glu1`, `hidden2`."""
     return [f"{stem}{stems[: index + 1].count(stem)}" for index, stem in enumerate(stems)]

@@ -1,6 +1,7 @@
 """Turns a plan and its fitted encoding into the task that an engine trains."""
 
 import math
+from collections.abc import Iterator
 from dataclasses import replace
 from typing import Any, Literal
 
@@ -17,7 +18,7 @@ from nnspec.formula import Formula, Untraced
 from nnspec.formula.trace import with_settings
 from nnspec.lowering.earlier import Inherited
 from nnspec.lowering.weights import make_start, parameter_penalties, weight_paces
-from nnspec.lowering.wiring import build_network
+from nnspec.lowering.wiring import wire_layers
 from nnspec.network import Head, Network
 from nnspec.plan import Call, Comparison, Condition, Junction, Plan, Rule, leaves
 from nnspec.protocols import (
@@ -41,7 +42,8 @@ def lower(
 ) -> Task:
     """Traces the plan's plugins, and gathers all that an engine needs to train it."""
     train = plan.train
-    network = (inherited and inherited.network) or build_network(plan, encoding, registry)
+    network = inherited.network if inherited else None
+    network = network or Network(encoding.input_size, tuple(wire_layers(plan, encoding, registry)))
     pace = weight_paces(plan, network, registry)
     bound = epoch_bound(plan.stop)
     bound = plan.epoch_limit if bound is None else bound
@@ -64,11 +66,7 @@ def lower(
         batch=train.batch,
         order=_make_order(train.order, train.batch, registry),
         stop=plan.stop,
-        rules=tuple(
-            (leaf, _trace_rule(leaf, registry))
-            for leaf in leaves(plan.stop)
-            if isinstance(leaf, Rule)
-        ),
+        rules=tuple(_trace_rules(plan.stop, registry)),
         epoch_limit=plan.epoch_limit,
         epoch_bound=bound,
         validates=validation is not None,
@@ -140,15 +138,15 @@ def _trace_optimiser(
 ) -> Update | ScopedUpdate | BatchOptimiser:
     assert plan.train.optimiser
     optimiser = registry.create("optimiser", plan.train.optimiser)
-    traits = OptimiserTraits.of(optimiser)
-    rate: Any = traits.rate
-    uneven = bool(((pace != 0) & (pace != 1)).any())
-    paced = uneven or plan.train.schedule is not None
     if isinstance(optimiser, BatchOptimiser):
         return optimiser
     if tracing.takes_arrays(optimiser):
         places = {value.name: np.atleast_1d(value.places) for value in network.values}
         return scoped_update(optimiser, places, pace)
+    traits = OptimiserTraits.of(optimiser)
+    rate: Any = traits.rate
+    uneven = bool(((pace != 0) & (pace != 1)).any())
+    paced = uneven or plan.train.schedule is not None
     formula, start = tracing.trace_optimiser(optimiser, paced), tracing.start_state(optimiser)
     if uneven:
         start = tracing.start_state(with_settings(optimiser, {"rate": rate * pace.astype(float)}))
@@ -172,7 +170,9 @@ def _make_order(
     return "fixed" if order.arrange is keep_rows else order
 
 
-def _trace_rule(leaf: Rule, registry: Registry) -> TracedRule:
-    rule = registry.create("stopping_rule", leaf.call)
-    from_start = RuleTraits.of(rule).from_start
-    return TracedRule(tracing.trace_rule(rule), tracing.start_state(rule), from_start)
+def _trace_rules(stop: Condition, registry: Registry) -> Iterator[tuple[Rule, TracedRule]]:
+    for leaf in leaves(stop):
+        if isinstance(leaf, Rule):
+            rule = registry.create("stopping_rule", leaf.call)
+            formula, start = tracing.trace_rule(rule), tracing.start_state(rule)
+            yield leaf, TracedRule(formula, start, RuleTraits.of(rule).from_start)

@@ -5,16 +5,11 @@ from functools import cache
 
 from nnspec import plan as planned
 from nnspec.encoding import Encoding
-from nnspec.network import AnyLayer, Head, Layer, LayerSource, Network, PluginLayer
+from nnspec.network import AnyLayer, Head, Layer, LayerSource, PluginLayer
 from nnspec.plan import Call, Plan
 from nnspec.registry import Registry
 from nnspec.tensors import trace_layer
 from nnspec.tracing import activation_formula, learned_settings
-
-
-def build_network(plan: Plan, encoding: Encoding, registry: Registry) -> Network:
-    """Wires the plan's layers to the encoding's units."""
-    return Network(encoding.input_size, tuple(wire_layers(plan, encoding, registry)))
 
 
 def wire_layers(plan: Plan, encoding: Encoding, registry: Registry) -> Iterator[AnyLayer]:

@@ -29,23 +29,23 @@ WHAT_COMPILES = (
 
 
 def trace_layer(plugin: LayerPlugin, inputs: int) -> tuple[Operation, ...]:
-    """The steps from an Input and some Weights to the layer's output, which is the last.
+    """Traces the steps from an Input and some Weights to the layer's output, which is the last.
 
     The parameters lie in a flat array of their own. Any that `forward` never reads is left out.
     """
-    random = _Frugal(np.random.PCG64(0))
+    random = _LimitedGenerator(np.random.PCG64(0))
     start = first_parameters(plugin, inputs, random)
     # Not at the start itself, where ones and zeros would hide a difference.
-    probe = {name: each + random.uniform(0, 0.1, each.shape) for name, each in start.items()}
+    probe = {name: array + random.uniform(0, 0.1, array.shape) for name, array in start.items()}
     x = random.uniform(0.1, 1, inputs) * random.choice([-1, 1], inputs)
-    with _blamed(plugin, "forward"):
-        steps = _recorded(plugin, inputs, start)
+    with _blaming(plugin, "forward"):
+        steps = _record_steps(plugin, inputs, start)
         if fault := impurity(plugin, "forward", arrays=True):
             raise fault
         flat = np.concatenate([np.empty(0), *probe.values()], axis=None)
         graph = Graph({"output": steps[-1]})
-        found = graph.values({"x": x[:, None]}, flat)[steps[-1]][:, 0]
-        if not agrees(found, plugin.forward(x, probe)):
+        outputs = graph.values({"x": x[:, None]}, flat)[steps[-1]][:, 0]
+        if not agrees(outputs, plugin.forward(x, probe)):
             raise Untraceable(
                 "its result depends on more than its arguments, or it changes an array in place"
             )
@@ -58,32 +58,32 @@ def first_parameters(
     random: np.random.Generator,
     shapes: Mapping[str, tuple[int, ...]] = {},
 ) -> dict[str, Floats]:
-    """What the plugin's `start` gives, checked against any `shapes` that it gave before."""
-    with _blamed(plugin, "start"):
+    """Calls the plugin's `start`, and checks the result against any `shapes` that it gave."""
+    with _blaming(plugin, "start"):
         given = plugin.start(inputs, random)
         if not isinstance(given, Mapping) or not all(isinstance(name, str) for name in given):
             raise ValueError("it must return a dict of named arrays, which may be empty")
-        _check_count(sum(np.size(each) for each in given.values()))
+        _check_count(sum(np.size(array) for array in given.values()))
         start: dict[str, Floats] = {
-            name: np.array(each, np.float64) for name, each in given.items()
+            name: np.array(array, np.float64) for name, array in given.items()
         }
-        for name, each in start.items():
-            if not each.size or not np.isfinite(each).all():
+        for name, array in start.items():
+            if not array.size or not np.isfinite(array).all():
                 raise ValueError(f"the parameter `{name}` is empty, or is not finite")
         if any(name not in start or start[name].shape != shapes[name] for name in shapes):
             raise ValueError("it must give the same names and shapes every time")
     return start
 
 
-def agrees(found: Floats, real: Any) -> bool:
+def agrees(traced: Floats, real: Any) -> bool:
     """Whether a graph gave what the plugin's own Python does, wherever that is finite."""
-    found, real = np.ravel(found), np.ravel(real).astype(float)
+    traced, real = np.ravel(traced), np.ravel(real).astype(float)
     finite = np.isfinite(real)
     tolerance = 1e-8 * np.abs(real[finite]).max(initial=1e-3)
-    return found.shape == real.shape and np.allclose(found[finite], real[finite], 0, tolerance)
+    return traced.shape == real.shape and np.allclose(traced[finite], real[finite], 0, tolerance)
 
 
-def _recorded(
+def _record_steps(
     plugin: LayerPlugin, inputs: int, start: Mapping[str, Floats]
 ) -> tuple[Operation, ...]:
     tape, parameters, place = Tape("step", max(MOST_PARAMETERS, inputs)), {}, 0
@@ -98,11 +98,11 @@ def _recorded(
         advice = "`.reshape(-1)` makes one"
         raise ValueError(f"it must return a vector, not an array of shape {output.shape}; {advice}")
     steps = walk([output.flat()])
-    if not any(isinstance(each, Input) for each in steps):
+    if not any(isinstance(step, Input) for step in steps):
         raise ValueError("its result does not depend on its inputs")
     if len(steps) > MOST_STEPS:
         raise Untraceable(f"it takes more than {MOST_STEPS} operations; work on whole arrays")
-    count = sum(each.size for each in steps if not isinstance(each, Weights))
+    count = sum(step.size for step in steps if not isinstance(step, Weights))
     if count > MOST_VALUES:
         raise ValueError(
             f"it works out {count:,} values for each example, and the limit is {MOST_VALUES:,}"
@@ -119,7 +119,7 @@ def _check_count(count: int) -> None:
         raise _TooMany(f"has {count:,} parameters or more, and the limit is {MOST_PARAMETERS:,}")
 
 
-class _Frugal(np.random.Generator):
+class _LimitedGenerator(np.random.Generator):
     """Refuses a draw that is too large for a layer, before it fills the memory."""
 
     def __getattribute__(self, name: str) -> Any:
@@ -137,7 +137,7 @@ class _Frugal(np.random.Generator):
 
 
 @contextmanager
-def _blamed(plugin: LayerPlugin, method: str) -> Iterator[None]:
+def _blaming(plugin: LayerPlugin, method: str) -> Iterator[None]:
     """Turns what goes wrong in a method into an error at the line of the plugin that it was on."""
     layer, code = f"the layer `{plugin_name(plugin)}`", code_of(getattr(plugin, method))
     try:

@@ -51,7 +51,7 @@ class Draws:
         return low + (high - low) * self.random(self._size(size, low, high))
 
     def standard_normal(self, size: Any = None) -> Any:
-        """By Box and Muller's method."""
+        """Draws normal numbers by Box and Muller's method."""
         return np.sqrt(-2 * np.log(self.random(size))) * np.cos(2 * np.pi * self.random(size))
 
     def normal(self, loc: Any = 0.0, scale: Any = 1.0, size: Any = None) -> Any:
@@ -86,7 +86,7 @@ class Group:
     state: Mapping[str, Floats]  # as it starts, in the shapes that it settles into
 
     def key(self, part: str) -> str:
-        """The name of a part of its state, among those of all the groups."""
+        """Names a part of its state, among those of all the groups."""
         return f"{STATE}{part}:{self.name}"
 
 
@@ -112,7 +112,7 @@ class ScopedUpdate:
 
     @property
     def start(self) -> dict[str, Floats]:
-        return {each.key(part): x for each in self.groups for part, x in each.state.items()}
+        return {group.key(part): x for group in self.groups for part, x in group.state.items()}
 
     @cached_property
     def _takes(self) -> Mapping[str, object]:
@@ -125,9 +125,9 @@ class ScopedUpdate:
         uniform: Uniform,
         rest: Callable[[], np.random.Generator],
     ) -> dict[str, Any]:
-        """The new `weight` and state, from those and the `gradient`, `loss` and `rate`."""
+        """Returns the new `weight` and state, from the old and `gradient`, `loss` and `rate`."""
         optimiser, shape = self.optimiser, group.places.shape
-        values = {name: _own(value) for name, value in values.items()}
+        values = {name: _copy_value(value) for name, value in values.items()}
         if self.rate is not None:
             optimiser = with_settings(optimiser, {"rate": values["rate"] * group.pace})
         draws = Draws(uniform, () if self.traits.scope else shape, rest)
@@ -157,7 +157,7 @@ class ScopedUpdate:
             raise plugin_fault(self.optimiser, fault, place) from fault
 
     def graph(self, group: Group, order: Indexes) -> Graph:
-        """`step`, for weights that lie in the places of `order`, as all of their shape do."""
+        """Traces `step`. Each array shaped like the weights is stored in the places of `order`."""
         tape = Tape(group.name, MOST_ELEMENTS, wide=True)
 
         def read(name: str, shape: tuple[int, ...], wide: bool = True) -> Any:
@@ -171,7 +171,7 @@ class ScopedUpdate:
         def refuse() -> np.random.Generator:
             raise Untraceable("only `normal`, `standard_normal`, `uniform` and `random` compile")
 
-        shapes = {group.key(part): each.shape for part, each in group.state.items()}
+        shapes = {group.key(part): array.shape for part, array in group.state.items()}
         values = {name: read(name, shape) for name, shape in shapes.items()}
         values |= {name: read(name, order.shape, wide=False) for name in ("weight", "gradient")}
         values |= {name: read(name, ()) for name in ("loss", "rate")}
@@ -188,19 +188,19 @@ class ScopedUpdate:
 
 
 def lying(shape: tuple[int, ...], order: Indexes) -> Indexes:
-    """Where each element of an array lies, beside weights that lie in this order."""
+    """Gives each element's place: that in `order` if the shapes match, or else row by row."""
     return order if shape == order.shape else np.arange(int(np.prod(shape))).reshape(shape)
 
 
 def scoped_update(
     optimiser: Optimiser, places: Mapping[str, Indexes], pace: Floats
 ) -> ScopedUpdate:
-    """`places` has each parameter's, by name. One that is wholly frozen is in no group."""
+    """Groups the parameters, whose `places` are given by name, and leaves out the frozen ones."""
     update, free = ScopedUpdate(optimiser, ()), pace != 0
     if update.traits.scope == "network":
         places = {"network": np.flatnonzero(free)}
     with update.blamed():
-        groups = [_group(update, name, x, pace) for name, x in places.items() if free[x].any()]
+        groups = [_make_group(update, name, x, pace) for name, x in places.items() if free[x].any()]
     update = replace(update, groups=tuple(groups))
     try:
         _check_traces(update)
@@ -211,42 +211,42 @@ def scoped_update(
     return update
 
 
-def _group(update: ScopedUpdate, name: str, places: Indexes, paces: Floats) -> Group:
-    """Tries `update` until the shapes of its state settle."""
-    own = paces[places].astype(float)
-    pace = float(own.max()) if (own[own != 0] == own.max()).all() else own
+def _make_group(update: ScopedUpdate, name: str, places: Indexes, paces: Floats) -> Group:
+    """Makes a group, and tries `update` on it until the shapes of its state settle."""
+    factors = paces[places].astype(float)
+    pace = float(factors.max()) if (factors[factors != 0] == factors.max()).all() else factors
     optimiser = update.optimiser
     if update.rate is not None:
         optimiser = with_settings(optimiser, {"rate": update.rate * pace})
     start = {k.removeprefix(STATE): np.array(x, float) for k, x in start_state(optimiser).items()}
     group = Group(name, places, pace, start)
     try:
-        return _settled(update, group)
+        return _settle_shapes(update, group)
     except Exception:  # it may treat as an array what starts as a number
-        return _settled(update, _grown(group, dict.fromkeys(start, places.shape)))
+        return _settle_shapes(update, _grow(group, dict.fromkeys(start, places.shape)))
 
 
-def _settled(update: ScopedUpdate, group: Group) -> Group:
+def _settle_shapes(update: ScopedUpdate, group: Group) -> Group:
     for _ in range(_SETTLING_STEPS):
-        results = _tried(update, group)[1]
-        grown = _grown(group, {part: np.shape(results[group.key(part)]) for part in group.state})
-        if all(each.shape == group.state[part].shape for part, each in grown.state.items()):
+        results = _try_step(update, group)[1]
+        grown = _grow(group, {part: np.shape(results[group.key(part)]) for part in group.state})
+        if all(array.shape == group.state[part].shape for part, array in grown.state.items()):
             return group
         group = grown
     raise ValueError("the shapes of its state keep changing")
 
 
-def _grown(group: Group, shapes: Mapping[str, tuple[int, ...]]) -> Group:
-    state = {part: each + np.zeros(shapes[part]) for part, each in group.state.items()}
+def _grow(group: Group, shapes: Mapping[str, tuple[int, ...]]) -> Group:
+    state = {part: array + np.zeros(shapes[part]) for part, array in group.state.items()}
     return replace(group, state=state)
 
 
-def _tried(update: ScopedUpdate, group: Group) -> tuple[dict[str, Any], dict[str, Any]]:
-    """The values of a made-up step, and its results."""
+def _try_step(update: ScopedUpdate, group: Group) -> tuple[dict[str, Any], dict[str, Any]]:
+    """Takes a step from made-up values, and returns those and the results."""
     random, shape = np.random.default_rng(0), group.places.shape
     values: dict[str, Any] = {name: random.normal(size=shape) for name in ("weight", "gradient")}
     values |= {"loss": 0.7, "rate": update.rate or 1.0}
-    values |= {group.key(part): each for part, each in group.state.items()}
+    values |= {group.key(part): array for part, array in group.state.items()}
 
     def uniform(stream: int, shape: tuple[int, ...]) -> Any:
         return values.setdefault(f"{NOISE}{stream}", random.uniform(0.01, 0.99, shape))
@@ -254,8 +254,8 @@ def _tried(update: ScopedUpdate, group: Group) -> tuple[dict[str, Any], dict[str
     return values, update.step(group, values, uniform, lambda: random)
 
 
-def _own(value: Any) -> Any:
-    """A copy that a plugin may change in place. A single number is Python's."""
+def _copy_value(value: Any) -> Any:
+    """Copies an array, so that a plugin may change it. A single number becomes Python's."""
     if isinstance(value, np.ndarray):
         return value.copy() if value.ndim else value.item()
     return value
@@ -264,7 +264,7 @@ def _own(value: Any) -> Any:
 def _check_traces(update: ScopedUpdate) -> None:
     if not Traits.of(update.optimiser).traced:
         raise Untraceable("it sets `traced = False`")
-    for shape, group in {each.places.shape: each for each in update.groups}.items():
+    for shape, group in {group.places.shape: group for group in update.groups}.items():
         question = _check_trace, shape, np.ndim(group.pace)
         recall(update.optimiser, question, partial(_check_trace, update, group))
 
@@ -275,8 +275,8 @@ def _check_trace(update: ScopedUpdate, group: Group) -> None:
     if fault := impurity(update.optimiser, "update", arrays=True):
         raise fault
     with np.errstate(all="ignore"):
-        values, real = _tried(update, group)
-    found = graph.values({name: np.reshape(x, (-1, 1)) for name, x in values.items()})
+        values, real = _try_step(update, group)
+    traced = graph.values({name: np.reshape(x, (-1, 1)) for name, x in values.items()})
     for name, output in graph.outputs.items():
-        if not agrees(found[output], np.broadcast_to(real[name], np.shape(values[name]))):
+        if not agrees(traced[output], np.broadcast_to(real[name], np.shape(values[name]))):
             raise Untraceable("its result depends on more than its arguments' values")

@@ -70,7 +70,7 @@ class Tape:
             )
 
     def computed(self, node: Node, size: int) -> Operation:
-        """The operation for a formula, which reads what earlier ones have worked out already."""
+        """Makes the operation for a formula, which reuses what earlier ones have worked out."""
         known = self._known.setdefault(size, {})
         short = substitute(as_number(node), known)
         if short.operation == "variable" and self._operations[short.value].size == size:
@@ -85,7 +85,7 @@ class Tape:
         return made
 
     def moved(self, source: Operation, places: Indexes) -> Node:
-        """The variable for these elements of the source, to be read beside other arrays."""
+        """Makes a variable for these elements of the source, to be read beside other arrays."""
         key = source, places.tobytes()
         if key not in self._made:
             narrow = builder.elementwise(self.name, np.positive, source, double=False)
@@ -107,13 +107,13 @@ class Tensor(NDArrayOperatorsMixin):
         return View(self.tape.computed(self.node, self.length), self.places)
 
     def flat(self, order: Indexes | None = None) -> Operation:
-        """The elements row by row, or each in its own place of `order`."""
+        """Returns the elements row by row, or each in its own place of `order`."""
         source, places = self.view()
-        return builder.take(source, places.ravel() if order is None else _laid_out(places, order))
+        return builder.take(source, places.ravel() if order is None else _lay_out(places, order))
 
     def beside(self, values: Any) -> Tensor:
-        """A constant of the same shape, whose elements lie in the same order."""
-        laid = builder.constant(self.tape.name, _laid_out(values, self.places))
+        """Makes a constant of the same shape, whose elements lie in the same order."""
+        laid = builder.constant(self.tape.name, _lay_out(values, self.places))
         return self.tape.tensor(View(laid, self.places))
 
     def arranged(self, places: Any) -> Tensor:
@@ -131,7 +131,7 @@ class Tensor(NDArrayOperatorsMixin):
         return self.called(function.__name__, *inputs, **options)
 
     def called(self, name: str, *inputs: Any, **options: Any) -> Any:
-        """The result of NumPy's function of this name."""
+        """Records a call of NumPy's function of this name."""
         if name in FUNCTIONS:
             return FUNCTIONS[name](self.tape, *inputs, **options)
         if name not in ELEMENTWISE:
@@ -174,7 +174,7 @@ class Tensor(NDArrayOperatorsMixin):
         return map(self.arranged, self.places)
 
     def __getitem__(self, key: Any) -> Tensor:
-        if any(isinstance(each, Tensor) for each in (key if isinstance(key, tuple) else [key])):
+        if any(isinstance(index, Tensor) for index in (key if isinstance(key, tuple) else [key])):
             raise Untraceable("it picks elements by their values; use `np.where`")
         return self.arranged(self.places[key])
 
@@ -198,24 +198,24 @@ class Tensor(NDArrayOperatorsMixin):
     __float__ = __int__ = __index__ = __round__ = __array__ = _as_python_number
 
 
-def _laid_out(values: Array, order: Indexes) -> Array:
-    """A vector in which each of the values stands where `order` says."""
+def _lay_out(values: Array, order: Indexes) -> Array:
+    """Makes a vector in which each of the values stands where `order` says."""
     laid = np.empty(order.size, values.dtype)
     laid[order] = values
     return laid
 
 
 def _elementwise(tape: Tape, function: Callable[..., Any], inputs: Sequence[Any]) -> Tensor:
-    """The result lies in the order of the first input that has all its elements."""
-    tensors = [None if each is None else tape.given(each) for each in inputs]
-    present = [each for each in tensors if each is not None]
-    shape = np.broadcast_shapes(*(each.shape for each in present))
+    """Applies a function. The result keeps the order of the first input that is not broadcast."""
+    tensors = [None if tensor is None else tape.given(tensor) for tensor in inputs]
+    present = [tensor for tensor in tensors if tensor is not None]
+    shape = np.broadcast_shapes(*(tensor.shape for tensor in present))
     tape.check(shape)
     size = math.prod(shape)
-    if all(each.length == 1 for each in present):
+    if all(tensor.length == 1 for tensor in present):
         size, order = 1, np.zeros(shape, np.intp)
     else:
-        whole = (each.places.reshape(shape) for each in present if each.length == size == each.size)
+        whole = (x.places.reshape(shape) for x in present if x.length == size == x.size)
         whole = (places for places in whole if np.bincount(places.ravel()).max() == 1)
         order = next(whole, np.arange(size).reshape(shape))
 
@@ -223,15 +223,15 @@ def _elementwise(tape: Tape, function: Callable[..., Any], inputs: Sequence[Any]
         places = np.broadcast_to(tensor.places, shape)
         if not tensor.node.varies or (tensor.length == size and np.array_equal(places, order)):
             return Tracer(tensor.node)
-        wanted = places.ravel()[:1] if tensor.length == 1 else _laid_out(places, order)
+        wanted = places.ravel()[:1] if tensor.length == 1 else _lay_out(places, order)
         node = tape.moved(tensor.view().source, wanted)
         return Tracer(node) != 0 if tensor.node.is_boolean else Tracer(node)
 
-    result = function(*(None if each is None else operand(each) for each in tensors))
+    result = function(*(None if tensor is None else operand(tensor) for tensor in tensors))
     return Tensor(tape, traced(result).node, size, order)
 
 
-def _reduction(
+def _reduce(
     reduction: Reduction, tape: Tape, a: Tensor, axis: Any = None, *, keepdims: bool = False
 ) -> Tensor:
     shape = np.max(a.places, axis, keepdims=keepdims).shape  # NumPy checks the axes
@@ -253,7 +253,7 @@ def _var(tape: Tape, a: Tensor, axis: Any = None, *, ddof: int = 0, keepdims: bo
 
 
 def _root(square: Any) -> Any:
-    """A square root whose slope at zero is zero, as that of a norm is taken to be."""
+    """Takes a square root whose slope at zero is zero, as that of a norm is taken to be."""
     return np.where(square == 0, 0.0, np.sqrt(square))
 
 
@@ -278,8 +278,8 @@ def _matmul(tape: Tape, a: Any, b: Any) -> Tensor:
         first, second = left.places.reshape(1, -1, depth), right.places.reshape(1, depth, -1)
     else:
         first, second = (
-            np.broadcast_to(each, stack + each.shape[-2:]).reshape(-1, *each.shape[-2:])
-            for each in (np.atleast_2d(left.places), right.places)
+            np.broadcast_to(matrix, stack + matrix.shape[-2:]).reshape(-1, *matrix.shape[-2:])
+            for matrix in (np.atleast_2d(left.places), right.places)
         )
     views = View(left.view().source, first), View(right.view().source, second)
     product, places = multiplied(tape.name, *views)
@@ -292,20 +292,20 @@ def _dot(tape: Tape, a: Any, b: Any) -> Any:
     return a @ b if np.ndim(a) and np.ndim(b) else a * b
 
 
-def _arranging(name: str, tape: Tape, array: Tensor, *inputs: Any, **options: Any) -> Any:
-    """What moves the elements of one array does the same to its places."""
+def _arrange(name: str, tape: Tape, array: Tensor, *inputs: Any, **options: Any) -> Any:
+    """Records a NumPy function that only moves elements, by applying it to their places."""
     function = getattr(np, name, None) or getattr(np.lib.stride_tricks, name)
-    found = function(array.places, *inputs, **options)
-    return list(map(array.arranged, found)) if isinstance(found, list) else array.arranged(found)
+    moved = function(array.places, *inputs, **options)
+    return list(map(array.arranged, moved)) if isinstance(moved, list) else array.arranged(moved)
 
 
-def _joining(name: str, tape: Tape, arrays: Sequence[Any], *inputs: Any, **options: Any) -> Tensor:
-    tensors = [tape.given(each) for each in arrays]
-    whole = builder.join(tape.name, [each.flat() for each in tensors])
-    starts = np.cumsum([0, *(each.size for each in tensors)])
+def _join(name: str, tape: Tape, arrays: Sequence[Any], *inputs: Any, **options: Any) -> Tensor:
+    tensors = [tape.given(part) for part in arrays]
+    whole = builder.join(tape.name, [part.flat() for part in tensors])
+    starts = np.cumsum([0, *(part.size for part in tensors)])
     places = [
-        start + np.arange(each.size).reshape(each.shape)
-        for start, each in zip(starts, tensors, strict=False)
+        start + np.arange(part.size).reshape(part.shape)
+        for start, part in zip(starts, tensors, strict=False)
     ]
     return tape.tensor(View(whole, getattr(np, name)(places, *inputs, **options)))
 
@@ -319,11 +319,11 @@ _JOINING = ("concatenate", "stack", "hstack", "vstack", "column_stack")
 
 # NumPy's names for what compiles beyond its element-wise functions. Each is given the tape first.
 FUNCTIONS: dict[str, Callable[..., Any]] = {
-    **{name: partial(_arranging, name) for name in _ARRANGING},
-    **{name: partial(_joining, name) for name in _JOINING},
-    "sum": partial(_reduction, "sum"),
-    "max": partial(_reduction, "max"),
-    "amax": partial(_reduction, "max"),
+    **{name: partial(_arrange, name) for name in _ARRANGING},
+    **{name: partial(_join, name) for name in _JOINING},
+    "sum": partial(_reduce, "sum"),
+    "max": partial(_reduce, "max"),
+    "amax": partial(_reduce, "max"),
     "min": lambda tape, a, *inputs, **options: -(-a).max(*inputs, **options),
     "amin": lambda tape, a, *inputs, **options: a.min(*inputs, **options),
     "mean": _mean,

@@ -14,8 +14,7 @@ from nnspec.diagnostics import Diagnostic, SpecError
 from nnspec.registry import Plugin, Registry, load_registry
 from nnspec.testing import layers
 from nnspec.testing.formulas import slope_matches, stays_finite, traces
-from nnspec.testing.readers import repeats_its_rows
-from nnspec.testing.runs import descends, engines_agree
+from nnspec.testing.runs import descends, engines_agree, repeats_its_rows
 from nnspec.testing.subject import Failed, PluginUnderTest, Skipped
 
 __all__ = ["Finding", "assert_plugin", "check_plugin"]
@@ -47,15 +46,16 @@ def assert_plugin(
 def check_plugin(
     registry: Registry, plugin: Plugin, settings: Mapping[str, Any] | None = None
 ) -> list[Finding]:
-    """What each check finds. Settings that are not given take their defaults."""
-    if settings is None and (needed := [each for each in plugin.parameters if each.required]):
+    """Runs the checks for its kind. Settings that are not given take their defaults."""
+    needed = [setting for setting in plugin.parameters if setting.required]
+    if settings is None and needed:
         return [Finding("settings fit", "skipped", f"`{needed[0].name}` has no default to try")]
     subject = PluginUnderTest(registry, plugin, settings or {})
     findings = [_run(settings_fit, subject)]
     for check in _CHECKS.get(plugin.kind, ()) if findings[0].status == "passed" else ():
-        found = _run(check, subject)
-        is_repeat = found.status == "failed" and found.detail in [x.detail for x in findings]
-        findings.append(Finding(found.check, "skipped", "as above") if is_repeat else found)
+        finding = _run(check, subject)
+        is_repeat = finding.status == "failed" and finding.detail in [x.detail for x in findings]
+        findings.append(Finding(finding.check, "skipped", "as above") if is_repeat else finding)
     return findings
 
 
@@ -75,14 +75,14 @@ def _run(check: Callable[[PluginUnderTest], None], subject: PluginUnderTest) -> 
     except Failed as failure:
         return Finding(name, "failed", str(failure))
     except SpecError as fault:
-        return Finding(name, "failed", "; ".join(map(_told, fault.diagnostics)))
+        return Finding(name, "failed", "; ".join(map(_describe_error, fault.diagnostics)))
     except Exception as fault:  # the plugin's own
         return Finding(name, "failed", f"{type(fault).__name__}: {fault}")
     return Finding(name, "passed")
 
 
-def _told(diagnostic: Diagnostic) -> str:
-    """An error on one line. A place and advice in the checks' own spec would mislead."""
+def _describe_error(diagnostic: Diagnostic) -> str:
+    """Puts an error on one line, without a place or advice in the checks' own spec."""
     span = diagnostic.span
     if span is None or not span.file.endswith(".py"):
         return diagnostic.message

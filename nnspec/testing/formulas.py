@@ -24,15 +24,13 @@ NUDGE = 1e-6
 
 def formula_of(subject: PluginUnderTest) -> Formula | Untraced | ScopedUpdate:
     plugin = subject.create()
-    if subject.plugin.kind == "activation" and tracing.activation_formula(plugin) is None:
-        raise Skipped("it works on a whole layer")
     if isinstance(plugin, BatchOptimiser | FoldRule):
         raise Skipped("it is called between epochs")
     match subject.plugin.kind:
         case "activation":
-            return _with_learned_slopes(plugin, tracing.trace_activation(plugin))
+            return _with_learned_slopes(plugin)
         case "optimiser":
-            return _update_of(plugin)
+            return _trace_update(plugin)
         case "stopping_rule":
             return tracing.trace_rule(plugin)
         case "schedule":
@@ -40,7 +38,9 @@ def formula_of(subject: PluginUnderTest) -> Formula | Untraced | ScopedUpdate:
     return tracing.trace_loss(plugin, units=2)
 
 
-def _with_learned_slopes(function: partial[Any], formula: Formula | Untraced) -> Formula | Untraced:
+def _with_learned_slopes(function: partial[Any]) -> Formula | Untraced:
+    if (formula := tracing.activation_formula(function)) is None:
+        raise Skipped("it works on a whole layer")
     if isinstance(formula, Untraced):
         return formula
     value = Tracer(formula.outputs["value"])
@@ -51,8 +51,8 @@ def _with_learned_slopes(function: partial[Any], formula: Formula | Untraced) ->
     return Formula({**formula.outputs, **slopes}, formula.settings)
 
 
-def _update_of(optimiser: Any) -> Formula | Untraced | ScopedUpdate:
-    """An optimiser that takes whole arrays is given a wide matrix, a tall one and a vector."""
+def _trace_update(optimiser: Any) -> Formula | Untraced | ScopedUpdate:
+    """Traces an optimiser. One for whole arrays gets a wide matrix, a tall one and a vector."""
     if not tracing.takes_arrays(optimiser):
         return tracing.trace_optimiser(optimiser)
     places = np.arange(30)
@@ -79,30 +79,30 @@ def slope_matches(subject: PluginUnderTest) -> None:
     ends = {"slope": [formula.evaluate(value, **inputs | {"x": x + d}) for d in (NUDGE, -NUDGE)]}
     for name in tracing.learned_settings(plugin) if isinstance(plugin, partial) else ():
         settings = ({name: plugin.keywords[name] + d} for d in (NUDGE, -NUDGE))
-        ends[f"slope by `{name}`"] = [plugin(x.copy(), **each) for each in settings]
+        ends[f"slope by `{name}`"] = [plugin(x.copy(), **nudged) for nudged in settings]
     for name, (above, below) in ends.items():
         measured, given, _ = np.broadcast_arrays((above - below) / (2 * NUDGE), results[name], x)
         for at in np.flatnonzero(~np.isclose(given, measured, rtol=1e-4, atol=1e-6))[:1]:
-            found = f"{given[at]:.6g}, but finite differences give {measured[at]:.6g}"
-            raise Failed(f"at x = {x[at]:.6g} the {name} is {found}")
+            mismatch = f"{given[at]:.6g}, but finite differences give {measured[at]:.6g}"
+            raise Failed(f"at x = {x[at]:.6g} the {name} is {mismatch}")
 
 
 def stays_finite(subject: PluginUnderTest) -> None:
     for precision, dtype in FLOAT_TYPES.items():
-        for inputs, results in _at_extremes(subject, EXTREMES.astype(dtype)):
+        for inputs, results in _try_extremes(subject, EXTREMES.astype(dtype)):
             for name, values in results.items():
                 for at in np.flatnonzero(~np.isfinite(values))[:1]:
                     place = ", ".join(f"{key} = {probes[at]:.6g}" for key, probes in inputs.items())
-                    found = np.ravel(values)[at]
-                    raise Failed(f"the {name} is {found} at {place}, in {precision} precision")
+                    value = np.ravel(values)[at]
+                    raise Failed(f"the {name} is {value} at {place}, in {precision} precision")
 
 
-def _at_extremes(
+def _try_extremes(
     subject: PluginUnderTest, probes: Floats
 ) -> Iterator[tuple[Mapping[str, Floats], Mapping[str, Any]]]:
     formula = formula_of(subject)
     if isinstance(formula, ScopedUpdate):
-        yield from _whole_arrays(formula, probes)
+        yield from _step_whole_arrays(formula, probes)
         return
     if subject.plugin.kind != "optimiser":
         inputs = _arguments(subject, probes)
@@ -115,7 +115,7 @@ def _at_extremes(
         yield {"gradient": gradient}, {"weight": weight}
 
 
-def _whole_arrays(
+def _step_whole_arrays(
     update: ScopedUpdate, probes: Floats
 ) -> Iterator[tuple[Mapping[str, Floats], Mapping[str, Any]]]:
     """Steps from weights of 1 and from biases of 0, at first with no gradient."""
@@ -123,7 +123,7 @@ def _whole_arrays(
     for group in update.groups:
         shape, dtype = group.places.shape, probes.dtype
         values: dict[str, Any] = {"loss": 1.0, "rate": update.rate}
-        values |= {group.key(part): each.astype(dtype) for part, each in group.state.items()}
+        values |= {group.key(part): array.astype(dtype) for part, array in group.state.items()}
         values["weight"] = np.full(shape, group.name != "biases", dtype)
         for factor in (0, 1, 1, -1, 0):
             gradient = values["gradient"] = np.resize(factor * probes, shape)

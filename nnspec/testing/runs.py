@@ -1,13 +1,17 @@
-"""Checks that train a small network with the plugin in place."""
+"""Checks that put the plugin to work: a reader makes its rows, and others train a small network."""
 
 import warnings
 from collections.abc import Callable
+from pathlib import Path
 
 import numpy as np
 
 from nnspec import api
 from nnspec.arrays import Floats
+from nnspec.dataset import files_of, read
+from nnspec.dataset.repeats import comparable
 from nnspec.diagnostics import SpecWarning
+from nnspec.plan import Call
 from nnspec.protocols import FoldRule, LossTraits, OptimiserTraits
 from nnspec.registry import Registry
 from nnspec.testing.subject import Failed, PluginUnderTest, Skipped
@@ -59,12 +63,28 @@ def descends(subject: PluginUnderTest) -> None:
         raise Failed(f"the loss goes from {before:.6g} to {after:.6g} between epochs 1 and 60")
 
 
+def repeats_its_rows(subject: PluginUnderTest) -> None:
+    """Checks that a reader gives the same rows twice, on which checkpoints and reruns count."""
+    plugin, registry = subject.plugin, subject.registry
+    call = Call(plugin.name, {**plugin.defaults, **subject.settings})
+    if files_of("reader", call, registry, Path()):
+        raise Skipped("its rows are a file's")
+    first, second = (read(call, registry, Path()) for _ in range(2))
+    if first.names != second.names or not all(
+        np.array_equal(comparable(first[name]), comparable(second[name]), equal_nan=True)
+        for name in first.names
+    ):
+        raise Failed("it gives other rows each time; draw them from a `seed` setting")
+
+
 def _loss(result: Result) -> float:
     return float(result.scores["train"]["loss"])
 
 
 def _train(subject: PluginUnderTest, epochs: int, engine: str) -> Result:
-    text = _SPEC.format_map(_USUAL | {"stop": f"epoch >= {epochs}"} | _in_place(subject, epochs))
+    text = _SPEC.format_map(
+        _USUAL | {"stop": f"epoch >= {epochs}"} | _write_spec_parts(subject, epochs)
+    )
     files = [file.path for file in subject.registry.files]
     with warnings.catch_warnings(action="ignore", category=SpecWarning):  # the spec is ours
         result = api.compile(text, data=_DATA, plugins=files).run(engine=engine, jobs=1)
@@ -73,8 +93,8 @@ def _train(subject: PluginUnderTest, epochs: int, engine: str) -> Result:
     return result
 
 
-def _in_place(subject: PluginUnderTest, epochs: int) -> dict[str, str]:
-    """The parts of the spec that put the plugin to work."""
+def _write_spec_parts(subject: PluginUnderTest, epochs: int) -> dict[str, str]:
+    """Writes the parts of the spec that put the plugin to work."""
     kind, plugin = subject.plugin.kind, subject.create()
     call = spelt_call(subject.plugin.name, subject.settings)
     if isinstance(plugin, FoldRule):
@@ -86,23 +106,19 @@ def _in_place(subject: PluginUnderTest, epochs: int) -> dict[str, str]:
     if kind == "activation":
         return {"hidden": f"hidden 3 {call}"}
     if kind == "layer":
-        hidden = f"hidden {subject.width} tanh; layer {call}"
-        return {"hidden": hidden, "optimiser": _PATIENT}
+        return {"hidden": f"hidden {subject.width} tanh; layer {call}", "optimiser": _PATIENT}
     if kind == "stopping_rule":
         return {"stop": f"{call} or epoch >= {epochs}"}
     if kind == "loss":
-        return {
-            "loss": call,
-            "optimiser": _PATIENT,
-            **_needed_by(LossTraits.of(plugin), subject.registry),
-        }
+        needs = _choose_target(LossTraits.of(plugin), subject.registry)
+        return {"loss": call, "optimiser": _PATIENT, **needs}
     if kind in _USUAL:
         return {kind: call}
     return {"other": f"batch 4; {kind} {call}"}
 
 
-def _needed_by(loss: LossTraits, registry: Registry) -> dict[str, str]:
-    """A target that suits a loss with needs, whose encoder and output it then chooses."""
+def _choose_target(loss: LossTraits, registry: Registry) -> dict[str, str]:
+    """Chooses a target that suits the loss, and leaves the encoder and the output to the loss."""
     if not (loss.encoders or loss.activation or loss.nonnegative):
         return {}
     kinds = [registry.named(str(name), "encoder")[0].definition.kind for name in loss.encoders]

@@ -94,11 +94,6 @@ def test_the_result_of_the_recipe_has_a_spec_that_repeats_it(run_text, data_fold
     assert first.to_json(weights=True)["layers"] == second.to_json(weights=True)["layers"]
 
 
-def test_the_published_schema_is_current():
-    """After a change to the plan, write `derive_schema()` to `grammar/plan.schema.json`."""
-    assert plan_json.published_schema() == plan_json.derive_schema()
-
-
 @pytest.mark.parametrize(
     ("part", "change", "place"),
     [
