@@ -1,13 +1,15 @@
 """A task as graphs: each example's loss, and the gradients of that loss, which both engines run."""
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from functools import cached_property
 from itertools import groupby
 
 import numpy as np
 
+from nnspec.arrays import Floats
 from nnspec.committee import ALONE, Committee
 from nnspec.encoding import Examples, Units
+from nnspec.engines.engine import Signals
 from nnspec.engines.task import Task
 from nnspec.formula import Formula
 from nnspec.formula.node import ONE, variable
@@ -42,6 +44,11 @@ class TrainingGraph:
             name: (net, output, self._gradients.get(net) or zeros(net.size))
             for name, (net, output) in self.layers.items()
         }
+
+    def read_signals(self, read: Callable[[Operation], Floats]) -> dict[str, Signals]:
+        """Returns each layer's values, given what reads those of one operation from an engine."""
+        layers = self.signals.items()
+        return {name: Signals(read(net), read(y), -read(slope)) for name, (net, y, slope) in layers}
 
     def needed(self, observed: bool = False) -> list[Operation]:
         """Lists what an update reads besides the loss, and if `observed` the `signals` too."""

@@ -51,7 +51,8 @@ class CompiledTask:
         self.notes: list[Diagnostic] = task.notes
         self._stopping = cache(partial(Stopping, task, watch=watch))
         compiles = engine == "native" and not task.refusals
-        self._native = self._native_engine(threads, shared_kernels) if compiles else None
+        shared = [] if shared_kernels is None else shared_kernels
+        self._native = self._native_engine(threads, shared) if compiles else None
         self.engine = "native" if self._native else "numpy"
         self.measurer = Measurer(task, self.examples, may_compile=bool(self._native))
         self._sampler = Measurer(task, self.examples, may_compile=False)
@@ -110,14 +111,11 @@ class CompiledTask:
             raise error("no-kernel", "this spec runs on the NumPy engine", help=causes or None)
         return self._native.listing(self._native.entry(self._stopping(self.task.validates)), form)
 
-    def _native_engine(self, threads: int, shared: list[Any] | None) -> "Kernels | None":
+    def _native_engine(self, threads: int, shared: list[Any]) -> "Kernels | None":
         try:
             from nnspec.engines.native.kernels import Kernels
 
-            augments = self.augment is not None
-            return Kernels(
-                self.task, self.examples, augments, threads, [] if shared is None else shared
-            )
+            return Kernels(self.task, self.examples, self.augment is not None, threads, shared)
         except (ImportError, OSError) as fault:
             message = f"machine code cannot run here ({fault}), so the NumPy engine trains"
             self.notes.append(Diagnostic("no-native-engine", message, severity="note"))

@@ -114,6 +114,8 @@ class TrainedNetwork:
 class EpochLoop(ABC):
     """Trains one network, or several together, epoch by epoch. Arrays have a row for each."""
 
+    stop_state: Mapping[str, Floats]  # the stop condition's, such as `epoch`, for each network
+
     def __init__(self, stopping: Stopping, job: Job, watch: bool) -> None:
         self.stopping, self.task, self.job, self.watch = stopping, stopping.task, job, watch
         self.known = dict(job.known)
@@ -134,11 +136,6 @@ class EpochLoop(ABC):
 
     @abstractmethod
     def _restore(self, snapshot: Mapping[str, Array]) -> None: ...
-
-    @property
-    @abstractmethod
-    def stop_state(self) -> Mapping[str, Floats]:
-        """The stop condition's state by name, such as `epoch`, with a value for each network."""
 
     @property
     @abstractmethod
@@ -201,8 +198,7 @@ class EpochLoop(ABC):
         points = np.full((len(curves), *self._curves.shape[1:]), np.nan)
         points[:, : curves.shape[1]] = curves  # which may give no rates
         self._curves = np.concatenate([self._curves, points])
-        running = np.full(len(curves), not self.stopping.fresh)
-        self._running = np.concatenate([self._running, running])
+        self._running = np.append(self._running, np.full(len(curves), not self.stopping.fresh))
 
     def snapshot(self) -> Snapshot:
         """Returns all that is needed to go on exactly, in a form that suits any machine."""
@@ -254,10 +250,8 @@ class EpochLoop(ABC):
                 path[epoch] = weights
             points, last = self._curves[:, :, index], (epoch, train, validation)
             curves = partial(_make_history, self.task, points, running, last, per_row)
-            restart, rows = self.job.restarts[index], self.job.rows
-            networks.append(
-                TrainedNetwork(restart, rows, weights, stopped, curves, (*path.items(),))
-            )
+            restart, rows, steps = self.job.restarts[index], self.job.rows, tuple(path.items())
+            networks.append(TrainedNetwork(restart, rows, weights, stopped, curves, steps))
         return networks
 
     def _row_counts(self) -> tuple[float, float] | None:

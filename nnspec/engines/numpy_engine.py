@@ -1,7 +1,7 @@
 """The NumPy engine: one batch after another, with nothing clever."""
 
 import math
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from functools import partial
 from itertools import pairwise
 from typing import Any, NamedTuple
@@ -23,6 +23,8 @@ from nnspec.graph.operations import Dropout
 from nnspec.tensors import ScopedUpdate
 from nnspec.tensors.optimisers import Uniform
 from nnspec.tracing import RATE
+
+NoiseKeys = Callable[[int], Any]  # gives the random key of each group of weights in one update
 
 
 class Replay(NamedTuple):
@@ -63,7 +65,7 @@ class NumpyEngine:
         for start, end in pairwise(epoch.bounds.tolist()):
             loss, gradient = self._backpropagate(epoch.examples[start:end], epoch, start)
             factor = self.task.rate_factor(epoch.epoch, start / len(epoch.examples))
-            self._update(gradient, loss, float(factor), epoch, start)
+            self._update(gradient, loss, float(factor), partial(_noise_key, epoch, start))
             total += loss * (end - start if self.task.averaged else 1)
         return total
 
@@ -74,10 +76,7 @@ class NumpyEngine:
         def rows(value: Any) -> Floats:
             return np.broadcast_to(self._values[value], (value.size, count)).T
 
-        return {
-            name: Signals(rows(net), rows(output), -rows(gradient))
-            for name, (net, output, gradient) in self.training.signals.items()
-        }
+        return self.training.read_signals(rows)
 
     def replay(self, batch: Presentation, factor: float) -> Replay:
         """Works through one batch, with the schedule's `factor`, from the weights and the state."""
@@ -85,9 +84,10 @@ class NumpyEngine:
         loss, gradient = self._backpropagate(batch.examples[start:end], batch, start)
         kept = {x.layer: _dropout_mask(x, batch, np.arange(start, end)).T for x in self._dropouts}
         groups = range(len(update.groups) if isinstance(update, ScopedUpdate) else 0)
-        draws = [partial(_uniform, _noise_key(batch, start, number)) for number in groups]
+        key_of = partial(_noise_key, batch, start)
+        draws = [partial(_uniform, key_of(number)) for number in groups]
         pulls = any(penalty.l1 for penalty in self.task.penalties.values())
-        unpulled = self._update(gradient, loss, factor, batch, start) if pulls else None
+        unpulled = self._update(gradient, loss, factor, key_of) if pulls else None
         return Replay(gradient, kept, draws, unpulled)
 
     def _backpropagate(
@@ -100,10 +100,8 @@ class NumpyEngine:
             check_halt()
             inputs = self.examples.columns_at(rows)
             inputs["scale"] = np.array([[scale]])
-            for dropout in self._dropouts:
-                inputs[dropout.name] = _dropout_mask(
-                    dropout, epoch, position + np.arange(len(rows))
-                )
+            for x in self._dropouts:
+                inputs[x.name] = _dropout_mask(x, epoch, position + np.arange(len(rows)))
             self._values = self.graph.values(inputs, self.weights, dtype=self.task.dtype)
             loss += scale * float(self._values[self.training.loss].sum(dtype=np.float64))
             self._add_gradient(gradient, len(rows))
@@ -125,9 +123,7 @@ class NumpyEngine:
                     on = code >= 0
                     np.add.at(matrix.view(flat).T, connection.columns[code[on]], by_net.T[on])
 
-    def _update(
-        self, gradient: Floats, loss: float, factor: float, epoch: Presentation, position: int
-    ) -> Floats:
+    def _update(self, gradient: Floats, loss: float, factor: float, key_of: NoiseKeys) -> Floats:
         """Changes the weights and the state, and gives the weights as the optimiser left them."""
         task, update, average = self.task, self.task.update, self.state.get(AVERAGE)
         assert update
@@ -140,7 +136,7 @@ class NumpyEngine:
         if isinstance(update, Update):
             weights, state = self._update_each_weight(update, gradient, loss, rate)
         else:
-            weights, state = self._update_each_group(update, gradient, loss, rate, epoch, position)
+            weights, state = self._update_each_group(update, gradient, loss, rate, key_of)
         unpulled = weights
         if any(penalty.l1 for penalty in task.penalties.values()):
             weights = PULLED.evaluate("value", weight=weights, pull=rate * task.pulls)
@@ -166,20 +162,14 @@ class NumpyEngine:
         return results.pop("weight"), results
 
     def _update_each_group(
-        self,
-        update: ScopedUpdate,
-        gradient: Floats,
-        loss: float,
-        rate: float,
-        epoch: Presentation,
-        position: int,
+        self, update: ScopedUpdate, gradient: Floats, loss: float, rate: float, key_of: NoiseKeys
     ) -> tuple[Floats, dict[str, Any]]:
         weights, state = self.weights.copy(), dict[str, Any]()
         gradient = np.where(self.task.free, gradient, 0)
         for number, group in enumerate(update.groups):
             values = {name: self.state[name] for name in map(group.key, group.state)}
             values |= {"weight": weights[group.places], "gradient": gradient[group.places]}
-            key = _noise_key(epoch, position, number)
+            key = key_of(number)
             uniform, rest = partial(_uniform, key), partial(np.random.default_rng, key)
             with update.blamed():
                 results = update.step(group, values | {"loss": loss, "rate": rate}, uniform, rest)
@@ -189,23 +179,20 @@ class NumpyEngine:
 
 
 def _noise_key(epoch: Presentation, position: int, group: int) -> Any:
-    key = randomness.epoch_key(words(epoch.key), words(epoch.epoch), words(Purpose.NOISE))
+    key = randomness.epoch_key(epoch.key, epoch.epoch, Purpose.NOISE)
     return randomness.draw(randomness.draw(key, words(position)), words(group))
 
 
 def _uniform(key: Indexes, stream: int, shape: tuple[int, ...]) -> Any:
-    places = words(np.arange(math.prod(shape)))
-    return (randomness.noise(key, words(stream), places) / randomness.NOISE_RANGE).reshape(shape)[
-        ()
-    ]
+    noise = randomness.noise(key, words(stream), words(np.arange(math.prod(shape))))
+    return (noise / randomness.NOISE_RANGE).reshape(shape)[()]
 
 
 def _dropout_mask(dropout: Dropout, epoch: Presentation | None, positions: Indexes) -> Floats:
     """Returns dropout's multipliers, as units × examples. Outside an epoch, none is dropped."""
     if epoch is None:
         return np.ones((dropout.size, 1))
-    purpose = words(Purpose.DROPOUT + dropout.layer)
-    key = randomness.epoch_key(words(epoch.key), words(epoch.epoch), purpose)
+    key = randomness.epoch_key(epoch.key, epoch.epoch, Purpose.DROPOUT + dropout.layer)
     threshold = randomness.dropout_threshold(dropout.probability)
     kept = randomness.is_kept(key, words(positions), words(range(dropout.size))[:, None], threshold)
     return np.asarray(kept / (1 - dropout.probability))

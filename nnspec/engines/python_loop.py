@@ -19,7 +19,7 @@ from nnspec.engines.engine import AVERAGE, Engine, Presentation, Signals
 from nnspec.engines.epoch_loop import SLICE_SECONDS, EpochLoop, Job, Snapshot, under
 from nnspec.engines.numpy_engine import NumpyEngine
 from nnspec.engines.objective import Jacobian, TrainingObjective
-from nnspec.engines.randomness import Purpose, words
+from nnspec.engines.randomness import Purpose
 from nnspec.engines.runner import Runner
 from nnspec.engines.stopping import Stopping
 from nnspec.engines.task import Task
@@ -92,18 +92,14 @@ class PythonLoop(EpochLoop):
         self.rows = {x: examples.of_rows(getattr(job.rows, x)) for x in stopping.parts}
         self.kept = engine.weights.copy()
         self._key = randomness.restart_key(job.seed, job.restarts[0])
-        self._stop_state = {name: np.array([value]) for name, value in stopping.start.items()}
+        self.stop_state = {name: np.array([value]) for name, value in stopping.start.items()}
         self._rules = {label: dict(rule.start) for label, rule in stopping.python_rules.items()}
-        self._optimiser = self.task.optimiser
-        self._has_batch_optimiser = isinstance(self._optimiser, BatchOptimiser)
+        optimiser = self.task.optimiser
+        self._batch_optimiser = optimiser if isinstance(optimiser, BatchOptimiser) else None
         self._objective = TrainingObjective(measurer.jacobian, engine, self.rows["train"])
         self._optimiser_state: State | None = None
         self._epoch_begun: Presentation | None = None
         self._updates_made, self._errors_met = 0, 0.0  # by `step`, in this epoch
-
-    @property
-    def stop_state(self) -> Mapping[str, Floats]:
-        return self._stop_state
 
     @property
     def weights(self) -> Floats:
@@ -115,7 +111,7 @@ class PythonLoop(EpochLoop):
 
     def step(self) -> Step | None:
         """Makes the next update, if the stop condition allows one."""
-        if self._stop_state["epoch"][0] < 0:
+        if self.stop_state["epoch"][0] < 0:
             self._end_epoch(0.0)
         if self.done:
             return None
@@ -138,8 +134,8 @@ class PythonLoop(EpochLoop):
     def _observe(self, batch: Presentation) -> Step:
         """Makes one batch's update, and returns it with every unit's values."""
         rows = batch.examples[slice(*batch.bounds)]
-        before, state = self.engine.weights.copy(), dict(self._optimiser_state or self.engine.state)
-        if self._has_batch_optimiser:
+        before, state = self._copy_weights_and_state()
+        if self._batch_optimiser is not None:
             loss = self.engine.loss_and_gradient(rows)[0]
             signals = self.engine.signals(len(rows))
             self._step_batch_optimiser(batch.epoch)
@@ -147,15 +143,15 @@ class PythonLoop(EpochLoop):
             loss = self.engine.present(batch) / (len(rows) if self.task.averaged else 1)
             signals = self.engine.signals(len(rows))
         factor = self.task.rate_factor(batch.epoch, batch.bounds[0] / len(batch.examples))
-        after, new_state = (
-            self.engine.weights.copy(),
-            dict(self._optimiser_state or self.engine.state),
-        )
+        after, new_state = self._copy_weights_and_state()
         inputs, targets = self.fed.written_out(rows)
         return Step(
             batch.epoch + 1, rows, inputs, targets, signals, loss, float(factor),
             before, after, state, new_state, batch, self.fed,
         )  # fmt: skip
+
+    def _copy_weights_and_state(self) -> tuple[Floats, State]:
+        return self.engine.weights.copy(), dict(self._optimiser_state or self.engine.state)
 
     def _advance(self, most: int | None) -> None:
         until = self.clock() + SLICE_SECONDS
@@ -163,50 +159,42 @@ class PythonLoop(EpochLoop):
         with suppress(Halted):
             while not self.done and len(curves) != most and self.clock() < until:
                 check_halt()
-                running = self._train(int(self._stop_state["epoch"][0]))
+                running = self._train(int(self.stop_state["epoch"][0]))
                 if self.finished:
                     break
-                self._decide_stop(running)
-                curves.append(self._curve_point())
+                curves.append(self._decide_stop(running))
         self._record(np.reshape(curves, (-1, 4, 1)))
 
     def _end_epoch(self, running: float) -> None:
-        self._decide_stop(running)
-        self._record(np.reshape(self._curve_point(), (1, 4, 1)))
-
-    def _curve_point(self) -> list[float]:
-        """Returns the latest epoch with its two losses and its rate."""
-        rate = float(np.mean((self._optimiser_state or {}).get("rate", np.nan)))
-        return [*(self._stop_state[name][0] for name in ("epoch", "train", "validation")), rate]
+        self._record(np.reshape(self._decide_stop(running), (1, 4, 1)))
 
     def _train(self, epoch: int) -> float:
         """Trains for an epoch, or for what `step` has left of one."""
-        if epoch < 0 or self._optimiser is None:
+        if epoch < 0 or self.task.optimiser is None:
             return 0.0
-        if self._has_batch_optimiser:
+        if self._batch_optimiser is not None:
             return self._step_batch_optimiser(epoch)
         whole = self._current_epoch()
         rest = replace(whole, bounds=whole.bounds[self._updates_made :])
         return self._errors_met + self.engine.present(rest)
 
     def _step_batch_optimiser(self, epoch: int) -> float:
-        assert isinstance(self._optimiser, BatchOptimiser)
+        optimiser, state = self._batch_optimiser, self._optimiser_state
+        assert optimiser is not None
         objective, weights = self._objective, self.engine.weights[self.task.free].astype(float)
         objective.epoch = epoch
         try:
-            if self._optimiser_state is None:
-                self._optimiser_state = self._optimiser.begin(objective, weights.copy())
-            weights, self._optimiser_state = self._optimiser.step(
-                objective, weights.copy(), self._optimiser_state
-            )
+            if state is None:
+                state = self._optimiser_state = optimiser.begin(objective, weights.copy())
+            weights, self._optimiser_state = optimiser.step(objective, weights.copy(), state)
         except Finished as finish:
             self.finished = str(finish)
         finally:
             self.engine.weights = objective.whole(weights)
         if self.finished:
-            self._stop_state["stopped"][:] = 1
+            self.stop_state["stopped"][:] = 1
             if not self.stopping.restores_best:
-                self.kept, self._stop_state["kept_epoch"][:] = self.engine.weights.copy(), epoch
+                self.kept, self.stop_state["kept_epoch"][:] = self.engine.weights.copy(), epoch
         return 0.0
 
     def _arrange_epoch(self, epoch: int) -> Presentation:
@@ -226,7 +214,7 @@ class PythonLoop(EpochLoop):
         if order == "fixed":
             return np.arange(len(rows))
         if order == "shuffled":
-            key = randomness.epoch_key(words(self._key), words(epoch), words(Purpose.ORDER))
+            key = randomness.epoch_key(self._key, epoch, Purpose.ORDER)
             return randomness.shuffle(len(rows), key)
         assert not isinstance(order, str)
         random = randomness.generator(self.job.seed, self.job.restarts[0], Purpose.ORDER, epoch)
@@ -245,20 +233,22 @@ class PythonLoop(EpochLoop):
             rows = np.repeat(rows, np.diff(examples.starts)[self.job.rows.train])
         return np.bincount(rows, np.concatenate(losses), len(self.job.rows.train)).astype(float)
 
-    def _decide_stop(self, running: float) -> None:
-        """Ends an epoch: runs the stop condition, and keeps the weights if they are the best."""
+    def _decide_stop(self, running: float) -> list[float]:
+        """Runs the stop condition, keeps the best weights, and returns the curves' new point."""
         (weights,), stopping = self.weights, self.stopping
         self._updates_made, self._errors_met = 0, 0.0
-        values = {name: float(value[0]) for name, value in self._stop_state.items()} | self.known
+        values = {name: float(value[0]) for name, value in self.stop_state.items()} | self.known
         values |= {"running": running, "broken": float(weights @ np.zeros_like(weights))}
         values["seconds"] = self.clock()
         evaluate = partial(self._evaluate, values, weights)
         for label in stopping.python_rules:
             values[label] = self._ask_rule(label, values["epoch"] + 1, evaluate)
         for name, value in evaluate(stopping.formula).items():
-            self._stop_state[name][0] = value
-        if self._stop_state["keep"][0]:
+            self.stop_state[name][0] = value
+        if self.stop_state["keep"][0]:
             self.kept = weights.copy()
+        rate = float(np.mean((self._optimiser_state or {}).get("rate", np.nan)))
+        return [*(self.stop_state[name][0] for name in ("epoch", "train", "validation")), rate]
 
     def _evaluate(
         self, values: dict[str, float], weights: Floats, formula: Formula
@@ -295,12 +285,10 @@ class PythonLoop(EpochLoop):
     def _arrays(self) -> Snapshot:
         arrays: dict[str, Any] = {"weights": self.engine.weights, "kept": self.kept}
         arrays |= self.engine.state
-        arrays |= {
-            f"optimiser:{name}": value for name, value in (self._optimiser_state or {}).items()
-        }
-        within = {"within:made": self._updates_made, "within:met": self._errors_met}
-        arrays |= within if self.is_within_epoch else {}
-        for label, state in self._rules.items():
+        within = {"made": self._updates_made, "met": self._errors_met}
+        states = {"optimiser": self._optimiser_state or {}}
+        states["within"] = within if self.is_within_epoch else {}
+        for label, state in (states | self._rules).items():
             arrays |= {f"{label}:{name}": value for name, value in state.items()}
         return {name: np.array([value]) for name, value in arrays.items()}
 
@@ -312,9 +300,6 @@ class PythonLoop(EpochLoop):
         self.engine.weights, self.kept = snapshot["weights"][0], snapshot["kept"][0]
         self.engine.state = {name: np.asarray(snapshot[name][0]) for name in self.engine.state}
         self._optimiser_state = plain("optimiser:") or None
-        if "within:made" in snapshot:
-            self._updates_made, self._errors_met = (
-                snapshot["within:made"].item(),
-                snapshot["within:met"].item(),
-            )
+        if within := plain("within:"):
+            self._updates_made, self._errors_met = within["made"], within["met"]
         self._rules = {label: plain(f"{label}:") for label in self._rules}

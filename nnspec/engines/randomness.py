@@ -32,8 +32,9 @@ def draw(key: Any, counter: Any) -> Any:
     return bits ^ (bits >> 16)
 
 
-def epoch_key(key: Any, epoch: Any, purpose: Any) -> Any:
-    return draw(draw(key, epoch), purpose)
+def epoch_key(key: int, epoch: int, purpose: int) -> Any:
+    """Returns the key for one purpose in one epoch, given the restart's."""
+    return draw(draw(words(key), words(epoch)), words(purpose))
 
 
 def is_kept(key: Any, position: Any, unit: Any, dropout: Any) -> Any:

@@ -6,7 +6,7 @@ size of a block, the threads, when to look for a halt, and whether to compile.
 
 import math
 import warnings
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass
 from functools import cached_property, partial
 from typing import TYPE_CHECKING
@@ -90,7 +90,8 @@ class Runner:
         """
         networks = len(weights) if weights.ndim > 1 else 1
         if not (self._repays_compiling(job_examples * networks) and (kernel := self._kernel)):
-            in_numpy = partial(self._evaluate_in_numpy, weights.astype(np.float64), votes)
+            doubles = weights.astype(np.float64)
+            in_numpy = partial(self.graph, weights=doubles, votes=votes, after_block=check_halt)
             return Forward(in_numpy, self._block_size, is_compiled=False)
         if weights.ndim == 1 or votes is not None:
             return Forward(kernel.bind(weights, votes), self._block_size, is_compiled=True)
@@ -98,13 +99,7 @@ class Runner:
         return Forward(side_by_side, self._block_size, is_compiled=True)
 
     def vary(
-        self,
-        inputs: Inputs,
-        examples: Indexes,
-        weights: Floats,
-        votes: Floats | None,
-        *,
-        times: int,
+        self, inputs: Inputs, examples: Indexes, weights: Floats, votes: Floats | None, times: int
     ) -> Iterator[tuple[slice, Callable[[Changes], Outputs]]]:
         """Yields each block of the examples, and what gives its outputs when a few inputs change.
 
@@ -116,10 +111,8 @@ class Runner:
         cells = networks * sum(x.size for x in held if not isinstance(x, op.Constant | op.Weights))
         step = math.ceil(len(examples) / math.ceil(len(examples) * cells / _MOST_HELD_CELLS))
         for block in (slice(start, start + step) for start in range(0, len(examples), step)):
-            some = {
-                x: np.array([unit[examples[block]] for unit in inputs[x]], float)
-                for x in graph.inputs
-            }
+            rows = examples[block]
+            some = {x: np.array([unit[rows] for unit in inputs[x]], float) for x in graph.inputs}
             if is_local:
                 yield block, Revision(graph, some, weights.astype(np.float64), votes)
             else:
@@ -130,15 +123,6 @@ class Runner:
         """Tells whether the job may compile, and NumPy would take longer than compiling does."""
         compiling = _COMPILING + _COMPILING_AN_OPERATION * len(self.graph.order)
         return allowance().may_compile and examples * self.graph.work * _NUMPY_STEP > compiling
-
-    def _evaluate_in_numpy(
-        self, weights: Floats, votes: Floats | None, inputs: Inputs, examples: Indexes | None
-    ) -> Outputs:
-        blocks = []
-        for _, outputs in self.graph.blocks(inputs, examples, weights, votes):
-            check_halt()
-            blocks.append(outputs)
-        return {name: np.concatenate([block[name] for block in blocks], -1) for name in blocks[0]}
 
     @cached_property
     def _kernel(self) -> "ForwardKernel | None":
@@ -189,8 +173,6 @@ def _evaluate_changed(forward: Forward, inputs: dict[str, Array], changes: Chang
     return outputs
 
 
-def _evaluate_each(
-    networks: Sequence[Evaluate], inputs: Inputs, examples: Indexes | None
-) -> Outputs:
+def _evaluate_each(networks: list[Evaluate], inputs: Inputs, examples: Indexes | None) -> Outputs:
     outputs = [evaluate(inputs, examples) for evaluate in networks]
     return {name: np.stack([one[name] for one in outputs]) for name in outputs[0]}

@@ -12,7 +12,7 @@ weights. The measurements are those of `totals`, and:
 
 import math
 import operator
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator
 from functools import cached_property, reduce
 from typing import Any
 
@@ -53,13 +53,12 @@ class Stopping:
         self.verdicts: list[str] = []  # the state that says whether each test of `stop` held
         met = self._trace_condition(task.stop)
         # A fresh pass over the training rows costs time, so by default the running loss stands in.
-        read = _variables(met, self._outputs)
+        read = self._make_formula().variables  # `met` reads only what the verdicts do
         self.fresh = watch or not task.update
         self.fresh |= any(name.startswith("train:") for name in read)
         self._trace_decision(met)
         self.start = dict.fromkeys(self._outputs, 0.0) | self.start
-        nodes = {name: traced(value).node for name, value in self._outputs.items()}
-        self.formula = Formula(nodes, self._settings)
+        self.formula = self._make_formula()
 
     @cached_property
     def score_names(self) -> tuple[str, ...]:
@@ -76,6 +75,10 @@ class Stopping:
         if ScoreName.named(name).part not in self.parts:
             raise KeyError(name)
         return totals.score_formula(self.task, name)
+
+    def _make_formula(self) -> Formula:
+        nodes = {name: traced(value).node for name, value in self._outputs.items()}
+        return Formula(nodes, self._settings)
 
     def _setting(self, name: str, value: float) -> Tracer:
         self._settings[name] = value
@@ -103,9 +106,8 @@ class Stopping:
 
     def _trace_condition(self, condition: Condition) -> Any:
         if isinstance(condition, Junction):
-            return reduce(
-                _JUNCTIONS[condition.operator], map(self._trace_condition, condition.conditions)
-            )
+            tests = map(self._trace_condition, condition.conditions)
+            return reduce(_JUNCTIONS[condition.operator], tests)
         number = len(self.verdicts)
         self.verdicts.append(f"met{number}")
         if isinstance(condition, Comparison):
@@ -135,14 +137,9 @@ class Stopping:
             return symbol(label) != 0
         values = {name: symbol(f"{label}:{name}") for name in rule.start}
         values |= {k: self._setting(f"{label}:{k}", v) for k, v in rule.formula.settings.items()}
-        values |= {
-            name: self._known_score(name, leaf) for name in rule.formula.variables - values.keys()
-        }
+        values |= {x: self._known_score(x, leaf) for x in rule.formula.variables - values.keys()}
         replacements = {variable(name): traced(value).node for name, value in values.items()}
-        results = {
-            name: Tracer(substitute(node, replacements))
-            for name, node in rule.formula.outputs.items()
-        }
+        results = {k: Tracer(substitute(x, replacements)) for k, x in rule.formula.outputs.items()}
         called = self._epoch >= (0 if rule.from_start else 1)
         for name, value in rule.start.items():
             self.start[f"{label}:{name}"] = float(value)
@@ -158,8 +155,3 @@ def met_tests(condition: Condition, verdicts: Iterator[float]) -> tuple[Comparis
     if condition.operator == "or":
         return next(filter(None, parts), ())
     return sum(parts, ()) if all(parts) else ()
-
-
-def _variables(met: Any, outputs: Mapping[str, Any]) -> frozenset[str]:
-    nodes = {name: traced(value).node for name, value in {"met": met, **outputs}.items()}
-    return Formula(nodes).variables

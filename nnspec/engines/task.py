@@ -116,9 +116,7 @@ class Task:
     @cached_property
     def pulls(self) -> Floats:
         """How far `l1` moves each weight, for a rate of 1."""
-        return (
-            self._for_each_weight([penalty.l1 for penalty in self.penalties.values()]) * self.pace
-        )
+        return self._for_each_weight([x.l1 for x in self.penalties.values()]) * self.pace
 
     def _for_each_weight(self, values: list[float]) -> Floats:
         sizes = [parameter.size for parameter in self.network.values.values()]
@@ -137,11 +135,8 @@ class Task:
     def refusals(self) -> tuple[str, ...]:
         """Why only the NumPy engine can train, if that is so."""
         formulas = [head.function for layer in self.network.dense for head in layer.heads]
-        formulas += [
-            self.optimiser.formula if isinstance(self.optimiser, Update) else None,
-            self.schedule,
-        ]
-        reasons = [formula.reason for formula in formulas if isinstance(formula, Untraced)]
+        update = self.optimiser.formula if isinstance(self.optimiser, Update) else None
+        reasons = [x.reason for x in (*formulas, update, self.schedule) if isinstance(x, Untraced)]
         if isinstance(self.optimiser, ScopedUpdate) and self.optimiser.refusal:
             reasons.append(self.optimiser.refusal)
         return tuple(dict.fromkeys(reasons))

@@ -50,9 +50,8 @@ def score_names(task: Task, parts: tuple[str, ...]) -> Iterator[str]:
     for part in parts:
         yield from (f"{part}.{x}" for x in scores.EACH_EPOCH if has_classes or x != "accuracy")
         for number, criterion in enumerate(task.criteria):
-            yield from (
-                f"{part}.{criterion.target.name}.{x}" for x in _target_scores(task, part, number)
-            )
+            prefix = f"{part}.{criterion.target.name}"
+            yield from (f"{prefix}.{score}" for score in _target_scores(task, part, number))
 
 
 def as_loss(task: Task, part: str, total: Any) -> Any:
@@ -73,9 +72,7 @@ def _target_scores(task: Task, part: str, number: int) -> dict[str, Any]:
 
 def measured(formula: Formula, part: str) -> tuple[str, ...]:
     """Names the totals of a part that the formula reads and that need a fresh pass."""
-    names = (
-        name.removeprefix(f"{part}:") for name in formula.variables if name.startswith(f"{part}:")
-    )
+    names = (x.removeprefix(f"{part}:") for x in formula.variables if x.startswith(f"{part}:"))
     return tuple(sorted(name for name in names if name.partition(":")[0] not in FIXED))
 
 
@@ -94,9 +91,8 @@ def fixed_totals(
     for number, criterion in enumerate(task.criteria):
         name = f"{part}:spread:{number}"
         if wanted is None or name in wanted:
-            totals[name] = scores.spread(
-                criterion.target, examples.actual[rows, number], row_weights
-            )
+            actual = examples.actual[rows, number]
+            totals[name] = scores.spread(criterion.target, actual, row_weights)
     return totals
 
 

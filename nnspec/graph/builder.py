@@ -14,21 +14,8 @@ from nnspec.arrays import Floats
 from nnspec.formula import Formula, Untraced
 from nnspec.formula.node import as_number, substitute, variable, variables
 from nnspec.formula.tracer import Tracer, symbol, traced
-from nnspec.graph.operations import (
-    Connection,
-    Constant,
-    Dense,
-    Join,
-    Map,
-    Operation,
-    Pool,
-    Reduce,
-    Reduction,
-    Row,
-    Slice,
-    Take,
-    is_run,
-)
+from nnspec.graph import operations as op
+from nnspec.graph.operations import Operation, Reduction, is_run
 
 
 def elementwise(
@@ -37,11 +24,11 @@ def elementwise(
     *arguments: Operation | ArrayLike,
     double: bool | None = None,
 ) -> Operation:
-    """A function of the elements of operations and arrays.
+    """Applies a function to the elements of operations and arrays.
 
     An array of equal numbers becomes a setting of the formula, so that one kernel serves any value.
     """
-    size = max(each.size if isinstance(each, Operation) else np.size(each) for each in arguments)
+    size = max(x.size if isinstance(x, Operation) else np.size(x) for x in arguments)
     sources: dict[str, Operation] = {}
     settings: dict[str, float] = {}
 
@@ -57,7 +44,7 @@ def elementwise(
             settings[key] = float(numbers[0])
         return symbol(key)
 
-    node = as_number(traced(function(*(stand_in(*each) for each in enumerate(arguments)))).node)
+    node = as_number(traced(function(*(stand_in(*pair) for pair in enumerate(arguments)))).node)
     used = variables(node)
     read = {key: source for key, source in sources.items() if key in used}
     result = apply(name, Formula({"value": node}, settings), read, size=size, double=double)
@@ -72,9 +59,9 @@ def apply(
     output: str = "value",
     size: int = 0,
     double: bool | None = None,
-) -> Map:
-    """One output of a formula, such as a plugin's, with an operation for each variable."""
-    return Map(
+) -> op.Map:
+    """Applies a formula, such as a plugin's, with an operation for each variable."""
+    return op.Map(
         name,
         size or max(source.size for source in sources.values()),
         tuple(sources.values()),
@@ -86,7 +73,7 @@ def apply(
 
 
 def inlined(formula: Formula, x: Any) -> Tracer:
-    """A traced function of `x`, as part of another formula."""
+    """Applies a traced function to `x`, as part of another formula."""
     return Tracer(substitute(formula.bound("value"), {variable("x"): traced(x).node}))
 
 
@@ -99,9 +86,8 @@ def detached(source: Operation) -> Operation:
 
 
 def constant(name: str, values: ArrayLike, double: bool = False) -> Operation:
-    return Constant(
-        name, np.size(values), double=double, values=np.ravel(values).astype(np.float64)
-    )
+    numbers = np.ravel(values).astype(np.float64)
+    return op.Constant(name, len(numbers), double=double, values=numbers)
 
 
 def zeros(size: int) -> Operation:
@@ -112,13 +98,14 @@ def part(source: Operation, units: range | slice) -> Operation:
     size = units.stop - units.start
     if size == source.size:
         return source
-    if isinstance(source, Join):  # a whole part of a join needs no copy
+    if isinstance(source, op.Join):  # a whole part of a join needs no copy
         start = 0
-        for each in source.sources:
-            if start <= units.start and units.stop <= start + each.size:
-                return part(each, range(units.start - start, units.stop - start))
-            start += each.size
-    return Slice(f"{source.name}_part", size, (source,), double=source.double, start=units.start)
+        for piece in source.sources:
+            if start <= units.start and units.stop <= start + piece.size:
+                return part(piece, range(units.start - start, units.stop - start))
+            start += piece.size
+    name = f"{source.name}_part"
+    return op.Slice(name, size, (source,), double=source.double, start=units.start)
 
 
 def take(source: Operation, places: ArrayLike) -> Operation:
@@ -127,11 +114,11 @@ def take(source: Operation, places: ArrayLike) -> Operation:
         return repeat(source, len(chosen))
     if is_run(chosen):
         return part(source, range(int(chosen[0]), int(chosen[-1]) + 1))
-    return Take(source.name, len(chosen), (source,), double=source.double, places=chosen)
+    return op.Take(source.name, len(chosen), (source,), double=source.double, places=chosen)
 
 
 def repeat(source: Operation, size: int) -> Operation:
-    """Each element as many times as makes `size` in all."""
+    """Repeats each element as many times as makes `size` in all."""
     if source.size in (1, size):
         return elementwise(source.name, lambda x, _: x, source, np.zeros(size))
     return take(source, np.arange(size) // (size // source.size))
@@ -140,18 +127,18 @@ def repeat(source: Operation, size: int) -> Operation:
 def join(name: str, parts: Sequence[Operation]) -> Operation:
     if len(parts) == 1:
         return parts[0]
-    return Join(name, sum(each.size for each in parts), tuple(parts), double=_any_double(*parts))
+    return op.Join(name, sum(x.size for x in parts), tuple(parts), double=_any_double(*parts))
 
 
 def row(name: str, table: ArrayLike, index: Operation) -> Operation:
     rows = np.asarray(table, np.float64).reshape(np.shape(table)[0], -1)
-    return Row(name, rows.shape[1], (index,), double=True, table=rows)
+    return op.Row(name, rows.shape[1], (index,), double=True, table=rows)
 
 
-def dense(name: str, weights: Floats, biases: Floats, source: Operation) -> Dense:
-    """weights · source + biases, with weights that training leaves alone."""
-    connections = (Connection(weights, np.arange(source.size)),)
-    return Dense(
+def dense(name: str, weights: Floats, biases: Floats, source: Operation) -> op.Dense:
+    """Builds weights · source + biases, with weights that training leaves alone."""
+    connections = (op.Connection(weights, np.arange(source.size)),)
+    return op.Dense(
         name, len(biases), (source,), double=source.double, connections=connections, biases=biases
     )
 
@@ -159,13 +146,13 @@ def dense(name: str, weights: Floats, biases: Floats, source: Operation) -> Dens
 def reduce(name: str, reduction: Reduction, source: Operation, pieces: int = 1) -> Operation:
     if source.size == pieces and reduction == "sum":
         return source
-    return Reduce(name, pieces, (source,), double=source.double, reduction=reduction)
+    return op.Reduce(name, pieces, (source,), double=source.double, reduction=reduction)
 
 
 def pool(name: str, rule: Callable[..., Any], start: float, source: Operation) -> Operation:
-    """`rule(total, x, vote)` gives the total after one more member."""
+    """Gathers the source over members. `rule(total, x, vote)` adds one member to the total."""
     formula = Formula({"value": rule(symbol("total"), symbol("x"), symbol("vote")).node})
-    return Pool(name, source.size, (source,), double=True, formula=formula, start=start)
+    return op.Pool(name, source.size, (source,), double=True, formula=formula, start=start)
 
 
 def indicate(
@@ -175,18 +162,18 @@ def indicate(
     off: Operation | ArrayLike = 0,
     on: Operation | ArrayLike = 1,
 ) -> Operation:
-    """`on` where the index is equal to the element of `places`, and `off` elsewhere."""
+    """Gives `on` where the index is equal to the element of `places`, and `off` elsewhere."""
     return elementwise(
-        name, lambda x, own, *yes_no: np.where(x == own, *yes_no), index, places, on, off
+        name, lambda x, place, *yes_no: np.where(x == place, *yes_no), index, places, on, off
     )
 
 
 def softmax(name: str, net: Operation, pieces: int = 1) -> tuple[Operation, Operation]:
-    """The softmax of each of some equal pieces of the net inputs, and its logarithm."""
+    """Builds the softmax of each of some equal pieces of the net inputs, and its logarithm."""
 
     def overall(label: str, reduction: Reduction, source: Operation) -> Operation:
-        found = reduce(f"{name}_{label}", reduction, source, pieces)
-        return found if pieces == 1 else repeat(found, net.size)
+        reduced = reduce(f"{name}_{label}", reduction, source, pieces)
+        return reduced if pieces == 1 else repeat(reduced, net.size)
 
     # Taking off the highest keeps exp from overflowing, and changes neither value nor gradient.
     highest = detached(overall("highest", "max", net))

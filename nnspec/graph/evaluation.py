@@ -42,19 +42,19 @@ class Graph:
 
     @cached_property
     def inputs(self) -> dict[str, op.Input]:
-        return {each.name: each for each in self.order if isinstance(each, op.Input)}
+        return {step.name: step for step in self.order if isinstance(step, op.Input)}
 
     @cached_property
     def block_size(self) -> int:
         """How many examples to evaluate at a time, for one network."""
-        sizes = [each.size for each in self.order]
+        sizes = [step.size for step in self.order]
         most = min(_CACHED_CELLS // max(1, *sizes), _MOST_CELLS // max(1, sum(sizes)))
-        return max(self._fewest(1), most)
+        return max(self._smallest_block(1), most)
 
     @cached_property
     def cells(self) -> int:
         """How many numbers NumPy works out for one example, with the parts of each formula."""
-        return sum(_cells(each) for each in self.order if not isinstance(each, op.Weights))
+        return sum(_count_cells(step) for step in self.order if not isinstance(step, op.Weights))
 
     @cached_property
     def work(self) -> float:
@@ -70,7 +70,7 @@ class Graph:
             unread.difference_update(operation.sources)
         return spent
 
-    def _fewest(self, members: int) -> int:
+    def _smallest_block(self, members: int) -> int:
         return max(1, min(_FEWEST_EXAMPLES, _CRAMMED_CELLS // max(1, members * self.cells)))
 
     def values(
@@ -87,18 +87,18 @@ class Graph:
         """
         values: Values = {}
         with np.errstate(all="ignore"):
-            for each in self.order:
-                sources = [values[source] for source in each.sources]
-                for source in self._last_read_by[each] if outputs_only else ():
+            for step in self.order:
+                sources = [values[source] for source in step.sources]
+                for source in self._last_read_by[step] if outputs_only else ():
                     del values[source]
-                if isinstance(each, op.Input | op.Dropout):
-                    values[each] = inputs[each.name]
+                if isinstance(step, op.Input | op.Dropout):
+                    values[step] = inputs[step.name]
                     continue
-                own = np.float64 if each.double else dtype
-                widest = np.float64 if any(source.double for source in each.sources) else own
-                value = evaluate_operation(each, sources, weights, votes, widest)
-                is_exact = isinstance(each, op.Constant)  # it takes its reader's precision
-                values[each] = value if is_exact else value.astype(own, copy=False)
+                precision = np.float64 if step.double else dtype
+                widest = np.float64 if any(source.double for source in step.sources) else precision
+                value = evaluate_operation(step, sources, weights, votes, widest)
+                is_exact = isinstance(step, op.Constant)  # it takes its reader's precision
+                values[step] = value if is_exact else value.astype(precision, copy=False)
         return values
 
     def blocks(
@@ -107,18 +107,17 @@ class Graph:
         rows: Indexes | None = None,
         weights: Floats = NO_WEIGHTS,
         votes: Floats | None = None,
-        dtype: DTypeLike = np.float64,
     ) -> Iterator[tuple[slice, dict[str, Array]]]:
-        """The outputs for these examples, or for all, a block at a time."""
+        """Yields the outputs for these examples, or for all, a block at a time."""
         count = example_count(inputs) if rows is None else len(rows)
         members = len(weights) if weights.ndim > 1 else 1
-        step = max(self._fewest(members), self.block_size // members)
+        step = max(self._smallest_block(members), self.block_size // members)
         for start in range(0, max(1, count), step):
             block = slice(start, min(start + step, count))
             chosen = block if rows is None else rows[block]
-            given = {name: _chosen(inputs[name], chosen) for name in self.inputs}
-            values = self.values(given, weights, votes, dtype, outputs_only=True)
-            outputs = {name: values[each] for name, each in self.outputs.items()}
+            given = {name: _take_examples(inputs[name], chosen) for name in self.inputs}
+            values = self.values(given, weights, votes, outputs_only=True)
+            outputs = {name: values[output] for name, output in self.outputs.items()}
             yield block, {k: _with_examples(v, block.stop - start) for k, v in outputs.items()}
 
     def __call__(
@@ -127,15 +126,18 @@ class Graph:
         rows: Indexes | None = None,
         weights: Floats = NO_WEIGHTS,
         votes: Floats | None = None,
-        dtype: DTypeLike = np.float64,
+        after_block: Callable[[], None] = lambda: None,
     ) -> dict[str, Array]:
-        """The outputs of all the blocks together."""
-        blocks = [outputs for _, outputs in self.blocks(inputs, rows, weights, votes, dtype)]
-        return {name: np.concatenate([each[name] for each in blocks], -1) for name in self.outputs}
+        """Returns the outputs of all the blocks together."""
+        blocks = []
+        for _, outputs in self.blocks(inputs, rows, weights, votes):
+            after_block()
+            blocks.append(outputs)
+        return {name: np.concatenate([x[name] for x in blocks], -1) for name in self.outputs}
 
 
 def computed(build: Callable[[Operation], Operation], array: Array) -> Floats:
-    """What a builder of operations makes of an array of examples × units, in the same form."""
+    """Applies the operations that `build` makes to an array of examples × units."""
     graph = Graph({"result": build(op.Input("array", array.shape[1], double=True))})
     return graph({"array": array.T})["result"].T
 
@@ -145,7 +147,7 @@ def example_count(inputs: Mapping[str, Columns]) -> int:
 
 
 def one_hot(indexes: Array, size: int) -> Array:
-    """The units that a `one_hot` source stands for, written out."""
+    """Writes out the units that a `one_hot` source stands for."""
     units = np.zeros((size + 1, indexes.shape[1]), bool)  # -1 lands in the spare one
     np.put_along_axis(units, indexes.astype(np.intp), True, axis=0)
     return units[:size]
@@ -153,23 +155,23 @@ def one_hot(indexes: Array, size: int) -> Array:
 
 def work_of(operation: Operation) -> float:
     """Returns NumPy's time for one example of an operation, in element-wise steps."""
-    return _cells(operation) + _terms(operation) / _TERMS_IN_A_STEP
+    return _count_cells(operation) + _count_terms(operation) / _TERMS_IN_A_STEP
 
 
-def _cells(each: Operation) -> int:
-    is_traced = isinstance(each, op.Map) and not isinstance(each.formula, Untraced)
-    nodes = walk([each.node]) if isinstance(each, op.Map) and is_traced else []
-    return each.size * max(1, sum(bool(node.arguments) for node in nodes))
+def _count_cells(step: Operation) -> int:
+    if not isinstance(step, op.Map) or isinstance(step.formula, Untraced):
+        return step.size
+    return step.size * max(1, sum(bool(node.arguments) for node in walk([step.node])))
 
 
-def _terms(each: Operation) -> int:
-    """How many multiplications a matrix product makes."""
-    if isinstance(each, op.Dense):
-        return each.size * sum(source.size for source in each.sources)
-    return each.size * each.shape[2] if isinstance(each, op.MatMul) else 0
+def _count_terms(step: Operation) -> int:
+    """Counts the multiplications of a matrix product, for one example."""
+    if isinstance(step, op.Dense):
+        return step.size * sum(source.size for source in step.sources)
+    return step.size * step.shape[2] if isinstance(step, op.MatMul) else 0
 
 
-def _chosen(columns: Columns, rows: slice | Indexes) -> Array:
+def _take_examples(columns: Columns, rows: slice | Indexes) -> Array:
     if isinstance(columns, np.ndarray):
         return np.ascontiguousarray(columns[:, rows], np.float64)
     return np.array([column[rows] for column in columns], np.float64)
@@ -180,46 +182,45 @@ def _with_examples(value: Array, count: int) -> Array:
 
 
 def evaluate_operation(
-    each: Operation, sources: list[Array], weights: Floats, votes: Floats | None, dtype: DTypeLike
+    step: Operation, sources: list[Array], weights: Floats, votes: Floats | None, dtype: DTypeLike
 ) -> Any:
     """Returns an operation's value, given those of its sources."""
-    match each:
+    match step:
         case op.Constant():
-            return each.values[:, None]
+            return step.values[:, None]
         case op.Weights():
-            own = weights[..., each.parameter.start : each.parameter.stop]
-            return own[..., None]
+            return weights[..., step.parameter.start : step.parameter.stop, None]
         case op.Slice():
-            return sources[0][..., each.start : each.start + each.size, :]
+            return sources[0][..., step.start : step.start + step.size, :]
         case op.Take():
-            return sources[0][..., each.places, :]
+            return sources[0][..., step.places, :]
         case op.Join():
-            return _joined(sources)
+            return _join(sources)
         case op.Row():
-            return each.table[sources[0][..., 0, :].astype(np.intp)].swapaxes(-1, -2)
+            return step.table[sources[0][..., 0, :].astype(np.intp)].swapaxes(-1, -2)
         case op.Map():
-            return _mapped(each, [source.astype(dtype, copy=False) for source in sources])
+            return _apply_map(step, [source.astype(dtype, copy=False) for source in sources])
         case op.Reduce():
             *members, _, examples = sources[0].shape
-            shape = each.size // each.stride, each.source.size // each.size, each.stride * examples
-            found = _REDUCTIONS[each.reduction](sources[0].reshape(*members, *shape), axis=-2)
-            return found.reshape(*members, each.size, examples)
+            shape = step.size // step.stride, step.source.size // step.size, step.stride * examples
+            reduced = _REDUCTIONS[step.reduction](sources[0].reshape(*members, *shape), axis=-2)
+            return reduced.reshape(*members, step.size, examples)
         case op.MatMul():
-            return _multiplied(each, *(source.astype(dtype, copy=False) for source in sources))
+            return _multiply_stacks(step, *(source.astype(dtype, copy=False) for source in sources))
         case op.Dense():
-            pairs = zip(each.connections, sources, strict=True)
-            products = [multiply_weights(own, weights, source, dtype) for own, source in pairs]
-            return sum(products, _array(each.biases, weights)[..., None].astype(dtype))
+            pairs = zip(step.connections, sources, strict=True)
+            products = [multiply_weights(x, weights, source, dtype) for x, source in pairs]
+            return sum(products, _array(step.biases, weights)[..., None].astype(dtype))
         case op.Transposed():
-            matrix = _array(each.connection.matrix, weights)[..., each.connection.selection]
+            matrix = _array(step.connection.matrix, weights)[..., step.connection.selection]
             return matrix.swapaxes(-1, -2) @ sources[0]
         case op.Pool():
             assert votes is not None
-            total = np.full(sources[0].shape[1:], each.start)
+            total = np.full(sources[0].shape[1:], step.start)
             for x, vote in zip(sources[0], votes.tolist(), strict=True):
-                total = each.formula.evaluate("value", total=total, x=x, vote=vote)
+                total = step.formula.evaluate("value", total=total, x=x, vote=vote)
             return total
-    raise NotImplementedError(f"NumPy cannot evaluate {each}")
+    raise NotImplementedError(f"NumPy cannot evaluate {step}")
 
 
 _REDUCTIONS: dict[str, Callable[..., Any]] = {
@@ -245,7 +246,7 @@ def multiply_weights(
     return sum(matrix[..., connection.columns[code]] * (code >= 0) for code in places)
 
 
-def _multiplied(product: op.MatMul, left: Array, right: Array) -> Array:
+def _multiply_stacks(product: op.MatMul, left: Array, right: Array) -> Array:
     def stack(value: Array, *shape: int) -> Array:
         examples_first = value.swapaxes(-1, -2)
         return examples_first.reshape(*examples_first.shape[:-1], *shape)
@@ -255,22 +256,22 @@ def _multiplied(product: op.MatMul, left: Array, right: Array) -> Array:
         first = stack(left, count, depth, rows).swapaxes(-1, -2)
     else:
         first = stack(left, count, rows, depth)
-    found: Array = first @ stack(right, count, depth, columns)
-    return found.reshape(*found.shape[:-3], product.size).swapaxes(-1, -2)
+    products: Array = first @ stack(right, count, depth, columns)
+    return products.reshape(*products.shape[:-3], product.size).swapaxes(-1, -2)
 
 
-def _joined(parts: list[Array]) -> Array:
-    """Constants lack the axis of examples, and data that of members."""
+def _join(parts: list[Array]) -> Array:
+    """Concatenates the parts. Constants lack the axis of examples, and data that of members."""
     *members, _, examples = np.broadcast_shapes(*(part[..., :1, :].shape for part in parts))
     whole = [np.broadcast_to(part, (*members, part.shape[-2], examples)) for part in parts]
     return np.concatenate(whole, axis=-2)
 
 
-def _mapped(map: op.Map, sources: list[Array]) -> Array:
+def _apply_map(map: op.Map, sources: list[Array]) -> Array:
     if isinstance(map.formula, Untraced):  # a plugin's own Python is given examples × units
         rows = sources[0].swapaxes(-1, -2)
-        found = map.formula.evaluate(map.output, x=rows.reshape(-1, map.size))
-        turned = np.broadcast_to(found, (rows.size // map.size, map.size)).reshape(rows.shape)
+        values = map.formula.evaluate(map.output, x=rows.reshape(-1, map.size))
+        turned = np.broadcast_to(values, (rows.size // map.size, map.size)).reshape(rows.shape)
         return turned.swapaxes(-1, -2)
     value = map.formula.evaluate(map.output, **dict(zip(map.variables, sources, strict=True)))
     is_whole = isinstance(value, np.ndarray) and value.shape[-2] == map.size

@@ -15,61 +15,49 @@ from nnspec.formula import Formula, Untraced
 from nnspec.formula.derivative import derivative
 from nnspec.formula.node import ONE, substitute, variable, variables
 from nnspec.formula.tracer import Tracer, symbol
+from nnspec.graph import operations as op
 from nnspec.graph.builder import apply, elementwise, join, part, reduce, take, zeros
-from nnspec.graph.operations import (
-    Dense,
-    Join,
-    Map,
-    MatMul,
-    Operation,
-    Reduce,
-    Slice,
-    Take,
-    Transposed,
-    learned,
-    walk,
-)
+from nnspec.graph.operations import Operation, Transposed, learned, walk
 from nnspec.graph.views import View, factors, members, multiplied, reduced
 
 
 def gradients(output: Operation, seed: Operation, *inputs: Operation) -> dict[Operation, Operation]:
-    """The gradient of everything from the parameters and any `inputs` to an output.
+    """Returns the gradient of each operation from the parameters or `inputs` to the output.
 
     `seed` is the output's own.
     """
     order = walk([output])
-    wanted = {each for each in learned(order, inputs) if not each.detached}
+    wanted = {step for step in learned(order, inputs) if not step.detached}
     terms: defaultdict[Operation, list[Operation]] = defaultdict(list, {output: [seed]})
-    found = {}
-    for each in reversed(order):
-        if each in terms:
-            name = f"{each.name}_gradient"
-            found[each] = elementwise(name, lambda x, *rest: sum(rest, x), *terms[each])
-            for place, source in enumerate(each.sources):
+    gradient_of = {}
+    for step in reversed(order):
+        if step in terms:
+            name = f"{step.name}_gradient"
+            gradient_of[step] = elementwise(name, lambda x, *rest: sum(rest, x), *terms[step])
+            for place, source in enumerate(step.sources):
                 if source in wanted:
-                    terms[source].append(pass_back(each, found[each], place))
-    return found
+                    terms[source].append(pass_back(step, gradient_of[step], place))
+    return gradient_of
 
 
 @singledispatch
 def pass_back(operation: Operation, gradient: Operation, place: int) -> Operation:
-    """The share of the gradient that goes to the source in this place."""
+    """Returns the share of the gradient that goes to the source in this place."""
     raise NotImplementedError(f"{operation} has no gradient")
 
 
 @pass_back.register
-def _dense(dense: Dense, gradient: Operation, place: int) -> Operation:
+def _dense(dense: op.Dense, gradient: Operation, place: int) -> Operation:
     source, connection = dense.sources[place], dense.connections[place]
     return Transposed(f"{source.name}_gradient", source.size, (gradient,), connection=connection)
 
 
 @pass_back.register
-def _map(map: Map, gradient: Operation, place: int) -> Operation:
+def _map(map: op.Map, gradient: Operation, place: int) -> Operation:
     source, formula = map.sources[place], map.formula
     name = f"{source.name}_gradient"
-    if isinstance(formula, Untraced) or (
-        map.variables[place] == "x" and "slope" in formula.outputs
-    ):
+    is_x = map.variables[place] == "x"
+    if isinstance(formula, Untraced) or (is_x and "slope" in formula.outputs):
         if isinstance(formula, Formula) and formula.outputs["slope"] is ONE:
             return gradient
         slope = replace(map, name=f"{map.name}_slope", output="slope")
@@ -79,14 +67,14 @@ def _map(map: Map, gradient: Operation, place: int) -> Operation:
     # Where the derivative holds the value, as that of exp does, the value is read back.
     node = (symbol("gradient") * Tracer(substitute(partial, {value: variable("value")}))).node
     known = {**map.operands, "gradient": gradient, "value": map}
-    read = {key: each for key, each in known.items() if key in variables(node)}
+    read = {key: x for key, x in known.items() if key in variables(node)}
     chained = Formula({"value": node}, formula.settings)
     share = gradient if partial is ONE else apply(name, chained, read, size=map.size)
     return reduce(name, "sum", share, source.size)  # a source of size 1 served every element
 
 
 @pass_back.register
-def _reduce(reduction: Reduce, gradient: Operation, place: int) -> Operation:
+def _reduce(reduction: op.Reduce, gradient: Operation, place: int) -> Operation:
     source, size, name = reduction.source, reduction.size, gradient.name
     groups = members(size, source.size // size, reduction.stride)
     owners = np.argsort(groups, axis=None) // groups.shape[1]
@@ -101,37 +89,37 @@ def _reduce(reduction: Reduce, gradient: Operation, place: int) -> Operation:
 
 
 @pass_back.register
-def _take(taken: Take, gradient: Operation, place: int) -> Operation:
+def _take(taken: op.Take, gradient: Operation, place: int) -> Operation:
     """Each element gets the sum over its copies. Those with as many copies are summed together."""
     counts = np.bincount(taken.places, minlength=taken.source.size)
     copies, firsts = np.argsort(taken.places, kind="stable"), np.cumsum(counts) - counts
     sums, where = list[Operation](), np.empty(len(counts), np.intp)
     for count in np.unique(counts):
-        own = np.flatnonzero(counts == count)
-        where[own] = sum(each.size for each in sums) + np.arange(len(own))
-        groups = View(gradient, copies[firsts[own, None] + np.arange(count)])
-        sums.append(reduced(gradient.name, "sum", groups) if count else zeros(len(own)))
+        alike = np.flatnonzero(counts == count)
+        where[alike] = sum(x.size for x in sums) + np.arange(len(alike))
+        groups = View(gradient, copies[firsts[alike, None] + np.arange(count)])
+        sums.append(reduced(gradient.name, "sum", groups) if count else zeros(len(alike)))
     return take(join(gradient.name, sums), where)
 
 
 @pass_back.register
-def _matmul(product: MatMul, gradient: Operation, place: int) -> Operation:
+def _matmul(product: op.MatMul, gradient: Operation, place: int) -> Operation:
     (left, right), (count, rows, _, columns) = factors(product), product.shape
     by_product = View.of(gradient, count, rows, columns)
     if place == 1:
         return multiplied(gradient.name, left.transposed, by_product).flat()
-    found = multiplied(gradient.name, by_product, right.transposed)
-    return (found.transposed if product.is_turned else found).flat()
+    share = multiplied(gradient.name, by_product, right.transposed)
+    return (share.transposed if product.is_turned else share).flat()
 
 
 @pass_back.register
-def _slice(piece: Slice, gradient: Operation, place: int) -> Operation:
+def _slice(piece: op.Slice, gradient: Operation, place: int) -> Operation:
     sizes = piece.start, piece.source.size - piece.start - piece.size
     before, after = map(zeros, sizes)
-    return join(gradient.name, [each for each in (before, gradient, after) if each.size])
+    return join(gradient.name, [x for x in (before, gradient, after) if x.size])
 
 
 @pass_back.register
-def _join(whole: Join, gradient: Operation, place: int) -> Operation:
-    start = sum(each.size for each in whole.sources[:place])
+def _join(whole: op.Join, gradient: Operation, place: int) -> Operation:
+    start = sum(x.size for x in whole.sources[:place])
     return part(gradient, range(start, start + whole.sources[place].size))

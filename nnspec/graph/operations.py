@@ -32,11 +32,11 @@ class Parameter:
         return self.start + math.prod(self.shape)
 
     def view(self, flat: Array) -> Array:
-        """Its part of the flat weights. Any leading axes, as of a committee's members, stay."""
-        own, members = flat[..., self.start : self.stop], flat.shape[:-1]
+        """Views its part of the flat weights. Any leading axes, as of members, stay."""
+        values, members = flat[..., self.start : self.stop], flat.shape[:-1]
         if self.transposed:
-            return own.reshape(members + self.shape[::-1]).swapaxes(-1, -2)
-        return own.reshape(members + self.shape)
+            return values.reshape(members + self.shape[::-1]).swapaxes(-1, -2)
+        return values.reshape(members + self.shape)
 
     @property
     def places(self) -> Indexes:
@@ -235,38 +235,38 @@ def is_run(places: Indexes) -> bool:
 
 
 def walk(outputs: Iterable[Operation], given: Collection[Operation] = ()) -> list[Operation]:
-    """Every operation that the outputs need, each after its sources. It stops at those `given`."""
-    return post_order(outputs, lambda each: () if each in given else each.sources)
+    """Lists the operations that the outputs need, each after its sources, up to those `given`."""
+    return post_order(outputs, lambda x: () if x in given else x.sources)
 
 
 def is_indexes(operation: Operation) -> bool:
-    """Whether it is whole numbers from the caller, which a product reads where they lie."""
+    """Tells whether it is whole numbers from the caller, which a product reads in place."""
     return isinstance(operation, Input) and operation.whole
 
 
 def learns(operation: Operation) -> bool:
-    """Whether it reads parameters itself."""
+    """Tells whether the operation reads parameters itself."""
     if isinstance(operation, Dense):
         arrays = operation.biases, operation.connections[0].matrix
-        return any(isinstance(each, Parameter) for each in arrays)
+        return any(isinstance(x, Parameter) for x in arrays)
     return isinstance(operation, Weights)
 
 
 def learned(order: Iterable[Operation], also: Iterable[Operation] = ()) -> set[Operation]:
-    """The operations whose values depend on one network's parameters, or on those of `also`."""
-    found = set(also)
-    for each in order:
-        if learns(each) or (not isinstance(each, Pool) and not found.isdisjoint(each.sources)):
-            found.add(each)
-    return found
+    """Returns the operations that depend on one network's parameters, or on those in `also`."""
+    dependent = set(also)
+    for step in order:
+        if learns(step) or (not isinstance(step, Pool) and not dependent.isdisjoint(step.sources)):
+            dependent.add(step)
+    return dependent
 
 
 def rewritten(
     outputs: Iterable[Operation], rule: Callable[[Operation], Operation]
 ) -> dict[Operation, Operation]:
-    """What each operation becomes when `rule` is applied to it, after its sources."""
+    """Returns what each operation becomes when `rule` is applied to it, after its sources."""
     done: dict[Operation, Operation] = {}
-    for each in walk(outputs):
-        sources = tuple(done[source] for source in each.sources)
-        done[each] = rule(each if sources == each.sources else replace(each, sources=sources))
+    for step in walk(outputs):
+        sources = tuple(done[source] for source in step.sources)
+        done[step] = rule(step if sources == step.sources else replace(step, sources=sources))
     return done

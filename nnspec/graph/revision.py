@@ -2,7 +2,8 @@
 
 from collections.abc import Mapping
 from dataclasses import replace
-from functools import reduce
+from functools import partial, reduce
+from typing import Any
 
 import numpy as np
 
@@ -10,7 +11,7 @@ from nnspec.arrays import Array, Floats, Indexes
 from nnspec.formula import Formula
 from nnspec.graph import operations as op
 from nnspec.graph.evaluation import Graph, evaluate_operation, multiply_weights, work_of
-from nnspec.graph.operations import Operation
+from nnspec.graph.operations import Connection, Operation
 
 Changes = Mapping[str, Mapping[int, Array]]  # by an input's name and a unit, each example's value
 Revised = tuple[Indexes, Array]  # some units of an operation, and their values
@@ -57,6 +58,7 @@ class Revision:
         moved = {n: self._before[x] for n, x in enumerate(operation.sources) if x in self._before}
         if not moved:
             return None
+        counts = {n: len(units) for n, (units, _) in moved.items()}
         match operation:
             case op.Slice(start=start, size=size):
                 units = moved[0][0][(start <= moved[0][0]) & (moved[0][0] < start + size)]
@@ -73,39 +75,28 @@ class Revision:
                     np.broadcast_to(sources[n][..., units, :], (*members, len(units), examples))
                     for n, (units, _) in moved.items()
                 ]
-                return np.concatenate([x[0] + starts[n] for n, x in moved.items()]), np.concatenate(
-                    parts, -2
-                )
-            case op.Map(formula=Formula()) if all(
-                len(x[0]) < sources[n].shape[-2] for n, x in moved.items()
-            ):
+                units = np.concatenate([x[0] + starts[n] for n, x in moved.items()])
+                return units, np.concatenate(parts, -2)
+            case op.Map(formula=Formula()) if all(counts[n] < sources[n].shape[-2] for n in moved):
                 units = reduce(np.union1d, (units for units, _ in moved.values()))
                 some = (x if x.shape[-2] == 1 else x[..., units, :] for x in sources)
                 operands = dict(zip(operation.variables, some, strict=True))
                 return units, operation.formula.evaluate(operation.output, **operands)
-            case op.Dense() if 2 * sum(len(x[0]) for x in moved.values()) < sum(
-                x.size for x in operation.sources
-            ):
+            case op.Dense() if 2 * sum(counts.values()) < sum(x.size for x in operation.sources):
                 net = self._values[operation]
                 for n, (units, base) in moved.items():
-                    net = net + self._net_change(
-                        operation.connections[n], units, sources[n][..., units, :], base
-                    )
+                    new = sources[n][..., units, :]
+                    net = net + self._net_change(operation.connections[n], units, new, base)
                 return net
         whole = evaluate_operation(operation, sources, self._weights, self._votes, np.float64)
         return np.asarray(whole, np.float64)
 
-    def _net_change(
-        self, connection: op.Connection, units: Indexes, new: Array, base: Array
-    ) -> Array:
+    def _net_change(self, connection: Connection, units: Indexes, new: Array, base: Array) -> Any:
         """Returns how far a Dense's net inputs move when these units of one source do."""
-        if not connection.one_hot:
-            some = replace(connection, columns=connection.columns[units])
-            return np.asarray(multiply_weights(some, self._weights, new - base, np.float64))
-        after, before = (
-            multiply_weights(connection, self._weights, x, np.float64) for x in (new, base)
-        )
-        return np.asarray(after - before)
+        multiply = partial(multiply_weights, weights=self._weights, dtype=np.float64)
+        if connection.one_hot:
+            return multiply(connection, source=new) - multiply(connection, source=base)
+        return multiply(replace(connection, columns=connection.columns[units]), source=new - base)
 
 
 def work_after_inputs(graph: Graph) -> float:
@@ -116,10 +107,8 @@ def work_after_inputs(graph: Graph) -> float:
         reads_local = local.issuperset(operation.sources)
         if reads_local and not isinstance(operation, op.Dense | op.Reduce | op.MatMul | op.Pool):
             local.add(operation)
+        elif reads_local and isinstance(operation, op.Dense):
+            work += operation.size
         else:
-            work += (
-                operation.size
-                if reads_local and isinstance(operation, op.Dense)
-                else work_of(operation)
-            )
+            work += work_of(operation)
     return work

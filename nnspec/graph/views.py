@@ -35,12 +35,12 @@ class View(NamedTuple):
         return np.array_equal(self.places.ravel(), np.arange(self.source.size))
 
     def flat(self) -> Operation:
-        """The elements, row by row."""
+        """Returns the operation that has the elements row by row."""
         return take(self.source, self.places.ravel())
 
 
 def reduced(name: str, reduction: Reduction, groups: View) -> Operation:
-    """The sum or the maximum of each row of a matrix."""
+    """Builds the sum or the maximum of each row of a matrix."""
     source, (size, length) = groups.source, groups.places.shape
     if length == 1:
         return groups.flat()
@@ -53,12 +53,12 @@ def reduced(name: str, reduction: Reduction, groups: View) -> Operation:
 
 
 def members(size: int, length: int, stride: int) -> Indexes:
-    """For each element of a Reduce, the places of those that it is made from."""
+    """Returns, for each element of a Reduce, the places of those that it is made from."""
     return np.arange(size * length).reshape(-1, length, stride).swapaxes(1, 2).reshape(size, length)
 
 
 def multiplied(name: str, left: View, right: View) -> View:
-    """The products of two stacks of matrices, in the form that moves the fewest elements."""
+    """Multiplies two stacks of matrices, in the form that moves the fewest elements."""
     (count, rows, depth), columns = left.places.shape, right.places.shape[-1]
     is_turned = not left.is_in_order and left.transposed.is_in_order
     # A B is the transpose of Bᵀ Aᵀ.
@@ -71,7 +71,7 @@ def multiplied(name: str, left: View, right: View) -> View:
 
 
 def factors(product: MatMul) -> tuple[View, View]:
-    """The two stacks of matrices that a product multiplies."""
+    """Returns the two stacks of matrices that a product multiplies."""
     (left, right), (count, rows, depth, columns) = product.sources, product.shape
     second = View.of(right, count, depth, columns)
     if product.is_turned:

@@ -46,7 +46,7 @@ def fma(a: Value, b: Operand, c: Operand) -> Value:
 
 
 def _polynomial(x: Value, coefficients: Sequence[float]) -> Value:
-    """Estrin's scheme, whose depth grows with the logarithm of the degree."""
+    """Evaluates it by Estrin's scheme, whose depth is the logarithm of the degree."""
     terms: list[Operand] = list(coefficients)
     while len(terms) > 1:
         pairs = [fma(x, high, low) for low, high in zip(terms[::2], terms[1::2], strict=False)]
@@ -56,7 +56,7 @@ def _polynomial(x: Value, coefficients: Sequence[float]) -> Value:
 
 
 def _reduce(x: Value, lowest: float, highest: float, sign: int = 1) -> tuple[Value, Value, Value]:
-    """sign × x, clamped to powers of two, as n log 2 + r + a tiny rest.
+    """Splits sign × x, clamped to powers of two, into n log 2 + r + a tiny rest.
 
     Gives r, the rest, and 2ⁿ / 2, which is finite for as long as the result is.
     """
@@ -77,7 +77,7 @@ def exp(x: Value) -> Value:
 
 
 def sigmoid(x: Value) -> Value:
-    """With Padé's exp(r) = P(r) / P(-r), whose division is the one that the sigmoid has anyway."""
+    """Uses Padé's exp(r) = P(r) / P(-r), whose division the sigmoid has anyway."""
     form = _FORMATS[x.type.kind]
     r, rest, half_power = _reduce(x, 1 - form.bias, form.bias + 2, sign=-1)
     degree = form.exp_terms // 2 - 1
@@ -104,7 +104,7 @@ def tanh(x: Value) -> Value:
 
 
 def log(x: Value) -> Value:
-    """x is m 2ⁿ with m near 1, and log m is the series of 2 artanh((m - 1) / (m + 1))."""
+    """Writes x as m 2ⁿ with m near 1, and log m as the series of 2 artanh((m - 1) / (m + 1))."""
     code, kind = x.code, x.type.kind
     form, (high, low) = _FORMATS[kind], _LOG_2[kind]
     one, root = (code.constant(v, x.type).bits_as(form.integer) for v in (1.0, math.sqrt(0.5)))
@@ -129,7 +129,7 @@ def softplus(x: Value) -> Value:
 
 
 def _sine(x: Value, half_turns: float) -> Value:
-    """sin(x + half_turns π), reduced in double precision to within a quarter turn of zero."""
+    """Returns sin(x + half_turns π), reduced in double precision to within a quarter turn."""
     kind, wide, rounder = x.type.kind, x.to("double"), _FORMATS["double"].rounder
     shifted = fma(wide, 1 / math.pi, half_turns) + rounder
     n = shifted - rounder - half_turns
@@ -151,7 +151,7 @@ def cos(x: Value) -> Value:
 
 @cache
 def _erf_tail(terms: int) -> list[float]:
-    """erfc(x) exp(x²) as a polynomial in 9.6 / (x + 2) - 2.2, which maps 1..6 onto 1..-1."""
+    """Fits erfc(x) exp(x²) by a polynomial in 9.6 / (x + 2) - 2.2, which maps 1..6 onto 1..-1."""
     nodes = np.cos(np.pi * (np.arange(terms) + 0.5) / terms)
     values = [math.erfc(x) * math.exp(x * x) for x in 9.6 / (nodes + 2.2) - 2]
     return [float(c) for c in np.linalg.solve(np.vander(nodes, increasing=True), values)]
@@ -166,7 +166,7 @@ def erf(x: Value) -> Value:
 
 
 def floor(x: Value) -> Value:
-    """Without LLVM's own, which is a library call before SSE4."""
+    """Rounds down without LLVM's own floor, which is a library call before SSE4."""
     whole = 2.0 ** _FORMATS[x.type.kind].fraction_bits
     nearest = x.code.intrinsic("copysign", abs(x) + whole - whole, x)
     return (abs(x) < whole).choose((nearest > x).choose(nearest - 1, nearest), x)

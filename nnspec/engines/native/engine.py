@@ -17,7 +17,7 @@ from nnspec.engines.native import team
 from nnspec.engines.native.arrays import Arrays, Kernel
 from nnspec.engines.native.epochs import Epochs
 from nnspec.engines.native.jit import Library
-from nnspec.engines.native.scoped import ScopedUpdates
+from nnspec.engines.native.scoped import GroupUpdate
 from nnspec.engines.update_rule import Update
 from nnspec.graph import Operation
 
@@ -50,8 +50,8 @@ class NativeEngine:
             self._shared = task.optimiser.shared
             for array, _ in self._held.values():
                 allocate(array, space, np.float64 if task.optimiser.counts else task.dtype)
-        elif isinstance(epochs.updates, ScopedUpdates):
-            self._held = dict(epochs.updates.state)
+        for update in epochs.updates:
+            self._held |= update.state if isinstance(update, GroupUpdate) else {}
         if task.average:
             self._held[AVERAGE] = AVERAGE, self.places
 
@@ -109,8 +109,7 @@ class NativeEngine:
 
     @property
     def weights(self) -> Floats:
-        weights: Floats = self.read("weights")[0]
-        return weights
+        return np.asarray(self.read("weights")[0])
 
     @weights.setter
     def weights(self, flat: Floats) -> None:
@@ -150,10 +149,7 @@ class NativeEngine:
             area = self.arrays[f"workspace.{kind}"][start : start + count * stride]
             return area.reshape(count, stride)[:, : value.size].copy()
 
-        return {
-            name: Signals(rows(net), rows(output), -rows(gradient))
-            for name, (net, output, gradient) in self.epochs.graph.signals.items()
-        }
+        return self.epochs.graph.read_signals(rows)
 
 
 @cache

@@ -1,8 +1,9 @@
 """A kernel's entry points: the gradient, one epoch, or whole epochs with their stopping."""
 
 import operator
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import replace
+from typing import Any
 
 from nnspec.encoding import Examples
 from nnspec.engines import randomness, totals
@@ -15,9 +16,10 @@ from nnspec.engines.native.memory import Memory
 from nnspec.engines.native.passes import Block, Pass
 from nnspec.engines.native.products import Sums
 from nnspec.engines.native.schedule import lowered
-from nnspec.engines.native.scoped import ScopedUpdates
+from nnspec.engines.native.scoped import GroupUpdate
 from nnspec.engines.native.team import Team
-from nnspec.engines.native.update import Updates
+from nnspec.engines.native.update import WeightUpdate
+from nnspec.engines.randomness import Purpose
 from nnspec.engines.stopping import Stopping
 from nnspec.engines.task import Task
 from nnspec.engines.update_rule import Update
@@ -28,7 +30,7 @@ CURVES = ("epoch", "train", "validation")
 
 
 class Epochs:
-    """`rows` holds the training examples and then the validation ones; `order` is an epoch's."""
+    """Emits a kernel. `rows` has the training, then validation examples; `order` an epoch's."""
 
     def __init__(
         self, task: Task, examples: Examples, graph: TrainingGraph, layout: Layout, memory: Memory
@@ -42,17 +44,16 @@ class Epochs:
         # For a batch of one, the backward pass is part of the update, unless that must wait for
         # the whole gradient. The loss comes first, since an optimiser may read it.
         is_fused = self.batching.is_single and isinstance(task.update, Update) and not task.clip
-        self.forward = slice(
-            self.training.schedule.times[self.graph.loss][0] + 1 if is_fused else None
-        )
-        self.updates: Updates | ScopedUpdates | None = None
-        if isinstance(task.update, Update):
-            self.updates = Updates(task.update, self.links, slice(self.forward.stop, None))
-        elif task.update:
-            self.updates = ScopedUpdates(task.update, self.links)
+        split = self.training.schedule.times[graph.loss][0] + 1 if is_fused else None
+        self.forward, update = slice(split), task.update
+        self.updates: Sequence[WeightUpdate | GroupUpdate] = []
+        if isinstance(update, Update):
+            self.updates = [WeightUpdate(update, self.links, slice(split, None))]
+        elif update:
+            self.updates = [GroupUpdate(update, n, self.links) for n in range(len(update.groups))]
         self.scored = AVERAGE if task.average else "weights"  # the array that is scored and kept
-        own_orders = self.networks if self.task.order == "shuffled" else 1
-        self.order = memory.plain("order", "i32", copies=own_orders)
+        orders = self.networks if self.task.order == "shuffled" else 1
+        self.order = memory.plain("order", "i32", copies=orders)
         self.is_shared = self.task.network.weight_count * self.batching.chunk >= SHARED_WORK
 
     def gradient(self) -> None:
@@ -67,7 +68,8 @@ class Epochs:
         for number in self._until_halted(0, self.memory.count("batches"), 1):
             start = bounds.each(number)
             count = 1 if self.batching.is_single else bounds.each(number + 1) - start
-            total.value += self._step(start, count, self.memory.argument("epoch"), self._key())
+            epoch = self.memory.argument("epoch")
+            total.value += self._step(start, count, epoch, self._key(epoch))
         self.memory["running"] = total.value
 
     def run(self, stopping: Stopping) -> None:
@@ -77,32 +79,28 @@ class Epochs:
         curves = memory.plain("curves", "double", len(CURVES), self.networks)
 
         def going_on() -> Value:
-            active = self._any(memory["stopped"].equals(0))
+            active = self._over_networks(memory["stopped"].equals(0), operator.or_)
             return active & (done.value < memory.count("budget")) & ~memory.halted()
 
         with code.repeat(going_on):
             memory["running"] = self._zero()
-            epoch = self._latest()
+            epoch = self._over_networks(memory["epoch"], Value.at_least)  # of those still training
             if self.task.optimiser:
                 with code.when(epoch >= 0):
                     memory["running"] = self._train(epoch)
             self._measure(stopping)
             with code.when(~memory.halted()):
-                self._judge(stopping)
+                self._decide_stop(stopping)
                 for place, name in enumerate(CURVES):
                     curves.row(done.value).put(place, memory[name])
                 done.value += 1
         memory["done"] = done.value
 
-    def _latest(self) -> Value:
-        """The epoch of the networks that are still training."""
-        return replace(self.layout.lanes, copies=1).across(self.memory["epoch"], Value.at_least)
-
     def _zero(self) -> Value:
         return self.code.constant(0, Type("double", self.networks))
 
-    def _any(self, truths: Value) -> Value:
-        return replace(self.layout.lanes, copies=1).across(truths, operator.or_)
+    def _over_networks(self, values: Value, combine: Callable[[Value, Value], Value]) -> Value:
+        return replace(self.layout.lanes, copies=1).across(values, combine)
 
     def _until_halted(self, start: Index, stop: Index, step: Index) -> Iterator[Value]:
         counter = Cell(self.code.index(start))
@@ -111,18 +109,14 @@ class Epochs:
             yield current
             counter.value = current + step
 
-    def _key(self, epoch: Value | None = None) -> Value:
-        """Each network's key for the epoch."""
-        epoch = self.memory.argument("epoch") if epoch is None else epoch
-        key: Value = randomness.draw(self.memory["key"].to("i64").to("i32"), epoch.to("i32"))
-        return key
+    def _key(self, epoch: Value) -> Any:
+        """Returns each network's key for the epoch."""
+        return randomness.draw(self.memory["key"].to("i64").to("i32"), epoch.to("i32"))
 
     def _train(self, epoch: Value) -> Value:
         count, key, total = self.memory.count("train:count"), self._key(epoch), Cell(self._zero())
         if self.task.order == "shuffled":
-            self._shuffle(
-                count, randomness.draw(key, self.code.constant(randomness.Purpose.ORDER, WORD))
-            )
+            self._shuffle(count, randomness.draw(key, self.code.constant(Purpose.ORDER, WORD)))
         batch = self.task.batch or count
         for start in self._until_halted(0, count, batch):
             size = 1 if self.batching.is_single else self.code.smaller(batch, count - start)
@@ -139,7 +133,7 @@ class Epochs:
                 order.put(swap, rows.each(place))
 
     def _step(self, start: Value, count: Index, epoch: Value, key: Value) -> Value:
-        """One batch and its update. Gives the sum of its examples' losses."""
+        """Emits one batch and its update, and returns the sum of its examples' losses."""
         scalars = {SCALE.name: self.code.constant(1, Type(self.layout.lanes.kind)), "key": key}
         chunk = Block(self.order, start, count, 0, scalars) if self.batching.fits else None
         total = self._chunk(chunk, count, key) if chunk else self._in_chunks(start, count, key)
@@ -151,7 +145,8 @@ class Epochs:
             values = {"progress": (epoch + share) / bound, "epoch": epoch}
             scope = self.memory.scope(self.task.schedule).given("double", values)
             factor = scope.result("factor", "double")
-        shared = {"loss": loss, "noise": self._noise_key(key, start)}
+        noise = randomness.draw(key, self.code.constant(Purpose.NOISE, WORD))
+        shared = {"loss": loss, "noise": randomness.draw(noise, start.to("i32"))}
         if self.task.update and self.task.update.rate is not None:
             shared["rate"] = self.memory.argument("rate", self.task.update.rate) * factor
         if chunk:
@@ -161,19 +156,13 @@ class Epochs:
                 self._update(None, shared)
         return total
 
-    def _noise_key(self, key: Value, start: Value) -> Value:
-        purpose = self.code.constant(randomness.Purpose.NOISE, WORD)
-        found: Value = randomness.draw(randomness.draw(key, purpose), start.to("i32"))
-        return found
-
     def _update(self, chunk: Block | None, shared: Shared) -> None:
-        assert self.updates
-        if not self.task.clip:
-            self.updates.apply(chunk, shared)
-            return
-        if chunk:
-            self._accumulate(chunk)
-        self.updates.apply(None, shared | {"clipping": self.links.clipping(self.task.clip)})
+        if self.task.clip:
+            if chunk:
+                self._accumulate(chunk)
+            chunk, shared = None, shared | {"clipping": self.links.clipping(self.task.clip)}
+        for update in self.updates:
+            update.apply(chunk, shared)
 
     def _accumulate(self, chunk: Block) -> None:
         for link in self.links.moving:
@@ -188,7 +177,7 @@ class Epochs:
         return total.value
 
     def _chunk(self, chunk: Block, batch: Index, key: Value | None) -> Value:
-        """Forwards and backwards, block by block. Gives the sum of the losses."""
+        """Goes forwards and backwards, block by block, and returns the sum of the losses."""
         code, size, kind = self.code, self.batching.block, self.layout.lanes.kind
         losses = self.memory.plain("losses", "double", copies=self.networks)
 
@@ -210,7 +199,7 @@ class Epochs:
         return total.value
 
     def _measure(self, stopping: Stopping) -> None:
-        """A fresh pass over each part whose totals the stop condition reads."""
+        """Makes a fresh pass over each part whose totals the stop condition reads."""
         code, memory, size = self.code, self.memory, self.batching.block
         parts = [part for part in stopping.parts if stopping.measured(part)]
         if not parts:
@@ -218,23 +207,23 @@ class Epochs:
         names = sorted({name for part in parts for name in stopping.measured(part)})
         terms = totals.terms(self.task, self.examples, names).values()
         done = rewritten(terms, lowered)
-        summed = [done[each] for each in terms]
+        summed = [done[term] for term in terms]
         measuring = Pass(self.layout, memory, [], summed)
         columns = ["first", "rows", *names]
         table = memory.registers(*(f"{part}:{name}" for part in parts for name in columns))
         for part in code.range(0, len(parts)):
-            own = replace(table, stride=len(columns)).row(part)
-            first, count = (own.load(place, 1).to("i64") for place in (0, 1))
+            registers = replace(table, stride=len(columns)).row(part)
+            first, count = (registers.load(place, 1).to("i64") for place in (0, 1))
             for place in code.range(2, len(columns)):
-                own.put(place, self._zero())
+                registers.put(place, self._zero())
             for start in self._until_halted(0, count, size):
                 rows = 1 if size == 1 else code.smaller(size, count - start)
                 block = Block(memory.plain("rows", "i32"), first + start, rows, weights=self.scored)
-                found = measuring.emit(block)
-                for place, each in enumerate(summed, 2):
-                    own.put(place, own.each(place) + found[each])
+                sums = measuring.emit(block)
+                for place, term in enumerate(summed, 2):
+                    registers.put(place, registers.each(place) + sums[term])
 
-    def _judge(self, stopping: Stopping) -> None:
+    def _decide_stop(self, stopping: Stopping) -> None:
         code, memory, lanes = self.code, self.memory, self.layout.lanes
         memory["broken"] = self._broken()
         if "seconds" in stopping.formula.variables:
@@ -246,18 +235,16 @@ class Epochs:
             memory[name] = active.choose(scope.result(name, "double"), memory[name])
         keep = active & (memory["keep"] > 0)
         weights, kept = memory.units(self.scored), memory.units("kept")
-        with code.when(self._any(keep)):
+        with code.when(self._over_networks(keep, operator.or_)):
             for unit in code.range(0, self.layout.weight_space, lanes.units):
                 kept.put(unit, keep.choose(weights.vector(unit), kept.vector(unit)))
 
     def _broken(self) -> Value:
-        """NaN if any weight is not finite, and else 0: the sum of zero times each."""
-        lanes = self.layout.lanes
+        """Returns NaN if any weight is not finite, and else 0: the sum of zero times each."""
+        lanes, weights = self.layout.lanes, self.memory.units("weights")
         zero, vectors = self.code.constant(0, lanes.type), self.layout.weight_space // lanes.units
         sums = Sums([zero], vectors)
         for first, steps in self.code.tiles(vectors, len(sums.parts)):
             for step in range(steps):
-                sums.add(
-                    [(self.memory.units("weights").vector((first + step) * lanes.units), zero)]
-                )
+                sums.add([(weights.vector((first + step) * lanes.units), zero)])
         return lanes.across(sums.totals()[0])

@@ -18,7 +18,7 @@ from nnspec.engines.allowance import allowance, check_halt
 from nnspec.engines.native import jit
 from nnspec.engines.native.arrays import Arrays, Kernel
 from nnspec.engines.native.ir import BITS, Cell, Code, Index, Type, Value
-from nnspec.engines.native.layout import DTYPES, Area, Batching, Layout
+from nnspec.engines.native.layout import DTYPES, Batching, Layout
 from nnspec.engines.native.memory import Buffer, Lanes, Memory, flushing
 from nnspec.engines.native.passes import Block, Pass
 from nnspec.engines.native.schedule import lowered
@@ -40,7 +40,7 @@ _TYPES = {np.dtype(dtype): place for place, dtype in enumerate(DTYPES.values())}
 
 
 class ForwardKernel:
-    """Raises OSError where generated code cannot run."""
+    """The machine code of a graph. Making one raises OSError where it cannot run."""
 
     def __init__(self, graph: Graph, dtype: np.dtype[Any]) -> None:
         processor = jit.host()
@@ -53,16 +53,16 @@ class ForwardKernel:
         self.graph, self.kernel = graph, Kernel(jit.Module(str(memory.code)), layout, memory)
         self.function = jit.load(self.kernel.module, processor).function("run")
         self.block = BLOCK_VECTORS * lanes.copies
-        ends = np.cumsum([each.size for each in graph.outputs.values()]).tolist()
+        ends = np.cumsum([x.size for x in graph.outputs.values()]).tolist()
         self.spans = dict(zip(graph.outputs, map(slice, [0, *ends], ends), strict=False))
         self.width = ends[-1]
-        self.work = layout.weight_space + 20 * sum(each.size for each in graph.order)
+        self.work = layout.weight_space + 20 * sum(x.size for x in graph.order)
 
-    def bind(self, weights: Floats, votes: Floats | None) -> _Bound:
-        return _Bound(self, np.atleast_2d(weights), votes)
+    def bind(self, weights: Floats, votes: Floats | None) -> BoundKernel:
+        return BoundKernel(self, np.atleast_2d(weights), votes)
 
 
-class _Bound:
+class BoundKernel:
     """A kernel with some weights. Any number of threads may call it."""
 
     def __init__(self, owner: ForwardKernel, members: Floats, votes: Floats | None) -> None:
@@ -79,39 +79,41 @@ class _Bound:
         owner, count = self.owner, example_count(inputs) if rows is None else len(rows)
         if count <= owner.block and rows is None:
             check_halt()
-            results = self._one_block(inputs, count)
+            results = self._run_one_block(inputs, count)
         else:
-            own = self._arguments([_readable(inputs[x]) for x in owner.graph.inputs], rows, count)
-            run, starts = partial(self._some, own, count), range(0, count, self.step)
+            call = self._arguments(
+                [_make_readable(inputs[x]) for x in owner.graph.inputs], rows, count
+            )
+            run, starts = partial(self._run_from, call, count), range(0, count, self.step)
             threads = allowance().count_threads() if len(starts) > 1 else 1
             for _ in overlapped(run, starts, threads) if threads > 1 else map(run, starts):
                 check_halt()
-            results = own["results"][:, :count]
+            results = call["results"][:, :count]
         return {name: results[span] for name, span in owner.spans.items()}
 
-    def _some(self, own: dict[str, Any], count: int, first: int) -> None:
-        arrays = _taken(self._idle) or Arrays(self.owner.kernel, self.shared)
-        self._point(arrays, own, count, first)
+    def _run_from(self, call: dict[str, Any], count: int, first: int) -> None:
+        arrays = _take_idle(self._idle) or Arrays(self.owner.kernel, self.shared)
+        self._point(arrays, call, count, first)
         self.owner.function(arrays.table)
         arrays.release(("sources", "rows", "results"))
         self._idle.append(arrays)
 
-    def _one_block(self, inputs: Mapping[str, Columns], count: int) -> Array:
-        """A few examples are copied into standing arrays, which is quicker than finding them."""
-        arrays, copies, results = spare = _taken(self._idle_blocks) or self._standing_block()
+    def _run_one_block(self, inputs: Mapping[str, Columns], count: int) -> Array:
+        """Copies a few examples into standing arrays, which is quicker than describing them."""
+        arrays, copies, results = spare = _take_idle(self._idle_blocks) or self._standing_block()
         for name, copy in copies.items():
             copy[:, :count] = inputs[name]
         self.owner.function(arrays.table)
-        found: Array = results[:, :count].copy()
+        answers: Array = results[:, :count].copy()
         self._idle_blocks.append(spare)
-        return found
+        return answers
 
     def _standing_block(self) -> tuple[Arrays, dict[str, Array], Array]:
         owner, arrays = self.owner, Arrays(self.owner.kernel, self.shared)
         copies = {name: np.zeros((x.size, owner.block)) for name, x in owner.graph.inputs.items()}
-        own = self._arguments(list(copies.values()), None, owner.block)
-        self._point(arrays, own, owner.block, 0)
-        return arrays, copies, own["results"]
+        call = self._arguments(list(copies.values()), None, owner.block)
+        self._point(arrays, call, owner.block, 0)
+        return arrays, copies, call["results"]
 
     def _arguments(
         self, columns: list[Columns], rows: Indexes | None, count: int
@@ -119,27 +121,27 @@ class _Bound:
         owner = self.owner
         return {
             "columns": columns,  # held, since `sources` has only their addresses
-            "sources": np.concatenate([_described(each) for each in columns]),
+            "sources": np.concatenate([_describe_columns(x) for x in columns]),
             "rows": np.arange(0) if rows is None else np.ascontiguousarray(rows, np.int64),
             "results": np.empty((owner.width, -(-count // owner.block) * owner.block)),
         }
 
-    def _point(self, arrays: Arrays, own: dict[str, Any], count: int, first: int) -> None:
-        arrays.update({name: own[name] for name in ("sources", "rows", "results")})
+    def _point(self, arrays: Arrays, call: dict[str, Any], count: int, first: int) -> None:
+        arrays.update({name: call[name] for name in ("sources", "rows", "results")})
         arrays.set(first=first, last=min(count, first + self.step), count=count)
-        arrays.set(pitch=own["results"].shape[1], chosen=len(own["rows"]))
+        arrays.set(pitch=call["results"].shape[1], chosen=len(call["rows"]))
         arrays.set(members=len(self.shared["weights"]))
 
 
-def _taken(idle: list[T]) -> T | None:
+def _take_idle(idle: list[T]) -> T | None:
     try:
         return idle.pop()
     except IndexError:  # asking first would let another thread take the last one
         return None
 
 
-def _readable(columns: Columns) -> Columns:
-    """The columns in types that the kernel reads, with no copy of those that are so already."""
+def _make_readable(columns: Columns) -> Columns:
+    """Converts those of the columns whose types the kernel cannot read."""
 
     def readable(array: Array) -> Array:
         return array if array.dtype in _TYPES and array.flags.aligned else array.astype(np.float64)
@@ -147,7 +149,9 @@ def _readable(columns: Columns) -> Columns:
     return readable(columns) if isinstance(columns, np.ndarray) else list(map(readable, columns))
 
 
-def _described(columns: Columns) -> Array:
+def _describe_columns(columns: Columns) -> Array:
+    """Returns the rows of `sources` for these columns."""
+
     def describe(array: Array) -> tuple[int, int, int]:
         return array.ctypes.data, array.strides[-1] // array.itemsize, _TYPES[array.dtype]
 
@@ -170,26 +174,21 @@ class _Emitter:
         # Inputs of one name are read once, however many times the graph declares them.
         done = op.rewritten(
             graph.outputs.values(),
-            lambda each: graph.inputs[each.name] if isinstance(each, op.Input) else lowered(each),
+            lambda step: graph.inputs[step.name] if isinstance(step, op.Input) else lowered(step),
         )
-        self.outputs = [done[each] for each in graph.outputs.values()]
+        self.outputs = [done[step] for step in graph.outputs.values()]
         order = op.walk(self.outputs)
-        self.inputs = list(graph.inputs.values())
-        areas: dict[op.Operation, Area] = {
-            each: layout.area(each.size, layout.kind(each)) for each in self.inputs
-        }
+        self.inputs: list[op.Operation] = list(graph.inputs.values())
+        areas = {x: layout.area(x.size, layout.kind(x)) for x in self.inputs}
         # The members take turns, after what they all read and before what is made of their pools.
-        self.pools = [each for each in order if isinstance(each, op.Pool)]
-        own = op.learned(order) if self.pools else set()
-        common = [x for each in order if each in own for x in each.sources if x not in own]
+        self.pools = [step for step in order if isinstance(step, op.Pool)]
+        learned = op.learned(order) if self.pools else set()
+        read = [x for step in order if step in learned for x in step.sources if x not in learned]
+        common = [source for source in read if not isinstance(source, op.Constant)]
         self.passes = []
-        for kept in (
-            [x for x in common if not isinstance(x, op.Constant)],
-            self.pools,
-            self.outputs,
-        ):
+        for kept in (common, self.pools, self.outputs):
             self.passes.append(Pass(layout, memory, kept, given=areas))
-            areas = areas | {each: self.passes[-1].areas[each] for each in kept}
+            areas = areas | {step: self.passes[-1].areas[step] for step in kept}
 
     def emit(self) -> None:
         code, memory = self.code, self.memory
@@ -226,9 +225,9 @@ class _Emitter:
             examples.value = memory.plain("rows", "i64").gather(wanted)
         in_a_row = ~is_chosen & (position + self.copies <= count)
         sources = memory.plain("sources", "i64", stride=3)
-        for each in self.inputs:
-            area = self.passes[0].view(each, row)
-            for unit in code.range(0, each.size):
+        for operation in self.inputs:
+            area = self.passes[0].view(operation, row)
+            for unit in code.range(0, operation.size):
                 source = sources.row(unit)
                 step, is_plain = source.each(1), in_a_row & source.each(1).equals(1)
                 for place, kind in enumerate(DTYPES):
@@ -240,4 +239,4 @@ class _Emitter:
                                 column.prefetch(position + BLOCK_VECTORS * self.copies + ahead)
                         with code.when(~is_plain):
                             area.put(unit, column.gather(examples.value * step))
-            sources = sources.row(each.size)
+            sources = sources.row(operation.size)

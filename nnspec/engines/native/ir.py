@@ -27,7 +27,7 @@ class Type(NamedTuple):
 
     @property
     def suffix(self) -> str:
-        """As the names of intrinsics spell it."""
+        """The type as the names of LLVM's intrinsics spell it, such as `v8f32`."""
         element = f"{'f' if self.is_float else 'i'}{BITS[self.kind]}"
         return element if self.width == 1 else f"v{self.width}{element}"
 
@@ -98,11 +98,12 @@ class Value:
         raise TypeError("a value is known only when the kernel runs")
 
     def choose(self, yes: Operand, no: Operand) -> Value:
+        """Returns `yes` in the lanes where this condition holds, and `no` in the others."""
         a, b = self.code.match(yes, no, width=self.type.width)
         return self.code.emit(a.type, f"select {self.spread(a.type.width)}, {a}, {b}")
 
     def at_most(self, limit: Operand) -> Value:
-        """NaN stays NaN."""
+        """Returns the smaller of the value and the limit. NaN stays NaN."""
         return (self > limit).choose(limit, self)
 
     def at_least(self, limit: Operand) -> Value:
@@ -110,8 +111,10 @@ class Value:
 
     def to(self, kind: str) -> Value:
         old, new = self.type, Type(kind, self.type.width)
-        if old == new or self.number is not None:
-            return self if self.number is None else self.code.constant(self.number, new)
+        if self.number is not None:
+            return self.code.constant(self.number, new)
+        if old == new:
+            return self
         wider = BITS[kind] > BITS[old.kind]
         conversion = {
             (True, True): "fpext" if wider else "fptrunc",
@@ -138,14 +141,13 @@ class Value:
         return self.code.emit(Type(self.type.kind), f"extractelement {self}, i32 {number}")
 
     def shuffle(self, lanes: Sequence[int], other: Value | None = None) -> Value:
-        """Lanes past this vector's width are the other's."""
+        """Returns a vector of these lanes. Those past this vector's width are the other's."""
         if len(lanes) == 1:
             return self.lane(lanes[0])
         second = f"{self.type} poison" if other is None else other
         mask = self.code.literal(lanes, "i32")
-        return self.code.emit(
-            Type(self.type.kind, len(lanes)), f"shufflevector {self}, {second}, {mask}"
-        )
+        type = Type(self.type.kind, len(lanes))
+        return self.code.emit(type, f"shufflevector {self}, {second}, {mask}")
 
 
 class Cell:
@@ -215,13 +217,13 @@ class Code:
         return self.once(object(), lambda: self.emit(POINTER, allocation))
 
     def constant(self, number: float, type: Type) -> Value:
-        text = _spelt(number, type.kind)
+        text = _spell_number(number, type.kind)
         return Value(self, text if type.width == 1 else f"splat ({type.kind} {text})", type, number)
 
     def literal(self, numbers: Sequence[float], kind: str) -> Value:
         if len(numbers) == 1:
             return self.constant(numbers[0], Type(kind))
-        elements = ", ".join(f"{kind} {_spelt(number, kind)}" for number in numbers)
+        elements = ", ".join(f"{kind} {_spell_number(number, kind)}" for number in numbers)
         return Value(self, f"<{elements}>", Type(kind, len(numbers)))
 
     def index(self, number: Index) -> Value:
@@ -236,6 +238,7 @@ class Code:
         return result
 
     def match(self, *operands: Operand, width: int = 1) -> list[Value]:
+        """Returns the operands as values of one type and width."""
         types = [operand.type for operand in operands if isinstance(operand, Value)]
         common = Type(types[0].kind, max(width, *(type.width for type in types)))
         return [
@@ -243,10 +246,10 @@ class Code:
             for x in operands
         ]
 
-    def call(self, result: Type, name: str, *arguments: Value | str) -> Value:
-        """An intrinsic is declared as it is used."""
+    def call(self, result: Type, name: str, *arguments: Value) -> Value:
+        """Emits a call, and declares the function if it is one of LLVM's intrinsics."""
         if name.startswith("@llvm."):
-            types = ", ".join(str(x.type) for x in arguments if isinstance(x, Value))
+            types = ", ".join(str(argument.type) for argument in arguments)
             self._texts[f"declare {result} {name}({types})"] = None
         instruction = f"call {result} {name}({', '.join(map(str, arguments))})"
         if result != VOID:
@@ -272,7 +275,7 @@ class Code:
 
     @contextmanager
     def repeat(self, condition: Callable[[], Value], holds: bool = False) -> Iterator[None]:
-        """A `while` loop, with its test at the bottom. It may be known that it `holds` at first."""
+        """Emits a `while` loop. If the condition `holds` at first, it is not tested then."""
         top, end = self.fresh("top"), self.fresh("end")
         first = self.constant(1, BOOL) if holds else condition()
         self.do(f"br {first}, label %{top}, label %{end}")
@@ -282,7 +285,7 @@ class Code:
         self._label(end)
 
     def range(self, start: Index, stop: Index, step: int = 1, unroll: int = 1) -> Iterator[Index]:
-        """A loop, or up to `unroll` copies of its body where the bounds are known."""
+        """Emits a loop, or up to `unroll` copies of its body where the bounds are known."""
         if isinstance(start, int) and isinstance(stop, int) and stop - start <= step * unroll:
             yield from range(start, stop, step)
             return
@@ -293,7 +296,7 @@ class Code:
             counter.value = current + step
 
     def tiles(self, total: int, size: int, unroll: int = 1) -> Iterator[tuple[Index, int]]:
-        """The start and the size of each tile: a loop over the whole ones, then the rest."""
+        """Yields each tile's start and size: a loop over the whole ones, and then the rest."""
         whole = total - total % size
         for start in self.range(0, whole, size, unroll):
             yield start, size
@@ -306,7 +309,7 @@ class Code:
         return self.index(a).at_most(b)
 
 
-def _spelt(number: float, kind: str) -> str:
+def _spell_number(number: float, kind: str) -> str:
     if not Type(kind).is_float:
         half = 1 << BITS[kind] - 1
         return str((int(number) + half) % (2 * half) - half)

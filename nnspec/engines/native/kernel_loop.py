@@ -20,28 +20,21 @@ class KernelLoop(EpochLoop):
 
     def __init__(self, stopping: Stopping, job: Job, watch: bool, engine: NativeEngine) -> None:
         super().__init__(stopping, job, watch)
-        self.engine, self._count = engine, len(job.restarts)
+        self.engine, self._count, arrays = engine, len(job.restarts), engine.arrays
         train, validation = job.rows.train.astype(np.int32), job.rows.validation.astype(np.int32)
         engine.begin(job.weights)
         rows, order = np.concatenate([train, validation]), np.concatenate([train] * engine.networks)
-        engine.arrays.update({"rows": rows, "order": order})
+        arrays.update({"rows": rows, "order": order})
         places = {"train:rows": len(train), "validation:first": len(train)}
-        engine.arrays.set(
-            **stopping.start, **job.known, **places, **{"validation:rows": len(validation)}
-        )
+        places["validation:rows"] = len(validation)
+        arrays.set(**stopping.start, **job.known, **places)
         if self.task.order == "shuffled" or self.task.dropout:  # nothing else draws from the keys
             keys = [randomness.restart_key(job.seed, restart) for restart in job.restarts]
-            engine.arrays.register("key")[: self._count] = keys
-        engine.arrays.register("stopped")[self._count :] = 1
-        self._stop_state = {
-            name: engine.arrays.register(name)[: self._count] for name in stopping.start
-        }
+            arrays.register("key")[: self._count] = keys
+        arrays.register("stopped")[self._count :] = 1
+        self.stop_state = {name: arrays.register(name)[: self._count] for name in stopping.start}
         work = len(train) * (self.task.network.weight_count + 200)
         self._budget = max(1, min(MOST_EPOCHS, 20_000_000 // work))
-
-    @property
-    def stop_state(self) -> Mapping[str, Floats]:
-        return self._stop_state
 
     @property
     def weights(self) -> Floats:

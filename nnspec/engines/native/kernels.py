@@ -2,7 +2,7 @@
 
 from collections.abc import Hashable
 from dataclasses import replace
-from functools import cached_property
+from functools import cache, cached_property, partial
 from threading import Lock
 from typing import Any, Literal
 
@@ -48,28 +48,12 @@ class Kernels:
     def __init__(
         self, task: Task, examples: Examples, augments: bool, threads: int, shared: list[Any]
     ) -> None:
-        self.task, self.examples, self.augments, self.threads = task, examples, augments, threads
+        self.task, self.examples, self.threads = task, examples, threads
         self._shared: list[tuple[object, Compiled]] = shared
         self.processor = jit.host()
         self._compiled: dict[Hashable, Compiled] = {}
-        self._entries: dict[Stopping | None, Entry] = {}
+        self.entry = cache(partial(_choose_entry, task, not augments and examples.starts is None))
         self._lock = Lock()
-
-    def entry(self, stopping: Stopping | None) -> Entry:
-        """Returns the most that a kernel can do: the stop condition too, if it needs no Python."""
-        if stopping not in self._entries:
-            self._entries[stopping] = self._choose_entry(stopping)
-        return self._entries[stopping]
-
-    def _choose_entry(self, stopping: Stopping | None) -> Entry:
-        if isinstance(self.task.optimiser, BatchOptimiser):
-            return "gradient"
-        if stopping is None or stopping.python_rules or not isinstance(self.task.order, str):
-            return "present"
-        totals = {name for part in stopping.parts for name in stopping.measured(part)}
-        is_plain = not self.augments and self.examples.starts is None
-        fits = "gradient" not in totals and len(totals) <= MOST_TOTALS
-        return stopping if is_plain and fits else "present"
 
     def group_size(self, entry: Entry) -> int:
         """Counts the restarts that train together. Tiny ones share vectors, to waste no lanes."""
@@ -81,6 +65,7 @@ class Kernels:
         return NativeEngine(*self.compiled(entry, observed), self._fed(entry), self.threads)
 
     def compiled(self, entry: Entry, observed: bool = False) -> Compiled:
+        """Returns the kernel for this entry, which is compiled the first time."""
         with self._lock:
             if (entry, observed) not in self._compiled:
                 self._compiled[entry, observed] = self._find_or_compile(entry, observed)
@@ -118,24 +103,20 @@ class Kernels:
         task, networks = self.task, self.group_size(entry)
         examples = _without_rows(self._fed(entry))  # since a shared kernel outlives its task
         graph = TrainingGraph(task, examples)
-        batching = replace(
-            self._batching(observed), room=room_for(walk([graph.loss, *graph.needed()]))
-        )
-        layout = Layout(self._lanes(networks), batching)
-        own = task.optimiser.own if isinstance(task.optimiser, Update) else ()
-        states = [f"state{number}" for number in range(len(own))]
+        room = room_for(walk([graph.loss, *graph.needed()]))
+        layout = Layout(self._lanes(networks), replace(self._batching(observed), room=room))
+        parts = len(task.optimiser.own) if isinstance(task.optimiser, Update) else 0
+        states = [f"state{number}" for number in range(parts)]
         memory = Memory(Code(), layout.lanes, [*ARRAYS, *states, *examples.arrays])
-        code, epochs = memory.code, Epochs(task, examples, graph, layout, memory)
-        with (
-            memory.function("train", shared=epochs.is_shared),
-            flushing(code, self.processor.triple),
-        ):
+        code, triple = memory.code, self.processor.triple
+        epochs = Epochs(task, examples, graph, layout, memory)
+        with memory.function("train", shared=epochs.is_shared), flushing(code, triple):
             if isinstance(entry, Stopping):
                 epochs.run(entry)
             else:
                 getattr(epochs, entry)()
         if epochs.team.is_used:
-            with memory.function("assist", shared=True), flushing(code, self.processor.triple):
+            with memory.function("assist", shared=True), flushing(code, triple):
                 epochs.team.emit_assistant()
         return Kernel(jit.Module(str(code), thorough=self._is_tiny), layout, memory), epochs
 
@@ -167,6 +148,17 @@ class Kernels:
         lengths = np.ones(1) if starts is None else np.diff(starts)
         usual, most = (min(count, int(batch * x)) for x in (np.ceil(lengths.mean()), lengths.max()))
         return Batching(usual, most, observed)
+
+
+def _choose_entry(task: Task, is_plain: bool, stopping: Stopping | None) -> Entry:
+    """Returns the most that a kernel can do: the stop condition too, if it needs no Python."""
+    if isinstance(task.optimiser, BatchOptimiser):
+        return "gradient"
+    if stopping is None or stopping.python_rules or not isinstance(task.order, str):
+        return "present"
+    totals = {name for part in stopping.parts for name in stopping.measured(part)}
+    fits = "gradient" not in totals and len(totals) <= MOST_TOTALS
+    return stopping if is_plain and fits else "present"
 
 
 def _without_rows(examples: Examples) -> Examples:

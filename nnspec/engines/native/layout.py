@@ -20,8 +20,8 @@ from typing import NamedTuple
 import numpy as np
 
 from nnspec.arrays import Array, Floats, Indexes
-from nnspec.engines.native.ir import BITS, Code, Index
-from nnspec.engines.native.memory import Lanes
+from nnspec.engines.native.ir import BITS, Code, Index, Value
+from nnspec.engines.native.memory import Buffer, Lanes
 from nnspec.graph.operations import Connection, Dense, Operation, Parameter
 
 BLOCK_ROWS = 32  # examples that go through the layers together
@@ -41,6 +41,10 @@ class Panel(NamedTuple):
     def at(self, row: Index, offset: int) -> Index:
         return self.address + row * self.width + offset
 
+    def load(self, row: Buffer) -> list[Value]:
+        """Loads the vectors of the panel's columns from a row as wide as the matrix."""
+        return [row.vector(self.start + offset) for offset, _ in self.vectors]
+
 
 @dataclass(frozen=True)
 class Matrix:
@@ -54,7 +58,7 @@ class Matrix:
 
     @property
     def height(self) -> int:
-        """Panels must not lie a power of two apart, or they compete for the same cache lines."""
+        """The rows and some padding: panels a power of two apart compete for cache lines."""
         is_simple = self.columns <= self.panel_width or self.rows < 8
         return self.rows if is_simple else self.rows + (4 - self.rows) % 8
 
@@ -130,8 +134,8 @@ class Batching:
 
 
 def room_for(operations: Iterable[Operation]) -> int:
-    """How many examples' activity a workspace may hold at once."""
-    cells = sum(each.size for each in operations if each.sources)
+    """Counts the examples whose activity a workspace may hold at once."""
+    cells = sum(operation.size for operation in operations if operation.sources)
     return max(2, min(CHUNK_ROWS, CHUNK_CELLS // cells))
 
 
@@ -153,7 +157,7 @@ class Layout:
         return "double" if operation.double else self.lanes.kind
 
     def area(self, size: int, kind: str, rows: int = 0) -> Area:
-        """With a row for each example of a chunk, unless fewer `rows` are asked for."""
+        """Reserves a row for each example of a chunk, unless fewer `rows` are asked for."""
         # A spare vector lets a part start anywhere; an odd number of cache lines spreads the rows.
         line = max(1, 512 // BITS[kind] // self.lanes.copies)
         stride = (-(-(size + self.lanes.units) // line) | 1) * line
@@ -162,7 +166,7 @@ class Layout:
         return area
 
     def constant(self, values: Array, kind: str) -> int:
-        """Where these values start among the constants of their kind."""
+        """Stores these values among the constants of their kind, and returns where they start."""
         padded = np.zeros(self.lanes.padded(values.size) + self.lanes.units, DTYPES[kind])
         padded[: values.size] = values.ravel()
         self._constants[kind].append(padded)
@@ -170,20 +174,20 @@ class Layout:
         return self._constant_space[kind] - len(padded)
 
     def constants(self) -> dict[str, Array]:
-        return {f"constants.{kind}": np.concatenate(own) for kind, own in self._constants.items()}
+        return {f"constants.{kind}": np.concatenate(x) for kind, x in self._constants.items()}
 
     def biases(self, dense: Dense) -> Edge:
-        """As the weights of one input that is always 1."""
+        """Places a layer's biases, as the weights of one input that is always 1."""
         if isinstance(dense.biases, Parameter):
             return self.row(dense, dense.biases)
         return self._new_edge(dense, _bias_connection(dense.biases[:, None]), False)
 
     def row(self, owner: Operation, parameter: Parameter) -> Edge:
-        """A parameter whose elements lie one after another, as they do in the flat weights."""
+        """Places a parameter with its elements one after another, as in the flat weights."""
         return self.edge(owner, _bias_connection(replace(parameter, shape=(owner.size, 1))))
 
     def edge(self, owner: Operation, connection: Connection, passes_back: bool = False) -> Edge:
-        """A `one_hot` connection has a row for each input, since it picks rows."""
+        """Places a connection's weights. A `one_hot` one has a row for each input, to pick from."""
         if connection.key not in self._edges:
             self._edges[connection.key] = self._new_edge(owner, connection, passes_back)
         return self._edges[connection.key]
@@ -192,12 +196,10 @@ class Layout:
         return self._edges[connection.key]
 
     def places(self) -> tuple[Indexes, Indexes]:
-        """The flat weights that the kernel holds, in order, and the address of each."""
-        none = np.empty(0, np.intp)
-        learned = [(x.flat, x.addresses) for x in self._edges.values() if x.flat is not None]
-        flat, addresses = (
-            np.concatenate(each, None) for each in zip((none, none), *learned, strict=True)
-        )
+        """Returns the flat weights that the kernel holds, in order, and the address of each."""
+        learned: list[tuple[Indexes, Indexes]] = [(np.empty(0, np.intp), np.empty(0, np.intp))]
+        learned += [(x.flat, x.addresses) for x in self._edges.values() if x.flat is not None]
+        flat, addresses = (np.concatenate(arrays, None) for arrays in zip(*learned, strict=True))
         order = np.argsort(flat, kind="stable")
         return flat[order], addresses[order]
 
@@ -219,14 +221,14 @@ class Layout:
         return Edge(replace(matrix, offset=self.constant(packed, lanes.kind)), along_inputs, None)
 
     def _prefers_inputs(self, units: int, inputs: int, passes_back: bool) -> bool:
-        """Counts vectors. A product along the vectors also has to add up each vector's lanes."""
+        """Tells whether vectors along the inputs are less work, with adding up their lanes."""
         lanes = self.lanes
         by_units = inputs * (lanes.padded(units) / lanes.units + passes_back * 0.75)
         by_inputs = units * (lanes.padded(inputs) / lanes.units + 0.75)
         return lanes.units > 1 and by_inputs * (1 if self.batching.is_single else 1.1) < by_units
 
     def _panel_width(self, columns: int, sums_as_it_learns: bool) -> int:
-        """As many vectors as the registers can accumulate beside the tile's other rows."""
+        """Counts the columns that the registers can accumulate beside a tile's other rows."""
         if not self.batching.is_single:
             return self.lanes.accumulators // (4 if self.many_examples else 6) * self.lanes.units
         vectors = self.lanes.padded(columns) // self.lanes.units

@@ -42,7 +42,7 @@ class Links:
     def __init__(self, task: Task, graph: TrainingGraph, training: Pass, team: Team) -> None:
         self.task, self.training, self.team = task, training, team
         self.layout, self.memory, self.code = training.layout, training.memory, training.code
-        self.all = [x for each in graph.learners.items() for x in self._links(*each)]
+        self.all = [link for pair in graph.learners.items() for link in self._links(*pair)]
         self.moving = [link for link in self.all if link.pace != 0]
         self.gradients = self.memory.units("gradients")
 
@@ -73,23 +73,34 @@ class Links:
         self.team.each(-(-rows // BAND_ROWS), band, *values, shared=self.is_shared(link))
 
     def sides(self, link: Link) -> tuple[Buffer | None, Buffer]:
-        """What goes with the matrix's rows, and what with its columns."""
+        """Returns the gradient's two factors: one for the matrix's rows, one for its columns."""
         source = self.training.view(link.source) if link.source else None
         gradient = self.training.view(link.gradient)
         return (gradient, source) if source and link.edge.along_inputs else (source, gradient)
 
-    def places(self, link: Link) -> Iterator[Gradient]:
-        """Each vector of the link's weights, in the order of their addresses."""
-        return products.band(link.edge.matrix, self.gradients, 0, link.edge.matrix.rows)
+    def places(self, link: Link, first: Index = 0, last: Index | None = None) -> Iterator[Gradient]:
+        """Yields a gradient of 0 for each vector of some rows, in the order of their addresses."""
+        matrix = link.edge.matrix
+        zero = self.code.constant(-0.0, matrix.lanes.type)
+        for panel in matrix.panels(self.code):
+            for row in self.code.range(first, matrix.rows if last is None else last):
+                yield from (Gradient(panel.at(row, x), zero, valid) for x, valid in panel.vectors)
+
+    def drain(self, places: Iterator[Gradient]) -> Iterator[Gradient]:
+        """Yields the gradient that has been added up in these places, and leaves them at zero."""
+        for address, _, valid, _ in places:
+            vector = self.gradients.vector(address)
+            yield Gradient(address, vector, valid)
+            self.gradients.put(address, self.code.constant(-0.0, vector.type))
 
     def batched(self, link: Link, first: Index, last: Index, count: Index) -> Iterator[Gradient]:
-        """The gradient of a band, over the first examples of the workspace."""
+        """Yields the gradient of a band of rows, over the first examples of the workspace."""
         if self.layout.batching.is_single and not self.is_shared(link):
             return products.outer(link.edge.matrix, *self.sides(link))
         return products.accumulated_outer(link.edge.matrix, *self.sides(link), count, first, last)
 
     def picked(self, link: Link, chunk: Block) -> Iterator[Gradient]:
-        """Each example's gradient in the rows that its one-hot codes pick."""
+        """Yields each example's gradient in the rows that its one-hot codes pick."""
         assert link.source
         for row in chunk.rows():
             codes = self.training.codes(link.source, chunk, row)
@@ -113,19 +124,19 @@ class Links:
             self.gradients.put(address, self.gradients.vector(address) + vector * factor)
 
     def clipping(self, most: float) -> Value:
-        """The factor that clips the gradient in memory."""
+        """Returns the factor that clips the gradient in memory."""
         lanes = self.layout.lanes
         square = Cell(self.code.constant(0, lanes.type._replace(kind="double")))
         for link in self.moving:
             for address, _, valid, _ in self.places(link):
-                own = self.free(link, address, self.gradients.vector(address), 0)
-                own = lanes.only(valid, own).to("double")
-                square.value += own * own
+                vector = self.free(link, address, self.gradients.vector(address), 0)
+                vector = lanes.only(valid, vector).to("double")
+                square.value += vector * vector
         limit = self.memory.argument("clip", most)
-        return self._value(CLIPPING, "double", square=lanes.across(square.value), most=limit)
+        return self._evaluate(CLIPPING, "double", square=lanes.across(square.value), most=limit)
 
-    def penalised(self, link: Link, shared: Shared, gradient: Gradient, weight: Value) -> Gradient:
-        """The gradient after clipping and decay."""
+    def penalise(self, link: Link, shared: Shared, gradient: Gradient, weight: Value) -> Gradient:
+        """Returns the gradient after clipping and decay."""
         kind, (address, vector, valid, factor) = self.layout.lanes.kind, gradient
         if "clipping" in shared:
             factor = shared["clipping"].to(kind) * factor
@@ -135,7 +146,7 @@ class Links:
         return Gradient(address, vector, valid, factor)
 
     def free(self, link: Link, address: Index, value: Value, rest: Operand) -> Value:
-        """The value for the weights that may move, and `rest` for those that are masked."""
+        """Returns the value for the weights that may move, and `rest` for those that are masked."""
         if link.pace is not None:
             return value
         return self.memory.units("paces").vector(address).equals(0).choose(rest, value)
@@ -148,13 +159,13 @@ class Links:
             pull = (shared["rate"] * l1).to(lanes.kind)
             if link.pace is None:
                 pull = pull * memory.units("paces").vector(address)
-            new = self._value(PULLED, lanes.kind, weight=new, pull=pull)
+            new = self._evaluate(PULLED, lanes.kind, weight=new, pull=pull)
         new = lanes.only(valid, self.free(link, address, new, weights.vector(address)))
         weights.put(address, new)
         if self.task.average:
             means, share = memory.units(AVERAGE), memory.argument("share", 1 - self.task.average)
             values = {"mean": means.vector(address), "weight": new, "share": share}
-            means.put(address, self._value(AVERAGED, lanes.kind, **values))
+            means.put(address, self._evaluate(AVERAGED, lanes.kind, **values))
 
-    def _value(self, formula: Formula, kind: str, **values: Value) -> Value:
+    def _evaluate(self, formula: Formula, kind: str, **values: Value) -> Value:
         return Scope(self.code, formula).given(kind, values).result("value", kind)

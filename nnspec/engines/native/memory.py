@@ -48,7 +48,7 @@ class Lanes:
         return vector
 
     def numbers(self, code: Code, first: Index) -> Value:
-        """The number of each unit in the vector that starts at `first`."""
+        """Returns the number of each unit in the vector that starts at `first`."""
         return code.literal(range(self.units), "i32") + code.index(first).to("i32")
 
 
@@ -79,7 +79,7 @@ class Buffer:
         return self.pointer.code.emit(type, f"load {type}, {self.address(index)}, align {size}")
 
     def each(self, index: Index) -> Value:
-        """One value for each copy."""
+        """Loads one value for each copy."""
         if self.copies == 1 < self.lanes <= 4 and isinstance(place := self.start + index, int):
             # LLVM sees through the store of a whole vector, and a short shuffle beats a load.
             lane = place % self.lanes
@@ -90,7 +90,7 @@ class Buffer:
         return self.load(index, self.lanes)
 
     def gather(self, indexes: Value) -> Value:
-        """The value at each lane's own index."""
+        """Loads the value at each lane's own index."""
         lanes = [self.load(indexes.lane(lane).to("i64"), 1) for lane in range(indexes.type.width)]
         return self.pointer.code.vector(lanes, len(lanes))
 
@@ -99,7 +99,7 @@ class Buffer:
         code = self.pointer.code
         offset = code.index((self.start + index) * self.copies)
         address = code.emit(POINTER, f"getelementptr {self.kind}, {self.pointer}, {offset}")
-        to_read, locality, is_data = (code.constant(each, WORD) for each in (0, 2, 1))
+        to_read, locality, is_data = (code.constant(x, WORD) for x in (0, 2, 1))
         code.call(VOID, "@llvm.prefetch.p0", address, to_read, locality, is_data)
 
     def put_first(self, index: Index, vector: Value, count: int) -> None:
@@ -131,20 +131,20 @@ class Memory:
 
     @contextmanager
     def function(self, name: str, *numbers: str, shared: bool = False) -> Iterator[list[Value]]:
-        """A function of the table and some integers.
+        """Emits a function of the table and some integers.
 
         Its body takes the arrays as arguments, which is how LLVM learns that they do not overlap.
         That promise is withheld if other threads write to them meanwhile.
         """
         code, values = self.code, [Value(self.code, f"%{number}", INDEX) for number in numbers]
-        own = ", ".join(map(str, [self.table, *values]))
-        with code.function(f"void @{name}({own})"):
+        parameters = ", ".join(map(str, [self.table, *values]))
+        with code.function(f"void @{name}({parameters})"):
             table = Buffer(self.table, "ptr")
             pointers = [table.each(index) for index in range(len(self.arrays))]
             code.call(VOID, f"@{name}.body", self.table, *values, *pointers)
         promise = "" if shared else "noalias "
         arrays = ", ".join(f'ptr {promise * (array != "halt")}%"{array}"' for array in self.arrays)
-        with code.function(f"internal void @{name}.body({own}, {arrays}) noinline"):
+        with code.function(f"internal void @{name}.body({parameters}, {arrays}) noinline"):
             yield values
 
     def pointer(self, array: str) -> Value:
@@ -154,17 +154,17 @@ class Memory:
         return Buffer(self.pointer(array), kind, copies, stride=stride)
 
     def units(self, array: str, start: Index = 0, stride: int = 0, kind: str = "") -> Buffer:
-        """An array that is read in vectors."""
+        """Views an array that is read in vectors."""
         lanes = self.lanes
         pointer = self.pointer(array)
         return Buffer(pointer, kind or lanes.kind, lanes.copies, lanes.type.width, start, stride)
 
     def shared(self, array: str, kind: str, start: Index = 0) -> Buffer:
-        """An array that is read in vectors of units, and that all the copies share."""
+        """Views an array that is read in vectors of units, and that all the copies share."""
         return Buffer(self.pointer(array), kind, 1, self.lanes.units, start)
 
     def registers(self, *names: str) -> Buffer:
-        """Registers that are named together are neighbours."""
+        """Views some registers. Those that are first named together are neighbours."""
         for name in names:
             self.slots.setdefault(name, len(self.slots))
         buffer = self.plain("registers", "double", copies=self.lanes.copies)
@@ -177,7 +177,7 @@ class Memory:
         self.registers(name).put(0, value)
 
     def argument(self, name: str, value: float | None = None) -> Value:
-        """A register that is the same for every network, and constant while a function runs."""
+        """Reads a register that is the same for every network, and fixed while a function runs."""
         if value is not None:
             self.settings[name] = value
         return self.code.once(name, lambda: self.registers(name).load(0, 1))
@@ -186,7 +186,7 @@ class Memory:
         return self.argument(name).to("i64")
 
     def scope(self, formula: Formula, without: str = "") -> Scope:
-        """A formula whose settings, but for one that varies, are read from registers."""
+        """Begins a formula whose settings, but for one that varies, are read from registers."""
         # The formula is kept, so that its identity cannot pass to another.
         prefix, _ = self._prefixes.setdefault(id(formula), (f"f{len(self._prefixes)}", formula))
 
@@ -201,7 +201,7 @@ class Memory:
         return self.code.once(prefix, settle)
 
     def narrowed_scope(self, formula: Formula, kind: str) -> Scope:
-        """The same, with its settings in the precision of the values that it will be given."""
+        """Returns `scope`, with the settings in the precision of the values to be given."""
         scope = self.scope(formula)
         return self.code.once((id(scope), kind), lambda: scope.narrowed(Type(kind)))
 

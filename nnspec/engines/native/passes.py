@@ -68,19 +68,21 @@ class Pass:
         self.areas = dict(given)
         self._constants: dict[tuple[Operation, str], int] = {}
         order = self.schedule.order
-        sent_back = {each.connection.key for each in order if isinstance(each, op.Transposed)}
-        for each in order:
-            if isinstance(each, op.Weights):
-                layout.row(each, each.parameter)
-        for each in self.schedule.times:
-            if isinstance(each, op.Dense):
-                layout.biases(each)
-                for connection in each.connections:
-                    layout.edge(each, connection, connection.key in sent_back)
-            if each in replaced and self.schedule.is_replaced(replaced[each], each):
-                self.areas[each] = given[replaced[each]]
-            elif self.schedule.is_stored(each):
-                self.areas[each] = layout.area(each.size, layout.kind(each), int(once))
+        sent_back = {x.connection.key for x in order if isinstance(x, op.Transposed)}
+        for operation in order:
+            if isinstance(operation, op.Weights):
+                layout.row(operation, operation.parameter)
+        for operation in self.schedule.times:
+            if isinstance(operation, op.Dense):
+                layout.biases(operation)
+                for connection in operation.connections:
+                    layout.edge(operation, connection, connection.key in sent_back)
+            if operation in replaced and self.schedule.is_replaced(replaced[operation], operation):
+                self.areas[operation] = given[replaced[operation]]
+            elif self.schedule.is_stored(operation):
+                self.areas[operation] = layout.area(
+                    operation.size, layout.kind(operation), int(once)
+                )
 
     def emit(
         self,
@@ -88,22 +90,22 @@ class Pass:
         stages: slice = slice(None),
         transposed: Callable[[op.Transposed, Block], None] | None = None,
     ) -> dict[Operation, Value]:
-        """Gives the total of each `summed` operation over the block, in double precision."""
+        """Emits the stages, and returns each `summed` operation's total over the block."""
         zero = self.code.constant(-0.0, Type("double", self.lanes.copies))
-        totals = {each: Cell(zero) for each in self.summed}
+        totals = {operation: Cell(zero) for operation in self.summed}
         for products, steps in self.schedule.stages[stages]:
-            for each in products:
-                if isinstance(each, op.Dense):
-                    self._dense(each, block)
-                elif isinstance(each, op.Transposed):
-                    (transposed or self.transposed)(each, block)
+            for operation in products:
+                if isinstance(operation, op.Dense):
+                    self._dense(operation, block)
+                elif isinstance(operation, op.Transposed):
+                    (transposed or self.transposed)(operation, block)
             for row in block.rows() if steps else ():
                 example = _Example(self, block, row)
                 for step in steps:
                     example.run(step)
-                    for each in filter(totals.__contains__, step.operations):
-                        totals[each].value += example.scalar(each).to("double")
-        return {each: total.value for each, total in totals.items()}
+                    for operation in filter(totals.__contains__, step.operations):
+                        totals[operation].value += example.scalar(operation).to("double")
+        return {operation: total.value for operation, total in totals.items()}
 
     def view(self, operation: Operation, slot: Index = 0) -> Buffer:
         return self.buffer(self.areas[operation]).row(slot)
@@ -112,7 +114,7 @@ class Pass:
         return self.memory.units(f"workspace.{area.kind}", area.start, area.stride, area.kind)
 
     def table(self, source: op.Input) -> Buffer:
-        """An input's values, with a row for each example."""
+        """Views an input's values, with a row for each example."""
         kind = "i32" if source.whole else self.layout.kind(source)
         return self.memory.plain(source.name, kind, source.size)
 
@@ -130,13 +132,14 @@ class Pass:
         weights, examples = self._weights(edge, block), self.layout.batching.block
         return Product(edge.matrix, weights, examples, start, self.view(result, block.slot))
 
-    def transposed(self, each: op.Transposed, block: Block) -> None:
-        edge = self.layout.placed(each.connection)
-        product = self.product(edge, block, None, each)
-        (product.combine if edge.along_inputs else product.dots)(self.view(each.source, block.slot))
+    def transposed(self, operation: op.Transposed, block: Block) -> None:
+        edge = self.layout.placed(operation.connection)
+        product = self.product(edge, block, None, operation)
+        multiply = product.combine if edge.along_inputs else product.dots
+        multiply(self.view(operation.source, block.slot))
 
-    def parameter(self, each: op.Weights, block: Block) -> Buffer:
-        edge = self.layout.row(each, each.parameter)
+    def parameter(self, operation: op.Weights, block: Block) -> Buffer:
+        edge = self.layout.row(operation, operation.parameter)
         return self._weights(edge, block).moved(edge.matrix.offset)
 
     def _weights(self, edge: Edge, block: Block) -> Buffer:
@@ -172,6 +175,9 @@ class _Place:
     values: dict[Operation, Value] = field(default_factory=dict)
     scopes: dict[object, Scope] = field(default_factory=dict)
 
+    def load(self, buffer: Buffer) -> Value:
+        return buffer.vector(self.unit) if self.valid else buffer.each(self.unit)
+
 
 class _Example:
     """The steps of a stage for one example. Its scalars stay in registers throughout."""
@@ -182,106 +188,112 @@ class _Example:
         self.scalars = _Place(0)
         self._prepared: dict[Operation, Scope] = {}
 
-    def scalar(self, each: Operation) -> Value:
-        return self.value(each, self.scalars)
+    def scalar(self, operation: Operation) -> Value:
+        return self.value(operation, self.scalars)
 
-    def value(self, each: Operation, at: _Place, kind: str = "") -> Value:
-        """An element or a vector of it. A constant takes the `kind` of its reader."""
-        at = self.scalars if each.size == 1 else at
-        if each not in at.values:
-            is_inline = each in self.inline
-            at.values[each] = self._compute(each, at, kind) if is_inline else self._load(each, at)
-        return at.values[each]
+    def value(self, operation: Operation, at: _Place, kind: str = "") -> Value:
+        """Returns one of its elements or vectors. A constant takes the `kind` of its reader."""
+        at = self.scalars if operation.size == 1 else at
+        if operation in self.inline and operation not in at.values:
+            at.values[operation] = self._compute(operation, at, kind)
+        elif operation not in at.values:
+            at.values[operation] = at.load(self._view(operation))
+        return at.values[operation]
 
     def run(self, step: Loop) -> None:
-        for each in step.operations:
+        for operation in step.operations:
             if step.length != 0:
-                self._prepare(each)
+                self._prepare(operation)
                 continue
-            self.scalars.values[each] = self._compute(each, self.scalars)
-            self._store(each, self.scalars)
+            self.scalars.values[operation] = self._compute(operation, self.scalars)
+            self._store(operation, self.scalars)
         if step.length is None:
-            self._alone(step.operations[0])
+            self._emit_alone(step.operations[0])
         elif step.length:
             self._loop(step.length, step.operations)
 
-    def _prepare(self, each: Operation) -> None:
+    def _prepare(self, operation: Operation) -> None:
         """Works out before a loop whatever is the same for all of its elements."""
-        for source in each.sources:
+        for source in operation.sources:
             if source.size == 1:
                 self.scalar(source)
             elif source in self.inline:
                 self._prepare(source)
-        if isinstance(each, op.Map):
-            self._prepared[each] = self._given(each, self.scalars, scalars=True)
+        if isinstance(operation, op.Map):
+            self._prepared[operation] = self._given(operation, self.scalars, scalars=True)
 
     def _loop(self, length: int, operations: list[Operation]) -> None:
-        sums = {each: self._start(each) for each in operations if isinstance(each, op.Reduce)}
-        vectors = [each for each in operations if each not in sums]
+        sums = {x: self._start(x) for x in operations if isinstance(x, op.Reduce)}
+        vectors = [operation for operation in operations if operation not in sums]
         for at in self._places(length):
-            for each in vectors:
-                at.values[each] = self._compute(each, at)
-                self._store(each, at)
-            for each, total in sums.items():
-                self._add(each, total, at)
-        for each, total in sums.items():
-            self.scalars.values[each] = self._finish(each, total)
-            self._store(each, self.scalars)
+            for operation in vectors:
+                at.values[operation] = self._compute(operation, at)
+                self._store(operation, at)
+            for operation, total in sums.items():
+                self._add(operation, total, at)
+        for operation, total in sums.items():
+            self.scalars.values[operation] = self._finish(operation, total)
+            self._store(operation, self.scalars)
 
-    def _alone(self, each: Operation) -> None:
-        """The operations that move elements about."""
-        code, result = self.code, self._view(each)
-        match each:
+    def _emit_alone(self, operation: Operation) -> None:
+        """Emits an operation that moves elements about, and so has loops of its own."""
+        code, result = self.code, self._view(operation)
+        match operation:
             case op.Join():
-                for part in each.sources:  # in order, since each one's padding covers the next
+                for part in operation.sources:  # in order, since each one's padding covers the next
                     for at in self._places(part.size):
                         value = self.value(part, at, result.kind).to(result.kind)
                         result.put(at.unit, self.lanes.only(at.valid, value))
                     result = result.moved(part.size)
             case op.Take():
-                self._take(each, result)
+                self._take(operation, result)
             case op.Row():
-                table = self.owner.constant(each, each.table, result.kind)
-                first = self.scalar(each.source).to("i64") * each.size
-                for unit in code.range(0, each.size):
+                table = self.owner.constant(operation, operation.table, result.kind)
+                first = self.scalar(operation.source).to("i64") * operation.size
+                for unit in code.range(0, operation.size):
                     result.put(unit, table.gather(first + unit))
-            case op.Reduce() if each.stride == 1:
-                length = each.source.size // each.size
-                for piece in code.range(0, each.size):
-                    total = self._start(each)
+            case op.Reduce() if operation.stride == 1:
+                length = operation.source.size // operation.size
+                for piece in code.range(0, operation.size):
+                    total = self._start(operation)
                     for at in self._places(length, piece * length):
-                        self._add(each, total, at)
-                    result.put(piece, self._finish(each, total))
+                        self._add(operation, total, at)
+                    result.put(piece, self._finish(operation, total))
             case op.Reduce():
-                self._reduce_columns(each, result)
+                self._reduce_columns(operation, result)
             case op.MatMul():
-                left, right = (self._factor(source) for source in each.sources)
-                multiply_stacks(each, left, right, result, replace(self.lanes, kind=result.kind))
+                left, right = (self._factor(source) for source in operation.sources)
+                multiply_stacks(
+                    operation, left, right, result, replace(self.lanes, kind=result.kind)
+                )
 
-    def _take(self, each: op.Take, result: Buffer) -> None:
-        """Run by run and in order, since each one's padding covers the next."""
-        firsts, step = each.runs
-        table, length = self.owner.constant(each, firsts, "i32"), each.size // len(firsts)
+    def _take(self, operation: op.Take, result: Buffer) -> None:
+        """Copies run by run and in order, since each one's padding covers the next."""
+        firsts, step = operation.runs
+        table, length = self.owner.constant(operation, firsts, "i32"), operation.size // len(firsts)
         for run in self.code.range(0, len(firsts)):
             first, start = table.load(run, 1).to("i64"), run * length
-            same = None if step else self.value(each.source, _Place(first), result.kind)
+            same = None if step else self.value(operation.source, _Place(first), result.kind)
             if same is not None and length == 1:
                 result.put(start, same)
                 continue
             for unit, valid in self.code.tiles(length, self.lanes.units):
                 at = _Place(first + unit, valid)
-                value = self.value(each.source, at, result.kind) if same is None else same
+                value = self.value(operation.source, at, result.kind) if same is None else same
                 result.put(start + unit, self.lanes.only(valid, value.to(result.kind)))
 
-    def _reduce_columns(self, each: op.Reduce, result: Buffer) -> None:
-        """Interleaved pieces lie along the vectors, so no lanes have to be combined."""
-        length, combine = each.source.size // each.size, _REDUCTIONS[each.reduction][1]
-        for first in self.code.range(0, each.size, each.stride):
-            for unit, valid in self.code.tiles(each.stride, self.lanes.units):
-                total = self._start(each)
+    def _reduce_columns(self, operation: op.Reduce, result: Buffer) -> None:
+        """Reduces interleaved pieces, which lie along the vectors, so no lanes are combined."""
+        length, combine = (
+            operation.source.size // operation.size,
+            _REDUCTIONS[operation.reduction][1],
+        )
+        for first in self.code.range(0, operation.size, operation.stride):
+            for unit, valid in self.code.tiles(operation.stride, self.lanes.units):
+                total = self._start(operation)
                 for row in self.code.range(0, length):
-                    at = _Place(first * length + row * each.stride + unit, valid)
-                    value = self.value(each.source, at).to(result.kind)
+                    at = _Place(first * length + row * operation.stride + unit, valid)
+                    value = self.value(operation.source, at).to(result.kind)
                     total.value = combine(value.spread(self.lanes.type.width), total.value)
                 result.put(first + unit, self.lanes.only(valid, total.value))
 
@@ -296,69 +308,72 @@ class _Example:
         tiles = self.code.tiles(length, self.lanes.units)
         return (_Place(first + unit, valid) for unit, valid in tiles)
 
-    def _start(self, each: op.Reduce) -> Cell:
-        type = Type(self.owner.layout.kind(each), self.lanes.type.width)
-        return Cell(self.code.constant(_REDUCTIONS[each.reduction][0], type))
+    def _start(self, operation: op.Reduce) -> Cell:
+        type = Type(self.owner.layout.kind(operation), self.lanes.type.width)
+        return Cell(self.code.constant(_REDUCTIONS[operation.reduction][0], type))
 
-    def _add(self, each: op.Reduce, total: Cell, at: _Place) -> None:
-        nothing, combine = _REDUCTIONS[each.reduction]
-        value = self.value(each.source, at).to(self.owner.layout.kind(each))
+    def _add(self, operation: op.Reduce, total: Cell, at: _Place) -> None:
+        nothing, combine = _REDUCTIONS[operation.reduction]
+        value = self.value(operation.source, at).to(self.owner.layout.kind(operation))
         total.value = combine(self.lanes.only(at.valid, value, nothing), total.value)
 
-    def _finish(self, each: op.Reduce, total: Cell) -> Value:
-        return self.lanes.across(total.value, _REDUCTIONS[each.reduction][1])
+    def _finish(self, operation: op.Reduce, total: Cell) -> Value:
+        return self.lanes.across(total.value, _REDUCTIONS[operation.reduction][1])
 
-    def _view(self, each: Operation) -> Buffer:
-        return self.owner.view(each, self.block.slot + self.row)
+    def _view(self, operation: Operation) -> Buffer:
+        return self.owner.view(operation, self.block.slot + self.row)
 
-    def _load(self, each: Operation, at: _Place) -> Value:
-        return self._view(each).vector(at.unit) if at.valid else self._view(each).each(at.unit)
+    def _store(self, operation: Operation, at: _Place) -> None:
+        if operation in self.owner.areas:
+            self._view(operation).put(at.unit, self.lanes.only(at.valid or 1, at.values[operation]))
 
-    def _store(self, each: Operation, at: _Place) -> None:
-        if each in self.owner.areas:
-            self._view(each).put(at.unit, self.lanes.only(at.valid or 1, at.values[each]))
-
-    def _compute(self, each: Operation, at: _Place, kind: str = "") -> Value:
-        own = self.owner.layout.kind(each)
-        match each:
-            case op.Input() if each.name in self.block.scalars:
-                return self.block.scalars[each.name]
+    def _compute(self, operation: Operation, at: _Place, kind: str = "") -> Value:
+        own_kind = self.owner.layout.kind(operation)
+        match operation:
+            case op.Input() if operation.name in self.block.scalars:
+                return self.block.scalars[operation.name]
             case op.Input():
-                return self._fetch(self.owner.table(each), at).to(own)
+                return self._fetch(self.owner.table(operation), at).to(own_kind)
             case op.Constant():
-                values = self.owner.constant(each, each.values, kind or own)
+                values = self.owner.constant(operation, operation.values, kind or own_kind)
                 return values.vector(at.unit) if at.valid else values.load(at.unit, 1)
             case op.Weights():
-                values = self.owner.parameter(each, self.block)
-                return values.vector(at.unit) if at.valid else values.each(at.unit)
+                return at.load(self.owner.parameter(operation, self.block))
             case op.Dropout():
-                return self._kept(each, at)
+                return self._dropout_mask(operation, at)
             case op.Slice():
-                return self.value(each.source, _Place(at.unit + each.start, at.valid), kind)
+                return self.value(
+                    operation.source, _Place(at.unit + operation.start, at.valid), kind
+                )
             case op.Pool():
-                x = self.value(each.source, at)
-                given = {"total": self._load(each, at), "x": x, "vote": self.block.scalars["vote"]}
-                return self.owner.memory.scope(each.formula).given(own, given).result("value", own)
-        assert isinstance(each, op.Map)
-        key = id(each.formula), each.sources  # a function and its slope share their work
+                x, total = self.value(operation.source, at), at.load(self._view(operation))
+                given = {"total": total, "x": x, "vote": self.block.scalars["vote"]}
+                scope = self.owner.memory.scope(operation.formula)
+                return scope.given(own_kind, given).result("value", own_kind)
+        assert isinstance(operation, op.Map)
+        key = id(operation.formula), operation.sources  # a function and its slope share their work
         if key not in at.scopes:
-            at.scopes[key] = self._given(each, at, scalars=False)
-        return at.scopes[key].result(each.output, own)
+            at.scopes[key] = self._given(operation, at, scalars=False)
+        return at.scopes[key].result(operation.output, own_kind)
 
-    def _given(self, each: op.Map, at: _Place, scalars: bool) -> Scope:
-        """The formula with the values of its sources, or only of those of size 1."""
-        assert isinstance(each.formula, Formula)
-        kind = "double" if any(x.double for x in (each, *each.sources)) else self.lanes.kind
+    def _given(self, operation: op.Map, at: _Place, scalars: bool) -> Scope:
+        """Gives a Map's formula the values of its sources, or only of those of size 1."""
+        assert isinstance(operation.formula, Formula)
+        kind = (
+            "double" if any(x.double for x in (operation, *operation.sources)) else self.lanes.kind
+        )
         values = {
             name: self.value(source, at, kind)
-            for name, source in each.operands.items()
+            for name, source in operation.operands.items()
             if source.size == 1 or not scalars
         }
-        scope = self._prepared.get(each) or self.owner.memory.narrowed_scope(each.formula, kind)
+        scope = self._prepared.get(operation) or self.owner.memory.narrowed_scope(
+            operation.formula, kind
+        )
         return scope.given(kind, values)
 
     def _fetch(self, table: Buffer, at: _Place) -> Value:
-        """Reads no further than the real units, since the table may end there."""
+        """Loads an input's real units and no more, since its table may end there."""
         rows = [table.row(example) for example in self.block.examples(self.row)]
         if self.lanes.units == 1 or not at.valid:
             return self.code.vector([row.each(at.unit) for row in rows], len(rows))
@@ -369,7 +384,7 @@ class _Example:
         load, address = f"@llvm.masked.load.{type.suffix}.p0", rows[0].address(at.unit)
         return self.code.call(type, load, address, mask, self.code.constant(0, type))
 
-    def _kept(self, dropout: op.Dropout, at: _Place) -> Value:
+    def _dropout_mask(self, dropout: op.Dropout, at: _Place) -> Value:
         code, memory, layer = self.code, self.owner.memory, dropout.layer
         threshold = randomness.dropout_threshold(dropout.probability)
         limit = memory.argument(f"threshold{layer}", threshold).to("i32")

@@ -43,12 +43,12 @@ class Sums:
         self.parts.append(self.parts.pop(0))
 
     def totals(self) -> list[Value]:
-        return [_tree([cell.value for cell in cells]) for cells in zip(*self.parts, strict=True)]
+        return [_add_pairwise([x.value for x in cells]) for cells in zip(*self.parts, strict=True)]
 
 
-def _tree(terms: Sequence[Value]) -> Value:
+def _add_pairwise(terms: Sequence[Value]) -> Value:
     half = len(terms) // 2
-    return _tree(terms[:half]) + _tree(terms[half:]) if half else terms[0]
+    return _add_pairwise(terms[:half]) + _add_pairwise(terms[half:]) if half else terms[0]
 
 
 def _pairs(scalars: Iterable[Value], vectors: Sequence[Value]) -> Iterator[tuple[Value, Value]]:
@@ -58,12 +58,12 @@ def _pairs(scalars: Iterable[Value], vectors: Sequence[Value]) -> Iterator[tuple
 
 
 def _zero(matrix: Matrix, near: Buffer) -> Value:
-    """Negative, because LLVM may then drop its addition: 0 + x differs from x when x is -0."""
+    """Returns -0, whose addition LLVM may drop: 0 + x differs from x when x is -0."""
     return near.pointer.code.constant(-0.0, matrix.lanes.type)
 
 
 def _height(matrix: Matrix, panel: Panel) -> int:
-    """The rows of a tile that is as wide as the panel."""
+    """Counts the rows of a tile that is as wide as the panel."""
     return max(1, matrix.lanes.accumulators // len(panel.vectors))
 
 
@@ -74,7 +74,7 @@ class Codes(NamedTuple):
     size: int
 
     def pick(self, number: Index, kind: str) -> tuple[Value, Value]:
-        """A row that is safe to read, and 1 if the code picks it or else 0."""
+        """Returns a row that is safe to read, and 1 if the code picks it or else 0."""
         index = self.indexes.each(number)
         return index.at_least(0).to("i64"), (index >= 0).to(kind)
 
@@ -123,17 +123,18 @@ class Product(NamedTuple):
                 self._finish(rows, panel, sums)
 
     def combine_beside_outer(self, left: Buffer, right: Buffer) -> Iterator[Gradient]:
-        """`combine` and `outer` for one example, in one pass that reads a row before it changes."""
+        """Does `combine` and `outer` for one example, reading each row before it changes."""
         for panel in self.matrix.panels(left.pointer.code):
             sums = Sums(self._starts([0], panel), terms=1)
-            for row, vectors in _outer_rows(self.matrix, panel, right):
+            vectors = panel.load(right)
+            for row in _unroll_rows(self.matrix, vectors):
                 factor = left.each(row)
                 sums.add(_pairs([factor], self._row(panel, row)))
-                yield from _scaled(panel, row, factor, vectors)
+                yield from _scale_row(panel, row, factor, vectors)
             self._finish([0], panel, sums)
 
     def look_up(self, row: Index, codes: Codes) -> None:
-        """`combine` for one example of one-hot codes."""
+        """Does `combine` for one example of one-hot codes."""
         code = self.result.pointer.code
         for panel in self.matrix.panels(code):
             sums = Sums(self._starts([row], panel), codes.size)
@@ -144,7 +145,7 @@ class Product(NamedTuple):
             self._finish([row], panel, sums)
 
     def look_up_apart(self, row: Index, codes: Codes) -> None:
-        """The same where each lane is an example, which picks a row for itself."""
+        """Does `look_up` where each lane is an example, which picks a row for itself."""
         assert self.start
         code, matrix, result = self.result.pointer.code, self.matrix, self.result.row(row)
         for unit in code.range(0, matrix.columns):
@@ -152,11 +153,11 @@ class Product(NamedTuple):
         for k in code.range(0, codes.size):
             picked, factor = codes.pick(k, matrix.lanes.kind)
             for unit in code.range(0, matrix.columns):
-                found = self.weights.gather(picked * matrix.columns + (matrix.offset + unit))
-                result.put(unit, fma(found, factor, result.vector(unit)))
+                weights = self.weights.gather(picked * matrix.columns + (matrix.offset + unit))
+                result.put(unit, fma(weights, factor, result.vector(unit)))
 
     def dots(self, left: Buffer) -> None:
-        """The dot product of each row of `left` with each row of the matrix."""
+        """Works out the dot product of each row of `left` with each row of the matrix."""
         code, matrix = left.pointer.code, self.matrix
         units = matrix.lanes.units
         group = min(units, CHAINS if self.examples == 1 else 4)
@@ -182,7 +183,7 @@ class Product(NamedTuple):
 
 
 def _lane_sums(vectors: list[Value]) -> Value:
-    """A vector whose lane i is the sum of the lanes of vector i, by merging them in pairs."""
+    """Returns a vector whose lane i is the sum of the lanes of vector i."""
     count, width, distance = len(vectors), vectors[0].type.width, 1
     while len(vectors) > 1:
         stay = [lane + width * bool(lane & distance) for lane in range(width)]
@@ -197,28 +198,29 @@ def _lane_sums(vectors: list[Value]) -> Value:
 
 
 def outer(matrix: Matrix, left: Buffer | None, right: Buffer) -> Iterator[Gradient]:
-    """The gradient for one example. Biases have no `left`: their input is 1."""
+    """Yields the gradient for one example. Biases have no `left`: their input is 1."""
     for panel in matrix.panels(right.pointer.code):
-        for row, vectors in _outer_rows(matrix, panel, right):
-            yield from _scaled(panel, row, left.each(row) if left else 1, vectors)
+        vectors = panel.load(right)
+        for row in _unroll_rows(matrix, vectors):
+            yield from _scale_row(panel, row, left.each(row) if left else 1, vectors)
 
 
-def _outer_rows(matrix: Matrix, panel: Panel, right: Buffer) -> Iterator[tuple[Index, list[Value]]]:
-    vectors = [right.vector(panel.start + offset) for offset, _ in panel.vectors]
-    unroll = max(1, SMALL // 2 // len(vectors))
-    return ((row, vectors) for row in right.pointer.code.range(0, matrix.rows, unroll=unroll))
+def _unroll_rows(matrix: Matrix, vectors: list[Value]) -> Iterator[Index]:
+    return vectors[0].code.range(0, matrix.rows, unroll=max(1, SMALL // 2 // len(vectors)))
 
 
 def one_hot_outer(matrix: Matrix, codes: Codes, right: Buffer) -> Iterator[Gradient]:
-    """The gradient for one example, in the rows that its one-hot codes pick."""
+    """Yields the gradient for one example, in the rows that its one-hot codes pick."""
     code = right.pointer.code
     for panel in matrix.panels(code):
-        vectors = [right.vector(panel.start + offset) for offset, _ in panel.vectors]
+        vectors = panel.load(right)
         for k in code.range(0, codes.size):
-            yield from _scaled(panel, *codes.pick(k, matrix.lanes.kind), vectors)
+            yield from _scale_row(panel, *codes.pick(k, matrix.lanes.kind), vectors)
 
 
-def _scaled(panel: Panel, row: Index, factor: Operand, vectors: list[Value]) -> Iterator[Gradient]:
+def _scale_row(
+    panel: Panel, row: Index, factor: Operand, vectors: list[Value]
+) -> Iterator[Gradient]:
     for (offset, valid), vector in zip(panel.vectors, vectors, strict=True):
         yield Gradient(panel.at(row, offset), vector, valid, factor)
 
@@ -226,7 +228,7 @@ def _scaled(panel: Panel, row: Index, factor: Operand, vectors: list[Value]) -> 
 def accumulated_outer(
     matrix: Matrix, left: Buffer | None, right: Buffer, examples: Index, first: Index, last: Index
 ) -> Iterator[Gradient]:
-    """The gradient of some rows of the matrix, summed over the examples.
+    """Yields the gradient of some rows of the matrix, summed over the examples.
 
     The last tile may reach past the rows; its extra sums are dropped. A tile goes through the
     stack, so that the code which uses it is not repeated for each of its rows.
@@ -240,9 +242,9 @@ def accumulated_outer(
         for top in code.range(first, last, height):
             sums = Sums([_zero(matrix, right)] * height * len(panel.vectors), code.index(examples))
             for example in code.range(0, examples):
-                own, other = right.row(example), left.row(example) if left else None
-                vectors = [own.vector(panel.start + offset) for offset, _ in panel.vectors]
-                scalars = (other.each(top + row) if other else one for row in range(height))
+                along, down = right.row(example), left.row(example) if left else None
+                vectors = panel.load(along)
+                scalars = (down.each(top + row) if down else one for row in range(height))
                 sums.add(_pairs(scalars, vectors))
             for number, total in enumerate(sums.totals()):
                 tile.put(number * lanes.units, total)
@@ -251,35 +253,18 @@ def accumulated_outer(
                     yield Gradient(panel.at(top + row, offset), tile.row(row).vector(offset), valid)
 
 
-def stored(gradients: Buffer, places: Iterable[Gradient]) -> Iterator[Gradient]:
-    """The gradient that has been added up in these places of memory, which are left at zero."""
-    for address, _, valid, _ in places:
-        vector = gradients.vector(address)
-        yield Gradient(address, vector, valid)
-        gradients.put(address, vector.code.constant(-0.0, vector.type))
-
-
-def band(matrix: Matrix, near: Buffer, first: Index, last: Index) -> Iterator[Gradient]:
-    """The places of some rows of the matrix."""
-    code = near.pointer.code
-    for panel in matrix.panels(code):
-        for row in code.range(first, last):
-            for offset, valid in panel.vectors:
-                yield Gradient(panel.at(row, offset), _zero(matrix, near), valid)
-
-
 def multiply_stacks(
     product: MatMul, left: Buffer, right: Buffer, result: Buffer, lanes: Lanes
 ) -> None:
-    """The matrices have no padding, so a vector at the end of a row reaches into the next."""
+    """Multiplies unpadded matrices, so a vector at the end of a row reaches into the next."""
     count, rows, depth, columns = product.shape
     for number in result.pointer.code.range(0, count):
         a, b = left.moved(number * rows * depth), right.moved(number * depth * columns)
-        own = replace(result.moved(number * rows * columns), stride=columns)
+        out = replace(result.moved(number * rows * columns), stride=columns)
         if columns == 1 < lanes.units and not product.is_turned:
-            _dot_rows(replace(a, stride=depth), b, own, lanes, rows, depth)
+            _dot_rows(replace(a, stride=depth), b, out, lanes, rows, depth)
         else:
-            _combine_rows(product, a, replace(b, stride=columns), own, lanes)
+            _combine_rows(product, a, replace(b, stride=columns), out, lanes)
 
 
 def _dot_rows(a: Buffer, b: Buffer, result: Buffer, lanes: Lanes, rows: int, depth: int) -> None:
@@ -289,8 +274,8 @@ def _dot_rows(a: Buffer, b: Buffer, result: Buffer, lanes: Lanes, rows: int, dep
         sums = Sums([zero] * height, terms=1)
         for k, valid in code.tiles(depth, lanes.units):
             vectors = [b.vector(k), *(a.row(first + row).vector(k) for row in range(height))]
-            shared, *own = (lanes.only(valid, each.to(lanes.kind)) for each in vectors)
-            sums.add((shared, each) for each in own)
+            shared, *across = (lanes.only(valid, x.to(lanes.kind)) for x in vectors)
+            sums.add((shared, x) for x in across)
         result.put_first(first, _lane_sums(sums.totals() + [zero] * (group - height)), height)
 
 
@@ -305,8 +290,8 @@ def _combine_rows(product: MatMul, a: Buffer, b: Buffer, result: Buffer, lanes: 
             for k in code.range(0, depth):
                 vectors = [b.row(k).vector(start + offset).to(lanes.kind) for offset in offsets]
                 scalars = (a.each((first + row) * down + k * along) for row in range(height))
-                wide = [each.spread(lanes.type.width) for each in vectors]
-                sums.add(_pairs((each.to(lanes.kind) for each in scalars), wide))
+                wide = [x.spread(lanes.type.width) for x in vectors]
+                sums.add(_pairs((x.to(lanes.kind) for x in scalars), wide))
             totals = iter(sums.totals())
             for row in range(height):
                 for offset in offsets:

@@ -48,39 +48,39 @@ class Schedule:
     ) -> None:
         kept, self.is_single = list(kept), is_single
         self.given = set(given)
-        self.order = [each for each in op.walk([*summed, *kept], self.given) if each not in given]
-        self.kept = {*kept, *(source for each in self.order for source in _multiplied(each))}
-        self.inline = self._inline(self.kept.union(summed))
+        self.order = [x for x in op.walk([*summed, *kept], self.given) if x not in given]
+        self.kept = {*kept, *(source for x in self.order for source in _stored_factors(x))}
+        self.inline = self._find_inline(self.kept.union(summed))
         self.times: dict[Operation, Time] = {}
         self._done: dict[Operation, Time] = dict.fromkeys(self.given, (0, 0))
         self._readers: defaultdict[Operation, set[Operation]] = defaultdict(set)
-        for each in self.order:
-            self._place(each)
+        for operation in self.order:
+            self._place(operation)
         self.stages = self._stages()
 
     def is_stored(self, operation: Operation) -> bool:
-        """Whether something reads it after the registers that held it have gone."""
+        """Tells whether something reads it after the registers that held it have gone."""
         if operation in self.kept or _length(operation) is None:
             return True
         readers = self._readers[operation]
         if operation.size == 1:
-            return any(self.times[each][0] > self.times[operation][0] for each in readers)
-        return not all(self._is_fused(operation, each) for each in readers)
+            return any(self.times[reader][0] > self.times[operation][0] for reader in readers)
+        return not all(self._is_fused(operation, reader) for reader in readers)
 
     def is_replaced(self, old: Operation, new: Operation) -> bool:
-        """Whether `new` may be stored over `old`, since only the loop that makes it reads that."""
+        """Tells whether `new` may overwrite `old`, which only the loop that makes it reads."""
         readers = self._readers[old]
         is_in_step = isinstance(new, op.Map) and old in new.sources and old.size == new.size > 1
         is_sliced = any(isinstance(x, op.Slice) and x.source is old for x in self.order)
         return is_in_step and not is_sliced and all(self._is_fused(new, x) for x in readers)
 
-    def _inline(self, placed: set[Operation]) -> set[Operation]:
-        """Those that are worked out wherever they are read: slices, and what only data decide."""
+    def _find_inline(self, placed: set[Operation]) -> set[Operation]:
+        """Finds what is worked out wherever it is read: slices, and what only data decide."""
         free: set[Operation] = set()
-        for each in self.order:
-            can_be = isinstance(each, op.Input | op.Constant | op.Weights | op.Slice | op.Map)
-            if can_be and each not in placed and free.issuperset(each.sources):
-                free.add(each)
+        for operation in self.order:
+            can_be = isinstance(operation, op.Input | op.Constant | op.Weights | op.Slice | op.Map)
+            if can_be and operation not in placed and free.issuperset(operation.sources):
+                free.add(operation)
         return free | {x for x in self.order if isinstance(x, op.Slice) and x not in placed}
 
     def _place(self, operation: Operation) -> None:
@@ -99,9 +99,8 @@ class Schedule:
         if not is_at_once:
             # In a stage of its own, the next loop overlaps with that of the next example.
             self._done[operation] = (stage, phase + 1) if self.is_single else (stage + 1, 0)
-        for source in post_order(
-            operation.sources, lambda x: x.sources if x in self.inline else ()
-        ):
+        read = post_order(operation.sources, lambda x: x.sources if x in self.inline else ())
+        for source in read:
             self._readers[source].add(operation)
 
     def _is_fused(self, first: Operation, second: Operation) -> bool:
@@ -110,20 +109,20 @@ class Schedule:
     def _stages(self) -> list[Stage]:
         stages = [Stage([], []) for _ in range(1 + max(self.times.values(), default=(0,))[0])]
         steps: dict[tuple[Time, bool, Any], Loop] = {}
-        for each, time in self.times.items():
-            if isinstance(each, _PRODUCTS):
-                stages[time[0]].products.append(each)
+        for operation, time in self.times.items():
+            if isinstance(operation, _PRODUCTS):
+                stages[time[0]].products.append(operation)
                 continue
-            length = 0 if _is_scalar(each) else _length(each)
-            key = time, length != 0, each if length is None else length
-            steps.setdefault(key, Loop(length, [])).operations.append(each)
+            length = 0 if _is_scalar(operation) else _length(operation)
+            key = time, length != 0, operation if length is None else length
+            steps.setdefault(key, Loop(length, [])).operations.append(operation)
         for key in sorted(steps, key=lambda key: key[:2]):  # a phase begins with its scalars
             stages[key[0][0]].steps.append(steps[key])
         return stages
 
 
-def _multiplied(operation: Operation) -> Iterable[Operation]:
-    """The sources that a product reads from the workspace. It reads indexes from their table."""
+def _stored_factors(operation: Operation) -> Iterable[Operation]:
+    """Lists the sources that a product reads from the workspace, and not from their table."""
     if isinstance(operation, _PRODUCTS):
         return [x for x in operation.sources if not op.is_indexes(x)]
     if isinstance(operation, op.MatMul):  # it reads each element many times
@@ -136,7 +135,7 @@ def _is_scalar(operation: Operation) -> bool:
 
 
 def _length(operation: Operation) -> int | None:
-    """Of the loop that it can share, if any."""
+    """Returns the length of the loop that the operation can share, if there is one."""
     if isinstance(operation, op.Reduce) and operation.size == 1:
         return operation.source.size
     return operation.size if isinstance(operation, _ELEMENTWISE) else None
@@ -148,7 +147,7 @@ def _shares_loop(source: Operation, reader: Operation) -> bool:
 
 
 def lowered(operation: Operation) -> Operation:
-    """The same with only sums and maxima for reductions. It is a rule for `rewritten`."""
+    """Rewrites a reduction with only sums and maxima. It is a rule for `rewritten`."""
     if not isinstance(operation, op.Reduce) or operation.reduction in ("sum", "max"):
         return operation
     source, places = operation.source, range(operation.source.size)

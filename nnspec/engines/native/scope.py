@@ -22,7 +22,7 @@ def _chain(a: Value, b: Value) -> Value:
 
 
 def _extreme(limited: Callable[[Value, Value], Value]) -> Callable[[Value, Value], Value]:
-    """NaN on either side gives NaN, as in NumPy."""
+    """Makes a minimum or a maximum in which NaN on either side gives NaN, as in NumPy."""
 
     def extreme(a: Value, b: Value) -> Value:
         return limited(a, b) if b.number is not None else _is_nan(b).choose(b, limited(a, b))

@@ -18,6 +18,8 @@ PATIENCE = 4000  # polls before an idle thread offers its core to others
 
 
 class Team:
+    """Emits the loops that several threads may share."""
+
     def __init__(self, memory: Memory) -> None:
         self.memory, self.code = memory, memory.code
         self.board = memory.plain("team", "i64")
@@ -55,9 +57,8 @@ class Team:
         return replace(self.board, kind=value.type.kind).each(self._slot(number, value))
 
     def _read(self, place: int) -> Value:
-        return self.code.emit(
-            INDEX, f"load atomic i64, {self.board.address(place)} acquire, align 8"
-        )
+        address = self.board.address(place)
+        return self.code.emit(INDEX, f"load atomic i64, {address} acquire, align 8")
 
     def _serve(self, going_on: Callable[[], Value]) -> None:
         code, pointers = self.code, replace(self.board, kind="ptr")
@@ -66,8 +67,8 @@ class Team:
             idle.value += 1
             item = self._read(CLAIMED)
             with code.when(item < self._read(POSTED)), code.when(self._claim(item)):
-                own = item - self.board.each(FIRST)
-                code.call(VOID, pointers.each(TASK).name, self.memory.table, own)
+                number = item - self.board.each(FIRST)
+                code.call(VOID, pointers.each(TASK).name, self.memory.table, number)
                 code.emit(INDEX, f"atomicrmw add {self.board.address(FINISHED)}, i64 1 release")
                 idle.value = code.index(0)
             with code.when(idle.value > PATIENCE):
@@ -75,6 +76,5 @@ class Team:
 
     def _claim(self, item: Value) -> Value:
         exchange = f"cmpxchg {self.board.address(CLAIMED)}, {item}, {item + 1} acq_rel monotonic"
-        return self.code.emit(
-            BOOL, f"extractvalue {self.code.emit(Type('{i64, i1}'), exchange)}, 1"
-        )
+        outcome = self.code.emit(Type("{i64, i1}"), exchange)
+        return self.code.emit(BOOL, f"extractvalue {outcome}, 1")

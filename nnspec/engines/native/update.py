@@ -1,7 +1,6 @@
 """An optimiser for one weight at a time, applied to each gradient while it is in the cache."""
 
 from collections.abc import Iterator
-from functools import partial
 
 from nnspec.engines.native import products
 from nnspec.engines.native.ir import Index, Value
@@ -14,8 +13,8 @@ from nnspec.graph.operations import Transposed
 from nnspec.tracing import RATE
 
 
-class Updates:
-    """For a batch of one, the `backward` stages of the training pass are left to the update."""
+class WeightUpdate:
+    """Emits the update. For a batch of one, it also emits the pass's `backward` stages."""
 
     def __init__(self, rule: Update, links: Links, backward: slice) -> None:
         self.rule, self.links, self.backward, self.training = rule, links, backward, links.training
@@ -33,16 +32,14 @@ class Updates:
                 if chunk and link.one_hot:
                     links.accumulate(link, chunk)
                     if self._skips_unpicked_rows(link):
-                        picked = links.picked(link, chunk)
-                        self._update(link, scope, shared, products.stored(links.gradients, picked))
+                        self._update(link, scope, shared, links.drain(links.picked(link, chunk)))
                         continue
-                task = partial(self._update_band, link, bool(chunk), scope, tuple(shared))
-                links.each_band(link, task, chunk.count if chunk else 0, *shared.values())
+                self._update_bands(link, chunk, scope, shared)
         for name in self.rule.shared:
             self.memory[name] = scope.result(name, "double")
 
     def _learn_one(self, example: Block, scope: Scope, shared: Shared) -> None:
-        """The backward pass too, since it can share a loop with some of the updates."""
+        """Emits the backward pass and the updates, some of which can share a loop with it."""
         waiting = {link.edge: link for link in self.links.moving}
 
         def pass_back(transposed: Transposed, block: Block) -> None:
@@ -58,20 +55,20 @@ class Updates:
         self.training.emit(example, self.backward, pass_back)
         # The first layer comes last, so that the next example finds it still in registers.
         for link in reversed(waiting.values()):
-            self._update(link, scope, shared, self._single(link, example))
+            self._update(link, scope, shared, self._gradient_of_one(link, example))
 
     def _skips_unpicked_rows(self, link: Link) -> bool:
-        """Whether the weights of a one-hot input's other units stay as they are."""
+        """Tells whether the weights of a one-hot input's other units stay as they are."""
         return self.rule.rests and not (any(link.penalty) or self.links.task.average)
 
     def _shared_scope(self, shared: Shared) -> Scope:
-        """All that is the same for every weight, in double precision."""
+        """Works out all that is the same for every weight, in double precision."""
         rule = self.rule
         scope = self.memory.scope(rule.regrouped, without=RATE * rule.paced)
         is_even = "rate" in shared and rule.paced and not rule.uneven
         return scope.given("double", shared | ({RATE: shared["rate"]} if is_even else {}))
 
-    def _single(self, link: Link, example: Block) -> Iterator[Gradient]:
+    def _gradient_of_one(self, link: Link, example: Block) -> Iterator[Gradient]:
         matrix, lanes = link.edge.matrix, self.layout.lanes
         if not (link.source and link.one_hot):
             return products.outer(matrix, *self.links.sides(link))
@@ -87,26 +84,20 @@ class Updates:
             units.put(unit, units.load(unit, 1) + value)
         return products.outer(matrix, units, self.training.view(link.gradient))
 
-    def _update_band(
-        self,
-        link: Link,
-        direct: bool,
-        scope: Scope,
-        names: tuple[str, ...],
-        first: Index,
-        last: Index,
-        count: Index,
-        *values: Value,
-    ) -> None:
-        links, shared = self.links, dict(zip(names, values, strict=True))
-        if links.is_shared(link):  # a function of its own, which cannot see the leader's values
-            scope = self._shared_scope(shared)
-        if direct and not link.one_hot:
-            gradients = links.batched(link, first, last, count)
-        else:
-            band = products.band(link.edge.matrix, links.gradients, first, last)
-            gradients = products.stored(links.gradients, band)
-        self._update(link, scope, shared, gradients)
+    def _update_bands(self, link: Link, chunk: Block | None, scope: Scope, shared: Shared) -> None:
+        links = self.links
+
+        def update_band(first: Index, last: Index, count: Index, *values: Value) -> None:
+            passed = dict(zip(shared, values, strict=True))
+            # A shared task is a function of its own, which cannot see the leader's values.
+            visible = self._shared_scope(passed) if links.is_shared(link) else scope
+            if chunk and not link.one_hot:
+                gradients = links.batched(link, first, last, count)
+            else:
+                gradients = links.drain(links.places(link, first, last))
+            self._update(link, visible, passed, gradients)
+
+        links.each_band(link, update_band, chunk.count if chunk else 0, *shared.values())
 
     def _update(
         self, link: Link, scope: Scope, shared: Shared, gradients: Iterator[Gradient]
@@ -121,7 +112,7 @@ class Updates:
         scope = scope.narrowed(lanes.type._replace(kind=kind))
         for gradient in gradients:
             weight = weights.vector(gradient.address)
-            address, vector, valid, factor = links.penalised(link, shared, gradient, weight)
+            address, vector, valid, factor = links.penalise(link, shared, gradient, weight)
             values = {name: state.vector(address) for name, state in states.items()}
             if rule.uneven and link.pace is None:
                 values[RATE] = paces.vector(address) * shared["rate"].to(lanes.kind)
