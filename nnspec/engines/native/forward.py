@@ -28,6 +28,7 @@ from nnspec.graph.evaluation import Columns, example_count
 from nnspec.resources import overlapped
 
 T = TypeVar("T")
+Call = dict[str, Any]  # the arrays that differ from one call to the next
 
 BLOCK_VECTORS = 4  # of examples, which go through the layers together
 TASK_WORK = 2**26  # multiply-adds in one call: a few milliseconds, which repay a thread
@@ -81,9 +82,7 @@ class BoundKernel:
             check_halt()
             results = self._run_one_block(inputs, count)
         else:
-            call = self._arguments(
-                [_make_readable(inputs[x]) for x in owner.graph.inputs], rows, count
-            )
+            call = self._arguments([inputs[name] for name in owner.graph.inputs], rows, count)
             run, starts = partial(self._run_from, call, count), range(0, count, self.step)
             threads = allowance().count_threads() if len(starts) > 1 else 1
             for _ in overlapped(run, starts, threads) if threads > 1 else map(run, starts):
@@ -91,7 +90,7 @@ class BoundKernel:
             results = call["results"][:, :count]
         return {name: results[span] for name, span in owner.spans.items()}
 
-    def _run_from(self, call: dict[str, Any], count: int, first: int) -> None:
+    def _run_from(self, call: Call, count: int, first: int) -> None:
         arrays = _take_idle(self._idle) or Arrays(self.owner.kernel, self.shared)
         self._point(arrays, call, count, first)
         self.owner.function(arrays.table)
@@ -115,10 +114,8 @@ class BoundKernel:
         self._point(arrays, call, owner.block, 0)
         return arrays, copies, call["results"]
 
-    def _arguments(
-        self, columns: list[Columns], rows: Indexes | None, count: int
-    ) -> dict[str, Any]:
-        owner = self.owner
+    def _arguments(self, columns: list[Columns], rows: Indexes | None, count: int) -> Call:
+        owner, columns = self.owner, list(map(_make_readable, columns))
         return {
             "columns": columns,  # held, since `sources` has only their addresses
             "sources": np.concatenate([_describe_columns(x) for x in columns]),
@@ -126,7 +123,7 @@ class BoundKernel:
             "results": np.empty((owner.width, -(-count // owner.block) * owner.block)),
         }
 
-    def _point(self, arrays: Arrays, call: dict[str, Any], count: int, first: int) -> None:
+    def _point(self, arrays: Arrays, call: Call, count: int, first: int) -> None:
         arrays.update({name: call[name] for name in ("sources", "rows", "results")})
         arrays.set(first=first, last=min(count, first + self.step), count=count)
         arrays.set(pitch=call["results"].shape[1], chosen=len(call["rows"]))

@@ -1,5 +1,7 @@
 """A kernel's trained weights, link by link: their gradients, and what goes with any update."""
 
+from __future__ import annotations
+
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from functools import partial

@@ -80,9 +80,8 @@ class Pass:
             if operation in replaced and self.schedule.is_replaced(replaced[operation], operation):
                 self.areas[operation] = given[replaced[operation]]
             elif self.schedule.is_stored(operation):
-                self.areas[operation] = layout.area(
-                    operation.size, layout.kind(operation), int(once)
-                )
+                kind = layout.kind(operation)
+                self.areas[operation] = layout.area(operation.size, kind, int(once))
 
     def emit(
         self,
@@ -185,7 +184,7 @@ class _Example:
     def __init__(self, owner: Pass, block: Block, row: Index) -> None:
         self.owner, self.block, self.row = owner, block, row
         self.code, self.lanes, self.inline = owner.code, owner.lanes, owner.schedule.inline
-        self.scalars = _Place(0)
+        self.layout, self.memory, self.scalars = owner.layout, owner.memory, _Place(0)
         self._prepared: dict[Operation, Scope] = {}
 
     def scalar(self, operation: Operation) -> Value:
@@ -262,10 +261,9 @@ class _Example:
             case op.Reduce():
                 self._reduce_columns(operation, result)
             case op.MatMul():
-                left, right = (self._factor(source) for source in operation.sources)
-                multiply_stacks(
-                    operation, left, right, result, replace(self.lanes, kind=result.kind)
-                )
+                left, right = map(self._factor, operation.sources)
+                lanes = replace(self.lanes, kind=result.kind)
+                multiply_stacks(operation, left, right, result, lanes)
 
     def _take(self, operation: op.Take, result: Buffer) -> None:
         """Copies run by run and in order, since each one's padding covers the next."""
@@ -284,10 +282,8 @@ class _Example:
 
     def _reduce_columns(self, operation: op.Reduce, result: Buffer) -> None:
         """Reduces interleaved pieces, which lie along the vectors, so no lanes are combined."""
-        length, combine = (
-            operation.source.size // operation.size,
-            _REDUCTIONS[operation.reduction][1],
-        )
+        length = operation.source.size // operation.size
+        _, combine = _REDUCTIONS[operation.reduction]
         for first in self.code.range(0, operation.size, operation.stride):
             for unit, valid in self.code.tiles(operation.stride, self.lanes.units):
                 total = self._start(operation)
@@ -309,12 +305,12 @@ class _Example:
         return (_Place(first + unit, valid) for unit, valid in tiles)
 
     def _start(self, operation: op.Reduce) -> Cell:
-        type = Type(self.owner.layout.kind(operation), self.lanes.type.width)
+        type = Type(self.layout.kind(operation), self.lanes.type.width)
         return Cell(self.code.constant(_REDUCTIONS[operation.reduction][0], type))
 
     def _add(self, operation: op.Reduce, total: Cell, at: _Place) -> None:
         nothing, combine = _REDUCTIONS[operation.reduction]
-        value = self.value(operation.source, at).to(self.owner.layout.kind(operation))
+        value = self.value(operation.source, at).to(self.layout.kind(operation))
         total.value = combine(self.lanes.only(at.valid, value, nothing), total.value)
 
     def _finish(self, operation: op.Reduce, total: Cell) -> Value:
@@ -328,7 +324,7 @@ class _Example:
             self._view(operation).put(at.unit, self.lanes.only(at.valid or 1, at.values[operation]))
 
     def _compute(self, operation: Operation, at: _Place, kind: str = "") -> Value:
-        own_kind = self.owner.layout.kind(operation)
+        own_kind = self.layout.kind(operation)
         match operation:
             case op.Input() if operation.name in self.block.scalars:
                 return self.block.scalars[operation.name]
@@ -341,15 +337,13 @@ class _Example:
                 return at.load(self.owner.parameter(operation, self.block))
             case op.Dropout():
                 return self._dropout_mask(operation, at)
-            case op.Slice():
-                return self.value(
-                    operation.source, _Place(at.unit + operation.start, at.valid), kind
-                )
+            case op.Slice(source=source, start=start):
+                return self.value(source, _Place(at.unit + start, at.valid), kind)
             case op.Pool():
                 x, total = self.value(operation.source, at), at.load(self._view(operation))
                 given = {"total": total, "x": x, "vote": self.block.scalars["vote"]}
-                scope = self.owner.memory.scope(operation.formula)
-                return scope.given(own_kind, given).result("value", own_kind)
+                scope = self.memory.scope(operation.formula).given(own_kind, given)
+                return scope.result("value", own_kind)
         assert isinstance(operation, op.Map)
         key = id(operation.formula), operation.sources  # a function and its slope share their work
         if key not in at.scopes:
@@ -359,17 +353,11 @@ class _Example:
     def _given(self, operation: op.Map, at: _Place, scalars: bool) -> Scope:
         """Gives a Map's formula the values of its sources, or only of those of size 1."""
         assert isinstance(operation.formula, Formula)
-        kind = (
-            "double" if any(x.double for x in (operation, *operation.sources)) else self.lanes.kind
-        )
-        values = {
-            name: self.value(source, at, kind)
-            for name, source in operation.operands.items()
-            if source.size == 1 or not scalars
-        }
-        scope = self._prepared.get(operation) or self.owner.memory.narrowed_scope(
-            operation.formula, kind
-        )
+        is_double = any(x.double for x in (operation, *operation.sources))
+        kind = "double" if is_double else self.lanes.kind
+        read = {k: x for k, x in operation.operands.items() if x.size == 1 or not scalars}
+        values = {name: self.value(source, at, kind) for name, source in read.items()}
+        scope = self._prepared.get(operation) or self.memory.narrowed_scope(operation.formula, kind)
         return scope.given(kind, values)
 
     def _fetch(self, table: Buffer, at: _Place) -> Value:
@@ -385,7 +373,7 @@ class _Example:
         return self.code.call(type, load, address, mask, self.code.constant(0, type))
 
     def _dropout_mask(self, dropout: op.Dropout, at: _Place) -> Value:
-        code, memory, layer = self.code, self.owner.memory, dropout.layer
+        code, memory, layer = self.code, self.memory, dropout.layer
         threshold = randomness.dropout_threshold(dropout.probability)
         limit = memory.argument(f"threshold{layer}", threshold).to("i32")
         gain = memory.argument(f"gain{layer}", 1 / (1 - dropout.probability)).to(self.lanes.kind)

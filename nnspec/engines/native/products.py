@@ -130,7 +130,7 @@ class Product(NamedTuple):
             for row in _unroll_rows(self.matrix, vectors):
                 factor = left.each(row)
                 sums.add(_pairs([factor], self._row(panel, row)))
-                yield from _scale_row(panel, row, factor, vectors)
+                yield from _scale(panel, row, factor, vectors)
             self._finish([0], panel, sums)
 
     def look_up(self, row: Index, codes: Codes) -> None:
@@ -202,7 +202,7 @@ def outer(matrix: Matrix, left: Buffer | None, right: Buffer) -> Iterator[Gradie
     for panel in matrix.panels(right.pointer.code):
         vectors = panel.load(right)
         for row in _unroll_rows(matrix, vectors):
-            yield from _scale_row(panel, row, left.each(row) if left else 1, vectors)
+            yield from _scale(panel, row, left.each(row) if left else 1, vectors)
 
 
 def _unroll_rows(matrix: Matrix, vectors: list[Value]) -> Iterator[Index]:
@@ -215,12 +215,10 @@ def one_hot_outer(matrix: Matrix, codes: Codes, right: Buffer) -> Iterator[Gradi
     for panel in matrix.panels(code):
         vectors = panel.load(right)
         for k in code.range(0, codes.size):
-            yield from _scale_row(panel, *codes.pick(k, matrix.lanes.kind), vectors)
+            yield from _scale(panel, *codes.pick(k, matrix.lanes.kind), vectors)
 
 
-def _scale_row(
-    panel: Panel, row: Index, factor: Operand, vectors: list[Value]
-) -> Iterator[Gradient]:
+def _scale(panel: Panel, row: Index, factor: Operand, vectors: list[Value]) -> Iterator[Gradient]:
     for (offset, valid), vector in zip(panel.vectors, vectors, strict=True):
         yield Gradient(panel.at(row, offset), vector, valid, factor)
 

@@ -38,9 +38,8 @@ def export(model: ModelParts, path: Path, precision: str = "double") -> list[Dia
         require(LIBRARIES[module], "export", f"writing a `{path.suffix}` file")
     check_destination(path)
     writer = import_module(f"{__name__}.{module}")
-    if not single:
-        write_file(path, writer.write(model, identifier(path.stem)))
-        return []
-    check_network(model)
-    write_file(path, writer.write(model, identifier(path.stem), single))
-    return notes(model)
+    if single:
+        check_network(model)
+    options = {"single": True} if single else {}
+    write_file(path, writer.write(model, identifier(path.stem), **options))
+    return notes(model) if single else []

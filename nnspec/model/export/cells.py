@@ -6,6 +6,7 @@ from dataclasses import dataclass
 from functools import cached_property
 from itertools import count, groupby
 
+import numpy as np
 from xlsxwriter.utility import xl_col_to_name
 
 from nnspec.formula.infix import ARITHMETIC, Dialect
@@ -76,9 +77,7 @@ class SheetLayout:
         self.inputs = [column.name for column in program.columns]
         if program.strings:
             self.inputs.append("letter number")
-        self.first_working = len(self.inputs) + sum(
-            len(result.titles) for result in program.results
-        )
+        self.first_working = len(self.inputs) + sum(len(x.titles) for x in program.results)
         self.lists: list[tuple[str, Sequence[str] | Sequence[float]]] = []
         self.first_list: dict[ListOwner, int] = {}
         self.places: dict[Operation, Sequence[int]] = {}
@@ -107,15 +106,8 @@ class SheetLayout:
         """`places`, and where the elements stand of the steps that only arrange others."""
         columns = dict(self.places)
         for step in self.program.steps:
-            match step:
-                case op.Slice():
-                    columns[step] = columns[step.source][step.start : step.start + step.size]
-                case op.Take():
-                    columns[step] = [columns[step.source][place] for place in step.places.tolist()]
-                case op.Join():
-                    columns[step] = [
-                        column for source in step.sources for column in columns[source]
-                    ]
+            if isinstance(step, op.Slice | op.Take | op.Join):
+                columns[step] = steps.arrange(step, columns)
         return columns
 
     def _place_lists(self) -> None:
@@ -135,12 +127,9 @@ class SheetLayout:
         for step in self.program.steps:
             self.first_list[step] = len(self.lists)
             if isinstance(step, steps.FixedDense):
-                rows = zip(
-                    steps.titles(step), step.weights.tolist(), step.biases.tolist(), strict=True
-                )
-                self.lists += [
-                    (f"{name}: weights, bias", [*weights, bias]) for name, weights, bias in rows
-                ]
+                titles = (f"{name}: weights, bias" for name in steps.titles(step))
+                rows = np.column_stack([step.weights, step.biases]).tolist()
+                self.lists += zip(titles, rows, strict=True)
             elif isinstance(step, op.Row):
                 self.lists += zip(steps.titles(step), step.table.T.tolist(), strict=True)
 
@@ -172,13 +161,10 @@ class RowOfCells:
 
     def cells(self) -> list[FormulaCell]:
         """Returns the row's answers and then its working."""
-        working = [
-            FormulaCell(at, title, text)
-            for step, places in self.layout.places.items()
-            for at, title, text in zip(
-                places, steps.titles(step), self._formulas(step), strict=True
-            )
-        ]
+        working: list[FormulaCell] = []
+        for step, places in self.layout.places.items():
+            described = zip(places, steps.titles(step), self._formulas(step), strict=True)
+            working += (FormulaCell(*cell) for cell in described)
         return [*self._answers(), *working, *self.kept]
 
     def _at(self, column: int, back: int = 0) -> str:
@@ -224,9 +210,7 @@ class RowOfCells:
             case op.Map():
                 terms = {key: self._terms(source) for key, source in step.operands.items()}
                 for unit in range(step.size):
-                    values = {
-                        key: elements[unit % len(elements)] for key, elements in terms.items()
-                    }
+                    values = {key: texts[unit % len(texts)] for key, texts in terms.items()}
                     yield DIALECT.write(step.node, values, self._keep)
 
     def _terms(self, step: Operation) -> list[str]:
@@ -235,10 +219,9 @@ class RowOfCells:
         return [self._at(column) for column in self.layout.columns[step]]
 
     def _keep(self, formula: str) -> str:
-        self.kept.append(
-            FormulaCell(self.layout.width + len(self.kept), "part of a formula", formula)
-        )
-        return self._at(self.kept[-1].column)
+        column = self.layout.width + len(self.kept)
+        self.kept.append(FormulaCell(column, "part of a formula", formula))
+        return self._at(column)
 
     def _sum(self, terms: Iterable[str]) -> str:
         total, *rest = terms

@@ -79,7 +79,7 @@ class _Equations:
     def __init__(self, program: ExportProgram) -> None:
         self.program = program
         self.lines: list[str] = []
-        self.terms: dict[Operation, list[str]] = {}  # how later lines refer to each element
+        self.terms: dict[Operation, Sequence[str]] = {}  # how later lines refer to each element
         self.kept = 0
 
     def text(self) -> str:
@@ -94,16 +94,12 @@ class _Equations:
                 self.lines.append(f"{_quote(title)} = {value}{unit}")
         return "\n".join(self.lines)
 
-    def _terms(self, step: Operation) -> list[str]:
+    def _terms(self, step: Operation) -> Sequence[str]:
         match step:
             case op.Constant():
                 return [_literal(value) for value in step.values.tolist()]
-            case op.Slice():
-                return self.terms[step.source][step.start : step.start + step.size]
-            case op.Take():
-                return [self.terms[step.source][place] for place in step.places.tolist()]
-            case op.Join():
-                return [term for source in step.sources for term in self.terms[source]]
+            case op.Slice() | op.Take() | op.Join():
+                return steps.arrange(step, self.terms)
             case steps.Absent():
                 return [_call("missing", _cell(step))]
             case steps.Read() if step.column.kind != "category":

@@ -2,7 +2,8 @@
 
 import math
 from collections.abc import Callable, Mapping, Sequence
-from functools import cache, cached_property
+from dataclasses import replace
+from functools import cache
 from typing import Any
 
 import numpy as np
@@ -48,6 +49,12 @@ class CellInputs:
         self.spellings = Spellings(source.options)
         self.fields = {field.name: field for field in encoding.fields}
         self.lineage = Lineage(data.derived)
+        self._read_as_numbers = set(self.lineage.read_as_numbers())
+        self._compared_labels = self.lineage.compared_labels()
+        # The fields that have the very cells of each of the data's columns.
+        self._fields_of: dict[str | None, list[Field]] = {}
+        for field in encoding.fields:
+            self._fields_of.setdefault(self.lineage.original(field.name), []).append(field)
         self.columns = {name: self._column(name) for name in self.lineage.origins(self.fields)}
         self._unfilled: dict[Operation, None] = {}  # gaps that `predict` fills from other rows
         self.offsets = {
@@ -110,28 +117,11 @@ class CellInputs:
         any_case = bool(trained) or any(not field.style.exact_case for field in fields)
         return self.spellings.category(name, (*dict.fromkeys([*labels, *new, *twins]),), any_case)
 
-    @cached_property
-    def _fields_of(self) -> dict[str | None, list[Field]]:
-        """The fields that have the very cells of each of the data's columns."""
-        fields: dict[str | None, list[Field]] = {}
-        for field in self.encoding.fields:
-            fields.setdefault(self.lineage.original(field.name), []).append(field)
-        return fields
-
-    @cached_property
-    def _read_as_numbers(self) -> set[str]:
-        return set(self.lineage.read_as_numbers())
-
-    @cached_property
-    def _compared_labels(self) -> dict[str | None, list[str]]:
-        return self.lineage.compared_labels()
-
     def _read(self, name: str, back: int) -> tuple[Operation, Operation]:
         """Builds a value some rows back, and whether it is missing."""
         if (made := self.lineage.by_name.get(name)) is None:
             column, stem = self.columns[name], f"{name}_back{back}" if back else name
-            raw = Read(f"{stem}_raw", 1, column=column, back=back)
-            absent = Absent(f"{stem}_missing", 1, column=column, back=back)
+            raw, absent = _read_cell(stem, column, back)
             is_swapped = not self.reads_text and column.kind != "category"
             return _apply_options(stem, column, raw, absent) if is_swapped else (raw, absent)
         if isinstance(made, Calculated):
@@ -145,29 +135,23 @@ class CellInputs:
         change = elementwise(name, np.subtract, later, earlier)
         offsets = *self._offset(made.source, back), *self._offset(made.source, back + made.steps)
         if isinstance(offsets[0], Operation):
-            change = elementwise(
-                name,
-                lambda x, a, no_a, b, no_b: x - np.where(no_a + no_b > 0, 0, a - b) / 24,
-                change,
-                *offsets,
-            )
+            change = elementwise(name, _between_offsets, change, *offsets)
         return change, elementwise(f"{name}_missing", np.maximum, no_later, no_earlier)
 
-    def _is_gap(self, name: str, raw: Operation, absent: Operation) -> Operation:
+    def _category_column(self, name: str) -> ProgramColumn | None:
+        """Returns the column of categories whose very cells this one has, if there is one."""
         column = self.columns.get(self.lineage.original(name) or "")
-        if column and column.kind == "category":
+        return column if column and column.kind == "category" else None
+
+    def _is_gap(self, name: str, raw: Operation, absent: Operation) -> Operation:
+        if column := self._category_column(name):
             return elementwise(f"{raw.name}_gap", np.equal, raw, column.missing)
         return absent
 
     def _calculate(
-        self,
-        made: Calculated,
-        back: int,
-        known: Mapping[str, tuple[Operation, Operation]],
-        value: str = "value",
-        gap: str = "gap",
+        self, made: Calculated, back: int, known: Mapping[str, Known], is_offset: bool = False
     ) -> tuple[Any, Any]:
-        """Works out two outputs of a formula. What is `known` stands in place of the row's cells.
+        """Works out a formula's value or offset, and its gap. What is `known` replaces cells.
 
         An offset that reads no cell is a plain number.
         """
@@ -177,19 +161,18 @@ class CellInputs:
             pair = (0.0, 1.0) if pair and operand.part else pair or self._operand(operand, back)
             operands[f"x{number}"], operands[f"gap{number}"] = pair
         given = {name: x for name, x in operands.items() if isinstance(x, Operation)}
-        fixed = {
-            variable(name): constant(x) for name, x in operands.items() if isinstance(x, float)
-        }
+        fixed = {variable(k): constant(x) for k, x in operands.items() if isinstance(x, float)}
         formula = Formula.from_json(made.formula)
 
         def output(name: str, title: str) -> Operation | float:
             node = as_number(substitute(formula.outputs[name], fixed))
-            if value == "offset" and not node.varies:
+            if is_offset and not node.varies:
                 return float(Formula({"value": node})()["value"])
             read = {key: given[key] for key in sorted(variables(node))} or given
             return apply(title, Formula({"value": node}), read)
 
-        stem = brief(made.name, 30) + "_offset" * (value == "offset")
+        stem = brief(made.name, 30) + "_offset" * is_offset
+        value, gap = ("offset", "no_offset") if is_offset else ("value", "gap")
         return output(value, stem), output(gap, f"{stem}_missing")
 
     def _read_offset(self, name: str, back: int) -> Known:
@@ -197,14 +180,13 @@ class CellInputs:
         if isinstance(made, Derived) and made.operation != "change":
             return self._offset(made.source, back + made.steps)
         if isinstance(made, Calculated) and "offset" in made.formula["outputs"]:
-            return self._calculate(made, back, {}, "offset", "no_offset")
+            return self._calculate(made, back, {}, is_offset=True)
         if (column := self.offsets.get(name)) is None:
             return 0.0, 1.0
         if not self.reads_text and column.zone in (None, "utc", "gmt"):
             return 0.0, float(column.zone is None)
         stem = f"{name}_offset" + f"_back{back}" * bool(back)
-        raw = Read(f"{stem}_raw", 1, column=column, back=back)
-        return _known(stem, raw, Absent(f"{stem}_missing", 1, column=column, back=back))
+        return _known(stem, *_read_cell(stem, column, back))
 
     def _read_operand(self, operand: Operand, back: int) -> Known:
         if operand.part == "offset":
@@ -213,15 +195,14 @@ class CellInputs:
         if operand.part == "digits":
             message = f"an export cannot compare `{name}` exactly: its numbers are too long"
             raise error("export-limit", message, help="make the comparison a column of the data")
-        column = self.columns.get(self.lineage.original(operand.column) or "")
-        if operand.label is None or column is None or column.kind != "category":
-            if operand.label is not None:
-                message = f"an export cannot read `{name}` both as a number and as text"
-                advice = "name that text in the reader's `missing`"
-                if operand.label.lstrip("-").isdigit():
-                    advice = "leave it out of the inputs, or encode it with `onehot`"
-                raise error("export-limit", message, help=advice)
+        if operand.label is None:
             return _known(name, raw, absent)
+        if (column := self._category_column(operand.column)) is None:
+            message = f"an export cannot read `{name}` both as a number and as text"
+            advice = "name that text in the reader's `missing`"
+            if operand.label.lstrip("-").isdigit():
+                advice = "leave it out of the inputs, or encode it with `onehot`"
+            raise error("export-limit", message, help=advice)
         [code] = _column([operand.label], GridOptions("")).lookup(column.labels).tolist()
         return (
             elementwise(f"{name}_is", np.equal, raw, code),
@@ -240,9 +221,8 @@ class CellInputs:
             stem += str(abs(offset) or "")
             return Letter(stem, 1, column=self.columns[string], offset=offset)
         coded = ProgramColumn(name, "category", self.fields[name].categories)
-        column = self.columns.get(self.lineage.original(name) or "")
         value, absent = self._raw(name, 0)
-        if column is None or column.kind != "category":
+        if (column := self._category_column(name)) is None:
             numbers = [plain_number(label) for label in coded.labels]
             hits = elementwise(f"{name}_is", np.equal, value, numbers)
             return elementwise(
@@ -264,6 +244,16 @@ class CellInputs:
         return row(f"{name}_code", [*known, coded.missing, coded.unseen], value)
 
 
+def _between_offsets(days: Any, later: Any, no_later: Any, earlier: Any, no_earlier: Any) -> Any:
+    """Corrects the days between two dates for their offsets from UTC, if both have one."""
+    return days - np.where(no_later + no_earlier > 0, 0, later - earlier) / 24
+
+
+def _read_cell(name: str, column: ProgramColumn, back: int) -> tuple[Operation, Operation]:
+    raw = Read(f"{name}_raw", 1, column=column, back=back)
+    return raw, Absent(f"{name}_missing", 1, column=column, back=back)
+
+
 def _known(name: str, raw: Operation, absent: Operation) -> Known:
     return elementwise(f"{name}_known", lambda x, no: filled(x, no == 1, 0), raw, absent), absent
 
@@ -274,7 +264,7 @@ def _apply_options(
     """Builds a number and whether it is missing, after the reader's `missing` and `replace`."""
     value, gone = raw, absent
     if math.isfinite(blank := column.spellings[""]):
-        value = elementwise(f"{name}_read", lambda x, no: np.where(no == 1, blank, x), raw, absent)
+        value = elementwise(f"{name}_read", lambda x, no: _swap(x, no, blank), raw, absent)
         gone = elementwise(f"{name}_gone", lambda no: no < 0, absent)
     for old, new in column.swaps.items():
         hit = elementwise(
@@ -283,14 +273,12 @@ def _apply_options(
         if math.isnan(new):
             gone = elementwise(f"{name}_gone", np.maximum, gone, hit)
         else:
-            value = elementwise(
-                f"{name}_read",
-                lambda x, yes, number: np.where(yes == 1, number, x),
-                value,
-                hit,
-                new,
-            )
+            value = elementwise(f"{name}_read", _swap, value, hit, new)
     return value, gone
+
+
+def _swap(value: Any, is_named: Any, number: Any) -> Any:
+    return np.where(is_named == 1, number, value)
 
 
 class Spellings:
@@ -313,16 +301,8 @@ class Spellings:
                 values[value] = meant
         doubts = _read("2.400", style, self.options) != 2.4
         zone = (self.options.zone or style.zone) if style.is_date else None
-        return ProgramColumn(
-            name,
-            _kind(style),
-            (),
-            texts,
-            values,
-            doubts_points=doubts,
-            zone=zone,
-            takes_truths=takes_truths,
-        )
+        column = ProgramColumn(name, _kind(style), spellings=texts, swaps=values, zone=zone)
+        return replace(column, doubts_points=doubts, takes_truths=takes_truths)
 
     def category(self, name: str, labels: tuple[str, ...], any_case: bool) -> ProgramColumn:
         """Describes a column of labels, with every spelling that stands for one."""

@@ -46,9 +46,8 @@ class Precision:
             if not decoding.isdisjoint(step.sources):  # as an interval reads the prediction
                 decoding.add(step)
             follows = step in decoding or (step in encoding and step is not program.units)
-            follows |= isinstance(step, op.Slice) or (
-                isinstance(step, op.Reduce) and step.size == 1
-            )
+            follows |= isinstance(step, op.Slice)
+            follows |= isinstance(step, op.Reduce) and step.size == 1
             if _needs_double(step, columns) or (follows and not double.isdisjoint(step.sources)):
                 double.add(step)
         constants = {x for step in double for x in step.sources if isinstance(x, op.Constant)}

@@ -37,11 +37,8 @@ def program_of(
             )
             raise error("untraced-export", message, help=head.function.reason)
     data, targets = model.answering_data, model.encoding.targets
-    inputs, levels = (
-        CellInputs(model.encoding, model.source, data, reads_text),
-        shown_levels(model, data),
-    )
-    units = inputs.units()
+    inputs = CellInputs(model.encoding, model.source, data, reads_text)
+    levels, units = shown_levels(model, data), inputs.units()
     graph = replace(model.graph, targets=targets, inputs=Units.of(units))
     answers = {target.name: answer for target, answer in zip(targets, graph.decoded, strict=True)}
     outputs, decoded = [*targets, *levels.values()], list(graph.decoded)
@@ -77,12 +74,8 @@ def _decoded_level(inputs: CellInputs, level: Level, target: Decoded) -> Decoded
 def _blank_result(result: ProgramResult, lacks_past: Operation) -> ProgramResult:
     """Gives the result that is NaN, or an empty label, for a row that looks back at a gap."""
     blank = len(result.labels) or np.nan
-    source = builder.elementwise(
-        f"{result.source.name}_given",
-        lambda x, no: np.where(no == 1, blank, x),
-        result.source,
-        lacks_past,
-    )
+    name, given = f"{result.source.name}_given", (result.source, lacks_past)
+    source = builder.elementwise(name, lambda x, no: np.where(no == 1, blank, x), *given)
     return replace(result, source=source, labels=result.labels and (*result.labels, ""))
 
 
@@ -136,9 +129,7 @@ def _simplify(step: Operation, flat: Floats) -> Operation:
         return _fold_constant(step, flat)
     match step:
         case op.Dense(connections=connections):
-            weights = np.hstack(
-                [filled(connection.matrix)[:, connection.selection] for connection in connections]
-            )
+            weights = np.hstack([filled(x.matrix)[:, x.selection] for x in connections])
             parts = list(map(_for_each_row, step.sources))
             source = builder.join(f"{step.name.removesuffix('_net')}_sources", parts)
             biases = filled(step.biases)

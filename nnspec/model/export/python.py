@@ -176,10 +176,7 @@ def _literal(number: float) -> str:
 DIALECT = Dialect(
     ARITHMETIC
     | {name: f"math.{name}({{0}})" for name in ("tanh", "erf")}
-    | {
-        name: f"guarded(math.{name}, {{0}})"
-        for name in ("exp", "expm1", "log1p", "sqrt", "sin", "cos")
-    }
+    | {x: f"guarded(math.{x}, {{0}})" for x in ("exp", "expm1", "log1p", "sqrt", "sin", "cos")}
     | {
         "power": "guarded(math.pow, {0}, {1})",
         "floor": "(({0}) // 1)",
@@ -208,18 +205,13 @@ class _Module:
     def text(self) -> str:
         """Returns the whole module."""
         lines = [line for step in self.program.steps for line in self._step(step)]
-        answers = [
-            f"    {entry}," for result in self.program.results for entry in self._answer(result)
-        ]
+        answers = [f"    {x}," for result in self.program.results for x in self._answer(result)]
         body = "\n".join(f"    {line}" for line in [*lines, "return {", *answers, "}"])
         used = _names_in(body)
         for name in reversed(HELPERS):  # each uses only those before it
             used |= _names_in(HELPERS[name]) if name in used else set()
-        columns = (
-            f"    {column.name!r}: {column.description!r},"
-            for column in self.program.columns
-            if not column.date
-        )
+        given = [column for column in self.program.columns if not column.date]
+        columns = (f"    {column.name!r}: {column.description!r}," for column in given)
         parts = [
             f'"""{self.name}: a neural network exported by nnspec, from raw values to answers."""',
             "\n".join(f"import {module}" for module in _MODULES if module in {*used, "math"}),
@@ -260,9 +252,8 @@ class _Module:
             case op.Slice():
                 return f"{step.source.name}[{step.start}:{step.start + step.size}]"
             case op.Join():
-                return (
-                    f"[\n{wrapped([f'*{source.name}' for source in step.sources], ' ' * 8)}\n    ]"
-                )
+                parts = wrapped([f"*{source.name}" for source in step.sources], " " * 8)
+                return f"[\n{parts}\n    ]"
             case op.Row():
                 table = self._numbers(f"TABLE_{step.name}", step.table)
                 return f"{table}[int({step.source.name}[0])]"
@@ -282,14 +273,14 @@ class _Module:
                 shape = f"{rows}, {depth}, {columns}, turned={step.is_turned}"
                 return f"products({left.name}, {right.name}, {shape})"
         assert isinstance(step, steps.CellLeaf)
-        return f"[{self._read(step)}]"
+        cell = self._read(step)
+        return f"[float(math.isnan({cell}))]" if isinstance(step, steps.Absent) else f"[{cell}]"
 
     def _read(self, step: steps.CellLeaf) -> str:
         column = step.column
         row = f"earlier[-{step.back}]" if step.back else "row"
         if column.date:
-            value = f"offset({row}[{column.date!r}], {column.zone!r})"
-            return f"float(math.isnan({value}))" if isinstance(step, steps.Absent) else value
+            return f"offset({row}[{column.date!r}], {column.zone!r})"
         if not column.is_text:
             special = self._mapping("SPECIAL", column, {**column.spellings, **column.swaps})
             read = "clear_amount" if column.doubts_points else "amount"
@@ -297,8 +288,7 @@ class _Module:
             read = {"date": "days", "time": "clock", "share": "share"}.get(column.kind, read)
             if column.zone:
                 read = f"lambda cell, text: days(cell, text, {column.zone!r})"
-            value = f"number({column.name!r}, {row}, {read}, {special})"
-            return f"float(math.isnan({value}))" if isinstance(step, steps.Absent) else value
+            return f"number({column.name!r}, {row}, {read}, {special})"
         cell, codes = f"{row}[{column.name!r}]", self._mapping("CODES", column, column.codes)
         if isinstance(step, steps.Letter):
             position = f"position + {step.offset}".replace("+ -", "- ")
@@ -309,9 +299,7 @@ class _Module:
     def _mapping(self, role: str, column: steps.ProgramColumn, entries: Mapping[Any, float]) -> str:
         name = f"{role}_{self.numbers[column]}"
         if name not in self.tables:
-            items = wrapped(
-                [f"{key!r}: {_literal(value)}" for key, value in entries.items()], "    "
-            )
+            items = wrapped([f"{key!r}: {_literal(x)}" for key, x in entries.items()], "    ")
             self.tables[name] = f"{name} = {{\n{items}\n}}" if entries else f"{name} = {{}}"
         return name
 
@@ -330,9 +318,7 @@ class _Module:
         if values.ndim == 1:
             inside = wrapped(list(map(_literal, values.tolist())), "    ")
         else:
-            rows = (
-                wrapped(list(map(_literal, row)), " " * 5).strip(" ,") for row in values.tolist()
-            )
-            inside = "\n".join(f"    [{row}]," for row in rows)
+            rows = (wrapped(list(map(_literal, row)), " " * 5) for row in values.tolist())
+            inside = "\n".join(f"    [{row.strip(' ,')}]," for row in rows)
         self.tables[name] = f"{name} = [\n{inside}\n]"
         return name

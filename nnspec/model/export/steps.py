@@ -15,7 +15,7 @@ from typing import Literal, TypeVar
 from nnspec.arrays import Floats
 from nnspec.diagnostics import error
 from nnspec.formula.infix import Dialect
-from nnspec.graph.operations import Map, MatMul, Operation, Reduce, Take, operation
+from nnspec.graph.operations import Map, MatMul, Operation, Reduce, Slice, Take, operation
 from nnspec.graph.views import factors, members
 from nnspec.table.dates import Zone
 from nnspec.table.numerals import spell
@@ -151,6 +151,15 @@ def in_loop(step: Map, dialect: Dialect) -> tuple[list[str], str]:
         return f"T{len(kept)}"
 
     return kept, dialect.write(step.node, values, keep)
+
+
+def arrange(step: Operation, terms: Mapping[Operation, Sequence[T]]) -> Sequence[T]:
+    """Returns the terms of a Slice, a Take or a Join, given those of its sources."""
+    if isinstance(step, Slice):
+        return terms[step.source][step.start : step.start + step.size]
+    if isinstance(step, Take):
+        return [terms[step.source][place] for place in step.places.tolist()]
+    return [term for source in step.sources for term in terms[source]]
 
 
 def pieces(step: Reduce, terms: Sequence[T]) -> Iterator[list[T]]:

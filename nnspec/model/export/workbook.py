@@ -16,7 +16,8 @@ MOST_ROWS, LONGEST_TEXT = 1_048_576, 32_767
 MOST_SHEETS = 16  # for one row's working
 MOST_READY_ROWS, MOST_READY_CELLS = 200, 20_000
 DATE, TIME = "yyyy-mm-dd", "[h]:mm:ss"
-NUMBER_FORMATS = {"number": "General", "share": "0.00%", "date": DATE, "time": TIME}
+CELL_FORMATS = {"number": "General", "share": "0.00%", "date": DATE, "time": TIME}
+CELL_FORMATS |= {"offset": "0.00", "category": "@", "string": "@"}
 _ADVICE = "export it as ONNX, C or Python"
 
 Rows = dict[int, list[FormulaCell]]  # by the row's index
@@ -108,9 +109,7 @@ def _format_inputs(book: Any, sheet: Any, layout: SheetLayout) -> None:
         kinds.append("number")  # of the letter
     styles = {
         kind: book.add_format({"num_format": pattern, "bg_color": "#FFF8DC", "border": 7})
-        for kind, pattern in (
-            NUMBER_FORMATS | {"offset": "0.00", "category": "@", "string": "@"}
-        ).items()
+        for kind, pattern in CELL_FORMATS.items()
     }
     for index, kind in enumerate(kinds):
         sheet.set_column(index, index, 14, styles[kind])
