@@ -20,7 +20,7 @@ from nnspec.formula import Untraced
 from nnspec.graph import Graph, Operation
 from nnspec.graph import operations as op
 from nnspec.graph.evaluation import NO_WEIGHTS, Columns, example_count
-from nnspec.graph.revision import Changes, Revision, work_after_inputs
+from nnspec.graph.revision import Changes, Revision, revised_share
 
 if TYPE_CHECKING:
     from nnspec.engines.native.forward import ForwardKernel
@@ -34,7 +34,7 @@ SERVING_CALLS = 20  # after which a service is taken to be in use for many more
 # Rough costs in seconds. Being fixed, they make the same choice on every run of a job.
 _COMPILING, _COMPILING_AN_OPERATION = 0.12, 0.002
 _NUMPY_STEP = 1.5e-9
-_COMPILED_GAIN = 5  # how many times as fast as NumPy machine code is, roughly
+_COMPILED_GAIN = 10  # how many times as fast as NumPy machine code is, roughly
 _MOST_HELD_CELLS = 2**23  # of all the values that are held while inputs vary
 _BLOCK_CELLS = 2**21  # of the outputs of one block of examples
 _MOST_KERNEL_CELLS = 2**23  # for one example, of which each thread's kernel holds up to 64
@@ -106,7 +106,7 @@ class Runner:
         Where reading the inputs is most of the work, only what the changes reach is worked out.
         """
         graph, networks = self.graph, len(weights) if weights.ndim > 1 else 1
-        is_local = _COMPILED_GAIN * work_after_inputs(graph) < graph.work
+        is_local = _COMPILED_GAIN * revised_share(graph, networks) < 1
         held = graph.order if is_local else graph.inputs.values()
         cells = networks * sum(x.size for x in held if not isinstance(x, op.Constant | op.Weights))
         step = math.ceil(len(examples) / math.ceil(len(examples) * cells / _MOST_HELD_CELLS))

@@ -12,6 +12,7 @@ from nnspec.formula import Formula
 from nnspec.graph import operations as op
 from nnspec.graph.evaluation import Graph, evaluate_operation, multiply_weights, work_of
 from nnspec.graph.operations import Connection, Operation
+from nnspec.graph.views import members
 
 Changes = Mapping[str, Mapping[int, Array]]  # by an input's name and a unit, each example's value
 Revised = tuple[Indexes, Array]  # some units of an operation, and their values
@@ -70,9 +71,9 @@ class Revision:
                 return units, sources[0][..., places[units], :]
             case op.Join():
                 starts = np.cumsum([0, *(source.size for source in operation.sources)])
-                *members, _, examples = self._values[operation].shape
+                *networks, _, examples = self._values[operation].shape
                 parts = [
-                    np.broadcast_to(sources[n][..., units, :], (*members, len(units), examples))
+                    np.broadcast_to(sources[n][..., units, :], (*networks, len(units), examples))
                     for n, (units, _) in moved.items()
                 ]
                 units = np.concatenate([x[0] + starts[n] for n, x in moved.items()])
@@ -82,6 +83,10 @@ class Revision:
                 some = (x if x.shape[-2] == 1 else x[..., units, :] for x in sources)
                 operands = dict(zip(operation.variables, some, strict=True))
                 return units, operation.formula.evaluate(operation.output, **operands)
+            case op.Reduce(size=size, stride=stride, reduction="sum") if size > 1:
+                length = operation.source.size // size
+                units = np.unique(moved[0][0] // (length * stride) * stride + moved[0][0] % stride)
+                return units, sources[0][..., members(size, length, stride)[units], :].sum(axis=-2)
             case op.Dense() if 2 * sum(counts.values()) < sum(x.size for x in operation.sources):
                 net = self._values[operation]
                 for n, (units, base) in moved.items():
@@ -99,16 +104,18 @@ class Revision:
         return multiply(replace(connection, columns=connection.columns[units]), source=new - base)
 
 
-def work_after_inputs(graph: Graph) -> float:
-    """Returns the part of `Graph.work` that a change to one unit of an input may still cost."""
+def revised_share(graph: Graph, networks: int) -> float:
+    """Estimates the share of a graph's work that a change to one unit of an input still costs."""
     local: set[Operation] = set()  # whose units each follow only a few of the inputs'
-    work = 0.0
-    for operation in graph.order:
-        reads_local = local.issuperset(operation.sources)
-        if reads_local and not isinstance(operation, op.Dense | op.Reduce | op.MatMul | op.Pool):
-            local.add(operation)
-        elif reads_local and isinstance(operation, op.Dense):
-            work += operation.size
+    learned, revised, whole = op.learned(graph.order), 0.0, 0.0
+    for step in graph.order:
+        copies, reads_local = networks if step in learned else 1, local.issuperset(step.sources)
+        whole += copies * work_of(step)
+        sums_pieces = isinstance(step, op.Reduce) and step.reduction == "sum" and step.size > 1
+        if reads_local and isinstance(step, op.Dense):
+            revised += copies * step.size
+        elif reads_local and (sums_pieces or not isinstance(step, op.Reduce | op.MatMul | op.Pool)):
+            local.add(step)
         else:
-            work += work_of(operation)
-    return work
+            revised += copies * work_of(step)
+    return revised / whole

@@ -9,7 +9,7 @@ from nnspec.table import table_from
 from tests.model.cases import rows_of, trained
 
 
-@pytest.mark.parametrize("name", ["made", "encoders", "vote", "window", "built_ins"])
+@pytest.mark.parametrize("name", ["made", "encoders", "vote", "window", "built_ins", "layers"])
 def test_importance_is_the_same_either_way(name, monkeypatch):
     model, rows = trained(name), rows_of(60, 0)
     table = model.labelled(table_from(rows)).table
