@@ -36,4 +36,4 @@ from nnspec.dataset.reading import (
     with_data_line,
 )
 from nnspec.dataset.repeats import inputs_recur, repeats_are_natural
-from nnspec.dataset.synthetic import Material, augmenter, importance
+from nnspec.dataset.synthetic import Material, augmenter, weigh_examples

@@ -61,7 +61,7 @@ def column_weights(column: Column) -> Floats:
     return weights
 
 
-def importance(plan: Plan, material: Material, registry: Registry) -> Floats | None:
+def weigh_examples(plan: Plan, material: Material, registry: Registry) -> Floats | None:
     """Gives each example's weight in the loss, with a mean of 1 over the training rows."""
     if plan.train.balance is None:
         return None

@@ -137,7 +137,7 @@ class Examples:
     encoded_targets: Encoded
     actual: Floats  # examples × targets, in double: a class's index, or a number in its own units
     starts: Indexes | None = None  # with `window`: where each row's examples begin, then the end
-    importance: Floats | None = None  # with `balance`: each example's weight in the loss
+    sample_weights: Floats | None = None  # with `balance`: each example's weight in the loss
 
     def __len__(self) -> int:
         return len(self.actual)
@@ -160,8 +160,8 @@ class Examples:
     def arrays(self) -> dict[str, Array]:
         """Gives the values of a graph's inputs by name, with a row for each example."""
         arrays = self.encoded_inputs.arrays("inputs") | self.encoded_targets.arrays("targets")
-        if self.importance is not None:
-            arrays["importance"] = self.importance[:, None]
+        if self.sample_weights is not None:
+            arrays["sample_weights"] = self.sample_weights[:, None]
         return arrays | {"actual": self.actual}
 
     @property

@@ -19,7 +19,7 @@ from nnspec.graph.gradients import gradients
 from nnspec.graph.operations import Connection, Dense, Input, Weights, is_indexes, learns, walk
 from nnspec.network import Activity
 
-IMPORTANCE = Input("importance", 1)
+SAMPLE_WEIGHTS = Input("sample_weights", 1)
 SCALE = Input("scale", 1)  # of each example's gradient: 1 over the batch's size, for a mean loss
 
 # The perceptron's rule takes the error of an output for that of its net input.
@@ -124,6 +124,6 @@ def total(terms: list[Operation]) -> Operation:
 
 def weighted(term: Operation, examples: Examples) -> Operation:
     """Multiplies an example's term by its sample weight, if the examples have any."""
-    if examples.importance is None:
+    if examples.sample_weights is None:
         return term
-    return elementwise(term.name, np.multiply, term, IMPORTANCE)
+    return elementwise(term.name, np.multiply, term, SAMPLE_WEIGHTS)

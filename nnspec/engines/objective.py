@@ -89,8 +89,8 @@ class TrainingObjective:
         return np.asarray(targets.T - values["output"])
 
     def _scale(self, rows: Indexes) -> Floats:
-        importance = self.examples.importance
-        return np.ones(1) if importance is None else np.sqrt(importance[rows])
+        sample_weights = self.examples.sample_weights
+        return np.ones(1) if sample_weights is None else np.sqrt(sample_weights[rows])
 
 
 class Jacobian:

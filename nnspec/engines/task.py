@@ -83,7 +83,7 @@ class Task:
     dtype: type[np.floating[Any]]
     criteria: tuple[Criterion, ...]
     averaged: bool  # whether the loss is a mean over rows, or a sum
-    weight_column: str | None  # with it, the examples' importance weights every score
+    weight_column: str | None  # with it, the examples' sample weights count in every score
     starts: tuple[Start | LayerPlugin, ...]
     dropout: Mapping[str, float]
     pace: Floats  # each weight's multiple of the rate; 0 fixes the weight

@@ -1,7 +1,7 @@
 """The totals that either engine measures, and a stop condition's scores as formulas over them.
 
 A total is named `PART:WHAT` or, for one target, `PART:WHAT:NUMBER`. Totals are weighted by the
-examples' importance as it stands, so the formulas divide by its mean over the part: `importance`
+examples' sample weight as it stands, so the formulas divide by its mean over the part: `importance`
 for the loss, and `weight` for the other scores, which is 1 where they are not weighted.
 """
 
@@ -80,13 +80,15 @@ def fixed_totals(
     task: Task, examples: Examples, part: str, rows: Indexes, wanted: frozenset[str] | None
 ) -> dict[str, float]:
     """Returns the totals that no epoch changes. `wanted` may name the only spreads to find."""
-    importance = None if examples.importance is None else examples.importance[rows].astype(float)
-    if importance is not None and not importance.any():
+    sample_weights = (
+        None if examples.sample_weights is None else examples.sample_weights[rows].astype(float)
+    )
+    if sample_weights is not None and not sample_weights.any():
         message = f"`balance` gives every {part} row of one of the networks the weight 0"
         raise error("bad-balance", message, help="leave the rows of weight 0 out of the data")
-    row_weights = importance if task.weight_column else None
+    row_weights = sample_weights if task.weight_column else None
     totals = {f"{part}:count": float(len(rows))}
-    for name, values in (("importance", importance), ("weight", row_weights)):
+    for name, values in (("importance", sample_weights), ("weight", row_weights)):
         totals[f"{part}:{name}"] = 1.0 if values is None else float(values.mean())
     for number, criterion in enumerate(task.criteria):
         name = f"{part}:spread:{number}"
@@ -112,7 +114,7 @@ def terms(task: Task, examples: Examples, names: Iterable[str]) -> dict[str, Ope
 
     def term(name: str) -> Operation:
         what, _, number = name.partition(":")
-        if what == "error":  # what training makes of an example, whatever its importance
+        if what == "error":  # what training makes of an example, whatever its sample weight
             return total(losses(task, examples, net, training=True))
         if what != "loss":
             return of_target(int(number))[what]

@@ -141,7 +141,7 @@ def _admit(
 
 def _loss_function(evaluator: Evaluator, number: int, examples: Indexes) -> Losses:
     """Returns these examples' losses on the target of this number, as a function of net inputs."""
-    task, importance = evaluator.task, evaluator.examples.importance
+    task, sample_weights = evaluator.task, evaluator.examples.sample_weights
     criterion = task.criteria[number]
     net = Input("net", len(criterion.target.units), double=True)
     actual = part(Input("actual", len(task.criteria), double=True), range(number, number + 1))
@@ -151,7 +151,7 @@ def _loss_function(evaluator: Evaluator, number: int, examples: Indexes) -> Loss
     }
     runner = Runner({"errors": apply("error", criterion.scored, operands, "error")})
     values = evaluator.examples.actual[examples].T
-    weights = 1.0 if importance is None else importance[examples]
+    weights = 1.0 if sample_weights is None else sample_weights[examples]
     return lambda nets: runner({"net": nets, "actual": values})["errors"].sum(axis=0) * weights
 
 

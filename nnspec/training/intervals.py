@@ -24,8 +24,10 @@ def with_intervals(
     evaluator: Evaluator, members: Sequence[TrainedNetwork], shares: Sequence[float | None]
 ) -> Evaluator:
     """Returns the evaluator with an interval on each target that has a share of values to hold."""
-    importance = evaluator.examples.importance if evaluator.task.weight_column else None
-    weights = np.ones(len(evaluator.examples)) if importance is None else importance.astype(float)
+    sample_weights = evaluator.examples.sample_weights if evaluator.task.weight_column else None
+    weights = (
+        np.ones(len(evaluator.examples)) if sample_weights is None else sample_weights.astype(float)
+    )
     rows = _calibrating_rows(members, weights)
     held = np.array([np.isin(rows, member.rows.validation) for member in members])
     answers, (units, inputs) = _predict(evaluator, members, rows), _read_inputs(evaluator, rows)

@@ -43,8 +43,8 @@ class StepSource:
 
     def row_weight(self, step: Step, row: int) -> float:
         """Returns what multiplies the error of one of the batch's rows in its loss."""
-        importance = self.examples.importance
-        weight = 1.0 if importance is None else float(importance[step.rows[row]])
+        sample_weights = self.examples.sample_weights
+        weight = 1.0 if sample_weights is None else float(sample_weights[step.rows[row]])
         return weight / len(step.rows) if self.task.averaged else weight
 
 

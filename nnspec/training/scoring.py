@@ -134,14 +134,14 @@ class Evaluator:
 
         def score(examples: Indexes, nets: Floats) -> PartScores:
             columns = self.examples.columns_at(examples) | {"net": nets}
-            weights = columns["importance"][0] if self.task.weight_column else None
+            weights = columns["sample_weights"][0] if self.task.weight_column else None
             return scorer(columns, [(forward, np.arange(len(examples)))], weights)
 
         return [score(examples, nets) for examples, nets in parts]
 
     @property
     def _sample_weights(self) -> Floats | None:
-        return self.examples.importance if self.task.weight_column else None
+        return self.examples.sample_weights if self.task.weight_column else None
 
     @cached_property
     def _scorers(self) -> dict[tuple[Committee, bool], Scorer]:

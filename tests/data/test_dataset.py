@@ -10,8 +10,8 @@ from nnspec.dataset import (
     augmenter,
     fit_encoding,
     folds,
-    importance,
     rotation,
+    weigh_examples,
     with_made_columns,
 )
 from nnspec.plan import Data, Derived
@@ -207,9 +207,11 @@ def material(compiled):
 
 def test_balance(prepared, registry, refusal):
     compiled = prepared(classes(3, 2), "split { by sequential; test 1 }\ntrain { balance classes }")
-    assert_allclose(importance(compiled.plan, material(compiled), registry), [2 / 3] * 3 + [2, 2])
+    assert_allclose(
+        weigh_examples(compiled.plan, material(compiled), registry), [2 / 3] * 3 + [2, 2]
+    )
     compiled = prepared({**classes(1, 1), "w": [1, 3]}, "train { balance rows(w) }")
-    assert_allclose(importance(compiled.plan, material(compiled), registry), [0.5, 1.5])
+    assert_allclose(weigh_examples(compiled.plan, material(compiled), registry), [0.5, 1.5])
 
 
 def test_noise_is_fresh_and_spares_categories_and_targets(prepared, registry):

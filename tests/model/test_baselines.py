@@ -19,8 +19,8 @@ from nnspec.training import finishing
 UNTRAINED = "\nsplit { test 25%; by sequential }\nnetwork { output }\nstop when epoch >= 0"
 
 
-def regression(numbers, importance=None):
-    return Regression(Encoded.of(numbers), importance)
+def regression(numbers, sample_weights=None):
+    return Regression(Encoded.of(numbers), sample_weights)
 
 
 def applied(weights, inputs):

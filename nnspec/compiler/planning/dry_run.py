@@ -28,9 +28,9 @@ from nnspec.dataset import (
     check_held_out,
     folds,
     for_validation,
-    importance,
     partition,
     pieces,
+    weigh_examples,
 )
 from nnspec.diagnostics import Span, error
 from nnspec.encoding import Encoding, Output, Winner
@@ -216,7 +216,7 @@ def _try_balance_and_augment(run: DryRun) -> None:
     table, encoding = run.dataset.table, run.fitted.encoding
     examples = encoding.examples(table, np.float32)
     material = Material(table, encoding, examples, run.fitted.rows.train)
-    importance(run.plan, material, run.context.registry)
+    weigh_examples(run.plan, material, run.context.registry)
     augmenter(run.plan, material, run.context.registry)
 
 

@@ -163,7 +163,7 @@ def _choose_entry(task: Task, is_plain: bool, stopping: Stopping | None) -> Entr
 
 def _without_rows(examples: Examples) -> Examples:
     """Returns examples of the same units, of which there are none."""
-    none, importance = np.arange(0), examples.importance
+    none, sample_weights = np.arange(0), examples.sample_weights
     inputs, targets = examples.encoded_inputs[none], examples.encoded_targets[none]
-    importance = None if importance is None else importance[none]
-    return Examples(inputs, targets, examples.actual[none], None, importance)
+    sample_weights = None if sample_weights is None else sample_weights[none]
+    return Examples(inputs, targets, examples.actual[none], None, sample_weights)

@@ -30,7 +30,7 @@ def calibrate(
     """Returns the members, with each softmax's net inputs divided by a fitted temperature.
 
     `platt` then adds a fitted offset for each class.
-    `held_out` has each member's validation examples, which may be `weighted` by their importance.
+    `held_out` has each member's validation examples, which may be `weighted`.
     The members share each fit, so that it rests on all those examples.
     """
     inputs, every = examples.encoded_inputs.units("inputs"), np.concatenate(held_out)
@@ -39,7 +39,7 @@ def calibrate(
     nets = np.vstack([runner(examples.columns, rows, weights)["net"].T for rows, weights in pairs])
     actual = examples.actual[every]
     row_weights = (
-        examples.importance[every] if weighted and examples.importance is not None else None
+        examples.sample_weights[every] if weighted and examples.sample_weights is not None else None
     )
     calibrated = [weights.copy() for weights in members]
     for target, (head, units) in enumerate(network.output.spans()):

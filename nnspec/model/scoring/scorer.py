@@ -72,7 +72,7 @@ class Truth:
 class Scorer:
     """Scores the answers of a graph, whose input `actual` has a row for each target.
 
-    `units` are each target's output units, and `loss` is an example's loss times its `importance`.
+    `units` are each target's output units, and `loss` is an example's loss times its weight.
     `brief` leaves out all of a class's scores but its accuracy and its errors.
     """
 
@@ -121,9 +121,11 @@ class Scorer:
         examples = np.concatenate([examples for _, examples in turns])
         truth = Truth(self.targets, inputs["actual"], [examples], weights)
         totals = self.add_up(truth, inputs, turns)
-        if ("loss", 0) in totals and "importance" in inputs:
+        if ("loss", 0) in totals and "sample_weights" in inputs:
             with np.errstate(all="ignore"):
-                totals["loss", 0] /= np.mean(inputs["importance"][0][examples], dtype=np.float64)
+                totals["loss", 0] /= np.mean(
+                    inputs["sample_weights"][0][examples], dtype=np.float64
+                )
         return self.summarise(truth, totals)[0]
 
     def add_up(self, truth: Truth, inputs: Inputs, turns: Sequence[Turn]) -> Totals:
