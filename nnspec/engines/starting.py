@@ -1,10 +1,10 @@
 """A network's first weights."""
 
-from collections.abc import Sequence
 from dataclasses import replace
 from functools import cache, partial
 
 import numpy as np
+from numpy.random import Generator
 
 from nnspec.arrays import Floats, Indexes, batches
 from nnspec.encoding import Encoded
@@ -16,9 +16,7 @@ from nnspec.tensors import first_parameters
 from nnspec.tracing import bounds
 
 
-def first_weights(
-    task: Task, randoms: Sequence[np.random.Generator], inputs: Encoded, rows: Indexes
-) -> Floats:
+def first_weights(task: Task, randoms: list[Generator], inputs: Encoded, rows: Indexes) -> Floats:
     """Draws flat weights from each generator, as the rows of one array."""
     network = task.network
     flat = np.zeros((len(randoms), network.weight_count), task.dtype)
@@ -29,7 +27,7 @@ def first_weights(
             source_range = cache(partial(_source_range, task, layer, inputs, rows))
             function = partial(_first_function, layer)
             shape = LayerShape(layer.size, network.fan_in(layer), source_range, function)
-            _draw(start, shape, randoms, arrays["weights"], arrays["biases"])
+            _draw(start, shape, randoms, arrays)
             for number, head in enumerate(layer.heads):
                 for name, value in zip(layer.learned(number), head.starts, strict=True):
                     arrays[name][:] = value
@@ -43,12 +41,9 @@ def first_weights(
 
 
 def _draw(
-    start: Start,
-    shape: LayerShape,
-    randoms: Sequence[np.random.Generator],
-    weights: Floats,
-    biases: Floats,
+    start: Start, shape: LayerShape, randoms: list[Generator], arrays: dict[str, Floats]
 ) -> None:
+    weights, biases = arrays["weights"], arrays["biases"]
     for index, random in enumerate(randoms):
         weights[index], biases[index] = start.init.draw(random, shape)
         if start.bias_init:

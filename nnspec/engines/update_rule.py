@@ -55,7 +55,7 @@ class Update:
         return tuple(name for name in self._used if not particular & {name, *self._reads[name]})
 
     @cached_property
-    def own(self) -> tuple[str, ...]:
+    def per_weight(self) -> tuple[str, ...]:
         """The state that each weight has for itself."""
         return tuple(name for name in self._used if name not in self.shared)
 
@@ -66,7 +66,7 @@ class Update:
     @cached_property
     def counts(self) -> bool:
         """Whether each weight keeps a whole number, which single precision would stall at 2²⁴."""
-        names = self.own if isinstance(self.formula, Formula) else self.start
+        names = self.per_weight if isinstance(self.formula, Formula) else self.start
         return any(type(self.start[name]) is int for name in names)
 
     @cached_property
@@ -94,18 +94,21 @@ class Update:
                     return gradient if node is variable("gradient") else node
             return apply(node.operation, *arguments)
 
-        nodes = fold([self.formula.outputs[name] for name in ("weight", *self.own)], rewrite)
-        outputs = {name: nodes[self.formula.outputs[name]] for name in ("weight", *self.own)}
+        nodes = fold(self._weight_outputs.values(), rewrite)
+        outputs = {name: nodes[node] for name, node in self._weight_outputs.items()}
         outputs |= {name: self.formula.outputs[name] for name in self.shared}
         return Formula(outputs, self.formula.settings)
 
     @cached_property
     def rests(self) -> bool:
         """Whether a zero gradient provably leaves a weight and its state as they were."""
+        resting = fold(self._weight_outputs.values(), _without_gradient)
+        return all(resting[node] is variable(name) for name, node in self._weight_outputs.items())
+
+    @property
+    def _weight_outputs(self) -> dict[str, Node]:
         assert isinstance(self.formula, Formula)
-        outputs = {name: self.formula.outputs[name] for name in ("weight", *self.own)}
-        resting = fold(outputs.values(), _without_gradient)
-        return all(resting[node] is variable(name) for name, node in outputs.items())
+        return {name: self.formula.outputs[name] for name in ("weight", *self.per_weight)}
 
 
 def _without_gradient(node: Node, arguments: list[Node]) -> Node:

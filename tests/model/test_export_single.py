@@ -22,8 +22,10 @@ def test_the_consumer_agrees_with_predict(consumer, name, tmp_path):
 
 @pytest.mark.parametrize("name", ["vote", "built_ins", "window"])
 def test_nothing_is_double_where_nothing_needs_it(name, tmp_path, recwarn):
-    trained(name).export(tmp_path / "net.c", precision="single")
-    trained(name).export(tmp_path / "net.onnx", precision="single")
+    model = trained(name)
+    recwarn.clear()  # of training, if this test is the first to need the model
+    model.export(tmp_path / "net.c", precision="single")
+    model.export(tmp_path / "net.onnx", precision="single")
     graph = onnx.shape_inference.infer_shapes(onnx.load(tmp_path / "net.onnx")).graph
     kinds = {x.type.tensor_type.elem_type for x in [*graph.input, *graph.value_info, *graph.output]}
     assert onnx.TensorProto.FLOAT in kinds and onnx.TensorProto.DOUBLE not in kinds

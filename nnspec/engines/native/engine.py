@@ -46,8 +46,8 @@ class NativeEngine:
         self._held: dict[str, tuple[str, Indexes]] = {}
         self._shared: tuple[str, ...] = ()
         if isinstance(task.optimiser, Update):
-            self._held = {x: (f"state{n}", self.places) for n, x in enumerate(task.optimiser.own)}
-            self._shared = task.optimiser.shared
+            parts, self._shared = task.optimiser.per_weight, task.optimiser.shared
+            self._held = {name: (f"state{n}", self.places) for n, name in enumerate(parts)}
             for array, _ in self._held.values():
                 allocate(array, space, np.float64 if task.optimiser.counts else task.dtype)
         for update in epochs.updates:

@@ -105,7 +105,7 @@ class Kernels:
         graph = TrainingGraph(task, examples)
         room = room_for(walk([graph.loss, *graph.needed()]))
         layout = Layout(self._lanes(networks), replace(self._batching(observed), room=room))
-        parts = len(task.optimiser.own) if isinstance(task.optimiser, Update) else 0
+        parts = len(task.optimiser.per_weight) if isinstance(task.optimiser, Update) else 0
         states = [f"state{number}" for number in range(parts)]
         memory = Memory(Code(), layout.lanes, [*ARRAYS, *states, *examples.arrays])
         code, triple = memory.code, self.processor.triple

@@ -105,7 +105,7 @@ class WeightUpdate:
         rule, links, memory, lanes = self.rule, self.links, self.memory, self.layout.lanes
         kind = "double" if rule.counts else lanes.kind
         weights, paces = memory.units("weights"), memory.units("paces")
-        states = {name: memory.units(f"state{n}", kind=kind) for n, name in enumerate(rule.own)}
+        states = {x: memory.units(f"state{n}", kind=kind) for n, x in enumerate(rule.per_weight)}
         if rule.uneven and link.pace is not None:
             pace = memory.argument(f"pace{links.all.index(link)}", link.pace)
             scope = scope.given("double", {RATE: shared["rate"] * pace})
