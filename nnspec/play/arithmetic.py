@@ -6,7 +6,7 @@ import numpy as np
 
 from nnspec.arrays import Floats
 from nnspec.engines import Step
-from nnspec.play.packing import Json
+from nnspec.play.messages import Json
 from nnspec.play.scene import Scene
 from nnspec.views.maths import split_subscripts
 from nnspec.views.numbering import NumberedDense
@@ -24,7 +24,7 @@ class LiveTrace:
     """The trace of one update, shown for one `row` of its batch at a time."""
 
     def __init__(self, scene: Scene, step: Step) -> None:
-        self._numbering = numbering = scene.numbering
+        numbering = scene.numbering
         self._flow = StepFlow(scene.run.source, numbering, build_plugin_graphs(numbering), step)
         self.step, self.row = step, 0
 
@@ -41,14 +41,10 @@ class LiveTrace:
         step, title = self.step, self._flow.recording.describe(int(self.step.rows[self.row]))
         if len(step.rows) > 1:
             title += f", {self.row + 1:,} of {len(step.rows):,} in its batch"
+        title += f", in epoch {step.epoch:,}" if step.epoch else ", forwards only"
         marks = dict(self._list_marks())
-        return {
-            "title": f"{title}, in epoch {step.epoch:,}"
-            if step.epoch
-            else f"{title}, forwards only",
-            "blocks": [_pack_block(block, marks) for block in self._write_out_row()],
-            "last": self.is_at_last_row,
-        }
+        blocks = [_pack_block(block, marks) for block in self._write_out_row()]
+        return {"title": title, "blocks": blocks, "last": self.is_at_last_row}
 
     def _write_out_row(self) -> Iterator[Block]:
         flow, limit = self._flow, _NOTATION.limit
@@ -67,7 +63,7 @@ class LiveTrace:
 
     def _list_marks(self) -> Iterator[tuple[str, Json]]:
         """Yields each line's symbol, with its unit and the places of the weights in it."""
-        numbering, limit = self._numbering, _NOTATION.limit
+        numbering, limit = self._flow.numbering, _NOTATION.limit
         for layer in numbering.layers:
             for index, q in enumerate(layer.units[:limit]):
                 feeding = []
@@ -99,10 +95,7 @@ def _pack_block(block: Block, marks: dict[str, Json]) -> Json:
 
 def _pack_line(line: Calculation, marks: dict[str, Json]) -> Json:
     """Packs a line with its marks. One such as `Δw_{13}` or `g(w_{13})` has those of its weight."""
-    named = (
-        line.symbol,
-        line.symbol.removeprefix("Δ"),
-        line.symbol.partition("(")[2].partition(")")[0],
-    )
+    in_brackets = line.symbol.partition("(")[2].partition(")")[0]
+    named = line.symbol, line.symbol.removeprefix("Δ"), in_brackets
     cells = [split_subscripts(cell) for cell in (line.symbol, line.working, line.value)]
     return {"cells": cells, "marks": next((marks[x] for x in named if x in marks), None)}

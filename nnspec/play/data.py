@@ -25,24 +25,24 @@ _OF_TARGETS = ("decide", "interval", "expect")
 _SHOWN_ARGUMENTS = ("rows", "noise")
 
 
-def generated_sets(registry: Registry) -> list[str]:
+def list_generated_sets(registry: Registry) -> list[str]:
     """Names the readers that need no file, nor any other argument."""
     readers = (plugin for plugin in registry if plugin.kind == "reader")
     return [plugin.name for plugin in readers if not any(x.required for x in plugin.parameters)]
 
 
-def example_names() -> list[str]:
+def list_examples() -> list[str]:
     """Names the bundled examples whose data comes with them."""
     return [name for name, path in examples.bundled().items() if path.parent == examples.folder()]
 
 
-def source_of(spec: Spec, registry: Registry) -> str:
+def name_generated_set(spec: Spec, registry: Registry) -> str:
     """Returns the name of the generated set that a spec reads, or nothing."""
     data = spec.first("data")
     if data is None or data.rows is not None:
         return ""
     name = data.values[0].name if isinstance(data.values[0], Invocation) else data.values[0]
-    return name.key if isinstance(name, Word) and name.key in generated_sets(registry) else ""
+    return name.key if isinstance(name, Word) and name.key in list_generated_sets(registry) else ""
 
 
 def use_generated(controls: Controls, name: str, folder: Folder) -> None:

@@ -13,7 +13,7 @@ from nnspec.diagnostics import error
 from nnspec.editor.lexer import NnspecLexer
 from nnspec.files import check_destination, write_file
 from nnspec.language.source import MAX_CHARACTERS, SpecText
-from nnspec.play.folder import Folder, plain_name
+from nnspec.play.folder import Folder, make_safe_name
 from nnspec.wording import listed, shown
 
 MOST_VERSIONS = 200
@@ -54,7 +54,7 @@ class Version(NamedTuple):
 
 
 @dataclass(eq=False)
-class OpenSpec:
+class Draft:
     """One spec, from its opening until another is opened. Undo changes its text, but no more."""
 
     text: str
@@ -68,21 +68,18 @@ class OpenSpec:
         return self.text == self.saved_text
 
 
-Trail = deque[tuple[OpenSpec, str]]  # the specs and texts that Undo or Redo goes through
-
-
 class Document:
     """The drafts of one tab, and the way back through their texts."""
 
     def __init__(self, version: Version, folder: Folder, is_file: bool) -> None:
-        self.folder, self.draft = folder, OpenSpec(*version, saved_text=version.text)
+        self.folder, self.draft = folder, Draft(*version, saved_text=version.text)
         if is_file:
             self.draft.files[version.name] = (folder.home / version.name).read_bytes()
         # The browser files its own copy under these. Copies of a document share the first.
         self._command, self._identity = secrets.token_hex(8), secrets.token_hex(8)
         self._drafts = [self.draft]
-        self._earlier: Trail = deque(maxlen=MOST_VERSIONS)
-        self._later: Trail = deque()
+        self._earlier = deque[tuple[Draft, str]](maxlen=MOST_VERSIONS)  # for Undo
+        self._later = deque[tuple[Draft, str]]()  # for Redo
         self._gesture: tuple[str | None, float] = None, 0.0
 
     @property
@@ -107,7 +104,7 @@ class Document:
         text = _clean(version.text)
         self._earlier.append((self.draft, self.draft.text))
         self._later.clear()
-        self.draft = OpenSpec(text, version.name, text if is_saved else None)
+        self.draft = Draft(text, version.name, text if is_saved else None)
         self._drafts.append(self.draft)
         self._gesture = None, 0.0
 
@@ -125,24 +122,29 @@ class Document:
         self._later.clear()
         draft.text, self._gesture = text, (gesture, now)
 
-    def undo(self) -> None:
-        self._travel(self._earlier, self._later)
-
-    def redo(self) -> None:
-        self._travel(self._later, self._earlier)
+    def travel(self, is_undo: bool) -> None:
+        """Undoes the last change, or else redoes the last that was undone."""
+        source, trail = (self._earlier, self._later) if is_undo else (self._later, self._earlier)
+        if source:
+            trail.append((self.draft, self.draft.text))
+            self.draft, text = source.pop()
+            self.draft.text, self._gesture = text, (None, 0.0)
 
     def save(self, name: str) -> str:
         """Writes the spec, with any data that is not yet beside it, and says what it wrote."""
         name = name.strip() if name.strip().lower().endswith(".nn") else f"{name.strip()}.nn"
         draft, text = self.draft, self.draft.text
-        path = self.folder.home / (name if name in draft.files else plain_name(name))
+        if name not in draft.files and name != make_safe_name(name):
+            advice = "use a short name with no `/`, `\\` or `:`, and no `.` at its start"
+            raise error("destination", f"{shown(name)} cannot be a file's name here", help=advice)
+        path = self.folder.home / name
         if name in draft.files and path.is_file() and path.read_bytes() != draft.files[name]:
             message = f"{shown(name)} has been changed by another program or tab"
             raise error("destination", message, help="choose another name")
         if name not in draft.files and (path.exists() or path.is_symlink()):
             raise error("destination", f"{shown(name)} exists", help="choose another name")
         check_destination(path)
-        data = self.folder.settle(text)
+        data = self.folder.move_from_tray(text)
         write_file(path, text)
         draft.name, draft.files[name] = name, text.encode()
         for alike in (other for other in self._drafts if other.text == text):
@@ -159,12 +161,6 @@ class Document:
             "undo": bool(self._earlier),
             "redo": bool(self._later),
         }
-
-    def _travel(self, source: Trail, trail: Trail) -> None:
-        if source:
-            trail.append((self.draft, self.draft.text))
-            self.draft, text = source.pop()
-            self.draft.text, self._gesture = text, (None, 0.0)
 
 
 def _clean(text: str) -> str:

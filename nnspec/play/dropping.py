@@ -2,10 +2,10 @@
 
 from collections.abc import Iterator, Mapping
 from contextlib import suppress
-from dataclasses import dataclass, field, fields
+from dataclasses import dataclass, fields
 from pathlib import PureWindowsPath
 
-from nnspec.compiler import Memo, read_source
+from nnspec.compiler import read_source
 from nnspec.dataset.reading import data_line, reader_call
 from nnspec.dataset.starter import starter_for
 from nnspec.diagnostics import Diagnostic, SpecError, error
@@ -13,9 +13,7 @@ from nnspec.language.editing import SpecEditor
 from nnspec.language.parser import loose_tokens, parse
 from nnspec.language.tree import unquote
 from nnspec.plan import Call
-from nnspec.play.controls import Errors
-from nnspec.play.folder import Folder
-from nnspec.registry import Registry
+from nnspec.play.session import Session
 from nnspec.table.options import CellOptions
 from nnspec.table.table import loosely
 from nnspec.wording import as_string, brief, shown, tidy
@@ -32,61 +30,58 @@ class ReadAttempt:
     fault: Diagnostic | None
 
 
-@dataclass
 class Drop:
     """Rewrites a spec for some dropped files, and keeps `remarks` on what it did."""
 
-    folder: Folder
-    registry: Registry
-    memo: Memo
-    errors: Errors
-    remarks: list[str] = field(default_factory=list)
+    def __init__(self, session: Session) -> None:
+        self.session, self.folder, self.registry = session, session.folder, session.registry
+        self.remarks: list[str] = []
 
-    def with_files(self, text: str, files: Mapping[str, str]) -> tuple[str, list[str]]:
+    def point_at(self, text: str, files: Mapping[str, str]) -> tuple[str, list[str]]:
         """Points a spec at the dropped files that it asks for, and lists those that it does not.
 
         `files` has the name in the tray for each name that was dropped.
         """
         # Of two files with one name, the one that is missing is the one that was asked for.
-        strings, spare = sorted(_strings(text), key=self._exists), []
+        strings, spare = sorted(_list_strings(text), key=self._exists), []
         for dropped, name in files.items():
-            if alike := [x for x in strings if _file_name(unquote(x)) == _file_name(dropped)]:
+            if alike := [x for x in strings if _fold_name(unquote(x)) == _fold_name(dropped)]:
                 text = self._swap_namesake(text, alike[0], name)
             else:
                 spare.append(dropped)
-        path = data_path(text)
+        path = find_data_path(text)
         has_its_data = len(spare) < len(files) and (path is None or self._exists(path))
         if spare and not has_its_data and (changed := self._swap_data(text, files[spare[0]])):
             return changed, spare[1:]
         return text, spare
 
-    def starter(self, name: str) -> SpecEditor:
+    def write_starter(self, name: str) -> SpecEditor:
         """Gives the spec that `nnspec init` would write for a file."""
         try:
             return SpecEditor(starter_for(name, self.folder.home, self.registry))
         except SpecError as fault:
-            raise _refusal(name, self._read_alone(name).fault or fault.diagnostics[0]) from None
+            raise _refuse_file(name, self._read_alone(name).fault or fault.diagnostics[0]) from None
 
     def _swap_namesake(self, text: str, string: str, name: str) -> str:
         swapped = text.replace(string, as_string(name))
-        if string == data_path(text):
+        if string == find_data_path(text):
             if changed := self._swap_data(text, name):
                 return changed
-            if fault := self._read(_data_line(swapped)).fault:
-                raise _refusal(name, fault)
+            if fault := self._read(_find_data_line(swapped)).fault:
+                raise _refuse_file(name, fault)
             return swapped
         # The file may need the spec's options, so a fault counts only if the spec meets it too.
         fault = self._read_alone(name).fault
-        if fault and any(other.message == fault.message for other in self.errors(swapped)):
-            raise _refusal(name, fault)
+        if fault and any(other.message == fault.message for other in self.session.errors(swapped)):
+            raise _refuse_file(name, fault)
         return swapped
 
     def _swap_data(self, text: str, name: str) -> str | None:
         """Changes only the `data` line, if the file has the spec's columns."""
-        if not (old := _data_line(text)):
+        if not (old := _find_data_line(text)):
             return None
-        path, earlier = data_path(text), self._read(old)
-        for line in self._data_lines(old, path, name):
+        path, earlier = find_data_path(text), self._read(old)
+        for line in self._propose_data_lines(old, path, name):
             if (reading := self._read(line)).fault:
                 continue
             editor = SpecEditor(text)
@@ -99,10 +94,10 @@ class Drop:
 
     def _fits(self, text: str, earlier: ReadAttempt) -> bool:
         """Tells whether the spec compiles, or, if its old file was unread, finds its columns."""
-        codes = {diagnostic.code for diagnostic in self.errors(text)}
+        codes = {diagnostic.code for diagnostic in self.session.errors(text)}
         return not codes or (earlier.fault is not None and "unknown-column" not in codes)
 
-    def _data_lines(self, old: str, path: str | None, name: str) -> Iterator[str]:
+    def _propose_data_lines(self, old: str, path: str | None, name: str) -> Iterator[str]:
         """Yields `data` lines for the file, those that keep the most of the old one first."""
         if path:
             yield (swapped := old.replace(path, as_string(name)))
@@ -114,10 +109,10 @@ class Drop:
                     yield data_line(rewritten, self.registry)
         yield f"data {as_string(name)}"
         with suppress(SpecError):
-            yield _data_line(starter_for(name, self.folder.home, self.registry))
+            yield _find_data_line(starter_for(name, self.folder.home, self.registry))
 
     def _read(self, line: str) -> ReadAttempt:
-        source = read_source(parse(line), self.folder.home, self.registry, self.memo)
+        source = read_source(parse(line), self.folder.home, self.registry, self.session.memo)
         fault = next((x for x in source.diagnostics if x.severity == "error"), None)
         columns = frozenset(map(loosely, source.table.names if source.table is not None else ()))
         return ReadAttempt(source.reader, columns, fault)
@@ -129,15 +124,15 @@ class Drop:
         return self.folder.find(unquote(string)) is not None
 
 
-def data_path(text: str) -> str | None:
+def find_data_path(text: str) -> str | None:
     """Returns the quoted name of the file in a spec's `data` line, if there is one."""
     with suppress(SpecError):
         if (data := parse(text).first("data")) and data.rows is None:
-            return next(iter(_strings(_data_line(text))), None)
+            return next(iter(_list_strings(_find_data_line(text))), None)
     return None
 
 
-def _data_line(text: str) -> str:
+def _find_data_line(text: str) -> str:
     """Returns a spec's `data` statement, or nothing if it has none or cannot be parsed."""
     with suppress(SpecError):
         editor = SpecEditor(text)
@@ -146,16 +141,16 @@ def _data_line(text: str) -> str:
     return ""
 
 
-def _strings(text: str) -> list[str]:
+def _list_strings(text: str) -> list[str]:
     """Returns the strings of a spec, with their quotes."""
     return [token for kind, token in loose_tokens(text) if kind == "STRING"]
 
 
-def _file_name(path: str) -> str:
+def _fold_name(path: str) -> str:
     return tidy(PureWindowsPath(path).name).casefold()
 
 
-def _refusal(name: str, fault: Diagnostic) -> SpecError:
+def _refuse_file(name: str, fault: Diagnostic) -> SpecError:
     span = fault.span
     line = f", line {span.line:,}" if span and span.line and span.file.endswith(name) else ""
     message = f"the spec is unchanged, for a fault in {shown(name)}{line}: {fault.message}"

@@ -55,18 +55,18 @@ class Folder:
             shutil.copyfile(source, self.tray / free)
         return free
 
-    def example(self, name: str) -> str:
+    def load_example(self, name: str) -> str:
         """Returns a bundled example's text, and puts its data in the tray."""
         path = examples.bundled()[name]
         text = path.read_text("utf-8")
-        for data in strings_in(text) & {file.name for file in path.parent.iterdir()}:
+        for data in find_strings(text) & {file.name for file in path.parent.iterdir()}:
             text = text.replace(as_string(data), as_string(self.admit(path.parent / data, data)))
         return text
 
-    def settle(self, text: str) -> list[str]:
+    def move_from_tray(self, text: str) -> list[str]:
         """Puts the tray's files that a spec names in its home, and gives the names of new ones."""
         written = []
-        for name in sorted(self._names_in_tray & strings_in(text)):
+        for name in sorted(self._names_in_tray & find_strings(text)):
             waiting, place = self.tray / name, self.home / name
             if not place.exists():
                 with replacing(place) as draft:
@@ -88,7 +88,7 @@ class Folder:
 
     def copy_data(self, text: str, destination: Path) -> None:
         """Copies the files that a spec names, so that it finds them from another folder."""
-        for name in strings_in(text):
+        for name in find_strings(text):
             source = self.find(name)
             if source and source.stat().st_size <= MOST_COPIED_BYTES:
                 place = (destination / name).resolve()
@@ -104,20 +104,12 @@ class Folder:
         return {file.name for file in self.tray.iterdir()}
 
 
-def strings_in(text: str) -> set[str]:
+def find_strings(text: str) -> set[str]:
     """Returns the quoted texts of a spec, which may be unfinished."""
     return {unquote(token) for kind, token in loose_tokens(text) if kind == "STRING"}
 
 
-def plain_name(name: str) -> str:
-    """Returns a name from the page if it is an ordinary file's, with no folder. Else raises."""
-    if not name or name != safe_name(name):
-        advice = "use a short name with no `/`, `\\` or `:`, and no `.` at its start"
-        raise error("destination", f"{shown(name)} cannot be a file's name here", help=advice)
-    return name
-
-
-def safe_name(name: str) -> str:
+def make_safe_name(name: str) -> str:
     """Makes any name that of an ordinary file with no folder, and keeps its ending."""
     name = _UNSAFE.sub("_", name)
     if len(name.encode()) <= LONGEST_NAME:

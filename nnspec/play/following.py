@@ -1,22 +1,28 @@
-"""Which of a spec's networks is in view: the user's choice, or else the one that a run keeps."""
+"""Which of a spec's networks is in view, how it ended, and whether `nnspec run` would keep it."""
 
 from collections.abc import Iterator, Mapping
 from contextlib import suppress
+from functools import lru_cache
 from itertools import islice
 from typing import NamedTuple
 
 from nnspec.compiler import Compiled
 from nnspec.compiler.search import probes, settings_text
 from nnspec.diagnostics import SpecError
-from nnspec.plan import Plan
-from nnspec.play.packing import Json
+from nnspec.plan import Comparison, Plan
+from nnspec.play.messages import Json
+from nnspec.scores import ScoreName
 from nnspec.training.live import LiveRun
 from nnspec.training.rehearsal import Rehearsals
+from nnspec.training.restarts import fold_rules
+from nnspec.training.result import Expectation
+from nnspec.views.summary import format_found
 from nnspec.views.text import label
 from nnspec.wording import brief, visible
 
 MENUS = ("candidate", "restart", "target")
 MOST_CANDIDATES, MOST_RESTARTS = 50, 100  # in their menus
+_ADVICE = "Try more epochs or units, or another rate. If you meant this, change the `expect`."
 
 
 class Option(NamedTuple):
@@ -69,7 +75,7 @@ class Following:
             run.take_over(earlier)
         return run
 
-    def menus(self) -> Json:
+    def pack_menus(self) -> Json:
         """Packs each menu's options, as pairs of an index and a text, and the index in view."""
         restarts = {*range(min(self._menu_size("restart"), MOST_RESTARTS)), self.shown["restart"]}
         names = {
@@ -82,7 +88,27 @@ class Following:
                 names[menu][kept] = f"{names[menu].get(kept, f'{menu} {kept}')} (kept)"
         return {x: {"options": list(names[x].items()), "index": self.shown[x]} for x in MENUS}
 
-    def difference(self, run: LiveRun) -> str | None:
+    def describe_ending(self, run: LiveRun) -> tuple[list[str], bool]:
+        """Says why the run ended and whether each `expect` holds, and whether that is a fault."""
+        stopped = run.network().stopped
+        if stopped.diverged:
+            return [f"Diverged in epoch {stopped.epoch:,}. Try a lower rate."], True
+        sentences = [f"Stopped by {visible(stopped.reason)}."]
+        if difference := self._explain_other_network(run) or _explain_other_course(run):
+            caveat = ["Only `nnspec run` can judge `expect`."] if run.plan.expect else []
+            return [*sentences, difference, *caveat], False
+        judged = [x for x in _judge(run) if all(map(_is_of_one_network, x.found))]
+        quoted = [(f"`expect {visible(x.text)}`", x) for x in judged]
+        failed = [f"Failed {text}, with {format_found(x)}." for text, x in quoted if not x.passed]
+        if failed:
+            return [*sentences, *failed, _ADVICE], True
+        if judged:
+            sentences.append(f"Passed {'; '.join(text for text, _ in quoted)}.")
+        if len(judged) < len(_judge(run)):
+            sentences.append("Only `nnspec run` can judge an `expect` of folds, means or seconds.")
+        return sentences, False
+
+    def _explain_other_network(self, run: LiveRun) -> str | None:
         """Says how the network in view stands to the model of `nnspec run`, unless it is that."""
         search, train = run.compiled.search, run.plan.train
         candidate, restart = (self._kept.get(menu) for menu in ("candidate", "restart"))
@@ -138,3 +164,27 @@ def _list_options(compiled: Compiled) -> Iterator[Option]:
     for choice in islice(choices, 4 * MOST_CANDIDATES):
         with suppress(SpecError):
             yield Option(space.described(choice), space.build(choice))
+
+
+@lru_cache(maxsize=1)  # as it takes the whole model, and the page is told of it again and again
+def _judge(run: LiveRun) -> tuple[Expectation, ...]:
+    return run.result(run.weights).expectations if run.plan.expect else ()
+
+
+def _explain_other_course(run: LiveRun) -> str | None:
+    """Says why `nnspec run` may train this very network to other weights, if it may."""
+    if run.changes:
+        return "The spec changed in mid-run."
+    if fold_rules(run.plan, run.compiled.registry):
+        return "This ran to its limit, where `nnspec run` chooses the epochs on folds."
+    met = run.network().stopped.met
+    if any(isinstance(test, Comparison) and test.name == "seconds" for test in met):
+        return "Another run may get further in that time, or less far."
+    return None
+
+
+def _is_of_one_network(name: str) -> bool:
+    if name in ("epoch", "seconds", "weights"):
+        return name != "seconds"  # a run counts all its networks' time, and at another speed
+    score = ScoreName.named(name)
+    return not score.mean and score.part != "folds"

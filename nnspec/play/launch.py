@@ -11,10 +11,9 @@ from nnspec import examples
 from nnspec.extras import require
 from nnspec.files import write_file
 from nnspec.play.document import START, Document, Version
-from nnspec.play.folder import Folder, safe_name
-from nnspec.play.signals import ending_by
-from nnspec.play.tabs import Tabs
-from nnspec.play.worker import Worker
+from nnspec.play.folder import Folder, make_safe_name
+from nnspec.play.relay import Tabs
+from nnspec.play.worker import Worker, on_ending_signal
 
 if TYPE_CHECKING:
     from nnspec.play.server import PageServer
@@ -30,7 +29,7 @@ def launch(
 
         load_registry(plugins)  # so that a broken one is an error of the command
     with ExitStack() as stack:
-        stack.enter_context(ending_by(_interrupt))
+        stack.enter_context(on_ending_signal(_interrupt))
         is_file = spec is not None and (spec.exists() or str(spec) not in examples.bundled())
         tray = Path(stack.enter_context(tempfile.TemporaryDirectory(prefix="nnspec-")))
         folder = Folder(Path.cwd().resolve(), spec.parent if spec and is_file else Path(), tray)
@@ -67,7 +66,7 @@ def _interrupt() -> None:
 def _read_first_version(spec: Path | None, folder: Folder, is_file: bool) -> Version:
     if spec is None:
         return Version(START, "play.nn")
-    return Version.read(spec) if is_file else Version(folder.example(str(spec)), str(spec))
+    return Version.read(spec) if is_file else Version(folder.load_example(str(spec)), str(spec))
 
 
 def _rescue(tabs: Tabs, tell: Callable[[str], None]) -> None:
@@ -75,7 +74,7 @@ def _rescue(tabs: Tabs, tell: Callable[[str], None]) -> None:
     documents = (relay.document for relay in reversed(tabs.relays))
     spares = {}
     for text, name in dict.fromkeys(x for document in documents for x in document.unsaved):
-        spare = Path(tempfile.mkdtemp(prefix="nnspec-"), safe_name(name) or "play.nn")
+        spare = Path(tempfile.mkdtemp(prefix="nnspec-"), make_safe_name(name) or "play.nn")
         write_file(spare, text)
         spares[spare] = text
     # All is written before anything is said, since the terminal may have closed.

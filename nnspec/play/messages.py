@@ -4,9 +4,10 @@ import json
 from collections.abc import Mapping
 from typing import Any, NamedTuple
 
-from nnspec.diagnostics import Diagnostic, SpecError
+from nnspec.diagnostics import SpecError
 from nnspec.wording import visible
 
+Json = dict[str, Any]
 Command = Mapping[str, Any]  # its name is under `do`
 
 
@@ -29,11 +30,8 @@ def notice(text: str, is_fault: bool = False) -> Message:
     return message("notice", {"text": text, "fault": is_fault})
 
 
-def refusal(fault: SpecError) -> Message:
-    return notice(write_sentence(fault.diagnostics[0]), is_fault=True)
-
-
-def write_sentence(diagnostic: Diagnostic) -> str:
-    """Writes a diagnostic and its help as one sentence for the page."""
+def write_sentence(fault: SpecError) -> str:
+    """Writes a fault and its help as one sentence for the page."""
+    diagnostic = fault.diagnostics[0]
     text = visible("; ".join(filter(None, [diagnostic.message, diagnostic.help])))
     return f"{text[:1].upper()}{text[1:]}."

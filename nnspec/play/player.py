@@ -19,14 +19,12 @@ from nnspec.play import data
 from nnspec.play.arithmetic import LiveTrace
 from nnspec.play.controls import ARGUMENTS, Controls
 from nnspec.play.document import Version
-from nnspec.play.dropping import Drop, data_path
+from nnspec.play.dropping import Drop, find_data_path
 from nnspec.play.folder import Folder
 from nnspec.play.following import MENUS, Following
-from nnspec.play.messages import Command, Message, message, notice, refusal
-from nnspec.play.packing import Json
+from nnspec.play.messages import Command, Json, Message, message, notice, write_sentence
 from nnspec.play.scene import Scene
 from nnspec.play.session import Session
-from nnspec.play.status import Ending
 from nnspec.training.live import LiveRun
 from nnspec.training.scoring import forward_step
 from nnspec.wording import brief, listing, visible
@@ -49,7 +47,6 @@ class Player:
         self._is_held = False  # it was stopped, and is not compiled until someone asks
         self._is_sliding = False  # the last command moved a slider
         self._needs_frame = False
-        self._ending = Ending()
         self._arithmetic: LiveTrace | None = None
         self._forward_rows = 0  # that have been shown since training ended
         self._dragged: dict[int, float] = {}
@@ -103,8 +100,8 @@ class Player:
                 session.following.hold("candidate")
                 move = partial(Controls.move, name=name, value=value, layer=layer)
                 self._rewrite(move, "control", gesture=f"{name}{layer}")
-            case {"do": "data", "name": str(name)} if name in data.example_names():
-                session.version = Version(folder.example(name), name)
+            case {"do": "data", "name": str(name)} if name in data.list_examples():
+                session.version = Version(folder.load_example(name), name)
                 session.following = Following()
                 self._report_rewrite("example")
                 self.is_playing = False  # so that a worked example can be followed from its start
@@ -129,15 +126,12 @@ class Player:
                 self._show_arithmetic(None)
             case {"do": "pause"}, _:
                 self.is_playing = False
-            case {"do": "play"}, Scene(run=run):
+            case {"do": "play" | "reset" as button}, Scene(run=run):
                 self._show_arithmetic(None)
-                if run.done:
-                    self._reset(run)
-                self.is_playing, self._epoch_due = not run.done, 0.0
-            case {"do": "reset"}, Scene(run=run):
-                self._show_arithmetic(None)
-                self.is_playing = False
-                self._reset(run)
+                if button == "reset" or run.done:
+                    self._is_stale |= bool(run.changes)  # new settings may keep another network
+                    run.reset()
+                self.is_playing, self._epoch_due = button == "play" and not run.done, 0.0
             case {"do": "epoch"}, Scene(run=run):
                 self._show_arithmetic(None)
                 self.is_playing = False
@@ -164,21 +158,17 @@ class Player:
                 self.is_playing = False  # so that the scores in view stay those of the file
                 self._send(message("download", self._pack_model(run, spec)))
 
-    def _reset(self, run: LiveRun) -> None:
-        self._is_stale |= bool(run.changes)  # with its new settings, a run may keep another network
-        run.reset()
-
     def _take_files(self, files: dict[str, str], has_spec: bool) -> None:
         """Gives the spec the dropped files that it asks for, or else rewrites it for the first."""
         session = self.session
         earlier, remarks = session.version.text, []
-        drop = Drop(session.folder, session.registry, session.memo, session.errors)
-        text, spare = drop.with_files(earlier, files)
+        drop = Drop(session)
+        text, spare = drop.point_at(earlier, files)
         if len(spare) < len(files) or has_spec:
             session.version, remarks = session.version._replace(text=text), drop.remarks
-            self._report_rewrite("files" if data_path(earlier) or has_spec else "data")
+            self._report_rewrite("files" if find_data_path(earlier) or has_spec else "data")
         elif spare:
-            starter = drop.starter(files[spare.pop(0)])
+            starter = drop.write_starter(files[spare.pop(0)])
             remarks = session.rewrite(partial(data.use_starter, starter=starter))
             self._report_rewrite("data")
         self._remark([*remarks, f"The spec does not read {listing(spare)}."] if spare else remarks)
@@ -319,7 +309,7 @@ class Player:
         elif run and not self.session.is_sound:
             sentences.append("The pictures are those of the last spec that had no error.")
         elif run and run.done:
-            sentences, is_fault = self._ending.describe(run, self.session.following)
+            sentences, is_fault = self.session.following.describe_ending(run)
             kept = run.network().stopped.kept_epoch
             if kept != run.epoch and not (run.has_diverged or self._arithmetic):
                 sentences.append(f"Showing epoch {kept:,}, the best on validation.")
@@ -342,7 +332,7 @@ class Player:
             raise
         except SpecError as fault:
             self.is_playing &= is_command
-            self._send(refusal(fault))
+            self._send(notice(write_sentence(fault), is_fault=True))
         except Exception as fault:
             self.is_playing = self._needs_frame = False
             traceback.print_exc()

@@ -1,15 +1,14 @@
-"""Between one tab's page and its worker. It keeps all that a reload or a new worker needs."""
+"""Between each tab's page and its worker. A relay keeps what a reload or a new worker needs."""
 
 import asyncio
 import time
 from collections import deque
 from collections.abc import Iterator
 from dataclasses import dataclass, field
-from typing import Any
 
 from nnspec.diagnostics import SpecError
 from nnspec.play.document import Document, Version
-from nnspec.play.messages import Command, Message, content_of, message, notice, refusal
+from nnspec.play.messages import Command, Json, Message, content_of, message, notice, write_sentence
 from nnspec.play.worker import Worker
 
 BUSY_SECONDS = 2.0  # of silence from the worker, after which the page offers to stop it
@@ -45,7 +44,7 @@ class Relay:
         self.tab: str | None = None  # the last that it served
         self.page: Page | None = None
         self._shown: dict[str, Message] = {"pins": message("pins", [])}
-        self._pins: list[dict[str, Any]] = []
+        self._pins: list[Json] = []
         self._edition = 0  # counts the texts given to the worker, which may rewrite only the last
         self._given = document.draft  # the one that the worker has
         self._awaited = 0  # commands for which the worker may yet rewrite the text
@@ -67,7 +66,7 @@ class Relay:
     def close(self) -> None:
         self._worker.close()
 
-    def news(self, page: Page) -> Iterator[Message]:
+    def take_news(self, page: Page) -> Iterator[Message]:
         """Yields the messages that the page has yet to be sent."""
         for kind in SHOWN:
             latest = self._shown.get(kind)
@@ -104,7 +103,7 @@ class Relay:
             try:
                 self._carry_out(self._waiting.popleft())
             except SpecError as fault:
-                self._show(refusal(fault))
+                self._show(notice(write_sentence(fault), is_fault=True))
 
     def _carry_out(self, command: Command) -> None:
         match command:
@@ -114,7 +113,7 @@ class Relay:
                     self.page.stroke = command.get("stroke", self.page.stroke)
                 self._send_text()
             case {"do": "undo" | "redo" as way}:
-                getattr(self.document, way)()
+                self.document.travel(is_undo=way == "undo")
                 self._send_text()
             case {"do": "save", "name": str(name)}:
                 self._show(notice(self.document.save(name)))
@@ -193,7 +192,7 @@ class Relay:
     def _replace_worker(self, cause: str) -> None:
         """Starts a new worker, which leaves the spec alone until it is changed or played."""
         self._worker.close()
-        self._worker, self._awaited = self._worker.another(), 0
+        self._worker, self._awaited = self._worker.start_another(), 0
         self._listen()
         self._send_text(held=True)
         if self._speed:
@@ -210,3 +209,32 @@ class Relay:
         if self.page:
             self.page.answers += [] if shown.kind in SHOWN else [shown]
             self.page.changed.set()
+
+
+class Tabs:
+    """Gives each of the browser's tabs a relay, with a spec and a worker of its own."""
+
+    def __init__(self, document: Document, worker: Worker) -> None:
+        self.folder, self._first_worker = document.folder, worker
+        self.relays = [Relay(document, worker)]  # in the order in which tabs last came or went
+
+    def attach(self, tab: str) -> Page:
+        """Gives a tab the work that it left, else a closed tab's, else a copy of the latest."""
+        latest_first = self.relays[::-1]
+        relay = next((relay for relay in latest_first if relay.tab == tab), None)
+        relay = relay or next((relay for relay in latest_first if relay.page is None), None)
+        relay = relay or Relay(latest_first[0].document.copy(), self._first_worker.start_another())
+        self._put_last(relay)
+        return relay.attach(tab)
+
+    def detach(self, page: Page) -> None:
+        if page.relay.page is page:  # or the tab has already come back
+            page.relay.page = None
+            self._put_last(page.relay)
+
+    def close(self) -> None:
+        for relay in self.relays:
+            relay.close()
+
+    def _put_last(self, relay: Relay) -> None:
+        self.relays = [*(other for other in self.relays if other is not relay), relay]

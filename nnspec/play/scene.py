@@ -6,9 +6,9 @@ import numpy as np
 
 from nnspec.arrays import Floats
 from nnspec.engines import Step
-from nnspec.play.diagram import LiveDiagram
-from nnspec.play.packing import Json, pack_floats, pack_shades
-from nnspec.play.pictures import LiveAgreement, LiveImages, LiveRegions, pack_surface
+from nnspec.play import pictures
+from nnspec.play.messages import Json
+from nnspec.play.pictures import LiveAgreement, LiveImages, LiveRegions, pack_floats, pack_shades
 from nnspec.training.live import LiveRun
 from nnspec.views.inputs import ImageInputs, place_on_axis
 from nnspec.views.numbering import Numbering
@@ -36,10 +36,11 @@ class Scene:
         if can_be_drawn_whole(encoding) and [x.kind for x in encoding.fields] != ["category"]:
             self.regions = LiveRegions(run, target, earlier.regions if earlier else None)
         if run.has_two_weights:
-            self._surface = pack_surface(run, numbering, earlier._surface if earlier else None)
+            surface = earlier._surface if earlier else None
+            self._surface = pictures.pack_surface(run, numbering, surface)
         self._image = image = ImageInputs.find(encoding, table, run.rows.train)
         space = self.regions.space if self.regions else None
-        self._diagram = LiveDiagram(run, target, numbering, space, bool(image))
+        self._diagram = pictures.LiveDiagram(run, target, numbering, space, bool(image))
         self._moving: dict[str, LiveRegions | LiveImages | LiveAgreement | None] = {
             "fit": self.regions,
             "images": LiveImages(run, target, image, numbering) if image else None,
@@ -82,10 +83,7 @@ class Scene:
             },
             "changes": run.changes,
             "kept": outcome.stopped.kept_epoch if run.done else None,
-            "gradients": {
-                "layers": list(map(label, sizes)),
-                "sizes": pack_floats([*sizes.values()]),
-            },
+            "gradients": {"layers": [*map(label, sizes)], "sizes": pack_floats([*sizes.values()])},
             "path": pack_floats(run.path) if self._surface else None,
         }
 

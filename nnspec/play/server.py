@@ -26,11 +26,10 @@ from starlette.websockets import WebSocket, WebSocketDisconnect
 from nnspec.diagnostics import SpecError, error
 from nnspec.language.source import MAX_CHARACTERS
 from nnspec.play.document import Version
-from nnspec.play.folder import MOST_COPIED_BYTES, safe_name
+from nnspec.play.folder import MOST_COPIED_BYTES, make_safe_name
 from nnspec.play.messages import write_sentence
-from nnspec.play.relay import Page
-from nnspec.play.signals import ending_by
-from nnspec.play.tabs import Tabs
+from nnspec.play.relay import Page, Tabs
+from nnspec.play.worker import on_ending_signal
 
 LOOPBACK = "127.0.0.1"
 # A browser sends the cookies of every other server on this machine, whatever its port.
@@ -73,10 +72,8 @@ class Guard:
         headers = Headers(scope=scope)
         host, given = headers.get("host", ""), scope["path"].removeprefix("/").partition("/")[0]
         is_local = _LOOPBACK_HOST.fullmatch(host) is not None
-        is_own = is_local and headers.get("origin") in (None, f"http://{host}")
-        return is_own and secrets.compare_digest(
-            given.encode(errors="replace"), self.secret.encode()
-        )
+        has_secret = secrets.compare_digest(given.encode(errors="replace"), self.secret.encode())
+        return is_local and headers.get("origin") in (None, f"http://{host}") and has_secret
 
 
 def listen_on(port: int) -> socket.socket:
@@ -93,7 +90,7 @@ class _QuietServer(uvicorn.Server):
     """Ends in good order at any signal, where uvicorn's own would raise it again afterwards."""
 
     def capture_signals(self) -> Any:
-        return ending_by(partial(setattr, self, "should_exit", True))
+        return on_ending_signal(partial(setattr, self, "should_exit", True))
 
 
 class PageServer:
@@ -116,8 +113,7 @@ class PageServer:
             lifespan="off",
             h11_max_incomplete_event_size=MOST_HEADER_BYTES,
             ws="websockets-sansio",
-            ws_max_size=64
-            * MAX_CHARACTERS,  # so that the compiler refuses a long text, and says why
+            ws_max_size=64 * MAX_CHARACTERS,  # so that the compiler says why a text is too long
             ws_per_message_deflate=False,
             log_level="error",
             proxy_headers=False,
@@ -145,7 +141,7 @@ class PageServer:
         with suppress(WebSocketDisconnect, RuntimeError):
             while True:
                 page.changed.clear()
-                for message in list(page.relay.news(page)):
+                for message in list(page.relay.take_news(page)):
                     await connection.send_text(message.text)
                 await page.changed.wait()
 
@@ -160,7 +156,7 @@ class PageServer:
                         stream.write(chunk)
                 return JSONResponse(await asyncio.to_thread(self._admit_file, file))
         except SpecError as fault:
-            return PlainTextResponse(write_sentence(fault.diagnostics[0]), 400)
+            return PlainTextResponse(write_sentence(fault), 400)
         except (OSError, ClientDisconnect, asyncio.CancelledError) as fault:
             return PlainTextResponse(f"The file could not be received: {fault}", 400)
 
@@ -171,7 +167,7 @@ class PageServer:
 
 
 def _read_dropped_name(request: Request) -> str:
-    name = safe_name(request.query_params.get("name") or "dropped")
+    name = make_safe_name(request.query_params.get("name") or "dropped")
     if name.lower().endswith(_CODE):
         advice = "name a plugin's file on the command line: `nnspec play --plugin FILE`"
         raise error("not-a-table", "the page loads no code", help=advice)

@@ -14,7 +14,7 @@ from nnspec.play.controls import Controls
 from nnspec.play.document import Version
 from nnspec.play.folder import Folder
 from nnspec.play.following import Following
-from nnspec.play.packing import Json
+from nnspec.play.messages import Json
 from nnspec.play.scene import Scene
 from nnspec.registry import load_registry
 from nnspec.training.live import LiveRun
@@ -85,9 +85,8 @@ class Session:
         try:
             editor = SpecEditor(self.version.text)
         except SpecError:
-            raise error(
-                "wrong-call", "the spec has a syntax error", help="mend that first"
-            ) from None
+            message = "the spec has a syntax error"
+            raise error("wrong-call", message, help="mend that first") from None
         change(controls := Controls(editor, self.registry, self.run, self.errors))
         self.version = self.version._replace(text=editor.text)
         return controls.remarks
@@ -98,7 +97,7 @@ class Session:
         with suppress(SpecError):
             controls = Controls(SpecEditor(self.version.text), registry, self.run, self.errors)
             values = controls.values() | {
-                "data": data.source_of(controls.editor.spec, registry),
+                "data": data.name_generated_set(controls.editor.spec, registry),
                 "unset": controls.has_set_weights,
                 "locked": bool(controls.editor.spec.first("candidate")),
             }
@@ -108,15 +107,15 @@ class Session:
             "menus": {
                 "activation": registry.names("activation"),
                 "optimiser": registry.names("optimiser"),
-                "generated": data.generated_sets(registry),
-                "examples": data.example_names(),
+                "generated": data.list_generated_sets(registry),
+                "examples": data.list_examples(),
             },
         }
 
     def pack(self) -> Json:
         assert self.scene
         return self.scene.pack() | {
-            "following": self.following.menus(),
+            "following": self.following.pack_menus(),
             "settings": self._list_settings(self.scene.run),
             "takesPoints": self.takes_points,
         }
@@ -163,10 +162,7 @@ class Session:
         texts = {"message": diagnostic.message, "help": diagnostic.help or "", "place": other}
         tray = str(self.folder.tray / "_")[:-1]
         return {
-            **{
-                key: visible(text.replace(tray, "").replace("\n", " "))
-                for key, text in texts.items()
-            },
+            **{key: visible(x.replace(tray, "").replace("\n", " ")) for key, x in texts.items()},
             "severity": diagnostic.severity,
             "span": place and [place.line, place.column, place.length],
         }

@@ -1,4 +1,4 @@
-"""The process that compiles and trains. It can be killed without losing the spec."""
+"""The process that compiles and trains, and the signals that end it and the server."""
 
 import multiprocessing
 import os
@@ -13,7 +13,9 @@ from threading import Thread
 
 from nnspec.play.folder import Folder
 from nnspec.play.messages import Command, Message
-from nnspec.play.signals import ENDING
+
+# Ctrl-C, a request to stop, and a closed terminal.
+_ENDING = [getattr(signal, x) for x in ("SIGINT", "SIGTERM", "SIGHUP") if hasattr(signal, x)]
 
 
 class Worker:
@@ -49,7 +51,7 @@ class Worker:
     def is_alive(self) -> bool:
         return self._process.is_alive()
 
-    def another(self) -> "Worker":
+    def start_another(self) -> "Worker":
         """Starts a worker with the same folder and plugins."""
         return Worker(*self._made_from)
 
@@ -74,8 +76,7 @@ def _safe_path() -> Iterator[None]:
 @contextmanager
 def _deaf_to_terminal() -> Iterator[None]:
     """Has a new process ignore the terminal's signals from its start. The server answers them."""
-    numbers = (number for number in ENDING if number != signal.SIGTERM)
-    earlier = {number: signal.signal(number, signal.SIG_IGN) for number in numbers}
+    earlier = {x: signal.signal(x, signal.SIG_IGN) for x in _ENDING if x != signal.SIGTERM}
     try:
         yield
     finally:
@@ -98,3 +99,21 @@ def _work(pipe: Connection, folder: Folder, plugins: tuple[Path, ...]) -> None:
 
     with suppress(BrokenPipeError):
         Player(folder, plugins, pipe.send).serve(commands)
+
+
+@contextmanager
+def on_ending_signal(end: Callable[[], None]) -> Iterator[None]:
+    """Calls `end` at the first ending signal. Later ones do nothing, so the work is rescued."""
+
+    def handle(*_: object) -> None:
+        for number in _ENDING:
+            signal.signal(number, lambda *_: None)  # SIG_IGN would complain of one that is pending
+        end()
+
+    earlier = {number: signal.signal(number, handle) for number in _ENDING}
+    try:
+        yield
+    finally:
+        for number, handler in earlier.items():
+            if signal.getsignal(number) is handle:
+                signal.signal(number, handler)

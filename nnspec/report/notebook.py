@@ -6,7 +6,6 @@ from html import escape
 from nnspec.model.display import html_table, model_html
 from nnspec.training import Result
 from nnspec.views import summary
-from nnspec.views.scores import tabulate_details
 from nnspec.views.text import Paragraph, TextTable
 
 WIDTH = 160  # characters, within which a confusion matrix is shown whole
@@ -17,11 +16,11 @@ def render_result(result: Result) -> str:
     lines, warnings = list(summary.describe_ending(result)), summary.tabulate_warnings(result)
     if result.model is None:
         return _render_paragraph([*lines, ["There is no model."]]) + _render_table(warnings)
-    part, search = result.judged_part, result.search
+    search = result.search
     tables = [
         *([replace(summary.tabulate_candidates(search), title="Candidates")] if search else []),
         replace(summary.tabulate_scores(result), title="Scores"),
-        *tabulate_details(part, result.scores[part], summary.baselines_on(result, part), WIDTH),
+        *summary.tabulate_judged_part(result, WIDTH),
         summary.tabulate_expectations(result),
     ]
     opening = _render_paragraph(lines + list(summary.annotate_scores(result)))

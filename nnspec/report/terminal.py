@@ -14,9 +14,7 @@ from nnspec.report.braille import draw_learning_curve
 from nnspec.report.console import print_lines, print_section
 from nnspec.training import Observer, Result, TrainingStatus
 from nnspec.views import summary
-from nnspec.views.scores import tabulate_details
-from nnspec.views.text import Paragraph, Styled, TextTable, format_score, label
-from nnspec.wording import visible
+from nnspec.views.text import Paragraph, Styled, TextTable, label
 
 QUIET_SECONDS = 0.4  # a run that ends sooner shows no bar
 
@@ -26,9 +24,7 @@ def show_result(result: Result, console: Console, weights: bool = False) -> None
     print_lines([summary.describe_model(result)], console)
     for section in _list_sections(result, console, weights):
         print_section(section, console)
-    if result.search and result.search.spec and result.search.keep == "best" and result.model:
-        lines = ([visible(line)] for line in result.search.spec.strip().splitlines())
-        print_lines([[Styled("\n# The winning spec", "bold")], *lines], console)
+    print_lines(summary.quote_winner(result), console)
 
 
 def _list_sections(
@@ -45,9 +41,7 @@ def _list_sections(
         yield draw_learning_curve(history, kept, console.width, whose)
     yield summary.tabulate_scores(result)
     yield list(summary.annotate_scores(result))
-    part = result.judged_part
-    baselines = summary.baselines_on(result, part)
-    yield from tabulate_details(part, result.scores[part], baselines, console.width)
+    yield from summary.tabulate_judged_part(result, console.width)
     yield from summary.tabulate_answers(result.model, result.table)
     yield [
         [verdict, f"  expect {condition.text}", Styled(f"  (found {values.text})", "dim")]
@@ -67,28 +61,15 @@ def progress_bar(console: Console) -> Iterator[Observer]:
     with ExitStack() as stack:
 
         def show(status: TrainingStatus) -> None:
-            if (seconds := time.monotonic() - began) >= QUIET_SECONDS:
-                if not live.is_started:
-                    stack.enter_context(live)
-                live.update(_render_progress(status, seconds), refresh=True)
+            if (seconds := time.monotonic() - began) < QUIET_SECONDS:
+                return
+            if not live.is_started:
+                stack.enter_context(live)
+            bar = ProgressBar(None if status.share is None else 1, status.share or 0, width=16)
+            facts = summary.describe_progress(status, seconds)
+            line = Grid.grid(padding=(0, 1))
+            line.add_column(min_width=16)
+            line.add_row(bar, Text(facts, no_wrap=True, overflow="ellipsis"))
+            live.update(line, refresh=True)
 
         yield show
-
-
-def _render_progress(status: TrainingStatus, seconds: float) -> Grid:
-    facts = [f"{int(seconds) // 60}:{int(seconds) % 60:02}"]
-    if status.networks > 1:
-        facts.append(f"{status.finished:,}/{status.networks:,} networks")
-    if status.state == "cancelling":
-        facts.append("stopping; Ctrl-C again discards the result")
-    elif status.epoch is not None:
-        facts += [label(status.candidate)] if status.candidate else []
-        facts.append(f"epoch {status.epoch:,}")
-        facts += [f"{name} {format_score('loss', value)}" for name, value in status.scores.items()]
-    elif status.finished:
-        facts.append("scoring")
-    bar = ProgressBar(None if status.share is None else 1, status.share or 0, width=16)
-    line = Grid.grid(padding=(0, 1))
-    line.add_column(min_width=16)
-    line.add_row(bar, Text("  ".join(facts), no_wrap=True, overflow="ellipsis"))
-    return line

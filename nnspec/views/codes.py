@@ -75,11 +75,11 @@ def _plot_cells(
         reach, places = max(1, np.abs(frames[kept]).max()), left + width * (np.arange(count) + 0.5)
         names = range(1, count + 1) if is_code else map(subject.numbering.name_unit, layer.units)
         ticks |= {place: brief(name, 12) for place, name in zip(places, names, strict=True)}
-        for (row, unit), x in (
-            np.ndenumerate(frames[kept]) if is_code and count <= MOST_WRITTEN else ()
-        ):
-            colour = plots.WHITE if abs(x) > 0.65 * reach else plots.INK
-            marks.append(Note(f"{x:z.2f}", (float(places[unit]), row), colour=colour, frame=kept))
+        if is_code and count <= MOST_WRITTEN:
+            for (row, unit), x in np.ndenumerate(frames[kept]):
+                colour = plots.WHITE if abs(x) > 0.65 * reach else plots.INK
+                point = float(places[unit]), row
+                marks.append(Note(f"{x:z.2f}", point, colour=colour, frame=kept))
         limits = -1.15 * reach, 1.15 * reach
         extent = left, left + width * count, len(rows) - 0.5, -0.5
         marks += [Raster(x, limits=limits, extent=extent, frame=n) for n, x in enumerate(frames)]
@@ -92,7 +92,7 @@ def _plot_cells(
     caption += ", and then those of the output layer." if layers[1:] else "."
     caption += " White is 0, blue is positive and red negative."
     across = Axis(", then ".join(label(layer.name) for layer in layers), (0, left - 0.5), ticks)
-    down = Axis(ticks=plots.number_ticks(row_names))
+    down = Axis(ticks=dict(enumerate(row_names)))
     return Plot("codes", "Hidden codes", caption, marks, across, down, has_spines=False)
 
 

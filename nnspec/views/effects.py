@@ -12,7 +12,7 @@ from nnspec.encoding import Output
 from nnspec.model.explaining.explanation import Explainer
 from nnspec.model.factors import Cell
 from nnspec.model.predicting.answered import Answered
-from nnspec.table import Column, Style, Table
+from nnspec.table import Style, Table
 from nnspec.views.text import Phrases, Styled, TextTable, label, style_all
 
 MOST_BARS, BAR_WIDTH = 15, 10
@@ -56,10 +56,12 @@ def _list_effects(explainer: Explainer, row: Table, effects: Floats) -> Iterator
     styles = {field.name: field.style for field in explainer.model.encoding.fields}
     for place in shown:
         name, effect = explainer.factors.names[place], float(effects[place])
-        style = styles.get(name, row[name].style)
-        cell = explainer.cells[name]
-        value = _spell_value(row[name], style, isinstance(cell, float))
-        yield _Effect(label(name), effect, value, _spell_typical(cell, style))
+        column, typical = row[name], explainer.cells[name]
+        style, is_number = styles.get(name, column.style), isinstance(typical, float)
+        [cell] = column.numbers(style).tolist() if is_number else column.texts()
+        value = "?" if column.missing[0] else _spell_cell(cell, style)
+        usual = "(none)" if typical is None or typical == "" else _spell_cell(typical, style)
+        yield _Effect(label(name), effect, value, usual)
     if rest := order[len(shown) :]:
         yield _Effect(f"{len(rest):,} more columns", float(effects[rest].sum()))
 
@@ -82,21 +84,11 @@ def _write_rows(target: Output, base: float, lines: list[_Effect], total: str) -
     return [level("base", base), *map(effect, lines), level(total, answer)]
 
 
-def _spell_value(column: Column, style: Style, is_number: bool) -> str:
-    if column.missing[0]:
-        return "?"
-    if is_number:
-        return _spell_number(float(column.numbers(style)[0]), style)
-    return label(column.texts()[0])
-
-
-def _spell_typical(cell: Cell | None, style: Style) -> str:
-    return _spell_number(cell, style) if isinstance(cell, float) else label(cell or "(none)")
-
-
-def _spell_number(value: float, style: Style) -> str:
-    digits = 5 if abs(value) < 1e4 else 10
-    return f"{value:.{digits}g}" if style.noun == "number" else style.spell(value)
+def _spell_cell(cell: Cell, style: Style) -> str:
+    if isinstance(cell, str):
+        return label(cell)
+    digits = 5 if abs(cell) < 1e4 else 10
+    return f"{cell:.{digits}g}" if style.noun == "number" else style.spell(cell)
 
 
 def _draw_bar(share: float) -> Styled:

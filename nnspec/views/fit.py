@@ -61,6 +61,7 @@ def show_fit(subject: Subject) -> Iterator[Plot | TextTable]:
     parts = {name: part.get("steps", [part])[0] for name, part in parts.items()}  # one step ahead
     fewest = FEWEST_DOTS if len(subject.targets) == 1 else FEWEST_ROWS
     has_curve = can_be_drawn_whole(model.encoding) and len(model.encoding.fields) == 1
+    shown: list[Plot | TextTable]
     for index, target in subject.targets:
         judged = JudgedTarget(
             target,
@@ -71,18 +72,18 @@ def show_fit(subject: Subject) -> Iterator[Plot | TextTable]:
             {name: part["targets"][target.name] for name, part in parts.items()},
         )
         if target.kind == "number":
-            wanted = {_plot_against_actual: len(rows) >= fewest and not has_curve}
-            wanted |= {_plot_residuals: len(rows) >= FEWEST_ROWS}
-            wanted |= {_plot_intervals: bool(target.interval)}
-            shown: list[Plot | TextTable] = [plot(judged) for plot in wanted if wanted[plot]]
+            shown = [_plot_against_actual(judged)] if len(rows) >= fewest and not has_curve else []
+            shown += [_plot_residuals(judged)] if len(rows) >= FEWEST_ROWS else []
+            shown += [_plot_intervals(judged)] if target.interval else []
         else:
-            shown = list(_show_classes(judged, len(rows)))
+            shown = list(_show_classes(judged))
         yield from (replace(x, title=subject.title_for(x.title, target)) for x in shown)
 
 
-def _show_classes(judged: JudgedTarget, rows: int) -> Iterator[Plot | TextTable]:
+def _show_classes(judged: JudgedTarget) -> Iterator[Plot | TextTable]:
     present = np.unique(judged.actual[judged.row_weights > 0]).astype(int).tolist()
-    can_be_ranked, scores = len(present) > 1 and rows >= FEWEST_RANKED, judged.scores["network"]
+    can_be_ranked = len(present) > 1 and len(judged.actual) >= FEWEST_RANKED
+    scores = judged.scores["network"]
     if can_be_ranked and judged.target.is_sought:
         yield from _plot_sought_class(judged)
     caption, classes = f"On {judged.where}.", list(map(label, scores["classes"]))
@@ -93,7 +94,7 @@ def _show_classes(judged: JudgedTarget, rows: int) -> Iterator[Plot | TextTable]
     else:
         key = "share of the actual class"
         shares = plots.Raster(confusion_shares(scores), "Blues", (0, 1), key=key, gamma=0.5)
-        ticks = plots.number_ticks(classes) if len(classes) <= MOST_NAMED_CLASSES else None
+        ticks = dict[float, str](enumerate(classes)) if len(classes) <= MOST_NAMED_CLASSES else None
         x, y = Axis("predicted", ticks=ticks), Axis("actual", ticks=ticks)
         yield Plot("fit", "Confusion matrix", caption, [shares], x, y, (4.3, 3.8))
         yield replace(tabulate_classes(scores), title="Each class", is_folded=True, is_wide=True)

@@ -45,8 +45,8 @@ def plot_influence(subject: Subject) -> Iterator[Plot]:
         yield _plot_importance(subject, rises)
     if encoding.windows or can_be_drawn_whole(encoding):  # whose picture shows each response
         return
-    known = (name for name in rises if fields.keys() >= set(teams[name]))
-    varied = [name for name in known if _varies(fields[teams[name][0]])]
+    varying = {x.name for x in encoding.fields if len(x.categories) > 1 or x.low < x.high}
+    varied = [x for x in rises if fields.keys() >= set(teams[x]) and teams[x][0] in varying]
     curves = {}
     for name in varied[: max(2, MOST_CURVES // len(subject.targets))]:
         dummies = [fields[member] for member in teams[name]] if teams[name][1:] else []
@@ -57,10 +57,6 @@ def plot_influence(subject: Subject) -> Iterator[Plot]:
         heights = np.vstack([means[index] for _, means in curves.values()])
         for field, (places, means) in curves.items():
             yield _plot_response(subject, field, index, places, means[index], heights)
-
-
-def _varies(field: Field) -> bool:
-    return len(field.categories) > 1 or field.low < field.high
 
 
 def _join_dummies(subject: Subject, name: str, dummies: Sequence[Field]) -> Field:
@@ -85,7 +81,7 @@ def _plot_importance(subject: Subject, rises: dict[str, Floats]) -> Plot:
     losses = {"log loss" if x.extremes else "squared error": None for x in subject.judged.answers}
     spare = max(5 - len(names), 0) / 2 + 0.6
     x = Axis(f"rise in {' and '.join(losses)}", has_grid=True)
-    y = Axis("", (len(names) - 1 + spare, -spare), plots.number_ticks(map(label, names)))
+    y = Axis("", (len(names) - 1 + spare, -spare), dict(enumerate(map(label, names))))
     caption = f"What is lost on {subject.where} when one input is shuffled."
     if len(rises) > len(names):
         caption += f" These are the top {len(names)} of {len(rises):,}."

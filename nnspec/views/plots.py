@@ -1,6 +1,6 @@
 """The records that describe a plot: its axes, and its marks in the units of those axes."""
 
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import KW_ONLY, dataclass, replace
 from typing import Any, Literal, Self
 
@@ -224,11 +224,6 @@ def nth_marker(index: int) -> str:
 def nth_line_style(index: int) -> dict[str, Any]:
     """Returns the `colour` and `dashes` of one of several curves."""
     return {"colour": nth_colour(index), "dashes": _DASHES[index % len(_DASHES)]}
-
-
-def number_ticks(names: Iterable[str], start: int = 0) -> dict[float, str]:
-    """Places some names at the whole numbers of an axis, from `start` on."""
-    return dict(enumerate(names, start))
 
 
 def mark_classes(points: Floats, classes: Array, size: float, **style: Any) -> list[Dots]:

@@ -12,9 +12,9 @@ from nnspec.model import Answer, Model
 from nnspec.model.display import rule_text
 from nnspec.scores import PartScores, ScoresByPart, read_score
 from nnspec.table import Table
-from nnspec.training import Result
+from nnspec.training import Result, TrainingStatus
 from nnspec.training.result import Candidate, Expectation, Ranking
-from nnspec.views.scores import headline_score, tabulate_parts
+from nnspec.views.scores import headline_score, tabulate_details, tabulate_parts
 from nnspec.views.text import (
     PERCENTAGES,
     Phrases,
@@ -33,6 +33,22 @@ MOST_TARGETS = 4  # that have a column of shares each
 MOST_ROWS, MOST_COLUMNS, MOST_OUTPUTS = 16, 8, 4  # of a table whose every answer is shown
 LEGEND_LINE = 56  # characters
 _COMMITTEES = {"average": "the average", "vote": "a vote", "weighted_vote": "a weighted vote"}
+
+
+def describe_progress(status: TrainingStatus, seconds: float) -> str:
+    """Says on one line how far a run has come."""
+    facts = [f"{int(seconds) // 60}:{int(seconds) % 60:02}"]
+    if status.networks > 1:
+        facts.append(f"{status.finished:,}/{status.networks:,} networks")
+    if status.state == "cancelling":
+        facts.append("stopping; Ctrl-C again discards the result")
+    elif status.epoch is not None:
+        facts += [label(status.candidate)] if status.candidate else []
+        facts.append(f"epoch {status.epoch:,}")
+        facts += [f"{name} {format_score('loss', value)}" for name, value in status.scores.items()]
+    elif status.finished:
+        facts.append("scoring")
+    return "  ".join(facts)
 
 
 def describe_model(result: Result) -> Phrases:
@@ -145,6 +161,13 @@ def tabulate_candidates(ranking: Ranking, most: int | None = MOST_CANDIDATES) ->
     return TextTable(headings + ["restarts"] * is_restarted, rows, "", caption, 1 + len(settings))
 
 
+def quote_winner(result: Result) -> Iterator[Phrases]:
+    """Yields the lines of the spec that won a search, if only that one was kept."""
+    if result.search and result.search.spec and result.search.keep == "best" and result.model:
+        yield [Styled("\n# The winning spec", "bold")]
+        yield from ([visible(line)] for line in result.search.spec.strip().splitlines())
+
+
 def baselines_on(result: Result, part: str) -> dict[str, PartScores]:
     """Returns each baseline's scores on one part of the rows, by the baseline's name."""
     return {name: parts[part] for name, parts in result.baselines.items() if part in parts}
@@ -153,6 +176,12 @@ def baselines_on(result: Result, part: str) -> dict[str, PartScores]:
 def tabulate_scores(result: Result) -> TextTable:
     """Lists every part's scores, with the baselines under the parts that are judged."""
     return tabulate_parts(result.scores, {x: baselines_on(result, x) for x in result.judged_parts})
+
+
+def tabulate_judged_part(result: Result, width: int) -> Iterator[TextTable]:
+    """Yields the judged part's tables by step, target and class, to fit so many characters."""
+    part = result.judged_part
+    return tabulate_details(part, result.scores[part], baselines_on(result, part), width)
 
 
 def annotate_scores(result: Result) -> Iterator[Phrases]:

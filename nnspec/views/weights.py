@@ -12,7 +12,7 @@ from nnspec.model.raw_weights import RawLayer, raw_layers
 from nnspec.views import plots
 from nnspec.views.images import ImageWeights
 from nnspec.views.numbering import NumberedDense, NumberedLayer, Numbering, as_matrix, subscript
-from nnspec.views.plots import Axis, Bundle, Dots, Mark, Note, Plot, number_ticks, xy
+from nnspec.views.plots import Axis, Bundle, Dots, Mark, Note, Plot, xy
 from nnspec.views.subject import Subject
 from nnspec.views.text import Paragraph, Styled, TextTable, display_width, label
 from nnspec.views.trace.encoded import describe_encoding, list_encodings
@@ -66,11 +66,10 @@ def _plot_diagram(numbering: Numbering, weights: Floats) -> Plot:
     marks += [Note(numbering.name_unit(q), places[q], "right", 15, size=8) for q in columns[-1]]
     lines = [_route(columns, places[p], places[q]) for p, q, _ in connections]
     values = weights[connections[:, 2]]
-    for line, value in (
-        zip(lines, values, strict=True) if len(lines) <= MOST_WRITTEN_WEIGHTS else ()
-    ):
-        middle = line[0] + 0.7 * (line[1] - line[0]) if len(line) == 2 else line[len(line) // 2]
-        marks.append(Note(f"{value:.3g}", middle, size=7, is_backed=True))
+    if len(lines) <= MOST_WRITTEN_WEIGHTS:
+        for line, value in zip(lines, values, strict=True):
+            middle = line[0] + 0.7 * (line[1] - line[0]) if len(line) == 2 else line[len(line) // 2]
+            marks.append(Note(f"{value:.3g}", middle, size=7, is_backed=True))
     marks.append(Dots(places[1:], 22.8, outline=plots.INK, colour=plots.WHITE))
     caption = "Blue weights are positive and red negative; a unit shows its bias."
     for column, layer in enumerate(numbering.layers, 1):
@@ -84,14 +83,12 @@ def _plot_diagram(numbering: Numbering, weights: Floats) -> Plot:
         caption += " A grey box is a plugin's layer, and dashed lines are its inputs."
     # One huge weight must not fade all the others.
     shares = np.minimum(np.abs(values) / np.quantile(np.abs(values) if lines else 1, 0.95), 1)
-    for colour, is_so in ((plots.BLUE, values > 0), (plots.RED, values < 0)):
-        chosen, share = [lines[at] for at in np.flatnonzero(is_so)], shares[is_so]
-        if chosen:
-            marks.append(
-                Bundle(chosen, 0.4 + 2.8 * share, colour=colour, opacity=0.3 + 0.6 * share)
-            )
+    for colour, has_sign in ((plots.BLUE, values > 0), (plots.RED, values < 0)):
+        if chosen := [lines[at] for at in np.flatnonzero(has_sign)]:
+            widths, opacities = 0.4 + 2.8 * shares[has_sign], 0.3 + 0.6 * shares[has_sign]
+            marks.append(Bundle(chosen, widths, colour=colour, opacity=opacities))
     titles = [f"{label(layer.name)}\n{label(layer.function)}" for layer in numbering.layers]
-    x = Axis("", (-0.25, len(columns) - 0.75), number_ticks(["inputs", *titles]))
+    x = Axis("", (-0.25, len(columns) - 0.75), dict(enumerate(["inputs", *titles])))
     y, size = Axis("", (-1.03, 0.03), {}), (width, max(2.2, 0.9 + 0.38 * max(map(len, columns))))
     return Plot("network", "Diagram", caption, marks, x, y, size, has_spines=False)
 
@@ -195,9 +192,9 @@ def _plot_parameters(layer: NumberedLayer, values: Mapping[str, Floats]) -> Iter
 def _map_weights(numbering: Numbering, layer: NumberedDense, weights: Floats) -> Plot:
     x, y, (units, sources) = Axis("source"), Axis("unit"), weights.shape
     if sources <= MOST_NAMED and layer.sources[0] in numbering.inputs:
-        x = replace(x, ticks=number_ticks(map(numbering.name_unit, layer.sources.tolist()), 1))
+        x = replace(x, ticks=dict(enumerate(map(numbering.name_unit, layer.sources.tolist()), 1)))
     if layer is numbering.layers[-1] and units <= MOST_DRAWN_UNITS:
-        y = replace(y, ticks=number_ticks(map(numbering.name_unit, layer.units), 1))
+        y = replace(y, ticks=dict(enumerate(map(numbering.name_unit, layer.units), 1)))
     caption = f"{counted(units, 'unit')} by {counted(sources, 'source')}."
     return _map_matrix(f"Weights of {label(layer.name)}", caption, weights, x, y)
 

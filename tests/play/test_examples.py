@@ -2,7 +2,7 @@
 
 import pytest
 
-from nnspec.play.data import example_names
+from nnspec.play.data import list_examples
 from tests.play.using import choose_example, epoch, expect, play_to_the_end, press, visit
 
 
@@ -12,7 +12,7 @@ def page(browser, server):
         yield visit(context, server.address)
 
 
-@pytest.mark.parametrize("name", example_names())
+@pytest.mark.parametrize("name", list_examples())
 def test_an_example_ends_as_its_expect_says(page, name):
     choose_example(page, name)
     [condition] = [x for x in page.input_value("#spec").split("\n") if x.startswith("expect")]

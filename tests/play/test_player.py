@@ -7,7 +7,7 @@ import pytest
 
 from nnspec.api import compile_file
 from nnspec.diagnostics import SpecError
-from nnspec.play.data import example_names
+from nnspec.play.data import list_examples
 from nnspec.play.document import Document, Version
 from tests.play.desk import unpacked
 
@@ -161,7 +161,7 @@ def test_a_point_joins_the_generated_rows_and_the_axes_stay(desk):
     )
 
 
-@pytest.mark.parametrize("name", example_names())
+@pytest.mark.parametrize("name", list_examples())
 def test_every_example_is_drawn_and_stepped(desk, name, monkeypatch):
     monkeypatch.setattr("nnspec.engines.compiled_task.CompiledTask._native_engine", lambda *_: None)
     monkeypatch.setattr("nnspec.training.rehearsal.MOST_EPOCH_WORK", 0)
@@ -197,7 +197,7 @@ def test_no_file_outside_the_folder_is_read(desk, folder, write, line):
 
 def test_saving_brings_an_examples_data_and_replaces_nobodys_file(folder, write):
     mine = write("root/iris.csv", "mine")
-    document = Document(Version(folder.example("iris.nn"), "iris.nn"), folder, is_file=False)
+    document = Document(Version(folder.load_example("iris.nn"), "iris.nn"), folder, is_file=False)
     assert document.save("flowers") == "Saved `flowers.nn`, with `iris-2.csv`."
     assert len(compile_file(folder.home / "flowers.nn").compiled.dataset.table) == 150
     assert mine.read_text() == "mine"

@@ -18,7 +18,8 @@ from nnspec.wording import visible
 
 def render_page(report: Report) -> str:
     """Returns the whole page, with its plots drawn in it."""
-    template, style, script = map(_read_resource, ("page.html", "page.css", "slider.js"))
+    names = "page.html", "page.css", "slider.js"
+    template, style, script = ((files(__package__) / name).read_text("utf-8") for name in names)
     slider, numbers = report.main.slider if report.main else None, count()
 
     def draw(plot: Plot) -> Markup:
@@ -45,7 +46,3 @@ def render_page(report: Report) -> str:
         script=Markup(script),
         script_hash=base64.b64encode(hashlib.sha256(script.encode()).digest()).decode(),
     )
-
-
-def _read_resource(name: str) -> str:
-    return (files(__package__) / name).read_text("utf-8")

@@ -16,10 +16,9 @@ from nnspec.tracing import RATE, STATE
 from nnspec.views.maths import verbatim
 from nnspec.views.numbering import NumberedDense, NumberedLayer, Weight
 from nnspec.views.trace.blocks import Block, Calculation, Givens, Prose, WorkedTable
-from nnspec.views.trace.elements import subtract_old
+from nnspec.views.trace.elements import GroupWorkings, subtract_old
 from nnspec.views.trace.flow import StepFlow, derive_by_setting
 from nnspec.views.trace.notation import Notation, bracket_sum
-from nnspec.views.trace.scoped import GroupWorkings
 
 # The new weights that textbooks write with deltas. Any other is shown by its own traced formula.
 _DESCENT = symbol(RATE) * symbol("gradient")
@@ -185,7 +184,7 @@ class UpdateWorkings:
         if self.has_momentum:
             last = _read_state(self.step.state_before[_LAST_CHANGE], weight.place)
             working += f" + {write.product(self.call.arguments['momentum'], last)}"
-        yield write.line(f"Δ{weight.symbol}", pull and working, self._measure_change(weight))
+        yield write.line(f"Δ{weight.symbol}", pull and working, self.flow.change(weight.place))
 
     def _work_out_gradient(self, layer: NumberedLayer, weight: Weight) -> Calculation:
         pull, value = self._write_descent(layer, weight), self.flow.gradient[weight.place]
@@ -200,7 +199,7 @@ class UpdateWorkings:
                 if np.ndim(self.step.state_after[name]):
                     yield self._work_out_state(name, f"({weight.symbol})", place, values)
             working = self._fill_in("change", place, values)
-        yield write.line(f"Δ{weight.symbol}", working, self._measure_change(weight))
+        yield write.line(f"Δ{weight.symbol}", working, self.flow.change(weight.place))
 
     def _work_out_state(
         self, name: str, owner: str, place: int, values: dict[str, Any]
@@ -215,14 +214,11 @@ class UpdateWorkings:
         worked = [self.formula.outputs[name] for name in self.state]
         return self.write.fill_in(self.formula, output, known | values, worked)
 
-    def _measure_change(self, weight: Weight) -> float:
-        return float(self.flow.unpulled[weight.place] - self.flow.weights[weight.place])
-
     def _tabulate_new_weights(self, layer: NumberedLayer, weights: list[Weight]) -> WorkedTable:
         write, formulas, lines = self.write, [], []
         for weight in weights:
             place, formula = weight.place, "w ← w + Δw"
-            terms = self.step.before[place], self._measure_change(weight)
+            terms = self.step.before[place], self.flow.change(weight.place)
             working = " + ".join(map(write.factor, terms))
             if pull := self.flow.pulls[place]:
                 formula = "w ← max(0, w + Δw − pull) + min(0, w + Δw + pull), pull = η × l1"

@@ -3,34 +3,17 @@
 import math
 from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass
-from functools import partial
 from itertools import islice
+from typing import Any
 
 import numpy as np
 
 from nnspec.arrays import Floats, Indexes
-from nnspec.encoding import (
-    Affine,
-    Bands,
-    Codebook,
-    Encoding,
-    Exponential,
-    Field,
-    Form,
-    Gap,
-    Hill,
-    Linear,
-    Lookup,
-    OneHot,
-    Output,
-    Threshold,
-    Window,
-    Winner,
-)
-from nnspec.encoding.forms import PADDING, columns_of
+from nnspec.encoding import Encoding, Field, Output
+from nnspec.encoding.decoders import Bands, Codebook, Exponential, Hill, Linear, Threshold, Winner
+from nnspec.encoding.forms import PADDING, Affine, Form, Gap, Lookup, OneHot, Window, columns_of
 from nnspec.formula.node import variable
 from nnspec.model.raw_weights import encoded_inputs, encoded_targets, is_raw, is_raw_target
-from nnspec.table import Table
 from nnspec.table.column import strings_of
 from nnspec.training.recording import StepSource
 from nnspec.views.maths import to_plain_text, verbatim
@@ -42,10 +25,11 @@ CellValue = float | str | None
 Spelling = Callable[[str], str]  # a column as a term of a formula: its name, or one row's number
 
 MOST_NAMED = 4  # columns in a sentence
+MOST_TERMS = 10_000  # of a formula in JSON
 MOST_LISTED = 16  # formulas beside a model's weights
 
 
-def write_input_unit(form: Form, unit: int, write: Notation) -> str:
+def _write_input_unit(form: Form, unit: int, write: Notation) -> str:
     """Writes one input unit as a formula of its columns' names."""
     match form:
         case Affine(curve=None):
@@ -68,7 +52,7 @@ def write_input_unit(form: Form, unit: int, write: Notation) -> str:
     raise TypeError(form)
 
 
-def write_target_unit(target: Output, unit: int, write: Notation, number: str | None = None) -> str:
+def _write_target_unit(target: Output, unit: int, write: Notation, number: str = "") -> str:
     """Writes one of a target's units as a formula of its name, or else of this `number`."""
     name, y = target.name, number or verbatim(target.name)
     match decoder := target.decoder:
@@ -91,12 +75,12 @@ def write_target_unit(target: Output, unit: int, write: Notation, number: str | 
     raise TypeError(decoder)
 
 
-def list_input_units(encoding: Encoding) -> Iterator[tuple[Form, int]]:
+def _list_input_units(encoding: Encoding) -> Iterator[tuple[Form, int]]:
     """Yields, for each input unit, the encoder's form that gives it and its index there."""
     return ((form, unit) for form in encoding.forms for unit in range(form.size))
 
 
-def list_target_units(encoding: Encoding) -> Iterator[tuple[Output, int]]:
+def _list_target_units(encoding: Encoding) -> Iterator[tuple[Output, int]]:
     """Yields, for each output unit, its target and its index there."""
     return ((target, unit) for target in encoding.targets for unit in range(len(target.units)))
 
@@ -109,13 +93,13 @@ def list_encodings(encoding: Encoding) -> tuple[list[tuple[str, str]], str]:
 
 
 def _write_equations(encoding: Encoding, write: Notation) -> Iterator[tuple[str, str]]:
-    for name, (form, unit) in zip(encoding.unit_names, list_input_units(encoding), strict=True):
+    for name, (form, unit) in zip(encoding.unit_names, _list_input_units(encoding), strict=True):
         if not is_raw(form):
-            yield name, to_plain_text(write_input_unit(form, unit, write))
-    for target, unit in list_target_units(encoding):
+            yield name, to_plain_text(_write_input_unit(form, unit, write))
+    for target, unit in _list_target_units(encoding):
         if target.kind == "number" and not is_raw_target(target):
             name = f"{target.name}[{unit + 1}]" if len(target.units) > 1 else target.name
-            yield name, to_plain_text(write_target_unit(target, unit, write))
+            yield name, to_plain_text(_write_target_unit(target, unit, write))
 
 
 def describe_encoding(encoding: Encoding) -> str:
@@ -163,12 +147,33 @@ def _write_curve(form: Affine, write: Notation, x: str) -> str:
     return write.in_symbols(form.curve.bound("value"), {variable("x"): x}) or f"f({x})"
 
 
-def read_input_cells(
-    encoding: Encoding, table: Table, field: Field, examples: Indexes, starts: Indexes | None
+def formulas_json(encoding: Encoding) -> dict[str, list[str]]:
+    """Returns the formula of every input unit and target unit, with all its digits."""
+    write = Notation(17, MOST_TERMS)
+    inputs = (_write_input_unit(*unit, write) for unit in _list_input_units(encoding))
+    targets = (_write_target_unit(*unit, write) for unit in _list_target_units(encoding))
+    return {"inputs": [*map(to_plain_text, inputs)], "targets": [*map(to_plain_text, targets)]}
+
+
+def cells_json(recording: StepSource, examples: Indexes) -> dict[str, Any]:
+    """Returns some examples' cells, and their units before any augmentation."""
+    cells: dict[str, list[CellValue]] = {}
+    for field in recording.encoding.fields:
+        cells |= _read_input_cells(recording, field, examples)
+    inputs, targets = recording.examples.written_out(examples)
+    return {
+        "cells": {"inputs": cells, "targets": _read_target_cells(recording, examples)},
+        "encoded": {"inputs": inputs.tolist(), "targets": targets.tolist()},
+    }
+
+
+def _read_input_cells(
+    recording: StepSource, field: Field, examples: Indexes
 ) -> dict[str, list[CellValue]]:
     """Returns what some examples hold of one field, or of each position of its window."""
+    starts = recording.examples.starts
     rows = examples if starts is None else np.searchsorted(starts, examples, side="right") - 1
-    column = table[field.name].take(rows)
+    column = recording.table[field.name].take(rows)
     if field.kind == "number":
         numbers = column.numbers(field.style).tolist()
         return {field.name: [None if math.isnan(number) else number for number in numbers]}
@@ -176,19 +181,21 @@ def read_input_cells(
         texts = zip(column.texts(), column.missing, strict=True)
         return {field.name: [None if is_missing else text for text, is_missing in texts]}
     assert starts is not None
-    letters = list(zip(strings_of(column), (examples - starts[rows]).tolist(), strict=True))
+    places = list(zip(strings_of(column), (examples - starts[rows]).tolist(), strict=True))
     return {
-        f"{field.name}[{at:+}]": [
-            x[n + at] if 0 <= n + at < len(x) else PADDING for x, n in letters
-        ]
-        for window in encoding.windows
+        f"{field.name}[{at:+}]": [x[n + at] if 0 <= n + at < len(x) else PADDING for x, n in places]
+        for window in recording.encoding.windows
         if window.column == field.name
         for at in window.offsets
     }
 
 
-def read_target_cells(target: Output, actual: Floats) -> list[CellValue]:
-    return [target.classes[int(x)] if target.classes else x for x in actual.tolist()]
+def _read_target_cells(recording: StepSource, examples: Indexes) -> dict[str, list[CellValue]]:
+    actual = recording.examples.actual[examples].T.tolist()
+    return {
+        target.name: [target.classes[int(x)] for x in values] if target.classes else values
+        for target, values in zip(recording.encoding.targets, actual, strict=True)
+    }
 
 
 @dataclass(frozen=True)
@@ -197,50 +204,33 @@ class EncodedRow:
 
     recording: StepSource
     write: Notation
-    example: int
+    example: Indexes  # just one
 
     def write_out(self, inputs: Floats, targets: Floats, outputs: range) -> Iterator[Block]:
         """Yields the tables. The network was given `inputs` and `targets`, after augmentation."""
-        encoding, limit = self.recording.encoding, self.write.limit
-        [own_inputs], [own_targets] = self.recording.examples.written_out(np.array([self.example]))
-        forms = list(islice(list_input_units(encoding), limit))
-        wanted = list(islice(list_target_units(encoding), limit))
-        units = range(1, len(inputs) + 1)
-        work = None if all(is_raw(x) for x, _ in forms) else partial(self._tabulate_inputs, forms)
-        yield from self._tabulate_side("Inputs", ("o", "x"), units, own_inputs, inputs, work)
-        are_raw = all(is_raw_target(target) for target, _ in wanted)
-        work = None if are_raw else partial(self._tabulate_targets, wanted)
-        yield from self._tabulate_side("Targets", ("d", "y"), outputs, own_targets, targets, work)
+        encoded = self.recording.examples.written_out(self.example)
+        sides = (  # each has a letter for its units as given, and one for before an augmentation
+            ("Inputs", "ox", range(1, len(inputs) + 1), inputs, self._tabulate_inputs),
+            ("Targets", "dy", outputs, targets, self._tabulate_targets),
+        )
+        for (noun, letters, units, given, tabulate), [values] in zip(sides, encoded, strict=True):
+            is_augmented = not np.array_equal(given, values)
+            symbols = [f"{letters[is_augmented]}_{{{q}}}" for q in units[: self.write.limit]]
+            tables = list(tabulate(symbols, values))
+            yield from tables or [self.write.givens(noun, letters[is_augmented], units, values)]
+            if is_augmented:
+                yield self.write.givens(f"{noun} after augmentation", letters[0], units, given)
 
-    def _tabulate_side(
-        self,
-        noun: str,
-        letters: tuple[str, str],  # for the units as given, and before an augmentation
-        units: range,
-        encoded: Floats,
-        given: Floats,
-        work: Callable[[list[str], Floats], Iterator[Block]] | None,  # None if they are raw
-    ) -> Iterator[Block]:
-        is_augmented = not np.array_equal(given, encoded)
-        letter = letters[is_augmented]
-        if work:
-            yield from work([f"{letter}_{{{q}}}" for q in units[: self.write.limit]], encoded)
-        else:
-            yield self.write.givens(noun, letter, units, encoded)
-        if is_augmented:
-            yield self.write.givens(f"{noun} after augmentation", letters[0], units, given)
-
-    def _tabulate_inputs(
-        self, forms: list[tuple[Form, int]], symbols: list[str], values: Floats
-    ) -> Iterator[Block]:
+    def _tabulate_inputs(self, symbols: list[str], values: Floats) -> Iterator[Block]:
         recording, write = self.recording, self.write
+        forms = list(islice(_list_input_units(recording.encoding), write.limit))
+        if all(is_raw(form) for form, _ in forms):
+            return
         read = dict.fromkeys(name for form, _ in forms for name in columns_of(form))
         fields = [field for field in recording.encoding.fields if field.name in read]
-        place = np.array([self.example]), recording.examples.starts
         equations, numbers = [], {}
         for field in fields:
-            cells = read_input_cells(recording.encoding, recording.table, field, *place)
-            for name, [cell] in cells.items():
+            for name, [cell] in _read_input_cells(recording, field, self.example).items():
                 numbers[name] = cell if isinstance(cell, float) else field.fill
                 equations.append(self._write_cell(name, cell, field))
         yield Givens("Input cells", equations[: write.limit])
@@ -251,7 +241,7 @@ class EncodedRow:
                     formulas.append(f"{line.symbol} = {formula}")
                     lines.append(line)
             else:
-                formulas.append(f"{symbol} = {write_input_unit(form, unit, write)}")
+                formulas.append(f"{symbol} = {_write_input_unit(form, unit, write)}")
                 lines.append(write.line(symbol, "", value))
         yield WorkedTable("Encoded inputs", formulas, lines)
 
@@ -272,19 +262,18 @@ class EncodedRow:
             working = write.fill_in(form.curve, "value", {"x": z})
         yield formula, write.line(symbol, working, value)
 
-    def _tabulate_targets(
-        self, wanted: list[tuple[Output, int]], symbols: list[str], values: Floats
-    ) -> Iterator[Block]:
-        write, actual = self.write, self.recording.examples.actual[[self.example]].T
-        targets = zip(self.recording.encoding.targets, actual, strict=True)
-        cells = {target.name: read_target_cells(target, column)[0] for target, column in targets}
+    def _tabulate_targets(self, symbols: list[str], values: Floats) -> Iterator[Block]:
+        wanted = list(islice(_list_target_units(self.recording.encoding), self.write.limit))
+        if all(is_raw_target(target) for target, _ in wanted):
+            return
+        write, cells = self.write, _read_target_cells(self.recording, self.example)
         shown = dict.fromkeys(target.name for target, _ in wanted)
-        yield Givens("Target cells", [self._write_cell(name, cells[name]) for name in shown])
+        yield Givens("Target cells", [self._write_cell(name, cells[name][0]) for name in shown])
         formulas, lines = [], []
         for (target, unit), symbol, value in zip(wanted, symbols, values, strict=False):
-            formulas.append(f"{symbol} = {write_target_unit(target, unit, write)}")
-            number = "" if target.classes else write.factor(cells[target.name])
-            working = number and write_target_unit(target, unit, write, number)
+            formulas.append(f"{symbol} = {_write_target_unit(target, unit, write)}")
+            number = "" if target.classes else write.factor(cells[target.name][0])
+            working = number and _write_target_unit(target, unit, write, number)
             lines.append(write.line(symbol, working, value))
         yield WorkedTable("Encoded targets", formulas, lines)
 

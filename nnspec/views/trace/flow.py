@@ -106,6 +106,14 @@ class StepFlow:
         self._slopes: dict[tuple[str, int], dict[str | None, Floats] | None] = {}
         for layer in reversed(numbering.layers):
             self._pass_back(layer)
+        # The learning rate is after the schedule, and before each weight's pace.
+        self.rate = ((self.task.update and self.task.update.rate) or 0) * step.rate_factor
+        # The furthest that `l1` moves each weight.
+        self.pulls = np.multiply(self.rate, self.task.pulls, dtype=float)
+        self.norm, self.clipping = 0.0, 1.0  # with `clip`: the gradient's length, and its factor
+        if most := self.task.clip:
+            self.norm = float(np.linalg.norm(self.replay.gradient[self.task.free].astype(float)))
+            self.clipping = float(CLIPPING.evaluate("value", square=self.norm**2, most=most))
 
     def _pass_back(self, layer: NumberedLayer) -> None:
         self.error[:, layer.units] *= self.kept[:, layer.units]
@@ -163,32 +171,15 @@ class StepFlow:
         reads_it = self.task.criteria[index].reads == "output" and not self.task.ignores_slope
         return float(self.loss_errors(index, row)[0][unit - span.start]) if reads_it else 0.0
 
-    @cached_property
-    def norm(self) -> float:
-        """The length of the loss's gradient by the free weights."""
-        return float(np.linalg.norm(self.replay.gradient[self.task.free].astype(float)))
-
-    @cached_property
-    def clipping(self) -> float:
-        """What `clip` multiplies the loss's gradient by."""
-        most = self.task.clip
-        return float(CLIPPING.evaluate("value", square=self.norm**2, most=most)) if most else 1.0
+    def change(self, place: int) -> float:
+        """Returns what the optimiser added to a weight, before any pull of `l1`."""
+        return float(self.unpulled[place] - self.weights[place])
 
     @cached_property
     def gradient(self) -> Floats:
         """What the optimiser is given: the loss's gradient, clipped, and then the decay."""
         whole = self.clipping * self.replay.gradient + self.task.decays * self.weights
         return np.where(self.task.free, whole, 0)
-
-    @property
-    def rate(self) -> float:
-        """The learning rate after the schedule, and before each weight's pace."""
-        return ((self.task.update and self.task.update.rate) or 0) * self.step.rate_factor
-
-    @cached_property
-    def pulls(self) -> Floats:
-        """The furthest that `l1` moves each weight."""
-        return np.multiply(self.rate, self.task.pulls, dtype=float)
 
     @cached_property
     def unpulled(self) -> Floats:

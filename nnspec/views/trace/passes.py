@@ -54,7 +54,7 @@ class ForwardWorkings(RowWorkings):
 
     def write_out(self) -> Iterator[Block]:
         step, outputs = self.step, self.numbering.layers[-1].units
-        row = EncodedRow(self.flow.recording, self.write, int(step.rows[self.row]))
+        row = EncodedRow(self.flow.recording, self.write, step.rows[[self.row]])
         yield from row.write_out(step.inputs[self.row], step.targets[self.row], outputs)
         for layer in self.numbering.layers:
             if layer.name in self.task.dropout:

@@ -5,32 +5,22 @@ from typing import Any
 
 import numpy as np
 
-from nnspec.arrays import Floats, Indexes
+from nnspec.arrays import Floats
 from nnspec.engines.engine import AVERAGE
 from nnspec.model.raw_weights import RawLayer, raw_json, raw_layers
 from nnspec.network import PluginLayer
-from nnspec.training.recording import Recording, StepSource
-from nnspec.views.maths import to_plain_text, verbatim
+from nnspec.training.recording import Recording
+from nnspec.views.maths import verbatim
 from nnspec.views.numbering import NumberedDense, NumberedLayer, Numbering, as_matrix
 from nnspec.views.trace.blocks import Block, Givens, Heading, Prose, WorkedTable
 from nnspec.views.trace.changes import UpdateWorkings
-from nnspec.views.trace.encoded import (
-    CellValue,
-    describe_encoding,
-    list_input_units,
-    list_target_units,
-    read_input_cells,
-    read_target_cells,
-    write_input_unit,
-    write_target_unit,
-)
+from nnspec.views.trace.encoded import cells_json, describe_encoding, formulas_json
 from nnspec.views.trace.flow import StepFlow, build_plugin_graphs
 from nnspec.views.trace.notation import Notation
 from nnspec.views.trace.passes import BackwardWorkings, ForwardWorkings
 from nnspec.wording import spelt_call
 
 WHOLE, SAMPLE = 10, 3  # a network up to this wide is shown whole, and a wider one this much
-MOST_TERMS = 10_000  # of a formula in JSON
 
 
 def walk_through(recording: Recording, digits: int, limit: int | None) -> Iterator[Block]:
@@ -141,34 +131,12 @@ def _name_units(units: range) -> str:
 
 def trace_json(recording: Recording) -> dict[str, Any]:
     """Returns every number of the steps in full. Weights have a row for each unit."""
-    encoding, write = recording.encoding, Notation(17, MOST_TERMS)
     return {
         "engine": recording.engine,
-        "inputs": encoding.unit_names,
-        "encoding": {
-            "inputs": [
-                to_plain_text(write_input_unit(*unit, write)) for unit in list_input_units(encoding)
-            ],
-            "targets": [
-                to_plain_text(write_target_unit(*unit, write))
-                for unit in list_target_units(encoding)
-            ],
-        },
+        "inputs": recording.encoding.unit_names,
+        "encoding": formulas_json(recording.encoding),
         "steps": [_step_json(flow) for flow in _replay_steps(recording)],
     }
-
-
-def _encoding_json(recording: StepSource, chosen: Indexes) -> dict[str, Any]:
-    """Returns some examples' cells, and their units before any augmentation."""
-    encoding, examples = recording.encoding, recording.examples
-    inputs, targets = examples.written_out(chosen)
-    cells: dict[str, list[CellValue]] = {}
-    for field in encoding.fields:
-        cells |= read_input_cells(encoding, recording.table, field, chosen, examples.starts)
-    actual = zip(encoding.targets, examples.actual[chosen].T, strict=True)
-    wanted = {target.name: read_target_cells(target, values) for target, values in actual}
-    encoded = {"inputs": inputs.tolist(), "targets": targets.tolist()}
-    return {"cells": {"inputs": cells, "targets": wanted}, "encoded": encoded}
 
 
 def _step_json(flow: StepFlow) -> dict[str, Any]:
@@ -181,7 +149,7 @@ def _step_json(flow: StepFlow) -> dict[str, Any]:
     return {
         "epoch": step.epoch,
         "examples": (step.rows + 1).tolist(),
-        **_encoding_json(flow.recording, step.rows),
+        **cells_json(flow.recording, step.rows),
         "inputs": step.inputs.tolist(),
         "targets": step.targets.tolist(),
         "loss": step.loss,
