@@ -178,6 +178,6 @@ def test_saving_a_dropped_file_keeps_the_run_and_its_verdict(desk, folder, write
     folder.admit(folder.home / "parts.csv", "mine.csv")
     text = RARE.replace("SETTINGS", "restarts 2").replace("parts", "mine") + "expect epoch > 0"
     desk.open(text)("epoch")("epoch")
-    assert folder.settle(text) == ["mine.csv"]
+    assert folder.move_from_tray(text) == ["mine.csv"]
     assert desk("speed", value=1e-3)("play").run.epoch in (2, 3)
     assert "Passed" in desk("speed", value=0).finish()["state"]["status"]
