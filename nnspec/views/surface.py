@@ -35,9 +35,9 @@ class TrainingSample:
         self, task: Task, encoding: Encoding, table: Table, rows: Indexes, most: int = 1000
     ) -> None:
         chosen = sample_rows(rows, most)
-        row_weights = scaled(example_weights(encoding, table, chosen, task.weight_column))
+        weights = scaled(example_weights(encoding, table, chosen, task.weight_column))
         self.task, self._scale = task, 1 if task.averaged else len(rows) / len(chosen)
-        self._examples = replace(encoding.examples(table.take(chosen)), importance=row_weights)
+        self._examples = replace(encoding.examples(table.take(chosen)), sample_weights=weights)
         self._engine: NumpyEngine | None = None
 
     def measure_surface(self, weights: Floats, limits: Sequence[Limits], count: int) -> Floats:
