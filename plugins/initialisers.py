@@ -61,9 +61,13 @@ class Lecun:
 
     def draw(self, random: np.random.Generator, layer: LayerShape) -> tuple[Floats, Floats]:
         deviation = math.sqrt(self.variance(layer))
-        edge = math.sqrt(3) * deviation
-        spread = Normal(deviation) if self.distribution == "normal" else Uniform(-edge, edge)
-        return spread.draw(random, layer)[0], np.zeros(layer.units)
+        edge, size = math.sqrt(3) * deviation, (layer.fan_in + 1, layer.units)
+        is_normal = self.distribution == "normal"
+        # The last row is unused, so that a seed draws as it does for `uniform` and `normal`.
+        drawn = (
+            random.normal(0, deviation, size) if is_normal else random.uniform(-edge, edge, size)
+        )
+        return drawn[:-1].reshape(layer.units, layer.fan_in), np.zeros(layer.units)
 
 
 @dataclass(frozen=True)

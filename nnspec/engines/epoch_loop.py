@@ -144,11 +144,16 @@ class EpochLoop(ABC):
 
     @property
     def done(self) -> bool:
-        return bool(self.stop_state["stopped"].all())
+        return all(self.stop_state["stopped"].tolist())
 
     @property
     def epoch(self) -> int:
-        return max(0, int(self.stop_state["epoch"].max()))
+        return max(0, self._reached)
+
+    @property
+    def _reached(self) -> int:
+        """The furthest epoch, which is -1 until the starting weights have been judged."""
+        return int(max(self.stop_state["epoch"].tolist()))
 
     @property
     def latest(self) -> dict[str, float]:
@@ -169,8 +174,8 @@ class EpochLoop(ABC):
         """
         self._began = time.perf_counter()
         watched = self._next_watched() if self.watch else None
-        reached = int(self.stop_state["epoch"].max())
-        most = min((end - reached for end in (watched, until) if end is not None), default=None)
+        ends = [end for end in (watched, until) if end is not None]
+        most = min(ends) - self._reached if ends else None
         if most is None or most > 0:
             with np.errstate(all="ignore"), allowing(halt=halt):
                 self._advance(most)
@@ -183,7 +188,7 @@ class EpochLoop(ABC):
         last = max(self._path, default=-1)
         growth = PLANE_PATH_GROWTH if self.task.free.sum() == 2 else PATH_GROWTH
         # A loop that was not watched at first is resumed beyond its path's end.
-        return max(int(self.stop_state["epoch"].max()) + 1, last + 1, int(last * growth))
+        return max(self._reached + 1, last + 1, int(last * growth))
 
     def _record(self, curves: Floats) -> None:
         """Adds successive epochs to the curves, more thinly as training goes on."""
