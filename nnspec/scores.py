@@ -7,7 +7,6 @@ and sum is weighted where the rows have weights, as if those had a mean of 1 ove
 
 import math
 from collections.abc import Container, Mapping
-from dataclasses import dataclass
 from typing import Any, NamedTuple, TypedDict, cast
 
 import numpy as np
@@ -182,25 +181,20 @@ def of_class(values: Operation, actual: Operation) -> Operation:
     return reduce("own", "sum", indicate("own", actual, range(values.size), on=values))
 
 
-@dataclass(frozen=True)
-class Errors:
-    """One target's errors, added up over its rows and units."""
+def error_scores(
+    count: Number, squared: Number, absolute: Number, spread: Number
+) -> dict[str, Number]:
+    """Returns the scores of a target's errors, given their totals over `count` rows × units.
 
-    count: Number  # rows × units
-    squared: Number
-    absolute: Number
-    spread: Number  # the squared errors of always answering with the mean
-
-    def scores(self) -> dict[str, Number]:
-        """Returns the scores by name. `sse` is halved, like the loss; a constant's R² is 1 or 0."""
-        mse = self.squared / self.count
-        return {
-            "sse": self.squared / 2,
-            "mse": mse,
-            "rmse": np.sqrt(mse),
-            "mae": self.absolute / self.count,
-            "r2": where(self.spread == 0, self.squared == 0, 1 - self.squared / self.spread),
-        }
+    `sse` is halved, like the loss. The R² of a constant, which has no `spread`, is 1 or 0.
+    """
+    return {
+        "sse": squared / 2,
+        "mse": squared / count,
+        "rmse": np.sqrt(squared / count),
+        "mae": absolute / count,
+        "r2": where(spread == 0, squared == 0, 1 - squared / spread),
+    }
 
 
 def accuracy(wrong: Number, rows: Number) -> Number:
@@ -217,17 +211,14 @@ def spread(target: Output, actual: Floats, weights: Floats | None) -> float:
     """Returns the sum of squares about each unit's mean, which is exactly 0 for a constant."""
     values, amounts = actual[:, None], np.ones(len(actual)) if weights is None else weights
     if target.kind == "category":
-        values = class_codes(target)
+        values = computed(
+            target.decoder.encode, np.arange(len(target.classes), dtype=float)[:, None]
+        )
         amounts = np.bincount(actual.astype(np.intp), amounts, len(values)).astype(float)
     values, amounts = values[amounts != 0], amounts[amounts != 0]
     if (values == values[:1]).all():
         return 0.0
     return weighted_sum(np.square(values - amounts @ values / amounts.sum()), amounts)
-
-
-def class_codes(target: Output) -> Floats:
-    """Returns the output units that stand for each class, as classes × units."""
-    return computed(target.decoder.encode, np.arange(len(target.classes), dtype=float)[:, None])
 
 
 def weighted_sum(values: Array, weights: Floats | None) -> float:

@@ -65,8 +65,8 @@ def _target_scores(task: Task, part: str, number: int) -> dict[str, Any]:
     criterion, rows = task.criteria[number], symbol(f"{part}:count")
     is_class = criterion.target.kind == "category"
     count = rows * (criterion.target.decoder.units if is_class else 1)
-    errors = scores.Errors(count, total("squared"), total("absolute"), total("spread"))
-    named = {"loss": as_loss(task, part, symbol(f"{part}:loss:{number}")), **errors.scores()}
+    errors = scores.error_scores(count, total("squared"), total("absolute"), total("spread"))
+    named = {"loss": as_loss(task, part, symbol(f"{part}:loss:{number}")), **errors}
     return named | {"accuracy": scores.accuracy(total("wrong"), rows)} if is_class else named
 
 

@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Callable, Mapping, Sequence
+from itertools import filterfalse
 from typing import Any, Final, TypeVar, cast
 
 import numpy as np
@@ -18,20 +19,27 @@ Scores = TypeVar("Scores", bound=Mapping[str, object])
 
 def mean(values: Sequence[float]) -> float:
     """Returns the mean of the values that are not NaN, or NaN if there are none."""
-    defined = [value for value in values if not math.isnan(value)]
+    defined = list(filterfalse(math.isnan, values))
     return math.fsum(defined) / len(defined) if defined else math.nan
 
 
 def deviation(values: Sequence[float]) -> float:
     """Returns the sample deviation of the values that are not NaN. That of one value is 0."""
-    defined = [value for value in values if not math.isnan(value)]
+    defined = list(filterfalse(math.isnan, values))
     with np.errstate(all="ignore"):
         return float(np.std(defined, ddof=len(defined) > 1)) if defined else math.nan
 
 
 def summarise(statistic: Statistic, networks: Sequence[Scores]) -> Scores:
-    """Returns the statistic of every score over the networks, in the shape of the first's."""
-    return cast(Scores, _summarise(statistic, networks) if networks else {})
+    """Returns the statistic of each of the networks' scores, leaving out lists and labels."""
+    summary: dict[str, object] = {}
+    for name, first in networks[0].items() if networks else ():
+        values: list[Any] = [scores[name] for scores in networks if name in scores]
+        if isinstance(first, dict):
+            summary[name] = summarise(statistic, values)
+        elif isinstance(first, float) or name == "rows":
+            summary[name] = statistic(values)
+    return cast(Scores, summary)
 
 
 def pool_folds(folds: Sequence[PartScores]) -> PartScores:
@@ -50,15 +58,3 @@ def pool_folds(folds: Sequence[PartScores]) -> PartScores:
             target |= cast(TargetScores, {x: first[x] for x in _LABELS if x in first})
             target |= with_shares(counts)
     return total
-
-
-def _summarise(statistic: Statistic, trees: Sequence[Mapping[str, Any]]) -> Mapping[str, object]:
-    """Applies the statistic to each number of nested dicts, leaving out lists and labels."""
-    summary: dict[str, object] = {}
-    for name, first in trees[0].items():
-        values = [tree[name] for tree in trees if name in tree]
-        if isinstance(first, dict):
-            summary[name] = _summarise(statistic, values)
-        elif isinstance(first, float) or name == "rows":
-            summary[name] = statistic(values)
-    return summary

@@ -19,7 +19,7 @@ import numpy as np
 
 from nnspec import plan_json
 from nnspec.arrays import Array
-from nnspec.compiler import Compiled, Dimension, Recipe, Search
+from nnspec.compiler import Compiled, Dimension, Recipe
 from nnspec.dataset import Dataset, files_of
 from nnspec.dataset.repeats import comparable
 from nnspec.diagnostics import Diagnostic, Span, SpecError, error
@@ -29,10 +29,8 @@ from nnspec.language.parser import parse
 from nnspec.language.printer import spec_text
 from nnspec.language.tree import Spec
 from nnspec.plan import Plan
-from nnspec.registry import Registry
 from nnspec.sealed import DamagedFile, ForeignFile, NewerFile, seal, unseal
 from nnspec.training import checkpoint_version1 as version1
-from nnspec.training.prepare import Workspace
 from nnspec.training.ranking import probe_plans
 
 VERSION = 4
@@ -66,19 +64,15 @@ _KEEPS_READING = Diagnostic(
 class Checkpoint:
     """A run's progress on disk. It reads any such file, and refuses one of other training."""
 
-    def __init__(self, path: Path, workspace: Workspace, compiled: Compiled) -> None:
-        self.path = path
+    def __init__(self, path: Path, compiled: Compiled, engine: str) -> None:
+        self.path, self._engine, self._begun = path, engine, VERSION
         self.notes: list[Diagnostic] = []
-        self._begun = VERSION
-        self._adopt(compiled, workspace)
-        self._spec = (
-            spec_text(_training_statements(compiled.text)) if compiled.with_recipe else None
-        )
+        self._adopt(compiled)
+        self._spec = compiled.with_recipe and spec_text(_training_statements(compiled.text))
         self._loops: dict[str, dict[str, Array]] = {}
         if path.is_file() and path.stat().st_size:
             self._read()
-        space = self.compiled.search
-        self._candidates = space and _candidates_record(self.workspace, self.plan, space)
+        self._candidates = _candidates_record(self.compiled)
         if self._loops:
             self.notes.append(Diagnostic("resumed", f"resumed from `{path}`", severity="note"))
         self._changed = False
@@ -89,24 +83,21 @@ class Checkpoint:
     def plan(self) -> Plan:
         return self.compiled.plan
 
-    def _adopt(self, compiled: Compiled, workspace: Workspace) -> None:
+    def _adopt(self, compiled: Compiled) -> None:
         """Takes the compiled spec that the run goes on with, and what identifies its training."""
-        self.compiled = compiled
-        self.workspace = workspace = replace(workspace, dataset=compiled.dataset)
+        self.compiled, space = compiled, compiled.search
         self._identity = {
-            "data": _digest(
-                _data_contents(workspace.dataset), _encoder_files(workspace, self.plan)
-            ),
-            "search": _search_record(compiled.search),
-            "plugins": _digest(file.source for file in workspace.registry.files),
-            "engine": workspace.engine,
+            "data": _digest(_data_contents(compiled.dataset), _encoder_files(compiled, self.plan)),
+            "search": space and [space.trials, *map(_dimension_record, space.dimensions)],
+            "plugins": _digest(file.source for file in compiled.registry.files),
+            "engine": self._engine,
         }
-        if workspace.inherited:
-            self._identity["from"] = _digest([np.ascontiguousarray(workspace.inherited.members)])
+        if inherited := compiled.fitted.inherited:
+            self._identity["from"] = _digest([np.ascontiguousarray(inherited.members)])
 
     def _compile_again(self, compile_spec: Callable[[], Compiled]) -> None:
         try:
-            self._adopt(compile_spec(), self.workspace)
+            self._adopt(compile_spec())
         except SpecError:
             raise self._refusal(_ANOTHER_SPEC) from None
 
@@ -150,7 +141,7 @@ class Checkpoint:
         arrays = {
             f"{loop}|{key}": array for loop, state in loops.items() for key, array in state.items()
         }
-        plan = plan_json.to_json(_trained_part(self.plan))
+        plan = _plan_record(self.plan)
         record = {"version": VERSION, "begun": self._begun, "plan": plan, **self._identity}
         recipe = self.compiled.recipe.to_json() if self.compiled.recipe else None
         more = {"candidates": self._candidates, "spec": self._spec, "recipe": recipe}
@@ -162,8 +153,7 @@ class Checkpoint:
             is_first = record["version"] == 1
             if is_first and record["checksum"] != _digest(version1.checksummed(arrays)):
                 raise DamagedFile
-            stored, self._begun = plan_json.from_json(record["plan"]), record.get("begun", 1)
-            stored = version1.with_new_options(stored, self.workspace.registry)
+            stored, self._begun = _read_plan(record["plan"], self.compiled), record.get("begun", 1)
             if self._begun < 4:
                 self._read_as_begun(stored)
             self._check_data(record["data"], is_first)
@@ -185,17 +175,17 @@ class Checkpoint:
     def _check_data(self, digest: str, is_version_1: bool) -> None:
         known = [self._identity["data"]]
         if is_version_1:
-            files = list(_encoder_files(self.workspace, self.plan))
+            files = list(_encoder_files(self.compiled, self.plan))
             for is_large in (True, False):
-                known.append(_digest(version1.contents(self.workspace.dataset, is_large), files))
+                known.append(_digest(version1.contents(self.compiled.dataset, is_large), files))
         if digest not in known:
             raise self._refusal("is a checkpoint of other data, or of other columns")
 
     def _read_as_begun(self, stored: Plan) -> None:
         """Reads dates, gaps and the order of the rows as the run did when it began."""
-        today = _trained_part(self.plan), self._identity["data"]
+        today = _plan_record(self.plan), self._identity["data"]
         self._compile_again(partial(self.compiled.as_begun, stored))
-        if (_trained_part(self.plan), self._identity["data"]) != today:
+        if (_plan_record(self.plan), self._identity["data"]) != today:
             self.notes.append(_KEEPS_READING)
 
     def _check_plan(self, record: Mapping[str, Any], stored: Plan) -> None:
@@ -203,46 +193,40 @@ class Checkpoint:
             raise self._refusal("is a checkpoint of a run that started from other weights")
         self._take_recipe(record, stored)
         if self._begun == 1:
-            today, self.compiled = (
-                self.compiled,
-                version1.with_first_defaults(self.compiled, stored),
-            )
-            if self.plan != today.plan:
+            today = self.plan
+            self.compiled = version1.with_first_defaults(self.compiled, stored)
+            if self.plan != today:
                 self.notes.append(version1.KEEPS_DEFAULTS)
-        if stored != plan_json.from_json(plan_json.to_json(_trained_part(self.plan))):
+        if stored != plan_json.from_json(_plan_record(self.plan)):
             raise self._refusal(_ANOTHER_SPEC)
         for name, difference in _DIFFERENCES.items():
             if record[name] != self._identity[name]:
                 raise self._refusal(f"is a checkpoint of a run with {difference}")
-        if space := self.compiled.search:
-            self._check_candidates(record, space)
+        if current := _candidates_record(self.compiled):
+            self._check_candidates(record, current)
 
     def _take_recipe(self, record: Mapping[str, Any], stored: Plan) -> None:
         """Compiles the spec again with the recipe that it began with, if that was another."""
         compiled = self.compiled
         if compiled.with_recipe is None:
             return
+        statements = _training_statements(compiled.text)
         if "spec" not in record:
             recipe = version1.recipe_of(stored, compiled)
-        elif record["spec"] and _training_statements(record["spec"]) == _training_statements(
-            compiled.text
-        ):
+        elif record["spec"] and _training_statements(record["spec"]) == statements:
             recipe = record["recipe"] and Recipe.from_json(record["recipe"])
         else:
             return
-        if recipe == compiled.recipe:
-            return
-        self._compile_again(partial(compiled.with_recipe, recipe))
-        self.notes.append(_KEEPS_RECIPE)
+        if recipe != compiled.recipe:
+            self._compile_again(partial(compiled.with_recipe, recipe))
+            self.notes.append(_KEEPS_RECIPE)
 
-    def _check_candidates(self, record: Mapping[str, Any], space: Search) -> None:
-        current = _candidates_record(self.workspace, self.plan, space)
+    def _check_candidates(self, record: Mapping[str, Any], current: Mapping[str, Any]) -> None:
         stored = record.get("candidates")  # the earliest searches recorded only their first plan
         plain = _PLAIN_SEARCH | {"by": version1.ranking(self.plan) if self._begun == 1 else None}
         if (stored["search"] if stored else plain) != current["search"]:
             raise self._refusal("is a checkpoint of a run with another search")
-        are_same = stored and _same_plans(record, self.plan, current, self.workspace.registry)
-        if stored and (stored["files"] != current["files"] or not are_same):
+        if stored and not _has_candidates(record, current, self.compiled):
             raise self._refusal("is a checkpoint of a run with other candidates")
 
     def _refusal(self, cause: str) -> SpecError:
@@ -250,35 +234,43 @@ class Checkpoint:
         return error("checkpoint", f"`{self.path}` {cause}", Span(str(self.path)), advice)
 
 
-def _trained_part(plan: Plan) -> Plan:
-    """Returns the plan without what has no say in training, and so may change on resuming."""
+def _read_plan(record: Mapping[str, Any], compiled: Compiled) -> Plan:
+    return version1.with_new_options(plan_json.from_json(record), compiled.registry)
+
+
+def _plan_record(plan: Plan) -> dict[str, Any]:
+    """Records the plan without what has no say in training, and so may change on resuming."""
     data = replace(plan.data, dated_by=None)
     targets = tuple(replace(target, decision=None, interval=None) for target in plan.targets)
-    return replace(plan, data=data, targets=targets, expect=(), defaults=(), forecast=None)
+    trained = replace(plan, data=data, targets=targets, expect=(), defaults=(), forecast=None)
+    return plan_json.to_json(trained)
 
 
-def _candidates_record(workspace: Workspace, first: Plan, space: Search) -> dict[str, Any]:
-    """Records the search's settings, and how the plan of each option differs from the first."""
+def _candidates_record(compiled: Compiled) -> dict[str, Any] | None:
+    """Records any search's settings, and how the plan of each option differs from the first."""
+    if (space := compiled.search) is None:
+        return None
     plans = probe_plans(space)
-    base, *options = (plan_json.to_json(_trained_part(plan)) for plan in (first, *plans))
+    base, *options = map(_plan_record, (compiled.plan, *plans))
     settings = {"by": space.by, "keep": space.keep, "prefer": space.prefer, "names": [*space.names]}
     return {
         "search": settings,
         "plans": [{key: part for key, part in x.items() if part != base[key]} for x in options],
-        "files": _digest(*(_encoder_files(workspace, plan) for plan in plans)),
+        "files": _digest(*(_encoder_files(compiled, plan) for plan in plans)),
     }
 
 
-def _same_plans(
-    record: Mapping[str, Any], first: Plan, current: Mapping[str, Any], registry: Registry
+def _has_candidates(
+    record: Mapping[str, Any], current: Mapping[str, Any], compiled: Compiled
 ) -> bool:
     """Compares plans as they are read, since a later release may write an equal one otherwise."""
-    stored, base = record["candidates"]["plans"], plan_json.to_json(_trained_part(first))
-    return len(stored) == len(current["plans"]) and all(
+    stored, base = record["candidates"], _plan_record(compiled.plan)
+    if stored["files"] != current["files"] or len(stored["plans"]) != len(current["plans"]):
+        return False
+    return all(
         theirs == ours
-        or version1.with_new_options(plan_json.from_json(record["plan"] | theirs), registry)
-        == plan_json.from_json(base | ours)
-        for theirs, ours in zip(stored, current["plans"], strict=True)
+        or _read_plan(record["plan"] | theirs, compiled) == plan_json.from_json(base | ours)
+        for theirs, ours in zip(stored["plans"], current["plans"], strict=True)
     )
 
 
@@ -287,10 +279,6 @@ def _training_statements(text: str) -> Spec:
     spec = parse(text, "<checkpoint>")
     statements = tuple(x for x in spec.statements if x.keyword.key not in _AFTER_TRAINING)
     return replace(spec, statements=statements, opening_comment="")
-
-
-def _search_record(space: Search | None) -> list[object] | None:
-    return [space.trials, *map(_dimension_record, space.dimensions)] if space else None
 
 
 def _dimension_record(axis: Dimension) -> list[object]:
@@ -307,11 +295,11 @@ def _data_contents(dataset: Dataset) -> Iterator[Any]:
         yield comparable(column).astype("<f8")
 
 
-def _encoder_files(workspace: Workspace, plan: Plan) -> Iterator[bytes]:
+def _encoder_files(compiled: Compiled, plan: Plan) -> Iterator[bytes]:
     calls = [target.encoder for target in plan.targets if target.encoder]
     calls += [encoder for column in plan.inputs for encoder in column.encoders]
     for call in calls:
-        for path in files_of("encoder", call, workspace.registry, workspace.folder).values():
+        for path in files_of("encoder", call, compiled.registry, compiled.folder).values():
             yield path.read_bytes()
 
 

@@ -5,17 +5,12 @@ from dataclasses import replace
 
 import numpy as np
 
-from nnspec.arrays import Indexes
-from nnspec.engines import Task
 from nnspec.engines.allowance import until_halted
-from nnspec.model import Answer, Baselines, Model, fit_baselines
-from nnspec.model.baselines import Naive, actual_values_at, example_weights
+from nnspec.model import Model, fit_baselines
 from nnspec.model.fitting.target_loss import TargetLoss
 from nnspec.model.scoring.evaluation import Evaluation
 from nnspec.model.scoring.forecasts import has_scaled_errors, naive_answers, with_growth
-from nnspec.scores import PartScores, ScoresByPart, scaled, weighted_sum
-from nnspec.scores import loss as loss_of
-from nnspec.table import Table
+from nnspec.scores import PartScores, ScoresByPart
 from nnspec.training.ensemble import Ensemble, TrainedPlan, rotates
 from nnspec.training.intervals import MOST_ROWS
 from nnspec.training.merging import merge_plans
@@ -102,39 +97,11 @@ def _score_baselines(
     result: Result, evaluation: Evaluation, parts: Sequence[str]
 ) -> dict[str, ScoresByPart]:
     """Scores the baselines, by their names and then by part."""
-    if (baselines := evaluation.model.baselines) is None:
-        return {}
     groups = [result.rows[part] for part in parts]
-    scores = {
-        name: dict(zip(parts, evaluation.score(predictor, groups), strict=True))
+    return {
+        name: dict(zip(parts, evaluation.score(predictor, groups, task=result.task), strict=True))
         for name, predictor in evaluation.baselines.items()
     }
-    for part, rows in zip(parts, groups, strict=True):
-        losses = _baseline_losses(result.task, baselines, result.table, rows, result.naive)
-        for name, loss in losses.items():
-            scores[name][part]["loss"] = loss
-    return scores
-
-
-def _baseline_losses(
-    task: Task, baselines: Baselines, table: Table, rows: Indexes, naive: Naive
-) -> dict[str, float]:
-    """Returns each baseline's score `loss`, if the baselines were fitted to every target's."""
-    losses, encoding = TargetLoss.of_targets(task), baselines.encoding
-    if len(losses) < len(task.criteria):
-        return {}
-    actual = actual_values_at(encoding, table, rows).T
-    weights = example_weights(encoding, table, rows, task.weight_column)
-
-    def score(answers: Sequence[Answer]) -> float:
-        errors = sum(
-            criterion.share * losses[criterion.target.name].errors(answer.value, values)
-            for criterion, answer, values in zip(task.criteria, answers, actual, strict=True)
-        )
-        total = weighted_sum(np.asarray(errors), scaled(weights))
-        return float(loss_of(total, len(rows), task.averaged))
-
-    return {name: score(answers) for name, answers in baselines.answers(table, rows, naive).items()}
 
 
 def _score_series(

@@ -24,10 +24,8 @@ def with_intervals(
     evaluator: Evaluator, members: Sequence[TrainedNetwork], shares: Sequence[float | None]
 ) -> Evaluator:
     """Returns the evaluator with an interval on each target that has a share of values to hold."""
-    sample_weights = evaluator.examples.sample_weights if evaluator.task.weight_column else None
-    weights = (
-        np.ones(len(evaluator.examples)) if sample_weights is None else sample_weights.astype(float)
-    )
+    given = evaluator.row_weights
+    weights = np.ones(len(evaluator.examples)) if given is None else given.astype(float)
     rows = _calibrating_rows(members, weights)
     held = np.array([np.isin(rows, member.rows.validation) for member in members])
     answers, (units, inputs) = _predict(evaluator, members, rows), _read_inputs(evaluator, rows)
@@ -65,9 +63,8 @@ def _predict(evaluator: Evaluator, members: Sequence[TrainedNetwork], rows: Inde
     """Returns the members' answers, as members × targets × rows."""
     values = join("values", [answer.value for answer in evaluator.graph.decoded])
     weights = np.array([member.weights for member in members])
-    return Runner({"values": values}, evaluator.task.dtype)(evaluator.columns, rows, weights)[
-        "values"
-    ]
+    runner = Runner({"values": values}, evaluator.task.dtype)
+    return runner(evaluator.columns, rows, weights)["values"]
 
 
 def _read_inputs(evaluator: Evaluator, rows: Indexes) -> tuple[Indexes, Floats]:

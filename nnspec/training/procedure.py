@@ -44,8 +44,7 @@ def train_with_folds(scheduler: Scheduler, scores_only: bool = False) -> Result:
         if scheduler.halt.is_set():
             return None
         candidates, _ = train_candidates(scheduler, f"fold{number}", rows)
-        fold = build_result(scheduler, candidates, "folds", scores_only).summary()
-        fold = replace(fold, network=replace(fold.network, fold=number))
+        fold = build_result(scheduler, candidates, "folds", scores_only).summary(number)
         return None if scheduler.halt.is_set() else fold
 
     steps: list[Callable[[], Result | RunSummary | None]] = [train_final]
@@ -110,7 +109,7 @@ def _deal_folds(compiled: Compiled) -> list[Partition]:
 
 def _with_folds(result: Result, finished: list[RunSummary]) -> Result:
     """Adds the folds to the result's runs, and their held-out scores as its part `folds`."""
-    result = replace(result, runs=(*result.runs, *(fold.network for fold in finished)))
+    result = replace(result, runs=(*result.runs, *finished))
     scored = [fold for fold in finished if fold.scores]
     if not scored or result.model is None:
         return result

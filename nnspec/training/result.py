@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import math
 from collections.abc import Callable, Mapping
-from dataclasses import asdict, dataclass, field, replace
+from dataclasses import asdict, dataclass, field
 from pathlib import Path
 from typing import Any
 
@@ -79,29 +79,18 @@ class Ranking:
         return {"score": self.score, "keep": self.keep, "candidates": rows, "spec": self.spec}
 
 
-@dataclass(frozen=True, eq=False)
-class RunSummary:
-    """What is kept of a fold's result, or of one seed's in a comparison, without its model."""
+@dataclass(frozen=True, eq=False, kw_only=True)
+class RunSummary(TrainedNetwork):
+    """What is kept of a fold, or of one seed in a comparison.
+
+    It is the model's first member, but with the `scores` of the whole model, if there was one.
+    """
 
     seed: int
-    network: TrainedNetwork  # the model's first member, with the scores of the whole model
     restart_scores: list[ScoresByPart]  # of each restart that did not diverge
     baselines: Mapping[str, ScoresByPart]
     seconds: float  # of training; NaN for a fold, since a run's folds are timed together
     diagnostics: tuple[Diagnostic, ...]
-
-    @property
-    def scores(self) -> ScoresByPart:
-        """The model's scores, which are empty if it diverged."""
-        return self.network.scores
-
-    @property
-    def stopped(self) -> Stopped:
-        return self.network.stopped
-
-    @property
-    def history(self) -> History:
-        return self.network.history
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -189,12 +178,20 @@ class Result:
         """Whether there is a model, and every `expect` holds."""
         return self.model is not None and all(expected.passed for expected in self.expectations)
 
-    def summary(self) -> RunSummary:
+    def summary(self, fold: int | None = None) -> RunSummary:
         """Returns the scores and curves, without the model or the data."""
-        network = replace(self.kept, scores=self.scores, kept=False, path=())
-        scores = [restart.scores for restart in self.restarts if restart.scores]
-        seed, seconds = self.plan.train.seed, self.seconds.get("train", math.nan)
-        return RunSummary(seed, network, scores, self.baselines, seconds, self.diagnostics)
+        kept = self.kept
+        return RunSummary(
+            *(kept.restart, kept.rows, kept.weights, kept.stopped, kept.make_history),
+            path=(),
+            scores=self.scores,
+            fold=fold,
+            seed=self.plan.train.seed,
+            restart_scores=[restart.scores for restart in self.restarts if restart.scores],
+            baselines=self.baselines,
+            seconds=self.seconds.get("train", math.nan),
+            diagnostics=self.diagnostics,
+        )
 
     def to_json(self, *, weights: bool = False) -> dict[str, Any]:
         """Returns what `nnspec run --json` prints, and with `weights` the model's too."""

@@ -64,9 +64,9 @@ class Training:
         readable: bool,
     ) -> None:
         """Starts training. `label` completes its result; `weights` needs it to be `readable`."""
-        saved = Checkpoint(checkpoint, workspace, compiled) if checkpoint else None
-        compiled, workspace = (saved.compiled, saved.workspace) if saved else (compiled, workspace)
-        networks = count_networks(compiled)
+        saved = Checkpoint(checkpoint, compiled, workspace.engine) if checkpoint else None
+        compiled = saved.compiled if saved else compiled
+        workspace, networks = replace(workspace, dataset=compiled.dataset), count_networks(compiled)
         self._connections, remote = ExitStack(), None
         if cluster is not None:
             require("distributed", "cluster", "training on a cluster")
@@ -169,13 +169,10 @@ class Training:
         """Scores the network in view, then the model, on its training and validation rows."""
         shown = self._in_view()
         if isinstance(shown, WeightsInView):
+            committee, parts = Committee.of([shown.weights]), named_parts(shown.rows, None)
             with allowing(may_compile=self._scheduler.workspace.engine == "native"):
-                return shown.setup.score(
-                    Committee.of([shown.weights]), named_parts(shown.rows, None)
-                )
-        return {
-            part: shown.scores[part] for part in ("train", "validation") if part in shown.scores
-        }
+                return shown.setup.score(committee, parts)
+        return {part: x for part, x in shown.scores.items() if part in ("train", "validation")}
 
     def __repr__(self) -> str:
         status = self.status

@@ -4,7 +4,6 @@ from collections import defaultdict
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property
-from typing import Any
 
 import numpy as np
 
@@ -18,6 +17,7 @@ from nnspec.graph.evaluation import Columns
 from nnspec.graph.operations import Input
 from nnspec.model import Scorer
 from nnspec.model.answers import ModelGraph
+from nnspec.model.scoring.scorer import unstack
 from nnspec.network import Network
 from nnspec.scores import PartScores, ScoresByPart
 from nnspec.table import Table
@@ -44,6 +44,7 @@ class Evaluator:
     train_rows: Indexes  # to which the encoding was fitted
     # With it, the inputs are worked out from its raw columns, and `examples` need hold none.
     table: Table | None = field(default=None, kw_only=True)
+    _scorers: dict[tuple[Committee, bool], Scorer] = field(default_factory=dict, init=False)
 
     @property
     def inputs(self) -> Units:
@@ -78,7 +79,7 @@ class Evaluator:
         chosen = {part: self.examples.of_rows(rows) for part, rows in parts.items()}
         forward = scorer.forward(committee, sum(map(len, chosen.values())))
         return {
-            part: scorer(self.columns, [(forward, examples)], self._sample_weights)
+            part: scorer(self.columns, [(forward, examples)], self.row_weights)
             for part, examples in chosen.items()
         }
 
@@ -87,7 +88,7 @@ class Evaluator:
         scorer, count = self._scorer(), sum(len(member.rows.validation) for member in members)
         forwards = (scorer.runner.bind(member.weights, job_examples=count) for member in members)
         chosen = (self.examples.of_rows(member.rows.validation) for member in members)
-        return scorer(self.columns, list(zip(forwards, chosen, strict=True)), self._sample_weights)
+        return scorer(self.columns, list(zip(forwards, chosen, strict=True)), self.row_weights)
 
     def score_restarts(
         self, restarts: Sequence[TrainedNetwork], test_part: str | None, brief: bool
@@ -97,7 +98,10 @@ class Evaluator:
         `brief` gives only the accuracy and errors of classes, unless one class is sought.
         """
         brief &= not any(target.is_sought for target in self.encoding.targets)
-        scorer, alike = self._scorer(brief=brief), defaultdict[Partition, list[Any]](list)
+        scorer, alike = (
+            self._scorer(brief=brief),
+            defaultdict[Partition, list[TrainedNetwork]](list),
+        )
         for network in restarts:
             alike[network.rows].append(network)
         chosen = {
@@ -109,7 +113,7 @@ class Evaluator:
         def score(weights: Floats, examples: Indexes) -> PartScores:
             networks = len(weights) if weights.ndim > 1 else 1
             forward = scorer.runner.bind(weights, job_examples=work / networks)
-            return scorer(self.columns, [(forward, examples)], self._sample_weights)
+            return scorer(self.columns, [(forward, examples)], self.row_weights)
 
         def score_each(weights: Floats, examples: Indexes) -> list[PartScores]:
             if not brief:
@@ -117,13 +121,13 @@ class Evaluator:
             most = CELLS_AT_ONCE // max(weights.shape[1], len(examples))
             size = max(1, min(NETWORKS_AT_ONCE, most))
             groups = np.split(weights, range(size, len(weights), size))
-            return [x for group in groups for x in _unstack(score(group, examples), len(group))]
+            return [x for group in groups for x in unstack(score(group, examples), len(group))]
 
         scores: dict[TrainedNetwork, ScoresByPart] = {}
         for rows, networks in alike.items():
             weights = np.array([network.weights for network in networks])
             by_part = {name: score_each(weights, part) for name, part in chosen[rows].items()}
-            scores |= zip(networks, _unstack(by_part, len(networks)), strict=True)
+            scores |= zip(networks, unstack(by_part, len(networks)), strict=True)
         return scores
 
     def score_nets(self, parts: Sequence[tuple[Indexes, Floats]]) -> list[PartScores]:
@@ -140,12 +144,9 @@ class Evaluator:
         return [score(examples, nets) for examples, nets in parts]
 
     @property
-    def _sample_weights(self) -> Floats | None:
+    def row_weights(self) -> Floats | None:
+        """Each example's weight in the scores, if a column weights the rows."""
         return self.examples.sample_weights if self.task.weight_column else None
-
-    @cached_property
-    def _scorers(self) -> dict[tuple[Committee, bool], Scorer]:
-        return {}
 
     def _scorer(self, committee: Committee = ALONE, brief: bool = False) -> Scorer:
         """Returns the committee's scorer. Lone networks share one, and so its kernel."""
@@ -171,11 +172,3 @@ def forward_step(evaluator: Evaluator, rows: Indexes, weights: Floats) -> Step:
     layers, (inputs, targets) = engine.signals(len(chosen)), examples.written_out(chosen)
     loss = evaluator.score(Committee.of([weights]), {"train": rows})["train"]["loss"]
     return Step(0, chosen, inputs, targets, layers, loss, 0.0, weights, weights, {}, {})
-
-
-def _unstack(tree: Any, count: int) -> list[Any]:
-    """Turns nested dicts whose leaves are lists into one such dict for each place in the lists."""
-    if not isinstance(tree, dict):
-        return tree if isinstance(tree, list) else [tree] * count
-    columns = [_unstack(value, count) for value in tree.values()]
-    return [dict(zip(tree, values, strict=True)) for values in zip(*columns, strict=True)]

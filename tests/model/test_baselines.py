@@ -217,9 +217,9 @@ def test_a_run_that_is_cancelled_at_the_baselines_keeps_its_model(monkeypatch, s
     owner, name = (finishing, step) if step == "fit_baselines" else (Evaluation, "score")
     original = getattr(owner, name)
 
-    def halting(*arguments):
+    def halting(*arguments, **options):
         allowance().halt.set()
-        return original(*arguments)
+        return original(*arguments, **options)
 
     monkeypatch.setattr(owner, name, halting)
     x = np.sin(np.arange(40))

@@ -1,15 +1,20 @@
 """A loss that judges a number target, as the baselines are fitted to it and scored by it."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import Self
+from typing import Any, Self
 
 import numpy as np
 
 from nnspec.arrays import Floats
-from nnspec.encoding import Linear
+from nnspec.encoding import Decoded, Linear
 from nnspec.engines import Task
+from nnspec.engines.backpropagation import total
 from nnspec.formula import Formula
 from nnspec.formula.tracer import Tracer
+from nnspec.graph import Operation
+from nnspec.graph.builder import apply, elementwise, part
+from nnspec.graph.operations import Input
 from nnspec.model.fitting.linear import Regression
 
 HALVINGS = 60
@@ -43,10 +48,10 @@ class TargetLoss:
         value = Tracer(self.function.bound("value")) * self.decoder.scale + self.decoder.offset
         return Formula({"value": value.node})
 
-    def errors(self, answers: Floats, actual: Floats) -> Floats:
-        """Returns each example's loss, for answers in the user's units."""
-        x, target = self._encode(answers), self._encode(actual)
-        return np.asarray(self.loss.evaluate("error", x=x, target=target))
+    def error(self, answer: Operation, actual: Operation) -> Operation:
+        """Returns an example's loss, for an answer in the user's units."""
+        x, target = (elementwise("code", self._encode, value) for value in (answer, actual))
+        return apply("error", self.loss, {"x": x, "target": target}, "error")
 
     def fit(self, regression: Regression, actual: Floats) -> tuple[Floats, Floats]:
         """Returns the constant answer of least loss, and the linear model that `link` follows."""
@@ -66,5 +71,17 @@ class TargetLoss:
             low, high = (low, middle) if rises else (middle, high)
         return self.link.evaluate("value", x=high), regression.general(loss, float(high[0]))
 
-    def _encode(self, numbers: Floats) -> Floats:
+    def _encode(self, numbers: Any) -> Any:
         return (numbers - self.decoder.offset) / (self.decoder.scale or 1.0)
+
+
+def loss_of_answers(task: Task, answers: Sequence[Decoded]) -> Operation | None:
+    """Returns the task's loss of one example's answers, if every target has a `TargetLoss`."""
+    losses = TargetLoss.of_targets(task).values()
+    if len(losses) < len(answers):
+        return None
+    actual, terms = Input("actual", len(answers), double=True), []
+    for number, (loss, answer) in enumerate(zip(losses, answers, strict=True)):
+        error = loss.error(answer.value, part(actual, range(number, number + 1)))
+        terms.append(elementwise("loss", np.multiply, error, task.criteria[number].share))
+    return total(terms)

@@ -13,9 +13,11 @@ from nnspec.arrays import Floats, Indexes
 from nnspec.dataset import Dataset, Series
 from nnspec.diagnostics import error
 from nnspec.encoding.examples import examples_of
+from nnspec.engines import Task
 from nnspec.engines.runner import Inputs
 from nnspec.model.answers import Predictor
 from nnspec.model.baselines import NAIVE, Naive, example_weights, labelled_inputs
+from nnspec.model.fitting.target_loss import loss_of_answers
 from nnspec.model.parts import ModelParts
 from nnspec.model.predicting.rows import shown_levels
 from nnspec.model.scoring.forecasts import (
@@ -71,14 +73,19 @@ class Evaluation:
         return whole | {"by": by, "groups": dict(zip(named, others, strict=True))}
 
     def score(
-        self, predictor: Predictor, groups: Sequence[Indexes], steps: int | None = None
+        self,
+        predictor: Predictor,
+        groups: Sequence[Indexes],
+        steps: int | None = None,
+        task: Task | None = None,
     ) -> list[PartScores]:
         """Returns a predictor's scores on each group of rows. The groups may overlap.
 
         With `steps`, they are the scores of all the forecasts from 1 to so many steps ahead, and
         each step's own are under `steps`. Only one step is in memory at a time.
+        With a `task` whose loss the baselines were fitted to, they include that `loss`.
         """
-        truth, scorer = self._read_truth(groups), self._make_scorer(predictor)
+        truth, scorer = self._read_truth(groups), self._make_scorer(predictor, task)
         if not steps:
             turn = scorer.forward(predictor.committee, len(truth.examples)), truth.examples
             inputs: Inputs = {**self._inputs, **self.naive}
@@ -91,7 +98,7 @@ class Evaluation:
         has_intervals = any(target.interval for target in scorer.targets)
         for step, inputs in enumerate(self._inputs_ahead(predictor, series, steps, levels), 1):
             if has_intervals:  # which differ at each step
-                scorer = self._make_scorer(predictor, step)
+                scorer = self._make_scorer(predictor, task, step)
             job = len(places) * (1 if has_intervals else steps)
             turn = scorer.forward(predictor.committee, job), places
             totals = scorer.add_up(truth, {**inputs, **actual}, [turn])
@@ -119,14 +126,15 @@ class Evaluation:
                 levels.add_step(table)
             yield predictor.encoding.raw.read(table, None)
 
-    def _make_scorer(self, predictor: Predictor, step: int = 1) -> Scorer:
+    def _make_scorer(self, predictor: Predictor, task: Task | None, step: int = 1) -> Scorer:
         """Builds the predictor's scorer, with any intervals as wide as they are at this step."""
         targets, decoded, graph = predictor.encoding.targets, predictor.decoded, predictor.graph
         if step > 1 and graph:
             decoded = (graph := replace(graph, targets=[x.ahead(step) for x in targets])).decoded
         # A baseline's classes are coded otherwise, so the errors of its units would not compare.
         units = graph.units if graph and predictor is self.model.predictor else ()
-        return Scorer(targets, decoded, predictor.committee.members.dtype, units)
+        loss, averaged = (loss_of_answers(task, decoded), task.averaged) if task else (None, True)
+        return Scorer(targets, decoded, predictor.committee.members.dtype, units, loss, averaged)
 
     def _read_truth(self, groups: Sequence[Indexes]) -> Truth:
         encoding, table, series = self.model.encoding, self.dataset.table, self.dataset.series

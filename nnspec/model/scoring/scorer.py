@@ -3,7 +3,7 @@
 Examples stream past in blocks, and leave only totals. Totals add up, as over a forecast's steps.
 """
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterator, Sequence
 from functools import partial
 from itertools import pairwise
 from typing import Any, cast
@@ -72,7 +72,8 @@ class Truth:
 class Scorer:
     """Scores the answers of a graph, whose input `actual` has a row for each target.
 
-    `units` are each target's output units, and `loss` is an example's loss times its weight.
+    `units` are each target's output units. An example's `loss` is weighted like its other scores,
+    unless it has already been multiplied by the input `sample_weights`.
     `brief` leaves out all of a class's scores but its accuracy and its errors.
     """
 
@@ -106,6 +107,7 @@ class Scorer:
             self._terms |= {(name, number): term for name, term in terms.items()}
         outputs |= {f"{name}{number}": term for (name, number), term in self._terms.items()}
         self.runner = Runner(outputs, dtype)
+        self._weighted = {("loss", 0)} if "sample_weights" in self.runner.graph.inputs else set()
 
     def forward(self, committee: Committee, examples: int) -> Forward:
         """Returns the committee's function, for scoring this many examples in all."""
@@ -121,11 +123,9 @@ class Scorer:
         examples = np.concatenate([examples for _, examples in turns])
         truth = Truth(self.targets, inputs["actual"], [examples], weights)
         totals = self.add_up(truth, inputs, turns)
-        if ("loss", 0) in totals and "sample_weights" in inputs:
+        for key in self._weighted:
             with np.errstate(all="ignore"):
-                totals["loss", 0] /= np.mean(
-                    inputs["sample_weights"][0][examples], dtype=np.float64
-                )
+                totals[key] /= np.mean(inputs["sample_weights"][0][examples], dtype=np.float64)
         return self.summarise(truth, totals)[0]
 
     def add_up(self, truth: Truth, inputs: Inputs, turns: Sequence[Turn]) -> Totals:
@@ -176,7 +176,7 @@ class Scorer:
         terms = {key: outputs[f"{key[0]}{key[1]}"][..., 0, :] for key in self._terms}
         with np.errstate(all="ignore"):
             scaled = {n: terms["absolute", n] * x[block] for n, x in truth.mase_factors.items()}
-            for key in terms.keys() - {("loss", 0)} if truth.weights is not None else ():
+            for key in terms.keys() - self._weighted if truth.weights is not None else ():
                 terms[key] = terms[key] * truth.weights[block]  # type: ignore[index]
             for key, values in (terms | {("mase", n): x for n, x in scaled.items()}).items():
                 if key not in totals:
@@ -199,7 +199,8 @@ class Scorer:
                 if values := [np.asarray(target[key]) for target in by_target if key in target]:
                     overall[name] = sum(values) / len(values)
         names = (target.name for target in self.targets)
-        return _unstack(overall | {"targets": dict(zip(names, by_target, strict=True))})
+        overall["targets"] = dict(zip(names, by_target, strict=True))
+        return unstack(overall, len(truth.spans))
 
     def _target_scores(
         self, number: int, truth: Truth, totals: Totals, passes: int
@@ -222,20 +223,20 @@ class Scorer:
         if "squared" in sums:
             count = rows * (target.decoder.units if target.classes else 1)
             spread = truth.spreads[number] * passes
-            result |= scores.Errors(count, sums["squared"], sums["absolute"], spread).scores()
+            result |= scores.error_scores(count, sums["squared"], sums["absolute"], spread)
         return result | ({"mase": sums["mase"] / passes} if "mase" in sums else {})
 
 
-def _unstack(tree: Mapping[str, Any]) -> list[Any]:
-    """Splits a tree whose leaves are lists into one tree for each place in those lists.
+def unstack(tree: Any, count: int) -> list[Any]:
+    """Splits nested dicts into `count` of them, each with one item of every list.
 
-    An array is split along its last axis.
+    An array is split along its last axis, and any other leaf is repeated.
     """
-    columns = (
-        _unstack(x) if isinstance(x, dict) else x.T.tolist() if isinstance(x, np.ndarray) else x
-        for x in tree.values()
-    )
-    return [dict(zip(tree, values, strict=True)) for values in zip(*columns, strict=True)]
+    if isinstance(tree, dict):
+        columns = [unstack(value, count) for value in tree.values()]
+        return [dict(zip(tree, values, strict=True)) for values in zip(*columns, strict=True)]
+    items = tree.T.tolist() if isinstance(tree, np.ndarray) else tree
+    return items if isinstance(items, list) else [items] * count
 
 
 def _pieces(
