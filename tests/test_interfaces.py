@@ -9,7 +9,7 @@ import pandas as pd
 import pytest
 
 import nnspec
-from nnspec.model.storage.container import unpack
+from nnspec.model.storage.file import unpack
 from nnspec.sklearn import SpecClassifier, SpecRegressor
 
 # Columns that draw a note, a warning or a refusal, by the chance that a table has them.

@@ -16,8 +16,7 @@ from nnspec.diagnostics import error
 from nnspec.wording import counted
 
 if TYPE_CHECKING:
-    from nnspec.model.predicting.answered import Answered
-    from nnspec.model.predicting.predictions import Prediction
+    from nnspec.model.predicting.predictions import Answered, Prediction
 
 
 @click.command()

@@ -22,8 +22,7 @@ from nnspec.diagnostics import Diagnostic, error
 from nnspec.resources import overlapped, require_spare_memory
 
 if TYPE_CHECKING:
-    from nnspec.model.predicting.answered import Answered
-    from nnspec.model.predicting.predictions import Prediction
+    from nnspec.model.predicting.predictions import Answered, Prediction
     from nnspec.table import Table
 
 Block = tuple["Table", "list[Prediction]"]

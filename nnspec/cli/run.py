@@ -147,7 +147,7 @@ def _check_destinations(
 def _is_model(path: Path) -> bool:
     """Tells whether the file starts as a saved model does, even if the rest is damaged."""
     from nnspec.files import first_bytes
-    from nnspec.model.storage.container import KEY
+    from nnspec.model.storage.file import KEY
 
     return f'"__metadata__":{{"{KEY}"'.encode() in first_bytes(path, 64)
 

@@ -42,9 +42,8 @@ class Answer:
 
 @lru_cache(16)
 def _probability_graph(extremes: tuple[float, float], classes: int) -> Graph:
-    return Graph(
-        {"probabilities": probabilities(extremes, Input("strengths", classes, double=True))}
-    )
+    strengths = Input("strengths", classes, double=True)
+    return Graph({"probabilities": probabilities(extremes, strengths)})
 
 
 @dataclass(frozen=True, eq=False)

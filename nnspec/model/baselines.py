@@ -13,19 +13,9 @@ import numpy as np
 from nnspec.arrays import Floats, Indexes
 from nnspec.committee import Committee
 from nnspec.dataset.synthetic import column_weights
-from nnspec.encoding import (
-    Affine,
-    Decoded,
-    Encoding,
-    Form,
-    Gap,
-    Linear,
-    OneHot,
-    Output,
-    Window,
-    Winner,
-)
+from nnspec.encoding import Decoded, Encoding, Linear, Output, Winner
 from nnspec.encoding.examples import examples_of
+from nnspec.encoding.forms import Affine, Form, Gap, OneHot, Window
 from nnspec.formula import Formula
 from nnspec.formula.node import variable
 from nnspec.graph.builder import constant, elementwise, part
@@ -146,10 +136,8 @@ def actual_values_at(encoding: Encoding, table: Table, rows: Indexes) -> Floats:
 
 def labelled_inputs(encoding: Encoding, table: Table) -> dict[str, Any]:
     """Returns what a graph reads to score a table: its raw columns and its actual values."""
-    return {
-        **encoding.raw.read(table, encoding.starts(table)),
-        "actual": encoding.actual_values(table).T,
-    }
+    inputs = encoding.raw.read(table, encoding.starts(table))
+    return inputs | {"actual": encoding.actual_values(table).T}
 
 
 def example_weights(

@@ -35,9 +35,8 @@ def model_facts(model: ModelParts) -> list[tuple[str, str]]:
             rows = counted(interval.rows, "held-out row")
             facts.append(("interval", f"{100 * interval.share:g}%, calibrated on {rows}"))
     if members > 1:
-        facts.append(
-            ("committee", f"{members}, by {'vote' if model.committee.voting else 'average'}")
-        )
+        method = "vote" if model.committee.voting else "average"
+        facts.append(("committee", f"{members}, by {method}"))
     return [*facts, ("weights", f"{model.weight_count:,}")]
 
 

@@ -107,9 +107,8 @@ class Slots:
         changed = {slot: slots[slot][donors] for name in names for slot in self.slots[name]}
         for made, operands in self.formulas:
             if not changed.keys().isdisjoint(operands):
-                self._recalculate(
-                    changed, made, [changed.get(slot, slots[slot][rows]) for slot in operands]
-                )
+                values = [changed.get(slot, slots[slot][rows]) for slot in operands]
+                self._recalculate(changed, made, values)
         first, last = self._numbers, self._inputs
         codes = {slot - first: values for slot, values in changed.items() if first <= slot < last}
         return {"numbers": {slot: x for slot, x in changed.items() if slot < first}, "codes": codes}
@@ -132,9 +131,8 @@ class Factors(Slots):
     """The slots in which the `names` are the factors. `derived` has the model's made columns."""
 
     def __init__(self, encoding: Encoding, derived: Sequence[MadeColumn]) -> None:
-        super().__init__(
-            encoding, _shared_columns([field.name for field in encoding.fields], derived)
-        )
+        inputs = [field.name for field in encoding.fields]
+        super().__init__(encoding, _shared_columns(inputs, derived))
 
 
 def _shared_columns(inputs: Sequence[str], derived: Sequence[MadeColumn]) -> list[MadeColumn]:

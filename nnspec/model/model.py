@@ -5,20 +5,14 @@ from __future__ import annotations
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from dataclasses import fields, replace
 from functools import cached_property, partial
+from itertools import chain
 from os import PathLike
 from pathlib import Path
 from typing import Any
 
 from nnspec.arrays import Indexes
 from nnspec.committee import Committee
-from nnspec.dataset import (
-    Dataset,
-    Lineage,
-    load_dataset,
-    read,
-    read_chunks,
-    with_needed,
-)
+from nnspec.dataset import Dataset, Lineage, load_dataset, read, read_chunks, with_needed
 from nnspec.diagnostics import Diagnostic, warn_of
 from nnspec.encoding import Encoding, Surprises
 from nnspec.formula import Untraced
@@ -31,13 +25,9 @@ from nnspec.model.explaining.explanation import Explainer
 from nnspec.model.explaining.importance import permutation_importance
 from nnspec.model.explaining.slopes import Slopes
 from nnspec.model.parts import ModelParts
-from nnspec.model.predicting.answered import Answered
-from nnspec.model.predicting.pipeline import Pipeline
-from nnspec.model.predicting.predictions import (
-    Prediction,
-    as_frame,
-    join_chunks,
-)
+from nnspec.model.predicting.literals import LiteralReader
+from nnspec.model.predicting.predictions import Answered, Prediction, as_frame, join_chunks
+from nnspec.model.predicting.rows import RowReader
 from nnspec.model.scoring.evaluation import Evaluation
 from nnspec.model.source import Source
 from nnspec.model.storage.file import restore, save
@@ -47,10 +37,13 @@ from nnspec.plan import Call, Plan
 from nnspec.registry import Registry, plugin_files
 from nnspec.scores import PartScores
 from nnspec.table import Table, numbered, table_from
+from nnspec.table.literals import NotLiteral
+from nnspec.table.spelling import settled
 from nnspec.table.table import loosely
 from nnspec.wording import counted
 
 CHUNK_CELLS = 2**19  # of a file's rows and their answers together
+USUAL_CELL_BYTES = 6
 
 
 class Model(ModelParts):
@@ -86,7 +79,7 @@ class Model(ModelParts):
 
     def predict(self, data: Any) -> Any:
         """Returns the columns that `nnspec predict` adds, as a frame or else a structured array."""
-        if answered := self._pipeline.answer_literals(data):
+        if answered := self._literal_reader and self._literal_reader.answer(data):
             return as_frame(answered[1], like=data)
         return self._add_columns(data, lambda block: block.added)
 
@@ -100,9 +93,8 @@ class Model(ModelParts):
 
     def activations(self, data: Any, layer: str | Iterable[str] | None = None) -> Any:
         """Returns the outputs of a layer, of several, or of all the hidden ones."""
-        return self._add_columns(
-            data, Activations(self, [layer] if isinstance(layer, str) else layer)
-        )
+        layers = [layer] if isinstance(layer, str) else layer
+        return self._add_columns(data, Activations(self, layers))
 
     def importance(self, data: Any) -> dict[str, float]:
         """Returns how far the loss on labelled rows rises as each input is shuffled, most first."""
@@ -135,7 +127,7 @@ class Model(ModelParts):
 
     def answer_raw_rows(self, data: Any) -> list[Answer]:
         """Returns each target's answers for rows in memory, and warns as `predict` does."""
-        if answered := self._pipeline.answer_literals(data):
+        if answered := self._literal_reader and self._literal_reader.answer(data):
             return answered[0]
         [block] = self._answer_and_warn(data)
         return block.answers
@@ -143,12 +135,26 @@ class Model(ModelParts):
     def answered(
         self, read: Callable[[], Iterable[Table]], surprises: Surprises, file: Path | None = None
     ) -> Iterator[Answered]:
-        """Yields each chunk that `read` gives, with its answers. See `Pipeline.answer_chunks`."""
-        return self._pipeline.answer_chunks(read, surprises, file)
+        """Yields each chunk that `read` gives, with its answers. `read` may be called twice.
+
+        Rows that lack their history get no answers. The `file` tells how many rows to expect.
+        """
+        needed = {*self.columns, *(self.target_columns if self.source.lineage.max_lag else ())}
+        styles = {name: style for name, style in self.spelling.styles.items() if name in needed}
+        chunks = settled(lambda: filter(len, map(self.source.laid_out, read())), styles)
+        if (first := next(chunks, None)) is None:
+            return
+        size = file.stat().st_size if file else 0
+        expected = max(len(first), size // (USUAL_CELL_BYTES * len(first.names)))
+        forward = self.predictor.service.begin_job(expected)
+        if (reader := self._row_readers.get(first.names)) is None:
+            self._row_readers.clear()
+            self._row_readers[first.names] = reader = RowReader(self, first)
+        yield from reader.answer(chain([first], chunks), forward, surprises)
 
     def _add_columns(self, data: Any, columns_for: Callable[[Answered], list[Prediction]]) -> Any:
-        blocks = list(map(columns_for, self._answer_and_warn(data)))
-        return as_frame(join_chunks(blocks), like=data)
+        by_column = zip(*map(columns_for, self._answer_and_warn(data)), strict=True)
+        return as_frame(list(map(join_chunks, by_column)), like=data)
 
     def _answer_and_warn(self, data: Any) -> Iterator[Answered]:
         surprises, notes = Surprises(self.encoding), list[Diagnostic]()
@@ -212,10 +218,8 @@ class Model(ModelParts):
 
     def weight_column(self, table: Table) -> str | None:
         """Returns the column that weighted the rows in training, if this table has it too."""
-        name = self.source.weight_column
-        return (
-            name if name and all(x in table for x in self.source.lineage.origins([name])) else None
-        )
+        name, lineage = self.source.weight_column, self.source.lineage
+        return name if name and all(x in table for x in lineage.origins([name])) else None
 
     @cached_property
     def explainer(self) -> Explainer:
@@ -227,8 +231,16 @@ class Model(ModelParts):
         return Slopes(self)
 
     @cached_property
-    def _pipeline(self) -> Pipeline:
-        return Pipeline(self)
+    def _literal_reader(self) -> LiteralReader | None:
+        try:
+            return LiteralReader(self)
+        except NotLiteral:
+            return None
+
+    @cached_property
+    def _row_readers(self) -> dict[tuple[str, ...], RowReader]:
+        """The reader for the latest columns met, by their names."""
+        return {}
 
     def __getstate__(self) -> dict[str, Any]:
         """Leaves out what is cached, since machine code cannot be pickled."""
@@ -243,9 +255,8 @@ class Model(ModelParts):
         """
         optional = [name for name in self.target_columns if name not in self.columns]
         width = len(self.columns) + sum(2 + len(x.classes) for x in self.encoding.targets)
-        return read_chunks(
-            reader, registry, folder, optional, max(1, CHUNK_CELLS // (width + more))
-        )
+        rows = max(1, CHUNK_CELLS // (width + more))
+        return read_chunks(reader, registry, folder, optional, rows)
 
     def _reader(self, path: str | PathLike[str]) -> tuple[Call, Registry]:
         registry = self.registry or Registry()
@@ -260,7 +271,7 @@ class Model(ModelParts):
         is_numbered = list(table.names) == numbered("column", len(names))
         if is_array and is_numbered and set(names) != set(table.names):
             table = table_from(data, names)
-        return replace(table, columns=tuple(map(self.source.options.applied, table.columns)))
+        return self.source.with_options(table)
 
     def __repr__(self) -> str:
         sizes = "-".join(map(str, [self.network.inputs, *self.network.sizes.values()]))

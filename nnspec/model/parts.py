@@ -10,8 +10,7 @@ from nnspec.dataset.levels import levels_of, with_helpers
 from nnspec.encoding import Encoding
 from nnspec.model.answers import ModelGraph, Predictor
 from nnspec.model.baselines import Baselines
-from nnspec.model.source import Source
-from nnspec.model.spelling import Spelling
+from nnspec.model.source import Source, Spelling
 from nnspec.network import Network
 from nnspec.plan import Call, Data
 from nnspec.registry import Registry

@@ -107,9 +107,8 @@ def _parts(encoding: Encoding, network: Network, layer: Layer, weights: Floats) 
             yield _Part([f"{source}[{unit + 1}]" for unit in range(block.shape[1])], block)
             continue
         first, last = np.searchsorted(starts, [source.start, source.stop - 1], side="right") - 1
-        for form, units in zip(
-            encoding.forms[first : last + 1], encoding.form_units[first : last + 1], strict=True
-        ):
+        for number in range(first, last + 1):
+            form, units = encoding.forms[number], encoding.form_units[number]
             shared = np.arange(max(units.start, source.start), min(units.stop, source.stop))
             yield _unscale(form, shared - units.start, block[:, shared - source.start])
 

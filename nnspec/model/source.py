@@ -12,13 +12,14 @@ from nnspec import plan_json
 from nnspec.dataset import Lineage, reader_call
 from nnspec.dataset.seen import SeenRows
 from nnspec.diagnostics import Diagnostic, SpecError
+from nnspec.encoding import Encoding, Field, Output, Surprises
 from nnspec.model.typical import TypicalRow
 from nnspec.plan import Call, Data, Plan
 from nnspec.registry import Registry
 from nnspec.table import Style, Table
 from nnspec.table.grid import rows_spelt
 from nnspec.table.options import GridOptions
-from nnspec.table.spelling import learnt_labels, learnt_style
+from nnspec.table.spelling import as_trained, in_labels_of, learnt_labels, learnt_style
 
 _FILE_ARGUMENTS = ("path", "file", "labels")
 _CELL_OPTIONS = ("missing", "replace", "decimal", "dates")
@@ -31,9 +32,7 @@ class Source:
     reader: Call | None = None  # whose options other files take too
     data: Data = Data()  # noqa: RUF009 (frozen); without its reader and its rows
     plan: Mapping[str, Any] = field(default_factory=dict)  # a record, which answers never read
-    styles: Mapping[str, Style] = field(
-        default_factory=dict
-    )  # of what made columns read as numbers
+    styles: Mapping[str, Style] = field(default_factory=dict)  # of numbers that made columns read
     subheaders: tuple[Mapping[str, str], ...] = ()  # that stood under the training file's header
     weight_column: str | None = None  # that weights the rows in the scores
     forecast: int | None = None  # the most steps ahead at which rows are scored
@@ -101,6 +100,10 @@ class Source:
         options: GridOptions = csv.create({"path": "-", **given})
         return options
 
+    def with_options(self, table: Table) -> Table:
+        """Applies the reader's `options` to rows that came from no file."""
+        return replace(table, columns=tuple(map(self.options.applied, table.columns)))
+
     def laid_out(self, table: Table) -> Table:
         """Names the columns as in training, and passes over any rows of units that it had."""
         table = table.headed_as(self.headings)
@@ -124,10 +127,48 @@ class Source:
         plugin = registry.find("reader", call.name)
         assert plugin is not None
         if problems := plugin.problems(call.arguments):
-            raise SpecError(
-                *(Diagnostic("reader-option", p.message, help=p.help) for p in problems)
-            )
+            faults = (Diagnostic("reader-option", x.message, help=x.help) for x in problems)
+            raise SpecError(*faults)
         return call
+
+
+class Spelling:
+    """How training wrote the numbers, dates and labels of each of the data's own columns."""
+
+    def __init__(self, encoding: Encoding, source: Source) -> None:
+        self._source, original = source, source.lineage.original
+        columns: list[Output | Field] = [*encoding.targets, *encoding.fields]
+        numbers = [x for x in columns if x.kind == "number"]
+        self.styles = dict(source.styles)  # of each column that holds numbers
+        self.styles |= {name: x.style for x in numbers if (name := original(x.name))}
+        self._largest = {original(x.name): max(-x.low, x.high) for x in encoding.raw.number_fields}
+        labelled = (field.name for field in encoding.fields if field.kind != "number")
+        self._keep_text = {*map(original, labelled), *source.lineage.compared_labels()}
+        targets = () if encoding.windows else encoding.targets
+        self._labels = {x.name: x.classes for x in targets if x.classes and not x.style.exact_case}
+        self._labels |= source.labels
+
+    def read(self, table: Table, surprises: Surprises | None = None) -> Table:
+        """Returns the table with the model's columns read as in training."""
+        columns = {column.name: column for column in table.columns}
+        for name, labels in self._labels.items():
+            if (column := table.find(name)) is not None:
+                columns[column.name] = in_labels_of(column, labels)
+        for name, style in self.styles.items():
+            if (column := table.find(name)) is None:
+                continue
+            if style.binary_singles and name in self._source.styles:
+                column = column.in_doubles(as_written=False)
+            if name not in self._keep_text:
+                columns[column.name] = as_trained(column, style, self._largest.get(name, 1.0))
+            elif style.is_date:
+                columns[column.name] = column.stating(style)
+            if surprises and style.is_date and not style.zone:
+                surprises.add_offsets(columns[column.name])
+        table = replace(table, columns=tuple(columns.values()))
+        if surprises:
+            surprises.add_compared(table, self._source.labels)
+        return table
 
 
 def _record_plan(plan: Plan) -> Any:

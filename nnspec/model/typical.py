@@ -32,11 +32,8 @@ class TypicalRow:
         """Fits the typical row to these training rows."""
         if encoding.windows:
             return TypicalRow()
-        fields, factors = (
-            {field.name: field for field in encoding.fields},
-            Factors(encoding, derived),
-        )
-        names = factors.names
+        factors = Factors(encoding, derived)
+        fields, names = {field.name: field for field in encoding.fields}, factors.names
         cells = {name: _usual_cell(table[name].take(rows)) for name in names if name not in fields}
         for slot, name in factors.offsets.items():
             hours = table[factors.columns[slot]].take(rows).offsets()

@@ -13,6 +13,7 @@ from typing import Any
 
 import numpy as np
 
+from nnspec.arrays import Array
 from nnspec.table.dates import ORDERS
 from nnspec.table.frames import spell_cell
 from nnspec.table.meaning import Style
@@ -31,11 +32,13 @@ class NotLiteral(Exception):
     """The data has a form or a cell that only a table can read."""
 
 
-def list_cells(data: Any, names: Sequence[str]) -> tuple[frozenset[Any], list[Cells]]:
+def gather_cells(data: Any, names: Sequence[str]) -> tuple[frozenset[Any], list[Cells] | Array]:
     """Returns all the names in a dict, a list of dicts or a small frame, and these columns' cells.
 
-    An array must have just these columns, in this order.
+    An array must have just these columns, in this order. It stays an array, of columns × rows.
     """
+    if type(data) is np.ndarray and data.shape[1:] == (len(names),) and len(data):
+        return frozenset(), data.T
     if type(data) is list and {*map(type, data)} == {dict}:
         header = frozenset().union(*data)
         if not header.issuperset(names):
@@ -50,7 +53,7 @@ def list_cells(data: Any, names: Sequence[str]) -> tuple[frozenset[Any], list[Ce
     if all(kind is str or not hasattr(kind, "__iter__") for kind in kinds):
         return frozenset(by_name), list(zip(columns))
     if kinds != {list}:
-        columns = [cells if type(cells) in (list, tuple) else _listed(cells) for cells in columns]
+        columns = [cells if type(cells) in (list, tuple) else listed(cells) for cells in columns]
     if len({*map(len, columns)}) > 1 or not columns[0]:
         raise NotLiteral
     return frozenset(by_name), columns
@@ -70,12 +73,10 @@ def _frame_cells(data: Any, names: Sequence[str]) -> dict[Any, Cells]:
     elif polars and isinstance(data, polars.DataFrame) and polars.Float32 not in data.dtypes:
         wanted = set(names)
         return {x.name: x.to_list() if x.name in wanted else [] for x in data.get_columns()}
-    elif type(data) is np.ndarray and shape[1] == len(names):
-        return dict(zip(names, _listed(data.T), strict=True))
     raise NotLiteral
 
 
-def _listed(array: Any) -> Any:
+def listed(array: Any) -> Any:
     """Lists a short array, unless that would lose what its type says, as single precision does."""
     if type(array) is not np.ndarray or not array.ndim or array.shape[-1] > MOST_ROWS:
         raise NotLiteral

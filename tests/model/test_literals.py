@@ -54,7 +54,7 @@ def assert_as_table(model, data, monkeypatch):
         )
         direct = outcome(model, data)
         is_direct = not tables
-        patch.setattr(model._pipeline, "answer_literals", lambda _: None)
+        patch.setitem(vars(model), "_literal_reader", None)
         assert direct == outcome(model, data)
     return is_direct
 

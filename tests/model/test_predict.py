@@ -248,7 +248,7 @@ def test_a_frames_numbers_reach_the_model_without_a_copy(frame_of):
 def test_labels_keep_their_meaning_across_chunks_and_gaps(frame_of):
     first = Prediction("y", np.array([1, 0]), ("a", "b")).blank(np.array([0]))
     second = Prediction("y", np.array([2, 1]), ("a", "b", "ambiguous"))
-    found = as_frame(join_chunks([[first], [second]]), like=frame_of({"x": [0] * 4}))["y"]
+    found = as_frame([join_chunks([first, second])], like=frame_of({"x": [0] * 4}))["y"]
     assert [None if pd.isna(each) else each for each in found] == [None, "a", "ambiguous", "b"]
 
 

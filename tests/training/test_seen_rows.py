@@ -10,7 +10,7 @@ import pytest
 import nnspec
 from nnspec.dataset.seen import NO_ROWS, RowKey, SeenRows, Use
 from nnspec.diagnostics import SpecError
-from nnspec.model.storage.container import pack, unpack
+from nnspec.model.storage.file import pack, unpack
 from nnspec.report.html import write_report
 from nnspec.table import table_from
 

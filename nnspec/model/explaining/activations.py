@@ -8,8 +8,7 @@ from nnspec.diagnostics import error, nearest
 from nnspec.engines.runner import Runner
 from nnspec.graph.builder import join
 from nnspec.model.parts import ModelParts
-from nnspec.model.predicting.answered import Answered, refuse_windows
-from nnspec.model.predicting.predictions import Prediction
+from nnspec.model.predicting.predictions import Answered, Prediction, refuse_windows
 from nnspec.network import Network
 from nnspec.wording import listing
 
@@ -24,15 +23,10 @@ class Activations:
         """Prepares the outputs of these `layers`, or with None of all the hidden ones."""
         refuse_windows(model.encoding, "one set of hidden outputs")
         self.model, network = model, model.network
-        names = (
-            _hidden_layers(network)
-            if layers is None
-            else [_find_layer(network, str(x)) for x in layers]
-        )
+        hidden = [layer.name for layer in network.layers[:-1]]
+        names = hidden if layers is None else [_find_layer(network, hidden, str(x)) for x in layers]
         if not (names := list(dict.fromkeys(names))):
-            cause = (
-                "no layer is named" if _hidden_layers(network) else "the model has no hidden layer"
-            )
+            cause = "no layer is named" if hidden else "the model has no hidden layer"
             raise error("unknown-layer", cause)
         activities = model.graph.layers
         self._runner = Runner({"units": join("units", [activities[x].output for x in names])})
@@ -43,11 +37,7 @@ class Activations:
             for name in names
             for unit in range(network.sizes[name])
         ]
-
-    @property
-    def width(self) -> int:
-        """How many columns it adds."""
-        return len(self._titles)
+        self.width = len(self._titles)  # the columns that it adds
 
     def __call__(self, block: Answered) -> list[Prediction]:
         inputs = self.model.encoding.raw.read(block.fields, None)
@@ -56,15 +46,10 @@ class Activations:
         return block.titled(zip(self._titles, np.where(block.is_blank, np.nan, units), strict=True))
 
 
-def _hidden_layers(network: Network) -> list[str]:
-    return [layer.name for layer in network.layers[:-1]]
-
-
-def _find_layer(network: Network, name: str) -> str:
+def _find_layer(network: Network, hidden: list[str], name: str) -> str:
     """Returns the layer of this name in any letter case, or raises an error."""
     if match := next((layer for layer in network.sizes if layer.lower() == name.lower()), None):
         return match
-    hidden = _hidden_layers(network)
     advice = f"its hidden layers are {listing(hidden, most=20)}"
     if len(hidden) < 2:
         advice = f"its hidden layer is `{hidden[0]}`" if hidden else "it has no hidden layer"

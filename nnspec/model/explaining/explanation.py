@@ -21,8 +21,7 @@ from nnspec.model.baselines import target_slices
 from nnspec.model.explaining.shapley import Design, design
 from nnspec.model.factors import Factors
 from nnspec.model.parts import ModelParts
-from nnspec.model.predicting.answered import Answered, refuse_windows, stems
-from nnspec.model.predicting.predictions import Prediction
+from nnspec.model.predicting.predictions import Answered, Prediction, refuse_windows, stems
 from nnspec.resources import overlapped
 
 MOST_EXACT = 8  # inputs that differ from the typical row's, whatever the model

@@ -35,9 +35,8 @@ def permutation_importance(model: ModelParts, table: Table) -> dict[str, Floats]
         table = table.take(np.sort(random.choice(len(table), most, replace=False)))
     slots, truths = factors.read(table), encoding.actual_values(table).T
     column, examples = model.source.weight_column, truths.shape[1]
-    weights = example_weights(
-        encoding, table, np.arange(len(table)), column if column and column in table else None
-    )
+    column = column if column and column in table else None
+    weights = example_weights(encoding, table, np.arange(len(table)), column)
     weights = np.ones(examples) if weights is None else np.asarray(scores.scaled(weights))
     shuffles = int(np.clip(affordable // examples, 1, SHUFFLES))
 

@@ -13,6 +13,7 @@ import numpy as np
 from nnspec.arrays import Array, Floats
 
 _BLOCK_CELLS = 2**20  # of the coalitions that are written out as numbers at once
+_PIVOTS = 256  # that are eliminated at once
 
 
 class Design:
@@ -31,7 +32,7 @@ class Design:
         for block in self._blocks:
             scaled = (halves[block] - self._shares[block, None]) * np.sqrt(weights[block, None])
             gram += scaled.T @ scaled
-        self._inverse = np.linalg.inv(gram)
+        self._inverse = _invert_in_place(gram)
         self.present = np.empty((players, 2 * pairs), bool)  # players × coalitions
         self.present[:, ::2], self.present[:, 1::2] = halves.T, ~halves.T
 
@@ -46,6 +47,18 @@ class Design:
         sums = sum(pulls[..., block] @ self._halves[block].astype(float) for block in self._blocks)
         centred = sums - (pulls @ self._shares)[..., None]
         return np.asarray(centred @ self._inverse + total / len(self._inverse))
+
+
+def _invert_in_place(matrix: Floats) -> Floats:
+    """Inverts a positive definite matrix by Gauss-Jordan, in half the memory that NumPy takes."""
+    for start in range(0, len(matrix), _PIVOTS):
+        block = slice(start, start + _PIVOTS)
+        columns = matrix[:, block].copy()
+        matrix[:, block] = np.eye(len(matrix), columns.shape[1], -start)
+        rows = np.linalg.solve(columns[block], matrix[block])
+        matrix -= columns @ rows
+        matrix[block] = rows
+    return matrix
 
 
 def design(players: int, coalitions: int) -> Design:

@@ -20,8 +20,7 @@ from nnspec.graph.builder import indicate, zeros
 from nnspec.graph.gradients import gradients
 from nnspec.model.factors import Factors
 from nnspec.model.parts import ModelParts
-from nnspec.model.predicting.answered import Answered, refuse_windows, stems
-from nnspec.model.predicting.predictions import Prediction
+from nnspec.model.predicting.predictions import Answered, Prediction, refuse_windows, stems
 from nnspec.plan import Calculated, MadeColumn
 from nnspec.table import Table
 

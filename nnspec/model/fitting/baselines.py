@@ -38,10 +38,8 @@ def fit_baselines(
     plain, losses = plain_encoding(encoding), losses or {}
     if weight_column:
         rows = rows[column_weights(table[weight_column].take(rows)) > 0]
-    actual, weights = (
-        actual_values_at(plain, table, rows),
-        example_weights(plain, table, rows, weight_column),
-    )
+    actual = actual_values_at(plain, table, rows)
+    weights = example_weights(plain, table, rows, weight_column)
     sample = _sample_rows(plain, rows, len(actual))
     inputs = plain.inputs(table.take(sample))
     regression = Regression(inputs, example_weights(plain, table, sample, weight_column))

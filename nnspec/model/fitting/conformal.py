@@ -46,9 +46,8 @@ def fit_interval(share: float, held_out: HeldOutErrors, floored: bool) -> Interv
     below = above = float(np.abs(errors).mean())
     if rows * (1 - share) >= FEWEST_MISSES:
         shortest = below / 20  # so that it holds the prediction, however one-sided the errors are
-        below, above = (
-            max(_quantile(x, weights, (1 + share) / 2), shortest) for x in (-errors, errors)
-        )
+        below = max(_quantile(-errors, weights, (1 + share) / 2), shortest)
+        above = max(_quantile(errors, weights, (1 + share) / 2), shortest)
 
     def reach(errors: Floats) -> float:
         level = math.ceil((rows + 1) * share - 1e-9) / rows

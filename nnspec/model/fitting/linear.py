@@ -52,9 +52,8 @@ class Regression:
         best = np.zeros((len(means), len(self.squares)))
         least = last = np.full(len(means), np.inf)
         smallest = self.squares[self.squares > 0].min()
-        for penalty, left, (errors, weights) in zip(
-            PENALTIES, self._residual_freedom(), fits, strict=True
-        ):
+        freedoms = self._residual_freedom()
+        for penalty, left, (errors, weights) in zip(PENALTIES, freedoms, fits, strict=True):
             # A whole degree of freedom is held back, or a wide table would always be interpolated.
             if (freedom := left - 1) <= 0:
                 break

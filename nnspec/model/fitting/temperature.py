@@ -38,16 +38,14 @@ def calibrate(
     pairs = zip(held_out, members, strict=True)
     nets = np.vstack([runner(examples.columns, rows, weights)["net"].T for rows, weights in pairs])
     actual = examples.actual[every]
-    row_weights = (
-        examples.sample_weights[every] if weighted and examples.sample_weights is not None else None
-    )
+    weighting = examples.sample_weights if weighted else None
+    row_weights = None if weighting is None else weighting[every]
     calibrated = [weights.copy() for weights in members]
     for target, (head, units) in enumerate(network.output.spans()):
         if head.function is None:
             rows = nets[:, units], actual[:, target], row_weights
-            temperature, offsets = (
-                fit_platt(*rows) if method == "platt" else (fit_temperature(*rows), 0.0)
-            )
+            is_platt = method == "platt"
+            temperature, offsets = fit_platt(*rows) if is_platt else (fit_temperature(*rows), 0.0)
             for weights in calibrated:
                 layer = network.unpack(weights)[network.output.name]
                 layer["weights"][units] /= temperature

@@ -1,7 +1,7 @@
-"""Reading a model's inputs straight from Python's values, where those need no table."""
+"""Answering rows straight from Python's values, where those need no table."""
 
 from collections.abc import Callable
-from functools import partial
+from functools import lru_cache, partial
 from typing import Any
 
 import numpy as np
@@ -11,25 +11,27 @@ from nnspec.dataset.derived import operand_values
 from nnspec.encoding import Field, Surprises
 from nnspec.encoding.raw import category_codes
 from nnspec.engines.runner import Inputs
+from nnspec.graph.evaluation import example_count
+from nnspec.model.answers import Answer, read_answers
 from nnspec.model.factors import Slots
 from nnspec.model.parts import ModelParts
+from nnspec.model.predicting.predictions import Prediction, Titles, predictions_of, titles_for
 from nnspec.plan import Operand
 from nnspec.table import Style, table_from
 from nnspec.table.literals import (
     CellCache,
     Cells,
     NotLiteral,
-    list_cells,
+    gather_cells,
+    listed,
     read_date,
     require_numbers,
 )
+from nnspec.wording import tidy
 
 
 class LiteralReader:
-    """Gives the graph the inputs that a table of the same rows would, or raises `NotLiteral`.
-
-    It raises that too wherever the table would have something to report.
-    """
+    """Answers rows as a table of them would be answered, unless it would report something."""
 
     def __init__(self, model: ModelParts) -> None:
         """Raises `NotLiteral` for a model whose rows are read together, as a series' are."""
@@ -42,9 +44,8 @@ class LiteralReader:
         self._places = [places.get(name, 0) for name in self._slots.columns]
         self._numbers: list[int] = []  # the slots whose cells go in as they are
         self._readers: dict[int, Callable[[Cells], Any]] = {}  # for each of the others
-        converters = map(self._choose_reader, self._slots.columns, self._slots.readers)
-        for slot, convert in enumerate(converters):
-            if convert:
+        for slot, name in enumerate(self._slots.columns):
+            if convert := self._choose_reader(name, self._slots.readers[slot]):
                 self._readers[slot] = convert
             else:
                 self._numbers.append(slot)
@@ -52,16 +53,35 @@ class LiteralReader:
             source.lineage.original(field.name) is None
             for field in model.encoding.raw.category_fields
         )
-        self._header = frozenset(model.columns)
+        self._titles = lru_cache(16)(self._choose_titles)
         self._takes_arrays = not self._readers and tuple(self._slots.columns) == model.columns
 
-    def __call__(self, data: Any) -> tuple[frozenset[Any], Inputs]:
-        """Returns all the names of the data's columns, and the graph's inputs."""
+    def answer(self, data: Any) -> tuple[list[Answer], list[Prediction]] | None:
+        """Returns the answers and the added columns, if every cell is a usual literal."""
+        try:
+            header, columns = gather_cells(data, self._model.columns)
+            inputs = self._read_inputs(columns)
+        except NotLiteral:
+            return None
+        predictor = self._model.predictor
+        outputs = predictor.service.begin_job(example_count(inputs))(inputs)
+        if np.count_nonzero(outputs["unusual"]):
+            return None
+        answers, added = read_answers(outputs, predictor.decoded), []
+        for titled in zip(predictor.encoding.targets, self._titles(header), answers, strict=True):
+            added += predictions_of(*titled, None)
+        return answers, added
+
+    def _choose_titles(self, header: frozenset[Any]) -> list[Titles]:
+        taken = (tidy(str(name)) for name in header.union(self._model.columns))
+        return titles_for(self._model.encoding.targets, taken)
+
+    def _read_inputs(self, columns: list[Cells] | Array) -> Inputs:
         options = self._model.source.options
-        if self._takes_arrays and _is_matrix(data, len(self._places)):
-            header, slots = self._header, data.T
+        if self._takes_arrays and isinstance(columns, np.ndarray) and columns.dtype.kind == "f":
+            slots = columns
         else:
-            header, columns = list_cells(data, self._model.columns)
+            columns = columns if isinstance(columns, list) else listed(columns)
             cells = list(map(columns.__getitem__, self._places))
             require_numbers(list(map(cells.__getitem__, self._numbers)))
             for slot, read in self._readers.items():
@@ -76,7 +96,7 @@ class LiteralReader:
         inputs = self._slots.inputs(slots)
         if (self._slots.formulas or self._expects_no_gaps) and self._has_faults(slots, inputs):
             raise NotLiteral
-        return header, inputs
+        return inputs
 
     def _has_faults(self, slots: Floats, inputs: Inputs) -> bool:
         """Tells whether a number is infinite, a formula failed, or a row to forecast has a gap."""
@@ -110,30 +130,18 @@ class LiteralReader:
             return CellCache(partial(self._read_labels, name, reader))
         if style.is_time or style.sign == "%" or options.replace:
             raise NotLiteral
-        read = partial(read_date, known=style, missing=options.vocabulary(()).missing)
-        return (
-            CellCache(lambda cells: [read(x)[is_offset] for x in cells]) if style.is_date else None
-        )
+        if not style.is_date:
+            return None
+        missing = options.vocabulary(()).missing
+        return CellCache(lambda cells: [read_date(x, style, missing)[is_offset] for x in cells])
 
     def _read_labels(self, name: str, reader: Field | Operand, cells: list[Any]) -> Array:
         """Reads new labels as a table does, so that their meaning is decided in one place."""
         model, surprises = self._model, Surprises(self._model.encoding)
-        table = table_from({name: cells}).changed(
-            [name], lambda _, x: model.source.options.applied(x)
-        )
+        table = model.source.with_options(table_from({name: cells}))
         column = model.spelling.read(table, surprises)[name]
         if surprises.notes():
             raise NotLiteral
         if isinstance(reader, Operand):
             return operand_values(reader, column)
         return category_codes(reader, column)
-
-
-def _is_matrix(data: Any, width: int) -> bool:
-    """Tells whether the data is an array of floats with this many columns, and some rows."""
-    return (
-        type(data) is np.ndarray
-        and data.dtype.kind == "f"
-        and data.shape[1:] == (width,)
-        and len(data) > 0
-    )

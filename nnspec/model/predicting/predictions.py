@@ -1,4 +1,4 @@
-"""Answers as the columns that `predict` adds to a table."""
+"""Answers as the columns that `predict` adds to a table, from which explanations start."""
 
 from __future__ import annotations
 
@@ -12,10 +12,11 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from nnspec.arrays import Array, Indexes
-from nnspec.encoding import Output
+from nnspec.arrays import Array, Floats, Indexes
+from nnspec.diagnostics import error
+from nnspec.encoding import Encoding, Output
 from nnspec.model.answers import Answer
-from nnspec.table import Style
+from nnspec.table import Style, Table
 
 AMBIGUOUS_LABEL = "ambiguous"
 _DIGITS = 12  # of a double: enough for any weight, and few enough to hide how a batch was summed
@@ -33,7 +34,7 @@ class Titles:
     bounds: tuple[str, ...]  # the low and the high, if it has an interval
 
 
-def free_title(wish: str, theirs: Container[str], ours: set[str]) -> str:
+def _free_title(wish: str, theirs: Container[str], ours: set[str]) -> str:
     """Adds a title to `ours`, numbered if need be, that is not among `theirs` in lower case."""
     titles = (f"{wish}_{number}" if number > 1 else wish for number in count(1))
     ours.add(title := next(x for x in titles if x.casefold() not in theirs and x not in ours))
@@ -42,7 +43,7 @@ def free_title(wish: str, theirs: Container[str], ours: set[str]) -> str:
 
 def titles_for(targets: Sequence[Output], taken: Iterable[str]) -> list[Titles]:
     """Names each target's columns. A name that is taken, in any letter case, gets a number."""
-    fresh = partial(free_title, theirs={name.casefold() for name in taken}, ours=set())
+    fresh = partial(_free_title, theirs={name.casefold() for name in taken}, ours=set())
     return [
         Titles(
             fresh(f"predicted_{target.name}"),
@@ -111,6 +112,64 @@ class Prediction(NamedTuple):
         return list((rounded(self.values) if self.is_number else self.values).tolist())
 
 
+class Answered(NamedTuple):
+    """A chunk of rows, with the model's answers for them."""
+
+    chunk: Table  # as it was read
+    fields: Table  # the same rows, with the columns that the encoding reads
+    answers: list[Answer]
+    added: list[Prediction]  # the columns of `predict`
+
+    def row(self, index: int) -> Answered:
+        """Returns one of its rows, with that row's answers."""
+        rows = slice(index, index + 1)
+        answers = []
+        for answer in self.answers:
+            strengths = None if answer.strengths is None else answer.strengths[rows]
+            answers.append(Answer(answer.value[rows], strengths, extremes=answer.extremes))
+        added = [column._replace(values=column.values[rows]) for column in self.added]
+        return Answered(self.chunk.take(rows), self.fields.take(rows), answers, added)
+
+    @property
+    def is_blank(self) -> Array:
+        """Marks the rows that have no answer, such as those that lack their history."""
+        first = self.added[0]
+        return np.asarray(np.isnan(first.values) if first.labels is None else first.values < 0)
+
+    def choices(self, number: int) -> Indexes:
+        """Returns each row's predicted class of a target, 0 for a number, or -1 for no answer."""
+        answer = self.answers[number]
+        chosen = 0 if answer.strengths is None else answer.value
+        return np.where(self.is_blank | np.isnan(answer.value), -1, chosen).astype(np.intp)
+
+    def levels(self, number: int) -> Floats:
+        """Returns what is explained in each row: the number, or the predicted class's strength."""
+        answer, choices = self.answers[number], self.choices(number)
+        every = answer.value[:, None] if answer.strengths is None else answer.strengths
+        return np.where(choices < 0, np.nan, every[np.arange(len(choices)), choices])
+
+    def titled(self, columns: Iterable[tuple[str, Floats]]) -> list[Prediction]:
+        """Makes more columns. A name that is taken gets a number, as those of `predict` do."""
+        theirs, ours = {name.casefold() for name in self.chunk.names}, {x.title for x in self.added}
+        # Adding 0 leaves no -0.
+        return [
+            Prediction(_free_title(wish, theirs, ours), values + 0.0) for wish, values in columns
+        ]
+
+
+def stems(word: str, targets: Sequence[Output]) -> list[str]:
+    """Returns how the titles of each target's columns begin, with its name if there are several."""
+    return [f"{word}_{target.name}" if len(targets) > 1 else word for target in targets]
+
+
+def refuse_windows(encoding: Encoding, what: str) -> None:
+    """Raises an error for a model with a `window`, whose rows have no `what`."""
+    if encoding.windows:
+        message = f"a model with a `window` answers for each letter, so a row has no {what}"
+        advice = "`model.importance` and `nnspec report` show which places of the window matter"
+        raise error("by-letter", message, help=advice)
+
+
 def rounded(values: Array) -> Array:
     """Rounds numbers for printing, to drop the digits that the order of a sum decides."""
     with np.errstate(all="ignore"):
@@ -171,14 +230,10 @@ def _type_labels(labels: tuple[str, ...], are_strings: bool, more: tuple[str | N
     return np.array([*typed, *more], object if more or typed is labels else None)
 
 
-def join_chunks(blocks: Sequence[Sequence[Prediction]]) -> list[Prediction]:
-    """Joins each added column over all the chunks."""
-    if len(blocks) == 1:
-        return list(blocks[0])
-    return [_join(parts) for parts in zip(*blocks, strict=True)]
-
-
-def _join(parts: Sequence[Prediction]) -> Prediction:
+def join_chunks(parts: Sequence[Prediction]) -> Prediction:
+    """Joins one added column over all the chunks."""
+    if len(parts) == 1:
+        return parts[0]
     if parts[0].labels is None:
         return parts[0]._replace(values=np.concatenate([part.values for part in parts]))
     labels: list[str] = []

@@ -1,9 +1,7 @@
-"""From a file's raw rows to the columns that a model reads, with forecasts for later steps."""
+"""Answering tables of raw rows: their made columns, and forecasts for later steps."""
 
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
-from dataclasses import dataclass, replace
-from functools import cached_property
-from typing import NamedTuple
+from dataclasses import replace
 
 import numpy as np
 
@@ -17,24 +15,19 @@ from nnspec.dataset.levels import Level, levels_of
 from nnspec.dataset.periods import spell_step
 from nnspec.dataset.timeline import Timeline
 from nnspec.diagnostics import Diagnostic
-from nnspec.encoding import Encoding, Output
+from nnspec.encoding import Encoding, Output, Surprises
 from nnspec.engines.runner import Forward
 from nnspec.model.answers import Answer, Predictor
 from nnspec.model.parts import ModelParts
+from nnspec.model.predicting.predictions import Answered, predictions_of, titles_for
 from nnspec.plan import Data
 from nnspec.table import Column, NumberColumn, Style, Table, TextColumn, Vocabulary, join
 from nnspec.wording import counted, listed
 
 Report = Callable[[Diagnostic], None]
-
-
-class Rows(NamedTuple):
-    """Rows that have the columns which the encoding reads."""
-
-    fields: Table
-    # How many steps each row is after the last known target of its series: 1 if it needs no
-    # forecast, and 0 if it cannot be answered. None where no row looks back.
-    ahead: Indexes | None
+# How many steps each row is after the last known target of its series: 1 if it needs no forecast,
+# and 0 if it cannot be answered. None where no row looks back.
+Ahead = Indexes | None
 
 
 def make_forecaster(
@@ -89,54 +82,89 @@ def with_levels(
     return extended
 
 
-@dataclass(frozen=True, eq=False)
 class RowReader:
-    """Gives rows their made columns. `data` has those of the inputs and the targets fed back."""
+    """Answers tables that have the same columns as the one it was made `like`."""
 
-    model: ModelParts
-    data: Data
+    def __init__(self, model: ModelParts, like: Table) -> None:
+        self.model, looks_back = model, model.source.lineage.max_lag
+        self.data = data = model.answering_data_for(like) if looks_back else model.answering_data
+        self._inputs = [field.name for field in model.encoding.fields]
+        self._lineage = lineage = Lineage(data.derived)
+        self._of_inputs = lineage.of(self._inputs)
+        self._levels = shown_levels(model, data) if lineage.max_lag else {}
+        self._outputs = [*model.encoding.targets, *self._levels.values()]
+        self._titles = titles_for(self._outputs, like.names)
+        self._fed_back = self._find_fed_back() if lineage.lookbacks else []
+        targets = [x.name for x in model.encoding.targets if not x.columns[1:]]
+        held = held_columns(data, self._inputs, targets) if self._fed_back else {}
+        # The columns fed back that no answer gives, each with the least lag that reads it.
+        self._held = {name: lag for name, lag in held.items() if name in self._fed_back}
+        origins = lineage.origins([*lineage.by_name, *time_columns(data)])
+        dated_by = [data.dated_by] if data.dated_by and data.dated_by in like else []
+        self._columns = list(dict.fromkeys([*model.columns, *origins, *dated_by]))
 
-    @cached_property
-    def outputs(self) -> list[Output]:
-        """The targets, and then their levels."""
-        return [*self.model.encoding.targets, *self._levels.values()]
-
-    @cached_property
-    def columns(self) -> list[str]:
-        """The data's columns that it reads."""
-        made = [*self._lineage.by_name, *time_columns(self.data)]
-        return list(dict.fromkeys([*self.model.columns, *self._lineage.origins(made)]))
-
-    def read(self, chunks: Iterable[Table], forward: Forward, report: Report) -> Iterator[Rows]:
-        """Yields each chunk's rows. It reads on until later rows can change nothing in them.
-
-        `forward` is the model's function, whose answers stand in for targets that are not known.
-        """
+    def answer(
+        self, chunks: Iterable[Table], forward: Forward, surprises: Surprises
+    ) -> Iterator[Answered]:
+        """Yields each chunk with its answers, once later rows can change nothing in it."""
         tail: list[Table] = []
-        for group in self._groups(chunks):
-            table = join([*tail, *group])
-            fields, ahead = self._make_columns(table, forward, report)
+        for group in self._groups(chunks, surprises):
+            table = join([*tail, *(spelt for _, spelt in group)])
+            fields, ahead = self._make_columns(table, forward, surprises.report)
             start = sum(map(len, tail))
-            for chunk in group:
+            for chunk, _ in group:
                 rows = slice(start, start := start + len(chunk))
                 part = fields if len(chunk) == len(table) else fields.take(rows)
-                yield Rows(part, None if ahead is None else ahead[rows])
+                steps = None if ahead is None else ahead[rows]
+                yield self._answer_chunk(chunk, part, steps, forward, surprises)
             tail = [self._tail(table)] if self._lineage.max_lag else []
 
-    def finish(self, rows: Rows, answers: Sequence[Answer], report: Report) -> list[Answer]:
-        """Returns answers for all the `outputs`, with each interval as wide as its step asks."""
-        extended = with_levels(self._levels, self.model.encoding, rows.fields, answers)
+    def _answer_chunk(
+        self, chunk: Table, fields: Table, ahead: Ahead, forward: Forward, surprises: Surprises
+    ) -> Answered:
+        encoding = self.model.encoding
+        answers, unusual = self.model.predictor.answer(fields, forward)
+        blanks = unusual[:0] if ahead is None else np.flatnonzero(ahead == 0)
+        self._count_surprises(surprises, chunk, fields, unusual, blanks)
+        if ahead is not None:
+            answers = self._extend(fields, ahead, answers, surprises.report)
+        added = [
+            column.blank(blanks)
+            for titled in zip(self._outputs, self._titles, answers, strict=True)
+            for column in predictions_of(*titled, encoding.starts(fields))
+        ]
+        return Answered(chunk, fields, answers[: len(encoding.targets)], added)
+
+    def _count_surprises(
+        self, surprises: Surprises, chunk: Table, fields: Table, unusual: Indexes, blanks: Indexes
+    ) -> None:
+        """Counts what is unusual in the answered rows. In a row to forecast, every gap is."""
+        source, is_future = self.model.source, np.zeros(len(chunk), bool)
+        if source.data.time or source.forecast or source.lineage.max_lag:
+            gaps = [chunk[name].missing for name in self.model.target_columns if name in chunk]
+            is_future = np.any(gaps, axis=0) if gaps else ~is_future
+        is_unusual = np.zeros(len(chunk), bool)
+        is_unusual[unusual] = True
+        is_unusual[blanks] = is_future[blanks] = False
+        if is_future.any():
+            surprises.add(fields.take(np.flatnonzero(is_future)), are_forecast=True)
+        if (is_unusual := is_unusual & ~is_future).any():
+            surprises.add(fields.take(np.flatnonzero(is_unusual)))
+
+    def _extend(
+        self, fields: Table, ahead: Indexes, answers: Sequence[Answer], report: Report
+    ) -> list[Answer]:
+        """Adds the levels' answers, and makes each interval as wide as its step asks."""
+        extended = with_levels(self._levels, self.model.encoding, fields, answers)
         for level, answer in zip(self._levels, extended[len(answers) :], strict=True):
-            is_lost = np.isnan(answer.value) & (rows.ahead is not None and rows.ahead > 0)
-            if (is_lost := is_lost & rows.fields[level.name].missing).any():
+            is_lost = np.isnan(answer.value) & (ahead > 0) & fields[level.name].missing
+            if is_lost.any():
                 message = f"`{level.name}` cannot be had where `{level.target}` has no value"
-                span = rows.fields.places.span(int(is_lost.argmax()))
+                span = fields.places.span(int(is_lost.argmax()))
                 advice = "its formula may divide by 0 there, or lack a value that it reads"
                 report(Diagnostic("not-computable", message, span, advice, "warning"))
-        if (ahead := rows.ahead) is None or ahead.max() < 2:
-            return extended
-        for number, (output, answer) in enumerate(zip(self.outputs, extended, strict=True)):
-            if interval := output.interval:
+        for number, (output, answer) in enumerate(zip(self._outputs, extended, strict=True)):
+            if (interval := output.interval) and ahead.max() > 1:
                 bounds = interval.widened(answer.value, answer.bounds, ahead)
                 extended[number] = replace(answer, bounds=tuple(bounds))
                 if ahead.max() > (most := 1 + len(interval.growth)):
@@ -145,12 +173,18 @@ class RowReader:
                     report(Diagnostic("no-interval", message, None, advice, "warning"))
         return extended
 
-    def _groups(self, chunks: Iterable[Table]) -> Iterator[list[Table]]:
-        """Groups the chunks that must be read together: all of them, if rows have a `time`."""
-        group: list[Table] = []
+    def _groups(
+        self, chunks: Iterable[Table], surprises: Surprises
+    ) -> Iterator[list[tuple[Table, Table]]]:
+        """Groups the chunks that must be read together: all of them, if rows have a `time`.
+
+        Each comes as it was given, and as training would have read it.
+        """
+        group = []
         for chunk in chunks:
-            group.append(chunk)
-            if not self._lineage.max_lag or (not self.data.time and self._ends_whole(chunk)):
+            spelt = self.model.spelling.read(chunk.select(self._columns), surprises)
+            group.append((chunk, spelt))
+            if not self._lineage.max_lag or (not self.data.time and self._ends_whole(spelt)):
                 yield group
                 group = []
         if group:
@@ -163,13 +197,12 @@ class RowReader:
     def _ends_whole(self, chunk: Table) -> bool:
         tail = self._tail(chunk)
         has_gaps = any(tail[name].missing.any() for name in self._lineage.filled)
-        return (
-            bool(self._is_known(chunk)[-1]) and len(tail) == self._lineage.max_lag and not has_gaps
-        )
+        is_whole = len(tail) == self._lineage.max_lag and not has_gaps
+        return is_whole and bool(self._is_known(chunk)[-1])
 
-    def _make_columns(self, table: Table, forward: Forward, report: Report) -> Rows:
+    def _make_columns(self, table: Table, forward: Forward, report: Report) -> tuple[Table, Ahead]:
         if not self.data.derived:
-            return Rows(table, None)
+            return table, None
         check_order(table, self.data)
         table, timeline, every = with_made_columns(table, self.data)
         ahead = None
@@ -179,7 +212,7 @@ class RowReader:
             table, ahead = self._forecast(table, timeline, forward, report)
         for fault in uncomputed(table, self._of_inputs.derived, every).values():
             report(fault)
-        return Rows(table, ahead)
+        return table, ahead
 
     def _forecast(
         self, table: Table, timeline: Timeline, forward: Forward, report: Report
@@ -216,17 +249,14 @@ class RowReader:
         time, is_asked = self.data.time, (periods >= history) | (periods > last[timeline.series])
         lacks_history |= (periods < history) & bool(self._fed_back)
         has_no_time = table[time.column].missing if time else periods < 0
+        too_far = f"is more than {MOST_STEPS:,} steps after the last known one"
         faults: list[tuple[Array, str, str | None]] = [
             (has_no_time, f"has no `{time and time.column}`", None),
             ((periods < 0) & ~has_no_time, "is at a time when its series is closed", None),
             (lacks_history & is_asked & (periods >= 0), "has too few known rows before it", None),
-            (
-                ahead > MOST_STEPS,
-                f"is more than {MOST_STEPS:,} steps after the last known one",
-                None,
-            ),
+            (ahead > MOST_STEPS, too_far, None),
         ]
-        for name, lag in self._unsettled.items():
+        for name, lag in self._held.items():
             reason = f"needs later values of `{name}`, which the model's answers do not give"
             faults.append((ahead > lag, reason, f"to go further, train a model of `{name}` itself"))
         for marked, reason, advice in faults:
@@ -262,9 +292,8 @@ class RowReader:
         empty = np.zeros(len(table), bool) if table.empty is None else table.empty
         return np.asarray(~np.any([empty, *gaps], axis=0))
 
-    @cached_property
-    def _fed_back(self) -> list[str]:
-        """The data's columns that the targets are, or are made from, and that later rows read."""
+    def _find_fed_back(self) -> list[str]:
+        """Lists the data's columns that the targets come from, and that later rows read."""
         if self.model.encoding.windows:
             return []
         lineage = self.model.source.lineage
@@ -273,26 +302,3 @@ class RowReader:
         targets = (name for target in self.model.encoding.targets for name in target.columns)
         sources = [name for name in lineage.origins(targets, present=True) if name in read]
         return [name for name in sources if name not in known] or sources
-
-    @cached_property
-    def _unsettled(self) -> dict[str, int]:
-        """The columns fed back that no answer gives, each with the least lag that reads it."""
-        targets = [x.name for x in self.model.encoding.targets if not x.columns[1:]]
-        held = held_columns(self.data, self._inputs, targets)
-        return {name: lag for name, lag in held.items() if name in self._fed_back}
-
-    @cached_property
-    def _levels(self) -> dict[Level, Output]:
-        return shown_levels(self.model, self.data) if self._lineage.max_lag else {}
-
-    @cached_property
-    def _inputs(self) -> list[str]:
-        return [field.name for field in self.model.encoding.fields]
-
-    @cached_property
-    def _lineage(self) -> Lineage:
-        return Lineage(self.data.derived)
-
-    @cached_property
-    def _of_inputs(self) -> Lineage:
-        return self._lineage.of(self._inputs)

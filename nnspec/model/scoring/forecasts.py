@@ -119,9 +119,8 @@ def series_scales(model: ModelParts, series: Series, held_out: Indexes) -> Float
             for rows in earlier:
                 changes = np.abs(values[:-1] - values[rows])
                 known = timeline.in_order[(is_read & ~np.isnan(changes))[timeline.in_order]]
-                totals, counts = (
-                    np.bincount(owners[known], x, total) for x in (changes[known], None)
-                )
+                totals = np.bincount(owners[known], changes[known], total)
+                counts = np.bincount(owners[known], minlength=total)
                 is_found = is_open & np.isnan(scale) & (totals > 0)
                 scale[is_found] = totals[is_found] / counts[is_found]
             is_open = counts == 0  # a constant series has no scale, whatever comes later
@@ -156,9 +155,8 @@ def with_growth(model: ModelParts, series: Series) -> Encoding:
     actual = [*encoding.actual_values(real).T, *(real[level.name].numbers() for level in levels)]
     reaches: dict[str, list[float]] = {}
     for inputs in forecast_inputs(model, model.predictor, series, model.source.forecast or 1):
-        for output, true, answer in zip(
-            outputs, actual, forecast_levels(model, inputs), strict=True
-        ):
+        answers = forecast_levels(model, inputs)
+        for output, true, answer in zip(outputs, actual, answers, strict=True):
             if output.interval:
                 errors, (low, high) = true - answer.value, answer.bounds
                 room = np.where(errors < 0, answer.value - low, high - answer.value)

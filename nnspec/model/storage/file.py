@@ -2,7 +2,6 @@
 
 import json
 from collections.abc import Mapping
-from dataclasses import replace
 from functools import cache
 from importlib.resources import files
 from pathlib import Path
@@ -16,7 +15,7 @@ from nnspec.dataset import Lineage, time_columns
 from nnspec.dataset.derived import DEEPEST_DERIVATION
 from nnspec.dataset.open_times import are_sound
 from nnspec.dataset.seen import RowKey, RowSet, SeenRows, Use
-from nnspec.diagnostics import SpecError, error
+from nnspec.diagnostics import Span, SpecError, error
 from nnspec.encoding import Encoding
 from nnspec.encoding.stored import restore_encoding, restore_value, store
 from nnspec.files import check_destination, write_file
@@ -26,24 +25,21 @@ from nnspec.model.baselines import Baselines, plain_encoding, target_slices
 from nnspec.model.factors import Cell
 from nnspec.model.parts import ModelParts
 from nnspec.model.source import Source
-from nnspec.model.storage.container import damaged, pack, unpack
-from nnspec.model.storage.layer_steps import (
-    MOST_MODEL_VALUES,
-    MOST_WORK,
-    is_affordable,
-    is_within_limits,
-    restore_steps,
-    store_steps,
-)
+from nnspec.model.storage import layer_steps
 from nnspec.model.storage.migration import migrate
 from nnspec.model.typical import TypicalRow
 from nnspec.network import AnyLayer, Head, Layer, Network, PluginLayer
 from nnspec.plan import Calculated, Call, Data
 from nnspec.registry import load_registry
+from nnspec.sealed import DamagedFile, ForeignFile, NewerFile, seal, unseal
 from nnspec.serialise import Codec
 from nnspec.table import Style
 
+PluginFiles = tuple[str | Path, ...]
+
+KEY, VERSION = "nnspec", 4
 _OF_THE_DATA = ("derived", "where", "time", "dated_by")
+_OF_THE_SOURCE = ("reader", "forecast", "labels", "subheaders", "headings", "weight_column")
 
 
 def save(model: ModelParts, path: Path) -> None:
@@ -57,49 +53,61 @@ def save(model: ModelParts, path: Path) -> None:
         record, arrays = _layer_record(layer, index, model.plugins)
         layers.append(record)
         tensors |= arrays
-    if not is_within_limits(layers):
-        message = f"a saved model's layers may work out {MOST_MODEL_VALUES:,} values for an example"
-        raise error("too-large", message, help="use fewer units or layers")
-    if not is_affordable(model.network, len(model.committee.members)):
-        message = f"a saved model's layers may take {MOST_WORK:,} operations for an example"
-        raise error("too-large", message, help="use fewer units, layers or committee members")
+    layer_steps.check_savable(layers, model.network, len(model.committee.members))
     check_destination(path)
     write_file(path, pack(_model_record(model) | {"layers": layers}, tensors))
 
 
+def pack(model: Mapping[str, Any], tensors: Mapping[str, Array]) -> bytes:
+    """Returns the bytes of a model's file, from its record and its tensors."""
+    return seal(KEY, {"model": model, "version": VERSION}, tensors)
+
+
+def unpack(path: Path) -> tuple[int, Any, dict[str, Array]]:
+    """Reads the format's version, the model's record and its tensors."""
+    place = Span(str(path))
+    try:
+        record, tensors = unseal(path, KEY, VERSION)
+    except OSError as fault:
+        cause = (fault.strerror or str(fault)).lower()
+        raise error("model-file", f"cannot read the model: {cause}", place) from None
+    except ForeignFile:
+        advice = "`nnspec run SPEC --save MODEL` writes one"
+        raise error("not-a-model", "this is not an nnspec model", place, advice) from None
+    except NewerFile as version:
+        message = f"the model has format version {version}, and this nnspec reads up to {VERSION}"
+        raise error("newer-model", message, place, "upgrade nnspec") from None
+    except DamagedFile as fault:
+        raise _damaged(path, str(fault)) from None
+    if record.keys() != {"checksum", "model", "version"}:
+        raise _damaged(path, "its record is not that of a model")
+    return record["version"], record["model"], tensors
+
+
+def _damaged(path: Path, cause: str) -> SpecError:
+    """Returns the error for a model's file that fails a check."""
+    advice = "copy the file again, or train again with `--save`"
+    return error("damaged-model", f"the model is damaged: {cause}", Span(str(path)), advice)
+
+
 def _model_record(model: ModelParts) -> dict[str, Any]:
-    source, reader, baselines = model.source, model.source.reader, model.baselines
+    source, baselines, seen = model.source, model.baselines, model.source.seen
+    sets = [{**vars(x.key), "use": x.use.name.lower(), "bits": x.bits} for x in seen.sets]
+    plain = {
+        **{key: getattr(source.data, key) for key in _OF_THE_DATA},
+        **{key: getattr(source, key) for key in _OF_THE_SOURCE},
+        "typical": source.typical.cells,
+        "dummies": source.typical.dummies,
+        "seen": {"is_complete": seen.is_complete, "spared": seen.spared, "sets": sets},
+    }
     return {
+        **Codec().dump(plain),
         "encoding": store(model.encoding),
         "voting": model.committee.voting,
         "baselines": baselines and {"links": {k: v.to_json() for k, v in baselines.links.items()}},
-        "reader": reader and {"name": reader.name, "arguments": dict(reader.arguments)},
-        **{key: Codec().dump(getattr(source.data, key)) for key in _OF_THE_DATA},
-        "forecast": source.forecast,
-        "plan": source.plan,
         "styles": {name: store(style) for name, style in source.styles.items()},
-        "labels": {name: list(labels) for name, labels in source.labels.items()},
-        "subheaders": list(source.subheaders),
-        "headings": dict(source.headings),
-        "weight_column": source.weight_column,
-        "typical": dict(source.typical.cells),
-        "dummies": list(map(list, source.typical.dummies)),
+        "plan": source.plan,
         "absent_weights": source.absent_weights,
-        "seen": {
-            "is_complete": source.seen.is_complete,
-            "spared": source.seen.spared,
-            "sets": [
-                {
-                    "columns": list(rows.key.columns),
-                    "steps": list(rows.key.steps),
-                    "phase": rows.key.phase,
-                    "is_group": rows.key.is_group,
-                    "use": rows.use.name.lower(),
-                    "bits": rows.bits,
-                }
-                for rows in source.seen.sets
-            ],
-        },
     }
 
 
@@ -110,7 +118,7 @@ def _layer_record(
     sources = [s if isinstance(s, str) else [s.start, s.stop] for s in layer.sources]
     record = {"name": layer.name, "sources": sources}
     if isinstance(layer, PluginLayer):
-        steps, arrays = store_steps(layer.steps, f"steps.{index}.")
+        steps, arrays = layer_steps.store_steps(layer.steps, f"steps.{index}.")
         return record | {"plugin": layer.plugin, "steps": steps}, arrays
     heads = [_head_record(x, plugins.get((layer.name, n))) for n, x in enumerate(layer.heads)]
     return record | {"heads": heads}, {}
@@ -138,42 +146,32 @@ def _model_tensors(model: ModelParts) -> dict[str, Array]:
     return tensors
 
 
-def restore(path: Path, plugins: tuple[str | Path, ...]) -> ModelParts:
+def restore(path: Path, plugins: PluginFiles) -> ModelParts:
     """Reads and checks a model's file of any version. `plugins` are files that the user named."""
     version, record, tensors = unpack(path)
     try:
         record = migrate(version, record, tensors)
-        _check_schema(record)
-        json.dumps(
-            [
-                record[key]
-                for key in ("encoding", "layers", "styles", "typical", "labels", *_OF_THE_DATA)
-            ],
-            ensure_ascii=False,
-        ).encode()
+        if fault := next(_validator().iter_errors(record), None):
+            raise ValueError(f"its record breaks the schema at `{fault.json_path}`")
+        named = ("encoding", "layers", "styles", "typical", "labels", *_OF_THE_DATA)
+        json.dumps([record[key] for key in named], ensure_ascii=False).encode()
         return _restore_model(record, tensors, plugins)
     except SpecError:
         raise
     except UnicodeError:
-        raise damaged(path, "a name in it is not Unicode text") from None
+        raise _damaged(path, "a name in it is not Unicode text") from None
     except ValueError as fault:
-        raise damaged(path, str(fault)) from None
+        raise _damaged(path, str(fault)) from None
     except RecursionError:
-        raise damaged(path, "its record is nested too deeply") from None
-
-
-def _check_schema(record: Any) -> None:
-    if fault := next(_validator().iter_errors(record), None):
-        raise ValueError(f"its record breaks the schema at `{fault.json_path}`")
+        raise _damaged(path, "its record is nested too deeply") from None
 
 
 @cache
 def _validator() -> Any:
     from jsonschema import Draft202012Validator
 
-    return Draft202012Validator(
-        json.loads((files("nnspec.model") / "model.schema.json").read_bytes())
-    )
+    schema = files("nnspec.model") / "model.schema.json"
+    return Draft202012Validator(json.loads(schema.read_bytes()))
 
 
 def _require(condition: object, cause: str) -> None:
@@ -181,24 +179,19 @@ def _require(condition: object, cause: str) -> None:
         raise ValueError(cause)
 
 
-def _restore_model(
-    record: Any, tensors: dict[str, Array], files: tuple[str | Path, ...]
-) -> ModelParts:
-    encoding, seen = (
-        restore_encoding(record["encoding"]),
-        _restore_seen_rows(record["seen"], tensors),
-    )
-    _require(is_within_limits(record["layers"]), "its layers' steps are too many or too large")
-    layers = (
-        _restore_layer(item, index, tensors, files) for index, item in enumerate(record["layers"])
-    )
+def _restore_model(record: Any, tensors: dict[str, Array], files: PluginFiles) -> ModelParts:
+    encoding, stored = restore_encoding(record["encoding"]), record["layers"]
+    seen = _restore_seen_rows(record["seen"], tensors)
+    _require(layer_steps.is_within_limits(stored), "its layers' steps are too many or too large")
+    layers = (_restore_layer(item, index, tensors, files) for index, item in enumerate(stored))
     network = Network(encoding.input_size, tuple(layers))
     _check_wiring(network, encoding)
     plain = None if record["baselines"] is None else plain_encoding(encoding)
     _check_tensors(tensors, network, plain)
-    _require(is_affordable(network, len(tensors["votes"])), "its layers' steps take too much work")
+    members = len(tensors["votes"])
+    _require(layer_steps.is_affordable(network, members), "its layers' steps take too much work")
     parts = [
-        tensors[f"layers.{index}.{part}"].reshape(len(tensors["votes"]), -1)
+        tensors[f"layers.{index}.{part}"].reshape(members, -1)
         for index, parameters in enumerate(network.parameters.values())
         for part in parameters
     ]
@@ -206,35 +199,29 @@ def _restore_model(
     baselines = None
     if plain:
         fitted = tensors["baselines.trivial"], tensors["baselines.linear"]
-        stored = record["baselines"].get("links", {})
-        links = {name: _restore_formula(link) for name, link in stored.items()}
+        links = {k: _restore_formula(v) for k, v in record["baselines"].get("links", {}).items()}
         baselines = Baselines(plain, *fitted, links)
     plugins = {
         (layer["name"], index): Call(head["name"], head["plugin_arguments"])
-        for layer in record["layers"]
+        for layer in stored
         for index, head in enumerate(layer.get("heads", ()))
         if "plugin_arguments" in head
     }
-    reader = record["reader"] and Call(**record["reader"])
-    styles = {name: restore_value(item, Style) for name, item in record["styles"].items()}
-    subheaders, forecast = (
-        tuple(record["subheaders"]),
-        record["forecast"] and int(record["forecast"]),
-    )
     source = Source(
-        reader,
-        _restore_data(record),
-        record["plan"],
-        styles,
-        subheaders,
-        record["weight_column"],
-        forecast,
+        reader=record["reader"] and Call(**record["reader"]),
+        styles={name: restore_value(item, Style) for name, item in record["styles"].items()},
+        data=_restore_data(record),
+        plan=record["plan"],
+        subheaders=tuple(record["subheaders"]),
+        weight_column=record["weight_column"],
+        forecast=record["forecast"] and int(record["forecast"]),
+        typical=_restore_typical(record, encoding),
+        absent_weights=int(record["absent_weights"]),
+        seen=seen,
+        labels={name: tuple(labels) for name, labels in record["labels"].items()},
+        headings=record["headings"],
     )
-    absent = int(record["absent_weights"])
-    _require(absent <= network.weight_count, "it lacks more weights than it has")
-    source = replace(source, typical=_restore_typical(record, encoding), absent_weights=absent)
-    source = replace(source, labels={name: (*x,) for name, x in record["labels"].items()})
-    source = replace(source, seen=seen, headings=record["headings"])
+    _require(source.absent_weights <= network.weight_count, "it lacks more weights than it has")
     registry = load_registry(files) if files else None
     return ModelParts(encoding, network, committee, baselines, source, plugins, registry)
 
@@ -262,29 +249,25 @@ def _restore_seen_rows(record: Any, tensors: dict[str, Array]) -> SeenRows:
 
 
 def _restore_layer(
-    record: Any, index: int, tensors: dict[str, Array], files: tuple[str | Path, ...]
+    record: Any, index: int, tensors: dict[str, Array], files: PluginFiles
 ) -> AnyLayer:
     name = record["name"]
     sources = tuple(s if isinstance(s, str) else range(*map(int, s)) for s in record["sources"])
     if "steps" in record:
-        steps = restore_steps(record["steps"], f"steps.{index}.", tensors)
+        steps = layer_steps.restore_steps(record["steps"], f"steps.{index}.", tensors)
         return PluginLayer(name, sources, record["plugin"], steps)
     return Layer(name, sources, tuple(_restore_head(head, files) for head in record["heads"]))
 
 
-def _restore_head(record: Any, files: tuple[str | Path, ...]) -> Head:
-    function, learned = _restore_function(record, files), tuple(record.get("learned", ()))
+def _restore_head(record: Any, files: PluginFiles) -> Head:
+    function, learned = None, tuple(record.get("learned", ()))
+    if "plugin_arguments" in record:
+        function = _trace_plugin(Call(record["name"], record["plugin_arguments"]), files)
+    elif "softmax" not in record:
+        function = _restore_formula(record["formula"])
     settings = function.settings if isinstance(function, Formula) else {}
     _require(all(f"setting:{x}" in settings for x in learned), "a learned setting has no start")
     return Head(int(record["size"]), record["name"], function, learned)
-
-
-def _restore_function(head: Any, files: tuple[str | Path, ...]) -> Formula | Untraced | None:
-    if "softmax" in head:
-        return None
-    if "plugin_arguments" in head:
-        return _trace_plugin(Call(head["name"], head["plugin_arguments"]), files)
-    return _restore_formula(head["formula"])
 
 
 def _restore_formula(stored: Any) -> Formula:
@@ -294,12 +277,11 @@ def _restore_formula(stored: Any) -> Formula:
     return formula
 
 
-def _trace_plugin(call: Call, files: tuple[str | Path, ...]) -> Formula | Untraced:
+def _trace_plugin(call: Call, files: PluginFiles) -> Formula | Untraced:
     """Traces an activation, which must be among the plugins that the user installed or named."""
     from nnspec.tracing import trace_activation
 
-    registry = load_registry(files)
-    plugin = registry.find("activation", call.name)
+    plugin = load_registry(files).find("activation", call.name)
     if plugin is None or plugin.problems(call.arguments):
         message = f"the model needs the plugin `{call.name}` that it was trained with"
         advice = "its formula could not be stored; install it, or name its file with `--plugin`"
@@ -315,9 +297,8 @@ def _check_wiring(network: Network, encoding: Encoding) -> None:
             if isinstance(source, str):
                 _require(source in earlier, "a layer reads one that does not come before it")
             else:
-                _require(
-                    source.start <= source.stop <= network.inputs, "a layer reads no such input"
-                )
+                is_inside = source.start <= source.stop <= network.inputs
+                _require(is_inside, "a layer reads no such input")
                 _require(inside_codes.isdisjoint({source.start, source.stop}), "a code is cut")
         _require(layer.name not in earlier, "two layers have one name")
         _require(network.fan_in(layer), "a layer reads nothing")
@@ -341,14 +322,11 @@ def _check_tensors(tensors: Mapping[str, Array], network: Network, plain: Encodi
     if plain:
         width = target_slices(plain.targets)[-1].stop
         shapes |= {"baselines.trivial": (width,), "baselines.linear": (plain.input_size + 1, width)}
-    _require(
-        {k: v.shape for k, v in tensors.items()} == shapes, "its tensors do not fit its layers"
-    )
+    stored = {name: tensor.shape for name, tensor in tensors.items()}
+    _require(stored == shapes, "its tensors do not fit its layers")
     are_floats = all(tensor.dtype in (np.float32, np.float64) for tensor in tensors.values())
     _require(are_floats, "a tensor is not of single or double precision")
-    _require(
-        all(np.isfinite(tensor).all() for tensor in tensors.values()), "a weight is not finite"
-    )
+    _require(all(np.isfinite(x).all() for x in tensors.values()), "a weight is not finite")
     votes = tensors["votes"]
     _require(votes.any() and ((votes >= 0) & (votes <= 1)).all(), "its votes are not from 0 to 1")
 

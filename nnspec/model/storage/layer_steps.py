@@ -11,6 +11,7 @@ from typing import Any
 import numpy as np
 
 from nnspec.arrays import Array
+from nnspec.diagnostics import error
 from nnspec.formula import Formula
 from nnspec.formula.node import substitute, variable
 from nnspec.graph import Graph, Operation, Parameter, builder
@@ -55,6 +56,16 @@ def _details(step: Operation) -> dict[str, Any]:
         case op.MatMul():
             return {"shape": list(step.shape), "turned": step.is_turned}
     return {}
+
+
+def check_savable(records: Iterable[Any], network: Network, members: int) -> None:
+    """Raises an error if loading would refuse a network, whose layers have these records."""
+    if not is_within_limits(records):
+        message = f"a saved model's layers may work out {MOST_MODEL_VALUES:,} values for an example"
+        raise error("too-large", message, help="use fewer units or layers")
+    if not is_affordable(network, members):
+        message = f"a saved model's layers may take {MOST_WORK:,} operations for an example"
+        raise error("too-large", message, help="use fewer units, layers or committee members")
 
 
 def is_within_limits(layers: Iterable[Any]) -> bool:
