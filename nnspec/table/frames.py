@@ -360,16 +360,13 @@ def _as_numbers(objects: Any) -> Any:
     are_numbers = all(issubclass(kind, _NUMBERS) for kind in kinds)
     if not (kinds and are_numbers) or kinds & {bool, np.timedelta64}:
         return objects
-    if any(_is_long(cell) for cell in cells if type(cell) in kinds):
+    exact = {kind for kind in kinds if not issubclass(kind, float | np.floating)}
+    if exact and any(x == x and abs(x) >= EXACT for x in cells if type(x) in exact):
         return objects
     narrow = next((kind for kind in _NARROW if kind in kinds), None)
     if narrow and len(kinds) > 1:
         return np.array([float(spell_cell(cell) or "nan") for cell in cells])
     return np.array([float(cell) if type(cell) in kinds else np.nan for cell in cells], narrow)
-
-
-def _is_long(number: Any) -> bool:
-    return not isinstance(number, float | np.floating) and number == number and abs(number) >= EXACT
 
 
 def spell_cell(cell: Any) -> str:

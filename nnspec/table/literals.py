@@ -25,6 +25,7 @@ Cells = Sequence[Any]
 MOST_ROWS, MOST_CELLS = 512, 2**16
 _MOST_REMEMBERED = 2**14  # distinct cells of one column
 _NUMBERS = frozenset({float, int, np.float64, np.int64, np.int32, type(None)})
+_UNIFORM = ({np.dtype(np.float64)}, {np.dtype(np.float32)})  # frames that are one array already
 _SCALARS = (str, float, int, date, np.integer, np.bool_, type(None))
 
 
@@ -35,7 +36,8 @@ class NotLiteral(Exception):
 def gather_cells(data: Any, names: Sequence[str]) -> tuple[frozenset[Any], list[Cells] | Array]:
     """Returns all the names in a dict, a list of dicts or a small frame, and these columns' cells.
 
-    An array must have just these columns, in this order. It stays an array, of columns × rows.
+    An array must have just these columns, in this order. Its cells come as an array of
+    columns × rows, and so do those of a pandas frame.
     """
     if type(data) is np.ndarray and data.shape[1:] == (len(names),) and len(data):
         return frozenset(), data.T
@@ -44,36 +46,45 @@ def gather_cells(data: Any, names: Sequence[str]) -> tuple[frozenset[Any], list[
         if not header.issuperset(names):
             raise NotLiteral
         return header, list(zip(*(map(row.get, names) for row in data), strict=True))
-    by_name = data if type(data) is dict else _frame_cells(data, names)
-    try:
-        columns = list(map(by_name.__getitem__, names))
-    except KeyError:
-        raise NotLiteral from None
+    if type(data) is not dict:
+        return _gather_frame(data, names)
+    columns = _pick(data, names)
     kinds = {*map(type, columns)}
     if all(kind is str or not hasattr(kind, "__iter__") for kind in kinds):
-        return frozenset(by_name), list(zip(columns))
+        return frozenset(data), list(zip(columns))
     if kinds != {list}:
         columns = [cells if type(cells) in (list, tuple) else listed(cells) for cells in columns]
     if len({*map(len, columns)}) > 1 or not columns[0]:
         raise NotLiteral
-    return frozenset(by_name), columns
+    return frozenset(data), columns
 
 
-def _frame_cells(data: Any, names: Sequence[str]) -> dict[Any, Cells]:
+def _gather_frame(data: Any, names: Sequence[str]) -> tuple[frozenset[Any], list[Cells] | Array]:
     shape: tuple[int, ...] = getattr(data, "shape", ())
-    if len(shape) != 2 or shape[0] > MOST_ROWS or shape[0] * shape[1] > MOST_CELLS:
+    if len(shape) != 2 or not 0 < shape[0] * shape[1] <= MOST_CELLS:
         raise NotLiteral
     pandas, polars = sys.modules.get("pandas"), sys.modules.get("polars")
+    is_short = shape[0] <= MOST_ROWS
     if pandas and isinstance(data, pandas.DataFrame) and data.columns.is_unique:
-        dtypes = set(data.dtypes.tolist())
-        if not any(x.kind == "f" and getattr(x, "itemsize", 0) < 8 for x in dtypes):
+        places = {name: place for place, name in enumerate(data.columns.tolist())}
+        if (dtypes := set(data.dtypes.tolist())) in _UNIFORM:
+            return frozenset(places), data.to_numpy().T[_pick(places, names)]
+        if is_short and not any(x.kind == "f" and getattr(x, "itemsize", 0) < 8 for x in dtypes):
             has_na = any(getattr(x, "na_value", None) is pandas.NA for x in dtypes)
             cells = data.to_numpy(object, na_value=None) if has_na else data.to_numpy(object)
-            return dict(zip(data.columns.tolist(), cells.T.tolist(), strict=True))
-    elif polars and isinstance(data, polars.DataFrame) and polars.Float32 not in data.dtypes:
-        wanted = set(names)
-        return {x.name: x.to_list() if x.name in wanted else [] for x in data.get_columns()}
+            return frozenset(places), cells.T[_pick(places, names)]
+    elif polars and isinstance(data, polars.DataFrame):
+        if is_short and polars.Float32 not in data.dtypes:
+            series = data.to_dict()
+            return frozenset(series), [column.to_list() for column in _pick(series, names)]
     raise NotLiteral
+
+
+def _pick(by_name: dict[Any, Any], names: Sequence[str]) -> list[Any]:
+    try:
+        return list(map(by_name.__getitem__, names))
+    except KeyError:
+        raise NotLiteral from None
 
 
 def listed(array: Any) -> Any:

@@ -11,7 +11,7 @@ from nnspec.diagnostics import error
 from nnspec.encoding import Output
 from nnspec.model.explaining.explanation import Explainer
 from nnspec.model.factors import Cell
-from nnspec.model.predicting.answered import Answered
+from nnspec.model.predicting.predictions import Answered
 from nnspec.table import Style, Table
 from nnspec.views.text import Phrases, Styled, TextTable, label, style_all
 

@@ -139,6 +139,18 @@ def test_what_is_no_table_is_still_an_error(data):
         trained("perceptron").predict(data)
 
 
+@pytest.mark.parametrize("dtype", ["float32", "float64"])
+@pytest.mark.parametrize("count", [1, 600])
+def test_a_frame_of_floats_needs_no_table_in_any_order(run_text, dtype, count, monkeypatch):
+    monkeypatch.setattr("nnspec.engines.runner.SERVING_CALLS", np.inf)
+    rows = pd.DataFrame(np.random.default_rng(0).normal(size=(600, 3)), columns=["a", "b", "y"])
+    model = run_text("predict y" + UNTRAINED, data=rows, engine="numpy").model
+    frame = rows[:count].astype(dtype).assign(predicted_y=lambda x: x.y) / 2
+    assert assert_as_table(model, frame[["b", "predicted_y", "a"]], monkeypatch)
+    for other in (frame[["b", "y"]], frame[:0], frame * 1000, frame * np.inf):
+        assert not assert_as_table(model, other, monkeypatch)
+
+
 def test_a_code_for_a_gap_stays_in_the_callers_array(run_text, write):
     write("rows.csv", "x,y\n1,2\n-9,1\n3,5\n2,2\n")
     model = run_text(

@@ -4,7 +4,6 @@ A coalition of the factors keeps the row's own values, and the others take the t
 explanation needs no training rows, and does not depend on the other rows that are explained.
 """
 
-from collections.abc import Iterator
 from functools import cached_property, lru_cache, partial
 from typing import NamedTuple
 
@@ -147,22 +146,16 @@ class Explainer:
     ) -> Floats:
         """Returns one game's share of the effects, for rows that have equally many players."""
         players = game.dealt[np.cumsum(differs, axis=0) - 1]  # teams × rows
-        worths = np.concatenate(
-            list(self._worths(game, coalitions, values, players[self._players], places)), axis=-1
-        )
-        effects = np.take_along_axis(coalitions.solve(worths), players.T[None], axis=2)
-        return np.where(differs.T, game.share * effects, 0)
-
-    def _worths(
-        self, game: _Game, coalitions: Design, values: Floats, players: Indexes, places: Indexes
-    ) -> Iterator[Floats]:
-        """Yields worths as targets × rows × coalitions, for as many as memory should hold."""
         rows, step = np.arange(values.shape[1]), max(64, _BLOCK_CELLS // values.size)
+        worths = []  # as targets × rows × coalitions, for as many at once as memory should hold
         for start in range(0, len(coalitions), step):
-            present = coalitions.present[:, start : start + step][players]
+            present = coalitions.present[:, start : start + step][players[self._players]]
             mixed = _select_bits(present, values[..., None], self._typical[:, None, None])
             levels = game.forward(self.factors.inputs(mixed.reshape(len(values), -1)))["levels"]
-            yield levels.reshape(len(levels), len(rows), -1)[places, rows]
+            worths.append(levels.reshape(len(levels), len(rows), -1)[places, rows])
+        by_player = coalitions.solve(np.concatenate(worths, axis=-1))
+        effects = np.take_along_axis(by_player, players.T[None], axis=2)
+        return np.where(differs.T, game.share * effects, 0)
 
     @cached_property
     def _bases(self) -> Floats:

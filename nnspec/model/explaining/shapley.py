@@ -66,7 +66,8 @@ def design(players: int, coalitions: int) -> Design:
     random = np.random.default_rng(0)
     halves, weights = [np.zeros((1, players), bool)], [np.zeros(1)]
     sizes = range(1, players // 2 + 1)
-    masses = [_kernel_mass(players, size) for size in sizes]
+    # The kernel's total over the coalitions of each size and their complements.
+    masses = [(1 if 2 * size == players else 2) / (size * (players - size)) for size in sizes]
     pairs = (coalitions - 2) // 2
     for size in sizes:
         # Small coalitions weigh most, and are taken whole if their share of the pairs allows.
@@ -79,11 +80,6 @@ def design(players: int, coalitions: int) -> Design:
         pairs -= count
     stacked, halves = np.vstack(halves), []  # which frees the pieces
     return Design(stacked, np.concatenate(weights))
-
-
-def _kernel_mass(players: int, size: int) -> float:
-    """Returns the kernel's total over the coalitions of a size and their complements."""
-    return (1 if 2 * size == players else 2) / (size * (players - size))
 
 
 def _draw_coalitions(

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable
 from functools import lru_cache, partial
+from itertools import chain
 from typing import Any
 
 import numpy as np
@@ -87,7 +88,7 @@ class LiteralReader:
             for slot, read in self._readers.items():
                 cells[slot] = read(cells[slot])
             try:
-                slots = np.array(cells, np.float64)
+                slots = np.fromiter(chain.from_iterable(cells), float).reshape(len(cells), -1)
             except OverflowError:
                 raise NotLiteral from None
         if options.missing:
