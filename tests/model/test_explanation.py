@@ -191,3 +191,8 @@ def test_a_dict_of_single_values_is_one_row():
     assert model.predict(row).tolist() == model.predict(lists).tolist()
     with pytest.raises(SpecError, match="each a list of the same length"):
         model.predict(lists | {"c": 2})
+
+
+def test_an_additive_game_of_many_players_gives_each_its_own_worth():
+    worths, coalitions = np.random.default_rng(0).normal(size=600), design(600, 4800)
+    np.testing.assert_allclose(coalitions.solve(worths @ coalitions.present), worths, atol=1e-9)
