@@ -81,12 +81,9 @@ def with_new_options(stored: Plan, registry: Registry) -> Plan:
     def part(old: Part | None) -> Part | None:
         return old and replace(old, reader=reader(old.reader))
 
-    split = replace(
-        stored.split, validation=part(stored.split.validation), test=part(stored.split.test)
-    )
-    filled = replace(
-        stored, data=replace(stored.data, reader=reader(stored.data.reader)), split=split
-    )
+    split, data = stored.split, replace(stored.data, reader=reader(stored.data.reader))
+    split = replace(split, validation=part(split.validation), test=part(split.test))
+    filled = replace(stored, data=data, split=split)
     return plan_json.from_json(plan_json.to_json(filled))  # in which tuples are lists
 
 

@@ -11,7 +11,7 @@ from contextlib import ExitStack, suppress
 from dataclasses import dataclass
 from importlib import metadata
 from threading import Lock
-from typing import Any, Self
+from typing import Any
 
 import distributed
 
@@ -39,10 +39,11 @@ _RESUMING = "with `--checkpoint`, the same command resumes"
 _quiet = Silence("distributed", "distributed.client", "tornado", "asyncio")
 
 
-class Cluster:
+class Cluster(ExitStack):
     """A connection to a Dask scheduler, whose workers each hold a copy of the workspace."""
 
     def __init__(self, address: str, workspace: Workspace) -> None:
+        super().__init__()
         self.address, self._name = address, f"nnspec-{uuid.uuid4().hex}"
         self._awaited: set[Background[Snapshot]] = set()
         with ExitStack() as stack:
@@ -55,13 +56,7 @@ class Cluster:
             self._client.register_plugin(WorkerStore(workspace), name=self._name)
             stack.callback(self._unregister_store)
             self.threads: int = sum(self._client.nthreads().values())
-            self._stack = stack.pop_all()
-
-    def __enter__(self) -> Self:
-        return self
-
-    def __exit__(self, *failure: object) -> None:
-        self._stack.close()
+            self.push(stack.pop_all())
 
     def advance(
         self,
@@ -114,9 +109,8 @@ class Cluster:
             return client(self.address, timeout=CONNECT_SECONDS, set_as_default=False)
         except (OSError, ValueError, RuntimeError):
             advice = "start `dask scheduler --host ADDRESS`, and give the address that it prints"
-            raise error(
-                "cluster", f"no scheduler answers at `{self.address}`", help=advice
-            ) from None
+            message = f"no scheduler answers at `{self.address}`"
+            raise error("cluster", message, help=advice) from None
 
     def _check_workers(self) -> None:
         try:
@@ -130,9 +124,7 @@ class Cluster:
             versions["the scheduler"] = self._scheduler_version(package)
             for place, theirs in versions.items():
                 if theirs != ours:
-                    raise _version_error(
-                        place, package, ours, theirs if type(theirs) is str else None
-                    )
+                    raise _version_error(place, package, ours, theirs)
 
     def _scheduler_version(self, package: str) -> str | None:
         with suppress(metadata.PackageNotFoundError):
@@ -208,8 +200,8 @@ def _advance(
     return loop.snapshot()
 
 
-def _version_error(place: str, package: str, ours: str, theirs: str | None) -> SpecError:
-    has = f"{package} {theirs}" if theirs else f"no {package}"
+def _version_error(place: str, package: str, ours: str, theirs: object) -> SpecError:
+    has = f"{package} {theirs}" if type(theirs) is str else f"no {package}"
     message = f"{place} has {has}, and this machine has {package} {ours}"
     advice = f'pip install "{package}=={ours}" there'
     if package == "nnspec":  # which no package index holds

@@ -1,9 +1,11 @@
-"""Judging a finished run: whether each `expect` holds, and what to warn of."""
+"""Judging a finished run: whether each `expect` holds, which scores to doubt, what to warn of."""
 
 import math
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from dataclasses import replace
+from typing import Any
 
+from nnspec.dataset.seen import Exposure, Use
 from nnspec.diagnostics import Diagnostic
 from nnspec.encoding import Encoding
 from nnspec.encoding.targets import actual_values
@@ -15,7 +17,7 @@ from nnspec.protocols import EncoderTraits
 from nnspec.registry import Registry
 from nnspec.scores import ScoreName, read_score, target_key
 from nnspec.training.result import Expectation, Result
-from nnspec.wording import counted, listed
+from nnspec.wording import counted, listed, listing
 
 
 def diagnose(result: Result, notes: Iterable[Diagnostic], registry: Registry) -> Result:
@@ -26,6 +28,47 @@ def diagnose(result: Result, notes: Iterable[Diagnostic], registry: Registry) ->
         expectations=tuple(_check_expectation(condition, result) for condition in judged),
         diagnostics=(*sorted(set(notes), key=str), *_find_warnings(result, registry)),
     )
+
+
+def mark_suspect_parts(
+    result: Result, exposure: Exposure, note: Callable[[Diagnostic], None]
+) -> Result:
+    """Renames each part that holds rows which the earlier model may have used, and says why."""
+    held_out = {
+        "validation": ([network.rows.validation for network in result.restarts], Use.VALIDATED),
+        "test": ([network.rows.test for network in result.restarts], Use.NONE),
+        "folds": ([network.rows.test for network in result.folds], Use.NONE),
+    }
+    names = {
+        part: f"suspect_{part}"
+        for part, (turns, most) in held_out.items()
+        if part in result.scores and any((exposure.uses[rows] > most).any() for rows in turns)
+    }
+    if not names:
+        return result
+
+    def rename(by_part: Mapping[str, Any]) -> dict[str, Any]:
+        return {names.get(part, part): value for part, value in by_part.items()}
+
+    marked = replace(
+        result,
+        rows=rename(result.rows),
+        scores=rename(result.scores),
+        mean=rename(result.mean),
+        deviation=rename(result.deviation),
+        baselines={name: rename(scores) for name, scores in result.baselines.items()},
+        runs=tuple(replace(network, scores=rename(network.scores)) for network in result.runs),
+    )
+    cause = exposure.doubt or "has already used too many of these rows"
+    message = f"the starting model {cause}, so {listing(names.values())} may flatter it"
+    if "validation" in names and any(target.interval for target in result.plan.targets):
+        message += ", and the interval may be too narrow"
+    advice = (
+        "no `expect` reads such scores; `nnspec evaluate` scores rows that you know to be new, "
+        "or train afresh"
+    )
+    note(Diagnostic("suspect-scores", message, help=advice, severity="warning"))
+    return marked
 
 
 def _check_expectation(condition: Condition, result: Result) -> Expectation:

@@ -32,8 +32,7 @@ class Ensemble:
     blend has several candidates.
     """
 
-    candidates: tuple[TrainedPlan, ...]  # the largest share first
-    evaluator: Evaluator  # of one restart of them all, as one network
+    evaluator: Evaluator  # of one restart of every candidate, as one network
     restarts: tuple[TrainedNetwork, ...]  # with their scores; the members are those `kept`
     committee: Committee | None  # the members' weights and votes; None if every restart diverged
     rows: Mapping[str, Indexes]  # by part, but for validation rows that the members took in turn

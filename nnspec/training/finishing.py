@@ -5,18 +5,39 @@ from dataclasses import replace
 
 import numpy as np
 
+from nnspec.compiler import Compiled
+from nnspec.dataset.seen import NO_ROWS
 from nnspec.engines.allowance import until_halted
 from nnspec.model import Model, fit_baselines
 from nnspec.model.fitting.target_loss import TargetLoss
 from nnspec.model.scoring.evaluation import Evaluation
 from nnspec.model.scoring.forecasts import has_scaled_errors, naive_answers, with_growth
+from nnspec.plan import Plan
 from nnspec.scores import PartScores, ScoresByPart
+from nnspec.training.averaging import deviation, mean, summarise
 from nnspec.training.ensemble import Ensemble, TrainedPlan, rotates
 from nnspec.training.intervals import MOST_ROWS
 from nnspec.training.merging import merge_plans
-from nnspec.training.result import Result
+from nnspec.training.result import Ranking, Result
 from nnspec.training.scheduler import Scheduler
 from nnspec.training.selection import select
+
+
+def final_result(
+    scheduler: Scheduler, candidates: Sequence[TrainedPlan], ranking: Ranking | None = None
+) -> Result:
+    """Builds the result that a run gives, whose model records its rows and how it was made."""
+    compiled, result = scheduler.compiled, build_result(scheduler, candidates, "test")
+    model = result.model and _remember_rows(result.model, compiled, result.plan.split.group)
+    if ranking and not ranking.is_blend:
+        ranking = replace(ranking, spec=compiled.to_spec(result.plan))
+    elif ranking and model:
+        ranking = replace(ranking, spec=compiled.to_spec() if compiled.searches_by_recipe else None)
+        parts = [(candidate.name, candidate.shares, candidate.plan) for candidate in ranking.chosen]
+        model = replace(model, source=model.source.blended(parts))
+    scores = [run.scores for run in result.runs if run.scores] if len(result.runs) > 1 else []
+    means, deviations = summarise(mean, scores), summarise(deviation, scores)
+    return replace(result, model=model, search=ranking, mean=means, deviation=deviations)
 
 
 def build_result(
@@ -32,7 +53,7 @@ def build_result(
     """
     compiled, halt, leader = scheduler.compiled, scheduler.halt, candidates[0]
     ensemble, series = select(candidates, halt, test_part), compiled.dataset.series
-    model = _pack_model(scheduler, ensemble, scores_only)
+    model = _pack_model(scheduler, merge_plans(candidates), ensemble, scores_only)
     result = Result(
         name=compiled.name,
         text=compiled.text,
@@ -70,7 +91,9 @@ def build_result(
     )
 
 
-def _pack_model(scheduler: Scheduler, ensemble: Ensemble, scores_only: bool) -> Model | None:
+def _pack_model(
+    scheduler: Scheduler, plan: Plan, ensemble: Ensemble, scores_only: bool
+) -> Model | None:
     """Returns the ensemble as a model, or None if it has no members."""
     if ensemble.committee is None:
         return None
@@ -81,7 +104,7 @@ def _pack_model(scheduler: Scheduler, ensemble: Ensemble, scores_only: bool) -> 
             losses = TargetLoss.of_targets(evaluator.task)
             baselines = fit_baselines(encoding, table, ensemble.rows["train"], column, losses)
     return Model.trained(
-        merge_plans(ensemble.candidates),
+        plan,
         table,
         evaluator.train_rows,
         encoding,
@@ -91,6 +114,16 @@ def _pack_model(scheduler: Scheduler, ensemble: Ensemble, scores_only: bool) -> 
         scheduler.compiled.registry,
         column,
     )
+
+
+def _remember_rows(model: Model, compiled: Compiled, group: str | None) -> Model:
+    """Gives the model a memory of its rows and their groups, and of all that it started with."""
+    dataset, rows = compiled.dataset, compiled.fitted.rows
+    seen = dataset.exposure.seen if dataset.exposure else NO_ROWS
+    columns = model.columns, model.target_columns
+    spared = max(0, len(dataset.own_rows) - len(rows.train) - len(rows.validation))
+    seen = seen.joined(dataset.table, *columns, rows.train, rows.validation, spared, group)
+    return replace(model, source=replace(model.source, seen=seen))
 
 
 def _score_baselines(

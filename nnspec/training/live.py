@@ -16,8 +16,8 @@ from nnspec.plan import Call, Comparison, Junction, Plan
 from nnspec.scores import ScoresByPart, judged_parts
 from nnspec.training.diagnosis import diagnose
 from nnspec.training.ensemble import TrainedPlan
+from nnspec.training.finishing import final_result
 from nnspec.training.prepare import Workspace
-from nnspec.training.procedure import final_result
 from nnspec.training.recording import StepSource
 from nnspec.training.restarts import as_trained_plan, at_limits, restart_rows
 from nnspec.training.result import Result
@@ -194,9 +194,7 @@ def _fixed_part(plan: Plan) -> object:
             return condition.operator, *map(shape, condition.conditions)
         return condition.name if isinstance(condition, Comparison) else condition.call
 
-    call = plan.train.optimiser
-    fixed = call and Call(
-        call.name, {k: v for k, v in call.arguments.items() if type(v) is not float}
-    )
-    train = replace(plan.train, optimiser=fixed, decay=0.0)
+    if call := plan.train.optimiser:
+        call = Call(call.name, {k: v for k, v in call.arguments.items() if type(v) is not float})
+    train = replace(plan.train, optimiser=call, decay=0.0)
     return plan.data, plan.inputs, plan.targets, plan.split, plan.layers, train, shape(plan.stop)

@@ -36,9 +36,7 @@ def merge(candidates: Sequence[TrainedPlan]) -> tuple[Evaluator, Sequence[Traine
         return leader.evaluator, leader.restarts
     merger, restarts = Merger(candidates), []
     numbered = [{network.restart: network for network in x.restarts} for x in candidates]
-    usable = {
-        network for candidate in candidates for network in usable_restarts(candidate.restarts)
-    }
+    usable = {network for x in candidates for network in usable_restarts(x.restarts)}
     for first in leader.restarts:
         parts = [networks[first.restart] for networks in numbered if first.restart in networks]
         if failures := [part.stopped for part in parts if part.stopped.diverged]:
@@ -123,9 +121,8 @@ class Merger:
         for name, (_, codes) in self._recoders.items():
             merged[name]["weights"][...] = (codes[:-1] - codes[-1]).T
             merged[name]["biases"][...] = codes[-1]
-        for candidate, weights, columns in zip(
-            self._candidates, members, self._columns, strict=True
-        ):
+        parts = zip(self._candidates, members, self._columns, strict=True)
+        for candidate, weights, columns in parts:
             *hidden, (_, output) = candidate.evaluator.network.unpack(weights).items()
             for layer, parameters in hidden:
                 for name, values in parameters.items():

@@ -1,6 +1,6 @@
 """The whole procedure of a run: training the final model, and doing the same on each fold."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from dataclasses import replace
 from functools import partial
 
@@ -12,9 +12,9 @@ from nnspec.dataset import folds, for_validation, hold_out
 from nnspec.engines.allowance import allowing
 from nnspec.resources import visible_cores
 from nnspec.training.averaging import deviation, mean, pool_folds, summarise
+from nnspec.training.diagnosis import mark_suspect_parts
 from nnspec.training.ensemble import TrainedPlan
-from nnspec.training.exposure import mark_suspect_parts, remember_rows
-from nnspec.training.finishing import build_result
+from nnspec.training.finishing import build_result, final_result
 from nnspec.training.restarts import network_count, train_restarts
 from nnspec.training.result import Ranking, Result, RunSummary
 from nnspec.training.scheduler import Scheduler
@@ -69,26 +69,6 @@ def train_candidates(
     if space := scheduler.compiled.search:
         return search(scheduler, name, space, rows)
     return [train_restarts(scheduler, name, scheduler.compiled.plan, rows)], None
-
-
-def final_result(
-    scheduler: Scheduler, candidates: Sequence[TrainedPlan], ranking: Ranking | None = None
-) -> Result:
-    """Builds the result that a run gives, whose model records its rows and how it was made."""
-    compiled, result = scheduler.compiled, build_result(scheduler, candidates, "test")
-    if model := result.model:
-        model = remember_rows(
-            model, compiled.dataset, compiled.fitted.rows, result.plan.split.group
-        )
-    if ranking and not ranking.is_blend:
-        ranking = replace(ranking, spec=compiled.to_spec(result.plan))
-    elif ranking and model:
-        ranking = replace(ranking, spec=compiled.to_spec() if compiled.searches_by_recipe else None)
-        parts = [(candidate.name, candidate.shares, candidate.plan) for candidate in ranking.chosen]
-        model = replace(model, source=model.source.blended(parts))
-    scores = [run.scores for run in result.runs if run.scores] if len(result.runs) > 1 else []
-    means, deviations = summarise(mean, scores), summarise(deviation, scores)
-    return replace(result, model=model, search=ranking, mean=means, deviation=deviations)
 
 
 def _deal_folds(compiled: Compiled) -> list[Partition]:

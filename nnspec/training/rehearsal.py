@@ -74,10 +74,8 @@ class Rehearsals:
         scheduler, kept = _TimedScheduler(run, Workspace.of(compiled)), None
         with suppress(SpecError):  # the network in view meets it too, if it is at fault
             [winner], _ = train_candidates(scheduler, "final", compiled.fitted.rows)
-            if (
-                not scheduler.halt.is_set()
-                and (model := select([winner], scheduler.halt)).committee
-            ):
+            model = None if scheduler.halt.is_set() else select([winner], scheduler.halt)
+            if model and model.committee:
                 kept = Kept(replace(winner.plan, expect=()), first_kept(model.restarts).restart)
         if scheduler.halt.is_set():
             self._slow, kept = [*self._slow[-1:], size], None

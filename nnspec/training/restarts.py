@@ -94,11 +94,9 @@ def _choose_epochs(
         return None if network.stopped.diverged else max(1, network.stopped.kept_epoch)
 
     best = [epoch for epoch in scheduler.cores.map(best_epoch, range(len(divisions))) if epoch]
-    if cut_short := np.count_nonzero(np.equal(best, rule.limit)):
-        message = (
-            f"{cut_short} of {len(divisions)} folds were still improving at epoch {rule.limit}"
-        )
-        advice = "raise the rule's `limit`"
+    if cut_short := best.count(rule.limit):
+        which, advice = f"{cut_short} of {len(divisions)} folds", "raise the rule's `limit`"
+        message = f"{which} were still improving at epoch {rule.limit}"
         scheduler.note(Diagnostic("limit-too-low", message, help=advice, severity="warning"))
     return rule.epochs(best) if best else rule.limit
 

@@ -38,18 +38,14 @@ def select(
     The test rows have no say in that. They are scored only if `test_part` names them, and only then
     are intervals calibrated. `ranked_by` is a score that a search will read of each restart.
     """
-    work = partial(_select, tuple(candidates), test_part, ranked_by)
+    # The candidates of a blend agree on all that is read of the plan here.
+    work = partial(_select, candidates[0].plan, test_part, ranked_by)
     return on_sample_if_halted(halt, work, *merge(candidates))
 
 
 def _select(
-    candidates: tuple[TrainedPlan, ...],
-    test_part: str | None,
-    ranked_by: str,
-    evaluator: Evaluator,
-    trained: Restarts,
+    plan: Plan, test_part: str | None, ranked_by: str, evaluator: Evaluator, trained: Restarts
 ) -> Ensemble:
-    plan = candidates[0].plan  # the candidates of a blend agree on all that is read of it here
     healthy = [network for network in trained if not network.stopped.diverged]
     is_brief = len(trained) > 1 and not _reads_class_scores(plan, ranked_by)
     scores_of = evaluator.score_restarts(healthy, test_part, is_brief)
@@ -72,7 +68,7 @@ def _select(
         rows["train"] = evaluator.train_rows
         rows.pop("validation", None)
     if not members:
-        return Ensemble(candidates, evaluator, restarts, None, rows, {})
+        return Ensemble(evaluator, restarts, None, rows, {})
 
     accuracies = [selection_score("accuracy", 0.0, member) for member in members]
     committee = Committee.of([member.weights for member in members], plan.train.keep, accuracies)
@@ -80,11 +76,11 @@ def _select(
     if test_part and any(shares):
         evaluator = with_intervals(evaluator, members, shares)
     elif len(trained) == 1:
-        return Ensemble(candidates, evaluator, restarts, committee, rows, restarts[0].scores)
+        return Ensemble(evaluator, restarts, committee, rows, restarts[0].scores)
     scores = evaluator.score(committee, rows)
     if takes_turns:
         scores = {"train": scores["train"], "validation": evaluator.score_in_turn(members)} | scores
-    return Ensemble(candidates, evaluator, restarts, committee, rows, scores)
+    return Ensemble(evaluator, restarts, committee, rows, scores)
 
 
 def _reads_class_scores(plan: Plan, ranked_by: str) -> bool:
@@ -104,7 +100,7 @@ def calibrate_restarts(trained: TrainedPlan, halt: Halt) -> TrainedPlan:
     def fit_weights(evaluator: Evaluator, restarts: Restarts) -> dict[int, Floats]:
         healthy = [network for network in restarts if not network.stopped.diverged]
         groups = [[network] for network in healthy] if settings.keep == "best" else [healthy]
-        examples, is_weighted = evaluator.examples, bool(evaluator.task.weight_column)
+        examples, is_weighted = evaluator.examples, evaluator.row_weights is not None
         fitted: list[Floats] = []
         for group in filter(None, groups):
             check_halt()
