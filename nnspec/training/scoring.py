@@ -3,7 +3,7 @@
 from collections import defaultdict
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
-from functools import cached_property
+from functools import cached_property, partial
 
 import numpy as np
 
@@ -17,7 +17,7 @@ from nnspec.graph.evaluation import Columns
 from nnspec.graph.operations import Input
 from nnspec.model import Scorer
 from nnspec.model.answers import ModelGraph
-from nnspec.model.scoring.scorer import unstack
+from nnspec.model.scoring.scorer import Truth, unstack
 from nnspec.network import Network
 from nnspec.scores import PartScores, ScoresByPart
 from nnspec.table import Table
@@ -79,16 +79,17 @@ class Evaluator:
         chosen = {part: self.examples.of_rows(rows) for part, rows in parts.items()}
         forward = scorer.forward(committee, sum(map(len, chosen.values())))
         return {
-            part: scorer(self.columns, [(forward, examples)], self.row_weights)
+            part: scorer(self._truth(examples), self.columns, [(forward, examples)])
             for part, examples in chosen.items()
         }
 
     def score_in_turn(self, members: Sequence[TrainedNetwork]) -> PartScores:
         """Scores all the members' validation rows as one part, with each answering for its own."""
-        scorer, count = self._scorer(), sum(len(member.rows.validation) for member in members)
-        forwards = (scorer.runner.bind(member.weights, job_examples=count) for member in members)
-        chosen = (self.examples.of_rows(member.rows.validation) for member in members)
-        return scorer(self.columns, list(zip(forwards, chosen, strict=True)), self.row_weights)
+        scorer, chosen = self._scorer(), [self.examples.of_rows(x.rows.validation) for x in members]
+        truth = self._truth(np.concatenate(chosen))
+        bind = partial(scorer.runner.bind, job_examples=len(truth.examples))
+        turns = [(bind(x.weights), examples) for x, examples in zip(members, chosen, strict=True)]
+        return scorer(truth, self.columns, turns)
 
     def score_restarts(
         self, restarts: Sequence[TrainedNetwork], test_part: str | None, brief: bool
@@ -98,10 +99,8 @@ class Evaluator:
         `brief` gives only the accuracy and errors of classes, unless one class is sought.
         """
         brief &= not any(target.is_sought for target in self.encoding.targets)
-        scorer, alike = (
-            self._scorer(brief=brief),
-            defaultdict[Partition, list[TrainedNetwork]](list),
-        )
+        scorer = self._scorer(brief=brief)
+        alike = defaultdict[Partition, list[TrainedNetwork]](list)
         for network in restarts:
             alike[network.rows].append(network)
         chosen = {
@@ -110,18 +109,19 @@ class Evaluator:
         }
         work = sum(len(alike[rows]) * sum(map(len, chosen[rows].values())) for rows in alike)
 
-        def score(weights: Floats, examples: Indexes) -> PartScores:
+        def score(weights: Floats, truth: Truth) -> PartScores:
             networks = len(weights) if weights.ndim > 1 else 1
             forward = scorer.runner.bind(weights, job_examples=work / networks)
-            return scorer(self.columns, [(forward, examples)], self.row_weights)
+            return scorer(truth, self.columns, [(forward, truth.examples)])
 
         def score_each(weights: Floats, examples: Indexes) -> list[PartScores]:
+            truth = self._truth(examples)
             if not brief:
-                return [score(row, examples) for row in weights]
+                return [score(row, truth) for row in weights]
             most = CELLS_AT_ONCE // max(weights.shape[1], len(examples))
             size = max(1, min(NETWORKS_AT_ONCE, most))
             groups = np.split(weights, range(size, len(weights), size))
-            return [x for group in groups for x in unstack(score(group, examples), len(group))]
+            return [x for group in groups for x in unstack(score(group, truth), len(group))]
 
         scores: dict[TrainedNetwork, ScoresByPart] = {}
         for rows, networks in alike.items():
@@ -138,8 +138,10 @@ class Evaluator:
 
         def score(examples: Indexes, nets: Floats) -> PartScores:
             columns = self.examples.columns_at(examples) | {"net": nets}
+            places = np.arange(len(examples))
             weights = columns["sample_weights"][0] if self.task.weight_column else None
-            return scorer(columns, [(forward, np.arange(len(examples)))], weights)
+            truth = Truth(self.encoding.targets, columns["actual"], [places], weights)
+            return scorer(truth, columns, [(forward, places)])
 
         return [score(examples, nets) for examples, nets in parts]
 
@@ -147,6 +149,9 @@ class Evaluator:
     def row_weights(self) -> Floats | None:
         """Each example's weight in the scores, if a column weights the rows."""
         return self.examples.sample_weights if self.task.weight_column else None
+
+    def _truth(self, examples: Indexes) -> Truth:
+        return Truth(self.encoding.targets, self.examples.actual.T, [examples], self.row_weights)
 
     def _scorer(self, committee: Committee = ALONE, brief: bool = False) -> Scorer:
         """Returns the committee's scorer. Lone networks share one, and so its kernel."""

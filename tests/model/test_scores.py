@@ -12,6 +12,7 @@ from nnspec.graph.builder import part
 from nnspec.graph.operations import Input
 from nnspec.model import Scorer
 from nnspec.model.scoring import scorer as scores
+from nnspec.model.scoring.scorer import Truth
 
 LABELS = ("a", "b", "c", "d")
 
@@ -22,7 +23,8 @@ def scored(targets, outputs, actual, weights=None, **options):
     decoded = [each.decoder.decode("y", own) for each, own in zip(targets, units, strict=True)]
     scorer = Scorer(targets, decoded, np.float64, units, **options)
     turn = scorer.forward(ALONE, 0), np.arange(len(actual))
-    return scorer({"outputs": outputs.T, "actual": actual.T}, [turn], weights)
+    truth = Truth(targets, actual.T, [turn[1]], weights)
+    return scorer(truth, {"outputs": outputs.T, "actual": actual.T}, [turn])
 
 
 def classes(count, decoder=None, start=0):

@@ -113,19 +113,15 @@ class Scorer:
         """Returns the committee's function, for scoring this many examples in all."""
         return self.runner.bind(committee.weights, committee.votes, job_examples=examples)
 
-    def __call__(
-        self, inputs: Inputs, turns: Sequence[Turn], weights: Floats | None = None
-    ) -> PartScores:
-        """Returns the scores on the turns' examples, as one group.
+    def __call__(self, truth: Truth, inputs: Inputs, turns: Sequence[Turn]) -> PartScores:
+        """Returns the scores on a truth of one group.
 
         A brief scorer may be given several networks' function, and then gives lists.
         """
-        examples = np.concatenate([examples for _, examples in turns])
-        truth = Truth(self.targets, inputs["actual"], [examples], weights)
         totals = self.add_up(truth, inputs, turns)
         for key in self._weighted:
             with np.errstate(all="ignore"):
-                totals[key] /= np.mean(inputs["sample_weights"][0][examples], dtype=np.float64)
+                totals[key] /= np.mean(inputs["sample_weights"][0][truth.examples], dtype=float)
         return self.summarise(truth, totals)[0]
 
     def add_up(self, truth: Truth, inputs: Inputs, turns: Sequence[Turn]) -> Totals:
