@@ -254,7 +254,7 @@ class _ForwardPass:
             if are_layers:
                 parts += [self.done[str(name)].output for name in group]
             else:  # in a blend, there may be a run for each column
-                parts.append(self.inputs.written_out(np.concatenate(list(group)).astype(np.intp)))
+                parts.append(self.inputs.write_out(np.concatenate(list(group)).astype(np.intp)))
         name = f"{layer.name}_inputs"
         return elementwise(name, np.positive, join(name, parts), double=False)
 

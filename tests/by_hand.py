@@ -32,7 +32,7 @@ def loss_at(task, weights, inputs, targets):
 
 
 def input_units(encoding, table):
-    return encoding.inputs(table).expanded().numbers
+    return encoding.inputs(table).expand_codes().numbers
 
 
 def encoded(decoder, actual):

@@ -20,12 +20,12 @@ from nnspec.wording import visible
 COMMANDS = {
     "run": "run:command",
     "compare": "compare:command",
-    "play": "play:command",
+    "play": "specs:play",
     "check": "specs:check",
     "plan": "specs:plan",
     "trace": "specs:trace",
-    "predict": "predict:command",
-    "explain": "explain:command",
+    "predict": "predict:predict",
+    "explain": "predict:explain",
     "evaluate": "applying:evaluate",
     "report": "applying:report",
     "export": "applying:export",
@@ -58,27 +58,27 @@ class Commands(click.Group):
 
     def main(self, *args: Any, **options: Any) -> Any:
         # The commands print each diagnostic themselves.
-        with streams.prepared(), warnings.catch_warnings(action="ignore", category=SpecWarning):
+        with streams.prepare(), warnings.catch_warnings(action="ignore", category=SpecWarning):
             return super().main(*args, **options)
 
     def parse_args(self, ctx: click.Context, args: list[str]) -> list[str]:
         ctx.meta[OWES_JSON] = _asks_for_json(args)
-        with _explaining(ctx):
+        with _handle_failures(ctx):
             return super().parse_args(ctx, args)
 
     def invoke(self, ctx: click.Context) -> Any:
-        with _explaining(ctx):
+        with _handle_failures(ctx):
             return super().invoke(ctx)
 
 
 def _asks_for_json(args: list[str]) -> bool:
-    """Looks for the option among the words, since a wrong call is never parsed to its end."""
+    """Looks for a request for JSON in the raw words, since a wrong call is never fully parsed."""
     words = [word.lower() for word in takewhile(lambda word: word != "--", args)]
     return "--json" in words or "--format=json" in words or ("--format", "json") in pairwise(words)
 
 
 @contextmanager
-def _explaining(ctx: click.Context) -> Iterator[None]:
+def _handle_failures(ctx: click.Context) -> Iterator[None]:
     try:
         try:
             yield
@@ -87,16 +87,16 @@ def _explaining(ctx: click.Context) -> Iterator[None]:
     except (click.exceptions.Exit, click.exceptions.NoArgsIsHelpError):
         raise
     except click.UsageError as failure:
-        _answer(ctx, [Diagnostic("wrong-call", failure.format_message())])
+        _print_failure_json(ctx, [Diagnostic("wrong-call", failure.format_message())])
         raise click.UsageError(visible(failure.format_message()), failure.ctx) from None
     except (Exception, KeyboardInterrupt) as failure:
-        status, diagnostics = _explain(failure)
+        status, diagnostics = _diagnose(failure)
         show_diagnostics(diagnostics)
-        _answer(ctx, diagnostics)
+        _print_failure_json(ctx, diagnostics)
         ctx.exit(status)
 
 
-def _answer(ctx: click.Context, diagnostics: Sequence[Diagnostic]) -> None:
+def _print_failure_json(ctx: click.Context, diagnostics: Sequence[Diagnostic]) -> None:
     """Prints what went wrong as JSON, if a program is waiting for some."""
     if ctx.meta[OWES_JSON]:
         entries = [diagnostic.to_json() for diagnostic in diagnostics]
@@ -106,7 +106,7 @@ def _answer(ctx: click.Context, diagnostics: Sequence[Diagnostic]) -> None:
             streams.flush_output()
 
 
-def _explain(failure: BaseException) -> tuple[Status, Sequence[Diagnostic]]:
+def _diagnose(failure: BaseException) -> tuple[Status, Sequence[Diagnostic]]:
     from nnspec.resources import has_spare_memory
 
     match failure:

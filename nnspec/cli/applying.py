@@ -52,29 +52,29 @@ class ModelOnFile:
         return load(self.model_file, self.plugins)
 
     def chunks(self, more: int = 0) -> Iterator[Table]:
-        return self.model.file_chunks(*self._reader(), self.folder, more)
+        return self.model.file_chunks(*self._choose_reader(), self.folder, more)
 
-    def labelled(self, by: str | None = None) -> Dataset:
-        """Gives the rows that can be scored. Notes on them go to standard error."""
+    def read_labelled(self, by: str | None = None) -> Dataset:
+        """Reads the rows that can be scored, and prints any notes on them."""
         from nnspec.dataset import read
 
-        dataset = self.model.labelled(read(*self._reader(), self.folder), by)
-        show_diagnostics(map(self.advised, dataset.notes))
+        dataset = self.model.labelled(read(*self._choose_reader(), self.folder), by)
+        show_diagnostics(map(self.reword_advice, dataset.notes))
         return dataset
 
-    def advised(self, diagnostic: Diagnostic) -> Diagnostic:
-        """Words advice on the reader's options for the command line."""
+    def reword_advice(self, diagnostic: Diagnostic) -> Diagnostic:
+        """Rewords advice on a reader's option, so that it says to pass `--read`."""
         from nnspec.dataset.reading import with_lines
 
-        def option(name: str, value: Any) -> str:
+        def advise(name: str, value: Any) -> str:
             text = value if isinstance(value, str) else json.dumps(value, ensure_ascii=False)
             return f"pass `--read {shlex.quote(f'{name}={text}')}`"
 
         if not isinstance(diagnostic.help, Advice):  # the reader may be what failed
             return diagnostic
-        return with_lines(diagnostic, self._reader()[0].arguments, option)
+        return with_lines(diagnostic, self._choose_reader()[0].arguments, advise)
 
-    def _reader(self) -> tuple[Call, Registry]:
+    def _choose_reader(self) -> tuple[Call, Registry]:
         from nnspec.registry import Registry
 
         registry = self.model.registry or Registry()
@@ -82,7 +82,7 @@ class ModelOnFile:
         return call, registry
 
 
-def _reader_options(_: object, __: object, settings: tuple[str, ...]) -> dict[str, Any]:
+def _parse_reader_options(_: object, __: object, settings: tuple[str, ...]) -> dict[str, Any]:
     options = {}
     for setting in settings:
         name, equals, text = setting.partition("=")
@@ -105,26 +105,21 @@ def with_model_on_file(command: Callable[..., None]) -> Callable[..., None]:
         "options",
         metavar="NAME=VALUE",
         multiple=True,
-        callback=_reader_options,
+        callback=_parse_reader_options,
         help="Give the reader an option, such as skip=2. May be repeated.",
     )
     @shared.plugin_option
-    @click.option(
-        "--data-dir",
-        type=click.Path(path_type=Path, exists=True, file_okay=False),
-        default=".",
-        help="Look for DATA here.",
-    )
+    @click.option("--data-dir", type=shared.FOLDER, default=".", help="Look for DATA here.")
     @wraps(command)
-    def wrapped(model: Path, data: Path, **others: Any) -> None:
+    def run_command(model: Path, data: Path, **others: Any) -> None:
         options, plugins, folder = map(others.pop, ("options", "plugins", "data_dir"))
         job = ModelOnFile(model, data, options, plugins, folder)
         try:
             command(job, **others)
         except SpecError as fault:
-            raise SpecError(*map(job.advised, fault.diagnostics)) from None
+            raise SpecError(*map(job.reword_advice, fault.diagnostics)) from None
 
-    return wrapped
+    return run_command
 
 
 @click.command()
@@ -133,20 +128,18 @@ def with_model_on_file(command: Callable[..., None]) -> Callable[..., None]:
 @shared.json_option
 def evaluate(job: ModelOnFile, by: str | None, as_json: bool) -> None:
     """Score a saved model on labelled rows, beside its baselines."""
-    scores = job.model.scores(job.labelled(by), by)
+    scores = job.model.scores(job.read_labelled(by), by)
     if as_json:
         print_json(scores)
         return
-    from nnspec.report.console import render_table
     from nnspec.views.scores import tabulate_details, tabulate_groups, tabulate_parts
     from nnspec.views.text import label
 
     terminal, part, baselines = console(), job.data_file.name, scores["baselines"]
-    terminal.print(render_table(tabulate_parts({part: scores}, {part: baselines})))
+    summary = tabulate_parts({part: scores}, {part: baselines})
+    details = tabulate_details(label(part), scores, baselines, terminal.width)
     groups = tabulate_groups(scores) if by is not None else []
-    for table in (*tabulate_details(label(part), scores, baselines, terminal.width), *groups):
-        terminal.print()
-        terminal.print(render_table(table))
+    shared.show_tables([summary, *details, *groups], terminal)
 
 
 @click.command()
@@ -167,7 +160,7 @@ def report(job: ModelOnFile, output: Path, force: bool) -> None:
     from nnspec.views.subject import Subject
 
     model, began = job.model, time.time()
-    rows = job.labelled()
+    rows = job.read_labelled()
     subject = Subject.of_model(model, job.model_file.name, rows, digests(job.data_files, began))
     write_file(output, render_page(report_on_model(subject)))
     say(f"wrote the report to {output}", stderr=True)
@@ -176,11 +169,10 @@ def report(job: ModelOnFile, output: Path, force: bool) -> None:
 @click.command()
 @click.argument("model", type=FILE)
 @click.option("-o", "--output", type=FILE, required=True, metavar="FILE", help="The file to write.")
-@click.option(
+@shared.choice_option(
     "--precision",
-    type=click.Choice(["double", "single"], case_sensitive=False),
-    default="double",
-    help="Work in double precision (the default), or for ONNX and C in single.",
+    ["double", "single"],
+    "Work in double precision (the default), or for ONNX and C in single.",
 )
 @shared.force_option
 @shared.plugin_option

@@ -15,20 +15,14 @@ from nnspec.diagnostics import Diagnostic, error
 
 if TYPE_CHECKING:
     from nnspec.compiler.comparison import Lineup
-    from nnspec.training.comparison import ComparisonResult
 
 USUAL_SEEDS, MOST_SEEDS = 5, 1000
 
 
 @click.command()
 @click.argument("specs", type=FILE, nargs=-1, required=True, metavar="SPEC...")
-@click.option(
-    "--seeds",
-    "count",
-    type=click.IntRange(1, MOST_SEEDS),
-    default=USUAL_SEEDS,
-    metavar="N",
-    help=f"Train each N times, not {USUAL_SEEDS}.",
+@shared.count_option(
+    "--seeds", MOST_SEEDS, f"Train each N times, not {USUAL_SEEDS}.", default=USUAL_SEEDS
 )
 @click.option("--report", type=FILE, metavar="FILE.html", help="Write a page of overlaid curves.")
 @click.option("--seed", type=shared.SEED, metavar="N", help="Begin with this training seed.")
@@ -40,7 +34,7 @@ USUAL_SEEDS, MOST_SEEDS = 5, 1000
 @shared.json_option
 def command(
     specs: tuple[Path, ...],
-    count: int,
+    seeds: int,
     report: Path | None,
     seed: int | None,
     plugins: tuple[Path, ...],
@@ -55,11 +49,15 @@ def command(
     """
     from nnspec.api import MOST_SEED
     from nnspec.report.comparison import show_comparison
+    from nnspec.report.terminal import progress_bar
+    from nnspec.training.comparison import compare
 
     lineup = _line_up(specs, plugins, data_dir, report, force)
-    first = _first_seed(lineup) if seed is None else seed
-    seeds = [(first + step) % (MOST_SEED + 1) for step in range(count)]
-    comparison = _train(lineup, seeds, watch=bool(report or as_json), **training)
+    first = _choose_first_seed(lineup) if seed is None else seed
+    series = [(first + step) % (MOST_SEED + 1) for step in range(seeds)]
+    with progress_bar(console(stderr=True)) if sys.stderr.isatty() else nullcontext() as draw:
+        watch = bool(report or as_json)
+        comparison = compare(lineup, series, observer=draw, watch=watch, **training)
     if as_json:
         print_json([record.to_json() for record in comparison.records])
     else:
@@ -107,7 +105,7 @@ def _line_up(
     return lineup
 
 
-def _first_seed(lineup: Lineup) -> int:
+def _choose_first_seed(lineup: Lineup) -> int:
     """Gives the first seed that a spec states, or else the default."""
     plans = [entry.plan for entry in lineup.entries.values()]
     stated = [plan.train.seed for plan in plans if "train.seed" not in plan.defaults]
@@ -115,11 +113,3 @@ def _first_seed(lineup: Lineup) -> int:
         message = f"the specs state different seeds, and all take those from {stated[0]} on"
         show_diagnostics([Diagnostic("shared-seeds", message, severity="note")])
     return stated[0] if stated else plans[0].train.seed
-
-
-def _train(lineup: Lineup, seeds: list[int], **options: Any) -> ComparisonResult:
-    from nnspec.report.terminal import progress_bar
-    from nnspec.training.comparison import compare
-
-    with progress_bar(console(stderr=True)) if sys.stderr.isatty() else nullcontext() as draw:
-        return compare(lineup, seeds, observer=draw, **options)

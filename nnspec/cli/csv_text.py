@@ -25,13 +25,13 @@ class CsvDialect:
     is_terminal: bool  # then control characters are spelt out
 
     def header(self, names: Iterable[str]) -> str:
-        return self.separator.join(self._texts(names).to_pylist()) + "\n"
+        return self.separator.join(self._spell_texts(names).to_pylist()) + "\n"
 
     def rows(self, table: Table, added: Sequence[Prediction]) -> memoryview:
         """Gives the table's lines with the added cells, as UTF-8."""
         pa.default_memory_pool().release_unused()  # or the peak drifts upwards in a long file
         require_spare_memory()
-        cells = [*map(self._echo, table.stored_columns), *self._answers(added)]
+        cells = [*map(self._echo, table.stored_columns), *self._spell_answers(added)]
         cells[-1] = compute.binary_join_element_wise(cells[-1], _LINE_FEED, _NOTHING)
         return arrow.content_of(compute.binary_join_element_wise(*cells, self._separator))
 
@@ -40,29 +40,29 @@ class CsvDialect:
         return arrow.from_texts([self.separator])[0]
 
     def _echo(self, column: Column) -> pa.Array:
-        """Gives the cells as they were spelt."""
+        """Gives a column's cells as they were spelt in the file."""
         if isinstance(column, NumeralColumn) and column.strings and not self.is_terminal:
-            return self._quoted(column.strings)
+            return self._quote(column.strings)
         text = column.as_text()
-        used = self._texts(text.vocabulary.spellings[index] for index in text.used.tolist())
+        used = self._spell_texts(text.vocabulary.spellings[index] for index in text.used.tolist())
         ranks = np.zeros(len(text.vocabulary.spellings), np.int32)
         ranks[text.used] = np.arange(len(used))
         return used.take(arrow.from_numpy(ranks[text.cells]))
 
-    def _answers(self, added: Sequence[Prediction]) -> Iterator[pa.Array]:
+    def _spell_answers(self, added: Sequence[Prediction]) -> Iterator[pa.Array]:
         for are_numbers, run in groupby(added, lambda column: column.is_number):
             if are_numbers:
-                yield self._numbers(np.stack([column.values for column in run], axis=1))
+                yield self._spell_numbers(np.stack([column.values for column in run], axis=1))
             else:
-                yield from map(self._words, run)
+                yield from map(self._spell_words, run)
 
-    def _words(self, column: Prediction) -> pa.Array:
+    def _spell_words(self, column: Prediction) -> pa.Array:
         if column.labels is None:
-            return self._texts(column.texts())
-        return self._texts(["", *column.labels]).take(arrow.from_numpy(column.values + 1))
+            return self._spell_texts(column.texts())
+        return self._spell_texts(["", *column.labels]).take(arrow.from_numpy(column.values + 1))
 
-    def _numbers(self, matrix: Array) -> pa.Array:
-        """Gives a string for each row, with the fewest digits that give each number back."""
+    def _spell_numbers(self, matrix: Array) -> pa.Array:
+        """Joins each row's numbers, written with the fewest digits that give each one back."""
         values = rounded(matrix.ravel())
         texts = arrow.from_numpy(values, valid=~np.isnan(values)).cast(pa.string())
         if texts.null_count:
@@ -71,14 +71,14 @@ class CsvDialect:
         rows = pa.ListArray.from_arrays(arrow.from_numpy(starts), texts)
         return compute.binary_join(rows, self._separator)
 
-    def _texts(self, texts: Iterable[str]) -> pa.Array:
+    def _spell_texts(self, texts: Iterable[str]) -> pa.Array:
         if self.is_terminal:
             from nnspec.wording import visible
 
             texts = map(visible, texts)
-        return self._quoted(arrow.from_texts(texts))
+        return self._quote(arrow.from_texts(texts))
 
-    def _quoted(self, strings: pa.Array) -> pa.Array:
+    def _quote(self, strings: pa.Array) -> pa.Array:
         special, content = self.separator + '"\r\n', bytes(arrow.content_of(strings))
         if not any(byte in content for byte in special.encode()):
             return strings

@@ -10,8 +10,12 @@ from nnspec.cli.shared import console, force_option, json_option, print_json, sa
 from nnspec.diagnostics import error, nearest
 
 
+def _complete_name(_: object, __: object, start: str) -> list[str]:
+    return [name for name in examples.bundled() if name.startswith(start)]
+
+
 @click.command()
-@click.argument("names", nargs=-1, shell_complete=lambda _, __, start: _starting_with(start))
+@click.argument("names", nargs=-1, shell_complete=_complete_name)
 @click.option("--all", "everything", is_flag=True, help="Copy every example.")
 @click.option(
     "-o",
@@ -35,13 +39,9 @@ def command(
             for copy in copies:
                 say(str(copy))
     elif as_json:
-        print_json([{"name": k, "summary": _summary(v)} for k, v in examples.bundled().items()])
+        print_json([{"name": k, "summary": _summarise(v)} for k, v in examples.bundled().items()])
     else:
         _list()
-
-
-def _starting_with(start: str) -> list[str]:
-    return [name for name in examples.bundled() if name.startswith(start)]
 
 
 def _list() -> None:
@@ -51,12 +51,12 @@ def _list() -> None:
     table = Table.grid(padding=(0, 2))
     table.add_column(style="bold", no_wrap=True)
     for name, path in examples.bundled().items():
-        table.add_row(Text(name), Text(_summary(path)))
+        table.add_row(Text(name), Text(_summarise(path)))
     console().print(table)
     click.echo("\n`nnspec run NAME` runs one, and `nnspec examples NAME` copies it here.", err=True)
 
 
-def _summary(path: Path) -> str:
+def _summarise(path: Path) -> str:
     """Gives the first sentence of the opening comment."""
     from nnspec.language.source import SpecText
 
@@ -77,7 +77,7 @@ def _copy(specs: list[Path], folder: Path, force: bool) -> list[Path]:
     """Copies the specs and their files, all or none. A file that is already the same is left."""
     from nnspec.files import check_destination, write_file
 
-    sources = dict.fromkeys(file for spec in specs for file in (spec, *_companions(spec)))
+    sources = dict.fromkeys(file for spec in specs for file in (spec, *_find_companions(spec)))
     contents = {folder / source.name: source.read_bytes() for source in sources}
     folder.mkdir(parents=True, exist_ok=True)
     changed = [p for p, content in contents.items() if not p.is_file() or p.read_bytes() != content]
@@ -88,7 +88,7 @@ def _copy(specs: list[Path], folder: Path, force: bool) -> list[Path]:
     return list(contents)
 
 
-def _companions(spec: Path) -> list[Path]:
+def _find_companions(spec: Path) -> list[Path]:
     """Finds the files beside a spec that it names: its data, and any script that makes it."""
     words = {word.rstrip(".") for word in re.findall(r"[\w.-]+", spec.read_text("utf-8"))}
     files = sorted(spec.parent.iterdir())

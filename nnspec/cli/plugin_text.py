@@ -2,7 +2,6 @@
 
 from collections.abc import Iterator, Sequence
 from itertools import groupby
-from typing import Any
 
 from rich.console import RenderableType, group
 from rich.padding import Padding
@@ -17,14 +16,9 @@ from nnspec.wording import visible
 _STYLES = {"passed": "green", "failed": "bold red", "skipped": "dim"}
 
 
-def plugin_json(plugin: Plugin) -> dict[str, Any]:
-    fields = ("kind", "name", "summary", "origin", "signature", "schema")
-    return {field: getattr(plugin, field) for field in fields}
-
-
 @group()
-def catalogue(plugins: Sequence[Plugin]) -> Iterator[RenderableType]:
-    """Gives each plugin's call and summary, under its kind."""
+def render_catalogue(plugins: Sequence[Plugin]) -> Iterator[RenderableType]:
+    """Renders each plugin's call and summary, under its kind."""
     for kind, members in groupby(plugins, lambda plugin: plugin.kind):
         yield Text(HOOKS[kind].removeprefix("nnspec_").replace("_", " ").capitalize(), "bold")
         for plugin in members:
@@ -36,10 +30,10 @@ def catalogue(plugins: Sequence[Plugin]) -> Iterator[RenderableType]:
 
 
 @group()
-def manual(plugins: Sequence[Plugin]) -> Iterator[RenderableType]:
-    """Gives each plugin's whole description, and what its settings take."""
+def render_manual(plugins: Sequence[Plugin]) -> Iterator[RenderableType]:
+    """Renders each plugin's whole description, and what its settings take."""
     for plugin in plugins:
-        yield _heading(plugin)
+        yield _render_heading(plugin)
         for paragraph in plugin.description.split("\n\n"):
             yield Padding.indent(Text(visible(" ".join(paragraph.split()))), 2)
         settings = Table.grid(padding=(0, 2))
@@ -50,14 +44,14 @@ def manual(plugins: Sequence[Plugin]) -> Iterator[RenderableType]:
 
 
 @group()
-def verdict(plugin: Plugin, findings: Sequence[Finding]) -> Iterator[RenderableType]:
-    yield _heading(plugin)
+def render_findings(plugin: Plugin, findings: Sequence[Finding]) -> Iterator[RenderableType]:
+    yield _render_heading(plugin)
     for finding in findings:
         detail = f": {visible(finding.detail)}" if finding.detail else ""
         status = (f"{finding.status:9}", _STYLES[finding.status])
         yield Padding.indent(Text.assemble(status, finding.check, detail), 2)
 
 
-def _heading(plugin: Plugin) -> Text:
+def _render_heading(plugin: Plugin) -> Text:
     place = f"  {plugin.kind.replace('_', ' ')}, {visible(plugin.origin)}"
     return Text.assemble((plugin.name, "bold"), (place, "dim"))

@@ -19,6 +19,8 @@ if TYPE_CHECKING:
     from nnspec.registry import Plugin, Registry
 
 Files = tuple[Path, ...]
+_NEW_KINDS = ["activation", "layer", "loss", "optimiser", "stopping_rule"]
+_JSON_FIELDS = ("kind", "name", "summary", "origin", "signature", "schema")
 
 
 @click.group(invoke_without_command=True)
@@ -37,14 +39,14 @@ def command(context: click.Context, plugins: Files, as_json: bool) -> None:
 @shared.json_option
 def list_plugins(names: tuple[str, ...], plugins: Files, as_json: bool) -> None:
     """List every plugin, or describe those with these NAMES or of these kinds."""
-    from nnspec.cli.plugin_text import catalogue, manual, plugin_json
+    from nnspec.cli.plugin_text import render_catalogue, render_manual
 
-    registry = _registry(plugins)
+    registry = _load_plugins(plugins)
     chosen = _choose_plugins(registry, names) or list(registry)
-    if as_json or _outer_options()["as_json"]:
-        print_json([plugin_json(plugin) for plugin in chosen])
+    if as_json or _get_outer_options()["as_json"]:
+        print_json([{field: getattr(plugin, field) for field in _JSON_FIELDS} for plugin in chosen])
     else:
-        console().print(manual(chosen) if names else catalogue(chosen))
+        console().print(render_manual(chosen) if names else render_catalogue(chosen))
 
 
 @command.command()
@@ -57,25 +59,25 @@ def check(names: tuple[str, ...], plugins: Files, as_json: bool) -> None:
     NAMES are plugins, kinds or Python files. Without them, it checks the plugins of the named
     files, else the installed ones, else the built-ins.
     """
-    from nnspec.cli.plugin_text import verdict
+    from nnspec.cli.plugin_text import render_findings
     from nnspec.registry import BUILT_IN
     from nnspec.testing import check_plugin
 
-    registry = _registry(plugins + tuple(Path(name) for name in names if name.endswith(".py")))
+    registry = _load_plugins(plugins + tuple(Path(name) for name in names if name.endswith(".py")))
     chosen = (
         _choose_plugins(registry, tuple(name for name in names if not name.endswith(".py")))
         or [plugin for plugin in registry if plugin.origin in [f.path for f in registry.files]]
         or [plugin for plugin in registry if plugin.origin != BUILT_IN]
         or list(registry)
     )
-    as_json, rows = as_json or _outer_options()["as_json"], []
+    as_json, rows = as_json or _get_outer_options()["as_json"], []
     failed = not names and any(note.severity == "warning" for note in registry.diagnostics)
     for plugin in chosen:
         findings = check_plugin(registry, plugin)
         failed |= any(finding.status == "failed" for finding in findings)
         rows.append({"kind": plugin.kind, "name": plugin.name, "checks": [*map(asdict, findings)]})
         if not as_json:
-            console().print(verdict(plugin, findings))
+            console().print(render_findings(plugin, findings))
     if as_json:
         print_json(rows)
     if failed:
@@ -84,21 +86,13 @@ def check(names: tuple[str, ...], plugins: Files, as_json: bool) -> None:
 
 @command.command()
 @click.argument("folder", metavar="NAME", type=click.Path(path_type=Path))
-@click.option(
-    "--kind",
-    type=click.Choice(
-        ["activation", "layer", "loss", "optimiser", "stopping_rule"], case_sensitive=False
-    ),
-    default="activation",
-    show_default=True,
-    help="What the plugin is.",
-)
+@shared.choice_option("--kind", _NEW_KINDS, "What the plugin is.", show_default=True)
 def new(folder: Path, kind: str) -> None:
     """Write an installable package with one plugin and its test, in the folder NAME."""
     from nnspec.files import write_file
     from nnspec.scaffold import package_files, plugin_name
 
-    name = plugin_name(folder.name, kind, _registry(()))
+    name = plugin_name(folder.name, kind, _load_plugins(()))
     files = {folder / file: text for file, text in package_files(name, kind).items()}
     if folder.exists() and any(folder.iterdir()):
         raise error("destination", f"the folder `{folder}` is not empty", help="use another name")
@@ -113,17 +107,17 @@ def new(folder: Path, kind: str) -> None:
         say(f"  {step}")
 
 
-def _outer_options() -> dict[str, Any]:
+def _get_outer_options() -> dict[str, Any]:
     """Gives the options that came before the subcommand."""
     parent = click.get_current_context().parent
     assert parent
     return parent.params
 
 
-def _registry(files: Files) -> Registry:
+def _load_plugins(files: Files) -> Registry:
     from nnspec.registry import load_registry
 
-    registry = load_registry(_outer_options()["plugins"] + files)
+    registry = load_registry(_get_outer_options()["plugins"] + files)
     show_diagnostics(registry.diagnostics)
     return registry
 

@@ -1,4 +1,4 @@
-"""`nnspec predict`."""
+"""`nnspec predict` and `nnspec explain`, which add columns to each row of a file."""
 
 from __future__ import annotations
 
@@ -17,9 +17,10 @@ import click
 
 from nnspec.cli import shared
 from nnspec.cli.applying import ModelOnFile, with_model_on_file
-from nnspec.cli.shared import FILE, show_diagnostics
+from nnspec.cli.shared import FILE, console, show_diagnostics
 from nnspec.diagnostics import Diagnostic, error
 from nnspec.resources import overlapped, require_spare_memory
+from nnspec.wording import counted
 
 if TYPE_CHECKING:
     from nnspec.model.predicting.predictions import Answered, Prediction
@@ -39,10 +40,14 @@ _MOMENT = re.compile(r"[-\d]+[-:][-\d :.+T]+")
 _USUAL_DIGITS = range(7, 13)  # of the longest among some numbers that were written here
 _SAMPLE_ROWS = 20
 
+_output_option = click.option(
+    "-o", "--output", type=FILE, metavar="FILE", help="Write here, not to the terminal."
+)
+
 
 @click.command()
 @with_model_on_file
-@click.option("-o", "--output", type=FILE, metavar="FILE", help="Write here, not to the terminal.")
+@_output_option
 @click.option(
     "--layer",
     "layers",
@@ -52,7 +57,7 @@ _SAMPLE_ROWS = 20
 )
 @shared.force_option
 @shared.json_option
-def command(
+def predict(
     job: ModelOnFile, output: Path | None, layers: tuple[str, ...], force: bool, as_json: bool
 ) -> None:
     """Add a saved model's predictions to each row of a file.
@@ -60,26 +65,72 @@ def command(
     The rows come out as CSV, or as the ending of FILE says: .tsv, .json or .jsonl.
     """
     if not layers:
-        write_rows(job, output, force, as_json, lambda block: block.added)
+        _write_rows(job, output, force, as_json, lambda block: block.added)
         return
     from nnspec.model.explaining.activations import Activations
 
     units = Activations(job.model, layers)
-    write_rows(job, output, force, as_json, lambda x: x.added + units(x), more=units.width)
+    _write_rows(job, output, force, as_json, lambda x: x.added + units(x), more=units.width)
 
 
-def write_rows(
+@click.command()
+@with_model_on_file
+@shared.count_option("--row", None, "Draw row N alone, from 1.")
+@_output_option
+@shared.force_option
+@shared.json_option
+def explain(
+    job: ModelOnFile, row: int | None, output: Path | None, force: bool, as_json: bool
+) -> None:
+    """Show what each input column adds to each row's prediction.
+
+    Each row gets the columns of `predict`, then `base` and an `effect_` for each input. Those sum
+    to the number predicted, or to the probability of the class predicted. `base` is the model's
+    answer for a typical row.
+    """
+
+    def add_columns(block: Answered) -> list[Prediction]:
+        return [*block.added, *job.model.explainer(block)]
+
+    if output or as_json or row is None:
+        _write_rows(
+            job,
+            output,
+            force,
+            as_json,
+            add_columns,
+            lambda x: [_find_row(job, x, row)] if row else x,
+        )
+        return
+    from nnspec.views.effects import tabulate_effects
+
+    explainer, terminal = job.model.explainer, console()
+    with _answer_rows(job) as blocks:
+        shared.show_tables(tabulate_effects(explainer, _find_row(job, blocks, row), row), terminal)
+
+
+def _find_row(job: ModelOnFile, blocks: Iterable[Answered], number: int) -> Answered:
+    before = 0
+    for block in blocks:
+        if number <= before + len(block.chunk):
+            return block.row(number - before - 1)
+        before += len(block.chunk)
+    message = f"there is no row {number:,}, as `{job.data_file}` has {counted(before, 'row')}"
+    raise error("no-row", message, help="rows count from 1, without the header")
+
+
+def _write_rows(
     job: ModelOnFile,
     output: Path | None,
     force: bool,
     as_json: bool,
-    columns_for: Callable[[Answered], list[Prediction]],
-    chosen: Callable[[Iterable[Answered]], Iterable[Answered]] = iter,
+    add_columns: Callable[[Answered], list[Prediction]],
+    choose: Callable[[Iterable[Answered]], Iterable[Answered]] = iter,
     more: int = 0,
 ) -> None:
-    """Writes the file's rows, or those that are `chosen`, with their added columns.
+    """Writes the file's rows, or those that `choose` picks, with the columns added to them.
 
-    There are `more` of those than the predictions.
+    `more` counts the columns that are added besides the predictions.
     """
     from nnspec.files import check_destination, check_replaceable
 
@@ -89,23 +140,23 @@ def write_rows(
         if not force:
             check_replaceable(output, "earlier answers", partial(_holds_answers, job))
 
-    def blocks(answered: Iterable[Answered]) -> Blocks:
+    def pair_with_columns(answered: Iterable[Answered]) -> Blocks:
         for block in answered:
-            added = columns_for(block)
+            added = add_columns(block)
             if not output:  # from here on, a failure cannot be told as JSON of its own
                 click.get_current_context().meta[shared.OWES_JSON] = False
             yield block.chunk, added
 
-    with answering(job, more) as answered, _open_output(output) as stream:
-        write(blocks(chosen(answered)), stream)
+    with _answer_rows(job, more) as answered, _open_output(output) as stream:
+        write(pair_with_columns(choose(answered)), stream)
 
 
 def _holds_answers(job: ModelOnFile, path: Path) -> bool:
-    """Tells whether the file is answers as they are written here, and holds nobody's own work.
+    """Tells whether the file is an earlier output of these commands, with nobody's own work in it.
 
-    Its other columns must be among those that are answered now, or be the model's own.
+    Apart from the added ones, its columns must be those of the data or of the model.
     """
-    with closing(_written_rows(path)) as rows:
+    with closing(_read_written_rows(path)) as rows:
         names = list(first := next(rows, {}))
         ending = list(takewhile(_ADDED_NAME.fullmatch, reversed(names)))[::-1]
         given, model = next(job.chunks()).names, job.model
@@ -135,8 +186,8 @@ def _are_computed(cells: list[str]) -> bool:
     return digits in _USUAL_DIGITS or all(map(_MOMENT.fullmatch, filter(None, cells)))
 
 
-def _written_rows(path: Path) -> Generator[dict[str, str], None, None]:
-    """Gives a file's rows, for as long as it is in one of the forms that are written here."""
+def _read_written_rows(path: Path) -> Generator[dict[str, str], None, None]:
+    """Yields a file's rows, and stops at the first that these commands could not have written."""
     with (
         path.open(encoding="utf-8", errors="replace", newline="") as stream,
         suppress(ValueError, RecursionError, csv.Error),
@@ -156,22 +207,22 @@ def _written_rows(path: Path) -> Generator[dict[str, str], None, None]:
 
 
 @contextmanager
-def answering(job: ModelOnFile, more: int = 0) -> Iterator[Iterator[Answered]]:
+def _answer_rows(job: ModelOnFile, more: int = 0) -> Iterator[Iterator[Answered]]:
     """Gives the file's chunks with their answers, and prints the notes on them at the end."""
     from nnspec.encoding import Surprises
 
     model = job.model
     surprises, notes = Surprises(model.encoding), list[Diagnostic]()
 
-    def blocks() -> Iterator[Answered]:
+    def collect_notes() -> Iterator[Answered]:
         for block in model.answered(
             partial(job.chunks, more), surprises, job.folder / job.data_file
         ):
             notes.extend(note for note in block.chunk.notes if len(notes) < _MOST_NOTES)
             yield block
 
-    yield blocks()
-    show_diagnostics(map(job.advised, [*notes, *model.history_notes(), *surprises.notes()]))
+    yield collect_notes()
+    show_diagnostics(map(job.reword_advice, [*notes, *model.history_notes(), *surprises.notes()]))
 
 
 def _choose_writer(output: Path | None, as_json: bool) -> Callable[[Blocks, TextIO], None]:
@@ -209,35 +260,35 @@ def _write_csv(blocks: Blocks, stream: TextIO, separator: str = ",") -> None:
 
     dialect = CsvDialect(separator, is_terminal=stream.isatty())
 
-    def lines(block: Block) -> tuple[list[str], memoryview]:
-        return _names(*block), dialect.rows(*block)
+    def format_block(block: Block) -> tuple[list[str], memoryview]:
+        return _list_names(*block), dialect.rows(*block)
 
-    for number, (names, rows) in enumerate(overlapped(lines, blocks)):
+    for number, (names, rows) in enumerate(overlapped(format_block, blocks)):
         if number == 0:
             stream.write(dialect.header(names))
         stream.write(str(rows, "utf-8"))
 
 
-def _names(chunk: Table, added: list[Prediction]) -> list[str]:
+def _list_names(chunk: Table, added: list[Prediction]) -> list[str]:
     return [*chunk.names, *(column.title for column in added)]
 
 
 def _write_json(blocks: Blocks, stream: TextIO) -> None:
     opening = "[\n"
-    for row in _json_rows(blocks):
+    for row in _format_json_rows(blocks):
         stream.write(opening + row)
         opening = ",\n"
     stream.write("\n]\n")
 
 
 def _write_json_lines(blocks: Blocks, stream: TextIO) -> None:
-    stream.writelines(row + "\n" for row in _json_rows(blocks))
+    stream.writelines(row + "\n" for row in _format_json_rows(blocks))
 
 
-def _json_rows(blocks: Blocks) -> Iterator[str]:
+def _format_json_rows(blocks: Blocks) -> Iterator[str]:
     """Yields each row as a JSON object. The file's own cells stay as they were spelt."""
     for chunk, added in blocks:
-        names = _names(chunk, added)
+        names = _list_names(chunk, added)
         cells = [column.texts() for column in chunk.stored_columns]
         for row in zip(*cells, *(column.to_json() for column in added), strict=True):
             yield json.dumps(dict(zip(names, row, strict=True)))

@@ -73,7 +73,7 @@ def command(
     faults = _save(result, place)
     is_saved = bool(result.model and place and not faults)
     if is_saved and place != save:
-        faults += (_kept_note(result, save, place),)
+        faults += (_warn_model_kept(result, save, place),)
     try:
         if not as_json:
             from nnspec.report.terminal import show_result
@@ -174,7 +174,7 @@ def _train(program: Program, printer: _DiagnosticPrinter, **options: Any) -> Res
 
 
 def _choose_place(result: Result, path: Path) -> Path:
-    """Chooses where to save the model. One that fell short takes a new name beside any other."""
+    """Chooses where to save. A failed or interrupted run takes a new name if `path` is in use."""
     from nnspec.files import has_content
 
     if (result.passed and not result.interrupted) or not has_content(path):
@@ -184,7 +184,7 @@ def _choose_place(result: Result, path: Path) -> Path:
     return next(place for place in map(path.with_name, names) if not os.path.lexists(place))
 
 
-def _kept_note(result: Result, kept: Path | None, place: Path | None) -> Diagnostic:
+def _warn_model_kept(result: Result, kept: Path | None, place: Path | None) -> Diagnostic:
     cause = "the run was interrupted" if result.interrupted else "an `expect` failed"
     message = f"{cause}, so `{kept}` stays as it was, and this model is in `{place}`"
     advice = "with `--force`, any run replaces the saved model"
@@ -192,7 +192,7 @@ def _kept_note(result: Result, kept: Path | None, place: Path | None) -> Diagnos
 
 
 def _save(result: Result, path: Path | None) -> tuple[Diagnostic, ...]:
-    """Saves the model or else, if it can, puts it in a temporary folder. Gives what went wrong."""
+    """Saves the model, in a temporary folder if `path` fails, and gives any faults."""
     if not (result.model and path):
         return ()
     try:

@@ -1,10 +1,13 @@
-"""The commands that read or write a spec without training it. `run` has a module of its own."""
+"""The commands on specs, apart from `run` and `compare`."""
 
 from __future__ import annotations
 
 import os
 from collections.abc import Iterator
+from contextlib import ExitStack
+from functools import partial
 from pathlib import Path
+from threading import Thread
 from typing import TYPE_CHECKING, Any, Literal
 
 import click
@@ -16,6 +19,8 @@ from nnspec.wording import counted
 
 if TYPE_CHECKING:
     from nnspec.compiler import Compiled
+
+_FORMATS = ["terminal", "markdown", "latex", "json"]  # of a trace
 
 
 @click.command()
@@ -36,14 +41,14 @@ def check(specs: tuple[Path, ...], as_json: bool, **options: Any) -> None:
         every += diagnostics
         if not as_json:
             show_diagnostics(diagnostics)
-            say(f"{spec}: {_verdict(diagnostics)}")
+            say(f"{spec}: {_summarise(diagnostics)}")
     if as_json:
         print_json([diagnostic.to_json() for diagnostic in every])
     if any(diagnostic.severity == "error" for diagnostic in every):
         raise click.exceptions.Exit(Status.WRONG)
 
 
-def _verdict(diagnostics: tuple[Diagnostic, ...]) -> str:
+def _summarise(diagnostics: tuple[Diagnostic, ...]) -> str:
     severities = [diagnostic.severity for diagnostic in diagnostics]
     errors, warnings = severities.count("error"), severities.count("warning")
     verdict = counted(errors, "error") if errors else "ok"
@@ -73,11 +78,11 @@ def plan(
     program = compile_file(spec, **options)
     compiled = program.compiled
     show_diagnostics(program.diagnostics)
-    show_diagnostics(list(_search_notes(compiled, as_spec, ir or assembly)))
+    show_diagnostics(_note_unshown_search(compiled, as_spec, ir or assembly))
     if as_spec:
         click.echo(compiled.to_spec().encode(), nl=False)
     elif ir or assembly:
-        click.echo(_listing(compiled, "ir" if ir else "assembly"))
+        click.echo(_list_code(compiled, "ir" if ir else "assembly"))
     elif as_json:
         candidates = {name: plan for name, (plan, _) in compiled.candidates.items()}
         print_json(to_json(compiled.plan, candidates))
@@ -85,8 +90,8 @@ def plan(
         print_lines(describe_plan(compiled), console())
 
 
-def _search_notes(compiled: Compiled, as_spec: bool, is_code: bool) -> Iterator[Diagnostic]:
-    """Says what is left unshown of a search."""
+def _note_unshown_search(compiled: Compiled, as_spec: bool, is_code: bool) -> Iterator[Diagnostic]:
+    """Yields a note on the part of a search that the plan does not show."""
     from nnspec.training.search import first_candidate
 
     if compiled.search is None or (as_spec and compiled.searches_by_recipe):
@@ -102,7 +107,7 @@ def _search_notes(compiled: Compiled, as_spec: bool, is_code: bool) -> Iterator[
         yield Diagnostic("search", message, severity="note")
 
 
-def _listing(compiled: Compiled, form: Literal["ir", "assembly"]) -> str:
+def _list_code(compiled: Compiled, form: Literal["ir", "assembly"]) -> str:
     from nnspec.training.prepare import Workspace, prepare
     from nnspec.training.restarts import at_limits
 
@@ -114,37 +119,15 @@ def _listing(compiled: Compiled, form: Literal["ir", "assembly"]) -> str:
 
 @click.command()
 @click.argument("spec", type=FILE)
-@click.option(
-    "--steps",
-    type=click.IntRange(1, 10**6),
-    default=1,
-    show_default=True,
-    metavar="N",
-    help="How many updates to show.",
-)
-@click.option(
-    "--format",
-    "form",
-    type=click.Choice(["terminal", "markdown", "latex", "json"], case_sensitive=False),
-    default="terminal",
-    show_default=True,
-    help="What to write on standard output.",
-)
+@shared.count_option("--steps", 10**6, "How many updates to show.", default=1, show_default=True)
+@shared.choice_option("--format", _FORMATS, "What to write on standard output.", show_default=True)
 @click.option("--worksheet", is_flag=True, help="Leave the answers blank.")
-@click.option(
-    "--digits",
-    type=click.IntRange(1, 17),
-    default=4,
-    show_default=True,
-    metavar="N",
-    help="Significant digits to show.",
-)
-@click.option(
+@shared.count_option("--digits", 17, "Significant digits to show.", default=4, show_default=True)
+@shared.count_option(
     "--limit",
-    type=click.IntRange(1, 10**6),
+    10**6,
+    "The most rows of a batch, units of a layer and terms of a sum to show.",
     show_default="10, or 3 for a larger network",
-    metavar="N",
-    help="The most rows of a batch, units of a layer and terms of a sum to show.",
 )
 @shared.json_option
 @shared.seed_option
@@ -154,7 +137,7 @@ def _listing(compiled: Compiled, form: Literal["ir", "assembly"]) -> str:
 def trace(
     spec: Path,
     steps: int,
-    form: str,
+    format: str,
     worksheet: bool,
     digits: int,
     limit: int | None,
@@ -170,19 +153,20 @@ def trace(
     from nnspec.views.trace.blocks import blank_answers
     from nnspec.views.trace.walkthrough import trace_json, walk_through
 
-    if (as_json or form == "json") and (worksheet or form in ("markdown", "latex")):
+    as_json = as_json or format == "json"
+    if as_json and (worksheet or format in ("markdown", "latex")):
         raise click.UsageError("JSON holds only the numbers, so it is no worksheet or document")
     program = compile_file(spec, **options)
     show_diagnostics(program.diagnostics)
     recording = Recording(program.compiled, steps, engine)
     blocks = walk_through(recording, digits, limit)
     blocks = map(blank_answers, blocks) if worksheet else blocks
-    if as_json or form == "json":
+    if as_json:
         print_json(trace_json(recording))
-    elif form == "terminal":
+    elif format == "terminal":
         print_lines(render_terminal(blocks), console())
     else:
-        for line in (render_markdown if form == "markdown" else render_latex)(blocks):
+        for line in (render_markdown if format == "markdown" else render_latex)(blocks):
             click.echo(line.encode())
     show_diagnostics(recording.notes)
 
@@ -243,7 +227,7 @@ def init(
         is_empty = output.is_file() and not output.stat().st_size
         check_destination(output, [data], replace=force or is_empty)
     folder = output.parent
-    text = starter_for(_seen_from(folder, data), folder, load_registry(plugins), target)
+    text = starter_for(_relate_path(folder, data), folder, load_registry(plugins), target)
     if writes:
         write_file(output, text)
     click.echo(text, nl=False)
@@ -252,7 +236,7 @@ def init(
         say(f"Wrote {output}. Next: nnspec run {output}", stderr=True)
 
 
-def _seen_from(folder: Path, data: Path) -> str:
+def _relate_path(folder: Path, data: Path) -> str:
     """Gives the data's path from the spec's folder, with the slashes that every system takes."""
     if data.is_absolute() or data.resolve().anchor != folder.resolve().anchor:
         return data.absolute().as_posix()
@@ -274,3 +258,26 @@ def lsp(plugins: tuple[Path, ...], data_dir: Path | None) -> None:
     from nnspec.registry import load_registry
 
     create_server(Analyser(load_registry(plugins), data_dir)).start_io()
+
+
+@click.command()
+@click.argument("spec", type=FILE, required=False)
+@click.option("--port", type=click.IntRange(0, 65535), default=0, metavar="N", help="Listen here.")
+@click.option("--no-browser", is_flag=True, help="Only print the address.")
+@shared.plugin_option
+def play(spec: Path | None, port: int, no_browser: bool, plugins: tuple[Path, ...]) -> None:
+    """Watch a network learn on a live page, and step through its arithmetic.
+
+    SPEC is a file, or the name of a bundled example such as xor.nn. The page reads no file outside
+    the current folder. Ctrl-C ends the command.
+    """
+    from nnspec.play.launch import launch, write_redirect
+
+    with ExitStack() as stack:
+        server = stack.enter_context(launch(spec, port, plugins, partial(say, stderr=True)))
+        click.echo(server.address)
+        say("the page is at that address until you press Ctrl-C", stderr=True)
+        if not no_browser:
+            url = stack.enter_context(write_redirect(server.address))
+            Thread(target=click.launch, args=[url], daemon=True).start()
+        server.run()

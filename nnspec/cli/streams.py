@@ -10,7 +10,7 @@ from typing import Any, TextIO
 
 
 @contextmanager
-def prepared() -> Iterator[None]:
+def prepare() -> Iterator[None]:
     """Makes any text printable, and standard error unable to fail."""
     # In this order, so that each takes its own descriptor before some other file does.
     for name, mode in {"stdin": "r", "stdout": "w", "stderr": "w"}.items():
@@ -45,7 +45,7 @@ class _Unfailing:
 
 
 def flush_output() -> None:
-    """Meets a closed pipe or a full disk now, and not once more as Python exits."""
+    """Flushes standard output, so that a closed pipe or a full disk fails now, not at exit."""
     try:
         sys.stdout.flush()
     except OSError:

@@ -1,4 +1,4 @@
-"""Between a target's output units and its class's index or its number, in a few closed forms.
+"""Decoders, which turn a target's output units into a class's index or a number, and back.
 
 `encode` and `decode` each add their operations to a graph.
 """
@@ -40,7 +40,7 @@ class Winner:
         return indicate("target", actual, range(self.units), self.off, self.on)
 
     def decode(self, name: str, units: Operation) -> Decoded:
-        return Decoded(reduce(f"{name}_class", "argmax", units), units, _extremes(self))
+        return Decoded(reduce(f"{name}_class", "argmax", units), units, _find_extremes(self))
 
 
 @dataclass(frozen=True)
@@ -58,8 +58,8 @@ class Threshold:
         both = self.off + self.on
         choice = elementwise(f"{name}_class", np.greater_equal, units, both / 2, double=True)
         # The first class has the mirror image of the one unit.
-        strengths = elementwise(f"{name}_strength", _scaled, units, [-1, 1], [both, 0])
-        return Decoded(choice, strengths, _extremes(self))
+        strengths = elementwise(f"{name}_strength", _scale, units, [-1, 1], [both, 0])
+        return Decoded(choice, strengths, _find_extremes(self))
 
 
 @dataclass(frozen=True)
@@ -71,11 +71,11 @@ class Linear:
     units = 1
 
     def encode(self, actual: Operation) -> Operation:
-        return elementwise("target", _unscaled, actual, self.scale or 1.0, self.offset)
+        return elementwise("target", _unscale, actual, self.scale or 1.0, self.offset)
 
     def decode(self, name: str, units: Operation) -> Decoded:
         # In single precision, a large offset would swallow the last digits.
-        value = elementwise(f"{name}_value", _scaled, units, self.scale, self.offset, double=True)
+        value = elementwise(f"{name}_value", _scale, units, self.scale, self.offset, double=True)
         return Decoded(value)
 
 
@@ -88,7 +88,7 @@ class Floored(Linear):
 
     def decode(self, name: str, units: Operation) -> Decoded:
         value = super().decode(name, units).value
-        floor, least = (_levelled, self.least) if self.least > self.TINY else (np.maximum, 0.0)
+        floor, least = (_level_off, self.least) if self.least > self.TINY else (np.maximum, 0.0)
         return Decoded(elementwise(f"{name}_positive", floor, value, least, double=True))
 
 
@@ -102,18 +102,18 @@ class Exponential:
     units = 1
 
     def encode(self, actual: Operation) -> Operation:
-        def logarithm(x: Any, shift: Any) -> Any:
+        def take_log(x: Any, shift: Any) -> Any:
             return np.log(np.maximum(x + shift, 1e-300))
 
         plain = Linear(self.scale, self.offset)
-        return plain.encode(elementwise("target_log", logarithm, actual, self.shift))
+        return plain.encode(elementwise("target_log", take_log, actual, self.shift))
 
     def decode(self, name: str, units: Operation) -> Decoded:
-        def number(x: Any, shift: Any) -> Any:
+        def undo_log(x: Any, shift: Any) -> Any:
             return np.exp(np.minimum(x, _LARGEST_LOGARITHM)) - shift
 
         logarithm = Linear(self.scale, self.offset).decode(f"{name}_log", units).value
-        return Decoded(elementwise(f"{name}_value", number, logarithm, self.shift, double=True))
+        return Decoded(elementwise(f"{name}_value", undo_log, logarithm, self.shift, double=True))
 
 
 @dataclass(frozen=True)
@@ -132,7 +132,7 @@ class Bands:
         return row("target", self.levels, actual)
 
     def decode(self, name: str, units: Operation) -> Decoded:
-        """Gives a class's strength is 1 at its own level, and 0 a whole range away."""
+        """Picks the nearest level. A class's strength is 1 at its level, and 0 a range away."""
         low, high, margin = min(self.levels), max(self.levels), self.margin
         nearness = elementwise(
             f"{name}_nearness",
@@ -167,7 +167,7 @@ class Codebook:
         return row("target", self.codes, actual)
 
     def decode(self, name: str, units: Operation) -> Decoded:
-        """Gives a class's strength is the cosine of the angle to its code."""
+        """Picks the nearest code. A class's strength is the cosine of the angle to its code."""
         directions = np.array(self.codes) / np.linalg.norm(self.codes, axis=1, keepdims=True)
         first = np.sort(np.unique(directions, axis=0, return_index=True)[1])
         products = dense(f"{name}_product", directions, np.zeros(len(directions)), units)
@@ -207,7 +207,7 @@ class Hill:
 
     @property
     def scale(self) -> float:
-        """Gives the user's units from one output unit to the next."""
+        """Gives the distance from one output unit to the next, in the target's own units."""
         return (self.high - self.low) / (self.units - 1)
 
     def encode(self, actual: Operation) -> Operation:
@@ -216,32 +216,32 @@ class Hill:
         return elementwise("target", self._bump, range(self.units), centre)
 
     def decode(self, name: str, units: Operation) -> Decoded:
-        centre = (self._fitted_centre if self.fit else self._centre_of_mass)(name, units)
+        centre = (self._fit_centre if self.fit else self._find_centre_of_mass)(name, units)
         within = elementwise(f"{name}_place", np.clip, centre, 0, self.units - 1)
         return Linear(self.scale, self.low).decode(name, within)
 
     def _bump(self, unit: Any, centre: Any) -> Any:
         return np.exp(-0.5 * ((unit - centre) / self.deviation) ** 2)
 
-    def _fitted_centre(self, name: str, units: Operation) -> Operation:
+    def _fit_centre(self, name: str, units: Operation) -> Operation:
         count = len(self.profiles) - 2  # the first and the last never win
         fit = dense(f"{name}_fit", 2 * self.profiles, -(self.profiles**2).sum(axis=1), units)
         before, inner, after = (part(fit, range(side, side + count)) for side in range(3))
         best = reduce(f"{name}_best", "argmax", inner)
 
-        def at_best(side: str, fits: Operation) -> Operation:
+        def pick_at_best(side: str, fits: Operation) -> Operation:
             chosen = indicate(f"{name}_{side}", best, range(count), on=fits)
             return reduce(f"{name}_fit_{side}", "sum", chosen)
 
-        def vertex(best: Any, a: Any, b: Any, c: Any) -> Any:
+        def find_vertex(best: Any, a: Any, b: Any, c: Any) -> Any:
             shift = np.where(2 * b - a - c > 0, (c - a) / (2 * (2 * b - a - c)), 0)
             return (best + np.clip(shift, -0.5, 0.5)) * self.STEP
 
         top = reduce(f"{name}_best_fit", "max", inner)
-        left, right = at_best("before", before), at_best("after", after)
-        return elementwise(f"{name}_centre", vertex, best, left, top, right)
+        left, right = pick_at_best("before", before), pick_at_best("after", after)
+        return elementwise(f"{name}_centre", find_vertex, best, left, top, right)
 
-    def _centre_of_mass(self, name: str, units: Operation) -> Operation:
+    def _find_centre_of_mass(self, name: str, units: Operation) -> Operation:
         places = np.arange(self.units, dtype=np.float64)
         winner = reduce(f"{name}_winner", "argmax", units)
         mass = elementwise(
@@ -260,20 +260,20 @@ class Hill:
         )
 
 
-def _scaled(x: Any, scale: Any, offset: Any) -> Any:
+def _scale(x: Any, scale: Any, offset: Any) -> Any:
     return x * scale + offset
 
 
-def _unscaled(x: Any, scale: Any, offset: Any) -> Any:
+def _unscale(x: Any, scale: Any, offset: Any) -> Any:
     return (x - offset) / scale
 
 
-def _levelled(x: Any, least: Any) -> Any:
-    """Gives x from `least` up, and below it least² / (2 least − x), which levels off at 0."""
+def _level_off(x: Any, least: Any) -> Any:
+    """Keeps x from `least` up. Below that it gives least² / (2 least − x), which tends to 0."""
     return np.maximum(x, least * (least / (2 * least - np.minimum(x, least))))
 
 
-def _extremes(code: Winner | Threshold) -> tuple[float, float]:
+def _find_extremes(code: Winner | Threshold) -> tuple[float, float]:
     return min(code.off, 0.0), max(code.on, 1.0)
 
 

@@ -85,7 +85,7 @@ class TargetEncoder(Protocol):
 
 @lru_cache(maxsize=256)
 def curve(function: Callable[[Any], Any]) -> Formula:
-    """Gives a NumPy function of one array, as the curve of an Affine form."""
+    """Traces a NumPy function of one array, to make the curve of an Affine form."""
     try:
         return trace(partial(function), lambda bound, read: {"value": bound(read("x"))})
     except Untraceable as refusal:

@@ -14,7 +14,7 @@ from nnspec.diagnostics import error
 from nnspec.encoding.decoders import Winner
 from nnspec.encoding.examples import Encoded, Examples, Units
 from nnspec.encoding.forms import Field, Form, Indicators, Piece, Window, columns_of, pieces_of
-from nnspec.encoding.raw import RawColumns, bounded, input_units
+from nnspec.encoding.raw import RawColumns, build_input_units, clip_units
 from nnspec.encoding.targets import Output, actual_values
 from nnspec.graph.builder import elementwise, join, part
 from nnspec.graph.operations import Input
@@ -61,7 +61,7 @@ class Encoding:
         return tuple(form for form in self.forms if isinstance(form, Window))
 
     def starts(self, table: Table) -> Indexes | None:
-        """Gives where each row's examples begin, and then their number; None with no window."""
+        """Gives each row's first example and then the count of all, or None without a window."""
         if not self.windows:
             return None
         first, *others = (table[window.column] for window in self.windows)
@@ -78,7 +78,7 @@ class Encoding:
     def units(self) -> Units:
         """Gives the input units, as operations on the raw columns."""
         pieces = [piece for form in self.forms for piece in pieces_of(form)]
-        return input_units(pieces, list(map(_is_one_hot, pieces)), self.raw)
+        return build_input_units(pieces, list(map(_is_one_hot, pieces)), self.raw)
 
     @cached_property
     def actual(self) -> Input:
@@ -87,7 +87,7 @@ class Encoding:
 
     @cached_property
     def target_units(self) -> Units:
-        """Gives the output units that are wanted, as operations on the actual values."""
+        """Gives the values that the output units should have, as operations on `actual`."""
         numbers, indexes = [], []
         codes: list[range] = []
         for place, target in enumerate(self.targets):
@@ -98,10 +98,10 @@ class Encoding:
                 codes.append(target.units)
             else:
                 numbers.append(decoder.encode(actual))
-        return Units(bounded(join("numbers", numbers)), join("indexes", indexes), tuple(codes))
+        return Units(clip_units(join("numbers", numbers)), join("indexes", indexes), tuple(codes))
 
     def inputs(self, table: Table, dtype: DTypeLike = np.float64) -> Encoded:
-        """Gives the input units. Columns match by name, and are read with the training types."""
+        """Encodes a table's inputs. Columns match by name, and are read as in training."""
         starts = self.starts(table)
         encoded = self.units.encode(self.raw.read(table, starts), dtype)
         if np.isnan(encoded.numbers.min(initial=0)):
@@ -123,7 +123,7 @@ class Encoding:
 
     def encode_targets(self, actual: Floats, dtype: DTypeLike = np.float64) -> Floats:
         """Encodes actual values as examples × output units, written out in full."""
-        return self.target_units.encode({"actual": actual.T}, dtype).expanded().numbers
+        return self.target_units.encode({"actual": actual.T}, dtype).expand_codes().numbers
 
 
 def _is_one_hot(piece: Piece) -> bool:

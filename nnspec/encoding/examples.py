@@ -40,7 +40,11 @@ class Units:
     @cached_property
     def plain(self) -> Indexes:
         """Gives the units that `numbers` holds."""
-        return np.delete(np.arange(self.numbers.size + len(self.coded)), self.coded)
+        return np.delete(np.arange(self.size), self.coded)
+
+    @property
+    def size(self) -> int:
+        return self.numbers.size + len(self.coded)
 
     def numbers_of(self, units: Indexes) -> Operation:
         return take(self.numbers, np.searchsorted(self.plain, units))
@@ -55,15 +59,15 @@ class Units:
             return indexes
         return elementwise("indexes", lambda x, by: np.where(x < 0, x, x + by), indexes, shifts)
 
-    def written_out(self, span: range | Indexes) -> Operation:
-        """Gives the values of some units that cut no code."""
-        sizes = np.zeros(len(self.plain) + len(self.coded), np.intp)  # of each unit's code
+    def write_out(self, span: range | Indexes) -> Operation:
+        """Writes out the values of some units, which must include all of a code or none of it."""
+        sizes = np.zeros(self.size, np.intp)  # of each unit's code
         sizes[self.coded] = [len(code) for code in self.codes for _ in code]
         units = np.asarray(span, np.intp)
         alike = np.split(units, np.flatnonzero(np.diff(sizes[units])) + 1)
-        return join("units", [self._alike(run, sizes[run[0]]) for run in alike])
+        return join("units", [self._write_out_run(run, sizes[run[0]]) for run in alike])
 
-    def _alike(self, units: Indexes, code_size: int) -> Operation:
+    def _write_out_run(self, units: Indexes, code_size: int) -> Operation:
         if not code_size:
             return self.numbers_of(units)
         indexes = self.indexes_of(units)
@@ -72,7 +76,7 @@ class Units:
         return indicate("units", indexes, range(len(units)))
 
     def encode(self, inputs: Mapping[str, Columns], dtype: DTypeLike) -> Encoded:
-        """Gives the values for every example, worked out in double precision."""
+        """Works out the units of every example in double precision, and stores them as `dtype`."""
         count = example_count(inputs)
         arrays = {
             "numbers": np.empty((count, self.numbers.size), dtype),
@@ -101,7 +105,7 @@ class Encoded:
         return Encoded(self.numbers[examples], self.indexes[examples], self.codes)
 
     def units(self, name: str) -> Units:
-        """Gives the inputs of a graph that `arrays` supplies."""
+        """Declares these units as a graph's inputs, whose values `arrays` gives."""
         indexes = Input(f"{name}.indexes", len(self.codes), whole=True)
         return Units(Input(f"{name}.numbers", self.numbers.shape[1]), indexes, self.codes)
 
@@ -112,18 +116,17 @@ class Encoded:
         """Gives each unit's least and greatest value."""
         units = self.units("")
         counts = np.bincount(self.indexes.ravel() + 1, minlength=len(units.coded) + 1)[1:]
-        low, high = np.empty((2, len(units.plain) + len(units.coded)))
+        low, high = np.empty((2, units.size))
         low[units.plain], high[units.plain] = self.numbers.min(axis=0), self.numbers.max(axis=0)
         low[units.coded], high[units.coded] = counts == len(self.indexes), counts > 0
         return low, high
 
-    def expanded(self) -> Encoded:
+    def expand_codes(self) -> Encoded:
         """Gives the same units with the codes written out, which can take far more memory."""
         if not self.codes:
             return self
         units = self.units("")
-        size = len(units.plain) + len(units.coded)
-        whole = np.empty((len(self.numbers), size), self.numbers.dtype)
+        whole = np.empty((len(self.numbers), units.size), self.numbers.dtype)
         whole[:, units.plain] = self.numbers
         whole[:, units.coded] = one_hot(self.indexes.T, len(units.coded)).T
         return Encoded.of(whole)
@@ -149,12 +152,12 @@ class Examples:
     @cached_property
     def inputs(self) -> Floats:
         """Writes out the examples × input units, for a plugin that changes them."""
-        return self.encoded_inputs.expanded().numbers
+        return self.encoded_inputs.expand_codes().numbers
 
     @cached_property
     def targets(self) -> Floats:
         """Writes out the examples × output units, for a plugin that changes them."""
-        return self.encoded_targets.expanded().numbers
+        return self.encoded_targets.expand_codes().numbers
 
     @cached_property
     def arrays(self) -> dict[str, Array]:
@@ -172,23 +175,23 @@ class Examples:
         """Gives the `columns` of some examples."""
         return {name: array[examples].T for name, array in self.arrays.items()}
 
-    def fed(self, inputs: Floats, targets: Floats) -> Examples:
-        """Gives the examples with these units, written out, in place of their own."""
+    def replace_units(self, inputs: Floats, targets: Floats) -> Examples:
+        """Copies the examples with other input and target units, which are written out in full."""
         inputs, targets = (np.ascontiguousarray(units, self.dtype) for units in (inputs, targets))
         return replace(self, encoded_inputs=Encoded.of(inputs), encoded_targets=Encoded.of(targets))
 
-    def written_out(self, examples: Indexes) -> tuple[Floats, Floats]:
+    def write_out(self, examples: Indexes) -> tuple[Floats, Floats]:
         """Gives the input units and the target units of a few examples."""
         inputs, targets = self.encoded_inputs[examples], self.encoded_targets[examples]
-        return inputs.expanded().numbers, targets.expanded().numbers
+        return inputs.expand_codes().numbers, targets.expand_codes().numbers
 
     def of_rows(self, rows: Indexes) -> Indexes:
-        """Gives the examples that the table's rows give, in the same order."""
+        """Gives the indexes of the examples that some rows make, in the rows' order."""
         return examples_of(rows, self.starts)
 
 
 def examples_of(rows: Indexes, starts: Indexes | None) -> Indexes:
-    """Gives the examples of some rows, given where each row's begin."""
+    """Gives the indexes of some rows' examples. `starts` has each row's first example."""
     if starts is None:
         return rows
     lengths = starts[rows + 1] - starts[rows]

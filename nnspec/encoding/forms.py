@@ -46,7 +46,7 @@ class Field:
 
     @property
     def usual_range(self) -> tuple[float, float]:
-        """Gives a number beyond these is far outside the training range."""
+        """Gives the limits beyond which a number counts as far outside the training range."""
         margin = NEAR * (self.high - self.low)
         least = -math.inf if self.floor is None else math.nextafter(self.floor, math.inf)
         return max(self.low - margin, least), self.high + margin
@@ -110,12 +110,11 @@ class Gap:
     """1 where a number is missing, else 0."""
 
     column: str
+    size = 1
 
     @property
     def names(self) -> list[str]:
         return [f"{self.column}=?"]
-
-    size = 1
 
 
 @dataclass(frozen=True)
@@ -200,7 +199,7 @@ def columns_of(form: Form) -> tuple[str, ...]:
 
 
 def pieces_of(form: Form) -> Sequence[Piece]:
-    """Cuts an encoder's units into runs. One-hot codes and letters become `Indicators`."""
+    """Cuts a form into runs of units. One-hot codes and windows become `Indicators`."""
     if isinstance(form, OneHot):
         return [Indicators(form.column, form.size, form.off, form.on)]
     if isinstance(form, Window):
@@ -208,7 +207,7 @@ def pieces_of(form: Form) -> Sequence[Piece]:
     return [form]
 
 
-def likeness(piece: Piece) -> Hashable:
+def batch_key(piece: Piece) -> Hashable:
     """Gives a key that is equal for pieces that one operation can work out together."""
     if isinstance(piece, Affine) and len(piece.columns) == 1:
         return piece.curve and piece.curve.bound("value")
@@ -216,12 +215,12 @@ def likeness(piece: Piece) -> Hashable:
 
 
 def units_of(pieces: Sequence[Any], raw: RawValues) -> Operation:
-    """Gives the units of some alike pieces, side by side."""
+    """Builds the units of some pieces that have the same `batch_key`, side by side."""
 
     def for_each_unit(read: Callable[[Any], Any]) -> list[Any]:
         return [read(piece) for piece in pieces for _ in range(piece.size)]
 
-    def keys(read: Callable[[Any], Any]) -> list[Any]:
+    def list_keys(read: Callable[[Any], Any]) -> list[Any]:
         return for_each_unit(read) if len(pieces) > 1 else [read(pieces[0])]
 
     match first := pieces[0]:
@@ -230,12 +229,12 @@ def units_of(pieces: Sequence[Any], raw: RawValues) -> Operation:
         case Lookup(name, _, codes, neutral):
             return row(f"{name}_units", [*codes, neutral, neutral], raw.codes([name]))
         case Indicators():
-            code = raw.codes(keys(lambda piece: piece.key))
+            code = raw.codes(list_keys(lambda piece: piece.key))
             places = np.concatenate([np.arange(piece.size) for piece in pieces])
             off, on = for_each_unit(lambda piece: piece.off), for_each_unit(lambda piece: piece.on)
             return indicate(f"{code.name}_is", code, places, off, on)
 
-    def curved(x: Any) -> Any:
+    def apply_curve(x: Any) -> Any:
         return inlined(first.curve, x) if first.curve else x
 
     name = f"{first.columns[0]}_{first.label or 'scaled'}"
@@ -243,11 +242,11 @@ def units_of(pieces: Sequence[Any], raw: RawValues) -> Operation:
         numbers = raw.numbers(first.columns)
         centred = elementwise(f"{name}_centred", np.subtract, numbers, first.centres)
         mixed = dense(f"{name}_mixed", np.array(first.weights), np.array(first.offsets), centred)
-        return elementwise(name, curved, mixed)
+        return elementwise(name, apply_curve, mixed)
     return elementwise(
         name,
-        lambda x, centre, weight, offset: curved((x - centre) * weight + offset),
-        raw.numbers(keys(lambda piece: piece.columns[0])),
+        lambda x, centre, weight, offset: apply_curve((x - centre) * weight + offset),
+        raw.numbers(list_keys(lambda piece: piece.columns[0])),
         for_each_unit(lambda piece: piece.centres[0]),
         np.concatenate([np.ravel(piece.weights) for piece in pieces]),
         np.concatenate([piece.offsets for piece in pieces]),

@@ -36,60 +36,60 @@ class Interval:
     level_growth: tuple[float, ...] = ()  # likewise for the level that a made target leads to
 
     def factors(self, steps: Any) -> Any:
-        """Gives how many times as far it reaches so many steps ahead, or NaN if unknown."""
+        """Gives how many times wider the interval is so many steps ahead, or NaN if unknown."""
         known = np.array([1, 1, *self.growth, np.nan])
         return known[np.minimum(steps, len(known) - 1)]
 
     def widened(self, value: Floats, bounds: Sequence[Floats], steps: Indexes) -> list[Floats]:
-        """Gives the low and the high ends of forecasts, from those that one step would have."""
+        """Widens the low and high ends for one step into those for so many `steps` ahead."""
         low, high = (value + (end - value) * self.factors(steps) for end in bounds)
-        ends = _floored(low, value) if self.floored else low, high
+        ends = _floor_at_zero(low, value) if self.floored else low, high
         return [np.where(steps > 1, *pair) for pair in zip(ends, bounds, strict=True)]
 
     def bounds(self, name: str, value: Operation, inputs: Units) -> tuple[Operation, Operation]:
-        """Gives the low and the high end."""
+        """Builds the operations that give the interval's low and high ends."""
         logarithm: Operation | float = 0.0
         if self.ramps:
             units, *settings = np.array([(x.unit, x.start, x.end, x.weight) for x in self.ramps]).T
-            read = readings(value, inputs, units.astype(np.intp))
-            terms = elementwise(f"{name}_ramps", _term, read, *settings, double=True)
+            read = read_units(value, inputs, units.astype(np.intp))
+            terms = elementwise(f"{name}_ramps", _weigh_rise, read, *settings, double=True)
             logarithm = reduce(f"{name}_log_width", "sum", terms)
-        low = elementwise(f"{name}_low", _moved, value, -self.below, logarithm)
+        low = elementwise(f"{name}_low", _reach_from, value, -self.below, logarithm)
         if self.floored:
-            low = elementwise(f"{name}_floored_low", _floored, low, value)
-        return low, elementwise(f"{name}_high", _moved, value, self.above, logarithm)
+            low = elementwise(f"{name}_floored_low", _floor_at_zero, low, value)
+        return low, elementwise(f"{name}_high", _reach_from, value, self.above, logarithm)
 
 
 def rise(x: Any, start: Any, end: Any) -> Any:
     return np.clip((x - start) / (end - start), 0, 1)
 
 
-def readings(value: Operation, inputs: Units, units: Indexes) -> Operation:
-    """Gives the values of any input units, or of the prediction, in this order."""
-    is_own, is_coded = units == PREDICTION, np.isin(units, inputs.coded)
+def read_units(value: Operation, inputs: Units, units: Indexes) -> Operation:
+    """Reads some input units in the order given. PREDICTION stands for `value`."""
+    is_prediction, is_coded = units == PREDICTION, np.isin(units, inputs.coded)
     groups: Sequence[Any] = (
-        (is_own, lambda places: take(value, np.zeros(len(places)))),
-        (is_coded, lambda coded: _indicators(inputs, coded)),
-        (~is_own & ~is_coded, inputs.numbers_of),
+        (is_prediction, lambda places: take(value, np.zeros(len(places)))),
+        (is_coded, lambda coded: _read_coded(inputs, coded)),
+        (~is_prediction & ~is_coded, inputs.numbers_of),
     )
     parts = [read(units[chosen]) for chosen, read in groups if chosen.any()]
     places = np.concatenate([np.flatnonzero(chosen) for chosen, _ in groups])
     return take(join("readings", parts), np.argsort(places))
 
 
-def _indicators(inputs: Units, units: Indexes) -> Operation:
+def _read_coded(inputs: Units, units: Indexes) -> Operation:
     codes = np.searchsorted([code.start for code in inputs.codes], units, side="right") - 1
     return indicate("units", take(inputs.indexes, codes), np.searchsorted(inputs.coded, units))
 
 
-def _term(x: Any, start: Any, end: Any, weight: Any) -> Any:
+def _weigh_rise(x: Any, start: Any, end: Any, weight: Any) -> Any:
     return weight * rise(x, start, end)
 
 
-def _moved(value: Any, reach: Any, logarithm: Any) -> Any:
+def _reach_from(value: Any, reach: Any, logarithm: Any) -> Any:
     return value + reach * np.exp(logarithm)
 
 
-def _floored(low: Any, value: Any) -> Any:
-    """Gives a negative prediction shows that the floor does not hold for its row."""
+def _floor_at_zero(low: Any, value: Any) -> Any:
+    """Raises a low end to 0, unless the prediction itself is negative."""
     return np.where(value < 0, low, np.maximum(low, 0))

@@ -9,7 +9,7 @@ import numpy as np
 
 from nnspec.arrays import Array, Indexes
 from nnspec.encoding.examples import Units
-from nnspec.encoding.forms import CodeKey, Field, Piece, Window, likeness, units_of
+from nnspec.encoding.forms import CodeKey, Field, Piece, Window, batch_key, units_of
 from nnspec.graph import Operation
 from nnspec.graph.builder import elementwise, join, reduce, take
 from nnspec.graph.operations import Input
@@ -36,17 +36,17 @@ class RawColumns:
     def read(
         self, table: Table, starts: Indexes | None, checked: bool = True
     ) -> dict[str, list[Array]]:
-        """Gives the values of both inputs. `starts` are those of each row's examples.
+        """Reads a table as the graph's two inputs. `starts` has each row's first example.
 
-        Unless they are `checked` for infinities, columns of numbers are neither read nor copied.
+        Without `checked`, columns that hold numbers already are not checked for infinities.
         """
 
-        def numbers_of(field: Field) -> Array:
+        def read_numbers(field: Field) -> Array:
             column = table[field.name]
             is_ready = isinstance(column, NumberColumn) and column.style.noun == field.style.noun
             return column.cells if is_ready and not checked else column.numbers(field.style)
 
-        numbers = list(map(numbers_of, self.number_fields))
+        numbers = list(map(read_numbers, self.number_fields))
         codes = [category_codes(field, table[field.name]) for field in self.category_fields]
         if starts is not None:
             lengths = np.diff(starts)
@@ -59,7 +59,7 @@ class RawColumns:
         places = [self._number_places[name] for name in names]
         fills = [self.number_fields[place].fill for place in places]
         raw = take(self._numbers, places)
-        return elementwise("filled", lambda x, fill: filled(x, np.isnan(x), fill), raw, fills)
+        return elementwise("filled", lambda x, fill: fill_gaps(x, np.isnan(x), fill), raw, fills)
 
     def gaps(self, names: Sequence[str]) -> Operation:
         raw = take(self._numbers, [self._number_places[name] for name in names])
@@ -68,14 +68,14 @@ class RawColumns:
     def codes(self, keys: Sequence[CodeKey]) -> Operation:
         return take(self._codes, [self._code_places[key] for key in keys])
 
-    def unusual(self, units: Units) -> Operation:
-        """Gives 1 for an example that may hold what training never met, or a NaN unit."""
+    def grade_unusual(self, units: Units) -> Operation:
+        """Grades each example: 2 for a NaN unit, 1 for a value unlike training's, or else 0."""
         excesses = []
         total = reduce("all", "sum", units.numbers) if units.numbers.size else 0
         if fields := self.number_fields:
             low, high = np.transpose([field.usual_range for field in fields])
             gaps = np.where([field.expects_gaps for field in fields], low, np.inf)
-            excess = elementwise("far", _excess, self._numbers, gaps, low, high)
+            excess = elementwise("far", _measure_excess, self._numbers, gaps, low, high)
             excesses.append(reduce("far", "max", excess))
         sizes = [len(field.categories) + field.expects_gaps for field in self.category_fields]
         sizes += [len(window.alphabet) for window in self.windows for _ in window.offsets]
@@ -89,12 +89,12 @@ class RawColumns:
         return elementwise("unusual", grade, total, *excesses)
 
 
-def filled(x: Any, is_missing: Any, fill: Any) -> Any:
+def fill_gaps(x: Any, is_missing: Any, fill: Any) -> Any:
     return np.where(is_missing, fill, x)
 
 
-def bounded(units: Operation) -> Operation:
-    """Gives the units within limits, and in the network's own precision."""
+def clip_units(units: Operation) -> Operation:
+    """Clips the units to ±LARGEST_UNIT, and casts them to the network's precision."""
     if not units.size:
         return units
     return elementwise(
@@ -102,11 +102,11 @@ def bounded(units: Operation) -> Operation:
     )
 
 
-def input_units(pieces: Sequence[Any], one_hot: Sequence[bool], raw: RawColumns) -> Units:
-    """Gives the pieces' units, of which those marked `one_hot` stay indexes."""
+def build_input_units(pieces: Sequence[Any], one_hot: Sequence[bool], raw: RawColumns) -> Units:
+    """Builds the pieces' units. Those that `one_hot` marks are kept as indexes."""
     starts = accumulate((piece.size for piece in pieces), initial=0)
     spans = [range(start, start + piece.size) for start, piece in zip(starts, pieces, strict=False)]
-    numbers = _numbers([piece for piece, hot in zip(pieces, one_hot, strict=True) if not hot], raw)
+    numbers = _build_plain(list(compress(pieces, np.logical_not(one_hot))), raw)
     if not (coded := list(compress(pieces, one_hot))):
         return Units.of(numbers)
     sizes = [piece.size for piece in coded]
@@ -120,17 +120,17 @@ def input_units(pieces: Sequence[Any], one_hot: Sequence[bool], raw: RawColumns)
     return Units(numbers, indexes, tuple(compress(spans, one_hot)))
 
 
-def _numbers(pieces: Sequence[Piece], raw: RawColumns) -> Operation:
-    """Works out the pieces' units, the alike ones together, and puts them in order."""
+def _build_plain(pieces: Sequence[Piece], raw: RawColumns) -> Operation:
+    """Builds the pieces' units, with one operation for all that are alike, in their order."""
     groups: defaultdict[Hashable, list[Piece]] = defaultdict(list)
     places: defaultdict[Hashable, list[int]] = defaultdict(list)
     start = 0
     for piece in pieces:
-        key = likeness(piece)
+        key = batch_key(piece)
         groups[key].append(piece)
         places[key] += range(start, start + piece.size)
         start += piece.size
-    grouped = join("units", [bounded(units_of(group, raw)) for group in groups.values()])
+    grouped = join("units", [clip_units(units_of(group, raw)) for group in groups.values()])
     return take(grouped, np.argsort(np.concatenate(list(places.values())))) if pieces else grouped
 
 
@@ -142,8 +142,8 @@ def category_codes(field: Field, column: Column) -> Array:
     return np.select([indexes == MISSING, indexes == UNSEEN], [count, count + 1], indexes)
 
 
-def _excess(x: Any, for_a_gap: Any, low: Any, high: Any) -> Any:
-    """Gives how far a number lies outside a range."""
+def _measure_excess(x: Any, for_a_gap: Any, low: Any, high: Any) -> Any:
+    """Measures how far a number lies outside a range. Inside it, that is 0 or less."""
     known = np.where(np.isnan(x), for_a_gap, x)
     below, above = low - known, known - high
     return np.where(below > above, below, above)

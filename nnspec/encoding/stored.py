@@ -2,11 +2,12 @@
 
 import math
 from collections.abc import Iterator
-from typing import Any
+from typing import Any, get_args
 
 from nnspec.encoding.decoders import (
     Bands,
     Codebook,
+    Decoder,
     Exponential,
     Floored,
     Hill,
@@ -26,7 +27,8 @@ from nnspec.table.meaning import Style
 
 _MOST_HILL_UNITS = 1000
 
-# The tags, like the names of the records' fields, are part of the model format.
+# The tags, and so the names of the forms and decoders, are part of the model format, as are the
+# names of the records' fields.
 _CODEC = Codec(
     tags={
         Encoding: "encoding",
@@ -36,19 +38,7 @@ _CODEC = Codec(
         Interval: "interval",
         Ramp: "ramp",
         Style: "style",
-        Affine: "affine",
-        Gap: "gap",
-        OneHot: "onehot",
-        Lookup: "lookup",
-        Window: "window",
-        Winner: "winner",
-        Threshold: "threshold",
-        Linear: "linear",
-        Floored: "floored",
-        Exponential: "exponential",
-        Bands: "bands",
-        Codebook: "codebook",
-        Hill: "hill",
+        **{record: record.__name__.lower() for record in get_args(Form | Decoder)},
     },
     opaque=(Formula,),
 )
@@ -56,15 +46,15 @@ store, restore_value = _CODEC.dump, _CODEC.load
 
 
 def restore_encoding(stored: Any) -> Encoding:
-    """Raises ValueError for anything that `store` could not have written."""
+    """Restores an encoding. Raises ValueError for anything that `store` could not have written."""
     encoding: Encoding = restore_value(stored, Encoding)
-    if not all(_soundness(encoding)):
+    if not all(_check_parts(encoding)):
         raise ValueError("the parts of the encoding do not fit together")
     return encoding
 
 
-def _soundness(encoding: Encoding) -> Iterator[bool]:
-    """Yields each check may rely on those before it."""
+def _check_parts(encoding: Encoding) -> Iterator[bool]:
+    """Yields the result of each check. Stop at the first failure, as later checks would raise."""
     kinds = {field.name: field.kind for field in encoding.fields}
     categories = {field.name: field.categories for field in encoding.fields}
     yield len(kinds) == len(encoding.fields) and bool(encoding.forms and encoding.targets)

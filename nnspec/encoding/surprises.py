@@ -28,7 +28,7 @@ _STAND_INS = "a number was given the training median, and a category a neutral c
 
 @dataclass
 class Surprises:
-    """`add` each chunk of rows, and then ask for the notes."""
+    """Counts unusual values in each chunk that is added, and then writes notes on them."""
 
     encoding: Encoding
     counts: Counter[tuple[str, str]] = field(default_factory=Counter)  # by kind and column
@@ -37,11 +37,11 @@ class Surprises:
     firsts: dict[str, Diagnostic] = field(default_factory=dict)  # of each kind that has a line
 
     def report(self, fault: Diagnostic) -> None:
-        """Keeps the first warning that begins so, since each chunk may give one."""
+        """Keeps a warning, unless an earlier chunk gave one that is the same up to its `where`."""
         self.firsts.setdefault(fault.message.partition(" where ")[0], fault)
 
     def add(self, table: Table, are_forecast: bool = False) -> None:
-        """Counts what is unusual in the rows. In those that `are_forecast`, every gap is."""
+        """Counts the rows' unusual values. In rows that `are_forecast`, every gap counts."""
         for known in self.encoding.fields:
             column = table[known.name]
             if known.kind == "number":

@@ -45,7 +45,7 @@ class Output:
 
     @property
     def positive(self) -> int | None:
-        """Gives which of two classes a rule, precision and recall are about."""
+        """Gives the index of the class, of two, that a rule, precision and recall are about."""
         if len(self.classes) != 2:
             return None
         return self.classes.index(self.decision.positive) if self.decision else self.rarer
@@ -74,9 +74,9 @@ def side_by_side(targets: list[Output]) -> tuple[Output, ...]:
 
 
 def with_positive(target: Output, decision: Decision | None, table: Table) -> Output:
-    """Gives a target of two classes with its rule, and with the rarer class of all the rows.
+    """Sets the rule and the rarer class of a two-class target, counting all the table's rows.
 
-    That class only says what the scores are about, and must be the same in every fold.
+    The rarer class only says what the scores are about, and must be the same in every fold.
     """
     if len(target.classes) != 2:
         return target
@@ -118,7 +118,7 @@ def actual_values(table: Table, target: Output, starts: Indexes | None) -> Float
 
 
 def characters(column: Column, lengths: Indexes | None = None) -> TextColumn:
-    """Gives a column of strings as one row for each character, every one of which is a label."""
+    """Splits a column of strings into a row for each character. No character counts as a gap."""
     strings = strings_of(column, lengths)
     text = "".join(strings)
     symbols = sorted(set(text))

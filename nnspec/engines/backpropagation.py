@@ -113,7 +113,7 @@ def losses(
         if training and task.ignores_slope and first.reads == "output":
             x = apply("output", _WITHOUT_SLOPE, {"x": part(net, units), "y": detached(x)})
         formula = first.loss if training else first.scored
-        errors = apply("error", formula, {"x": x, "target": targets.written_out(units)}, "error")
+        errors = apply("error", formula, {"x": x, "target": targets.write_out(units)}, "error")
         terms.append(elementwise("loss", np.multiply, reduce("loss", "sum", errors), first.share))
     return terms
 

@@ -47,7 +47,9 @@ class CompiledTask:
     ) -> None:
         self.task, self.augment, self.watch = task, augment, watch
         # An augmentation may change any unit, so it trains on them all, written out.
-        self.examples = examples.fed(examples.inputs, examples.targets) if augment else examples
+        self.examples = (
+            examples.replace_units(examples.inputs, examples.targets) if augment else examples
+        )
         self.notes: list[Diagnostic] = task.notes
         self._stopping = cache(partial(Stopping, task, watch=watch))
         compiles = engine == "native" and not task.refusals

@@ -82,10 +82,10 @@ class TrainingObjective:
             yield jacobian.by_weight(values, len(rows)), self._errors(values, rows)[unit]
 
     def _inputs(self, rows: Indexes) -> dict[str, Array]:
-        return {"inputs.numbers": self.examples.encoded_inputs[rows].expanded().numbers.T}
+        return {"inputs.numbers": self.examples.encoded_inputs[rows].expand_codes().numbers.T}
 
     def _errors(self, values: Mapping[str, Array], rows: Indexes) -> Floats:
-        targets = self.examples.encoded_targets[rows].expanded().numbers
+        targets = self.examples.encoded_targets[rows].expand_codes().numbers
         return np.asarray(targets.T - values["output"])
 
     def _scale(self, rows: Indexes) -> Floats:
@@ -111,7 +111,7 @@ class Jacobian:
     def _graph(self) -> tuple[Operation, dict[Operation, Operation]]:
         """The output, and each operation that reads parameters with its gradient."""
         network = self.task.network
-        layers = network.forward(self.examples.encoded_inputs[:0].expanded().units("inputs"))
+        layers = network.forward(self.examples.encoded_inputs[:0].expand_codes().units("inputs"))
         output = layers[network.output.name].output
         return output, learners(layers, gradients(output, Input("seed", output.size)))
 

@@ -144,7 +144,7 @@ class PythonLoop(EpochLoop):
             signals = self.engine.signals(len(rows))
         factor = self.task.rate_factor(batch.epoch, batch.bounds[0] / len(batch.examples))
         after, new_state = self._copy_weights_and_state()
-        inputs, targets = self.fed.written_out(rows)
+        inputs, targets = self.fed.write_out(rows)
         return Step(
             batch.epoch + 1, rows, inputs, targets, signals, loss, float(factor),
             before, after, state, new_state, batch, self.fed,
@@ -201,7 +201,7 @@ class PythonLoop(EpochLoop):
         seed, restart = self.job.seed, self.job.restarts[0]
         if self.augment:
             random = randomness.generator(seed, restart, Purpose.AUGMENT, epoch)
-            self.fed = self.examples.fed(*self.augment(random))
+            self.fed = self.examples.replace_units(*self.augment(random))
             self.engine.feed(self.fed)
         rows, starts = self.job.rows.train[self._order(epoch)], self.examples.starts
         bounds = np.append(np.arange(0, len(rows), self.task.batch or len(rows)), len(rows))

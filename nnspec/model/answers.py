@@ -201,5 +201,5 @@ class Predictor:
     def _runner(self) -> Runner:
         outputs = answer_outputs(self.decoded)
         if self.graph:
-            outputs["unusual"] = self.encoding.raw.unusual(self.encoding.units)
+            outputs["unusual"] = self.encoding.raw.grade_unusual(self.encoding.units)
         return Runner(outputs, self.committee.members.dtype)

@@ -234,7 +234,7 @@ class LiveDiagram:
             self._classes = setup.examples.actual[examples, target]
             inputs, self._columns = setup.inputs, setup.examples.columns_at(examples)
         activity, layers = setup.task.network.forward(inputs), numbering.layers
-        outputs = [inputs.written_out(np.arange(len(shown_inputs)))] if shown_inputs else []
+        outputs = [inputs.write_out(np.arange(len(shown_inputs)))] if shown_inputs else []
         outputs += [part(activity[x.name].output, range(len(x.units))[:most]) for x in layers]
         self._runner = Runner({str(number): output for number, output in enumerate(outputs)})
 

@@ -43,7 +43,7 @@ class PluginSetting:
 
     @property
     def expected(self) -> str:
-        """Gives what it takes, in words."""
+        """Says in words what values the setting takes."""
         return describe(self.schema)
 
     @property
@@ -92,7 +92,7 @@ class Plugin:
     @cached_property
     def parameters(self) -> tuple[PluginSetting, ...]:
         try:
-            settings = tuple(_parameters(self.definition))
+            settings = tuple(_read_settings(self.definition))
         except (NameError, TypeError, SyntaxError) as fault:
             message = f"the settings of `{self.name}` in {self.origin} cannot be read: {fault}"
             raise error("broken-plugin", message, help=union_advice(fault)) from fault
@@ -135,7 +135,7 @@ class Plugin:
 
     def problems(self, arguments: Mapping[str, Any]) -> list[ArgumentProblem]:
         """Finds all that is wrong with the arguments, by the schema and `__post_init__`."""
-        problems = [*self._wrong_names(arguments), *self._wrong_values(arguments)]
+        problems = [*self._check_names(arguments), *self._check_values(arguments)]
         if not problems:
             try:
                 self.create(arguments)
@@ -144,7 +144,7 @@ class Plugin:
         return problems
 
     def create(self, arguments: Mapping[str, Any]) -> Any:
-        """Gives the dataclass's instance, or the function with all its settings bound."""
+        """Makes the dataclass's instance, or binds all the function's settings."""
         schemas = self.schema["properties"]
         given = self.defaults | dict(arguments)
         settings = {name: as_python(value, schemas[name]) for name, value in given.items()}
@@ -152,7 +152,7 @@ class Plugin:
             return self.definition(**settings)
         return partial(self.definition, **settings)
 
-    def _wrong_names(self, arguments: Mapping[str, Any]) -> Iterator[ArgumentProblem]:
+    def _check_names(self, arguments: Mapping[str, Any]) -> Iterator[ArgumentProblem]:
         names = list(self.schema["properties"])
         guesses = {name: nearest(name, names) for name in arguments if name not in names}
         settings = ", ".join(f"`{name}`" for name in names)
@@ -165,7 +165,7 @@ class Plugin:
                 advice = f"`{setting.name}` is {setting.expected}"
                 yield ArgumentProblem(None, f"`{self.name}` needs `{setting.name}`", advice)
 
-    def _wrong_values(self, arguments: Mapping[str, Any]) -> Iterator[ArgumentProblem]:
+    def _check_values(self, arguments: Mapping[str, Any]) -> Iterator[ArgumentProblem]:
         for setting in self.parameters:
             value = as_json(arguments.get(setting.name))
             if setting.name in arguments and not _is_valid(value, setting.schema):
@@ -174,7 +174,7 @@ class Plugin:
 
 
 def union_advice(fault: BaseException) -> str | None:
-    """Gives the cure for a dict within a union of types, which Python before 3.11.9 refuses."""
+    """Advises on the error that Python before 3.11.9 raises for a dict in a union of types."""
     frames = [frame for frame, _ in traceback.walk_tb(fault.__traceback__)]
     if "unhashable type" in str(fault) and frames[-1].f_globals.get("__name__") == "typing":
         return 'put the union inside the annotation: `Annotated[float | None, {"maximum": 2}]`'
@@ -206,7 +206,7 @@ def _plainly_fits(value: Any, schema: Schema) -> bool:
     return all(starmap(meets, schema.items()))
 
 
-def _parameters(definition: Callable[..., Any]) -> Iterator[PluginSetting]:
+def _read_settings(definition: Callable[..., Any]) -> Iterator[PluginSetting]:
     """Yields a dataclass's fields, or a function's arguments that its caller does not pass."""
     is_class = inspect.isclass(definition)
     hints = get_type_hints(definition, include_extras=True)
@@ -234,7 +234,7 @@ def alternatives(schema: Schema) -> list[Schema]:
 
 
 def describe(schema: Schema, plural: bool = False) -> str:
-    """Gives what the schema accepts: `a number, at least 0 and below 1`."""
+    """Says in words what a schema accepts, such as `a number, at least 0 and below 1`."""
     if "anyOf" in schema:
         shared = {key: schema[key] for key in _BOUNDS if key in schema}
         return " or ".join(describe(branch | shared, plural) for branch in schema["anyOf"])
@@ -258,7 +258,7 @@ def as_json(value: Any) -> Any:
 
 
 def as_python(value: Any, schema: Schema) -> Any:
-    """Gives a value its setting's type: a list becomes a tuple, and `rate = 2` a float."""
+    """Converts a value to its setting's type: a list to a tuple, and `rate = 2` to a float."""
     branches = alternatives(schema)
     if isinstance(value, list | tuple):
         items: Schema = next((branch["items"] for branch in branches if "items" in branch), {})

@@ -21,14 +21,16 @@ class Registry:
     """Built-in and installed plugins, and those of named files, which shadow the others."""
 
     def __init__(self, files: tuple[PluginFile, ...] = (), locate: Locate = Path) -> None:
-        """Loads the plugins. Every file that one is given to read is found by `locate`."""
+        """Loads the plugins. `locate` finds every file that a spec gives a plugin to read."""
         offered = [*built_in_plugins(), *installed_plugins()]
         self.files, self.locate = files, locate
         self.diagnostics = [offer for offer in offered if isinstance(offer, Diagnostic)]
-        self._claims = _claims(offer for offer in offered if isinstance(offer, Plugin))
-        for key, claims in _claims(plugin for file in files for plugin in file.plugins()).items():
+        self._claims = _group_claims(offer for offer in offered if isinstance(offer, Plugin))
+        for key, claims in _group_claims(
+            plugin for file in files for plugin in file.plugins()
+        ).items():
             replaced = self._claims.get(key, [])
-            self.diagnostics += [_replacement_note(old, claims[0]) for old in replaced]
+            self.diagnostics += [_note_replacement(old, claims[0]) for old in replaced]
             self._claims[key] = claims
 
     def __reduce__(self) -> tuple[Any, ...]:
@@ -44,10 +46,10 @@ class Registry:
 
     def find(self, kind: str, name: str) -> Plugin | None:
         """Finds a plugin in any case or American spelling. Raises SpecError if two claim it."""
-        claims = self._claims.get(_key(kind, name), [])
+        claims = self._claims.get(_make_key(kind, name), [])
         if len(claims) > 1:
             origins = " and ".join(f"`{plugin.origin}`" for plugin in claims)
-            message = f"{origins} each define the {_noun(kind)} `{claims[0].name}`"
+            message = f"{origins} each define the {_spell_kind(kind)} `{claims[0].name}`"
             raise error("plugin-clash", message, help="remove or rename one of them")
         return claims[0] if claims else None
 
@@ -61,10 +63,10 @@ class Registry:
         raise error("missing-plugin", f"no plugin is named `{name}`", help=advice)
 
     def create(self, kind: str, call: Call) -> Any:
-        """Gives the dataclass's instance, or the function with its settings bound."""
+        """Makes the plugin that a call names, with the call's arguments."""
         plugin = self.find(kind, call.name)
         if plugin is None:
-            message = f"no plugin defines the {_noun(kind)} `{call.name}`"
+            message = f"no plugin defines the {_spell_kind(kind)} `{call.name}`"
             raise error("missing-plugin", message, help="install it, or name it with `--plugin`")
         return plugin.create(call.arguments)
 
@@ -90,23 +92,23 @@ def plugin_files(given: object) -> tuple[Path, ...]:
     return tuple(paths)
 
 
-def _key(kind: str, name: str) -> tuple[str, str]:
+def _make_key(kind: str, name: str) -> tuple[str, str]:
     return kind, name.casefold().replace("iz", "is")
 
 
-def _noun(kind: str) -> str:
+def _spell_kind(kind: str) -> str:
     return kind.replace("_", " ")
 
 
-def _claims(plugins: Iterable[Plugin]) -> dict[tuple[str, str], list[Plugin]]:
+def _group_claims(plugins: Iterable[Plugin]) -> dict[tuple[str, str], list[Plugin]]:
     claims: dict[tuple[str, str], list[Plugin]] = {}
     for plugin in plugins:
-        rivals = claims.setdefault(_key(plugin.kind, plugin.name), [])
+        rivals = claims.setdefault(_make_key(plugin.kind, plugin.name), [])
         if all(rival.definition is not plugin.definition for rival in rivals):
             rivals.append(plugin)
     return claims
 
 
-def _replacement_note(old: Plugin, new: Plugin) -> Diagnostic:
-    message = f"`{new.origin}` replaces the {_noun(old.kind)} `{old.name}` ({old.origin})"
+def _note_replacement(old: Plugin, new: Plugin) -> Diagnostic:
+    message = f"`{new.origin}` replaces the {_spell_kind(old.kind)} `{old.name}` ({old.origin})"
     return Diagnostic("shadowed-plugin", message, severity="note")

@@ -174,6 +174,6 @@ def forward_step(evaluator: Evaluator, rows: Indexes, weights: Floats) -> Step:
     examples, chosen = evaluator.examples, evaluator.examples.of_rows(rows)
     engine = NumpyEngine(evaluator.task, examples, weights, observed=True)
     engine.loss_and_gradient(chosen)
-    layers, (inputs, targets) = engine.signals(len(chosen)), examples.written_out(chosen)
+    layers, (inputs, targets) = engine.signals(len(chosen)), examples.write_out(chosen)
     loss = evaluator.score(Committee.of([weights]), {"train": rows})["train"]["loss"]
     return Step(0, chosen, inputs, targets, layers, loss, 0.0, weights, weights, {}, {})

@@ -159,7 +159,7 @@ def coded(rows, sizes):
     later = [range(start + 1, start + 1 + size) for start, size in zip(starts, sizes, strict=False)]
     numbers = StandardScaler().fit_transform(random.normal(size=(rows, 1)))
     inputs = Encoded(numbers, indexes, (range(sizes[0]), *later[1:]))
-    whole = inputs.expanded().numbers
+    whole = inputs.expand_codes().numbers
     return inputs, whole, whole @ random.normal(size=(whole.shape[1], 3))
 
 

@@ -132,7 +132,7 @@ class Kernels:
     @cached_property
     def _written_out(self) -> Examples:
         """The examples with categories as units, since networks in one vector cannot look up."""
-        return replace(self.examples, encoded_inputs=self.examples.encoded_inputs.expanded())
+        return replace(self.examples, encoded_inputs=self.examples.encoded_inputs.expand_codes())
 
     def _lanes(self, networks: int) -> Lanes:
         network, kind = self.task.network, "float" if self.task.dtype is np.float32 else "double"

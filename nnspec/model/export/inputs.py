@@ -13,7 +13,7 @@ from nnspec.dataset.levels import Level
 from nnspec.diagnostics import SpecError, error
 from nnspec.encoding import Encoding, Field
 from nnspec.encoding.forms import CodeKey, pieces_of, units_of
-from nnspec.encoding.raw import filled
+from nnspec.encoding.raw import fill_gaps
 from nnspec.formula import Formula
 from nnspec.formula.node import as_number, constant, substitute, variable, variables
 from nnspec.graph import Operation
@@ -79,7 +79,9 @@ class CellInputs:
                 known[made.name] = self._calculate(made, 0, known)
             else:
                 known[made.name] = known[made.source]
-        return elementwise(level.name, lambda x, no: filled(x, no == 1, np.nan), *known[level.name])
+        return elementwise(
+            level.name, lambda x, no: fill_gaps(x, no == 1, np.nan), *known[level.name]
+        )
 
     def lacks_past(self) -> Operation | None:
         """Gives 1 for a row that looks back at a gap, of all that has been read so far."""
@@ -211,7 +213,7 @@ class CellInputs:
 
     def _fill(self, name: str) -> Operation:
         (raw, absent), fill = self._raw(name, 0), self.fields[name].fill
-        return elementwise(f"{name}_filled", lambda x, no: filled(x, no == 1, fill), raw, absent)
+        return elementwise(f"{name}_filled", lambda x, no: fill_gaps(x, no == 1, fill), raw, absent)
 
     def _classify(self, name: CodeKey) -> Operation:
         """Builds the code among the field's categories, which may be fewer than its column's."""
@@ -255,7 +257,7 @@ def _read_cell(name: str, column: ProgramColumn, back: int) -> tuple[Operation, 
 
 
 def _known(name: str, raw: Operation, absent: Operation) -> Known:
-    return elementwise(f"{name}_known", lambda x, no: filled(x, no == 1, 0), raw, absent), absent
+    return elementwise(f"{name}_known", lambda x, no: fill_gaps(x, no == 1, 0), raw, absent), absent
 
 
 def _apply_options(

@@ -160,7 +160,7 @@ def cells_json(recording: StepSource, examples: Indexes) -> dict[str, Any]:
     cells: dict[str, list[CellValue]] = {}
     for field in recording.encoding.fields:
         cells |= _read_input_cells(recording, field, examples)
-    inputs, targets = recording.examples.written_out(examples)
+    inputs, targets = recording.examples.write_out(examples)
     return {
         "cells": {"inputs": cells, "targets": _read_target_cells(recording, examples)},
         "encoded": {"inputs": inputs.tolist(), "targets": targets.tolist()},
@@ -208,7 +208,7 @@ class EncodedRow:
 
     def write_out(self, inputs: Floats, targets: Floats, outputs: range) -> Iterator[Block]:
         """Yields the tables. The network was given `inputs` and `targets`, after augmentation."""
-        encoded = self.recording.examples.written_out(self.example)
+        encoded = self.recording.examples.write_out(self.example)
         sides = (  # each has a letter for its units as given, and one for before an augmentation
             ("Inputs", "ox", range(1, len(inputs) + 1), inputs, self._tabulate_inputs),
             ("Targets", "dy", outputs, targets, self._tabulate_targets),
