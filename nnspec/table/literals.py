@@ -53,7 +53,9 @@ def gather_cells(data: Any, names: Sequence[str]) -> tuple[frozenset[Any], list[
     if all(kind is str or not hasattr(kind, "__iter__") for kind in kinds):
         return frozenset(data), list(zip(columns))
     if kinds != {list}:
-        columns = [cells if type(cells) in (list, tuple) else listed(cells) for cells in columns]
+        columns = [
+            cells if type(cells) in (list, tuple) else list_array(cells) for cells in columns
+        ]
     if len({*map(len, columns)}) > 1 or not columns[0]:
         raise NotLiteral
     return frozenset(data), columns
@@ -87,7 +89,7 @@ def _pick(by_name: dict[Any, Any], names: Sequence[str]) -> list[Any]:
         raise NotLiteral from None
 
 
-def listed(array: Any) -> Any:
+def list_array(array: Any) -> Any:
     """Lists a short array, unless that would lose what its type says, as single precision does."""
     if type(array) is not np.ndarray or not array.ndim or array.shape[-1] > MOST_ROWS:
         raise NotLiteral

@@ -9,9 +9,10 @@ from typing import NamedTuple, Self
 import numpy as np
 
 from nnspec.arrays import Floats, Indexes
+from nnspec.committee import Committee
 from nnspec.dataset import Dataset
 from nnspec.encoding import Output
-from nnspec.model import Answer, Committee, Model
+from nnspec.model import Answer, Model
 from nnspec.model.baselines import Naive, actual_values_at
 from nnspec.model.scoring.forecasts import naive_answers
 from nnspec.scores import PartScores

@@ -1,12 +1,13 @@
 import numpy as np
 import pytest
 
+from nnspec.committee import Committee
 from nnspec.encoding import Bands, Encoded, Examples, Linear, Output, Units, Winner
 from nnspec.formula import Formula, softmax
 from nnspec.formula.node import variable
 from nnspec.graph import Graph
 from nnspec.graph.operations import Input
-from nnspec.model import Committee, calibrate
+from nnspec.model import calibrate
 from nnspec.model.answers import ModelGraph, answer_outputs, read_answers
 from nnspec.model.fitting.temperature import fit_temperature
 from nnspec.network import Head, Layer, Network

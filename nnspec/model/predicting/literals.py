@@ -24,7 +24,7 @@ from nnspec.table.literals import (
     Cells,
     NotLiteral,
     gather_cells,
-    listed,
+    list_array,
     read_date,
     require_numbers,
 )
@@ -82,7 +82,7 @@ class LiteralReader:
         if self._takes_arrays and isinstance(columns, np.ndarray) and columns.dtype.kind == "f":
             slots = columns
         else:
-            columns = columns if isinstance(columns, list) else listed(columns)
+            columns = columns if isinstance(columns, list) else list_array(columns)
             cells = list(map(columns.__getitem__, self._places))
             require_numbers(list(map(cells.__getitem__, self._numbers)))
             for slot, read in self._readers.items():

@@ -128,10 +128,11 @@ class RowReader:
         self._count_surprises(surprises, chunk, fields, unusual, blanks)
         if ahead is not None:
             answers = self._extend(fields, ahead, answers, surprises.report)
+        starts = encoding.starts(fields)
         added = [
             column.blank(blanks)
             for titled in zip(self._outputs, self._titles, answers, strict=True)
-            for column in predictions_of(*titled, encoding.starts(fields))
+            for column in predictions_of(*titled, starts)
         ]
         return Answered(chunk, fields, answers[: len(encoding.targets)], added)
 

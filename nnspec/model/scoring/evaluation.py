@@ -1,6 +1,5 @@
 """Scoring a model or a baseline on labelled rows, as they are or as forecasts of several steps."""
 
-import math
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
@@ -19,18 +18,10 @@ from nnspec.model.answers import Predictor
 from nnspec.model.baselines import NAIVE, Naive, example_weights, labelled_inputs
 from nnspec.model.fitting.target_loss import loss_of_answers
 from nnspec.model.parts import ModelParts
-from nnspec.model.predicting.rows import shown_levels
-from nnspec.model.scoring.forecasts import (
-    forecast_inputs,
-    forecast_levels,
-    has_scaled_errors,
-    naive_answers,
-    naive_forecasts,
-    series_scales,
-)
+from nnspec.model.scoring import forecasts
 from nnspec.model.scoring.scorer import Scorer, Totals, Truth
 from nnspec.scores import PartScores
-from nnspec.table import Column, Table
+from nnspec.table import Column
 
 MOST_GROUPS = 1000
 NO_VALUE = "?"  # the name of the group whose cells are missing
@@ -51,7 +42,7 @@ class Evaluation:
     @cached_property
     def naive(self) -> Naive:
         """The naive answers for every row, from one period back."""
-        return naive_answers(self.model, self.dataset.series)
+        return forecasts.naive_answers(self.model, self.dataset.series)
 
     @property
     def baselines(self) -> dict[str, Predictor]:
@@ -93,7 +84,7 @@ class Evaluation:
         assert self.dataset.series
         rows, places = np.unique(truth.examples, return_inverse=True)
         series = replace(self.dataset.series, rows=self.dataset.series.rows[rows])
-        levels = _LevelErrors(self.model, series, [places[span] for span in truth.spans])
+        levels = forecasts.LevelErrors(self.model, series, [places[span] for span in truth.spans])
         actual, sums, by_step = {"actual": self._inputs["actual"][:, rows]}, Totals(), []
         has_intervals = any(target.interval for target in scorer.targets)
         for step, inputs in enumerate(self._inputs_ahead(predictor, series, steps, levels), 1):
@@ -112,16 +103,15 @@ class Evaluation:
         return parts
 
     def _inputs_ahead(
-        self, predictor: Predictor, series: Series, steps: int, levels: "_LevelErrors"
+        self, predictor: Predictor, series: Series, steps: int, levels: forecasts.LevelErrors
     ) -> Iterator[Inputs]:
         """Yields what the predictor reads at each step, for the series' rows."""
         if predictor.graph is None:
             is_naive = any(self.baselines.get(name) is predictor for name in NAIVE)
-            yield from islice(
-                naive_forecasts(self.model, series) if is_naive else repeat({}), steps
-            )
+            naive = forecasts.naive_forecasts(self.model, series) if is_naive else repeat({})
+            yield from islice(naive, steps)
             return
-        for table in forecast_inputs(self.model, predictor, series, steps):
+        for table in forecasts.forecast_inputs(self.model, predictor, series, steps):
             if predictor is self.model.predictor:
                 levels.add_step(table)
             yield predictor.encoding.raw.read(table, None)
@@ -141,7 +131,7 @@ class Evaluation:
         weights = example_weights(encoding, table, np.arange(len(table)), self.weight_column)
         examples = [examples_of(rows, encoding.starts(table)) for rows in groups]
         truth = Truth(encoding.targets, self._inputs["actual"], examples, weights)
-        if series and has_scaled_errors(self.model):
+        if series and forecasts.has_scaled_errors(self.model):
             owners = series.timeline.series[series.rows[truth.examples]]
             for number, target in enumerate(encoding.targets):
                 if target.kind == "number":
@@ -157,45 +147,15 @@ class Evaluation:
         series = self.dataset.series
         assert series
         later = series.rows[:0] if self.held_out is None else series.rows[self.held_out]
-        return series_scales(self.model, series, later)
-
-
-class _LevelErrors:
-    """Gathers each step's RMSE in the levels of made targets, for the network and the last row."""
-
-    def __init__(self, model: ModelParts, series: Series, groups: Sequence[Indexes]) -> None:
-        self._model, self._groups = model, groups
-        self._names = [level.name for level in shown_levels(model, model.source.data)]
-        columns = [series.table[name].numbers() for name in self._names]
-        self._actual = [values[series.rows] for values in columns]
-        self._naive = naive_forecasts(model, series, columns)
-        self.by_group: list[dict[str, dict[str, list[float]]]] = [{} for _ in groups]
-
-    def add_step(self, inputs: Table) -> None:
-        """Adds the errors of the next step, whose rows have these inputs."""
-        if not self._names:
-            return
-        answers = forecast_levels(self._model, inputs)[-len(self._names) :]
-        forecasts: dict[str, Any] = {
-            "network": [x.value for x in answers],
-            "last_row": next(self._naive)["last_row"],
-        }
-        for predictor, values in forecasts.items():
-            for name, squares in zip(
-                self._names, np.subtract(values, self._actual) ** 2, strict=True
-            ):
-                for rows, errors in zip(self._groups, self.by_group, strict=True):
-                    by_step = errors.setdefault(name, {}).setdefault(predictor, [])
-                    by_step.append(math.sqrt(squares[rows].mean()))
+        return forecasts.series_scales(self.model, series, later)
 
 
 def _split_by_value(column: Column) -> dict[str, Indexes]:
     """Returns the rows that have each value, in the values' order. Those with none come last."""
     names = list(column.labels().present)
     if len(names) > MOST_GROUPS:
-        message = (
-            f"`{column.name}` has {len(names):,} values, and the limit is {MOST_GROUPS:,} groups"
-        )
+        has = f"`{column.name}` has {len(names):,} values"
+        message = f"{has}, and the limit is {MOST_GROUPS:,} groups"
         raise error("too-many-groups", message, help="group by a column with fewer values")
     indexes, nameless = column.lookup(tuple(names)), NO_VALUE
     while nameless in names:

@@ -1,6 +1,7 @@
 """What scoring a series needs: the inputs of forecasts, naive answers, and the scales of `mase`."""
 
-from collections.abc import Iterator
+import math
+from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from itertools import count
 
@@ -48,10 +49,34 @@ def forecast_inputs(
         yield inputs.take(places[series.rows])
 
 
-def forecast_levels(model: ModelParts, inputs: Table) -> list[Answer]:
+def _forecast_levels(model: ModelParts, inputs: Table) -> list[Answer]:
     """Returns the model's answers for the targets and then for their levels, for these rows."""
     answers, _ = model.predictor.answer(inputs, model.predictor.bind(len(inputs)))
     return with_levels(shown_levels(model, model.source.data), model.encoding, inputs, answers)
+
+
+class LevelErrors:
+    """Gathers each step's RMSE in the levels of made targets, for the network and the last row."""
+
+    def __init__(self, model: ModelParts, series: Series, groups: Sequence[Indexes]) -> None:
+        self._model, self._groups = model, groups
+        self._names = [level.name for level in shown_levels(model, model.source.data)]
+        columns = [series.table[name].numbers() for name in self._names]
+        self._actual = [values[series.rows] for values in columns]
+        self._naive = naive_forecasts(model, series, columns)
+        self.by_group: list[dict[str, dict[str, list[float]]]] = [{} for _ in groups]
+
+    def add_step(self, inputs: Table) -> None:
+        """Adds the errors of the next step, whose rows have these inputs."""
+        if not self._names:
+            return
+        answers = _forecast_levels(self._model, inputs)[-len(self._names) :]
+        network, last_row = np.array([x.value for x in answers]), next(self._naive)["last_row"]
+        for predictor, values in (("network", network), ("last_row", last_row)):
+            for name, squares in zip(self._names, (values - self._actual) ** 2, strict=True):
+                for rows, errors in zip(self._groups, self.by_group, strict=True):
+                    by_step = errors.setdefault(name, {}).setdefault(predictor, [])
+                    by_step.append(math.sqrt(squares[rows].mean()))
 
 
 def naive_answers(model: ModelParts, series: Series | None) -> Naive:
@@ -155,7 +180,7 @@ def with_growth(model: ModelParts, series: Series) -> Encoding:
     actual = [*encoding.actual_values(real).T, *(real[level.name].numbers() for level in levels)]
     reaches: dict[str, list[float]] = {}
     for inputs in forecast_inputs(model, model.predictor, series, model.source.forecast or 1):
-        answers = forecast_levels(model, inputs)
+        answers = _forecast_levels(model, inputs)
         for output, true, answer in zip(outputs, actual, answers, strict=True):
             if output.interval:
                 errors, (low, high) = true - answer.value, answer.bounds
