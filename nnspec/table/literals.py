@@ -75,8 +75,9 @@ def _gather_frame(data: Any, names: Sequence[str]) -> tuple[frozenset[Any], list
             has_na = any(getattr(x, "na_value", None) is pandas.NA for x in dtypes)
             cells = data.to_numpy(object, na_value=None) if has_na else data.to_numpy(object)
             return frozenset(places), cells.T[_pick(places, names)]
-    is_polars = polars and isinstance(data, polars.DataFrame)
-    if is_polars and is_short and polars.Float32 not in data.dtypes:
+    elif polars and isinstance(data, polars.DataFrame):
+        if not is_short or polars.Float32 in data.dtypes:
+            raise NotLiteral
         series = data.to_dict()
         return frozenset(series), [column.to_list() for column in _pick(series, names)]
     raise NotLiteral
