@@ -40,7 +40,7 @@ class Interval:
         known = np.array([1, 1, *self.growth, np.nan])
         return known[np.minimum(steps, len(known) - 1)]
 
-    def widened(self, value: Floats, bounds: Sequence[Floats], steps: Indexes) -> list[Floats]:
+    def widen(self, value: Floats, bounds: Sequence[Floats], steps: Indexes) -> list[Floats]:
         """Widens the low and high ends for one step into those for so many `steps` ahead."""
         low, high = (value + (end - value) * self.factors(steps) for end in bounds)
         ends = _floor_at_zero(low, value) if self.floored else low, high

@@ -50,7 +50,7 @@ class Output:
             return None
         return self.classes.index(self.decision.positive) if self.decision else self.rarer
 
-    def ahead(self, steps: int) -> Output:
+    def widen_interval(self, steps: int) -> Output:
         """Gives the target with the interval of a forecast of so many steps."""
         if (interval := self.interval) is None:
             return self

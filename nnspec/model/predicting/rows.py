@@ -166,7 +166,7 @@ class RowReader:
                 report(Diagnostic("not-computable", message, span, advice, "warning"))
         for number, (output, answer) in enumerate(zip(self._outputs, extended, strict=True)):
             if (interval := output.interval) and ahead.max() > 1:
-                bounds = interval.widened(answer.value, answer.bounds, ahead)
+                bounds = interval.widen(answer.value, answer.bounds, ahead)
                 extended[number] = replace(answer, bounds=tuple(bounds))
                 if ahead.max() > (most := 1 + len(interval.growth)):
                     message = f"a forecast of more than {counted(most, 'step')} has no interval"
