@@ -94,7 +94,9 @@ class Program:
         paused: bool = False,
         readable: bool = False,
     ) -> Training:
-        _check_options(engine, jobs)
+        if engine not in ENGINES:
+            raise error("wrong-call", f"`engine` must be `native` or `numpy`, not `{engine}`")
+        _check_whole("jobs", jobs, 1, 4096)
         compiled, began = self.compiled, time.perf_counter()
         path = None if checkpoint is None else Path(checkpoint)
         if path:
@@ -166,9 +168,8 @@ def compile(
     table = data if data is None or isinstance(data, Table) else table_from(data)
     spec = Compilation.from_text(text, name, Path(data_dir or ""), load_registry(files))
     models = [Path(from_model)] if isinstance(from_model, str | PathLike) else []
-    return build_program(
-        replace(spec, table=table, earlier=earlier), seed, [*files, *models], began
-    )
+    spec = replace(spec, table=table, earlier=earlier)
+    return build_program(spec, seed, [*files, *models], began)
 
 
 def build_program(spec: Compilation, seed: object, files: Iterable[Path], began: float) -> Program:
@@ -224,9 +225,8 @@ def find_spec(spec: File) -> tuple[Path, list[Diagnostic]]:
 def read_spec(path: Path) -> str:
     """Reads a spec's text, and cuts it off just past the limit on its length."""
     if not path.exists():
-        near = nearest(
-            path.name, [*(other.name for other in path.parent.glob("*.nn")), *examples.bundled()]
-        )
+        neighbours = (other.name for other in path.parent.glob("*.nn"))
+        near = nearest(path.name, [*neighbours, *examples.bundled()])
         advice = f"the nearest name is `{near}`" if near else "`nnspec examples` lists some specs"
         raise error("missing-file", f"there is no spec `{path}`", help=advice)
     if not path.is_file():
@@ -247,12 +247,6 @@ def _notebook_html(result: Result) -> str:
     from nnspec.report.notebook import render_result  # slow to import, and seldom needed
 
     return render_result(result)
-
-
-def _check_options(engine: str, jobs: int | None) -> None:
-    if engine not in ENGINES:
-        raise error("wrong-call", f"`engine` must be `native` or `numpy`, not `{engine}`")
-    _check_whole("jobs", jobs, 1, 4096)
 
 
 def _check_whole(name: str, value: Any, least: int, most: int) -> int | None:

@@ -27,7 +27,6 @@ from nnspec.model import Answer
 from nnspec.registry import load_registry, plugin_files
 from nnspec.table import Table, TextColumn, Vocabulary, numbered, table_from
 from nnspec.table.frames import spell_cell
-from nnspec.training.result import Expectation
 
 __all__ = ["SpecClassifier", "SpecRegressor"]
 
@@ -93,13 +92,10 @@ class _SpecEstimator(BaseEstimator):  # type: ignore[misc]
         if classes:
             added[-1] = TextColumn(names[0], targets[0], inputs.places, vocabulary=classes)
         data = replace(inputs, columns=(*inputs.columns, *added))
-        for (
-            row_weights
-        ) in weights.values():  # a row of no weight must not teach the encoders either
-            data = data.take(row_weights > 0)
-        program = api.build_program(
-            self._complete(spec, implied, data), self._draw_seed(), files, began
-        )
+        for row_weights in weights.values():
+            data = data.take(row_weights > 0)  # or rows of no weight would teach the encoders
+        spec = self._complete(spec, implied, data)
+        program = api.build_program(spec, self._draw_seed(), files, began)
         result = program.run(engine=self.engine, jobs=effective_n_jobs(self.n_jobs))
         if result.model is None:
             raise SpecError(*(fault for fault in result.diagnostics if fault.severity == "error"))
@@ -109,11 +105,10 @@ class _SpecEstimator(BaseEstimator):  # type: ignore[misc]
             warn_of([Diagnostic("wrong-call", message, None, advice, "warning")])
         self.model_, self.scores_ = result.model, result.scores
         self.diagnostics_ = result.diagnostics
-        warn_of(
-            _describe_failure(expectation)
-            for expectation in result.expectations
-            if not expectation.passed
-        )
+        for failed in (x for x in result.expectations if not x.passed):
+            scores = ", ".join(f"{name} is {value:.6g}" for name, value in failed.found.items())
+            message = f"`expect {failed.text}` failed: {scores}"
+            warn_of([Diagnostic("failed-expect", message, severity="warning")])
 
     def _complete(self, spec: Compilation, implied: list[Statement], data: Table) -> Compilation:
         """Lays the spec over the statements that `fit` implies, and gives it the rows.
@@ -151,10 +146,8 @@ class SpecClassifier(ClassifierMixin, _SpecEstimator):  # type: ignore[misc]
     """
 
     def fit(self, X: Any, y: Any, sample_weight: Any = None) -> Self:
-        inputs, y = (
-            table_from(self._validate_inputs(X, reset=True)),
-            column_or_1d(_require_y(y), warn=True),
-        )
+        inputs = table_from(self._validate_inputs(X, reset=True))
+        y = column_or_1d(_require_y(y), warn=True)
         check_classification_targets(check_array(y, ensure_2d=False, dtype=None, input_name="y"))
         self.classes_, indexes = np.unique(y, return_inverse=True)
         if len(self.classes_) < 2:
@@ -206,12 +199,6 @@ class SpecRegressor(RegressorMixin, _SpecEstimator):  # type: ignore[misc]
     def predict(self, X: Any) -> Floats:
         values = np.column_stack([answer.value for answer in self._answers(X)])
         return values[:, 0] if self._flat else values
-
-
-def _describe_failure(expectation: Expectation) -> Diagnostic:
-    scores = ", ".join(f"{name} is {value:.6g}" for name, value in expectation.found.items())
-    message = f"`expect {expectation.text}` failed: {scores}"
-    return Diagnostic("failed-expect", message, severity="warning")
 
 
 def _require_y(y: Any) -> Any:

@@ -8,20 +8,19 @@ from pathlib import Path
 from typing import Literal, NamedTuple, Self
 
 from nnspec.compiler.common.settings import VARIED, Settings
-from nnspec.compiler.context import Context, Memo, need
+from nnspec.compiler.context import Context, Memo, RowTerms, need
 from nnspec.compiler.planning import continuing
 from nnspec.compiler.planning.dry_run import Fitted, dry_run
 from nnspec.compiler.planning.planner import Draft
 from nnspec.compiler.problem.data import read_data
 from nnspec.compiler.problem.lets import read_columns
-from nnspec.compiler.problem.posing import Problem, RowTerms, pose
+from nnspec.compiler.problem.posing import Problem, pose
 from nnspec.compiler.problem.roles import ColumnRoles, read_roles, read_targets
 from nnspec.compiler.recipe.expansion import find_recipe, lay_over_recipe, wants_recipe
 from nnspec.compiler.recipe.portfolio import Recipe
-from nnspec.compiler.search.agreement import PlannedCandidate, find_disagreements
-from nnspec.compiler.search.block import settle_search
 from nnspec.compiler.search.candidates import Candidates
 from nnspec.compiler.search.dimensions import Choice, Dimension, Search, first_choice, probes
+from nnspec.compiler.search.ranking import PlannedCandidate, find_disagreements, settle_search
 from nnspec.compiler.settings.inherited import inherited_settings
 from nnspec.compiler.settings.reading import read_settings, resolve
 from nnspec.compiler.writer import blend_to_spec, plan_to_spec
@@ -119,18 +118,15 @@ class PosedProblem:
         roles: ColumnRoles | None,
         candidates: Candidates,
         recipe: Recipe | None,
-        ranks: bool,
-        terms: RowTerms,
     ) -> None:
         """Resolves the settings of every option, and then loads and splits the rows."""
         self.context, self.candidates, self.recipe = context, candidates, recipe
-        self.ranks = ranks and bool(candidates.dimensions)
         candidates.check(context)
         first, errors = candidates.settings[0], (x for y in candidates.settings for x in y.errors)
         shared = replace(first.without(*VARIED), errors=tuple(dict.fromkeys(errors)))
         context.settings = resolve(context, shared).over(first.only(*VARIED))
         self.probes = {tuple(x): self.resolve(x) for x in probes(candidates.dimensions)}
-        self.problem = pose(context, roles, list(self.probes.values()), self.ranks, terms)
+        self.problem = pose(context, roles, list(self.probes.values()))
 
     def resolve(self, choice: Choice) -> Context:
         """Reads the settings in which a choice differs from others, and adds the shared ones."""
@@ -146,7 +142,7 @@ class PosedProblem:
         context = self.context.fork(resolved.settings)
         context.report(*resolved.diagnostics)
         context.files += resolved.files
-        draft = Draft(context, self.problem, self.ranks)
+        draft = Draft(context, self.problem)
         if context.earlier:
             context.attempt(continuing.adopt, draft, context.earlier)
             if context.errors:
@@ -209,12 +205,13 @@ class Compilation:
             recipe = find_recipe(first, roles, searches=bool(self.dimensions))
         if recipe:
             candidates = lay_over_recipe(context.settings, recipe, self.registry)
-        return PosedProblem(context, roles, candidates, recipe, self.ranks, self.terms)
+        context.ranks = self.ranks and bool(candidates.dimensions)
+        return PosedProblem(context, roles, candidates, recipe)
 
     def _read_columns(self) -> tuple[Context, ColumnRoles | None]:
         """Reads the data and its columns' roles, and takes on a starting model's settings."""
         given = self.name, self.folder, self.memo, self.earlier, self.begun, self.tolerated
-        context = Context(self.registry, self.settings, *given, reads_files=True)
+        context = Context(self.registry, self.settings, *given, self.terms, reads_files=True)
         if self.dimensions and self.earlier:
             raise continuing.refuse_search(context, self.earlier)
         source = context.attempt(read_data, context, self.table)

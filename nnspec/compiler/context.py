@@ -11,6 +11,7 @@ from pathlib import Path
 from threading import RLock
 from typing import Any, ParamSpec, Self, TypeVar
 
+from nnspec.arrays import Indexes
 from nnspec.compiler.common.columns import Columns
 from nnspec.compiler.common.settings import NOWHERE, NoValue, Setting, Settings
 from nnspec.dataset import with_data_line
@@ -69,6 +70,14 @@ class Skip(Exception):
     """Ends a check that needs something which an error, already reported, has left missing."""
 
 
+@dataclass(frozen=True, eq=False)
+class RowTerms:
+    """What a comparison asks of a spec's rows, so that they are those of the other specs."""
+
+    columns: tuple[str, ...] = ()  # to load too, so that the same rows count as repeats
+    positions: Indexes | None = None  # of the only rows to use
+
+
 @dataclass
 class Context:
     """One stage's work on one set of settings, with what it has found so far."""
@@ -81,6 +90,8 @@ class Context:
     earlier: EarlierModel | None = None  # that training starts from
     begun: Plan | None = None  # of a checkpoint in format 3 or before, which is being resumed
     tolerated: Collection[str] = ()  # the codes of errors that are only warnings here
+    terms: RowTerms = field(default_factory=RowTerms)
+    ranks: bool = False  # its candidates, which then need validation rows
     reads_files: bool = False  # the first stage does not
     columns: Columns | None = None  # None before the data is read, or if it cannot be
     reader: Call | None = None  # of the `data` statement
@@ -155,8 +166,8 @@ class Context:
         """Returns the call of a plugin that the compiler itself chooses, with all its arguments."""
         return Call(name, need(self.registry.find(kind, name)).defaults | arguments)
 
-    def create(self, kind: str, call: Call) -> Any:
-        return self.registry.create(kind, call)
+    def create(self, kind: str, call: Call | None) -> Any:
+        return self.registry.create(kind, call) if call else None
 
     def place(self, *keywords: str) -> Span:
         """Returns the place of the first of these statements in the spec, or the whole spec."""

@@ -50,12 +50,10 @@ def blend_to_spec(
     texts = [*first.opening(), *first.decisions(), block_text("split", _lines(first.split()))]
     texts += [block_text("train", common), *(f"expect {x.text}" for x in first.plan.expect)]
     for (name, writer), train in zip(writers.items(), trains, strict=True):
-        layers = [
-            block_text(writer.layer_line(index), settings) if settings else writer.layer_line(index)
-            for index, settings in enumerate(
-                map(_lines, map(writer.layer_settings, writer.plan.layers))
-            )
-        ]
+        layers = []
+        for index, layer in enumerate(writer.plan.layers):
+            line, settings = writer.layer_line(index), _lines(writer.layer_settings(layer))
+            layers.append(block_text(line, settings) if settings else line)
         blocks = [
             block_text("encode", list(writer.encodings())),
             block_text("network", layers, may_inline=len(layers) < 2),
@@ -136,9 +134,7 @@ class SpecWriter:
             encoders = ", ".join(map(self.call, source.encoders))
             lines.setdefault((encoders, together), []).extend(source.columns)
         yield from (f"{self.columns(names)}: {key[0]}" for key, names in lines.items())
-        of_inputs = {
-            name: source.encoders for source in self.plan.inputs for name in source.columns
-        }
+        of_inputs = {name: x.encoders for x in self.plan.inputs for name in x.columns}
         for target in self.plan.targets:
             if target.encoder and (target.encoder,) != of_inputs.get(target.name):
                 yield f"{self.column(target.name)}: {self.call(target.encoder)}"
@@ -148,15 +144,14 @@ class SpecWriter:
         is_stated = "split.repeats" not in self.plan.defaults
         has_method = is_dealt or is_stated or split.by != default_method(self.plan.data)
         has_seed = split.seed or (is_dealt and split.by != "sequential")
-        return _drop_unset(
-            {
-                "validation": self.part(split.validation),
-                "test": self.part(split.test),
-                "folds": split.folds,
-                "by": has_method and self.method(),
-                "seed": has_seed and str(split.seed),
-            }
-        )
+        settings = {
+            "validation": self.part(split.validation),
+            "test": self.part(split.test),
+            "folds": split.folds,
+            "by": has_method and self.method(),
+            "seed": has_seed and str(split.seed),
+        }
+        return _drop_unset(settings)
 
     def method(self) -> str:
         split = self.plan.split
@@ -209,46 +204,44 @@ class SpecWriter:
     def layer_settings(self, layer: PlannedLayer) -> dict[str, str]:
         biases = _value(layer.biases) if layer.biases else None
         frozen = {"weights": layer.frozen_weights, "biases": layer.frozen_biases}
-        return _drop_unset(
-            {
-                "init": uses_init(layer) and self.call(layer.init),
-                "init biases": layer.bias_init and self.call(layer.bias_init),
-                "weights": layer.weights and _write_matrix(layer.weights),
-                "biases": biases if layer.has_biases else "none",
-                "mask": layer.mask and _write_matrix(layer.mask),
-                "freeze": ", ".join(part for part, is_frozen in frozen.items() if is_frozen),
-                "dropout": layer.dropout and _percentage(layer.dropout),
-                "pace": layer.pace != 1 and _value(layer.pace),
-                "pace biases": layer.bias_pace and _value(layer.bias_pace),
-                "l1": layer.l1 is not None and _value(layer.l1),
-            }
-        )
+        settings = {
+            "init": uses_init(layer) and self.call(layer.init),
+            "init biases": layer.bias_init and self.call(layer.bias_init),
+            "weights": layer.weights and _write_matrix(layer.weights),
+            "biases": biases if layer.has_biases else "none",
+            "mask": layer.mask and _write_matrix(layer.mask),
+            "freeze": ", ".join(part for part, is_frozen in frozen.items() if is_frozen),
+            "dropout": layer.dropout and _percentage(layer.dropout),
+            "pace": layer.pace != 1 and _value(layer.pace),
+            "pace biases": layer.bias_pace and _value(layer.bias_pace),
+            "l1": layer.l1 is not None and _value(layer.l1),
+        }
+        return _drop_unset(settings)
 
     def train(self) -> dict[str, str]:
         train = self.plan.train
         is_ordered = train.batch is not None or train.order != Train(None).order
-        return _drop_unset(
-            {
-                "loss": self._for_each_target(target.loss for target in self.plan.targets),
-                "optimiser": train.optimiser and self.call(train.optimiser),
-                "batch": train.optimiser and (train.batch or "full"),
-                "order": train.optimiser and is_ordered and self.call(train.order),
-                "schedule": train.schedule and self.call(train.schedule),
-                "pace": train.pace and self.call(train.pace),
-                "balance": train.balance and self.call(train.balance),
-                "augment": train.augment and self.call(train.augment),
-                "decay": train.decay and _value(train.decay),
-                "l1": train.l1 and _value(train.l1),
-                "clip": train.clip and _value(train.clip),
-                "average": train.average and _value(train.average),
-                "restarts": train.restarts,
-                "keep": train.restarts > 1 and train.keep,
-                "restore": train.optimiser and self.plan.split.validation and train.restore,
-                "calibrate": train.calibrate,
-                "precision": train.precision,
-                "seed": str(train.seed),
-            }
-        )
+        settings = {
+            "loss": self._for_each_target(target.loss for target in self.plan.targets),
+            "optimiser": train.optimiser and self.call(train.optimiser),
+            "batch": train.optimiser and (train.batch or "full"),
+            "order": train.optimiser and is_ordered and self.call(train.order),
+            "schedule": train.schedule and self.call(train.schedule),
+            "pace": train.pace and self.call(train.pace),
+            "balance": train.balance and self.call(train.balance),
+            "augment": train.augment and self.call(train.augment),
+            "decay": train.decay and _value(train.decay),
+            "l1": train.l1 and _value(train.l1),
+            "clip": train.clip and _value(train.clip),
+            "average": train.average and _value(train.average),
+            "restarts": train.restarts,
+            "keep": train.restarts > 1 and train.keep,
+            "restore": train.optimiser and self.plan.split.validation and train.restore,
+            "calibrate": train.calibrate,
+            "precision": train.precision,
+            "seed": str(train.seed),
+        }
+        return _drop_unset(settings)
 
     def call(self, call: Call) -> str:
         arguments = ", ".join(
@@ -316,7 +309,7 @@ def _block(opening: str, lines: Iterable[str]) -> list[str]:
     return [f"{opening} {{", *lines, "}"]
 
 
-def _drop_unset(settings: dict[str, object]) -> dict[str, str]:
+def _drop_unset(settings: Mapping[str, object]) -> dict[str, str]:
     """Keeps the settings that have a value, as text."""
     return {name: str(value) for name, value in settings.items() if value}
 
@@ -334,9 +327,8 @@ def _value(value: Any) -> str:
         case None | bool():
             return str(value).lower()
         case str():
-            return (
-                as_string(value) if value.lower() in ("none", "true", "false") else as_column(value)
-            )
+            is_constant = value.lower() in ("none", "true", "false")
+            return as_string(value) if is_constant else as_column(value)
         case tuple():
             return f"[{_wrap(map(_value, value))}]"
     return repr(value).removesuffix(".0")

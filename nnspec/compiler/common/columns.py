@@ -8,7 +8,7 @@ from typing import cast
 import numpy as np
 
 from nnspec.compiler.common.functions import FUNCTIONS
-from nnspec.compiler.common.values import MAX_LAGS, group_of, whole, wrong
+from nnspec.compiler.common.values import MAX_LAGS, correct, group_of, whole, wrong
 from nnspec.dataset import Lineage, with_needed
 from nnspec.diagnostics import Diagnostic, Span, SpecError, error, nearest
 from nnspec.language.advice import unknown
@@ -80,10 +80,8 @@ class Columns:
     def select(self, value: Value) -> list[str]:
         """Returns the names of the columns that a name, a run or a call such as `lags` selects."""
         match value:
-            case ColumnRange(first=first, last=last):
-                return self._select_run(
-                    value, self.require_column(first), self.require_column(last)
-                )
+            case ColumnRange():
+                return self._select_run(value)
             case Invocation():
                 return self._derive(value)
             case Word(text=name) | String(text=name) if len(self.let_named(name)) > 1:
@@ -110,9 +108,7 @@ class Columns:
         """Finds a column, even by a name whose control characters are spelt out."""
         column = self.table.find(name)
         if column is None and "\\" in name:
-            return next(
-                (other for other in self.table.columns if escaped(other.name) == name), None
-            )
+            return next((x for x in self.table.columns if escaped(x.name) == name), None)
         return column
 
     def require_column(self, value: Value) -> str:
@@ -132,10 +128,8 @@ class Columns:
         return column.name
 
     def explain_unknown(self, value: Word | String) -> Diagnostic:
-        names, loose = (
-            [*dict.fromkeys(chain(self.table.names, *self.lets.values()))],
-            value.text.strip().casefold(),
-        )
+        names = [*dict.fromkeys(chain(self.table.names, *self.lets.values()))]
+        loose = value.text.strip().casefold()
         if twins := [name for name in names if name.strip().casefold() == loose]:
             message = f"`{value.text}` could be {listing(twins, 'or')}"
             return Diagnostic("ambiguous-column", message, value.span, "spell it exactly")
@@ -145,13 +139,13 @@ class Columns:
         message = f"the data has no column `{brief(value.text, 60)}`"
         return Diagnostic("unknown-column", message, value.span, advice, replacement=fix)
 
-    def _select_run(self, run: ColumnRange, first: str, last: str) -> list[str]:
+    def _select_run(self, run: ColumnRange) -> list[str]:
+        first, last = self.require_column(run.first), self.require_column(run.last)
         names = self.table.names
         start, end = names.index(first), names.index(last)
         if start > end:
-            fix, message = f"{run.last}..{run.first}", f"`{first}` comes after `{last}` in the data"
-            advice = f"write `{fix}`"
-            raise SpecError(Diagnostic("wrong-value", message, run.span, advice, replacement=fix))
+            message = f"`{first}` comes after `{last}` in the data"
+            raise correct("wrong-value", message, run.span, f"{run.last}..{run.first}")
         return self._count_mentions(run, names[start : end + 1])
 
     def select_kind(self, value: Value) -> list[str]:

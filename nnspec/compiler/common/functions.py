@@ -34,10 +34,7 @@ class Function:
         if self.undefined is None:
             return traced(self.formula(*arguments)), None
         fails = self.undefined(*arguments)
-        safe = (
-            where(fails, 1, argument) if argument.node.varies else argument
-            for argument in arguments
-        )
+        safe = (where(fails, 1, x) if x.node.varies else x for x in arguments)
         return traced(self.formula(*safe)), fails
 
 
@@ -66,10 +63,6 @@ def _define_aggregate(name: str, meaning: str, formula: Callable[..., Any]) -> F
     return Function(f"{name}(lags(sales, 12))", meaning, formula, None, many, gathers=True)
 
 
-def _define_logarithm(name: str, meaning: str) -> Function:
-    return Function(f"{name}(price)", meaning, getattr(np, name), lambda x: x <= 0)
-
-
 def _define_date_part(name: str, meaning: str, formula: Callable[..., Any]) -> Function:
     return Function(f"{name}(sold)", meaning, formula, takes="date")
 
@@ -94,9 +87,9 @@ def _total(*terms: Any) -> Any:
 
 _TWO = range(2, 3)
 FUNCTIONS = {
-    "log": _define_logarithm("log", "The natural logarithm"),
-    "log10": _define_logarithm("log10", "The logarithm to base 10"),
-    "log2": _define_logarithm("log2", "The logarithm to base 2"),
+    "log": Function("log(price)", "The natural logarithm", np.log, lambda x: x <= 0),
+    "log10": Function("log10(price)", "The logarithm to base 10", np.log10, lambda x: x <= 0),
+    "log2": Function("log2(price)", "The logarithm to base 2", np.log2, lambda x: x <= 0),
     "log1p": Function("log1p(count)", "The logarithm of 1 more", np.log1p, lambda x: x <= -1),
     "exp": Function("exp(x)", "e to this power", np.exp, lambda x: x > LARGEST_EXPONENT),
     "sqrt": Function("sqrt(area)", "The square root", np.sqrt, lambda x: x < 0),

@@ -19,7 +19,7 @@ NOWHERE = Span("")  # the place of a line that no file holds
 LAYER = "network.layer"  # the name of each `hidden`, `layer` and `output` line
 ENCODING = "encode.line"  # the name of each line of `encode`
 VARIED = tuple(SETTINGS["candidate"])  # the statements in which candidates may differ
-_GROUP_WORDS = {"number": "numbers", "category": "categories"}
+GROUP_WORDS = {"number": "numbers", "category": "categories"}
 
 
 class NoValue(Enum):
@@ -65,10 +65,8 @@ class Settings:
 
     def within(self, block: str) -> dict[str, Setting]:
         """Returns a block's settings by their short names: `batch` for `train.batch`."""
-        inside = (
-            x for x in reversed(self._first_by_name.values()) if x.name.startswith(f"{block}.")
-        )
-        return {setting.name.partition(".")[2]: setting for setting in inside}
+        firsts = reversed(self._first_by_name.values())
+        return {x.short_name: x for x in firsts if x.name.startswith(f"{block}.")}
 
     def without(self, *keywords: str) -> Settings:
         """Leaves out these statements, with all their lines."""
@@ -107,7 +105,7 @@ class Settings:
         taken = {kind for value in selected for kind in group_of(value)}
         columns: list[Value] = []
         for value in lower.encoding.columns:
-            left = [Word(value.span, _GROUP_WORDS[x]) for x in group_of(value) if x not in taken]
+            left = [Word(value.span, GROUP_WORDS[x]) for x in group_of(value) if x not in taken]
             columns += [value] if taken.isdisjoint(group_of(value)) else left
         line = replace(lower.line, encodings=(replace(lower.encoding, columns=tuple(columns)),))
         return replace(lower, line=line, yields=True) if columns else None

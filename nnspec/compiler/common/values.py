@@ -2,16 +2,9 @@
 
 from collections.abc import Sequence
 
-from nnspec.diagnostics import Diagnostic, SpecError, error
+from nnspec.diagnostics import Diagnostic, Span, SpecError, error
 from nnspec.language.advice import unknown
-from nnspec.language.tree import (
-    List,
-    Number,
-    Statement,
-    Syntax,
-    Value,
-    Word,
-)
+from nnspec.language.tree import List, Number, Statement, Syntax, Value, Word
 from nnspec.language.vocabulary import PLUGIN_KINDS, british, example, homes
 from nnspec.plan import Kind, Matrix
 from nnspec.wording import brief, counted, listing
@@ -31,6 +24,11 @@ def wrong(value: Value, what: str, expected: str, help: str | None = None) -> Sp
     """Makes the error that `what` must be something other than this value."""
     message = f"{what} must be {expected}, not `{brief(value)}`"
     return error("wrong-value", message, value.span, help)
+
+
+def correct(code: str, message: str, span: Span, fix: str, reason: str = "") -> SpecError:
+    """Makes an error whose advice is to write `fix` in this place, which an editor can do."""
+    return SpecError(Diagnostic(code, message, span, f"{reason}write `{fix}`", replacement=fix))
 
 
 def is_word(value: Value, *words: str) -> bool:
@@ -105,9 +103,8 @@ def matrix(value: Value, what: str) -> Matrix:
     rows = tuple(vector(row, f"a row of {what}") for row in value.items)
     for item, row in zip(value.items, rows, strict=True):
         if len(row) != len(rows[0]):
-            message = (
-                f"this row has {counted(len(row), 'number')}, but the first has {len(rows[0])}"
-            )
+            count = counted(len(row), "number")
+            message = f"this row has {count}, but the first has {len(rows[0])}"
             raise error("wrong-size", message, item.span, "give one for each source of the layer")
     return rows
 
@@ -123,20 +120,21 @@ def repeated(what: str, again: Syntax, first: Syntax, help: str = "keep one of t
     return Diagnostic("repeated", f"`{what}` is stated twice{where}", again.span, help)
 
 
-def only_value(line: Statement) -> Value:
-    first, *others = line.values
+def only_value(line: Statement, skipped: int = 0) -> Value:
+    """Returns the line's one value, after as many words as are `skipped`."""
+    first, *others = given = line.values[skipped:]
     if others:
         message = f"`{line.keyword}` takes one value, but `{brief(others[0])}` follows it"
-        raise error("extra-value", message, others[0].span, _advise_one_value(line))
+        raise error("extra-value", message, others[0].span, _advise_one_value(line, given))
     return first
 
 
-def _advise_one_value(line: Statement) -> str:
-    name, (first, second, *_) = british(line.keyword.text), line.values
+def _advise_one_value(line: Statement, given: Sequence[Value]) -> str:
+    name, (first, second, *_) = british(line.keyword.text), given
     if isinstance(second, Word) and homes(british(second.text)):
         return f"end the setting with a line end or `;` before `{second}`"
     if isinstance(first, Word) and name in PLUGIN_KINDS:
-        named = f"{second} = " if isinstance(second, Word) and line.values[2:] else ""
+        named = f"{second} = " if isinstance(second, Word) and given[2:] else ""
         return f"arguments stand in brackets: `{first}({named}{brief(line.values[-1])})`"
     return f"for example, `{example(name, homes(name)[0])}`"
 

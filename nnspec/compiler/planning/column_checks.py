@@ -5,15 +5,8 @@ from functools import partial
 from nnspec.compiler.context import Context, blaming, need
 from nnspec.compiler.planning.encode import EncodeBlock, find_strings
 from nnspec.compiler.problem.posing import Problem
-from nnspec.compiler.problem.roles import ColumnRoles
-from nnspec.dataset import (
-    Dataset,
-    Lineage,
-    check_column,
-    check_inputs,
-    check_mixture,
-    time_columns,
-)
+from nnspec.compiler.problem.roles import ColumnRoles, note_copies
+from nnspec.dataset import Dataset, Lineage, check_column, check_inputs, check_mixture, time_columns
 from nnspec.dataset.checks import date_notes
 from nnspec.dataset.coded_columns import coded_columns, report_codes
 from nnspec.diagnostics import Diagnostic, SpecError
@@ -21,7 +14,7 @@ from nnspec.plan import Kind, PlannedInput, Split
 from nnspec.wording import as_column, listing
 
 
-def check_unasked_inputs(
+def check_unasked(
     context: Context, problem: Problem, roles: ColumnRoles, encode: EncodeBlock
 ) -> None:
     """Refuses the inputs that would mislead, unless the spec asks for them by name."""
@@ -40,6 +33,7 @@ def check_unasked_inputs(
         method, lineage = Split(by=split.by, group=split.group), Lineage(data.derived)
         check = partial(check_inputs, dataset, inputs, names, targets, ignored, method, lineage)
         context.report(*context.memo.cached("inputs", check.args, check))
+    note_copies(context, roles)
 
 
 def check_codes(
@@ -50,6 +44,8 @@ def check_codes(
     encode: EncodeBlock,
 ) -> None:
     """Refuses a code for "missing" in a number target or input, unless `encode` names that."""
+    if need(problem.data).rows is not None:
+        return
     columns, dataset = need(context.columns), need(problem.dataset)
     lineage = Lineage(need(problem.data).derived)
     targets = {name: columns.origin(name) for name, kind in kinds.items() if kind == "number"}
@@ -73,13 +69,10 @@ def check_values(
     """Checks that every cell is of its column's kind."""
     data, dataset = need(problem.data), need(problem.dataset)
     windows = find_strings(context, inputs)
-    kinds = {
-        name: source.kind for source in inputs for name in source.columns if name not in windows
-    }
+    kinds = {name: x.kind for x in inputs for name in x.columns if name not in windows}
     key = tuple((kinds if windows else kinds | targets).items())
-    findings, constants = context.memo.cached(
-        "values", (dataset, key), lambda: _check_columns(dataset, key)
-    )
+    check = partial(_check_columns, dataset, key)
+    findings, constants = context.memo.cached("values", check.args, check)
     context.report(*findings)
     if data.rows is None and len(constants) > 3:
         message = f"{listing(constants, most=3)} have the same value in every row"

@@ -12,7 +12,7 @@ from nnspec.compiler.planning.planner import Draft
 from nnspec.dataset import Dataset, Partition
 from nnspec.dataset.seen import Exposure, Use
 from nnspec.diagnostics import SpecError, error
-from nnspec.encoding import Encoding, Field, Output, Threshold, Winner
+from nnspec.encoding import Encoding, Field, Threshold, Winner
 from nnspec.encoding.decoders import Exponential, Floored, Hill, Linear
 from nnspec.formula import Formula
 from nnspec.formula.derivative import derivative
@@ -154,9 +154,8 @@ def _inherit_layers(output: StatedLayer, earlier: EarlierModel) -> Iterator[Stat
         if is_recorded and not isinstance(layer, PluginLayer):
             known, shape = recorded[layer.name], (layer.size, earlier.network.fan_in(layer))
             fits = known.mask and (len(known.mask), *{len(row) for row in known.mask}) == shape
-            planned = replace(
-                planned, mask=known.mask if fits else None, has_biases=known.has_biases
-            )
+            mask = known.mask if fits else None
+            planned = replace(planned, mask=mask, has_biases=known.has_biases)
         if isinstance(layer, PluginLayer):
             planned = replace(planned, plugin=Call(layer.plugin))
         elif layer is not earlier.network.output:
@@ -176,10 +175,8 @@ def add_slopes(network: Network) -> Network:
         return replace(saved, function=Formula(outputs, saved.function.settings))
 
     layers = (
-        layer
-        if isinstance(layer, PluginLayer)
-        else replace(layer, heads=tuple(map(head, layer.heads)))
-        for layer in network.layers
+        x if isinstance(x, PluginLayer) else replace(x, heads=tuple(map(head, x.heads)))
+        for x in network.layers
     )
     return replace(network, layers=tuple(layers))
 
@@ -198,15 +195,12 @@ def keep_encoding(context: Context, fresh: Encoding, earlier: EarlierModel) -> E
     fields = context.attempt_all(
         lambda x: _widen_field(context, need(ours.get(x.name)), x, earlier), theirs.values()
     )
-    pairs = zip(fresh.targets, earlier.encoding.targets, strict=True)
-    targets = (_keep_target(target, known) for target, known in pairs)
+    targets = []
+    for target, known in zip(fresh.targets, earlier.encoding.targets, strict=True):
+        # The model's positive class stays, however common it is now.
+        is_lopsided = target.is_lopsided and target.rarer == known.rarer
+        targets.append(replace(known, is_lopsided=is_lopsided, decision=target.decision))
     return Encoding(tuple(fields), earlier.encoding.forms, tuple(targets))
-
-
-def _keep_target(fresh: Output, known: Output) -> Output:
-    """Gives the model's target the plan's rule. Its positive class stays, however common now."""
-    is_lopsided = fresh.is_lopsided and fresh.rarer == known.rarer
-    return replace(known, is_lopsided=is_lopsided, decision=fresh.decision)
 
 
 def fit_new_range(
@@ -250,18 +244,14 @@ def _refuse_outside(column: Column, low: float, high: float, earlier: EarlierMod
 def _widen_field(context: Context, fresh: Field, known: Field, earlier: EarlierModel) -> Field:
     """Returns the model's field, with a training range that takes in the new rows."""
     if fresh.kind != known.kind:
-        message = (
-            f"`{known.name}` is {_KINDS[known.kind]} to {earlier.name}, "
-            f"but {_KINDS[fresh.kind]} here"
-        )
+        was, now = _KINDS[known.kind], _KINDS[fresh.kind]
+        message = f"`{known.name}` is {was} to {earlier.name}, but {now} here"
         advice = "give it the `encode` line that the model was trained with, or correct its cells"
         raise error(MISMATCH, message, context.place("encode", "data"), advice)
     seen = set(known.categories)
     if new := [label for label in fresh.categories if label not in seen]:
-        message = (
-            f"`{known.name}` has {counted(len(new), 'value')} that {earlier.name} never saw: "
-            f"{listed(new, 3)}"
-        )
+        count = counted(len(new), "value")
+        message = f"`{known.name}` has {count} that {earlier.name} never saw: {listed(new, 3)}"
         advice = "they share a neutral code; to tell them apart, train afresh"
         context.note("new-category", message, None, advice)
     return replace(known, low=min(known.low, fresh.low), high=max(known.high, fresh.high))
@@ -284,9 +274,8 @@ def check_layers(stated: Sequence[StatedLayer], network: Network, earlier: Earli
             cause = "has other settings than"
         else:
             continue
-        raise error(
-            MISMATCH, f"`{layer.name}` {cause} in {earlier.name}", declared.line.span, advice
-        )
+        message = f"`{layer.name}` {cause} in {earlier.name}"
+        raise error(MISMATCH, message, declared.line.span, advice)
 
 
 def _describe_layer(layer: AnyLayer) -> str:
@@ -312,7 +301,5 @@ def _is_same_function(head: Head, other: Head) -> bool:
     if head.function is None or other.function is None or head.learned:
         return True
     with np.errstate(all="ignore"):
-        ours, theirs = (
-            function.evaluate("value", x=_PROBES) for function in (head.function, other.function)
-        )
+        ours, theirs = (f.evaluate("value", x=_PROBES) for f in (head.function, other.function))
     return bool(np.allclose(ours, theirs, equal_nan=True))

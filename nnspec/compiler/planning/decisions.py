@@ -36,7 +36,7 @@ def check_training(block: BlockValues) -> None:
     if train.keep.endswith("vote"):
         message = f"`decide` needs probabilities, and `keep {train.keep}` gives shares of votes"
         block.refuse("keep", message, "write `keep average`")
-    balance = context.create("balance", train.balance) if train.balance else None
+    balance = context.create("balance", train.balance)
     if BalanceTraits.of(balance).needs_classes and train.calibrate != "platt":
         message = "this raises the rarer class's probability, so `decide` says it too often"
         advice = "remove it, or undo its shift with `calibrate platt` and validation rows"
@@ -49,11 +49,13 @@ def _add_rule(
     rule, label, span = context.value("decide")
     target = _find_decided_target(line, targets, label)
     _check_probabilities(context, line, target)
-    positive = (
-        _require_class(label, target)
-        if label
-        else _pick_positive_class(context, span, dataset, target)
-    )
+    if label is None:
+        positive = _pick_positive_class(context, span, dataset, target)
+    elif not (positive := _match_class(label, target) or ""):
+        near = nearest(label.text, target.classes)
+        message = f"`{target.name}` has no class `{label.text}`"
+        advice = f"the nearest is `{near}`" if near else f"it has {listing(target.classes)}"
+        raise error("unknown-label", message, label.span, advice)
     decided = replace(target, decision=replace(rule, positive=positive))
     return [decided if other is target else other for other in targets]
 
@@ -93,15 +95,6 @@ def _match_class(label: Value, target: Target) -> str | None:
         raise values.wrong(label, "`positive`", "a class", 'for example, `positive = "yes"`')
     alike = [name for name in target.classes if name.casefold() == label.text.casefold()]
     return label.text if label.text in alike else next(iter(alike), None)
-
-
-def _require_class(label: Value, target: Target) -> str:
-    if name := _match_class(label, target):
-        return name
-    text = getattr(label, "text", "")
-    near = nearest(text, target.classes)
-    advice = f"the nearest is `{near}`" if near else f"it has {listing(target.classes)}"
-    raise error("unknown-label", f"`{target.name}` has no class `{text}`", label.span, advice)
 
 
 def _pick_positive_class(context: Context, span: Span, dataset: Dataset, target: Target) -> str:

@@ -5,6 +5,7 @@ The checks that need every size are made on the way.
 
 import math
 from dataclasses import dataclass, replace
+from functools import partial
 
 import numpy as np
 
@@ -13,7 +14,7 @@ from nnspec.compiler.context import BlockValues, Context, Skip, blaming, need
 from nnspec.compiler.planning import continuing
 from nnspec.compiler.planning.layers import ActivationShape, StatedLayer
 from nnspec.compiler.planning.planner import Draft
-from nnspec.compiler.planning.train import inspect_optimiser
+from nnspec.compiler.planning.train import ChosenOptimiser
 from nnspec.compiler.planning.wiring import check_hand_set, count_free_weights, find_responses, wire
 from nnspec.compiler.problem.split import FEW_ROWS
 from nnspec.compiler.settings.conditions import at_epoch, find_fold_rule
@@ -40,12 +41,12 @@ from nnspec.formula.node import variables
 from nnspec.graph import computed
 from nnspec.lowering import Inherited, epoch_bound, lower
 from nnspec.network import AnyLayer, Head, Network
-from nnspec.plan import Call, LayerSource, Plan, Target
+from nnspec.plan import LayerSource, Plan, Target
 from nnspec.protocols import LossTraits
 from nnspec.tracing import RATE, takes_arrays, trace_optimiser
 from nnspec.wording import as_column, counted, listing
 
-MAX_WEIGHTS_OF_ALL_RESTARTS = 500_000_000
+MAX_TOTAL_WEIGHTS = 500_000_000  # of all the restarts
 MAX_MATRIX_BYTES = 2 * 10**9
 _MOST_LEFT_OF_START = 0.1  # in the running mean of the weights, when training ends
 _SQUARE_MATRICES = 4  # that a least-squares step holds at once
@@ -98,15 +99,20 @@ def dry_run(draft: Draft, samples: Samples | None) -> tuple[Plan, Fitted]:
     `samples` holds the columns' training rows, while several candidates are being tried.
     """
     context, dataset = draft.context, need(draft.problem.dataset)
-    plan = context.attempt(draft.assemble) or replace(
-        draft.problem.outline(need(draft.targets)), inputs=draft.inputs or ()
-    )
+    if (plan := context.attempt(draft.assemble)) is None:
+        plan = replace(draft.problem.outline(need(draft.targets)), inputs=draft.inputs or ())
     strata = tuple((target.columns, target.kind, target.classes) for target in plan.targets)
-    key = dataset, plan.split, strata
-    rows, fitter = context.memo.cached(
-        "split", key, lambda: _partition_rows(context, plan, dataset)
-    )
-    encoding = _fit_encoding(context, plan, dataset, rows, fitter, samples)
+    divide = partial(_partition_rows, context, plan, dataset)
+    rows, fitter = context.memo.cached("split", (dataset, plan.split, strata), divide)
+    with blaming(context.place("encode", "data")):
+        encoding = fitter.encoding(plan, samples)
+        if context.earlier:
+            encoding = continuing.keep_encoding(context, encoding, context.earlier)
+            encoding = continuing.fit_new_range(plan, dataset, rows, encoding, context.earlier)
+        if plan.inputs:
+            strings = [field.name for field in encoding.fields if field.kind == "string"]
+            key = fitter, *(target.encoder for target in plan.targets), *strings
+            context.memo.cached("targets", key, lambda: _try_targets(dataset, encoding))
     _check_output_size(need(draft.lines)[-1].value, encoding)
     layers = need(draft.layers)
     plan = replace(plan, inputs=need(draft.inputs), layers=tuple(x.layer for x in layers))
@@ -151,28 +157,9 @@ def _partition_rows(context: Context, plan: Plan, dataset: Dataset) -> tuple[Par
     return rows, Fitter(dataset.table, rows.train, context.registry, context.folder)
 
 
-def _fit_encoding(
-    context: Context,
-    plan: Plan,
-    dataset: Dataset,
-    rows: Partition,
-    fitter: Fitter,
-    samples: Samples | None,
-) -> Encoding:
-    def check_targets() -> None:
-        for target in encoding.targets:
-            actual_values(dataset.table, target, encoding.starts(dataset.table))
-
-    with blaming(context.place("encode", "data")):
-        encoding = fitter.encoding(plan, samples)
-        if context.earlier:
-            encoding = continuing.keep_encoding(context, encoding, context.earlier)
-            encoding = continuing.fit_new_range(plan, dataset, rows, encoding, context.earlier)
-        if plan.inputs:
-            strings = [field.name for field in encoding.fields if field.kind == "string"]
-            key = fitter, *(target.encoder for target in plan.targets), *strings
-            context.memo.cached("targets", key, check_targets)
-    return encoding
+def _try_targets(dataset: Dataset, encoding: Encoding) -> None:
+    for target in encoding.targets:
+        actual_values(dataset.table, target, encoding.starts(dataset.table))
 
 
 def _check_divisions(run: DryRun) -> None:
@@ -223,7 +210,10 @@ def _try_balance_and_augment(run: DryRun) -> None:
 def _check_output_size(output: LayerLine, encoding: Encoding) -> None:
     stated, needed = output.size, encoding.output_size
     if stated and stated.value != needed:
-        needs = [_describe_units(target) for target in encoding.targets]
+        needs = []
+        for target in encoding.targets:
+            classes = f"has {len(target.classes)} classes and " if target.classes else ""
+            needs.append(f"`{target.name}` {classes}takes {counted(len(target.units), 'unit')}")
         message = f"the output has {counted(int(stated.value), 'unit')}, but needs {needed}"
         advice = f"{', and '.join(needs[:3])}; leave the size out to take it from the data"
         raise error("wrong-size", message, stated.span, advice)
@@ -232,10 +222,8 @@ def _check_output_size(output: LayerLine, encoding: Encoding) -> None:
 def _check_sizes(run: DryRun) -> None:
     network = run.fitted.network
     total = network.weight_count * run.plan.train.restarts
-    if total > MAX_WEIGHTS_OF_ALL_RESTARTS:
-        message = (
-            f"the restarts have {total:,} weights, and the limit is {MAX_WEIGHTS_OF_ALL_RESTARTS:,}"
-        )
+    if total > MAX_TOTAL_WEIGHTS:
+        message = f"the restarts have {total:,} weights, and the limit is {MAX_TOTAL_WEIGHTS:,}"
         raise error("too-large", message, run.place("restarts"), "use fewer, or smaller layers")
     for declared, layer in run.pairs:
         check_hand_set(run.context, declared, layer.size, network.fan_in(layer))
@@ -243,18 +231,11 @@ def _check_sizes(run: DryRun) -> None:
             declared.block.idle(name, "on a layer with no parameters")
 
 
-def _describe_units(target: Output) -> str:
-    what = f"has {len(target.classes)} classes and " if target.classes else ""
-    return f"`{target.name}` {what}takes {counted(len(target.units), 'unit')}"
-
-
 def _check_output(run: DryRun, target: Target, fitted: Output, head: Head) -> None:
     name, span, function = head.name, run.layers[-1].line.span, ActivationShape(head.function)
     if function.normalises and len(fitted.units) == 1:
-        advice = (
-            "use `linear`" if target.kind == "number" else "use `sigmoid`, or a unit for each class"
-        )
-        raise error("conflict", f"`{name}` over one unit always gives 1", span, advice)
+        remedy = "`linear`" if target.kind == "number" else "`sigmoid`, or a unit for each class"
+        raise error("conflict", f"`{name}` over one unit always gives 1", span, f"use {remedy}")
     if function.normalises and run.plan.train.calibrate and not isinstance(fitted.decoder, Winner):
         message = f"`calibrate` needs a unit for each class, and `{target.name}` has another code"
         raise error("conflict", message, run.place("calibrate"), "remove it")
@@ -263,10 +244,8 @@ def _check_output(run: DryRun, target: Target, fitted: Output, head: Head) -> No
     low, high = function.bounds
     may_stretch = head.learned and not run.plan.layers[-1].frozen_weights
     if (least < low - 1e-9 or most > high + 1e-9) and not may_stretch:
-        message = (
-            f"`{name}` gives values from {low:g} to {high:g}, "
-            f"but `{target.name}` is coded from {least:g} to {most:g}"
-        )
+        coded = f"`{target.name}` is coded from {least:g} to {most:g}"
+        message = f"`{name}` gives values from {low:g} to {high:g}, but {coded}"
         encoder = "minmax" if target.kind == "number" else "onehot"
         advice = f"use `output linear`, or `encode {{ {as_column(target.name)}: {encoder} }}`"
         raise error("out-of-range", message, span, advice)
@@ -286,44 +265,33 @@ def _find_extreme_values(run: DryRun, target: Target) -> np.ndarray:
 
 def _check_learning(run: DryRun) -> None:
     """Checks that the optimiser can reach every weight that is free to change."""
-    context, optimiser = run.context, inspect_optimiser(run.context, run.plan.train.optimiser)
+    context, optimiser = run.context, ChosenOptimiser(run.context, run.plan.train.optimiser)
     network = run.fitted.network
-    free = {
-        layer.name: count_free_weights(stated.layer, layer, network) for stated, layer in run.pairs
-    }
+    free = {layer.name: count_free_weights(x.layer, layer, network) for x, layer in run.pairs}
     if not any(free.values()):
         advice = "to evaluate the weights as they are, write `stop when epoch >= 0`"
         raise error("conflict", "every weight is frozen", context.place("network"), advice)
     if not optimiser.traits.ignores_slope:
         _check_slopes(run, free, optimiser.name)
     elif hidden := [stated for stated in run.layers[:-1] if free[stated.layer.name]]:
-        message = (
-            f"`{optimiser.name}` trains a single layer, and cannot train `{hidden[0].layer.name}`"
-        )
+        name = hidden[0].layer.name
+        message = f"`{optimiser.name}` trains a single layer, and cannot train `{name}`"
         raise error("conflict", message, hidden[0].line.span, "remove or freeze it, or use `plain`")
     if optimiser.traits.least_squares:
         _check_least_squares(run, sum(free.values()), optimiser.name)
-    _check_l1(run)
+    heirs = (layer for layer in run.plan.layers if layer.l1 is None and not layer.frozen_weights)
+    if not any(len(x.shape) > 1 for heir in heirs for x in network.parameters[heir.name].values()):
+        run.train.idle("l1", "where every matrix is frozen, or has an `l1` of its own")
     _check_average(run)
     is_pulled = run.train["l1"] or any(stated.layer.l1 for stated in run.layers)  # at each rate
     if run.plan.train.schedule and optimiser.is_formula and not (optimiser.unpaced or is_pulled):
         with blaming(run.place("optimiser")):
-            _check_schedule(run, need(run.plan.train.optimiser))
+            plugin = context.create("optimiser", run.plan.train.optimiser)
+            update = None if takes_arrays(plugin) else trace_optimiser(plugin, paced=True)
+        if isinstance(update, Formula) and RATE not in variables(*update.outputs.values()):
+            reason = f"on `{optimiser.name}`, which uses its `rate` only to start"
+            run.train.idle("schedule", reason)
     _warn_of_architecture(run, sum(free.values()))
-
-
-def _check_schedule(run: DryRun, optimiser: Call) -> None:
-    plugin = run.context.create("optimiser", optimiser)
-    update = None if takes_arrays(plugin) else trace_optimiser(plugin, paced=True)
-    if isinstance(update, Formula) and RATE not in variables(*update.outputs.values()):
-        run.train.idle("schedule", f"on `{optimiser.name}`, which uses its `rate` only to start")
-
-
-def _check_l1(run: DryRun) -> None:
-    heirs = (layer for layer in run.plan.layers if layer.l1 is None and not layer.frozen_weights)
-    parameters = (x for layer in heirs for x in run.fitted.network.parameters[layer.name].values())
-    if not any(len(parameter.shape) > 1 for parameter in parameters):
-        run.train.idle("l1", "where every matrix is frozen, or has an `l1` of its own")
 
 
 def _check_average(run: DryRun) -> None:
@@ -332,10 +300,8 @@ def _check_average(run: DryRun) -> None:
     if train.average and epochs:
         updates = epochs * math.ceil(run.examples / (train.batch or run.examples))
         if (left := train.average**updates) > _MOST_LEFT_OF_START:
-            message = (
-                f"after {counted(updates, 'update')}, "
-                f"the mean will still be {left:.0%} the starting weights"
-            )
+            count = counted(updates, "update")
+            message = f"after {count}, the mean will still be {left:.0%} the starting weights"
             advice = "use a smaller `average`, or train for longer"
             run.context.warn("slow-average", message, run.place("average"), advice)
 
@@ -360,11 +326,9 @@ def _check_slopes(run: DryRun, free: dict[str, int], optimiser: str) -> None:
 def _check_least_squares(run: DryRun, weights: int, optimiser: str) -> None:
     for target in run.plan.targets:
         if not LossTraits.of(run.context.create("loss", target.loss)).squared:
-            message = (
-                f"`{optimiser}` minimises only a plain squared error, not this `{target.loss.name}`"
-            )
-            advice = "write `loss mse`, or use `lbfgs`"
-            raise error("conflict", message, run.place("loss"), advice)
+            loss = target.loss.name
+            message = f"`{optimiser}` minimises only a plain squared error, not this `{loss}`"
+            raise error("conflict", message, run.place("loss"), "write `loss mse`, or use `lbfgs`")
     needed = _SQUARE_MATRICES * 8 * weights**2
     if needed > MAX_MATRIX_BYTES:
         message = (
@@ -379,10 +343,8 @@ def _warn_of_architecture(run: DryRun, weights: int) -> None:
     context, encoding = run.context, run.fitted.encoding
     # A linear plugin, such as one that scales or embeds, has its uses with no hidden layer.
     hidden = [stated for stated in run.layers[:-1] if not stated.layer.plugin]
-    kinds = (
-        x for stated, layer in run.pairs[:-1] for x in find_responses(stated.layer, layer).values()
-    )
-    if hidden and all(response == "linear" for response in kinds):
+    responses = (find_responses(stated.layer, layer) for stated, layer in run.pairs[:-1])
+    if hidden and all({*response.values()} <= {"linear"} for response in responses):
         message = "every hidden layer is linear, so the network can do no more than a single layer"
         context.warn("linear-layers", message, hidden[0].line.span, "use `tanh` or `relu`")
     sources = {source for layer in run.plan.layers for source in layer.sources}

@@ -2,43 +2,40 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
-from functools import cached_property
-from typing import Any
 
-from nnspec.compiler.common.settings import ENCODING, Setting
+from nnspec.compiler.common.settings import ENCODING, GROUP_WORDS, Setting
 from nnspec.compiler.common.values import group_of
 from nnspec.compiler.context import Context, need, need_value
 from nnspec.compiler.problem.roles import ColumnRoles
 from nnspec.diagnostics import error
 from nnspec.encoding.encoder import InputEncoder, TargetEncoder
-from nnspec.language.tree import EncodeLine, Value
-from nnspec.plan import Call, Kind, PlannedInput
+from nnspec.language.tree import Value
+from nnspec.plan import Kind, PlannedInput
 from nnspec.protocols import EncoderTraits
 
-_NOUNS = {"number": "numbers", "category": "categories"}
 
-
-@dataclass(frozen=True, eq=False)
 class EncoderLine:
     """The encoders of one line of `encode`, whose units stand side by side."""
 
-    setting: Setting
-    calls: tuple[Call, ...]
-    plugins: tuple[Any, ...]
-
-    @property
-    def line(self) -> EncodeLine:
-        return self.setting.encoding
-
-    @property
-    def kind(self) -> Kind:
-        kind: Kind = self.plugins[0].kind
-        return kind
-
-    @cached_property
-    def traits(self) -> EncoderTraits:
-        """The first encoder's traits. One that is `together` or `by_character` stands alone."""
-        return EncoderTraits.of(self.plugins[0])
+    def __init__(self, context: Context, setting: Setting) -> None:
+        """Creates the encoders, and checks that they can stand together."""
+        self.setting, self.line = setting, setting.encoding
+        self.calls = calls = tuple(stated.call for stated in need_value(setting))
+        self.plugins = [context.create("encoder", call) for call in calls]
+        self.kind: Kind = self.plugins[0].kind
+        traits = list(map(EncoderTraits.of, self.plugins))
+        self.traits, stands_alone = traits[0], any(x.together or x.by_character for x in traits)
+        for index, (call, plugin) in enumerate(zip(calls, self.plugins, strict=True)):
+            span, name = self.line.encoders[index].span, f"`{call.name}`"
+            if plugin.kind != self.kind:
+                takes, first = GROUP_WORDS[plugin.kind], GROUP_WORDS[self.kind]
+                message = f"{name} takes {takes}, and `{calls[0].name}` {first}"
+                raise error("wrong-kind", message, span)
+            if call in calls[:index]:
+                raise error("repeated", f"{name} is on this line twice", span, "keep one of them")
+            if index and stands_alone:
+                message = "these encoders cannot stand side by side"
+                raise error("conflict", message, span, "keep one")
 
     @property
     def takes_inputs(self) -> bool:
@@ -64,6 +61,7 @@ class EncodeBlock:
     targets: dict[str, EncoderLine] = field(default_factory=dict)
     groups: dict[Kind, EncoderLine] = field(default_factory=dict)
     selectors: list[Value] = field(default_factory=list)  # such as `numbers`
+    copied: dict[str, list[EncoderLine]] = field(default_factory=dict)  # for an input and target
 
     @property
     def asked(self) -> set[str]:
@@ -84,29 +82,26 @@ class EncodeBlock:
 
 def assign_encoders(context: Context, roles: ColumnRoles | None) -> EncodeBlock:
     """Assigns each line of `encode` to the columns, or the kinds, that it selects."""
-    encode = EncodeBlock()
-    copied: dict[str, list[EncoderLine]] = {name: [] for name in (roles.copied if roles else ())}
+    encode = EncodeBlock(copied={name: [] for name in (roles.copied if roles else ())})
     for setting in context.settings.all(ENCODING):
-        encoders = context.attempt(_create_encoders, context, setting)
+        encoders = context.attempt(EncoderLine, context, setting)
         for value in setting.encoding.columns:
-            context.attempt(_assign_columns, context, encode, encoders, value, roles, copied)
+            context.attempt(_assign_columns, context, encode, encoders, value, roles)
     if roles is None:
         return replace(encode, targets=encode.named)
     for target in roles.targets:
         for name in target.columns:
-            if name in copied:
-                _assign_copied(encode, name, copied[name], target.alias == "winner")
+            if name in encode.copied:
+                _assign_copied(encode, name, target.alias == "winner")
             elif name in encode.named:
                 encode.targets[name] = encode.named.pop(name)
     return encode
 
 
-def _assign_copied(
-    encode: EncodeBlock, name: str, lines: list[EncoderLine], is_own_code: bool
-) -> None:
+def _assign_copied(encode: EncodeBlock, name: str, is_own_code: bool) -> None:
     """Gives a column that is input and target the first and the last line that suit it."""
     for yields in (True, False):  # a candidate's lines replace the shared ones
-        level = [line for line in lines if line.setting.yields == yields]
+        level = [line for line in encode.copied[name] if line.setting.yields == yields]
         for_input = [line for line in level if line.takes_inputs or not line.takes_targets][:1]
         for_target = [line for line in level if line.takes_targets and not is_own_code][-1:]
         for line in (line for line in level if line not in (*for_input, *for_target)):
@@ -117,36 +112,16 @@ def _assign_copied(
         encode.targets |= dict(zip([name], for_target, strict=False))
 
 
-def _create_encoders(context: Context, setting: Setting) -> EncoderLine:
-    line, calls = setting.encoding, [stated.call for stated in need_value(setting)]
-    plugins = tuple(context.create("encoder", call) for call in calls)
-    encoders, traits = EncoderLine(setting, tuple(calls), plugins), map(EncoderTraits.of, plugins)
-    stands_alone = any(trait.together or trait.by_character for trait in traits)
-    for index, (call, plugin) in enumerate(zip(calls, plugins, strict=True)):
-        span = line.encoders[index].span
-        if plugin.kind != encoders.kind:
-            takes = f"takes {_NOUNS[plugin.kind]}, and `{calls[0].name}` {_NOUNS[encoders.kind]}"
-            raise error("wrong-kind", f"`{call.name}` {takes}", span)
-        if call in calls[:index]:
-            raise error(
-                "repeated", f"`{call.name}` is on this line twice", span, "keep one of them"
-            )
-        if index and stands_alone:
-            raise error("conflict", "these encoders cannot stand side by side", span, "keep one")
-    return encoders
-
-
 def _assign_columns(
     context: Context,
     encode: EncodeBlock,
     encoders: EncoderLine | None,
     value: Value,
     roles: ColumnRoles | None,
-    copied: dict[str, list[EncoderLine]],
 ) -> None:
     for kind in group_of(value):
         if kind in encode.groups:
-            message = f"{_NOUNS[kind]} are encoded twice"
+            message = f"{GROUP_WORDS[kind]} are encoded twice"
             raise error("repeated", message, value.span, "keep one line")
         encode.groups[kind] = need(encoders)
     if group_of(value):
@@ -156,12 +131,12 @@ def _assign_columns(
     used = {*roles.inputs, *roles.target_columns} if roles else set(names)
     if used.isdisjoint(names):
         context.idle(value, str(value), "here, because it is neither an input nor a target")
-    for name in filter(copied.__contains__, names):
-        copied[name].append(need(encoders))
-    wanted = [name for name in names if name in used and name not in copied]
+    for name in filter(encode.copied.__contains__, names):
+        encode.copied[name].append(need(encoders))
+    wanted = [name for name in names if name in used and name not in encode.copied]
     if encoders and encoders.setting.yields and wanted:
         wanted = [x for x in wanted if x not in encode.named or encode.named[x].setting.yields]
-        if not wanted and copied.keys().isdisjoint(names):
+        if not wanted and encode.copied.keys().isdisjoint(names):
             context.idle(value, str(value), "here, because every candidate encodes it itself")
     for name in wanted:
         if name in encode.named:
@@ -199,28 +174,23 @@ def encode_inputs(
         else:
             inputs[name] = PlannedInput((name,), encoders.kind, encoders.calls)
     context.attempt_all(lambda encoders: _check_inputs(context, encoders, used[encoders]), used)
-    _warn_of_idle_groups(context, roles, encode)
+    unnamed = {columns[name].kind for name in roles.inputs if name not in encode.named}
+    for value in encode.selectors:
+        if unnamed.isdisjoint(group_of(value)):
+            advice = "remove it; a target is encoded by its name"
+            context.idle(value, str(value), "here, because it selects no input", advice)
     return tuple(inputs.values())
 
 
 def _check_inputs(context: Context, encoders: EncoderLine, names: list[str]) -> EncoderLine:
-    for plugin, call, value in zip(
-        encoders.plugins, encoders.calls, encoders.line.encoders, strict=True
-    ):
+    for index, plugin in enumerate(encoders.plugins):
+        call, value = encoders.calls[index], encoders.line.encoders[index]
         if not isinstance(plugin, InputEncoder):
             message = f"`{call.name}` encodes only targets, and `{names[0]}` is an input"
             raise error("wrong-kind", message, value.span)
     for name in names:
         encoders.check_kind(name, need(context.columns)[name].kind)
     return encoders
-
-
-def _warn_of_idle_groups(context: Context, roles: ColumnRoles, encode: EncodeBlock) -> None:
-    left = {need(context.columns)[n].kind for n in roles.inputs if n not in encode.named}
-    for value in encode.selectors:
-        if left.isdisjoint(group_of(value)):
-            advice = "remove it; a target is encoded by its name"
-            context.idle(value, str(value), "here, because it selects no input", advice)
 
 
 def find_strings(context: Context, inputs: Sequence[PlannedInput]) -> set[str]:

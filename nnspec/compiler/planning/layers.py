@@ -2,7 +2,7 @@
 
 from collections.abc import Mapping
 from dataclasses import dataclass, replace
-from functools import cached_property
+from functools import cached_property, partial
 
 import numpy as np
 
@@ -73,24 +73,19 @@ def list_layers(context: Context, single_layer: bool) -> list[Setting]:
 
 def settle_layers(context: Context, settings: list[Setting], inputs: Inputs) -> list[StatedLayer]:
     """Gives each layer its name, its sources and its settings, the network's `init` among them."""
-    shared, glorot = (
-        BlockValues(context, context.settings, "network"),
-        context.call("initialiser", "glorot"),
-    )
+    shared = BlockValues(context, context.settings, "network")
+    glorot = context.call("initialiser", "glorot")
     shared.take("init", glorot)
     shared.take("init biases")
-    names = name_layers(context, [setting.line for setting in settings], inputs)
+    names = _name_layers(context, [setting.line for setting in settings], inputs)
 
     def settle(index: int) -> StatedLayer:
         setting, name = settings[index], names[index]
-        block, keyword = (
-            BlockValues(context, setting.block, "layer", name),
-            setting.line.keyword.key,
-        )
+        block = BlockValues(context, setting.block, "layer", name)
         for key, default in _LAYER_DEFAULTS.items():
             block.take(key, default)
-        sources = read_sources(context, setting.line, names, index, inputs)
-        shape: LayerLine = need_value(setting)
+        sources = _read_sources(context, setting.line, names, index, inputs)
+        shape, keyword = need_value(setting), setting.line.keyword.key
         if block.wrong or shared.wrong or setting.block.errors:
             raise Skip
         layer = PlannedLayer(
@@ -114,8 +109,11 @@ def settle_layers(context: Context, settings: list[Setting], inputs: Inputs) -> 
 
     layers = context.attempt_all(settle, range(len(settings)))
     _warn_of_idle_inits(shared, layers)
-    _warn_of_unread(context, layers)
+    read = {source for stated in layers for source in stated.layer.sources}
     for stated in layers:
+        if stated is not layers[-1] and LayerSource("layer", stated.layer.name) not in read:
+            advice = "name it after a later layer's `from`, or remove it"
+            context.idle(stated.line, stated.layer.name, "where no layer reads it", advice)
         if stated.setting.origin == "recipe":
             context.default(f"network.{stated.line.keyword}", None)
         for key in ("init", "init biases"):
@@ -145,18 +143,8 @@ def _warn_of_idle_inits(shared: BlockValues, declared: list[StatedLayer]) -> Non
     heirs = [stated for stated in declared if "init" not in stated.block]
     if not any(uses_init(stated.layer) for stated in heirs):
         shared.idle("init", "where every layer has its own weights or `init`")
-    if not any(
-        draws_biases(stated.layer) and "init biases" not in stated.block for stated in heirs
-    ):
+    if not any(draws_biases(x.layer) and "init biases" not in x.block for x in heirs):
         shared.idle("init biases", "where every layer has its own biases or `init`")
-
-
-def _warn_of_unread(context: Context, declared: list[StatedLayer]) -> None:
-    read = {source for stated in declared for source in stated.layer.sources}
-    for stated in declared[:-1]:
-        if LayerSource("layer", stated.layer.name) not in read:
-            advice = "name it after a later layer's `from`, or remove it"
-            context.idle(stated.line, stated.layer.name, "where no layer reads it", advice)
 
 
 @dataclass(frozen=True)
@@ -201,12 +189,13 @@ def probe_activation(context: Context, call: Call) -> ActivationShape:
     return ActivationShape(activation_formula(context.create("activation", call)))
 
 
-def name_layers(context: Context, lines: list[Statement], inputs: Inputs) -> list[str]:
+def _name_layers(context: Context, lines: list[Statement], inputs: Inputs) -> list[str]:
     usual = numbered([_name_stem(context, line) for line in lines[:-1]])
     names = [str(line.alias or name) for line, name in zip(lines[:-1], usual, strict=True)]
     folded = [name.lower() for name in names]
     for index, line in enumerate(lines):
         alias, others = line.alias, folded[:index] + folded[index + 1 :]
+        later = [other.alias.key for other in lines[index + 1 :] if other.alias]
         if alias and line is lines[-1]:
             message = "the output layer cannot be renamed"
             context.error("wrong-name", message, alias.span, f"remove `as {alias}`")
@@ -216,7 +205,7 @@ def name_layers(context: Context, lines: list[Statement], inputs: Inputs) -> lis
         elif alias and alias.text in (inputs or ()) and any(other.sources for other in lines):
             message = f"`{alias}` is an input column too, so `from` would be ambiguous"
             context.error("ambiguous-column", message, alias.span, "choose another name")
-        elif alias and alias.key in others and not _is_renamed_later(alias, lines[index + 1 :]):
+        elif alias and alias.key in others and alias.key not in later:
             message = f"two layers are named `{alias}`"
             context.error("repeated", message, alias.span, "choose another name")
     return [*names, "output"]
@@ -230,24 +219,19 @@ def _name_stem(context: Context, line: Statement) -> str:
     return next((plugin.name for plugin in plugins if plugin), "layer")
 
 
-def _is_renamed_later(alias: Word, later: list[Statement]) -> bool:
-    return any(line.alias and line.alias.key == alias.key for line in later)
-
-
 def usual_source(names: list[str], index: int) -> LayerSource:
     """Returns what a layer reads where it has no `from`."""
     return LayerSource("layer", names[index - 1]) if index else LayerSource("input")
 
 
-def read_sources(
+def _read_sources(
     context: Context, line: Statement, names: list[str], index: int, inputs: Inputs
 ) -> tuple[LayerSource, ...]:
     if not line.sources:
         return (usual_source(names, index),)
     chosen: dict[LayerSource, None] = {}
-    selections = context.attempt_all(
-        lambda value: _select_sources(context, value, names, index, inputs), line.sources
-    )
+    select = partial(_select_sources, context, names, index, inputs)
+    selections = context.attempt_all(select, line.sources)
     for value, sources in zip(line.sources, selections, strict=True):
         for source in sources:
             overlaps = source.kind == "column" and LayerSource("input") in chosen
@@ -263,7 +247,7 @@ def read_sources(
 
 
 def _select_sources(
-    context: Context, value: Value, names: list[str], index: int, inputs: Inputs
+    context: Context, names: list[str], index: int, inputs: Inputs, value: Value
 ) -> list[LayerSource]:
     if values.is_word(value, "input", "all"):
         earlier = names[:index] if values.is_word(value, "all") else []

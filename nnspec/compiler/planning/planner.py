@@ -1,15 +1,12 @@
 """From one candidate's settings and the problem to its plan, one part after another."""
 
-from nnspec.compiler.common.settings import NoValue
 from nnspec.compiler.context import BlockValues, Context, need, need_value
 from nnspec.compiler.planning import column_checks, conditions, decisions, layers, targets, train
 from nnspec.compiler.planning.encode import assign_encoders, encode_inputs
 from nnspec.compiler.planning.layers import StatedLayer
 from nnspec.compiler.problem import time
 from nnspec.compiler.problem.posing import Problem
-from nnspec.compiler.problem.roles import ColumnRoles, note_copies
-from nnspec.compiler.settings.conditions import StatedCondition, find_fold_rule
-from nnspec.lowering import epoch_bound
+from nnspec.compiler.problem.roles import ColumnRoles
 from nnspec.plan import Plan, PlannedInput, Target, Train
 from nnspec.wording import listing
 
@@ -17,38 +14,35 @@ from nnspec.wording import listing
 class Draft:
     """The parts of a plan. A part is None if it holds an error, or needs one that does."""
 
-    def __init__(self, context: Context, problem: Problem, is_ranked: bool) -> None:
-        """Settles every part. A candidate that `is_ranked` needs validation rows."""
+    def __init__(self, context: Context, problem: Problem) -> None:
         self.context, self.problem, step = context, problem, context.attempt
         self.encode = step(assign_encoders, context, problem.roles)
         self.kinds = step(lambda: targets.find_kinds(context, need(self.encode)))
-        self.stop: StatedCondition | None = context.settings.get("stop")
         self.train = BlockValues(context, context.settings, "train")
-        trains = self.stop is None or epoch_bound(self.stop.condition) != 0
-        self.optimiser = step(train.settle_train, self.train, trains)
-        self.traits = (self.optimiser or train.inspect_optimiser(context, None)).traits
+        self.optimiser = step(train.settle_train, self.train)
+        self.traits = (self.optimiser or train.ChosenOptimiser(context, None)).traits
         self.lines = step(layers.list_layers, context, self.traits.ignores_slope)
         self.is_by_hand = any("layer.weights" in line.block for line in self.lines or ())
 
         self.split, self.roles = problem.split, step(self._settle_roles)
-        step(self._check_unasked_inputs)
-        step(self._check_codes)
+        if encode := self.encode:
+            step(lambda: column_checks.check_unasked(context, problem, need(self.roles), encode))
+            step(column_checks.check_codes, context, problem, self.roles, self.kinds or {}, encode)
         self.inputs = step(self._settle_inputs)
         self.layers = step(self._settle_layers)
         self.targets = step(self._settle_targets)
 
         self.forecast = step(self._check_forecast)
         self.is_trainable = step(self._fit_train)
-        step(self._check_parts, is_ranked)
-        step(self._check_scores)
+        restarts = self.train["restarts"] if self.optimiser else 2
+        step(lambda: conditions.check_scored_rows(context, need(self.split), restarts))
+        step(conditions.check_score_kinds, context, self.kinds, problem.data)
 
     def assemble(self) -> Plan:
         """Makes the plan of the parts as they stand. It skips if one of them is missing."""
         context, split, optimiser = self.context, need(self.split), need(self.optimiser)
         need(self.is_trainable)
-        rows = need(context.columns).count_rows()
-        limit = conditions.choose_epoch_limit(rows, optimiser.takes_whole_steps)
-        stop, epoch_limit = conditions.complete_stop(context, self.stop, split, limit)
+        stop, epoch_limit = conditions.complete_stop(context, split, optimiser.takes_whole_steps)
         return Plan(
             data=need(self.problem.data),
             inputs=need(self.inputs),
@@ -71,16 +65,6 @@ class Draft:
             message = f"{weights} weights the rows, so it is not an input unless `inputs` names it"
             self.context.note("weight-column", message, self.context.place("train"))
         return roles
-
-    def _check_unasked_inputs(self) -> None:
-        roles = need(self.roles)
-        column_checks.check_unasked_inputs(self.context, self.problem, roles, need(self.encode))
-        note_copies(self.context, roles)
-
-    def _check_codes(self) -> None:
-        if need(self.problem.data).rows is None:
-            kinds, encode = self.kinds or {}, need(self.encode)
-            column_checks.check_codes(self.context, self.problem, self.roles, kinds, encode)
 
     def _settle_inputs(self) -> tuple[PlannedInput, ...]:
         context, encode = self.context, need(self.encode)
@@ -112,28 +96,9 @@ class Draft:
 
     def _fit_train(self) -> bool:
         """Fits the `train` block to the split, the targets and the layers."""
-        optimiser, stop = need(self.optimiser), self.context.value("stop")
-        by_folds = bool(stop and find_fold_rule(self.context, stop.condition))
-        train.fit_to_split(self.train, need(self.split), by_folds)
+        optimiser = need(self.optimiser)
+        train.fit_to_split(self.train, self.context.value("stop"), need(self.split))
         train.fit_to_targets(self.train, need(self.targets))
         decisions.check_training(self.train)
         train.fit_to_layers(self.train, optimiser, need(self.layers))
         return True
-
-    def _list_conditions(self) -> list[StatedCondition]:
-        settings = (*self.context.settings.all("stop"), *self.context.settings.all("expect"))
-        return [setting.value for setting in settings if setting.value is not NoValue.WRONG]
-
-    def _check_parts(self, is_ranked: bool) -> None:
-        split, restarts = need(self.split), self.train["restarts"] if self.optimiser else 2
-        for stated in self._list_conditions():
-            conditions.check_scored_rows(self.context, stated, split, restarts)
-        if is_ranked and split.validation is None:
-            message = "a search ranks its candidates on validation rows, and there are none"
-            span = self.context.place("search", "split", "stop")
-            self.context.error("missing-part", message, span, "add `split { validation 20% }`")
-
-    def _check_scores(self) -> None:
-        for stated in self._list_conditions():
-            conditions.check_score_kinds(self.context, stated, need(self.kinds))
-            conditions.check_mase_series(self.context, stated, need(self.problem.data))

@@ -1,22 +1,114 @@
-"""Each target's kind, code, output function and loss."""
+"""Each target's kind, code, output function and loss, and what that loss needs of it."""
 
 import math
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
+from functools import cached_property, partial
+
+import numpy as np
 
 from nnspec.compiler.common.columns import StatedTarget
 from nnspec.compiler.context import Context, blaming, need
 from nnspec.compiler.planning.encode import EncodeBlock, EncoderLine
 from nnspec.compiler.planning.layers import ActivationShape, probe_activation
-from nnspec.compiler.planning.loss_needs import LossNeeds
 from nnspec.compiler.settings.calls import StatedCall, read_call
 from nnspec.compiler.settings.layers import LayerLine
 from nnspec.dataset import Dataset, target_classes, target_kind, with_made_columns
-from nnspec.diagnostics import error
+from nnspec.diagnostics import Span, error
 from nnspec.encoding.encoder import TargetEncoder
 from nnspec.plan import Call, Kind, Target
 from nnspec.protocols import EncoderTraits, LossTraits, OptimiserTraits
-from nnspec.wording import counted
+from nnspec.table import Column
+from nnspec.wording import counted, listing
+
+
+class LossNeeds:
+    """The needs of a target's loss. A loss that the spec leaves to the defaults has none."""
+
+    def __init__(self, context: Context, loss: StatedCall | None) -> None:
+        self.context = context
+        self.traits = LossTraits.of(loss and context.create("loss", loss.call))
+        self._name = loss.call.name if loss else ""
+        self._span = loss.value.span if loss else None
+
+    @cached_property
+    def encoder(self) -> Call | None:
+        names = self.traits.encoders
+        return self._call_plugin("encoder", names[0]) if names else None
+
+    @cached_property
+    def function(self) -> Call | None:
+        name = self.traits.activation
+        return None if name is None else self._call_plugin("activation", name)
+
+    @property
+    def kind(self) -> Kind | None:
+        """The kind that its encoder takes."""
+        if self.encoder is None:
+            return "number" if self.traits.nonnegative else None
+        kind: Kind = self.context.create("encoder", self.encoder).kind
+        return kind
+
+    def accepts_encoder(self, encoder: Call) -> bool:
+        return self.encoder is None or encoder.name in self.traits.encoders
+
+    def check_kind(self, name: str, kind: Kind) -> None:
+        if self.kind not in (None, kind):
+            nouns = {"number": "a number", "category": "a class"}
+            message = f"`{self._name}` needs {nouns[self.kind]}, but `{name}` is {nouns[kind]}"
+            usual = "cross_entropy" if kind == "category" else "mse"
+            advice = f"use `{usual}` for it; `loss` takes one for each target, in their order"
+            raise error("wrong-kind", message, self._span, advice)
+
+    def check_values(self, column: Column) -> None:
+        """Refuses a negative target, in any part's rows, if the loss is undefined for it."""
+        if self.traits.nonnegative and len(rows := np.flatnonzero(column.numbers() < 0)):
+            cell = f"`{column.name}` is {column.numbers()[rows[0]]:g} here"
+            message = f"`{self._name}` takes no negative target, but {cell}"
+            advice = "correct the row, or use `loss mse`"
+            raise error("out-of-range", message, column.span(int(rows[0])), advice)
+
+    def check_encoder(self, encoder: Call, span: Span) -> None:
+        if not self.accepts_encoder(encoder):
+            message = f"`{self._name}` cannot take a target that is encoded by `{encoder.name}`"
+            advice = f"remove it, or use {listing(self.traits.encoders, 'or')}"
+            raise error("conflict", message, span, advice)
+
+    def check_function(self, stated: StatedCall) -> None:
+        """Checks that the output function has the range that the loss needs, as `exp` has."""
+        if self.function is None or self.function.name == stated.call.name:
+            return
+        needed = _describe_range(probe_activation(self.context, self.function))
+        given = _describe_range(probe_activation(self.context, stated.call))
+        if needed != given:
+            message = f"`{self._name}` needs outputs that are {needed}"
+            actual = f"those of `{stated.call.name}` are {given}"
+            advice = f"leave the function out, or use `{self.function.name}`"
+            raise error("conflict", f"{message}, but {actual}", stated.value.span, advice)
+
+    def _call_plugin(self, kind: str, name: object) -> Call:
+        """Returns a call, with its default settings, of a plugin that the loss names."""
+        plugin = self.context.registry.find(kind, name) if isinstance(name, str) else None
+        if plugin and not plugin.problems({}):
+            call = self.context.call(kind, plugin.name)
+            if kind != "encoder" or isinstance(self.context.create(kind, call), TargetEncoder):
+                return call
+        message = f"the loss `{self._name}` needs the {kind} `{name}`, which cannot serve a target"
+        advice = f"its trait `{kind}` takes the name of one that works with its default settings"
+        raise error("broken-plugin", message, self._span, advice)
+
+
+def _describe_range(function: ActivationShape) -> str:
+    """Says in words which values an output function gives."""
+    if function.formula is None:
+        return "shares of 1"
+    low, high = function.bounds
+    values = function.formula.evaluate("value", x=np.linspace(-5, 5, 41))
+    ends = [
+        *[f"{'at least' if np.min(values) <= low else 'above'} {low:g}"] * (low > -np.inf),
+        *[f"{'at most' if np.max(values) >= high else 'below'} {high:g}"] * (high < np.inf),
+    ]
+    return " and ".join(ends) or "of any size and sign"
 
 
 def find_kinds(context: Context, encode: EncodeBlock) -> dict[str, Kind]:
@@ -30,14 +122,12 @@ def find_kinds(context: Context, encode: EncodeBlock) -> dict[str, Kind]:
     wanted = muted.attempt(ask_losses) or {}  # a wrong loss is reported with the targets
     if context.earlier:
         wanted |= {target.name: target.kind for target in context.earlier.encoding.targets}
-    kinds = context.attempt_all(
-        lambda x: _find_kind(context, x, encode, wanted.get(x.name)), targets
-    )
+    kinds = context.attempt_all(partial(_find_kind, context, encode, wanted), targets)
     return {target.name: kind for target, kind in zip(targets, kinds, strict=True)}
 
 
 def _find_kind(
-    context: Context, target: StatedTarget, encode: EncodeBlock, wanted: Kind | None
+    context: Context, encode: EncodeBlock, wanted: Mapping[str, Kind | None], target: StatedTarget
 ) -> Kind:
     """Finds a target's kind. Unless the spec says, numbers take the kind `wanted` by the loss."""
     columns, encoders = need(context.columns), encode.targets.get(target.name)
@@ -49,8 +139,8 @@ def _find_kind(
         return "number" if target.alias == "number" else "category"
     if encoders or encode.by_character:
         return encoders.kind if encoders else "category"
-    if wanted and columns[target.name].kind == "number":
-        return context.default("predict.as", wanted)
+    if (kind := wanted.get(target.name)) and columns[target.name].kind == "number":
+        return context.default("predict.as", kind)
     table = columns.table
     if target.name not in table:
         table, _, picked = with_made_columns(columns.raw, columns.data_for([target.name]))
@@ -59,10 +149,8 @@ def _find_kind(
     kind = context.memo.cached("kind", key, lambda: target_kind(table[target.name]))
     if kind is None:
         count = len(table[target.name].labels().present)
-        message = (
-            f"`{target.name}` holds {count} different whole numbers, "
-            "which may be classes or amounts"
-        )
+        holds = f"holds {count} different whole numbers"
+        message = f"`{target.name}` {holds}, which may be classes or amounts"
         advice = f"write `predict {target.value} as class` or `predict {target.value} as number`"
         raise error("ambiguous-target", message, target.value.span, advice)
     return context.default("predict.as", kind)
@@ -85,9 +173,7 @@ class TargetSettler:
         stated_losses = context.settings.get("train.loss", ())
         functions = _match_to_targets(self.output.calls, targets, "function")
         losses = _match_to_targets(stated_losses, targets, "loss")
-        labels = context.attempt_all(
-            lambda target: self._find_classes(target, kinds[target.name]), targets
-        )
+        labels = context.attempt_all(lambda x: self._find_classes(x, kinds[x.name]), targets)
         classes = {target.name: names for target, names in zip(targets, labels, strict=True)}
         is_narrow = size is not None and size.value < sum(len(names) or 1 for names in labels)
 
@@ -103,11 +189,9 @@ class TargetSettler:
             one_unit = is_narrow and len(classes[name]) == 2
             encoder = self._choose_encoder(target, kind, shape, one_unit, needs)
             if not stated:
-                function = context.default(
-                    "network.output", function or self._choose_function(encoder)
-                )
-            assert function
-            loss = self._choose_loss(losses.get(name), kind, probe_activation(context, function))
+                context.default("network.output", None)
+            function = function or self._choose_function(encoder)
+            loss = self._choose_loss(losses.get(name), kind, function)
             return Target(name, target.columns, kind, classes[name], encoder, function, loss)
 
         planned = context.attempt_all(settled, targets)
@@ -167,19 +251,15 @@ class TargetSettler:
             needs.check_encoder(stated, encoders.line.encoders[0].span)
             return stated
         self.context.default(f"encode.{target.name}", None)
-        usual = self._usual_encoder(kind, function, one_unit, codes)
-        return usual if needs.accepts_encoder(usual) else needs.encoder
-
-    def _usual_encoder(
-        self, kind: Kind, function: ActivationShape | None, one_unit: bool, codes: dict[str, float]
-    ) -> Call:
         if kind == "category":
-            return self.context.call("encoder", "binary" if one_unit else "onehot", **codes)
-        if self.by_hand:
-            return self.context.call("encoder", "raw")
-        if function is None or function.bounds == (-math.inf, math.inf):
-            return self.context.call("encoder", "standard")
-        return self.context.call("encoder", "minmax", **_inner_range(*function.bounds))
+            usual = self.context.call("encoder", "binary" if one_unit else "onehot", **codes)
+        elif self.by_hand:
+            usual = self.context.call("encoder", "raw")
+        elif function is None or function.bounds == (-math.inf, math.inf):
+            usual = self.context.call("encoder", "standard")
+        else:
+            usual = self.context.call("encoder", "minmax", **_inner_range(*function.bounds))
+        return usual if needs.accepts_encoder(usual) else needs.encoder
 
     def _choose_function(self, encoder: Call | None) -> Call:
         context, name = self.context, "softmax"
@@ -190,10 +270,9 @@ class TargetSettler:
             function = context.call("activation", "hardlim")
         return function
 
-    def _choose_loss(
-        self, stated: StatedCall | None, kind: Kind, function: ActivationShape
-    ) -> Call:
-        is_choice = kind == "category" and function.gives_probabilities
+    def _choose_loss(self, stated: StatedCall | None, kind: Kind, function: Call) -> Call:
+        shape = probe_activation(self.context, function)
+        is_choice = kind == "category" and shape.gives_probabilities
         if stated and self.context.settings.states("train.loss"):
             return stated.call
         self.context.default("train.loss", None)

@@ -1,7 +1,6 @@
 """The `train` block, and whether it suits the split, the targets and the layers."""
 
 import inspect
-from dataclasses import dataclass
 
 from nnspec.compiler.context import BlockValues, Context, Skip
 from nnspec.compiler.planning.layers import (
@@ -10,6 +9,8 @@ from nnspec.compiler.planning.layers import (
     draws_weights,
     probe_activation,
 )
+from nnspec.compiler.settings.conditions import StatedCondition, find_fold_rule
+from nnspec.lowering import epoch_bound
 from nnspec.plan import Call, Split, Target, Train
 from nnspec.protocols import (
     BalanceTraits,
@@ -26,23 +27,18 @@ _OF_UPDATES = ("l1", "clip", "average")  # which act on each update of a rule
 _TRAINING_ONLY = ("batch", "order", "schedule", "decay", "pace", "augment", "restore", *_OF_UPDATES)
 
 
-@dataclass(frozen=True)
 class ChosenOptimiser:
     """The plan's optimiser. It has no name where nothing is trained."""
 
-    name: str
-    takes_whole_steps: bool
-    traits: OptimiserTraits
-    draws: bool  # its `update` takes `random`
-
-    @property
-    def is_formula(self) -> bool:
-        """Whether its update is a fixed formula of one weight."""
-        return not (self.takes_whole_steps or self.traits.scope or self.draws)
-
-    @property
-    def needs_full_batch(self) -> bool:
-        return self.takes_whole_steps or self.traits.full_batch
+    def __init__(self, context: Context, call: Call | None) -> None:
+        plugin = context.create("optimiser", call)
+        self.name, self.traits = call.name if call else "", OptimiserTraits.of(plugin)
+        self.takes_whole_steps = isinstance(plugin, BatchOptimiser)
+        self.needs_full_batch = self.takes_whole_steps or self.traits.full_batch
+        is_rule = isinstance(plugin, Optimiser)
+        self.draws = is_rule and "random" in inspect.signature(plugin.update).parameters
+        # Whether its update is a fixed formula of one weight.
+        self.is_formula = not (self.takes_whole_steps or self.traits.scope or self.draws)
 
     @property
     def unpaced(self) -> str | None:
@@ -52,25 +48,16 @@ class ChosenOptimiser:
         return f"on `{self.name}`, which has no `rate`" if self.traits.rate is None else None
 
 
-def inspect_optimiser(context: Context, call: Call | None) -> ChosenOptimiser:
-    plugin = context.create("optimiser", call) if call else None
-    name = call.name if call else ""
-    draws = (
-        isinstance(plugin, Optimiser) and "random" in inspect.signature(plugin.update).parameters
-    )
-    traits = OptimiserTraits.of(plugin)
-    return ChosenOptimiser(name, isinstance(plugin, BatchOptimiser), traits, draws)
-
-
-def settle_train(block: BlockValues, trains: bool) -> ChosenOptimiser:
+def settle_train(block: BlockValues) -> ChosenOptimiser:
     """Settles the block's values as far as it alone fixes them, and returns its optimiser."""
-    context = block.context
+    context, stop = block.context, block.context.settings.get("stop")
+    trains = stop is None or epoch_bound(stop.condition) != 0
     is_default = trains and "optimiser" not in block
     call = block.take("optimiser", context.call("optimiser", "adam") if is_default else None)
     if call and not trains and block.states("optimiser"):
         message = "`stop` ends training before the first epoch, so the optimiser never runs"
         context.warn("untrained", message, block.line("optimiser").span)
-    optimiser = inspect_optimiser(context, call)
+    optimiser = ChosenOptimiser(context, call)
     traits = optimiser.traits
     defaults = {
         "batch": None if optimiser.needs_full_batch else 1 if traits.ignores_slope else 32,
@@ -146,14 +133,14 @@ def _only_permutes(order: Order) -> bool:
     return order.arrange in (shuffle_rows, keep_rows) or OrderTraits.of(order).permutes
 
 
-def fit_to_split(block: BlockValues, split: Split, by_folds: bool) -> None:
+def fit_to_split(block: BlockValues, stop: StatedCondition | None, split: Split) -> None:
     """Turns off the settings that need validation rows, if there are none."""
     if split.validation is None:
         advice = "add `split { validation 20% }`, or remove it"
         block.idle("restore", "without validation rows", advice)
         block.idle("calibrate", "without validation rows", advice)
         block.values |= {"restore": "last", "calibrate": None}
-    elif by_folds and "restore" not in block:
+    elif stop and "restore" not in block and find_fold_rule(block.context, stop.condition):
         block.values["restore"] = "last"
 
 
@@ -161,11 +148,10 @@ def fit_to_targets(block: BlockValues, targets: list[Target]) -> None:
     """Refuses or turns off the settings that need classes, where the targets have none."""
     context, train = block.context, Train(**block.values)
     if all(target.kind == "number" for target in targets):
-        balance = context.create("balance", train.balance) if train.balance else None
         needs_classes = {
             "keep": train.keep.endswith("vote"),
             "order": OrderTraits.of(context.create("order", train.order)).needs_classes,
-            "balance": BalanceTraits.of(balance).needs_classes,
+            "balance": BalanceTraits.of(context.create("balance", train.balance)).needs_classes,
         }
         for name in (name for name, needs in needs_classes.items() if needs and name in block):
             message = f"`{name} {block.line(name).values[0]}` needs a class to predict"

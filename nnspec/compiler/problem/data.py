@@ -1,21 +1,22 @@
-"""`data`: where the rows come from."""
+"""`data`: where the rows come from, and how a run begun in format 3 or before read them."""
 
-from nnspec.compiler.common import values
-from nnspec.compiler.common.values import only_value
+from collections.abc import Sequence
+from dataclasses import replace
+
+import numpy as np
+
+from nnspec.compiler.common.values import is_word, only_value
 from nnspec.compiler.context import Context, blaming, stamps
 from nnspec.compiler.settings.calls import generates_rows, read_call, use_file
-from nnspec.dataset import (
-    files_of,
-    path_of,
-    read,
-    reader_call,
-    takes_path,
-)
+from nnspec.dataset import Lineage, files_of, path_of, read, reader_call, takes_path
 from nnspec.diagnostics import Diagnostic, Span, SpecError, error, nearest
 from nnspec.language.tree import Invocation, String, TableRow, Value, Word
-from nnspec.plan import Call, Data
-from nnspec.table import Table, inline_table
+from nnspec.plan import Call, Data, Kind, Plan, PlannedInput, Target
+from nnspec.table import Column, Style, Table, TextColumn, inline_table
+from nnspec.table.stamps import Stamps
 from nnspec.wording import brief
+
+_DATES = Style(zone="utc", first_year=1969)
 
 
 def read_data(context: Context, given: Table | None) -> tuple[Data, Table]:
@@ -34,11 +35,10 @@ def read_data(context: Context, given: Table | None) -> tuple[Data, Table]:
     like = context.earlier.data.reader if context.earlier else None
     like = like if like and path_of(like) else None
     call = context.reader = choose_reader(context, only_value(statement), like)
-    key = call, stamps(files_of("reader", call, context.registry, context.folder).values())
+    source = call, context.registry, context.folder
+    key = call, stamps(files_of("reader", *source).values())
     with blaming(statement.values[0].span):
-        table = context.memo.cached(
-            "table", key, lambda: read(call, context.registry, context.folder)
-        )
+        table = context.memo.cached("table", key, lambda: read(*source))
     return Data(reader=call), table
 
 
@@ -59,15 +59,10 @@ def choose_reader(context: Context, value: Value, like: Call | None) -> Call:
     return read_call(context, "reader", value, like.arguments)
 
 
-def _read_typed_rows(
-    context: Context, rows: tuple[TableRow, ...], span: Span
-) -> tuple[Data, Table]:
+def _read_typed_rows(context: Context, rows: Sequence[TableRow], span: Span) -> tuple[Data, Table]:
     if not rows:
         raise error("no-rows", "the table is empty", span, "type a header, and rows under it")
-    cells = tuple(
-        tuple(None if values.is_word(cell, "?") else cell.text for cell in row.cells)
-        for row in rows
-    )
+    cells = tuple(tuple(None if is_word(x, "?") else x.text for x in row.cells) for row in rows)
     lines = tuple(row.span.line for row in rows)
     key = context.name, cells, lines
     table = context.memo.cached("table", key, lambda: inline_table(cells, context.name, lines))
@@ -82,3 +77,40 @@ def _refuse_unquoted(context: Context, value: Value) -> SpecError:
         fix = nearest(value.text, [plugin.name for plugin in readers if not takes_path(plugin)])
     advice = f"write `{fix}`" if fix else 'write `"file.csv"` or `csv("file.csv", skip = 1)`'
     return SpecError(Diagnostic("wrong-value", message, value.span, advice, replacement=fix))
+
+
+def columns_as_begun(table: Table, begun: Plan) -> Table:
+    """Reads dates in UTC with years from 1969, and each column as the kind that the run took."""
+    lineage = Lineage(begun.data.derived)
+    kinds: dict[str | None, Kind] = dict.fromkeys(lineage.compared_labels(), "category")
+    roles: list[PlannedInput | Target] = [*begun.inputs, *begun.targets]
+    for role in roles:
+        kinds |= dict.fromkeys(map(lineage.original, role.columns), role.kind)
+    columns = (_as_kind(x.materialised, kinds.get(x.name)) for x in table.columns)
+    table = replace(table, columns=tuple(columns))
+    return table.changed(lineage.read_as_numbers(), lambda _, x: x.in_doubles(as_written=False))
+
+
+def _as_kind(column: Column, kind: Kind | None) -> Column:
+    if isinstance(column, TextColumn) and kind == "number" and column.vocabulary.declared:
+        return column.with_vocabulary(declared=False)
+    if not (column.style.is_date and column.kind == "number"):
+        return column
+    if isinstance(column, TextColumn) and kind == "category" and _has_periods(column):
+        labels, codes = np.unique(column.vocabulary.spellings, return_inverse=True)
+        column = replace(column, cells=codes[column.cells])
+        return column.with_vocabulary(spellings=tuple(labels.tolist()), declared=True)
+    return column.stating(_DATES)
+
+
+def _has_periods(column: TextColumn) -> bool:
+    return bool(Stamps.of(column.vocabulary.spellings).forms.any())
+
+
+def data_as_begun(data: Data, begun: Plan) -> Data:
+    """Takes the run's own formulas and periods, which filled no gap and knew only open weekdays."""
+    held, time = Lineage(begun.data.derived).by_name, begun.data.time
+    derived = tuple(held.get(made.name, made) for made in data.derived)
+    if data.time and time and (time.column, time.series) == (data.time.column, data.time.series):
+        return replace(data, derived=derived, time=time)
+    return replace(data, derived=derived)

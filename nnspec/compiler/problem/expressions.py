@@ -5,6 +5,7 @@ import re
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from functools import reduce
+from itertools import chain
 from operator import or_
 from typing import Literal, cast
 
@@ -71,10 +72,6 @@ class Term:
     def is_true(self) -> Tracer:
         truth = self.value if self.value.node.is_boolean else self.value != 0
         return cast(Tracer, truth if self.gap is None else truth & ~self.gap)
-
-    @property
-    def is_false(self) -> Tracer:
-        return _negate(self).is_true
 
 
 def _negate(term: Term) -> Term:
@@ -166,10 +163,8 @@ class Expressions:
             case Compare():
                 return self._read_comparison(node)
             case Connective(operator=operator, tests=tests):
-                return [
-                    _connect_terms(operator, x)
-                    for x in self._zip_terms(node, map(self._read_numbers, tests))
-                ]
+                rows = self._zip_terms(node, map(self._read_numbers, tests))
+                return [_connect_terms(operator, row) for row in rows]
         assert isinstance(node, Invocation)
         return self._read_call(node)
 
@@ -243,9 +238,8 @@ class Expressions:
             text = f"{made.operation}({self._read_column(made.source).text}{steps})"
         value, gap = self._make_variables(Operand(name))
         holds = self._find_noun(name)
-        return Term(
-            text, value, gap, holds, name, self._find_offset(name) if holds == "date" else None
-        )
+        offset = self._find_offset(name) if holds == "date" else None
+        return Term(text, value, gap, holds, name, offset)
 
     def _find_offset(self, name: str) -> Offset | None:
         hours, gap = self._make_variables(Operand(name, part="offset"))
@@ -319,25 +313,20 @@ class Expressions:
             return terms if all(x is not None and x.has_long_numbers for x in origins) else []
 
         def compare(one: Term, other: Term) -> Term:
-            digits = [
-                self._make_variables(Operand(x.column or "", part="digits")) for x in (one, other)
-            ]
-            is_same = (one.value == other.value) & (digits[0][0] == digits[1][0])
+            operands = (Operand(x.column or "", part="digits") for x in (one, other))
+            (ours, _), (theirs, _) = map(self._make_variables, operands)
+            is_same = (one.value == other.value) & (ours == theirs)
             value = is_same if node.operator == "==" else ~is_same
-            return Term(
-                f"{one.text} {node.operator} {other.text}", value, _join_gaps(one.gap, other.gap)
-            )
+            text = f"{one.text} {node.operator} {other.text}"
+            return Term(text, value, _join_gaps(one.gap, other.gap))
 
         left, right = long_terms(node.left), long_terms(node.right)
         if left and right:
             return [compare(*pair) for pair in self._zip_terms(node, (left, right))]
         other = node.right if left else node.left
-        if (
-            isinstance(other, Number)
-            and other.text.lstrip("-").isdigit()
-            and abs(other.value) >= EXACT
-        ):
-            return [self._compare_label(term, other.text, node, other) for term in left or right]
+        is_long = isinstance(other, Number) and abs(other.value) >= EXACT
+        if is_long and str(other).lstrip("-").isdigit():
+            return [self._compare_label(term, str(other), node, other) for term in left or right]
         return []
 
     def _find_label(self, term: Term, other: Expression) -> str | None:
@@ -386,21 +375,15 @@ class Expressions:
             return list(map(self._test_missing, self._read_terms(arguments[0])))
         if name == "if":
             _check_argument_count(call, range(3, 4), OTHER_FUNCTIONS[name][0], len(arguments))
-            branches = [
-                self._read_numbers(arguments[0]),
-                *(self._read_numbers(x, "date") for x in arguments[1:]),
-            ]
+            branches = [self._read_numbers(arguments[0])]
+            branches += [self._read_numbers(branch, "date") for branch in arguments[1:]]
             return [_apply_if(call, *terms) for terms in self._zip_terms(call, branches)]
         if name not in FUNCTIONS:
             known = [*FUNCTIONS, *OTHER_FUNCTIONS, *DERIVATIONS]
             raise SpecError(unknown("function", call.name.text, call.name.span, known))
         function = FUNCTIONS[name]
         given = [self._read_numbers(argument, function.takes) for argument in arguments]
-        rows = (
-            [[x for part in given for x in part]]
-            if function.gathers
-            else self._zip_terms(call, given)
-        )
+        rows = [tuple(chain(*given))] if function.gathers else self._zip_terms(call, given)
         results = []
         for terms in rows:
             _check_argument_count(call, function.arguments, function.example, len(terms))
@@ -408,10 +391,9 @@ class Expressions:
                 message = f"`{name}` takes a date, and `{brief(terms[0].text)}` is none"
                 raise error("wrong-kind", message, arguments[0].span)
             value, fails = function(*(term.value for term in terms))
-            # `mean(lags(x, 100))` keeps its short name.
-            texts = (
-                map(self._spell_argument, arguments, given) if function.gathers else _texts(terms)
-            )
+            texts = _texts(terms)
+            if function.gathers:  # `mean(lags(x, 100))` keeps its short name
+                texts = map(self._spell_argument, arguments, given)
             gap = _join_gaps(*(term.gap for term in terms), fails)
             results.append(Term(f"{name}({', '.join(texts)})", value, gap, function.gives))
         return results
@@ -500,10 +482,8 @@ def _compare_terms(node: Compare, left: Term, right: Term) -> Term:
     if shift.node.varies:
         distance = left.value - right.value
         values = where(shift == 0, distance, _to_milliseconds(distance - shift)), traced(0)
-    gap = _join_gaps(left.gap, right.gap, fails)
-    return Term(
-        f"{left.text} {node.operator} {right.text}", COMPARISONS[node.operator](*values), gap
-    )
+    text = f"{left.text} {node.operator} {right.text}"
+    return Term(text, COMPARISONS[node.operator](*values), _join_gaps(left.gap, right.gap, fails))
 
 
 def _check_alike(span: Span, one: Term, other: Term) -> None:
@@ -515,7 +495,7 @@ def _check_alike(span: Span, one: Term, other: Term) -> None:
 
 def _connect_terms(operator: str, terms: Sequence[Term]) -> Term:
     """Joins terms by `and` or `or`. One part may settle it, whatever else is missing."""
-    settling = (term.is_true if operator == "or" else term.is_false for term in terms)
+    settling = (term.is_true if operator == "or" else _negate(term).is_true for term in terms)
     settled, gap = reduce(or_, settling), _join_gaps(*(term.gap for term in terms))
     value = settled if operator == "or" else ~settled
     return Term(f" {operator} ".join(_texts(terms)), value, None if gap is None else gap & ~settled)
@@ -525,7 +505,7 @@ def _apply_if(call: Invocation, test: Term, first: Term, second: Term) -> Term:
     _check_alike(call.span, first, second)
     gaps = [
         None if term.gap is None else term.gap & is_taken
-        for term, is_taken in ((first, test.is_true), (second, test.is_false))
+        for term, is_taken in ((first, test.is_true), (second, _negate(test).is_true))
     ]
     value = where(test.is_true, first.value, second.value)
     text = f"if({test.text}, {first.text}, {second.text})"

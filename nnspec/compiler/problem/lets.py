@@ -10,8 +10,8 @@ from nnspec.compiler.common.columns import Columns
 from nnspec.compiler.common.values import group_of, repeated
 from nnspec.compiler.context import Context, blaming, need
 from nnspec.compiler.problem import time
+from nnspec.compiler.problem.data import columns_as_begun
 from nnspec.compiler.problem.expressions import Expressions
-from nnspec.compiler.problem.resuming import columns_as_begun
 from nnspec.dataset import with_made_columns
 from nnspec.dataset.checks import stray_labels
 from nnspec.dataset.derived import DEEPEST_DERIVATION
@@ -39,11 +39,11 @@ def read_columns(context: Context, data: Data, table: Table) -> Columns:
     need(None if failed else columns)
     picks = expressions.condition(need(where.expression)) if where else None
     inherited = _inherit_lets(context, columns)
-    picks = picks or _inherited_where(context, columns)
+    if not picks and earlier and (theirs := earlier.data.where):
+        picks = theirs if theirs in columns.derived or theirs in table else None
     if columns.lineage.depth > DEEPEST_DERIVATION:
-        message = (
-            f"columns are made from made columns over {DEEPEST_DERIVATION // 2} times in a row"
-        )
+        most = DEEPEST_DERIVATION // 2
+        message = f"columns are made from made columns over {most} times in a row"
         raise error("too-deep", message, context.place("let"))
     columns.data = replace(data, where=picks, time=time.read_time(context, columns))
     _check_labels(context, columns)
@@ -54,7 +54,7 @@ def read_columns(context: Context, data: Data, table: Table) -> Columns:
 
 def _drop_shadowed(context: Context, table: Table) -> Table:
     """Drops any auxiliary column, such as an index, whose name a `let` takes."""
-    lets = {loosely(let_name(let)) for let in let_statements(context)}
+    lets = {loosely(_let_name(let)) for let in _let_statements(context)}
     shadowed = [name for name in table.auxiliary if loosely(name) in lets]
     if not shadowed:
         return table
@@ -70,21 +70,21 @@ def _check_labels(context: Context, columns: Columns) -> None:
         context.report(*stray_labels(column))
 
 
-def let_statements(context: Context) -> list[Statement]:
+def _let_statements(context: Context) -> list[Statement]:
     return [setting.line for setting in context.settings.all("let")]
 
 
-def let_name(let: Statement) -> str:
+def _let_name(let: Statement) -> str:
     return cast(Word | String, let.values[0]).text
 
 
 def _sort_lets(context: Context) -> dict[str, tuple[Statement, set[str]]]:
     """Returns each `let`, with the names of those that it reads, after those."""
     lets: dict[str, Statement] = {}
-    for let in let_statements(context):
-        if (first := lets.setdefault(loosely(let_name(let)), let)) is not let:
+    for let in _let_statements(context):
+        if (first := lets.setdefault(loosely(_let_name(let)), let)) is not let:
             advice = "give each column a name of its own"
-            raise SpecError(repeated(let_name(let), let.values[0], first, advice))
+            raise SpecError(repeated(_let_name(let), let.values[0], first, advice))
     sources = {
         name: {other for other in _find_mentions(let.expression) if other in lets and other != name}
         for name, let in lets.items()
@@ -94,7 +94,7 @@ def _sort_lets(context: Context) -> dict[str, tuple[Statement, set[str]]]:
         return {name: (lets[name], sources[name]) for name in order}
     except CycleError as cycle:
         circle = [lets[name] for name in cycle.args[1][1:]]
-        message = f"{listing(map(let_name, circle), most=5)} are made from one another"
+        message = f"{listing(map(_let_name, circle), most=5)} are made from one another"
         raise error("conflict", message, circle[0].span) from None
 
 
@@ -113,7 +113,7 @@ def _find_mentions(node: object) -> Iterator[str]:
 
 
 def _define_let(expressions: Expressions, let: Statement) -> list[str]:
-    columns, name, place = expressions.columns, let_name(let), let.values[0]
+    columns, name, place = expressions.columns, _let_name(let), let.values[0]
     if group_of(place) or not name.strip():
         message = f"`{place}` cannot name a column"
         raise error("wrong-value", message, place.span, "choose another name")
@@ -130,7 +130,7 @@ def _define_let(expressions: Expressions, let: Statement) -> list[str]:
 
 
 def _compute_lets(context: Context, columns: Columns, inherited: list[str]) -> Table:
-    written = (columns.let_named(let_name(let)) for let in let_statements(context))
+    written = (columns.let_named(_let_name(let)) for let in _let_statements(context))
     lets = [name for names in written for name in names] + inherited
     data = time.add_periods(context, columns.raw, columns.data_for(lets))
 
@@ -159,10 +159,9 @@ def _inherit_lets(context: Context, columns: Columns) -> list[str]:
         is_ready = all(name in columns.raw or name in columns.derived for name in made.sources)
         if is_ready and not (made.name in columns.raw or columns.let_named(made.name)):
             # What fills a gap is settled afresh, as for the spec's own columns.
-            unfilled = (
-                replace(made, fill="none", absent=None) if isinstance(made, Derived) else made
-            )
-            columns.derived.setdefault(made.name, unfilled)
+            if isinstance(made, Derived):
+                made = replace(made, fill="none", absent=None)
+            columns.derived.setdefault(made.name, made)
             columns.places.setdefault(made.name, context.place())
             if isinstance(made, Derived) and made.operation == "copy":
                 columns.lets[loosely(made.name)] = [made.name]
@@ -170,14 +169,8 @@ def _inherit_lets(context: Context, columns: Columns) -> list[str]:
     return names
 
 
-def _inherited_where(context: Context, columns: Columns) -> str | None:
-    """Gives the column that picked the model's rows, if the data can make it too."""
-    name = context.earlier.data.where if context.earlier else None
-    return name if name and (name in columns.derived or name in columns.raw) else None
-
-
 def warn_of_unused_lets(context: Context, data: Data) -> None:
     used = {made.name for made in data.derived}
-    for let in let_statements(context):
-        if used.isdisjoint(need(context.columns).let_named(let_name(let))):
+    for let in _let_statements(context):
+        if used.isdisjoint(need(context.columns).let_named(_let_name(let))):
             context.idle(let, f"let {let.values[0]}", "here", "name it in `inputs`, or remove it")

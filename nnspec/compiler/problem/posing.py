@@ -4,13 +4,12 @@ from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, replace
 from functools import partial
 
-from nnspec.arrays import Indexes
 from nnspec.compiler.context import Context, blaming, need, stamps
 from nnspec.compiler.problem import time
 from nnspec.compiler.problem.lets import warn_of_unused_lets
 from nnspec.compiler.problem.roles import ColumnRoles
 from nnspec.compiler.problem.split import SplitNeeds, deals_rows, settle_repeats, settle_split
-from nnspec.compiler.settings.conditions import at_epoch, find_fold_rule, reads_validation
+from nnspec.compiler.settings.conditions import at_epoch, find_fold_rule, list_scores
 from nnspec.dataset import Dataset, Lineage, load_dataset
 from nnspec.dataset.seen import Exposure
 from nnspec.plan import Data, Plan, Split, Target, Train
@@ -32,34 +31,17 @@ class Problem:
         return Plan(need(self.data), (), tuple(targets), split, (), Train(None), at_epoch(0))
 
 
-@dataclass(frozen=True, eq=False)
-class RowTerms:
-    """What a comparison asks of a spec's rows, so that they are those of the other specs."""
-
-    columns: tuple[str, ...] = ()  # to load too, so that the same rows count as repeats
-    positions: Indexes | None = None  # of the only rows to use
-
-
-def pose(
-    context: Context,
-    roles: ColumnRoles | None,
-    candidates: Sequence[Context],
-    ranks: bool,
-    terms: RowTerms,
-) -> Problem:
-    """Settles the split and loads the rows, with every column that one of the candidates uses.
-
-    `ranks` says whether they will be ranked, and so need validation rows.
-    """
+def pose(context: Context, roles: ColumnRoles | None, candidates: Sequence[Context]) -> Problem:
+    """Settles the split and loads the rows, with every column that one of the candidates uses."""
     columns, step = context.columns, context.attempt
     for named in filter(None, (candidate.columns for candidate in candidates)):
         need(columns).derived |= named.derived
         need(columns).extra += named.extra
-    data = step(_settle_data, context, roles, terms)
-    needs = step(_find_needs, context, roles, candidates, ranks) or SplitNeeds()
+    data = step(_settle_data, context, roles)
+    needs = step(_find_needs, context, roles, candidates) or SplitNeeds()
     split = step(settle_split, context, data or Data(), needs)
     split = split if data and need(columns).targets else None  # its defaults depend on the rows
-    data = data and step(_settle_data, context, roles, terms)  # a date may order the rows now
+    data = data and step(_settle_data, context, roles)  # a date may order the rows now
     if roles and split and split.group in roles.inputs and split.group not in roles.named:
         message = f"`{split.group}` groups the rows, and also is an input"
         advice = f"write `ignore {as_column(split.group)}`, or name it in `inputs`"
@@ -67,7 +49,7 @@ def pose(
     if roles and data:
         warn_of_unused_lets(context, data)
     first = roles and roles.without_weights(candidates[0].settings.get("train.balance"))
-    dataset = step(_load_rows, context, data, first, split or Split(), terms) if data else None
+    dataset = step(_load_rows, context, data, first, split or Split()) if data else None
     if split and dataset and first and need(data).rows is None:
         is_dealt = deals_rows(split) or needs.folds
         split = settle_repeats(context, split, dataset, first.inputs) if is_dealt else split
@@ -79,56 +61,52 @@ def pose(
 
 
 def _find_needs(
-    context: Context, roles: ColumnRoles | None, candidates: Sequence[Context], ranks: bool
+    context: Context, roles: ColumnRoles | None, candidates: Sequence[Context]
 ) -> SplitNeeds:
     """Finds what the candidates' stop conditions, and a date among the inputs, ask of the split."""
     stops = list(filter(None, (candidate.settings.get("stop") for candidate in candidates)))
     inputs = roles.inputs if roles and not context.begun else ()
+    scores = (score for stop in stops for _, score, _ in list_scores(context, stop))
     return SplitNeeds(
-        validation=ranks or any(reads_validation(context, stop) for stop in stops),
+        validation=context.ranks or any(score.part == "validation" for score in scores),
         folds=any(find_fold_rule(context, stop.condition) for stop in stops),
         date=time.find_ordering_date(need(context.columns), inputs) if inputs else None,
     )
 
 
-def _settle_data(context: Context, roles: ColumnRoles | None, terms: RowTerms) -> Data:
+def _settle_data(context: Context, roles: ColumnRoles | None) -> Data:
     """Returns the data, with the made columns that are in use and with its periods."""
     columns = need(context.columns)
     used = [*roles.inputs, *roles.target_columns] if roles else [*columns.derived]
-    data = columns.data_for([*used, *columns.extra, *terms.columns])
+    data = columns.data_for([*used, *columns.extra, *context.terms.columns])
     targets = [name for target in columns.targets or () for name in target.columns]
     return time.add_periods(context, columns.raw, data, targets)
 
 
-def _load_rows(
-    context: Context, data: Data, roles: ColumnRoles | None, split: Split, terms: RowTerms
-) -> Dataset:
+def _load_rows(context: Context, data: Data, roles: ColumnRoles | None, split: Split) -> Dataset:
     """Loads the rows of all the spec's files. If the inputs are wrong, it loads the targets."""
     columns = need(context.columns)
-    roles = (
-        need(roles) if data.derived else roles or ColumnRoles(need(columns.targets), [], set(), [])
-    )
-    names = tuple(dict.fromkeys((*roles.inputs, *terms.columns, *columns.extra)))
+    roles = need(roles) if data.derived else roles
+    roles = roles or ColumnRoles(need(columns.targets), [], set(), [])
+    names = tuple(dict.fromkeys((*roles.inputs, *context.terms.columns, *columns.extra)))
     validation, test = (part.reader if part else None for part in (split.validation, split.test))
-
-    def load() -> Dataset:
-        return load_dataset(
-            columns.raw,
-            columns=names,
-            targets=roles.target_columns,
-            data=data,
-            validation=validation,
-            test=test,
-            as_known=context.earlier.as_known if context.earlier else lambda table: table,
-            registry=context.registry,
-            folder=context.folder,
-        )
-
+    load = partial(
+        load_dataset,
+        columns.raw,
+        columns=names,
+        targets=roles.target_columns,
+        data=data,
+        validation=validation,
+        test=test,
+        as_known=context.earlier.as_known if context.earlier else lambda table: table,
+        registry=context.registry,
+        folder=context.folder,
+    )
     made = data.derived, data.where, data.time
     key = columns.raw, names, roles.target_columns, made, validation, test
     with blaming(context.place("split", "data")):
         dataset = context.memo.cached("dataset", (key, stamps(context.files)), load)
-    if (positions := terms.positions) is not None:
+    if (positions := context.terms.positions) is not None:
         trim = partial(dataset.only, positions)
         dataset = context.memo.cached("only", (dataset, positions.tobytes()), trim)
     if context.earlier:

@@ -80,14 +80,12 @@ def _read_predict(context: Context, statement: Statement) -> list[StatedTarget]:
 def read_roles(context: Context) -> ColumnRoles:
     """Picks the inputs, once the targets are known."""
     statements = [context.settings.line(keyword) for keyword in ("inputs", "ignore")]
-    listed, dropped = context.attempt_all(
-        lambda s: _select_columns(context, s) if s else [], statements
-    )
+    listed, dropped = context.attempt_all(partial(_select_columns, context), statements)
     columns = need(context.columns)
     targets = need(columns.targets)
     ignored = [name for name, _ in dropped]
     left_out, predicted = set(ignored), [x for target in targets for x in target.columns]
-    offered = _list_inputs(context, columns, listed, predicted, left_out)
+    offered = _list_inputs(context, listed, predicted, left_out)
     for name, value in dropped:
         if name in offered and not isinstance(offered[name], ColumnRange | None):
             message = f"`{name}` is named in both `inputs` and `ignore`"
@@ -144,13 +142,10 @@ def _inherit_inputs(
 
 
 def _list_inputs(
-    context: Context,
-    columns: Columns,
-    listed: list[tuple[str, Value]],
-    targets: list[str],
-    ignored: set[str],
+    context: Context, listed: list[tuple[str, Value]], targets: list[str], ignored: set[str]
 ) -> dict[str, Value | None]:
     """Lists the inputs before `ignore`, each with the value that names it, if one does."""
+    columns = need(context.columns)
     # Today's price gives away today's change, and the other way round.
     reads = partial(columns.lineage.origins, present=True)
     answers = {origin: name for name in targets for origin in reads([name])}
@@ -186,10 +181,8 @@ def _find_copied_targets(listed: list[tuple[str, Value]], targets: set[str]) -> 
     for name, value in named:
         if name in targets and value.span in mixed:
             message = f"`{value}` takes in the target `{name}` among other columns"
-            advice = (
-                f"write `ignore {as_column(name)}`; "
-                "for an autoencoder, give the targets a run of their own"
-            )
+            advice = f"write `ignore {as_column(name)}`; "
+            advice += "for an autoencoder, give the targets a run of their own"
             raise error("target-as-input", message, value.span, advice)
     return {name for name, _ in named} & targets
 
@@ -211,7 +204,7 @@ def note_copies(context: Context, roles: ColumnRoles) -> None:
 
 
 def _select_columns(
-    context: Context, statement: Statement, groups: bool = True
+    context: Context, statement: Statement | None, groups: bool = True
 ) -> list[tuple[str, Value]]:
     columns = need(context.columns)
 
@@ -223,4 +216,5 @@ def _select_columns(
             context.idle(value, str(value), "where the data has no such columns")
         return [(name, value) for name in names]
 
-    return list(chain.from_iterable(context.attempt_all(select, statement.values)))
+    given = statement.values if statement else ()
+    return list(chain.from_iterable(context.attempt_all(select, given)))

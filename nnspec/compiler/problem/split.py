@@ -106,9 +106,8 @@ def settle_repeats(context: Context, split: Split, dataset: Dataset, inputs: lis
 
     repeated, repeats = context.memo.cached("repeats", (dataset, *inputs), find)
     if repeats != "independent" and len(repeated) >= few:
-        message = (
-            f"the data has {counted(len(repeated), 'repeat')} of earlier rows, {_KEPT[repeats]}"
-        )
+        count = counted(len(repeated), "repeat")
+        message = f"the data has {count} of earlier rows, {_KEPT[repeats]}"
         line = f"split {{ by {split.by}(repeats = independent) }}"
         advice = f"if new rows will repeat old ones as often, write `{line}`"
         span = dataset.table.places.span(int(repeated[0]))
@@ -134,11 +133,9 @@ def declared_share(context: Context, name: str) -> float:
 
 def _check_split(block: BlockValues, split: Split, data: Data, is_dealt: bool) -> None:
     context, parts = block.context, filter(None, (split.validation, split.test))
-    shares = [part.share for part in parts if part.share and not part.rotating]
-    if sum(shares) >= 1:
-        message = (
-            f"the held-out parts add up to {sum(shares):.0%}, which leaves no rows to train on"
-        )
+    total = sum(part.share for part in parts if part.share and not part.rotating)
+    if total >= 1:
+        message = f"the held-out parts add up to {total:.0%}, which leaves no rows to train on"
         context.error("bad-split", message, context.place("split"), "make them smaller")
     if not is_dealt:
         for name in ("by", "seed"):

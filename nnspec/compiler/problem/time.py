@@ -9,8 +9,8 @@ import numpy as np
 from nnspec.compiler.common import values
 from nnspec.compiler.common.columns import Columns
 from nnspec.compiler.context import Context, blaming
+from nnspec.compiler.problem.data import data_as_begun
 from nnspec.compiler.problem.expressions import read_date
-from nnspec.compiler.problem.resuming import data_as_begun
 from nnspec.compiler.problem.roles import ColumnRoles
 from nnspec.dataset import Dataset, Lineage, time_columns
 from nnspec.dataset.coded_dates import refuse_coded_dates
@@ -98,9 +98,8 @@ def add_periods(context: Context, table: Table, data: Data, targets: Sequence[st
         return None, next((column.name for column, row in falls.items() if not row), None)
 
     with blaming(context.place("time", "inputs")):
-        settled, dated_by = context.memo.cached(
-            "periods", (table, time, clocks, *patterned), settle
-        )
+        inputs = table, time, clocks, *patterned
+        settled, dated_by = context.memo.cached("periods", inputs, settle)
     key = table, data.derived, *sources
     derived = context.memo.cached("fills", key, lambda: with_fills(table, lineage, sources))
     return replace(data, derived=derived, time=settled, dated_by=dated_by)
@@ -120,9 +119,8 @@ def find_ordering_date(columns: Columns, inputs: Sequence[str]) -> Column | None
     read = dict.fromkeys([*inputs, *columns.lineage.of(inputs).by_name])
     read |= dict.fromkeys(columns.lineage.origins(inputs))
     table = columns.table.select([name for name in columns.table.names if name in read])
-    return next(
-        filter(is_in_order, [*dates_of(table), *filter(is_coded_date, table.columns)]), None
-    )
+    dates = [*dates_of(table), *filter(is_coded_date, table.columns)]
+    return next(filter(is_in_order, dates), None)
 
 
 def order_by(context: Context, columns: Columns, date: Column) -> None:
@@ -173,16 +171,12 @@ def check_forecast(
     if not (split.test or split.folds):
         message = "no rows are held out to test, so only `evaluate` will score forecasts"
         context.note("no-test", message, statement.span, "add `split { test 20% }`")
-    held = [
-        x
-        for x, lag in held_columns(data, roles.inputs, roles.target_columns).items()
-        if lag < steps
-    ]
+    lags = held_columns(data, roles.inputs, roles.target_columns)
+    held = [name for name, lag in lags.items() if lag < steps]
     sources = Lineage(data.derived).origins(roles.target_columns, present=True)
     if frozen := [name for name in held if name in sources]:
-        message = (
-            f"the next step needs {listing(frozen)}, which a forecast of this target does not give"
-        )
+        needed = listing(frozen)
+        message = f"the next step needs {needed}, which a forecast of this target does not give"
         line = f"predict {', '.join(as_column(escaped(name)) for name in frozen)}"
         advice = f"write `{line}` in place of the target, or score one step with `forecast 1`"
         raise error("conflict", message, statement.span, advice)

@@ -116,10 +116,8 @@ class Descent:
             "restore": self.restores_last and "last",
             "average": is_long and self.average,
         }
-        encoders = [
-            call(self.scaling),
-            *([call("bins", x)] if (x := self._count_bins(facts)) else []),
-        ]
+        bins = self._count_bins(facts)
+        encoders = [call(self.scaling), call("bins", bins)] if bins else [call(self.scaling)]
         return (
             _build_encode(facts, encoders, self.reads_cycles),
             statement("network", block=tuple(self._build_network(pull))),
@@ -185,14 +183,9 @@ class LeastSquares:
     epochs: int = 6
 
     def suits(self, facts: RecipeFacts) -> bool:
-        has_room = (
-            self._count_units(facts) >= 2 if self.width else self._count_weights(facts) < facts.rows
-        )
-        return (
-            has_room
-            and facts.allows_whole_steps
-            and self._count_weights(facts) <= MOST_LINEAR_WEIGHTS
-        )
+        weights = self._count_weights(facts)
+        has_room = self._count_units(facts) >= 2 if self.width else weights < facts.rows
+        return has_room and facts.allows_whole_steps and weights <= MOST_LINEAR_WEIGHTS
 
     def usual_epochs(self, facts: RecipeFacts) -> float:
         return self.epochs
@@ -215,10 +208,8 @@ class LeastSquares:
             rough = Connective(NOWHERE, "and", (comparison("train.r2", "<", NEARLY_EXACT), usual))
             longest = comparison("epoch", ">=", EXACT_LENGTH * epochs)
             stop = Connective(NOWHERE, "or", (longest, rough))
-        layers, scaling = (
-            statement("network", block=network),
-            _build_encode(facts, [call("standard")]),
-        )
+        scaling = _build_encode(facts, [call("standard")])
+        layers = statement("network", block=network)
         return scaling, layers, block("train", train), statement("stop", test=stop)
 
     def _count_units(self, facts: RecipeFacts) -> int:
@@ -245,11 +236,8 @@ class Continuation(Descent):
         return 1e-9 * (example * facts.rows + updates)
 
     def statements(self, facts: RecipeFacts, epochs: int, validates: bool = True) -> Statements:
-        train = {
-            "optimiser": self.optimiser,
-            "schedule": "cosine",
-            "batch": self._batch_size(facts),
-        }
+        batch = self._batch_size(facts)
+        train = {"optimiser": self.optimiser, "schedule": "cosine", "batch": batch}
         return block("train", train), statement("stop", test=comparison("epoch", ">=", epochs))
 
 

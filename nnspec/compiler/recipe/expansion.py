@@ -39,9 +39,8 @@ def lay_over_recipe(settings: Settings, recipe: Recipe, registry: Registry) -> C
     for name, statements in recipe.candidates.items():
         supplied = read_settings(statements, registry, "recipe")
         if "stop" in settings and "stop" in supplied:
-            stop = _join_stops(
-                settings["stop"].line, supplied["stop"].line, recipe.time_shares.get(name, 1)
-            )
+            share = recipe.time_shares.get(name, 1)
+            stop = _join_stops(settings["stop"].line, supplied["stop"].line, share)
             supplied = Settings((read_setting("stop", stop, registry, "spec"),)).over(supplied)
         named = Setting("candidate", statement("candidate", name), "recipe", name)
         supplied = supplied.over(Settings((named,))) if len(recipe.candidates) > 1 else supplied
@@ -52,10 +51,7 @@ def lay_over_recipe(settings: Settings, recipe: Recipe, registry: Registry) -> C
 def _join_stops(stated: Statement, supplied: Statement, time_share: float) -> Statement:
     """Joins the spec's own `stop` to the recipe's. Each network gets its share of any time."""
     first = _list_alternatives(_scale_seconds(need(stated.test), time_share))
-    tests = (
-        *first,
-        *(test for test in _list_alternatives(need(supplied.test)) if test not in first),
-    )
+    tests = (*first, *(x for x in _list_alternatives(need(supplied.test)) if x not in first))
     joined = Connective(need(stated.test).span, "or", tests) if tests[1:] else tests[0]
     return replace(stated, test=joined)
 

@@ -91,6 +91,8 @@ def find_facts(context: Context, roles: ColumnRoles) -> RecipeFacts:
     unnamed = (x for x in inputs if x in columns.table and x not in encode.named)
     dates = [] if "number" in encode.groups else dates_of(columns.table.select(list(unnamed)))
     dates = [date for date in dates if not date.missing.all()]
+    near_zero = (name for name in plain if nears_zero(columns[name]))
+    states_test = "split.test" in settings
     return RecipeFacts(
         rows=rows,
         numbers=len(numbers) + sum(_count_calendar_units(context, x) - 1 for x in dates),
@@ -104,17 +106,11 @@ def find_facts(context: Context, roles: ColumnRoles) -> RecipeFacts:
         is_measured=is_small and is_measured(numbers, [columns[x] for x in amounts], rows),
         is_straight=is_small and all(is_straight(numbers, columns[x]) for x in amounts),
         plain_amounts=plain,
-        floored=tuple(
-            name
-            for name in plain
-            if nears_zero(columns[name]) and not is_straight(numbers, columns[name])
-        ),
+        floored=tuple(name for name in near_zero if not is_straight(numbers, columns[name])),
         is_typed=columns.data.rows is not None,
-        states_held_out_rows=bool(
-            "split.test" in settings or split.folds or declared_share(context, "test")
-        ),
+        states_held_out_rows=bool(states_test or split.folds or declared_share(context, "test")),
         folds=split.folds or 0,
-        training_share=_training_share(split, columns, rows, "split.test" in settings),
+        training_share=_training_share(split, columns, rows, states_test),
         validates=split.validation is not None if "split.validation" in settings else None,
         rotates=split.validation == Part(rotating=True),
         groups=len(columns[split.group].labels().present) if split.group else None,
@@ -166,9 +162,8 @@ def _time_limit(stop: Condition) -> float:
 
 def is_measured(inputs: Sequence[Column], targets: Sequence[Column], rows: int) -> bool:
     """Tells whether most answers differ and some input is no mere switch, unlike a truth table."""
-    return all(2 * _count_distinct(x) > rows for x in targets) and any(
-        _count_distinct(x) > 2 for x in inputs
-    )
+    answers_differ = all(2 * len(np.unique(x.numbers())) > rows for x in targets)
+    return answers_differ and any(len(np.unique(x.numbers())) > 2 for x in inputs)
 
 
 def is_straight(inputs: Sequence[Column], target: Column) -> bool:
@@ -192,7 +187,3 @@ def nears_zero(target: Column) -> bool:
     if not len(values) or values.min() < 0 or not values.max():
         return False
     return bool(values.min() / values.max() < (values / values.max()).std())
-
-
-def _count_distinct(column: Column) -> int:
-    return len(np.unique(column.numbers()))

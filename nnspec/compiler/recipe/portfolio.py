@@ -107,9 +107,10 @@ def make_recipe(facts: RecipeFacts) -> Recipe:
     chosen = _choose_designs(facts, seconds) if validates and not facts.is_single else [LONE]
     effort = _estimate_effort(facts, chosen, seconds)
     effort = effort if facts.budget else min(effort, MOST_USUAL_EFFORT)
-    members = facts.restarts or min(
-        _count_members(effort), _count_pieces(facts) if facts.rotates else MOST_MEMBERS
-    )
+    # Half of the effort goes to the networks of each candidate, and half to their epochs.
+    wanted = max(1, round(max(math.sqrt(USUAL_MEMBERS * effort), effort / LONGEST)))
+    most = min(_count_pieces(facts), MOST_MEMBERS) if facts.rotates else MOST_MEMBERS
+    members = facts.restarts or min(wanted, most)
     length = min(effort / members, 1 if chosen == [LONE] else LONGEST)
     epochs = {design: _count_epochs(facts, design, length) for design in chosen}
     costs = {design.name: max(1, epochs[design]) * design.epoch_seconds(facts) for design in chosen}
@@ -125,16 +126,13 @@ def make_recipe(facts: RecipeFacts) -> Recipe:
 def make_continuing_recipe(facts: RecipeFacts, network: Network) -> Recipe:
     """Makes the recipe for a trained network. It holds out the rows that the usual one would."""
     facts = replace(facts, is_single=True, restarts=facts.restarts or 1)
-    design = replace(
-        designs.CONTINUED, weights=network.weight_count, units=sum(network.sizes.values())
-    )
+    units = sum(network.sizes.values())
+    design = replace(designs.CONTINUED, weights=network.weight_count, units=units)
     affordable = _allow_seconds(facts) / (facts.restarts or 1) / design.epoch_seconds(facts)
     longest = design.usual_epochs(facts) * (LONGEST if facts.budget else 1)
     epochs = min(max(1, round(min(affordable, longest))), facts.most_epochs)
-    usual = make_recipe(facts)
-    return replace(
-        usual, candidates=dict.fromkeys(usual.candidates, design.statements(facts, epochs))
-    )
+    usual, statements = make_recipe(facts), design.statements(facts, epochs)
+    return replace(usual, candidates=dict.fromkeys(usual.candidates, statements))
 
 
 def _allow_seconds(facts: RecipeFacts) -> float:
@@ -165,12 +163,6 @@ def _estimate_effort(facts: RecipeFacts, chosen: Sequence[Design], seconds: floa
     return max(seconds - COMPILING_SECONDS * len(chosen), seconds / 4) / cost
 
 
-def _count_members(effort: float) -> int:
-    """Counts the networks of each candidate. Half of the effort goes to them, half to epochs."""
-    members = max(math.sqrt(USUAL_MEMBERS * effort), effort / LONGEST)
-    return min(max(1, round(members)), MOST_MEMBERS)
-
-
 def _count_epochs(facts: RecipeFacts, design: Design, length: float) -> int:
     epochs = design.usual_epochs(facts) * (1 if design is LINEAR else length)
     return min(max(1, round(epochs)), facts.most_epochs)
@@ -186,9 +178,8 @@ def _gets_validation(facts: RecipeFacts) -> bool:
     if _count_pieces(facts) < 2:
         return False
     can_tell = facts.is_straight or facts.rows >= FEWEST_TO_FIT_A_LINE
-    may_be_a_line = (
-        facts.is_measured and can_tell and facts.numbers + facts.categories + 1 < facts.rows
-    )
+    has_room = facts.numbers + facts.categories + 1 < facts.rows
+    may_be_a_line = facts.is_measured and can_tell and has_room
     return may_be_a_line or (facts.rows >= FEW_ROWS if facts.is_typed else not facts.is_tiny)
 
 

@@ -1,7 +1,7 @@
 """Specs that stand for several plans, by `candidate`, `choose` and `between`.
 
 `candidates` lays the named ones over the shared settings, and `dimensions` finds the choices.
-`block` has the `search` block, and `agreement` checks that candidates can be ranked and blended.
+`ranking` has the `search` block, and checks that candidates can be ranked and blended.
 """
 
 from nnspec.compiler.search.dimensions import Choice, probes, settings_text

@@ -63,13 +63,11 @@ class Candidates:
 
         def settle(setting: Setting) -> Setting:
             line = rewrite(setting.line, substitute)
-            return replace(
-                read_setting(setting.name, line, self.registry, "spec"), yields=setting.yields
-            )
+            settled = read_setting(setting.name, line, self.registry, "spec")
+            return replace(settled, yields=setting.yields)
 
-        return replace(
-            settings, entries=tuple(settle(x) if x.varies else x for x in settings.entries)
-        )
+        entries = (settle(setting) if setting.varies else setting for setting in settings.entries)
+        return replace(settings, entries=tuple(entries))
 
     def check(self, context: Context) -> None:
         """Refuses a repeated name, and warns of the shared lines that no candidate takes."""
@@ -79,9 +77,7 @@ class Candidates:
                 what, advice = f"candidate {named.value}", "give each its own name"
                 context.report(repeated(what, named.line.values[0], first.line, advice))
         if firsts:
-            taken = {
-                node.span for settings in self.settings for _, node in _list_replaceable(settings)
-            }
+            taken = {node.span for x in self.settings for _, node in _list_replaceable(x)}
             for what, node in _list_replaceable(context.settings):
                 if node.span not in taken:
                     context.idle(node, what, "here, because every candidate replaces it")

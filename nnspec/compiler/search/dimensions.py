@@ -99,9 +99,8 @@ class Search:
 def settings_text(described: Mapping[str, str]) -> str:
     """Names a candidate by what sets it apart: `wide, hidden1 size 8, adam(rate = 0.1)`."""
     name = described.get("candidate", "")
-    choices = {
-        key.removeprefix(f"{name} "): x for key, x in described.items() if key != "candidate"
-    }
+    prefix = f"{name} "
+    choices = {key.removeprefix(prefix): x for key, x in described.items() if key != "candidate"}
     settings = (value if key == "optimiser" else f"{key} {value}" for key, value in choices.items())
     return ", ".join(filter(None, [name, *settings]))
 
@@ -117,10 +116,7 @@ def count_combinations(
 ) -> int:
     """Counts the choices in the whole grid, or in its part within one option."""
     return math.prod(
-        sum(
-            count_combinations(dimensions, (index, option))
-            for option in range(len(dimension.options))
-        )
+        sum(count_combinations(dimensions, (index, at)) for at in range(len(dimension.options)))
         for index, dimension in enumerate(dimensions)
         if dimension.within == within
     )
@@ -140,11 +136,8 @@ def find_dimensions(candidates: Sequence[Settings], registry: Registry) -> tuple
             _check_size(listed, len(dimension.options), dimension.span)
             owner = f"{names[option]} " if dimension.span in inside else ""
             label = labels.setdefault(dimension.span, _make_unique(owner + dimension.label, listed))
-            within = (
-                (start + dimension.within[0], dimension.within[1])
-                if dimension.within
-                else (0, option)
-            )
+            outer = dimension.within
+            within = (start + outer[0], outer[1]) if outer else (0, option)
             listed.append(replace(dimension, label=label, within=within))
     return tuple(listed)
 
@@ -164,10 +157,7 @@ def _find_choices(settings: Settings, registry: Registry) -> list[Dimension]:
         advice = "it is for the whole run, so give one number"
         raise error("unsearchable", "a search cannot vary `budget`", budget.span, advice)
     whole = {span for statement in statements for span in _find_whole_places(statement, registry)}
-    return [
-        replace(dimension, whole=dimension.whole and dimension.span in whole)
-        for dimension in dimensions
-    ]
+    return [replace(x, whole=x.whole and x.span in whole) for x in dimensions]
 
 
 def _find_whole_places(node: Syntax, registry: Registry, kind: str = "encoder") -> Iterator[Span]:
@@ -177,10 +167,8 @@ def _find_whole_places(node: Syntax, registry: Registry, kind: str = "encoder") 
         case Statement(keyword=keyword):
             kind = PLUGIN_KINDS.get(british(keyword.text), kind)
             whole = node.values if keyword.key in _WHOLE_SETTINGS else ()
-        case Compare(left=left, right=right) if values.is_word(left, "epoch") or values.is_word(
-            right, "epoch"
-        ):
-            whole = left, right
+        case Compare(left=Word(key="epoch")) | Compare(right=Word(key="epoch")):
+            whole = node.left, node.right
         case Invocation(name=Word(key="lag" | "lags")):
             whole = node.arguments
         case Invocation() if plugin := registry.find(kind, node.name.text):

@@ -1,27 +1,19 @@
 """Calls of plugins, checked against their schemas and completed with their defaults."""
 
 from collections.abc import Iterable, Mapping
+from dataclasses import replace
 from typing import Any, NamedTuple
 
 from nnspec.compiler.common import values
 from nnspec.compiler.context import Context, Skip, blaming, need
 from nnspec.dataset import file_arguments, takes_path
-from nnspec.diagnostics import Diagnostic, Span, SpecError, error
+from nnspec.diagnostics import Span, SpecError, error
 from nnspec.language.advice import unknown
-from nnspec.language.tree import (
-    ColumnRange,
-    Invocation,
-    List,
-    Named,
-    Number,
-    String,
-    Value,
-    Word,
-)
+from nnspec.language.tree import ColumnRange, Invocation, List, Named, Number, String, Value, Word
 from nnspec.language.vocabulary import british
 from nnspec.plan import Call
 from nnspec.registry import Plugin
-from nnspec.registry.plugin import ArgumentProblem, alternatives, as_json, as_python
+from nnspec.registry.plugin import alternatives, as_json, as_python
 from nnspec.serialise import Schema
 from nnspec.wording import listing
 
@@ -44,10 +36,10 @@ def read_call(
     given = _bind_arguments(plugin, value) if isinstance(value, Invocation) else {}
     schemas = plugin.schema["properties"]
     before = context.failures
-    for name, (span, _) in given.items():
-        if name not in schemas:
-            context.report(_unknown_argument(plugin, name, span))
-    given = {name: argument for name, argument in given.items() if name in schemas}
+    for name in [name for name in given if name not in schemas]:
+        fault = unknown("argument", name, given.pop(name)[0], list(schemas))
+        message = f"`{plugin.name}` has no argument `{name}`"
+        context.report(replace(fault, message=message, help=fault.help or "it takes none"))
     arguments = {name: preset[name] for name in schemas if preset and name in preset}
     for name, (_, item) in given.items():
         if name == "percent" and isinstance(item, Number):  # `percent = 5%` can only mean five
@@ -55,7 +47,10 @@ def read_call(
         arguments[name] = _to_json(context, item, schemas[name])
     for problem in plugin.problems(arguments):
         if problem.argument in given:
-            context.report(_wrong_argument(given[problem.argument][1], problem, schemas))
+            item, is_whole = given[problem.argument][1], _takes_whole(schemas[problem.argument])
+            is_fraction = isinstance(item, Number) and not item.is_whole
+            code = values.NOT_WHOLE if is_fraction and is_whole else "wrong-argument"
+            context.error(code, problem.message, item.span, problem.help)
         elif context.failures == before:
             context.error("wrong-argument", problem.message, value.span, problem.help)
     if context.failures > before:
@@ -78,9 +73,7 @@ def use_file(context: Context, path: str, span: Span) -> None:
 
 
 def read_calls(context: Context, kind: str, written: Iterable[Value]) -> list[StatedCall]:
-    return context.attempt_all(
-        lambda value: StatedCall(read_call(context, kind, value), value), written
-    )
+    return context.attempt_all(lambda x: StatedCall(read_call(context, kind, x), x), written)
 
 
 def plugin_named(context: Context, kind: str, value: Value) -> Plugin | None:
@@ -96,15 +89,13 @@ def generates_rows(context: Context, value: Value) -> bool:
 
 
 def _find_plugin(context: Context, kind: str, value: Value) -> Plugin:
-    noun = kind.replace("_", " ")
-    name = value.name if isinstance(value, Invocation) else value
+    if plugin := plugin_named(context, kind, value):
+        return plugin
+    noun, name = kind.replace("_", " "), value.name if isinstance(value, Invocation) else value
     if not isinstance(name, Word):
         advice = "write it without quotes" if isinstance(name, String) else None
         raise values.wrong(value, f"the {noun}", "a name", advice)
-    plugin = context.registry.find(kind, name.text)
-    if plugin is None:
-        raise SpecError(unknown(noun, name.text, name.span, context.registry.names(kind)))
-    return plugin
+    raise SpecError(unknown(noun, name.text, name.span, context.registry.names(kind)))
 
 
 def _bind_arguments(plugin: Plugin, call: Invocation) -> Arguments:
@@ -137,21 +128,6 @@ def _refuse_extra_argument(plugin: Plugin, positional: list[str], extra: Value) 
         message = f"`{plugin.name}` takes {allowed} without a name"
         advice = f"its arguments are `{plugin.signature}`"
     return error("wrong-argument", message, extra.span, advice)
-
-
-def _unknown_argument(plugin: Plugin, name: str, span: Span) -> Diagnostic:
-    fault = unknown("argument", name, span, list(plugin.schema["properties"]))
-    message, advice = f"`{plugin.name}` has no argument `{name}`", fault.help or "it takes none"
-    return Diagnostic(fault.code, message, span, advice, replacement=fault.replacement)
-
-
-def _wrong_argument(
-    value: Value, problem: ArgumentProblem, schemas: Mapping[str, Schema]
-) -> Diagnostic:
-    is_fraction = isinstance(value, Number) and not value.is_whole
-    is_whole = _takes_whole(schemas[need(problem.argument)])
-    code = values.NOT_WHOLE if is_fraction and is_whole else "wrong-argument"
-    return Diagnostic(code, problem.message, value.span, problem.help)
 
 
 def whole_arguments(plugin: Plugin, call: Invocation) -> list[Value]:
@@ -187,10 +163,8 @@ def _to_json(context: Context, value: Value, schema: Schema) -> Any:
             return value.text
         case Number():
             return int(value.exact) if value.is_whole and "number" not in types else value.value
-        case Word() if value.key in _CONSTANTS and (
-            not schema or _CONSTANTS[value.key][0] in types
-        ):
-            return _CONSTANTS[value.key][1]
+        case Word(key=key) if key in _CONSTANTS and (not schema or _CONSTANTS[key][0] in types):
+            return _CONSTANTS[key][1]
         case Word() | String():
             choices = (choice for branch in branches for choice in branch.get("enum", ()))
             same = (choice for choice in choices if british(str(choice)) == british(value.text))

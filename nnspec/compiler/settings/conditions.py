@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, cast
 
 from nnspec.compiler.common import values
 from nnspec.compiler.context import Context, need
@@ -93,15 +93,9 @@ def read_ranking_score(value: Value) -> str:
     is_known = score.part in PARTS["expect"] and score.score in FINAL
     if is_known and score != (plain := ScoreName("validation", score.score)):
         message = f"`{value.text}` cannot rank candidates"
-        advice = f"each is ranked as a whole, on the validation rows: write `{plain}`"
-        raise SpecError(
-            Diagnostic("wrong-value", message, value.span, advice, replacement=str(plain))
-        )
+        reason = "each is ranked as a whole, on the validation rows: "
+        raise values.correct("wrong-value", message, value.span, str(plain), reason)
     return _read_score_name("by", value, None).score
-
-
-def reads_validation(context: Context, stated: StatedCondition) -> bool:
-    return any(score.part == "validation" for _, score, _ in list_scores(context, stated))
 
 
 def find_fold_rule(context: Context, stop: Condition) -> FoldRule | None:
@@ -110,13 +104,11 @@ def find_fold_rule(context: Context, stop: Condition) -> FoldRule | None:
 
 def join(operator: Any, conditions: Sequence[Condition]) -> Junction:
     """Joins conditions, on one level for `a or (b or c)`."""
-    parts = (
-        joined.conditions
-        if isinstance(joined, Junction) and joined.operator == operator
-        else (joined,)
-        for joined in conditions
-    )
-    return Junction(operator, tuple(condition for part in parts for condition in part))
+    parts: list[Condition] = []
+    for part in conditions:
+        is_alike = isinstance(part, Junction) and part.operator == operator
+        parts += cast(Junction, part).conditions if is_alike else [part]
+    return Junction(operator, tuple(parts))
 
 
 def at_epoch(epoch: int) -> Comparison:
@@ -133,13 +125,11 @@ def read_condition(context: Context, statement: Statement) -> StatedCondition:
     def read(test: Test) -> Condition:
         if isinstance(test, Connective):
             return join(test.operator, context.attempt_all(read, test.tests))
-        leaf = (
-            _read_comparison(keyword, test, targets)
-            if isinstance(test, Compare)
-            else _read_rule(context, keyword, test)
-        )
-        places.append((leaf, test.span))
-        return leaf
+        if isinstance(test, Compare):
+            places.append((_read_comparison(keyword, test, targets), test.span))
+        else:
+            places.append((_read_rule(context, keyword, test), test.span))
+        return places[-1][0]
 
     if _count_tests(test) > MAX_TESTS:
         message = f"the condition has more parts than the limit of {MAX_TESTS}"
@@ -171,30 +161,22 @@ def _read_comparison(keyword: str, test: Compare, targets: Sequence[str] | None)
         message = "this does not compare a name with a number"
         raise error("wrong-condition", message, test.span, advice)
     name = left.text.lower()
-    if name in CLOCKS:
-        _check_time(name, right)
+    if name == "epoch":
+        values.whole(right, "an epoch", least=0, most=10**12)
+    elif name == "seconds":
+        if right.is_percentage or right.value < 0:
+            raise values.wrong(right, "a time", "a number of seconds")
     elif name in PARTLESS[keyword]:
         values.whole(right, "a number of weights", least=0)
     else:
         score = _read_score_name(keyword, left, targets)
-        _check_level(score, right)
+        if score.score in _SHARES and right.value > 1:
+            raise values.wrong(right, f"`{score.score}`", "at most 1", values.percent_advice(right))
+        if score.score != "r2":
+            values.not_negative(right, f"`{score.score}`")
         name = str(score)
     shown = name if isinstance(left, Word) else left
     return Comparison(name, operator, right.value, f"{shown} {operator} {right}")
-
-
-def _check_time(name: str, limit: Number) -> None:
-    if name == "epoch":
-        values.whole(limit, "an epoch", least=0, most=10**12)
-    elif limit.is_percentage or limit.value < 0:
-        raise values.wrong(limit, "a time", "a number of seconds")
-
-
-def _check_level(score: ScoreName, level: Number) -> None:
-    if score.score in _SHARES and level.value > 1:
-        raise values.wrong(level, f"`{score.score}`", "at most 1", values.percent_advice(level))
-    if score.score != "r2":
-        values.not_negative(level, f"`{score.score}`")
 
 
 def _read_score_name(keyword: str, name: Word | String, targets: Sequence[str] | None) -> ScoreName:
@@ -205,10 +187,8 @@ def _read_score_name(keyword: str, name: Word | String, targets: Sequence[str] |
         )
         raise error("wrong-condition", f"`{name.text}` cannot stop training", name.span, advice)
     if score.score == "weights" and keyword == "expect":
-        message, fix = "`weights` belongs to the model, not to a part", "weights"
-        raise SpecError(
-            Diagnostic("wrong-condition", message, name.span, "write `weights`", replacement=fix)
-        )
+        message = "`weights` belongs to the model, not to a part"
+        raise values.correct("wrong-condition", message, name.span, "weights")
     if score.part not in parts or score.score not in scores:
         raise SpecError(_unknown_score(keyword, name, score))
     if score.target is None:
@@ -300,12 +280,8 @@ def is_bounded(context: Context, stop: Condition) -> bool:
         return _is_deadline(leaf) or _as_fold_rule(context, leaf) is not None
 
     # `epoch == 5` holds only for a moment, so it bounds nothing when joined by `and`.
-    alternatives = join("or", [stop]).conditions
-    return _is_certain(stop, comes_in_time) or any(map(_is_one_epoch, alternatives))
-
-
-def _is_one_epoch(condition: Condition) -> bool:
-    return isinstance(condition, Comparison) and epoch_bound(condition) is not None
+    alternatives = (x for x in join("or", [stop]).conditions if isinstance(x, Comparison))
+    return _is_certain(stop, comes_in_time) or any(epoch_bound(x) is not None for x in alternatives)
 
 
 def _as_fold_rule(context: Context, leaf: Leaf) -> FoldRule | None:
@@ -318,15 +294,11 @@ def list_scores(context: Context, stated: StatedCondition) -> Iterator[tuple[str
     for leaf, span in stated.places:
         if isinstance(leaf, Comparison):
             subject, names = leaf.name, [leaf.name]
+        elif _as_fold_rule(context, leaf):
+            continue
         else:
-            subject, names = leaf.call.name, _list_rule_scores(context, leaf)
+            formula = trace_rule(context.create("stopping_rule", leaf.call))
+            read = formula.variables if isinstance(formula, Formula) else ()
+            subject, names = leaf.call.name, sorted(x for x in read if not x.startswith(STATE))
         scores = (ScoreName.named(name) for name in names if name not in PARTLESS["expect"])
         yield from ((subject, score, span) for score in scores)
-
-
-def _list_rule_scores(context: Context, rule: Rule) -> list[str]:
-    if _as_fold_rule(context, rule):
-        return []
-    formula = trace_rule(context.create("stopping_rule", rule.call))
-    names = formula.variables if isinstance(formula, Formula) else ()
-    return sorted(name for name in names if not name.startswith(STATE))

@@ -26,9 +26,12 @@ def read_decision(call: Value, what: str) -> StatedDecision:
     if not isinstance(call, Invocation):
         raise values.wrong(call, what, "a rule", _EXAMPLES)
     given = _bind_arguments(call)
-    rule = (
-        _read_threshold(call, given) if call.name.key == "threshold" else _read_costs(call, given)
-    )
+    if call.name.key == "cost":
+        rule = _read_costs(call, given)
+    elif "p" in given:
+        rule = Decision("", values.inner_share(given["p"], "a threshold"))
+    else:
+        raise error("missing-value", "`threshold` needs a probability", call.span, _EXAMPLES)
     return StatedDecision(rule, given.get("positive"), call.span)
 
 
@@ -42,19 +45,11 @@ def _bind_arguments(call: Invocation) -> dict[str, Value]:
         if not isinstance(item, Named) and place >= len(names):
             message = f"`{call.name.key}` takes only {listing(names)}"
             raise error("wrong-argument", message, item.span)
-        name, value = (
-            (item.name.key, item.value) if isinstance(item, Named) else (names[place], item)
-        )
+        name = item.name.key if isinstance(item, Named) else names[place]
         if name in given:
             raise SpecError(repeated(name, item, given[name]))
-        given[name] = value
+        given[name] = item.value if isinstance(item, Named) else item
     return given
-
-
-def _read_threshold(call: Invocation, given: dict[str, Value]) -> Decision:
-    if "p" not in given:
-        raise error("missing-value", "`threshold` needs a probability", call.span, _EXAMPLES)
-    return Decision("", values.inner_share(given["p"], "a threshold"))
 
 
 def _read_costs(call: Invocation, given: dict[str, Value]) -> Decision:

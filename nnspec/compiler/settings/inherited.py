@@ -13,10 +13,7 @@ from nnspec.compiler.settings.split import SplitMethod
 from nnspec.compiler.settings.supplied import block, call, column, encode, lines, statement
 from nnspec.dataset import Lineage
 from nnspec.diagnostics import error
-from nnspec.language.tree import (
-    Statement,
-    Value,
-)
+from nnspec.language.tree import Statement, Value
 from nnspec.lowering import EarlierModel
 from nnspec.plan import Call, Split
 from nnspec.protocols import BalanceTraits, OptimiserTraits
@@ -31,10 +28,8 @@ def inherited_settings(context: Context, earlier: EarlierModel, table: Table | N
     statements = [statement("train", block=training)]
     if table is not None:
         statements += _inherit_decisions(context.settings, earlier)
-        statements += [
-            *_inherit_order(context.settings, earlier, table),
-            *_inherit_encoders(earlier, table),
-        ]
+        statements += _inherit_order(context.settings, earlier, table)
+        statements += _inherit_encoders(earlier, table)
     return read_settings(statements, context.registry, "model")
 
 
@@ -56,10 +51,10 @@ def _inherit_objective(
         return
     settings, losses = context.settings, [target.loss for target in plan.targets]
     if not ("train.loss" in settings or _optimiser_picks_loss(context, losses)):
-        _require_plugins(context, earlier, "loss", losses)
+        _require_plugins(context, earlier, "loss", *losses)
         yield statement("loss", *(losses[:1] if losses[1:] == losses[:-1] else losses))
     if (balance := plan.train.balance) and "train.balance" not in settings:
-        _require_plugins(context, earlier, "balance", [balance])
+        _require_plugins(context, earlier, "balance", balance)
         weights = BalanceTraits.of(context.create("balance", balance)).weight_column
         if not weights or _can_make(earlier, table, [weights]):
             yield statement("balance", balance)
@@ -76,9 +71,7 @@ def _optimiser_picks_loss(context: Context, losses: Sequence[Call]) -> bool:
     return are_usual and (traits.least_squares or traits.ignores_slope)
 
 
-def _require_plugins(
-    context: Context, earlier: EarlierModel, kind: str, calls: Sequence[Call]
-) -> None:
+def _require_plugins(context: Context, earlier: EarlierModel, kind: str, *calls: Call) -> None:
     for used in calls:
         plugin = context.registry.find(kind, used.name)
         if plugin is None or plugin.problems(used.arguments):

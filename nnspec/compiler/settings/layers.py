@@ -22,9 +22,7 @@ class LayerLine:
     """What a layer's line says before its `as`, its `from` and its block."""
 
     size: Number | None  # None is `auto`, or unstated
-    calls: list[
-        StatedCall
-    ]  # its plugin or function; an output may have one for each target, or none
+    calls: list[StatedCall]  # its plugin or function; an output has none, one, or one per target
 
 
 def read_layer(context: Context, line: Statement) -> LayerLine:
@@ -32,7 +30,8 @@ def read_layer(context: Context, line: Statement) -> LayerLine:
     if line.keyword.key == "layer":
         return LayerLine(None, [StatedCall(_read_layer_plugin(context, line), line.values[0])])
     _refuse_layer_plugins(context, line)
-    size = line.values[0] if line.values and _is_size(line.values[0]) else None
+    sizes = (x for x in line.values[:1] if isinstance(x, Number) or values.is_word(x, "auto"))
+    size = next(sizes, None)
     if line.keyword.key == "hidden" and not (size and len(line.values) == 2):
         written = " ".join(map(str, line.values))
         advice = f"write `{hidden_lines(written, context.registry.names('activation'))}`"
@@ -41,10 +40,6 @@ def read_layer(context: Context, line: Statement) -> LayerLine:
         context.attempt(values.whole, size, "a layer's size", most=MAX_UNITS)
     functions = read_calls(context, "activation", line.values[1:] if size else line.values)
     return LayerLine(size if isinstance(size, Number) else None, functions)
-
-
-def _is_size(value: Value) -> bool:
-    return isinstance(value, Number) or values.is_word(value, "auto")
 
 
 def _refuse_layer_plugins(context: Context, line: Statement) -> None:

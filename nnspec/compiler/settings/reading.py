@@ -146,7 +146,7 @@ def _read_value(context: Context, setting: Setting) -> Any:
             return _LINE_READERS[setting.name](context, line)
         if setting.name not in _VALUE_READERS and setting.name not in _PLUGIN_SETTINGS:
             return None
-        value = only_value(replace(line, values=line.values[name.count(" ") :]))
+        value = only_value(line, skipped=name.count(" "))
         if setting.name in _VALUE_READERS:
             return _VALUE_READERS[setting.name](value, f"`{name}`")
         if name == "balance" and values.is_word(value, "none"):

@@ -1,6 +1,6 @@
 """The values of `split`: what is held out, and how the rows are dealt."""
 
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from typing import Any, get_args
 
 from nnspec.compiler.common import values
@@ -39,14 +39,12 @@ def read_part(context: Context, line: Statement) -> StatedPart:
     name = line.keyword.key
     match name, line.values:
         case "validation", (Word(key="rotating"), Number(), *_):
-            return StatedPart(
-                _read_rotating_share(only_value(replace(line, values=line.values[1:])))
-            )
+            return StatedPart(_read_rotating_share(only_value(line, skipped=1)))
         case "validation", (Number() as share, Word(key="rotating") as word):
             advice = f"write `validation rotating {share}`"
             raise error("extra-value", "`rotating` comes before the share", word.span, advice)
         case _, (Word(key="from"), _, *_):
-            return StatedPart(start=only_value(replace(line, values=line.values[1:])))
+            return StatedPart(start=only_value(line, skipped=1))
     value = only_value(line)
     if isinstance(value, Number) and value.is_whole:
         return StatedPart(Part(count=values.whole(value, "a row count")) if value.value else None)

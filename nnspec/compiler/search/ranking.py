@@ -1,4 +1,4 @@
-"""What candidates must have in common: to be ranked on the same rows, and to be blended."""
+"""The `search` block, and what candidates must share to be ranked and to be blended."""
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
@@ -7,14 +7,18 @@ from typing import NamedTuple
 
 from nnspec.compiler.common.settings import ENCODING, LAYER, NOWHERE
 from nnspec.compiler.common.values import group_of
-from nnspec.compiler.context import Context, need
+from nnspec.compiler.context import BlockValues, Context, need
+from nnspec.compiler.planning import conditions
 from nnspec.compiler.planning.dry_run import Fitted
 from nnspec.compiler.planning.encode import find_strings
-from nnspec.compiler.planning.train import inspect_optimiser
+from nnspec.compiler.planning.train import ChosenOptimiser
+from nnspec.compiler.search.dimensions import Dimension, count_combinations
+from nnspec.compiler.settings.reading import MAX_TRIALS
 from nnspec.compiler.writer import SpecWriter
-from nnspec.diagnostics import Diagnostic, Span
+from nnspec.diagnostics import Diagnostic, Span, SpecError, error
 from nnspec.formula.trace import settings_of
-from nnspec.language.tree import Statement
+from nnspec.language.advice import unknown
+from nnspec.language.tree import Statement, Word
 from nnspec.plan import Call, Plan
 from nnspec.protocols import LossTraits
 from nnspec.registry import Registry
@@ -49,13 +53,8 @@ class PlannedCandidate:
             if name == "output" and "network.output" not in self.plan.defaults:
                 line = settings.all(LAYER)[-1].line
             if name == "train.optimiser":  # which sets the loss only if it is of least squares
-                line = (
-                    line
-                    if inspect_optimiser(
-                        self.context, self.plan.train.optimiser
-                    ).traits.least_squares
-                    else None
-                )
+                optimiser = ChosenOptimiser(self.context, self.plan.train.optimiser)
+                line = line if optimiser.traits.least_squares else None
             if line and line.span != NOWHERE:
                 yield line.span
 
@@ -66,6 +65,79 @@ class PlannedCandidate:
         named = (line for x, line in pairs if not group_of(x) and name in columns.select(x))
         kind = None if any(name in x.columns for x in self.plan.targets) else columns[name].kind
         return next(named, next((line for x, line in pairs if kind in group_of(x)), None))
+
+
+def settle_search(
+    context: Context,
+    dimensions: Sequence[Dimension],
+    names: Sequence[str],
+    planned: Sequence[PlannedCandidate],
+) -> BlockValues:
+    """Settles the block's values, and checks the candidates that were `planned` against them."""
+    block = BlockValues(context, context.settings, "search")
+    if "search" in context.settings and not dimensions:
+        reason = "without a `candidate`, a `choose` or a `between`"
+        context.idle(context.settings["search"].line, "search", reason)
+    for name, default in {"trials": None, "by": None, "keep": "best", "prefer": None}.items():
+        block.take(name, default)
+    _check_trials(block, dimensions, len(names) if context.settings.states("candidate") else 0)
+    if block["prefer"]:
+        block.values["prefer"] = context.attempt(_find_preferred, block["prefer"], names)
+        block.wrong |= set() if block["prefer"] else {"prefer"}
+    if len(dimensions) == 1 and len(dimensions[0].options) == 1:
+        for name in filter(block.states, block.values.keys() - block.wrong):
+            advice = "add another `candidate`, or remove it"
+            context.idle(block.line(name), name, "on a lone candidate", advice)
+    elif block["prefer"] and block["keep"] != "blend" and "keep" not in block.wrong:
+        block.idle("prefer", "without a blend", "add `keep blend`, or remove it")
+        block.values["prefer"] = None
+    if dimensions:
+        _check_ranking(block, planned)
+    return block
+
+
+def _check_ranking(block: BlockValues, candidates: Sequence[PlannedCandidate]) -> None:
+    """Checks that the candidates can be ranked, and blended, as the block asks."""
+    context, by, blends = block.context, block["by"], block["keep"] == "blend"
+    faults = {
+        (fault.span, fault.help): fault
+        for other in reversed(candidates)
+        for fault in find_disagreements(candidates[0], other, blends)
+    }
+    context.report(*faults.values())
+    if not by or faults:
+        return
+    span = block.line("by").values[0].span
+    for kinds in {frozenset(target.kind for target in x.plan.targets) for x in candidates}:
+        conditions.check_kind(context, f"validation.{by}", by, kinds, span)
+    if by == "loss" and not share_their_loss([x.plan for x in candidates], context.registry):
+        message = "the candidates measure their loss in different ways, so it ranks them unfairly"
+        score = "log_loss" if candidates[0].plan.targets[0].kind == "category" else "rmse"
+        context.warn("unlike-losses", message, span, f"write `by validation.{score}`")
+
+
+def _check_trials(block: BlockValues, dimensions: Sequence[Dimension], named: int) -> None:
+    context, trials, advice = block.context, block["trials"], "add `search { trials 20 }`"
+    if trials and trials < named:
+        message = f"`trials {trials}` would leave out some of the {named} named candidates"
+        block.refuse("trials", message, "raise it, or remove a candidate")
+    if "trials" in block:
+        return
+    if ranges := [dimension for dimension in dimensions if not dimension.options]:
+        context.error("missing-value", "`between` needs a number of trials", ranges[0].span, advice)
+    elif count_combinations(dimensions) > MAX_TRIALS:
+        message = f"the choices have more combinations than the limit of {MAX_TRIALS:,}"
+        context.error("too-large", message, dimensions[-1].span, advice)
+
+
+def _find_preferred(value: Word, names: Sequence[str]) -> str:
+    if not names:
+        message = "`prefer` names a candidate, and the spec names none"
+        advice = f"add `candidate {value} {{ ... }}`, or remove it"
+        raise error("unknown-candidate", message, value.span, advice)
+    if not (same := [name for name in names if name.lower() == value.key]):
+        raise SpecError(unknown("candidate", value.text, value.span, names))
+    return same[0]
 
 
 class _Difference(NamedTuple):
@@ -106,13 +178,11 @@ def find_disagreements(
 
 def share_their_loss(plans: Sequence[Plan], registry: Registry) -> bool:
     """Tells whether the score `loss`, and so the height of a curve, means the same for all."""
-    meanings = [
+    first, *others = (
         {x.name: (x.encoder, _describe_scoring(x.loss, registry)) for x in plan.targets}
         for plan in plans
-    ]
-    return len({plan.train.balance for plan in plans}) < 2 and all(
-        meaning == meanings[0] for meaning in meanings
     )
+    return len({plan.train.balance for plan in plans}) < 2 and all(x == first for x in others)
 
 
 def _describe_scoring(call: Call, registry: Registry) -> object:
@@ -134,9 +204,8 @@ def _find_differences(first: PlannedCandidate, other: PlannedCandidate) -> Itera
         counts = tuple(f"{train.restarts:,}" for train in trains)
         yield _Difference("their `restarts`", counts, ("train.restarts",))
     if trains[0].balance != trains[1].balance:
-        yield _Difference(
-            "their `balance`", spell(*(x.balance for x in trains)), ("train.balance",)
-        )
+        calls = spell(*(train.balance for train in trains))
+        yield _Difference("their `balance`", calls, ("train.balance",))
     for ours, theirs in zip(first.plan.targets, other.plan.targets, strict=True):
         name, kinds = ours.name, (_KINDS[ours.kind], _KINDS[theirs.kind])
         if ours.kind != theirs.kind:
@@ -144,10 +213,8 @@ def _find_differences(first: PlannedCandidate, other: PlannedCandidate) -> Itera
             what, blamed = f"the kind of `{name}`", ("encode", "train.loss")
             yield _Difference(what, kinds, blamed, name, advice, bars_ranking=True)
         elif ours.function != theirs.function:
-            calls, causes = (
-                spell(ours.function, theirs.function),
-                ("output", "encode", "train.loss"),
-            )
+            calls = spell(ours.function, theirs.function)
+            causes = "output", "encode", "train.loss"
             yield _Difference(f"the output function of `{name}`", calls, causes, name)
         elif ours.encoder != theirs.encoder:
             calls = spell(ours.encoder, theirs.encoder)
@@ -157,8 +224,6 @@ def _find_differences(first: PlannedCandidate, other: PlannedCandidate) -> Itera
             yield _Difference(f"the loss of `{name}`", calls, ("train.loss", "train.optimiser"))
     ours_are, theirs_are = first.input_kinds, other.input_kinds
     for name in [x for x, kind in ours_are.items() if theirs_are.get(x, kind) != kind][:1]:
-        kinds, advice = (
-            (_KINDS[ours_are[name]], _KINDS[theirs_are[name]]),
-            "give it encoders of one kind",
-        )
+        kinds = _KINDS[ours_are[name]], _KINDS[theirs_are[name]]
+        advice = "give it encoders of one kind"
         yield _Difference(f"the kind of `{name}`", kinds, ("encode",), name, advice)
