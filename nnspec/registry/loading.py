@@ -7,9 +7,9 @@ import traceback
 import zlib
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, is_dataclass
-from functools import cache
+from functools import cache, lru_cache
 from importlib import import_module
-from importlib.metadata import entry_points
+from importlib.metadata import EntryPoints, entry_points
 from pathlib import Path
 from threading import RLock
 from types import ModuleType
@@ -96,7 +96,7 @@ def built_in_plugins() -> Sequence[Plugin]:
 
 def installed_plugins() -> Iterator[Plugin | Diagnostic]:
     """Loads the entry points one by one, so that a broken package is named and the rest work."""
-    for point in entry_points(group="nnspec"):
+    for point in _find_entry_points(tuple(map(_stamp_folder, sys.path))):
         origin = point.dist.name if point.dist else point.name
         try:
             yield from _collect_plugins(origin, point.load())
@@ -104,6 +104,20 @@ def installed_plugins() -> Iterator[Plugin | Diagnostic]:
             message = f"the installed plugin `{origin}` is left out: {_cause(fault)}"
             advice = union_advice(fault) or "mend or uninstall it"
             yield Diagnostic("broken-plugin", message, None, advice, "warning")
+
+
+@lru_cache(maxsize=1)
+def _find_entry_points(path_stamps: object) -> EntryPoints:
+    """Scans the packages again only when `sys.path`, or a folder on it, has changed."""
+    return entry_points(group="nnspec")
+
+
+def _stamp_folder(folder: str) -> object:
+    try:
+        status = Path(folder).stat()
+    except (OSError, ValueError):
+        return folder
+    return folder, status.st_ino, status.st_mtime_ns
 
 
 def _cause(fault: BaseException) -> str:
