@@ -99,8 +99,8 @@ def dry_run(draft: Draft, samples: Samples | None) -> tuple[Plan, Fitted]:
     `samples` holds the columns' training rows, while several candidates are being tried.
     """
     context, dataset = draft.context, need(draft.problem.dataset)
-    if (plan := context.attempt(draft.assemble)) is None:
-        plan = replace(draft.problem.outline(need(draft.targets)), inputs=draft.inputs or ())
+    whole, inputs = context.attempt(draft.assemble), draft.inputs or ()
+    plan = whole or replace(draft.problem.outline(need(draft.targets)), inputs=inputs)
     strata = tuple((target.columns, target.kind, target.classes) for target in plan.targets)
     divide = partial(_partition_rows, context, plan, dataset)
     rows, fitter = context.memo.cached("split", (dataset, plan.split, strata), divide)
