@@ -178,11 +178,12 @@ def find_disagreements(
 
 def share_their_loss(plans: Sequence[Plan], registry: Registry) -> bool:
     """Tells whether the score `loss`, and so the height of a curve, means the same for all."""
-    first, *others = (
+    meanings = [
         {x.name: (x.encoder, _describe_scoring(x.loss, registry)) for x in plan.targets}
         for plan in plans
-    )
-    return len({plan.train.balance for plan in plans}) < 2 and all(x == first for x in others)
+    ]
+    share_balance = len({plan.train.balance for plan in plans}) < 2
+    return share_balance and all(meaning == meanings[0] for meaning in meanings)
 
 
 def _describe_scoring(call: Call, registry: Registry) -> object:
