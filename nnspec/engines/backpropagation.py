@@ -1,6 +1,6 @@
 """A task as graphs: each example's loss, and the gradients of that loss, which both engines run."""
 
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from functools import cached_property
 from itertools import groupby
 
@@ -14,7 +14,7 @@ from nnspec.engines.task import Task
 from nnspec.formula import Formula
 from nnspec.formula.node import ONE, variable
 from nnspec.graph import Operation, Parameter
-from nnspec.graph.builder import apply, detached, elementwise, part, reduce, zeros
+from nnspec.graph.builder import apply, detached, elementwise, join, part, reduce, zeros
 from nnspec.graph.gradients import gradients
 from nnspec.graph.operations import Connection, Dense, Input, Weights, is_indexes, learns, walk
 from nnspec.network import Activity
@@ -90,10 +90,12 @@ def losses(
     training: bool = False,
     apart: bool = False,
     committee: Committee = ALONE,
+    outputs: Sequence[Operation] = (),
 ) -> list[Operation]:
     """Returns an example's loss on each run of alike targets, or on each target `apart`.
 
     `net` has the net inputs of the output layer. Unless it is for `training`, this is the score.
+    `outputs` has each target's output units, if the caller's graph works them out anyway.
     """
     targets: Units = examples.encoded_targets.units("targets")
     coded = {code.start for code in targets.codes}
@@ -109,7 +111,10 @@ def losses(
         numbers = list(group)
         first, last, head = task.criteria[numbers[0]], task.criteria[numbers[-1]], numbers[0]
         units = range(first.target.units.start, last.target.units.stop)
-        x = first.argument(task.network, head, part(net, units), committee)
+        if outputs and first.reads == "output":
+            x = join("output", [outputs[number] for number in numbers])
+        else:
+            x = first.argument(task.network, head, part(net, units), committee)
         if training and task.ignores_slope and first.reads == "output":
             x = apply("output", _WITHOUT_SLOPE, {"x": part(net, units), "y": detached(x)})
         formula = first.loss if training else first.scored

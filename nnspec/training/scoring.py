@@ -164,7 +164,7 @@ class Evaluator:
 
     def _make_scorer(self, graph: ModelGraph, brief: bool = False) -> Scorer:
         task, examples, targets = self.task, self.examples, self.encoding.targets
-        terms = losses(task, examples, graph.net, committee=graph.committee)
+        terms = losses(task, examples, graph.net, committee=graph.committee, outputs=graph.units)
         loss = weighted(total(terms), examples)
         return Scorer(targets, graph.decoded, task.dtype, graph.units, loss, task.averaged, brief)
 
