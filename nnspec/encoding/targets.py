@@ -80,12 +80,12 @@ def with_positive(target: Output, decision: Decision | None, table: Table) -> Ou
     """
     if len(target.classes) != 2:
         return target
-    counts = class_counts(table, target.columns, target.classes)
+    counts = count_classes(table, target.columns, target.classes)
     is_lopsided = bool(counts.min() < RARE_SHARE * counts.sum() and len(table) >= FEWEST_TO_BE_RARE)
     return replace(target, rarer=rarer_class(counts), is_lopsided=is_lopsided, decision=decision)
 
 
-def class_counts(table: Table, columns: Sequence[str], classes: Sequence[str]) -> Indexes:
+def count_classes(table: Table, columns: Sequence[str], classes: Sequence[str]) -> Indexes:
     if len(columns) > 1:
         indexes = np.argmax([table[name].numbers() for name in columns], axis=0)
     else:

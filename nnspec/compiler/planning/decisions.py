@@ -8,7 +8,7 @@ from nnspec.compiler.planning.layers import probe_activation
 from nnspec.dataset import Dataset
 from nnspec.diagnostics import Span, error, nearest
 from nnspec.encoding import Sample, Threshold, Winner
-from nnspec.encoding.targets import class_counts, rarer_class
+from nnspec.encoding.targets import count_classes, rarer_class
 from nnspec.language.tree import Number, Statement, String, Value, Word
 from nnspec.plan import Split, Target, Train
 from nnspec.protocols import BalanceTraits
@@ -103,7 +103,7 @@ def _pick_positive_class(context: Context, span: Span, dataset: Dataset, target:
         if known.name == target.name and known.positive is not None:
             return known.classes[known.positive]
     table = dataset.table.select(target.columns).take(dataset.own_rows)
-    counts = class_counts(table, target.columns, target.classes)
+    counts = count_classes(table, target.columns, target.classes)
     label, share = target.classes[rarer_class(counts)], counts.min() / max(1, counts.sum())
     advice = f"say which is meant, as in `positive = {as_string(label)}`"
     if counts[0] == counts[1]:
