@@ -16,6 +16,7 @@ Position = tuple[int, ...]  # an item's index in each of the maps around it
 
 
 _MOST_AHEAD = 8  # items; more would only wait in memory for the one thread that takes them
+_MANY_ROWS = 100_000  # with fewer, threads mostly wait for one another
 SPARE_BYTES = 2**28  # loading Arrow takes half of it
 
 
@@ -64,6 +65,14 @@ def overlapped(
                 yield begun.popleft().result()
         while begun:
             yield begun.popleft().result()
+
+
+def map_over_rows(
+    work: Callable[[Item], Returned], items: Sequence[Item], rows: int
+) -> list[Returned]:
+    """Does work that passes over this many rows in NumPy, on threads if that repays their start."""
+    is_worthwhile = rows >= _MANY_ROWS and len(items) > 1 and has_spare_memory()
+    return list(overlapped(work, items) if is_worthwhile else map(work, items))
 
 
 class Cores:

@@ -1,12 +1,7 @@
 """From a plan's files to its rows: reading, derived columns, checks, partitions and fitting."""
 
 from nnspec.arrays import Partition
-from nnspec.dataset.checks import (
-    check_column,
-    check_held_out,
-    check_inputs,
-    check_mixture,
-)
+from nnspec.dataset.checks import check_column, check_held_out, check_inputs, check_mixture
 from nnspec.dataset.dataset import (
     Dataset,
     Series,
@@ -17,14 +12,7 @@ from nnspec.dataset.dataset import (
 )
 from nnspec.dataset.derived import Lineage
 from nnspec.dataset.fitting import Fitter, Samples, fit_encoding, target_classes, target_kind
-from nnspec.dataset.partition import (
-    folds,
-    for_validation,
-    hold_out,
-    partition,
-    pieces,
-    rotation,
-)
+from nnspec.dataset.partition import folds, for_validation, hold_out, partition, pieces, rotation
 from nnspec.dataset.reading import (
     file_arguments,
     files_of,

@@ -139,8 +139,8 @@ def check_column(dataset: Dataset, name: str, kind: str) -> list[Diagnostic]:
     """
     column = dataset.table[name]
     if kind == "number":
-        values = column.numbers()
-        low, high = np.fmin.reduce(values), np.fmax.reduce(values)
+        column.numbers()  # which refuses a cell that is no number
+        low, high = column.extremes.astype(float)
         distinct = 0 if np.isnan(low) else len({low, high})
         strays = []
     else:

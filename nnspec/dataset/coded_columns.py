@@ -8,6 +8,7 @@ import numpy as np
 from nnspec.dataset.derived import Lineage
 from nnspec.diagnostics import Advice, Diagnostic, ReaderOption
 from nnspec.plan import Derived
+from nnspec.resources import map_over_rows
 from nnspec.table import Column, Table
 from nnspec.table.missing_codes import input_codes, missing_codes
 from nnspec.table.numerals import are_among, spell
@@ -34,11 +35,12 @@ def coded_columns(
         if (codes := missing_codes(table[origin]))
     ]
     reported, derived = {column.name for column in coded}, lineage.of(inputs).derived
+    names = dict.fromkeys([*inputs, *(x for made in derived for x in made.sources)])
+    judged = [name for name in names if lineage.original(name) not in {None, *reported}]
+    found = map_over_rows(input_codes, [table[name] for name in judged], len(table))
     # For each column, the columns with codes that it is or is made from.
-    behind: dict[str, dict[str, list[float]]] = {}
-    for name in dict.fromkeys([*inputs, *(x for made in derived for x in made.sources)]):
-        is_judged = lineage.original(name) not in {None, *reported}
-        behind[name] = {name: codes} if is_judged and (codes := input_codes(table[name])) else {}
+    behind: dict[str, dict[str, list[float]]] = {name: {} for name in names}
+    behind |= {name: {name: codes} for name, codes in zip(judged, found, strict=True) if codes}
     for made in (made for made in derived if lineage.original(made.name) is None):
         behind[made.name] = dict(pair for name in made.sources for pair in behind[name].items())
     return coded + [

@@ -111,7 +111,9 @@ def load_dataset(
     # Joined first, the files settle together how their numbers and dates are written.
     whole = join([_spell_as_training(x.select(names), table, lineage) for x in sources.values()])
     files = np.repeat(np.arange(len(sources)), [len(part) for part in sources.values()])
-    origins = np.concatenate([_origins(origin, source) for origin, source in sources.items()])
+    origins = np.array([*sources], np.int8)[files]
+    if table.parts is not None:
+        origins[: len(table)] = table.parts
     whole, timeline, picked = with_made_columns(whole, data, files)
     kept, notes = _mark_usable(whole, data, timeline, picked, targets)
     faults = uncomputed(whole, data.derived, picked)
@@ -241,9 +243,3 @@ def _gaps_before(column: Column, timeline: Timeline) -> Indexes:
     """Counts, for each row, the periods since the column was last known."""
     latest = Lookback(timeline).known(column)[1].latest(timeline.series, timeline.periods - 1)
     return np.where(latest < 0, 0, timeline.periods - timeline.periods[latest] - 1)
-
-
-def _origins(origin: Origin, table: Table) -> Indexes:
-    if origin is Origin.DATA and table.parts is not None:
-        return table.parts
-    return np.full(len(table), origin, np.int8)

@@ -29,6 +29,7 @@ from nnspec.encoding.targets import characters, side_by_side, unknown_labels, wi
 from nnspec.plan import Call, Kind, Plan, PlannedInput, Target
 from nnspec.protocols import EncoderTraits
 from nnspec.registry import Registry
+from nnspec.resources import map_over_rows
 from nnspec.table import MISSING, UNSEEN, Column, Table, TextColumn
 from nnspec.table.limits import LARGEST_NUMBER, MOST_UNITS
 from nnspec.table.spelling import learnt_style
@@ -36,7 +37,7 @@ from nnspec.wording import listed
 
 MOST_AMBIGUOUS = 20  # distinct whole numbers that may as well be classes
 
-Sampled = tuple[Sample, Field | None]  # a category's field depends on its encoders
+Sampled = tuple[Sample, Field]  # a category's field is finished once its encoders are fitted
 Samples = dict[Hashable, Sampled]
 
 
@@ -94,12 +95,15 @@ class Fitter:
         self.train_rows, self._places = train_rows, table.places.take(train_rows)
         self._inputs: dict[PlannedInput, tuple[list[Field], list[Form]]] = {}
         self._targets: dict[Hashable, Output] = {}
-        self._commonest: dict[str, str | None] = {}
 
     def encoding(self, plan: Plan, samples: Samples | None = None) -> Encoding:
         """Fits the plan's encoders. `samples` keeps each column's training rows for others."""
-        inputs = [self._input(source, {} if samples is None else samples) for source in plan.inputs]
-        fields = tuple(self._with_commonest(field) for part, _ in inputs for field in part)
+
+        def fit(source: PlannedInput) -> tuple[list[Field], list[Form]]:
+            return self._input(source, {} if samples is None else samples)
+
+        inputs = map_over_rows(fit, plan.inputs, len(self.train_rows))
+        fields = tuple(field for part, _ in inputs for field in part)
         forms = tuple(form for _, part in inputs for form in part)
         encoding = Encoding(fields, forms, side_by_side(list(map(self._target, plan.targets))))
         if (size := encoding.input_size) > MOST_UNITS:
@@ -115,7 +119,7 @@ class Fitter:
                 way = "string" if by_character else source.kind
                 sampled = [self._sample(name, way, samples) for name in source.columns]
                 if (floor := self._floor(source.columns, source.encoders)) is not None:
-                    sampled = [(x, field and replace(field, floor=floor)) for x, field in sampled]
+                    sampled = [(x, replace(field, floor=floor)) for x, field in sampled]
                 self._inputs[source] = _fit_input(sampled, encoders)
         return self._inputs[source]
 
@@ -133,14 +137,6 @@ class Fitter:
                 advice = "leave such rows out with `where`, or use another encoder or `shift`"
                 raise error("out-of-range", message, column.span(int(rows[0])), advice)
         return floor
-
-    def _with_commonest(self, field: Field) -> Field:
-        if field.kind != "category":
-            return field
-        if (name := field.name) not in self._commonest:
-            labels = self._training_cells(name).labels()
-            self._commonest[name] = labels.names[labels.counts.argmax()] if labels.present else None
-        return replace(field, commonest=self._commonest[name])
 
     def _training_cells(self, name: str) -> Column:
         return self._table[name].take(self.train_rows, self._places)
@@ -170,27 +166,32 @@ def _blaming_encoder(name: str) -> AbstractContextManager[None]:
 
 
 def _sample_column(column: Column, way: str) -> Sampled:
-    if way != "number":
-        return _sample_categories(characters(column) if way == "string" else column), None
-    s = _sample_numbers(column)
-    extent = s.median, s.low, s.high
-    return s, Field(s.name, "number", (), *extent, learnt_style(column), _gap_share(s))
+    if way == "number":
+        sample = _sample_numbers(column)
+        learnt = sample.median, sample.low, sample.high, learnt_style(column), _gap_share(sample)
+        return sample, Field(sample.name, "number", (), *learnt)
+    symbols = (characters(column) if way == "string" else column).labels()
+    check_categories(column, len(symbols.present))
+    sample = Sample(column.name, categories=symbols.present, gaps=symbols.indexes == MISSING)
+    labels = column.labels() if way == "string" else symbols
+    commonest = labels.names[labels.counts.argmax()] if labels.present else None
+    return sample, Field(sample.name, "category", gap_share=_gap_share(sample), commonest=commonest)
 
 
 def _fit_input(sampled: list[Sampled], encoders: list[Any]) -> tuple[list[Field], list[Form]]:
     samples = [sample for sample, _ in sampled]
     forms: list[Form] = [form for encoder in encoders for form in encoder.encode_input(*samples)]
-    fields = [field or _category_field(sample, forms) for sample, field in sampled]
+    fields = [x if x.kind == "number" else _with_categories(x, forms) for _, x in sampled]
     return fields, forms + [Gap(x.name) for x in fields if x.kind == "number" and x.gap_share]
 
 
-def _category_field(sample: Sample, forms: list[Form]) -> Field:
+def _with_categories(field: Field, forms: list[Form]) -> Field:
     if all(isinstance(form, Window) for form in forms):
-        return Field(sample.name, "string")
+        return Field(field.name, "string")
     orders = {form.categories for form in forms if isinstance(form, OneHot | Lookup)}
     if len(orders) != 1:
         raise ValueError("its encoders must share one `order`")
-    return Field(sample.name, "category", orders.pop(), gap_share=_gap_share(sample))
+    return replace(field, categories=orders.pop())
 
 
 def _gap_share(sample: Sample) -> float:
@@ -230,9 +231,3 @@ def _sample_numbers(column: Column) -> Sample:
         message = f"`{column.name}` holds a number beyond the limit of ±{LARGEST_NUMBER:g}"
         raise error("huge-number", message, column.span(int(np.nanargmax(np.abs(values)))))
     return sample
-
-
-def _sample_categories(column: Column) -> Sample:
-    labels = column.labels()
-    check_categories(column, len(labels.present))
-    return Sample(column.name, categories=labels.present, gaps=labels.indexes == MISSING)

@@ -59,7 +59,7 @@ class Forecaster:
         rows of a series, which have too little before them to be forecast.
         """
         past: Past = {}
-        depth = self._lineage.max_lag
+        depth, needed = self._lineage.max_lag, set(self._read)
         for step in range(1, counts.max(initial=0) + 1):
             live = np.flatnonzero((step <= counts) & (origins + step >= 0))
             if not len(live):
@@ -87,7 +87,7 @@ class Forecaster:
             )
             past[step] = Table(tuple(sources), real.places), places
             past.pop(step - depth, None)
-            columns = (made[x.name] if x.name in self._made_names else x for x in real.columns)
+            columns = (made[x.name] if x.name in needed else x for x in real.columns)
             ahead = replace(real, columns=tuple(columns))
             yield step, rows[~is_absent], ahead.take(~is_absent) if is_absent.any() else ahead
 
@@ -148,10 +148,6 @@ class Forecaster:
     def _read(self) -> list[str]:
         """Gives the columns from which a row's targets and levels are worked out."""
         return [*self.inputs, *(name for level in self._levels for name in level.operands)]
-
-    @cached_property
-    def _made_names(self) -> set[str]:
-        return set(self._read)
 
     @cached_property
     def _lineage(self) -> Lineage:

@@ -181,17 +181,13 @@ def _likely_copies(
         _, firsts, levels = np.unique(values[known], return_index=True, return_inverse=True)
         cells = inputs[:, known]
         if len(firsts) > _FEW_LEVELS and table[target].kind == "number":
-            alike = _is_monotonic(cells[:, firsts])
+            steps = np.diff(cells[:, firsts])
+            alike = ~(steps < 0).any(axis=1) | ~(steps > 0).any(axis=1)  # monotonic
         else:
             is_fixed_by_it = ~(np.abs(cells - cells[:, firsts[levels]]) > 0).any(axis=1)
             alike = is_fixed_by_it | _in_blocks(values[orders], len(firsts))
         alike &= varies == (len(firsts) > 1)
         yield from ((names[index], target) for index in np.flatnonzero(alike).tolist())
-
-
-def _is_monotonic(cells: Floats) -> Array:
-    steps = np.diff(cells)
-    return np.asarray(~(steps < 0).any(axis=1) | ~(steps > 0).any(axis=1))
 
 
 def _in_blocks(classes: Floats, count: int) -> Array:
@@ -223,7 +219,8 @@ def _gives_away(table: Table, input_name: str, target_name: str) -> Objection | 
     has_classes = len(levels) <= most
     is_recoded = has_classes and _is_one_to_one(ours, classes, len(levels))
     # Where each amount is one row many times over, every input matches it.
-    if is_recoded and (target.kind == "category" or _distinct_rows(table) > len(levels)):
+    is_class = target.kind == "category"
+    if is_recoded and (is_class or len(np.unique(first_occurrences(table))) > len(levels)):
         return Objection("copy-of-target", f"is the target `{target.name}` in another code")
     are_alike = column.kind == target.kind == "number" and column.style.noun == target.style.noun
     if are_alike and _is_rescaled(ours, theirs):  # an amount that grows with time is no copy of it
@@ -234,10 +231,6 @@ def _gives_away(table: Table, input_name: str, target_name: str) -> Objection | 
     if may_be_index and _in_blocks(theirs[ours.argsort()], len(levels)):
         return Objection("index-column", f"numbers the rows in the order of `{target.name}`")
     return None
-
-
-def _distinct_rows(table: Table) -> int:
-    return len(np.unique(first_occurrences(table)))
 
 
 def _both_known(column: Column, target: Column) -> tuple[Floats, Floats]:

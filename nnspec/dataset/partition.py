@@ -56,7 +56,8 @@ def _drawn_counts(plan: Plan, dataset: Dataset, rows: Indexes, total: int) -> tu
     After an earlier model, the parts share the rows that it held out. Of the rows that are new
     since, they take only their usual shares, so that the rest can train.
     """
-    parts = [x if x and _is_drawn(x) else None for x in (plan.split.test, plan.split.validation)]
+    stated = plan.split.test, plan.split.validation
+    parts = [x if x and (x.share or x.count) and not x.rotating else None for x in stated]
     test, validation = (_part_size(part, total) if part else 0 for part in parts)
     if dataset.exposure is None or not test + validation:
         return test, validation
@@ -142,9 +143,7 @@ def _rotation(plan: Plan, dataset: Dataset, rows: Indexes, count: int) -> list[I
     random = _random(plan, rows)
     if plan.split.by == "sequential":
         turns: Indexes = np.arange(len(rows)) * count // len(rows)
-        if (
-            plan.data.time
-        ):  # not every turn may be taken, and the latest rows are most like new ones
+        if plan.data.time:  # not every turn may be taken, and the latest rows are most like new
             turns = count - 1 - turns
     elif plan.split.by == "grouped":
         groups = _groups(plan, dataset, rows, count)
@@ -211,10 +210,6 @@ def _stated_rows(part: Part | None, dataset: Dataset, declared: Origin, file: Or
     return np.empty(0, np.intp)
 
 
-def _is_drawn(part: Part) -> bool:
-    return bool(part.share or part.count) and not part.rotating
-
-
 def _part_size(part: Part, total: int) -> int:
     return part.count or max(1, int((part.share or 0) * total + 0.5))
 
@@ -251,17 +246,22 @@ def _strata(plan: Plan, dataset: Dataset, rows: Indexes) -> Indexes:
 
 
 def _shuffled_within(strata: Indexes, random: np.random.Generator) -> Indexes:
-    order = random.permutation(len(strata))
+    return _sorted_by_stratum(random.permutation(len(strata)), strata)
+
+
+def _sorted_by_stratum(rows: Indexes, strata: Indexes) -> Indexes:
     narrow = strata.astype(np.min_scalar_type(strata.max()))  # these sort in linear time
-    return order[np.argsort(narrow[order], kind="stable")]
+    return rows[np.argsort(narrow[rows], kind="stable")]
 
 
 def _draw_stratified(strata: Indexes, count: int, random: np.random.Generator) -> Array:
-    sizes = np.bincount(strata)
-    quotas, order = _quotas(sizes, count, random), _shuffled_within(strata, random)
-    held = np.zeros(len(strata), bool)
+    quotas, order = _quotas(np.bincount(strata), count, random), random.permutation(len(strata))
+    end = count + count // 8 + 1  # only as much of the shuffle is sorted as fills every quota
+    while ((sizes := np.bincount(strata[order[:end]], minlength=len(quotas))) < quotas).any():
+        end *= 2
+    queue, held = _sorted_by_stratum(order[:end], strata), np.zeros(len(strata), bool)
     for start, quota in zip(np.cumsum(sizes) - sizes, quotas, strict=True):
-        held[order[start : start + quota]] = True
+        held[queue[start : start + quota]] = True
     return held
 
 

@@ -119,9 +119,9 @@ def _is_ordinary_elsewhere(table: Table, coded: Sequence[CodedColumn]) -> bool:
     codes = {column.name: column.codes for column in coded}
     for column in table.columns:
         if column.kind == "number" and not objection(table, column):
-            values = column.loose_numbers()
+            values, (low, high) = column.loose_numbers(), column.extremes
             for code in set(distinct_codes(coded)).difference(codes.get(column.name, ())):
-                if (values == code).any() and (values < code).any() and (values > code).any():
+                if low < code < high and (values == code).any():
                     return True
     return False
 
@@ -243,8 +243,8 @@ def _summarise(column: Column) -> str:
         first = ", ".join(f"{name[:24]}..." if len(name) > 24 else name for name in names[:4])
         rest = ", ..." if len(names) > 4 else ""
         return f"category, one of {len(names):,}: {first}{rest}{missing}"
-    values = column.numbers()
-    low, high = np.fmin.reduce(values), np.fmax.reduce(values)
+    column.numbers()  # which refuses a cell that is no number
+    low, high = column.extremes.astype(float)
     if (style := column.style).noun != "number":
         return f"{style.noun}, {style.spell(low)} to {style.spell(high)}{missing}"
     return f"number, {low:g} to {high:g}{missing}"

@@ -6,7 +6,6 @@ from itertools import combinations
 
 import numpy as np
 
-from nnspec.arrays import Array, Floats
 from nnspec.dataset.repeats import comparable, first_occurrences
 from nnspec.diagnostics import SpecError, error
 from nnspec.plan import Time
@@ -125,16 +124,12 @@ def _offer_series_columns(table: Table, date: Column) -> Iterator[tuple[Column, 
         x: size
         for x in others
         if 1 < (size := len(np.unique(comparable(x)))) <= most
-        if x.kind == "category" or x.style.is_time or _are_whole(x.loose_numbers()).all()
+        if x.kind == "category" or x.style.is_time or not (x.loose_numbers() % 1 > 0).any()
         if not _is_finer_time(x, date)
     }
     likely = sorted(sizes, key=lambda x: (x.kind != "category" and not _is_clock(x), sizes[x]))
     for count in (1, 2):
         yield from combinations(likely[:MOST_SERIES_COLUMNS], count)
-
-
-def _are_whole(values: Floats) -> Array:
-    return np.asarray(~(values % 1 > 0))
 
 
 def _is_clock(column: Column) -> bool:
@@ -144,10 +139,10 @@ def _is_clock(column: Column) -> bool:
 
 def _parts_of_a_day(column: Column) -> int:
     """Gives how many parts a day has by this column's count, or 0 if it counts none."""
-    values = column.loose_numbers()
-    if _HOURS.fullmatch(column.name) and np.nanmax(values) <= 24:
+    low, high = map(float, column.extremes)
+    if _HOURS.fullmatch(column.name) and high <= 24:
         return 24
-    span = float(np.nanmax(values)) - float(np.nanmin(values)) + 1
+    span = high - low + 1
     return int(span) if span in (24, 48, 96) and _PART_OF_A_DAY.fullmatch(column.name) else 0
 
 

@@ -162,6 +162,12 @@ class Column(ABC):
     def loose_numbers(self) -> Floats:
         """Gives the numbers with NaN for any other cell. This is for checks, not encoding."""
 
+    @cached_property
+    def extremes(self) -> Floats:
+        """Gives the least and the greatest of the `loose_numbers`, or NaN if there are none."""
+        values = self.loose_numbers()
+        return np.array([np.fmin.reduce(values), np.fmax.reduce(values)])
+
     @abstractmethod
     def as_text(self) -> TextColumn: ...
 
@@ -247,7 +253,7 @@ class Column(ABC):
         """
         text = self.as_text()
         known: dict[object, int] = {name: index for index, name in enumerate(categories)}
-        numeric = _are_numbers(categories)
+        numeric = not any(np.isnan(plain_number(name)) for name in categories)
         # 1.0 stands for 1, and TRUE for true, unless the model tells such spellings apart.
         alike = {_canonical(name): index for index, name in enumerate(categories)}
         if len(alike) < len(categories):
@@ -606,10 +612,6 @@ def _are_measures(words: Vocabulary, counts: Indexes) -> bool:
     """Tells whether the cells are many different quantities, each with its unit."""
     sample = [words.spellings[index] for index in np.flatnonzero(counts)[:100]]
     return len(sample) > 5 and 2 * sum(map(is_measure, sample)) > len(sample)
-
-
-def _are_numbers(names: Iterable[str]) -> bool:
-    return not any(np.isnan(plain_number(name)) for name in names)
 
 
 def _canonical(spelling: str) -> object:

@@ -74,12 +74,13 @@ def input_codes(column: Column) -> list[float]:
     if column.kind != "number":
         return []
     numbers = np.ascontiguousarray(column.loose_numbers())
-    ends = np.array([np.fmin.reduce(numbers), np.fmax.reduce(numbers)])
-    low, high = map(float, widened(ends))
+    low, high = map(float, widened(column.extremes))
     holds_bytes = low >= 0 and high <= 255  # such as pixels, whose bright ones may be rare
 
     def is_suspect(value: float) -> bool:
-        return is_customary(value) or (not holds_bytes and int((numbers == value).sum()) > 1)
+        return is_customary(value) or (
+            not holds_bytes and int(np.count_nonzero(numbers == value)) > 1
+        )
 
     if not low < high or not (is_suspect(low) or is_suspect(high)):
         return []

@@ -73,7 +73,7 @@ class Sheet:
 
 
 def read_sheets(content: bytes, choose: Choice) -> list[Sheet]:
-    """Gives an error cell gives its text, and so does a formula that was never worked out."""
+    """Reads the chosen sheets. An error cell, or a formula never worked out, gives its text."""
     return list((_read_xlsx if is_zipfile(BytesIO(content)) else _read_xls)(content, choose))
 
 

@@ -8,14 +8,7 @@ import numpy as np
 
 from nnspec.arrays import Array, Floats
 from nnspec.diagnostics import SpecError, error
-from nnspec.table.column import (
-    TRUTHS,
-    Column,
-    NumberColumn,
-    NumeralColumn,
-    TextColumn,
-    code_cells,
-)
+from nnspec.table.column import TRUTHS, Column, NumberColumn, NumeralColumn, TextColumn, code_cells
 from nnspec.table.dates import has_lost_clock, zone_of
 from nnspec.table.limits import MOST_CATEGORIES
 from nnspec.table.meaning import Style, Vocabulary

@@ -8,7 +8,7 @@ from datetime import datetime
 from itertools import islice
 from typing import ClassVar
 
-from nnspec.diagnostics import Advice, Diagnostic, ReaderOption, Span, SpecError, error
+from nnspec.diagnostics import Advice, Diagnostic, ReaderOption, Span, error
 from nnspec.table import Column, Places, Style, Table, TextColumn, Vocabulary, join
 from nnspec.table.column import code_cells
 from nnspec.table.dates import DateOrder
@@ -56,11 +56,6 @@ class _Attribute:
     pattern: str = ""  # of a date, as Java writes it
     is_string: bool = False
 
-    @property
-    def zero(self) -> str:
-        """Gives what a sparse row leaves out."""
-        return self.labels[0] if self.labels else "0"
-
 
 @dataclass(frozen=True)
 class Arff(CellOptions):
@@ -84,7 +79,7 @@ class Arff(CellOptions):
 
     def _tables(self, lines: Lines, rows: int) -> Iterator[Table]:
         attributes = _header(lines, self.path)
-        zeros = [attribute.zero for attribute in attributes]
+        zeros = [x.labels[0] if x.labels else "0" for x in attributes]  # which sparse rows omit
         batch = list(islice(lines, rows))
         if not batch:
             raise error("no-rows", "the file has no rows under `@data`", Span(self.path))
@@ -153,10 +148,6 @@ def _without_comments(lines: Iterator[str], path: str) -> Lines:
             yield Span(path, number), line
 
 
-def _format_error(message: str, span: Span) -> SpecError:
-    return error("bad-format", message, span)
-
-
 def _header(lines: Lines, path: str) -> list[_Attribute]:
     attributes = []
     for span, line in lines:
@@ -167,8 +158,8 @@ def _header(lines: Lines, path: str) -> list[_Attribute]:
             return attributes
         elif not line.lower().startswith("@relation"):
             message = "an ARFF header has `@relation`, `@attribute` lines and `@data`"
-            raise _format_error(message, span)
-    raise _format_error("the file has no `@data` line", Span(path))
+            raise error("bad-format", message, span)
+    raise error("bad-format", "the file has no `@data` line", Span(path))
 
 
 def _attribute(name: str, declaration: str, lines: Lines, span: Span) -> _Attribute:
@@ -177,7 +168,7 @@ def _attribute(name: str, declaration: str, lines: Lines, span: Span) -> _Attrib
         while rest[-1:] != ["}"]:
             _, line = next(lines, (span, "@"))
             if line.startswith("@"):
-                raise _format_error(f"the values of `{name}` have no closing brace", span)
+                raise error("bad-format", f"the values of `{name}` have no closing brace", span)
             rest += _tokens(line, span)
         return _Attribute(name, list(map(_unquote, rest[:-1])))
     if kind.lower() == "date":
@@ -188,14 +179,14 @@ def _attribute(name: str, declaration: str, lines: Lines, span: Span) -> _Attrib
     if kind.lower() in ("numeric", "real", "integer", "string"):
         return _Attribute(name, is_string=kind.lower() == "string")
     message = f"`{name}` must be numeric, nominal, a string or a date, not {shown(kind)}"
-    raise _format_error(message, span)
+    raise error("bad-format", message, span)
 
 
 def _tokens(text: str, span: Span) -> list[str]:
     tokens = _TOKEN.findall(text)
     tokens = tokens[: tokens.index("%")] if "%" in tokens else tokens
     if "'" in tokens or '"' in tokens:
-        raise _format_error("a quote opens in this line and is never closed", span)
+        raise error("bad-format", "a quote opens in this line and is never closed", span)
     return tokens
 
 
@@ -205,7 +196,7 @@ def _unquote(token: str) -> str:
     return tidy(re.sub(r"\\(.)", lambda match: _ESCAPES.get(match[1], match[1]), token[1:-1]))
 
 
-def _value(token: str) -> str:
+def _cell_text(token: str) -> str:
     return "" if token == "?" else _unquote(token)
 
 
@@ -218,9 +209,8 @@ def _row(text: str, zeros: list[str], span: Span) -> list[str]:
         return _sparse_row(tokens[1:], zeros, span)
     if len(tokens) != len(zeros):
         have, wanted = counted(len(tokens), "value"), counted(len(zeros), "attribute")
-        message = f"this row has {have} for {wanted}"
-        raise error("ragged-row", message, span)
-    return list(map(_value, tokens))
+        raise error("ragged-row", f"this row has {have} for {wanted}", span)
+    return list(map(_cell_text, tokens))
 
 
 def _sparse_row(tokens: list[str], zeros: list[str], span: Span) -> list[str]:
@@ -229,8 +219,8 @@ def _sparse_row(tokens: list[str], zeros: list[str], span: Span) -> list[str]:
     are_distinct = len({*positions}) == len(positions)
     if not (is_paired and are_distinct) or max(positions, default=0) >= len(zeros):
         message = f"a sparse row holds pairs of a position, from 0 to {len(zeros) - 1}, and a value"
-        raise _format_error(message, span)
+        raise error("bad-format", message, span)
     row = zeros.copy()
     for position, token in zip(positions, tokens[1::2], strict=True):
-        row[position] = _value(token)
+        row[position] = _cell_text(token)
     return row

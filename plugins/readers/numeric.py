@@ -98,8 +98,7 @@ def _examples(path: str, words: Words, rows: int, inputs: int, outputs: int) -> 
             break
     if len(values) != width * len(lines):
         wanted = f"{counted(inputs, 'input')} and {counted(outputs, 'output')}"
-        message = f"this row does not have {wanted}"
-        raise error("ragged-row", message, Span(path, lines[-1]))
+        raise error("ragged-row", f"this row does not have {wanted}", Span(path, lines[-1]))
     if len(lines) != rows or not rows:
         message = f"the file declares {counted(rows, 'row')} and holds {len(lines):,}"
         raise error("row-count", message, Span(path))

@@ -54,8 +54,7 @@ class Parquet(CellOptions):
                     check_names(stored.schema_arrow.names, Span(str(path)))
                     cells += stored.metadata.num_rows * stored.metadata.num_columns
                     check_cells(0 if rows else cells, self.path)
-                    batches = stored.iter_batches(rows) if rows else _whole(stored)
-                    for batch in filter(len, batches):
+                    for batch in filter(len, stored.iter_batches(rows) if rows else _whole(stored)):
                         table = self._table(batch, path, done, is_copied=bool(rows))
                         total = stored.metadata.num_rows
                         table = with_saved_index(table, batch.schema, total, done)
