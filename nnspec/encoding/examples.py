@@ -14,6 +14,9 @@ from nnspec.graph import Graph, Operation
 from nnspec.graph.builder import elementwise, indicate, join, take
 from nnspec.graph.evaluation import Columns, example_count, one_hot
 from nnspec.graph.operations import Input
+from nnspec.resources import map_over_rows
+
+_BLOCKS_IN_A_RUN = 8  # that one thread encodes
 
 
 @dataclass(frozen=True, eq=False)
@@ -83,9 +86,16 @@ class Units:
             "indexes": np.empty((count, self.indexes.size), np.int32),
         }
         wanted = {"numbers": self.numbers, "indexes": self.indexes}
-        for block, outputs in Graph({k: v for k, v in wanted.items() if v.size}).blocks(inputs):
-            for name, values in outputs.items():
-                arrays[name][block] = values.T
+        graph = Graph({name: output for name, output in wanted.items() if output.size})
+
+        def encode_run(run: slice) -> None:
+            part = {name: [column[run] for column in inputs[name]] for name in inputs}
+            for block, outputs in graph.blocks(part):
+                for name, values in outputs.items():
+                    arrays[name][run][block] = values.T
+
+        step = _BLOCKS_IN_A_RUN * graph.block_size
+        map_over_rows(encode_run, [slice(at, at + step) for at in range(0, count, step)], count)
         return Encoded(arrays["numbers"], arrays["indexes"], self.codes)
 
 
