@@ -25,7 +25,7 @@ from nnspec.encoding import (
     Window,
     Winner,
 )
-from nnspec.encoding.targets import characters, side_by_side, unknown_labels, with_positive
+from nnspec.encoding.targets import place_targets, refuse_labels, settle_positive, split_characters
 from nnspec.plan import Call, Kind, Plan, PlannedInput, Target
 from nnspec.protocols import EncoderTraits
 from nnspec.registry import Registry
@@ -65,7 +65,7 @@ def target_classes(
     """Lists a target's classes in their units' order, and refuses others in held-out files."""
     column, training = dataset.table[name], dataset.table[name].take(dataset.own_rows)
     if by_character:
-        column, training = characters(column), characters(training)
+        column, training = split_characters(column), split_characters(training)
     classes = training.labels().present
     check_categories(training, len(classes))
     plugin = create("encoder", encoder, registry, folder) if encoder else None
@@ -76,7 +76,7 @@ def target_classes(
         message = f"`{name}` is always {listed(classes)}, so there is nothing to learn"
         raise error("one-class", message, dataset.table.span)
     if len(unknown := np.flatnonzero(column.lookup(classes) == UNSEEN)):
-        raise unknown_labels(column, unknown, classes)
+        raise refuse_labels(column, unknown, classes)
     return classes
 
 
@@ -105,7 +105,7 @@ class Fitter:
         inputs = map_over_rows(fit, plan.inputs, len(self.train_rows))
         fields = tuple(field for part, _ in inputs for field in part)
         forms = tuple(form for _, part in inputs for form in part)
-        encoding = Encoding(fields, forms, side_by_side(list(map(self._target, plan.targets))))
+        encoding = Encoding(fields, forms, place_targets(list(map(self._target, plan.targets))))
         if (size := encoding.input_size) > MOST_UNITS:
             message = f"the inputs need {size:,} units, and the limit is {MOST_UNITS:,}"
             raise error("too-many-units", message, help="`ignore` the columns with most categories")
@@ -154,7 +154,7 @@ class Fitter:
                 encoder = target.encoder and self._encoder(target.encoder)
                 self._floor(target.columns, [target.encoder] if target.encoder else [])
                 self._targets[key] = _fit_target(target, column, encoder)
-            self._targets[key] = with_positive(self._targets[key], target.decision, self._table)
+            self._targets[key] = settle_positive(self._targets[key], target.decision, self._table)
         return self._targets[key]
 
     def _encoder(self, call: Call) -> Any:
@@ -170,7 +170,7 @@ def _sample_column(column: Column, way: str) -> Sampled:
         sample = _sample_numbers(column)
         learnt = sample.median, sample.low, sample.high, learnt_style(column), _gap_share(sample)
         return sample, Field(sample.name, "number", (), *learnt)
-    symbols = (characters(column) if way == "string" else column).labels()
+    symbols = (split_characters(column) if way == "string" else column).labels()
     check_categories(column, len(symbols.present))
     sample = Sample(column.name, categories=symbols.present, gaps=symbols.indexes == MISSING)
     labels = column.labels() if way == "string" else symbols

@@ -16,7 +16,7 @@ from nnspec.arrays import Array, Indexes, Partition
 from nnspec.dataset.dataset import Dataset, Origin
 from nnspec.dataset.seen import Use
 from nnspec.diagnostics import SpecError, error
-from nnspec.encoding.targets import winners
+from nnspec.encoding.targets import find_winners
 from nnspec.plan import Part, Plan
 from nnspec.wording import counted
 
@@ -231,7 +231,7 @@ def _strata(plan: Plan, dataset: Dataset, rows: Indexes) -> Indexes:
     if plan.split.by == "random":
         return np.zeros(len(rows), np.intp)
     if len(target.columns) > 1:
-        return winners(dataset.table, target.columns)[rows].astype(np.intp)
+        return find_winners(dataset.table, target.columns)[rows].astype(np.intp)
     column = dataset.table[target.columns[0]]
     if target.kind == "category":
         # Strings that are scored by character are no classes, and fall in one stratum.

@@ -18,7 +18,7 @@ from nnspec.encoding.decoders import (
 from nnspec.encoding.encoding import Encoding
 from nnspec.encoding.forms import PADDING, Affine, Field, Form, Gap, Lookup, OneHot, Window
 from nnspec.encoding.intervals import PREDICTION, Interval, Ramp
-from nnspec.encoding.targets import Output, side_by_side
+from nnspec.encoding.targets import Output, place_targets
 from nnspec.formula import Formula
 from nnspec.plan import Decision
 from nnspec.serialise import Codec
@@ -67,7 +67,7 @@ def _check_parts(encoding: Encoding) -> Iterator[bool]:
         yield target.rarer in (0, 1) and (len(target.classes) == 2 or not target.is_sought)
         yield target.decision is None or _fits_decision(target, target.decision)
         yield target.interval is None or _fits_interval(target, target.interval, encoding)
-    yield encoding.targets == side_by_side(list(encoding.targets))
+    yield encoding.targets == place_targets(list(encoding.targets))
 
 
 def _is_sound(form: Form, kinds: dict[str, Any]) -> bool:

@@ -68,12 +68,12 @@ class Output:
         return isinstance(self.decoder, Bands) and self.decoder.margin is not None
 
 
-def side_by_side(targets: list[Output]) -> tuple[Output, ...]:
+def place_targets(targets: list[Output]) -> tuple[Output, ...]:
     starts = accumulate((target.decoder.units for target in targets), initial=0)
     return tuple(replace(t, start=start) for t, start in zip(targets, starts, strict=False))
 
 
-def with_positive(target: Output, decision: Decision | None, table: Table) -> Output:
+def settle_positive(target: Output, decision: Decision | None, table: Table) -> Output:
     """Sets the rule and the rarer class of a two-class target, counting all the table's rows.
 
     The rarer class only says what the scores are about, and must be the same in every fold.
@@ -100,16 +100,16 @@ def rarer_class(counts: Sequence[float] | Indexes) -> int:
 
 def actual_values(table: Table, target: Output, starts: Indexes | None) -> Floats:
     if len(target.columns) > 1:
-        return winners(table, target.columns)
+        return find_winners(table, target.columns)
     column = table[target.columns[0]]
     if starts is not None:
-        column = characters(column, np.diff(starts))
+        column = split_characters(column, np.diff(starts))
     if target.kind == "number":
         values = column.numbers(target.style)
     else:
         indexes = column.lookup(target.classes)
         if (indexes == UNSEEN).any():
-            raise unknown_labels(column, np.flatnonzero(indexes == UNSEEN), target.classes)
+            raise refuse_labels(column, np.flatnonzero(indexes == UNSEEN), target.classes)
         values = np.where(indexes == MISSING, np.nan, indexes)
     if np.isnan(values).any():
         span = column.span(int(np.isnan(values).argmax()))
@@ -117,7 +117,7 @@ def actual_values(table: Table, target: Output, starts: Indexes | None) -> Float
     return values
 
 
-def characters(column: Column, lengths: Indexes | None = None) -> TextColumn:
+def split_characters(column: Column, lengths: Indexes | None = None) -> TextColumn:
     """Splits a column of strings into a row for each character. No character counts as a gap."""
     strings = strings_of(column, lengths)
     text = "".join(strings)
@@ -129,7 +129,7 @@ def characters(column: Column, lengths: Indexes | None = None) -> TextColumn:
     return TextColumn(column.name, codes[len(symbols) :], places, column.position, words)
 
 
-def unknown_labels(column: Column, rows: Indexes, classes: Sequence[str]) -> SpecError:
+def refuse_labels(column: Column, rows: Indexes, classes: Sequence[str]) -> SpecError:
     labels = list(dict.fromkeys(column.take(rows).texts()))
     pairs = [(label, near) for label in labels[:5] if (near := nearest(label, classes))]
     option = ReaderOption("replace", [list(pair) for pair in pairs])
@@ -142,7 +142,7 @@ def unknown_labels(column: Column, rows: Indexes, classes: Sequence[str]) -> Spe
     return error("unknown-label", message, column.span(int(rows[0])), advice)
 
 
-def winners(table: Table, names: Sequence[str]) -> Floats:
+def find_winners(table: Table, names: Sequence[str]) -> Floats:
     codes = np.column_stack([table[name].numbers() for name in names])
     highest = codes.max(axis=1, keepdims=True)
     unclear = np.flatnonzero((codes == highest).sum(axis=1) != 1)
