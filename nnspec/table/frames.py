@@ -7,7 +7,7 @@ from dataclasses import replace
 from datetime import date, timedelta
 from decimal import Decimal
 from functools import partial
-from itertools import repeat
+from itertools import chain, repeat
 from typing import Any
 
 import numpy as np
@@ -144,7 +144,7 @@ def _split_columns(data: Any, names: Sequence[str] | None) -> tuple[list[Any], l
     if hasattr(data, "columns"):
         return list(data.columns), [data[name] for name in data.columns]
     if isinstance(data, list) and data and all(isinstance(row, Mapping) for row in data):
-        keys = list({key: None for row in data for key in row})
+        keys = list(dict.fromkeys(chain.from_iterable(data)))
         return keys, [[row.get(key) for row in data] for key in keys]
     array = _to_array(data)
     if array.dtype.names:
@@ -345,27 +345,33 @@ def _array_column(name: str, array: Any, places: Places, declared: list[Any] | N
     if array.dtype.kind == "m":
         return NumberColumn(name, array / np.timedelta64(1, "D"), places, is_time=True)
     categories = declared or []
-    cells = array if array.dtype.kind == "M" else array.tolist()  # which makes some dates integers
+    if array.dtype in _NARROW:
+        categories = list(np.array(categories, array.dtype))
+    # Listing would make some dates integers, and give narrow numbers more digits.
+    cells = array if array.dtype.kind == "M" or array.dtype in _NARROW else array.tolist()
+    indexes = np.arange(len(cells))
+    if set(map(type, cells)) - {str, type(None)} in ({bool}, {int}, {float}, set()):
+        indexes, cells = code_cells(cells)  # equal cells are spelt alike, and so once
     codes, spellings = code_cells(map(spell_cell, [*categories, *cells]))
     are_strings = any(isinstance(cell, str) for cell in cells)
     is_declared = declared is not None
     words = Vocabulary(tuple(spellings), is_declared, are_strings=are_strings, shows_marks=False)
-    return TextColumn(name, codes[len(categories) :], places, vocabulary=words)
+    return TextColumn(name, codes[len(categories) + indexes], places, vocabulary=words)
 
 
 def _as_numbers(objects: Any) -> Any:
-    """Turns objects that are all numbers or gaps into doubles, and leaves any others."""
+    """Turns objects that are all numbers or gaps into doubles. Among numbers, `True` is 1."""
     cells = objects.tolist()
     kinds = {kind for kind in set(map(type, cells)) if kind.__name__ not in _NOTHING}
     are_numbers = all(issubclass(kind, _NUMBERS) for kind in kinds)
-    if not (kinds and are_numbers) or kinds & {bool, np.timedelta64}:
+    if not (kinds - {bool} and are_numbers) or np.timedelta64 in kinds:
         return objects
     exact = {kind for kind in kinds if not issubclass(kind, float | np.floating)}
     if exact and any(x == x and abs(x) >= EXACT for x in cells if type(x) in exact):
         return objects
     narrow = next((kind for kind in _NARROW if kind in kinds), None)
     if narrow and len(kinds) > 1:
-        return np.array([float(spell_cell(cell) or "nan") for cell in cells])
+        return np.array([float(spell_cell(+x if type(x) is bool else x) or "nan") for x in cells])
     return np.array([float(cell) if type(cell) in kinds else np.nan for cell in cells], narrow)
 
 

@@ -43,7 +43,7 @@ def gather_cells(data: Any, names: Sequence[str]) -> tuple[frozenset[Any], list[
         return frozenset(), data.T
     if type(data) is list and {*map(type, data)} == {dict}:
         header = frozenset().union(*data)
-        if not header.issuperset(names):
+        if not header.issuperset(names) or len(data) * len(names) > MOST_CELLS:
             raise NotLiteral
         return header, list(zip(*(map(row.get, names) for row in data), strict=True))
     if type(data) is not dict:
@@ -71,16 +71,21 @@ def _gather_frame(data: Any, names: Sequence[str]) -> tuple[frozenset[Any], list
         places = {name: place for place, name in enumerate(data.columns.tolist())}
         if (dtypes := set(data.dtypes.tolist())) in _UNIFORM:
             return frozenset(places), data.to_numpy().T[_pick(places, names)]
-        if is_short and not any(x.kind == "f" and getattr(x, "itemsize", 0) < 8 for x in dtypes):
-            has_na = any(getattr(x, "na_value", None) is pandas.NA for x in dtypes)
-            cells = data.to_numpy(object, na_value=None) if has_na else data.to_numpy(object)
-            return frozenset(places), cells.T[_pick(places, names)]
+        if is_short and not any(map(_may_be_narrow, dtypes)):
+            return frozenset(places), data.to_numpy(object).T[_pick(places, names)]
     elif polars and isinstance(data, polars.DataFrame):
         if not is_short or polars.Float32 in data.dtypes:
             raise NotLiteral
         series = data.to_dict()
         return frozenset(series), [column.to_list() for column in _pick(series, names)]
     raise NotLiteral
+
+
+def _may_be_narrow(dtype: Any) -> bool:
+    """Tells whether a pandas type may hold floats that would gain digits as Python's."""
+    values = dtype.categories.dtype if hasattr(dtype, "categories") else dtype
+    is_opaque = values.kind == "O" and hasattr(values, "pyarrow_dtype")
+    return is_opaque or (values.kind == "f" and getattr(values, "itemsize", 0) < 8)
 
 
 def _pick(by_name: dict[Any, Any], names: Sequence[str]) -> list[Any]:

@@ -20,6 +20,7 @@ FORMS = {
     "lists": lambda rows: {name: [row[name] for row in rows] for name in rows[0]},
     "pandas": pd.DataFrame,
     "nullable": lambda rows: pd.DataFrame(rows).convert_dtypes(),
+    "arrow": lambda rows: pd.DataFrame(rows).convert_dtypes(dtype_backend="pyarrow"),
     "polars": lambda rows: pl.DataFrame(rows, strict=False),
 }
 
@@ -171,3 +172,21 @@ def test_a_stamp_with_an_offset_is_read_on_the_clock_of_training(run_text, zone,
     assert assert_as_table(model, {"at": data["at"][30]}, monkeypatch)
     for month, ending in product(("02", "07"), ("", "Z", "+01:00", "+09:00", " CST")):
         assert_as_table(model, {"at": f"2021-{month}-10 10:00{ending}"}, monkeypatch)
+
+
+@pytest.mark.parametrize("count", [1, 3, 600])
+def test_a_cell_means_the_same_in_any_type_of_column(count):
+    x = np.tile([0.1, 0.2, 0.3, 0.4], 10)
+    data = {"x": x, "flag": np.arange(40) % 3 // 2, "y": np.sin(np.arange(40))}
+    spec = "let high = x > 0.2\npredict y\ninputs high, flag" + UNTRAINED
+    model = nnspec.compile(spec, data=data).run().model
+    plain = pd.DataFrame({"x": [0.2] * count, "flag": 1})
+    narrow = plain.astype({"x": "float32"})
+    others = [
+        narrow.astype({"x": "category"}),
+        plain.assign(day=pd.Series([date(2020, 1, 1)] * count, dtype="date32[pyarrow]")),
+        [{"x": 0.2, "flag": [True, 1, 1.0][row % 3]} for row in range(count)],
+    ]
+    for other in others:
+        answers = np.asarray(model.predict(other)["predicted_y"])
+        assert answers == pytest.approx(model.predict(plain).predicted_y.to_numpy(), rel=1e-5)
